@@ -1,0 +1,64 @@
+package record
+
+import "context"
+
+// Columns is a set of a block's columns.
+type Columns uint8
+
+// The columns that a Query can ask for.
+const (
+	IDs        Columns = 1 << iota // TraceID, SpanID and ParentID
+	Times                          // Start and End
+	Names                          // Name
+	Attributes                     // Keys and Values
+	Details                        // Detail
+	Envelopes                      // Envelope
+
+	AllColumns = IDs | Times | Names | Attributes | Details | Envelopes
+)
+
+// Query selects records.
+type Query struct {
+	Signal    Signal
+	Processes []ProcessID
+	// Columns not asked for may be empty.
+	Columns Columns
+	// Part of Parts splits the records into disjoint shares that goroutines can
+	// scan side by side, even if one process has them all. Zero Parts means all.
+	Part, Parts int
+}
+
+// Source is a fixed view of stored telemetry. It is safe for concurrent use.
+type Source interface {
+	// Processes lists every process, in ascending order of ID.
+	Processes() []*Process
+
+	// Scan visits the blocks that hold the query's records, one process after
+	// another in ascending order of ID. Within a process, records come roughly
+	// as they arrived, which is no promise of any order. A block must not be
+	// changed, and is valid only during the call; strings from it stay valid.
+	Scan(ctx context.Context, query Query, visit func(*Block) error) error
+
+	// Mentions cheaply reports whether any span of the processes may have a
+	// name or an attribute key that is wanted, so that a Scan can be spared.
+	// False is certain; true may come from other spans stored beside them.
+	// Either function may be nil.
+	Mentions(ctx context.Context, processes []ProcessID, name, key func(string) bool) (bool, error)
+}
+
+// Mentions reports whether dictionaries of the Name and Keys columns have what Source.Mentions looks for.
+func Mentions(names, keySets *Dictionary, name, key func(string) bool) bool {
+	for i := 0; name != nil && i < len(names.Values); i++ {
+		if name(names.Values[i]) {
+			return true
+		}
+	}
+	for i := 0; key != nil && i < len(keySets.Values); i++ {
+		for k := range EachKey(keySets.Values[i]) {
+			if key(k) {
+				return true
+			}
+		}
+	}
+	return false
+}

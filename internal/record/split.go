@@ -1,0 +1,332 @@
+package record
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"unicode/utf8"
+
+	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
+)
+
+// Splitter turns requests into blocks, straight from the wire and reusing its
+// buffers. The zero value is ready. It is not safe for concurrent use.
+type Splitter struct {
+	signal    Signal
+	blocks    []*Block
+	used      int
+	byProcess map[ProcessID]*builder
+	builders  []*builder
+	outcome   Outcome
+
+	*builder
+	envelope int32
+	keys     []byte
+	// identical counts the log records of the current scope by fingerprint.
+	identical map[Fingerprint]uint64
+}
+
+type builder struct {
+	block                     Block
+	names, keySets, envelopes interner
+}
+
+// Split returns one block for each process of the request that has records,
+// and how many records it had to reject. The blocks are valid until the next
+// call, and only as long as the request's bytes.
+func (s *Splitter) Split(request Request) ([]*Block, Outcome, error) {
+	if len(request.Proto) > MaxRequestBytes {
+		return nil, Outcome{}, ErrTooLarge
+	}
+	var err error
+	if request.Signal != Traces {
+		if request.Proto, err = canonical(request); err != nil {
+			return nil, Outcome{}, err
+		}
+	}
+	if err = s.request(request); errors.Is(err, errInvalidText) {
+		if request.Proto, err = requestSchemas[request.Signal].mend(request.Proto, 0); err == nil {
+			err = s.request(request)
+		}
+	}
+	if err != nil {
+		return nil, Outcome{}, err
+	}
+	s.blocks = s.blocks[:0]
+	for _, b := range s.builders[:s.used] {
+		if b.block.rows > 0 {
+			s.blocks = append(s.blocks, &b.block)
+		}
+	}
+	return s.blocks, s.outcome, nil
+}
+
+// canonical encodes a request anew. Points and log records are told apart by
+// all their bytes, which must then not depend on who encoded them.
+func canonical(request Request) ([]byte, error) {
+	mended, err := requestSchemas[request.Signal].mend(request.Proto, 0)
+	if err != nil {
+		return nil, err
+	}
+	message := newMessage(request.Signal)
+	if err := proto.Unmarshal(mended, message); err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrMalformed, err)
+	}
+	return proto.MarshalOptions{Deterministic: true}.Marshal(message)
+}
+
+func (s *Splitter) request(request Request) error {
+	s.signal, s.used, s.outcome = request.Signal, 0, Outcome{}
+	s.byProcess = map[ProcessID]*builder{}
+	root := requestSchemas[request.Signal]
+	f := fields{rest: request.Proto}
+	for f.next() {
+		var err error
+		if f.delimited(fieldResourceGroup) {
+			err = s.resourceGroup(root.field(fieldResourceGroup).message, f.bytes)
+		} else {
+			err = root.checkField(&f, 0)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return root.ended(&f)
+}
+
+// remainder checks the fields of a message that wanted does not take, and returns them.
+func remainder(of *schema, message []byte, depth int, wanted func(*fields) bool) (rest []byte, err error) {
+	f := fields{rest: message}
+	for f.next() {
+		if wanted(&f) {
+			continue
+		}
+		if err := of.checkField(&f, depth); err != nil {
+			return nil, err
+		}
+		if !isEmpty(of, &f) {
+			rest = append(rest, f.raw...)
+		}
+	}
+	return rest, of.ended(&f)
+}
+
+// isEmpty reports a field that says nothing, which some encoders write and others leave out.
+func isEmpty(of *schema, f *fields) bool {
+	return f.typ == protowire.BytesType && len(f.bytes) == 0 && !of.field(f.number).repeated
+}
+
+func (s *Splitter) resourceGroup(group *schema, message []byte) error {
+	var resource []byte
+	var scopes, retired [][]byte
+	rest, err := remainder(group, message, 1, func(f *fields) bool {
+		switch {
+		case f.delimited(fieldResource):
+			resource = f.bytes
+		case f.delimited(fieldScopeGroup):
+			scopes = append(scopes, f.bytes)
+		case f.delimited(fieldRetiredScopeGroup):
+			retired = append(retired, f.bytes)
+		default:
+			return false
+		}
+		return true
+	})
+	if err != nil {
+		return err
+	}
+	if err := group.field(fieldResource).message.check(resource, 2); err != nil {
+		return err
+	}
+	if len(scopes) == 0 {
+		scopes = retired
+	}
+	s.useProcess(resource)
+	envelope := appendField(nil, envelopeResourceGroup, rest)
+	for _, scope := range scopes {
+		if err := s.scopeGroup(group.field(fieldScopeGroup).message, scope, envelope); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *Splitter) useProcess(resource []byte) {
+	id := identify(resource)
+	if s.builder = s.byProcess[id]; s.builder != nil {
+		return
+	}
+	if s.used == len(s.builders) {
+		s.builders = append(s.builders, &builder{})
+	}
+	s.builder = s.builders[s.used]
+	s.byProcess[id] = s.builder
+	s.used++
+
+	b := &s.block
+	b.Signal, b.Process, b.Resource, b.rows = s.signal, id, resource, 0
+	b.TraceID, b.SpanID, b.ParentID, b.Start, b.End = b.TraceID[:0], b.SpanID[:0], b.ParentID[:0], b.Start[:0], b.End[:0]
+	b.Values.reset()
+	b.Detail.reset()
+	s.names.start(&b.Name)
+	s.keySets.start(&b.Keys)
+	s.envelopes.start(&b.Envelope)
+}
+
+func (s *Splitter) scopeGroup(group *schema, message, envelope []byte) error {
+	rest, err := remainder(group, message, 2, func(f *fields) bool { return f.delimited(fieldRecords) })
+	if err != nil {
+		return err
+	}
+	envelope = appendField(envelope, envelopeScopeGroup, rest)
+	of, columns := group.field(fieldRecords).message, &spanLayout
+	if s.signal == Logs {
+		columns, s.identical = &logLayout, map[Fingerprint]uint64{}
+	}
+	if s.signal != Metrics {
+		s.envelope = s.envelopes.intern(envelope)
+	}
+	for f := (fields{rest: message}); err == nil && f.next(); {
+		switch {
+		case !f.delimited(fieldRecords):
+		case s.signal == Metrics:
+			err = s.metric(of, f.bytes, envelope)
+		default:
+			err = s.record(of, columns, f.bytes, nil, 3)
+		}
+	}
+	return err
+}
+
+func (s *Splitter) metric(metric *schema, message, envelope []byte) error {
+	var name, data []byte
+	var kind protowire.Number
+	rest, err := remainder(metric, message, 3, func(f *fields) bool {
+		switch {
+		case f.delimited(fieldMetricName):
+			name = f.bytes
+		case pointLayouts[f.number] != nil && f.typ == protowire.BytesType:
+			kind, data = f.number, f.bytes
+		default:
+			return false
+		}
+		return true
+	})
+	if err != nil || kind == 0 {
+		return err
+	}
+	of := metric.field(kind).message
+	dataRest, err := remainder(of, data, 4, func(f *fields) bool { return f.delimited(fieldPoints) })
+	envelope = appendField(envelope, envelopeMetric, rest)
+	s.envelope = s.envelopes.intern(appendField(envelope, envelopeData, appendField(nil, kind, dataRest)))
+	for f := (fields{rest: data}); err == nil && f.next(); {
+		if f.delimited(fieldPoints) {
+			err = s.record(of.field(fieldPoints).message, pointLayouts[kind], f.bytes, name, 5)
+		}
+	}
+	return err
+}
+
+// record adds one span, point or log record to the current block.
+func (s *Splitter) record(of *schema, columns *layout, message, name []byte, depth int) error {
+	b := &s.block
+	s.keys = s.keys[:0]
+	var traceID, spanID, parentID []byte
+	var start, end uint64
+	f := fields{rest: message}
+	for f.next() {
+		switch {
+		case f.delimited(columns.attributes):
+			if err := s.attribute(of.field(f.number).message, f.bytes, depth+1); err != nil {
+				return err
+			}
+		case f.delimited(columns.traceID):
+			traceID = f.bytes
+		case f.delimited(columns.spanID):
+			spanID = f.bytes
+		case f.delimited(columns.parentID):
+			parentID = f.bytes
+		case f.delimited(columns.name):
+			if name = f.bytes; !utf8.Valid(name) {
+				return errInvalidText
+			}
+		case f.number == columns.start && f.typ == protowire.Fixed64Type:
+			start = f.scalar
+		case f.number == columns.end && f.typ == protowire.Fixed64Type:
+			end = f.scalar
+		default:
+			if err := of.checkField(&f, depth); err != nil {
+				return err
+			}
+			if !isEmpty(of, &f) {
+				b.Detail.Data = append(b.Detail.Data, f.raw...)
+			}
+		}
+	}
+	if err := of.ended(&f); err != nil {
+		return err
+	}
+	if reason := badIDs(s.signal, traceID, spanID, parentID, b.Detail.openRow()); reason != "" {
+		b.Values.dropOpenRow()
+		b.Detail.dropOpenRow()
+		if s.outcome.Rejected++; s.outcome.Reason == "" {
+			s.outcome.Reason = fmt.Sprintf("%s %.80q %s", of.name, name, reason)
+		}
+		return nil
+	}
+
+	var trace [16]byte
+	copy(trace[:], traceID)
+	b.TraceID = append(b.TraceID, trace)
+	b.SpanID, b.ParentID = append(b.SpanID, spanNumber(spanID)), append(b.ParentID, spanNumber(parentID))
+	b.Start, b.End = append(b.Start, int64(start)), append(b.End, int64(end))
+	s.names.add(name)
+	s.keySets.add(s.keys)
+	b.Envelope.Index = append(b.Envelope.Index, s.envelope)
+	b.Values.endRow()
+	b.Detail.endRow()
+	b.rows++
+	if s.signal == Logs {
+		s.numberIfIdentical()
+	}
+	return nil
+}
+
+func (s *Splitter) numberIfIdentical() {
+	b := &s.block
+	fingerprint := b.Fingerprint(b.rows - 1)
+	if earlier := s.identical[fingerprint]; earlier > 0 {
+		b.Detail.Data = appendVarintField(b.Detail.Data, fieldOccurrence, earlier)
+		b.Detail.Offsets[b.rows] = uint32(len(b.Detail.Data))
+	}
+	s.identical[fingerprint]++
+}
+
+func spanNumber(id []byte) uint64 {
+	if len(id) == 0 {
+		return 0
+	}
+	return binary.BigEndian.Uint64(id)
+}
+
+// badIDs says what is wrong with a record's ids, if anything. Empty ids are
+// allowed. Those of links are checked too, or the record could not be exported.
+func badIDs(signal Signal, traceID, spanID, parentID, detail []byte) string {
+	if n := len(traceID); n != 0 && n != 16 {
+		return fmt.Sprintf("has a trace id of %d bytes, not 16", n)
+	}
+	for _, n := range [...]int{len(spanID), len(parentID)} {
+		if n != 0 && n != 8 {
+			return fmt.Sprintf("has a span id of %d bytes, not 8", n)
+		}
+	}
+	for f := (fields{rest: detail}); signal == Traces && f.next(); {
+		if f.delimited(fieldSpanLinks) {
+			if reason := badIDs(Logs, field(f.bytes, spanLayout.traceID), field(f.bytes, spanLayout.spanID), nil, nil); reason != "" {
+				return "has a link that " + reason
+			}
+		}
+	}
+	return ""
+}
