@@ -1,0 +1,4 @@
+package dialect
+
+// Serving is the table of names for serving.
+type Serving struct{}

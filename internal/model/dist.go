@@ -1,0 +1,128 @@
+package model
+
+import (
+	"math"
+	"slices"
+
+	"github.com/steplens/steplens/internal/stats"
+)
+
+// Dist describes a set of values. Percentiles are nearest-rank.
+type Dist struct {
+	Count int64   `json:"count"`
+	Mean  float64 `json:"mean"`
+	P50   float64 `json:"p50"`
+	P90   float64 `json:"p90"`
+	P95   float64 `json:"p95"`
+	P99   float64 `json:"p99"`
+	Max   float64 `json:"max"`
+}
+
+// exactLimit is the number of values up to which percentiles are exact.
+const exactLimit = 1_000_000
+
+// A histogram bucket is a float64's exponent and first seven bits of
+// fraction. Its middle is then within 0.4% of every value in it.
+const bucketShift = 52 - 7
+
+// Buckets cover 2^-40 to 2^40 seconds; smaller values count as zero.
+var (
+	lowestBucket  = int(math.Float64bits(0x1p-40) >> bucketShift)
+	highestBucket = int(math.Float64bits(0x1p40) >> bucketShift)
+)
+
+// Sample collects non-negative values for a Dist in bounded memory: exactly
+// up to a million, and as a histogram beyond. The zero value is empty. It is
+// not safe for concurrent use; give each goroutine its own, and Merge them.
+type Sample struct {
+	count    int64
+	sum, max float64
+	values   []float64
+	buckets  []int64
+}
+
+// Add adds one value.
+func (s *Sample) Add(value float64) {
+	s.count++
+	s.sum += value
+	if value > s.max {
+		s.max = value
+	}
+	if s.buckets != nil {
+		s.buckets[bucketOf(value)]++
+		return
+	}
+	if s.values = append(s.values, value); len(s.values) > exactLimit {
+		s.approximate()
+	}
+}
+
+// Merge adds all the values of another sample.
+func (s *Sample) Merge(other *Sample) {
+	s.count, s.sum, s.max = s.count+other.count, s.sum+other.sum, max(s.max, other.max)
+	if s.count <= exactLimit {
+		s.values = append(s.values, other.values...)
+		return
+	}
+	s.approximate()
+	for _, value := range other.values {
+		s.buckets[bucketOf(value)]++
+	}
+	for i, n := range other.buckets {
+		s.buckets[i] += n
+	}
+}
+
+func (s *Sample) approximate() {
+	if s.buckets == nil {
+		s.buckets = make([]int64, highestBucket-lowestBucket+1)
+	}
+	for _, value := range s.values {
+		s.buckets[bucketOf(value)]++
+	}
+	s.values = nil
+}
+
+func bucketOf(value float64) int {
+	if value <= 0 {
+		return 0
+	}
+	return min(max(int(math.Float64bits(value)>>bucketShift), lowestBucket), highestBucket) - lowestBucket
+}
+
+// Count is the number of values.
+func (s *Sample) Count() int64 { return s.count }
+
+// Sum is the sum of the values.
+func (s *Sample) Sum() float64 { return s.sum }
+
+// Dist describes the sample, or is nil if it is empty.
+func (s *Sample) Dist() *Dist {
+	if s.count == 0 {
+		return nil
+	}
+	d := &Dist{Count: s.count, Mean: s.sum / float64(s.count), Max: s.max}
+	// Each selection leaves the larger values behind it, so the next has less to search.
+	rest, passed := s.values, 0
+	for i, into := range []*float64{&d.P50, &d.P90, &d.P95, &d.P99} {
+		rank := int((s.count*[]int64{50, 90, 95, 99}[i]+99)/100) - 1
+		if s.buckets != nil {
+			*into = min(s.bucketAt(int64(rank)), s.max)
+			continue
+		}
+		*into = stats.Select(rest, rank-passed)
+		rest, passed = rest[rank-passed:], rank
+	}
+	return d
+}
+
+func (s *Sample) bucketAt(rank int64) float64 {
+	i := slices.IndexFunc(s.buckets, func(n int64) bool {
+		rank -= n
+		return rank < 0
+	})
+	if i == 0 {
+		return 0
+	}
+	return math.Float64frombits(uint64(lowestBucket+i)<<bucketShift | 1<<(bucketShift-1))
+}

@@ -1,0 +1,83 @@
+package runs
+
+import (
+	"cmp"
+	"regexp"
+	"slices"
+
+	"github.com/steplens/steplens/internal/model"
+	"github.com/steplens/steplens/internal/record"
+)
+
+// Outside Slurm, nemo-lens gives each process an id of this form, drawn at random.
+var drawnID = regexp.MustCompile(`^[0-9a-f]{12}$`)
+
+// hasDrawnID reports whether a run is one rank under an id that nemo-lens drew.
+// An id that several ranks share was chosen, whatever it looks like.
+func hasDrawnID(run *model.Run) bool {
+	first := run.Processes[0]
+	for _, p := range run.Processes {
+		if p.Rank != first.Rank || p.Attribute("steplens.run.id").Present() ||
+			p.Attribute("nemo.run.id").Text() != run.ID || p.Attribute("slurm.job.id").Text() == run.ID {
+			return false
+		}
+	}
+	return drawnID.MatchString(run.ID) && first.Rank != model.Unknown
+}
+
+// job is ranks that were alive together.
+type job struct {
+	members []*model.Run
+	ranks   map[int]bool
+	life    record.Activity
+}
+
+// joinRanks merges the runs with drawn ids that have one service and world
+// size, distinct ranks and overlapping lives.
+func joinRanks(named []*model.Run) []*model.Run {
+	type shape struct {
+		service   string
+		worldSize int
+	}
+	type rank struct {
+		run  *model.Run
+		life record.Activity
+	}
+	var result []*model.Run
+	var drawn []rank
+	for _, run := range named {
+		if hasDrawnID(run) {
+			drawn = append(drawn, rank{run, run.Activity(record.Signals[:]...)})
+		} else {
+			result = append(result, run)
+		}
+	}
+	slices.SortFunc(drawn, func(a, b rank) int {
+		return cmp.Or(cmp.Compare(a.life.First, b.life.First), cmp.Compare(a.run.ID, b.run.ID))
+	})
+
+	var jobs []*job
+	alive := map[shape][]*job{}
+	for _, r := range drawn {
+		p := r.run.Processes[0]
+		s := shape{p.Service, p.WorldSize}
+		alive[s] = slices.DeleteFunc(alive[s], func(j *job) bool { return j.life.Last < r.life.First })
+		// Of two jobs that lack this rank, it belongs to the one that began nearer to it: the later.
+		var found *job
+		for _, j := range alive[s] {
+			if !j.ranks[p.Rank] {
+				found = j
+			}
+		}
+		if found == nil {
+			found = &job{ranks: map[int]bool{}}
+			jobs, alive[s] = append(jobs, found), append(alive[s], found)
+		}
+		found.members, found.ranks[p.Rank] = append(found.members, r.run), true
+		found.life.Add(r.life)
+	}
+	for _, j := range jobs {
+		result = append(result, merge(j.members))
+	}
+	return result
+}

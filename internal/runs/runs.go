@@ -1,0 +1,158 @@
+// Package runs groups processes into runs. Nothing of this is stored: which
+// run a process is in can change as more arrives, and with the dialect.
+package runs
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/steplens/steplens/internal/dialect"
+	"github.com/steplens/steplens/internal/model"
+	"github.com/steplens/steplens/internal/record"
+)
+
+// unnamedService is what OpenTelemetry calls a service that gave no name.
+const unnamedService = "unknown_service"
+
+// ErrNotFound means that no run has the id that was asked for.
+var ErrNotFound = errors.New("no such run")
+
+// All returns every run of the source, in the order in which they were last active.
+func All(ctx context.Context, source record.Source, d *dialect.Dialect) ([]*model.Run, error) {
+	named, byService := group(source, d)
+	byService, err := joinLinked(ctx, source, byService)
+	if err != nil {
+		return nil, err
+	}
+	all := append(named, byService...)
+	distinguish(named, byService)
+	lastActive := make(map[*model.Run]int64, len(all))
+	for _, run := range all {
+		lastActive[run] = run.Activity(record.Signals[:]...).Last
+	}
+	slices.SortFunc(all, func(a, b *model.Run) int {
+		return cmp.Or(cmp.Compare(lastActive[a], lastActive[b]), cmp.Compare(a.ID, b.ID))
+	})
+	return all, nil
+}
+
+// Find returns the run with that id or alias.
+func Find(ctx context.Context, source record.Source, d *dialect.Dialect, id string) (*model.Run, error) {
+	// Runs with ids are known without reading any span.
+	named, _ := group(source, d)
+	if run := withID(named, id); run != nil {
+		return run, nil
+	}
+	all, err := All(ctx, source, d)
+	if err != nil {
+		return nil, err
+	}
+	if run := withID(all, id); run != nil {
+		return run, nil
+	}
+	return nil, fmt.Errorf("%w: %q", ErrNotFound, id)
+}
+
+func withID(runs []*model.Run, id string) *model.Run {
+	for _, run := range runs {
+		if run.ID == id || slices.Contains(run.Aliases, id) {
+			return run
+		}
+	}
+	return nil
+}
+
+// group returns the runs that have an id, and those named only by their service.
+func group(source record.Source, d *dialect.Dialect) (named, byService []*model.Run) {
+	type key struct {
+		id        string
+		byService bool
+	}
+	known := map[key]*model.Run{}
+	for _, stored := range source.Processes() {
+		p, id := Describe(stored, d)
+		k := key{id: id}
+		if id == "" {
+			k = key{cmp.Or(p.Service, unnamedService), true}
+		}
+		run := known[k]
+		if run == nil {
+			run = &model.Run{ID: k.id}
+			if known[k] = run; k.byService {
+				byService = append(byService, run)
+			} else {
+				named = append(named, run)
+			}
+		}
+		run.Processes = append(run.Processes, p)
+	}
+	return joinRanks(named), byService
+}
+
+// Describe reads a process's resource. The id of its run is empty if it gave none.
+func Describe(stored *record.Process, d *dialect.Dialect) (p *model.Process, runID string) {
+	attributes := map[string]record.Value{}
+	for key, value := range stored.Attributes() {
+		attributes[key] = value
+	}
+	text := func(keys dialect.Keys) string {
+		for _, key := range keys {
+			if value := attributes[key].Text(); value != "" {
+				return value
+			}
+		}
+		return ""
+	}
+	number := func(keys dialect.Keys) int {
+		for _, key := range keys {
+			if n, ok := attributes[key].Int(); ok && n >= 0 && n <= math.MaxInt32 {
+				return int(n)
+			}
+		}
+		return model.Unknown
+	}
+	names := &d.Process
+	return &model.Process{
+		Process: stored,
+		Service: text(names.Service), Instance: text(names.Instance), Host: text(names.Host),
+		Rank: number(names.Rank), LocalRank: number(names.LocalRank), WorldSize: number(names.WorldSize), PID: number(names.PID),
+	}, text(names.Run)
+}
+
+// distinguish renames a service that is spelled like a chosen id, which never merges with anything.
+func distinguish(named, byService []*model.Run) {
+	taken := map[string]bool{}
+	for _, run := range named {
+		taken[run.ID] = true
+	}
+	for _, run := range byService {
+		for taken[run.ID] {
+			run.ID = "service:" + run.ID
+		}
+	}
+}
+
+// merge joins runs. The earliest gives the name, and the others remain aliases.
+func merge(members []*model.Run) *model.Run {
+	start := make(map[*model.Run]int64, len(members))
+	for _, run := range members {
+		start[run] = cmp.Or(run.Activity(record.Signals[:]...).First, math.MaxInt64)
+	}
+	slices.SortFunc(members, func(a, b *model.Run) int {
+		return cmp.Or(cmp.Compare(start[a], start[b]), cmp.Compare(a.ID, b.ID))
+	})
+	merged := &model.Run{ID: members[0].ID}
+	for i, run := range members {
+		if i > 0 {
+			merged.Aliases = append(merged.Aliases, run.ID)
+		}
+		merged.Aliases = append(merged.Aliases, run.Aliases...)
+		merged.Processes = append(merged.Processes, run.Processes...)
+	}
+	slices.SortFunc(merged.Processes, func(a, b *model.Process) int { return cmp.Compare(a.ID, b.ID) })
+	return merged
+}

@@ -1,0 +1,130 @@
+// Package words writes figures the way a report says them.
+package words
+
+import (
+	"fmt"
+	"math"
+	"strconv"
+	"strings"
+)
+
+// Seconds writes a length of time to about three digits: "412 ms", "4.1 s", "16 min 45 s".
+func Seconds(s float64) string {
+	switch {
+	case s < 0:
+		return "-" + Seconds(-s)
+	case s == 0:
+		return "0 s"
+	case s < 0.9995e-3:
+		return digits(s*1e6) + " µs"
+	case s < 0.9995:
+		return digits(s*1e3) + " ms"
+	case s < 119.5:
+		return digits(s) + " s"
+	case s < 3599.5:
+		return twoUnits(s, "min", "s")
+	}
+	return twoUnits(s/60, "h", "min")
+}
+
+func digits(x float64) string {
+	if x >= 99.95 {
+		return strconv.FormatFloat(x, 'f', 0, 64)
+	}
+	rounded, _ := strconv.ParseFloat(strconv.FormatFloat(x, 'g', 3, 64), 64)
+	return strconv.FormatFloat(rounded, 'f', -1, 64)
+}
+
+func twoUnits(small float64, largeUnit, smallUnit string) string {
+	n := int64(math.Round(small))
+	if n%60 == 0 {
+		return fmt.Sprintf("%d %s", n/60, largeUnit)
+	}
+	return fmt.Sprintf("%d %s %d %s", n/60, largeUnit, n%60, smallUnit)
+}
+
+// Percent writes a share, where 1 is the whole: "17%", "3.2%".
+func Percent(share float64) string {
+	if percent := share * 100; math.Abs(percent) < 9.95 {
+		return strings.TrimSuffix(strconv.FormatFloat(percent, 'f', 1, 64), ".0") + "%"
+	}
+	return strconv.FormatFloat(share*100, 'f', 0, 64) + "%"
+}
+
+// Integer is a count, a rank or a step.
+type Integer interface{ ~int | ~int32 | ~int64 }
+
+// Number writes a count with commas: "12,288".
+func Number[T Integer](n T) string {
+	text := strconv.FormatInt(int64(n), 10)
+	for at := len(text) - 3; at > 0 && text[at-1] != '-'; at -= 3 {
+		text = text[:at] + "," + text[at:]
+	}
+	return text
+}
+
+// Count writes a count and a noun whose plural takes an s: "1 rank", "1,024 ranks".
+func Count[T Integer](n T, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return Number(n) + " " + noun
+}
+
+// mostListed keeps a list short enough to read; the JSON report has it whole.
+const mostListed = 8
+
+// List joins items as prose, "a, b and c", and cuts a long list short.
+func List(items []string) string {
+	switch n := len(items); {
+	case n <= 1:
+		return strings.Join(items, "")
+	case n > mostListed:
+		return fmt.Sprintf("%s and %s more", strings.Join(items[:mostListed-1], ", "), Number(n-mostListed+1))
+	default:
+		return strings.Join(items[:n-1], ", ") + " and " + items[n-1]
+	}
+}
+
+// Numbered writes ascending numbers after their noun: "rank 5", "ranks 0-3 and 7".
+func Numbered[T Integer](noun string, numbers []T) string {
+	if len(numbers) != 1 {
+		noun += "s"
+	}
+	var ranges []string
+	for i := 0; i < len(numbers); i++ {
+		if len(ranges) == mostListed-1 && len(numbers)-i > 1 {
+			return fmt.Sprintf("%s %s and %s more", noun, strings.Join(ranges, ", "), Number(len(numbers)-i))
+		}
+		first := numbers[i]
+		for i+1 < len(numbers) && numbers[i+1] == numbers[i]+1 {
+			i++
+		}
+		ranges = append(ranges, span(first, numbers[i]))
+	}
+	return noun + " " + List(ranges)
+}
+
+// Steps writes a range of steps: "step 41", "steps 20-59".
+func Steps[T Integer](first, last T) string {
+	if first == last {
+		return "step " + span(first, last)
+	}
+	return "steps " + span(first, last)
+}
+
+func span[T Integer](first, last T) string {
+	if first == last {
+		return fmt.Sprint(first)
+	}
+	return fmt.Sprintf("%d-%d", first, last)
+}
+
+// Bytes writes a size in binary units: "512 B", "1.5 MiB".
+func Bytes(n int64) string {
+	size, units := float64(n), []string{"B", "KiB", "MiB", "GiB", "TiB"}
+	for size >= 1024 && len(units) > 1 {
+		size, units = size/1024, units[1:]
+	}
+	return digits(size) + " " + units[0]
+}
