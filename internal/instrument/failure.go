@@ -1,0 +1,54 @@
+package instrument
+
+import (
+	"errors"
+	"fmt"
+	"runtime/debug"
+
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/codes"
+	semconv "go.opentelemetry.io/otel/semconv/v1.45.0"
+	"go.opentelemetry.io/otel/trace"
+)
+
+// Failure describes an error or a panic, in the terms of the conventions.
+type Failure struct {
+	Type, Message, Stack string
+}
+
+// ErrorFailure describes err, which must not be nil. It survives an error
+// whose methods panic, such as a nil pointer in an interface.
+func ErrorFailure(err error) (f Failure) {
+	f = Failure{Type: fmt.Sprintf("%T", err), Message: fmt.Sprint(err)}
+	defer func() { _ = recover() }()
+	f.Type = semconv.ErrorType(err).Value.AsString()
+	return f
+}
+
+// PanicFailure describes a recovered value. Called while the deferred function
+// still runs, it has the stack of the panic.
+func PanicFailure(recovered any) Failure {
+	return Failure{Type: "panic", Message: fmt.Sprint(recovered), Stack: string(debug.Stack())}
+}
+
+// Attributes returns the exception.* attributes.
+func (f Failure) Attributes() []attribute.KeyValue {
+	attrs := []attribute.KeyValue{semconv.ExceptionType(f.Type), semconv.ExceptionMessage(f.Message)}
+	if f.Stack != "" {
+		attrs = append(attrs, semconv.ExceptionStacktrace(f.Stack))
+	}
+	return attrs
+}
+
+// Record marks span as failed.
+func (f Failure) Record(span trace.Span) {
+	span.AddEvent(semconv.ExceptionEventName, trace.WithAttributes(f.Attributes()...))
+	span.SetAttributes(semconv.ErrorTypeKey.String(f.Type))
+	span.SetStatus(codes.Error, f.Message)
+}
+
+// Is is [errors.Is], but survives an error whose methods panic.
+func Is(err, target error) bool {
+	defer func() { _ = recover() }()
+	return errors.Is(err, target)
+}
