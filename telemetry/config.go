@@ -1,0 +1,195 @@
+package telemetry
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"go.opentelemetry.io/otel/attribute"
+	sdklog "go.opentelemetry.io/otel/sdk/log"
+	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
+	sdktrace "go.opentelemetry.io/otel/sdk/trace"
+)
+
+// config is all that Setup is told. It is filled in layers, each over the last:
+// the built-in defaults, WithDefaults, the environment, the other options.
+type config struct {
+	prefix   string
+	defaults []Option
+
+	enabled, traces, metrics, logs bool
+	groups                         setting
+
+	service     bool
+	place       *place // nil if neither an option nor a launcher gave a rank
+	localRank   int    // -1 if unknown
+	strategy    setting
+	strategies  map[string]Strategy
+	exportRank  int
+	sampleRate  float64
+	rankSampler bool
+
+	runID, userID, serviceName string
+	attributes                 []attribute.KeyValue
+
+	spanDest, metricDest, logDest destination
+	console                       io.Writer
+	spanExporter                  sdktrace.SpanExporter
+	metricReader                  sdkmetric.Reader
+	logExporter                   sdklog.Exporter
+
+	spanQueue, logQueue queueConfig
+	metricInterval      time.Duration
+}
+
+func defaultConfig() *config {
+	return &config{
+		traces:         true,
+		metrics:        true,
+		groups:         setting{value: "default"},
+		localRank:      -1,
+		strategy:       setting{value: "single_rank"},
+		strategies:     builtinStrategies(),
+		exportRank:     -1,
+		sampleRate:     1,
+		serviceName:    filepath.Base(os.Args[0]),
+		spanDest:       newDestination("traces"),
+		metricDest:     newDestination("metrics"),
+		logDest:        newDestination("logs"),
+		console:        os.Stdout,
+		spanQueue:      defaultQueue,
+		logQueue:       defaultQueue,
+		metricInterval: 10 * time.Second, // as nemo-lens: metrics that outlast the spans are the sign of a hang
+	}
+}
+
+func (c *config) destinations() []*destination {
+	return []*destination{&c.spanDest, &c.metricDest, &c.logDest}
+}
+
+func (c *config) apply(opts []Option) *config {
+	for _, opt := range opts {
+		if opt.apply != nil {
+			opt.apply(c)
+		}
+	}
+	return c
+}
+
+// loadConfig reads and checks the configuration. While telemetry is off it
+// ignores faults in variables that are not the library's own, since they may be
+// meant for something else.
+func loadConfig(opts []Option) (*config, error) {
+	// A first pass finds the options that decide how the environment is read.
+	given := defaultConfig().apply(opts)
+	c := defaultConfig().apply(given.defaults)
+	if given.prefix != "" {
+		c.prefix = given.prefix
+	}
+
+	var own, foreign parser
+	c.readStandardEnv(&foreign)
+	c.readOwnEnv(&own)
+	if given.place == nil && !given.service && !c.service {
+		c.readLauncherRank(&foreign)
+	}
+	foreign.integer(&c.localRank, lookup(localRankVariables...))
+	c.apply(opts)
+
+	_, err := c.strategy.oneOf(slices.Sorted(maps.Keys(c.strategies))...)
+	own.check(err)
+	if !isRate(c.sampleRate) {
+		own.check(fmt.Errorf("WithSampleRate is %v: want a number from 0 to 1", c.sampleRate))
+	}
+	if !c.enabled {
+		return c, errors.Join(own.errs...)
+	}
+	own.check(c.checkPlace())
+	c.routeEvents()
+	for _, d := range c.destinations() {
+		foreign.check(d.resolve())
+	}
+	return c, errors.Join(append(own.errs, foreign.errs...)...)
+}
+
+// own returns the library's variable of that name, under the prefix that wins.
+func (c *config) own(name string) setting {
+	names := []string{"STEPLENS_" + name, "NEMO_LENS_" + name}
+	if c.prefix != "" {
+		names = slices.Insert(names, 0, strings.TrimSuffix(c.prefix, "_")+"_"+name)
+	}
+	return lookup(names...)
+}
+
+func (c *config) readOwnEnv(p *parser) {
+	p.boolean(&c.enabled, c.own("ENABLED"))
+	p.boolean(&c.traces, c.own("TRACES_ENABLED"))
+	p.boolean(&c.metrics, c.own("METRICS_ENABLED"))
+	p.boolean(&c.logs, c.own("LOGS_ENABLED"))
+	p.setting(&c.groups, c.own("SPAN_GROUPS"))
+	p.setting(&c.strategy, c.own("EXPORT_STRATEGY"))
+	p.integer(&c.exportRank, c.own("EXPORT_RANK"))
+	p.rate(&c.sampleRate, c.own("EXPORT_SAMPLE_RATE"))
+	p.boolean(&c.rankSampler, c.own("SAMPLER_ENABLED"))
+	p.text(&c.runID, c.own("RUN_ID"))
+	p.text(&c.userID, c.own("USER_ID"))
+	if exporter := c.own("EXPORTER"); exporter.value != "" {
+		_, err := exporter.oneOf(exporterOTLP, exporterConsole)
+		p.check(err)
+		for _, d := range c.destinations() {
+			// "none" is a choice for one signal, which this variable cannot make.
+			if err == nil && normalize(d.exporter.value) != exporterNone {
+				d.exporter = exporter
+			}
+		}
+	}
+	// The standard switch is the operator's way to silence every SDK at once.
+	if normalize(lookup("OTEL_SDK_DISABLED").value) == "true" {
+		c.enabled = false
+	}
+}
+
+// readStandardEnv reads the OTEL_* variables that this package acts on. The SDK
+// and its exporters read the rest: samplers, limits and compression.
+func (c *config) readStandardEnv(p *parser) {
+	attrs, err := environmentAttributes()
+	p.check(err)
+	for _, kv := range attrs {
+		switch {
+		case kv.Key == serviceNameKey:
+			c.serviceName = kv.Value.AsString()
+		case !slices.Contains(runIDKeys, kv.Key):
+			c.attributes = append(c.attributes, kv)
+		}
+	}
+	p.text(&c.runID, setting{value: runIDAmong(attrs)})
+	for _, d := range c.destinations() {
+		d.readEnv(p)
+	}
+	c.spanQueue.readEnv(p, "OTEL_BSP_")
+	c.logQueue.readEnv(p, "OTEL_BLRP_")
+	p.milliseconds(&c.metricInterval, lookup("OTEL_METRIC_EXPORT_INTERVAL"))
+}
+
+// routeEvents sends the reports of open spans where the spans go, unless logs
+// have a destination of their own: they are of use only beside the spans.
+func (c *config) routeEvents() {
+	spans, logs := &c.spanDest, &c.logDest
+	if c.logs || logs.exporter.source != "" || logs.exactEndpoint {
+		return
+	}
+	*logs = *spans
+	logs.signal = "logs"
+	if c.spanExporter != nil {
+		logs.exporter.value = exporterNone
+	}
+	if base, found := strings.CutSuffix(logs.endpoint.value, "/v1/traces"); found && logs.exactEndpoint {
+		logs.endpoint.value = base + "/v1/logs"
+	}
+}

@@ -1,0 +1,101 @@
+package telemetry
+
+import (
+	"context"
+	"net/http"
+	"time"
+
+	"go.opentelemetry.io/otel/exporters/otlp/otlplog/otlploggrpc"
+	"go.opentelemetry.io/otel/exporters/otlp/otlplog/otlploghttp"
+	"go.opentelemetry.io/otel/exporters/otlp/otlpmetric/otlpmetricgrpc"
+	"go.opentelemetry.io/otel/exporters/otlp/otlpmetric/otlpmetrichttp"
+	"go.opentelemetry.io/otel/exporters/otlp/otlptrace/otlptracegrpc"
+	"go.opentelemetry.io/otel/exporters/otlp/otlptrace/otlptracehttp"
+	sdklog "go.opentelemetry.io/otel/sdk/log"
+	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
+	sdktrace "go.opentelemetry.io/otel/sdk/trace"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/credentials/insecure"
+)
+
+// retry begins far sooner than the exporters' 5 s, which would not fit one
+// second attempt into a Shutdown.
+var retry = otlptracegrpc.RetryConfig{
+	Enabled:         true,
+	InitialInterval: 250 * time.Millisecond,
+	MaxInterval:     5 * time.Second,
+	MaxElapsedTime:  30 * time.Second,
+}
+
+// exporters builds the exporter of each signal. None of them connects before
+// its first export.
+type exporters struct {
+	console *console
+	clients []*http.Client
+}
+
+func (e *exporters) spans(ctx context.Context, d destination) (sdktrace.SpanExporter, error) {
+	if d.isGRPC() {
+		return otlptracegrpc.New(ctx, otlptracegrpc.WithEndpointURL(d.url), otlptracegrpc.WithTLSCredentials(d.credentials()),
+			otlptracegrpc.WithHeaders(d.headers), otlptracegrpc.WithRetry(retry))
+	}
+	return otlptracehttp.New(ctx, otlptracehttp.WithEndpointURL(d.httpURL()), otlptracehttp.WithHTTPClient(e.client(d)),
+		otlptracehttp.WithHeaders(d.headers), otlptracehttp.WithRetry(otlptracehttp.RetryConfig(retry)),
+		otlptracehttp.WithEncoding(otlptracehttp.EncodingProtobuf))
+}
+
+func (e *exporters) metrics(ctx context.Context, d destination) (sdkmetric.Exporter, error) {
+	if d.isGRPC() {
+		return otlpmetricgrpc.New(ctx, otlpmetricgrpc.WithEndpointURL(d.url), otlpmetricgrpc.WithTLSCredentials(d.credentials()),
+			otlpmetricgrpc.WithHeaders(d.headers), otlpmetricgrpc.WithRetry(otlpmetricgrpc.RetryConfig(retry)))
+	}
+	return otlpmetrichttp.New(ctx, otlpmetrichttp.WithEndpointURL(d.httpURL()), otlpmetrichttp.WithHTTPClient(e.client(d)),
+		otlpmetrichttp.WithHeaders(d.headers), otlpmetrichttp.WithRetry(otlpmetrichttp.RetryConfig(retry)))
+}
+
+func (e *exporters) logs(ctx context.Context, d destination) (sdklog.Exporter, error) {
+	if d.isGRPC() {
+		return otlploggrpc.New(ctx, otlploggrpc.WithEndpointURL(d.url), otlploggrpc.WithTLSCredentials(d.credentials()),
+			otlploggrpc.WithHeaders(d.headers), otlploggrpc.WithRetry(otlploggrpc.RetryConfig(retry)))
+	}
+	return otlploghttp.New(ctx, otlploghttp.WithEndpointURL(d.httpURL()), otlploghttp.WithHTTPClient(e.client(d)),
+		otlploghttp.WithHeaders(d.headers), otlploghttp.WithRetry(otlploghttp.RetryConfig(retry)))
+}
+
+// client returns an HTTP client of our own, whose connections close can reach.
+// It shares nothing with the program's, which may itself be traced.
+func (e *exporters) client(d destination) *http.Client {
+	client := &http.Client{Transport: e.console}
+	if d.exporter.value != exporterConsole {
+		client.Timeout = d.timeout
+		client.Transport = &http.Transport{
+			Proxy: http.ProxyFromEnvironment, TLSClientConfig: d.tls.Clone(), ForceAttemptHTTP2: true,
+		}
+	}
+	e.clients = append(e.clients, client)
+	return client
+}
+
+func (e *exporters) close() {
+	for _, client := range e.clients {
+		client.CloseIdleConnections()
+	}
+}
+
+func (d *destination) isGRPC() bool {
+	return d.exporter.value == exporterOTLP && d.protocol.value == protocolGRPC
+}
+
+func (d *destination) httpURL() string {
+	if d.exporter.value == exporterConsole {
+		return "https://console.invalid/v1/" + d.signal // never dialled
+	}
+	return d.url
+}
+
+func (d *destination) credentials() credentials.TransportCredentials {
+	if d.tls == nil {
+		return insecure.NewCredentials()
+	}
+	return credentials.NewTLS(d.tls)
+}
