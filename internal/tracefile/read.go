@@ -1,0 +1,131 @@
+// Package tracefile reads telemetry from files and folders into a record.Sink.
+//
+// A file goes through three stages, each chosen by content: compression is
+// removed (decompress.go); the rest is cut into documents, by length prefixes
+// (binary.go) or by lines (text.go); and each document is recognised and
+// turned into OTLP protobuf (document.go). Memory follows the largest
+// document, not the file.
+package tracefile
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/steplens/steplens/internal/record"
+)
+
+// MaxDocumentBytes bounds one line, frame or JSON document. Documents of 80 MB
+// occur; one of this size still leaves the process under a gibibyte.
+const MaxDocumentBytes = 256 << 20
+
+var (
+	// ErrCutOff marks a warning about a record that its writer did not finish.
+	ErrCutOff = errors.New("cut off, as when a job is killed")
+	// ErrNoTelemetry is for a named file, or all the folders, that hold none.
+	ErrNoTelemetry = errors.New("no telemetry found; steplens reads OTLP as JSON or protobuf, the Collector's file exporter, " +
+		"Jaeger JSON and the Python SDK's console output, each plain, gzip or zstd")
+
+	errDocumentTooLarge = fmt.Errorf("one document is over %d MiB; write it as several, one to a line", MaxDocumentBytes>>20)
+)
+
+// Error is damage at one place in a file. Places count decompressed content.
+type Error struct {
+	Path   string
+	Line   int   // from 1, or 0 in a file that is not text
+	Offset int64 // in bytes, where Line is 0
+	Err    error
+}
+
+func (e *Error) Error() string {
+	if e.Line > 0 {
+		return fmt.Sprintf("%s: line %d: %v", e.Path, e.Line, e.Err)
+	}
+	return fmt.Sprintf("%s: byte %d: %v", e.Path, e.Offset, e.Err)
+}
+
+func (e *Error) Unwrap() error { return e.Err }
+
+// Options adjusts reading. Any function may be nil; all are called from the
+// goroutine that reads.
+type Options struct {
+	// Warn is told of what was passed over, such as a cut-off end.
+	Warn func(error)
+	// Skipped is told of each file in a folder that is not read.
+	Skipped func(path, why string)
+	// Progress is called often, with bytes as they are on disk. A pipe adds
+	// nothing to the total, so done may exceed it.
+	Progress func(doneBytes, totalBytes int64)
+	// KeepGoing turns damage into a warning.
+	KeepGoing bool
+}
+
+func (o Options) withDefaults() Options {
+	if o.Warn == nil {
+		o.Warn = func(error) {}
+	}
+	if o.Skipped == nil {
+		o.Skipped = func(string, string) {}
+	}
+	if o.Progress == nil {
+		o.Progress = func(int64, int64) {}
+	}
+	return o
+}
+
+// Summary totals what was read.
+type Summary struct {
+	Files    int // that held telemetry
+	Skipped  int
+	Outcomes [len(record.Signals)]record.Outcome // by signal
+}
+
+// job is one pass over a list of files.
+type job struct {
+	ctx                   context.Context
+	sink                  record.Sink
+	opts                  Options
+	summary               Summary
+	doneBytes, totalBytes int64
+}
+
+// Read feeds sink all the telemetry in paths, which are files, folders, pipes
+// or "-" for standard input. It stops at the first damage, with an *Error,
+// unless opts.KeepGoing is set. What came before an error has been ingested.
+func Read(ctx context.Context, paths []string, sink record.Sink, opts Options) (Summary, error) {
+	j := &job{ctx: ctx, sink: sink, opts: opts.withDefaults()}
+	entries, err := list(paths)
+	if err != nil {
+		return j.summary, err
+	}
+	for _, e := range entries {
+		j.totalBytes += e.size()
+	}
+	for _, e := range entries {
+		f := &file{path: e.path}
+		why, err := j.read(f, e)
+		switch {
+		case err != nil:
+			return j.summary, err
+		case why != nil && e.named:
+			return j.summary, f.locate(why)
+		case why != nil:
+			j.skip(e.path, why)
+		}
+	}
+	if j.summary.Files == 0 && len(paths) > 0 {
+		return j.summary, fmt.Errorf("%s: %w", paths[0], ErrNoTelemetry)
+	}
+	return j.summary, nil
+}
+
+func (j *job) skip(path string, why error) {
+	j.summary.Skipped++
+	reason := why.Error()
+	if damage, ok := errors.AsType[*Error](why); ok {
+		reason = fmt.Sprintf("no readable telemetry (line %d: %v)", damage.Line, damage.Err)
+	} else if errors.Is(why, ErrNoTelemetry) {
+		reason = "not telemetry"
+	}
+	j.opts.Skipped(path, reason)
+}
