@@ -5,7 +5,9 @@ import (
 	"iter"
 	"unicode/utf8"
 
+	commonpb "go.opentelemetry.io/proto/otlp/common/v1"
 	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/reflect/protoreflect"
 )
 
 // A record's attributes are packed in two parts. Keys lists each one's name
@@ -19,6 +21,8 @@ const (
 	anyInt    = 3
 	anyDouble = 4
 )
+
+var anyValueSchema = schemaOf((&commonpb.AnyValue{}).ProtoReflect().Descriptor(), map[protoreflect.FullName]*schema{})
 
 // attribute packs one KeyValue message into the open row.
 func (s *Splitter) attribute(keyValue *schema, message []byte, depth int) error {
@@ -44,8 +48,11 @@ func (s *Splitter) attribute(keyValue *schema, message []byte, depth int) error 
 		return errInvalidText
 	}
 	if v.kind == Composite {
-		if err := keyValue.field(fieldValue).message.check(value, depth+1); err != nil {
+		if err := anyValueSchema.check(value, depth+1); err != nil {
 			return err
+		}
+		if s.signal != Traces {
+			v.bytes = anyValueSchema.appendCanonical(nil, value)
 		}
 	}
 	s.keys = append(appendSized(s.keys, key), byte(v.kind))

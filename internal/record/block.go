@@ -77,14 +77,21 @@ func keep[T any](column []T, rows []int) []T {
 // Times outside these bounds come from a monotonic clock, a missing field or
 // an unsigned subtraction, and would make a run seem decades long.
 var (
-	earliestUnixNano = time.Date(2000, 1, 1, 0, 0, 0, 0, time.UTC).UnixNano()
-	latestUnixNano   = time.Date(2200, 1, 1, 0, 0, 0, 0, time.UTC).UnixNano()
+	EarliestUnixNano = time.Date(2000, 1, 1, 0, 0, 0, 0, time.UTC).UnixNano()
+	LatestUnixNano   = time.Date(2200, 1, 1, 0, 0, 0, 0, time.UTC).UnixNano()
 )
 
-const longestSpan = 366 * 24 * time.Hour
+// LongestSpan is longer than any job, and shorter than a clock can be wrong by.
+const LongestSpan = 366 * 24 * time.Hour
 
 // Timed reports whether a span's times are possible. One that fails is kept
 // and counted, but belongs in no figure.
 func Timed(start, end int64) bool {
-	return start >= earliestUnixNano && end >= start && end < latestUnixNano && end-start <= int64(longestSpan)
+	return start >= EarliestUnixNano && end >= start && start < LatestUnixNano && end-start <= int64(LongestSpan)
+}
+
+// Size is about the bytes that the block's columns take. It needs them all.
+func (b *Block) Size() int {
+	const indexesAndOffsets = 5 * 4
+	return b.rows*(fixedRowBytes+indexesAndOffsets) + b.Values.size() + b.Detail.size()
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"math/bits"
 	"unicode/utf8"
 
 	logspb "go.opentelemetry.io/proto/otlp/logs/v1"
@@ -25,6 +26,8 @@ type fieldSchema struct {
 	typ      protowire.Type
 	text     bool
 	repeated bool
+	// explicit marks a field whose zero differs from its absence.
+	explicit bool
 	message  *schema
 }
 
@@ -50,7 +53,7 @@ func schemaOf(message protoreflect.MessageDescriptor, known map[protoreflect.Ful
 	known[message.FullName()] = s
 	for i := range message.Fields().Len() {
 		described := message.Fields().Get(i)
-		f := fieldSchema{name: string(described.Name()), repeated: described.IsList()}
+		f := fieldSchema{name: string(described.Name()), repeated: described.IsList(), explicit: described.ContainingOneof() != nil}
 		switch described.Kind() {
 		case protoreflect.MessageKind:
 			f.typ, f.message = protowire.BytesType, schemaOf(described.Message(), known)
@@ -155,4 +158,38 @@ func (s *schema) mend(message []byte, depth int) ([]byte, error) {
 		}
 	}
 	return mended, s.ended(&f)
+}
+
+// appendCanonical appends a checked message with its fields in order, and
+// without those that say nothing. Points and log records are told apart by
+// their bytes, which must then not depend on who encoded them.
+func (s *schema) appendCanonical(b, message []byte) []byte {
+	var present uint64 // OTLP's field numbers are below 64.
+	var unknown []byte
+	for f := (fields{rest: message}); f.next(); {
+		if s.field(f.number).name == "" {
+			unknown = append(unknown, f.raw...)
+		} else {
+			present |= 1 << f.number
+		}
+	}
+	for ; present != 0; present &= present - 1 {
+		number := protowire.Number(bits.TrailingZeros64(present))
+		known := s.field(number)
+		for f := (fields{rest: message}); f.next(); {
+			if f.number != number {
+				continue
+			}
+			if known.message != nil {
+				f.bytes = known.message.appendCanonical(nil, f.bytes)
+			}
+			switch keepZero := known.repeated || known.explicit; {
+			case f.typ == protowire.BytesType && (keepZero || len(f.bytes) > 0):
+				b = appendField(b, number, f.bytes)
+			case f.typ != protowire.BytesType && (keepZero || f.scalar != 0):
+				b = append(b, f.raw...)
+			}
+		}
+	}
+	return append(b, unknown...)
 }

@@ -23,6 +23,8 @@ type Bytes struct {
 // At returns row i, which is valid as long as the column is.
 func (c *Bytes) At(i int) []byte { return c.Data[c.Offsets[i]:c.Offsets[i+1]] }
 
+func (c *Bytes) size() int { return int(c.Offsets[len(c.Offsets)-1] - c.Offsets[0]) }
+
 func (c *Bytes) reset() { c.Offsets, c.Data = append(c.Offsets[:0], 0), c.Data[:0] }
 
 // endRow makes a row of what was appended to Data since the last one.
@@ -30,8 +32,6 @@ func (c *Bytes) endRow() { c.Offsets = append(c.Offsets, uint32(len(c.Data))) }
 
 // dropOpenRow discards what was appended to Data since the last row.
 func (c *Bytes) dropOpenRow() { c.Data = c.Data[:c.Offsets[len(c.Offsets)-1]] }
-
-func (c *Bytes) openRow() []byte { return c.Data[c.Offsets[len(c.Offsets)-1]:] }
 
 func (c *Bytes) keep(rows []int) {
 	var size uint32

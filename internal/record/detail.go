@@ -45,6 +45,17 @@ const (
 	StatusError
 )
 
+// String returns "ok", "error" or "unset".
+func (c StatusCode) String() string {
+	switch c {
+	case StatusOK:
+		return "ok"
+	case StatusError:
+		return "error"
+	}
+	return "unset"
+}
+
 // SpanDetail is the part of a span's Detail that analyses read. It borrows from the block.
 type SpanDetail struct {
 	Kind    SpanKind

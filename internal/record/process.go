@@ -71,6 +71,9 @@ func identify(resource []byte) ProcessID {
 	for f := (fields{rest: resource}); f.next(); {
 		if f.delimited(fieldAttributes) {
 			from, value := len(packed), valueOf(field(f.bytes, fieldValue))
+			if value.kind == Composite {
+				value.bytes = anyValueSchema.appendCanonical(nil, value.bytes)
+			}
 			packed = value.pack(append(appendSized(packed, field(f.bytes, fieldKey)), byte(value.kind)))
 			attributes = append(attributes, packed[from:])
 		}

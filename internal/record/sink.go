@@ -15,6 +15,27 @@ var (
 	ErrUnavailable = errors.New("the store cannot take data now")
 )
 
+// Small messages can be many, and each costs memory. These limits are far
+// above real use: the Collector's batches hold 8,192 records.
+const (
+	maxRecords    = 1 << 20
+	maxProcesses  = 1 << 16
+	maxScopeBytes = 64 << 10
+)
+
+// tooLarge is an ErrTooLarge with its own words.
+type tooLarge string
+
+func (e tooLarge) Error() string { return string(e) }
+
+func (tooLarge) Is(target error) bool { return target == ErrTooLarge }
+
+const (
+	errTooManyRecords   = tooLarge("the request has over 1,048,576 records; send smaller batches")
+	errTooManyProcesses = tooLarge("the request has over 65,536 resources; send smaller batches")
+	errScopeTooLarge    = tooLarge("a scope or a metric's description is over 64 KiB, or all of them over 64 MiB; shorten them")
+)
+
 // Outcome says what became of a request's records.
 type Outcome struct {
 	Added    int

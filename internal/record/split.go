@@ -7,7 +7,6 @@ import (
 	"unicode/utf8"
 
 	"google.golang.org/protobuf/encoding/protowire"
-	"google.golang.org/protobuf/proto"
 )
 
 // Splitter turns requests into blocks, straight from the wire and reusing its
@@ -19,10 +18,12 @@ type Splitter struct {
 	byProcess map[ProcessID]*builder
 	builders  []*builder
 	outcome   Outcome
+	// These count towards the request's limits.
+	records, envelopeBytes int
 
 	*builder
-	envelope int32
-	keys     []byte
+	envelope     int32
+	keys, detail []byte
 	// identical counts the log records of the current scope by fingerprint.
 	identical map[Fingerprint]uint64
 }
@@ -39,13 +40,8 @@ func (s *Splitter) Split(request Request) ([]*Block, Outcome, error) {
 	if len(request.Proto) > MaxRequestBytes {
 		return nil, Outcome{}, ErrTooLarge
 	}
-	var err error
-	if request.Signal != Traces {
-		if request.Proto, err = canonical(request); err != nil {
-			return nil, Outcome{}, err
-		}
-	}
-	if err = s.request(request); errors.Is(err, errInvalidText) {
+	err := s.request(request)
+	if errors.Is(err, errInvalidText) {
 		if request.Proto, err = requestSchemas[request.Signal].mend(request.Proto, 0); err == nil {
 			err = s.request(request)
 		}
@@ -62,22 +58,8 @@ func (s *Splitter) Split(request Request) ([]*Block, Outcome, error) {
 	return s.blocks, s.outcome, nil
 }
 
-// canonical encodes a request anew. Points and log records are told apart by
-// all their bytes, which must then not depend on who encoded them.
-func canonical(request Request) ([]byte, error) {
-	mended, err := requestSchemas[request.Signal].mend(request.Proto, 0)
-	if err != nil {
-		return nil, err
-	}
-	message := newMessage(request.Signal)
-	if err := proto.Unmarshal(mended, message); err != nil {
-		return nil, fmt.Errorf("%w: %w", ErrMalformed, err)
-	}
-	return proto.MarshalOptions{Deterministic: true}.Marshal(message)
-}
-
 func (s *Splitter) request(request Request) error {
-	s.signal, s.used, s.outcome = request.Signal, 0, Outcome{}
+	s.signal, s.used, s.outcome, s.records, s.envelopeBytes = request.Signal, 0, Outcome{}, 0, 0
 	s.byProcess = map[ProcessID]*builder{}
 	root := requestSchemas[request.Signal]
 	f := fields{rest: request.Proto}
@@ -105,16 +87,12 @@ func remainder(of *schema, message []byte, depth int, wanted func(*fields) bool)
 		if err := of.checkField(&f, depth); err != nil {
 			return nil, err
 		}
-		if !isEmpty(of, &f) {
-			rest = append(rest, f.raw...)
-		}
+		rest = append(rest, f.raw...)
 	}
-	return rest, of.ended(&f)
-}
-
-// isEmpty reports a field that says nothing, which some encoders write and others leave out.
-func isEmpty(of *schema, f *fields) bool {
-	return f.typ == protowire.BytesType && len(f.bytes) == 0 && !of.field(f.number).repeated
+	if len(rest) > maxScopeBytes {
+		return nil, errScopeTooLarge
+	}
+	return of.appendCanonical(nil, rest), of.ended(&f)
 }
 
 func (s *Splitter) resourceGroup(group *schema, message []byte) error {
@@ -142,7 +120,9 @@ func (s *Splitter) resourceGroup(group *schema, message []byte) error {
 	if len(scopes) == 0 {
 		scopes = retired
 	}
-	s.useProcess(resource)
+	if s.useProcess(resource); s.used > maxProcesses {
+		return errTooManyProcesses
+	}
 	envelope := appendField(nil, envelopeResourceGroup, rest)
 	for _, scope := range scopes {
 		if err := s.scopeGroup(group.field(fieldScopeGroup).message, scope, envelope); err != nil {
@@ -185,7 +165,7 @@ func (s *Splitter) scopeGroup(group *schema, message, envelope []byte) error {
 		columns, s.identical = &logLayout, map[Fingerprint]uint64{}
 	}
 	if s.signal != Metrics {
-		s.envelope = s.envelopes.intern(envelope)
+		err = s.useEnvelope(envelope)
 	}
 	for f := (fields{rest: message}); err == nil && f.next(); {
 		switch {
@@ -197,6 +177,14 @@ func (s *Splitter) scopeGroup(group *schema, message, envelope []byte) error {
 		}
 	}
 	return err
+}
+
+func (s *Splitter) useEnvelope(envelope []byte) error {
+	if s.envelopeBytes += len(envelope); s.envelopeBytes > MaxRequestBytes {
+		return errScopeTooLarge
+	}
+	s.envelope = s.envelopes.intern(envelope)
+	return nil
 }
 
 func (s *Splitter) metric(metric *schema, message, envelope []byte) error {
@@ -218,8 +206,10 @@ func (s *Splitter) metric(metric *schema, message, envelope []byte) error {
 	}
 	of := metric.field(kind).message
 	dataRest, err := remainder(of, data, 4, func(f *fields) bool { return f.delimited(fieldPoints) })
-	envelope = appendField(envelope, envelopeMetric, rest)
-	s.envelope = s.envelopes.intern(appendField(envelope, envelopeData, appendField(nil, kind, dataRest)))
+	if err == nil {
+		envelope = appendField(envelope, envelopeMetric, rest)
+		err = s.useEnvelope(appendField(envelope, envelopeData, appendField(nil, kind, dataRest)))
+	}
 	for f := (fields{rest: data}); err == nil && f.next(); {
 		if f.delimited(fieldPoints) {
 			err = s.record(of.field(fieldPoints).message, pointLayouts[kind], f.bytes, name, 5)
@@ -231,7 +221,10 @@ func (s *Splitter) metric(metric *schema, message, envelope []byte) error {
 // record adds one span, point or log record to the current block.
 func (s *Splitter) record(of *schema, columns *layout, message, name []byte, depth int) error {
 	b := &s.block
-	s.keys = s.keys[:0]
+	if s.records++; s.records > maxRecords {
+		return errTooManyRecords
+	}
+	s.keys, s.detail = s.keys[:0], s.detail[:0]
 	var traceID, spanID, parentID []byte
 	var start, end uint64
 	f := fields{rest: message}
@@ -259,17 +252,14 @@ func (s *Splitter) record(of *schema, columns *layout, message, name []byte, dep
 			if err := of.checkField(&f, depth); err != nil {
 				return err
 			}
-			if !isEmpty(of, &f) {
-				b.Detail.Data = append(b.Detail.Data, f.raw...)
-			}
+			s.detail = append(s.detail, f.raw...)
 		}
 	}
 	if err := of.ended(&f); err != nil {
 		return err
 	}
-	if reason := badIDs(s.signal, traceID, spanID, parentID, b.Detail.openRow()); reason != "" {
+	if reason := badIDs(s.signal, traceID, spanID, parentID, s.detail); reason != "" {
 		b.Values.dropOpenRow()
-		b.Detail.dropOpenRow()
 		if s.outcome.Rejected++; s.outcome.Reason == "" {
 			s.outcome.Reason = fmt.Sprintf("%s %.80q %s", of.name, name, reason)
 		}
@@ -284,6 +274,11 @@ func (s *Splitter) record(of *schema, columns *layout, message, name []byte, dep
 	s.names.add(name)
 	s.keySets.add(s.keys)
 	b.Envelope.Index = append(b.Envelope.Index, s.envelope)
+	if s.signal == Traces {
+		b.Detail.Data = append(b.Detail.Data, s.detail...)
+	} else {
+		b.Detail.Data = of.appendCanonical(b.Detail.Data, s.detail)
+	}
 	b.Values.endRow()
 	b.Detail.endRow()
 	b.rows++

@@ -19,7 +19,7 @@ import (
 const unnamedService = "unknown_service"
 
 // ErrNotFound means that no run has the id that was asked for.
-var ErrNotFound = errors.New("no such run")
+var ErrNotFound = errors.New("no stored run is named")
 
 // All returns every run of the source, in the order in which they were last active.
 func All(ctx context.Context, source record.Source, d *dialect.Dialect) ([]*model.Run, error) {
@@ -54,7 +54,7 @@ func Find(ctx context.Context, source record.Source, d *dialect.Dialect, id stri
 	if run := withID(all, id); run != nil {
 		return run, nil
 	}
-	return nil, fmt.Errorf("%w: %q", ErrNotFound, id)
+	return nil, fmt.Errorf("%w %q", ErrNotFound, id)
 }
 
 func withID(runs []*model.Run, id string) *model.Run {

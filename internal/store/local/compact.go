@@ -1,0 +1,266 @@
+package local
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/steplens/steplens/internal/record"
+	"github.com/steplens/steplens/internal/store/local/part"
+	"github.com/steplens/steplens/internal/store/local/wal"
+)
+
+const (
+	// mergeCount small parts of one signal become one. Fewer are not worth rewriting.
+	mergeCount = 8
+	// retryPeriod is how soon failed compaction is tried again, as when the disk was full.
+	retryPeriod = time.Second
+	// sweepPeriod is how often the files that readers still held are looked at again.
+	sweepPeriod = time.Minute
+)
+
+func (w *writer) compactLoop() {
+	var failing error
+	for {
+		err := w.compact(w.closing)
+		if w.closing.Err() != nil {
+			return
+		}
+		period := sweepPeriod
+		if err != nil {
+			if period = retryPeriod; failing == nil {
+				w.log.Warn("cannot turn the log into Parquet files; will keep trying", "error", err)
+			}
+		}
+		failing = err
+		select {
+		case <-w.closing.Done():
+			return
+		case <-w.sealedOne:
+		case <-time.After(period):
+		}
+	}
+}
+
+// compact turns the sealed logs into parts, merges small parts, and removes what that replaces.
+func (w *writer) compact(ctx context.Context) error {
+	for {
+		w.sweep()
+		w.mu.Lock()
+		sealed := slices.Clone(w.sealed)
+		w.mu.Unlock()
+		if len(sealed) > 0 {
+			err := w.flush(ctx, sealed[0].number)
+			w.mu.Lock()
+			w.flushErr = err
+			w.mu.Unlock()
+			if notify(w.flushedOne); err != nil {
+				return err
+			}
+		}
+		// Merging between flushes keeps small parts few under a load that never lets up.
+		small := w.smallParts()
+		if small != nil {
+			if err := w.merge(ctx, small); err != nil {
+				return err
+			}
+		}
+		if len(sealed) == 0 && small == nil {
+			return nil
+		}
+	}
+}
+
+// flush turns the oldest sealed log into a part for each signal that it has.
+func (w *writer) flush(ctx context.Context, number uint64) error {
+	path := w.folder.logPath(number)
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	entries, damagedBytes, err := readLog(file)
+	if err = errors.Join(err, file.Close()); err != nil {
+		return err
+	}
+	if damagedBytes > 0 {
+		if err := os.Link(path, path+".damaged"); err != nil && !errors.Is(err, os.ErrExist) {
+			return err
+		}
+		w.log.Warn(fmt.Sprintf("%d bytes of %s are damaged; the rest is stored, and the file is kept as %[2]s.damaged", damagedBytes, path))
+	}
+
+	var bySignal [len(record.Signals)][]wal.Entry
+	for _, entry := range entries {
+		signal, _, err := entry.Peek()
+		if err != nil {
+			return fmt.Errorf("%s: %w", path, err)
+		}
+		bySignal[signal] = append(bySignal[signal], entry)
+	}
+	var made []*livePart
+	for signal, entries := range bySignal {
+		if len(entries) == 0 {
+			continue
+		}
+		slices.SortStableFunc(entries, func(a, b wal.Entry) int {
+			_, first, _ := a.Peek()
+			_, second, _ := b.Peek()
+			return cmp.Compare(first, second)
+		})
+		p, err := w.writePart(ctx, record.Signal(signal), func(add func(*record.Block) error) error { return eachBlock(path, entries, add) })
+		if err != nil {
+			discard(made)
+			return err
+		}
+		made = append(made, p)
+	}
+	return w.publish(number+1, made, nil)
+}
+
+func readLog(file *os.File) (entries []wal.Entry, damagedBytes int, err error) {
+	info, err := file.Stat()
+	if err != nil {
+		return nil, 0, err
+	}
+	log := make([]byte, info.Size())
+	// It is shorter than it was if a failed commit has just been taken back.
+	size, err := file.ReadAt(log, 0)
+	if err != nil && !errors.Is(err, io.EOF) {
+		return nil, 0, err
+	}
+	entries, damagedBytes = wal.Parse(log[:size])
+	return entries, damagedBytes, nil
+}
+
+// smallParts returns parts of one signal to merge into one of about a log's size, or nil.
+func (w *writer) smallParts() []*livePart {
+	for _, signal := range record.Signals {
+		small := slices.DeleteFunc(slices.Clone(w.parts), func(p *livePart) bool {
+			return p.Part == nil || p.unmergeable || p.Signal != signal || p.RawBytes >= w.limits.logBytes/2
+		})
+		if len(small) < mergeCount {
+			continue
+		}
+		size := int64(0)
+		for i, p := range small {
+			if size += p.RawBytes; size > w.limits.logBytes {
+				return small[:i]
+			}
+		}
+		return small
+	}
+	return nil
+}
+
+func (w *writer) merge(ctx context.Context, small []*livePart) error {
+	view := &Snapshot{}
+	for _, p := range small {
+		view.parts = append(view.parts, p.Part)
+	}
+	var merged *livePart
+	err := view.listProcesses()
+	if err == nil {
+		query := record.Query{Signal: small[0].Signal, Processes: view.processIDs(), Columns: record.AllColumns}
+		merged, err = w.writePart(ctx, query.Signal, func(add func(*record.Block) error) error { return view.Scan(ctx, query, add) })
+	}
+	if errors.Is(err, part.ErrDamaged) {
+		for _, p := range small {
+			p.unmergeable = true
+		}
+		w.log.Warn(err.Error())
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	return w.publish(w.firstLog, []*livePart{merged}, small)
+}
+
+// writePart writes the blocks that each gives it as a new part, which counts only once it is published.
+func (w *writer) writePart(ctx context.Context, signal record.Signal, each func(add func(*record.Block) error) error) (*livePart, error) {
+	entry := partEntry{File: partName(w.lastNumber.Add(1), signal)}
+	path := w.folder.path(partsName, entry.File)
+	err := w.disk.writeFile(path, func(file *os.File) error {
+		out := part.NewWriter(file)
+		if err := each(func(b *record.Block) error { return cmp.Or(ctx.Err(), out.Add(b)) }); err != nil {
+			return err
+		}
+		entry.Records, entry.RawBytes = out.Rows(), out.RawBytes()
+		return out.Close()
+	})
+	if err != nil {
+		return nil, err
+	}
+	p, err := w.folder.openPart(entry)
+	if err != nil {
+		return nil, errors.Join(err, os.Remove(path))
+	}
+	return &livePart{partEntry: entry, Part: p}, nil
+}
+
+func discard(parts []*livePart) {
+	for _, p := range parts {
+		p.Close()
+		os.Remove(p.Path())
+	}
+}
+
+// publish makes new parts count in place of old ones, and of the logs before firstLog.
+func (w *writer) publish(firstLog uint64, made, replaced []*livePart) error {
+	parts := slices.DeleteFunc(slices.Clone(w.parts), func(p *livePart) bool { return slices.Contains(replaced, p) })
+	parts = append(parts, made...)
+	m := manifest{Format: Format, FirstLog: firstLog, Parts: make([]partEntry, len(parts))}
+	for i, p := range parts {
+		m.Parts[i] = p.partEntry
+	}
+	err := w.disk.syncFolder(w.folder.path(partsName))
+	if err == nil {
+		err = w.disk.writeManifest(w.folder, m)
+	}
+	if err != nil && !errors.Is(err, errUnsure) {
+		discard(made)
+		return err
+	}
+	// While it is unsure which manifest a power cut would leave, the files of both must stay.
+	w.unsure = err != nil
+
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.parts, w.firstLog = parts, firstLog
+	w.sealed = slices.DeleteFunc(w.sealed, func(log *sealedLog) bool { return log.number < firstLog })
+	for _, p := range replaced {
+		p.Close()
+	}
+	return err
+}
+
+// sweep removes the logs and parts that the manifest no longer lists, or never did.
+// What fails, or is still being read, is left for the next sweep.
+func (w *writer) sweep() {
+	if w.unsure {
+		if w.unsure = w.disk.syncFolder(string(w.folder)) != nil; w.unsure {
+			return
+		}
+	}
+	logs, _ := w.folder.list(logsName, logNamePattern)
+	for _, file := range logs {
+		if file.number < w.firstLog {
+			os.Remove(w.folder.logPath(file.number))
+		}
+	}
+	live := make(map[string]bool, len(w.parts))
+	for _, p := range w.parts {
+		live[p.File] = true
+	}
+	parts, _ := w.folder.list(partsName, partNamePattern)
+	for _, file := range parts {
+		if !live[file.name] {
+			_ = removeUnread(w.folder.path(partsName, file.name))
+		}
+	}
+}

@@ -1,0 +1,86 @@
+package local
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"syscall"
+)
+
+// Telemetry can hold prompts, so the user's umask decides who else may read it, but nobody else writes.
+const (
+	fileMode   = 0o644
+	folderMode = 0o755
+)
+
+// disk makes writes durable. A scratch store's sync does nothing, and tests make it fail or stall.
+type disk struct {
+	sync func(*os.File) error
+}
+
+// writeFile writes and syncs a file, and removes it if that fails.
+func (d disk) writeFile(path string, write func(*os.File) error) error {
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, fileMode)
+	if err != nil {
+		return err
+	}
+	if err = write(file); err == nil {
+		err = d.sync(file)
+	}
+	if err = errors.Join(err, file.Close()); err != nil {
+		os.Remove(path)
+	}
+	return err
+}
+
+func (d disk) syncFolder(path string) error {
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(d.sync(file), file.Close())
+}
+
+var errLocked = errors.New("locked by another process")
+
+// lock opens a file with a lock that lasts until it is closed or the process dies.
+func lock(path string, flag, how int) (*os.File, error) {
+	file, err := os.OpenFile(path, flag, fileMode)
+	if err != nil {
+		return nil, err
+	}
+	if err = syscall.Flock(int(file.Fd()), how|syscall.LOCK_NB); err == nil {
+		return file, nil
+	}
+	file.Close()
+	if errors.Is(err, syscall.EWOULDBLOCK) {
+		return nil, errLocked
+	}
+	return nil, &fs.PathError{Op: "lock", Path: path, Err: err}
+}
+
+// openShared opens a part so that removeUnread will spare it.
+func openShared(path string) (*os.File, error) {
+	file, err := lock(path, os.O_RDONLY, syscall.LOCK_SH)
+	if errors.Is(err, errLocked) { // It is being removed.
+		return nil, fs.ErrNotExist
+	}
+	if err != nil {
+		return nil, err
+	}
+	// It may have been removed between the opening and the locking.
+	if _, err := os.Stat(path); err != nil {
+		file.Close()
+		return nil, err
+	}
+	return file, nil
+}
+
+// removeUnread removes a part unless a reader has it open.
+func removeUnread(path string) error {
+	file, err := lock(path, os.O_RDWR, syscall.LOCK_EX)
+	if err != nil {
+		return err
+	}
+	return errors.Join(os.Remove(path), file.Close())
+}

@@ -1,0 +1,164 @@
+package part
+
+import (
+	"errors"
+	"slices"
+	"sort"
+
+	"github.com/parquet-go/parquet-go"
+
+	"github.com/steplens/steplens/internal/record"
+)
+
+// Cursor reads some columns of a part, forwards only, decoding each page once.
+// Its blocks point into the pages. It is not safe for concurrent use.
+type Cursor struct {
+	part    *Part
+	columns []*columnCursor
+	block   record.Block
+	ends    []int64
+}
+
+type columnCursor struct {
+	index int
+	pages parquet.Pages
+	page  parquet.Page
+	// The page holds the rows from first up to end.
+	first, end int64
+}
+
+// Cursor returns a cursor at the first row, which must be closed.
+func (p *Part) Cursor(columns record.Columns) *Cursor {
+	c := &Cursor{part: p}
+	for index, set := range columnSets {
+		if columns&set != 0 {
+			c.columns = append(c.columns, &columnCursor{index: index})
+		}
+	}
+	return c
+}
+
+// Read visits an extent's records, as blocks that carry the given resource.
+// Extents must be read in their order.
+func (c *Cursor) Read(extent *Extent, resource []byte, visit func(*record.Block) error) error {
+	c.block.Signal, c.block.Process, c.block.Resource = c.part.Signal, extent.Process, resource
+	for from, end := extent.FirstRow, extent.FirstRow+extent.Count; from < end; from += int64(c.block.Len()) {
+		if err := c.fill(from, end); err != nil {
+			return err
+		}
+		if err := visit(&c.block); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// fill points the block at the rows from one on, as far as every column's page reaches.
+func (c *Cursor) fill(from, end int64) error {
+	var dictionaries [columnCount]*record.Dictionary
+	for _, column := range c.columns {
+		if read := c.part.dictionaries[column.index]; read != nil {
+			var err error
+			if dictionaries[column.index], err = read(); err != nil {
+				return err
+			}
+		}
+	}
+	return c.part.guard(func() error {
+		for _, column := range c.columns {
+			if err := column.advance(c.part.chunks[column.index], from); err != nil {
+				return err
+			}
+			end = min(end, column.end)
+		}
+		for _, column := range c.columns {
+			c.point(column, dictionaries[column.index], from-column.first, end-column.first)
+		}
+		c.block.SetLen(int(end - from))
+		return nil
+	})
+}
+
+func (c *Cursor) point(column *columnCursor, dictionary *record.Dictionary, from, to int64) {
+	b, values := &c.block, column.page.Data()
+	strings := func() record.Strings { return record.Strings{Index: values.Int32()[from:to], Dict: dictionary} }
+	bytes := func() record.Bytes {
+		data, offsets := values.ByteArray()
+		return record.Bytes{Offsets: offsets[from : to+1], Data: data}
+	}
+	switch column.index {
+	case columnTraceID:
+		b.TraceID = values.Uint128()[from:to]
+	case columnSpanID:
+		b.SpanID = values.Uint64()[from:to]
+	case columnParentID:
+		b.ParentID = values.Uint64()[from:to]
+	case columnStart:
+		b.Start = values.Int64()[from:to]
+	case columnDuration:
+		c.ends = slices.Grow(c.ends[:0], len(b.Start))[:len(b.Start)]
+		for i, duration := range values.Int64()[from:to] {
+			c.ends[i] = b.Start[i] + duration
+		}
+		b.End = c.ends
+	case columnName:
+		b.Name = strings()
+	case columnKeys:
+		b.Keys = strings()
+	case columnValues:
+		b.Values = bytes()
+	case columnDetail:
+		b.Detail = bytes()
+	case columnEnvelope:
+		b.Envelope = strings()
+	}
+}
+
+// advance loads the page that holds a row.
+func (c *columnCursor) advance(chunk parquet.ColumnChunk, row int64) error {
+	if row < c.end {
+		return nil
+	}
+	if c.pages == nil {
+		c.pages = chunk.Pages()
+	}
+	c.release()
+	c.first = c.end
+	if row > c.end {
+		index, err := chunk.OffsetIndex()
+		if err != nil {
+			return err
+		}
+		page := sort.Search(index.NumPages(), func(i int) bool { return index.FirstRowIndex(i) > row }) - 1
+		if c.first = index.FirstRowIndex(page); c.first != c.end {
+			if err := c.pages.SeekToRow(c.first); err != nil {
+				return err
+			}
+		}
+	}
+	var err error
+	if c.page, err = c.pages.ReadPage(); err != nil {
+		return err
+	}
+	if c.end = c.first + c.page.NumRows(); row >= c.end {
+		return errors.New("a page is shorter than the index says")
+	}
+	return nil
+}
+
+func (c *columnCursor) release() {
+	if c.page != nil {
+		parquet.Release(c.page)
+		c.page = nil
+	}
+}
+
+// Close returns the cursor's buffers.
+func (c *Cursor) Close() {
+	for _, column := range c.columns {
+		column.release()
+		if column.pages != nil {
+			column.pages.Close()
+		}
+	}
+}

@@ -1,0 +1,145 @@
+package part
+
+import (
+	"encoding/binary"
+	"errors"
+	"io"
+	"math"
+	"slices"
+	"unsafe"
+
+	"github.com/parquet-go/parquet-go"
+
+	"github.com/steplens/steplens/internal/record"
+)
+
+// pageBytes is small because a scan holds a page of each column of every part at once.
+const pageBytes = 64 << 10
+
+// chunkRows is how many rows go to a column at a time, and so how far a page can overshoot.
+const chunkRows = 512
+
+// Writer writes one part.
+type Writer struct {
+	file      *parquet.Writer
+	columns   []*parquet.ColumnWriter
+	values    []parquet.Value
+	extents   []Extent
+	resources []byte
+	rows      int64
+	rawBytes  int64
+}
+
+// NewWriter starts a part. Nothing is complete until Close.
+func NewWriter(w io.Writer) *Writer {
+	options := []parquet.WriterOption{schema, parquet.PageBufferSize(pageBytes), parquet.DataPageStatistics(false)}
+	// Bounds of these would help no query, and a long value would be copied into the footer.
+	for _, name := range []string{"trace_id", "span_id", "parent_span_id", "name", "attribute_keys", "attribute_values", "detail", "envelope"} {
+		options = append(options, parquet.SkipPageBounds(name))
+	}
+	file := parquet.NewWriter(w, options...)
+	return &Writer{file: file, columns: file.ColumnWriters()}
+}
+
+// Add writes a block, which needs all its columns. Blocks must come in ascending order of process.
+func (w *Writer) Add(b *record.Block) error {
+	last := len(w.extents) - 1
+	if last < 0 || w.extents[last].Process < b.Process {
+		w.extents = append(w.extents, Extent{
+			Process: b.Process, FirstRow: w.rows, MinTime: math.MaxInt64, MaxTime: math.MinInt64, ResourceBytes: int64(len(b.Resource)),
+		})
+		w.resources = append(w.resources, b.Resource...)
+		w.rawBytes += int64(len(b.Resource))
+		last++
+	} else if w.extents[last].Process > b.Process {
+		return errors.New("blocks are not in the order of their processes")
+	}
+	extent := &w.extents[last]
+	extent.Add(b.Activity())
+	for i := range b.Len() {
+		extent.MinTime, extent.MaxTime = min(extent.MinTime, b.Time(i)), max(extent.MaxTime, b.Time(i))
+	}
+	w.rows += int64(b.Len())
+	w.rawBytes += int64(b.Size())
+
+	for from := 0; from < b.Len(); from += chunkRows {
+		for column, writer := range w.columns {
+			w.values = slices.Grow(w.values[:0], chunkRows)[:min(chunkRows, b.Len()-from)]
+			fill(w.values, b, column, from)
+			if _, err := writer.WriteRowValues(w.values); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func fill(values []parquet.Value, b *record.Block, column, from int) {
+	switch column {
+	case columnProcess:
+		for i := range values {
+			values[i] = parquet.Int64Value(int64(b.Process))
+		}
+	case columnTraceID:
+		for i := range values {
+			values[i] = parquet.FixedLenByteArrayValue(b.TraceID[from+i][:])
+		}
+	case columnSpanID:
+		fillNumbers(values, b.SpanID[from:])
+	case columnParentID:
+		fillNumbers(values, b.ParentID[from:])
+	case columnStart:
+		fillNumbers(values, b.Start[from:])
+	case columnDuration:
+		for i := range values {
+			values[i] = parquet.Int64Value(b.End[from+i] - b.Start[from+i])
+		}
+	case columnName:
+		fillStrings(values, &b.Name, from)
+	case columnKeys:
+		fillStrings(values, &b.Keys, from)
+	case columnValues:
+		fillBytes(values, &b.Values, from)
+	case columnDetail:
+		fillBytes(values, &b.Detail, from)
+	case columnEnvelope:
+		fillStrings(values, &b.Envelope, from)
+	}
+}
+
+func fillNumbers[T int64 | uint64](values []parquet.Value, column []T) {
+	for i := range values {
+		values[i] = parquet.Int64Value(int64(column[i]))
+	}
+}
+
+func fillBytes(values []parquet.Value, column *record.Bytes, from int) {
+	for i := range values {
+		values[i] = parquet.ByteArrayValue(column.At(from + i))
+	}
+}
+
+func fillStrings(values []parquet.Value, column *record.Strings, from int) {
+	for i := range values {
+		// The writer copies the bytes and never changes them.
+		text := column.At(from + i)
+		values[i] = parquet.ByteArrayValue(unsafe.Slice(unsafe.StringData(text), len(text)))
+	}
+}
+
+// Rows is the number of records added.
+func (w *Writer) Rows() int64 { return w.rows }
+
+// RawBytes is about the memory that the records would take, uncompressed.
+func (w *Writer) RawBytes() int64 { return w.rawBytes }
+
+// Close finishes the part. It does not close or sync the underlying writer.
+func (w *Writer) Close() error {
+	extents, err := binary.Append(nil, binary.LittleEndian, w.extents)
+	if err != nil {
+		return err
+	}
+	w.file.SetKeyValueMetadata(keyExtents, encodeFooter(extents))
+	w.file.SetKeyValueMetadata(keyResources, encodeFooter(w.resources))
+	return w.file.Close()
+}

@@ -1,0 +1,286 @@
+package local
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"reflect"
+	"slices"
+
+	"github.com/steplens/steplens/internal/record"
+	"github.com/steplens/steplens/internal/store/local/part"
+)
+
+// Snapshot is a folder's records at one moment, all that was acknowledged
+// included. It needs no writer, and no right to write. It implements record.Source.
+type Snapshot struct {
+	// Warnings name the files that are missing or damaged, whose records are left out.
+	Warnings []error
+
+	parts     []*part.Part
+	recent    record.Memory // what is still in the logs
+	processes []*record.Process
+}
+
+// snapshotTries is generous: a try is lost only if a part is published within it.
+const snapshotTries = 50
+
+// OpenSnapshot reads the folder. The parts that it sees are not deleted until it is closed.
+func OpenSnapshot(dir string) (*Snapshot, error) {
+	f := folder(dir)
+	for range snapshotTries {
+		m, err := f.readManifest()
+		if err != nil {
+			return nil, err
+		}
+		s := &Snapshot{}
+		parts, logs, err := s.openFiles(f, m)
+		// If the manifest still stands, the writer has removed none of its files yet.
+		again, againErr := f.readManifest()
+		settled := againErr != nil || reflect.DeepEqual(m, again)
+		if err = cmp.Or(againErr, err); settled && err == nil {
+			s.readParts(m, parts)
+			err = cmp.Or(s.readLogs(logs), s.listProcesses())
+		} else {
+			closeAll(parts)
+		}
+		closeAll(logs)
+		if settled && err == nil {
+			return s, nil
+		}
+		if s.Close(); settled {
+			return nil, err
+		}
+	}
+	return nil, fmt.Errorf("%s changes faster than it can be read; try again", dir)
+}
+
+func closeAll(files []*os.File) {
+	for _, file := range files {
+		if file != nil {
+			file.Close()
+		}
+	}
+}
+
+// openFiles opens a manifest's parts, with nil for those that are missing, and its logs.
+func (s *Snapshot) openFiles(f folder, m manifest) (parts, logs []*os.File, err error) {
+	for _, entry := range m.Parts {
+		file, err := f.openPartFile(entry)
+		if errors.Is(err, fs.ErrNotExist) {
+			s.Warnings = append(s.Warnings, err)
+		} else if err != nil {
+			return parts, nil, err
+		}
+		parts = append(parts, file)
+	}
+	names, err := f.list(logsName, logNamePattern)
+	for i := 0; err == nil && i < len(names); i++ {
+		if names[i].number >= m.FirstLog {
+			var file *os.File
+			file, err = os.Open(f.logPath(names[i].number))
+			logs = append(logs, file)
+		}
+	}
+	return parts, logs, err
+}
+
+func (f folder) openPartFile(entry partEntry) (*os.File, error) {
+	path := f.path(partsName, entry.File)
+	file, err := openShared(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("%s: %w, so its %d records are left out; restore it from a backup", path, fs.ErrNotExist, entry.Records)
+	}
+	return file, err
+}
+
+func (f folder) openPart(entry partEntry) (*part.Part, error) {
+	file, err := f.openPartFile(entry)
+	if err != nil {
+		return nil, err
+	}
+	return readPart(file, entry)
+}
+
+func readPart(file *os.File, entry partEntry) (*part.Part, error) {
+	p, err := part.Open(file, entry.signal())
+	if err != nil {
+		file.Close()
+		return nil, fmt.Errorf("%d records are left out: %w", entry.Records, err)
+	}
+	return p, nil
+}
+
+func (s *Snapshot) readParts(m manifest, files []*os.File) {
+	for i, file := range files {
+		if file == nil {
+			continue
+		}
+		if p, err := readPart(file, m.Parts[i]); err != nil {
+			s.Warnings = append(s.Warnings, err)
+		} else {
+			s.parts = append(s.parts, p)
+		}
+	}
+}
+
+func (s *Snapshot) readLogs(files []*os.File) error {
+	for _, file := range files {
+		entries, damagedBytes, err := readLog(file)
+		if err != nil {
+			return err
+		}
+		if damagedBytes > 0 {
+			s.Warnings = append(s.Warnings, fmt.Errorf("%d bytes of %s are damaged, so their records are left out", damagedBytes, file.Name()))
+		}
+		err = eachBlock(file.Name(), entries, func(b *record.Block) error {
+			s.recent.Add(b)
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *Snapshot) listProcesses() error {
+	byID := map[record.ProcessID]*record.Process{}
+	for _, p := range s.parts {
+		var resources [][]byte
+		for i, extent := range p.Extents {
+			if byID[extent.Process] == nil {
+				if resources == nil {
+					var err error
+					if resources, err = p.Resources(); err != nil {
+						return err
+					}
+				}
+				byID[extent.Process] = &record.Process{ID: extent.Process, Resource: bytes.Clone(resources[i])}
+			}
+			byID[extent.Process].Activity[p.Signal].Add(extent.Activity)
+		}
+	}
+	for _, recent := range s.recent.Processes() {
+		if byID[recent.ID] == nil {
+			byID[recent.ID] = &record.Process{ID: recent.ID, Resource: recent.Resource}
+		}
+		for signal, activity := range recent.Activity {
+			byID[recent.ID].Activity[signal].Add(activity)
+		}
+	}
+	s.processes = slices.SortedFunc(maps.Values(byID), func(a, b *record.Process) int { return cmp.Compare(a.ID, b.ID) })
+	return nil
+}
+
+// Close lets go of the files.
+func (s *Snapshot) Close() {
+	for _, p := range s.parts {
+		p.Close()
+	}
+}
+
+// Processes implements record.Source.
+func (s *Snapshot) Processes() []*record.Process { return s.processes }
+
+func (s *Snapshot) processIDs() []record.ProcessID {
+	ids := make([]record.ProcessID, len(s.processes))
+	for i, p := range s.processes {
+		ids[i] = p.ID
+	}
+	return ids
+}
+
+// Scan implements record.Source. Every part is sorted by process, so it walks them all in step.
+func (s *Snapshot) Scan(ctx context.Context, query record.Query, visit func(*record.Block) error) error {
+	ids := query.SortedProcesses()
+	// reading is a part with records that are still to come.
+	type reading struct {
+		part    *part.Part
+		cursor  *part.Cursor
+		extents []*part.Extent
+	}
+	var readings []*reading
+	defer func() {
+		for _, r := range readings {
+			if r.cursor != nil {
+				r.cursor.Close()
+			}
+		}
+	}()
+	holders := uint64(0)
+	for _, p := range s.parts {
+		if p.Signal != query.Signal {
+			continue
+		}
+		if extents := p.ExtentsOf(ids); len(extents) > 0 {
+			if holders++; query.Takes(holders) {
+				readings = append(readings, &reading{part: p, extents: extents})
+			}
+		}
+	}
+
+	for _, id := range ids {
+		at, found := slices.BinarySearchFunc(s.processes, id, func(p *record.Process, id record.ProcessID) int { return cmp.Compare(p.ID, id) })
+		if !found {
+			continue
+		}
+		for _, r := range readings {
+			if len(r.extents) == 0 || r.extents[0].Process != id {
+				continue
+			}
+			if r.cursor == nil {
+				r.cursor = r.part.Cursor(query.Columns)
+			}
+			if err := cmp.Or(ctx.Err(), r.cursor.Read(r.extents[0], s.processes[at].Resource, visit)); err != nil {
+				return err
+			}
+			if r.extents = r.extents[1:]; len(r.extents) == 0 {
+				r.cursor.Close()
+				r.cursor = nil
+			}
+		}
+		one := query
+		one.Processes = []record.ProcessID{id}
+		if err := s.recent.Scan(ctx, one, visit); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Mentions implements record.Source.
+func (s *Snapshot) Mentions(ctx context.Context, processes []record.ProcessID, name, key func(string) bool) (bool, error) {
+	ids := slices.Sorted(slices.Values(processes))
+	for _, p := range s.parts {
+		if p.Signal == record.Traces && len(p.ExtentsOf(ids)) > 0 {
+			if found, err := p.Mentions(name, key); found || err != nil {
+				return found, err
+			}
+		}
+	}
+	return s.recent.Mentions(ctx, processes, name, key)
+}
+
+// ParquetFiles returns files that together hold all the records of a signal.
+// Those still in the logs are written to a new file in dir. There is always at least one.
+func (s *Snapshot) ParquetFiles(ctx context.Context, signal record.Signal, dir string) ([]string, error) {
+	recent := folder(dir).path(partName(0, signal))
+	err := scratchDisk.writeFile(recent, func(file *os.File) error {
+		out := part.NewWriter(file)
+		query := record.Query{Signal: signal, Processes: s.processIDs(), Columns: record.AllColumns}
+		return cmp.Or(s.recent.Scan(ctx, query, out.Add), out.Close())
+	})
+	paths := []string{recent}
+	for _, p := range s.parts {
+		if p.Signal == signal {
+			paths = append(paths, p.Path())
+		}
+	}
+	return paths, err
+}

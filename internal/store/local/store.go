@@ -1,0 +1,189 @@
+package local
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"sync"
+	"syscall"
+
+	"github.com/steplens/steplens/internal/record"
+	"github.com/steplens/steplens/internal/store/local/wal"
+)
+
+// Options steer a Store.
+type Options struct {
+	// Server refuses a folder that another server has open.
+	Server bool
+	// Scratch skips syncing and the last compaction, for a folder that is about to be thrown away.
+	Scratch bool
+	// Log takes warnings. Nil discards them.
+	Log *slog.Logger
+}
+
+var (
+	realDisk    = disk{sync: (*os.File).Sync}
+	scratchDisk = disk{sync: func(*os.File) error { return nil }}
+)
+
+// handOverBytes of entries that need not be durable yet go to the writer at a time.
+const handOverBytes = 16 << 20
+
+// Store writes to a data folder: as its writer if it has none, and otherwise
+// by handing records to the process that is. It is safe for concurrent use.
+type Store struct {
+	folder     folder
+	options    Options
+	disk       disk
+	limits     limits
+	serverLock *os.File
+
+	mu     sync.Mutex
+	writer *writer
+	closed bool
+	// held is entries that wait to be handed over.
+	held  []byte
+	added Counts
+}
+
+// Open opens a data folder for writing, and creates it if need be.
+func Open(dir string, options Options) (*Store, error) {
+	d := realDisk
+	if options.Scratch {
+		d = scratchDisk
+	}
+	return open(dir, options, d, defaultLimits)
+}
+
+func open(dir string, options Options, d disk, l limits) (*Store, error) {
+	if options.Log == nil {
+		options.Log = slog.New(slog.DiscardHandler)
+	}
+	s := &Store{folder: folder(dir), options: options, disk: d, limits: l}
+	// A folder that cannot be used is refused before anything is put in it.
+	if _, err := s.folder.readManifest(); err != nil && !errors.Is(err, ErrNoData) {
+		return nil, err
+	}
+	err := os.MkdirAll(dir, folderMode)
+	if err == nil && options.Server {
+		s.serverLock, err = lock(s.folder.path(serverLockName), os.O_RDWR|os.O_CREATE, syscall.LOCK_EX)
+		if errors.Is(err, errLocked) {
+			return nil, fmt.Errorf("another steplens serve has %s open; stop it, or use another --data", dir)
+		}
+	}
+	if err == nil {
+		_, err = s.tryToLead()
+	}
+	if err != nil {
+		s.unlockServer()
+		return nil, fmt.Errorf("open the data folder: %w", err)
+	}
+	return s, nil
+}
+
+// tryToLead returns this store's writer, and nil while another process is the writer.
+func (s *Store) tryToLead() (*writer, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closed {
+		return nil, errClosed
+	}
+	if s.writer == nil {
+		w, err := openWriter(s.folder, s.disk, s.limits, s.options.Log)
+		if err != nil && !errors.Is(err, errLocked) {
+			return nil, err
+		}
+		s.writer = w
+	}
+	return s.writer, nil
+}
+
+// Append stores the blocks' records, but for those that are stored already. It
+// does not retain the blocks. If durable, they and all before them are on disk
+// when it returns; if not, only after a later Append that is, or Close.
+// Every error is a record.ErrUnavailable, after which it is safe to try again.
+func (s *Store) Append(ctx context.Context, blocks []*record.Block, durable bool) error {
+	added, err := s.append(ctx, blocks, durable)
+	if err != nil {
+		if errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) {
+			err = fmt.Errorf("the disk is full; free some space: %w", err)
+		}
+		return fmt.Errorf("%w: %w", record.ErrUnavailable, err)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.added.add(added)
+	return nil
+}
+
+func (s *Store) append(ctx context.Context, blocks []*record.Block, durable bool) (Counts, error) {
+	s.mu.Lock()
+	w, earlier := s.writer, len(s.held)
+	if w != nil && earlier == 0 {
+		s.mu.Unlock()
+		return w.append(ctx, blocks, durable)
+	}
+	for _, b := range blocks {
+		s.held = wal.Append(s.held, b)
+	}
+	log := s.held
+	if len(log) == 0 || !durable && len(log) < handOverBytes {
+		s.mu.Unlock()
+		return Counts{}, nil
+	}
+	s.held = nil
+	s.mu.Unlock()
+
+	added, err := s.handOver(ctx, log)
+	if err != nil {
+		// Earlier calls were told that theirs would be stored.
+		s.mu.Lock()
+		s.held = append(s.held, log[:earlier]...)
+		s.mu.Unlock()
+	}
+	return added, err
+}
+
+// Sync returns once all that was appended is on disk, and visible to a Snapshot.
+func (s *Store) Sync(ctx context.Context) error { return s.Append(ctx, nil, true) }
+
+// Added counts the records that this Store has stored, without repeats, as of the last Sync.
+func (s *Store) Added() Counts {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.added
+}
+
+// Close syncs, and compacts for as long as ctx allows. What that leaves undone is safe in the log.
+func (s *Store) Close(ctx context.Context) error {
+	defer s.unlockServer()
+	var err error
+	s.mu.Lock()
+	holding := len(s.held) > 0
+	s.mu.Unlock()
+	if holding {
+		err = s.Sync(ctx)
+	}
+
+	s.mu.Lock()
+	w, closed := s.writer, s.closed
+	s.closed = true
+	s.mu.Unlock()
+	if w == nil || closed {
+		return err
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	if s.options.Scratch {
+		cancel()
+	}
+	return errors.Join(err, w.close(ctx))
+}
+
+func (s *Store) unlockServer() {
+	if s.serverLock != nil {
+		s.serverLock.Close()
+	}
+}

@@ -1,0 +1,260 @@
+package local
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+
+	"github.com/steplens/steplens/internal/record"
+	"github.com/steplens/steplens/internal/store/local/part"
+	"github.com/steplens/steplens/internal/store/local/wal"
+)
+
+// limits are the writer's sizes and periods. Tests shrink them.
+type limits struct {
+	// logBytes is the size at which a log becomes parts. A reader holds the logs in memory.
+	logBytes int64
+	// logAge is how long a log that stays small waits to become parts.
+	logAge time.Duration
+}
+
+var defaultLimits = limits{logBytes: 48 << 20, logAge: 5 * time.Minute}
+
+const (
+	// maxSealedLogs is how far the making of parts may fall behind before writes wait for it.
+	maxSealedLogs = 2
+	// maxQueuedBytes bounds the batches that wait for a slow disk.
+	maxQueuedBytes = 128 << 20
+	// maxQueuedBatches is also the most that share one sync.
+	maxQueuedBatches = 4096
+)
+
+// writer is the one process that changes a folder. It runs three goroutines:
+// one commits batches to the log, one compacts, and one serves the inbox.
+type writer struct {
+	folder   folder
+	disk     disk
+	limits   limits
+	log      *slog.Logger
+	lockFile *os.File
+	// lastNumber is the highest that a log or a part has had.
+	lastNumber atomic.Uint64
+
+	queue       chan *batch
+	queuedBytes *semaphore.Weighted
+	active      *activeLog // the committing goroutine's
+	// These two are the compacting goroutine's.
+	firstLog uint64
+	unsure   bool // whether the manifest is on disk
+
+	// Only the compacting goroutine changes parts, so it reads them without mu.
+	mu        sync.Mutex
+	sealed    []*sealedLog
+	parts     []*livePart
+	partIndex partIndex
+	// flushErr is why the oldest sealed log could not become parts at the last try.
+	flushErr error
+
+	sealedOne, flushedOne chan struct{}
+	closing               context.Context
+	stop                  context.CancelFunc
+	running               sync.WaitGroup
+}
+
+// sealedLog takes no more entries, and waits to become parts.
+type sealedLog struct {
+	number uint64
+	index  logIndex
+}
+
+// livePart is an entry of the manifest. Part is nil if the file cannot be read.
+type livePart struct {
+	partEntry
+	*part.Part
+	// unmergeable marks damage that was found beyond the footer.
+	unmergeable bool
+}
+
+// openWriter takes over a folder, or fails with errLocked.
+func openWriter(f folder, d disk, l limits, log *slog.Logger) (*writer, error) {
+	lockFile, err := lock(f.path(writerLockName), os.O_RDWR|os.O_CREATE, syscall.LOCK_EX)
+	if err != nil {
+		return nil, err
+	}
+	w := &writer{
+		folder: f, disk: d, limits: l, log: log, lockFile: lockFile,
+		queue: make(chan *batch, maxQueuedBatches), queuedBytes: semaphore.NewWeighted(maxQueuedBytes),
+		partIndex: partIndex{log: log, sorted: map[*part.Extent][]record.Fingerprint{}},
+		sealedOne: make(chan struct{}, 1), flushedOne: make(chan struct{}, 1),
+	}
+	if err := w.recover(); err != nil {
+		w.release()
+		return nil, err
+	}
+	w.closing, w.stop = context.WithCancel(context.Background())
+	w.running.Go(w.commitLoop)
+	w.running.Go(w.compactLoop)
+	w.running.Go(w.inboxLoop)
+	return w, nil
+}
+
+// recover picks up where the last writer stopped, however it stopped.
+func (w *writer) recover() error {
+	m, err := w.folder.readManifest()
+	fresh := errors.Is(err, ErrNoData)
+	if err != nil && !fresh {
+		return err
+	}
+	for _, name := range []string{logsName, partsName, inboxName} {
+		if err := os.MkdirAll(w.folder.path(name), folderMode); err != nil {
+			return err
+		}
+	}
+	if fresh {
+		m = manifest{Format: Format, Parts: []partEntry{}}
+		if err := w.disk.writeManifest(w.folder, m); err != nil {
+			return err
+		}
+	}
+	w.firstLog, w.unsure = m.FirstLog, true
+	for _, entry := range m.Parts {
+		p, err := w.folder.openPart(entry)
+		if err != nil {
+			w.log.Warn(err.Error())
+		}
+		w.parts = append(w.parts, &livePart{partEntry: entry, Part: p})
+	}
+
+	parts, err := w.folder.list(partsName, partNamePattern)
+	if err != nil {
+		return err
+	}
+	logs, err := w.folder.list(logsName, logNamePattern)
+	if err != nil {
+		return err
+	}
+	last := max(m.FirstLog, m.lastPartNumber())
+	for _, file := range append(parts, logs...) {
+		last = max(last, file.number)
+	}
+	w.lastNumber.Store(last)
+	for _, file := range logs {
+		if file.number >= m.FirstLog {
+			if err := w.recoverLog(file.number); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (w *writer) recoverLog(number uint64) error {
+	file, err := os.Open(w.folder.logPath(number))
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	// A retry of what the last writer wrote but never synced will be acknowledged as a repeat.
+	if err := w.disk.sync(file); err != nil {
+		return err
+	}
+	entries, _, err := readLog(file)
+	if err != nil {
+		return err
+	}
+	index := logIndex{}
+	err = eachBlock(file.Name(), entries, func(b *record.Block) error {
+		s := index.of(stream{b.Signal, b.Process})
+		for i := range b.Len() {
+			s.add(b.Fingerprint(i))
+		}
+		return nil
+	})
+	w.sealed = append(w.sealed, &sealedLog{number, index})
+	return err
+}
+
+func eachBlock(path string, entries []wal.Entry, visit func(*record.Block) error) error {
+	for _, entry := range entries {
+		b, err := entry.Block()
+		if err != nil {
+			return fmt.Errorf("%s: %w", path, err)
+		}
+		if err := visit(b); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+var errClosed = errors.New("it is shutting down")
+
+// append stores the blocks' new records, and counts them. If ctx ends first, they may yet be stored.
+func (w *writer) append(ctx context.Context, blocks []*record.Block, durable bool) (Counts, error) {
+	b := newBatch(blocks, durable)
+	if err := w.queuedBytes.Acquire(ctx, b.weight()); err != nil {
+		return Counts{}, context.Cause(ctx)
+	}
+	select {
+	case w.queue <- b:
+	case <-ctx.Done():
+		w.queuedBytes.Release(b.weight())
+		return Counts{}, context.Cause(ctx)
+	case <-w.closing.Done():
+		w.queuedBytes.Release(b.weight())
+		return Counts{}, errClosed
+	}
+	select {
+	case err := <-b.done:
+		defer b.release()
+		return b.added, err
+	case <-ctx.Done():
+		return Counts{}, context.Cause(ctx)
+	case <-w.closing.Done():
+		return Counts{}, errClosed
+	}
+}
+
+func (b *batch) weight() int64 { return min(int64(len(b.log)), maxQueuedBytes) }
+
+// close stops the writer, and turns the logs into parts for as long as ctx allows.
+// Whatever it leaves undone is safe in the logs.
+func (w *writer) close(ctx context.Context) error {
+	w.stop()
+	w.running.Wait()
+	defer w.release()
+	if err := w.seal(); err != nil {
+		return err
+	}
+	if err := w.compact(ctx); err != nil && ctx.Err() == nil {
+		w.log.Warn("the data is safe, but was left in the log", "error", err)
+	}
+	return nil
+}
+
+func (w *writer) release() {
+	for _, p := range w.parts {
+		if p.Part != nil {
+			p.Close()
+		}
+	}
+	if w.active != nil {
+		w.active.file.Close()
+	}
+	w.lockFile.Close()
+}
+
+func notify(signal chan struct{}) {
+	select {
+	case signal <- struct{}{}:
+	default:
+	}
+}
