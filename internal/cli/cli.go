@@ -1,0 +1,128 @@
+// Package cli is the steplens command, with a file for each subcommand.
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"runtime/debug"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/steplens/steplens/internal/render"
+)
+
+// Streams are the command's standard streams. Results go to Out and all else to Err.
+type Streams struct {
+	In       io.Reader
+	Out, Err io.Writer
+}
+
+// app is what the subcommands share.
+type app struct{ Streams }
+
+// Exit statuses, beside 0.
+const (
+	statusFailed = 1
+	statusMisuse = 2
+)
+
+// exitStatus is an error that sets the exit status, and prints nothing.
+type exitStatus int
+
+func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
+
+// misuse is an error in the command line that only a subcommand can find.
+type misuse struct{ error }
+
+func misusef(format string, args ...any) error { return misuse{fmt.Errorf(format, args...)} }
+
+// Main runs the command until it is done or ctx ends, and returns its exit status.
+func Main(ctx context.Context, args []string, streams Streams) int {
+	tuneCollector()
+	a := &app{streams}
+	root := &cobra.Command{
+		Use:           "steplens",
+		Short:         "steplens says where the time went in training, RL and serving jobs.",
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	root.AddCommand(
+		a.serveCommand(),
+		a.importCommand(),
+		a.runsCommand(),
+		a.reportCommand(),
+		a.sqlCommand(),
+		a.exportCommand(),
+	)
+	root.SetArgs(args)
+	root.SetIn(streams.In)
+	root.SetOut(streams.Out)
+	root.SetErr(streams.Err)
+	if len(args) == 0 {
+		root.SetArgs([]string{"--help"})
+		root.SetOut(streams.Err)
+		_ = root.Execute() // Help cannot fail.
+		return statusMisuse
+	}
+	// Whatever goes wrong before a subcommand starts is wrong with the command line.
+	started := false
+	root.PersistentPreRun = func(*cobra.Command, []string) { started = true }
+
+	command, err := root.ExecuteContextC(ctx)
+	var status exitStatus
+	switch {
+	case err == nil:
+		return 0
+	case errors.As(err, &status):
+		return int(status)
+	case !started || errors.As(err, new(misuse)):
+		a.complain(err)
+		fmt.Fprintf(a.Err, "Run '%s --help' for usage.\n", command.CommandPath())
+		return statusMisuse
+	case ctx.Err() != nil:
+		err = errors.New("interrupted")
+	}
+	a.complain(err)
+	return statusFailed
+}
+
+func (a *app) complain(err error) {
+	prefix := "steplens: "
+	for line := range strings.Lines(strings.TrimSpace(err.Error())) {
+		fmt.Fprintf(a.Err, "%s%s\n", prefix, render.Clean(strings.ReplaceAll(strings.TrimSuffix(line, "\n"), "\t", "  ")))
+		prefix = "  "
+	}
+}
+
+// notef writes one line that is not a result.
+func (a *app) notef(format string, args ...any) {
+	fmt.Fprintln(a.Err, render.Clean(fmt.Sprintf(format, args...)))
+}
+
+func (a *app) warn(err error) { a.notef("warning: %v", err) }
+
+// arguments checks the number of arguments, and says what is wanted.
+func arguments(least, most int, wanted string) cobra.PositionalArgs {
+	return func(command *cobra.Command, args []string) error {
+		if len(args) < least || most >= 0 && len(args) > most {
+			return fmt.Errorf("%s takes %s", command.Name(), wanted)
+		}
+		return nil
+	}
+}
+
+// tuneCollector trades some memory for time. Little memory is live, so by
+// default the garbage collector would run all the time; the limit keeps the
+// process under a gibibyte. The runtime's own variables win.
+func tuneCollector() {
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(300)
+	}
+	if os.Getenv("GOMEMLIMIT") == "" {
+		debug.SetMemoryLimit(768 << 20)
+	}
+}

@@ -1,0 +1,102 @@
+package cli
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"strings"
+	"time"
+
+	"golang.org/x/term"
+
+	"github.com/steplens/steplens/internal/render"
+	"github.com/steplens/steplens/internal/words"
+)
+
+func isTerminal(w io.Writer) bool {
+	file, ok := w.(*os.File)
+	return ok && term.IsTerminal(int(file.Fd())) && os.Getenv("TERM") != "dumb"
+}
+
+// styleOf allows colour on a terminal, unless NO_COLOR is set.
+func styleOf(w io.Writer) render.Style {
+	return render.Style{Colour: isTerminal(w) && os.Getenv("NO_COLOR") == ""}
+}
+
+func (a *app) printJSON(value any) error {
+	encoder := json.NewEncoder(a.Out)
+	encoder.SetIndent("", "  ")
+	encoder.SetEscapeHTML(false)
+	return encoder.Encode(value)
+}
+
+// progressLine shows how far a long read has come, on a terminal only.
+type progressLine struct {
+	w     io.Writer
+	next  time.Time
+	shown bool
+}
+
+func (a *app) newProgressLine() *progressLine {
+	if !isTerminal(a.Err) {
+		return &progressLine{w: io.Discard}
+	}
+	return &progressLine{w: a.Err, next: time.Now().Add(500 * time.Millisecond)}
+}
+
+func (p *progressLine) update(doneBytes, totalBytes int64) {
+	now := time.Now()
+	if now.Before(p.next) {
+		return
+	}
+	p.next, p.shown = now.Add(100*time.Millisecond), true
+	text := words.Bytes(doneBytes)
+	if 0 < totalBytes && doneBytes <= totalBytes {
+		text += fmt.Sprintf(" of %s (%d%%)", words.Bytes(totalBytes), 100*doneBytes/totalBytes)
+	}
+	fmt.Fprintf(p.w, "\r\x1b[Kreading: %s", text)
+}
+
+func (p *progressLine) clear() {
+	if p.shown {
+		fmt.Fprint(p.w, "\r\x1b[K")
+		p.shown = false
+	}
+}
+
+// logger writes the warnings of the store and the receiver as plain lines, like the command's own.
+func (a *app) logger() *slog.Logger { return slog.New(lineHandler{app: a}) }
+
+type lineHandler struct {
+	app        *app
+	attributes []slog.Attr
+}
+
+func (lineHandler) Enabled(_ context.Context, level slog.Level) bool { return level >= slog.LevelInfo }
+
+func (h lineHandler) Handle(_ context.Context, entry slog.Record) error {
+	var line strings.Builder
+	if entry.Level >= slog.LevelWarn {
+		line.WriteString("warning: ")
+	}
+	line.WriteString(entry.Message)
+	entry.AddAttrs(h.attributes...)
+	for attribute := range entry.Attrs {
+		if attribute.Key == "error" {
+			fmt.Fprintf(&line, ": %s", attribute.Value)
+		} else {
+			fmt.Fprintf(&line, " %s", attribute)
+		}
+	}
+	h.app.notef("%s", &line)
+	return nil
+}
+
+func (h lineHandler) WithAttrs(attributes []slog.Attr) slog.Handler {
+	return lineHandler{h.app, append(attributes[:len(attributes):len(attributes)], h.attributes...)}
+}
+
+func (h lineHandler) WithGroup(string) slog.Handler { return h }

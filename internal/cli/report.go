@@ -1,0 +1,49 @@
+package cli
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/steplens/steplens/internal/render"
+	"github.com/steplens/steplens/internal/report"
+)
+
+func (a *app) reportCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "report [flags] [RUN | PATH...]",
+		Short: "Say where a run's time went",
+		Long: `Say where a run's time went: the verdict, then the evidence, then the figures.
+
+With no argument, report on the stored run that was active last. With files or
+folders, report on every run in them; that needs no server and stores nothing.`,
+	}
+	data := addDataFlags(command)
+	filter := addFilterFlags(command)
+	var options report.Options
+	asJSON := command.Flags().Bool("json", false, "print JSON")
+	command.RunE = func(command *cobra.Command, args []string) error {
+		ctx := command.Context()
+		if err := filter.check(); err != nil {
+			return err
+		}
+		selected, err := a.selectRuns(ctx, data, args)
+		if err != nil {
+			return err
+		}
+		defer selected.close()
+		reports := make([]*report.Run, len(selected.runs))
+		for i, run := range selected.runs {
+			options.Dialect, options.Filter = data.dialect, filter.of(run)
+			if reports[i], err = report.Build(ctx, selected.source, run, options); err != nil {
+				return err
+			}
+		}
+		if *asJSON {
+			return a.printJSON(runList[*report.Run]{reports})
+		}
+		if len(reports) == 0 {
+			a.notef("The files hold no spans, metrics or logs.")
+		}
+		return render.Report(a.Out, reports, styleOf(a.Out))
+	}
+	return command
+}

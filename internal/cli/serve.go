@@ -1,0 +1,173 @@
+package cli
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"io"
+	"log"
+	"net"
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/steplens/steplens/internal/api"
+	"github.com/steplens/steplens/internal/ingest"
+	"github.com/steplens/steplens/internal/otlp"
+	"github.com/steplens/steplens/internal/store/local"
+	"github.com/steplens/steplens/internal/tracefile"
+	"github.com/steplens/steplens/internal/words"
+)
+
+const (
+	// drainTime is how long requests in flight get to finish, before compactTime begins.
+	drainTime = 3 * time.Second
+	// followPeriod is how often files are looked at; the Collector flushes as often.
+	followPeriod = time.Second
+)
+
+// server is the serve command's settings and state.
+type server struct {
+	*app
+	data           *dataFlags
+	security       *securityFlags
+	grpc, http, ui *addressFlag
+
+	token string
+	tls   *tls.Config
+	ready atomic.Bool
+}
+
+func (a *app) serveCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "serve [flags] [PATH...]",
+		Short: "Receive telemetry over OTLP and keep it",
+		Long: `Receive traces, metrics and logs over OTLP/gRPC and OTLP/HTTP, and keep them.
+Whatever is acknowledged is on disk. Other commands can use the same data meanwhile.
+
+Files and folders are read before the server is ready, and then followed as they grow.`,
+	}
+	s := &server{
+		app: a, data: addDataFlags(command), security: addSecurityFlags(command),
+		grpc: addAddressFlag(command, "otlp-grpc", "127.0.0.1:4317", "where to receive OTLP/gRPC"),
+		http: addAddressFlag(command, "otlp-http", "127.0.0.1:4318", "where to receive OTLP/HTTP"),
+		ui:   addAddressFlag(command, "ui", "127.0.0.1:16686", "where to answer /healthz"),
+	}
+	command.RunE = func(command *cobra.Command, paths []string) (err error) {
+		if s.token, s.tls, err = s.security.load(); err != nil {
+			return err
+		}
+		store, err := a.openStore(s.data, local.Options{Server: true})
+		if err != nil {
+			return err
+		}
+		return errors.Join(s.serve(command.Context(), store, paths), closeStore(store))
+	}
+	return command
+}
+
+// serve runs until ctx ends or a listener fails.
+func (s *server) serve(ctx context.Context, store *local.Store, paths []string) error {
+	var listeners [3]net.Listener
+	for i, flag := range []*addressFlag{s.grpc, s.http, s.ui} {
+		listener, err := flag.listen()
+		if err != nil {
+			return err
+		}
+		if listeners[i] = listener; listener != nil {
+			defer listener.Close()
+			s.announce([]string{"OTLP/gRPC", "OTLP/HTTP", "UI"}[i], listener)
+		}
+	}
+	receiver := otlp.Serve(otlp.Config{
+		Sink: ingest.FromNetwork(store), GRPC: listeners[0], HTTP: listeners[1], Token: s.token, TLS: s.tls, Log: s.logger(),
+	})
+	ui := &http.Server{
+		Handler:           api.Handler(api.Config{Token: s.token, Ready: s.ready.Load}),
+		ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute,
+		ErrorLog: log.New(io.Discard, "", 0),
+	}
+
+	ctx, stop := context.WithCancel(ctx)
+	failed := make(chan error, 2)
+	var running sync.WaitGroup
+	if listener := listeners[2]; listener != nil {
+		if s.tls != nil {
+			listener = tls.NewListener(listener, s.tls)
+		}
+		running.Go(func() { failed <- ui.Serve(listener) })
+	}
+	running.Go(func() { failed <- s.follow(ctx, store, paths) })
+
+	var err error
+	select {
+	case err = <-failed:
+	case err = <-receiver.Failed():
+	}
+	stop()
+	s.ready.Store(false)
+	draining, cancel := context.WithTimeout(context.Background(), drainTime)
+	defer cancel()
+	if receiver.Shutdown(draining) != nil {
+		s.notef("warning: some requests were cut off unanswered, so their senders will retry them")
+	}
+	ui.Close()
+	running.Wait()
+	return err
+}
+
+func (s *server) announce(name string, listener net.Listener) {
+	scheme := "http"
+	if s.tls != nil {
+		scheme = "https"
+	}
+	s.notef("%-9s  %s://%s", name, scheme, listener.Addr())
+	if s.token == "" && !onLoopback(listener) {
+		s.notef("warning: %s is open beyond loopback with no token, to anyone who can reach it; set STEPLENS_TOKEN or --token", listener.Addr())
+	}
+}
+
+// follow reads the paths, makes the server ready, and then reads what they gain until ctx ends.
+func (s *server) follow(ctx context.Context, store *local.Store, paths []string) error {
+	progress := s.newProgressLine()
+	follower := tracefile.NewFollower(paths, ingest.FromFiles(store), s.fileOptions(progress))
+	poll := func() (tracefile.Summary, error) {
+		if len(paths) == 0 {
+			return tracefile.Summary{}, nil
+		}
+		summary, err := follower.Poll(ctx)
+		if progress.clear(); err == nil {
+			err = store.Sync(ctx)
+		}
+		if ctx.Err() != nil {
+			return summary, nil
+		}
+		return summary, err
+	}
+
+	summary, err := poll()
+	if err != nil || ctx.Err() != nil {
+		return err
+	}
+	progress.w = io.Discard
+	if len(paths) > 0 {
+		s.notef("following %s, with telemetry in %s so far", words.List(paths), words.Count(summary.Files, "file"))
+	}
+	dir, _ := s.data.folder() // The store is open there.
+	s.notef("ready; data is kept in %s", dir)
+	s.ready.Store(true)
+
+	for failing := false; ; failing = err != nil {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-time.After(followPeriod):
+		}
+		if _, err = poll(); err != nil && !failing {
+			s.notef("warning: %v; will keep trying", err)
+		}
+	}
+}

@@ -1,0 +1,59 @@
+package cli
+
+import (
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/steplens/steplens/internal/render"
+	"github.com/steplens/steplens/internal/runs"
+	"github.com/steplens/steplens/internal/store/local/sqlview"
+)
+
+func (a *app) sqlCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "sql [flags] QUERY",
+		Short: "Query the stored spans, read-only",
+		Long: `Run one read-only query in DuckDB's SQL over the view
+
+  spans(run, trace_id, span_id, parent_span_id, name, rank, start_time,
+        duration_seconds, service, host, status, attributes, resource)`,
+		Example: `  steplens sql "SELECT rank, avg(duration_seconds) FROM spans WHERE name = 'forward' GROUP BY rank ORDER BY rank"`,
+		Args:    arguments(1, 1, "one query, in quotes"),
+	}
+	data := addDataFlags(command)
+	format := addChoiceFlag(command, "format", "how to print the rows", "table", "csv", "json")
+	command.RunE = func(command *cobra.Command, args []string) error {
+		ctx := command.Context()
+		if strings.TrimSpace(args[0]) == "" {
+			return misusef("the query is empty")
+		}
+		snapshot, err := a.openSnapshot(data)
+		if err != nil {
+			return err
+		}
+		defer snapshot.Close()
+		all, err := runs.All(ctx, snapshot, data.dialect)
+		if err != nil {
+			return err
+		}
+		db, err := sqlview.Open(ctx, snapshot, all)
+		if err != nil {
+			return err
+		}
+		defer db.Close()
+
+		rows := render.NewTable(a.Out, styleOf(a.Out))
+		switch *format {
+		case "csv":
+			rows = render.NewCSV(a.Out, isTerminal(a.Out))
+		case "json":
+			rows = render.NewJSON(a.Out)
+		}
+		if err := db.Query(ctx, args[0], rows.Header, rows.Row); err != nil {
+			return err
+		}
+		return rows.Close()
+	}
+	return command
+}

@@ -1,0 +1,134 @@
+// Package render writes reports as text for a terminal or a chat.
+package render
+
+import (
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+	"unicode"
+
+	"github.com/rivo/uniseg"
+)
+
+// Style says what the output can show.
+type Style struct {
+	// Colour allows ANSI colours.
+	Colour bool
+}
+
+// width is the widest that prose and pictures get: it fits a chat's code block.
+const width = 100
+
+// tint is an ANSI colour or weight.
+type tint string
+
+const (
+	plain  tint = ""
+	bold   tint = "1"
+	faint  tint = "2"
+	red    tint = "1;31"
+	green  tint = "32"
+	yellow tint = "33"
+)
+
+// page collects output. Text that comes from telemetry must pass through
+// Clean, as it does in every method but raw.
+type page struct {
+	strings.Builder
+	style Style
+}
+
+func (p *page) writeTo(w io.Writer) error {
+	_, err := io.WriteString(w, p.String())
+	return err
+}
+
+// paint cleans text and, where colour is allowed, tints it.
+func (p *page) paint(t tint, text string) string {
+	if text = Clean(text); !p.style.Colour || t == plain {
+		return text
+	}
+	return "\x1b[" + string(t) + "m" + text + "\x1b[0m"
+}
+
+// raw writes one line of text that is already clean.
+func (p *page) raw(format string, args ...any) {
+	p.WriteString(strings.TrimRight(fmt.Sprintf(format, args...), " ") + "\n")
+}
+
+// heading starts a section.
+func (p *page) heading(text string) { p.raw("\n%s", p.paint(bold, text)) }
+
+// prose writes text wrapped to the page, after an indent.
+func (p *page) prose(indent int, text string) {
+	p.labelled(strings.Repeat(" ", indent), indent, plain, text)
+}
+
+// labelled writes wrapped text in a column that starts at indent, with a clean label of that width before its first line.
+func (p *page) labelled(label string, indent int, t tint, text string) {
+	line := ""
+	for _, word := range strings.Fields(Clean(text)) {
+		if line != "" && indent+cells(line)+1+cells(word) > width {
+			p.raw("%s%s", label, p.paint(t, line))
+			label, line = strings.Repeat(" ", indent), ""
+		}
+		line = strings.TrimPrefix(line+" "+word, " ")
+	}
+	p.raw("%s%s", label, p.paint(t, line))
+}
+
+// table writes rows under a header. Each letter of align is a column: l for left, r for right.
+func (p *page) table(indent int, align string, header []string, rows [][]string) {
+	widths := make([]int, len(header))
+	rows = append([][]string{header}, rows...)
+	for _, row := range rows {
+		for i, cell := range row {
+			widths[i] = max(widths[i], cells(Clean(cell)))
+		}
+	}
+	for n, row := range rows {
+		padded := make([]string, len(row))
+		for i, cell := range row {
+			gap := strings.Repeat(" ", widths[i]-cells(Clean(cell)))
+			if padded[i] = cell + gap; align[i] == 'r' {
+				padded[i] = gap + cell
+			}
+		}
+		t := plain
+		if n == 0 {
+			t = faint
+		}
+		p.raw("%s%s", strings.Repeat(" ", indent), p.paint(t, strings.TrimRight(strings.Join(padded, "  "), " ")))
+	}
+}
+
+// cells is the width of text on a terminal.
+func cells(text string) int { return uniseg.StringWidth(text) }
+
+// shorten cuts text to at most that many characters, dropping its middle.
+func shorten(text string, most int) string {
+	runes := []rune(text)
+	if len(runes) <= most {
+		return text
+	}
+	return string(runes[:most/2]) + "…" + string(runes[len(runes)-(most-most/2-1):])
+}
+
+// Clean makes untrusted text safe for one line of a terminal: control
+// characters, and those that reorder text, are shown as escapes.
+func Clean(text string) string {
+	unsafe := func(r rune) bool { return unicode.In(r, unicode.Cc, unicode.Bidi_Control, unicode.Zl, unicode.Zp) }
+	if text = strings.ToValidUTF8(text, "\uFFFD"); !strings.ContainsFunc(text, unsafe) {
+		return text
+	}
+	var clean strings.Builder
+	for _, r := range text {
+		if unsafe(r) {
+			clean.WriteString(strings.Trim(strconv.QuoteRuneToASCII(r), "'"))
+		} else {
+			clean.WriteRune(r)
+		}
+	}
+	return clean.String()
+}

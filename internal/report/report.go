@@ -1,0 +1,100 @@
+// Package report builds the one value that the terminal report and the JSON
+// both show: it has each job's spans reduced, and hands them to its analysis.
+package report
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/steplens/steplens/internal/analysis/rollouts"
+	"github.com/steplens/steplens/internal/analysis/serving"
+	"github.com/steplens/steplens/internal/analysis/training"
+	"github.com/steplens/steplens/internal/dialect"
+	"github.com/steplens/steplens/internal/model"
+	"github.com/steplens/steplens/internal/record"
+	"github.com/steplens/steplens/internal/words"
+)
+
+// Options steer a report.
+type Options struct {
+	// Dialect is required.
+	Dialect    *dialect.Dialect
+	Filter     model.Filter
+	Objectives serving.Objectives
+}
+
+// Summary is what is known of a run without reading its records.
+type Summary struct {
+	ID           string    `json:"id"`
+	Aliases      []string  `json:"aliases,omitempty"`
+	Spans        int64     `json:"spans"`
+	MetricPoints int64     `json:"metric_points,omitempty"`
+	Logs         int64     `json:"logs,omitempty"`
+	Processes    int       `json:"processes"`
+	Start        time.Time `json:"start,omitzero"`
+	End          time.Time `json:"end,omitzero"`
+}
+
+// Summarize describes a run. Its spans give its start and end, if it has any.
+func Summarize(run *model.Run) Summary {
+	spans := run.Activity(record.Traces)
+	life := spans
+	if life.First == 0 {
+		life = run.Activity(record.Metrics, record.Logs)
+	}
+	return Summary{
+		ID: run.ID, Aliases: run.Aliases, Processes: len(run.Processes),
+		Spans: spans.Count, MetricPoints: run.Activity(record.Metrics).Count, Logs: run.Activity(record.Logs).Count,
+		Start: model.Instant(life.First), End: model.Instant(life.Last),
+	}
+}
+
+// Run is the report on one run. It has each section that the run's data supports.
+type Run struct {
+	Summary
+	Findings []model.Finding  `json:"findings"`
+	Hints    []string         `json:"hints,omitempty"`
+	Training *training.Report `json:"training,omitempty"`
+	Rollouts *rollouts.Report `json:"rollouts,omitempty"`
+	Serving  *serving.Report  `json:"serving,omitempty"`
+}
+
+// Build reports on one run of the source.
+func Build(ctx context.Context, source record.Source, run *model.Run, options Options) (*Run, error) {
+	r := &Run{Summary: Summarize(run), Findings: []model.Finding{}}
+	for _, add := range []func(context.Context, record.Source, *model.Run, Options) (model.Diagnosis, error){
+		r.addTraining, r.addRollouts, r.addServing,
+	} {
+		diagnosis, err := add(ctx, source, run, options)
+		if err != nil {
+			return nil, fmt.Errorf("report on run %q: %w", run.ID, err)
+		}
+		r.Findings = append(r.Findings, diagnosis.Findings...)
+		r.Hints = append(r.Hints, diagnosis.Hints...)
+	}
+	model.SortFindings(r.Findings)
+	r.addGeneralHints(run, options.Filter)
+	return r, nil
+}
+
+// Analyzed reports whether any section could be made.
+func (r *Run) Analyzed() bool { return r.Training != nil || r.Rollouts != nil || r.Serving != nil }
+
+func (r *Run) addGeneralHints(run *model.Run, filter model.Filter) {
+	if untimed := run.Activity(record.Traces).Untimed; untimed > 0 {
+		r.Hints = append(r.Hints, fmt.Sprintf(
+			"The figures leave out %s with impossible times: no end, an end before the start, or a start before 2000, as a monotonic clock gives.",
+			words.Count(untimed, "span")))
+	}
+	switch {
+	case r.Analyzed():
+	case r.Spans == 0:
+		r.Hints = append(r.Hints, "This run sent no spans, only metrics or logs. Turn on its trace exporter.")
+	case filter.Narrows():
+		r.Hints = append(r.Hints, "No step, rollout or request is left by --steps, --since and --until. Widen them.")
+	default:
+		r.Hints = append(r.Hints, "No span has a name that is known as a training step, a rollout or a request. "+
+			"Map this job's names with --dialect FILE (docs/dialects.md).")
+	}
+}
