@@ -84,7 +84,7 @@ func (s *scanner) enter(opener, closer byte) bool {
 		return false
 	}
 	if s.nesting >= maxNesting {
-		s.fail(s.pos, fmt.Errorf("%w: over %d levels of objects and arrays", record.ErrTooDeep, maxNesting))
+		s.fail(s.pos, record.ErrTooDeep)
 		return false
 	}
 	s.pos++

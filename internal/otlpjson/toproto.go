@@ -3,7 +3,6 @@ package otlpjson
 import (
 	"bytes"
 	"encoding/binary"
-	"fmt"
 
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/reflect/protoreflect"
@@ -144,7 +143,7 @@ func (t *transcoder) message(f *field) {
 		return
 	}
 	if t.depth++; t.depth > record.MaxDepth {
-		t.fail(t.pos, fmt.Errorf("%w: over %d levels of messages", record.ErrTooDeep, record.MaxDepth))
+		t.fail(t.pos, record.ErrTooDeep)
 	}
 	for ok := t.enter('{', '}'); ok; ok = t.next('}') {
 		if member := f.message.lookup(t.key()); member != nil {

@@ -44,97 +44,82 @@ func startsFrame(b []byte) bool {
 		size <= 3 && bytes.HasPrefix(payload, []byte("{}")) || startsRequest(payload)
 }
 
-// nextFrame returns the first offset in b after from at which a frame starts, or -1.
-func nextFrame(b []byte, from int) int {
-	for i := from + 1; i < len(b); i++ {
-		if b[i] == 0 && startsFrame(b[i:]) && framesFit(b[i:]) {
+// findFrame returns the offset of the first whole frame that starts within
+// buffer, after its first byte, or -1. It adds to buffer from in as it needs to.
+func findFrame(buffer *bytes.Buffer, in io.Reader) int {
+	have := func(size int) []byte {
+		_, _ = io.CopyN(buffer, in, int64(size-buffer.Len())) // an error will come again
+		return buffer.Bytes()
+	}
+	end := buffer.Len()
+	b := have(end + headBytes)
+	for i := 1; i < end; i++ {
+		if !startsFrame(b[i:]) {
+			continue
+		}
+		// Bytes within a request can look like a frame's start, but then its
+		// length does not lead to another.
+		next := i + lengthBytes + int(binary.BigEndian.Uint32(b[i:]))
+		if b = have(next + headBytes); next == len(b) || next < len(b) && startsFrames(b[next:]) {
 			return i
 		}
 	}
 	return -1
 }
 
-// framesFit guards against chance: a real frame is followed by another, if b
-// goes that far, and a protobuf one is at least as long as its first field.
-func framesFit(b []byte) bool {
-	size := int(binary.BigEndian.Uint32(b))
-	if b = b[lengthBytes:]; b[0] == firstField {
-		if first, n := protowire.ConsumeVarint(b[1:]); first > uint64(size) || size < 1+n+int(first) {
-			return false
-		}
-	}
-	return size+headBytes > len(b) || startsFrames(b[size:])
-}
-
 // readFrames reads the layout of the Collector's file exporter.
-func (r *reader) readFrames(in *bufio.Reader) error {
+func (r *reader) readFrames(content io.Reader) error {
 	r.found = true
-	var frame bytes.Buffer
-	decoder := newZstd()
+	var (
+		frame   bytes.Buffer
+		in      = &pushback{src: content}
+		decoder = newZstd()
+		lost    bool // whether the last length was impossible
+	)
 	for {
 		if err := r.save(); err != nil {
 			return err
 		}
-		head, err := in.Peek(lengthBytes)
-		if len(head) < lengthBytes {
-			return r.endRecords(len(head), err)
-		}
-		size := int64(binary.BigEndian.Uint32(head))
-		if size > MaxDocumentBytes {
-			if err := r.seekFrame(in); err != nil {
-				return err
-			}
-			continue
-		}
 		frame.Reset()
-		_, readErr := io.CopyN(&frame, in, lengthBytes+size)
-		fault := io.ErrUnexpectedEOF
-		if readErr == nil {
+		if _, err := io.CopyN(&frame, in, lengthBytes); err != nil {
+			return r.endRecords(frame.Len(), err)
+		}
+		size, fault := int64(binary.BigEndian.Uint32(frame.Bytes())), errNoFrame
+		impossible := lost || size > MaxDocumentBytes
+		if impossible {
+			size = bufferBytes // to search in
+		}
+		_, readErr := io.CopyN(&frame, in, size)
+		if readErr == nil && !impossible {
+			var err error
 			if fault, err = r.frame(frame.Bytes()[lengthBytes:], decoder); err != nil {
 				return err
 			}
 		}
+		taken := frame.Len()
 		if fault == nil {
-			r.offset += int64(frame.Len())
+			r.offset += int64(taken)
 			continue
 		}
+
 		// A later run may have appended its frames to a stump of this one.
-		taken := frame.Len()
-		ahead, _ := in.Peek(headBytes) // less will do at the end
-		next := nextFrame(append(frame.Bytes(), ahead...), 0)
+		next := findFrame(&frame, in)
 		switch {
-		case next > 0 && next < taken:
+		case lost:
+		case next > 0 && !impossible:
 			r.warn(r.here(errCutRecord))
-			in = bufio.NewReaderSize(io.MultiReader(bytes.NewReader(bytes.Clone(frame.Bytes()[next:])), in), 2*headBytes)
-			taken = next
-		case readErr != nil:
+		case readErr != nil && !impossible:
 			return r.endRecords(taken, readErr)
 		default:
 			if err := r.damage(r.here(fault)); err != nil {
 				return err
 			}
 		}
+		if lost = impossible && next < 0; next > 0 {
+			taken = next
+		}
+		in.unread(frame.Bytes()[taken:])
 		r.offset += int64(taken)
-	}
-}
-
-// seekFrame reports an impossible length, and passes on to the next frame.
-func (r *reader) seekFrame(in *bufio.Reader) error {
-	if err := r.damage(r.here(errNoFrame)); err != nil {
-		return err
-	}
-	for {
-		ahead, err := in.Peek(2 * headBytes)
-		next := nextFrame(ahead, 0)
-		skip := next
-		if next < 0 {
-			skip = min(len(ahead), headBytes)
-		}
-		skip, _ = in.Discard(skip) // it is buffered
-		r.offset += int64(skip)
-		if next > 0 || skip == 0 && err != nil {
-			return nil
-		}
 	}
 }
 

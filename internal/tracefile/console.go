@@ -10,7 +10,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/tidwall/gjson"
 	commonpb "go.opentelemetry.io/proto/otlp/common/v1"
 	logspb "go.opentelemetry.io/proto/otlp/logs/v1"
 	tracepb "go.opentelemetry.io/proto/otlp/trace/v1"
@@ -26,7 +25,7 @@ var (
 )
 
 func isConsoleSpan(o object) bool {
-	return o.get("context").IsObject() && o.get("start_time").Exists() && strings.HasPrefix(o.get("kind").Str, "SpanKind.")
+	return o.get("context").IsObject() && o.get("start_time").Exists() && strings.HasPrefix(o.get("kind").Text(), "SpanKind.")
 }
 
 func isConsoleLog(o object) bool {
@@ -40,22 +39,22 @@ func (c *converter) consoleSpan(o object) error {
 		SpanId:            c.id(context.get("span_id"), spanIDBytes),
 		TraceState:        traceState(context.get("trace_state")),
 		ParentSpanId:      c.id(o.get("parent_id"), spanIDBytes),
-		Name:              text(o.get("name")),
-		Kind:              spanKind(strings.TrimPrefix(o.get("kind").Str, "SpanKind.")),
+		Name:              o.get("name").Text(),
+		Kind:              spanKind(strings.TrimPrefix(o.get("kind").Text(), "SpanKind.")),
 		StartTimeUnixNano: c.instant(o.get("start_time")),
 		EndTimeUnixNano:   c.instant(o.get("end_time")),
 		Attributes:        c.keyValues(o.get("attributes"), 0),
-		Status:            &tracepb.Status{Code: statusCode(status.get("status_code").Str), Message: text(status.get("description"))},
+		Status:            &tracepb.Status{Code: statusCode(status.get("status_code").Text()), Message: status.get("description").Text()},
 	}
-	for v := range elements(o.get("events")) {
+	for v := range o.get("events").Elements() {
 		event := members(v)
 		span.Events = append(span.Events, &tracepb.Span_Event{
-			Name:         text(event.get("name")),
+			Name:         event.get("name").Text(),
 			TimeUnixNano: c.instant(event.get("timestamp")),
 			Attributes:   c.keyValues(event.get("attributes"), 0),
 		})
 	}
-	for v := range elements(o.get("links")) {
+	for v := range o.get("links").Elements() {
 		link := members(v)
 		context := members(link.get("context"))
 		span.Links = append(span.Links, &tracepb.Span_Link{
@@ -69,70 +68,70 @@ func (c *converter) consoleSpan(o object) error {
 }
 
 func (c *converter) consoleLog(o object) error {
-	severity := o.get("severity_number").Int()
-	if name := severityName.FindStringSubmatch(o.get("severity_number").Str); name != nil {
+	severity, _ := integer(o.get("severity_number"))
+	if name := severityName.FindStringSubmatch(o.get("severity_number").Text()); name != nil {
 		severity, _ = strconv.ParseInt(name[1], 10, 32) // the largest will do for one out of range
 	}
 	log := &logspb.LogRecord{
 		TimeUnixNano:           c.instant(o.get("timestamp")),
 		ObservedTimeUnixNano:   c.instant(o.get("observed_timestamp")),
 		SeverityNumber:         logspb.SeverityNumber(severity),
-		SeverityText:           text(o.get("severity_text")),
+		SeverityText:           o.get("severity_text").Text(),
 		Attributes:             c.keyValues(o.get("attributes"), 0),
-		DroppedAttributesCount: uint32(o.get("dropped_attributes").Uint()),
-		Flags:                  uint32(o.get("trace_flags").Uint()),
+		DroppedAttributesCount: uint32(c.whole(o.get("dropped_attributes"))),
+		Flags:                  uint32(c.whole(o.get("trace_flags"))),
 		TraceId:                c.id(o.get("trace_id"), traceIDBytes),
 		SpanId:                 c.id(o.get("span_id"), spanIDBytes),
-		EventName:              text(o.get("event_name")),
+		EventName:              o.get("event_name").Text(),
 	}
-	if body := o.get("body"); body.Type != gjson.Null {
+	if body := o.get("body"); !body.IsNull() {
 		log.Body = c.value(body, 0)
 	}
 	return c.emit(c.consoleOrigin(record.Logs, o.get("resource"), o.get("instrumentation_scope")), log)
 }
 
-func (c *converter) consoleOrigin(signal record.Signal, resource, scope gjson.Result) origin {
+func (c *converter) consoleOrigin(signal record.Signal, resource, scope value) origin {
 	b := &c.reader.batch
-	from := origin{signal: signal, resource: b.resources[resource.Raw]}
+	from := origin{signal: signal, resource: b.resources[string(resource.Raw)]}
 	if from.resource == "" {
 		o := members(resource)
-		from.resource = c.resource(c.keyValues(o.get("attributes"), 0), text(o.get("schema_url")))
+		from.resource = c.resource(c.keyValues(o.get("attributes"), 0), o.get("schema_url").Text())
 		if b.resources == nil {
 			b.resources = map[string]string{}
 		}
 		if c.fault == nil {
-			b.resources[strings.Clone(resource.Raw)] = from.resource
+			b.resources[string(resource.Raw)] = from.resource
 			b.bytes += len(resource.Raw)
 		}
 	}
 	if o := members(scope); o != nil {
 		from.scope = c.scope(&commonpb.InstrumentationScope{
-			Name:       text(o.get("name")),
-			Version:    text(o.get("version")),
+			Name:       o.get("name").Text(),
+			Version:    o.get("version").Text(),
 			Attributes: c.keyValues(o.get("attributes"), 0),
-		}, text(o.get("schema_url")))
+		}, o.get("schema_url").Text())
 	}
 	return from
 }
 
 // instant reads an ISO 8601 time; null is 0.
-func (c *converter) instant(v gjson.Result) uint64 {
-	if v.Type == gjson.Null {
+func (c *converter) instant(v value) uint64 {
+	if v.IsNull() {
 		return 0
 	}
-	t, err := time.Parse(time.RFC3339Nano, v.Str)
+	t, err := time.Parse(time.RFC3339Nano, v.Text())
 	if err != nil {
-		c.fail(v, fmt.Errorf("%.40q is not a time such as 2026-01-02T15:04:05.000000Z", v.String()))
+		c.fail(v, fmt.Errorf("%.40q is not a time such as 2026-01-02T15:04:05.000000Z", v.Text()))
 	}
 	return uint64(t.UnixNano())
 }
 
-func traceState(v gjson.Result) string {
-	if v.Str == "[]" {
+func traceState(v value) string {
+	if v.Text() == "[]" {
 		return ""
 	}
 	var entries []string
-	for _, entry := range traceStateEntry.FindAllStringSubmatch(text(v), -1) {
+	for _, entry := range traceStateEntry.FindAllStringSubmatch(v.Text(), -1) {
 		entries = append(entries, entry[1]+"="+entry[2])
 	}
 	return strings.Join(entries, ",")

@@ -2,27 +2,25 @@ package tracefile
 
 import (
 	"math/big"
-	"strconv"
 
-	"github.com/tidwall/gjson"
 	metricspb "go.opentelemetry.io/proto/otlp/metrics/v1"
-	"google.golang.org/protobuf/proto"
 
 	"github.com/steplens/steplens/internal/record"
 )
 
 // isConsoleMetrics tells the console's metrics from OTLP in snake_case, whose attributes are lists.
 func isConsoleMetrics(o object) bool {
-	return o.get("resource_metrics").Get("0.resource.attributes").IsObject()
+	resource := members(first(o.get("resource_metrics"))).get("resource")
+	return members(resource).get("attributes").IsObject()
 }
 
 func (c *converter) consoleMetrics(o object) error {
-	for v := range elements(o.get("resource_metrics")) {
+	for v := range o.get("resource_metrics").Elements() {
 		resource := members(v)
-		for v := range elements(resource.get("scope_metrics")) {
+		for v := range resource.get("scope_metrics").Elements() {
 			scope := members(v)
 			from := c.consoleOrigin(record.Metrics, resource.get("resource"), scope.get("scope"))
-			for v := range elements(scope.get("metrics")) {
+			for v := range scope.get("metrics").Elements() {
 				if err := c.emit(from, c.metric(members(v))); err != nil {
 					return err
 				}
@@ -35,13 +33,13 @@ func (c *converter) consoleMetrics(o object) error {
 // metric infers a metric's type, which is not printed, from its fields.
 func (c *converter) metric(o object) *metricspb.Metric {
 	data := members(o.get("data"))
-	temporality := metricspb.AggregationTemporality(data.get("aggregation_temporality").Int())
+	temporality := metricspb.AggregationTemporality(c.whole(data.get("aggregation_temporality")))
 	var (
 		numbers      []*metricspb.NumberDataPoint
 		histograms   []*metricspb.HistogramDataPoint
 		exponentials []*metricspb.ExponentialHistogramDataPoint
 	)
-	for v := range elements(data.get("data_points")) {
+	for v := range data.get("data_points").Elements() {
 		switch point := members(v); {
 		case point.get("scale").Exists():
 			exponentials = append(exponentials, c.exponentialPoint(point))
@@ -51,7 +49,7 @@ func (c *converter) metric(o object) *metricspb.Metric {
 			numbers = append(numbers, c.numberPoint(point))
 		}
 	}
-	m := &metricspb.Metric{Name: text(o.get("name")), Description: text(o.get("description")), Unit: text(o.get("unit"))}
+	m := &metricspb.Metric{Name: o.get("name").Text(), Description: o.get("description").Text(), Unit: o.get("unit").Text()}
 	switch monotonic := data.get("is_monotonic"); {
 	case exponentials != nil:
 		m.Data = &metricspb.Metric_ExponentialHistogram{
@@ -60,7 +58,7 @@ func (c *converter) metric(o object) *metricspb.Metric {
 	case histograms != nil:
 		m.Data = &metricspb.Metric_Histogram{Histogram: &metricspb.Histogram{DataPoints: histograms, AggregationTemporality: temporality}}
 	case monotonic.Exists():
-		m.Data = &metricspb.Metric_Sum{Sum: &metricspb.Sum{DataPoints: numbers, AggregationTemporality: temporality, IsMonotonic: monotonic.Bool()}}
+		m.Data = &metricspb.Metric_Sum{Sum: &metricspb.Sum{DataPoints: numbers, AggregationTemporality: temporality, IsMonotonic: monotonic.Text() == "true"}}
 	default:
 		m.Data = &metricspb.Metric_Gauge{Gauge: &metricspb.Gauge{DataPoints: numbers}}
 	}
@@ -70,12 +68,12 @@ func (c *converter) metric(o object) *metricspb.Metric {
 func (c *converter) numberPoint(o object) *metricspb.NumberDataPoint {
 	point := &metricspb.NumberDataPoint{
 		Attributes:        c.keyValues(o.get("attributes"), 0),
-		StartTimeUnixNano: o.get("start_time_unix_nano").Uint(),
-		TimeUnixNano:      o.get("time_unix_nano").Uint(),
+		StartTimeUnixNano: uint64(c.whole(o.get("start_time_unix_nano"))),
+		TimeUnixNano:      uint64(c.whole(o.get("time_unix_nano"))),
 		Exemplars:         c.exemplars(o),
-		Value:             &metricspb.NumberDataPoint_AsDouble{AsDouble: o.get("value").Num},
+		Value:             &metricspb.NumberDataPoint_AsDouble{AsDouble: number(o.get("value"))},
 	}
-	if n, err := strconv.ParseInt(o.get("value").Raw, 10, 64); err == nil {
+	if n, ok := integer(o.get("value")); ok {
 		point.Value = &metricspb.NumberDataPoint_AsInt{AsInt: n}
 	}
 	return point
@@ -84,17 +82,17 @@ func (c *converter) numberPoint(o object) *metricspb.NumberDataPoint {
 func (c *converter) histogramPoint(o object) *metricspb.HistogramDataPoint {
 	point := &metricspb.HistogramDataPoint{
 		Attributes:        c.keyValues(o.get("attributes"), 0),
-		StartTimeUnixNano: o.get("start_time_unix_nano").Uint(),
-		TimeUnixNano:      o.get("time_unix_nano").Uint(),
+		StartTimeUnixNano: uint64(c.whole(o.get("start_time_unix_nano"))),
+		TimeUnixNano:      uint64(c.whole(o.get("time_unix_nano"))),
 		Exemplars:         c.exemplars(o),
-		Count:             o.get("count").Uint(),
+		Count:             uint64(c.whole(o.get("count"))),
 		Sum:               optionalNumber(o.get("sum")),
 		Min:               optionalNumber(o.get("min")),
 		Max:               optionalNumber(o.get("max")),
-		BucketCounts:      bucketCounts(o),
+		BucketCounts:      c.bucketCounts(o),
 	}
-	for bound := range elements(o.get("explicit_bounds")) {
-		point.ExplicitBounds = append(point.ExplicitBounds, bound.Num)
+	for bound := range o.get("explicit_bounds").Elements() {
+		point.ExplicitBounds = append(point.ExplicitBounds, number(bound))
 	}
 	return point
 }
@@ -102,7 +100,7 @@ func (c *converter) histogramPoint(o object) *metricspb.HistogramDataPoint {
 func (c *converter) exponentialPoint(o object) *metricspb.ExponentialHistogramDataPoint {
 	buckets := func(key string) *metricspb.ExponentialHistogramDataPoint_Buckets {
 		side := members(o.get(key))
-		return &metricspb.ExponentialHistogramDataPoint_Buckets{Offset: int32(side.get("offset").Int()), BucketCounts: bucketCounts(side)}
+		return &metricspb.ExponentialHistogramDataPoint_Buckets{Offset: int32(c.whole(side.get("offset"))), BucketCounts: c.bucketCounts(side)}
 	}
 	common := c.histogramPoint(o)
 	return &metricspb.ExponentialHistogramDataPoint{
@@ -114,25 +112,25 @@ func (c *converter) exponentialPoint(o object) *metricspb.ExponentialHistogramDa
 		Sum:               common.Sum,
 		Min:               common.Min,
 		Max:               common.Max,
-		Scale:             int32(o.get("scale").Int()),
-		ZeroCount:         o.get("zero_count").Uint(),
-		Flags:             uint32(o.get("flags").Uint()),
+		Scale:             int32(c.whole(o.get("scale"))),
+		ZeroCount:         uint64(c.whole(o.get("zero_count"))),
+		Flags:             uint32(c.whole(o.get("flags"))),
 		Positive:          buckets("positive"),
 		Negative:          buckets("negative"),
 	}
 }
 
 func (c *converter) exemplars(point object) (list []*metricspb.Exemplar) {
-	for v := range elements(point.get("exemplars")) {
+	for v := range point.get("exemplars").Elements() {
 		o := members(v)
 		exemplar := &metricspb.Exemplar{
 			FilteredAttributes: c.keyValues(o.get("filtered_attributes"), 0),
-			TimeUnixNano:       o.get("time_unix_nano").Uint(),
+			TimeUnixNano:       uint64(c.whole(o.get("time_unix_nano"))),
 			TraceId:            decimalID(o.get("trace_id"), traceIDBytes),
 			SpanId:             decimalID(o.get("span_id"), spanIDBytes),
-			Value:              &metricspb.Exemplar_AsDouble{AsDouble: o.get("value").Num},
+			Value:              &metricspb.Exemplar_AsDouble{AsDouble: number(o.get("value"))},
 		}
-		if n, err := strconv.ParseInt(o.get("value").Raw, 10, 64); err == nil {
+		if n, ok := integer(o.get("value")); ok {
 			exemplar.Value = &metricspb.Exemplar_AsInt{AsInt: n}
 		}
 		list = append(list, exemplar)
@@ -141,27 +139,32 @@ func (c *converter) exemplars(point object) (list []*metricspb.Exemplar) {
 }
 
 // decimalID reads an exemplar's id, which is printed as an integer, or gives none.
-func decimalID(v gjson.Result, size int) []byte {
+func decimalID(v value, size int) []byte {
 	if len(v.Raw) > 3*size { // a byte takes under three digits
 		return nil
 	}
-	n, ok := new(big.Int).SetString(v.Raw, 10)
+	n, ok := new(big.Int).SetString(v.Text(), 10)
 	if !ok || n.Sign() <= 0 || n.BitLen() > 8*size {
 		return nil
 	}
 	return n.FillBytes(make([]byte, size))
 }
 
-func bucketCounts(o object) (counts []uint64) {
-	for count := range elements(o.get("bucket_counts")) {
-		counts = append(counts, count.Uint())
+func (c *converter) bucketCounts(o object) (counts []uint64) {
+	for count := range o.get("bucket_counts").Elements() {
+		counts = append(counts, uint64(c.whole(count)))
 	}
 	return counts
 }
 
-func optionalNumber(v gjson.Result) *float64 {
-	if v.Type != gjson.Number {
-		return nil
+func optionalNumber(v value) *float64 {
+	if x, ok := v.Float(); ok {
+		return &x
 	}
-	return proto.Float64(v.Num)
+	return nil
+}
+
+func number(v value) float64 {
+	x, _ := v.Float()
+	return x
 }

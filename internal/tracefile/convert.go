@@ -1,18 +1,18 @@
 package tracefile
 
 import (
+	"bytes"
 	"encoding/hex"
-	"encoding/json"
 	"fmt"
 	"strconv"
 	"strings"
 
-	"github.com/tidwall/gjson"
 	commonpb "go.opentelemetry.io/proto/otlp/common/v1"
 	resourcepb "go.opentelemetry.io/proto/otlp/resource/v1"
 	tracepb "go.opentelemetry.io/proto/otlp/trace/v1"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/steplens/steplens/internal/otlpjson"
 	"github.com/steplens/steplens/internal/record"
 )
 
@@ -28,47 +28,45 @@ const (
 type object []member
 
 type member struct {
-	key   string
-	value gjson.Result
+	key   []byte
+	value value
 }
 
-func members(v gjson.Result) object {
-	if !v.IsObject() {
-		return nil
+type value = otlpjson.Value
+
+func members(v value) object {
+	var found [16]member // on the stack, until their number is known
+	o := found[:0]
+	for key, value := range v.Members() {
+		o = append(o, member{key, value})
 	}
-	o := make(object, 0, 12)
-	for key, value := range v.ForEach {
-		o = append(o, member{text(key), value})
-	}
-	return o
+	return append(object(nil), o...)
 }
 
-func (o object) get(key string) gjson.Result {
+func (o object) get(key string) value {
 	for i := range o {
-		if o[i].key == key {
+		if string(o[i].key) == key {
 			return o[i].value
 		}
 	}
-	return gjson.Result{}
+	return value{}
 }
 
-// elements yields an array's elements, and nothing for any other value.
-func elements(v gjson.Result) func(func(gjson.Result) bool) {
-	return func(yield func(gjson.Result) bool) {
-		if v.IsArray() {
-			v.ForEach(func(_, element gjson.Result) bool { return yield(element) })
-		}
+// first returns an array's first element, if it has one.
+func first(array value) value {
+	for element := range array.Elements() {
+		return element
 	}
+	return value{}
 }
 
-// text returns a value as valid UTF-8; null is empty.
-func text(v gjson.Result) string {
-	s := v.String()
-	if v.Type == gjson.String && strings.Contains(v.Raw, `\ud`) {
-		// gjson would lose the character after half a surrogate pair.
-		_ = json.Unmarshal([]byte(v.Raw), &s) // failing that, gjson's reading stands
+// integer returns v if it is a bare whole number that fits.
+func integer(v value) (int64, bool) {
+	if !v.Exists() || bytes.IndexByte(v.Raw, '.') >= 0 {
+		return 0, false
 	}
-	return strings.ToValidUTF8(s, "\uFFFD")
+	n, err := strconv.ParseInt(string(v.Raw), 10, 64)
+	return n, err == nil
 }
 
 // converter turns one document's records into OTLP's. A record's first fault
@@ -80,9 +78,9 @@ type converter struct {
 	offset int // of the fault
 }
 
-func (c *converter) fail(at gjson.Result, err error) {
+func (c *converter) fail(at value, err error) {
 	if c.fault == nil {
-		c.fault, c.offset = err, at.Index
+		c.fault, c.offset = err, at.Offset
 	}
 }
 
@@ -96,51 +94,59 @@ func (c *converter) emit(from origin, item proto.Message) error {
 }
 
 // id reads a hex id, which may have lost its leading zeros. Null, or all zeros, is no id.
-func (c *converter) id(v gjson.Result, size int) []byte {
-	digits := strings.TrimLeft(strings.TrimPrefix(v.String(), "0x"), "0")
+func (c *converter) id(v value, size int) []byte {
+	digits := strings.TrimLeft(strings.TrimPrefix(v.Text(), "0x"), "0")
 	if digits == "" {
 		return nil
 	}
 	id, err := hex.DecodeString(strings.Repeat("0", max(0, 2*size-len(digits))) + digits)
 	if err != nil || len(id) != size {
-		c.fail(v, fmt.Errorf("%.40q is not an id of up to %d hex digits", v.String(), 2*size))
+		c.fail(v, fmt.Errorf("%.40q is not an id of up to %d hex digits", v.Text(), 2*size))
 	}
 	return id
 }
 
+// whole reads a whole number; null is 0.
+func (c *converter) whole(v value) int64 {
+	n, ok := integer(v)
+	if !ok && !v.IsNull() {
+		c.fail(v, fmt.Errorf("%.40s is not a whole number", v.Raw))
+	}
+	return n
+}
+
 // value keeps a JSON value's type. As in Python, 2 is an integer and 2.0 is not.
-func (c *converter) value(v gjson.Result, depth int) *commonpb.AnyValue {
+func (c *converter) value(v value, depth int) *commonpb.AnyValue {
 	out := new(commonpb.AnyValue)
 	switch {
 	case depth > maxValueDepth:
 		c.fail(v, record.ErrTooDeep)
-	case v.Type == gjson.String:
-		return stringValue(text(v))
-	case v.IsBool():
-		out.Value = &commonpb.AnyValue_BoolValue{BoolValue: v.Bool()}
-	case v.Type == gjson.Number:
-		if n, err := strconv.ParseInt(v.Raw, 10, 64); err == nil {
-			out.Value = &commonpb.AnyValue_IntValue{IntValue: n}
-		} else {
-			out.Value = &commonpb.AnyValue_DoubleValue{DoubleValue: v.Num}
-		}
+	case v.IsNull():
+	case v.IsString():
+		return stringValue(v.Text())
 	case v.IsArray():
 		array := new(commonpb.ArrayValue)
-		for element := range elements(v) {
+		for element := range v.Elements() {
 			array.Values = append(array.Values, c.value(element, depth+1))
 		}
 		out.Value = &commonpb.AnyValue_ArrayValue{ArrayValue: array}
 	case v.IsObject():
 		out.Value = &commonpb.AnyValue_KvlistValue{KvlistValue: &commonpb.KeyValueList{Values: c.keyValues(v, depth+1)}}
+	default:
+		if n, ok := integer(v); ok {
+			out.Value = &commonpb.AnyValue_IntValue{IntValue: n}
+		} else if x, ok := v.Float(); ok {
+			out.Value = &commonpb.AnyValue_DoubleValue{DoubleValue: x}
+		} else {
+			out.Value = &commonpb.AnyValue_BoolValue{BoolValue: v.Text() == "true"}
+		}
 	}
 	return out
 }
 
-func (c *converter) keyValues(v gjson.Result, depth int) (list []*commonpb.KeyValue) {
-	if v.IsObject() {
-		for key, value := range v.ForEach {
-			list = append(list, &commonpb.KeyValue{Key: text(key), Value: c.value(value, depth)})
-		}
+func (c *converter) keyValues(v value, depth int) (list []*commonpb.KeyValue) {
+	for key, value := range v.Members() {
+		list = append(list, &commonpb.KeyValue{Key: strings.ToValidUTF8(string(key), "\uFFFD"), Value: c.value(value, depth)})
 	}
 	return list
 }
@@ -161,7 +167,7 @@ func (c *converter) scope(scope *commonpb.InstrumentationScope, schemaURL string
 func (c *converter) encode(m proto.Message) string {
 	wire, err := proto.Marshal(m)
 	if err != nil {
-		c.fail(gjson.Result{}, err)
+		c.fail(value{}, err)
 	}
 	return string(wire)
 }

@@ -3,9 +3,8 @@ package tracefile
 import (
 	"bytes"
 	"regexp"
-	"unsafe"
-
-	"github.com/tidwall/gjson"
+	"slices"
+	"strings"
 
 	"github.com/steplens/steplens/internal/otlpjson"
 	"github.com/steplens/steplens/internal/record"
@@ -55,6 +54,14 @@ func startsDocument(text []byte) bool {
 	return at != nil && at[0] == 0
 }
 
+// mayStartRecord reports whether a stump too short to bear a mark starts as a record does.
+func mayStartRecord(text []byte) bool {
+	key := string(bytes.TrimSpace(text[1:]))
+	return slices.ContainsFunc([]string{`"name"`, `"body"`, `"resource`}, func(first string) bool {
+		return strings.HasPrefix(key, first) || strings.HasPrefix(first, key)
+	})
+}
+
 // isOTLP recognises the way that nearly all OTLP JSON starts.
 func isOTLP(text []byte) bool {
 	key, ok := bytes.CutPrefix(text, []byte(`{"resource`))
@@ -73,8 +80,7 @@ func (r *reader) document(doc *pending) (isTelemetry bool, err error) {
 		_, fault = otlpjson.ValueLen(doc.text)
 	}
 	if fault == nil {
-		// Nothing that refers to the text outlives this call.
-		root := members(gjson.Parse(unsafe.String(unsafe.SliceData(doc.text), len(doc.text))))
+		root := members(value{Raw: doc.text})
 		for _, f := range formats {
 			if f.matches(root) {
 				return true, r.convert(doc, f, root)

@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"strconv"
 
-	"github.com/tidwall/gjson"
 	commonpb "go.opentelemetry.io/proto/otlp/common/v1"
 	tracepb "go.opentelemetry.io/proto/otlp/trace/v1"
 
@@ -21,17 +20,14 @@ func isJaegerTrace(o object) bool {
 }
 
 func isJaegerReply(o object) bool {
-	for trace := range elements(o.get("data")) {
-		return isJaegerTrace(members(trace))
-	}
-	return false
+	return isJaegerTrace(members(first(o.get("data"))))
 }
 
 func (c *converter) jaegerReply(o object) error {
-	for problem := range elements(o.get("errors")) {
-		c.reader.warn(c.reader.at(c.doc.first, fmt.Errorf("traces may be missing, since Jaeger reported %.200q", problem.Get("msg").String())))
+	for problem := range o.get("errors").Elements() {
+		c.reader.warn(c.reader.at(c.doc.first, fmt.Errorf("traces may be missing, since Jaeger reported %.200q", members(problem).get("msg").Text())))
 	}
-	for trace := range elements(o.get("data")) {
+	for trace := range o.get("data").Elements() {
 		if err := c.jaegerTrace(members(trace)); err != nil {
 			return err
 		}
@@ -42,16 +38,16 @@ func (c *converter) jaegerReply(o object) error {
 func (c *converter) jaegerTrace(o object) error {
 	resources := map[string]string{} // the ids mean something else in each trace
 	for _, process := range members(o.get("processes")) {
-		resources[process.key] = c.jaegerResource(process.value)
+		resources[string(process.key)] = c.jaegerResource(process.value)
 	}
-	for v := range elements(o.get("spans")) {
+	for v := range o.get("spans").Elements() {
 		fields := members(v)
 		span, scope := c.jaegerSpan(fields)
-		from := origin{signal: record.Traces, resource: resources[fields.get("processID").Str], scope: c.scope(scope, "")}
+		from := origin{signal: record.Traces, resource: resources[fields.get("processID").Text()], scope: c.scope(scope, "")}
 		if process := fields.get("process"); from.resource == "" && process.IsObject() {
 			from.resource = c.jaegerResource(process)
 		} else if from.resource == "" {
-			c.fail(v, fmt.Errorf("a span's processID is %.40q, which its trace does not list", fields.get("processID").Str))
+			c.fail(v, fmt.Errorf("a span's processID is %.40q, which its trace does not list", fields.get("processID").Text()))
 		}
 		if err := c.emit(from, span); err != nil {
 			return err
@@ -60,11 +56,11 @@ func (c *converter) jaegerTrace(o object) error {
 	return nil
 }
 
-func (c *converter) jaegerResource(v gjson.Result) string {
+func (c *converter) jaegerResource(v value) string {
 	const serviceName = "service.name"
 	process := members(v)
-	attributes := []*commonpb.KeyValue{{Key: serviceName, Value: stringValue(text(process.get("serviceName")))}}
-	for tag := range elements(process.get("tags")) {
+	attributes := []*commonpb.KeyValue{{Key: serviceName, Value: stringValue(process.get("serviceName").Text())}}
+	for tag := range process.get("tags").Elements() {
 		if attribute := c.jaegerTag(tag); attribute.Key != serviceName {
 			attributes = append(attributes, attribute)
 		}
@@ -78,20 +74,20 @@ func (c *converter) jaegerSpan(o object) (*tracepb.Span, *commonpb.Instrumentati
 		TraceId:           c.id(o.get("traceID"), traceIDBytes),
 		SpanId:            c.id(o.get("spanID"), spanIDBytes),
 		ParentSpanId:      c.id(o.get("parentSpanID"), spanIDBytes),
-		Name:              text(o.get("operationName")),
+		Name:              o.get("operationName").Text(),
 		StartTimeUnixNano: start,
 		// Jaeger wraps a negative duration around 2^64, and so does this sum.
 		EndTimeUnixNano: start + c.microseconds(o.get("duration")),
 		Status:          new(tracepb.Status),
 	}
-	for v := range elements(o.get("references")) {
+	for v := range o.get("references").Elements() {
 		c.jaegerReference(span, members(v))
 	}
-	for v := range elements(o.get("logs")) {
+	for v := range o.get("logs").Elements() {
 		span.Events = append(span.Events, c.jaegerLog(members(v)))
 	}
 	scope := new(commonpb.InstrumentationScope)
-	for v := range elements(o.get("tags")) {
+	for v := range o.get("tags").Elements() {
 		tag := c.jaegerTag(v)
 		switch s := tag.Value.GetStringValue(); {
 		case tag.Key == "span.kind" && spanKind(s) != 0:
@@ -118,7 +114,7 @@ func (c *converter) jaegerSpan(o object) (*tracepb.Span, *commonpb.Instrumentati
 // jaegerReference makes the first CHILD_OF within the trace the parent, and any other a link.
 func (c *converter) jaegerReference(span *tracepb.Span, o object) {
 	traceID, spanID := c.id(o.get("traceID"), traceIDBytes), c.id(o.get("spanID"), spanIDBytes)
-	isChild := o.get("refType").Str == "CHILD_OF"
+	isChild := o.get("refType").Text() == "CHILD_OF"
 	if isChild && bytes.Equal(traceID, span.TraceId) && (span.ParentSpanId == nil || bytes.Equal(spanID, span.ParentSpanId)) {
 		span.ParentSpanId = spanID
 		return
@@ -136,7 +132,7 @@ func (c *converter) jaegerReference(span *tracepb.Span, o object) {
 
 func (c *converter) jaegerLog(o object) *tracepb.Span_Event {
 	event := &tracepb.Span_Event{TimeUnixNano: c.microseconds(o.get("timestamp"))}
-	for v := range elements(o.get("fields")) {
+	for v := range o.get("fields").Elements() {
 		if field := c.jaegerTag(v); field.Key == "event" && event.Name == "" && field.Value.GetStringValue() != "" {
 			event.Name = field.Value.GetStringValue()
 		} else {
@@ -147,15 +143,10 @@ func (c *converter) jaegerLog(o object) *tracepb.Span_Event {
 }
 
 // jaegerTag gives a value its stated type if it can have it, and otherwise its JSON type.
-func (c *converter) jaegerTag(v gjson.Result) *commonpb.KeyValue {
+func (c *converter) jaegerTag(v value) *commonpb.KeyValue {
 	o := members(v)
-	raw := o.get("value")
-	value := c.value(raw, 0)
-	literal := raw.Raw
-	if raw.Type == gjson.String {
-		literal = raw.Str
-	}
-	switch o.get("type").Str {
+	value, literal := c.value(o.get("value"), 0), o.get("value").Text()
+	switch o.get("type").Text() {
 	case "int64":
 		if n, err := strconv.ParseInt(literal, 10, 64); err == nil {
 			value.Value = &commonpb.AnyValue_IntValue{IntValue: n}
@@ -173,19 +164,19 @@ func (c *converter) jaegerTag(v gjson.Result) *commonpb.KeyValue {
 			value.Value = &commonpb.AnyValue_BytesValue{BytesValue: b}
 		}
 	}
-	return &commonpb.KeyValue{Key: text(o.get("key")), Value: value}
+	return &commonpb.KeyValue{Key: o.get("key").Text(), Value: value}
 }
 
 // microseconds returns a whole number of them as nanoseconds, modulo 2^64.
-func (c *converter) microseconds(v gjson.Result) uint64 {
-	if v.Type == gjson.Null {
+func (c *converter) microseconds(v value) uint64 {
+	if v.IsNull() {
 		return 0
 	}
-	n, err := strconv.ParseUint(v.String(), 10, 64)
+	n, err := strconv.ParseUint(v.Text(), 10, 64)
 	if err != nil {
-		signed, err := strconv.ParseInt(v.String(), 10, 64)
+		signed, err := strconv.ParseInt(v.Text(), 10, 64)
 		if n = uint64(signed); err != nil {
-			c.fail(v, fmt.Errorf("%.40q is not a whole number of microseconds", v.String()))
+			c.fail(v, fmt.Errorf("%.40q is not a whole number of microseconds", v.Text()))
 		}
 	}
 	return n * 1000

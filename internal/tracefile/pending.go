@@ -231,7 +231,7 @@ func (r *reader) abandon(doc *pending, atEnd bool) error {
 	case errors.Is(doc.fault, errNotJSON):
 		return r.damage(r.at(doc.first, doc.fault))
 	case !r.isTelemetry(doc):
-		if atEnd && r.found && doc.last == r.line { // too short to bear a mark
+		if atEnd && r.found && doc.last == r.line && mayStartRecord(doc.text) {
 			r.warn(r.at(doc.first, errCutRecord))
 		}
 		r.foreign = r.foreign || !r.found

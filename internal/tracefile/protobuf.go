@@ -92,7 +92,8 @@ func wireFields(b []byte) iter.Seq[wireField] {
 // itself, and checks it. Its first record gives the answer: spans and log
 // records have times in fields where the others have none.
 func signalOf(request []byte) (record.Signal, error) {
-	signal := record.Metrics
+	// A record without times is a metric if it can be. Else a span has ids.
+	signal, other := record.Metrics, record.Logs
 	for f := range wireFields(firstRecord(request, listFields)) {
 		isTime, isNumber := f.typ == protowire.Fixed64Type, f.typ == protowire.VarintType
 		switch {
@@ -100,14 +101,13 @@ func signalOf(request []byte) (record.Signal, error) {
 			return record.Traces, record.Check(record.Request{Signal: record.Traces, Proto: request})
 		case isTime && (f.number == 1 || f.number == 11), isNumber && f.number == 2:
 			return record.Logs, record.Check(record.Request{Signal: record.Logs, Proto: request})
+		case f.number == 1:
+			other = record.Traces
 		}
 	}
-	// A record without times is a metric if it can be.
 	err := record.Check(record.Request{Signal: signal, Proto: request})
-	for _, other := range []record.Signal{record.Traces, record.Logs} {
-		if err != nil && record.Check(record.Request{Signal: other, Proto: request}) == nil {
-			return other, nil
-		}
+	if err != nil && record.Check(record.Request{Signal: other, Proto: request}) == nil {
+		return other, nil
 	}
 	return signal, err
 }
