@@ -1,0 +1,174 @@
+"""Puts the parts together, once torch has been imported."""
+
+from __future__ import annotations
+
+import atexit
+import multiprocessing.util
+import os
+import sys
+from collections.abc import Iterator
+from threading import get_ident
+from types import CodeType, FunctionType
+from typing import Any
+
+from . import _compute, _otlp, _settings, _state
+from ._collectives import Collectives
+from ._exits import Exits
+from ._imports import after_import
+from ._jobspans import JobSpans
+from ._parts import Part
+from ._recorder import Recorder
+from ._steps import Steps
+from ._watchdog import Watchdog
+
+# A restarted job whose step number cannot be read counts from a multiple of this,
+# so that its steps are not taken for repeats.
+_STEPS_PER_ATTEMPT = 1_000_000
+
+# The hook of this process, for tests and benchmarks.
+current: Hook | None = None
+
+
+def attach(torch: Any) -> None:
+    global current
+    current = Hook(torch)
+    current.attach()
+
+
+class Hook:
+    def __init__(self, torch: Any) -> None:
+        self.torch = torch
+        self._is_compiling = torch.compiler.is_compiling
+        self.recorder = Recorder(self._start)
+        self.steps = Steps(self.recorder)
+        self.collectives = Collectives(self)
+        self.exits = Exits(self)
+        self.job_spans = JobSpans(self)
+        self._watchdog: Watchdog | None = None
+        self._rank: tuple[int, int] | tuple[()] = ()
+        self._job_resource: dict[str, object] | None = None
+
+    def part(self, name: str) -> Part:
+        return Part(name, self._is_compiling)
+
+    def attach(self) -> None:
+        for name, attach in (
+            ("timing of data loading", _compute.attach_data),
+            ("timing of forward passes", _compute.attach_forward),
+            ("timing of backward passes", _compute.attach_backward),
+            ("finding of steps", _compute.attach_optimizer),
+            ("timing of checkpoints", _compute.attach_checkpoints),
+            ("watching of CUDA graph capture", _compute.attach_graph_capture),
+            ("timing of collectives", lambda hook: hook.collectives.attach()),
+            ("reporting of crashes", lambda hook: hook.exits.attach()),
+        ):
+            with Part(name):
+                attach(self)
+        _compute.attach_gc(self)
+        after_import("torch._dynamo", self._attach_dynamo)
+        after_import("opentelemetry.sdk.trace", self.job_spans.attach)
+        self._at_exit = Part("reporting of the exit").callback(self.exits.at_exit)
+        atexit.register(self._at_exit)
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self.forget)
+
+    def on_training_thread(self) -> bool:
+        return get_ident() == self.recorder.owner
+
+    def acts_for_training_thread(self) -> bool:
+        """On a GPU, backward runs on autograd's threads while the training thread waits."""
+        return self.recorder.is_mine() or (bool(self.recorder.stack) and self.torch._C._current_graph_task_id() >= 0)
+
+    def set_rank(self, rank: int, world_size: int) -> None:
+        self._rank = (rank, world_size)
+        self._describe()
+
+    def share_resource(self, attributes: dict[str, object]) -> bool:
+        """Send under the job's own resource, unless that would hide which rank this is."""
+        if "dl.rank" not in attributes and _settings.resource(*self._rank).get("dl.world_size") != 1:
+            return False
+        self._job_resource = attributes
+        self._describe()
+        return True
+
+    def report_exit(self, attributes: dict[str, object], final: bool) -> None:
+        if self._watchdog:
+            recorder = self.recorder
+            if recorder.state.words[_state.ITERATION] >= 0 and (self.steps.finished or recorder.root):
+                attributes = {**attributes, "dl.iteration": recorder.iteration}
+            self._watchdog.flush(_otlp.event("steplens.process.exit", recorder.now(), attributes), stop=final)
+            recorder.state.words[_state.EXITED] = int(final)
+
+    def _resource(self) -> bytes:
+        return _otlp.resource(self._job_resource or _settings.resource(*self._rank))
+
+    def _describe(self) -> None:
+        if self._watchdog:
+            self._watchdog.resource = self._resource()
+            self.recorder.state.describe(self._watchdog.resource)
+
+    def _start(self) -> bool:
+        recorder = self.recorder
+        recorder.owner = 0
+        # A loader's worker may run modules, as transforms, and has inherited the rank.
+        if self.torch.utils.data.get_worker_info() is not None:
+            return False
+        with Part("the hook"):
+            with Part("sharing of the phase with the launcher"):
+                recorder.state = _state.State(_settings.launcher_folder())
+            recorder.claim()
+            recorder.started = True
+            self.steps.number_from(_settings.attempt() * _STEPS_PER_ATTEMPT)
+            watchdog = self._watchdog = Watchdog(recorder, self._resource(), self._inspect)
+            with Part("describing of this process to the launcher"):
+                self._describe()
+                self.collectives.adopt_group()
+            watchdog.start()
+            # A process that multiprocessing forked runs these, and no atexit.
+            multiprocessing.util.Finalize(None, self._at_exit, exitpriority=0)
+            return True
+        recorder.owner, recorder.started = 0, False
+        return False
+
+    def _inspect(self) -> dict[str, object]:
+        self.job_spans.read_iteration()
+        return self.collectives.counts()
+
+    def forget(self) -> None:
+        """Switch off after a fork: the child has the parent's spans, page and locks, but not its threads."""
+        # CUDA events cannot be destroyed in a forked process, so what holds them is kept.
+        self._inherited = vars(self.recorder).copy(), vars(self.steps).copy()
+        self.recorder.reset()
+        self.steps.reset()
+        self.exits.reset()
+        self.job_spans.reset()
+        self._watchdog, self._rank, self._job_resource = None, (), None
+
+    def _attach_dynamo(self, dynamo: Any) -> None:
+        # Between graph breaks the compiler takes up each function that is called. Ours would use up
+        # its limit of recompilations, and the job's later layers would then run uncompiled.
+        with Part("timing of forward passes") as skipping:
+            for code in _own_code():
+                dynamo.eval_frame.skip_code(code)
+        if not skipping.on:
+            self.torch.nn.Module.__call__ = self.torch.nn.Module._wrapped_call_impl
+        _compute.attach_compiling(self, dynamo)
+
+
+def _own_code() -> Iterator[CodeType]:
+    """The code of every function in this package, nested ones included."""
+    pending: list[object] = []
+    for name, module in sys.modules.copy().items():
+        if name.startswith(f"{__package__}."):
+            pending += (value for value in vars(module).values() if getattr(value, "__module__", None) == name)
+    while pending:
+        item = pending.pop()
+        if isinstance(item, CodeType):
+            yield item
+            pending += (constant for constant in item.co_consts if isinstance(constant, CodeType))
+        elif isinstance(item, FunctionType):
+            pending.append(item.__code__)
+        elif isinstance(item, property):
+            pending.append(item.fget)
+        elif isinstance(item, type):
+            pending += vars(item).values()

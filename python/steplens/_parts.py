@@ -1,0 +1,103 @@
+"""Keeps the hook's failures away from the job: each part that fails turns itself off, and warns once."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+def warn(message: str) -> None:
+    # Not through warnings, which a job may have made errors, nor sys.stderr, which it may have replaced.
+    try:
+        os.write(2, f"steplens: {message}\n".encode(errors="replace"))
+    except OSError:
+        pass
+
+
+class Part:
+    """One thing that the hook does. As a context manager, it turns off on an exception in the block."""
+
+    __slots__ = ("is_compiling", "name", "on")
+
+    def __init__(self, name: str, is_compiling: Callable[[], bool] = bool) -> None:
+        self.name = name
+        self.on = True
+        # Asked before anything else is touched, so that torch.compile traces only the job's own code.
+        self.is_compiling = is_compiling
+
+    def fail(self, error: BaseException) -> None:
+        if self.on:
+            self.on = False
+            warn(f"{self.name} is off in process {os.getpid()}, and the job goes on: {error!r}")
+
+    def __enter__(self) -> Part:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        if not isinstance(error, Exception):
+            return False
+        self.fail(error)
+        return True
+
+    def callback(self, action: Callable[..., object]) -> Callable[..., None]:
+        """Make action safe to hand to PyTorch or the interpreter."""
+        is_compiling = self.is_compiling
+
+        def guarded(*args: Any, **kwargs: Any) -> None:
+            if not is_compiling() and self.on:
+                try:
+                    action(*args, **kwargs)
+                except Exception as error:
+                    self.fail(error)
+
+        return guarded
+
+    def around(
+        self, function: Callable[..., Any], begin: Callable[..., T | None], end: Callable[[T], object]
+    ) -> Callable[..., Any]:
+        """Wrap a function of the job's.
+
+        begin gets its arguments. Unless that returns None, end gets the result once the
+        function is over, however it ended.
+        """
+        is_compiling = self.is_compiling
+
+        @functools.wraps(function)
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            if is_compiling() or not self.on:
+                return function(*args, **kwargs)
+            try:
+                token = begin(*args, **kwargs)
+            except Exception as error:
+                token = None
+                self.fail(error)
+            if token is None:
+                return function(*args, **kwargs)
+            try:
+                return function(*args, **kwargs)
+            finally:
+                try:
+                    end(token)
+                except Exception as error:
+                    self.fail(error)
+
+        return wrapper
+
+    def patch(
+        self,
+        owner: Any,
+        name: str,
+        begin: Callable[..., T | None],
+        end: Callable[[T], object] = id,
+        also: Any = None,
+    ) -> None:
+        """Wrap owner.name, and also.name if it is the same function: pickle wants the two to agree."""
+        function = getattr(owner, name)
+        wrapper = self.around(function, begin, end)
+        setattr(owner, name, wrapper)
+        if getattr(also, name, None) is function:
+            setattr(also, name, wrapper)

@@ -1,0 +1,150 @@
+"""Keeps the open spans of the training thread, and queues them as they end.
+
+This is the hot path: it reads the clock, writes a few words and appends to a queue.
+The watchdog thread does the encoding and sending.
+"""
+
+from __future__ import annotations
+
+import os
+import time
+from collections import deque
+from collections.abc import Callable
+from threading import get_ident, main_thread
+
+from . import _state
+from ._device import DeviceClock
+from ._span import Span
+from ._state import COLLECTIVES, PROGRESS, State
+
+# Over a minute of the busiest job's spans, and some 20 MB. Past it the oldest go.
+_MAX_QUEUED = 100_000
+
+
+class Recorder:
+    """Used by the training thread, or by autograd's while that one waits. The watchdog only reads."""
+
+    def __init__(self, start: Callable[[], bool], clock: Callable[[], int] = time.monotonic_ns) -> None:
+        # Called before the first span, so that processes which only import torch pay nothing. It may refuse.
+        self._start = start
+        self._clock = clock
+        self.reset()
+        self.owner = main_thread().ident or 0
+
+    def reset(self) -> None:
+        """Forget everything, and belong to no thread."""
+        self.owner = 0
+        self.started = False
+        self.state = State()
+        self.stack: list[Span] = []
+        # The step or evaluation that outermost phases belong to.
+        self.root: Span | None = None
+        # Spans that may yet turn out to be part of an evaluation, while that is undecided.
+        self.held: list[Span] | None = None
+        self.queue: deque[Span] = deque(maxlen=_MAX_QUEUED)
+        self.device = DeviceClock(self.queue.append)
+        self.iteration = 0
+        self.count_collectives: Callable[[], int] | None = None
+        # The job's own open spans, and the names of ours that it makes itself.
+        self.job_spans: list[Span] = []
+        self.duplicates: set[str] = set()
+        # Lengths come from the monotonic clock, so a step in the wall clock cannot bend them.
+        self._epoch = time.time_ns() - self._clock()
+        # From the system, since the job's generators are seeded and must not advance.
+        self._salt = os.urandom(8)
+        self._last_id = int.from_bytes(os.urandom(7), "little")
+
+    def now(self) -> int:
+        return self._clock() + self._epoch
+
+    def is_mine(self) -> bool:
+        """Whether the caller is the training thread."""
+        return get_ident() == self.owner and (self.started or self._start())
+
+    def claim(self) -> None:
+        """Make the caller the training thread."""
+        self.owner = get_ident()
+        self.state.words[_state.TRAINING_THREAD] = self.owner
+
+    def new_root(self, name: str, start: int) -> Span:
+        """Make a span that begins a trace."""
+        self._last_id = id = self._last_id + 1
+        span = Span(name, start, self._salt + id.to_bytes(8, "big"), id, 0, self.iteration)
+        span.hidden = name in self.duplicates
+        return span
+
+    def set_root(self, span: Span | None) -> None:
+        self.root = span
+        if span is None:
+            self.state.clear(_state.ROOT_SLOT)
+        else:
+            self.state.show(_state.ROOT_SLOT, span)
+
+    def child(self, name: str, start: int) -> Span:
+        """Make a span inside the innermost open one."""
+        stack, job_spans = self.stack, self.job_spans
+        parent = stack[-1] if stack else self.root
+        if job_spans and (parent is None or parent.hidden or job_spans[-1].start > parent.start):
+            parent = job_spans[-1]
+        if parent is None or (parent.hidden and not stack):
+            return self.new_root(name, start)
+        self._last_id = id = self._last_id + 1
+        span = Span(name, start, parent.trace, id, parent.parent if parent.hidden else parent.id, self.iteration)
+        span.hidden = name in self.duplicates or (parent.waits and not parent.hidden)
+        return span
+
+    def open(self, name: str, on_device: bool = True) -> Span:
+        now = self._clock() + self._epoch
+        span = self.child(name, now)
+        stack, state = self.stack, self.state
+        if on_device and self.device.on and not span.hidden:
+            self.device.begin(span, stack[0] if stack else None)
+        stack.append(span)
+        if not span.hidden and len(stack) in _state.PHASE_SLOTS:
+            state.show(len(stack), span)
+        state.words[PROGRESS] = now
+        return span
+
+    def close(self, span: Span) -> None:
+        """End a span, and any that an exception left open inside it."""
+        stack, state = self.stack, self.state
+        if span not in stack:
+            return
+        now = self._clock() + self._epoch
+        while True:
+            if len(stack) in _state.PHASE_SLOTS:
+                state.clear(len(stack))
+            top = stack.pop()
+            top.end = now
+            if top.first_event is not None:
+                self.device.end(top)
+            self.finish(top)
+            if top is span:
+                break
+        state.words[PROGRESS] = now
+        if span.waits and self.count_collectives:
+            state.words[COLLECTIVES] = self.count_collectives()
+
+    def finish(self, span: Span) -> None:
+        """Pass on a span that has ended."""
+        if span.hidden:
+            return
+        if self.held is not None:
+            self.held.append(span)
+        elif span.last_event is None:
+            self.queue.append(span)
+        else:
+            self.device.defer(span)
+
+    def release(self) -> None:
+        """Pass on the held spans, and hold no more."""
+        held, self.held = self.held, None
+        for span in held or ():
+            self.finish(span)
+
+    def open_spans(self) -> list[Span]:
+        """Outermost first."""
+        spans = [span for span in (*self.job_spans, *self.stack) if not span.hidden]
+        if root := self.root:
+            spans.append(root)
+        return sorted(spans, key=lambda span: span.start)

@@ -1,0 +1,56 @@
+"""The record of one stretch of time, and the names that steplens knows such records by."""
+
+from __future__ import annotations
+
+from typing import Any
+
+STEP = "step"
+DATA_LOAD = "data_load"
+FORWARD = "forward"
+BACKWARD = "backward"
+OPTIMIZER = "optimizer"
+COMPILE = "compile"
+GC = "gc"
+CHECKPOINT = "checkpoint"
+EVALUATE = "evaluate"
+ALL_REDUCE = "all_reduce"
+
+
+class Span:
+    """Times are Unix nanoseconds. Ids are OTLP's eight bytes read as little-endian, with 0 for none."""
+
+    __slots__ = (
+        "device_seconds",
+        "end",
+        "first_event",
+        "hidden",
+        "id",
+        "iteration",
+        "last_event",
+        "name",
+        "parent",
+        "skipped",
+        "start",
+        "stream",
+        "trace",
+        "waits",
+    )
+
+    def __init__(self, name: str, start: int, trace: bytes, id: int, parent: int, iteration: int) -> None:
+        self.name = name
+        self.start = start
+        self.end = 0
+        self.trace = trace
+        self.id = id
+        self.parent = parent
+        self.iteration = iteration
+        # Tracked, so that what is nested in it is understood, but never sent.
+        self.hidden = False
+        # A wait for a collective.
+        self.waits = False
+        # A step whose update the gradient scaler left out.
+        self.skipped = False
+        self.stream: Any = None
+        self.first_event: Any = None
+        self.last_event: Any = None
+        self.device_seconds: float | None = None

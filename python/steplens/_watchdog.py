@@ -1,0 +1,143 @@
+"""The hook's one thread: it sends the spans that have ended, and reports those that stay open."""
+
+from __future__ import annotations
+
+import faulthandler
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable
+from types import FrameType
+
+from . import _otlp, _settings, _state
+from ._parts import Part
+from ._recorder import Recorder
+from ._sender import Sender
+
+# A killed process loses this much, and a server gets a request from each rank this often.
+_TICK_SECONDS = 1.0
+_SEND_SECONDS = 5.0
+# The longest that the hook delays a process's exit.
+_FLUSH_SECONDS = 3.0
+# About 100 kB, and a few milliseconds with the GIL.
+_SPANS_PER_REQUEST = 1024
+# The innermost frames. Go's side keeps as many.
+_MAX_FRAMES = 100
+_OWN_FILES = os.path.dirname(__file__) + os.sep
+
+
+def format_stack(frames: list[tuple[FrameType, int]]) -> str:
+    """Like a traceback, outermost first, but without reading the sources: their disk may be what hangs."""
+    places = [(frame.f_code, line) for frame, line in frames if not frame.f_code.co_filename.startswith(_OWN_FILES)]
+    return "".join(
+        f'  File "{code.co_filename}", line {line}, in {code.co_name}\n' for code, line in places[-_MAX_FRAMES:]
+    )
+
+
+class Watchdog:
+    def __init__(self, recorder: Recorder, resource: bytes, inspect: Callable[[], dict[str, object]]) -> None:
+        """inspect gives further attributes for the report of an open span."""
+        self.resource = resource
+        self._recorder = recorder
+        self._inspect = inspect
+        self._sender = Sender()
+        self._sending = threading.Lock()
+        self._stopped = threading.Event()
+        self._stall = int(_settings.stall_seconds() * 1e9)
+        self._reported_at = 0
+        self._reported_progress = 0
+        self._reporting = Part("reporting of hangs")
+
+    def start(self) -> None:
+        threading.Thread(target=self._run, name="steplens", daemon=True).start()
+
+    def flush(self, event: bytes, stop: bool) -> None:
+        """Send what is queued and then the event, from the caller's thread."""
+        if stop:
+            self._stopped.set()
+        if self._sending.acquire(timeout=_FLUSH_SECONDS / 2):
+            try:
+                self._encode_spans()
+                self._sender.add("logs", _otlp.request(self.resource, [event]))
+                self._sender.send(_FLUSH_SECONDS / 2, last_chance=stop)
+            finally:
+                self._sending.release()
+
+    def _run(self) -> None:
+        with Part("sending"):
+            # The job's signals must go on interrupting its own threads.
+            if hasattr(signal, "pthread_sigmask"):
+                faults = {signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL}
+                signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals() - faults - {signal.SIGURG})
+            offers_stacks = False
+            with Part("reading of stacks while the GIL is held"):
+                offers_stacks = self._offer_stacks()
+            words = self._recorder.state.words
+            while True:
+                words[_state.HEARTBEAT] = self._recorder.now()
+                if offers_stacks:
+                    still_ours = signal.getsignal(signal.SIGURG) == signal.SIG_DFL
+                    words[_state.STACK_THREAD] = threading.get_native_id() if still_ours else 0
+                if self._stopped.wait(min(_TICK_SECONDS, self._stall / 4e9)):
+                    return
+                with self._sending:
+                    self._encode_spans()
+                    if self._reporting.on:
+                        with self._reporting:
+                            self._report_open_spans()
+                    self._sender.send(_SEND_SECONDS)
+
+    def _offer_stacks(self) -> bool:
+        # When native code holds the GIL this thread cannot run, but a C signal handler on it can.
+        # SIGURG does nothing by default, and the launcher aims it at this thread alone.
+        prefix = self._recorder.state.prefix
+        if not prefix or sys.platform != "linux" or signal.getsignal(signal.SIGURG) != signal.SIG_DFL:
+            return False
+        stacks = os.open(prefix + ".stacks", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+        faulthandler.register(signal.SIGURG, stacks, all_threads=True, chain=True)
+        return True
+
+    def _encode_spans(self) -> None:
+        queue = self._recorder.queue
+        left = len(queue)
+        while left > 0:
+            spans = [_otlp.span(queue.popleft()) for _ in range(min(left, _SPANS_PER_REQUEST))]
+            self._sender.add("traces", _otlp.request(self.resource, spans))
+            left -= len(spans)
+
+    def _report_open_spans(self) -> None:
+        recorder = self._recorder
+        now, progress = recorder.now(), recorder.state.words[_state.PROGRESS]
+        stalled = now - progress >= self._stall
+        newly_stalled = stalled and progress != self._reported_progress
+        if now - self._reported_at < self._stall and not newly_stalled:
+            return
+        open_spans = recorder.open_spans()
+        spans = [span for span in open_spans if now - span.start >= self._stall]
+        if not spans:
+            return
+        self._reported_at = now
+        shared: dict[str, object] = {**self._inspect(), "steplens.idle_seconds": (now - progress) / 1e9}
+        if recorder.state.words[_state.ITERATION] >= 0:
+            shared["dl.iteration"] = recorder.iteration
+        innermost: dict[str, object] = {}
+        if stalled:
+            self._reported_progress = progress
+            innermost = self._whereabouts()
+            if on_device := recorder.device.position(open_spans):
+                innermost["steplens.device.span.name"] = on_device.name
+        events = []
+        for span in spans:
+            own = {"steplens.span.name": span.name, "steplens.span.start_unix_nano": span.start}
+            attributes = {**own, **shared, **(innermost if span is spans[-1] else {})}
+            events.append(_otlp.event("steplens.span.open", now, attributes, span))
+        self._sender.add("logs", _otlp.request(self.resource, events))
+
+    def _whereabouts(self) -> dict[str, object]:
+        frames = []
+        frame = sys._current_frames().get(self._recorder.owner)
+        while frame:
+            frames.append((frame, frame.f_lineno))
+            frame = frame.f_back
+        return {"code.stacktrace": format_stack(frames[::-1])} if frames else {}

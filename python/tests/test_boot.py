@@ -1,0 +1,39 @@
+"""Getting into a process."""
+
+import pytest
+
+
+def test_a_process_without_torch_loads_next_to_nothing(job, receiver):
+    script = "import sys, threading; print(threading.active_count(), *sys.modules)"
+    threads, *with_hook = job(script).stdout.split()
+    without = job(script, hooked=False).stdout.split()
+    assert threads == "1"
+    assert set(with_hook) - set(without) - {"sitecustomize"} == {"steplens", "steplens._imports"}
+    assert receiver.headers == []
+
+
+def test_the_jobs_own_sitecustomize_runs_once_and_is_the_one_it_imports(job, tmp_path):
+    (tmp_path / "own").mkdir()
+    (tmp_path / "own" / "sitecustomize.py").write_text("print('ran'); MARK = 'theirs'")
+    result = job("import sitecustomize; print(sitecustomize.MARK)", path=[tmp_path / "own"])
+    assert (result.stdout.split(), result.stderr) == (["ran", "theirs"], "")
+
+
+@pytest.mark.parametrize("source", ["1 / 0", "import not_installed"])
+def test_an_error_in_the_jobs_own_sitecustomize_shows_as_it_did(job, tmp_path, source):
+    (tmp_path / "own").mkdir()
+    (tmp_path / "own" / "sitecustomize.py").write_text(source)
+    with_hook, without = (job("pass", hooked=hooked, path=[tmp_path / "own"]) for hooked in (True, False))
+    assert with_hook.stderr == without.stderr != ""
+
+
+def test_a_torch_that_is_nothing_like_ours_gives_one_warning(job, tmp_path):
+    (tmp_path / "torch.py").write_text("VALUE = 7")
+    result = job("""
+        import importlib.util
+        importlib.util.find_spec("torch")
+        import torch
+        print(torch.VALUE, type(torch.__loader__).__name__, type(torch.__spec__.loader).__name__)
+    """)
+    assert result.stdout.split() == ["7", "SourceFileLoader", "SourceFileLoader"]
+    assert result.stderr.count("steplens: ") == 1

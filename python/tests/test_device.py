@@ -1,0 +1,185 @@
+"""GPU timing, against a fake that runs behind the host as a GPU does. gpu/ has the checks on a real one."""
+
+import contextlib
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from steplens import _device
+
+
+class FakeCuda:
+    """Work is queued by launch, and has been done only once catch_up is called."""
+
+    def __init__(self):
+        self.stream = "compute"
+        self.capturing = False
+        self.queued_ms = self.done_ms = 0
+        self.made = self.calls = 0
+
+    def launch(self, milliseconds):
+        self.queued_ms += milliseconds
+
+    def catch_up(self, but=0):
+        self.done_ms = self.queued_ms - but
+
+    def is_current_stream_capturing(self):
+        return self.capturing
+
+    def current_stream(self, index):
+        assert index == 3
+        return self.stream
+
+    def device(self, index):
+        return contextlib.nullcontext()
+
+    def Event(self, enable_timing):
+        assert enable_timing
+        self.made += 1
+        return FakeEvent(self)
+
+
+class FakeEvent:
+    def __init__(self, cuda):
+        self.cuda = cuda
+
+    def record(self, stream):
+        self.cuda.calls += 1
+        self.at = self.cuda.queued_ms
+
+    def query(self):
+        self.cuda.calls += 1
+        return self.at <= self.cuda.done_ms
+
+    def elapsed_time(self, last):
+        assert self.query() and last.query(), "this would have failed or blocked"
+        return last.at - self.at
+
+
+@pytest.fixture
+def cuda(hook, capfd):
+    fake = FakeCuda()
+    hook.recorder.device.use(fake, 3)
+    return fake
+
+
+@pytest.fixture
+def step(hook, cuda):
+    steps, module = hook.steps, SimpleNamespace(training=True, _modules={"layer": None})
+
+    def run(in_forward=lambda: None):
+        span = steps.begin_forward(module, True)
+        cuda.launch(10)
+        in_forward()
+        steps.end_forward(span)
+        span = steps.begin_backward()
+        cuda.launch(20)
+        hook.collectives._begin_gradient_wait()
+        cuda.launch(5)
+        steps.end_backward(span)
+        steps.begin_optimizer(module)
+        cuda.launch(2)
+        steps.end_optimizer()
+
+    return run
+
+
+def times(spans):
+    return {span.name: span.device_seconds for span in spans if span.name != "gc"}
+
+
+def test_spans_wait_for_the_gpu_and_get_its_times(hook, cuda, step):
+    step()
+    assert times(hook.recorder.queue) == {}
+    cuda.catch_up()
+    step()
+    expected = {"forward": 0.010, "all_reduce": 0.005, "backward": 0.025, "optimizer": 0.002, "step": 0.037}
+    assert times(hook.recorder.queue) == expected
+    assert [span.iteration for span in hook.recorder.queue if span.name == "step"] == [0]
+
+
+def test_events_are_reused(cuda, step):
+    for _ in range(100):
+        step()
+        cuda.catch_up()
+    assert cuda.made < 40
+
+
+def test_what_the_gpu_has_not_finished_at_exit_is_unknown(cuda, step, spans):
+    step()
+    cuda.catch_up(but=27)
+    found = times(spans())
+    assert found.pop("forward") == 0.010
+    assert found == dict.fromkeys(["all_reduce", "backward", "optimizer", "step"])
+
+
+def test_a_gpu_that_never_catches_up_costs_bounded_memory(hook, step, monkeypatch):
+    monkeypatch.setattr(_device, "MAX_PENDING", 20)
+    for _ in range(100):
+        step()
+    assert len(hook.recorder.queue) >= 480
+
+
+@pytest.mark.parametrize("seen_by", ["stream", "capture_begin"])
+def test_nothing_is_recorded_or_queried_during_a_capture(hook, cuda, step, spans, seen_by):
+    device = hook.recorder.device
+    step()
+    if seen_by == "stream":
+        cuda.capturing = True
+    else:
+        device.begin_capture()
+        assert device.position([]) is None
+    before = cuda.calls
+    step()
+    assert cuda.calls == before
+    cuda.capturing = False
+    device.end_capture()
+    step()
+    cuda.catch_up()
+    assert [span.device_seconds for span in spans() if span.name == "forward"] == [0.010, None, 0.010]
+
+
+def test_a_sharded_model_is_charged_where_compute_waits_and_not_on_side_streams(hook, cuda, step, spans):
+    collectives = hook.collectives
+    wait = hook.part("test").around(lambda stream: cuda.launch(7), collectives._begin_stream_wait, collectives._end)
+
+    def unshard():
+        cuda.stream = "side"
+        collectives._end(collectives._begin("all_gather"))
+        cuda.stream = "compute"
+        exec("wait('compute'); wait('side')", {"__name__": "torch.distributed.fsdp._runtime_utils", "wait": wait})
+        wait("compute")  # the job's own, for a copy perhaps
+
+    step(unshard)
+    cuda.catch_up()
+    found = spans()
+    assert [(span.name, span.device_seconds) for span in found[1:4]] == [
+        ("forward", 0.031),
+        ("collective_stream_wait", 0.007),
+        ("backward", 0.025),
+    ]
+
+
+def test_a_stall_is_placed_by_the_first_unfinished_event(hook, cuda, step):
+    step()
+    step()
+    position = hook.recorder.device.position
+    for behind, name, iteration in [(70, "forward", 0), (42, "all_reduce", 0), (20, "backward", 1)]:
+        cuda.catch_up(but=behind)
+        found = position(hook.recorder.open_spans())
+        assert (found.name, found.iteration) == (name, iteration)
+
+
+def test_a_cuda_error_turns_gpu_timing_off_with_one_warning(cuda, step, spans, capfd, monkeypatch):
+    step()
+    monkeypatch.setattr(FakeEvent, "record", lambda *_: 1 / 0)
+    step()
+    step()
+    assert [span.iteration for span in spans() if span.name == "step"] == [0, 1, 2]
+    assert capfd.readouterr().err.count("GPU timing is off") == 1
+
+
+def test_a_job_on_the_cpu_never_touches_cuda(hook):
+    torch.nn.Linear(1, 1)(torch.ones(1)).backward()
+    assert not hook.recorder.device.on

@@ -1,0 +1,182 @@
+"""What a real process sends: spans, open spans and its exit."""
+
+import pytest
+
+from steplens import _exits, _otlp, _sender, _settings
+from steplens._span import Span
+
+TRAIN = """
+        import os, sys, torch
+        model = torch.nn.Linear(2, 1)
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+        def train(batches):
+            for batch in batches:
+                model(batch).sum().backward()
+                optimizer.step()
+"""
+
+
+def test_loader_workers_stay_silent_and_an_exception_is_reported(job, receiver):
+    result = job(
+        TRAIN
+        + """
+        class Rows(torch.utils.data.Dataset):
+            def __len__(self): return 2
+            def __getitem__(self, i): return torch.nn.Identity()(torch.ones(2))
+        if __name__ == "__main__":
+            train(torch.ones(1, 2))
+            for method in ("fork", "spawn"):
+                train(torch.utils.data.DataLoader(Rows(), num_workers=1, multiprocessing_context=method))
+            sys.excepthook = lambda *error: print("the job's own", file=sys.stderr)
+            raise ValueError("bad batch")
+        """,
+        RANK="2",
+        WORLD_SIZE="4",
+        STEPLENS_RUN_ID="run-1",
+    )
+    assert (result.returncode, result.stderr.splitlines()[-1]) == (1, "the job's own")
+    assert [step.attributes["dl.iteration"] for step in receiver.named("step")] == [0, 1, 2, 3, 4]
+    assert len(receiver.named("forward")) == 5
+    (resource,) = {tuple(item.resource.items()) for item in receiver.spans + receiver.events}
+    expected = {"steplens.run.id": "run-1", "service.name": "job", "dl.rank": 2, "dl.world_size": 4}
+    assert expected.items() < dict(resource).items()
+    (end,) = receiver.named("steplens.process.exit")
+    assert (end.attributes["exception.type"], end.attributes["exception.message"]) == ("ValueError", "bad batch")
+    assert end.attributes["dl.iteration"] == 5
+
+
+def test_a_stall_is_reported_with_its_phase_and_line_and_then_the_exit_code(job, receiver):
+    script = """
+        def wait(*_):
+            sys.stdin.readline()
+        train(torch.ones(3, 2))
+        model.register_forward_hook(wait)
+        train(torch.ones(1, 2))
+        sys.exit(3)
+    """
+
+    def reports():
+        stalled = [event for event in receiver.named("steplens.span.open") if "code.stacktrace" in event.attributes]
+        return [event for event in stalled if event.attributes["code.stacktrace"].endswith("in wait\n")]
+
+    with job(TRAIN + script, wait=False, _STEPLENS_STALL_SECONDS="0.3") as process:
+        receiver.wait_for(lambda: len(reports()) >= 2)
+        process.communicate("go on\n")
+    event = reports()[0]
+    assert (event.attributes["steplens.span.name"], event.attributes["dl.iteration"]) == ("forward", 3)
+    line = (TRAIN + script).splitlines().index("            sys.stdin.readline()") + 1
+    assert f'job.py", line {line}, in wait' in event.attributes["code.stacktrace"]
+    assert "steplens" not in event.attributes["code.stacktrace"]
+    (span,) = [span.raw for span in receiver.spans if span.raw.span_id == event.raw.span_id]
+    assert span.trace_id == event.raw.trace_id
+    assert span.start_time_unix_nano == event.attributes["steplens.span.start_unix_nano"]
+    assert receiver.named("steplens.process.exit")[0].attributes["process.exit.code"] == process.returncode == 3
+
+
+def test_the_jobs_own_spans_are_added_to_and_not_repeated(job, receiver):
+    result = job(
+        TRAIN
+        + """
+        from nemo.lens import NemoLensConfig, managed_span, setup_telemetry
+        from opentelemetry import trace
+        handle = setup_telemetry(NemoLensConfig.from_env())
+        provider = trace.get_tracer_provider()
+        for i, batch in enumerate(torch.utils.data.DataLoader(torch.ones(3, 2))):
+            with managed_span("step", "train.step", iteration=100 + i):
+                with managed_span("forward_backward", "train.forward_backward"):
+                    model(batch).sum().backward()
+                with managed_span("optimizer", "train.optimizer"):
+                    optimizer.step()
+        assert trace.get_tracer_provider() is provider
+        assert len(provider._active_span_processor._span_processors) == 1
+        handle.shutdown()
+        """,
+        NEMO_LENS_ENABLED="1",
+        NEMO_LENS_SPAN_GROUPS="per_step",
+        OTEL_EXPORTER_OTLP_PROTOCOL="http/protobuf",
+    )
+    assert (result.returncode, result.stderr) == (0, "")
+    ours = [span for span in receiver.spans if span.scope == "steplens.python" and span.name != "gc"]
+    assert sorted(span.name for span in ours) == ["backward"] * 3 + ["data_load"] * 3 + ["forward"] * 3
+    passes = receiver.named("train.forward_backward")
+    for inner, outer in zip(receiver.named("forward"), passes, strict=True):
+        assert (inner.raw.trace_id, inner.raw.parent_span_id) == (outer.raw.trace_id, outer.raw.span_id)
+        assert inner.resource == outer.resource
+    assert receiver.named("steplens.process.exit")[0].attributes["dl.iteration"] == 103
+
+
+def test_step_spans_that_go_elsewhere_do_not_replace_ours(hook, spans, monkeypatch):
+    import torch
+    from opentelemetry.sdk.trace import TracerProvider
+
+    monkeypatch.setenv("_STEPLENS_ENDPOINT", "http://127.0.0.1:1")
+    model = torch.nn.Linear(1, 1)
+    with TracerProvider().get_tracer("job").start_as_current_span("train.step"):
+        model(torch.ones(1)).backward()
+        torch.optim.SGD(model.parameters()).step()
+    assert [span.name for span in spans()] == ["step", "forward", "backward", "optimizer"]
+
+
+@pytest.fixture
+def sender(receiver, monkeypatch):
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", receiver.url + "/")
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_HEADERS", "authorization=Bearer%20abc")
+    return _sender.Sender()
+
+
+def request(name, **attributes):
+    span = Span(name, 1, b"t" * 16, 2**64 - 1, 0, 0)
+    span.device_seconds = 0.25
+    return _otlp.request(_otlp.resource(attributes), [_otlp.span(span)])
+
+
+def test_values_keep_their_types(sender, receiver):
+    values = {"text": "é" * 200, "int": -1, "float": 0.5, "bool": True, "list": ["a", 1], "map": {"a": b"\0"}}
+    sender.add("traces", request("forward", **values))
+    sender.send(60)
+    (span,) = receiver.spans
+    assert repr(span.resource) == repr(values)
+    assert span.attributes == {"steplens.device.duration_seconds": 0.25}
+    assert receiver.headers[0]["Authorization"] == "Bearer abc"
+
+
+def test_a_busy_receiver_is_tried_again_and_a_refusal_warns_once(sender, receiver, capfd):
+    receiver.refusals = [503, 200, 400, 400]
+    for name in "abcd":
+        sender.add("traces", request(name))
+    sender.send(60)
+    assert (receiver.spans, capfd.readouterr().err) == ([], "")
+    sender.send(60)
+    assert [span.name for span in receiver.spans] == ["a", "d"]
+    assert capfd.readouterr().err.count("was lost (HTTP status 400)") == 1
+
+
+def test_the_backlog_is_bounded_and_keeps_the_newest(sender, receiver, monkeypatch):
+    monkeypatch.setattr(_sender, "MAX_BACKLOG_BYTES", 2 * len(request("a")))
+    for name in "abcd":
+        sender.add("traces", request(name))
+    sender.send(60)
+    assert [span.name for span in receiver.spans] == ["c", "d"]
+
+
+@pytest.mark.parametrize(
+    ("variables", "expected"),
+    [
+        ({}, (0, 1)),
+        ({"RANK": "3", "WORLD_SIZE": "8", "SLURM_PROCID": "0", "SLURM_STEP_NUM_TASKS": "2"}, (3, 8)),
+        ({"SLURM_PROCID": "1", "SLURM_STEP_NUM_TASKS": "2"}, (1, 2)),
+        ({"OMPI_COMM_WORLD_RANK": "5", "OMPI_COMM_WORLD_SIZE": "6", "SLURM_PROCID": "0"}, (5, 6)),
+        ({"RANK": "1", "WORLD_SIZE": "many"}, (1, None)),
+    ],
+)
+def test_ranks_come_from_the_nearest_launcher(monkeypatch, variables, expected):
+    monkeypatch.setattr("os.environ", variables)
+    resource = _settings.resource()
+    assert (resource["dl.rank"], resource.get("dl.world_size")) == expected
+
+
+def test_an_exception_that_cannot_be_printed_is_still_described():
+    class Odd(Exception):
+        __str__ = None
+
+    assert _exits.describe(Odd())["exception.type"].endswith("Odd")
