@@ -101,11 +101,14 @@ func ExtractHeader(ctx context.Context, h http.Header) context.Context {
 
 // InjectEnv returns a copy of env, a list as [os.Environ] gives, with which a
 // child process continues ctx and the run. It sets TRACEPARENT, TRACESTATE and
-// BAGGAGE, and STEPLENS_RUN_ID and NEMO_LENS_RUN_ID if the run has an id.
+// BAGGAGE; NEMO_LENS_RUN_ID if the run has an id; and STEPLENS_RUN_ID too,
+// unless that id was drawn at random.
 func InjectEnv(ctx context.Context, env []string) []string {
 	f := fieldsOf(ctx)
-	if id := instrument.RunID(); id != "" {
-		f[strings.ToLower(instrument.RunIDVariable)], f["nemo_lens_run_id"] = id, id
+	if run := instrument.CurrentRun(); run.ID != "" {
+		if f["nemo_lens_run_id"] = run.ID; !run.Drawn {
+			f["steplens_run_id"] = run.ID
+		}
 	}
 	env = slices.DeleteFunc(slices.Clone(env), func(entry string) bool {
 		name, _, _ := strings.Cut(entry, "=")

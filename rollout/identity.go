@@ -4,7 +4,6 @@ import (
 	"context"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"go.opentelemetry.io/otel/attribute"
@@ -81,12 +80,12 @@ func WithStartTime(start time.Time) Option { return Option{start: start} }
 // If ctx belongs to another rollout, nothing of that one's identity is kept.
 func Join(ctx context.Context, id string, opts ...Option) context.Context {
 	bag := baggage.FromContext(ctx)
-	if bag.Member(idKey).Value() != id {
+	if bag.Member(idKey).Value() != instrument.ValidText(id) {
 		for _, key := range slices.Concat(textKeys, numberKeys) {
 			bag = bag.DeleteMember(key)
 		}
 		// The run stays, unless this process knows its own.
-		if run := instrument.RunID(); run != "" {
+		if run := instrument.CurrentRun().ID; run != "" {
 			bag = set(bag, runKey, run)
 		}
 		ctx = baggage.ContextWithBaggage(ctx, set(bag, idKey, id))
@@ -110,12 +109,10 @@ func describe(ctx context.Context, opts []Option) context.Context {
 
 func set(bag baggage.Baggage, key, value string) baggage.Baggage {
 	// With our keys and valid text, neither call can fail.
-	member, _ := baggage.NewMemberRaw(key, validText(value))
+	member, _ := baggage.NewMemberRaw(key, instrument.ValidText(value))
 	bag, _ = bag.SetMember(member)
 	return bag
 }
-
-func validText(s string) string { return strings.ToValidUTF8(s, "\uFFFD") }
 
 // ID returns the id of the rollout that ctx belongs to, or "".
 func ID(ctx context.Context) string { return steplens.Baggage(ctx, idKey) }
@@ -145,7 +142,7 @@ func Attributes(ctx context.Context) []attribute.KeyValue {
 // first 16 bytes of the SHA-256 of "rollout", run and id, each followed by a
 // zero byte.
 func TraceID(run, id string) trace.TraceID {
-	return instrument.StableID("rollout", validText(run), validText(id))
+	return instrument.StableID("rollout", instrument.ValidText(run), instrument.ValidText(id))
 }
 
 // traceOf returns the trace of the rollout that ctx belongs to, if any.
@@ -155,7 +152,7 @@ func traceOf(ctx context.Context) (_ trace.TraceID, ok bool) {
 		return trace.TraceID{}, false
 	}
 	if run == "" {
-		run = instrument.RunID()
+		run = instrument.CurrentRun().ID
 	}
 	return TraceID(run, id), true
 }

@@ -35,8 +35,9 @@ type config struct {
 	sampleRate  float64
 	rankSampler bool
 
-	runID, userID, serviceName string
-	attributes                 []attribute.KeyValue
+	runID               setting
+	userID, serviceName string
+	attributes          []attribute.KeyValue
 
 	spanDest, metricDest, logDest destination
 	console                       io.Writer
@@ -137,7 +138,7 @@ func (c *config) readOwnEnv(p *parser) {
 	p.integer(&c.exportRank, c.own("EXPORT_RANK"))
 	p.rate(&c.sampleRate, c.own("EXPORT_SAMPLE_RATE"))
 	p.boolean(&c.rankSampler, c.own("SAMPLER_ENABLED"))
-	p.text(&c.runID, c.own("RUN_ID"))
+	p.setting(&c.runID, c.own("RUN_ID"))
 	p.text(&c.userID, c.own("USER_ID"))
 	if exporter := c.own("EXPORTER"); exporter.value != "" {
 		_, err := exporter.oneOf(exporterOTLP, exporterConsole)
@@ -168,7 +169,7 @@ func (c *config) readStandardEnv(p *parser) {
 			c.attributes = append(c.attributes, kv)
 		}
 	}
-	p.text(&c.runID, setting{value: runIDAmong(attrs)})
+	p.setting(&c.runID, setting{value: runIDAmong(attrs)})
 	for _, d := range c.destinations() {
 		d.readEnv(p)
 	}

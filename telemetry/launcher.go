@@ -1,11 +1,13 @@
 package telemetry
 
 import (
+	"cmp"
 	"crypto/rand"
 	"encoding/hex"
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 
 	"github.com/steplens/steplens/internal/instrument"
@@ -66,36 +68,42 @@ func (c *config) process() Process {
 	return p
 }
 
-// chooseRunID returns the id that was given, else one that the launcher shows
-// to all ranks of this job and to no other job. The master's address will not
-// do: the next job has it too, and would pass for a restart of this one. The
-// last resort is 12 random hex digits, as in nemo-lens, by which the server
-// knows to join ranks that ran together.
-func (c *config) chooseRunID() string {
-	for _, id := range []string{c.runID, runIDAmong(c.attributes), lookup("SLURM_JOB_ID").value} {
-		if id != "" {
-			return id
-		}
+// drawnID is the shape of the ids that nemo-lens, and this package, draw.
+var drawnID = regexp.MustCompile(`^[0-9a-f]{12}$`)
+
+// chooseRun takes the id that was given, else the launcher's. The last resort
+// is to draw one, by which the server knows to join ranks that ran together.
+func (c *config) chooseRun() instrument.Run {
+	if id := c.runID.value; id != "" {
+		// A parent process hands its drawn id down in this variable.
+		return instrument.Run{ID: id, Drawn: c.runID.source == "NEMO_LENS_RUN_ID" && drawnID.MatchString(id)}
 	}
-	if c.service {
-		return ""
+	id := cmp.Or(runIDAmong(c.attributes), lookup("SLURM_JOB_ID").value)
+	if id != "" || c.service {
+		return instrument.Run{ID: id}
 	}
-	// Without --rdzv-id, torchrun's id is one of two placeholders.
+	if id := launcherRunID(); id != "" {
+		return instrument.Run{ID: id}
+	}
+	var random [6]byte
+	rand.Read(random[:])
+	return instrument.Run{ID: hex.EncodeToString(random[:]), Drawn: true}
+}
+
+// launcherRunID returns an id that the launcher shows to all ranks of this job
+// and to no other job, or "". The master's address will not do: the next job has
+// it too, and would pass for a restart of this one.
+func launcherRunID() string {
+	// Without --rdzv-id, torchrun's id may be one of two placeholders.
 	if id := lookup("TORCHELASTIC_RUN_ID").value; id != "" && id != "none" && id != "default" {
 		return id
 	}
-	if id := lookup("PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid", "PMI_JOBID", "PBS_JOBID", "LSB_JOBID").value; id != "" {
-		return id
-	}
-	var id [6]byte
 	if dir := torchrunDirectory(); dir != "" {
 		host, _ := os.Hostname()
 		sum := instrument.StableID("run", host, dir)
-		copy(id[:], sum[:])
-	} else {
-		rand.Read(id[:])
+		return fmt.Sprintf("torchrun-%x", sum[:6])
 	}
-	return hex.EncodeToString(id[:])
+	return lookup("PBS_JOBID", "LSB_JOBID", "PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid", "PMI_JOBID").value
 }
 
 // torchrunDirectory returns the temporary folder that torchrun made for this

@@ -86,7 +86,9 @@ func WithSampleRate(rate float64) Option { return Option{func(c *config) { c.sam
 func WithRankSampler(on bool) Option { return Option{func(c *config) { c.rankSampler = on }} }
 
 // WithRunID names the run (RUN_ID). Give all ranks of a job the same id.
-func WithRunID(id string) Option { return Option{func(c *config) { c.runID = id }} }
+func WithRunID(id string) Option {
+	return Option{func(c *config) { c.runID = setting{id, "WithRunID"} }}
+}
 
 // WithUserID names the run's owner (USER_ID).
 func WithUserID(id string) Option { return Option{func(c *config) { c.userID = id }} }

@@ -9,6 +9,7 @@ import (
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 
 	"github.com/steplens/steplens"
+	"github.com/steplens/steplens/internal/instrument"
 )
 
 // spanProcessor follows spans while they are open, and queues them as they end.
@@ -45,11 +46,12 @@ func (p *logProcessor) Enabled(context.Context, sdklog.EnabledParameters) bool {
 func (p *logProcessor) OnEmit(_ context.Context, record *sdklog.Record) error {
 	attrs := make([]attribute.KeyValue, 0, record.AttributesLen())
 	record.WalkAttributes(func(kv attribute.KeyValue) bool {
-		attrs = append(attrs, kv)
+		attrs = append(attrs, validAttribute(kv))
 		return true
 	})
 	clone := record.Clone()
 	clone.SetAttributes(steplens.Redact(attrs...)...)
+	clone.SetBody(validValue(record.Body()))
 	p.queue.add(clone)
 	return nil
 }
@@ -63,4 +65,31 @@ func (p *logProcessor) ForceFlush(ctx context.Context) error {
 
 func (p *logProcessor) Shutdown(ctx context.Context) error {
 	return errors.Join(p.queue.close(ctx), p.exporter.Shutdown(ctx))
+}
+
+// validValue replaces text that is not UTF-8. The exporters of spans and metrics
+// do so themselves; that of logs would fail the whole batch.
+func validValue(v attribute.Value) attribute.Value {
+	switch v.Type() {
+	case attribute.STRING:
+		return attribute.StringValue(instrument.ValidText(v.AsString()))
+	case attribute.STRINGSLICE:
+		return attribute.StringSliceValue(replaceEach(v.AsStringSlice(), instrument.ValidText))
+	case attribute.SLICE:
+		return attribute.SliceValue(replaceEach(v.AsSlice(), validValue)...)
+	case attribute.MAP:
+		return attribute.MapValue(replaceEach(v.AsMap(), validAttribute)...)
+	}
+	return v
+}
+
+func validAttribute(kv attribute.KeyValue) attribute.KeyValue {
+	return attribute.KeyValue{Key: attribute.Key(instrument.ValidText(string(kv.Key))), Value: validValue(kv.Value)}
+}
+
+func replaceEach[T any](items []T, replace func(T) T) []T {
+	for i, item := range items {
+		items[i] = replace(item)
+	}
+	return items
 }

@@ -14,13 +14,20 @@ import (
 	semconv "go.opentelemetry.io/otel/semconv/v1.45.0"
 
 	"github.com/steplens/steplens"
+	"github.com/steplens/steplens/internal/instrument"
 )
 
-const serviceNameKey = semconv.ServiceNameKey
+const (
+	serviceNameKey = semconv.ServiceNameKey
 
-// runIDKeys name the run, the one that wins first. Both are set, so that
-// dashboards made for nemo-lens find it too.
-var runIDKeys = []attribute.Key{"steplens.run.id", "nemo.run.id"}
+	// The server never joins a run that has chosenRunKey to another, so a drawn
+	// id has only nemoRunKey. Dashboards made for nemo-lens need that one too.
+	chosenRunKey attribute.Key = "steplens.run.id"
+	nemoRunKey   attribute.Key = "nemo.run.id"
+)
+
+// runIDKeys are those that name a run, the one that wins first.
+var runIDKeys = []attribute.Key{chosenRunKey, nemoRunKey, "run.id"}
 
 // A variableAttribute is an attribute that is copied from the first of its
 // variables that is set.
@@ -57,7 +64,7 @@ var (
 
 // resource describes the process. Of attributes with one key the last wins, so
 // the user's come after the detected ones, and the run's id after those.
-func (c *config) resource(ctx context.Context, runID string) *resource.Resource {
+func (c *config) resource(ctx context.Context, run instrument.Run) *resource.Resource {
 	host, err := os.Hostname()
 	attrs := []attribute.KeyValue{serviceNameKey.String(c.serviceName), semconv.ProcessPID(os.Getpid())}
 	if err == nil {
@@ -75,7 +82,7 @@ func (c *config) resource(ctx context.Context, runID string) *resource.Resource 
 		}
 		// Processes that were given no rank are all rank 0, and must not look alike.
 		if c.place != nil {
-			instance = fmt.Sprintf("%s-rank%d", runID, p.Rank)
+			instance = fmt.Sprintf("%s-rank%d", run.ID, p.Rank)
 		}
 	}
 	attrs = append(attrs, semconv.ServiceInstanceID(instance))
@@ -91,13 +98,13 @@ func (c *config) resource(ctx context.Context, runID string) *resource.Resource 
 		attrs = append(attrs, attribute.String("nemo.user.id", c.userID))
 	}
 	attrs = append(attrs, steplens.Redact(c.attributes...)...)
-	if runID != "" {
-		for _, key := range runIDKeys {
-			attrs = append(attrs, key.String(runID))
+	if run.ID != "" {
+		if attrs = append(attrs, nemoRunKey.String(run.ID)); !run.Drawn {
+			attrs = append(attrs, chosenRunKey.String(run.ID))
 		}
 	}
 	// Neither of these detectors can fail.
-	res, _ := resource.New(ctx, resource.WithTelemetrySDK(), resource.WithAttributes(attrs...))
+	res, _ := resource.New(ctx, resource.WithTelemetrySDK(), resource.WithAttributes(replaceEach(attrs, validAttribute)...))
 	return res
 }
 
@@ -145,7 +152,7 @@ func environmentAttributes() ([]attribute.KeyValue, error) {
 // server takes for one.
 func runIDAmong(attrs []attribute.KeyValue) string {
 	set := attribute.NewSet(slices.Clone(attrs)...)
-	for _, key := range append(slices.Clip(runIDKeys), "run.id") {
+	for _, key := range runIDKeys {
 		if value, ok := set.Value(key); ok {
 			return value.String()
 		}

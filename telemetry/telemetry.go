@@ -45,7 +45,7 @@ var (
 // Telemetry is the telemetry of this process. It is safe for concurrent use.
 // The zero Telemetry exports nothing.
 type Telemetry struct {
-	runID    string
+	run      instrument.Run
 	process  Process
 	pipeline *pipeline // nil if this process does not export
 	bridged  bool      // LogHandler is on
@@ -86,7 +86,7 @@ func setup(ctx context.Context, opts []Option) (_ *Telemetry, err error) {
 	if err != nil {
 		return nil, err
 	}
-	t := &Telemetry{runID: c.chooseRunID(), process: c.process()}
+	t := &Telemetry{run: c.chooseRun(), process: c.process()}
 	if !c.enabled {
 		return t, nil
 	}
@@ -109,14 +109,14 @@ func setup(ctx context.Context, opts []Option) (_ *Telemetry, err error) {
 		_ = steplens.SetGroups("") // cannot fail
 	}
 	if exports {
-		if t.pipeline, err = newPipeline(ctx, c, c.resource(ctx, t.runID)); err != nil {
+		if t.pipeline, err = newPipeline(ctx, c, c.resource(ctx, t.run)); err != nil {
 			_ = steplens.SetGroups(before) // they are all known
 			return nil, err
 		}
 		t.bridged = c.logs && t.pipeline.loggers != nil
 		t.installGlobals()
 	}
-	instrument.SetRunID(t.runID)
+	instrument.SetRun(t.run)
 	current.owner = t
 	return t, nil
 }
@@ -126,7 +126,7 @@ func (t *Telemetry) Exporting() bool { return t.pipeline != nil }
 
 // RunID returns the id of the run, by which "steplens report" knows it. It is
 // empty for a service that was given none.
-func (t *Telemetry) RunID() string { return t.runID }
+func (t *Telemetry) RunID() string { return t.run.ID }
 
 // Rank returns this process's rank and the number of ranks, as given or found.
 func (t *Telemetry) Rank() (rank, worldSize int) { return t.process.Rank, max(t.process.WorldSize, 1) }
@@ -208,7 +208,7 @@ func (t *Telemetry) Shutdown(ctx context.Context) error {
 		current.Lock()
 		if current.owner == t {
 			t.removeGlobals()
-			instrument.SetRunID("")
+			instrument.SetRun(instrument.Run{})
 			current.owner = nil
 		}
 		current.Unlock()

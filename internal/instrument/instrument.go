@@ -16,9 +16,6 @@ import (
 // Scope is the instrumentation scope of all that the library emits.
 const Scope = "github.com/steplens/steplens"
 
-// RunIDVariable names the run to a child process.
-const RunIDVariable = "STEPLENS_RUN_ID"
-
 // Cache remembers a value that was derived from a global provider, for as long
 // as that provider stays installed. Asking a provider for a tracer or an
 // instrument takes a lock, which is too dear for every span. The zero value is
@@ -54,15 +51,23 @@ func Tracer() trace.Tracer {
 	})
 }
 
-var runID atomic.Value
+// Run names the run that a process belongs to. The zero Run names none.
+type Run struct {
+	ID string
+	// Drawn says that nobody chose the id: it is random, as nemo-lens makes one,
+	// and the server may join the run to others.
+	Drawn bool
+}
 
-// SetRunID records the id of this process's run.
-func SetRunID(id string) { runID.Store(id) }
+var currentRun atomic.Value
 
-// RunID returns the id of this process's run, or "" if it has none.
-func RunID() string {
-	id, _ := runID.Load().(string)
-	return id
+// SetRun records this process's run.
+func SetRun(run Run) { currentRun.Store(run) }
+
+// CurrentRun returns this process's run.
+func CurrentRun() Run {
+	run, _ := currentRun.Load().(Run)
+	return run
 }
 
 // StableID derives an id from parts, the same in every process: the first 16
@@ -72,3 +77,7 @@ func StableID(parts ...string) [16]byte {
 	sum := sha256.Sum256([]byte(strings.Join(parts, "\x00") + "\x00"))
 	return [16]byte(sum[:16])
 }
+
+// ValidText replaces what is not UTF-8 in s, which neither OTLP nor baggage can
+// carry.
+func ValidText(s string) string { return strings.ToValidUTF8(s, "\uFFFD") }

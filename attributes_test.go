@@ -1,0 +1,60 @@
+package steplens_test
+
+import (
+	"math"
+	"strings"
+	"testing"
+	"time"
+
+	"go.opentelemetry.io/otel/attribute"
+
+	"github.com/steplens/steplens"
+	"github.com/steplens/steplens/internal/instrument/spantest"
+)
+
+func TestRedact(t *testing.T) {
+	const secret = "hunter2"
+	hidden := []attribute.KeyValue{
+		attribute.StringSlice("prompt", []string{secret}),
+		attribute.ByteSlice("secret", []byte(secret)),
+		attribute.Map("login", attribute.String("password", secret)),
+		attribute.Slice("turns", attribute.MapValue(attribute.String("text", secret))),
+	}
+	for _, key := range strings.Fields("prompt input_text output_text text password token secret key " +
+		"PROMPT gen_ai.prompt gen_ai.input.messages http.request.header.Authorization wandb.api_key") {
+		hidden = append(hidden, attribute.String(key, secret))
+	}
+	for i, kv := range steplens.Redact(hidden...) {
+		if text := kv.Value.String(); strings.Contains(text, secret) || !strings.Contains(text, "[REDACTED]") {
+			t.Errorf("%s = %s", kv.Key, text)
+		}
+		if hidden[i] == kv {
+			t.Errorf("%s was changed in the caller's slice", kv.Key)
+		}
+	}
+
+	kept := []attribute.KeyValue{
+		attribute.Int("token", 7), attribute.String("gen_ai.token.type", "input"), attribute.String("monkey", "x"),
+	}
+	spantest.Equal(t, steplens.Redact(kept...), spantest.ValuesOf(kept))
+}
+
+func TestSetRedactedKeys(t *testing.T) {
+	defer steplens.SetRedactedKeys(steplens.RedactedKeys()...)
+	steplens.SetRedactedKeys("User.Email")
+	spantest.Equal(t, steplens.Redact(attribute.String("user.email", "a@b"), attribute.String("prompt", "hi")),
+		spantest.Values{"user.email": "[REDACTED]", "prompt": "hi"})
+}
+
+func TestAttributes(t *testing.T) {
+	type level uint8
+	spantest.Equal(t, steplens.Attributes(map[string]any{
+		"on": true, "layers": 32, "level": level(3), "rate": float32(0.5), "name": "llama", "token": "abc",
+		"session": uint64(math.MaxUint64), "timeout": 1500 * time.Millisecond, "shape": []any{1, "x"}, "raw": []byte("ab"),
+		"nil": nil, "struct": struct{ Password string }{"x"}, "map": map[string]int{}, "nested": [][]int{{1}}, "holes": []any{nil},
+	}), spantest.Values{
+		"on": true, "layers": int64(32), "level": int64(3), "rate": 0.5, "name": "llama", "token": "[REDACTED]",
+		"session": "18446744073709551615", "timeout": 1.5, "raw": []byte("ab"),
+		"shape": attribute.SliceValue(attribute.IntValue(1), attribute.StringValue("x")).AsInterface(),
+	})
+}
