@@ -19,6 +19,7 @@ folders, report on every run in them; that needs no server and stores nothing.`,
 	data := addDataFlags(command)
 	filter := addFilterFlags(command)
 	var options report.Options
+	command.Flags().Var(&options.Objectives, "slo", "count the requests that meet these limits, such as ttft=500ms,tpot=50ms,e2e=10s")
 	asJSON := command.Flags().Bool("json", false, "print JSON")
 	command.RunE = func(command *cobra.Command, args []string) error {
 		ctx := command.Context()

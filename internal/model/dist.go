@@ -90,6 +90,9 @@ func bucketOf(value float64) int {
 	return min(max(int(math.Float64bits(value)>>bucketShift), lowestBucket), highestBucket) - lowestBucket
 }
 
+// Reset empties the sample, and keeps its memory for the next values.
+func (s *Sample) Reset() { *s = Sample{values: s.values[:0]} }
+
 // Count is the number of values.
 func (s *Sample) Count() int64 { return s.count }
 

@@ -1,0 +1,254 @@
+package serving
+
+import (
+	"cmp"
+	"math"
+	"slices"
+	"sort"
+	"strconv"
+	"time"
+
+	"github.com/steplens/steplens/internal/model"
+	"github.com/steplens/steplens/internal/reduce/requests"
+)
+
+type request = requests.Request
+
+// station is one replica in one role.
+type station struct {
+	name, service string
+	role          requests.Role
+	served        []*request
+}
+
+func stationsOf(t *requests.Table) []station {
+	var stations []station
+	for _, replica := range t.Replicas {
+		for role, served := range replica.Served {
+			if len(served) > 0 {
+				stations = append(stations, station{replica.Name, replica.Service, requests.Role(role), served})
+			}
+		}
+	}
+	slices.SortFunc(stations, func(a, b station) int {
+		// Shorter names come first, so that replica-2 precedes replica-10.
+		return cmp.Or(cmp.Compare(a.role, b.role), cmp.Compare(len(a.name), len(b.name)), cmp.Compare(a.name, b.name),
+			cmp.Compare(a.service, b.service), cmp.Compare(a.served[0].Arrival, b.served[0].Arrival))
+	})
+	return stations
+}
+
+// counts has the number of requests with each label.
+type counts struct {
+	models, finishes, errors []int64
+	// loneDecodes counts the requests of which only the decode leg is known.
+	loneDecodes int64
+	first, last int64
+}
+
+func count(rows []*request, t *requests.Table) *counts {
+	c := &counts{
+		models: make([]int64, len(t.Models)), finishes: make([]int64, len(t.Finishes)), errors: make([]int64, len(t.Errors)),
+		first: rows[0].Arrival,
+	}
+	for _, row := range rows {
+		c.models[row.Model]++
+		c.finishes[row.Finish]++
+		c.errors[row.Error]++
+		if row.Role == requests.Decode {
+			c.loneDecodes++
+		}
+		c.last = max(c.last, row.Arrival+int64(requests.OrZero(row.E2E)*1e9))
+	}
+	return c
+}
+
+func (c *counts) seconds() float64 { return time.Duration(c.last - c.first).Seconds() }
+
+// mostListed bounds the finish reasons and the causes, which may be free text.
+const mostListed = 20
+
+// commonest returns the known labels that occur, the commonest first.
+func commonest(counts []int64, names []string) []requests.Label {
+	var labels []requests.Label
+	for label, n := range counts {
+		if label > 0 && n > 0 {
+			labels = append(labels, requests.Label(label))
+		}
+	}
+	slices.SortFunc(labels, func(a, b requests.Label) int {
+		return cmp.Or(cmp.Compare(counts[b], counts[a]), cmp.Compare(names[a], names[b]))
+	})
+	return labels
+}
+
+func (c *counts) finishReasons(t *requests.Table) map[string]int64 {
+	reasons := map[string]int64{}
+	for i, label := range commonest(c.finishes, t.Finishes) {
+		if i < mostListed {
+			reasons[t.Finishes[label]] = c.finishes[label]
+		}
+	}
+	return reasons
+}
+
+func (c *counts) causes(t *requests.Table) []Cause {
+	var causes []Cause
+	for i, label := range commonest(c.errors, t.Errors) {
+		if i < mostListed {
+			causes = append(causes, Cause{t.Errors[label], c.errors[label], exampleOfCause(t, label)})
+		}
+	}
+	return causes
+}
+
+// addFigures describes all the requests, and then those of each model, replica and interval.
+func (r *Report) addFigures(t *requests.Table, stations []station, c *counts) {
+	type group struct {
+		rows    []*request
+		seconds float64
+		into    *Figures
+	}
+	groups := []group{{t.Requests, r.Seconds, &r.Figures}}
+	var likeAll []*Figures
+	add := func(rows []*request, seconds float64, into *Figures) {
+		if seconds == r.Seconds && slices.Equal(rows, t.Requests) {
+			likeAll = append(likeAll, into)
+		} else {
+			groups = append(groups, group{rows, seconds, into})
+		}
+	}
+
+	labels, byModel := splitByModel(t, c)
+	r.Models = make([]Model, len(labels))
+	for i, label := range labels {
+		r.Models[i].Model = t.Models[label]
+		add(byModel[label], r.Seconds, &r.Models[i].Figures)
+	}
+	r.Replicas = make([]Replica, len(stations))
+	for i, s := range stations {
+		r.Replicas[i] = Replica{Replica: s.name, Service: s.service, Role: s.role.String()}
+		add(s.served, r.Seconds, &r.Replicas[i].Figures)
+	}
+	var byInterval [][]*request
+	r.Timeline, byInterval = splitByTime(t.Requests)
+	for i, rows := range byInterval {
+		add(rows, r.Timeline.IntervalSeconds, &r.Timeline.Intervals[i].Figures)
+	}
+
+	share(len(groups), func() func(int) {
+		var own tally
+		return func(i int) { *groups[i].into = own.describe(groups[i].rows, groups[i].seconds) }
+	})
+	for _, into := range likeAll {
+		*into = r.Figures
+	}
+}
+
+// splitByModel returns nothing if no request names its model.
+func splitByModel(t *requests.Table, c *counts) ([]requests.Label, [][]*request) {
+	labels, byModel := commonest(c.models, t.Models), make([][]*request, len(t.Models))
+	if len(labels) > 0 && c.models[0] > 0 {
+		labels = append(labels, 0)
+	}
+	if len(labels) == 1 {
+		byModel[labels[0]] = t.Requests
+	} else if len(labels) > 1 {
+		for _, label := range labels {
+			byModel[label] = make([]*request, 0, c.models[label])
+		}
+		for _, row := range t.Requests {
+			byModel[row.Model] = append(byModel[row.Model], row)
+		}
+	}
+	return labels, byModel
+}
+
+// A timeline has a character for each interval in a terminal, and enough requests in each for percentiles.
+const (
+	mostIntervals    = 60
+	leastPerInterval = 10
+)
+
+var roundIntervals = []time.Duration{
+	time.Second, 2 * time.Second, 5 * time.Second, 10 * time.Second, 15 * time.Second, 30 * time.Second,
+	time.Minute, 2 * time.Minute, 5 * time.Minute, 10 * time.Minute, 15 * time.Minute, 30 * time.Minute,
+	time.Hour, 2 * time.Hour, 6 * time.Hour, 12 * time.Hour, 24 * time.Hour,
+}
+
+// splitByTime returns nil if there would be only one interval.
+func splitByTime(rows []*request) (*Timeline, [][]*request) {
+	first, last := rows[0].Arrival, rows[len(rows)-1].Arrival
+	most := int64(min(len(rows)/leastPerInterval, mostIntervals))
+	if most < 2 {
+		return nil, nil
+	}
+	var width int64
+	for i := 0; width == 0 || last/width-first/width >= most; i++ {
+		if width *= 2; i < len(roundIntervals) {
+			width = int64(roundIntervals[i])
+		}
+	}
+	if last/width == first/width {
+		return nil, nil
+	}
+	timeline := &Timeline{IntervalSeconds: time.Duration(width).Seconds()}
+	var byInterval [][]*request
+	for start := first / width * width; len(rows) > 0; start += width {
+		n := sort.Search(len(rows), func(i int) bool { return rows[i].Arrival >= start+width })
+		timeline.Intervals = append(timeline.Intervals, Interval{Start: model.Instant(start)})
+		byInterval, rows = append(byInterval, rows[:n]), rows[n:]
+	}
+	return timeline, byInterval
+}
+
+// tally is the room in which one group after another is described.
+type tally struct{ ttft, tpot, e2e, queue, transfer model.Sample }
+
+func (t *tally) describe(rows []*request, seconds float64) Figures {
+	f := Figures{Requests: int64(len(rows))}
+	add := func(to *model.Sample, value float32) {
+		if requests.Known(value) {
+			to.Add(float64(value))
+		}
+	}
+	for _, row := range rows {
+		if row.Error != 0 {
+			f.Errors++
+			continue
+		}
+		add(&t.ttft, row.TTFT)
+		add(&t.tpot, row.TPOT)
+		add(&t.e2e, row.E2E)
+		add(&t.queue, row.Queue)
+		add(&t.transfer, row.KVTransfer)
+		f.InputTokens += int64(max(row.InputTokens, 0))
+		f.OutputTokens += int64(max(row.OutputTokens, 0))
+	}
+	if seconds > 0 {
+		f.RequestsPerSecond, f.InFlight = tidy(float64(f.Requests)/seconds), tidy(t.e2e.Sum()/seconds)
+		f.InputTokensPerSecond, f.OutputTokensPerSecond = tidy(float64(f.InputTokens)/seconds), tidy(float64(f.OutputTokens)/seconds)
+	}
+	f.TTFT, f.TPOT, f.E2E = drain(&t.ttft), drain(&t.tpot), drain(&t.e2e)
+	f.Queue, f.KVTransfer = drain(&t.queue), drain(&t.transfer)
+	return f
+}
+
+func drain(s *model.Sample) *model.Dist {
+	d := s.Dist()
+	if s.Reset(); d != nil {
+		for _, value := range []*float64{&d.Mean, &d.P50, &d.P90, &d.P95, &d.P99, &d.Max} {
+			*value = tidy(*value)
+		}
+	}
+	return d
+}
+
+// tidy keeps the digits that the table's 32-bit numbers hold, so that 0.1 is not written 0.10000000149.
+func tidy(value float64) float64 {
+	if math.Abs(value) > math.MaxFloat32 {
+		return value
+	}
+	value, _ = strconv.ParseFloat(strconv.FormatFloat(value, 'g', -1, 32), 64) // It was just written.
+	return value
+}

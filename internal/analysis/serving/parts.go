@@ -1,0 +1,207 @@
+package serving
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"github.com/steplens/steplens/internal/model"
+	"github.com/steplens/steplens/internal/reduce/requests"
+)
+
+// partNames are the parts of a request's latency, in the order of partsOf.
+var partNames = [...]string{"routing", "queue", "prefill", "kv_transfer", "decode"}
+
+const decodePart = len(partNames) - 1
+
+// partsOf splits a request's latency. What is not known of the wait for the first token counts as prefill.
+func partsOf(row *request) [len(partNames)]float32 {
+	before := requests.OrZero(row.Routing) + requests.OrZero(row.Queue) + row.Prefill + transferOf(row)
+	decode := row.E2E - before
+	if decode < 0 {
+		decode = 0
+	}
+	transfer := row.KVTransfer
+	if requests.Known(transfer) {
+		transfer = transferOf(row)
+	}
+	return [...]float32{row.Routing, row.Queue, row.Prefill, transfer, decode}
+}
+
+// transferOf is the time that the KV transfer added to the first token. SGLang's
+// transfer stage also holds the wait for the prefill server, which is no transfer.
+func transferOf(row *request) float32 {
+	if !requests.Known(row.KVTransfer) {
+		return 0
+	}
+	if rest := row.TTFT - requests.OrZero(row.Queue) - row.Prefill; rest < row.KVTransfer {
+		return max(rest, 0)
+	}
+	return row.KVTransfer
+}
+
+// Tail sets the slowest 1% of requests beside the median request.
+type Tail struct {
+	Median  Breakdown `json:"median"`
+	Slowest Breakdown `json:"slowest"`
+	// Part is the part that grew most from the one to the other.
+	Part     string    `json:"part,omitempty"`
+	Examples []Example `json:"examples,omitempty"`
+}
+
+// Breakdown has the means of some requests.
+type Breakdown struct {
+	Requests int64   `json:"requests"`
+	Seconds  float64 `json:"seconds"`
+	// Parts has those of routing, queue, prefill, kv_transfer and decode that are known.
+	Parts        map[string]float64 `json:"parts,omitempty"`
+	InputTokens  float64            `json:"input_tokens,omitempty"`
+	OutputTokens float64            `json:"output_tokens,omitempty"`
+}
+
+// PartNames lists the keys of Parts in the order in which a request meets them.
+func PartNames() []string { return slices.Clone(partNames[:]) }
+
+type mean struct {
+	sum float64
+	n   int64
+}
+
+// add skips what is unknown: a NaN or a negative count.
+func (m *mean) add(value float32) {
+	if requests.Known(value) {
+		m.sum, m.n = m.sum+float64(value), m.n+1
+	}
+}
+
+func (m *mean) value() float64 { return m.sum / float64(max(m.n, 1)) }
+
+type breakdownSums struct {
+	seconds, input, output mean
+	parts                  [len(partNames)]mean
+}
+
+func (s *breakdownSums) add(row *request, seconds float32) {
+	s.seconds.add(seconds)
+	s.input.add(float32(row.InputTokens))
+	s.output.add(float32(row.OutputTokens))
+	if requests.Known(row.Prefill) {
+		for i, part := range partsOf(row) {
+			s.parts[i].add(part)
+		}
+	}
+}
+
+// breakdown divides every part by the number of requests that can be split, so that the parts add up.
+func (s *breakdownSums) breakdown(parts int) Breakdown {
+	b := Breakdown{
+		Requests: s.seconds.n, Seconds: tidy(s.seconds.value()), Parts: map[string]float64{},
+		InputTokens: tidy(s.input.value()), OutputTokens: tidy(s.output.value()),
+	}
+	split := slices.MaxFunc(s.parts[:], func(a, b mean) int { return cmp.Compare(a.n, b.n) }).n
+	for i, part := range s.parts[:parts] {
+		if part.n > 0 {
+			b.Parts[partNames[i]] = tidy(part.sum / float64(split))
+		}
+	}
+	return b
+}
+
+// nearMedian is how far from the median a request may be and still stand for it.
+// One request alone would be a matter of luck.
+const nearMedian = 0.05
+
+const mostExamples = 3
+
+// tailSums collects the requests at the median and from the 99th percentile on.
+type tailSums struct {
+	low, high, from float32
+	median, slowest breakdownSums
+	examples        []Example
+}
+
+func newTailSums(d *model.Dist) *tailSums {
+	if d == nil {
+		return &tailSums{}
+	}
+	return &tailSums{low: float32(d.P50 * (1 - nearMedian)), high: float32(d.P50 * (1 + nearMedian)), from: float32(d.P99)}
+}
+
+func (s *tailSums) add(t *requests.Table, row *request, seconds float32) {
+	if seconds >= s.low && seconds <= s.high {
+		s.median.add(row, seconds)
+	}
+	if seconds >= s.from {
+		s.slowest.add(row, seconds)
+		if id, ok := t.IDs[row]; ok {
+			s.examples = append(s.examples, Example{id.Request, id.Trace, t.Replicas[row.Replica].Name, tidy(float64(seconds))})
+		}
+	}
+}
+
+func (s *tailSums) tail(parts int) *Tail {
+	if s.slowest.seconds.n == 0 {
+		return nil
+	}
+	slices.SortStableFunc(s.examples, func(a, b Example) int { return cmp.Compare(b.Seconds, a.Seconds) })
+	t := &Tail{Median: s.median.breakdown(parts), Slowest: s.slowest.breakdown(parts), Examples: s.examples[:min(len(s.examples), mostExamples)]}
+	most := 0.0
+	for _, name := range partNames {
+		if before, ok := t.Median.Parts[name]; ok && t.Slowest.Parts[name]-before > most {
+			t.Part, most = name, t.Slowest.Parts[name]-before
+		}
+	}
+	return t
+}
+
+func tails(t *requests.Table, r *Report) (byE2E, byTTFT *Tail) {
+	e2e, ttft := newTailSums(r.E2E), newTailSums(r.TTFT)
+	for _, row := range t.Requests {
+		e2e.add(t, row, row.E2E)
+		ttft.add(t, row, row.TTFT)
+	}
+	return e2e.tail(len(partNames)), ttft.tail(decodePart)
+}
+
+// exampleOfCause returns the earliest failure with a cause whose ids were kept.
+func exampleOfCause(t *requests.Table, cause requests.Label) *Example {
+	var earliest *request
+	for row := range maps.Keys(t.IDs) {
+		if row.Error == cause && (earliest == nil || row.Arrival < earliest.Arrival ||
+			row.Arrival == earliest.Arrival && t.IDs[row].Trace < t.IDs[earliest].Trace) {
+			earliest = row
+		}
+	}
+	if earliest == nil {
+		return nil
+	}
+	return &Example{RequestID: t.IDs[earliest].Request, TraceID: t.IDs[earliest].Trace}
+}
+
+// mostInSeries is plenty for a comparison, which cuts a series into a few dozen batches.
+const mostInSeries = 2000
+
+// seriesOf returns the means of consecutive requests, for each measure that some request has.
+func seriesOf(rows []*request) []model.Series {
+	series := []model.Series{{Name: "ttft"}, {Name: "tpot"}, {Name: "e2e"}}
+	for _, name := range partNames {
+		series = append(series, model.Series{Name: name})
+	}
+	for block := range slices.Chunk(rows, (len(rows)+mostInSeries-1)/mostInSeries) {
+		var means [3 + len(partNames)]mean
+		for _, row := range block {
+			means[0].add(row.TTFT)
+			means[1].add(row.TPOT)
+			means[2].add(row.E2E)
+			for i, part := range partsOf(row) {
+				means[3+i].add(part)
+			}
+		}
+		for i := range means {
+			if means[i].n > 0 {
+				series[i].Seconds = append(series[i].Seconds, means[i].value())
+			}
+		}
+	}
+	return slices.DeleteFunc(series, func(s model.Series) bool { return len(s.Seconds) == 0 })
+}

@@ -1,0 +1,278 @@
+package requests
+
+import (
+	"cmp"
+	"context"
+	"math"
+
+	"github.com/steplens/steplens/internal/record"
+)
+
+// A request that crosses services is a tree of spans: a client's call over a
+// gateway's, over a router's, over two legs. Each tree is folded from its
+// leaves up into its top row, and the leaves remain as what the replicas served.
+
+// mostNested is twice the deepest tree above. A longer chain is taken for a cycle.
+const mostNested = 8
+
+// mostHops is how many other spans, such as those of an HTTP client and
+// server, may stand between a call and the request that it made.
+const mostHops = 3
+
+// indexSpans lets find work.
+func (j *joiner) indexSpans(count int) {
+	j.bySelf = newIndex(count)
+	for c, links := range j.links {
+		for i := range links {
+			if links[i].self != 0 {
+				j.bySelf.add(links[i].self, int32(c<<chunkBits+i))
+			}
+		}
+	}
+}
+
+// find returns the place of the span with a key. Seeded jobs repeat ids, so of several it takes the nearest in time.
+func (j *joiner) find(key uint64, near int64) int32 {
+	found, gap := none, int64(math.MaxInt64)
+	for at := range j.bySelf.candidates(key) {
+		row := j.row(at)
+		if apart := max(row.Arrival-near, near-row.Arrival); apart < gap && row.kind != noSpan && j.link(at).self == key {
+			found, gap = at, apart
+		}
+	}
+	return found
+}
+
+// findParents links each row to the request span above it, if there is one.
+func (j *joiner) findParents() {
+	for at, row := range j.all() {
+		if key := j.link(at).parent; key != 0 {
+			j.setParent(at, j.find(key, row.Arrival))
+		}
+	}
+}
+
+// family is a row's place among those of its request. Each field is a place, or none.
+type family struct{ parent, firstChild, nextSibling int32 }
+
+func (j *joiner) setParent(child, parent int32) {
+	if parent == none {
+		return
+	}
+	if j.families == nil {
+		j.families = make([]family, j.places())
+		for i := range j.families {
+			j.families[i] = family{none, none, none}
+		}
+	}
+	for above, depth := parent, 0; above != none; above, depth = j.families[above].parent, depth+1 {
+		if above == child || depth == mostNested {
+			j.gaps.Tangled++
+			return
+		}
+	}
+	j.families[child].parent, j.families[child].nextSibling = parent, j.families[parent].firstChild
+	j.families[parent].firstChild = child
+	j.row(child).marks |= inner
+	j.row(parent).marks |= outer
+}
+
+// findDistantParents looks above the spans that are no requests. It scans
+// again, so it runs only if a call has nothing under it and a server's span has
+// a parent that was not found. A client's call is never adopted this way: one
+// made by a tool, under the call that asked for the tool, is a request of its own.
+func (j *joiner) findDistantParents(ctx context.Context, source record.Source, processes []record.ProcessID) error {
+	type search struct {
+		child int32
+		key   uint64
+	}
+	var searches []search
+	childless := false
+	for at, row := range j.all() {
+		childless = childless || (row.kind == callSpan || row.kind == routerSpan) && row.marks&outer == 0 && row.Error == 0
+		if key := j.link(at).parent; key != 0 && row.marks&(inner|clientCall) == 0 {
+			searches = append(searches, search{at, key})
+		}
+	}
+	for hop := 0; childless && hop < mostHops && len(searches) > 0; hop++ {
+		above := make(map[uint64]uint64, len(searches))
+		for _, s := range searches {
+			above[s.key] = 0
+		}
+		err := source.Scan(ctx, record.Query{Signal: record.Traces, Processes: processes, Columns: record.IDs}, func(b *record.Block) error {
+			for i := range b.Len() {
+				key := spanKey(&b.TraceID[i], b.SpanID[i])
+				if _, wanted := above[key]; wanted {
+					above[key] = spanKey(&b.TraceID[i], b.ParentID[i])
+				}
+			}
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+		rest := searches[:0]
+		for _, s := range searches {
+			if s.key = above[s.key]; s.key == 0 {
+				continue
+			}
+			if parent := j.find(s.key, j.row(s.child).Arrival); parent != none {
+				j.setParent(s.child, parent)
+			} else {
+				rest = append(rest, s)
+			}
+		}
+		searches = rest
+	}
+	return nil
+}
+
+func (j *joiner) foldTrees() {
+	for at, row := range j.all() {
+		if row.marks&(inner|outer) == outer {
+			j.fold(at, 0)
+		}
+	}
+}
+
+func (j *joiner) fold(at int32, depth int) {
+	row := j.row(at)
+	if row.marks&outer == 0 {
+		return
+	}
+	children, anyLeg := 0, false
+	for child := j.families[at].firstChild; child != none; child = j.families[child].nextSibling {
+		if depth == mostNested {
+			j.cutOff(child)
+			continue
+		}
+		j.fold(child, depth+1)
+		children, anyLeg = children+1, anyLeg || j.row(child).Role != Whole
+	}
+	switch {
+	case children == 0:
+		row.marks &^= outer
+	case row.kind == routerSpan:
+		j.foldRouter(at)
+	case anyLeg && children > 1:
+		prefill, decode := j.pickLegs(at)
+		both := j.joinLegs(j.rowOrNil(prefill), j.rowOrNil(decode), unknown)
+		j.wrap(at, &both, cmp.Or(decode+1, prefill+1)-1)
+	default:
+		answer := none
+		for child := j.families[at].firstChild; child != none; child = j.families[child].nextSibling {
+			answer = j.better(answer, child)
+		}
+		j.wrap(at, j.row(answer), answer)
+	}
+}
+
+// cutOff makes requests of their own of a row and all that is under it.
+func (j *joiner) cutOff(top int32) {
+	for rest := []int32{top}; len(rest) > 0; {
+		at := rest[len(rest)-1]
+		rest = rest[:len(rest)-1]
+		j.gaps.Tangled++
+		j.row(at).marks &^= inner | outer
+		for child := j.families[at].firstChild; child != none; child = j.families[child].nextSibling {
+			rest = append(rest, child)
+		}
+	}
+}
+
+func (j *joiner) rowOrNil(at int32) *Request {
+	if at == none {
+		return nil
+	}
+	return j.row(at)
+}
+
+// better picks of two attempts the one that answered: not failed, and the longer.
+func (j *joiner) better(a, b int32) int32 {
+	if a == none {
+		return b
+	}
+	x, y := j.row(a), j.row(b)
+	if (x.Error == 0) != (y.Error == 0) {
+		if x.Error == 0 {
+			return a
+		}
+		return b
+	}
+	if OrZero(y.E2E) > OrZero(x.E2E) {
+		return b
+	}
+	return a
+}
+
+// wrap completes a call with what was seen inside it. The caller's TTFT and
+// end-to-end time stand, and what they add to the server's is routing.
+func (j *joiner) wrap(at int32, in *Request, answer int32) {
+	out := j.row(at)
+	j.passID(out, j.row(answer))
+	replica := j.learnName(answer, out.Replica)
+
+	added := either(max(out.TTFT-in.TTFT, 0), max(out.E2E-in.E2E, 0))
+	out.Routing = either(added+OrZero(in.Routing), in.Routing)
+	out.Queue, out.KVTransfer = either(in.Queue, out.Queue), either(in.KVTransfer, out.KVTransfer)
+	out.Prefill = either(in.Prefill, restOfFirstToken(out))
+	out.Role = in.Role
+	if Known(out.TTFT) && in.Role == Decode && out.kind != routerSpan && out.marks&inner == 0 {
+		out.Role = Whole // The caller's TTFT holds the missing leg.
+	}
+	out.TTFT, out.E2E, out.TPOT = either(out.TTFT, in.TTFT), either(out.E2E, in.E2E), either(in.TPOT, out.TPOT)
+	out.fillFrom(in)
+	out.Replica, out.Error = cmp.Or(replica, out.Replica), cmp.Or(out.Error, in.Error)
+}
+
+// fillFrom takes from another span of the request the tokens and labels that are unknown.
+func (r *Request) fillFrom(other *Request) {
+	if r.InputTokens < 0 {
+		r.InputTokens = other.InputTokens
+	}
+	if r.OutputTokens < 0 {
+		r.OutputTokens = other.OutputTokens
+	}
+	r.Model, r.Finish = cmp.Or(r.Model, other.Model), cmp.Or(r.Finish, other.Finish)
+}
+
+// learnName relates the address that a caller used to the replica that
+// answered. One with no name takes the address; one with a name will also be
+// charged with the calls to that address which left no span in it.
+func (j *joiner) learnName(at int32, address Label) (replica Label) {
+	row := j.row(at)
+	switch {
+	case !j.named(address):
+	case !j.named(row.Replica):
+		j.descend(at, 0, func(r *Request) {
+			if !j.named(r.Replica) {
+				r.Replica = address
+			}
+		})
+	case j.behind[address] == 0:
+		j.behind[address] = row.Replica
+	case j.behind[address] != row.Replica:
+		j.behind[address] = address // A balancer, which stands for no one replica.
+	}
+	return row.Replica
+}
+
+// descend visits a row and those under it.
+func (j *joiner) descend(at int32, depth int, visit func(*Request)) {
+	row := j.row(at)
+	visit(row)
+	if row.marks&outer != 0 && depth < mostNested {
+		for child := j.families[at].firstChild; child != none; child = j.families[child].nextSibling {
+			j.descend(child, depth+1, visit)
+		}
+	}
+}
+
+// passModelsDown names the model in the spans of servers that do not, from the calls above them.
+func (j *joiner) passModelsDown() {
+	for at, row := range j.all() {
+		if row.marks&(inner|outer) == outer && row.Model != 0 {
+			j.descend(at, 0, func(r *Request) { r.Model = cmp.Or(r.Model, row.Model) })
+		}
+	}
+}

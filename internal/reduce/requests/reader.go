@@ -1,0 +1,379 @@
+package requests
+
+import (
+	"cmp"
+	"encoding/json"
+	"math"
+	"strconv"
+	"strings"
+
+	"github.com/zeebo/xxh3"
+
+	"github.com/steplens/steplens/internal/dialect"
+	"github.com/steplens/steplens/internal/model"
+	"github.com/steplens/steplens/internal/record"
+)
+
+// The fields of a request's span, in the order given to its Picker.
+const (
+	fieldID = iota
+	fieldLegID
+	fieldModel
+	fieldInput
+	fieldOutput
+	fieldFinish
+	fieldError
+	fieldAddress
+	fieldPort
+	fieldTTFT
+	fieldTPOT
+	fieldE2E
+	fieldQueue
+	fieldKVTransfer
+)
+
+// The attributes by which a span is known if its name is not.
+const (
+	markCall = iota
+	markRoot
+	markThread
+)
+
+// meaning is what a span's name says of it.
+type meaning struct {
+	kind  kind
+	role  Role
+	stage stageKind
+}
+
+// origin is what a process's resource says of its requests.
+type origin struct{ replica, model Label }
+
+// reader turns one share of a run's spans into rows.
+type reader struct {
+	names   *dialect.Serving
+	filter  model.Filter
+	origins map[record.ProcessID]origin
+
+	meanings                                     *record.Memo[meaning]
+	marks, fields, threadFields                  *record.Picker
+	models, finishes, errors, replicas, fronting *textCache
+	scratch                                      []byte
+
+	spans         spans
+	threads       []thread
+	stages        []stage
+	byE2E, byTTFT slowest
+	byError       map[Label]*example
+	kinds         [routerSpan + 1]int
+	anyLegs       bool
+	unreadable    int
+	// misread is set while reading a span that has an unusable value.
+	misread bool
+	// wouldShowFailures is set by a span of a producer that also writes one for a failure.
+	wouldShowFailures bool
+}
+
+func newReader(names *dialect.Serving, filter model.Filter, origins map[record.ProcessID]origin, l *labels) *reader {
+	threads := &names.Threads
+	return &reader{
+		names: names, filter: filter, origins: origins, byError: map[Label]*example{},
+		meanings: record.NewMemo(func(name string) meaning { return meaningOf(name, names) }),
+		marks:    record.NewPicker(names.Calls.Attribute, names.Roots.Attribute, threads.Label),
+		fields: record.NewPicker(names.RequestID, names.LegID, names.Model, names.InputTokens, names.OutputTokens,
+			names.FinishReasons, names.ErrorType, names.ServerAddress, names.ServerPort,
+			names.TTFT, names.TPOT, names.E2E, names.Queue, names.KVTransfer),
+		threadFields: record.NewPicker(threads.Label, threads.Host, threads.PID, threads.Rank, threads.AbortReason),
+
+		models:   newTextCache(func(text string) Label { return l.models.label(cut(text)) }),
+		finishes: newTextCache(func(text string) Label { return l.finishes.label(cut(firstReason(text))) }),
+		errors:   newTextCache(func(text string) Label { return l.errors.label(cut(text)) }),
+		replicas: newTextCache(func(text string) Label {
+			name, port, _ := strings.Cut(text, portSeparator)
+			return l.replicas.label(replicaKey{name: cut(name), port: cut(port)})
+		}),
+		fronting: newTextCache(func(label string) Label {
+			if threads.FrontLabels.Match(label) {
+				return 1
+			}
+			return 0
+		}),
+	}
+}
+
+// portSeparator cannot be a colon, which addresses and SGLang's names hold.
+const portSeparator = "\x00"
+
+func meaningOf(name string, names *dialect.Serving) meaning {
+	stages := &names.Stages
+	m := [...]meaning{
+		{}, {kind: serverSpan}, {kind: routerSpan}, {stage: queueStage}, {stage: prefillStage}, {stage: transferStage},
+	}[1+dialect.Best(name, names.RequestSpans, names.RouterSpans, stages.Queue, stages.Prefill, stages.KVTransfer)]
+	m.role = Role(1 + dialect.Best(name, names.PrefillLegs, names.DecodeLegs))
+	return m
+}
+
+// firstReason reads a finish reason that may be a list in JSON, as the servers write it.
+func firstReason(text string) string {
+	var reasons []any
+	if json.Unmarshal([]byte(text), &reasons) != nil {
+		return text
+	}
+	for _, reason := range reasons {
+		if word, ok := reason.(string); ok {
+			return word
+		}
+	}
+	return ""
+}
+
+func (r *reader) block(b *record.Block) error {
+	from := r.origins[b.Process]
+	for i := range b.Len() {
+		if !record.Timed(b.Start[i], b.End[i]) {
+			continue
+		}
+		m := r.meanings.At(&b.Name, i)
+		switch {
+		case m.stage != noStage:
+			r.stage(b, i, m.stage)
+		case m.kind != noSpan:
+			r.request(b, i, m, from)
+		case r.marks.Any(b, i):
+			switch marks := r.marks.Pick(b, i); {
+			case listed(r.names.Calls.Values, marks[markCall].Bytes()):
+				r.request(b, i, meaning{kind: callSpan, role: m.role}, from)
+			case listed(r.names.Roots.Values, marks[markRoot].Bytes()):
+				r.request(b, i, meaning{kind: rootSpan, role: m.role}, from)
+			case marks[markThread].Present():
+				r.thread(b, i)
+			}
+		}
+	}
+	return nil
+}
+
+func listed(names dialect.Keys, text []byte) bool {
+	for _, name := range names {
+		if name == string(text) {
+			return true
+		}
+	}
+	return false
+}
+
+func (r *reader) request(b *record.Block, i int, m meaning, from origin) {
+	values, detail := r.fields.Pick(b, i), record.ReadSpanDetail(b.Detail.At(i))
+	row, link := r.spans.add()
+	trace := &b.TraceID[i]
+	link.self, link.parent = spanKey(trace, b.SpanID[i]), spanKey(trace, b.ParentID[i])
+
+	r.misread = false
+	*row = Request{
+		kind: m.kind, Role: m.role, Arrival: b.Start[i], Replica: from.replica,
+		TTFT: r.seconds(&values[fieldTTFT]), TPOT: r.seconds(&values[fieldTPOT]), E2E: r.seconds(&values[fieldE2E]),
+		Queue: r.seconds(&values[fieldQueue]), Routing: unknown, Prefill: unknown, KVTransfer: unknown,
+		InputTokens: r.tokens(&values[fieldInput]), OutputTokens: r.tokens(&values[fieldOutput]),
+		Model: cmp.Or(r.models.of(values[fieldModel].Bytes()), from.model),
+	}
+	r.transfer(row, &values[fieldKVTransfer])
+	if r.misread {
+		r.unreadable++
+	}
+	r.place(row, link, values, &detail)
+	if detail.HasEvents {
+		r.events(row, link, &detail)
+	}
+	// A router's span may end before generation begins, and a root leaves out what it does not know.
+	if !values[fieldE2E].Present() && (row.kind == serverSpan || row.kind == callSpan) {
+		row.E2E = float32(float64(b.End[i]-b.Start[i]) / 1e9)
+	}
+	// With several sequences in one span, the tokens are their sum and give no rate.
+	if sequences := r.finish(row, &values[fieldFinish]); !Known(row.TPOT) && sequences <= 1 {
+		row.TPOT = timePerToken(row)
+	}
+	if row.kind != rootSpan {
+		row.Prefill = restOfFirstToken(row)
+	}
+	if detail.Status == record.StatusError || values[fieldError].Present() {
+		row.Error = r.cause(values[fieldError], &detail)
+	}
+	r.kinds[row.kind]++
+	r.anyLegs = r.anyLegs || row.Role != Whole || row.kind == routerSpan
+	r.wouldShowFailures = r.wouldShowFailures || row.kind != serverSpan || detail.Status != record.StatusUnset ||
+		values[fieldFinish].Kind() == record.Composite
+	r.remember(row, trace, values[fieldID])
+}
+
+// longestSeconds is a year. A greater latency is a timestamp or garbage.
+const longestSeconds = 366 * 24 * 3600
+
+// sentinel is how TensorRT-LLM says that it does not know.
+const sentinel = -1
+
+func (r *reader) seconds(value *record.Value) float32 {
+	if !value.Present() {
+		return unknown
+	}
+	seconds, ok := value.Float()
+	if ok && seconds >= 0 && seconds <= longestSeconds {
+		return float32(math.Abs(seconds)) // Abs drops the sign of a negative zero.
+	}
+	r.misread = r.misread || seconds != sentinel
+	return unknown
+}
+
+func (r *reader) tokens(value *record.Value) int32 {
+	if !value.Present() {
+		return -1
+	}
+	n, ok := value.Int()
+	if ok && n >= 0 && n <= math.MaxInt32 {
+		return int32(n)
+	}
+	r.misread = r.misread || n != sentinel
+	return -1
+}
+
+// transfer reads the time of a KV transfer. Zero means that there was none, and
+// less that one began and never ended. The span's queue time includes it.
+func (r *reader) transfer(row *Request, value *record.Value) {
+	seconds, ok := value.Float()
+	if ok && seconds <= 0 || !value.Present() {
+		return
+	}
+	if row.KVTransfer = r.seconds(value); Known(row.KVTransfer) {
+		row.Queue = max(row.Queue-row.KVTransfer, 0)
+		row.Role = cmp.Or(row.Role, Decode)
+	}
+}
+
+// place settles where a request was served, and by what key its other spans are found.
+func (r *reader) place(row *Request, link *link, values []record.Value, detail *record.SpanDetail) {
+	address := values[fieldAddress].Bytes()
+	if row.kind == callSpan {
+		row.marks |= clientCall
+	} else if row.kind == serverSpan && (len(address) > 0 || detail.Kind == record.KindClient) {
+		row.kind = callSpan
+	}
+	switch row.kind {
+	case callSpan, routerSpan:
+		if row.Replica = 0; len(address) > 0 {
+			r.scratch = appendText(append(append(r.scratch[:0], address...), portSeparator...), values[fieldPort])
+			row.Replica = r.replicas.of(r.scratch)
+		}
+	case serverSpan:
+		if values[fieldID].Kind() == record.Int {
+			row.marks |= localID
+		}
+		link.shared = r.key(values[fieldID], row.Replica)
+	case rootSpan:
+		link.shared = r.key(values[fieldLegID], 0)
+	}
+}
+
+// key hashes an id within a replica, and is zero if there is none.
+func (r *reader) key(id record.Value, replica Label) uint64 {
+	if r.scratch = appendText(r.scratch[:0], id); len(r.scratch) == 0 {
+		return 0
+	}
+	// As a seed the replica would not do: short ids collide under neighbouring seeds.
+	r.scratch = append(r.scratch, byte(replica), byte(replica>>8))
+	return xxh3.Hash(r.scratch)
+}
+
+// appendText is Value.Text without an allocation for the common kinds.
+func appendText(to []byte, value record.Value) []byte {
+	switch value.Kind() {
+	case record.Absent, record.String:
+		return append(to, value.Bytes()...)
+	case record.Int:
+		n, _ := value.Int()
+		return strconv.AppendInt(to, n, 10)
+	}
+	return append(to, value.Text()...)
+}
+
+// events reads what tells a router and a decode leg. A router's Routing holds
+// its lead, the time until it chose a decode server, until its legs are joined.
+func (r *reader) events(row *Request, link *link, detail *record.SpanDetail) {
+	names := &r.names.Events
+	var prefillServer, decodeServer Label
+	for event := range detail.Events() {
+		switch {
+		case listed(names.KVTransfer, event.Name):
+			row.Role = cmp.Or(row.Role, Decode)
+		case listed(names.PrefillSelected, event.Name):
+			row.kind, prefillServer = routerSpan, r.server(event)
+		case listed(names.DecodeSelected, event.Name):
+			row.kind, decodeServer = routerSpan, r.server(event)
+			if record.Timed(row.Arrival, event.UnixNano) {
+				row.Routing = float32(float64(event.UnixNano-row.Arrival) / 1e9)
+			}
+		}
+	}
+	if row.kind == routerSpan {
+		row.Role, row.Replica, link.shared = Whole, cmp.Or(decodeServer, prefillServer), uint64(prefillServer)
+	}
+}
+
+func (r *reader) server(event record.Event) Label {
+	for key, value := range event.Attributes() {
+		if r.names.Events.Server.Has(key) {
+			return r.replicas.of(value.Bytes())
+		}
+	}
+	return 0
+}
+
+// finish reads the first finish reason, and returns how many a real list has.
+func (r *reader) finish(row *Request, value *record.Value) (reasons int) {
+	if value.Kind() != record.Composite {
+		row.Finish = r.finishes.of(value.Bytes())
+		return 0
+	}
+	for item := range value.Items() {
+		if reasons++; reasons == 1 {
+			row.Finish = r.finishes.of(item.Bytes())
+		}
+	}
+	return reasons
+}
+
+// cause labels a failure by its type, or else by its status's message.
+func (r *reader) cause(errorType record.Value, detail *record.SpanDetail) Label {
+	if r.scratch = appendText(r.scratch[:0], errorType); len(r.scratch) == 0 {
+		if detail.Status != record.StatusError {
+			return 0
+		}
+		r.scratch = append(r.scratch, detail.Message...)
+	}
+	if len(r.scratch) == 0 {
+		r.scratch = append(r.scratch, "no reason given"...)
+	}
+	return r.errors.of(r.scratch)
+}
+
+func (r *reader) remember(row *Request, trace *[16]byte, id record.Value) {
+	switch {
+	case r.filter.Narrows() && !r.filter.KeepsStart(row.Arrival):
+	case row.Error == 0:
+		r.byE2E.offer(row.E2E, row, trace, id)
+		r.byTTFT.offer(row.TTFT, row, trace, id)
+	case r.byError[row.Error] == nil:
+		r.byError[row.Error] = &example{}
+		r.byError[row.Error].set(row, trace, id)
+	}
+}
+
+func timePerToken(row *Request) float32 {
+	if row.OutputTokens < 2 || row.E2E < row.TTFT {
+		return unknown
+	}
+	return (row.E2E - row.TTFT) / float32(row.OutputTokens-1)
+}
+
+// restOfFirstToken is the time to the first token that the other known parts leave.
+func restOfFirstToken(row *Request) float32 {
+	return max(row.TTFT-OrZero(row.Routing)-OrZero(row.Queue)-OrZero(row.KVTransfer), 0)
+}

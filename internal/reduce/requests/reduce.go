@@ -1,0 +1,196 @@
+// Package requests reduces a run's spans to a table with each inference request once.
+//
+// Readers scan side by side, and make a row of each span that is a request or
+// a part of one. A joiner then merges rows: the sequences of a request, a root
+// and its threads, a call and what it called, a router and its legs.
+package requests
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"runtime"
+	"slices"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/steplens/steplens/internal/dialect"
+	"github.com/steplens/steplens/internal/model"
+	"github.com/steplens/steplens/internal/record"
+)
+
+// mostReaders bounds the memory of the scans, each of which has its own buffers.
+const mostReaders = 8
+
+// Reduce returns the requests that arrived within the filter's times, or nil if there are none.
+func Reduce(ctx context.Context, source record.Source, run *model.Run, names *dialect.Serving, filter model.Filter) (*Table, error) {
+	processes := run.ProcessIDs()
+	mentioned, err := source.Mentions(ctx, processes,
+		func(name string) bool { return names.RequestSpans.Match(name) || names.RouterSpans.Match(name) },
+		func(key string) bool { return names.Calls.Attribute.Has(key) || names.Roots.Attribute.Has(key) })
+	if err != nil || !mentioned {
+		return nil, err
+	}
+	l := &labels{newLabeller[replicaKey](), newLabeller[string](), newLabeller[string](), newLabeller[string]()}
+	origins := originsOf(run, names, l)
+	readers := make([]*reader, min(runtime.GOMAXPROCS(0), mostReaders))
+	group, scanning := errgroup.WithContext(ctx)
+	for part := range readers {
+		readers[part] = newReader(names, filter, origins, l)
+		group.Go(func() error {
+			return source.Scan(scanning, record.Query{
+				Signal: record.Traces, Processes: processes, Part: part, Parts: len(readers),
+				Columns: record.AllColumns &^ record.Envelopes,
+			}, readers[part].block)
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return nil, fmt.Errorf("read requests: %w", err)
+	}
+
+	const rest = "(others)"
+	t := &Table{
+		Replicas: replicaList(l.replicas.list(replicaKey{})),
+		Models:   l.models.list(rest), Finishes: l.finishes.list(rest), Errors: l.errors.list(rest),
+	}
+	j := &joiner{replicas: t.Replicas, ids: map[*Request]ID{}, behind: make([]Label, len(t.Replicas))}
+	j.gather(readers)
+	j.joinWithinServers()
+	if j.kinds[callSpan]+j.kinds[routerSpan] > 0 {
+		if err := j.findDistantParents(ctx, source, processes); err != nil {
+			return nil, fmt.Errorf("join requests: %w", err)
+		}
+	}
+	if j.bySelf = nil; j.families != nil {
+		j.foldTrees()
+		j.passModelsDown()
+	}
+	if j.anyLegs {
+		j.joinLooseLegs(func(finish Label) bool { return names.UnfinishedReasons.Has(t.Finishes[finish]) })
+	}
+	j.links, j.families = nil, nil
+	if j.fill(t, filter); len(t.Requests) == 0 {
+		return nil, nil
+	}
+	return t, nil
+}
+
+func originsOf(run *model.Run, names *dialect.Serving, l *labels) map[record.ProcessID]origin {
+	origins := make(map[record.ProcessID]origin, len(run.Processes))
+	for _, p := range run.Processes {
+		key := replicaKey{name: cut(cmp.Or(p.Instance, p.Host)), service: cut(p.Service)}
+		if key.name == "" {
+			key.process = p.ID
+		} else if p.Instance == "" && p.PID != model.Unknown {
+			key.name = fmt.Sprintf("%s:%d", key.name, p.PID)
+		}
+		origins[p.ID] = origin{l.replicas.label(key), l.models.label(cut(p.Attribute(names.Model...).Text()))}
+	}
+	return origins
+}
+
+// joiner merges the rows of spans into requests.
+type joiner struct {
+	spans
+	threads  []thread
+	stages   []stage
+	kinds    [routerSpan + 1]int
+	anyLegs  bool
+	replicas []Replica
+	ids      map[*Request]ID
+	gaps     Gaps
+
+	bySelf index
+	// families is nil until some request span has another for its parent.
+	families []family
+	// behind has the replica that answers at an address, by the address's label.
+	behind []Label
+}
+
+func (j *joiner) named(replica Label) bool { return j.replicas[replica].Name != "" }
+
+// gather takes over what the readers found.
+func (j *joiner) gather(readers []*reader) {
+	j.gaps.FailuresUnseen = true
+	var threads [][]thread
+	var stages [][]stage
+	for _, r := range readers {
+		j.rows, j.links = append(j.rows, r.spans.rows...), append(j.links, r.spans.links...)
+		threads, stages = append(threads, r.threads), append(stages, r.stages)
+		for kind, n := range r.kinds {
+			j.kinds[kind] += n
+		}
+		j.anyLegs = j.anyLegs || r.anyLegs
+		j.gaps.Unreadable += r.unreadable
+		j.gaps.FailuresUnseen = j.gaps.FailuresUnseen && !r.wouldShowFailures
+		examples := slices.Concat(r.byE2E.kept[:], r.byTTFT.kept[:])
+		for _, e := range r.byError {
+			examples = append(examples, *e)
+		}
+		for _, e := range examples {
+			if e.row != nil {
+				j.ids[e.row] = e.id()
+				e.row.marks |= hasID
+			}
+		}
+	}
+	j.threads, j.stages = slices.Concat(threads...), slices.Concat(stages...)
+	clear(readers)
+}
+
+// joinWithinServers leaves one row for each request of each server, and links it to its parent.
+func (j *joiner) joinWithinServers() {
+	count := 0
+	for _, n := range j.kinds {
+		count += n
+	}
+	var indexing sync.WaitGroup
+	indexing.Go(func() { j.indexSpans(count) }) // It reads only each link's self, which never changes.
+	j.joinSequences(j.kinds[serverSpan])
+	indexing.Wait()
+	if len(j.threads)+len(j.stages) > 0 {
+		j.joinThreads(j.threads, j.stages)
+		j.threads, j.stages = nil, nil
+	}
+	if j.kinds[rootSpan] > 0 {
+		j.settleRoots()
+	}
+	j.findParents()
+}
+
+// fill lists the rows as requests, and as what each replica served.
+func (j *joiner) fill(t *Table, filter model.Filter) {
+	rows := make([]*Request, 0, j.places())
+	served := make([][Decode + 1]int, len(t.Replicas))
+	narrows := filter.Narrows()
+	for _, row := range j.all() {
+		if narrows && !filter.KeepsStart(row.Arrival) {
+			continue
+		}
+		if row.Error != 0 {
+			row.TTFT, row.TPOT, row.E2E = unknown, unknown, unknown
+			row.Routing, row.Queue, row.Prefill, row.KVTransfer = unknown, unknown, unknown, unknown
+		}
+		row.Replica = cmp.Or(j.behind[row.Replica], row.Replica)
+		if rows = append(rows, row); row.marks&outer == 0 {
+			served[row.Replica][row.Role]++
+		}
+	}
+	sortByArrival(rows)
+	for replica, counts := range served {
+		for role, n := range counts {
+			t.Replicas[replica].Served[role] = slices.Grow([]*Request(nil), n)
+		}
+	}
+	t.Requests, t.IDs, t.Gaps = rows[:0], j.ids, j.gaps
+	for _, row := range rows {
+		if row.marks&outer == 0 {
+			list := &t.Replicas[row.Replica].Served[row.Role]
+			*list = append(*list, row)
+		}
+		if row.marks&inner == 0 {
+			t.Requests = append(t.Requests, row)
+		}
+	}
+}

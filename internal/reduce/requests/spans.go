@@ -1,0 +1,147 @@
+package requests
+
+import (
+	"encoding/binary"
+	"iter"
+
+	"github.com/zeebo/xxh3"
+)
+
+// kind is what a span is to its request.
+type kind uint8
+
+const (
+	// noSpan is an unused row, or one that was merged into another.
+	noSpan kind = iota
+	// serverSpan is a model server's account of one sequence.
+	serverSpan
+	// rootSpan is a model server's account of a request, with its stages in other spans.
+	rootSpan
+	// callSpan is a client's or a gateway's view of a call.
+	callSpan
+	// routerSpan stands over a prefill leg and a decode leg.
+	routerSpan
+)
+
+// marks are what joining has learnt of a row.
+type marks uint8
+
+const (
+	// inner rows are part of another row's request.
+	inner marks = 1 << iota
+	// outer rows got their figures from other rows, so no replica served them.
+	outer
+	// localID is a request id that only counts up within one server.
+	localID
+	// hasID rows are in the table's IDs.
+	hasID
+	// clientCall is a call span that is no gateway's.
+	clientCall
+)
+
+// link is what ties a span to others. It is dropped once they are joined.
+type link struct {
+	self, parent uint64
+	// shared is the key of a server span's sequences or of a root's other leg.
+	// A router keeps the Label of its prefill server here.
+	shared uint64
+}
+
+// Rows lie in chunks so that they never move, and a table never needs room for itself twice.
+const (
+	chunkBits = 12
+	chunkRows = 1 << chunkBits
+)
+
+// spans has a row and a link for each span that is a request or a leg.
+type spans struct {
+	rows  [][]Request
+	links [][]link
+}
+
+// none is the place of no span.
+const none int32 = -1
+
+func (s *spans) add() (*Request, *link) {
+	last := len(s.rows) - 1
+	if last < 0 || len(s.rows[last]) == chunkRows {
+		s.rows, s.links = append(s.rows, make([]Request, 0, chunkRows)), append(s.links, make([]link, 0, chunkRows))
+		last++
+	}
+	n := len(s.rows[last])
+	s.rows[last], s.links[last] = s.rows[last][:n+1], s.links[last][:n+1]
+	return &s.rows[last][n], &s.links[last][n]
+}
+
+func (s *spans) row(at int32) *Request { return &s.rows[at>>chunkBits][at%chunkRows] }
+func (s *spans) link(at int32) *link   { return &s.links[at>>chunkBits][at%chunkRows] }
+
+// places is one more than the highest place.
+func (s *spans) places() int { return len(s.rows) * chunkRows }
+
+// all yields the place of each row that is in use, and the row.
+func (s *spans) all() iter.Seq2[int32, *Request] {
+	return func(yield func(int32, *Request) bool) {
+		for c, chunk := range s.rows {
+			for i := range chunk {
+				if chunk[i].kind != noSpan && !yield(int32(c<<chunkBits+i), &chunk[i]) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// spanKey is a span's ids in 64 bits, and zero if it has no span id.
+func spanKey(trace *[16]byte, span uint64) uint64 {
+	if span == 0 {
+		return 0
+	}
+	var ids [24]byte
+	copy(ids[:], trace[:])
+	binary.LittleEndian.PutUint64(ids[16:], span)
+	return xxh3.Hash(ids[:])
+}
+
+// index finds places by a key that is already a hash. It takes a quarter of
+// the memory of a map, since it keeps only half of each key: callers compare
+// the whole. A key may have several places.
+type index []uint64
+
+// mostAlike bounds the places of one key, so that repeated ids cannot make joining quadratic.
+const mostAlike = 16
+
+func newIndex(keys int) index { return make(index, keys+keys/2+1) }
+
+func (x index) home(key uint64) int { return int(uint64(uint32(key)) * uint64(len(x)) >> 32) }
+
+func (x index) next(slot int) int {
+	if slot++; slot == len(x) {
+		return 0
+	}
+	return slot
+}
+
+// add must not be called for more keys than the index was made for.
+func (x index) add(key uint64, at int32) {
+	slot := x.home(key)
+	for alike := 0; x[slot] != 0; slot = x.next(slot) {
+		if x[slot]>>32 == key>>32 {
+			if alike++; alike == mostAlike {
+				break
+			}
+		}
+	}
+	x[slot] = key>>32<<32 | uint64(at+1)
+}
+
+// candidates yields the places that may have the key.
+func (x index) candidates(key uint64) iter.Seq[int32] {
+	return func(yield func(int32) bool) {
+		for slot := x.home(key); x[slot] != 0; slot = x.next(slot) {
+			if x[slot]>>32 == key>>32 && !yield(int32(x[slot])-1) {
+				return
+			}
+		}
+	}
+}

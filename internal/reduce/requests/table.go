@@ -1,0 +1,100 @@
+package requests
+
+import "math"
+
+// Table is a run's requests, each once however many spans it has.
+type Table struct {
+	// Requests are as their senders saw them, in order of arrival.
+	Requests []*Request
+	// Replicas, Models, Finishes and Errors are indexed by Label. The first of each stands for unknown.
+	Replicas                 []Replica
+	Models, Finishes, Errors []string
+	// IDs has the ids of the slowest requests, and of a failed one for each cause.
+	IDs  map[*Request]ID
+	Gaps Gaps
+}
+
+// Label is an index into one of a Table's lists. Zero means unknown.
+type Label uint16
+
+// Overflow is the label of every value that came after a list was full.
+const Overflow Label = math.MaxUint16
+
+// Role says which part of a request a replica served.
+type Role uint8
+
+// The roles.
+const (
+	Whole Role = iota
+	Prefill
+	Decode
+)
+
+// String returns the role's name, which for Whole is empty.
+func (r Role) String() string { return [...]string{"", "prefill", "decode"}[r] }
+
+// Request is a request, or the leg of one that a replica served. It is small
+// because a table holds millions.
+type Request struct {
+	// Arrival is in Unix nanoseconds, by the clock of the service that saw it.
+	Arrival int64
+	// Lengths of time are in seconds, and NaN where unknown; see Known. A failed request has none.
+	TTFT, TPOT, E2E float32
+	// These are the parts of the wait for the first token. Prefill includes those that are unknown.
+	Routing, Queue, Prefill, KVTransfer float32
+	// Token counts are -1 where unknown. OutputTokens sums the sequences.
+	InputTokens, OutputTokens int32
+	// Replica is the one that failed the request, or else made its last token.
+	Replica, Model, Finish Label
+	// Error is the cause of a failure, and zero if there was none.
+	Error Label
+	// Role in Table.Requests is Whole, unless the request's other leg is missing.
+	Role Role
+
+	kind  kind
+	marks marks
+}
+
+var unknown = float32(math.NaN())
+
+// Known reports whether a length of time is known.
+func Known(seconds float32) bool { return seconds >= 0 }
+
+// OrZero is for sums in which an unknown part is counted elsewhere.
+func OrZero(seconds float32) float32 {
+	if Known(seconds) {
+		return seconds
+	}
+	return 0
+}
+
+// Replica is one model server.
+type Replica struct {
+	// Name is empty if the producer gave none. It may then be several servers that look alike.
+	Name    string
+	Service string
+	// Served has what it served in each Role, in order of arrival by its own clock.
+	Served [Decode + 1][]*Request
+}
+
+// ID is what finds a request's spans again.
+type ID struct {
+	// Request is the producer's id, which may be empty. Trace is in hex.
+	Request, Trace string
+}
+
+// Gaps counts what the spans left unsaid, and what could not be used.
+type Gaps struct {
+	// Unreadable spans had a latency or a token count that is no number or is impossible.
+	Unreadable int
+	// Tangled spans had parents that form a cycle or nest too deep, and count as requests of their own.
+	Tangled int
+	// LoosePrefills and LooseRouters could not be joined to a decode leg, and are not counted as requests.
+	LoosePrefills, LooseRouters int
+	// BareRouters are requests known only by a router's span that has no latencies.
+	BareRouters int
+	// Rootless counts the threads whose request has no span, as when it has not ended.
+	Rootless int
+	// FailuresUnseen is set if every span came from a server that writes none when a request fails.
+	FailuresUnseen bool
+}

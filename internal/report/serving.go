@@ -1,0 +1,23 @@
+package report
+
+import (
+	"context"
+
+	"github.com/steplens/steplens/internal/analysis/serving"
+	"github.com/steplens/steplens/internal/model"
+	"github.com/steplens/steplens/internal/record"
+	"github.com/steplens/steplens/internal/reduce/requests"
+)
+
+func (r *Run) addServing(ctx context.Context, source record.Source, run *model.Run, options Options) (model.Diagnosis, error) {
+	table, err := requests.Reduce(ctx, source, run, &options.Dialect.Serving, options.Filter)
+	if table == nil {
+		return model.Diagnosis{}, err
+	}
+	var diagnosis model.Diagnosis
+	r.Serving, diagnosis = serving.Analyze(table, options.Objectives)
+	if options.Filter.Steps != nil || options.Filter.LatestStep {
+		diagnosis.Hints = append(diagnosis.Hints, "Requests belong to no step, so --steps does not narrow them. Use --since and --until.")
+	}
+	return diagnosis, nil
+}
