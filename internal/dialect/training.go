@@ -1,4 +1,70 @@
 package dialect
 
 // Training is the table of names for training.
-type Training struct{}
+type Training struct {
+	// Span attributes.
+	StepNumber    Keys `yaml:"step_number"`
+	DeviceSeconds Keys `yaml:"device_seconds"`
+	Truncated     Keys `yaml:"truncated"`
+
+	// Resource attributes that place a rank among the others.
+	Stage      Keys `yaml:"stage"`
+	Stages     Keys `yaml:"stages"`
+	TensorRank Keys `yaml:"tensor_rank"`
+	TensorSize Keys `yaml:"tensor_size"`
+	DataRank   Keys `yaml:"data_rank"`
+
+	// Metrics that tell a hang from a job that is merely not traced.
+	OpenSpansMetric Patterns `yaml:"open_spans_metric"`
+	ProgressMetric  Patterns `yaml:"progress_metric"`
+
+	// Span names, a list for each Role.
+	Work       Patterns `yaml:"work"`
+	Step       Patterns `yaml:"step"`
+	Job        Patterns `yaml:"job"`
+	Startup    Patterns `yaml:"startup"`
+	Checkpoint Patterns `yaml:"checkpoint"`
+	Evaluate   Patterns `yaml:"evaluate"`
+	Compile    Patterns `yaml:"compile"`
+	Exchange   Patterns `yaml:"exchange"`
+	Collective Patterns `yaml:"collective"`
+	Data       Patterns `yaml:"data"`
+	Passes     Patterns `yaml:"passes"`
+	Forward    Patterns `yaml:"forward"`
+	Backward   Patterns `yaml:"backward"`
+}
+
+// Role is what a span is to a training job.
+type Role uint8
+
+// The roles. Of two patterns that match a name equally well, the earlier role's wins.
+const (
+	RoleWork       Role = iota // any other phase
+	RoleStep                   // one optimizer step
+	RoleJob                    // the job or its training loop
+	RoleStartup                // imports, building the model, loading a checkpoint
+	RoleCheckpoint             // a save
+	RoleEvaluate               // an evaluation
+	RoleCompile                // compiling the model
+	RoleExchange               // a send or receive between pipeline stages
+	RoleCollective             // a wait for a collective
+	RoleData                   // a wait for a batch
+	RolePasses                 // all of a step's forward and backward passes
+	RoleForward                // one forward pass
+	RoleBackward               // one backward pass
+)
+
+// Role returns the role of a span's name.
+func (t *Training) Role(name string) Role {
+	return Role(max(0, Best(name, t.Work, t.Step, t.Job, t.Startup, t.Checkpoint, t.Evaluate, t.Compile,
+		t.Exchange, t.Collective, t.Data, t.Passes, t.Forward, t.Backward)))
+}
+
+// Waits reports whether the role is communication with other ranks.
+func (r Role) Waits() bool { return r == RoleCollective || r == RoleExchange }
+
+// IsPass reports whether the role is one forward or backward pass.
+func (r Role) IsPass() bool { return r == RoleForward || r == RoleBackward }
+
+// Interrupts reports whether the role's time is no part of any step.
+func (r Role) Interrupts() bool { return r == RoleStartup || r == RoleCheckpoint || r == RoleEvaluate }

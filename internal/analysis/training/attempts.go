@@ -1,0 +1,142 @@
+package training
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/steplens/steplens/internal/dialect"
+	"github.com/steplens/steplens/internal/model"
+	"github.com/steplens/steplens/internal/reduce/steps"
+)
+
+// chooseWorkers returns each rank's lives in order of time. It leaves out the
+// processes that run beside a rank under its number: one that writes its
+// checkpoints, or a second instrumentation of the same steps.
+func (j *job) chooseWorkers() (ranks [][]*steps.Worker) {
+	workers := j.table.Workers
+	if slices.ContainsFunc(workers, func(w *steps.Worker) bool { return w.Rank != model.Unknown && trains(w) }) {
+		workers = slices.DeleteFunc(slices.Clone(workers), func(w *steps.Worker) bool { return w.Rank == model.Unknown })
+	}
+	for len(workers) > 0 {
+		n := 1
+		for n < len(workers) && workers[n].Rank == workers[0].Rank {
+			n++
+		}
+		if lives := j.chooseLives(workers[:n]); len(lives) > 0 {
+			ranks = append(ranks, lives)
+		}
+		workers = workers[n:]
+	}
+	return ranks
+}
+
+func (j *job) chooseLives(workers []*steps.Worker) (lives []*steps.Worker) {
+	anyTrains := slices.ContainsFunc(workers, trains)
+	together := 0
+	for _, w := range workers {
+		startsUp := slices.ContainsFunc(w.Interruptions, func(i steps.Interruption) bool { return i.Role == dialect.RoleStartup })
+		if !trains(w) && (w.First == 0 || anyTrains && !startsUp) {
+			continue
+		}
+		last := len(lives) - 1
+		if last < 0 || !concurrent(lives[last], w) {
+			lives, together = append(lives, w), 1
+			continue
+		}
+		if compareDetail(w, lives[last]) > 0 {
+			lives[last] = w
+		}
+		if together++; w.Rank == model.Unknown {
+			j.unranked = max(j.unranked, together)
+		}
+	}
+	return lives
+}
+
+func trains(w *steps.Worker) bool {
+	return len(w.Steps) > 0 || slices.ContainsFunc(w.Tail.Open, func(o steps.Open) bool { return o.Role == dialect.RoleStep })
+}
+
+// concurrent reports whether b, which began no earlier, ran mostly beside a.
+// A rank that moved to another host has another clock, and did not.
+func concurrent(a, b *steps.Worker) bool {
+	if a.Rank != model.Unknown && a.Host != b.Host && a.Host != "" && b.Host != "" {
+		return false
+	}
+	if a.First == 0 {
+		return b.Tail.Heard != 0 && a.Tail.Heard > b.First && a.Tail.Open[0].Start < b.Tail.Heard
+	}
+	return min(a.Last, b.Last)-b.First >= min(a.Last-a.First, b.Last-b.First)/2
+}
+
+// compareDetail orders two records of one rank by how much they show, and alike on every rank.
+func compareDetail(a, b *steps.Worker) int {
+	key := func(w *steps.Worker) (detail int, stepName string) {
+		waits := false
+		for _, c := range w.Columns {
+			if waits = waits || c.Role.Waits(); c.Role == dialect.RoleStep {
+				stepName = c.Name
+			}
+		}
+		for _, has := range []bool{len(w.Steps) > 0, w.DeviceTimed, waits} {
+			if detail *= 2; has {
+				detail++
+			}
+		}
+		return detail, stepName
+	}
+	aDetail, aName := key(a)
+	bDetail, bName := key(b)
+	return cmp.Or(cmp.Compare(aDetail, bDetail), cmp.Compare(aName, bName))
+}
+
+// groupAttempts puts together the lives that trained together. Counting
+// needs no clocks, but works only if every rank was heard from every time.
+func groupAttempts(ranks [][]*steps.Worker) (attempts [][]*steps.Worker) {
+	if len(ranks) == 0 {
+		return nil
+	}
+	if !slices.ContainsFunc(ranks, func(lives []*steps.Worker) bool { return len(lives) != len(ranks[0]) }) {
+		attempts = make([][]*steps.Worker, len(ranks[0]))
+		for _, lives := range ranks {
+			for i, w := range lives {
+				attempts[i] = append(attempts[i], w)
+			}
+		}
+		return attempts
+	}
+	// Each life joins the nearest life of the rank that has most.
+	most := slices.MaxFunc(ranks, func(a, b []*steps.Worker) int { return cmp.Compare(len(a), len(b)) })
+	attempts = make([][]*steps.Worker, len(most))
+	distance := func(i int, w *steps.Worker) int64 { return max(most[i].First-w.First, w.First-most[i].First) }
+	for _, lives := range ranks {
+		next := 0
+		for n, w := range lives {
+			i, _ := slices.BinarySearchFunc(most, w.First, func(m *steps.Worker, at int64) int { return cmp.Compare(m.First, at) })
+			if i == len(most) || i > 0 && distance(i-1, w) < distance(i, w) {
+				i--
+			}
+			i = min(max(i, next), len(most)-len(lives)+n)
+			attempts[i], next = append(attempts[i], w), i+1
+		}
+	}
+	return attempts
+}
+
+// numberOffsets says what to add to each attempt's step numbers, so that steps
+// that were only counted go on from one attempt to the next.
+func numberOffsets(attempts [][]*steps.Worker) []int64 {
+	offsets := make([]int64, len(attempts))
+	var next int64
+	for a, attempt := range attempts {
+		if slices.ContainsFunc(attempt, func(w *steps.Worker) bool { return w.Counted && len(w.Steps) > 0 }) {
+			offsets[a] = next
+		}
+		for _, w := range attempt {
+			if n := len(w.Steps); n > 0 {
+				next = max(next, offsets[a]+w.Steps[n-1].Number+1)
+			}
+		}
+	}
+	return offsets
+}

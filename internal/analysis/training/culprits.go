@@ -1,0 +1,144 @@
+package training
+
+import (
+	"slices"
+
+	"github.com/steplens/steplens/internal/dialect"
+	"github.com/steplens/steplens/internal/model"
+)
+
+// sharesPipeline reports whether two culprits are stages of one pipeline that
+// has no spans for single passes, so that waiting for each other looks like work.
+func (c *culprit) sharesPipeline(other *culprit) bool {
+	a, b := c.members[0], other.members[0]
+	return c.phase.Role == dialect.RolePasses && other.phase.Role == dialect.RolePasses &&
+		a.stage != b.stage && a.place.Pipeline != model.Unknown && a.place.Pipeline == b.place.Pipeline
+}
+
+// mostCompared bounds the pairs that are compared. More suspects than this are a slow part of the cluster.
+const mostCompared = 512
+
+// dropVictims clears the stages that are slow only with their pipeline. They
+// also spend longer than their peers in exchanges, and the culprit does not.
+func dropVictims(culprits []*culprit) []*culprit {
+	if len(culprits) > mostCompared {
+		return culprits
+	}
+	waited := map[*culprit]float64{}
+	for _, c := range culprits {
+		for _, wait := range c.members[0].stage.waits {
+			if wait.Role == dialect.RoleExchange && c.phase.Role == dialect.RolePasses {
+				own, peers := meanWhenSlow(c.members, wait.seconds, wait.seconds.typical(c.members[0].stage.marks()))
+				waited[c] += own - peers
+			}
+		}
+	}
+	return slices.DeleteFunc(slices.Clone(culprits), func(c *culprit) bool {
+		victim := slices.ContainsFunc(culprits, func(other *culprit) bool {
+			return c.sharesPipeline(other) && waited[c]-max(waited[other], 0) > other.lead/10 && c.lead < other.lead
+		})
+		if victim {
+			for _, m := range c.members {
+				m.slow = nil
+			}
+		}
+		return victim
+	})
+}
+
+// merge joins the culprits that are slow alike and share a host, a tensor group or a pipeline.
+func merge(culprits []*culprit) (merged []*culprit) {
+	for _, c := range culprits {
+		// Suspects come in order of rank within a stage, so neighbours are near the end.
+		near := merged[max(0, len(merged)-mostCompared):]
+		if i := slices.IndexFunc(near, func(other *culprit) bool { return c.neighbours(other) && c.resembles(other) }); i >= 0 {
+			near[i].members = append(near[i].members, c.members...)
+		} else {
+			merged = append(merged, c)
+		}
+	}
+	return merged
+}
+
+func (c *culprit) resembles(other *culprit) bool {
+	passes := c.phase.Role.IsPass() && other.phase.Role.IsPass()
+	if c.phase.Name != other.phase.Name && !passes || c.lead > 3*other.lead || other.lead > 3*c.lead {
+		return false
+	}
+	both, either := 0, 0
+	for row, slow := range c.members[0].slow {
+		if otherSlow := other.members[0].slow[row]; slow && otherSlow {
+			both, either = both+1, either+1
+		} else if slow || otherSlow {
+			either++
+		}
+	}
+	return 2*both >= either
+}
+
+func (c *culprit) neighbours(other *culprit) bool {
+	a, b := c.members[0], other.members[0]
+	return a.host != "" && a.host == b.host || c.sharesPipeline(other) ||
+		a.place.TensorGroup != model.Unknown && a.place.TensorGroup == b.place.TensorGroup
+}
+
+// keepCostly clears the culprits whose lead over the slowest healthy rank is
+// below the floor. Each that is cleared counts as healthy again, so it repeats.
+func (g *grid) keepCostly(culprits []*culprit) []*culprit {
+	for before := -1; before != len(culprits); {
+		before = len(culprits)
+		rest := map[*stage][]float64{}
+		for _, c := range culprits {
+			c.over = make([]float64, len(g.numbers))
+			for _, m := range c.members {
+				if rest[m.stage] == nil {
+					rest[m.stage] = m.stage.slowestOfTheRest()
+				}
+				for row, slow := range m.slow {
+					if slow {
+						c.over[row] = max(c.over[row], float64(m.stage.work[m.index][row])-rest[m.stage][row])
+					}
+				}
+			}
+		}
+		culprits = slices.DeleteFunc(culprits, func(c *culprit) bool {
+			if sum(c.over) >= g.floor() {
+				return false
+			}
+			for _, m := range c.members {
+				m.slow = nil
+			}
+			return true
+		})
+	}
+	return culprits
+}
+
+// mostFindings is how many culprits that are slow alike get a finding each.
+const mostFindings = 4
+
+// joinMany makes one culprit of those that are slow alike, if they are too many to list.
+func joinMany(culprits []*culprit) (joined []*culprit) {
+	for len(culprits) > 0 {
+		first := culprits[0]
+		var alike, others []*culprit
+		for _, c := range culprits {
+			if c == first || first.resembles(c) {
+				alike = append(alike, c)
+			} else {
+				others = append(others, c)
+			}
+		}
+		if len(alike) > mostFindings {
+			for _, c := range alike[1:] {
+				first.members = append(first.members, c.members...)
+				for row, over := range c.over {
+					first.over[row] = max(first.over[row], over)
+				}
+			}
+			alike = alike[:1]
+		}
+		joined, culprits = append(joined, alike...), others
+	}
+	return joined
+}

@@ -1,0 +1,344 @@
+package training
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/steplens/steplens/internal/dialect"
+	"github.com/steplens/steplens/internal/model"
+	"github.com/steplens/steplens/internal/reduce/steps"
+)
+
+// grid lines the ranks up step by step. Its rows are the steps that most ranks
+// finished, without warm-up, and each in its last attempt only.
+type grid struct {
+	numbers []int64
+	stages  []*stage
+	// length is each row's seconds, step their median and total their sum.
+	length      []float64
+	step, total float64
+	// charged is the time of each row that findings have explained.
+	charged []float64
+	// guessedStages says that stages were told apart by their spans, not by their resources.
+	guessedStages bool
+}
+
+// stage is ranks that do the same work, and can be compared.
+type stage struct {
+	number  int
+	members []*member
+	// phases are work, and waits are not. A name is in both if only its last occurrence waits.
+	phases, waits []*phase
+	// work is the sum of the phases, as repaired so far, and slowest its largest value in each row as run.
+	work    matrix
+	slowest []float64
+}
+
+// member is one rank of a stage.
+type member struct {
+	rank  int
+	host  string
+	place steps.Place
+	stage *stage
+	index int
+	lives []life
+	// slow marks the rows in which the rank is under suspicion, and is nil if there are none.
+	slow []bool
+}
+
+// life is a worker with the grid's row for each of its steps, or -1.
+type life struct {
+	*steps.Worker
+	rows []int32
+}
+
+// phase is the self time of a span name, for each member of a stage and each row.
+type phase struct {
+	steps.Column
+	seconds matrix
+	// scale turns what is seen of a name into all its work, if its last occurrence is hidden in a wait.
+	scale float64
+}
+
+// fewestRows is the least in which a lead can be told from noise.
+const fewestRows = 3
+
+func newGrid(attempts [][]*steps.Worker) *grid {
+	g := &grid{}
+	members := g.lineUp(attempts)
+	if len(g.numbers) == 0 || len(members) == 0 {
+		return nil
+	}
+	g.formStages(members)
+	interrupted := g.measureRows(members)
+	if !(g.step > 0) {
+		return nil
+	}
+	for _, s := range g.stages {
+		g.sortOutWaits(s, g.fill(s, len(members), interrupted))
+		s.work = newMatrix(len(s.members), len(g.numbers))
+		for _, p := range s.phases {
+			s.work.add(p.seconds)
+		}
+		s.slowest = s.work.largest()
+	}
+	return g
+}
+
+// lineUp chooses the rows, and returns the ranks that have enough of them.
+func (g *grid) lineUp(attempts [][]*steps.Worker) []*member {
+	offsets := numberOffsets(attempts)
+	attemptOf := map[int64]int{}
+	for a, attempt := range attempts {
+		counts, most := map[int64]int{}, 0
+		for _, w := range attempt {
+			for _, step := range w.Steps {
+				if !step.WarmUp {
+					counts[step.Number+offsets[a]]++
+				}
+			}
+		}
+		for _, count := range counts {
+			most = max(most, count)
+		}
+		for number, count := range counts {
+			if 2*count > most {
+				attemptOf[number] = a
+			}
+		}
+	}
+	g.numbers = slices.Sorted(maps.Keys(attemptOf))
+	rowAttempt := make([]int, len(g.numbers))
+	for row, number := range g.numbers {
+		rowAttempt[row] = attemptOf[number]
+	}
+
+	byRank, filled := map[int]*member{}, map[int]int{}
+	for a, attempt := range attempts {
+		for _, w := range attempt {
+			l, row, count := life{w, make([]int32, len(w.Steps))}, 0, 0
+			for i, step := range w.Steps {
+				number := step.Number + offsets[a]
+				if row >= len(g.numbers) || g.numbers[row] != number {
+					row, _ = slices.BinarySearch(g.numbers, number)
+				}
+				if l.rows[i] = -1; row < len(g.numbers) && g.numbers[row] == number && rowAttempt[row] == a && !step.WarmUp {
+					l.rows[i] = int32(row)
+					row, count = row+1, count+1
+				}
+			}
+			if count == 0 {
+				continue
+			}
+			if byRank[w.Rank] == nil {
+				byRank[w.Rank] = &member{rank: w.Rank}
+			}
+			m := byRank[w.Rank]
+			m.host, m.place, m.lives = w.Host, w.Place, append(m.lives, l)
+			filled[w.Rank] += count
+		}
+	}
+	var members []*member
+	for _, rank := range slices.Sorted(maps.Keys(byRank)) {
+		// This also keeps the grid within four times the size of its data.
+		if 4*filled[rank] >= len(g.numbers) {
+			members = append(members, byRank[rank])
+		}
+	}
+	return members
+}
+
+// formStages groups ranks by their stage. If none is given, ranks that
+// exchange with other neighbours must still be in other stages.
+func (g *grid) formStages(members []*member) {
+	guesses, byNumber := map[string]int{}, map[int]*stage{}
+	for _, m := range members {
+		number := m.place.Stage
+		if number == model.Unknown {
+			var exchanges []string
+			for _, c := range m.lives[0].Columns {
+				if c.Role == dialect.RoleExchange && !c.Earlier {
+					exchanges = append(exchanges, c.Name)
+				}
+			}
+			slices.Sort(exchanges)
+			key := strings.Join(exchanges, "\n")
+			if _, ok := guesses[key]; !ok {
+				guesses[key] = len(guesses)
+			}
+			number = guesses[key]
+		}
+		if byNumber[number] == nil {
+			byNumber[number] = &stage{number: number}
+			g.stages = append(g.stages, byNumber[number])
+		}
+		s := byNumber[number]
+		m.stage, m.index, s.members = s, len(s.members), append(s.members, m)
+	}
+	g.guessedStages = len(guesses) > 1
+	slices.SortFunc(g.stages, func(a, b *stage) int { return cmp.Compare(a.number, b.number) })
+}
+
+// measureRows takes each row's length, and says which rows had a save or an evaluation on any rank.
+func (g *grid) measureRows(members []*member) (interrupted []bool) {
+	interrupted = make([]bool, len(g.numbers))
+	lengths := newMatrix(len(members), len(g.numbers))
+	for i, m := range members {
+		m.markMissing(lengths[i])
+		for _, l := range m.lives {
+			for at, row := range l.rows {
+				if row >= 0 {
+					lengths[i][row] = l.Steps[at].Seconds
+					interrupted[row] = interrupted[row] || l.Steps[at].Interrupted
+				}
+			}
+		}
+	}
+	g.length, g.charged = lengths.typical(nil), make([]float64, len(g.numbers))
+	g.step, g.total = median(g.length), sum(g.length)
+	return interrupted
+}
+
+// markMissing puts NaN in the rows that a rank lacks, and reports whether there are any.
+func (m *member) markMissing(values []float32) bool {
+	present := 0
+	for _, l := range m.lives {
+		for _, row := range l.rows {
+			if row >= 0 {
+				present++
+			}
+		}
+	}
+	if present == len(values) {
+		return false
+	}
+	for row := range values {
+		values[row] = missing
+	}
+	for _, l := range m.lives {
+		for _, row := range l.rows {
+			if row >= 0 {
+				values[row] = 0
+			}
+		}
+	}
+	return true
+}
+
+// Ranks could each have names of their own. The longest get a column, as many
+// as fit in 128 MiB, but no fewer than an ordinary step has.
+const (
+	mostCells     = 32 << 20
+	fewestColumns = 16
+	mostColumns   = 128
+)
+
+// fill copies a stage's columns, and returns them in the order in which they
+// end. Where a rank lacks a row, it is given its peers' times.
+func (g *grid) fill(s *stage, ranks int, interrupted []bool) []*phase {
+	type key struct {
+		name    string
+		earlier bool
+	}
+	type tally struct {
+		phase
+		seen, weight float64
+	}
+	tallies := map[key]*tally{}
+	var kept []*tally
+	s.eachColumn(func(_ *member, _ life, c *steps.Column) {
+		t := tallies[key{c.Name, c.Earlier}]
+		if t == nil {
+			t = &tally{phase: phase{Column: steps.Column{Name: c.Name, Role: c.Role, Earlier: c.Earlier}, scale: 1}}
+			tallies[key{c.Name, c.Earlier}], kept = t, append(kept, t)
+		}
+		t.seen++
+		t.Ends += (c.Ends - t.Ends) / t.seen
+		t.Calls += (c.Calls - t.Calls) / t.seen
+		t.HoldsPasses = t.HoldsPasses || c.HoldsPasses
+		t.weight += sum(c.Seconds)
+	})
+	slices.SortStableFunc(kept, func(a, b *tally) int { return cmp.Compare(b.weight, a.weight) })
+	kept = kept[:min(len(kept), min(max(mostCells/(ranks*len(g.numbers)), fewestColumns), mostColumns))]
+
+	columns := make([]*phase, len(kept))
+	for i, t := range kept {
+		t.seconds, columns[i] = newMatrix(len(s.members), len(g.numbers)), &t.phase
+	}
+	gaps := false
+	for _, m := range s.members {
+		for _, c := range columns {
+			if !m.markMissing(c.seconds[m.index]) {
+				break
+			}
+			gaps = true
+		}
+	}
+	s.eachColumn(func(m *member, l life, c *steps.Column) {
+		if into := tallies[key{c.Name, c.Earlier}].seconds; into != nil {
+			values := into[m.index]
+			for at, row := range l.rows {
+				if row >= 0 {
+					values[row] = c.Seconds[at]
+				}
+			}
+		}
+	})
+	for _, c := range columns {
+		if gaps {
+			c.seconds.fillMissing()
+		}
+		if c.Name == steps.Untraced || c.Role == dialect.RoleStep {
+			c.seconds.calm(interrupted)
+		}
+	}
+	// A parent ends with its last child, and comes after it.
+	outer := func(c *phase) int {
+		if c.Name == steps.Untraced {
+			return 3
+		}
+		return 1 + slices.Index([]dialect.Role{dialect.RolePasses, dialect.RoleStep}, c.Role)
+	}
+	slices.SortStableFunc(columns, func(a, b *phase) int { return cmp.Or(cmp.Compare(a.Ends, b.Ends), cmp.Compare(outer(a), outer(b))) })
+	return columns
+}
+
+func (s *stage) eachColumn(visit func(*member, life, *steps.Column)) {
+	for _, m := range s.members {
+		for _, l := range m.lives {
+			for i := range l.Columns {
+				visit(m, l, &l.Columns[i])
+			}
+		}
+	}
+}
+
+// stepsOf returns the numbers of a first and a last row.
+func (g *grid) stepsOf(first, last int) *model.Steps {
+	return &model.Steps{g.numbers[first], g.numbers[last]}
+}
+
+// ranksOf lists the members' ranks in ascending order, and their host if they share one.
+func ranksOf(members []*member) (ranks []int, host string) {
+	host = members[0].host
+	for _, m := range members {
+		if ranks = append(ranks, m.rank); m.host != host {
+			host = ""
+		}
+	}
+	slices.Sort(ranks)
+	return ranks, host
+}
+
+// title is how a sentence refers to a phase.
+func (p *phase) title() string {
+	switch {
+	case p.Name == steps.Untraced:
+		return "the untraced time between steps"
+	case p.Role == dialect.RoleStep || p.HoldsPasses:
+		return "the untraced part of " + p.Name
+	}
+	return p.Name
+}

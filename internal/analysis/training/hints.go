@@ -1,0 +1,89 @@
+package training
+
+import (
+	"slices"
+
+	"github.com/steplens/steplens/internal/dialect"
+	"github.com/steplens/steplens/internal/model"
+	"github.com/steplens/steplens/internal/reduce/steps"
+	"github.com/steplens/steplens/internal/words"
+)
+
+// addHints says what the data cannot tell, and what to turn on.
+func (j *job) addHints(r *Report) {
+	j.hintAtExport(r)
+	j.hintAtDetail()
+	if n := j.table.LeftOut.Overlapping; n > 0 {
+		j.hint("%s ran beside other steps of the same process, and were left out. If several ranks share one resource, give each its own dl.rank.",
+			words.Count(n, "step span"))
+	}
+	if n := j.table.LeftOut.Unnamed; n > 0 {
+		j.hint("%s had no name, or a new one after thousands of others, and count as their parents' time. Put ids in attributes, not in names.",
+			words.Count(n, "span"))
+	}
+}
+
+func (j *job) hintAtExport(r *Report) {
+	const allRanks = "Set NEMO_LENS_EXPORT_STRATEGY=all_ranks."
+	switch workers := j.table.Workers; {
+	case j.unranked > 1:
+		j.hint("%d processes ran steps side by side without a rank, so only one was analysed. Set the resource attribute dl.rank, or map yours with --dialect.", j.unranked)
+	case r.Ranks == 1 && r.WorldSize > 1 && workers[len(workers)-1].Rank != model.Unknown:
+		j.hint("Only rank %d of %s exported, so ranks cannot be compared. %s", workers[len(workers)-1].Rank, words.Number(r.WorldSize), allRanks)
+	case r.Ranks < r.WorldSize:
+		j.hint("Only %s of %s ranks exported, and a slow one among the rest would show at most as a slowdown. %s",
+			words.Number(r.Ranks), words.Number(r.WorldSize), allRanks)
+	}
+	switch all := slices.Concat(j.attempts...); {
+	case r.Steps == 0 && slices.ContainsFunc(all, trains):
+		j.hint("No step has finished.")
+	case r.Steps == 0:
+		j.hint("No span marks a step, so steps cannot be timed. Set NEMO_LENS_SPAN_GROUPS=per_step, or name your step span with --dialect.")
+	case j.grid == nil || len(j.grid.numbers) < fewestRows:
+		j.hint("There are too few steps to compare ranks: that takes %d which most ranks finished, besides each rank's first.", fewestRows)
+	case j.sampled:
+		j.hint("Only some steps were traced. Costs count those, and are not extrapolated.")
+	case slices.ContainsFunc(all, func(w *steps.Worker) bool { return w.Counted && len(w.Steps) > 0 }):
+		j.hint("Step numbers are missing or begin again, so steps were counted from 0 and restarts cannot be seen. Put a running count in dl.iteration.")
+	}
+}
+
+func (j *job) hintAtDetail() {
+	g := j.grid
+	if g == nil || len(g.numbers) < fewestRows {
+		return
+	}
+	if g.guessedStages {
+		j.hint("Pipeline stages were told apart by their exchanges, which makes one of all middle stages. Set the resource attribute dl.pipeline_parallel.rank.")
+	}
+	compared := slices.DeleteFunc(slices.Clone(g.stages), func(s *stage) bool { return len(s.members) < 2 })
+	if len(compared) == 0 {
+		if len(g.stages) > 1 {
+			j.hint("Each pipeline stage has one rank that exported, which can be compared only with its own past.")
+		}
+		return
+	}
+	s := compared[0]
+	inner := func(p *phase) bool { return p.Role != dialect.RoleStep && p.Name != steps.Untraced }
+	switch blind := g.blindSpot(s); {
+	case !slices.ContainsFunc(s.phases, inner) && !slices.ContainsFunc(s.waits, inner):
+		j.hint("Steps have no spans within them, and all ranks take as long as the slowest, so none can be named. Trace the phases of a step, or use `steplens run`.")
+	case len(s.waits) == 0:
+		j.hint("No span shows ranks waiting for each other, so none can be named. Trace the gradient all-reduce, or use `steplens run`, which also times the GPU.")
+	case len(g.stages) > 1 && g.stageLoads() == nil:
+		j.hint("Without a span for each pass, a pipeline's work and waiting look alike, so stages cannot be compared. Add Megatron's microbatch span group.")
+	case blind != nil:
+		j.hint("Ranks wait for each other within %s, so one that is slow only there looks like its peers. "+
+			"Host spans also miss a slow GPU; `steplens run` times the device and the collectives.", blind.title())
+	}
+}
+
+// blindSpot returns a span that holds both the wait and a large part of a step on the rank that waits least.
+func (g *grid) blindSpot(s *stage) *phase {
+	for _, wait := range s.waits {
+		if !wait.Role.Waits() && !wait.HoldsPasses && median(wait.seconds.smallest()) >= g.step/5 {
+			return wait
+		}
+	}
+	return nil
+}

@@ -1,0 +1,157 @@
+// Package training says where a training run's time went.
+//
+// In synchronous training every rank's step is as long as the slowest rank's,
+// so step times accuse nobody. The analysis learns in which phases ranks wait
+// for each other, calls the rest work, and compares each rank's work with that
+// of its peers, the ranks of its pipeline stage. Each finding repairs what it
+// explains before the next is sought, so that no second is charged twice.
+// docs/training.md gives the method.
+package training
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/steplens/steplens/internal/model"
+	"github.com/steplens/steplens/internal/reduce/steps"
+	"github.com/steplens/steplens/internal/words"
+)
+
+// Report is the training section of a run's report. What is unknown has its zero value.
+type Report struct {
+	// Ranks counts the ranks that exported, and WorldSize all of them.
+	Ranks     int `json:"ranks"`
+	WorldSize int `json:"world_size,omitempty"`
+	Hosts     int `json:"hosts,omitempty"`
+	Stages    int `json:"pipeline_stages,omitempty"`
+	// Steps counts the distinct steps that some rank finished.
+	Steps int `json:"steps,omitempty"`
+	// StepSeconds describes every rank's step spans, and Phases the spans of each other name.
+	StepSeconds *model.Dist            `json:"step_seconds,omitempty"`
+	Phases      map[string]*model.Dist `json:"phases,omitempty"`
+	// Waits names the phases in which ranks wait for each other.
+	Waits   []string `json:"waits,omitempty"`
+	Goodput *Goodput `json:"goodput,omitempty"`
+
+	Heatmap *Heatmap `json:"-"`
+	// Series has the length of each step, and each phase's self time in it.
+	Series []model.Series `json:"-"`
+}
+
+// costFloor is the share of the steps' time below which slowness is not
+// reported. It guards against more false findings than any test does: at 2%,
+// several healthy runs in a hundred have one.
+const costFloor = 0.03
+
+// Analyze reports on a table, which it does not change.
+func Analyze(table *steps.Table) (*Report, model.Diagnosis) {
+	j := newJob(table)
+	r := j.describe()
+	j.findRestarts()
+	j.findCheckpoints()
+	if g := j.grid; g != nil {
+		r.Waits, r.Series, r.Heatmap = g.waitNames(), g.series(), g.heatmap()
+		j.findStragglers()
+		j.findSlowStages()
+		j.findUnevenWork()
+		j.findPauses()
+		j.findInputBound()
+		j.findStageImbalance()
+		j.findSlowdown()
+		r.Heatmap.accuse(j.Findings)
+	}
+	j.findHang()
+	j.addHints(r)
+	model.SortFindings(j.Findings)
+	return r, j.Diagnosis
+}
+
+// job is a run under analysis.
+type job struct {
+	model.Diagnosis
+	table *steps.Table
+	// attempts has the workers of each start of the job, in order of rank.
+	attempts [][]*steps.Worker
+	// grid is nil if there are too few steps to analyse.
+	grid    *grid
+	goodput *Goodput
+	// sampled says that steps are missing, so that costs are shares of the traced ones.
+	sampled bool
+	// unranked counts processes that ran steps side by side without saying which rank they are.
+	unranked int
+	stalls   []stall
+}
+
+func newJob(table *steps.Table) *job {
+	j := &job{table: table}
+	j.attempts = groupAttempts(j.chooseWorkers())
+	for _, attempt := range j.attempts {
+		j.sampled = j.sampled || slices.ContainsFunc(attempt, func(w *steps.Worker) bool { return w.Sampled })
+	}
+	j.grid = newGrid(j.attempts)
+	j.goodput = j.splitTime()
+	return j
+}
+
+func (j *job) describe() *Report {
+	r := &Report{Phases: j.table.Phases, Goodput: j.goodput}
+	ranks, hosts, numbers := map[int]bool{}, map[string]bool{}, map[int64]bool{}
+	for _, w := range j.table.Workers {
+		if w.Rank != model.Unknown {
+			ranks[w.Rank] = true
+		}
+		if w.Host != "" {
+			hosts[w.Host] = true
+		}
+		r.WorldSize = max(r.WorldSize, w.WorldSize)
+		if w.Place.Stages > 1 {
+			r.Stages = max(r.Stages, w.Place.Stages)
+		}
+	}
+	var lengths model.Sample
+	for a, offset := range numberOffsets(j.attempts) {
+		for _, w := range j.attempts[a] {
+			for _, step := range w.Steps {
+				numbers[step.Number+offset] = true
+				lengths.Add(steps.Seconds(step.End - step.Start))
+			}
+		}
+	}
+	r.Ranks, r.Hosts, r.Steps, r.StepSeconds = cmp.Or(len(ranks), j.unranked, 1), len(hosts), len(numbers), lengths.Dist()
+	return r
+}
+
+func (j *job) report(f model.Finding) { j.Findings = append(j.Findings, f) }
+
+func (j *job) hint(format string, args ...any) {
+	j.Hints = append(j.Hints, fmt.Sprintf(format, args...))
+}
+
+// price writes a cost with its share: "4.1 s, 17% of the run".
+func (j *job) price(seconds float64) string {
+	if j.sampled && j.grid != nil {
+		return priceOf(seconds, j.grid.total, "the traced steps")
+	}
+	return j.priceInRun(seconds)
+}
+
+func (j *job) priceInRun(seconds float64) string {
+	if j.goodput == nil {
+		return words.Seconds(seconds)
+	}
+	return priceOf(seconds, j.goodput.Total, "the run")
+}
+
+func priceOf(seconds, whole float64, what string) string {
+	return fmt.Sprintf("%s, %s of %s", words.Seconds(seconds), words.Percent(min(1, seconds/whole)), what)
+}
+
+// who names ranks, and their host if they share one: "Rank 5 (node-b)".
+func who(ranks []int, host string) string {
+	text := words.Numbered("Rank", ranks)
+	if host != "" {
+		text += " (" + host + ")"
+	}
+	return text
+}

@@ -1,0 +1,63 @@
+package training
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/steplens/steplens/internal/model"
+	"github.com/steplens/steplens/internal/reduce/steps"
+	"github.com/steplens/steplens/internal/words"
+)
+
+// redoneFrom returns the index of the first step of a life that the next one repeats, or -1.
+func redoneFrom(before, after *steps.Worker) int {
+	if before.Counted || after.Counted || len(after.Steps) == 0 {
+		return -1
+	}
+	i, _ := slices.BinarySearchFunc(before.Steps, after.Steps[0].Number, func(s steps.Step, number int64) int { return cmp.Compare(s.Number, number) })
+	if i == len(before.Steps) {
+		return -1
+	}
+	return i
+}
+
+// findRestarts reports each time that the job resumed and repeated steps. The
+// cost runs from the first start of the first repeated step to its second.
+// It is the median over the ranks, in case some moved to a host with another clock.
+func (j *job) findRestarts() {
+	previous := map[int]*steps.Worker{}
+	for _, attempt := range j.attempts {
+		var costs, downtimes []float64
+		var redone *model.Steps
+		for _, w := range attempt {
+			before := previous[w.Rank]
+			if len(w.Steps) > 0 {
+				previous[w.Rank] = w
+			}
+			if before == nil {
+				continue
+			}
+			if i := redoneFrom(before, w); i >= 0 {
+				last := before.Steps[len(before.Steps)-1]
+				costs = append(costs, steps.Seconds(w.Steps[0].Start-before.Steps[i].Start))
+				downtimes = append(downtimes, steps.Seconds(w.Steps[0].Start-last.End))
+				if redone == nil {
+					redone = &model.Steps{before.Steps[i].Number, last.Number}
+				}
+				redone[0], redone[1] = min(redone[0], before.Steps[i].Number), max(redone[1], last.Number)
+			}
+		}
+		if redone == nil || median(costs) <= 0 {
+			continue
+		}
+		cost, downtime := median(costs), max(0, median(downtimes))
+		j.report(model.Finding{
+			Kind: model.Restart, CostSeconds: cost, Steps: redone,
+			Summary: fmt.Sprintf("The job restarted and repeated %s, which cost %s.", words.Steps(redone[0], redone[1]), j.priceInRun(cost)),
+			Evidence: []string{fmt.Sprintf("%s of work was lost, and %s passed from the last finished step to the first new one.",
+				words.Seconds(max(0, cost-downtime)), words.Seconds(downtime))},
+			Advice: "Look in the job's log for why it stopped. Saving more often loses less work.",
+		})
+	}
+}

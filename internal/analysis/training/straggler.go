@@ -1,0 +1,218 @@
+package training
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/steplens/steplens/internal/dialect"
+	"github.com/steplens/steplens/internal/model"
+	"github.com/steplens/steplens/internal/words"
+)
+
+// culprit is ranks that are slow for one cause.
+type culprit struct {
+	members []*member
+	// phase holds most of the lead. Own and peers are its mean seconds in the marked rows.
+	phase      *phase
+	own, peers float64
+	// lead is the mean lead in all work.
+	lead float64
+	// over is by how much it outlasted the slowest healthy rank in each row.
+	over []float64
+}
+
+// findStragglers names the ranks that keep their peers waiting. The cost is
+// how far each step's largest work falls when all of them are repaired
+// together. It is shared in proportion to their leads.
+func (j *job) findStragglers() {
+	g := j.grid
+	if len(g.numbers) < fewestRows {
+		return
+	}
+	var culprits []*culprit
+	for _, s := range g.stages {
+		// Ranks that wait nowhere are not in step, and none holds up another.
+		if len(s.members) < 2 || len(s.waits) == 0 || len(s.phases) == 0 {
+			continue
+		}
+		hosts := g.markLasting(s)
+		stalls := g.findStalls(s)
+		markIntermittent(s, slices.DeleteFunc(slices.Clone(stalls), stall.marked))
+		j.stalls = append(j.stalls, stalls...)
+		culprits = append(culprits, describeSuspects(s, hosts)...)
+	}
+	culprits = joinMany(g.keepCostly(merge(dropVictims(culprits))))
+	if len(culprits) == 0 {
+		return
+	}
+	j.stalls = slices.DeleteFunc(j.stalls, stall.marked)
+
+	findings, overs := make([]model.Finding, len(culprits)), make([]float64, len(g.numbers))
+	for i, c := range culprits {
+		findings[i] = g.accuse(c)
+		for row, over := range c.over {
+			overs[row] += over
+		}
+	}
+	saved := g.repair()
+	g.charge(saved)
+	for i, c := range culprits {
+		f := &findings[i]
+		for row, over := range c.over {
+			if over > 0 {
+				f.CostSeconds += saved[row] * over / overs[row]
+			}
+		}
+		f.Summary = fmt.Sprintf("%s kept the others waiting and cost %s.", who(f.Ranks, f.Host), j.price(f.CostSeconds))
+		j.report(*f)
+	}
+}
+
+// describeSuspects makes a culprit of each slow host, and of each other marked member.
+func describeSuspects(s *stage, groups [][]*member) (culprits []*culprit) {
+	if !s.hasSuspects() {
+		return nil
+	}
+	grouped := map[*member]bool{}
+	for _, m := range slices.Concat(groups...) {
+		grouped[m] = true
+	}
+	for _, m := range s.members {
+		if m.slow != nil && !grouped[m] {
+			groups = append(groups, []*member{m})
+		}
+	}
+	typical := make([][]float64, len(s.phases))
+	for i, p := range s.phases {
+		typical[i] = p.seconds.typical(s.marks())
+	}
+	for _, members := range groups {
+		c := &culprit{members: members}
+		leads := make([]float64, len(s.phases))
+		for i, p := range s.phases {
+			own, peers := meanWhenSlow(members, p.seconds, typical[i])
+			leads[i] = own - peers
+			if c.lead += leads[i]; c.phase == nil || p.scale*leads[i] > c.phase.scale*(c.own-c.peers) {
+				c.phase, c.own, c.peers = p, own, peers
+			}
+		}
+		for i, p := range s.phases {
+			if p.scale > 1 && leads[i] >= c.lead/4 {
+				addHiddenLead(members, p, typical[i])
+			}
+		}
+		culprits = append(culprits, c)
+	}
+	return culprits
+}
+
+// meanWhenSlow returns the members' mean in their marked rows, and the typical value in the same rows.
+func meanWhenSlow(members []*member, seconds matrix, typical []float64) (own, peers float64) {
+	var n float64
+	for _, m := range members {
+		for row, slow := range m.slow {
+			if slow {
+				own, peers, n = own+float64(seconds[m.index][row]), peers+typical[row], n+1
+			}
+		}
+	}
+	return own / n, peers / n
+}
+
+// addHiddenLead takes a rank that is slow in a phase's earlier occurrences to
+// be as slow in the last, which cannot be seen because its peers wait in it.
+func addHiddenLead(members []*member, p *phase, typical []float64) {
+	for _, m := range members {
+		s := m.stage
+		for row, slow := range m.slow {
+			if slow {
+				s.work[m.index][row] += float32((p.scale - 1) * (float64(p.seconds[m.index][row]) - typical[row]))
+				s.slowest[row] = max(s.slowest[row], float64(s.work[m.index][row]))
+			}
+		}
+	}
+}
+
+// accuse writes all of a finding but its cost.
+func (g *grid) accuse(c *culprit) model.Finding {
+	f := model.Finding{Kind: model.Straggler, Phase: c.phase.Name}
+	f.Ranks, f.Host = ranksOf(c.members)
+	lead := slices.MaxFunc(c.members, func(a, b *member) int { return cmp.Compare(countMarks(a.slow), countMarks(b.slow)) })
+	first, last, count := slices.Index(lead.slow, true), len(lead.slow)-1, countMarks(lead.slow)
+	for !lead.slow[last] {
+		last--
+	}
+	f.Steps = g.stepsOf(first, last)
+
+	when := words.Steps(f.Steps[0], f.Steps[1])
+	if count <= last-first {
+		when = fmt.Sprintf("%d of %s", count, when)
+	}
+	s := c.members[0].stage
+	inStage := slices.DeleteFunc(slices.Clone(c.members), func(m *member) bool { return m.stage != s })
+	its, it := "its", "it"
+	if len(c.members) > 1 {
+		its, it = "their", "them"
+	}
+	f.Evidence = []string{fmt.Sprintf("In %s, %s took %s %s a step, and %s %s %s.", when, c.phase.title(), it,
+		words.Seconds(c.own*c.phase.scale), its, words.Count(len(s.members)-len(inStage), "peer"), words.Seconds(c.peers*c.phase.scale))}
+
+	var most float64
+	var where *phase
+	for _, wait := range s.waits {
+		if own, peers := meanWhenSlow(inStage, wait.seconds, wait.seconds.typical(s.marks())); peers-own > most {
+			most, where = peers-own, wait
+		}
+	}
+	if where != nil {
+		f.Evidence = append(f.Evidence, fmt.Sprintf("The peers waited %s longer than %s in %s.", words.Seconds(most), it, where.title()))
+	}
+	f.Advice = g.advise(c, f.Host)
+	return f
+}
+
+func countMarks(marks []bool) (count int) {
+	for _, marked := range marks {
+		if marked {
+			count++
+		}
+	}
+	return count
+}
+
+func (g *grid) advise(c *culprit, host string) string {
+	first := c.members[0]
+	onHost, inGroup := 0, 0
+	for _, s := range g.stages {
+		for _, m := range s.members {
+			if m.host == host {
+				onHost++
+			}
+			if m.place.TensorGroup == first.place.TensorGroup {
+				inGroup++
+			}
+		}
+	}
+	all := func(same func(*member) bool) bool {
+		return len(c.members) > 1 && !slices.ContainsFunc(c.members, func(m *member) bool { return !same(m) })
+	}
+	const hardware = "clocks, temperature and power limit"
+	computes := c.phase.Role.IsPass() || c.phase.Role == dialect.RolePasses
+	switch {
+	case c.phase.Role == dialect.RoleData:
+		return "Check that loader: its shards, its workers, and the storage that it reads."
+	case first.place.TensorGroup != model.Unknown && inGroup == len(c.members) &&
+		all(func(m *member) bool { return m.place.TensorGroup == first.place.TensorGroup }):
+		return "These are one tensor group, whose ranks wait for each other within a pass, so one may be slowing the rest: check each GPU's " + hardware + "."
+	case c.phase.Role == dialect.RolePasses && len(g.stages) > 1 && all(func(m *member) bool { return m.place.Pipeline == first.place.Pipeline }):
+		return "These are one pipeline, and one stage may be slowing the rest: trace single passes (Megatron's microbatch group) to tell which."
+	case host != "" && onHost == len(c.members) && onHost > 1:
+		return fmt.Sprintf("Every rank on %s is slow: check the host's cooling, power and other processes, or move the job off it.", host)
+	case !computes:
+		return "Look at what runs there that the peers do not run, and at other processes on the host."
+	case host != "" && len(c.members) == 1 && onHost > 1:
+		return fmt.Sprintf("Other ranks on %s keep up: check that GPU's %s.", host, hardware)
+	}
+	return "Check each GPU's " + hardware + "."
+}

@@ -1,0 +1,183 @@
+package training
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/steplens/steplens/internal/dialect"
+	"github.com/steplens/steplens/internal/model"
+	"github.com/steplens/steplens/internal/stats"
+	"github.com/steplens/steplens/internal/words"
+)
+
+// findUnevenWork reports batches that differ in size. A long batch makes both
+// passes long, where a stall or noise lengthens one. The cost is each step's
+// largest work less the mean.
+func (j *job) findUnevenWork() {
+	g := j.grid
+	excess, slowest := make([]float64, len(g.numbers)), map[int]bool{}
+	var evidence string
+	var uneven []*stage
+	peers := 0
+	for _, s := range g.stages {
+		if len(s.members) < 2 || len(s.waits) == 0 || len(g.numbers) < fewestRows {
+			continue
+		}
+		shared, why := g.unevenShare(s)
+		if shared == 0 {
+			continue
+		}
+		work := s.wholeWork()
+		largest, mean := work.largest(), work.mean()
+		if shared*(sum(largest)-sum(mean)) < g.floor() {
+			continue
+		}
+		for row := range excess {
+			excess[row] = max(excess[row], largest[row]-mean[row])
+		}
+		for i, values := range work {
+			for row, v := range values {
+				if float64(v) == largest[row] {
+					slowest[s.members[i].rank] = true
+					break
+				}
+			}
+		}
+		evidence, uneven, peers = why, append(uneven, s), peers+len(s.members)
+	}
+	if uneven == nil {
+		return
+	}
+	j.stalls = slices.DeleteFunc(j.stalls, func(st stall) bool { return slices.Contains(uneven, st.member.stage) })
+	first, last := busyRows(excess)
+	clear(excess[:first])
+	clear(excess[last+1:])
+	cost := g.charge(excess)
+	j.report(model.Finding{
+		Kind: model.UnevenWork, CostSeconds: cost, Steps: g.stepsOf(first, last),
+		Summary: fmt.Sprintf("Uneven batches cost %s.", j.price(cost)),
+		Evidence: []string{fmt.Sprintf("The busiest rank of a step worked %s longer than the mean, and %d of %s were the busiest at some time.",
+			words.Seconds(cost/float64(last-first+1)), len(slowest), words.Count(peers, "rank")), evidence},
+		Advice: "Compare the ranks' token counts. If they differ, pack or bucket sequences so that each rank gets the same work.",
+	})
+}
+
+// wholeWork is work with what is hidden in the waits.
+func (s *stage) wholeWork() matrix {
+	work := newMatrix(len(s.members), len(s.slowest))
+	work.add(s.work)
+	for _, p := range s.phases {
+		for i := 0; p.scale > 1 && i < len(work); i++ {
+			for row, v := range p.seconds[i] {
+				work[i][row] += float32(p.scale-1) * v
+			}
+		}
+	}
+	return work
+}
+
+// unevenShare returns the part of the peers' spread that is due to their batches, or zero, and the reason.
+func (g *grid) unevenShare(s *stage) (share float64, evidence string) {
+	members := spread(len(s.members), 64)
+	a, b := computePhases(s)
+	if len(a) == 0 {
+		return 0, ""
+	}
+	if len(b) == 0 {
+		// With one span for both passes only the size of the spread can tell: that of noise is a few percent.
+		if deviation := sumOf(a, members).leads().jitter(1, 0.25); deviation >= 0.06*g.step {
+			return 1, fmt.Sprintf("From step to step %s varies by %s among peers, far more than noise does.", a[0].title(), words.Seconds(deviation))
+		}
+		return 0, ""
+	}
+	x, y := fluctuations(sumOf(a, members)), fluctuations(sumOf(b, members))
+	var xy, xx, yy float64
+	for i := range x {
+		xy, xx, yy = xy+x[i]*y[i], xx+x[i]*x[i], yy+y[i]*y[i]
+	}
+	correlation := xy / math.Sqrt(xx*yy)
+	independent := float64(len(x)) * (1 - 1/float64(len(members))) / 1.5
+	if !(correlation >= 0.35 && math.Atanh(min(correlation, 0.999))*math.Sqrt(independent) >= 3.5) {
+		return 0, ""
+	}
+	return math.Sqrt(correlation), fmt.Sprintf("A rank's %s and %s rise and fall together (correlation %.2f), as they do with the length of sequences.",
+		a[0].title(), b[0].title(), correlation)
+}
+
+// computePhases returns the forward and the backward phases, or else the two longest that are a fair part of the work.
+func computePhases(s *stage) (a, b []*phase) {
+	totals := map[*phase]float64{}
+	var candidates []*phase
+	for _, p := range s.phases {
+		if p.Role != dialect.RoleData {
+			totals[p], candidates = sum(p.seconds.mean()), append(candidates, p)
+		}
+	}
+	slices.SortStableFunc(candidates, func(a, b *phase) int { return cmp.Compare(totals[b], totals[a]) })
+	for _, p := range candidates {
+		if p.Role == dialect.RoleForward {
+			a = append(a, p)
+		} else if p.Role == dialect.RoleBackward {
+			b = append(b, p)
+		}
+	}
+	switch {
+	case len(a) > 0:
+		return a, b
+	case len(candidates) > 1 && candidates[0].Role != dialect.RolePasses && totals[candidates[1]] >= totals[candidates[0]]/4:
+		return candidates[:1], candidates[1:2]
+	}
+	return candidates[:min(1, len(candidates))], nil
+}
+
+func sumOf(phases []*phase, members []int) matrix {
+	total := newMatrix(len(members), len(phases[0].seconds[0]))
+	for _, p := range phases {
+		for at, i := range members {
+			for row, v := range p.seconds[i] {
+				total[at][row] += v
+			}
+		}
+	}
+	return total
+}
+
+// fluctuations returns the changes from row to row in each member's distance
+// from its peers, which leaves out lasting differences of speed. The largest
+// are clipped, so that a few hiccups of a host make no correlation.
+func fluctuations(m matrix) []float64 {
+	typical := m.typical(nil)
+	var changes, sizes []float64
+	rows := spread(len(typical)-1, 512)
+	for _, values := range m {
+		for _, row := range rows {
+			change := float64(values[row+1]-values[row]) - (typical[row+1] - typical[row])
+			changes, sizes = append(changes, change), append(sizes, math.Abs(change))
+		}
+	}
+	limit := stats.Quantile(sizes, 0.9)
+	for i, change := range changes {
+		changes[i] = min(max(change, -limit), limit)
+	}
+	return changes
+}
+
+// busyRows returns all the rows, but for a long stretch at either end in which the values are far smaller.
+func busyRows(values []float64) (first, last int) {
+	high := stats.Quantile(slices.Clone(values), 0.85)
+	first, last = bestRun(values, high/4, high/4)
+	if last < first {
+		return 0, len(values) - 1
+	}
+	inside := median(values[first : last+1])
+	quiet := func(part []float64) bool { return len(part) >= 5 && median(part) < inside/3 }
+	if !quiet(values[:first]) {
+		first = 0
+	}
+	if !quiet(values[last+1:]) {
+		last = len(values) - 1
+	}
+	return first, last
+}

@@ -1,0 +1,45 @@
+# Our own producers, then names that training loops commonly use.
+training:
+  step_number: dl.iteration
+  device_seconds: steplens.device.duration_seconds
+  open_spans_metric: otel.sdk.span.live
+  progress_metric: otel.sdk.span.started
+  step: [step, train_step, training_step, training.step]
+  job: [job, train, training]
+  startup: [startup, model_init, "*load_checkpoint*", "*checkpoint.load*"]
+  checkpoint: [checkpoint, train.checkpoint, "*save_checkpoint*", "*checkpoint.save*"]
+  evaluate: [evaluate, eval, evaluation, validation, "*.evaluate"]
+  compile: compile
+  exchange: ["*p2p*", "*send_forward*", "*recv_forward*", "*send_backward*", "*recv_backward*"]
+  collective:
+    - "*all_reduce*"
+    - "*all_gather*"
+    - "*reduce_scatter*"
+    - "*collective*"
+    - "*allreduce*"
+    - "*allgather*"
+    - "*all_to_all*"
+    - "*grad_sync*"
+    - "*barrier*"
+    - "nccl*"
+    - "gloo:*"
+  data: [data, "*data_load*", "*dataload*", "*DataLoader*", "*load_data*", "*next_batch*", "*get_batch*", "*load_batch*", "*fetch_batch*"]
+  passes: "*forward_backward*"
+  forward: "*forward*"
+  backward: "*backward*"
+---
+# nemo-lens: its conventions, and the names in its examples.
+training:
+  step_number: iteration
+  truncated: nemo.span.truncated
+  stage: dl.pipeline_parallel.rank
+  stages: dl.pipeline_parallel.size
+  tensor_rank: dl.tensor_parallel.rank
+  tensor_size: dl.tensor_parallel.size
+  data_rank: dl.data_parallel.rank
+  step: train.step
+---
+# NeMo-RL: a step of the driver holds generation, reward and policy training.
+training:
+  step_number: rl.iteration
+  step: rl.grpo.step

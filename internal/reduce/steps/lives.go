@@ -1,0 +1,100 @@
+package steps
+
+import (
+	"slices"
+
+	"github.com/steplens/steplens/internal/dialect"
+)
+
+// dropNestedSteps leaves one step at a time. Within a step, a step of another
+// name is one of its phases; one of the same name is from another rank or thread.
+func (r *reader) dropNestedSteps(spans []span) []span {
+	var outer span
+	kept := 0
+	for _, s := range spans {
+		if s.role == dialect.RoleStep {
+			switch overlap := min(outer.end, s.end) - s.start; {
+			case overlap <= (s.end-s.start)/2:
+				outer = s
+			case s.id != outer.id:
+				s.role = dialect.RoleWork
+				if outer.number == noNumber {
+					spans[lastStep(spans[:kept])].number, outer.number = s.number, s.number
+				}
+			default:
+				r.leftOut.Overlapping++
+				continue
+			}
+		}
+		spans[kept] = s
+		kept++
+	}
+	return spans[:kept]
+}
+
+// lastStep returns the index of the last step, or -1.
+func lastStep(spans []span) int {
+	for i, s := range slices.Backward(spans) {
+		if s.role == dialect.RoleStep {
+			return i
+		}
+	}
+	return -1
+}
+
+// splitLives cuts one process's spans wherever it resumed from an earlier
+// step, as also seems to happen when a restarted job does not name its
+// processes. If the steps' numbers are missing, or begin again with each epoch,
+// it counts the steps instead.
+func splitLives(spans []span) (lives [][]span, counted bool) {
+	var first, previous *span
+	// quiet is the longest time since the last step in no span, and began is where it ended.
+	var busyUntil, quiet int64
+	from, began, loaded := 0, 0, false
+	for i := range spans {
+		s := &spans[i]
+		if idle := s.start - busyUntil; previous != nil && idle > quiet {
+			quiet, began = idle, i
+		}
+		if s.role != dialect.RoleJob {
+			busyUntil = max(busyUntil, s.end)
+		}
+		if s.role == dialect.RoleStartup && !loaded {
+			loaded, began, quiet = true, i, 1<<62
+		}
+		if s.role != dialect.RoleStep {
+			continue
+		}
+		if s.number == noNumber {
+			return countSteps(spans)
+		}
+		if previous != nil && s.number <= previous.number {
+			rolledBack := s.number > first.number && s.number < previous.number
+			// Starting a process takes seconds, and longer than a step.
+			wentDown := quiet > max(1e9, 2*(previous.end-previous.start))
+			if !rolledBack && !wentDown {
+				return countSteps(spans)
+			}
+			if !wentDown {
+				began = i
+			}
+			lives, from = append(lives, spans[from:began]), began
+		}
+		if first == nil {
+			first = s
+		}
+		previous, quiet, loaded = s, 0, false
+	}
+	return append(lives, spans[from:]), false
+}
+
+func countSteps(spans []span) (lives [][]span, counted bool) {
+	var n int64
+	for i := range spans {
+		if spans[i].role == dialect.RoleStep {
+			spans[i].number = n
+			n++
+		}
+	}
+	return [][]span{spans}, true
+}

@@ -1,0 +1,161 @@
+package steps
+
+import (
+	"cmp"
+	"context"
+	"runtime"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/steplens/steplens/internal/dialect"
+	"github.com/steplens/steplens/internal/model"
+	"github.com/steplens/steplens/internal/record"
+)
+
+// Reduce returns the table of a run, or nil if it is not a training run or the filter leaves nothing.
+func Reduce(ctx context.Context, source record.Source, run *model.Run, d *dialect.Dialect, filter model.Filter) (*Table, error) {
+	r := &reduction{source: source, run: run, dialect: d, filter: filter}
+	var err error
+	if r.events, err = readEvents(ctx, source, run, &d.Training); err != nil {
+		return nil, err
+	}
+	if ok, err := r.mayBeTraining(ctx); !ok || err != nil {
+		return nil, err
+	}
+	table, err := r.table(ctx)
+	if table == nil || !filter.LatestStep {
+		return table, err
+	}
+	// Which step is the latest is known only once every process has been read.
+	var numbers []int64
+	for _, w := range table.Workers {
+		if n := len(w.Steps); n > 0 {
+			numbers = append(numbers, w.Steps[n-1].Number)
+		}
+	}
+	if len(numbers) == 0 {
+		return nil, nil
+	}
+	r.filter.Steps = &model.Steps{slices.Max(numbers), slices.Max(numbers)}
+	latest, err := r.table(ctx)
+	if latest != nil {
+		latest.Filtered = table.Filtered
+	}
+	return latest, err
+}
+
+// reduction is what the readers of one run share.
+type reduction struct {
+	source  record.Source
+	run     *model.Run
+	dialect *dialect.Dialect
+	filter  model.Filter
+	events  map[record.ProcessID]*events
+}
+
+func (r *reduction) mayBeTraining(ctx context.Context) (bool, error) {
+	ranked := false
+	for _, p := range r.run.Processes {
+		if isLensRank(p) || r.events[p.ID].inStep() {
+			return true, nil
+		}
+		ranked = ranked || p.Rank != model.Unknown
+	}
+	return r.source.Mentions(ctx, r.run.ProcessIDs(), func(name string) bool {
+		role := r.dialect.Training.Role(name)
+		return role == dialect.RoleStep || ranked && marksTraining(role)
+	}, nil)
+}
+
+// marksTraining reports whether a span shows that a rank trains, though no span marks its steps.
+func marksTraining(role dialect.Role) bool { return role == dialect.RoleJob || role.Interrupts() }
+
+// isLensRank reports whether nemo-lens itself set the process up as one of several ranks.
+// Its users name their own spans, and by default none of them is a step.
+func isLensRank(p *model.Process) bool {
+	return p.Rank != model.Unknown && p.WorldSize > 1 &&
+		p.Attribute("nemo.run.id").Present() && !p.Attribute("steplens.run.id").Present()
+}
+
+func (r *reduction) table(ctx context.Context) (*Table, error) {
+	names := newNames(&r.dialect.Training)
+	shares := split(r.run.Processes, runtime.GOMAXPROCS(0))
+	readers := make([]*reader, len(shares))
+	group, groupCtx := errgroup.WithContext(ctx)
+	for i, share := range shares {
+		readers[i] = newReader(r, names)
+		group.Go(func() error { return readers[i].read(groupCtx, share) })
+	}
+	if err := group.Wait(); err != nil {
+		return nil, err
+	}
+
+	table := &Table{}
+	owners := map[*Worker]*model.Process{}
+	for _, reader := range readers {
+		for _, found := range reader.workers {
+			table.Workers, owners[found.worker] = append(table.Workers, found.worker), found.process
+		}
+		table.LeftOut.Unnamed += reader.leftOut.Unnamed
+		table.LeftOut.Overlapping += reader.leftOut.Overlapping
+		table.Filtered = table.Filtered || reader.cutShort
+	}
+	hasSteps := func(w *Worker) bool { return len(w.Steps) > 0 }
+	if len(table.Workers) == 0 || r.filter.Narrows() && !slices.ContainsFunc(table.Workers, hasSteps) {
+		return nil, nil
+	}
+	slices.SortStableFunc(table.Workers, func(a, b *Worker) int {
+		return cmp.Or(cmp.Compare(a.Rank, b.Rank), cmp.Compare(a.First, b.First))
+	})
+	table.Phases = names.dists()
+	return table, r.readPulses(ctx, owners)
+}
+
+// split cuts the processes into consecutive shares with about as many spans each.
+func split(processes []*model.Process, most int) [][]*model.Process {
+	var total, sum int64
+	for _, p := range processes {
+		total += p.Activity[record.Traces].Count + 1
+	}
+	var shares [][]*model.Process
+	from := 0
+	for i, p := range processes {
+		if sum += p.Activity[record.Traces].Count + 1; sum*int64(most) >= total*int64(len(shares)+1) {
+			shares, from = append(shares, processes[from:i+1]), i+1
+		}
+	}
+	return shares
+}
+
+// place reads a rank's place from its resource. Megatron gives sizes only, and
+// by default numbers its ranks tensor first, then data, then pipeline.
+func place(p *model.Process, rank int, names *dialect.Training) Place {
+	number := func(keys dialect.Keys) int {
+		// No job has a million ranks along one axis.
+		if n, ok := p.Attribute(keys...).Int(); ok && n >= 0 && n < 1<<20 {
+			return int(n)
+		}
+		return model.Unknown
+	}
+	at := Place{Stage: number(names.Stage), Stages: number(names.Stages), Pipeline: number(names.DataRank), TensorGroup: model.Unknown}
+	if rank == model.Unknown {
+		return at
+	}
+	tensorSize := number(names.TensorSize)
+	if tensorRank := number(names.TensorRank); tensorRank != model.Unknown && tensorRank <= rank {
+		at.TensorGroup = rank - tensorRank
+	} else if tensorSize > 1 {
+		at.TensorGroup = rank - rank%tensorSize
+	}
+	if at.Stages > 0 && rank < p.WorldSize && p.WorldSize%at.Stages == 0 {
+		perStage := p.WorldSize / at.Stages
+		if at.Stage == model.Unknown {
+			at.Stage = rank / perStage
+		}
+		if at.Pipeline == model.Unknown {
+			at.Pipeline = rank % perStage / max(tensorSize, 1)
+		}
+	}
+	return at
+}

@@ -1,0 +1,158 @@
+package steps
+
+import (
+	"cmp"
+	"context"
+	"math"
+	"slices"
+
+	"google.golang.org/protobuf/encoding/protowire"
+
+	"github.com/steplens/steplens/internal/dialect"
+	"github.com/steplens/steplens/internal/model"
+	"github.com/steplens/steplens/internal/record"
+)
+
+// Tail is how a worker's telemetry ends, which is all that shows of a hang.
+type Tail struct {
+	// Before lists the spans of the last finished step, counted from the end of
+	// the step before it, and Since those that finished later. Both are in order of their ends.
+	Before, Since []Finished
+	// Open lists the spans that were last known to be open, outermost first.
+	Open []Open
+	// Heard is when the process last showed that it was alive, by any signal.
+	Heard int64
+	// OpenSpans is the most spans that its metrics counted as open after its last span, or model.Unknown.
+	OpenSpans int
+	// Advancing says that its metrics counted more steps or spans after its last span.
+	Advancing bool
+}
+
+// Finished is a span of a Tail.
+type Finished struct {
+	Name    string
+	Role    dialect.Role
+	Seconds float32
+}
+
+// mostFinished is more spans than a step has, unless every layer is traced; then no lists are kept.
+const mostFinished = 4096
+
+// settling is how long after a span's end its process may still start the one in which it sticks.
+const settling = 1e9
+
+func (r *reader) tail(p *model.Process, w *Worker, spans, truncated []span) Tail {
+	t := Tail{OpenSpans: model.Unknown, Open: r.events[p.ID].stillOpen(spans, truncated, r.names)}
+	for _, activity := range p.Activity {
+		t.Heard = max(t.Heard, activity.Last)
+	}
+	var from, to int64
+	if n := len(w.Steps); n > 0 {
+		if to = w.Steps[n-1].End; n > 1 {
+			from = w.Steps[n-2].End
+		}
+	}
+	var late []span
+	for i := range spans {
+		if s := &spans[i]; s.end > from && s.id != unnamed && s.role != dialect.RoleJob {
+			if late = append(late, *s); len(late) > 2*mostFinished {
+				return t
+			}
+		}
+	}
+	slices.SortFunc(late, func(a, b span) int { return cmp.Or(cmp.Compare(a.end, b.end), compareSpans(b, a)) })
+	for _, s := range late {
+		f := Finished{r.names.texts[s.id], s.role, float32(Seconds(s.end - s.start))}
+		if s.end > to {
+			t.Since = append(t.Since, f)
+		} else if !s.role.Interrupts() {
+			t.Before = append(t.Before, f)
+		}
+	}
+	return t
+}
+
+// readPulses reads the metrics of the processes whose metrics outlast their spans.
+func (r *reduction) readPulses(ctx context.Context, owners map[*Worker]*model.Process) error {
+	query := record.Query{Signal: record.Metrics, Columns: record.Times | record.Names | record.Details}
+	pulses := map[record.ProcessID]*pulse{}
+	for w, p := range owners {
+		if w.Tail.Heard != 0 && p.Activity[record.Metrics].Last > w.Last+settling {
+			if pulses[p.ID] == nil {
+				pulses[p.ID] = &pulse{open: map[int64]int{}, progress: map[pulseKey]uint64{}}
+				query.Processes = append(query.Processes, p.ID)
+			}
+			pulses[p.ID].after = max(pulses[p.ID].after, w.Last+settling)
+		}
+	}
+	if len(pulses) == 0 {
+		return nil
+	}
+	names := &r.dialect.Training
+	kinds := record.NewMemo(func(name string) int { return dialect.Best(name, names.OpenSpansMetric, names.ProgressMetric) })
+	err := r.source.Scan(ctx, query, func(b *record.Block) error {
+		p := pulses[b.Process]
+		for i := range b.Len() {
+			if kind := kinds.At(&b.Name, i); kind >= 0 && b.End[i] > p.after {
+				bits, value := pointValue(b.Detail.At(i))
+				if kind == 0 {
+					p.open[b.End[i]] += value
+				} else {
+					p.progress[pulseKey{b.Name.At(i), b.End[i]}] += bits
+				}
+			}
+		}
+		return nil
+	})
+	for w, p := range owners {
+		if pulse := pulses[p.ID]; pulse != nil {
+			pulse.describe(&w.Tail)
+		}
+	}
+	return err
+}
+
+// pulse sums a process's points of each instant, over their attributes.
+type pulse struct {
+	after    int64
+	open     map[int64]int
+	progress map[pulseKey]uint64
+}
+
+type pulseKey struct {
+	metric string
+	at     int64
+}
+
+func (p *pulse) describe(t *Tail) {
+	for _, open := range p.open {
+		t.OpenSpans = max(t.OpenSpans, open)
+	}
+	counts := map[string]uint64{}
+	for key, count := range p.progress {
+		if other, ok := counts[key.metric]; ok && other != count {
+			t.Advancing = true
+		}
+		counts[key.metric] = count
+	}
+}
+
+// pointValue returns the bits of a number's value or a histogram's count, and the former as a count.
+func pointValue(detail []byte) (bits uint64, count int) {
+	const fieldDoubleOrCount, fieldInt = 4, 6
+	for len(detail) > 0 {
+		number, kind, size := protowire.ConsumeField(detail)
+		if size < 0 {
+			break
+		}
+		if kind == protowire.Fixed64Type && (number == fieldInt || number == fieldDoubleOrCount) {
+			bits, _ = protowire.ConsumeFixed64(detail[size-8:])
+			if number == fieldInt {
+				return bits, int(int32(bits))
+			}
+			return bits, int(int32(math.Float64frombits(bits)))
+		}
+		detail = detail[size:]
+	}
+	return 0, 0
+}

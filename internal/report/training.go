@@ -1,0 +1,18 @@
+package report
+
+import (
+	"context"
+
+	"github.com/steplens/steplens/internal/analysis/training"
+	"github.com/steplens/steplens/internal/model"
+	"github.com/steplens/steplens/internal/record"
+	"github.com/steplens/steplens/internal/reduce/steps"
+)
+
+func (r *Run) addTraining(ctx context.Context, source record.Source, run *model.Run, options Options) (diagnosis model.Diagnosis, err error) {
+	table, err := steps.Reduce(ctx, source, run, options.Dialect, options.Filter)
+	if table != nil && err == nil {
+		r.Training, diagnosis = training.Analyze(table)
+	}
+	return diagnosis, err
+}
