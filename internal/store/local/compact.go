@@ -190,8 +190,9 @@ func (w *writer) writePart(ctx context.Context, signal record.Signal, each func(
 		if err := each(func(b *record.Block) error { return cmp.Or(ctx.Err(), out.Add(b)) }); err != nil {
 			return err
 		}
-		entry.Records, entry.RawBytes = out.Rows(), out.RawBytes()
-		return out.Close()
+		err := out.Close()
+		entry.Records, entry.RawBytes, entry.Checksums = out.Rows(), out.RawBytes(), out.Checksums()
+		return err
 	})
 	if err != nil {
 		return nil, err

@@ -18,6 +18,7 @@ import (
 	"strconv"
 
 	"github.com/steplens/steplens/internal/record"
+	"github.com/steplens/steplens/internal/store/local/part"
 )
 
 // Format is the version of the data folder that this build reads and writes.
@@ -89,7 +90,8 @@ type partEntry struct {
 	File    string `json:"file"`
 	Records int64  `json:"records"`
 	// RawBytes is the size before compression, which bounds the memory of a merge.
-	RawBytes int64 `json:"raw_bytes"`
+	RawBytes  int64          `json:"raw_bytes"`
+	Checksums part.Checksums `json:"checksums"`
 }
 
 func (e partEntry) signal() record.Signal {

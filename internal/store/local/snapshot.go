@@ -108,7 +108,7 @@ func (f folder) openPart(entry partEntry) (*part.Part, error) {
 }
 
 func readPart(file *os.File, entry partEntry) (*part.Part, error) {
-	p, err := part.Open(file, entry.signal())
+	p, err := part.Open(file, entry.signal(), entry.Checksums)
 	if err != nil {
 		file.Close()
 		return nil, fmt.Errorf("%d records are left out: %w", entry.Records, err)
@@ -279,7 +279,7 @@ func (s *Snapshot) ParquetFiles(ctx context.Context, signal record.Signal, dir s
 	paths := []string{recent}
 	for _, p := range s.parts {
 		if p.Signal == signal {
-			paths = append(paths, p.Path())
+			paths, err = append(paths, p.Path()), cmp.Or(err, p.Verify())
 		}
 	}
 	return paths, err

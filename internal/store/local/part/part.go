@@ -26,19 +26,20 @@ type Part struct {
 	MinTime, MaxTime int64
 
 	file         *os.File
+	reader       *checkedReader
 	parquet      *parquet.File
 	chunks       []parquet.ColumnChunk
 	dictionaries [columnCount]func() (*record.Dictionary, error)
 }
 
 // Open reads a part's footer. On success the Part owns the file.
-func Open(file *os.File, signal record.Signal) (*Part, error) {
+func Open(file *os.File, signal record.Signal, sums Checksums) (*Part, error) {
 	info, err := file.Stat()
 	if err != nil {
 		return nil, err
 	}
 	p := &Part{Signal: signal, MinTime: math.MaxInt64, MaxTime: math.MinInt64, file: file}
-	if err := p.guard(func() error { return p.readFooter(info.Size()) }); err != nil {
+	if err := p.guard(func() error { return p.readFooter(info.Size(), sums) }); err != nil {
 		return nil, err
 	}
 	for _, column := range []int{columnName, columnKeys, columnEnvelope} {
@@ -47,8 +48,11 @@ func Open(file *os.File, signal record.Signal) (*Part, error) {
 	return p, nil
 }
 
-func (p *Part) readFooter(size int64) (err error) {
-	if p.parquet, err = parquet.OpenFile(p.file, size, parquet.SkipPageIndex(true), parquet.SkipBloomFilters(true)); err != nil {
+func (p *Part) readFooter(size int64, sums Checksums) (err error) {
+	if p.reader, err = newCheckedReader(p.file, size, sums); err != nil {
+		return err
+	}
+	if p.parquet, err = parquet.OpenFile(p.reader, size, parquet.SkipPageIndex(true), parquet.SkipBloomFilters(true)); err != nil {
 		return err
 	}
 	groups := p.parquet.RowGroups()
@@ -65,7 +69,7 @@ func (p *Part) readFooter(size int64) (err error) {
 	return nil
 }
 
-// guard names the file in read's error. The Parquet library panics on some damage, which becomes an error too.
+// guard names the file in read's error. A panic of the Parquet library becomes an error too.
 func (p *Part) guard(read func() error) (err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
@@ -82,7 +86,6 @@ func (p *Part) guard(read func() error) (err error) {
 func (p *Part) readDictionary(column int) (*record.Dictionary, error) {
 	dictionary := &record.Dictionary{}
 	return dictionary, p.guard(func() error {
-		// Reading it by way of the first page checks its checksum, which ReadDictionary does not.
 		pages := p.chunks[column].Pages()
 		defer pages.Close()
 		page, err := pages.ReadPage()
@@ -96,6 +99,18 @@ func (p *Part) readDictionary(column int) (*record.Dictionary, error) {
 		dictionary.Values = make([]string, len(offsets)-1)
 		for i := range dictionary.Values {
 			dictionary.Values[i] = text[offsets[i]:offsets[i+1]]
+		}
+		return nil
+	})
+}
+
+// Verify checks the whole file, for a reader that will not do so itself.
+func (p *Part) Verify() error {
+	return p.guard(func() error {
+		for stretch := range p.reader.checked {
+			if err := p.reader.check(int64(stretch)); err != nil {
+				return err
+			}
 		}
 		return nil
 	})

@@ -1,8 +1,8 @@
 // Package part writes and reads the store's Parquet files.
 //
 // A part holds records of one signal, in one row group, sorted by process. Its
-// footer says which rows each process has and carries their resources, so a
-// part can be read without any other file. docs/storage.md gives the format.
+// footer says which rows each process has and carries their resources, so there
+// is no catalogue to keep in step with it. docs/storage.md gives the format.
 package part
 
 import (
@@ -70,7 +70,7 @@ type Extent struct {
 	ResourceBytes    int64
 }
 
-// The footer's keys. Each value is zstd, which brings a checksum, in base64.
+// The footer's keys. Each value is zstd in base64.
 const (
 	keyExtents   = "steplens.extents"
 	keyResources = "steplens.resources"

@@ -21,6 +21,7 @@ const chunkRows = 512
 
 // Writer writes one part.
 type Writer struct {
+	out       *summer
 	file      *parquet.Writer
 	columns   []*parquet.ColumnWriter
 	values    []parquet.Value
@@ -37,8 +38,9 @@ func NewWriter(w io.Writer) *Writer {
 	for _, name := range []string{"trace_id", "span_id", "parent_span_id", "name", "attribute_keys", "attribute_values", "detail", "envelope"} {
 		options = append(options, parquet.SkipPageBounds(name))
 	}
-	file := parquet.NewWriter(w, options...)
-	return &Writer{file: file, columns: file.ColumnWriters()}
+	out := &summer{Writer: w}
+	file := parquet.NewWriter(out, options...)
+	return &Writer{out: out, file: file, columns: file.ColumnWriters()}
 }
 
 // Add writes a block, which needs all its columns. Blocks must come in ascending order of process.
@@ -132,6 +134,9 @@ func (w *Writer) Rows() int64 { return w.rows }
 
 // RawBytes is about the memory that the records would take, uncompressed.
 func (w *Writer) RawBytes() int64 { return w.rawBytes }
+
+// Checksums are what Open needs. They are complete after Close.
+func (w *Writer) Checksums() Checksums { return w.out.sums }
 
 // Close finishes the part. It does not close or sync the underlying writer.
 func (w *Writer) Close() error {
