@@ -1,0 +1,133 @@
+package tree
+
+import (
+	"cmp"
+	"slices"
+	"time"
+)
+
+// rounding is the overhang that is put down to a file format's precision, and not to a clock.
+const rounding = int64(time.Millisecond)
+
+// Measure sets Order, and each node's Shift, Self and critical path. Link comes first.
+func (f *Forest) Measure() {
+	f.listChildren()
+	for at := 0; at < len(f.Order); at++ {
+		parent, children := &f.Nodes[f.Order[at]], f.Children(f.Order[at])
+		parent.Self, parent.Critical = parent.End-parent.Start, parent.PathEnd-parent.PathStart
+		if len(children) == 0 {
+			continue
+		}
+		f.align(parent, children)
+		f.followPath(parent, children)
+		f.subtract(parent, children)
+		f.Order = append(f.Order, children...)
+	}
+}
+
+// Children lists a node's children in the order in which they began. Measure comes first.
+func (f *Forest) Children(node int32) []int32 {
+	return f.children[f.offsets[node]:f.offsets[node+1]]
+}
+
+// listChildren fills children and offsets, and begins Order with the tops of the trees.
+func (f *Forest) listChildren() {
+	n := len(f.Nodes)
+	f.Order = f.Order[:0]
+	f.children, f.offsets = slices.Grow(f.children[:0], n)[:n], slices.Grow(f.offsets[:0], n+2)[:n+2]
+	clear(f.offsets)
+	for i := range f.Nodes {
+		node := &f.Nodes[i]
+		if node.Shift = 0; node.Parent == None {
+			node.PathStart, node.PathEnd = node.Start, node.End
+			f.Order = append(f.Order, int32(i))
+		} else {
+			f.offsets[node.Parent+2]++
+		}
+	}
+	for i := 2; i < len(f.offsets); i++ {
+		f.offsets[i] += f.offsets[i-1]
+	}
+	for i := range f.Nodes {
+		if parent := f.Nodes[i].Parent; parent != None {
+			f.children[f.offsets[parent+1]] = int32(i)
+			f.offsets[parent+1]++
+		}
+	}
+}
+
+// align moves children that another clock timed into their parent. Those of one
+// clock move together if they can, which keeps the gaps between them.
+func (f *Forest) align(parent *Node, children []int32) {
+	nodes := f.Nodes
+	slices.SortFunc(children, func(a, b int32) int { return cmp.Compare(nodes[a].Clock, nodes[b].Clock) })
+	for len(children) > 0 {
+		first := &nodes[children[0]]
+		n, start, end := 1, first.Start, first.End
+		for ; n < len(children) && nodes[children[n]].Clock == first.Clock; n++ {
+			start, end = min(start, nodes[children[n]].Start), max(end, nodes[children[n]].End)
+		}
+		shift, together := parent.Shift, true
+		if first.Clock == 0 || first.Clock != parent.Clock {
+			shift, together = fit(parent, start, end)
+		}
+		for _, i := range children[:n] {
+			child := &nodes[i]
+			if !together {
+				shift, _ = fit(parent, child.Start, child.End)
+			}
+			child.Shift, child.Start, child.End = shift, child.Start+shift, child.End+shift
+		}
+		children = children[n:]
+	}
+}
+
+// fit returns the shift that puts an interval within the parent, if any does.
+// Lacking a better guess, it takes the way there to be as long as the way back.
+func fit(parent *Node, start, end int64) (shift int64, ok bool) {
+	for _, shift := range [...]int64{0, parent.Shift} {
+		if start+shift >= parent.Start-rounding && (parent.Open || end+shift <= parent.End+rounding) {
+			return shift, true
+		}
+	}
+	room := (parent.End - parent.Start) - (end - start)
+	if room < 0 || parent.Open {
+		return parent.Shift, false
+	}
+	return parent.Start + room/2 - start, true
+}
+
+// followPath walks back from the end of the parent's part of the critical
+// path, each time to the child that ended last.
+func (f *Forest) followPath(parent *Node, children []int32) {
+	nodes := f.Nodes
+	slices.SortFunc(children, func(a, b int32) int {
+		return cmp.Or(cmp.Compare(nodes[b].End, nodes[a].End), cmp.Compare(a, b))
+	})
+	cursor := parent.PathEnd
+	for _, i := range children {
+		child := &nodes[i]
+		child.PathStart, child.PathEnd = max(child.Start, parent.PathStart), min(child.End, cursor)
+		if child.PathEnd <= child.PathStart {
+			child.PathEnd = child.PathStart
+			continue
+		}
+		parent.Critical -= child.PathEnd - child.PathStart
+		cursor = child.PathStart
+	}
+}
+
+// subtract takes the union of the children from the parent's self time, and leaves them in order of start.
+func (f *Forest) subtract(parent *Node, children []int32) {
+	nodes := f.Nodes
+	slices.SortFunc(children, func(a, b int32) int {
+		return cmp.Or(cmp.Compare(nodes[a].Start, nodes[b].Start), cmp.Compare(a, b))
+	})
+	covered := parent.Start
+	for _, i := range children {
+		if from, to := max(nodes[i].Start, covered), min(nodes[i].End, parent.End); to > from {
+			parent.Self -= to - from
+			covered = to
+		}
+	}
+}
