@@ -1,4 +1,74 @@
 package dialect
 
-// Rollouts is the table of names for rollouts.
-type Rollouts struct{}
+// Rollouts is the table of names for rollouts; docs/rollouts.md explains each key.
+type Rollouts struct {
+	// Attributes of a span. ID and Attempt may also stand on its resource.
+	ID           Keys `yaml:"id"`
+	Session      Keys `yaml:"session"`
+	Attempt      Keys `yaml:"attempt"`
+	Root         Keys `yaml:"root"`
+	Group        Keys `yaml:"group"`
+	Task         Keys `yaml:"task"`
+	Batch        Keys `yaml:"batch"`
+	Step         Keys `yaml:"step"`
+	ModelStep    Keys `yaml:"model_step"`
+	Stage        Keys `yaml:"stage"`
+	Status       Keys `yaml:"status"`
+	Reward       Keys `yaml:"reward"`
+	Worker       Keys `yaml:"worker"`
+	InputTokens  Keys `yaml:"input_tokens"`
+	OutputTokens Keys `yaml:"output_tokens"`
+	// OutputSoFar counts output tokens with those of a resumed rollout's earlier attempts.
+	OutputSoFar    Keys `yaml:"output_tokens_so_far"`
+	FinishReason   Keys `yaml:"finish_reason"`
+	FilterDecision Keys `yaml:"filter_decision"`
+	FilterReason   Keys `yaml:"filter_reason"`
+	DropReason     Keys `yaml:"drop_reason"`
+	Included       Keys `yaml:"included"`
+	Tool           Keys `yaml:"tool"`
+	Inferred       Keys `yaml:"inferred"`
+	Truncated      Keys `yaml:"truncated"`
+	// Raised is true on a span that an exception ended, whatever its Status says.
+	Raised       Keys `yaml:"raised"`
+	ErrorType    Keys `yaml:"error_type"`
+	ErrorMessage Keys `yaml:"error_message"`
+
+	Spans    RolloutSpans    `yaml:"spans"`
+	Stages   RolloutStages   `yaml:"stages"`
+	Statuses RolloutStatuses `yaml:"statuses"`
+}
+
+// RolloutSpans lists span names.
+type RolloutSpans struct {
+	// Unnamed are rollouts that have no id. They count only in a run where none has one.
+	Unnamed Patterns `yaml:"unnamed"`
+	// Step spans give their step to the rollouts without one that begin within them.
+	Step Patterns `yaml:"step"`
+	// Outcome spans are no stage: they amend the status or reward of a rollout that has ended.
+	Outcome Patterns `yaml:"outcome"`
+	// Rename gives one stage to spans whose names differ, as when they hold an id.
+	Rename map[string]Patterns `yaml:"rename"`
+}
+
+// RolloutStages says what each stage is for.
+type RolloutStages struct {
+	// Root stages cover a whole attempt.
+	Root Patterns `yaml:"root"`
+	// Dispatch stages hand a model call to a worker, and Generation stages are the worker's.
+	Dispatch   Patterns `yaml:"dispatch"`
+	Generation Patterns `yaml:"generation"`
+	Tool       Patterns `yaml:"tool"`
+	Sandbox    Patterns `yaml:"sandbox"`
+	Judging    Patterns `yaml:"judging"`
+}
+
+// RolloutStatuses sorts the values of the status attribute. Any other means that the rollout completed.
+type RolloutStatuses struct {
+	// Pending says nothing yet of how the rollout ends.
+	Pending Keys `yaml:"pending"`
+	Failed  Keys `yaml:"failed"`
+	// Unfinished rollouts may be resumed.
+	Unfinished Keys `yaml:"unfinished"`
+	// Discarded rollouts are not trained on.
+	Discarded Keys `yaml:"discarded"`
+}

@@ -1,0 +1,97 @@
+// Package rollouts explains where the time of an RL run's rollouts went.
+//
+// A step waits for its last rollout, so every cost is a fall in the steps'
+// lengths. Slow workers and stages are found first, and the tail is charged
+// only with what repairing them would leave. docs/rollouts.md gives each rule.
+package rollouts
+
+import (
+	"runtime"
+	"sync"
+	"sync/atomic"
+
+	"github.com/steplens/steplens/internal/model"
+	table "github.com/steplens/steplens/internal/reduce/rollouts"
+	"github.com/steplens/steplens/internal/words"
+)
+
+// analysis is the state of one call of Analyze.
+type analysis struct {
+	*table.Table
+	batches []*batch
+	// compared are the batches that finished, and seconds is their summed length.
+	compared []*batch
+	seconds  float64
+	// endless means that nothing marks the end of any rollout, so that its last span stands in.
+	endless bool
+	// usual marks the stages that nearly every completed rollout has, and perToken those that make tokens.
+	usual, perToken []bool
+	usualCount      int
+
+	report *Report
+	model.Diagnosis
+}
+
+// Analyze reports on a table. The report is nil if the table is nil or has no rollouts.
+func Analyze(t *table.Table) (*Report, model.Diagnosis) {
+	if t == nil || len(t.Attempts) == 0 {
+		return nil, model.Diagnosis{Hints: emptyHints(t)}
+	}
+	a := &analysis{Table: t, report: &Report{}}
+	var totals sync.WaitGroup
+	totals.Go(a.describeTotals)
+	a.surveyStages()
+	a.splitBatches()
+	repairs := a.findSlowWorkers()
+	repairs = append(repairs, a.findSlowStages(repairs)...)
+	a.charge(repairs)
+	a.findLongTail(repairs)
+	a.findStuck()
+	a.describeSteps()
+	a.describeGroups()
+	totals.Wait()
+	a.findFailures()
+	a.addHints()
+	return a.report, a.Diagnosis
+}
+
+// each calls a function that newWorker returns for every number below n, on all cores.
+func each(n int, newWorker func() func(i int)) {
+	var group sync.WaitGroup
+	var next atomic.Int64
+	for range min(runtime.GOMAXPROCS(0), n) {
+		group.Go(func() {
+			work := newWorker()
+			for i := next.Add(1) - 1; i < int64(n); i = next.Add(1) - 1 {
+				work(int(i))
+			}
+		})
+	}
+	group.Wait()
+}
+
+// share says what part of the time spent on rollouts some seconds are.
+func (a *analysis) share(seconds float64) string {
+	return words.Seconds(seconds) + ", " + words.Percent(seconds/a.seconds) + " of the rollout time"
+}
+
+// stepRange collects the first and last of some steps.
+type stepRange struct{ steps *model.Steps }
+
+func (r *stepRange) add(step int32) {
+	switch n := int64(step); {
+	case step == table.Unknown:
+	case r.steps == nil:
+		r.steps = &model.Steps{n, n}
+	default:
+		r.steps[0], r.steps[1] = min(r.steps[0], n), max(r.steps[1], n)
+	}
+}
+
+// in writes " in steps 2-4", or nothing if no step is known.
+func (r stepRange) in() string {
+	if r.steps == nil {
+		return ""
+	}
+	return " in " + words.Steps(r.steps[0], r.steps[1])
+}

@@ -1,0 +1,70 @@
+package rollouts
+
+import (
+	"fmt"
+	"slices"
+
+	table "github.com/steplens/steplens/internal/reduce/rollouts"
+	"github.com/steplens/steplens/internal/words"
+)
+
+func (a *analysis) hint(format string, args ...any) {
+	a.Hints = append(a.Hints, fmt.Sprintf(format, args...))
+}
+
+// emptyHints explains a run that has a trainer's steps and no rollouts.
+func emptyHints(t *table.Table) []string {
+	if t == nil || t.StepSpans == 0 || t.Longest > 0 {
+		return nil
+	}
+	return []string{"NeMo-RL traced whole batches, so single rollouts cannot be told apart. " +
+		"With its single controller, set telemetry.span_groups to per_step,per_prompt; with NeMo Gym, set NEMO_GYM_OTEL_ENABLED=1 and NEMO_GYM_OTEL_SPAN_GROUPS=all."}
+}
+
+// addHints says what could not be compared, and what was left out.
+func (a *analysis) addHints() {
+	r := a.report
+	has := func(role table.Role) bool {
+		return slices.ContainsFunc(a.Stages, func(s table.Stage) bool { return s.Role == role && s.Seconds != nil })
+	}
+	switch {
+	case !has(table.Generation) && has(table.Dispatch):
+		a.hint("No worker's span arrived, so workers cannot be compared. XTuner sends spans to a loopback address, and loses those of other nodes.")
+	case !has(table.Generation):
+		a.hint("No stage is known as generation, so tokens and workers cannot be compared. List it under rollouts.stages.generation in a --dialect FILE.")
+	case r.SecondsPerToken == nil:
+		a.hint("Generation spans have no count of output tokens, so a slow worker or engine cannot be told from a long answer. Set gen_ai.usage.output_tokens on them.")
+	case len(r.Workers) == 0:
+		a.hint("Nothing names the workers, so they cannot be compared. Set OTEL_EXPERIMENTAL_RESOURCE_DETECTORS=process,host where Ray starts, or steplens.rollout.worker on generation spans.")
+	case len(r.Workers) == 1:
+		a.hint("All generation was recorded by %s, so no workers are compared. If it calls several, name each in steplens.rollout.worker.", r.Workers[0].Name)
+	}
+	if a.endless {
+		a.hint("No span covers a whole rollout, so all count as running, and steps are timed by their last spans. Send a root span with steplens.rollout.status for each.")
+	}
+	if r.Steps == 0 {
+		a.hint("No rollout has a step, so each pause in which none ran is taken to end one. Set steplens.rollout.step.")
+	}
+
+	var open stepRange
+	for _, b := range a.batches {
+		if b.open {
+			open.add(b.step)
+		}
+	}
+	if open.steps != nil {
+		a.hint("Rollouts%s were still running, or their spans still on the way, so comparisons leave them out.", open.in())
+	}
+	if a.Mistyped > 0 {
+		a.hint("The figures leave out %s that could not be read: an empty rollout id, or a step, count of tokens or reward that is no number.", words.Count(a.Mistyped, "attribute"))
+	}
+	if a.Cycles > 0 {
+		a.hint("The spans' parents form %s. Each was cut above its longest span.", words.Count(a.Cycles, "cycle"))
+	}
+	if a.Shifted > 0 {
+		a.hint("In %s, spans lay outside their parents, as when hosts' clocks disagree. They were moved inside, and their lengths kept.", words.Count(a.Shifted, "rollout"))
+	}
+	if slices.ContainsFunc(a.Stages, func(s table.Stage) bool { return s.Name == table.OtherStages }) {
+		a.hint("Span names seem to hold ids, so most are pooled as %s. Set steplens.rollout.stage, or list them under rollouts.spans.rename in a --dialect FILE.", table.OtherStages)
+	}
+}

@@ -1,0 +1,145 @@
+package rollouts
+
+import (
+	"cmp"
+	"iter"
+	"math"
+	"slices"
+
+	"github.com/steplens/steplens/internal/model"
+	table "github.com/steplens/steplens/internal/reduce/rollouts"
+	"github.com/steplens/steplens/internal/words"
+)
+
+// List yields the table's rollouts, by step and then in the order in which they
+// began. If any statuses are given, it yields only rollouts that have one.
+func List(t *table.Table, statuses ...string) iter.Seq[Rollout] {
+	type item struct {
+		start       int64
+		step, index int32
+	}
+	var items []item
+	for i := 0; t != nil && i < len(t.Attempts); i++ {
+		if attempt := t.Attempts[i]; !attempt.Resumed && (len(statuses) == 0 || slices.Contains(statuses, attempt.Status)) {
+			items = append(items, item{attempt.Start, attempt.Step, int32(i)})
+		}
+	}
+	slices.SortFunc(items, func(x, y item) int {
+		return cmp.Or(cmp.Compare(x.step, y.step), cmp.Compare(x.start, y.start), cmp.Compare(x.index, y.index))
+	})
+	return func(yield func(Rollout) bool) {
+		for _, item := range items {
+			if !yield(Describe(t, attemptsUpTo(t, int(item.index)))) {
+				return
+			}
+		}
+	}
+}
+
+// attemptsUpTo returns the attempt with that index, after the earlier ones at its rollout.
+func attemptsUpTo(t *table.Table, last int) []*table.Attempt {
+	first := last
+	for t.Attempts[first].Resumes {
+		first--
+	}
+	return t.Attempts[first : last+1]
+}
+
+// Describe sums up some attempts at one rollout, of which the last gives its status.
+func Describe(t *table.Table, attempts []*table.Attempt) Rollout {
+	last := attempts[len(attempts)-1]
+	r := Rollout{
+		ID: t.Text(last.ID), Status: last.Status, Step: known(int64(last.Step)), Group: t.Text(last.Group), Task: last.Task, Batch: last.Batch,
+		Start: model.Instant(attempts[0].Start), InputTokens: known(int64(last.InputTokens)), FinishReason: last.FinishReason,
+		FilterDecision: last.FilterDecision, FilterReason: last.FilterReason, DropReason: last.DropReason,
+		Error: last.Error, ErrorStage: last.ErrorStage, OpenStage: last.OpenStage, Path: []Visit{},
+	}
+	if len(attempts) > 1 {
+		r.Attempts = len(attempts)
+	}
+	if !math.IsNaN(float64(last.Reward)) {
+		r.Reward = new(last.Reward)
+	}
+	seconds, tokens, modelStep := 0.0, int64(table.Unknown), int32(table.Unknown)
+	for _, attempt := range attempts {
+		seconds, tokens, modelStep = seconds+attempt.Seconds(), addTokens(tokens, attempt.OutputTokens), older(modelStep, attempt.ModelStep)
+		r.Turns += attempt.Turns
+		r.ModelSeconds += attempt.ModelSeconds
+		r.ToolSeconds += attempt.ToolSeconds
+		r.InferredToolSeconds += attempt.GapSeconds
+		r.SandboxSeconds += attempt.SandboxSeconds
+		for _, c := range attempt.Calls {
+			r.addWorker(t.Workers[c.Worker].Name)
+		}
+		r.addWorker(t.Workers[attempt.ErrorWorker].Name)
+		for _, v := range attempt.Visits {
+			r.addVisit(t.Stages[v.Stage].Name, v)
+		}
+	}
+	r.OutputTokens, r.ModelStep, r.Staleness = known(tokens), known(int64(modelStep)), stalenessOf(last.Step, modelStep)
+	if last.State != table.Running {
+		r.Seconds = &seconds
+	}
+	return r
+}
+
+func (r *Rollout) addWorker(name string) {
+	if name != "" && !slices.Contains(r.Workers, name) {
+		r.Workers = append(r.Workers, name)
+	}
+}
+
+func (r *Rollout) addVisit(stage string, v table.Visit) {
+	at := slices.IndexFunc(r.Path, func(v Visit) bool { return v.Stage == stage })
+	if at < 0 {
+		at, r.Path = len(r.Path), append(r.Path, Visit{Stage: stage})
+	}
+	r.Path[at].Spans += v.Spans
+	r.Path[at].SelfSeconds += v.Self
+	r.Path[at].CriticalSeconds += v.Critical
+}
+
+func known(n int64) *int64 {
+	if n == table.Unknown {
+		return nil
+	}
+	return &n
+}
+
+// ids lists the attempts' rollouts: numbers in their order, then other ids in
+// theirs. An id stands twice if two rollouts have it.
+func (a *analysis) ids(attempts []*table.Attempt) []string {
+	type item struct {
+		key  table.Key
+		text string
+	}
+	var items []item
+	retried := map[table.Key]bool{}
+	for _, attempt := range attempts {
+		if attempt.Resumes || attempt.Resumed {
+			if retried[attempt.ID] {
+				continue
+			}
+			retried[attempt.ID] = true
+		}
+		item := item{attempt.ID, a.Text(attempt.ID)}
+		if _, isNumber := attempt.ID.Number(); !isNumber {
+			item.key = table.NoKey
+		}
+		items = append(items, item)
+	}
+	slices.SortFunc(items, func(x, y item) int { return cmp.Or(cmp.Compare(x.key, y.key), cmp.Compare(x.text, y.text)) })
+	ids := make([]string, len(items))
+	for i, item := range items {
+		ids[i] = item.text
+	}
+	return ids
+}
+
+// listRollouts begins a sentence with ids: "Rollouts 7 and 9".
+func listRollouts(ids []string) string {
+	if len(ids) == 1 {
+		return "Rollout " + ids[0]
+	}
+	return "Rollouts " + words.List(ids)
+}

@@ -1,0 +1,60 @@
+package rollouts
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/steplens/steplens/internal/model"
+	table "github.com/steplens/steplens/internal/reduce/rollouts"
+)
+
+const (
+	// seriesPoints is the length past which a series takes the means of blocks.
+	seriesPoints = 2000
+	// seriesAttempts is enough for each block's mean to be steady. A larger run is sampled evenly.
+	seriesAttempts = 200_000
+)
+
+// series returns the measures by which two runs are compared.
+func (a *analysis) series() []model.Series {
+	var lengths, perToken []float64
+	self := make([][]float64, len(a.Stages))
+	stride, passed := 1+len(a.Attempts)/seriesAttempts, 0
+	for _, b := range a.compared {
+		if b.round == 0 || b.step == table.Unknown {
+			lengths = append(lengths, b.seconds())
+		}
+		for _, e := range b.entries {
+			if passed++; passed%stride != 0 || !e.ended || !e.whole {
+				continue
+			}
+			attempt := a.attempt(e)
+			for _, v := range attempt.Visits {
+				self[v.Stage] = append(self[v.Stage], float64(v.Self))
+			}
+			for _, c := range attempt.Calls {
+				if c.Output > 0 {
+					perToken = append(perToken, float64(c.Seconds)/float64(c.Output))
+				}
+			}
+		}
+	}
+	var stages []model.Series
+	for stage, values := range self {
+		stages = append(stages, model.Series{Name: "stage " + a.Stages[stage].Name, Seconds: blockMeans(values)})
+	}
+	slices.SortFunc(stages, func(x, y model.Series) int { return cmp.Compare(x.Name, y.Name) })
+	all := append([]model.Series{{Name: "step", Seconds: blockMeans(lengths)}, {Name: "per token", Seconds: blockMeans(perToken)}}, stages...)
+	return slices.DeleteFunc(all, func(s model.Series) bool { return len(s.Seconds) == 0 })
+}
+
+func blockMeans(values []float64) (means []float64) {
+	for block := range slices.Chunk(values, 1+len(values)/seriesPoints) {
+		sum := 0.0
+		for _, v := range block {
+			sum += v
+		}
+		means = append(means, sum/float64(len(block)))
+	}
+	return means
+}

@@ -1,0 +1,180 @@
+package rollouts
+
+import (
+	"cmp"
+	"math"
+	"slices"
+
+	table "github.com/steplens/steplens/internal/reduce/rollouts"
+	"github.com/steplens/steplens/internal/stats"
+)
+
+// call is one generation. It counts towards its worker's load even if its tokens are unknown.
+type call struct {
+	table.Call
+	// start is in Unix nanoseconds, by the worker's clock.
+	start int64
+	// integral is where measureLoad's stood at the start.
+	integral float64
+	// load is the mean number of calls under way on the worker during this one.
+	load float32
+	// pace is the logarithm of its seconds per token, less what load and lengths explain.
+	pace float32
+}
+
+func (c *call) timed() bool { return c.Output > 0 && c.Seconds > 0 }
+
+func (c *call) perToken() float64 { return float64(c.Seconds) / float64(c.Output) }
+
+// shift is one worker's calls in one batch.
+type shift struct {
+	batch  *batch
+	worker int32
+	// calls begins with the timed ones.
+	calls, timed []call
+	// peers are all shifts of the batch that have timed calls.
+	peers []*shift
+
+	// pace is the median of its calls', and excess how far that is above its peers'.
+	pace, excess float64
+	// rawExcess is as excess, with nothing explained away.
+	raw, rawExcess float64
+	// peerCalls counts the peers' timed calls. It is zero if the shift is not compared.
+	peerCalls int
+}
+
+// listShifts returns the named workers' shifts, by batch and by worker.
+func (a *analysis) listShifts() (byBatch, byWorker [][]*shift) {
+	byBatch, byWorker = make([][]*shift, len(a.batches)), make([][]*shift, len(a.Workers))
+	each(len(a.batches), func() func(int) {
+		var calls []call
+		return func(i int) {
+			calls = calls[:0]
+			for _, e := range a.batches[i].entries {
+				for _, c := range a.attempt(e).Calls {
+					if c.Worker != 0 {
+						calls = append(calls, call{Call: c, start: e.start + int64(float64(c.Offset)*1e9)})
+					}
+				}
+			}
+			byBatch[i] = splitShifts(a.batches[i], calls)
+		}
+	})
+	for _, shifts := range byBatch {
+		for _, s := range shifts {
+			byWorker[s.worker] = append(byWorker[s.worker], s)
+		}
+	}
+	each(len(byWorker), func() func(int) {
+		var events []event
+		return func(worker int) { events = measureLoad(byWorker[worker], events[:0]) }
+	})
+	return byBatch, byWorker
+}
+
+// splitShifts copies a batch's calls into a shift for each worker.
+func splitShifts(b *batch, calls []call) (shifts []*shift) {
+	counts := map[int32]int{}
+	for i := range calls {
+		counts[calls[i].Worker]++
+	}
+	byWorker, room := make(map[int32]*shift, len(counts)), make([]call, len(calls))
+	for _, timed := range [...]bool{true, false} {
+		for i := range calls {
+			c := &calls[i]
+			if c.timed() != timed {
+				continue
+			}
+			s := byWorker[c.Worker]
+			if s == nil {
+				s = &shift{batch: b, worker: c.Worker, calls: room[:0]}
+				byWorker[c.Worker], shifts, room = s, append(shifts, s), room[counts[c.Worker]:]
+			}
+			if s.calls = append(s.calls, *c); timed {
+				s.timed = s.calls
+			}
+		}
+	}
+	return shifts
+}
+
+// event is the start or the end of a call.
+type event struct {
+	at   int64
+	call *call
+}
+
+// measureLoad sets the load of one worker's calls. Steps may overlap, so it sweeps them all together.
+func measureLoad(shifts []*shift, events []event) []event {
+	for from := 0; from < len(shifts); {
+		// Sorting is quicker in pieces, and the worker is idle between most batches.
+		events = events[:0]
+		to, busyUntil := from, int64(math.MinInt64)
+		for ; to < len(shifts) && (to == from || shifts[to].calls[0].start < busyUntil); to++ {
+			for i := range shifts[to].calls {
+				c := &shifts[to].calls[i]
+				end := c.start + max(int64(float64(c.Seconds)*1e9), 1)
+				events, busyUntil = append(events, event{c.start, c}, event{end, c}), max(busyUntil, end)
+			}
+		}
+		from = to
+		slices.SortFunc(events, func(x, y event) int { return cmp.Compare(x.at, y.at) })
+		// Each call's load is the growth of the integral of the count, over its length.
+		integral, running, last := 0.0, 0, events[0].at
+		for _, e := range events {
+			integral, last = integral+float64(running)*float64(e.at-last), e.at
+			if e.at == e.call.start {
+				running, e.call.integral = running+1, integral
+			} else {
+				running, e.call.load = running-1, float32((integral-e.call.integral)/float64(e.at-e.call.start))
+			}
+		}
+	}
+	return events
+}
+
+// compareShifts sets the paces of one batch's calls and shifts, and each shift's excess over the median of the others.
+func compareShifts(shifts []*shift, m *paceModel, scratch []float64) []float64 {
+	peers := slices.DeleteFunc(slices.Clone(shifts), func(s *shift) bool { return len(s.timed) == 0 })
+	total := 0
+	for _, s := range peers {
+		scratch = scratch[:0]
+		for i := range s.timed {
+			c := &s.timed[i]
+			c.pace = float32(math.Log(c.perToken() / m.factor(c)))
+			scratch = append(scratch, float64(c.pace))
+		}
+		s.pace = stats.Median(scratch)
+		for i := range s.timed {
+			scratch[i] = s.timed[i].perToken()
+		}
+		s.raw, s.peers, total = math.Log(stats.Median(scratch)), peers, total+len(s.timed)
+	}
+	if len(peers) < 2 {
+		return scratch
+	}
+	paces, raws := make([]float64, len(peers)), make([]float64, len(peers))
+	for i, s := range peers {
+		paces[i], raws[i] = s.pace, s.raw
+	}
+	slices.Sort(paces)
+	slices.Sort(raws)
+	for _, s := range peers {
+		s.excess, s.rawExcess = s.pace-medianWithout(paces, s.pace), s.raw-medianWithout(raws, s.raw)
+		s.peerCalls = total - len(s.timed)
+	}
+	return scratch
+}
+
+// medianWithout returns the median of sorted values, less one of them.
+func medianWithout(sorted []float64, value float64) float64 {
+	skipped, _ := slices.BinarySearch(sorted, value)
+	at := func(i int) float64 {
+		if i >= skipped {
+			i++
+		}
+		return sorted[i]
+	}
+	n := len(sorted) - 1
+	return (at((n-1)/2) + at(n/2)) / 2
+}

@@ -1,0 +1,119 @@
+package rollouts
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/steplens/steplens/internal/model"
+	table "github.com/steplens/steplens/internal/reduce/rollouts"
+)
+
+// These keep the JSON of the largest run to about a megabyte.
+const (
+	mostSteps   = 200
+	mostListed  = 256
+	lastPerStep = 3
+)
+
+// curvePoints is the number of points on a finishing curve: one for every 5%.
+const curvePoints = 20
+
+func tailOf(b *batch) *Tail {
+	if len(b.ends) == 0 {
+		return nil
+	}
+	return &Tail{
+		Seconds: b.seconds(), Without1: by(b.ends, 99), Without5: by(b.ends, 95), Without10: by(b.ends, 90),
+		Cost: b.seconds() - by(b.ends, 95),
+	}
+}
+
+func (a *analysis) describeSteps() {
+	r := a.report
+	var lengths model.Sample
+	var sum Tail
+	for _, b := range a.compared {
+		t := tailOf(b)
+		lengths.Add(t.Seconds)
+		sum = Tail{sum.Seconds + t.Seconds, sum.Without1 + t.Without1, sum.Without5 + t.Without5, sum.Without10 + t.Without10, sum.Cost + t.Cost}
+	}
+	if r.StepSeconds = lengths.Dist(); r.StepSeconds != nil {
+		r.Tail = &sum
+	}
+	for _, b := range a.batches {
+		if b.round == 0 && b.step != table.Unknown {
+			r.Steps++
+		}
+	}
+
+	r.ByStepCut = max(len(a.batches)-mostSteps, 0)
+	r.ByStep = make([]Step, len(a.batches)-r.ByStepCut)
+	each(len(r.ByStep), func() func(int) {
+		return func(i int) { r.ByStep[i] = a.describeStep(a.batches[r.ByStepCut+i]) }
+	})
+
+	var latest []entry
+	for _, b := range slices.Backward(a.batches) {
+		if latest = append(latest, b.entries...); b.round == 0 || b.step == table.Unknown {
+			break
+		}
+	}
+	latest = slices.DeleteFunc(latest, func(e entry) bool { return a.attempt(e).Resumed })
+	r.Latest = a.lastToEnd(latest, mostListed)
+	r.LatestCut = len(latest) - len(r.Latest)
+	r.Series = a.series()
+}
+
+func (a *analysis) describeStep(b *batch) Step {
+	s := Step{
+		Step: known(int64(b.step)), Start: model.Instant(b.start), Open: b.open,
+		Count: len(b.entries), Status: map[string]int{}, Tail: tailOf(b),
+	}
+	if b.round > 0 {
+		s.Round = b.round + 1
+	}
+	var reward mean
+	tokens := int64(table.Unknown)
+	for _, e := range b.entries {
+		attempt := a.attempt(e)
+		s.Status[bounded(s.Status, attempt.Status)]++
+		reward.add(attempt.Reward)
+		tokens = addTokens(tokens, attempt.OutputTokens)
+	}
+	s.MeanReward, s.OutputTokens = reward.value(), known(tokens)
+	if len(b.ends) == 0 {
+		return s
+	}
+	for point := 1; point <= curvePoints; point++ {
+		s.Curve = append(s.Curve, by(b.ends, 100*point/curvePoints))
+	}
+	var last []entry
+	for _, e := range b.entries {
+		if e.ended && b.since(e.end) >= b.ends[max(len(b.ends)-lastPerStep, 0)] {
+			last = append(last, e)
+		}
+	}
+	slices.SortStableFunc(last, func(x, y entry) int { return cmp.Compare(y.end, x.end) })
+	for _, e := range last[:min(len(last), lastPerStep)] {
+		// The step waited for this attempt, and not for the rollout's others.
+		s.Last = append(s.Last, Describe(a.Table, a.Attempts[e.index:e.index+1]))
+	}
+	return s
+}
+
+// lastToEnd describes some of the entries' rollouts: those still running, then the last to end.
+func (a *analysis) lastToEnd(entries []entry, most int) []Rollout {
+	slices.SortFunc(entries, func(x, y entry) int {
+		if x.ended != y.ended && x.ended {
+			return 1
+		} else if x.ended != y.ended {
+			return -1
+		}
+		return cmp.Or(cmp.Compare(y.end, x.end), cmp.Compare(x.index, y.index))
+	})
+	list := []Rollout{}
+	for _, e := range entries[:min(len(entries), most)] {
+		list = append(list, Describe(a.Table, attemptsUpTo(a.Table, int(e.index))))
+	}
+	return list
+}

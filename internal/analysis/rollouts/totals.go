@@ -1,0 +1,157 @@
+package rollouts
+
+import (
+	"cmp"
+	"math"
+	"slices"
+
+	"github.com/steplens/steplens/internal/model"
+	table "github.com/steplens/steplens/internal/reduce/rollouts"
+)
+
+// mean averages the rewards that are known.
+type mean struct{ sum, count float64 }
+
+func (m *mean) add(reward float32) {
+	if !math.IsNaN(float64(reward)) {
+		m.sum, m.count = m.sum+float64(reward), m.count+1
+	}
+}
+
+func (m *mean) value() *float64 {
+	if m.count == 0 {
+		return nil
+	}
+	return new(m.sum / m.count)
+}
+
+// mostLabels bounds a table of counts whose labels, against their purpose, hold ids.
+const mostLabels = 50
+
+// bounded returns the label under which to count in a table of at most mostLabels.
+func bounded[T any](counts map[string]T, label string) string {
+	if _, known := counts[label]; !known && len(counts) >= mostLabels {
+		return "(other)"
+	}
+	return label
+}
+
+// describeTotals fills in the parts of the report that need no steps.
+func (a *analysis) describeTotals() {
+	r := a.report
+	var input, output, perToken, staleness model.Sample
+	var reward mean
+	var agents agentSamples
+	self, position, visits := make([]float64, len(a.Stages)), make([]float64, len(a.Stages)), make([]float64, len(a.Stages))
+	r.Status, r.FinishReasons = map[string]int{}, map[string]int{}
+	tokens, oldest := int64(table.Unknown), int32(table.Unknown)
+	for _, attempt := range a.Attempts {
+		for i, v := range attempt.Visits {
+			self[v.Stage] += float64(v.Self)
+			position[v.Stage] += float64(i)
+			visits[v.Stage]++
+		}
+		for _, c := range attempt.Calls {
+			if c.Output > 0 {
+				perToken.Add(float64(c.Seconds) / float64(c.Output))
+			}
+		}
+		if attempt.State != table.Running || !a.Rooted {
+			agents.add(attempt)
+		}
+		if tokens, oldest = addTokens(tokens, attempt.OutputTokens), older(oldest, attempt.ModelStep); attempt.Resumed {
+			continue
+		}
+		if r.Count++; attempt.Resumes {
+			r.Resumed++
+		}
+		r.Status[bounded(r.Status, attempt.Status)]++
+		if attempt.FinishReason != "" {
+			r.FinishReasons[bounded(r.FinishReasons, attempt.FinishReason)]++
+		}
+		reward.add(attempt.Reward)
+		if attempt.InputTokens != table.Unknown {
+			input.Add(float64(attempt.InputTokens))
+		}
+		if tokens != table.Unknown {
+			output.Add(float64(tokens))
+		}
+		if lag := stalenessOf(attempt.Step, oldest); lag != nil {
+			staleness.Add(float64(*lag))
+		}
+		tokens, oldest = table.Unknown, table.Unknown
+	}
+	r.InputTokens, r.OutputTokens, r.SecondsPerToken, r.Staleness = input.Dist(), output.Dist(), perToken.Dist(), staleness.Dist()
+	r.MeanReward, r.Agents = reward.value(), agents.describe(a.Tools)
+
+	r.Stages, r.SelfSeconds = map[string]*model.Dist{}, map[string]float64{}
+	positions := map[string]float64{}
+	for i, stage := range a.Stages {
+		if stage.Seconds != nil {
+			r.Stages[stage.Name], r.SelfSeconds[stage.Name], positions[stage.Name] = stage.Seconds, self[i], position[i]/visits[i]
+			r.StageOrder = append(r.StageOrder, stage.Name)
+		}
+	}
+	slices.SortFunc(r.StageOrder, func(x, y string) int { return cmp.Or(cmp.Compare(positions[x], positions[y]), cmp.Compare(x, y)) })
+}
+
+// addTokens adds a count to a sum, either of which may be unknown.
+func addTokens(sum int64, n int32) int64 {
+	if n == table.Unknown {
+		return sum
+	}
+	return max(sum, 0) + int64(n)
+}
+
+// older returns the earlier of two steps, either of which may be unknown.
+func older(a, b int32) int32 {
+	if a == table.Unknown || b == table.Unknown {
+		return max(a, b)
+	}
+	return min(a, b)
+}
+
+// stalenessOf is how many steps the oldest weights that made a rollout were behind its step.
+func stalenessOf(step, modelStep int32) *int64 {
+	if step == table.Unknown || modelStep == table.Unknown {
+		return nil
+	}
+	return new(max(int64(step)-int64(modelStep), 0))
+}
+
+// agentSamples collects the figures of Agents.
+type agentSamples struct {
+	turns, model, tool, gap, sandbox model.Sample
+	// agentic is set once an attempt has more to it than one call to the model.
+	agentic bool
+}
+
+func (s *agentSamples) add(attempt *table.Attempt) {
+	s.agentic = s.agentic || attempt.Turns > 1 || attempt.ToolSeconds+attempt.GapSeconds+attempt.SandboxSeconds > 0
+	addKnown := func(into *model.Sample, value float32) {
+		if value > 0 {
+			into.Add(float64(value))
+		}
+	}
+	addKnown(&s.turns, float32(attempt.Turns))
+	addKnown(&s.model, attempt.ModelSeconds)
+	addKnown(&s.tool, attempt.ToolSeconds)
+	addKnown(&s.gap, attempt.GapSeconds)
+	addKnown(&s.sandbox, attempt.SandboxSeconds)
+}
+
+func (s *agentSamples) describe(tools map[string]*model.Dist) *Agents {
+	if !s.agentic {
+		return nil
+	}
+	total := func(sample *model.Sample) *Total {
+		if sample.Count() == 0 {
+			return nil
+		}
+		return &Total{sample.Dist(), sample.Sum()}
+	}
+	return &Agents{
+		Turns: total(&s.turns), ModelSeconds: total(&s.model), ToolSeconds: total(&s.tool),
+		InferredToolSeconds: total(&s.gap), SandboxSeconds: total(&s.sandbox), Tools: tools,
+	}
+}

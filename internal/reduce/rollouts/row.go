@@ -1,0 +1,97 @@
+package rollouts
+
+import (
+	"cmp"
+	"encoding/binary"
+	"iter"
+	"math/bits"
+	"strconv"
+
+	"github.com/zeebo/xxh3"
+)
+
+// Ref identifies a span in fewer bytes than its ids take. Spans are compared
+// only within one trace, where 32 bits are plenty.
+type Ref struct {
+	Trace uint64
+	Span  uint32
+}
+
+// RefOf returns the Ref of the span with those ids.
+func RefOf(trace [16]byte, span uint64) Ref { return Ref{foldTrace(&trace), foldSpan(span)} }
+
+// golden spreads the bits of ids that are counters.
+const golden = 0x9e3779b97f4a7c15
+
+func foldTrace(id *[16]byte) uint64 {
+	return (bits.RotateLeft64(binary.BigEndian.Uint64(id[:])*golden, 29) ^ binary.BigEndian.Uint64(id[8:])) * golden
+}
+
+// foldSpan keeps zero, which means no span, to itself.
+func foldSpan(id uint64) uint32 {
+	if id == 0 {
+		return 0
+	}
+	return cmp.Or(uint32(id*golden>>32), 1)
+}
+
+// row is a span. It is 80 bytes and has no pointers, so that millions fit in
+// memory and cost the garbage collector nothing.
+type row struct {
+	id, group    Key
+	trace        uint64
+	start, end   int64
+	span, parent uint32
+	// traits is an index of vocabulary.traits, and process of reduction.processes.
+	traits, process int32
+	step, modelStep int32
+	input, output   int32
+	reward          float32
+	// instance is a hash of the attempt's number or else of the session's id, or zero.
+	instance uint32
+}
+
+// textKey returns an id's key, which is the same whether a number was sent as one or as text.
+func textKey(text []byte) Key {
+	if n := len(text); n > 0 && n <= 19 && text[0] >= '0' && text[0] <= '9' && (text[0] != '0' || n == 1) {
+		if number, err := strconv.ParseUint(string(text), 10, 63); err == nil {
+			return Key(number)
+		}
+	}
+	return min(Key(xxh3.Hash(text))|hashed, NoKey-1)
+}
+
+// A shard of a million-rollout run is about a megabyte, which stays in a core's cache.
+const (
+	shardBits  = 8
+	shardCount = 1 << shardBits
+)
+
+func shardOf(id Key) int { return int(uint64(id) * golden >> (64 - shardBits)) }
+
+// rows grows without copying, which would double the memory held.
+type rows [][]row
+
+// Chunks start small for the sake of small runs, and end at a size that wastes little when half full.
+const smallestChunk, largestChunk = 8, 400
+
+func (r *rows) add(item *row) {
+	last := len(*r) - 1
+	if last < 0 || len((*r)[last]) == cap((*r)[last]) {
+		*r = append(*r, make([]row, 0, min(smallestChunk<<min(last+1, 8), largestChunk)))
+		last++
+	}
+	(*r)[last] = append((*r)[last], *item)
+}
+
+func (r rows) all() iter.Seq[*row] {
+	return func(yield func(*row) bool) {
+		for _, chunk := range r {
+			for i := range chunk {
+				if !yield(&chunk[i]) {
+					return
+				}
+			}
+		}
+	}
+}
