@@ -14,11 +14,6 @@ import (
 	"github.com/steplens/steplens/internal/instrument"
 )
 
-// Context always travels as the W3C fields traceparent, tracestate and baggage.
-// The global propagator is not consulted, so a rank that exports nothing, and
-// so has set nothing up, still passes context on.
-var w3c = propagation.NewCompositeTextMapPropagator(propagation.TraceContext{}, propagation.Baggage{})
-
 const (
 	traceparentField = "traceparent"
 	tracestateField  = "tracestate"
@@ -30,7 +25,7 @@ type fields = propagation.MapCarrier
 
 func fieldsOf(ctx context.Context) fields {
 	f := fields{}
-	w3c.Inject(ctx, f)
+	instrument.W3C.Inject(ctx, f)
 	return f
 }
 
@@ -67,7 +62,7 @@ func ExtractMap(ctx context.Context, m map[string]string) context.Context {
 	for _, name := range slices.Sorted(maps.Keys(m)) {
 		collect(f, name, m[name])
 	}
-	return w3c.Extract(ctx, f)
+	return instrument.W3C.Extract(ctx, f)
 }
 
 // InjectHeader writes the span and the baggage of ctx to h, in place of those
@@ -96,7 +91,7 @@ func ExtractHeader(ctx context.Context, h http.Header) context.Context {
 			}
 		}
 	}
-	return w3c.Extract(ctx, f)
+	return instrument.W3C.Extract(ctx, f)
 }
 
 // InjectEnv returns a copy of env, a list as [os.Environ] gives, with which a

@@ -40,11 +40,12 @@ func (r *Request) end(at time.Time, err *error, recovered any) {
 // settle decides whether the request failed, or its client left.
 func (r *Request) settle(err *error, recovered any) {
 	s := &r.state
+	aborted := recovered == http.ErrAbortHandler //nolint:errorlint // as net/http compares it
 	switch {
-	case recovered == http.ErrAbortHandler && instrument.Is(r.ctx.Err(), context.Canceled):
+	case aborted && instrument.Is(r.ctx.Err(), context.Canceled):
 		s.cancelled = true // how a proxy gives up on a client that left
 	case s.failure != nil: // Fail knew better
-	case recovered == http.ErrAbortHandler:
+	case aborted:
 		s.fail("aborted", "the handler broke the response off")
 	case recovered != nil:
 		s.failure = new(instrument.PanicFailure(recovered))

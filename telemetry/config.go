@@ -113,10 +113,30 @@ func loadConfig(opts []Option) (*config, error) {
 	}
 	own.check(c.checkPlace())
 	c.routeEvents()
-	for _, d := range c.destinations() {
-		foreign.check(d.resolve())
+	// A destination that is not used may be meant for another SDK.
+	if c.wantsTraces() && c.spanExporter == nil {
+		foreign.check(c.spanDest.resolve())
+	}
+	if c.wantsMetrics() && c.metricReader == nil {
+		foreign.check(c.metricDest.resolve())
+	}
+	if c.wantsLogRecords() && c.logExporter == nil {
+		foreign.check(c.logDest.resolve())
 	}
 	return c, errors.Join(append(own.errs, foreign.errs...)...)
+}
+
+func (c *config) wantsTraces() bool {
+	return c.traces && (c.spanExporter != nil || c.spanDest.isUsed())
+}
+
+func (c *config) wantsMetrics() bool {
+	return c.metrics && (c.metricReader != nil || c.metricDest.isUsed())
+}
+
+// wantsLogRecords is true with logs off too, for the reports of open spans.
+func (c *config) wantsLogRecords() bool {
+	return (c.logs || c.wantsTraces()) && (c.logExporter != nil || c.logDest.isUsed())
 }
 
 // own returns the library's variable of that name, under the prefix that wins.
@@ -145,7 +165,7 @@ func (c *config) readOwnEnv(p *parser) {
 		p.check(err)
 		for _, d := range c.destinations() {
 			// "none" is a choice for one signal, which this variable cannot make.
-			if err == nil && normalize(d.exporter.value) != exporterNone {
+			if err == nil && d.isUsed() {
 				d.exporter = exporter
 			}
 		}

@@ -24,18 +24,19 @@ func TestPrecedence(t *testing.T) {
 		opts []telemetry.Option
 		want string
 	}{
-		"built in":       {"", nil, "checkpoint evaluate job request rollout"},
-		"defaults":       {"", []telemetry.Option{fallback}, "evaluate"},
-		"nemo-lens":      {"NEMO_LENS_SPAN_GROUPS=job STEPLENS_SPAN_GROUPS=", []telemetry.Option{fallback, prefix}, "job"},
-		"steplens":       {all, nil, "step"},
-		"prefix":         {all, []telemetry.Option{prefix}, "optimizer"},
-		"option":         {all, []telemetry.Option{telemetry.WithSpanGroups("checkpoint"), prefix, fallback, {}}, "checkpoint"},
-		"switched off":   {"NEMO_LENS_ENABLED=YES STEPLENS_ENABLED=No", nil, ""},
-		"all SDKs off":   {"STEPLENS_ENABLED=1 OTEL_SDK_DISABLED=TRUE", nil, ""},
-		"off, and lax":   {"STEPLENS_ENABLED=0 STEPLENS_SPAN_GROUPS=x RANK=x WORLD_SIZE=2 OTEL_EXPORTER_OTLP_PROTOCOL=x", nil, ""},
-		"rank is given":  {"RANK=x WORLD_SIZE=2 STEPLENS_SPAN_GROUPS=job", []telemetry.Option{telemetry.WithRank(0, 1)}, "job"},
-		"last rank only": {"RANK=0 WORLD_SIZE=2", nil, ""},
-		"a service":      {"RANK=0 WORLD_SIZE=2 STEPLENS_SPAN_GROUPS=job", []telemetry.Option{telemetry.AsService()}, "job"},
+		"built in":        {"", nil, "checkpoint evaluate job request rollout"},
+		"defaults":        {"", []telemetry.Option{fallback}, "evaluate"},
+		"nemo-lens":       {"NEMO_LENS_SPAN_GROUPS=job STEPLENS_SPAN_GROUPS=", []telemetry.Option{fallback, prefix}, "job"},
+		"steplens":        {all, nil, "step"},
+		"prefix":          {all, []telemetry.Option{prefix}, "optimizer"},
+		"option":          {all, []telemetry.Option{telemetry.WithSpanGroups("checkpoint"), prefix, fallback, {}}, "checkpoint"},
+		"switched off":    {"NEMO_LENS_ENABLED=YES STEPLENS_ENABLED=No", nil, ""},
+		"all SDKs off":    {"STEPLENS_ENABLED=1 OTEL_SDK_DISABLED=TRUE", nil, ""},
+		"off, and lax":    {"STEPLENS_ENABLED=0 STEPLENS_SPAN_GROUPS=x RANK=x WORLD_SIZE=2 OTEL_EXPORTER_OTLP_PROTOCOL=x", nil, ""},
+		"for another SDK": {"OTEL_METRICS_EXPORTER=prometheus STEPLENS_SPAN_GROUPS=job", nil, "job"},
+		"rank is given":   {"RANK=x WORLD_SIZE=2 STEPLENS_SPAN_GROUPS=job", []telemetry.Option{telemetry.WithRank(0, 1)}, "job"},
+		"last rank only":  {"RANK=0 WORLD_SIZE=2", nil, ""},
+		"a service":       {"RANK=0 WORLD_SIZE=2 STEPLENS_SPAN_GROUPS=job", []telemetry.Option{telemetry.AsService()}, "job"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			setenv(t, c.env)
@@ -82,7 +83,7 @@ func TestBadValueNamesItselfAndTheGoodOnes(t *testing.T) {
 	} {
 		t.Run(env, func(t *testing.T) {
 			setenv(t, env)
-			tel, err := telemetry.Setup(t.Context(), new(memory).options()...)
+			tel, err := telemetry.Setup(t.Context(), telemetry.WithDefaults(telemetry.WithEnabled(true)))
 			defer tel.Shutdown(t.Context()) //nolint:errcheck // it has nothing to do
 			if err == nil || strings.Count(err.Error(), want) != 1 || strings.Contains(err.Error(), "hunter2") {
 				t.Errorf("got %v\nwant once: %s", err, want)

@@ -49,6 +49,8 @@ func newDestination(signal string) destination {
 	}
 }
 
+func (d *destination) isUsed() bool { return normalize(d.exporter.value) != exporterNone }
+
 func (d *destination) readEnv(p *parser) {
 	const general = "OTEL_EXPORTER_OTLP_"
 	signal := strings.ToUpper(d.signal)

@@ -8,10 +8,10 @@ import (
 	"go.opentelemetry.io/otel"
 	lognoop "go.opentelemetry.io/otel/log/noop"
 	metricnoop "go.opentelemetry.io/otel/metric/noop"
-	"go.opentelemetry.io/otel/propagation"
 	tracenoop "go.opentelemetry.io/otel/trace/noop"
 
 	"github.com/steplens/steplens"
+	"github.com/steplens/steplens/internal/instrument"
 )
 
 // checkGlobals refuses to replace a provider that the program, or a library of
@@ -58,9 +58,13 @@ func (t *Telemetry) installGlobals() {
 	if t.bridged {
 		otel.SetLoggerProvider(p.loggers)
 	}
-	// For other instrumentation, such as otelhttp; a program's own choice stands.
+}
+
+// installPropagator lets other instrumentation, such as otelhttp, pass context
+// on, also on a rank that does not export. A program's own choice stands.
+func installPropagator() {
 	if len(otel.GetTextMapPropagator().Fields()) == 0 {
-		otel.SetTextMapPropagator(propagation.NewCompositeTextMapPropagator(propagation.TraceContext{}, propagation.Baggage{}))
+		otel.SetTextMapPropagator(instrument.W3C)
 	}
 }
 

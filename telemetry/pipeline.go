@@ -56,18 +56,6 @@ func newPipeline(ctx context.Context, c *config, res *resource.Resource) (*pipel
 	return p, nil
 }
 
-func (c *config) wantsTraces() bool {
-	return c.traces && (c.spanExporter != nil || c.spanDest.exporter.value != exporterNone)
-}
-
-func (c *config) wantsMetrics() bool {
-	return c.metrics && (c.metricReader != nil || c.metricDest.exporter.value != exporterNone)
-}
-
-func (c *config) wantsLogRecords() bool {
-	return (c.logs || c.wantsTraces()) && (c.logExporter != nil || c.logDest.exporter.value != exporterNone)
-}
-
 func (p *pipeline) buildTraces(ctx context.Context, c *config, res *resource.Resource) (err error) {
 	if !c.wantsTraces() {
 		return nil

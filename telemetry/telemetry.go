@@ -116,6 +116,7 @@ func setup(ctx context.Context, opts []Option) (_ *Telemetry, err error) {
 		t.bridged = c.logs && t.pipeline.loggers != nil
 		t.installGlobals()
 	}
+	installPropagator()
 	instrument.SetRun(t.run)
 	current.owner = t
 	return t, nil
