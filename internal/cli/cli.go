@@ -55,6 +55,8 @@ func Main(ctx context.Context, args []string, streams Streams) int {
 		a.importCommand(),
 		a.runsCommand(),
 		a.reportCommand(),
+		a.rolloutsCommand(),
+		a.showCommand(),
 		a.sqlCommand(),
 		a.exportCommand(),
 	)

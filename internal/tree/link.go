@@ -38,6 +38,9 @@ type Node struct {
 	// PathStart and PathEnd bound the part of the span that its tree's end waited
 	// for, and Critical is how much of that it did not spend waiting for a child.
 	PathStart, PathEnd, Critical int64
+
+	// reach is the last end of the span and all below it.
+	reach int64
 }
 
 // Forest holds trees of spans. To reuse its memory, refill Nodes.

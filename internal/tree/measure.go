@@ -14,14 +14,26 @@ func (f *Forest) Measure() {
 	f.listChildren()
 	for at := 0; at < len(f.Order); at++ {
 		parent, children := &f.Nodes[f.Order[at]], f.Children(f.Order[at])
-		parent.Self, parent.Critical = parent.End-parent.Start, parent.PathEnd-parent.PathStart
-		if len(children) == 0 {
-			continue
-		}
 		f.align(parent, children)
-		f.followPath(parent, children)
-		f.subtract(parent, children)
-		f.Order = append(f.Order, children...)
+		parent.reach, f.Order = parent.End, append(f.Order, children...)
+	}
+	for _, i := range slices.Backward(f.Order) {
+		if n := &f.Nodes[i]; n.Parent != None {
+			f.Nodes[n.Parent].reach = max(f.Nodes[n.Parent].reach, n.reach)
+		}
+	}
+	for _, i := range f.Order {
+		parent, children := &f.Nodes[i], f.Children(i)
+		if parent.Parent == None {
+			if parent.PathStart, parent.PathEnd = parent.Start, parent.End; parent.Open {
+				parent.PathEnd = parent.reach
+			}
+		}
+		parent.Self, parent.Critical = parent.End-parent.Start, parent.during(parent.PathStart, parent.PathEnd)
+		if len(children) > 0 {
+			f.followPath(parent, children)
+			f.subtract(parent, children)
+		}
 	}
 }
 
@@ -39,7 +51,6 @@ func (f *Forest) listChildren() {
 	for i := range f.Nodes {
 		node := &f.Nodes[i]
 		if node.Shift = 0; node.Parent == None {
-			node.PathStart, node.PathEnd = node.Start, node.End
 			f.Order = append(f.Order, int32(i))
 		} else {
 			f.offsets[node.Parent+2]++
@@ -98,24 +109,34 @@ func fit(parent *Node, start, end int64) (shift int64, ok bool) {
 }
 
 // followPath walks back from the end of the parent's part of the critical
-// path, each time to the child that ended last.
+// path, each time to the child that ended last. Work that outlives its parent
+// is followed only where no ancestor had ended the tree without it.
 func (f *Forest) followPath(parent *Node, children []int32) {
 	nodes := f.Nodes
+	end := func(i int32) int64 {
+		if parent.Open || parent.PathEnd > parent.End {
+			return nodes[i].reach
+		}
+		return nodes[i].End
+	}
 	slices.SortFunc(children, func(a, b int32) int {
-		return cmp.Or(cmp.Compare(nodes[b].End, nodes[a].End), cmp.Compare(a, b))
+		return cmp.Or(cmp.Compare(end(b), end(a)), cmp.Compare(a, b))
 	})
 	cursor := parent.PathEnd
 	for _, i := range children {
 		child := &nodes[i]
-		child.PathStart, child.PathEnd = max(child.Start, parent.PathStart), min(child.End, cursor)
+		child.PathStart, child.PathEnd = max(child.Start, parent.PathStart), min(end(i), cursor)
 		if child.PathEnd <= child.PathStart {
 			child.PathEnd = child.PathStart
 			continue
 		}
-		parent.Critical -= child.PathEnd - child.PathStart
+		parent.Critical -= parent.during(child.PathStart, child.PathEnd)
 		cursor = child.PathStart
 	}
 }
+
+// during returns how much of an interval the span covers.
+func (n *Node) during(from, to int64) int64 { return max(min(to, n.End)-max(from, n.Start), 0) }
 
 // subtract takes the union of the children from the parent's self time, and leaves them in order of start.
 func (f *Forest) subtract(parent *Node, children []int32) {

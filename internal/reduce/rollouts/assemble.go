@@ -36,7 +36,7 @@ type assembler struct {
 	toolSeconds     map[string]*model.Sample
 	longest         int64
 	cycles, shifted int
-	found           []Found
+	found           [][]Member
 }
 
 func newAssembler(r *reduction) *assembler {

@@ -27,37 +27,49 @@ func (r *reduction) scanOpenSpans(ctx context.Context) error {
 	return nil
 }
 
+// OpenSpan is what a log event says of a span that had not ended. The event has the span's ids.
+type OpenSpan struct {
+	Name     string
+	ParentID uint64
+	// Start is the span's, and Seen the event's time, in Unix nanoseconds.
+	Start, Seen int64
+}
+
+// ReadOpenSpan reads log record i, if it reports an open span.
+func ReadOpenSpan(b *record.Block, i int) (span OpenSpan, ok bool) {
+	if b.Name.At(i) != openEvent {
+		return span, false
+	}
+	for key, value := range b.Attributes(i) {
+		switch key {
+		case "steplens.span.name":
+			span.Name = value.Text()
+		case "steplens.span.start_unix_nano":
+			span.Start, _ = value.Int()
+		case "steplens.span.parent_id":
+			span.ParentID, _ = strconv.ParseUint(value.Text(), 16, 64) // Without one, the span is a top.
+		}
+	}
+	span.Seen = b.Time(i)
+	return span, record.Timed(span.Start, span.Seen)
+}
+
 func (s *scanner) openSpans(b *record.Block) {
-	var r row
 	for i := range b.Len() {
-		if b.Name.At(i) != openEvent || !s.idPicker.Any(b, i) {
+		if !s.idPicker.Any(b, i) {
+			continue
+		}
+		span, ok := ReadOpenSpan(b, i)
+		if !ok {
 			continue
 		}
 		ref := RefOf(b.TraceID[i], b.SpanID[i])
-		if known, ok := s.open[ref]; ok {
-			if record.Timed(known.start, b.Time(i)) {
-				known.end = max(known.end, b.Time(i))
-			}
-			s.open[ref] = known
-			continue
+		r, known := s.open[ref]
+		if !known {
+			s.read(&r, b, i, s.indexOf[b.Process], new(s.readName(span.Name)), true)
+			r.start, r.end, r.parent = span.Start, span.Seen, foldSpan(span.ParentID)
 		}
-		var name spanName
-		var start int64
-		var parent uint64
-		for key, value := range b.Attributes(i) {
-			switch key {
-			case "steplens.span.name":
-				name = s.readName(value.Text())
-			case "steplens.span.start_unix_nano":
-				start, _ = value.Int()
-			case "steplens.span.parent_id":
-				parent, _ = strconv.ParseUint(value.Text(), 16, 64) // Without one, the span is a top.
-			}
-		}
-		if record.Timed(start, b.Time(i)) {
-			s.read(&r, b, i, s.indexOf[b.Process], &name, true)
-			r.start, r.end, r.parent = start, b.Time(i), foldSpan(parent)
-			s.open[ref] = r
-		}
+		r.end = max(r.end, span.Seen)
+		s.open[ref] = r
 	}
 }

@@ -52,26 +52,22 @@ func Reduce(ctx context.Context, source record.Source, run *model.Run, d *dialec
 	return table, err
 }
 
-// Found is one attempt at a rollout, with its spans.
-type Found struct {
-	*Attempt
-	Spans []Member
-}
-
 // Member is a span of an attempt.
 type Member struct {
 	Ref
 	// Under is set if the span's place in the attempt is not told by its parent's id.
 	Under *Ref
+	// Whole means that it has no parent within the rollout, though it may have one outside.
+	Whole bool
 }
 
-// Find returns the attempts at every rollout that has that id, and a table with only them.
-func Find(ctx context.Context, source record.Source, run *model.Run, d *dialect.Dialect, id string) (*Table, []Found, error) {
+// Find returns a table of the rollouts that have that id, and the spans of each of its attempts.
+func Find(ctx context.Context, source record.Source, run *model.Run, d *dialect.Dialect, id string) (*Table, [][]Member, error) {
 	r := &reduction{source: source, run: run, names: &d.Rollouts, only: textKey([]byte(id))}
 	return r.reduce(ctx)
 }
 
-func (r *reduction) reduce(ctx context.Context) (*Table, []Found, error) {
+func (r *reduction) reduce(ctx context.Context) (*Table, [][]Member, error) {
 	r.vocabulary = newVocabulary(r.names)
 	r.describeProcesses()
 	if mentioned, err := r.mentioned(ctx); err != nil || !mentioned {
@@ -127,7 +123,7 @@ func (r *reduction) scan(ctx context.Context, signal record.Signal, processes []
 	return group.Wait()
 }
 
-func (r *reduction) assembleShards(ctx context.Context) (*Table, []Found, error) {
+func (r *reduction) assembleShards(ctx context.Context) (*Table, [][]Member, error) {
 	var (
 		group      errgroup.Group
 		next       atomic.Int32
@@ -163,7 +159,7 @@ func (r *reduction) assembleShards(ctx context.Context) (*Table, []Found, error)
 	for _, s := range r.scanners {
 		t.Names, t.Mistyped = append(t.Names, s.keyNames), t.Mistyped+s.mistyped
 	}
-	var found []Found
+	var found [][]Member
 	for _, a := range assemblers {
 		t.Longest, t.Cycles, t.Shifted = max(t.Longest, a.longest), t.Cycles+a.cycles, t.Shifted+a.shifted
 		found = append(found, a.found...)

@@ -92,7 +92,7 @@ func (a *assembler) summarize() {
 				a.attempts[len(a.attempts)-1].Resumed = true
 			}
 			if a.attempts = append(a.attempts, s.Attempt); a.only != NoKey {
-				a.found = append(a.found, Found{new(s.Attempt), a.refs(a.members[i])})
+				a.found = append(a.found, a.refs(a.members[i]))
 			}
 		}
 	}
@@ -290,7 +290,7 @@ func (a *assembler) share(l *Labels) *Labels {
 func (a *assembler) refs(members []int32) []Member {
 	list := make([]Member, len(members))
 	for n, i := range members {
-		list[n].Ref = Ref{a.rows[i].trace, a.rows[i].span}
+		list[n] = Member{Ref: Ref{a.rows[i].trace, a.rows[i].span}, Whole: a.rows[i].parent == 0}
 		if parent := a.Nodes[i].Parent; parent != tree.None && a.tops[i] == i {
 			list[n].Under = &Ref{a.rows[parent].trace, a.rows[parent].span}
 		}

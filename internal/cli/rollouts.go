@@ -1,0 +1,71 @@
+package cli
+
+import (
+	"bufio"
+	"encoding/json"
+
+	"github.com/spf13/cobra"
+
+	"github.com/steplens/steplens/internal/analysis/rollouts"
+	reduce "github.com/steplens/steplens/internal/reduce/rollouts"
+	"github.com/steplens/steplens/internal/render"
+)
+
+func (a *app) rolloutsCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "rollouts [flags] [RUN | PATH...]",
+		Short: "List a run's rollouts",
+		Long: `List a run's rollouts, by step and then as they began: each one's status, group,
+reward, worker, tokens, finish reason, staleness, why it was dropped or failed,
+and its path through the stages. Columns that no producer filled are left out.
+
+The run is chosen as for report. With --json, each line is one rollout.`,
+		Example: "  steplens rollouts --steps latest\n  steplens rollouts --status failed,running --json",
+	}
+	data := addDataFlags(command)
+	filter := addFilterFlags(command)
+	statuses := command.Flags().StringSlice("status", nil, "keep only rollouts with one of these `STATUSES`, such as failed,running")
+	asJSON := command.Flags().Bool("json", false, "print JSON lines")
+	command.RunE = func(command *cobra.Command, args []string) error {
+		if err := filter.check(); err != nil {
+			return err
+		}
+		selected, err := a.selectRuns(command.Context(), data, args)
+		if err != nil {
+			return err
+		}
+		defer selected.close()
+		out, listed := bufio.NewWriter(a.Out), 0
+		encoder := json.NewEncoder(out)
+		encoder.SetEscapeHTML(false)
+		for _, run := range selected.runs {
+			table, err := reduce.Reduce(command.Context(), selected.source, run, data.dialect, filter.of(run))
+			if err != nil {
+				return err
+			}
+			list := rollouts.List(table, *statuses...)
+			if !*asJSON {
+				count, err := render.Rollouts(out, run.ID, list, styleOf(a.Out))
+				if listed += count; err != nil {
+					return err
+				}
+				continue
+			}
+			for r := range list {
+				line := struct {
+					Run string `json:"run"`
+					rollouts.Rollout
+				}{run.ID, r}
+				if err := encoder.Encode(line); err != nil {
+					return err
+				}
+				listed++
+			}
+		}
+		if listed == 0 {
+			a.notef("No rollout matches. 'steplens report' says which steps and statuses there are, or what to turn on.")
+		}
+		return out.Flush()
+	}
+	return command
+}
