@@ -56,7 +56,7 @@ func TestConsoleText(t *testing.T) {
 
 func TestJaeger(t *testing.T) {
 	s, err := read(t, `{"errors":[{"code":500,"msg":"shard down"}],"data":[{"traceID":"a1","spans":[{
-		"traceID":"00000000000000a1","spanID":"b2","operationName":"op","processID":"p1","startTime":1000,"duration":18446744073709551606,
+		"traceID":"00000000000000a1","spanID":"b2","operationName":"op","processID":"p1","startTime":1000.0,"duration":18446744073709551606,
 		"references":[{"refType":"CHILD_OF","traceID":"ff","spanID":"1"},{"refType":"CHILD_OF","traceID":"a1","spanID":"2"},{"refType":"FOLLOWS_FROM","traceID":"a1","spanID":"3"}],
 		"tags":[{"key":"span.kind","type":"string","value":"client"},{"key":"otel.scope.name","type":"string","value":"lib"},
 			{"key":"otel.library.version","type":"string","value":"2"},{"key":"error","type":"bool","value":true},

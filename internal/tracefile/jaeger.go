@@ -8,6 +8,7 @@ import (
 	"encoding/base64"
 	"fmt"
 	"strconv"
+	"strings"
 
 	commonpb "go.opentelemetry.io/proto/otlp/common/v1"
 	tracepb "go.opentelemetry.io/proto/otlp/trace/v1"
@@ -172,9 +173,10 @@ func (c *converter) microseconds(v value) uint64 {
 	if v.IsNull() {
 		return 0
 	}
-	n, err := strconv.ParseUint(v.Text(), 10, 64)
+	digits := strings.TrimSuffix(v.Text(), ".0") // as after a trip through pandas
+	n, err := strconv.ParseUint(digits, 10, 64)
 	if err != nil {
-		signed, err := strconv.ParseInt(v.Text(), 10, 64)
+		signed, err := strconv.ParseInt(digits, 10, 64)
 		if n = uint64(signed); err != nil {
 			c.fail(v, fmt.Errorf("%.40q is not a whole number of microseconds", v.Text()))
 		}

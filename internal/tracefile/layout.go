@@ -9,6 +9,8 @@ import (
 
 	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/runes"
+	"golang.org/x/text/transform"
 )
 
 const (
@@ -66,6 +68,9 @@ func unpack(disk *meter) *content {
 					c.layout.kind = lines
 				}
 			}
+			if c.layout.kind == lines && endsLinesWithReturn(head) {
+				c.Reader, c.layout.direct = bufio.NewReaderSize(transform.NewReader(c.Reader, runes.Map(returnToNewline)), bufferBytes), false
+			}
 			if !errors.Is(err, io.EOF) {
 				c.err = err
 			}
@@ -79,6 +84,18 @@ func unpack(disk *meter) *content {
 		c.layers = append(c.layers, layer)
 		c.Reader = bufio.NewReaderSize(&sticky{src: layer}, bufferBytes)
 	}
+}
+
+// endsLinesWithReturn recognises indented JSON with bare carriage returns for line ends.
+func endsLinesWithReturn(head []byte) bool {
+	return !bytes.Contains(head, []byte("\n")) && bytes.Contains(bytes.TrimSuffix(head, []byte("\r")), []byte("{\r"))
+}
+
+func returnToNewline(r rune) rune {
+	if r == '\r' {
+		return '\n'
+	}
+	return r
 }
 
 // sticky repeats its source's first error, which bufio's Peek would use up.

@@ -113,6 +113,7 @@ var (
 		"jaeger traces":        jaeger("a") + "\n" + jaeger("b"),
 		"console":              chatter + console("a") + chatter + indented(console("b")) + chatter,
 		"torchrun":             ranks("[default1]:", "[default11]:"),
+		"cr only, prefixed":    strings.ReplaceAll(ranks("[rank0]:", "[rank1]:"), "\n", "\r"),
 		"srun":                 ranks(" 1: ", "11: "),
 		"mpiexec":              ranks("[0] ", "[1] "),
 		"mpirun":               ranks("[1,0]<stdout>:", "[1,1]<stdout>:"),
