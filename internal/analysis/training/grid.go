@@ -235,8 +235,7 @@ const (
 	mostColumns   = 128
 )
 
-// fill copies a stage's columns, and returns them in the order in which they
-// end. Where a rank lacks a row, it is given its peers' times.
+// fill copies a stage's columns, the longest first. Where a rank lacks a row, it is given its peers' times.
 func (g *grid) fill(s *stage, ranks int, interrupted []bool) []*phase {
 	type key struct {
 		name    string
@@ -255,10 +254,11 @@ func (g *grid) fill(s *stage, ranks int, interrupted []bool) []*phase {
 			tallies[key{c.Name, c.Earlier}], kept = t, append(kept, t)
 		}
 		t.seen++
-		t.Ends += (c.Ends - t.Ends) / t.seen
 		t.Calls += (c.Calls - t.Calls) / t.seen
 		t.HoldsPasses = t.HoldsPasses || c.HoldsPasses
-		t.weight += sum(c.Seconds)
+		weight := sum(c.Seconds) + 1e-12
+		t.weight += weight
+		t.Ends += (c.Ends - t.Ends) * weight / t.weight
 	})
 	slices.SortStableFunc(kept, func(a, b *tally) int { return cmp.Compare(b.weight, a.weight) })
 	kept = kept[:min(len(kept), min(max(mostCells/(ranks*len(g.numbers)), fewestColumns), mostColumns))]
@@ -294,14 +294,6 @@ func (g *grid) fill(s *stage, ranks int, interrupted []bool) []*phase {
 			c.seconds.calm(interrupted)
 		}
 	}
-	// A parent ends with its last child, and comes after it.
-	outer := func(c *phase) int {
-		if c.Name == steps.Untraced {
-			return 3
-		}
-		return 1 + slices.Index([]dialect.Role{dialect.RolePasses, dialect.RoleStep}, c.Role)
-	}
-	slices.SortStableFunc(columns, func(a, b *phase) int { return cmp.Or(cmp.Compare(a.Ends, b.Ends), cmp.Compare(outer(a), outer(b))) })
 	return columns
 }
 

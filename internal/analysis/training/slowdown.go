@@ -47,7 +47,7 @@ func (j *job) findSlowdown() {
 		f.Evidence = []string{fmt.Sprintf("The median step went from %s to %s.", words.Seconds(before), words.Seconds(before+change.rise(g.length)))}
 	}
 	f.Advice = "Look for what changed at that step: the batch size or sequence length, recompiling, or throttled GPUs."
-	if main, rise, waits := g.slowestToRise(change, inWork); main != nil {
+	if main, rise, waits := g.slowestToRise(change, inWork); main != nil && rise >= change.rise(g.length)/10 {
 		f.Phase = main.Name
 		f.Evidence = append(f.Evidence, fmt.Sprintf("The largest rise, %s a step, is in %s.", words.Seconds(rise), main.title()))
 		switch {

@@ -1,6 +1,7 @@
 package training
 
 import (
+	"cmp"
 	"math"
 	"slices"
 
@@ -12,10 +13,19 @@ import (
 // prior: on a GPU a collective's span just launches it, and the wait shows in
 // whichever span next reads a result.
 func (g *grid) sortOutWaits(s *stage, columns []*phase) {
+	// Between the passes of a pipeline, up to the last, a stage waits for its neighbours.
+	betweenPasses := func(c *phase) bool { return c.HoldsPasses && (len(g.stages) > 1 || s.members[0].place.Stages > 1) }
+	for _, c := range columns {
+		for _, pass := range columns {
+			if betweenPasses(c) && pass.Role.IsPass() {
+				c.Ends = max(c.Ends, pass.Ends+1e-9)
+			}
+		}
+	}
+	slices.SortStableFunc(columns, func(a, b *phase) int { return cmp.Compare(a.Ends, b.Ends) })
 	waits := make([]bool, len(columns))
 	for i, c := range columns {
-		// Between the passes of a pipeline, a stage waits for its neighbours.
-		waits[i] = c.Role.Waits() || c.HoldsPasses && (len(g.stages) > 1 || s.members[0].place.Stages > 1)
+		waits[i] = c.Role.Waits() || betweenPasses(c)
 	}
 	if len(s.members) > 1 && len(g.numbers) >= fewestRows && len(columns) > 1 {
 		falls := g.learnWaits(columns, waits)
@@ -48,7 +58,7 @@ func named(phases []*phase, name string) *phase {
 }
 
 // learnWaits marks the columns across which peers fall into step, and returns
-// each column's fall. Ranks leave a collective together, so the time from the
+// each column's fall as a multiple of the least that counts. Ranks leave a collective together, so the time from the
 // end of a wait to its end in the next step is the same on all; work only
 // scatters them. This needs no fault and no common clock: noise is enough.
 func (g *grid) learnWaits(columns []*phase, waits []bool) (falls []float64) {
@@ -83,6 +93,7 @@ func (g *grid) learnWaits(columns []*phase, waits []bool) (falls []float64) {
 		if falls[i] >= max(least, scatter[i]/5) && c.Role != dialect.RoleData {
 			waits[i] = true
 		}
+		falls[i] /= least
 	}
 	return falls
 }
@@ -100,10 +111,10 @@ func (g *grid) learnFromOffsets(columns []*phase, waits []bool, falls []float64)
 			continue
 		}
 		leads[i] = c.seconds.leads()
-		clear := max(least, float32(4*leads[i].jitter(1, 0.5)))
+		plain := max(least, float32(4*leads[i].jitter(1, 0.5)))
 		for m, values := range leads[i] {
 			for row, lead := range values {
-				if lead > clear {
+				if lead > plain {
 					ahead[m][row] += lead
 				}
 			}
@@ -111,13 +122,13 @@ func (g *grid) learnFromOffsets(columns []*phase, waits []bool, falls []float64)
 	}
 	offsets := make([]float64, len(columns))
 	for i, c := range columns {
-		if leads[i] == nil || c.Role == dialect.RoleData {
+		if leads[i] == nil || c.Role == dialect.RoleData || falls[i] < -0.5 {
 			continue
 		}
 		largest := make([]float32, len(g.numbers))
 		for m, values := range leads[i] {
 			for row, lead := range values {
-				if extra := ahead[m][row]; extra > 0 && -lead > max(least, extra/2) {
+				if extra := ahead[m][row]; extra > -lead/2 && -lead > max(least, extra/2) {
 					largest[row] = max(largest[row], min(-lead, extra))
 				}
 			}

@@ -27,22 +27,6 @@ type sweep struct {
 	stack  []frame
 }
 
-// slot collects the two columns of one name.
-type slot struct {
-	last, earlier Column
-	row           int // in which the name last occurred
-	ended         float64
-	calls, rows   int
-}
-
-// frame is a span whose children may still come.
-type frame struct {
-	span
-	row     int
-	covered int64 // by its children
-	until   int64 // the end of the children so far
-}
-
 func (s *sweep) fill(w *Worker, spans []span, names *names) {
 	s.worker = w
 	s.listSteps(spans)
@@ -224,7 +208,8 @@ func (s *sweep) push(next span, row int) {
 	if n := len(s.stack); n > 0 {
 		parent := &s.stack[n-1]
 		if next.role == dialect.RoleStep {
-			parent.covered, parent.until = next.end-next.start, next.end
+			// The time between steps is the host's, whatever the device did within them.
+			parent.cover(span{start: next.start, end: next.end, device: -1})
 		} else {
 			parent.cover(next)
 		}
@@ -232,63 +217,24 @@ func (s *sweep) push(next span, row int) {
 			next.role = parent.role
 		}
 		if holder := s.slots[parent.id]; holder != nil && next.role.IsPass() && !parent.role.IsPass() {
-			holder.last.HoldsPasses = true
+			holder.holdsPasses = true
 		}
 	}
 	s.worker.DeviceTimed = s.worker.DeviceTimed || next.device >= 0
 	s.stack = append(s.stack, frame{span: next, row: row})
 }
 
-// cover takes a child's time out of the frame's own.
-func (f *frame) cover(child span) {
-	if child.device >= 0 {
-		f.covered = min(f.covered+child.duration(), 1<<62)
-	} else if from := max(child.start, f.until); child.end > from {
-		f.covered += child.end - from
-	}
-	f.until = max(f.until, child.end)
-}
-
 func (s *sweep) closeTop() {
 	f := &s.stack[len(s.stack)-1]
 	s.stack = s.stack[:len(s.stack)-1]
-	c, steps := s.slots[f.id], s.worker.Steps
-	if c == nil {
-		return
+	if c := s.slots[f.id]; c != nil {
+		c.add(f, s.worker.Steps)
 	}
-	if c.last.Seconds == nil {
-		c.last.Seconds, c.last.Role = make([]float32, len(steps)), f.role
-	}
-	ended := Seconds(f.end - steps[f.row].Start)
-	if c.row != f.row {
-		c.rows++
-		c.last.Ends += ended
-	} else {
-		if c.earlier.Seconds == nil {
-			c.earlier.Seconds = make([]float32, len(steps))
-		}
-		c.earlier.Seconds[f.row] += c.last.Seconds[f.row]
-		c.last.Seconds[f.row] = 0
-		c.earlier.Ends += c.ended
-		c.last.Ends += ended - c.ended
-	}
-	c.last.Seconds[f.row] += float32(Seconds(max(0, f.duration()-f.covered)))
-	c.row, c.ended = f.row, ended
-	c.calls++
 }
 
 func (s *sweep) collectColumns(names *names) {
 	for _, id := range s.seen {
-		c := s.slots[id]
-		if s.slots[id] = nil; c.calls == 0 {
-			continue
-		}
-		c.last.Name, c.last.Calls, c.last.Ends = names.texts[id], float64(c.calls)/float64(c.rows), c.last.Ends/float64(c.rows)
-		if c.calls > c.rows {
-			earlier := c.last
-			earlier.Earlier, earlier.Seconds, earlier.Ends = true, c.earlier.Seconds, c.earlier.Ends/float64(c.calls-c.rows)
-			s.worker.Columns = append(s.worker.Columns, earlier)
-		}
-		s.worker.Columns = append(s.worker.Columns, c.last)
+		s.worker.Columns = s.slots[id].appendColumns(s.worker.Columns, names.texts[id])
+		s.slots[id] = nil
 	}
 }

@@ -89,7 +89,8 @@ type Column struct {
 	Earlier bool
 	// Calls is the mean number of occurrences in a step, of both columns.
 	Calls float64
-	// Ends is the mean time from a step's start to the column's end, in seconds.
+	// Ends orders the columns: it is the mean time from a step's start to the
+	// end of the larger part of the self time, which may come before the span's children.
 	Ends float64
 	// HoldsPasses says that the span is the parent of forward or backward passes.
 	HoldsPasses bool
