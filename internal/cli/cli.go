@@ -59,6 +59,7 @@ func Main(ctx context.Context, args []string, streams Streams) int {
 		a.showCommand(),
 		a.sqlCommand(),
 		a.exportCommand(),
+		a.runCommand(),
 	)
 	root.SetArgs(args)
 	root.SetIn(streams.In)

@@ -80,7 +80,7 @@ def attach_backward(hook: Hook) -> None:
         root = tensors[0] if isinstance(tensors, (tuple, list)) and tensors else tensors
         if span and isinstance(root, torch.Tensor):
             if root.is_cuda:
-                recorder.device.use(torch.cuda, root.device.index)
+                hook.use_gpu(root.device.index)
             hook.collectives.expect_gradient_wait(root)
         return span
 

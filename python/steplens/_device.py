@@ -32,10 +32,12 @@ class DeviceClock:
         # Held by the watchdog while it queries events, so that no capture begins meanwhile.
         self._query_lock = threading.Lock()
 
-    def use(self, cuda: Any, index: int) -> None:
-        """Time on this GPU, which the job has initialized. The first call decides."""
-        if self._cuda is None:
-            self._cuda, self._index, self.on = cuda, index, True
+    def use(self, cuda: Any, index: int) -> bool:
+        """Time on this GPU, which the job has initialized. Only the first call counts, and returns True."""
+        if self._cuda is not None:
+            return False
+        self._cuda, self._index, self.on = cuda, index, True
+        return True
 
     def begin_capture(self) -> None:
         # Bounded: the watchdog may itself be stuck in the driver.

@@ -91,6 +91,12 @@ class Hook:
         self._describe()
         return True
 
+    def use_gpu(self, index: int) -> None:
+        if self.recorder.device.use(self.torch.cuda, index):
+            with Part("naming of the GPU"):
+                # By UUID, because CUDA and NVML number GPUs differently.
+                self.recorder.state.describe("gpu", str(self.torch.cuda.get_device_properties(index).uuid).encode())
+
     def report_exit(self, attributes: dict[str, object], final: bool) -> None:
         if self._watchdog:
             recorder = self.recorder
@@ -105,7 +111,7 @@ class Hook:
     def _describe(self) -> None:
         if self._watchdog:
             self._watchdog.resource = self._resource()
-            self.recorder.state.describe(self._watchdog.resource)
+            self.recorder.state.describe("resource", self._watchdog.resource)
 
     def _start(self) -> bool:
         recorder = self.recorder

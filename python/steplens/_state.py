@@ -3,7 +3,9 @@
 The launcher reads it without the GIL, and after the process has died. internal/launch/state.go
 reads this layout, and both ship in one binary. A process PID keeps these in the launcher's folder:
 
-    PID.state     little-endian 64-bit words, named below, then a slot for each open span
+    PID.state     little-endian 64-bit words, named below, then a slot for each open span;
+                  locked for as long as the process lives
+    PID.gpu       the UUID of the GPU that it trains on
     PID.resource  its OTLP Resource message
     PID.stacks    what faulthandler wrote when the launcher asked
     PID.status    how it ended, written by its parent
@@ -24,6 +26,7 @@ COLLECTIVES = 3  # how many the default process group has begun, or -1
 STACK_THREAD = 4  # the thread that answers SIGURG with stacks, or 0
 TRAINING_THREAD = 5  # as faulthandler names it
 EXITED = 6  # 1 once the process has reported its own end
+REPORTED = 7  # the value of PROGRESS in the last stall that the watchdog has sent word of
 _HEADER_WORDS = 16
 
 # Trace id, span id, start (0 in a free slot), name.
@@ -45,11 +48,14 @@ class State:
         self._page: mmap.mmap | bytearray = bytearray(_SIZE)
         struct.pack_into("<qq", self._page, ITERATION * 8, -1, -1)
         if self.prefix:
-            with open(self.prefix + ".new", "w+b") as file:
-                # Real bytes and not a hole: a full disk must fail here, and not later as SIGBUS.
-                file.write(self._page)
-                file.flush()
-                self._page = mmap.mmap(file.fileno(), _SIZE)
+            import fcntl
+
+            # Never closed, which would drop the lock. Forked children do not inherit this kind.
+            file = os.open(self.prefix + ".new", os.O_RDWR | os.O_CREAT | os.O_TRUNC, 0o600)
+            fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            # Real bytes and not a hole: a full disk must fail here, and not later as SIGBUS.
+            os.write(file, self._page)
+            self._page = mmap.mmap(file, _SIZE)
             os.replace(self.prefix + ".new", self.prefix + ".state")
         self.words = memoryview(self._page).cast("q")
 
@@ -60,9 +66,9 @@ class State:
     def clear(self, slot: int) -> None:
         self.words[_HEADER_WORDS + slot * _SLOT_WORDS + _START_WORD] = 0
 
-    def describe(self, resource: bytes) -> None:
+    def describe(self, kind: str, content: bytes) -> None:
         if self.prefix:
-            publish(self.prefix + ".resource", resource)
+            publish(f"{self.prefix}.{kind}", content)
 
 
 def publish(path: str, content: bytes) -> None:

@@ -87,6 +87,7 @@ class Watchdog:
                         with self._reporting:
                             self._report_open_spans()
                     self._sender.send(_SEND_SECONDS)
+                    words[_state.REPORTED] = self._reported_progress
 
     def _offer_stacks(self) -> bool:
         # When native code holds the GIL this thread cannot run, but a C signal handler on it can.

@@ -1,0 +1,182 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/steplens/steplens/internal/launch"
+	"github.com/steplens/steplens/internal/model"
+	"github.com/steplens/steplens/internal/render"
+	"github.com/steplens/steplens/internal/report"
+	"github.com/steplens/steplens/internal/runs"
+)
+
+const (
+	// livePeriod is the shortest time between two looks at a running job.
+	livePeriod = 2 * time.Second
+	// liveRest is how many times longer than a look the pause after it is, so that looking takes 2% of a core.
+	liveRest = 50
+	// liveProof is how long a finding about speed must hold before it is printed. Looking again and
+	// again at a few steps would otherwise find something in a healthy job.
+	liveProof = 10 * time.Second
+)
+
+// jobRun is the run command's settings and state.
+type jobRun struct {
+	*app
+	data          *dataFlags
+	server, spool string
+	killOnHang    time.Duration
+
+	id     string
+	keeper *keeper
+}
+
+func (a *app) runCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "run [flags] -- COMMAND...",
+		Short: "Run a PyTorch job unchanged, and say what slows or stops it",
+		Long: `Run a job, time its PyTorch steps with no change to its code, and turn on any
+nemo-lens, Megatron or OpenTelemetry tracing that it has. Findings go to standard
+error as they appear, and the report at the end. The exit status is the command's.
+
+On a cluster, start one on each node, with --server or --spool.`,
+		Example: "  steplens run -- torchrun --nproc-per-node 4 train.py",
+		Args:    arguments(1, -1, "a command, as in 'steplens run -- python train.py'"),
+	}
+	r := &jobRun{app: a, data: addDataFlags(command)}
+	flags := command.Flags()
+	flags.SetInterspersed(false)
+	flags.StringVar(&r.server, "server", "", "send to the OTLP/HTTP port of `URL`, with $STEPLENS_TOKEN, and keep nothing here")
+	flags.StringVar(&r.spool, "spool", "", "write files to `DIR` for 'steplens report DIR', and keep nothing else")
+	flags.DurationVar(&r.killOnHang, "kill-on-hang", 0, fmt.Sprintf("end the job after `TIME` without progress, such as 10m, and exit with %d", launch.StatusHang))
+	command.RunE = func(command *cobra.Command, args []string) error {
+		given := slices.DeleteFunc([]string{"data", "store", "server", "spool"}, func(name string) bool { return !flags.Changed(name) })
+		switch {
+		case len(given) > 1:
+			return misusef("give only one of --%s", strings.Join(given, " and --"))
+		case len(given) == 1 && flags.Lookup(given[0]).Value.String() == "":
+			return misusef("--%s is empty", given[0])
+		case flags.Changed("kill-on-hang") && r.killOnHang < time.Second:
+			return misusef("--kill-on-hang %s is under a second; give a time that no healthy pause reaches, such as 10m", r.killOnHang)
+		}
+		// Signals are for the job, and what it does about them is still to be recorded.
+		return r.run(context.WithoutCancel(command.Context()), args)
+	}
+	return command
+}
+
+func (r *jobRun) run(ctx context.Context, command []string) (err error) {
+	identity := launch.Identify(command, os.Environ(), time.Now())
+	r.id = identity.RunID
+	if r.keeper, err = r.openKeeper(identity.FirstNode); err != nil {
+		return err
+	}
+	if identity.Note != "" {
+		r.notef("steplens: %s", identity.Note)
+	}
+
+	watching, stop := context.WithCancel(ctx)
+	var watcher sync.WaitGroup
+	watcher.Go(func() { r.printFindings(watching) })
+	status, err := launch.Run(launch.Config{
+		Command: command, Environ: os.Environ(), Stdin: r.In, Stdout: r.Out, Stderr: r.Err,
+		RunID: r.id, Sink: r.keeper, Save: r.keeper.save, KillOnHang: r.killOnHang, Log: r.logger(),
+	})
+	stop()
+	watcher.Wait()
+
+	// From here on, nothing that goes wrong may change the status. With SIGPIPE caught, writing only fails.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	ctx, stop = signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	r.keeper.finishSending(ctx)
+	if err == nil {
+		err = r.printReport(ctx)
+	}
+	if err = errors.Join(err, r.keeper.close()); err != nil {
+		r.complain(err)
+	}
+	return exitStatus(status)
+}
+
+// build reports on the run so far, or returns nil if nothing of it has arrived.
+func (r *jobRun) build(ctx context.Context) (*report.Run, error) {
+	snapshot, err := r.keeper.snapshot(ctx)
+	if snapshot == nil {
+		return nil, err
+	}
+	defer snapshot.Close()
+	run, err := runs.Find(ctx, snapshot, r.data.dialect, r.id)
+	if errors.Is(err, runs.ErrNotFound) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	return report.Build(ctx, snapshot, run, report.Options{Dialect: r.data.dialect})
+}
+
+// printFindings prints each finding once, until ctx ends.
+func (r *jobRun) printFindings(ctx context.Context) {
+	printed, since := map[string]bool{}, map[string]time.Time{}
+	for pause := livePeriod; ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(pause):
+		}
+		began := time.Now()
+		built, err := r.build(ctx)
+		// In a large run, some of that thrift is given up so that a hang is told within minutes.
+		pause = min(max(livePeriod, liveRest*time.Since(began)), max(time.Minute, 5*time.Since(began)))
+		if err != nil || built == nil { // The last report tells of an error that lasts.
+			continue
+		}
+		holding := map[string]time.Time{}
+		for _, f := range built.Findings {
+			key, urgent := fmt.Sprint(f.Kind, f.Ranks, f.Worker, f.Replica), f.Kind == model.Hang || f.Kind == model.Crash
+			if urgent {
+				key += fmt.Sprint(f.Steps)
+			}
+			if holding[key] = since[key]; holding[key].IsZero() {
+				holding[key] = began
+			}
+			if !printed[key] && (urgent || began.Sub(holding[key]) >= liveProof) {
+				printed[key] = true
+				r.notef("steplens: %s: %s", f.Kind, f.Summary)
+			}
+		}
+		since = holding
+	}
+}
+
+func (r *jobRun) printReport(ctx context.Context) error {
+	if r.keeper.store == nil {
+		return nil
+	}
+	built, err := r.build(ctx)
+	if err != nil {
+		return err
+	}
+	if built == nil || built.Spans+built.Logs == 0 {
+		r.notef("steplens: the job sent no telemetry. The hook needs PyTorch, in a Python 3.10 or later that reads PYTHONPATH (no -I, -E or -S).")
+		return nil
+	}
+	r.notef("")
+	if err := render.Report(r.Err, []*report.Run{built}, styleOf(r.Err)); err != nil {
+		return err
+	}
+	r.notef("")
+	r.notef("%s", r.keeper.whereKept)
+	return nil
+}

@@ -1,0 +1,159 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/steplens/steplens/internal/forward"
+	"github.com/steplens/steplens/internal/ingest"
+	"github.com/steplens/steplens/internal/record"
+	"github.com/steplens/steplens/internal/store/local"
+	"github.com/steplens/steplens/internal/tracefile"
+	"github.com/steplens/steplens/internal/words"
+)
+
+// lastSendTime is how long a finished job's allocation is held for a server or a disk that does not answer.
+const lastSendTime = 5 * time.Second
+
+// keeper takes a launched job's telemetry to where it is kept, and has a store to report from:
+//
+//	--data    the data folder itself
+//	--server  a scratch copy of what this node sent
+//	--spool   a scratch copy of the whole spool, on the first node only: each node would read every other's
+type keeper struct {
+	app *app
+	// whereKept is the line under the report.
+	whereKept string
+
+	store   *local.Store
+	dir     string
+	scratch bool
+	// direct is the store's sink, unless the follower fills it.
+	direct   record.Sink
+	follower *tracefile.Follower
+
+	queue       *forward.Queue
+	destination io.Closer
+}
+
+func (r *jobRun) openKeeper(firstNode bool) (_ *keeper, err error) {
+	k := &keeper{app: r.app}
+	var destination interface {
+		forward.Destination
+		io.Closer
+	}
+	switch {
+	case r.server != "":
+		server, err := forward.NewServer(r.server, strings.TrimSpace(os.Getenv("STEPLENS_TOKEN")))
+		if err != nil {
+			return nil, misusef("--server: %w", err)
+		}
+		destination, k.whereKept = server, fmt.Sprintf("This is what this node saw. The whole run is at %s.", server)
+	case r.spool != "":
+		if destination, err = forward.NewSpool(r.spool); err != nil {
+			return nil, fmt.Errorf("%w; give --spool a folder that can be written", err)
+		}
+		k.whereKept = fmt.Sprintf("Once every node has finished, 'steplens report %s' covers them all.", r.spool)
+	default:
+		if k.store, err = r.openStore(r.data, local.Options{}); err != nil {
+			return nil, err
+		}
+		k.dir, _ = r.data.folder() // The store is open there.
+		k.direct, k.whereKept = ingest.FromNetwork(k.store), fmt.Sprintf("The run is kept in %s, for 'steplens report'.", k.dir)
+		return k, nil
+	}
+
+	if r.server != "" || firstNode {
+		if err := k.openScratch(); err != nil {
+			return nil, errors.Join(err, destination.Close())
+		}
+		if k.direct = ingest.FromFiles(k.store); r.spool != "" {
+			k.direct, k.follower = nil, tracefile.NewFollower([]string{r.spool}, k.direct, tracefile.Options{})
+		}
+	}
+	k.destination = destination
+	k.queue = forward.NewQueue(destination, func(err error) { r.notef("steplens: warning: the job goes on, but %v", err) })
+	return k, nil
+}
+
+func (k *keeper) openScratch() (err error) {
+	if k.dir, err = os.MkdirTemp("", "steplens-"); err != nil {
+		return fmt.Errorf("%w; set TMPDIR to a folder with room", err)
+	}
+	k.scratch = true
+	if k.store, err = local.Open(k.dir, local.Options{Scratch: true}); err != nil {
+		os.RemoveAll(k.dir)
+	}
+	return err
+}
+
+// Ingest implements record.Sink.
+func (k *keeper) Ingest(ctx context.Context, request record.Request) (record.Outcome, error) {
+	if k.queue == nil {
+		return k.direct.Ingest(ctx, request)
+	}
+	outcome, err := k.queue.Ingest(ctx, request)
+	if err == nil && k.direct != nil {
+		_, _ = k.direct.Ingest(ctx, request) // A full scratch disk must not keep anything from the server.
+	}
+	return outcome, err
+}
+
+// save returns once what has been taken is safe. In the data folder it is so already.
+func (k *keeper) save(ctx context.Context) error {
+	if k.queue == nil {
+		return nil
+	}
+	return k.queue.Flush(ctx)
+}
+
+// snapshot returns nil if there is nothing to report from.
+func (k *keeper) snapshot(ctx context.Context) (*local.Snapshot, error) {
+	if k.store == nil {
+		return nil, nil
+	}
+	if k.follower != nil {
+		if _, err := k.follower.Poll(ctx); err != nil {
+			return nil, err
+		}
+	}
+	if err := k.store.Sync(ctx); err != nil {
+		return nil, err
+	}
+	snapshot, err := local.OpenSnapshot(k.dir)
+	if errors.Is(err, local.ErrNoData) {
+		return nil, nil
+	}
+	return snapshot, err
+}
+
+func (k *keeper) finishSending(ctx context.Context) {
+	if k.queue == nil {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, lastSendTime)
+	defer cancel()
+	if lost := k.queue.Close(ctx); lost > 0 {
+		k.whereKept = fmt.Sprintf("steplens: warning: %s of telemetry could not be delivered, and is lost", words.Bytes(int64(lost)))
+		if k.store == nil {
+			k.app.notef("%s", k.whereKept)
+		}
+		return
+	}
+	k.destination.Close()
+}
+
+func (k *keeper) close() error {
+	if k.scratch {
+		defer os.RemoveAll(k.dir)
+	}
+	if k.store == nil {
+		return nil
+	}
+	return closeStore(k.store)
+}

@@ -1,0 +1,76 @@
+package forward
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/binary"
+	"fmt"
+	"net/url"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/steplens/steplens/internal/record"
+)
+
+// Spool is a Destination that appends to files as the Collector's file exporter
+// does: each request in protobuf, after its length. No file has two writers,
+// since appending to a shared disk is not atomic.
+type Spool struct {
+	dir, host string
+	files     [len(record.Signals)]*os.File
+}
+
+// NewSpool creates the folder if need be, and checks that it can be written.
+func NewSpool(dir string) (*Spool, error) {
+	host, _ := os.Hostname() // It only makes the names easier to read.
+	s := &Spool{dir: dir, host: url.PathEscape(host)}
+	if err := os.MkdirAll(dir, 0o777); err != nil {
+		return nil, err
+	}
+	probe, err := s.create(record.Traces)
+	if err != nil {
+		return nil, err
+	}
+	probe.Close()
+	return s, os.Remove(probe.Name())
+}
+
+func (s *Spool) create(signal record.Signal) (*os.File, error) {
+	name := fmt.Sprintf("%s-%s.%s.otlp", s.host, strings.ToLower(rand.Text()[:10]), signal)
+	return os.OpenFile(filepath.Join(s.dir, name), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
+}
+
+// Send implements Destination. It syncs, or other nodes might not see the request for a long time.
+func (s *Spool) Send(_ context.Context, request record.Request) (err error) {
+	file := s.files[request.Signal]
+	if file == nil {
+		if file, err = s.create(request.Signal); err != nil {
+			return err
+		}
+		s.files[request.Signal] = file
+	}
+	frame := binary.BigEndian.AppendUint32(make([]byte, 0, 4+len(request.Proto)), uint32(len(request.Proto)))
+	if _, err = file.Write(append(frame, request.Proto...)); err == nil {
+		err = file.Sync()
+	}
+	if err != nil {
+		// Readers forgive half a request at a file's end and nowhere else, so the next try gets a new file.
+		if info, statErr := file.Stat(); statErr == nil && info.Size() <= int64(cap(frame)) {
+			os.Remove(file.Name())
+		}
+		file.Close()
+		s.files[request.Signal] = nil
+	}
+	return err
+}
+
+// Close closes the files, which have been synced already.
+func (s *Spool) Close() error {
+	for _, file := range s.files {
+		if file != nil {
+			file.Close()
+		}
+	}
+	return nil
+}

@@ -1,0 +1,116 @@
+package launch
+
+import (
+	"errors"
+	"os"
+	"strings"
+	"time"
+
+	commonpb "go.opentelemetry.io/proto/otlp/common/v1"
+	metricspb "go.opentelemetry.io/proto/otlp/metrics/v1"
+	resourcepb "go.opentelemetry.io/proto/otlp/resource/v1"
+
+	"github.com/steplens/steplens/internal/nvml"
+	"github.com/steplens/steplens/internal/record"
+)
+
+// gpuPeriod is short beside the minutes for which a GPU throttles, and makes some 13 points a second on a full node.
+const gpuPeriod = 5 * time.Second
+
+// launcherResource has no rank, so that GPU readings are never taken for a rank's sign of life.
+func launcherResource(runID, host string) *resourcepb.Resource {
+	return &resourcepb.Resource{Attributes: []*commonpb.KeyValue{
+		attribute("service.name", "steplens-run"), attribute("steplens.run.id", runID),
+		attribute("host.name", host), attribute("process.pid", int64(os.Getpid())),
+	}}
+}
+
+// sampleGPUs reports this node's GPUs, if it has any, until stop is called.
+func sampleGPUs(library string, r *reporter, resource *resourcepb.Resource, ranks func() map[string]int64) (stop func()) {
+	stopped, done := make(chan struct{}), make(chan struct{})
+	go func() {
+		defer close(done)
+		gpus, err := nvml.Open(library)
+		if err != nil {
+			if !errors.Is(err, nvml.ErrAbsent) {
+				r.log.Warn("GPUs are not sampled", "error", err)
+			}
+			return
+		}
+		defer gpus.Close()
+		for {
+			if metrics := gpuMetrics(gpus.Read(), ranks(), time.Now()); len(metrics) > 0 {
+				r.send(record.Metrics, &metricspb.MetricsData{ResourceMetrics: []*metricspb.ResourceMetrics{{
+					Resource: resource, ScopeMetrics: []*metricspb.ScopeMetrics{{Scope: scope, Metrics: metrics}},
+				}}})
+			}
+			select {
+			case <-stopped:
+				return
+			case <-time.After(gpuPeriod):
+			}
+		}
+	}()
+	return func() {
+		close(stopped)
+		select {
+		case <-done:
+		case <-time.After(time.Second): // The driver of a failed GPU can block for ever.
+		}
+	}
+}
+
+// gpuGauges follow OpenTelemetry's hardware conventions where those have a name.
+var gpuGauges = []struct {
+	name, unit string
+	scale      float64
+	value      func(nvml.Reading) int64
+}{
+	{"hw.gpu.memory.usage", "By", 1, func(r nvml.Reading) int64 { return r.MemoryUsedBytes }},
+	{"hw.gpu.memory.limit", "By", 1, func(r nvml.Reading) int64 { return r.MemoryTotalBytes }},
+	{"hw.gpu.utilization", "1", 0.01, func(r nvml.Reading) int64 { return r.BusyPercent }},
+	{"hw.temperature", "Cel", 1, func(r nvml.Reading) int64 { return r.Celsius }},
+	{"hw.power", "W", 0.001, func(r nvml.Reading) int64 { return r.Milliwatts }},
+	{"steplens.gpu.clock", "MHz", 1, func(r nvml.Reading) int64 { return r.ClockMHz }},
+	{"steplens.gpu.clock.limit", "MHz", 1, func(r nvml.Reading) int64 { return r.MaxClockMHz }},
+	{throttledGauge, "1", 1, func(r nvml.Reading) int64 {
+		if r.Throttling == nil {
+			return nvml.Unknown
+		}
+		return int64(min(len(r.Throttling), 1))
+	}},
+}
+
+const throttledGauge = "steplens.gpu.throttled"
+
+func gpuMetrics(readings []nvml.Reading, ranks map[string]int64, at time.Time) []*metricspb.Metric {
+	var metrics []*metricspb.Metric
+	for _, gauge := range gpuGauges {
+		var points []*metricspb.NumberDataPoint
+		for _, r := range readings {
+			value := gauge.value(r)
+			if value == nvml.Unknown {
+				continue
+			}
+			attributes := []*commonpb.KeyValue{
+				attribute("hw.id", r.UUID), attribute("hw.model", r.Name), attribute("steplens.gpu.index", int64(r.Index)),
+			}
+			if rank, ok := ranks[strings.TrimPrefix(r.UUID, "GPU-")]; ok {
+				attributes = append(attributes, attribute("dl.rank", rank))
+			}
+			if gauge.name == throttledGauge && value > 0 {
+				attributes = append(attributes, attribute("steplens.gpu.throttle_reasons", strings.Join(r.Throttling, ",")))
+			}
+			points = append(points, &metricspb.NumberDataPoint{
+				TimeUnixNano: uint64(at.UnixNano()), Attributes: attributes,
+				Value: &metricspb.NumberDataPoint_AsDouble{AsDouble: float64(value) * gauge.scale},
+			})
+		}
+		if len(points) > 0 {
+			metrics = append(metrics, &metricspb.Metric{
+				Name: gauge.name, Unit: gauge.unit, Data: &metricspb.Metric_Gauge{Gauge: &metricspb.Gauge{DataPoints: points}},
+			})
+		}
+	}
+	return metrics
+}

@@ -1,0 +1,85 @@
+package launch
+
+import (
+	"cmp"
+	"crypto/rand"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+)
+
+// Identity says which run a launcher belongs to.
+type Identity struct {
+	RunID string
+	// FirstNode is true unless something says that another launcher of the job comes before this one.
+	FirstNode bool
+	// Note, unless empty, is something that the user should know about the id.
+	Note string
+}
+
+// Identify finds an id that all the job's nodes arrive at without talking to
+// each other, and again after a requeue. Failing that, it makes a new one.
+func Identify(command, environ []string, now time.Time) Identity {
+	env := parseEnviron(environ)
+	node := cmp.Or(option(command, "node-rank"), option(command, "machine-rank"),
+		env.first("PET_NODE_RANK", "NODE_RANK", "RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"))
+	identity := Identity{FirstNode: node == "" || node == "0"}
+	identity.RunID = cmp.Or(
+		env.first("STEPLENS_RUN_ID"), env.resourceAttribute("steplens.run.id"),
+		env.first("MEGATRON_OTEL_RUN_ID", "NEMO_LENS_RUN_ID"), env.resourceAttribute("nemo.run.id"), env.resourceAttribute("run.id"),
+		env.first("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID"))
+	if identity.RunID != "" {
+		return identity
+	}
+	if meeting := meetingPlace(command, env); meeting != "" {
+		identity.RunID = jobName(command) + "-" + meeting
+		identity.Note = "the run is named after where its nodes meet, so a later job that meets there joins it; set STEPLENS_RUN_ID to keep them apart"
+		return identity
+	}
+	identity.RunID = jobName(command) + now.Format("-20060102-150405-") + strings.ToLower(rand.Text()[:4])
+	return identity
+}
+
+// meetingPlace returns what the launchers of a job of several have in common, or "" for a job of one.
+func meetingPlace(command []string, env environment) string {
+	nodes := cmp.Or(option(command, "nnodes"), option(command, "num-machines"), env.first("PET_NNODES"))
+	if nodes == "" && env.first("RANK", "NODE_RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK") != "" {
+		nodes = env.first("WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE")
+	}
+	if nodes == "" || nodes == "1" || nodes == "1:1" {
+		return ""
+	}
+	if id := cmp.Or(option(command, "rdzv-id"), env.first("PET_RDZV_ID", "TORCHELASTIC_RUN_ID", "PMIX_NAMESPACE")); id != "" && id != "none" {
+		return id
+	}
+	if endpoint := cmp.Or(option(command, "rdzv-endpoint"), env.first("PET_RDZV_ENDPOINT")); endpoint != "" {
+		return endpoint
+	}
+	host := cmp.Or(option(command, "master-addr"), option(command, "main-process-ip"), env.first("PET_MASTER_ADDR", "MASTER_ADDR"), "localhost")
+	return host + ":" + cmp.Or(option(command, "master-port"), option(command, "main-process-port"), env.first("PET_MASTER_PORT", "MASTER_PORT"), "29500")
+}
+
+// option returns the value of a launcher's option. They all accept both - and _ in names.
+func option(command []string, name string) string {
+	for i, argument := range command {
+		key, value, joined := strings.Cut(argument, "=")
+		switch {
+		case strings.ReplaceAll(key, "_", "-") != "--"+name:
+		case joined:
+			return value
+		case i+1 < len(command):
+			return command[i+1]
+		}
+	}
+	return ""
+}
+
+// jobName is the name of the script, or else of the program.
+func jobName(command []string) string {
+	script := max(0, slices.IndexFunc(command, func(argument string) bool {
+		return !strings.ContainsAny(argument, " \n") && slices.Contains([]string{".py", ".sh"}, filepath.Ext(argument))
+	}))
+	name := filepath.Base(command[script])
+	return strings.ToValidUTF8(strings.TrimSuffix(name, filepath.Ext(name)), "")
+}

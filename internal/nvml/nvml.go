@@ -1,0 +1,179 @@
+// Package nvml reads GPUs through NVIDIA's management library. It loads the
+// library when asked, so steplens builds and runs without it.
+package nvml
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+
+	"github.com/ebitengine/purego"
+)
+
+// Library is the name under which the driver installs NVML.
+const Library = "libnvidia-ml.so.1"
+
+// ErrAbsent means that this machine has no NVIDIA driver or no GPU.
+var ErrAbsent = errors.New("no NVIDIA driver")
+
+// Unknown stands for a value that a GPU does not report.
+const Unknown = -1
+
+// Reading is one GPU at one moment. Each number may be Unknown.
+type Reading struct {
+	Index      int
+	UUID, Name string
+
+	MemoryUsedBytes, MemoryTotalBytes int64
+	// ClockMHz is the clock of the streaming multiprocessors.
+	ClockMHz, MaxClockMHz int64
+	Celsius               int64
+	Milliwatts            int64
+	BusyPercent           int64
+	// Throttling names what holds the clock down. It is nil if that is not known.
+	Throttling []string
+}
+
+// From nvml.h.
+const (
+	success         = 0
+	driverNotLoaded = 9
+	clockSM         = 1
+	sensorDie       = 0
+	textBytes       = 96
+)
+
+// throttleReasons are the bits of nvmlClocksEventReasons that mean a loss of speed. Being idle is none.
+var throttleReasons = []struct {
+	bits uint64
+	name string
+}{
+	{0x002, "application clock setting"},
+	{0x004, "power cap"},
+	{0x008, "hardware slowdown"},
+	{0x010, "sync boost"},
+	{0x060, "temperature"},
+	{0x080, "power brake"},
+	{0x200, "board limit"},
+	{0x400, "reliability limit"},
+}
+
+// GPUs is an open library. It is not safe for concurrent use.
+type GPUs struct {
+	// A function that the driver lacks is nil.
+	shutdown                     func() int32
+	count                        func(*uint32) int32
+	device                       func(uint32, *uintptr) int32
+	uuid, name                   func(uintptr, *byte, uint32) int32
+	memory                       func(uintptr, *[3]uint64) int32 // total, free, used
+	clock, maxClock, temperature func(uintptr, int32, *uint32) int32
+	power                        func(uintptr, *uint32) int32
+	utilization                  func(uintptr, *[2]uint32) int32 // cores, memory
+	reasons                      func(uintptr, *uint64) int32
+}
+
+// Open loads and starts a library, which is Library except in tests.
+func Open(library string) (*GPUs, error) {
+	handle, err := purego.Dlopen(library, purego.RTLD_LAZY|purego.RTLD_LOCAL)
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrAbsent, err)
+	}
+	bind := func(function any, names ...string) {
+		for _, name := range names {
+			if address, err := purego.Dlsym(handle, name); err == nil {
+				purego.RegisterFunc(function, address)
+				return
+			}
+		}
+	}
+	g := &GPUs{}
+	var start func() int32
+	bind(&start, "nvmlInit_v2")
+	bind(&g.shutdown, "nvmlShutdown")
+	bind(&g.count, "nvmlDeviceGetCount_v2")
+	bind(&g.device, "nvmlDeviceGetHandleByIndex_v2")
+	bind(&g.uuid, "nvmlDeviceGetUUID")
+	bind(&g.name, "nvmlDeviceGetName")
+	bind(&g.memory, "nvmlDeviceGetMemoryInfo")
+	bind(&g.clock, "nvmlDeviceGetClockInfo")
+	bind(&g.maxClock, "nvmlDeviceGetMaxClockInfo")
+	bind(&g.temperature, "nvmlDeviceGetTemperature")
+	bind(&g.power, "nvmlDeviceGetPowerUsage")
+	bind(&g.utilization, "nvmlDeviceGetUtilizationRates")
+	bind(&g.reasons, "nvmlDeviceGetCurrentClocksEventReasons", "nvmlDeviceGetCurrentClocksThrottleReasons")
+	if start == nil || g.shutdown == nil || g.count == nil || g.device == nil || g.uuid == nil {
+		return nil, fmt.Errorf("%s lacks NVML's basic functions", library)
+	}
+	switch code := start(); code {
+	case success:
+		return g, nil
+	case driverNotLoaded:
+		return nil, ErrAbsent
+	default:
+		return nil, fmt.Errorf("NVML did not start (its error %d); see whether nvidia-smi works", code)
+	}
+}
+
+// Close stops the library.
+func (g *GPUs) Close() { g.shutdown() }
+
+// Read reads each GPU that answers. It can block for as long as the driver does.
+func (g *GPUs) Read() []Reading {
+	var count uint32
+	if g.count(&count) != success {
+		return nil
+	}
+	var readings []Reading
+	for index := range count {
+		var device uintptr
+		if g.device(index, &device) != success {
+			continue
+		}
+		if r := g.read(device); r.UUID != "" {
+			r.Index = int(index)
+			readings = append(readings, r)
+		}
+	}
+	return readings
+}
+
+func (g *GPUs) read(device uintptr) Reading {
+	text := func(get func(uintptr, *byte, uint32) int32) string {
+		var buffer [textBytes]byte
+		if get == nil || get(device, &buffer[0], textBytes) != success {
+			return ""
+		}
+		content, _, _ := bytes.Cut(buffer[:], []byte{0})
+		return string(content)
+	}
+	number := func(get func(uintptr, int32, *uint32) int32, which int32) int64 {
+		var value uint32
+		if get == nil || get(device, which, &value) != success {
+			return Unknown
+		}
+		return int64(value)
+	}
+	r := Reading{
+		UUID: text(g.uuid), Name: text(g.name),
+		ClockMHz: number(g.clock, clockSM), MaxClockMHz: number(g.maxClock, clockSM), Celsius: number(g.temperature, sensorDie),
+		MemoryUsedBytes: Unknown, MemoryTotalBytes: Unknown, Milliwatts: Unknown, BusyPercent: Unknown,
+	}
+	if memory := new([3]uint64); g.memory != nil && g.memory(device, memory) == success {
+		r.MemoryTotalBytes, r.MemoryUsedBytes = int64(memory[0]), int64(memory[2])
+	}
+	if power := new(uint32); g.power != nil && g.power(device, power) == success {
+		r.Milliwatts = int64(*power)
+	}
+	if busy := new([2]uint32); g.utilization != nil && g.utilization(device, busy) == success {
+		r.BusyPercent = int64(busy[0])
+	}
+	if bits := new(uint64); g.reasons != nil && g.reasons(device, bits) == success {
+		r.Throttling = []string{}
+		for _, reason := range throttleReasons {
+			if *bits&reason.bits != 0 {
+				r.Throttling = append(r.Throttling, reason.name)
+			}
+		}
+	}
+	return r
+}
