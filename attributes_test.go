@@ -12,6 +12,12 @@ import (
 	"github.com/steplens/steplens/internal/instrument/spantest"
 )
 
+func TestConstructors(t *testing.T) {
+	spantest.Equal(t, []attribute.KeyValue{
+		steplens.Int(steplens.DLIteration, -7), steplens.Float("loss", 0.5), steplens.String("model", "llama"), steplens.Bool("skipped", true),
+	}, spantest.Values{"dl.iteration": int64(-7), "loss": 0.5, "model": "llama", "skipped": true})
+}
+
 func TestRedact(t *testing.T) {
 	const secret = "hunter2"
 	hidden := []attribute.KeyValue{

@@ -9,7 +9,7 @@
 // Each span belongs to a [Group]. While its group is off, a span costs one
 // atomic load and no allocation, so calls need no guard:
 //
-//	err := steplens.Do(ctx, steplens.Step, "step", train, steplens.DLIteration.Int(i))
+//	err := steplens.Do(ctx, steplens.Step, "step", train, steplens.Int(steplens.DLIteration, i))
 //
 // The packages rollout and serving add spans for RL rollouts and for inference
 // requests. Everything here is safe for concurrent use.

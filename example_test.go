@@ -7,8 +7,6 @@ import (
 	"net/http"
 	"time"
 
-	"go.opentelemetry.io/otel/attribute"
-
 	"github.com/steplens/steplens"
 )
 
@@ -21,7 +19,7 @@ func ExampleDo() {
 				}
 				return nil
 			})
-		}, steplens.DLIteration.Int(i))
+		}, steplens.Int(steplens.DLIteration, i))
 		fmt.Println(i, err)
 	}
 	// Output:
@@ -32,9 +30,9 @@ func ExampleDo() {
 
 func ExampleStart() {
 	save := func(ctx context.Context, step int) (err error) {
-		_, span := steplens.Start(ctx, steplens.Checkpoint, "checkpoint", steplens.DLIteration.Int(step))
+		_, span := steplens.Start(ctx, steplens.Checkpoint, "checkpoint", steplens.Int(steplens.DLIteration, step))
 		defer span.End(&err)
-		span.SetAttributes(attribute.Int("checkpoint.bytes", 1<<30))
+		span.SetAttributes(steplens.Int("checkpoint.bytes", 1<<30))
 		return errors.New("the disk is full")
 	}
 	fmt.Println(save(context.Background(), 100))
@@ -95,7 +93,7 @@ func ExampleStartLinked() {
 
 	ctx := context.Background()
 	peer := steplens.UnmarshalContext(ctx, received)
-	_, span := steplens.StartLinked(ctx, peer, steplens.ForwardBackward, "forward", steplens.DLMicrobatchID.Int(3))
+	_, span := steplens.StartLinked(ctx, peer, steplens.ForwardBackward, "forward", steplens.Int(steplens.DLMicrobatchID, 3))
 	defer span.End(nil)
 	fmt.Println(steplens.InjectMap(peer))
 	// Output: map[traceparent:00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01]

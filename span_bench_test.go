@@ -26,7 +26,7 @@ func BenchmarkSpan(b *testing.B) {
 		b.ReportAllocs()
 		for i := range b.N {
 			_, span := steplens.Start(ctx, steplens.Step, "step",
-				attribute.Int("dl.iteration", i), attribute.String("schedule", phases[i&3]))
+				steplens.Int(steplens.DLIteration, i), steplens.String("schedule", phases[i&3]))
 			span.End(nil)
 		}
 	}

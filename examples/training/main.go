@@ -93,7 +93,7 @@ func (t *trainer) train(ctx context.Context) (err error) {
 		began := time.Now()
 		err := steplens.Do(ctx, steplens.Step, "step", func(ctx context.Context) error {
 			return t.step(ctx, i)
-		}, steplens.DLIteration.Int(i))
+		}, steplens.Int(steplens.DLIteration, i))
 		if err != nil {
 			return err
 		}
@@ -103,7 +103,7 @@ func (t *trainer) train(ctx context.Context) (err error) {
 	return steplens.Do(ctx, steplens.Checkpoint, "checkpoint", func(ctx context.Context) error {
 		t.log.InfoContext(ctx, "done", "slope", t.slope, "loss", t.loss)
 		return work(ctx, 10*time.Millisecond)
-	}, steplens.DLIteration.Int(*steps))
+	}, steplens.Int(steplens.DLIteration, *steps))
 }
 
 func (t *trainer) step(ctx context.Context, i int) error {
