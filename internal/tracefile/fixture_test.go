@@ -59,7 +59,7 @@ func (s *sink) Ingest(_ context.Context, r record.Request) (out record.Outcome, 
 	for _, rs := range data.ResourceSpans {
 		for _, ss := range rs.ScopeSpans {
 			for _, span := range ss.Spans {
-				key := fmt.Sprint(encode(rs.Resource), span.SpanId, span.Name, span.StartTimeUnixNano)
+				key := fmt.Sprint(encode(rs.Resource), string(span.SpanId), span.Name, span.StartTimeUnixNano)
 				if s.seen[key] {
 					out.Repeated++
 					continue

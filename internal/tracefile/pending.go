@@ -37,6 +37,8 @@ type pending struct {
 	goesOn      bool   // whether more of its members came after the fault
 }
 
+func (d *pending) isBroken() bool { return d != nil && d.fault != nil }
+
 // gap says that a document's line at index is not the one after its last.
 type gap struct{ index, line int }
 

@@ -143,7 +143,7 @@ func (r *reader) scan(text []byte, writer string, from int) error {
 	switch isWhole = isWhole && sawJSON && isPunctuation(text[from:]); {
 	case sawTelemetry:
 		return nil
-	case isWhole && !(r.strict && hasOTLPField(text)):
+	case isWhole && (!r.strict || !hasOTLPField(text)):
 		r.noteForeign()
 		return nil
 	}
@@ -160,7 +160,7 @@ func (r *reader) otherLine(text []byte) error {
 	case bytes.Contains(text, []byte(`"kind": "SpanKind.`)):
 		// A log that was rotated or tailed starts in the middle of a span.
 		l := splitPrefixed(text)
-		if doc := r.open[writerOf(l.prefix)]; doc != nil && doc.fault != nil {
+		if r.open[writerOf(l.prefix)].isBroken() {
 			return nil // the rest of a span that is already to be reported
 		}
 		if !r.found || bytes.HasPrefix(l.body, []byte(`"kind"`)) && !r.printed[writerOf(l.prefix)] {
