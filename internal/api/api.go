@@ -5,11 +5,13 @@ import (
 	"fmt"
 	"net/http"
 
+	"github.com/steplens/steplens/internal/live"
 	"github.com/steplens/steplens/internal/otlp"
 )
 
 // Config says what the routes serve.
 type Config struct {
+	Data *live.Data
 	// Token, unless empty, guards every route but /healthz, which probes call without one.
 	Token string
 	// Ready reports whether the server has read its paths, and is not shutting down.

@@ -16,6 +16,7 @@ import (
 
 	"github.com/steplens/steplens/internal/api"
 	"github.com/steplens/steplens/internal/ingest"
+	"github.com/steplens/steplens/internal/live"
 	"github.com/steplens/steplens/internal/otlp"
 	"github.com/steplens/steplens/internal/store/local"
 	"github.com/steplens/steplens/internal/tracefile"
@@ -85,8 +86,11 @@ func (s *server) serve(ctx context.Context, store *local.Store, paths []string) 
 	receiver := otlp.Serve(otlp.Config{
 		Sink: ingest.FromNetwork(store), GRPC: listeners[0], HTTP: listeners[1], Token: s.token, TLS: s.tls, Log: s.logger(),
 	})
+	dir, _ := s.data.folder() // The store is open there.
+	data := live.Open(dir, s.data.dialect)
+	defer data.Close()
 	ui := &http.Server{
-		Handler:           api.Handler(api.Config{Token: s.token, Ready: s.ready.Load}),
+		Handler:           api.Handler(api.Config{Data: data, Token: s.token, Ready: s.ready.Load}),
 		ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute,
 		ErrorLog: log.New(io.Discard, "", 0),
 	}

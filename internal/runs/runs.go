@@ -44,20 +44,21 @@ func All(ctx context.Context, source record.Source, d *dialect.Dialect) ([]*mode
 func Find(ctx context.Context, source record.Source, d *dialect.Dialect, id string) (*model.Run, error) {
 	// Runs with ids are known without reading any span.
 	named, _ := group(source, d)
-	if run := withID(named, id); run != nil {
+	if run := WithID(named, id); run != nil {
 		return run, nil
 	}
 	all, err := All(ctx, source, d)
 	if err != nil {
 		return nil, err
 	}
-	if run := withID(all, id); run != nil {
+	if run := WithID(all, id); run != nil {
 		return run, nil
 	}
 	return nil, fmt.Errorf("%w %q", ErrNotFound, id)
 }
 
-func withID(runs []*model.Run, id string) *model.Run {
+// WithID returns the one of the runs that has that id or alias, or nil.
+func WithID(runs []*model.Run, id string) *model.Run {
 	for _, run := range runs {
 		if run.ID == id || slices.Contains(run.Aliases, id) {
 			return run

@@ -1,0 +1,134 @@
+// Package live is what a server's readers share: the current view of the
+// store, and the reports made from it. However many ask, the store is read
+// once for each change, and a run is analysed once.
+package live
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/steplens/steplens/internal/dialect"
+	"github.com/steplens/steplens/internal/model"
+	"github.com/steplens/steplens/internal/record"
+	"github.com/steplens/steplens/internal/runs"
+	"github.com/steplens/steplens/internal/store/local"
+)
+
+const (
+	// viewLife is how long a view is kept for reuse. While open, it keeps replaced and removed files on disk.
+	viewLife = 15 * time.Second
+	// Work that took longer than cheap is reused for restFactor times as long
+	// as it took, even if more has arrived, so that readers cannot starve ingest.
+	cheap      = 100 * time.Millisecond
+	restFactor = 4
+)
+
+// restUntil returns the time before which work that began at start is not done again.
+func restUntil(start time.Time) time.Time {
+	if took := time.Since(start); took > cheap {
+		return time.Now().Add(restFactor * took)
+	}
+	return time.Time{}
+}
+
+// Data is a data folder as a server's readers see it. It is safe for concurrent use.
+type Data struct {
+	// Dialect is the one that runs and reports are made with.
+	Dialect *dialect.Dialect
+	dir     string
+
+	mu      sync.Mutex
+	current *View
+
+	reports reports
+}
+
+// Open returns the Data of a folder. It must be closed.
+func Open(dir string, d *dialect.Dialect) *Data {
+	return &Data{Dialect: d, dir: dir, reports: reports{building: make(chan struct{}, 1), byRun: map[string]*cachedReport{}}}
+}
+
+// View is the store at one moment. Nothing in it may be changed.
+type View struct {
+	Source record.Source
+	// Runs are in the order in which they were last active.
+	Runs []*model.Run
+	// Warnings name the files whose records are left out.
+	Warnings []error
+
+	stamp  string
+	rest   time.Time
+	expiry *time.Timer
+	users  atomic.Int32
+	close  func()
+}
+
+// View returns the current view, which the caller must release.
+func (d *Data) View(ctx context.Context) (*View, error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	start, stamp := time.Now(), local.Stamp(d.dir)
+	if d.current == nil || d.current.stamp != stamp && start.After(d.current.rest) {
+		d.drop()
+		v, err := d.read(ctx)
+		if err != nil {
+			return nil, err
+		}
+		v.stamp, v.rest = stamp, restUntil(start)
+		v.users.Add(1)
+		v.expiry = time.AfterFunc(viewLife, func() {
+			d.mu.Lock()
+			defer d.mu.Unlock()
+			if d.current == v {
+				d.drop()
+			}
+		})
+		d.current = v
+	}
+	d.current.users.Add(1)
+	return d.current, nil
+}
+
+func (d *Data) read(ctx context.Context) (*View, error) {
+	snapshot, err := local.OpenSnapshot(d.dir)
+	if errors.Is(err, local.ErrNoData) {
+		return &View{Source: &record.Memory{}, close: func() {}}, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	all, err := runs.All(ctx, snapshot, d.Dialect)
+	if err != nil {
+		snapshot.Close()
+		return nil, err
+	}
+	return &View{Source: snapshot, Runs: all, Warnings: snapshot.Warnings, close: snapshot.Close}, nil
+}
+
+func (d *Data) drop() {
+	if d.current != nil {
+		d.current.expiry.Stop()
+		d.current.Release()
+		d.current = nil
+	}
+}
+
+// Close lets go of the current view.
+func (d *Data) Close() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.drop()
+}
+
+// Release ends the caller's use of the view.
+func (v *View) Release() {
+	if v.users.Add(-1) == 0 {
+		v.close()
+	}
+}
+
+// Run returns the run with that id or alias, or nil.
+func (v *View) Run(id string) *model.Run { return runs.WithID(v.Runs, id) }
