@@ -35,16 +35,33 @@ var (
 // up to a million, and as a histogram beyond. The zero value is empty. It is
 // not safe for concurrent use; give each goroutine its own, and Merge them.
 type Sample struct {
-	count    int64
-	sum, max float64
-	values   []float64
-	buckets  []int64
+	count   int64
+	sum     exactSum
+	max     float64
+	values  []float64
+	buckets []int64
+}
+
+// exactSum counts in whole numbers. A plain sum's last digits depend on the
+// order of its terms, which would make a report depend on how its data is stored.
+type exactSum struct {
+	whole float64
+	picos int64
+}
+
+const pico = 1e12
+
+func (s *exactSum) add(other exactSum) {
+	if s.whole, s.picos = s.whole+other.whole, s.picos+other.picos; s.picos >= pico {
+		s.whole, s.picos = s.whole+1, s.picos-pico
+	}
 }
 
 // Add adds one value.
 func (s *Sample) Add(value float64) {
 	s.count++
-	s.sum += value
+	whole := math.Floor(value)
+	s.sum.add(exactSum{whole, int64((value-whole)*pico + 0.5)})
 	if value > s.max {
 		s.max = value
 	}
@@ -59,7 +76,8 @@ func (s *Sample) Add(value float64) {
 
 // Merge adds all the values of another sample.
 func (s *Sample) Merge(other *Sample) {
-	s.count, s.sum, s.max = s.count+other.count, s.sum+other.sum, max(s.max, other.max)
+	s.count, s.max = s.count+other.count, max(s.max, other.max)
+	s.sum.add(other.sum)
 	if s.count <= exactLimit {
 		s.values = append(s.values, other.values...)
 		return
@@ -90,21 +108,18 @@ func bucketOf(value float64) int {
 	return min(max(int(math.Float64bits(value)>>bucketShift), lowestBucket), highestBucket) - lowestBucket
 }
 
-// Reset empties the sample, and keeps its memory for the next values.
-func (s *Sample) Reset() { *s = Sample{values: s.values[:0]} }
-
 // Count is the number of values.
 func (s *Sample) Count() int64 { return s.count }
 
 // Sum is the sum of the values.
-func (s *Sample) Sum() float64 { return s.sum }
+func (s *Sample) Sum() float64 { return s.sum.whole + float64(s.sum.picos)/pico }
 
 // Dist describes the sample, or is nil if it is empty.
 func (s *Sample) Dist() *Dist {
 	if s.count == 0 {
 		return nil
 	}
-	d := &Dist{Count: s.count, Mean: s.sum / float64(s.count), Max: s.max}
+	d := &Dist{Count: s.count, Mean: math.Round(s.Sum()/float64(s.count)*pico) / pico, Max: s.max}
 	// Each selection leaves the larger values behind it, so the next has less to search.
 	rest, passed := s.values, 0
 	for i, into := range []*float64{&d.P50, &d.P90, &d.P95, &d.P99} {
