@@ -1,0 +1,232 @@
+package e2e
+
+import (
+	"bytes"
+	"crypto/x509"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/steplens/steplens/internal/otlpjson"
+	"github.com/steplens/steplens/internal/record"
+	"github.com/steplens/steplens/internal/record/recordtest"
+	"github.com/steplens/steplens/internal/testenv"
+)
+
+const spansPerBatch = 200
+
+// numberedBatch is the n-th request of a rank. Its padding fills logs soon, so that kills meet compaction.
+func numberedBatch(rank, n int) record.Request {
+	spans, padding := make([]recordtest.Span, spansPerBatch), strings.Repeat("x", 1500)
+	for i := range spans {
+		id := n*spansPerBatch + i + 1
+		spans[i] = recordtest.Span{
+			Trace: uint64(n + 1), ID: uint64(id), Name: "work", Start: time.Duration(id), End: time.Duration(id + 1),
+			Attributes: recordtest.Attributes{"padding": padding},
+		}
+	}
+	return recordtest.Spans(recordtest.Attributes{"nemo.run.id": "load", "dl.rank": rank}, spans...)
+}
+
+// post returns the reply's status, or 0 if there was none.
+func post(client *http.Client, url string, request record.Request, header ...string) int {
+	r, _ := http.NewRequest(http.MethodPost, url+"/v1/"+request.Signal.String(), bytes.NewReader(request.Proto))
+	r.Header.Set("Content-Type", "application/x-protobuf")
+	if header != nil {
+		r.Header.Set(header[0], header[1])
+	}
+	return status(client, r)
+}
+
+func status(client *http.Client, request *http.Request) int {
+	reply, err := client.Do(request)
+	if err != nil {
+		return 0
+	}
+	defer reply.Body.Close()
+	_, _ = io.Copy(io.Discard, reply.Body)
+	return reply.StatusCode
+}
+
+func storedSpans(t *testing.T, data string) (spans int) {
+	t.Helper()
+	var reply struct{ Runs []struct{ Spans int } }
+	decode(t, testenv.Run(t, "runs", "--json", "--data", data), &reply)
+	for _, run := range reply.Runs {
+		spans += run.Spans
+	}
+	return spans
+}
+
+// Senders retry whatever was not acknowledged, and never what was. So at the
+// end, a missing span was lost after its acknowledgement, and an extra one was
+// stored twice.
+func TestAcknowledgedSpansSurviveKillsUnderLoad(t *testing.T) {
+	const kills, ranks = 30, 4
+	data, rng := t.TempDir(), rand.New(rand.NewPCG(1, 1))
+	var acknowledged [ranks]int
+	for range kills {
+		server := testenv.ServeData(t, data)
+		progress := make(chan struct{}, 1024)
+		var senders sync.WaitGroup
+		for rank := range ranks {
+			senders.Go(func() {
+				for sent := 0; sent < 200 && post(http.DefaultClient, server.HTTP, numberedBatch(rank, acknowledged[rank])) == http.StatusOK; sent++ {
+					acknowledged[rank]++
+					progress <- struct{}{}
+				}
+			})
+		}
+		go func() {
+			senders.Wait()
+			close(progress)
+		}()
+		for range rng.IntN(120) {
+			if _, ok := <-progress; !ok {
+				t.Fatalf("a live server refused every sender:\n%s", server.Output())
+			}
+		}
+		server.Kill()
+		senders.Wait()
+	}
+
+	server := testenv.ServeData(t, data)
+	want := 0
+	for rank, batches := range acknowledged {
+		if got := post(http.DefaultClient, server.HTTP, numberedBatch(rank, batches)); got != http.StatusOK {
+			t.Fatalf("the last retry got %d", got)
+		}
+		want += (batches + 1) * spansPerBatch
+	}
+	var counts []struct{ Spans, Different int }
+	decode(t, testenv.Run(t, "sql", "--data", data, "--format", "json",
+		"SELECT count(*) AS spans, count(DISTINCT (rank, span_id)) AS different FROM spans"), &counts)
+	if counts[0].Spans != want || counts[0].Different != want {
+		t.Errorf("stored %+v, want %d of each", counts[0], want)
+	}
+	if output := server.Output(); strings.Contains(output, "warning") {
+		t.Errorf("the kills left damage:\n%s", output)
+	}
+}
+
+func TestSignalsDrainAndLeaveOnlyParquet(t *testing.T) {
+	for _, signal := range []syscall.Signal{syscall.SIGINT, syscall.SIGTERM} {
+		server := testenv.Serve(t)
+		if got := post(http.DefaultClient, server.HTTP, numberedBatch(0, 0)); got != http.StatusOK {
+			t.Fatalf("got %d", got)
+		}
+		// A client that never finishes its request must not hold the server up.
+		stalled, err := net.Dial("tcp", strings.TrimPrefix(server.HTTP, "http://"))
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer stalled.Close()
+		fmt.Fprint(stalled, "POST /v1/traces HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\nContent-Length: 9\r\n\r\n{")
+
+		promised := time.AfterFunc(10*time.Second, server.Kill)
+		if err := server.Stop(signal); err != nil {
+			t.Errorf("after %v: %v\n%s", signal, err, server.Output())
+		}
+		promised.Stop()
+		logs, _ := filepath.Glob(filepath.Join(server.Data, "log", "*"))
+		if got := storedSpans(t, server.Data); got != spansPerBatch || len(logs) > 0 {
+			t.Errorf("after %v: %d spans, and the logs %q", signal, got, logs)
+		}
+	}
+}
+
+func TestEveryCommandWorksWhileServing(t *testing.T) {
+	server := testenv.Serve(t)
+	post(http.DefaultClient, server.HTTP, numberedBatch(0, 0))
+	capture := testenv.Path("testdata", "captures", "train-healthy", "otlp.jsonl.gz")
+	for _, want := range []string{"imported 4,976 spans", "imported 0 spans"} {
+		if got := testenv.Run(t, "import", "--data", server.Data, capture); !bytes.HasPrefix(got, []byte(want)) {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+	if got := storedSpans(t, server.Data); got != 4976+spansPerBatch {
+		t.Errorf("%d spans are stored", got)
+	}
+	if got := bytes.Count(testenv.Run(t, "export", "--data", server.Data, "load"), []byte(`"spanId"`)); got != spansPerBatch {
+		t.Errorf("%d spans were exported", got)
+	}
+
+	output, err := exec.Command(testenv.Binary(t), "serve", "--data", server.Data, "--otlp-grpc", "off", "--otlp-http", "off", "--ui", "off").CombinedOutput()
+	if err == nil || !bytes.Contains(output, []byte("another steplens serve has")) {
+		t.Errorf("a second server gave %v: %s", err, output)
+	}
+}
+
+func TestServeReadsItsPathsAndFollowsThem(t *testing.T) {
+	dir := t.TempDir()
+	write := func(name string, n int) {
+		line, err := otlpjson.FromProto(numberedBatch(0, n))
+		file, openErr := os.OpenFile(filepath.Join(dir, name), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+		_, writeErr := file.Write(append(line, '\n'))
+		if err := errors.Join(err, openErr, writeErr, file.Close()); err != nil {
+			t.Fatal(err)
+		}
+	}
+	write("traces.jsonl", 0)
+	server := testenv.Serve(t, dir)
+	health, _ := http.NewRequest(http.MethodGet, server.UI+"/healthz", nil)
+	if got := storedSpans(t, server.Data); got != spansPerBatch || status(http.DefaultClient, health) != http.StatusOK {
+		t.Fatalf("once ready, %d spans are stored", got)
+	}
+
+	write("traces.jsonl", 1)
+	if err := os.Rename(filepath.Join(dir, "traces.jsonl"), filepath.Join(dir, "traces-rotated.jsonl")); err != nil {
+		t.Fatal(err)
+	}
+	write("traces.jsonl", 2)
+	for deadline := time.Now().Add(time.Minute); storedSpans(t, server.Data) != 3*spansPerBatch; time.Sleep(100 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("the new spans never came:\n%s", server.Output())
+		}
+	}
+}
+
+func TestTokenAndTLSCoverEveryListener(t *testing.T) {
+	// This server only lends its certificate, and a client that trusts it.
+	lender := httptest.NewTLSServer(nil)
+	defer lender.Close()
+	key, err := x509.MarshalPKCS8PrivateKey(lender.TLS.Certificates[0].PrivateKey)
+	both := filepath.Join(t.TempDir(), "both.pem")
+	text := append(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: lender.Certificate().Raw}), pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})...)
+	if err := errors.Join(err, os.WriteFile(both, text, 0o600)); err != nil {
+		t.Fatal(err)
+	}
+	t.Setenv("STEPLENS_TOKEN", "sesame")
+	server := testenv.Serve(t, "--tls-cert", both, "--tls-key", both)
+	named := func(name string) record.Request { return recordtest.Spans(nil, recordtest.Span{Name: name}) }
+
+	for url, want := range map[string]int{server.GRPC: http.StatusOK, server.HTTP: http.StatusOK, server.UI: http.StatusNotFound} {
+		got := [...]int{
+			post(lender.Client(), url, named("allowed"), "Authorization", "Bearer sesame"),
+			post(lender.Client(), url, named("refused"), "Authorization", "Bearer wrong"),
+			post(lender.Client(), url, named("refused")),
+		}
+		if got != [...]int{want, http.StatusUnauthorized, http.StatusUnauthorized} {
+			t.Errorf("%s answers %v with the right, a wrong and no token", url, got)
+		}
+		if got := post(http.DefaultClient, strings.Replace(url, "https", "http", 1), named("plain"), "Authorization", "Bearer sesame"); got == want {
+			t.Errorf("%s answers without TLS", url)
+		}
+	}
+	if got := storedSpans(t, server.Data); got != 1 {
+		t.Errorf("%d spans are stored, want the one sent with the token alone", got)
+	}
+}
