@@ -64,8 +64,10 @@ func run() (exitCode int) {
 	}
 	t.log.Info("starting", "run", tel.RunID(), "exporting", tel.Exporting())
 	if err := t.train(steplens.ExtractEnv(ctx, os.Environ())); err != nil {
-		t.log.Error("training failed", "error", err)
-		tel.RecordExit(1, err)
+		t.log.Error("training stopped", "error", err)
+		if ctx.Err() == nil { // being told to stop is no crash
+			tel.RecordExit(1, err)
+		}
 		return 1
 	}
 	return 0
