@@ -17,6 +17,7 @@ type choiceFlag struct {
 func addChoiceFlag(command *cobra.Command, name, usage string, choices ...string) *string {
 	f := &choiceFlag{choices[0], choices}
 	command.Flags().Var(f, name, usage)
+	_ = command.RegisterFlagCompletionFunc(name, cobra.FixedCompletions(choices, cobra.ShellCompDirectiveNoFileComp)) // The flag exists.
 	return &f.value
 }
 

@@ -47,6 +47,7 @@ func Main(ctx context.Context, args []string, streams Streams) int {
 	root := &cobra.Command{
 		Use:           "steplens",
 		Short:         "steplens says where the time went in training, RL and serving jobs.",
+		Version:       version(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
@@ -55,10 +56,12 @@ func Main(ctx context.Context, args []string, streams Streams) int {
 		a.importCommand(),
 		a.runsCommand(),
 		a.reportCommand(),
+		a.diffCommand(),
 		a.rolloutsCommand(),
 		a.showCommand(),
 		a.sqlCommand(),
 		a.exportCommand(),
+		a.rmCommand(),
 		a.runCommand(),
 	)
 	root.SetArgs(args)

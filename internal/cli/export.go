@@ -17,6 +17,7 @@ func (a *app) exportCommand() *cobra.Command {
 		Args:  arguments(1, 1, "one run's id, as 'steplens runs' lists them"),
 	}
 	data := addDataFlags(command)
+	command.ValidArgsFunction = completeRuns(data, cobra.ShellCompDirectiveNoFileComp)
 	addChoiceFlag(command, "format", "otlp is OTLP JSON lines", "otlp")
 	output := command.Flags().StringP("output", "o", "", "write to `FILE` in place of standard output")
 	command.RunE = func(command *cobra.Command, args []string) error {

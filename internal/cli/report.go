@@ -17,6 +17,7 @@ With no argument, report on the stored run that was active last. With files or
 folders, report on every run in them; that needs no server and stores nothing.`,
 	}
 	data := addDataFlags(command)
+	command.ValidArgsFunction = completeRuns(data, cobra.ShellCompDirectiveDefault)
 	filter := addFilterFlags(command)
 	var options report.Options
 	command.Flags().Var(&options.Objectives, "slo", "count the requests that meet these limits, such as ttft=500ms,tpot=50ms,e2e=10s")

@@ -18,6 +18,7 @@ import (
 	"github.com/steplens/steplens/internal/ingest"
 	"github.com/steplens/steplens/internal/live"
 	"github.com/steplens/steplens/internal/otlp"
+	"github.com/steplens/steplens/internal/retention"
 	"github.com/steplens/steplens/internal/store/local"
 	"github.com/steplens/steplens/internal/tracefile"
 	"github.com/steplens/steplens/internal/words"
@@ -36,6 +37,7 @@ type server struct {
 	data           *dataFlags
 	security       *securityFlags
 	grpc, http, ui *addressFlag
+	retain         retention.Policy
 
 	token string
 	tls   *tls.Config
@@ -57,6 +59,7 @@ Files and folders are read before the server is ready, and then followed as they
 		http: addAddressFlag(command, "otlp-http", "127.0.0.1:4318", "where to receive OTLP/HTTP"),
 		ui:   addAddressFlag(command, "ui", "127.0.0.1:16686", "where to answer /healthz"),
 	}
+	command.Flags().Var(&s.retain, "retain", "remove telemetry older than an age, beyond a size, or both: 30d,50GB")
 	command.RunE = func(command *cobra.Command, paths []string) (err error) {
 		if s.token, s.tls, err = s.security.load(); err != nil {
 			return err
@@ -105,6 +108,10 @@ func (s *server) serve(ctx context.Context, store *local.Store, paths []string) 
 		running.Go(func() { failed <- ui.Serve(listener) })
 	}
 	running.Go(func() { failed <- s.follow(ctx, store, paths) })
+	if s.retain != (retention.Policy{}) {
+		keeper := &retention.Keeper{Policy: s.retain, Dir: dir, Store: store, Dialect: s.data.dialect, Log: s.logger()}
+		running.Go(func() { keeper.Run(ctx) })
+	}
 
 	var err error
 	select {

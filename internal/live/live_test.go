@@ -41,6 +41,8 @@ func TestAReportIsMadeAgainOnlyWhenItsRunHasChanged(t *testing.T) {
 			t.Fatal(err)
 		}
 		// On a slow machine this work would earn a rest.
+		data.mu.Lock()
+		defer data.mu.Unlock()
 		view.rest, data.reports.byRun["a"].rest = time.Time{}, time.Time{}
 		return built
 	}

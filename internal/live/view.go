@@ -18,8 +18,10 @@ import (
 )
 
 const (
-	// viewLife is how long a view is kept for reuse. While open, it keeps replaced and removed files on disk.
-	viewLife = 15 * time.Second
+	// viewLife is how long a view is kept for reuse.
+	viewLife = time.Minute
+	// checkPeriod is how soon an outdated view is dropped, since it keeps removed files on disk.
+	checkPeriod = time.Second
 	// Work that took longer than cheap is reused for restFactor times as long
 	// as it took, even if more has arrived, so that readers cannot starve ingest.
 	cheap      = 100 * time.Millisecond
@@ -71,7 +73,7 @@ func (d *Data) View(ctx context.Context) (*View, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	start, stamp := time.Now(), local.Stamp(d.dir)
-	if d.current == nil || d.current.stamp != stamp && start.After(d.current.rest) {
+	if d.current == nil || d.current.outdated(stamp) {
 		d.drop()
 		v, err := d.read(ctx)
 		if err != nil {
@@ -79,11 +81,15 @@ func (d *Data) View(ctx context.Context) (*View, error) {
 		}
 		v.stamp, v.rest = stamp, restUntil(start)
 		v.users.Add(1)
-		v.expiry = time.AfterFunc(viewLife, func() {
+		v.expiry = time.AfterFunc(checkPeriod, func() {
 			d.mu.Lock()
 			defer d.mu.Unlock()
-			if d.current == v {
+			switch {
+			case d.current != v:
+			case v.outdated(local.Stamp(d.dir)) || time.Since(start) > viewLife:
 				d.drop()
+			default:
+				v.expiry.Reset(checkPeriod)
 			}
 		})
 		d.current = v
@@ -91,6 +97,8 @@ func (d *Data) View(ctx context.Context) (*View, error) {
 	d.current.users.Add(1)
 	return d.current, nil
 }
+
+func (v *View) outdated(stamp string) bool { return v.stamp != stamp && time.Now().After(v.rest) }
 
 func (d *Data) read(ctx context.Context) (*View, error) {
 	snapshot, err := local.OpenSnapshot(d.dir)

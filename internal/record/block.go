@@ -50,6 +50,17 @@ func (b *Block) Time(i int) int64 {
 	return b.End[i]
 }
 
+// interval is when span i ran, or the instant of a point or a log record.
+func (b *Block) interval(i int) (start, end int64) {
+	if b.Signal == Traces {
+		return b.Start[i], b.End[i]
+	}
+	return b.Time(i), b.Time(i)
+}
+
+// Timed reports whether record i's times are possible.
+func (b *Block) Timed(i int) bool { return Timed(b.interval(i)) }
+
 // Keep drops, in place, every record whose index is not in the ascending list.
 func (b *Block) Keep(rows []int) {
 	b.TraceID = keep(b.TraceID, rows)

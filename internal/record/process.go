@@ -40,11 +40,7 @@ type Activity struct {
 func (b *Block) Activity() Activity {
 	var sum Activity
 	for i := range b.rows {
-		start, end := b.Start[i], b.Time(i)
-		if b.Signal != Traces {
-			start = end
-		}
-		if Timed(start, end) {
+		if start, end := b.interval(i); Timed(start, end) {
 			sum.Add(Activity{Count: 1, First: start, Last: end})
 		} else {
 			sum.Add(Activity{Count: 1, Untimed: 1})

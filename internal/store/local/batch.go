@@ -31,6 +31,8 @@ type batch struct {
 	fingerprints []record.Fingerprint
 	blocks       []batchBlock
 	durable      bool
+	// endsLog marks an empty batch that seals the log.
+	endsLog bool
 
 	added Counts
 	done  chan error

@@ -38,12 +38,7 @@ func (w *writer) commitLoop() {
 				b = <-w.queue
 				group = append(group, b)
 			}
-			err := w.commit(group)
-			for i, b := range group {
-				w.queuedBytes.Release(b.weight())
-				b.done <- err
-				group[i] = nil
-			}
+			w.answerAll(group)
 		}
 		if w.active != nil && w.active.size > 0 && time.Since(w.active.created) >= w.limits.logAge {
 			if full, _ := w.backlog(); !full {
@@ -53,6 +48,22 @@ func (w *writer) commitLoop() {
 			}
 		}
 	}
+}
+
+func (w *writer) answerAll(group []*batch) {
+	var commitErr error
+	if slices.ContainsFunc(group, func(b *batch) bool { return !b.endsLog }) {
+		commitErr = w.commit(group)
+	}
+	for _, b := range group {
+		w.queuedBytes.Release(b.weight())
+		if b.endsLog {
+			b.done <- w.seal()
+		} else {
+			b.done <- commitErr
+		}
+	}
+	clear(group)
 }
 
 // commit writes a group's new records. If it fails, none of them is stored.

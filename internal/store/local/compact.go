@@ -18,62 +18,68 @@ import (
 const (
 	// mergeCount small parts of one signal become one. Fewer are not worth rewriting.
 	mergeCount = 8
-	// retryPeriod is how soon failed compaction is tried again, as when the disk was full.
+	// retryPeriod is how soon failed compaction is tried again, as when the disk
+	// was full, and how soon a file that a reader still held is looked at again.
 	retryPeriod = time.Second
-	// sweepPeriod is how often the files that readers still held are looked at again.
-	sweepPeriod = time.Minute
 )
 
 func (w *writer) compactLoop() {
 	var failing error
 	for {
-		err := w.compact(w.closing)
+		worked, err := w.compactOnce(w.closing)
 		if w.closing.Err() != nil {
 			return
 		}
-		period := sweepPeriod
-		if err != nil {
-			if period = retryPeriod; failing == nil {
-				w.log.Warn("cannot turn the log into Parquet files; will keep trying", "error", err)
-			}
+		if err != nil && failing == nil {
+			w.log.Warn("cannot turn the log into Parquet files; will keep trying", "error", err)
 		}
 		failing = err
+		var again <-chan time.Time
+		if clean := w.sweep(); worked && err == nil {
+			again = time.After(0)
+		} else if err != nil || !clean {
+			again = time.After(retryPeriod)
+		}
 		select {
 		case <-w.closing.Done():
 			return
 		case <-w.sealedOne:
-		case <-time.After(period):
+		case <-again:
+		case job := <-w.removals:
+			job.done <- w.carryOut(job)
 		}
 	}
 }
 
-// compact turns the sealed logs into parts, merges small parts, and removes what that replaces.
+// compact leaves no sealed log, few small parts, and no file that is not needed.
 func (w *writer) compact(ctx context.Context) error {
 	for {
-		w.sweep()
-		w.mu.Lock()
-		sealed := slices.Clone(w.sealed)
-		w.mu.Unlock()
-		if len(sealed) > 0 {
-			err := w.flush(ctx, sealed[0].number)
+		worked, err := w.compactOnce(ctx)
+		if w.sweep(); !worked || err != nil {
+			return err
+		}
+	}
+}
+
+// compactOnce flushes one log and merges one set of parts, as far as there are
+// any. Doing both in turn keeps small parts few under a load that never lets up.
+func (w *writer) compactOnce(ctx context.Context) (worked bool, err error) {
+	w.mu.Lock()
+	sealed := slices.Clone(w.sealed)
+	w.mu.Unlock()
+	if len(sealed) > 0 {
+		if err := w.flush(ctx, sealed[0].number); err != nil {
 			w.mu.Lock()
 			w.flushErr = err
 			w.mu.Unlock()
-			if notify(w.flushedOne); err != nil {
-				return err
-			}
-		}
-		// Merging between flushes keeps small parts few under a load that never lets up.
-		small := w.smallParts()
-		if small != nil {
-			if err := w.merge(ctx, small); err != nil {
-				return err
-			}
-		}
-		if len(sealed) == 0 && small == nil {
-			return nil
+			notify(w.flushedOne)
+			return false, err
 		}
 	}
+	if small := w.smallParts(); small != nil {
+		return true, w.merge(ctx, small)
+	}
+	return len(sealed) > 0, nil
 }
 
 // flush turns the oldest sealed log into a part for each signal that it has.
@@ -232,7 +238,8 @@ func (w *writer) publish(firstLog uint64, made, replaced []*livePart) error {
 
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.parts, w.firstLog = parts, firstLog
+	w.parts, w.firstLog, w.flushErr = parts, firstLog, nil
+	notify(w.flushedOne)
 	w.sealed = slices.DeleteFunc(w.sealed, func(log *sealedLog) bool { return log.number < firstLog })
 	for _, p := range replaced {
 		p.Close()
@@ -242,16 +249,17 @@ func (w *writer) publish(firstLog uint64, made, replaced []*livePart) error {
 
 // sweep removes the logs and parts that the manifest no longer lists, or never did.
 // What fails, or is still being read, is left for the next sweep.
-func (w *writer) sweep() {
+func (w *writer) sweep() (clean bool) {
 	if w.unsure {
 		if w.unsure = w.disk.syncFolder(string(w.folder)) != nil; w.unsure {
-			return
+			return false
 		}
 	}
+	clean = true
 	logs, _ := w.folder.list(logsName, logNamePattern)
 	for _, file := range logs {
-		if file.number < w.firstLog {
-			os.Remove(w.folder.logPath(file.number))
+		if file.number < w.firstLog && os.Remove(w.folder.logPath(file.number)) != nil {
+			clean = false
 		}
 	}
 	live := make(map[string]bool, len(w.parts))
@@ -260,8 +268,9 @@ func (w *writer) sweep() {
 	}
 	parts, _ := w.folder.list(partsName, partNamePattern)
 	for _, file := range parts {
-		if !live[file.name] {
-			_ = removeUnread(w.folder.path(partsName, file.name))
+		if !live[file.name] && removeUnread(w.folder.path(partsName, file.name)) != nil {
+			clean = false
 		}
 	}
+	return clean
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"strings"
 	"time"
 
@@ -14,11 +15,12 @@ import (
 )
 
 // A process that is not a folder's writer leaves log entries in the inbox as
-// NAME.new, and the writer answers by renaming the file, which works even on a
+// NAME.append, or a Removal as NAME.remove, and the writer answers by renaming the file, which works even on a
 // full disk. Files need no port, token or TLS, and cross a shared file system.
 const (
 	draftSuffix   = ".draft"
-	newSuffix     = ".new"
+	appendSuffix  = ".append"
+	removeSuffix  = ".remove"
 	refusedSuffix = ".refused"
 	addedFormat   = ".added-%d-%d-%d"
 
@@ -26,6 +28,8 @@ const (
 	inboxPeriod = 100 * time.Millisecond
 	// handOverTimeout ends the wait for a writer that is stopped or stuck.
 	handOverTimeout = 2 * time.Minute
+	// staleAfter is longer than any sender waits.
+	staleAfter = time.Hour
 )
 
 func (w *writer) inboxLoop() {
@@ -35,9 +39,11 @@ func (w *writer) inboxLoop() {
 		entries, _ := os.ReadDir(w.folder.path(inboxName)) // The next tick tries again.
 		for _, entry := range entries {
 			path := w.folder.path(inboxName, entry.Name())
-			if name, ok := strings.CutSuffix(path, newSuffix); ok {
-				w.answer(name)
-			} else if info, err := entry.Info(); err == nil && time.Since(info.ModTime()) > 30*handOverTimeout {
+			if suffix := filepath.Ext(path); suffix == appendSuffix {
+				w.answer(path, w.takeIn)
+			} else if suffix == removeSuffix {
+				w.answer(path, w.takeRemoval)
+			} else if info, err := entry.Info(); err == nil && time.Since(info.ModTime()) > staleAfter {
 				os.Remove(path) // Its sender was killed.
 			}
 		}
@@ -49,18 +55,18 @@ func (w *writer) inboxLoop() {
 	}
 }
 
-func (w *writer) answer(name string) {
-	added, err := w.takeIn(name + newSuffix)
+func (w *writer) answer(path string, take func(path string) (Counts, error)) {
+	added, err := take(path)
 	suffix := fmt.Sprintf(addedFormat, added[record.Traces], added[record.Metrics], added[record.Logs])
 	if err != nil {
 		// The sender has given up, or the next writer will answer.
 		if errors.Is(err, fs.ErrNotExist) || w.closing.Err() != nil {
 			return
 		}
-		w.log.Warn("cannot store what another steplens command handed over", "error", err)
+		w.log.Warn("cannot do what another steplens command asked for", "error", err)
 		suffix = refusedSuffix
 	}
-	_ = os.Rename(name+newSuffix, name+suffix) // Without an answer, the sender times out.
+	_ = os.Rename(path, strings.TrimSuffix(path, filepath.Ext(path))+suffix) // Without an answer, the sender times out.
 }
 
 func (w *writer) takeIn(path string) (Counts, error) {
@@ -87,9 +93,13 @@ func (w *writer) takeIn(path string) (Counts, error) {
 	return w.append(w.closing, blocks, true)
 }
 
-// handOver has the folder's writer store log entries, durably. Should the writer leave, this store takes its place.
-func (s *Store) handOver(ctx context.Context, log []byte) (Counts, error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, handOverTimeout,
+// handOver has the folder's writer carry out a request, durably. Should the writer leave, this store takes its place.
+func (s *Store) handOver(ctx context.Context, request []byte, kind string) (Counts, error) {
+	timeout := handOverTimeout
+	if kind == removeSuffix {
+		timeout = staleAfter // It may have many parts to rewrite.
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, timeout,
 		fmt.Errorf("the steplens command that has %s open does not answer; is it stopped?", s.folder))
 	defer cancel()
 	id := rand.Text()
@@ -98,11 +108,11 @@ func (s *Store) handOver(ctx context.Context, log []byte) (Counts, error) {
 		return Counts{}, err
 	}
 	defer os.Remove(name + draftSuffix)
-	defer os.Remove(name + newSuffix)
-	if err := os.WriteFile(name+draftSuffix, log, fileMode); err != nil {
+	defer os.Remove(name + kind)
+	if err := os.WriteFile(name+draftSuffix, request, fileMode); err != nil {
 		return Counts{}, err
 	}
-	if err := os.Rename(name+draftSuffix, name+newSuffix); err != nil {
+	if err := os.Rename(name+draftSuffix, name+kind); err != nil {
 		return Counts{}, err
 	}
 	for {
@@ -124,12 +134,12 @@ func (s *Store) readAnswer(id string) (added Counts, answered bool, err error) {
 	entries, err := os.ReadDir(s.folder.path(inboxName))
 	for _, entry := range entries {
 		suffix, ours := strings.CutPrefix(entry.Name(), id)
-		if !ours || suffix == newSuffix {
+		if !ours || suffix == appendSuffix || suffix == removeSuffix {
 			continue
 		}
 		os.Remove(s.folder.path(inboxName, entry.Name()))
 		if _, err := fmt.Sscanf(suffix, addedFormat, &added[record.Traces], &added[record.Metrics], &added[record.Logs]); err != nil {
-			return Counts{}, true, fmt.Errorf("the steplens command that has %s open could not store it, and its output says why", s.folder)
+			return Counts{}, true, fmt.Errorf("the steplens command that has %s open could not do it, and its output says why", s.folder)
 		}
 		return added, true, nil
 	}

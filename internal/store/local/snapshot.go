@@ -284,20 +284,3 @@ func (s *Snapshot) ParquetFiles(ctx context.Context, signal record.Signal, dir s
 	}
 	return paths, err
 }
-
-// Stamp cheaply returns a text that changes whenever a new Snapshot of the folder would differ.
-func Stamp(dir string) string {
-	f := folder(dir)
-	logs, _ := f.list(logsName, logNamePattern) // OpenSnapshot reports what is wrong.
-	paths := []string{f.path(manifestName)}
-	for _, log := range logs {
-		paths = append(paths, f.logPath(log.number))
-	}
-	var stamp []byte
-	for _, path := range paths {
-		if info, err := os.Stat(path); err == nil {
-			stamp = fmt.Appendln(stamp, info.Name(), info.Size(), info.ModTime().UnixNano())
-		}
-	}
-	return string(stamp)
-}

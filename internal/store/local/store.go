@@ -136,7 +136,7 @@ func (s *Store) append(ctx context.Context, blocks []*record.Block, durable bool
 	s.held = nil
 	s.mu.Unlock()
 
-	added, err := s.handOver(ctx, log)
+	added, err := s.handOver(ctx, log, appendSuffix)
 	if err != nil {
 		// Earlier calls were told that theirs would be stored.
 		s.mu.Lock()

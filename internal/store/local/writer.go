@@ -63,6 +63,7 @@ type writer struct {
 	// flushErr is why the oldest sealed log could not become parts at the last try.
 	flushErr error
 
+	removals              chan removalJob
 	sealedOne, flushedOne chan struct{}
 	closing               context.Context
 	stop                  context.CancelFunc
@@ -93,7 +94,7 @@ func openWriter(f folder, d disk, l limits, log *slog.Logger) (*writer, error) {
 		folder: f, disk: d, limits: l, log: log, lockFile: lockFile,
 		queue: make(chan *batch, maxQueuedBatches), queuedBytes: semaphore.NewWeighted(maxQueuedBytes),
 		partIndex: partIndex{log: log, sorted: map[*part.Extent][]record.Fingerprint{}},
-		sealedOne: make(chan struct{}, 1), flushedOne: make(chan struct{}, 1),
+		removals:  make(chan removalJob), sealedOne: make(chan struct{}, 1), flushedOne: make(chan struct{}, 1),
 	}
 	if err := w.recover(); err != nil {
 		w.release()
@@ -199,7 +200,10 @@ var errClosed = errors.New("it is shutting down")
 
 // append stores the blocks' new records, and counts them. If ctx ends first, they may yet be stored.
 func (w *writer) append(ctx context.Context, blocks []*record.Block, durable bool) (Counts, error) {
-	b := newBatch(blocks, durable)
+	return w.submit(ctx, newBatch(blocks, durable))
+}
+
+func (w *writer) submit(ctx context.Context, b *batch) (Counts, error) {
 	if err := w.queuedBytes.Acquire(ctx, b.weight()); err != nil {
 		return Counts{}, context.Cause(ctx)
 	}

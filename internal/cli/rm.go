@@ -1,0 +1,70 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/steplens/steplens/internal/model"
+	"github.com/steplens/steplens/internal/record"
+	"github.com/steplens/steplens/internal/render"
+	"github.com/steplens/steplens/internal/store/local"
+	"github.com/steplens/steplens/internal/words"
+)
+
+func (a *app) rmCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "rm [flags] RUN...",
+		Short: "Remove stored runs, and free their disk",
+		Args:  arguments(1, -1, "the ids of one or more runs, as 'steplens runs' lists them"),
+	}
+	data := addDataFlags(command)
+	command.ValidArgsFunction = completeRuns(data, cobra.ShellCompDirectiveNoFileComp)
+	command.RunE = func(command *cobra.Command, ids []string) error {
+		if slices.Contains(ids, "") {
+			return misusef("a run's id is empty")
+		}
+		doomed, err := a.findAll(command.Context(), data, ids)
+		if err != nil {
+			return err
+		}
+		var removal local.Removal
+		for _, run := range doomed {
+			removal.Processes = append(removal.Processes, run.ProcessIDs()...)
+		}
+		store, err := a.openStore(data, local.Options{})
+		if err != nil {
+			return err
+		}
+		if err := errors.Join(store.Remove(command.Context(), removal), closeStore(store)); err != nil {
+			return err
+		}
+		for _, run := range doomed {
+			fmt.Fprintf(a.Out, "removed %s, with %s\n", render.Clean(run.ID), words.Count(run.Activity(record.Traces).Count, "span"))
+		}
+		return nil
+	}
+	return command
+}
+
+// findAll fails if any of the runs is not there, so that a slip removes nothing.
+func (a *app) findAll(ctx context.Context, data *dataFlags, ids []string) (found []*model.Run, err error) {
+	snapshot, err := a.openSnapshot(data)
+	if err != nil {
+		return nil, err
+	}
+	defer snapshot.Close()
+	for _, id := range ids {
+		run, err := findRun(ctx, snapshot, data.dialect, id)
+		if err != nil {
+			return nil, err
+		}
+		if !slices.ContainsFunc(found, func(other *model.Run) bool { return other.ID == run.ID }) {
+			found = append(found, run)
+		}
+	}
+	return found, nil
+}

@@ -1,0 +1,152 @@
+// Package retention keeps a data folder within an age and a size.
+//
+// By age, records go once they are older than the limit, going by their own
+// times. By size, whole runs go, the least recently active first, since half a
+// run gives a poor report; only when the rest are still live do their oldest records go.
+package retention
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/steplens/steplens/internal/dialect"
+	"github.com/steplens/steplens/internal/model"
+	"github.com/steplens/steplens/internal/record"
+	"github.com/steplens/steplens/internal/runs"
+	"github.com/steplens/steplens/internal/store/local"
+	"github.com/steplens/steplens/internal/words"
+)
+
+const (
+	// Records may outstay the age by this fraction of it, and the size is cut
+	// this far below its limit, so that files are not rewritten at every look.
+	slack = 0.1
+	// A run that sent anything this recently is live.
+	liveFor = 10 * time.Minute
+	// sizePeriod is how often the size is looked at, which is cheap.
+	sizePeriod = 2 * time.Second
+)
+
+// Keeper applies a policy to one data folder.
+type Keeper struct {
+	Policy  Policy
+	Dir     string
+	Store   *local.Store
+	Dialect *dialect.Dialect
+	// Log is told of what is removed, and of failures.
+	Log *slog.Logger
+
+	lastCutoff int64
+}
+
+// Run applies the policy until ctx ends.
+func (k *Keeper) Run(ctx context.Context) {
+	agePeriod := min(time.Duration(slack*float64(k.Policy.Age)), 10*time.Minute)
+	var nextByAge time.Time
+	for failing := false; ; {
+		now := time.Now()
+		var err error
+		if !now.Before(nextByAge) {
+			nextByAge, err = now.Add(agePeriod), k.byAge(ctx, now)
+		}
+		if err == nil {
+			err = k.bySize(ctx, now)
+		}
+		if err != nil && !failing && ctx.Err() == nil {
+			k.Log.Warn("cannot apply --retain; will keep trying", "error", err)
+		}
+		failing = err != nil
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(sizePeriod):
+		}
+	}
+}
+
+func (k *Keeper) byAge(ctx context.Context, now time.Time) error {
+	if k.Policy.Age == 0 {
+		return nil
+	}
+	snapshot, err := local.OpenSnapshot(k.Dir)
+	if err != nil {
+		return err
+	}
+	cutoff := now.Add(-k.Policy.Age).UnixNano()
+	overdue := cutoff - int64(slack*float64(k.Policy.Age))
+	due := false
+	for _, p := range snapshot.Processes() {
+		for _, a := range p.Activity {
+			// A long span that is kept may have begun long ago, and is no reason to look again.
+			due = due || a.Last != 0 && (a.Last < cutoff || a.First < overdue && k.lastCutoff < overdue)
+		}
+	}
+	snapshot.Close()
+	if !due {
+		return nil
+	}
+	if err := k.removeBefore(ctx, cutoff, "by age"); err != nil {
+		return err
+	}
+	k.lastCutoff = cutoff
+	return nil
+}
+
+func (k *Keeper) removeBefore(ctx context.Context, unixNano int64, why string) error {
+	k.Log.Info(fmt.Sprintf("--retain: removing telemetry from before %s, %s", model.Instant(unixNano).Format(time.RFC3339), why))
+	return k.Store.Remove(ctx, local.Removal{Before: unixNano})
+}
+
+func (k *Keeper) bySize(ctx context.Context, now time.Time) error {
+	if k.Policy.Bytes == 0 {
+		return nil
+	}
+	size, err := local.Size(k.Dir)
+	if err != nil || size <= k.Policy.Bytes {
+		return err
+	}
+	// The log is several times the size of the parts that it becomes.
+	if err := k.Store.Remove(ctx, local.Removal{}); err != nil {
+		k.Log.Warn("cannot compact before applying --retain", "error", err)
+	}
+	snapshot, err := local.OpenSnapshot(k.Dir)
+	if err != nil {
+		return err
+	}
+	all, err := runs.All(ctx, snapshot, k.Dialect)
+	sizes := make([]int64, len(all))
+	for i, run := range all {
+		sizes[i] = snapshot.PartBytes(run.ProcessIDs())
+	}
+	target := int64((1 - slack) * float64(k.Policy.Bytes))
+	cutoff := snapshot.CutoffFor(target)
+	snapshot.Close()
+	if err != nil || cutoff == 0 {
+		return err
+	}
+	if removed, err := k.removeEndedRuns(ctx, all, sizes, target, now); removed || err != nil {
+		return err
+	}
+	return k.removeBefore(ctx, cutoff, "by size")
+}
+
+// removeEndedRuns removes runs, which are in the order of their last activity, until the rest fit. It keeps the last.
+func (k *Keeper) removeEndedRuns(ctx context.Context, all []*model.Run, sizes []int64, target int64, now time.Time) (bool, error) {
+	size := int64(0)
+	for _, n := range sizes {
+		size += n
+	}
+	var removal local.Removal
+	for ; size > target && len(all) > 1 && now.Sub(model.Instant(life(all[0]).Last)) > liveFor; all, sizes = all[1:], sizes[1:] {
+		k.Log.Info(fmt.Sprintf("--retain: removing the run %s (%s), by size", all[0].ID, words.Bytes(sizes[0])))
+		removal.Processes, size = append(removal.Processes, all[0].ProcessIDs()...), size-sizes[0]
+	}
+	if removal.Processes == nil {
+		return false, nil
+	}
+	return true, k.Store.Remove(ctx, removal)
+}
+
+func life(run *model.Run) record.Activity { return run.Activity(record.Signals[:]...) }

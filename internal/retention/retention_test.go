@@ -1,0 +1,116 @@
+package retention
+
+import (
+	"log/slog"
+	"math/rand/v2"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/steplens/steplens/internal/dialect"
+	"github.com/steplens/steplens/internal/ingest"
+	"github.com/steplens/steplens/internal/record"
+	"github.com/steplens/steplens/internal/record/recordtest"
+	"github.com/steplens/steplens/internal/runs"
+	"github.com/steplens/steplens/internal/store/local"
+)
+
+const spansPerHour = 3600
+
+// threeRuns stores "a" in hour 0, "b" in hour 1, and "c" in hours 2 and 3, and returns their size when compact.
+func threeRuns(t *testing.T) (*Keeper, int64) {
+	dir, rng := t.TempDir(), rand.New(rand.NewPCG(1, 1))
+	store, err := local.Open(dir, local.Options{Scratch: true})
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { store.Close(t.Context()) })
+	for hour, id := range []string{"a", "b", "c", "c"} {
+		spans := make([]recordtest.Span, spansPerHour)
+		for i := range spans {
+			start := time.Duration(hour*spansPerHour+i) * time.Second
+			spans[i] = recordtest.Span{Trace: rng.Uint64(), ID: rng.Uint64(), Start: start, End: start + 1}
+		}
+		if _, err := ingest.FromFiles(store).Ingest(t.Context(), recordtest.Spans(recordtest.Attributes{"run.id": id}, spans...)); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if err := store.Remove(t.Context(), local.Removal{}); err != nil {
+		t.Fatal(err)
+	}
+	k := &Keeper{Dir: dir, Store: store, Dialect: dialect.Builtin(), Log: slog.New(slog.DiscardHandler)}
+	_, size := stored(t, k)
+	return k, size
+}
+
+func stored(t *testing.T, k *Keeper) (spans map[string]int64, size int64) {
+	snapshot, err := local.OpenSnapshot(k.Dir)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer snapshot.Close()
+	all, _ := runs.All(t.Context(), snapshot, k.Dialect)
+	spans = map[string]int64{}
+	for _, run := range all {
+		spans[run.ID] = run.Activity(record.Traces).Count
+	}
+	size, _ = local.Size(k.Dir)
+	return spans, size
+}
+
+var now = recordtest.Epoch.Add(4 * time.Hour)
+
+func TestAgeRemovesWhatIsOlderAndNothingElse(t *testing.T) {
+	for age, want := range map[time.Duration]map[string]int64{
+		5 * time.Hour:     {"a": spansPerHour, "b": spansPerHour, "c": 2 * spansPerHour},
+		150 * time.Minute: {"b": spansPerHour / 2, "c": 2 * spansPerHour},
+	} {
+		k, _ := threeRuns(t)
+		k.Policy.Age = age
+		if err := k.byAge(t.Context(), now); err != nil {
+			t.Fatal(err)
+		}
+		if got, _ := stored(t, k); !cmp.Equal(got, want) {
+			t.Errorf("after %v: got %v, want %v", age, got, want)
+		}
+	}
+}
+
+func TestSizeRemovesWholeRunsAndThenTheOldestOfTheLast(t *testing.T) {
+	k, whole := threeRuns(t)
+	limitTo := func(share float64) map[string]int64 {
+		k.Policy.Bytes = int64(share * float64(whole))
+		for range 2 {
+			if err := k.bySize(t.Context(), now); err != nil {
+				t.Fatal(err)
+			}
+		}
+		spans, size := stored(t, k)
+		if size > k.Policy.Bytes {
+			t.Errorf("%d bytes are left of a limit of %d", size, k.Policy.Bytes)
+		}
+		return spans
+	}
+	if got := limitTo(1); len(got) != 3 {
+		t.Errorf("what fits was cut to %v", got)
+	}
+	if got := limitTo(0.9); !cmp.Equal(got, map[string]int64{"b": spansPerHour, "c": 2 * spansPerHour}) {
+		t.Errorf("got %v", got)
+	}
+	if got := limitTo(0.25); len(got) != 1 || got["c"] < 0.8*spansPerHour {
+		t.Errorf("want nearly an hour of c, got %v", got)
+	}
+}
+
+func TestPolicy(t *testing.T) {
+	for text, want := range map[string]Policy{
+		"30d": {Age: 720 * time.Hour}, "10m": {Age: 10 * time.Minute}, "1w, 1.5GiB": {Age: 168 * time.Hour, Bytes: 3 << 29}, "500mb": {Bytes: 500e6},
+		"50G": {}, "50B": {}, "-1h": {}, "0": {}, "": {},
+	} {
+		var got Policy
+		if err := got.Set(text); got.Age != want.Age || got.Bytes != want.Bytes || (err != nil) != (want == Policy{}) {
+			t.Errorf("%q gave %+v, %v", text, got, err)
+		}
+	}
+}

@@ -1,0 +1,174 @@
+package local
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"os"
+	"slices"
+
+	"github.com/steplens/steplens/internal/record"
+	"github.com/steplens/steplens/internal/store/local/part"
+)
+
+// Removal says which records to remove. The zero value removes none, and so only compacts.
+type Removal struct {
+	// Processes lose all their records.
+	Processes []record.ProcessID `json:"processes"`
+	// Before, in Unix nanoseconds, removes every earlier record. One with
+	// impossible times goes with the last of its process's others in its part.
+	Before int64 `json:"before"`
+}
+
+// Remove removes records that were stored before the call, and rewrites the
+// parts that held them. The old files go as soon as no reader has them open.
+// If it fails, some of the records may be gone.
+func (s *Store) Remove(ctx context.Context, removal Removal) error {
+	w, err := s.tryToLead()
+	if err != nil {
+		return err
+	}
+	if w != nil {
+		return w.remove(ctx, removal)
+	}
+	request, err := json.Marshal(removal)
+	if err == nil {
+		_, err = s.handOver(ctx, request, removeSuffix)
+	}
+	return err
+}
+
+type removalJob struct {
+	Removal
+	ctx  context.Context
+	done chan error
+}
+
+// remove seals the log, and has the compacting goroutine do the rest.
+func (w *writer) remove(ctx context.Context, removal Removal) error {
+	last := newBatch(nil, false)
+	last.endsLog = true
+	if _, err := w.submit(ctx, last); err != nil {
+		return err
+	}
+	slices.Sort(removal.Processes)
+	job := removalJob{removal, ctx, make(chan error, 1)}
+	select {
+	case w.removals <- job:
+		return <-job.done
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	case <-w.closing.Done():
+		return errClosed
+	}
+}
+
+func (w *writer) carryOut(job removalJob) error {
+	ctx, cancel := context.WithCancel(job.ctx)
+	defer cancel()
+	defer context.AfterFunc(w.closing, cancel)()
+	// The parts go first: on a full disk, that makes the room in which the logs can become parts.
+	if err := w.removeFromParts(ctx, job.Removal); err != nil {
+		return err
+	}
+	w.mu.Lock()
+	sealed := slices.Clone(w.sealed)
+	w.mu.Unlock()
+	for _, log := range sealed {
+		if err := w.flush(ctx, log.number); err != nil {
+			return err
+		}
+	}
+	return w.removeFromParts(ctx, job.Removal)
+}
+
+func (w *writer) removeFromParts(ctx context.Context, r Removal) error {
+	defer w.sweep()
+	var whole, partly []*livePart
+	for _, p := range w.parts {
+		switch {
+		case p.Part == nil || !slices.ContainsFunc(p.Extents, r.touches):
+		case slices.ContainsFunc(p.Extents, r.spares):
+			partly = append(partly, p)
+		default:
+			whole = append(whole, p)
+		}
+	}
+	if whole != nil {
+		if err := w.publish(w.firstLog, nil, whole); err != nil {
+			return err
+		}
+	}
+	for _, p := range partly {
+		w.sweep()
+		rest, err := w.writePart(ctx, p.Signal, func(add func(*record.Block) error) error { return r.copySpared(p.Part, add) })
+		if err != nil {
+			return err
+		}
+		if err := w.publish(w.firstLog, []*livePart{rest}, []*livePart{p}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// spares reports whether any of an extent's records stay.
+func (r Removal) spares(extent part.Extent) bool {
+	_, named := slices.BinarySearch(r.Processes, extent.Process)
+	return !named && extent.Last >= r.Before
+}
+
+// touches reports whether any of an extent's records may go.
+func (r Removal) touches(extent part.Extent) bool {
+	return !r.spares(extent) || extent.First < r.Before && extent.MinTime < r.Before
+}
+
+func (r Removal) copySpared(p *part.Part, add func(*record.Block) error) error {
+	resources, err := p.Resources()
+	if err != nil {
+		return err
+	}
+	cursor := p.Cursor(record.AllColumns)
+	defer cursor.Close()
+	for i := 0; i < len(p.Extents) && err == nil; i++ {
+		if r.spares(p.Extents[i]) {
+			err = cursor.Read(&p.Extents[i], resources[i], func(b *record.Block) error { return r.addRecent(b, add) })
+		}
+	}
+	return err
+}
+
+func (r Removal) addRecent(b *record.Block, add func(*record.Block) error) error {
+	var rows []int
+	for i := range b.Len() {
+		if b.Time(i) >= r.Before || !b.Timed(i) {
+			rows = append(rows, i)
+		}
+	}
+	switch len(rows) {
+	case 0:
+		return nil
+	case b.Len():
+		return add(b)
+	}
+	// The cursor's own block must not be changed.
+	copied, err := record.DecodeBinary(b.AppendBinary(nil))
+	if err != nil {
+		return err
+	}
+	copied.Keep(rows)
+	return add(copied)
+}
+
+// takeRemoval carries out a removal that was handed over.
+func (w *writer) takeRemoval(path string) (Counts, error) {
+	request, err := os.ReadFile(path)
+	if err != nil {
+		return Counts{}, err
+	}
+	var removal Removal
+	if err := json.Unmarshal(request, &removal); err != nil {
+		return Counts{}, errors.New(path + " is damaged")
+	}
+	return Counts{}, w.remove(w.closing, removal)
+}

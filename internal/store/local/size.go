@@ -1,0 +1,85 @@
+package local
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"sort"
+
+	"github.com/steplens/steplens/internal/record"
+)
+
+// Stamp cheaply returns a text that changes whenever a new Snapshot of the folder would differ.
+func Stamp(dir string) string {
+	f := folder(dir)
+	var stamp []byte
+	for _, info := range statAll(append(f.logPaths(), f.path(manifestName))) {
+		stamp = fmt.Appendln(stamp, info.Name(), info.Size(), info.ModTime().UnixNano())
+	}
+	return string(stamp)
+}
+
+// Size returns the bytes of a folder's logs and parts, without those that only wait for a reader to end.
+func Size(dir string) (size int64, err error) {
+	f := folder(dir)
+	m, err := f.readManifest()
+	var paths []string
+	for _, path := range f.logPaths() {
+		if path >= f.logPath(m.FirstLog) {
+			paths = append(paths, path)
+		}
+	}
+	for _, entry := range m.Parts {
+		paths = append(paths, f.path(partsName, entry.File))
+	}
+	for _, info := range statAll(paths) {
+		size += info.Size()
+	}
+	return size, err
+}
+
+func (f folder) logPaths() (paths []string) {
+	logs, _ := f.list(logsName, logNamePattern) // OpenSnapshot reports what is wrong.
+	for _, log := range logs {
+		paths = append(paths, f.logPath(log.number))
+	}
+	return paths
+}
+
+// statAll passes over the files that the writer has just removed.
+func statAll(paths []string) (infos []os.FileInfo) {
+	for _, path := range paths {
+		if info, err := os.Stat(path); err == nil {
+			infos = append(infos, info)
+		}
+	}
+	return infos
+}
+
+// PartBytes estimates the bytes that some processes have in parts, from their share of each one's records.
+func (s *Snapshot) PartBytes(processes []record.ProcessID) int64 {
+	ids, size := slices.Sorted(slices.Values(processes)), 0.0
+	for _, p := range s.parts {
+		for _, extent := range p.ExtentsOf(ids) {
+			size += p.BytesOf(extent)
+		}
+	}
+	return int64(size)
+}
+
+// CutoffFor estimates the Removal.Before that leaves parts of the given size, or is zero if they fit as they are.
+// It takes each process's records in a part to be spread evenly over their time.
+func (s *Snapshot) CutoffFor(size int64) int64 {
+	fits := func(cutoff int) bool {
+		left := 0.0
+		for _, p := range s.parts {
+			for i := range p.Extents {
+				e := &p.Extents[i]
+				first := min(max(e.First, e.MinTime), e.Last)
+				left += p.BytesOf(e) * min(max(float64(e.Last-int64(cutoff)+1)/float64(e.Last-first+1), 0), 1)
+			}
+		}
+		return left <= float64(size)
+	}
+	return int64(sort.Search(int(record.LatestUnixNano), fits))
+}
