@@ -1,0 +1,183 @@
+package launch
+
+import (
+	"bufio"
+	"context"
+	"fmt"
+	"log/slog"
+	"os"
+	"os/exec"
+	"runtime"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"go.uber.org/goleak"
+
+	"github.com/steplens/steplens/internal/forward"
+	"github.com/steplens/steplens/internal/nvml/nvmltest"
+	"github.com/steplens/steplens/internal/record"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+// lines is a Sink that writes each record as a line of its name and attributes.
+type lines struct {
+	mu      sync.Mutex
+	text    string
+	arrived chan struct{}
+}
+
+func newLines() *lines { return &lines{arrived: make(chan struct{}, 1)} }
+
+func (l *lines) Ingest(_ context.Context, request record.Request) (record.Outcome, error) {
+	blocks, outcome, err := new(record.Splitter).Split(request)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, b := range blocks {
+		for i := range b.Len() {
+			l.text += b.Name.At(i)
+			for key, value := range b.Attributes(i) {
+				l.text += fmt.Sprintf(" %s=%s", strings.TrimPrefix(key, "steplens."), value.Text())
+			}
+			l.text += "\n"
+		}
+	}
+	select {
+	case l.arrived <- struct{}{}:
+	default:
+	}
+	return outcome, err
+}
+
+func shell(script string) Config {
+	return Config{
+		Command: []string{"sh", "-c", script}, Environ: os.Environ(), RunID: "run", Sink: newLines(),
+		Save: func(context.Context) error { return nil }, Log: slog.New(slog.DiscardHandler),
+	}
+}
+
+func TestStreamsAndStatusPassThrough(t *testing.T) {
+	for script, want := range map[string]int{"exit 0": 0, "exit 42": 42, "kill -KILL $$": 137} {
+		var stdout, stderr strings.Builder
+		config := shell(`cat; test -f "${PYTHONPATH%%:*}/steplens/_hook.py" && echo "$STEPLENS_RUN_ID" >&2; ` + script)
+		config.Stdin, config.Stdout, config.Stderr = strings.NewReader("in"), &stdout, &stderr
+		if status, err := Run(config); status != want || err != nil || stdout.String() != "in" || stderr.String() != "run\n" {
+			t.Errorf("%s: status %d, %v, stdout %q, stderr %q", script, status, err, &stdout, &stderr)
+		}
+	}
+}
+
+func TestACommandThatCannotStartGetsTheShellsStatus(t *testing.T) {
+	t.Setenv("TMPDIR", t.TempDir())
+	for command, want := range map[string]int{"no-such-command": 127, "./no-such-file": 127, "./launch.go": 126} {
+		config := shell("")
+		config.Command = []string{command}
+		if status, err := Run(config); status != want || err == nil || !strings.Contains(err.Error(), command) {
+			t.Errorf("%s: status %d, %v", command, status, err)
+		}
+	}
+	if left, _ := os.ReadDir(os.TempDir()); len(left) > 0 {
+		t.Errorf("left %v behind", left)
+	}
+}
+
+// startJob returns the job's first line, and a function that waits for its status.
+func startJob(t *testing.T, config Config) (line string, wait func() int) {
+	reader, writer, err := os.Pipe()
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { reader.Close() })
+	config.Stdout = writer
+	done := make(chan int)
+	go func() {
+		status, _ := Run(config)
+		writer.Close()
+		done <- status
+	}()
+	line, _ = bufio.NewReader(reader).ReadString('\n')
+	return strings.TrimSpace(line), func() int { return <-done }
+}
+
+func TestSignalsReachTheJobWhichDecides(t *testing.T) {
+	for signal, want := range map[syscall.Signal]int{syscall.SIGTERM: 7, syscall.SIGUSR1: 8, syscall.SIGUSR2: 128 + int(syscall.SIGUSR2)} {
+		_, wait := startJob(t, shell(`trap 'exit 7' TERM; trap 'exit 8' USR1; echo ready; while :; do sleep 0.05; done`))
+		if err := syscall.Kill(os.Getpid(), signal); err != nil {
+			t.Fatal(err)
+		}
+		if status := wait(); status != want {
+			t.Errorf("%v: status %d, want %d", signal, status, want)
+		}
+	}
+}
+
+func TestNothingOfTheJobIsLeftAndNothingElseIsTouched(t *testing.T) {
+	if runtime.GOOS != "linux" {
+		t.Skip("only Linux lets a process adopt orphans")
+	}
+	stranger := exec.Command("cat")
+	input, _ := stranger.StdinPipe()
+	if err := stranger.Start(); err != nil {
+		t.Fatal(err)
+	}
+	// Detached, orphaned, deaf to SIGTERM and without our variables.
+	config := shell(`trap '' TERM; env -i setsid sleep 600 & echo $!`)
+	config.grace = 100 * time.Millisecond
+	line, wait := startJob(t, config)
+	pid, _ := strconv.Atoi(line)
+	if status := wait(); status != 0 || pid == 0 || syscall.Kill(pid, 0) == nil {
+		t.Errorf("status %d, and process %q may still be there", status, line)
+	}
+	if input.Close(); stranger.Wait() != nil {
+		t.Errorf("a process from before the job was ended: %v", stranger.ProcessState)
+	}
+}
+
+func TestKillOnHangEndsOnlyAJobThatWasUnderWay(t *testing.T) {
+	config := shell("sleep 0.5")
+	config.KillOnHang = 100 * time.Millisecond
+	if status, err := Run(config); status != 0 || err != nil {
+		t.Errorf("a job that never sent a span: status %d, %v", status, err)
+	}
+
+	config = shell(`trap '' TERM; echo $OTEL_EXPORTER_OTLP_ENDPOINT; exec sleep 600`)
+	config.KillOnHang, config.grace = 100*time.Millisecond, 100*time.Millisecond
+	saved := false
+	config.Save = func(context.Context) error { saved = true; return nil }
+	endpoint, wait := startJob(t, config)
+	post(t, endpoint)
+	if status := wait(); status != StatusHang || !saved {
+		t.Errorf("status %d, evidence saved: %v", status, saved)
+	}
+}
+
+func post(t *testing.T, endpoint string) {
+	server, _ := forward.NewServer(endpoint, "")
+	defer server.Close()
+	if err := server.Send(t.Context(), record.Request{Signal: record.Traces, Proto: []byte{0x0a, 0}}); err != nil {
+		t.Error(err)
+	}
+}
+
+func TestGPUsAreSampledWithTheirRanks(t *testing.T) {
+	sink := newLines()
+	ranks := func() map[string]int64 { return map[string]int64{"fake-1": 5} }
+	stop := sampleGPUs(nvmltest.Build(t, 0), &reporter{sink: sink}, launcherResource("run", "node"), ranks)
+	<-sink.arrived
+	stop()
+	for _, want := range []string{
+		"steplens.gpu.clock hw.id=GPU-fake-0 hw.model=Fake 100 gpu.index=0\n",
+		"steplens.gpu.throttled hw.id=GPU-fake-1 hw.model=Fake 100 gpu.index=1 dl.rank=5 gpu.throttle_reasons=power cap,temperature\n",
+	} {
+		if !strings.Contains(sink.text, want) {
+			t.Errorf("no %q in:\n%s", want, sink.text)
+		}
+	}
+	if strings.Contains(sink.text, "fake-2") || strings.Contains(sink.text, "hw.power") {
+		t.Errorf("what is unknown was sent:\n%s", sink.text)
+	}
+}
