@@ -33,17 +33,26 @@ func dropVictims(culprits []*culprit) []*culprit {
 			}
 		}
 	}
-	return slices.DeleteFunc(slices.Clone(culprits), func(c *culprit) bool {
-		victim := slices.ContainsFunc(culprits, func(other *culprit) bool {
-			return c.sharesPipeline(other) && waited[c]-max(waited[other], 0) > other.lead/10 && c.lead < other.lead
+	return clearAllBut(culprits, slices.DeleteFunc(slices.Clone(culprits), func(c *culprit) bool {
+		return slices.ContainsFunc(culprits, func(other *culprit) bool {
+			return c.sharesPipeline(other) && waited[c]-max(waited[other], 0) > other.lead/25
 		})
-		if victim {
-			for _, m := range c.members {
-				m.slow = nil
-			}
+	}))
+}
+
+// clearAllBut unmarks the culprits that are not kept, which must be in the same order.
+func clearAllBut(culprits, kept []*culprit) []*culprit {
+	rest := kept
+	for _, c := range culprits {
+		if len(rest) > 0 && rest[0] == c {
+			rest = rest[1:]
+			continue
 		}
-		return victim
-	})
+		for _, m := range c.members {
+			m.slow = nil
+		}
+	}
+	return kept
 }
 
 // merge joins the culprits that are slow alike and share a host, a tensor group or a pipeline.
@@ -101,17 +110,25 @@ func (g *grid) keepCostly(culprits []*culprit) []*culprit {
 				}
 			}
 		}
-		culprits = slices.DeleteFunc(culprits, func(c *culprit) bool {
-			if sum(c.over) >= g.floor() {
-				return false
-			}
-			for _, m := range c.members {
-				m.slow = nil
-			}
-			return true
+		near := slices.DeleteFunc(slices.Clone(culprits), func(c *culprit) bool { return c.steadyLoss() < 0.6*g.floor() })
+		kept := slices.DeleteFunc(slices.Clone(near), func(c *culprit) bool {
+			// Two that are slow alike, and each a little under the floor, are not a coincidence.
+			return c.steadyLoss() < g.floor() && !slices.ContainsFunc(near[:min(len(near), mostCompared)], func(other *culprit) bool {
+				return other != c && other.lead < 1.5*c.lead && c.resembles(other)
+			})
 		})
+		culprits = clearAllBut(culprits, kept)
 	}
 	return culprits
+}
+
+// steadyLoss sums the culprit's lead over the slowest healthy rank, without
+// the stalls that happen to fall on a rank that is only a little slow.
+func (c *culprit) steadyLoss() (loss float64) {
+	for _, over := range c.over {
+		loss += min(over, 1.5*c.usualLead)
+	}
+	return loss
 }
 
 // mostFindings is how many culprits that are slow alike get a finding each.

@@ -62,6 +62,11 @@ type phase struct {
 	scale float64
 }
 
+type columnKey struct {
+	name    string
+	earlier bool
+}
+
 // fewestRows is the least in which a lead can be told from noise.
 const fewestRows = 3
 
@@ -76,8 +81,13 @@ func newGrid(attempts [][]*steps.Worker) *grid {
 	if !(g.step > 0) {
 		return nil
 	}
-	for _, s := range g.stages {
-		g.sortOutWaits(s, g.fill(s, len(members), interrupted))
+	columns, waits := make([][]*phase, len(g.stages)), map[columnKey]bool{}
+	for i, s := range g.stages {
+		columns[i] = g.fill(s, len(members), interrupted)
+		g.findWaits(s, columns[i], waits)
+	}
+	for i, s := range g.stages {
+		s.divide(columns[i], waits)
 		s.work = newMatrix(len(s.members), len(g.numbers))
 		for _, p := range s.phases {
 			s.work.add(p.seconds)
@@ -237,21 +247,17 @@ const (
 
 // fill copies a stage's columns, the longest first. Where a rank lacks a row, it is given its peers' times.
 func (g *grid) fill(s *stage, ranks int, interrupted []bool) []*phase {
-	type key struct {
-		name    string
-		earlier bool
-	}
 	type tally struct {
 		phase
 		seen, weight float64
 	}
-	tallies := map[key]*tally{}
+	tallies := map[columnKey]*tally{}
 	var kept []*tally
 	s.eachColumn(func(_ *member, _ life, c *steps.Column) {
-		t := tallies[key{c.Name, c.Earlier}]
+		t := tallies[columnKey{c.Name, c.Earlier}]
 		if t == nil {
 			t = &tally{phase: phase{Column: steps.Column{Name: c.Name, Role: c.Role, Earlier: c.Earlier}, scale: 1}}
-			tallies[key{c.Name, c.Earlier}], kept = t, append(kept, t)
+			tallies[columnKey{c.Name, c.Earlier}], kept = t, append(kept, t)
 		}
 		t.seen++
 		t.Calls += (c.Calls - t.Calls) / t.seen
@@ -277,7 +283,7 @@ func (g *grid) fill(s *stage, ranks int, interrupted []bool) []*phase {
 		}
 	}
 	s.eachColumn(func(m *member, l life, c *steps.Column) {
-		if into := tallies[key{c.Name, c.Earlier}].seconds; into != nil {
+		if into := tallies[columnKey{c.Name, c.Earlier}].seconds; into != nil {
 			values := into[m.index]
 			for at, row := range l.rows {
 				if row >= 0 {
@@ -305,6 +311,14 @@ func (s *stage) eachColumn(visit func(*member, life, *steps.Column)) {
 			}
 		}
 	}
+}
+
+// compared returns the stages whose ranks can be compared. Ranks that wait
+// nowhere are not in step, or wait unseen within their work.
+func (g *grid) compared() []*stage {
+	return slices.DeleteFunc(slices.Clone(g.stages), func(s *stage) bool {
+		return len(g.numbers) < fewestRows || len(s.members) < 2 || len(s.waits) == 0 || len(s.phases) == 0
+	})
 }
 
 // stepsOf returns the numbers of a first and a last row.

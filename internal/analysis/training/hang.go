@@ -31,7 +31,7 @@ func (j *job) findHang() {
 	}
 	var stops, silent []*stop
 	offset := numberOffsets(j.attempts)[len(j.attempts)-1]
-	usual := j.usualSilence()
+	usual, timedOut := j.usualSilence(), 0
 	for _, w := range j.attempts[len(j.attempts)-1] {
 		if w.Tail.Advancing {
 			return
@@ -42,9 +42,11 @@ func (j *job) findHang() {
 		s := j.locate(w, offset)
 		if stops = append(stops, s); s.silence >= usual && s.unfinished() {
 			silent = append(silent, s)
+		} else if n := len(w.Steps); n > 0 && steps.Seconds(w.Steps[n-1].End-w.Steps[n-1].Start) >= usual {
+			timedOut++ // Its collective gave up, and the error ended its spans.
 		}
 	}
-	if len(silent) == 0 || 2*len(silent) < len(stops) && !slices.ContainsFunc(silent, (*stop).reported) {
+	if len(silent) == 0 || 2*(len(silent)+timedOut) < len(stops) && !slices.ContainsFunc(silent, (*stop).reported) {
 		return
 	}
 	// If a rank got further than the silent ones could let it, only their telemetry stopped.
@@ -102,6 +104,12 @@ func (j *job) excuse(stops, culprits []*stop, silence float64) string {
 				before[i.Role] = true
 			}
 		}
+	}
+	// A rank that writes what its peers write can be measured by them. The first of a stage may write for all.
+	if len(culprits) > 0 && 2*len(culprits) <= len(stops) && !slices.ContainsFunc(culprits, func(s *stop) bool {
+		return s.Rank <= 0 || s.Place.Pipeline == 0 || !s.within(dialect.RoleCheckpoint)
+	}) {
+		before[dialect.RoleCheckpoint] = true
 	}
 	for _, s := range stops {
 		switch {

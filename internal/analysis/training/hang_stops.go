@@ -53,7 +53,9 @@ func (j *job) locate(w *steps.Worker, offset int64) *stop {
 		// A first stage's receive returns at once, and a rank that has not finished it has not reached it.
 		lasts = j.grid == nil || float64(due.Seconds) > j.grid.step/1000
 	}
-	s.waits = s.role.Waits() && lasts
+	// Between its passes, a pipeline's stage waits for its neighbours.
+	betweenPasses := s.role == dialect.RolePasses && w.Place.Stages > 1 && slices.ContainsFunc(w.Columns, func(c steps.Column) bool { return c.HoldsPasses })
+	s.waits = s.role.Waits() && lasts || betweenPasses
 	return s
 }
 
@@ -162,6 +164,8 @@ func findCulprits(stops []*stop) []*stop {
 	narrow(func(s *stop) bool { return s.step == first })
 	// A rank that died sends nothing, while those that wait for it live on.
 	narrow(func(s *stop) bool { return s.silence < shortestHang })
+	// Whatever follows the passes may wait for them.
+	narrow(func(s *stop) bool { return s.role.IsPass() || s.role == dialect.RoleData })
 	if len(field) == len(stops) {
 		field = oddOnesOut(stops)
 	} else if 2*len(field) > len(stops) && !slices.ContainsFunc(field, func(s *stop) bool { return !s.waits }) {
@@ -216,6 +220,11 @@ func oddOnesOut(stops []*stop) []*stop {
 		return s.Tail.OpenSpans == model.Unknown || s.Tail.OpenSpans == deepest.Tail.OpenSpans
 	})
 	if len(odd) > 0 && (2*len(odd) <= len(stops) && deepest.waits || 2*len(odd) < len(stops)) {
+		for _, s := range odd {
+			if !s.reported() {
+				s.phase = "" // It never began the span that was due.
+			}
+		}
 		return odd
 	}
 	counts := map[string]int{}

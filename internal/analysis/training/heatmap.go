@@ -30,10 +30,7 @@ type HeatmapRow struct {
 // heatmap is nil if no rank has a peer to be compared with.
 func (g *grid) heatmap() *Heatmap {
 	h := &Heatmap{Steps: g.numbers}
-	for _, s := range g.stages {
-		if len(s.members) < 2 || len(s.waits) == 0 || len(s.phases) == 0 {
-			continue
-		}
+	for _, s := range g.compared() {
 		for i, leads := range s.work.leads() {
 			for row := range leads {
 				leads[row] /= float32(g.step)

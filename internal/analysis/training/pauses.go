@@ -21,45 +21,62 @@ type stall struct {
 
 func (s stall) marked() bool { return s.member.slow != nil && s.member.slow[s.row] }
 
-// findStalls returns a stage's stalls outside the marked rows. It looks in each
+// stageLeads is the leads of a stage's members in one phase, or in all work.
+type stageLeads struct {
+	stage *stage
+	phase *phase
+	leads matrix
+}
+
+// findStalls returns the stalls outside the marked rows. It looks in each
 // phase, whose noise is smaller, and then in all work, for stalls that fall anywhere.
-func (g *grid) findStalls(s *stage) (stalls []stall) {
-	found := map[[2]int]bool{}
-	add := func(leads matrix, phaseOf func(member, row int) *phase) {
-		height := float32(g.stallHeight(s, leads))
-		for i, values := range leads {
-			for row, lead := range values {
-				if lead >= height && !found[[2]int{i, row}] {
-					if st := (stall{s.members[i], row, phaseOf(i, row), float64(lead)}); !st.marked() {
-						found[[2]int{i, row}], stalls = true, append(stalls, st)
-					}
+func (g *grid) findStalls() (stalls []stall) {
+	byName, byStage := map[string][]stageLeads{}, map[*stage][]stageLeads{}
+	var totals []stageLeads
+	for _, s := range g.compared() {
+		for _, p := range s.phases {
+			if slices.Max(p.seconds.largest()) >= lowestStall*g.step/2 {
+				l := stageLeads{s, p, p.seconds.leads()}
+				byName[p.Name], byStage[s] = append(byName[p.Name], l), append(byStage[s], l)
+			}
+		}
+		if len(byStage[s]) > 1 {
+			totals = append(totals, stageLeads{stage: s, leads: s.work.leads()})
+		}
+	}
+
+	type cell struct {
+		member *member
+		row    int
+	}
+	found := map[cell]bool{}
+	add := func(stages []stageLeads) {
+		height := float32(g.stallHeight(stages))
+		for _, l := range stages {
+			l.eachAbove(height, func(m *member, row int, lead float32) {
+				if !found[cell{m, row}] {
+					longest := slices.MaxFunc(byStage[l.stage], func(a, b stageLeads) int { return cmp.Compare(a.leads[m.index][row], b.leads[m.index][row]) })
+					found[cell{m, row}], stalls = true, append(stalls, stall{m, row, longest.phase, float64(lead)})
 				}
-			}
+			})
 		}
 	}
-	var phases []*phase
-	var leads []matrix
-	for _, p := range s.phases {
-		if slices.Max(p.seconds.largest()) >= lowestStall*g.step/2 {
-			phases, leads = append(phases, p), append(leads, p.seconds.leads())
-		}
+	for _, name := range slices.Sorted(maps.Keys(byName)) {
+		add(byName[name])
 	}
-	longest := func(member, row int) *phase {
-		best := 0
-		for i := range leads {
-			if leads[i][member][row] > leads[best][member][row] {
-				best = i
-			}
-		}
-		return phases[best]
-	}
-	for _, lead := range leads {
-		add(lead, longest)
-	}
-	if len(leads) > 1 {
-		add(s.work.leads(), longest)
-	}
+	add(totals)
 	return stalls
+}
+
+// eachAbove visits the leads that reach a height, outside the marked rows.
+func (l stageLeads) eachAbove(height float32, visit func(m *member, row int, lead float32)) {
+	for i, m := range l.stage.members {
+		for row, lead := range l.leads[i] {
+			if lead >= height && (m.slow == nil || !m.slow[row]) {
+				visit(m, row, lead)
+			}
+		}
+	}
 }
 
 // lowestStall is the least share of a step that a stall takes.
@@ -69,16 +86,14 @@ const lowestStall = 0.05
 // hump of their own, and noise only a tail: of the leads above half some height,
 // an eighth pass the whole height even if the noise is as wild as Student's t
 // with 3 degrees of freedom. One stall of 2% of the run needs no such proof.
-func (g *grid) stallHeight(s *stage, leads matrix) float64 {
-	lowest := max(lowestStall*g.step, 6*leads.jitter(1, 0.25))
+func (g *grid) stallHeight(stages []stageLeads) float64 {
+	lowest := lowestStall * g.step
+	for _, l := range stages {
+		lowest = max(lowest, 6*l.leads.jitter(1, 0.25))
+	}
 	var tall []float64
-	for i, values := range leads {
-		slow := s.members[i].slow
-		for row, lead := range values {
-			if float64(lead) >= lowest/2 && (slow == nil || !slow[row]) {
-				tall = append(tall, float64(lead))
-			}
-		}
+	for _, l := range stages {
+		l.eachAbove(float32(lowest/2), func(_ *member, _ int, lead float32) { tall = append(tall, float64(lead)) })
 	}
 	slices.Sort(tall)
 	above := func(height float64) int {

@@ -25,10 +25,13 @@ const (
 	leastZ                = 4
 )
 
-// baseRows is how many rows give the earlier level.
-func (s shift) baseRows() int { return max(s.first, fewestBefore) }
-
-func (s shift) before(series []float64) float64 { return median(series[:s.baseRows()]) }
+// before is a series' earlier level. A steady rise may begin at once, so its level is fitted.
+func (s shift) before(series []float64) float64 {
+	if !s.gradual {
+		return median(series[:s.first])
+	}
+	return fitRampFrom(s.first, despike(series)).base
+}
 
 // rise is how far a series' median in the shift's rows is above its earlier one.
 func (s shift) rise(series []float64) float64 {
@@ -47,9 +50,9 @@ func findShift(series []float64) (shift, bool) {
 	}
 	smooth := despike(series)
 	level, levelMisfit, levelOK := fitLevel(series, smooth)
-	ramp, rampMisfit, rampOK := fitRamp(series, smooth)
+	gradual, rampMisfit, rampOK := fitRamp(series, smooth)
 	if rampOK && (!levelOK || rampMisfit < 0.8*levelMisfit) {
-		return ramp, true
+		return gradual, true
 	}
 	return level, levelOK
 }
@@ -119,32 +122,39 @@ func fitLevel(series, smooth []float64) (s shift, misfit float64, ok bool) {
 
 func fitRamp(series, smooth []float64) (s shift, misfit float64, ok bool) {
 	n := len(series)
-	mean := sum(smooth) / float64(n)
-	var best, slope, leverage, centre float64
-	for _, from := range spread(n-2*fewestLasting+2, mostEdges/2) {
-		// The least-squares line against the number of rows since that one.
-		m := float64(n - 1 - from)
-		x, xx, xy := m*(m+1)/2, m*(m+1)*(2*m+1)/6, 0.0
-		for i, v := range smooth[from:] {
-			xy += float64(i) * (v - mean)
-		}
-		if xx -= x * x / float64(n); xy > 0 && xy*xy/xx > best {
-			best, slope, leverage, centre = xy*xy/xx, xy/xx, xx, x/float64(n)
-			s = shift{first: from, last: n - 1, gradual: true}
+	var best ramp
+	for _, from := range spread(n-fewestPassing, mostEdges/2) {
+		if r := fitRampFrom(from, smooth); r.slope > 0 && r.explained() > best.explained() {
+			best, s = r, shift{first: from, last: n - 1, gradual: true}
 		}
 	}
-	if best == 0 {
+	if best.slope == 0 {
 		return s, 0, false
 	}
-	base := mean - slope*centre
 	residuals := make([]float64, n)
 	for i, v := range series {
-		residuals[i] = v - base - slope*float64(max(0, i-s.first))
+		residuals[i] = v - best.base - best.slope*float64(max(0, i-s.first))
 	}
 	misfit = sumAbs(residuals)
 	noise, correlation := describeResiduals(residuals)
-	s.noise, s.z = noise, slope/(noise*math.Sqrt(varianceInflation(correlation, n)/leverage))
-	return s, misfit, slope*float64(s.last-s.first) >= leastDrift*base && s.z >= leastZ
+	s.noise, s.z = noise, best.slope/(noise*math.Sqrt(varianceInflation(correlation, n)/best.leverage))
+	return s, misfit, best.slope*float64(s.last-s.first) >= leastDrift*best.base && s.z >= leastZ
+}
+
+// ramp is the least-squares line against the number of rows since some row.
+type ramp struct{ base, slope, leverage float64 }
+
+func (r ramp) explained() float64 { return r.slope * r.slope * r.leverage }
+
+func fitRampFrom(from int, series []float64) ramp {
+	n, m := float64(len(series)), float64(len(series)-1-from)
+	mean, x := sum(series)/n, m*(m+1)/2
+	var xy float64
+	for i, v := range series[from:] {
+		xy += float64(i) * (v - mean)
+	}
+	leverage := m*(m+1)*(2*m+1)/6 - x*x/n
+	return ramp{mean - xy/leverage*x/n, xy / leverage, leverage}
 }
 
 func sumAbs(values []float64) (total float64) {

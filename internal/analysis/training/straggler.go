@@ -16,8 +16,8 @@ type culprit struct {
 	// phase holds most of the lead. Own and peers are its mean seconds in the marked rows.
 	phase      *phase
 	own, peers float64
-	// lead is the mean lead in all work.
-	lead float64
+	// lead is the mean lead in all work, and usualLead the median.
+	lead, usualLead float64
 	// over is by how much it outlasted the slowest healthy rank in each row.
 	over []float64
 }
@@ -27,20 +27,15 @@ type culprit struct {
 // together. It is shared in proportion to their leads.
 func (j *job) findStragglers() {
 	g := j.grid
-	if len(g.numbers) < fewestRows {
-		return
+	hosts, peers := map[*stage][][]*member{}, 0
+	for _, s := range g.compared() {
+		hosts[s], peers = g.markLasting(s), peers+len(s.members)
 	}
+	j.stalls = g.findStalls()
+	markIntermittent(j.stalls, peers)
 	var culprits []*culprit
-	for _, s := range g.stages {
-		// Ranks that wait nowhere are not in step, and none holds up another.
-		if len(s.members) < 2 || len(s.waits) == 0 || len(s.phases) == 0 {
-			continue
-		}
-		hosts := g.markLasting(s)
-		stalls := g.findStalls(s)
-		markIntermittent(s, slices.DeleteFunc(slices.Clone(stalls), stall.marked))
-		j.stalls = append(j.stalls, stalls...)
-		culprits = append(culprits, describeSuspects(s, hosts)...)
+	for _, s := range g.compared() {
+		culprits = append(culprits, describeSuspects(s, hosts[s])...)
 	}
 	culprits = joinMany(g.keepCostly(merge(dropVictims(culprits))))
 	if len(culprits) == 0 {
@@ -83,7 +78,7 @@ func describeSuspects(s *stage, groups [][]*member) (culprits []*culprit) {
 			groups = append(groups, []*member{m})
 		}
 	}
-	typical := make([][]float64, len(s.phases))
+	typical, typicalWork := make([][]float64, len(s.phases)), s.work.typical(s.marks())
 	for i, p := range s.phases {
 		typical[i] = p.seconds.typical(s.marks())
 	}
@@ -102,6 +97,15 @@ func describeSuspects(s *stage, groups [][]*member) (culprits []*culprit) {
 				addHiddenLead(members, p, typical[i])
 			}
 		}
+		var each []float64
+		for _, m := range members {
+			for row, slow := range m.slow {
+				if slow {
+					each = append(each, float64(s.work[m.index][row])-typicalWork[row])
+				}
+			}
+		}
+		c.usualLead = median(each)
 		culprits = append(culprits, c)
 	}
 	return culprits

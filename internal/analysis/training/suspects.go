@@ -1,6 +1,7 @@
 package training
 
 import (
+	"maps"
 	"math"
 	"slices"
 
@@ -16,6 +17,9 @@ type leadTest struct {
 	// variety is the standard deviation of healthy units' speeds, where there are enough to tell.
 	variety float64
 }
+
+// leastLead is the share of a step within which healthy ranks differ.
+const leastLead = 0.02
 
 // window is the rows, first and last, in which a unit leads, and its median lead.
 type window struct {
@@ -55,7 +59,7 @@ func (t *leadTest) find(unit int) (window, bool) {
 		return window{}, false
 	}
 	level := median(leads[first : last+1])
-	if level < 0.02*t.step {
+	if level < leastLead*t.step {
 		return window{}, false
 	}
 	first, last = bestRun(leads, level/2, max(level/2, 1.5*t.noise))
@@ -68,7 +72,8 @@ func (t *leadTest) find(unit int) (window, bool) {
 	// Among many ranks and many places for a window, one is always ahead.
 	chances := float64(len(t.leads)) * float64(len(leads)) / float64(n)
 	standardError := max(t.noise*math.Sqrt(varianceInflation(t.correlation, n)/float64(n)), t.variety)
-	if w.level < costFloor*t.step || w.level < math.Sqrt(2*math.Log(100*chances))*standardError {
+	sure := min(w.level, sum(leads[first:last+1])/float64(n))
+	if w.level < leastLead*t.step || sure < math.Sqrt(2*math.Log(100*chances))*standardError {
 		return window{}, false
 	}
 	return w, t.lasts(unit, w)
@@ -76,35 +81,64 @@ func (t *leadTest) find(unit int) (window, bool) {
 
 // lasts reports whether a window is more than stalls that happened to fall near each other.
 func (t *leadTest) lasts(unit int, w window) bool {
-	height := float32(w.level / 2)
-	above := func(values []float32) (count int) {
-		for _, v := range values {
-			if v >= height {
-				count++
-			}
-		}
-		return count
-	}
-	others, of := 0, 0
-	for _, i := range spread(len(t.leads), 32) {
-		if i != unit {
-			others, of = others+above(t.leads[i]), of+len(t.leads[i])
-		}
-	}
+	height := w.level / 2
+	rate, seen := t.othersRate(unit, height)
 	// If most ranks are slow together, their leads over the rest say nothing of stalls.
-	chance := min((float64(others)+0.5)/float64(of), 1/float64(len(t.leads)), 0.5)
+	chance := min(rate, 1/float64(len(t.leads)), 0.5)
 	n := w.last - w.first + 1
 	places := float64(len(t.leads)*len(t.leads[unit])) / math.Sqrt(float64(n))
-	return places*binomialTail(above(t.leads[unit][w.first:w.last+1]), n, chance) < 0.01 || others == 0
+	return !seen || places*binomialTail(countAbove(t.leads[unit][w.first:w.last+1], height), n, chance) < 0.01
+}
+
+// othersRate estimates how often other units lead by a height, and says whether they ever did.
+func (t *leadTest) othersRate(unit int, height float64) (rate float64, seen bool) {
+	count, of := 0, 0
+	for _, i := range spread(len(t.leads), 32) {
+		if i != unit {
+			count, of = count+countAbove(t.leads[i], height), of+len(t.leads[i])
+		}
+	}
+	return (float64(count) + 0.5) / float64(of+1), count > 0
+}
+
+func countAbove(values []float32, height float64) (count int) {
+	for _, v := range values {
+		if float64(v) >= height {
+			count++
+		}
+	}
+	return count
+}
+
+// rowsOf returns the rows in which a unit is slow. Those are its window's, unless
+// the fault comes and goes far beyond the noise: then they are its own, in and out of the window.
+func (t *leadTest) rowsOf(unit int, w window) []bool {
+	leads, slow := t.leads[unit], make([]bool, len(t.leads[unit]))
+	inside := leads[w.first : w.last+1]
+	high := float64(stats.Quantile(slices.Clone(inside), 0.75))
+	plain := high >= 8*t.leads.jitter(2, 0.25)
+	comesAndGoes := plain && 4*countAbove(inside, high/4) <= 3*len(inside)
+	rate, _ := t.othersRate(unit, 0.7*high)
+	again := countAbove(leads, 0.7*high) - countAbove(inside, 0.7*high)
+	recurs := plain && again >= 2 && binomialTail(again, len(leads)-len(inside), rate) < 0.005
+	for row, lead := range leads {
+		if w.first <= row && row <= w.last {
+			slow[row] = !comesAndGoes || float64(lead) >= high/4
+		} else {
+			slow[row] = recurs && float64(lead) >= 0.7*high
+		}
+	}
+	return slow
 }
 
 // markLasting marks the members of a stage that lead for a run of steps, and
 // returns those that do so as a host: its ranks would hide each other.
 func (g *grid) markLasting(s *stage) (hosts [][]*member) {
-	t := newLeadTest(s.work, g.step)
+	whole := s.wholeWork()
+	t := newLeadTest(whole, g.step)
 	for i, m := range s.members {
 		if w, ok := t.find(i); ok {
-			m.markWindow(w)
+			m.slow = t.rowsOf(i, w)
 		}
 	}
 
@@ -121,7 +155,7 @@ func (g *grid) markLasting(s *stage) (hosts [][]*member) {
 	}
 	work := newMatrix(len(units), len(g.numbers))
 	for i, unit := range units {
-		for row, typical := range s.workOf(unit).typical(nil) {
+		for row, typical := range whole.of(unit).typical(nil) {
 			work[i][row] = float32(typical)
 		}
 	}
@@ -131,17 +165,22 @@ func (g *grid) markLasting(s *stage) (hosts [][]*member) {
 		if !ok || len(unit) < 2 || unit[0].host == "" {
 			continue
 		}
-		slow := slices.DeleteFunc(slices.Clone(unit), func(m *member) bool {
+		levels := map[*member]float64{}
+		for _, m := range unit {
 			leads := make([]float32, 0, w.last-w.first+1)
 			for row := w.first; row <= w.last; row++ {
-				leads = append(leads, s.work[m.index][row]-work[i][row]+t.leads[i][row])
+				leads = append(leads, whole[m.index][row]-work[i][row]+t.leads[i][row])
 			}
-			return float64(stats.Median(leads)) < w.level/2
-		})
+			levels[m] = float64(stats.Median(leads))
+		}
+		// If half of the host is slow, its median is half as slow.
+		high := min(stats.Quantile(slices.Collect(maps.Values(levels)), 0.75), 2*w.level)
+		// A rank that is far slower than its host has a fault of its own, and must not carry the others over the floor.
+		slow := slices.DeleteFunc(slices.Clone(unit), func(m *member) bool { return levels[m] < high/2 || m.slow != nil && levels[m] > 2*high })
 		if 2*len(slow) > len(unit) {
+			rows := t.rowsOf(i, w)
 			for _, m := range slow {
-				m.slow = nil
-				m.markWindow(w)
+				m.slow = slices.Clone(rows)
 			}
 			hosts = append(hosts, slow)
 		}
@@ -149,23 +188,18 @@ func (g *grid) markLasting(s *stage) (hosts [][]*member) {
 	return hosts
 }
 
-func (s *stage) workOf(members []*member) matrix {
-	work := make(matrix, len(members))
-	for i, m := range members {
-		work[i] = s.work[m.index]
+// of returns some members' part of a stage's matrix.
+func (m matrix) of(members []*member) matrix {
+	part := make(matrix, len(members))
+	for i, member := range members {
+		part[i] = m[member.index]
 	}
-	return work
-}
-
-func (m *member) markWindow(w window) {
-	for row := w.first; row <= w.last; row++ {
-		m.mark(row)
-	}
+	return part
 }
 
 // markIntermittent marks the stalls of the members that have far more than
-// their share, and of those already marked, if they stall again and again.
-func markIntermittent(s *stage, stalls []stall) {
+// their share of them.
+func markIntermittent(stalls []stall, ranks int) {
 	counts, seconds := map[*member]int{}, map[*member]float64{}
 	var all float64
 	for _, st := range stalls {
@@ -173,7 +207,7 @@ func markIntermittent(s *stage, stalls []stall) {
 		seconds[st.member] += st.seconds
 		all += st.seconds
 	}
-	peers := float64(len(s.members))
+	peers := float64(ranks)
 	for _, st := range stalls {
 		m := st.member
 		chance := peers * binomialTail(counts[m], len(stalls), 1/peers)

@@ -17,40 +17,32 @@ import (
 // largest work less the mean.
 func (j *job) findUnevenWork() {
 	g := j.grid
-	excess, slowest := make([]float64, len(g.numbers)), map[int]bool{}
-	var evidence string
-	var uneven []*stage
-	peers := 0
-	for _, s := range g.stages {
-		if len(s.members) < 2 || len(s.waits) == 0 || len(g.numbers) < fewestRows {
-			continue
-		}
-		shared, why := g.unevenShare(s)
-		if shared == 0 {
-			continue
-		}
+	stages := g.compared()
+	shared, evidence := g.unevenShare(stages)
+	if shared == 0 {
+		return
+	}
+	excess, busiest, peers := make([]float64, len(g.numbers)), 0, 0
+	for _, s := range stages {
 		work := s.wholeWork()
-		largest, mean := work.largest(), work.mean()
-		if shared*(sum(largest)-sum(mean)) < g.floor() {
-			continue
-		}
+		largest, mean, stretch := work.largest(), work.mean(), g.bubbleFactor(s)
 		for row := range excess {
-			excess[row] = max(excess[row], largest[row]-mean[row])
+			excess[row] = max(excess[row], stretch*(largest[row]-mean[row]))
 		}
-		for i, values := range work {
+		for _, values := range work {
 			for row, v := range values {
 				if float64(v) == largest[row] {
-					slowest[s.members[i].rank] = true
+					busiest++
 					break
 				}
 			}
 		}
-		evidence, uneven, peers = why, append(uneven, s), peers+len(s.members)
+		peers += len(s.members)
 	}
-	if uneven == nil {
+	if shared*sum(excess) < g.floor() {
 		return
 	}
-	j.stalls = slices.DeleteFunc(j.stalls, func(st stall) bool { return slices.Contains(uneven, st.member.stage) })
+	j.stalls = nil
 	first, last := busyRows(excess)
 	clear(excess[:first])
 	clear(excess[last+1:])
@@ -58,14 +50,17 @@ func (j *job) findUnevenWork() {
 	j.report(model.Finding{
 		Kind: model.UnevenWork, CostSeconds: cost, Steps: g.stepsOf(first, last),
 		Summary: fmt.Sprintf("Uneven batches cost %s.", j.price(cost)),
-		Evidence: []string{fmt.Sprintf("The busiest rank of a step worked %s longer than the mean, and %d of %s were the busiest at some time.",
-			words.Seconds(cost/float64(last-first+1)), len(slowest), words.Count(peers, "rank")), evidence},
+		Evidence: []string{fmt.Sprintf("Steps waited %s on average for their busiest rank, and %d of %s were the busiest at some time.",
+			words.Seconds(cost/float64(last-first+1)), busiest, words.Count(peers, "rank")), evidence},
 		Advice: "Compare the ranks' token counts. If they differ, pack or bucket sequences so that each rank gets the same work.",
 	})
 }
 
-// wholeWork is work with what is hidden in the waits.
+// wholeWork is work with what is hidden in the waits. It must not be changed.
 func (s *stage) wholeWork() matrix {
+	if !slices.ContainsFunc(s.phases, func(p *phase) bool { return p.scale > 1 }) {
+		return s.work
+	}
 	work := newMatrix(len(s.members), len(s.slowest))
 	work.add(s.work)
 	for _, p := range s.phases {
@@ -78,27 +73,41 @@ func (s *stage) wholeWork() matrix {
 	return work
 }
 
-// unevenShare returns the part of the peers' spread that is due to their batches, or zero, and the reason.
-func (g *grid) unevenShare(s *stage) (share float64, evidence string) {
-	members := spread(len(s.members), 64)
-	a, b := computePhases(s)
-	if len(a) == 0 {
-		return 0, ""
-	}
-	if len(b) == 0 {
-		// With one span for both passes only the size of the spread can tell: that of noise is a few percent.
-		if deviation := sumOf(a, members).leads().jitter(1, 0.25); deviation >= 0.06*g.step {
-			return 1, fmt.Sprintf("From step to step %s varies by %s among peers, far more than noise does.", a[0].title(), words.Seconds(deviation))
+// bubbleFactor is how much more a long batch delays a pipeline than one of its
+// stages: while the pipeline fills and drains, the stages take turns.
+func (g *grid) bubbleFactor(s *stage) float64 {
+	for _, p := range s.phases {
+		if p.Role == dialect.RoleForward {
+			return 1 + float64(len(g.stages)-1)/p.Calls
 		}
-		return 0, ""
 	}
-	x, y := fluctuations(sumOf(a, members)), fluctuations(sumOf(b, members))
-	var xy, xx, yy float64
-	for i := range x {
-		xy, xx, yy = xy+x[i]*y[i], xx+x[i]*x[i], yy+y[i]*y[i]
+	return 1
+}
+
+// unevenShare returns the part of the peers' spread that is due to their batches, or zero, and the reason.
+func (g *grid) unevenShare(stages []*stage) (share float64, evidence string) {
+	var a, b []*phase
+	var xy, xx, yy, independent float64
+	for _, s := range stages {
+		members := spread(len(s.members), 64)
+		if a, b = computePhases(s); len(a) == 0 {
+			return 0, ""
+		}
+		if len(b) == 0 {
+			// With one span for both passes only the size of the spread can tell: that of noise is a few percent.
+			if deviation := sumOf(a, members).leads().jitter(1, 0.25); deviation >= 0.06*g.step {
+				return 1, fmt.Sprintf("From step to step %s varies by %s among peers, far more than noise does.", a[0].title(), words.Seconds(deviation))
+			}
+			return 0, ""
+		}
+		x, y := fluctuations(sumOf(a, members)), fluctuations(sumOf(b, members))
+		for i := range x {
+			xy, xx, yy = xy+x[i]*y[i], xx+x[i]*x[i], yy+y[i]*y[i]
+		}
+		// Peers share their median, and neighbouring changes share a row.
+		independent += float64(len(x)) * (1 - 1/float64(len(members))) / 1.5
 	}
 	correlation := xy / math.Sqrt(xx*yy)
-	independent := float64(len(x)) * (1 - 1/float64(len(members))) / 1.5
 	if !(correlation >= 0.35 && math.Atanh(min(correlation, 0.999))*math.Sqrt(independent) >= 3.5) {
 		return 0, ""
 	}

@@ -9,32 +9,49 @@ import (
 	"github.com/steplens/steplens/internal/reduce/steps"
 )
 
-// sortOutWaits divides a stage's columns into waits and work. Names are only a
-// prior: on a GPU a collective's span just launches it, and the wait shows in
-// whichever span next reads a result.
-func (g *grid) sortOutWaits(s *stage, columns []*phase) {
+// findWaits adds the columns in which a stage waits to those of the others,
+// which run the same code. Names are only a prior: on a GPU a collective's span
+// just launches it, and the wait shows in whichever span next reads a result.
+func (g *grid) findWaits(s *stage, columns []*phase, known map[columnKey]bool) {
 	// Between the passes of a pipeline, up to the last, a stage waits for its neighbours.
-	betweenPasses := func(c *phase) bool { return c.HoldsPasses && (len(g.stages) > 1 || s.members[0].place.Stages > 1) }
+	pipeline := len(g.stages) > 1 || s.members[0].place.Stages > 1
+	var lastPass float64
 	for _, c := range columns {
-		for _, pass := range columns {
-			if betweenPasses(c) && pass.Role.IsPass() {
-				c.Ends = max(c.Ends, pass.Ends+1e-9)
-			}
+		if c.Role.IsPass() {
+			lastPass = max(lastPass, c.Ends)
+		}
+	}
+	for _, c := range columns {
+		if pipeline && c.HoldsPasses {
+			c.Ends = max(c.Ends, lastPass-1e-9)
 		}
 	}
 	slices.SortStableFunc(columns, func(a, b *phase) int { return cmp.Compare(a.Ends, b.Ends) })
-	waits := make([]bool, len(columns))
+	waits, works := make([]bool, len(columns)), make([]bool, len(columns))
 	for i, c := range columns {
-		waits[i] = c.Role.Waits() || betweenPasses(c)
+		waits[i] = c.Role.Waits() || pipeline && c.HoldsPasses
+		// A pipeline's exchanges absorb the noise of the passes around them, which can then look like waits.
+		works[i] = c.Role == dialect.RoleData || pipeline && c.Role.IsPass() && c.Ends < lastPass
 	}
 	if len(s.members) > 1 && len(g.numbers) >= fewestRows && len(columns) > 1 {
-		falls := g.learnWaits(columns, waits)
-		g.learnFromOffsets(columns, waits, falls)
+		falls := g.scatterFalls(columns)
+		for i, fall := range falls {
+			waits[i] = waits[i] || fall.marked && !works[i]
+		}
+		g.learnFromOffsets(columns, waits, works, falls)
 	}
-
 	for i, c := range columns {
-		list := &s.phases
 		if waits[i] {
+			known[columnKey{c.Name, c.Earlier}] = true
+		}
+	}
+}
+
+// divide makes a stage's phases and waits of its columns.
+func (s *stage) divide(columns []*phase, waits map[columnKey]bool) {
+	for _, c := range columns {
+		list := &s.phases
+		if waits[columnKey{c.Name, c.Earlier}] {
 			list = &s.waits
 		}
 		if same := named(*list, c.Name); same != nil {
@@ -57,11 +74,18 @@ func named(phases []*phase, name string) *phase {
 	return nil
 }
 
-// learnWaits marks the columns across which peers fall into step, and returns
-// each column's fall as a multiple of the least that counts. Ranks leave a collective together, so the time from the
-// end of a wait to its end in the next step is the same on all; work only
-// scatters them. This needs no fault and no common clock: noise is enough.
-func (g *grid) learnWaits(columns []*phase, waits []bool) (falls []float64) {
+// fall is by how much peers come into step across a column.
+type fall struct {
+	// share is of the largest scatter anywhere in the step.
+	share  float64
+	marked bool
+}
+
+// scatterFalls finds the columns across which peers fall into step. Ranks leave
+// a collective together, so the time from the end of a wait to its end in the
+// next step is the same on all; work only scatters them. This needs no fault
+// and no common clock: noise is enough.
+func (g *grid) scatterFalls(columns []*phase) []fall {
 	members, rows := spread(len(columns[0].seconds), 64), spread(len(g.numbers)-1, 256)
 	// scatter[i] is the mean deviation of the time from the start of column i to its next start.
 	scatter, cycles := make([]float64, len(columns)+1), make([]float64, len(members))
@@ -82,18 +106,13 @@ func (g *grid) learnWaits(columns []*phase, waits []bool) (falls []float64) {
 			}
 		}
 	}
-	// In real jobs the main wait gave 39 to 100% of the largest scatter, and no work over 10%.
-	// The last term is above the rounding of a job without noise.
-	least := max(0.15*slices.Max(scatter), 1e-5*g.step)
-	falls = make([]float64, len(columns))
-	for i, c := range columns {
-		if falls[i] = scatter[i] - scatter[i+1]; math.Abs(falls[i]) < 1e-5*g.step {
-			falls[i] = 0
+	falls, largest := make([]fall, len(columns)), slices.Max(scatter)
+	for i := range falls {
+		// Less than this is the rounding of a job without noise.
+		if drop := scatter[i] - scatter[i+1]; math.Abs(drop) >= 1e-5*g.step {
+			// In real jobs the main wait gave 39 to 100% of the largest scatter, and no work over 10%.
+			falls[i] = fall{drop / largest, drop >= max(0.15*largest, scatter[i]/5)}
 		}
-		if falls[i] >= max(least, scatter[i]/5) && c.Role != dialect.RoleData {
-			waits[i] = true
-		}
-		falls[i] /= least
 	}
 	return falls
 }
@@ -102,7 +121,7 @@ func (g *grid) learnWaits(columns []*phase, waits []bool) (falls []float64) {
 // culprit: it is longer than its peers in one phase and shorter by as much in
 // another. If half the ranks are slow either phase could be the wait, and then
 // it is the one across which peers come closer, else the later.
-func (g *grid) learnFromOffsets(columns []*phase, waits []bool, falls []float64) {
+func (g *grid) learnFromOffsets(columns []*phase, waits, works []bool, falls []fall) {
 	least := float32(0.02 * g.step)
 	ahead := newMatrix(len(columns[0].seconds), len(g.numbers))
 	leads := make([]matrix, len(columns))
@@ -121,8 +140,8 @@ func (g *grid) learnFromOffsets(columns []*phase, waits []bool, falls []float64)
 		}
 	}
 	offsets := make([]float64, len(columns))
-	for i, c := range columns {
-		if leads[i] == nil || c.Role == dialect.RoleData || falls[i] < -0.5 {
+	for i := range columns {
+		if leads[i] == nil || works[i] || falls[i].share < -0.05 {
 			continue
 		}
 		largest := make([]float32, len(g.numbers))
@@ -137,7 +156,7 @@ func (g *grid) learnFromOffsets(columns []*phase, waits []bool, falls []float64)
 	}
 	best, enough := -1, max(g.floor()/2, slices.Max(offsets)/2)
 	for i, offset := range offsets {
-		if offset >= enough && (best < 0 || falls[i] >= falls[best]) {
+		if offset >= enough && (best < 0 || falls[i].share >= falls[best].share) {
 			best = i
 		}
 	}

@@ -60,7 +60,10 @@ func (r *reader) tail(p *model.Process, w *Worker, spans, truncated []span) Tail
 			}
 		}
 	}
-	slices.SortFunc(late, func(a, b span) int { return cmp.Or(cmp.Compare(a.end, b.end), compareSpans(b, a)) })
+	// Of spans that end together the inner comes first, but one of no length follows the other.
+	slices.SortFunc(late, func(a, b span) int {
+		return cmp.Or(cmp.Compare(a.end, b.end), cmp.Compare(min(b.end-b.start, 1), min(a.end-a.start, 1)), compareSpans(b, a))
+	})
 	for _, s := range late {
 		f := Finished{r.names.texts[s.id], s.role, float32(Seconds(s.end - s.start))}
 		if s.end > to {

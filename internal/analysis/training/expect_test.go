@@ -1,0 +1,111 @@
+package training_test
+
+import (
+	"encoding/json"
+	"math"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/steplens/steplens/internal/analysis/training"
+	"github.com/steplens/steplens/internal/dialect"
+	"github.com/steplens/steplens/internal/model"
+	"github.com/steplens/steplens/internal/record"
+	"github.com/steplens/steplens/internal/record/recordtest"
+	"github.com/steplens/steplens/internal/reduce/steps"
+	"github.com/steplens/steplens/internal/runs"
+	sim "github.com/steplens/steplens/internal/sim/trainingsim"
+)
+
+func analyze(t testing.TB, source record.Source, filter model.Filter) (*training.Report, model.Diagnosis) {
+	t.Helper()
+	all, err := runs.All(t.Context(), source, dialect.Builtin())
+	if err != nil || len(all) != 1 {
+		t.Fatalf("%d runs, error %v", len(all), err)
+	}
+	table, err := steps.Reduce(t.Context(), source, all[0], dialect.Builtin(), filter)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if table == nil {
+		return nil, model.Diagnosis{}
+	}
+	report, diagnosis := training.Analyze(table)
+	// JSON has no NaN or infinity, so this also checks every figure.
+	text, err := json.Marshal([]any{report, diagnosis, report.Heatmap, report.Series})
+	if err != nil || strings.Contains(string(text), "NaN") || strings.Contains(string(text), "%!") {
+		t.Fatalf("unfit for JSON or for reading: %v in %s", err, text)
+	}
+	return report, diagnosis
+}
+
+// simulate sends a job's telemetry through OTLP if it has metrics or logs, and takes the quick way otherwise.
+func simulate(t testing.TB, job sim.Job) (*training.Report, model.Diagnosis) {
+	t.Helper()
+	if job.KillAt > 0 {
+		return analyze(t, recordtest.Load(sim.New(job).Requests()...), model.Filter{})
+	}
+	return analyze(t, sim.New(job).Source(), model.Filter{})
+}
+
+// want is a finding. Zero fields are not checked, but for Ranks.
+type want struct {
+	kind  model.Kind
+	ranks []int
+	host  string
+	phase string
+	steps *model.Steps
+	cost  float64
+}
+
+// matches allows costs to be 15% off, and the ends of a range of steps two, or fewer if it is short.
+func (w want) matches(f model.Finding) bool {
+	if w.steps != nil {
+		slack := min(2, (w.steps[1]-w.steps[0])/5)
+		for i, step := range w.steps {
+			if f.Steps == nil || max(f.Steps[i]-step, step-f.Steps[i]) > slack {
+				return false
+			}
+		}
+	}
+	return f.Kind == w.kind && slices.Equal(f.Ranks, w.ranks) && (w.host == "" || f.Host == w.host) && (w.phase == "" || f.Phase == w.phase) &&
+		(w.cost == 0 || math.Abs(f.CostSeconds-w.cost) <= 0.15*w.cost) && f.Summary != "" && len(f.Evidence) > 0 && f.Advice != ""
+}
+
+func expect(t *testing.T, diagnosis model.Diagnosis, wants ...want) {
+	t.Helper()
+	rest := slices.Clone(diagnosis.Findings)
+	for _, w := range wants {
+		if i := slices.IndexFunc(rest, w.matches); i >= 0 {
+			rest = slices.Delete(rest, i, i+1)
+		} else {
+			t.Errorf("missed %+v in steps %v", w, w.steps)
+		}
+	}
+	for _, f := range rest {
+		t.Errorf("unwanted %s in %q, steps %v: %s %s", f.Kind, f.Phase, f.Steps, f.Summary, f.Evidence)
+	}
+}
+
+func expectHint(t *testing.T, diagnosis model.Diagnosis, part string) {
+	t.Helper()
+	if !strings.Contains(strings.Join(diagnosis.Hints, "\n"), part) {
+		t.Errorf("no hint has %q: %q", part, diagnosis.Hints)
+	}
+}
+
+func stepRange(first, last int64) *model.Steps { return &model.Steps{first, last} }
+
+func in(phases ...sim.Phase) []sim.Phase { return phases }
+
+func on(ranks ...int) []int { return ranks }
+
+func span(name string, start, end float64) recordtest.Span {
+	return recordtest.Span{Trace: 1, ID: 1, Name: name, Start: time.Duration(start * 1e9), End: time.Duration(end * 1e9)}
+}
+
+func numbered(s recordtest.Span, step int) recordtest.Span {
+	s.Attributes = recordtest.Attributes{"dl.iteration": step}
+	return s
+}
