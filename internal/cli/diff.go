@@ -1,0 +1,111 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/steplens/steplens/internal/render"
+	"github.com/steplens/steplens/internal/report"
+	"github.com/steplens/steplens/internal/words"
+)
+
+func (a *app) diffCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "diff [flags] BEFORE AFTER",
+		Short: "Say what got slower or faster between two runs",
+		Long: `Say which phases, stages and parts of latency changed beyond noise, and by how much.
+
+Each argument is a stored run, or a file or folder that holds one run.`,
+		Args: arguments(2, 2, "two runs or paths: the one before, and the one after"),
+	}
+	data := addDataFlags(command)
+	filter := addFilterFlags(command)
+	asJSON := command.Flags().Bool("json", false, "print JSON")
+	var limit percentage
+	command.Flags().Var(&limit, "fail-over", "exit with 1 if something that matters got worse by more than this, such as 5%")
+	command.RunE = func(command *cobra.Command, args []string) error {
+		if err := filter.check(); err != nil {
+			return err
+		}
+		if args[0] == "-" && args[1] == "-" {
+			return misusef("only one of the two runs can come from standard input")
+		}
+		var sides [2]*report.Run
+		for i, arg := range args {
+			var err error
+			if sides[i], err = a.reportOnOne(command.Context(), data, filter, arg); err != nil {
+				return err
+			}
+		}
+		d := report.Compare(sides[0], sides[1])
+		if command.Flags().Changed("fail-over") {
+			d.ApplyGate(float64(limit) / 100)
+		}
+		var err error
+		if *asJSON {
+			err = a.printJSON(d)
+		} else {
+			err = render.Diff(a.Out, d, styleOf(a.Out))
+		}
+		if err == nil && d.Gate != nil && !d.Gate.Passed {
+			err = fmt.Errorf("--fail-over %v%%:\n%s", float64(limit), strings.Join(d.Gate.Reasons, "\n"))
+		}
+		return err
+	}
+	return command
+}
+
+// reportOnOne reports on the run that an argument names. Beside it, a path may hold runs with nothing to analyze.
+func (a *app) reportOnOne(ctx context.Context, data *dataFlags, filter *filterFlags, arg string) (*report.Run, error) {
+	if arg == "" {
+		return nil, misusef("an argument is empty; give a run or a path")
+	}
+	selected, err := a.selectRuns(ctx, data, []string{arg})
+	if err != nil {
+		return nil, err
+	}
+	defer selected.close()
+	reports := make([]*report.Run, len(selected.runs))
+	for i, run := range selected.runs {
+		if reports[i], err = report.Build(ctx, selected.source, run, report.Options{Dialect: data.dialect, Filter: filter.of(run)}); err != nil {
+			return nil, err
+		}
+	}
+	if slices.ContainsFunc(reports, (*report.Run).Analyzed) {
+		reports = slices.DeleteFunc(reports, func(r *report.Run) bool { return !r.Analyzed() })
+	}
+	switch len(reports) {
+	case 0:
+		return nil, fmt.Errorf("%s holds no spans", arg)
+	case 1:
+		return reports[0], nil
+	}
+	var ids []string
+	for _, r := range reports {
+		ids = append(ids, strconv.Quote(r.ID))
+	}
+	return nil, fmt.Errorf("%s holds %s: %s; use 'steplens import', and then name one", arg, words.Count(len(ids), "run"), words.List(ids))
+}
+
+// percentage is a flag's value. It needs its sign, since 0.05 could mean 5% or a twentieth of 1%.
+type percentage float64
+
+func (p *percentage) Set(text string) error {
+	digits, signed := strings.CutSuffix(strings.TrimSpace(text), "%")
+	value, err := strconv.ParseFloat(strings.TrimSpace(digits), 64)
+	if !signed || err != nil || !(value >= 0) || math.IsInf(value, 0) {
+		return errors.New("write a percentage with its sign, such as 5%")
+	}
+	*p = percentage(value)
+	return nil
+}
+
+func (p *percentage) String() string { return strconv.FormatFloat(float64(*p), 'f', -1, 64) }
+func (*percentage) Type() string     { return "PERCENT" }
