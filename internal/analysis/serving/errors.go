@@ -117,8 +117,12 @@ func errorsFinding(t *requests.Table, cause requests.Label, all []episode, faile
 		f.Advice = fmt.Sprintf("Read the log of %s from that time. If it is a rate limit or a timeout, send it less; if not, take it out of rotation.", f.Replica)
 	}
 	f.Summary = fmt.Sprintf("%s of %s%s failed with %q, %s.", words.Number(affected), words.Count(judged, "request"), where, t.Errors[cause], when(periods))
+	others := "none"
+	if total > int64(affected) {
+		others = words.Number(total - int64(affected))
+	}
 	f.Evidence = append([]string{fmt.Sprintf("That is %s of the requests then; %s failed so at other times.",
-		words.Percent(float64(affected)/float64(judged)), words.Number(max(total-int64(affected), 0)))}, longestOf(periods)...)
+		words.Percent(float64(affected)/float64(judged)), others)}, longestOf(periods)...)
 	if example := exampleOfCause(t, cause); example != nil && cmp.Or(example.TraceID, example.RequestID) != "" {
 		f.Evidence = append(f.Evidence, fmt.Sprintf("To see one: steplens show %s", cmp.Or(example.TraceID, example.RequestID)))
 	}

@@ -4,11 +4,9 @@ import (
 	"cmp"
 	"math"
 	"slices"
-	"sort"
 	"strconv"
 	"time"
 
-	"github.com/steplens/steplens/internal/model"
 	"github.com/steplens/steplens/internal/reduce/requests"
 )
 
@@ -137,7 +135,7 @@ func (r *Report) addFigures(t *requests.Table, stations []station, c *counts) {
 	}
 
 	share(len(groups), func() func(int) {
-		var own tally
+		own := new(tally)
 		return func(i int) { *groups[i].into = own.describe(groups[i].rows, groups[i].seconds) }
 	})
 	for _, into := range likeAll {
@@ -164,84 +162,34 @@ func splitByModel(t *requests.Table, c *counts) ([]requests.Label, [][]*request)
 	return labels, byModel
 }
 
-// A timeline has a character for each interval in a terminal, and enough requests in each for percentiles.
-const (
-	mostIntervals    = 60
-	leastPerInterval = 10
-)
-
-var roundIntervals = []time.Duration{
-	time.Second, 2 * time.Second, 5 * time.Second, 10 * time.Second, 15 * time.Second, 30 * time.Second,
-	time.Minute, 2 * time.Minute, 5 * time.Minute, 10 * time.Minute, 15 * time.Minute, 30 * time.Minute,
-	time.Hour, 2 * time.Hour, 6 * time.Hour, 12 * time.Hour, 24 * time.Hour,
-}
-
-// splitByTime returns nil if there would be only one interval.
-func splitByTime(rows []*request) (*Timeline, [][]*request) {
-	first, last := rows[0].Arrival, rows[len(rows)-1].Arrival
-	most := int64(min(len(rows)/leastPerInterval, mostIntervals))
-	if most < 2 {
-		return nil, nil
-	}
-	var width int64
-	for i := 0; width == 0 || last/width-first/width >= most; i++ {
-		if width *= 2; i < len(roundIntervals) {
-			width = int64(roundIntervals[i])
-		}
-	}
-	if last/width == first/width {
-		return nil, nil
-	}
-	timeline := &Timeline{IntervalSeconds: time.Duration(width).Seconds()}
-	var byInterval [][]*request
-	for start := first / width * width; len(rows) > 0; start += width {
-		n := sort.Search(len(rows), func(i int) bool { return rows[i].Arrival >= start+width })
-		timeline.Intervals = append(timeline.Intervals, Interval{Start: model.Instant(start)})
-		byInterval, rows = append(byInterval, rows[:n]), rows[n:]
-	}
-	return timeline, byInterval
-}
-
 // tally is the room in which one group after another is described.
-type tally struct{ ttft, tpot, e2e, queue, transfer model.Sample }
+type tally struct{ ttft, tpot, e2e, queue, transfer spread }
 
 func (t *tally) describe(rows []*request, seconds float64) Figures {
 	f := Figures{Requests: int64(len(rows))}
-	add := func(to *model.Sample, value float32) {
-		if requests.Known(value) {
-			to.Add(float64(value))
-		}
+	for _, s := range [...]*spread{&t.ttft, &t.tpot, &t.e2e, &t.queue, &t.transfer} {
+		s.expect(len(rows))
 	}
 	for _, row := range rows {
 		if row.Error != 0 {
 			f.Errors++
 			continue
 		}
-		add(&t.ttft, row.TTFT)
-		add(&t.tpot, row.TPOT)
-		add(&t.e2e, row.E2E)
-		add(&t.queue, row.Queue)
-		add(&t.transfer, row.KVTransfer)
+		t.ttft.add(row.TTFT)
+		t.tpot.add(row.TPOT)
+		t.e2e.add(row.E2E)
+		t.queue.add(row.Queue)
+		t.transfer.add(row.KVTransfer)
 		f.InputTokens += int64(max(row.InputTokens, 0))
 		f.OutputTokens += int64(max(row.OutputTokens, 0))
 	}
 	if seconds > 0 {
-		f.RequestsPerSecond, f.InFlight = tidy(float64(f.Requests)/seconds), tidy(t.e2e.Sum()/seconds)
+		f.RequestsPerSecond, f.InFlight = tidy(float64(f.Requests)/seconds), tidy(t.e2e.sum/seconds)
 		f.InputTokensPerSecond, f.OutputTokensPerSecond = tidy(float64(f.InputTokens)/seconds), tidy(float64(f.OutputTokens)/seconds)
 	}
-	f.TTFT, f.TPOT, f.E2E = drain(&t.ttft), drain(&t.tpot), drain(&t.e2e)
-	f.Queue, f.KVTransfer = drain(&t.queue), drain(&t.transfer)
+	f.TTFT, f.TPOT, f.E2E = t.ttft.drain(), t.tpot.drain(), t.e2e.drain()
+	f.Queue, f.KVTransfer = t.queue.drain(), t.transfer.drain()
 	return f
-}
-
-func drain(s *model.Sample) *model.Dist {
-	d := s.Dist()
-	if s.Reset(); d != nil {
-		for _, value := range []*float64{&d.Mean, &d.P50, &d.P90, &d.P95, &d.P99, &d.Max} {
-			*value = tidy(*value)
-		}
-	}
-	return d
 }
 
 // tidy keeps the digits that the table's 32-bit numbers hold, so that 0.1 is not written 0.10000000149.

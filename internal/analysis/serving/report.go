@@ -7,7 +7,6 @@ package serving
 import (
 	"runtime"
 	"sync"
-	"time"
 
 	"github.com/steplens/steplens/internal/model"
 	"github.com/steplens/steplens/internal/reduce/requests"
@@ -88,18 +87,6 @@ type Replica struct {
 	Figures
 }
 
-// Timeline has the requests by when they arrived, in equal intervals with no gaps.
-type Timeline struct {
-	IntervalSeconds float64    `json:"interval_seconds"`
-	Intervals       []Interval `json:"intervals"`
-}
-
-// Interval is the requests that arrived in one interval.
-type Interval struct {
-	Start time.Time `json:"start"`
-	Figures
-}
-
 // Analyze reports on a table that has at least one request.
 func Analyze(t *requests.Table, objectives Objectives) (*Report, model.Diagnosis) {
 	r := &Report{}
@@ -115,6 +102,7 @@ func Analyze(t *requests.Table, objectives Objectives) (*Report, model.Diagnosis
 		func() { queueing = findQueueing(stations, r) },
 		func() { r.Series = seriesOf(t.Requests) },
 		func() { r.SlowestE2E, r.SlowestTTFT = tails(t, r) },
+		func() { r.Timeline.addWork(t.Requests) },
 		func() { transfer = findSlowTransfer(t, stations, r) },
 		func() { failures = findErrors(t, stations, counts) },
 		func() { r.Goodput = goodput(t.Requests, objectives, r.Seconds) },

@@ -19,15 +19,32 @@ const mostNested = 8
 // server, may stand between a call and the request that it made.
 const mostHops = 3
 
-// indexSpans lets find work.
-func (j *joiner) indexSpans(count int) {
-	j.bySelf = newIndex(count)
-	for c, links := range j.links {
+// indexParents lets find work, for the keys that some span, thread or stage names as its parent.
+func (j *joiner) indexParents() {
+	wanted := j.withParent + len(j.threads) + len(j.stages)
+	if wanted == 0 {
+		j.bySelf = newIndex(0)
+		return
+	}
+	parents := newSieve(wanted)
+	for _, links := range j.links {
 		for i := range links {
-			if links[i].self != 0 {
-				j.bySelf.add(links[i].self, int32(c<<chunkBits+i))
-			}
+			parents.add(links[i].parent)
 		}
+	}
+	for _, t := range j.threads {
+		parents.add(t.parent)
+	}
+	for _, s := range j.stages {
+		parents.add(s.parent)
+	}
+	j.index(j.sift(parents, func(l *link) uint64 { return l.self }))
+}
+
+func (j *joiner) index(places []int32) {
+	j.bySelf = newIndex(len(places))
+	for _, at := range places {
+		j.bySelf.add(j.link(at).self, at)
 	}
 }
 
@@ -45,6 +62,9 @@ func (j *joiner) find(key uint64, near int64) int32 {
 
 // findParents links each row to the request span above it, if there is one.
 func (j *joiner) findParents() {
+	if j.withParent == 0 {
+		return
+	}
 	for at, row := range j.all() {
 		if key := j.link(at).parent; key != 0 {
 			j.setParent(at, j.find(key, row.Arrival))
@@ -87,14 +107,21 @@ func (j *joiner) findDistantParents(ctx context.Context, source record.Source, p
 		key   uint64
 	}
 	var searches []search
+	var callers []int32
 	childless := false
 	for at, row := range j.all() {
-		childless = childless || (row.kind == callSpan || row.kind == routerSpan) && row.marks&outer == 0 && row.Error == 0
+		if row.kind == callSpan || row.kind == routerSpan {
+			callers, childless = append(callers, at), childless || row.marks&outer == 0 && row.Error == 0
+		}
 		if key := j.link(at).parent; key != 0 && row.marks&(inner|clientCall) == 0 {
 			searches = append(searches, search{at, key})
 		}
 	}
-	for hop := 0; childless && hop < mostHops && len(searches) > 0; hop++ {
+	if !childless || len(searches) == 0 {
+		return nil
+	}
+	j.index(callers)
+	for hop := 0; hop < mostHops && len(searches) > 0; hop++ {
 		above := make(map[uint64]uint64, len(searches))
 		for _, s := range searches {
 			above[s.key] = 0
@@ -212,8 +239,8 @@ func (j *joiner) wrap(at int32, in *Request, answer int32) {
 	j.passID(out, j.row(answer))
 	replica := j.learnName(answer, out.Replica)
 
-	added := either(max(out.TTFT-in.TTFT, 0), max(out.E2E-in.E2E, 0))
-	out.Routing = either(added+OrZero(in.Routing), in.Routing)
+	beforeFirstToken := max(out.TTFT-in.Prefill-OrZero(in.Queue)-OrZero(in.KVTransfer), out.TTFT-in.TTFT, 0)
+	out.Routing = either(beforeFirstToken, either(max(out.E2E-in.E2E, 0)+OrZero(in.Routing), in.Routing))
 	out.Queue, out.KVTransfer = either(in.Queue, out.Queue), either(in.KVTransfer, out.KVTransfer)
 	out.Prefill = either(in.Prefill, restOfFirstToken(out))
 	out.Role = in.Role

@@ -1,13 +1,9 @@
 package requests
 
 import (
+	"bytes"
 	"cmp"
-	"encoding/json"
-	"math"
-	"strconv"
 	"strings"
-
-	"github.com/zeebo/xxh3"
 
 	"github.com/steplens/steplens/internal/dialect"
 	"github.com/steplens/steplens/internal/model"
@@ -58,7 +54,8 @@ type reader struct {
 	meanings                                     *record.Memo[meaning]
 	marks, fields, threadFields                  *record.Picker
 	models, finishes, errors, replicas, fronting *textCache
-	scratch                                      []byte
+	detail                                       record.SpanDetail
+	rawDetail, scratch                           []byte
 
 	spans         spans
 	threads       []thread
@@ -66,6 +63,7 @@ type reader struct {
 	byE2E, byTTFT slowest
 	byError       map[Label]*example
 	kinds         [routerSpan + 1]int
+	withParent    int
 	anyLegs       bool
 	unreadable    int
 	// misread is set while reading a span that has an unusable value.
@@ -113,20 +111,6 @@ func meaningOf(name string, names *dialect.Serving) meaning {
 	return m
 }
 
-// firstReason reads a finish reason that may be a list in JSON, as the servers write it.
-func firstReason(text string) string {
-	var reasons []any
-	if json.Unmarshal([]byte(text), &reasons) != nil {
-		return text
-	}
-	for _, reason := range reasons {
-		if word, ok := reason.(string); ok {
-			return word
-		}
-	}
-	return ""
-}
-
 func (r *reader) block(b *record.Block) error {
 	from := r.origins[b.Process]
 	for i := range b.Len() {
@@ -163,7 +147,7 @@ func listed(names dialect.Keys, text []byte) bool {
 }
 
 func (r *reader) request(b *record.Block, i int, m meaning, from origin) {
-	values, detail := r.fields.Pick(b, i), record.ReadSpanDetail(b.Detail.At(i))
+	values, detail := r.fields.Pick(b, i), r.detailOf(b, i)
 	row, link := r.spans.add()
 	trace := &b.TraceID[i]
 	link.self, link.parent = spanKey(trace, b.SpanID[i]), spanKey(trace, b.ParentID[i])
@@ -180,9 +164,9 @@ func (r *reader) request(b *record.Block, i int, m meaning, from origin) {
 	if r.misread {
 		r.unreadable++
 	}
-	r.place(row, link, values, &detail)
+	r.place(row, link, values, detail)
 	if detail.HasEvents {
-		r.events(row, link, &detail)
+		r.events(row, link, detail)
 	}
 	// A router's span may end before generation begins, and a root leaves out what it does not know.
 	if !values[fieldE2E].Present() && (row.kind == serverSpan || row.kind == callSpan) {
@@ -196,56 +180,25 @@ func (r *reader) request(b *record.Block, i int, m meaning, from origin) {
 		row.Prefill = restOfFirstToken(row)
 	}
 	if detail.Status == record.StatusError || values[fieldError].Present() {
-		row.Error = r.cause(values[fieldError], &detail)
+		row.Error = r.cause(values[fieldError], detail)
 	}
 	r.kinds[row.kind]++
+	if link.parent != 0 {
+		r.withParent++
+	}
 	r.anyLegs = r.anyLegs || row.Role != Whole || row.kind == routerSpan
 	r.wouldShowFailures = r.wouldShowFailures || row.kind != serverSpan || detail.Status != record.StatusUnset ||
 		values[fieldFinish].Kind() == record.Composite
 	r.remember(row, trace, values[fieldID])
 }
 
-// longestSeconds is a year. A greater latency is a timestamp or garbage.
-const longestSeconds = 366 * 24 * 3600
-
-// sentinel is how TensorRT-LLM says that it does not know.
-const sentinel = -1
-
-func (r *reader) seconds(value *record.Value) float32 {
-	if !value.Present() {
-		return unknown
+// detailOf spares reading a span's detail if it is the last one's, as it nearly always is.
+func (r *reader) detailOf(b *record.Block, i int) *record.SpanDetail {
+	if raw := b.Detail.At(i); !bytes.Equal(raw, r.rawDetail) {
+		r.rawDetail = append(r.rawDetail[:0], raw...)
+		r.detail = record.ReadSpanDetail(r.rawDetail)
 	}
-	seconds, ok := value.Float()
-	if ok && seconds >= 0 && seconds <= longestSeconds {
-		return float32(math.Abs(seconds)) // Abs drops the sign of a negative zero.
-	}
-	r.misread = r.misread || seconds != sentinel
-	return unknown
-}
-
-func (r *reader) tokens(value *record.Value) int32 {
-	if !value.Present() {
-		return -1
-	}
-	n, ok := value.Int()
-	if ok && n >= 0 && n <= math.MaxInt32 {
-		return int32(n)
-	}
-	r.misread = r.misread || n != sentinel
-	return -1
-}
-
-// transfer reads the time of a KV transfer. Zero means that there was none, and
-// less that one began and never ended. The span's queue time includes it.
-func (r *reader) transfer(row *Request, value *record.Value) {
-	seconds, ok := value.Float()
-	if ok && seconds <= 0 || !value.Present() {
-		return
-	}
-	if row.KVTransfer = r.seconds(value); Known(row.KVTransfer) {
-		row.Queue = max(row.Queue-row.KVTransfer, 0)
-		row.Role = cmp.Or(row.Role, Decode)
-	}
+	return &r.detail
 }
 
 // place settles where a request was served, and by what key its other spans are found.
@@ -270,28 +223,6 @@ func (r *reader) place(row *Request, link *link, values []record.Value, detail *
 	case rootSpan:
 		link.shared = r.key(values[fieldLegID], 0)
 	}
-}
-
-// key hashes an id within a replica, and is zero if there is none.
-func (r *reader) key(id record.Value, replica Label) uint64 {
-	if r.scratch = appendText(r.scratch[:0], id); len(r.scratch) == 0 {
-		return 0
-	}
-	// As a seed the replica would not do: short ids collide under neighbouring seeds.
-	r.scratch = append(r.scratch, byte(replica), byte(replica>>8))
-	return xxh3.Hash(r.scratch)
-}
-
-// appendText is Value.Text without an allocation for the common kinds.
-func appendText(to []byte, value record.Value) []byte {
-	switch value.Kind() {
-	case record.Absent, record.String:
-		return append(to, value.Bytes()...)
-	case record.Int:
-		n, _ := value.Int()
-		return strconv.AppendInt(to, n, 10)
-	}
-	return append(to, value.Text()...)
 }
 
 // events reads what tells a router and a decode leg. A router's Routing holds
@@ -324,34 +255,6 @@ func (r *reader) server(event record.Event) Label {
 		}
 	}
 	return 0
-}
-
-// finish reads the first finish reason, and returns how many a real list has.
-func (r *reader) finish(row *Request, value *record.Value) (reasons int) {
-	if value.Kind() != record.Composite {
-		row.Finish = r.finishes.of(value.Bytes())
-		return 0
-	}
-	for item := range value.Items() {
-		if reasons++; reasons == 1 {
-			row.Finish = r.finishes.of(item.Bytes())
-		}
-	}
-	return reasons
-}
-
-// cause labels a failure by its type, or else by its status's message.
-func (r *reader) cause(errorType record.Value, detail *record.SpanDetail) Label {
-	if r.scratch = appendText(r.scratch[:0], errorType); len(r.scratch) == 0 {
-		if detail.Status != record.StatusError {
-			return 0
-		}
-		r.scratch = append(r.scratch, detail.Message...)
-	}
-	if len(r.scratch) == 0 {
-		r.scratch = append(r.scratch, "no reason given"...)
-	}
-	return r.errors.of(r.scratch)
 }
 
 func (r *reader) remember(row *Request, trace *[16]byte, id record.Value) {

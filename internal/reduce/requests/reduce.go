@@ -93,13 +93,14 @@ func originsOf(run *model.Run, names *dialect.Serving, l *labels) map[record.Pro
 // joiner merges the rows of spans into requests.
 type joiner struct {
 	spans
-	threads  []thread
-	stages   []stage
-	kinds    [routerSpan + 1]int
-	anyLegs  bool
-	replicas []Replica
-	ids      map[*Request]ID
-	gaps     Gaps
+	threads    []thread
+	stages     []stage
+	kinds      [routerSpan + 1]int
+	withParent int
+	anyLegs    bool
+	replicas   []Replica
+	ids        map[*Request]ID
+	gaps       Gaps
 
 	bySelf index
 	// families is nil until some request span has another for its parent.
@@ -122,6 +123,7 @@ func (j *joiner) gather(readers []*reader) {
 			j.kinds[kind] += n
 		}
 		j.anyLegs = j.anyLegs || r.anyLegs
+		j.withParent += r.withParent
 		j.gaps.Unreadable += r.unreadable
 		j.gaps.FailuresUnseen = j.gaps.FailuresUnseen && !r.wouldShowFailures
 		examples := slices.Concat(r.byE2E.kept[:], r.byTTFT.kept[:])
@@ -141,14 +143,11 @@ func (j *joiner) gather(readers []*reader) {
 
 // joinWithinServers leaves one row for each request of each server, and links it to its parent.
 func (j *joiner) joinWithinServers() {
-	count := 0
-	for _, n := range j.kinds {
-		count += n
-	}
 	var indexing sync.WaitGroup
-	indexing.Go(func() { j.indexSpans(count) }) // It reads only each link's self, which never changes.
-	j.joinSequences(j.kinds[serverSpan])
+	indexing.Go(j.indexParents)
+	repeated := j.repeatedIDs()
 	indexing.Wait()
+	j.joinSequences(repeated)
 	if len(j.threads)+len(j.stages) > 0 {
 		j.joinThreads(j.threads, j.stages)
 		j.threads, j.stages = nil, nil

@@ -6,13 +6,34 @@ import (
 	"time"
 )
 
-// joinSequences merges the spans that one replica wrote for one request id.
-func (j *joiner) joinSequences(count int) {
-	byID := newIndex(count)
+// repeatedIDs returns the places of the spans whose request id may be another's too.
+func (j *joiner) repeatedIDs() []int32 {
+	if j.kinds[serverSpan] == 0 {
+		return nil
+	}
+	seen := newSieve(j.places())
+	var again []uint64
+	for _, links := range j.links {
+		for i := range links {
+			if key := links[i].shared; key != 0 && seen.add(key) {
+				again = append(again, key)
+			}
+		}
+	}
+	repeated := newSieve(2 * len(again))
+	for _, key := range again {
+		repeated.add(key)
+	}
+	return j.sift(repeated, func(l *link) uint64 { return l.shared })
+}
+
+// joinSequences merges those of some spans that one replica wrote for one request id.
+func (j *joiner) joinSequences(places []int32) {
+	byID := newIndex(len(places))
 spans:
-	for at, row := range j.all() {
-		link := j.link(at)
-		if row.kind != serverSpan || link.shared == 0 {
+	for _, at := range places {
+		row, link := j.row(at), j.link(at)
+		if row.kind != serverSpan {
 			continue
 		}
 		for other := range byID.candidates(link.shared) {

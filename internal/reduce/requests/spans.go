@@ -145,3 +145,39 @@ func (x index) candidates(key uint64) iter.Seq[int32] {
 		}
 	}
 }
+
+// sieve is a set of keys that may also claim others. At two bytes a key it
+// stays in the processor's cache, and spares an index most of its misses.
+type sieve []uint64
+
+func newSieve(keys int) sieve { return make(sieve, keys/4+1) }
+
+func (s sieve) spot(key uint64) (word *uint64, bits uint64) {
+	return &s[key>>32*uint64(len(s))>>32], 1<<(key&63) | 1<<(key>>6&63) | 1<<(key>>12&63)
+}
+
+// add reports whether the key may have been there already.
+func (s sieve) add(key uint64) bool {
+	word, bits := s.spot(key)
+	had := *word&bits == bits
+	*word |= bits
+	return had
+}
+
+func (s sieve) mayHave(key uint64) bool {
+	word, bits := s.spot(key)
+	return *word&bits == bits
+}
+
+// sift returns the places of the links whose key may be in the sieve.
+func (s *spans) sift(by sieve, key func(*link) uint64) []int32 {
+	var places []int32
+	for c, links := range s.links {
+		for i := range links {
+			if key := key(&links[i]); key != 0 && by.mayHave(key) {
+				places = append(places, int32(c<<chunkBits+i))
+			}
+		}
+	}
+	return places
+}

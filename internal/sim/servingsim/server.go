@@ -142,5 +142,5 @@ func (v *server) stepSeconds(decoding, prompts int) float64 {
 	}
 	batch := v.sim.BatchCost * (stepPerRequest*float64(decoding) + stepPerContext*float64(v.context))
 	noise := math.Exp(v.drift + stepSpread*v.sim.rng.NormFloat64())
-	return v.speed * noise * (stepBase + batch + stepPerNewPrompt*float64(prompts))
+	return v.speed * v.Throttled.at(v.sim.progress, 1) * noise * (stepBase + batch + stepPerNewPrompt*float64(prompts))
 }

@@ -71,6 +71,8 @@ type Replica struct {
 	Model                           string
 	// Failing is the share of its requests that fail. Only SGLang, Client and Disaggregated show them.
 	Failing Spell
+	// Throttled slows it for a while.
+	Throttled Spell
 }
 
 // Spell is a factor that holds for the requests between two shares of the run, such as 0.4 and 0.6.
@@ -102,6 +104,8 @@ type simulation struct {
 	rng               *rand.Rand
 	servers, prefills []*server
 	out               *exporter
+	// progress is the share of the requests that have been sent.
+	progress float64
 }
 
 // Run sends the spans of a simulation to a sink, a batch at a time. Its memory does not grow with the requests.
@@ -129,10 +133,10 @@ func Run(ctx context.Context, c Config, sink record.Sink) error {
 
 	now := 0.0
 	for n := 0; n < c.Requests && s.out.err == nil; n++ {
-		progress := float64(n) / float64(c.Requests)
-		now += s.rng.ExpFloat64() / (c.Rate * traffic * c.Burst.at(progress, 1))
+		s.progress = float64(n) / float64(c.Requests)
+		now += s.rng.ExpFloat64() / (c.Rate * traffic * c.Burst.at(s.progress, 1))
 		s.advance(now)
-		s.send(&request{number: n, progress: progress, sent: now})
+		s.send(&request{number: n, progress: s.progress, sent: now})
 	}
 	s.advance(math.Inf(1))
 	return s.out.close()

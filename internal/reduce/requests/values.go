@@ -1,0 +1,119 @@
+package requests
+
+import (
+	"cmp"
+	"encoding/json"
+	"math"
+	"strconv"
+
+	"github.com/zeebo/xxh3"
+
+	"github.com/steplens/steplens/internal/record"
+)
+
+// longestSeconds is a year. A greater latency is a timestamp or garbage.
+const longestSeconds = 366 * 24 * 3600
+
+// sentinel is how TensorRT-LLM says that it does not know.
+const sentinel = -1
+
+func (r *reader) seconds(value *record.Value) float32 {
+	if !value.Present() {
+		return unknown
+	}
+	seconds, ok := value.Float()
+	if ok && seconds >= 0 && seconds <= longestSeconds {
+		return float32(math.Abs(seconds)) // Abs drops the sign of a negative zero.
+	}
+	r.misread = r.misread || seconds != sentinel
+	return unknown
+}
+
+func (r *reader) tokens(value *record.Value) int32 {
+	if !value.Present() {
+		return -1
+	}
+	n, ok := value.Int()
+	if ok && n >= 0 && n <= math.MaxInt32 {
+		return int32(n)
+	}
+	r.misread = r.misread || n != sentinel
+	return -1
+}
+
+// transfer reads the time of a KV transfer. Zero means that there was none, and
+// less that one began and never ended. The span's queue time includes it.
+func (r *reader) transfer(row *Request, value *record.Value) {
+	seconds, ok := value.Float()
+	if ok && seconds <= 0 || !value.Present() {
+		return
+	}
+	if row.KVTransfer = r.seconds(value); Known(row.KVTransfer) {
+		row.Queue = max(row.Queue-row.KVTransfer, 0)
+		row.Role = cmp.Or(row.Role, Decode)
+	}
+}
+
+// key hashes an id within a replica, and is zero if there is none.
+func (r *reader) key(id record.Value, replica Label) uint64 {
+	if r.scratch = appendText(r.scratch[:0], id); len(r.scratch) == 0 {
+		return 0
+	}
+	// As a seed the replica would not do: short ids collide under neighbouring seeds.
+	r.scratch = append(r.scratch, byte(replica), byte(replica>>8))
+	return xxh3.Hash(r.scratch)
+}
+
+// appendText is Value.Text without an allocation for the common kinds.
+func appendText(to []byte, value record.Value) []byte {
+	switch value.Kind() {
+	case record.Absent, record.String:
+		return append(to, value.Bytes()...)
+	case record.Int:
+		n, _ := value.Int()
+		return strconv.AppendInt(to, n, 10)
+	}
+	return append(to, value.Text()...)
+}
+
+// finish reads the first finish reason, and returns how many a real list has.
+func (r *reader) finish(row *Request, value *record.Value) (reasons int) {
+	if value.Kind() != record.Composite {
+		row.Finish = r.finishes.of(value.Bytes())
+		return 0
+	}
+	for item := range value.Items() {
+		if reasons++; reasons == 1 {
+			row.Finish = r.finishes.of(item.Bytes())
+		}
+	}
+	return reasons
+}
+
+// cause labels a failure by its type, or else by its status's message.
+func (r *reader) cause(errorType record.Value, detail *record.SpanDetail) Label {
+	if r.scratch = appendText(r.scratch[:0], errorType); len(r.scratch) == 0 {
+		if detail.Status != record.StatusError {
+			return 0
+		}
+		r.scratch = append(r.scratch, detail.Message...)
+	}
+	if len(r.scratch) == 0 {
+		r.scratch = append(r.scratch, "no reason given"...)
+	}
+	return r.errors.of(r.scratch)
+}
+
+// firstReason reads a finish reason that may be a list in JSON, as the servers write it.
+func firstReason(text string) string {
+	var reasons []any
+	if json.Unmarshal([]byte(text), &reasons) != nil {
+		return text
+	}
+	for _, reason := range reasons {
+		if word, ok := reason.(string); ok {
+			return word
+		}
+	}
+	return ""
+}
