@@ -6,7 +6,7 @@ import (
 	"github.com/steplens/steplens/internal/stats"
 )
 
-// A token takes longer in a fuller batch and after a longer context, and a
+// A token takes longer in a fuller batch, and with longer sequences to read; a
 // short answer spreads its fixed cost and its prefill over fewer tokens. None
 // of that is the worker's fault, so it is taken out before workers are compared:
 //
@@ -16,7 +16,7 @@ import (
 // differ within a shift. A slow worker, whose batches its slowness keeps full,
 // then cannot pass its slowness off as load.
 
-const termCount = 4
+const termCount = 5
 
 type (
 	vector [termCount]float64
@@ -25,7 +25,7 @@ type (
 
 func termsOf(c *call) vector {
 	input, output := float64(c.Input), float64(c.Output)
-	return vector{max(float64(c.load)-1, 0), input + output/2, 1 / output, input / output}
+	return vector{max(c.load-1, 0), c.held, input + output/2, 1 / output, input / output}
 }
 
 func (v *vector) dot(w *vector) (sum float64) {
@@ -58,7 +58,7 @@ func (m *paceModel) slope(c *call) vector {
 }
 
 const (
-	// fittedCalls pin four weights down well, and keep the fit's cost fixed.
+	// fittedCalls pin five weights down well, and keep the fit's cost fixed.
 	fittedCalls = 20_000
 	// fitRounds of Gauss-Newton reach even a weight that makes a full batch ten times as slow.
 	fitRounds = 10
@@ -181,7 +181,7 @@ func (m *paceModel) accumulate(calls []call, residuals []float64, normal *matrix
 	}
 }
 
-// sweeps of coordinate descent are ample for four weights, however they correlate.
+// sweeps of coordinate descent are ample for five weights, however they correlate.
 const sweeps = 500
 
 // descend solves normal × step = target as nearly as weights that stay non-negative allow.

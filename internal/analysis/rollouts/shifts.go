@@ -14,13 +14,15 @@ type call struct {
 	table.Call
 	// start is in Unix nanoseconds, by the worker's clock.
 	start int64
-	// integral is where measureLoad's stood at the start.
-	integral float64
-	// load is the mean number of calls under way on the worker during this one.
-	load float32
+	// load is the mean number of calls under way on the worker during this one, and held the mean sum of their lengths in tokens.
+	load, held float64
+	// ahead is the number of calls under way when it arrived.
+	ahead float32
 	// pace is the logarithm of its seconds per token, less what load and lengths explain.
 	pace float32
 }
+
+func (c *call) end() int64 { return c.start + max(int64(float64(c.Seconds)*1e9), 1) }
 
 func (c *call) timed() bool { return c.Output > 0 && c.Seconds > 0 }
 
@@ -113,24 +115,32 @@ func measureLoad(shifts []*shift, events []event) []event {
 		for ; to < len(shifts) && (to == from || shifts[to].calls[0].start < busyUntil); to++ {
 			for i := range shifts[to].calls {
 				c := &shifts[to].calls[i]
-				end := c.start + max(int64(float64(c.Seconds)*1e9), 1)
-				events, busyUntil = append(events, event{c.start, c}, event{end, c}), max(busyUntil, end)
+				events, busyUntil = append(events, event{c.start, c}, event{c.end(), c}), max(busyUntil, c.end())
 			}
 		}
 		from = to
 		slices.SortFunc(events, func(x, y event) int { return cmp.Compare(x.at, y.at) })
-		// Each call's load is the growth of the integral of the count, over its length.
-		integral, running, last := 0.0, 0, events[0].at
-		for _, e := range events {
-			integral, last = integral+float64(running)*float64(e.at-last), e.at
-			if e.at == e.call.start {
-				running, e.call.integral = running+1, integral
-			} else {
-				running, e.call.load = running-1, float32((integral-e.call.integral)/float64(e.at-e.call.start))
-			}
-		}
+		sweep(events)
 	}
 	return events
+}
+
+// sweep integrates a worker's count of calls, and the tokens that they hold, over time. A call's
+// load is the integral's growth over its length. It is taken to gain its tokens at an even rate.
+func sweep(events []event) {
+	var running, held, rate, runningArea, heldArea float64
+	for i, e := range events {
+		c, elapsed := e.call, float64(e.at-events[max(i-1, 0)].at)/1e9
+		runningArea, heldArea, held = runningArea+running*elapsed, heldArea+(held+rate*elapsed/2)*elapsed, held+rate*elapsed
+		input, output, seconds := float64(c.Input), float64(max(c.Output, 0)), float64(c.end()-c.start)/1e9
+		if e.at == c.start {
+			c.ahead, c.load, c.held = float32(running), runningArea, heldArea
+			running, held, rate = running+1, held+input, rate+output/seconds
+		} else {
+			c.load, c.held = (runningArea-c.load)/seconds, max(heldArea-c.held, 0)/seconds
+			running, held, rate = running-1, held-input-output, rate-output/seconds
+		}
+	}
 }
 
 // compareShifts sets the paces of one batch's calls and shifts, and each shift's excess over the median of the others.

@@ -158,7 +158,7 @@ func (t *workerTest) accuse(slow []*shift) *repair {
 		}
 	}
 	excess, rawExcess = excess/calls, rawExcess/calls
-	if excess < leastExcess || rawExcess < sureExcess || !(excess-2*t.model.doubt(own, others) >= sureExcess) {
+	if excess < leastExcess || rawExcess < sureExcess || !(excess-2*t.model.doubt(own, others) >= sureExcess) || earlyExcess(own, others) < sureExcess {
 		return nil
 	}
 
@@ -181,7 +181,7 @@ func (t *workerTest) accuse(slow []*shift) *repair {
 	median := func(calls []*call, value func(*call) float64) float64 {
 		return medianOf(calls, func(c *call) (float64, bool) { return value(c), true })
 	}
-	tokens, load := func(c *call) float64 { return float64(c.Output) }, func(c *call) float64 { return float64(c.load) }
+	tokens, load := func(c *call) float64 { return float64(c.Output) }, func(c *call) float64 { return c.load }
 	r.finding = model.Finding{
 		Kind: model.SlowWorker, Worker: worker.Name, Stage: t.slowestStage(slow, r), Steps: steps.steps,
 		Summary: fmt.Sprintf("Worker %s took %s as long for a token as its peers%s", name, times(math.Exp(excess)), steps.in()),
@@ -194,6 +194,18 @@ func (t *workerTest) accuse(slow []*shift) *repair {
 		Advice: "Check its GPUs' clocks and temperature, its engine's settings, and what else runs on its host; or take it out of rotation.",
 	}
 	return r
+}
+
+// earlyExcess compares only the calls that found their workers emptiest. They
+// cannot have queued, so a worker that only has a longer queue shows none.
+func earlyExcess(own, others []*call) float64 {
+	ahead := func(c *call) (float64, bool) { return float64(c.ahead), true }
+	most := medianOf(others, ahead)
+	if !slices.ContainsFunc(own, func(c *call) bool { return float64(c.ahead) <= most }) {
+		most = medianOf(own, ahead)
+	}
+	pace := func(c *call) (float64, bool) { return float64(c.pace), float64(c.ahead) <= most }
+	return medianOf(own, pace) - medianOf(others, pace)
 }
 
 // slowestStage names the stage of generation in which a worker's rollouts lost most against the others'.
@@ -233,7 +245,7 @@ func (a *analysis) describeWorkers(byWorker [][]*shift) {
 		w := Worker{Name: a.Workers[index].Name, Place: a.Workers[index].Place}
 		for _, s := range shifts {
 			for i := range s.timed {
-				w.Calls, w.OutputTokens, w.Load = w.Calls+1, w.OutputTokens+int64(s.timed[i].Output), w.Load+float64(s.timed[i].load)
+				w.Calls, w.OutputTokens, w.Load = w.Calls+1, w.OutputTokens+int64(s.timed[i].Output), w.Load+s.timed[i].load
 			}
 		}
 		if w.Calls == 0 {
