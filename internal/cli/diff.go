@@ -43,6 +43,9 @@ Each argument is a stored run, or a file or folder that holds one run.`,
 			if sides[i], err = a.reportOnOne(command.Context(), data, filter, arg); err != nil {
 				return err
 			}
+			if serving := sides[i].Serving; serving != nil {
+				serving.Table = nil // It may hold millions of requests, and the other run needs the room.
+			}
 		}
 		d := report.Compare(sides[0], sides[1])
 		if command.Flags().Changed("fail-over") {

@@ -33,6 +33,8 @@ type Report struct {
 
 	// Series are for comparing runs: "ttft", "tpot", "e2e", and each part of the latency.
 	Series []model.Series `json:"-"`
+	// Table is what the report was made from, for drawing.
+	Table *requests.Table `json:"-"`
 }
 
 // Figures describe some requests. Those that failed count in Requests, and in no distribution.
@@ -89,7 +91,7 @@ type Replica struct {
 
 // Analyze reports on a table that has at least one request.
 func Analyze(t *requests.Table, objectives Objectives) (*Report, model.Diagnosis) {
-	r := &Report{}
+	r := &Report{Table: t}
 	stations := stationsOf(t)
 	counts := count(t.Requests, t)
 	r.Seconds, r.FinishReasons, r.Causes = counts.seconds(), counts.finishReasons(t), counts.causes(t)

@@ -6,6 +6,7 @@ import (
 	"strconv"
 
 	"github.com/steplens/steplens/internal/record"
+	"github.com/steplens/steplens/internal/sim/spanwire"
 )
 
 // exporter writes each producer's spans.
@@ -13,9 +14,9 @@ type exporter struct {
 	ctx     context.Context
 	sink    record.Sink
 	sim     *simulation
-	batches []*batch
+	batches []*spanwire.Batch
 	// shared is the batch of the router, the client, or all of SGLang's replicas, whose resources are alike.
-	shared *batch
+	shared *spanwire.Batch
 	err    error
 }
 
@@ -25,13 +26,13 @@ func newExporter(ctx context.Context, sink record.Sink, s *simulation) *exporter
 	return e
 }
 
-func (e *exporter) newBatch(attributes ...string) *batch {
-	b := newBatch(append(attributes, "steplens.run.id", e.sim.Run))
+func (e *exporter) newBatch(attributes ...string) *spanwire.Batch {
+	b := spanwire.NewBatch(append(attributes, "steplens.run.id", e.sim.Run)...)
 	e.batches = append(e.batches, b)
 	return b
 }
 
-func (e *exporter) batchOf(v *server) *batch {
+func (e *exporter) batchOf(v *server) *spanwire.Batch {
 	if e.sim.Producer == SGLang || e.sim.Producer == Client {
 		return e.shared
 	}
@@ -45,14 +46,14 @@ func (e *exporter) batchOf(v *server) *batch {
 // batchSpans is what a busy OpenTelemetry Collector sends at once.
 const batchSpans = 4096
 
-func (e *exporter) end(b *batch) {
-	if b.end(); b.count >= batchSpans {
+func (e *exporter) end(b *spanwire.Batch) {
+	if b.End(); b.Len() >= batchSpans {
 		e.flush(b)
 	}
 }
 
-func (e *exporter) flush(b *batch) {
-	request := b.take()
+func (e *exporter) flush(b *spanwire.Batch) {
+	request := b.Take()
 	if e.err == nil {
 		e.err = e.ctx.Err()
 	}
@@ -63,7 +64,7 @@ func (e *exporter) flush(b *batch) {
 
 func (e *exporter) close() error {
 	for _, b := range e.batches {
-		if b.count > 0 {
+		if b.Len() > 0 {
 			e.flush(b)
 		}
 	}
@@ -90,12 +91,12 @@ func (e *exporter) id(r *request, span int) uint64 {
 	return x ^ x>>31
 }
 
-func (e *exporter) begin(b *batch, r *request, span, parent int, name string, kind record.SpanKind, start, end float64) {
+func (e *exporter) begin(b *spanwire.Batch, r *request, span, parent int, name string, kind record.SpanKind, start, end float64) {
 	trace := e.id(r, topSpan)
 	if e.sim.Unjoined {
 		trace, parent = e.id(r, span), noParent
 	}
-	b.begin(trace, e.id(r, span), e.id(r, parent), name, kind, start, end)
+	b.Begin(trace, e.id(r, span), e.id(r, parent), name, kind, start, end)
 }
 
 func (e *exporter) served(r *request, v *server) {
@@ -133,26 +134,26 @@ func (e *exporter) llmRequest(r *request, v *server) {
 		span, parent = decodeSpan, topSpan
 	}
 	e.begin(b, r, span, parent, "llm_request", record.KindServer, r.arrival+v.skew, v.now+v.skew)
-	b.float("gen_ai.request.temperature", 0.7)
-	b.integer("gen_ai.request.max_tokens", 400)
-	b.integer("gen_ai.request.n", 1)
-	b.integer("gen_ai.usage.prompt_tokens", r.prompt)
-	b.integer("gen_ai.usage.completion_tokens", tokens)
-	b.float("gen_ai.latency.time_to_first_token", r.firstToken-r.arrival)
-	b.float("gen_ai.latency.e2e", v.now-r.arrival)
-	b.float("gen_ai.latency.time_in_queue", r.scheduled-r.arrival)
+	b.Float("gen_ai.request.temperature", 0.7)
+	b.Integer("gen_ai.request.max_tokens", 400)
+	b.Integer("gen_ai.request.n", 1)
+	b.Integer("gen_ai.usage.prompt_tokens", r.prompt)
+	b.Integer("gen_ai.usage.completion_tokens", tokens)
+	b.Float("gen_ai.latency.time_to_first_token", r.firstToken-r.arrival)
+	b.Float("gen_ai.latency.e2e", v.now-r.arrival)
+	b.Float("gen_ai.latency.time_in_queue", r.scheduled-r.arrival)
 	if e.sim.Producer == VLLM {
-		b.text("gen_ai.request.id", e.requestID(r))
-		b.float("gen_ai.latency.time_in_model_prefill", r.firstToken-r.scheduled)
-		b.float("gen_ai.latency.time_in_model_decode", v.now-r.firstToken)
+		b.Text("gen_ai.request.id", e.requestID(r))
+		b.Float("gen_ai.latency.time_in_model_prefill", r.firstToken-r.scheduled)
+		b.Float("gen_ai.latency.time_in_model_decode", v.now-r.firstToken)
 	} else {
-		b.integer("gen_ai.request.id", v.served)
-		b.text("gen_ai.response.finish_reasons", reason)
-		b.float("gen_ai.latency.kv_cache_transfer_time", r.ready-r.arrival)
+		b.Integer("gen_ai.request.id", v.served)
+		b.Text("gen_ai.response.finish_reasons", reason)
+		b.Float("gen_ai.latency.kv_cache_transfer_time", r.ready-r.arrival)
 	}
 	if span == decodeSpan {
-		b.event("kv_cache_transfer_start", r.arrival+v.skew)
-		b.event("kv_cache_transfer_end", r.ready+v.skew)
+		b.Event("kv_cache_transfer_start", r.arrival+v.skew)
+		b.Event("kv_cache_transfer_end", r.ready+v.skew)
 	}
 	e.end(b)
 }
@@ -161,10 +162,10 @@ func (e *exporter) llmRequest(r *request, v *server) {
 func (e *exporter) router(r *request, chosen float64) {
 	b := e.shared
 	e.begin(b, r, topSpan, noParent, "disaggregated_request", record.KindServer, r.sent, chosen)
-	b.event("ctx_server.selected", r.sent, "server", "http://"+r.prefiller.name)
-	b.event("gen_server.selected", chosen, "server", "http://"+r.decoder.name)
+	b.Event("ctx_server.selected", r.sent, "server", "http://"+r.prefiller.name)
+	b.Event("gen_server.selected", chosen, "server", "http://"+r.decoder.name)
 	if r.failed {
-		b.fail("the server is overloaded")
+		b.Fail("the server is overloaded")
 	}
 	e.end(b)
 }
@@ -175,18 +176,18 @@ func (e *exporter) client(r *request, v *server) {
 		end = r.sent + 2*hop
 	}
 	e.begin(b, r, topSpan, noParent, "chat "+v.Model, record.KindClient, r.sent, end)
-	b.text("gen_ai.operation.name", "chat")
-	b.text("gen_ai.request.model", v.Model)
-	b.text("server.address", v.name)
-	b.integer("server.port", 8000)
+	b.Text("gen_ai.operation.name", "chat")
+	b.Text("gen_ai.request.model", v.Model)
+	b.Text("server.address", v.name)
+	b.Integer("server.port", 8000)
 	if r.failed {
-		b.text("error.type", "RateLimitError")
-		b.fail("429: too many requests")
+		b.Text("error.type", "RateLimitError")
+		b.Fail("429: too many requests")
 	} else {
-		b.text("gen_ai.response.id", e.requestID(r))
-		b.integer("gen_ai.usage.input_tokens", r.prompt)
-		b.integer("gen_ai.usage.output_tokens", r.answer)
-		b.float("gen_ai.response.time_to_first_chunk", r.firstToken+hop-r.sent)
+		b.Text("gen_ai.response.id", e.requestID(r))
+		b.Integer("gen_ai.usage.input_tokens", r.prompt)
+		b.Integer("gen_ai.usage.output_tokens", r.answer)
+		b.Float("gen_ai.response.time_to_first_chunk", r.firstToken+hop-r.sent)
 	}
 	e.end(b)
 }
@@ -209,9 +210,9 @@ func (e *exporter) sglang(r *request, v *server) {
 	}
 	thread := func(number int, label string, pid int) {
 		span(number, topSpan, fmt.Sprintf("%s(host:%s | pid:%d)", label, sglangHost, pid), r.arrival, end)
-		b.text("host_id", sglangHost)
-		b.integer("pid", pid)
-		b.text("thread_label", label)
+		b.Text("host_id", sglangHost)
+		b.Integer("pid", pid)
+		b.Text("thread_label", label)
 	}
 	for rank := range sglangRanks {
 		number := firstRankSpan + 4*rank
@@ -223,10 +224,10 @@ func (e *exporter) sglang(r *request, v *server) {
 			}
 		}
 		thread(number, "Scheduler", sglangPID(v.index)+1+rank)
-		b.integer("tp_rank", rank)
+		b.Integer("tp_rank", rank)
 		if r.failed {
-			b.text("reason", "The request queue is full.")
-			b.fail("")
+			b.Text("reason", "The request queue is full.")
+			b.Fail("")
 		}
 		e.end(b)
 	}
@@ -234,15 +235,15 @@ func (e *exporter) sglang(r *request, v *server) {
 	e.end(b)
 
 	span(topSpan, noParent, " Req "+id[len(id)-8:], r.sent, end)
-	b.text("rid", id)
-	b.text("module", "sglang::request")
-	b.text("gen_ai.response.model", v.Model)
+	b.Text("rid", id)
+	b.Text("module", "sglang::request")
+	b.Text("gen_ai.response.model", v.Model)
 	if !r.failed {
-		b.integer("gen_ai.usage.prompt_tokens", r.prompt)
-		b.integer("gen_ai.usage.completion_tokens", r.answer)
-		b.text("gen_ai.response.finish_reasons", `["stop"]`)
-		b.float("gen_ai.latency.time_to_first_token", r.firstToken-r.sent)
-		b.float("gen_ai.latency.e2e", end-r.sent)
+		b.Integer("gen_ai.usage.prompt_tokens", r.prompt)
+		b.Integer("gen_ai.usage.completion_tokens", r.answer)
+		b.Text("gen_ai.response.finish_reasons", `["stop"]`)
+		b.Float("gen_ai.latency.time_to_first_token", r.firstToken-r.sent)
+		b.Float("gen_ai.latency.e2e", end-r.sent)
 	}
 	e.end(b)
 }

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"math"
 	"slices"
+
+	"github.com/steplens/steplens/internal/sim/spanwire"
 )
 
 // What a step takes, in seconds: about an 8B model on one GPU.
@@ -42,7 +44,7 @@ type server struct {
 	waiting []*request
 	running []running
 	served  int
-	spans   *batch
+	spans   *spanwire.Batch
 }
 
 type running struct {
