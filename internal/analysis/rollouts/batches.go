@@ -139,7 +139,7 @@ func (a *analysis) splitStep(step int32, entries []entry) (batches []*batch) {
 		return cmp.Compare(x.index, y.index)
 	})
 	for len(entries) > 0 {
-		b := &batch{step: step, round: len(batches), start: entries[0].start, last: math.MinInt64}
+		b := &batch{step: step, round: len(batches), last: math.MinInt64}
 		n := 0
 		for ; n < len(entries); n++ {
 			e := entries[n]
@@ -150,6 +150,8 @@ func (a *analysis) splitStep(step int32, entries []entry) (batches []*batch) {
 			b.last = max(b.last, e.end)
 		}
 		b.entries, entries, b.ends = entries[:n], entries[n:], make([]float64, 0, n)
+		// An attempt without a root is timed by another host's clock.
+		b.start = b.entries[max(slices.IndexFunc(b.entries, func(e entry) bool { return e.ended }), 0)].start
 		for _, e := range b.entries {
 			if e.ended {
 				b.ends = append(b.ends, b.since(e.end))

@@ -316,12 +316,20 @@ func (a *assembler) fits(p, d *draft, gap int64) bool {
 	return gap == 0 && (samePrompt || sameInstance)
 }
 
+// beside reports whether a piece is the neighbour of an unmarked root, and not a part of it.
+func (p *draft) beside(root *row) bool {
+	if p.root != tree.None {
+		return p.start < root.start || p.end > root.end
+	}
+	return p.end <= root.start || p.start >= root.end
+}
+
 // absorb adds a piece to a draft, under its root if it ran during it.
 func (a *assembler) absorb(d, p *draft) {
 	d.learn(&p.identity)
 	switch {
 	case p.outcome:
-	case d.root == tree.None || !a.traitsAt(d.root).root && p.root != tree.None && (p.start < d.start || p.end > a.rows[d.root].end):
+	case d.root == tree.None || !a.traitsAt(d.root).root && p.beside(a.rows[d.root]):
 		// These are stages side by side, and nothing covers them.
 		d.start, d.end = min(d.start, p.start), max(d.end, p.end)
 	case distance(p.start, p.end, d.start, d.end) == 0 || a.traitsAt(p.top).role == Generation:

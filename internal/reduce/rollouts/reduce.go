@@ -96,7 +96,8 @@ func (r *reduction) reduce(ctx context.Context) (*Table, [][]Member, error) {
 
 // mentioned cheaply rules out a run that has no rollouts.
 func (r *reduction) mentioned(ctx context.Context) (bool, error) {
-	if slices.ContainsFunc(r.processes, func(p process) bool { return p.id != "" }) {
+	// Until its first rollout ends, a run has only log events to show for it.
+	if r.run.Activity(record.Traces).Count == 0 || slices.ContainsFunc(r.processes, func(p process) bool { return p.id != "" }) {
 		return true, nil
 	}
 	spans := &r.names.Spans
