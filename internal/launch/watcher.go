@@ -132,14 +132,12 @@ func (w *watcher) lookAtLiving(p *watched, pid int, s *sight) {
 	if p.state.Exited != 0 {
 		return
 	}
-	if p.idle < w.stall {
-		s.underWay = s.underWay || len(p.state.open()) > 0
+	// Loading a model can take any time. It becomes a hang only when some rank waits for another.
+	open := p.state.open()
+	s.underWay = s.underWay || len(open) > 1 || len(open) == 1 && open[0].name() != "startup"
+	if p.idle < w.stall || len(open) == 0 {
 		return
 	}
-	if len(p.state.open()) == 0 {
-		return
-	}
-	s.underWay = true
 	// The watchdog beats at least four times in a stall period.
 	if p.silent >= w.stall*3/4 && (p.toldAt == 0 || p.idle-p.toldAt >= w.stall) {
 		if stack, ready := p.stack(pid); ready {

@@ -11,8 +11,18 @@ import (
 
 func (r *Run) addTraining(ctx context.Context, source record.Source, run *model.Run, options Options) (diagnosis model.Diagnosis, err error) {
 	table, err := steps.Reduce(ctx, source, run, options.Dialect, options.Filter)
-	if table != nil && err == nil {
-		r.Training, diagnosis = training.Analyze(table)
+	if table == nil || err != nil {
+		return diagnosis, err
 	}
-	return diagnosis, err
+	r.Training, diagnosis = training.Analyze(table)
+	for i, f := range diagnosis.Findings {
+		if from, to := training.SlowTime(table, f); to != 0 {
+			gpus, err := steps.ReadGPUs(ctx, source, run, from, to)
+			if err != nil {
+				return diagnosis, err
+			}
+			training.QuoteGPUs(&diagnosis.Findings[i], gpus)
+		}
+	}
+	return diagnosis, nil
 }

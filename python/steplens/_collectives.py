@@ -174,6 +174,7 @@ class Collectives:
         }
         if given.get("rank", -1) >= 0 and given.get("world_size", -1) > 0:
             hook.set_rank(given["rank"], given["world_size"])
+        hook.steps.begin_startup()
         return self._begin("collective_init") or True
 
     def _end_init(self, span: Span | bool) -> None:

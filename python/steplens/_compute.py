@@ -40,11 +40,13 @@ def attach_forward(hook: Hook) -> None:
         hook.torch,
     )
     is_compiling, is_grad_enabled, call = part.is_compiling, torch.is_grad_enabled, torch.nn.Module.__call__
+    # Half the price of is_compiling, and all that must be asked before our state is read.
+    is_traced = getattr(torch.compiler, "is_dynamo_compiling", is_compiling)
 
     # Part.around, written out: this runs for every layer, and most calls leave at the first line.
     @functools.wraps(call)
     def wrapper(module: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if is_compiling() or (recorder.stack and not steps.in_optimizer) or not part.on:
+        if is_traced() or (recorder.stack and not steps.optimizer_depth) or is_compiling() or not part.on:
             return call(module, *args, **kwargs)
         try:
             span = steps.begin_forward(module, is_grad_enabled())
@@ -105,12 +107,12 @@ def attach_optimizer(hook: Hook) -> None:
         # An optimizer that raised never called the second hook, and its frame has gone.
         frame: FrameType | None = sys._getframe(2)
         caller = frame
-        while steps.in_optimizer and frame is not outer_call:
+        while steps.optimizer_depth and frame is not outer_call:
             if frame is None:
                 steps.abandon_optimizer()
             else:
                 frame = frame.f_back
-        if not steps.in_optimizer:
+        if not steps.optimizer_depth:
             outer_call = caller
         steps.begin_optimizer(optimizer)
 
@@ -118,7 +120,7 @@ def attach_optimizer(hook: Hook) -> None:
         nonlocal outer_call
         if hook.acts_for_training_thread():
             steps.end_optimizer(skipped)
-            if not steps.in_optimizer:
+            if not steps.optimizer_depth:
                 outer_call = None
 
     # A gradient scaler that meets an overflow leaves the optimizer out, but the job counts the step.
@@ -126,7 +128,7 @@ def attach_optimizer(hook: Hook) -> None:
         nonlocal outer_call
         if not recorder.is_mine():
             return None
-        if not steps.in_optimizer:
+        if not steps.optimizer_depth:
             outer_call = sys._getframe(1)
         steps.begin_optimizer(optimizer)
         return updates

@@ -8,6 +8,7 @@ steplens sees one process.
 from __future__ import annotations
 
 import re
+import sys
 from typing import TYPE_CHECKING, Any
 
 from . import _settings, _span, _state
@@ -127,4 +128,6 @@ class JobSpans:
         if kind == _span.STEP:
             self.read_iteration()
             self._unnumbered = None
-            self._hook.steps.end_job_step(now)
+            # A step that an exception ends is still the one to name.
+            if sys.exc_info()[0] is None:
+                self._hook.steps.end_job_step(now)

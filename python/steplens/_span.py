@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+STARTUP = "startup"
 STEP = "step"
 DATA_LOAD = "data_load"
 FORWARD = "forward"

@@ -13,7 +13,7 @@ from __future__ import annotations
 from typing import Any
 
 from ._recorder import Recorder
-from ._span import BACKWARD, CHECKPOINT, DATA_LOAD, EVALUATE, FORWARD, OPTIMIZER, STEP, Span
+from ._span import BACKWARD, CHECKPOINT, DATA_LOAD, EVALUATE, FORWARD, OPTIMIZER, STARTUP, STEP, Span
 from ._state import COLLECTIVES, ITERATION
 
 # More spans than any batch has before its backward pass: a process that only infers never decides.
@@ -42,7 +42,7 @@ class Steps:
         self._trained_modules: set[int] = set()
         self._evaluating_forward = False
 
-        self._optimizer_depth = 0
+        self.optimizer_depth = 0
         self._optimizer_span: Span | None = None
         self._optimizer_id = 0
         # The optimizer that stepped last, while nothing else has happened since.
@@ -58,6 +58,13 @@ class Steps:
 
     def set_iteration(self, iteration: int) -> None:
         self.recorder.iteration = self.recorder.state.words[ITERATION] = iteration
+
+    def begin_startup(self) -> None:
+        """Until its first phase, a rank of a group that stalls is said to be starting. No span is sent for that."""
+        if self._step is None and self.recorder.root is None and self.recorder.is_mine():
+            startup = self.recorder.new_root(STARTUP, self.recorder.now())
+            startup.hidden = True
+            self.recorder.set_root(startup)
 
     def leave_counting_to_job(self) -> None:
         self.job_counts = True
@@ -120,19 +127,15 @@ class Steps:
 
     def end_backward(self, span: Span) -> None:
         self.recorder.close(span)
-        if self._optimizer_depth:
+        if self.optimizer_depth:
             self._optimizer_span = self.recorder.open(OPTIMIZER)
         elif self._end_due:
             self._end_step()
 
-    @property
-    def in_optimizer(self) -> bool:
-        return self._optimizer_depth > 0
-
     def begin_optimizer(self, optimizer: object) -> None:
         recorder = self.recorder
-        self._optimizer_depth += 1
-        if self._optimizer_depth > 1:
+        self.optimizer_depth += 1
+        if self.optimizer_depth > 1:
             return
         self._optimizer_id = id(optimizer)
         if recorder.stack:
@@ -145,8 +148,8 @@ class Steps:
         self._optimizer_span = recorder.open(OPTIMIZER)
 
     def end_optimizer(self, skipped: bool = False) -> None:
-        if self._optimizer_depth != 1:
-            self._optimizer_depth = max(self._optimizer_depth - 1, 0)
+        if self.optimizer_depth != 1:
+            self.optimizer_depth = max(self.optimizer_depth - 1, 0)
             return
         self.abandon_optimizer()
         stack, step = self.recorder.stack, self._step
@@ -170,7 +173,7 @@ class Steps:
 
     def abandon_optimizer(self) -> None:
         """Leave the optimizer without ending the step, as after an exception in it."""
-        self._optimizer_depth = 0
+        self.optimizer_depth = 0
         self._pause_optimizer()
 
     def begin_checkpoint(self) -> Span | None:

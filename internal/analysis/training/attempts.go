@@ -54,7 +54,8 @@ func (j *job) chooseLives(workers []*steps.Worker) (lives []*steps.Worker) {
 }
 
 func trains(w *steps.Worker) bool {
-	return len(w.Steps) > 0 || slices.ContainsFunc(w.Tail.Open, func(o steps.Open) bool { return o.Role == dialect.RoleStep })
+	return len(w.Steps) > 0 || slices.ContainsFunc(w.Tail.Open, func(o steps.Open) bool { return o.Role == dialect.RoleStep }) ||
+		w.Tail.Fate.WaitsToStart()
 }
 
 // concurrent reports whether b, which began no earlier, ran mostly beside a.

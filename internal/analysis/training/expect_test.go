@@ -32,6 +32,9 @@ func analyze(t testing.TB, source record.Source, filter model.Filter) (*training
 		return nil, model.Diagnosis{}
 	}
 	report, diagnosis := training.Analyze(table)
+	if report == nil {
+		return nil, diagnosis
+	}
 	// JSON has no NaN or infinity, so this also checks every figure.
 	text, err := json.Marshal([]any{report, diagnosis, report.Heatmap, report.Series})
 	if err != nil || strings.Contains(string(text), "NaN") || strings.Contains(string(text), "%!") {

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	"github.com/steplens/steplens/internal/dialect"
 	"github.com/steplens/steplens/internal/model"
@@ -32,6 +31,7 @@ func (j *job) findHang() {
 	var stops, silent []*stop
 	offset := numberOffsets(j.attempts)[len(j.attempts)-1]
 	usual, timedOut := j.usualSilence(), 0
+	judged := isJudged(j.attempts[len(j.attempts)-1])
 	for _, w := range j.attempts[len(j.attempts)-1] {
 		if w.Tail.Advancing {
 			return
@@ -40,7 +40,7 @@ func (j *job) findHang() {
 			continue
 		}
 		s := j.locate(w, offset)
-		if stops = append(stops, s); s.silence >= usual && s.unfinished() {
+		if stops = append(stops, s); (s.silence >= usual || judged && s.stall() != nil) && s.unfinished() && !s.left() {
 			silent = append(silent, s)
 		} else if n := len(w.Steps); n > 0 && steps.Seconds(w.Steps[n-1].End-w.Steps[n-1].Start) >= usual {
 			timedOut++ // Its collective gave up, and the error ended its spans.
@@ -59,7 +59,7 @@ func (j *job) findHang() {
 
 	silence := slices.MaxFunc(silent, func(a, b *stop) int { return cmp.Compare(a.silence, b.silence) }).silence
 	culprits := findCulprits(stops)
-	if doing := j.excuse(stops, culprits, silence); doing != "" {
+	if doing := j.excuse(stops, culprits, silence); doing != "" && !judged {
 		j.hint("No span has ended for %s, but the job may only be %s. That counts as a hang after %s.",
 			words.Seconds(silence), doing, words.Seconds(patience))
 		return
@@ -127,7 +127,7 @@ func (j *job) excuse(stops, culprits []*stop, silence float64) string {
 		}
 		return "starting"
 	}
-	if len(culprits) == 0 && !slices.ContainsFunc(stops, (*stop).midway) {
+	if len(culprits) == 0 && !slices.ContainsFunc(stops, (*stop).midway) || mayBeDone(stops) {
 		return "doing something between steps that is not traced"
 	}
 	return ""
@@ -147,18 +147,30 @@ func describeHang(stops, culprits []*stop, silence float64) model.Finding {
 	if !slices.ContainsFunc(stuck, func(s *stop) bool { return s.phase != first.phase }) {
 		f.Phase = first.phase
 	}
+	if _, place := briefStack(first.stack); place != "" && !slices.ContainsFunc(stuck, func(s *stop) bool { return s.stack != first.stack }) {
+		when += ", at " + place
+		if first.role != dialect.RoleStep && f.Phase != "" {
+			when += " in " + f.Phase
+		}
+	}
 	f.Summary = fmt.Sprintf("The job stopped%s, and has been silent for %s.", when, words.Seconds(silence))
 	f.Advice = "No rank stands out, so suspect the network or a rank that does not export. Dump each rank's stack (py-spy dump), or use `steplens run`."
+	if first.stall() != nil {
+		f.Advice = "No rank stands out. Start from these lines; if all wait in one collective, suspect the network."
+	}
 
 	if f.Ranks, f.Host = ranksOfStops(culprits); len(f.Ranks) > 0 {
 		f.Summary = fmt.Sprintf("%s stopped the job%s; it has been silent for %s.", who(f.Ranks, f.Host), when, words.Seconds(silence))
 		f.Advice = "Dump the stack there (py-spy dump), and check the host's kernel log for GPU errors."
 		if first.stack != "" {
 			f.Advice = "Start from that line. If it only reads a result from the GPU, the cause came earlier."
+		} else if first.left() {
+			f.Advice = "Check that all ranks have as many batches, and leave the loop together."
 		}
 	}
 	f.Evidence = describeStops(culprits)
 	f.Evidence = append(f.Evidence, describeStops(slices.DeleteFunc(slices.Clone(stops), func(s *stop) bool { return s.culprit }))...)
+	f.Evidence = append(f.Evidence, describeStalls(stops)...)
 	if !slices.ContainsFunc(stops, (*stop).reported) {
 		f.Evidence = append(f.Evidence, "Metrics kept arriving after the last span, so the job was not killed then.")
 	}
@@ -186,7 +198,8 @@ const mostPlaces = 4
 func describeStops(stops []*stop) (evidence []string) {
 	groups := map[string][]*stop{}
 	for _, s := range stops {
-		key := s.where() + "\n" + s.stack
+		brief, _ := briefStack(s.stack)
+		key := s.where() + "\n" + brief
 		groups[key] = append(groups[key], s)
 	}
 	keys := slices.SortedFunc(maps.Keys(groups), func(a, b string) int {
@@ -197,10 +210,10 @@ func describeStops(stops []*stop) (evidence []string) {
 		if ranks, _ := ranksOfStops(groups[key]); len(ranks) > 0 {
 			subject = words.Numbered("Rank", ranks)
 		}
-		if s.stack == "" {
+		if brief, _ := briefStack(s.stack); brief == "" {
 			evidence = append(evidence, fmt.Sprintf("%s: %s.", subject, s.where()))
 		} else {
-			evidence = append(evidence, fmt.Sprintf("%s: %s, at\n%s", subject, s.where(), strings.TrimRight(s.stack, "\n")))
+			evidence = append(evidence, fmt.Sprintf("%s: %s, at\n%s", subject, s.where(), brief))
 		}
 	}
 	if len(keys) > mostPlaces {

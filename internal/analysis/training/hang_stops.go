@@ -56,6 +56,7 @@ func (j *job) locate(w *steps.Worker, offset int64) *stop {
 	// Between its passes, a pipeline's stage waits for its neighbours.
 	betweenPasses := s.role == dialect.RolePasses && w.Place.Stages > 1 && slices.ContainsFunc(w.Columns, func(c steps.Column) bool { return c.HoldsPasses })
 	s.waits = s.role.Waits() && lasts || betweenPasses
+	s.useFate()
 	return s
 }
 
@@ -117,6 +118,8 @@ func (s *stop) where() string {
 		step = fmt.Sprintf(" of step %d", s.step)
 	}
 	switch n := len(s.Tail.Since); {
+	case s.knownPlace(step) != "":
+		return s.knownPlace(step)
 	case s.reported() && s.role == dialect.RoleStep:
 		return "in no phase" + step
 	case s.reported():
@@ -156,14 +159,19 @@ func findCulprits(stops []*stop) []*stop {
 			field = kept
 		}
 	}
-	narrow(func(s *stop) bool { return !s.reported() || !s.waits })
+	narrow(func(s *stop) bool { return !gaveUp(s.Tail.Fate) && (!s.reported() || !s.waits) })
+	narrow(behindInCollectives(stops))
+	// Ranks that all said they are stuck at one line are stuck alike, whatever spans each got to send.
+	if len(field) == len(stops) && stalledAlike(stops) {
+		return nil
+	}
 	narrow(behindPeers(stops))
 	narrow(func(s *stop) bool { return !s.waits })
 	narrow(hasInput(stops))
 	first := slices.MinFunc(field, func(a, b *stop) int { return cmp.Compare(a.step, b.step) }).step
 	narrow(func(s *stop) bool { return s.step == first })
 	// A rank that died sends nothing, while those that wait for it live on.
-	narrow(func(s *stop) bool { return s.silence < shortestHang })
+	narrow(func(s *stop) bool { return s.stall() == nil && s.silence < shortestHang })
 	// Whatever follows the passes may wait for them.
 	narrow(func(s *stop) bool { return s.role.IsPass() || s.role == dialect.RoleData })
 	if len(field) == len(stops) {

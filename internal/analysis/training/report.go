@@ -34,7 +34,9 @@ type Report struct {
 	Waits   []string `json:"waits,omitempty"`
 	Goodput *Goodput `json:"goodput,omitempty"`
 
-	Heatmap *Heatmap `json:"-"`
+	// Table is what the report was made from.
+	Table   *steps.Table `json:"-"`
+	Heatmap *Heatmap     `json:"-"`
 	// Series has the length of each step, and each phase's self time in it.
 	Series []model.Series `json:"-"`
 }
@@ -44,8 +46,13 @@ type Report struct {
 // several healthy runs in a hundred have one.
 const costFloor = 0.03
 
-// Analyze reports on a table, which it does not change.
+// Analyze reports on a table, which it does not change. One without workers gets no Report.
 func Analyze(table *steps.Table) (*Report, model.Diagnosis) {
+	if len(table.Workers) == 0 {
+		j := &job{table: table}
+		j.findCrashes()
+		return nil, j.Diagnosis
+	}
 	j := newJob(table)
 	r := j.describe()
 	j.findRestarts()
@@ -62,6 +69,7 @@ func Analyze(table *steps.Table) (*Report, model.Diagnosis) {
 		r.Heatmap.accuse(j.Findings)
 	}
 	j.findHang()
+	j.findCrashes()
 	j.addHints(r)
 	model.SortFindings(j.Findings)
 	return r, j.Diagnosis
@@ -95,7 +103,7 @@ func newJob(table *steps.Table) *job {
 }
 
 func (j *job) describe() *Report {
-	r := &Report{Phases: j.table.Phases, Goodput: j.goodput}
+	r := &Report{Table: j.table, Phases: j.table.Phases, Goodput: j.goodput}
 	ranks, hosts, numbers := map[int]bool{}, map[string]bool{}, map[int64]bool{}
 	for _, w := range j.table.Workers {
 		if w.Rank != model.Unknown {

@@ -18,7 +18,8 @@ type span struct {
 	number     int64   // or noNumber
 	device     float32 // seconds, or negative
 	label
-	truncated bool
+	// truncated spans were ended by a shutdown, and failed ones, which are steps, by an error.
+	truncated, failed bool
 }
 
 const (
@@ -72,7 +73,7 @@ func newReader(r *reduction, n *names) *reader {
 }
 
 func (r *reader) read(ctx context.Context, processes []*model.Process) error {
-	query := record.Query{Signal: record.Traces, Columns: record.Times | record.Names | record.Attributes}
+	query := record.Query{Signal: record.Traces, Columns: record.Times | record.Names | record.Attributes | record.Details}
 	for _, p := range processes {
 		query.Processes = append(query.Processes, p.ID)
 	}
@@ -112,6 +113,7 @@ func (r *reader) collect(b *record.Block, p *model.Process) {
 			if n, ok := r.numbers.Pick(b, i)[0].Int(); ok && n >= 0 && n <= largestNumber {
 				s.number = n
 			}
+			s.failed = s.role == dialect.RoleStep && record.ReadSpanDetail(b.Detail.At(i)).Status == record.StatusError
 		}
 		if p.Rank == model.Unknown && r.ranks.Any(b, i) {
 			if rank, ok := r.ranks.Pick(b, i)[0].Int(); ok && rank >= 0 && rank <= math.MaxInt32 {
@@ -142,14 +144,15 @@ func (r *reader) finish(p *model.Process) {
 }
 
 func (r *reader) reduceRank(p *model.Process, rank int, spans []span) {
-	trains := isLensRank(p) && len(spans) > 0 || r.events[p.ID].inStep() || slices.ContainsFunc(spans, func(s span) bool {
+	trains := isLensRank(p) && len(spans) > 0 || r.events[p.ID].inStep() || r.fates[p.ID].WaitsToStart() || slices.ContainsFunc(spans, func(s span) bool {
 		return s.role == dialect.RoleStep || rank != model.Unknown && marksTraining(s.role)
 	})
 	if !trains {
 		return
 	}
-	spans, truncated := setTruncatedAside(spans)
 	sortByStart(spans)
+	truncateFailure(spans)
+	spans, truncated := setTruncatedAside(spans)
 	spans = r.dropNestedSteps(spans)
 
 	lives, counted := splitLives(spans)
@@ -161,6 +164,7 @@ func (r *reader) reduceRank(p *model.Process, rank int, spans []span) {
 		r.sweep.fill(w, life, r.names)
 		if i == len(lives)-1 {
 			w.Tail = r.tail(p, w, life, truncated)
+			r.fates[p.ID].settle(w)
 		}
 		if r.filter.Narrows() {
 			life = r.narrow(w, life)
@@ -175,7 +179,25 @@ func (r *reader) reduceRank(p *model.Process, rank int, spans []span) {
 	}
 }
 
+// truncateFailure treats a last step that ended in an error as unfinished,
+// along with the spans in which it spent most of its time and ended.
+func truncateFailure(spans []span) {
+	last := lastStep(spans)
+	if last < 0 || !spans[last].failed {
+		return
+	}
+	step := spans[last]
+	length := step.end - step.start
+	for i := last; i < len(spans) && spans[i].start <= step.end; i++ {
+		s := &spans[i]
+		s.truncated = s.truncated || s.end-s.start >= length/2 && s.end <= step.end && s.end >= step.end-length/100
+	}
+}
+
 func setTruncatedAside(spans []span) (finished, truncated []span) {
+	if !slices.ContainsFunc(spans, func(s span) bool { return s.truncated }) {
+		return spans, nil
+	}
 	return slices.DeleteFunc(spans, func(s span) bool {
 		if s.truncated {
 			truncated = append(truncated, s)

@@ -14,17 +14,27 @@ import (
 )
 
 // Reduce returns the table of a run, or nil if it is not a training run or the filter leaves nothing.
-func Reduce(ctx context.Context, source record.Source, run *model.Run, d *dialect.Dialect, filter model.Filter) (*Table, error) {
+// If a process of another kind of run has failed, the table has only Fates.
+func Reduce(ctx context.Context, source record.Source, run *model.Run, d *dialect.Dialect, filter model.Filter) (table *Table, err error) {
 	r := &reduction{source: source, run: run, dialect: d, filter: filter}
-	var err error
-	if r.events, err = readEvents(ctx, source, run, &d.Training); err != nil {
+	if r.fates, err = readFates(ctx, source, run, &d.Training); err != nil {
+		return nil, err
+	}
+	if table, err = r.reduce(ctx); err != nil {
+		return nil, err
+	}
+	return r.withFates(table), nil
+}
+
+func (r *reduction) reduce(ctx context.Context) (_ *Table, err error) {
+	if r.events, err = readEvents(ctx, r.source, r.run, &r.dialect.Training); err != nil {
 		return nil, err
 	}
 	if ok, err := r.mayBeTraining(ctx); !ok || err != nil {
 		return nil, err
 	}
 	table, err := r.table(ctx)
-	if table == nil || !filter.LatestStep {
+	if table == nil || !r.filter.LatestStep {
 		return table, err
 	}
 	// Which step is the latest is known only once every process has been read.
@@ -52,12 +62,13 @@ type reduction struct {
 	dialect *dialect.Dialect
 	filter  model.Filter
 	events  map[record.ProcessID]*events
+	fates   map[record.ProcessID]*Fate
 }
 
 func (r *reduction) mayBeTraining(ctx context.Context) (bool, error) {
 	ranked := false
 	for _, p := range r.run.Processes {
-		if isLensRank(p) || r.events[p.ID].inStep() {
+		if isLensRank(p) || r.events[p.ID].inStep() || r.fates[p.ID].WaitsToStart() {
 			return true, nil
 		}
 		ranked = ranked || p.Rank != model.Unknown

@@ -20,6 +20,8 @@ type Table struct {
 	// Filtered says that a filter cut steps off the end, so that how the run ended is not in question.
 	Filtered bool
 	LeftOut  LeftOut
+	// Fates has those of all the run's processes that have one, workers or not.
+	Fates []*Fate
 }
 
 // LeftOut counts the spans that are in no column.

@@ -26,6 +26,8 @@ type Tail struct {
 	OpenSpans int
 	// Advancing says that its metrics counted more steps or spans after its last span.
 	Advancing bool
+	// Fate is nil unless its process has one.
+	Fate *Fate
 }
 
 // Finished is a span of a Tail.
