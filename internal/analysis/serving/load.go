@@ -23,7 +23,7 @@ type observation struct {
 // Observations are spread evenly over each replica's requests. A few hundred
 // fix a median to a percent or two, and their number bounds the time taken.
 const (
-	observationsInAll  = 24_000
+	observationsInAll  = 12_000
 	leastObservations  = 200
 	mostObservations   = 2_000
 	mostNeighbours     = 4_096

@@ -178,8 +178,12 @@ func exampleOfCause(t *requests.Table, cause requests.Label) *Example {
 	return &Example{RequestID: t.IDs[earliest].Request, TraceID: t.IDs[earliest].Trace}
 }
 
-// mostInSeries is plenty for a comparison, which cuts a series into a few dozen batches.
-const mostInSeries = 2000
+const (
+	// mostInSeries is plenty for a comparison, which cuts a series into a few dozen batches.
+	mostInSeries = 2000
+	// mostInMean makes a value of a series steady. A larger block of requests is sampled evenly.
+	mostInMean = 200
+)
 
 // seriesOf returns the means of consecutive requests, for each measure that some request has.
 func seriesOf(rows []*request) []model.Series {
@@ -189,7 +193,8 @@ func seriesOf(rows []*request) []model.Series {
 	}
 	for block := range slices.Chunk(rows, (len(rows)+mostInSeries-1)/mostInSeries) {
 		var means [3 + len(partNames)]mean
-		for _, row := range block {
+		for at := 0; at < len(block); at += 1 + len(block)/mostInMean {
+			row := block[at]
 			means[0].add(row.TTFT)
 			means[1].add(row.TPOT)
 			means[2].add(row.E2E)

@@ -18,8 +18,8 @@ type example struct {
 	request []byte
 }
 
-func (e *example) set(row *Request, trace *[16]byte, request record.Value) {
-	e.row, e.trace, e.request = row, *trace, appendText(e.request[:0], request)
+func (e *example) set(row *Request, trace *[16]byte, request *record.Value) {
+	e.row, e.trace, e.request = row, *trace, appendText(e.request[:0], *request)
 }
 
 func (e *example) id() ID {
@@ -37,7 +37,7 @@ type slowest struct {
 	least int
 }
 
-func (s *slowest) offer(seconds float32, row *Request, trace *[16]byte, request record.Value) {
+func (s *slowest) offer(seconds float32, row *Request, trace *[16]byte, request *record.Value) {
 	if !Known(seconds) || seconds <= s.kept[s.least].seconds {
 		return
 	}

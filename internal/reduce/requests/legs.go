@@ -132,8 +132,7 @@ func (j *joiner) joinLooseLegs(handsOn func(finish Label) bool) {
 		if queue := waiting[key]; len(queue) > 0 {
 			prefill, decode := j.row(queue[0]), j.row(at)
 			waiting[key] = queue[1:]
-			whole, _ := j.add()
-			*whole = j.joinLegs(prefill, decode, unknown)
+			whole := j.add(new(j.joinLegs(prefill, decode, unknown)), link{})
 			whole.marks = outer
 			j.passID(whole, decode)
 			j.passID(whole, prefill)

@@ -49,6 +49,7 @@ type origin struct{ replica, model Label }
 type reader struct {
 	names   *dialect.Serving
 	filter  model.Filter
+	narrows bool
 	origins map[record.ProcessID]origin
 
 	meanings                                     *record.Memo[meaning]
@@ -75,7 +76,7 @@ type reader struct {
 func newReader(names *dialect.Serving, filter model.Filter, origins map[record.ProcessID]origin, l *labels) *reader {
 	threads := &names.Threads
 	return &reader{
-		names: names, filter: filter, origins: origins, byError: map[Label]*example{},
+		names: names, filter: filter, narrows: filter.Narrows(), origins: origins, byError: map[Label]*example{},
 		meanings: record.NewMemo(func(name string) meaning { return meaningOf(name, names) }),
 		marks:    record.NewPicker(names.Calls.Attribute, names.Roots.Attribute, threads.Label),
 		fields: record.NewPicker(names.RequestID, names.LegID, names.Model, names.InputTokens, names.OutputTokens,
@@ -148,12 +149,11 @@ func listed(names dialect.Keys, text []byte) bool {
 
 func (r *reader) request(b *record.Block, i int, m meaning, from origin) {
 	values, detail := r.fields.Pick(b, i), r.detailOf(b, i)
-	row, link := r.spans.add()
 	trace := &b.TraceID[i]
-	link.self, link.parent = spanKey(trace, b.SpanID[i]), spanKey(trace, b.ParentID[i])
+	link := &link{self: spanKey(trace, b.SpanID[i]), parent: spanKey(trace, b.ParentID[i])}
 
 	r.misread = false
-	*row = Request{
+	row := &Request{
 		kind: m.kind, Role: m.role, Arrival: b.Start[i], Replica: from.replica,
 		TTFT: r.seconds(&values[fieldTTFT]), TPOT: r.seconds(&values[fieldTPOT]), E2E: r.seconds(&values[fieldE2E]),
 		Queue: r.seconds(&values[fieldQueue]), Routing: unknown, Prefill: unknown, KVTransfer: unknown,
@@ -189,7 +189,7 @@ func (r *reader) request(b *record.Block, i int, m meaning, from origin) {
 	r.anyLegs = r.anyLegs || row.Role != Whole || row.kind == routerSpan
 	r.wouldShowFailures = r.wouldShowFailures || row.kind != serverSpan || detail.Status != record.StatusUnset ||
 		values[fieldFinish].Kind() == record.Composite
-	r.remember(row, trace, values[fieldID])
+	r.remember(r.spans.add(row, *link), trace, &values[fieldID])
 }
 
 // detailOf spares reading a span's detail if it is the last one's, as it nearly always is.
@@ -219,9 +219,9 @@ func (r *reader) place(row *Request, link *link, values []record.Value, detail *
 		if values[fieldID].Kind() == record.Int {
 			row.marks |= localID
 		}
-		link.shared = r.key(values[fieldID], row.Replica)
+		link.shared = idKey(&values[fieldID], row.Replica)
 	case rootSpan:
-		link.shared = r.key(values[fieldLegID], 0)
+		link.shared = idKey(&values[fieldLegID], 0)
 	}
 }
 
@@ -257,9 +257,9 @@ func (r *reader) server(event record.Event) Label {
 	return 0
 }
 
-func (r *reader) remember(row *Request, trace *[16]byte, id record.Value) {
+func (r *reader) remember(row *Request, trace *[16]byte, id *record.Value) {
 	switch {
-	case r.filter.Narrows() && !r.filter.KeepsStart(row.Arrival):
+	case r.narrows && !r.filter.KeepsStart(row.Arrival):
 	case row.Error == 0:
 		r.byE2E.offer(row.E2E, row, trace, id)
 		r.byTTFT.offer(row.TTFT, row, trace, id)

@@ -3,8 +3,6 @@ package requests
 import (
 	"encoding/binary"
 	"iter"
-
-	"github.com/zeebo/xxh3"
 )
 
 // kind is what a span is to its request.
@@ -62,15 +60,14 @@ type spans struct {
 // none is the place of no span.
 const none int32 = -1
 
-func (s *spans) add() (*Request, *link) {
+func (s *spans) add(row *Request, l link) *Request {
 	last := len(s.rows) - 1
 	if last < 0 || len(s.rows[last]) == chunkRows {
 		s.rows, s.links = append(s.rows, make([]Request, 0, chunkRows)), append(s.links, make([]link, 0, chunkRows))
 		last++
 	}
-	n := len(s.rows[last])
-	s.rows[last], s.links[last] = s.rows[last][:n+1], s.links[last][:n+1]
-	return &s.rows[last][n], &s.links[last][n]
+	s.rows[last], s.links[last] = append(s.rows[last], *row), append(s.links[last], l)
+	return &s.rows[last][len(s.rows[last])-1]
 }
 
 func (s *spans) row(at int32) *Request { return &s.rows[at>>chunkBits][at%chunkRows] }
@@ -97,10 +94,15 @@ func spanKey(trace *[16]byte, span uint64) uint64 {
 	if span == 0 {
 		return 0
 	}
-	var ids [24]byte
-	copy(ids[:], trace[:])
-	binary.LittleEndian.PutUint64(ids[16:], span)
-	return xxh3.Hash(ids[:])
+	return mix(mix(mix(binary.LittleEndian.Uint64(trace[:]))+binary.LittleEndian.Uint64(trace[8:])) + span)
+}
+
+// mix spreads a number over all 64 bits, and gives no two the same result.
+func mix(x uint64) uint64 {
+	const odd = 0x9e3779b97f4a7c15
+	x = (x ^ x>>32) * odd
+	x = (x ^ x>>29) * odd
+	return x ^ x>>32
 }
 
 // index finds places by a key that is already a hash. It takes a quarter of

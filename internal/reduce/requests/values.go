@@ -54,14 +54,15 @@ func (r *reader) transfer(row *Request, value *record.Value) {
 	}
 }
 
-// key hashes an id within a replica, and is zero if there is none.
-func (r *reader) key(id record.Value, replica Label) uint64 {
-	if r.scratch = appendText(r.scratch[:0], id); len(r.scratch) == 0 {
-		return 0
+// idKey hashes an id within a replica, and is zero if there is none.
+func idKey(id *record.Value, replica Label) uint64 {
+	if text := id.Bytes(); len(text) > 0 {
+		return mix(xxh3.Hash(text) + uint64(replica))
 	}
-	// As a seed the replica would not do: short ids collide under neighbouring seeds.
-	r.scratch = append(r.scratch, byte(replica), byte(replica>>8))
-	return xxh3.Hash(r.scratch)
+	if n, ok := id.Int(); ok {
+		return mix(mix(uint64(n)+1) + uint64(replica))
+	}
+	return 0
 }
 
 // appendText is Value.Text without an allocation for the common kinds.
