@@ -108,6 +108,9 @@ func bucketOf(value float64) int {
 	return min(max(int(math.Float64bits(value)>>bucketShift), lowestBucket), highestBucket) - lowestBucket
 }
 
+// Grow makes room for about that many more values, which spares a large sample much copying.
+func (s *Sample) Grow(count int) { s.values = slices.Grow(s.values, min(count, exactLimit+1)) }
+
 // Count is the number of values.
 func (s *Sample) Count() int64 { return s.count }
 

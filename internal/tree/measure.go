@@ -71,7 +71,7 @@ func (f *Forest) listChildren() {
 // clock move together if they can, which keeps the gaps between them.
 func (f *Forest) align(parent *Node, children []int32) {
 	nodes := f.Nodes
-	slices.SortFunc(children, func(a, b int32) int { return cmp.Compare(nodes[a].Clock, nodes[b].Clock) })
+	sortChildren(children, func(a, b int32) int { return cmp.Compare(nodes[a].Clock, nodes[b].Clock) })
 	for len(children) > 0 {
 		first := &nodes[children[0]]
 		n, start, end := 1, first.Start, first.End
@@ -119,7 +119,7 @@ func (f *Forest) followPath(parent *Node, children []int32) {
 		}
 		return nodes[i].End
 	}
-	slices.SortFunc(children, func(a, b int32) int {
+	sortChildren(children, func(a, b int32) int {
 		return cmp.Or(cmp.Compare(end(b), end(a)), cmp.Compare(a, b))
 	})
 	cursor := parent.PathEnd
@@ -135,13 +135,20 @@ func (f *Forest) followPath(parent *Node, children []int32) {
 	}
 }
 
+// sortChildren spares the commonest case, an only child, a call.
+func sortChildren(children []int32, compare func(a, b int32) int) {
+	if len(children) > 1 {
+		slices.SortFunc(children, compare)
+	}
+}
+
 // during returns how much of an interval the span covers.
 func (n *Node) during(from, to int64) int64 { return max(min(to, n.End)-max(from, n.Start), 0) }
 
 // subtract takes the union of the children from the parent's self time, and leaves them in order of start.
 func (f *Forest) subtract(parent *Node, children []int32) {
 	nodes := f.Nodes
-	slices.SortFunc(children, func(a, b int32) int {
+	sortChildren(children, func(a, b int32) int {
 		return cmp.Or(cmp.Compare(nodes[a].Start, nodes[b].Start), cmp.Compare(a, b))
 	})
 	covered := parent.Start

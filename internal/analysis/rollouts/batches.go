@@ -52,7 +52,7 @@ const exportLag = int64(30 * time.Second)
 // usualShare is the share of completed rollouts that must have a stage for its absence to mean a lost span.
 const usualShare = 0.98
 
-// surveyed is the most attempts that surveyStages reads. They lie in the order of a hash, so any are a fair sample.
+// surveyed is the most attempts that surveyStages reads. They lie in no order of time, so the first are a fair sample.
 const surveyed = 50_000
 
 func (a *analysis) surveyStages() {

@@ -61,12 +61,13 @@ func (a *analysis) findSlowStages(slowWorkers []*repair) (repairs []*repair) {
 // stageSteps measures each stage in one batch. Values is scratch space, indexed by stage.
 func (a *analysis) stageSteps(b *batch, slowWorkers []*repair, values [][]float32) map[uint16]stageStep {
 	var seen []uint16
+	slowWorkers = slices.DeleteFunc(slices.Clone(slowWorkers), func(r *repair) bool { return r.ratios[b] == 0 })
 	for _, e := range b.entries {
 		attempt := a.attempt(e)
 		if !e.ended || !e.whole || attempt.State == table.Failed {
 			continue
 		}
-		onSlowWorker := slices.ContainsFunc(slowWorkers, func(r *repair) bool { return r.ratios[b] > 0 && r.seconds(attempt) > 0 })
+		onSlowWorker := slices.ContainsFunc(slowWorkers, func(r *repair) bool { return r.seconds(attempt) > 0 })
 		for _, v := range attempt.Visits {
 			units := v.Spans
 			if a.perToken[v.Stage] {

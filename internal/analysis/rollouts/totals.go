@@ -40,8 +40,12 @@ func bounded[T any](counts map[string]T, label string) string {
 func (a *analysis) describeTotals() {
 	r := a.report
 	var input, output, perToken, staleness model.Sample
+	for _, sample := range []*model.Sample{&input, &output, &perToken} {
+		sample.Grow(len(a.Attempts))
+	}
 	var reward mean
 	var agents agentSamples
+	agentic := slices.ContainsFunc(a.Attempts, isAgentic)
 	self, position, visits := make([]float64, len(a.Stages)), make([]float64, len(a.Stages)), make([]float64, len(a.Stages))
 	r.Status, r.FinishReasons = map[string]int{}, map[string]int{}
 	tokens, oldest := int64(table.Unknown), int32(table.Unknown)
@@ -56,7 +60,7 @@ func (a *analysis) describeTotals() {
 				perToken.Add(float64(c.Seconds) / float64(c.Output))
 			}
 		}
-		if attempt.State != table.Running || !a.Rooted {
+		if agentic && (attempt.State != table.Running || !a.Rooted) {
 			agents.add(attempt)
 		}
 		if tokens, oldest = addTokens(tokens, attempt.OutputTokens), older(oldest, attempt.ModelStep); attempt.Resumed {
@@ -82,7 +86,9 @@ func (a *analysis) describeTotals() {
 		tokens, oldest = table.Unknown, table.Unknown
 	}
 	r.InputTokens, r.OutputTokens, r.SecondsPerToken, r.Staleness = input.Dist(), output.Dist(), perToken.Dist(), staleness.Dist()
-	r.MeanReward, r.Agents = reward.value(), agents.describe(a.Tools)
+	if r.MeanReward = reward.value(); agentic {
+		r.Agents = agents.describe(a.Tools)
+	}
 
 	r.Stages, r.SelfSeconds = map[string]*model.Dist{}, map[string]float64{}
 	positions := map[string]float64{}
@@ -122,12 +128,14 @@ func stalenessOf(step, modelStep int32) *int64 {
 // agentSamples collects the figures of Agents.
 type agentSamples struct {
 	turns, model, tool, gap, sandbox model.Sample
-	// agentic is set once an attempt has more to it than one call to the model.
-	agentic bool
+}
+
+// isAgentic reports whether an attempt has more to it than one call to the model.
+func isAgentic(attempt *table.Attempt) bool {
+	return attempt.Turns > 1 || attempt.ToolSeconds+attempt.GapSeconds+attempt.SandboxSeconds > 0
 }
 
 func (s *agentSamples) add(attempt *table.Attempt) {
-	s.agentic = s.agentic || attempt.Turns > 1 || attempt.ToolSeconds+attempt.GapSeconds+attempt.SandboxSeconds > 0
 	addKnown := func(into *model.Sample, value float32) {
 		if value > 0 {
 			into.Add(float64(value))
@@ -141,9 +149,6 @@ func (s *agentSamples) add(attempt *table.Attempt) {
 }
 
 func (s *agentSamples) describe(tools map[string]*model.Dist) *Agents {
-	if !s.agentic {
-		return nil
-	}
 	total := func(sample *model.Sample) *Total {
 		if sample.Count() == 0 {
 			return nil

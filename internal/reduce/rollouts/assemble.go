@@ -106,17 +106,23 @@ const surveyRows = 30_000
 func (r *reduction) survey() {
 	r.nested = make([]bool, len(r.stages)+1)
 	r.rooted = slices.ContainsFunc(r.traits, func(t *traits) bool { return t.root })
+	r.expected = make([]int, len(r.stages))
 	a, seen := newAssembler(r), 0
 	for shard := 0; shard < shardCount && seen < surveyRows; shard++ {
 		for rows := range a.ids(shard) {
 			a.link(rows)
 			for i, row := range rows {
-				if t := r.traits[row.traits]; !t.outcome && a.Nodes[i].Parent != tree.None {
-					r.nested[t.stage] = true
+				if t := r.traits[row.traits]; !t.outcome {
+					r.nested[t.stage] = r.nested[t.stage] || a.Nodes[i].Parent != tree.None
+					r.expected[t.stage]++
 				}
 			}
 			seen += len(rows)
 		}
+	}
+	total := r.countNamed()
+	for stage, count := range r.expected {
+		r.expected[stage] = count * (total/max(seen, 1) + 1)
 	}
 	for row := range r.named() {
 		if r.rooted = r.rooted || r.looksLikeRoot(row); r.rooted {

@@ -95,14 +95,15 @@ func (r *reduction) inherit(ctx context.Context) error {
 		traces.add(row.trace)
 	}
 	err := r.scan(ctx, record.Traces, slices.Collect(maps.Keys(processes)), func(s *scanner, b *record.Block) {
-		index := s.indexOf[b.Process]
+		p := s.processOf(b)
 		var heir row
 		for i := range b.Len() {
-			if !traces.mayHave(foldTrace(&b.TraceID[i])) || !record.Timed(b.Start[i], b.End[i]) || s.namesRollout(b, i, &s.processes[index]) {
+			if !traces.mayHave(foldTrace(&b.TraceID[i])) || !record.Timed(b.Start[i], b.End[i]) || s.namesRollout(b, i, p) {
 				continue
 			}
 			if name := s.spanNames.At(&b.Name, i); !name.unnamed {
-				s.read(&heir, b, i, index, name, false)
+				s.sift(b, i)
+				s.read(&heir, p, name, false)
 				s.heirs.add(&heir)
 			}
 		}

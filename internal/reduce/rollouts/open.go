@@ -66,7 +66,8 @@ func (s *scanner) openSpans(b *record.Block) {
 		ref := RefOf(b.TraceID[i], b.SpanID[i])
 		r, known := s.open[ref]
 		if !known {
-			s.read(&r, b, i, s.indexOf[b.Process], new(s.readName(span.Name)), true)
+			s.sift(b, i)
+			s.read(&r, s.processOf(b), new(s.reduction.readName(span.Name)), true)
 			r.start, r.end, r.parent = span.Start, span.Seen, foldSpan(span.ParentID)
 		}
 		r.end = max(r.end, span.Seen)

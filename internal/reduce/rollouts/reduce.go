@@ -40,9 +40,10 @@ type reduction struct {
 	indexOf   map[record.ProcessID]int32
 	scanners  []*scanner
 	steps     stepClock
-	// nested and rooted are what survey learns.
-	nested []bool
-	rooted bool
+	// These are what survey learns. Expected is about how many spans each stage has.
+	expected []int
+	nested   []bool
+	rooted   bool
 }
 
 // Reduce returns the run's rollouts that the filter keeps, or nil if the run has no sign of any.
@@ -64,6 +65,9 @@ type Member struct {
 // Find returns a table of the rollouts that have that id, and the spans of each of its attempts.
 func Find(ctx context.Context, source record.Source, run *model.Run, d *dialect.Dialect, id string) (*Table, [][]Member, error) {
 	r := &reduction{source: source, run: run, names: &d.Rollouts, only: textKey([]byte(id))}
+	if r.only == NoKey {
+		return nil, nil, nil
+	}
 	return r.reduce(ctx)
 }
 
@@ -133,6 +137,9 @@ func (r *reduction) assembleShards(ctx context.Context) (*Table, [][]Member, err
 	)
 	for range r.scanners {
 		a := newAssembler(r)
+		for stage, count := range r.expected {
+			a.stageSeconds[stage].Grow(count)
+		}
 		assemblers = append(assemblers, a)
 		group.Go(func() error {
 			for shard := next.Add(1) - 1; shard < shardCount && ctx.Err() == nil; shard = next.Add(1) - 1 {

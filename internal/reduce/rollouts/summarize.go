@@ -2,7 +2,6 @@ package rollouts
 
 import (
 	"cmp"
-	"math"
 	"slices"
 
 	"github.com/steplens/steplens/internal/tree"
@@ -151,7 +150,7 @@ func (a *assembler) resumes(later, earlier int32) bool {
 // sketch settles an attempt's identity, times and outcome.
 func (a *assembler) sketch(s *sketch, d *draft, members []int32) {
 	s.Attempt = Attempt{
-		ID: a.rows[0].id, Group: d.group, Start: d.start, End: d.end, Step: d.step, ModelStep: Unknown, Reward: float32(math.NaN()),
+		ID: a.rows[0].id, Group: d.group, Start: d.start, End: d.end, Step: d.step, ModelStep: Unknown, Reward: noReward,
 	}
 	s.previous, s.next, s.soFar = tree.None, tree.None, Unknown
 	l := Labels{Task: d.task}

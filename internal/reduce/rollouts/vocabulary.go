@@ -8,6 +8,8 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/zeebo/xxh3"
+
 	"github.com/steplens/steplens/internal/dialect"
 	"github.com/steplens/steplens/internal/model"
 	"github.com/steplens/steplens/internal/record"
@@ -124,11 +126,12 @@ type spanName struct {
 	// stage is the span's stage unless an attribute gives one.
 	stage                  string
 	unnamed, step, outcome bool
+	hash                   uint64
 }
 
 func (v *vocabulary) readName(name string) spanName {
 	spans := &v.names.Spans
-	n := spanName{stage: name, unnamed: spans.Unnamed.Match(name), step: spans.Step.Match(name), outcome: spans.Outcome.Match(name)}
+	n := spanName{stage: name, hash: xxh3.HashString(name), unnamed: spans.Unnamed.Match(name), step: spans.Step.Match(name), outcome: spans.Outcome.Match(name)}
 	for _, stage := range slices.Sorted(maps.Keys(spans.Rename)) {
 		if spans.Rename[stage].Match(name) {
 			n.stage = stage
@@ -171,8 +174,8 @@ func Cause(message string) string {
 // process is what a resource says of its spans.
 type process struct {
 	// id and attempt are set by producers that have a resource for each attempt.
-	id, attempt string
-	worker      int32
+	id, attempt   string
+	index, worker int32
 	// clock numbers the host, or is zero.
 	clock int32
 }
@@ -187,7 +190,7 @@ func (r *reduction) describeProcesses() {
 		r.indexOf[p.ID] = int32(i)
 		r.processes = append(r.processes, process{
 			id: p.Attribute(r.names.ID...).Text(), attempt: p.Attribute(r.names.Attempt...).Text(),
-			worker: r.worker(workerOf(p, r.names)), clock: clocks[p.Host],
+			index: int32(i), worker: r.worker(workerOf(p, r.names)), clock: clocks[p.Host],
 		})
 	}
 }

@@ -1,0 +1,108 @@
+package record
+
+import (
+	"encoding/binary"
+	"slices"
+
+	"google.golang.org/protobuf/encoding/protowire"
+)
+
+// Sieve is a Picker for the hottest loops. It decodes only the first few fields,
+// and into bare numbers; the others, labels that take few values, it copies
+// undecoded into a signature by which a caller can remember what they mean.
+// It is not safe for concurrent use.
+type Sieve struct {
+	// Bits has each decoded field's value if it is an Int or a Bool, or its bits if it is a Double, and Bytes if it is a String.
+	Bits  []uint64
+	Bytes [][]byte
+	plans *Memo[*sievePlan]
+}
+
+type sievePlan struct {
+	steps []sieveStep
+	kinds []Kind
+	// labels begins a signature: it says which labels follow, and of what kinds.
+	labels []byte
+}
+
+type sieveStep struct {
+	kind  Kind
+	label bool
+	// field is the one to decode into, or -1, and aliases are any others that list the same attribute.
+	field   int
+	aliases []int
+}
+
+// NewSieve returns a Sieve of fields as NewPicker takes them, of which it decodes the first so many.
+func NewSieve(decoded int, fields ...[]string) *Sieve {
+	return &Sieve{Bits: make([]uint64, decoded), Bytes: make([][]byte, decoded), plans: NewMemo(func(keys string) *sievePlan {
+		plan := &sievePlan{kinds: make([]Kind, decoded)}
+		for _, pick := range planPick(keys, fields) {
+			step := sieveStep{kind: pick.kind, field: -1}
+			for _, field := range pick.fields {
+				switch {
+				case field >= decoded:
+					step.label, plan.labels = true, append(binary.AppendUvarint(plan.labels, uint64(field)+1), byte(pick.kind))
+				case step.field < 0:
+					step.field, plan.kinds[field] = field, pick.kind
+				default:
+					step.aliases, plan.kinds[field] = append(step.aliases, field), pick.kind
+				}
+			}
+			if step.label {
+				plan.labels = append(plan.labels, 0)
+			}
+			plan.steps = append(plan.steps, step)
+		}
+		plan.labels = slices.Insert(plan.labels, 0, binary.AppendUvarint(nil, uint64(len(plan.labels)))...)
+		return plan
+	})}
+}
+
+// Sift reads record i. It returns the kinds of the decoded fields, or nil if
+// the record is damaged, and appends to signature bytes that are equal for two
+// records only if their labels are.
+func (s *Sieve) Sift(b *Block, i int, signature []byte) ([]Kind, []byte) {
+	plan, data, at := s.plans.At(&b.Keys, i), b.Values.At(i), 0
+	signature = append(signature, plan.labels...)
+	for n := range plan.steps {
+		step, from := &plan.steps[n], at
+		var bits uint64
+		switch {
+		case step.kind == Double:
+			if at += 8; at > len(data) {
+				return nil, signature
+			}
+			bits = binary.LittleEndian.Uint64(data[from:])
+		case at < len(data) && data[at] < 0x80:
+			bits, at = uint64(data[at]), at+1
+		default:
+			var size int
+			if bits, size = binary.Uvarint(data[at:]); size <= 0 {
+				return nil, signature
+			}
+			at += size
+		}
+		switch step.kind {
+		case Int, Bool:
+			bits = uint64(protowire.DecodeZigZag(bits))
+		case String, Composite:
+			if bits > uint64(len(data)-at) {
+				return nil, signature
+			}
+			if at += int(bits); step.field >= 0 {
+				s.Bytes[step.field] = data[at-int(bits) : at]
+			}
+		}
+		if step.label {
+			signature = append(signature, data[from:at]...)
+		}
+		if step.field >= 0 {
+			s.Bits[step.field] = bits
+			for _, alias := range step.aliases {
+				s.Bits[alias], s.Bytes[alias] = bits, s.Bytes[step.field]
+			}
+		}
+	}
+	return plan.kinds, signature
+}
