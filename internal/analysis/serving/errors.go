@@ -51,15 +51,17 @@ func findErrors(t *requests.Table, stations []station, c *counts) model.Diagnosi
 		}
 		failed := func(row *request) (shows, known bool) { return row.Error == cause, true }
 		var ofReplicas []episode
-		failing := 0
 		for i, s := range stations {
-			if found := bursts(s.served, failed, int64(onStation[i][cause])); len(found) > 0 {
-				ofReplicas, failing = append(ofReplicas, found...), failing+1
+			// Failures that name no replica are gathered in one that has no successes to set them against.
+			if s.name != "" {
+				ofReplicas = append(ofReplicas, bursts(s.served, failed, int64(onStation[i][cause]))...)
 			}
 		}
 		all := bursts(t.Requests, failed, c.errors[cause])
-		if _, one := mainReplica(all, failed); len(all) == 0 || one && failing == 1 {
+		if main, alone := mainReplica(all, failed); len(all) == 0 {
 			all = ofReplicas
+		} else if own := slices.DeleteFunc(ofReplicas, func(e episode) bool { return e.rows[0].Replica != main }); alone && len(own) > 0 {
+			all = own
 		}
 		if len(all) > 0 {
 			d.Findings = append(d.Findings, errorsFinding(t, cause, all, failed, failures[cause]))

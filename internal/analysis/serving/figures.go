@@ -53,7 +53,7 @@ func count(rows []*request, t *requests.Table) *counts {
 		c.models[row.Model]++
 		c.finishes[row.Finish]++
 		c.errors[row.Error]++
-		if row.Role == requests.Decode {
+		if row.Role == requests.Decode && row.Error == 0 {
 			c.loneDecodes++
 		}
 		c.last = max(c.last, row.Arrival+int64(requests.OrZero(row.E2E)*1e9))

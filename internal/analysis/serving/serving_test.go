@@ -112,6 +112,12 @@ func TestFindings(t *testing.T) {
 			sim.Config{Producer: sim.Client, Replicas: slices.Repeat([]sim.Replica{{Failing: midway(0.3)}}, 3)},
 			want{findings: []string{"errors "}, window: true},
 		},
+		"a trickle of failures at a router": {
+			sim.Config{Producer: sim.Disaggregated, Replicas: []sim.Replica{{Failing: sim.Spell{To: 1, Factor: 0.02}}}}, want{},
+		},
+		"a trickle of failures at a router that is not joined": {
+			sim.Config{Producer: sim.Disaggregated, Unjoined: true, Replicas: []sim.Replica{{Failing: sim.Spell{To: 1, Factor: 0.02}}}}, want{},
+		},
 		"a trickle of failures in a long run": {
 			sim.Config{Producer: sim.Client, Requests: 20_000, Replicas: []sim.Replica{{Failing: sim.Spell{To: 1, Factor: 0.04}}}}, want{},
 		},

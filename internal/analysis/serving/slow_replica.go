@@ -107,7 +107,7 @@ func compareReplicas(t *requests.Table, stations []station) (model.Diagnosis, []
 			if verdicts[i], hint = excuse(s, all, z); hint != "" && len(d.Hints) < mostExcuses {
 				d.Hints = append(d.Hints, hint)
 			}
-		case s.name != "" && named[s.role] > 1:
+		case s.name != "" && named[s.role] > 1 && slices.ContainsFunc(s.served, func(r *request) bool { return r.Error == 0 }):
 			uncompared = append(uncompared, s.name)
 		}
 	}

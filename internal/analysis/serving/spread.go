@@ -13,11 +13,11 @@ import (
 // after another. A large report describes 60 million of them, so it reuses its
 // memory, and searches only the bucket of a histogram that holds a percentile.
 type spread struct {
-	count  int
-	sum    float64
-	max    float32
-	values []float32
-	exact  bool
+	count    int
+	sum      float64
+	min, max float32
+	values   []float32
+	exact    bool
 	// buckets count values by their exponent and first seven bits of fraction, which is to 0.8%.
 	buckets [1 << (31 - bucketShift)]int32
 	wanted  []float32
@@ -33,6 +33,7 @@ func bucketOf(value float32) int { return int(math.Float32bits(value) << 1 >> (b
 
 // expect prepares an empty spread for so many values.
 func (s *spread) expect(n int) {
+	s.min = math.MaxFloat32
 	if s.exact = n <= exactUpTo; s.exact {
 		s.values = slices.Grow(s.values, n)
 	}
@@ -49,6 +50,9 @@ func (s *spread) add(value float32) {
 	if value > s.max {
 		s.max = value
 	}
+	if value < s.min {
+		s.min = value
+	}
 	if s.exact {
 		s.values = append(s.values, value)
 	}
@@ -60,7 +64,7 @@ func (s *spread) drain() *model.Dist {
 		return nil
 	}
 	d := &model.Dist{Count: int64(s.count), Mean: tidy(s.sum / float64(s.count)), Max: tidy(float64(s.max))}
-	bucket, below := 0, 0
+	bucket, below := bucketOf(s.min), 0
 	for i, into := range [...]*float64{&d.P50, &d.P90, &d.P95, &d.P99} {
 		rank := (s.count*[...]int{50, 90, 95, 99}[i]+99)/100 - 1
 		for ; below+int(s.buckets[bucket]) <= rank; bucket++ {
@@ -68,7 +72,7 @@ func (s *spread) drain() *model.Dist {
 		}
 		*into = tidy(float64(s.within(bucket, rank-below)))
 	}
-	clear(s.buckets[:bucketOf(s.max)+1])
+	clear(s.buckets[bucketOf(s.min) : bucketOf(s.max)+1])
 	s.count, s.sum, s.max, s.values = 0, 0, 0, s.values[:0]
 	return d
 }

@@ -165,6 +165,7 @@ func (j *joiner) handedOn(row *Request, handsOn func(Label) bool) bool {
 func (j *joiner) looseLegs() (prefills, decodes []int32) {
 	generates := make([]bool, len(j.replicas))
 	for at, row := range j.all() {
+		j.roles[row.Replica] = max(j.roles[row.Replica], row.Role)
 		if row.Role == Decode && row.marks&inner == 0 {
 			decodes = append(decodes, at)
 		}

@@ -276,6 +276,7 @@ func (j *joiner) learnName(at int32, address Label) (replica Label) {
 				r.Replica = address
 			}
 		})
+	case address == row.Replica:
 	case j.behind[address] == 0:
 		j.behind[address] = row.Replica
 	case j.behind[address] != row.Replica:

@@ -54,7 +54,7 @@ func Reduce(ctx context.Context, source record.Source, run *model.Run, names *di
 		Replicas: replicaList(l.replicas.list(replicaKey{})),
 		Models:   l.models.list(rest), Finishes: l.finishes.list(rest), Errors: l.errors.list(rest),
 	}
-	j := &joiner{replicas: t.Replicas, ids: map[*Request]ID{}, behind: make([]Label, len(t.Replicas))}
+	j := &joiner{replicas: t.Replicas, ids: map[*Request]ID{}, behind: make([]Label, len(t.Replicas)), roles: make([]Role, len(t.Replicas))}
 	j.gather(readers)
 	j.joinWithinServers()
 	if j.kinds[callSpan]+j.kinds[routerSpan] > 0 {
@@ -107,6 +107,8 @@ type joiner struct {
 	families []family
 	// behind has the replica that answers at an address, by the address's label.
 	behind []Label
+	// roles has the role in which each replica served a leg, if it did.
+	roles []Role
 }
 
 func (j *joiner) named(replica Label) bool { return j.replicas[replica].Name != "" }
@@ -158,6 +160,20 @@ func (j *joiner) joinWithinServers() {
 	j.findParents()
 }
 
+// placeFailure puts a failed call, which left no span in a server, among what that
+// server did serve. Where that is not known it names no replica: alone under
+// an address, a few failures would look like a replica that always fails.
+func (j *joiner) placeFailure(row *Request) {
+	if row.marks&outer != 0 || row.kind != callSpan && row.kind != routerSpan {
+		return
+	}
+	if balancer := j.behind[row.Replica] == row.Replica; balancer || row.kind == routerSpan && j.gaps.LooseRouters > 0 {
+		row.Replica = 0
+	} else if row.Replica != 0 {
+		row.Role = cmp.Or(row.Role, j.roles[row.Replica])
+	}
+}
+
 // fill lists the rows as requests, and as what each replica served.
 func (j *joiner) fill(t *Table, filter model.Filter) {
 	rows := make([]*Request, 0, j.places())
@@ -167,11 +183,12 @@ func (j *joiner) fill(t *Table, filter model.Filter) {
 		if narrows && !filter.KeepsStart(row.Arrival) {
 			continue
 		}
+		row.Replica = cmp.Or(j.behind[row.Replica], row.Replica)
 		if row.Error != 0 {
+			j.placeFailure(row)
 			row.TTFT, row.TPOT, row.E2E = unknown, unknown, unknown
 			row.Routing, row.Queue, row.Prefill, row.KVTransfer = unknown, unknown, unknown, unknown
 		}
-		row.Replica = cmp.Or(j.behind[row.Replica], row.Replica)
 		if rows = append(rows, row); row.marks&outer == 0 {
 			served[row.Replica][row.Role]++
 		}

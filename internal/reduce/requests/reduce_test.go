@@ -254,6 +254,12 @@ func TestEachRequestCountsOnce(t *testing.T) {
 			input: []record.Request{on("gateway", gateway(1, 0, 130*ms, 80, ""), gateway(3, 0, ms, 80, "503")), on("a", one(2, 1, 0, nil))},
 			want:  []string{"on=a error=503", "ttft=30 tpot=10 e2e=130 routing=0 queue=2 out=11 on=a"},
 		},
+		"a balancer's failure is no replica's": {
+			input: []record.Request{
+				on("gateway", gateway(1, 0, 130*ms, 80, ""), gateway(2, 0, 130*ms, 80, ""), gateway(3, 0, ms, 80, "503")), on("a", one(4, 1, 0, nil)), on("b", one(5, 2, 0, nil)),
+			},
+			want: []string{"error=503", "ttft=30 tpot=10 e2e=130 routing=0 queue=2 out=11 on=a", "ttft=30 tpot=10 e2e=130 routing=0 queue=2 out=11 on=b"},
+		},
 		"a span that is its own parent": {
 			input: []record.Request{on("a", one(1, 1, 0, nil))}, want: []string{plain + " on=a"}, gaps: requests.Gaps{Tangled: 1},
 		},

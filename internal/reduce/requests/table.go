@@ -48,7 +48,7 @@ type Request struct {
 	Replica, Model, Finish Label
 	// Error is the cause of a failure, and zero if there was none.
 	Error Label
-	// Role in Table.Requests is Whole, unless the request's other leg is missing.
+	// Role in Table.Requests is Whole, unless the request's other leg is missing or it failed.
 	Role Role
 
 	kind  kind
