@@ -25,8 +25,9 @@ func (a *app) importCommand() *cobra.Command {
 		Long: `Store telemetry from files, from folders of them, or from standard input (-).
 
 Files are told apart by their content: OTLP as JSON or protobuf, the Collector's
-file exporter, Jaeger JSON, or the Python SDK's console output within a log;
-each plain, gzip or zstd. What is stored already is not stored again.`,
+file exporter, Jaeger JSON, the Python SDK's console output within a log, or
+PyTorch profiler traces; each plain, gzip or zstd.
+What is stored already is not stored again.`,
 		Args: arguments(1, -1, "one or more files or folders"),
 	}
 	data := addDataFlags(command)

@@ -2,7 +2,6 @@ package record
 
 import (
 	"encoding/binary"
-	"slices"
 
 	"google.golang.org/protobuf/encoding/protowire"
 )
@@ -21,8 +20,8 @@ type Sieve struct {
 type sievePlan struct {
 	steps []sieveStep
 	kinds []Kind
-	// labels begins a signature: it says which labels follow, and of what kinds.
-	labels []byte
+	// labels begins a signature: it numbers the list of the labels that follow, with their kinds.
+	labels uint32
 }
 
 type sieveStep struct {
@@ -35,14 +34,16 @@ type sieveStep struct {
 
 // NewSieve returns a Sieve of fields as NewPicker takes them, of which it decodes the first so many.
 func NewSieve(decoded int, fields ...[]string) *Sieve {
+	lists := map[string]uint32{}
 	return &Sieve{Bits: make([]uint64, decoded), Bytes: make([][]byte, decoded), plans: NewMemo(func(keys string) *sievePlan {
 		plan := &sievePlan{kinds: make([]Kind, decoded)}
+		var labels []byte
 		for _, pick := range planPick(keys, fields) {
 			step := sieveStep{kind: pick.kind, field: -1}
 			for _, field := range pick.fields {
 				switch {
 				case field >= decoded:
-					step.label, plan.labels = true, append(binary.AppendUvarint(plan.labels, uint64(field)+1), byte(pick.kind))
+					step.label, labels = true, append(binary.AppendUvarint(labels, uint64(field)+1), byte(pick.kind))
 				case step.field < 0:
 					step.field, plan.kinds[field] = field, pick.kind
 				default:
@@ -50,11 +51,14 @@ func NewSieve(decoded int, fields ...[]string) *Sieve {
 				}
 			}
 			if step.label {
-				plan.labels = append(plan.labels, 0)
+				labels = append(labels, 0)
 			}
 			plan.steps = append(plan.steps, step)
 		}
-		plan.labels = slices.Insert(plan.labels, 0, binary.AppendUvarint(nil, uint64(len(plan.labels)))...)
+		if _, known := lists[string(labels)]; !known {
+			lists[string(labels)] = uint32(len(lists))
+		}
+		plan.labels = lists[string(labels)]
 		return plan
 	})}
 }
@@ -64,7 +68,7 @@ func NewSieve(decoded int, fields ...[]string) *Sieve {
 // records only if their labels are.
 func (s *Sieve) Sift(b *Block, i int, signature []byte) ([]Kind, []byte) {
 	plan, data, at := s.plans.At(&b.Keys, i), b.Values.At(i), 0
-	signature = append(signature, plan.labels...)
+	signature = binary.LittleEndian.AppendUint32(signature, plan.labels)
 	for n := range plan.steps {
 		step, from := &plan.steps[n], at
 		var bits uint64
@@ -76,6 +80,8 @@ func (s *Sieve) Sift(b *Block, i int, signature []byte) ([]Kind, []byte) {
 			bits = binary.LittleEndian.Uint64(data[from:])
 		case at < len(data) && data[at] < 0x80:
 			bits, at = uint64(data[at]), at+1
+		case at+1 < len(data) && data[at+1] < 0x80:
+			bits, at = uint64(data[at]&0x7f)|uint64(data[at+1])<<7, at+2
 		default:
 			var size int
 			if bits, size = binary.Uvarint(data[at:]); size <= 0 {

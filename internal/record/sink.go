@@ -38,8 +38,7 @@ const (
 
 // Outcome says what became of a request's records.
 type Outcome struct {
-	Added    int
-	Repeated int    // already stored
+	Added    int    // repeats of stored records included
 	Rejected int    // unusable, and not stored
 	Reason   string // why the first was rejected
 }

@@ -12,10 +12,14 @@ import (
 // Outside Slurm, nemo-lens gives each process an id of this form, drawn at random.
 var drawnID = regexp.MustCompile(`^[0-9a-f]{12}$`)
 
-// hasDrawnID reports whether a run is one rank under an id that nemo-lens drew.
+// hasDrawnID reports whether a run is one rank under an id that nobody chose:
+// one that nemo-lens drew, or that the import of a profiler trace made up.
 // An id that several ranks share was chosen, whatever it looks like.
 func hasDrawnID(run *model.Run) bool {
 	first := run.Processes[0]
+	if first.Attribute("steplens.run.provisional").True() {
+		return len(run.Processes) == 1 && first.Rank != model.Unknown
+	}
 	for _, p := range run.Processes {
 		if p.Rank != first.Rank || p.Attribute("steplens.run.id").Present() ||
 			p.Attribute("nemo.run.id").Text() != run.ID || p.Attribute("slurm.job.id").Text() == run.ID {

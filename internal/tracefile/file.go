@@ -10,6 +10,7 @@ import (
 	"slices"
 
 	"github.com/steplens/steplens/internal/record"
+	"github.com/steplens/steplens/internal/torchprofile"
 )
 
 // maxWarnings for one file, so that one damaged throughout does not flood the log.
@@ -129,6 +130,9 @@ func (r *reader) read(src *os.File, seekable bool) error {
 	var err error
 	switch content.layout.kind {
 	case lines:
+		if head, _ := content.Peek(headBytes); r.offset == 0 && torchprofile.Starts(head) {
+			return r.readProfile(content.Reader)
+		}
 		err = r.readText(content.Reader)
 	case frames:
 		err = r.readFrames(content.Reader)
@@ -242,7 +246,6 @@ func (r *reader) ingest(request record.Request, line int) error {
 		}
 		total := &r.summary.Outcomes[request.Signal]
 		total.Added += outcome.Added
-		total.Repeated += outcome.Repeated
 		total.Rejected += outcome.Rejected
 		if total.Reason == "" {
 			total.Reason = outcome.Reason

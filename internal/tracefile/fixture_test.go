@@ -28,6 +28,7 @@ type sink struct {
 	requests []record.Request
 	names    []string // of distinct spans
 	seen     map[string]bool
+	repeats  int
 	refuse   func(record.Request) (record.Outcome, error)
 	warnings []error
 	skipped  []string
@@ -61,7 +62,7 @@ func (s *sink) Ingest(_ context.Context, r record.Request) (out record.Outcome, 
 			for _, span := range ss.Spans {
 				key := fmt.Sprint(encode(rs.Resource), string(span.SpanId), span.Name, span.StartTimeUnixNano)
 				if s.seen[key] {
-					out.Repeated++
+					s.repeats++
 					continue
 				}
 				s.seen[key], s.names = true, append(s.names, span.Name)

@@ -27,7 +27,7 @@ func follow(t *testing.T, path string) *following {
 func (f *following) poll(want string) {
 	f.t.Helper()
 	summary, err := f.follower.Poll(f.t.Context())
-	if err != nil || f.spans() != want || summary.Outcomes[record.Traces].Repeated > 0 {
+	if err != nil || f.spans() != want || f.repeats > 0 {
 		f.t.Fatalf("spans %q, want %q; %+v, error %v", f.spans(), want, summary, err)
 	}
 }

@@ -24,7 +24,7 @@ var (
 	ErrCutOff = errors.New("cut off, as when a job is killed")
 	// ErrNoTelemetry is for a named file, or all the folders, that hold none.
 	ErrNoTelemetry = errors.New("no telemetry found; steplens reads OTLP as JSON or protobuf, the Collector's file exporter, " +
-		"Jaeger JSON and the Python SDK's console output, each plain, gzip or zstd")
+		"Jaeger JSON, the Python SDK's console output and PyTorch profiler traces, each plain, gzip or zstd")
 
 	errDocumentTooLarge = fmt.Errorf("one document is over %d MiB; write it as several, one to a line", MaxDocumentBytes>>20)
 )
