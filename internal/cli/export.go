@@ -8,29 +8,53 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/steplens/steplens/internal/export"
+	"github.com/steplens/steplens/internal/store/local/sqlview"
 )
 
 func (a *app) exportCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "export [flags] RUN",
-		Short: "Write a stored run's telemetry, with nothing lost",
-		Args:  arguments(1, 1, "one run's id, as 'steplens runs' lists them"),
+		Short: "Write a stored run for other tools",
+		Long: `Write a stored run in one of three formats:
+
+  otlp      OTLP JSON lines: every span, metric and log record, with nothing lost
+  perfetto  a JSON trace for Perfetto, with a process for each rank
+  parquet   one of the views that 'steplens sql' has`,
+		Args: arguments(1, 1, "one run's id, as 'steplens runs' lists them"),
 	}
 	data := addDataFlags(command)
 	command.ValidArgsFunction = completeRuns(data, cobra.ShellCompDirectiveNoFileComp)
-	addChoiceFlag(command, "format", "otlp is OTLP JSON lines", "otlp")
+	format := addChoiceFlag(command, "format", "what to write", "otlp", "perfetto", "parquet")
+	view := addChoiceFlag(command, "view", "the view to write as Parquet", sqlview.Views()...)
 	output := command.Flags().StringP("output", "o", "", "write to `FILE` in place of standard output")
 	command.RunE = func(command *cobra.Command, args []string) error {
-		if args[0] == "" {
+		ctx := command.Context()
+		switch {
+		case args[0] == "":
 			return misusef("the run's id is empty")
+		case *format != "parquet" && command.Flags().Changed("view"):
+			return misusef("--view goes with --format parquet")
+		case *format == "parquet" && *output == "" && isTerminal(a.Out):
+			return misusef("Parquet is not text; give --output FILE")
 		}
-		selected, err := a.selectStored(command.Context(), data, args[0])
+		selected, err := a.selectStored(ctx, data, args[0])
 		if err != nil {
 			return err
 		}
 		defer selected.close()
 		return a.writeOutput(*output, func(w io.Writer) error {
-			return export.OTLP(command.Context(), w, selected.source, selected.runs[0])
+			switch *format {
+			case "otlp":
+				return export.OTLP(ctx, w, selected.source, selected.runs[0])
+			case "perfetto":
+				return export.Perfetto(ctx, w, selected.source, selected.runs[0])
+			}
+			db, err := sqlview.Open(ctx, selected.source, selected.runs, data.dialect)
+			if err != nil {
+				return err
+			}
+			defer db.Close()
+			return db.WriteParquet(ctx, w, *view)
 		})
 	}
 	return command

@@ -13,11 +13,9 @@ import (
 func (a *app) sqlCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "sql [flags] QUERY",
-		Short: "Query the stored spans, read-only",
-		Long: `Run one read-only query in DuckDB's SQL over the view
-
-  spans(run, trace_id, span_id, parent_span_id, name, rank, start_time,
-        duration_seconds, service, host, status, attributes, resource)`,
+		Short: "Query the stored telemetry, read-only",
+		Long: `Run one read-only query in DuckDB's SQL over the views spans, steps, rollouts,
+requests, metrics and logs. "DESCRIBE spans" lists a view's columns.`,
 		Example: `  steplens sql "SELECT rank, avg(duration_seconds) FROM spans WHERE name = 'forward' GROUP BY rank ORDER BY rank"`,
 		Args:    arguments(1, 1, "one query, in quotes"),
 	}
@@ -37,7 +35,7 @@ func (a *app) sqlCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		db, err := sqlview.Open(ctx, snapshot, all)
+		db, err := sqlview.Open(ctx, snapshot, all, data.dialect)
 		if err != nil {
 			return err
 		}

@@ -14,17 +14,17 @@ import (
 // write to them. So only one SELECT is run, and only with these table
 // functions: some others write logs or profiles to a path, or run more SQL.
 var harmlessTables = []string{
-	"range", "generate_series", "unnest", "json_each", "json_tree", "repeat", "histogram", "histogram_values",
+	"range", "generate_series", "unnest", "json_each", "json_tree", "repeat",
 	"duckdb_columns", "duckdb_views", "duckdb_tables", "duckdb_functions", "duckdb_settings", "duckdb_types",
 }
 
 var errNotOneSelect = errors.New("sql is read-only: give one SELECT, DESCRIBE, SHOW or SUMMARIZE statement")
 
-// checkReadOnly has DuckDB parse the query, without running any of it.
-func checkReadOnly(ctx context.Context, conn *sql.Conn, query string) error {
+// checkReadOnly has DuckDB parse the query, without running any of it, and returns the names that it may read from.
+func checkReadOnly(ctx context.Context, conn *sql.Conn, query string) (names []string, err error) {
 	var text string
 	if err := conn.QueryRowContext(ctx, "SELECT json_serialize_sql(?::VARCHAR)::VARCHAR", query).Scan(&text); err != nil {
-		return err
+		return nil, err
 	}
 	var parsed struct {
 		Type       string `json:"error_type"`
@@ -32,27 +32,31 @@ func checkReadOnly(ctx context.Context, conn *sql.Conn, query string) error {
 		Statements []any
 	}
 	if err := json.Unmarshal([]byte(text), &parsed); err != nil {
-		return fmt.Errorf("read the parsed query: %w", err)
+		return nil, fmt.Errorf("read the parsed query: %w", err)
 	}
 	if parsed.Type == "parser" {
-		return errors.New(parsed.Message)
+		return nil, errors.New(parsed.Message)
 	}
 	if len(parsed.Statements) != 1 {
-		return errNotOneSelect
+		return nil, errNotOneSelect
 	}
-	return checkNode(parsed.Statements[0])
+	err = checkNode(parsed.Statements[0], &names)
+	return names, err
 }
 
-func checkNode(node any) error {
+func checkNode(node any, names *[]string) error {
 	switch node := node.(type) {
 	case []any:
 		for _, child := range node {
-			if err := checkNode(child); err != nil {
+			if err := checkNode(child, names); err != nil {
 				return err
 			}
 		}
 	case map[string]any:
 		switch kind, _ := node["type"].(string); kind {
+		case "BASE_TABLE":
+			name, _ := node["table_name"].(string)
+			*names = append(*names, strings.ToLower(name))
 		case "TABLE_FUNCTION":
 			call, _ := node["function"].(map[string]any)
 			if name, _ := call["function_name"].(string); !slices.Contains(harmlessTables, strings.ToLower(name)) {
@@ -62,7 +66,7 @@ func checkNode(node any) error {
 			return errNotOneSelect
 		}
 		for _, child := range node {
-			if err := checkNode(child); err != nil {
+			if err := checkNode(child, names); err != nil {
 				return err
 			}
 		}

@@ -7,14 +7,18 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"io"
 	"os"
+	"path/filepath"
 	"strings"
 
 	"github.com/duckdb/duckdb-go/v2"
 
+	"github.com/steplens/steplens/internal/dialect"
 	"github.com/steplens/steplens/internal/model"
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/store/local"
+	"github.com/steplens/steplens/internal/tables"
 )
 
 // memoryLimit keeps the process under a gibibyte. Larger queries spill to a temporary folder.
@@ -25,24 +29,29 @@ type DB struct {
 	db      *sql.DB
 	conn    *sql.Conn
 	scratch string
+
+	snapshot *local.Snapshot
+	runs     []*model.Run
+	dialect  *dialect.Dialect
+	filled   []string
 }
 
-// Open makes the views over a snapshot, whose processes belong to the given runs.
-func Open(ctx context.Context, snapshot *local.Snapshot, runs []*model.Run) (*DB, error) {
+// Open makes the views over a snapshot, with the records of the given runs.
+func Open(ctx context.Context, snapshot *local.Snapshot, runs []*model.Run, names *dialect.Dialect) (*DB, error) {
 	scratch, err := os.MkdirTemp("", "steplens-sql-")
 	if err != nil {
 		return nil, fmt.Errorf("%w; set TMPDIR to a folder with room", err)
 	}
-	d := &DB{scratch: scratch}
-	if err := d.open(ctx, snapshot, runs); err != nil {
+	d := &DB{scratch: scratch, snapshot: snapshot, runs: runs, dialect: names}
+	if err := d.open(ctx); err != nil {
 		d.Close()
 		return nil, fmt.Errorf("prepare the SQL views: %w", err)
 	}
 	return d, nil
 }
 
-func (d *DB) open(ctx context.Context, snapshot *local.Snapshot, runs []*model.Run) error {
-	files, err := snapshot.ParquetFiles(ctx, record.Traces, d.scratch)
+func (d *DB) open(ctx context.Context) error {
+	files, err := d.snapshot.ParquetFiles(ctx, record.Traces, d.scratch)
 	if err != nil {
 		return err
 	}
@@ -55,15 +64,20 @@ func (d *DB) open(ctx context.Context, snapshot *local.Snapshot, runs []*model.R
 	if d.conn, err = d.db.Conn(ctx); err != nil {
 		return err
 	}
-	if err := errors.Join(registerFunctions(d.conn), loadProcesses(ctx, d.conn, runs)); err != nil {
+	if err := errors.Join(registerFunctions(d.conn), loadProcesses(ctx, d.conn, d.runs)); err != nil {
 		return err
+	}
+	views := []string{spansView(files)}
+	for _, table := range tables.All {
+		views = append(views, tableView(table))
 	}
 	for _, statement := range []string{
 		"SET memory_limit = " + quote(memoryLimit),
 		"SET temp_directory = " + quote(d.scratch+"/spill"),
 		"SET TimeZone = 'UTC'",
-		spansView(files),
+		strings.Join(views, ";"),
 		"SET allowed_paths = " + list(files),
+		"SET allowed_directories = " + list([]string{d.scratch}),
 		"SET enable_external_access = false",
 		"SET lock_configuration = true",
 	} {
@@ -87,7 +101,11 @@ func list(texts []string) string {
 // Query runs one SELECT. It gives header the names of the columns, and then
 // row each row, as values that JSON can hold.
 func (d *DB) Query(ctx context.Context, query string, header func([]string) error, row func([]any) error) error {
-	if err := checkReadOnly(ctx, d.conn, query); err != nil {
+	names, err := checkReadOnly(ctx, d.conn, query)
+	if err == nil {
+		err = d.fill(ctx, names)
+	}
+	if err != nil {
 		return err
 	}
 	rows, err := d.conn.QueryContext(ctx, query)
@@ -99,11 +117,11 @@ func (d *DB) Query(ctx context.Context, query string, header func([]string) erro
 	if err != nil {
 		return err
 	}
-	names, values, targets := make([]string, len(types)), make([]any, len(types)), make([]any, len(types))
+	columns, values, targets := make([]string, len(types)), make([]any, len(types)), make([]any, len(types))
 	for i, column := range types {
-		names[i], targets[i] = column.Name(), &values[i]
+		columns[i], targets[i] = column.Name(), &values[i]
 	}
-	if err := header(names); err != nil {
+	if err := header(columns); err != nil {
 		return err
 	}
 	for rows.Next() {
@@ -118,6 +136,33 @@ func (d *DB) Query(ctx context.Context, query string, header func([]string) erro
 		}
 	}
 	return rows.Err()
+}
+
+// Views lists the names of the views.
+func Views() []string {
+	names := []string{"spans"}
+	for _, table := range tables.All {
+		names = append(names, table.Name)
+	}
+	return names
+}
+
+// WriteParquet writes one of the Views as a Parquet file.
+func (d *DB) WriteParquet(ctx context.Context, w io.Writer, view string) error {
+	if err := d.fill(ctx, []string{view}); err != nil {
+		return err
+	}
+	path := filepath.Join(d.scratch, "export.parquet")
+	if _, err := d.conn.ExecContext(ctx, fmt.Sprintf("COPY (FROM %q) TO %s (FORMAT parquet, COMPRESSION zstd)", view, quote(path))); err != nil {
+		return err
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	_, err = io.Copy(w, file)
+	return err
 }
 
 // Close frees the database and its temporary files.

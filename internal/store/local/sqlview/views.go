@@ -14,7 +14,7 @@ import (
 	"github.com/steplens/steplens/internal/record"
 )
 
-// spansView is documented in docs/reference.md. Its names are promised to users; those in the schema "internal" are not.
+// spansView is documented in docs/sql.md. Its names are promised to users; those in the schema "internal" are not.
 func spansView(files []string) string {
 	return fmt.Sprintf(`CREATE VIEW spans AS
 SELECT
@@ -43,11 +43,7 @@ CREATE TABLE internal.processes (process UBIGINT, run VARCHAR, rank BIGINT, serv
 	if err != nil {
 		return err
 	}
-	return conn.Raw(func(raw any) error {
-		appender, err := duckdb.NewAppenderFromConn(raw.(driver.Conn), "internal", "processes")
-		if err != nil {
-			return err
-		}
+	return appendRows(conn, "processes", func(appender *duckdb.Appender) error {
 		for _, run := range runs {
 			for _, p := range run.Processes {
 				resource, err := json.Marshal(record.PlainMap(p.Attributes()))
@@ -56,11 +52,11 @@ CREATE TABLE internal.processes (process UBIGINT, run VARCHAR, rank BIGINT, serv
 						nullIf(int64(p.Rank), model.Unknown), nullIf(p.Service, ""), nullIf(p.Host, ""), string(resource))
 				}
 				if err != nil {
-					return errors.Join(err, appender.Close())
+					return err
 				}
 			}
 		}
-		return appender.Close()
+		return nil
 	})
 }
 

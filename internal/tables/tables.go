@@ -1,0 +1,130 @@
+// Package tables defines the SQL views that Go fills: those that take a
+// reduction, or the reading of a point or a log record. Their names and
+// columns are promised to users, and docs/sql.md explains them.
+package tables
+
+import (
+	"context"
+	"encoding/hex"
+	"encoding/json"
+	"fmt"
+	"iter"
+	"math"
+	"strconv"
+	"time"
+
+	"github.com/steplens/steplens/internal/dialect"
+	"github.com/steplens/steplens/internal/model"
+	"github.com/steplens/steplens/internal/record"
+)
+
+// Type is the type of a column. Any value may be nil, for unknown.
+type Type uint8
+
+// The types, with that of their values.
+const (
+	Text    Type = iota // string
+	Integer             // int64
+	Number              // float64
+	Instant             // time.Time
+	JSON                // string
+)
+
+// Column is a column of a Table.
+type Column struct {
+	Name string
+	Type Type
+}
+
+// Table is one view. Its first column is the run, which Rows leaves to its caller.
+type Table struct {
+	Name    string
+	Columns []Column
+	Rows    func(ctx context.Context, in Input, emit func(values ...any) error) error
+}
+
+// Input is what a table's rows are made from.
+type Input struct {
+	Source  record.Source
+	Run     *model.Run
+	Dialect *dialect.Dialect
+}
+
+// All lists the tables.
+var All = []Table{stepsTable, rolloutsTable, requestsTable, metricsTable, logsTable}
+
+// scan visits each record of a signal, with its process.
+func (in Input) scan(ctx context.Context, signal record.Signal, visit func(p *model.Process, b *record.Block, i int) error) error {
+	processes := in.Run.Processes
+	return in.Source.Scan(ctx, record.Query{Signal: signal, Processes: in.Run.ProcessIDs(), Columns: record.AllColumns}, func(b *record.Block) error {
+		for processes[0].ID != b.Process {
+			processes = processes[1:]
+		}
+		for i := range b.Len() {
+			if err := visit(processes[0], b, i); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+func text(s string) any {
+	if s == "" {
+		return nil
+	}
+	return s
+}
+
+// count is for numbers of which a negative one means unknown.
+func count[T int | int32](n T) any {
+	if n < 0 {
+		return nil
+	}
+	return int64(n)
+}
+
+func optional[T any](value *T) any {
+	if value == nil {
+		return nil
+	}
+	return *value
+}
+
+// number widens a float32 by way of its text, so that 0.1 does not become 0.10000000149.
+func number(value float32) any {
+	if math.IsNaN(float64(value)) {
+		return nil
+	}
+	wide, _ := strconv.ParseFloat(strconv.FormatFloat(float64(value), 'g', -1, 32), 64)
+	return wide
+}
+
+func instant(unixNano int64) any {
+	if unixNano <= 0 {
+		return nil
+	}
+	return time.Unix(0, unixNano).UTC()
+}
+
+func traceID(id [16]byte) any {
+	if id == [16]byte{} {
+		return nil
+	}
+	return hex.EncodeToString(id[:])
+}
+
+func spanID(id uint64) any {
+	if id == 0 {
+		return nil
+	}
+	return fmt.Sprintf("%016x", id)
+}
+
+// jsonText is for values that JSON can hold.
+func jsonText(value any) string {
+	encoded, _ := json.Marshal(value)
+	return string(encoded)
+}
+
+func attributes(list iter.Seq2[string, record.Value]) string { return jsonText(record.PlainMap(list)) }
