@@ -176,12 +176,17 @@ func (p *page) rolloutAgents(a *rollouts.Agents) {
 	p.table(2, distAlign+"r", append(distHeader("for each rollout"), "sum"), rows)
 
 	sum := func(d *model.Dist) float64 { return d.Mean * float64(d.Count) }
-	tools := slices.SortedFunc(maps.Keys(a.Tools), func(x, y string) int {
-		return cmp.Or(cmp.Compare(sum(a.Tools[y]), sum(a.Tools[x])), cmp.Compare(x, y))
+	all := map[string]*model.Dist{}
+	maps.Copy(all, a.Tools)
+	for name, d := range a.InferredTools {
+		all[name+" (inferred)"] = d
+	}
+	tools := slices.SortedFunc(maps.Keys(all), func(x, y string) int {
+		return cmp.Or(cmp.Compare(sum(all[y]), sum(all[x])), cmp.Compare(x, y))
 	})
 	if rows = nil; len(tools) > 0 {
 		for _, tool := range tools[:min(len(tools), mostRolloutWorkers)] {
-			add(tool, &rollouts.Total{Dist: a.Tools[tool], Sum: sum(a.Tools[tool])})
+			add(tool, &rollouts.Total{Dist: all[tool], Sum: sum(all[tool])})
 		}
 		p.raw("")
 		p.table(2, distAlign+"r", append(distHeader("tool"), "sum"), rows)

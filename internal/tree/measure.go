@@ -1,7 +1,6 @@
 package tree
 
 import (
-	"cmp"
 	"slices"
 	"time"
 )
@@ -14,8 +13,10 @@ func (f *Forest) Measure() {
 	f.listChildren()
 	for at := 0; at < len(f.Order); at++ {
 		parent, children := &f.Nodes[f.Order[at]], f.Children(f.Order[at])
-		f.align(parent, children)
-		parent.reach, f.Order = parent.End, append(f.Order, children...)
+		if parent.reach = parent.End; len(children) > 0 {
+			f.align(parent, children)
+			f.Order = append(f.Order, children...)
+		}
 	}
 	for _, i := range slices.Backward(f.Order) {
 		if n := &f.Nodes[i]; n.Parent != None {
@@ -71,7 +72,7 @@ func (f *Forest) listChildren() {
 // clock move together if they can, which keeps the gaps between them.
 func (f *Forest) align(parent *Node, children []int32) {
 	nodes := f.Nodes
-	sortChildren(children, func(a, b int32) int { return cmp.Compare(nodes[a].Clock, nodes[b].Clock) })
+	Sort(children, func(a, b int32) bool { return nodes[a].Clock < nodes[b].Clock })
 	for len(children) > 0 {
 		first := &nodes[children[0]]
 		n, start, end := 1, first.Start, first.End
@@ -119,11 +120,9 @@ func (f *Forest) followPath(parent *Node, children []int32) {
 		}
 		return nodes[i].End
 	}
-	sortChildren(children, func(a, b int32) int {
-		return cmp.Or(cmp.Compare(end(b), end(a)), cmp.Compare(a, b))
-	})
+	Sort(children, func(a, b int32) bool { return end(a) < end(b) || end(a) == end(b) && a > b })
 	cursor := parent.PathEnd
-	for _, i := range children {
+	for _, i := range slices.Backward(children) {
 		child := &nodes[i]
 		child.PathStart, child.PathEnd = max(child.Start, parent.PathStart), min(end(i), cursor)
 		if child.PathEnd <= child.PathStart {
@@ -135,21 +134,14 @@ func (f *Forest) followPath(parent *Node, children []int32) {
 	}
 }
 
-// sortChildren spares the commonest case, an only child, a call.
-func sortChildren(children []int32, compare func(a, b int32) int) {
-	if len(children) > 1 {
-		slices.SortFunc(children, compare)
-	}
-}
-
 // during returns how much of an interval the span covers.
 func (n *Node) during(from, to int64) int64 { return max(min(to, n.End)-max(from, n.Start), 0) }
 
 // subtract takes the union of the children from the parent's self time, and leaves them in order of start.
 func (f *Forest) subtract(parent *Node, children []int32) {
 	nodes := f.Nodes
-	sortChildren(children, func(a, b int32) int {
-		return cmp.Or(cmp.Compare(nodes[a].Start, nodes[b].Start), cmp.Compare(a, b))
+	Sort(children, func(a, b int32) bool {
+		return nodes[a].Start < nodes[b].Start || nodes[a].Start == nodes[b].Start && a < b
 	})
 	covered := parent.Start
 	for _, i := range children {

@@ -37,7 +37,7 @@ func Analyze(t *table.Table) (*Report, model.Diagnosis) {
 	if t == nil || len(t.Attempts) == 0 {
 		return nil, model.Diagnosis{Hints: emptyHints(t)}
 	}
-	a := &analysis{Table: t, report: &Report{}}
+	a := &analysis{Table: t, report: &Report{Table: t}}
 	var totals sync.WaitGroup
 	totals.Go(a.describeTotals)
 	a.surveyStages()

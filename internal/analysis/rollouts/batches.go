@@ -1,7 +1,6 @@
 package rollouts
 
 import (
-	"cmp"
 	"maps"
 	"math"
 	"slices"
@@ -133,10 +132,10 @@ const smallestRound = 8
 // name. Where no step is known, the pause alone will do.
 func (a *analysis) splitStep(step int32, entries []entry) (batches []*batch) {
 	slices.SortFunc(entries, func(x, y entry) int {
-		if x.start != y.start {
-			return cmp.Compare(x.start, y.start)
+		if x.start == y.start {
+			return int(x.index - y.index)
 		}
-		return cmp.Compare(x.index, y.index)
+		return int(x.start - y.start)
 	})
 	for len(entries) > 0 {
 		b := &batch{step: step, round: len(batches), last: math.MinInt64}

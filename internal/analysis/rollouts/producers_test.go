@@ -118,11 +118,14 @@ func TestSixAttributesAreEnough(t *testing.T) {
 
 func TestGatewayCallsRunUntilTheirRootComes(t *testing.T) {
 	call := ours("id", "a", "stage", "generation", "step", 1)
-	calls := job(span(1, 1, 0, "chat", 1, 3, call), span(1, 2, 0, "chat", 6, 9, call), span(2, 1, 0, "chat", 500, 501, call, ours("id", "b")))
+	// The agent begins a trace of its own for each turn, and exports no span.
+	calls := job(span(7, 1, 9, "chat", 1, 3, call, attrs{"gen_ai.usage.input_tokens": 10, "gen_ai.tool.name": "bash"}),
+		span(8, 2, 9, "chat", 6, 9, call, attrs{"gen_ai.usage.input_tokens": 50}), span(2, 1, 0, "chat", 500, 501, call, ours("id", "b")))
 	r := analyze(t, calls)
 	r.wantKinds(t)
 	r.wantHint(t, "No span covers a whole rollout")
 	wantJSON(t, r.list[0], `'status':'running'`, `'turns':2,'model_seconds':5,'inferred_tool_seconds':3`)
+	wantJSON(t, r.Agents, `'inferred_tools':{'bash':{'count':1,'mean':3`)
 
 	r = analyze(t, calls, job(span(1, 3, 0, "rollout", 0, 10, ours("id", "a", "root", true, "status", "completed"))))
 	wantJSON(t, r.list, `'status':'completed'`, `'rollout','spans':1,'self_seconds':5`, `'id':'b','status':'running'`)

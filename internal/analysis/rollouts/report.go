@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/steplens/steplens/internal/model"
+	table "github.com/steplens/steplens/internal/reduce/rollouts"
 )
 
 // Report is the rollouts section of a run's report. Lengths of time are seconds.
@@ -50,6 +51,8 @@ type Report struct {
 	LatestCut int       `json:"latest_cut,omitempty"`
 
 	Series []model.Series `json:"-"`
+	// Table is what the report was made from, for drawing.
+	Table *table.Table `json:"-"`
 }
 
 // Error is the attempts that met one cause of error.
@@ -141,6 +144,8 @@ type Agents struct {
 	SandboxSeconds      *Total `json:"sandbox_seconds,omitempty"`
 	// Tools describes the calls of each named tool.
 	Tools map[string]*model.Dist `json:"tools,omitempty"`
+	// InferredTools describes the gaps after the turns in which the model called each tool.
+	InferredTools map[string]*model.Dist `json:"inferred_tools,omitempty"`
 }
 
 // Total is a distribution with its sum.

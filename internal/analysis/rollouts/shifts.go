@@ -1,7 +1,6 @@
 package rollouts
 
 import (
-	"cmp"
 	"math"
 	"slices"
 
@@ -18,7 +17,7 @@ type call struct {
 	load, held float64
 	// ahead is the number of calls under way when it arrived.
 	ahead float32
-	// pace is the logarithm of its seconds per token, less what load and lengths explain.
+	// pace is its seconds per token, less what load and lengths explain.
 	pace float32
 }
 
@@ -37,7 +36,7 @@ type shift struct {
 	// peers are all shifts of the batch that have timed calls.
 	peers []*shift
 
-	// pace is the median of its calls', and excess how far that is above its peers'.
+	// pace is the logarithm of the median of its calls', and excess how far that is above its peers'.
 	pace, excess float64
 	// rawExcess is as excess, with nothing explained away.
 	raw, rawExcess float64
@@ -119,7 +118,7 @@ func measureLoad(shifts []*shift, events []event) []event {
 			}
 		}
 		from = to
-		slices.SortFunc(events, func(x, y event) int { return cmp.Compare(x.at, y.at) })
+		slices.SortFunc(events, func(x, y event) int { return int(x.at - y.at) })
 		sweep(events)
 	}
 	return events
@@ -151,10 +150,10 @@ func compareShifts(shifts []*shift, m *paceModel, scratch []float64) []float64 {
 		scratch = scratch[:0]
 		for i := range s.timed {
 			c := &s.timed[i]
-			c.pace = float32(math.Log(c.perToken() / m.factor(c)))
+			c.pace = float32(c.perToken() / m.factor(c))
 			scratch = append(scratch, float64(c.pace))
 		}
-		s.pace = stats.Median(scratch)
+		s.pace = math.Log(stats.Median(scratch))
 		for i := range s.timed {
 			scratch[i] = s.timed[i].perToken()
 		}

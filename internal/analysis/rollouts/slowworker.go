@@ -205,7 +205,7 @@ func earlyExcess(own, others []*call) float64 {
 		most = medianOf(own, ahead)
 	}
 	pace := func(c *call) (float64, bool) { return float64(c.pace), float64(c.ahead) <= most }
-	return medianOf(own, pace) - medianOf(others, pace)
+	return math.Log(medianOf(own, pace) / medianOf(others, pace))
 }
 
 // slowestStage names the stage of generation in which a worker's rollouts lost most against the others'.

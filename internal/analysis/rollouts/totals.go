@@ -87,7 +87,7 @@ func (a *analysis) describeTotals() {
 	}
 	r.InputTokens, r.OutputTokens, r.SecondsPerToken, r.Staleness = input.Dist(), output.Dist(), perToken.Dist(), staleness.Dist()
 	if r.MeanReward = reward.value(); agentic {
-		r.Agents = agents.describe(a.Tools)
+		r.Agents = agents.describe(a.Table)
 	}
 
 	r.Stages, r.SelfSeconds = map[string]*model.Dist{}, map[string]float64{}
@@ -148,7 +148,7 @@ func (s *agentSamples) add(attempt *table.Attempt) {
 	addKnown(&s.sandbox, attempt.SandboxSeconds)
 }
 
-func (s *agentSamples) describe(tools map[string]*model.Dist) *Agents {
+func (s *agentSamples) describe(t *table.Table) *Agents {
 	total := func(sample *model.Sample) *Total {
 		if sample.Count() == 0 {
 			return nil
@@ -157,6 +157,6 @@ func (s *agentSamples) describe(tools map[string]*model.Dist) *Agents {
 	}
 	return &Agents{
 		Turns: total(&s.turns), ModelSeconds: total(&s.model), ToolSeconds: total(&s.tool),
-		InferredToolSeconds: total(&s.gap), SandboxSeconds: total(&s.sandbox), Tools: tools,
+		InferredToolSeconds: total(&s.gap), SandboxSeconds: total(&s.sandbox), Tools: t.Tools, InferredTools: t.InferredTools,
 	}
 }

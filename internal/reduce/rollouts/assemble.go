@@ -33,7 +33,7 @@ type assembler struct {
 	summarizer
 
 	stageSeconds    []model.Sample
-	toolSeconds     map[string]*model.Sample
+	toolSeconds     map[tool]*model.Sample
 	longest         int64
 	cycles, shifted int
 	found           [][]Member
@@ -42,7 +42,7 @@ type assembler struct {
 func newAssembler(r *reduction) *assembler {
 	return &assembler{
 		reduction: r, summarizer: newSummarizer(len(r.stages)),
-		stageSeconds: make([]model.Sample, len(r.stages)), toolSeconds: map[string]*model.Sample{},
+		stageSeconds: make([]model.Sample, len(r.stages)), toolSeconds: map[tool]*model.Sample{},
 	}
 }
 
@@ -106,6 +106,7 @@ const surveyRows = 30_000
 func (r *reduction) survey() {
 	r.nested = make([]bool, len(r.stages)+1)
 	r.rooted = slices.ContainsFunc(r.traits, func(t *traits) bool { return t.root })
+	r.anyOpen = slices.ContainsFunc(r.traits, func(t *traits) bool { return t.open })
 	r.expected = make([]int, len(r.stages))
 	a, seen := newAssembler(r), 0
 	for shard := 0; shard < shardCount && seen < surveyRows; shard++ {
@@ -165,7 +166,7 @@ func (a *assembler) shard(shard int) []Attempt {
 // arrange sorts and links one id's rows, less the reports that a span was open if a later word of it came.
 func (a *assembler) arrange(rows []*row) {
 	open := func(r *row) bool { return a.traits[r.traits].open }
-	if slices.ContainsFunc(rows, open) {
+	if a.anyOpen && slices.ContainsFunc(rows, open) {
 		slices.SortFunc(rows, func(x, y *row) int {
 			return cmp.Or(cmp.Compare(x.trace, y.trace), cmp.Compare(x.span, y.span), compareBools(open(x), open(y)), cmp.Compare(y.end, x.end))
 		})
@@ -177,11 +178,8 @@ func (a *assembler) arrange(rows []*row) {
 		}
 		rows = kept
 	}
-	slices.SortFunc(rows, func(x, y *row) int {
-		if x.start != y.start {
-			return cmp.Compare(x.start, y.start)
-		}
-		return cmp.Or(cmp.Compare(y.end, x.end), cmp.Compare(x.span, y.span))
+	tree.Sort(rows, func(x, y *row) bool {
+		return x.start < y.start || x.start == y.start && (x.end > y.end || x.end == y.end && x.span < y.span)
 	})
 	a.rows = rows
 	a.link(rows)
@@ -301,6 +299,8 @@ func (a *assembler) homeOf(p *draft, rounds []int) int32 {
 func (a *assembler) fits(p, d *draft, gap int64) bool {
 	sameTrace, samePrompt := p.trace == d.trace, agree(p.prompt, d.prompt, Unknown)
 	sameInstance := p.instance != 0 && p.instance == d.instance
+	// An agent's prompt grows, and it may begin a trace of its own for each turn.
+	samePrompt = samePrompt || p.root == tree.None && a.traitsAt(p.top).role == Generation && a.traitsAt(p.top).state == Running
 	switch {
 	case p.outcome:
 		return true

@@ -1,7 +1,6 @@
 package rollouts
 
 import (
-	"cmp"
 	"math"
 	"slices"
 
@@ -21,11 +20,11 @@ func addCount(sum, n int32) int32 {
 
 // measure fills in an attempt's stages, calls and tokens, and adds its spans to the stages' figures.
 func (a *assembler) measure(s *sketch, members []int32) {
-	a.byStart = append(a.byStart[:0], members...)
-	slices.SortStableFunc(a.byStart, func(x, y int32) int { return cmp.Compare(a.Nodes[x].Start, a.Nodes[y].Start) })
+	a.sorted = append(a.sorted[:0], members...)
+	tree.Sort(a.sorted, func(x, y int32) bool { return a.Nodes[x].Start < a.Nodes[y].Start })
 	a.visits, a.calls = a.visits[:0], a.calls[:0]
 	shifted := false
-	for _, i := range a.byStart {
+	for _, i := range a.sorted {
 		if t := a.traitsAt(i); !t.outcome {
 			a.visit(i, t)
 			a.call(s, i, t)
@@ -64,9 +63,6 @@ func store[T any](arena *[]T, items []T) []T {
 	return slices.Clip((*arena)[from:])
 }
 
-// mostTools bounds the table of tools where their names hold arguments.
-const mostTools = 200
-
 func (a *assembler) visit(i int32, t *traits) {
 	if a.visitOf[t.stage] == 0 {
 		a.visits = append(a.visits, Visit{Stage: t.stage})
@@ -83,14 +79,27 @@ func (a *assembler) visit(i int32, t *traits) {
 	}
 	length := float64(n.End-n.Start) / 1e9
 	a.stageSeconds[t.stage].Add(length)
-	if t.role == Tool && t.tool != "" {
-		if a.toolSeconds[t.tool] == nil && len(a.toolSeconds) < mostTools {
-			a.toolSeconds[t.tool] = &model.Sample{}
-		}
-		if sample := a.toolSeconds[t.tool]; sample != nil {
-			sample.Add(length)
-		}
+	if t.role == Tool {
+		a.addTool(tool{t.tool, t.inferred}, length)
 	}
+}
+
+type tool struct {
+	name     string
+	inferred bool
+}
+
+// mostTools bounds the table of tools where their names hold arguments.
+const mostTools = 200
+
+func (a *assembler) addTool(t tool, seconds float64) {
+	if t.name == "" || a.toolSeconds[t] == nil && len(a.toolSeconds) == mostTools {
+		return
+	}
+	if a.toolSeconds[t] == nil {
+		a.toolSeconds[t] = &model.Sample{}
+	}
+	a.toolSeconds[t].Add(seconds)
 }
 
 // call adds span i to the attempt's calls, if it is the outermost of a generation.
@@ -129,11 +138,12 @@ func (a *assembler) onlyGeneration(parent int32) int32 {
 }
 
 // splitByRole counts the turns and times the outermost spans of each role. If
-// no span is a tool's, what lies between two turns is taken for tool time.
+// no span is a tool's, what lies between two turns is taken for the time of
+// the tools that the model called in the first.
 func (a *assembler) splitByRole(attempt *Attempt) {
 	var busyUntil, pending, gaps int64
-	tools := false
-	for _, i := range a.byStart {
+	tools, called := slices.ContainsFunc(a.visits, func(v Visit) bool { return a.stages[v.Stage].Role == Tool }), ""
+	for _, i := range a.sorted {
 		t, n, p := a.traitsAt(i), &a.Nodes[i], a.places[i]
 		length := seconds(n.End - n.Start)
 		if t.role < Dispatch || t.outcome {
@@ -149,11 +159,14 @@ func (a *assembler) splitByRole(attempt *Attempt) {
 		case t.role == Dispatch || t.role == Generation:
 			attempt.Turns++
 			attempt.ModelSeconds += length
-			gaps, pending, busyUntil = gaps+pending, 0, max(busyUntil, n.End)
+			if !tools && pending > 0 {
+				a.addTool(tool{called, true}, float64(pending)/1e9)
+			}
+			gaps, pending, busyUntil, called = gaps+pending, 0, max(busyUntil, n.End), t.tool
 		case t.role == Tool && t.inferred:
-			attempt.GapSeconds, tools = attempt.GapSeconds+length, true
+			attempt.GapSeconds += length
 		case t.role == Tool:
-			attempt.ToolSeconds, tools = attempt.ToolSeconds+length, true
+			attempt.ToolSeconds += length
 		case t.role == Sandbox && !p.in(Sandbox):
 			attempt.SandboxSeconds += seconds(a.ownTime(i))
 		}

@@ -41,9 +41,9 @@ type reduction struct {
 	scanners  []*scanner
 	steps     stepClock
 	// These are what survey learns. Expected is about how many spans each stage has.
-	expected []int
-	nested   []bool
-	rooted   bool
+	expected        []int
+	nested          []bool
+	rooted, anyOpen bool
 }
 
 // Reduce returns the run's rollouts that the filter keeps, or nil if the run has no sign of any.
@@ -191,7 +191,7 @@ func describeStages(t *Table, assemblers []*assembler) {
 	}
 	_ = group.Wait() // None fails.
 
-	tools := map[string]*model.Sample{}
+	tools := map[tool]*model.Sample{}
 	for _, a := range assemblers {
 		for name, sample := range a.toolSeconds {
 			if all := tools[name]; all != nil {
@@ -201,9 +201,13 @@ func describeStages(t *Table, assemblers []*assembler) {
 			}
 		}
 	}
-	t.Tools = make(map[string]*model.Dist, len(tools))
-	for name, sample := range tools {
-		t.Tools[name] = sample.Dist()
+	t.Tools, t.InferredTools = map[string]*model.Dist{}, map[string]*model.Dist{}
+	for tool, sample := range tools {
+		if tool.inferred {
+			t.InferredTools[tool.name] = sample.Dist()
+		} else {
+			t.Tools[tool.name] = sample.Dist()
+		}
 	}
 }
 

@@ -15,7 +15,7 @@ type summarizer struct {
 	members  [][]int32
 	sketches []sketch
 	order    []int32
-	byStart  []int32
+	sorted   []int32
 	places   []place
 
 	// visitOf is indexed by stage, and is one more than an index of visits.
@@ -64,7 +64,7 @@ func (a *assembler) summarize() {
 		a.sketch(&a.sketches[i], &a.drafts[i], a.members[i])
 		a.order = append(a.order, int32(i))
 	}
-	slices.SortFunc(a.order, func(x, y int32) int { return cmp.Compare(a.sketches[x].Start, a.sketches[y].Start) })
+	tree.Sort(a.order, func(x, y int32) bool { return a.sketches[x].Start < a.sketches[y].Start })
 	for n, i := range a.order {
 		for _, earlier := range slices.Backward(a.order[max(n-lookAround, 0):n]) {
 			if a.sketches[earlier].next == tree.None && a.resumes(i, earlier) {
@@ -155,16 +155,12 @@ func (a *assembler) sketch(s *sketch, d *draft, members []int32) {
 	s.previous, s.next, s.soFar = tree.None, tree.None, Unknown
 	l := Labels{Task: d.task}
 	// The last word counts, and a parent ends after its children.
-	a.byStart = append(a.byStart[:0], members...)
-	slices.SortFunc(a.byStart, func(x, y int32) int {
-		if ex, ey := a.Nodes[x].End, a.Nodes[y].End; ex != ey {
-			return cmp.Compare(ex, ey)
-		}
-		return cmp.Compare(y, x)
-	})
+	a.sorted = append(a.sorted[:0], members...)
+	slices.Reverse(a.sorted)
+	tree.Sort(a.sorted, func(x, y int32) bool { return a.Nodes[x].End < a.Nodes[y].End })
 	var verdict, amendment *traits
 	culprit, open, judgeFailed := int32(tree.None), int32(tree.None), false
-	for _, i := range a.byStart {
+	for _, i := range a.sorted {
 		r, t := a.rows[i], a.traitsAt(i)
 		if hasReward(r.reward) && (t.outcome || amendment == nil || !hasReward(s.Reward)) {
 			s.Reward = r.reward
@@ -172,7 +168,12 @@ func (a *assembler) sketch(s *sketch, d *draft, members []int32) {
 		if r.modelStep != Unknown && (s.ModelStep == Unknown || r.modelStep < s.ModelStep) {
 			s.ModelStep = r.modelStep
 		}
-		l.Batch, l.FinishReason = cmp.Or(t.batch, l.Batch), cmp.Or(t.finish, l.FinishReason)
+		if t.batch != "" {
+			l.Batch = t.batch
+		}
+		if t.finish != "" {
+			l.FinishReason = t.finish
+		}
 		if t.excluded || t.filterDecision != "" || t.filterReason != "" {
 			l.FilterDecision, l.FilterReason = cmp.Or(t.filterDecision, l.FilterDecision), cmp.Or(t.filterReason, l.FilterReason)
 			l.DropReason, l.Excluded = cmp.Or(t.dropReason, l.DropReason), l.Excluded || t.excluded

@@ -17,8 +17,8 @@ type Table struct {
 	Stages   []Stage
 	// Workers is indexed by Call.Worker. The first stands for those that have no name.
 	Workers []Worker
-	// Tools are the named tools' times, in seconds.
-	Tools map[string]*model.Dist
+	// Tools are the named tools' times in seconds, and InferredTools those that no span measured.
+	Tools, InferredTools map[string]*model.Dist
 	// Names holds the text of the keys that are not numbers, in any number of maps.
 	Names []map[Key]string
 
