@@ -20,6 +20,7 @@ type Training struct {
 
 	// Span names, a list for each Role.
 	Work       Patterns `yaml:"work"`
+	Background Patterns `yaml:"background"`
 	Step       Patterns `yaml:"step"`
 	Job        Patterns `yaml:"job"`
 	Startup    Patterns `yaml:"startup"`
@@ -40,6 +41,7 @@ type Role uint8
 // The roles. Of two patterns that match a name equally well, the earlier role's wins.
 const (
 	RoleWork       Role = iota // any other phase
+	RoleBackground             // runs beside the step, and delays nothing
 	RoleStep                   // one optimizer step
 	RoleJob                    // the job or its training loop
 	RoleStartup                // imports, building the model, loading a checkpoint
@@ -56,7 +58,7 @@ const (
 
 // Role returns the role of a span's name.
 func (t *Training) Role(name string) Role {
-	return Role(max(0, Best(name, t.Work, t.Step, t.Job, t.Startup, t.Checkpoint, t.Evaluate, t.Compile,
+	return Role(max(0, Best(name, t.Work, t.Background, t.Step, t.Job, t.Startup, t.Checkpoint, t.Evaluate, t.Compile,
 		t.Exchange, t.Collective, t.Data, t.Passes, t.Forward, t.Backward)))
 }
 

@@ -18,7 +18,7 @@ import (
 	sim "github.com/steplens/steplens/internal/sim/trainingsim"
 )
 
-func analyze(t testing.TB, source record.Source, filter model.Filter) (*training.Report, model.Diagnosis) {
+func reportOn(t testing.TB, source record.Source, filter model.Filter) (*training.Report, model.Diagnosis) {
 	t.Helper()
 	all, err := runs.All(t.Context(), source, dialect.Builtin())
 	if err != nil || len(all) != 1 {
@@ -31,14 +31,22 @@ func analyze(t testing.TB, source record.Source, filter model.Filter) (*training
 	if table == nil {
 		return nil, model.Diagnosis{}
 	}
-	report, diagnosis := training.Analyze(table)
+	return training.Analyze(table)
+}
+
+func analyze(t testing.TB, source record.Source, filter model.Filter) (*training.Report, model.Diagnosis) {
+	t.Helper()
+	report, diagnosis := reportOn(t, source, filter)
+	if report == nil {
+		return nil, diagnosis
+	}
 	if report == nil {
 		return nil, diagnosis
 	}
 	// JSON has no NaN or infinity, so this also checks every figure.
 	text, err := json.Marshal([]any{report, diagnosis, report.Heatmap, report.Series})
 	if err != nil || strings.Contains(string(text), "NaN") || strings.Contains(string(text), "%!") {
-		t.Fatalf("unfit for JSON or for reading: %v in %s", err, text)
+		t.Fatalf("unfit for JSON or for reading: %v in %+v", err, diagnosis)
 	}
 	return report, diagnosis
 }

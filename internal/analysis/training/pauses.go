@@ -135,10 +135,10 @@ func (j *job) findPauses() {
 		Kind: model.Pauses, CostSeconds: g.charge(saved), Phase: main.Name, Steps: g.stepsOf(stalled[0], stalled[len(stalled)-1]),
 		Advice: "Python's garbage collector is the usual cause: turn it off, and collect on all ranks in the same step (Megatron: --manual-gc).",
 	}
-	f.Summary = fmt.Sprintf("%s on %s cost %s.", words.Count(len(j.stalls), "stall"),
+	f.Summary = fmt.Sprintf("%s, on %s, cost %s.", words.Count(len(j.stalls), "stall"),
 		words.Numbered("rank", slices.Sorted(maps.Keys(ranks))), j.price(f.CostSeconds))
-	f.Evidence = []string{fmt.Sprintf("In %d of %s a rank fell behind its peers, typically by %s; %s of that time was in %s.",
-		len(rows), words.Steps(f.Steps[0], f.Steps[1]), words.Seconds(median(lengths)), words.Percent(byPhase[main.Name]/sum(lengths)), main.title())}
+	f.Evidence = []string{fmt.Sprintf("In %s a rank fell behind its peers, typically by %s; %s of that time was in %s.",
+		g.someSteps(len(rows), stalled[0], stalled[len(stalled)-1]), words.Seconds(median(lengths)), words.Percent(byPhase[main.Name]/sum(lengths)), main.title())}
 	switch main.Role {
 	case dialect.RoleData:
 		f.Advice = "Loaders run dry now and then: prefetch further ahead, and check the storage's slowest reads."

@@ -149,10 +149,7 @@ func (g *grid) accuse(c *culprit) model.Finding {
 	}
 	f.Steps = g.stepsOf(first, last)
 
-	when := words.Steps(f.Steps[0], f.Steps[1])
-	if count <= last-first {
-		when = fmt.Sprintf("%d of %s", count, when)
-	}
+	when := g.someSteps(count, first, last)
 	s := c.members[0].stage
 	inStage := slices.DeleteFunc(slices.Clone(c.members), func(m *member) bool { return m.stage != s })
 	its, it := "its", "it"

@@ -87,18 +87,20 @@ func (t *leadTest) lasts(unit int, w window) bool {
 	chance := min(rate, 1/float64(len(t.leads)), 0.5)
 	n := w.last - w.first + 1
 	places := float64(len(t.leads)*len(t.leads[unit])) / math.Sqrt(float64(n))
-	return !seen || places*binomialTail(countAbove(t.leads[unit][w.first:w.last+1], height), n, chance) < 0.01
+	odds := places * binomialTail(countAbove(t.leads[unit][w.first:w.last+1], height), n, chance)
+	// Where stalls are common, calling a few of them a straggler is the likelier mistake.
+	return seen == 0 || odds < 1e-4 || odds < 0.01 && seen <= fewestRows
 }
 
-// othersRate estimates how often other units lead by a height, and says whether they ever did.
-func (t *leadTest) othersRate(unit int, height float64) (rate float64, seen bool) {
+// othersRate estimates how often other units lead by a height, and counts the times that it saw.
+func (t *leadTest) othersRate(unit int, height float64) (rate float64, seen int) {
 	count, of := 0, 0
 	for _, i := range spread(len(t.leads), 32) {
 		if i != unit {
 			count, of = count+countAbove(t.leads[i], height), of+len(t.leads[i])
 		}
 	}
-	return (float64(count) + 0.5) / float64(of+1), count > 0
+	return (float64(count) + 0.5) / float64(of+1), count
 }
 
 func countAbove(values []float32, height float64) (count int) {
@@ -119,13 +121,14 @@ func (t *leadTest) rowsOf(unit int, w window) []bool {
 	plain := high >= 8*t.leads.jitter(2, 0.25)
 	comesAndGoes := plain && 4*countAbove(inside, high/4) <= 3*len(inside)
 	rate, _ := t.othersRate(unit, 0.7*high)
-	again := countAbove(leads, 0.7*high) - countAbove(inside, 0.7*high)
+	alike := func(values []float32) int { return countAbove(values, 0.7*high) - countAbove(values, 1.5*high) }
+	again := alike(leads) - alike(inside)
 	recurs := plain && again >= 2 && binomialTail(again, len(leads)-len(inside), rate) < 0.005
 	for row, lead := range leads {
 		if w.first <= row && row <= w.last {
 			slow[row] = !comesAndGoes || float64(lead) >= high/4
 		} else {
-			slow[row] = recurs && float64(lead) >= 0.7*high
+			slow[row] = recurs && alike(leads[row:row+1]) == 1
 		}
 	}
 	return slow

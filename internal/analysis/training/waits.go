@@ -107,11 +107,13 @@ func (g *grid) scatterFalls(columns []*phase) []fall {
 		}
 	}
 	falls, largest := make([]fall, len(columns)), slices.Max(scatter)
+	// In real jobs the main wait gave 39 to 100% of the largest scatter, and no work over 10%.
+	// A handful of steps can give more by chance.
+	least := largest * max(0.15, 1.5/math.Sqrt(float64(len(rows)*(len(members)-1))))
 	for i := range falls {
 		// Less than this is the rounding of a job without noise.
 		if drop := scatter[i] - scatter[i+1]; math.Abs(drop) >= 1e-5*g.step {
-			// In real jobs the main wait gave 39 to 100% of the largest scatter, and no work over 10%.
-			falls[i] = fall{drop / largest, drop >= max(0.15*largest, scatter[i]/5)}
+			falls[i] = fall{drop / largest, drop >= max(least, scatter[i]/5)}
 		}
 	}
 	return falls

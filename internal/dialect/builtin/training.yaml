@@ -4,6 +4,7 @@ training:
   device_seconds: steplens.device.duration_seconds
   open_spans_metric: otel.sdk.span.live
   progress_metric: otel.sdk.span.started
+  background: "* (async)"
   step: [step, train_step, training_step, training.step]
   job: [job, train, training]
   startup: [startup, model_init, "*load_checkpoint*", "*checkpoint.load*"]
@@ -42,4 +43,4 @@ training:
 # NeMo-RL: a step of the driver holds generation, reward and policy training.
 training:
   step_number: rl.iteration
-  step: rl.grpo.step
+  step: "rl.*.step"

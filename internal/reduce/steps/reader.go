@@ -180,7 +180,7 @@ func (r *reader) reduceRank(p *model.Process, rank int, spans []span) {
 }
 
 // truncateFailure treats a last step that ended in an error as unfinished,
-// along with the spans in which it spent most of its time and ended.
+// along with the spans around it, and those in which it spent most of its time and ended.
 func truncateFailure(spans []span) {
 	last := lastStep(spans)
 	if last < 0 || !spans[last].failed {
@@ -188,9 +188,9 @@ func truncateFailure(spans []span) {
 	}
 	step := spans[last]
 	length := step.end - step.start
-	for i := last; i < len(spans) && spans[i].start <= step.end; i++ {
+	for i := 0; i < len(spans) && spans[i].start <= step.end; i++ {
 		s := &spans[i]
-		s.truncated = s.truncated || s.end-s.start >= length/2 && s.end <= step.end && s.end >= step.end-length/100
+		s.truncated = s.truncated || s.start <= step.start+length/2 && s.end >= step.end-length/100
 	}
 }
 

@@ -2,13 +2,6 @@ package steps
 
 import "github.com/steplens/steplens/internal/dialect"
 
-// A span's own time lies before its first child, between two, or after the last.
-const (
-	head = iota
-	middle
-	foot
-)
-
 // stretch is time in a span that no child covers.
 type stretch struct{ length, end int64 }
 
@@ -18,17 +11,17 @@ type frame struct {
 	row     int
 	covered int64 // by its children
 	until   int64 // the end of the children so far, or zero
-	// stretches has the longest so far of each place.
-	stretches [3]stretch
+	// head comes before the first child, and middle is the longest so far between two.
+	head, middle stretch
 }
 
 // cover takes a child's time out of the frame's own.
 func (f *frame) cover(child span) {
 	if f.until == 0 {
-		f.stretches[head] = stretch{child.start - f.start, child.start}
-		f.stretches[middle].end = child.end
-	} else if length := child.start - f.until; length > f.stretches[middle].length {
-		f.stretches[middle] = stretch{length, child.start}
+		f.head = stretch{child.start - f.start, child.start}
+		f.middle.end = child.end
+	} else if length := child.start - f.until; length > f.middle.length {
+		f.middle = stretch{length, child.start}
 	}
 	if child.device >= 0 {
 		f.covered = min(f.covered+child.duration(), 1<<62)
@@ -38,25 +31,25 @@ func (f *frame) cover(child span) {
 	f.until = max(f.until, child.end)
 }
 
-// position sums a name's stretches in seconds, with their ends counted from their steps' starts.
-type position [3]struct{ length, end float64 }
+// position sums a name's stretches before, between and after its children,
+// with their ends counted from their steps' starts.
+type position [3]stretch
 
-func (p *position) add(other *position, sign float64) {
+func (p *position) add(other *position, sign int64) {
 	for i := range p {
-		p[i].length += sign * other[i].length
-		p[i].end += sign * other[i].end
+		p[i] = stretch{p[i].length + sign*other[i].length, p[i].end + sign*other[i].end}
 	}
 }
 
 // ends returns the mean end of the place that has most of the time.
 func (p *position) ends(count int) float64 {
-	best := p[foot]
-	for _, place := range p[:foot] {
+	best := p[2]
+	for _, place := range p[:2] {
 		if place.length > best.length {
 			best = place
 		}
 	}
-	return best.end / float64(count)
+	return Seconds(best.end) / float64(count)
 }
 
 // slot collects the two columns of one name.
@@ -88,12 +81,11 @@ func (c *slot) add(f *frame, steps []Step) {
 	c.row = f.row
 	c.calls++
 
-	f.stretches[foot] = stretch{f.end - max(f.until, f.start), f.end}
-	for i, s := range f.stretches {
-		if s.end == 0 {
-			s.end = f.end
-		}
-		c.latest[i].length, c.latest[i].end = float64(s.length)*1e-9, float64(s.end-steps[f.row].Start)*1e-9
+	began := steps[f.row].Start
+	if end := f.end - began; f.until == 0 {
+		c.latest = position{{0, end}, {0, end}, {f.end - f.start, end}}
+	} else {
+		c.latest = position{{f.head.length, f.head.end - began}, {f.middle.length, f.middle.end - began}, {f.end - f.until, end}}
 	}
 	c.all.add(&c.latest, 1)
 }

@@ -41,7 +41,7 @@ func (s *sweep) fill(w *Worker, spans []span, names *names) {
 			s.openStep(next, row)
 			continue
 		}
-		if next.start < skipUntil || next.role == dialect.RoleJob || !s.fit(&next, row) {
+		if next.start < skipUntil || next.role == dialect.RoleJob || next.role == dialect.RoleBackground || !s.fit(&next, row) {
 			continue
 		}
 		switch {
@@ -87,7 +87,7 @@ func (s *sweep) listSteps(spans []span) {
 func (s *sweep) chooseNames(spans []span) {
 	s.seen = s.seen[:0]
 	for i := range spans {
-		if p := &spans[i]; p.id != unnamed && p.role != dialect.RoleJob && !p.role.Interrupts() {
+		if p := &spans[i]; p.id != unnamed && p.role != dialect.RoleJob && p.role != dialect.RoleBackground && !p.role.Interrupts() {
 			if s.totals[p.id] == 0 {
 				s.seen = append(s.seen, p.id)
 			}

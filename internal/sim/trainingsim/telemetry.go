@@ -139,6 +139,7 @@ func (s *Simulation) Source() record.Source {
 			Name:   record.Strings{Dict: spanNames, Index: make([]int32, n)},
 			Keys:   record.Strings{Dict: keys, Index: make([]int32, n)},
 			Values: record.Bytes{Offsets: make([]uint32, n+1)},
+			Detail: record.Bytes{Offsets: make([]uint32, n+1)},
 		}
 		for i, sp := range p.spans {
 			b.Start[i], b.End[i], b.Name.Index[i] = epoch+int64(p.clock(sp.start)), epoch+int64(p.clock(sp.end)), int32(sp.phase)

@@ -1,0 +1,111 @@
+package training
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/steplens/steplens/internal/dialect"
+	"github.com/steplens/steplens/internal/reduce/steps"
+)
+
+// Ranks could each have names of their own. The longest get a column, as many
+// as fit in 128 MiB, but no fewer than an ordinary step has.
+const (
+	mostCells     = 32 << 20
+	fewestColumns = 16
+	mostColumns   = 128
+)
+
+// fill copies a stage's columns, the longest first. Where a rank lacks a row, it is given its peers' times.
+func (g *grid) fill(s *stage, ranks int, interrupted []bool) []*phase {
+	type tally struct {
+		phase
+		seen, weight float64
+	}
+	tallies := map[columnKey]*tally{}
+	var kept []*tally
+	s.eachColumn(func(_ *member, _ life, c *steps.Column) {
+		t := tallies[columnKey{c.Name, c.Earlier}]
+		if t == nil {
+			t = &tally{phase: phase{Column: steps.Column{Name: c.Name, Role: c.Role, Earlier: c.Earlier}, scale: 1}}
+			tallies[columnKey{c.Name, c.Earlier}], kept = t, append(kept, t)
+		}
+		t.seen++
+		t.Calls += (c.Calls - t.Calls) / t.seen
+		t.HoldsPasses = t.HoldsPasses || c.HoldsPasses
+		weight := sum(c.Seconds) + 1e-12
+		t.weight += weight
+		t.Ends += (c.Ends - t.Ends) * weight / t.weight
+	})
+	slices.SortStableFunc(kept, func(a, b *tally) int { return cmp.Compare(b.weight, a.weight) })
+	kept = kept[:min(len(kept), min(max(mostCells/(ranks*len(g.numbers)), fewestColumns), mostColumns))]
+
+	columns := make([]*phase, len(kept))
+	for i, t := range kept {
+		t.seconds, columns[i] = newMatrix(len(s.members), len(g.numbers)), &t.phase
+	}
+	gaps := false
+	for _, m := range s.members {
+		for _, c := range columns {
+			if !m.markMissing(c.seconds[m.index]) {
+				break
+			}
+			gaps = true
+		}
+	}
+	s.eachColumn(func(m *member, l life, c *steps.Column) {
+		if into := tallies[columnKey{c.Name, c.Earlier}].seconds; into != nil {
+			values := into[m.index]
+			for at, row := range l.rows {
+				if row >= 0 {
+					values[row] = c.Seconds[at]
+				}
+			}
+		}
+	})
+	for _, c := range columns {
+		if gaps {
+			c.seconds.fillMissing()
+		}
+		if c.Name == steps.Untraced || c.Role == dialect.RoleStep {
+			c.seconds.calm(interrupted)
+		}
+	}
+	return columns
+}
+
+func (s *stage) eachColumn(visit func(*member, life, *steps.Column)) {
+	for _, m := range s.members {
+		for _, l := range m.lives {
+			for i := range l.Columns {
+				visit(m, l, &l.Columns[i])
+			}
+		}
+	}
+}
+
+// markMissing puts NaN in the rows that a rank lacks, and reports whether there are any.
+func (m *member) markMissing(values []float32) bool {
+	present := 0
+	for _, l := range m.lives {
+		for _, row := range l.rows {
+			if row >= 0 {
+				present++
+			}
+		}
+	}
+	if present == len(values) {
+		return false
+	}
+	for row := range values {
+		values[row] = missing
+	}
+	for _, l := range m.lives {
+		for _, row := range l.rows {
+			if row >= 0 {
+				values[row] = 0
+			}
+		}
+	}
+	return true
+}

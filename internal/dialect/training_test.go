@@ -1,0 +1,53 @@
+package dialect_test
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/steplens/steplens/internal/dialect"
+)
+
+func TestTrainingRoles(t *testing.T) {
+	for want, names := range map[dialect.Role][]string{
+		dialect.RoleStep:       {"step", "train.step", "megatron.train.iteration", "megatron.train_step", "rl.grpo.step"},
+		dialect.RoleJob:        {"megatron.train", "megatron.pretrain", "megatron.train.first_iteration"},
+		dialect.RoleStartup:    {"megatron.startup.dataloader", "megatron.checkpoint.load", "megatron.load_checkpoint", "megatron.model_init"},
+		dialect.RoleCheckpoint: {"checkpoint", "megatron.checkpoint.exposed_save", "megatron.checkpoint.save.io_write", "megatron.save_checkpoint"},
+		dialect.RoleEvaluate:   {"evaluate", "megatron.evaluate", "megatron.evaluate.step"},
+		dialect.RoleCompile:    {"compile"},
+		dialect.RoleExchange:   {"megatron.p2p.recv_forward", "send_forward_recv_backward"},
+		dialect.RoleCollective: {"grad_all_reduce", "param_all_gather", "reduce_scatter", "collective wait", "megatron.grad_sync.finish"},
+		dialect.RoleData:       {"data_load", "data.next_batch"},
+		dialect.RolePasses:     {"train.forward_backward", "megatron.train.iteration.forward_backward"},
+		dialect.RoleForward:    {"forward", "megatron.microbatch.forward"},
+		dialect.RoleBackward:   {"backward", "megatron.microbatch.backward"},
+		dialect.RoleBackground: {"nccl:all_reduce (async)"},
+		dialect.RoleWork: {
+			"optimizer", "gc", "megatron.optimizer_step", "megatron.train.iteration_report",
+			"megatron.checkpoint.save.finalize", "megatron.checkpoint.ft_heartbeat",
+		},
+	} {
+		for _, name := range names {
+			if got := dialect.Builtin().Training.Role(name); got != want {
+				t.Errorf("%s has role %d, not %d", name, got, want)
+			}
+		}
+	}
+}
+
+func TestUsersTrainingNamesWin(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "names.yaml")
+	if err := os.WriteFile(path, []byte("training:\n  step: loop.iter\n  work: 'st*'\n"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	d, err := dialect.Load(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for name, want := range map[string]dialect.Role{"loop.iter": dialect.RoleStep, "step": dialect.RoleWork, "forward": dialect.RoleForward} {
+		if got := d.Training.Role(name); got != want {
+			t.Errorf("%s has role %d, not %d", name, got, want)
+		}
+	}
+}
