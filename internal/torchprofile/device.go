@@ -70,17 +70,18 @@ func union(list []interval) (merged []interval) {
 	return merged
 }
 
-// waits returns the time in which a rank stood idle for a collective: from the
-// last work before the collective's end, to that end. Where compute runs on
-// past the end, the collective was hidden and cost nothing.
+// waits returns the time in which a rank stood idle for a collective: the gaps
+// in its work that last until about the collective's end, which a busy host
+// stamps late. Where work runs on well past a gap, the collective was hidden.
 func waits(work, collectives []interval) (idle []interval) {
 	work = union(work)
 	for _, c := range collectives {
-		if before := sort.Search(len(work), func(i int) bool { return work[i].start >= c.end }); before > 0 {
-			c.start = max(c.start, work[before-1].end)
-		}
-		if c.start < c.end {
-			idle = append(idle, c)
+		from := c.start
+		for _, next := range append(within(work, c), interval{c.end, c.end}) {
+			if gap := next.start - from; gap > 2*(c.end-next.start) {
+				idle = append(idle, interval{from, next.start})
+			}
+			from = next.end
 		}
 	}
 	return union(idle)
