@@ -46,13 +46,14 @@ func (j *job) findInputBound() {
 		return
 	}
 
+	j.stalls = slices.DeleteFunc(j.stalls, func(st stall) bool { return st.phase.Role == dialect.RoleData && first <= st.row && st.row <= last })
 	data := worst.dataPhases()
 	main := slices.MaxFunc(data, func(a, b *phase) int { return cmp.Compare(sum(a.seconds.mean()), sum(b.seconds.mean())) })
 	saved := worst.work.largest()
 	for _, p := range data {
 		// The slowdown that is sought next must not see the step between these rows and the rest.
 		usual := float32(0)
-		if outside := slices.Concat(p.seconds.typical(nil)[:first], p.seconds.typical(nil)[last+1:]); len(outside) > 0 {
+		if outside := slices.Delete(p.seconds.typical(nil), first, last+1); len(outside) > 0 {
 			usual = float32(median(outside))
 		}
 		for i, values := range p.seconds {

@@ -28,7 +28,9 @@ func (j *job) findSlowdown() {
 	costOf := func(s shift) float64 { return min(s.excess(unexplained), s.excess(g.length)) }
 
 	change, inWork := findShift(work)
-	if inWork = inWork && costOf(change) >= g.floor(); !inWork {
+	// If no wait was found among several ranks, it is hidden in the work.
+	waitsUnseen := len(g.stages[0].members) > 1 && len(g.stages[0].waits) == 0
+	if inWork = inWork && !waitsUnseen && costOf(change) >= g.floor(); !inWork {
 		var ok bool
 		if change, ok = findShift(paced); !ok || costOf(change) < g.floor() || !j.standsOut(change, paced) {
 			return
@@ -76,7 +78,7 @@ func (j *job) standsOut(change shift, paced []float64) bool {
 	if change.gradual {
 		rise *= 1.5
 	}
-	return rise >= 3*change.noise || rise >= 0.2*change.before(paced)
+	return rise >= 3*change.noise || rise >= 0.15*change.before(paced)
 }
 
 // slowestToRise returns the phase that rose most, and whether ranks wait in it.
