@@ -63,6 +63,7 @@ func Main(ctx context.Context, args []string, streams Streams) int {
 		a.exportCommand(),
 		a.rmCommand(),
 		a.runCommand(),
+		a.gatewayCommand(),
 	)
 	root.SetArgs(args)
 	root.SetIn(streams.In)

@@ -1,0 +1,215 @@
+package gateway
+
+import (
+	"bytes"
+	"cmp"
+	"slices"
+	"time"
+
+	"go.opentelemetry.io/otel/attribute"
+
+	"github.com/steplens/steplens/internal/gateway/jsonscan"
+	"github.com/steplens/steplens/serving"
+)
+
+// mostTools bounds the distinct tool names of one answer.
+const mostTools = 16
+
+// An answer reads a reply's body, or each event of a stream, and tells the
+// request what it learns. The APIs' members do not clash, so one shape reads all.
+type answer struct {
+	request  *serving.Request
+	streamed bool
+	// now is when the piece that is being read arrived.
+	now time.Time
+	// named, if not nil, is told the id as soon as it is known.
+	named func(id string)
+
+	id, model string
+	tools     []string
+	// These are the token counts that the request has no place for.
+	cachedTokens, reasoningTokens attribute.KeyValue
+	// spoke means that a token came, finished that a sequence ended, and done that the stream said it was over.
+	spoke, finished, done bool
+	failure               struct {
+		seen                bool
+		code, kind, message string
+	}
+
+	choice choice
+	event  event
+}
+
+// choice is what the choice that is being read has said so far.
+type choice struct {
+	index     int
+	hasOutput bool
+	finish    string
+}
+
+// event is the same for a whole document.
+type event struct {
+	hasChoice, hasUsage, isDelta, isError bool
+	// status and whyIncomplete are those of the Responses API.
+	status, whyIncomplete string
+	// code and message are an error's, if this turns out to be one.
+	code, message string
+}
+
+var answerShape = jsonscan.Compile(
+	jsonscan.Paths[answer]{
+		"":  (*answer).endDocument,
+		"#": func(a *answer, v jsonscan.Value) { a.done = a.done || v.Is("DONE") }, // [DONE] scans as an array.
+
+		"choices.#":       (*answer).endChoice,
+		"choices.#.index": func(a *answer, v jsonscan.Value) { a.choice.index, _ = v.Int() },
+		"choices.#.text":  (*answer).output,
+		"choices.#.finish_reason": func(a *answer, v jsonscan.Value) {
+			a.choice.finish = v.Text()
+		},
+
+		// The events of the Responses API; and errors that have no wrapper, as in TensorRT-LLM.
+		"type":      (*answer).kind,
+		"object":    (*answer).kind,
+		"item.name": (*answer).tool,
+		"code":      func(a *answer, v jsonscan.Value) { a.event.code = v.Text() },
+		"message":   func(a *answer, v jsonscan.Value) { a.event.message = v.Text() },
+	},
+	jsonscan.Paths[answer]{
+		"content": (*answer).output, "refusal": (*answer).output, "reasoning": (*answer).output, "reasoning_content": (*answer).output,
+		"audio.data": (*answer).output, "audio.transcript": (*answer).output,
+		"tool_calls.#":               func(a *answer, _ jsonscan.Value) { a.choice.hasOutput = true },
+		"tool_calls.#.function.name": (*answer).tool,
+		"tool_calls.#.custom.name":   (*answer).tool,
+		"function_call.name":         (*answer).tool,
+		"function_call.arguments":    (*answer).output,
+	}.Under("choices.#.delta", "choices.#.message"),
+	jsonscan.Paths[answer]{
+		"id": (*answer).name,
+		"model": func(a *answer, v jsonscan.Value) {
+			if a.model == "" {
+				a.model = v.Text()
+			}
+		},
+
+		"usage":                   func(a *answer, v jsonscan.Value) { a.event.hasUsage = v.Kind == jsonscan.Object },
+		"usage.prompt_tokens":     (*answer).inputTokens,
+		"usage.input_tokens":      (*answer).inputTokens,
+		"usage.completion_tokens": (*answer).outputTokens,
+		"usage.output_tokens":     (*answer).outputTokens,
+
+		"usage.prompt_tokens_details.cached_tokens":        (*answer).cached,
+		"usage.input_tokens_details.cached_tokens":         (*answer).cached,
+		"usage.completion_tokens_details.reasoning_tokens": (*answer).reasoned,
+		"usage.output_tokens_details.reasoning_tokens":     (*answer).reasoned,
+
+		"error": func(a *answer, v jsonscan.Value) {
+			if v.Kind == jsonscan.Object || v.HasText() {
+				a.event.isError, a.event.message = true, cmp.Or(v.Text(), a.event.message)
+			}
+		},
+		"error.code":    func(a *answer, v jsonscan.Value) { a.failure.code = v.Text() },
+		"error.type":    func(a *answer, v jsonscan.Value) { a.failure.kind = v.Text() },
+		"error.message": func(a *answer, v jsonscan.Value) { a.failure.message = v.Text() },
+
+		"status":                    func(a *answer, v jsonscan.Value) { a.event.status = v.Text() },
+		"incomplete_details.reason": func(a *answer, v jsonscan.Value) { a.event.whyIncomplete = v.Text() },
+		"output.#.name":             (*answer).tool,
+	}.Under("", "response"),
+)
+
+// unreadShape is for a body that came compressed, though it was asked not to.
+var unreadShape = jsonscan.Compile[answer]()
+
+func (a *answer) name(v jsonscan.Value) {
+	if a.id == "" && v.HasText() {
+		if a.id = v.Text(); a.named != nil {
+			a.named(a.id)
+		}
+	}
+}
+
+func (a *answer) output(v jsonscan.Value) { a.choice.hasOutput = a.choice.hasOutput || v.HasText() }
+
+func (a *answer) tool(v jsonscan.Value) {
+	if name := v.Text(); name != "" && len(a.tools) < mostTools && !slices.Contains(a.tools, name) {
+		a.tools = append(a.tools, name)
+	}
+}
+
+func (a *answer) kind(v jsonscan.Value) {
+	a.event.isDelta = a.event.isDelta || bytes.HasSuffix(v.Raw, []byte(".delta"))
+	a.event.isError = a.event.isError || v.Is("error")
+	if v.Is("response.completed") {
+		a.event.status = cmp.Or(a.event.status, "completed") // Not every server repeats it within.
+	}
+}
+
+func (a *answer) inputTokens(v jsonscan.Value) {
+	if tokens, ok := v.Int(); ok {
+		a.request.SetInputTokens(tokens)
+	}
+}
+
+func (a *answer) outputTokens(v jsonscan.Value) {
+	if tokens, ok := v.Int(); ok {
+		a.request.SetOutputTokens(tokens)
+	}
+}
+
+func (a *answer) cached(v jsonscan.Value) {
+	if tokens, ok := v.Int(); ok {
+		a.cachedTokens = attribute.Int("gen_ai.usage.cache_read.input_tokens", tokens)
+	}
+}
+
+func (a *answer) reasoned(v jsonscan.Value) {
+	if tokens, ok := v.Int(); ok {
+		a.reasoningTokens = attribute.Int("gen_ai.usage.reasoning.output_tokens", tokens)
+	}
+}
+
+func (a *answer) endChoice(jsonscan.Value) {
+	a.event.hasChoice = true
+	a.advance(a.choice)
+	a.choice = choice{}
+}
+
+// advance notes a step of one sequence. A chunk is not a token, so none is
+// counted. The end of a sequence is its last output, since the token that ends it has no text.
+func (a *answer) advance(c choice) {
+	if a.streamed && (c.hasOutput || c.finish != "" && a.spoke) {
+		a.spoke = true
+		a.request.Output(a.now, c.index, 0)
+	}
+	if c.finish != "" {
+		a.finished = true
+		a.request.Finish(c.index, c.finish)
+	}
+}
+
+func (a *answer) endDocument(jsonscan.Value) {
+	e := &a.event
+	if e.isError || e.status == "failed" {
+		f := &a.failure
+		f.seen, f.code, f.message = true, cmp.Or(f.code, e.code), cmp.Or(f.message, e.message)
+	}
+	var finish string
+	switch {
+	case e.status == "completed" && len(a.tools) > 0:
+		finish = "tool_calls"
+	case e.status == "completed":
+		finish = "stop"
+	case e.status == "incomplete" && e.whyIncomplete != "max_output_tokens":
+		finish = cmp.Or(e.whyIncomplete, e.status)
+	case e.status == "incomplete":
+		finish = "length"
+	case e.status == "cancelled":
+		finish = e.status
+	}
+	a.done = a.done || finish != ""
+	a.advance(choice{hasOutput: e.isDelta, finish: finish})
+}
+
+// usageOnly reports whether the event is the one that include_usage adds.
+func (e *event) usageOnly() bool { return e.hasUsage && !e.hasChoice && !e.isError }

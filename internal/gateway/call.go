@@ -1,0 +1,299 @@
+package gateway
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"net/url"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"go.opentelemetry.io/otel/attribute"
+	semconv "go.opentelemetry.io/otel/semconv/v1.45.0"
+	"go.opentelemetry.io/otel/trace"
+
+	"github.com/steplens/steplens"
+	"github.com/steplens/steplens/rollout"
+	"github.com/steplens/steplens/serving"
+)
+
+// A call is one request on its way through the gateway.
+type call struct {
+	*gateway
+	// target is the path and the query to ask an upstream for.
+	target  *url.URL
+	upload  *upload
+	session *session // or nil
+
+	// replica is the last one chosen, and pool its pool for as long as the call holds it.
+	replica *replica
+	pool    *pool
+	retries int
+
+	// status is the reply's, problem why there was none, and relayed whether the proxy came to its end.
+	status  int
+	problem *problem
+	relayed bool
+
+	// The rest is for calls that are traced, which have an api.
+	api        *api
+	route      serving.Route
+	span       trace.Span
+	question   question
+	hidesUsage bool
+	answer     answer
+	tap        *tap
+	// prompt and completion are nil unless content is recorded.
+	prompt, completion *transcript
+}
+
+type callKey struct{}
+
+func callOf(r *http.Request) *call { return r.Context().Value(callKey{}).(*call) }
+
+func (g *gateway) serveCall(w http.ResponseWriter, r *http.Request, id identity, target *url.URL) {
+	c := &call{gateway: g, target: target}
+	if r.Method == http.MethodPost {
+		c.api = apis[apiPath(target.Path)]
+	}
+	ctx := context.WithValue(r.Context(), callKey{}, c)
+	if c.api != nil {
+		ctx = c.start(ctx, r.Header, id)
+	} else if id.rollout != "" {
+		c.session = g.sessions.find(id.rollout)
+	}
+	defer c.end(ctx) // The proxy breaks a reply off by a panic.
+
+	if err := c.readRequest(r); err != nil {
+		c.refuse(ctx, w, err)
+		return
+	}
+	w.Header()["Content-Type"] = nil // net/http would guess one that the upstream left out.
+	g.proxy.ServeHTTP(w, r.WithContext(ctx))
+	c.relayed = true
+}
+
+func (c *call) disaggregated() bool { return c.decode != nil && c.api != embeddingsAPI }
+
+// start begins the span, in the caller's trace or else in the rollout's.
+func (c *call) start(ctx context.Context, header http.Header, id identity) context.Context {
+	ctx = steplens.ExtractHeader(ctx, header)
+	if id.rollout = cmp.Or(id.rollout, rollout.ID(ctx)); id.rollout != "" && len(id.rollout) <= longestName {
+		c.session, id = c.sessions.join(id)
+		ctx = id.enter(ctx)
+	}
+	if c.disaggregated() {
+		ctx, c.route = serving.StartRoute(ctx)
+	} else {
+		ctx, c.route.Request = serving.Start(ctx)
+	}
+	c.span, c.answer.request = trace.SpanFromContext(ctx), c.route.Request
+	if c.session != nil {
+		// Now, so that the reports of a span that stays open have them.
+		c.span.SetAttributes(append(rollout.Attributes(ctx), attribute.String("steplens.rollout.stage", string(rollout.Generation)))...)
+	}
+	return ctx
+}
+
+func (c *call) readRequest(r *http.Request) (err error) {
+	if c.api == nil {
+		c.upload, err = readUpload(r, 0, nil)
+		return err
+	}
+	scanner := questionShape.Scanner(&c.question, longestName)
+	observe := scanner.Scan
+	if c.RecordContent {
+		c.prompt, c.completion = &transcript{}, &transcript{}
+		recorder := promptShape.Scanner(c.prompt, longestText)
+		observe = func(p []byte) { scanner.Scan(p); recorder.Scan(p) }
+	}
+	mayAsk := c.IncludeUsage && (c.api == chatAPI || c.api == completionsAPI)
+	limit := int64(mostHeld)
+	if (mayAsk || c.disaggregated()) && r.ContentLength <= mostEdited {
+		limit = mostEdited
+	}
+	if c.upload, err = readUpload(r, limit, observe); err != nil {
+		return err
+	}
+	if q := &c.question; mayAsk && c.upload.whole() && scanner.Done() && q.stream && !q.wantsUsage {
+		if body, ok := q.askForUsage(c.upload.head); ok {
+			c.upload, c.hidesUsage = uploadOf(body), true
+		}
+	}
+	return nil
+}
+
+// frontPin keeps a call with the stored response that it names, or else with its session.
+func (c *call) frontPin() *pin {
+	var stored string
+	if c.upload.whole() { // Else the question is still being read.
+		stored = c.question.previousResponse
+	}
+	if rest, ok := strings.CutPrefix(apiPath(c.target.Path), "/responses/"); ok {
+		stored, _, _ = strings.Cut(rest, "/")
+	}
+	if stored != "" {
+		if holder, ok := c.responses.Get(stored); ok {
+			return &pin{holder}
+		}
+	}
+	if c.session != nil {
+		return &c.session.front
+	}
+	return &pin{}
+}
+
+// receive taps a reply before the proxy relays it.
+func (c *call) receive(reply *http.Response) {
+	if c.status = reply.StatusCode; c.status == http.StatusSwitchingProtocols {
+		return
+	}
+	if c.upload.pending() {
+		// To keep the connection, net/http would swallow the rest of the request.
+		reply.Header.Set("Connection", "close")
+	}
+	if c.api == nil {
+		return
+	}
+	c.tap = &tap{ReadCloser: reply.Body, answer: &c.answer, scanner: answerShape.Scanner(&c.answer, longestName)}
+	reply.Body = c.tap
+	if encoding := reply.Header.Get("Content-Encoding"); encoding != "" && encoding != "identity" {
+		c.tap.scanner = unreadShape.Scanner(&c.answer, 0)
+		return
+	}
+	if c.completion != nil {
+		c.tap.recorder = completionShape.Scanner(c.completion, longestText)
+	}
+	if c.api == responsesAPI && len(c.front.replicas) > 1 && c.decode == nil {
+		// The client may use the id before the reply has ended.
+		c.answer.named = func(id string) { c.responses.Add(id, c.replica) }
+	}
+	c.answer.streamed = strings.HasPrefix(strings.ToLower(reply.Header.Get("Content-Type")), "text/event-stream")
+	if c.tap.hidesUsage = c.hidesUsage && c.answer.streamed; c.tap.hidesUsage {
+		reply.Header.Del("Content-Length")
+	}
+}
+
+// statusClientLeft is the status that nginx made usual for a reply that nobody waits for.
+const statusClientLeft = 499
+
+// refuse answers a call that has no reply to relay.
+func (c *call) refuse(ctx context.Context, w http.ResponseWriter, err error) {
+	switch {
+	case errors.As(context.Cause(ctx), &c.problem), errors.As(err, &c.problem):
+	case ctx.Err() != nil:
+		c.problem = problemf(statusClientLeft, "cancelled", "the client closed its connection")
+	default:
+		c.problem = problemf(http.StatusBadGateway, "upstream_failed", "%v", err)
+	}
+	c.problem.write(w)
+}
+
+// verdict says how the call ended: by a problem, by the client's leaving, or well.
+func (c *call) verdict(ctx context.Context) (_ *problem, left bool) {
+	a := &c.answer
+	var readErr error
+	if c.tap != nil {
+		readErr = c.tap.err
+	}
+	ended := errors.Is(readErr, io.EOF) && c.relayed || c.api == nil && c.relayed && c.problem == nil
+	switch {
+	case c.status >= http.StatusBadRequest:
+		return c.upstreamProblem(c.status, strconv.Itoa(c.status), "the upstream answered "+strconv.Itoa(c.status)), false
+	case a.failure.seen:
+		return c.upstreamProblem(http.StatusBadGateway, "upstream_error", "the upstream reported an error in its answer"), false
+	case a.done: // Clients hang up as soon as they have seen the end.
+		return nil, false
+	case ended && a.streamed && !a.finished:
+		return problemf(http.StatusBadGateway, "upstream_cut", "the stream ended before the answer did"), false
+	case ended:
+		return nil, false
+	case errors.Is(context.Cause(ctx), shuttingDown):
+		return shuttingDown, false
+	case ctx.Err() != nil:
+		return nil, true
+	case c.problem != nil:
+		return c.problem, false
+	case readErr != nil && !errors.Is(readErr, io.EOF):
+		return problemf(http.StatusBadGateway, "upstream_cut", "the answer broke off: %v", readErr), false
+	}
+	return nil, true // A write failed.
+}
+
+// identifier matches the codes of errors, and no sentence.
+var identifier = regexp.MustCompile(`^[A-Za-z_.]{1,64}$`)
+
+// upstreamProblem adds what is safe of the upstream's own words. Its messages quote prompts, and keys that it refuses.
+func (c *call) upstreamProblem(status int, code, message string) *problem {
+	f := &c.answer.failure
+	if theirs := cmp.Or(f.code, f.kind); identifier.MatchString(theirs) {
+		message += " (" + theirs + ")"
+	}
+	if c.RecordContent && f.message != "" && status != http.StatusUnauthorized && status != http.StatusForbidden {
+		message += ": " + f.message
+	}
+	return &problem{status, code, message}
+}
+
+func (c *call) end(ctx context.Context) {
+	failure, left := c.verdict(ctx)
+	c.release(failure != nil && isServerFault(failure.status))
+	if c.api == nil {
+		return
+	}
+	if c.upload != nil {
+		c.upload.stopObserving()
+	}
+	params := c.question.params
+	params.ID, params.Operation = c.answer.id, c.api.operation
+	c.route.Describe(params)
+	if c.span.IsRecording() {
+		c.span.SetAttributes(c.attributes(left)...)
+	}
+	var err error
+	if left {
+		err = context.Canceled
+	} else if failure != nil {
+		c.route.Fail(failure.code, failure.message)
+	}
+	c.route.End(&err)
+}
+
+// attributes are those that the library does not write.
+func (c *call) attributes(left bool) []attribute.KeyValue {
+	a := &c.answer
+	attrs := append(make([]attribute.KeyValue, 0, 16), c.question.settings...)
+	add := func(known bool, kv attribute.KeyValue) {
+		if known {
+			attrs = append(attrs, kv)
+		}
+	}
+	add(true, semconv.URLPath(c.target.Path))
+	add(c.question.stream, attribute.Bool("gen_ai.request.stream", true))
+	add(c.status != 0, semconv.HTTPResponseStatusCode(c.status))
+	add(c.retries > 0, semconv.HTTPRequestResendCount(c.retries))
+	add(a.model != "", steplens.GenAIResponseModel.String(a.model))
+	add(a.cachedTokens.Valid(), a.cachedTokens)
+	add(a.reasoningTokens.Valid(), a.reasoningTokens)
+	add(left, attribute.Bool("steplens.gateway.client_left", true))
+	// The gap that follows belongs to all the tools at once.
+	slices.Sort(a.tools)
+	add(len(a.tools) > 0, steplens.GenAIToolName.String(strings.Join(a.tools, "+")))
+	if r := c.replica; r != nil {
+		attrs = append(attrs, semconv.ServerAddress(r.url.Hostname()), semconv.ServerPort(r.port))
+		add(c.session != nil, attribute.String("steplens.rollout.worker", r.name))
+	}
+	if c.tap != nil {
+		add(c.tap.clientWait > 0, attribute.Float64("steplens.gateway.client_wait_seconds", c.tap.clientWait.Seconds()))
+	}
+	if c.RecordContent {
+		attrs = append(attrs, c.prompt.attribute("gen_ai.input.messages", "user")...)
+		attrs = append(attrs, c.completion.attribute("gen_ai.output.messages", "assistant")...)
+		add(c.prompt.cut || c.completion.cut, attribute.Bool("steplens.gateway.content_cut", true))
+	}
+	return attrs
+}

@@ -1,0 +1,162 @@
+package gateway
+
+import (
+	"cmp"
+	"context"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+	"unicode/utf8"
+
+	lru "github.com/hashicorp/golang-lru/v2"
+	"go.opentelemetry.io/otel/trace"
+
+	"github.com/steplens/steplens/internal/instrument"
+	"github.com/steplens/steplens/rollout"
+)
+
+const (
+	rolloutPrefix = "/rollouts/"
+	rolloutHeader = "Steplens-Rollout"
+	stepHeader    = "Steplens-Step"
+	groupHeader   = "Steplens-Group"
+)
+
+// An identity says which rollout a call is of. Any part may be empty.
+type identity struct{ rollout, step, group string }
+
+// readIdentity reads /rollouts/ID/step/N/group/G off the path, or else the
+// headers, and returns what is left of the URL. The path is empty if nothing follows.
+func readIdentity(r *http.Request, otherHeader string) (id identity, target *url.URL, _ *problem) {
+	target = r.URL
+	if rest, ok := strings.CutPrefix(r.URL.EscapedPath(), rolloutPrefix); ok {
+		next := func() string {
+			var segment string
+			segment, rest, _ = strings.Cut(rest, "/")
+			segment, _ = url.PathUnescape(segment) // EscapedPath is well formed.
+			return segment
+		}
+		if id.rollout = next(); id.rollout == "" {
+			return id, nil, badRequestf("the path has no rollout id: use %sID/v1", rolloutPrefix)
+		}
+		for strings.HasPrefix(rest, "step/") || strings.HasPrefix(rest, "group/") {
+			if next() == "step" {
+				id.step = next()
+			} else {
+				id.group = next()
+			}
+		}
+		target = &url.URL{RawQuery: r.URL.RawQuery}
+		if rest = strings.TrimLeft(rest, "/"); rest != "" {
+			target.RawPath = "/" + rest
+			target.Path, _ = url.PathUnescape(target.RawPath)
+		}
+	}
+	id.fill(identity{cmp.Or(r.Header.Get(rolloutHeader), r.Header.Get(otherHeader)), r.Header.Get(stepHeader), r.Header.Get(groupHeader)})
+	return id, target, id.check()
+}
+
+func (id *identity) fill(from identity) {
+	*id = identity{cmp.Or(id.rollout, from.rollout), cmp.Or(id.step, from.step), cmp.Or(id.group, from.group)}
+}
+
+// check refuses what reports could not show, and writes the step in one way.
+func (id *identity) check() *problem {
+	for _, name := range []string{id.rollout, id.group} {
+		if len(name) > longestName || !utf8.ValidString(name) {
+			return badRequestf("a rollout's id and group must be UTF-8 of at most %d bytes", longestName)
+		}
+	}
+	if id.step != "" {
+		step, err := strconv.ParseUint(id.step, 10, 31)
+		if err != nil {
+			return badRequestf("a rollout's step must be a whole number from 0 up, not %.40q", id.step)
+		}
+		id.step = strconv.FormatUint(step, 10)
+	}
+	return nil
+}
+
+// contradicts reports whether the same id is being used again, for another rollout.
+func (id identity) contradicts(other identity) bool {
+	differ := func(a, b string) bool { return a != b && a != "" && b != "" }
+	return differ(id.step, other.step) || differ(id.group, other.group)
+}
+
+// enter returns ctx as a part of the rollout, and in its trace unless the caller sent one.
+func (id identity) enter(ctx context.Context) context.Context {
+	var options []rollout.Option
+	if step, err := strconv.Atoi(id.step); err == nil {
+		options = append(options, rollout.WithStep(step))
+	}
+	if id.group != "" {
+		options = append(options, rollout.WithGroup(id.group))
+	}
+	if !trace.SpanContextFromContext(ctx).IsValid() {
+		ctx = trace.ContextWithSpanContext(ctx, trace.SpanContext{}.WithTraceID(rollout.TraceID(instrument.CurrentRun().ID, id.rollout)))
+	}
+	return rollout.Join(ctx, id.rollout, options...)
+}
+
+// mostSessions is several steps of the largest RL jobs, in some 20 MB. The session
+// that was idle longest then loses its replica and its start, but its calls still join.
+const mostSessions = 1 << 16
+
+// sessions are the rollouts that have called lately.
+type sessions struct {
+	mu   sync.Mutex
+	byID *lru.Cache[string, *session]
+}
+
+type session struct {
+	front, decode pin
+	// The lock of the sessions guards the rest.
+	identity
+	// start is the time of the first of the calls since the last outcome.
+	start time.Time
+	calls int
+}
+
+func newSessions() *sessions {
+	byID, _ := lru.New[string, *session](mostSessions) // Only a size below one fails.
+	return &sessions{byID: byID}
+}
+
+// find returns a session or nil.
+func (s *sessions) find(rollout string) *session {
+	found, _ := s.byID.Peek(rollout)
+	return found
+}
+
+// join counts a call, and completes its identity from the calls before it.
+func (s *sessions) join(id identity) (*session, identity) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	found, ok := s.byID.Get(id.rollout)
+	if !ok || found.contradicts(id) {
+		// The copies let go of the request that they were cut from.
+		found = &session{identity: identity{rollout: strings.Clone(id.rollout), group: strings.Clone(id.group)}}
+		s.byID.Add(found.rollout, found)
+	}
+	if found.fill(id); found.calls == 0 {
+		found.start = time.Now()
+	}
+	found.calls++
+	return found, found.identity
+}
+
+// settle returns the calls of a rollout since its last outcome, and the start of the first. It completes id.
+func (s *sessions) settle(id *identity) (calls int, start time.Time) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	found, ok := s.byID.Get(id.rollout)
+	if !ok || found.contradicts(*id) {
+		return 0, time.Time{}
+	}
+	found.fill(*id)
+	*id, calls, found.calls = found.identity, found.calls, 0
+	return calls, found.start
+}

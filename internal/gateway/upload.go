@@ -1,0 +1,122 @@
+package gateway
+
+import (
+	"bytes"
+	"io"
+	"net"
+	"net/http"
+	"sync"
+)
+
+const (
+	// mostHeld is how much of a request is read before it is sent on. It covers a
+	// prompt of 200,000 tokens; the rest of a larger one is scanned as it passes.
+	mostHeld = 1 << 20
+	// mostEdited is that for a request that must be changed, and so held whole. It leaves room for some photographs.
+	mostEdited = 64 << 20
+	// smallBytes fit in one write with the headers, and cost little to keep while the answer lasts.
+	smallBytes = 4 << 10
+)
+
+// An upload is a request's body: a head in memory, and perhaps a rest that the
+// client is still sending. The transport reads it on a goroutine of its own,
+// which can outlive the call.
+type upload struct {
+	head   []byte
+	rest   io.Reader
+	length int64 // or -1
+
+	mu sync.Mutex
+	// observe, if not nil, is shown the rest as it passes.
+	observe func([]byte)
+	err     error // that ended the rest
+}
+
+func uploadOf(body []byte) *upload { return &upload{head: body, length: int64(len(body))} }
+
+// readUpload reads some limit bytes of a body, and shows them to observe.
+func readUpload(r *http.Request, limit int64, observe func([]byte)) (*upload, error) {
+	u := &upload{rest: r.Body, length: r.ContentLength, observe: observe}
+	if r.ContentLength == 0 {
+		return uploadOf(nil), nil
+	}
+	if limit == 0 {
+		return u, nil
+	}
+	// The length is only a claim, so it reserves little.
+	head := bytes.NewBuffer(make([]byte, 0, min(max(r.ContentLength, 0), mostHeld)+bytes.MinRead))
+	if _, err := head.ReadFrom(io.LimitReader(u, limit+1)); err != nil {
+		return nil, u.failure()
+	}
+	if u.head = head.Bytes(); int64(head.Len()) <= limit {
+		u.rest, u.length = nil, int64(head.Len())
+	}
+	return u, nil
+}
+
+func (u *upload) whole() bool { return u.rest == nil }
+
+// Read reads the rest. Once that has ended it is left alone, since net/http closes it when the reply begins.
+func (u *upload) Read(p []byte) (int, error) {
+	if err := u.end(); err != nil {
+		return 0, err
+	}
+	n, err := u.rest.Read(p)
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if u.err = err; u.observe != nil {
+		u.observe(p[:n])
+	}
+	return n, err
+}
+
+func (u *upload) end() error {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	return u.err
+}
+
+// pending reports whether the client has more to send.
+func (u *upload) pending() bool { return !u.whole() && u.end() == nil }
+
+// failure returns the client's fault, if its body could not be read.
+func (u *upload) failure() error {
+	if err := u.end(); err != nil && err != io.EOF { //nolint:errorlint // A reader returns it as it is.
+		return badRequestf("the request's body cannot be read: %v", err)
+	}
+	return nil
+}
+
+// stopObserving lets the caller read what was observed.
+func (u *upload) stopObserving() {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	u.observe = nil
+}
+
+// attach gives a request the body, from its start.
+func (u *upload) attach(r *http.Request) {
+	r.Body, r.GetBody, r.ContentLength, r.TransferEncoding = nil, nil, u.length, nil
+	if u.length == 0 {
+		return
+	}
+	r.Body = u.open()
+	// The transport then resends what met a dead connection. With one of these headers it would resend more.
+	if u.whole() && r.Header["Idempotency-Key"] == nil && r.Header["X-Idempotency-Key"] == nil {
+		r.GetBody = func() (io.ReadCloser, error) { return u.open(), nil }
+	}
+}
+
+// open relies on net.Buffers to let go of what has been read.
+func (u *upload) open() io.ReadCloser {
+	switch {
+	case !u.whole():
+		return io.NopCloser(io.MultiReader(&net.Buffers{u.head}, u))
+	case len(u.head) <= smallBytes:
+		return io.NopCloser(bytes.NewReader(u.head))
+	}
+	return io.NopCloser(&net.Buffers{u.head})
+}
+
+// forget frees the head, so that a long answer does not keep a long prompt in memory.
+func (u *upload) forget() { u.head = nil }
