@@ -36,6 +36,7 @@ var scenarios = []scenario{
 	{name: "one is 1.3x slower", subject: servingsim.Replica{Slowdown: 1.3}, slow: true},
 	{name: "one prefill server is 1.3x slower", subject: servingsim.Replica{Slowdown: 1.3}, slow: true, prefill: true},
 	{name: "one is 1.3x slower, with 1.5x the traffic", subject: servingsim.Replica{Slowdown: 1.3, Traffic: 1.5}, slow: true},
+	{name: "one is 1.8x slower for the last 40%", subject: servingsim.Replica{Throttled: servingsim.Spell{From: 0.6, To: 1, Factor: 1.8}}, slow: true},
 	{name: "one is 1.8x slower", subject: servingsim.Replica{Slowdown: 1.8}, slow: true},
 }
 
@@ -52,6 +53,9 @@ func (s scenario) draw(seed uint64) (c servingsim.Config, subject string) {
 	}
 	if s.subject.Traffic != 0 {
 		c.Routing = servingsim.Random
+	}
+	if s.subject.Throttled.To > 0 {
+		c.Requests = max(c.Requests, 300*replicas) // Each quarter of the run needs 30 requests of the replica.
 	}
 	at := rng.IntN(replicas)
 	if s.prefill {

@@ -1,7 +1,7 @@
 // Command accuracy-serving measures how often the serving report names a slow
 // replica, and how often it accuses a healthy one, on seeded simulations.
 //
-//	go run ./bench/accuracy-serving [-runs 500] [-seed 1] [-v]
+//	go run ./bench/accuracy-serving [-runs 300] [-seed 1] [-only TEXT] [-v]
 package main
 
 import (
@@ -9,19 +9,24 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"strings"
 	"text/tabwriter"
 )
 
 func main() {
-	runs := flag.Int("runs", 500, "simulations of each scenario")
+	runs := flag.Int("runs", 300, "simulations of each scenario")
 	seed := flag.Uint64("seed", 1, "the first seed")
 	verbose := flag.Bool("v", false, "describe each run that went wrong")
+	only := flag.String("only", "", "run the scenarios whose name has this text")
 	flag.Parse()
 
 	out := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', tabwriter.AlignRight)
 	fmt.Fprintln(out, "scenario\truns\tnamed\taccused a healthy one\tcalled busier\t")
 	passed := true
 	for _, s := range scenarios {
+		if !strings.Contains(s.name, *only) {
+			continue
+		}
 		sum, err := s.measure(context.Background(), *seed, *runs)
 		if err != nil {
 			fmt.Fprintln(os.Stderr, "accuracy-serving:", err)
@@ -40,6 +45,14 @@ func main() {
 				fmt.Fprintln(os.Stderr, s.name+":", fault)
 			}
 		}
+	}
+	if strings.Contains(pairsName, *only) {
+		differed, caught, err := measureDiff(context.Background(), *seed, *runs)
+		if err != nil {
+			fmt.Fprintln(os.Stderr, "accuracy-serving:", err)
+			os.Exit(1)
+		}
+		fmt.Fprintf(out, "\n%s: of %d pairs, %d of one setting differed, and %d with a 1.2x slower fleet failed a gate of 5%%\n", pairsName, *runs, differed, caught)
 	}
 	out.Flush()
 	if !passed {

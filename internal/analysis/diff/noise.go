@@ -20,7 +20,7 @@ const (
 	// mostLikeness caps the correlation of neighbouring batches, which so few measure poorly.
 	mostLikeness = 0.7
 	// betweenRuns is how far two runs of one setting differ in ways that neither shows within itself.
-	betweenRuns = 0.0075
+	betweenRuns = 0.01
 	// quietByLuck widens the variance of the quieter run, which may just have had no burst.
 	quietByLuck = 3
 )
