@@ -3,10 +3,19 @@ PYTHON := $(TOOLS)/python/bin/python
 GOLANGCI_VERSION := v2.15.0
 GOLANGCI := $(TOOLS)/golangci-lint-$(GOLANGCI_VERSION)/golangci-lint
 
-.PHONY: build demo test python lint bench
+.PHONY: package build demo test python llama lint bench
 
 build:
 	go build -o bin/steplens ./cmd/steplens
+
+# The binary links the C++ runtime, so a package is for the system that built it.
+package: VERSION ?= $(shell git describe --tags --always --dirty)
+package: NAME = steplens-$(VERSION)-$(shell go env GOOS)-$(shell go env GOARCH)
+package:
+	rm -rf "dist/$(NAME)"
+	go build -trimpath -ldflags "-s -X github.com/steplens/steplens/internal/cli.release=$(VERSION)" -o "dist/$(NAME)/steplens" ./cmd/steplens
+	cp -R LICENSE README.md docs deploy "dist/$(NAME)"
+	tar -C dist -czf "dist/$(NAME).tar.gz" "$(NAME)"
 
 demo: build
 	bin/steplens report testdata/captures/train-slow-compute/otlp.jsonl.gz
@@ -16,6 +25,7 @@ demo: build
 test: export STEPLENS_TEST_BINARY = $(CURDIR)/bin/steplens
 test: build
 	$(MAKE) python $(if $(CI),,|| echo "The tests that need Python will be skipped.")
+	$(MAKE) llama $(if $(CI),,|| echo "The tests that need llama.cpp will be skipped.")
 	go test $(GOTESTFLAGS) $$(go list ./... | grep -v /e2e$$)
 	go test $(GOTESTFLAGS) -count=1 -timeout 15m ./e2e
 
@@ -23,6 +33,12 @@ python: $(TOOLS)/python/installed
 
 $(TOOLS)/python/installed: scripts/python-env scripts/requirements.txt
 	scripts/python-env "$(CURDIR)/$(TOOLS)/python"
+	touch "$@"
+
+llama: $(TOOLS)/llama/installed
+
+$(TOOLS)/llama/installed: scripts/llama-env
+	scripts/llama-env "$(CURDIR)/$(TOOLS)/llama"
 	touch "$@"
 
 lint: python $(GOLANGCI)
