@@ -33,7 +33,13 @@ func (a *analysis) findLongTail(repairs []*repair) {
 		if b.seconds() <= tailFactor*most {
 			continue
 		}
-		ends = a.repairedEnds(b, repairs, ends)
+		p := a.repairerOf(b, repairs)
+		ends = ends[:0]
+		for _, e := range b.entries {
+			if e.ended {
+				ends = append(ends, p.end(e))
+			}
+		}
 		slices.Sort(ends)
 		if by(ends, 100) <= tailFactor*by(ends, 95) {
 			continue

@@ -1,7 +1,9 @@
 package rollouts
 
 import (
+	"cmp"
 	"math"
+	"slices"
 
 	"github.com/steplens/steplens/internal/stats"
 )
@@ -12,28 +14,18 @@ import (
 //
 //	seconds per token = speed × (1 + w·terms),  w ≥ 0
 //
-// Each shift has a speed of its own, so the weights come only from how calls
-// differ within a shift. A slow worker, whose batches its slowness keeps full,
+// The weights come only from how one worker's calls differ, within a shift and
+// from one shift to the next, and never from how workers differ. A slow worker, whose batches its slowness keeps full,
 // then cannot pass its slowness off as load.
-
-const termCount = 5
-
-type (
-	vector [termCount]float64
-	matrix [termCount]vector
-)
 
 func termsOf(c *call) vector {
 	input, output := float64(c.Input), float64(c.Output)
 	return vector{max(c.load-1, 0), c.held, input + output/2, 1 / output, input / output}
 }
 
-func (v *vector) dot(w *vector) (sum float64) {
-	for i := range v {
-		sum += v[i] * w[i]
-	}
-	return sum
-}
+// priors are the deviations of each term's effect at its mean, which is all that
+// is known of it if calls do not differ. Load can multiply the time; the rest add a little.
+var priors = vector{3, 3, 0.5, 0.05, 0.1}
 
 // paceModel is the fitted model.
 type paceModel struct {
@@ -62,28 +54,38 @@ const (
 	fittedCalls = 20_000
 	// fitRounds of Gauss-Newton reach even a weight that makes a full batch ten times as slow.
 	fitRounds = 10
-	// vaguest is the prior deviation of a term's effect at its mean, which is all that is known if calls do not differ in it.
-	vaguest = 3.0
 	// leastSpread is the noise that is assumed of even the steadiest engine.
 	leastSpread = 0.005
 	// outlier is the number of deviations beyond which a call, such as one that was paused, counts for less.
 	outlier = 2.0
 )
 
-// fitPace fits the model to an even sample of the shifts.
+// sampled is a shift in the fit.
+type sampled struct {
+	calls  []call
+	worker int32
+	// pace and slope are the median and the mean of its calls'.
+	pace  float64
+	slope vector
+}
+
+// fitPace fits the model to an even sample of the batches.
 func fitPace(byBatch [][]*shift) *paceModel {
-	sample, means := sampleShifts(byBatch)
+	batches := sampleShifts(byBatch)
+	sample := slices.Concat(batches...)
+	means := meanTerms(sample)
 	m := &paceModel{}
 	for range fitRounds {
 		residuals := m.residuals(sample)
 		var normal matrix
 		var target vector
-		for _, calls := range sample {
-			m.accumulate(calls, residuals[:len(calls)], &normal, &target)
-			residuals = residuals[len(calls):]
+		for _, s := range sample {
+			m.accumulate(s, residuals[:len(s.calls)], &normal, &target)
+			residuals = residuals[len(s.calls):]
 		}
+		m.accumulateChanges(batches, &normal, &target)
 		for i, mean := range means {
-			precision := math.Pow(m.spread*mean/vaguest, 2)
+			precision := math.Pow(m.spread*mean/priors[i], 2)
 			normal[i][i] += precision
 			target[i] -= precision * m.weights[i]
 		}
@@ -94,8 +96,8 @@ func fitPace(byBatch [][]*shift) *paceModel {
 	return m
 }
 
-// sampleShifts returns the calls of some shifts, and the mean of each term, or one where that is zero.
-func sampleShifts(byBatch [][]*shift) (sample [][]call, means vector) {
+// sampleShifts returns about fittedCalls calls, by batch and shift.
+func sampleShifts(byBatch [][]*shift) (batches [][]*sampled) {
 	total, taken, passed := 0, 0, 0
 	for _, shifts := range byBatch {
 		for _, s := range shifts {
@@ -103,46 +105,54 @@ func sampleShifts(byBatch [][]*shift) (sample [][]call, means vector) {
 		}
 	}
 	for _, shifts := range byBatch {
+		var batch []*sampled
+		wanted := taken*total <= passed*fittedCalls
 		for _, s := range shifts {
-			if len(s.timed) > 1 && taken*total <= passed*fittedCalls {
-				calls := s.timed[:min(len(s.timed), fittedCalls/8)]
-				sample, taken = append(sample, calls), taken+len(calls)
+			if passed += len(s.timed); wanted && len(s.timed) > 0 {
+				calls := s.timed[:min(len(s.timed), 2+fittedCalls/2/len(shifts))]
+				batch, taken = append(batch, &sampled{calls: calls, worker: s.worker}), taken+len(calls)
 			}
-			passed += len(s.timed)
+		}
+		if batch != nil {
+			batches = append(batches, batch)
 		}
 	}
-	for _, calls := range sample {
-		for i := range calls {
-			for j, term := range termsOf(&calls[i]) {
-				means[j] += term / float64(taken)
-			}
+	return batches
+}
+
+// meanTerms returns the mean of each term, or one where that is zero.
+func meanTerms(sample []*sampled) (means vector) {
+	count := 0.0
+	for _, s := range sample {
+		for i := range s.calls {
+			terms := termsOf(&s.calls[i])
+			means.add(1, &terms)
+			count++
 		}
 	}
 	for j := range means {
-		if means[j] == 0 {
-			means[j] = 1
-		}
+		means[j] = cmp.Or(means[j]/max(count, 1), 1)
 	}
-	return sample, means
+	return means
 }
 
 // unknownSpread is assumed where no worker made two calls in a step, so that noise cannot be seen within a shift.
 const unknownSpread = 0.1
 
 // residuals returns each call's pace less its shift's median, and sets the spread.
-func (m *paceModel) residuals(sample [][]call) (residuals []float64) {
+func (m *paceModel) residuals(sample []*sampled) (residuals []float64) {
 	var scratch, sizes []float64
-	for _, calls := range sample {
-		from := len(residuals)
+	for _, s := range sample {
+		calls, from := s.calls, len(residuals)
 		for i := range calls {
 			residuals = append(residuals, math.Log(calls[i].perToken()/m.factor(&calls[i])))
 		}
 		own := residuals[from:]
 		scratch = append(scratch[:0], own...)
-		median := stats.Median(scratch)
+		s.pace = stats.Median(scratch)
 		for i := range own {
 			// Unlike distances from the median, those between neighbours do not shrink in a small shift.
-			if own[i] -= median; i > 0 {
+			if own[i] -= s.pace; i > 0 {
 				sizes = append(sizes, math.Abs(own[i]-own[i-1]))
 			}
 		}
@@ -159,63 +169,57 @@ func deviationOfDifferences(sizes []float64) float64 {
 }
 
 // accumulate adds one shift to the normal equations, with Huber's weights and the shift's own mean taken out.
-func (m *paceModel) accumulate(calls []call, residuals []float64, normal *matrix, target *vector) {
-	var sum vector
-	var total, sumResiduals float64
+func (m *paceModel) accumulate(s *sampled, residuals []float64, normal *matrix, target *vector) {
+	var total, mean float64
+	s.slope = vector{}
 	for i, residual := range residuals {
-		weight, slope := min(outlier*m.spread/math.Abs(residual), 1), m.slope(&calls[i])
-		total, sumResiduals = total+weight, sumResiduals+weight*residual
-		for j := range slope {
-			sum[j] += weight * slope[j]
-			target[j] += weight * slope[j] * residual
-			for k := range slope {
-				normal[j][k] += weight * slope[j] * slope[k]
-			}
-		}
+		weight, slope := min(outlier*m.spread/math.Abs(residual), 1), m.slope(&s.calls[i])
+		total, mean = total+weight, mean+weight*residual
+		s.slope.add(weight, &slope)
+		target.add(weight*residual, &slope)
+		normal.addSquare(weight, &slope)
 	}
-	for j := range sum {
-		target[j] -= sum[j] * sumResiduals / total
-		for k := range sum {
-			normal[j][k] -= sum[j] * sum[k] / total
-		}
+	for j := range s.slope {
+		s.slope[j] /= total
 	}
+	target.add(-mean, &s.slope)
+	normal.addSquare(-total, &s.slope)
 }
 
-// sweeps of coordinate descent are ample for five weights, however they correlate.
-const sweeps = 500
-
-// descend solves normal × step = target as nearly as weights that stay non-negative allow.
-func descend(normal *matrix, target *vector, weights vector) vector {
-	var step vector
-	for range sweeps {
-		for i := range step {
-			step[i] = max(step[i]+(target[i]-normal[i].dot(&step))/normal[i][i], -weights[i])
+// accumulateChanges adds how each worker's pace, against its batch's, changed
+// from one of its shifts to the next. Loads differ far more there than within a
+// shift. Cauchy's weights pass over the one change at which a worker turns slow.
+func (m *paceModel) accumulateChanges(batches [][]*sampled, normal *matrix, target *vector) {
+	var changes []sampled
+	var sizes []float64
+	last := map[int32]sampled{}
+	for _, batch := range batches {
+		var mean sampled
+		for _, s := range batch {
+			mean.pace += s.pace / float64(len(batch))
+			mean.slope.add(1/float64(len(batch)), &s.slope)
 		}
-	}
-	for i := range weights {
-		weights[i] += step[i]
-	}
-	return weights
-}
-
-// invert returns scale times the inverse of a positive definite matrix, by Gauss-Jordan.
-func invert(m matrix, scale float64) (inverse matrix) {
-	for i := range inverse {
-		inverse[i][i] = scale
-	}
-	for i := range m {
-		pivot := m[i][i]
-		for k := range m {
-			m[i][k], inverse[i][k] = m[i][k]/pivot, inverse[i][k]/pivot
-		}
-		for j := range m {
-			factor := m[j][i]
-			for k := 0; j != i && k < termCount; k++ {
-				m[j][k], inverse[j][k] = m[j][k]-factor*m[i][k], inverse[j][k]-factor*inverse[i][k]
+		for i := 0; len(batch) > 1 && i < len(batch); i++ {
+			now := *batch[i]
+			now.pace -= mean.pace
+			now.slope.add(-1, &mean.slope)
+			if before, ok := last[now.worker]; ok {
+				change := sampled{pace: now.pace - before.pace, slope: now.slope}
+				change.slope.add(-1, &before.slope)
+				changes, sizes = append(changes, change), append(sizes, math.Abs(change.pace))
 			}
+			last[now.worker] = now
 		}
 	}
-	return inverse
+	if len(changes) == 0 {
+		return
+	}
+	deviation := math.Sqrt2 * max(deviationOfDifferences(sizes), leastDrift)
+	for _, c := range changes {
+		weight := m.spread * m.spread / (deviation*deviation + c.pace*c.pace/(outlier*outlier))
+		target.add(weight*c.pace, &c.slope)
+		normal.addSquare(weight, &c.slope)
+	}
 }
 
 // doubt is the standard error that the weights lend to the difference in pace between two sets of calls.
@@ -223,9 +227,7 @@ func (m *paceModel) doubt(own, others []*call) float64 {
 	var difference, product vector
 	for side, calls := range [...][]*call{own, others} {
 		for _, c := range calls {
-			for j, slope := range m.slope(c) {
-				difference[j] += slope * float64(1-2*side) / float64(len(calls))
-			}
+			difference.add(float64(1-2*side)/float64(len(calls)), new(m.slope(c)))
 		}
 	}
 	for j := range product {

@@ -20,6 +20,8 @@ const (
 	stageSigmas = 4
 	// fewestForMedian values make a step's median worth comparing.
 	fewestForMedian = 3
+	// In a run of over mostExact attempts, up to enoughForMedian of each step give its median.
+	mostExact, enoughForMedian = 200_000, 250
 )
 
 // stageStep is one stage's self times in one step: for a span, or for a token if the stage makes them.
@@ -62,8 +64,13 @@ func (a *analysis) findSlowStages(slowWorkers []*repair) (repairs []*repair) {
 func (a *analysis) stageSteps(b *batch, slowWorkers []*repair, values [][]float32) map[uint16]stageStep {
 	var seen []uint16
 	slowWorkers = slices.DeleteFunc(slices.Clone(slowWorkers), func(r *repair) bool { return r.ratios[b] == 0 })
-	for _, e := range b.entries {
-		attempt := a.attempt(e)
+	stride := 1
+	if len(a.Attempts) > mostExact {
+		// An odd stride does not keep to one place in each group, or to one worker.
+		stride = (1 + len(b.entries)/enoughForMedian) | 1
+	}
+	for i := 0; i < len(b.entries); i += stride {
+		e, attempt := b.entries[i], a.attempt(b.entries[i])
 		if !e.ended || !e.whole || attempt.State == table.Failed {
 			continue
 		}

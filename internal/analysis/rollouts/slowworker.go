@@ -19,7 +19,7 @@ var (
 	plainExcess = math.Log(1.25)
 	// leastExcess is the least, over all its slow steps, for which a worker is named.
 	leastExcess = math.Log(1.18)
-	// sureExcess must remain with nothing explained away, and with the model's doubt taken off.
+	// sureExcess must remain with the model's doubt taken off, and among calls that cannot have queued.
 	sureExcess = math.Log(1.1)
 )
 
@@ -158,7 +158,8 @@ func (t *workerTest) accuse(slow []*shift) *repair {
 		}
 	}
 	excess, rawExcess = excess/calls, rawExcess/calls
-	if excess < leastExcess || rawExcess < sureExcess || !(excess-2*t.model.doubt(own, others) >= sureExcess) || earlyExcess(own, others) < sureExcess {
+	// A worker whose tokens came no slower than the others' held nobody up, however light its load.
+	if excess < leastExcess || rawExcess <= 0 || !(excess-2*t.model.doubt(own, others) >= sureExcess) || earlyExcess(own, others) < sureExcess {
 		return nil
 	}
 

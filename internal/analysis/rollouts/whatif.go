@@ -2,7 +2,6 @@ package rollouts
 
 import (
 	"fmt"
-	"slices"
 
 	"github.com/steplens/steplens/internal/model"
 	table "github.com/steplens/steplens/internal/reduce/rollouts"
@@ -22,51 +21,51 @@ type repair struct {
 	generation bool
 }
 
-// repairedEnds returns the batch's ends, in no order, had the repairs been made.
-func (a *analysis) repairedEnds(b *batch, repairs []*repair, ends []float64) []float64 {
-	var ratios []float64
+// repairer tells when a batch's attempts would have ended, had some repairs been made.
+type repairer struct {
+	*analysis
+	batch *batch
+	// repairs are those that touch the batch, and shares the part of its time that each saves.
+	repairs []*repair
+	shares  []float64
+}
+
+func (a *analysis) repairerOf(b *batch, repairs []*repair) repairer {
+	p := repairer{analysis: a, batch: b}
 	for _, r := range repairs {
-		ratios = append(ratios, r.ratios[b])
-	}
-	if !slices.ContainsFunc(ratios, func(ratio float64) bool { return ratio > 1 }) {
-		return append(ends[:0], b.ends...)
-	}
-	ends = ends[:0]
-	for _, e := range b.entries {
-		if !e.ended {
-			continue
+		if ratio := r.ratios[b]; ratio > 1 {
+			p.repairs, p.shares = append(p.repairs, r), append(p.shares, 1-1/ratio)
 		}
-		// Time that a worker's repair has saved is not there for a stage's to save again.
-		saved, byWorkers := 0.0, 0.0
-		for i, r := range repairs {
-			if ratios[i] <= 1 {
-				continue
-			}
-			seconds := r.seconds(a.attempt(e))
-			if r.finding.Kind == model.SlowWorker {
-				byWorkers += seconds * (1 - 1/ratios[i])
-			} else if r.generation {
-				seconds = max(seconds-byWorkers, 0)
-			}
-			saved += seconds * (1 - 1/ratios[i])
-		}
-		ends = append(ends, max(b.since(e.end)-saved, b.since(e.start)))
 	}
-	return ends
+	return p
+}
+
+// end returns the seconds from the batch's start to an attempt's repaired end.
+func (p *repairer) end(e entry) float64 {
+	// Time that a worker's repair has saved is not there for a stage's to save again.
+	saved, byWorkers := 0.0, 0.0
+	for i, r := range p.repairs {
+		seconds := r.seconds(p.attempt(e))
+		if r.finding.Kind == model.SlowWorker {
+			byWorkers += seconds * p.shares[i]
+		} else if r.generation {
+			seconds = max(seconds-byWorkers, 0)
+		}
+		saved += seconds * p.shares[i]
+	}
+	return max(p.batch.since(e.end)-saved, p.batch.since(e.start))
 }
 
 // saving is the time that the repairs would save together.
 func (a *analysis) saving(repairs ...*repair) (seconds float64) {
-	savings := make([]float64, len(a.compared))
-	each(len(a.compared), func() func(int) {
-		var ends []float64
-		return func(i int) {
-			ends = a.repairedEnds(a.compared[i], repairs, ends)
-			savings[i] = a.compared[i].seconds() - slices.Max(ends)
+	for _, b := range a.compared {
+		p, length := a.repairerOf(b, repairs), 0.0
+		for _, e := range b.entries {
+			if e.ended && b.since(e.end) > length {
+				length = max(length, p.end(e))
+			}
 		}
-	})
-	for _, saved := range savings {
-		seconds += saved
+		seconds += b.seconds() - length
 	}
 	return seconds
 }
