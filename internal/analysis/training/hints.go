@@ -24,7 +24,11 @@ func (j *job) addHints(r *Report) {
 }
 
 func (j *job) hintAtExport(r *Report) {
-	const allRanks = "Set NEMO_LENS_EXPORT_STRATEGY=all_ranks."
+	// Our own library reads nemo-lens's variables too.
+	allRanks := "Set NEMO_LENS_EXPORT_STRATEGY=all_ranks, or use `steplens run` on every host."
+	if j.table.Workers[0].Service == "pytorch-profiler" {
+		allRanks = "Import one profiler trace for each rank."
+	}
 	switch workers := j.table.Workers; {
 	case j.unranked > 1:
 		j.hint("%d processes ran steps side by side without a rank, so only one was analysed. Set the resource attribute dl.rank, or map yours with --dialect.", j.unranked)

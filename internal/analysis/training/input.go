@@ -27,7 +27,7 @@ func (j *job) findInputBound() {
 			}
 		}
 	}
-	if worst == nil {
+	if worst == nil || len(g.numbers) < fewestRows {
 		return
 	}
 	excess := make([]float64, len(typical))
@@ -42,7 +42,7 @@ func (j *job) findInputBound() {
 			starved++
 		}
 	}
-	if starved < min(fewestRows, len(excess)) || sum(typical[first:last+1]) < g.floor() {
+	if starved < fewestRows || sum(typical[first:last+1]) < g.floor() {
 		return
 	}
 

@@ -51,7 +51,7 @@ func (g *grid) findStalls() (stalls []stall) {
 	}
 	found := map[cell]bool{}
 	add := func(stages []stageLeads) {
-		height := float32(g.stallHeight(stages))
+		height, known := float32(g.stallHeight(stages)), len(stalls)
 		for _, l := range stages {
 			l.eachAbove(height, func(m *member, row int, lead float32) {
 				if !found[cell{m, row}] {
@@ -60,12 +60,38 @@ func (g *grid) findStalls() (stalls []stall) {
 				}
 			})
 		}
+		if !g.felt(stalls[known:]) {
+			stalls = stalls[:known]
+		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(byName)) {
 		add(byName[name])
 	}
 	add(totals)
 	return stalls
+}
+
+// felt reports whether stalls made their steps longer than the steps around
+// them. If not, they are a wait that fell in another span than it usually does.
+func (g *grid) felt(stalls []stall) bool {
+	longest := map[int]float64{}
+	for _, st := range stalls {
+		longest[st.row] = max(longest[st.row], st.seconds)
+	}
+	var stalled, delayed float64
+	for row, seconds := range longest {
+		var around []float64
+		for near := max(0, row-8); near < min(len(g.length), row+9); near++ {
+			if longest[near] == 0 {
+				around = append(around, g.length[near])
+			}
+		}
+		if len(around) >= fewestRows {
+			// A stall after a step's last wait delays the next.
+			stalled, delayed = stalled+seconds, delayed+slices.Max(g.length[row:min(row+2, len(g.length))])-median(around)
+		}
+	}
+	return delayed >= stalled/4
 }
 
 // eachAbove visits the leads that reach a height, outside the marked rows.

@@ -57,7 +57,7 @@ func TestReportByHand(t *testing.T) {
 		if wanted := []string{
 			"Rank 2 (node-1) kept the others waiting and cost 4 s, 25% of the run.",
 			"In steps 4-11, forward took it 750 ms a step, and its 3 peers 250 ms.",
-			"The peers waited 500 ms longer than it in all_reduce.",
+			"The others waited 500 ms longer in all_reduce.",
 		}; !slices.Equal(got, wanted) || len(diagnosis.Hints) > 0 {
 			t.Errorf("got %q, and hints %q", got, diagnosis.Hints)
 		}
@@ -130,6 +130,34 @@ func TestRanksThatLostSomeSteps(t *testing.T) {
 	}
 	_, diagnosis := analyze(t, recordtest.Load(requests...), model.Filter{})
 	expect(t, diagnosis, straggler(on(1), "forward", 10, 39, 26*0.3)...)
+}
+
+// In a profiler's trace the wait is sometimes in no span of its own.
+func TestWaitThatMovesBetweenSpans(t *testing.T) {
+	for slower, wants := range map[float64][]want{0: nil, 0.4: straggler(on(1), "forward", 0, 11, 11*0.4)} {
+		var requests []record.Request
+		for rank := range 2 {
+			var spans []recordtest.Span
+			for step := range 12 {
+				at, own := float64(step), 0.3+slower*float64(rank)
+				spans = append(spans, numbered(span("step", at, at+1), step), span("forward", at, at+own))
+				if rank == 1 || step%4 != 3 {
+					spans = append(spans, span("all_reduce", at+own, at+1))
+				}
+			}
+			requests = append(requests, recordtest.Spans(ranked(rank), spans...))
+		}
+		_, diagnosis := analyze(t, recordtest.Load(requests...), model.Filter{})
+		expect(t, diagnosis, wants...)
+	}
+}
+
+func TestTwoStepsAreTooFewForAFinding(t *testing.T) {
+	job := sim.Job{Ranks: 4, Stages: 2, Steps: 3}
+	job.Faults = []sim.Fault{sim.HeavyStage(job, 1, 0.5), sim.Delay(sim.Where{Phases: in(sim.Data)}, 0.5)}
+	_, diagnosis := simulate(t, job)
+	expect(t, diagnosis)
+	expectHint(t, diagnosis, "too few steps")
 }
 
 func TestOneSlowRankAmongThousands(t *testing.T) {

@@ -26,7 +26,7 @@ func (s *stage) comparablePhases() []*phase {
 
 // stageLoads returns each stage's mean comparable work in each row, or nil if stages cannot be compared.
 func (g *grid) stageLoads() [][]float64 {
-	if len(g.stages) < 2 {
+	if len(g.stages) < 2 || len(g.numbers) < fewestRows {
 		return nil
 	}
 	loads := make([][]float64, len(g.stages))

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/steplens/steplens/internal/dialect"
 	"github.com/steplens/steplens/internal/model"
@@ -152,22 +153,22 @@ func (g *grid) accuse(c *culprit) model.Finding {
 	when := g.someSteps(count, first, last)
 	s := c.members[0].stage
 	inStage := slices.DeleteFunc(slices.Clone(c.members), func(m *member) bool { return m.stage != s })
-	its, it := "its", "it"
+	its, it, peers := "its", "it", strings.TrimPrefix(words.Count(len(s.members)-len(inStage), "peer"), "1 ")
 	if len(c.members) > 1 {
 		its, it = "their", "them"
 	}
 	f.Evidence = []string{fmt.Sprintf("In %s, %s took %s %s a step, and %s %s %s.", when, c.phase.title(), it,
-		words.Seconds(c.own*c.phase.scale), its, words.Count(len(s.members)-len(inStage), "peer"), words.Seconds(c.peers*c.phase.scale))}
+		words.Seconds(c.own*c.phase.scale), its, peers, words.Seconds(c.peers*c.phase.scale))}
 
 	var most float64
 	var where *phase
 	for _, wait := range s.waits {
-		if own, peers := meanWhenSlow(inStage, wait.seconds, wait.seconds.typical(s.marks())); peers-own > most {
-			most, where = peers-own, wait
+		if own, others := meanWhenSlow(inStage, wait.seconds, wait.seconds.typical(s.marks())); others-own > most {
+			most, where = others-own, wait
 		}
 	}
 	if where != nil {
-		f.Evidence = append(f.Evidence, fmt.Sprintf("The peers waited %s longer than %s in %s.", words.Seconds(most), it, where.title()))
+		f.Evidence = append(f.Evidence, fmt.Sprintf("The others waited %s longer in %s.", words.Seconds(most), where.title()))
 	}
 	f.Advice = g.advise(c, f.Host)
 	return f

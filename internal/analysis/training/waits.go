@@ -121,14 +121,20 @@ func (g *grid) scatterFalls(columns []*phase) []fall {
 
 // learnFromOffsets finds a wait that noise did not show, by the sign of a
 // culprit: it is longer than its peers in one phase and shorter by as much in
-// another. If half the ranks are slow either phase could be the wait, and then
-// it is the one across which peers come closer, else the later.
+// another. If half the ranks are slow either phase could be the wait. It is not
+// one whose long ranks are short in the known waits, which marks it as work.
+// Else it is the one across which peers come closer, or the later.
 func (g *grid) learnFromOffsets(columns []*phase, waits, works []bool, falls []fall) {
 	least := float32(0.02 * g.step)
-	ahead := newMatrix(len(columns[0].seconds), len(g.numbers))
+	// ahead is each member's plain lead in work, and waited its time in the known waits.
+	ahead, waited := newMatrix(len(columns[0].seconds), len(g.numbers)), newMatrix(len(columns[0].seconds), len(g.numbers))
 	leads := make([]matrix, len(columns))
 	for i, c := range columns {
-		if waits[i] || slices.Max(c.seconds.largest()) < float64(least) {
+		if waits[i] {
+			waited.add(c.seconds)
+			continue
+		}
+		if slices.Max(c.seconds.largest()) < float64(least) {
 			continue
 		}
 		leads[i] = c.seconds.leads()
@@ -141,20 +147,14 @@ func (g *grid) learnFromOffsets(columns []*phase, waits, works []bool, falls []f
 			}
 		}
 	}
+	waited = waited.leads()
 	offsets := make([]float64, len(columns))
 	for i := range columns {
-		if leads[i] == nil || works[i] || falls[i].share < -0.05 {
-			continue
-		}
-		largest := make([]float32, len(g.numbers))
-		for m, values := range leads[i] {
-			for row, lead := range values {
-				if extra := ahead[m][row]; extra > -lead/2 && -lead > max(least, extra/2) {
-					largest[row] = max(largest[row], min(-lead, extra))
-				}
+		if leads[i] != nil && !works[i] && falls[i].share >= -0.05 {
+			if offsets[i] = offset(ahead, leads[i], least); offsets[i] >= g.floor()/2 {
+				offsets[i] -= offset(leads[i], waited, least)
 			}
 		}
-		offsets[i] = sum(largest)
 	}
 	best, enough := -1, max(g.floor()/2, slices.Max(offsets)/2)
 	for i, offset := range offsets {
@@ -165,6 +165,19 @@ func (g *grid) learnFromOffsets(columns []*phase, waits, works []bool, falls []f
 	if best >= 0 {
 		waits[best] = true
 	}
+}
+
+// offset sums, over the rows, the largest lead in long that some member makes up for, within a factor of two, in short.
+func offset(long, short matrix, least float32) float64 {
+	largest := make([]float32, len(long[0]))
+	for m, values := range short {
+		for row, lead := range values {
+			if extra := long[m][row]; -lead > least && extra > -lead/2 && -lead > extra/2 {
+				largest[row] = max(largest[row], min(-lead, extra))
+			}
+		}
+	}
+	return sum(largest)
 }
 
 // waitNames lists the spans in which some stage waits.

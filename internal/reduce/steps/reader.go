@@ -158,7 +158,7 @@ func (r *reader) reduceRank(p *model.Process, rank int, spans []span) {
 	lives, counted := splitLives(spans)
 	for i, life := range lives {
 		w := &Worker{
-			Rank: rank, WorldSize: p.WorldSize, PID: p.PID, Host: p.Host,
+			Rank: rank, WorldSize: p.WorldSize, PID: p.PID, Host: p.Host, Service: p.Service,
 			Place: place(p, rank, &r.dialect.Training), Counted: counted,
 		}
 		r.sweep.fill(w, life, r.names)

@@ -37,7 +37,7 @@ type LeftOut struct {
 type Worker struct {
 	// Rank, WorldSize and PID may be model.Unknown.
 	Rank, WorldSize, PID int
-	Host                 string
+	Host, Service        string
 	Place                Place
 	// First and Last bound its finished spans, and are zero if there are none.
 	First, Last int64
