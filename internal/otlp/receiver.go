@@ -37,13 +37,18 @@ type receiver struct {
 	sink     record.Sink
 	token    string
 	log      *slog.Logger
+	observe  func(int, record.Signal, record.Outcome)
 	budget   budget
 	decoding chan struct{}
 	gate     gate
 }
 
 func newReceiver(cfg Config, lim limits, log *slog.Logger) *receiver {
+	if cfg.Observe == nil {
+		cfg.Observe = func(int, record.Signal, record.Outcome) {}
+	}
 	return &receiver{
+		observe:  cfg.Observe,
 		sink:     cfg.Sink,
 		token:    cfg.Token,
 		log:      log,
@@ -62,6 +67,7 @@ func (rc *receiver) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if err != nil {
 		refused := asRefusal(err)
 		rc.log.Warn("refused an OTLP request: "+strings.ToLower(http.StatusText(refused.http)), "from", r.RemoteAddr, "cause", refused.message)
+		rc.observe(refused.http, signal, record.Outcome{})
 		proto.refuse(w, refused)
 		return
 	}
@@ -69,6 +75,7 @@ func (rc *receiver) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		rc.log.Warn("rejected part of an OTLP request", "from", r.RemoteAddr, "signal", signal.String(), "records", outcome.Rejected, "cause", outcome.Reason)
 	}
 	outcome.Reason = strings.ToValidUTF8(outcome.Reason, "\uFFFD")
+	rc.observe(http.StatusOK, signal, outcome)
 	proto.accept(w, signal, outcome)
 }
 

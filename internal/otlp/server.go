@@ -34,6 +34,9 @@ type Config struct {
 	TLS *tls.Config
 	// Log is told of refusals, a few times a minute at most. It may be nil.
 	Log *slog.Logger
+	// Observe, unless nil, is told of each request before it is answered: with
+	// 200, or the HTTP status of its refusal, whichever protocol it came by.
+	Observe func(status int, signal record.Signal, outcome record.Outcome)
 }
 
 // limits are fixed in the product; tests shrink them.
