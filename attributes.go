@@ -49,15 +49,17 @@ const redacted = "[REDACTED]"
 
 var defaultRedactedKeys = keySet([]string{
 	"prompt", "input_text", "output_text", "text", "password", "token", "secret", "key",
-	"api_key", "authorization", "completion", "messages",
+	"api_key", "x-api-key", "access_token", "hf_token", "authorization", "cookie",
+	"completion", "messages", "system_instructions",
 })
 
 // customRedactedKeys is nil until SetRedactedKeys is called.
 var customRedactedKeys atomic.Pointer[map[string]bool]
 
 // RedactedKeys returns the keys whose text [Redact] hides, sorted. At first
-// they are api_key, authorization, completion, input_text, key, messages,
-// output_text, password, prompt, secret, text and token.
+// they are access_token, api_key, authorization, completion, cookie, hf_token,
+// input_text, key, messages, output_text, password, prompt, secret,
+// system_instructions, text, token and x-api-key.
 func RedactedKeys() []string { return slices.Sorted(maps.Keys(redactedKeys())) }
 
 // SetRedactedKeys replaces the keys whose text [Redact] hides, for the whole

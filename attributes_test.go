@@ -27,7 +27,8 @@ func TestRedact(t *testing.T) {
 		attribute.Slice("turns", attribute.MapValue(attribute.String("text", secret))),
 	}
 	for _, key := range strings.Fields("prompt input_text output_text text password token secret key " +
-		"PROMPT gen_ai.prompt gen_ai.input.messages http.request.header.Authorization wandb.api_key") {
+		"PROMPT gen_ai.prompt gen_ai.input.messages http.request.header.Authorization wandb.api_key " +
+		"HF_TOKEN access_token http.request.header.x-api-key http.request.header.cookie gen_ai.system_instructions") {
 		hidden = append(hidden, attribute.String(key, secret))
 	}
 	for i, kv := range steplens.Redact(hidden...) {

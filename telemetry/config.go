@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/propagation"
 	sdklog "go.opentelemetry.io/otel/sdk/log"
 	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
@@ -47,6 +48,8 @@ type config struct {
 
 	spanQueue, logQueue queueConfig
 	metricInterval      time.Duration
+
+	propagator propagation.TextMapPropagator
 }
 
 func defaultConfig() *config {
@@ -112,6 +115,11 @@ func loadConfig(opts []Option) (*config, error) {
 		return c, errors.Join(own.errs...)
 	}
 	own.check(c.checkPlace())
+	c.propagator, err = environmentPropagator()
+	foreign.check(err)
+	if c.wantsTraces() {
+		checkTracingEnv(&foreign)
+	}
 	c.routeEvents()
 	// A destination that is not used may be meant for another SDK.
 	if c.wantsTraces() && c.spanExporter == nil {
@@ -119,6 +127,7 @@ func loadConfig(opts []Option) (*config, error) {
 	}
 	if c.wantsMetrics() && c.metricReader == nil {
 		foreign.check(c.metricDest.resolve())
+		checkMetricsEnv(&foreign)
 	}
 	if c.wantsLogRecords() && c.logExporter == nil {
 		foreign.check(c.logDest.resolve())
@@ -164,9 +173,8 @@ func (c *config) readOwnEnv(p *parser) {
 		_, err := exporter.oneOf(exporterOTLP, exporterConsole)
 		p.check(err)
 		for _, d := range c.destinations() {
-			// "none" is a choice for one signal, which this variable cannot make.
-			if err == nil && d.isUsed() {
-				d.exporter = exporter
+			if err == nil {
+				d.choose(exporter)
 			}
 		}
 	}
@@ -202,15 +210,25 @@ func (c *config) readStandardEnv(p *parser) {
 // have a destination of their own: they are of use only beside the spans.
 func (c *config) routeEvents() {
 	spans, logs := &c.spanDest, &c.logDest
-	if c.logs || logs.exporter.source != "" || logs.exactEndpoint {
+	// An exporter that one setting chose for both signals is not the logs' own.
+	chosen := logs.exporter.source != "" && (logs.exporter != spans.exporter || c.spanExporter != nil)
+	if c.logs || chosen || logs.exactEndpoint {
 		return
 	}
-	*logs = *spans
-	logs.signal = "logs"
-	if c.spanExporter != nil {
+	base, usual := strings.CutSuffix(spans.endpoint.value, "/v1/traces")
+	overHTTP := normalize(spans.exporter.value) == exporterOTLP && normalize(spans.protocol.value) != protocolGRPC
+	switch {
+	case c.spanExporter != nil:
 		logs.exporter.value = exporterNone
-	}
-	if base, found := strings.CutSuffix(logs.endpoint.value, "/v1/traces"); found && logs.exactEndpoint {
-		logs.endpoint.value = base + "/v1/logs"
+	case spans.exactEndpoint && overHTTP && !usual:
+		// That URL takes spans only, and does not tell where logs would go.
+		if logs.endpoint.value == "" {
+			logs.exporter.value = exporterNone
+		}
+	default:
+		*logs = *spans
+		if logs.signal = "logs"; spans.exactEndpoint && usual {
+			logs.endpoint.value = base + "/v1/logs"
+		}
 	}
 }

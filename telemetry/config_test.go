@@ -2,13 +2,16 @@ package telemetry_test
 
 import (
 	"fmt"
+	"maps"
 	"os"
 	"regexp"
 	"slices"
 	"strings"
 	"testing"
 
+	"go.opentelemetry.io/otel"
 	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/propagation"
 
 	"github.com/steplens/steplens"
 	"github.com/steplens/steplens/internal/instrument/spantest"
@@ -56,30 +59,68 @@ func TestValuesAreTrimmed(t *testing.T) {
 	}
 }
 
+func TestEmptyOptionsLeaveTheEnvironment(t *testing.T) {
+	setenv(t, "STEPLENS_RUN_ID=sft STEPLENS_USER_ID=team OTEL_SERVICE_NAME=trainer")
+	spantest.Has(t, resourceOf(t, telemetry.WithRunID(""), telemetry.WithUserID(""), telemetry.WithServiceName("")),
+		spantest.Values{"steplens.run.id": "sft", "nemo.user.id": "team", "service.name": "trainer"})
+}
+
+func TestPropagators(t *testing.T) {
+	reset := func() { otel.SetTextMapPropagator(propagation.NewCompositeTextMapPropagator()) }
+	for list, want := range map[string]string{"": "traceparent", "B3, tracecontext": "b3 traceparent", "none": ""} {
+		t.Run(list, func(t *testing.T) {
+			reset()
+			defer reset()
+			t.Setenv("OTEL_PROPAGATORS", list)
+			setup(t, new(memory).options()...)
+			ctx, span := steplens.Start(t.Context(), steplens.Job, "job")
+			defer span.End(nil)
+			sent := propagation.MapCarrier{}
+			otel.GetTextMapPropagator().Inject(ctx, sent)
+			if got := strings.Join(slices.Sorted(maps.Keys(sent)), " "); got != want {
+				t.Errorf("the global propagator sends %q, want %q", got, want)
+			}
+			if steplens.InjectMap(ctx)["traceparent"] == "" {
+				t.Error("the library's own carriers lost W3C context")
+			}
+		})
+	}
+}
+
 func TestBadValueNamesItselfAndTheGoodOnes(t *testing.T) {
 	notPEM := t.TempDir() + "/ca.pem"
 	must(t, os.WriteFile(notPEM, []byte("hello"), 0o600))
 	for env, want := range map[string]string{
-		"NEMO_LENS_ENABLED=maybe":                          `NEMO_LENS_ENABLED is "maybe": want one of 1, true, yes, on, 0, false, no, off`,
-		"STEPLENS_EXPORT_STRATEGY=some":                    `STEPLENS_EXPORT_STRATEGY is "some": want one of all_ranks, first_rank_per_node, sampled, single_rank`,
-		"STEPLENS_EXPORTER=jaeger":                         `STEPLENS_EXPORTER is "jaeger": want one of otlp, console`,
-		"STEPLENS_EXPORT_RANK=last":                        `STEPLENS_EXPORT_RANK is "last": want a whole number`,
-		"STEPLENS_EXPORT_RANK=4 RANK=0 WORLD_SIZE=4":       `no rank would export: want 0 to 3`,
-		"STEPLENS_EXPORT_SAMPLE_RATE=1.5":                  `want a number from 0 to 1`,
-		"STEPLENS_EXPORT_SAMPLE_RATE=NaN":                  `want a number from 0 to 1`,
-		"STEPLENS_SPAN_GROUPS=stepz RANK=0 WORLD_SIZE=2":   `STEPLENS_SPAN_GROUPS: unknown span group "stepz": the presets are all, default, none, per_step`,
-		"RANK=4 WORLD_SIZE=4":                              `rank 4 of 4, from RANK and WORLD_SIZE`,
-		"SLURM_PROCID=0 SLURM_NTASKS=0":                    `SLURM_NTASKS is "0"`,
-		"OTEL_EXPORTER_OTLP_PROTOCOL=udp":                  `OTEL_EXPORTER_OTLP_PROTOCOL is "udp": want one of grpc, http/protobuf`,
-		"OTEL_METRICS_EXPORTER=prometheus":                 `want one of otlp, console, none`,
-		"OTEL_EXPORTER_OTLP_ENDPOINT=ftp://127.0.0.1":      `want a URL such as http://HOST:4317`,
-		"OTEL_EXPORTER_OTLP_ENDPOINT=http://u:hunter2@:x":  `OTEL_EXPORTER_OTLP_ENDPOINT cannot be read`,
-		"OTEL_EXPORTER_OTLP_HEADERS=hunter2":               `OTEL_EXPORTER_OTLP_HEADERS cannot be read: want key=value`,
-		"OTEL_EXPORTER_OTLP_CERTIFICATE=" + notPEM:         `want a file of PEM certificates`,
-		"OTEL_EXPORTER_OTLP_CLIENT_KEY=" + notPEM:          `which go together`,
-		"OTEL_RESOURCE_ATTRIBUTES=hunter2":                 `want key=value pairs`,
-		"OTEL_BSP_SCHEDULE_DELAY=5s":                       `want a whole number of milliseconds`,
-		"STEPLENS_LOGS_ENABLED=2 STEPLENS_EXPORT_RANK=0.5": "off\nSTEPLENS_EXPORT_RANK",
+		"NEMO_LENS_ENABLED=maybe":                                     `NEMO_LENS_ENABLED is "maybe": want one of 1, true, yes, on, 0, false, no, off`,
+		"STEPLENS_EXPORT_STRATEGY=some":                               `STEPLENS_EXPORT_STRATEGY is "some": want one of all_ranks, first_rank_per_node, sampled, single_rank`,
+		"STEPLENS_EXPORTER=jaeger":                                    `STEPLENS_EXPORTER is "jaeger": want one of otlp, console`,
+		"STEPLENS_EXPORT_RANK=last":                                   `STEPLENS_EXPORT_RANK is "last": want a whole number`,
+		"STEPLENS_EXPORT_RANK=4 RANK=0 WORLD_SIZE=4":                  `no rank would export: want 0 to 3`,
+		"STEPLENS_EXPORT_SAMPLE_RATE=1.5":                             `want a number from 0 to 1`,
+		"STEPLENS_EXPORT_SAMPLE_RATE=NaN":                             `want a number from 0 to 1`,
+		"STEPLENS_SPAN_GROUPS=stepz RANK=0 WORLD_SIZE=2":              `STEPLENS_SPAN_GROUPS: unknown span group "stepz": the presets are all, default, none, per_step`,
+		"RANK=4 WORLD_SIZE=4":                                         `rank 4 of 4, from RANK and WORLD_SIZE`,
+		"SLURM_PROCID=0 SLURM_NTASKS=0":                               `SLURM_NTASKS is "0"`,
+		"OTEL_EXPORTER_OTLP_PROTOCOL=udp":                             `OTEL_EXPORTER_OTLP_PROTOCOL is "udp": want one of grpc, http/protobuf`,
+		"OTEL_METRICS_EXPORTER=prometheus":                            `want one of otlp, console, none`,
+		"OTEL_EXPORTER_OTLP_ENDPOINT=ftp://127.0.0.1":                 `want a URL such as http://HOST:4317`,
+		"OTEL_EXPORTER_OTLP_ENDPOINT=http://u:hunter2@:x":             `OTEL_EXPORTER_OTLP_ENDPOINT cannot be read`,
+		"OTEL_EXPORTER_OTLP_HEADERS=hunter2":                          `OTEL_EXPORTER_OTLP_HEADERS cannot be read: want key=value`,
+		"OTEL_EXPORTER_OTLP_HEADERS=Authorization:hunter2=":           `OTEL_EXPORTER_OTLP_HEADERS has a header that cannot be sent`,
+		"OTEL_EXPORTER_OTLP_HEADERS=key=hunter2%0Ax":                  `OTEL_EXPORTER_OTLP_HEADERS has a header that cannot be sent`,
+		"OTEL_EXPORTER_OTLP_ENDPOINT=http://u:hunter2@[::1]:1":        `put the credential in OTEL_EXPORTER_OTLP_HEADERS`,
+		"OTEL_EXPORTER_OTLP_ENDPOINT=127.0.0.1:431700":                `want a URL such as`,
+		"OTEL_EXPORTER_OTLP_COMPRESSION=zstd":                         `want one of gzip, none`,
+		"OTEL_TRACES_SAMPLER=half":                                    `OTEL_TRACES_SAMPLER is "half": want one of always_on`,
+		"OTEL_TRACES_SAMPLER=traceidratio OTEL_TRACES_SAMPLER_ARG=50": `OTEL_TRACES_SAMPLER_ARG is "50": want a number from 0 to 1`,
+		"OTEL_SPAN_EVENT_COUNT_LIMIT=many":                            `OTEL_SPAN_EVENT_COUNT_LIMIT is "many"`,
+		"OTEL_METRIC_EXPORT_TIMEOUT=5s":                               `OTEL_METRIC_EXPORT_TIMEOUT is "5s"`,
+		"OTEL_PROPAGATORS=b3,w3c":                                     `OTEL_PROPAGATORS is "b3,w3c": want some of tracecontext, baggage`,
+		"OTEL_EXPORTER_OTLP_CERTIFICATE=" + notPEM:                    `want a file of PEM certificates`,
+		"OTEL_EXPORTER_OTLP_CLIENT_KEY=" + notPEM:                     `which go together`,
+		"OTEL_RESOURCE_ATTRIBUTES=hunter2":                            `want key=value pairs`,
+		"OTEL_BSP_SCHEDULE_DELAY=5s":                                  `want a whole number of milliseconds`,
+		"STEPLENS_LOGS_ENABLED=2 STEPLENS_EXPORT_RANK=0.5":            "off\nSTEPLENS_EXPORT_RANK",
 	} {
 		t.Run(env, func(t *testing.T) {
 			setenv(t, env)
@@ -102,9 +143,12 @@ func TestRankFromTheLauncher(t *testing.T) {
 		"RANK=3":                         {0, 1},
 		slurm:                            {1, 2},
 		slurm + "SLURM_STEP_NUM_TASKS=3": {1, 3},
-		slurm + "RANK=9 WORLD_SIZE=16":   {9, 16},
-		slurm + "PMI_RANK=5 PMI_SIZE=6":  {5, 6},
-		slurm + "OMPI_COMM_WORLD_RANK=2 OMPI_COMM_WORLD_SIZE=8": {2, 8},
+		slurm + "ENVIRONMENT=BATCH":      {1, 2},
+		"SLURM_PROCID=0 SLURM_NTASKS=8 ENVIRONMENT=BATCH":                 {0, 1},
+		"SLURM_PROCID=0 SLURM_NTASKS=8 ENVIRONMENT=BATCH SLURM_STEP_ID=0": {0, 8},
+		slurm + "RANK=9 WORLD_SIZE=16":                                    {9, 16},
+		slurm + "PMI_RANK=5 PMI_SIZE=6":                                   {5, 6},
+		slurm + "OMPI_COMM_WORLD_RANK=2 OMPI_COMM_WORLD_SIZE=8":           {2, 8},
 	} {
 		t.Run(env, func(t *testing.T) {
 			setenv(t, env)

@@ -7,8 +7,11 @@ import (
 	"net/netip"
 	"net/url"
 	"os"
+	"strconv"
 	"strings"
 	"time"
+
+	"golang.org/x/net/http/httpguts"
 )
 
 const (
@@ -17,6 +20,9 @@ const (
 	exporterNone    = "none"
 
 	protocolGRPC = "grpc"
+	protocolJSON = "http/json"
+
+	otlpPrefix = "OTEL_EXPORTER_OTLP_"
 )
 
 // destination is where one signal goes. The exporters could read most of this
@@ -29,9 +35,11 @@ type destination struct {
 	exactEndpoint      bool // the endpoint is this signal's own, so no path is added
 	insecure           bool
 	headers            map[string]string
+	headersSource      string
+	compression        setting
 	tls                *tls.Config
 	tlsFiles           tlsFiles
-	timeout            time.Duration // of one attempt over HTTP
+	timeout            time.Duration // of one attempt
 
 	url string // set by resolve
 }
@@ -52,21 +60,30 @@ func newDestination(signal string) destination {
 func (d *destination) isUsed() bool { return normalize(d.exporter.value) != exporterNone }
 
 func (d *destination) readEnv(p *parser) {
-	const general = "OTEL_EXPORTER_OTLP_"
 	signal := strings.ToUpper(d.signal)
-	otlp := func(name string) setting { return lookup(general+signal+"_"+name, general+name) }
+	otlp := func(name string) setting { return lookup(otlpPrefix+signal+"_"+name, otlpPrefix+name) }
 
 	p.setting(&d.exporter, lookup("OTEL_"+signal+"_EXPORTER"))
 	p.setting(&d.protocol, otlp("PROTOCOL"))
 	p.setting(&d.endpoint, otlp("ENDPOINT"))
-	d.exactEndpoint = d.endpoint.source == general+signal+"_ENDPOINT"
+	d.exactEndpoint = d.endpoint.source == otlpPrefix+signal+"_ENDPOINT"
 	p.boolean(&d.insecure, otlp("INSECURE"))
 	p.milliseconds(&d.timeout, otlp("TIMEOUT"))
+	d.compression = otlp("COMPRESSION")
 	d.tlsFiles = tlsFiles{otlp("CERTIFICATE"), otlp("CLIENT_CERTIFICATE"), otlp("CLIENT_KEY")}
 	if headers := otlp("HEADERS"); headers.value != "" {
 		var err error
 		d.headers, err = parseHeaders(headers)
+		d.headersSource = headers.source
 		p.check(err)
+	}
+}
+
+// choose sets the exporter, unless the signal has "none": that is a choice for
+// one signal, which a setting for all three does not undo.
+func (d *destination) choose(exporter setting) {
+	if d.isUsed() {
+		d.exporter = exporter
 	}
 }
 
@@ -88,13 +105,31 @@ func parseHeaders(s setting) (map[string]string, error) {
 	return headers, nil
 }
 
+// checkHeaders refuses what could not be sent. Each export would fail, with an
+// error that quotes the credential of "Authorization: Basic abc=".
+func (d *destination) checkHeaders() error {
+	for key, value := range d.headers {
+		if !httpguts.ValidHeaderFieldName(key) || !httpguts.ValidHeaderFieldValue(value) {
+			return fmt.Errorf("%s has a header that cannot be sent: want a name with no space or colon, and a value on one line, as in authorization=Bearer%%20TOKEN", d.headersSource)
+		}
+	}
+	return nil
+}
+
 // resolve checks the destination, and works out its URL and TLS settings.
 func (d *destination) resolve() (err error) {
 	if d.exporter.value, err = d.exporter.oneOf(exporterOTLP, exporterConsole, exporterNone); d.exporter.value != exporterOTLP {
 		return err
 	}
-	// Like nemo-lens, take "http/json" to mean HTTP: every receiver of JSON takes protobuf.
-	if d.protocol.value, err = d.protocol.oneOf(protocolGRPC, "http/protobuf", "http/json"); err != nil {
+	if d.protocol.value, err = d.protocol.oneOf(protocolGRPC, "http/protobuf", protocolJSON); err != nil {
+		return err
+	}
+	if d.compression.value != "" {
+		if _, err := d.compression.oneOf("gzip", "none"); err != nil {
+			return err
+		}
+	}
+	if err := d.checkHeaders(); err != nil {
 		return err
 	}
 	if d.tlsFiles != (tlsFiles{}) {
@@ -137,17 +172,25 @@ func (d *destination) parseEndpoint() (*url.URL, error) {
 		endpoint = "https://" + endpoint
 	}
 	u, err := url.Parse(endpoint)
-	if err != nil || u.Hostname() == "" || u.Scheme != "http" && u.Scheme != "https" {
+	if err != nil || u.Hostname() == "" || !isPort(u.Port()) || u.Scheme != "http" && u.Scheme != "https" {
 		const want = "a URL such as http://HOST:4317 or https://HOST:4317"
 		if strings.Contains(endpoint, "@") { // it may hold a password
 			return nil, fmt.Errorf("%s cannot be read: want %s", d.endpoint.source, want)
 		}
 		return nil, d.endpoint.invalid(want)
 	}
+	if u.User != nil {
+		return nil, fmt.Errorf("%s has a user or a password, which would not be sent: put the credential in %sHEADERS", d.endpoint.source, otlpPrefix)
+	}
 	if bare && d.tls == nil && (d.insecure || isLoopback(u.Hostname())) {
 		u.Scheme = "http"
 	}
 	return u, nil
+}
+
+func isPort(text string) bool {
+	_, err := strconv.ParseUint(text, 10, 16)
+	return text == "" || err == nil
 }
 
 func isLoopback(host string) bool {

@@ -15,6 +15,7 @@ import (
 	"log"
 	"log/slog"
 	"maps"
+	"math"
 	"net"
 	"net/http"
 	"net/http/httptest"
@@ -36,11 +37,14 @@ import (
 	"github.com/steplens/steplens/telemetry"
 )
 
+var protocols = []string{"grpc", "http/protobuf", "http/json"}
+
 // collector speaks OTLP over gRPC and HTTP on one port.
 type collector struct {
 	*httptest.Server
 	requests list[string] // each as "PROTOCOL SIGNAL CREDENTIAL"
 	rejected int64        // of each request's spans, over gRPC
+	listener net.Listener // nil for a new one
 }
 
 type traceService struct {
@@ -83,10 +87,16 @@ func (c *collector) start(t *testing.T, cfg *tls.Config) *collector {
 		if signal, isGRPC := strings.CutPrefix(r.URL.Path, "/opentelemetry.proto.collector."); isGRPC {
 			c.requests.add("grpc " + signal[:3] + " " + credential)
 			services.ServeHTTP(w, r)
+		} else if r.Header.Get("Content-Type") == "application/json" && json.NewDecoder(r.Body).Decode(new(any)) == nil {
+			c.requests.add("http/json " + path.Base(r.URL.Path)[:3] + " " + credential)
 		} else {
 			c.requests.add("http/protobuf " + path.Base(r.URL.Path)[:3] + " " + credential)
 		}
 	}))
+	if c.listener != nil {
+		c.Listener.Close()
+		c.Listener = c.listener
+	}
 	c.Config.ErrorLog = log.New(io.Discard, "", 0)
 	if c.TLS, c.EnableHTTP2 = cfg, true; cfg != nil {
 		c.StartTLS()
@@ -128,12 +138,15 @@ func emitAll(tel *telemetry.Telemetry) {
 	ctx, span := steplens.Start(context.Background(), steplens.Job, "job", attribute.String("path", "\xff"))
 	slog.New(tel.LogHandler(nil)).InfoContext(ctx, "hello \xff", "\xff", []string{"\xff"}, slog.Group("file", "path", "\xff"))
 	steplens.Training.Loss.Record(ctx, 1, attribute.String("path", "\xff"))
+	span.AddEvent("\xff")
+	span.End(new(errors.New("\xff")))
+	_, span = steplens.Start(ctx, steplens.Job, "\xff")
 	span.End(nil)
 }
 
 func TestEachSignalArrives(t *testing.T) {
 	cfg, file := certificate(t)
-	for _, protocol := range []string{"grpc", "http/protobuf"} {
+	for _, protocol := range protocols {
 		for name, connect := range map[string]func(*testing.T) (*collector, []telemetry.Option){
 			"plain": func(t *testing.T) (*collector, []telemetry.Option) {
 				c := new(collector).start(t, nil)
@@ -192,14 +205,15 @@ func TestUnreachableCollectorCostsOnlyTheSpans(t *testing.T) {
 			},
 		} {
 			t.Run(protocol+", "+name, func(t *testing.T) {
-				tel := setup(t, telemetry.WithEnabled(true), telemetry.WithProtocol(protocol), telemetry.WithEndpoint(endpoint(t)))
+				url := endpoint(t)
+				tel := setup(t, telemetry.WithEnabled(true), telemetry.WithProtocol(protocol), telemetry.WithEndpoint(url))
 				emit(600)
 				ctx, cancel := context.WithTimeout(t.Context(), 300*time.Millisecond)
 				defer cancel()
 				if err := tel.Shutdown(ctx); err == nil || tel.Dropped().Spans != 600 {
 					t.Errorf("error %v, drops %+v", err, tel.Dropped())
 				}
-				if got := errors.Join(warnings.take()...); got == nil || !strings.Contains(got.Error(), "dropped 600 spans") {
+				if got := errors.Join(warnings.take()...); got == nil || !strings.Contains(got.Error(), "dropped 600 spans and 0 log records ("+url) {
 					t.Errorf("warnings: %v", got)
 				}
 			})
@@ -222,6 +236,7 @@ func TestConsoleWritesOTLPJSONLines(t *testing.T) {
 	var out bytes.Buffer
 	tel := setup(t, telemetry.WithEnabled(true), telemetry.WithLogs(true), telemetry.WithConsole(&out))
 	emitAll(tel)
+	steplens.Training.GradNorm.Record(t.Context(), math.NaN())
 	must(t, tel.Shutdown(t.Context()))
 
 	lines := map[string]json.RawMessage{}
@@ -232,7 +247,7 @@ func TestConsoleWritesOTLPJSONLines(t *testing.T) {
 		t.Fatalf("the console has %v", got)
 	}
 	traces, err := new(ptrace.JSONUnmarshaler).UnmarshalTraces([]byte(`{"resourceSpans":` + string(lines["resourceSpans"]) + "}"))
-	if err != nil || traces.SpanCount() != 1 {
+	if err != nil || traces.SpanCount() == 0 {
 		t.Errorf("read the spans back: %v", err)
 	}
 }

@@ -3,6 +3,7 @@ package telemetry
 import (
 	"context"
 	"net/http"
+	"slices"
 	"time"
 
 	"go.opentelemetry.io/otel/exporters/otlp/otlplog/otlploggrpc"
@@ -31,13 +32,14 @@ var retry = otlptracegrpc.RetryConfig{
 // its first export.
 type exporters struct {
 	console *console
-	clients []*http.Client
+	links   []*link
 }
 
 func (e *exporters) spans(ctx context.Context, d destination) (sdktrace.SpanExporter, error) {
 	if d.isGRPC() {
 		return otlptracegrpc.New(ctx, otlptracegrpc.WithEndpointURL(d.url), otlptracegrpc.WithTLSCredentials(d.credentials()),
-			otlptracegrpc.WithHeaders(d.headers), otlptracegrpc.WithRetry(retry))
+			otlptracegrpc.WithHeaders(d.headers), otlptracegrpc.WithRetry(retry),
+			otlptracegrpc.WithTimeout(d.totalTimeout()), otlptracegrpc.WithDialOption(e.link(d).dialOptions()...))
 	}
 	return otlptracehttp.New(ctx, otlptracehttp.WithEndpointURL(d.httpURL()), otlptracehttp.WithHTTPClient(e.client(d)),
 		otlptracehttp.WithHeaders(d.headers), otlptracehttp.WithRetry(otlptracehttp.RetryConfig(retry)),
@@ -47,7 +49,8 @@ func (e *exporters) spans(ctx context.Context, d destination) (sdktrace.SpanExpo
 func (e *exporters) metrics(ctx context.Context, d destination) (sdkmetric.Exporter, error) {
 	if d.isGRPC() {
 		return otlpmetricgrpc.New(ctx, otlpmetricgrpc.WithEndpointURL(d.url), otlpmetricgrpc.WithTLSCredentials(d.credentials()),
-			otlpmetricgrpc.WithHeaders(d.headers), otlpmetricgrpc.WithRetry(otlpmetricgrpc.RetryConfig(retry)))
+			otlpmetricgrpc.WithHeaders(d.headers), otlpmetricgrpc.WithRetry(otlpmetricgrpc.RetryConfig(retry)),
+			otlpmetricgrpc.WithTimeout(d.totalTimeout()), otlpmetricgrpc.WithDialOption(e.link(d).dialOptions()...))
 	}
 	return otlpmetrichttp.New(ctx, otlpmetrichttp.WithEndpointURL(d.httpURL()), otlpmetrichttp.WithHTTPClient(e.client(d)),
 		otlpmetrichttp.WithHeaders(d.headers), otlpmetrichttp.WithRetry(otlpmetrichttp.RetryConfig(retry)))
@@ -56,31 +59,53 @@ func (e *exporters) metrics(ctx context.Context, d destination) (sdkmetric.Expor
 func (e *exporters) logs(ctx context.Context, d destination) (sdklog.Exporter, error) {
 	if d.isGRPC() {
 		return otlploggrpc.New(ctx, otlploggrpc.WithEndpointURL(d.url), otlploggrpc.WithTLSCredentials(d.credentials()),
-			otlploggrpc.WithHeaders(d.headers), otlploggrpc.WithRetry(otlploggrpc.RetryConfig(retry)))
+			otlploggrpc.WithHeaders(d.headers), otlploggrpc.WithRetry(otlploggrpc.RetryConfig(retry)),
+			otlploggrpc.WithTimeout(d.totalTimeout()), otlploggrpc.WithDialOption(e.link(d).dialOptions()...))
 	}
 	return otlploghttp.New(ctx, otlploghttp.WithEndpointURL(d.httpURL()), otlploghttp.WithHTTPClient(e.client(d)),
 		otlploghttp.WithHeaders(d.headers), otlploghttp.WithRetry(otlploghttp.RetryConfig(retry)))
 }
 
+func (e *exporters) link(d destination) *link {
+	l := &link{destination: d}
+	e.links = append(e.links, l)
+	return l
+}
+
 // client returns an HTTP client of our own, whose connections close can reach.
 // It shares nothing with the program's, which may itself be traced.
 func (e *exporters) client(d destination) *http.Client {
-	client := &http.Client{Transport: e.console}
-	if d.exporter.value != exporterConsole {
-		client.Timeout = d.timeout
-		client.Transport = &http.Transport{
-			Proxy: http.ProxyFromEnvironment, TLSClientConfig: d.tls.Clone(), ForceAttemptHTTP2: true,
-		}
+	if d.exporter.value == exporterConsole {
+		return &http.Client{Transport: jsonTransport{d.signal, e.console}}
 	}
-	e.clients = append(e.clients, client)
-	return client
+	l := e.link(d)
+	l.transport = &http.Transport{Proxy: http.ProxyFromEnvironment, TLSClientConfig: d.tls.Clone(), ForceAttemptHTTP2: true}
+	if d.protocol.value == protocolJSON {
+		return &http.Client{Transport: jsonTransport{d.signal, l}, Timeout: d.timeout}
+	}
+	return &http.Client{Transport: l, Timeout: d.timeout}
+}
+
+// trouble returns, in brackets, what is wrong with the collector: the first
+// failure that is known, else that it is slow. It is empty if there is no link.
+func (e *exporters) trouble() string {
+	if len(e.links) == 0 {
+		return ""
+	}
+	failed := slices.IndexFunc(e.links, func(l *link) bool { return l.failure.Load() != nil })
+	return " (" + e.links[max(failed, 0)].trouble() + ")"
 }
 
 func (e *exporters) close() {
-	for _, client := range e.clients {
-		client.CloseIdleConnections()
+	for _, l := range e.links {
+		if l.transport != nil {
+			l.transport.CloseIdleConnections()
+		}
 	}
 }
+
+// totalTimeout leaves room for all the retries of one export.
+func (d *destination) totalTimeout() time.Duration { return retry.MaxElapsedTime + d.timeout }
 
 func (d *destination) isGRPC() bool {
 	return d.exporter.value == exporterOTLP && d.protocol.value == protocolGRPC

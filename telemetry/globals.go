@@ -5,9 +5,11 @@ import (
 	"reflect"
 	"strings"
 
+	"go.opentelemetry.io/contrib/propagators/autoprop"
 	"go.opentelemetry.io/otel"
 	lognoop "go.opentelemetry.io/otel/log/noop"
 	metricnoop "go.opentelemetry.io/otel/metric/noop"
+	"go.opentelemetry.io/otel/propagation"
 	tracenoop "go.opentelemetry.io/otel/trace/noop"
 
 	"github.com/steplens/steplens"
@@ -60,11 +62,25 @@ func (t *Telemetry) installGlobals() {
 	}
 }
 
+// environmentPropagator returns the formats that OTEL_PROPAGATORS lists, or W3C's.
+func environmentPropagator() (propagation.TextMapPropagator, error) {
+	list := lookup("OTEL_PROPAGATORS")
+	names := strings.Fields(strings.ReplaceAll(normalize(list.value), ",", " "))
+	if len(names) == 0 {
+		return instrument.W3C, nil
+	}
+	propagator, err := autoprop.TextMapPropagator(names...)
+	if err != nil {
+		return nil, list.invalid("some of tracecontext, baggage, b3, b3multi, jaeger, xray, ottrace, separated by commas, or none")
+	}
+	return propagator, nil
+}
+
 // installPropagator lets other instrumentation, such as otelhttp, pass context
 // on, also on a rank that does not export. A program's own choice stands.
-func installPropagator() {
+func installPropagator(propagator propagation.TextMapPropagator) {
 	if len(otel.GetTextMapPropagator().Fields()) == 0 {
-		otel.SetTextMapPropagator(instrument.W3C)
+		otel.SetTextMapPropagator(propagator)
 	}
 }
 

@@ -47,6 +47,10 @@ func TestDestinations(t *testing.T) {
 		"events follow":    {"TRACES_PROTOCOL=http/protobuf TRACES_ENDPOINT=http://c.example/v1/traces", nil, "http://c.example/v1/traces http://c.example/v1/logs"},
 		"logs go apart":    {"TRACES_ENDPOINT=http://a.example LOGS_ENDPOINT=http://b.example", nil, "http://a.example http://b.example"},
 		"option wins":      {"TRACES_ENDPOINT=http://a.example", []Option{WithEndpoint("http://b.example")}, "http://b.example http://b.example"},
+		"events, otlp":     {"TRACES_ENDPOINT=http://a.example", []Option{everySignal(func(d *destination) { d.choose(setting{exporterOTLP, "STEPLENS_EXPORTER"}) })}, "http://a.example http://a.example"},
+		"odd path":         {http + "TRACES_ENDPOINT=http://a.example/spans", nil, "http://a.example/spans "},
+		"odd path, base":   {http + "TRACES_ENDPOINT=http://a.example/spans ENDPOINT=http://b.example", nil, "http://a.example/spans http://b.example/v1/logs"},
+		"empty options":    {http + "ENDPOINT=http://a.example", []Option{WithEndpoint(""), WithProtocol(" ")}, "http://a.example/v1/traces http://a.example/v1/logs"},
 		"TLS and no https": {"ENDPOINT=http://c.example", []Option{WithTLS(&tls.Config{})}, "OTEL_EXPORTER_OTLP_ENDPOINT is not https"},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -39,13 +39,21 @@ var localRankVariables = []string{
 func (c *config) readLauncherRank(p *parser) {
 	for _, l := range launchers {
 		rank, worldSize := lookup(l.rank), lookup(l.worldSize...)
-		if rank.value != "" && worldSize.value != "" {
+		if rank.value != "" && worldSize.value != "" && !isBatchScript(worldSize) {
 			c.place = &place{worldSize: 1, source: rank.source + " and " + worldSize.source}
 			p.integer(&c.place.rank, rank)
 			p.positive(&c.place.worldSize, worldSize)
 			return
 		}
 	}
+}
+
+// isBatchScript reports whether the world size counts the tasks that sbatch
+// reserved. Its script runs once, as task 0, and what that starts without srun
+// is alone: taken for rank 0 of many, it would by default export nothing.
+func isBatchScript(worldSize setting) bool {
+	return worldSize.source == "SLURM_NTASKS" && lookup("ENVIRONMENT").value == "BATCH" &&
+		lookup("SLURM_PROCID").value == "0" && lookup("SLURM_STEP_ID").value == ""
 }
 
 func (c *config) checkPlace() error {

@@ -3,6 +3,8 @@ package telemetry
 import (
 	"crypto/tls"
 	"io"
+	"maps"
+	"strings"
 
 	"go.opentelemetry.io/otel/attribute"
 	sdklog "go.opentelemetry.io/otel/sdk/log"
@@ -12,7 +14,8 @@ import (
 
 // An Option configures [Setup]. It wins over the environment, unless it is
 // wrapped in [WithDefaults]. Each names the variable that does the same, without
-// its prefix.
+// its prefix. An empty name, id or URL, as from a flag that was not given, leaves
+// the setting as it is.
 type Option struct {
 	apply func(*config)
 }
@@ -64,7 +67,7 @@ func AsService() Option { return Option{func(c *config) { c.service = true }} }
 // (EXPORT_STRATEGY): "single_rank", which is the default, "all_ranks",
 // "sampled", "first_rank_per_node", or one from [DefineStrategy].
 func WithStrategy(name string) Option {
-	return Option{func(c *config) { c.strategy = setting{name, "WithStrategy"} }}
+	return ifGiven(name, Option{func(c *config) { c.strategy = setting{name, "WithStrategy"} }})
 }
 
 // DefineStrategy adds a strategy that [WithStrategy] or the environment can
@@ -87,15 +90,17 @@ func WithRankSampler(on bool) Option { return Option{func(c *config) { c.rankSam
 
 // WithRunID names the run (RUN_ID). Give all ranks of a job the same id.
 func WithRunID(id string) Option {
-	return Option{func(c *config) { c.runID = setting{id, "WithRunID"} }}
+	return ifGiven(id, Option{func(c *config) { c.runID = setting{id, "WithRunID"} }})
 }
 
 // WithUserID names the run's owner (USER_ID).
-func WithUserID(id string) Option { return Option{func(c *config) { c.userID = id }} }
+func WithUserID(id string) Option { return ifGiven(id, Option{func(c *config) { c.userID = id }}) }
 
 // WithServiceName names the service (OTEL_SERVICE_NAME). The default is the
 // executable's name.
-func WithServiceName(name string) Option { return Option{func(c *config) { c.serviceName = name }} }
+func WithServiceName(name string) Option {
+	return ifGiven(name, Option{func(c *config) { c.serviceName = name }})
+}
 
 // WithResourceAttributes describes the process further, as
 // OTEL_RESOURCE_ATTRIBUTES does. The attributes win over detected ones.
@@ -107,22 +112,22 @@ func WithResourceAttributes(attrs ...attribute.KeyValue) Option {
 // (OTEL_EXPORTER_OTLP_ENDPOINT), with TLS if it begins with "https://". The
 // default is port 4317 of this host for gRPC, and 4318 for HTTP.
 func WithEndpoint(url string) Option {
-	return everySignal(func(d *destination) {
-		d.exporter = setting{exporterOTLP, "WithEndpoint"}
-		d.endpoint, d.exactEndpoint = setting{url, "WithEndpoint"}, false
-	})
+	return ifGiven(url, everySignal(func(d *destination) {
+		d.choose(setting{exporterOTLP, "WithEndpoint"})
+		d.endpoint, d.exactEndpoint = setting{strings.TrimSpace(url), "WithEndpoint"}, false
+	}))
 }
 
-// WithProtocol chooses "grpc", which is the default, or "http/protobuf"
-// (OTEL_EXPORTER_OTLP_PROTOCOL).
+// WithProtocol chooses "grpc", which is the default, "http/protobuf" or
+// "http/json" (OTEL_EXPORTER_OTLP_PROTOCOL).
 func WithProtocol(protocol string) Option {
-	return everySignal(func(d *destination) { d.protocol = setting{protocol, "WithProtocol"} })
+	return ifGiven(protocol, everySignal(func(d *destination) { d.protocol = setting{protocol, "WithProtocol"} }))
 }
 
-// WithHeaders adds headers, such as a credential, to each export
-// (OTEL_EXPORTER_OTLP_HEADERS).
+// WithHeaders gives the headers of each export, such as a credential, in place
+// of those in OTEL_EXPORTER_OTLP_HEADERS.
 func WithHeaders(headers map[string]string) Option {
-	return everySignal(func(d *destination) { d.headers = headers })
+	return everySignal(func(d *destination) { d.headers, d.headersSource = maps.Clone(headers), "WithHeaders" })
 }
 
 // WithTLS sets the authorities to trust and the certificate to present, as
@@ -137,7 +142,7 @@ func WithConsole(w io.Writer) Option {
 	return Option{func(c *config) {
 		c.console = w
 		for _, d := range c.destinations() {
-			d.exporter = setting{exporterConsole, "WithConsole"}
+			d.choose(setting{exporterConsole, "WithConsole"})
 		}
 	}}
 }
@@ -158,6 +163,13 @@ func WithMetricReader(reader sdkmetric.Reader) Option {
 // instead of OTLP. Shutdown shuts it down.
 func WithLogExporter(exporter sdklog.Exporter) Option {
 	return Option{func(c *config) { c.logExporter = exporter }}
+}
+
+func ifGiven(value string, opt Option) Option {
+	if strings.TrimSpace(value) == "" {
+		return Option{}
+	}
+	return opt
 }
 
 func everySignal(apply func(*destination)) Option {

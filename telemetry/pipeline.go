@@ -44,6 +44,7 @@ type provider interface {
 
 func newPipeline(ctx context.Context, c *config, res *resource.Resource) (*pipeline, error) {
 	p := &pipeline{exporters: exporters{console: &console{w: c.console}}}
+	defer c.spellOutEndpoints()()
 	// Metrics come last, for they observe the other two.
 	for _, build := range []func(context.Context, *config, *resource.Resource) error{p.buildTraces, p.buildLogs, p.buildMetrics} {
 		if err := build(ctx, c, res); err != nil {
@@ -178,7 +179,7 @@ func (p *pipeline) shutdown(ctx context.Context) error {
 	}
 	p.exporters.close()
 	if drops := p.dropped(); drops != (Drops{}) {
-		otel.Handle(fmt.Errorf("steplens: dropped %d spans and %d log records", drops.Spans, drops.Logs))
+		otel.Handle(fmt.Errorf("steplens: dropped %d spans and %d log records%s", drops.Spans, drops.Logs, p.exporters.trouble()))
 	}
 	return err
 }
@@ -197,14 +198,17 @@ func (p *pipeline) each(ctx context.Context, action func(provider, context.Conte
 	for _, pr := range p.providers {
 		go func() { results <- guard(func() error { return action(pr, ctx) }) }()
 	}
-	var errs []error
+	var err error
 	for range p.providers {
 		select {
-		case err := <-results:
-			errs = append(errs, err)
+		case result := <-results:
+			err = errors.Join(err, result)
 		case <-ctx.Done():
-			return errors.Join(append(errs, fmt.Errorf("the collector did not take everything in time: %w", ctx.Err()))...)
+			err = ctx.Err()
 		}
 	}
-	return errors.Join(errs...)
+	if err != nil && ctx.Err() != nil {
+		return fmt.Errorf("the collector did not take everything in time%s: %w", p.exporters.trouble(), ctx.Err())
+	}
+	return err
 }

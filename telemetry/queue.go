@@ -1,6 +1,7 @@
 package telemetry
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"regexp"
@@ -128,6 +129,10 @@ func (q *queue[T]) send(ctx context.Context, batch []T) error {
 	exportCtx, cancel := context.WithTimeout(ctx, q.timeout)
 	defer cancel()
 	err := guard(func() error { return q.export(exportCtx, batch) })
+	if half := len(batch) / 2; half > 0 && err != nil && tooLarge.MatchString(err.Error()) {
+		// A few long attributes must not cost the rest of their batch.
+		return cmp.Or(q.send(ctx, batch[:half:half]), q.send(ctx, batch[half:]))
+	}
 
 	q.mu.Lock()
 	// If the queue was abandoned meanwhile, this batch has been counted.
@@ -148,6 +153,11 @@ func (q *queue[T]) send(ctx context.Context, batch []T) error {
 	q.failing = err != nil
 	return err
 }
+
+// tooLarge matches the error of a request beyond the limit of an HTTP server, of
+// gRPC, of the exporter or of steplens. The code ResourceExhausted will not do,
+// for it can also mean "slow down".
+var tooLarge = regexp.MustCompile(`: 413 |larger than max|request (message|body) too large|smaller batches`)
 
 // partialSuccess matches the error of an export that the collector took in part.
 // The exporters keep its type to themselves.

@@ -116,7 +116,7 @@ func setup(ctx context.Context, opts []Option) (_ *Telemetry, err error) {
 		t.bridged = c.logs && t.pipeline.loggers != nil
 		t.installGlobals()
 	}
-	installPropagator()
+	installPropagator(c.propagator)
 	instrument.SetRun(t.run)
 	current.owner = t
 	return t, nil
