@@ -35,8 +35,13 @@ type batch struct {
 	endsLog bool
 
 	added Counts
-	done  chan error
+	// thinned, unless nil, is filled in for the caller.
+	thinned thinned
+	done    chan error
 }
+
+// thinned has the rows that were new, by the index of each block that had repeats.
+type thinned map[int][]int
 
 type batchBlock struct {
 	stream

@@ -121,6 +121,9 @@ func (w *writer) dropRepeats(b *batch, undo *[]func()) ([]byte, error) {
 		}
 		*undo = append(*undo, func() { index.forget(fresh) })
 		b.added[block.signal] += int64(len(fresh))
+		if b.thinned != nil && len(fresh) < len(all) {
+			b.thinned[i] = slices.Clone(rows)
+		}
 
 		if len(fresh) < len(all) && rewritten == nil {
 			rewritten = append([]byte{}, b.log[:logStart]...)

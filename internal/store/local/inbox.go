@@ -90,7 +90,7 @@ func (w *writer) takeIn(path string) (Counts, error) {
 	if err != nil {
 		return Counts{}, err
 	}
-	return w.append(w.closing, blocks, true)
+	return w.append(w.closing, blocks, true, nil)
 }
 
 // handOver has the folder's writer carry out a request, durably. Should the writer leave, this store takes its place.

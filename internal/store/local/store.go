@@ -105,7 +105,24 @@ func (s *Store) tryToLead() (*writer, error) {
 // when it returns; if not, only after a later Append that is, or Close.
 // Every error is a record.ErrUnavailable, after which it is safe to try again.
 func (s *Store) Append(ctx context.Context, blocks []*record.Block, durable bool) error {
-	added, err := s.append(ctx, blocks, durable)
+	return s.appendCounted(ctx, blocks, durable, nil)
+}
+
+// AppendNew is Append, but on success leaves only the new records in each block.
+// While another process is the writer, it cannot tell, and leaves them all.
+func (s *Store) AppendNew(ctx context.Context, blocks []*record.Block, durable bool) error {
+	newRows := thinned{}
+	if err := s.appendCounted(ctx, blocks, durable, newRows); err != nil {
+		return err
+	}
+	for i, rows := range newRows {
+		blocks[i].Keep(rows)
+	}
+	return nil
+}
+
+func (s *Store) appendCounted(ctx context.Context, blocks []*record.Block, durable bool, newRows thinned) error {
+	added, err := s.append(ctx, blocks, durable, newRows)
 	if err != nil {
 		if errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) {
 			err = fmt.Errorf("the disk is full; free some space: %w", err)
@@ -118,12 +135,12 @@ func (s *Store) Append(ctx context.Context, blocks []*record.Block, durable bool
 	return nil
 }
 
-func (s *Store) append(ctx context.Context, blocks []*record.Block, durable bool) (Counts, error) {
+func (s *Store) append(ctx context.Context, blocks []*record.Block, durable bool, newRows thinned) (Counts, error) {
 	s.mu.Lock()
 	w, earlier := s.writer, len(s.held)
 	if w != nil && earlier == 0 {
 		s.mu.Unlock()
-		return w.append(ctx, blocks, durable)
+		return w.append(ctx, blocks, durable, newRows)
 	}
 	for _, b := range blocks {
 		s.held = wal.Append(s.held, b)

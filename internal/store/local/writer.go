@@ -199,8 +199,10 @@ func eachBlock(path string, entries []wal.Entry, visit func(*record.Block) error
 var errClosed = errors.New("it is shutting down")
 
 // append stores the blocks' new records, and counts them. If ctx ends first, they may yet be stored.
-func (w *writer) append(ctx context.Context, blocks []*record.Block, durable bool) (Counts, error) {
-	return w.submit(ctx, newBatch(blocks, durable))
+func (w *writer) append(ctx context.Context, blocks []*record.Block, durable bool, newRows thinned) (Counts, error) {
+	b := newBatch(blocks, durable)
+	b.thinned = newRows
+	return w.submit(ctx, b)
 }
 
 func (w *writer) submit(ctx context.Context, b *batch) (Counts, error) {
