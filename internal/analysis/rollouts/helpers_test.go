@@ -9,6 +9,8 @@ import (
 	"testing"
 	"time"
 
+	"go.uber.org/goleak"
+
 	"github.com/steplens/steplens/internal/analysis/rollouts"
 	"github.com/steplens/steplens/internal/dialect"
 	"github.com/steplens/steplens/internal/model"
@@ -18,6 +20,8 @@ import (
 	"github.com/steplens/steplens/internal/runs"
 	"github.com/steplens/steplens/internal/sim/rolloutsim"
 )
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 type attrs = recordtest.Attributes
 

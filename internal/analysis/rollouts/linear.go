@@ -1,7 +1,7 @@
 package rollouts
 
 // termCount is the number of terms in the model of pace.
-const termCount = 5
+const termCount = 6
 
 type (
 	vector [termCount]float64
@@ -29,7 +29,7 @@ func (m *matrix) addSquare(times float64, v *vector) {
 	}
 }
 
-// sweeps of coordinate descent are ample for five weights, however they correlate.
+// sweeps of coordinate descent are ample for six weights, however they correlate.
 const sweeps = 500
 
 // descend solves normal × step = target as nearly as weights that stay non-negative allow.

@@ -9,8 +9,9 @@ import (
 )
 
 // A token takes longer in a fuller batch, and with longer sequences to read; a
-// short answer spreads its fixed cost and its prefill over fewer tokens. None
-// of that is the worker's fault, so it is taken out before workers are compared:
+// short answer spreads its fixed cost and its prefill over fewer tokens; and
+// a call that finds many ahead of it may wait, the more so the more there are.
+// None of that is the worker's fault, so it is taken out before workers are compared:
 //
 //	seconds per token = speed × (1 + w·terms),  w ≥ 0
 //
@@ -19,13 +20,13 @@ import (
 // then cannot pass its slowness off as load.
 
 func termsOf(c *call) vector {
-	input, output := float64(c.Input), float64(c.Output)
-	return vector{max(c.load-1, 0), c.held, input + output/2, 1 / output, input / output}
+	input, output, ahead := float64(c.Input), float64(c.Output), float64(c.ahead)
+	return vector{max(c.load-1, 0), c.held, input + output/2, 1 / output, input / output, ahead * ahead * ahead / output}
 }
 
 // priors are the deviations of each term's effect at its mean, which is all that
-// is known of it if calls do not differ. Load can multiply the time; the rest add a little.
-var priors = vector{3, 3, 0.5, 0.05, 0.1}
+// is known of it if calls do not differ. Load and queues can multiply the time; the rest add a little.
+var priors = vector{3, 3, 0.5, 0.05, 0.1, 1}
 
 // paceModel is the fitted model.
 type paceModel struct {
@@ -50,7 +51,7 @@ func (m *paceModel) slope(c *call) vector {
 }
 
 const (
-	// fittedCalls pin five weights down well, and keep the fit's cost fixed.
+	// fittedCalls pin six weights down well, and keep the fit's cost fixed.
 	fittedCalls = 20_000
 	// fitRounds of Gauss-Newton reach even a weight that makes a full batch ten times as slow.
 	fitRounds = 10
