@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/signal"
 	"slices"
@@ -91,7 +92,7 @@ func (r *jobRun) run(ctx context.Context, command []string) (err error) {
 	watcher.Go(func() { r.printFindings(watching) })
 	status, err := launch.Run(launch.Config{
 		Command: command, Environ: os.Environ(), Stdin: r.In, Stdout: r.Out, Stderr: r.Err,
-		RunID: r.id, Sink: r.keeper, Save: r.keeper.save, KillOnHang: r.killOnHang, Log: r.logger(),
+		RunID: r.id, Sink: r.keeper, Save: r.keeper.save, KillOnHang: r.killOnHang, Log: (&app{Streams{Err: signed{r.Err}}}).logger(),
 	})
 	stop()
 	watcher.Wait()
@@ -108,6 +109,14 @@ func (r *jobRun) run(ctx context.Context, command []string) (err error) {
 		r.complain(err)
 	}
 	return exitStatus(status)
+}
+
+// signed puts the command's name before each line, to tell it from the job's own.
+type signed struct{ io.Writer }
+
+func (s signed) Write(line []byte) (int, error) {
+	_, err := fmt.Fprintf(s.Writer, "steplens: %s", line)
+	return len(line), err
 }
 
 // build reports on the run so far, or returns nil if nothing of it has arrived.

@@ -88,7 +88,7 @@ func (r *Run) addGeneralHints(run *model.Run, filter model.Filter) {
 			words.Count(untimed, "span")))
 	}
 	switch {
-	case r.Analyzed():
+	case r.Analyzed(), r.Spans == 0 && len(r.Findings) > 0: // It crashed before its first span.
 	case r.Spans == 0:
 		r.Hints = append(r.Hints, "This run sent no spans, only metrics or logs. Turn on its trace exporter.")
 	case filter.Narrows():

@@ -157,8 +157,9 @@ def attach_checkpoints(hook: Hook) -> None:
         return steps.begin_checkpoint()
 
     def begin_unless_in_memory(obj: object = None, f: object = None, *_: object, **__: object) -> Span | None:
-        # Pickling a tensor goes through torch.save.
-        return None if isinstance(f, io.BytesIO) else steps.begin_checkpoint()
+        # Pickling a tensor goes through torch.save. Lightning's checkpoints pass through memory too.
+        is_checkpoint = not isinstance(f, io.BytesIO) or (isinstance(obj, dict) and "state_dict" in obj)
+        return steps.begin_checkpoint() if is_checkpoint else None
 
     def attach_distributed(dcp: Any) -> None:
         with hook.part("timing of distributed checkpoints") as part:

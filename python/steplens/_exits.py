@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+import threading
 import traceback
 from typing import TYPE_CHECKING, Any
 
@@ -41,14 +42,14 @@ class Exits:
     def reset(self) -> None:
         # A process that starts ranks fails because they did.
         self._supervises = False
-        self._ended = False
-        self._uncaught: dict[str, object] = {}
+        self.ended = False
         self._exit_call: dict[str, object] = {}
         self._steps_at_exit_call = -1
 
     def attach(self) -> None:
         part = self._hook.part("reporting of crashes")
-        part.patch(sys, "excepthook", self._note_uncaught)
+        if register := getattr(threading, "_register_atexit", None):
+            register(part.callback(self._before_joining_threads))
         part.patch(sys, "exit", self._note_exit_call)
         after_import("torch.distributed.elastic.multiprocessing.api", self._watch_torchrun)
         after_import("torch.multiprocessing.spawn", self._watch_spawn)
@@ -60,14 +61,10 @@ class Exits:
             self._hook.report_exit(describe(error), final=False)
 
     def at_exit(self) -> None:
-        if self._ended:
+        if self.ended:
             return
-        self._ended = True
-        attributes = self._uncaught
-        # A job that replaced sys.excepthook still leaves this.
-        error = getattr(sys, "last_value", None)
-        if not attributes and isinstance(error, BaseException) and not hasattr(sys, "ps1"):
-            attributes = describe(error)
+        self.ended = True
+        attributes = self._uncaught()
         # A sys.exit that was caught, with steps after it, was not the end.
         if not attributes and self._steps_at_exit_call == self._hook.steps.finished:
             attributes = self._exit_call
@@ -77,13 +74,18 @@ class Exits:
             self._hook.steps.end_process()
             self._hook.report_exit(attributes, final=True)
 
-    def _note_uncaught(self, kind: object, error: object, trace: object = None) -> None:
-        # Jobs also call sys.excepthook themselves, to print what they have caught.
-        if isinstance(error, BaseException) and getattr(sys, "last_value", None) is error and not hasattr(sys, "ps1"):
-            self._uncaught = describe(error)
-            # Shutting down can hang on a thread or a peer, so do not wait for atexit.
-            if self._hook.recorder.started and not self._supervises:
-                self._hook.report_exit(self._uncaught, final=False)
+    def _uncaught(self) -> dict[str, object]:
+        # The interpreter leaves it here, whatever sys.excepthook is. A prompt does too, and goes on.
+        error = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
+        # multiprocessing runs a process's finalizers while its exception is on the way out.
+        if error is None and isinstance(sys.exc_info()[1], Exception):
+            error = sys.exc_info()[1]
+        return describe(error) if isinstance(error, BaseException) else {}
+
+    def _before_joining_threads(self) -> None:
+        # Shutting down can hang on a thread, so an exception does not wait for atexit.
+        if self._hook.recorder.started and not self._supervises and not self.ended and (raised := self._uncaught()):
+            self._hook.report_exit(raised, final=False)
 
     def _note_exit_call(self, status: object = None) -> None:
         if not self._hook.on_training_thread():

@@ -129,7 +129,9 @@ class Hook:
             with Part("describing of this process to the launcher"):
                 self._describe()
                 self.collectives.adopt_group()
-            watchdog.start()
+            # Python may refuse a new thread at exit, where there is only an exception to send.
+            if not self.exits.ended:
+                watchdog.start()
             # A process that multiprocessing forked runs these, and no atexit.
             multiprocessing.util.Finalize(None, self._at_exit, exitpriority=0)
             return True

@@ -18,8 +18,8 @@ from ._sender import Sender
 # A killed process loses this much, and a server gets a request from each rank this often.
 _TICK_SECONDS = 1.0
 _SEND_SECONDS = 5.0
-# The longest that the hook delays a process's exit.
-_FLUSH_SECONDS = 3.0
+# The longest that the hook delays a process's exit. A launcher is never away, only busy, so it gets longer.
+_FLUSH_SECONDS = 10.0 if _settings.launcher_folder() else 3.0
 # About 100 kB, and a few milliseconds with the GIL.
 _SPANS_PER_REQUEST = 1024
 # The innermost frames. Go's side keeps as many.

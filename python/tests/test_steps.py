@@ -211,7 +211,8 @@ def test_a_checkpoint_lies_between_steps_and_pickling_is_none(spans, model, opti
     torch.save(model, io.BytesIO())
     pickle.dumps(torch.ones(1))
     train(model, optimizer, loader(1))
-    assert outline(spans()) == f"{STEP} checkpoint {STEP}"
+    torch.save({"state_dict": model.state_dict()}, io.BytesIO())
+    assert outline(spans()) == f"{STEP} checkpoint {STEP} checkpoint"
     assert pickle.loads(pickle.dumps(torch.save)) is torch.save
 
 

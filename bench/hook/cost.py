@@ -1,0 +1,192 @@
+"""What the Python hook costs, beside nemo-lens, in one run.
+
+    python bench/hook/cost.py
+
+It needs torch, nemo-lens and the OpenTelemetry SDK, and exits with 1 if a target is missed.
+Each side runs in a process of its own and exports over OTLP/HTTP to a receiver that discards.
+Times are CPU times, the sides take turns, and each figure is the median of its rounds.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from typing import Any
+
+STEP_SECONDS = 0.1
+MOST_OF_A_STEP = 0.01
+MOST_OF_LENS = 0.2
+# Under the 2,048 that the SDK's batch processor holds, so that nemo-lens drops none.
+SPANS = 2000
+STEPS = 20
+# Module calls in a step. A 7-billion-parameter Llama makes some 420.
+MODULES = 500
+
+Round = Callable[[], int]
+
+
+def span_round(side: str) -> tuple[Round, Callable[[], object]]:
+    """A round of spans around nothing, and what sends them."""
+    if side == "nemo-lens":
+        from nemo.lens import NemoLensConfig, managed_span, setup_telemetry
+        from opentelemetry import trace
+
+        setup_telemetry(NemoLensConfig(enabled=True, span_groups="per_step", metrics_enabled=False))
+
+        def lens_spans() -> int:
+            for i in range(SPANS):
+                with managed_span("step", "train.step", iteration=i):
+                    pass
+            return SPANS
+
+        provider: Any = trace.get_tracer_provider()
+        return lens_spans, provider.force_flush
+
+    hook = install()
+    steps = hook.steps
+    # The wrappers that PyTorch's functions get, around functions that do nothing.
+    part, model = hook.part("benchmark"), hook.torch.nn.Linear(1, 1)
+    load = part.around(int, steps.begin_load, hook.recorder.close)
+    forward = part.around(int, lambda: steps.begin_forward(model, True), steps.end_forward)
+    backward = part.around(int, steps.begin_backward, steps.end_backward)
+    optimizer = part.around(int, lambda: steps.begin_optimizer(model) or False, steps.end_optimizer)
+
+    def hook_spans() -> int:
+        for _ in range(SPANS // 5):
+            load(), forward(), backward(), optimizer()
+        return SPANS
+
+    return hook_spans, lambda: hook.report_exit({}, final=False)
+
+
+def step_round(side: str) -> tuple[Round, Callable[[], object]]:
+    """A round of real DDP steps that have many modules and next to no arithmetic, so that the hook shows."""
+    import torch
+    import torch.distributed as dist
+
+    hook = install() if side == "hook" else None
+    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    layers = torch.nn.Sequential(
+        torch.nn.Linear(2, 2), *(torch.nn.Identity() for _ in range(MODULES - 3))
+    )
+    model = torch.nn.parallel.DistributedDataParallel(layers)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+    loader = torch.utils.data.DataLoader(torch.ones(STEPS, 2))
+
+    def steps() -> int:
+        for batch in loader:
+            model(batch).sum().backward()
+            optimizer.step()
+        return STEPS
+
+    # A request every 20 steps; a job with 100 ms steps sends one every 10.
+    return steps, lambda: hook and [hook.report_exit({}, final=False) for _ in range(2)]
+
+
+def install() -> Any:
+    import torch  # noqa: F401
+
+    sys.path.insert(0, str(Path(__file__).parents[2] / "python"))
+    import steplens
+    from steplens import _hook
+
+    steplens.install()
+    return _hook.current
+
+
+def serve_rounds(kind: str, side: str) -> None:
+    """Run a round for each line of input, and answer with its microseconds for each span or step."""
+    work, send = span_round(side) if kind == "span" else step_round(side)
+    for _ in sys.stdin:
+        caller, total = time.thread_time(), time.process_time()
+        count = work()
+        caller = time.thread_time() - caller
+        send()
+        total = time.process_time() - total
+        print(json.dumps([caller / count * 1e6, total / count * 1e6]), flush=True)
+
+
+class Discard(BaseHTTPRequestHandler):
+    def do_POST(self) -> None:
+        self.rfile.read(int(self.headers["Content-Length"]))
+        self.send_response(200)
+        self.send_header("Content-Length", "0")
+        self.end_headers()
+
+    def log_message(self, *_: object) -> None:
+        pass
+
+
+def compare(kind: str, sides: list[str], rounds: int, endpoint: str) -> list[tuple[float, float]]:
+    """Each side's median in the calling thread, and in the whole process with the export."""
+    env = {
+        **os.environ,
+        "OTEL_EXPORTER_OTLP_ENDPOINT": endpoint,
+        "OTEL_EXPORTER_OTLP_PROTOCOL": "http/protobuf",
+    }
+    options: dict[str, Any] = {
+        "stdin": subprocess.PIPE,
+        "stdout": subprocess.PIPE,
+        "text": True,
+        "bufsize": 1,
+    }
+    workers: list[Any] = [
+        subprocess.Popen(
+            [sys.executable, __file__, "--serve", kind, side],
+            env=env | {"OMP_NUM_THREADS": "1"},
+            **options,
+        )
+        for side in sides
+    ]
+    results: list[list[list[float]]] = [[] for _ in sides]
+    for _ in range(rounds + 1):
+        for worker, own in zip(workers, results, strict=True):
+            worker.stdin.write("\n")
+            own.append(json.loads(worker.stdout.readline()))
+    for worker in workers:
+        worker.communicate()
+    return [
+        (statistics.median(r[0] for r in own[1:]), statistics.median(r[1] for r in own[1:]))
+        for own in results
+    ]
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--rounds", type=int, default=40)
+    parser.add_argument("--serve", nargs=2, help=argparse.SUPPRESS)
+    args = parser.parse_args()
+    if args.serve:
+        serve_rounds(*args.serve)
+        return 0
+
+    server = ThreadingHTTPServer(("127.0.0.1", 0), Discard)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    endpoint = f"http://127.0.0.1:{server.server_port}"
+    hook, lens = compare("span", ["hook", "nemo-lens"], args.rounds, endpoint)
+    hooked, plain = compare("step", ["hook", "plain"], args.rounds, endpoint)
+
+    ratios = [hook[0] / lens[0], hook[1] / lens[1]]
+    share = (hooked[1] - plain[1]) / 1e6 / STEP_SECONDS
+    print(f"{'a span, µs of CPU':28} {'hook':>9} {'nemo-lens':>10} {'ratio':>7}   target")
+    for name, ours, theirs, ratio in zip(
+        ("in the caller", "with its export"), hook, lens, ratios, strict=True
+    ):
+        print(f"  {name:26} {ours:9.2f} {theirs:10.2f} {ratio:7.3f}   at most {MOST_OF_LENS}")
+    print(f"{'a step, µs of CPU':28} {'hook':>9} {'no hook':>10} {'added':>7}")
+    print(
+        f"  {f'{MODULES} modules, with export':26} {hooked[1]:9.0f} {plain[1]:10.0f} {hooked[1] - plain[1]:7.0f}"
+    )
+    print(f"  {'of a 100 ms step':47} {share:7.2%}   under {MOST_OF_A_STEP:.0%}")
+    return int(max(ratios) > MOST_OF_LENS or share >= MOST_OF_A_STEP)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,101 @@
+package e2e
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/steplens/steplens/internal/nvml/nvmltest"
+	"github.com/steplens/steplens/internal/testenv"
+)
+
+func TestRunFindsNothingInAHealthyJob(t *testing.T) {
+	// The server has the folder open, so the launcher must hand its writes over.
+	server := testenv.Serve(t)
+	job := launch(t, append([]string{"--data", server.Data}, torchrun(t, 2, "--model batchnorm")...)...)
+	job.wantStatus(0)
+	run := server.Report(t)
+	if len(run.Findings) > 0 || run.Training.Ranks != 2 || run.Training.Steps != 25 {
+		t.Errorf("got %+v, with %+v", run.Findings, run.Training)
+	}
+	for _, phase := range []string{"data_load", "forward", "backward", "all_reduce", "optimizer"} {
+		if dist := run.Training.Phases[phase]; dist == nil || dist.Count != 50 {
+			t.Errorf("%s: got %+v, want one in each step of each rank", phase, dist)
+		}
+	}
+	if job.stdout.Len() > 0 || !strings.Contains(job.stderr, "No findings") || strings.Contains(job.stderr, "steplens: ") {
+		t.Errorf("want only the report, on standard error; standard output is %q", &job.stdout)
+	}
+}
+
+func TestRunNamesTheSlowRank(t *testing.T) {
+	for options, phase := range map[string]string{
+		"--fault slow-loader":                    "data_load",
+		"--fault slow-forward --model batchnorm": "forward",
+		"--fault slow-forward --model fsdp":      "forward",
+		"--fault slow-forward --model fsdp2":     "forward",
+		"--fault slow-forward --lens":            "train.forward",
+	} {
+		t.Run(options, func(t *testing.T) {
+			data := t.TempDir()
+			launch(t, append([]string{"--data", data}, torchrun(t, 2, options+" --steps 16")...)...).wantStatus(0)
+			run := testenv.Report(t, "--data", data)
+			wantFinding(t, run, "straggler [1] "+phase)
+			if got := run.Training; got.StepSeconds.Count != 32 || got.Phases[phase].Count != 32 || phase != "forward" && phase != "data_load" && got.Phases["forward"] != nil {
+				t.Errorf("spans are missing or repeated: %+v", got)
+			}
+		})
+	}
+}
+
+func TestRunQuotesTheSlowRanksGPU(t *testing.T) {
+	data := t.TempDir()
+	env := []string{"LD_LIBRARY_PATH=" + filepath.Dir(nvmltest.Build(t, 0)), "PYTHONPATH=" + testenv.Path("e2e", "testdata", "run", "fakegpu"), "PYTHONDONTWRITEBYTECODE=1"}
+	// Long enough for a reading while the ranks train.
+	job := launch(t, slices.Concat(env, []string{"--data", data}, torchrun(t, 2, "--fault slow-forward --steps 30"))...)
+	job.wantStatus(0)
+	wantFinding(t, testenv.Report(t, "--data", data), "straggler [1] forward",
+		"GPU 1 (Fake 100)", "1,110 MHz", "88 °C", "power cap and temperature", "1,980 MHz", "61 °C")
+}
+
+func TestRunFindsAStarvedProcess(t *testing.T) {
+	server := testenv.Serve(t, "--token", "secret")
+	job := launch(t, append([]string{"STEPLENS_TOKEN=secret", "--server", server.HTTP}, python(t, "--fault slow-loader --steps 12")...)...)
+	job.wantStatus(0)
+	wantFinding(t, server.Report(t), "input_bound [] data_load")
+	if !strings.Contains(job.stderr, "input_bound") {
+		t.Error("the launcher's own report lacks the finding")
+	}
+}
+
+// This has never been run: docs/run.md gives the command.
+func TestRunOnRealGPUs(t *testing.T) {
+	const count = "import torch; print(torch.cuda.device_count())"
+	if _, err := os.Stat("/dev/nvidiactl"); err != nil {
+		t.Skip("no GPU")
+	}
+	if output, _ := exec.Command(testenv.Python(t), "-c", count).Output(); slices.Contains([]string{"", "0", "1"}, strings.TrimSpace(string(output))) {
+		t.Skip("needs two GPUs, and a PyTorch that can use them")
+	}
+	for _, model := range []string{"ddp", "batchnorm", "fsdp", "fsdp2"} {
+		t.Run(model, func(t *testing.T) {
+			for _, fault := range []string{"none", "slow-forward"} {
+				data := t.TempDir()
+				launch(t, append([]string{"--data", data}, torchrun(t, 2, "--cuda --steps 60 --model "+model+" --fault "+fault)...)...).wantStatus(0)
+				if run := testenv.Report(t, "--data", data); fault != "none" {
+					wantFinding(t, run, "straggler [1] forward", "MHz")
+				} else if len(run.Findings) > 0 {
+					t.Errorf("healthy, but got %+v", run.Findings)
+				}
+			}
+		})
+	}
+	t.Run("stuck", func(t *testing.T) {
+		data := t.TempDir()
+		launch(t, append([]string{"--data", data, "--kill-on-hang", "20s"}, torchrun(t, 2, "--cuda --fault stuck")...)...).wantStatus(124)
+		wantFinding(t, testenv.Report(t, "--data", data), "hang [1] forward", placeOf(t, "stuck here"))
+	})
+}
