@@ -71,4 +71,6 @@ type RolloutStatuses struct {
 	Unfinished Keys `yaml:"unfinished"`
 	// Discarded rollouts are not trained on.
 	Discarded Keys `yaml:"discarded"`
+	// Cancelled lists types of error that abort a rollout, and do not fail it.
+	Cancelled Keys `yaml:"cancelled"`
 }

@@ -52,7 +52,20 @@ func Analyze(t *table.Table) (*Report, model.Diagnosis) {
 	totals.Wait()
 	a.findFailures()
 	a.addHints()
+	a.cutLists()
 	return a.report, a.Diagnosis
+}
+
+// mostNamed keeps the JSON small when all of a huge run's rollouts fail.
+const mostNamed = 10_000
+
+func (a *analysis) cutLists() {
+	for i := range a.Findings {
+		if f := &a.Findings[i]; len(f.Rollouts) > mostNamed {
+			f.Rollouts = f.Rollouts[:mostNamed]
+			f.Evidence = append(f.Evidence, "Only the first "+words.Number(mostNamed)+" are named; `steplens rollouts` lists them all.")
+		}
+	}
 }
 
 // each calls a function that newWorker returns for every number below n, on all cores.

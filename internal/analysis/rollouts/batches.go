@@ -102,7 +102,8 @@ func (a *analysis) splitBatches() {
 		list := &entries[indexOf[attempt.Step]]
 		*list = append(*list, entry{
 			start: attempt.Start, end: attempt.End, index: int32(i), reused: attempt.Reused,
-			ended: attempt.State != table.Running || a.endless, whole: usual == a.usualCount,
+			// A verdict whose rollout's spans never came does not say when that ended.
+			ended: (attempt.State != table.Running || a.endless) && len(attempt.Visits) > 0, whole: usual == a.usualCount,
 		})
 	}
 	rounds := make([][]*batch, len(steps))
@@ -166,7 +167,7 @@ func (a *analysis) splitStep(step int32, entries []entry) (batches []*batch) {
 func (a *analysis) unsettled(b *batch) bool {
 	return slices.ContainsFunc(b.entries, func(e entry) bool {
 		if !e.ended {
-			return !a.isStuck(a.attempt(e))
+			return len(a.attempt(e).Visits) > 0 && !a.isStuck(a.attempt(e))
 		}
 		return !e.whole && e.end >= a.End-exportLag && a.attempt(e).State == table.Completed
 	})

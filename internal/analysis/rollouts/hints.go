@@ -47,10 +47,17 @@ func (a *analysis) addHints() {
 	}
 
 	var open stepRange
+	strays := 0
 	for _, b := range a.batches {
+		if b.step == table.Unknown && r.Steps > 0 {
+			strays += len(b.entries)
+		}
 		if b.open {
 			open.add(b.step)
 		}
+	}
+	if strays > 0 {
+		a.hint("Comparisons leave out %s with no step.", words.Count(strays, "rollout"))
 	}
 	if open.steps != nil {
 		a.hint("Rollouts%s were still running, or their spans still on the way, so comparisons leave them out.", open.in())

@@ -45,6 +45,22 @@ func TestExceptionBeatsTheStatusWithWhichASpanBegan(t *testing.T) {
 	wantJSON(t, analyze(t, job(spans...)).list, `'status':'failed'`, `'error':'boom','error_stage':'judger.run'`)
 }
 
+func TestCancellationIsNoFailure(t *testing.T) {
+	r := analyze(t, job(xtuner(1, 0, 10, 0, 1, "init", 50, 0, attrs{"error": true, "error.type": "CancelledError"})...))
+	if wantJSON(t, r.Status, `{'aborted':1}`); r.Errors != nil {
+		t.Errorf("errors %+v", r.Errors)
+	}
+}
+
+func TestVerdictsWithoutTheirRolloutsAreNeitherTailNorStuck(t *testing.T) {
+	r := analyze(t, job(append(evenStep(1, 40, 200),
+		span(1, 1, 0, "rollout.outcome", 900, 900, ours("id", "late", "step", 1, "status", "filtered")),
+		span(2, 1, 0, "rollout.outcome", 0, 0, ours("id", "early", "reward", 1)))...))
+	r.wantKinds(t)
+	r.wantHint(t, "1 rollout with no step")
+	wantJSON(t, r.Tail, `{'seconds':40,`)
+}
+
 func TestAgentsWithoutContextGiveTheSameFigures(t *testing.T) {
 	c := rolloutsim.Config{Steps: 3, Rollouts: 32, Turns: 4, Evaluation: 16, FaultFrom: 1, Stuck: 1}
 	with := simulate(t, c, model.Filter{})

@@ -15,7 +15,8 @@ import (
 const stuckFactor = 2
 
 func (a *analysis) isStuck(attempt *table.Attempt) bool {
-	return attempt.State == table.Running && !attempt.Resumed && a.Longest > 0 && a.End-attempt.End > stuckFactor*a.Longest
+	return attempt.State == table.Running && !attempt.Resumed && len(attempt.Visits) > 0 &&
+		a.Longest > 0 && a.End-attempt.End > stuckFactor*a.Longest
 }
 
 // findStuck reports the rollouts that have no finished root, and of which nothing has been heard for too long.

@@ -34,6 +34,7 @@ rollouts:
     failed: [failed, error, exception, timeout, timed_out]
     unfinished: [aborted, expired, cancelled]
     discarded: [filtered, dropped]
+    cancelled: CancelledError
 ---
 # XTuner, with the spans of its recipe for black-box agents and the attributes that its viewer reads.
 rollouts:

@@ -288,7 +288,9 @@ func (s *reader) newTraits(name *spanName, f flags, message string) int32 {
 	}
 	t.state = s.stateOf(t.status)
 	t.excluded = values[fieldIncluded].Present() && !values[fieldIncluded].True() || t.dropReason != "" || t.filterDecision == "drop"
-	if t.failed = f&flagFailed != 0 || t.raised || t.state == Failed; t.failed {
+	if s.names.Statuses.Cancelled.Has(text(fieldErrorType)) {
+		t.state, t.status, t.raised = Unfinished, "aborted", false
+	} else if t.failed = f&flagFailed != 0 || t.raised || t.state == Failed; t.failed {
 		t.error = cmp.Or(text(fieldErrorMessage), message, text(fieldErrorType))
 	}
 	return s.intern(t, cmp.Or(text(fieldStage), clip(name.stage)), text(fieldWorker))
