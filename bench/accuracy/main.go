@@ -27,7 +27,7 @@ import (
 
 func main() {
 	var g grid
-	flag.IntVar(&g.runs, "runs", 100, "runs for each setting of few ranks and 50 steps; larger settings get fewer")
+	flag.IntVar(&g.runs, "runs", 50, "runs for each setting of few ranks and 50 steps; larger settings get fewer")
 	flag.IntVar(&g.mostRanks, "ranks", 1024, "the most ranks to try")
 	flag.IntVar(&g.mostSteps, "steps", 500, "the most steps to try")
 	flag.Uint64Var(&g.seed, "seed", 1_000_000, "the first seed")

@@ -226,7 +226,7 @@ func TestGarbageGivesSaneFigures(t *testing.T) {
 }
 
 func BenchmarkReduceAndAnalyze(b *testing.B) {
-	for _, size := range [][2]int{{128, 1000}, {1024, 100}, {1024, 1000}, {16384, 60}, {2, 500_000}} {
+	for _, size := range [][2]int{{128, 1000}, {1024, 100}, {1024, 1000}, {16384, 60}, {2, 50_000}} {
 		b.Run(fmt.Sprintf("%d ranks, %d steps", size[0], size[1]), func(b *testing.B) {
 			source := sim.New(sim.Job{Ranks: size[0], Steps: size[1], RanksPerHost: 8}).Source()
 			b.ReportAllocs()

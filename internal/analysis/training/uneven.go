@@ -126,9 +126,10 @@ func computePhases(s *stage) (a, b []*phase) {
 	}
 	slices.SortStableFunc(candidates, func(a, b *phase) int { return cmp.Compare(totals[b], totals[a]) })
 	for _, p := range candidates {
-		if p.Role == dialect.RoleForward {
+		switch p.Role {
+		case dialect.RoleForward:
 			a = append(a, p)
-		} else if p.Role == dialect.RoleBackward {
+		case dialect.RoleBackward:
 			b = append(b, p)
 		}
 	}

@@ -90,8 +90,12 @@ func (n *names) dists() map[string]*model.Dist {
 		return cmp.Or(cmp.Compare(n.samples[b].Sum(), n.samples[a].Sum()), cmp.Compare(n.texts[a], n.texts[b]))
 	})
 	dists := map[string]*model.Dist{}
+	var group sync.WaitGroup
 	for _, id := range ids[:min(len(ids), maxPhases)] {
-		dists[n.texts[id]] = n.samples[id].Dist()
+		dist := &model.Dist{}
+		dists[n.texts[id]] = dist
+		group.Go(func() { *dist = *n.samples[id].Dist() })
 	}
+	group.Wait()
 	return dists
 }

@@ -16,7 +16,7 @@ type frame struct {
 }
 
 // cover takes a child's time out of the frame's own.
-func (f *frame) cover(child span) {
+func (f *frame) cover(child *span) {
 	if f.until == 0 {
 		f.head = stretch{child.start - f.start, child.start}
 		f.middle.end = child.end
@@ -37,7 +37,8 @@ type position [3]stretch
 
 func (p *position) add(other *position, sign int64) {
 	for i := range p {
-		p[i] = stretch{p[i].length + sign*other[i].length, p[i].end + sign*other[i].end}
+		p[i].length += sign * other[i].length
+		p[i].end += sign * other[i].end
 	}
 }
 
@@ -82,11 +83,12 @@ func (c *slot) add(f *frame, steps []Step) {
 	c.calls++
 
 	began := steps[f.row].Start
-	if end := f.end - began; f.until == 0 {
-		c.latest = position{{0, end}, {0, end}, {f.end - f.start, end}}
-	} else {
-		c.latest = position{{f.head.length, f.head.end - began}, {f.middle.length, f.middle.end - began}, {f.end - f.until, end}}
+	if f.until == 0 {
+		f.head.end, f.middle.end, f.until = f.end, f.end, f.start
 	}
+	c.latest[0] = stretch{f.head.length, f.head.end - began}
+	c.latest[1] = stretch{f.middle.length, f.middle.end - began}
+	c.latest[2] = stretch{f.end - f.until, f.end - began}
 	c.all.add(&c.latest, 1)
 }
 

@@ -52,7 +52,7 @@ func (s *sweep) fill(w *Worker, spans []span, names *names) {
 		case next.role == dialect.RoleData && overlapsPass(spans[i:]):
 			// A loader's own thread keeps nobody waiting.
 		default:
-			s.open(next, row)
+			s.open(&next, row)
 		}
 	}
 	s.closeAll()
@@ -119,7 +119,7 @@ func (s *sweep) openStep(step span, row int) {
 	cycle := span{start: step.start, end: s.cycleEnd(row), device: -1, label: label{id: untraced}}
 	s.worker.Steps[row].Seconds = float32(Seconds(cycle.duration()))
 	s.stack = append(s.stack, frame{span: cycle, row: row})
-	s.push(step, row)
+	s.push(&step, row)
 }
 
 // fit reports whether a span keeps within a step or between two, and trims
@@ -164,14 +164,14 @@ func (s *sweep) interrupt(next span, row int) {
 	}
 	w.Interruptions = append(w.Interruptions, Interruption{next.role, next.start, next.end, next.number})
 	next.device = -1
-	if s.closeBefore(next) {
-		s.stack[len(s.stack)-1].cover(next)
+	if s.closeBefore(&next) {
+		s.stack[len(s.stack)-1].cover(&next)
 		w.Steps[row].Seconds = max(0, w.Steps[row].Seconds-float32(Seconds(next.duration())))
 		w.Steps[row].Interrupted = true
 	}
 }
 
-func (s *sweep) open(next span, row int) {
+func (s *sweep) open(next *span, row int) {
 	within := s.closeBefore(next)
 	switch {
 	case len(s.stack) <= 1 && next.role == dialect.RoleData && s.leadsTo(row+1):
@@ -188,7 +188,7 @@ func (s *sweep) leadsTo(row int) bool {
 }
 
 // closeBefore closes the frames that do not contain a span, and reports whether any is left.
-func (s *sweep) closeBefore(next span) bool {
+func (s *sweep) closeBefore(next *span) bool {
 	for n := len(s.stack); n > 0; n-- {
 		if top := &s.stack[n-1]; top.end >= next.end && top.end > next.start {
 			return true
@@ -204,12 +204,12 @@ func (s *sweep) closeAll() {
 	}
 }
 
-func (s *sweep) push(next span, row int) {
+func (s *sweep) push(next *span, row int) {
 	if n := len(s.stack); n > 0 {
 		parent := &s.stack[n-1]
 		if next.role == dialect.RoleStep {
 			// The time between steps is the host's, whatever the device did within them.
-			parent.cover(span{start: next.start, end: next.end, device: -1})
+			parent.cover(&span{start: next.start, end: next.end, device: -1})
 		} else {
 			parent.cover(next)
 		}
@@ -221,7 +221,10 @@ func (s *sweep) push(next span, row int) {
 		}
 	}
 	s.worker.DeviceTimed = s.worker.DeviceTimed || next.device >= 0
-	s.stack = append(s.stack, frame{span: next, row: row})
+	// Filling the frame in place saves copying it for every span.
+	s.stack = append(s.stack, frame{})
+	top := &s.stack[len(s.stack)-1]
+	top.span, top.row = *next, row
 }
 
 func (s *sweep) closeTop() {
