@@ -92,8 +92,8 @@ func TestPanicIsRecordedAndPassedOn(t *testing.T) {
 				t.Fatalf("status %v, events %v", span.Status(), span.Events())
 			}
 			stack, _ := spantest.ValuesOf(span.Events()[0].Attributes)["exception.stacktrace"].(string)
-			if !strings.Contains(stack, "explode") {
-				t.Errorf("the stack lacks the function that panicked:\n%s", stack)
+			if !strings.HasPrefix(stack, module+"_test.explode(") {
+				t.Errorf("the stack does not begin with the function that panicked:\n%s", stack)
 			}
 
 			spantest.SetGroups(t, "none")

@@ -110,7 +110,7 @@ func TestBadValueNamesItselfAndTheGoodOnes(t *testing.T) {
 		"OTEL_EXPORTER_OTLP_HEADERS=key=hunter2%0Ax":                  `OTEL_EXPORTER_OTLP_HEADERS has a header that cannot be sent`,
 		"OTEL_EXPORTER_OTLP_ENDPOINT=http://u:hunter2@[::1]:1":        `put the credential in OTEL_EXPORTER_OTLP_HEADERS`,
 		"OTEL_EXPORTER_OTLP_ENDPOINT=127.0.0.1:431700":                `want a URL such as`,
-		"OTEL_EXPORTER_OTLP_COMPRESSION=zstd":                         `want one of gzip, none`,
+		"OTEL_EXPORTER_OTLP_COMPRESSION=GZIP":                         `want gzip or none`,
 		"OTEL_TRACES_SAMPLER=half":                                    `OTEL_TRACES_SAMPLER is "half": want one of always_on`,
 		"OTEL_TRACES_SAMPLER=traceidratio OTEL_TRACES_SAMPLER_ARG=50": `OTEL_TRACES_SAMPLER_ARG is "50": want a number from 0 to 1`,
 		"OTEL_SPAN_EVENT_COUNT_LIMIT=many":                            `OTEL_SPAN_EVENT_COUNT_LIMIT is "many"`,

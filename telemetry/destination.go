@@ -124,10 +124,9 @@ func (d *destination) resolve() (err error) {
 	if d.protocol.value, err = d.protocol.oneOf(protocolGRPC, "http/protobuf", protocolJSON); err != nil {
 		return err
 	}
-	if d.compression.value != "" {
-		if _, err := d.compression.oneOf("gzip", "none"); err != nil {
-			return err
-		}
+	// The exporters read this one themselves, and only in lower case.
+	if c := d.compression.value; c != "" && c != "gzip" && c != "none" {
+		return d.compression.invalid("gzip or none")
 	}
 	if err := d.checkHeaders(); err != nil {
 		return err

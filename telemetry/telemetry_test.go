@@ -22,6 +22,7 @@ import (
 
 	"github.com/steplens/steplens"
 	"github.com/steplens/steplens/internal/instrument/spantest"
+	"github.com/steplens/steplens/rollout"
 	"github.com/steplens/steplens/telemetry"
 )
 
@@ -227,11 +228,15 @@ func TestShutdownTruncatesOpenSpans(t *testing.T) {
 	}
 }
 
+func exhaustMemory(context.Context, *rollout.Span) error { panic("out of memory") }
+
 func TestExitIsReported(t *testing.T) {
 	var m memory
 	recovered := spantest.Panic(func() {
 		defer setup(t, m.options()...).Shutdown(t.Context()) //nolint:errcheck // the panic is the result
-		panic("out of memory")
+		ctx, span := steplens.Start(t.Context(), steplens.Job, "job")
+		defer span.End(nil)
+		_ = rollout.Do(ctx, rollout.Tool, exhaustMemory)
 	})
 	tel := setup(t, m.options()...)
 	tel.RecordExit(3, os.ErrPermission)
@@ -242,6 +247,10 @@ func TestExitIsReported(t *testing.T) {
 		t.Fatalf("recovered %v, with the records %v", recovered, records)
 	}
 	spantest.Has(t, attributesOf(records[0]), spantest.Values{"exception.type": "panic", "exception.message": "out of memory"})
+	stack, _ := spantest.ValuesOf(attributesOf(records[0]))["exception.stacktrace"].(string)
+	if first, _, _ := strings.Cut(stack, "\n"); !strings.Contains(first, "exhaustMemory") {
+		t.Errorf("the stack does not begin where the panic did:\n%s", stack)
+	}
 	spantest.Has(t, attributesOf(records[1]), spantest.Values{"process.exit.code": int64(3), "exception.message": "permission denied"})
 }
 

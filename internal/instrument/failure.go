@@ -3,7 +3,9 @@ package instrument
 import (
 	"errors"
 	"fmt"
-	"runtime/debug"
+	"regexp"
+	"runtime"
+	"strings"
 
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/codes"
@@ -28,7 +30,29 @@ func ErrorFailure(err error) (f Failure) {
 // PanicFailure describes a recovered value. Called while the deferred function
 // still runs, it has the stack of the panic.
 func PanicFailure(recovered any) Failure {
-	return Failure{Type: "panic", Message: fmt.Sprint(recovered), Stack: string(debug.Stack())}
+	return Failure{Type: "panic", Message: fmt.Sprint(recovered), Stack: panicStack()}
+}
+
+// relay matches the functions that lie on the stack above the one that panicked:
+// the runtime's, and those of ours that recovered the panic and raised it again.
+var relay = regexp.MustCompile(`^(runtime|` + regexp.QuoteMeta(Scope) + `(/telemetry|/rollout|/serving|/internal/instrument)?)\.`)
+
+// maxFrames is as many as the runtime prints, with room for the relays.
+const maxFrames = 128
+
+// panicStack begins at the function that panicked, for a report shows only the
+// first frames, and each enclosing span adds two above it.
+func panicStack() string {
+	var stack strings.Builder
+	callers := make([]uintptr, maxFrames)
+	frames := runtime.CallersFrames(callers[:runtime.Callers(0, callers)])
+	for more := true; more; {
+		var frame runtime.Frame
+		if frame, more = frames.Next(); stack.Len() > 0 || !relay.MatchString(frame.Function) {
+			fmt.Fprintf(&stack, "%s(...)\n\t%s:%d\n", frame.Function, frame.File, frame.Line)
+		}
+	}
+	return stack.String()
 }
 
 // Attributes returns the exception.* attributes.
