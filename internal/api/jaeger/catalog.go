@@ -1,0 +1,98 @@
+package jaeger
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"slices"
+
+	"github.com/steplens/steplens/internal/record"
+)
+
+const serviceKey = "service.name"
+
+// serviceOf is empty for a process that gave no name. Dialects do not apply: Jaeger knows none.
+func serviceOf(p *record.Process) string {
+	for key, value := range p.Attributes() {
+		if key == serviceKey {
+			return string(value.Bytes())
+		}
+	}
+	return ""
+}
+
+// services lists those that sent spans, in order.
+func services(source record.Source) []string {
+	var names []string
+	for _, p := range source.Processes() {
+		if name := serviceOf(p); name != "" && p.Activity[record.Traces].Count > 0 {
+			names = append(names, name)
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+// spanQuery selects the spans of the processes that keep accepts.
+func spanQuery(source record.Source, columns record.Columns, keep func(*record.Process) bool) record.Query {
+	query := record.Query{Signal: record.Traces, Columns: columns}
+	for _, p := range source.Processes() {
+		if p.Activity[record.Traces].Count > 0 && keep(p) {
+			query.Processes = append(query.Processes, p.ID)
+		}
+	}
+	return query
+}
+
+type operation struct {
+	Name string `json:"name"`
+	Kind string `json:"spanKind"`
+}
+
+// kindName is empty for a kind that is unspecified or unknown.
+func kindName(kind record.SpanKind) string {
+	if names := [...]string{"", "internal", "server", "client", "producer", "consumer"}; int(kind) < len(names) {
+		return names[kind]
+	}
+	return ""
+}
+
+// A list of operations is a menu. Only span names that hold ids or prompts reach these bounds.
+const (
+	mostOperations     = 10_000
+	mostOperationBytes = 4 << 20
+)
+
+var errEnough = errors.New("the scan has found enough")
+
+// operations lists a service's, in order. An empty kind means any.
+func operations(ctx context.Context, source record.Source, service, kind string) ([]operation, error) {
+	found, size := map[operation]bool{}, 0
+	// listed has a bit for each kind of a name, which saves a look-up in found for each span.
+	listed := record.NewMemo(func(string) *uint8 { return new(uint8) })
+	query := spanQuery(source, record.Names|record.Details, func(p *record.Process) bool { return service != "" && serviceOf(p) == service })
+	err := source.Scan(ctx, query, func(b *record.Block) error {
+		for i := range b.Len() {
+			spanKind := record.ReadSpanDetail(b.Detail.At(i)).Kind
+			kinds, bit := listed.At(&b.Name, i), uint8(1)<<min(spanKind, 7)
+			if *kinds&bit != 0 {
+				continue
+			}
+			*kinds |= bit
+			if o := (operation{b.Name.At(i), kindName(spanKind)}); (kind == "" || kind == o.Kind) && !found[o] {
+				if size += len(o.Name); len(found) == mostOperations || size > mostOperationBytes {
+					return errEnough
+				}
+				found[o] = true
+			}
+		}
+		return nil
+	})
+	if err != nil && !errors.Is(err, errEnough) {
+		return nil, err
+	}
+	list := slices.AppendSeq([]operation{}, maps.Keys(found))
+	slices.SortFunc(list, func(a, b operation) int { return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.Kind, b.Kind)) })
+	return list, nil
+}

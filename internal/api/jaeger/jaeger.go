@@ -1,0 +1,138 @@
+// Package jaeger answers Jaeger's HTTP query routes, classic and v3, from the store.
+//
+// There is no index. A search scans the few columns that it tests and keeps
+// the latest traces that match; a second scan gathers their spans, within a
+// budget. docs/integrations.md lists where the replies differ from Jaeger's.
+package jaeger
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"time"
+
+	"github.com/steplens/steplens/internal/live"
+	"github.com/steplens/steplens/internal/record"
+)
+
+const (
+	// queryTime covers waiting and scanning. Grafana gives up as soon.
+	queryTime = 30 * time.Second
+	// sendTime keeps a client that stops reading from holding a place among mostQueries.
+	sendTime = 20 * time.Second
+	// mostQueries at once bounds memory, and leaves ingest its share of the cores.
+	mostQueries = 2
+)
+
+// route answers one request with a value to be written as JSON, or with a stream.
+type route func(r *http.Request, source record.Source) (any, error)
+
+// form is what differs between the classic routes and v3.
+type form func(status int, message string) any
+
+// refusal is an error with its HTTP status.
+type refusal struct {
+	status  int
+	message string
+}
+
+func (r *refusal) Error() string { return r.message }
+
+func badRequest(format string, args ...any) error {
+	return &refusal{http.StatusBadRequest, fmt.Sprintf(format, args...)}
+}
+
+// Handler serves the routes under /api/.
+func Handler(data *live.Data) http.Handler {
+	s := &server{data: data, places: make(chan struct{}, mostQueries)}
+	mux := http.NewServeMux()
+	// Services need no scan. They are Grafana's health check, and so wait for nothing.
+	mux.Handle("GET /api/services", s.handle(classicError, classicServices, false))
+	mux.Handle("GET /api/v3/services", s.handle(v3Error, v3Services, false))
+	for pattern, answer := range map[string]route{
+		"/api/services/{service}/operations": classicOperationNames,
+		"/api/operations":                    classicOperations,
+		"/api/traces":                        classicSearch,
+		"/api/traces/{id}":                   classicTrace,
+		"/api/dependencies":                  classicDependencies,
+	} {
+		mux.Handle("GET "+pattern, s.handle(classicError, answer, true))
+	}
+	for pattern, answer := range map[string]route{
+		"/api/v3/operations":  v3Operations,
+		"/api/v3/traces":      v3Search,
+		"/api/v3/traces/{id}": v3Trace,
+	} {
+		mux.Handle("GET "+pattern, s.handle(v3Error, answer, true))
+	}
+	mux.HandleFunc("GET /api/metrics/{kind}", func(w http.ResponseWriter, _ *http.Request) {
+		refuse(w, classicError, &refusal{http.StatusNotImplemented, "steplens derives no metrics for Jaeger's monitor page; scrape /metrics"})
+	})
+	return mux
+}
+
+type server struct {
+	data   *live.Data
+	places chan struct{}
+}
+
+func (s *server) handle(errorForm form, answer route, scans bool) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		ctx, cancel := context.WithTimeout(r.Context(), queryTime)
+		defer cancel()
+		if scans {
+			select {
+			case s.places <- struct{}{}:
+				defer func() { <-s.places }()
+			case <-ctx.Done():
+				refuse(w, errorForm, ctx.Err())
+				return
+			}
+		}
+		reply, err := s.ask(r.WithContext(ctx), answer)
+		if err != nil {
+			refuse(w, errorForm, err)
+			return
+		}
+		deadlines := http.NewResponseController(w)
+		if deadlines.SetWriteDeadline(time.Now().Add(sendTime)) == nil {
+			defer func() { _ = deadlines.SetWriteDeadline(time.Time{}) }() // The connection may serve more.
+		}
+		send(w, http.StatusOK, reply)
+	})
+}
+
+func (s *server) ask(r *http.Request, answer route) (any, error) {
+	view, err := s.data.View(r.Context())
+	if err != nil {
+		return nil, err
+	}
+	defer view.Release()
+	return answer(r, view.Source)
+}
+
+func refuse(w http.ResponseWriter, errorForm form, err error) {
+	refused, ok := errors.AsType[*refusal](err)
+	switch {
+	case ok:
+	case errors.Is(err, context.DeadlineExceeded):
+		refused = &refusal{http.StatusServiceUnavailable, fmt.Sprintf("the query took over %v; narrow its time range, or try again when fewer are running", queryTime)}
+	default:
+		refused = &refusal{http.StatusInternalServerError, err.Error()}
+	}
+	send(w, refused.status, errorForm(refused.status, refused.message))
+}
+
+func send(w http.ResponseWriter, status int, reply any) {
+	w.Header().Set("Content-Type", "application/json")
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	w.WriteHeader(status)
+	// Replies hold only what JSON can, so an error means that the client has gone.
+	if parts, ok := reply.(stream); ok {
+		_ = parts.writeTo(w)
+	} else {
+		_ = json.NewEncoder(w).Encode(reply)
+	}
+}
