@@ -1,31 +1,59 @@
 // Package forward passes telemetry on, to another OTLP server or to files,
 // without making its senders wait for either.
+//
+// Records wait as blocks, which are a fraction of OTLP's size and cost their
+// sender only a copy. They become requests as they leave, so that a
+// destination gets neither a flood of small ones nor one that is too large.
 package forward
 
 import (
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 	"time"
 
+	"github.com/steplens/steplens/internal/ingest"
 	"github.com/steplens/steplens/internal/record"
 )
 
-// ErrRefused marks a request that it is no use to send again.
-var ErrRefused = errors.New("refused")
-
-// Destination takes requests, one at a time.
+// Destination takes requests. A Queue sends one at a time.
 type Destination interface {
 	Send(ctx context.Context, request record.Request) error
 }
 
 const (
-	// maxQueuedBytes rides out about ten minutes of a busy eight-GPU node. Past it the oldest requests go.
+	// maxQueuedBytes holds over half a million ordinary spans. Past it the oldest go.
 	maxQueuedBytes = 64 << 20
-	// batchBytes is well under the 4 MiB at which some servers refuse a request.
-	batchBytes = 1 << 20
-	retryAfter = time.Second
+	// parcelBytes is what a parcel takes beyond its data.
+	parcelBytes = 64
+	// lastWait is for a write to a dead shared disk, which cannot be interrupted.
+	lastWait = time.Second
+	// warnPeriod spaces out warnings about a destination that fails on and off.
+	warnPeriod = time.Minute
 )
+
+var errFull = fmt.Errorf("%d MiB of telemetry wait to be sent, so the oldest is being dropped", maxQueuedBytes>>20)
+
+// Counts says what has become of a queue's records.
+type Counts struct {
+	Delivered int64
+	// Refused were turned down for good by the destination, and Dropped made room for newer ones.
+	Refused, Dropped int64
+	// Waiting includes those in flight.
+	Waiting int64
+	// Failures counts the attempts to send that failed.
+	Failures int64
+}
+
+// parcel is one block in its binary form.
+type parcel struct {
+	signal  record.Signal
+	records int64
+	data    []byte
+}
+
+func (p parcel) size() int { return len(p.data) + parcelBytes }
 
 // Queue is a record.Sink that delivers in the background, in order, and tries again after a failure.
 type Queue struct {
@@ -36,93 +64,109 @@ type Queue struct {
 
 	mu      sync.Mutex
 	changed chan struct{} // closed and replaced at each change
-	waiting []record.Request
-	// bytes counts the batch in flight too.
-	bytes, lostBytes int
+	waiting []parcel
+	// bytes counts the parcels in flight too.
+	bytes  int
+	counts Counts
+	// takenBytes is the size of all the records that were ever queued.
+	takenBytes int64
+	// flushing counts the callers that wait for the queue to empty.
+	flushing int
+	// stalled is set by a pace that ran out of patience, until the queue has room again.
+	stalled bool
 }
 
-// NewQueue starts delivering. Warn is told when delivery begins to fail, and not again until it has worked.
+// NewQueue starts delivering. Warn is told when delivery begins to fail, and
+// not again until it has worked; and when the queue overflows.
 func NewQueue(destination Destination, warn func(error)) *Queue {
 	ctx, stop := context.WithCancel(context.Background())
 	q := &Queue{destination: destination, warn: warn, stop: stop, done: make(chan struct{}), changed: make(chan struct{})}
-	go q.deliver(ctx)
+	go (&courier{Queue: q}).run(ctx)
 	return q
 }
 
 // Ingest implements record.Sink, but returns as soon as the request is queued.
-func (q *Queue) Ingest(_ context.Context, request record.Request) (record.Outcome, error) {
-	if err := record.Check(request); err != nil || len(request.Proto) == 0 {
-		return record.Outcome{}, err
-	}
-	q.change(func() {
-		// Requests of one signal are joined by writing one after the other.
-		if last := len(q.waiting) - 1; last >= 0 && q.waiting[last].Signal == request.Signal &&
-			len(q.waiting[last].Proto)+len(request.Proto) <= batchBytes {
-			q.waiting[last].Proto = append(q.waiting[last].Proto, request.Proto...)
-		} else {
-			q.waiting = append(q.waiting, record.Request{Signal: request.Signal, Proto: append([]byte(nil), request.Proto...)})
-		}
-		for q.bytes += len(request.Proto); q.bytes > maxQueuedBytes && len(q.waiting) > 1; {
-			size := len(q.take().Proto)
-			q.bytes, q.lostBytes = q.bytes-size, q.lostBytes+size
-		}
-	})
-	return record.Outcome{}, nil
+func (q *Queue) Ingest(ctx context.Context, request record.Request) (record.Outcome, error) {
+	return ingest.FromFiles(queueStore{q}).Ingest(ctx, request)
 }
 
-// Flush returns once the queue is empty, or ctx ends.
+type queueStore struct{ *Queue }
+
+func (s queueStore) Append(_ context.Context, blocks []*record.Block, _ bool) error {
+	for _, b := range blocks {
+		s.add(b)
+	}
+	return nil
+}
+
+func (q *Queue) add(b *record.Block) {
+	p := parcel{b.Signal, int64(b.Len()), b.AppendBinary(nil)}
+	q.change(func() {
+		q.waiting = append(q.waiting, p)
+		q.counts.Waiting, q.takenBytes = q.counts.Waiting+p.records, q.takenBytes+int64(len(p.data))
+		for q.bytes += p.size(); q.bytes > maxQueuedBytes && len(q.waiting) > 1; {
+			oldest := q.take()
+			q.bytes -= oldest.size()
+			q.counts.Waiting, q.counts.Dropped = q.counts.Waiting-oldest.records, q.counts.Dropped+oldest.records
+		}
+	})
+}
+
+// paceWait is how long a healthy destination may take over one batch.
+const paceWait = time.Second
+
+// pace is for a sender that can wait, as a reader of files can. While the queue
+// is nearly full, it waits for as long as batches keep leaving. An outage costs it paceWait, once.
+func (q *Queue) pace(ctx context.Context) {
+	for ctx.Err() == nil {
+		q.mu.Lock()
+		before, roomy := q.counts, q.bytes < maxQueuedBytes*3/4
+		q.stalled = q.stalled && !roomy
+		goOn := roomy || q.stalled
+		q.mu.Unlock()
+		if goOn {
+			return
+		}
+		brief, cancel := context.WithTimeout(ctx, paceWait)
+		err := q.await(brief, func() bool { return q.counts.Delivered > before.Delivered })
+		if cancel(); errors.Is(err, context.DeadlineExceeded) {
+			q.change(func() { q.stalled = true })
+		}
+	}
+}
+
+// Counts returns the counts so far.
+func (q *Queue) Counts() Counts {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.counts
+}
+
+// Flush returns once the queue is empty, or ctx ends. Meanwhile, pauses between attempts are short.
 func (q *Queue) Flush(ctx context.Context) error {
+	q.change(func() { q.flushing++ })
+	defer q.change(func() { q.flushing-- })
 	return q.await(ctx, func() bool { return q.bytes == 0 })
 }
 
-// Close delivers for as long as ctx allows, and returns how many bytes were never delivered.
+// Close delivers for as long as ctx allows, and returns about how many bytes were never delivered.
 func (q *Queue) Close(ctx context.Context) (lostBytes int) {
 	_ = q.Flush(ctx) // What is left is counted below.
 	q.stop()
 	select {
 	case <-q.done:
-	case <-time.After(retryAfter): // A write to a dead shared disk cannot be interrupted.
+	case <-time.After(lastWait):
 	}
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	return q.lostBytes + q.bytes
+	lost := q.counts.Refused + q.counts.Dropped + q.counts.Waiting
+	return int(lost * (q.takenBytes / max(1, lost+q.counts.Delivered)))
 }
 
-func (q *Queue) deliver(ctx context.Context) {
-	defer close(q.done)
-	failing := false
-	for q.await(ctx, func() bool { return len(q.waiting) > 0 }) == nil {
-		var request record.Request
-		q.change(func() { request = q.take() })
-		for {
-			err := q.destination.Send(ctx, request)
-			if err != nil && ctx.Err() != nil {
-				return
-			}
-			if err != nil && !failing {
-				q.warn(err)
-			}
-			if failing = err != nil; !failing || errors.Is(err, ErrRefused) {
-				break
-			}
-			select {
-			case <-ctx.Done():
-				return
-			case <-time.After(retryAfter):
-			}
-		}
-		q.change(func() {
-			if q.bytes -= len(request.Proto); failing {
-				q.lostBytes += len(request.Proto)
-			}
-		})
-	}
-}
-
-func (q *Queue) take() record.Request {
-	request := q.waiting[0]
-	q.waiting[0], q.waiting = record.Request{}, q.waiting[1:]
-	return request
+func (q *Queue) take() parcel {
+	p := q.waiting[0]
+	q.waiting[0], q.waiting = parcel{}, q.waiting[1:]
+	return p
 }
 
 func (q *Queue) change(apply func()) {

@@ -3,6 +3,7 @@ package forward
 import (
 	"bytes"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
@@ -10,17 +11,23 @@ import (
 	"net/url"
 	"time"
 
+	"google.golang.org/genproto/googleapis/rpc/status"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/steplens/steplens/internal/post"
 	"github.com/steplens/steplens/internal/record"
 )
 
 // sendTimeout is the default of OpenTelemetry's exporters.
 const sendTimeout = 10 * time.Second
 
-// Server is a Destination that speaks OTLP/HTTP.
+// Server is a Destination that speaks OTLP/HTTP. It is safe for concurrent use.
 type Server struct {
 	root   *url.URL
-	token  string
-	client http.Client
+	header http.Header
+	client *http.Client
+	// credentialsFix says how to give the server what it wants.
+	credentialsFix string
 }
 
 // NewServer takes the URL of a server's root, and a bearer token that may be empty.
@@ -29,42 +36,54 @@ func NewServer(root, token string) (*Server, error) {
 	if err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" {
 		return nil, errors.New("want the URL of an OTLP/HTTP server, such as http://HOST:4318")
 	}
-	return &Server{root: u, token: token, client: http.Client{
-		Timeout: sendTimeout, Transport: http.DefaultTransport.(*http.Transport).Clone(),
-		// A redirect would turn the POST into a GET, whose success means nothing.
-		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
-	}}, nil
+	header := http.Header{}
+	if token != "" {
+		header.Set("Authorization", "Bearer "+token)
+	}
+	return newServer(u, header, nil, "set STEPLENS_TOKEN to the server's"), nil
 }
 
-// String gives the URL without its password.
-func (s *Server) String() string { return s.root.Redacted() }
+func newServer(root *url.URL, header http.Header, security *tls.Config, credentialsFix string) *Server {
+	header.Set("Content-Type", "application/x-protobuf")
+	return &Server{root, header, post.NewClient(sendTimeout, security), credentialsFix}
+}
+
+// String gives the URL without its credentials.
+func (s *Server) String() string { return publicURL(s.root) }
+
+func publicURL(u *url.URL) string {
+	return (&url.URL{Scheme: u.Scheme, Host: u.Host, Path: u.Path}).String()
+}
 
 // Send implements Destination.
 func (s *Server) Send(ctx context.Context, request record.Request) error {
-	post, err := http.NewRequestWithContext(ctx, http.MethodPost, s.root.JoinPath("v1", request.Signal.String()).String(), bytes.NewReader(request.Proto))
+	export, err := http.NewRequestWithContext(ctx, http.MethodPost, s.root.JoinPath("v1", request.Signal.String()).String(), bytes.NewReader(request.Proto))
 	if err != nil {
-		return err
+		return post.WithoutURL(err)
 	}
-	post.Header.Set("Content-Type", "application/x-protobuf")
-	if s.token != "" {
-		post.Header.Set("Authorization", "Bearer "+s.token)
-	}
-	reply, err := s.client.Do(post)
+	export.Header = s.header.Clone()
+	reply, err := s.client.Do(export)
 	if err != nil {
-		return err
+		if s.root.Port() == grpcPort {
+			return fmt.Errorf("%s cannot be reached by OTLP/HTTP, whose usual port is 4318: %w", s, post.WithoutURL(err))
+		}
+		return fmt.Errorf("%s cannot be reached: %w", s, post.WithoutURL(err))
 	}
 	defer reply.Body.Close()
-	_, _ = io.CopyN(io.Discard, reply.Body, 64<<10) // Only so that the connection is kept.
+	body, _ := io.ReadAll(io.LimitReader(reply.Body, 64<<10)) // The status stands without it.
 	switch code := reply.StatusCode; {
 	case code < 300:
-		return nil
+		return readSuccess(s, request.Signal, body)
 	case code == http.StatusTooManyRequests, code >= http.StatusBadGateway && code <= http.StatusGatewayTimeout:
-		return fmt.Errorf("%s answered %s", s, reply.Status)
+		return &busyError{fmt.Errorf("%s answered %s", s, reply.Status), post.RetryAfter(reply)}
 	case code == http.StatusUnauthorized, code == http.StatusForbidden:
-		return fmt.Errorf("%s %w the token; set STEPLENS_TOKEN to the server's", s, ErrRefused)
-	default:
-		return fmt.Errorf("%s %w %s with %s; check that this is its OTLP port", s, ErrRefused, request.Signal, reply.Status)
+		return fmt.Errorf("%s %w the token; %s", s, ErrRefused, s.credentialsFix)
 	}
+	var cause status.Status
+	if proto.Unmarshal(body, &cause) == nil && cause.Message != "" {
+		return fmt.Errorf("%s %w %s with %s: %.200q", s, ErrRefused, request.Signal, reply.Status, cause.Message)
+	}
+	return fmt.Errorf("%s %w %s with %s; check that this is its OTLP port, and that it takes %[3]s", s, ErrRefused, request.Signal, reply.Status)
 }
 
 // Close drops idle connections.

@@ -1,0 +1,203 @@
+package webhook
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"reflect"
+	"slices"
+	"time"
+
+	"github.com/steplens/steplens/internal/model"
+	"github.com/steplens/steplens/internal/watch"
+)
+
+const ledgerName = "webhook.json"
+
+const (
+	// Ranks flush their spans every 5 s, each in its own time, so that a run is
+	// half there for as long. A finding must last twice that,
+	shortSettle = 10 * time.Second
+	// and while spans keep coming, which can explain it away, a minute.
+	longSettle = time.Minute
+	// A hang that has been gone for hangOver is over, and the next is news even at the same step.
+	hangOver = time.Minute
+	// A finding is forgotten when its run has not shown it for a month, or the ledger is full.
+	memory      = 30 * 24 * time.Hour
+	mostEntries = 10_000
+)
+
+type stage uint8
+
+const (
+	posted stage = iota // as all are that come from the disk
+	settling
+	due
+	lost
+)
+
+type entry struct {
+	identity
+	// Day is the last on which it was seen.
+	Day time.Time `json:"day"`
+
+	stage stage
+	// It has been seen in every round from since to seen, or missing from a live run since goneSince.
+	since, seen, goneSince time.Time
+	attempts               int
+	// run and finding are as last seen.
+	run     string
+	finding model.Finding
+}
+
+// ledger has the findings that have been seen. Those that were posted are also on disk.
+type ledger struct {
+	path    string
+	entries []*entry
+	dirty   bool
+	// round is that of the last state, and progress says when each of its runs last gained spans.
+	round    time.Time
+	progress map[string]progress
+}
+
+type progress struct {
+	spans int64
+	at    time.Time
+}
+
+// readLedger returns an empty ledger with its error.
+func readLedger(path string) (*ledger, error) {
+	l := &ledger{path: path}
+	data, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return l, nil
+	}
+	var stored []entry
+	if err == nil {
+		err = json.Unmarshal(data, &stored)
+	}
+	if err != nil {
+		return l, fmt.Errorf("read %s: %w", path, err)
+	}
+	for i := range stored {
+		l.entries = append(l.entries, &stored[i])
+	}
+	return l, nil
+}
+
+// observe takes a round's findings into account. Time passes only from round
+// to round, so that nothing settles while a slow analysis has yet to confirm it.
+func (l *ledger) observe(state watch.State) {
+	if !state.At.After(l.round) {
+		return
+	}
+	now, before := state.At, l.progress
+	l.round, l.progress = now, map[string]progress{}
+	for _, run := range state.Runs {
+		p, ok := before[run.ID]
+		if !ok || p.spans != run.Spans {
+			p = progress{run.Spans, now}
+		}
+		l.progress[run.ID] = p
+		for _, f := range run.Findings {
+			e, wait := l.see(run, f), longSettle
+			if isUrgent(f.Kind) || now.Sub(p.at) >= shortSettle {
+				wait = shortSettle
+			}
+			if e.stage == settling && now.Sub(e.since) >= wait {
+				e.stage = due
+			}
+		}
+	}
+	l.entries = slices.DeleteFunc(l.entries, func(e *entry) bool {
+		forget := e.seen != now && e.miss(state)
+		l.dirty = l.dirty || forget && e.stage == posted
+		return forget
+	})
+	if extra := len(l.entries) - mostEntries; extra > 0 {
+		slices.SortStableFunc(l.entries, func(a, b *entry) int { return a.Day.Compare(b.Day) })
+		l.entries = slices.Delete(l.entries, 0, extra)
+	}
+}
+
+// see returns the finding's entry, brought up to date.
+func (l *ledger) see(run *watch.Run, f model.Finding) *entry {
+	id, day := identify(run, f), l.round.UTC().Truncate(24*time.Hour)
+	var e *entry
+	// Runs that merge bring an entry each. The one that has come furthest stands for them all.
+	for _, known := range l.entries {
+		if known.covers(run, id) && (e == nil || e.stage == settling && known.stage != settling) {
+			e = known
+		}
+	}
+	if e == nil {
+		e = &entry{stage: settling, since: l.round}
+		l.entries = append(l.entries, e)
+	}
+	id = e.widened(id)
+	l.dirty = l.dirty || e.stage == posted && (!day.Equal(e.Day) || !reflect.DeepEqual(id, e.identity))
+	if e.seen != l.round {
+		e.run, e.finding = run.ID, f
+	}
+	e.identity, e.Day, e.seen, e.goneSince = id, day, l.round, time.Time{}
+	return e
+}
+
+// miss notes that a round lacks the finding, and reports whether to forget it.
+func (e *entry) miss(state watch.State) bool {
+	switch {
+	case e.stage == due:
+		return false
+	case e.stage == settling, state.At.Sub(e.Day) > memory:
+		return true
+	}
+	if e.finding = (model.Finding{}); e.Kind != model.Hang || !slices.ContainsFunc(state.Runs, e.isOf) {
+		return false
+	}
+	e.goneSince = cmp.Or(e.goneSince, state.At)
+	return state.At.Sub(e.goneSince) >= hangOver
+}
+
+// due lists what is to be posted: hangs and crashes first, and then the oldest.
+func (l *ledger) due() []*entry {
+	var urgent, rest []*entry
+	for _, e := range l.entries {
+		if e.stage == due && isUrgent(e.Kind) {
+			urgent = append(urgent, e)
+		} else if e.stage == due {
+			rest = append(rest, e)
+		}
+	}
+	return append(urgent, rest...)
+}
+
+func (l *ledger) settle(entries []*entry, outcome stage) {
+	for _, e := range entries {
+		e.stage = outcome
+	}
+	l.dirty = l.dirty || outcome == posted
+}
+
+// save replaces the file in one step, if it has changed.
+func (l *ledger) save() error {
+	if !l.dirty {
+		return nil
+	}
+	data, err := json.Marshal(slices.DeleteFunc(slices.Clone(l.entries), func(e *entry) bool { return e.stage != posted }))
+	if err != nil {
+		return err
+	}
+	file, err := os.Create(l.path + ".new")
+	if err != nil {
+		return err
+	}
+	_, err = file.Write(data)
+	if err = cmp.Or(err, file.Sync(), file.Close()); err == nil {
+		err = os.Rename(file.Name(), l.path)
+	}
+	l.dirty = err != nil
+	return err
+}
