@@ -240,6 +240,11 @@ func TestOtherSlowness(t *testing.T) {
 			wants: []want{{kind: model.Slowdown, phase: sim.Collective.Name(), steps: stepRange(25, 49), cost: added}},
 		},
 		{
+			name: "more work that the typical step absorbs", faults: fixed(
+				sim.Delay(sim.Where{Phases: in(sim.Forward), From: 25}, 0.015), sim.Slow(sim.Where{Phases: in(sim.Collective), From: 25}, -0.9),
+				sim.Delay(sim.Where{Phases: in(sim.Collective), From: 30, Every: 10}, 0.5)),
+		},
+		{
 			name: "gradual slowdown", job: sim.Job{Steps: 200}, faults: func(job sim.Job) []sim.Fault { return []sim.Fault{sim.Creep(job, 0, 0.3)} },
 			wants: []want{{kind: model.Slowdown, cost: added}},
 		},

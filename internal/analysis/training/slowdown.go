@@ -25,7 +25,13 @@ func (j *job) findSlowdown() {
 	for row, charged := range g.charged {
 		unexplained[row] -= charged
 	}
-	costOf := func(s shift) float64 { return min(s.excess(unexplained), s.excess(g.length)) }
+	costOf := func(s shift) float64 {
+		// A few long steps add to the excess too, but leave the median step as it was.
+		if s.rise(g.length) < leastRise/2*s.before(g.length) {
+			return 0
+		}
+		return min(s.excess(unexplained), s.excess(g.length))
+	}
 
 	change, inWork := findShift(work)
 	// If no wait was found among several ranks, it is hidden in the work.

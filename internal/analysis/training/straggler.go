@@ -214,7 +214,7 @@ func (g *grid) advise(c *culprit, host string) string {
 	case !computes:
 		return "Look at what runs there that the peers do not run, and at other processes on the host."
 	case host != "" && len(c.members) == 1 && onHost > 1:
-		return fmt.Sprintf("Other ranks on %s keep up: check that GPU's %s.", host, hardware)
+		return fmt.Sprintf("Other ranks on %s keep up: check the %s of its GPU or cores.", host, hardware)
 	}
-	return "Check each GPU's " + hardware + "."
+	return "Check the " + hardware + " of the GPU or cores."
 }
