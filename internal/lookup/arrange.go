@@ -159,7 +159,8 @@ func (a *arrangement) link(m *Match) {
 }
 
 func (a *arrangement) descends(node, from int32) bool {
-	for ; node != tree.None && node != from; node = a.Nodes[node].Parent {
+	for node != tree.None && node != from {
+		node = a.Nodes[node].Parent
 	}
 	return node == from
 }

@@ -115,7 +115,9 @@ func (l *loader) prune() {
 		}
 		return s.end - s.start
 	}
-	slices.SortFunc(l.spans, func(a, b *loaded) int { return cmp.Or(cmp.Compare(weight(b), weight(a)), cmp.Compare(a.start, b.start)) })
+	slices.SortFunc(l.spans, func(a, b *loaded) int {
+		return cmp.Or(cmp.Compare(weight(b), weight(a)), cmp.Compare(a.start, b.start))
+	})
 	l.dropped += len(l.spans) - mostSpans
 	l.spans = slices.Delete(l.spans, mostSpans, len(l.spans))
 }

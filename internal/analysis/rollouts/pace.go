@@ -86,7 +86,8 @@ func fitPace(byBatch [][]*shift) *paceModel {
 		}
 		m.accumulateChanges(batches, &normal, &target)
 		for i, mean := range means {
-			precision := math.Pow(m.spread*mean/priors[i], 2)
+			scale := m.spread * mean / priors[i]
+			precision := scale * scale
 			normal[i][i] += precision
 			target[i] -= precision * m.weights[i]
 		}
