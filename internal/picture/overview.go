@@ -1,0 +1,174 @@
+package picture
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/steplens/steplens/internal/analysis/serving"
+	"github.com/steplens/steplens/internal/model"
+	"github.com/steplens/steplens/internal/report"
+)
+
+// Overview is the report, with what the viewer needs to lay out a run's pages.
+type Overview struct {
+	report.Run
+	Findings []Finding `json:"findings"`
+	// Phases are those of a training step, in the order in which they end.
+	Phases []Phase `json:"phases,omitempty"`
+}
+
+// Finding is a finding with the pictures that prove it, the best first.
+type Finding struct {
+	model.Finding
+	// Key is the kind, and from its second finding on a number. Unlike a position, it lasts while a run grows.
+	Key      string   `json:"key"`
+	Pictures []string `json:"pictures"`
+	// Example is a trace that shows the problem.
+	Example *Locator `json:"example,omitempty"`
+}
+
+// Locator finds a span again: by the instant at which it began, and by whatever else is known.
+type Locator struct {
+	// ID is that of a rollout, if the span is one.
+	ID      string    `json:"id,omitempty"`
+	At      time.Time `json:"at"`
+	Rank    *int      `json:"rank,omitempty"`
+	Seconds float64   `json:"seconds,omitempty"`
+}
+
+// Phase is a phase of a training step.
+type Phase struct {
+	Name     string `json:"name"`
+	Waits    bool   `json:"waits,omitempty"`
+	Untraced bool   `json:"untraced,omitempty"`
+	// Seconds is its mean self time in a step.
+	Seconds float64 `json:"seconds"`
+}
+
+// proofs has each kind's pictures. Those that are not in Names are drawn from the report alone.
+var proofs = map[model.Kind][]string{
+	model.Straggler:      {heatmapName, timelineName},
+	model.Pauses:         {heatmapName, timelineName},
+	model.StageImbalance: {heatmapName, timelineName},
+	model.UnevenWork:     {heatmapName, timelineName},
+	model.InputBound:     {stepsName, timelineName},
+	model.Slowdown:       {stepsName},
+	model.Hang:           {timelineName, stacksName},
+	model.Crash:          {timelineName, stacksName},
+	model.Checkpoint:     {progressName, "goodput"},
+	model.Restart:        {progressName, "goodput"},
+	model.LongTail:       {rolloutBarsName},
+	model.SlowWorker:     {"workers", rolloutBarsName},
+	model.SlowStage:      {rolloutStepsName, rolloutBarsName},
+	model.Failures:       {rolloutBarsName, "rollout-errors"},
+	model.Stuck:          {rolloutBarsName},
+	model.Queueing:       {scatterName, "load"},
+	model.SlowReplica:    {scatterName, "replicas"},
+	model.KVTransfer:     {"parts", scatterName},
+	model.Errors:         {scatterName, "request-errors"},
+}
+
+// These keep an overview small. The report as JSON has the lists whole.
+const (
+	mostNamed    = 50
+	mostReplicas = 200
+)
+
+// Overview returns the run's overview.
+func (a *Album) Overview() *Overview {
+	o := &Overview{Run: *a.Report, Findings: []Finding{}}
+	for i, key := range keysOf(a.Report.Findings) {
+		f := Finding{Finding: a.Report.Findings[i], Key: key}
+		f.Pictures, f.Example = append([]string{}, proofs[f.Kind]...), a.example(newMarks(f.Finding))
+		f.Rollouts = f.Rollouts[:min(len(f.Rollouts), mostNamed)]
+		o.Findings = append(o.Findings, f)
+	}
+	if o.Training != nil {
+		for _, p := range a.layout().Phases {
+			o.Phases = append(o.Phases, Phase{p.Name, p.Waits, p.Untraced, band{0, len(p.Seconds)}.mean(p.Seconds)})
+		}
+	}
+	if o.Rollouts != nil {
+		short := *o.Rollouts
+		short.ByStep, short.Latest, o.Rollouts = nil, nil, &short
+	}
+	if o.Serving != nil && len(o.Serving.Replicas) > mostReplicas {
+		short := *o.Serving
+		short.Replicas, o.Serving = slices.SortedStableFunc(slices.Values(short.Replicas), worstFirst)[:mostReplicas], &short
+	}
+	return o
+}
+
+func worstFirst(a, b serving.Replica) int {
+	median := func(r serving.Replica) float64 { return cmp.Or(r.E2E, &model.Dist{}).P50 }
+	return cmp.Or(cmp.Compare(b.Verdict, a.Verdict), cmp.Compare(b.Errors, a.Errors), cmp.Compare(median(b), median(a)))
+}
+
+func (a *Album) example(m marks) *Locator {
+	switch pictures := proofs[m.Kind]; {
+	case len(pictures) == 0:
+		return nil
+	case slices.Contains(pictures, scatterName):
+		return a.exampleRequest(m)
+	case slices.Contains(pictures, rolloutBarsName):
+		return a.exampleRollout(m)
+	}
+	return a.exampleStep(m)
+}
+
+func keysOf(findings []model.Finding) (keys []string) {
+	seen := map[model.Kind]int{}
+	for _, f := range findings {
+		key := string(f.Kind)
+		if seen[f.Kind]++; seen[f.Kind] > 1 {
+			key = fmt.Sprintf("%s-%d", key, seen[f.Kind])
+		}
+		keys = append(keys, key)
+	}
+	return keys
+}
+
+// marks is what a picture points out. Its Finding is the one to be proved, or zero if there is none.
+type marks struct {
+	model.Finding
+	ranks                       map[int]bool
+	rollouts, workers, replicas map[string]bool
+}
+
+func newMarks(findings ...model.Finding) marks {
+	m := marks{ranks: map[int]bool{}, rollouts: map[string]bool{}, workers: map[string]bool{}, replicas: map[string]bool{}}
+	for _, f := range findings {
+		m.Finding = f
+		for _, rank := range f.Ranks {
+			m.ranks[rank] = true
+		}
+		for _, id := range f.Rollouts {
+			m.rollouts[id] = true
+		}
+		m.workers[f.Worker], m.replicas[f.Replica] = true, true
+	}
+	delete(m.workers, "")
+	delete(m.replicas, "")
+	return m
+}
+
+func (a *Album) marksOf(key string) (marks, error) {
+	findings := a.Report.Findings
+	if key == "" {
+		m := newMarks(findings...)
+		m.Finding = model.Finding{}
+		return m, nil
+	}
+	at := slices.Index(keysOf(findings), key)
+	if at < 0 {
+		return marks{}, absent("this run has no finding %q", key)
+	}
+	return newMarks(findings[at]), nil
+}
+
+func (m marks) steps() *Range { return (*Range)(m.Steps) }
+
+// stopped reports whether the finding is about how the job ended.
+func (m marks) stopped() bool { return m.Kind == model.Hang || m.Kind == model.Crash }
