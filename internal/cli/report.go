@@ -22,10 +22,14 @@ folders, report on every run in them; that needs no server and stores nothing.`,
 	var options report.Options
 	command.Flags().Var(&options.Objectives, "slo", "count the requests that meet these limits, such as ttft=500ms,tpot=50ms,e2e=10s")
 	asJSON := command.Flags().Bool("json", false, "print JSON")
+	htmlPath := command.Flags().String("html", "", "also write the findings and their pictures to `FILE`, a page that needs no server")
 	command.RunE = func(command *cobra.Command, args []string) error {
 		ctx := command.Context()
 		if err := filter.check(); err != nil {
 			return err
+		}
+		if *htmlPath == "" && command.Flags().Changed("html") {
+			return misusef("--html is empty; give a file")
 		}
 		selected, err := a.selectRuns(ctx, data, args)
 		if err != nil {
@@ -36,6 +40,11 @@ folders, report on every run in them; that needs no server and stores nothing.`,
 		for i, run := range selected.runs {
 			options.Dialect, options.Filter = data.dialect, filter.of(run)
 			if reports[i], err = report.Build(ctx, selected.source, run, options); err != nil {
+				return err
+			}
+		}
+		if *htmlPath != "" {
+			if err := a.writeHTML(ctx, *htmlPath, reports, selected, data.dialect); err != nil {
 				return err
 			}
 		}

@@ -1,0 +1,65 @@
+package cli
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/url"
+	"os"
+
+	"github.com/steplens/steplens/internal/dialect"
+	"github.com/steplens/steplens/internal/picture"
+	"github.com/steplens/steplens/internal/report"
+	"github.com/steplens/steplens/internal/viewer"
+)
+
+// urlFlag is the address of a web page. It is nil until it is set.
+type urlFlag struct{ url *url.URL }
+
+func (f *urlFlag) Set(text string) error {
+	u, err := url.Parse(text)
+	if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "" {
+		return errors.New("want a URL with its scheme and host, such as https://hub.example.com/steplens/")
+	}
+	f.url = u
+	return nil
+}
+
+func (f *urlFlag) String() string {
+	if f.url == nil {
+		return ""
+	}
+	return f.url.String()
+}
+
+func (*urlFlag) Type() string { return "URL" }
+
+// urlOf is empty for a listener that is off.
+func (s *server) urlOf(listener net.Listener) string {
+	switch {
+	case listener == nil:
+		return ""
+	case s.tls != nil:
+		return "https://" + listener.Addr().String()
+	}
+	return "http://" + listener.Addr().String()
+}
+
+// writeHTML touches the file only once the whole page is made.
+func (a *app) writeHTML(ctx context.Context, path string, reports []*report.Run, selected *selection, d *dialect.Dialect) error {
+	var stored []picture.Stored
+	for _, run := range selected.runs {
+		stored = append(stored, picture.Stored{Source: selected.source, Run: run, Dialect: d})
+	}
+	var page bytes.Buffer
+	if err := viewer.WriteFile(ctx, &page, reports, stored); err != nil {
+		return err
+	}
+	if err := os.WriteFile(path, page.Bytes(), 0o666); err != nil {
+		return fmt.Errorf("--html: %w", err)
+	}
+	a.notef("wrote %s", path)
+	return nil
+}

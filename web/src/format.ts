@@ -1,0 +1,78 @@
+// Figures are written as the terminal's report writes them.
+import type { Lane, Origin, Range } from "./types";
+
+/** What is not known is a dash, never a zero. */
+export const unknown = "–";
+
+const digits = (x: number) => String(x >= 99.95 ? Math.round(x) : Number(x.toPrecision(3)));
+
+function twoUnits(small: number, large: string, unit: string): string {
+  const n = Math.round(small);
+  return `${Math.floor(n / 60)} ${large}${n % 60 ? ` ${n % 60} ${unit}` : ""}`;
+}
+
+export function seconds(s: number | null | undefined): string {
+  if (s === null || s === undefined) return unknown;
+  if (s < 0) return `−${seconds(-s)}`;
+  if (s === 0) return "0 s";
+  if (s < 0.9995e-3) return `${digits(s * 1e6)} µs`;
+  if (s < 0.9995) return `${digits(s * 1e3)} ms`;
+  if (s < 119.5) return `${digits(s)} s`;
+  return s < 3599.5 ? twoUnits(s, "min", "s") : twoUnits(s / 60, "h", "min");
+}
+
+export const signed = (text: string) => (text.startsWith("−") ? text : `+${text}`);
+
+export function percent(share: number): string {
+  const size = Math.abs(share * 100);
+  const text = size < 9.95 ? String(Number(size.toFixed(1))) : size.toFixed(0);
+  return `${share < 0 && text !== "0" ? "−" : ""}${text}%`;
+}
+
+export const whole = (n: number | undefined) => n?.toLocaleString("en-US") ?? unknown;
+
+export const count = (n: number, noun: string) => `${whole(n)} ${noun}${n === 1 ? "" : "s"}`;
+
+const compact = new Intl.NumberFormat("en-US", { notation: "compact", maximumSignificantDigits: 4 });
+
+/** Writes any measurement to about four digits. */
+export function figure(n: number | null | undefined): string {
+  if (n === null || n === undefined) return unknown;
+  const size = Math.abs(n);
+  return size > 0 && (size < 1e-3 || size >= 1e15) ? Number(n.toPrecision(4)).toExponential() : compact.format(n);
+}
+
+/** Instants are shown in UTC, as in the findings, so that two readers of a link see the same. */
+export const instant = (time: string | undefined, length = 19) =>
+  time ? new Date(time).toISOString().slice(0, length).replace("T", " ") : unknown;
+
+export const clock = (unixSeconds: number) => new Date(unixSeconds * 1000).toISOString().slice(11, 19);
+
+export const unixSeconds = (time: string) => Date.parse(time) / 1000;
+
+export function age(time: string | undefined): string {
+  if (!time) return unknown;
+  const past = Date.now() / 1000 - unixSeconds(time);
+  if (past < -60) return instant(time, 16);
+  if (past < 60) return "just now";
+  if (past < 3600) return `${Math.floor(past / 60)} min ago`;
+  return past < 2 * 86400 ? `${Math.floor(past / 3600)} h ago` : `${Math.floor(past / 86400)} days ago`;
+}
+
+export const range = ([first, last]: Range) => (first === last ? String(first) : `${first}–${last}`);
+
+export const rankName = (rank: number) => (rank < 0 ? "process" : `rank ${rank}`);
+
+export const laneName = (lane: Lane) => (lane.ranks[0] === lane.ranks[1] ? rankName(lane.rank) : range(lane.ranks));
+
+export const sender = (o: Origin) => (o.rank === undefined ? (o.host ?? o.service ?? unknown) : rankName(o.rank));
+
+export const kindName = (kind: string) => kind.replace("kv_", "KV ").replaceAll("_", " ");
+
+export const latencyNames = {
+  e2e: "End to end",
+  ttft: "Time to first token",
+  tpot: "Time per output token",
+  queue: "Queue",
+  kv_transfer: "KV transfer",
+};

@@ -1,0 +1,92 @@
+import { saved } from "../data";
+import { kindName } from "../format";
+import { Notes, Prose } from "../parts/states";
+import { jobOf, jobs, pictures } from "../pictures";
+import type { PictureProps } from "../pictures/picture";
+import { change, href } from "../route";
+import type { Finding, Overview } from "../types";
+
+export function Findings({ run, view }: PictureProps) {
+  const opened = view.finding ?? run.findings[0]?.key;
+  const job = jobs.find((name) => run[name]);
+  // A healthy run has its evidence too.
+  const Glance = job && pictures[job][{ training: "steps", rollouts: "rollout-steps", serving: "percentiles" }[job]];
+  return (
+    <>
+      {run.findings.map((finding) => (
+        <Card key={finding.key} run={run} finding={finding} open={Boolean(saved) || finding.key === opened} />
+      ))}
+      {run.findings.length === 0 && job && (
+        <p class="card healthy">
+          <b>No findings{run.hints ? " in what was recorded." : "."}</b>
+          {!run.hints && " Nothing that steplens looks for costs this run much time."}
+        </p>
+      )}
+      <Notes label="Hint" notes={run.hints} />
+      {run.findings.length === 0 && Glance && !saved && (job !== "training" || run.training?.steps) && (
+        <div class="figures">
+          <Glance run={run} view={{ run: run.id }} plain />
+        </div>
+      )}
+    </>
+  );
+}
+
+function Card({ run, finding, open }: { run: Overview; finding: Finding; open: boolean }) {
+  const job = jobOf(finding.pictures[0]);
+  const view = { run: run.id, finding: finding.key };
+  const hasStacks = finding.pictures.includes("stacks") && finding.kind === "hang";
+  return (
+    <article class="card finding" data-kind={finding.kind}>
+      <h2>
+        <button
+          type="button"
+          aria-expanded={open}
+          disabled={Boolean(saved)}
+          onClick={() => change({ finding: open ? "none" : finding.key })}
+        >
+          <span class="kind">{kindName(finding.kind)}</span>
+          <span>
+            <Prose text={finding.summary} />
+          </span>
+        </button>
+      </h2>
+      {open && (
+        <>
+          <div class="reasons">
+            <ul>
+              {finding.evidence?.map((fact, i) => {
+                const [sentence = "", ...stack] = fact.split("\n");
+                return (
+                  <li key={i}>
+                    <Prose text={sentence} />
+                    {/* The picture of a hang has the whole stacks. */}
+                    {stack.length > 0 && <pre>{(hasStacks ? stack.slice(-2) : stack).join("\n")}</pre>}
+                  </li>
+                );
+              })}
+            </ul>
+            <div class="next">
+              {finding.advice && (
+                <p>
+                  <b>Next move</b>
+                  <Prose text={finding.advice} />
+                </p>
+              )}
+              {!saved && (
+                <p class="actions">
+                  {finding.example && <a href={href("trace", { run: run.id, ...finding.example })}>Open a trace</a>}
+                  {job && <a href={href(job, view)}>Explore {job}</a>}
+                </p>
+              )}
+            </div>
+          </div>
+          {finding.pictures.map((name) => {
+            const Picture = job && pictures[job][name];
+            return Picture && <Picture key={name} run={run} view={view} plain />;
+          })}
+        </>
+      )}
+    </article>
+  );
+}

@@ -1,0 +1,158 @@
+import { useMemo } from "preact/hooks";
+import { useData } from "../data";
+import { count, figure, instant, seconds } from "../format";
+import { Input, Move, Select } from "../parts/controls";
+import { Table } from "../parts/layout";
+import { Empty, Loaded, Notes } from "../parts/states";
+import { Waterfall } from "../pictures/waterfall";
+import { change, href, type View } from "../route";
+import type { Match, Range, Row, Trace } from "../types";
+import { SpanPanel } from "./span";
+
+export function TracePage({ view }: { view: View }) {
+  const { run, id, at, rank, seconds } = view;
+  const reply = useData<Trace>("trace", { run, id, at, rank, seconds });
+  return (
+    <Loaded reply={reply} doing="Finding the trace">
+      {(trace) =>
+        trace.match ? (
+          <Tree key={trace.match.id} trace={trace} match={trace.match} view={view} />
+        ) : (
+          <Choices choices={trace.choices ?? []} />
+        )
+      }
+    </Loaded>
+  );
+}
+
+function Choices({ choices }: { choices: Match[] }) {
+  return (
+    <div class="card">
+      <p class="aside">Several things have that id. Choose one.</p>
+      <Table headings={["What", "Run", "Details", "Start (UTC)"]}>
+        {choices.map((m, i) => (
+          <tr key={i}>
+            <td class="name">
+              <a href={href("trace", { run: m.run, id: m.id, at: m.start ?? 0 })}>{`${m.kind} ${m.id}`}</a>
+            </td>
+            <td class="name">{m.run}</td>
+            <td>{m.process ?? m.rollout?.status}</td>
+            <td>{instant(m.start)}</td>
+          </tr>
+        ))}
+      </Table>
+    </div>
+  );
+}
+
+/** Returns the index of the span that the URL names. Ids may repeat, so the instant has the last word. */
+function selectedIn(trace: Trace, { span, began, at }: View): number {
+  const spans = trace.spans ?? [];
+  if (!span)
+    return (
+      trace.selected ??
+      Math.max(
+        spans.findIndex((row) => row.failed && row.depth),
+        0,
+      )
+    );
+  const instant = began ? Number(began) / 1e6 : Date.parse(at ?? "");
+  const exact = spans.findIndex((row) => row.id === span && Math.abs(Number(row.at) / 1e6 - instant) < 1);
+  return exact >= 0
+    ? exact
+    : Math.max(
+        spans.findIndex((row) => row.id === span),
+        0,
+      );
+}
+
+/** Returns the seconds around a span. */
+function around(row: Row | undefined): Range {
+  const [from, length] = [row?.offset ?? 0, row?.seconds || 1e-6];
+  return [from - length * 0.02, from + length * 1.02];
+}
+
+/** A span that would be drawn narrower than this share of the trace is zoomed in on at first. */
+const tooNarrow = 0.05;
+
+function Tree({ trace, match, view }: { trace: Trace; match: Match; view: View }) {
+  const { spans = [], texts = [], seconds: total = 0 } = trace;
+  const selected = useMemo(() => selectedIn(trace, view), [trace, view.span, view.began]);
+  // One trace may hold a whole job. The first zoom is on the outermost span around the one sought that is still short.
+  const first = useMemo((): Range | undefined => {
+    let [at, depth] = [-1, Infinity];
+    for (let i = trace.selected ?? (view.span ? selected : -1); i >= 0; i--) {
+      const row = spans[i] as Row;
+      if ((row.depth ?? 0) >= depth) continue;
+      depth = row.depth ?? 0;
+      if ((row.seconds ?? 0) < tooNarrow * total && depth > 0) at = i;
+    }
+    return at >= 0 && spans.length > 100 ? around(spans[at]) : undefined;
+  }, []);
+  const [from, to] = (view.zoom ?? "").split("_").map(Number);
+  const chosen: Range | undefined = from !== undefined && to !== undefined && to > from ? [from, to] : undefined;
+  const zoom = chosen ?? (view.zoom === "all" ? undefined : first);
+  const zoomTo = (range: Range) => ({ zoom: range.map((s) => Number(s.toFixed(9))).join("_") });
+  const row = spans[selected];
+  const r = match.rollout;
+  const facts = [
+    `${seconds(total)}, ${count(spans.length, "span")}`,
+    match.start && `${instant(match.start)} UTC`,
+    r?.status,
+    r?.step !== undefined && `step ${r.step}`,
+    r?.reward !== undefined && `reward ${figure(r.reward)}`,
+    match.process,
+  ];
+  return (
+    <>
+      <div class="title trace">
+        <div>
+          <h2>
+            {match.kind} <span class="id">{match.id}</span>
+          </h2>
+          <p>
+            {facts.filter(Boolean).join(" · ")}
+            {!view.run && (
+              <>
+                {" · run "}
+                <a href={href("findings", { run: match.run })}>{match.run}</a>
+              </>
+            )}
+          </p>
+        </div>
+        <div class="controls">
+          <Input label="Find" name="name" value={view.name} hint="span name" size={12} />
+          <Select
+            label="Show"
+            name="only"
+            value={view.only}
+            options={[
+              ["", "all spans"],
+              ["critical", "the critical path"],
+              ["failed", "failed spans"],
+            ]}
+          />
+          <Move to={row?.at ? zoomTo(around(row)) : undefined}>Zoom to span</Move>
+          <Move to={zoom && { zoom: "all" }}>Zoom out</Move>
+        </div>
+      </div>
+      <Notes label="Note" notes={trace.notes} />
+      {row ? (
+        <div class="trace-panes">
+          <Waterfall
+            trace={trace}
+            selected={selected}
+            range={zoom ?? [0, total || 1e-6]}
+            name={view.name}
+            only={view.only}
+            select={(row) => change({ span: row.id, began: row.at }, true)}
+            zoom={(range) => change(zoomTo(range))}
+          />
+          <SpanPanel row={row} texts={texts} run={view.run} />
+        </div>
+      ) : (
+        <Empty>None of its spans has arrived yet.</Empty>
+      )}
+    </>
+  );
+}

@@ -1,0 +1,43 @@
+import type { FunctionComponent } from "preact";
+import { Heatmap } from "./heatmap";
+import type { PictureProps } from "./picture";
+import { RolloutBars } from "./rollout-bars";
+import { RolloutErrors, RolloutSteps, Stages, Workers } from "./rollouts";
+import { Scatter } from "./scatter";
+import { Latencies, Load, Parts, Percentiles, Replicas, RequestErrors } from "./serving";
+import { Timeline } from "./timeline";
+import { Goodput, Phases, Progress, Stacks, StepTimes } from "./training";
+
+export const jobs = ["training", "rollouts", "serving"] as const;
+export type Job = (typeof jobs)[number];
+
+/** Each job's pictures in the order of its page, under the names by which findings ask for them. */
+export const pictures: Record<Job, Record<string, FunctionComponent<PictureProps>>> = {
+  training: {
+    heatmap: Heatmap,
+    timeline: Timeline,
+    stacks: Stacks,
+    steps: StepTimes,
+    goodput: Goodput,
+    progress: Progress,
+    phases: Phases,
+  },
+  rollouts: {
+    "rollout-steps": RolloutSteps,
+    "rollout-bars": RolloutBars,
+    stages: Stages,
+    workers: Workers,
+    "rollout-errors": RolloutErrors,
+  },
+  serving: {
+    scatter: Scatter,
+    percentiles: Percentiles,
+    load: Load,
+    parts: Parts,
+    replicas: Replicas,
+    latencies: Latencies,
+    "request-errors": RequestErrors,
+  },
+};
+
+export const jobOf = (picture: string | undefined) => jobs.find((job) => picture !== undefined && picture in pictures[job]);

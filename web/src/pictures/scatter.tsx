@@ -1,0 +1,155 @@
+import { clock, count, instant, latencyNames, seconds, unixSeconds, whole } from "../format";
+import { Move, Select } from "../parts/controls";
+import { Figure, Legend } from "../parts/layout";
+import { axisHeight, clockSteps, leftMargin, type Pen, ticks } from "../parts/pen";
+import { Plot } from "../parts/plot";
+import { go, href } from "../route";
+import type { Ink } from "../theme";
+import type { Latency } from "../types";
+import { Drawn, findingOf, linkTo, type PictureProps, rangeOf, withUse } from "./picture";
+
+interface Point {
+  at: string;
+  seconds?: number;
+  e2e?: number;
+  error?: string;
+  replica?: string;
+  input_tokens?: number;
+  output_tokens?: number;
+  shared: number;
+  marked?: boolean;
+}
+
+interface Data {
+  measure: Latency;
+  measures: Latency[];
+  role?: string;
+  requests: number;
+  points: Point[];
+}
+
+const height = 300;
+/** The foot of the scale, as on the server. */
+const quickest = 1e-4;
+
+export function Scatter(props: PictureProps) {
+  const { view, plain } = props;
+  return (
+    <Drawn<Data>
+      name="scatter"
+      props={props}
+      parameters={{ measure: view.measure, window: view.window, height }}
+      frame={(picture, data) => (
+        <Figure
+          title={data ? `${latencyNames[data.measure]}, for each ${data.role ? `${data.role} leg` : "request"}` : "Requests"}
+          caption={withUse(
+            "By time of arrival (UTC), on a logarithmic scale.",
+            "Click a point to open its trace, or drag to zoom.",
+          )}
+          controls={
+            !plain && (
+              <>
+                {view.window && <Move to={{ window: undefined }}>Zoom out</Move>}
+                <Select
+                  label="Show"
+                  name="measure"
+                  value={view.measure ?? data?.measure}
+                  options={(data?.measures ?? ["e2e"]).map((m) => [m, latencyNames[m]])}
+                />
+              </>
+            )
+          }
+        >
+          {picture}
+        </Figure>
+      )}
+    >
+      {(data) => <Points data={data} {...props} />}
+    </Drawn>
+  );
+}
+
+function logTicks(low: number, high: number): number[] {
+  if (high / low < 6) return ticks(low, high, 5);
+  const multiples = high / low > 2000 ? [1] : [1, 2, 5];
+  return [-4, -3, -2, -1, 0, 1, 2, 3, 4].flatMap((p) => multiples.map((m) => m * 10 ** p)).filter((v) => v >= low && v <= high);
+}
+
+function Points({ data, ...props }: PictureProps & { data: Data }) {
+  const { run, view } = props;
+  const finding = findingOf(props);
+  const { points } = data;
+  const failures = points.some((p) => p.error !== undefined);
+  const [top, bottom] = [failures ? 34 : 10, height - axisHeight];
+  const values = points.flatMap((p) => (p.seconds === undefined ? [] : [Math.max(p.seconds, quickest)])).sort((a, b) => a - b);
+  const [low, high] = [(values[0] ?? 1) / 1.15, (values.at(-1) ?? 1) * 1.15];
+  const [first = 0, last = 0] = [points[0], points.at(-1)].map((p) => p && unixSeconds(p.at));
+
+  const paint = (pen: Pen, width: number) => {
+    const xOf = (time: number) => leftMargin + 6 + ((time - first) / (last - first || 1)) * (width - leftMargin - 12);
+    const yOf = (s: number) => bottom - (Math.log(Math.max(s, quickest) / low) / Math.log(high / low)) * (bottom - top);
+    if (finding?.window) {
+      const [from = 0, to = 0] = finding.window.map((t) => Math.min(Math.max(xOf(unixSeconds(t)), leftMargin), width));
+      pen.box(from, 0, to - from, bottom, "blame", 0.08);
+    }
+    for (const tick of logTicks(low, high)) {
+      pen.box(leftMargin, yOf(tick), width, 1, "grid");
+      pen.text(`${tick === quickest ? "≤ " : ""}${seconds(tick)}`, leftMargin - 12, yOf(tick), "right");
+    }
+    for (const tick of ticks(first, last, Math.min(width / 110, last - first), clockSteps)) {
+      const text = last - first > 86400 ? instant(new Date(tick * 1000).toISOString(), 10) : clock(tick);
+      pen.text(text, xOf(tick), bottom + 14, xOf(tick) > width - 26 ? "right" : "center");
+    }
+    if (failures) pen.text("failed", leftMargin - 12, 12, "right", "blame");
+    const marks = points.map((p) => ({
+      x: xOf(unixSeconds(p.at)) - 3,
+      y: (p.seconds === undefined ? 12 : yOf(p.seconds)) - 3,
+      w: 6,
+      h: 6,
+      datum: p,
+    }));
+    for (const { x, y, datum } of marks.toSorted((a, b) => Number(a.datum.marked ?? 0) - Number(b.datum.marked ?? 0))) {
+      if (datum.seconds === undefined) pen.text("✕", x + 3, y + 3, "center", "blame");
+      else pen.dot(x + 3, y + 3, datum.marked ? "blame" : "series-1", datum.marked);
+    }
+    // Each is a row, so that the arrow keys go from the failures to the others.
+    return [marks.filter((m) => m.datum.seconds === undefined), marks.filter((m) => m.datum.seconds !== undefined)];
+  };
+
+  const legend: [string, Ink][] = [
+    [
+      `${count(data.requests, "request")}${points.length < data.requests ? "; of those that overlap, the slowest is drawn" : ""}`,
+      "series-1",
+    ],
+  ];
+  if (points.some((p) => p.marked && p.seconds !== undefined)) {
+    legend.push([
+      `◆ ${finding?.replica ?? (finding ? "in the finding's window" : "on a replica that a finding names")}`,
+      "blame",
+    ]);
+  }
+  return (
+    <>
+      <Plot<Point>
+        label="Requests by arrival and latency"
+        height={height}
+        source={data}
+        paint={paint}
+        describe={(p) => [
+          p.error === undefined ? `${latencyNames[data.measure]}: ${seconds(p.seconds)}` : `Failed: ${p.error}`,
+          `Arrived at ${instant(p.at, 23)}${p.replica ? ` on ${p.replica}` : ""}`,
+          Boolean(p.input_tokens ?? p.output_tokens) && `Tokens: ${whole(p.input_tokens)} in, ${whole(p.output_tokens)} out`,
+          p.shared > 1 && `It stands for ${whole(p.shared)} requests`,
+        ]}
+        first={(p) => p.marked}
+        link={(p) => linkTo("trace", { run: run.id, at: p.at, seconds: p.e2e })}
+        zoom={
+          linkTo("serving", view)
+            ? (inside) => go(href("serving", { ...view, window: rangeOf(inside.map((p) => Date.parse(p.at))) }))
+            : undefined
+        }
+      />
+      <Legend items={legend} />
+    </>
+  );
+}

@@ -1,0 +1,208 @@
+// The replies of the server, as docs/viewer.md describes them. Lengths of time are seconds, and instants RFC 3339.
+
+export type Range = [number, number];
+export type Values = (number | null)[];
+
+export interface Dist {
+  count: number;
+  mean: number;
+  p50: number;
+  p90: number;
+  p95: number;
+  p99: number;
+  max: number;
+}
+
+export interface Summary {
+  id: string;
+  spans: number;
+  metric_points?: number;
+  logs?: number;
+  processes: number;
+  start?: string;
+  end?: string;
+}
+
+export interface RunList {
+  total: number;
+  stored: number;
+  runs: (Summary & { findings?: { kind: string; summary: string }[] })[];
+  receivers: { grpc?: string; http?: string };
+  warnings?: string[];
+}
+
+export interface Finding {
+  key: string;
+  kind: string;
+  summary: string;
+  evidence?: string[];
+  advice?: string;
+  phase?: string;
+  worker?: string;
+  replica?: string;
+  stage?: string;
+  steps?: Range;
+  window?: [string, string];
+  pictures: string[];
+  example?: { id?: string; at: string; rank?: number; seconds?: number };
+}
+
+export interface Overview extends Summary {
+  findings: Finding[];
+  hints?: string[];
+  phases?: { name: string; waits?: boolean; untraced?: boolean; seconds: number }[];
+  training?: Training;
+  rollouts?: Rollouts;
+  serving?: Serving;
+}
+
+export interface Training {
+  ranks: number;
+  world_size?: number;
+  hosts?: number;
+  steps?: number;
+  step_seconds?: Dist;
+  phases?: Record<string, Dist>;
+  waits?: string[];
+  goodput?: Record<string, number>;
+}
+
+export interface Rollouts {
+  count: number;
+  status: Record<string, number>;
+  stages: Record<string, Dist> | null;
+  self_seconds: Record<string, number> | null;
+  stage_order: string[] | null;
+  steps?: number;
+  step_seconds?: Dist;
+  mean_reward?: number;
+  errors?: { stage?: string; cause: string; example: string; count: number; failed: number }[];
+  workers?: { name: string; place?: string; calls: number; seconds_per_token: number; load: number; ratio?: number }[];
+  workers_cut?: number;
+}
+
+export interface Figures {
+  requests: number;
+  errors: number;
+  ttft?: Dist;
+  tpot?: Dist;
+  e2e?: Dist;
+  queue?: Dist;
+  kv_transfer?: Dist;
+  requests_per_second?: number;
+  output_tokens_per_second?: number;
+  in_flight?: number;
+}
+
+export type Latency = "e2e" | "ttft" | "tpot" | "queue" | "kv_transfer";
+
+export interface Example {
+  request_id?: string;
+  trace_id?: string;
+  seconds?: number;
+}
+
+export interface Tail {
+  median: { seconds: number; parts?: Record<string, number> };
+  slowest: { seconds: number; parts?: Record<string, number> };
+  part?: string;
+  examples?: Example[];
+}
+
+export interface Serving extends Figures {
+  error_causes?: { cause: string; count: number; example?: Example }[];
+  replicas?: (Figures & { replica?: string; service?: string; role?: string; verdict?: string })[];
+  timeline?: { intervals: (Figures & { start: string })[] };
+  slowest_e2e?: Tail;
+  slowest_ttft?: Tail;
+}
+
+export interface Lane {
+  ranks: Range;
+  rank: number;
+  host?: string;
+  marked?: boolean;
+}
+
+export interface Part {
+  name: string;
+  seconds: Values;
+}
+
+export interface StepRef {
+  step?: number;
+  round?: number;
+}
+
+export interface Rollout {
+  id: string;
+  status: string;
+  step?: number;
+  group?: string;
+  start: string;
+  seconds?: number;
+  reward?: number;
+  workers?: string[];
+  output_tokens?: number;
+  error?: string;
+  open_stage?: string;
+  path: { stage: string; self_seconds: number; critical_seconds: number }[];
+}
+
+export interface Origin {
+  run: string;
+  service?: string;
+  host?: string;
+  rank?: number;
+}
+
+export interface Attribute {
+  key: string;
+  value: string;
+}
+
+export interface Log extends Origin {
+  time?: string;
+  severity?: string;
+  event?: string;
+  body?: string;
+  attributes: Attribute[];
+  trace_id?: string;
+  span_id?: string;
+}
+
+export interface Match {
+  kind: string;
+  id: string;
+  run: string;
+  start?: string;
+  process?: string;
+  rollout?: Rollout;
+}
+
+/** A span of a trace. A number that is left out is zero; trace, name and process are indexes of the trace's texts. */
+export interface Row {
+  id: string;
+  trace?: number;
+  name?: number;
+  process?: number;
+  depth?: number;
+  at?: string;
+  offset?: number;
+  seconds?: number;
+  self?: number;
+  critical?: number;
+  on_path?: boolean;
+  open?: boolean;
+  failed?: boolean;
+}
+
+export interface Trace {
+  choices?: Match[];
+  match?: Match;
+  seconds?: number;
+  notes?: string[];
+  texts?: string[];
+  spans?: Row[];
+  selected?: number;
+}
