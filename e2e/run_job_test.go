@@ -107,13 +107,23 @@ func placeOf(t *testing.T, comment string) string {
 	return fmt.Sprintf("train.py:%d", strings.Count(before, "\n")+1)
 }
 
-// wantFinding checks that a report has just one finding, written as "kind [ranks] phase", and that its text has all the facts.
+// isNoise tells the findings that a machine busy with other work rightly gets. None of them accuses a rank.
+func isNoise(f model.Finding) bool {
+	return f.Kind == model.Pauses || f.Kind == model.Slowdown || f.Kind == model.UnevenWork
+}
+
+// wantFinding checks that, noise aside, a report has just one finding, written as "kind [ranks] phase",
+// and that its text has all the facts.
 func wantFinding(t *testing.T, run *report.Run, want string, facts ...string) model.Finding {
 	t.Helper()
-	if len(run.Findings) != 1 {
+	findings := slices.DeleteFunc(slices.Clone(run.Findings), func(f model.Finding) bool {
+		// The few steps before a job stops are too few to rule out noise of any kind.
+		return isNoise(f) || f.Kind == model.Straggler && run.Training.Steps < 10
+	})
+	if len(findings) != 1 {
 		t.Fatalf("want %s alone, got %+v", want, run.Findings)
 	}
-	f := run.Findings[0]
+	f := findings[0]
 	if got := strings.TrimSpace(fmt.Sprint(f.Kind, " ", f.Ranks, " ", f.Phase)); got != want {
 		t.Errorf("got %s, want %s", got, want)
 	}

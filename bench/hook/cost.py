@@ -67,7 +67,7 @@ def span_round(side: str) -> tuple[Round, Callable[[], object]]:
 
 
 def step_round(side: str) -> tuple[Round, Callable[[], object]]:
-    """A round of real DDP steps that have many modules and next to no arithmetic, so that the hook shows."""
+    """A round of real DDP steps, with many modules and so little arithmetic that the hook shows."""
     import torch
     import torch.distributed as dist
 
@@ -102,7 +102,7 @@ def install() -> Any:
 
 
 def serve_rounds(kind: str, side: str) -> None:
-    """Run a round for each line of input, and answer with its microseconds for each span or step."""
+    """Run a round for each line of input, and answer with microseconds for a span or step."""
     work, send = span_round(side) if kind == "span" else step_round(side)
     for _ in sys.stdin:
         caller, total = time.thread_time(), time.process_time()
@@ -181,9 +181,8 @@ def main() -> int:
     ):
         print(f"  {name:26} {ours:9.2f} {theirs:10.2f} {ratio:7.3f}   at most {MOST_OF_LENS}")
     print(f"{'a step, µs of CPU':28} {'hook':>9} {'no hook':>10} {'added':>7}")
-    print(
-        f"  {f'{MODULES} modules, with export':26} {hooked[1]:9.0f} {plain[1]:10.0f} {hooked[1] - plain[1]:7.0f}"
-    )
+    label, added = f"{MODULES} modules, with export", hooked[1] - plain[1]
+    print(f"  {label:26} {hooked[1]:9.0f} {plain[1]:10.0f} {added:7.0f}")
     print(f"  {'of a 100 ms step':47} {share:7.2%}   under {MOST_OF_A_STEP:.0%}")
     return int(max(ratios) > MOST_OF_LENS or share >= MOST_OF_A_STEP)
 

@@ -137,7 +137,7 @@ func (r *jobRun) build(ctx context.Context) (*report.Run, error) {
 
 // printFindings prints each finding once, until ctx ends.
 func (r *jobRun) printFindings(ctx context.Context) {
-	printed, since := map[string]bool{}, map[string]time.Time{}
+	printed, since, hung := map[string]bool{}, map[string]time.Time{}, false
 	for pause := livePeriod; ; {
 		select {
 		case <-ctx.Done():
@@ -166,6 +166,15 @@ func (r *jobRun) printFindings(ctx context.Context) {
 			}
 		}
 		since = holding
+		// A hang or a crash comes first among the findings.
+		var first model.Kind
+		if len(built.Findings) > 0 {
+			first = built.Findings[0].Kind
+		}
+		if hung && first != model.Hang && first != model.Crash {
+			r.notef("steplens: that was a pause and not a hang: the job has gone on")
+		}
+		hung = first == model.Hang
 	}
 }
 

@@ -84,7 +84,8 @@ class Exits:
 
     def _before_joining_threads(self) -> None:
         # Shutting down can hang on a thread, so an exception does not wait for atexit.
-        if self._hook.recorder.started and not self._supervises and not self.ended and (raised := self._uncaught()):
+        waits = sum(not thread.daemon for thread in threading.enumerate()) > 1
+        if waits and self._hook.recorder.started and not self._supervises and (raised := self._uncaught()):
             self._hook.report_exit(raised, final=False)
 
     def _note_exit_call(self, status: object = None) -> None:

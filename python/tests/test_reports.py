@@ -45,6 +45,33 @@ def test_loader_workers_stay_silent_and_an_exception_is_reported(job, receiver):
     assert end.attributes["dl.iteration"] == 5
 
 
+def test_an_exception_is_reported_though_a_thread_keeps_the_process_alive(job, receiver):
+    script = """
+        import sys, threading, torch
+        torch.nn.Identity()(None)
+        threading.Thread(target=sys.stdin.readline).start()
+        raise KeyError("label")
+    """
+    with job(script, wait=False) as process:
+        receiver.wait_for(lambda: receiver.events)
+        process.communicate("go on\n")
+    assert receiver.events[0].attributes["exception.type"] == "KeyError"
+
+
+def test_a_forked_rank_is_timed_and_its_exception_is_reported(job, receiver):
+    result = job("""
+        import torch, torch.distributed as dist
+        def rank(_):
+            dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+            dist.all_reduce(torch.ones(1), async_op=True).wait()
+            raise KeyError("label")
+        torch.multiprocessing.start_processes(rank, start_method="fork")
+    """)
+    assert result.returncode == 1
+    assert [span.name for span in receiver.spans if span.name != "gc"] == ["collective_init", "collective_wait"]
+    assert [event.attributes["exception.type"] for event in receiver.events] == ["KeyError"]
+
+
 def test_a_stall_is_reported_with_its_phase_and_line_and_then_the_exit_code(job, receiver):
     script = """
         def wait(*_):

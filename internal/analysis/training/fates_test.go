@@ -3,6 +3,7 @@ package training_test
 import (
 	"fmt"
 	"maps"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -154,6 +155,7 @@ func TestFates(t *testing.T) {
 		"one ran out of batches":        {[]story{rank.stalls(20, 20, waiting), rank.code(0, 0)}, hung("", 1), "while the others went on"},
 		"uploading after the last step": {stories: []story{rank.stalls(60, 50, "step"), rank.stalls(60, 50, "step")}},
 		"a pause, and then a good end":  {stories: []story{rank.stalls(60, 20, waiting).code(61, 0), rank.stalls(60, 50, "step").code(61, 0)}},
+		"a pause, and then exit 3":      {stories: []story{rank.stalls(60, 50, "step").code(61, 3)}},
 		"a long evaluation":             {stories: []story{rank.stalls(900, 0, "evaluate", attributes{"steplens.idle_seconds": 0.1})}},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -167,6 +169,21 @@ func TestFates(t *testing.T) {
 				t.Errorf("no %q in:\n%s", c.says, text)
 			}
 		})
+	}
+}
+
+func TestAStallThatHasHappenedBeforeIsNotYetAHang(t *testing.T) {
+	var rank story
+	for seconds, wants := range map[float64][]want{40: nil, 70: {hang(on(0), "forward", 5)}} {
+		resource := attributes{"steplens.run.id": "job", "dl.rank": 0}
+		var spans []recordtest.Span
+		for step, bounds := range [][2]float64{{-29, -28}, {-28, 2}, {2, 3}, {3, 4}, {4, 5}} {
+			spans = append(spans, numbered(span("step", bounds[0], bounds[1]), step))
+		}
+		_, diagnosis := analyze(t, recordtest.Load(recordtest.Spans(resource, spans...),
+			recordtest.Logs(resource, rank.stalls(seconds, 10, "step forward")...)), model.Filter{})
+		diagnosis.Findings = slices.DeleteFunc(diagnosis.Findings, func(f model.Finding) bool { return f.Kind != model.Hang })
+		expect(t, diagnosis, wants...)
 	}
 }
 

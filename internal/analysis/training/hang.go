@@ -40,7 +40,7 @@ func (j *job) findHang() {
 			continue
 		}
 		s := j.locate(w, offset)
-		if stops = append(stops, s); (s.silence >= usual || judged && s.stall() != nil) && s.unfinished() && !s.left() {
+		if stops = append(stops, s); (s.silence >= max(usual, s.precedent()) || judged && s.stall() != nil) && s.unfinished() && !s.left() {
 			silent = append(silent, s)
 		} else if n := len(w.Steps); n > 0 && steps.Seconds(w.Steps[n-1].End-w.Steps[n-1].Start) >= usual {
 			timedOut++ // Its collective gave up, and the error ended its spans.

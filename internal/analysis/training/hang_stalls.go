@@ -22,10 +22,19 @@ func (s *stop) stall() *steps.Stall {
 	return s.Tail.Fate.Stall
 }
 
-// left reports whether the rank ended by itself, and not in a stall.
+// left reports whether the rank ended by its own choice, and so not in a stall.
 func (s *stop) left() bool {
 	f := s.Tail.Fate
-	return f != nil && f.Ended != 0 && f.Stopped == 0 && !f.Failed()
+	return f != nil && f.Ended != 0 && f.Stopped == 0 && f.Exception == nil && f.Signal == "" && !f.Vanished
+}
+
+// precedent is how long a rank may stall, given that it has done so before and gone on. The hook's
+// steps take in whatever lies between them, such as an evaluation that it does not recognize.
+func (s *stop) precedent() (seconds float64) {
+	for i := 1; i < len(s.Steps) && s.stall() != nil; i++ {
+		seconds = max(seconds, 2*steps.Seconds(s.Steps[i].End-s.Steps[i].Start))
+	}
+	return seconds
 }
 
 // useFate corrects what was inferred from the spans with what the rank is known to have done.

@@ -1,4 +1,4 @@
-"""Has each rank name a GPU of the fake NVML, as the hook does after a backward pass on a real one."""
+"""Has each rank name a GPU of the fake NVML, as the hook does on a real one."""
 
 import os
 
