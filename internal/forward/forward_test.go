@@ -59,17 +59,18 @@ func (c *collector) Ingest(ctx context.Context, request record.Request) (record.
 func TestQueue(t *testing.T) {
 	away, large := errors.New("away"), strings.Repeat("x", 30<<20)
 	for name, c := range map[string]struct {
-		failures       []error
-		names          []string
-		want           string
-		warnings, lost int
+		failures         []error
+		names            []string
+		want             string
+		warnings         int
+		refused, dropped int64
 	}{
 		"healthy":                          {names: []string{"a", "b", "c"}, want: "abc"},
 		"an outage is ridden out":          {failures: []error{away, away, away}, names: []string{"a", "b", "c"}, want: "abc", warnings: 1},
-		"a refused request is not retried": {failures: []error{forward.ErrRefused}, names: []string{"a", "b"}, want: "b", warnings: 1, lost: len(span("a").Proto)},
+		"a refused request is not retried": {failures: []error{forward.ErrRefused}, names: []string{"a", "b"}, want: "b", warnings: 1, refused: 1},
 		"the oldest that wait make room": {
 			failures: []error{away}, names: []string{"a", "b" + large, "c" + large, "d" + large},
-			want: "acd", warnings: 1, lost: len(span("b" + large).Proto),
+			want: "acd", warnings: 2, dropped: 1,
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -84,8 +85,10 @@ func TestQueue(t *testing.T) {
 					clear(request.Proto)
 					synctest.Wait()
 				}
-				if lost := queue.Close(t.Context()); destination.got != c.want || warnings != c.warnings || lost != c.lost {
-					t.Errorf("got %q, %d warnings and %d bytes lost; want %q, %d and %d", destination.got, warnings, lost, c.want, c.warnings, c.lost)
+				lost, counts := queue.Close(t.Context()), queue.Counts()
+				want := forward.Counts{Delivered: int64(len(c.want)), Refused: c.refused, Dropped: c.dropped, Failures: int64(len(c.failures))}
+				if destination.got != c.want || warnings != c.warnings || counts != want || (lost > 0) != (c.refused+c.dropped > 0) {
+					t.Errorf("got %q, %d warnings, %+v and %d bytes lost; want %q, %d and %+v", destination.got, warnings, counts, lost, c.want, c.warnings, want)
 				}
 			})
 		})
@@ -101,8 +104,8 @@ func TestQueueRefusesNonsenseAndCountsWhatIsLeftAtClose(t *testing.T) {
 		_, _ = queue.Ingest(t.Context(), span("a"))
 		ctx, cancel := context.WithTimeout(t.Context(), 5e9)
 		defer cancel()
-		if lost := queue.Close(ctx); lost != len(span("a").Proto) {
-			t.Errorf("%d bytes lost, want the one request", lost)
+		if lost := queue.Close(ctx); lost == 0 || queue.Counts().Waiting != 1 {
+			t.Errorf("%d bytes lost and %+v, want the one request", lost, queue.Counts())
 		}
 	})
 }
