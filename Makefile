@@ -27,6 +27,7 @@ test: build
 	$(MAKE) python $(if $(CI),,|| echo "The tests that need Python will be skipped.")
 	$(MAKE) llama $(if $(CI),,|| echo "The tests that need llama.cpp will be skipped.")
 	go test $(GOTESTFLAGS) $$(go list ./... | grep -v /e2e$$)
+	if [ -e $(TOOLS)/python/installed ]; then cd python && ../$(PYTHON) -m pytest -q; fi
 	go test $(GOTESTFLAGS) -count=1 -timeout 15m ./e2e
 
 python: $(TOOLS)/python/installed
@@ -47,6 +48,7 @@ lint: python $(GOLANGCI)
 	"$(PYTHON)" -m ruff check
 	"$(PYTHON)" -m ruff format --check
 	"$(PYTHON)" -m mypy
+	cd python && ../$(PYTHON) -m mypy
 
 $(GOLANGCI):
 	GOBIN="$(CURDIR)/$(@D)" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_VERSION)
