@@ -6,9 +6,11 @@ import (
 	"encoding/json"
 	"os"
 	"os/exec"
+	"path"
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -46,9 +48,9 @@ type exampleDistribution struct {
 }
 
 // near reports whether there are count values, of which the median is a sleep
-// of that many seconds.
+// of that many seconds. A loaded machine wakes even a short sleep late.
 func (d exampleDistribution) near(count int, seconds float64) bool {
-	return d.Count == count && d.P50 >= seconds*0.99 && d.P50 < seconds*2
+	return d.Count == count && d.P50 >= seconds*0.99 && d.P50 < seconds*2+0.1
 }
 
 func reportOfExample(t *testing.T, args ...string) exampleReport {
@@ -74,62 +76,75 @@ func (r exampleReport) onlyFinding(t *testing.T, kind model.Kind) model.Finding 
 	return r.Findings[0]
 }
 
-// buildExample returns a function that makes a command of an example, with no
-// environment but env.
-func buildExample(t *testing.T, name string) func(t *testing.T, args, env string) *exec.Cmd {
-	t.Helper()
-	path := filepath.Join(t.TempDir(), name)
-	if output, err := exec.Command("go", "build", "-o", path, testenv.Path("examples", name)).CombinedOutput(); err != nil {
-		t.Fatalf("build the example: %v\n%s", err, output)
-	}
-	return func(t *testing.T, args, env string) *exec.Cmd {
-		cmd := exec.CommandContext(t.Context(), path, strings.Fields(args)...)
-		cmd.Env, cmd.Stderr = strings.Fields(env), t.Output()
-		return cmd
-	}
+// examples is a folder of the built examples, with the server that they share.
+type examples struct {
+	folder string
+	server *testenv.Server
 }
 
-// runExample runs cmd against a new server, and returns the server's report.
-func runExample(t *testing.T, cmd *exec.Cmd) exampleReport {
+// command returns the command line's example, with no environment but env.
+func (e examples) command(t *testing.T, line, env string) *exec.Cmd {
+	words := strings.Fields(line)
+	cmd := exec.CommandContext(t.Context(), filepath.Join(e.folder, words[0]), words[1:]...)
+	cmd.Env, cmd.Stderr = strings.Fields("OTEL_EXPORTER_OTLP_ENDPOINT="+e.server.GRPC+" "+env), t.Output()
+	return cmd
+}
+
+// run runs an example as a run of its own, and returns the server's report.
+func (e examples) run(t *testing.T, line, env string) exampleReport {
 	t.Helper()
-	server := testenv.Serve(t)
-	cmd.Env = append(cmd.Env, "OTEL_EXPORTER_OTLP_ENDPOINT="+server.GRPC)
-	if err := cmd.Run(); err != nil {
+	id := path.Base(t.Name())
+	if err := e.command(t, line, env+" NEMO_LENS_RUN_ID="+id).Run(); err != nil {
 		t.Fatal(err)
 	}
-	return reportOfExample(t, "--data", server.Data)
+	return reportOfExample(t, "--data", e.server.Data, id)
 }
 
-func TestTrainingExample(t *testing.T) {
-	const allRanks = "STEPLENS_ENABLED=1 STEPLENS_SPAN_GROUPS=per_step STEPLENS_EXPORT_STRATEGY=all_ranks"
-	training := buildExample(t, "training")
+func TestExamples(t *testing.T) {
+	e := examples{t.TempDir(), testenv.Serve(t)}
+	build := exec.Command("go", "build", "-o", e.folder, "./examples/training", "./examples/rollouts", "./examples/serving")
+	build.Dir = testenv.Path()
+	if output, err := build.CombinedOutput(); err != nil {
+		t.Fatalf("build the examples: %v\n%s", err, output)
+	}
+	// The cases sleep side by side. t.Parallel would run only one on each core.
+	var cases sync.WaitGroup
+	start := func(name string, test func(*testing.T)) { cases.Go(func() { t.Run(name, test) }) }
+	e.training(start)
+	e.rollouts(start)
+	e.serving(start)
+	cases.Wait()
+}
 
-	t.Run("one rank by the environment alone", func(t *testing.T) {
-		r := runExample(t, training(t, "", "NEMO_LENS_ENABLED=1 NEMO_LENS_SPAN_GROUPS=per_step NEMO_LENS_RUN_ID=line"))
+func (e examples) training(start func(string, func(*testing.T))) {
+	const allRanks = "STEPLENS_ENABLED=1 STEPLENS_SPAN_GROUPS=per_step STEPLENS_EXPORT_STRATEGY=all_ranks"
+
+	start("one rank by the environment alone", func(t *testing.T) {
+		r := e.run(t, "training", "NEMO_LENS_ENABLED=1 NEMO_LENS_SPAN_GROUPS=per_step")
 		r.onlyFinding(t, "")
-		if r.ID != "line" || r.Training.Ranks != 1 || r.Training.Steps != 10 {
+		if r.ID != path.Base(t.Name()) || r.Training.Ranks != 1 || r.Training.Steps != 10 {
 			t.Errorf("got %+v", r)
 		}
 	})
-	t.Run("healthy", func(t *testing.T) {
-		r := runExample(t, training(t, "-ranks 4 -steps 30", allRanks))
+	start("healthy training", func(t *testing.T) {
+		r := e.run(t, "training -ranks 4 -steps 30", allRanks)
 		r.onlyFinding(t, "")
 		if backward := r.Training.Phases["backward"]; r.Training.Ranks != 4 || r.Training.Steps != 30 || !backward.near(backward.Count, 0.12) {
 			t.Errorf("got %+v", r.Training)
 		}
 	})
-	t.Run("straggler", func(t *testing.T) {
-		r := runExample(t, training(t, "-ranks 4 -steps 30 -slow-rank 2", allRanks+" OTEL_EXPORTER_OTLP_PROTOCOL=http/protobuf"))
+	start("straggler", func(t *testing.T) {
+		r := e.run(t, "training -ranks 4 -steps 30 -slow-rank 2", allRanks+" OTEL_EXPORTER_OTLP_PROTOCOL=http/protobuf")
 		// It loses 120 ms in each of 30 steps.
 		if f := r.onlyFinding(t, "straggler"); !slices.Equal(f.Ranks, []int{2}) || f.Phase != "forward" || f.CostSeconds < 2.5 || f.CostSeconds > 4.5 {
 			t.Errorf("got %+v", f)
 		}
 	})
-	t.Run("ranks with no common id are one run", func(t *testing.T) {
+	start("ranks with no common id are one run", func(t *testing.T) {
 		server := testenv.Serve(t)
 		var ranks []*exec.Cmd
 		for _, rank := range []string{"0", "1"} {
-			cmd := training(t, "", allRanks+" WORLD_SIZE=2 RANK="+rank+" OTEL_EXPORTER_OTLP_ENDPOINT="+server.GRPC)
+			cmd := e.command(t, "training", allRanks+" WORLD_SIZE=2 RANK="+rank+" OTEL_EXPORTER_OTLP_ENDPOINT="+server.GRPC)
 			if err := cmd.Start(); err != nil {
 				t.Fatal(err)
 			}
@@ -144,8 +159,8 @@ func TestTrainingExample(t *testing.T) {
 			t.Errorf("got %+v", r.Training)
 		}
 	})
-	t.Run("console output among the job's log", func(t *testing.T) {
-		cmd := training(t, "", allRanks+" STEPLENS_EXPORTER=console")
+	start("console output among the job's log", func(t *testing.T) {
+		cmd := e.command(t, "training", allRanks+" STEPLENS_EXPORTER=console")
 		cmd.Stderr = nil
 		output, err := cmd.CombinedOutput()
 		file := filepath.Join(t.TempDir(), "train.log")
@@ -156,10 +171,10 @@ func TestTrainingExample(t *testing.T) {
 			t.Errorf("got %+v", r.Training)
 		}
 	})
-	t.Run("hang and kill -9", func(t *testing.T) {
+	start("hang and kill -9", func(t *testing.T) {
 		server := testenv.Serve(t)
 		// Without metrics, the open spans are the only sign.
-		cmd := training(t, "-ranks 3 -steps 10 -hang-rank 1", allRanks+" STEPLENS_METRICS_ENABLED=0 OTEL_EXPORTER_OTLP_ENDPOINT="+server.GRPC)
+		cmd := e.command(t, "training -ranks 3 -steps 10 -hang-rank 1", allRanks+" STEPLENS_METRICS_ENABLED=0 OTEL_EXPORTER_OTLP_ENDPOINT="+server.GRPC)
 		cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 		cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
 		if err := cmd.Start(); err != nil {
@@ -183,10 +198,9 @@ func TestTrainingExample(t *testing.T) {
 	})
 }
 
-func TestRolloutsExample(t *testing.T) {
-	rollouts := buildExample(t, "rollouts")
-	t.Run("healthy", func(t *testing.T) {
-		r := runExample(t, rollouts(t, "", ""))
+func (e examples) rollouts(start func(string, func(*testing.T))) {
+	start("healthy rollouts", func(t *testing.T) {
+		r := e.run(t, "rollouts", "")
 		r.onlyFinding(t, "")
 		// Of 4 steps of 8 groups of 4, one group in each step is filtered.
 		got := r.Rollouts
@@ -195,26 +209,25 @@ func TestRolloutsExample(t *testing.T) {
 			t.Errorf("got %+v", got)
 		}
 	})
-	t.Run("slow worker", func(t *testing.T) {
-		r := runExample(t, rollouts(t, "-slow-worker 1", ""))
+	start("slow worker", func(t *testing.T) {
+		r := e.run(t, "rollouts -slow-worker 1", "")
 		if f := r.onlyFinding(t, "slow_worker"); f.Worker != "worker-1" || f.Stage != "generation" {
 			t.Errorf("got %+v", f)
 		}
 	})
 }
 
-func TestServingExample(t *testing.T) {
-	serving := buildExample(t, "serving")
-	t.Run("healthy", func(t *testing.T) {
-		r := runExample(t, serving(t, "", ""))
+func (e examples) serving(start func(string, func(*testing.T))) {
+	start("healthy serving", func(t *testing.T) {
+		r := e.run(t, "serving", "")
 		r.onlyFinding(t, "")
 		// The first token comes after the prefill, the transfer and one step of decoding.
 		if got := r.Serving; got.Requests != 100 || got.Errors != 0 || !got.TTFT.near(100, 0.222) || !got.TPOT.near(100, 0.02) {
 			t.Errorf("got %+v", got)
 		}
 	})
-	t.Run("slow transfer", func(t *testing.T) {
-		r := runExample(t, serving(t, "-kv-transfer 400ms", ""))
+	start("slow transfer", func(t *testing.T) {
+		r := e.run(t, "serving -kv-transfer 400ms", "")
 		r.onlyFinding(t, "kv_transfer")
 		if got := r.Serving; got.Requests != 100 || !got.KVTransfer.near(100, 0.4) {
 			t.Errorf("got %+v", got)
