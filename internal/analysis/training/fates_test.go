@@ -121,6 +121,10 @@ func TestFates(t *testing.T) {
 		"two run out of memory": {
 			[]story{rank.raises(0, "torch.OutOfMemoryError", "GPU 0"), rank.raises(0.1, "torch.OutOfMemoryError", "GPU 1"), rank.losesPeer(0.2)}, crash(0, 1), "GPU 0",
 		},
+		"a panic": {
+			[]story{rank.at(0, "steplens.process.exit", attributes{"exception.message": "nil map", "exception.stacktrace": "main.step()\n\tmain.go:7\n", "dl.iteration": 5})},
+			crash(0), "nil map\nRank 0 raised an exception.\nmain.step()\n  main.go:7",
+		},
 		"a reset from storage is no peer's": {[]story{rank.losesPeer(1), rank.raises(0, "ConnectionResetError", "Connection reset by peer")}, crash(1), ""},
 		"a victim with unknown words":       {[]story{rank.raises(0.1, "RuntimeError", "novel"), rank.diesOf(0.4, "SIGSEGV")}, crash(1), "died of SIGSEGV"},
 		"one vanishes":                      {[]story{rank.losesPeer(0.1), rank.vanishes(0.4)}, crash(1), "vanished"},

@@ -24,7 +24,7 @@ const (
 func briefStack(stack string) (brief, place string) {
 	frames := pythonFrame.FindAllStringSubmatch(stack, -1)
 	if len(frames) == 0 {
-		lines := strings.SplitN(strings.TrimRight(stack, "\n"), "\n", mostLines+1)
+		lines := strings.SplitN(strings.ReplaceAll(strings.TrimRight(stack, "\n"), "\t", "  "), "\n", mostLines+1)
 		return strings.Join(lines[:min(len(lines), mostLines)], "\n"), ""
 	}
 	var lines []string
