@@ -172,7 +172,8 @@ func (a *app) drainGateway(s *gateway.Server, limit time.Duration) {
 
 // exportGateway switches telemetry on, unless the environment says otherwise.
 func (a *app) exportGateway(ctx context.Context, withContent bool) (*telemetry.Telemetry, error) {
-	defaults := []telemetry.Option{telemetry.WithEnabled(true), telemetry.WithServiceName("steplens-gateway")}
+	// Metrics would only repeat the spans, for a fifth more of the cost.
+	defaults := []telemetry.Option{telemetry.WithEnabled(true), telemetry.WithMetrics(false), telemetry.WithServiceName("steplens-gateway")}
 	elsewhere := false
 	for _, signal := range []string{"", "TRACES_", "METRICS_", "LOGS_"} {
 		elsewhere = elsewhere || os.Getenv("OTEL_EXPORTER_OTLP_"+signal+"ENDPOINT") != ""
@@ -207,10 +208,17 @@ func (a *app) exportGateway(ctx context.Context, withContent bool) (*telemetry.T
 // several times that load, so the limit follows what is in use. GOMEMLIMIT wins.
 func keepMemoryLow(ctx context.Context) {
 	const least = 176 << 20
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(1000) // Each call leaves garbage, and little stays.
+	}
 	inUse := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/memory/classes/heap/stacks:bytes"}}
-	for os.Getenv("GOMEMLIMIT") == "" && ctx.Err() == nil {
+	for limit := int64(0); os.Getenv("GOMEMLIMIT") == "" && ctx.Err() == nil; {
 		metrics.Read(inUse)
-		debug.SetMemoryLimit(max(least, int64(inUse[0].Value.Uint64()+inUse[1].Value.Uint64())*3/2))
+		// Setting it stops the world, so it is set only when it changes.
+		if wanted := max(least, int64(inUse[0].Value.Uint64()+inUse[1].Value.Uint64())*3/2); wanted != limit {
+			debug.SetMemoryLimit(wanted)
+			limit = wanted
+		}
 		select {
 		case <-ctx.Done():
 		case <-time.After(250 * time.Millisecond):

@@ -38,6 +38,8 @@ type answer struct {
 
 	choice choice
 	event  event
+	// token is the last piece of text in a stream, as it was written.
+	token []byte
 }
 
 // choice is what the choice that is being read has said so far.
@@ -49,7 +51,9 @@ type choice struct {
 
 // event is the same for a whole document.
 type event struct {
-	hasChoice, hasUsage, isDelta, isError bool
+	// index is the last choice's, and outputs counts the pieces of text.
+	choices, index, outputs    int
+	hasUsage, isDelta, isError bool
 	// status and whyIncomplete are those of the Responses API.
 	status, whyIncomplete string
 	// code and message are an error's, if this turns out to be one.
@@ -129,7 +133,13 @@ func (a *answer) name(v jsonscan.Value) {
 	}
 }
 
-func (a *answer) output(v jsonscan.Value) { a.choice.hasOutput = a.choice.hasOutput || v.HasText() }
+func (a *answer) output(v jsonscan.Value) {
+	if v.HasText() && a.streamed {
+		a.choice.hasOutput = true
+		a.event.outputs++
+		a.token = append(append(append(a.token[:0], '"'), v.Raw...), '"')
+	}
+}
 
 func (a *answer) tool(v jsonscan.Value) {
 	if name := v.Text(); name != "" && len(a.tools) < mostTools && !slices.Contains(a.tools, name) {
@@ -170,7 +180,7 @@ func (a *answer) reasoned(v jsonscan.Value) {
 }
 
 func (a *answer) endChoice(jsonscan.Value) {
-	a.event.hasChoice = true
+	a.event.choices, a.event.index = a.event.choices+1, a.choice.index
 	a.advance(a.choice)
 	a.choice = choice{}
 }
@@ -212,4 +222,4 @@ func (a *answer) endDocument(jsonscan.Value) {
 }
 
 // usageOnly reports whether the event is the one that include_usage adds.
-func (e *event) usageOnly() bool { return e.hasUsage && !e.hasChoice && !e.isError }
+func (e *event) usageOnly() bool { return e.hasUsage && e.choices == 0 && !e.isError }

@@ -4,16 +4,12 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"io"
 	"net/http"
 	"net/url"
-	"regexp"
-	"slices"
-	"strconv"
 	"strings"
+	"time"
 
 	"go.opentelemetry.io/otel/attribute"
-	semconv "go.opentelemetry.io/otel/semconv/v1.45.0"
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/steplens/steplens"
@@ -41,6 +37,7 @@ type call struct {
 
 	// The rest is for calls that are traced, which have an api.
 	api        *api
+	arrival    time.Time
 	route      serving.Route
 	span       trace.Span
 	question   question
@@ -86,7 +83,7 @@ func (c *call) start(ctx context.Context, header http.Header, id identity) conte
 		c.session, id = c.sessions.join(id)
 		ctx = id.enter(ctx)
 	}
-	if c.disaggregated() {
+	if c.arrival = time.Now(); c.disaggregated() {
 		ctx, c.route = serving.StartRoute(ctx)
 	} else {
 		ctx, c.route.Request = serving.Start(ctx)
@@ -191,109 +188,4 @@ func (c *call) refuse(ctx context.Context, w http.ResponseWriter, err error) {
 		c.problem = problemf(http.StatusBadGateway, "upstream_failed", "%v", err)
 	}
 	c.problem.write(w)
-}
-
-// verdict says how the call ended: by a problem, by the client's leaving, or well.
-func (c *call) verdict(ctx context.Context) (_ *problem, left bool) {
-	a := &c.answer
-	var readErr error
-	if c.tap != nil {
-		readErr = c.tap.err
-	}
-	ended := errors.Is(readErr, io.EOF) && c.relayed || c.api == nil && c.relayed && c.problem == nil
-	switch {
-	case c.status >= http.StatusBadRequest:
-		return c.upstreamProblem(c.status, strconv.Itoa(c.status), "the upstream answered "+strconv.Itoa(c.status)), false
-	case a.failure.seen:
-		return c.upstreamProblem(http.StatusBadGateway, "upstream_error", "the upstream reported an error in its answer"), false
-	case a.done: // Clients hang up as soon as they have seen the end.
-		return nil, false
-	case ended && a.streamed && !a.finished:
-		return problemf(http.StatusBadGateway, "upstream_cut", "the stream ended before the answer did"), false
-	case ended:
-		return nil, false
-	case errors.Is(context.Cause(ctx), shuttingDown):
-		return shuttingDown, false
-	case ctx.Err() != nil:
-		return nil, true
-	case c.problem != nil:
-		return c.problem, false
-	case readErr != nil && !errors.Is(readErr, io.EOF):
-		return problemf(http.StatusBadGateway, "upstream_cut", "the answer broke off: %v", readErr), false
-	}
-	return nil, true // A write failed.
-}
-
-// identifier matches the codes of errors, and no sentence.
-var identifier = regexp.MustCompile(`^[A-Za-z_.]{1,64}$`)
-
-// upstreamProblem adds what is safe of the upstream's own words. Its messages quote prompts, and keys that it refuses.
-func (c *call) upstreamProblem(status int, code, message string) *problem {
-	f := &c.answer.failure
-	if theirs := cmp.Or(f.code, f.kind); identifier.MatchString(theirs) {
-		message += " (" + theirs + ")"
-	}
-	if c.RecordContent && f.message != "" && status != http.StatusUnauthorized && status != http.StatusForbidden {
-		message += ": " + f.message
-	}
-	return &problem{status, code, message}
-}
-
-func (c *call) end(ctx context.Context) {
-	failure, left := c.verdict(ctx)
-	c.release(failure != nil && isServerFault(failure.status))
-	if c.api == nil {
-		return
-	}
-	if c.upload != nil {
-		c.upload.stopObserving()
-	}
-	params := c.question.params
-	params.ID, params.Operation = c.answer.id, c.api.operation
-	c.route.Describe(params)
-	if c.span.IsRecording() {
-		c.span.SetAttributes(c.attributes(left)...)
-	}
-	var err error
-	if left {
-		err = context.Canceled
-	} else if failure != nil {
-		c.route.Fail(failure.code, failure.message)
-	}
-	c.route.End(&err)
-}
-
-// attributes are those that the library does not write.
-func (c *call) attributes(left bool) []attribute.KeyValue {
-	a := &c.answer
-	attrs := append(make([]attribute.KeyValue, 0, 16), c.question.settings...)
-	add := func(known bool, kv attribute.KeyValue) {
-		if known {
-			attrs = append(attrs, kv)
-		}
-	}
-	add(true, semconv.URLPath(c.target.Path))
-	add(c.question.stream, attribute.Bool("gen_ai.request.stream", true))
-	add(c.status != 0, semconv.HTTPResponseStatusCode(c.status))
-	add(c.retries > 0, semconv.HTTPRequestResendCount(c.retries))
-	add(a.model != "", steplens.GenAIResponseModel.String(a.model))
-	add(a.cachedTokens.Valid(), a.cachedTokens)
-	add(a.reasoningTokens.Valid(), a.reasoningTokens)
-	add(left, attribute.Bool("steplens.gateway.client_left", true))
-	// The gap that follows belongs to all the tools at once.
-	slices.Sort(a.tools)
-	add(len(a.tools) > 0, steplens.GenAIToolName.String(strings.Join(a.tools, "+")))
-	if r := c.replica; r != nil {
-		attrs = append(attrs, semconv.ServerAddress(r.url.Hostname()), semconv.ServerPort(r.port))
-		add(c.session != nil, attribute.String("steplens.rollout.worker", r.name))
-	}
-	if c.tap != nil {
-		add(c.tap.clientWait > 0, attribute.Float64("steplens.gateway.client_wait_seconds", c.tap.clientWait.Seconds()))
-	}
-	if c.RecordContent {
-		attrs = append(attrs, c.prompt.attribute("gen_ai.input.messages", "user")...)
-		attrs = append(attrs, c.completion.attribute("gen_ai.output.messages", "assistant")...)
-		add(c.prompt.cut || c.completion.cut, attribute.Bool("steplens.gateway.content_cut", true))
-	}
-	return attrs
 }

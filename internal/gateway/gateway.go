@@ -150,8 +150,8 @@ func ParseURLs(texts []string) ([]*url.URL, error) {
 	return urls, nil
 }
 
-// bufferBytes is what each open stream holds for copying. The usual 32 KiB would be a third of its memory.
-const bufferBytes = 8 << 10
+// bufferBytes is what each open stream holds for copying. The usual 32 KiB would be half of its memory.
+const bufferBytes = 16 << 10
 
 type buffers struct{ pool sync.Pool }
 

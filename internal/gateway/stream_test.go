@@ -55,13 +55,15 @@ func TestEventsSplitAnywhere(t *testing.T) {
 }
 
 func FuzzTapRelaysAllButUsage(f *testing.F) {
-	f.Add(tokenEvent+usageEvent+doneEvent, uint(7))
+	f.Add(tokenEvent+tokenEvent+usageEvent+doneEvent, uint(7))
 	f.Add("data\r\n\r\n\rdata:{\"usage\":{}}\r\r\n:\n", uint(26))
 	f.Fuzz(func(t *testing.T, stream string, at uint) {
 		at %= uint(len(stream) + 1)
 		relay := func(hide bool, pieces ...io.Reader) string {
 			tap, _ := tapped(io.MultiReader(pieces...), hide)
-			tap.recorder = completionShape.Scanner(&transcript{}, longestText)
+			if len(pieces) == 2 { // This also keeps it from matching patterns.
+				tap.recorder = completionShape.Scanner(&transcript{}, longestText)
+			}
 			return string(must(io.ReadAll(tap)))
 		}
 		equal(t, "not hiding", relay(false, strings.NewReader(stream)), stream)
@@ -73,18 +75,42 @@ func FuzzTapRelaysAllButUsage(f *testing.F) {
 	})
 }
 
+// Events that repeat are matched and not scanned. What differs by more than its token must still be read.
+func TestRepeatedEvents(t *testing.T) {
+	recorder := spantest.Record(t)
+	for next, want := range map[string]float64{
+		`a \"quote\\`: 3, "": 2, `","x":"`: 2, // The last two have no text.
+		`x"},"finish_reason":"stop","more":{"":"`: 3,
+	} {
+		recorder.Reset()
+		synctest.Test(t, func(t *testing.T) {
+			last := strings.Replace(tokenEvent, "hi", next, 1)
+			tap, request := tapped(paced(tokenEvent, tokenEvent+tokenEvent, last), true)
+			equal(t, "relayed", string(must(io.ReadAll(tap))), strings.Repeat(tokenEvent, 3)+last)
+			equal(t, "has a pattern", len(tap.pattern.before) > 0, true)
+			request.End(nil)
+		})
+		spantest.Has(t, recorder.One("llm_request").Attributes(), values{ttft: 1.0, "gen_ai.latency.e2e": want})
+	}
+}
+
+// paced returns a reader that gives a piece each second.
+func paced(pieces ...string) io.Reader {
+	from, to := io.Pipe()
+	go func() {
+		defer to.Close()
+		for _, piece := range pieces {
+			time.Sleep(time.Second)
+			fmt.Fprint(to, piece)
+		}
+	}()
+	return from
+}
+
 func TestLatencies(t *testing.T) {
 	recorder := spantest.Record(t)
 	synctest.Test(t, func(t *testing.T) {
-		from, to := io.Pipe()
-		tap, request := tapped(from, false)
-		go func() {
-			defer to.Close()
-			for _, event := range []string{roleEvent, tokenEvent, tokenEvent, stopEvent, usageEvent, doneEvent} {
-				time.Sleep(time.Second)
-				fmt.Fprint(to, event)
-			}
-		}()
+		tap, request := tapped(paced(roleEvent, tokenEvent, tokenEvent, stopEvent, usageEvent, doneEvent), false)
 		expect(t, tap, roleEvent+tokenEvent+tokenEvent+stopEvent)
 		equal(t, "waited for a prompt client", tap.clientWait, 0)
 		time.Sleep(5 * time.Second)

@@ -25,6 +25,8 @@ type tap struct {
 	// recorder is nil unless content is recorded.
 	recorder *jsonscan.Scanner[transcript]
 	lines    lines
+	inEvent  bool
+	pattern  pattern
 
 	hidesUsage bool
 	// held is the start of the current event, and ready what is left to hand on.
@@ -68,18 +70,55 @@ func (t *tap) read(p []byte) (n int, _ error) {
 		return n, t.err
 	}
 	for rest := p[:n]; len(rest) > 0; {
-		piece := t.lines.next(rest)
-		if t.scan(piece.data); t.hidesUsage {
-			t.sift(rest[:piece.size], piece)
+		size := t.skipTokens(rest)
+		if size == 0 {
+			size = t.readEvent(rest)
 		}
-		if rest = rest[piece.size:]; piece.endsEvent {
-			t.answer.event, t.answer.choice = event{}, choice{}
-			if t.scanner.Reset(); t.recorder != nil {
-				t.recorder.Reset()
-			}
-		}
+		rest = rest[size:]
 	}
 	return n, t.err
+}
+
+// skipTokens returns the size of the events at the start of p that only have one more token each.
+func (t *tap) skipTokens(p []byte) (size int) {
+	if t.inEvent {
+		return 0
+	}
+	for n := t.pattern.match(p); n > 0; n = t.pattern.match(p[size:]) {
+		size += n
+	}
+	if size > 0 {
+		t.lines = lines{}
+		t.answer.advance(choice{index: t.pattern.index, hasOutput: true})
+		if t.hidesUsage {
+			t.ready.Write(p[:size])
+		}
+	}
+	return size
+}
+
+// readEvent scans p up to the end of an event, and returns how far that is.
+func (t *tap) readEvent(p []byte) (size int) {
+	whole := !t.inEvent && !t.lines.afterCR
+	for t.inEvent = true; t.inEvent && size < len(p); {
+		piece := t.lines.next(p[size:])
+		if t.scan(piece.data); t.hidesUsage {
+			t.sift(p[size:size+piece.size], piece)
+		}
+		size, t.inEvent = size+piece.size, !piece.endsEvent
+	}
+	if t.inEvent {
+		return size
+	}
+	a := t.answer
+	if e := &a.event; whole && e.choices == 1 && e.outputs == 1 && t.scanner.Done() && t.recorder == nil {
+		t.pattern.learn(p[:size], a.token, e.index)
+	}
+	a.event, a.choice = event{}, choice{}
+	if t.scanner.Reset(); t.recorder != nil {
+		t.recorder.Reset()
+	}
+	return size
 }
 
 func (t *tap) scan(p []byte) {
@@ -100,7 +139,7 @@ func (t *tap) sift(text []byte, p piece) {
 	e := &t.answer.event
 	if t.hid = p.endsEvent && !t.passing && e.usageOnly(); t.hid {
 		t.held = t.held[:0]
-	} else if t.passing || p.endsEvent || e.hasChoice || t.answer.choice.hasOutput || len(t.held) > longestUsageEvent {
+	} else if t.passing || p.endsEvent || e.choices > 0 || t.answer.choice.hasOutput || len(t.held) > longestUsageEvent {
 		t.pass()
 		t.passing = !p.endsEvent
 	}
@@ -109,49 +148,4 @@ func (t *tap) sift(text []byte, p piece) {
 func (t *tap) pass() {
 	t.ready.Write(t.held)
 	t.held = t.held[:0]
-}
-
-// lines splits server-sent events that come in any pieces, with any of their three line ends.
-type lines struct {
-	// column counts the bytes of the current line, as far as those of dataField.
-	column int
-	// other means that the line is no data, and afterCR that the last byte was a carriage return.
-	other, afterCR bool
-}
-
-const dataField = "data:"
-
-// A piece is a line, or as much of one as has come.
-type piece struct {
-	size int
-	// data is the part of it that is an event's data.
-	data []byte
-	// endsEvent is an empty line, and endsLast the line feed after a carriage return.
-	endsEvent, endsLast bool
-}
-
-// next returns the piece that p, which is not empty, begins with.
-func (l *lines) next(p []byte) piece {
-	afterCR := l.afterCR
-	if l.afterCR = false; afterCR && p[0] == '\n' {
-		return piece{size: 1, endsLast: true}
-	}
-	line := p
-	if end := bytes.IndexByte(line, '\n'); end >= 0 {
-		line = line[:end]
-	}
-	if end := bytes.IndexByte(line, '\r'); end >= 0 {
-		line = line[:end]
-	}
-	found := piece{size: min(len(line)+1, len(p))}
-	name := line[:min(len(line), len(dataField)-l.column)]
-	l.other = l.other || string(name) != dataField[l.column:l.column+len(name)]
-	if l.column += len(name); !l.other {
-		found.data = line[len(name):]
-	}
-	if len(line) < len(p) {
-		found.endsEvent = l.column == 0
-		*l = lines{afterCR: p[len(line)] == '\r'}
-	}
-	return found
 }
