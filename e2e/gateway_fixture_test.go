@@ -1,0 +1,128 @@
+package e2e
+
+import (
+	"cmp"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+
+	"github.com/steplens/steplens/internal/testenv"
+)
+
+// daemon is a process that runs beside a test, and is killed when that ends.
+type daemon struct {
+	t       *testing.T
+	url     string
+	process *os.Process
+
+	// changed guards the rest.
+	changed *sync.Cond
+	output  strings.Builder
+	ended   bool
+	exit    error
+}
+
+// startDaemon waits until the command prints its URL after the given words.
+func startDaemon(t *testing.T, command *exec.Cmd, before string) *daemon {
+	t.Helper()
+	d := &daemon{t: t, changed: sync.NewCond(new(sync.Mutex))}
+	command.Stdout, command.Stderr = d, d
+	if err := command.Start(); err != nil {
+		t.Fatal(err)
+	}
+	d.process = command.Process
+	go func() {
+		err := command.Wait()
+		d.change(func() { d.ended, d.exit = true, err })
+	}()
+	t.Cleanup(func() { _ = d.stop(syscall.SIGKILL) })
+	d.url = d.await(before + ` +(https?://\S+)\n`)[1]
+	return d
+}
+
+func (d *daemon) change(f func()) {
+	d.changed.L.Lock()
+	defer d.changed.L.Unlock()
+	f()
+	d.changed.Broadcast()
+}
+
+func (d *daemon) Write(p []byte) (int, error) {
+	d.change(func() { d.output.Write(p) })
+	return len(p), nil
+}
+
+// await returns the groups of the pattern once the output matches it.
+func (d *daemon) await(pattern string) []string {
+	d.t.Helper()
+	d.changed.L.Lock()
+	defer d.changed.L.Unlock()
+	for matcher := regexp.MustCompile(pattern); ; d.changed.Wait() {
+		if groups := matcher.FindStringSubmatch(d.output.String()); groups != nil {
+			return groups
+		} else if d.ended {
+			d.t.Fatalf("it ended (%v) without printing %s:\n%s", d.exit, pattern, &d.output)
+		}
+	}
+}
+
+func (d *daemon) stop(signal syscall.Signal) error {
+	_ = d.process.Signal(signal) // It may have ended already.
+	d.changed.L.Lock()
+	defer d.changed.L.Unlock()
+	for !d.ended {
+		d.changed.Wait()
+	}
+	return d.exit
+}
+
+// finish stops a gateway, which then exports what is left.
+func (d *daemon) finish() {
+	d.t.Helper()
+	if err := d.stop(syscall.SIGTERM); err != nil {
+		d.t.Fatalf("%v:\n%s", err, &d.output)
+	}
+}
+
+// startGateway starts a gateway that has only the given variables.
+func startGateway(t *testing.T, env []string, args ...string) *daemon {
+	t.Helper()
+	command := exec.Command(testenv.Binary(t), append([]string{"gateway", "--listen", "127.0.0.1:0"}, args...)...)
+	command.Env = env
+	return startDaemon(t, command, "gateway")
+}
+
+func exportTo(endpoint string) []string { return []string{"OTEL_EXPORTER_OTLP_ENDPOINT=" + endpoint} }
+
+func gatewayScript(t *testing.T, name string, args ...string) {
+	t.Helper()
+	command := exec.CommandContext(t.Context(), testenv.Python(t), append([]string{testenv.Path("e2e", "testdata", "gateway", name)}, args...)...)
+	command.Env = append(os.Environ(), "no_proxy=*")
+	if output, err := command.CombinedOutput(); err != nil {
+		t.Fatalf("%s %s: %v\n%s", name, args, err, output)
+	}
+}
+
+// llamaServers returns a function that starts llama.cpp's server on a tiny model.
+// Without that server the test is skipped, except in CI, where it fails.
+func llamaServers(t *testing.T) func(*testing.T) *daemon {
+	t.Helper()
+	binary := cmp.Or(os.Getenv("STEPLENS_TEST_LLAMA"), testenv.Path(".tools", "llama", "bin", "llama-server"))
+	if _, err := os.Stat(binary); err != nil && os.Getenv("CI") != "" {
+		t.Fatalf("no llama.cpp for the tests: %v", err)
+	} else if err != nil {
+		t.Skip("no llama.cpp for the tests; `make test` installs it")
+	}
+	model := filepath.Join(t.TempDir(), "tiny.gguf")
+	gatewayScript(t, "make_model.py", model)
+	return func(t *testing.T) *daemon {
+		// Without its prompt cache, the server gives the same answer each time.
+		return startDaemon(t, exec.Command(binary, "--model", model, "--host", "127.0.0.1", "--port", "0", "--threads", "1", "--parallel", "1",
+			"--embeddings", "--pooling", "mean", "--no-cache-prompt", "--cache-ram", "0"), "server is listening on")
+	}
+}
