@@ -4,7 +4,9 @@ package api
 import (
 	"fmt"
 	"net/http"
+	"net/url"
 
+	"github.com/steplens/steplens/internal/api/jaeger"
 	"github.com/steplens/steplens/internal/live"
 	"github.com/steplens/steplens/internal/otlp"
 )
@@ -16,17 +18,27 @@ type Config struct {
 	Token string
 	// Ready reports whether the server has read its paths, and is not shutting down.
 	Ready func() bool
+	// Loopback says that the listener is on loopback, where foreign Host and Origin headers are refused.
+	Loopback bool
+	// URL, if set, is where a proxy shows the server. Its host is not foreign, and its path may precede every route.
+	URL *url.URL
+	// Receivers are what the viewer tells producers to send to.
+	Receivers Receivers
+	// Metrics, if set, answers /metrics.
+	Metrics http.Handler
 }
 
 // Handler returns the routes.
 func Handler(config Config) http.Handler {
 	guarded := http.NewServeMux()
-	guarded.HandleFunc("GET /{$}", func(w http.ResponseWriter, _ *http.Request) {
-		fmt.Fprintln(w, "steplens is receiving. Run 'steplens report' for what it has found.")
-	})
+	addViewer(guarded, config)
+	guarded.Handle("GET /api/", jaeger.Handler(config.Data))
+	if config.Metrics != nil {
+		guarded.Handle("GET /metrics", config.Metrics)
+	}
 
 	routes := http.NewServeMux()
-	routes.Handle("/", otlp.RequireToken(config.Token, guarded))
+	routes.Handle("/", guard(config, otlp.RequireToken(config.Token, guarded)))
 	routes.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) {
 		if !config.Ready() {
 			http.Error(w, "not ready", http.StatusServiceUnavailable)
@@ -34,5 +46,5 @@ func Handler(config Config) http.Handler {
 		}
 		fmt.Fprintln(w, "ok")
 	})
-	return routes
+	return underPrefix(config.URL, routes)
 }

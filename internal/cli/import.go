@@ -62,7 +62,7 @@ func closeStore(store *local.Store) error {
 
 func describeImport(summary tracefile.Summary, added local.Counts) string {
 	var stored, repeated []string
-	for signal, noun := range [...]string{record.Traces: "span", record.Metrics: "metric point", record.Logs: "log record"} {
+	for signal, noun := range recordNouns {
 		if added[signal] > 0 || record.Signal(signal) == record.Traces {
 			stored = append(stored, words.Count(added[signal], noun))
 		}

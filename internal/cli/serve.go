@@ -37,11 +37,14 @@ type server struct {
 	data           *dataFlags
 	security       *securityFlags
 	grpc, http, ui *addressFlag
+	uiURL          urlFlag
 	retain         retention.Policy
+	outletFlags    *outletFlags
 
-	token string
-	tls   *tls.Config
-	ready atomic.Bool
+	token   string
+	tls     *tls.Config
+	outlets *outlets
+	ready   atomic.Bool
 }
 
 func (a *app) serveCommand() *cobra.Command {
@@ -54,21 +57,26 @@ Whatever is acknowledged is on disk. Other commands can use the same data meanwh
 Files and folders are read before the server is ready, and then followed as they grow.`,
 	}
 	s := &server{
-		app: a, data: addDataFlags(command), security: addSecurityFlags(command),
+		app: a, data: addDataFlags(command), security: addSecurityFlags(command), outletFlags: addOutletFlags(command),
 		grpc: addAddressFlag(command, "otlp-grpc", "127.0.0.1:4317", "where to receive OTLP/gRPC"),
 		http: addAddressFlag(command, "otlp-http", "127.0.0.1:4318", "where to receive OTLP/HTTP"),
-		ui:   addAddressFlag(command, "ui", "127.0.0.1:16686", "where to answer /healthz"),
+		ui:   addAddressFlag(command, "ui", "127.0.0.1:16686", "where to serve the viewer"),
 	}
+	command.Flags().Var(&s.uiURL, "ui-url", "where a proxy shows the viewer, such as https://hub.example.com/steplens/")
 	command.Flags().Var(&s.retain, "retain", "remove telemetry older than an age, beyond a size, or both: 30d,50GB")
 	command.RunE = func(command *cobra.Command, paths []string) (err error) {
 		if s.token, s.tls, err = s.security.load(); err != nil {
 			return err
 		}
-		store, err := a.openStore(s.data, local.Options{Server: true})
-		if err != nil {
+		if s.outlets, err = s.openOutlets(); err != nil {
 			return err
 		}
-		return errors.Join(s.serve(command.Context(), store, paths), closeStore(store))
+		store, err := a.openStore(s.data, local.Options{Server: true})
+		if err != nil {
+			s.outlets.close()
+			return err
+		}
+		return errors.Join(s.serve(command.Context(), store, paths), s.outlets.closeBeside(func() error { return closeStore(store) }))
 	}
 	return command
 }
@@ -86,14 +94,20 @@ func (s *server) serve(ctx context.Context, store *local.Store, paths []string) 
 			s.announce([]string{"OTLP/gRPC", "OTLP/HTTP", "UI"}[i], listener)
 		}
 	}
-	receiver := otlp.Serve(otlp.Config{
-		Sink: ingest.FromNetwork(store), GRPC: listeners[0], HTTP: listeners[1], Token: s.token, TLS: s.tls, Log: s.logger(),
-	})
 	dir, _ := s.data.folder() // The store is open there.
 	data := live.Open(dir, s.data.dialect)
 	defer data.Close()
+	s.outlets.attach(dir, data)
+	receiver := otlp.Serve(otlp.Config{
+		Sink: ingest.FromNetwork(s.outlets.tapped(store, true)), Observe: s.outlets.exporter.CountRequest,
+		GRPC: listeners[0], HTTP: listeners[1], Token: s.token, TLS: s.tls, Log: s.logger(),
+	})
 	ui := &http.Server{
-		Handler:           api.Handler(api.Config{Data: data, Token: s.token, Ready: s.ready.Load}),
+		Handler: api.Handler(api.Config{
+			Data: data, Token: s.token, Ready: s.ready.Load, Metrics: s.outlets.exporter,
+			Loopback: listeners[2] != nil && onLoopback(listeners[2]), URL: s.uiURL.url,
+			Receivers: api.Receivers{GRPC: s.urlOf(listeners[0]), HTTP: s.urlOf(listeners[1])},
+		}),
 		ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute,
 		ErrorLog: log.New(io.Discard, "", 0),
 	}
@@ -108,6 +122,7 @@ func (s *server) serve(ctx context.Context, store *local.Store, paths []string) 
 		running.Go(func() { failed <- ui.Serve(listener) })
 	}
 	running.Go(func() { failed <- s.follow(ctx, store, paths) })
+	running.Go(func() { s.outlets.run(ctx) })
 	if s.retain != (retention.Policy{}) {
 		keeper := &retention.Keeper{Policy: s.retain, Dir: dir, Store: store, Dialect: s.data.dialect, Log: s.logger()}
 		running.Go(func() { keeper.Run(ctx) })
@@ -131,11 +146,7 @@ func (s *server) serve(ctx context.Context, store *local.Store, paths []string) 
 }
 
 func (s *server) announce(name string, listener net.Listener) {
-	scheme := "http"
-	if s.tls != nil {
-		scheme = "https"
-	}
-	s.notef("%-9s  %s://%s", name, scheme, listener.Addr())
+	s.notef("%-9s  %s", name, s.urlOf(listener))
 	if s.token == "" && !onLoopback(listener) {
 		s.notef("warning: %s is open beyond loopback with no token, to anyone who can reach it; set STEPLENS_TOKEN or --token", listener.Addr())
 	}
@@ -144,7 +155,7 @@ func (s *server) announce(name string, listener net.Listener) {
 // follow reads the paths, makes the server ready, and then reads what they gain until ctx ends.
 func (s *server) follow(ctx context.Context, store *local.Store, paths []string) error {
 	progress := s.newProgressLine()
-	follower := tracefile.NewFollower(paths, ingest.FromFiles(store), s.fileOptions(progress))
+	follower := tracefile.NewFollower(paths, ingest.FromFiles(s.outlets.tapped(store, false)), s.fileOptions(progress))
 	poll := func() (tracefile.Summary, error) {
 		if len(paths) == 0 {
 			return tracefile.Summary{}, nil

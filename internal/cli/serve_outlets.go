@@ -1,0 +1,213 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"fmt"
+	"net"
+	"net/url"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+
+	"github.com/spf13/cobra"
+
+	"github.com/steplens/steplens/internal/api/metrics"
+	"github.com/steplens/steplens/internal/forward"
+	"github.com/steplens/steplens/internal/ingest"
+	"github.com/steplens/steplens/internal/live"
+	"github.com/steplens/steplens/internal/record"
+	"github.com/steplens/steplens/internal/store/local"
+	"github.com/steplens/steplens/internal/tap"
+	"github.com/steplens/steplens/internal/watch"
+	"github.com/steplens/steplens/internal/webhook"
+	"github.com/steplens/steplens/internal/words"
+)
+
+// lastForwardTime runs beside compactTime, and so adds nothing to the ten seconds of a shutdown.
+const lastForwardTime = compactTime
+
+// outletFlags say where a server sends things. They are plain strings, since a
+// flag's own error would repeat the value, which may be a secret.
+type outletFlags struct {
+	forward, authority, certificate, key string
+	headers                              []string
+	webhook                              string
+}
+
+func addOutletFlags(command *cobra.Command) *outletFlags {
+	f, flags := &outletFlags{}, command.Flags()
+	flags.StringVar(&f.forward, "forward", "", "pass all telemetry on to the OTLP back end at `URL`: http(s)://HOST:4318 or grpc(s)://HOST:4317")
+	flags.StringArrayVar(&f.headers, "forward-header", nil, "send it this header, as `NAME=VALUE`; $STEPLENS_FORWARD_HEADERS keeps secrets out of process listings")
+	flags.StringVar(&f.authority, "forward-ca", "", "trust the PEM certificates in `FILE` for it, in place of the system's")
+	flags.StringVar(&f.certificate, "forward-cert", "", "show it the PEM client certificate in `FILE`")
+	flags.StringVar(&f.key, "forward-key", "", "that certificate's PEM key, in `FILE`")
+	flags.StringVar(&f.webhook, "webhook", "", "post each new finding to this Slack-style `URL`; $STEPLENS_WEBHOOK keeps it out of process listings")
+	return f
+}
+
+func (f *outletFlags) remote() (remote forward.Remote, err error) {
+	remote.URL = f.forward
+	// The variable has the form of OTEL_EXPORTER_OTLP_HEADERS.
+	for pair := range strings.SplitSeq(os.Getenv("STEPLENS_FORWARD_HEADERS"), ",") {
+		if pair, err = url.PathUnescape(strings.TrimSpace(pair)); err != nil {
+			return remote, misusef("STEPLENS_FORWARD_HEADERS has a stray %%; write it as %%25")
+		} else if pair != "" {
+			remote.Headers = append(remote.Headers, pair)
+		}
+	}
+	remote.Headers = append(remote.Headers, f.headers...)
+	if f.authority+f.certificate+f.key == "" {
+		return remote, nil
+	}
+	remote.TLS = &tls.Config{MinVersion: tls.VersionTLS12}
+	if (f.certificate == "") != (f.key == "") {
+		return remote, misusef("--forward-cert and --forward-key go together")
+	}
+	if f.certificate != "" {
+		certificate, err := tls.LoadX509KeyPair(f.certificate, f.key)
+		if err != nil {
+			return remote, fmt.Errorf("read --forward-cert and --forward-key: %w", err)
+		}
+		remote.TLS.Certificates = []tls.Certificate{certificate}
+	}
+	if f.authority != "" {
+		pem, err := os.ReadFile(f.authority)
+		if err != nil {
+			return remote, fmt.Errorf("read --forward-ca: %w", err)
+		}
+		if remote.TLS.RootCAs = x509.NewCertPool(); !remote.TLS.RootCAs.AppendCertsFromPEM(pem) {
+			return remote, fmt.Errorf("--forward-ca: %s has no PEM certificate", f.authority)
+		}
+	}
+	return remote, nil
+}
+
+// outlets are the ways out of a server: /metrics, the webhook and forwarding.
+type outlets struct {
+	app *app
+	// relay and notifier are nil if they are off.
+	relay    *forward.Relay
+	notifier *webhook.Notifier
+	watcher  *watch.Watcher
+	exporter *metrics.Exporter
+}
+
+// openOutlets checks the flags before anything else is opened. The result must be closed.
+func (s *server) openOutlets() (*outlets, error) {
+	o, f := &outlets{app: s.app}, s.outletFlags
+	if address := strings.TrimSpace(cmp.Or(f.webhook, os.Getenv("STEPLENS_WEBHOOK"))); address != "" {
+		dir, err := s.data.folder()
+		if err != nil {
+			return nil, err
+		}
+		if o.notifier, err = webhook.New(webhook.Config{URL: address, Dir: dir, Viewer: s.uiURL.String(), Log: s.logger()}); err != nil {
+			return nil, misusef("--webhook or STEPLENS_WEBHOOK: %w", err)
+		}
+	}
+	if f.forward == "" {
+		if len(f.headers) > 0 || f.authority+f.certificate+f.key != "" {
+			return nil, misusef("--forward-header, --forward-ca, --forward-cert and --forward-key need --forward")
+		}
+		return o, nil
+	}
+	remote, err := f.remote()
+	if err != nil {
+		return nil, err
+	}
+	if o.relay, err = forward.NewRelay(remote, func(err error) { s.notef("warning: forwarding: %v", err) }); err != nil {
+		return nil, misusef("--forward: %w", err)
+	}
+	if host, port := o.relay.HostPort(); s.grpc.answersAt(host, port) || s.http.answersAt(host, port) {
+		o.close()
+		return nil, misusef("--forward: %s is this server's own address; give that of another back end", o.relay)
+	}
+	return o, nil
+}
+
+// answersAt tells the plain cases, without a look-up. In the others a loop ends after one turn, since only new records are forwarded.
+func (f *addressFlag) answersAt(host, port string) bool {
+	ownHost, ownPort, err := net.SplitHostPort(f.address)
+	if number, _ := strconv.Atoi(port); err != nil || number == 0 || ownPort != port {
+		return false
+	}
+	here := []string{"", "0.0.0.0", "127.0.0.1", "localhost"}
+	return host == ownHost || slices.Contains(here, host) && slices.Contains(here, ownHost)
+}
+
+// attach makes the parts that need the store's data.
+func (o *outlets) attach(dir string, data *live.Data) {
+	o.watcher = watch.New(data, o.app.logger())
+	name, _, _ := strings.Cut(version(), " ")
+	config := metrics.Config{
+		Version: name, Dialect: data.Dialect, Look: o.watcher.State,
+		StoreBytes: func() (int64, error) { return local.Size(dir) },
+	}
+	if o.relay != nil {
+		config.Forward = o.relay.Counts
+		o.app.notef("forwarding to %s", o.relay)
+	}
+	if o.notifier != nil {
+		config.Webhook = o.notifier.Counts
+		o.app.notef("posting new findings to the webhook")
+	}
+	o.exporter = metrics.New(config)
+}
+
+// tapped returns the store with the outlets behind it, for senders on the network or for files.
+func (o *outlets) tapped(store tap.Store, network bool) ingest.Store {
+	return &tap.Tap{Store: store, Count: o.exporter.CountRecords, New: func(ctx context.Context, b *record.Block) {
+		if network {
+			o.watcher.Hear(b.Process)
+		}
+		if b.Signal == record.Metrics {
+			o.exporter.AddPoints(b, network)
+		}
+		if o.relay != nil {
+			if o.relay.Add(b); !network {
+				o.relay.Pace(ctx, b.Signal)
+			}
+		}
+	}}
+}
+
+// run watches the live runs until ctx ends.
+func (o *outlets) run(ctx context.Context) {
+	var running sync.WaitGroup
+	if o.notifier != nil {
+		running.Go(func() { o.notifier.Run(ctx, o.watcher.State) })
+	}
+	o.watcher.Run(ctx)
+	running.Wait()
+}
+
+// close forwards what it still can, and says what was not delivered.
+func (o *outlets) close() {
+	if o.relay == nil {
+		return
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), lastForwardTime)
+	defer cancel()
+	o.relay.Close(ctx)
+	for signal, noun := range recordNouns {
+		c := o.relay.Counts(record.Signal(signal))
+		if lost := c.Refused + c.Dropped + c.Waiting; lost > 0 {
+			o.app.notef("warning: %s not forwarded: %s refused, %s dropped from a full queue, %s still waiting; steplens export has them all",
+				words.Count(lost, noun), words.Number(c.Refused), words.Number(c.Dropped), words.Number(c.Waiting))
+		}
+	}
+}
+
+var recordNouns = [...]string{record.Traces: "span", record.Metrics: "metric point", record.Logs: "log record"}
+
+// closeBeside closes the outlets while something else is closed.
+func (o *outlets) closeBeside(other func() error) error {
+	var closing sync.WaitGroup
+	defer closing.Wait()
+	closing.Go(o.close)
+	return other()
+}
