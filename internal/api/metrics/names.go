@@ -149,7 +149,7 @@ func labelName(key string) string {
 	name, err := (&otlptranslator.LabelNamer{}).Build(clip(key))
 	switch {
 	case err != nil || !model.LegacyValidation.IsValidLabelName(name):
-		return strings.TrimRight("key_"+model.EscapeName(clip(key), model.ValueEncodingEscaping), "_")
+		return fmt.Sprintf("key_%.32x", key) // It has no letter or digit of ASCII.
 	case slices.Contains(reservedLabels, name), strings.HasPrefix(name, model.ReservedLabelPrefix):
 		return model.ExportedLabelPrefix + name
 	}
