@@ -3,7 +3,7 @@ PYTHON := $(TOOLS)/python/bin/python
 GOLANGCI_VERSION := v2.15.0
 GOLANGCI := $(TOOLS)/golangci-lint-$(GOLANGCI_VERSION)/golangci-lint
 
-.PHONY: package build demo test python llama lint bench
+.PHONY: package build demo test python llama prometheus lint bench
 
 build:
 	go build -o bin/steplens ./cmd/steplens
@@ -26,6 +26,7 @@ test: export STEPLENS_TEST_BINARY = $(CURDIR)/bin/steplens
 test: build
 	$(MAKE) python $(if $(CI),,|| echo "The tests that need Python will be skipped.")
 	$(MAKE) llama $(if $(CI),,|| echo "The tests that need llama.cpp will be skipped.")
+	$(MAKE) prometheus $(if $(CI),,|| echo "The tests that need Prometheus will be skipped.")
 	go test $(GOTESTFLAGS) $$(go list ./... | grep -v /e2e$$)
 	if [ -e $(TOOLS)/python/installed ]; then cd python && ../$(PYTHON) -m pytest -q; fi
 	go test $(GOTESTFLAGS) -count=1 -timeout 15m ./e2e
@@ -40,6 +41,12 @@ llama: $(TOOLS)/llama/installed
 
 $(TOOLS)/llama/installed: scripts/llama-env
 	scripts/llama-env "$(CURDIR)/$(TOOLS)/llama"
+	touch "$@"
+
+prometheus: $(TOOLS)/prometheus/installed
+
+$(TOOLS)/prometheus/installed: scripts/prometheus-env
+	scripts/prometheus-env "$(CURDIR)/$(TOOLS)/prometheus"
 	touch "$@"
 
 lint: python $(GOLANGCI)
