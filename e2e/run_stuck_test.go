@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"os/exec"
 	"regexp"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -141,6 +142,17 @@ raise SystemExit(3)`)
 	if job.stdout.String() != "True True True\n" || !strings.Contains(job.stderr, "1 step") || !strings.Contains(job.stderr, "could not be delivered") {
 		t.Errorf("want a named process, its report and a warning; standard output is %q", &job.stdout)
 	}
+}
+
+func TestRunDoesNotOrphanTheJobWhenItIsKilled(t *testing.T) {
+	if runtime.GOOS != "linux" {
+		t.Skip("only Linux tells a process that its parent has died")
+	}
+	const script = `trap 'echo told to end >&2; exit' TERM; echo ready >&2; for i in $(seq 600); do sleep 0.1; done`
+	job := launch(t, "--data", t.TempDir(), "--", "sh", "-c", script)
+	job.await("ready")
+	_ = job.command.Process.Kill()
+	job.await("told to end")
 }
 
 func TestRunPassesOnOneCtrlC(t *testing.T) {

@@ -71,8 +71,7 @@ On a cluster, start one on each node, with --server or --spool.`,
 		case flags.Changed("kill-on-hang") && r.killOnHang < time.Second:
 			return misusef("--kill-on-hang %s is under a second; give a time that no healthy pause reaches, such as 10m", r.killOnHang)
 		}
-		// Signals are for the job, and what it does about them is still to be recorded.
-		return r.run(context.WithoutCancel(command.Context()), args)
+		return r.run(command.Context(), args)
 	}
 	return command
 }
@@ -83,6 +82,11 @@ func (r *jobRun) run(ctx context.Context, command []string) (err error) {
 	if r.keeper, err = r.openKeeper(identity.FirstNode); err != nil {
 		return err
 	}
+	if ctx.Err() != nil {
+		return errors.Join(ctx.Err(), r.keeper.close())
+	}
+	// From here on signals are for the job, and what it does about them is still to be recorded.
+	ctx = context.WithoutCancel(ctx)
 	if identity.Note != "" {
 		r.notef("steplens: %s", identity.Note)
 	}
@@ -187,7 +191,9 @@ func (r *jobRun) printReport(ctx context.Context) error {
 		return err
 	}
 	if built == nil || built.Spans+built.Logs == 0 {
-		r.notef("steplens: the job sent no telemetry. The hook needs PyTorch, in a Python 3.10 or later that reads PYTHONPATH (no -I, -E or -S).")
+		if !r.keeper.lost {
+			r.notef("steplens: the job sent no telemetry. The hook needs PyTorch, in a Python 3.10 or later that reads PYTHONPATH (no -I, -E or -S).")
+		}
 		return nil
 	}
 	r.notef("")

@@ -29,6 +29,7 @@ type keeper struct {
 	app *app
 	// whereKept is the line under the report.
 	whereKept string
+	lost      bool
 
 	store   *local.Store
 	dir     string
@@ -139,10 +140,8 @@ func (k *keeper) finishSending(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, lastSendTime)
 	defer cancel()
 	if lost := k.queue.Close(ctx); lost > 0 {
-		k.whereKept = fmt.Sprintf("steplens: warning: %s of telemetry could not be delivered, and is lost", words.Bytes(int64(lost)))
-		if k.store == nil {
-			k.app.notef("%s", k.whereKept)
-		}
+		k.app.notef("steplens: warning: %s of telemetry could not be delivered, and is lost", words.Bytes(int64(lost)))
+		k.whereKept, k.lost = "Some or all of this run was not kept.", true
 		return
 	}
 	k.destination.Close()
