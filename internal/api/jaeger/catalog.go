@@ -12,22 +12,26 @@ import (
 
 const serviceKey = "service.name"
 
-// serviceOf is empty for a process that gave no name. Dialects do not apply: Jaeger knows none.
+// serviceOf has Jaeger's names for a process that gave no usable one. Dialects do not apply: Jaeger knows none.
 func serviceOf(p *record.Process) string {
 	for key, value := range p.Attributes() {
-		if key == serviceKey {
-			return string(value.Bytes())
+		if key != serviceKey {
+			continue
 		}
+		if value.Kind() != record.String {
+			return "service-name-wrong-type"
+		}
+		return cmp.Or(string(value.Bytes()), "empty-service-name")
 	}
-	return ""
+	return "missing-service-name"
 }
 
 // services lists those that sent spans, in order.
 func services(source record.Source) []string {
 	var names []string
 	for _, p := range source.Processes() {
-		if name := serviceOf(p); name != "" && p.Activity[record.Traces].Count > 0 {
-			names = append(names, name)
+		if p.Activity[record.Traces].Count > 0 {
+			names = append(names, serviceOf(p))
 		}
 	}
 	slices.Sort(names)
@@ -71,7 +75,7 @@ func operations(ctx context.Context, source record.Source, service, kind string)
 	found, size := map[operation]bool{}, 0
 	// listed has a bit for each kind of a name, which saves a look-up in found for each span.
 	listed := record.NewMemo(func(string) *uint8 { return new(uint8) })
-	query := spanQuery(source, record.Names|record.Details, func(p *record.Process) bool { return service != "" && serviceOf(p) == service })
+	query := spanQuery(source, record.Names|record.Details, func(p *record.Process) bool { return serviceOf(p) == service })
 	err := source.Scan(ctx, query, func(b *record.Block) error {
 		for i := range b.Len() {
 			spanKind := record.ReadSpanDetail(b.Detail.At(i)).Kind

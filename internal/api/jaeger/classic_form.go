@@ -95,14 +95,10 @@ func traceText(id traceID) string {
 func spanText(id []byte) string { return cmp.Or(hex.EncodeToString(id), "0000000000000000") }
 
 func processOf(attributes []*commonpb.KeyValue) classicProcess {
-	p := classicProcess{
+	return classicProcess{
 		Service: find(attributes, serviceKey).GetStringValue(),
 		Tags:    slices.DeleteFunc(appendTags([]tag{}, attributes), func(t tag) bool { return t.Key == serviceKey }),
 	}
-	if len(attributes) == 0 {
-		p.Service = "OTLPResourceNoServiceName"
-	}
-	return p
 }
 
 func (s *span) tags() []tag {

@@ -35,7 +35,7 @@ func dependencies(ctx context.Context, source record.Source, began window, budge
 	numbers, serviceNumber := map[string]int32{}, map[record.ProcessID]int32{}
 	query := spanQuery(source, record.IDs|record.Times, func(p *record.Process) bool {
 		name := serviceOf(p)
-		if name == "" || !began.mayHold(p) {
+		if !began.mayHold(p) {
 			return false
 		}
 		if _, ok := numbers[name]; !ok {

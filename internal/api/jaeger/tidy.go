@@ -29,7 +29,6 @@ func (t *trace) tidy(whole bool) {
 		if s.Links = slices.DeleteFunc(s.Links, func(l *tracepb.Span_Link) bool { return idOf(l.TraceId) == traceID{} }); len(s.Links) < links {
 			s.warnings = append(s.warnings, "Links that have no trace id are left out.")
 		}
-		s.resource.Resource = cmp.Or(s.resource.Resource, &resourcepb.Resource{})
 		s.moveSDKAttributes()
 		resources[s.resource.Resource] = true
 		spellAddresses(s.Attributes)

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 
+	commonpb "go.opentelemetry.io/proto/otlp/common/v1"
+	resourcepb "go.opentelemetry.io/proto/otlp/resource/v1"
 	tracepb "go.opentelemetry.io/proto/otlp/trace/v1"
 	"google.golang.org/protobuf/proto"
 
@@ -67,8 +69,10 @@ func (g *gathered) decode(how shaping) *trace {
 	resources := map[record.ProcessID]*tracepb.ResourceSpans{}
 	for _, stored := range g.spans {
 		s := decodeSpan(stored.process, stored.request)
-		s.resource = cmp.Or(resources[s.process], s.resource)
-		resources[s.process], t.spans = s.resource, append(t.spans, s)
+		if resources[s.process] == nil {
+			resources[s.process] = withService(s.resource)
+		}
+		s.resource, t.spans = resources[s.process], append(t.spans, s)
 	}
 	if g.spans = nil; g.leftOut > 0 {
 		t.warn("The reply is full, so it leaves out %s of this trace, the shortest first. Ask for fewer traces, or use steplens export.", words.Count(g.leftOut, "span"))
@@ -78,6 +82,17 @@ func (g *gathered) decode(how shaping) *trace {
 		t.tidy(g.leftOut == 0)
 	}
 	return t
+}
+
+// withService gives a resource the name under which its service is listed.
+func withService(spans *tracepb.ResourceSpans) *tracepb.ResourceSpans {
+	resource := cmp.Or(spans.Resource, &resourcepb.Resource{})
+	if spans.Resource = resource; find(resource.Attributes, serviceKey).GetStringValue() == "" {
+		encoded, _ := proto.Marshal(resource) // It has just been decoded.
+		named := &commonpb.KeyValue{Key: serviceKey, Value: stringValue(serviceOf(&record.Process{Resource: encoded}))}
+		resource.Attributes = append(slices.DeleteFunc(resource.Attributes, func(a *commonpb.KeyValue) bool { return a.Key == serviceKey }), named)
+	}
+	return spans
 }
 
 func (t *trace) warn(format string, args ...any) {
