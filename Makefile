@@ -1,9 +1,9 @@
 TOOLS := .tools
 PYTHON := $(TOOLS)/python/bin/python
-GOLANGCI_VERSION := v2.15.0
-GOLANGCI := $(TOOLS)/golangci-lint-$(GOLANGCI_VERSION)/golangci-lint
+GOLANGCI_VERSION := 2.12.2
+GOLANGCI := $(TOOLS)/golangci-lint-$(GOLANGCI_VERSION)/bin/golangci-lint
 
-.PHONY: package build demo test python llama prometheus lint bench
+.PHONY: web web-lint package build demo test python llama prometheus lint bench
 
 build:
 	go build -o bin/steplens ./cmd/steplens
@@ -17,8 +17,26 @@ package:
 	cp -R LICENSE README.md docs deploy "dist/$(NAME)"
 	tar -C dist -czf "dist/$(NAME).tar.gz" "$(NAME)"
 
+# The demo has a data folder of its own, and takes no OTLP port from a real server.
+demo: UI ?= 127.0.0.1:16686
+demo: CAPTURES = $(filter-out %/truth.json,$(wildcard $(foreach job,train rl serve,testdata/captures/$(job)-*/*)))
 demo: build
 	bin/steplens report testdata/captures/train-slow-compute/otlp.jsonl.gz
+	@rm -rf bin/demo-data
+	@echo && bin/steplens import --data bin/demo-data $(CAPTURES)
+	@printf '\nThis run and the other captures are at http://$(UI)/ until Ctrl-C.\n\n'
+	@bin/steplens serve --data bin/demo-data --otlp-grpc off --otlp-http off --ui $(UI)
+
+# The viewer's bundle is committed, so only a change under web/ needs Node.
+web: web/node_modules
+	cd web && npm run --silent build
+
+web-lint: web/node_modules
+	cd web && npm run --silent lint
+
+web/node_modules: web/package-lock.json
+	cd web && npm ci --ignore-scripts --no-audit --no-fund
+	touch "$@"
 
 # Live jobs are timed by the clock, so they run last and alone. Outside CI, a
 # machine on which Python cannot be installed skips the tests that need it.
@@ -39,8 +57,8 @@ $(TOOLS)/python/installed: scripts/python-env scripts/requirements.txt
 
 llama: $(TOOLS)/llama/installed
 
-$(TOOLS)/llama/installed: scripts/llama-env
-	scripts/llama-env "$(CURDIR)/$(TOOLS)/llama"
+$(TOOLS)/llama/installed:
+	scripts/conda-env "$(CURDIR)/$(TOOLS)/llama" 'llama.cpp=9222=cpu*'
 	touch "$@"
 
 prometheus: $(TOOLS)/prometheus/installed
@@ -49,7 +67,7 @@ $(TOOLS)/prometheus/installed: scripts/prometheus-env
 	scripts/prometheus-env "$(CURDIR)/$(TOOLS)/prometheus"
 	touch "$@"
 
-lint: python $(GOLANGCI)
+lint: web-lint python $(GOLANGCI)
 	go mod tidy -diff
 	"$(GOLANGCI)" run
 	"$(PYTHON)" -m ruff check
@@ -57,8 +75,10 @@ lint: python $(GOLANGCI)
 	"$(PYTHON)" -m mypy
 	cd python && ../$(PYTHON) -m mypy
 
+# conda-forge has it built; building it takes minutes.
 $(GOLANGCI):
-	GOBIN="$(CURDIR)/$(@D)" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_VERSION)
+	scripts/conda-env "$(CURDIR)/$(dir $(@D))" golangci-lint=$(GOLANGCI_VERSION) || \
+		GOBIN="$(CURDIR)/$(@D)" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(GOLANGCI_VERSION)
 
 bench: build
 	go run ./bench/speed
