@@ -47,6 +47,8 @@ type Metric struct {
 	columns []column
 	// few has the columns of each series, until there are too many.
 	few []series
+	// longest is the most points in one series.
+	longest int
 }
 
 // Line is a line of a chart.
@@ -70,14 +72,18 @@ type column struct {
 	lowest, highest string
 }
 
-func (c *column) add(seconds, value float64, whose string) {
-	if c.count++; c.count == 1 || value < c.low {
-		c.low, c.lowest = value, whose
+func (c *column) add(other column) {
+	if other.count == 0 {
+		return
 	}
-	if c.count == 1 || value > c.high {
-		c.high, c.highest = value, whose
+	if c.count == 0 || other.low < c.low {
+		c.low, c.lowest = other.low, other.lowest
 	}
-	c.sum, c.seconds = c.sum+value, c.seconds+(seconds-c.seconds)/float64(c.count)
+	if c.count == 0 || other.high > c.high {
+		c.high, c.highest = other.high, other.highest
+	}
+	c.count, c.sum = c.count+other.count, c.sum+other.sum
+	c.seconds += (other.seconds - c.seconds) * float64(other.count) / float64(c.count)
 }
 
 // mostLines is as many as can be told apart by colour.
@@ -208,6 +214,7 @@ func seriesName(from sender, b *record.Block, i int) string {
 func (c *charter) flush() {
 	for key, list := range c.points {
 		m, own := key.metric, series{name: list.name}
+		m.longest = max(m.longest, len(list.points))
 		m.Unit, m.Description, m.Shown = list.shape.unit, list.shape.description, list.shape.shown
 		if m.Series++; m.Series <= mostLines {
 			own.columns = make([]column, c.columns)
@@ -219,8 +226,9 @@ func (c *charter) flush() {
 				continue
 			}
 			n := (at - c.life.First) / ((c.life.Last-c.life.First)/int64(c.columns) + 1)
-			if m.columns[n].add(float64(at)/1e9, value, own.name); own.columns != nil {
-				own.columns[n].add(float64(at)/1e9, value, own.name)
+			one := column{1, value, float64(at) / 1e9, value, value, own.name, own.name}
+			if m.columns[n].add(one); own.columns != nil {
+				own.columns[n].add(one)
 			}
 		}
 	}
@@ -234,6 +242,16 @@ func (m *Metric) finish() {
 	m.Times, m.Lines = []float64{}, []Line{{Name: "highest"}, {Name: "mean"}, {Name: "lowest"}}
 	if m.Series <= mostLines {
 		m.Lines = make([]Line, len(m.few))
+	} else {
+		// Processes export at different moments. In a column shorter than their period, only some would be compared.
+		var wider []column
+		for part := range slices.Chunk(m.columns, (len(m.columns)+m.longest)/max(m.longest, 1)) {
+			wider = append(wider, column{})
+			for _, c := range part {
+				wider[len(wider)-1].add(c)
+			}
+		}
+		m.columns = wider
 	}
 	for n, all := range m.columns {
 		if all.count == 0 {

@@ -51,7 +51,11 @@ func (a *Album) heatmap(m marks, o Options) (*Heatmap, error) {
 		return nil, absent("no rank has finished a step here, other than its first")
 	}
 	// A heavy stage is like its peers, and so is a rank that has none.
-	h := &Heatmap{Measure: cmp.Or(o.Measure, Busy), Relative: m.Kind != model.StageImbalance && a.Report.Training.Heatmap != nil}
+	kind := m.Kind
+	if kind == "" && len(a.Report.Findings) > 0 {
+		kind = a.Report.Findings[0].Kind
+	}
+	h := &Heatmap{Measure: cmp.Or(o.Measure, Busy), Relative: kind != model.StageImbalance && a.Report.Training.Heatmap != nil}
 	if o.Relative != nil {
 		h.Relative = *o.Relative
 	}

@@ -56,7 +56,7 @@ var proofs = map[model.Kind][]string{
 	model.InputBound:     {stepsName, timelineName},
 	model.Slowdown:       {stepsName},
 	model.Hang:           {timelineName, stacksName},
-	model.Crash:          {timelineName, stacksName},
+	model.Crash:          {timelineName},
 	model.Checkpoint:     {progressName, "goodput"},
 	model.Restart:        {progressName, "goodput"},
 	model.LongTail:       {rolloutBarsName},
@@ -66,7 +66,7 @@ var proofs = map[model.Kind][]string{
 	model.Stuck:          {rolloutBarsName},
 	model.Queueing:       {scatterName, "load"},
 	model.SlowReplica:    {scatterName, "replicas"},
-	model.KVTransfer:     {"parts", scatterName},
+	model.KVTransfer:     {scatterName, "parts"},
 	model.Errors:         {scatterName, "request-errors"},
 }
 

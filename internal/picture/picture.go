@@ -54,7 +54,7 @@ type Options struct {
 // The size of a picture whose screen is not known.
 const (
 	DefaultWidth  = 1000
-	DefaultHeight = 560
+	DefaultHeight = 512
 )
 
 // Album draws the pictures of one report. It is safe for concurrent use.

@@ -27,7 +27,9 @@ type Place struct {
 	// Open lists the spans that were open, outermost first. If none was reported, After is the last that ended.
 	Open  []string `json:"open,omitempty"`
 	After string   `json:"after,omitempty"`
-	Stack string   `json:"stack,omitempty"`
+	// Done then counts the spans that ended after the last step.
+	Done  int    `json:"done,omitempty"`
+	Stack string `json:"stack,omitempty"`
 
 	ranks []int
 }
@@ -42,10 +44,11 @@ func (a *Album) stacks(m marks) *Stacks {
 	}
 	type key struct {
 		open, after, stack string
+		done               int
 		marked             bool
 	}
 	known := map[key]int{}
-	for _, w := range attempts[len(attempts)-1] {
+	for _, w := range attempts[a.stoppedAttempt(m)] {
 		p := Place{Marked: m.ranks[w.Rank]}
 		for _, open := range w.Tail.Open {
 			if p.Stack = cmp.Or(open.Stack, p.Stack); open.Role != dialect.RoleJob {
@@ -53,9 +56,9 @@ func (a *Album) stacks(m marks) *Stacks {
 			}
 		}
 		if finished := slices.Concat(w.Tail.Before, w.Tail.Since); len(p.Open) == 0 && len(finished) > 0 {
-			p.After = finished[len(finished)-1].Name
+			p.After, p.Done = finished[len(finished)-1].Name, len(w.Tail.Since)
 		}
-		k := key{strings.Join(p.Open, "\n"), p.After, p.Stack, p.Marked}
+		k := key{strings.Join(p.Open, "\n"), p.After, p.Stack, p.Done, p.Marked}
 		if _, ok := known[k]; !ok {
 			known[k], s.Places = len(s.Places), append(s.Places, p)
 		}

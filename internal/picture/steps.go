@@ -41,7 +41,7 @@ func (a *Album) stepTimes(o Options) (*StepTimes, error) {
 
 // Progress is how far one rank had got at each moment. Times are seconds from its first span.
 type Progress struct {
-	// Seconds and Steps have the end and the number of some steps. A step is null while the job was down.
+	// Seconds and Steps have the last finished step at some moments. It is null while the job was down.
 	Seconds []float64 `json:"seconds"`
 	Steps   []*int64  `json:"steps"`
 	Stops   []Stop    `json:"stops"`
@@ -58,7 +58,7 @@ type Stop struct {
 var stopKinds = map[dialect.Role]string{dialect.RoleStartup: "start-up", dialect.RoleCheckpoint: "checkpoint", dialect.RoleEvaluate: "evaluation"}
 
 func (a *Album) progress(o Options) (*Progress, error) {
-	l, p := a.layout(), &Progress{Stops: []Stop{}}
+	l, p := a.layout(), &Progress{Seconds: []float64{0}, Steps: []*int64{nil}, Stops: []Stop{}}
 	since := func(unixNano int64) float64 { return steps.Seconds(unixNano - l.Witness[0].First) }
 	var stops []Stop
 	for n, w := range l.Witness {
@@ -72,6 +72,9 @@ func (a *Album) progress(o Options) (*Progress, error) {
 		}
 		offset := l.Offsets[slices.IndexFunc(l.Attempts, func(attempt []*steps.Worker) bool { return slices.Contains(attempt, w) })]
 		for _, c := range bands(len(w.Steps), 2*o.Width/len(l.Witness), nil) {
+			if c.from > 0 && w.Steps[c.from-1].Interrupted {
+				p.Seconds, p.Steps = append(p.Seconds, since(w.Steps[c.from].Start)), append(p.Steps, new(w.Steps[c.from-1].Number+offset))
+			}
 			for _, i := range slices.Compact([]int{c.from, c.to - 1}) {
 				p.Seconds, p.Steps = append(p.Seconds, since(w.Steps[i].End)), append(p.Steps, new(w.Steps[i].Number+offset))
 			}

@@ -61,7 +61,7 @@ func (a *Album) timeline(ctx context.Context, stored Stored, m marks, o Options)
 	var turns []turn
 	switch {
 	case t.End:
-		t.Step, turns = a.lastTurns()
+		t.Step, turns = a.lastTurns(m)
 	case o.Step != nil:
 		t.Step, turns = *o.Step, a.turnsIn(*o.Step)
 	default:
@@ -110,93 +110,6 @@ func (a *Album) timeline(ctx context.Context, stored Stored, m marks, o Options)
 		t.Rows[i].Segments = turn.flatten(t)
 	}
 	return t, nil
-}
-
-// tellingStep returns the longest of the finding's steps in which its ranks led, or one of median length if there is no finding.
-func (a *Album) tellingStep(m marks) int64 {
-	l := a.layout()
-	rows := make([]int, len(l.Steps))
-	for i := range rows {
-		rows[i] = i
-	}
-	if inside := within(len(rows), func(i int) int64 { return l.Steps[i] }, m.steps()); inside.to > inside.from {
-		rows = rows[inside.from:inside.to]
-	}
-	weights := l.Seconds
-	if len(m.ranks) > 0 {
-		weights = make([]float64, len(l.Steps))
-		for i, leads := range l.Measure("", m.Kind != model.StageImbalance) {
-			for row := 0; m.ranks[l.Ranks[i].Rank] && row < len(leads); row++ {
-				weights[row] += float64(leads[row])
-			}
-		}
-	}
-	slices.SortStableFunc(rows, func(a, b int) int { return cmp.Compare(weights[a], weights[b]) })
-	switch {
-	case m.Kind == model.Pauses:
-		return l.Steps[rows[len(rows)-1]]
-	case m.Kind != "" || len(m.ranks) > 0:
-		// The very worst step may be worst for another reason.
-		return l.Steps[rows[len(rows)*9/10]]
-	}
-	return l.Steps[rows[len(rows)/2]]
-}
-
-// turnsIn returns the turns of the last attempt that finished a step.
-func (a *Album) turnsIn(number int64) (turns []turn) {
-	l := a.layout()
-	for i := len(l.Attempts) - 1; i >= 0 && len(turns) == 0; i-- {
-		for _, w := range l.Attempts[i] {
-			if step := stepOf(w, number-l.Offsets[i]); step != nil {
-				turns = append(turns, turn{Worker: w, start: step.Start, end: max(step.End, step.Start+int64(float64(step.Seconds)*1e9)-1e3)})
-			}
-		}
-	}
-	return turns
-}
-
-func stepOf(w *steps.Worker, number int64) *steps.Step {
-	if at, ok := slices.BinarySearchFunc(w.Steps, number, func(s steps.Step, n int64) int { return cmp.Compare(s.Number, n) }); ok {
-		return &w.Steps[at]
-	}
-	return nil
-}
-
-// lastTurns returns the last step that every rank finished, and turns that run from it to each rank's last span.
-func (a *Album) lastTurns() (number int64, turns []turn) {
-	l := a.layout()
-	if len(l.Attempts) == 0 {
-		return 0, nil
-	}
-	workers := l.Attempts[len(l.Attempts)-1]
-	var lasts []int64
-	for _, w := range workers {
-		if n := len(w.Steps); n > 0 {
-			lasts = append(lasts, w.Steps[n-1].Number)
-		}
-	}
-	if len(lasts) > 0 {
-		// A rank whose telemetry stopped long ago does not drag the others back.
-		number = max(slices.Min(lasts), slices.Max(lasts)-2)
-	}
-	for _, w := range workers {
-		t := turn{Worker: w, start: w.First, end: w.Last}
-		if step := cmp.Or(stepOf(w, number), stepOf(w, lastNumber(w))); step != nil {
-			t.start = step.Start
-		}
-		for _, open := range w.Tail.Open {
-			t.start, t.end = cmp.Or(t.start, open.Start), max(t.end, open.Start)
-		}
-		turns = append(turns, t)
-	}
-	return number + l.Offsets[len(l.Attempts)-1], turns
-}
-
-func lastNumber(w *steps.Worker) int64 {
-	if len(w.Steps) == 0 {
-		return model.Unknown
-	}
-	return w.Steps[len(w.Steps)-1].Number
 }
 
 // readTurns reads the spans that began within each turn.
@@ -284,35 +197,4 @@ func (t *turn) flatten(timeline *Timeline) []Segment {
 		}
 	}
 	return segments
-}
-
-// exampleStep returns a culprit's step, or else any rank's.
-func (a *Album) exampleStep(m marks) *Locator {
-	if a.Report.Training == nil {
-		return nil
-	}
-	l := a.layout()
-	var turns []turn
-	if m.stopped() || len(l.Steps) == 0 {
-		_, turns = a.lastTurns()
-	} else {
-		number := a.tellingStep(m)
-		if turns = a.turnsIn(number); len(m.ranks) == 0 {
-			row, _ := slices.BinarySearch(l.Steps, number)
-			leads := l.Measure("", true)
-			m.ranks = map[int]bool{l.Ranks[band{0, len(leads)}.largest(func(i int) float64 { return float64(leads[i][row]) })].Rank: true}
-		}
-	}
-	if len(turns) == 0 {
-		return nil
-	}
-	t := turns[max(0, slices.IndexFunc(turns, func(t turn) bool { return m.ranks[t.Rank] }))]
-	if t.start == 0 {
-		return nil
-	}
-	example := &Locator{At: model.Instant(t.start)}
-	if t.Rank != model.Unknown {
-		example.Rank = &t.Rank
-	}
-	return example
 }
