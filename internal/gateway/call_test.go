@@ -1,7 +1,6 @@
 package gateway
 
 import (
-	"bufio"
 	"bytes"
 	"compress/gzip"
 	"fmt"
@@ -206,8 +205,6 @@ func TestMalformedUploadIsTheClientsFault(t *testing.T) {
 	conn := must(net.Dial("tcp", strings.TrimPrefix(f.url, "http://")))
 	defer conn.Close()
 	fmt.Fprint(conn, "POST /v1/completions HTTP/1.1\r\nHost: h\r\nTransfer-Encoding: chunked\r\n\r\nnot a chunk\r\n")
-	reply := must(http.ReadResponse(bufio.NewReader(conn), nil))
-	defer reply.Body.Close()
-	equal(t, "status", reply.StatusCode, 400)
+	expect(t, conn, "HTTP/1.1 400")
 	f.last(values{"error.type": "invalid_request", "server.address": nil})
 }

@@ -132,7 +132,10 @@ func TestOversizedRequestCannotBeSplit(t *testing.T) {
 	go func() { _, _ = to.Write(make([]byte, 2*mostHeld)) }()
 	request := must(http.NewRequest(http.MethodPost, c.url+chatPath, from))
 	request.ContentLength = mostEdited + 1
-	reply := must(c.client.Do(request))
+	reply, err := c.client.Do(request)
+	if err != nil {
+		t.Fatal(err)
+	}
 	defer reply.Body.Close()
 	equal(t, "status", reply.StatusCode, 413)
 }

@@ -31,7 +31,7 @@ func (c *call) verdict(ctx context.Context) (_ *problem, left bool) {
 		return c.upstreamProblem(c.status, strconv.Itoa(c.status), "the upstream answered "+strconv.Itoa(c.status)), false
 	case a.failure.seen:
 		return c.upstreamProblem(http.StatusBadGateway, "upstream_error", "the upstream reported an error in its answer"), false
-	case a.done: // Clients hang up as soon as they have seen the end.
+	case a.done && a.streamed: // Clients hang up as soon as they have seen the end.
 		return nil, false
 	case ended && a.streamed && !a.finished:
 		return problemf(http.StatusBadGateway, "upstream_cut", "the stream ended before the answer did"), false
@@ -40,7 +40,7 @@ func (c *call) verdict(ctx context.Context) (_ *problem, left bool) {
 	case errors.Is(context.Cause(ctx), shuttingDown):
 		return shuttingDown, false
 	case ctx.Err() != nil:
-		return nil, true
+		return nil, true //nolint:nilerr // Leaving is no problem.
 	case c.problem != nil:
 		return c.problem, false
 	case readErr != nil && !errors.Is(readErr, io.EOF):

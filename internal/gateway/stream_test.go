@@ -173,6 +173,19 @@ func TestUpstreamBreaksOff(t *testing.T) {
 	}
 }
 
+func TestWholeAnswerBreaksOff(t *testing.T) {
+	f := start(t, Config{}, upstream(t, func(w http.ResponseWriter, r *http.Request) {
+		replying(`{"status":"completed"}`)(w, r)
+		w.(http.Flusher).Flush()
+		panic(http.ErrAbortHandler)
+	}))
+	reply := f.open(http.MethodPost, "/v1/responses", strings.NewReader("{}"))
+	defer reply.Body.Close()
+	_, err := io.ReadAll(reply.Body)
+	equal(t, "the body's end", err, io.ErrUnexpectedEOF)
+	f.last(values{"error.type": "upstream_cut"})
+}
+
 func TestClientLeaves(t *testing.T) {
 	left := values{finish: []string{"cancelled"}, "steplens.gateway.client_left": true}
 	p := newPuppet(t, tokenEvent)
@@ -198,7 +211,7 @@ func TestShutdownLetsAStreamFinish(t *testing.T) {
 	f := start(t, Config{}, p.url)
 	body, cutOff := f.stream(), make(chan int)
 	go func() { cutOff <- f.Shutdown(t.Context()) }()
-	<-f.Failed() // The listener is closed.
+	equal(t, "the listener's end", <-f.Failed(), http.ErrServerClosed)
 	p.events <- stopEvent + doneEvent
 	close(p.events)
 	equal(t, "stream", string(must(io.ReadAll(body))), tokenEvent+stopEvent+doneEvent)
