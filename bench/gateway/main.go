@@ -169,18 +169,17 @@ func memory(table *tabwriter.Writer, b *bench) error {
 
 // holdStreams returns the most memory that a proxy held, up to the end of all the streams.
 func holdStreams(w *way) (int64, error) {
-	var opened sync.WaitGroup
-	opened.Add(openStreams)
+	allOpen.Add(openStreams)
 	var enough atomic.Bool
 	go func() {
-		opened.Wait()
+		allOpen.Wait()
 		time.Sleep(holdTime)
 		enough.Store(true)
 	}()
 	opening := make(chan struct{}, clients)
 	err := inParallel(openStreams, func(int) error {
 		opening <- struct{}{}
-		open := sync.OnceFunc(func() { <-opening; opened.Done() })
+		open := sync.OnceFunc(func() { <-opening; allOpen.Done() })
 		defer open()
 		_, err := w.call(endless, func() bool { open(); return !enough.Load() })
 		return err

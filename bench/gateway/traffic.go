@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"fmt"
 	"io"
+	"math/rand/v2"
 	"net/http"
 	"strconv"
 	"strings"
@@ -38,6 +39,9 @@ var (
 // tokenPeriod paces the streams that have no end.
 const tokenPeriod = 200 * time.Millisecond
 
+// allOpen holds those streams at their first token, so that they do not slow the opening of the rest.
+var allOpen sync.WaitGroup
+
 // The replies have the members that vLLM's do.
 const (
 	head  = `{"id":"chatcmpl-6f1d2c3b4a5e6f708192a3b4c5d6e7f8","object":"chat.completion.chunk","created":1766000000,"model":"llama-3.1-8b","choices":[`
@@ -59,6 +63,10 @@ func serveModel(w http.ResponseWriter, r *http.Request) {
 	for sent := 0; sent != tokens && r.Context().Err() == nil; sent++ {
 		fmt.Fprint(w, token)
 		if w.(http.Flusher).Flush(); tokens < 0 {
+			if sent == 0 {
+				allOpen.Wait()
+				time.Sleep(rand.N(tokenPeriod)) // They are not to run in step.
+			}
 			time.Sleep(tokenPeriod)
 		}
 	}
