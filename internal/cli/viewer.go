@@ -5,9 +5,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
+	"net/http"
 	"net/url"
 	"os"
+	"strings"
 
 	"github.com/steplens/steplens/internal/dialect"
 	"github.com/steplens/steplens/internal/picture"
@@ -47,8 +50,25 @@ func (s *server) urlOf(listener net.Listener) string {
 	return "http://" + listener.Addr().String()
 }
 
+// isOtherThanPage tells the telemetry that --html would take for its FILE if that were left out.
+func isOtherThanPage(path string) bool {
+	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() || info.Size() == 0 {
+		return false
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	start, _ := io.ReadAll(io.LimitReader(file, 512)) // What cannot be read is no page.
+	return !strings.HasPrefix(http.DetectContentType(start), "text/html")
+}
+
 // writeHTML touches the file only once the whole page is made.
 func (a *app) writeHTML(ctx context.Context, path string, reports []*report.Run, selected *selection, d *dialect.Dialect) error {
+	if isOtherThanPage(path) {
+		return misusef("--html would overwrite %s, which is not a web page; give the file to write, as in --html report.html", path)
+	}
 	var stored []picture.Stored
 	for _, run := range selected.runs {
 		stored = append(stored, picture.Stored{Source: selected.source, Run: run, Dialect: d})

@@ -67,9 +67,13 @@ export const seriesCount = 8;
 
 export const seriesInk = (index: number): Ink => (index >= 0 && index < seriesCount ? `series-${index + 1}` : "other");
 
-/** Gives the heaviest names a colour each. */
+/** Gives the heaviest names a colour each, but none that is too light to be seen. */
 function inksByWeight(weights: [string, number][]): (name: string) => Ink {
-  const order = weights.toSorted((a, b) => b[1] - a[1]).map(([name]) => name);
+  const total = weights.reduce((sum, [, weight]) => sum + weight, 0);
+  const order = weights
+    .filter(([, weight]) => weight > total / 200)
+    .sort((a, b) => b[1] - a[1])
+    .map(([name]) => name);
   return (name) => seriesInk(order.indexOf(name));
 }
 

@@ -35,7 +35,7 @@ export function Findings({ run, view }: PictureProps) {
 function Card({ run, finding, open }: { run: Overview; finding: Finding; open: boolean }) {
   const job = jobOf(finding.pictures[0]);
   const view = { run: run.id, finding: finding.key };
-  const hasStacks = finding.pictures.includes("stacks") && finding.kind === "hang";
+  const hasStacks = finding.pictures.includes("stacks");
   return (
     <article class="card finding" data-kind={finding.kind}>
       <h2>

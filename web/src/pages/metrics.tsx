@@ -51,9 +51,17 @@ export function Metrics({ view }: { view: View }) {
 
 function Chart({ metric }: { metric: Metric }) {
   const { name, unit, description, shown, series, not_finite, times, lines } = metric;
+  // What all the lines' names share tells none of them apart.
+  const shared = (word: string) =>
+    lines.length > 1 && word.includes("=") && lines.every((line) => line.name.split(" ").includes(word));
+  const nameOf = (line: Metric["lines"][number]) =>
+    line.name
+      .split(" ")
+      .filter((word) => !shared(word))
+      .join(" ");
   const facts = [
     description?.replace(/\.$/, ""),
-    unit !== "1" && unit,
+    unit !== "1" && unit?.replace(/[{}]/g, ""),
     shownNames[shown],
     series > lines.length && `${series} series`,
   ];
@@ -66,7 +74,7 @@ function Chart({ metric }: { metric: Metric }) {
         <Lines
           label={name}
           x={times}
-          lines={lines.map((line, i) => ({ ...line, values: line.values ?? [], ink: seriesInk(i) }))}
+          lines={lines.map((line, i) => ({ ...line, name: nameOf(line), values: line.values ?? [], ink: seriesInk(i) }))}
           floating
           joined
           height={180}

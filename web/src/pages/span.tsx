@@ -51,8 +51,7 @@ export function SpanPanel({ row, texts, run }: { row: Row; texts: string[]; run:
     const timer = setTimeout(() => setAsked(wanted), settling);
     return () => clearTimeout(timer);
   }, [wanted.trace, wanted.span, wanted.at]);
-  // A trace may cross runs, so no run is named.
-  const reply = useData<Span>("span", asked);
+  const reply = useData<Span>("span", { run, ...asked });
   const began = Number(row.at) / 1e6;
   const times: [string, string | false | undefined][] = [
     [row.open ? "Open for" : "Duration", row.at ? seconds(row.seconds ?? 0) : "impossible times"],

@@ -4,7 +4,7 @@ import { count, figure, instant, seconds } from "../format";
 import { Input, Move, Select } from "../parts/controls";
 import { Table } from "../parts/layout";
 import { Empty, Loaded, Notes } from "../parts/states";
-import { Waterfall } from "../pictures/waterfall";
+import { around, Waterfall } from "../pictures/waterfall";
 import { change, href, type View } from "../route";
 import type { Match, Range, Row, Trace } from "../types";
 import { SpanPanel } from "./span";
@@ -66,12 +66,6 @@ function selectedIn(trace: Trace, { span, began, at }: View): number {
       );
 }
 
-/** Returns the seconds around a span. */
-function around(row: Row | undefined): Range {
-  const [from, length] = [row?.offset ?? 0, row?.seconds || 1e-6];
-  return [from - length * 0.02, from + length * 1.02];
-}
-
 /** A span that would be drawn narrower than this share of the trace is zoomed in on at first. */
 const tooNarrow = 0.05;
 
@@ -87,7 +81,7 @@ function Tree({ trace, match, view }: { trace: Trace; match: Match; view: View }
       depth = row.depth ?? 0;
       if ((row.seconds ?? 0) < tooNarrow * total && depth > 0) at = i;
     }
-    return at >= 0 && spans.length > 100 ? around(spans[at]) : undefined;
+    return at >= 0 && spans.length > 100 ? around(spans[at] as Row) : undefined;
   }, []);
   const [from, to] = (view.zoom ?? "").split("_").map(Number);
   const chosen: Range | undefined = from !== undefined && to !== undefined && to > from ? [from, to] : undefined;
@@ -112,11 +106,16 @@ function Tree({ trace, match, view }: { trace: Trace; match: Match; view: View }
           </h2>
           <p>
             {facts.filter(Boolean).join(" · ")}
-            {!view.run && (
-              <>
-                {" · run "}
-                <a href={href("findings", { run: match.run })}>{match.run}</a>
-              </>
+            {" · "}
+            {view.run ? (
+              <a
+                href={href("trace", { id: match.id, at: match.start })}
+                title="Add what other runs, such as a gateway's, have of it"
+              >
+                across all runs
+              </a>
+            ) : (
+              <a href={href("findings", { run: match.run })}>run {match.run}</a>
             )}
           </p>
         </div>

@@ -39,7 +39,7 @@ export function Input({ label, name, value, also, hint, size = 6 }: FieldProps &
       <input
         name={name}
         value={text}
-        size={size}
+        style={{ width: `${size + 3}ch` }}
         placeholder={hint}
         autocomplete="off"
         spellcheck={false}

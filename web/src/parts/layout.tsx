@@ -41,12 +41,14 @@ export function useWidth() {
   return [ref, width] as const;
 }
 
-export function Legend({ items }: { items: [text: string, ink: Ink][] }) {
+export type Key = [text: string, ink: Ink, shape?: "dot" | "diamond"];
+
+export function Legend({ items }: { items: Key[] }) {
   return (
     <ul class="legend">
-      {items.map(([text, ink]) => (
+      {items.map(([text, ink, shape]) => (
         <li key={text}>
-          <i style={{ background: css(ink) }} />
+          <i class={shape} style={{ background: css(ink) }} />
           {text}
         </li>
       ))}

@@ -89,15 +89,16 @@ function optionsOf(props: Props, painted: Line[], width: number): uPlot.Options 
     axes: [
       {
         ...axis,
-        size: 26,
-        space: 80,
+        size: 28,
+        gap: 9,
+        space: 70,
         grid: { show: false },
         values: (_, splits) => splits.map(tick),
         ...(props.counted
           ? { incrs: wholeSteps }
           : !formatX && { incrs: [1, 2, 5, ...clockSteps, 7 * 86400, 30 * 86400, 365 * 86400] }),
       },
-      { ...axis, size: 70, space: 36, values: (_, splits) => splits.map(formatY) },
+      { ...axis, size: 76, gap: 12, space: 32, values: (_, splits) => splits.map(formatY) },
     ],
     series: [
       {},

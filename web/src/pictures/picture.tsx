@@ -41,7 +41,7 @@ interface DrawnProps<T> {
 export function Drawn<T>({ name, props, parameters, pin, frame, children }: DrawnProps<T>) {
   const [box, room] = useWidth();
   const width = Math.min(Math.max(Math.floor((room - leftMargin) / widthStep), 1) * widthStep, 4000);
-  const height = Math.min(Math.max(Math.floor(screen.height / 200), 4), 8) * 100;
+  const height = screen.height > 1400 ? 1024 : 512;
   const all = { run: props.run.id, finding: findingOf(props)?.key, width, height, ...parameters };
   const reply = useData<T>(name, room ? all : undefined, pin);
   return (

@@ -155,7 +155,7 @@ export function Workers(props: PictureProps) {
         {workers.map((w) => (
           <tr key={w.name} class={blamed.includes(w.name) ? "marked" : undefined}>
             <td class="name">
-              <a href={linkTo("rollouts", { run: props.run.id, worker: w.name })}>{w.name}</a>{" "}
+              <a href={linkTo("rollouts", { ...props.view, worker: w.name, offset: undefined })}>{w.name}</a>{" "}
               {w.place && <span class="tag">{w.place}</span>}
             </td>
             <td class="stretch">

@@ -1,10 +1,10 @@
 import { clock, count, instant, latencyNames, seconds, unixSeconds, whole } from "../format";
 import { Move, Select } from "../parts/controls";
-import { Figure, Legend } from "../parts/layout";
+import { Figure, type Key, Legend } from "../parts/layout";
 import { axisHeight, clockSteps, leftMargin, type Pen, ticks } from "../parts/pen";
 import { Plot } from "../parts/plot";
 import { go, href } from "../route";
-import type { Ink } from "../theme";
+
 import type { Latency } from "../types";
 import { Drawn, findingOf, linkTo, type PictureProps, rangeOf, withUse } from "./picture";
 
@@ -116,16 +116,18 @@ function Points({ data, ...props }: PictureProps & { data: Data }) {
     return [marks.filter((m) => m.datum.seconds === undefined), marks.filter((m) => m.datum.seconds !== undefined)];
   };
 
-  const legend: [string, Ink][] = [
+  const legend: Key[] = [
     [
       `${count(data.requests, "request")}${points.length < data.requests ? "; of those that overlap, the slowest is drawn" : ""}`,
       "series-1",
+      "dot",
     ],
   ];
   if (points.some((p) => p.marked && p.seconds !== undefined)) {
     legend.push([
-      `◆ ${finding?.replica ?? (finding ? "in the finding's window" : "on a replica that a finding names")}`,
+      finding?.replica ?? (finding ? "in the finding's window" : "on a replica that a finding names"),
       "blame",
+      "diamond",
     ]);
   }
   return (

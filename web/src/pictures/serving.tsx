@@ -69,8 +69,10 @@ const partInks: Record<string, Ink> = {
 
 function ExampleLink({ run, example }: { run: string; example: Example }) {
   const { trace_id, request_id } = example;
+  // One trace may hold many requests, but a short id is a counter, which each server repeats.
+  const id = (request_id?.length ?? 0) > 8 ? request_id : (trace_id ?? request_id);
   return (
-    <a href={linkTo("trace", { run, id: request_id ?? trace_id })} class="id">
+    <a href={linkTo("trace", { run, id })} class="id">
       {request_id ?? trace_id?.slice(0, 12)}
     </a>
   );

@@ -84,7 +84,8 @@ function Rows({ data, run }: PictureProps & { data: Data }) {
         const [x, w, ink] = [leftMargin + segment.from * slot, (segment.to - segment.from) * slot, inkOf(segment.name)];
         pen.box(x, y, w - (w > 4 ? 1 : 0), h, ink, segment.open ? 0.35 : 1);
         if (segment.open) pen.stripes(x, y, w, h, row.marked ? "blame-soft" : "wait");
-        const label = segment.open ? `${segment.name} (never ended)` : segment.name;
+        const short = pen.context.measureText(segment.name).width > w - 10 ? segment.name.replace(/.*\./, "") : segment.name;
+        const label = segment.open ? `${short} (never ended)` : short;
         if (h > 13) pen.text(label, x + 5, y + h / 2, "left", ink === "wait" || segment.open ? "text" : `on-${ink}`, w - 10);
         return { x, y, w, h, datum: { row, segment } };
       });

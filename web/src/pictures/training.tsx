@@ -151,6 +151,7 @@ interface Place {
   marked?: boolean;
   open?: string[];
   after?: string;
+  done?: number;
   stack?: string;
 }
 
@@ -173,6 +174,7 @@ export function Stacks(props: PictureProps) {
                 <b>{place.who}</b> {place.count > 8 && <span class="tag">{whole(place.count)}</span>}{" "}
                 {place.open ? "in " : place.after ? "last finished " : "finished no span"}
                 {(place.open || place.after) && <code>{place.open?.join(" › ") ?? place.after}</code>}
+                {place.done && `, ${count(place.done, "span")} after its last step`}
               </p>
               {place.stack && <pre>{place.stack}</pre>}
             </div>

@@ -25,6 +25,14 @@ const block = 16;
 /** Deeper spans are indented no further, so that their names stay in sight. */
 const deepest = 14;
 
+const zoomMargin = 0.02;
+
+/** Returns the seconds around a span. */
+export function around({ offset = 0, seconds }: Row): Range {
+  const length = seconds || 1e-6;
+  return [offset - length * zoomMargin, offset + length * (1 + zoomMargin)];
+}
+
 const keyOf = (row: Row) => `${row.id} ${row.at}`;
 
 /** Returns the indexes of the spans that pass a test or are above one that does, less those below a folded one. */
@@ -54,7 +62,9 @@ export function Waterfall({ trace, selected, range: [from, to], name, only, sele
 
   const shown = useMemo(() => {
     const named = texts.map((text) => text.toLowerCase().includes(name?.toLowerCase() ?? ""));
-    const inSight = (row: Row) => !row.at || ((row.offset ?? 0) <= to && (row.offset ?? 0) + (row.seconds ?? 0) >= from);
+    // What only reaches into the margin around a zoomed span is not listed.
+    const margin = from === 0 ? 0 : ((to - from) * zoomMargin) / (1 + 2 * zoomMargin) / 1.001;
+    const inSight = ({ at, offset = 0, seconds = 0 }: Row) => !at || (offset <= to - margin && offset + seconds >= from + margin);
     const ofKind = (row: Row) => (only === "critical" ? row.on_path : only !== "failed" || row.failed);
     return visible(spans, (row) => Boolean(named[row.name ?? 0] && ofKind(row) && inSight(row)), folded);
   }, [trace, name, only, from, to, folded]);
@@ -78,7 +88,7 @@ export function Waterfall({ trace, selected, range: [from, to], name, only, sele
     else next.delete(keyOf(row));
     setFolded(next);
   };
-  const zoomOn = ({ offset = 0, seconds = 0 }: Row) => seconds > 0 && zoom([offset - seconds * 0.02, offset + seconds * 1.02]);
+
   const press = (e: KeyboardEvent) => {
     if (!chosen || e.altKey || e.metaKey) return;
     const next = {
@@ -93,7 +103,7 @@ export function Waterfall({ trace, selected, range: [from, to], name, only, sele
     else if (e.key === "ArrowLeft" && (!isParent(selected) || folded.has(keyOf(chosen)))) {
       select(spans.findLast((row, i) => i < selected && (row.depth ?? 0) < (chosen.depth ?? 0)) ?? chosen);
     } else if (e.key === "ArrowLeft" || e.key === "ArrowRight") fold(chosen, e.key === "ArrowLeft");
-    else if (e.key === "Enter") zoomOn(chosen);
+    else if (e.key === "Enter") zoom(around(chosen));
     else return;
     e.preventDefault();
   };
@@ -121,7 +131,7 @@ export function Waterfall({ trace, selected, range: [from, to], name, only, sele
           select(row);
           scroller.current?.focus({ preventScroll: true });
         }}
-        onDblClick={() => zoomOn(row)}
+        onDblClick={() => zoom(around(row))}
       >
         <span
           class="span-name"
