@@ -68,6 +68,13 @@ func (w *writer) answerAll(group []*batch) {
 
 // commit writes a group's new records. If it fails, none of them is stored.
 func (w *writer) commit(group []*batch) error {
+	incoming := int64(0)
+	for _, b := range group {
+		incoming += int64(len(b.log))
+	}
+	if err := w.keepRoom(incoming); err != nil {
+		return err
+	}
 	if err := w.makeRoom(); err != nil {
 		return err
 	}

@@ -76,7 +76,7 @@ func (w *writer) compactOnce(ctx context.Context) (worked bool, err error) {
 			return false, err
 		}
 	}
-	if small := w.smallParts(); small != nil {
+	if small := w.smallParts(); small != nil && w.hasRoomToMerge(small) {
 		return true, w.merge(ctx, small)
 	}
 	return len(sealed) > 0, nil

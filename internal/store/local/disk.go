@@ -16,6 +16,8 @@ const (
 // disk makes writes durable. A scratch store's sync does nothing, and tests make it fail or stall.
 type disk struct {
 	sync func(*os.File) error
+	// free, unless nil, gives the room on a folder's disk.
+	free func(dir string) int64
 }
 
 // writeFile writes and syncs a file, and removes it if that fails.

@@ -4,11 +4,13 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"os"
 	"slices"
 
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/store/local/part"
+	"github.com/steplens/steplens/internal/words"
 )
 
 // Removal says which records to remove. The zero value removes none, and so only compacts.
@@ -24,6 +26,14 @@ type Removal struct {
 // parts that held them. The old files go as soon as no reader has them open.
 // If it fails, some of the records may be gone.
 func (s *Store) Remove(ctx context.Context, removal Removal) error {
+	err := s.remove(ctx, removal)
+	if isFull(err) {
+		return fmt.Errorf("the disk is full, and removing takes room to rewrite a file; first free up to %s some other way: %w", words.Bytes(s.limits.logBytes), err)
+	}
+	return err
+}
+
+func (s *Store) remove(ctx context.Context, removal Removal) error {
 	w, err := s.tryToLead()
 	if err != nil {
 		return err

@@ -24,7 +24,7 @@ type Options struct {
 }
 
 var (
-	realDisk    = disk{sync: (*os.File).Sync}
+	realDisk    = disk{sync: (*os.File).Sync, free: freeBytes}
 	scratchDisk = disk{sync: func(*os.File) error { return nil }}
 )
 
@@ -124,8 +124,8 @@ func (s *Store) AppendNew(ctx context.Context, blocks []*record.Block, durable b
 func (s *Store) appendCounted(ctx context.Context, blocks []*record.Block, durable bool, newRows thinned) error {
 	added, err := s.append(ctx, blocks, durable, newRows)
 	if err != nil {
-		if errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) {
-			err = fmt.Errorf("the disk is full; free some space: %w", err)
+		if isFull(err) {
+			err = fmt.Errorf("the disk is full; free some space, or remove a run with 'steplens rm': %w", err)
 		}
 		return fmt.Errorf("%w: %w", record.ErrUnavailable, err)
 	}

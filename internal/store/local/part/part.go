@@ -118,8 +118,11 @@ func (p *Part) Verify() error {
 
 // BytesOf estimates the bytes that an extent takes, from its share of the rows.
 func (p *Part) BytesOf(extent *Extent) float64 {
-	return float64(p.parquet.Size()) * float64(extent.Count) / float64(p.parquet.NumRows())
+	return float64(p.Size()) * float64(extent.Count) / float64(p.parquet.NumRows())
 }
+
+// Size is the file's, in bytes.
+func (p *Part) Size() int64 { return p.parquet.Size() }
 
 // Path is the name under which the file was opened.
 func (p *Part) Path() string { return p.file.Name() }
