@@ -16,7 +16,7 @@ import (
 // plain turns one of the driver's values into one that JSON can hold. The SQL type is known for whole columns only.
 func plain(value any, sqlType string) any {
 	switch v := value.(type) {
-	case nil, bool, string, int8, int16, int32, int64, uint8, uint16, uint32, uint64:
+	case nil, bool, string, json.Number, int8, int16, int32, int64, uint8, uint16, uint32, uint64:
 		return v
 	case float32:
 		// By way of its text, so that 0.1 does not become 0.10000000149.

@@ -55,6 +55,10 @@ func (d *DB) open(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	links, err := d.link(files)
+	if err != nil {
+		return err
+	}
 	// Clusters are offline, so no extension is ever fetched.
 	connector, err := duckdb.NewConnector("?autoinstall_known_extensions=false&autoload_known_extensions=false", nil)
 	if err != nil {
@@ -67,7 +71,7 @@ func (d *DB) open(ctx context.Context) error {
 	if err := errors.Join(registerFunctions(d.conn), loadProcesses(ctx, d.conn, d.runs)); err != nil {
 		return err
 	}
-	views := []string{spansView(files)}
+	views := []string{spansView(links)}
 	for _, table := range tables.All {
 		views = append(views, tableView(table))
 	}
@@ -86,6 +90,22 @@ func (d *DB) open(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// link gives the files plain names in the scratch folder, since DuckDB takes
+// a path for a pattern, with ~, * and [ ] of its own. It makes files absolute.
+func (d *DB) link(files []string) (links []string, err error) {
+	links = make([]string, len(files))
+	for i := range files {
+		links[i] = filepath.Join(d.scratch, fmt.Sprintf("link-%d.parquet", i))
+		if files[i], err = filepath.Abs(files[i]); err == nil {
+			err = os.Symlink(files[i], links[i])
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return links, nil
 }
 
 func quote(text string) string { return "'" + strings.ReplaceAll(text, "'", "''") + "'" }
@@ -108,6 +128,7 @@ func (d *DB) Query(ctx context.Context, query string, header func([]string) erro
 	if err != nil {
 		return err
 	}
+	query, isJSON := withJSONAsText(ctx, d.conn, query)
 	rows, err := d.conn.QueryContext(ctx, query)
 	if err != nil {
 		return err
@@ -129,6 +150,9 @@ func (d *DB) Query(ctx context.Context, query string, header func([]string) erro
 			return err
 		}
 		for i, value := range values {
+			if text, ok := value.(string); ok && isJSON[i] {
+				value = decodeExactly(text)
+			}
 			values[i] = plain(value, types[i].DatabaseTypeName())
 		}
 		if err := row(values); err != nil {
