@@ -6,9 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
+	"os/signal"
 	"runtime/debug"
 	"strings"
+	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -28,6 +31,8 @@ type app struct{ Streams }
 const (
 	statusFailed = 1
 	statusMisuse = 2
+	// statusClosedPipe is what a shell shows for a command that SIGPIPE ended.
+	statusClosedPipe = 128 + int(syscall.SIGPIPE)
 )
 
 // exitStatus is an error that sets the exit status, and prints nothing.
@@ -43,6 +48,8 @@ func misusef(format string, args ...any) error { return misuse{fmt.Errorf(format
 // Main runs the command until it is done or ctx ends, and returns its exit status.
 func Main(ctx context.Context, args []string, streams Streams) int {
 	tuneCollector()
+	// With SIGPIPE caught, a write to a closed pipe fails, and the command removes its temporary files.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	a := &app{streams}
 	root := &cobra.Command{
 		Use:           "steplens",
@@ -81,11 +88,14 @@ func Main(ctx context.Context, args []string, streams Streams) int {
 
 	command, err := root.ExecuteContextC(ctx)
 	var status exitStatus
+	var file *fs.PathError
 	switch {
 	case err == nil:
 		return 0
 	case errors.As(err, &status):
 		return int(status)
+	case errors.As(err, &file) && errors.Is(file, syscall.EPIPE):
+		return statusClosedPipe
 	case !started || errors.As(err, new(misuse)):
 		a.complain(err)
 		fmt.Fprintf(a.Err, "Run '%s --help' for usage.\n", command.CommandPath())

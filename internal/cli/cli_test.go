@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/rogpeppe/go-internal/testscript"
@@ -45,5 +46,28 @@ func exits(ts *testscript.TestScript, _ bool, args []string) {
 	}
 	if strconv.Itoa(status) != args[0] {
 		ts.Fatalf("exit status %d, want %s", status, args[0])
+	}
+}
+
+func TestAClosedPipeEndsACommandQuietlyAndLeavesNothingBehind(t *testing.T) {
+	data, temporary, capture := t.TempDir(), t.TempDir(), testenv.Path("testdata", "captures", "file-mixed-signals")
+	if out, err := exec.CommandContext(t.Context(), "steplens", "import", "--data", data, capture).CombinedOutput(); err != nil {
+		t.Fatalf("%v: %s", err, out)
+	}
+	r, w, err := os.Pipe()
+	if err != nil {
+		t.Fatal(err)
+	}
+	r.Close()
+	defer w.Close()
+	for _, args := range [][]string{{"report", capture}, {"sql", "FROM spans"}, {"export", "--format", "parquet", "three-signals"}} {
+		var stderr strings.Builder
+		command := exec.CommandContext(t.Context(), "steplens", append(args, "--data", data)...)
+		command.Env, command.Stdout, command.Stderr = append(os.Environ(), "TMPDIR="+temporary), w, &stderr
+		err := command.Run()
+		left, _ := os.ReadDir(temporary)
+		if command.ProcessState.ExitCode() != statusClosedPipe || len(left) > 0 || strings.Contains(stderr.String(), "steplens:") {
+			t.Errorf("%s: %v, left %v, and said %q", args[0], err, left, &stderr)
+		}
 	}
 }

@@ -101,8 +101,7 @@ func (r *jobRun) run(ctx context.Context, command []string) (err error) {
 	stop()
 	watcher.Wait()
 
-	// From here on, nothing that goes wrong may change the status. With SIGPIPE caught, writing only fails.
-	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	// From here on, nothing that goes wrong may change the status.
 	ctx, stop = signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	r.keeper.finishSending(ctx)
