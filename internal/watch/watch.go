@@ -42,6 +42,8 @@ type Run struct {
 	ProcessIDs []record.ProcessID
 	// Heard is when its last record arrived, or was made if it came from a file.
 	Heard time.Time
+	// Behind says that the analysis has yet to see all that is stored, as happens while a large run grows.
+	Behind bool
 }
 
 // State is the outcome of one round.
@@ -150,16 +152,20 @@ func (w *Watcher) round(ctx context.Context, last State) State {
 	watched := slices.SortedFunc(maps.Keys(heard), func(a, b *model.Run) int { return heard[b].Compare(heard[a]) })
 	state := State{Stored: len(view.Runs), Unwatched: max(0, len(watched)-MostRuns), At: now, Failures: last.Failures}
 	for _, run := range watched[:min(len(watched), MostRuns)] {
-		r := &Run{Run: report.Run{Summary: report.Summary{ID: run.ID}}, ProcessIDs: run.ProcessIDs(), Heard: heard[run]}
+		r := &Run{ProcessIDs: run.ProcessIDs(), Heard: heard[run]}
 		if at := slices.IndexFunc(last.Runs, func(old *Run) bool { return old.ID == run.ID }); at >= 0 {
 			r.Run = last.Runs[at].Run
 		}
-		if r.Spans+r.MetricPoints+r.Logs != run.Activity(record.Signals[:]...).Count {
+		behind := func() bool { return r.Spans+r.MetricPoints+r.Logs != run.Activity(record.Signals[:]...).Count }
+		if behind() {
 			if err := w.analyze(ctx, view, run, r); err != nil {
 				w.fail(ctx, &state, err)
 			}
 		}
-		state.Runs = append(state.Runs, r)
+		// A run that has never been analysed is left out, and not shown as healthy.
+		if r.Behind = behind(); r.Findings != nil {
+			state.Runs = append(state.Runs, r)
+		}
 	}
 	return state
 }

@@ -107,7 +107,7 @@ func (l *ledger) observe(state watch.State) {
 			if isUrgent(f.Kind) || now.Sub(p.at) >= shortSettle {
 				wait = shortSettle
 			}
-			if e.stage == settling && now.Sub(e.since) >= wait {
+			if e.stage == settling && now.Sub(e.since) >= wait && !run.Behind {
 				e.stage = due
 			}
 		}

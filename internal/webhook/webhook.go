@@ -74,7 +74,7 @@ type Notifier struct {
 // New checks the URL. The Notifier does nothing until Run is called.
 func New(config Config) (*Notifier, error) {
 	if u, err := url.Parse(config.URL); err != nil || u.Hostname() == "" || u.Scheme != "http" && u.Scheme != "https" {
-		return nil, errors.New("want an http or https URL, such as https://hooks.slack.com/services/...")
+		return nil, errors.New("want an http or https URL, such as that of an incoming webhook of Slack")
 	}
 	return &Notifier{config: config, client: post.NewClient(postTime, nil), messages: rate.NewLimiter(rate.Every(messagePeriod), burst)}, nil
 }

@@ -187,6 +187,11 @@ func TestFindingsMustSettle(t *testing.T) {
 		w.show(4*period, 1, run("a", 1, straggler(5, 1)))
 		w.show(shortSettle+2*period, 1, run("a", 1, model.Finding{Kind: model.Crash}))
 
+		behind := run("c", 3, hang(3))
+		behind.Behind = true
+		w.show(long, 0, behind)
+		w.show(2*period, 1, run("c", 3, hang(3)))
+
 		w.set(func() { w.frozen = time.Now().Add(1) })
 		w.show(long, 0, run("b", 2, hang(3)))
 	})
