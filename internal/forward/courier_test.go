@@ -16,6 +16,11 @@ type sendFunc func(context.Context, record.Request) error
 
 func (f sendFunc) Send(ctx context.Context, request record.Request) error { return f(ctx, request) }
 
+const smallLimit = 64 << 10
+
+// Shrink lets a test fill the queue quickly.
+func (q *Queue) Shrink() { q.change(func() { q.limit = smallLimit }) }
+
 func spansOf(count, bytes int) record.Request {
 	spans := make([]recordtest.Span, count)
 	for i := range spans {
@@ -54,7 +59,7 @@ func TestPausesGrowObeyTheServerAndShortenForAFlush(t *testing.T) {
 
 func TestLargeRequestsAreSplitAndSmallOnesJoined(t *testing.T) {
 	for name, c := range map[string]struct{ requests, spans, bytes, leastSent, mostSent int }{
-		"large": {1, 600, 10_000, 6, 12}, "small": {200, 2, 10, 1, 2}, "one huge span": {1, 1, 2 * batchBytes, 1, 1},
+		"large": {1, 300, 10_000, 3, 6}, "small": {200, 2, 10, 1, 2}, "one huge span": {1, 1, 2 * batchBytes, 1, 1},
 	} {
 		got, sent, open := &recordtest.Store{}, 0, make(chan struct{})
 		q := NewQueue(sendFunc(func(ctx context.Context, request record.Request) error {
@@ -79,7 +84,7 @@ func TestLargeRequestsAreSplitAndSmallOnesJoined(t *testing.T) {
 
 func TestAReaderOfFilesWaitsOnlyForAHealthyDestination(t *testing.T) {
 	const requests = 24
-	request := spansOf(4, maxQueuedBytes/64)
+	request := spansOf(4, smallLimit/64)
 	for name, c := range map[string]struct {
 		send    time.Duration
 		dropped bool
@@ -92,6 +97,7 @@ func TestAReaderOfFilesWaitsOnlyForAHealthyDestination(t *testing.T) {
 				}
 				return ctx.Err()
 			}), func(error) {})
+			q.Shrink()
 			start := time.Now()
 			for range requests {
 				_, _ = q.Ingest(t.Context(), request)

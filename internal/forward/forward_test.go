@@ -57,7 +57,7 @@ func (c *collector) Ingest(ctx context.Context, request record.Request) (record.
 }
 
 func TestQueue(t *testing.T) {
-	away, large := errors.New("away"), strings.Repeat("x", 30<<20)
+	away, large := errors.New("away"), strings.Repeat("x", 30<<10)
 	for name, c := range map[string]struct {
 		failures         []error
 		names            []string
@@ -77,6 +77,7 @@ func TestQueue(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				destination, warnings := &collector{failures: c.failures}, 0
 				queue := forward.NewQueue(destination, func(error) { warnings++ })
+				queue.Shrink()
 				for _, name := range c.names {
 					request := span(name)
 					if _, err := queue.Ingest(t.Context(), request); err != nil {

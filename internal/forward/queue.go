@@ -59,8 +59,10 @@ func (p parcel) size() int { return len(p.data) + parcelBytes }
 type Queue struct {
 	destination Destination
 	warn        func(error)
-	stop        context.CancelFunc
-	done        chan struct{}
+	// limit is maxQueuedBytes; tests shrink it.
+	limit int
+	stop  context.CancelFunc
+	done  chan struct{}
 
 	mu      sync.Mutex
 	changed chan struct{} // closed and replaced at each change
@@ -80,7 +82,7 @@ type Queue struct {
 // not again until it has worked; and when the queue overflows.
 func NewQueue(destination Destination, warn func(error)) *Queue {
 	ctx, stop := context.WithCancel(context.Background())
-	q := &Queue{destination: destination, warn: warn, stop: stop, done: make(chan struct{}), changed: make(chan struct{})}
+	q := &Queue{destination: destination, warn: warn, limit: maxQueuedBytes, stop: stop, done: make(chan struct{}), changed: make(chan struct{})}
 	go (&courier{Queue: q}).run(ctx)
 	return q
 }
@@ -104,7 +106,7 @@ func (q *Queue) add(b *record.Block) {
 	q.change(func() {
 		q.waiting = append(q.waiting, p)
 		q.counts.Waiting, q.takenBytes = q.counts.Waiting+p.records, q.takenBytes+int64(len(p.data))
-		for q.bytes += p.size(); q.bytes > maxQueuedBytes && len(q.waiting) > 1; {
+		for q.bytes += p.size(); q.bytes > q.limit && len(q.waiting) > 1; {
 			oldest := q.take()
 			q.bytes -= oldest.size()
 			q.counts.Waiting, q.counts.Dropped = q.counts.Waiting-oldest.records, q.counts.Dropped+oldest.records
@@ -120,7 +122,7 @@ const paceWait = time.Second
 func (q *Queue) pace(ctx context.Context) {
 	for ctx.Err() == nil {
 		q.mu.Lock()
-		before, roomy := q.counts, q.bytes < maxQueuedBytes*3/4
+		before, roomy := q.counts, q.bytes < q.limit*3/4
 		q.stalled = q.stalled && !roomy
 		goOn := roomy || q.stalled
 		q.mu.Unlock()
