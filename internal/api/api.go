@@ -6,7 +6,6 @@ import (
 	"net/http"
 	"net/url"
 
-	"github.com/steplens/steplens/internal/api/jaeger"
 	"github.com/steplens/steplens/internal/live"
 	"github.com/steplens/steplens/internal/otlp"
 )
@@ -24,15 +23,17 @@ type Config struct {
 	URL *url.URL
 	// Receivers are what the viewer tells producers to send to.
 	Receivers Receivers
-	// Metrics, if set, answers /metrics.
-	Metrics http.Handler
+	// Jaeger and Metrics, if set, answer /api/ and /metrics.
+	Jaeger, Metrics http.Handler
 }
 
 // Handler returns the routes.
 func Handler(config Config) http.Handler {
 	guarded := http.NewServeMux()
 	addViewer(guarded, config)
-	guarded.Handle("GET /api/", jaeger.Handler(config.Data))
+	if config.Jaeger != nil {
+		guarded.Handle("GET /api/", config.Jaeger)
+	}
 	if config.Metrics != nil {
 		guarded.Handle("GET /metrics", config.Metrics)
 	}

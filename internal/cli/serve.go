@@ -15,6 +15,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/steplens/steplens/internal/api"
+	"github.com/steplens/steplens/internal/api/jaeger"
 	"github.com/steplens/steplens/internal/ingest"
 	"github.com/steplens/steplens/internal/live"
 	"github.com/steplens/steplens/internal/otlp"
@@ -104,7 +105,7 @@ func (s *server) serve(ctx context.Context, store *local.Store, paths []string) 
 	})
 	ui := &http.Server{
 		Handler: api.Handler(api.Config{
-			Data: data, Token: s.token, Ready: s.ready.Load, Metrics: s.outlets.exporter,
+			Data: data, Token: s.token, Ready: s.ready.Load, Jaeger: jaeger.Handler(dir), Metrics: s.outlets.exporter,
 			Loopback: listeners[2] != nil && onLoopback(listeners[2]), URL: s.uiURL.url,
 			Receivers: api.Receivers{GRPC: s.urlOf(listeners[0]), HTTP: s.urlOf(listeners[1])},
 		}),

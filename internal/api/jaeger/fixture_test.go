@@ -9,9 +9,7 @@ import (
 
 	"go.uber.org/goleak"
 
-	"github.com/steplens/steplens/internal/dialect"
 	"github.com/steplens/steplens/internal/ingest"
-	"github.com/steplens/steplens/internal/live"
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/store/local"
 )
@@ -32,9 +30,7 @@ func serve(t testing.TB, fill func(record.Sink) error) string {
 	if err := store.Close(t.Context()); err != nil {
 		t.Fatal(err)
 	}
-	data := live.Open(dir, dialect.Builtin())
-	t.Cleanup(data.Close)
-	server := httptest.NewServer(Handler(data))
+	server := httptest.NewServer(Handler(dir))
 	t.Cleanup(server.Close)
 	return server.URL
 }

@@ -13,8 +13,8 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/steplens/steplens/internal/live"
 	"github.com/steplens/steplens/internal/record"
+	"github.com/steplens/steplens/internal/store/local"
 )
 
 const (
@@ -44,13 +44,14 @@ func badRequest(format string, args ...any) error {
 	return &refusal{http.StatusBadRequest, fmt.Sprintf(format, args...)}
 }
 
-// Handler serves the routes under /api/.
-func Handler(data *live.Data) http.Handler {
-	s := &server{data: data, places: make(chan struct{}, mostQueries)}
+// Handler serves the routes under /api/ from a data folder. It does not share the viewer's
+// view, which must first group processes into runs: that can cost more than any query.
+func Handler(dir string) http.Handler {
+	s, quick := &server{dir, make(chan struct{}, mostQueries)}, &server{dir, make(chan struct{}, mostQueries)}
 	mux := http.NewServeMux()
-	// Services need no scan. They are Grafana's health check, and so wait for nothing.
-	mux.Handle("GET /api/services", s.handle(classicError, classicServices, false))
-	mux.Handle("GET /api/v3/services", s.handle(v3Error, v3Services, false))
+	// Services need no scan. They are Grafana's health check, and so wait for none.
+	mux.Handle("GET /api/services", quick.handle(classicError, classicServices))
+	mux.Handle("GET /api/v3/services", quick.handle(v3Error, v3Services))
 	for pattern, answer := range map[string]route{
 		"/api/services/{service}/operations": classicOperationNames,
 		"/api/operations":                    classicOperations,
@@ -58,14 +59,14 @@ func Handler(data *live.Data) http.Handler {
 		"/api/traces/{id}":                   classicTrace,
 		"/api/dependencies":                  classicDependencies,
 	} {
-		mux.Handle("GET "+pattern, s.handle(classicError, answer, true))
+		mux.Handle("GET "+pattern, s.handle(classicError, answer))
 	}
 	for pattern, answer := range map[string]route{
 		"/api/v3/operations":  v3Operations,
 		"/api/v3/traces":      v3Search,
 		"/api/v3/traces/{id}": v3Trace,
 	} {
-		mux.Handle("GET "+pattern, s.handle(v3Error, answer, true))
+		mux.Handle("GET "+pattern, s.handle(v3Error, answer))
 	}
 	mux.HandleFunc("GET /api/metrics/{kind}", func(w http.ResponseWriter, _ *http.Request) {
 		refuse(w, classicError, &refusal{http.StatusNotImplemented, "steplens derives no metrics for Jaeger's monitor page; scrape /metrics"})
@@ -74,22 +75,20 @@ func Handler(data *live.Data) http.Handler {
 }
 
 type server struct {
-	data   *live.Data
+	dir    string
 	places chan struct{}
 }
 
-func (s *server) handle(errorForm form, answer route, scans bool) http.Handler {
+func (s *server) handle(errorForm form, answer route) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		ctx, cancel := context.WithTimeout(r.Context(), queryTime)
 		defer cancel()
-		if scans {
-			select {
-			case s.places <- struct{}{}:
-				defer func() { <-s.places }()
-			case <-ctx.Done():
-				refuse(w, errorForm, ctx.Err())
-				return
-			}
+		select {
+		case s.places <- struct{}{}:
+			defer func() { <-s.places }()
+		case <-ctx.Done():
+			refuse(w, errorForm, ctx.Err())
+			return
 		}
 		reply, err := s.ask(r.WithContext(ctx), answer)
 		if err != nil {
@@ -105,12 +104,15 @@ func (s *server) handle(errorForm form, answer route, scans bool) http.Handler {
 }
 
 func (s *server) ask(r *http.Request, answer route) (any, error) {
-	view, err := s.data.View(r.Context())
+	snapshot, err := local.OpenSnapshot(s.dir)
+	if errors.Is(err, local.ErrNoData) {
+		return answer(r, &record.Memory{})
+	}
 	if err != nil {
 		return nil, err
 	}
-	defer view.Release()
-	return answer(r, view.Source)
+	defer snapshot.Close()
+	return answer(r, snapshot)
 }
 
 func refuse(w http.ResponseWriter, errorForm form, err error) {

@@ -248,7 +248,7 @@ func TestDependenciesDoNotDependOnTheBudgetOrComeFromSeededIds(t *testing.T) {
 func TestAQueryThatCannotStartInTimeIsRefused(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		full, reply := &server{places: make(chan struct{})}, httptest.NewRecorder()
-		full.handle(v3Error, v3Search, true).ServeHTTP(reply, httptest.NewRequest(http.MethodGet, "/", nil))
+		full.handle(v3Error, v3Search).ServeHTTP(reply, httptest.NewRequest(http.MethodGet, "/", nil))
 		if reply.Code != http.StatusServiceUnavailable || !strings.Contains(reply.Body.String(), `"httpCode":503`) {
 			t.Errorf("got %d %s", reply.Code, reply.Body)
 		}
