@@ -204,12 +204,18 @@ func (a *app) selectFiles(ctx context.Context, f *dataFlags, paths []string) (_ 
 func (a *app) readFiles(ctx context.Context, paths []string, store *local.Store) (tracefile.Summary, error) {
 	progress := a.newProgressLine()
 	defer progress.clear()
-	return tracefile.Read(ctx, paths, ingest.FromFiles(store), a.fileOptions(progress))
+	summary, err := tracefile.Read(ctx, paths, ingest.FromFiles(store), a.fileOptions(progress))
+	if i := slices.IndexFunc(paths, local.IsDataFolder); i >= 0 && summary.Files == 0 && errors.Is(err, tracefile.ErrNoTelemetry) {
+		err = fmt.Errorf("%s is a data folder, not a folder of telemetry files; name it with --data", paths[i])
+	}
+	return summary, err
 }
 
 func (a *app) fileOptions(progress *progressLine) tracefile.Options {
 	return tracefile.Options{
 		Progress: progress.update,
+		// The data folder may lie within a folder that is read.
+		Ignore: local.Owns,
 		Warn: func(err error) {
 			progress.clear()
 			a.warn(err)

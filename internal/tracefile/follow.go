@@ -50,7 +50,7 @@ func NewFollower(paths []string, sink record.Sink, opts Options) *Follower {
 // fails. Nothing is lost by that: the next poll takes up what was not ingested.
 func (f *Follower) Poll(ctx context.Context) (Summary, error) {
 	j := &job{ctx: ctx, sink: f.sink, opts: f.opts}
-	entries, err := list(f.paths)
+	entries, err := list(f.paths, f.opts.Ignore)
 	if err != nil && !f.started {
 		return j.summary, err
 	}
@@ -96,7 +96,7 @@ func (f *Follower) findRotated(entries []entry) []entry {
 			}
 		}
 	}
-	rotated, _ := list(f.rotated) // one that has just gone is dropped at the next poll
+	rotated, _ := list(f.rotated, nil) // one that has just gone is dropped at the next poll
 	return rotated
 }
 

@@ -29,8 +29,8 @@ func (e entry) size() int64 {
 
 // list expands folders, in sorted order. It fails if a named path cannot be
 // read, and still returns the entries of the others.
-func list(paths []string) ([]entry, error) {
-	l := lister{visited: map[string]bool{}}
+func list(paths []string, ignore func(path string) bool) ([]entry, error) {
+	l := lister{ignore: ignore, visited: map[string]bool{}}
 	var errs []error
 	for _, path := range paths {
 		if path == stdinPath {
@@ -51,6 +51,7 @@ func list(paths []string) ([]entry, error) {
 }
 
 type lister struct {
+	ignore  func(path string) bool
 	entries []entry
 	visited map[string]bool // folders by real path, since links can form a loop
 }
@@ -67,6 +68,9 @@ func (l *lister) folder(path string) error {
 	children, err := os.ReadDir(path)
 	for _, child := range children {
 		childPath := filepath.Join(path, child.Name())
+		if l.ignore != nil && l.ignore(childPath) {
+			continue
+		}
 		info, err := os.Stat(childPath)
 		switch {
 		case err != nil:

@@ -56,6 +56,8 @@ type Options struct {
 	// Progress is called often, with bytes as they are on disk. A pipe adds
 	// nothing to the total, so done may exceed it.
 	Progress func(doneBytes, totalBytes int64)
+	// Ignore picks files and folders within a folder to leave out without a word.
+	Ignore func(path string) bool
 	// KeepGoing turns damage into a warning.
 	KeepGoing bool
 }
@@ -94,7 +96,7 @@ type job struct {
 // unless opts.KeepGoing is set. What came before an error has been ingested.
 func Read(ctx context.Context, paths []string, sink record.Sink, opts Options) (Summary, error) {
 	j := &job{ctx: ctx, sink: sink, opts: opts.withDefaults()}
-	entries, err := list(paths)
+	entries, err := list(paths, opts.Ignore)
 	if err != nil {
 		return j.summary, err
 	}

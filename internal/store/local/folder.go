@@ -32,13 +32,29 @@ type folder string
 
 // The entries of a data folder.
 const (
-	manifestName   = "manifest.json"
-	writerLockName = "writer.lock"
-	serverLockName = "server.lock"
-	logsName       = "log"
-	partsName      = "parts"
-	inboxName      = "inbox"
+	manifestName    = "manifest.json"
+	newManifestName = manifestName + ".new"
+	writerLockName  = "writer.lock"
+	serverLockName  = "server.lock"
+	logsName        = "log"
+	partsName       = "parts"
+	inboxName       = "inbox"
 )
+
+// IsDataFolder reports whether a store has been opened in dir.
+func IsDataFolder(dir string) bool {
+	_, err := os.Stat(folder(dir).path(writerLockName))
+	return err == nil
+}
+
+// Owns reports whether path is one of a data folder's own entries.
+func Owns(path string) bool {
+	switch filepath.Base(path) {
+	case manifestName, newManifestName, writerLockName, serverLockName, logsName, partsName, inboxName:
+		return IsDataFolder(filepath.Dir(path))
+	}
+	return false
+}
 
 func (f folder) path(names ...string) string {
 	return filepath.Join(string(f), filepath.Join(names...))
@@ -142,7 +158,7 @@ func (d disk) writeManifest(f folder, m manifest) error {
 	if err != nil {
 		return err
 	}
-	temporary := f.path(manifestName + ".new")
+	temporary := f.path(newManifestName)
 	err = d.writeFile(temporary, func(file *os.File) error {
 		_, err := file.Write(append(text, '\n'))
 		return err
