@@ -97,7 +97,7 @@ func TestViewerPages(t *testing.T) {
 			if err := os.WriteFile(path, []byte(before), 0o600); err != nil {
 				t.Fatal(err)
 			}
-			err := exec.Command(testenv.Binary(t), "report", "--data", server.Data, "--html", path).Run()
+			err := exec.Command(testenv.Binary(t), "report", "--html", path, capturePaths("train-console")[0]).Run()
 			if after, _ := os.ReadFile(path); (err == nil) != allowed || (string(after) != before) != allowed {
 				t.Errorf("over %s, report gives %v and leaves %.30s", before, err, after)
 			}

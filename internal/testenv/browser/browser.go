@@ -17,7 +17,7 @@ import (
 var ErrMissing = errors.New("no Chromium on PATH; install it, or name it in STEPLENS_TEST_BROWSER")
 
 // patience allows for a loaded machine. Nothing waits this long unless it fails.
-const patience = time.Minute
+const patience = 3 * time.Minute
 
 // Browser is a headless Chromium with one tab.
 type Browser struct {

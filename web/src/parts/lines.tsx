@@ -1,7 +1,7 @@
 // Charts of values along an axis, drawn by uPlot.
 import { useLayoutEffect, useRef, useState } from "preact/hooks";
 import uPlot from "uplot";
-import { clock, figure } from "../format";
+import { clock, figure, seconds } from "../format";
 import { go } from "../route";
 import { type Ink, palette, useTheme } from "../theme";
 import type { Range, Values } from "../types";
@@ -96,7 +96,9 @@ function optionsOf(props: Props, painted: Line[], width: number): uPlot.Options 
         values: (_, splits) => splits.map(tick),
         ...(props.counted
           ? { incrs: wholeSteps }
-          : !formatX && { incrs: [1, 2, 5, ...clockSteps, 7 * 86400, 30 * 86400, 365 * 86400] }),
+          : (!formatX || (formatX === seconds && (x.at(-1) ?? 0) > 20)) && {
+              incrs: [1, 2, 5, ...clockSteps, 7 * 86400, 30 * 86400, 365 * 86400],
+            }),
       },
       { ...axis, size: 76, gap: 12, space: 32, values: (_, splits) => splits.map(formatY) },
     ],

@@ -98,6 +98,7 @@ function Bars({ data, run }: PictureProps & { data: Data }) {
       const [x, y, h] = [leftMargin + bar.from_seconds * scale, top + r * tall, tall - gap];
       const end = leftMargin + bar.to_seconds * scale;
       let at = x;
+      if (bar.marked) pen.box(leftMargin, y - gap, width - leftMargin, h + 2 * gap, "blame", 0.3);
       pen.box(x, y, end - x, h, "wait");
       for (const [, length, ink] of piecesOf(bar, inkOf)) {
         const w = Math.min(length * scale, end - at);

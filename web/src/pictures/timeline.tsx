@@ -68,6 +68,22 @@ export function Timeline(props: PictureProps) {
   );
 }
 
+/** Shortens each dotted name from the left, until it fits in the median of its segments. */
+function labelsOf(pen: Pen, data: Data, slot: number): Map<string, string> {
+  const widths = new Map<string, number[]>();
+  for (const { name, from, to } of data.rows.flatMap((row) => row.segments)) {
+    if (!widths.get(name)?.push((to - from) * slot)) widths.set(name, [(to - from) * slot]);
+  }
+  return new Map(
+    [...widths].map(([name, all]) => {
+      const room = (all.sort((a, b) => a - b)[all.length >> 1] ?? 0) - 12;
+      const parts = name.split(".").slice(-4);
+      while (parts.length > 1 && pen.context.measureText(parts.join(".")).width > room) parts.shift();
+      return [name, parts.join(".")];
+    }),
+  );
+}
+
 function Rows({ data, run }: PictureProps & { data: Data }) {
   const inkOf = phaseInks(run);
   const tall = rowHeight(data.rows.length, 24);
@@ -78,14 +94,14 @@ function Rows({ data, run }: PictureProps & { data: Data }) {
     const slot = (width - leftMargin) / data.slots;
     pen.secondsAxis(leftMargin, width - leftMargin, top, bottom, data.seconds);
     pen.laneLabels(data.rows, top - gap / 2, tall);
+    const labels = labelsOf(pen, data, slot);
     return data.rows.map((row, r) => {
       const [y, h] = [top + r * tall, tall - gap];
       const marks = row.segments.map((segment) => {
         const [x, w, ink] = [leftMargin + segment.from * slot, (segment.to - segment.from) * slot, inkOf(segment.name)];
         pen.box(x, y, w - (w > 4 ? 1 : 0), h, ink, segment.open ? 0.35 : 1);
         if (segment.open) pen.stripes(x, y, w, h, row.marked ? "blame-soft" : "wait");
-        const short = pen.context.measureText(segment.name).width > w - 10 ? segment.name.replace(/.*\./, "") : segment.name;
-        const label = segment.open ? `${short} (never ended)` : short;
+        const label = `${labels.get(segment.name)}${segment.open ? " (never ended)" : ""}`;
         if (h > 13) pen.text(label, x + 5, y + h / 2, "left", ink === "wait" || segment.open ? "text" : `on-${ink}`, w - 10);
         return { x, y, w, h, datum: { row, segment } };
       });

@@ -171,7 +171,8 @@ export function Stacks(props: PictureProps) {
           {places.map((place, i) => (
             <div key={i} class={place.marked ? "place marked" : "place"}>
               <p>
-                <b>{place.who}</b> {place.count > 8 && <span class="tag">{whole(place.count)}</span>}{" "}
+                <b>{place.who}</b>
+                {place.count > 8 && <span class="tag">{whole(place.count)}</span>}{" "}
                 {place.open ? "in " : place.after ? "last finished " : "finished no span"}
                 {(place.open || place.after) && <code>{place.open?.join(" › ") ?? place.after}</code>}
                 {place.done && `, ${count(place.done, "span")} after its last step`}
