@@ -10,16 +10,36 @@ import (
 // sharesPipeline reports whether two culprits are stages of one pipeline that
 // has no spans for single passes, so that waiting for each other looks like work.
 func (c *culprit) sharesPipeline(other *culprit) bool {
+	return c.mayWaitFor(other) && other.mayWaitFor(c)
+}
+
+// mayWaitFor reports whether a culprit's lead is in a span that also holds its waits for the other, a stage of its pipeline.
+func (c *culprit) mayWaitFor(other *culprit) bool {
 	a, b := c.members[0], other.members[0]
-	return c.phase.Role == dialect.RolePasses && other.phase.Role == dialect.RolePasses &&
-		a.stage != b.stage && a.place.Pipeline != model.Unknown && a.place.Pipeline == b.place.Pipeline
+	return c.phase.Role == dialect.RolePasses && a.stage != b.stage && a.place.Pipeline != model.Unknown && a.place.Pipeline == b.place.Pipeline
+}
+
+// explainedBy reports whether the other culprit's lead, in a phase that is plainly work, is enough to have caused this one's.
+func (c *culprit) explainedBy(other *culprit) bool {
+	if !c.mayWaitFor(other) || other.mayWaitFor(c) || c.lead > 1.5*other.lead {
+		return false
+	}
+	slow, cause, explained := c.members[0].slow, other.members[0].slow, 0
+	for row := range slow {
+		// Work at the end of a step is waited for in the next.
+		if slow[row] && (cause[row] || cause[max(row-1, 0)]) {
+			explained++
+		}
+	}
+	return 4*explained >= 3*countMarks(slow)
 }
 
 // mostCompared bounds the pairs that are compared. More suspects than this are a slow part of the cluster.
 const mostCompared = 512
 
 // dropVictims clears the stages that are slow only with their pipeline. They
-// also spend longer than their peers in exchanges, and the culprit does not.
+// also spend longer than their peers in exchanges, and the culprit does not, or
+// else the culprit is slow outside the passes.
 func dropVictims(culprits []*culprit) []*culprit {
 	if len(culprits) > mostCompared {
 		return culprits
@@ -35,9 +55,22 @@ func dropVictims(culprits []*culprit) []*culprit {
 	}
 	return clearAllBut(culprits, slices.DeleteFunc(slices.Clone(culprits), func(c *culprit) bool {
 		return slices.ContainsFunc(culprits, func(other *culprit) bool {
-			return c.sharesPipeline(other) && waited[c]-max(waited[other], 0) > other.lead/25
+			return c.explainedBy(other) || c.sharesPipeline(other) && waited[c]-max(waited[other], 0) > other.lead/25
 		})
 	}))
+}
+
+// dropExplained removes the culprits' own stalls, and those of the stages that wait for them unseen.
+func dropExplained(stalls []stall, culprits []*culprit) []stall {
+	byPipeline := map[int][]*member{}
+	for _, c := range culprits {
+		for _, m := range c.members {
+			byPipeline[m.place.Pipeline] = append(byPipeline[m.place.Pipeline], m)
+		}
+	}
+	return slices.DeleteFunc(stalls, func(st stall) bool {
+		return st.marked() || st.sharedInPipeline() && slices.ContainsFunc(byPipeline[st.member.place.Pipeline], func(m *member) bool { return m.slow[st.row] })
+	})
 }
 
 // clearAllBut unmarks the culprits that are not kept, which must be in the same order.

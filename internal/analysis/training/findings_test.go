@@ -153,6 +153,14 @@ func TestStragglers(t *testing.T) {
 			faults: fixed(sim.Slow(sim.Where{Ranks: on(2), Phases: sim.Passes, From: 10}, 0.5)), wants: straggler(on(2), passesSpan, 10, 49, 0),
 		},
 		{
+			name: "every third step, one span for all passes", job: sim.Job{Stages: 2, Tracing: sim.Tracing{Detail: sim.AllPasses}},
+			faults: fixed(sim.Slow(sim.Where{Ranks: on(6), Phases: sim.Passes, From: 10, Every: 3}, 0.7)), wants: straggler(on(6), passesSpan, 10, 49, 0),
+		},
+		{
+			name: "the last stage's loader, one span for all passes", job: sim.Job{Stages: 2, Tracing: sim.Tracing{Detail: sim.AllPasses}},
+			faults: fixed(sim.Delay(sim.Where{Ranks: on(6), Phases: in(sim.Data), From: 10}, 0.2)), wants: straggler(on(6), data, 10, 49, 0),
+		},
+		{
 			name: "a host that is a whole stage", job: sim.Job{Stages: 2}, faults: slowForward(sim.Where{Ranks: on(4, 5, 6, 7), From: 20}),
 			wants: []want{{model.Straggler, on(4, 5, 6, 7), "node-1", forward, stepRange(20, 49), added}},
 		},

@@ -21,6 +21,11 @@ type stall struct {
 
 func (s stall) marked() bool { return s.member.slow != nil && s.member.slow[s.row] }
 
+// sharedInPipeline reports whether a stall is in a span that also holds the waits for other stages, which therefore stall together.
+func (s stall) sharedInPipeline() bool {
+	return s.phase.Role == dialect.RolePasses && s.member.place.Stages > 1 && s.member.place.Pipeline != model.Unknown
+}
+
 // stageLeads is the leads of a stage's members in one phase, or in all work.
 type stageLeads struct {
 	stage *stage

@@ -42,7 +42,7 @@ func (j *job) findStragglers() {
 	if len(culprits) == 0 {
 		return
 	}
-	j.stalls = slices.DeleteFunc(j.stalls, stall.marked)
+	j.stalls = dropExplained(j.stalls, culprits)
 
 	findings, overs := make([]model.Finding, len(culprits)), make([]float64, len(g.numbers))
 	for i, c := range culprits {

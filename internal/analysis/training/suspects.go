@@ -200,22 +200,43 @@ func (m matrix) of(members []*member) matrix {
 	return part
 }
 
-// markIntermittent marks the stalls of the members that have far more than
+// source is what a stall is laid to: a member, or its whole pipeline if stages wait for each other unseen.
+type source struct {
+	member   *member
+	pipeline int
+}
+
+// source also returns among how many sources chance would spread the stalls.
+func (s stall) source(ranks int) (source, float64) {
+	if s.sharedInPipeline() {
+		return source{pipeline: s.member.place.Pipeline}, float64(len(s.member.stage.members))
+	}
+	return source{member: s.member}, float64(ranks)
+}
+
+// markIntermittent marks the stalls of the sources that have far more than
 // their share of them.
 func markIntermittent(stalls []stall, ranks int) {
-	counts, seconds := map[*member]int{}, map[*member]float64{}
+	type event struct {
+		source
+		row int
+	}
+	events, counts, seconds := map[event]bool{}, map[source]int{}, map[source]float64{}
 	var all float64
 	for _, st := range stalls {
-		counts[st.member]++
-		seconds[st.member] += st.seconds
+		from, _ := st.source(ranks)
+		if e := (event{from, st.row}); !events[e] {
+			events[e] = true
+			counts[from]++
+		}
+		seconds[from] += st.seconds
 		all += st.seconds
 	}
-	peers := float64(ranks)
 	for _, st := range stalls {
-		m := st.member
-		chance := peers * binomialTail(counts[m], len(stalls), 1/peers)
-		if counts[m] >= fewestRows && (chance < 1e-4 || chance < 0.02 && seconds[m] >= 0.8*all) {
-			m.mark(st.row)
+		from, peers := st.source(ranks)
+		chance := peers * binomialTail(counts[from], len(events), 1/peers)
+		if counts[from] >= fewestRows && (chance < 1e-4 || chance < 0.02 && seconds[from] >= 0.8*all) {
+			st.member.mark(st.row)
 		}
 	}
 }
