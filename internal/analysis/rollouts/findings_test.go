@@ -125,6 +125,13 @@ func TestStuckNeedsTheRunToGoOn(t *testing.T) {
 	wantJSON(t, r.Findings, `'rollouts':['0','1']`)
 }
 
+func TestRootWithImpossibleTimesIsNotStuck(t *testing.T) {
+	spans := slices.Concat(evenStep(1, 24, 0), evenStep(2, 24, 100))
+	analyze(t, job(spans[1:]...)).wantKinds(t, model.Stuck)
+	spans[0].Start, spans[0].End = spans[0].End, spans[0].Start
+	analyze(t, job(spans...)).wantKinds(t)
+}
+
 func TestSpansOnTheirWayMakeNoSlowStage(t *testing.T) {
 	last := slices.DeleteFunc(evenStep(3, 24, 200), func(s recordtest.Span) bool { return s.Name == "rollout.worker.generate" })
 	r := analyze(t, job(slices.Concat(evenStep(1, 24, 0), evenStep(2, 24, 100), last)...))

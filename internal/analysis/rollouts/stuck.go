@@ -15,7 +15,7 @@ import (
 const stuckFactor = 2
 
 func (a *analysis) isStuck(attempt *table.Attempt) bool {
-	return attempt.State == table.Running && !attempt.Resumed && len(attempt.Visits) > 0 &&
+	return attempt.State == table.Running && !attempt.Resumed && len(attempt.Visits) > 0 && !a.Mistimed[attempt.ID] &&
 		a.Longest > 0 && a.End-attempt.End > stuckFactor*a.Longest
 }
 

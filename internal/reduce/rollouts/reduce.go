@@ -11,6 +11,7 @@ package rollouts
 import (
 	"cmp"
 	"context"
+	"maps"
 	"math"
 	"runtime"
 	"slices"
@@ -164,8 +165,10 @@ func (r *reduction) assembleShards(ctx context.Context) (*Table, [][]Member, err
 			t.Attempts = append(t.Attempts, &shard[i])
 		}
 	}
+	t.Mistimed = map[Key]bool{}
 	for _, s := range r.scanners {
 		t.Names, t.Mistyped = append(t.Names, s.keyNames), t.Mistyped+s.mistyped
+		maps.Copy(t.Mistimed, s.mistimed)
 	}
 	var found [][]Member
 	for _, a := range assemblers {

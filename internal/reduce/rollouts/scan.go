@@ -20,6 +20,8 @@ type scanner struct {
 	// withHeirs are the processes that have spans of no rollout of their own.
 	withHeirs map[record.ProcessID]bool
 	open      map[Ref]row
+	// mistimed are the ids that have a span which ended, at an impossible time.
+	mistimed map[Key]bool
 
 	stepSpans  []stepSpan
 	stepStarts map[int32]int64
@@ -30,7 +32,7 @@ func newScanner(r *reduction) *scanner {
 	return &scanner{
 		reduction: r, reader: newReader(r.vocabulary), idPicker: record.NewPicker(r.names.ID), sessionPicker: record.NewPicker(r.names.Session),
 		spanNames: record.NewMemo(func(name string) *spanName { return new(r.readName(name)) }),
-		withHeirs: map[record.ProcessID]bool{}, open: map[Ref]row{},
+		withHeirs: map[record.ProcessID]bool{}, open: map[Ref]row{}, mistimed: map[Key]bool{},
 		stepStarts: map[int32]int64{}, lastStep: stepSpan{step: Unknown},
 	}
 }
@@ -48,6 +50,10 @@ func (s *scanner) spans(b *record.Block) {
 	var r row
 	for i := range b.Len() {
 		if !record.Timed(b.Start[i], b.End[i]) {
+			if b.End[i] != 0 {
+				s.sift(b, i)
+				s.mistimed[s.key(fieldID)], s.mistimed[textKey([]byte(p.id))] = true, true
+			}
 			continue
 		}
 		switch name := s.spanNames.At(&b.Name, i); {

@@ -30,6 +30,8 @@ type Table struct {
 	// Narrowed reports whether the filter may have split a step.
 	Narrowed bool
 
+	// Mistimed marks the ids of which a finished span, perhaps the root, was left out for its impossible times.
+	Mistimed map[Key]bool
 	// StepSpans counts the spans that mark a trainer's steps.
 	StepSpans int
 	// Mistyped counts numbers that could not be read, Cycles the cycles of
