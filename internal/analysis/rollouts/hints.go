@@ -33,7 +33,7 @@ func (a *analysis) addHints() {
 	case !has(table.Generation):
 		a.hint("No stage is known as generation, so tokens and workers cannot be compared. List it under rollouts.stages.generation in a --dialect FILE.")
 	case r.SecondsPerToken == nil:
-		a.hint("Generation spans have no count of output tokens, so a slow worker or engine cannot be told from a long answer. Set gen_ai.usage.output_tokens on them.")
+		a.hint("Generation spans have no count of output tokens, so a slow worker or engine cannot be told from a long answer. Set gen_ai.usage.output_tokens on them, or start steplens gateway with --include-usage.")
 	case len(r.Workers) == 0:
 		a.hint("Nothing names the workers, so they cannot be compared. Set OTEL_EXPERIMENTAL_RESOURCE_DETECTORS=process,host where Ray starts, or steplens.rollout.worker on generation spans.")
 	case len(r.Workers) == 1:

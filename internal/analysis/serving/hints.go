@@ -19,7 +19,7 @@ func hints(t *requests.Table, stations []station, c *counts, r *Report) []string
 		if n == of {
 			return "No request names"
 		}
-		return fmt.Sprintf("%s of %s do not name", words.Number(n), words.Number(of))
+		return fmt.Sprintf("%s of %s do not name", words.Number(n), words.Count(of, "request"))
 	}
 	var served, unnamed, unaddressed int64
 	for _, s := range stations {
@@ -64,7 +64,7 @@ func hints(t *requests.Table, stations []station, c *counts, r *Report) []string
 	add(r.TTFT != nil && r.Queue == nil,
 		"No request has a queue time, so queueing cannot be seen, and counts as prefill. Turn tracing on in the model server (docs/serving.md).")
 	add(r.TTFT != nil && r.TPOT == nil && r.OutputTokens == 0,
-		"No request has a count of output tokens, so the time for each token is unknown. Have streaming clients set stream_options.include_usage.")
+		"No request has a count of output tokens, so the time for each token is unknown. Have streaming clients set stream_options.include_usage, or start steplens gateway with --include-usage.")
 	add(gaps.Unreadable > 0, "A latency or token count in %s is no number or is impossible, and was taken as unknown.", words.Count(gaps.Unreadable, "span"))
 	add(gaps.Tangled > 0, "The parents of %s form a cycle or nest too deep, so each counts as a request of its own.", words.Count(gaps.Tangled, "span"))
 	add(gaps.Rootless > 0, "The figures leave out %s of requests that have no root span: they had not ended, or it was lost.", words.Count(gaps.Rootless, "thread span"))
