@@ -277,6 +277,7 @@ func (j *joiner) learnName(at int32, address Label) (replica Label) {
 			}
 		})
 	case address == row.Replica:
+	case j.replicas[address].Service != "": // A server's own name stands for no other, whatever one span's parent says.
 	case j.behind[address] == 0:
 		j.behind[address] = row.Replica
 	case j.behind[address] != row.Replica:

@@ -291,6 +291,16 @@ func TestEachRequestCountsOnce(t *testing.T) {
 	}
 }
 
+func TestOneWrongParentRenamesNoReplica(t *testing.T) {
+	for _, parent := range []uint64{0, 1} {
+		got := describe(reduce(t, dialect.Builtin(), model.Filter{},
+			on("a", served(1, 0, 0, 11, 30, 130, 5, nil), served(2, 0, time.Minute, 21, 30, 230, 5, nil)), on("b", served(3, parent, 0, 11, 30, 130, 5, nil))))
+		if want := "ttft=30 tpot=10 e2e=230 queue=5 out=21 on=a"; !slices.Contains(got, want) {
+			t.Errorf("with parent %d, no %q in %q", parent, want, got)
+		}
+	}
+}
+
 func TestNoRequestsGiveNoTable(t *testing.T) {
 	backwards := served(1, 0, 0, 5, 1, 2, 0, nil)
 	backwards.End = -time.Second
