@@ -5,7 +5,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"math"
-	"slices"
 	"time"
 
 	"github.com/steplens/steplens/internal/model"
@@ -62,81 +61,102 @@ func spanKey(trace *[16]byte, span uint64) uint64 {
 	return (key ^ key>>29 ^ span) * odd
 }
 
-// findLinks returns pairs of indexes into runs, from up to limit spans of each
-// process, and whether that was every span.
+// findLinks returns pairs of indexes into runs, from the parents of up to limit
+// spans of each process, and whether that was every span.
 func findLinks(ctx context.Context, source record.Source, runs []*model.Run, limit int) (links map[[2]int]bool, complete bool, err error) {
-	// A parent that a run has itself is no link: seeded jobs repeat each other's ids.
-	// So while the search is partial, parents are still looked for among twice the spans.
-	own, foreign := make([][]uint64, len(runs)), make([][]uint64, len(runs))
+	foreign := map[int]keySet{}
 	complete = true
 	for i, run := range runs {
-		var parents []uint64
 		for _, p := range run.Processes {
 			complete = complete && p.Activity[record.Traces].Count <= int64(limit)
-			err := scanIDs(ctx, source, p.ID, limit, func(b *record.Block, row int, glanced bool) {
-				own[i] = append(own[i], spanKey(&b.TraceID[row], b.SpanID[row]))
-				if parent := b.ParentID[row]; parent != 0 && glanced {
-					if key := spanKey(&b.TraceID[row], parent); len(parents) == 0 || parents[len(parents)-1] != key {
-						parents = append(parents, key)
-					}
-				}
-			})
-			if err != nil {
-				return nil, false, err
-			}
 		}
-		slices.Sort(own[i])
-		slices.Sort(parents)
-		foreign[i] = without(slices.Compact(parents), own[i])
+		parents, err := foreignParents(ctx, source, run, limit)
+		if err != nil {
+			return nil, false, err
+		}
+		if len(parents) > 0 {
+			foreign[i] = parents
+		}
 	}
 	links = map[[2]int]bool{}
-	for child := range runs {
-		for parent := range runs {
-			if child != parent && intersect(foreign[child], own[parent]) {
-				links[[2]int{child, parent}] = true
+	for parent, run := range runs {
+		var children []int
+		var sets []keySet
+		for child, set := range foreign {
+			if child != parent {
+				children, sets = append(children, child), append(sets, set)
 			}
+		}
+		if children == nil {
+			continue
+		}
+		err := scanIDs(ctx, source, run, limit, func(b *record.Block, row int, _ bool) {
+			key := spanKey(&b.TraceID[row], b.SpanID[row])
+			for i, set := range sets {
+				if _, found := set[key]; found {
+					links[[2]int{children[i], parent}], sets[i] = true, nil
+				}
+			}
+		})
+		if err != nil {
+			return nil, false, err
 		}
 	}
 	return links, complete, nil
 }
 
+type keySet map[uint64]struct{}
+
+// foreignParents returns the parents that a run's spans name and it does not have.
+// One that it has itself is no link, since seeded jobs repeat each other's ids.
+func foreignParents(ctx context.Context, source record.Source, run *model.Run, limit int) (keySet, error) {
+	// A parent mostly arrives soon after its children, which keeps the set small.
+	parents := keySet{}
+	err := scanIDs(ctx, source, run, limit, func(b *record.Block, row int, glanced bool) {
+		delete(parents, spanKey(&b.TraceID[row], b.SpanID[row]))
+		if b.ParentID[row] != 0 && glanced {
+			parents[spanKey(&b.TraceID[row], b.ParentID[row])] = struct{}{}
+		}
+	})
+	if err != nil || len(parents) == 0 {
+		return nil, err
+	}
+	return parents, scanIDs(ctx, source, run, limit, func(b *record.Block, row int, _ bool) {
+		delete(parents, spanKey(&b.TraceID[row], b.SpanID[row]))
+	})
+}
+
 var errEnough = errors.New("enough spans were read")
 
-// scanIDs visits up to twice limit spans of a process, and says which are among the first limit.
-func scanIDs(ctx context.Context, source record.Source, id record.ProcessID, limit int, visit func(b *record.Block, row int, glanced bool)) error {
-	seen := 0
-	query := record.Query{Signal: record.Traces, Processes: []record.ProcessID{id}, Columns: record.IDs}
-	err := source.Scan(ctx, query, func(b *record.Block) error {
-		for row := range b.Len() {
-			visit(b, row, seen < limit)
-			seen++
+// scanIDs visits up to twice limit spans of each process, and says which are
+// among the first limit. The rest are there to be the parents of those.
+func scanIDs(ctx context.Context, source record.Source, run *model.Run, limit int, visit func(b *record.Block, row int, glanced bool)) error {
+	// One scan serves all the processes that are read whole, so that no page is decoded twice.
+	groups := [][]record.ProcessID{nil}
+	for _, p := range run.Processes {
+		if p.Activity[record.Traces].Count <= int64(limit) {
+			groups[0] = append(groups[0], p.ID)
+		} else {
+			groups = append(groups, []record.ProcessID{p.ID})
 		}
-		if seen/2 >= limit {
-			return errEnough
-		}
-		return nil
-	})
-	if errors.Is(err, errEnough) {
-		return nil
 	}
-	return err
-}
-
-// without removes from one ascending list what another holds.
-func without(keys, held []uint64) []uint64 {
-	return slices.DeleteFunc(keys, func(key uint64) bool {
-		for len(held) > 0 && held[0] < key {
-			held = held[1:]
+	for i, ids := range groups {
+		seen, whole := 0, i == 0
+		err := source.Scan(ctx, record.Query{Signal: record.Traces, Processes: ids, Columns: record.IDs}, func(b *record.Block) error {
+			for row := range b.Len() {
+				visit(b, row, whole || seen < limit)
+				seen++
+			}
+			if !whole && seen/2 >= limit {
+				return errEnough
+			}
+			return nil
+		})
+		if err != nil && !errors.Is(err, errEnough) {
+			return err
 		}
-		return len(held) > 0 && held[0] == key
-	})
-}
-
-func intersect(keys, ascending []uint64) bool {
-	return slices.ContainsFunc(keys, func(key uint64) bool {
-		_, found := slices.BinarySearch(ascending, key)
-		return found
-	})
+	}
+	return nil
 }
 
 func mergeLinked(runs []*model.Run, links map[[2]int]bool) []*model.Run {
