@@ -41,6 +41,8 @@ export function change(changes: Changes, replace = false): void {
   }
 }
 
+const readerActs = ["wheel", "keydown", "pointerdown"];
+
 /** Returns the route. A new page starts at its top, and one that was left is scrolled to where it was. */
 export function useRoute(): Route {
   const [route, setRoute] = useState(current);
@@ -64,17 +66,19 @@ export function useRoute(): Route {
 
   useLayoutEffect(() => {
     const top: number = history.state?.top ?? 0;
-    // The page grows as its data comes, so the place may not be there yet.
-    const growing = new ResizeObserver(() => {
-      scrollTo(0, top);
-      if (Math.abs(scrollY - top) < 2) growing.disconnect();
-    });
-    growing.observe(document.body);
-    const timer = setTimeout(() => growing.disconnect(), 2000);
-    return () => {
+    scrollTo(0, top);
+    if (top === 0) return;
+    // The page grows as its data comes, so the place is held until that is over or the reader acts.
+    const growing = new ResizeObserver(() => scrollTo(0, top));
+    const timer = setTimeout(() => release(), 3000);
+    const release = () => {
       clearTimeout(timer);
       growing.disconnect();
+      for (const act of readerActs) removeEventListener(act, release);
     };
+    growing.observe(document.body);
+    for (const act of readerActs) addEventListener(act, release);
+    return release;
   }, [route.page, route.view.run]);
   return route;
 }
