@@ -79,12 +79,12 @@ func (r *reader) tail(p *model.Process, w *Worker, spans, truncated []span) Tail
 
 // readPulses reads the metrics of the processes whose metrics outlast their spans.
 func (r *reduction) readPulses(ctx context.Context, owners map[*Worker]*model.Process) error {
-	query := record.Query{Signal: record.Metrics, Columns: record.Times | record.Names | record.Details}
+	query := record.Query{Signal: record.Metrics, Columns: record.Times | record.Names | record.Attributes | record.Details}
 	pulses := map[record.ProcessID]*pulse{}
 	for w, p := range owners {
 		if w.Tail.Heard != 0 && p.Activity[record.Metrics].Last > w.Last+settling {
 			if pulses[p.ID] == nil {
-				pulses[p.ID] = &pulse{open: map[int64]int{}, progress: map[pulseKey]uint64{}}
+				pulses[p.ID] = &pulse{open: map[int64]int{}, progress: map[series]uint64{}}
 				query.Processes = append(query.Processes, p.ID)
 			}
 			pulses[p.ID].after = max(pulses[p.ID].after, w.Last+settling)
@@ -103,7 +103,7 @@ func (r *reduction) readPulses(ctx context.Context, owners map[*Worker]*model.Pr
 				if kind == 0 {
 					p.open[b.End[i]] += value
 				} else {
-					p.progress[pulseKey{b.Name.At(i), b.End[i]}] += bits
+					p.note(series{b.Name.At(i), b.Keys.At(i), string(b.Values.At(i))}, bits)
 				}
 			}
 		}
@@ -117,29 +117,30 @@ func (r *reduction) readPulses(ctx context.Context, owners map[*Worker]*model.Pr
 	return err
 }
 
-// pulse sums a process's points of each instant, over their attributes.
+// pulse is what a process's metrics said after its last span.
 type pulse struct {
-	after    int64
-	open     map[int64]int
-	progress map[pulseKey]uint64
+	after int64
+	// open sums the open spans of each instant.
+	open      map[int64]int
+	progress  map[series]uint64
+	advancing bool
 }
 
-type pulseKey struct {
-	metric string
-	at     int64
+// series is compared with itself alone, since an export may arrive in parts.
+type series struct{ metric, keys, values string }
+
+func (p *pulse) note(s series, count uint64) {
+	if other, known := p.progress[s]; known && other != count {
+		p.advancing = true
+	}
+	p.progress[s] = count
 }
 
 func (p *pulse) describe(t *Tail) {
 	for _, open := range p.open {
 		t.OpenSpans = max(t.OpenSpans, open)
 	}
-	counts := map[string]uint64{}
-	for key, count := range p.progress {
-		if other, ok := counts[key.metric]; ok && other != count {
-			t.Advancing = true
-		}
-		counts[key.metric] = count
-	}
+	t.Advancing = t.Advancing || p.advancing
 }
 
 // pointValue returns the bits of a number's value or a histogram's count, and the former as a count.
