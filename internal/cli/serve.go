@@ -166,7 +166,7 @@ func (s *server) follow(ctx context.Context, store *local.Store, paths []string)
 			err = store.Sync(ctx)
 		}
 		if ctx.Err() != nil {
-			return summary, nil
+			err = nil // Stopping is no failure.
 		}
 		return summary, err
 	}

@@ -37,7 +37,9 @@ func stepOf(a annotation) int64 {
 
 const optimizerPrefix = "Optimizer.step#"
 
-func marksStep(a annotation) bool { return stepOf(a) != none || strings.HasPrefix(a.name, optimizerPrefix) }
+func marksStep(a annotation) bool {
+	return stepOf(a) != none || strings.HasPrefix(a.name, optimizerPrefix)
+}
 
 // HasSteps reports whether the profiler or an optimizer marked any step.
 func (t *Trace) HasSteps() bool { return slices.ContainsFunc(t.annotations, marksStep) }

@@ -22,7 +22,7 @@ const chunkRows = 512
 // Writer writes one part.
 type Writer struct {
 	out       *summer
-	file      *parquet.Writer
+	file      *parquet.GenericWriter[any]
 	columns   []*parquet.ColumnWriter
 	values    []parquet.Value
 	extents   []Extent
@@ -39,7 +39,7 @@ func NewWriter(w io.Writer) *Writer {
 		options = append(options, parquet.SkipPageBounds(name))
 	}
 	out := &summer{Writer: w}
-	file := parquet.NewWriter(out, options...)
+	file := parquet.NewGenericWriter[any](out, options...)
 	return &Writer{out: out, file: file, columns: file.ColumnWriters()}
 }
 
