@@ -35,8 +35,12 @@ func (g *grid) findWaits(s *stage, columns []*phase, known map[columnKey]bool) {
 	}
 	if len(s.members) > 1 && len(g.numbers) >= fewestRows && len(columns) > 1 {
 		falls := g.scatterFalls(columns)
+		byName := slices.Clone(waits)
 		for i, fall := range falls {
-			waits[i] = waits[i] || fall.marked && !works[i]
+			if fall.marked && !waits[i] && !works[i] {
+				works[i] = g.keepsOthersWaiting(columns, i, byName, fall)
+				waits[i] = !works[i]
+			}
 		}
 		g.learnFromOffsets(columns, waits, works, falls)
 	}
@@ -74,11 +78,28 @@ func named(phases []*phase, name string) *phase {
 	return nil
 }
 
+// keepsOthersWaiting reports whether the ranks that are long in a column are
+// short in the named waits, by far more than the scatter falls across it. In a
+// quiet job a little jitter can fall into step by chance, and that outweighs it.
+func (g *grid) keepsOthersWaiting(columns []*phase, column int, named []bool, f fall) bool {
+	if !slices.Contains(named, true) {
+		return false
+	}
+	waited := newMatrix(len(columns[0].seconds), len(g.numbers))
+	for i, c := range columns {
+		if named[i] {
+			waited.add(c.seconds)
+		}
+	}
+	kept := offset(columns[column].seconds.leads(), waited.leads(), float32(0.02*g.step))
+	return kept >= g.floor() && kept >= 10*f.seconds*float64(len(g.numbers))
+}
+
 // fall is by how much peers come into step across a column.
 type fall struct {
-	// share is of the largest scatter anywhere in the step.
-	share  float64
-	marked bool
+	// share is seconds over the largest scatter anywhere in the step.
+	share, seconds float64
+	marked         bool
 }
 
 // scatterFalls finds the columns across which peers fall into step. Ranks leave
@@ -113,7 +134,7 @@ func (g *grid) scatterFalls(columns []*phase) []fall {
 	for i := range falls {
 		// Less than this is the rounding of a job without noise.
 		if drop := scatter[i] - scatter[i+1]; math.Abs(drop) >= 1e-5*g.step {
-			falls[i] = fall{drop / largest, drop >= max(least, scatter[i]/5)}
+			falls[i] = fall{drop / largest, drop, drop >= max(least, scatter[i]/5)}
 		}
 	}
 	return falls

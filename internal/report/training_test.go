@@ -1,0 +1,47 @@
+package report
+
+import (
+	"math/rand/v2"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/steplens/steplens/internal/dialect"
+	"github.com/steplens/steplens/internal/model"
+	"github.com/steplens/steplens/internal/record"
+	"github.com/steplens/steplens/internal/record/recordtest"
+	"github.com/steplens/steplens/internal/runs"
+)
+
+// In this job forward makes up for the loader's jitter, so that the ranks fall into step across it as across a wait.
+func TestJitterThatFallsIntoStepDoesNotHideASlowPhase(t *testing.T) {
+	const ms = time.Millisecond
+	for extra, want := range map[time.Duration][]int{0: nil, 150 * ms: {1}} {
+		rng := rand.New(rand.NewPCG(1, 1))
+		var requests []record.Request
+		for rank := range 2 {
+			var spans []recordtest.Span
+			for step := range 16 {
+				at := time.Duration(step) * (110*ms + extra)
+				loaded, done, end := at+time.Duration(rng.IntN(2000))*time.Microsecond, at+100*ms+time.Duration(rank)*extra, at+110*ms+extra
+				spans = append(spans,
+					recordtest.Span{Name: "data_load", Start: at, End: loaded},
+					recordtest.Span{Name: "forward", Start: loaded, End: done},
+					recordtest.Span{Name: "all_reduce", Start: done, End: end},
+					recordtest.Span{Name: "step", Start: at, End: end, Attributes: recordtest.Attributes{"dl.iteration": step}})
+			}
+			requests = append(requests, recordtest.Spans(recordtest.Attributes{"run.id": "quiet", "dl.rank": rank}, spans...))
+		}
+		source := recordtest.Load(requests...)
+		all, _ := runs.All(t.Context(), source, dialect.Builtin())
+		r, err := Build(t.Context(), source, all[0], Options{Dialect: dialect.Builtin()})
+		if err != nil || len(r.Findings) != len(want) {
+			t.Fatalf("with %v extra: %+v, %v", extra, r.Findings, err)
+		}
+		for _, f := range r.Findings {
+			if f.Kind != model.Straggler || !slices.Equal(f.Ranks, want) || f.Phase != "forward" {
+				t.Errorf("got %+v", f)
+			}
+		}
+	}
+}
