@@ -69,6 +69,10 @@ func (s *Sample) Add(value float64) {
 		s.buckets[bucketOf(value)]++
 		return
 	}
+	// Append alone grows a large slice by a quarter, and so would copy it many times.
+	if len(s.values) == cap(s.values) {
+		s.values = slices.Grow(s.values, min(3*len(s.values), exactLimit-len(s.values))+1)
+	}
 	if s.values = append(s.values, value); len(s.values) > exactLimit {
 		s.approximate()
 	}
