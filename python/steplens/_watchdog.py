@@ -118,6 +118,10 @@ class Watchdog:
         spans = [span for span in open_spans if now - span.start >= self._stall]
         if not spans:
             return
+        # The step comes of age just before the span that is stuck in it. A report of the
+        # step alone would, if it were the last, put the rank in no phase.
+        if stalling := now - progress >= self._stall / 2:
+            spans = open_spans
         self._reported_at = now
         shared: dict[str, object] = {**self._inspect(), "steplens.idle_seconds": (now - progress) / 1e9}
         if recorder.state.words[_state.ITERATION] >= 0:
@@ -125,6 +129,7 @@ class Watchdog:
         innermost: dict[str, object] = {}
         if stalled:
             self._reported_progress = progress
+        if stalling:
             innermost = self._whereabouts()
             if on_device := recorder.device.position(open_spans):
                 innermost["steplens.device.span.name"] = on_device.name

@@ -100,6 +100,26 @@ def test_a_stall_is_reported_with_its_phase_and_line_and_then_the_exit_code(job,
     assert receiver.named("steplens.process.exit")[0].attributes["process.exit.code"] == process.returncode == 3
 
 
+def test_the_first_report_of_a_stall_has_the_span_that_is_younger_than_its_step(job, receiver):
+    script = """
+        import time
+        def wait(*_):
+            sys.stdin.readline()
+        train(torch.ones(3, 2))
+        time.sleep(0.6)
+        model.register_forward_hook(wait)
+        train(torch.ones(1, 2))
+    """
+
+    def reports():
+        return [event for event in receiver.named("steplens.span.open") if event.attributes.get("dl.iteration") == 3]
+
+    with job(TRAIN + script, wait=False, _STEPLENS_STALL_SECONDS="2") as process:
+        receiver.wait_for(reports)
+        process.communicate("go on\n")
+    assert [event.attributes["steplens.span.name"] for event in reports()[:2]] == ["step", "forward"]
+
+
 def test_the_jobs_own_spans_are_added_to_and_not_repeated(job, receiver):
     result = job(
         TRAIN
