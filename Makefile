@@ -40,14 +40,18 @@ web/node_modules: web/package-lock.json
 
 # Live jobs are timed by the clock, so they run last and alone. Outside CI, a
 # machine on which Python cannot be installed skips the tests that need it.
+# GOTESTFLAGS, such as -race, spares the slow simulations and the tests of the built
+# binary: the command's own tests run the same code on the captures.
+test: SIMULATIONS = /bench/|/internal/analysis/
 test: export STEPLENS_TEST_BINARY = $(CURDIR)/bin/steplens
 test: build
 	$(MAKE) python $(if $(CI),,|| echo "The tests that need Python will be skipped.")
 	$(MAKE) llama $(if $(CI),,|| echo "The tests that need llama.cpp will be skipped.")
 	$(MAKE) prometheus $(if $(CI),,|| echo "The tests that need Prometheus will be skipped.")
-	go test $(GOTESTFLAGS) $$(go list ./... | grep -v /e2e$$)
+	go test $(GOTESTFLAGS) $$(go list ./... | grep -Ev '/e2e$$|$(SIMULATIONS)')
+	go test $$(go list ./... | grep -E '$(SIMULATIONS)')
 	if [ -e $(TOOLS)/python/installed ]; then cd python && ../$(PYTHON) -m pytest -q; fi
-	go test $(GOTESTFLAGS) -count=1 -timeout 15m ./e2e
+	go test -count=1 -timeout 15m ./e2e
 
 python: $(TOOLS)/python/installed
 
