@@ -1,12 +1,18 @@
 package record
 
-import "slices"
+import (
+	"encoding/binary"
+	"slices"
+)
 
 // Picker reads chosen attributes from records without allocating. It is not
 // safe for concurrent use.
 type Picker struct {
 	plans  *Memo[[]pickStep]
 	values []Value
+	// skipped takes the values that no field wants.
+	skipped  Value
+	lastPlan *pickStep
 }
 
 // pickStep is one packed value to pass. Fields lists where it goes, if anywhere.
@@ -47,17 +53,29 @@ func planPick(keys string, fields [][]string) []pickStep {
 func (p *Picker) Any(b *Block, i int) bool { return len(p.plans.At(&b.Keys, i)) > 0 }
 
 // Pick returns the fields of record i, Absent where it has none. The slice is
-// valid until the next call.
+// valid until the next call, and must not be changed.
 func (p *Picker) Pick(b *Block, i int) []Value {
-	for field := range p.values {
-		p.values[field].kind = Absent
+	plan := p.plans.At(&b.Keys, i)
+	// A plan sets the same fields each time, so the others need clearing only when it changes.
+	if len(plan) == 0 || &plan[0] != p.lastPlan {
+		clear(p.values)
+		if p.lastPlan = nil; len(plan) > 0 {
+			p.lastPlan = &plan[0]
+		}
 	}
 	rest := b.Values.At(i)
-	var v Value
-	for _, step := range p.plans.At(&b.Keys, i) {
-		rest = v.unpack(step.kind, rest)
-		for _, field := range step.fields {
-			p.values[field] = v
+	for n := range plan {
+		step, v := &plan[n], &p.skipped
+		if len(step.fields) > 0 {
+			v = &p.values[step.fields[0]]
+		}
+		if step.kind == Double && len(rest) >= 8 {
+			v.kind, v.bits, rest = Double, binary.LittleEndian.Uint64(rest), rest[8:]
+		} else {
+			rest = v.unpack(step.kind, rest)
+		}
+		for alias := 1; alias < len(step.fields); alias++ {
+			p.values[step.fields[alias]] = *v
 		}
 	}
 	return p.values
