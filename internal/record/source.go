@@ -26,6 +26,9 @@ type Query struct {
 	// Part of Parts splits the records into disjoint shares that goroutines can
 	// scan side by side, even if one process has them all. Zero Parts means all.
 	Part, Parts int
+	// Traces, unless it is empty, says that only the records of these traces are
+	// wanted. A source may pass over the others, so the caller must still check.
+	Traces [][16]byte
 }
 
 // Source is a fixed view of stored telemetry. It is safe for concurrent use.
