@@ -76,7 +76,7 @@ func TestRunFindsAStarvedProcess(t *testing.T) {
 	}
 }
 
-// This has never been run: docs/run.md gives the command.
+// This has never been run: docs/training.md gives the command.
 func TestRunOnRealGPUs(t *testing.T) {
 	const count = "import torch; print(torch.cuda.device_count())"
 	if _, err := os.Stat("/dev/nvidiactl"); err != nil {

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Runs the checks that need two real GPUs: see docs/run.md.
+# Runs the checks that need two real GPUs: see docs/training.md.
 set -eu
 python=$(command -v "${1:?give a Python with a CUDA build of PyTorch}")
 python=$(cd "$(dirname "$python")" && pwd)/$(basename "$python")

@@ -87,7 +87,7 @@ func (d *Dialect) addFile(path string) error {
 		return err
 	}
 	if len(text) > maxFileBytes {
-		return errors.New("over 1 MiB, so not a table of names; see docs/dialects.md")
+		return errors.New("over 1 MiB, so not a table of names; see docs/reference.md#dialects")
 	}
 	return d.add(text, true)
 }
@@ -142,7 +142,7 @@ var (
 func explain(err error) error {
 	var mismatch *yaml.TypeError
 	if !errors.As(err, &mismatch) {
-		return fmt.Errorf("%w; a dialect is YAML or JSON, see docs/dialects.md", err)
+		return fmt.Errorf("%w; a dialect is YAML or JSON, see docs/reference.md#dialects", err)
 	}
 	message := mismatch.Errors[0]
 	if m := unknownKey.FindStringSubmatch(message); m != nil {

@@ -1,6 +1,6 @@
 package dialect
 
-// Rollouts is the table of names for rollouts; docs/rollouts.md explains each key.
+// Rollouts is the table of names for rollouts; docs/reference.md explains each key.
 type Rollouts struct {
 	// Attributes of a span. ID and Attempt may also stand on its resource.
 	ID           Keys `yaml:"id"`

@@ -1,6 +1,6 @@
 package dialect
 
-// Serving is the table of names for inference requests. docs/serving.md explains each key.
+// Serving is the table of names for inference requests. docs/reference.md explains each key.
 type Serving struct {
 	// Spans that are requests, known by their name.
 	RequestSpans Patterns `yaml:"request_spans"`

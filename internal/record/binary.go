@@ -6,7 +6,7 @@ import (
 	"slices"
 )
 
-// AppendBinary appends the block in the form that the store's log keeps; see docs/storage.md.
+// AppendBinary appends the block in the form that the store's log keeps; see docs/architecture.md.
 func (b *Block) AppendBinary(out []byte) []byte {
 	out = slices.Grow(out, len(b.Resource)+len(b.Values.Data)+len(b.Detail.Data)+56*b.rows)
 	out = binary.LittleEndian.AppendUint64(append(out, byte(b.Signal)), uint64(b.Process))

@@ -95,6 +95,6 @@ func (r *Run) addGeneralHints(run *model.Run, filter model.Filter) {
 		r.Hints = append(r.Hints, "No step, rollout or request is left by --steps, --since and --until. Widen them.")
 	default:
 		r.Hints = append(r.Hints, "No span has a name that is known as a training step, a rollout or a request. "+
-			"Map this job's names with --dialect FILE (docs/dialects.md).")
+			"Map this job's names with --dialect FILE (docs/reference.md#dialects).")
 	}
 }

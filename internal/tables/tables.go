@@ -1,6 +1,6 @@
 // Package tables defines the SQL views that Go fills: those that take a
 // reduction, or the reading of a point or a log record. Their names and
-// columns are promised to users, and docs/sql.md explains them.
+// columns are promised to users, and docs/reference.md explains them.
 package tables
 
 import (

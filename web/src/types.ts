@@ -1,4 +1,4 @@
-// The replies of the server, as docs/viewer.md describes them. Lengths of time are seconds, and instants RFC 3339.
+// The replies of the server, as docs/reference.md describes them. Lengths of time are seconds, and instants RFC 3339.
 
 export type Range = [number, number];
 export type Values = (number | null)[];

@@ -5,7 +5,7 @@
 // for each other, calls the rest work, and compares each rank's work with that
 // of its peers, the ranks of its pipeline stage. Each finding repairs what it
 // explains before the next is sought, so that no second is charged twice.
-// docs/training.md gives the method.
+// docs/architecture.md gives the method.
 package training
 
 import (

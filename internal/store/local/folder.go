@@ -3,7 +3,7 @@
 // One process at a time writes a folder. It appends to the log, syncs and
 // answers; in the background it turns full logs into parts, which never
 // change, and lists them in the manifest. Other processes hand it their writes
-// through the inbox, and read the files themselves. docs/storage.md has the
+// through the inbox, and read the files themselves. docs/architecture.md has the
 // format and what holds after a crash.
 package local
 

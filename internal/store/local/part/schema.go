@@ -2,7 +2,7 @@
 //
 // A part holds records of one signal, in one row group, sorted by process. Its
 // footer says which rows each process has and carries their resources, so there
-// is no catalogue to keep in step with it. docs/storage.md gives the format.
+// is no catalogue to keep in step with it. docs/architecture.md gives the format.
 package part
 
 import (

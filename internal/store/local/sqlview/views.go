@@ -14,7 +14,7 @@ import (
 	"github.com/steplens/steplens/internal/record"
 )
 
-// spansView is documented in docs/sql.md. Its names are promised to users; those in the schema "internal" are not.
+// spansView is documented in docs/reference.md. Its names are promised to users; those in the schema "internal" are not.
 func spansView(files []string) string {
 	return fmt.Sprintf(`CREATE VIEW spans AS
 SELECT
