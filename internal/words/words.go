@@ -51,6 +51,25 @@ func Percent(share float64) string {
 	return strconv.FormatFloat(share*100, 'f', 0, 64) + "%"
 }
 
+// Times writes a ratio: "1.16 times", "1.9 times", "12 times".
+func Times(ratio float64) string {
+	decimals := 0
+	if ratio < 1.5 {
+		decimals = 2
+	} else if ratio < 9.95 {
+		decimals = 1
+	}
+	return strconv.FormatFloat(ratio, 'f', decimals, 64) + " times"
+}
+
+// Cut shortens a text to so many bytes, between two characters, and marks the cut.
+func Cut(text string, mostBytes int) string {
+	if len(text) <= mostBytes {
+		return text
+	}
+	return strings.ToValidUTF8(text[:mostBytes], "") + "…"
+}
+
 // Integer is a count, a rank or a step.
 type Integer interface{ ~int | ~int32 | ~int64 }
 

@@ -6,9 +6,7 @@
 package rollouts
 
 import (
-	"runtime"
 	"sync"
-	"sync/atomic"
 
 	"github.com/steplens/steplens/internal/model"
 	table "github.com/steplens/steplens/internal/reduce/rollouts"
@@ -66,21 +64,6 @@ func (a *analysis) cutLists() {
 			f.Evidence = append(f.Evidence, "Only the first "+words.Number(mostNamed)+" are named; `steplens rollouts` lists them all.")
 		}
 	}
-}
-
-// each calls a function that newWorker returns for every number below n, on all cores.
-func each(n int, newWorker func() func(i int)) {
-	var group sync.WaitGroup
-	var next atomic.Int64
-	for range min(runtime.GOMAXPROCS(0), n) {
-		group.Go(func() {
-			work := newWorker()
-			for i := next.Add(1) - 1; i < int64(n); i = next.Add(1) - 1 {
-				work(int(i))
-			}
-		})
-	}
-	group.Wait()
 }
 
 // share says what part of the time spent on rollouts some seconds are.

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/steplens/steplens/internal/parallel"
 	table "github.com/steplens/steplens/internal/reduce/rollouts"
 )
 
@@ -107,7 +108,7 @@ func (a *analysis) splitBatches() {
 		})
 	}
 	rounds := make([][]*batch, len(steps))
-	each(len(steps), func() func(int) {
+	parallel.Each(len(steps), func() func(int) {
 		return func(i int) { rounds[i] = a.splitStep(steps[i], entries[i]) }
 	})
 	a.batches = slices.Concat(rounds...)

@@ -5,6 +5,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/steplens/steplens/internal/parallel"
 	table "github.com/steplens/steplens/internal/reduce/rollouts"
 	"github.com/steplens/steplens/internal/words"
 )
@@ -49,7 +50,7 @@ type batchGroups struct {
 
 func (a *analysis) describeGroups() {
 	results := make([]batchGroups, len(a.batches))
-	each(len(a.batches), func() func(int) {
+	parallel.Each(len(a.batches), func() func(int) {
 		var groups []group
 		return func(i int) {
 			groups = a.listGroups(a.batches[i], groups[:0])

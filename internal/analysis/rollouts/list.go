@@ -29,15 +29,15 @@ func List(t *table.Table, statuses ...string) iter.Seq[Rollout] {
 	})
 	return func(yield func(Rollout) bool) {
 		for _, item := range items {
-			if !yield(Describe(t, attemptsUpTo(t, int(item.index)))) {
+			if !yield(Describe(t, AttemptsUpTo(t, int(item.index)))) {
 				return
 			}
 		}
 	}
 }
 
-// attemptsUpTo returns the attempt with that index, after the earlier ones at its rollout.
-func attemptsUpTo(t *table.Table, last int) []*table.Attempt {
+// AttemptsUpTo returns the attempt with that index, after the earlier ones at its rollout.
+func AttemptsUpTo(t *table.Table, last int) []*table.Attempt {
 	first := last
 	for t.Attempts[first].Resumes {
 		first--

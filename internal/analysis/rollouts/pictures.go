@@ -40,6 +40,3 @@ func (b Batch) Attempts() []*table.Attempt {
 	}
 	return attempts
 }
-
-// AttemptsUpTo returns the table's attempt with that index, after the earlier ones at its rollout.
-func AttemptsUpTo(t *table.Table, last int) []*table.Attempt { return attemptsUpTo(t, last) }

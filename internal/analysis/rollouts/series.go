@@ -6,6 +6,7 @@ import (
 
 	"github.com/steplens/steplens/internal/model"
 	table "github.com/steplens/steplens/internal/reduce/rollouts"
+	"github.com/steplens/steplens/internal/stats"
 )
 
 const (
@@ -41,20 +42,9 @@ func (a *analysis) series() []model.Series {
 	}
 	var stages []model.Series
 	for stage, values := range self {
-		stages = append(stages, model.Series{Name: "stage " + a.Stages[stage].Name, Seconds: blockMeans(values)})
+		stages = append(stages, model.Series{Name: "stage " + a.Stages[stage].Name, Seconds: stats.BlockMeans(values, seriesPoints)})
 	}
 	slices.SortFunc(stages, func(x, y model.Series) int { return cmp.Compare(x.Name, y.Name) })
-	all := append([]model.Series{{Name: "step", Seconds: blockMeans(lengths)}, {Name: "per token", Seconds: blockMeans(perToken)}}, stages...)
+	all := append([]model.Series{{Name: "step", Seconds: stats.BlockMeans(lengths, seriesPoints)}, {Name: "per token", Seconds: stats.BlockMeans(perToken, seriesPoints)}}, stages...)
 	return slices.DeleteFunc(all, func(s model.Series) bool { return len(s.Seconds) == 0 })
-}
-
-func blockMeans(values []float64) (means []float64) {
-	for block := range slices.Chunk(values, 1+len(values)/seriesPoints) {
-		sum := 0.0
-		for _, v := range block {
-			sum += v
-		}
-		means = append(means, sum/float64(len(block)))
-	}
-	return means
 }

@@ -4,6 +4,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/steplens/steplens/internal/parallel"
 	table "github.com/steplens/steplens/internal/reduce/rollouts"
 	"github.com/steplens/steplens/internal/stats"
 )
@@ -47,7 +48,7 @@ type shift struct {
 // listShifts returns the named workers' shifts, by batch and by worker.
 func (a *analysis) listShifts() (byBatch, byWorker [][]*shift) {
 	byBatch, byWorker = make([][]*shift, len(a.batches)), make([][]*shift, len(a.Workers))
-	each(len(a.batches), func() func(int) {
+	parallel.Each(len(a.batches), func() func(int) {
 		var calls []call
 		return func(i int) {
 			calls = calls[:0]
@@ -66,7 +67,7 @@ func (a *analysis) listShifts() (byBatch, byWorker [][]*shift) {
 			byWorker[s.worker] = append(byWorker[s.worker], s)
 		}
 	}
-	each(len(byWorker), func() func(int) {
+	parallel.Each(len(byWorker), func() func(int) {
 		var events []event
 		return func(worker int) { events = measureLoad(byWorker[worker], events[:0]) }
 	})

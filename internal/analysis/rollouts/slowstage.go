@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/steplens/steplens/internal/model"
+	"github.com/steplens/steplens/internal/parallel"
 	table "github.com/steplens/steplens/internal/reduce/rollouts"
 	"github.com/steplens/steplens/internal/stats"
 	"github.com/steplens/steplens/internal/words"
@@ -41,7 +42,7 @@ func (a *analysis) findSlowStages(slowWorkers []*repair) (repairs []*repair) {
 		return nil
 	}
 	perStep := make([]map[uint16]stageStep, len(steps))
-	each(len(steps), func() func(int) {
+	parallel.Each(len(steps), func() func(int) {
 		values := make([][]float32, len(a.Stages))
 		return func(i int) { perStep[i] = a.stageSteps(steps[i], slowWorkers, values) }
 	})
@@ -179,7 +180,7 @@ func (a *analysis) slowStage(stage uint16, steps []stageStep) *repair {
 	}
 	slower := "slower than"
 	if before > 0 {
-		slower = times(ratio) + " as slow as"
+		slower = words.Times(ratio) + " as slow as"
 	}
 	r.finding = model.Finding{
 		Kind: model.SlowStage, Stage: name, Steps: late.steps, Advice: advice,
@@ -188,12 +189,4 @@ func (a *analysis) slowStage(stage uint16, steps []stageStep) *repair {
 			words.Seconds(before), unit, cmp.Or(early.in(), " at first"), words.Seconds(after), unit, cmp.Or(late.in(), " later"))},
 	}
 	return r
-}
-
-// times writes a ratio: "1.9 times".
-func times(ratio float64) string {
-	if ratio >= 9.95 {
-		return fmt.Sprintf("%.0f times", ratio)
-	}
-	return fmt.Sprintf("%.1f times", ratio)
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/steplens/steplens/internal/model"
+	"github.com/steplens/steplens/internal/parallel"
 	table "github.com/steplens/steplens/internal/reduce/rollouts"
 	"github.com/steplens/steplens/internal/words"
 )
@@ -50,7 +51,7 @@ type workerTest struct {
 func (a *analysis) findSlowWorkers() (repairs []*repair) {
 	byBatch, byWorker := a.listShifts()
 	t := &workerTest{analysis: a, model: fitPace(byBatch)}
-	each(len(byBatch), func() func(int) {
+	parallel.Each(len(byBatch), func() func(int) {
 		var scratch []float64
 		return func(i int) { scratch = compareShifts(byBatch[i], t.model, scratch) }
 	})
@@ -185,7 +186,7 @@ func (t *workerTest) accuse(slow []*shift) *repair {
 	tokens, load := func(c *call) float64 { return float64(c.Output) }, func(c *call) float64 { return c.load }
 	r.finding = model.Finding{
 		Kind: model.SlowWorker, Worker: worker.Name, Stage: t.slowestStage(slow, r), Steps: steps.steps,
-		Summary: fmt.Sprintf("Worker %s took %s as long for a token as its peers%s", name, times(math.Exp(excess)), steps.in()),
+		Summary: fmt.Sprintf("Worker %s took %s as long for a token as its peers%s", name, words.Times(math.Exp(excess)), steps.in()),
 		Evidence: []string{
 			fmt.Sprintf("It was slow in %s, with a median of %s a token; its %s took %s.", words.Count(len(slow), "step"),
 				words.Seconds(median(own, (*call).perToken)), words.Count(len(slow[0].peers)-1, "peer"), words.Seconds(median(others, (*call).perToken))),

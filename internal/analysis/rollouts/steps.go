@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/steplens/steplens/internal/model"
+	"github.com/steplens/steplens/internal/parallel"
 	table "github.com/steplens/steplens/internal/reduce/rollouts"
 )
 
@@ -48,7 +49,7 @@ func (a *analysis) describeSteps() {
 
 	r.ByStepCut = max(len(a.batches)-mostSteps, 0)
 	r.ByStep = make([]Step, len(a.batches)-r.ByStepCut)
-	each(len(r.ByStep), func() func(int) {
+	parallel.Each(len(r.ByStep), func() func(int) {
 		return func(i int) { r.ByStep[i] = a.describeStep(a.batches[r.ByStepCut+i]) }
 	})
 
@@ -113,7 +114,7 @@ func (a *analysis) lastToEnd(entries []entry, most int) []Rollout {
 	})
 	list := []Rollout{}
 	for _, e := range entries[:min(len(entries), most)] {
-		list = append(list, Describe(a.Table, attemptsUpTo(a.Table, int(e.index))))
+		list = append(list, Describe(a.Table, AttemptsUpTo(a.Table, int(e.index))))
 	}
 	return list
 }

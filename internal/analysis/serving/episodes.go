@@ -159,11 +159,3 @@ func median(s *model.Sample) float64 {
 	}
 	return 0
 }
-
-// times writes a ratio: "1.8 times".
-func times(ratio float64) string {
-	if ratio < 1.5 {
-		return fmt.Sprintf("%.2f times", ratio)
-	}
-	return fmt.Sprintf("%.1f times", ratio)
-}

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/steplens/steplens/internal/parallel"
 	"github.com/steplens/steplens/internal/reduce/requests"
 )
 
@@ -134,7 +135,7 @@ func (r *Report) addFigures(t *requests.Table, stations []station, c *counts) {
 		add(rows, r.Timeline.IntervalSeconds, &r.Timeline.Intervals[i].Figures)
 	}
 
-	share(len(groups), func() func(int) {
+	parallel.Each(len(groups), func() func(int) {
 		own := new(tally)
 		return func(i int) { *groups[i].into = own.describe(groups[i].rows, groups[i].seconds) }
 	})

@@ -5,10 +5,8 @@
 package serving
 
 import (
-	"runtime"
-	"sync"
-
 	"github.com/steplens/steplens/internal/model"
+	"github.com/steplens/steplens/internal/parallel"
 	"github.com/steplens/steplens/internal/reduce/requests"
 )
 
@@ -99,7 +97,7 @@ func Analyze(t *requests.Table, objectives Objectives) (*Report, model.Diagnosis
 
 	var queueing, transfer, failures, slowness model.Diagnosis
 	var verdicts []string
-	sideBySide(
+	parallel.Do(
 		func() { slowness, verdicts = compareReplicas(t, stations) },
 		func() { queueing = findQueueing(stations, r) },
 		func() { r.Series = seriesOf(t.Requests) },
@@ -118,30 +116,4 @@ func Analyze(t *requests.Table, objectives Objectives) (*Report, model.Diagnosis
 	}
 	d.Hints = append(d.Hints, hints(t, stations, counts, r)...)
 	return r, d
-}
-
-// mostWorkers bounds the memory of the tallies, of which each worker has one.
-const mostWorkers = 4
-
-// share has each of a few workers call a function of its own on some of the numbers below n.
-func share(n int, newWorker func() func(int)) {
-	jobs := make(chan int, n)
-	for i := range n {
-		jobs <- i
-	}
-	close(jobs)
-	var workers sync.WaitGroup
-	for range min(runtime.GOMAXPROCS(0), mostWorkers, n) {
-		workers.Go(func() {
-			do := newWorker()
-			for i := range jobs {
-				do(i)
-			}
-		})
-	}
-	workers.Wait()
-}
-
-func sideBySide(jobs ...func()) {
-	share(len(jobs), func() func(int) { return func(i int) { jobs[i]() } })
 }

@@ -343,3 +343,16 @@ func TestObjectives(t *testing.T) {
 		}
 	}
 }
+
+func BenchmarkAnalyze(b *testing.B) {
+	rng := rand.New(rand.NewPCG(1, 1))
+	rows := make([]requests.Request, 1_000_000)
+	for i := range rows {
+		rows[i] = row(0.01*float32(rng.ExpFloat64()), 0.02+0.01*rng.Float32())
+		rows[i].Model += requests.Label(i % 2)
+	}
+	table := tableOf(rows...)
+	for b.Loop() {
+		serving.Analyze(table, serving.Objectives{})
+	}
+}

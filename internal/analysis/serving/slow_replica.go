@@ -148,7 +148,7 @@ func slowFinding(t *requests.Table, s station, slow []comparison) model.Finding 
 			of = " of " + t.Models[c.model]
 		}
 		f.Evidence = append(f.Evidence, fmt.Sprintf("It took a median of %s %s%s, against %s: %s as long at equal prompt lengths, and %s at equal load too.",
-			words.Seconds(c.seconds[0]), c.measure.noun, of, words.Seconds(c.seconds[1]), times(c.looks.ratio), times(c.is.ratio)))
+			words.Seconds(c.seconds[0]), c.measure.noun, of, words.Seconds(c.seconds[1]), words.Times(c.looks.ratio), words.Times(c.is.ratio)))
 	}
 	f.CostSeconds = tidy(f.CostSeconds)
 	during := ""
@@ -158,9 +158,9 @@ func slowFinding(t *requests.Table, s station, slow []comparison) model.Finding 
 		during = ", roughly " + when([]period{{periods[0].first, periods[len(periods)-1].last}})
 	}
 	f.Summary = fmt.Sprintf("Replica %s took %s as long %s as its %s, for the same tokens and load%s: %s of its requests' time in all.",
-		s.name, times(worst.is.ratio), worst.measure.noun, words.Count(worst.peers, "peer"), during, words.Seconds(f.CostSeconds))
+		s.name, words.Times(worst.is.ratio), worst.measure.noun, words.Count(worst.peers, "peer"), during, words.Seconds(f.CostSeconds))
 	if worst.busier() {
-		f.Evidence = append(f.Evidence, fmt.Sprintf("It also got %s their traffic. That is allowed for, if all of its requests were traced.", times(worst.traffic)))
+		f.Evidence = append(f.Evidence, fmt.Sprintf("It also got %s their traffic. That is allowed for, if all of its requests were traced.", words.Times(worst.traffic)))
 	} else if s.role != requests.Prefill && worst.during == nil {
 		f.Evidence = append(f.Evidence, fmt.Sprintf("It got no more traffic than they did, and had %.1f requests in a batch against their %.1f.", worst.batch[0], worst.batch[1]))
 	}
@@ -184,13 +184,13 @@ func excuse(s station, all []comparison, z float64) (verdict, hint string) {
 	switch {
 	case c.requests >= muchMore || c.requests >= moreTraffic && looksSlow:
 		verdict = "busier"
-		hint = fmt.Sprintf("Replica %s is busier than its peers: it got %s their traffic", s.name, times(c.requests))
+		hint = fmt.Sprintf("Replica %s is busier than its peers: it got %s their traffic", s.name, words.Times(c.requests))
 		if s.role != requests.Prefill {
 			hint += fmt.Sprintf(", and had %.1f requests in a batch against their %.1f", c.batch[0], c.batch[1])
 		}
 	case c.traffic/c.requests >= muchMore:
 		verdict = "longer prompts"
-		hint = fmt.Sprintf("Replica %s drew longer prompts than its peers, and so had %s their tokens to prefill", s.name, times(c.traffic))
+		hint = fmt.Sprintf("Replica %s drew longer prompts than its peers, and so had %s their tokens to prefill", s.name, words.Times(c.traffic))
 	default:
 		return "", ""
 	}
@@ -198,5 +198,5 @@ func excuse(s station, all []comparison, z float64) (verdict, hint string) {
 		return verdict, ""
 	}
 	return verdict, fmt.Sprintf("%s. It took %s as long %s, but %s at equal load, which does not show it to be slow. Spread the load more evenly.",
-		hint, times(c.looks.ratio), c.measure.noun, times(c.is.ratio))
+		hint, words.Times(c.looks.ratio), c.measure.noun, words.Times(c.is.ratio))
 }

@@ -12,6 +12,8 @@ import (
 // spread gives what a model.Sample gives, for the 32-bit values of one group
 // after another. A large report describes 60 million of them, so it reuses its
 // memory, and searches only the bucket of a histogram that holds a percentile.
+// That halves the time of BenchmarkAnalyze, but its fixed 128 KiB would not suit
+// the many small samples of the other analyses.
 type spread struct {
 	count    int
 	sum      float64
