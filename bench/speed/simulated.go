@@ -11,6 +11,7 @@ import (
 	"github.com/steplens/steplens/internal/ingest"
 	"github.com/steplens/steplens/internal/sim/rolloutsim"
 	"github.com/steplens/steplens/internal/sim/servingsim"
+	"github.com/steplens/steplens/internal/store"
 	"github.com/steplens/steplens/internal/store/local"
 	"github.com/steplens/steplens/internal/words"
 )
@@ -36,17 +37,17 @@ func (b *bench) simulated(job string) error {
 
 func (b *bench) fill(job string) error {
 	ctx := context.Background()
-	store, err := local.Open(b.dir, local.Options{})
+	writer, err := local.Open(b.dir, store.Options{})
 	if err != nil {
 		return err
 	}
 	if job == "rollouts" {
 		const perStep = 1000
 		config := rolloutsim.Config{Steps: max(b.rollouts/perStep, 1), Rollouts: perStep, Workers: make([]rolloutsim.Worker, 32), BatchCost: 1}
-		err = rolloutsim.Run(ctx, config, ingest.FromFiles(store))
+		err = rolloutsim.Run(ctx, config, ingest.FromFiles(writer))
 	} else {
 		config := servingsim.Config{Requests: b.requests, Replicas: make([]servingsim.Replica, 16), Producer: servingsim.TensorRT}
-		err = servingsim.Run(ctx, config, ingest.FromFiles(store))
+		err = servingsim.Run(ctx, config, ingest.FromFiles(writer))
 	}
-	return errors.Join(err, store.Close(ctx))
+	return errors.Join(err, writer.Close(ctx))
 }

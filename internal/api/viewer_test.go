@@ -9,10 +9,11 @@ import (
 
 	"github.com/steplens/steplens/internal/dialect"
 	"github.com/steplens/steplens/internal/live"
+	"github.com/steplens/steplens/internal/store/local"
 )
 
 func get(t *testing.T, config Config, target, origin string) *httptest.ResponseRecorder {
-	config.Data, config.Ready = live.Open(t.TempDir(), dialect.Builtin()), func() bool { return true }
+	config.Data, config.Ready = live.Open(local.At(t.TempDir()), dialect.Builtin()), func() bool { return true }
 	defer config.Data.Close()
 	request, reply := httptest.NewRequest(http.MethodGet, target, nil), httptest.NewRecorder()
 	if origin != "" {

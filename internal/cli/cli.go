@@ -16,6 +16,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/steplens/steplens/internal/render"
+	"github.com/steplens/steplens/internal/store"
 )
 
 // Streams are the command's standard streams. Results go to Out and all else to Err.
@@ -25,7 +26,11 @@ type Streams struct {
 }
 
 // app is what the subcommands share.
-type app struct{ Streams }
+type app struct {
+	Streams
+	// opened is nil until the command needs its store.
+	opened store.Store
+}
 
 // Exit statuses, beside 0.
 const (
@@ -50,7 +55,7 @@ func Main(ctx context.Context, args []string, streams Streams) int {
 	tuneCollector()
 	// With SIGPIPE caught, a write to a closed pipe fails, and the command removes its temporary files.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
-	a := &app{streams}
+	a := &app{Streams: streams}
 	root := &cobra.Command{
 		Use:           "steplens",
 		Short:         "steplens says where the time went in training, RL and serving jobs.",
@@ -87,6 +92,9 @@ func Main(ctx context.Context, args []string, streams Streams) int {
 	root.PersistentPreRun = func(*cobra.Command, []string) { started = true }
 
 	command, err := root.ExecuteContextC(ctx)
+	if a.opened != nil {
+		a.opened.Close()
+	}
 	var status exitStatus
 	var file *fs.PathError
 	switch {

@@ -9,14 +9,17 @@ import (
 	"github.com/steplens/steplens/internal/dialect"
 	"github.com/steplens/steplens/internal/render"
 	"github.com/steplens/steplens/internal/runs"
-	"github.com/steplens/steplens/internal/store/local"
 )
 
 // completeRuns offers the stored runs' ids to the shell. Whatever goes wrong only leaves it with none.
 func completeRuns(data *dataFlags, directive cobra.ShellCompDirective) cobra.CompletionFunc {
 	return func(command *cobra.Command, _ []string, typed string) (ids []cobra.Completion, _ cobra.ShellCompDirective) {
-		dir, _ := data.folder()
-		snapshot, err := local.OpenSnapshot(dir)
+		s, err := data.locate()
+		if err != nil {
+			return nil, directive
+		}
+		defer s.Close()
+		snapshot, err := s.Snapshot(command.Context())
 		if err != nil {
 			return nil, directive
 		}

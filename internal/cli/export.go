@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/steplens/steplens/internal/export"
+	"github.com/steplens/steplens/internal/store/local"
 	"github.com/steplens/steplens/internal/store/local/sqlview"
 )
 
@@ -49,7 +50,7 @@ func (a *app) exportCommand() *cobra.Command {
 			case "perfetto":
 				return export.Perfetto(ctx, w, selected.source, selected.runs[0])
 			}
-			db, err := sqlview.Open(ctx, selected.source, selected.runs, data.dialect)
+			db, err := sqlview.Open(ctx, selected.source.(*local.Snapshot), selected.runs, data.dialect)
 			if err != nil {
 				return err
 			}

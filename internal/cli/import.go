@@ -1,22 +1,16 @@
 package cli
 
 import (
-	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/steplens/steplens/internal/record"
-	"github.com/steplens/steplens/internal/store/local"
+	"github.com/steplens/steplens/internal/store"
 	"github.com/steplens/steplens/internal/tracefile"
 	"github.com/steplens/steplens/internal/words"
 )
-
-// compactTime bounds the compaction on the way out. With the time to drain
-// the receiver, it keeps a signal's answer within ten seconds.
-const compactTime = 5 * time.Second
 
 func (a *app) importCommand() *cobra.Command {
 	command := &cobra.Command{
@@ -33,34 +27,27 @@ What is stored already is not stored again.`,
 	data := addDataFlags(command)
 	command.RunE = func(command *cobra.Command, paths []string) error {
 		ctx := command.Context()
-		store, err := a.openStore(data, local.Options{})
+		writer, err := a.openWriter(ctx, data, store.Options{})
 		if err != nil {
 			return err
 		}
-		summary, err := a.readFiles(ctx, paths, store)
+		summary, err := a.readFiles(ctx, paths, writer)
 		if err == nil {
-			err = store.Sync(ctx)
+			err = writer.Sync(ctx)
 		}
-		if err = errors.Join(err, closeStore(store)); err != nil {
-			if store.Added() != (local.Counts{}) {
+		if err = errors.Join(err, closeWriter(writer)); err != nil {
+			if writer.Added() != (store.Counts{}) {
 				err = fmt.Errorf("%w\nWhat came before it is stored, and importing again will not repeat it.", err) //nolint:revive,staticcheck // It is shown as a sentence.
 			}
 			return err
 		}
-		_, err = fmt.Fprintln(a.Out, "imported", describeImport(summary, store.Added()))
+		_, err = fmt.Fprintln(a.Out, "imported", describeImport(summary, writer.Added()))
 		return err
 	}
 	return command
 }
 
-// closeStore closes a store even after an interrupt.
-func closeStore(store *local.Store) error {
-	ctx, cancel := context.WithTimeout(context.Background(), compactTime)
-	defer cancel()
-	return store.Close(ctx)
-}
-
-func describeImport(summary tracefile.Summary, added local.Counts) string {
+func describeImport(summary tracefile.Summary, added store.Counts) string {
 	var stored, repeated []string
 	for signal, noun := range recordNouns {
 		if added[signal] > 0 || record.Signal(signal) == record.Traces {

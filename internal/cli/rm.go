@@ -11,7 +11,7 @@ import (
 	"github.com/steplens/steplens/internal/model"
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/render"
-	"github.com/steplens/steplens/internal/store/local"
+	"github.com/steplens/steplens/internal/store"
 	"github.com/steplens/steplens/internal/words"
 )
 
@@ -31,15 +31,15 @@ func (a *app) rmCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		var removal local.Removal
+		var removal store.Removal
 		for _, run := range doomed {
 			removal.Processes = append(removal.Processes, run.ProcessIDs()...)
 		}
-		store, err := a.openStore(data, local.Options{})
+		writer, err := a.openWriter(command.Context(), data, store.Options{})
 		if err != nil {
 			return err
 		}
-		if err := errors.Join(store.Remove(command.Context(), removal), closeStore(store)); err != nil {
+		if err := errors.Join(writer.Remove(command.Context(), removal), closeWriter(writer)); err != nil {
 			return err
 		}
 		for _, run := range doomed {
@@ -52,7 +52,7 @@ func (a *app) rmCommand() *cobra.Command {
 
 // findAll fails if any of the runs is not there, so that a slip removes nothing.
 func (a *app) findAll(ctx context.Context, data *dataFlags, ids []string) (found []*model.Run, err error) {
-	snapshot, err := a.openSnapshot(data)
+	snapshot, err := a.openSnapshot(ctx, data)
 	if err != nil {
 		return nil, err
 	}

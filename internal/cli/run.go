@@ -79,7 +79,7 @@ On a cluster, start one on each node, with --server or --spool.`,
 func (r *jobRun) run(ctx context.Context, command []string) (err error) {
 	identity := launch.Identify(command, os.Environ(), time.Now())
 	r.id = identity.RunID
-	if r.keeper, err = r.openKeeper(identity.FirstNode); err != nil {
+	if r.keeper, err = r.openKeeper(ctx, identity.FirstNode); err != nil {
 		return err
 	}
 	if ctx.Err() != nil {
@@ -96,7 +96,7 @@ func (r *jobRun) run(ctx context.Context, command []string) (err error) {
 	watcher.Go(func() { r.printFindings(watching) })
 	status, err := launch.Run(launch.Config{
 		Command: command, Environ: os.Environ(), Stdin: r.In, Stdout: r.Out, Stderr: r.Err,
-		RunID: r.id, Sink: r.keeper, Save: r.keeper.save, KillOnHang: r.killOnHang, Log: (&app{Streams{Err: signed{r.Err}}}).logger(),
+		RunID: r.id, Sink: r.keeper, Save: r.keeper.save, KillOnHang: r.killOnHang, Log: (&app{Streams: Streams{Err: signed{r.Err}}}).logger(),
 	})
 	stop()
 	watcher.Wait()

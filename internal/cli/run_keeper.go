@@ -12,6 +12,7 @@ import (
 	"github.com/steplens/steplens/internal/forward"
 	"github.com/steplens/steplens/internal/ingest"
 	"github.com/steplens/steplens/internal/record"
+	"github.com/steplens/steplens/internal/store"
 	"github.com/steplens/steplens/internal/store/local"
 	"github.com/steplens/steplens/internal/tracefile"
 	"github.com/steplens/steplens/internal/words"
@@ -22,7 +23,7 @@ const lastSendTime = 5 * time.Second
 
 // keeper takes a launched job's telemetry to where it is kept, and has a store to report from:
 //
-//	--data    the data folder itself
+//	--data    the store itself, as also with --store
 //	--server  a scratch copy of what this node sent
 //	--spool   a scratch copy of the whole spool, on the first node only: each node would read every other's
 type keeper struct {
@@ -31,9 +32,10 @@ type keeper struct {
 	whereKept string
 	lost      bool
 
-	store   *local.Store
-	dir     string
-	scratch bool
+	store  store.Store
+	writer store.Writer
+	// scratch is the store's folder, if it is to be thrown away.
+	scratch string
 	// direct is the store's sink, unless the follower fills it.
 	direct   record.Sink
 	follower *tracefile.Follower
@@ -42,7 +44,7 @@ type keeper struct {
 	destination io.Closer
 }
 
-func (r *jobRun) openKeeper(firstNode bool) (_ *keeper, err error) {
+func (r *jobRun) openKeeper(ctx context.Context, firstNode bool) (_ *keeper, err error) {
 	k := &keeper{app: r.app}
 	var destination interface {
 		forward.Destination
@@ -61,19 +63,19 @@ func (r *jobRun) openKeeper(firstNode bool) (_ *keeper, err error) {
 		}
 		k.whereKept = fmt.Sprintf("Once every node has finished, 'steplens report %s' covers them all.", r.spool)
 	default:
-		if k.store, err = r.openStore(r.data, local.Options{}); err != nil {
+		if k.writer, err = r.openWriter(ctx, r.data, store.Options{}); err != nil {
 			return nil, err
 		}
-		k.dir, _ = r.data.folder() // The store is open there.
-		k.direct, k.whereKept = ingest.FromNetwork(k.store), fmt.Sprintf("The run is kept in %s, for 'steplens report'.", k.dir)
+		k.store = r.opened
+		k.direct, k.whereKept = ingest.FromNetwork(k.writer), fmt.Sprintf("The run is kept in %s, for 'steplens report'.", k.store)
 		return k, nil
 	}
 
 	if r.server != "" || firstNode {
-		if err := k.openScratch(); err != nil {
+		if err := k.openScratch(ctx); err != nil {
 			return nil, errors.Join(err, destination.Close())
 		}
-		if k.direct = ingest.FromFiles(k.store); r.spool != "" {
+		if k.direct = ingest.FromFiles(k.writer); r.spool != "" {
 			k.direct, k.follower = nil, tracefile.NewFollower([]string{r.spool}, k.direct, tracefile.Options{})
 		}
 	}
@@ -82,13 +84,13 @@ func (r *jobRun) openKeeper(firstNode bool) (_ *keeper, err error) {
 	return k, nil
 }
 
-func (k *keeper) openScratch() (err error) {
-	if k.dir, err = os.MkdirTemp("", "steplens-"); err != nil {
+func (k *keeper) openScratch(ctx context.Context) (err error) {
+	if k.scratch, err = os.MkdirTemp("", "steplens-"); err != nil {
 		return fmt.Errorf("%w; set TMPDIR to a folder with room", err)
 	}
-	k.scratch = true
-	if k.store, err = local.Open(k.dir, local.Options{Scratch: true}); err != nil {
-		os.RemoveAll(k.dir)
+	k.store = local.At(k.scratch)
+	if k.writer, err = k.store.OpenWriter(ctx, store.Options{Scratch: true}); err != nil {
+		os.RemoveAll(k.scratch)
 	}
 	return err
 }
@@ -105,7 +107,7 @@ func (k *keeper) Ingest(ctx context.Context, request record.Request) (record.Out
 	return outcome, err
 }
 
-// save returns once what has been taken is safe. In the data folder it is so already.
+// save returns once what has been taken is safe. In the store it is so already.
 func (k *keeper) save(ctx context.Context) error {
 	if k.queue == nil {
 		return nil
@@ -114,8 +116,8 @@ func (k *keeper) save(ctx context.Context) error {
 }
 
 // snapshot returns nil if there is nothing to report from.
-func (k *keeper) snapshot(ctx context.Context) (*local.Snapshot, error) {
-	if k.store == nil {
+func (k *keeper) snapshot(ctx context.Context) (store.Snapshot, error) {
+	if k.writer == nil {
 		return nil, nil
 	}
 	if k.follower != nil {
@@ -123,11 +125,11 @@ func (k *keeper) snapshot(ctx context.Context) (*local.Snapshot, error) {
 			return nil, err
 		}
 	}
-	if err := k.store.Sync(ctx); err != nil {
+	if err := k.writer.Sync(ctx); err != nil {
 		return nil, err
 	}
-	snapshot, err := local.OpenSnapshot(k.dir)
-	if errors.Is(err, local.ErrNoData) {
+	snapshot, err := k.store.Snapshot(ctx)
+	if errors.Is(err, store.ErrNoData) {
 		return nil, nil
 	}
 	return snapshot, err
@@ -148,11 +150,11 @@ func (k *keeper) finishSending(ctx context.Context) {
 }
 
 func (k *keeper) close() error {
-	if k.scratch {
-		defer os.RemoveAll(k.dir)
+	if k.scratch != "" {
+		defer os.RemoveAll(k.scratch)
 	}
-	if k.store == nil {
+	if k.writer == nil {
 		return nil
 	}
-	return closeStore(k.store)
+	return closeWriter(k.writer)
 }

@@ -9,7 +9,7 @@ import (
 	"github.com/steplens/steplens/internal/render"
 	"github.com/steplens/steplens/internal/report"
 	"github.com/steplens/steplens/internal/runs"
-	"github.com/steplens/steplens/internal/store/local"
+	"github.com/steplens/steplens/internal/store"
 )
 
 // runList is the JSON of both runs and report.
@@ -27,9 +27,9 @@ func (a *app) runsCommand() *cobra.Command {
 	asJSON := command.Flags().Bool("json", false, "print JSON")
 	command.RunE = func(command *cobra.Command, _ []string) error {
 		summaries := []report.Summary{}
-		snapshot, err := a.openSnapshot(data)
+		snapshot, err := a.openSnapshot(command.Context(), data)
 		switch {
-		case errors.Is(err, local.ErrNoData):
+		case errors.Is(err, store.ErrNoData):
 			a.notef("%v", err)
 		case err != nil:
 			return err

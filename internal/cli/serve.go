@@ -20,7 +20,7 @@ import (
 	"github.com/steplens/steplens/internal/live"
 	"github.com/steplens/steplens/internal/otlp"
 	"github.com/steplens/steplens/internal/retention"
-	"github.com/steplens/steplens/internal/store/local"
+	"github.com/steplens/steplens/internal/store"
 	"github.com/steplens/steplens/internal/tracefile"
 	"github.com/steplens/steplens/internal/words"
 )
@@ -72,18 +72,18 @@ Files and folders are read before the server is ready, and then followed as they
 		if s.outlets, err = s.openOutlets(); err != nil {
 			return err
 		}
-		store, err := a.openStore(s.data, local.Options{Server: true})
+		writer, err := a.openWriter(command.Context(), s.data, store.Options{Server: true})
 		if err != nil {
 			s.outlets.close()
 			return err
 		}
-		return errors.Join(s.serve(command.Context(), store, paths), s.outlets.closeBeside(func() error { return closeStore(store) }))
+		return errors.Join(s.serve(command.Context(), writer, paths), s.outlets.closeBeside(func() error { return closeWriter(writer) }))
 	}
 	return command
 }
 
 // serve runs until ctx ends or a listener fails.
-func (s *server) serve(ctx context.Context, store *local.Store, paths []string) error {
+func (s *server) serve(ctx context.Context, writer store.Writer, paths []string) error {
 	var listeners [3]net.Listener
 	for i, flag := range []*addressFlag{s.grpc, s.http, s.ui} {
 		listener, err := flag.listen()
@@ -95,17 +95,16 @@ func (s *server) serve(ctx context.Context, store *local.Store, paths []string) 
 			s.announce([]string{"OTLP/gRPC", "OTLP/HTTP", "UI"}[i], listener)
 		}
 	}
-	dir, _ := s.data.folder() // The store is open there.
-	data := live.Open(dir, s.data.dialect)
+	data := live.Open(s.opened, s.data.dialect)
 	defer data.Close()
-	s.outlets.attach(dir, data)
+	s.outlets.attach(s.opened, data)
 	receiver := otlp.Serve(otlp.Config{
-		Sink: ingest.FromNetwork(s.outlets.tapped(store, true)), Observe: s.outlets.exporter.CountRequest,
+		Sink: ingest.FromNetwork(s.outlets.tapped(writer, true)), Observe: s.outlets.exporter.CountRequest,
 		GRPC: listeners[0], HTTP: listeners[1], Token: s.token, TLS: s.tls, Log: s.logger(),
 	})
 	ui := &http.Server{
 		Handler: api.Handler(api.Config{
-			Data: data, Token: s.token, Ready: s.ready.Load, Jaeger: jaeger.Handler(dir), Metrics: s.outlets.exporter,
+			Data: data, Token: s.token, Ready: s.ready.Load, Jaeger: jaeger.Handler(data.Records), Metrics: s.outlets.exporter,
 			Loopback: listeners[2] != nil && onLoopback(listeners[2]), URL: s.uiURL.url,
 			Receivers: api.Receivers{GRPC: s.urlOf(listeners[0]), HTTP: s.urlOf(listeners[1])},
 		}),
@@ -122,10 +121,10 @@ func (s *server) serve(ctx context.Context, store *local.Store, paths []string) 
 		}
 		running.Go(func() { failed <- ui.Serve(listener) })
 	}
-	running.Go(func() { failed <- s.follow(ctx, store, paths) })
+	running.Go(func() { failed <- s.follow(ctx, writer, paths) })
 	running.Go(func() { s.outlets.run(ctx) })
 	if s.retain != (retention.Policy{}) {
-		keeper := &retention.Keeper{Policy: s.retain, Dir: dir, Store: store, Dialect: s.data.dialect, Log: s.logger()}
+		keeper := &retention.Keeper{Policy: s.retain, Store: s.opened, Writer: writer, Dialect: s.data.dialect, Log: s.logger()}
 		running.Go(func() { keeper.Run(ctx) })
 	}
 
@@ -154,16 +153,16 @@ func (s *server) announce(name string, listener net.Listener) {
 }
 
 // follow reads the paths, makes the server ready, and then reads what they gain until ctx ends.
-func (s *server) follow(ctx context.Context, store *local.Store, paths []string) error {
+func (s *server) follow(ctx context.Context, writer store.Writer, paths []string) error {
 	progress := s.newProgressLine()
-	follower := tracefile.NewFollower(paths, ingest.FromFiles(s.outlets.tapped(store, false)), s.fileOptions(progress))
+	follower := tracefile.NewFollower(paths, ingest.FromFiles(s.outlets.tapped(writer, false)), s.fileOptions(progress))
 	poll := func() (tracefile.Summary, error) {
 		if len(paths) == 0 {
 			return tracefile.Summary{}, nil
 		}
 		summary, err := follower.Poll(ctx)
 		if progress.clear(); err == nil {
-			err = store.Sync(ctx)
+			err = writer.Sync(ctx)
 		}
 		if ctx.Err() != nil {
 			err = nil // Stopping is no failure.
@@ -179,8 +178,7 @@ func (s *server) follow(ctx context.Context, store *local.Store, paths []string)
 	if len(paths) > 0 {
 		s.notef("following %s, with telemetry in %s so far", words.List(paths), words.Count(summary.Files, "file"))
 	}
-	dir, _ := s.data.folder() // The store is open there.
-	s.notef("ready; data is kept in %s", dir)
+	s.notef("ready; data is kept in %s", s.opened)
 	s.ready.Store(true)
 
 	for failing := false; ; failing = err != nil {

@@ -13,6 +13,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -21,7 +22,7 @@ import (
 	"github.com/steplens/steplens/internal/ingest"
 	"github.com/steplens/steplens/internal/live"
 	"github.com/steplens/steplens/internal/record"
-	"github.com/steplens/steplens/internal/store/local"
+	"github.com/steplens/steplens/internal/store"
 	"github.com/steplens/steplens/internal/tap"
 	"github.com/steplens/steplens/internal/watch"
 	"github.com/steplens/steplens/internal/webhook"
@@ -30,6 +31,9 @@ import (
 
 // lastForwardTime runs beside compactTime, and so adds nothing to the ten seconds of a shutdown.
 const lastForwardTime = compactTime
+
+// sizeTime keeps a store that does not answer from holding up /metrics, which is how people learn of that.
+const sizeTime = 2 * time.Second
 
 // outletFlags say where a server sends things. They are plain strings, since a
 // flag's own error would repeat the value, which may be a secret.
@@ -101,11 +105,11 @@ type outlets struct {
 func (s *server) openOutlets() (*outlets, error) {
 	o, f := &outlets{app: s.app}, s.outletFlags
 	if address := strings.TrimSpace(cmp.Or(f.webhook, os.Getenv("STEPLENS_WEBHOOK"))); address != "" {
-		dir, err := s.data.folder()
+		shared, err := s.store(s.data)
 		if err != nil {
 			return nil, err
 		}
-		if o.notifier, err = webhook.New(webhook.Config{URL: address, Dir: dir, Viewer: s.uiURL.String(), Log: s.logger()}); err != nil {
+		if o.notifier, err = webhook.New(webhook.Config{URL: address, Store: shared, Viewer: s.uiURL.String(), Log: s.logger()}); err != nil {
 			return nil, misusef("--webhook or STEPLENS_WEBHOOK: %w", err)
 		}
 	}
@@ -140,12 +144,16 @@ func (f *addressFlag) answersAt(host, port string) bool {
 }
 
 // attach makes the parts that need the store's data.
-func (o *outlets) attach(dir string, data *live.Data) {
+func (o *outlets) attach(s store.Store, data *live.Data) {
 	o.watcher = watch.New(data, o.app.logger())
 	name, _, _ := strings.Cut(version(), " ")
 	config := metrics.Config{
 		Version: name, Dialect: data.Dialect, Look: o.watcher.State,
-		StoreBytes: func() (int64, error) { return local.Size(dir) },
+		StoreBytes: func() (int64, error) {
+			ctx, cancel := context.WithTimeout(context.Background(), sizeTime)
+			defer cancel()
+			return s.Size(ctx)
+		},
 	}
 	if o.relay != nil {
 		config.Forward = o.relay.Counts
@@ -159,8 +167,8 @@ func (o *outlets) attach(dir string, data *live.Data) {
 }
 
 // tapped returns the store with the outlets behind it, for senders on the network or for files.
-func (o *outlets) tapped(store tap.Store, network bool) ingest.Store {
-	return &tap.Tap{Store: store, Count: o.exporter.CountRecords, New: func(ctx context.Context, b *record.Block) {
+func (o *outlets) tapped(writer tap.Store, network bool) ingest.Store {
+	return &tap.Tap{Store: writer, Count: o.exporter.CountRecords, New: func(ctx context.Context, b *record.Block) {
 		if network {
 			o.watcher.Hear(b.Process)
 		}

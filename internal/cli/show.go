@@ -86,7 +86,7 @@ func (a *app) selectSearched(ctx context.Context, f *dataFlags, id string, paths
 	case id != "":
 		return a.selectStored(ctx, f, id)
 	}
-	snapshot, err := a.openSnapshot(f)
+	snapshot, err := a.openSnapshot(ctx, f)
 	if err != nil {
 		return nil, err
 	}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/steplens/steplens/internal/render"
 	"github.com/steplens/steplens/internal/runs"
+	"github.com/steplens/steplens/internal/store/local"
 	"github.com/steplens/steplens/internal/store/local/sqlview"
 )
 
@@ -26,7 +27,7 @@ requests, metrics and logs. "DESCRIBE spans" lists a view's columns.`,
 		if strings.TrimSpace(args[0]) == "" {
 			return misusef("the query is empty")
 		}
-		snapshot, err := a.openSnapshot(data)
+		snapshot, err := a.openSnapshot(ctx, data)
 		if err != nil {
 			return err
 		}
@@ -35,7 +36,7 @@ requests, metrics and logs. "DESCRIBE spans" lists a view's columns.`,
 		if err != nil {
 			return err
 		}
-		db, err := sqlview.Open(ctx, snapshot, all, data.dialect)
+		db, err := sqlview.Open(ctx, snapshot.(*local.Snapshot), all, data.dialect)
 		if err != nil {
 			return err
 		}

@@ -10,6 +10,7 @@ import (
 	"github.com/steplens/steplens/internal/ingest"
 	"github.com/steplens/steplens/internal/record/recordtest"
 	"github.com/steplens/steplens/internal/report"
+	"github.com/steplens/steplens/internal/store"
 	"github.com/steplens/steplens/internal/store/local"
 )
 
@@ -17,18 +18,18 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 func TestAReportIsMadeAgainOnlyWhenItsRunHasChanged(t *testing.T) {
 	dir := t.TempDir()
-	store, err := local.Open(dir, local.Options{Scratch: true})
+	writer, err := local.Open(dir, store.Options{Scratch: true})
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer store.Close(t.Context())
-	data := Open(dir, dialect.Builtin())
+	defer writer.Close(t.Context())
+	data := Open(local.At(dir), dialect.Builtin())
 	defer data.Close()
 
 	// sendAndReport adds a span to one run, and reports on the run "a".
 	sendAndReport := func(run string, id uint64) *report.Run {
 		request := recordtest.Spans(recordtest.Attributes{"run.id": run}, recordtest.Span{ID: id})
-		if _, err := ingest.FromNetwork(store).Ingest(t.Context(), request); err != nil {
+		if _, err := ingest.FromNetwork(writer).Ingest(t.Context(), request); err != nil {
 			t.Fatal(err)
 		}
 		view, err := data.View(t.Context())
@@ -43,7 +44,8 @@ func TestAReportIsMadeAgainOnlyWhenItsRunHasChanged(t *testing.T) {
 		// On a slow machine this work would earn a rest.
 		data.mu.Lock()
 		defer data.mu.Unlock()
-		view.rest, data.reports.byRun["a"].rest = time.Time{}, time.Time{}
+		view.restUnixNano.Store(0)
+		data.reports.byRun["a"].rest = time.Time{}
 		return built
 	}
 	first := sendAndReport("a", 1)

@@ -14,7 +14,7 @@ import (
 	"github.com/steplens/steplens/internal/model"
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/runs"
-	"github.com/steplens/steplens/internal/store/local"
+	"github.com/steplens/steplens/internal/store"
 )
 
 const (
@@ -36,11 +36,11 @@ func restUntil(start time.Time) time.Time {
 	return time.Time{}
 }
 
-// Data is a data folder as a server's readers see it. It is safe for concurrent use.
+// Data is a store as a server's readers see it. It is safe for concurrent use.
 type Data struct {
 	// Dialect is the one that runs and reports are made with.
 	Dialect *dialect.Dialect
-	dir     string
+	store   store.Store
 
 	mu      sync.Mutex
 	current *View
@@ -48,9 +48,9 @@ type Data struct {
 	reports reports
 }
 
-// Open returns the Data of a folder. It must be closed.
-func Open(dir string, d *dialect.Dialect) *Data {
-	return &Data{Dialect: d, dir: dir, reports: reports{building: make(chan struct{}, 1), byRun: map[string]*cachedReport{}}}
+// Open returns the Data of a store. It must be closed.
+func Open(s store.Store, d *dialect.Dialect) *Data {
+	return &Data{Dialect: d, store: s, reports: reports{building: make(chan struct{}, 1), byRun: map[string]*cachedReport{}}}
 }
 
 // View is the store at one moment. Nothing in it may be changed.
@@ -62,58 +62,105 @@ type View struct {
 	Warnings []error
 
 	stamp  string
-	rest   time.Time
 	expiry *time.Timer
 	users  atomic.Int32
 	close  func()
+	// restUnixNano is when the view may first be replaced.
+	restUnixNano atomic.Int64
+
+	grouping sync.Mutex
+	grouped  bool
 }
 
 // View returns the current view, which the caller must release.
 func (d *Data) View(ctx context.Context) (*View, error) {
+	v, err := d.acquire(ctx)
+	if err != nil {
+		return nil, err
+	}
+	v.grouping.Lock()
+	defer v.grouping.Unlock()
+	if !v.grouped {
+		start := time.Now()
+		if v.Runs, err = runs.All(ctx, v.Source, d.Dialect); err != nil {
+			v.Release()
+			return nil, err
+		}
+		v.grouped = true
+		v.restAfter(start)
+	}
+	return v, nil
+}
+
+// Records returns the current view's source, which is valid until release is called.
+// It spares grouping the processes into runs, which can cost more than a query.
+func (d *Data) Records(ctx context.Context) (source record.Source, release func(), err error) {
+	v, err := d.acquire(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	return v.Source, v.Release, nil
+}
+
+func (d *Data) acquire(ctx context.Context) (*View, error) {
+	start := time.Now()
+	stamp, err := d.store.Stamp(ctx)
+	if err != nil {
+		return nil, err
+	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	start, stamp := time.Now(), local.Stamp(d.dir)
 	if d.current == nil || d.current.outdated(stamp) {
 		d.drop()
 		v, err := d.read(ctx)
 		if err != nil {
 			return nil, err
 		}
-		v.stamp, v.rest = stamp, restUntil(start)
+		v.stamp = stamp
+		v.restAfter(start)
 		v.users.Add(1)
-		v.expiry = time.AfterFunc(checkPeriod, func() {
-			d.mu.Lock()
-			defer d.mu.Unlock()
-			switch {
-			case d.current != v:
-			case v.outdated(local.Stamp(d.dir)) || time.Since(start) > viewLife:
-				d.drop()
-			default:
-				v.expiry.Reset(checkPeriod)
-			}
-		})
+		v.expiry = time.AfterFunc(checkPeriod, func() { d.check(v, start) })
 		d.current = v
 	}
 	d.current.users.Add(1)
 	return d.current, nil
 }
 
-func (v *View) outdated(stamp string) bool { return v.stamp != stamp && time.Now().After(v.rest) }
+// check drops a view that is outdated or old, and otherwise comes back later.
+func (d *Data) check(v *View, made time.Time) {
+	ctx, cancel := context.WithTimeout(context.Background(), checkPeriod)
+	defer cancel()
+	stamp, err := d.store.Stamp(ctx)
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	switch {
+	case d.current != v:
+	case err == nil && v.outdated(stamp) || time.Since(made) > viewLife:
+		d.drop()
+	default:
+		v.expiry.Reset(checkPeriod)
+	}
+}
+
+func (v *View) restAfter(start time.Time) {
+	if rest := restUntil(start); !rest.IsZero() {
+		v.restUnixNano.Store(max(rest.UnixNano(), v.restUnixNano.Load()))
+	}
+}
+
+func (v *View) outdated(stamp string) bool {
+	return v.stamp != stamp && time.Now().UnixNano() > v.restUnixNano.Load()
+}
 
 func (d *Data) read(ctx context.Context) (*View, error) {
-	snapshot, err := local.OpenSnapshot(d.dir)
-	if errors.Is(err, local.ErrNoData) {
+	snapshot, err := d.store.Snapshot(ctx)
+	if errors.Is(err, store.ErrNoData) {
 		return &View{Source: &record.Memory{}, close: func() {}}, nil
 	}
 	if err != nil {
 		return nil, err
 	}
-	all, err := runs.All(ctx, snapshot, d.Dialect)
-	if err != nil {
-		snapshot.Close()
-		return nil, err
-	}
-	return &View{Source: snapshot, Runs: all, Warnings: snapshot.Warnings, close: snapshot.Close}, nil
+	return &View{Source: snapshot, Warnings: snapshot.Warnings(), close: snapshot.Close}, nil
 }
 
 func (d *Data) drop() {

@@ -1,4 +1,4 @@
-// Package retention keeps a data folder within an age and a size.
+// Package retention keeps a store within an age and a size.
 //
 // By age, records go once they are older than the limit, going by their own
 // times. By size, whole runs go, the least recently active first, since half a
@@ -15,7 +15,7 @@ import (
 	"github.com/steplens/steplens/internal/model"
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/runs"
-	"github.com/steplens/steplens/internal/store/local"
+	"github.com/steplens/steplens/internal/store"
 	"github.com/steplens/steplens/internal/words"
 )
 
@@ -29,11 +29,11 @@ const (
 	sizePeriod = 2 * time.Second
 )
 
-// Keeper applies a policy to one data folder.
+// Keeper applies a policy to a store.
 type Keeper struct {
 	Policy  Policy
-	Dir     string
-	Store   *local.Store
+	Store   store.Store
+	Writer  store.Writer
 	Dialect *dialect.Dialect
 	// Log is told of what is removed, and of failures.
 	Log *slog.Logger
@@ -41,8 +41,10 @@ type Keeper struct {
 	lastCutoff int64
 }
 
-// Run applies the policy until ctx ends.
-func (k *Keeper) Run(ctx context.Context) {
+// Run applies the policy until ctx ends. Two servers that both cut the size would cut it twice, so one does it.
+func (k *Keeper) Run(ctx context.Context) { k.Store.Alone(ctx, "retention", k.keep) }
+
+func (k *Keeper) keep(ctx context.Context) {
 	agePeriod := min(time.Duration(slack*float64(k.Policy.Age)), 10*time.Minute)
 	var nextByAge time.Time
 	for failing := false; ; {
@@ -70,7 +72,7 @@ func (k *Keeper) byAge(ctx context.Context, now time.Time) error {
 	if k.Policy.Age == 0 {
 		return nil
 	}
-	snapshot, err := local.OpenSnapshot(k.Dir)
+	snapshot, err := k.Store.Snapshot(ctx)
 	if err != nil {
 		return err
 	}
@@ -96,29 +98,29 @@ func (k *Keeper) byAge(ctx context.Context, now time.Time) error {
 
 func (k *Keeper) removeBefore(ctx context.Context, unixNano int64, why string) error {
 	k.Log.Info(fmt.Sprintf("--retain: removing telemetry from before %s, %s", model.Instant(unixNano).Format(time.RFC3339), why))
-	return k.Store.Remove(ctx, local.Removal{Before: unixNano})
+	return k.Writer.Remove(ctx, store.Removal{Before: unixNano})
 }
 
 func (k *Keeper) bySize(ctx context.Context, now time.Time) error {
 	if k.Policy.Bytes == 0 {
 		return nil
 	}
-	size, err := local.Size(k.Dir)
+	size, err := k.Store.Size(ctx)
 	if err != nil || size <= k.Policy.Bytes {
 		return err
 	}
-	// The log is several times the size of the parts that it becomes.
-	if err := k.Store.Remove(ctx, local.Removal{}); err != nil {
+	// A data folder's log is several times the size of the parts that it becomes.
+	if err := k.Writer.Remove(ctx, store.Removal{}); err != nil {
 		k.Log.Warn("cannot compact before applying --retain", "error", err)
 	}
-	snapshot, err := local.OpenSnapshot(k.Dir)
+	snapshot, err := k.Store.Snapshot(ctx)
 	if err != nil {
 		return err
 	}
 	all, err := runs.All(ctx, snapshot, k.Dialect)
 	sizes := make([]int64, len(all))
 	for i, run := range all {
-		sizes[i] = snapshot.PartBytes(run.ProcessIDs())
+		sizes[i] = snapshot.BytesOf(run.ProcessIDs())
 	}
 	target := int64((1 - slack) * float64(k.Policy.Bytes))
 	cutoff := snapshot.CutoffFor(target)
@@ -138,7 +140,7 @@ func (k *Keeper) removeEndedRuns(ctx context.Context, all []*model.Run, sizes []
 	for _, n := range sizes {
 		size += n
 	}
-	var removal local.Removal
+	var removal store.Removal
 	for ; size > target && len(all) > 1 && now.Sub(model.Instant(life(all[0]).Last)) > liveFor; all, sizes = all[1:], sizes[1:] {
 		k.Log.Info(fmt.Sprintf("--retain: removing the run %s (%s), by size", all[0].ID, words.Bytes(sizes[0])))
 		removal.Processes, size = append(removal.Processes, all[0].ProcessIDs()...), size-sizes[0]
@@ -146,7 +148,7 @@ func (k *Keeper) removeEndedRuns(ctx context.Context, all []*model.Run, sizes []
 	if removal.Processes == nil {
 		return false, nil
 	}
-	return true, k.Store.Remove(ctx, removal)
+	return true, k.Writer.Remove(ctx, removal)
 }
 
 func life(run *model.Run) record.Activity { return run.Activity(record.Signals[:]...) }

@@ -13,6 +13,7 @@ import (
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/record/recordtest"
 	"github.com/steplens/steplens/internal/runs"
+	"github.com/steplens/steplens/internal/store"
 	"github.com/steplens/steplens/internal/store/local"
 )
 
@@ -21,31 +22,31 @@ const spansPerHour = 3600
 // threeRuns stores "a" in hour 0, "b" in hour 1, and "c" in hours 2 and 3, and returns their size when compact.
 func threeRuns(t *testing.T) (*Keeper, int64) {
 	dir, rng := t.TempDir(), rand.New(rand.NewPCG(1, 1))
-	store, err := local.Open(dir, local.Options{Scratch: true})
+	writer, err := local.Open(dir, store.Options{Scratch: true})
 	if err != nil {
 		t.Fatal(err)
 	}
-	t.Cleanup(func() { store.Close(t.Context()) })
+	t.Cleanup(func() { writer.Close(t.Context()) })
 	for hour, id := range []string{"a", "b", "c", "c"} {
 		spans := make([]recordtest.Span, spansPerHour)
 		for i := range spans {
 			start := time.Duration(hour*spansPerHour+i) * time.Second
 			spans[i] = recordtest.Span{Trace: rng.Uint64(), ID: rng.Uint64(), Start: start, End: start + 1}
 		}
-		if _, err := ingest.FromFiles(store).Ingest(t.Context(), recordtest.Spans(recordtest.Attributes{"run.id": id}, spans...)); err != nil {
+		if _, err := ingest.FromFiles(writer).Ingest(t.Context(), recordtest.Spans(recordtest.Attributes{"run.id": id}, spans...)); err != nil {
 			t.Fatal(err)
 		}
 	}
-	if err := store.Remove(t.Context(), local.Removal{}); err != nil {
+	if err := writer.Remove(t.Context(), store.Removal{}); err != nil {
 		t.Fatal(err)
 	}
-	k := &Keeper{Dir: dir, Store: store, Dialect: dialect.Builtin(), Log: slog.New(slog.DiscardHandler)}
+	k := &Keeper{Store: local.At(dir), Writer: writer, Dialect: dialect.Builtin(), Log: slog.New(slog.DiscardHandler)}
 	_, size := stored(t, k)
 	return k, size
 }
 
 func stored(t *testing.T, k *Keeper) (spans map[string]int64, size int64) {
-	snapshot, err := local.OpenSnapshot(k.Dir)
+	snapshot, err := k.Store.Snapshot(t.Context())
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -55,7 +56,7 @@ func stored(t *testing.T, k *Keeper) (spans map[string]int64, size int64) {
 	for _, run := range all {
 		spans[run.ID] = run.Activity(record.Traces).Count
 	}
-	size, _ = local.Size(k.Dir)
+	size, _ = k.Store.Size(t.Context())
 	return spans, size
 }
 

@@ -8,6 +8,7 @@ import (
 	"github.com/steplens/steplens/internal/ingest"
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/record/recordtest"
+	"github.com/steplens/steplens/internal/store"
 	"github.com/steplens/steplens/internal/store/local"
 	"github.com/steplens/steplens/internal/tap"
 )
@@ -42,7 +43,7 @@ func (w *watcher) sink(store tap.Store) record.Sink {
 func TestEachRecordIsShownOnceAcrossRetriesAndRestarts(t *testing.T) {
 	dir, got := t.TempDir(), &watcher{}
 	for _, life := range [][]string{{"ab", "ab", "acbd"}, {"abcde", ""}} {
-		store, err := local.Open(dir, local.Options{})
+		writer, err := local.Open(dir, store.Options{})
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -51,7 +52,7 @@ func TestEachRecordIsShownOnceAcrossRetriesAndRestarts(t *testing.T) {
 				t.Fatal(err)
 			}
 		}
-		if err := store.Close(t.Context()); err != nil {
+		if err := writer.Close(t.Context()); err != nil {
 			t.Fatal(err)
 		}
 	}

@@ -17,6 +17,7 @@ import (
 	"github.com/steplens/steplens/internal/live"
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/record/recordtest"
+	"github.com/steplens/steplens/internal/store"
 	"github.com/steplens/steplens/internal/store/local"
 	"github.com/steplens/steplens/internal/watch"
 )
@@ -28,11 +29,11 @@ func inServer(t *testing.T, test func(t *testing.T, w *watch.Watcher, add func(r
 	dir := t.TempDir()
 	synctest.Test(t, func(t *testing.T) {
 		time.Sleep(time.Until(recordtest.Epoch.Add(time.Hour)))
-		store, err := local.Open(dir, local.Options{Scratch: true})
+		writer, err := local.Open(dir, store.Options{Scratch: true})
 		if err != nil {
 			t.Fatal(err)
 		}
-		data := live.Open(dir, dialect.Builtin())
+		data := live.Open(local.At(dir), dialect.Builtin())
 		w := watch.New(data, slog.New(slog.DiscardHandler))
 		ctx, cancel := context.WithCancel(t.Context())
 		var running sync.WaitGroup
@@ -44,7 +45,7 @@ func inServer(t *testing.T, test func(t *testing.T, w *watch.Watcher, add func(r
 			blocks, _, _ := new(record.Splitter).Split(recordtest.Spans(recordtest.Attributes{"steplens.run.id": run}, recordtest.Span{
 				Trace: uint64(step), ID: 1, Name: "step", Start: end - time.Second, End: end, Attributes: recordtest.Attributes{"dl.iteration": step},
 			}))
-			if err := store.Append(ctx, blocks, true); err != nil {
+			if err := writer.Append(ctx, blocks, true); err != nil {
 				t.Fatal(err)
 			}
 			return blocks[0].Process
@@ -52,7 +53,7 @@ func inServer(t *testing.T, test func(t *testing.T, w *watch.Watcher, add func(r
 		cancel()
 		running.Wait()
 		data.Close()
-		if err := store.Close(t.Context()); err != nil {
+		if err := writer.Close(t.Context()); err != nil {
 			t.Error(err)
 		}
 	})

@@ -2,16 +2,15 @@ package webhook
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
-	"io/fs"
-	"os"
 	"reflect"
 	"slices"
 	"time"
 
 	"github.com/steplens/steplens/internal/model"
+	"github.com/steplens/steplens/internal/store"
 	"github.com/steplens/steplens/internal/watch"
 )
 
@@ -33,7 +32,7 @@ const (
 type stage uint8
 
 const (
-	posted stage = iota // as all are that come from the disk
+	posted stage = iota // as all are that come from the store
 	settling
 	due
 	lost
@@ -53,9 +52,9 @@ type entry struct {
 	finding model.Finding
 }
 
-// ledger has the findings that have been seen. Those that were posted are also on disk.
+// ledger has the findings that have been seen. Those that were posted are also in the store.
 type ledger struct {
-	path    string
+	notes   store.Notes
 	entries []*entry
 	dirty   bool
 	// round is that of the last state, and progress says when each of its runs last gained spans.
@@ -69,10 +68,10 @@ type progress struct {
 }
 
 // readLedger returns an empty ledger with its error.
-func readLedger(path string) (*ledger, error) {
-	l := &ledger{path: path}
-	data, err := os.ReadFile(path)
-	if errors.Is(err, fs.ErrNotExist) {
+func readLedger(ctx context.Context, notes store.Notes) (*ledger, error) {
+	l := &ledger{notes: notes}
+	data, err := notes.ReadNote(ctx, ledgerName)
+	if data == nil && err == nil {
 		return l, nil
 	}
 	var stored []entry
@@ -80,7 +79,7 @@ func readLedger(path string) (*ledger, error) {
 		err = json.Unmarshal(data, &stored)
 	}
 	if err != nil {
-		return l, fmt.Errorf("read %s: %w", path, err)
+		return l, fmt.Errorf("read %s: %w", ledgerName, err)
 	}
 	for i := range stored {
 		l.entries = append(l.entries, &stored[i])
@@ -181,8 +180,11 @@ func (l *ledger) settle(entries []*entry, outcome stage) {
 	l.dirty = l.dirty || outcome == posted
 }
 
-// save replaces the file in one step, if it has changed.
-func (l *ledger) save() error {
+// saveTime outlasts the end of a server or of its turn, so that what was just posted is not posted by the next.
+const saveTime = 3 * time.Second
+
+// save replaces the note, if it has changed.
+func (l *ledger) save(ctx context.Context) error {
 	if !l.dirty {
 		return nil
 	}
@@ -190,14 +192,9 @@ func (l *ledger) save() error {
 	if err != nil {
 		return err
 	}
-	file, err := os.Create(l.path + ".new")
-	if err != nil {
-		return err
-	}
-	_, err = file.Write(data)
-	if err = cmp.Or(err, file.Sync(), file.Close()); err == nil {
-		err = os.Rename(file.Name(), l.path)
-	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), saveTime)
+	defer cancel()
+	err = l.notes.WriteNote(ctx, ledgerName, data)
 	l.dirty = err != nil
 	return err
 }

@@ -1,8 +1,9 @@
 // Package webhook posts each new finding of a live run once, in a form that Slack accepts.
 //
 // A finding is posted when it has settled, and is then written in a ledger in
-// the data folder. The ledger knows it again as its cost, steps and ranks
-// change, as its run is renamed, and after a restart.
+// the store. The ledger knows it again as its cost, steps and ranks
+// change, as its run is renamed, and after a restart. Of the servers that share
+// a store, one at a time does all this.
 package webhook
 
 import (
@@ -14,7 +15,6 @@ import (
 	"log/slog"
 	"net/http"
 	"net/url"
-	"path/filepath"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -23,6 +23,8 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/steplens/steplens/internal/post"
+	"github.com/steplens/steplens/internal/record"
+	"github.com/steplens/steplens/internal/store"
 	"github.com/steplens/steplens/internal/watch"
 )
 
@@ -44,8 +46,8 @@ const (
 type Config struct {
 	// URL is a secret: no error or log line has it.
 	URL string
-	// Dir is the data folder.
-	Dir string
+	// Store has the ledger.
+	Store store.Store
 	// Viewer, if set, is an address that the message's readers can open.
 	Viewer string
 	Log    *slog.Logger
@@ -87,19 +89,32 @@ func (n *Notifier) Counts() Counts {
 // Run looks at the live runs until ctx ends. What it has not posted by then is found again after a restart.
 func (n *Notifier) Run(ctx context.Context, look func(context.Context) watch.State) {
 	defer n.client.CloseIdleConnections()
-	var err error
-	if n.ledger, err = readLedger(filepath.Join(n.config.Dir, ledgerName)); err != nil {
-		n.config.Log.Warn("findings that were posted before may be posted again", "error", err)
-	}
+	n.config.Store.Alone(ctx, "webhook", func(ctx context.Context) { n.lead(ctx, look) })
+}
+
+func (n *Notifier) lead(ctx context.Context, look func(context.Context) watch.State) {
+	defer n.waiting.Store(0)
 	ticker := time.NewTicker(period)
 	defer ticker.Stop()
+	var err error
+	// To begin without the ledger is to post everything again, so an outage is waited out.
+	for n.ledger, err = readLedger(ctx, n.config.Store); errors.Is(err, record.ErrUnavailable); n.ledger, err = readLedger(ctx, n.config.Store) {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+		}
+	}
+	if err != nil && ctx.Err() == nil {
+		n.config.Log.Warn("findings that were posted before may be posted again", "error", err)
+	}
 	for saved := true; ctx.Err() == nil; {
 		// A large run's analysis must not hold up what is already due.
 		brief, cancel := context.WithTimeout(ctx, period)
 		n.ledger.observe(look(brief))
 		cancel()
 		n.postDue(ctx)
-		err := n.ledger.save()
+		err := n.ledger.save(ctx)
 		if err != nil && saved {
 			n.config.Log.Warn("findings may be posted again after a restart", "error", err)
 		}

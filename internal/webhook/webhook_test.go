@@ -20,6 +20,7 @@ import (
 
 	"github.com/steplens/steplens/internal/model"
 	"github.com/steplens/steplens/internal/record"
+	"github.com/steplens/steplens/internal/store/local"
 	"github.com/steplens/steplens/internal/watch"
 )
 
@@ -57,7 +58,7 @@ func inWorld(t *testing.T, test func(*world)) {
 
 func (w *world) restart() {
 	w.stop()
-	w.notifier, _ = New(Config{URL: secretURL, Dir: w.dir, Log: slog.New(slog.NewTextHandler(&w.log, nil))})
+	w.notifier, _ = New(Config{URL: secretURL, Store: local.At(w.dir), Log: slog.New(slog.NewTextHandler(&w.log, nil))})
 	w.notifier.client.Transport = w
 	ctx, cancel := context.WithCancel(w.t.Context())
 	var running sync.WaitGroup

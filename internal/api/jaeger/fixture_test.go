@@ -9,8 +9,11 @@ import (
 
 	"go.uber.org/goleak"
 
+	"github.com/steplens/steplens/internal/dialect"
 	"github.com/steplens/steplens/internal/ingest"
+	"github.com/steplens/steplens/internal/live"
 	"github.com/steplens/steplens/internal/record"
+	"github.com/steplens/steplens/internal/store"
 	"github.com/steplens/steplens/internal/store/local"
 )
 
@@ -20,17 +23,19 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 func serve(t testing.TB, fill func(record.Sink) error) string {
 	t.Helper()
 	dir := t.TempDir()
-	store, err := local.Open(dir, local.Options{})
+	writer, err := local.Open(dir, store.Options{})
 	if err != nil {
 		t.Fatal(err)
 	}
-	if err := fill(ingest.FromFiles(store)); err != nil {
+	if err := fill(ingest.FromFiles(writer)); err != nil {
 		t.Fatal(err)
 	}
-	if err := store.Close(t.Context()); err != nil {
+	if err := writer.Close(t.Context()); err != nil {
 		t.Fatal(err)
 	}
-	server := httptest.NewServer(Handler(dir))
+	data := live.Open(local.At(dir), dialect.Builtin())
+	t.Cleanup(data.Close)
+	server := httptest.NewServer(Handler(data.Records))
 	t.Cleanup(server.Close)
 	return server.URL
 }

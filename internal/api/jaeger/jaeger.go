@@ -14,7 +14,6 @@ import (
 	"time"
 
 	"github.com/steplens/steplens/internal/record"
-	"github.com/steplens/steplens/internal/store/local"
 )
 
 const (
@@ -44,10 +43,12 @@ func badRequest(format string, args ...any) error {
 	return &refusal{http.StatusBadRequest, fmt.Sprintf(format, args...)}
 }
 
-// Handler serves the routes under /api/ from a data folder. It does not share the viewer's
-// view, which must first group processes into runs: that can cost more than any query.
-func Handler(dir string) http.Handler {
-	s, quick := &server{dir, make(chan struct{}, mostQueries)}, &server{dir, make(chan struct{}, mostQueries)}
+// Records returns what is stored, which stays valid until release is called.
+type Records func(context.Context) (source record.Source, release func(), err error)
+
+// Handler serves the routes under /api/.
+func Handler(records Records) http.Handler {
+	s, quick := &server{records, make(chan struct{}, mostQueries)}, &server{records, make(chan struct{}, mostQueries)}
 	mux := http.NewServeMux()
 	// Services need no scan. They are Grafana's health check, and so wait for none.
 	mux.Handle("GET /api/services", quick.handle(classicError, classicServices))
@@ -75,8 +76,8 @@ func Handler(dir string) http.Handler {
 }
 
 type server struct {
-	dir    string
-	places chan struct{}
+	records Records
+	places  chan struct{}
 }
 
 func (s *server) handle(errorForm form, answer route) http.Handler {
@@ -104,15 +105,12 @@ func (s *server) handle(errorForm form, answer route) http.Handler {
 }
 
 func (s *server) ask(r *http.Request, answer route) (any, error) {
-	snapshot, err := local.OpenSnapshot(s.dir)
-	if errors.Is(err, local.ErrNoData) {
-		return answer(r, &record.Memory{})
-	}
+	source, release, err := s.records(r.Context())
 	if err != nil {
 		return nil, err
 	}
-	defer snapshot.Close()
-	return answer(r, snapshot)
+	defer release()
+	return answer(r, source)
 }
 
 func refuse(w http.ResponseWriter, errorForm form, err error) {

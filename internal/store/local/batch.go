@@ -5,17 +5,9 @@ import (
 	"sync"
 
 	"github.com/steplens/steplens/internal/record"
+	"github.com/steplens/steplens/internal/store"
 	"github.com/steplens/steplens/internal/store/local/wal"
 )
-
-// Counts are numbers of records, by signal.
-type Counts [len(record.Signals)]int64
-
-func (c *Counts) add(other Counts) {
-	for signal := range c {
-		c[signal] += other[signal]
-	}
-}
 
 // stream is one process's records of one signal, within which repeats are looked for.
 type stream struct {
@@ -34,7 +26,7 @@ type batch struct {
 	// endsLog marks an empty batch that seals the log.
 	endsLog bool
 
-	added Counts
+	added store.Counts
 	// thinned, unless nil, is filled in for the caller.
 	thinned thinned
 	done    chan error

@@ -72,6 +72,9 @@ func (w *writer) commit(group []*batch) error {
 	for _, b := range group {
 		incoming += int64(len(b.log))
 	}
+	if err := w.lock.check(); err != nil {
+		return err
+	}
 	if err := w.keepRoom(incoming); err != nil {
 		return err
 	}
@@ -165,7 +168,7 @@ func anyHas(tests []func(record.Fingerprint) bool, f record.Fingerprint) bool {
 // makeRoom leaves an active log that can take more, waiting for the compactor if it is behind.
 func (w *writer) makeRoom() error {
 	if w.active != nil && w.active.size < w.limits.logBytes {
-		return w.active.trim()
+		return errors.Join(w.restoreActive(), w.active.trim())
 	}
 	for {
 		full, err := w.backlog()
@@ -185,15 +188,32 @@ func (w *writer) makeRoom() error {
 		return err
 	}
 	number := w.lastNumber.Add(1)
-	file, err := os.OpenFile(w.folder.logPath(number), os.O_WRONLY|os.O_CREATE|os.O_EXCL, fileMode)
+	file, err := w.createLog(number)
 	if err != nil {
 		return err
 	}
-	if err := w.disk.syncFolder(w.folder.path(logsName)); err != nil {
-		return errors.Join(err, file.Close(), os.Remove(file.Name()))
-	}
 	w.active = &activeLog{sealedLog: sealedLog{number, logIndex{}}, file: file, created: time.Now()}
+	w.listLogs()
 	return nil
+}
+
+func (w *writer) createLog(number uint64) (*os.File, error) {
+	if err := w.lock.check(); err != nil {
+		return nil, err
+	}
+	if os.Mkdir(w.folder.path(logsName), folderMode) == nil { // It had been deleted.
+		if err := w.disk.syncFolder(string(w.folder)); err != nil {
+			return nil, err
+		}
+	}
+	file, err := os.OpenFile(w.folder.logPath(number), os.O_RDWR|os.O_CREATE|os.O_EXCL, fileMode)
+	if err != nil {
+		return nil, err
+	}
+	if err := w.disk.syncFolder(w.folder.path(logsName)); err != nil {
+		return nil, errors.Join(err, file.Close(), os.Remove(file.Name()))
+	}
+	return file, nil
 }
 
 // backlog reports whether too many logs wait to become parts, and why they cannot, if that is known.
@@ -225,10 +245,10 @@ func (w *writer) syncLog() error {
 
 // seal hands the active log, if any, to the compactor.
 func (w *writer) seal() error {
-	if w.active == nil {
-		return nil
+	if err := w.lock.check(); err != nil || w.active == nil {
+		return err
 	}
-	if err := errors.Join(w.active.trim(), w.syncLog()); err != nil {
+	if err := errors.Join(w.restoreActive(), w.active.trim(), w.syncLog()); err != nil {
 		return err
 	}
 	w.active.file.Close() // All of it is synced.

@@ -13,6 +13,7 @@ import (
 	"testing"
 
 	"github.com/steplens/steplens/internal/record"
+	"github.com/steplens/steplens/internal/store"
 	"github.com/steplens/steplens/internal/store/local/part"
 )
 
@@ -77,7 +78,7 @@ func TestSyncsThatFailAtRandomLoseAndRepeatNothing(t *testing.T) {
 	}}
 	var want []string
 	for n := 1; n < 600; {
-		s, err := open(dir, Options{}, flaky, tinyLimits)
+		s, err := open(dir, store.Options{}, flaky, tinyLimits)
 		for tries := 0; err == nil && tries < 60; tries++ {
 			if tryAppend(t.Context(), s, spans(0, n, n+1, n+2)) == nil {
 				want, n = append(want, labels(0, n, n+1, n+2)...), n+3
@@ -160,7 +161,7 @@ func TestAFlippedBitAnywhereInAPartIsNamed(t *testing.T) {
 		}
 		defer s.Close()
 		err = s.Scan(t.Context(), record.Query{Processes: s.processIDs(), Columns: record.AllColumns}, func(*record.Block) error { return nil })
-		return errors.Join(append(s.Warnings, err)...)
+		return errors.Join(append(s.Warnings(), err)...)
 	}
 	if err := read(); err != nil {
 		t.Fatal(err)

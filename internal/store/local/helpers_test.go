@@ -15,6 +15,7 @@ import (
 
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/record/recordtest"
+	"github.com/steplens/steplens/internal/store"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -24,7 +25,7 @@ var tinyLimits = limits{logBytes: 4 << 10, logAge: time.Hour}
 
 func openStore(t *testing.T, dir string, d disk, l limits) *Store {
 	t.Helper()
-	s, err := open(dir, Options{}, d, l)
+	s, err := open(dir, store.Options{}, d, l)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -123,7 +124,7 @@ func expectStored(t *testing.T, dir string, want []string) (warnings []error) {
 	if counted != int64(len(want)) {
 		t.Fatalf("the processes count %d spans, want %d", counted, len(want))
 	}
-	return s.Warnings
+	return s.Warnings()
 }
 
 func files(t *testing.T, dir, pattern string) []string {

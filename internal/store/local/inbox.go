@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/steplens/steplens/internal/record"
+	"github.com/steplens/steplens/internal/store"
 )
 
 // A process that is not a folder's writer leaves log entries in the inbox as
@@ -55,7 +56,7 @@ func (w *writer) inboxLoop() {
 	}
 }
 
-func (w *writer) answer(path string, take func(path string) (Counts, error)) {
+func (w *writer) answer(path string, take func(path string) (store.Counts, error)) {
 	added, err := take(path)
 	suffix := fmt.Sprintf(addedFormat, added[record.Traces], added[record.Metrics], added[record.Logs])
 	if err != nil {
@@ -69,18 +70,23 @@ func (w *writer) answer(path string, take func(path string) (Counts, error)) {
 	_ = os.Rename(path, strings.TrimSuffix(path, filepath.Ext(path))+suffix) // Without an answer, the sender times out.
 }
 
-func (w *writer) takeIn(path string) (Counts, error) {
+func (w *writer) takeIn(path string) (store.Counts, error) {
 	file, err := os.Open(path)
 	if err != nil {
-		return Counts{}, err
+		return store.Counts{}, err
 	}
 	defer file.Close()
-	entries, damagedBytes, err := readLog(file)
+	entries, _, err := readLog(file)
 	if err != nil {
-		return Counts{}, err
+		return store.Counts{}, err
 	}
-	if damagedBytes > 0 {
-		return Counts{}, fmt.Errorf("%s is damaged", path)
+	// Unlike a log, it was whole when it got its name, so a torn end is damage too.
+	soundBytes := int64(0)
+	for _, entry := range entries {
+		soundBytes += int64(len(entry))
+	}
+	if info, err := file.Stat(); err != nil || soundBytes != info.Size() || soundBytes == 0 {
+		return store.Counts{}, fmt.Errorf("%s is damaged", path)
 	}
 	var blocks []*record.Block
 	err = eachBlock(path, entries, func(b *record.Block) error {
@@ -88,13 +94,13 @@ func (w *writer) takeIn(path string) (Counts, error) {
 		return nil
 	})
 	if err != nil {
-		return Counts{}, err
+		return store.Counts{}, err
 	}
 	return w.append(w.closing, blocks, true, nil)
 }
 
 // handOver has the folder's writer carry out a request, durably. Should the writer leave, this store takes its place.
-func (s *Store) handOver(ctx context.Context, request []byte, kind string) (Counts, error) {
+func (s *Store) handOver(ctx context.Context, request []byte, kind string) (store.Counts, error) {
 	timeout := handOverTimeout
 	if kind == removeSuffix {
 		timeout = staleAfter // It may have many parts to rewrite.
@@ -105,43 +111,47 @@ func (s *Store) handOver(ctx context.Context, request []byte, kind string) (Coun
 	id := rand.Text()
 	name := s.folder.path(inboxName, id)
 	if err := os.MkdirAll(s.folder.path(inboxName), folderMode); err != nil {
-		return Counts{}, err
+		return store.Counts{}, err
 	}
 	defer os.Remove(name + draftSuffix)
 	defer os.Remove(name + kind)
 	if err := os.WriteFile(name+draftSuffix, request, fileMode); err != nil {
-		return Counts{}, err
+		return store.Counts{}, err
 	}
 	if err := os.Rename(name+draftSuffix, name+kind); err != nil {
-		return Counts{}, err
+		return store.Counts{}, err
 	}
 	for {
 		select {
 		case <-ctx.Done():
-			return Counts{}, context.Cause(ctx)
+			return store.Counts{}, context.Cause(ctx)
 		case <-time.After(inboxPeriod / 5):
 		}
-		if added, answered, err := s.readAnswer(id); answered || err != nil {
-			return added, err
+		if _, err := os.Stat(name + kind); err != nil {
+			return s.readAnswer(id)
 		}
 		if _, err := s.tryToLead(); err != nil {
-			return Counts{}, err
+			return store.Counts{}, err
 		}
 	}
 }
 
-func (s *Store) readAnswer(id string) (added Counts, answered bool, err error) {
+// readAnswer finds the name that the writer has given a request.
+func (s *Store) readAnswer(id string) (added store.Counts, err error) {
 	entries, err := os.ReadDir(s.folder.path(inboxName))
+	if err != nil {
+		return store.Counts{}, err
+	}
 	for _, entry := range entries {
 		suffix, ours := strings.CutPrefix(entry.Name(), id)
-		if !ours || suffix == appendSuffix || suffix == removeSuffix {
+		if !ours {
 			continue
 		}
 		os.Remove(s.folder.path(inboxName, entry.Name()))
 		if _, err := fmt.Sscanf(suffix, addedFormat, &added[record.Traces], &added[record.Metrics], &added[record.Logs]); err != nil {
-			return Counts{}, true, fmt.Errorf("the steplens command that has %s open could not do it, and its output says why", s.folder)
+			return store.Counts{}, fmt.Errorf("the steplens command that has %s open could not do it, and its output says why", s.folder)
 		}
-		return added, true, nil
+		return added, nil
 	}
-	return Counts{}, false, err
+	return store.Counts{}, fmt.Errorf("%s was cleared before the request in it was answered; try again", s.folder.path(inboxName))
 }

@@ -9,23 +9,15 @@ import (
 	"slices"
 
 	"github.com/steplens/steplens/internal/record"
+	"github.com/steplens/steplens/internal/store"
 	"github.com/steplens/steplens/internal/store/local/part"
 	"github.com/steplens/steplens/internal/words"
 )
 
-// Removal says which records to remove. The zero value removes none, and so only compacts.
-type Removal struct {
-	// Processes lose all their records.
-	Processes []record.ProcessID `json:"processes"`
-	// Before, in Unix nanoseconds, removes every earlier record. One with
-	// impossible times goes with the last of its process's others in its part.
-	Before int64 `json:"before"`
-}
-
 // Remove removes records that were stored before the call, and rewrites the
 // parts that held them. The old files go as soon as no reader has them open.
 // If it fails, some of the records may be gone.
-func (s *Store) Remove(ctx context.Context, removal Removal) error {
+func (s *Store) Remove(ctx context.Context, removal store.Removal) error {
 	err := s.remove(ctx, removal)
 	if isFull(err) {
 		return fmt.Errorf("the disk is full, and removing takes room to rewrite a file; first free up to %s some other way: %w", words.Bytes(s.limits.logBytes), err)
@@ -33,7 +25,7 @@ func (s *Store) Remove(ctx context.Context, removal Removal) error {
 	return err
 }
 
-func (s *Store) remove(ctx context.Context, removal Removal) error {
+func (s *Store) remove(ctx context.Context, removal store.Removal) error {
 	w, err := s.tryToLead()
 	if err != nil {
 		return err
@@ -48,21 +40,24 @@ func (s *Store) remove(ctx context.Context, removal Removal) error {
 	return err
 }
 
+// sortedRemoval has its processes in ascending order.
+type sortedRemoval store.Removal
+
 type removalJob struct {
-	Removal
-	ctx  context.Context
-	done chan error
+	removal sortedRemoval
+	ctx     context.Context
+	done    chan error
 }
 
 // remove seals the log, and has the compacting goroutine do the rest.
-func (w *writer) remove(ctx context.Context, removal Removal) error {
+func (w *writer) remove(ctx context.Context, removal store.Removal) error {
 	last := newBatch(nil, false)
 	last.endsLog = true
 	if _, err := w.submit(ctx, last); err != nil {
 		return err
 	}
 	slices.Sort(removal.Processes)
-	job := removalJob{removal, ctx, make(chan error, 1)}
+	job := removalJob{sortedRemoval(removal), ctx, make(chan error, 1)}
 	select {
 	case w.removals <- job:
 		return <-job.done
@@ -78,7 +73,7 @@ func (w *writer) carryOut(job removalJob) error {
 	defer cancel()
 	defer context.AfterFunc(w.closing, cancel)()
 	// The parts go first: on a full disk, that makes the room in which the logs can become parts.
-	if err := w.removeFromParts(ctx, job.Removal); err != nil {
+	if err := w.removeFromParts(ctx, job.removal); err != nil && !errors.Is(err, part.ErrDamaged) {
 		return err
 	}
 	w.mu.Lock()
@@ -89,10 +84,10 @@ func (w *writer) carryOut(job removalJob) error {
 			return err
 		}
 	}
-	return w.removeFromParts(ctx, job.Removal)
+	return w.removeFromParts(ctx, job.removal)
 }
 
-func (w *writer) removeFromParts(ctx context.Context, r Removal) error {
+func (w *writer) removeFromParts(ctx context.Context, r sortedRemoval) error {
 	defer w.sweep()
 	var whole, partly []*livePart
 	for _, p := range w.parts {
@@ -109,9 +104,17 @@ func (w *writer) removeFromParts(ctx context.Context, r Removal) error {
 			return err
 		}
 	}
+	// A damaged part must not keep the others from shrinking.
+	var damage error
 	for _, p := range partly {
 		w.sweep()
 		rest, err := w.writePart(ctx, p.Signal, func(add func(*record.Block) error) error { return r.copySpared(p.Part, add) })
+		if errors.Is(err, part.ErrDamaged) {
+			if _, gone := os.Stat(p.Path()); gone == nil { // Its error says to move it away.
+				damage = err
+			}
+			continue
+		}
 		if err != nil {
 			return err
 		}
@@ -119,21 +122,21 @@ func (w *writer) removeFromParts(ctx context.Context, r Removal) error {
 			return err
 		}
 	}
-	return nil
+	return damage
 }
 
 // spares reports whether any of an extent's records stay.
-func (r Removal) spares(extent part.Extent) bool {
+func (r sortedRemoval) spares(extent part.Extent) bool {
 	_, named := slices.BinarySearch(r.Processes, extent.Process)
 	return !named && extent.Last >= r.Before
 }
 
 // touches reports whether any of an extent's records may go.
-func (r Removal) touches(extent part.Extent) bool {
+func (r sortedRemoval) touches(extent part.Extent) bool {
 	return !r.spares(extent) || extent.First < r.Before && extent.MinTime < r.Before
 }
 
-func (r Removal) copySpared(p *part.Part, add func(*record.Block) error) error {
+func (r sortedRemoval) copySpared(p *part.Part, add func(*record.Block) error) error {
 	resources, err := p.Resources()
 	if err != nil {
 		return err
@@ -148,7 +151,7 @@ func (r Removal) copySpared(p *part.Part, add func(*record.Block) error) error {
 	return err
 }
 
-func (r Removal) addRecent(b *record.Block, add func(*record.Block) error) error {
+func (r sortedRemoval) addRecent(b *record.Block, add func(*record.Block) error) error {
 	var rows []int
 	for i := range b.Len() {
 		if b.Time(i) >= r.Before || !b.Timed(i) {
@@ -171,14 +174,14 @@ func (r Removal) addRecent(b *record.Block, add func(*record.Block) error) error
 }
 
 // takeRemoval carries out a removal that was handed over.
-func (w *writer) takeRemoval(path string) (Counts, error) {
+func (w *writer) takeRemoval(path string) (store.Counts, error) {
 	request, err := os.ReadFile(path)
 	if err != nil {
-		return Counts{}, err
+		return store.Counts{}, err
 	}
-	var removal Removal
+	var removal store.Removal
 	if err := json.Unmarshal(request, &removal); err != nil {
-		return Counts{}, errors.New(path + " is damaged")
+		return store.Counts{}, errors.New(path + " is damaged")
 	}
-	return Counts{}, w.remove(w.closing, removal)
+	return store.Counts{}, w.remove(w.closing, removal)
 }

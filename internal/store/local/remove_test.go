@@ -5,6 +5,7 @@ import (
 
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/record/recordtest"
+	"github.com/steplens/steplens/internal/store"
 )
 
 func TestRemovalReachesPartsAndLogsFromAnyProcess(t *testing.T) {
@@ -20,12 +21,12 @@ func TestRemovalReachesPartsAndLogsFromAnyProcess(t *testing.T) {
 		}
 		blocks, _, _ := new(record.Splitter).Split(spans(0, 1))
 
-		if err := remover.Remove(t.Context(), Removal{Processes: []record.ProcessID{blocks[0].Process}}); err != nil {
+		if err := remover.Remove(t.Context(), store.Removal{Processes: []record.ProcessID{blocks[0].Process}}); err != nil {
 			t.Fatal(err)
 		}
 		expectStored(t, dir, labels(1, 2, 3, 6, 7))
 		// Span n ends n/3 nanoseconds after the epoch.
-		if err := remover.Remove(t.Context(), Removal{Before: recordtest.Epoch.UnixNano() + 2}); err != nil {
+		if err := remover.Remove(t.Context(), store.Removal{Before: recordtest.Epoch.UnixNano() + 2}); err != nil {
 			t.Fatal(err)
 		}
 		expectStored(t, dir, labels(1, 6, 7))

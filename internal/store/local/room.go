@@ -14,7 +14,7 @@ import (
 // rewritten, before the old file can go. So the writer never takes the last of it.
 
 const (
-	// manifestRoom, and manifestRoomPerPart more for each part, holds a new manifest and an inbox request.
+	// manifestRoom, and manifestRoomPerPart more for each part, holds a new manifest, its copy and an inbox request.
 	manifestRoom        = 128 << 10
 	manifestRoomPerPart = 2 << 10
 	// The room of ampleLogs is several times what all the logs and a part can take, so nothing need be measured.

@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/steplens/steplens/internal/record"
+	"github.com/steplens/steplens/internal/store"
 )
 
 // smallDisk holds dir, and fails the sync of a file that does not fit.
@@ -55,7 +56,7 @@ func TestAStoreThatFilledItsDiskCanStillRemove(t *testing.T) {
 	}
 
 	blocks, _, _ := new(record.Splitter).Split(spans(0, 1))
-	removal := Removal{Processes: []record.ProcessID{blocks[0].Process}}
+	removal := store.Removal{Processes: []record.ProcessID{blocks[0].Process}}
 	// Only when something else takes the rest is there no room.
 	whole := capacity.Swap(0)
 	if err := s.Remove(t.Context(), removal); err == nil || !strings.Contains(err.Error(), "the disk is full") {

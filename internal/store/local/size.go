@@ -56,8 +56,8 @@ func statAll(paths []string) (infos []os.FileInfo) {
 	return infos
 }
 
-// PartBytes estimates the bytes that some processes have in parts, from their share of each one's records.
-func (s *Snapshot) PartBytes(processes []record.ProcessID) int64 {
+// BytesOf estimates the bytes that some processes have in parts, from their share of each one's records.
+func (s *Snapshot) BytesOf(processes []record.ProcessID) int64 {
 	ids, size := slices.Sorted(slices.Values(processes)), 0.0
 	for _, p := range s.parts {
 		for _, extent := range p.ExtentsOf(ids) {

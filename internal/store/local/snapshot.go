@@ -17,11 +17,9 @@ import (
 )
 
 // Snapshot is a folder's records at one moment, all that was acknowledged
-// included. It needs no writer, and no right to write. It implements record.Source.
+// included. It needs no writer, and no right to write. It implements store.Snapshot.
 type Snapshot struct {
-	// Warnings name the files that are missing or damaged, whose records are left out.
-	Warnings []error
-
+	warnings  []error
 	parts     []*part.Part
 	recent    record.Memory // what is still in the logs
 	processes []*record.Process
@@ -73,7 +71,7 @@ func (s *Snapshot) openFiles(f folder, m manifest) (parts, logs []*os.File, err 
 	for _, entry := range m.Parts {
 		file, err := f.openPartFile(entry)
 		if errors.Is(err, fs.ErrNotExist) {
-			s.Warnings = append(s.Warnings, err)
+			s.warnings = append(s.warnings, err)
 		} else if err != nil {
 			return parts, nil, err
 		}
@@ -122,7 +120,7 @@ func (s *Snapshot) readParts(m manifest, files []*os.File) {
 			continue
 		}
 		if p, err := readPart(file, m.Parts[i]); err != nil {
-			s.Warnings = append(s.Warnings, err)
+			s.warnings = append(s.warnings, err)
 		} else {
 			s.parts = append(s.parts, p)
 		}
@@ -136,7 +134,7 @@ func (s *Snapshot) readLogs(files []*os.File) error {
 			return err
 		}
 		if damagedBytes > 0 {
-			s.Warnings = append(s.Warnings, fmt.Errorf("%d bytes of %s are damaged, so their records are left out", damagedBytes, file.Name()))
+			s.warnings = append(s.warnings, fmt.Errorf("%d bytes of %s are damaged, so their records are left out", damagedBytes, file.Name()))
 		}
 		err = eachBlock(file.Name(), entries, func(b *record.Block) error {
 			s.recent.Add(b)
@@ -177,6 +175,9 @@ func (s *Snapshot) listProcesses() error {
 	s.processes = slices.SortedFunc(maps.Values(byID), func(a, b *record.Process) int { return cmp.Compare(a.ID, b.ID) })
 	return nil
 }
+
+// Warnings name the files that are missing or damaged, whose records are left out.
+func (s *Snapshot) Warnings() []error { return s.warnings }
 
 // Close lets go of the files.
 func (s *Snapshot) Close() {

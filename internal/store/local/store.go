@@ -10,18 +10,9 @@ import (
 	"syscall"
 
 	"github.com/steplens/steplens/internal/record"
+	"github.com/steplens/steplens/internal/store"
 	"github.com/steplens/steplens/internal/store/local/wal"
 )
-
-// Options steer a Store.
-type Options struct {
-	// Server refuses a folder that another server has open.
-	Server bool
-	// Scratch skips syncing and the last compaction, for a folder that is about to be thrown away.
-	Scratch bool
-	// Log takes warnings. Nil discards them.
-	Log *slog.Logger
-}
 
 var (
 	realDisk    = disk{sync: (*os.File).Sync, free: freeBytes}
@@ -35,7 +26,7 @@ const handOverBytes = 16 << 20
 // by handing records to the process that is. It is safe for concurrent use.
 type Store struct {
 	folder     folder
-	options    Options
+	options    store.Options
 	disk       disk
 	limits     limits
 	serverLock *os.File
@@ -45,11 +36,11 @@ type Store struct {
 	closed bool
 	// held is entries that wait to be handed over.
 	held  []byte
-	added Counts
+	added store.Counts
 }
 
 // Open opens a data folder for writing, and creates it if need be.
-func Open(dir string, options Options) (*Store, error) {
+func Open(dir string, options store.Options) (*Store, error) {
 	d := realDisk
 	if options.Scratch {
 		d = scratchDisk
@@ -57,13 +48,13 @@ func Open(dir string, options Options) (*Store, error) {
 	return open(dir, options, d, defaultLimits)
 }
 
-func open(dir string, options Options, d disk, l limits) (*Store, error) {
+func open(dir string, options store.Options, d disk, l limits) (*Store, error) {
 	if options.Log == nil {
 		options.Log = slog.New(slog.DiscardHandler)
 	}
 	s := &Store{folder: folder(dir), options: options, disk: d, limits: l}
 	// A folder that cannot be used is refused before anything is put in it.
-	if _, err := s.folder.readManifest(); err != nil && !errors.Is(err, ErrNoData) {
+	if _, err := s.folder.readManifest(); err != nil && !errors.Is(err, store.ErrNoData) {
 		return nil, err
 	}
 	err := os.MkdirAll(dir, folderMode)
@@ -100,16 +91,12 @@ func (s *Store) tryToLead() (*writer, error) {
 	return s.writer, nil
 }
 
-// Append stores the blocks' records, but for those that are stored already. It
-// does not retain the blocks. If durable, they and all before them are on disk
-// when it returns; if not, only after a later Append that is, or Close.
-// Every error is a record.ErrUnavailable, after which it is safe to try again.
+// Append implements store.Writer.
 func (s *Store) Append(ctx context.Context, blocks []*record.Block, durable bool) error {
 	return s.appendCounted(ctx, blocks, durable, nil)
 }
 
-// AppendNew is Append, but on success leaves only the new records in each block.
-// While another process is the writer, it cannot tell, and leaves them all.
+// AppendNew implements store.Writer. While another process is the writer, it cannot tell, and leaves all the records.
 func (s *Store) AppendNew(ctx context.Context, blocks []*record.Block, durable bool) error {
 	newRows := thinned{}
 	if err := s.appendCounted(ctx, blocks, durable, newRows); err != nil {
@@ -131,11 +118,11 @@ func (s *Store) appendCounted(ctx context.Context, blocks []*record.Block, durab
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.added.add(added)
+	s.added.Add(added)
 	return nil
 }
 
-func (s *Store) append(ctx context.Context, blocks []*record.Block, durable bool, newRows thinned) (Counts, error) {
+func (s *Store) append(ctx context.Context, blocks []*record.Block, durable bool, newRows thinned) (store.Counts, error) {
 	s.mu.Lock()
 	w, earlier := s.writer, len(s.held)
 	if w != nil && earlier == 0 {
@@ -148,7 +135,7 @@ func (s *Store) append(ctx context.Context, blocks []*record.Block, durable bool
 	log := s.held
 	if len(log) == 0 || !durable && len(log) < handOverBytes {
 		s.mu.Unlock()
-		return Counts{}, nil
+		return store.Counts{}, nil
 	}
 	s.held = nil
 	s.mu.Unlock()
@@ -163,11 +150,11 @@ func (s *Store) append(ctx context.Context, blocks []*record.Block, durable bool
 	return added, err
 }
 
-// Sync returns once all that was appended is on disk, and visible to a Snapshot.
+// Sync implements store.Writer.
 func (s *Store) Sync(ctx context.Context) error { return s.Append(ctx, nil, true) }
 
-// Added counts the records that this Store has stored, without repeats, as of the last Sync.
-func (s *Store) Added() Counts {
+// Added implements store.Writer.
+func (s *Store) Added() store.Counts {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.added

@@ -12,6 +12,7 @@ import (
 
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/record/recordtest"
+	"github.com/steplens/steplens/internal/store"
 )
 
 func TestEachSpanIsStoredOnceInAnyOrderThroughCrashesAndMerges(t *testing.T) {
@@ -71,7 +72,7 @@ func TestConcurrentRetriesCountOnce(t *testing.T) {
 func TestMetricsAndLogsSentTwiceCountOnce(t *testing.T) {
 	dir := t.TempDir()
 	line := recordtest.Event{Name: "retrying"}
-	for _, want := range []Counts{{0, 2, 2}, {}} {
+	for _, want := range []store.Counts{{0, 2, 2}, {}} {
 		s := openStore(t, dir, scratchDisk, defaultLimits)
 		mustAppend(t, s, recordtest.Gauge(nil, "loss", 1, 2.5))
 		mustAppend(t, s, recordtest.Gauge(nil, "loss", 1, 2.6))
@@ -173,12 +174,14 @@ func TestFoldersThatCannotBeUsedAreRefusedUntouched(t *testing.T) {
 	} {
 		dir := t.TempDir()
 		storeAlone(t, dir, 1)
-		path := folder(dir).path(manifestName)
-		if rewrite(t, path, func([]byte) []byte { return []byte(manifest) }); manifest == "" {
-			os.Remove(path)
+		for _, name := range manifestNames {
+			path := folder(dir).path(name)
+			if rewrite(t, path, func([]byte) []byte { return []byte(manifest) }); manifest == "" {
+				os.Remove(path)
+			}
 		}
 		_, readErr := OpenSnapshot(dir)
-		_, writeErr := Open(dir, Options{})
+		_, writeErr := Open(dir, store.Options{})
 		for _, err := range []error{readErr, writeErr} {
 			if err == nil || !strings.Contains(err.Error(), want) {
 				t.Errorf("got %v, want %q", err, want)

@@ -8,12 +8,12 @@ import (
 	"os"
 	"sync"
 	"sync/atomic"
-	"syscall"
 	"time"
 
 	"golang.org/x/sync/semaphore"
 
 	"github.com/steplens/steplens/internal/record"
+	"github.com/steplens/steplens/internal/store"
 	"github.com/steplens/steplens/internal/store/local/part"
 	"github.com/steplens/steplens/internal/store/local/wal"
 )
@@ -40,11 +40,11 @@ const (
 // writer is the one process that changes a folder. It runs three goroutines:
 // one commits batches to the log, one compacts, and one serves the inbox.
 type writer struct {
-	folder   folder
-	disk     disk
-	limits   limits
-	log      *slog.Logger
-	lockFile *os.File
+	folder folder
+	disk   disk
+	limits limits
+	log    *slog.Logger
+	lock   writerLock
 	// lastNumber is the highest that a log or a part has had.
 	lastNumber atomic.Uint64
 
@@ -86,12 +86,12 @@ type livePart struct {
 
 // openWriter takes over a folder, or fails with errLocked.
 func openWriter(f folder, d disk, l limits, log *slog.Logger) (*writer, error) {
-	lockFile, err := lock(f.path(writerLockName), os.O_RDWR|os.O_CREATE, syscall.LOCK_EX)
+	held, err := f.lockForWriter()
 	if err != nil {
 		return nil, err
 	}
 	w := &writer{
-		folder: f, disk: d, limits: l, log: log, lockFile: lockFile,
+		folder: f, disk: d, limits: l, log: log, lock: held,
 		queue: make(chan *batch, maxQueuedBatches), queuedBytes: semaphore.NewWeighted(maxQueuedBytes),
 		partIndex: partIndex{log: log, sorted: map[*part.Extent][]record.Fingerprint{}},
 		removals:  make(chan removalJob), sealedOne: make(chan struct{}, 1), flushedOne: make(chan struct{}, 1),
@@ -110,7 +110,7 @@ func openWriter(f folder, d disk, l limits, log *slog.Logger) (*writer, error) {
 // recover picks up where the last writer stopped, however it stopped.
 func (w *writer) recover() error {
 	m, err := w.folder.readManifest()
-	fresh := errors.Is(err, ErrNoData)
+	fresh := errors.Is(err, store.ErrNoData)
 	if err != nil && !fresh {
 		return err
 	}
@@ -123,6 +123,15 @@ func (w *writer) recover() error {
 		m = manifest{Format: Format, Parts: []partEntry{}}
 		if err := w.disk.writeManifest(w.folder, m); err != nil {
 			return err
+		}
+	}
+	for _, loss := range w.folder.losses(m) {
+		w.log.Warn(loss.Error())
+	}
+	if m.uneven {
+		// This must not keep a full disk from being freed, and the next change tries again.
+		if err := w.disk.writeManifest(w.folder, m); err != nil {
+			w.log.Warn("cannot mend the manifest", "error", err)
 		}
 	}
 	w.firstLog, w.unsure = m.FirstLog, true
@@ -199,33 +208,33 @@ func eachBlock(path string, entries []wal.Entry, visit func(*record.Block) error
 var errClosed = errors.New("it is shutting down")
 
 // append stores the blocks' new records, and counts them. If ctx ends first, they may yet be stored.
-func (w *writer) append(ctx context.Context, blocks []*record.Block, durable bool, newRows thinned) (Counts, error) {
+func (w *writer) append(ctx context.Context, blocks []*record.Block, durable bool, newRows thinned) (store.Counts, error) {
 	b := newBatch(blocks, durable)
 	b.thinned = newRows
 	return w.submit(ctx, b)
 }
 
-func (w *writer) submit(ctx context.Context, b *batch) (Counts, error) {
+func (w *writer) submit(ctx context.Context, b *batch) (store.Counts, error) {
 	if err := w.queuedBytes.Acquire(ctx, b.weight()); err != nil {
-		return Counts{}, context.Cause(ctx)
+		return store.Counts{}, context.Cause(ctx)
 	}
 	select {
 	case w.queue <- b:
 	case <-ctx.Done():
 		w.queuedBytes.Release(b.weight())
-		return Counts{}, context.Cause(ctx)
+		return store.Counts{}, context.Cause(ctx)
 	case <-w.closing.Done():
 		w.queuedBytes.Release(b.weight())
-		return Counts{}, errClosed
+		return store.Counts{}, errClosed
 	}
 	select {
 	case err := <-b.done:
 		defer b.release()
 		return b.added, err
 	case <-ctx.Done():
-		return Counts{}, context.Cause(ctx)
+		return store.Counts{}, context.Cause(ctx)
 	case <-w.closing.Done():
-		return Counts{}, errClosed
+		return store.Counts{}, errClosed
 	}
 }
 
@@ -255,7 +264,7 @@ func (w *writer) release() {
 	if w.active != nil {
 		w.active.file.Close()
 	}
-	w.lockFile.Close()
+	w.lock.release()
 }
 
 func notify(signal chan struct{}) {

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"math/big"
-	"strconv"
 	"time"
 
 	"github.com/duckdb/duckdb-go/v2"
@@ -19,9 +18,7 @@ func plain(value any, sqlType string) any {
 	case nil, bool, string, json.Number, int8, int16, int32, int64, uint8, uint16, uint32, uint64:
 		return v
 	case float32:
-		// By way of its text, so that 0.1 does not become 0.10000000149.
-		f, _ := strconv.ParseFloat(strconv.FormatFloat(float64(v), 'g', -1, 32), 64)
-		return record.PlainFloat(f)
+		return record.PlainFloat(record.Widen(v))
 	case float64:
 		return record.PlainFloat(v)
 	case *big.Int:

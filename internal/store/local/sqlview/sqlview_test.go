@@ -12,21 +12,22 @@ import (
 	"github.com/steplens/steplens/internal/ingest"
 	"github.com/steplens/steplens/internal/record/recordtest"
 	"github.com/steplens/steplens/internal/runs"
+	"github.com/steplens/steplens/internal/store"
 	"github.com/steplens/steplens/internal/store/local"
 )
 
 func TestParquetHasOneRunFromPartsAndLogsAlike(t *testing.T) {
 	dir := t.TempDir()
-	store, err := local.Open(dir, local.Options{Scratch: true})
+	writer, err := local.Open(dir, store.Options{Scratch: true})
 	check(t, err)
-	defer store.Close(t.Context())
+	defer writer.Close(t.Context())
 	send := func(run, name string) {
-		_, err := ingest.FromFiles(store).Ingest(t.Context(), recordtest.Spans(recordtest.Attributes{"run.id": run}, recordtest.Span{Name: name, End: 2.5e9}))
+		_, err := ingest.FromFiles(writer).Ingest(t.Context(), recordtest.Spans(recordtest.Attributes{"run.id": run}, recordtest.Span{Name: name, End: 2.5e9}))
 		check(t, err)
 	}
 	send("wanted", "in a part")
 	send("other", "elsewhere")
-	check(t, store.Remove(t.Context(), local.Removal{}))
+	check(t, writer.Remove(t.Context(), store.Removal{}))
 	send("wanted", "in the log")
 
 	snapshot, err := local.OpenSnapshot(dir)

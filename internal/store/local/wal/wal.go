@@ -50,13 +50,26 @@ func Parse(log []byte) (entries []Entry, damagedBytes int) {
 			continue
 		}
 		skip := nextSound(log)
-		// A power cut can also leave the end of a file as zeros.
-		if torn := size > len(log) || len(bytes.Trim(log, "\x00")) == 0; skip < len(log) || !torn {
+		if skip < len(log) || !isTorn(log, size) {
 			damagedBytes += skip
 		}
 		log = log[skip:]
 	}
 	return entries, damagedBytes
+}
+
+// isTorn reports whether the end of a log, which claims a size, is an entry that was never finished.
+func isTorn(end []byte, size int) bool {
+	if size > len(end) {
+		// If all that the checksum covers is there, it is the length that is wrong.
+		return len(end) <= headerBytes || !Entry(end).matchesChecksum()
+	}
+	// A power cut can also leave the end of a file as zeros.
+	return len(bytes.Trim(end, "\x00")) == 0
+}
+
+func (e Entry) matchesChecksum() bool {
+	return crc32.Checksum(e[headerBytes:], castagnoli) == binary.LittleEndian.Uint32(e[len(marker)+4:])
 }
 
 // measure returns the size that the entry at the start of log claims, if any, and whether it is sound.
@@ -68,8 +81,8 @@ func measure(log []byte) (size int, sound bool) {
 		return 0, false
 	}
 	size = headerBytes + int(binary.LittleEndian.Uint32(log[len(marker):]))
-	checksum := binary.LittleEndian.Uint32(log[len(marker)+4:])
-	return size, size <= len(log) && crc32.Checksum(log[headerBytes:size], castagnoli) == checksum
+	// Zeros after a marker would pass for an empty entry, whose checksum is zero.
+	return size, headerBytes < size && size <= len(log) && Entry(log[:size]).matchesChecksum()
 }
 
 // nextSound returns where the next sound entry starts, or the log's length.

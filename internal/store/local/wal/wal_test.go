@@ -9,7 +9,7 @@ import (
 )
 
 // threeEntries returns a log of entries of one size.
-func threeEntries(t *testing.T) (log []byte, size int) {
+func threeEntries(t testing.TB) (log []byte, size int) {
 	blocks, _, err := new(record.Splitter).Split(recordtest.Spans(nil, recordtest.Span{Name: "step"}))
 	if err != nil {
 		t.Fatal(err)
@@ -32,11 +32,23 @@ func TestALogCutAnywhereLosesOnlyItsLastEntry(t *testing.T) {
 
 func TestDamageAnywhereInAnEntryCostsThatEntryAndIsReported(t *testing.T) {
 	log, size := threeEntries(t)
-	for at := range 2 * size {
+	for at := range len(log) {
 		log[at] ^= 0x40
 		if entries, damaged := Parse(log); len(entries) != 2 || damaged != size {
 			t.Fatalf("byte %d: %d entries and %d damaged bytes", at, len(entries), damaged)
 		}
 		log[at] ^= 0x40
+	}
+}
+
+func TestZerosFromAnyByteOnLeaveOnlyEntriesThatDecode(t *testing.T) {
+	log, size := threeEntries(t)
+	for from := size; from < 2*size; from++ {
+		entries, _ := Parse(append(log[:from:from], make([]byte, 512)...))
+		for _, entry := range entries {
+			if !bytes.Equal(entry, log[:size]) {
+				t.Fatalf("zeros from byte %d give the entry %x", from, entry)
+			}
+		}
 	}
 }
