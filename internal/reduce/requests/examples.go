@@ -1,25 +1,44 @@
 package requests
 
 import (
+	"bytes"
+	"cmp"
 	"encoding/hex"
+	"maps"
+	"slices"
 
 	"github.com/steplens/steplens/internal/record"
 )
 
 // slowestKept is several times the examples that a report gives, since some
 // of the slowest spans turn out to be parts of one request.
-const slowestKept = 32
+const slowestKept = 64
 
 // example is the ids of one span.
 type example struct {
 	row     *Request
 	seconds float32
+	arrival int64
 	trace   [16]byte
+	span    uint64
 	request []byte
 }
 
-func (e *example) set(row *Request, trace *[16]byte, request *record.Value) {
-	e.row, e.trace, e.request = row, *trace, appendText(e.request[:0], *request)
+// compare puts the better example first: the slower, and then the earlier.
+func (e *example) compare(other *example) int {
+	return cmp.Or(cmp.Compare(other.seconds, e.seconds), cmp.Compare(e.arrival, other.arrival),
+		bytes.Compare(e.trace[:], other.trace[:]), cmp.Compare(e.span, other.span))
+}
+
+// replaceBy keeps the other example, with its request's id, if it is the better.
+func (e *example) replaceBy(other *example, request *record.Value) bool {
+	if e.row != nil && e.compare(other) <= 0 {
+		return false
+	}
+	buffer := e.request[:0]
+	*e = *other
+	e.request = appendText(buffer, *request)
+	return true
 }
 
 func (e *example) id() ID {
@@ -37,15 +56,40 @@ type slowest struct {
 	least int
 }
 
-func (s *slowest) offer(seconds float32, row *Request, trace *[16]byte, request *record.Value) {
-	if !Known(seconds) || seconds <= s.kept[s.least].seconds {
+func (s *slowest) offer(seconds float32, e *example, request *record.Value) {
+	if !(seconds > 0 && seconds >= s.kept[s.least].seconds) {
 		return
 	}
-	s.kept[s.least].seconds = seconds
-	s.kept[s.least].set(row, trace, request)
+	if e.seconds = seconds; !s.kept[s.least].replaceBy(e, request) {
+		return
+	}
 	for i := range s.kept {
-		if s.kept[i].seconds < s.kept[s.least].seconds {
+		if s.kept[i].compare(&s.kept[s.least]) > 0 {
 			s.least = i
+		}
+	}
+}
+
+// keepExamples keeps the examples that one reader would have, had it read every span.
+func (j *joiner) keepExamples(readers []*reader) {
+	var byE2E, byTTFT []*example
+	byError := map[Label]*example{}
+	for _, r := range readers {
+		for i := range slowestKept {
+			byE2E, byTTFT = append(byE2E, &r.byE2E.kept[i]), append(byTTFT, &r.byTTFT.kept[i])
+		}
+		for cause, e := range r.byError {
+			if first := byError[cause]; first == nil || e.compare(first) < 0 {
+				byError[cause] = e
+			}
+		}
+	}
+	slices.SortFunc(byE2E, (*example).compare)
+	slices.SortFunc(byTTFT, (*example).compare)
+	for _, e := range slices.AppendSeq(slices.Concat(byE2E[:slowestKept], byTTFT[:slowestKept]), maps.Values(byError)) {
+		if e.row != nil {
+			j.ids[e.row] = e.id()
+			e.row.marks |= hasID
 		}
 	}
 }

@@ -2,10 +2,10 @@ package requests
 
 import (
 	"net"
-	"strings"
 	"sync"
 
 	"github.com/steplens/steplens/internal/record"
+	"github.com/steplens/steplens/internal/words"
 )
 
 // labeller numbers distinct values. It is safe for concurrent use; readers keep a cache in front of it.
@@ -72,12 +72,7 @@ func replicaList(keys []replicaKey) []Replica {
 // longestText cuts a name or a message, which may hold a whole stack, to a few lines of a terminal.
 const longestText = 200
 
-func cut(text string) string {
-	if len(text) <= longestText {
-		return text
-	}
-	return strings.ToValidUTF8(text[:longestText], "") + "…"
-}
+func cut(text string) string { return words.Cut(text, longestText) }
 
 // textCache remembers the labels of one reader's texts, so that looking one up allocates nothing.
 type textCache struct {

@@ -183,7 +183,7 @@ func (j *joiner) looseLegs() (prefills, decodes []int32) {
 		}
 	}
 	for _, legs := range [][]int32{prefills, decodes} {
-		slices.SortFunc(legs, func(a, b int32) int { return cmp.Compare(j.row(a).Arrival, j.row(b).Arrival) })
+		slices.SortFunc(legs, j.compare)
 	}
 	return prefills, decodes
 }
@@ -191,17 +191,23 @@ func (j *joiner) looseLegs() (prefills, decodes []int32) {
 // dropLooseRouters keeps a router's span with no legs from counting its request
 // again, when there are as many legs with no router. Its failures stay, since a server writes none.
 func (j *joiner) dropLooseRouters(looseLegs int) {
-	for _, row := range j.all() {
+	var loose []int32
+	for at, row := range j.all() {
 		if row.kind != routerSpan || row.marks&outer != 0 {
 			continue
 		}
-		row.Routing, row.Prefill = unknown, row.TTFT
-		switch {
-		case row.Error != 0 || row.marks&inner != 0:
-		case j.gaps.LooseRouters < looseLegs:
+		if row.Routing, row.Prefill = unknown, row.TTFT; row.Error == 0 && row.marks&inner == 0 {
+			loose = append(loose, at)
+		}
+	}
+	if len(loose) > looseLegs {
+		slices.SortFunc(loose, j.compare)
+	}
+	for n, at := range loose {
+		if row := j.row(at); n < looseLegs {
 			j.gaps.LooseRouters++
 			row.kind = noSpan
-		case !Known(row.E2E):
+		} else if !Known(row.E2E) {
 			j.gaps.BareRouters++
 		}
 	}

@@ -26,7 +26,7 @@ func (j *joiner) indexParents() {
 		j.bySelf = newIndex(0)
 		return
 	}
-	parents := newSieve(wanted)
+	parents := newBloom(wanted)
 	for _, links := range j.links {
 		for i := range links {
 			parents.add(links[i].parent)
@@ -101,7 +101,7 @@ func (j *joiner) setParent(child, parent int32) {
 // again, so it runs only if a call has nothing under it and a server's span has
 // a parent that was not found. A client's call is never adopted this way: one
 // made by a tool, under the call that asked for the tool, is a request of its own.
-func (j *joiner) findDistantParents(ctx context.Context, source record.Source, processes []record.ProcessID) error {
+func (j *joiner) findDistantParents(ctx context.Context, source record.Source, processes []record.ProcessID, requests record.Choice) error {
 	type search struct {
 		child int32
 		key   uint64
@@ -121,16 +121,17 @@ func (j *joiner) findDistantParents(ctx context.Context, source record.Source, p
 		return nil
 	}
 	j.index(callers)
+	kin := record.Query{Signal: record.Traces, Processes: processes, Columns: record.IDs, Need: &record.Need{Only: requests, Kin: processes}}
 	for hop := 0; hop < mostHops && len(searches) > 0; hop++ {
 		above := make(map[uint64]uint64, len(searches))
 		for _, s := range searches {
 			above[s.key] = 0
 		}
-		err := source.Scan(ctx, record.Query{Signal: record.Traces, Processes: processes, Columns: record.IDs}, func(b *record.Block) error {
+		err := source.Scan(ctx, kin, func(b *record.Block) error {
 			for i := range b.Len() {
-				key := spanKey(&b.TraceID[i], b.SpanID[i])
-				if _, wanted := above[key]; wanted {
-					above[key] = spanKey(&b.TraceID[i], b.ParentID[i])
+				key := record.SpanKey(&b.TraceID[i], b.SpanID[i])
+				if other, wanted := above[key]; wanted {
+					above[key] = max(other, record.SpanKey(&b.TraceID[i], b.ParentID[i])) // Ids may repeat.
 				}
 			}
 			return nil
@@ -214,7 +215,7 @@ func (j *joiner) rowOrNil(at int32) *Request {
 	return j.row(at)
 }
 
-// better picks of two attempts the one that answered: not failed, and the longer.
+// better picks of two attempts the one that answered: not failed, the longer, and the later.
 func (j *joiner) better(a, b int32) int32 {
 	if a == none {
 		return b
@@ -226,7 +227,7 @@ func (j *joiner) better(a, b int32) int32 {
 		}
 		return b
 	}
-	if OrZero(y.E2E) > OrZero(x.E2E) {
+	if cmp.Or(cmp.Compare(OrZero(y.E2E), OrZero(x.E2E)), j.compare(b, a)) > 0 {
 		return b
 	}
 	return a

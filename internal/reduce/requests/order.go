@@ -57,7 +57,8 @@ func deal(rows, spare []*Request) []int32 {
 			if a.Arrival != b.Arrival {
 				return cmp.Compare(a.Arrival, b.Arrival)
 			}
-			return cmp.Compare(a.E2E, b.E2E)
+			return cmp.Or(cmp.Compare(a.E2E, b.E2E), cmp.Compare(a.TTFT, b.TTFT),
+				cmp.Compare(a.InputTokens, b.InputTokens), cmp.Compare(a.OutputTokens, b.OutputTokens))
 		})
 		return nil
 	}

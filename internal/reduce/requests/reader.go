@@ -28,12 +28,24 @@ const (
 	fieldKVTransfer
 )
 
+func fieldsOf(n *dialect.Serving) [][]string {
+	return [][]string{
+		fieldID: n.RequestID, fieldLegID: n.LegID, fieldModel: n.Model, fieldInput: n.InputTokens, fieldOutput: n.OutputTokens,
+		fieldFinish: n.FinishReasons, fieldError: n.ErrorType, fieldAddress: n.ServerAddress, fieldPort: n.ServerPort,
+		fieldTTFT: n.TTFT, fieldTPOT: n.TPOT, fieldE2E: n.E2E, fieldQueue: n.Queue, fieldKVTransfer: n.KVTransfer,
+	}
+}
+
 // The attributes by which a span is known if its name is not.
 const (
 	markCall = iota
 	markRoot
 	markThread
 )
+
+func marksOf(n *dialect.Serving) [][]string {
+	return [][]string{markCall: n.Calls.Attribute, markRoot: n.Roots.Attribute, markThread: n.Threads.Label}
+}
 
 // meaning is what a span's name says of it.
 type meaning struct {
@@ -77,12 +89,10 @@ func newReader(names *dialect.Serving, filter model.Filter, origins map[record.P
 	threads := &names.Threads
 	return &reader{
 		names: names, filter: filter, narrows: filter.Narrows(), origins: origins, byError: map[Label]*example{},
-		meanings: record.NewMemo(func(name string) meaning { return meaningOf(name, names) }),
-		marks:    record.NewPicker(names.Calls.Attribute, names.Roots.Attribute, threads.Label),
-		fields: record.NewPicker(names.RequestID, names.LegID, names.Model, names.InputTokens, names.OutputTokens,
-			names.FinishReasons, names.ErrorType, names.ServerAddress, names.ServerPort,
-			names.TTFT, names.TPOT, names.E2E, names.Queue, names.KVTransfer),
-		threadFields: record.NewPicker(threads.Label, threads.Host, threads.PID, threads.Rank, threads.AbortReason),
+		meanings:     record.NewMemo(func(name string) meaning { return meaningOf(name, names) }),
+		marks:        record.NewPicker(marksOf(names)...),
+		fields:       record.NewPicker(fieldsOf(names)...),
+		threadFields: record.NewPicker(threadFieldsOf(threads)...),
 
 		models:   newTextCache(func(text string) Label { return l.models.label(cut(text)) }),
 		finishes: newTextCache(func(text string) Label { return l.finishes.label(cut(firstReason(text))) }),
@@ -150,7 +160,7 @@ func listed(names dialect.Keys, text []byte) bool {
 func (r *reader) request(b *record.Block, i int, m meaning, from origin) {
 	values, detail := r.fields.Pick(b, i), r.detailOf(b, i)
 	trace := &b.TraceID[i]
-	link := &link{self: spanKey(trace, b.SpanID[i]), parent: spanKey(trace, b.ParentID[i])}
+	link := &link{self: record.SpanKey(trace, b.SpanID[i]), parent: record.SpanKey(trace, b.ParentID[i])}
 
 	r.misread = false
 	row := &Request{
@@ -189,7 +199,7 @@ func (r *reader) request(b *record.Block, i int, m meaning, from origin) {
 	r.anyLegs = r.anyLegs || row.Role != Whole || row.kind == routerSpan
 	r.wouldShowFailures = r.wouldShowFailures || row.kind != serverSpan || detail.Status != record.StatusUnset ||
 		values[fieldFinish].Kind() == record.Composite
-	r.remember(r.spans.add(row, *link), trace, &values[fieldID])
+	r.remember(r.spans.add(row, *link), trace, b.SpanID[i], &values[fieldID])
 }
 
 // detailOf spares reading a span's detail if it is the last one's, as it nearly always is.
@@ -257,16 +267,20 @@ func (r *reader) server(event record.Event) Label {
 	return 0
 }
 
-func (r *reader) remember(row *Request, trace *[16]byte, id *record.Value) {
-	switch {
-	case r.narrows && !r.filter.KeepsStart(row.Arrival):
-	case row.Error == 0:
-		r.byE2E.offer(row.E2E, row, trace, id)
-		r.byTTFT.offer(row.TTFT, row, trace, id)
-	case r.byError[row.Error] == nil:
-		r.byError[row.Error] = &example{}
-		r.byError[row.Error].set(row, trace, id)
+func (r *reader) remember(row *Request, trace *[16]byte, span uint64, id *record.Value) {
+	if r.narrows && !r.filter.KeepsStart(row.Arrival) {
+		return
 	}
+	e := example{row: row, arrival: row.Arrival, trace: *trace, span: span}
+	if row.Error == 0 {
+		r.byE2E.offer(row.E2E, &e, id)
+		r.byTTFT.offer(row.TTFT, &e, id)
+		return
+	}
+	if r.byError[row.Error] == nil {
+		r.byError[row.Error] = &example{}
+	}
+	r.byError[row.Error].replaceBy(&e, id)
 }
 
 func timePerToken(row *Request) float32 {

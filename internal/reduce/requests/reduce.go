@@ -1,8 +1,10 @@
 // Package requests reduces a run's spans to a table with each inference request once.
 //
 // Readers scan side by side, and make a row of each span that is a request or
-// a part of one. A joiner then merges rows: the sequences of a request, a root
-// and its threads, a call and what it called, a router and its legs.
+// a part of one; need.go says which those are, so that ClickHouse sends nothing
+// else. A joiner then merges rows: the sequences of a request, a root and its
+// threads, a call and what it called, a router and its legs. The result does not
+// depend on the order of the scan.
 package requests
 
 import (
@@ -33,7 +35,7 @@ func Reduce(ctx context.Context, source record.Source, run *model.Run, names *di
 		return nil, err
 	}
 	l := &labels{newLabeller[replicaKey](), newLabeller[string](), newLabeller[string](), newLabeller[string]()}
-	origins := originsOf(run, names, l)
+	origins, need := originsOf(run, names, l), needOf(names)
 	readers := make([]*reader, min(runtime.GOMAXPROCS(0), mostReaders))
 	group, scanning := errgroup.WithContext(ctx)
 	for part := range readers {
@@ -41,7 +43,7 @@ func Reduce(ctx context.Context, source record.Source, run *model.Run, names *di
 		group.Go(func() error {
 			return source.Scan(scanning, record.Query{
 				Signal: record.Traces, Processes: processes, Part: part, Parts: len(readers),
-				Columns: record.AllColumns &^ record.Envelopes,
+				Columns: record.AllColumns &^ record.Envelopes, Need: need,
 			}, readers[part].block)
 		})
 	}
@@ -58,7 +60,7 @@ func Reduce(ctx context.Context, source record.Source, run *model.Run, names *di
 	j.gather(readers)
 	j.joinWithinServers()
 	if j.kinds[callSpan]+j.kinds[routerSpan] > 0 {
-		if err := j.findDistantParents(ctx, source, processes); err != nil {
+		if err := j.findDistantParents(ctx, source, processes, need.Only); err != nil {
 			return nil, fmt.Errorf("join requests: %w", err)
 		}
 	}
@@ -128,17 +130,8 @@ func (j *joiner) gather(readers []*reader) {
 		j.withParent += r.withParent
 		j.gaps.Unreadable += r.unreadable
 		j.gaps.FailuresUnseen = j.gaps.FailuresUnseen && !r.wouldShowFailures
-		examples := slices.Concat(r.byE2E.kept[:], r.byTTFT.kept[:])
-		for _, e := range r.byError {
-			examples = append(examples, *e)
-		}
-		for _, e := range examples {
-			if e.row != nil {
-				j.ids[e.row] = e.id()
-				e.row.marks |= hasID
-			}
-		}
 	}
+	j.keepExamples(readers)
 	j.threads, j.stages = slices.Concat(threads...), slices.Concat(stages...)
 	clear(readers)
 }

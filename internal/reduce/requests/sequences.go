@@ -3,6 +3,7 @@ package requests
 import (
 	"cmp"
 	"math"
+	"slices"
 	"time"
 )
 
@@ -11,7 +12,7 @@ func (j *joiner) repeatedIDs() []int32 {
 	if j.kinds[serverSpan] == 0 {
 		return nil
 	}
-	seen := newSieve(j.places())
+	seen := newBloom(j.places())
 	var again []uint64
 	for _, links := range j.links {
 		for i := range links {
@@ -20,7 +21,7 @@ func (j *joiner) repeatedIDs() []int32 {
 			}
 		}
 	}
-	repeated := newSieve(2 * len(again))
+	repeated := newBloom(2 * len(again))
 	for _, key := range again {
 		repeated.add(key)
 	}
@@ -29,37 +30,55 @@ func (j *joiner) repeatedIDs() []int32 {
 
 // joinSequences merges those of some spans that one replica wrote for one request id.
 func (j *joiner) joinSequences(places []int32) {
-	byID := newIndex(len(places))
-spans:
+	type sequence struct {
+		id      uint64
+		arrival int64
+		at      int32
+	}
+	sequences := make([]sequence, 0, len(places))
 	for _, at := range places {
-		row, link := j.row(at), j.link(at)
-		if row.kind != serverSpan {
+		if row := j.row(at); row.kind == serverSpan {
+			sequences = append(sequences, sequence{j.link(at).shared, row.Arrival, at})
+		}
+	}
+	slices.SortFunc(sequences, func(a, b sequence) int {
+		switch {
+		case a.id != b.id:
+			return cmp.Compare(a.id, b.id)
+		case a.arrival != b.arrival:
+			return cmp.Compare(a.arrival, b.arrival)
+		}
+		return j.compare(a.at, b.at)
+	})
+	var firsts []int32 // of each request with the id at hand
+	for i, s := range sequences {
+		if i > 0 && sequences[i-1].id != s.id {
+			firsts = firsts[:0]
+		}
+		row, link, latest := j.row(s.at), j.link(s.at), firsts[max(len(firsts)-mostAlike, 0):]
+		n := slices.IndexFunc(latest, func(other int32) bool {
+			first := j.link(other)
+			return first.self != link.parent && first.parent != link.self && j.oneRequest(j.row(other), row)
+		})
+		if n < 0 {
+			firsts = append(firsts, s.at)
 			continue
 		}
-		for other := range byID.candidates(link.shared) {
-			if first := j.link(other); first.shared == link.shared && first.self != link.parent && first.parent != link.self &&
-				j.oneRequest(j.row(other), row) {
-				first.parent = cmp.Or(first.parent, link.parent)
-				j.mergeSequence(j.row(other), row)
-				continue spans
-			}
-		}
-		byID.add(link.shared, at)
+		first := j.link(latest[n])
+		first.parent = cmp.Or(first.parent, link.parent)
+		j.mergeSequence(j.row(latest[n]), row)
 	}
 }
 
 // together is how far apart the sequences of one request may arrive.
 const together = time.Millisecond
 
-// oneRequest tells sequences from requests that only repeat an id: a server
-// counts from the start again when it restarts, and servers with no name,
-// which cannot be told apart, count side by side.
+// oneRequest, for a span b that arrived no earlier than a, tells sequences from
+// requests that only repeat an id: a server counts from the start again when it
+// restarts, and servers with no name, which cannot be told apart, count side by side.
 func (j *joiner) oneRequest(a, b *Request) bool {
-	if a.kind != serverSpan || a.Role != b.Role {
+	if a.Role != b.Role {
 		return false
-	}
-	if a.Arrival > b.Arrival {
-		a, b = b, a
 	}
 	apart := time.Duration(b.Arrival - a.Arrival)
 	if a.marks&localID != 0 && !j.named(a.Replica) {
@@ -73,7 +92,6 @@ func (j *joiner) mergeSequence(into, from *Request) {
 	if from.E2E > into.E2E || !Known(into.E2E) {
 		into.E2E, into.TPOT, into.Finish = from.E2E, from.TPOT, from.Finish
 	}
-	into.Arrival = min(into.Arrival, from.Arrival)
 	into.TTFT, into.Queue = least(into.TTFT, from.TTFT), least(into.Queue, from.Queue)
 	into.KVTransfer = least(into.KVTransfer, from.KVTransfer)
 	into.Prefill = restOfFirstToken(into)

@@ -1,7 +1,7 @@
 package requests
 
 import (
-	"encoding/binary"
+	"cmp"
 	"iter"
 )
 
@@ -76,6 +76,15 @@ func (s *spans) link(at int32) *link   { return &s.links[at>>chunkBits][at%chunk
 // places is one more than the highest place.
 func (s *spans) places() int { return len(s.rows) * chunkRows }
 
+// compare orders two places by their spans alone. It settles every tie, since
+// the places themselves follow the order of the scan, which each store has its own of.
+func (s *spans) compare(a, b int32) int {
+	if order := cmp.Compare(s.row(a).Arrival, s.row(b).Arrival); order != 0 {
+		return order
+	}
+	return cmp.Compare(s.link(a).self, s.link(b).self)
+}
+
 // all yields the place of each row that is in use, and the row.
 func (s *spans) all() iter.Seq2[int32, *Request] {
 	return func(yield func(int32, *Request) bool) {
@@ -87,22 +96,6 @@ func (s *spans) all() iter.Seq2[int32, *Request] {
 			}
 		}
 	}
-}
-
-// spanKey is a span's ids in 64 bits, and zero if it has no span id.
-func spanKey(trace *[16]byte, span uint64) uint64 {
-	if span == 0 {
-		return 0
-	}
-	return mix(mix(mix(binary.LittleEndian.Uint64(trace[:]))+binary.LittleEndian.Uint64(trace[8:])) + span)
-}
-
-// mix spreads a number over all 64 bits, and gives no two the same result.
-func mix(x uint64) uint64 {
-	const odd = 0x9e3779b97f4a7c15
-	x = (x ^ x>>32) * odd
-	x = (x ^ x>>29) * odd
-	return x ^ x>>32
 }
 
 // index finds places by a key that is already a hash. It takes a quarter of
@@ -148,31 +141,31 @@ func (x index) candidates(key uint64) iter.Seq[int32] {
 	}
 }
 
-// sieve is a set of keys that may also claim others. At two bytes a key it
+// bloom is a Bloom filter: a set of keys that may also claim others. At two bytes a key it
 // stays in the processor's cache, and spares an index most of its misses.
-type sieve []uint64
+type bloom []uint64
 
-func newSieve(keys int) sieve { return make(sieve, keys/4+1) }
+func newBloom(keys int) bloom { return make(bloom, keys/4+1) }
 
-func (s sieve) spot(key uint64) (word *uint64, bits uint64) {
+func (s bloom) spot(key uint64) (word *uint64, bits uint64) {
 	return &s[key>>32*uint64(len(s))>>32], 1<<(key&63) | 1<<(key>>6&63) | 1<<(key>>12&63)
 }
 
 // add reports whether the key may have been there already.
-func (s sieve) add(key uint64) bool {
+func (s bloom) add(key uint64) bool {
 	word, bits := s.spot(key)
 	had := *word&bits == bits
 	*word |= bits
 	return had
 }
 
-func (s sieve) mayHave(key uint64) bool {
+func (s bloom) mayHave(key uint64) bool {
 	word, bits := s.spot(key)
 	return *word&bits == bits
 }
 
-// sift returns the places of the links whose key may be in the sieve.
-func (s *spans) sift(by sieve, key func(*link) uint64) []int32 {
+// sift returns the places of the links whose key may be in the filter.
+func (s *spans) sift(by bloom, key func(*link) uint64) []int32 {
 	var places []int32
 	for c, links := range s.links {
 		for i := range links {

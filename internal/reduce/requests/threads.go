@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"math"
 
+	"github.com/steplens/steplens/internal/dialect"
 	"github.com/steplens/steplens/internal/record"
 )
 
@@ -19,8 +20,13 @@ const (
 	threadAbortReason
 )
 
+func threadFieldsOf(n *dialect.ServingThreads) [][]string {
+	return [][]string{threadLabel: n.Label, threadHost: n.Host, threadPID: n.PID, threadRank: n.Rank, threadAbortReason: n.AbortReason}
+}
+
 type thread struct {
 	self, parent   uint64
+	end            int64
 	rank           int32
 	replica, cause Label
 }
@@ -36,19 +42,20 @@ const (
 
 type stage struct {
 	parent  uint64
+	start   int64
 	seconds float32
 	kind    stageKind
 }
 
 func (r *reader) stage(b *record.Block, i int, kind stageKind) {
-	r.stages = append(r.stages, stage{spanKey(&b.TraceID[i], b.ParentID[i]), float32(float64(b.End[i]-b.Start[i]) / 1e9), kind})
+	r.stages = append(r.stages, stage{record.SpanKey(&b.TraceID[i], b.ParentID[i]), b.Start[i], float32(float64(b.End[i]-b.Start[i]) / 1e9), kind})
 }
 
 func (r *reader) thread(b *record.Block, i int) {
 	values := r.threadFields.Pick(b, i)
-	t := thread{self: spanKey(&b.TraceID[i], b.SpanID[i]), parent: spanKey(&b.TraceID[i], b.ParentID[i])}
+	t := thread{self: record.SpanKey(&b.TraceID[i], b.SpanID[i]), parent: record.SpanKey(&b.TraceID[i], b.ParentID[i]), end: b.End[i]}
 	if rank, ok := values[threadRank].Int(); ok {
-		t.rank = int32(min(max(rank, 0), math.MaxInt32-1))
+		t.rank = int32(min(max(rank, 0), math.MaxInt32))
 	}
 	if r.fronting.of(values[threadLabel].Bytes()) != 0 && values[threadHost].Present() {
 		r.scratch = appendText(append(appendText(r.scratch[:0], values[threadHost]), ':'), values[threadPID])
@@ -66,36 +73,59 @@ func (r *reader) thread(b *record.Block, i int) {
 	r.threads = append(r.threads, t)
 }
 
-// joinThreads gives each request what its threads and stages say. Every
-// tensor-parallel rank repeats the stages; the lowest rank's stand.
+// joinThreads gives each request what its threads and stages say. Where threads
+// disagree, the first to end knows the cause and the last the replica.
 func (j *joiner) joinThreads(threads []thread, stages []stage) {
 	bySelf, requestOf := newIndex(len(threads)), make([]int32, len(threads))
-	for i, t := range threads {
+	// These have one more than the index of the thread that speaks for each request.
+	blames, places := make([]int32, j.places()), make([]int32, j.places())
+	earlier := func(a, b *thread) bool { return a.end < b.end || a.end == b.end && a.self < b.self }
+	for i := range threads {
+		t := &threads[i]
+		at := j.find(t.parent, 0)
 		bySelf.add(t.self, int32(i))
-		if requestOf[i] = j.find(t.parent, 0); requestOf[i] == none {
+		if requestOf[i] = at; at == none {
 			j.gaps.Rootless++
 			continue
 		}
-		row := j.row(requestOf[i])
-		row.Replica, row.Error = cmp.Or(t.replica, row.Replica), cmp.Or(row.Error, t.cause)
+		row := j.row(at)
+		if t.replica != 0 && (places[at] == 0 || earlier(&threads[places[at]-1], t)) {
+			row.Replica, places[at] = t.replica, int32(i+1)
+		}
+		if t.cause != 0 && (row.Error == 0 || blames[at] != 0 && earlier(t, &threads[blames[at]-1])) {
+			row.Error, blames[at] = t.cause, int32(i+1)
+		}
 	}
-	// ranks has one more than the rank that gave each stage of each request.
-	ranks := make([][transferStage]int32, j.places())
-	for _, s := range stages {
-		at, rank := none, int32(0)
-		for i := range bySelf.candidates(s.parent) {
-			if threads[i].self == s.parent {
-				at, rank = requestOf[i], threads[i].rank
+	j.joinStages(stages, func(parent uint64) (at, rank int32) {
+		for i := range bySelf.candidates(parent) {
+			if threads[i].self == parent && requestOf[i] != none {
+				return requestOf[i], threads[i].rank
 			}
 		}
+		return j.find(parent, 0), 0
+	})
+}
+
+// joinStages gives each request one stage of each kind. Every tensor-parallel rank
+// repeats the stages, and so does a request that is put back: the lowest rank's first stands.
+func (j *joiner) joinStages(stages []stage, locate func(parent uint64) (at, rank int32)) {
+	type choice struct{ rank, after int32 } // after is one more than an index of stages
+	chosen := make([][transferStage]choice, j.places())
+	for i, s := range stages {
+		at, rank := locate(s.parent)
 		if at == none {
-			if at = j.find(s.parent, 0); at == none {
-				continue
-			}
+			continue
 		}
-		if lowest := &ranks[at][s.kind-1]; *lowest == 0 || rank+1 < *lowest {
-			*lowest = rank + 1
-			j.row(at).setStage(s)
+		c := &chosen[at][s.kind-1]
+		if c.after == 0 || cmp.Or(cmp.Compare(rank, c.rank), cmp.Compare(s.start, stages[c.after-1].start), cmp.Compare(s.seconds, stages[c.after-1].seconds)) < 0 {
+			*c = choice{rank, int32(i + 1)}
+		}
+	}
+	for at, row := range j.all() {
+		for _, c := range chosen[at] {
+			if c.after != 0 {
+				row.setStage(stages[c.after-1])
+			}
 		}
 	}
 }

@@ -57,10 +57,10 @@ func (r *reader) transfer(row *Request, value *record.Value) {
 // idKey hashes an id within a replica, and is zero if there is none.
 func idKey(id *record.Value, replica Label) uint64 {
 	if text := id.Bytes(); len(text) > 0 {
-		return mix(xxh3.Hash(text) + uint64(replica))
+		return record.Mix(xxh3.Hash(text) + uint64(replica))
 	}
 	if n, ok := id.Int(); ok {
-		return mix(mix(uint64(n)+1) + uint64(replica))
+		return record.Mix(record.Mix(uint64(n)+1) + uint64(replica))
 	}
 	return 0
 }

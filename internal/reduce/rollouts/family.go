@@ -1,6 +1,7 @@
 package rollouts
 
 import (
+	"cmp"
 	"iter"
 	"math/bits"
 	"slices"
@@ -13,9 +14,10 @@ type grouper struct {
 	slots, groupOf, offsets []int32
 	keys                    []uint64
 	sorted                  []*row
+	order                   []int32
 }
 
-// group yields the rows of each key. They are valid until the next call.
+// group yields the rows of each key, in order of key. They are valid until the next call.
 func (g *grouper) group(rows []*row, keyOf func(*row) uint64) iter.Seq[[]*row] {
 	size := bits.Len(uint(len(rows))) + 1
 	g.slots, g.groupOf = zeroed(g.slots, 1<<size), zeroed(g.groupOf, len(rows))
@@ -42,13 +44,20 @@ func (g *grouper) group(rows []*row, keyOf func(*row) uint64) iter.Seq[[]*row] {
 		g.sorted[g.offsets[g.groupOf[i]]] = r
 		g.offsets[g.groupOf[i]]++
 	}
+	g.order = g.order[:0]
+	for i := range g.keys {
+		g.order = append(g.order, int32(i))
+	}
+	slices.SortFunc(g.order, func(a, b int32) int { return cmp.Compare(g.keys[a], g.keys[b]) })
 	return func(yield func([]*row) bool) {
-		from := int32(0)
-		for _, to := range g.offsets[:len(g.keys)] {
-			if !yield(g.sorted[from:to]) {
+		for _, group := range g.order {
+			from := int32(0)
+			if group > 0 {
+				from = g.offsets[group-1]
+			}
+			if !yield(g.sorted[from:g.offsets[group]]) {
 				return
 			}
-			from = to
 		}
 	}
 }

@@ -1,11 +1,12 @@
 package rollouts
 
 import (
+	"cmp"
 	"context"
 	"iter"
-	"maps"
 	"math/bits"
 	"slices"
+	"sync"
 
 	"github.com/steplens/steplens/internal/record"
 )
@@ -39,16 +40,17 @@ func (r *reduction) countNamed() (n int) {
 // settleIDs deals out the rows that have no rollout id of their own. One that
 // has a session's takes the id of that session's rollout, if another span tells it.
 func (r *reduction) settleIDs() {
-	rollouts := map[uint32][]*row{}
+	// Each of a session's rollouts is one row, stretched over all its spans.
+	rollouts := map[uint32][]row{}
 	for _, s := range r.scanners {
 		for row := range s.bySession.all() {
 			rollouts[row.instance] = nil
 		}
 	}
 	if len(rollouts) > 0 {
-		for row := range r.named() {
-			if known, wanted := rollouts[row.instance]; wanted && len(known) < lookAround && (known == nil || known[len(known)-1].id != row.id) {
-				rollouts[row.instance] = append(known, row)
+		for span := range r.named() {
+			if known, wanted := rollouts[span.instance]; wanted {
+				rollouts[span.instance] = stretch(known, span)
 			}
 		}
 	}
@@ -72,6 +74,16 @@ func (r *reduction) settleIDs() {
 	}
 }
 
+// stretch widens the row that has the span's id, in a list of the lowest few ids.
+func stretch(known []row, span *row) []row {
+	at, found := slices.BinarySearchFunc(known, span.id, func(r row, id Key) int { return cmp.Compare(r.id, id) })
+	if !found {
+		return slices.Insert(known, at, *span)[:min(len(known)+1, lookAround)]
+	}
+	known[at].start, known[at].end = min(known[at].start, span.start), max(known[at].end, span.end)
+	return known
+}
+
 // distance is the time between two intervals, which is zero if they overlap.
 func distance(start, end, otherStart, otherEnd int64) int64 {
 	return max(otherStart-end, start-otherEnd, 0)
@@ -82,9 +94,15 @@ func distance(start, end, otherStart, otherEnd int64) int64 {
 // They take a second scan, since most runs that have such spans have millions
 // that belong to training, and only the first scan tells which traces matter.
 func (r *reduction) inherit(ctx context.Context) error {
-	processes := map[record.ProcessID]bool{}
-	for _, s := range r.scanners {
-		maps.Copy(processes, s.withHeirs)
+	var processes []record.ProcessID
+	for _, p := range r.run.Processes {
+		rest := p.Activity[record.Traces].Count
+		for _, s := range r.scanners {
+			rest -= s.settled[p.ID]
+		}
+		if rest > 0 {
+			processes = append(processes, p.ID)
+		}
 	}
 	count := r.countNamed()
 	if len(processes) == 0 || count == 0 {
@@ -94,14 +112,26 @@ func (r *reduction) inherit(ctx context.Context) error {
 	for row := range r.named() {
 		traces.add(row.trace)
 	}
-	err := r.scan(ctx, record.Traces, slices.Collect(maps.Keys(processes)), func(s *scanner, b *record.Block) {
+	// The filter's false claims would add stages that no rollout has, and only in a store that sends every span.
+	exactly := sync.OnceValue(func() map[uint64]struct{} {
+		set, last := map[uint64]struct{}{}, uint64(0)
+		for row := range r.named() {
+			if row.trace != last || len(set) == 0 {
+				set[row.trace], last = struct{}{}, row.trace
+			}
+		}
+		return set
+	})
+	err := r.scan(ctx, r.heirsQuery(processes), func(s *scanner, b *record.Block) {
 		p := s.processOf(b)
 		var heir row
 		for i := range b.Len() {
-			if !traces.mayHave(foldTrace(&b.TraceID[i])) || !record.Timed(b.Start[i], b.End[i]) || s.namesRollout(b, i, p) {
+			trace := foldTrace(&b.TraceID[i])
+			if !traces.mayHave(trace) || !record.Timed(b.Start[i], b.End[i]) || s.namesRollout(b, i, p) {
 				continue
 			}
-			if name := s.spanNames.At(&b.Name, i); !name.unnamed {
+			name := s.spanNames.At(&b.Name, i)
+			if _, kin := exactly()[trace]; kin && !name.unnamed {
 				s.sift(b, i)
 				s.read(&heir, p, name, false)
 				s.heirs.add(&heir)

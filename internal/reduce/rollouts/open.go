@@ -10,12 +10,19 @@ import (
 // openEvent is the log event by which our own producers report a span that has not ended.
 const openEvent = "steplens.span.open"
 
+// Its attributes.
+const (
+	openName   = "steplens.span.name"
+	openStart  = "steplens.span.start_unix_nano"
+	openParent = "steplens.span.parent_id"
+)
+
 // scanOpenSpans adds a row for each span of a rollout that was reported as open. Assembly drops those that did end.
 func (r *reduction) scanOpenSpans(ctx context.Context) error {
 	if r.run.Activity(record.Logs).Count == 0 {
 		return nil
 	}
-	if err := r.scan(ctx, record.Logs, r.run.ProcessIDs(), (*scanner).openSpans); err != nil {
+	if err := r.scan(ctx, r.openSpansQuery(), (*scanner).openSpans); err != nil {
 		return err
 	}
 	for _, s := range r.scanners {
@@ -42,11 +49,11 @@ func ReadOpenSpan(b *record.Block, i int) (span OpenSpan, ok bool) {
 	}
 	for key, value := range b.Attributes(i) {
 		switch key {
-		case "steplens.span.name":
+		case openName:
 			span.Name = value.Text()
-		case "steplens.span.start_unix_nano":
+		case openStart:
 			span.Start, _ = value.Int()
-		case "steplens.span.parent_id":
+		case openParent:
 			span.ParentID, _ = strconv.ParseUint(value.Text(), 16, 64) // Without one, the span is a top.
 		}
 	}
@@ -64,13 +71,13 @@ func (s *scanner) openSpans(b *record.Block) {
 			continue
 		}
 		ref := RefOf(b.TraceID[i], b.SpanID[i])
-		r, known := s.open[ref]
-		if !known {
+		if r, known := s.open[ref]; !known || span.Seen > r.end {
+			mistyped := s.mistyped
 			s.sift(b, i)
 			s.read(&r, s.processOf(b), new(s.reduction.readName(span.Name)), true)
 			r.start, r.end, r.parent = span.Start, span.Seen, foldSpan(span.ParentID)
+			// How many of a span's events are read depends on their order, so none counts.
+			s.open[ref], s.mistyped = r, mistyped
 		}
-		r.end = max(r.end, span.Seen)
-		s.open[ref] = r
 	}
 }

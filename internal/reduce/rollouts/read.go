@@ -9,6 +9,7 @@ import (
 
 	"github.com/steplens/steplens/internal/dialect"
 	"github.com/steplens/steplens/internal/record"
+	"github.com/steplens/steplens/internal/words"
 )
 
 // The fields that a scanner picks. Those from fieldStage on go into traits.
@@ -217,12 +218,7 @@ func (s *reader) remember(id []byte) Key {
 // longestText keeps an error that quotes a whole response from filling memory.
 const longestText = 300
 
-func clip(text string) string {
-	if len(text) <= longestText {
-		return text
-	}
-	return strings.ToValidUTF8(text[:longestText], "") + "…"
-}
+func clip(text string) string { return words.Cut(text, longestText) }
 
 // flags are the traits that no label gives.
 type flags uint8

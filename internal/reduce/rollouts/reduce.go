@@ -5,7 +5,8 @@
 // a shard by its rollout's id (scan.go). Spans that name no rollout follow their
 // ancestors (inherit.go). Each id's rows are then sorted into attempts
 // (assemble.go), and each attempt is summed up (summarize.go). Both the scan and
-// the shards are shared among the cores.
+// the shards are shared among the cores. ClickHouse sends only the spans and the
+// fields that need.go lists, and finds the heirs itself.
 package rollouts
 
 import (
@@ -81,7 +82,7 @@ func (r *reduction) reduce(ctx context.Context) (*Table, [][]Member, error) {
 	for range min(runtime.GOMAXPROCS(0), mostCores) {
 		r.scanners = append(r.scanners, newScanner(r))
 	}
-	if err := r.scan(ctx, record.Traces, r.run.ProcessIDs(), (*scanner).spans); err != nil {
+	if err := r.scan(ctx, r.spansQuery(), (*scanner).spans); err != nil {
 		return nil, nil, err
 	}
 	if err := r.scanOpenSpans(ctx); err != nil {
@@ -111,14 +112,12 @@ func (r *reduction) mentioned(ctx context.Context) (bool, error) {
 		func(key string) bool { return r.names.ID.Has(key) || r.names.Session.Has(key) })
 }
 
-// scan shows each scanner its share of the processes' records.
-func (r *reduction) scan(ctx context.Context, signal record.Signal, processes []record.ProcessID, visit func(*scanner, *record.Block)) error {
+// scan shows each scanner its share of the query's records.
+func (r *reduction) scan(ctx context.Context, whole record.Query, visit func(*scanner, *record.Block)) error {
 	group, ctx := errgroup.WithContext(ctx)
 	for part, s := range r.scanners {
-		query := record.Query{
-			Signal: signal, Processes: processes, Part: part, Parts: len(r.scanners),
-			Columns: record.AllColumns &^ record.Envelopes,
-		}
+		query := whole
+		query.Part, query.Parts = part, len(r.scanners)
 		group.Go(func() error {
 			return r.source.Scan(ctx, query, func(b *record.Block) error {
 				visit(s, b)
@@ -170,6 +169,7 @@ func (r *reduction) assembleShards(ctx context.Context) (*Table, [][]Member, err
 		t.Names, t.Mistyped = append(t.Names, s.keyNames), t.Mistyped+s.mistyped
 		maps.Copy(t.Mistimed, s.mistimed)
 	}
+	delete(t.Mistimed, NoKey)
 	var found [][]Member
 	for _, a := range assemblers {
 		t.Longest, t.Cycles, t.Shifted = max(t.Longest, a.longest), t.Cycles+a.cycles, t.Shifted+a.shifted

@@ -17,9 +17,9 @@ type scanner struct {
 	shards [shardCount]rows
 	// bySession have only a session's id, unnamed have no id at all, and heirs may inherit one.
 	bySession, unnamed, heirs rows
-	// withHeirs are the processes that have spans of no rollout of their own.
-	withHeirs map[record.ProcessID]bool
-	open      map[Ref]row
+	// settled counts each process's spans that cannot be heirs.
+	settled map[record.ProcessID]int64
+	open    map[Ref]row
 	// mistimed are the ids that have a span which ended, at an impossible time.
 	mistimed map[Key]bool
 
@@ -32,7 +32,7 @@ func newScanner(r *reduction) *scanner {
 	return &scanner{
 		reduction: r, reader: newReader(r.vocabulary), idPicker: record.NewPicker(r.names.ID), sessionPicker: record.NewPicker(r.names.Session),
 		spanNames: record.NewMemo(func(name string) *spanName { return new(r.readName(name)) }),
-		withHeirs: map[record.ProcessID]bool{}, open: map[Ref]row{}, mistimed: map[Key]bool{},
+		settled:   map[record.ProcessID]int64{}, open: map[Ref]row{}, mistimed: map[Key]bool{},
 		stepStarts: map[int32]int64{}, lastStep: stepSpan{step: Unknown},
 	}
 }
@@ -46,7 +46,7 @@ func (s *scanner) namesRollout(b *record.Block, i int, p *process) bool {
 
 // spans takes the block's spans that name a rollout or mark a step.
 func (s *scanner) spans(b *record.Block) {
-	p, heirs := s.processOf(b), false
+	p, heirs := s.processOf(b), 0
 	var r row
 	for i := range b.Len() {
 		if !record.Timed(b.Start[i], b.End[i]) {
@@ -72,12 +72,10 @@ func (s *scanner) spans(b *record.Block) {
 			}
 			fallthrough
 		default:
-			heirs = true
+			heirs++
 		}
 	}
-	if heirs {
-		s.withHeirs[b.Process] = true
-	}
+	s.settled[b.Process] += int64(b.Len() - heirs)
 }
 
 // deal puts a row in its shard.
