@@ -2,6 +2,7 @@ package tables
 
 import (
 	"context"
+	"math"
 
 	metricspb "go.opentelemetry.io/proto/otlp/metrics/v1"
 
@@ -48,13 +49,21 @@ func pointOf(metric *metricspb.Metric) point {
 		return point{kind: "sum", temporality: data.Sum.AggregationTemporality, value: valueOf(data.Sum.DataPoints[0])}
 	case *metricspb.Metric_Histogram:
 		p := data.Histogram.DataPoints[0]
-		return point{"histogram", data.Histogram.AggregationTemporality, nil, int64(p.Count), optional(p.Sum)}
+		return point{"histogram", data.Histogram.AggregationTemporality, nil, total(p.Count), optional(p.Sum)}
 	case *metricspb.Metric_ExponentialHistogram:
 		p := data.ExponentialHistogram.DataPoints[0]
-		return point{"exponential_histogram", data.ExponentialHistogram.AggregationTemporality, nil, int64(p.Count), optional(p.Sum)}
+		return point{"exponential_histogram", data.ExponentialHistogram.AggregationTemporality, nil, total(p.Count), optional(p.Sum)}
 	}
 	p := metric.GetSummary().DataPoints[0]
-	return point{kind: "summary", count: int64(p.Count), sum: p.Sum}
+	return point{kind: "summary", count: total(p.Count), sum: p.Sum}
+}
+
+// total is unknown where it is no count: one of 2^63 or more comes from a subtraction that wrapped.
+func total(count uint64) any {
+	if count > math.MaxInt64 {
+		return nil
+	}
+	return int64(count)
 }
 
 func valueOf(p *metricspb.NumberDataPoint) any {

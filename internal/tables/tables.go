@@ -10,7 +10,6 @@ import (
 	"fmt"
 	"iter"
 	"math"
-	"strconv"
 	"time"
 
 	"github.com/steplens/steplens/internal/dialect"
@@ -91,13 +90,11 @@ func optional[T any](value *T) any {
 	return *value
 }
 
-// number widens a float32 by way of its text, so that 0.1 does not become 0.10000000149.
 func number(value float32) any {
 	if math.IsNaN(float64(value)) {
 		return nil
 	}
-	wide, _ := strconv.ParseFloat(strconv.FormatFloat(float64(value), 'g', -1, 32), 64)
-	return wide
+	return record.Widen(value)
 }
 
 func instant(unixNano int64) any {
