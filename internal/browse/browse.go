@@ -14,6 +14,7 @@ import (
 	"github.com/steplens/steplens/internal/dialect"
 	"github.com/steplens/steplens/internal/model"
 	"github.com/steplens/steplens/internal/record"
+	"github.com/steplens/steplens/internal/words"
 )
 
 // ErrNotFound means that nothing stored has what was asked for.
@@ -83,8 +84,7 @@ func clip(text string) string {
 	if len(text) <= longestText {
 		return text
 	}
-	runes := []rune(text[:longestText])
-	return string(runes[:len(runes)-1]) + "… (cut; steplens export has it whole)"
+	return words.Cut(text, longestText) + " (cut; steplens export has it whole)"
 }
 
 // Attribute is an attribute with its value as text, in which JavaScript cannot round a number.

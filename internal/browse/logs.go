@@ -54,6 +54,9 @@ type Log struct {
 func (s Scope) Logs(ctx context.Context, q LogQuery) (*Logs, error) {
 	processes, senders := s.senders(record.Logs, func(p *model.Process) bool { return q.Rank == nil || int64(p.Rank) == *q.Rank })
 	query := record.Query{Signal: record.Logs, Processes: processes, Columns: record.AllColumns &^ record.Envelopes}
+	if q.ofSpan {
+		query.Traces = [][16]byte{q.trace}
+	}
 	// A match is known by its place in a scan, which is the same each time.
 	type match struct{ time, place int64 }
 	var matches []match

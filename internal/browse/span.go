@@ -53,14 +53,10 @@ func (s Scope) Span(ctx context.Context, traceHex, spanHex string, at time.Time)
 	if !ok || err != nil {
 		return nil, fmt.Errorf("%w: a trace id has 32 hex digits, and a span id 16", ErrNotFound)
 	}
-	holders, err := s.holders(ctx, trace)
-	if err != nil {
-		return nil, err
-	}
-	s.Source = narrowed{s.Source, holders}
 	span := &Span{}
 	processes, senders := s.senders(record.Traces, nil)
-	err = s.Source.Scan(ctx, record.Query{Signal: record.Traces, Processes: processes, Columns: record.AllColumns}, func(b *record.Block) error {
+	query := record.Query{Signal: record.Traces, Processes: processes, Columns: record.AllColumns, Traces: [][16]byte{trace}}
+	err = s.Source.Scan(ctx, query, func(b *record.Block) error {
 		for i := range b.Len() {
 			if b.SpanID[i] == id && b.TraceID[i] == trace && (span.Origin == nil || b.Start[i] == at.UnixNano()) {
 				if err := span.read(b, i, senders[b.Process]); err != nil {

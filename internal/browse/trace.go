@@ -67,25 +67,15 @@ const mostChoices = 100
 
 // Trace returns the tree that a query names.
 func (s Scope) Trace(ctx context.Context, q TraceQuery) (*Trace, error) {
-	trace, isTrace := traceID(q.ID)
+	finder := lookup.Finder{Source: s.Source, Runs: s.Runs, Dialect: s.Dialect}
 	if q.ID == "" {
 		found, err := s.spanAt(ctx, q)
 		if err != nil {
 			return nil, err
 		}
-		trace, isTrace, q.Span = found.trace, true, cmp.Or(q.Span, fmt.Sprintf("%016x", found.id))
-		q.ID = cmp.Or(found.request, hex.EncodeToString(trace[:]))
-	}
-	finder := lookup.Finder{Source: s.Source, Runs: s.Runs, Dialect: s.Dialect}
-	if isTrace {
-		holders, err := s.holders(ctx, trace)
-		if err != nil {
-			return nil, err
-		}
-		// A request's id may look like a trace's.
-		if len(holders) > 0 {
-			finder.Source = narrowed{s.Source, holders}
-		}
+		q.Span = cmp.Or(q.Span, fmt.Sprintf("%016x", found.id))
+		q.ID = cmp.Or(found.request, hex.EncodeToString(found.trace[:]))
+		finder = finder.Within(found.trace)
 	}
 	matches, err := finder.Find(ctx, q.ID)
 	switch {
@@ -178,7 +168,7 @@ func (s Scope) spanAt(ctx context.Context, q TraceQuery) (located, error) {
 	}
 	// One trace may hold many requests, and then only this one is wanted.
 	ids := record.NewPicker(s.Dialect.Serving.RequestID)
-	query.Processes, query.Columns = []record.ProcessID{best.process}, record.IDs|record.Attributes
+	query.Processes, query.Traces, query.Columns = []record.ProcessID{best.process}, [][16]byte{best.trace}, record.IDs|record.Attributes
 	err = s.Source.Scan(ctx, query, func(b *record.Block) error {
 		for i, id := range b.SpanID[:b.Len()] {
 			if id == best.id && b.TraceID[i] == best.trace {
@@ -188,38 +178,4 @@ func (s Scope) spanAt(ctx context.Context, q TraceQuery) (located, error) {
 		return nil
 	})
 	return best, err
-}
-
-// holders returns the processes that have a span or a log of the trace. It reads ids
-// only, and on every core, which spares the slower reads the other thousand ranks.
-func (s Scope) holders(ctx context.Context, trace [16]byte) (map[record.ProcessID]bool, error) {
-	var mu sync.Mutex
-	found := map[record.ProcessID]bool{}
-	for _, signal := range []record.Signal{record.Traces, record.Logs} {
-		processes, _ := s.senders(signal, nil)
-		err := ScanInShares(ctx, s.Source, record.Query{Signal: signal, Processes: processes, Columns: record.IDs}, func() func(*record.Block) {
-			return func(b *record.Block) {
-				if slices.Contains(b.TraceID[:b.Len()], trace) {
-					mu.Lock()
-					defer mu.Unlock()
-					found[b.Process] = true
-				}
-			}
-		})
-		if err != nil {
-			return nil, err
-		}
-	}
-	return found, nil
-}
-
-// narrowed is a source of which only some processes are scanned.
-type narrowed struct {
-	record.Source
-	kept map[record.ProcessID]bool
-}
-
-func (n narrowed) Scan(ctx context.Context, query record.Query, visit func(*record.Block) error) error {
-	query.Processes = slices.DeleteFunc(slices.Clone(query.Processes), func(id record.ProcessID) bool { return !n.kept[id] })
-	return n.Source.Scan(ctx, query, visit)
 }

@@ -50,6 +50,26 @@ type Finder struct {
 	Source  record.Source
 	Runs    []*model.Run
 	Dialect *dialect.Dialect
+
+	// within, unless it is nil, is the one trace that has what is sought.
+	within [][16]byte
+}
+
+// Within returns a Finder for an id that is known to be of that trace, which spares reading the others.
+func (f Finder) Within(trace [16]byte) Finder {
+	f.within = [][16]byte{trace}
+	return f
+}
+
+// narrowed is a source of which only some traces need to be read.
+type narrowed struct {
+	record.Source
+	traces [][16]byte
+}
+
+func (n narrowed) Scan(ctx context.Context, query record.Query, visit func(*record.Block) error) error {
+	query.Traces = n.traces
+	return n.Source.Scan(ctx, query, visit)
 }
 
 const (
@@ -61,6 +81,16 @@ const (
 
 // Find returns what has that id, the earliest first. If nothing does, it returns the traces whose ids begin with it.
 func (f Finder) Find(ctx context.Context, id string) ([]*Match, error) {
+	if trace, whole := wholeTraceID(id); whole && f.within == nil {
+		// A request's or a rollout's id may only look like a trace's.
+		if matches, err := f.Within(trace).find(ctx, id); err != nil || len(matches) > 0 {
+			return matches, err
+		}
+	}
+	return f.find(ctx, id)
+}
+
+func (f Finder) find(ctx context.Context, id string) ([]*Match, error) {
 	var exact, byPrefix []*Match
 	for _, run := range f.Runs {
 		found, err := f.findRollouts(ctx, run, id)
@@ -89,6 +119,12 @@ func (f Finder) Find(ctx context.Context, id string) ([]*Match, error) {
 }
 
 func (f Finder) findRollouts(ctx context.Context, run *model.Run, id string) (matches []*Match, err error) {
+	if f.within != nil {
+		if _, found, err := reduce.Find(ctx, narrowed{f.Source, f.within}, run, f.Dialect, id); err != nil || len(found) == 0 {
+			return nil, err
+		}
+	}
+	// A rollout that is in the trace may be in others too.
 	table, found, err := reduce.Find(ctx, f.Source, run, f.Dialect, id)
 	var members []reduce.Member
 	first := 0
@@ -111,22 +147,27 @@ func traceDigits(id string) string {
 	return digits
 }
 
+// wholeTraceID reads an id as all of a trace's. Jaeger and Zipkin leave out the zeros before a 64-bit id.
+func wholeTraceID(id string) (trace [16]byte, ok bool) {
+	digits := traceDigits(id)
+	_, err := hex.Decode(trace[:], []byte(strings.Repeat("0", 32-len(digits))+digits))
+	return trace, err == nil && len(digits) >= 15
+}
+
 // findSpans returns a match for each trace that the id names, begins, or is a request of.
 func (f Finder) findSpans(ctx context.Context, run *model.Run, id string) (matches []*Match, err error) {
 	digits := traceDigits(id)
-	// Jaeger and Zipkin leave out the zeros before a 64-bit id.
-	padded := ""
-	if len(digits) >= 15 {
-		padded = strings.Repeat("0", 32-len(digits)) + digits
-	}
+	trace, whole := wholeTraceID(id)
 	requests := f.Dialect.Serving.RequestID
 	serves, err := f.Source.Mentions(ctx, run.ProcessIDs(), nil, requests.Has)
 	if err != nil || !serves && digits == "" {
 		return nil, err
 	}
-	query := record.Query{Signal: record.Traces, Processes: run.ProcessIDs(), Columns: record.IDs | record.Times}
+	query := record.Query{Signal: record.Traces, Processes: run.ProcessIDs(), Columns: record.IDs | record.Times, Traces: f.within}
 	if serves {
 		query.Columns |= record.Attributes
+	} else if len(digits) == 2*len(trace) {
+		query.Traces = [][16]byte{trace}
 	}
 
 	type key struct {
@@ -153,7 +194,10 @@ func (f Finder) findSpans(ctx context.Context, run *model.Run, id string) (match
 	var text [32]byte
 	err = f.Source.Scan(ctx, query, func(b *record.Block) error {
 		for i := range b.Len() {
-			if hex.Encode(text[:], b.TraceID[i][:]); digits != "" && (string(text[:len(digits)]) == digits || string(text[:]) == padded) {
+			if f.within != nil && b.TraceID[i] != f.within[0] {
+				continue
+			}
+			if hex.Encode(text[:], b.TraceID[i][:]); digits != "" && string(text[:len(digits)]) == digits || whole && b.TraceID[i] == trace {
 				note(Trace, string(text[:]), b, i)
 			}
 			if serves && isRequest(b, i) {

@@ -60,6 +60,9 @@ func (f Finder) load(ctx context.Context, m *Match) (*loader, error) {
 		}
 		for _, signal := range []record.Signal{record.Traces, record.Logs} {
 			query := record.Query{Signal: signal, Processes: run.ProcessIDs(), Columns: record.AllColumns &^ record.Envelopes}
+			if m.Kind != Rollout {
+				query.Traces = [][16]byte{m.trace}
+			}
 			err := f.Source.Scan(ctx, query, func(b *record.Block) error {
 				for i := range b.Len() {
 					ref := reduce.RefOf(b.TraceID[i], b.SpanID[i])

@@ -9,8 +9,8 @@ import (
 	"github.com/steplens/steplens/internal/model"
 )
 
-// Busy is the Measure of a heatmap that sums every phase but the waits.
-const Busy = "(busy)"
+// busyMeasure is the Measure of a heatmap that sums every phase but the waits.
+const busyMeasure = "(busy)"
 
 // Heatmap has a row for some ranks and a column for some steps.
 type Heatmap struct {
@@ -55,12 +55,12 @@ func (a *Album) heatmap(m marks, o Options) (*Heatmap, error) {
 	if kind == "" && len(a.Report.Findings) > 0 {
 		kind = a.Report.Findings[0].Kind
 	}
-	h := &Heatmap{Measure: cmp.Or(o.Measure, Busy), Relative: kind != model.StageImbalance && a.Report.Training.Heatmap != nil}
+	h := &Heatmap{Measure: cmp.Or(o.Measure, busyMeasure), Relative: kind != model.StageImbalance && a.Report.Training.Heatmap != nil}
 	if o.Relative != nil {
 		h.Relative = *o.Relative
 	}
 	phase := ""
-	if h.Measure != Busy {
+	if h.Measure != busyMeasure {
 		if phase = h.Measure; !slices.ContainsFunc(l.Phases, func(p training.Phase) bool { return p.Name == phase }) {
 			return nil, absent("no step has a phase named %q", phase)
 		}

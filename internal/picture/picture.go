@@ -39,7 +39,7 @@ type Options struct {
 	Width, Height int
 	// Finding is the key of the one to mark. Without it, all are marked.
 	Finding string
-	// Measure is a phase or Busy for a heatmap, and a latency for a scatter.
+	// Measure is a phase or "(busy)" for a heatmap, and a latency for a scatter.
 	Measure string
 	// Relative says whether a heatmap sets each rank against its peers.
 	Relative *bool

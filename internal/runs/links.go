@@ -2,7 +2,6 @@ package runs
 
 import (
 	"context"
-	"encoding/binary"
 	"errors"
 	"math"
 	"time"
@@ -53,14 +52,6 @@ func aliveWithAnother(runs []*model.Run) (alive, alone []*model.Run) {
 	return alive, alone
 }
 
-// spanKey is a span's ids in 64 bits. They are random already, so mixing is enough.
-func spanKey(trace *[16]byte, span uint64) uint64 {
-	const odd = 0x9e3779b97f4a7c15
-	key := binary.LittleEndian.Uint64(trace[:]) * odd
-	key = (key ^ key>>29 ^ binary.LittleEndian.Uint64(trace[8:])) * odd
-	return (key ^ key>>29 ^ span) * odd
-}
-
 // findLinks returns pairs of indexes into runs, from the parents of up to limit
 // spans of each process, and whether that was every span.
 func findLinks(ctx context.Context, source record.Source, runs []*model.Run, limit int) (links map[[2]int]bool, complete bool, err error) {
@@ -91,7 +82,7 @@ func findLinks(ctx context.Context, source record.Source, runs []*model.Run, lim
 			continue
 		}
 		err := scanIDs(ctx, source, run, limit, func(b *record.Block, row int, _ bool) {
-			key := spanKey(&b.TraceID[row], b.SpanID[row])
+			key := record.SpanKey(&b.TraceID[row], b.SpanID[row])
 			for i, set := range sets {
 				if _, found := set[key]; found {
 					links[[2]int{children[i], parent}], sets[i] = true, nil
@@ -113,16 +104,16 @@ func foreignParents(ctx context.Context, source record.Source, run *model.Run, l
 	// A parent mostly arrives soon after its children, which keeps the set small.
 	parents := keySet{}
 	err := scanIDs(ctx, source, run, limit, func(b *record.Block, row int, glanced bool) {
-		delete(parents, spanKey(&b.TraceID[row], b.SpanID[row]))
+		delete(parents, record.SpanKey(&b.TraceID[row], b.SpanID[row]))
 		if b.ParentID[row] != 0 && glanced {
-			parents[spanKey(&b.TraceID[row], b.ParentID[row])] = struct{}{}
+			parents[record.SpanKey(&b.TraceID[row], b.ParentID[row])] = struct{}{}
 		}
 	})
 	if err != nil || len(parents) == 0 {
 		return nil, err
 	}
 	return parents, scanIDs(ctx, source, run, limit, func(b *record.Block, row int, _ bool) {
-		delete(parents, spanKey(&b.TraceID[row], b.SpanID[row]))
+		delete(parents, record.SpanKey(&b.TraceID[row], b.SpanID[row]))
 	})
 }
 

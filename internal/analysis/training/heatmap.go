@@ -7,6 +7,7 @@ import (
 
 	"github.com/steplens/steplens/internal/model"
 	"github.com/steplens/steplens/internal/reduce/steps"
+	"github.com/steplens/steplens/internal/stats"
 )
 
 // Heatmap shows who worked longer than their peers, and when.
@@ -75,20 +76,13 @@ func (g *grid) series() []model.Series {
 			}
 		}
 	}
-	all := []model.Series{{Name: "step", Seconds: blockMeans(g.length)}}
+	all := []model.Series{{Name: "step", Seconds: stats.BlockMeans(g.length, longestSeries)}}
 	for _, name := range slices.Sorted(maps.Keys(byName)) {
 		title := "phase " + name
 		if name == steps.Untraced {
 			title = "between steps"
 		}
-		all = append(all, model.Series{Name: title, Seconds: blockMeans(byName[name])})
+		all = append(all, model.Series{Name: title, Seconds: stats.BlockMeans(byName[name], longestSeries)})
 	}
 	return all
-}
-
-func blockMeans(values []float64) (means []float64) {
-	for block := range slices.Chunk(values, (len(values)+longestSeries-1)/longestSeries) {
-		means = append(means, sum(block)/float64(len(block)))
-	}
-	return means
 }

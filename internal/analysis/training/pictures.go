@@ -46,10 +46,10 @@ type Phase struct {
 	ends float64
 }
 
-// BetweenSteps is the name of the Phase for time between steps that is in no span.
-const BetweenSteps = "(between steps)"
+// betweenSteps is the name of the Phase for time between steps that is in no span.
+const betweenSteps = "(between steps)"
 
-func (p *phase) shownName() string { return cmp.Or(p.Name, BetweenSteps) }
+func (p *phase) shownName() string { return cmp.Or(p.Name, betweenSteps) }
 
 // Lay lines up a table, which it does not change.
 func Lay(table *steps.Table) *Layout {

@@ -48,22 +48,12 @@ func gather(ctx context.Context, source record.Source, ids []traceID, budget int
 	if len(traces) == 0 {
 		return nil, nil
 	}
-	// Ids and times are a small part of the store, and say which processes need to be read in full.
-	holders := map[record.ProcessID]bool{}
-	query := spanQuery(source, record.IDs, func(*record.Process) bool { return true })
-	err := source.Scan(ctx, query, func(b *record.Block) error {
-		if !holders[b.Process] {
-			eachOf(b, byID, func(*gathered, int) { holders[b.Process] = true })
-		}
-		return nil
-	})
-	if err != nil {
-		return nil, err
-	}
-
 	weight := 0
-	query = spanQuery(source, record.AllColumns, func(p *record.Process) bool { return holders[p.ID] })
-	err = source.Scan(ctx, query, func(b *record.Block) error {
+	query := spanQuery(source, record.AllColumns, func(*record.Process) bool { return true })
+	for _, t := range traces {
+		query.Traces = append(query.Traces, t.id)
+	}
+	err := source.Scan(ctx, query, func(b *record.Block) error {
 		eachOf(b, byID, func(t *gathered, i int) {
 			length := lengthOf(b.Start[i], b.End[i])
 			if length < t.floor {

@@ -85,7 +85,7 @@ func (w *writer) compactOnce(ctx context.Context) (worked bool, err error) {
 // flush turns the oldest sealed log into a part for each signal that it has.
 func (w *writer) flush(ctx context.Context, number uint64) error {
 	path := w.folder.logPath(number)
-	file, err := os.Open(path)
+	file, err := w.openSealed(number)
 	if err != nil {
 		return err
 	}

@@ -68,6 +68,7 @@ func closeAll(files []*os.File) {
 
 // openFiles opens a manifest's parts, with nil for those that are missing, and its logs.
 func (s *Snapshot) openFiles(f folder, m manifest) (parts, logs []*os.File, err error) {
+	s.warnings = f.losses(m)
 	for _, entry := range m.Parts {
 		file, err := f.openPartFile(entry)
 		if errors.Is(err, fs.ErrNotExist) {
@@ -197,69 +198,11 @@ func (s *Snapshot) processIDs() []record.ProcessID {
 	return ids
 }
 
-// Scan implements record.Source. Every part is sorted by process, so it walks them all in step.
-func (s *Snapshot) Scan(ctx context.Context, query record.Query, visit func(*record.Block) error) error {
-	ids := query.SortedProcesses()
-	// reading is a part with records that are still to come.
-	type reading struct {
-		part    *part.Part
-		cursor  *part.Cursor
-		extents []*part.Extent
-	}
-	var readings []*reading
-	defer func() {
-		for _, r := range readings {
-			if r.cursor != nil {
-				r.cursor.Close()
-			}
-		}
-	}()
-	holders := uint64(0)
-	for _, p := range s.parts {
-		if p.Signal != query.Signal {
-			continue
-		}
-		if extents := p.ExtentsOf(ids); len(extents) > 0 {
-			if holders++; query.Takes(holders) {
-				readings = append(readings, &reading{part: p, extents: extents})
-			}
-		}
-	}
-
-	for _, id := range ids {
-		at, found := slices.BinarySearchFunc(s.processes, id, func(p *record.Process, id record.ProcessID) int { return cmp.Compare(p.ID, id) })
-		if !found {
-			continue
-		}
-		for _, r := range readings {
-			if len(r.extents) == 0 || r.extents[0].Process != id {
-				continue
-			}
-			if r.cursor == nil {
-				r.cursor = r.part.Cursor(query.Columns)
-			}
-			if err := cmp.Or(ctx.Err(), r.cursor.Read(r.extents[0], s.processes[at].Resource, visit)); err != nil {
-				return err
-			}
-			if r.extents = r.extents[1:]; len(r.extents) == 0 {
-				r.cursor.Close()
-				r.cursor = nil
-			}
-		}
-		one := query
-		one.Processes = []record.ProcessID{id}
-		if err := s.recent.Scan(ctx, one, visit); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
 // Mentions implements record.Source.
 func (s *Snapshot) Mentions(ctx context.Context, processes []record.ProcessID, name, key func(string) bool) (bool, error) {
 	ids := slices.Sorted(slices.Values(processes))
 	for _, p := range s.parts {
-		if p.Signal == record.Traces && len(p.ExtentsOf(ids)) > 0 {
+		if p.Signal == record.Traces && p.Holds(ids) {
 			if found, err := p.Mentions(name, key); found || err != nil {
 				return found, err
 			}

@@ -13,7 +13,8 @@ import (
 // Parquet has no checksum for its footer or its page headers, and one flipped
 // bit there can make a reader allocate gigabytes. So every stretch of a file
 // has a checksum of ours, which is checked when the stretch is first read.
-const stretchBytes = 256 << 10
+// A stretch is small because finding a trace reads a few bytes of every part.
+const stretchBytes = 64 << 10
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 

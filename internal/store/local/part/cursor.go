@@ -6,6 +6,7 @@ import (
 	"sort"
 
 	"github.com/parquet-go/parquet-go"
+	"github.com/parquet-go/parquet-go/encoding"
 
 	"github.com/steplens/steplens/internal/record"
 )
@@ -25,6 +26,8 @@ type columnCursor struct {
 	page  parquet.Page
 	// The page holds the rows from first up to end.
 	first, end int64
+	// strings is the whole page, in the columns that have a dictionary.
+	strings record.Strings
 }
 
 // Cursor returns a cursor at the first row, which must be closed.
@@ -69,19 +72,26 @@ func (c *Cursor) fill(from, end int64) error {
 			if err := column.advance(c.part.chunks[column.index], from); err != nil {
 				return err
 			}
+			if dictionary := dictionaries[column.index]; dictionary != nil && column.strings.Dict == nil {
+				if err := column.resolve(dictionary); err != nil {
+					return err
+				}
+			}
 			end = min(end, column.end)
 		}
 		for _, column := range c.columns {
-			c.point(column, dictionaries[column.index], from-column.first, end-column.first)
+			c.point(column, from-column.first, end-column.first)
 		}
 		c.block.SetLen(int(end - from))
 		return nil
 	})
 }
 
-func (c *Cursor) point(column *columnCursor, dictionary *record.Dictionary, from, to int64) {
+func (c *Cursor) point(column *columnCursor, from, to int64) {
 	b, values := &c.block, column.page.Data()
-	strings := func() record.Strings { return record.Strings{Index: values.Int32()[from:to], Dict: dictionary} }
+	strings := func() record.Strings {
+		return record.Strings{Index: column.strings.Index[from:to], Dict: column.strings.Dict}
+	}
 	bytes := func() record.Bytes {
 		data, offsets := values.ByteArray()
 		return record.Bytes{Offsets: offsets[from : to+1], Data: data}
@@ -146,10 +156,29 @@ func (c *columnCursor) advance(chunk parquet.ColumnChunk, row int64) error {
 	return nil
 }
 
+// resolve makes strings of the page. One that came after the dictionary was full is a dictionary of its own.
+func (c *columnCursor) resolve(dictionary *record.Dictionary) error {
+	values := c.page.Data()
+	if values.Kind() == encoding.ByteArray {
+		c.strings = record.Strings{Index: make([]int32, c.page.NumRows()), Dict: &record.Dictionary{Values: texts(c.page)}}
+		for i := range c.strings.Index {
+			c.strings.Index[i] = int32(i)
+		}
+		return nil
+	}
+	for _, index := range values.Int32() {
+		if uint32(index) >= uint32(len(dictionary.Values)) {
+			return errors.New("a page names a value that is not in its dictionary")
+		}
+	}
+	c.strings = record.Strings{Index: values.Int32(), Dict: dictionary}
+	return nil
+}
+
 func (c *columnCursor) release() {
 	if c.page != nil {
 		parquet.Release(c.page)
-		c.page = nil
+		c.page, c.strings = nil, record.Strings{}
 	}
 }
 

@@ -1,7 +1,6 @@
 package part
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -10,6 +9,7 @@ import (
 	"sync"
 
 	"github.com/parquet-go/parquet-go"
+	"github.com/parquet-go/parquet-go/format"
 
 	"github.com/steplens/steplens/internal/record"
 )
@@ -25,14 +25,16 @@ type Part struct {
 	// MinTime and MaxTime bound those of all the extents.
 	MinTime, MaxTime int64
 
-	file         *os.File
-	reader       *checkedReader
-	parquet      *parquet.File
-	chunks       []parquet.ColumnChunk
+	file     *os.File
+	reader   *checkedReader
+	parquet  *parquet.File
+	chunks   []parquet.ColumnChunk
+	appendix appendix
+	// dictionaries are those of the names and the keys, and the list of envelopes.
 	dictionaries [columnCount]func() (*record.Dictionary, error)
 }
 
-// Open reads a part's footer. On success the Part owns the file.
+// Open reads a part's footer and extents. On success the Part owns the file.
 func Open(file *os.File, signal record.Signal, sums Checksums) (*Part, error) {
 	info, err := file.Stat()
 	if err != nil {
@@ -42,9 +44,10 @@ func Open(file *os.File, signal record.Signal, sums Checksums) (*Part, error) {
 	if err := p.guard(func() error { return p.readFooter(info.Size(), sums) }); err != nil {
 		return nil, err
 	}
-	for _, column := range []int{columnName, columnKeys, columnEnvelope} {
+	for _, column := range []int{columnName, columnKeys} {
 		p.dictionaries[column] = sync.OnceValues(func() (*record.Dictionary, error) { return p.readDictionary(column) })
 	}
+	p.dictionaries[columnEnvelope] = sync.OnceValues(p.readEnvelopes)
 	return p, nil
 }
 
@@ -52,7 +55,8 @@ func (p *Part) readFooter(size int64, sums Checksums) (err error) {
 	if p.reader, err = newCheckedReader(p.file, size, sums); err != nil {
 		return err
 	}
-	if p.parquet, err = parquet.OpenFile(p.reader, size, parquet.SkipPageIndex(true), parquet.SkipBloomFilters(true)); err != nil {
+	p.parquet, err = parquet.OpenFile(p.reader, size, parquet.SkipMagicBytes(true), parquet.SkipPageIndex(true), parquet.SkipBloomFilters(true))
+	if err != nil {
 		return err
 	}
 	groups := p.parquet.RowGroups()
@@ -60,11 +64,18 @@ func (p *Part) readFooter(size int64, sums Checksums) (err error) {
 		return errors.New("it does not have the columns of a part")
 	}
 	p.chunks = groups[0].ColumnChunks()
-	if p.Extents, err = decodeExtents(p.parquet); err != nil {
+	if p.appendix, err = findAppendix(p.reader, p.parquet); err != nil {
 		return err
 	}
-	for _, extent := range p.Extents {
-		p.MinTime, p.MaxTime = min(p.MinTime, extent.MinTime), max(p.MaxTime, extent.MaxTime)
+	encoded, err := p.appendix.read(sectionExtents)
+	if err != nil {
+		return err
+	}
+	if p.Extents, err = decodeExtents(encoded, p.parquet.NumRows()); err != nil {
+		return err
+	}
+	for i := range p.Extents {
+		p.MinTime, p.MaxTime = min(p.MinTime, p.Extents[i].MinTime), max(p.MaxTime, p.Extents[i].MaxTime)
 	}
 	return nil
 }
@@ -88,19 +99,33 @@ func (p *Part) readDictionary(column int) (*record.Dictionary, error) {
 	return dictionary, p.guard(func() error {
 		pages := p.chunks[column].Pages()
 		defer pages.Close()
-		page, err := pages.ReadPage()
-		if err != nil {
-			return err
+		values, err := pages.(*parquet.FilePages).ReadDictionary()
+		if err == nil {
+			dictionary.Values = texts(values.Page())
 		}
-		defer parquet.Release(page)
-		values := page.Dictionary().Page().Data()
-		data, offsets := values.ByteArray()
-		text := string(data)
-		dictionary.Values = make([]string, len(offsets)-1)
-		for i := range dictionary.Values {
-			dictionary.Values[i] = text[offsets[i]:offsets[i+1]]
+		return err
+	})
+}
+
+// texts copies the values of a page of byte arrays.
+func texts(page parquet.Page) []string {
+	values := page.Data()
+	data, offsets := values.ByteArray()
+	all, list := string(data), make([]string, len(offsets)-1)
+	for i := range list {
+		list[i] = all[offsets[i]:offsets[i+1]]
+	}
+	return list
+}
+
+func (p *Part) readEnvelopes() (*record.Dictionary, error) {
+	dictionary := &record.Dictionary{}
+	return dictionary, p.guard(func() error {
+		envelopes, err := p.appendix.readList(sectionEnvelopes)
+		for _, envelope := range envelopes {
+			dictionary.Values = append(dictionary.Values, string(envelope))
 		}
-		return nil
+		return err
 	})
 }
 
@@ -130,54 +155,35 @@ func (p *Part) Path() string { return p.file.Name() }
 // Close closes the file.
 func (p *Part) Close() error { return p.file.Close() }
 
-// Extent returns a process's rows, or nil if it has none here.
-func (p *Part) Extent(id record.ProcessID) *Extent {
-	i, found := slices.BinarySearchFunc(p.Extents, id, func(e Extent, id record.ProcessID) int { return cmp.Compare(e.Process, id) })
-	if !found {
-		return nil
-	}
-	return &p.Extents[i]
-}
-
 // Resources returns each extent's resource.
-func (p *Part) Resources() ([][]byte, error) {
-	resources := make([][]byte, len(p.Extents))
-	return resources, p.guard(func() error {
-		all, err := decodeFooter(p.parquet, keyResources)
-		for i := 0; err == nil && i < len(resources); i++ {
-			resources[i], all = all[:p.Extents[i].ResourceBytes], all[p.Extents[i].ResourceBytes:]
+func (p *Part) Resources() (resources [][]byte, err error) {
+	err = p.guard(func() error {
+		if resources, err = p.appendix.readList(sectionResources); err == nil && len(resources) != len(p.Extents) {
+			return errors.New("it has not one resource for each process")
 		}
 		return err
 	})
+	return resources, err
 }
 
 // Mentions is record.Source's Mentions for the whole part.
-func (p *Part) Mentions(name, key func(string) bool) (bool, error) {
-	names, err := p.dictionaries[columnName]()
+func (p *Part) Mentions(name, key func(string) bool) (found bool, err error) {
+	names, keySets := &record.Dictionary{}, &record.Dictionary{}
+	if name != nil {
+		names, err = p.dictionaries[columnName]()
+	}
+	if key != nil && err == nil {
+		keySets, err = p.dictionaries[columnKeys]()
+	}
 	if err != nil {
 		return false, err
 	}
-	keySets, err := p.dictionaries[columnKeys]()
-	if err != nil {
-		return false, err
-	}
-	return record.Mentions(names, keySets, name, key), nil
+	return name != nil && p.overflows(columnName) || key != nil && p.overflows(columnKeys) || record.Mentions(names, keySets, name, key), nil
 }
 
-// ExtentsOf returns the extents of those processes, given in ascending order, that have rows here.
-func (p *Part) ExtentsOf(ids []record.ProcessID) (extents []*Extent) {
-	if len(ids) < len(p.Extents) {
-		for _, id := range ids {
-			if extent := p.Extent(id); extent != nil {
-				extents = append(extents, extent)
-			}
-		}
-		return extents
-	}
-	for i := range p.Extents {
-		if _, found := slices.BinarySearch(ids, p.Extents[i].Process); found {
-			extents = append(extents, &p.Extents[i])
-		}
-	}
-	return extents
+// overflows reports whether a column has values that are not in its dictionary.
+func (p *Part) overflows(column int) bool {
+	return slices.ContainsFunc(p.parquet.Metadata().RowGroups[0].Columns[column].MetaData.EncodingStats, func(pages format.PageEncodingStats) bool {
+		return pages.PageType != format.DictionaryPage && pages.Encoding == format.Plain
+	})
 }

@@ -1,7 +1,6 @@
 package part
 
 import (
-	"encoding/binary"
 	"errors"
 	"io"
 	"math"
@@ -9,48 +8,71 @@ import (
 	"unsafe"
 
 	"github.com/parquet-go/parquet-go"
+	"github.com/parquet-go/parquet-go/compress/zstd"
+	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/steplens/steplens/internal/record"
 )
 
-// pageBytes is small because a scan holds a page of each column of every part at once.
-const pageBytes = 64 << 10
+const (
+	// pageBytes is small because a scan holds a page of each column of every part at once.
+	pageBytes = 64 << 10
+	// dictionaryBytes is where a column's dictionary stops growing, as when names hold
+	// request ids, and later pages spell their values out. A scan holds every part's dictionaries.
+	dictionaryBytes = 256 << 10
+	// chunkRows is how many rows go to a column at a time, and so how far a page can overshoot.
+	chunkRows = 512
+)
 
-// chunkRows is how many rows go to a column at a time, and so how far a page can overshoot.
-const chunkRows = 512
+// Prefixes take the repeats out of attribute values, so a slower level finds no more.
+var fastZstd = &zstd.Codec{Level: zstd.SpeedFastest}
 
 // Writer writes one part.
 type Writer struct {
-	out       *summer
-	file      *parquet.GenericWriter[any]
-	columns   []*parquet.ColumnWriter
-	values    []parquet.Value
-	extents   []Extent
-	resources []byte
-	rows      int64
-	rawBytes  int64
+	out      *summer
+	tail     *tailKeeper
+	file     *parquet.GenericWriter[any]
+	columns  []*parquet.ColumnWriter
+	values   []parquet.Value
+	rows     int64
+	rawBytes int64
+
+	extents              []Extent
+	resources, envelopes []byte
+	envelopeIndex        *record.Memo[int32]
+	traces               traceRuns
 }
 
 // NewWriter starts a part. Nothing is complete until Close.
-func NewWriter(w io.Writer) *Writer {
-	options := []parquet.WriterOption{schema, parquet.PageBufferSize(pageBytes), parquet.DataPageStatistics(false)}
+func NewWriter(out io.Writer) *Writer {
+	options := []parquet.WriterOption{
+		schema, parquet.Compression(fastZstd), parquet.PageBufferSize(pageBytes), parquet.DictionaryMaxBytes(dictionaryBytes), parquet.DataPageStatistics(false),
+	}
 	// Bounds of these would help no query, and a long value would be copied into the footer.
 	for _, name := range []string{"trace_id", "span_id", "parent_span_id", "name", "attribute_keys", "attribute_values", "detail", "envelope"} {
 		options = append(options, parquet.SkipPageBounds(name))
 	}
-	out := &summer{Writer: w}
-	file := parquet.NewGenericWriter[any](out, options...)
-	return &Writer{out: out, file: file, columns: file.ColumnWriters()}
+	w := &Writer{out: &summer{Writer: out}}
+	w.tail = &tailKeeper{out: w.out}
+	w.file = parquet.NewGenericWriter[any](w.tail, options...)
+	w.columns = w.file.ColumnWriters()
+	known := map[string]int32{}
+	w.envelopeIndex = record.NewMemo(func(envelope string) int32 {
+		if _, found := known[envelope]; !found {
+			known[envelope], w.envelopes = int32(len(known)), protowire.AppendString(w.envelopes, envelope)
+			w.rawBytes += int64(len(envelope))
+		}
+		return known[envelope]
+	})
+	return w
 }
 
 // Add writes a block, which needs all its columns. Blocks must come in ascending order of process.
 func (w *Writer) Add(b *record.Block) error {
 	last := len(w.extents) - 1
 	if last < 0 || w.extents[last].Process < b.Process {
-		w.extents = append(w.extents, Extent{
-			Process: b.Process, FirstRow: w.rows, MinTime: math.MaxInt64, MaxTime: math.MinInt64, ResourceBytes: int64(len(b.Resource)),
-		})
-		w.resources = append(w.resources, b.Resource...)
+		w.extents = append(w.extents, Extent{Process: b.Process, FirstRow: w.rows, MinTime: math.MaxInt64, MaxTime: math.MinInt64})
+		w.resources = protowire.AppendBytes(w.resources, b.Resource)
 		w.rawBytes += int64(len(b.Resource))
 		last++
 	} else if w.extents[last].Process > b.Process {
@@ -61,13 +83,14 @@ func (w *Writer) Add(b *record.Block) error {
 	for i := range b.Len() {
 		extent.MinTime, extent.MaxTime = min(extent.MinTime, b.Time(i)), max(extent.MaxTime, b.Time(i))
 	}
+	w.traces.add(b.TraceID[:b.Len()], w.rows)
 	w.rows += int64(b.Len())
 	w.rawBytes += int64(b.Size())
 
 	for from := 0; from < b.Len(); from += chunkRows {
 		for column, writer := range w.columns {
 			w.values = slices.Grow(w.values[:0], chunkRows)[:min(chunkRows, b.Len()-from)]
-			fill(w.values, b, column, from)
+			w.fill(w.values, b, column, from)
 			if _, err := writer.WriteRowValues(w.values); err != nil {
 				return err
 			}
@@ -76,7 +99,7 @@ func (w *Writer) Add(b *record.Block) error {
 	return nil
 }
 
-func fill(values []parquet.Value, b *record.Block, column, from int) {
+func (w *Writer) fill(values []parquet.Value, b *record.Block, column, from int) {
 	switch column {
 	case columnProcess:
 		for i := range values {
@@ -105,7 +128,9 @@ func fill(values []parquet.Value, b *record.Block, column, from int) {
 	case columnDetail:
 		fillBytes(values, &b.Detail, from)
 	case columnEnvelope:
-		fillStrings(values, &b.Envelope, from)
+		for i := range values {
+			values[i] = parquet.Int32Value(w.envelopeIndex.At(&b.Envelope, from+i))
+		}
 	}
 }
 
@@ -132,19 +157,20 @@ func fillStrings(values []parquet.Value, column *record.Strings, from int) {
 // Rows is the number of records added.
 func (w *Writer) Rows() int64 { return w.rows }
 
-// RawBytes is about the memory that the records would take, uncompressed.
-func (w *Writer) RawBytes() int64 { return w.rawBytes }
+// RawBytes is about the memory that the records would take, uncompressed. It is
+// never less than the file, which is the better guess if names do not repeat.
+func (w *Writer) RawBytes() int64 { return max(w.rawBytes, w.out.size) }
 
 // Checksums are what Open needs. They are complete after Close.
 func (w *Writer) Checksums() Checksums { return w.out.sums }
 
 // Close finishes the part. It does not close or sync the underlying writer.
 func (w *Writer) Close() error {
-	extents, err := binary.Append(nil, binary.LittleEndian, w.extents)
-	if err != nil {
-		return err
+	sections := [sectionCount][]byte{
+		sectionEnvelopes: compress(w.envelopes),
+		sectionResources: compress(w.resources),
+		sectionTraces:    w.traces.index(w.rows),
+		sectionExtents:   encodeExtents(w.extents),
 	}
-	w.file.SetKeyValueMetadata(keyExtents, encodeFooter(extents))
-	w.file.SetKeyValueMetadata(keyResources, encodeFooter(w.resources))
-	return w.file.Close()
+	return closeWithAppendix(w.file, w.tail, sections)
 }
