@@ -4,6 +4,7 @@ package render
 import (
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
 	"strings"
 	"unicode"
@@ -101,6 +102,26 @@ func (p *page) table(indent int, align string, header []string, rows [][]string)
 		}
 		p.raw("%s%s", strings.Repeat(" ", indent), p.paint(t, strings.TrimRight(strings.Join(padded, "  "), " ")))
 	}
+}
+
+// filledTable is table without the columns that are empty in every row.
+func (p *page) filledTable(indent int, align string, header []string, rows [][]string) {
+	align, header = dropEmptyColumns(align, header, rows)
+	p.table(indent, align, header, rows)
+}
+
+// dropEmptyColumns changes the rows in place.
+func dropEmptyColumns(align string, header []string, rows [][]string) (string, []string) {
+	for column := len(header) - 1; column >= 0; column-- {
+		if slices.ContainsFunc(rows, func(row []string) bool { return row[column] != "" }) {
+			continue
+		}
+		align, header = align[:column]+align[column+1:], slices.Delete(header, column, column+1)
+		for i := range rows {
+			rows[i] = slices.Delete(rows[i], column, column+1)
+		}
+	}
+	return align, header
 }
 
 // cells is the width of text on a terminal.

@@ -309,17 +309,3 @@ func (p *page) rolloutWorkers(r *rollouts.Report) {
 	p.filledTable(2, "llrrrrr", []string{"worker", "on", "calls", "tokens", "at a time", "a token", "vs peers"}, rows)
 	p.leftOut(len(r.Workers)+r.WorkersCut-len(rows), "--json has")
 }
-
-// filledTable is table without the columns that are empty in every row.
-func (p *page) filledTable(indent int, align string, header []string, rows [][]string) {
-	for column := len(header) - 1; column >= 0; column-- {
-		if slices.ContainsFunc(rows, func(row []string) bool { return row[column] != "" }) {
-			continue
-		}
-		align, header = align[:column]+align[column+1:], slices.Delete(header, column, column+1)
-		for i := range rows {
-			rows[i] = slices.Delete(rows[i], column, column+1)
-		}
-	}
-	p.table(indent, align, header, rows)
-}

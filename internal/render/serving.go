@@ -127,19 +127,25 @@ func (p *page) servingTail(title string, t *serving.Tail) {
 	if t == nil {
 		return
 	}
+	name := func(part string) string {
+		if _, apart := t.Slowest.Parts["queue"]; part == "prefill" && !apart {
+			return "queue and prefill"
+		}
+		return part
+	}
 	if t.Part != "" && len(t.Slowest.Parts) > 1 {
-		title += ": mostly more " + t.Part
+		title += ": mostly more " + name(t.Part)
 	}
 	p.heading(title)
 	header := []string{"", "total"}
 	rows := [][]string{{"median request", words.Seconds(t.Median.Seconds)}, {"slowest " + words.Number(t.Slowest.Requests), words.Seconds(t.Slowest.Seconds)}}
-	column := func(name string, text func(b *serving.Breakdown) string) {
+	column := func(title string, text func(b *serving.Breakdown) string) {
 		if median, slowest := text(&t.Median), text(&t.Slowest); median != "" || slowest != "" {
-			header, rows[0], rows[1] = append(header, name), append(rows[0], cmp.Or(median, "-")), append(rows[1], cmp.Or(slowest, "-"))
+			header, rows[0], rows[1] = append(header, title), append(rows[0], cmp.Or(median, "-")), append(rows[1], cmp.Or(slowest, "-"))
 		}
 	}
 	for _, part := range serving.PartNames() {
-		column(part, func(b *serving.Breakdown) string {
+		column(name(part), func(b *serving.Breakdown) string {
 			if seconds, ok := b.Parts[part]; ok {
 				return words.Seconds(seconds)
 			}
@@ -220,19 +226,12 @@ func (p *page) figuresTable(first string, rows [][]string) {
 	more := len(rows) - mostServingRows
 	rows = rows[:min(len(rows), mostServingRows)]
 	header := []string{first, "requests", "failed", "p50 ttft", "tpot", "e2e", "queue", "kv", "tokens/s", "in flight", ""}
-	align := []byte("lrrrrrrrrrl")
-	for column := len(header) - 1; column > 0; column-- {
-		if slices.ContainsFunc(rows, func(row []string) bool { return row[column] != "" }) {
-			for _, row := range rows {
-				if align[column] == 'r' {
-					row[column] = cmp.Or(row[column], "-")
-				}
+	align, header := dropEmptyColumns("lrrrrrrrrrl", header, rows)
+	for _, row := range rows {
+		for column := range row {
+			if align[column] == 'r' {
+				row[column] = cmp.Or(row[column], "-")
 			}
-			continue
-		}
-		header, align = slices.Delete(header, column, column+1), slices.Delete(align, column, column+1)
-		for i := range rows {
-			rows[i] = slices.Delete(rows[i], column, column+1)
 		}
 	}
 	if !slices.Contains(header, "p50 ttft") {
@@ -240,7 +239,7 @@ func (p *page) figuresTable(first string, rows [][]string) {
 			header[at] = "p50 e2e"
 		}
 	}
-	p.table(2, string(align), header, rows)
+	p.table(2, align, header, rows)
 	if more > 0 {
 		p.raw("  %s", p.paint(faint, fmt.Sprintf("and %s more, which --json has", words.Number(more))))
 	}
@@ -250,7 +249,7 @@ func (p *page) servingTimeline(t *serving.Timeline) {
 	if t == nil {
 		return
 	}
-	p.heading(fmt.Sprintf("Over time, in steps of %s from %s UTC", words.Seconds(t.IntervalSeconds), t.Intervals[0].Start.Format(time.DateTime)))
+	p.heading(fmt.Sprintf("Over time, in intervals of %s from %s UTC", words.Seconds(t.IntervalSeconds), t.Intervals[0].Start.Format(time.DateTime)))
 	line := func(name string, text func(float64) string, of func(f *serving.Figures) float64) {
 		values := make([]float64, len(t.Intervals))
 		for i := range values {

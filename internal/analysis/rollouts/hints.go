@@ -37,7 +37,7 @@ func (a *analysis) addHints() {
 	case len(r.Workers) == 0:
 		a.hint("Nothing names the workers, so they cannot be compared. Set OTEL_EXPERIMENTAL_RESOURCE_DETECTORS=process,host where Ray starts, or steplens.rollout.worker on generation spans.")
 	case len(r.Workers) == 1:
-		a.hint("All generation was recorded by %s, so no workers are compared. If it calls several, name each in steplens.rollout.worker.", r.Workers[0].Name)
+		a.hint("The only worker is %s, so none are compared. If it stands for several, name each in steplens.rollout.worker, or give each to steplens gateway as an --upstream.", r.Workers[0].Name)
 	}
 	if a.endless {
 		a.hint("No span covers a whole rollout, so all count as running, and steps are timed by their last spans. Send a root span with steplens.rollout.status for each.")

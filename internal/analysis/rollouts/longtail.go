@@ -71,6 +71,11 @@ func (a *analysis) findLongTail(repairs []*repair) {
 		fmt.Sprintf("%s spent %s of the time in %s.", listRollouts(f.Rollouts), words.Percent(share), f.Stage),
 	}
 	f.Advice = fmt.Sprintf("See what one waited for with `steplens show %s`, and give that stage a time limit.", f.Rollouts[0])
+	// For an agent that only the gateway sees, the stage is the whole rollout, which tells nothing.
+	if gaps := shareOfGaps(late); gaps > 0.5 && a.Stages[stage].Role != table.Tool {
+		f.Evidence[1] = fmt.Sprintf("%s spent %s of the time between calls to the model, where no span says what ran.", listRollouts(f.Rollouts), words.Percent(gaps))
+		f.Advice = fmt.Sprintf("That is usually a tool: give tools a time limit. `steplens show %s` has the turn that it followed.", f.Rollouts[0])
+	}
 	tokens := func(attempt *table.Attempt) (float64, bool) {
 		return float64(attempt.OutputTokens), attempt.OutputTokens != table.Unknown
 	}
@@ -104,6 +109,15 @@ func (a *analysis) heaviestStage(attempts []*table.Attempt) (stage int, share fl
 	}
 	most := slices.Max(self)
 	return slices.Index(self, most), most / total
+}
+
+// shareOfGaps returns the part of the attempts' time that lay between their turns.
+func shareOfGaps(attempts []*table.Attempt) float64 {
+	var gaps, total float64
+	for _, attempt := range attempts {
+		gaps, total = gaps+float64(attempt.GapSeconds), total+attempt.Seconds()
+	}
+	return gaps / total
 }
 
 // medianOf returns the median of the values that are known, or NaN.

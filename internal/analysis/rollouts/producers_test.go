@@ -147,6 +147,21 @@ func TestGatewayCallsRunUntilTheirRootComes(t *testing.T) {
 	wantJSON(t, r.list, `'status':'completed'`, `'rollout','spans':1,'self_seconds':5`, `'id':'b','status':'running'`)
 }
 
+func TestATailBetweenGatewayCallsIsSaidToBeThere(t *testing.T) {
+	for want, last := range map[string][2]float64{"between calls to the model": {19, 20}, "of the time in generation": {2, 20}} {
+		var spans []recordtest.Span
+		for n := range uint64(21) {
+			id, second := ours("id", int(n), "step", 1), [2]float64{2, 3}
+			if n == 7 {
+				second = last
+			}
+			spans = append(spans, span(n+1, 1, 0, "rollout", 0, second[1], id, ours("root", true, "status", "completed")),
+				span(n+1, 2, 1, "chat", 0, 1, id, ours("stage", "generation")), span(n+1, 3, 1, "chat", second[0], second[1], id, ours("stage", "generation")))
+		}
+		wantJSON(t, analyze(t, job(spans...)).Findings, `'kind':'long_tail'`, want)
+	}
+}
+
 func TestOpenSpansShowWhereARolloutIsStuck(t *testing.T) {
 	open := func(trace, id uint64, parent, name string, start, at time.Duration, set attrs) recordtest.Event {
 		set["steplens.span.name"], set["steplens.span.parent_id"] = name, parent

@@ -4,10 +4,10 @@ import (
 	"cmp"
 	"math"
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/steplens/steplens/internal/parallel"
+	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/reduce/requests"
 )
 
@@ -198,6 +198,5 @@ func tidy(value float64) float64 {
 	if math.Abs(value) > math.MaxFloat32 {
 		return value
 	}
-	value, _ = strconv.ParseFloat(strconv.FormatFloat(value, 'g', -1, 32), 64) // It was just written.
-	return value
+	return record.Widen(float32(value))
 }

@@ -59,10 +59,10 @@ func hints(t *requests.Table, stations []station, c *counts, r *Report) []string
 		"TensorRT-LLM and vLLM write no span for a request that fails, so failures are not counted. "+
 			"To see them, trace the clients or put steplens gateway in front.")
 	add(r.TTFT == nil && r.E2E != nil,
-		"No request has a time to first token, so latency cannot be split. Stream the replies with an instrumentation that sets "+
-			"gen_ai.response.time_to_first_chunk, or trace the model server.")
+		"No request has a time to first token, so latency cannot be split. Trace the model server, or stream the replies "+
+			"through steplens gateway or a client that sets gen_ai.response.time_to_first_chunk.")
 	add(r.TTFT != nil && r.Queue == nil,
-		"No request has a queue time, so queueing cannot be seen, and counts as prefill. Turn tracing on in the model server (docs/serving.md).")
+		"No request has a queue time, so queueing cannot be told from prefill. Turn tracing on in the model server (docs/serving.md).")
 	add(r.TTFT != nil && r.TPOT == nil && r.OutputTokens == 0,
 		"No request has a count of output tokens, so the time for each token is unknown. Have streaming clients set stream_options.include_usage, or start steplens gateway with --include-usage.")
 	add(gaps.Unreadable > 0, "A latency or token count in %s is no number or is impossible, and was taken as unknown.", words.Count(gaps.Unreadable, "span"))

@@ -80,9 +80,11 @@ function ExampleLink({ run, example }: { run: string; example: Example }) {
 
 function Breakdown({ run, title, tail }: { run: string; title: string; tail: Tail | undefined }) {
   if (!tail) return null;
+  const nameOf = (part: string) =>
+    part === "prefill" && tail.slowest.parts?.queue === undefined ? "queue and prefill" : kindName(part);
   const piecesOf = ({ parts = {}, seconds }: Tail["median"]): Piece[] => {
     const known = Object.entries(partInks).flatMap(([part, ink]): Piece[] =>
-      parts[part] ? [[kindName(part), parts[part], ink]] : [],
+      parts[part] ? [[nameOf(part), parts[part], ink]] : [],
     );
     return known.length > 0 ? known : [["not split", seconds, "other"]];
   };
@@ -101,7 +103,7 @@ function Breakdown({ run, title, tail }: { run: string; title: string; tail: Tai
       <p class="aside">
         {tail.part && (
           <>
-            The slowest lose most in <b>{kindName(tail.part)}</b>: {seconds(tail.slowest.parts?.[tail.part])}, against{" "}
+            The slowest lose most in <b>{nameOf(tail.part)}</b>: {seconds(tail.slowest.parts?.[tail.part])}, against{" "}
             {seconds(tail.median.parts?.[tail.part])}.{" "}
           </>
         )}
