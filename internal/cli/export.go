@@ -8,8 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/steplens/steplens/internal/export"
-	"github.com/steplens/steplens/internal/store/local"
-	"github.com/steplens/steplens/internal/store/local/sqlview"
+	"github.com/steplens/steplens/internal/tables"
 )
 
 func (a *app) exportCommand() *cobra.Command {
@@ -26,7 +25,7 @@ func (a *app) exportCommand() *cobra.Command {
 	data := addDataFlags(command)
 	command.ValidArgsFunction = completeRuns(data, cobra.ShellCompDirectiveNoFileComp)
 	format := addChoiceFlag(command, "format", "what to write", "otlp", "perfetto", "parquet")
-	view := addChoiceFlag(command, "view", "the view to write as Parquet", sqlview.Views()...)
+	view := addChoiceFlag(command, "view", "the view to write as Parquet", tables.Names()...)
 	output := command.Flags().StringP("output", "o", "", "write to `FILE` in place of standard output")
 	command.RunE = func(command *cobra.Command, args []string) error {
 		ctx := command.Context()
@@ -50,12 +49,8 @@ func (a *app) exportCommand() *cobra.Command {
 			case "perfetto":
 				return export.Perfetto(ctx, w, selected.source, selected.runs[0])
 			}
-			db, err := sqlview.Open(ctx, selected.source.(*local.Snapshot), selected.runs, data.dialect)
-			if err != nil {
-				return err
-			}
-			defer db.Close()
-			return db.WriteParquet(ctx, w, *view)
+			table, _ := tables.Find(*view) // The flag takes no other name.
+			return table.WriteParquet(ctx, w, tables.Input{Source: selected.source, Runs: selected.runs, Dialect: data.dialect})
 		})
 	}
 	return command

@@ -17,7 +17,7 @@ var stepsTable = Table{
 		{"run", Text}, {"rank", Integer}, {"host", Text}, {"step", Integer},
 		{"start_time", Instant}, {"duration_seconds", Number}, {"self_seconds", JSON},
 	},
-	Rows: func(ctx context.Context, in Input, emit func(...any) error) error {
+	rows: func(ctx context.Context, in runInput, emit func(...any) error) error {
 		table, err := steps.Reduce(ctx, in.Source, in.Run, in.Dialect, model.Filter{})
 		if table == nil || err != nil {
 			return err
@@ -48,7 +48,7 @@ var rolloutsTable = Table{
 		{"input_tokens", Integer}, {"output_tokens", Integer}, {"finish_reason", Text}, {"staleness", Integer},
 		{"error", Text}, {"error_stage", Text}, {"self_seconds", JSON},
 	},
-	Rows: func(ctx context.Context, in Input, emit func(...any) error) error {
+	rows: func(ctx context.Context, in runInput, emit func(...any) error) error {
 		table, err := rollouts.Reduce(ctx, in.Source, in.Run, in.Dialect, model.Filter{})
 		if err != nil {
 			return err
@@ -81,7 +81,7 @@ var requestsTable = Table{
 		{"ttft_seconds", Number}, {"tpot_seconds", Number}, {"e2e_seconds", Number}, {"queue_seconds", Number}, {"kv_transfer_seconds", Number},
 		{"input_tokens", Integer}, {"output_tokens", Integer}, {"finish_reason", Text}, {"error", Text},
 	},
-	Rows: func(ctx context.Context, in Input, emit func(...any) error) error {
+	rows: func(ctx context.Context, in runInput, emit func(...any) error) error {
 		table, err := requests.Reduce(ctx, in.Source, in.Run, &in.Dialect.Serving, model.Filter{})
 		for i := 0; table != nil && err == nil && i < len(table.Requests); i++ {
 			r := table.Requests[i]

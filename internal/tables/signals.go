@@ -16,7 +16,7 @@ var metricsTable = Table{
 		{"run", Text}, {"rank", Integer}, {"host", Text}, {"service", Text}, {"name", Text}, {"time", Instant}, {"unit", Text},
 		{"type", Text}, {"temporality", Text}, {"value", Number}, {"count", Integer}, {"sum", Number}, {"attributes", JSON},
 	},
-	Rows: func(ctx context.Context, in Input, emit func(...any) error) error {
+	rows: func(ctx context.Context, in runInput, emit func(...any) error) error {
 		return in.scan(ctx, record.Metrics, func(p *model.Process, b *record.Block, i int) error {
 			metric, err := b.Metric(i)
 			if err != nil {
@@ -82,7 +82,7 @@ var logsTable = Table{
 		{"run", Text}, {"rank", Integer}, {"host", Text}, {"service", Text}, {"time", Instant}, {"severity", Text}, {"severity_number", Integer},
 		{"event", Text}, {"body", Text}, {"trace_id", Text}, {"span_id", Text}, {"attributes", JSON},
 	},
-	Rows: func(ctx context.Context, in Input, emit func(...any) error) error {
+	rows: func(ctx context.Context, in runInput, emit func(...any) error) error {
 		return in.scan(ctx, record.Logs, func(p *model.Process, b *record.Block, i int) error {
 			level, severity := record.LogSeverity(b.Detail.At(i))
 			if level == 0 {

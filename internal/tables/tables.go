@@ -1,6 +1,5 @@
-// Package tables defines the SQL views that Go fills: those that take a
-// reduction, or the reading of a point or a log record. Their names and
-// columns are promised to users, and docs/reference.md explains them.
+// Package tables defines the SQL views for both stores. Their names and columns
+// are promised to users, and docs/reference.md explains them.
 package tables
 
 import (
@@ -10,6 +9,7 @@ import (
 	"fmt"
 	"iter"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/steplens/steplens/internal/dialect"
@@ -35,25 +35,67 @@ type Column struct {
 	Type Type
 }
 
-// Table is one view. Its first column is the run, which Rows leaves to its caller.
+// Table is one view.
 type Table struct {
 	Name    string
 	Columns []Column
-	Rows    func(ctx context.Context, in Input, emit func(values ...any) error) error
+	// rows emits one run's rows, less the first column, which is the run.
+	rows func(ctx context.Context, in runInput, emit func(values ...any) error) error
+}
+
+// Each visits the table's rows. A row is valid only during the call.
+func (t Table) Each(ctx context.Context, in Input, visit func(row []any) error) error {
+	var row []any
+	for _, run := range in.Runs {
+		err := t.rows(ctx, runInput{in, run}, func(values ...any) error {
+			row = append(append(row[:0], run.ID), values...)
+			return visit(row)
+		})
+		if err != nil {
+			return fmt.Errorf("make the view %s: %w", t.Name, err)
+		}
+	}
+	return nil
 }
 
 // Input is what a table's rows are made from.
 type Input struct {
 	Source  record.Source
-	Run     *model.Run
+	Runs    []*model.Run
 	Dialect *dialect.Dialect
 }
 
-// All lists the tables.
-var All = []Table{stepsTable, rolloutsTable, requestsTable, metricsTable, logsTable}
+type runInput struct {
+	Input
+	Run *model.Run
+}
+
+var (
+	// Filled lists the views whose rows Go gives to an engine when a query names them.
+	Filled = []Table{stepsTable, rolloutsTable, requestsTable, metricsTable, logsTable}
+	// All lists the views.
+	All = append([]Table{Spans}, Filled...)
+)
+
+// Names lists the names of All.
+func Names() []string {
+	names := make([]string, len(All))
+	for i, table := range All {
+		names[i] = table.Name
+	}
+	return names
+}
+
+// Find returns the view that has a name.
+func Find(name string) (Table, bool) {
+	if i := slices.Index(Names(), name); i >= 0 {
+		return All[i], true
+	}
+	return Table{}, false
+}
 
 // scan visits each record of a signal, with its process.
-func (in Input) scan(ctx context.Context, signal record.Signal, visit func(p *model.Process, b *record.Block, i int) error) error {
+func (in runInput) scan(ctx context.Context, signal record.Signal, visit func(p *model.Process, b *record.Block, i int) error) error {
 	processes := in.Run.Processes
 	return in.Source.Scan(ctx, record.Query{Signal: signal, Processes: in.Run.ProcessIDs(), Columns: record.AllColumns}, func(b *record.Block) error {
 		for processes[0].ID != b.Process {

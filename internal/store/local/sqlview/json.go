@@ -3,7 +3,6 @@ package sqlview
 import (
 	"context"
 	"database/sql"
-	"encoding/json"
 	"fmt"
 	"strings"
 )
@@ -34,14 +33,4 @@ func withJSONAsText(ctx context.Context, conn *sql.Conn, query string) (string, 
 		return query, nil
 	}
 	return "SELECT " + strings.Join(columns, ", ") + from, isJSON
-}
-
-// decodeExactly leaves text as it is if it is JSON only to DuckDB, as with a bare NaN.
-func decodeExactly(text string) (value any) {
-	decoder := json.NewDecoder(strings.NewReader(text))
-	decoder.UseNumber()
-	if decoder.Decode(&value) != nil {
-		return text
-	}
-	return value
 }

@@ -7,7 +7,6 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 	"strings"
@@ -31,8 +30,7 @@ type DB struct {
 	scratch string
 
 	snapshot *local.Snapshot
-	runs     []*model.Run
-	dialect  *dialect.Dialect
+	input    tables.Input
 	filled   []string
 }
 
@@ -42,7 +40,7 @@ func Open(ctx context.Context, snapshot *local.Snapshot, runs []*model.Run, name
 	if err != nil {
 		return nil, fmt.Errorf("%w; set TMPDIR to a folder with room", err)
 	}
-	d := &DB{scratch: scratch, snapshot: snapshot, runs: runs, dialect: names}
+	d := &DB{scratch: scratch, snapshot: snapshot, input: tables.Input{Source: snapshot, Runs: runs, Dialect: names}}
 	if err := d.open(ctx); err != nil {
 		d.Close()
 		return nil, fmt.Errorf("prepare the SQL views: %w", err)
@@ -68,11 +66,11 @@ func (d *DB) open(ctx context.Context) error {
 	if d.conn, err = d.db.Conn(ctx); err != nil {
 		return err
 	}
-	if err := errors.Join(registerFunctions(d.conn), loadProcesses(ctx, d.conn, d.runs)); err != nil {
+	if err := errors.Join(registerFunctions(d.conn), loadProcesses(ctx, d.conn, d.input.Runs)); err != nil {
 		return err
 	}
 	views := []string{spansView(links)}
-	for _, table := range tables.All {
+	for _, table := range tables.Filled {
 		views = append(views, tableView(table))
 	}
 	for _, statement := range []string{
@@ -151,7 +149,7 @@ func (d *DB) Query(ctx context.Context, query string, header func([]string) erro
 		}
 		for i, value := range values {
 			if text, ok := value.(string); ok && isJSON[i] {
-				value = decodeExactly(text)
+				value = tables.DecodeJSON(text)
 			}
 			values[i] = plain(value, types[i].DatabaseTypeName())
 		}
@@ -160,33 +158,6 @@ func (d *DB) Query(ctx context.Context, query string, header func([]string) erro
 		}
 	}
 	return rows.Err()
-}
-
-// Views lists the names of the views.
-func Views() []string {
-	names := []string{"spans"}
-	for _, table := range tables.All {
-		names = append(names, table.Name)
-	}
-	return names
-}
-
-// WriteParquet writes one of the Views as a Parquet file.
-func (d *DB) WriteParquet(ctx context.Context, w io.Writer, view string) error {
-	if err := d.fill(ctx, []string{view}); err != nil {
-		return err
-	}
-	path := filepath.Join(d.scratch, "export.parquet")
-	if _, err := d.conn.ExecContext(ctx, fmt.Sprintf("COPY (FROM %q) TO %s (FORMAT parquet, COMPRESSION zstd)", view, quote(path))); err != nil {
-		return err
-	}
-	file, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	_, err = io.Copy(w, file)
-	return err
 }
 
 // Close frees the database and its temporary files.

@@ -34,40 +34,33 @@ func tableView(table tables.Table) string {
 
 // fill makes the rows of the named views, unless that is done. Other names are not its concern.
 func (d *DB) fill(ctx context.Context, names []string) error {
-	for _, table := range tables.All {
+	for _, table := range tables.Filled {
 		if !slices.Contains(names, table.Name) || slices.Contains(d.filled, table.Name) {
 			continue
 		}
 		d.filled = append(d.filled, table.Name)
-		err := appendRows(d.conn, table.Name, func(appender *duckdb.Appender) error {
-			var row []driver.Value
-			for _, run := range d.runs {
-				err := table.Rows(ctx, tables.Input{Source: d.snapshot, Run: run, Dialect: d.dialect}, func(values ...any) error {
-					row = append(row[:0], run.ID)
-					for _, value := range values {
-						row = append(row, value)
-					}
-					return appender.AppendRow(row...)
-				})
-				if err != nil {
-					return err
-				}
-			}
-			return nil
-		})
+		err := appendRows(d.conn, table.Name, func(add func([]any) error) error { return table.Each(ctx, d.input, add) })
 		if err != nil {
-			return fmt.Errorf("make the view %s: %w", table.Name, err)
+			return err
 		}
 	}
 	return nil
 }
 
-func appendRows(conn *sql.Conn, table string, each func(*duckdb.Appender) error) error {
+func appendRows(conn *sql.Conn, table string, each func(add func(row []any) error) error) error {
 	return conn.Raw(func(raw any) error {
 		appender, err := duckdb.NewAppenderFromConn(raw.(driver.Conn), "internal", table)
 		if err != nil {
 			return err
 		}
-		return errors.Join(each(appender), appender.Close())
+		var values []driver.Value
+		err = each(func(row []any) error {
+			values = values[:0]
+			for _, value := range row {
+				values = append(values, value)
+			}
+			return appender.AppendRow(values...)
+		})
+		return errors.Join(err, appender.Close())
 	})
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/steplens/steplens/internal/model"
 	"github.com/steplens/steplens/internal/record"
+	"github.com/steplens/steplens/internal/tables"
 )
 
 // spansView is documented in docs/reference.md. Its names are promised to users; those in the schema "internal" are not.
@@ -24,7 +25,7 @@ SELECT
 	lpad(lower(hex(nullif(s.parent_span_id, 0))), 16, '0') AS parent_span_id,
 	s.name,
 	p.rank,
-	make_timestamp(nullif(s.start_unix_nano, 0) // 1000) AS start_time,
+	CASE WHEN s.start_unix_nano > 0 THEN make_timestamp(s.start_unix_nano // 1000) END AS start_time,
 	CASE WHEN s.start_unix_nano >= %d AND s.start_unix_nano < %d AND s.duration_nanos BETWEEN 0 AND %d
 		THEN s.duration_nanos / 1e9 END AS duration_seconds,
 	p.service,
@@ -43,28 +44,7 @@ CREATE TABLE internal.processes (process UBIGINT, run VARCHAR, rank BIGINT, serv
 	if err != nil {
 		return err
 	}
-	return appendRows(conn, "processes", func(appender *duckdb.Appender) error {
-		for _, run := range runs {
-			for _, p := range run.Processes {
-				resource, err := json.Marshal(record.PlainMap(p.Attributes()))
-				if err == nil {
-					err = appender.AppendRow(uint64(p.ID), run.ID,
-						nullIf(int64(p.Rank), model.Unknown), nullIf(p.Service, ""), nullIf(p.Host, ""), string(resource))
-				}
-				if err != nil {
-					return err
-				}
-			}
-		}
-		return nil
-	})
-}
-
-func nullIf[T comparable](value, unknown T) driver.Value {
-	if value == unknown {
-		return nil
-	}
-	return value
+	return appendRows(conn, "processes", func(add func([]any) error) error { return tables.EachProcess(runs, add) })
 }
 
 // registerFunctions lets the views read the columns that are packed.
