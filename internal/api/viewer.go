@@ -47,6 +47,7 @@ const (
 func addViewer(mux *http.ServeMux, config Config) {
 	v := &viewerRoutes{Config: config, turns: make(chan struct{}, mostAtOnce)}
 	mux.Handle("GET /{$}", gzhttp.GzipHandler(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		hurry(w)
 		w.Header().Set("Content-Type", "text/html; charset=utf-8")
 		_ = viewer.WritePage(w) // Only the connection can fail.
 	})))
@@ -92,6 +93,7 @@ func (v *viewerRoutes) serve(answer func(*call) (any, error)) http.Handler {
 			}
 			text, _ = json.Marshal(map[string]string{"error": err.Error()}) // A map of strings always can be.
 		}
+		hurry(w)
 		w.Header().Set("Content-Type", "application/json")
 		w.WriteHeader(status)
 		_, _ = w.Write(text) // The reader may have gone.

@@ -90,7 +90,9 @@ func (c *courier) deliver(ctx context.Context, request record.Request, records i
 // note counts an attempt's failure, and warns of what is new.
 func (c *courier) note(err error) {
 	if err != nil {
-		c.change(func() { c.counts.Failures++ })
+		if partly, ok := errors.AsType[*partialError](err); !ok || partly.rejected > 0 {
+			c.change(func() { c.counts.Failures++ })
+		}
 		if !c.failing && time.Since(c.warnedFailing) >= warnPeriod {
 			c.failing, c.warnedFailing = true, time.Now()
 			c.warn(err)

@@ -13,6 +13,7 @@ import (
 	"testing"
 	"testing/synctest"
 
+	collectorpb "go.opentelemetry.io/proto/otlp/collector/trace/v1"
 	tracepb "go.opentelemetry.io/proto/otlp/trace/v1"
 	"go.uber.org/goleak"
 	"google.golang.org/protobuf/proto"
@@ -141,6 +142,29 @@ func TestServerTellsWhatIsWorthRetrying(t *testing.T) {
 		if _, err := forward.NewServer(root, ""); err == nil {
 			t.Errorf("%q was accepted", root)
 		}
+	}
+}
+
+func TestServerPassesOnAWarningAndNamesARedirect(t *testing.T) {
+	warning, _ := proto.Marshal(&collectorpb.ExportTraceServiceResponse{PartialSuccess: &collectorpb.ExportTracePartialSuccess{ErrorMessage: "quota is low"}})
+	for status, want := range map[int]string{http.StatusOK: "quota is low", http.StatusPermanentRedirect: "redirects are not followed"} {
+		remote := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if r.UserAgent() != "steplens" {
+				t.Errorf("the user agent is %q", r.UserAgent())
+			}
+			w.WriteHeader(status)
+			_, _ = w.Write(warning)
+		}))
+		server, _ := forward.NewServer(remote.URL, "")
+		var warned error
+		queue := forward.NewQueue(server, func(err error) { warned = err })
+		_, _ = queue.Ingest(t.Context(), span("a"))
+		queue.Close(t.Context())
+		if counts := queue.Counts(); warned == nil || !strings.Contains(warned.Error(), want) || (counts == forward.Counts{Delivered: 1}) != (status == http.StatusOK) {
+			t.Errorf("status %d: %+v, and the warning %v", status, counts, warned)
+		}
+		server.Close()
+		remote.Close()
 	}
 }
 

@@ -56,7 +56,7 @@ func newGRPCServer(root *url.URL, header http.Header, security *tls.Config) (*gr
 	redial.MaxDelay = time.Second
 	var err error
 	s.connection, err = grpc.NewClient("dns:///"+net.JoinHostPort(root.Hostname(), cmp.Or(root.Port(), grpcPort)),
-		grpc.WithTransportCredentials(transport), grpc.WithDisableServiceConfig(),
+		grpc.WithTransportCredentials(transport), grpc.WithDisableServiceConfig(), grpc.WithUserAgent(userAgent),
 		grpc.WithConnectParams(grpc.ConnectParams{Backoff: redial, MinConnectTimeout: sendTimeout}),
 		grpc.WithDefaultCallOptions(grpc.ForceCodec(encodedCodec{})))
 	return s, err

@@ -2,6 +2,7 @@ package forward
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -20,6 +21,9 @@ import (
 
 // sendTimeout is the default of OpenTelemetry's exporters.
 const sendTimeout = 10 * time.Second
+
+// userAgent names the exporter, as the specification asks.
+const userAgent = "steplens"
 
 // Server is a Destination that speaks OTLP/HTTP. It is safe for concurrent use.
 type Server struct {
@@ -45,6 +49,7 @@ func NewServer(root, token string) (*Server, error) {
 
 func newServer(root *url.URL, header http.Header, security *tls.Config, credentialsFix string) *Server {
 	header.Set("Content-Type", "application/x-protobuf")
+	header.Set("User-Agent", cmp.Or(header.Get("User-Agent"), userAgent))
 	return &Server{root, header, post.NewClient(sendTimeout, security), credentialsFix}
 }
 
@@ -76,6 +81,8 @@ func (s *Server) Send(ctx context.Context, request record.Request) error {
 		return readSuccess(s, request.Signal, body)
 	case code == http.StatusTooManyRequests, code >= http.StatusBadGateway && code <= http.StatusGatewayTimeout:
 		return &busyError{fmt.Errorf("%s answered %s", s, reply.Status), post.RetryAfter(reply)}
+	case code < http.StatusBadRequest:
+		return fmt.Errorf("%s %w %s with %s, and redirects are not followed; give the URL that it leads to", s, ErrRefused, request.Signal, reply.Status)
 	case code == http.StatusUnauthorized, code == http.StatusForbidden:
 		return fmt.Errorf("%s %w the token; %s", s, ErrRefused, s.credentialsFix)
 	}

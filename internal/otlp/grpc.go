@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"net/url"
 	"strconv"
+	"strings"
 
 	"google.golang.org/protobuf/proto"
 
@@ -34,7 +35,7 @@ func (grpcProtocol) read(r *http.Request, held *lease) (p payload, err error) {
 	if p.signal, ok = methods[r.URL.Path]; !ok || r.Method != http.MethodPost {
 		return p, refuse(noRoute, "%.120q is not the Export method of OTLP's trace, metrics or logs service", r.URL.Path)
 	}
-	if t := r.Header.Get("Content-Type"); t != grpcType && t != grpcType+"+proto" {
+	if t, _, _ := strings.Cut(r.Header.Get("Content-Type"), ";"); t != grpcType && t != grpcType+"+proto" {
 		return p, refuse(unsupported, "Content-Type is %.80q: send %s", t, grpcType)
 	}
 	var prefix [prefixBytes]byte
@@ -43,12 +44,15 @@ func (grpcProtocol) read(r *http.Request, held *lease) (p payload, err error) {
 	} else if err != nil {
 		return p, brokenOff(err)
 	}
-	if prefix[0] != 0 {
+	if prefix[0] > 1 {
+		return p, refuse(badFrame, "the message's compressed flag is %d, not 0 or 1", prefix[0])
+	}
+	if prefix[0] == 1 {
 		if p.inflate, err = inflaterFor(r.Header.Get("Grpc-Encoding")); err != nil {
 			return p, err
 		}
 		if p.inflate == nil {
-			return p, refuse(badData, "the message is marked as compressed, but grpc-encoding does not say how")
+			return p, refuse(badFrame, "the message is marked as compressed, but grpc-encoding does not say how")
 		}
 	}
 	size := binary.BigEndian.Uint32(prefix[1:])
@@ -72,15 +76,12 @@ func (grpcProtocol) accept(w http.ResponseWriter, _ record.Signal, outcome recor
 }
 
 // refuse sends a reply of headers only, which then stand for the trailers.
-func (grpcProtocol) refuse(w http.ResponseWriter, r *refusal) {
+func (grpcProtocol) refuse(w http.ResponseWriter, _ *http.Request, r *refusal) {
 	h := grpcHeader(w)
 	h.Set("Grpc-Status", strconv.Itoa(int(r.grpc)))
 	h.Set("Grpc-Message", url.PathEscape(r.message))
-	if r.ground != retryLater {
-		return
-	}
 	status := r.status()
-	if details, err := proto.Marshal(status); err == nil {
+	if details, err := proto.Marshal(status); err == nil && len(status.Details) > 0 {
 		h.Set("Grpc-Status-Details-Bin", base64.RawStdEncoding.EncodeToString(details))
 	}
 }
@@ -88,7 +89,7 @@ func (grpcProtocol) refuse(w http.ResponseWriter, r *refusal) {
 func grpcHeader(w http.ResponseWriter) http.Header {
 	h := w.Header()
 	h.Set("Content-Type", grpcType)
-	h.Set("Grpc-Accept-Encoding", "gzip,deflate,zstd")
+	h.Set("Grpc-Accept-Encoding", encodings)
 	// Clients that see a length take the reply to end there, before its trailers.
 	h["Content-Length"] = nil
 	return h

@@ -2,10 +2,12 @@ package otlp
 
 import (
 	"encoding/json"
+	"io"
 	"mime"
 	"net/http"
 	"path"
 	"strconv"
+	"time"
 
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
@@ -26,14 +28,21 @@ var (
 
 // httpProtocol is OTLP/HTTP. It replies in protobuf to protobuf, and otherwise
 // in JSON, which a person with curl or a browser can read.
-type httpProtocol struct{ isProtobuf, isJSON bool }
-
-func newHTTP(r *http.Request) httpProtocol {
-	mediaType, _, _ := mime.ParseMediaType(r.Header.Get("Content-Type")) // a bad one is refused as unknown
-	return httpProtocol{mediaType == protobufType || mediaType == "application/protobuf", mediaType == jsonType}
+type httpProtocol struct {
+	isProtobuf, isJSON bool
+	replyType          string
+	bodyRead           bool
 }
 
-func (h httpProtocol) read(r *http.Request, held *lease) (p payload, err error) {
+func newHTTP(r *http.Request) *httpProtocol {
+	mediaType, _, _ := mime.ParseMediaType(r.Header.Get("Content-Type")) // a bad one is refused as unknown
+	if mediaType == protobufType || mediaType == "application/protobuf" {
+		return &httpProtocol{isProtobuf: true, replyType: mediaType}
+	}
+	return &httpProtocol{isJSON: mediaType == jsonType, replyType: jsonType}
+}
+
+func (h *httpProtocol) read(r *http.Request, held *lease) (p payload, err error) {
 	// An endpoint that ends in a slash makes some exporters double it.
 	signal, ok := routes[path.Clean(r.URL.Path)]
 	switch {
@@ -51,15 +60,17 @@ func (h httpProtocol) read(r *http.Request, held *lease) (p payload, err error) 
 	if r.ContentLength > record.MaxRequestBytes {
 		return p, errTooLarge
 	}
-	p.body, err = held.readAll(r.Body, int(r.ContentLength))
+	if p.body, err = held.readAll(r.Body, int(r.ContentLength)); err == nil {
+		h.bodyRead = true
+	}
 	return p, brokenOff(err)
 }
 
-func (h httpProtocol) accept(w http.ResponseWriter, signal record.Signal, outcome record.Outcome) {
+func (h *httpProtocol) accept(w http.ResponseWriter, signal record.Signal, outcome record.Outcome) {
 	body := []byte("{}")
 	if h.isProtobuf {
 		body = appendResponse(nil, outcome)
-	} else if outcome.Rejected > 0 {
+	} else if outcome.Rejected > 0 || outcome.Reason != "" {
 		body, _ = json.Marshal(map[string]map[string]string{"partialSuccess": { // strings always encode
 			rejectedKeys[signal]: strconv.Itoa(outcome.Rejected),
 			"errorMessage":       outcome.Reason,
@@ -68,12 +79,14 @@ func (h httpProtocol) accept(w http.ResponseWriter, signal record.Signal, outcom
 	h.reply(w, http.StatusOK, body)
 }
 
-func (h httpProtocol) refuse(w http.ResponseWriter, r *refusal) {
+func (h *httpProtocol) refuse(w http.ResponseWriter, request *http.Request, r *refusal) {
 	switch r.ground {
 	case retryLater:
 		w.Header().Set("Retry-After", strconv.Itoa(int(retryDelay.Seconds())))
 	case wrongMethod:
 		w.Header().Set("Allow", http.MethodPost)
+	case unsupported:
+		w.Header().Set("Accept-Encoding", encodings)
 	case noToken:
 		w.Header().Set("WWW-Authenticate", "Bearer")
 	}
@@ -82,15 +95,27 @@ func (h httpProtocol) refuse(w http.ResponseWriter, r *refusal) {
 		marshal = proto.Marshal
 	}
 	body, _ := marshal(r.status()) // only invalid UTF-8 fails, and a refusal has none
+	if request.ProtoMajor > 1 || h.bodyRead || request.ContentLength == 0 {
+		h.reply(w, r.http, body)
+		return
+	}
+	// Most exporters send their whole body before they read. Were the connection closed
+	// on them, they would see a reset, and neither the cause nor whether to retry.
+	connection := http.NewResponseController(w)
+	_ = connection.EnableFullDuplex() // These fail only if the connection has gone.
+	w.Header().Set("Connection", "close")
 	h.reply(w, r.http, body)
+	_ = connection.Flush()
+	_ = connection.SetReadDeadline(time.Now().Add(drainTime))
+	_, _ = io.Copy(io.Discard, request.Body)
 }
 
-func (h httpProtocol) reply(w http.ResponseWriter, status int, body []byte) {
-	contentType := jsonType
-	if h.isProtobuf {
-		contentType = protobufType
-	}
-	w.Header().Set("Content-Type", contentType)
+// drainTime is as long as exporters wait.
+const drainTime = 10 * time.Second
+
+func (h *httpProtocol) reply(w http.ResponseWriter, status int, body []byte) {
+	w.Header().Set("Content-Type", h.replyType)
+	w.Header().Set("Content-Length", strconv.Itoa(len(body)))
 	w.WriteHeader(status)
 	_, _ = w.Write(body) // a sender that has gone will retry
 }

@@ -19,6 +19,8 @@ import (
 // inflater decompresses a body into memory of the lease's.
 type inflater func(body []byte, held *lease) ([]byte, error)
 
+const encodings = "gzip,deflate,zstd"
+
 // inflaterFor returns nil for a body that is not compressed.
 func inflaterFor(encoding string) (inflater, error) {
 	switch strings.ToLower(encoding) {

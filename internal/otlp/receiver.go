@@ -1,12 +1,16 @@
 package otlp
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net/http"
 	"strings"
+	"time"
 
+	"golang.org/x/sync/semaphore"
 	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/steplens/steplens/internal/otlpjson"
@@ -18,7 +22,7 @@ type protocol interface {
 	// read checks the request's line and headers, and reads its body.
 	read(*http.Request, *lease) (payload, error)
 	accept(http.ResponseWriter, record.Signal, record.Outcome)
-	refuse(http.ResponseWriter, *refusal)
+	refuse(http.ResponseWriter, *http.Request, *refusal)
 }
 
 // payload is a request's body as it arrived.
@@ -27,6 +31,8 @@ type payload struct {
 	body    []byte
 	inflate inflater // nil if not compressed
 	isJSON  bool
+	// warning is for the sender of a request that is taken.
+	warning string
 }
 
 // maxDecoding bounds the requests being inflated or translated at once, whose
@@ -34,13 +40,16 @@ type payload struct {
 const maxDecoding = 2
 
 type receiver struct {
-	sink     record.Sink
-	token    string
-	log      *slog.Logger
-	observe  func(int, record.Signal, record.Outcome)
-	budget   budget
-	decoding chan struct{}
-	gate     gate
+	sink    record.Sink
+	token   string
+	log     *slog.Logger
+	observe func(int, record.Signal, record.Outcome)
+	budget  budget
+	uploads uploads
+	limits  limits
+	// decoding counts requests, and storing their weights.
+	decoding, storing *semaphore.Weighted
+	gate              gate
 }
 
 func newReceiver(cfg Config, lim limits, log *slog.Logger) *receiver {
@@ -53,7 +62,10 @@ func newReceiver(cfg Config, lim limits, log *slog.Logger) *receiver {
 		token:    cfg.Token,
 		log:      log,
 		budget:   budget{limit: lim.heldBytes},
-		decoding: make(chan struct{}, maxDecoding),
+		uploads:  uploads{stall: lim.stall, began: map[*http.ResponseController]time.Time{}},
+		limits:   lim,
+		decoding: semaphore.NewWeighted(maxDecoding),
+		storing:  semaphore.NewWeighted(lim.storingBytes),
 		gate:     gate{drained: make(chan struct{})},
 	}
 }
@@ -63,15 +75,15 @@ func (rc *receiver) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if r.ProtoMajor == 2 && strings.HasPrefix(r.Header.Get("Content-Type"), grpcType) {
 		proto = grpcProtocol{}
 	}
-	signal, outcome, err := rc.receive(r, proto)
+	signal, outcome, err := rc.receive(w, r, proto)
 	if err != nil {
 		refused := asRefusal(err)
 		rc.log.Warn("refused an OTLP request: "+strings.ToLower(http.StatusText(refused.http)), "from", r.RemoteAddr, "cause", refused.message)
 		rc.observe(refused.http, signal, record.Outcome{})
-		proto.refuse(w, refused)
+		proto.refuse(w, r, refused)
 		return
 	}
-	if outcome.Rejected > 0 {
+	if outcome.Reason != "" {
 		rc.log.Warn("rejected part of an OTLP request", "from", r.RemoteAddr, "signal", signal.String(), "records", outcome.Rejected, "cause", outcome.Reason)
 	}
 	outcome.Reason = strings.ToValidUTF8(outcome.Reason, "\uFFFD")
@@ -79,7 +91,7 @@ func (rc *receiver) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	proto.accept(w, signal, outcome)
 }
 
-func (rc *receiver) receive(r *http.Request, proto protocol) (signal record.Signal, outcome record.Outcome, err error) {
+func (rc *receiver) receive(w http.ResponseWriter, r *http.Request, proto protocol) (signal record.Signal, outcome record.Outcome, err error) {
 	if !hasToken(r, rc.token) {
 		return signal, outcome, refuse(noToken, `the token is missing or wrong: set OTEL_EXPORTER_OTLP_HEADERS="authorization=Bearer%%20TOKEN"`)
 	}
@@ -90,57 +102,100 @@ func (rc *receiver) receive(r *http.Request, proto protocol) (signal record.Sign
 	held := lease{budget: &rc.budget}
 	defer held.release()
 
-	p, err := proto.read(r, &held)
+	p, err := rc.read(w, r, proto, &held)
 	if err == nil && len(p.body) > 0 && (p.inflate != nil || p.isJSON) {
-		p.body, err = rc.decode(r.Context(), p, &held)
+		err = rc.decode(r.Context(), &p, &held)
 	}
 	if err == nil && len(p.body) > 0 {
-		outcome, err = rc.sink.Ingest(r.Context(), record.Request{Signal: p.signal, Proto: p.body})
+		outcome, err = rc.store(r.Context(), record.Request{Signal: p.signal, Proto: p.body})
 	}
+	if errors.Is(err, errBusy) {
+		rc.uploads.cutStalled()
+	}
+	outcome.Reason = cmp.Or(outcome.Reason, p.warning)
 	return p.signal, outcome, err
 }
 
-// decode turns a payload into plain protobuf.
-func (rc *receiver) decode(ctx context.Context, p payload, held *lease) (body []byte, err error) {
-	select {
-	case rc.decoding <- struct{}{}:
-		defer func() { <-rc.decoding }()
-	case <-ctx.Done():
-		return nil, ctx.Err()
+func (rc *receiver) read(w http.ResponseWriter, r *http.Request, proto protocol, held *lease) (payload, error) {
+	defer rc.uploads.begin(w)()
+	return proto.read(r, held)
+}
+
+// takeTurn waits for a share of something, but not for so long that the sender gives up.
+func (rc *receiver) takeTurn(ctx context.Context, of *semaphore.Weighted, share int64) error {
+	if of.TryAcquire(share) {
+		return nil
 	}
+	ctx, cancel := context.WithTimeout(ctx, rc.limits.turn)
+	defer cancel()
+	if of.Acquire(ctx, share) != nil {
+		return refuse(retryLater, "requests arrive faster than the server can unpack and store them: retry shortly")
+	}
+	return nil
+}
+
+func (rc *receiver) store(ctx context.Context, request record.Request) (record.Outcome, error) {
+	weight := min(weigh(request), rc.limits.storingBytes) // The heaviest go alone.
+	if err := rc.takeTurn(ctx, rc.storing, weight); err != nil {
+		return record.Outcome{}, err
+	}
+	defer rc.storing.Release(weight)
+	return rc.sink.Ingest(ctx, request)
+}
+
+// decode turns a payload's body into plain protobuf.
+func (rc *receiver) decode(ctx context.Context, p *payload, held *lease) (err error) {
+	if err := rc.takeTurn(ctx, rc.decoding, 1); err != nil {
+		return err
+	}
+	defer rc.decoding.Release(1)
 	if p.inflate != nil {
 		if p.body, err = p.inflate(p.body, held); err != nil {
-			return nil, err
+			return err
 		}
 	}
 	if !p.isJSON {
-		return p.body, nil
+		return nil
 	}
-	if err := held.charge(len(p.body)); err != nil {
-		return nil, err
+	size := len(p.body)
+	if err := held.charge(size); err != nil {
+		return err
+	}
+	if err := p.translate(); err != nil {
+		return err
+	}
+	if len(p.body) > record.MaxRequestBytes {
+		return errTooLarge
+	}
+	return held.charge(max(0, cap(p.body)-size))
+}
+
+// translate reads JSON as the specification says. Only if that finds nothing does it
+// look further, as it would in a file, so that nothing is acknowledged and then dropped.
+func (p *payload) translate() error {
+	if proto, hasOthers := otlpjson.RequestToProto(p.signal, p.body); len(proto) > 0 {
+		if p.body = proto; hasOthers {
+			p.warning = fmt.Sprintf("only the body's %s were taken: send each other signal to its own route", p.signal)
+		}
+		return nil
 	}
 	requests, err := otlpjson.ToProto(p.body)
-	if err != nil {
-		return nil, err
-	}
+	p.body = nil
 	for _, request := range requests {
 		switch {
 		case request.Signal == p.signal:
-			body = request.Proto
+			p.body = request.Proto
 		case len(request.Proto) > 0:
-			return nil, refuse(badData, "the body holds %s, which belong at /v1/%[1]s", request.Signal)
+			return refuse(badData, "the body holds %s, which belong at /v1/%[1]s", request.Signal)
 		}
 	}
-	if len(body) > record.MaxRequestBytes {
-		return nil, errTooLarge
-	}
-	return body, held.charge(max(0, cap(body)-len(p.body)))
+	return err
 }
 
 // appendResponse encodes an Export*ServiceResponse, which in protobuf is the
 // same for every signal.
 func appendResponse(b []byte, outcome record.Outcome) []byte {
-	if outcome.Rejected == 0 {
+	if outcome.Rejected == 0 && outcome.Reason == "" {
 		return b
 	}
 	partial := protowire.AppendVarint(protowire.AppendTag(nil, 1, protowire.VarintType), uint64(outcome.Rejected))

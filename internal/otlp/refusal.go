@@ -11,6 +11,7 @@ import (
 	"google.golang.org/genproto/googleapis/rpc/code"
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/genproto/googleapis/rpc/status"
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/anypb"
 	"google.golang.org/protobuf/types/known/durationpb"
 
@@ -28,6 +29,7 @@ type ground struct {
 
 var (
 	badData     = ground{http.StatusBadRequest, code.Code_INVALID_ARGUMENT}
+	badFrame    = ground{http.StatusBadRequest, code.Code_INTERNAL} // as gRPC's compression.md demands
 	noToken     = ground{http.StatusUnauthorized, code.Code_UNAUTHENTICATED}
 	noRoute     = ground{http.StatusNotFound, code.Code_UNIMPLEMENTED}
 	wrongMethod = ground{http.StatusMethodNotAllowed, code.Code_UNIMPLEMENTED}
@@ -70,10 +72,17 @@ func asRefusal(err error) *refusal {
 
 func (r *refusal) status() *status.Status {
 	s := &status.Status{Code: int32(r.grpc), Message: r.message}
-	if r.ground == retryLater {
-		if info, err := anypb.New(&errdetails.RetryInfo{RetryDelay: durationpb.New(retryDelay)}); err == nil {
-			s.Details = append(s.Details, info)
-		}
+	var detail proto.Message
+	switch r.ground {
+	case retryLater:
+		detail = &errdetails.RetryInfo{RetryDelay: durationpb.New(retryDelay)}
+	case badData:
+		detail = &errdetails.BadRequest{FieldViolations: []*errdetails.BadRequest_FieldViolation{{Description: r.message}}}
+	default:
+		return s
+	}
+	if packed, err := anypb.New(detail); err == nil {
+		s.Details = append(s.Details, packed)
 	}
 	return s
 }

@@ -19,6 +19,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/steplens/steplens/internal/connlimit"
 	"github.com/steplens/steplens/internal/record"
 )
 
@@ -41,14 +42,21 @@ type Config struct {
 
 // limits are fixed in the product; tests shrink them.
 type limits struct {
-	heldBytes                int64
+	heldBytes, storingBytes  int64
 	header, body, idle, send time.Duration
+	stall, turn              time.Duration
 }
 
 var defaultLimits = limits{
 	// Room for the largest request as sent, inflated and translated at once,
 	// and a quarter of the server's gibibyte.
 	heldBytes: 4 * record.MaxRequestBytes,
+	// Some 400 of the SDKs' batches can share one sync.
+	storingBytes: 256 << 20,
+	// A usual batch arrives in milliseconds.
+	stall: 3 * time.Second,
+	// Leaves the sender time to retry.
+	turn: 3 * time.Second,
 	// Exporters give up after 10 s, so none is cut off while it still waits.
 	header: 15 * time.Second,
 	// Admits the largest request at about 1 MB/s.
@@ -95,6 +103,7 @@ func serve(cfg Config, lim limits) *Server {
 	s.http.Protocols.SetHTTP1(true)
 	s.http.Protocols.SetHTTP2(true)
 	s.http.Protocols.SetUnencryptedHTTP2(true)
+	places := connlimit.ForSenders(cfg.Log)
 	for _, listener := range []net.Listener{cfg.GRPC, cfg.HTTP} {
 		if listener == nil {
 			continue
@@ -102,9 +111,9 @@ func serve(cfg Config, lim limits) *Server {
 		s.serving.Go(func() {
 			var err error
 			if cfg.TLS != nil {
-				err = s.http.ServeTLS(listener, "", "")
+				err = s.http.ServeTLS(places.Listener(listener), "", "")
 			} else {
-				err = s.http.Serve(plainListener{listener, log})
+				err = s.http.Serve(places.Listener(plainListener{listener, log}))
 			}
 			if !errors.Is(err, http.ErrServerClosed) {
 				_ = listener.Close() // ServeTLS leaves it open if it has no certificate

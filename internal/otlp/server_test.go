@@ -131,7 +131,7 @@ func TestSinkErrors(t *testing.T) {
 	} {
 		err := fmt.Errorf("é 100%%\n: %w", c.err)
 		h := start(t, Config{}, defaultLimits, func(context.Context) (record.Outcome, error) { return record.Outcome{}, err })
-		retry := c.http == http.StatusServiceUnavailable
+		retry, bad := c.http == http.StatusServiceUnavailable, c.http == http.StatusBadRequest
 
 		var binary, text statuspb.Status
 		r := h.post("/v1/traces", wire("a"))
@@ -143,7 +143,8 @@ func TestSinkErrors(t *testing.T) {
 		_, grpcErr := h.grpc().Export(t.Context(), traces("a"))
 		for _, s := range []*status.Status{status.FromProto(&binary), status.FromProto(&text), status.Convert(grpcErr)} {
 			details := s.Details()
-			if s.Code() != c.grpc || s.Message() != err.Error() || (len(details) == 1) != retry ||
+			if s.Code() != c.grpc || s.Message() != err.Error() || (len(details) == 1) != (retry || bad) ||
+				bad && details[0].(*errdetails.BadRequest).FieldViolations[0].Description != err.Error() ||
 				retry && details[0].(*errdetails.RetryInfo).RetryDelay.AsDuration() != time.Second {
 				t.Errorf("%v: status %v", c.err, s.Proto())
 			}
@@ -222,7 +223,8 @@ func TestAnnouncedSizes(t *testing.T) {
 		"":                        codes.InvalidArgument,
 		"\x00\x00\x00\x00\x09abc": codes.InvalidArgument,
 		"\x00\x00\x00\x00\x01abc": codes.InvalidArgument,
-		"\x01\x00\x00\x00\x01a":   codes.InvalidArgument,
+		"\x01\x00\x00\x00\x01a":   codes.Internal,
+		"\x02\x00\x00\x00\x01a":   codes.Internal,
 	} {
 		r := h.post("/opentelemetry.proto.collector.trace.v1.TraceService/Export", []byte(body), "Content-Type", grpcType)
 		if got := r.header.Get("Grpc-Status"); got != fmt.Sprint(int(want)) {

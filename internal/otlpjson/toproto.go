@@ -36,6 +36,35 @@ func ToProto(doc []byte) ([]record.Request, error) {
 	return t.found, nil
 }
 
+// RequestToProto translates doc if it is exactly one request of the signal, and
+// otherwise returns nothing. As the specification demands, it ignores unknown
+// members whatever they hold; hasOthers says that one was another signal's.
+func RequestToProto(signal record.Signal, doc []byte) (proto []byte, hasOthers bool) {
+	t := transcoder{scanner: scanner{text: doc}, out: make([]byte, 0, len(doc)/2)}
+	for ok := t.enter('{', '}'); ok; ok = t.next('}') {
+		if of, f := requestField(t.key()); f != nil && of == signal {
+			t.field(f)
+		} else {
+			hasOthers = hasOthers || f != nil
+			t.skip()
+		}
+	}
+	if t.peek(); t.err != nil || t.pos < len(doc) {
+		return nil, false
+	}
+	return t.out, hasOthers
+}
+
+// requestField finds the signal whose request has a key. The field is nil if none does.
+func requestField(key []byte) (record.Signal, *field) {
+	for signal, m := range requests() {
+		if f := m.lookup(key); f != nil {
+			return record.Signal(signal), f
+		}
+	}
+	return 0, nil
+}
+
 type transcoder struct {
 	scanner
 	found []record.Request
@@ -60,16 +89,15 @@ func (t *transcoder) search() {
 }
 
 func (t *transcoder) searchMember(key []byte) {
-	for signal, m := range requests() {
-		if f := m.lookup(key); f != nil {
-			request := t.request(record.Signal(signal))
-			t.out = request.Proto
-			t.field(f)
-			request.Proto = t.out
-			return
-		}
+	signal, f := requestField(key)
+	if f == nil {
+		t.search()
+		return
 	}
-	t.search()
+	request := t.request(signal)
+	t.out = request.Proto
+	t.field(f)
+	request.Proto = t.out
 }
 
 func (t *transcoder) request(signal record.Signal) *record.Request {

@@ -1,0 +1,188 @@
+// Package connlimit keeps a server's connections from taking all its open files
+// or its memory, which the store needs too.
+//
+// At the limit, a new connection takes the place of one that has been quiet
+// for long. So clients that have hung cannot lock the others out, and more
+// senders than there are places still get through, by connecting again.
+package connlimit
+
+import (
+	"log/slog"
+	"net"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+)
+
+const (
+	// mostSenders is a connection for each signal of 16,384 ranks.
+	mostSenders = 3 << 14
+	// mostReaders is the six connections of each of forty browsers.
+	mostReaders = 256
+	// leastQuiet spares connections in the middle of an exchange, or a crowd would only cut each other off.
+	leastQuiet = time.Second
+	// sampled connections are compared, since keeping them all in order would cost a lock at each read.
+	sampled = 32
+	// recheckPeriod is how often a waiting connection looks for a place.
+	recheckPeriod = 5 * time.Millisecond
+	warnPeriod    = time.Minute
+)
+
+// Limit is a number of places, which several listeners may share.
+type Limit struct {
+	// places is asked each time, so that prlimit works on a running server.
+	places func() int
+	// warn is told that the places are all taken.
+	warn  func(places int)
+	began time.Time
+
+	mu     sync.Mutex
+	open   map[*conn]struct{}
+	warned time.Time
+}
+
+// ForSenders returns the limit of the OTLP listeners: all the files that the store and the viewer leave.
+func ForSenders(log *slog.Logger) *Limit {
+	places := func() int {
+		files := fileLimit()
+		return min(files-reserved(files), mostSenders)
+	}
+	return newLimit(places, func(places int) {
+		log.Warn("there are as many OTLP connections as there is room for, so quiet ones are closed, and their senders connect again; "+
+			"raise ulimit -n, or put a Collector on each node", "connections", places, "ulimit", fileLimit())
+	})
+}
+
+// ForReaders returns the limit of the viewer's listener.
+func ForReaders(log *slog.Logger) *Limit {
+	places := func() int { return min(reserved(fileLimit())/4, mostReaders) }
+	return newLimit(places, func(places int) {
+		log.Warn("there are as many connections to the viewer as there is room for, so quiet ones are closed", "connections", places)
+	})
+}
+
+// reserved files are not for senders. The writer and each reader hold every part open, and 100 million spans are some 300 parts.
+func reserved(files int) int { return max(files/8, min(files/2, 2048)) }
+
+// fileLimit is the soft limit, which Go has raised to the hard one.
+func fileLimit() int {
+	var limit syscall.Rlimit
+	if syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit) != nil {
+		return 1024 // the usual default
+	}
+	return int(min(limit.Cur, 1<<30))
+}
+
+func newLimit(places func() int, warn func(int)) *Limit {
+	return &Limit{places: places, warn: warn, began: time.Now(), open: map[*conn]struct{}{}}
+}
+
+// Listener returns a listener whose connections each take a place.
+func (l *Limit) Listener(inner net.Listener) net.Listener {
+	return &listener{Listener: inner, limit: l}
+}
+
+// admit gives c a place, if one is free or can be freed.
+func (l *Limit) admit(c *conn) bool {
+	places := max(l.places(), 1)
+	l.mu.Lock()
+	var quietest *conn
+	full := len(l.open) >= places
+	warn := full && time.Since(l.warned) >= warnPeriod
+	if warn {
+		l.warned = time.Now()
+	}
+	if full {
+		quietest = l.quietest()
+		delete(l.open, quietest)
+	}
+	admitted := len(l.open) < places
+	if admitted {
+		c.touch()
+		l.open[c] = struct{}{}
+	}
+	l.mu.Unlock()
+	if warn {
+		l.warn(places)
+	}
+	if quietest != nil {
+		quietest.Close()
+	}
+	return admitted
+}
+
+// quietest returns nil if all that it looks at are in use. A map's order is random.
+func (l *Limit) quietest() (found *conn) {
+	before, seen := int64(time.Since(l.began)-leastQuiet), 0
+	for c := range l.open {
+		if used := c.used.Load(); used <= before {
+			found, before = c, used
+		}
+		if seen++; seen == sampled {
+			break
+		}
+	}
+	return found
+}
+
+type listener struct {
+	net.Listener
+	limit  *Limit
+	closed atomic.Bool
+}
+
+func (l *listener) Accept() (net.Conn, error) {
+	inner, err := l.Listener.Accept()
+	if err != nil {
+		return nil, err
+	}
+	c := &conn{Conn: inner, limit: l.limit}
+	for !l.limit.admit(c) {
+		if l.closed.Load() {
+			inner.Close()
+			return nil, net.ErrClosed
+		}
+		time.Sleep(recheckPeriod)
+	}
+	return c, nil
+}
+
+func (l *listener) Close() error {
+	l.closed.Store(true)
+	return l.Listener.Close()
+}
+
+type conn struct {
+	net.Conn
+	limit *Limit
+	// used is when bytes last passed, from the limit's beginning.
+	used atomic.Int64
+}
+
+func (c *conn) touch() { c.used.Store(int64(time.Since(c.limit.began))) }
+
+func (c *conn) Read(p []byte) (int, error) {
+	defer c.touch()
+	return c.Conn.Read(p)
+}
+
+func (c *conn) Write(p []byte) (int, error) {
+	defer c.touch()
+	return c.Conn.Write(p)
+}
+
+// CloseWrite lets net/http deliver a refusal before it hangs up.
+func (c *conn) CloseWrite() error {
+	if half, ok := c.Conn.(interface{ CloseWrite() error }); ok {
+		return half.CloseWrite()
+	}
+	return nil
+}
+
+func (c *conn) Close() error {
+	c.limit.mu.Lock()
+	delete(c.limit.open, c)
+	c.limit.mu.Unlock()
+	return c.Conn.Close()
+}

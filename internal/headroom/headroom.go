@@ -1,0 +1,55 @@
+// Package headroom sets the Go runtime's memory limit.
+//
+// A fixed limit is wrong both ways: in a smaller container the process is killed
+// with a heap full of garbage, and once more is in use than the limit, it does
+// little but collect. So the limit follows both the cgroup and what is in use.
+package headroom
+
+import (
+	"math"
+	"os"
+	"runtime"
+	"runtime/debug"
+	"runtime/metrics"
+	"sync"
+	"sync/atomic"
+
+	"github.com/KimMachineGun/automemlimit/memlimit"
+)
+
+var (
+	usual   atomic.Int64
+	started sync.Once
+)
+
+// Keep holds the runtime to usualBytes while that leaves it room to work, from
+// now until the process ends. A later call replaces the size. GOMEMLIMIT wins.
+func Keep(usualBytes int64) {
+	if os.Getenv("GOMEMLIMIT") != "" {
+		return
+	}
+	usual.Store(usualBytes)
+	started.Do(func() {
+		allowed := int64(math.MaxInt64)
+		if bytes, err := memlimit.FromCgroup(); err == nil && bytes > 0 { // Otherwise there is no known bound.
+			allowed = int64(min(bytes, math.MaxInt64))
+		}
+		adjust(allowed)
+	})
+}
+
+// adjust sets the limit, and has itself called again after the next collection.
+func adjust(allowed int64) {
+	inUse := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/memory/classes/heap/stacks:bytes"}, {Name: "/gc/gomemlimit:bytes"}}
+	metrics.Read(inUse)
+	// Setting it stops the world, so it is set only when it changes.
+	if limit := limitFor(usual.Load(), int64(inUse[0].Value.Uint64()+inUse[1].Value.Uint64()), allowed); uint64(limit) != inUse[2].Value.Uint64() {
+		debug.SetMemoryLimit(limit)
+	}
+	runtime.AddCleanup(new(*byte), adjust, allowed)
+}
+
+// limitFor leaves a quarter of a cgroup, or under strain a tenth, to the program's code, DuckDB and the kernel's sockets.
+func limitFor(usual, inUse, allowed int64) int64 {
+	return min(max(min(usual, allowed/4*3), inUse/2*3), allowed/10*9)
+}

@@ -1,0 +1,62 @@
+package otlp
+
+import (
+	"google.golang.org/protobuf/encoding/protowire"
+
+	"github.com/steplens/steplens/internal/record"
+)
+
+// A request's size says little of the memory that storing it takes: a million
+// empty spans are 2 MB, or 2 kB in gzip, and become 200 MB of columns. So each
+// request is weighed first, by a walk that skips over its records.
+
+const (
+	// copies of the bytes are made: in the columns and in the log's entry, each with room to grow.
+	copies = 3
+	// recordWeight is a row in both of those, with its fingerprint, and groupWeight a resource's or scope's empty columns.
+	recordWeight = 300
+	groupWeight  = 2 << 10
+)
+
+// paths has, level by level, the set of the field numbers that lead to a signal's records.
+var paths = [...][]uint64{
+	record.Traces:  {1 << 1, 1 << 2, 1 << 2},
+	record.Metrics: {1 << 1, 1 << 2, 1 << 2, 1<<5 | 1<<7 | 1<<9 | 1<<10 | 1<<11, 1 << 1},
+	record.Logs:    {1 << 1, 1 << 2, 1 << 2},
+}
+
+// retiredScopes is where scopes stood before OTLP 0.15.
+const retiredScopes = 1000
+
+// weigh estimates the memory that storing a request takes. Whether it is well formed is for the sink to say.
+func weigh(request record.Request) int64 {
+	weight, _ := weighGroup(request.Proto, paths[request.Signal], 0)
+	return weight + copies*int64(len(request.Proto))
+}
+
+// weighGroup also counts the innermost groups, each of which gets a copy of what stands around it.
+func weighGroup(message []byte, path []uint64, level int) (weight, innermost int64) {
+	around := int64(0)
+	for len(message) > 0 {
+		number, typ, size := protowire.ConsumeField(message)
+		if size < 0 {
+			break
+		}
+		field := message[:size]
+		message = message[size:]
+		switch {
+		case level == 1 && number == 1: // The resource is kept once.
+		case typ != protowire.BytesType || path[level]>>number&1 == 0 && (level != 1 || number != retiredScopes):
+			around += int64(size)
+		case level == len(path)-1:
+			weight += recordWeight
+		default:
+			_, _, tagSize := protowire.ConsumeTag(field)
+			inner, _ := protowire.ConsumeBytes(field[tagSize:])
+			innerWeight, groups := weighGroup(inner, path, level+1)
+			weight, innermost = weight+innerWeight+groupWeight>>level, innermost+groups
+		}
+	}
+	innermost = max(innermost, 1)
+	return weight + copies*around*(innermost-1), innermost
+}
