@@ -21,6 +21,11 @@ type Open struct {
 	Stack string
 }
 
+// compareOpen puts the outermost first.
+func compareOpen(a, b Open) int {
+	return cmp.Or(cmp.Compare(a.Start, b.Start), cmp.Compare(depth(a.Role), depth(b.Role)), cmp.Compare(a.Name, b.Name))
+}
+
 const spanOpenEvent = "steplens.span.open"
 
 // The attributes of a log event, in the order of eventPicker's fields.
@@ -102,18 +107,23 @@ func (e *events) addOpen(fields []record.Value, at int64, names *dialect.Trainin
 	}
 }
 
+// asksAbout reports whether stillOpen must look for a span that started in a window.
+func (e *events) asksAbout(w Window) bool {
+	return e != nil && slices.ContainsFunc(e.open, func(o Open) bool { return o.Start+sameStart >= w.Start && o.Start-sameStart < w.Bound })
+}
+
 // inStep reports whether a step was reported as open, which shows training even if none has finished.
 func (e *events) inStep() bool {
 	return e != nil && slices.ContainsFunc(e.open, func(o Open) bool { return o.Role == dialect.RoleStep })
 }
 
 // stillOpen returns the spans that were open at the end, outermost first. Finished is in order of starts.
-func (e *events) stillOpen(finished, truncated []span, names *names) []Open {
+func (e *events) stillOpen(finished, unfinished []span, names *names) []Open {
 	var open []Open
 	if e != nil {
 		open = slices.DeleteFunc(slices.Clone(e.open), func(o Open) bool { return ended(o, finished, names) })
 	}
-	for _, s := range truncated[:min(len(truncated), mostOpen)] {
+	for _, s := range unfinished[:min(len(unfinished), mostOpen)] {
 		o := Open{Name: names.texts[s.id], Role: s.role, Start: s.start, Seen: s.end, Step: max(s.number, model.Unknown)}
 		if i := slices.IndexFunc(open, func(reported Open) bool { return reported.is(s, names) }); i >= 0 {
 			open[i].Seen = max(open[i].Seen, s.end)
@@ -129,9 +139,7 @@ func (e *events) stillOpen(finished, truncated []span, names *names) []Open {
 		latest = max(latest, finished[i].end)
 	}
 	open = slices.DeleteFunc(open, func(o Open) bool { return o.Seen < latest-staleAfter })
-	slices.SortStableFunc(open, func(a, b Open) int {
-		return compareSpans(span{start: a.Start, label: label{role: a.Role}}, span{start: b.Start, label: label{role: b.Role}})
-	})
+	slices.SortStableFunc(open, compareOpen)
 	return open
 }
 

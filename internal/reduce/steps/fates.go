@@ -234,9 +234,7 @@ func latestRound(rounds *[2]*Stall) *Stall {
 		same.Collectives = last.Collectives
 		last = &same
 	}
-	slices.SortStableFunc(last.Open, func(a, b Open) int {
-		return compareSpans(span{start: a.Start, label: label{role: a.Role}}, span{start: b.Start, label: label{role: b.Role}})
-	})
+	slices.SortStableFunc(last.Open, compareOpen)
 	return last
 }
 

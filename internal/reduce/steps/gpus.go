@@ -2,7 +2,6 @@ package steps
 
 import (
 	"context"
-	"math"
 	"slices"
 	"strings"
 
@@ -54,9 +53,8 @@ func ReadGPUs(ctx context.Context, source record.Source, run *model.Run, from, t
 			}
 			fields := picker.Pick(b, i)
 			rank, ranked := fields[0].Int()
-			bits, _ := pointValue(b.Detail.At(i))
-			value := math.Float64frombits(bits)
-			if !ranked || math.IsNaN(value) || math.IsInf(value, 0) {
+			value, finite := record.PointNumber(b.Detail.At(i)).Float()
+			if !ranked || !finite {
 				continue
 			}
 			g := gpus[int(rank)]

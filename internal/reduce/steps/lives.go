@@ -6,30 +6,64 @@ import (
 	"github.com/steplens/steplens/internal/dialect"
 )
 
+// arrange sets aside the unfinished of some sorted spans, and leaves one step at a time.
+func (r *reader) arrange(spans []span) (finished, unfinished []span, overlapping int64) {
+	truncateFailure(spans)
+	finished = slices.DeleteFunc(spans, func(s span) bool {
+		if s.is(truncated) {
+			unfinished = append(unfinished, s)
+		}
+		return s.is(truncated)
+	})
+	finished, overlapping, nested := dropNestedSteps(finished)
+	if nested {
+		r.names.sort(finished) // A step that became a phase no longer comes first among equals.
+	}
+	return finished, unfinished, overlapping
+}
+
+// truncateFailure treats a last step that ended in an error as unfinished,
+// along with the spans around it, and those in which it spent most of its time and ended.
+func truncateFailure(spans []span) {
+	last := lastStep(spans)
+	if last < 0 || !spans[last].is(failed) {
+		return
+	}
+	step := spans[last]
+	length := step.end - step.start
+	for i := 0; i < len(spans) && spans[i].start <= step.end; i++ {
+		if s := &spans[i]; s.start <= step.start+length/2 && s.end >= step.end-length/100 {
+			s.flags |= truncated
+		}
+	}
+}
+
 // dropNestedSteps leaves one step at a time. Within a step, a step of another
 // name is one of its phases; one of the same name is from another rank or thread.
-func (r *reader) dropNestedSteps(spans []span) []span {
+func dropNestedSteps(spans []span) (_ []span, overlapping int64, nested bool) {
 	var outer span
 	kept := 0
-	for _, s := range spans {
-		if s.role == dialect.RoleStep {
+	for i := range spans {
+		if s := &spans[i]; s.role == dialect.RoleStep {
 			switch overlap := min(outer.end, s.end) - s.start; {
 			case overlap <= (s.end-s.start)/2:
-				outer = s
+				outer = *s
 			case s.id != outer.id:
-				s.role = dialect.RoleWork
-				if outer.number == noNumber {
+				s.role, nested = dialect.RoleWork, true
+				if outer.number == noNumber && s.number != noNumber {
 					spans[lastStep(spans[:kept])].number, outer.number = s.number, s.number
 				}
 			default:
-				r.leftOut.Overlapping++
+				overlapping++
 				continue
 			}
 		}
-		spans[kept] = s
+		if kept != i {
+			spans[kept] = spans[i]
+		}
 		kept++
 	}
-	return spans[:kept]
+	return spans[:kept], overlapping, nested
 }
 
 // lastStep returns the index of the last step, or -1.

@@ -52,7 +52,7 @@ func newNames(d *dialect.Training) *names {
 func (n *names) label(text string) label {
 	l := label{role: n.dialect.Role(text)}
 	limit := nameID(maxNames - reservedNames)
-	if l.role == dialect.RoleStep || marksTraining(l.role) {
+	if inOutline(l.role) {
 		limit = maxNames
 	}
 	n.mu.Lock()
@@ -69,7 +69,7 @@ func (n *names) label(text string) label {
 }
 
 // add puts the durations of all but steps and the spans around them into the table of phases.
-func (n *names) add(spans []span) {
+func (n *names) add(spans []span, sheets []*sheet) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	for i := range spans {
@@ -77,6 +77,26 @@ func (n *names) add(spans []span) {
 			n.samples[s.id].Add(Seconds(s.duration()))
 		}
 	}
+	for _, sheet := range sheets {
+		for _, p := range sheet.piles {
+			if !sheet.kept || !p.isPhase() {
+				continue
+			}
+			if len(p.Histogram.Buckets) > 0 {
+				n.samples[p.id].AddHistogram(p.Histogram)
+			}
+			for _, duration := range p.Durations {
+				n.samples[p.id].Add(Seconds(duration))
+			}
+		}
+	}
+}
+
+// binned reports whether a name has so many durations that a histogram of further ones loses nothing.
+func (n *names) binned(id nameID) bool {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return !n.samples[id].Exact()
 }
 
 func (n *names) dists() map[string]*model.Dist {

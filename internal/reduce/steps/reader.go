@@ -1,7 +1,6 @@
 package steps
 
 import (
-	"cmp"
 	"context"
 	"maps"
 	"math"
@@ -12,31 +11,7 @@ import (
 	"github.com/steplens/steplens/internal/record"
 )
 
-// span is the little that is kept of a span while its process is reduced.
-type span struct {
-	start, end int64
-	number     int64   // or noNumber
-	device     float32 // seconds, or negative
-	label
-	// truncated spans were ended by a shutdown, and failed ones, which are steps, by an error.
-	truncated, failed bool
-}
-
-const (
-	noNumber = math.MinInt64
-	// Step numbers beyond this are not counts of anything, and their differences could overflow.
-	largestNumber = 1 << 53
-	// A device time beyond a day is in some other unit.
-	longestDeviceSeconds = 86400
-)
-
-// duration is in nanoseconds, and is the device's if the span has that.
-func (s *span) duration() int64 {
-	if s.device >= 0 {
-		return int64(float64(s.device) * 1e9)
-	}
-	return s.end - s.start
-}
+const spanColumns = record.Times | record.Names | record.Attributes | record.Details
 
 // reader reduces a share of a run's processes, one after another.
 type reader struct {
@@ -72,12 +47,14 @@ func newReader(r *reduction, n *names) *reader {
 	}
 }
 
-func (r *reader) read(ctx context.Context, processes []*model.Process) error {
-	query := record.Query{Signal: record.Traces, Columns: record.Times | record.Names | record.Attributes | record.Details}
-	for _, p := range processes {
-		query.Processes = append(query.Processes, p.ID)
+func (r *reader) read(ctx context.Context, processes []*model.Process) (err error) {
+	if folder, ok := r.source.(Folder); ok {
+		if processes, err = r.foldAll(ctx, folder, processes); err != nil || len(processes) == 0 {
+			return err
+		}
 	}
-	err := r.source.Scan(ctx, query, func(b *record.Block) error {
+	query := record.Query{Signal: record.Traces, Processes: idsOf(processes), Columns: spanColumns}
+	err = r.source.Scan(ctx, query, func(b *record.Block) error {
 		for ; processes[0].ID != b.Process; processes = processes[1:] {
 			r.finish(processes[0])
 		}
@@ -98,22 +75,9 @@ func (r *reader) collect(b *record.Block, p *model.Process) {
 		r.spans = slices.Grow(r.spans, int(p.Activity[record.Traces].Count))
 	}
 	for i := range b.Len() {
-		if !record.Timed(b.Start[i], b.End[i]) {
+		var s span
+		if !r.decode(b, i, &s) {
 			continue
-		}
-		s := span{start: b.Start[i], end: b.End[i], number: noNumber, device: -1, label: r.labels.At(&b.Name, i)}
-		if r.marks.Any(b, i) {
-			marks := r.marks.Pick(b, i)
-			if seconds, ok := marks[0].Float(); ok && seconds <= longestDeviceSeconds {
-				s.device = float32(seconds)
-			}
-			s.truncated = marks[1].True()
-		}
-		if s.role == dialect.RoleStep || s.role == dialect.RoleCheckpoint {
-			if n, ok := r.numbers.Pick(b, i)[0].Int(); ok && n >= 0 && n <= largestNumber {
-				s.number = n
-			}
-			s.failed = s.role == dialect.RoleStep && record.ReadSpanDetail(b.Detail.At(i)).Status == record.StatusError
 		}
 		if p.Rank == model.Unknown && r.ranks.Any(b, i) {
 			if rank, ok := r.ranks.Pick(b, i)[0].Int(); ok && rank >= 0 && rank <= math.MaxInt32 {
@@ -125,6 +89,36 @@ func (r *reader) collect(b *record.Block, p *model.Process) {
 	}
 }
 
+// decode reads span i, unless its times are impossible.
+func (r *reader) decode(b *record.Block, i int, s *span) bool {
+	if !record.Timed(b.Start[i], b.End[i]) {
+		return false
+	}
+	l := r.labels.At(&b.Name, i)
+	*s = span{start: b.Start[i], end: b.End[i], number: noNumber, device: -1, id: l.id, role: l.role}
+	if r.marks.Any(b, i) {
+		marks := r.marks.Pick(b, i)
+		if seconds, ok := marks[0].Float(); ok && seconds >= 0 && seconds <= LongestDeviceSeconds {
+			s.device = float32(seconds)
+		}
+		if marks[1].Present() {
+			s.flags |= marked
+		}
+		if marks[1].True() {
+			s.flags |= truncated
+		}
+	}
+	if s.role == dialect.RoleStep || s.role == dialect.RoleCheckpoint {
+		if n, ok := r.numbers.Pick(b, i)[0].Int(); ok && n >= 0 && n <= largestNumber {
+			s.number = n
+		}
+		if s.role == dialect.RoleStep && record.ReadSpanDetail(b.Detail.At(i)).Status == record.StatusError {
+			s.flags |= failed
+		}
+	}
+	return true
+}
+
 // finish reduces the spans that were collected, which are all of one process.
 func (r *reader) finish(p *model.Process) {
 	if len(r.byRank) == 1 {
@@ -134,132 +128,86 @@ func (r *reader) finish(p *model.Process) {
 		}
 	}
 	for _, rank := range slices.Sorted(maps.Keys(r.byRank)) {
-		r.reduceRank(p, rank, r.byRank[rank])
+		r.reduceRank(p, rank, r.byRank[rank], nil)
 	}
 	if len(r.byRank) == 0 {
-		r.reduceRank(p, p.Rank, r.spans)
+		r.reduceRank(p, p.Rank, r.spans, nil)
 	}
 	r.spans = r.spans[:0]
 	clear(r.byRank)
 }
 
-func (r *reader) reduceRank(p *model.Process, rank int, spans []span) {
-	trains := isLensRank(p) && len(spans) > 0 || r.events[p.ID].inStep() || r.fates[p.ID].WaitsToStart() || slices.ContainsFunc(spans, func(s span) bool {
+func (r *reader) trains(p *model.Process, rank int, spans []span, hasSpans bool) bool {
+	return isLensRank(p) && hasSpans || r.events[p.ID].inStep() || r.fates[p.ID].WaitsToStart() || slices.ContainsFunc(spans, func(s span) bool {
 		return s.role == dialect.RoleStep || rank != model.Unknown && marksTraining(s.role)
 	})
-	if !trains {
-		return
-	}
-	sortByStart(spans)
-	truncateFailure(spans)
-	spans, truncated := setTruncatedAside(spans)
-	spans = r.dropNestedSteps(spans)
+}
 
+// reduceRank makes the workers of one rank from its spans, and from its fold if it has one.
+// It reports false, and has changed nothing, if the fold rests on a wrong guess.
+func (r *reader) reduceRank(p *model.Process, rank int, spans []span, f *fold) bool {
+	if !r.trains(p, rank, spans, len(spans) > 0) {
+		return true
+	}
+	r.names.sort(spans)
+	spans, unfinished, overlapping := r.arrange(spans)
+	if f != nil {
+		spans = f.mark(spans)
+	}
 	lives, counted := splitLives(spans)
+	sheets := make([][]*sheet, len(lives))
+	if f != nil {
+		if sheets = f.lives; len(sheets) != len(lives) || f.counted != counted {
+			return false
+		}
+	}
+	workers := make([]*Worker, len(lives))
 	for i, life := range lives {
-		w := &Worker{
+		workers[i] = &Worker{
 			Rank: rank, WorldSize: p.WorldSize, PID: p.PID, Host: p.Host, Service: p.Service,
 			Place: place(p, rank, &r.dialect.Training), Counted: counted,
 		}
-		r.sweep.fill(w, life, r.names)
+		if !r.sweep.fill(workers[i], life, sheets[i], r.names) {
+			return false
+		}
+	}
+
+	for i, w := range workers {
+		life := lives[i]
 		if i == len(lives)-1 {
-			w.Tail = r.tail(p, w, life, truncated)
+			w.Tail = r.tail(p, w, life, unfinished)
 			r.fates[p.ID].settle(w)
 		}
 		if r.filter.Narrows() {
 			life = r.narrow(w, life)
 		}
-		r.names.add(life)
+		r.names.add(life, sheets[i])
 		r.workers = append(r.workers, owned{w, p})
 	}
+	r.leftOut.Overlapping += overlapping
 	for i := range spans {
 		if spans[i].id == unnamed {
 			r.leftOut.Unnamed++
 		}
 	}
+	return true
 }
 
-// truncateFailure treats a last step that ended in an error as unfinished,
-// along with the spans around it, and those in which it spent most of its time and ended.
-func truncateFailure(spans []span) {
-	last := lastStep(spans)
-	if last < 0 || !spans[last].failed {
-		return
-	}
-	step := spans[last]
-	length := step.end - step.start
-	for i := 0; i < len(spans) && spans[i].start <= step.end; i++ {
-		s := &spans[i]
-		s.truncated = s.truncated || s.start <= step.start+length/2 && s.end >= step.end-length/100
-	}
-}
-
-func setTruncatedAside(spans []span) (finished, truncated []span) {
-	if !slices.ContainsFunc(spans, func(s span) bool { return s.truncated }) {
-		return spans, nil
-	}
-	return slices.DeleteFunc(spans, func(s span) bool {
-		if s.truncated {
-			truncated = append(truncated, s)
-		}
-		return s.truncated
-	}), truncated
-}
-
-// compareSpans puts a span before those that it contains.
-func compareSpans(a, b span) int {
-	if a.start != b.start {
-		return cmp.Compare(a.start, b.start)
-	}
-	if aStep, bStep := a.role == dialect.RoleStep, b.role == dialect.RoleStep; aStep && !bStep {
-		return -1
-	} else if bStep && !aStep {
-		return 1
-	}
-	depth := func(s span) int {
-		switch {
-		case s.role.Waits():
-			return 2
-		case s.role == dialect.RolePasses || s.role == dialect.RoleJob:
-			return 0
-		}
-		return 1
-	}
-	return cmp.Or(cmp.Compare(b.end, a.end), cmp.Compare(depth(a), depth(b)), cmp.Compare(a.id, b.id))
-}
-
-// sortByStart takes linear time on spans in the order in which they ended, as
-// exporters send them: then each need only move back past its own children.
-func sortByStart(spans []span) {
-	moves := 8 * len(spans)
-	for i := 1; i < len(spans); i++ {
-		if spans[i-1].start < spans[i].start {
-			continue
-		}
-		s, j := spans[i], i
-		for ; j > 0 && (spans[j-1].start > s.start || compareSpans(spans[j-1], s) > 0); j-- {
-			spans[j] = spans[j-1]
-		}
-		spans[j] = s
-		if moves -= i - j; moves < 0 {
-			slices.SortFunc(spans, compareSpans)
-			return
-		}
-	}
+func (r *reader) keeps(s Step) bool {
+	return r.filter.KeepsStep(s.Number) && r.filter.KeepsStart(s.Start)
 }
 
 // narrow cuts a worker down to the steps that the filter keeps, and returns their spans.
 func (r *reader) narrow(w *Worker, spans []span) []span {
 	// Numbers and starts both ascend, so the kept steps are consecutive.
-	keeps := func(s Step) bool { return r.filter.KeepsStep(s.Number) && r.filter.KeepsStart(s.Start) }
-	from := slices.IndexFunc(w.Steps, keeps)
+	from := slices.IndexFunc(w.Steps, r.keeps)
 	if from < 0 {
 		w.Steps, w.Columns, w.Interruptions, w.First, w.Last = nil, nil, nil, 0, 0
 		w.Tail = Tail{}
 		return nil
 	}
 	to := from
-	for to < len(w.Steps) && keeps(w.Steps[to]) {
+	for to < len(w.Steps) && r.keeps(w.Steps[to]) {
 		to++
 	}
 	if from > 0 {
@@ -268,9 +216,10 @@ func (r *reader) narrow(w *Worker, spans []span) []span {
 	if to < len(w.Steps) {
 		w.Last, r.cutShort = w.Steps[to].Start, true
 	}
-	w.Steps = w.Steps[from:to]
+	// Copies let go of the steps that are left out.
+	w.Steps = slices.Clone(w.Steps[from:to])
 	for i := range w.Columns {
-		w.Columns[i].Seconds = w.Columns[i].Seconds[from:to]
+		w.Columns[i].Seconds = slices.Clone(w.Columns[i].Seconds[from:to])
 	}
 	outside := func(start int64) bool { return start < w.First || start >= w.Last }
 	w.Interruptions = slices.DeleteFunc(w.Interruptions, func(i Interruption) bool { return outside(i.Start) })

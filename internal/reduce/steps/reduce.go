@@ -117,7 +117,7 @@ func (r *reduction) table(ctx context.Context) (*Table, error) {
 		return nil, nil
 	}
 	slices.SortStableFunc(table.Workers, func(a, b *Worker) int {
-		return cmp.Or(cmp.Compare(a.Rank, b.Rank), cmp.Compare(a.First, b.First))
+		return cmp.Or(cmp.Compare(a.Rank, b.Rank), cmp.Compare(a.First, b.First), cmp.Compare(owners[a].ID, owners[b].ID))
 	})
 	table.Phases = names.dists()
 	return table, r.readPulses(ctx, owners)

@@ -22,15 +22,23 @@ const (
 type sweep struct {
 	worker *Worker
 	totals [maxNames]int64
-	slots  [maxNames]*slot
+	roles  [maxNames]dialect.Role
 	seen   []nameID
+	// slots has those of chosen by name. The rest of chosen's capacity has slots to use again.
+	slots  [maxNames]*slot
+	chosen []*slot
 	stack  []frame
+	pushed int
 }
 
-func (s *sweep) fill(w *Worker, spans []span, names *names) {
+// fill gives a worker its steps, columns and interruptions. It reports false
+// if there are sheets and too many names, for the time of a name cannot be unfolded.
+func (s *sweep) fill(w *Worker, spans []span, sheets []*sheet, names *names) bool {
 	s.worker = w
-	s.listSteps(spans)
-	s.chooseNames(spans)
+	w.listSteps(spans)
+	if all := s.chooseNames(spans, sheets, names); !all && len(sheets) > 0 {
+		return false
+	}
 
 	row, skipUntil := -1, int64(0)
 	for i := range spans {
@@ -38,7 +46,7 @@ func (s *sweep) fill(w *Worker, spans []span, names *names) {
 		if next.role == dialect.RoleStep {
 			s.closeAll()
 			row, skipUntil = row+1, 0
-			s.openStep(next, row)
+			s.openStep(&next, row)
 			continue
 		}
 		if next.start < skipUntil || next.role == dialect.RoleJob || next.role == dialect.RoleBackground || !s.fit(&next, row) {
@@ -56,11 +64,16 @@ func (s *sweep) fill(w *Worker, spans []span, names *names) {
 		}
 	}
 	s.closeAll()
-	s.collectColumns(names)
+	s.addPiles(sheets)
+	s.inheritRoles()
+	for _, c := range s.chosen {
+		w.Columns = c.appendColumns(w.Columns, names.texts[c.id], len(w.Steps))
+	}
+	return true
 }
 
-func (s *sweep) listSteps(spans []span) {
-	w, count := s.worker, 0
+func (w *Worker) listSteps(spans []span) {
+	count := 0
 	for i := range spans {
 		w.Last = max(w.Last, spans[i].end)
 		if spans[i].role == dialect.RoleStep {
@@ -84,30 +97,57 @@ func (s *sweep) listSteps(spans []span) {
 	w.Sampled = skips*5 >= count && skips > 0
 }
 
-func (s *sweep) chooseNames(spans []span) {
+// chooseNames gives slots to the longest names, and reports whether those are all.
+func (s *sweep) chooseNames(spans []span, sheets []*sheet, names *names) bool {
 	s.seen = s.seen[:0]
+	count := len(spans)
+	note := func(id nameID, role dialect.Role, total int64) {
+		if id == unnamed || role == dialect.RoleBackground || marksTraining(role) {
+			return
+		}
+		if s.totals[id] == 0 {
+			s.seen, s.roles[id] = append(s.seen, id), role
+		} else if role == dialect.RoleStep {
+			s.roles[id] = role
+		}
+		s.totals[id] = min(s.totals[id]+total, longestSum)
+	}
 	for i := range spans {
-		if p := &spans[i]; p.id != unnamed && p.role != dialect.RoleJob && p.role != dialect.RoleBackground && !p.role.Interrupts() {
-			if s.totals[p.id] == 0 {
-				s.seen = append(s.seen, p.id)
+		note(spans[i].id, spans[i].role, spans[i].duration()+1)
+	}
+	for _, sheet := range sheets {
+		for _, p := range sheet.piles {
+			if p.isPhase() {
+				note(p.id, asPhase(p.role), int64(p.Histogram.Sum)+int64(p.Calls))
+				count += p.Calls
 			}
-			s.totals[p.id] = min(s.totals[p.id]+p.duration()+1, 1<<62)
 		}
 	}
-	slices.SortStableFunc(s.seen, func(a, b nameID) int { return cmp.Compare(s.totals[b], s.totals[a]) })
+	slices.SortFunc(s.seen, func(a, b nameID) int {
+		return cmp.Or(cmp.Compare(s.totals[b], s.totals[a]), cmp.Compare(names.texts[a], names.texts[b]))
+	})
 	for _, id := range s.seen {
 		s.totals[id] = 0
 	}
-	limit := min(max(4*len(spans)/max(len(s.worker.Steps), 1), fewestColumnNames), mostColumnNames)
-	s.seen = append(s.seen[:min(len(s.seen), limit)], untraced)
-	for _, id := range s.seen {
-		s.slots[id] = &slot{row: -1}
+	for _, c := range s.chosen {
+		s.slots[c.id] = nil
 	}
+	limit := min(max(4*count/max(len(s.worker.Steps), 1), fewestColumnNames), mostColumnNames)
+	all := len(s.seen) <= limit
+	s.seen = append(s.seen[:min(len(s.seen), limit)], untraced)
+	s.chosen = slices.Grow(s.chosen[:0], mostColumnNames+1)[:len(s.seen)]
+	for i, id := range s.seen {
+		if s.chosen[i] == nil {
+			s.chosen[i] = &slot{}
+		}
+		s.slots[id] = s.chosen[i]
+		s.slots[id].reset(id, s.roles[id])
+	}
+	return all
 }
 
 // cycleEnd is where a step's row ends: at the next step's start if that is its successor.
-func (s *sweep) cycleEnd(row int) int64 {
-	w := s.worker
+func (w *Worker) cycleEnd(row int) int64 {
 	if row+1 < len(w.Steps) && !w.Sampled && w.Steps[row+1].Number == w.Steps[row].Number+1 {
 		return max(w.Steps[row+1].Start, w.Steps[row].End)
 	}
@@ -115,11 +155,13 @@ func (s *sweep) cycleEnd(row int) int64 {
 }
 
 // openStep puts a step on the stack, within a frame for its whole row.
-func (s *sweep) openStep(step span, row int) {
-	cycle := span{start: step.start, end: s.cycleEnd(row), device: -1, label: label{id: untraced}}
+func (s *sweep) openStep(step *span, row int) {
+	cycle := span{start: step.start, end: s.worker.cycleEnd(row), device: -1, id: untraced}
 	s.worker.Steps[row].Seconds = float32(Seconds(cycle.duration()))
-	s.stack = append(s.stack, frame{span: cycle, row: row})
-	s.push(&step, row)
+	if !step.is(folded) {
+		s.push(&cycle, row, own)
+		s.push(step, row, own)
+	}
 }
 
 // fit reports whether a span keeps within a step or between two, and trims
@@ -164,8 +206,10 @@ func (s *sweep) interrupt(next span, row int) {
 	}
 	w.Interruptions = append(w.Interruptions, Interruption{next.role, next.start, next.end, next.number})
 	next.device = -1
-	if s.closeBefore(&next) {
-		s.stack[len(s.stack)-1].cover(&next)
+	if !s.closeBefore(&next) {
+		return
+	}
+	if s.stack[len(s.stack)-1].cover(&next); row >= 0 {
 		w.Steps[row].Seconds = max(0, w.Steps[row].Seconds-float32(Seconds(next.duration())))
 		w.Steps[row].Interrupted = true
 	}
@@ -176,9 +220,10 @@ func (s *sweep) open(next *span, row int) {
 	switch {
 	case len(s.stack) <= 1 && next.role == dialect.RoleData && s.leadsTo(row+1):
 		// A batch that is fetched between two steps is for the later one.
-		s.push(next, row+1)
+		s.push(next, row+1, ahead)
 	case within:
-		s.push(next, s.stack[len(s.stack)-1].row)
+		parent := &s.stack[len(s.stack)-1]
+		s.push(next, parent.row, parent.side)
 	}
 }
 
@@ -204,40 +249,32 @@ func (s *sweep) closeAll() {
 	}
 }
 
-func (s *sweep) push(next *span, row int) {
+func (s *sweep) push(next *span, row, side int) {
+	parentID := untraced
 	if n := len(s.stack); n > 0 {
 		parent := &s.stack[n-1]
-		if next.role == dialect.RoleStep {
+		if parentID = parent.id; next.role == dialect.RoleStep {
 			// The time between steps is the host's, whatever the device did within them.
 			parent.cover(&span{start: next.start, end: next.end, device: -1})
 		} else {
 			parent.cover(next)
 		}
-		if next.role == dialect.RoleWork && (parent.role.IsPass() || parent.role.Waits() || parent.role == dialect.RoleData) {
-			next.role = parent.role
-		}
-		if holder := s.slots[parent.id]; holder != nil && next.role.IsPass() && !parent.role.IsPass() {
-			holder.holdsPasses = true
-		}
+	}
+	if c := s.slots[next.id]; c != nil {
+		c.addParent(parentID)
 	}
 	s.worker.DeviceTimed = s.worker.DeviceTimed || next.device >= 0
+	s.pushed++
 	// Filling the frame in place saves copying it for every span.
 	s.stack = append(s.stack, frame{})
 	top := &s.stack[len(s.stack)-1]
-	top.span, top.row = *next, row
+	top.span, top.row, top.side, top.order = *next, row, side, s.pushed
 }
 
 func (s *sweep) closeTop() {
 	f := &s.stack[len(s.stack)-1]
 	s.stack = s.stack[:len(s.stack)-1]
 	if c := s.slots[f.id]; c != nil {
-		c.add(f, s.worker.Steps)
-	}
-}
-
-func (s *sweep) collectColumns(names *names) {
-	for _, id := range s.seen {
-		s.worker.Columns = s.slots[id].appendColumns(s.worker.Columns, names.texts[id])
-		s.slots[id] = nil
+		c.sides[f.side].add(f, s.worker.Steps)
 	}
 }

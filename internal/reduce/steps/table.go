@@ -85,7 +85,7 @@ const Untraced = ""
 // may hold the wait for other ranks.
 type Column struct {
 	Name string
-	// Role is the name's own, or else that of the span around it.
+	// Role is the name's own, or else the one that the spans around it share.
 	Role dialect.Role
 	// Earlier marks the sum of all occurrences but the last.
 	Earlier bool

@@ -3,10 +3,7 @@ package steps
 import (
 	"cmp"
 	"context"
-	"math"
 	"slices"
-
-	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/steplens/steplens/internal/dialect"
 	"github.com/steplens/steplens/internal/model"
@@ -43,8 +40,8 @@ const mostFinished = 4096
 // settling is how long after a span's end its process may still start the one in which it sticks.
 const settling = 1e9
 
-func (r *reader) tail(p *model.Process, w *Worker, spans, truncated []span) Tail {
-	t := Tail{OpenSpans: model.Unknown, Open: r.events[p.ID].stillOpen(spans, truncated, r.names)}
+func (r *reader) tail(p *model.Process, w *Worker, spans, unfinished []span) Tail {
+	t := Tail{OpenSpans: model.Unknown, Open: r.events[p.ID].stillOpen(spans, unfinished, r.names)}
 	for _, activity := range p.Activity {
 		t.Heard = max(t.Heard, activity.Last)
 	}
@@ -64,7 +61,7 @@ func (r *reader) tail(p *model.Process, w *Worker, spans, truncated []span) Tail
 	}
 	// Of spans that end together the inner comes first, but one of no length follows the other.
 	slices.SortFunc(late, func(a, b span) int {
-		return cmp.Or(cmp.Compare(a.end, b.end), cmp.Compare(min(b.end-b.start, 1), min(a.end-a.start, 1)), compareSpans(b, a))
+		return cmp.Or(cmp.Compare(a.end, b.end), cmp.Compare(min(b.end-b.start, 1), min(a.end-a.start, 1)), r.names.compare(b, a))
 	})
 	for _, s := range late {
 		f := Finished{r.names.texts[s.id], s.role, float32(Seconds(s.end - s.start))}
@@ -99,10 +96,12 @@ func (r *reduction) readPulses(ctx context.Context, owners map[*Worker]*model.Pr
 		p := pulses[b.Process]
 		for i := range b.Len() {
 			if kind := kinds.At(&b.Name, i); kind >= 0 && b.End[i] > p.after {
-				bits, value := pointValue(b.Detail.At(i))
+				value := record.PointNumber(b.Detail.At(i))
 				if kind == 0 {
-					p.open[b.End[i]] += value
+					count, _ := value.Int()
+					p.open[b.End[i]] += int(int32(count))
 				} else {
+					bits, _ := value.Raw()
 					p.note(series{b.Name.At(i), b.Keys.At(i), string(b.Values.At(i))}, bits)
 				}
 			}
@@ -141,24 +140,4 @@ func (p *pulse) describe(t *Tail) {
 		t.OpenSpans = max(t.OpenSpans, open)
 	}
 	t.Advancing = t.Advancing || p.advancing
-}
-
-// pointValue returns the bits of a number's value or a histogram's count, and the former as a count.
-func pointValue(detail []byte) (bits uint64, count int) {
-	const fieldDoubleOrCount, fieldInt = 4, 6
-	for len(detail) > 0 {
-		number, kind, size := protowire.ConsumeField(detail)
-		if size < 0 {
-			break
-		}
-		if kind == protowire.Fixed64Type && (number == fieldInt || number == fieldDoubleOrCount) {
-			bits, _ = protowire.ConsumeFixed64(detail[size-8:])
-			if number == fieldInt {
-				return bits, int(int32(bits))
-			}
-			return bits, int(int32(math.Float64frombits(bits)))
-		}
-		detail = detail[size:]
-	}
-	return 0, 0
 }
