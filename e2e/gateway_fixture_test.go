@@ -99,9 +99,15 @@ func startGateway(t *testing.T, env []string, args ...string) *daemon {
 
 func exportTo(endpoint string) []string { return []string{"OTEL_EXPORTER_OTLP_ENDPOINT=" + endpoint} }
 
-func gatewayScript(t *testing.T, name string, args ...string) {
+func openAIClient(t *testing.T, args ...string) {
 	t.Helper()
-	command := exec.CommandContext(t.Context(), testenv.Python(t), append([]string{testenv.Path("e2e", "testdata", "gateway", name)}, args...)...)
+	runScript(t, "e2e/testdata/gateway/client.py", args...)
+}
+
+// runScript runs a Python script of the repository, which must succeed.
+func runScript(t *testing.T, name string, args ...string) {
+	t.Helper()
+	command := exec.CommandContext(t.Context(), testenv.Python(t), append([]string{testenv.Path(name)}, args...)...)
 	command.Env = append(os.Environ(), "no_proxy=*")
 	if output, err := command.CombinedOutput(); err != nil {
 		t.Fatalf("%s %s: %v\n%s", name, args, err, output)
@@ -119,10 +125,10 @@ func llamaServers(t *testing.T) func(*testing.T) *daemon {
 		t.Skip("no llama.cpp for the tests; `make test` installs it")
 	}
 	model := filepath.Join(t.TempDir(), "tiny.gguf")
-	gatewayScript(t, "make_model.py", model)
+	runScript(t, "examples/agents/tiny_model.py", model)
 	return func(t *testing.T) *daemon {
 		// Without its prompt cache, the server gives the same answer each time.
-		return startDaemon(t, exec.Command(binary, "--model", model, "--host", "127.0.0.1", "--port", "0", "--threads", "1", "--parallel", "1",
+		return startDaemon(t, exec.Command(binary, "--model", model, "--host", "127.0.0.1", "--port", "0", "--threads", "1", "--parallel", "1", "--threads-http", "32",
 			"--embeddings", "--pooling", "mean", "--no-cache-prompt", "--cache-ram", "0"), "server is listening on")
 	}
 }

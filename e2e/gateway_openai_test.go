@@ -15,15 +15,16 @@ import (
 // These drive the gateway with the official OpenAI client, and read the report.
 
 func TestGatewayBeforeLlamaCpp(t *testing.T) {
+	t.Parallel()
 	startLlama := llamaServers(t)
 
 	t.Run("every API", func(t *testing.T) {
 		server, llama := testenv.Serve(t), startLlama(t)
 		gateway := startGateway(t, exportTo(server.GRPC), "--upstream", llama.url, "--include-usage")
-		gatewayScript(t, "client.py", "apis", gateway.url, llama.url)
+		openAIClient(t, "apis", gateway.url, llama.url)
 		llama.await("cancel task")
 		_ = llama.stop(syscall.SIGKILL)
-		gatewayScript(t, "client.py", "dead", gateway.url)
+		openAIClient(t, "dead", gateway.url)
 		gateway.finish()
 
 		run := server.Report(t)
@@ -45,7 +46,7 @@ func TestGatewayBeforeLlamaCpp(t *testing.T) {
 		server := testenv.Serve(t)
 		env := append(exportTo(server.HTTP), "OTEL_EXPORTER_OTLP_PROTOCOL=http/protobuf", "STEPLENS_RUN_ID=agents")
 		gateway := startGateway(t, env, "--upstream", startLlama(t).url, startLlama(t).url, "--include-usage", "--record-content")
-		gatewayScript(t, "client.py", "agents", gateway.url)
+		openAIClient(t, "agents", gateway.url)
 		gateway.finish()
 
 		run := server.Report(t, "agents")
@@ -69,15 +70,26 @@ func TestGatewayBeforeLlamaCpp(t *testing.T) {
 			t.Error("the prompts were not recorded")
 		}
 	})
+
+	t.Run("the example's RL loop", func(t *testing.T) {
+		server := testenv.Serve(t)
+		gateway := startGateway(t, exportTo(server.GRPC), "--upstream", startLlama(t).url, "--include-usage")
+		runScript(t, "examples/agents/loop.py", "--gateway", gateway.url)
+		gateway.finish()
+		if r := server.Report(t).Rollouts; r.Status["completed"] != 72 || r.Steps != 3 || r.Agents.Turns.Sum != 216 {
+			t.Errorf("statuses %v in %d steps, with %v turns", r.Status, r.Steps, r.Agents.Turns.Sum)
+		}
+	})
 }
 
 func TestGatewayBeforePrefillAndDecode(t *testing.T) {
+	t.Parallel()
 	server := testenv.Serve(t)
 	prefill, decode := httptest.NewServer(trtllmtest.Worker{Key: "key"}), httptest.NewServer(trtllmtest.Worker{Key: "key"})
 	defer prefill.Close()
 	defer decode.Close()
 	gateway := startGateway(t, append(exportTo(server.GRPC), "STEPLENS_WORKER_KEY=key"), "--prefill", prefill.URL, "--decode", decode.URL, "--include-usage")
-	gatewayScript(t, "client.py", "two_legs", gateway.url)
+	openAIClient(t, "two_legs", gateway.url)
 	gateway.finish()
 	if s := server.Report(t).Serving; s.Requests != 4 || s.Errors != 0 || s.OutputTokens != 8 || s.TTFT.Count != 2 || s.E2E.Count != 4 {
 		t.Errorf("%+v", s)

@@ -51,6 +51,7 @@ func openStream(t *testing.T, gateway *daemon, ended chan<- error) {
 }
 
 func TestGatewayStopsDuringStreams(t *testing.T) {
+	t.Parallel()
 	server := testenv.Serve(t)
 	upstream, release := heldStreams(t)
 	gateway := startGateway(t, exportTo(server.GRPC), "--upstream", upstream, "--drain", "1h")
@@ -74,6 +75,7 @@ func TestGatewayStopsDuringStreams(t *testing.T) {
 }
 
 func TestGatewayOutlivesItsCollector(t *testing.T) {
+	t.Parallel()
 	// It accepts connections and never answers, which is worse than refusing them.
 	collector, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {

@@ -99,8 +99,8 @@ func (t *trainer) train(ctx context.Context) (err error) {
 		if err != nil {
 			return err
 		}
-		steplens.Training.StepDuration.Record(ctx, time.Since(began))
-		steplens.Training.Loss.Record(ctx, t.loss)
+		steplens.TrainingMetrics.StepDuration.Record(ctx, time.Since(began))
+		steplens.TrainingMetrics.Loss.Record(ctx, t.loss)
 	}
 	return steplens.Do(ctx, steplens.Checkpoint, "checkpoint", func(ctx context.Context) error {
 		t.log.InfoContext(ctx, "done", "slope", t.slope, "loss", t.loss)
