@@ -27,6 +27,7 @@ type truth struct {
 }
 
 func TestCapturesGiveTheirTruths(t *testing.T) {
+	t.Parallel()
 	paths, err := filepath.Glob(testenv.Path("testdata", "captures", "*", "truth.json"))
 	if err != nil || len(paths) == 0 {
 		t.Fatalf("no captures: %v", err)

@@ -16,6 +16,7 @@ import (
 )
 
 func TestLibraryWorksWithRealNemoLens(t *testing.T) {
+	t.Parallel()
 	python, server := testenv.Python(t), testenv.Serve(t)
 	tel, err := telemetry.Setup(t.Context(), telemetry.WithEnabled(true), telemetry.WithRank(0, 1),
 		telemetry.WithRunID("mixed"), telemetry.WithSpanGroups("job"), telemetry.WithEndpoint(server.GRPC))

@@ -37,6 +37,7 @@ func TestRunFindsNothingInAHealthyJob(t *testing.T) {
 }
 
 func TestRunNamesTheSlowRank(t *testing.T) {
+	t.Parallel()
 	for options, phase := range map[string]string{
 		"--fault slow-loader":                    "data_load",
 		"--fault slow-forward --model batchnorm": "forward",
@@ -45,8 +46,9 @@ func TestRunNamesTheSlowRank(t *testing.T) {
 		"--fault slow-forward --lens":            "train.forward",
 	} {
 		t.Run(options, func(t *testing.T) {
+			t.Parallel()
 			data := t.TempDir()
-			launch(t, append([]string{"--data", data}, torchrun(t, 2, options+" --steps 16")...)...).wantStatus(0)
+			launch(t, append([]string{"--data", data}, python(t, options+" --fork 2 --steps 16")...)...).wantStatus(0)
 			run := testenv.Report(t, "--data", data)
 			wantFinding(t, run, "straggler [1] "+phase)
 			if got := run.Training; got.StepSeconds.Count != 32 || got.Phases[phase].Count != 32 || phase != "forward" && phase != "data_load" && got.Phases["forward"] != nil {
@@ -57,6 +59,7 @@ func TestRunNamesTheSlowRank(t *testing.T) {
 }
 
 func TestRunQuotesTheSlowRanksGPU(t *testing.T) {
+	t.Parallel()
 	data := t.TempDir()
 	env := []string{"LD_LIBRARY_PATH=" + filepath.Dir(nvmltest.Build(t, 0)), "PYTHONPATH=" + testenv.Path("e2e", "testdata", "run", "fakegpu"), "PYTHONDONTWRITEBYTECODE=1"}
 	// Long enough for a reading while the ranks train.
@@ -67,6 +70,7 @@ func TestRunQuotesTheSlowRanksGPU(t *testing.T) {
 }
 
 func TestRunFindsAStarvedProcess(t *testing.T) {
+	t.Parallel()
 	server := testenv.Serve(t, "--token", "secret")
 	job := launch(t, append([]string{"STEPLENS_TOKEN=secret", "--server", server.HTTP}, python(t, "--fault slow-loader --steps 12")...)...)
 	job.wantStatus(0)
@@ -76,7 +80,7 @@ func TestRunFindsAStarvedProcess(t *testing.T) {
 	}
 }
 
-// This has never been run: docs/training.md gives the command.
+// docs/training.md gives the command for a machine with GPUs.
 func TestRunOnRealGPUs(t *testing.T) {
 	const count = "import torch; print(torch.cuda.device_count())"
 	if _, err := os.Stat("/dev/nvidiactl"); err != nil {

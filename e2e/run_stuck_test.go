@@ -26,6 +26,7 @@ func wantStep(t *testing.T, f model.Finding, step int64) {
 
 // The job is left to hang, until the test kills the stuck rank as a user would.
 func TestRunTellsOfAHangWhileItLastsAndAfterAKill(t *testing.T) {
+	t.Parallel()
 	data := t.TempDir()
 	job := launch(t, append([]string{"--data", data}, torchrun(t, 3, "--fault stuck")...)...)
 	job.await("steplens: hang: Rank 1")
@@ -87,6 +88,7 @@ func TestRunEndsAHungJobThatHoldsTheGILInANemoLensSpan(t *testing.T) {
 }
 
 func TestRunNamesTheRankThatFailedAndNotItsVictims(t *testing.T) {
+	t.Parallel()
 	for name, c := range map[string]struct {
 		command []string
 		facts   []string
@@ -96,6 +98,7 @@ func TestRunNamesTheRankThatFailedAndNotItsVictims(t *testing.T) {
 		"a signal, under spawn":         {python(t, "--spawn 2 --fault killed"), []string{"SIGKILL"}},
 	} {
 		t.Run(name, func(t *testing.T) {
+			t.Parallel()
 			data := t.TempDir()
 			launch(t, append([]string{"--data", data}, c.command...)...).wantStatus(1)
 			wantStep(t, wantFinding(t, testenv.Report(t, "--data", data), "crash [1]", c.facts...), 4)
@@ -135,6 +138,7 @@ func TestRunOnAClusterMakesOneRunOfAllNodesAndAttempts(t *testing.T) {
 }
 
 func TestRunLeavesTheJobAloneWhenTheServerIsAway(t *testing.T) {
+	t.Parallel()
 	server := testenv.Serve(t)
 	server.Kill()
 	job := launch(t, "--server", server.HTTP, "--", testenv.Python(t), "-c", `
@@ -163,6 +167,7 @@ func TestRunDoesNotOrphanTheJobWhenItIsKilled(t *testing.T) {
 }
 
 func TestRunPassesOnOneCtrlC(t *testing.T) {
+	t.Parallel()
 	const atTerminal = `
 import os, pty, sys
 pid, terminal = pty.fork()

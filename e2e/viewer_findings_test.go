@@ -89,6 +89,7 @@ func serveEveryKind(t *testing.T) *testenv.Server {
 }
 
 func TestViewerLeadsFromEachKindOfFindingToItsTrace(t *testing.T) {
+	t.Parallel()
 	b, server := startBrowser(t), serveEveryKind(t)
 	for _, c := range []struct {
 		kind model.Kind

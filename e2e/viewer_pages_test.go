@@ -44,6 +44,7 @@ func plainSteps(run string, from, to int) (requests []record.Request) {
 }
 
 func TestViewerPages(t *testing.T) {
+	t.Parallel()
 	b, server := startBrowser(t), testenv.Serve(t)
 
 	read(t, b, "with no data it says what to paste, until a run arrives", func(r reader) {

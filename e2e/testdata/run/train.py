@@ -20,6 +20,7 @@ parser.add_argument("--model", choices=["ddp", "batchnorm", "fsdp", "fsdp2"], de
 parser.add_argument("--steps", type=int, default=25)
 parser.add_argument("--lens", action="store_true", help="make nemo-lens spans")
 parser.add_argument("--spawn", type=int, help="start this many ranks with torch.multiprocessing")
+parser.add_argument("--fork", type=int, help="the same by forking, which imports PyTorch only once")
 parser.add_argument("--store", help="a folder in which ranks meet, if torchrun does not start them")
 parser.add_argument("--announce", type=int, help="say when this step is reached")
 parser.add_argument("--cuda", action="store_true", help="train on GPUs, which then do the sleeping")
@@ -138,6 +139,12 @@ def run_rank(rank: int, ranks: int, store: str | None) -> None:
 if __name__ == "__main__":
     if args.spawn:
         torch.multiprocessing.spawn(run_rank, (args.spawn, os.getcwd()), args.spawn)
+    elif args.fork:
+        import torch._dynamo  # Each rank's optimizer would import it.
+
+        torch.multiprocessing.start_processes(
+            run_rank, (args.fork, os.getcwd()), args.fork, start_method="fork"
+        )
     elif "RANK" in os.environ:
         run_rank(int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]), args.store)
     else:
