@@ -2,13 +2,11 @@ package steplens
 
 import (
 	"context"
-	"fmt"
 	"maps"
 	"net/http"
 	"slices"
 	"strings"
 
-	"go.opentelemetry.io/otel/baggage"
 	"go.opentelemetry.io/otel/propagation"
 
 	"github.com/steplens/steplens/internal/instrument"
@@ -39,16 +37,30 @@ func supersedes(f fields, name string) bool {
 }
 
 // collect adds one value to f if name is a W3C field in any letter case.
-// Repeated lists are joined; of several traceparents the first counts.
+// Repeated values are joined, which makes two traceparents that differ invalid.
 func collect(f fields, name, value string) {
 	name, value = strings.ToLower(name), strings.TrimSpace(value)
 	switch {
 	case name != traceparentField && name != tracestateField && name != baggageField, value == "":
 	case f[name] == "":
 		f[name] = value
-	case name != traceparentField:
+	case f[name] != value:
 		f[name] += "," + value
 	}
+}
+
+// extract returns ctx with what f carries.
+func extract(ctx context.Context, f fields) context.Context {
+	// A receiver is to ignore the flags that it does not know, all but the lowest
+	// two, but OpenTelemetry's propagator refuses the whole field for them.
+	const hex, flagsAt = "0123456789abcdef", 53
+	if parent := f[traceparentField]; len(parent) == flagsAt+2 {
+		high, low := strings.IndexByte(hex, parent[flagsAt]), strings.IndexByte(hex, parent[flagsAt+1])
+		if high >= 0 && low >= 0 && high<<4|low > 3 {
+			f[traceparentField] = parent[:flagsAt] + "0" + hex[low&3:][:1]
+		}
+	}
+	return instrument.W3C.Extract(ctx, f)
 }
 
 // InjectMap returns the span and the baggage of ctx as a new map, to be sent in
@@ -62,7 +74,7 @@ func ExtractMap(ctx context.Context, m map[string]string) context.Context {
 	for _, name := range slices.Sorted(maps.Keys(m)) {
 		collect(f, name, m[name])
 	}
-	return instrument.W3C.Extract(ctx, f)
+	return extract(ctx, f)
 }
 
 // InjectHeader writes the span and the baggage of ctx to h, in place of those
@@ -91,7 +103,7 @@ func ExtractHeader(ctx context.Context, h http.Header) context.Context {
 			}
 		}
 	}
-	return instrument.W3C.Extract(ctx, f)
+	return extract(ctx, f)
 }
 
 // InjectEnv returns a copy of env, a list as [os.Environ] gives, with which a
@@ -107,7 +119,7 @@ func InjectEnv(ctx context.Context, env []string) []string {
 	}
 	env = slices.DeleteFunc(slices.Clone(env), func(entry string) bool {
 		name, _, _ := strings.Cut(entry, "=")
-		return supersedes(f, name)
+		return name == strings.ToUpper(name) && supersedes(f, name)
 	})
 	for _, name := range slices.Sorted(maps.Keys(f)) {
 		env = append(env, strings.ToUpper(name)+"="+f[name])
@@ -115,71 +127,14 @@ func InjectEnv(ctx context.Context, env []string) []string {
 	return env
 }
 
-// ExtractEnv is [ExtractMap] for an environment, as [os.Environ] gives it.
+// ExtractEnv is [ExtractMap] for an environment, as [os.Environ] gives it. It
+// reads TRACEPARENT, TRACESTATE and BAGGAGE, in capitals only.
 func ExtractEnv(ctx context.Context, env []string) context.Context {
 	m := make(map[string]string, len(env))
 	for _, entry := range env {
-		name, value, _ := strings.Cut(entry, "=")
-		m[name] = value
+		if name, value, _ := strings.Cut(entry, "="); name == strings.ToUpper(name) {
+			m[name] = value
+		}
 	}
 	return ExtractMap(ctx, m)
-}
-
-// WithBaggage returns ctx with a value that travels wherever the context is
-// injected, to other parties too: it is no place for a secret. The key should
-// be an HTTP token, such as "job.owner"; the value may be any UTF-8.
-func WithBaggage(ctx context.Context, key, value string) (context.Context, error) {
-	// Only NewMember insists on a key that the baggage header can carry.
-	if _, err := baggage.NewMember(key, ""); err != nil {
-		return ctx, fmt.Errorf("set baggage: %w", err)
-	}
-	member, err := baggage.NewMemberRaw(key, value)
-	if err != nil {
-		return ctx, fmt.Errorf("set baggage %q: %w", key, err)
-	}
-	bag, err := baggage.FromContext(ctx).SetMember(member)
-	if err != nil {
-		return ctx, fmt.Errorf("set baggage %q: %w", key, err)
-	}
-	return baggage.ContextWithBaggage(ctx, bag), nil
-}
-
-// Baggage returns the baggage value of that key in ctx, or "".
-func Baggage(ctx context.Context, key string) string {
-	return baggage.FromContext(ctx).Member(key).Value()
-}
-
-// Handler returns a handler that serves each request with the span and the
-// baggage of its headers in its context. It starts no span.
-func Handler(next http.Handler) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		next.ServeHTTP(w, r.WithContext(ExtractHeader(r.Context(), r.Header)))
-	})
-}
-
-// Transport returns a transport that sends the span and the baggage of each
-// request's context in its headers. A nil base is [http.DefaultTransport].
-func Transport(base http.RoundTripper) http.RoundTripper {
-	if base == nil {
-		base = http.DefaultTransport
-	}
-	return transport{base}
-}
-
-type transport struct{ base http.RoundTripper }
-
-func (t transport) RoundTrip(r *http.Request) (*http.Response, error) {
-	// A transport may not change the request that it is given.
-	if r = r.Clone(r.Context()); r.Header == nil {
-		r.Header = http.Header{}
-	}
-	InjectHeader(r.Context(), r.Header)
-	return t.base.RoundTrip(r)
-}
-
-// CloseIdleConnections lets the method of that name on http.Client reach base.
-func (t transport) CloseIdleConnections() {
-	if base, ok := t.base.(interface{ CloseIdleConnections() }); ok {
-		base.CloseIdleConnections()
-	}
 }

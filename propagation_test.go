@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"io"
 	"net/http"
 	"net/http/httptest"
@@ -13,6 +14,7 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+	"go.opentelemetry.io/otel/baggage"
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/steplens/steplens"
@@ -151,5 +153,60 @@ func TestTransportAndHandler(t *testing.T) {
 	checkCarried(<-served, t)
 	if len(request.Header) != 0 {
 		t.Errorf("the caller's request was changed: %v", request.Header)
+	}
+}
+
+// The cases are those of the W3C test suite and of the text on trace-flags.
+func TestTraceparentAsTheStandardReadsIt(t *testing.T) {
+	const ids = "-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-"
+	for name, c := range map[string]struct {
+		values []string
+		want   string
+	}{
+		"two that differ":  {[]string{traceparent, staleParent}, ""},
+		"one, twice":       {[]string{traceparent, traceparent}, traceparent},
+		"the random flag":  {[]string{"00" + ids + "03"}, "00" + ids + "03"},
+		"reserved flags":   {[]string{"00" + ids + "f9"}, "00" + ids + "01"},
+		"flags in capital": {[]string{"00" + ids + "F9"}, ""},
+		"a later version":  {[]string{"cc" + ids + "01-what-the-future-holds"}, traceparent},
+		"version ff":       {[]string{"ff" + ids + "01"}, ""},
+		"more after 00":    {[]string{traceparent + "-x"}, ""},
+	} {
+		got := steplens.InjectMap(steplens.ExtractHeader(t.Context(), http.Header{"Traceparent": c.values, "Tracestate": {"a=1"}}))
+		if got["traceparent"] != c.want || (got["tracestate"] == "") != (c.want == "") {
+			t.Errorf("%s: passed on %v, want %q", name, got, c.want)
+		}
+	}
+}
+
+func TestOnlyVariablesInCapitalsCarryContext(t *testing.T) {
+	env := []string{"baggage=suitcase=1", "traceparent=" + staleParent}
+	if got := steplens.InjectMap(steplens.ExtractEnv(t.Context(), env)); len(got) > 0 {
+		t.Errorf("read %v", got)
+	}
+	injected := steplens.InjectEnv(remoteContext(), env)
+	if !slices.Equal(injected[:2], env) {
+		t.Errorf("the program's own variables became %q", injected)
+	}
+	checkCarried(steplens.ExtractEnv(t.Context(), injected), t)
+}
+
+func TestTooMuchBaggageDoesNotCostTheRest(t *testing.T) {
+	if _, err := steplens.WithBaggage(t.Context(), "k", strings.Repeat(" ", 3000)); err == nil || !strings.Contains(err.Error(), "8192") {
+		t.Errorf("a value that cannot be sent gave %v", err)
+	}
+	// OpenTelemetry's own calls check no limit.
+	for _, extra := range []struct{ members, bytes int }{{1, 9000}, {30, 300}, {200, 1}} {
+		ctx, _ := steplens.WithBaggage(t.Context(), "steplens.rollout.id", "r7")
+		bag := baggage.FromContext(ctx)
+		for i := range extra.members {
+			member, _ := baggage.NewMemberRaw(fmt.Sprint("k", i), strings.Repeat("v", extra.bytes))
+			bag, _ = bag.SetMember(member)
+		}
+		sent := steplens.InjectMap(baggage.ContextWithBaggage(ctx, bag))
+		received := baggage.FromContext(steplens.ExtractMap(t.Context(), sent))
+		if received.Member("steplens.rollout.id").Value() != "r7" || len(received.String()) != len(sent["baggage"]) {
+			t.Errorf("with %+v more: %d bytes were sent, and %d members arrived", extra, len(sent["baggage"]), received.Len())
+		}
 	}
 }

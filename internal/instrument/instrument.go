@@ -10,17 +10,11 @@ import (
 	"sync/atomic"
 
 	"go.opentelemetry.io/otel"
-	"go.opentelemetry.io/otel/propagation"
 	"go.opentelemetry.io/otel/trace"
 )
 
 // Scope is the instrumentation scope of all that the library emits.
 const Scope = "github.com/steplens/steplens"
-
-// W3C carries context as the fields traceparent, tracestate and baggage. The
-// library uses it and not the global propagator, so that a process which has set
-// nothing up still passes context on.
-var W3C = propagation.NewCompositeTextMapPropagator(propagation.TraceContext{}, propagation.Baggage{})
 
 // Cache remembers a value that was derived from a global provider, for as long
 // as that provider stays installed. Asking a provider for a tracer or an
