@@ -28,7 +28,8 @@ func TestRedact(t *testing.T) {
 	}
 	for _, key := range strings.Fields("prompt input_text output_text text password token secret key " +
 		"PROMPT gen_ai.prompt gen_ai.input.messages http.request.header.Authorization wandb.api_key " +
-		"HF_TOKEN access_token http.request.header.x-api-key http.request.header.cookie gen_ai.system_instructions") {
+		"HF_TOKEN access_token http.request.header.x-api-key http.request.header.cookie gen_ai.system_instructions " +
+		"gen_ai.tool.call.arguments gen_ai.tool.call.result gen_ai.retrieval.documents gen_ai.retrieval.query.text") {
 		hidden = append(hidden, attribute.String(key, secret))
 	}
 	for i, kv := range steplens.Redact(hidden...) {

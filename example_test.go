@@ -87,14 +87,15 @@ func ExampleInjectEnv() {
 	// research
 }
 
-func ExampleStartLinked() {
+func ExampleSpan_Link() {
 	// The previous pipeline stage sent steplens.MarshalContext(ctx) with its activations.
 	received := []byte(`{"traceparent":"00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"}`)
 
 	ctx := context.Background()
 	peer := steplens.UnmarshalContext(ctx, received)
-	_, span := steplens.StartLinked(ctx, peer, steplens.ForwardBackward, "forward", steplens.Int(steplens.DLMicrobatchID, 3))
+	_, span := steplens.Start(ctx, steplens.ForwardBackward, "forward", steplens.Int(steplens.DLMicrobatchID, 3))
 	defer span.End(nil)
+	span.Link(peer)
 	fmt.Println(steplens.InjectMap(peer))
 	// Output: map[traceparent:00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01]
 }
@@ -112,8 +113,8 @@ func ExampleBroadcastContext() {
 
 func ExampleInstrument_Record() {
 	ctx := context.Background()
-	steplens.Training.Loss.Record(ctx, 2.31)
-	steplens.RL.RolloutDuration.Record(ctx, 42*time.Second, steplens.RLAlgorithm.String("grpo"))
-	fmt.Println("kept:", steplens.Training.Loss.Enabled(ctx)) // not before telemetry.Setup
+	steplens.TrainingMetrics.Loss.Record(ctx, 2.31)
+	steplens.RLMetrics.RolloutDuration.Record(ctx, 42*time.Second, steplens.RLAlgorithm.String("grpo"))
+	fmt.Println("kept:", steplens.TrainingMetrics.Loss.Enabled(ctx)) // not before telemetry.Setup
 	// Output: kept: false
 }

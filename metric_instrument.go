@@ -13,8 +13,8 @@ import (
 )
 
 // An Instrument records one metric through the global meter provider. Groups do
-// not gate it. [Training], [RL], [Gym] and [Inference] hold the instruments;
-// for others, use the OpenTelemetry API.
+// not gate it. [TrainingMetrics], [RLMetrics], [GymMetrics] and
+// [InferenceMetrics] hold all the instruments; for others, use the OpenTelemetry API.
 type Instrument[V float64 | int | time.Duration] struct {
 	// divisor turns a V into the metric's unit.
 	divisor float64

@@ -2,8 +2,8 @@ package steplens
 
 import "time"
 
-// Training holds the instruments of a training loop.
-var Training = struct {
+// TrainingMetrics holds the instruments of a training loop.
+var TrainingMetrics = struct {
 	StepDuration    *Instrument[time.Duration] // histogram dl.step.duration_ms
 	SkippedSteps    *Instrument[int]           // counter dl.skipped_steps
 	Loss            *Instrument[float64]       // gauge dl.loss
@@ -25,8 +25,8 @@ var Training = struct {
 	GPUUtilization:  gauge[float64]("dl.gpu.utilization", "1", "Share of the time that the GPU is busy."),
 }
 
-// RL holds the instruments of a reinforcement learning loop.
-var RL = struct {
+// RLMetrics holds the instruments of a reinforcement learning loop.
+var RLMetrics = struct {
 	GenerationDuration *Instrument[time.Duration] // histogram rl.generation.duration_ms
 	RolloutDuration    *Instrument[time.Duration] // histogram rl.rollout.duration_ms
 	RewardMean         *Instrument[float64]       // gauge rl.reward.mean
@@ -52,8 +52,8 @@ var RL = struct {
 	TokensPerSecond:    gauge[float64](RLThroughputTokensPerSec, "{token}/s", "Tokens trained on each second."),
 }
 
-// Gym holds the instruments of an RL environment.
-var Gym = struct {
+// GymMetrics holds the instruments of an RL environment.
+var GymMetrics = struct {
 	RequestDuration   *Instrument[time.Duration] // histogram gym.server.request_duration_ms
 	RolloutDuration   *Instrument[time.Duration] // histogram gym.rollout.duration_ms
 	VerifyDuration    *Instrument[time.Duration] // histogram gym.verify.duration_ms
@@ -67,9 +67,9 @@ var Gym = struct {
 	ActiveServers:     gauge[int]("gym.servers.active", "", "Environment servers that are up."),
 }
 
-// Inference holds the instruments of a model server. Package serving records
+// InferenceMetrics holds the instruments of a model server. Package serving records
 // them for each of its requests.
-var Inference = struct {
+var InferenceMetrics = struct {
 	RequestDuration    *Instrument[time.Duration] // histogram gen_ai.server.request.duration
 	TimeToFirstToken   *Instrument[time.Duration] // histogram gen_ai.server.time_to_first_token
 	TimePerOutputToken *Instrument[time.Duration] // histogram gen_ai.server.time_per_output_token

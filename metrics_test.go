@@ -19,7 +19,7 @@ import (
 // Dashboards depend on these names and kinds.
 func TestMetricNames(t *testing.T) {
 	collect := spantest.RecordMetrics(t)
-	for _, set := range []any{steplens.Training, steplens.RL, steplens.Gym, steplens.Inference} {
+	for _, set := range []any{steplens.TrainingMetrics, steplens.RLMetrics, steplens.GymMetrics, steplens.InferenceMetrics} {
 		for _, field := range reflect.ValueOf(set).Fields() {
 			record := field.MethodByName("Record")
 			record.Call([]reflect.Value{reflect.ValueOf(t.Context()), reflect.Zero(record.Type().In(1))})
@@ -48,14 +48,14 @@ func TestMetricNames(t *testing.T) {
 
 func TestMetricValuesAndUnits(t *testing.T) {
 	ctx := t.Context()
-	steplens.Training.SkippedSteps.Record(ctx, 100) // before there is a provider
+	steplens.TrainingMetrics.SkippedSteps.Record(ctx, 100) // before there is a provider
 	collect := spantest.RecordMetrics(t)
 	for _, n := range []int{1, 2} {
-		steplens.Training.SkippedSteps.Record(ctx, n, attribute.String("secret", "x"))
-		steplens.Training.Loss.Record(ctx, float64(n))
+		steplens.TrainingMetrics.SkippedSteps.Record(ctx, n, attribute.String("secret", "x"))
+		steplens.TrainingMetrics.Loss.Record(ctx, float64(n))
 	}
-	steplens.RL.RolloutDuration.Record(ctx, 90*time.Second)
-	steplens.Inference.RequestDuration.Record(ctx, 1500*time.Millisecond)
+	steplens.RLMetrics.RolloutDuration.Record(ctx, 90*time.Second)
+	steplens.InferenceMetrics.RequestDuration.Record(ctx, 1500*time.Millisecond)
 
 	metrics := collect()
 	skipped := metrics["dl.skipped_steps"].Data.(metricdata.Sum[float64]).DataPoints[0]

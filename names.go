@@ -65,6 +65,7 @@ const (
 	GenAIRequestMaxTokens      attribute.Key = "gen_ai.request.max_tokens"
 	GenAIRequestTemperature    attribute.Key = "gen_ai.request.temperature"
 	GenAIRequestTopP           attribute.Key = "gen_ai.request.top_p"
+	GenAIRequestChoiceCount    attribute.Key = "gen_ai.request.choice.count"
 	GenAIRequestTopK           attribute.Key = "gen_ai.request.top_k"
 	GenAIResponseID            attribute.Key = "gen_ai.response.id"
 	GenAIResponseModel         attribute.Key = "gen_ai.response.model"

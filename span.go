@@ -64,15 +64,6 @@ func start(ctx context.Context, name string, attrs []attribute.KeyValue) (contex
 	return ctx, s
 }
 
-// StartLinked is [Start] for a span that follows from the span in peer without
-// being its child, as a pipeline stage follows the one before. peer usually
-// comes from [UnmarshalContext]; if it holds no span, there is no link.
-func StartLinked(ctx, peer context.Context, g *Group, name string, attrs ...attribute.KeyValue) (context.Context, Span) {
-	ctx, span := Start(ctx, g, name, attrs...)
-	span.Link(peer)
-	return ctx, span
-}
-
 // End ends the span. If err points to an error, the span records it; err may be
 // nil. Called by defer, End also records a panic, which then goes on. Calls
 // after the first have no effect.
@@ -108,7 +99,9 @@ func (s Span) AddEvent(name string, attrs ...attribute.KeyValue) {
 	}
 }
 
-// Link records that the span follows from the one in peer, if peer has one.
+// Link records that the span follows from the one in peer without being its
+// child, as a pipeline stage follows the one before. peer usually comes from
+// [UnmarshalContext]; if it holds no span, there is no link.
 func (s Span) Link(peer context.Context) {
 	if s.span == nil {
 		return

@@ -169,7 +169,7 @@ func TestOffAllocatesNothing(t *testing.T) {
 		span.Link(ctx)
 		span.End(&err)
 		_, _ = wrapped(ctx, i)
-		steplens.Training.Loss.Record(ctx, loss, steplens.DLRank.Int(i))
+		steplens.TrainingMetrics.Loss.Record(ctx, loss, steplens.DLRank.Int(i))
 	})
 	if allocs != 0 {
 		t.Errorf("%v allocations, want 0", allocs)
@@ -200,9 +200,11 @@ func TestLinkedSpanIsNoChild(t *testing.T) {
 	first, sender := steplens.Start(t.Context(), steplens.Step, "stage 0")
 	peer := steplens.UnmarshalContext(t.Context(), steplens.MarshalContext(first))
 	sender.End(nil)
-	_, linked := steplens.StartLinked(t.Context(), peer, steplens.Step, "stage 1")
+	_, linked := steplens.Start(t.Context(), steplens.Step, "stage 1")
+	linked.Link(peer)
 	linked.End(nil)
-	_, alone := steplens.StartLinked(t.Context(), t.Context(), steplens.Step, "no peer")
+	_, alone := steplens.Start(t.Context(), steplens.Step, "no peer")
+	alone.Link(t.Context())
 	alone.End(nil)
 
 	got := spans.One("stage 1")

@@ -34,7 +34,8 @@ var (
 )
 
 // An Option describes a rollout or one of its spans. What it says of the
-// rollout is repeated on every span below, in this process and in others.
+// rollout is repeated on every span below, in this process and in others. It
+// travels as baggage, so keep it short: a value of many kilobytes stays behind.
 type Option struct {
 	key, value string // a part of the identity
 	attrs      []attribute.KeyValue
@@ -78,6 +79,7 @@ func WithStartTime(start time.Time) Option { return Option{start: start} }
 // judger that reads a queue: its stages then join the rollout's trace.
 //
 // If ctx belongs to another rollout, nothing of that one's identity is kept.
+// [WithAttributes] and [WithStartTime], which describe a span, have no effect.
 func Join(ctx context.Context, id string, opts ...Option) context.Context {
 	bag := baggage.FromContext(ctx)
 	if bag.Member(idKey).Value() != instrument.ValidText(id) {

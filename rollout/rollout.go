@@ -8,7 +8,8 @@
 // The trace's id is derived from the run and the rollout's id, so retries, and
 // processes that know only the id, join the same trace. The rollout's identity
 // travels with the context, by any of the Inject functions of package steplens,
-// and does so even while the spans are off.
+// and does so even while the spans are off. Reports compare workers by process;
+// where one process records for several, call [Span.SetWorker].
 //
 // The spans are in the group [steplens.Rollout], which the preset "default"
 // has. Everything here is safe for concurrent use.

@@ -38,7 +38,8 @@ type Span struct {
 // nil. Called by defer, End also records a panic, which then goes on.
 //
 // A rollout whose status was not set is [Completed], or [Failed] on an error.
-// [context.Canceled] is no failure: it makes the rollout [Aborted].
+// [context.Canceled] is no failure: it makes the rollout [Aborted]. A stage
+// that fails does not fail its rollout.
 func (s *Span) End(err *error) {
 	if s != nil {
 		s.end(time.Time{}, err, recover())

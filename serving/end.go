@@ -62,6 +62,7 @@ func (r *Request) writeSpan(end time.Time) {
 	attrs := append(make(attributes, 0, 24), s.params.identity()...)
 	attrs.text(steplens.GenAIRequestID, s.params.ID)
 	attrs.count(steplens.GenAIRequestN, count{s.params.N, s.params.N > 0})
+	attrs.count(steplens.GenAIRequestChoiceCount, count{s.params.N, s.params.N > 1}) // the conventions' name for it
 	attrs.count(steplens.GenAIRequestMaxTokens, count{s.params.MaxTokens, s.params.MaxTokens > 0})
 	attrs.count(steplens.GenAIRequestTopK, count{s.params.TopK, s.params.TopK > 0})
 	attrs.number(steplens.GenAIRequestTemperature, s.params.Temperature)
@@ -99,7 +100,7 @@ func (r *Request) writeSpan(end time.Time) {
 }
 
 func (r *Request) recordMetrics(end time.Time) {
-	s, m := &r.state, &steplens.Inference
+	s, m := &r.state, &steplens.InferenceMetrics
 	if !m.RequestDuration.Enabled(r.ctx) {
 		return
 	}

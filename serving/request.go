@@ -11,10 +11,20 @@
 //
 // Latencies are differences of monotonic readings, so pass times as [time.Now]
 // or a [Clock] gives them. What a request is never told is left out of its span,
-// and is not recorded as zero.
+// and is not recorded as zero. The attributes gen_ai.latency.* hold, in seconds:
+//
+//   - time_in_queue: from arrival to the first [Request.Scheduled].
+//   - time_to_first_token: from arrival to the first [Request.Output].
+//   - e2e: from arrival to the last output; to the end if there was none, or on a failure.
+//   - time_per_output_token: for each token after the first, of the sequence that ended last.
+//   - kv_cache_transfer_time: between the two times of [Request.KVTransfer].
+//
+// An HTTP server can leave starting and ending to [Middleware]. A router of
+// prefill and decode servers calls [StartRoute]. Set either up with the option
+// [github.com/steplens/steplens/telemetry.AsService].
 //
 // The spans are in the group [steplens.Request], which the preset "default"
-// has. Each request is also recorded in the metrics of [steplens.Inference].
+// has. Each request is also recorded in [steplens.InferenceMetrics].
 package serving
 
 import (
@@ -80,7 +90,7 @@ func start(ctx context.Context, name string, arrival time.Time) (context.Context
 	traced := steplens.Request.Enabled()
 	if !traced {
 		warnUntraced(ctx, caller)
-		if !steplens.Inference.RequestDuration.Enabled(ctx) {
+		if !steplens.InferenceMetrics.RequestDuration.Enabled(ctx) {
 			return ctx, nil
 		}
 	}

@@ -56,7 +56,7 @@ func TestOneSpanForSeveralSequences(t *testing.T) {
 	span := spans.One("llm_request")
 	spantest.Equal(t, span.Attributes(), spantest.Values{
 		"gen_ai.operation.name": "chat", "gen_ai.provider.name": "acme", "gen_ai.request.model": "llama",
-		"gen_ai.request.id": "r1", "gen_ai.request.n": int64(2), "gen_ai.request.max_tokens": int64(64),
+		"gen_ai.request.id": "r1", "gen_ai.request.choice.count": int64(2), "gen_ai.request.n": int64(2), "gen_ai.request.max_tokens": int64(64),
 		"gen_ai.request.top_k": int64(40), "gen_ai.request.temperature": 0.0, "gen_ai.request.top_p": 0.9,
 		"gen_ai.usage.input_tokens": int64(100), "gen_ai.usage.prompt_tokens": int64(100),
 		"gen_ai.usage.output_tokens": int64(26), "gen_ai.usage.completion_tokens": int64(26),

@@ -144,7 +144,7 @@ func TestRankThatDoesNotExportBuildsNoSDK(t *testing.T) {
 	tel := setup(t, m.options(telemetry.WithRank(0, 8), telemetry.WithLogs(true))...)
 	_, sdk := otel.GetTracerProvider().(*sdktrace.TracerProvider)
 	if tel.Exporting() || sdk || len(steplens.EnabledGroups()) != 0 || runtime.NumGoroutine() > goroutines ||
-		steplens.Training.Loss.Enabled(t.Context()) || tel.LogHandler(nil).Enabled(t.Context(), slog.LevelError) {
+		steplens.TrainingMetrics.Loss.Enabled(t.Context()) || tel.LogHandler(nil).Enabled(t.Context(), slog.LevelError) {
 		t.Errorf("exporting %v, SDK %v, groups %v, %d more goroutines", tel.Exporting(), sdk, steplens.EnabledGroups(), runtime.NumGoroutine()-goroutines)
 	}
 }
@@ -285,14 +285,14 @@ func TestSignalsSwitchOffOneByOne(t *testing.T) {
 	var m memory
 	setenv(t, "NEMO_LENS_TRACES_ENABLED=off")
 	tel := setup(t, m.options()...)
-	if len(steplens.EnabledGroups()) != 0 || !steplens.Training.Loss.Enabled(t.Context()) {
+	if len(steplens.EnabledGroups()) != 0 || !steplens.TrainingMetrics.Loss.Enabled(t.Context()) {
 		t.Errorf("without traces: groups %v", steplens.EnabledGroups())
 	}
 	must(t, tel.Shutdown(t.Context()))
 
 	setenv(t, "STEPLENS_TRACES_ENABLED=on STEPLENS_METRICS_ENABLED=off")
 	setup(t, m.options()...)
-	if !steplens.Job.Enabled() || steplens.Training.Loss.Enabled(t.Context()) {
+	if !steplens.Job.Enabled() || steplens.TrainingMetrics.Loss.Enabled(t.Context()) {
 		t.Errorf("without metrics: groups %v", steplens.EnabledGroups())
 	}
 	if fields := otel.GetTextMapPropagator().Fields(); !slices.Contains(fields, "traceparent") || !slices.Contains(fields, "baggage") {
