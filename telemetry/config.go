@@ -46,8 +46,8 @@ type config struct {
 	metricReader                  sdkmetric.Reader
 	logExporter                   sdklog.Exporter
 
-	spanQueue, logQueue queueConfig
-	metricInterval      time.Duration
+	spanQueue, logQueue           queueConfig
+	metricInterval, metricTimeout time.Duration
 
 	propagator propagation.TextMapPropagator
 }
@@ -69,6 +69,7 @@ func defaultConfig() *config {
 		console:        os.Stdout,
 		spanQueue:      defaultQueue,
 		logQueue:       defaultQueue,
+		metricTimeout:  defaultQueue.timeout,
 		metricInterval: 10 * time.Second, // as nemo-lens: metrics that outlast the spans are the sign of a hang
 	}
 }
@@ -105,6 +106,11 @@ func loadConfig(opts []Option) (*config, error) {
 	}
 	foreign.integer(&c.localRank, lookup(localRankVariables...))
 	c.apply(opts)
+	// The standard switch is the operator's way to silence every SDK at once. It leaves propagators alone.
+	if c.enabled && normalize(lookup("OTEL_SDK_DISABLED").value) == "true" {
+		c.enabled = false
+		c.propagator, _ = environmentPropagator() // nil if it cannot be read
+	}
 
 	_, err := c.strategy.oneOf(slices.Sorted(maps.Keys(c.strategies))...)
 	own.check(err)
@@ -127,7 +133,7 @@ func loadConfig(opts []Option) (*config, error) {
 	}
 	if c.wantsMetrics() && c.metricReader == nil {
 		foreign.check(c.metricDest.resolve())
-		checkMetricsEnv(&foreign)
+		foreign.timeout(&c.metricTimeout, lookup("OTEL_METRIC_EXPORT_TIMEOUT"))
 	}
 	if c.wantsLogRecords() && c.logExporter == nil {
 		foreign.check(c.logDest.resolve())
@@ -178,14 +184,10 @@ func (c *config) readOwnEnv(p *parser) {
 			}
 		}
 	}
-	// The standard switch is the operator's way to silence every SDK at once.
-	if normalize(lookup("OTEL_SDK_DISABLED").value) == "true" {
-		c.enabled = false
-	}
 }
 
 // readStandardEnv reads the OTEL_* variables that this package acts on. The SDK
-// and its exporters read the rest: samplers, limits and compression.
+// and its exporters read the rest: samplers and limits.
 func (c *config) readStandardEnv(p *parser) {
 	attrs, err := environmentAttributes()
 	p.check(err)
@@ -203,7 +205,7 @@ func (c *config) readStandardEnv(p *parser) {
 	}
 	c.spanQueue.readEnv(p, "OTEL_BSP_")
 	c.logQueue.readEnv(p, "OTEL_BLRP_")
-	p.milliseconds(&c.metricInterval, lookup("OTEL_METRIC_EXPORT_INTERVAL"))
+	p.interval(&c.metricInterval, lookup("OTEL_METRIC_EXPORT_INTERVAL"))
 }
 
 // routeEvents sends the reports of open spans where the spans go, unless logs

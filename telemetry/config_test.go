@@ -35,6 +35,8 @@ func TestPrecedence(t *testing.T) {
 		"option":          {all, []telemetry.Option{telemetry.WithSpanGroups("checkpoint"), prefix, fallback, {}}, "checkpoint"},
 		"switched off":    {"NEMO_LENS_ENABLED=YES STEPLENS_ENABLED=No", nil, ""},
 		"all SDKs off":    {"STEPLENS_ENABLED=1 OTEL_SDK_DISABLED=TRUE", nil, ""},
+		"off, whatever":   {"OTEL_SDK_DISABLED=true", []telemetry.Option{telemetry.WithEnabled(true)}, ""},
+		"empty option":    {all, []telemetry.Option{telemetry.WithSpanGroups("")}, "step"},
 		"off, and lax":    {"STEPLENS_ENABLED=0 STEPLENS_SPAN_GROUPS=x RANK=x WORLD_SIZE=2 OTEL_EXPORTER_OTLP_PROTOCOL=x", nil, ""},
 		"for another SDK": {"OTEL_METRICS_EXPORTER=prometheus STEPLENS_SPAN_GROUPS=job", nil, "job"},
 		"rank is given":   {"RANK=x WORLD_SIZE=2 STEPLENS_SPAN_GROUPS=job", []telemetry.Option{telemetry.WithRank(0, 1)}, "job"},
@@ -87,6 +89,14 @@ func TestPropagators(t *testing.T) {
 	}
 }
 
+func TestADisabledSDKStillPassesContextOn(t *testing.T) {
+	otel.SetTextMapPropagator(propagation.NewCompositeTextMapPropagator())
+	t.Setenv("OTEL_SDK_DISABLED", "true")
+	if tel := setup(t, new(memory).options()...); tel.Exporting() || !slices.Contains(otel.GetTextMapPropagator().Fields(), "traceparent") {
+		t.Errorf("exporting: %v; fields: %v", tel.Exporting(), otel.GetTextMapPropagator().Fields())
+	}
+}
+
 func TestBadValueNamesItselfAndTheGoodOnes(t *testing.T) {
 	notPEM := t.TempDir() + "/ca.pem"
 	must(t, os.WriteFile(notPEM, []byte("hello"), 0o600))
@@ -110,7 +120,9 @@ func TestBadValueNamesItselfAndTheGoodOnes(t *testing.T) {
 		"OTEL_EXPORTER_OTLP_HEADERS=key=hunter2%0Ax":                  `OTEL_EXPORTER_OTLP_HEADERS has a header that cannot be sent`,
 		"OTEL_EXPORTER_OTLP_ENDPOINT=http://u:hunter2@[::1]:1":        `put the credential in OTEL_EXPORTER_OTLP_HEADERS`,
 		"OTEL_EXPORTER_OTLP_ENDPOINT=127.0.0.1:431700":                `want a URL such as`,
-		"OTEL_EXPORTER_OTLP_COMPRESSION=GZIP":                         `want gzip or none`,
+		"OTEL_EXPORTER_OTLP_COMPRESSION=zstd":                         `want one of gzip, none`,
+		"OTEL_EXPORTER_OTLP_INSECURE=1":                               `OTEL_EXPORTER_OTLP_INSECURE is "1": want true or false`,
+		"OTEL_EXPORTER_OTLP_TIMEOUT=-1":                               `want a whole number of milliseconds from 0`,
 		"OTEL_TRACES_SAMPLER=half":                                    `OTEL_TRACES_SAMPLER is "half": want one of always_on`,
 		"OTEL_TRACES_SAMPLER=traceidratio OTEL_TRACES_SAMPLER_ARG=50": `OTEL_TRACES_SAMPLER_ARG is "50": want a number from 0 to 1`,
 		"OTEL_SPAN_EVENT_COUNT_LIMIT=many":                            `OTEL_SPAN_EVENT_COUNT_LIMIT is "many"`,
@@ -187,6 +199,25 @@ func TestStrategies(t *testing.T) {
 				t.Errorf("spans came from the ranks %v, want %v", got, want)
 			}
 		})
+	}
+}
+
+func TestOptionsChooseRanksAsTheVariablesDo(t *testing.T) {
+	all, half := telemetry.WithStrategy("all_ranks"), telemetry.WithSampleRate(0.5)
+	for name, opts := range map[string][]telemetry.Option{
+		"one rank": {telemetry.WithExportRank(3)},
+		"sampled":  {telemetry.WithStrategy("sampled"), half},
+		"sampler":  {all, half, telemetry.WithRankSampler(true)},
+	} {
+		for rank, want := range map[int]int{2: 0, 3: 1} {
+			var m memory
+			tel := setup(t, m.options(append(opts, telemetry.WithRank(rank, 12))...)...)
+			emit(1)
+			must(t, tel.Shutdown(t.Context()))
+			if got := len(m.spans.take()); got != want {
+				t.Errorf("%s: rank %d sent %d spans, want %d", name, rank, got, want)
+			}
+		}
 	}
 }
 

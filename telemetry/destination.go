@@ -22,6 +22,8 @@ const (
 	protocolGRPC = "grpc"
 	protocolJSON = "http/json"
 
+	compressionGzip = "gzip"
+
 	otlpPrefix = "OTEL_EXPORTER_OTLP_"
 )
 
@@ -50,10 +52,11 @@ type tlsFiles struct {
 
 func newDestination(signal string) destination {
 	return destination{
-		signal:   signal,
-		exporter: setting{value: exporterOTLP},
-		protocol: setting{value: protocolGRPC},
-		timeout:  10 * time.Second, // the standard's default
+		signal:      signal,
+		exporter:    setting{value: exporterOTLP},
+		protocol:    setting{value: protocolGRPC},
+		compression: setting{value: "none"},
+		timeout:     10 * time.Second, // the standard's default
 	}
 }
 
@@ -67,9 +70,9 @@ func (d *destination) readEnv(p *parser) {
 	p.setting(&d.protocol, otlp("PROTOCOL"))
 	p.setting(&d.endpoint, otlp("ENDPOINT"))
 	d.exactEndpoint = d.endpoint.source == otlpPrefix+signal+"_ENDPOINT"
-	p.boolean(&d.insecure, otlp("INSECURE"))
-	p.milliseconds(&d.timeout, otlp("TIMEOUT"))
-	d.compression = otlp("COMPRESSION")
+	p.standardBoolean(&d.insecure, otlp("INSECURE"))
+	p.timeout(&d.timeout, otlp("TIMEOUT"))
+	p.setting(&d.compression, otlp("COMPRESSION"))
 	d.tlsFiles = tlsFiles{otlp("CERTIFICATE"), otlp("CLIENT_CERTIFICATE"), otlp("CLIENT_KEY")}
 	if headers := otlp("HEADERS"); headers.value != "" {
 		var err error
@@ -124,14 +127,14 @@ func (d *destination) resolve() (err error) {
 	if d.protocol.value, err = d.protocol.oneOf(protocolGRPC, "http/protobuf", protocolJSON); err != nil {
 		return err
 	}
-	// The exporters read this one themselves, and only in lower case.
-	if c := d.compression.value; c != "" && c != "gzip" && c != "none" {
-		return d.compression.invalid("gzip or none")
+	if d.compression.value, err = d.compression.oneOf(compressionGzip, "none"); err != nil {
+		return err
 	}
 	if err := d.checkHeaders(); err != nil {
 		return err
 	}
-	if d.tlsFiles != (tlsFiles{}) {
+	// The scheme decides. A cluster's certificates may be set for all, and this job sent to a receiver beside it.
+	if d.tlsFiles != (tlsFiles{}) && !strings.HasPrefix(normalize(d.endpoint.value), "http://") {
 		if d.tls, err = d.tlsFiles.load(); err != nil {
 			return err
 		}

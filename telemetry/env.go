@@ -1,7 +1,9 @@
 package telemetry
 
 import (
+	"cmp"
 	"fmt"
+	"math"
 	"os"
 	"slices"
 	"strconv"
@@ -78,6 +80,13 @@ func (p *parser) boolean(dst *bool, s setting) {
 	}
 }
 
+// standardBoolean is for OTEL_* variables, of which only "true" is true.
+func (p *parser) standardBoolean(dst *bool, s setting) {
+	parse(p, dst, s, "true or false", func(text string) (bool, bool) {
+		return normalize(text) == "true", normalize(text) == "true" || normalize(text) == "false"
+	})
+}
+
 func (p *parser) integer(dst *int, s setting) {
 	parse(p, dst, s, "a whole number", func(text string) (int, bool) {
 		n, err := strconv.Atoi(text)
@@ -86,13 +95,22 @@ func (p *parser) integer(dst *int, s setting) {
 }
 
 func (p *parser) positive(dst *int, s setting) {
-	parse(p, dst, s, "a whole number from 1 to 2147483647", parsePositive)
+	parse(p, dst, s, "a whole number from 1 to 2147483647", func(text string) (int, bool) {
+		n, err := strconv.ParseInt(text, 10, 32)
+		return int(n), err == nil && n > 0
+	})
 }
 
-func (p *parser) milliseconds(dst *time.Duration, s setting) {
-	parse(p, dst, s, "a whole number of milliseconds from 1 to 2147483647", func(text string) (time.Duration, bool) {
-		n, ok := parsePositive(text)
-		return time.Duration(n) * time.Millisecond, ok
+// interval reads a time between exports. A ticker cannot have the interval 0, so that is a millisecond.
+func (p *parser) interval(dst *time.Duration, s setting) { p.milliseconds(dst, s, 1) }
+
+// timeout reads a limit, of which 0 is none. The standard lets 24 days stand for that.
+func (p *parser) timeout(dst *time.Duration, s setting) { p.milliseconds(dst, s, math.MaxInt32) }
+
+func (p *parser) milliseconds(dst *time.Duration, s setting, forZero int64) {
+	parse(p, dst, s, "a whole number of milliseconds from 0 to 2147483647", func(text string) (time.Duration, bool) {
+		n, err := strconv.ParseInt(text, 10, 32)
+		return time.Duration(cmp.Or(n, forZero)) * time.Millisecond, err == nil && n >= 0
 	})
 }
 
@@ -104,11 +122,6 @@ func (p *parser) rate(dst *float64, s setting) {
 }
 
 func isRate(rate float64) bool { return rate >= 0 && rate <= 1 }
-
-func parsePositive(text string) (int, bool) {
-	n, err := strconv.ParseInt(text, 10, 32)
-	return int(n), err == nil && n > 0
-}
 
 func parse[T any](p *parser, dst *T, s setting, want string, convert func(string) (T, bool)) {
 	if s.value == "" {

@@ -42,9 +42,10 @@ var protocols = []string{"grpc", "http/protobuf", "http/json"}
 // collector speaks OTLP over gRPC and HTTP on one port.
 type collector struct {
 	*httptest.Server
-	requests list[string] // each as "PROTOCOL SIGNAL CREDENTIAL"
-	rejected int64        // of each request's spans, over gRPC
-	listener net.Listener // nil for a new one
+	requests  list[string] // each as "PROTOCOL SIGNAL CREDENTIAL"
+	encodings list[string] // of the same
+	rejected  int64        // of each request's spans, over gRPC
+	listener  net.Listener // nil for a new one
 }
 
 type traceService struct {
@@ -84,6 +85,7 @@ func (c *collector) start(t *testing.T, cfg *tls.Config) *collector {
 	plogotlp.RegisterGRPCServer(services, &logService{})
 	c.Server = httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		credential := r.Header.Get("Authorization")
+		c.encodings.add(r.Header.Get("Content-Encoding") + r.Header.Get("Grpc-Encoding"))
 		if signal, isGRPC := strings.CutPrefix(r.URL.Path, "/opentelemetry.proto.collector."); isGRPC {
 			c.requests.add("grpc " + signal[:3] + " " + credential)
 			services.ServeHTTP(w, r)
@@ -137,7 +139,7 @@ func certificate(t *testing.T) (cfg *tls.Config, file string) {
 func emitAll(tel *telemetry.Telemetry) {
 	ctx, span := steplens.Start(context.Background(), steplens.Job, "job", attribute.String("path", "\xff"))
 	slog.New(tel.LogHandler(nil)).InfoContext(ctx, "hello \xff", "\xff", []string{"\xff"}, slog.Group("file", "path", "\xff"))
-	steplens.Training.Loss.Record(ctx, 1, attribute.String("path", "\xff"))
+	steplens.TrainingMetrics.Loss.Record(ctx, 1, attribute.String("path", "\xff"))
 	span.AddEvent("\xff")
 	span.End(new(errors.New("\xff")))
 	_, span = steplens.Start(ctx, steplens.Job, "\xff")
@@ -236,7 +238,7 @@ func TestConsoleWritesOTLPJSONLines(t *testing.T) {
 	var out bytes.Buffer
 	tel := setup(t, telemetry.WithEnabled(true), telemetry.WithLogs(true), telemetry.WithConsole(&out))
 	emitAll(tel)
-	steplens.Training.GradNorm.Record(t.Context(), math.NaN())
+	steplens.TrainingMetrics.GradNorm.Record(t.Context(), math.NaN())
 	must(t, tel.Shutdown(t.Context()))
 
 	lines := map[string]json.RawMessage{}
@@ -249,5 +251,28 @@ func TestConsoleWritesOTLPJSONLines(t *testing.T) {
 	traces, err := new(ptrace.JSONUnmarshaler).UnmarshalTraces([]byte(`{"resourceSpans":` + string(lines["resourceSpans"]) + "}"))
 	if err != nil || traces.SpanCount() == 0 {
 		t.Errorf("read the spans back: %v", err)
+	}
+}
+
+// Each of these is valid by the specification of the variables.
+func TestValuesThatTheStandardAllows(t *testing.T) {
+	_, file := certificate(t)
+	for _, protocol := range protocols {
+		t.Run(protocol, func(t *testing.T) {
+			c := new(collector).start(t, nil)
+			setenv(t, "STEPLENS_ENABLED=1 STEPLENS_LOGS_ENABLED=1 OTEL_EXPORTER_OTLP_PROTOCOL="+protocol+
+				" OTEL_EXPORTER_OTLP_ENDPOINT="+c.URL+" OTEL_EXPORTER_OTLP_CERTIFICATE="+file+
+				" OTEL_EXPORTER_OTLP_COMPRESSION=GZIP OTEL_EXPORTER_OTLP_INSECURE=False OTEL_EXPORTER_OTLP_TIMEOUT=0"+
+				" OTEL_BSP_EXPORT_TIMEOUT=0 OTEL_BSP_SCHEDULE_DELAY=0 OTEL_BLRP_EXPORT_TIMEOUT=0 OTEL_METRIC_EXPORT_TIMEOUT=0")
+			tel := setup(t)
+			emitAll(tel)
+			must(t, tel.Shutdown(t.Context()))
+			if got := c.encodings.take(); len(got) < 3 || !slices.Equal(slices.Compact(got), []string{"gzip"}) {
+				t.Errorf("the requests had the encodings %q", got)
+			}
+			if got := warnings.take(); len(got) > 0 {
+				t.Errorf("warned: %v", got)
+			}
+		})
 	}
 }

@@ -29,7 +29,8 @@ var retry = otlptracegrpc.RetryConfig{
 }
 
 // exporters builds the exporter of each signal. None of them connects before
-// its first export.
+// its first export. They read the environment too, so each setting is given to
+// overrule that: an HTTP exporter has no TLS settings, which are its client's.
 type exporters struct {
 	console *console
 	links   []*link
@@ -38,10 +39,11 @@ type exporters struct {
 func (e *exporters) spans(ctx context.Context, d destination) (sdktrace.SpanExporter, error) {
 	if d.isGRPC() {
 		return otlptracegrpc.New(ctx, otlptracegrpc.WithEndpointURL(d.url), otlptracegrpc.WithTLSCredentials(d.credentials()),
-			otlptracegrpc.WithHeaders(d.headers), otlptracegrpc.WithRetry(retry),
+			otlptracegrpc.WithHeaders(d.headers), otlptracegrpc.WithCompressor(d.compression.value), otlptracegrpc.WithRetry(retry),
 			otlptracegrpc.WithTimeout(d.totalTimeout()), otlptracegrpc.WithDialOption(e.link(d).dialOptions()...))
 	}
 	return otlptracehttp.New(ctx, otlptracehttp.WithEndpointURL(d.httpURL()), otlptracehttp.WithHTTPClient(e.client(d)),
+		otlptracehttp.WithTLSClientConfig(nil), otlptracehttp.WithCompression(compression(d, otlptracehttp.GzipCompression)),
 		otlptracehttp.WithHeaders(d.headers), otlptracehttp.WithRetry(otlptracehttp.RetryConfig(retry)),
 		otlptracehttp.WithEncoding(otlptracehttp.EncodingProtobuf))
 }
@@ -49,21 +51,31 @@ func (e *exporters) spans(ctx context.Context, d destination) (sdktrace.SpanExpo
 func (e *exporters) metrics(ctx context.Context, d destination) (sdkmetric.Exporter, error) {
 	if d.isGRPC() {
 		return otlpmetricgrpc.New(ctx, otlpmetricgrpc.WithEndpointURL(d.url), otlpmetricgrpc.WithTLSCredentials(d.credentials()),
-			otlpmetricgrpc.WithHeaders(d.headers), otlpmetricgrpc.WithRetry(otlpmetricgrpc.RetryConfig(retry)),
+			otlpmetricgrpc.WithHeaders(d.headers), otlpmetricgrpc.WithCompressor(d.compression.value), otlpmetricgrpc.WithRetry(otlpmetricgrpc.RetryConfig(retry)),
 			otlpmetricgrpc.WithTimeout(d.totalTimeout()), otlpmetricgrpc.WithDialOption(e.link(d).dialOptions()...))
 	}
 	return otlpmetrichttp.New(ctx, otlpmetrichttp.WithEndpointURL(d.httpURL()), otlpmetrichttp.WithHTTPClient(e.client(d)),
+		otlpmetrichttp.WithTLSClientConfig(nil), otlpmetrichttp.WithCompression(compression(d, otlpmetrichttp.GzipCompression)),
 		otlpmetrichttp.WithHeaders(d.headers), otlpmetrichttp.WithRetry(otlpmetrichttp.RetryConfig(retry)))
 }
 
 func (e *exporters) logs(ctx context.Context, d destination) (sdklog.Exporter, error) {
 	if d.isGRPC() {
 		return otlploggrpc.New(ctx, otlploggrpc.WithEndpointURL(d.url), otlploggrpc.WithTLSCredentials(d.credentials()),
-			otlploggrpc.WithHeaders(d.headers), otlploggrpc.WithRetry(otlploggrpc.RetryConfig(retry)),
+			otlploggrpc.WithHeaders(d.headers), otlploggrpc.WithCompressor(d.compression.value), otlploggrpc.WithRetry(otlploggrpc.RetryConfig(retry)),
 			otlploggrpc.WithTimeout(d.totalTimeout()), otlploggrpc.WithDialOption(e.link(d).dialOptions()...))
 	}
 	return otlploghttp.New(ctx, otlploghttp.WithEndpointURL(d.httpURL()), otlploghttp.WithHTTPClient(e.client(d)),
+		otlploghttp.WithTLSClientConfig(nil), otlploghttp.WithCompression(compression(d, otlploghttp.GzipCompression)),
 		otlploghttp.WithHeaders(d.headers), otlploghttp.WithRetry(otlploghttp.RetryConfig(retry)))
+}
+
+// compression returns gzip if the destination wants it, and else none. Each HTTP exporter has its own type for that.
+func compression[T ~int](d destination, gzip T) (none T) {
+	if d.compression.value == compressionGzip {
+		return gzip
+	}
+	return none
 }
 
 func (e *exporters) link(d destination) *link {

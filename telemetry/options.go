@@ -14,8 +14,8 @@ import (
 
 // An Option configures [Setup]. It wins over the environment, unless it is
 // wrapped in [WithDefaults]. Each names the variable that does the same, without
-// its prefix. An empty name, id or URL, as from a flag that was not given, leaves
-// the setting as it is.
+// its prefix. An empty string, as from a flag that was not given, leaves the
+// setting as it is.
 type Option struct {
 	apply func(*config)
 }
@@ -47,9 +47,10 @@ func WithMetrics(on bool) Option { return Option{func(c *config) { c.metrics = o
 func WithLogs(on bool) Option { return Option{func(c *config) { c.logs = on }} }
 
 // WithSpanGroups chooses the spans to record (SPAN_GROUPS), in the form that
-// [github.com/steplens/steplens.SetGroups] takes. The default is "default".
+// [github.com/steplens/steplens.SetGroups] takes. The default is "default", and
+// "none" records nothing.
 func WithSpanGroups(spec string) Option {
-	return Option{func(c *config) { c.groups = setting{spec, "WithSpanGroups"} }}
+	return ifGiven(spec, Option{func(c *config) { c.groups = setting{spec, "WithSpanGroups"} }})
 }
 
 // WithRank gives this process's rank, counted from 0, and the number of ranks.

@@ -103,7 +103,7 @@ func (p *pipeline) buildMetrics(ctx context.Context, c *config, res *resource.Re
 		if err != nil {
 			return fmt.Errorf("create the metric exporter: %w", err)
 		}
-		reader = sdkmetric.NewPeriodicReader(exporter, sdkmetric.WithInterval(c.metricInterval))
+		reader = sdkmetric.NewPeriodicReader(exporter, sdkmetric.WithInterval(c.metricInterval), sdkmetric.WithTimeout(c.metricTimeout))
 	}
 	p.meters = sdkmetric.NewMeterProvider(sdkmetric.WithResource(res), sdkmetric.WithReader(reader))
 	p.providers = append(p.providers, p.meters)

@@ -28,8 +28,8 @@ var defaultQueue = queueConfig{
 func (c *queueConfig) readEnv(p *parser, prefix string) {
 	p.positive(&c.size, lookup(prefix+"MAX_QUEUE_SIZE"))
 	p.positive(&c.batchSize, lookup(prefix+"MAX_EXPORT_BATCH_SIZE"))
-	p.milliseconds(&c.delay, lookup(prefix+"SCHEDULE_DELAY"))
-	p.milliseconds(&c.timeout, lookup(prefix+"EXPORT_TIMEOUT"))
+	p.interval(&c.delay, lookup(prefix+"SCHEDULE_DELAY"))
+	p.timeout(&c.timeout, lookup(prefix+"EXPORT_TIMEOUT"))
 	c.batchSize = min(c.batchSize, c.size)
 }
 

@@ -4,7 +4,6 @@ import (
 	"net/url"
 	"os"
 	"strings"
-	"time"
 )
 
 // The SDK and its exporters read some variables themselves, and cannot be told
@@ -26,10 +25,6 @@ func checkTracingEnv(p *parser) {
 	} {
 		p.integer(new(int), lookup("OTEL_"+limit+"_LIMIT"))
 	}
-}
-
-func checkMetricsEnv(p *parser) {
-	p.milliseconds(new(time.Duration), lookup("OTEL_METRIC_EXPORT_TIMEOUT"))
 }
 
 // spellOutEndpoints gives an endpoint such as 127.0.0.1:4317 its scheme, until

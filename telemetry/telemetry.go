@@ -69,7 +69,8 @@ var current struct {
 // Setup configures telemetry, installs the global providers and switches on the
 // span groups. It does not wait for the collector. A process that the export
 // strategy leaves out builds no SDK. While telemetry is off, Setup changes
-// nothing at all.
+// nothing at all. OTEL_SDK_DISABLED=true wins over every option, but context
+// still passes through the process.
 //
 // A bad setting is an error that lists the good values. With an error comes a
 // Telemetry that does nothing, so that the job can go on without.
@@ -88,6 +89,9 @@ func setup(ctx context.Context, opts []Option) (_ *Telemetry, err error) {
 	}
 	t := &Telemetry{run: c.chooseRun(), process: c.process()}
 	if !c.enabled {
+		if c.propagator != nil {
+			installPropagator(c.propagator)
+		}
 		return t, nil
 	}
 	exports := c.service || c.strategies[normalize(c.strategy.value)](t.process)
