@@ -10,11 +10,11 @@ import (
 
 func TestTrainingRoles(t *testing.T) {
 	for want, names := range map[dialect.Role][]string{
-		dialect.RoleStep:       {"step", "train.step", "megatron.train.iteration", "megatron.train_step", "rl.grpo.step"},
-		dialect.RoleJob:        {"megatron.train", "megatron.pretrain", "megatron.train.first_iteration"},
-		dialect.RoleStartup:    {"megatron.startup.dataloader", "megatron.checkpoint.load", "megatron.load_checkpoint", "megatron.model_init"},
-		dialect.RoleCheckpoint: {"checkpoint", "megatron.checkpoint.exposed_save", "megatron.checkpoint.save.io_write", "megatron.save_checkpoint"},
-		dialect.RoleEvaluate:   {"evaluate", "megatron.evaluate", "megatron.evaluate.step"},
+		dialect.RoleStep:       {"step", "train.step", "megatron.train.iteration", "megatron.train_step", "rl.grpo.step", "nv.dl.training.iteration"},
+		dialect.RoleJob:        {"megatron.train", "megatron.pretrain", "megatron.train.first_iteration", "rl.sft_v2.job"},
+		dialect.RoleStartup:    {"megatron.startup.dataloader", "megatron.checkpoint.load", "megatron.load_checkpoint", "megatron.model_init", "nv.dl.training.checkpoint.load"},
+		dialect.RoleCheckpoint: {"checkpoint", "megatron.checkpoint.exposed_save", "megatron.checkpoint.save.io_write", "megatron.save_checkpoint", "nv.dl.training.checkpoint.exposed_save"},
+		dialect.RoleEvaluate:   {"evaluate", "megatron.evaluate", "megatron.evaluate.step", "nv.dl.training.evaluate.step"},
 		dialect.RoleCompile:    {"compile"},
 		dialect.RoleExchange:   {"megatron.p2p.recv_forward", "send_forward_recv_backward"},
 		dialect.RoleCollective: {"grad_all_reduce", "param_all_gather", "reduce_scatter", "collective wait", "megatron.grad_sync.finish"},
@@ -25,7 +25,9 @@ func TestTrainingRoles(t *testing.T) {
 		dialect.RoleBackground: {"nccl:all_reduce (async)"},
 		dialect.RoleWork: {
 			"optimizer", "gc", "megatron.optimizer_step", "megatron.train.iteration_report",
-			"megatron.checkpoint.save.finalize", "megatron.checkpoint.ft_heartbeat",
+			"megatron.checkpoint.save.finalize", "megatron.checkpoint.ft_heartbeat", "megatron.train.forward_pre_hook",
+			// Were it start-up, each of NeMo-RL's workers would be a rank that never took a step.
+			"rl.policy.load_model",
 		},
 	} {
 		for _, name := range names {

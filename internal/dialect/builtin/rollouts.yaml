@@ -42,7 +42,7 @@ rollouts:
   session: xtuner.session_id
   group: xtuner.group_id
   task: xtuner.task_name
-  step: xtuner.producer_future_step
+  step: [xtuner.producer_future_step, xtuner.train_step]
   stage: [xtuner.stage, stage, stage.name]
   status: xtuner.status
   reward: [reward.score, reward_score]
@@ -56,7 +56,8 @@ rollouts:
   tool: agent.tool.name
   inferred: xtuner.inferred
   raised: error
-  error_message: error.message
+  error_type: xtuner.error_type
+  error_message: [error.message, xtuner.error_msg]
   stages:
     root: [single_turn_agent_loop.run, agent.run]
     dispatch: rollout.controller.generate
@@ -67,7 +68,7 @@ rollouts:
 # NeMo-RL. Its finest span is one attempt at one prompt's whole group, and has no id.
 rollouts:
   attempt: rl.rollout.attempt
-  step: [rl.target_weight_version, rl.iteration]
+  step: [rl.target_step, rl.target_weight_version, rl.iteration]
   model_step: rl.weight_version
   spans:
     unnamed: rl.sc.generate_and_push
@@ -86,7 +87,7 @@ rollouts:
     root: gym.rollout
     generation: [gym.model.responses, gym.model.chat_completions, gym.model.messages]
     tool: gym.sandbox.exec
-    sandbox: gym.sandbox.start
+    sandbox: [gym.sandbox.start, gym.sandbox.stop]
     judging: gym.verify
 ---
 # Agent Lightning 0.3, with the spans of the AgentOps tracer and the LiteLLM proxy that it runs.

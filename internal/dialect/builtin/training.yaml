@@ -44,3 +44,8 @@ training:
 training:
   step_number: rl.iteration
   step: "rl.*.step"
+  job: "rl.*.job"
+  startup: [rl.startup, "rl.setup.*"]
+  checkpoint: "rl.*.checkpointing"
+  # Other threads and tasks of the driver do these while it trains.
+  background: [rl.checkpoint.finalize, rl.sc.rollout_checkpoint.save, rl.sc.generate_and_push]
