@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"slices"
+	"strings"
 	"time"
 
 	"go.opentelemetry.io/otel/attribute"
@@ -28,7 +29,7 @@ type answer struct {
 	id, model string
 	tools     []string
 	// These are the token counts that the request has no place for.
-	cachedTokens, reasoningTokens attribute.KeyValue
+	cacheReads, cacheWrites, reasoningTokens attribute.KeyValue
 	// spoke means that a token came, finished that a sequence ended, and done that the stream said it was over.
 	spoke, finished, done bool
 	failure               struct {
@@ -37,6 +38,7 @@ type answer struct {
 	}
 
 	choice choice
+	item   item
 	event  event
 	// token is the last piece of text in a stream, as it was written.
 	token []byte
@@ -48,6 +50,9 @@ type choice struct {
 	hasOutput bool
 	finish    string
 }
+
+// item is the same for an item of the Responses API's output.
+type item struct{ kind, name string }
 
 // event is the same for a whole document.
 type event struct {
@@ -73,11 +78,10 @@ var answerShape = jsonscan.Compile(
 		},
 
 		// The events of the Responses API; and errors that have no wrapper, as in TensorRT-LLM.
-		"type":      (*answer).kind,
-		"object":    (*answer).kind,
-		"item.name": (*answer).tool,
-		"code":      func(a *answer, v jsonscan.Value) { a.event.code = v.Text() },
-		"message":   func(a *answer, v jsonscan.Value) { a.event.message = v.Text() },
+		"type":    (*answer).kind,
+		"object":  (*answer).kind,
+		"code":    func(a *answer, v jsonscan.Value) { a.event.code = v.Text() },
+		"message": func(a *answer, v jsonscan.Value) { a.event.message = v.Text() },
 	},
 	jsonscan.Paths[answer]{
 		"content": (*answer).output, "refusal": (*answer).output, "reasoning": (*answer).output, "reasoning_content": (*answer).output,
@@ -104,6 +108,8 @@ var answerShape = jsonscan.Compile(
 
 		"usage.prompt_tokens_details.cached_tokens":        (*answer).cached,
 		"usage.input_tokens_details.cached_tokens":         (*answer).cached,
+		"usage.prompt_tokens_details.cache_write_tokens":   (*answer).cacheWritten,
+		"usage.input_tokens_details.cache_write_tokens":    (*answer).cacheWritten,
 		"usage.completion_tokens_details.reasoning_tokens": (*answer).reasoned,
 		"usage.output_tokens_details.reasoning_tokens":     (*answer).reasoned,
 
@@ -118,8 +124,12 @@ var answerShape = jsonscan.Compile(
 
 		"status":                    func(a *answer, v jsonscan.Value) { a.event.status = v.Text() },
 		"incomplete_details.reason": func(a *answer, v jsonscan.Value) { a.event.whyIncomplete = v.Text() },
-		"output.#.name":             (*answer).tool,
 	}.Under("", "response"),
+	jsonscan.Paths[answer]{
+		"":     (*answer).endItem,
+		"type": func(a *answer, v jsonscan.Value) { a.item.kind = v.Text() },
+		"name": func(a *answer, v jsonscan.Value) { a.item.name = v.Text() },
+	}.Under("item", "output.#", "response.output.#"),
 )
 
 // unreadShape is for a body that came compressed, though it was asked not to.
@@ -141,8 +151,24 @@ func (a *answer) output(v jsonscan.Value) {
 	}
 }
 
-func (a *answer) tool(v jsonscan.Value) {
-	if name := v.Text(); name != "" && len(a.tools) < mostTools && !slices.Contains(a.tools, name) {
+func (a *answer) tool(v jsonscan.Value) { a.addTool(v.Text()) }
+
+// endItem notes a call that the client is to make. What the server runs itself is part of the answer's time.
+func (a *answer) endItem(jsonscan.Value) {
+	switch kind := a.item.kind; kind {
+	case "mcp_call":
+	case "shell_call", "local_shell_call", "apply_patch_call", "computer_call": // These have no name.
+		a.addTool(strings.TrimSuffix(kind, "_call"))
+	case "shell_call_output": // The shell was the server's.
+		a.tools = slices.DeleteFunc(a.tools, func(name string) bool { return name == "shell" })
+	default:
+		a.addTool(a.item.name)
+	}
+	a.item = item{}
+}
+
+func (a *answer) addTool(name string) {
+	if name != "" && len(a.tools) < mostTools && !slices.Contains(a.tools, name) {
 		a.tools = append(a.tools, name)
 	}
 }
@@ -169,7 +195,13 @@ func (a *answer) outputTokens(v jsonscan.Value) {
 
 func (a *answer) cached(v jsonscan.Value) {
 	if tokens, ok := v.Int(); ok {
-		a.cachedTokens = attribute.Int("gen_ai.usage.cache_read.input_tokens", tokens)
+		a.cacheReads = attribute.Int("gen_ai.usage.cache_read.input_tokens", tokens)
+	}
+}
+
+func (a *answer) cacheWritten(v jsonscan.Value) {
+	if tokens, ok := v.Int(); ok {
+		a.cacheWrites = attribute.Int("gen_ai.usage.cache_creation.input_tokens", tokens)
 	}
 }
 

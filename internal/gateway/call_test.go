@@ -31,10 +31,11 @@ func TestEachAPIIsRelayedAndTraced(t *testing.T) {
 		"chat": {
 			path: chatPath, reply: `{"id":"c1","model":"m-2","choices":[{"index":1,"finish_reason":"length"},{"index":0,"finish_reason":"tool_calls","message":{"tool_calls":[` +
 				`{"function":{"name":"search"}},{"function":{"name":"read"}},{"function":{"name":"read"}}]}}],"error":null,` +
-				`"usage":{"prompt_tokens":5,"completion_tokens":9,"prompt_tokens_details":{"cached_tokens":4},"completion_tokens_details":{"reasoning_tokens":2}}}`,
+				`"usage":{"prompt_tokens":5,"completion_tokens":9,"prompt_tokens_details":{"cached_tokens":4,"cache_write_tokens":1},"completion_tokens_details":{"reasoning_tokens":2}}}`,
 			request: `{"messages":[{"model":"not this"}], "model":"m","temperature":0,"top_p":0.9,"top_k":40,"n":2,"max_tokens":null,"max_completion_tokens":64,"seed":7,"presence_penalty":0.5}`,
 			want: values{
 				"gen_ai.operation.name": "chat", "gen_ai.request.model": "m", "gen_ai.response.model": "m-2", "gen_ai.request.id": "c1",
+				"gen_ai.response.id": "c1", "gen_ai.provider.name": "openai", "gen_ai.request.choice.count": int64(2), "gen_ai.usage.cache_creation.input_tokens": int64(1),
 				"gen_ai.request.temperature": 0.0, "gen_ai.request.top_p": 0.9, "gen_ai.request.top_k": int64(40), "gen_ai.request.n": int64(2),
 				"gen_ai.request.max_tokens": int64(64), "gen_ai.request.seed": int64(7), "gen_ai.request.presence_penalty": 0.5,
 				input: int64(5), output: int64(9), finish: []string{"tool_calls", "length"}, "gen_ai.tool.name": "read+search", tpot: nil,
@@ -71,6 +72,15 @@ func TestEachAPIIsRelayedAndTraced(t *testing.T) {
 				`{"type":"response.output_item.added","item":{"id":"i","type":"function_call","name":"bash"}}`, `{"type":"response.function_call_arguments.delta","delta":"{}"}`,
 				`{"type":"response.completed","response":{"status":"completed","usage":{"input_tokens":1,"output_tokens":4}}}`),
 			want: values{"gen_ai.request.id": "r1", output: int64(4), finish: []string{"tool_calls"}, "gen_ai.tool.name": "bash"},
+		},
+		"tools that have no name": {
+			path: "/v1/responses", request: `{"input":"a"}`, want: values{finish: []string{"tool_calls"}, "gen_ai.tool.name": "apply_patch+shell"},
+			reply: `{"status":"completed","output":[{"type":"shell_call","action":{"type":"exec"}},{"type":"apply_patch_call"},{"type":"reasoning"}]}`,
+		},
+		"tools that the server ran": {
+			path: "/v1/responses", request: `{"input":"a","stream":true}`, want: values{finish: []string{"stop"}, "gen_ai.tool.name": nil},
+			reply: events(`{"type":"response.output_item.added","item":{"name":"search","type":"mcp_call"}}`, `{"type":"response.output_item.added","item":{"type":"shell_call"}}`,
+				`{"type":"response.completed","response":{"output":[{"type":"mcp_call","name":"search"},{"type":"shell_call"},{"type":"shell_call_output"},{"type":"message"}]}}`),
 		},
 		"failed response": {
 			path: "/v1/responses", request: `{"stream":true}`, want: values{"error.type": "upstream_error"},

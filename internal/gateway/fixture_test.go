@@ -204,25 +204,27 @@ func newPuppet(t *testing.T, first ...string) *puppet {
 	for _, events := range first {
 		p.events <- events
 	}
-	p.url = upstream(t, func(w http.ResponseWriter, r *http.Request) {
-		_, _ = io.Copy(io.Discard, r.Body)
-		p.called <- struct{}{}
-		for {
-			select {
-			case events, ok := <-p.events:
-				if !ok {
-					return
-				} else if events == breakOff {
-					panic(http.ErrAbortHandler)
-				}
-				emit(w, events)
-			case <-r.Context().Done():
-				p.cancelled <- struct{}{}
-				return
-			}
-		}
-	})
+	p.url = upstream(t, p.serve)
 	return p
+}
+
+func (p *puppet) serve(w http.ResponseWriter, r *http.Request) {
+	_, _ = io.Copy(io.Discard, r.Body)
+	p.called <- struct{}{}
+	for {
+		select {
+		case events, ok := <-p.events:
+			if !ok {
+				return
+			} else if events == breakOff {
+				panic(http.ErrAbortHandler)
+			}
+			emit(w, events)
+		case <-r.Context().Done():
+			p.cancelled <- struct{}{}
+			return
+		}
+	}
 }
 
 func ended() context.Context {

@@ -161,7 +161,7 @@ func (p *pool) check(ctx context.Context, r *replica, transport http.RoundTrippe
 	} else if ctx.Err() != nil {
 		return // A slow answer says only that the server is busy.
 	}
-	if p.mark(r, err); err == nil {
+	if p.mark(r, withFix(err)); err == nil {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		r.failures = 0

@@ -1,6 +1,9 @@
 package gateway
 
 import (
+	"crypto/x509"
+	"errors"
+	"fmt"
 	"net"
 	"net/http"
 	"net/http/httptrace"
@@ -80,6 +83,7 @@ func (c *call) send(r *http.Request, p *pool, pin *pin, body *upload, chosen fun
 			c.release(false)
 			continue
 		}
+		err = withFix(err)
 		p.mark(c.replica, err)
 		if tried = append(tried, c.replica); len(tried) == len(p.replicas) {
 			return nil, problemf(http.StatusBadGateway, "upstream_unreachable", "no upstream can be reached: %v", err)
@@ -87,6 +91,14 @@ func (c *call) send(r *http.Request, p *pool, pin *pin, body *upload, chosen fun
 		c.release(true)
 		c.retries++
 	}
+}
+
+// withFix says what to do about a failure to connect, where the error does not.
+func withFix(err error) error {
+	if errors.As(err, new(x509.UnknownAuthorityError)) {
+		return fmt.Errorf("%w; start the gateway with SSL_CERT_FILE set to a PEM file of that authority", err)
+	}
+	return err
 }
 
 // closedWhileIdle reports that the server had hung up before the request began. net/http does not export the error.

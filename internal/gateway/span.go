@@ -74,7 +74,8 @@ func (c *call) end(ctx context.Context) {
 		c.upload.stopObserving()
 	}
 	params := c.question.params
-	params.ID, params.Operation = c.answer.id, c.api.operation
+	// The conventions' provider is the API that is spoken, whoever serves it.
+	params.ID, params.Operation, params.Provider = c.answer.id, c.api.operation, "openai"
 	c.route.Describe(params)
 	if c.span.IsRecording() {
 		c.span.SetAttributes(c.attributes(left)...)
@@ -101,8 +102,10 @@ func (c *call) attributes(left bool) []attribute.KeyValue {
 	add(c.question.stream, attribute.Bool("gen_ai.request.stream", true))
 	add(c.status != 0, semconv.HTTPResponseStatusCode(c.status))
 	add(c.retries > 0, semconv.HTTPRequestResendCount(c.retries))
+	add(a.id != "", steplens.GenAIResponseID.String(a.id))
 	add(a.model != "", steplens.GenAIResponseModel.String(a.model))
-	add(a.cachedTokens.Valid(), a.cachedTokens)
+	add(a.cacheReads.Valid(), a.cacheReads)
+	add(a.cacheWrites.Valid(), a.cacheWrites)
 	add(a.reasoningTokens.Valid(), a.reasoningTokens)
 	add(left, attribute.Bool("steplens.gateway.client_left", true))
 	// The library cannot tell that a router which saw no token stayed to the end.
@@ -118,6 +121,7 @@ func (c *call) attributes(left bool) []attribute.KeyValue {
 		add(c.tap.clientWait > 0, attribute.Float64("steplens.gateway.client_wait_seconds", c.tap.clientWait.Seconds()))
 	}
 	if c.RecordContent {
+		add(len(c.prompt.instructions) > 0, attribute.String("gen_ai.system_instructions", string(encode([]part{{Type: "text", Content: c.prompt.instructions}}))))
 		attrs = append(attrs, c.prompt.attribute("gen_ai.input.messages", "user")...)
 		attrs = append(attrs, c.completion.attribute("gen_ai.output.messages", "assistant")...)
 		add(c.prompt.cut || c.completion.cut, attribute.Bool("steplens.gateway.content_cut", true))

@@ -114,7 +114,7 @@ func (t *tap) readEvent(p []byte) (size int) {
 	if e := &a.event; whole && e.choices == 1 && e.outputs == 1 && t.scanner.Done() && t.recorder == nil {
 		t.pattern.learn(p[:size], a.token, e.index)
 	}
-	a.event, a.choice = event{}, choice{}
+	a.event, a.choice, a.item = event{}, choice{}, item{}
 	if t.scanner.Reset(); t.recorder != nil {
 		t.recorder.Reset()
 	}

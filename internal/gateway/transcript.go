@@ -22,6 +22,8 @@ type transcript struct {
 	messages []*message
 	size     int
 	cut      bool
+	// instructions are those that the Responses API takes apart from the messages.
+	instructions text
 	// deltas is the text of a Responses stream, which stands in if the whole response never comes.
 	deltas text
 
@@ -95,7 +97,7 @@ var (
 		paths{
 			"messages.#": (*transcript).endPrompt, "input": (*transcript).endPrompt, "input.#": (*transcript).endPrompt,
 			"prompt": (*transcript).endPrompt, "prompt.#": (*transcript).endPrompt,
-			"instructions": func(t *transcript, v jsonscan.Value) { t.message.Role = "system"; t.endPrompt(v) },
+			"instructions": func(t *transcript, v jsonscan.Value) { t.instructions = t.textOf(v) },
 		})
 
 	completionShape = jsonscan.Compile(

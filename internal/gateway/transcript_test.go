@@ -34,7 +34,7 @@ func TestContentIsRecordedOnlyIfAskedFor(t *testing.T) {
 			"/v1/responses", `{"instructions":"be brief","input":[{"type":"function_call","call_id":"t1","name":"ls","arguments":"{}"},` +
 				`{"type":"function_call_output","call_id":"t1","output":"a.txt"}]}`,
 			events(`{"type":"response.output_text.delta","delta":"ok"}`, `{"type":"response.completed","response":{"output":[{"role":"assistant","content":[{"text":"ok"}]}]}}`),
-			`[{"role":"system","parts":[{"type":"text","content":"be brief"}]},` + toolTurns + `]`, `[{"role":"assistant","parts":[{"type":"text","content":"ok"}]}]`,
+			`[` + toolTurns + `]`, `[{"role":"assistant","parts":[{"type":"text","content":"ok"}]}]`,
 		},
 	} {
 		for record, want := range map[bool]values{
@@ -60,5 +60,13 @@ func TestLongContentIsBounded(t *testing.T) {
 		if text := got[key].(string); len(text) > longestText*3/2 || !json.Valid([]byte(text)) || !strings.Contains(text, kept) {
 			t.Errorf("%s has %d bytes, and ends in %s", key, len(text), text[len(text)-100:])
 		}
+	}
+}
+
+func TestInstructionsAreRecordedApartFromTheMessages(t *testing.T) {
+	for record, want := range map[bool]any{false: nil, true: `[{"type":"text","content":"be brief"}]`} {
+		f := start(t, Config{RecordContent: record}, upstream(t, replying("{}")))
+		f.post(200, "/v1/responses", `{"instructions":"be brief","input":"hello"}`)
+		f.last(values{"gen_ai.system_instructions": want})
 	}
 }
