@@ -100,6 +100,8 @@ func (e environment) prepare(runID, host string, at places, stall time.Duration)
 		}
 	}
 	e.suggest("OTEL_EXPERIMENTAL_RESOURCE_DETECTORS", "process")
+	// Python's SDK then counts its open spans, by which a hang is told from a job that was killed.
+	e.suggest("OTEL_PYTHON_SDK_INTERNAL_METRICS_ENABLED", "true")
 	if theirs := e.first("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "OTEL_EXPORTER_OTLP_ENDPOINT"); theirs != "" {
 		notes = append(notes, "an OTEL_EXPORTER_OTLP endpoint is set, so the job's own spans go there, and steplens gets only those of its hook")
 	}

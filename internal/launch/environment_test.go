@@ -5,6 +5,12 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	commonpb "go.opentelemetry.io/proto/otlp/common/v1"
+	resourcepb "go.opentelemetry.io/proto/otlp/resource/v1"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/steplens/steplens/internal/keyvalue"
 )
 
 func TestPrepareKeepsWhatTheUserSet(t *testing.T) {
@@ -14,7 +20,8 @@ func TestPrepareKeepsWhatTheUserSet(t *testing.T) {
 	}{
 		"nothing set": {want: "STEPLENS_RUN_ID=a,b NEMO_LENS_RUN_ID=a,b NEMO_LENS_ENABLED=1 NEMO_LENS_EXPORT_STRATEGY=all_ranks " +
 			"NEMO_LENS_SPAN_GROUPS=per_step MEGATRON_OTEL_ENABLED=1 OTEL_EXPORTER_OTLP_ENDPOINT=http://here PYTHONPATH=/hook " +
-			"OTEL_RESOURCE_ATTRIBUTES=steplens.run.id=a%2Cb,host.name=node OTEL_EXPERIMENTAL_RESOURCE_DETECTORS=process no_proxy="},
+			"OTEL_RESOURCE_ATTRIBUTES=steplens.run.id=a%2Cb,host.name=node OTEL_EXPERIMENTAL_RESOURCE_DETECTORS=process no_proxy= " +
+			"OTEL_PYTHON_SDK_INTERNAL_METRICS_ENABLED=true"},
 		"nemo-lens off":    {given: "NEMO_LENS_ENABLED=0", want: "NEMO_LENS_ENABLED=0 MEGATRON_OTEL_ENABLED="},
 		"Megatron's own":   {given: "MEGATRON_OTEL_SPAN_GROUPS=all", want: "MEGATRON_OTEL_SPAN_GROUPS=all"},
 		"one rank chosen":  {given: "NEMO_LENS_EXPORT_RANK=0", want: "NEMO_LENS_EXPORT_STRATEGY= MEGATRON_OTEL_EXPORT_STRATEGY="},
@@ -58,6 +65,33 @@ func TestIdentify(t *testing.T) {
 		got := Identify(strings.Fields(c.command), strings.Fields(c.environ), time.Date(2026, 3, 10, 14, 0, 0, 0, time.UTC))
 		if !regexp.MustCompile("^"+c.want+"$").MatchString(got.RunID) || got.FirstNode == c.laterNode {
 			t.Errorf("%s %s: got %+v, want %s", c.environ, c.command, got, c.want)
+		}
+	}
+}
+
+func TestRanksGetAsLongToEndAsTorchrunGivesThem(t *testing.T) {
+	for _, c := range []struct {
+		environ, command string
+		want             time.Duration
+	}{
+		{"", "torchrun train.py", 30 * time.Second},
+		{"TORCH_ELASTIC_SHUTDOWN_TIMEOUT=120", "torchrun train.py", 2 * time.Minute},
+		{"TORCH_ELASTIC_SHUTDOWN_TIMEOUT=120", "torchrun --shutdown_timeout 300 train.py", 5 * time.Minute},
+		{"PET_SHUTDOWN_TIMEOUT=60", "torchrun train.py", time.Minute},
+		{"", "torchrun --shutdown-timeout=0 train.py", 30 * time.Second},
+		{"", "serve --shutdown-timeout 5s", 30 * time.Second},
+	} {
+		if got := graceOf(strings.Fields(c.command), parseEnviron(strings.Fields(c.environ))); got != c.want {
+			t.Errorf("%s %s: got %v, want %v", c.environ, c.command, got, c.want)
+		}
+	}
+}
+
+func TestTheRankOfAJobsOwnResource(t *testing.T) {
+	for key, want := range map[string]int64{"dl.rank": 3, "nv.dl.rank": 3, "dl.local_rank": -1} {
+		resource, err := proto.Marshal(&resourcepb.Resource{Attributes: []*commonpb.KeyValue{keyvalue.Of(key, 3)}})
+		if got := rankOf(resource); err != nil || got != want {
+			t.Errorf("%s gave the rank %d (%v)", key, got, err)
 		}
 	}
 }

@@ -10,6 +10,7 @@ import (
 	metricspb "go.opentelemetry.io/proto/otlp/metrics/v1"
 	resourcepb "go.opentelemetry.io/proto/otlp/resource/v1"
 
+	"github.com/steplens/steplens/internal/keyvalue"
 	"github.com/steplens/steplens/internal/nvml"
 	"github.com/steplens/steplens/internal/record"
 )
@@ -20,8 +21,8 @@ const gpuPeriod = 5 * time.Second
 // launcherResource has no rank, so that GPU readings are never taken for a rank's sign of life.
 func launcherResource(runID, host string) *resourcepb.Resource {
 	return &resourcepb.Resource{Attributes: []*commonpb.KeyValue{
-		attribute("service.name", "steplens-run"), attribute("steplens.run.id", runID),
-		attribute("host.name", host), attribute("process.pid", int64(os.Getpid())),
+		keyvalue.Of("service.name", "steplens-run"), keyvalue.Of("steplens.run.id", runID),
+		keyvalue.Of("host.name", host), keyvalue.Of("process.pid", os.Getpid()),
 	}}
 }
 
@@ -93,13 +94,13 @@ func gpuMetrics(readings []nvml.Reading, ranks map[string]int64, at time.Time) [
 				continue
 			}
 			attributes := []*commonpb.KeyValue{
-				attribute("hw.id", r.UUID), attribute("hw.model", r.Name), attribute("steplens.gpu.index", int64(r.Index)),
+				keyvalue.Of("hw.id", r.UUID), keyvalue.Of("hw.type", "gpu"), keyvalue.Of("hw.model", r.Name), keyvalue.Of("steplens.gpu.index", r.Index),
 			}
 			if rank, ok := ranks[strings.TrimPrefix(r.UUID, "GPU-")]; ok {
-				attributes = append(attributes, attribute("dl.rank", rank))
+				attributes = append(attributes, keyvalue.Of("dl.rank", rank))
 			}
 			if gauge.name == throttledGauge && value > 0 {
-				attributes = append(attributes, attribute("steplens.gpu.throttle_reasons", strings.Join(r.Throttling, ",")))
+				attributes = append(attributes, keyvalue.Of("steplens.gpu.throttle_reasons", strings.Join(r.Throttling, ",")))
 			}
 			points = append(points, &metricspb.NumberDataPoint{
 				TimeUnixNano: uint64(at.UnixNano()), Attributes: attributes,

@@ -6,6 +6,7 @@
 package launch
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,6 +17,7 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"strconv"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -23,7 +25,6 @@ import (
 	"github.com/steplens/steplens/internal/nvml"
 	"github.com/steplens/steplens/internal/otlp"
 	"github.com/steplens/steplens/internal/record"
-	"github.com/steplens/steplens/internal/words"
 	"github.com/steplens/steplens/python"
 )
 
@@ -33,7 +34,7 @@ const StatusHang = 124
 const (
 	// openSpanPeriod is fixed by what our producers promise.
 	openSpanPeriod = 10 * time.Second
-	// torchrunGrace is how long torchrun lets its ranks take over SIGTERM.
+	// torchrunGrace is how long torchrun lets its ranks take over SIGTERM, unless it is told otherwise.
 	torchrunGrace = 30 * time.Second
 	// evidenceTime bounds each wait for telemetry to be sent or saved.
 	evidenceTime = 10 * time.Second
@@ -90,11 +91,11 @@ func Run(config Config) (status int, err error) {
 	if config.KillOnHang > 0 {
 		stall = min(stall, config.KillOnHang/2)
 	}
-	if config.grace == 0 {
-		config.grace = torchrunGrace
-	}
 	host, _ := os.Hostname() // Left out if unknown.
 	env := parseEnviron(config.Environ)
+	if config.grace == 0 {
+		config.grace = graceOf(config.Command, env)
+	}
 	for _, note := range env.prepare(config.RunID, host, places, stall) {
 		config.Log.Info(note)
 	}
@@ -113,6 +114,13 @@ func Run(config Config) (status int, err error) {
 	}
 	defer sampleGPUs(nvml.Library, reporter, launcherResource(config.RunID, host), s.watcher.ranksByGPU)()
 	return s.supervise(min(stall/4, 500*time.Millisecond)), nil
+}
+
+// graceOf returns how long the job may take to end. One that saves on SIGTERM has told torchrun to wait longer.
+func graceOf(command []string, env environment) time.Duration {
+	given := cmp.Or(option(command, "shutdown-timeout"), env.first("PET_SHUTDOWN_TIMEOUT", "TORCH_ELASTIC_SHUTDOWN_TIMEOUT"))
+	seconds, _ := strconv.ParseUint(given, 10, 31) // Zero if it is no number, which torchrun itself refuses.
+	return max(torchrunGrace, time.Duration(seconds)*time.Second)
 }
 
 func unpackHook(dir string) error {
@@ -144,83 +152,4 @@ func (s *countingSink) Ingest(ctx context.Context, request record.Request) (reco
 		s.spans.Add(1)
 	}
 	return s.Sink.Ingest(ctx, request)
-}
-
-// supervisor is the state of one running job.
-type supervisor struct {
-	Config
-	job     *job
-	watcher *watcher
-	signals chan os.Signal
-	spans   *atomic.Int64
-
-	spansSeen int64
-	// idle is how long the whole job has made no progress.
-	idle time.Duration
-	// hungFor is how long ago the job was told to end for hanging, or negative.
-	hungFor time.Duration
-}
-
-func (s *supervisor) supervise(period time.Duration) int {
-	ticker := time.NewTicker(period)
-	defer ticker.Stop()
-	s.hungFor = -1
-	for last := time.Now(); ; {
-		select {
-		case caught := <-s.signals:
-			s.handle(caught.(syscall.Signal))
-		case now := <-ticker.C:
-			// A job that was suspended with its launcher did not hang meanwhile.
-			s.tick(min(now.Sub(last), 2*time.Second))
-			last = now
-		case <-s.job.ended:
-			s.watcher.noteStatus(s.job.pid, s.job.code)
-			s.watcher.look(0)
-			s.job.endLeftovers(s.grace, s.watcher, s.signals, s.Log)
-			s.watcher.finish()
-			switch {
-			case s.hungFor >= 0:
-				return StatusHang
-			case s.job.code < 0:
-				return 128 - s.job.code
-			}
-			return s.job.code
-		}
-	}
-}
-
-func (s *supervisor) handle(caught syscall.Signal) {
-	switch caught {
-	case syscall.SIGCHLD:
-		s.job.reapOrphans()
-	case syscall.SIGPIPE:
-	default:
-		s.job.forward(caught)
-		if asksToEnd(caught) {
-			s.watcher.stopping(stopSignal)
-		}
-	}
-}
-
-func (s *supervisor) tick(elapsed time.Duration) {
-	sight := s.watcher.look(elapsed)
-	if spans := s.spans.Load(); !sight.hooked {
-		sight.progressed, sight.underWay, s.spansSeen = spans != s.spansSeen, spans > 0 && !s.watcher.sawAny, spans
-	}
-	if s.idle += elapsed; sight.progressed || !sight.underWay {
-		s.idle = 0
-	}
-	switch {
-	case s.hungFor >= 0:
-		// A little after torchrun would have killed its ranks itself.
-		if s.hungFor += elapsed; s.hungFor > s.grace+s.grace/6 {
-			s.job.signalAll(syscall.SIGKILL, s.watcher)
-		}
-	case s.KillOnHang > 0 && s.idle >= s.KillOnHang && (!sight.untold || s.idle >= s.KillOnHang+evidenceTime):
-		s.watcher.stopping(stopHang)
-		bounded(s.Save)
-		s.Log.Info(fmt.Sprintf("no progress for %s: ending the job, as --kill-on-hang asks", words.Seconds(s.idle.Seconds())))
-		s.hungFor = 0
-		s.job.terminate()
-	}
 }

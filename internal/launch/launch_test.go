@@ -170,8 +170,8 @@ func TestGPUsAreSampledWithTheirRanks(t *testing.T) {
 	<-sink.arrived
 	stop()
 	for _, want := range []string{
-		"steplens.gpu.clock hw.id=GPU-fake-0 hw.model=Fake 100 gpu.index=0\n",
-		"steplens.gpu.throttled hw.id=GPU-fake-1 hw.model=Fake 100 gpu.index=1 dl.rank=5 gpu.throttle_reasons=power cap,temperature\n",
+		"steplens.gpu.clock hw.id=GPU-fake-0 hw.type=gpu hw.model=Fake 100 gpu.index=0\n",
+		"steplens.gpu.throttled hw.id=GPU-fake-1 hw.type=gpu hw.model=Fake 100 gpu.index=1 dl.rank=5 gpu.throttle_reasons=power cap,temperature\n",
 	} {
 		if !strings.Contains(sink.text, want) {
 			t.Errorf("no %q in:\n%s", want, sink.text)

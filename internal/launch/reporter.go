@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"log/slog"
-	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -15,6 +14,8 @@ import (
 	"golang.org/x/sys/unix"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/steplens/steplens/internal/dialect"
+	"github.com/steplens/steplens/internal/keyvalue"
 	"github.com/steplens/steplens/internal/record"
 )
 
@@ -66,24 +67,24 @@ func event(name string, unixNano int64, attributes ...*commonpb.KeyValue) *logsp
 
 // openSpans reports what the process has open, or had when it died.
 func (r *reporter) openSpans(p *watched, stack string, frozen bool) {
-	shared := []*commonpb.KeyValue{attribute("steplens.idle_seconds", p.idle.Seconds())}
+	shared := []*commonpb.KeyValue{keyvalue.Of("steplens.idle_seconds", p.idle.Seconds())}
 	if p.state.Iteration >= 0 {
-		shared = append(shared, attribute("dl.iteration", p.state.Iteration))
+		shared = append(shared, keyvalue.Of("dl.iteration", p.state.Iteration))
 	}
 	if p.state.Collectives >= 0 {
-		shared = append(shared, attribute("steplens.collective.count", p.state.Collectives))
+		shared = append(shared, keyvalue.Of("steplens.collective.count", p.state.Collectives))
 	}
 	if frozen {
-		shared = append(shared, attribute("steplens.process.frozen", true))
+		shared = append(shared, keyvalue.Of("steplens.process.frozen", true))
 	}
 	var events []*logspb.LogRecord
 	open := p.state.open()
 	for i, s := range open {
 		e := event("steplens.span.open", p.state.Progress+int64(p.idle),
-			attribute("steplens.span.name", s.name()), attribute("steplens.span.start_unix_nano", s.Start))
+			keyvalue.Of("steplens.span.name", s.name()), keyvalue.Of("steplens.span.start_unix_nano", s.Start))
 		e.TraceId, e.SpanId, e.Attributes = s.Trace[:], s.Span[:], append(e.Attributes, shared...)
 		if i == len(open)-1 && stack != "" {
-			e.Attributes = append(e.Attributes, attribute("code.stacktrace", stack))
+			e.Attributes = append(e.Attributes, keyvalue.Of("code.stacktrace", stack))
 		}
 		events = append(events, e)
 	}
@@ -95,42 +96,27 @@ func (r *reporter) exit(p *watched, code *int) {
 	e := event("steplens.process.exit", p.died.UnixNano())
 	switch {
 	case code == nil:
-		e.Attributes = append(e.Attributes, attribute("steplens.process.vanished", true))
+		e.Attributes = append(e.Attributes, keyvalue.Of("steplens.process.vanished", true))
 	case *code < 0:
 		signal := syscall.Signal(-*code)
-		e.Attributes = append(e.Attributes, attribute("steplens.signal", cmp.Or(unix.SignalName(signal), signal.String())))
+		e.Attributes = append(e.Attributes, keyvalue.Of("steplens.signal", cmp.Or(unix.SignalName(signal), signal.String())))
 	default:
-		e.Attributes = append(e.Attributes, attribute("process.exit.code", int64(*code)))
+		e.Attributes = append(e.Attributes, keyvalue.Of("process.exit.code", *code))
 	}
 	if p.state.Iteration >= 0 && p.state.Exited == 0 && len(p.state.open()) > 0 {
-		e.Attributes = append(e.Attributes, attribute("dl.iteration", p.state.Iteration))
+		e.Attributes = append(e.Attributes, keyvalue.Of("dl.iteration", p.state.Iteration))
 	}
 	r.events(p, e)
 }
 
 func (r *reporter) stop(p *watched, reason string, at time.Time) {
-	r.events(p, event("steplens.process.stop", at.UnixNano(), attribute("steplens.stop.reason", reason)))
-}
-
-func attribute[T string | int64 | float64 | bool](key string, value T) *commonpb.KeyValue {
-	v := &commonpb.AnyValue{}
-	switch value := any(value).(type) {
-	case string:
-		v.Value = &commonpb.AnyValue_StringValue{StringValue: strings.ToValidUTF8(value, "\uFFFD")}
-	case int64:
-		v.Value = &commonpb.AnyValue_IntValue{IntValue: value}
-	case float64:
-		v.Value = &commonpb.AnyValue_DoubleValue{DoubleValue: value}
-	case bool:
-		v.Value = &commonpb.AnyValue_BoolValue{BoolValue: value}
-	}
-	return &commonpb.KeyValue{Key: key, Value: v}
+	r.events(p, event("steplens.process.stop", at.UnixNano(), keyvalue.Of("steplens.stop.reason", reason)))
 }
 
 // rankOf reads an OTLP Resource message, and returns -1 if it has no rank.
 func rankOf(resource []byte) int64 {
 	for key, value := range (&record.Process{Resource: resource}).Attributes() {
-		if rank, ok := value.Int(); ok && key == "dl.rank" {
+		if rank, ok := value.Int(); ok && dialect.Builtin().Process.Rank.Has(key) {
 			return rank
 		}
 	}

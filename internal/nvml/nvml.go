@@ -41,6 +41,8 @@ const (
 	clockSM         = 1
 	sensorDie       = 0
 	textBytes       = 96
+	// A versioned struct begins with its size and, in the top byte, its version.
+	temperatureV1 = 1<<24 | 12
 )
 
 // throttleReasons are the bits of nvmlClocksEventReasons that mean a loss of speed. Being idle is none.
@@ -67,6 +69,7 @@ type GPUs struct {
 	uuid, name                   func(uintptr, *byte, uint32) int32
 	memory                       func(uintptr, *[3]uint64) int32 // total, free, used
 	clock, maxClock, temperature func(uintptr, int32, *uint32) int32
+	versionedTemperature         func(uintptr, *[3]int32) int32 // version, sensor, degrees
 	power                        func(uintptr, *uint32) int32
 	utilization                  func(uintptr, *[2]uint32) int32 // cores, memory
 	reasons                      func(uintptr, *uint64) int32
@@ -98,6 +101,7 @@ func Open(library string) (*GPUs, error) {
 	bind(&g.clock, "nvmlDeviceGetClockInfo")
 	bind(&g.maxClock, "nvmlDeviceGetMaxClockInfo")
 	bind(&g.temperature, "nvmlDeviceGetTemperature")
+	bind(&g.versionedTemperature, "nvmlDeviceGetTemperatureV")
 	bind(&g.power, "nvmlDeviceGetPowerUsage")
 	bind(&g.utilization, "nvmlDeviceGetUtilizationRates")
 	bind(&g.reasons, "nvmlDeviceGetCurrentClocksEventReasons", "nvmlDeviceGetCurrentClocksThrottleReasons")
@@ -157,6 +161,10 @@ func (g *GPUs) read(device uintptr) Reading {
 		UUID: text(g.uuid), Name: text(g.name),
 		ClockMHz: number(g.clock, clockSM), MaxClockMHz: number(g.maxClock, clockSM), Celsius: number(g.temperature, sensorDie),
 		MemoryUsedBytes: Unknown, MemoryTotalBytes: Unknown, Milliwatts: Unknown, BusyPercent: Unknown,
+	}
+	// CUDA 14 drops the older call.
+	if heat := (&[3]int32{temperatureV1, sensorDie}); g.versionedTemperature != nil && g.versionedTemperature(device, heat) == success {
+		r.Celsius = int64(heat[2])
 	}
 	if memory := new([3]uint64); g.memory != nil && g.memory(device, memory) == success {
 		r.MemoryTotalBytes, r.MemoryUsedBytes = int64(memory[0]), int64(memory[2])

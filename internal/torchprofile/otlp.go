@@ -10,6 +10,7 @@ import (
 	commonpb "go.opentelemetry.io/proto/otlp/common/v1"
 	tracepb "go.opentelemetry.io/proto/otlp/trace/v1"
 
+	"github.com/steplens/steplens/internal/keyvalue"
 	"github.com/steplens/steplens/internal/model"
 	"github.com/steplens/steplens/internal/record"
 )
@@ -43,11 +44,10 @@ func (t *Trace) OTLP() (resource []*commonpb.KeyValue, spans []*tracepb.Span) {
 			out.TraceId, out.ParentSpanId = open[len(open)-1].TraceId, open[len(open)-1].SpanId
 		}
 		if s.step != none {
-			out.Attributes = append(out.Attributes, integer("dl.iteration", s.step))
+			out.Attributes = append(out.Attributes, keyvalue.Of("dl.iteration", s.step))
 		}
 		if s.device != none {
-			out.Attributes = append(out.Attributes, attribute("steplens.device.duration_seconds",
-				&commonpb.AnyValue{Value: &commonpb.AnyValue_DoubleValue{DoubleValue: float64(s.device) / 1e9}}))
+			out.Attributes = append(out.Attributes, keyvalue.Of("steplens.device.duration_seconds", float64(s.device)/1e9))
 		}
 		// The profiler opens one more step after the last, and closes it when it stops.
 		if s.step != none && i > 0 && i == len(all)-1 && !t.workedIn(s.interval) {
@@ -65,33 +65,21 @@ func (t *Trace) workedIn(step interval) bool { return within(union(t.operators),
 // resource gives the file an id of its own, which merges with those of the ranks that ran beside it.
 func (t *Trace) resource(start int64, pid string, seed uint64) []*commonpb.KeyValue {
 	list := []*commonpb.KeyValue{
-		text("service.name", "pytorch-profiler"),
-		text("run.id", fmt.Sprintf("profile-%s-%04x", model.Instant(start).Format("20060102-150405"), uint16(seed))),
-		attribute("steplens.run.provisional", &commonpb.AnyValue{Value: &commonpb.AnyValue_BoolValue{BoolValue: true}}),
+		keyvalue.Of("service.name", "pytorch-profiler"),
+		keyvalue.Of("run.id", fmt.Sprintf("profile-%s-%04x", model.Instant(start).Format("20060102-150405"), uint16(seed))),
+		keyvalue.Of("steplens.run.provisional", true),
 	}
 	if t.Rank != model.Unknown {
-		list = append(list, integer("dl.rank", int64(t.Rank)))
+		list = append(list, keyvalue.Of("dl.rank", t.Rank))
 	}
 	if t.worldSize != model.Unknown {
-		list = append(list, integer("dl.world_size", int64(t.worldSize)))
+		list = append(list, keyvalue.Of("dl.world_size", t.worldSize))
 	}
 	if t.host != "" {
-		list = append(list, text("host.name", t.host))
+		list = append(list, keyvalue.Of("host.name", t.host))
 	}
 	if n, err := strconv.ParseInt(pid, 10, 64); err == nil {
-		list = append(list, integer("process.pid", n))
+		list = append(list, keyvalue.Of("process.pid", n))
 	}
 	return list
-}
-
-func attribute(key string, value *commonpb.AnyValue) *commonpb.KeyValue {
-	return &commonpb.KeyValue{Key: key, Value: value}
-}
-
-func text(key, value string) *commonpb.KeyValue {
-	return attribute(key, &commonpb.AnyValue{Value: &commonpb.AnyValue_StringValue{StringValue: value}})
-}
-
-func integer(key string, value int64) *commonpb.KeyValue {
-	return attribute(key, &commonpb.AnyValue{Value: &commonpb.AnyValue_IntValue{IntValue: value}})
 }

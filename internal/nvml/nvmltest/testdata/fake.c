@@ -13,7 +13,9 @@ int nvmlDeviceGetUUID(long gpu, char *out, unsigned size) { snprintf(out, size, 
 int nvmlDeviceGetName(long gpu, char *out, unsigned size) { snprintf(out, size, "Fake 100"); return 0; }
 int nvmlDeviceGetClockInfo(long gpu, int clock, unsigned *out) { if (clock != 1) return NOT_SUPPORTED; GIVE(1980, 1110) }
 int nvmlDeviceGetMaxClockInfo(long gpu, int clock, unsigned *out) { GIVE(1980, 1980) }
-int nvmlDeviceGetTemperature(long gpu, int sensor, unsigned *out) { GIVE(61, 88) }
+// Each of the two calls for the temperature serves one GPU, as each is all that some drivers have.
+int nvmlDeviceGetTemperature(long gpu, int sensor, unsigned *out) { *out = 61; return gpu == 0 ? 0 : NOT_SUPPORTED; }
+int nvmlDeviceGetTemperatureV(long gpu, int *out) { out[2] = 88; return gpu == 1 && out[0] == 0x100000C && out[1] == 0 ? 0 : NOT_SUPPORTED; }
 int nvmlDeviceGetUtilizationRates(long gpu, unsigned *out) { out[1] = 7; GIVE(60, 100) }
 // Under the name that older drivers have. The healthy one is merely idle.
 int nvmlDeviceGetCurrentClocksThrottleReasons(long gpu, unsigned long long *out) { GIVE(0x1, 0x24) }
