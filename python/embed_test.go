@@ -11,7 +11,7 @@ import (
 
 func TestTheHookYieldsOnlyToSpansThatAreKnownAsSteps(t *testing.T) {
 	source, err := python.Files.ReadFile("steplens/_jobspans.py")
-	names := regexp.MustCompile(`_STEP_NAMES = "(.+)"`).FindSubmatch(source)
+	names := regexp.MustCompile(`_STEP_NAMES = \(([^)]+)\)`).FindSubmatch(source)
 	if err != nil || names == nil {
 		t.Fatalf("no list of names: %v", err)
 	}
@@ -20,7 +20,7 @@ func TestTheHookYieldsOnlyToSpansThatAreKnownAsSteps(t *testing.T) {
 		t.Fatal(err)
 	}
 	for name := range strings.FieldsSeq(string(names[1])) {
-		if builtin.Training.Role(name) != dialect.RoleStep {
+		if builtin.Training.Role(strings.Trim(name, `",`)) != dialect.RoleStep {
 			t.Errorf("%s is no step in the built-in dialects", name)
 		}
 	}

@@ -1,6 +1,6 @@
 """Times the steps of an unmodified PyTorch job, and sends them to steplens as OTLP."""
 
-from ._imports import after_import
+from . import _imports
 
 __all__ = ["install"]
 
@@ -12,14 +12,18 @@ def install() -> None:
 
     Call it before the job builds its model and process group. It never raises, and further
     calls do nothing, so it is safe under `steplens run`, which has called it already.
+    Outside `steplens run`, OTEL_SDK_DISABLED=true keeps it off.
     """
     global _installed
     if not _installed:
         _installed = True
-        after_import("torch", _attach)
+        _imports.after_import("torch", _attach)
 
 
 def _attach(torch: object) -> None:
-    from ._hook import attach
+    from . import _settings
 
-    attach(torch)
+    if not _settings.disabled():
+        from ._hook import attach
+
+        attach(torch)

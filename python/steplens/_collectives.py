@@ -21,17 +21,23 @@ if TYPE_CHECKING:
 # isend and irecv return at once, and P2POp knows them by identity.
 _FUNCTIONS = {
     ALL_REDUCE: ("all_reduce", "all_reduce_coalesced"),
-    "all_gather": ("all_gather", "all_gather_single", "all_gather_into_tensor", "all_gather_object"),
+    "all_gather": (
+        "all_gather",
+        "all_gather_single",
+        "all_gather_into_tensor",
+        "all_gather_coalesced",
+        "all_gather_object",
+    ),
     "reduce_scatter": ("reduce_scatter", "reduce_scatter_single", "reduce_scatter_tensor"),
     "collective_all_to_all": ("all_to_all", "all_to_all_single"),
     "collective_barrier": ("barrier", "monitored_barrier"),
     "collective_broadcast": ("broadcast", "broadcast_object_list"),
-    "collective_gather": ("gather", "gather_single", "gather_object"),
+    "collective_gather": ("gather", "gather_single", "gather_into_tensor", "gather_object"),
     "collective_reduce": ("reduce",),
     "collective_scatter": ("scatter", "scatter_object_list"),
     "collective_send": ("send", "send_object_list"),
     "collective_recv": ("recv", "recv_object_list"),
-    "collective_init": ("new_group",),
+    "collective_init": ("new_group", "split_group", "shrink_group"),
 }
 
 

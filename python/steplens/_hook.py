@@ -25,6 +25,9 @@ from ._watchdog import Watchdog
 # so that its steps are not taken for repeats.
 _STEPS_PER_ATTEMPT = 1_000_000
 
+# Ours and nemo-lens's, and the name that it has after that library's release 0.1.
+_RANK_KEYS = ("dl.rank", "nv.dl.rank")
+
 # The hook of this process, for tests and benchmarks.
 current: Hook | None = None
 
@@ -85,7 +88,10 @@ class Hook:
 
     def share_resource(self, attributes: dict[str, object]) -> bool:
         """Send under the job's own resource, unless that would hide which rank this is."""
-        if "dl.rank" not in attributes and _settings.resource(*self._rank).get("dl.world_size") != 1:
+        if (
+            not any(key in attributes for key in _RANK_KEYS)
+            and _settings.resource(*self._rank).get("dl.world_size") != 1
+        ):
             return False
         self._job_resource = attributes
         self._describe()

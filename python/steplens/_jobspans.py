@@ -19,7 +19,16 @@ if TYPE_CHECKING:
 
 _WAIT = "wait"
 # Each must be a step in the built-in dialects too, or the run would have none. A Go test checks that.
-_STEP_NAMES = "step train_step training_step training.step train.step megatron.train.iteration megatron.train_step"
+_STEP_NAMES = (
+    "step",
+    "train_step",
+    "training_step",
+    "training.step",
+    "train.step",
+    "megatron.train.iteration",
+    "megatron.train_step",
+    "nv.dl.training.iteration",
+)
 # The first match says what another span of the job's is.
 _KINDS = tuple(
     (kind, re.compile(pattern))
@@ -27,17 +36,13 @@ _KINDS = tuple(
         (_span.EVALUATE, r"(^|\.)(evaluate|evaluation|eval|validation)(\.|$)"),
         (_span.CHECKPOINT, r"(^|\.)(checkpoint|save_checkpoint|checkpoint\.(exposed_)?save)$"),
         (_span.OPTIMIZER, r"(^|\.)optimizer([._]step)?$"),
-        (
-            _span.STEP,
-            r"^(step|train\.step|train_step|training_step|megatron\.(train\.iteration|train_step))$",
-        ),
         (_span.FORWARD, r"^(?!.*layer)(.*\.)?forward$"),
         (_span.BACKWARD, r"^(?!.*layer)(.*\.)?backward$"),
         (_span.DATA_LOAD, r"(^|\.)(data_load|data_loading|get_batch)$"),
         (_WAIT, r"all_?reduce|all_?gather|reduce_scatter|collective|grad_sync|\.p2p\."),
     )
 )
-_ITERATION_KEYS = ("dl.iteration", "megatron.iteration", "iteration")
+_ITERATION_KEYS = ("dl.iteration", "megatron.iteration", "nv.dl.training.step", "iteration")
 # Names may hold ids, so the table of those seen needs a bound.
 _MAX_NAMES = 1024
 
@@ -100,7 +105,7 @@ class JobSpans:
 
     def _learn(self, name: str) -> str:
         kind = next((kind for kind, pattern in _KINDS if pattern.search(name)), "")
-        if name in _STEP_NAMES.split():
+        if name in _STEP_NAMES:
             kind = _span.STEP
         if len(self._kinds) < _MAX_NAMES:
             self._kinds[name] = kind

@@ -19,6 +19,8 @@ from ._state import COLLECTIVES, PROGRESS, State
 
 # Over a minute of the busiest job's spans, and some 20 MB. Past it the oldest go.
 _MAX_QUEUED = 100_000
+# Samplers take the end of a trace id for a random number. Multiplying by an odd one spreads a count, and repeats none.
+_SCATTER = 0x9E3779B97F4A7C15
 
 
 class Recorder:
@@ -69,7 +71,7 @@ class Recorder:
     def new_root(self, name: str, start: int) -> Span:
         """Make a span that begins a trace."""
         self._last_id = id = self._last_id + 1
-        span = Span(name, start, self._salt + id.to_bytes(8, "big"), id, 0, self.iteration)
+        span = Span(name, start, self._salt + (id * _SCATTER % 2**64).to_bytes(8, "big"), id, 0, self.iteration)
         span.hidden = name in self.duplicates
         return span
 

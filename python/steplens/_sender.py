@@ -13,6 +13,8 @@ from ._parts import warn
 # Some 100,000 spans: enough to ride out a restart of the receiver.
 MAX_BACKLOG_BYTES = 8 << 20
 _RETRYABLE = (429, 502, 503, 504)
+# A receiver may ask for a pause. One longer than this would keep a hang from being told in time.
+_MAX_PAUSE_SECONDS = 30
 
 
 class Sender:
@@ -23,6 +25,7 @@ class Sender:
         self._backlog_bytes = 0
         self._warned = False
         self._problem = ""
+        self._resume_at = 0.0
         self._targets = {
             signal: (urlsplit(_settings.url(signal)), _settings.headers(signal)) for signal in ("traces", "logs")
         }
@@ -34,8 +37,13 @@ class Sender:
             self._remove_oldest()
             self._warn_of_loss()
 
-    def send(self, seconds: float, last_chance: bool = False) -> None:
-        """Send the backlog in order, for about that long at most. What fails stays for the next call."""
+    def send(self, seconds: float, urgent: bool = False, last_chance: bool = False) -> None:
+        """Send the backlog in order, for about that long at most. What fails stays for the next call.
+
+        Only an urgent call, from a process that may be about to die, cuts short a pause that the receiver asked for.
+        """
+        if time.monotonic() < self._resume_at and not urgent:
+            return
         deadline = time.monotonic() + seconds
         while self._backlog and (left := deadline - time.monotonic()) > 0:
             try:
@@ -59,16 +67,24 @@ class Sender:
         if url.scheme == "https":
             import ssl
 
-            context = ssl.create_default_context(cafile=_settings.certificate_file())
+            authorities, certificate, key = _settings.tls_files(signal)
+            context = ssl.create_default_context(cafile=authorities)
+            if certificate:
+                # With no password, OpenSSL would ask for that of an encrypted key on the job's terminal.
+                context.load_cert_chain(certificate, key, password="")
             connection: http.client.HTTPConnection = http.client.HTTPSConnection(
                 host, url.port, timeout=timeout, context=context
             )
         else:
             connection = http.client.HTTPConnection(host, url.port, timeout=timeout)
         try:
-            path = f"{url.path}?{url.query}" if url.query else url.path
+            path = (url.path or "/") + (f"?{url.query}" if url.query else "")
             connection.request("POST", path, request, {**headers, "Content-Type": "application/x-protobuf"})
-            return connection.getresponse().status
+            reply = connection.getresponse()
+            pause = reply.getheader("Retry-After", "").strip()
+            if reply.status in _RETRYABLE and pause.isdecimal():
+                self._resume_at = time.monotonic() + min(float(pause), _MAX_PAUSE_SECONDS)
+            return reply.status
         finally:
             connection.close()
 

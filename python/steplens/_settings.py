@@ -12,10 +12,11 @@ _ENDPOINT = "_STEPLENS_ENDPOINT"
 _FOLDER = "_STEPLENS_FOLDER"
 _STALL_SECONDS = "_STEPLENS_STALL_SECONDS"
 
-# Those of torchrun, Slurm, Open MPI and MPICH. The first whose rank is set speaks for all three.
+# Those of torchrun, Open MPI, MVAPICH, MPICH and Slurm. The first whose rank is set speaks for all three.
 _RANK_VARIABLES = (
     ("RANK", "WORLD_SIZE", "LOCAL_RANK"),
     ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK"),
+    ("MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE", "MV2_COMM_WORLD_LOCAL_RANK"),
     ("PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID"),
     ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID"),
 )
@@ -33,6 +34,15 @@ def _number(name: str) -> int | None:
 def _pairs(text: str) -> dict[str, str]:
     pairs = (item.partition("=") for item in text.split(","))
     return {unquote(key.strip()): unquote(value.strip()) for key, equals, value in pairs if equals}
+
+
+def _exporter(signal: str, name: str) -> str:
+    return _get(f"OTEL_EXPORTER_OTLP_{signal.upper()}_{name}", f"OTEL_EXPORTER_OTLP_{name}")
+
+
+def disabled() -> bool:
+    """Whether the standard switch is set. Whoever starts a job under the launcher wants the hook all the same."""
+    return _get("OTEL_SDK_DISABLED").lower() == "true" and not _get(_ENDPOINT)
 
 
 def launcher_folder() -> str | None:
@@ -60,11 +70,12 @@ def url(signal: str) -> str:
 def headers(signal: str) -> dict[str, str]:
     if _get(_ENDPOINT):
         return {}
-    return _pairs(_get(f"OTEL_EXPORTER_OTLP_{signal.upper()}_HEADERS", "OTEL_EXPORTER_OTLP_HEADERS"))
+    return _pairs(_exporter(signal, "HEADERS"))
 
 
-def certificate_file() -> str | None:
-    return _get("OTEL_EXPORTER_OTLP_CERTIFICATE") or None
+def tls_files(signal: str) -> tuple[str | None, ...]:
+    """The authorities to trust, the certificate to present, and its key."""
+    return tuple(_exporter(signal, name) or None for name in ("CERTIFICATE", "CLIENT_CERTIFICATE", "CLIENT_KEY"))
 
 
 def job_exports_here() -> bool:

@@ -60,7 +60,7 @@ class Watchdog:
             try:
                 self._encode_spans()
                 self._sender.add("logs", _otlp.request(self.resource, [event]))
-                self._sender.send(_FLUSH_SECONDS / 2, last_chance=stop)
+                self._sender.send(_FLUSH_SECONDS / 2, urgent=True, last_chance=stop)
             finally:
                 self._sending.release()
 

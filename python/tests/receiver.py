@@ -22,7 +22,7 @@ def attributes(pairs):
 
 
 class Receiver:
-    def __init__(self):
+    def __init__(self, tls=None):
         self.spans, self.events, self.headers = [], [], []
         # The statuses of the next replies.
         self.refusals = []
@@ -37,13 +37,17 @@ class Receiver:
                     receiver._take(self.path, body, self.headers)
                 self.send_response(status)
                 self.send_header("Content-Length", "0")
+                if status == 429:
+                    self.send_header("Retry-After", "30")
                 self.end_headers()
 
             def log_message(self, *args):
                 pass
 
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-        self.url = f"http://127.0.0.1:{self._server.server_port}"
+        if tls:
+            self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self._server.server_port}"
 
     def __enter__(self):
         threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()

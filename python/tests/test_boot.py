@@ -37,3 +37,16 @@ def test_a_torch_that_is_nothing_like_ours_gives_one_warning(job, tmp_path):
     """)
     assert result.stdout.split() == ["7", "SourceFileLoader", "SourceFileLoader"]
     assert result.stderr.count("steplens: ") == 1
+
+
+@pytest.mark.parametrize(("endpoint", "hooked"), [("", False), ("http://127.0.0.1:1", True)])
+def test_the_standard_switch_turns_the_hook_off_except_under_the_launcher(job, tmp_path, endpoint, hooked):
+    (tmp_path / "torch.py").write_text("")
+    script = "import sys, torch; print('steplens._hook' in sys.modules)"
+    assert job(script, OTEL_SDK_DISABLED="True", _STEPLENS_ENDPOINT=endpoint).stdout.strip() == str(hooked)
+
+
+def test_install_is_the_only_public_name():
+    import steplens
+
+    assert [name for name in vars(steplens) if not name.startswith("_")] == steplens.__all__ == ["install"]

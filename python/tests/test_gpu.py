@@ -1,4 +1,4 @@
-"""Checks that need a real GPU, and are skipped without one. They have never been run: docs/training.md gives the command."""
+"""Checks that need a real GPU, and are skipped without one. They have never been run: see docs/training.md."""
 
 import contextlib
 import time

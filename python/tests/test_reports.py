@@ -1,6 +1,11 @@
 """What a real process sends: spans, open spans and its exit."""
 
+import shutil
+import ssl
+import subprocess
+
 import pytest
+from receiver import Receiver
 
 from steplens import _exits, _otlp, _sender, _settings
 from steplens._span import Span
@@ -164,6 +169,29 @@ def test_step_spans_that_go_elsewhere_do_not_replace_ours(hook, spans, monkeypat
     assert [span.name for span in spans()] == ["step", "forward", "backward", "optimizer"]
 
 
+def test_a_job_under_the_newer_names_of_nemo_lens_keeps_its_own_steps(hook, spans, monkeypatch):
+    import opentelemetry.exporter.otlp.proto.http.trace_exporter  # noqa: F401
+    import torch
+    from opentelemetry.sdk.resources import Resource
+    from opentelemetry.sdk.trace import TracerProvider
+
+    monkeypatch.setenv("RANK", "1")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    model = torch.nn.Linear(1, 1)
+    tracer = TracerProvider(resource=Resource({"nv.dl.rank": 1})).get_tracer("job")
+    with tracer.start_as_current_span("nv.dl.training.iteration", attributes={"nv.dl.training.step": 41}):
+        model(torch.ones(1)).backward()
+        with tracer.start_as_current_span("nv.dl.training.iteration.optimizer_step"):
+            torch.optim.SGD(model.parameters()).step()
+    assert [(span.name, span.iteration) for span in spans()] == [("forward", 41), ("backward", 41)]
+
+
+def test_a_sampler_that_reads_the_end_of_a_trace_id_keeps_its_share_of_steps(hook):
+    ids = {hook.recorder.new_root("step", 1).trace for _ in range(1000)}
+    assert len(ids) == 1000
+    assert 50 < sum(int.from_bytes(id[-7:], "big") < 2**56 / 10 for id in ids) < 150
+
+
 @pytest.fixture
 def sender(receiver, monkeypatch):
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", receiver.url + "/")
@@ -196,6 +224,34 @@ def test_a_busy_receiver_is_tried_again_and_a_refusal_warns_once(sender, receive
     sender.send(60)
     assert [span.name for span in receiver.spans] == ["a", "d"]
     assert capfd.readouterr().err.count("was lost (HTTP status 400)") == 1
+
+
+def test_a_pause_that_the_receiver_asks_for_is_kept_until_the_process_ends(sender, receiver):
+    receiver.refusals = [429]
+    sender.add("traces", request("a"))
+    for _ in range(2):
+        sender.send(60)
+    assert receiver.spans == []
+    sender.send(60, urgent=True)
+    assert [span.name for span in receiver.spans] == ["a"]
+
+
+def test_mutual_tls_by_the_variables_of_one_signal(tmp_path, monkeypatch):
+    openssl = shutil.which("openssl") or pytest.skip("openssl is not installed")
+    certificate, key = str(tmp_path / "certificate.pem"), str(tmp_path / "key.pem")
+    options = "req -x509 -newkey ed25519 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([openssl, *options.split(), "-out", certificate, "-keyout", key], check=True, capture_output=True)
+    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=certificate)
+    tls.verify_mode = ssl.CERT_REQUIRED
+    tls.load_cert_chain(certificate, key)
+    with Receiver(tls) as receiver:
+        monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", receiver.url)
+        for name, file in (("CERTIFICATE", certificate), ("CLIENT_CERTIFICATE", certificate), ("CLIENT_KEY", key)):
+            monkeypatch.setenv("OTEL_EXPORTER_OTLP_TRACES_" + name, file)
+        sender = _sender.Sender()
+        sender.add("traces", request("a"))
+        sender.send(60, last_chance=True)
+    assert [span.name for span in receiver.spans] == ["a"]
 
 
 def test_the_backlog_is_bounded_and_keeps_the_newest(sender, receiver, monkeypatch):
