@@ -1,82 +1,125 @@
-// Command speed measures ingest, storage and reports with the real binary, and
-// prints ratios to a receiver that only decodes, from the same run.
+// Command speed measures ingest, storage and queries with real binaries on
+// Linux, and prints ratios from one run. Everything listens on loopback only.
 //
-//	go run ./bench/speed
+//	go run ./bench/speed -jaeger PATH -victoriatraces PATH
+//	go run ./bench/speed -only growth,clickhouse -spans 100000000
+//
+// The jobs are:
+//
+//	peers       the same spans to steplens, to each peer, and to a receiver that only decodes
+//	growth      the embedded store, at a tenth of the spans and at all of them
+//	clickhouse  the same on ClickHouse, whose CPU and memory count
+//	ranks       many ranks, each with its own connection and small batches
+//	grpc        OTLP/gRPC
+//	rollouts    the report on a simulated RL run
+//	serving     the report on a simulated model server
+//
+// One rank of the training load is slow, and each receiver must name it. "trace" is
+// a trace by its id through Jaeger's route, and "viewer" the same through the viewer's.
 package main
 
 import (
 	"cmp"
+	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"strings"
+	"syscall"
 )
+
+type bench struct {
+	spans, peerSpans, ranks, mostRanks, rollouts, requests int
+
+	steplensPath, decodeOnlyPath, jaegerPath, victoriaTracesPath, clickHousePath string
+
+	dir  string
+	keep bool
+	// grown is the embedded store's result for all the spans, once it is measured.
+	grown result
+}
 
 func main() {
 	var b bench
-	flag.IntVar(&b.spans, "spans", 10_000_000, "training spans; a tenth as many are measured too")
+	flag.IntVar(&b.spans, "spans", 10_000_000, "training spans for growth and clickhouse")
+	flag.IntVar(&b.peerSpans, "peer-spans", 1_000_000, "training spans for peers")
 	flag.IntVar(&b.ranks, "ranks", 1024, "ranks that send them")
+	flag.IntVar(&b.mostRanks, "most-ranks", 16384, "ranks for the job of that name")
 	flag.IntVar(&b.rollouts, "rollouts", 1_000_000, "rollouts to report on")
 	flag.IntVar(&b.requests, "requests", 5_000_000, "requests to report on")
+	flag.StringVar(&b.steplensPath, "steplens", "", "use this binary, and build none")
+	flag.StringVar(&b.jaegerPath, "jaeger", found("jaeger"), "the binary of Jaeger's cmd/jaeger")
+	flag.StringVar(&b.victoriaTracesPath, "victoriatraces", "", "the binary of VictoriaTraces")
+	flag.StringVar(&b.clickHousePath, "clickhouse", found(".tools/clickhouse/clickhouse"), "the engine that the tests use")
 	flag.StringVar(&b.dir, "keep", "", "keep the data folders in `DIR`")
-	only := flag.String("only", "training,rollouts,serving", "the jobs to measure")
-	fill := flag.String("fill", "", "only fill the folder that -keep names with this simulated job")
+	only := flag.String("only", "peers,growth,ranks,grpc,rollouts,serving", "the jobs, in their order; clickhouse is one too")
 	flag.Parse()
 
-	var err error
-	if *fill != "" {
-		err = b.fill(*fill)
-	} else {
-		err = b.run(strings.Split(*only, ","))
-	}
-	if err != nil {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	err := b.run(ctx, strings.Split(*only, ","))
+	if stop(); err != nil {
 		fmt.Fprintln(os.Stderr, "speed:", err)
 		os.Exit(1)
 	}
 }
 
-type bench struct {
-	spans, ranks, rollouts, requests int
-	dir, tools                       string
+// found returns the path of a program, or "".
+func found(program string) string {
+	path, _ := exec.LookPath(program) // It need not be there.
+	return path
 }
 
-func (b *bench) run(jobs []string) (err error) {
-	if b.tools, err = os.MkdirTemp("", "steplens-speed-"); err != nil {
+func (b *bench) run(ctx context.Context, names []string) error {
+	jobs := map[string]func(context.Context) error{
+		"peers": b.peers, "growth": b.embeddedGrowth, "clickhouse": b.clickHouseGrowth, "ranks": b.manyRanks,
+		"grpc": b.overGRPC, "rollouts": b.simulatedRollouts, "serving": b.simulatedServing,
+	}
+	for _, name := range names {
+		if jobs[name] == nil {
+			return fmt.Errorf("-only %s: there is no such job; see go doc ./bench/speed", name)
+		}
+	}
+	if min(b.spans/10, b.peerSpans, b.ranks, b.mostRanks) < 1 {
+		return errors.New("spans and ranks must be positive")
+	}
+	scratch, err := os.MkdirTemp("", "steplens-speed-")
+	if err != nil {
 		return err
 	}
-	defer os.RemoveAll(b.tools)
-	b.dir = cmp.Or(b.dir, b.tools)
-	const module = "github.com/steplens/steplens/"
-	if output, err := exec.Command("go", "build", "-o", b.tools, module+"cmd/steplens", module+"bench/loadgen", module+"bench/decodeonly").CombinedOutput(); err != nil {
-		return fmt.Errorf("build: %w\n%s", err, output)
+	defer os.RemoveAll(scratch)
+	b.keep, b.dir = b.dir != "", cmp.Or(b.dir, scratch)
+	if err := b.build(ctx, scratch); err != nil {
+		return err
 	}
-	for _, job := range jobs {
-		switch job {
-		case "training":
-			err = b.training()
-		case "rollouts", "serving":
-			err = b.simulated(job)
-		default:
-			err = fmt.Errorf("-only %s: want training, rollouts or serving", job)
+
+	var failed []string
+	for _, name := range names {
+		if err := jobs[name](ctx); err != nil {
+			fmt.Fprintln(os.Stderr, "speed:", err)
+			failed = append(failed, name)
 		}
-		if err != nil {
-			return err
+		if ctx.Err() != nil {
+			return ctx.Err()
 		}
+	}
+	if failed != nil {
+		return fmt.Errorf("not all was measured in %s", strings.Join(failed, ", "))
 	}
 	return nil
 }
 
-func (b *bench) tool(name string, args ...string) *exec.Cmd {
-	return exec.Command(filepath.Join(b.tools, name), args...)
-}
-
-// emptyFolder returns a data folder that no earlier run has filled.
-func (b *bench) emptyFolder(name string) (string, error) {
-	dir := filepath.Join(b.dir, name)
-	if _, err := os.Stat(dir); err == nil {
-		return "", fmt.Errorf("%s exists; remove it, or give another -keep", dir)
+func (b *bench) build(ctx context.Context, dir string) error {
+	const module = "github.com/steplens/steplens/"
+	args := []string{"build", "-o", dir, module + "bench/decodeonly"}
+	if b.decodeOnlyPath = filepath.Join(dir, "decodeonly"); b.steplensPath == "" {
+		b.steplensPath, args = filepath.Join(dir, "steplens"), append(args, module+"cmd/steplens")
 	}
-	return dir, nil
+	if output, err := exec.CommandContext(ctx, "go", args...).CombinedOutput(); err != nil {
+		return fmt.Errorf("build: %w\n%s", err, output)
+	}
+	return nil
 }

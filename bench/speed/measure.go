@@ -1,55 +1,133 @@
 package main
 
 import (
-	"cmp"
-	"encoding/json"
+	"context"
+	"errors"
 	"fmt"
-	"os/exec"
-	"runtime"
-	"slices"
-	"syscall"
+	"os"
+	"path/filepath"
+	"strings"
 	"time"
-
-	"github.com/steplens/steplens/internal/words"
 )
 
-// usage is what a process took.
-type usage struct {
-	wall, cpu time.Duration
-	peakBytes int64
+// result is what a receiver took for the first so many spans of a load. What was not measured is zero.
+type result struct {
+	name  string
+	spans int
+	// sending ends at the last acknowledgement. The ingest's CPU and memory also count the work after it.
+	sending            time.Duration
+	ingest             usage
+	refusals           int64
+	diskBytes          int64
+	byJaeger, byViewer lookups
+	slowRank           usage
 }
 
-func usageOf(ended *exec.Cmd, wall time.Duration) usage {
-	peak := ended.ProcessState.SysUsage().(*syscall.Rusage).Maxrss
-	if runtime.GOOS == "linux" {
-		peak <<= 10
+// measure sends a load to a new receiver, and prints a result at each of some steps, the last being the load's.
+func (b *bench) measure(ctx context.Context, job string, c contender, l load, earlierSteps ...int) (results []result, err error) {
+	dir, err := b.emptyFolder(job + "-" + strings.ToLower(strings.ReplaceAll(c.name, " ", "-")))
+	if err != nil {
+		return nil, err
 	}
-	return usage{wall, ended.ProcessState.UserTime() + ended.ProcessState.SystemTime(), peak}
+	defer b.discard(dir)
+	r := &receiver{}
+	defer r.stop()
+	if err := c.start(ctx, dir, r); err != nil {
+		return nil, fmt.Errorf("%s: %w", c.name, err)
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	for _, p := range r.processes {
+		go func() {
+			<-p.ended
+			cancel(p.failure())
+		}()
+	}
+
+	j, sum := newJob(l), result{name: c.name}
+	for _, steps := range append(earlierSteps, l.steps) {
+		if err := sum.receive(ctx, r, j, steps); err != nil {
+			return nil, fmt.Errorf("%s: %w", c.name, errors.Join(err, context.Cause(ctx)))
+		}
+		// What was measured is printed even if a question fails.
+		failed := sum.ask(ctx, r, j)
+		if steps == l.steps {
+			failed = errors.Join(failed, sum.finish(context.WithoutCancel(ctx), r))
+		}
+		if sum.print(); failed != nil {
+			err = errors.Join(err, fmt.Errorf("%s: %w", c.name, failed))
+		}
+		results = append(results, sum)
+	}
+	return results, err
 }
 
-// timeReport prints and returns the median of three reports on a folder, each in a new process.
-func (b *bench) timeReport(data string) (median usage, spans int, err error) {
-	var tries []usage
-	var reply struct {
-		Runs []struct {
-			Spans    int
-			Findings []struct{ Kind string }
+func (s *result) add(used usage) {
+	s.ingest.cpu, s.ingest.peakBytes = s.ingest.cpu+used.cpu, max(s.ingest.peakBytes, used.peakBytes)
+}
+
+func (s *result) receive(ctx context.Context, r *receiver, j *job, steps int) error {
+	used, err := r.processes.during(func() error {
+		start := time.Now()
+		refusals, err := send(ctx, j, steps, r)
+		s.spans, s.sending, s.refusals = j.spans(steps), s.sending+time.Since(start), s.refusals+refusals
+		if err == nil && r.flushURL != "" {
+			err = get(ctx, r.flushURL, nil)
+		}
+		r.processes.settle()
+		return err
+	})
+	s.add(used)
+	return err
+}
+
+func (s *result) ask(ctx context.Context, r *receiver, j *job) error {
+	var failures [3]error
+	if r.jaegerURL != "" {
+		s.byJaeger, failures[0] = timeLookups(j.traces, func(id [16]byte) (int, error) { return r.traceFromJaeger(ctx, id) })
+	}
+	if r.viewerURL != "" {
+		s.byViewer, failures[1] = timeLookups(j.traces[1:], func(id [16]byte) (int, error) { return r.traceFromViewer(ctx, id) })
+	}
+	if r.slowRank != nil {
+		sent := j.load
+		sent.steps = j.step
+		var rank int
+		if rank, s.slowRank, failures[2] = r.slowRank(ctx, sent); failures[2] == nil && rank != j.slowRank() {
+			failures[2] = fmt.Errorf("rank %d was named, but rank %d is slow", rank, j.slowRank())
+		}
+		if failures[2] != nil {
+			s.slowRank = usage{}
 		}
 	}
-	for range 3 {
-		command, start := b.tool("steplens", "report", "--json", "--data", data), time.Now()
-		output, err := command.Output()
-		if err != nil {
-			return usage{}, 0, fmt.Errorf("report: %w", err)
-		}
-		tries = append(tries, usageOf(command, time.Since(start)))
-		if err := json.Unmarshal(output, &reply); err != nil {
-			return usage{}, 0, err
-		}
+	return errors.Join(failures[:]...)
+}
+
+// finish stops the receiver, since it may put off work until then, and measures its disk.
+func (s *result) finish(ctx context.Context, r *receiver) (err error) {
+	used, _ := r.processes.during(func() error {
+		r.processes[len(r.processes)-1].stop()
+		return nil
+	})
+	// Its memory now is also what the questions took.
+	s.add(usage{cpu: used.cpu})
+	if r.diskBytes != nil {
+		s.diskBytes, err = r.diskBytes(ctx)
 	}
-	slices.SortFunc(tries, func(a, b usage) int { return cmp.Compare(a.wall, b.wall) })
-	median = tries[1]
-	fmt.Printf("  report       %.2f s, %.2f s of CPU, %s at peak; findings %v\n",
-		median.wall.Seconds(), median.cpu.Seconds(), words.Bytes(median.peakBytes), reply.Runs[0].Findings)
-	return median, reply.Runs[0].Spans, nil
+	return err
+}
+
+// emptyFolder returns a new folder for a receiver's data.
+func (b *bench) emptyFolder(name string) (string, error) {
+	dir := filepath.Join(b.dir, name)
+	if _, err := os.Stat(dir); err == nil {
+		return "", fmt.Errorf("%s exists; remove it, or give another -keep", dir)
+	}
+	return dir, os.MkdirAll(dir, 0o700)
+}
+
+func (b *bench) discard(dir string) {
+	if !b.keep {
+		os.RemoveAll(dir)
+	}
 }

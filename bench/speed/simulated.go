@@ -4,11 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
-	"os/exec"
-	"strconv"
 
 	"github.com/steplens/steplens/internal/ingest"
+	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/sim/rolloutsim"
 	"github.com/steplens/steplens/internal/sim/servingsim"
 	"github.com/steplens/steplens/internal/store"
@@ -16,38 +14,37 @@ import (
 	"github.com/steplens/steplens/internal/words"
 )
 
-// simulated times the report on a simulated job.
-func (b *bench) simulated(job string) error {
-	fmt.Println(map[string]string{
-		"rollouts": words.Count(b.rollouts, "XTuner rollout") + " from 32 workers",
-		"serving":  words.Count(b.requests, "TensorRT-LLM request") + " to 16 replicas",
-	}[job])
-	data, err := b.emptyFolder(job)
-	if err != nil {
-		return err
-	}
-	// Another process fills the folder, because a child's peak memory starts from its parent's.
-	fill := exec.Command(os.Args[0], "-fill", job, "-keep", data, "-rollouts", strconv.Itoa(b.rollouts), "-requests", strconv.Itoa(b.requests))
-	if output, err := fill.CombinedOutput(); err != nil {
-		return fmt.Errorf("%w\n%s", err, output)
-	}
-	_, _, err = b.timeReport(data)
-	return err
+func (b *bench) simulatedRollouts(ctx context.Context) error {
+	const perStep = 1000
+	config := rolloutsim.Config{Steps: max(b.rollouts/perStep, 1), Rollouts: perStep, Workers: make([]rolloutsim.Worker, 32), BatchCost: 1}
+	fmt.Printf("\nrollouts: %s from 32 workers\n", words.Count(b.rollouts, "XTuner rollout"))
+	return b.simulated(ctx, "rollouts", func(sink record.Sink) error { return rolloutsim.Run(ctx, config, sink) })
 }
 
-func (b *bench) fill(job string) error {
-	ctx := context.Background()
-	writer, err := local.Open(b.dir, store.Options{})
+func (b *bench) simulatedServing(ctx context.Context) error {
+	config := servingsim.Config{Requests: b.requests, Replicas: make([]servingsim.Replica, 16), Producer: servingsim.TensorRT}
+	fmt.Printf("\nserving: %s to 16 replicas\n", words.Count(b.requests, "TensorRT-LLM request"))
+	return b.simulated(ctx, "serving", func(sink record.Sink) error { return servingsim.Run(ctx, config, sink) })
+}
+
+// simulated times the report on what a simulator writes to a data folder.
+func (b *bench) simulated(ctx context.Context, job string, simulate func(record.Sink) error) error {
+	dir, err := b.emptyFolder(job)
 	if err != nil {
 		return err
 	}
-	if job == "rollouts" {
-		const perStep = 1000
-		config := rolloutsim.Config{Steps: max(b.rollouts/perStep, 1), Rollouts: perStep, Workers: make([]rolloutsim.Worker, 32), BatchCost: 1}
-		err = rolloutsim.Run(ctx, config, ingest.FromFiles(writer))
-	} else {
-		config := servingsim.Config{Requests: b.requests, Replicas: make([]servingsim.Replica, 16), Producer: servingsim.TensorRT}
-		err = servingsim.Run(ctx, config, ingest.FromFiles(writer))
+	defer b.discard(dir)
+	writer, err := local.Open(dir, store.Options{})
+	if err != nil {
+		return err
 	}
-	return errors.Join(err, writer.Close(ctx))
+	if err := errors.Join(simulate(ingest.FromFiles(writer)), writer.Close(ctx)); err != nil {
+		return err
+	}
+	run, used, err := b.report(ctx, "--data="+dir, nil)
+	if err == nil {
+		fmt.Printf("the report on %s: %.2f s, %.2f s of CPU, %s at peak; findings %v\n",
+			words.Count(run.Spans, "span"), used.wall.Seconds(), used.cpu.Seconds(), words.Bytes(used.peakBytes), run.Findings)
+	}
+	return err
 }

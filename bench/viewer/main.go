@@ -3,7 +3,7 @@
 //
 //	go run ./bench/viewer -data DIR
 //
-// DIR holds a training run, such as bench/loadgen sends. Its last active run is measured.
+// DIR holds a training run, such as bench/speed -keep leaves. Its last active run is measured.
 package main
 
 import (

@@ -1,0 +1,87 @@
+package main
+
+import (
+	"context"
+	"errors"
+)
+
+// compare sends one load to the receiver that only decodes, to steplens and to some others, and prints the ratios.
+func (b *bench) compare(ctx context.Context, job string, l load, others ...contender) (failures error) {
+	printHead(job, l)
+	var limit, own result
+	for i, c := range append([]contender{b.decodeOnly(), b.embedded()}, others...) {
+		results, err := b.measure(ctx, job, c, l)
+		if failures = errors.Join(failures, err); results == nil {
+			continue
+		}
+		switch i {
+		case 0:
+			limit = results[0]
+		case 1:
+			own = results[0]
+			printRatios("  steplens / decoding only", own, limit)
+		default:
+			printRatios("  "+c.name+" / steplens", results[0], own)
+		}
+	}
+	return failures
+}
+
+func (b *bench) peers(ctx context.Context) error {
+	var peers []contender
+	if b.victoriaTracesPath != "" {
+		peers = append(peers, b.victoriaTraces())
+	}
+	if b.jaegerPath != "" {
+		peers = append(peers, b.jaeger())
+	}
+	return b.compare(ctx, "peers", newLoad(b.peerSpans, b.ranks), peers...)
+}
+
+// growth measures a store at a tenth of the spans and at all of them, in one pass.
+func (b *bench) growth(ctx context.Context, job string, c contender, spans int) (all result, err error) {
+	l, tenth := newLoad(spans, b.ranks), newLoad(spans/10, b.ranks)
+	printHead(job, l)
+	// Decoding keeps nothing, so a tenth shows its cost.
+	limit, limitErr := b.measure(ctx, job, b.decodeOnly(), tenth)
+	results, err := b.measure(ctx, job, c, l, tenth.steps)
+	if results == nil {
+		return result{}, errors.Join(limitErr, err)
+	}
+	printRatios("  all / a tenth", results[1], results[0])
+	if limit != nil {
+		printRatios("  all / decoding only", results[1], limit[0])
+	}
+	return results[1], errors.Join(limitErr, err)
+}
+
+func (b *bench) embeddedGrowth(ctx context.Context) (err error) {
+	b.grown, err = b.growth(ctx, "growth", b.embedded(), b.spans)
+	return err
+}
+
+func (b *bench) clickHouseGrowth(ctx context.Context) error {
+	if b.clickHousePath == "" {
+		return errors.New("there is no ClickHouse; run 'make clickhouse', or give -clickhouse")
+	}
+	all, err := b.growth(ctx, "clickhouse", b.onClickHouse(), b.spans)
+	if b.grown.spans > 0 && all.spans > 0 {
+		printRatios("  all / the embedded store", all, b.grown)
+	}
+	return err
+}
+
+// manyRanks gives each rank a connection of its own, on which it sends five steps at a time.
+func (b *bench) manyRanks(ctx context.Context) error {
+	const steps = 30
+	l := newLoad(steps*spansPerStep*b.mostRanks, b.mostRanks)
+	l.batch, l.connections = 5*spansPerStep, l.ranks
+	return b.compare(ctx, "ranks", l)
+}
+
+func (b *bench) overGRPC(ctx context.Context) error {
+	// More would only take longer.
+	l := newLoad(min(b.spans, 5_000_000), b.ranks)
+	l.overGRPC = true
+	return b.compare(ctx, "grpc", l)
+}
