@@ -4,6 +4,7 @@ package render
 import (
 	"fmt"
 	"io"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -66,10 +67,13 @@ func (p *page) prose(indent int, text string) {
 	p.labelled(strings.Repeat(" ", indent), indent, plain, text)
 }
 
+// unbreakable is a word, or a length of time with its units.
+var unbreakable = regexp.MustCompile(`\S*\d (?:µs|ms|s|min|h)\b(?: \d+ (?:s|min)\b)?\S*|\S+`)
+
 // labelled writes wrapped text in a column that starts at indent, with a clean label of that width before its first line.
 func (p *page) labelled(label string, indent int, t tint, text string) {
 	line := ""
-	for _, word := range strings.Fields(Clean(text)) {
+	for _, word := range unbreakable.FindAllString(Clean(text), -1) {
 		if line != "" && indent+cells(line)+1+cells(word) > width {
 			p.raw("%s%s", label, p.paint(t, line))
 			label, line = strings.Repeat(" ", indent), ""

@@ -32,6 +32,8 @@ func (a *analysis) addHints() {
 		a.hint("No worker's span arrived, so workers cannot be compared. XTuner sends spans to a loopback address, and loses those of other nodes.")
 	case !has(table.Generation):
 		a.hint("No stage is known as generation, so tokens and workers cannot be compared. List it under rollouts.stages.generation in a --dialect FILE.")
+	case !slices.ContainsFunc(a.Attempts, func(attempt *table.Attempt) bool { return len(attempt.Calls) > 0 }):
+		a.hint("No generation ended without an error, so tokens and workers cannot be compared.")
 	case r.SecondsPerToken == nil:
 		a.hint("Generation spans have no count of output tokens, so a slow worker or engine cannot be told from a long answer. Set gen_ai.usage.output_tokens on them, or start steplens gateway with --include-usage.")
 	case len(r.Workers) == 0:
