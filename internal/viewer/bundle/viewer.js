@@ -318,9 +318,10 @@ t"):"\xA0",children:[r("div",{class:"controls",children:[r(_t,{label:"Status",na
 from",size:4}),r(Ne,{label:"to",name:"max_reward",value:c,size:4}),r(Ne,{label:"Seconds",name:"min_seconds",value:u,hint:"from",size:4}),r(Ne,{label:"to",name:"max_seconds",value:p,size:4})]}),r(Ve,{reply:k,children:({total:w,rollouts:R})=>{let M=Math.max(...R.map(E=>js(E,T).reduce((L,[,N])=>L+N,0)));return r(J,{children:[R.length===0?r(_e,{children:"No rollout matches."}):r(nt,{headings:S,children:R.
 map(E=>r("tr",{children:[r("td",{class:"name",children:r("a",{href:oe("trace",{run:e.id,id:E.id,at:E.start}),children:E.id})}),r("td",{class:E.error?"failed":void 0,title:E.error,children:E.status}),r("td",{class:"stretch",children:r(Vt,{pieces:js(E,T),whole:M})}),r(ct,{of:[q(E.seconds),String(E.step??"\u2013"),E.group??"\u2013",Mt(E.reward),ie(E.output_tokens)]})]},E.id+E.start))}),r($n,{view:t,total:w,
 size:lu})]})}})]})}var cu=e=>e.replace(/\/\/(0\.0\.0\.0|\[::\]):/,`//${location.hostname}:`);function Pd({grpc:e,http:t}){let n=cu(e??t??"http://127.0.0.1:4317"),s=`export OTEL_EXPORTER_OTLP_ENDPOINT=${n}`,o="export OTEL_RESOURCE_ATTRIBUTES=service.instance.id=replica-0";return[["Any PyTorch job","No change to its code.",`steplens run --server ${cu(t??n)} -- \\
-  torchrun --nproc-per-node 4 train.py`],["nemo-lens and Megatron","Every rank must export, or ranks cannot be compared.",`${s}
+  torchrun --nproc-per-node 4 train.py`],["nemo-lens and Megatron","Every rank must export, or ranks cannot be compared. The last line lets a hang be noticed.",`${s}
 export NEMO_LENS_ENABLED=1 NEMO_LENS_SPAN_GROUPS=per_step
-export NEMO_LENS_EXPORT_STRATEGY=all_ranks`],["XTuner","Set TraceConfig(enabled=True, enable_rollout_trace=True). It writes files, which a server can follow.","steplens serve OUTPUT/RUN/traces"],["TensorRT-LLM","Its options file needs return_perf_metrics: true.",`${o}
+export NEMO_LENS_EXPORT_STRATEGY=all_ranks
+export OTEL_PYTHON_SDK_INTERNAL_METRICS_ENABLED=true`],["XTuner","Set TraceConfig(enabled=True, enable_rollout_trace=True). It writes files, which a server can follow.","steplens serve OUTPUT/RUN/traces"],["TensorRT-LLM","Its options file needs return_perf_metrics: true.",`${o}
 export OTEL_EXPORTER_OTLP_TRACES_INSECURE=${n.startsWith("http:")}
 trtllm-serve MODEL --otlp_traces_endpoint ${n}`],["vLLM","Give each replica a name of its own.",`${o}
 vllm serve MODEL --otlp-traces-endpoint ${n}`],["SGLang","It takes a host and a port.",`python -m sglang.launch_server --model-path MODEL \\

@@ -17,8 +17,8 @@ function recipes({ grpc, http }: RunList["receivers"]): [producer: string, note:
     ],
     [
       "nemo-lens and Megatron",
-      "Every rank must export, or ranks cannot be compared.",
-      `${endpoint}\nexport NEMO_LENS_ENABLED=1 NEMO_LENS_SPAN_GROUPS=per_step\nexport NEMO_LENS_EXPORT_STRATEGY=all_ranks`,
+      "Every rank must export, or ranks cannot be compared. The last line lets a hang be noticed.",
+      `${endpoint}\nexport NEMO_LENS_ENABLED=1 NEMO_LENS_SPAN_GROUPS=per_step\nexport NEMO_LENS_EXPORT_STRATEGY=all_ranks\nexport OTEL_PYTHON_SDK_INTERNAL_METRICS_ENABLED=true`,
     ],
     [
       "XTuner",
