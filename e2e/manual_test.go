@@ -1,0 +1,114 @@
+package e2e
+
+import (
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/steplens/steplens/internal/testenv"
+)
+
+func textOf(t *testing.T, name string) string {
+	t.Helper()
+	text, err := os.ReadFile(testenv.Path(name))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return string(text)
+}
+
+// matches returns the pattern's first group wherever it matches.
+func matches(pattern, text string) (found []string) {
+	for _, groups := range regexp.MustCompile(pattern).FindAllStringSubmatch(text, -1) {
+		found = append(found, groups[1])
+	}
+	return found
+}
+
+var codeBlocks = regexp.MustCompile("(?ms)^ *```.*?^ *```")
+
+// anchorsOf returns the anchors that GitHub gives a page's headings.
+func anchorsOf(page string) (anchors []string) {
+	for _, heading := range matches(`(?m)^#+ (.*)`, codeBlocks.ReplaceAllString(page, "")) {
+		anchors = append(anchors, regexp.MustCompile(`[^\w-]`).ReplaceAllString(strings.ReplaceAll(strings.ToLower(heading), " ", "-"), ""))
+	}
+	return anchors
+}
+
+func TestLinksToAndInTheManualResolve(t *testing.T) {
+	check := func(from, file, anchor string) {
+		if _, err := os.Stat(testenv.Path(file)); err != nil {
+			t.Errorf("%s refers to %s, which is missing", from, file)
+		} else if anchor != "" && !slices.Contains(anchorsOf(textOf(t, file)), anchor) {
+			t.Errorf("%s refers to %s#%s, which is no heading", from, file, anchor)
+		}
+	}
+	err := fs.WalkDir(os.DirFS(testenv.Path()), ".", func(name string, entry fs.DirEntry, err error) error {
+		switch {
+		case err != nil:
+			return err
+		case slices.Contains([]string{".git", ".tools", "node_modules", "bin", "dist"}, entry.Name()) && entry.IsDir():
+			return fs.SkipDir
+		case path.Ext(name) == ".md":
+			for _, link := range matches(`\]\(([^):]+)\)`, codeBlocks.ReplaceAllString(textOf(t, name), "")) {
+				if file, anchor, _ := strings.Cut(link, "#"); file == "" {
+					check(name, name, anchor)
+				} else {
+					check(name, path.Join(path.Dir(name), file), anchor)
+				}
+			}
+		case slices.Contains([]string{".go", ".py", ".sh", ".ts", ".tsx", ".yaml", ".yml"}, path.Ext(name)):
+			for _, mention := range matches(`[ ("](docs/\w+\.md(#[\w-]+)?)`, textOf(t, name)) {
+				file, anchor, _ := strings.Cut(mention, "#")
+				check(name, file, anchor)
+			}
+		}
+		return nil
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func TestTheReferenceHasEveryCommandAndFlag(t *testing.T) {
+	reference := textOf(t, "docs/reference.md")
+	commands := matches(`(?m)^  (\w+)  +[A-Z]`, string(testenv.Run(t, "--help")))
+	if !slices.Contains(commands, "serve") {
+		t.Fatalf("the help lists %v", commands)
+	}
+	for _, command := range commands {
+		if command == "help" {
+			continue
+		}
+		if !strings.Contains(reference, "| `"+command) {
+			t.Errorf("docs/reference.md lacks the command %s", command)
+		}
+		help := string(testenv.Run(t, command, "--help"))
+		for _, name := range append(matches(`(?m)^  (?:-\w,|   ) (--[\w-]+)`, help), matches(`(STEPLENS_\w+)`, help)...) {
+			if !regexp.MustCompile("`" + name + "[ `]").MatchString(reference) {
+				t.Errorf("docs/reference.md lacks %s, of %s", name, command)
+			}
+		}
+	}
+}
+
+func TestTheManualsDialectAndQueriesWork(t *testing.T) {
+	t.Parallel()
+	manual, data, dialect := textOf(t, "docs/reference.md")+textOf(t, "docs/training.md"), t.TempDir(), filepath.Join(t.TempDir(), "names.yaml")
+	if err := os.WriteFile(dialect, []byte(matches("(?s)```yaml\n(.*?)```", manual)[0]), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	testenv.Run(t, "import", "--data", data, "--dialect", dialect, testenv.Path("testdata", "captures", "file-mixed-signals"))
+	queries := matches(`(?m)^steplens sql (?:--format \w+ )?"(.*)"`, manual)
+	if len(queries) == 0 {
+		t.Error("the manual has no query")
+	}
+	for _, query := range queries {
+		testenv.Run(t, "sql", "--data", data, query)
+	}
+}
