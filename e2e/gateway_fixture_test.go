@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"cmp"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -115,15 +114,9 @@ func runScript(t *testing.T, name string, args ...string) {
 }
 
 // llamaServers returns a function that starts llama.cpp's server on a tiny model.
-// Without that server the test is skipped, except in CI, where it fails.
 func llamaServers(t *testing.T) func(*testing.T) *daemon {
 	t.Helper()
-	binary := cmp.Or(os.Getenv("STEPLENS_TEST_LLAMA"), testenv.Path(".tools", "llama", "bin", "llama-server"))
-	if _, err := os.Stat(binary); err != nil && os.Getenv("CI") != "" {
-		t.Fatalf("no llama.cpp for the tests: %v", err)
-	} else if err != nil {
-		t.Skip("no llama.cpp for the tests; `make test` installs it")
-	}
+	binary := testenv.Tool(t, "STEPLENS_TEST_LLAMA", "llama", "bin", "llama-server")
 	model := filepath.Join(t.TempDir(), "tiny.gguf")
 	runScript(t, "examples/agents/tiny_model.py", model)
 	return func(t *testing.T) *daemon {

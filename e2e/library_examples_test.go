@@ -13,7 +13,6 @@ import (
 	"sync"
 	"syscall"
 	"testing"
-	"time"
 
 	"github.com/steplens/steplens/internal/model"
 	"github.com/steplens/steplens/internal/testenv"
@@ -181,11 +180,9 @@ func (e examples) training(start func(string, func(*testing.T))) {
 			t.Fatal(err)
 		}
 		// Each rank reports its job, its step and its phase, once they have been open for 10 s.
-		var stored struct{ Runs []struct{ Logs int } }
-		for deadline := time.Now().Add(time.Minute); (len(stored.Runs) == 0 || stored.Runs[0].Logs < 9) && time.Now().Before(deadline); {
-			time.Sleep(2 * time.Second)
-			_ = json.Unmarshal(testenv.Run(t, "runs", "--json", "--data", server.Data), &stored)
-		}
+		pollUntil(t, "the open spans are reported", func() bool {
+			return sumOfSeries(t, server, `steplens_records_total{outcome="stored",signal="logs"}`) >= 9
+		})
 		if err := cmd.Cancel(); err != nil {
 			t.Error(err)
 		}

@@ -11,7 +11,6 @@ import (
 	"strings"
 	"syscall"
 	"testing"
-	"time"
 
 	"github.com/steplens/steplens/internal/model"
 	"github.com/steplens/steplens/internal/testenv"
@@ -31,11 +30,9 @@ func TestRunTellsOfAHangWhileItLastsAndAfterAKill(t *testing.T) {
 	job := launch(t, append([]string{"--data", data}, torchrun(t, 3, "--fault stuck")...)...)
 	job.await("steplens: hang: Rank 1")
 	// Each rank reports by its own clock, so the others may be a moment behind.
-	for deadline := time.Now().Add(time.Minute); !bytes.Contains(testenv.Run(t, "report", "--data", data), []byte("Ranks 0 and 2: in all_reduce")); time.Sleep(200 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatal("the waiting ranks never reported")
-		}
-	}
+	pollUntil(t, "the waiting ranks have reported", func() bool {
+		return bytes.Contains(testenv.Run(t, "report", "--data", data), []byte("Ranks 0 and 2: in all_reduce"))
+	})
 	exported := testenv.Run(t, "export", "--data", data, "--format", "otlp", testenv.Report(t, "--data", data).ID)
 	if err := syscall.Kill(pidOfRank(t, exported, "1"), syscall.SIGKILL); err != nil {
 		t.Fatal(err)

@@ -19,15 +19,10 @@ import (
 	"github.com/steplens/steplens/internal/testenv"
 )
 
-// prometheusTool is prometheus or promtool. Without it the test is skipped, except in CI, where it fails.
+// prometheusTool is prometheus or promtool.
 func prometheusTool(t *testing.T, name string, args ...string) *exec.Cmd {
 	t.Helper()
-	path := testenv.Path(".tools", "prometheus", name)
-	if _, err := os.Stat(path); err != nil && os.Getenv("CI") != "" {
-		t.Fatalf("no Prometheus for the tests: %v", err)
-	} else if err != nil {
-		t.Skip("no Prometheus for the tests; `make prometheus` installs it")
-	}
+	path := testenv.Tool(t, "", "prometheus", name)
 	return exec.CommandContext(t.Context(), path, args...)
 }
 

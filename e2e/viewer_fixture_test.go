@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"os"
 	"strings"
 	"testing"
 
@@ -23,11 +22,10 @@ type reader struct {
 	*browser.Browser
 }
 
-// startBrowser skips the test if there is no Chromium, except in CI, where it fails.
 func startBrowser(t *testing.T) *browser.Browser {
 	b, err := browser.Start()
-	if errors.Is(err, browser.ErrMissing) && os.Getenv("CI") == "" {
-		t.Skip(err)
+	if errors.Is(err, browser.ErrMissing) {
+		testenv.Missing(t, err)
 	} else if err != nil {
 		t.Fatal(err)
 	}
@@ -134,7 +132,7 @@ func simulatedAs(id string, job trainingsim.Job) []record.Request {
 
 func capturePaths(names ...string) (paths []string) {
 	for _, name := range names {
-		paths = append(paths, testenv.Path("testdata", "captures", name))
+		paths = append(paths, captureFolder(name))
 	}
 	return paths
 }

@@ -3,6 +3,7 @@ package testenv
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -42,21 +43,29 @@ func Binary(t testing.TB) string {
 	return path
 }
 
-// Python returns an interpreter with PyTorch, nemo-lens and the OpenTelemetry
-// SDK. Without one the test is skipped, except in CI, where it fails.
-func Python(t testing.TB) string {
+// Missing ends a test that lacks a tool. It is skipped, except in CI, where it fails.
+func Missing(t testing.TB, why any) {
 	t.Helper()
-	path := os.Getenv("STEPLENS_TEST_PYTHON")
-	if path == "" {
-		path = Path(".tools", "python", "bin", "python")
+	if os.Getenv("CI") != "" {
+		t.Fatal(why)
 	}
+	t.Skip(why)
+}
+
+// Tool returns the path in a variable, or else of a program that `make test` installs under .tools.
+func Tool(t testing.TB, variable string, elements ...string) string {
+	t.Helper()
+	path := cmp.Or(os.Getenv(variable), Path(".tools", filepath.Join(elements...)))
 	if _, err := os.Stat(path); err != nil {
-		if os.Getenv("CI") != "" {
-			t.Fatalf("no Python for the tests: %v", err)
-		}
-		t.Skip("no Python for the tests; `make test` installs it")
+		Missing(t, fmt.Sprintf("%v; `make test` installs it", err))
 	}
 	return path
+}
+
+// Python returns an interpreter with PyTorch, nemo-lens and the OpenTelemetry SDK.
+func Python(t testing.TB) string {
+	t.Helper()
+	return Tool(t, "STEPLENS_TEST_PYTHON", "python", "bin", "python")
 }
 
 // Run runs steplens, which must succeed, and returns its standard output.
