@@ -3,7 +3,7 @@ PYTHON := $(TOOLS)/python/bin/python
 GOLANGCI_VERSION := 2.12.2
 GOLANGCI := $(TOOLS)/golangci-lint-$(GOLANGCI_VERSION)/bin/golangci-lint
 
-.PHONY: web web-lint package build demo test python llama prometheus lint bench
+.PHONY: web web-lint package build demo test python llama prometheus clickhouse lint bench
 
 build:
 	go build -o bin/steplens ./cmd/steplens
@@ -48,6 +48,7 @@ test: build
 	$(MAKE) python $(if $(CI),,|| echo "The tests that need Python will be skipped.")
 	$(MAKE) llama $(if $(CI),,|| echo "The tests that need llama.cpp will be skipped.")
 	$(MAKE) prometheus $(if $(CI),,|| echo "The tests that need Prometheus will be skipped.")
+	$(MAKE) clickhouse $(if $(CI),,|| echo "The tests that need ClickHouse will be skipped.")
 	go test $(GOTESTFLAGS) $$(go list ./... | grep -Ev '/e2e$$|$(SIMULATIONS)')
 	go test $$(go list ./... | grep -E '$(SIMULATIONS)')
 	if [ -e $(TOOLS)/python/installed ]; then cd python && ../$(PYTHON) -m pytest -q; fi
@@ -69,6 +70,12 @@ prometheus: $(TOOLS)/prometheus/installed
 
 $(TOOLS)/prometheus/installed: scripts/prometheus-env
 	scripts/prometheus-env "$(CURDIR)/$(TOOLS)/prometheus"
+	touch "$@"
+
+clickhouse: $(TOOLS)/clickhouse/installed
+
+$(TOOLS)/clickhouse/installed: scripts/clickhouse-env scripts/clickhouse.py
+	scripts/clickhouse-env "$(CURDIR)/$(TOOLS)/clickhouse"
 	touch "$@"
 
 lint: web-lint python $(GOLANGCI)

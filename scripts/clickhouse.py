@@ -1,14 +1,17 @@
 #!/usr/bin/env python3
 """Serves ClickHouse's native protocol on loopback, from the libchdb.so beside this file.
 
-usage: clickhouse FOLDER PORT [OPTION...]
+usage: clickhouse FOLDER PORT [--until-end-of-input] [OPTION...]
 
 The options are those of `clickhouse local`, such as --config-file=FILE.
+Unlike a real server, it aborts after refusing a login, as for a wrong password or an unknown database.
 """
 
 import ctypes
+import os
 import signal
 import sys
+import threading
 from pathlib import Path
 
 # The engine lives for as long as its query runs.
@@ -18,10 +21,22 @@ SERVE = (
 )
 
 
+def exit_after(input_fd: int) -> None:
+    """Keeps a test that dies from leaving its engine behind."""
+    while os.read(input_fd, 4096):
+        pass
+    os._exit(0)
+
+
 def main() -> None:
     if len(sys.argv) < 3:
         sys.exit(__doc__)
     folder, port, *options = sys.argv[1:]
+    if "--until-end-of-input" in options:
+        options.remove("--until-end-of-input")
+        threading.Thread(target=exit_after, args=(os.dup(0),), daemon=True).start()
+    # The engine would wait to read a table from it.
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     arguments = ["clickhouse", f"--path={folder}", "--listen_host=127.0.0.1", f"--tcp_port={port}", f"--query={SERVE}", *options]
     # Python's own handler would never get to run.
     signal.signal(signal.SIGINT, signal.SIG_DFL)

@@ -15,6 +15,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/steplens/steplens/internal/headroom"
 	"github.com/steplens/steplens/internal/render"
 	"github.com/steplens/steplens/internal/store"
 )
@@ -147,7 +148,5 @@ func tuneCollector() {
 	if os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(300)
 	}
-	if os.Getenv("GOMEMLIMIT") == "" {
-		debug.SetMemoryLimit(768 << 20)
-	}
+	headroom.Keep(768 << 20)
 }

@@ -7,9 +7,7 @@ import (
 	"os"
 	"os/signal"
 	"runtime/debug"
-	"runtime/metrics"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -18,6 +16,7 @@ import (
 	"go.opentelemetry.io/otel"
 
 	"github.com/steplens/steplens/internal/gateway"
+	"github.com/steplens/steplens/internal/headroom"
 	"github.com/steplens/steplens/internal/words"
 	"github.com/steplens/steplens/telemetry"
 )
@@ -140,15 +139,11 @@ func (a *app) runGateway(ctx context.Context, f *gatewayFlags) error {
 		listener = tls.NewListener(listener, tlsConfig)
 	}
 	s := gateway.Serve(listener, c)
-	ctx, stop := context.WithCancel(ctx)
-	var running sync.WaitGroup
-	running.Go(func() { keepMemoryLow(ctx) })
+	keepMemoryLow()
 	select {
 	case <-ctx.Done():
 	case err = <-s.Failed():
 	}
-	stop()
-	running.Wait()
 	a.drainGateway(s, f.drain)
 	_ = tel.Shutdown(ctx) // What matters of its error is the loss.
 	if lost := tel.Dropped().Spans; lost > 0 {
@@ -203,25 +198,10 @@ func (a *app) exportGateway(ctx context.Context, withContent bool) (*telemetry.T
 	return tel, err
 }
 
-// keepMemoryLow holds the runtime to what leaves the process under 256 MiB with
-// 2,000 streams. A fixed limit would make it do little but collect garbage at
-// several times that load, so the limit follows what is in use. GOMEMLIMIT wins.
-func keepMemoryLow(ctx context.Context) {
-	const least = 176 << 20
+// keepMemoryLow leaves the process under 256 MiB with 2,000 streams. The runtime's own variables win.
+func keepMemoryLow() {
 	if os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(1000) // Each call leaves garbage, and little stays.
 	}
-	inUse := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/memory/classes/heap/stacks:bytes"}}
-	for limit := int64(0); os.Getenv("GOMEMLIMIT") == "" && ctx.Err() == nil; {
-		metrics.Read(inUse)
-		// Setting it stops the world, so it is set only when it changes.
-		if wanted := max(least, int64(inUse[0].Value.Uint64()+inUse[1].Value.Uint64())*3/2); wanted != limit {
-			debug.SetMemoryLimit(wanted)
-			limit = wanted
-		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(250 * time.Millisecond):
-		}
-	}
+	headroom.Keep(176 << 20)
 }

@@ -5,9 +5,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"io"
-	"log"
 	"net"
-	"net/http"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -102,24 +100,17 @@ func (s *server) serve(ctx context.Context, writer store.Writer, paths []string)
 		Sink: ingest.FromNetwork(s.outlets.tapped(writer, true)), Observe: s.outlets.exporter.CountRequest,
 		GRPC: listeners[0], HTTP: listeners[1], Token: s.token, TLS: s.tls, Log: s.logger(),
 	})
-	ui := &http.Server{
-		Handler: api.Handler(api.Config{
-			Data: data, Token: s.token, Ready: s.ready.Load, Jaeger: jaeger.Handler(data.Records), Metrics: s.outlets.exporter,
-			Loopback: listeners[2] != nil && onLoopback(listeners[2]), URL: s.uiURL.url,
-			Receivers: api.Receivers{GRPC: s.urlOf(listeners[0]), HTTP: s.urlOf(listeners[1])},
-		}),
-		ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute,
-		ErrorLog: log.New(io.Discard, "", 0),
-	}
+	ui := api.NewServer(api.Config{
+		Data: data, Token: s.token, Ready: s.ready.Load, Jaeger: jaeger.Handler(data.Records), Metrics: s.outlets.exporter,
+		Loopback: listeners[2] != nil && onLoopback(listeners[2]), URL: s.uiURL.url,
+		Receivers: api.Receivers{GRPC: s.urlOf(listeners[0]), HTTP: s.urlOf(listeners[1])},
+	}, s.logger())
 
 	ctx, stop := context.WithCancel(ctx)
 	failed := make(chan error, 2)
 	var running sync.WaitGroup
 	if listener := listeners[2]; listener != nil {
-		if s.tls != nil {
-			listener = tls.NewListener(listener, s.tls)
-		}
-		running.Go(func() { failed <- ui.Serve(listener) })
+		running.Go(func() { failed <- ui.Serve(listener, s.tls) })
 	}
 	running.Go(func() { failed <- s.follow(ctx, writer, paths) })
 	running.Go(func() { s.outlets.run(ctx) })

@@ -20,7 +20,7 @@ func TestListeningBeyondLoopbackWithoutATokenWarns(t *testing.T) {
 		warns     bool
 	}{{"0.0.0.0", "", true}, {"::", "", true}, {"0.0.0.0", "secret", false}, {"127.0.0.1", "", false}, {"::1", "", false}} {
 		var output strings.Builder
-		(&server{app: &app{Streams{Err: &output}}, token: c.token}).announce("OTLP/gRPC", listenerAt{ip: c.ip})
+		(&server{app: &app{Streams: Streams{Err: &output}}, token: c.token}).announce("OTLP/gRPC", listenerAt{ip: c.ip})
 		if strings.Contains(output.String(), "warning") != c.warns {
 			t.Errorf("%+v: %s", c, &output)
 		}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/steplens/steplens/internal/dialect"
 	"github.com/steplens/steplens/internal/store"
+	"github.com/steplens/steplens/internal/store/clickhouse"
 	"github.com/steplens/steplens/internal/store/local"
 )
 
@@ -72,7 +73,11 @@ func (f *dataFlags) locate() (store.Store, error) {
 	case dir != "":
 		return local.At(dir), nil
 	case url != "":
-		return nil, misusef("%s: not yet", urlName)
+		s, err := clickhouse.At(url, os.Getenv)
+		if err != nil {
+			return nil, misusef("%s: %w", urlName, err)
+		}
+		return s, nil
 	}
 	dir, err := defaultFolder()
 	if err != nil {

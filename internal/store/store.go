@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"time"
 
 	"github.com/steplens/steplens/internal/record"
 )
@@ -104,4 +105,15 @@ type Snapshot interface {
 	// CutoffFor estimates the Removal.Before that leaves the given size, or is zero if the records fit as they are.
 	CutoffFor(size int64) int64
 	Close()
+}
+
+// Shared is a Snapshot of a store with several servers, none of which hears all that is sent.
+type Shared interface {
+	// Heard says when processes last sent something new over the network. It must not be changed.
+	Heard() map[record.ProcessID]time.Time
+}
+
+// ShareSince estimates how much of the records between two instants a Removal.Before spares, taking them to be spread evenly.
+func ShareSince(cutoff, first, last int64) float64 {
+	return min(max(float64(last-cutoff+1)/float64(last-first+1), 0), 1)
 }

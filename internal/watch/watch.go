@@ -21,6 +21,7 @@ import (
 	"github.com/steplens/steplens/internal/model"
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/report"
+	"github.com/steplens/steplens/internal/store"
 )
 
 const (
@@ -148,7 +149,7 @@ func (w *Watcher) round(ctx context.Context, last State) State {
 		return last
 	}
 	defer view.Release()
-	heard := w.liveRuns(view.Runs, now)
+	heard := w.liveRuns(view, now)
 	watched := slices.SortedFunc(maps.Keys(heard), func(a, b *model.Run) int { return heard[b].Compare(heard[a]) })
 	state := State{Stored: len(view.Runs), Unwatched: max(0, len(watched)-MostRuns), At: now, Failures: last.Failures}
 	for _, run := range watched[:min(len(watched), MostRuns)] {
@@ -170,12 +171,15 @@ func (w *Watcher) round(ctx context.Context, last State) State {
 	return state
 }
 
-func (w *Watcher) liveRuns(runs []*model.Run, now time.Time) map[*model.Run]time.Time {
+func (w *Watcher) liveRuns(view *live.View, now time.Time) map[*model.Run]time.Time {
 	w.mu.Lock()
 	arrivals := maps.Clone(w.heard)
 	w.mu.Unlock()
+	if shared, ok := view.Source.(store.Shared); ok {
+		arrivals = shared.Heard()
+	}
 	heard := map[*model.Run]time.Time{}
-	for _, run := range runs {
+	for _, run := range view.Runs {
 		for _, p := range run.Processes {
 			at, ok := arrivals[p.ID]
 			for _, activity := range p.Activity {

@@ -30,7 +30,7 @@ func compose(entries []*entry, viewer string) []byte {
 		lines = append(lines, fmt.Sprintf("and %s more; see steplens runs", words.Number(more)))
 	}
 	if f := entries[0].finding; len(entries) == 1 {
-		lines = append(lines, cut(strings.Join(f.Evidence, "\n"), detailsLength), oneLine(f.Advice, 2*summaryLength))
+		lines = append(lines, words.Cut(strings.Join(f.Evidence, "\n"), detailsLength), oneLine(f.Advice, 2*summaryLength))
 	}
 	text := strings.ReplaceAll(strings.Join(append(lines, viewer), "\n"), "\n\n", "\n")
 	// Slack has no escape for * _ and `, so formatting is turned off.
@@ -52,12 +52,5 @@ func escape(text string) string {
 }
 
 func oneLine(text string, length int) string {
-	return cut(strings.Join(strings.Fields(text), " "), length)
-}
-
-func cut(text string, length int) string {
-	if short := fmt.Sprintf("%.*s", length, text); len(short) < len(text) {
-		return short + "…"
-	}
-	return text
+	return words.Cut(strings.Join(strings.Fields(text), " "), length)
 }

@@ -7,6 +7,7 @@ import (
 	"sort"
 
 	"github.com/steplens/steplens/internal/record"
+	"github.com/steplens/steplens/internal/store"
 )
 
 // Stamp cheaply returns a text that changes whenever a new Snapshot of the folder would differ.
@@ -76,7 +77,7 @@ func (s *Snapshot) CutoffFor(size int64) int64 {
 			for i := range p.Extents {
 				e := &p.Extents[i]
 				first := min(max(e.First, e.MinTime), e.Last)
-				left += p.BytesOf(e) * min(max(float64(e.Last-int64(cutoff)+1)/float64(e.Last-first+1), 0), 1)
+				left += p.BytesOf(e) * store.ShareSince(int64(cutoff), first, e.Last)
 			}
 		}
 		return left <= float64(size)

@@ -1,0 +1,150 @@
+package clickhouse
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/steplens/steplens/internal/record"
+)
+
+// Each insert makes a part that ClickHouse must sync and later merge, so it wants few and large ones.
+const (
+	// fullBytes is some 130,000 training spans. One batch is inserted while the next fills, and no more are held.
+	fullBytes = 32 << 20
+	// A batch that is not full goes once no request has joined it for a lull, or it has waited for mostWait.
+	lull, mostWait = 10 * time.Millisecond, 250 * time.Millisecond
+	// One of under smallRows also lets smallGap pass since the last insert began.
+	smallRows, smallGap = 4096, 100 * time.Millisecond
+	// insertTime ends the wait for a server that has stopped answering.
+	insertTime = 30 * time.Second
+)
+
+var errNoAnswer = errors.New("it did not answer an insert within " + insertTime.String())
+
+// gatherer joins the requests that come at about the same time into one insert.
+type gatherer struct {
+	insert func(context.Context, *batch) error
+	log    *slog.Logger
+	// joined tells the inserting goroutine that the open group has grown.
+	joined  chan struct{}
+	closing context.Context
+	stop    context.CancelCauseFunc
+	stopped chan struct{}
+
+	mu   sync.Mutex
+	open *group
+}
+
+// group is the callers of one insert.
+type group struct {
+	*batch
+	// taken is closed when it stops growing, and done when err is set.
+	taken, done chan struct{}
+	err         error
+}
+
+func newGroup(rows int) *group {
+	return &group{batch: newBatch(rows), taken: make(chan struct{}), done: make(chan struct{})}
+}
+
+func newGatherer(insert func(context.Context, *batch) error, log *slog.Logger) *gatherer {
+	if log == nil {
+		log = slog.New(slog.DiscardHandler)
+	}
+	g := &gatherer{insert: insert, log: log, joined: make(chan struct{}, 1), stopped: make(chan struct{}), open: newGroup(0)}
+	g.closing, g.stop = context.WithCancelCause(context.Background())
+	go g.run()
+	return g
+}
+
+// add returns once the blocks are stored, with what batch.add gave and the batch's stored.
+func (g *gatherer) add(ctx context.Context, blocks []*record.Block) (rows []int, stored []bool, err error) {
+	for {
+		g.mu.Lock()
+		open := g.open
+		room, awaited := open.size() < fullBytes, open.taken
+		if room {
+			rows, awaited = open.add(blocks), open.done
+		}
+		g.mu.Unlock()
+		select {
+		case g.joined <- struct{}{}:
+		default:
+		}
+		select {
+		case <-awaited:
+			if room {
+				return rows, open.stored, open.err
+			}
+		case <-ctx.Done():
+			return nil, nil, context.Cause(ctx)
+		case <-g.closing.Done():
+			return nil, nil, errClosed
+		}
+	}
+}
+
+func (g *gatherer) run() {
+	defer close(g.stopped)
+	var last time.Time
+	for failing := false; g.await(last); {
+		g.mu.Lock()
+		taken := g.open
+		g.open = newGroup(taken.rows())
+		g.mu.Unlock()
+		close(taken.taken)
+		if len(taken.sources) == 0 {
+			close(taken.done)
+			continue
+		}
+
+		last = time.Now()
+		ctx, cancel := context.WithTimeoutCause(g.closing, insertTime, errNoAnswer)
+		taken.err = g.insert(ctx, taken.batch)
+		cancel()
+		close(taken.done)
+		if taken.err != nil && !failing && g.closing.Err() == nil {
+			g.log.Warn("cannot store telemetry; senders are told to retry", "error", taken.err)
+		} else if taken.err == nil && failing {
+			g.log.Info("storing telemetry again")
+		}
+		failing = taken.err != nil
+	}
+}
+
+// await returns when the open group should go, or false if the gatherer is closed.
+func (g *gatherer) await(lastInsert time.Time) bool {
+	var due, overdue <-chan time.Time
+	for {
+		select {
+		case <-g.joined:
+		case <-due:
+			return true
+		case <-overdue:
+			return true
+		case <-g.closing.Done():
+			return false
+		}
+		g.mu.Lock()
+		rows, size := g.open.rows(), g.open.size()
+		g.mu.Unlock()
+		wait := lull
+		if size >= fullBytes {
+			return true
+		} else if rows < smallRows {
+			wait = max(wait, smallGap-time.Since(lastInsert))
+		}
+		if due = time.After(wait); overdue == nil {
+			overdue = time.After(mostWait)
+		}
+	}
+}
+
+// close refuses the callers that still wait.
+func (g *gatherer) close() {
+	g.stop(errClosed)
+	<-g.stopped
+}

@@ -1,0 +1,61 @@
+package clickhouse
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/ClickHouse/ch-go"
+
+	"github.com/steplens/steplens/internal/record"
+	"github.com/steplens/steplens/internal/store"
+	"github.com/steplens/steplens/internal/store/clickhouse/remote"
+)
+
+// Remove implements store.Writer. It rewrites parts, since a lightweight DELETE frees no disk until they happen to be merged.
+func (w *writer) Remove(ctx context.Context, removal store.Removal) error {
+	if err := w.Sync(ctx); err != nil || len(removal.Processes) == 0 && removal.Before == 0 {
+		return err
+	}
+	s := w.store
+	l, err := s.ready(ctx, false)
+	if err != nil {
+		return err
+	}
+	before, err := s.snapshot(ctx)
+	if err != nil {
+		return err
+	}
+	// These processes lose everything. What they send meanwhile is spared, in every table alike.
+	named, gone, arrived := slices.Sorted(slices.Values(removal.Processes)), map[record.ProcessID]bool{}, int64(0)
+	for of := range before.catalog.arrived {
+		last := int64(0)
+		for _, signal := range record.Signals {
+			last = max(last, before.catalog.activity[stream{signal, of.process}].Last)
+		}
+		if _, isNamed := slices.BinarySearch(named, of.process); isNamed || last < removal.Before {
+			gone[of.process], arrived = true, max(arrived, before.catalog.arrived[of])
+		}
+	}
+	listed := "process IN " + remote.List(slices.Sorted(maps.Keys(gone)))
+	wholly := fmt.Sprintf("%s AND arrived <= %d", listed, arrived)
+	records, periods, touched := wholly, wholly, listed
+	if removal.Before != 0 {
+		// A record with a time before 2000 has no age, and stays for as long as its process.
+		first, last := record.EarliestUnixNano/periodNanos, removal.Before/periodNanos
+		records += fmt.Sprintf(" OR time >= %d AND time < %d", record.EarliestUnixNano, removal.Before)
+		periods += fmt.Sprintf(" OR period > %d AND period < %d", first, last)
+		touched += fmt.Sprintf(" OR period BETWEEN %d AND %d", first, last)
+	}
+
+	// The records go first: if that is all that is done, the run is still listed, and can be removed again.
+	for _, deletion := range [][2]string{{"records", records}, {"periods", periods}, {"processes", wholly}} {
+		statement := fmt.Sprintf("ALTER TABLE %s DELETE WHERE %s", l.nodes[0].local(deletion[0]), deletion[1])
+		if err := s.execOnShards(ctx, l, []ch.Setting{{Key: "mutations_sync", Value: "2", Important: true}}, statement); err != nil {
+			return err
+		}
+	}
+	// What is left of the periods must be counted again.
+	return s.conn.Exec(ctx, "INSERT INTO periods (signal, process, period, stamp) SELECT signal, process, period, rand64() FROM periods WHERE "+touched, l.inserting()...)
+}

@@ -1,0 +1,16 @@
+package local
+
+import (
+	"path/filepath"
+	"testing"
+
+	"github.com/steplens/steplens/internal/store"
+	"github.com/steplens/steplens/internal/store/storetest"
+)
+
+func TestContract(t *testing.T) {
+	storetest.Run(t, func(t *testing.T) func() store.Store {
+		dir := filepath.Join(t.TempDir(), "data")
+		return func() store.Store { return At(dir) }
+	})
+}
