@@ -68,24 +68,27 @@ func findFrame(buffer *bytes.Buffer, in io.Reader) int {
 }
 
 // readFrames reads the layout of the Collector's file exporter.
-func (r *reader) readFrames(content io.Reader) error {
+func (r *reader) readFrames(content io.Reader, disk *meter) error {
 	r.found = true
 	var (
 		frame   bytes.Buffer
 		in      = &pushback{src: content}
-		decoder = newZstd()
+		decoder = &frameDecoder{Decoder: newZstd()}
 		lost    bool // whether the last length was impossible
 	)
 	for {
 		if err := r.save(); err != nil {
 			return err
 		}
+		if disk.isBomb(decoder.bytes) {
+			return r.unreadable(errBomb)
+		}
 		frame.Reset()
 		if _, err := io.CopyN(&frame, in, lengthBytes); err != nil {
 			return r.endRecords(frame.Len(), err)
 		}
 		size, fault := int64(binary.BigEndian.Uint32(frame.Bytes())), errNoFrame
-		impossible := lost || size > MaxDocumentBytes
+		impossible := lost || size > maxDocumentBytes
 		if impossible {
 			size = bufferBytes // to search in
 		}
@@ -134,13 +137,28 @@ func (r *reader) endRecords(bytes int, err error) error {
 	return nil
 }
 
+// frameDecoder decompresses the payloads of one file, and counts their bytes.
+type frameDecoder struct {
+	*zstd.Decoder
+	bytes int64
+}
+
+func (d *frameDecoder) decode(payload []byte) ([]byte, error) {
+	content, err := d.DecodeAll(payload, nil)
+	d.bytes += int64(len(content))
+	if errors.Is(err, zstd.ErrDecoderSizeExceeded) {
+		return nil, errDocumentTooLarge
+	} else if err != nil {
+		return nil, fmt.Errorf("the zstd data is damaged: %w", err)
+	}
+	return content, nil
+}
+
 // frame ingests one frame's payload, unless a fault keeps it from being decoded.
-func (r *reader) frame(payload []byte, decoder *zstd.Decoder) (fault, err error) {
+func (r *reader) frame(payload []byte, decoder *frameDecoder) (fault, err error) {
 	if bytes.HasPrefix(payload, zstdCodec.magic) {
-		if payload, fault = decoder.DecodeAll(payload, nil); errors.Is(fault, zstd.ErrDecoderSizeExceeded) {
-			return errDocumentTooLarge, nil
-		} else if fault != nil {
-			return fmt.Errorf("the zstd data is damaged: %w", fault), nil
+		if payload, fault = decoder.decode(payload); fault != nil {
+			return fault, nil
 		}
 	}
 	var requests []record.Request
@@ -173,7 +191,7 @@ func (r *reader) readMessage(in *bufio.Reader) error {
 			return r.endRecords(len(head), err)
 		case n < 0 || head[0] != firstField:
 			return r.damage(r.here(record.ErrMalformed))
-		case size > MaxDocumentBytes:
+		case size > maxDocumentBytes:
 			return r.damage(r.here(errDocumentTooLarge))
 		}
 		field.Reset()

@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	// maxRatio of content to file, once past MaxDocumentBytes. Telemetry shrinks
+	// maxRatio of content to file, once past maxDocumentBytes. Telemetry shrinks
 	// 10 to 50 times, or some hundreds with repeated prompts; one byte over and
 	// over shrinks 1,030 times in gzip.
 	maxRatio = 1000
@@ -23,6 +23,11 @@ const (
 )
 
 var errBomb = fmt.Errorf("it expands more than %d times; if it is telemetry, decompress it first", maxRatio)
+
+// isBomb reports whether so many bytes are too many to have come from those read.
+func (m *meter) isBomb(inflated int64) bool {
+	return inflated > maxDocumentBytes && inflated > maxRatio*m.bytes
+}
 
 type decoder interface {
 	io.Reader
@@ -43,7 +48,7 @@ var (
 // newZstd returns a decoder that starts no goroutine, and so needs no Close.
 func newZstd() *zstd.Decoder {
 	d, _ := zstd.NewReader(nil, // the options are valid
-		zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(maxWindow), zstd.WithDecoderMaxMemory(MaxDocumentBytes))
+		zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(maxWindow), zstd.WithDecoderMaxMemory(maxDocumentBytes))
 	return d
 }
 
@@ -96,7 +101,7 @@ func (f *inflater) Read(p []byte) (n int, err error) {
 			f.cut, err = f.cut || cut, nil
 		}
 	}
-	if f.bytes += int64(n); f.bytes > MaxDocumentBytes && f.bytes > maxRatio*f.disk.bytes {
+	if f.bytes += int64(n); f.disk.isBomb(f.bytes) {
 		return 0, errBomb
 	}
 	if err != nil && !errors.Is(err, errBomb) {

@@ -135,7 +135,7 @@ func (r *reader) read(src *os.File, seekable bool) error {
 		}
 		err = r.readText(content.Reader)
 	case frames:
-		err = r.readFrames(content.Reader)
+		err = r.readFrames(content.Reader, disk)
 	case message:
 		err = r.readMessage(content.Reader)
 	case unknown:

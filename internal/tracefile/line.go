@@ -24,7 +24,7 @@ var (
 )
 
 // readLine returns the next line, which lasts until the next read, and its size
-// in the content. Of a line over MaxDocumentBytes it returns only the start.
+// in the content. Of a line over maxDocumentBytes it returns only the start.
 func readLine(in *bufio.Reader) (text []byte, size int64, err error) {
 	var parts [][]byte
 	for {
@@ -34,7 +34,7 @@ func readLine(in *bufio.Reader) (text []byte, size int64, err error) {
 		switch {
 		case !more && parts == nil:
 			return text, size, err
-		case size <= MaxDocumentBytes:
+		case size <= maxDocumentBytes:
 			parts = append(parts, bytes.Clone(text))
 		case len(parts) > 1:
 			parts = [][]byte{parts[0]}

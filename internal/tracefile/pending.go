@@ -154,7 +154,7 @@ func (r *reader) begin(doc *pending) error {
 		}
 	}
 	// A line that ends as a document does, yet is broken, was not cut off there.
-	if doc.fault != nil && bytes.HasSuffix(doc.text, []byte("}")) && !errors.Is(doc.fault, io.ErrUnexpectedEOF) || r.openBytes > MaxDocumentBytes {
+	if doc.fault != nil && bytes.HasSuffix(doc.text, []byte("}")) && !errors.Is(doc.fault, io.ErrUnexpectedEOF) || r.openBytes > maxDocumentBytes {
 		return r.abandon(doc, false)
 	}
 	return nil
@@ -193,7 +193,7 @@ func (r *reader) extend(doc *pending, l line) (rest []byte, err error) {
 	case wasSmall && len(doc.text) >= markBytes && !isMarked(doc.text):
 		r.remove(doc)
 		r.noteForeign()
-	case r.openBytes > MaxDocumentBytes:
+	case r.openBytes > maxDocumentBytes:
 		r.openBytes -= len(doc.text)
 		doc.text, doc.fault = nil, errDocumentTooLarge
 		return nil, r.damage(r.at(doc.first, doc.fault))

@@ -40,7 +40,7 @@ func (r *reader) readProfile(in *bufio.Reader) error {
 		}
 		r.warn(place(fmt.Errorf("this profiler trace is %w; what it held is read, and may lack the GPU's times", ErrCutOff)))
 	case err != nil:
-		return r.damage(place(fmt.Errorf("this profiler trace is not valid JSON: %w", err)))
+		return r.damage(place(fmt.Errorf("this profiler trace cannot be read as JSON: %w", err)))
 	}
 
 	if match := rankInName.FindStringSubmatch(filepath.Base(r.path)); trace.Rank == model.Unknown && match != nil {

@@ -121,7 +121,7 @@ func TestOddProfiles(t *testing.T) {
 	if reports, warnings, err := reportProfiles(t, whole, whole[:len(whole)/2]); err != nil || len(reports) != 1 || len(warnings) != 1 || !errors.Is(warnings[0], tracefile.ErrCutOff) {
 		t.Errorf("cut off: %d runs, %v, %v", len(reports), warnings, err)
 	}
-	if _, _, err := reportProfiles(t, strings.Replace(whole, `"sgd"`, `sgd`, 1)); err == nil || !strings.Contains(err.Error(), "this profiler trace is not valid JSON") {
+	if _, _, err := reportProfiles(t, strings.Replace(whole, `"sgd"`, `sgd`, 1)); err == nil || !strings.Contains(err.Error(), "this profiler trace cannot be read as JSON") {
 		t.Errorf("damaged: %v", err)
 	}
 }

@@ -15,9 +15,9 @@ import (
 	"github.com/steplens/steplens/internal/record"
 )
 
-// MaxDocumentBytes bounds one line, frame or JSON document. Documents of 80 MB
+// maxDocumentBytes bounds one line, frame or JSON document. Documents of 80 MB
 // occur; one of this size still leaves the process under a gibibyte.
-const MaxDocumentBytes = 256 << 20
+const maxDocumentBytes = 256 << 20
 
 var (
 	// ErrCutOff marks a warning about a record that its writer did not finish.
@@ -26,7 +26,7 @@ var (
 	ErrNoTelemetry = errors.New("no telemetry found; steplens reads OTLP as JSON or protobuf, the Collector's file exporter, " +
 		"Jaeger JSON, the Python SDK's console output and PyTorch profiler traces, each plain, gzip or zstd")
 
-	errDocumentTooLarge = fmt.Errorf("one document is over %d MiB; write it as several, one to a line", MaxDocumentBytes>>20)
+	errDocumentTooLarge = fmt.Errorf("one document is over %d MiB; write it as several, one to a line", maxDocumentBytes>>20)
 )
 
 // Error is damage at one place in a file. Places count decompressed content.

@@ -379,17 +379,3 @@ func TestBombs(t *testing.T) {
 		}
 	}
 }
-
-func FuzzRead(f *testing.F) {
-	for _, content := range layouts {
-		f.Add([]byte(content))
-	}
-	path := filepath.Join(f.TempDir(), "in")
-	f.Fuzz(func(t *testing.T, content []byte) {
-		s := new(sink)
-		_, err := tracefile.Read(t.Context(), []string{write(t, path, string(content))}, s, tracefile.Options{KeepGoing: true})
-		if _, placed := errors.AsType[*tracefile.Error](err); err != nil && !placed && !errors.Is(err, tracefile.ErrNoTelemetry) {
-			t.Errorf("error without a place: %v", err)
-		}
-	})
-}

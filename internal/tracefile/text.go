@@ -74,7 +74,7 @@ func (r *reader) readText(in *bufio.Reader) error {
 }
 
 func (r *reader) textLine(text []byte, size int64) error {
-	if size > MaxDocumentBytes {
+	if size > maxDocumentBytes {
 		if r.strict || isMarked(text) {
 			return r.damage(r.here(errDocumentTooLarge))
 		}
