@@ -76,13 +76,20 @@ func (p *perfetto) nameProcesses(run *model.Run) {
 		return cmp.Or(cmp.Compare(a.Rank, b.Rank), cmp.Compare(a.Service, b.Service), cmp.Compare(a.Activity[record.Traces].First, b.Activity[record.Traces].First))
 	})
 	for i, process := range processes {
-		name := cmp.Or(process.Instance, process.Service, "process")
-		if process.Rank != model.Unknown {
-			name = fmt.Sprint("rank ", process.Rank)
-		}
 		p.pids[process.ID] = i + 1
-		p.write(traceEvent{Phase: "M", Name: "process_name", PID: i + 1, Args: map[string]any{"name": strings.TrimSpace(name + " " + process.Host)}})
+		p.write(traceEvent{Phase: "M", Name: "process_name", PID: i + 1, Args: map[string]any{"name": nameOf(process)}})
 	}
+}
+
+// nameOf has the process's own pid where little else would tell it from its peers: the trace's pids are made up.
+func nameOf(p *model.Process) string {
+	name, place := cmp.Or(p.Instance, p.Service, "process"), p.Host
+	if p.Rank != model.Unknown && p.WorldSize != 1 {
+		name = fmt.Sprint("rank ", p.Rank)
+	} else if p.PID != model.Unknown {
+		place += fmt.Sprint(":", p.PID)
+	}
+	return strings.TrimSpace(name + " " + place)
 }
 
 func microseconds(nanoseconds int64) json.Number {

@@ -19,8 +19,12 @@ type readEvent struct {
 	Args     map[string]any
 }
 
-func exportPerfetto(t *testing.T, spans ...recordtest.Span) (events []readEvent) {
-	source := recordtest.Load(recordtest.Spans(recordtest.Attributes{"dl.rank": 3, "host.name": "node-a"}, spans...))
+func exportPerfetto(t *testing.T, spans ...recordtest.Span) []readEvent {
+	return exportAs(t, recordtest.Attributes{"dl.rank": 3, "host.name": "node-a"}, spans...)
+}
+
+func exportAs(t *testing.T, resource recordtest.Attributes, spans ...recordtest.Span) []readEvent {
+	source := recordtest.Load(recordtest.Spans(resource, spans...))
 	all, _ := runs.All(t.Context(), source, dialect.Builtin())
 	var out bytes.Buffer
 	if err := Perfetto(t.Context(), &out, source, all[0]); err != nil {
@@ -65,5 +69,12 @@ func TestPerfettoSpansOfOneThreadNeverCross(t *testing.T) {
 				t.Fatalf("%+v crosses %+v", a, b)
 			}
 		}
+	}
+}
+
+func TestPerfettoTellsProcessesOfOneServiceApart(t *testing.T) {
+	events := exportAs(t, recordtest.Attributes{"service.name": "worker", "host.name": "node-a", "process.pid": 77}, recordtest.Span{ID: 1, End: 1})
+	if name := events[0].Args["name"]; name != "worker node-a:77" {
+		t.Errorf("the process is named %q", name)
 	}
 }
