@@ -24,27 +24,29 @@ const (
 
 var anyValueSchema = schemaOf((&commonpb.AnyValue{}).ProtoReflect().Descriptor(), map[protoreflect.FullName]*schema{})
 
-// attribute packs one KeyValue message into the open row.
+// attribute packs one KeyValue message into the open row. Its key's text is checked later, once for each set of keys.
 func (s *Splitter) attribute(keyValue *schema, message []byte, depth int) error {
-	var key, value []byte
-	f := fields{rest: message}
-	for f.next() {
-		switch {
-		case f.delimited(fieldKey):
-			key = f.bytes
-		case f.delimited(fieldValue):
-			value = f.bytes
-		default:
-			if err := keyValue.checkField(&f, depth); err != nil {
-				return err
+	key, value, ok := cutShortKeyValue(message)
+	if !ok {
+		f := fields{rest: message}
+		for f.next() {
+			switch {
+			case f.delimited(fieldKey):
+				key = f.bytes
+			case f.delimited(fieldValue):
+				value = f.bytes
+			default:
+				if err := keyValue.checkField(&f, depth); err != nil {
+					return err
+				}
 			}
 		}
-	}
-	if err := keyValue.ended(&f); err != nil {
-		return err
+		if err := keyValue.ended(&f); err != nil {
+			return err
+		}
 	}
 	v := valueOf(value)
-	if !utf8.Valid(key) || v.kind == String && !utf8.Valid(v.bytes) {
+	if v.kind == String && !utf8.Valid(v.bytes) {
 		return errInvalidText
 	}
 	if v.kind == Composite {
@@ -55,13 +57,43 @@ func (s *Splitter) attribute(keyValue *schema, message []byte, depth int) error 
 			v.bytes = anyValueSchema.appendCanonical(nil, value)
 		}
 	}
-	s.keys = append(appendSized(s.keys, key), byte(v.kind))
+	s.keys = AppendKey(s.keys, key, v.kind)
 	s.block.Values.Data = v.pack(s.block.Values.Data)
 	return nil
 }
 
+// cutShortKeyValue reads a KeyValue message as nearly all are: a key and then a value, each under 128 bytes.
+func cutShortKeyValue(message []byte) (key, value []byte, ok bool) {
+	const keyTag, valueTag = fieldKey<<3 | byte(protowire.BytesType), fieldValue<<3 | byte(protowire.BytesType)
+	if len(message) < 4 || message[0] != keyTag {
+		return nil, nil, false
+	}
+	at := 2 + int(message[1])
+	if at+2 > len(message) || message[at] != valueTag || message[1]|message[at+1] >= 0x80 || at+2+int(message[at+1]) != len(message) {
+		return nil, nil, false
+	}
+	return message[2:at], message[at+2:], true
+}
+
+func validKeys(keys []byte) bool {
+	for len(keys) > 0 {
+		key, rest := cutSized(keys)
+		if !utf8.Valid(key) {
+			return false
+		}
+		keys = rest[1:]
+	}
+	return true
+}
+
 // valueOf reads an AnyValue message.
 func valueOf(message []byte) Value {
+	// Integers are the commonest.
+	if len(message) > 1 && message[0] == anyInt<<3|byte(protowire.VarintType) {
+		if bits, size := binary.Uvarint(message[1:]); size == len(message)-1 {
+			return Value{kind: Int, bits: bits}
+		}
+	}
 	if f := (fields{rest: message}); f.next() && len(f.rest) == 0 {
 		switch {
 		case f.delimited(anyString):
@@ -81,7 +113,7 @@ func valueOf(message []byte) Value {
 func (v Value) appendProto(b []byte) []byte {
 	switch v.kind {
 	case String:
-		return appendField(b, anyString, v.bytes)
+		return AppendField(b, anyString, v.bytes)
 	case Int:
 		return appendVarintField(b, anyInt, v.bits)
 	case Double:

@@ -148,13 +148,13 @@ func (s *schema) mend(message []byte, depth int) ([]byte, error) {
 		case !errors.Is(err, errInvalidText):
 			return nil, err
 		case known.text:
-			mended = appendField(mended, f.number, bytes.ToValidUTF8(f.bytes, []byte("\uFFFD")))
+			mended = AppendField(mended, f.number, bytes.ToValidUTF8(f.bytes, []byte("\uFFFD")))
 		default:
 			inner, err := known.message.mend(f.bytes, depth+1)
 			if err != nil {
 				return nil, err
 			}
-			mended = appendField(mended, f.number, inner)
+			mended = AppendField(mended, f.number, inner)
 		}
 	}
 	return mended, s.ended(&f)
@@ -185,7 +185,7 @@ func (s *schema) appendCanonical(b, message []byte) []byte {
 			}
 			switch keepZero := known.repeated || known.explicit; {
 			case f.typ == protowire.BytesType && (keepZero || len(f.bytes) > 0):
-				b = appendField(b, number, f.bytes)
+				b = AppendField(b, number, f.bytes)
 			case f.typ != protowire.BytesType && (keepZero || f.scalar != 0):
 				b = append(b, f.raw...)
 			}

@@ -99,11 +99,13 @@ func (m *Memo[T]) lookUp(value string) T {
 type interner struct {
 	column *Strings
 	index  map[string]int32
+	// follows has, for each value, the one that came after it last. Spans come in cycles, so that is mostly the next.
+	follows []int32
 }
 
 func (t *interner) start(column *Strings) {
 	column.Index, column.Dict = column.Index[:0], &Dictionary{}
-	t.column = column
+	t.column, t.follows = column, t.follows[:0]
 	// Clearing a map costs as much as its largest size ever did.
 	if t.index == nil || len(t.index) > 64 {
 		t.index = map[string]int32{}
@@ -117,9 +119,24 @@ func (t *interner) intern(value []byte) int32 {
 		dict := t.column.Dict
 		i = int32(len(dict.Values))
 		dict.Values = append(dict.Values, string(value))
-		t.index[dict.Values[i]] = i
+		t.index[dict.Values[i]], t.follows = i, append(t.follows, i)
 	}
 	return i
 }
 
-func (t *interner) add(value []byte) { t.column.Index = append(t.column.Index, t.intern(value)) }
+// add appends a row, and reports whether it is the first with its value.
+func (t *interner) add(value []byte) (first bool) {
+	c := t.column
+	known := len(c.Dict.Values)
+	if len(c.Index) == 0 {
+		c.Index = append(c.Index, t.intern(value))
+		return true
+	}
+	last := c.Index[len(c.Index)-1]
+	if c.Dict.Values[t.follows[last]] != string(value) {
+		next := t.intern(value)
+		t.follows[last] = next
+	}
+	c.Index = append(c.Index, t.follows[last])
+	return len(c.Dict.Values) > known
+}

@@ -18,14 +18,14 @@ func (b *Block) Request(from, to int) Request {
 		envelope := []byte(b.Envelope.At(from))
 		if rest := field(envelope, envelopeResourceGroup); group == nil || !bytes.Equal(rest, groupRest) {
 			if group != nil {
-				request = appendField(request, fieldResourceGroup, group)
+				request = AppendField(request, fieldResourceGroup, group)
 			}
-			group, groupRest = appendField(bytes.Clone(rest), fieldResource, b.Resource), rest
+			group, groupRest = AppendField(bytes.Clone(rest), fieldResource, b.Resource), rest
 		}
-		group = appendField(group, fieldScopeGroup, b.scopeGroup(envelope, from, next))
+		group = AppendField(group, fieldScopeGroup, b.scopeGroup(envelope, from, next))
 		from = next
 	}
-	return Request{b.Signal, appendField(request, fieldResourceGroup, group)}
+	return Request{b.Signal, AppendField(request, fieldResourceGroup, group)}
 }
 
 // scopeGroup joins records that share an envelope and, if they are points, a metric.
@@ -37,7 +37,7 @@ func (b *Block) scopeGroup(envelope []byte, from, to int) []byte {
 			columns = &logLayout
 		}
 		for i := from; i < to; i++ {
-			scope = appendField(scope, fieldRecords, b.message(i, columns))
+			scope = AppendField(scope, fieldRecords, b.message(i, columns))
 		}
 		return scope
 	}
@@ -45,29 +45,29 @@ func (b *Block) scopeGroup(envelope []byte, from, to int) []byte {
 	data.next()
 	points := bytes.Clone(data.bytes)
 	for i := from; i < to; i++ {
-		points = appendField(points, fieldPoints, b.message(i, pointLayouts[data.number]))
+		points = AppendField(points, fieldPoints, b.message(i, pointLayouts[data.number]))
 	}
-	metric := appendField(bytes.Clone(field(envelope, envelopeMetric)), fieldMetricName, b.Name.At(from))
-	return appendField(scope, fieldRecords, appendField(metric, data.number, points))
+	metric := AppendField(bytes.Clone(field(envelope, envelopeMetric)), fieldMetricName, b.Name.At(from))
+	return AppendField(scope, fieldRecords, AppendField(metric, data.number, points))
 }
 
 func (b *Block) message(i int, columns *layout) []byte {
 	var m []byte
 	if b.TraceID[i] != [16]byte{} {
-		m = appendField(m, columns.traceID, b.TraceID[i][:])
+		m = AppendField(m, columns.traceID, b.TraceID[i][:])
 	}
 	if b.SpanID[i] != 0 {
-		m = appendField(m, columns.spanID, binary.BigEndian.AppendUint64(nil, b.SpanID[i]))
+		m = AppendField(m, columns.spanID, binary.BigEndian.AppendUint64(nil, b.SpanID[i]))
 	}
 	if b.ParentID[i] != 0 {
-		m = appendField(m, columns.parentID, binary.BigEndian.AppendUint64(nil, b.ParentID[i]))
+		m = AppendField(m, columns.parentID, binary.BigEndian.AppendUint64(nil, b.ParentID[i]))
 	}
 	if columns.name != 0 {
-		m = appendField(m, columns.name, b.Name.At(i))
+		m = AppendField(m, columns.name, b.Name.At(i))
 	}
 	m = appendFixed64Field(appendFixed64Field(m, columns.start, uint64(b.Start[i])), columns.end, uint64(b.End[i]))
 	for key, value := range b.Attributes(i) {
-		m = appendField(m, columns.attributes, appendField(appendField(nil, fieldKey, key), fieldValue, value.appendProto(nil)))
+		m = AppendField(m, columns.attributes, AppendField(AppendField(nil, fieldKey, key), fieldValue, value.appendProto(nil)))
 	}
 	return append(m, b.Detail.At(i)...)
 }

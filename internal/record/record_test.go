@@ -154,6 +154,20 @@ func TestInvalidTextIsReplacedWhereverItIs(t *testing.T) {
 	}
 }
 
+func TestInvalidTextIsReplacedWhenItIsOnlyInANameOrAKey(t *testing.T) {
+	for _, request := range []record.Request{
+		recordtest.Spans(nil, recordtest.Span{Name: "a"}, recordtest.Span{Name: "§"}),
+		recordtest.Spans(nil, recordtest.Span{}, recordtest.Span{Attributes: recordtest.Attributes{"a": 1, "§": 2}}),
+		recordtest.Gauge(nil, "§", 0, 1),
+	} {
+		request.Proto = bytes.ReplaceAll(request.Proto, []byte("§"), []byte("\xe2\x82"))
+		b := splitOne(t, request)
+		if texts := b.Name.At(b.Len()-1) + b.Keys.At(b.Len()-1); !strings.Contains(texts, "�") {
+			t.Errorf("%s: the name and keys are %q", request.Signal, texts)
+		}
+	}
+}
+
 func TestABadIDRejectsItsSpanAlone(t *testing.T) {
 	attribute := func(value string) []byte { return field(9, field(1, []byte("k")), field(2, field(1, []byte(value)))) }
 	blocks, outcome, err := new(record.Splitter).Split(requestOf(record.Traces,
@@ -190,6 +204,7 @@ func TestRefusals(t *testing.T) {
 		"another signal": {record.Request{Signal: record.Traces, Proto: logs.Proto}, record.ErrMalformed},
 		"too long":       {record.Request{Proto: make([]byte, record.MaxRequestBytes+1)}, record.ErrTooLarge},
 		"too many":       {record.Request{Proto: field(1, field(2, bytes.Repeat(field(2), 1<<20+1)))}, record.ErrTooLarge},
+		"many scopes":    {record.Request{Proto: field(1, bytes.Repeat(field(2), 1<<20+1))}, record.ErrTooLarge},
 		"huge scope":     {record.Request{Proto: field(1, field(2, field(3, make([]byte, 65<<10))))}, record.ErrTooLarge},
 	} {
 		if _, _, err := new(record.Splitter).Split(c.request); !errors.Is(err, c.want) {

@@ -18,8 +18,10 @@ var (
 // Small messages can be many, and each costs memory. These limits are far
 // above real use: the Collector's batches hold 8,192 records.
 const (
-	maxRecords    = 1 << 20
-	maxProcesses  = 1 << 16
+	maxRecords   = 1 << 20
+	maxProcesses = 1 << 16
+	// maxGroups counts resources and scopes, and each metric twice, however empty they are.
+	maxGroups     = 1 << 20
 	maxScopeBytes = 64 << 10
 )
 
@@ -33,6 +35,7 @@ func (tooLarge) Is(target error) bool { return target == ErrTooLarge }
 const (
 	errTooManyRecords   = tooLarge("the request has over 1,048,576 records; send smaller batches")
 	errTooManyProcesses = tooLarge("the request has over 65,536 resources; send smaller batches")
+	errTooManyGroups    = tooLarge("the request has over 1,048,576 scopes, or half as many metrics; send smaller batches")
 	errScopeTooLarge    = tooLarge("a scope or a metric's description is over 64 KiB, or all of them over 64 MiB; shorten them")
 )
 

@@ -19,7 +19,7 @@ type Splitter struct {
 	builders  []*builder
 	outcome   Outcome
 	// These count towards the request's limits.
-	records, envelopeBytes int
+	records, groups, envelopeBytes int
 
 	*builder
 	envelope     int32
@@ -59,7 +59,7 @@ func (s *Splitter) Split(request Request) ([]*Block, Outcome, error) {
 }
 
 func (s *Splitter) request(request Request) error {
-	s.signal, s.used, s.outcome, s.records, s.envelopeBytes = request.Signal, 0, Outcome{}, 0, 0
+	s.signal, s.used, s.outcome, s.records, s.groups, s.envelopeBytes = request.Signal, 0, Outcome{}, 0, 0, 0
 	s.byProcess = map[ProcessID]*builder{}
 	root := requestSchemas[request.Signal]
 	f := fields{rest: request.Proto}
@@ -77,8 +77,11 @@ func (s *Splitter) request(request Request) error {
 	return root.ended(&f)
 }
 
-// remainder checks the fields of a message that wanted does not take, and returns them.
-func remainder(of *schema, message []byte, depth int, wanted func(*fields) bool) (rest []byte, err error) {
+// remainder checks the fields of a message around records that wanted does not take, and returns them.
+func (s *Splitter) remainder(of *schema, message []byte, depth int, wanted func(*fields) bool) (rest []byte, err error) {
+	if s.groups++; s.groups > maxGroups {
+		return nil, errTooManyGroups
+	}
 	f := fields{rest: message}
 	for f.next() {
 		if wanted(&f) {
@@ -87,27 +90,25 @@ func remainder(of *schema, message []byte, depth int, wanted func(*fields) bool)
 		if err := of.checkField(&f, depth); err != nil {
 			return nil, err
 		}
+		if len(rest)+len(f.raw) > maxScopeBytes {
+			return nil, errScopeTooLarge
+		}
 		rest = append(rest, f.raw...)
-	}
-	if len(rest) > maxScopeBytes {
-		return nil, errScopeTooLarge
 	}
 	return of.appendCanonical(nil, rest), of.ended(&f)
 }
 
 func (s *Splitter) resourceGroup(group *schema, message []byte) error {
 	var resource []byte
-	var scopes, retired [][]byte
-	rest, err := remainder(group, message, 1, func(f *fields) bool {
+	scopeField := protowire.Number(fieldRetiredScopeGroup)
+	rest, err := s.remainder(group, message, 1, func(f *fields) bool {
 		switch {
 		case f.delimited(fieldResource):
 			resource = f.bytes
 		case f.delimited(fieldScopeGroup):
-			scopes = append(scopes, f.bytes)
-		case f.delimited(fieldRetiredScopeGroup):
-			retired = append(retired, f.bytes)
+			scopeField = fieldScopeGroup
 		default:
-			return false
+			return f.delimited(fieldRetiredScopeGroup)
 		}
 		return true
 	})
@@ -117,19 +118,16 @@ func (s *Splitter) resourceGroup(group *schema, message []byte) error {
 	if err := group.field(fieldResource).message.check(resource, 2); err != nil {
 		return err
 	}
-	if len(scopes) == 0 {
-		scopes = retired
-	}
 	if s.useProcess(resource); s.used > maxProcesses {
 		return errTooManyProcesses
 	}
-	envelope := appendField(nil, envelopeResourceGroup, rest)
-	for _, scope := range scopes {
-		if err := s.scopeGroup(group.field(fieldScopeGroup).message, scope, envelope); err != nil {
-			return err
+	envelope := AppendField(nil, envelopeResourceGroup, rest)
+	for f := (fields{rest: message}); err == nil && f.next(); {
+		if f.delimited(scopeField) {
+			err = s.scopeGroup(group.field(fieldScopeGroup).message, f.bytes, envelope)
 		}
 	}
-	return nil
+	return err
 }
 
 func (s *Splitter) useProcess(resource []byte) {
@@ -155,11 +153,11 @@ func (s *Splitter) useProcess(resource []byte) {
 }
 
 func (s *Splitter) scopeGroup(group *schema, message, envelope []byte) error {
-	rest, err := remainder(group, message, 2, func(f *fields) bool { return f.delimited(fieldRecords) })
+	rest, err := s.remainder(group, message, 2, func(f *fields) bool { return f.delimited(fieldRecords) })
 	if err != nil {
 		return err
 	}
-	envelope = appendField(envelope, envelopeScopeGroup, rest)
+	envelope = AppendField(envelope, envelopeScopeGroup, rest)
 	of, columns := group.field(fieldRecords).message, &spanLayout
 	if s.signal == Logs {
 		columns, s.identical = &logLayout, map[Fingerprint]uint64{}
@@ -190,7 +188,7 @@ func (s *Splitter) useEnvelope(envelope []byte) error {
 func (s *Splitter) metric(metric *schema, message, envelope []byte) error {
 	var name, data []byte
 	var kind protowire.Number
-	rest, err := remainder(metric, message, 3, func(f *fields) bool {
+	rest, err := s.remainder(metric, message, 3, func(f *fields) bool {
 		switch {
 		case f.delimited(fieldMetricName):
 			name = f.bytes
@@ -205,10 +203,10 @@ func (s *Splitter) metric(metric *schema, message, envelope []byte) error {
 		return err
 	}
 	of := metric.field(kind).message
-	dataRest, err := remainder(of, data, 4, func(f *fields) bool { return f.delimited(fieldPoints) })
+	dataRest, err := s.remainder(of, data, 4, func(f *fields) bool { return f.delimited(fieldPoints) })
 	if err == nil {
-		envelope = appendField(envelope, envelopeMetric, rest)
-		err = s.useEnvelope(appendField(envelope, envelopeData, appendField(nil, kind, dataRest)))
+		envelope = AppendField(envelope, envelopeMetric, rest)
+		err = s.useEnvelope(AppendField(envelope, envelopeData, AppendField(nil, kind, dataRest)))
 	}
 	for f := (fields{rest: data}); err == nil && f.next(); {
 		if f.delimited(fieldPoints) {
@@ -241,9 +239,7 @@ func (s *Splitter) record(of *schema, columns *layout, message, name []byte, dep
 		case f.delimited(columns.parentID):
 			parentID = f.bytes
 		case f.delimited(columns.name):
-			if name = f.bytes; !utf8.Valid(name) {
-				return errInvalidText
-			}
+			name = f.bytes
 		case f.number == columns.start && f.typ == protowire.Fixed64Type:
 			start = f.scalar
 		case f.number == columns.end && f.typ == protowire.Fixed64Type:
@@ -271,8 +267,9 @@ func (s *Splitter) record(of *schema, columns *layout, message, name []byte, dep
 	b.TraceID = append(b.TraceID, trace)
 	b.SpanID, b.ParentID = append(b.SpanID, spanNumber(spanID)), append(b.ParentID, spanNumber(parentID))
 	b.Start, b.End = append(b.Start, int64(start)), append(b.End, int64(end))
-	s.names.add(name)
-	s.keySets.add(s.keys)
+	if s.names.add(name) && !utf8.Valid(name) || s.keySets.add(s.keys) && !validKeys(s.keys) {
+		return errInvalidText
+	}
 	b.Envelope.Index = append(b.Envelope.Index, s.envelope)
 	if s.signal == Traces {
 		b.Detail.Data = append(b.Detail.Data, s.detail...)

@@ -37,7 +37,10 @@ func (f *fields) next() bool {
 
 func (f *fields) nextOfAnyKind() bool {
 	b := f.rest
-	number, typ, tagSize := protowire.ConsumeTag(b)
+	number, typ, tagSize := protowire.Number(b[0]>>3), protowire.Type(b[0]&7), 1
+	if b[0] >= 0x80 || number == 0 {
+		number, typ, tagSize = protowire.ConsumeTag(b)
+	}
 	size := -1
 	if tagSize > 0 {
 		switch value := b[tagSize:]; typ {
@@ -78,7 +81,8 @@ func field(message []byte, number protowire.Number) (value []byte) {
 	return value
 }
 
-func appendField[T string | []byte](b []byte, number protowire.Number, value T) []byte {
+// AppendField appends a length-delimited protobuf field.
+func AppendField[T string | []byte](b []byte, number protowire.Number, value T) []byte {
 	return appendSized(protowire.AppendTag(b, number, protowire.BytesType), value)
 }
 
