@@ -16,7 +16,7 @@ const (
 	mostColumns   = 128
 )
 
-// fill copies a stage's columns, the longest first. Where a rank lacks a row, it is given its peers' times.
+// fill lines up a stage's columns, the longest first. Where a rank lacks a row, it is given its peers' times.
 func (g *grid) fill(s *stage, ranks int, interrupted []bool) []*phase {
 	type tally struct {
 		phase
@@ -42,27 +42,35 @@ func (g *grid) fill(s *stage, ranks int, interrupted []bool) []*phase {
 
 	columns := make([]*phase, len(kept))
 	for i, t := range kept {
-		t.seconds, columns[i] = newMatrix(len(s.members), len(g.numbers)), &t.phase
-	}
-	gaps := false
-	for _, m := range s.members {
-		for _, c := range columns {
-			if !m.markMissing(c.seconds[m.index]) {
-				break
-			}
-			gaps = true
-		}
+		t.seconds, columns[i] = make(matrix, len(s.members)), &t.phase
 	}
 	s.eachColumn(func(m *member, l life, c *steps.Column) {
-		if into := tallies[columnKey{c.Name, c.Earlier}].seconds; into != nil {
-			values := into[m.index]
-			for at, row := range l.rows {
-				if row >= 0 {
-					values[row] = c.Seconds[at]
-				}
+		into := tallies[columnKey{c.Name, c.Earlier}].seconds
+		if into == nil {
+			return
+		}
+		if first, ok := l.unbroken(len(g.numbers)); ok && len(m.lives) == 1 {
+			into[m.index] = c.Seconds[first:][:len(g.numbers)]
+			return
+		}
+		if into[m.index] == nil {
+			into[m.index] = m.blank(len(g.numbers))
+		}
+		for at, row := range l.rows {
+			if row >= 0 {
+				into[m.index][row] = c.Seconds[at]
 			}
 		}
 	})
+	gaps := false
+	for _, m := range s.members {
+		gaps = gaps || m.rows() != len(g.numbers)
+		for _, c := range columns {
+			if c.seconds[m.index] == nil {
+				c.seconds[m.index] = m.blank(len(g.numbers))
+			}
+		}
+	}
 	for _, c := range columns {
 		if gaps {
 			c.seconds.fillMissing()
@@ -84,17 +92,30 @@ func (s *stage) eachColumn(visit func(*member, life, *steps.Column)) {
 	}
 }
 
+// unbroken reports whether consecutive steps of a life are all the rows, and which is the first. Its columns then need no copy.
+func (l life) unbroken(rows int) (first int, ok bool) {
+	first = slices.Index(l.rows, 0)
+	return first, l.count == rows && int(l.rows[first+rows-1]) == rows-1
+}
+
+// rows counts those that a rank has.
+func (m *member) rows() (count int) {
+	for _, l := range m.lives {
+		count += l.count
+	}
+	return count
+}
+
+// blank returns zeros, and NaN in the rows that a rank lacks.
+func (m *member) blank(rows int) []float32 {
+	values := make([]float32, rows)
+	m.markMissing(values)
+	return values
+}
+
 // markMissing puts NaN in the rows that a rank lacks, and reports whether there are any.
 func (m *member) markMissing(values []float32) bool {
-	present := 0
-	for _, l := range m.lives {
-		for _, row := range l.rows {
-			if row >= 0 {
-				present++
-			}
-		}
-	}
-	if present == len(values) {
+	if m.rows() == len(values) {
 		return false
 	}
 	for row := range values {

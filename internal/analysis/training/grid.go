@@ -52,12 +52,15 @@ type member struct {
 // life is a worker with the grid's row for each of its steps, or -1.
 type life struct {
 	*steps.Worker
-	rows []int32
+	// rows may be shared with other lives, and count is how many of them are not -1.
+	rows  []int32
+	count int
 }
 
 // phase is the self time of a span name, for each member of a stage and each row.
 type phase struct {
 	steps.Column
+	// seconds may point into the table: see matrix.own.
 	seconds matrix
 	// scale turns what is seen of a name into all its work, if its last occurrence is hidden in a wait.
 	scale float64
@@ -102,12 +105,14 @@ func newGrid(attempts [][]*steps.Worker) *grid {
 func (g *grid) lineUp(attempts [][]*steps.Worker) []*member {
 	offsets := numberOffsets(attempts)
 	attemptOf := map[int64]int{}
+	inStep := make([][][]*steps.Worker, len(attempts))
 	for a, attempt := range attempts {
+		inStep[a] = groupBySteps(attempt)
 		counts, most := map[int64]int{}, 0
-		for _, w := range attempt {
-			for _, step := range w.Steps {
+		for _, alike := range inStep[a] {
+			for _, step := range alike[0].Steps {
 				if !step.WarmUp {
-					counts[step.Number+offsets[a]]++
+					counts[step.Number+offsets[a]] += len(alike)
 				}
 			}
 		}
@@ -126,39 +131,55 @@ func (g *grid) lineUp(attempts [][]*steps.Worker) []*member {
 		rowAttempt[row] = attemptOf[number]
 	}
 
-	byRank, filled := map[int]*member{}, map[int]int{}
-	for a, attempt := range attempts {
-		for _, w := range attempt {
-			l, row, count := life{w, make([]int32, len(w.Steps))}, 0, 0
-			for i, step := range w.Steps {
-				number := step.Number + offsets[a]
-				if row >= len(g.numbers) || g.numbers[row] != number {
-					row, _ = slices.BinarySearch(g.numbers, number)
+	byRank := map[int]*member{}
+	for a := range attempts {
+		for _, alike := range inStep[a] {
+			l := g.rowsOf(alike[0], offsets[a], func(row int) bool { return rowAttempt[row] == a })
+			for i := 0; l.count > 0 && i < len(alike); i++ {
+				if l.Worker = alike[i]; byRank[l.Rank] == nil {
+					byRank[l.Rank] = &member{rank: l.Rank}
 				}
-				if l.rows[i] = -1; row < len(g.numbers) && g.numbers[row] == number && rowAttempt[row] == a && !step.WarmUp {
-					l.rows[i] = int32(row)
-					row, count = row+1, count+1
-				}
+				m := byRank[l.Rank]
+				m.host, m.place, m.lives = l.Host, l.Place, append(m.lives, l)
 			}
-			if count == 0 {
-				continue
-			}
-			if byRank[w.Rank] == nil {
-				byRank[w.Rank] = &member{rank: w.Rank}
-			}
-			m := byRank[w.Rank]
-			m.host, m.place, m.lives = w.Host, w.Place, append(m.lives, l)
-			filled[w.Rank] += count
 		}
 	}
 	var members []*member
 	for _, rank := range slices.Sorted(maps.Keys(byRank)) {
 		// This also keeps the grid within four times the size of its data.
-		if 4*filled[rank] >= len(g.numbers) {
+		if 4*byRank[rank].rows() >= len(g.numbers) {
 			members = append(members, byRank[rank])
 		}
 	}
 	return members
+}
+
+// groupBySteps groups neighbours that ran the same steps, as nearly all do, so that those are looked up once.
+func groupBySteps(workers []*steps.Worker) (groups [][]*steps.Worker) {
+	same := func(a, b steps.Step) bool { return a.Number == b.Number && a.WarmUp == b.WarmUp }
+	from := 0
+	for i := range workers {
+		if i+1 == len(workers) || !slices.EqualFunc(workers[from].Steps, workers[i+1].Steps, same) {
+			groups, from = append(groups, workers[from:i+1]), i+1
+		}
+	}
+	return groups
+}
+
+// rowsOf finds a worker's steps among the rows that are its attempt's.
+func (g *grid) rowsOf(w *steps.Worker, offset int64, ofAttempt func(row int) bool) life {
+	l, row := life{Worker: w, rows: make([]int32, len(w.Steps))}, 0
+	for i, step := range w.Steps {
+		number := step.Number + offset
+		if row >= len(g.numbers) || g.numbers[row] != number {
+			row, _ = slices.BinarySearch(g.numbers, number)
+		}
+		if l.rows[i] = -1; row < len(g.numbers) && g.numbers[row] == number && ofAttempt(row) && !step.WarmUp {
+			l.rows[i] = int32(row)
+			row, l.count = row+1, l.count+1
+		}
+	}
+	return l
 }
 
 // formStages groups ranks by their stage. If none is given, ranks that

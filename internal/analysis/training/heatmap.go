@@ -32,7 +32,7 @@ type HeatmapRow struct {
 func (g *grid) heatmap() *Heatmap {
 	h := &Heatmap{Steps: g.numbers}
 	for _, s := range g.compared() {
-		for i, leads := range s.work.leads() {
+		for i, leads := range s.work.leads().all() {
 			for row := range leads {
 				leads[row] /= float32(g.step)
 			}

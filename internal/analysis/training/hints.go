@@ -75,7 +75,7 @@ func (j *job) hintAtDetail() {
 	case len(s.waits) == 0:
 		j.hint("No span shows ranks waiting for each other, so none can be named. Trace the gradient all-reduce, or use `steplens run`, which also times the GPU.")
 	case len(g.stages) > 1 && g.stageLoads() == nil:
-		j.hint("Without a span for each pass, a pipeline's work and waiting look alike, so stages cannot be compared. Add Megatron's microbatch span group.")
+		j.hint("Without a span for each pass, a pipeline's work and waiting look alike, so stages cannot be compared. Add Megatron's span group microbatch, or in newer releases megatron.detail.")
 	case blind != nil:
 		j.hint("Ranks wait for each other within %s, so one that is slow only there looks like its peers. "+
 			"Host spans also miss a slow GPU; `steplens run` times the device and the collectives.", blind.title())

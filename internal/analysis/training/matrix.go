@@ -4,6 +4,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/steplens/steplens/internal/parallel"
 	"github.com/steplens/steplens/internal/stats"
 )
 
@@ -20,48 +21,74 @@ func newMatrix(members, rows int) matrix {
 	return m
 }
 
-func (m matrix) add(other matrix) {
-	for i, values := range m {
-		for row, v := range other[i] {
-			values[row] += v
-		}
+// eachBlock shares the rows of a large matrix among the cores. A block's part of a member fits in the nearest cache.
+func (m matrix) eachBlock(work func(from, to int)) {
+	const largeCells, blockRows = 1 << 18, 512
+	rows := len(m[0])
+	if len(m)*rows < largeCells {
+		work(0, rows)
+		return
 	}
+	size := min(blockRows, (rows+1)/2)
+	parallel.Each((rows+size-1)/size, func() func(int) {
+		return func(block int) { work(block*size, min((block+1)*size, rows)) }
+	})
+}
+
+// own returns a member's values for changing. Those of a phase may be the table's, and are copied first.
+func (m matrix) own(member int) []float32 {
+	m[member] = slices.Clone(m[member])
+	return m[member]
+}
+
+// add changes m in place, so m must be from newMatrix.
+func (m matrix) add(other matrix) {
+	m.eachBlock(func(from, to int) {
+		for i := range m {
+			values := m[i][from:to]
+			for row, v := range other[i][from:to] {
+				values[row] += v
+			}
+		}
+	})
 }
 
 // largest returns each row's largest value.
-func (m matrix) largest() []float64 {
-	return m.extreme(func(v, best float32) bool { return v > best })
-}
+func (m matrix) largest() []float64 { return m.extreme(1) }
 
 // smallest returns each row's smallest value.
-func (m matrix) smallest() []float64 {
-	return m.extreme(func(v, best float32) bool { return v < best })
-}
+func (m matrix) smallest() []float64 { return m.extreme(-1) }
 
-func (m matrix) extreme(beats func(v, best float32) bool) []float64 {
-	best := slices.Clone(m[0])
-	for _, values := range m[1:] {
-		for row, v := range values {
-			if beats(v, best[row]) {
-				best[row] = v
+func (m matrix) extreme(sign float32) []float64 {
+	all := slices.Clone(m[0])
+	m.eachBlock(func(from, to int) {
+		best := all[from:to]
+		for _, values := range m[1:] {
+			for row, v := range values[from:to] {
+				if sign*v > sign*best[row] {
+					best[row] = v
+				}
 			}
 		}
-	}
-	return widen(best)
+	})
+	return widen(all)
 }
 
 // mean returns each row's mean.
 func (m matrix) mean() []float64 {
-	means := make([]float64, len(m[0]))
-	for _, values := range m {
-		for row, v := range values {
-			means[row] += float64(v)
+	all := make([]float64, len(m[0]))
+	m.eachBlock(func(from, to int) {
+		means := all[from:to]
+		for _, values := range m {
+			for row, v := range values[from:to] {
+				means[row] += float64(v)
+			}
 		}
-	}
-	for row := range means {
-		means[row] /= float64(len(m))
-	}
-	return means
+		for row := range means {
+			means[row] /= float64(len(m))
+		}
+	})
+	return all
 }
 
 // mostSampled peers give a median to a ninth of their spread.
@@ -82,20 +109,26 @@ func spread(n, most int) []int {
 // ones unless there are no others. Marks, and any member's marks, may be nil.
 func (m matrix) typical(marks [][]bool) []float64 {
 	medians, sample := make([]float64, len(m[0])), spread(len(m), mostSampled)
-	var values []float32
+	empty := make([]bool, len(medians))
+	m.eachBlock(func(from, to int) {
+		values := make([]float32, 0, len(sample))
+		for row := from; row < to; row++ {
+			values = values[:0]
+			for _, i := range sample {
+				if v := m[i][row]; v == v && (marks == nil || marks[i] == nil || !marks[i][row]) {
+					values = append(values, v)
+				}
+			}
+			for i := 0; len(values) == 0 && i < len(m); i++ {
+				if v := m[i][row]; v == v {
+					values = append(values, v)
+				}
+			}
+			medians[row], empty[row] = float64(stats.Median(values)), len(values) == 0
+		}
+	})
 	for row := range medians {
-		values = values[:0]
-		for _, i := range sample {
-			if v := m[i][row]; v == v && (marks == nil || marks[i] == nil || !marks[i][row]) {
-				values = append(values, v)
-			}
-		}
-		for i := 0; len(values) == 0 && i < len(m); i++ {
-			if v := m[i][row]; v == v {
-				values = append(values, v)
-			}
-		}
-		if medians[row] = float64(stats.Median(values)); len(values) == 0 {
+		if empty[row] {
 			medians[row] = medians[max(row-1, 0)]
 		}
 		if math.IsNaN(medians[row]) {
@@ -120,9 +153,13 @@ func (m matrix) fillMissing() {
 func (m matrix) replace(marks [][]bool) {
 	typical := m.typical(marks)
 	for i, marked := range marks {
+		if marked == nil {
+			continue
+		}
+		values := m.own(i)
 		for row, is := range marked {
 			if is {
-				m[i][row] = float32(typical[row])
+				values[row] = float32(typical[row])
 			}
 		}
 	}
@@ -133,7 +170,8 @@ func (m matrix) calm(rows []bool) {
 	if !slices.Contains(rows, true) {
 		return
 	}
-	for _, values := range m {
+	for i := range m {
+		values := m.own(i)
 		usual := float32(median(values))
 		for row, marked := range rows {
 			if marked {
@@ -141,62 +179,4 @@ func (m matrix) calm(rows []bool) {
 			}
 		}
 	}
-}
-
-// leads returns by how much each value exceeds the median of the others in its row.
-func (m matrix) leads() matrix {
-	n := len(m)
-	leads := newMatrix(n, len(m[0]))
-	switch {
-	case n == 1:
-	case n > 32: // Then a member hardly moves the median.
-		typical := m.typical(nil)
-		for i, values := range m {
-			for row, v := range values {
-				leads[i][row] = v - float32(typical[row])
-			}
-		}
-	default:
-		sorted := make([]float32, n)
-		for row := range m[0] {
-			for i := range m {
-				sorted[i] = m[i][row]
-			}
-			slices.Sort(sorted)
-			for i := range m {
-				v := m[i][row]
-				other := func(k int) float32 {
-					if sorted[k] >= v {
-						return sorted[k+1]
-					}
-					return sorted[k]
-				}
-				leads[i][row] = v - (other((n-2)/2)+other((n-1)/2))/2
-			}
-		}
-	}
-	return leads
-}
-
-// jitter estimates the standard deviation of noise from a quantile of the
-// changes over some rows, which a lasting fault hardly moves. The lower
-// quartile is not moved by frequent stalls either.
-func (m matrix) jitter(lag int, quantile float64) float64 {
-	if len(m[0]) <= lag {
-		return 0
-	}
-	var changes []float32
-	rows := spread(len(m[0])-lag, 512)
-	for _, i := range spread(len(m), 32) {
-		for _, row := range rows {
-			change := m[i][row+lag] - m[i][row]
-			changes = append(changes, max(change, -change))
-		}
-	}
-	return deviationFrom(changes, quantile)
-}
-
-// deviationFrom turns a quantile of the distances between normal values into their standard deviation.
-func deviationFrom[T stats.Float](distances []T, quantile float64) float64 {
-	return float64(stats.Quantile(distances, quantile)) / (2 * math.Erfinv(quantile))
 }

@@ -30,7 +30,7 @@ func (s stall) sharedInPipeline() bool {
 type stageLeads struct {
 	stage *stage
 	phase *phase
-	leads matrix
+	leads leads
 }
 
 // findStalls returns the stalls outside the marked rows. It looks in each
@@ -60,7 +60,7 @@ func (g *grid) findStalls() (stalls []stall) {
 		for _, l := range stages {
 			l.eachAbove(height, func(m *member, row int, lead float32) {
 				if !found[cell{m, row}] {
-					longest := slices.MaxFunc(byStage[l.stage], func(a, b stageLeads) int { return cmp.Compare(a.leads[m.index][row], b.leads[m.index][row]) })
+					longest := slices.MaxFunc(byStage[l.stage], func(a, b stageLeads) int { return cmp.Compare(a.leads.at(m.index, row), b.leads.at(m.index, row)) })
 					found[cell{m, row}], stalls = true, append(stalls, stall{m, row, longest.phase, float64(lead)})
 				}
 			})
@@ -102,8 +102,8 @@ func (g *grid) felt(stalls []stall) bool {
 // eachAbove visits the leads that reach a height, outside the marked rows.
 func (l stageLeads) eachAbove(height float32, visit func(m *member, row int, lead float32)) {
 	for i, m := range l.stage.members {
-		for row, lead := range l.leads[i] {
-			if lead >= height && (m.slow == nil || !m.slow[row]) {
+		for row, v := range l.leads.values[i] {
+			if lead := v - l.leads.less[row]; lead >= height && (m.slow == nil || !m.slow[row]) {
 				visit(m, row, lead)
 			}
 		}

@@ -100,7 +100,7 @@ func (l *Layout) Measure(phase string, relative bool) [][]float32 {
 			}
 		}
 		if byStage[s] = m; relative {
-			byStage[s] = m.leads()
+			byStage[s] = m.leads().all()
 		}
 	}
 	all, gaps := make([][]float32, len(l.Ranks)), make([]float32, len(l.Steps))

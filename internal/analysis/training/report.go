@@ -119,9 +119,13 @@ func (j *job) describe() *Report {
 	}
 	var lengths model.Sample
 	for a, offset := range numberOffsets(j.attempts) {
+		for _, alike := range groupBySteps(j.attempts[a]) {
+			for _, step := range alike[0].Steps {
+				numbers[step.Number+offset] = true
+			}
+		}
 		for _, w := range j.attempts[a] {
 			for _, step := range w.Steps {
-				numbers[step.Number+offset] = true
 				lengths.Add(steps.Seconds(step.End - step.Start))
 			}
 		}

@@ -128,10 +128,11 @@ func (s *stage) relieve(change shift) (main *phase, before, after float64) {
 		if main == nil || p.scale*rise > after-before {
 			main, before, after = p, p.scale*base, p.scale*(base+rise)
 		}
-		for row := change.first; row <= change.last; row++ {
-			excess := float32(typical[row] - base)
-			for i := range s.members {
-				p.seconds[i][row] -= excess
+		for i := range s.members {
+			values := p.seconds.own(i)
+			for row := change.first; row <= change.last; row++ {
+				excess := float32(typical[row] - base)
+				values[row] -= excess
 				s.work[i][row] -= excess
 			}
 		}

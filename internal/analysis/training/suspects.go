@@ -10,12 +10,14 @@ import (
 
 // leadTest looks for a run of steps in which one unit, a rank or a host, works longer than the others.
 type leadTest struct {
-	leads matrix
+	leads leads
+	units int
 	step  float64
 	// noise is the standard deviation of a lead, and correlation that of its neighbours in time.
 	noise, correlation float64
 	// variety is the standard deviation of healthy units' speeds, where there are enough to tell.
 	variety float64
+	buffer  []float32
 }
 
 // leastLead is the share of a step within which healthy ranks differ.
@@ -28,7 +30,7 @@ type window struct {
 }
 
 func newLeadTest(work matrix, step float64) *leadTest {
-	t := &leadTest{leads: work.leads(), step: step}
+	t := &leadTest{leads: work.leads(), units: len(work), step: step}
 	t.noise = t.leads.jitter(1, 0.5)
 	if far := t.leads.jitter(3, 0.5); t.noise > 0 && far > t.noise {
 		// Changes over three rows have 1 + c + c² times the variance of those over one.
@@ -39,7 +41,7 @@ func newLeadTest(work matrix, step float64) *leadTest {
 	if len(work) >= 16 {
 		var levels, distances []float64
 		for _, i := range spread(len(work), 32) {
-			level := median(t.leads[i])
+			level := median(t.leads.of(i, nil))
 			for _, other := range levels {
 				distances = append(distances, math.Abs(level-other))
 			}
@@ -53,7 +55,8 @@ func newLeadTest(work matrix, step float64) *leadTest {
 
 // find returns a unit's window, if its lead there both matters and is beyond chance.
 func (t *leadTest) find(unit int) (window, bool) {
-	leads := t.leads[unit]
+	t.buffer = t.leads.of(unit, t.buffer)
+	leads := t.buffer
 	first, last := bestRun(leads, 0.015*t.step+t.noise/4, max(0.04*t.step, 2.5*t.noise))
 	if last-first+1 < fewestRows {
 		return window{}, false
@@ -70,24 +73,24 @@ func (t *leadTest) find(unit int) (window, bool) {
 	w := window{first, last, median(leads[first : last+1])}
 
 	// Among many ranks and many places for a window, one is always ahead.
-	chances := float64(len(t.leads)) * float64(len(leads)) / float64(n)
+	chances := float64(t.units) * float64(len(leads)) / float64(n)
 	standardError := max(t.noise*math.Sqrt(varianceInflation(t.correlation, n)/float64(n)), t.variety)
 	sure := min(w.level, sum(leads[first:last+1])/float64(n))
 	if w.level < leastLead*t.step || sure < math.Sqrt(2*math.Log(100*chances))*standardError {
 		return window{}, false
 	}
-	return w, t.lasts(unit, w)
+	return w, t.lasts(unit, leads, w)
 }
 
 // lasts reports whether a window is more than stalls that happened to fall near each other.
-func (t *leadTest) lasts(unit int, w window) bool {
+func (t *leadTest) lasts(unit int, leads []float32, w window) bool {
 	height := w.level / 2
 	rate, seen := t.othersRate(unit, height)
 	// If most ranks are slow together, their leads over the rest say nothing of stalls.
-	chance := min(rate, 1/float64(len(t.leads)), 0.5)
+	chance := min(rate, 1/float64(t.units), 0.5)
 	n := w.last - w.first + 1
-	places := float64(len(t.leads)*len(t.leads[unit])) / math.Sqrt(float64(n))
-	odds := places * binomialTail(countAbove(t.leads[unit][w.first:w.last+1], height), n, chance)
+	places := float64(t.units*len(leads)) / math.Sqrt(float64(n))
+	odds := places * binomialTail(countAbove(leads[w.first:w.last+1], height), n, chance)
 	// Where stalls are common, calling a few of them a straggler is the likelier mistake.
 	return seen == 0 || odds < 1e-4 || odds < 0.01 && seen <= fewestRows
 }
@@ -95,9 +98,11 @@ func (t *leadTest) lasts(unit int, w window) bool {
 // othersRate estimates how often other units lead by a height, and counts the times that it saw.
 func (t *leadTest) othersRate(unit int, height float64) (rate float64, seen int) {
 	count, of := 0, 0
-	for _, i := range spread(len(t.leads), 32) {
+	var leads []float32
+	for _, i := range spread(t.units, 32) {
 		if i != unit {
-			count, of = count+countAbove(t.leads[i], height), of+len(t.leads[i])
+			leads = t.leads.of(i, leads)
+			count, of = count+countAbove(leads, height), of+len(leads)
 		}
 	}
 	return (float64(count) + 0.5) / float64(of+1), count
@@ -115,7 +120,7 @@ func countAbove(values []float32, height float64) (count int) {
 // rowsOf returns the rows in which a unit is slow. Those are its window's, unless
 // the fault comes and goes far beyond the noise: then they are its own, in and out of the window.
 func (t *leadTest) rowsOf(unit int, w window) []bool {
-	leads, slow := t.leads[unit], make([]bool, len(t.leads[unit]))
+	leads, slow := t.leads.of(unit, nil), make([]bool, len(t.leads.less))
 	inside := leads[w.first : w.last+1]
 	high := float64(stats.Quantile(slices.Clone(inside), 0.75))
 	plain := high >= 8*t.leads.jitter(2, 0.25)
@@ -172,7 +177,7 @@ func (g *grid) markLasting(s *stage) (hosts [][]*member) {
 		for _, m := range unit {
 			leads := make([]float32, 0, w.last-w.first+1)
 			for row := w.first; row <= w.last; row++ {
-				leads = append(leads, whole[m.index][row]-work[i][row]+t.leads[i][row])
+				leads = append(leads, whole[m.index][row]-work[i][row]+t.leads.at(i, row))
 			}
 			levels[m] = float64(stats.Median(leads))
 		}

@@ -59,7 +59,10 @@ func (s *stage) divide(columns []*phase, waits map[columnKey]bool) {
 			list = &s.waits
 		}
 		if same := named(*list, c.Name); same != nil {
-			same.seconds.add(c.seconds)
+			both := newMatrix(len(c.seconds), len(c.seconds[0]))
+			both.add(same.seconds)
+			both.add(c.seconds)
+			same.seconds = both
 		} else {
 			*list = append(*list, c)
 		}
@@ -149,7 +152,7 @@ func (g *grid) learnFromOffsets(columns []*phase, waits, works []bool, falls []f
 	least := float32(0.02 * g.step)
 	// ahead is each member's plain lead in work, and waited its time in the known waits.
 	ahead, waited := newMatrix(len(columns[0].seconds), len(g.numbers)), newMatrix(len(columns[0].seconds), len(g.numbers))
-	leads := make([]matrix, len(columns))
+	each := make([]leads, len(columns))
 	for i, c := range columns {
 		if waits[i] {
 			waited.add(c.seconds)
@@ -158,22 +161,25 @@ func (g *grid) learnFromOffsets(columns []*phase, waits, works []bool, falls []f
 		if slices.Max(c.seconds.largest()) < float64(least) {
 			continue
 		}
-		leads[i] = c.seconds.leads()
-		plain := max(least, float32(4*leads[i].jitter(1, 0.5)))
-		for m, values := range leads[i] {
-			for row, lead := range values {
-				if lead > plain {
-					ahead[m][row] += lead
+		each[i] = c.seconds.leads()
+		plain := max(least, float32(4*each[i].jitter(1, 0.5)))
+		ahead.eachBlock(func(from, to int) {
+			less := each[i].less[from:to]
+			for m, values := range each[i].values {
+				for row, v := range values[from:to] {
+					if lead := v - less[row]; lead > plain {
+						ahead[m][from+row] += lead
+					}
 				}
 			}
-		}
+		})
 	}
-	waited = waited.leads()
+	inWork, inWaits := leads{ahead, make([]float32, len(g.numbers))}, waited.leads()
 	offsets := make([]float64, len(columns))
 	for i := range columns {
-		if leads[i] != nil && !works[i] && falls[i].share >= -0.05 {
-			if offsets[i] = offset(ahead, leads[i], least); offsets[i] >= g.floor()/2 {
-				offsets[i] -= offset(leads[i], waited, least)
+		if each[i].values != nil && !works[i] && falls[i].share >= -0.05 {
+			if offsets[i] = offset(inWork, each[i], least); offsets[i] >= g.floor()/2 {
+				offsets[i] -= offset(each[i], inWaits, least)
 			}
 		}
 	}
@@ -189,15 +195,19 @@ func (g *grid) learnFromOffsets(columns []*phase, waits, works []bool, falls []f
 }
 
 // offset sums, over the rows, the largest lead in long that some member makes up for, within a factor of two, in short.
-func offset(long, short matrix, least float32) float64 {
-	largest := make([]float32, len(long[0]))
-	for m, values := range short {
-		for row, lead := range values {
-			if extra := long[m][row]; -lead > least && extra > -lead/2 && -lead > extra/2 {
-				largest[row] = max(largest[row], min(-lead, extra))
+func offset(long, short leads, least float32) float64 {
+	largest := make([]float32, len(long.less))
+	short.values.eachBlock(func(from, to int) {
+		for m, values := range short.values {
+			for row := from; row < to; row++ {
+				if behind := short.less[row] - values[row]; behind > least {
+					if extra := long.at(m, row); extra > behind/2 && behind > extra/2 {
+						largest[row] = max(largest[row], min(behind, extra))
+					}
+				}
 			}
 		}
-	}
+	})
 	return sum(largest)
 }
 
