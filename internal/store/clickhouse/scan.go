@@ -12,6 +12,7 @@ import (
 	"github.com/ClickHouse/ch-go/proto"
 
 	"github.com/steplens/steplens/internal/record"
+	"github.com/steplens/steplens/internal/store/clickhouse/rowsql"
 )
 
 // Scan implements record.Source. A query's shares are whole processes: the server spreads each over its cores.
@@ -22,14 +23,27 @@ func (s *Snapshot) Scan(ctx context.Context, query record.Query, visit func(*rec
 			ids = append(ids, id)
 		}
 	}
-	if query.Parts > 1 {
+	if query.Need != nil && len(query.Need.Kin) > 0 {
+		if query.Part > 0 {
+			return ctx.Err() // Each share would have the server gather the same traces.
+		}
+	} else if query.Parts > 1 {
 		ids = ids[len(ids)*query.Part/query.Parts : len(ids)*(query.Part+1)/query.Parts]
 	}
 	if len(ids) == 0 {
 		return ctx.Err()
 	}
-	d := newDecoder(query.Columns)
-	from := s.Records.Select(query.Signal, ids)
+	// In the table's own order, the rows stream and need no sort.
+	from, order := s.Records.Select(query.Signal, ids), " ORDER BY signal, process, time, fingerprint"
+	plan := &rowsql.Plan{Detail: "detail"}
+	if query.Need != nil {
+		var err error
+		if plan, err = rowsql.New(ctx, s.Records, query.Signal, ids, query.Need); err != nil {
+			return err
+		}
+		from, order = from+" AND "+plan.Condition, ""
+	}
+	d := newDecoder(query.Columns, plan)
 	if len(query.Traces) > 0 {
 		traces := make([]string, len(query.Traces))
 		for i, id := range query.Traces {
@@ -38,8 +52,7 @@ func (s *Snapshot) Scan(ctx context.Context, query record.Query, visit func(*rec
 		from += fmt.Sprintf(" AND trace_id IN (%s)", strings.Join(traces, ","))
 	}
 	return s.Records.Conn.Do(ctx, ch.Query{
-		// In the table's own order, the rows stream and need no sort.
-		Body:   fmt.Sprintf("SELECT %s FROM %s ORDER BY signal, process, time, fingerprint", strings.Join(d.expressions, ", "), from),
+		Body:   fmt.Sprintf("SELECT %s FROM %s%s", strings.Join(d.expressions, ", "), from, order),
 		Result: d.results,
 		Settings: []ch.Setting{
 			// A span's repeats have its trace id, so the index cannot hide the one that FINAL would keep.
@@ -74,16 +87,25 @@ type decoder struct {
 	attributes                attributeColumns
 	attributeKeys             *proto.ColArr[string]
 	details                   proto.ColStr
+	// fields, unless it is nil, comes in place of the attributes.
+	fields *rowsql.Fields
 
 	// all has the rows of every process in a block.
 	all        record.Block
 	keyIndexes []int32
 }
 
-func newDecoder(columns record.Columns) *decoder {
+func newDecoder(columns record.Columns, plan *rowsql.Plan) *decoder {
 	d := &decoder{columns: columns, names: newWords(), envelopes: newWords(), attributes: attributeColumns{keys: newWords()}}
 	keys, rest := d.attributes.arrays(nil)
 	d.attributeKeys = keys
+	add := func(expression string, result proto.ColResult) {
+		d.expressions, d.results = append(d.expressions, expression), append(d.results, proto.ResultColumn{Data: result})
+	}
+	if plan.Fields != nil && columns&record.Attributes != 0 {
+		d.fields, d.columns = plan.Fields, columns&^record.Attributes
+		d.fields.Select(add)
+	}
 	for _, c := range []struct {
 		of         record.Columns
 		expression string
@@ -95,11 +117,11 @@ func newDecoder(columns record.Columns) *decoder {
 		{record.Names, "name", d.names},
 		{record.Attributes, "attributes.key", keys}, {record.Attributes, "attributes.kind", rest[0]}, {record.Attributes, "attributes.number", rest[1]},
 		{record.Attributes, "attributes.text", rest[2]}, {record.Attributes, "attributes.message", rest[3]},
-		{record.Details, "detail", &d.details},
+		{record.Details, plan.Detail, &d.details},
 		{record.Envelopes, "envelope", d.envelopes},
 	} {
-		if c.of&^columns == 0 {
-			d.expressions, d.results = append(d.expressions, c.expression), append(d.results, proto.ResultColumn{Data: c.result})
+		if c.of&^d.columns == 0 {
+			add(c.expression, c.result)
 		}
 	}
 	return d
@@ -115,6 +137,8 @@ func (d *decoder) eachBlock(visit func(*record.Block) error) error {
 	}
 	if d.columns&record.Attributes != 0 {
 		d.packAttributes()
+	} else if d.fields != nil {
+		d.fields.Pack(len(d.processes), &d.all.Keys, &d.all.Values)
 	}
 	if d.columns&record.Details != 0 {
 		d.all.Detail = record.Bytes{Offsets: append(d.all.Detail.Offsets[:0], 0), Data: d.details.Buf}
