@@ -1,22 +1,27 @@
 package cli
 
 import (
+	"context"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/steplens/steplens/internal/render"
 	"github.com/steplens/steplens/internal/runs"
+	"github.com/steplens/steplens/internal/store/clickhouse"
+	remoteviews "github.com/steplens/steplens/internal/store/clickhouse/sqlview"
 	"github.com/steplens/steplens/internal/store/local"
-	"github.com/steplens/steplens/internal/store/local/sqlview"
+	localviews "github.com/steplens/steplens/internal/store/local/sqlview"
+	"github.com/steplens/steplens/internal/tables"
 )
 
 func (a *app) sqlCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "sql [flags] QUERY",
 		Short: "Query the stored telemetry, read-only",
-		Long: `Run one read-only query in DuckDB's SQL over the views spans, steps, rollouts,
-requests, metrics and logs. "DESCRIBE spans" lists a view's columns.`,
+		Long: `Run one read-only query over the views spans, steps, rollouts, requests, metrics
+and logs. The SQL is DuckDB's, or with --store ClickHouse's. "DESCRIBE spans"
+lists a view's columns.`,
 		Example: `  steplens sql "SELECT rank, avg(duration_seconds) FROM spans WHERE name = 'forward' GROUP BY rank ORDER BY rank"`,
 		Args:    arguments(1, 1, "one query, in quotes"),
 	}
@@ -36,7 +41,7 @@ requests, metrics and logs. "DESCRIBE spans" lists a view's columns.`,
 		if err != nil {
 			return err
 		}
-		db, err := sqlview.Open(ctx, snapshot.(*local.Snapshot), all, data.dialect)
+		db, err := openViews(ctx, tables.Input{Source: snapshot, Runs: all, Dialect: data.dialect})
 		if err != nil {
 			return err
 		}
@@ -55,4 +60,17 @@ requests, metrics and logs. "DESCRIBE spans" lists a view's columns.`,
 		return rows.Close()
 	}
 	return command
+}
+
+// views are a snapshot in its own store's engine.
+type views interface {
+	Query(ctx context.Context, query string, header func([]string) error, row func([]any) error) error
+	Close()
+}
+
+func openViews(ctx context.Context, in tables.Input) (views, error) {
+	if snapshot, ok := in.Source.(*clickhouse.Snapshot); ok {
+		return remoteviews.Open(ctx, snapshot.Records, in)
+	}
+	return localviews.Open(ctx, in.Source.(*local.Snapshot), in.Runs, in.Dialect)
 }
