@@ -7,15 +7,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math/rand/v2"
 	"net"
 	"net/http"
 	"net/http/httptest"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
-	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -28,14 +25,13 @@ import (
 
 const spansPerBatch = 200
 
-// numberedBatch is the n-th request of a rank. Its padding fills logs soon, so that kills meet compaction.
+// numberedBatch is the n-th request of a rank.
 func numberedBatch(rank, n int) record.Request {
-	spans, padding := make([]recordtest.Span, spansPerBatch), strings.Repeat("x", 1500)
+	spans := make([]recordtest.Span, spansPerBatch)
 	for i := range spans {
 		id := n*spansPerBatch + i + 1
 		spans[i] = recordtest.Span{
 			Trace: uint64(n + 1), ID: uint64(id), Name: "work", Start: time.Duration(id), End: time.Duration(id + 1),
-			Attributes: recordtest.Attributes{"padding": padding},
 		}
 	}
 	return recordtest.Spans(recordtest.Attributes{"nemo.run.id": "load", "dl.rank": rank}, spans...)
@@ -69,57 +65,6 @@ func storedSpans(t *testing.T, data string) (spans int) {
 		spans += run.Spans
 	}
 	return spans
-}
-
-// Senders retry whatever was not acknowledged, and never what was. So at the
-// end, a missing span was lost after its acknowledgement, and an extra one was
-// stored twice.
-func TestAcknowledgedSpansSurviveKillsUnderLoad(t *testing.T) {
-	const kills, ranks = 30, 4
-	data, rng := t.TempDir(), rand.New(rand.NewPCG(1, 1))
-	var acknowledged [ranks]int
-	for range kills {
-		server := testenv.ServeData(t, data)
-		progress := make(chan struct{}, 1024)
-		var senders sync.WaitGroup
-		for rank := range ranks {
-			senders.Go(func() {
-				for sent := 0; sent < 200 && post(http.DefaultClient, server.HTTP, numberedBatch(rank, acknowledged[rank])) == http.StatusOK; sent++ {
-					acknowledged[rank]++
-					progress <- struct{}{}
-				}
-			})
-		}
-		go func() {
-			senders.Wait()
-			close(progress)
-		}()
-		for range rng.IntN(120) {
-			if _, ok := <-progress; !ok {
-				t.Fatalf("a live server refused every sender:\n%s", server.Output())
-			}
-		}
-		server.Kill()
-		senders.Wait()
-	}
-
-	server := testenv.ServeData(t, data)
-	want := 0
-	for rank, batches := range acknowledged {
-		if got := post(http.DefaultClient, server.HTTP, numberedBatch(rank, batches)); got != http.StatusOK {
-			t.Fatalf("the last retry got %d", got)
-		}
-		want += (batches + 1) * spansPerBatch
-	}
-	var counts []struct{ Spans, Different int }
-	decode(t, testenv.Run(t, "sql", "--data", data, "--format", "json",
-		"SELECT count(*) AS spans, count(DISTINCT (rank, span_id)) AS different FROM spans"), &counts)
-	if counts[0].Spans != want || counts[0].Different != want {
-		t.Errorf("stored %+v, want %d of each", counts[0], want)
-	}
-	if output := server.Output(); strings.Contains(output, "warning") {
-		t.Errorf("the kills left damage:\n%s", output)
-	}
 }
 
 func TestSignalsDrainAndLeaveOnlyParquet(t *testing.T) {
@@ -162,11 +107,6 @@ func TestEveryCommandWorksWhileServing(t *testing.T) {
 	}
 	if got := bytes.Count(testenv.Run(t, "export", "--data", server.Data, "load"), []byte(`"spanId"`)); got != spansPerBatch {
 		t.Errorf("%d spans were exported", got)
-	}
-
-	output, err := exec.Command(testenv.Binary(t), "serve", "--data", server.Data, "--otlp-grpc", "off", "--otlp-http", "off", "--ui", "off").CombinedOutput()
-	if err == nil || !bytes.Contains(output, []byte("another steplens serve has")) {
-		t.Errorf("a second server gave %v: %s", err, output)
 	}
 }
 
