@@ -57,6 +57,8 @@ type ServingStages struct {
 	Queue      Patterns `yaml:"queue"`
 	Prefill    Patterns `yaml:"prefill"`
 	KVTransfer Patterns `yaml:"kv_transfer"`
+	// DecodeQueue is the queue of a decode leg. In any other request it is ignored.
+	DecodeQueue Patterns `yaml:"decode_queue"`
 }
 
 // ServingThreads names the attributes of the spans that stand between a request and its stages.

@@ -41,6 +41,7 @@ serving:
     queue: prefill_waiting
     prefill: prefill_forward
     kv_transfer: decode_transferred
+    decode_queue: decode_waiting
   threads:
     label: thread_label
     front_labels: "*Tokenizer*"

@@ -11,7 +11,7 @@ import (
 func needOf(n *dialect.Serving) *record.Need {
 	return &record.Need{
 		Only: record.Choice{
-			Names: slices.Concat(n.RequestSpans, n.RouterSpans, n.Stages.Queue, n.Stages.Prefill, n.Stages.KVTransfer).Texts(),
+			Names: slices.Concat(n.RequestSpans, n.RouterSpans, n.Stages.Queue, n.Stages.Prefill, n.Stages.KVTransfer, n.Stages.DecodeQueue).Texts(),
 			Marks: []record.Mark{
 				{Keys: n.Calls.Attribute, Texts: n.Calls.Values}, {Keys: n.Roots.Attribute, Texts: n.Roots.Values}, {Keys: n.Threads.Label},
 			},

@@ -116,8 +116,8 @@ const portSeparator = "\x00"
 func meaningOf(name string, names *dialect.Serving) meaning {
 	stages := &names.Stages
 	m := [...]meaning{
-		{}, {kind: serverSpan}, {kind: routerSpan}, {stage: queueStage}, {stage: prefillStage}, {stage: transferStage},
-	}[1+dialect.Best(name, names.RequestSpans, names.RouterSpans, stages.Queue, stages.Prefill, stages.KVTransfer)]
+		{}, {kind: serverSpan}, {kind: routerSpan}, {stage: queueStage}, {stage: prefillStage}, {stage: transferStage}, {stage: decodeQueueStage},
+	}[1+dialect.Best(name, names.RequestSpans, names.RouterSpans, stages.Queue, stages.Prefill, stages.KVTransfer, stages.DecodeQueue)]
 	m.role = Role(1 + dialect.Best(name, names.PrefillLegs, names.DecodeLegs))
 	return m
 }

@@ -291,6 +291,15 @@ func TestEachRequestCountsOnce(t *testing.T) {
 	}
 }
 
+func TestOnlyADecodeServerQueuesInDecodeWaiting(t *testing.T) {
+	stages := map[string]time.Duration{"prefill_waiting": 4 * ms, "decode_waiting": 50 * ms}
+	for role, want := range map[string]string{"decode": "queue=50 ", "": "queue=4 "} {
+		if got := describe(reduce(t, dialect.Builtin(), model.Filter{}, on("", sglang(1, role, 7, nil, stages, "")...))); len(got) != 1 || !strings.Contains(got[0], want) {
+			t.Errorf("a server with the role %q has %q, want %q", role, got, want)
+		}
+	}
+}
+
 func TestOneWrongParentRenamesNoReplica(t *testing.T) {
 	for _, parent := range []uint64{0, 1} {
 		got := describe(reduce(t, dialect.Builtin(), model.Filter{},

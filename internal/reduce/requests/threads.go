@@ -38,6 +38,7 @@ const (
 	queueStage
 	prefillStage
 	transferStage
+	decodeQueueStage
 )
 
 type stage struct {
@@ -110,7 +111,7 @@ func (j *joiner) joinThreads(threads []thread, stages []stage) {
 // repeats the stages, and so does a request that is put back: the lowest rank's first stands.
 func (j *joiner) joinStages(stages []stage, locate func(parent uint64) (at, rank int32)) {
 	type choice struct{ rank, after int32 } // after is one more than an index of stages
-	chosen := make([][transferStage]choice, j.places())
+	chosen := make([][decodeQueueStage]choice, j.places())
 	for i, s := range stages {
 		at, rank := locate(s.parent)
 		if at == none {
@@ -134,6 +135,10 @@ func (r *Request) setStage(s stage) {
 	switch s.kind {
 	case queueStage:
 		r.Queue = s.seconds
+	case decodeQueueStage:
+		if r.Role == Decode {
+			r.Queue = s.seconds
+		}
 	case transferStage:
 		r.KVTransfer = s.seconds
 	case prefillStage:
