@@ -38,19 +38,15 @@ func appendHeader(to []byte, field protowire.Number, size int) []byte {
 	return protowire.AppendVarint(protowire.AppendTag(to, field, protowire.BytesType), uint64(size))
 }
 
-func appendField[T string | []byte](to []byte, field protowire.Number, content T) []byte {
-	return append(appendHeader(to, field, len(content)), content...)
-}
-
 func fieldSize(size int) int { return 1 + protowire.SizeBytes(size) }
 
 // appendKey begins a KeyValue whose AnyValue has that size.
 func appendKey(to []byte, field protowire.Number, key string, size int) []byte {
-	return appendHeader(appendField(appendHeader(to, field, fieldSize(len(key))+fieldSize(size)), 1, key), 2, size)
+	return appendHeader(record.AppendField(appendHeader(to, field, fieldSize(len(key))+fieldSize(size)), 1, key), 2, size)
 }
 
 func appendText(to []byte, field protowire.Number, key, value string) []byte {
-	return appendField(appendKey(to, field, key, fieldSize(len(value))), 1, value)
+	return record.AppendField(appendKey(to, field, key, fieldSize(len(value))), 1, value)
 }
 
 // Begin starts a span, which End finishes. A parent of zero means none.
@@ -60,7 +56,7 @@ func (b *Batch) Begin(trace, span, parent uint64, name string, kind record.SpanK
 	if parent != 0 {
 		s = binary.BigEndian.AppendUint64(appendHeader(s, 4, 8), parent)
 	}
-	s = append(protowire.AppendTag(appendField(s, 5, name), 6, protowire.VarintType), byte(kind))
+	s = append(protowire.AppendTag(record.AppendField(s, 5, name), 6, protowire.VarintType), byte(kind))
 	b.span = appendInstant(appendInstant(s, 7, start), 8, end)
 }
 
@@ -83,26 +79,26 @@ func (b *Batch) Float(key string, value float64) {
 
 // Event adds an event, which may have one attribute, given as a key and a value.
 func (b *Batch) Event(name string, at float64, attribute ...string) {
-	b.scratch = appendField(appendInstant(b.scratch[:0], 1, at), 2, name)
+	b.scratch = record.AppendField(appendInstant(b.scratch[:0], 1, at), 2, name)
 	if len(attribute) == 2 {
 		b.scratch = appendText(b.scratch, 3, attribute[0], attribute[1])
 	}
-	b.span = appendField(b.span, 11, b.scratch)
+	b.span = record.AppendField(b.span, 11, b.scratch)
 }
 
 // Fail sets the span's status to an error.
 func (b *Batch) Fail(message string) {
-	b.scratch = append(protowire.AppendTag(appendField(b.scratch[:0], 2, message), 3, protowire.VarintType), byte(record.StatusError))
-	b.span = appendField(b.span, 15, b.scratch)
+	b.scratch = append(protowire.AppendTag(record.AppendField(b.scratch[:0], 2, message), 3, protowire.VarintType), byte(record.StatusError))
+	b.span = record.AppendField(b.span, 15, b.scratch)
 }
 
 // End adds the span to the batch.
-func (b *Batch) End() { b.spans, b.count = appendField(b.spans, 2, b.span), b.count+1 }
+func (b *Batch) End() { b.spans, b.count = record.AppendField(b.spans, 2, b.span), b.count+1 }
 
 // Take empties the batch. The request is valid until the next take.
 func (b *Batch) Take() record.Request {
 	b.request = appendHeader(b.request[:0], 1, fieldSize(len(b.resource))+fieldSize(len(b.spans)))
-	b.request = appendField(appendField(b.request, 1, b.resource), 2, b.spans)
+	b.request = record.AppendField(record.AppendField(b.request, 1, b.resource), 2, b.spans)
 	b.spans, b.count = b.spans[:0], 0
 	return record.Request{Signal: record.Traces, Proto: b.request}
 }
