@@ -55,23 +55,6 @@ type Finder struct {
 	within [][16]byte
 }
 
-// Within returns a Finder for an id that is known to be of that trace, which spares reading the others.
-func (f Finder) Within(trace [16]byte) Finder {
-	f.within = [][16]byte{trace}
-	return f
-}
-
-// narrowed is a source of which only some traces need to be read.
-type narrowed struct {
-	record.Source
-	traces [][16]byte
-}
-
-func (n narrowed) Scan(ctx context.Context, query record.Query, visit func(*record.Block) error) error {
-	query.Traces = n.traces
-	return n.Source.Scan(ctx, query, visit)
-}
-
 const (
 	// shortestPrefix of a trace id keeps a mistyped rollout number from matching traces.
 	shortestPrefix = 4
@@ -120,7 +103,7 @@ func (f Finder) find(ctx context.Context, id string) ([]*Match, error) {
 
 func (f Finder) findRollouts(ctx context.Context, run *model.Run, id string) (matches []*Match, err error) {
 	if f.within != nil {
-		if _, found, err := reduce.Find(ctx, narrowed{f.Source, f.within}, run, f.Dialect, id); err != nil || len(found) == 0 {
+		if found, err := f.rolloutIsWithin(ctx, run, id); !found || err != nil {
 			return nil, err
 		}
 	}
@@ -147,19 +130,12 @@ func traceDigits(id string) string {
 	return digits
 }
 
-// wholeTraceID reads an id as all of a trace's. Jaeger and Zipkin leave out the zeros before a 64-bit id.
-func wholeTraceID(id string) (trace [16]byte, ok bool) {
-	digits := traceDigits(id)
-	_, err := hex.Decode(trace[:], []byte(strings.Repeat("0", 32-len(digits))+digits))
-	return trace, err == nil && len(digits) >= 15
-}
-
 // findSpans returns a match for each trace that the id names, begins, or is a request of.
 func (f Finder) findSpans(ctx context.Context, run *model.Run, id string) (matches []*Match, err error) {
 	digits := traceDigits(id)
 	trace, whole := wholeTraceID(id)
 	requests := f.Dialect.Serving.RequestID
-	serves, err := f.Source.Mentions(ctx, run.ProcessIDs(), nil, requests.Has)
+	serves, err := f.narrowed().Mentions(ctx, run.ProcessIDs(), nil, requests.Has)
 	if err != nil || !serves && digits == "" {
 		return nil, err
 	}

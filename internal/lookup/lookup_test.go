@@ -1,6 +1,7 @@
 package lookup_test
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"strings"
@@ -24,10 +25,30 @@ func from(run, host string, spans ...recordtest.Span) record.Request {
 	return recordtest.Spans(attrs{"run.id": run, "host.name": host}, spans...)
 }
 
+// strict is a source that passes over all that a query's Traces allow it to.
+type strict struct{ record.Source }
+
+func (s strict) Scan(ctx context.Context, query record.Query, visit func(*record.Block) error) error {
+	return s.Source.Scan(ctx, query, func(b *record.Block) error {
+		var rows []int
+		for i, id := range b.TraceID {
+			if len(query.Traces) == 0 || slices.Contains(query.Traces, id) {
+				rows = append(rows, i)
+			}
+		}
+		copied, err := record.DecodeBinary(b.AppendBinary(nil))
+		if err != nil {
+			return err
+		}
+		copied.Keep(rows)
+		return visit(copied)
+	})
+}
+
 // sketch returns each match's tree in one line: names after their depths, with a star on the critical path.
 func sketch(t *testing.T, id string, requests ...record.Request) (lines []string) {
 	t.Helper()
-	store := recordtest.Load(requests...)
+	store := strict{recordtest.Load(requests...)}
 	all, err := runs.All(t.Context(), store, dialect.Builtin())
 	if err != nil {
 		t.Fatal(err)
@@ -118,5 +139,18 @@ func TestFindAndArrange(t *testing.T) {
 		if got := sketch(t, c.id, c.requests...); !slices.Equal(got, c.want) {
 			t.Errorf("%s:\n got %q\nwant %q", name, got, c.want)
 		}
+	}
+}
+
+func TestAnIDThatLooksLikeATracesMayBeSomethingElses(t *testing.T) {
+	id := fmt.Sprintf("%032x", 1)
+	rollout := attrs{"steplens.rollout.id": id}
+	got := sketch(t, id, from("rl", "a", span(1, 1, 0, "rollout", 0, 9, rollout)), from("rl", "b", span(2, 2, 1, "judge", 2, 4, rollout)))
+	if !slices.ContainsFunc(got, func(line string) bool { return strings.HasPrefix(line, "rollout") && strings.Contains(line, "judge") }) {
+		t.Errorf("a rollout that goes by its first trace's id: got %q, and want it with its other trace", got)
+	}
+	got = sketch(t, id, from("serving", "a", span(2, 1, 0, "llm_request", 0, 1, attrs{"gen_ai.request.id": id})))
+	if want := []string{"request 0llm_request*"}; !slices.Equal(got, want) {
+		t.Errorf("a request whose id no trace has: got %q, want %q", got, want)
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"reflect"
 	"slices"
 
+	"github.com/steplens/steplens/internal/parallel"
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/store/local/part"
 )
@@ -116,13 +117,18 @@ func readPart(file *os.File, entry partEntry) (*part.Part, error) {
 }
 
 func (s *Snapshot) readParts(m manifest, files []*os.File) {
-	for i, file := range files {
-		if file == nil {
-			continue
+	parts, failures := make([]*part.Part, len(files)), make([]error, len(files))
+	parallel.Each(len(files), func() func(int) {
+		return func(i int) {
+			if files[i] != nil {
+				parts[i], failures[i] = readPart(files[i], m.Parts[i])
+			}
 		}
-		if p, err := readPart(file, m.Parts[i]); err != nil {
-			s.warnings = append(s.warnings, err)
-		} else {
+	})
+	for i, p := range parts {
+		if failures[i] != nil {
+			s.warnings = append(s.warnings, failures[i])
+		} else if p != nil {
 			s.parts = append(s.parts, p)
 		}
 	}
@@ -137,12 +143,15 @@ func (s *Snapshot) readLogs(files []*os.File) error {
 		if damagedBytes > 0 {
 			s.warnings = append(s.warnings, fmt.Errorf("%d bytes of %s are damaged, so their records are left out", damagedBytes, file.Name()))
 		}
-		err = eachBlock(file.Name(), entries, func(b *record.Block) error {
-			s.recent.Add(b)
-			return nil
+		blocks, failures := make([]*record.Block, len(entries)), make([]error, len(entries))
+		parallel.Each(len(entries), func() func(int) {
+			return func(i int) { blocks[i], failures[i] = entries[i].Block() }
 		})
-		if err != nil {
-			return err
+		if err := cmp.Or(failures...); err != nil {
+			return fmt.Errorf("%s: %w", file.Name(), err)
+		}
+		for _, b := range blocks {
+			s.recent.Add(b)
 		}
 	}
 	return nil
@@ -152,17 +161,20 @@ func (s *Snapshot) listProcesses() error {
 	byID := map[record.ProcessID]*record.Process{}
 	for _, p := range s.parts {
 		var resources [][]byte
-		for i, extent := range p.Extents {
-			if byID[extent.Process] == nil {
+		for i := range p.Extents {
+			extent := &p.Extents[i]
+			process := byID[extent.Process]
+			if process == nil {
 				if resources == nil {
 					var err error
 					if resources, err = p.Resources(); err != nil {
 						return err
 					}
 				}
-				byID[extent.Process] = &record.Process{ID: extent.Process, Resource: bytes.Clone(resources[i])}
+				process = &record.Process{ID: extent.Process, Resource: bytes.Clone(resources[i])}
+				byID[extent.Process] = process
 			}
-			byID[extent.Process].Activity[p.Signal].Add(extent.Activity)
+			process.Activity[p.Signal].Add(extent.Activity)
 		}
 	}
 	for _, recent := range s.recent.Processes() {
