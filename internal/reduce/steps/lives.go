@@ -9,13 +9,15 @@ import (
 // arrange sets aside the unfinished of some sorted spans, and leaves one step at a time.
 func (r *reader) arrange(spans []span) (finished, unfinished []span, overlapping int64) {
 	truncateFailure(spans)
-	finished = slices.DeleteFunc(spans, func(s span) bool {
-		if s.is(truncated) {
-			unfinished = append(unfinished, s)
+	for i := range spans {
+		if spans[i].is(truncated) {
+			unfinished = append(unfinished, spans[i])
 		}
-		return s.is(truncated)
-	})
-	finished, overlapping, nested := dropNestedSteps(finished)
+	}
+	if unfinished != nil {
+		spans = slices.DeleteFunc(spans, func(s span) bool { return s.is(truncated) })
+	}
+	finished, overlapping, nested := dropNestedSteps(spans)
 	if nested {
 		r.names.sort(finished) // A step that became a phase no longer comes first among equals.
 	}

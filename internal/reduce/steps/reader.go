@@ -71,22 +71,22 @@ func (r *reader) read(ctx context.Context, processes []*model.Process) (err erro
 }
 
 func (r *reader) collect(b *record.Block, p *model.Process) {
-	if len(r.spans) == 0 {
-		r.spans = slices.Grow(r.spans, int(p.Activity[record.Traces].Count))
-	}
+	spans := slices.Grow(r.spans, max(b.Len(), int(p.Activity[record.Traces].Count)-len(r.spans)))
 	for i := range b.Len() {
-		var s span
-		if !r.decode(b, i, &s) {
+		// Decoding in place spares a copy, which would wait for the fields to be stored.
+		s := &spans[:len(spans)+1][len(spans)]
+		if !r.decode(b, i, s) {
 			continue
 		}
 		if p.Rank == model.Unknown && r.ranks.Any(b, i) {
 			if rank, ok := r.ranks.Pick(b, i)[0].Int(); ok && rank >= 0 && rank <= math.MaxInt32 {
-				r.byRank[int(rank)] = append(r.byRank[int(rank)], s)
+				r.byRank[int(rank)] = append(r.byRank[int(rank)], *s)
 				continue
 			}
 		}
-		r.spans = append(r.spans, s)
+		spans = spans[:len(spans)+1]
 	}
+	r.spans = spans
 }
 
 // decode reads span i, unless its times are impossible.
@@ -95,7 +95,7 @@ func (r *reader) decode(b *record.Block, i int, s *span) bool {
 		return false
 	}
 	l := r.labels.At(&b.Name, i)
-	*s = span{start: b.Start[i], end: b.End[i], number: noNumber, device: -1, id: l.id, role: l.role}
+	s.start, s.end, s.number, s.device, s.id, s.role, s.flags = b.Start[i], b.End[i], noNumber, -1, l.id, l.role, 0
 	if r.marks.Any(b, i) {
 		marks := r.marks.Pick(b, i)
 		if seconds, ok := marks[0].Float(); ok && seconds >= 0 && seconds <= LongestDeviceSeconds {

@@ -34,13 +34,18 @@ func (f *frame) cover(child *span) {
 // longestSum keeps sums of absurd durations from overflowing.
 const longestSum = 1 << 62
 
-// position returns where the frame's self time lies in a step that began at that instant.
-func (f *frame) position(began int64) Position {
-	end := f.end - began
+// set gives where a frame's self time lies in a step that began at that instant.
+func (p *Position) set(f *frame, began int64) {
 	if f.until == 0 {
-		return Position{{0, end}, {0, end}, {f.end - f.start, end}}
+		p.setLeaf(&f.span, began)
+		return
 	}
-	return Position{{f.head.Length, f.head.End - began}, {f.middle.Length, f.middle.End - began}, {f.end - f.until, end}}
+	p[0], p[1], p[2] = Stretch{f.head.Length, f.head.End - began}, Stretch{f.middle.Length, f.middle.End - began}, Stretch{f.end - f.until, f.end - began}
+}
+
+func (p *Position) setLeaf(s *span, began int64) {
+	end := s.end - began
+	p[0], p[1], p[2] = Stretch{0, end}, Stretch{0, end}, Stretch{s.end - s.start, end}
 }
 
 // Position sums three stretches of some spans, with their ends counted from their steps' starts:

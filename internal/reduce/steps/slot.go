@@ -17,12 +17,16 @@ type tally struct {
 // count notes some calls, and returns where their self time goes.
 func (t *tally) count(calls int, at *Position, steps int) []int64 {
 	if t.calls == 0 {
-		t.self = slices.Grow(t.self[:0], steps)[:steps]
-		clear(t.self)
+		t.start(steps)
 	}
 	t.calls += calls
 	t.at.add(at)
 	return t.self
+}
+
+func (t *tally) start(steps int) {
+	t.self = slices.Grow(t.self[:0], steps)[:steps]
+	clear(t.self)
 }
 
 func (t *tally) in(row int) int64 {
@@ -53,24 +57,39 @@ type occurrence struct {
 }
 
 func (t *tally) add(o *occurrence, steps int) {
-	sum := &t.count(1, &o.at, steps)[o.row]
-	*sum = min(*sum+o.self, longestSum)
+	if t.calls == 0 {
+		t.start(steps)
+	}
+	t.calls++
+	t.at.add(&o.at)
+	t.self[o.row] = min(t.self[o.row]+o.self, longestSum)
 }
 
 // add takes the frames of one row after another.
 func (s *side) add(f *frame, steps []Step) {
-	o := occurrence{f.row, f.order, max(0, f.duration()-f.covered), f.position(steps[f.row].Start)}
+	o := &s.latest
+	// A frame ends after those within it, which may have its name.
+	outer := o.row == f.row && o.order > f.order
+	if outer {
+		o = new(occurrence)
+	} else {
+		s.makeRoom(f.row, len(steps))
+	}
+	o.row, o.order, o.self = f.row, f.order, max(0, f.duration()-f.covered)
+	if o.at.set(f, steps[f.row].Start); outer {
+		s.earlier.add(o, len(steps))
+	}
+}
+
+// makeRoom tallies latest, for one of that row that began later to take its place.
+func (s *side) makeRoom(row, steps int) {
 	switch {
 	case s.latest.order == 0:
-	case s.latest.row != o.row:
-		s.last.add(&s.latest, len(steps))
-	case s.latest.order < o.order:
-		s.earlier.add(&s.latest, len(steps))
+	case s.latest.row != row:
+		s.last.add(&s.latest, steps)
 	default:
-		s.earlier.add(&o, len(steps))
-		return
+		s.earlier.add(&s.latest, steps)
 	}
-	s.latest = o
 }
 
 // slot collects the two columns of one name.

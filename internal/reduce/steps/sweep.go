@@ -60,7 +60,7 @@ func (s *sweep) fill(w *Worker, spans []span, sheets []*sheet, names *names) boo
 		case next.role == dialect.RoleData && overlapsPass(spans[i:]):
 			// A loader's own thread keeps nobody waiting.
 		default:
-			s.open(&next, row)
+			s.open(&next, row, i+1 == len(spans) || spans[i+1].start >= next.end)
 		}
 	}
 	s.closeAll()
@@ -215,16 +215,29 @@ func (s *sweep) interrupt(next span, row int) {
 	}
 }
 
-func (s *sweep) open(next *span, row int) {
-	within := s.closeBefore(next)
+// open takes a span. Most are leaves, within which no other begins, and those need no frame.
+func (s *sweep) open(next *span, row int, leaf bool) {
+	within, side := s.closeBefore(next), ahead
 	switch {
 	case len(s.stack) <= 1 && next.role == dialect.RoleData && s.leadsTo(row+1):
 		// A batch that is fetched between two steps is for the later one.
-		s.push(next, row+1, ahead)
+		row++
 	case within:
-		parent := &s.stack[len(s.stack)-1]
-		s.push(next, parent.row, parent.side)
+		row, side = s.stack[len(s.stack)-1].row, s.stack[len(s.stack)-1].side
+	default:
+		return
 	}
+	if !leaf {
+		s.push(next, row, side)
+		return
+	}
+	s.enter(next)
+	steps := s.worker.Steps
+	into := &s.slots[next.id].sides[side]
+	into.makeRoom(row, len(steps))
+	o := &into.latest
+	o.row, o.order, o.self = row, s.pushed, next.duration()
+	o.at.setLeaf(next, steps[row].Start)
 }
 
 func (s *sweep) leadsTo(row int) bool {
@@ -249,7 +262,8 @@ func (s *sweep) closeAll() {
 	}
 }
 
-func (s *sweep) push(next *span, row, side int) {
+// enter makes a span a child of the top frame.
+func (s *sweep) enter(next *span) {
 	parentID := untraced
 	if n := len(s.stack); n > 0 {
 		parent := &s.stack[n-1]
@@ -265,6 +279,10 @@ func (s *sweep) push(next *span, row, side int) {
 	}
 	s.worker.DeviceTimed = s.worker.DeviceTimed || next.device >= 0
 	s.pushed++
+}
+
+func (s *sweep) push(next *span, row, side int) {
+	s.enter(next)
 	// Filling the frame in place saves copying it for every span.
 	s.stack = append(s.stack, frame{})
 	top := &s.stack[len(s.stack)-1]
