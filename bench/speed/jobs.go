@@ -39,8 +39,9 @@ func (b *bench) peers(ctx context.Context) error {
 }
 
 // growth measures a store at a tenth of the spans and at all of them, in one pass.
-func (b *bench) growth(ctx context.Context, job string, c contender, spans int) (all result, err error) {
-	l, tenth := newLoad(spans, b.ranks), newLoad(spans/10, b.ranks)
+func (b *bench) growth(ctx context.Context, job string, c contender, connections int) (all result, err error) {
+	l, tenth := newLoad(b.spans, b.ranks), newLoad(b.spans/10, b.ranks)
+	l.connections, tenth.connections = connections, connections
 	printHead(job, l)
 	// Decoding keeps nothing, so a tenth shows its cost.
 	limit, limitErr := b.measure(ctx, job, b.decodeOnly(), tenth)
@@ -56,7 +57,7 @@ func (b *bench) growth(ctx context.Context, job string, c contender, spans int) 
 }
 
 func (b *bench) embeddedGrowth(ctx context.Context) (err error) {
-	b.grown, err = b.growth(ctx, "growth", b.embedded(), b.spans)
+	b.grown, err = b.growth(ctx, "growth", b.embedded(), usualConnections)
 	return err
 }
 
@@ -64,7 +65,8 @@ func (b *bench) clickHouseGrowth(ctx context.Context) error {
 	if b.clickHousePath == "" {
 		return errors.New("there is no ClickHouse; run 'make clickhouse', or give -clickhouse")
 	}
-	all, err := b.growth(ctx, "clickhouse", b.onClickHouse(), b.spans)
+	// Each request waits for an insert that it shares with others, so more must be in flight, as a job's ranks would be.
+	all, err := b.growth(ctx, "clickhouse", b.onClickHouse(), 16*usualConnections)
 	if b.grown.spans > 0 && all.spans > 0 {
 		printRatios("  all / the embedded store", all, b.grown)
 	}

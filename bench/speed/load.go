@@ -39,9 +39,12 @@ type load struct {
 	end time.Time
 }
 
+// usualConnections keep a receiver busy while some wait for a sync.
+const usualConnections = 16
+
 // newLoad has at least so many spans, in whole steps.
 func newLoad(spans, ranks int) load {
-	return load{ranks: ranks, steps: (spans-1)/(ranks*spansPerStep) + 1, batch: 512, connections: 16, end: time.Now()}
+	return load{ranks: ranks, steps: (spans-1)/(ranks*spansPerStep) + 1, batch: 512, connections: usualConnections, end: time.Now()}
 }
 
 func (l load) spans(steps int) int { return steps * l.ranks * spansPerStep }

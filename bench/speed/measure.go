@@ -20,7 +20,8 @@ type result struct {
 	refusals           int64
 	diskBytes          int64
 	byJaeger, byViewer lookups
-	slowRank           usage
+	// slowRank is asked twice, since the first time may pay for what is then kept.
+	slowRank [2]usage
 }
 
 // measure sends a load to a new receiver, and prints a result at each of some steps, the last being the load's.
@@ -82,25 +83,30 @@ func (s *result) receive(ctx context.Context, r *receiver, j *job, steps int) er
 }
 
 func (s *result) ask(ctx context.Context, r *receiver, j *job) error {
-	var failures [3]error
+	failures := [3]error{2: s.askSlowRank(ctx, r, j)}
 	if r.jaegerURL != "" {
 		s.byJaeger, failures[0] = timeLookups(j.traces, func(id [16]byte) (int, error) { return r.traceFromJaeger(ctx, id) })
 	}
 	if r.viewerURL != "" {
-		s.byViewer, failures[1] = timeLookups(j.traces[1:], func(id [16]byte) (int, error) { return r.traceFromViewer(ctx, id) })
-	}
-	if r.slowRank != nil {
-		sent := j.load
-		sent.steps = j.step
-		var rank int
-		if rank, s.slowRank, failures[2] = r.slowRank(ctx, sent); failures[2] == nil && rank != j.slowRank() {
-			failures[2] = fmt.Errorf("rank %d was named, but rank %d is slow", rank, j.slowRank())
-		}
-		if failures[2] != nil {
-			s.slowRank = usage{}
-		}
+		s.byViewer, failures[1] = timeLookups(j.traces[len(j.traces)/20:], func(id [16]byte) (int, error) { return r.traceFromViewer(ctx, id) })
 	}
 	return errors.Join(failures[:]...)
+}
+
+func (s *result) askSlowRank(ctx context.Context, r *receiver, j *job) error {
+	sent := j.load
+	sent.steps, s.slowRank = j.step, [2]usage{}
+	for i := 0; i < len(s.slowRank) && r.slowRank != nil; i++ {
+		rank, used, err := r.slowRank(ctx, sent)
+		if err != nil {
+			return err
+		}
+		if rank != j.slowRank() {
+			return fmt.Errorf("rank %d was named, but rank %d is slow", rank, j.slowRank())
+		}
+		s.slowRank[i] = used
+	}
+	return nil
 }
 
 // finish stops the receiver, since it may put off work until then, and measures its disk.

@@ -153,27 +153,19 @@ func (r reported) straggler(l load) (int, error) {
 	return r.Findings[0].Ranks[0], nil
 }
 
-// report runs steplens report in a new process, three times if that is quick, and returns the median. The engine's usage counts.
+// report runs steplens report in a new process. The engine's usage counts.
 func (b *bench) report(ctx context.Context, storeFlag string, engine processes) (reported, usage, error) {
-	const quick = 8 * time.Second
-	var tries []usage
-	var reply struct{ Runs [1]reported }
-	for len(tries) < 3 && (len(tries) == 0 || tries[0].wall < quick) {
-		p, err := startProcess(ctx, b.steplensPath, "report", "--json", storeFlag)
-		if err != nil {
-			return reported{}, usage{}, err
-		}
-		used, err := append(processes{p}, engine...).during(func() error {
-			if <-p.ended; !p.command.ProcessState.Success() {
-				return p.failure()
-			}
-			return nil
-		})
-		if err = cmp.Or(err, json.Unmarshal(p.stdout.Bytes(), &reply)); err != nil {
-			return reported{}, usage{}, err
-		}
-		tries = append(tries, used)
+	p, err := startProcess(ctx, b.steplensPath, "report", "--json", storeFlag)
+	if err != nil {
+		return reported{}, usage{}, err
 	}
-	slices.SortFunc(tries, func(a, b usage) int { return cmp.Compare(a.wall, b.wall) })
-	return reply.Runs[0], tries[len(tries)/2], nil
+	used, err := append(processes{p}, engine...).during(func() error {
+		if <-p.ended; !p.command.ProcessState.Success() {
+			return p.failure()
+		}
+		return nil
+	})
+	var reply struct{ Runs [1]reported }
+	err = cmp.Or(err, json.Unmarshal(p.stdout.Bytes(), &reply))
+	return reply.Runs[0], used, err
 }

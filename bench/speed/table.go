@@ -24,9 +24,10 @@ var columns = []struct {
 	{"trace", "ms", func(r result) float64 { return milliseconds(r.byJaeger.median) }},
 	{"viewer", "first ms", func(r result) float64 { return milliseconds(r.byViewer.first) }},
 	{"viewer", "ms", func(r result) float64 { return milliseconds(r.byViewer.median) }},
-	{"slow rank", "s", func(r result) float64 { return r.slowRank.wall.Seconds() }},
-	{"its CPU", "s", func(r result) float64 { return r.slowRank.cpu.Seconds() }},
-	{"its memory", "MiB", func(r result) float64 { return mebibytes(r.slowRank) }},
+	{"slow rank", "first s", func(r result) float64 { return r.slowRank[0].wall.Seconds() }},
+	{"slow rank", "s", func(r result) float64 { return r.slowRank[1].wall.Seconds() }},
+	{"its CPU", "s", func(r result) float64 { return r.slowRank[1].cpu.Seconds() }},
+	{"its memory", "MiB", func(r result) float64 { return mebibytes(r.slowRank[1]) }},
 }
 
 func mebibytes(u usage) float64 { return float64(u.peakBytes) / (1 << 20) }
