@@ -15,7 +15,7 @@ import (
 
 // Server is a running `steplens serve`.
 type Server struct {
-	// Data is its data folder.
+	// Data is its data folder, or its store's URL.
 	Data string
 	// GRPC, HTTP and UI are its URLs, such as http://127.0.0.1:40123.
 	GRPC, HTTP, UI string
@@ -33,11 +33,11 @@ func Serve(t testing.TB, args ...string) *Server {
 	return ServeData(t, t.TempDir(), args...)
 }
 
-// ServeData is Serve with a given data folder.
+// ServeData is Serve with a given data folder, or a store's URL.
 func ServeData(t testing.TB, data string, args ...string) *Server {
 	t.Helper()
 	const free = "127.0.0.1:0"
-	command := exec.Command(Binary(t), append([]string{"serve", "--data", data, "--otlp-grpc", free, "--otlp-http", free, "--ui", free}, args...)...)
+	command := exec.Command(Binary(t), append([]string{"serve", dataFlag(data), data, "--otlp-grpc", free, "--otlp-http", free, "--ui", free}, args...)...)
 	stderr, err := command.StderrPipe()
 	if err == nil {
 		err = command.Start()
@@ -74,6 +74,13 @@ func ServeData(t testing.TB, data string, args ...string) *Server {
 	return s
 }
 
+func dataFlag(data string) string {
+	if strings.Contains(data, "://") {
+		return "--store"
+	}
+	return "--data"
+}
+
 // Output is what the server has written to standard error so far.
 func (s *Server) Output() string {
 	s.mu.Lock()
@@ -93,7 +100,7 @@ func (s *Server) Kill() { _ = s.Stop(syscall.SIGKILL) }
 // Report returns the report on the server's last active run, or on the one that args name.
 func (s *Server) Report(t testing.TB, args ...string) *report.Run {
 	t.Helper()
-	return Report(t, append([]string{"--data", s.Data}, args...)...)
+	return Report(t, append([]string{dataFlag(s.Data), s.Data}, args...)...)
 }
 
 // Report runs `steplens report --json`, which must give one run.
