@@ -19,6 +19,8 @@ import (
 const (
 	batchSpans     = 1 << 20
 	batchProcesses = 1024
+	// mostBatches at once keep a Folder busy while the outlines of others are read.
+	mostBatches = 4
 )
 
 func inOutline(role dialect.Role) bool { return role == dialect.RoleStep || marksTraining(role) }

@@ -91,7 +91,7 @@ func isLensRank(p *model.Process) bool {
 
 func (r *reduction) table(ctx context.Context) (*Table, error) {
 	names := newNames(&r.dialect.Training)
-	shares := split(r.run.Processes, runtime.GOMAXPROCS(0))
+	shares := split(r.run.Processes, r.readers())
 	readers := make([]*reader, len(shares))
 	group, groupCtx := errgroup.WithContext(ctx)
 	for i, share := range shares {
@@ -121,6 +121,14 @@ func (r *reduction) table(ctx context.Context) (*Table, error) {
 	})
 	table.Phases = names.dists()
 	return table, r.readPulses(ctx, owners)
+}
+
+// readers is how many shares are read side by side.
+func (r *reduction) readers() int {
+	if _, folds := r.source.(Folder); folds {
+		return min(mostBatches, 1+int(r.run.Activity(record.Traces).Count/batchSpans))
+	}
+	return runtime.GOMAXPROCS(0)
 }
 
 // split cuts the processes into consecutive shares with about as many spans each.

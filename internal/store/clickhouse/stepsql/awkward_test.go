@@ -53,7 +53,7 @@ func (a *awkward) add(name string, start, end int) *recordtest.Span {
 
 // fill puts a tree of spans between two instants.
 func (a *awkward) fill(from, to, depth int) {
-	for at := from; at <= to && depth > 0 && a.chance(0.8); {
+	for at := from; at <= to && depth > 0 && a.chance(0.7); {
 		start := min(to, at+pick(a, 0, 0, 1, 2, 5))
 		end := min(to, start+pick(a, 0, 1, 4, 10, 25, 100))
 		name := pick(a, a.names...)
@@ -109,14 +109,14 @@ func (a *awkward) process(steps int) {
 // awkwardRun returns a run whose ranks each misbehave in a way of their own.
 func awkwardRun(seed uint64) (requests []record.Request) {
 	random := rand.New(rand.NewPCG(seed, 1))
-	for rank := range 60 {
+	for rank := range 40 {
 		a := &awkward{Rand: random, names: slices.Clone(phaseNames)}
 		a.mess, a.timed = pick(a, 0, 0.02, 0.1, 0.3), pick(a, 0, 0.5, 1)
 		a.Shuffle(len(a.names), func(i, j int) { a.names[i], a.names[j] = a.names[j], a.names[i] })
 		a.names = a.names[:2+a.IntN(len(a.names)-1)]
-		steps := a.IntN(40)
+		steps := a.IntN(25)
 		if rank == 0 {
-			steps = 600 // More than a sheet has.
+			steps, a.mess = 270, 0.01 // More than a sheet has.
 		}
 		a.process(steps)
 

@@ -59,6 +59,10 @@ var settings = []ch.Setting{
 	{Key: "max_block_size", Value: "4096"},
 	// A batch takes far less, unless one process has many millions of spans.
 	{Key: "max_bytes_before_external_group_by", Value: "268435456"},
+	// These find nothing to improve, and on a query of this size they take a third of its time.
+	{Key: "optimize_and_compare_chain", Value: "0"}, {Key: "optimize_extract_common_expressions", Value: "0"},
+	{Key: "query_plan_merge_expressions", Value: "0"}, {Key: "query_plan_remove_unused_columns", Value: "0"},
+	{Key: "compile_expressions", Value: "0"}, {Key: "compile_aggregate_expressions", Value: "0"},
 }
 
 // Fold implements steps.Folder for some records.

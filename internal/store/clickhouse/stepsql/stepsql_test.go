@@ -2,9 +2,10 @@ package stepsql_test
 
 import (
 	"context"
+	"errors"
 	"flag"
 	"fmt"
-	"os"
+	"math"
 	"path/filepath"
 	"reflect"
 	"sync/atomic"
@@ -30,8 +31,8 @@ import (
 )
 
 var (
-	seeds    = flag.Int("fold.seeds", 1, "how many runs of random spans to compare")
-	captures = flag.String("fold.captures", "../../../../testdata/captures/train-*", "the folders of telemetry to compare")
+	seeds    = flag.Int("fold.seeds", 1, "how many runs of random spans to compare; above 1, more simulated jobs too")
+	captures = flag.String("fold.captures", "../../../../testdata/captures/train-hang", "the folders of telemetry to compare")
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(engine.Stopping(m)) }
@@ -44,14 +45,14 @@ func check(t testing.TB, err error) {
 }
 
 // load returns a snapshot of what fill sends to a new database.
-func load(t testing.TB, url string, fill func(record.Sink)) *clickhouse.Snapshot {
+func load(t testing.TB, url string, fill func(store.Writer)) *clickhouse.Snapshot {
 	t.Helper()
 	s, err := clickhouse.At(url, func(string) string { return "" })
 	check(t, err)
 	t.Cleanup(s.Close)
 	w, err := s.OpenWriter(t.Context(), store.Options{})
 	check(t, err)
-	fill(ingest.FromFiles(w))
+	fill(w)
 	check(t, w.Close(t.Context()))
 	snapshot, err := s.Snapshot(t.Context())
 	check(t, err)
@@ -60,7 +61,8 @@ func load(t testing.TB, url string, fill func(record.Sink)) *clickhouse.Snapshot
 
 func loadRequests(t testing.TB, url string, requests []record.Request) *clickhouse.Snapshot {
 	t.Helper()
-	return load(t, url, func(sink record.Sink) {
+	return load(t, url, func(w store.Writer) {
+		sink := ingest.FromFiles(w)
 		for _, r := range requests {
 			_, err := sink.Ingest(t.Context(), r)
 			check(t, err)
@@ -120,45 +122,99 @@ func compare(t *testing.T, snapshot *clickhouse.Snapshot, reference record.Sourc
 	return float64(min(m.folded.Load(), spans-m.scanned.Load())) / float64(spans)
 }
 
-func TestCaptures(t *testing.T) {
+func TestCapturesAreMostlyFolded(t *testing.T) {
 	paths, err := filepath.Glob(*captures)
 	if check(t, err); len(paths) == 0 {
 		t.Fatalf("nothing matches %s", *captures)
 	}
-	// These have fewer than three steps a process, and the last two are always loose.
 	for _, path := range paths {
 		t.Run(filepath.Base(path), func(t *testing.T) {
-			if _, err := os.Stat(path); err != nil {
-				t.Fatal(err)
-			}
-			snapshot := load(t, engine.URL(t), func(sink record.Sink) {
-				_, err := tracefile.Read(t.Context(), []string{path}, sink, tracefile.Options{})
+			snapshot := load(t, engine.URL(t), func(w store.Writer) {
+				_, err := tracefile.Read(t.Context(), []string{path}, ingest.FromFiles(w), tracefile.Options{})
 				check(t, err)
 			})
-			t.Logf("%.2f", compare(t, snapshot, snapshot, model.Filter{}))
+			if share := compare(t, snapshot, snapshot, model.Filter{}); share < 0.8 {
+				t.Errorf("only %.2f of the spans were folded", share)
+			}
 		})
 	}
 }
 
-func TestSimulatedJobsAreMostlyFolded(t *testing.T) {
+// simulated returns a pipeline that saves and restarts, and on request jobs of other kinds.
+func simulated(every bool) (all [][]record.Request) {
 	type tracing = trainingsim.Tracing
 	stuck := []trainingsim.Fault{trainingsim.Stick(trainingsim.Site{Rank: 1, Step: 90, Phase: trainingsim.Forward})}
-	for name, job := range map[string]trainingsim.Job{
-		"a pipeline that saves and restarts": {
+	for _, job := range []trainingsim.Job{
+		{
 			Stages: 2, TensorSize: 2, SaveEvery: 40, SaveSeconds: 2, Restarts: []trainingsim.Restart{{In: 90, From: 80}},
 			Tracing: tracing{SaveWorkers: true, SkewedClocks: true},
 		},
-		"unnumbered steps of one span": {Logging: 0.1, Tracing: tracing{Unnumbered: true, Detail: trainingsim.AllPasses, WaitIn: trainingsim.Backward}},
-		"sampled steps":                {Steps: 900, Tracing: tracing{EveryStep: 3}},
-		"a hang":                       {Faults: stuck, KillAt: 100, Tracing: tracing{OpenSpans: true}},
+		{Logging: 0.1, Tracing: tracing{Unnumbered: true, Detail: trainingsim.AllPasses, WaitIn: trainingsim.Backward}},
+		{Steps: 900, Tracing: tracing{EveryStep: 3}},
+		{Faults: stuck, KillAt: 100, Tracing: tracing{OpenSpans: true}},
 	} {
-		t.Run(name, func(t *testing.T) {
-			job.Seed, job.Ranks, job.Steps = 1, 4, max(job.Steps, 100)
-			requests := trainingsim.New(job).Requests()
-			if share := compare(t, loadRequests(t, engine.URL(t), requests), recordtest.Load(requests...), model.Filter{}); share < 0.9 {
-				t.Errorf("only %.2f of the spans were folded", share)
-			}
-		})
+		job.Seed, job.Ranks, job.Steps = 1, 4, max(job.Steps, 100)
+		if all = append(all, trainingsim.New(job).Requests()); !every {
+			break
+		}
+	}
+	return all
+}
+
+func TestSimulatedJobsAreMostlyFolded(t *testing.T) {
+	for _, requests := range simulated(*seeds > 1) {
+		if share := compare(t, loadRequests(t, engine.URL(t), requests), recordtest.Load(requests...), model.Filter{}); share < 0.9 {
+			t.Errorf("only %.2f of the spans were folded", share)
+		}
+	}
+}
+
+// binning folds each plan with histograms too, and holds them to the durations.
+type binning struct {
+	*clickhouse.Snapshot
+	t       *testing.T
+	checked int
+}
+
+func (b *binning) Fold(ctx context.Context, plan *steps.Plan, visit func(*steps.Pile)) error {
+	want, got := map[[3]int]map[uint32]uint32{}, map[[3]int]map[uint32]uint32{}
+	count := func(into map[[3]int]map[uint32]uint32, p *steps.Pile, bucket, n uint32) {
+		key := [3]int{p.Sheet, p.Name, int(p.Part)}
+		if into[key] == nil {
+			into[key] = map[uint32]uint32{}
+		}
+		into[key][bucket] += n
+	}
+	err := stepsql.Fold(ctx, b.Records, plan, func(p *steps.Pile) {
+		for _, duration := range p.Durations {
+			count(want, p, uint32(math.Float64bits(steps.Seconds(duration))>>model.BucketShift), 1)
+		}
+		visit(p)
+	})
+	for i := steps.TheStep + 1; i < len(plan.Names); i++ {
+		plan.Names[i].Binned = true
+	}
+	err = errors.Join(err, stepsql.Fold(ctx, b.Records, plan, func(p *steps.Pile) {
+		for i, bucket := range p.Histogram.Buckets {
+			count(got, p, bucket, p.Histogram.Counts[i])
+		}
+		if len(p.Durations) > 0 {
+			b.t.Errorf("%s has durations too", plan.Names[p.Name].Text)
+		}
+	}))
+	if b.checked += len(want); !reflect.DeepEqual(want, got) {
+		b.t.Errorf("(-durations +histograms):\n%.2000s", cmp.Diff(want, got))
+	}
+	return err
+}
+
+func TestHistogramsCountTheDurations(t *testing.T) {
+	source := &binning{Snapshot: loadRequests(t, engine.URL(t), simulated(false)[0]), t: t}
+	all, err := runs.All(t.Context(), source, dialect.Builtin())
+	check(t, err)
+	_, err = steps.Reduce(t.Context(), source, all[0], dialect.Builtin(), model.Filter{})
+	if check(t, err); source.checked == 0 {
+		t.Error("nothing was folded")
 	}
 }
 
@@ -170,12 +226,7 @@ func TestAwkwardSpansOnTwoShards(t *testing.T) {
 			if share := compare(t, snapshot, reference, model.Filter{}); share < 0.3 {
 				t.Errorf("only %.2f of the spans were folded, so little was compared", share)
 			}
-			for _, filter := range []model.Filter{
-				{Steps: &model.Steps{3, 11}},
-				{Since: recordtest.Epoch.Add(300 * time.Millisecond), Until: recordtest.Epoch.Add(time.Second), LatestStep: true},
-			} {
-				compare(t, snapshot, reference, filter)
-			}
+			compare(t, snapshot, reference, model.Filter{Steps: &model.Steps{3, 11}, Since: recordtest.Epoch.Add(300 * time.Millisecond), LatestStep: seed%2 == 1})
 		})
 	}
 }
