@@ -195,7 +195,7 @@ func TestCommandsWorkOnClickHouse(t *testing.T) {
 	t.Parallel()
 	const password = "open-sesame"
 	e := engine.Own(t)
-	err := e.Configure(fmt.Sprintf(`<profiles><default/></profiles><users>
+	err := e.Configure(fmt.Sprintf(`<users_config>config.xml</users_config><profiles><default/></profiles><users>
 		<default><password/></default><lab><password>%s</password><profile>default</profile></lab></users>`, password))
 	if err = errors.Join(err, e.Start()); err != nil {
 		t.Fatal(err)

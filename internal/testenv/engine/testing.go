@@ -5,25 +5,17 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"runtime"
 	"sync"
 	"sync/atomic"
 	"testing"
+
+	"github.com/steplens/steplens/internal/testenv"
 )
 
 // Program returns the engine that `make clickhouse` installed. Without one a test is skipped, or in CI fails.
 func Program(t testing.TB) string {
 	t.Helper()
-	// Not testenv.Path, which would keep the packages that testenv imports from using this one.
-	_, file, _, _ := runtime.Caller(0)
-	program := filepath.Join(filepath.Dir(file), "../../../.tools/clickhouse/clickhouse")
-	if _, err := os.Stat(filepath.Join(filepath.Dir(program), "libchdb.so")); err != nil {
-		if os.Getenv("CI") != "" {
-			t.Fatalf("no ClickHouse; run 'make clickhouse': %v", err)
-		}
-		t.Skip("no ClickHouse; run 'make clickhouse'")
-	}
-	return program
+	return testenv.Tool(t, "STEPLENS_TEST_CLICKHOUSE", "clickhouse", "clickhouse")
 }
 
 // Own returns an engine of the test's own, to configure, start and kill.
