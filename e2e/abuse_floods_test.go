@@ -98,13 +98,13 @@ func TestAbuseBombsInFiles(t *testing.T) {
 		content []byte
 		cause   string
 	}{
+		{"frames", framed, tooMuch},
 		{"one name in zstd", bomb("zstd", spans+`{"name":"`, "x", 10<<10), tooMuch},
 		{"one name in gzip", bomb("gzip", spans+`{"name":"`, "x", 1<<10), "MiB"},
 		{"gzip in gzip", squeeze("gzip", bomb("gzip", spans, " ", 10<<10)), tooMuch},
 		{"brackets", bomb("gzip", spans+`{"a":`, "[", 200), "nest more than"},
 		{"a document of many lines", bomb("zstd", spans+"\n", "{},                             \n", 1<<10), "256 MiB"},
 		{"empty spans", bomb("gzip", spans, "{},", 200), "cut off"},
-		{"frames", framed, tooMuch},
 		{"a name in a profile", bomb("gzip", profile+`{"name":"`, "x", 2<<10), "MiB"},
 	}[:sized(1, 8)] {
 		t.Run(c.name, func(t *testing.T) {

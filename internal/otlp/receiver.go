@@ -208,5 +208,5 @@ func brokenOff(err error) error {
 	if err == nil || asRefusal(err).ground != internal {
 		return err
 	}
-	return fmt.Errorf("%w: the request did not arrive whole: %w", record.ErrUnavailable, err)
+	return refuse(retryLater, "the request stalled, or did not arrive whole: %v", err)
 }

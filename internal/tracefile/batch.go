@@ -49,9 +49,9 @@ func (r *reader) add(from origin, item proto.Message, line int) error {
 	if from.signal == record.Logs {
 		// Equal log records count once across scopes, and apiece within one.
 		// With a scope each, the count does not depend on where batches end.
-		wire = appendField([]byte(from.scope), 2, wire)
+		wire = record.AppendField([]byte(from.scope), 2, wire)
 	}
-	b.records[from] = appendField(b.records[from], 2, wire)
+	b.records[from] = record.AppendField(b.records[from], 2, wire)
 	b.bytes += len(wire)
 	return nil
 }
@@ -64,11 +64,11 @@ func (r *reader) flush() error {
 	for _, from := range b.origins {
 		scopes := b.records[from]
 		if from.signal != record.Logs {
-			scopes = appendField(nil, 2, append([]byte(from.scope), scopes...))
+			scopes = record.AppendField(nil, 2, append([]byte(from.scope), scopes...))
 		}
 		request := &requests[from.signal]
 		request.Signal = from.signal
-		request.Proto = appendField(request.Proto, 1, append([]byte(from.resource), scopes...))
+		request.Proto = record.AppendField(request.Proto, 1, append([]byte(from.resource), scopes...))
 	}
 	return r.ingestAll(requests[:], b.line)
 }

@@ -160,13 +160,9 @@ func divide(b []byte, path []protowire.Number, size int) iter.Seq[[]byte] {
 					}
 					part = bytes.Clone(shared)
 				}
-				part = appendField(part, f.number, element)
+				part = record.AppendField(part, f.number, element)
 			}
 		}
 		yield(part)
 	}
-}
-
-func appendField(b []byte, number protowire.Number, value []byte) []byte {
-	return protowire.AppendBytes(protowire.AppendTag(b, number, protowire.BytesType), value)
 }
