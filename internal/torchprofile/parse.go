@@ -78,7 +78,7 @@ type event struct {
 // the Trace has what came before. The offset says how far reading came.
 func Parse(r io.Reader) (t *Trace, offset int64, err error) {
 	t = &Trace{Rank: model.Unknown, worldSize: model.Unknown, launches: map[int64]int64{}}
-	source := &boundedReader{Reader: r}
+	source := &boundedReader{Reader: mendNames(r)}
 	decoder := json.NewDecoder(source)
 	source.decoder = decoder
 	if err = t.readObject(decoder); errors.Is(err, io.EOF) {

@@ -1,0 +1,48 @@
+package torchprofile
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"testing"
+	"testing/iotest"
+)
+
+// asKinetoWrites returns a trace with an annotation of that name between two steps, the name as it is.
+func asKinetoWrites(name string) string {
+	var events []string
+	for i, name := range []string{"ProfilerStep#1", name, "ProfilerStep#2"} {
+		events = append(events, fmt.Sprintf("{\n"+`"ph": "X", "cat": "user_annotation", "name": "%s", "pid": 7, "tid": 7,`+"\n"+`"ts": %d, "dur": 1`+"\n}", name, i))
+	}
+	return `{"schemaVersion": 1, "traceEvents": [` + strings.Join(events, ",") + "]}"
+}
+
+func TestNamesThatTheProfilerDidNotEscape(t *testing.T) {
+	for written, want := range map[string]string{
+		`{"device": "cpu"}(12): run`:   `{'device': 'cpu'}(12): run`,
+		"f(\"a\", \"b\")\n(1): <top>":  `f('a', 'b') (1): <top>`,
+		`"""A module."""`:              `'''A module.'''`,
+		`split(",")`:                   `split(',')`,
+		`torch\cuda\memory.py(2): use`: `torch/cuda/memory.py(2): use`,
+		"config.py(0): \x01":           "config.py(0):  ",
+		`escaped \"well\" \u00e9\\`:    `escaped "well" é\`,
+	} {
+		for _, spaces := range []int{0, mendingBytes - 150} {
+			trace, _, err := Parse(iotest.HalfReader(strings.NewReader(strings.Repeat(" ", spaces) + asKinetoWrites(written))))
+			if err != nil || len(trace.annotations) != 3 || trace.annotations[1].name != want {
+				t.Errorf("%q after %d spaces: got %+v, %v", written, spaces, trace.annotations, err)
+			}
+		}
+	}
+}
+
+func TestMendingLeavesValidJSONAndErrorsAlone(t *testing.T) {
+	// As another tool may save a trace: the first names are not the ones that the pid follows.
+	valid := `[{"ph": "M", "name": "a", "ts": 1}, {"ph": "M", "name": "b"}, {"cat": "c", "name": "\"", "k\"": 1}, {"x": "y", "pid": 1}]` +
+		asKinetoWrites(strings.Repeat("n", 2*mendingBytes))
+	got, err := io.ReadAll(mendNames(io.MultiReader(strings.NewReader(valid), iotest.ErrReader(io.ErrClosedPipe))))
+	if string(got) != valid || !errors.Is(err, io.ErrClosedPipe) {
+		t.Errorf("got %.200s, %v", got, err)
+	}
+}
