@@ -2,6 +2,7 @@ package rowsql
 
 import (
 	"bytes"
+	"encoding/binary"
 	"fmt"
 
 	"github.com/ClickHouse/ch-go/proto"
@@ -13,11 +14,20 @@ import (
 type Fields struct{ fields []field }
 
 type field struct {
-	key     string
-	kinds   proto.ColUInt8
-	numbers proto.ColInt64
-	// texts has a string, or a composite's message.
-	texts proto.ColStr
+	key   string
+	kinds proto.ColUInt8
+	// values has a string, a composite's message, or a number's bytes from the lowest to the last that is not zero.
+	values proto.ColStr
+}
+
+func (f *field) value(row int) record.Value {
+	kind, raw := record.Kind(f.kinds[row]), f.values.RowBytes(row)
+	if kind == record.String || kind == record.Composite {
+		return record.RawValue(kind, 0, raw)
+	}
+	var bits [8]byte
+	copy(bits[:], raw)
+	return record.RawValue(kind, binary.LittleEndian.Uint64(bits[:]), nil)
 }
 
 func newFields(keys []string) *Fields {
@@ -33,8 +43,8 @@ func (f *Fields) Select(add func(expression string, result proto.ColResult)) {
 	for i := range f.fields {
 		field, at := &f.fields[i], placeOf(f.fields[i].key)
 		add("attributes.kind["+at+"]", &field.kinds)
-		add("attributes.number["+at+"]", &field.numbers)
-		add(fmt.Sprintf("if(attributes.kind[%[1]s] = %[2]d, attributes.message[%[1]s], attributes.text[%[1]s])", at, record.Composite), &field.texts)
+		add(fmt.Sprintf("multiIf(attributes.kind[%[1]s] = %[2]d, attributes.text[%[1]s], attributes.kind[%[1]s] = %[3]d, attributes.message[%[1]s], "+
+			"reinterpretAsString(attributes.number[%[1]s]))", at, record.String, record.Composite), &field.values)
 	}
 }
 
@@ -48,7 +58,7 @@ func (f *Fields) Pack(rows int, keys *record.Strings, values *record.Bytes) {
 		for i := range f.fields {
 			field := &f.fields[i]
 			if kinds[i] = field.kinds[row]; record.Kind(kinds[i]) != record.Absent {
-				values.Data = record.AppendValue(values.Data, record.RawValue(record.Kind(kinds[i]), uint64(field.numbers[row]), field.texts.RowBytes(row)))
+				values.Data = record.AppendValue(values.Data, field.value(row))
 			}
 		}
 		if row == 0 || !bytes.Equal(kinds, last) {

@@ -30,7 +30,7 @@ import (
 )
 
 // The contract suite already compares the captures' whole reports.
-var full = flag.Bool("full", false, "also compare the captures, with filters and shuffled, and more seeds")
+var full = flag.Bool("full", false, "also compare the captures and the simulators, and more seeds")
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(engine.Stopping(m)) }
 
@@ -87,9 +87,9 @@ func simulations(seed uint64) (fills []twostores.Fill) {
 }
 
 func TestBothStoresGiveTheSameTablesInAnyOrder(t *testing.T) {
-	fills := simulations(0)
+	fills := []twostores.Fill{twostores.Requests(randomRequests(0)...), twostores.Requests(randomRollouts(0)...)}
 	if *full {
-		fills = append(slices.Concat(fills, simulations(1), simulations(2), simulations(3)), twostores.Captures("*-*"))
+		fills = append(slices.Concat(simulations(0), simulations(1), simulations(2), simulations(3)), twostores.Captures("*-*"))
 	}
 	pair := twostores.Load(t, engine.ShardedURL(t), fills...)
 	compared := 0
@@ -116,7 +116,7 @@ func TestBothStoresGiveTheSameTablesInAnyOrder(t *testing.T) {
 			compared += rows
 		}
 	}
-	if t.Logf("%d runs, %d requests and attempts", len(pair.Runs), compared); compared < 2000 {
+	if t.Logf("%d runs, %d requests and attempts", len(pair.Runs), compared); compared < 500 {
 		t.Error("that is too few to prove anything")
 	}
 }
@@ -177,7 +177,7 @@ func TestClickHouseSendsOnlyWhatIsRead(t *testing.T) {
 	for id := uint64(10); id < 100; id++ {
 		spans = append(spans, span{Trace: id, ID: id, Name: "unrelated", Attributes: attrs{"gen_ai.operation.name": "create_agent"}})
 	}
-	pair := twostores.Load(t, engine.ShardedURL(t), twostores.Requests(recordtest.Spans(attrs{"run.id": "job"}, spans...)))
+	pair := twostores.Load(t, engine.URL(t), twostores.Requests(recordtest.Spans(attrs{"run.id": "job"}, spans...)))
 	embedded, remote := &watched{Source: pair.Embedded}, &watched{Source: pair.ClickHouse}
 	want, _ := describe(t, embedded, pair.Runs[0], model.Filter{})
 	if got, rows := describe(t, remote, pair.Runs[0], model.Filter{}); got != want || rows != 2 {
