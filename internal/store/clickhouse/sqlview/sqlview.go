@@ -8,12 +8,14 @@ package sqlview
 import (
 	"cmp"
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
 	"reflect"
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/ClickHouse/ch-go"
 	"github.com/ClickHouse/ch-go/proto"
@@ -25,6 +27,9 @@ import (
 	"github.com/steplens/steplens/internal/tables"
 )
 
+// longestQuery replaces the driver's five minutes, which include the time that a pager holds the output.
+const longestQuery = 24 * time.Hour
+
 // DB is a read-only database of one snapshot.
 type DB struct {
 	records remote.Records
@@ -35,7 +40,9 @@ type DB struct {
 
 // Open gives the views of the input's runs. Its source is the snapshot that has the records.
 func Open(ctx context.Context, records remote.Records, input tables.Input) (*DB, error) {
-	conn, err := clickhouse.Open(records.Conn.DriverOptions())
+	options := records.Conn.DriverOptions()
+	options.ReadTimeout = longestQuery
+	conn, err := clickhouse.Open(options)
 	if err != nil {
 		return nil, records.Conn.Explain(ctx, err)
 	}
@@ -140,7 +147,7 @@ func (d *DB) withViews(ctx context.Context, query string, tokens []token, rows b
 	return statement, sent, nil
 }
 
-// relay passes on the first columns of each row.
+// relay passes on the first columns of each row, and last those of WITH TOTALS.
 func relay(rows driver.Rows, shown int, header func([]string) error, row func([]any) error) error {
 	if err := header(rows.Columns()[:shown]); err != nil {
 		return err
@@ -150,20 +157,26 @@ func relay(rows driver.Rows, shown int, header func([]string) error, row func([]
 	for i, column := range types[:shown] {
 		plains[i] = plainColumn(column.Name(), column.DatabaseTypeName())
 	}
-	for rows.Next() {
+	pass := func(scan func(...any) error) error {
 		for i, column := range types {
 			// The driver leaves a target as it is for some NULLs.
 			targets[i] = reflect.New(cmp.Or(column.ScanType(), reflect.TypeFor[any]())).Interface()
 		}
-		if err := rows.Scan(targets...); err != nil {
+		if err := scan(targets...); err != nil {
 			return err
 		}
 		for i := range values {
 			values[i] = plains[i](targets[i])
 		}
-		if err := row(values); err != nil {
+		return row(values)
+	}
+	for rows.Next() {
+		if err := pass(rows.Scan); err != nil {
 			return err
 		}
+	}
+	if err := pass(rows.Totals); !errors.Is(err, sql.ErrNoRows) {
+		return err
 	}
 	return nil
 }

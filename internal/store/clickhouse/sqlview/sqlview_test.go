@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"flag"
 	"fmt"
 	"math"
 	"os"
@@ -30,6 +31,8 @@ import (
 	"github.com/steplens/steplens/internal/testenv/engine"
 	"github.com/steplens/steplens/internal/testenv/twostores"
 )
+
+var full = flag.Bool("full", false, "compare the views of every capture")
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(engine.Stopping(m)) }
 
@@ -101,12 +104,36 @@ func oddSpans(t *testing.T) record.Request {
 	return record.Request{Signal: record.Traces, Proto: encoded}
 }
 
-func TestEveryViewIsTheSameInBothStores(t *testing.T) {
-	fills := []twostores.Fill{twostores.Requests(oddSpans(t), oddSpans(t))}
-	for _, name := range []string{"file-bad-times", "file-nan-attributes", "file-mixed-signals", "train-killed", "rl-unfinished", "serve-genai-client"} {
-		fills = append(fills, twostores.Captures(name))
+// everyJob has rows for steps, rollouts and requests, with all their columns and with the fewest.
+func everyJob() record.Request {
+	spans := []recordtest.Span{
+		{Name: "step", Attributes: attrs{"dl.iteration": 1}},
+		{Name: "rollout", Error: "no answer", Attributes: attrs{
+			"steplens.rollout.id": "first", "steplens.rollout.step": 3, "steplens.rollout.group": 1, "steplens.rollout.reward": 0.1,
+			"steplens.rollout.task": "sums", "steplens.rollout.model_step": 2, "gen_ai.usage.input_tokens": 5,
+		}},
+		{Name: "tool", Attributes: attrs{"steplens.rollout.id": 2}},
+		{Name: "llm_request", Attributes: attrs{
+			"gen_ai.request.model": "m", "gen_ai.latency.time_to_first_token": 0.1, "gen_ai.latency.time_in_queue": 0.01,
+			"gen_ai.usage.output_tokens": 3, "gen_ai.response.finish_reasons": []string{"stop"},
+		}},
+		{Name: "llm_request", Error: "refused"},
 	}
-	db, pair := open(t, engine.ShardedURL(t), fills...)
+	for i := range spans {
+		s := &spans[i]
+		s.Trace, s.ID, s.Start = uint64(i+1), 1, time.Duration(i)*time.Second+999
+		s.End = s.Start + time.Second/3
+	}
+	forward := recordtest.Span{Trace: 1, ID: 2, Parent: 1, Name: "forward", Start: time.Millisecond, End: time.Second / 10}
+	return recordtest.Spans(attrs{"run.id": "every job", "dl.rank": 0, "service.instance.id": "replica"}, append(spans, forward)...)
+}
+
+func TestEveryViewIsTheSameInBothStores(t *testing.T) {
+	captures := "file-mixed-signals"
+	if *full {
+		captures = "*-*"
+	}
+	db, pair := open(t, engine.ShardedURL(t), twostores.Requests(oddSpans(t), oddSpans(t), everyJob()), twostores.Captures(captures))
 	duck, err := embedded.Open(t.Context(), pair.Embedded, pair.Runs, dialect.Builtin())
 	check(t, err)
 	defer duck.Close()
@@ -118,6 +145,9 @@ func TestEveryViewIsTheSameInBothStores(t *testing.T) {
 	}
 	for _, view := range tables.All {
 		queries = append(queries, "SELECT * FROM "+view.Name)
+		if !*full && view.Name != tables.Spans.Name {
+			continue // The others' rows are those that the query gives.
+		}
 		var files [2]bytes.Buffer
 		for i, source := range []record.Source{pair.Embedded, pair.ClickHouse} {
 			check(t, view.WriteParquet(t.Context(), &files[i], tables.Input{Source: source, Runs: pair.Runs, Dialect: dialect.Builtin()}))
@@ -155,8 +185,14 @@ func twoRuns() twostores.Fill {
 		recordtest.Spans(attrs{"run.id": "b"}, recordtest.Span{Name: "two"}, recordtest.Span{Name: "three"}))
 }
 
-func TestQueries(t *testing.T) {
-	db, _ := open(t, engine.URL(t), twoRuns())
+func TestOneServer(t *testing.T) {
+	db, pair := open(t, engine.URL(t), twoRuns())
+	t.Run("Queries", func(t *testing.T) { testQueries(t, db) })
+	t.Run("Types", func(t *testing.T) { testTypes(t, db) })
+	t.Run("AQueryChangesNothingAndReadsOnlyTheViews", func(t *testing.T) { testGuard(t, db, pair) })
+}
+
+func testQueries(t *testing.T, db *sqlview.DB) {
 	for query, want := range map[string]string{
 		"select name from spans order by name desc limit 2; -- the last":                                `{"name": "two"} {"name": "three"}`,
 		"WITH r AS (SELECT * FROM spans WHERE run = 'b') SELECT count() FROM r":                         `{"count()": 2}`,
@@ -165,7 +201,8 @@ func TestQueries(t *testing.T) {
 		"SELECT 'file(' AS `url(`, format('{}?', number) AS f FROM numbers(1)":                          `{"url(": "file(", "f": "0?"}`,
 		"SELECT name FROM spans WHERE false":                                                            ``,
 		"SELECT 1, 1":                                                                                   `{"1": 1, "1_1": 1}`,
-		"show tables":                                                                                   `{"name": "spans"} {"name": "steps"} {"name": "rollouts"} {"name": "requests"} {"name": "metrics"} {"name": "logs"}`,
+		"SELECT run, count() AS n FROM spans GROUP BY run WITH TOTALS ORDER BY run":                     `{"run": "a", "n": 1} {"run": "b", "n": 2} {"run": "", "n": 3}`,
+		"show tables": `{"name": "spans"} {"name": "steps"} {"name": "rollouts"} {"name": "requests"} {"name": "metrics"} {"name": "logs"}`,
 		"DESC (SELECT run, step, start_time FROM steps)": `{"name": "run", "type": "String"} {"name": "step", "type": "Nullable(Int64)"} ` +
 			`{"name": "start_time", "type": "Nullable(DateTime64(6, 'UTC'))"}`,
 	} {
@@ -181,8 +218,7 @@ func TestQueries(t *testing.T) {
 	}
 }
 
-func TestTypes(t *testing.T) {
-	db, _ := open(t, engine.URL(t), twoRuns())
+func testTypes(t *testing.T, db *sqlview.DB) {
 	cases := [][2]string{
 		{"NULL", `null`}, {"toNullable(true)", `true`}, {"toLowCardinality(nullIf('a', 'a'))", `null`},
 		{"toFloat32(0.1)", `0.1`}, {"-1 / 0", `"-Infinity"`}, {"toUInt64(-1)", `18446744073709551615`},
@@ -201,8 +237,7 @@ func TestTypes(t *testing.T) {
 	}
 }
 
-func TestAQueryChangesNothingAndReadsOnlyTheViews(t *testing.T) {
-	db, pair := open(t, engine.URL(t), twoRuns())
+func testGuard(t *testing.T, db *sqlview.DB, pair twostores.Pair) {
 	private, out := filepath.Join(t.TempDir(), "private.csv"), filepath.Join(t.TempDir(), "out.csv")
 	check(t, os.WriteFile(private, []byte("secret\n"), 0o600))
 	own := pair.ClickHouse.Records.Conn

@@ -80,6 +80,8 @@ func (d *DB) open(ctx context.Context) error {
 		strings.Join(views, ";"),
 		"SET allowed_paths = " + list(files),
 		"SET allowed_directories = " + list([]string{d.scratch}),
+		"SET allow_community_extensions = false",
+		"SET allow_persistent_secrets = false",
 		"SET enable_external_access = false",
 		"SET lock_configuration = true",
 	} {
