@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"maps"
 	"math"
 	"regexp"
 	"slices"
@@ -91,13 +90,19 @@ const mostLines = 8
 
 // headlines are in the order in which a trainer reads them. The SDK's own metrics come after all others.
 var headlines = []*regexp.Regexp{
-	regexp.MustCompile(`(?i)(^|[._/])loss$`), regexp.MustCompile(`(?i)learning.?rate|(^|[._/])lr$`), regexp.MustCompile(`(?i)grad.*norm`),
-	regexp.MustCompile(`(?i)throughput|tokens.?per|flops|mfu`), regexp.MustCompile(`(?i)loss|reward`),
+	regexp.MustCompile(`(^|[._/])loss$`), regexp.MustCompile(`learning.?rate|(^|[._/])lr$`), regexp.MustCompile(`grad.*norm`),
+	regexp.MustCompile(`throughput|tokens.?per|flops|mfu`), regexp.MustCompile(`loss|reward`),
 }
 
+// headlineWords spare most names the patterns, none of which matches without one of them.
+var headlineWords = []string{"loss", "lr", "learning", "norm", "throughput", "token", "flops", "mfu", "reward"}
+
+// precedence takes a name in lower case.
 func precedence(name string) int {
-	if at := slices.IndexFunc(headlines, func(pattern *regexp.Regexp) bool { return pattern.MatchString(name) }); at >= 0 {
-		return at
+	if slices.ContainsFunc(headlineWords, func(word string) bool { return strings.Contains(name, word) }) {
+		if at := slices.IndexFunc(headlines, func(pattern *regexp.Regexp) bool { return pattern.MatchString(name) }); at >= 0 {
+			return at
+		}
 	}
 	if strings.HasPrefix(name, "otel.") {
 		return len(headlines) + 1
@@ -110,8 +115,8 @@ func (s Scope) Metrics(ctx context.Context, q MetricQuery) (*Metrics, error) {
 	processes, senders := s.senders(record.Metrics, nil)
 	query, orders := record.Query{Signal: record.Metrics, Processes: processes, Columns: record.Names}, map[string]int{}
 	note := record.NewMemo(func(name string) bool {
-		if strings.Contains(strings.ToLower(name), strings.ToLower(q.Text)) {
-			orders[name] = precedence(name)
+		if lower := strings.ToLower(name); strings.Contains(lower, strings.ToLower(q.Text)) {
+			orders[name] = precedence(lower)
 		}
 		return true
 	})
@@ -119,9 +124,17 @@ func (s Scope) Metrics(ctx context.Context, q MetricQuery) (*Metrics, error) {
 		for i := range b.Len() {
 			note.At(&b.Name, i)
 		}
-		return nil
+		return ctx.Err()
 	})
-	names := slices.SortedFunc(maps.Keys(orders), func(a, b string) int { return cmp.Or(cmp.Compare(orders[a], orders[b]), cmp.Compare(a, b)) })
+	byOrder := make([][]string, len(headlines)+2)
+	for name, order := range orders {
+		byOrder[order] = append(byOrder[order], name)
+	}
+	var names []string
+	for _, some := range byOrder {
+		slices.Sort(some)
+		names = append(names, some...)
+	}
 	page := &Metrics{Total: len(names), Metrics: []*Metric{}}
 	if names = names[min(q.Offset, len(names)):min(q.Offset+q.Limit, len(names))]; err != nil || len(names) == 0 {
 		return page, err
