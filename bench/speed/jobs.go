@@ -77,7 +77,7 @@ func (b *bench) clickHouseGrowth(ctx context.Context) error {
 func (b *bench) manyRanks(ctx context.Context) error {
 	const steps = 30
 	l := newLoad(steps*spansPerStep*b.mostRanks, b.mostRanks)
-	l.batch, l.connections = 5*spansPerStep, l.ranks
+	l.batch, l.connections, l.inFlight = 5*spansPerStep, l.ranks, b.inFlight
 	return b.compare(ctx, "ranks", l)
 }
 

@@ -34,7 +34,9 @@ type load struct {
 	// batch is the spans in a request.
 	batch       int
 	connections int
-	overGRPC    bool
+	// inFlight, unless it is zero, is how many of the connections may have a request under way.
+	inFlight int
+	overGRPC bool
 	// end is later than the last span.
 	end time.Time
 }

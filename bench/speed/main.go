@@ -33,7 +33,7 @@ import (
 )
 
 type bench struct {
-	spans, peerSpans, ranks, mostRanks, rollouts, requests int
+	spans, peerSpans, ranks, mostRanks, inFlight, rollouts, requests int
 
 	steplensPath, decodeOnlyPath, jaegerPath, victoriaTracesPath, clickHousePath string
 
@@ -49,6 +49,7 @@ func main() {
 	flag.IntVar(&b.peerSpans, "peer-spans", 1_000_000, "training spans for peers")
 	flag.IntVar(&b.ranks, "ranks", 1024, "ranks that send them")
 	flag.IntVar(&b.mostRanks, "most-ranks", 16384, "ranks for the job of that name")
+	flag.IntVar(&b.inFlight, "in-flight", 1024, "how many of those send at one moment, since their timers differ; 0 for all")
 	flag.IntVar(&b.rollouts, "rollouts", 1_000_000, "rollouts to report on")
 	flag.IntVar(&b.requests, "requests", 5_000_000, "requests to report on")
 	flag.StringVar(&b.steplensPath, "steplens", "", "use this binary, and build none")

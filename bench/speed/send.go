@@ -2,10 +2,12 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
+	"math/rand/v2"
 	"net/http"
 	"sync/atomic"
 	"time"
@@ -20,8 +22,8 @@ import (
 )
 
 const (
-	// retryPause is short, so that a refusal does not leave the receiver idle. It doubles up to longestPause.
-	retryPause, longestPause = 20 * time.Millisecond, 2 * time.Second
+	// retryPause is what OpenTelemetry's Python exporters wait at first, give or take a fifth.
+	retryPause = time.Second
 	// patience ends a measurement whose receiver is stuck.
 	patience = 2 * time.Minute
 )
@@ -40,6 +42,7 @@ func send(ctx context.Context, j *job, steps int, to *receiver) (refusals int64,
 	group, ctx := errgroup.WithContext(ctx)
 	queues := make([]chan []byte, j.connections)
 	var refused atomic.Int64
+	inFlight := make(chan struct{}, cmp.Or(j.inFlight, j.connections))
 	for i := range queues {
 		c, err := connect(to, j.overGRPC)
 		if err != nil {
@@ -49,7 +52,9 @@ func send(ctx context.Context, j *job, steps int, to *receiver) (refusals int64,
 		queues[i] = make(chan []byte, max(64/j.connections, 1))
 		group.Go(func() (err error) {
 			for request := range queues[i] {
-				if err = deliver(ctx, c, request, &refused); err != nil {
+				inFlight <- struct{}{}
+				err = deliver(ctx, c, request, &refused)
+				if <-inFlight; err != nil {
 					break
 				}
 			}
@@ -78,9 +83,9 @@ func deliver(ctx context.Context, c connection, request []byte, refused *atomic.
 	defer cancel()
 	var reply collectorpb.ExportTraceServiceResponse
 	err := c.export(ctx, request, &reply)
-	for pause := retryPause; errors.Is(err, errBusy) && ctx.Err() == nil; pause = min(2*pause, longestPause) {
+	for errors.Is(err, errBusy) && ctx.Err() == nil {
 		refused.Add(1)
-		time.Sleep(pause)
+		time.Sleep(retryPause*4/5 + rand.N(retryPause*2/5))
 		err = c.export(ctx, request, &reply)
 	}
 	if partial := reply.GetPartialSuccess(); partial.GetRejectedSpans() > 0 {

@@ -48,6 +48,9 @@ func printHead(title string, l load) {
 	if l.overGRPC {
 		protocol = "OTLP/gRPC"
 	}
+	if l.inFlight > 0 {
+		protocol += fmt.Sprintf(", %s at a time,", words.Number(l.inFlight))
+	}
 	fmt.Printf("\n%s: %s of %s, by %s on %s, %d spans to a request\n", title,
 		words.Count(l.steps, "step"), words.Count(l.ranks, "rank"), protocol, words.Count(l.connections, "connection"), l.batch)
 	printRow("", func(i int) string { return columns[i].title })
