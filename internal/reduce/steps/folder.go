@@ -9,7 +9,7 @@ import (
 )
 
 // Folder is a source that can sum up steps where their spans are kept. This file
-// is its whole contract: it need only handle steps whose spans nest plainly, and
+// is its whole contract: it need only handle steps whose spans it can nest, and
 // hands the others over as spans, for the sweep.
 //
 // It considers the timed spans that have one of the plan's names and none of
@@ -18,14 +18,16 @@ import (
 // In a window, spans of the background and those that start at End or later are
 // set aside. The others are ordered by start, later end, name and device time,
 // the step coming first among equals, and all lie within an imagined span Between
-// from Start to End. A span's parent is the nearest before it that ends after it starts.
-// The window is plain, and is folded, if
-//   - End is after Start, and its step is the first span;
-//   - no span ends after its parent, or after Bound;
-//   - no pass lies within a wait for data, and no device time exceeds LongestWindow.
+// from Start to End. A span's parent is the nearest before it that ends no sooner,
+// and after it starts. Any window may be left loose, and must be unless
+//   - End is after Start, and its step is there;
+//   - what starts within the step and is not aside ends within it, and the rest by Bound;
+//   - no pass starts in the first nine tenths of a wait for data;
+//   - no device time exceeds LongestWindow.
 //
-// A span's duration is its device time if it has one, and its self time is that less its
-// children's, or zero. To Between, the step counts by the host's clock.
+// A span's duration is its device time if it has one. Its self time is that less the time that
+// its children cover, or zero: a child's device time, or else what it adds to the union of
+// its elder siblings. To Between, the step counts by the host's clock.
 type Folder interface {
 	// Fold visits the piles of a plan in any order. They are the visitor's to keep.
 	Fold(ctx context.Context, plan *Plan, visit func(*Pile)) error
@@ -83,7 +85,7 @@ const (
 	LastFetched                // the last that is
 	EarlierFetched             // the others that are
 	Aside                      // has only calls and durations
-	Loose                      // of windows that are not plain; has only Spans
+	Loose                      // of windows that were not folded; has only Spans
 	// Refused gives up on a process, which is then scanned: a window has too many
 	// spans to hold, or a device time is text, which is for record.Value to read.
 	Refused

@@ -114,6 +114,18 @@ func TestSelfTimeInAnyOrderOfArrival(t *testing.T) {
 			[]recordtest.Span{at("data_load", 0, 5), step(0, 5, 50), at("data_load", 50, 80), step(1, 80, 100)},
 			times{"data_load": {5, 30}, "step": {45, 20}},
 		},
+		"a batch fetched ahead is earlier than one fetched in the step": {
+			[]recordtest.Span{at("data_load", 0, 5), step(0, 5, 50), at("data_load", 10, 12), at("data_load", 50, 80), step(1, 80, 100)},
+			times{"data_load'": {5, 0}, "data_load": {2, 30}, "step": {43, 20}},
+		},
+		"start-up within the first batch": {
+			[]recordtest.Span{at("data_load", 0, 50), at("load_checkpoint", 10, 40), step(0, 50, 60)},
+			times{"data_load": {20}, "step": {10}},
+		},
+		"spans that begin and end together nest by name": {
+			[]recordtest.Span{step(0, 0, 100), at("a", 10, 60), at("b", 10, 60)},
+			times{"step": {50}, "b": {50}},
+		},
 		"saves and what they hold are in no column": {
 			[]recordtest.Span{step(0, 0, 100), at("checkpoint", 20, 70), at("barrier", 60, 70), at("evaluate", 105, 195), at("forward", 110, 150), step(1, 200, 250)},
 			times{"step": {50, 50}, "": {10, 0}},
@@ -159,6 +171,21 @@ func TestSelfTimeBeforeAChildIsOrderedBeforeIt(t *testing.T) {
 	}
 	if ends["backward"] != 70 || ends["all_reduce"] != 90 {
 		t.Errorf("got %v", ends)
+	}
+}
+
+func TestANameTakesTheRoleThatItsParentsShare(t *testing.T) {
+	w := reduce(t, model.Filter{}, ofRank(0, step(0, 0, 100),
+		at("data_load", 0, 10), at("decode", 1, 9), at("resize", 2, 3), at("gc", 4, 5),
+		at("forward", 10, 40), at("layer", 11, 20), at("gc", 21, 22), at("backward", 40, 90), at("layer", 41, 50))).Workers[0]
+	roles := map[string]dialect.Role{}
+	for _, c := range w.Columns {
+		if roles[c.Name] = c.Role; c.HoldsPasses != (c.Name == "step") {
+			t.Errorf("%q: HoldsPasses is %v", c.Name, c.HoldsPasses)
+		}
+	}
+	if roles["resize"] != dialect.RoleData || roles["layer"] != dialect.RoleForward || roles["gc"] != dialect.RoleWork {
+		t.Errorf("got %v", roles)
 	}
 }
 

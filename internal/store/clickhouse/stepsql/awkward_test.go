@@ -18,7 +18,9 @@ type awkward struct {
 	spans []recordtest.Span
 	// mess is the chance of each thing that keeps a step from being folded, and timed that of a device time.
 	mess, timed float64
-	names       []string
+	// overlap is the chance that a span's next sibling starts before it ends.
+	overlap float64
+	names   []string
 }
 
 var phaseNames = []string{
@@ -66,8 +68,11 @@ func (a *awkward) fill(from, to, depth int) {
 		if at = end; a.chance(a.mess / 5) {
 			end += pick(a, 1, 5, 200, -200)
 		}
+		if a.chance(a.overlap) {
+			at = max(start, at-pick(a, 1, 1, 3))
+		}
 		if a.add(name, start, end); name != "data_load" && name != "get_batch" || a.chance(0.3) {
-			a.fill(start, at, depth-1)
+			a.fill(start, min(end, to), depth-1)
 		}
 	}
 }
@@ -111,7 +116,7 @@ func awkwardRun(seed uint64) (requests []record.Request) {
 	random := rand.New(rand.NewPCG(seed, 1))
 	for rank := range 40 {
 		a := &awkward{Rand: random, names: slices.Clone(phaseNames)}
-		a.mess, a.timed = pick(a, 0, 0.02, 0.1, 0.3), pick(a, 0, 0.5, 1)
+		a.mess, a.timed, a.overlap = pick(a, 0, 0.02, 0.1, 0.3), pick(a, 0, 0.5, 1), pick(a, 0, 0.05, 0.3)
 		a.Shuffle(len(a.names), func(i, j int) { a.names[i], a.names[j] = a.names[j], a.names[i] })
 		a.names = a.names[:2+a.IntN(len(a.names)-1)]
 		steps := a.IntN(25)

@@ -1,7 +1,8 @@
 {{- /*
 This carries out the contract of steps.Folder. The spans of a window become arrays, whose tree is found
 without a stack: counting starts and ends gives each span's depth, and in order of depth the children of one
-span after another lie side by side. A code is a name's index in the plan, over four bits that tell its class.
+span after another lie side by side. The tree is then checked, and where counting has misled, the window is
+loose. A code is a name's index in the plan, over four bits that tell its class.
 */ -}}
 WITH
 spans AS (
@@ -37,16 +38,23 @@ ordered AS (
 		arrayMap((s, c) -> s >= row_end OR bitAnd(c, 3) = {{.Background}}, every.1, every.3) AS is_aside,
 		arrayFilter((x, a) -> a, every, is_aside) AS aside,
 		arrayPushFront(arrayFilter((x, a) -> NOT a, every, is_aside), (toInt64(0), -row_end, toUInt16(0), toFloat32(-1))) AS tree,
-		-arrayMin(every.2) <= bound AND arrayMax(devices) * 1e9 <= {{.LongestWindow}} AS bounded
+		arrayAll((s, e, a) -> -e <= if(s < step_end AND NOT a, step_end, bound), every.1, every.2, is_aside)
+			AND arrayMax(devices) * 1e9 <= {{.LongestWindow}} AS bounded
 	FROM gathered JOIN windows USING cell
 ),
-{{- /* At one instant, ends (0) come before starts (1), and spans of no length (2) last. */}}
+{{- /*
+Kernels on two streams often overlap a little. So for counting, spans that end together close when the next one starts,
+if that outlasts them. At one instant, closes (0) come before starts (1), and spans of no length (2) last.
+*/}}
 deepened AS (
 	SELECT cell, origin, step_end, row_end, refused, bounded, aside,
 		tree.1 AS starts, arrayMap(e -> -e, tree.2) AS ends, tree.3 AS codes, tree.4 AS devices,
+		arrayShiftLeft(ends, 1) AS next_ends,
+		arrayReverseFill((x, e, next) -> e != next,
+			arrayMap((e, next, s) -> if(next > e, least(e, s), e), ends, next_ends, arrayShiftLeft(starts, 1)), ends, next_ends) AS closes,
 		arrayMap(x -> toInt8(bitAnd(x, 3)), arraySort(arrayConcat(
 			arrayMap((s, e) -> s * 4 + 1 + (s = e), starts, ends),
-			arrayMap(e -> e * 4, arrayFilter((e, s) -> e > s, ends, starts))))) AS events,
+			arrayMap(e -> e * 4, arrayFilter((e, s) -> e > s, closes, starts))))) AS events,
 		arrayFilter((level, x) -> x > 0,
 			arrayMap((open, x) -> open + (x = 2), arrayCumSum(x -> (x = 1) - (x = 0), events), events), events) AS depths
 	FROM ordered
@@ -54,7 +62,7 @@ deepened AS (
 {{- /* The sum that cannot go below zero is how far the latest end of any wait for data lies beyond data_ends. */}}
 layered AS (
 	SELECT cell, origin, row_end, refused, aside,
-		arrayMap((e, c) -> if(bitAnd(c, 3) = {{.Data}}, e, 0), ends, codes) AS data_ends,
+		arrayMap((s, e, c) -> if(bitAnd(c, 3) = {{.Data}}, e - intDiv(e - s, 10), 0), starts, ends, codes) AS data_ends,
 		bounded AND codes[2] = {{.TheStep}} AND NOT arrayExists((s, c, e, beyond) -> bitAnd(c, 3) = {{.Pass}} AND s < e + beyond,
 			starts, codes, data_ends, arrayCumSumNonNegative(x -> -x, arrayDifference(data_ends))) AS usual,
 		arrayFill((f, d) -> d <= 2, arrayMap((s, e) -> s >= step_end AND e > 0, starts, data_ends), depths) AS fetched,
@@ -71,7 +79,8 @@ families AS (
 		arrayZip(layers.1, layers.2, layers.3, layers.4, layers.5) AS nodes,
 		arrayFilter((x, p) -> p, nodes, layers.7) AS parents,
 		arrayPopFront(arraySplit((x, f) -> f,
-			arrayMap((s, e, c, d, f, before) -> (s, e, c, if(d >= 0 AND c != {{.TheStep}}, toInt64(toFloat64(d) * 1e9), e - s), if(f, 0, s - before)),
+			arrayMap((s, e, c, d, f, before) -> (s, e, c,
+				if(d >= 0 AND c != {{.TheStep}}, toInt64(toFloat64(d) * 1e9), e - if(f, s, greatest(s, before))), if(f, 0, s - before)),
 				layers.1, layers.2, layers.3, layers.4, layers.6, arrayShiftRight(layers.2, 1)), layers.6)) AS broods,
 		usual AND arrayAll((e, inner) -> arrayMax(inner) <= e, parents.2, broods.2) AS plain,
 		arrayConcat(parents, arrayFilter((x, p) -> NOT p, nodes, layers.7),
