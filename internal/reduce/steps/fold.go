@@ -1,6 +1,9 @@
 package steps
 
 import (
+	"cmp"
+	"iter"
+	"math"
 	"slices"
 	"sort"
 
@@ -25,8 +28,8 @@ type fold struct {
 	lives   [][]*sheet
 	counted bool
 	refused bool
-	// starts are those of the steps that were folded.
-	starts []int64
+	// folded has the windows that were.
+	folded []Window
 }
 
 // sheet is what came of a Sheet.
@@ -117,7 +120,7 @@ func plainSteps(outline, arranged []span) (plain []bool) {
 			follows := step.start < step.end && step.end <= next.start && next.start-step.start <= LongestWindow &&
 				(step.number < next.number || step.number == noNumber)
 			usual := func(s *span) bool {
-				return !s.is(marked) && (s == step || s.role == dialect.RoleWork && s.id != step.id)
+				return !s.is(marked) && (s == step || s.role == dialect.RoleWork && s.id != step.id && s.end <= next.start)
 			}
 			plain = append(plain, follows &&
 				count(arranged, step, next, usual) == count(outline, step, next, func(s *span) bool { return s.role != dialect.RoleJob }))
@@ -125,6 +128,34 @@ func plainSteps(outline, arranged []span) (plain []bool) {
 		step = next
 	}
 	return append(plain, false)
+}
+
+// parts cuts the batch of one process into about so many, by the ends of its spans, which stores have an
+// index of. A span that outlasts its own part comes loose in the first window of a later one.
+func (b *batch) parts(count int) iter.Seq[*batch] {
+	return func(yield func(*batch) bool) {
+		size := (len(b.Sheets)-1)/count + 1
+		for from, to, endsFrom := 1, 0, int64(0); from < len(b.Sheets); from = to {
+			part := *b
+			part.EndsFrom, part.EndsBefore = endsFrom, math.MaxInt64
+			if to = min(from+size, len(b.Sheets)); to < len(b.Sheets) {
+				endsFrom = b.Sheets[to].Windows[0].Start
+				part.EndsBefore = endsFrom
+				// A window must have all its spans in one part to be folded.
+				for _, sheet := range b.Sheets[from:to] {
+					for i, w := range sheet.Windows {
+						if w.Bound >= endsFrom {
+							sheet.Windows[i] = Window{Start: w.Start}
+						}
+					}
+				}
+			}
+			part.Sheets, part.sheets = slices.Concat(b.Sheets[:1], b.Sheets[from:to]), slices.Concat(b.sheets[:1], b.sheets[from:to])
+			if !yield(&part) {
+				return
+			}
+		}
+	}
 }
 
 // take files a pile that the folder returned.
@@ -146,7 +177,7 @@ func (b *batch) take(from *Pile) {
 		}
 		s.piles = append(s.piles, p)
 		for _, row := range from.Rows {
-			s.fold.starts = append(s.fold.starts, b.Sheets[from.Sheet].Windows[row].Start)
+			s.fold.folded = append(s.fold.folded, b.Sheets[from.Sheet].Windows[row])
 		}
 	case from.Name != Between && l.role != dialect.RoleStep:
 		for _, loose := range from.Spans {
@@ -155,21 +186,27 @@ func (b *batch) take(from *Pile) {
 	}
 }
 
-// mark flags the steps that were folded, and drops their inner steps, which are in the piles.
-func (f *fold) mark(spans []span) []span {
-	slices.Sort(f.starts)
-	starts, within, kept := f.starts, false, spans[:0]
+// mark flags the steps that were folded, and drops their inner steps, which are in the piles. A span
+// that came from a later part was not seen by the folder: it reports false unless the sweep would ignore it too.
+func (f *fold) mark(spans []span) (_ []span, sound bool) {
+	slices.SortFunc(f.folded, func(a, b Window) int { return cmp.Compare(a.Start, b.Start) })
+	windows, kept := f.folded, spans[:0]
+	var within *Window
 	for _, s := range spans {
-		if s.role == dialect.RoleStep {
-			if within = len(starts) > 0 && starts[0] == s.start; within {
-				s.flags, starts = s.flags|folded, starts[1:]
+		switch {
+		case s.role == dialect.RoleStep:
+			if within = nil; len(windows) > 0 && windows[0].Start == s.start {
+				s.flags, within, windows = s.flags|folded, &windows[0], windows[1:]
 			}
-		} else if within && s.role != dialect.RoleJob {
+		case within == nil || s.role == dialect.RoleJob || s.role == dialect.RoleBackground:
+		case s.end <= within.Bound:
 			continue
+		case !s.outlasts(within.Bound) || s.role.IsPass() || s.role == dialect.RolePasses:
+			return nil, false
 		}
 		kept = append(kept, s)
 	}
-	return kept
+	return kept, true
 }
 
 // addPiles adds what was folded to what the sweep has found.

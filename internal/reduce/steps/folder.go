@@ -12,8 +12,8 @@ import (
 // is its whole contract: it need only handle steps whose spans it can nest, and
 // hands the others over as spans, for the sweep.
 //
-// It considers the timed spans that have one of the plan's names and none of
-// its Truncated keys. Each lies in the last window of its process to start no later than it.
+// It considers the timed spans that end when the plan says, and have one of its names and none
+// of its Truncated keys. Each lies in the last window of its process to start no later than it.
 //
 // In a window, spans of the background and those that start at End or later are
 // set aside. The others are ordered by start, later end, name and device time,
@@ -29,6 +29,8 @@ import (
 // its children cover, or zero: a child's device time, or else what it adds to the union of
 // its elder siblings. To Between, the step counts by the host's clock.
 type Folder interface {
+	// FoldSpans is about how many spans one plan should cover.
+	FoldSpans() int64
 	// Fold visits the piles of a plan in any order. They are the visitor's to keep.
 	Fold(ctx context.Context, plan *Plan, visit func(*Pile)) error
 }
@@ -53,6 +55,8 @@ type Plan struct {
 	// DeviceSeconds and Truncated leave out the keys that no span has.
 	DeviceSeconds, Truncated dialect.Keys
 	Sheets                   []Sheet
+	// EndsFrom and EndsBefore bound the ends of the spans.
+	EndsFrom, EndsBefore int64
 }
 
 // Name is a span name in a Plan.

@@ -15,9 +15,8 @@ import (
 // nothing unusual about them, and the Folder sums those up, or returns their
 // spans. Outline and loose spans then take the same path as a scan's.
 
-// A batch bounds what a Folder holds at once, and makes the fixed cost of a query small.
 const (
-	batchSpans     = 1 << 20
+	// batchProcesses bounds the sheets of a batch where processes have few spans each.
 	batchProcesses = 1024
 	// mostBatches at once keep a Folder busy while the outlines of others are read.
 	mostBatches = 4
@@ -36,9 +35,10 @@ func asPhase(role dialect.Role) dialect.Role {
 // foldAll reduces what processes it can through the folder, and returns the others.
 func (r *reader) foldAll(ctx context.Context, folder Folder, processes []*model.Process) (rest []*model.Process, err error) {
 	done := map[record.ProcessID]bool{}
-	from, spans := 0, int64(0)
+	from, spans, limit := 0, int64(0), folder.FoldSpans()
 	for i, p := range processes {
-		if spans += p.Activity[record.Traces].Count; spans >= batchSpans || i+1-from == batchProcesses || i+1 == len(processes) {
+		spans += spansOf(p)
+		if i+1 == len(processes) || spans+spansOf(processes[i+1]) > limit || i+1-from == batchProcesses {
 			if err := r.foldBatch(ctx, folder, processes[from:i+1], done); err != nil {
 				return nil, err
 			}
@@ -73,14 +73,19 @@ func (r *reader) foldBatch(ctx context.Context, folder Folder, processes []*mode
 	if len(folds) == 0 {
 		return nil
 	}
-	if err := folder.Fold(ctx, &b.Plan, b.take); err != nil {
-		return err
+	// A process with more spans than a plan should cover is alone in its batch.
+	for part := range b.parts(1 + int(spansOf(processes[0])/folder.FoldSpans())) {
+		if err := folder.Fold(ctx, &part.Plan, part.take); err != nil {
+			return err
+		}
 	}
 	for _, f := range folds {
 		done[f.process.ID] = !f.refused && r.reduceRank(f.process, f.process.Rank, f.spans, f)
 	}
 	return nil
 }
+
+func spansOf(p *model.Process) int64 { return p.Activity[record.Traces].Count }
 
 func idsOf(processes []*model.Process) []record.ProcessID {
 	ids := make([]record.ProcessID, len(processes))

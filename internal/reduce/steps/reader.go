@@ -152,7 +152,10 @@ func (r *reader) reduceRank(p *model.Process, rank int, spans []span, f *fold) b
 	r.names.sort(spans)
 	spans, unfinished, overlapping := r.arrange(spans)
 	if f != nil {
-		spans = f.mark(spans)
+		var sound bool
+		if spans, sound = f.mark(spans); !sound {
+			return false
+		}
 	}
 	lives, counted := splitLives(spans)
 	sheets := make([][]*sheet, len(lives))

@@ -125,8 +125,8 @@ func (r *reduction) table(ctx context.Context) (*Table, error) {
 
 // readers is how many shares are read side by side.
 func (r *reduction) readers() int {
-	if _, folds := r.source.(Folder); folds {
-		return min(mostBatches, 1+int(r.run.Activity(record.Traces).Count/batchSpans))
+	if folder, ok := r.source.(Folder); ok {
+		return min(mostBatches, 1+int(r.run.Activity(record.Traces).Count/folder.FoldSpans()))
 	}
 	return runtime.GOMAXPROCS(0)
 }

@@ -45,6 +45,9 @@ func (s *span) duration() int64 {
 	return s.end - s.start
 }
 
+// outlasts reports whether more of the span lies past an instant than rounding explains.
+func (s *span) outlasts(limit int64) bool { return s.end-limit > (s.end-s.start)/10 }
+
 // depth orders spans that begin and end together, outermost first.
 func depth(role dialect.Role) int {
 	switch {

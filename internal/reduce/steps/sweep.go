@@ -176,7 +176,7 @@ func (s *sweep) fit(next *span, row int) bool {
 	default:
 		return true
 	}
-	if next.end-limit > (next.end-next.start)/10 {
+	if next.outlasts(limit) {
 		return false
 	}
 	next.end = min(next.end, limit)

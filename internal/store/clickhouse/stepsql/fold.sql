@@ -19,7 +19,7 @@ spans AS (
 {{- else}}
 		toFloat32(-1) AS device
 {{- end}}
-	FROM {{.From}} AND timed
+	FROM {{.From}} AND time >= {{.EndsFrom}} AND time < {{.EndsBefore}} AND timed
 {{- if .Truncated}} AND NOT hasAny(attributes.key, (SELECT truncated_keys FROM words)){{end}}
 ),
 gathered AS (

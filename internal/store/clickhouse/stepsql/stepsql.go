@@ -26,6 +26,9 @@ var foldText string
 
 var foldQuery = template.Must(template.New("fold").Option("missingkey=error").Parse(foldText))
 
+// BatchSpans take a server some 150 MiB to fold, and ten times as long as it takes to plan the query.
+const BatchSpans = 1 << 20
+
 // mostSpans bounds the arrays of one window. A profiler's trace has a tenth as many in a step.
 const mostSpans = 1 << 18
 
@@ -57,7 +60,7 @@ func code(index int, name steps.Name) uint16 {
 var settings = []ch.Setting{
 	// A row is a whole window, and dozens of arrays are made of each.
 	{Key: "max_block_size", Value: "4096"},
-	// A batch takes far less, unless one process has many millions of spans.
+	// A batch takes far less, unless its steps have many thousands of spans each.
 	{Key: "max_bytes_before_external_group_by", Value: "268435456"},
 	// These find nothing to improve, and on a query of this size they take a third of its time.
 	{Key: "optimize_and_compare_chain", Value: "0"}, {Key: "optimize_extract_common_expressions", Value: "0"},
@@ -95,7 +98,8 @@ func terms(plan *steps.Plan, from string) map[string]any {
 		deviceKeys = append(deviceKeys, i+1)
 	}
 	return map[string]any{
-		"From": from, "DeviceKeys": deviceKeys, "Truncated": len(plan.Truncated) > 0,
+		"From": from, "EndsFrom": plan.EndsFrom, "EndsBefore": plan.EndsBefore,
+		"DeviceKeys": deviceKeys, "Truncated": len(plan.Truncated) > 0,
 		"AnyBinned": slices.ContainsFunc(plan.Names, func(n steps.Name) bool { return n.Binned }),
 
 		"String": record.String, "Int": record.Int, "Double": record.Double,

@@ -6,6 +6,7 @@ import (
 	"flag"
 	"fmt"
 	"math"
+	"math/rand/v2"
 	"path/filepath"
 	"reflect"
 	"sync/atomic"
@@ -76,10 +77,20 @@ type unfolded struct{ record.Source }
 // metered counts the spans that reach Go one by one, other than in outlines, and those that were folded.
 type metered struct {
 	*clickhouse.Snapshot
-	folded, loose, scanned atomic.Int64
+	folds, folded, loose, scanned atomic.Int64
+	// batch, if it is set, replaces the store's.
+	batch int64
+}
+
+func (m *metered) FoldSpans() int64 {
+	if m.batch > 0 {
+		return m.batch
+	}
+	return m.Snapshot.FoldSpans()
 }
 
 func (m *metered) Fold(ctx context.Context, plan *steps.Plan, visit func(*steps.Pile)) error {
+	m.folds.Add(1)
 	return stepsql.Fold(ctx, m.Records, plan, func(p *steps.Pile) {
 		switch {
 		case p.Name == steps.Between:
@@ -103,11 +114,11 @@ func (m *metered) Scan(ctx context.Context, query record.Query, visit func(*reco
 
 // compare demands equal tables, to the bit, from folding a snapshot and from sweeping a reference.
 // It returns the share of the spans that were folded, and not scanned after all.
-func compare(t *testing.T, snapshot *clickhouse.Snapshot, reference record.Source, filter model.Filter) float64 {
+func compare(t *testing.T, m *metered, reference record.Source, filter model.Filter) float64 {
 	t.Helper()
 	all, err := runs.All(t.Context(), reference, dialect.Builtin())
 	check(t, err)
-	m, spans := &metered{Snapshot: snapshot}, int64(0)
+	var spans int64
 	for _, run := range all {
 		want, err := steps.Reduce(t.Context(), unfolded{reference}, run, dialect.Builtin(), filter)
 		check(t, err)
@@ -133,7 +144,7 @@ func TestCapturesAreMostlyFolded(t *testing.T) {
 				_, err := tracefile.Read(t.Context(), []string{path}, ingest.FromFiles(w), tracefile.Options{})
 				check(t, err)
 			})
-			if share := compare(t, snapshot, snapshot, model.Filter{}); share < 0.8 {
+			if share := compare(t, &metered{Snapshot: snapshot}, snapshot, model.Filter{}); share < 0.8 {
 				t.Errorf("only %.2f of the spans were folded", share)
 			}
 		})
@@ -163,8 +174,30 @@ func simulated(every bool) (all [][]record.Request) {
 
 func TestSimulatedJobsAreMostlyFolded(t *testing.T) {
 	for _, requests := range simulated(*seeds > 1) {
-		if share := compare(t, loadRequests(t, engine.URL(t), requests), recordtest.Load(requests...), model.Filter{}); share < 0.9 {
+		if share := compare(t, &metered{Snapshot: loadRequests(t, engine.URL(t), requests)}, recordtest.Load(requests...), model.Filter{}); share < 0.9 {
 			t.Errorf("only %.2f of the spans were folded", share)
+		}
+	}
+}
+
+func TestALongProcessIsFoldedInParts(t *testing.T) {
+	for seed := range uint64(*seeds) {
+		a := &awkward{Rand: rand.New(rand.NewPCG(seed, 2)), names: phaseNames[:8], overlap: 0.05}
+		a.process(600)
+		// Some spans reach from a step of one part into the next part.
+		var starts []int
+		for _, s := range a.spans {
+			if s.Name == "step" {
+				starts = append(starts, int(s.Start.Milliseconds()))
+			}
+		}
+		a.add("epoch", starts[10]+1, starts[550])
+		a.add("copy (async)", starts[20], starts[590])
+		a.add("optimizer", starts[511]+1, starts[512])
+		requests := []record.Request{recordtest.Spans(recordtest.Attributes{"run.id": "long", "dl.rank": 0}, a.spans...)}
+		m := &metered{Snapshot: loadRequests(t, engine.URL(t), requests), batch: int64(len(a.spans))*2/3 + 1}
+		if share := compare(t, m, recordtest.Load(requests...), model.Filter{}); share < 0.5 || m.folds.Load() != 2 {
+			t.Errorf("%.2f of the spans were folded, in %d parts", share, m.folds.Load())
 		}
 	}
 }
@@ -223,10 +256,10 @@ func TestAwkwardSpansOnTwoShards(t *testing.T) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			requests := awkwardRun(seed)
 			snapshot, reference := loadRequests(t, engine.ShardedURL(t), requests), recordtest.Load(requests...)
-			if share := compare(t, snapshot, reference, model.Filter{}); share < 0.3 {
+			if share := compare(t, &metered{Snapshot: snapshot}, reference, model.Filter{}); share < 0.3 {
 				t.Errorf("only %.2f of the spans were folded, so little was compared", share)
 			}
-			compare(t, snapshot, reference, model.Filter{Steps: &model.Steps{3, 11}, Since: recordtest.Epoch.Add(300 * time.Millisecond), LatestStep: seed%2 == 1})
+			compare(t, &metered{Snapshot: snapshot}, reference, model.Filter{Steps: &model.Steps{3, 11}, Since: recordtest.Epoch.Add(300 * time.Millisecond), LatestStep: seed%2 == 1})
 		})
 	}
 }
