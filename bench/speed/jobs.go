@@ -42,6 +42,7 @@ func (b *bench) peers(ctx context.Context) error {
 func (b *bench) growth(ctx context.Context, job string, c contender, connections int) (all result, err error) {
 	l, tenth := newLoad(b.spans, b.ranks), newLoad(b.spans/10, b.ranks)
 	l.connections, tenth.connections = connections, connections
+	l.longest = b.longest
 	printHead(job, l)
 	// Decoding keeps nothing, so a tenth shows its cost.
 	limit, limitErr := b.measure(ctx, job, b.decodeOnly(), tenth)

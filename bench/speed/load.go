@@ -37,8 +37,10 @@ type load struct {
 	// inFlight, unless it is zero, is how many of the connections may have a request under way.
 	inFlight int
 	overGRPC bool
-	// end is later than the last span.
-	end time.Time
+	// start and end are before the first span and after the last.
+	start, end time.Time
+	// longest, unless it is zero, is the time of sending after which no further step begins.
+	longest time.Duration
 }
 
 // usualConnections keep a receiver busy while some wait for a sync.
@@ -46,14 +48,13 @@ const usualConnections = 16
 
 // newLoad has at least so many spans, in whole steps.
 func newLoad(spans, ranks int) load {
-	return load{ranks: ranks, steps: (spans-1)/(ranks*spansPerStep) + 1, batch: 512, connections: usualConnections, end: time.Now()}
+	steps, now := (spans-1)/(ranks*spansPerStep)+1, time.Now()
+	return load{ranks: ranks, steps: steps, batch: 512, connections: usualConnections, start: now.Add(-time.Duration(steps+1) * time.Second), end: now}
 }
 
 func (l load) spans(steps int) int { return steps * l.ranks * spansPerStep }
 
 func (l load) slowRank() int { return l.ranks * 2 / 3 }
-
-func (l load) start() time.Time { return l.end.Add(-time.Duration(l.steps+1) * time.Second) }
 
 // job makes a load's requests as a batching exporter on each rank would: a request holds one rank's
 // spans in the order in which they ended, and a trace, which is one step of one rank, can straddle two.
@@ -80,14 +81,14 @@ type rankState struct {
 func newJob(l load) *job {
 	j := &job{load: l, random: rand.New(rand.NewPCG(1, 0)), states: make([]rankState, l.ranks)}
 	for rank := range j.states {
-		j.states[rank] = rankState{resource: resource(rank, l.ranks), clock: l.start().UnixNano()}
+		j.states[rank] = rankState{resource: resource(rank, l.ranks), clock: l.start.UnixNano()}
 	}
 	return j
 }
 
 // runTo emits every span up to the end of so many steps, unless emit fails.
 func (j *job) runTo(steps int, emit func(rank int, request []byte) error) error {
-	for ; j.step < steps; j.step++ {
+	for began := time.Now(); j.step < steps && (j.longest == 0 || time.Since(began) < j.longest); j.step++ {
 		j.plan()
 		for rank := range j.states {
 			if err := j.takeStep(rank, emit); err != nil {

@@ -30,12 +30,15 @@ import (
 	"path/filepath"
 	"strings"
 	"syscall"
+	"time"
 )
 
 type bench struct {
 	spans, peerSpans, ranks, mostRanks, inFlight, rollouts, requests int
 
 	steplensPath, decodeOnlyPath, jaegerPath, victoriaTracesPath, clickHousePath string
+
+	longest time.Duration
 
 	dir  string
 	keep bool
@@ -46,6 +49,7 @@ type bench struct {
 func main() {
 	var b bench
 	flag.IntVar(&b.spans, "spans", 10_000_000, "training spans for growth and clickhouse")
+	flag.DurationVar(&b.longest, "longest", 0, "in those, end each of the two sendings after this long, and measure what was sent")
 	flag.IntVar(&b.peerSpans, "peer-spans", 1_000_000, "training spans for peers")
 	flag.IntVar(&b.ranks, "ranks", 1024, "ranks that send them")
 	flag.IntVar(&b.mostRanks, "most-ranks", 16384, "ranks for the job of that name")

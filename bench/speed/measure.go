@@ -48,7 +48,8 @@ func (b *bench) measure(ctx context.Context, job string, c contender, l load, ea
 	j, sum := newJob(l), result{name: c.name}
 	for _, steps := range append(earlierSteps, l.steps) {
 		if err := sum.receive(ctx, r, j, steps); err != nil {
-			return nil, fmt.Errorf("%s: %w", c.name, errors.Join(err, context.Cause(ctx)))
+			r.stop()
+			return nil, fmt.Errorf("%s: %w", c.name, errors.Join(err, r.processes[len(r.processes)-1].failure(), context.Cause(ctx)))
 		}
 		// What was measured is printed even if a question fails.
 		failed := sum.ask(ctx, r, j)
@@ -71,7 +72,7 @@ func (s *result) receive(ctx context.Context, r *receiver, j *job, steps int) er
 	used, err := r.processes.during(func() error {
 		start := time.Now()
 		refusals, err := send(ctx, j, steps, r)
-		s.spans, s.sending, s.refusals = j.spans(steps), s.sending+time.Since(start), s.refusals+refusals
+		s.spans, s.sending, s.refusals = j.spans(j.step), s.sending+time.Since(start), s.refusals+refusals
 		if err == nil && r.flushURL != "" {
 			err = get(ctx, r.flushURL, nil)
 		}

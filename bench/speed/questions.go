@@ -106,7 +106,7 @@ const fetchedSteps = 10
 func leastWaitFromTraces(ctx context.Context, root string, l load) (int, error) {
 	var reply jaegerTraces
 	err := get(ctx, fmt.Sprintf("%s/api/traces?service=%s&start=%d&end=%d&limit=%d",
-		root, service, l.start().UnixMicro(), l.end.UnixMicro(), fetchedSteps*l.ranks), &reply)
+		root, service, l.start.UnixMicro(), l.end.UnixMicro(), fetchedSteps*l.ranks), &reply)
 	sums, counts := map[int]float64{}, map[int]float64{}
 	for _, trace := range reply.Data {
 		for _, span := range trace.Spans {

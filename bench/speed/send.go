@@ -22,7 +22,7 @@ import (
 )
 
 const (
-	// retryPause is what OpenTelemetry's Python exporters wait at first, give or take a fifth.
+	// retryPause is what OpenTelemetry's Python exporters wait at first, give or take a fifth. It doubles.
 	retryPause = time.Second
 	// patience ends a measurement whose receiver is stuck.
 	patience = 2 * time.Minute
@@ -79,14 +79,18 @@ func send(ctx context.Context, j *job, steps int, to *receiver) (refusals int64,
 }
 
 func deliver(ctx context.Context, c connection, request []byte, refused *atomic.Int64) error {
+	// The last pause ends before the context, so that the error is the receiver's own.
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	var reply collectorpb.ExportTraceServiceResponse
 	err := c.export(ctx, request, &reply)
-	for errors.Is(err, errBusy) && ctx.Err() == nil {
+	for pause := retryPause; errors.Is(err, errBusy) && ctx.Err() == nil && pause < patience/3; pause *= 2 {
 		refused.Add(1)
-		time.Sleep(retryPause*4/5 + rand.N(retryPause*2/5))
-		err = c.export(ctx, request, &reply)
+		select {
+		case <-time.After(pause*4/5 + rand.N(pause*2/5)):
+			err = c.export(ctx, request, &reply)
+		case <-ctx.Done():
+		}
 	}
 	if partial := reply.GetPartialSuccess(); partial.GetRejectedSpans() > 0 {
 		return fmt.Errorf("spans were rejected: %s", partial.GetErrorMessage())
