@@ -21,7 +21,7 @@ type Store interface {
 // retry. The Collector gives an attempt 5 s, and the Python SDK all of them 10 s.
 const patience = 4 * time.Second
 
-var errSlow = errors.New("the disk is not keeping up")
+var errSlow = errors.New("the store is not keeping up")
 
 // FromNetwork returns a sink for senders that will not send again once
 // acknowledged: success means on disk, and a slow store means a prompt refusal.

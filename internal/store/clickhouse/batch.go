@@ -61,11 +61,19 @@ type attributeKey struct {
 	kind  record.Kind
 }
 
-// newBatch expects about so many rows.
-func newBatch(rows int) *batch {
+// newBatch has room for as much as the last one held, since growing its columns costs as much as filling them.
+func newBatch(last *batch) *batch {
 	b := &batch{
-		names: newWords(), envelopes: newWords(), attributes: attributeColumns{keys: newWords()},
-		has: make(map[identity]struct{}, rows), sources: map[record.ProcessID]*source{}, latest: map[period]int64{},
+		signals: like(last.signals), kinds: like(last.kinds), statuses: like(last.statuses),
+		processes: like(last.processes), fingerprints: like(last.fingerprints),
+		times: like(last.times), sinceStarts: like(last.sinceStarts), untilEnds: like(last.untilEnds), timed: like(last.timed),
+		traces: like(last.traces), spans: like(last.spans), parents: like(last.parents), attributeEnds: like(last.attributeEnds),
+		names: newWords(), envelopes: newWords(), details: textsLike(last.details),
+		attributes: attributeColumns{
+			keys: newWords(), kinds: like(last.attributes.kinds), numbers: like(last.attributes.numbers),
+			texts: textsLike(last.attributes.texts), messages: textsLike(last.attributes.messages),
+		},
+		has: make(map[identity]struct{}, cap(last.times)*3/4), sources: map[record.ProcessID]*source{}, latest: map[period]int64{},
 	}
 	b.nameIndexes, b.envelopeIndexes = record.NewMemo(b.names.intern), record.NewMemo(b.envelopes.intern)
 	b.keySets = record.NewMemo(func(keys string) (set []attributeKey) {
@@ -76,6 +84,11 @@ func newBatch(rows int) *batch {
 	})
 	return b
 }
+
+// like lets the room shrink slowly, as large and small batches tend to alternate.
+func like[S ~[]E, E any](column S) S { return make(S, 0, max(len(column)*17/16, cap(column)*7/8)) }
+
+func textsLike(c proto.ColStr) proto.ColStr { return proto.ColStr{Buf: like(c.Buf), Pos: like(c.Pos)} }
 
 func (b *batch) rows() int { return len(b.times) }
 

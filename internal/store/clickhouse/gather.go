@@ -46,15 +46,15 @@ type group struct {
 	err         error
 }
 
-func newGroup(rows int) *group {
-	return &group{batch: newBatch(rows), taken: make(chan struct{}), done: make(chan struct{})}
+func newGroup(last *batch) *group {
+	return &group{batch: newBatch(last), taken: make(chan struct{}), done: make(chan struct{})}
 }
 
 func newGatherer(insert func(context.Context, *batch) error, log *slog.Logger) *gatherer {
 	if log == nil {
 		log = slog.New(slog.DiscardHandler)
 	}
-	g := &gatherer{insert: insert, log: log, joined: make(chan struct{}, 1), stopped: make(chan struct{}), open: newGroup(0)}
+	g := &gatherer{insert: insert, log: log, joined: make(chan struct{}, 1), stopped: make(chan struct{}), open: newGroup(&batch{})}
 	g.closing, g.stop = context.WithCancelCause(context.Background())
 	go g.run()
 	return g
@@ -93,7 +93,7 @@ func (g *gatherer) run() {
 	for failing := false; g.await(last); {
 		g.mu.Lock()
 		taken := g.open
-		g.open = newGroup(taken.rows())
+		g.open = newGroup(taken.batch)
 		g.mu.Unlock()
 		close(taken.taken)
 		if len(taken.sources) == 0 {

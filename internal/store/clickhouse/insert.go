@@ -35,7 +35,11 @@ func (s *Store) insert(ctx context.Context, b *batch, heard bool) (err error) {
 	group, both := errgroup.WithContext(ctx)
 	group.Go(func() error {
 		input := b.input(arrived)
-		return s.conn.Do(both, ch.Query{Body: input.Into("records"), Input: input, Settings: l.inserting()})
+		return s.conn.Do(both, ch.Query{Body: input.Into("records"), Input: input, Settings: l.inserting(
+			// A batch has no repeats, and looking for them would more than double the server's work.
+			ch.Setting{Key: "optimize_on_insert", Value: "0"},
+			ch.Setting{Key: "materialize_statistics_on_insert", Value: "0"},
+		)})
 	})
 	group.Go(func() error { return s.insertProcesses(both, l, b, arrived, heard) })
 	if err := group.Wait(); err != nil {

@@ -97,7 +97,7 @@ func (s *Snapshot) BytesOf(processes []record.ProcessID) int64 {
 	var records int64
 	for _, id := range processes {
 		for _, signal := range record.Signals {
-			records += s.catalog.activity[stream{signal, id}].Count
+			records += s.count(signal, id)
 		}
 	}
 	return int64(float64(records) * s.bytesEach)

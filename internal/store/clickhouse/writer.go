@@ -34,7 +34,7 @@ func (s *Store) OpenWriter(ctx context.Context, options store.Options) (store.Wr
 	if _, err := s.ready(ctx, true); err != nil {
 		return nil, err
 	}
-	w := &writer{store: s, holding: semaphore.NewWeighted(1), held: newBatch(0)}
+	w := &writer{store: s, holding: semaphore.NewWeighted(1), held: newBatch(&batch{})}
 	w.gatherer = newGatherer(func(ctx context.Context, b *batch) error { return w.insert(ctx, b, true) }, options.Log)
 	return w, nil
 }
@@ -126,7 +126,7 @@ func (w *writer) withHeld(ctx context.Context, bytes int, use func(*batch) error
 		if err := w.insert(bounded, w.held, false); err != nil {
 			return err
 		}
-		w.held = newBatch(0)
+		w.held = newBatch(w.held)
 	}
 	if use == nil {
 		return nil
