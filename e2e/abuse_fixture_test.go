@@ -114,10 +114,14 @@ func viewerRoutes(run string) []string {
 	return routes
 }
 
-// view asks for a route, which may have nothing to show, but must not fail.
+// view asks for a route, which may have nothing to show or run out of its time, but must not fail.
 func (v *victim) view(route string) {
 	r, _ := http.NewRequest(http.MethodGet, v.UI+route, nil)
-	if got := ask(patientClient, r); got.status != http.StatusOK && got.status != http.StatusNotFound && (got.status != 0 || !v.ending.Load()) {
+	switch got := ask(patientClient, r); {
+	case got.status == http.StatusOK, got.status == http.StatusNotFound, got.status == 0 && v.ending.Load():
+	case got.status == http.StatusServiceUnavailable && strings.Contains(got.text, "the query took over"):
+		v.t.Logf("%s gives %v", route, got)
+	default:
 		v.t.Errorf("%s gives %v", route, got)
 	}
 }

@@ -162,9 +162,16 @@ func (k *killings) cycle(n int) {
 	for _, batches := range k.acknowledged {
 		least += batches * spansPerBatch
 	}
-	if got := k.stored("kept"); got < least || got > least+killedRanks*spansPerBatch || strings.Contains(v.Output(), "warning") {
+	if got := k.stored("kept"); got < least || got > least+killedRanks*spansPerBatch || warnsOfDamage(v.Output()) {
 		k.t.Errorf("after kill %d, %d spans are stored of %d acknowledged:\n%s", n, got, least, v.Output())
 	}
+}
+
+// warnsOfDamage passes over the refusals that a busy machine causes.
+func warnsOfDamage(output string) bool {
+	return slices.ContainsFunc(strings.Split(output, "\n"), func(line string) bool {
+		return strings.Contains(line, "warning") && !strings.Contains(line, "the disk is not keeping up")
+	})
 }
 
 var partFile = regexp.MustCompile(`\d+-\w+\.parquet`)

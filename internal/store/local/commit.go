@@ -17,6 +17,7 @@ type activeLog struct {
 	created time.Time
 	// size is where the next entry goes, and synced how much is known to be on disk.
 	size, synced int64
+	entries      int
 	// overlong means that a failed commit left bytes beyond size.
 	overlong bool
 }
@@ -92,6 +93,7 @@ func (w *writer) commit(group []*batch) error {
 			_, err = log.file.WriteAt(entries, log.size)
 		}
 		log.size += int64(len(entries))
+		log.entries += len(group[i].blocks)
 		durable = durable || group[i].durable
 	}
 	if err == nil && durable {
@@ -167,7 +169,7 @@ func anyHas(tests []func(record.Fingerprint) bool, f record.Fingerprint) bool {
 
 // makeRoom leaves an active log that can take more, waiting for the compactor if it is behind.
 func (w *writer) makeRoom() error {
-	if w.active != nil && w.active.size < w.limits.logBytes {
+	if w.active != nil && w.active.size < w.limits.logBytes && w.active.entries < maxLogEntries {
 		return errors.Join(w.restoreActive(), w.active.trim())
 	}
 	for {

@@ -192,3 +192,18 @@ func TestFoldersThatCannotBeUsedAreRefusedUntouched(t *testing.T) {
 		}
 	}
 }
+
+func TestALogOfTinyEntriesEndsEarly(t *testing.T) {
+	dir := t.TempDir()
+	s := openStore(t, dir, scratchDisk, defaultLimits)
+	blocks, _, _ := new(record.Splitter).Split(spans(0, 1))
+	if err := s.Append(t.Context(), slices.Repeat(blocks, maxLogEntries), true); err != nil {
+		t.Fatal(err)
+	}
+	first := files(t, dir, "log/*")[0]
+	mustAppend(t, s, spans(0, 2))
+	if logs := files(t, dir, "log/*"); slices.Max(logs) == first {
+		t.Errorf("the logs are %q", logs)
+	}
+	expectStored(t, dir, labels(0, 1, 2))
+}

@@ -31,6 +31,8 @@ var defaultLimits = limits{logBytes: 48 << 20, logAge: 5 * time.Minute}
 const (
 	// maxSealedLogs is how far the making of parts may fall behind before writes wait for it.
 	maxSealedLogs = 2
+	// maxLogEntries ends a log of tiny entries early, since each takes a reader nearly a kilobyte.
+	maxLogEntries = 1 << 16
 	// maxQueuedBytes bounds the batches that wait for a slow disk.
 	maxQueuedBytes = 128 << 20
 	// maxQueuedBatches is also the most that share one sync.
