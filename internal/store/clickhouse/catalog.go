@@ -81,19 +81,24 @@ func (s *Store) readCatalog(ctx context.Context, l *layout) (*catalog, error) {
 		activity activityColumns
 		arrived  proto.ColInt64
 	)
-	numbers, stamps := new(proto.ColInt64).Array(), new(proto.ColUInt64).Array()
+	numbers, stamps, changes := new(proto.ColInt64).Array(), new(proto.ColUInt64).Array(), new(proto.ColInt64).Array()
+	var unsettled []period
 	c, untallied := &catalog{activity: map[stream]record.Activity{}, arrived: map[stream]int64{}}, map[period]uint64{}
 	const query = `WITH tally.stamp = stamp AS holds
 		SELECT signal, process, toInt64(max(arrived)), groupArrayIf(period, NOT holds), groupArrayIf(toUInt64(stamp), NOT holds),
+			groupArrayIf(toInt64(arrived), NOT holds),
 			sumIf(tally.records, holds), sumIf(tally.untimed, holds), minIf(tally.first, holds AND tally.first != 0), maxIf(tally.last, holds)
 		FROM periods FINAL GROUP BY signal, process`
-	results := append([]proto.ColResult{&keys.signals, &keys.processes, &arrived, numbers, stamps}, activity.results()...)
+	results := append([]proto.ColResult{&keys.signals, &keys.processes, &arrived, numbers, stamps, changes}, activity.results()...)
 	err := s.conn.Each(ctx, ch.Query{Body: query}, results, func(row int) {
 		of := stream{record.Signal(keys.signals[row]), record.ProcessID(keys.processes[row])}
 		c.activity[of], c.arrived[of], c.lastArrived = activity.at(row), arrived[row], max(c.lastArrived, arrived[row])
-		rowStamps := stamps.Row(row)
+		rowStamps, rowChanges := stamps.Row(row), changes.Row(row)
 		for i, number := range numbers.Row(row) {
 			untallied[period{of, number}] = rowStamps[i]
+			if l.replicated() && time.Since(time.Unix(0, rowChanges[i])) < replicaLag {
+				unsettled = append(unsettled, period{of, number})
+			}
 		}
 	})
 	if err != nil || len(untallied) == 0 {
@@ -106,10 +111,8 @@ func (s *Store) readCatalog(ctx context.Context, l *layout) (*catalog, error) {
 	for p, tally := range tallies {
 		c.add(p.stream, tally)
 	}
-	for p := range untallied {
-		if l.replicated() && time.Since(time.Unix(0, c.arrived[p.stream])) < replicaLag && p.number >= c.activity[p.stream].Last/periodNanos-1 {
-			delete(untallied, p)
-		}
+	for _, p := range unsettled {
+		delete(untallied, p)
 	}
 	// A user who may only read counts again next time.
 	_ = s.saveTallies(ctx, l, untallied, tallies)
