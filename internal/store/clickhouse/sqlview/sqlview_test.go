@@ -266,7 +266,7 @@ func testGuard(t *testing.T, db *sqlview.DB, pair twostores.Pair) {
 		"WITH notes AS (SELECT * FROM notes) SELECT * FROM notes":      "the table notes is not allowed",
 		"SELECT * FROM `DB` . notes":                                   "the database DB is not allowed",
 		"SELECT 0 IN system.one":                                       "the database system is not allowed",
-		"SELECT nmae FROM spans":                                       "nmae",
+		"SELECT names FROM spans":                                      "Maybe you meant",
 	} {
 		got, err := ask(t, db, fill(query))
 		if err == nil || !strings.Contains(err.Error(), fill(want)) || strings.Contains(err.Error(), "steplens_processes") {
