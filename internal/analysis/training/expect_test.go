@@ -31,7 +31,23 @@ func reportOn(t testing.TB, source record.Source, filter model.Filter) (*trainin
 	if table == nil {
 		return nil, model.Diagnosis{}
 	}
-	return training.Analyze(table)
+	before := sumColumns(table)
+	report, diagnosis := training.Analyze(table)
+	if sumColumns(table) != before {
+		t.Error("the analysis changed the table, whose columns it reads in place")
+	}
+	return report, diagnosis
+}
+
+func sumColumns(table *steps.Table) (sum float64) {
+	for _, w := range table.Workers {
+		for _, c := range w.Columns {
+			for _, seconds := range c.Seconds {
+				sum += float64(seconds)
+			}
+		}
+	}
+	return sum
 }
 
 func analyze(t testing.TB, source record.Source, filter model.Filter) (*training.Report, model.Diagnosis) {

@@ -56,7 +56,8 @@ func (j *job) findInputBound() {
 		if outside := slices.Delete(p.seconds.typical(nil), first, last+1); len(outside) > 0 {
 			usual = float32(median(outside))
 		}
-		for i, values := range p.seconds {
+		for i := range p.seconds {
+			values := p.seconds.own(i)
 			for row := first; row <= last; row++ {
 				worst.work[i][row] += usual - values[row]
 				values[row] = usual
