@@ -32,12 +32,7 @@ func BenchmarkReduce(b *testing.B) {
 	snapshot := load(b, e.URL("bench"), func(w store.Writer) {
 		for _, p := range job.Processes() {
 			query := record.Query{Signal: record.Traces, Processes: []record.ProcessID{p.ID}}
-			check(b, job.Scan(b.Context(), query, func(block *record.Block) error {
-				whole, n := *block, block.Len()
-				whole.TraceID, whole.SpanID, whole.ParentID = make([][16]byte, n), make([]uint64, n), make([]uint64, n)
-				whole.Envelope = record.Strings{Index: make([]int32, n), Dict: &record.Dictionary{Values: []string{""}}}
-				return w.Append(b.Context(), []*record.Block{&whole}, false)
-			}))
+			check(b, job.Scan(b.Context(), query, func(block *record.Block) error { return appendInPieces(b, w, block) }))
 		}
 	})
 	check(b, snapshot.Records.Conn.Exec(b.Context(), "OPTIMIZE TABLE records FINAL"))
@@ -64,6 +59,22 @@ func BenchmarkReduce(b *testing.B) {
 	if tables[0] != nil && tables[1] != nil && !reflect.DeepEqual(tables[0], tables[1]) {
 		b.Error("the tables differ")
 	}
+}
+
+// appendInPieces stores a simulator's block, which lacks ids and envelopes and may be larger than any request.
+func appendInPieces(b *testing.B, w store.Writer, block *record.Block) (err error) {
+	const piece = 1 << 14
+	for from := 0; from < block.Len() && err == nil; from += piece {
+		part, to := *block, min(from+piece, block.Len())
+		n := to - from
+		part.TraceID, part.SpanID, part.ParentID = make([][16]byte, n), make([]uint64, n), make([]uint64, n)
+		part.Envelope = record.Strings{Index: make([]int32, n), Dict: &record.Dictionary{Values: []string{""}}}
+		part.Start, part.End, part.Name.Index, part.Keys.Index = block.Start[from:to], block.End[from:to], block.Name.Index[from:to], block.Keys.Index[from:to]
+		part.Values.Offsets, part.Detail.Offsets = block.Values.Offsets[from:to+1], block.Detail.Offsets[from:to+1]
+		part.SetLen(n)
+		err = w.Append(b.Context(), []*record.Block{&part}, false)
+	}
+	return err
 }
 
 // numberAfter reads the n-th field after a word in a file.
