@@ -24,8 +24,8 @@ func wantStep(t *testing.T, f model.Finding, step int64) {
 }
 
 // The job is left to hang, until the test kills the stuck rank as a user would.
+// It runs alone: a starved peer can be ended before it says why it left its wait.
 func TestRunTellsOfAHangWhileItLastsAndAfterAKill(t *testing.T) {
-	t.Parallel()
 	data := t.TempDir()
 	job := launch(t, append([]string{"--data", data}, torchrun(t, 3, "--fault stuck")...)...)
 	job.await("steplens: hang: Rank 1")
