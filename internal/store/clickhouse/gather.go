@@ -14,6 +14,9 @@ import (
 const (
 	// fullBytes is some 130,000 training spans. One batch is inserted while the next fills, and no more are held.
 	fullBytes = 32 << 20
+	// A sender waits for the insert before its own, and gives up after 4 s. So while inserts take
+	// longer than briskTime batches shrink, down to leastFullBytes, or no answer would come in time.
+	briskTime, leastFullBytes = 1200 * time.Millisecond, 2 << 20
 	// A batch that is not full goes once no request has joined it for a lull, or it has waited for mostWait.
 	lull, mostWait = 10 * time.Millisecond, 250 * time.Millisecond
 	// One of under smallRows also lets smallGap pass since the last insert began.
@@ -22,7 +25,10 @@ const (
 	insertTime = 30 * time.Second
 )
 
-var errNoAnswer = errors.New("it did not answer an insert within " + insertTime.String())
+var (
+	errNoAnswer = errors.New("it did not answer an insert within " + insertTime.String())
+	errBehind   = errors.New("ClickHouse is not keeping up")
+)
 
 // gatherer joins the requests that come at about the same time into one insert.
 type gatherer struct {
@@ -36,6 +42,9 @@ type gatherer struct {
 
 	mu   sync.Mutex
 	open *group
+	// full is the size at which it stops growing, and took is how long the last insert that succeeded did.
+	full int
+	took time.Duration
 }
 
 // group is the callers of one insert.
@@ -54,7 +63,7 @@ func newGatherer(insert func(context.Context, *batch) error, log *slog.Logger) *
 	if log == nil {
 		log = slog.New(slog.DiscardHandler)
 	}
-	g := &gatherer{insert: insert, log: log, joined: make(chan struct{}, 1), stopped: make(chan struct{}), open: newGroup(&batch{})}
+	g := &gatherer{insert: insert, log: log, joined: make(chan struct{}, 1), stopped: make(chan struct{}), open: newGroup(&batch{}), full: fullBytes}
 	g.closing, g.stop = context.WithCancelCause(context.Background())
 	go g.run()
 	return g
@@ -62,10 +71,15 @@ func newGatherer(insert func(context.Context, *batch) error, log *slog.Logger) *
 
 // add returns once the blocks are stored, with what batch.add gave and the batch's stored.
 func (g *gatherer) add(ctx context.Context, blocks []*record.Block) (rows []int, stored []bool, err error) {
-	for {
+	for waited := false; ; waited = true {
 		g.mu.Lock()
+		// What is stored after its sender has given up is sent again, and takes the place of another's.
+		if deadline, ok := ctx.Deadline(); ok && waited && time.Until(deadline) < 2*g.took {
+			g.mu.Unlock()
+			return nil, nil, errBehind
+		}
 		open := g.open
-		room, awaited := open.size() < fullBytes, open.taken
+		room, awaited := open.size() < g.full, open.taken
 		if room {
 			rows, awaited = open.add(blocks), open.done
 		}
@@ -105,13 +119,25 @@ func (g *gatherer) run() {
 		ctx, cancel := context.WithTimeoutCause(g.closing, insertTime, errNoAnswer)
 		taken.err = g.insert(ctx, taken.batch)
 		cancel()
-		close(taken.done)
+		if close(taken.done); taken.err == nil {
+			g.pace(taken.size(), time.Since(last))
+		}
 		if taken.err != nil && !failing && g.closing.Err() == nil {
 			g.log.Warn("cannot store telemetry; senders are told to retry", "error", taken.err)
 		} else if taken.err == nil && failing {
 			g.log.Info("storing telemetry again")
 		}
 		failing = taken.err != nil
+	}
+}
+
+func (g *gatherer) pace(size int, took time.Duration) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	// A small insert that was quick says nothing against a large one.
+	brisk := float64(size) * briskTime.Seconds() / max(took.Seconds(), 1e-3)
+	if g.took = took; took > briskTime || brisk > float64(g.full) {
+		g.full = int(min(max(brisk, leastFullBytes), fullBytes))
 	}
 }
 
@@ -129,10 +155,10 @@ func (g *gatherer) await(lastInsert time.Time) bool {
 			return false
 		}
 		g.mu.Lock()
-		rows, size := g.open.rows(), g.open.size()
+		rows, isFull := g.open.rows(), g.open.size() >= g.full
 		g.mu.Unlock()
 		wait := lull
-		if size >= fullBytes {
+		if isFull {
 			return true
 		} else if rows < smallRows {
 			wait = max(wait, smallGap-time.Since(lastInsert))

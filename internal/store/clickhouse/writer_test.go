@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -84,6 +85,38 @@ func TestASilentServerHoldsTwoBatchesAtMost(t *testing.T) {
 		g.close()
 		if strings.Count(log.String(), "did not answer") != 1 || strings.Count(log.String(), "again") != 1 {
 			t.Errorf("want one warning and one all-clear, got:\n%s", &log)
+		}
+	})
+}
+
+func TestASlowServerStoresLittleInVain(t *testing.T) {
+	const requestBytes, bytesASecond = 256 << 10, 4 << 20
+	request := recordtest.Spans(nil, recordtest.Span{Attributes: recordtest.Attributes{"text": strings.Repeat("x", requestBytes)}})
+	synctest.Test(t, func(t *testing.T) {
+		var sent, acknowledged atomic.Int64
+		g := newGatherer(func(_ context.Context, b *batch) error {
+			time.Sleep(time.Duration(b.size()) * time.Second / bytesASecond)
+			return nil
+		}, nil)
+		const length = 40 * time.Second
+		var senders sync.WaitGroup
+		for i := range 150 {
+			senders.Go(func() {
+				blocks, _, _ := new(record.Splitter).Split(request)
+				for began := time.Now(); time.Since(began) < length; time.Sleep(time.Duration(i)*7*time.Millisecond) {
+					blocks[0].End[0] = sent.Add(1)
+					ctx, cancel := context.WithTimeout(t.Context(), 4*time.Second)
+					if _, _, err := g.add(ctx, blocks); err == nil {
+						acknowledged.Add(1)
+					}
+					cancel()
+				}
+			})
+		}
+		senders.Wait()
+		g.close()
+		if most := int64(length.Seconds()) * bytesASecond / requestBytes; acknowledged.Load() < most/2 {
+			t.Errorf("%d requests were acknowledged, of the %d that the server can store", acknowledged.Load(), most)
 		}
 	})
 }
