@@ -123,12 +123,15 @@ func (r *reduction) table(ctx context.Context) (*Table, error) {
 	return table, r.readPulses(ctx, owners)
 }
 
+// mostReaders bounds memory on a machine of many cores: each holds pages of every file that it scans.
+const mostReaders = 8
+
 // readers is how many shares are read side by side.
 func (r *reduction) readers() int {
 	if folder, ok := r.source.(Folder); ok {
 		return min(mostBatches, 1+int(r.run.Activity(record.Traces).Count/folder.FoldSpans()))
 	}
-	return runtime.GOMAXPROCS(0)
+	return min(runtime.GOMAXPROCS(0), mostReaders)
 }
 
 // split cuts the processes into consecutive shares with about as many spans each.
