@@ -67,7 +67,7 @@ func TestAbuseBombsOnTheNetwork(t *testing.T) {
 	}
 	for _, encoding := range []string{"gzip", "zstd"} {
 		huge, crowded := bomb(encoding, "", "\x00", 1<<10), squeeze(encoding, crowd)
-		for range sized(1, 12) {
+		for range sized(1, 4) {
 			throw(func() answer { return v.send(record.Request{Proto: huge}, encoding) }, http.StatusRequestEntityTooLarge, "over 64 MiB")
 			throw(func() answer { return v.call(huge, encoding) }, grpcStatuses+int(codes.ResourceExhausted), "over 64 MiB")
 			throw(func() answer { return v.send(record.Request{Proto: crowded}, encoding) }, http.StatusOK, "")

@@ -39,6 +39,10 @@ type payload struct {
 // working memory, such as a zstd window of up to 64 MiB, the budget cannot see.
 const maxDecoding = 2
 
+// mostStoring requests at once fill a sync. With thousands more, each would run
+// out of time after its work was done, and be sent again.
+const mostStoring = 1024
+
 type receiver struct {
 	sink    record.Sink
 	token   string
@@ -135,7 +139,7 @@ func (rc *receiver) takeTurn(ctx context.Context, of *semaphore.Weighted, share 
 }
 
 func (rc *receiver) store(ctx context.Context, request record.Request) (record.Outcome, error) {
-	weight := min(weigh(request), rc.limits.storingBytes) // The heaviest go alone.
+	weight := min(max(weigh(request), rc.limits.storingBytes/mostStoring), rc.limits.storingBytes) // The heaviest go alone.
 	if err := rc.takeTurn(ctx, rc.storing, weight); err != nil {
 		return record.Outcome{}, err
 	}
