@@ -140,6 +140,13 @@ func TestFates(t *testing.T) {
 			[]story{rank.stalls(20, 20, waiting).losesPeer(25), rank.stalls(20, 10, "step forward").stalls(25, 0, "step forward").diesOf(25, "SIGKILL")},
 			hung("forward", 1), "at train.py:10 in forward; it has been silent for 25",
 		},
+		"stuck, then killed, and its peer stopped on the way out of its wait": {
+			[]story{
+				rank.stalls(20, 20, waiting, count(9)).stalls(25.2, 0, "step", attributes{"steplens.idle_seconds": 0.1}).stopped(25.1, "peer"),
+				rank.stalls(20, 10, "step forward", count(8)).stalls(25, 0, "step forward").diesOf(25, "SIGKILL"),
+			},
+			hung("forward", 1), "Rank 0: in all_reduce of step 5",
+		},
 		"stuck until NCCL aborts its peer": {
 			[]story{rank.stalls(600, 20, waiting).diesOf(600, "SIGABRT"), rank.stalls(600, 10, "step data_load").stopped(601, "peer")}, hung("data_load", 1), "",
 		},

@@ -140,7 +140,7 @@ func readFates(ctx context.Context, source record.Source, run *model.Run, names 
 		if f := fates[p.ID]; f != nil {
 			spans := p.Activity[record.Traces]
 			f.Rank, f.PID, f.Host, f.First, f.Last = p.Rank, p.PID, p.Host, spans.First, spans.Last
-			f.Stall = latestRound(rounds[p.ID])
+			f.Stall = latestRound(rounds[p.ID], f.StoppedFor == StoppedForPeer)
 			if f.Code == 0 {
 				f.Exception = nil // It was reported on the way out of a process group, and then handled.
 			}
@@ -221,10 +221,14 @@ func addToRound(rounds *[2]*Stall, values []record.Value, at int64, names *diale
 }
 
 // latestRound gives the last word on a dead process, which has no stack, what was learnt of the same stall while it lived.
-func latestRound(rounds *[2]*Stall) *Stall {
+func latestRound(rounds *[2]*Stall, lostPeer bool) *Stall {
 	last, rich := rounds[0], rounds[1]
 	if last == nil {
 		return nil
+	}
+	// Its peer's death ends a wait with an error, and it may be stopped before it can say so.
+	if lostPeer && rich != nil && len(last.Open) < len(rich.Open) && rich.hasAll(last.Open) {
+		last.IdleSeconds = rich.IdleSeconds + Seconds(last.Seen-rich.Seen)
 	}
 	// Both count from the last progress, so two reports of one stall agree on when it began.
 	if rich != nil && rich != last && last.began()-rich.began() < 1e9 && rich.Seen > last.began() {
@@ -236,6 +240,12 @@ func latestRound(rounds *[2]*Stall) *Stall {
 	}
 	slices.SortStableFunc(last.Open, compareOpen)
 	return last
+}
+
+func (s *Stall) hasAll(spans []Open) bool {
+	return !slices.ContainsFunc(spans, func(o Open) bool {
+		return !slices.ContainsFunc(s.Open, func(own Open) bool { return own.Name == o.Name && own.Start == o.Start })
+	})
 }
 
 func (s *Stall) began() int64 { return s.Seen - int64(s.IdleSeconds*1e9) }
