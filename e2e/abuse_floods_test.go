@@ -91,7 +91,7 @@ func TestAbuseBombsInFiles(t *testing.T) {
 		profile = `{"schemaVersion":1,"deviceProperties":[],"traceEvents":[`
 		tooMuch = "expands more than"
 	)
-	framed := bomb("zstd", `{"resourceSpans":[]}`, " ", 200)
+	framed := bomb("zstd", `{"resourceSpans":[]}`, " ", 100)
 	framed = bytes.Repeat(append(binary.BigEndian.AppendUint32(nil, uint32(len(framed))), framed...), 100)
 	for i, c := range []struct {
 		name    string
@@ -103,7 +103,7 @@ func TestAbuseBombsInFiles(t *testing.T) {
 		{"one name in gzip", bomb("gzip", spans+`{"name":"`, "x", 1<<10), "MiB"},
 		{"gzip in gzip", squeeze("gzip", bomb("gzip", spans, " ", 10<<10)), tooMuch},
 		{"brackets", bomb("gzip", spans+`{"a":`, "[", 200), "nest more than"},
-		{"a document of many lines", bomb("zstd", spans+"\n", "{},                             \n", 1<<10), "256 MiB"},
+		{"a document of many lines", bomb("zstd", spans+"\n", "{},                             \n", 1<<10), tooMuch},
 		{"empty spans", bomb("gzip", spans, "{},", 200), "cut off"},
 		{"a name in a profile", bomb("gzip", profile+`{"name":"`, "x", 2<<10), "MiB"},
 	}[:sized(1, 8)] {

@@ -143,10 +143,13 @@ type frameDecoder struct {
 	bytes int64
 }
 
-func (d *frameDecoder) decode(payload []byte) ([]byte, error) {
-	content, err := d.DecodeAll(payload, nil)
+// decode streams, since DecodeAll copies all that it has at each zstd frame of a payload.
+func (d *frameDecoder) decode(payload []byte) (content []byte, err error) {
+	if err = d.Reset(bytes.NewReader(payload)); err == nil {
+		content, err = io.ReadAll(io.LimitReader(d, maxDocumentBytes+1))
+	}
 	d.bytes += int64(len(content))
-	if errors.Is(err, zstd.ErrDecoderSizeExceeded) {
+	if len(content) > maxDocumentBytes || errors.Is(err, zstd.ErrDecoderSizeExceeded) {
 		return nil, errDocumentTooLarge
 	} else if err != nil {
 		return nil, fmt.Errorf("the zstd data is damaged: %w", err)
