@@ -15,6 +15,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -49,6 +50,20 @@ func (v *victim) wantRetryLater(request record.Request, cause string) {
 	}
 }
 
+// awaitSweep waits until readers have let go of the parts that were removed, whose room is then free.
+func awaitSweep(t *testing.T, data string) {
+	for began := time.Now(); ; time.Sleep(readerPause) {
+		manifest, _ := os.ReadFile(filepath.Join(data, "manifest.json"))
+		parts, _ := os.ReadDir(filepath.Join(data, "parts"))
+		if len(parts) == len(partFile.FindAll(manifest, -1)) {
+			return
+		}
+		if time.Since(began) > abusePatience {
+			t.Fatalf("removed parts stay on the disk: %v", parts)
+		}
+	}
+}
+
 func TestAbuseAFullDisk(t *testing.T) {
 	besideOthers(t)
 	disk := tinyDisk(t, "3m")
@@ -75,10 +90,9 @@ func TestAbuseAFullDisk(t *testing.T) {
 
 	// Then something else takes the last byte, and the server is killed meanwhile.
 	filler := filepath.Join(disk, "filler")
-	for range 2 { // Files that readers held may go between the two.
-		if err := os.WriteFile(filler, make([]byte, 4<<20), 0o600); !errors.Is(err, syscall.ENOSPC) {
-			t.Fatalf("filling the disk gave %v", err)
-		}
+	awaitSweep(t, data)
+	if err := os.WriteFile(filler, make([]byte, 4<<20), 0o600); !errors.Is(err, syscall.ENOSPC) {
+		t.Fatalf("filling the disk gave %v", err)
 	}
 	v.wantRetryLater(bulk(0), "the disk is full")
 	v.end(syscall.SIGKILL)
