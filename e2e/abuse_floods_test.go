@@ -126,10 +126,6 @@ func TestAbuseAMillionDistinctNames(t *testing.T) {
 	besideOthers(t)
 	const perRequest = 5000
 	count := sized(perRequest, 1_000_000)
-	if *fullAbuse {
-		// A million resources keep so much in use that the soft limit rises. In a cgroup of the cap, it would stop here.
-		t.Setenv("GOMEMLIMIT", fmt.Sprint(memoryCap/10*9))
-	}
 	job := recordtest.Attributes{"service.name": "job", "steplens.run.id": "flood", "dl.rank": 0}
 	// Every hundredth span is a step around the others, so that they are analysed as its phases.
 	span := func(i int, name, key string) recordtest.Span {
@@ -150,7 +146,14 @@ func TestAbuseAMillionDistinctNames(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			data := t.TempDir()
+			if *fullAbuse {
+				// A million resources make the server's soft limit rise. In a cgroup of the cap, it would stop here.
+				t.Setenv("GOMEMLIMIT", fmt.Sprint(memoryCap/10*9))
+			}
 			v := serveVictim(t, data)
+			if *fullAbuse {
+				t.Setenv("GOMEMLIMIT", "")
+			}
 			for from := 0; from < count; from += perRequest {
 				request := one(from)
 				for i := from + 1; i < from+perRequest; i++ {
