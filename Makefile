@@ -3,7 +3,7 @@ PYTHON := $(TOOLS)/python/bin/python
 GOLANGCI_VERSION := 2.12.2
 GOLANGCI := $(TOOLS)/golangci-lint-$(GOLANGCI_VERSION)/bin/golangci-lint
 
-.PHONY: web web-lint package build demo test python llama prometheus clickhouse lint bench
+.PHONY: web web-lint package build demo test test-slow test-python python llama prometheus clickhouse lint bench
 
 build:
 	go build -o bin/steplens ./cmd/steplens
@@ -40,19 +40,27 @@ web/node_modules: web/package-lock.json
 
 # Live jobs are timed by the clock, so they run last and alone. Outside CI, a
 # machine on which Python cannot be installed skips the tests that need it.
-# GOTESTFLAGS, such as -race, spares the slow simulations and the tests of the built
-# binary: the command's own tests run the same code on the captures.
-test: SIMULATIONS = /bench/|/internal/analysis/
+#
+# GOTESTFLAGS, such as -race, spares the tests of the built binary, and the slow
+# ones of simulations, parsers and SQL: the command's own run the same code.
+SLOW_PACKAGES = /bench/|/internal/(analysis/|store/clickhouse/.*sql|(tracefile|otlpjson|record|render|model|store/local/part)$$)
+SLOW_TESTS = TestEveryCaptureGivesTheSameReport|TestContractOnTwoShards
 test: export STEPLENS_TEST_BINARY = $(CURDIR)/bin/steplens
 test: build
 	$(MAKE) python $(if $(CI),,|| echo "The tests that need Python will be skipped.")
 	$(MAKE) llama $(if $(CI),,|| echo "The tests that need llama.cpp will be skipped.")
 	$(MAKE) prometheus $(if $(CI),,|| echo "The tests that need Prometheus will be skipped.")
 	$(MAKE) clickhouse $(if $(CI),,|| echo "The tests that need ClickHouse will be skipped.")
-	go test $(GOTESTFLAGS) $$(go list ./... | grep -Ev '/e2e$$|$(SIMULATIONS)')
-	go test $$(go list ./... | grep -E '$(SIMULATIONS)')
-	if [ -e $(TOOLS)/python/installed ]; then cd python && ../$(PYTHON) -m pytest -q; fi
+	go test $(GOTESTFLAGS) -skip '$(SLOW_TESTS)' $$(go list ./... | grep -Ev '/e2e$$|$(SLOW_PACKAGES)')
+	$(MAKE) --jobs 2 test-slow test-python
 	go test -count=1 -timeout 15m ./e2e
+
+test-slow:
+	go test $$(go list ./... | grep -E '$(SLOW_PACKAGES)')
+	go test -run '$(SLOW_TESTS)' ./internal/store/local ./internal/store/clickhouse
+
+test-python:
+	if [ -e $(TOOLS)/python/installed ]; then cd python && ../$(PYTHON) -m pytest -q; fi
 
 python: $(TOOLS)/python/installed
 

@@ -4,7 +4,7 @@
 usage: clickhouse FOLDER PORT [--until-end-of-input] [OPTION...]
 
 The options are those of `clickhouse local`, such as --config-file=FILE.
-Unlike a real server, it aborts after refusing a login, as for a wrong password or an unknown database.
+Unlike a real server, it aborts after it refuses a login, as for a wrong password.
 """
 
 import ctypes
@@ -17,7 +17,8 @@ from pathlib import Path
 # The engine lives for as long as its query runs.
 SERVE = (
     "SYSTEM START LISTEN TCP;"
-    "SELECT sleepEachRow(1) FROM system.numbers SETTINGS max_block_size = 1, max_threads = 1 FORMAT Null"
+    "SELECT sleepEachRow(1) FROM system.numbers"
+    " SETTINGS max_block_size = 1, max_threads = 1 FORMAT Null"
 )
 
 
@@ -37,14 +38,22 @@ def main() -> None:
         threading.Thread(target=exit_after, args=(os.dup(0),), daemon=True).start()
     # The engine would wait to read a table from it.
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    arguments = ["clickhouse", f"--path={folder}", "--listen_host=127.0.0.1", f"--tcp_port={port}", f"--query={SERVE}", *options]
+    arguments = [
+        "clickhouse",
+        f"--path={folder}",
+        "--listen_host=127.0.0.1",
+        f"--tcp_port={port}",
+        f"--query={SERVE}",
+        *options,
+    ]
     # Python's own handler would never get to run.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     engine = ctypes.CDLL(str(Path(__file__).resolve().with_name("libchdb.so")))
     engine.chdb_query_cmdline.restype = ctypes.c_void_p
     engine.chdb_result_error.restype = ctypes.c_char_p
-    result = engine.chdb_query_cmdline(len(arguments), (ctypes.c_char_p * len(arguments))(*(a.encode() for a in arguments)))
-    sys.exit((engine.chdb_result_error(ctypes.c_void_p(result)) or b"ClickHouse stopped").decode(errors="replace"))
+    argv = (ctypes.c_char_p * len(arguments))(*map(os.fsencode, arguments))
+    result = ctypes.c_void_p(engine.chdb_query_cmdline(len(arguments), argv))
+    sys.exit(os.fsdecode(engine.chdb_result_error(result) or b"ClickHouse stopped"))
 
 
 if __name__ == "__main__":

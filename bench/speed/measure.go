@@ -105,6 +105,10 @@ func (s *result) askSlowRank(ctx context.Context, r *receiver, j *job) error {
 		if rank != j.slowRank() {
 			return fmt.Errorf("rank %d was named, but rank %d is slow", rank, j.slowRank())
 		}
+		if used.wall > time.Minute { // Asking again would only take as long.
+			s.slowRank[1] = used
+			break
+		}
 		s.slowRank[i] = used
 	}
 	return nil

@@ -48,7 +48,7 @@ func TestEachRecordIsShownOnceAcrossRetriesAndRestarts(t *testing.T) {
 			t.Fatal(err)
 		}
 		for _, names := range life {
-			if _, err := got.sink(store).Ingest(t.Context(), spans(names)); err != nil {
+			if _, err := got.sink(writer).Ingest(t.Context(), spans(names)); err != nil {
 				t.Fatal(err)
 			}
 		}

@@ -1,6 +1,7 @@
 package clickhouse
 
 import (
+	"flag"
 	"testing"
 
 	"github.com/steplens/steplens/internal/store"
@@ -8,13 +9,22 @@ import (
 	"github.com/steplens/steplens/internal/testenv/engine"
 )
 
-func TestContract(t *testing.T) {
-	for name, newURL := range map[string]func(testing.TB) string{"OneServer": engine.URL, "TwoShards": engine.ShardedURL} {
-		t.Run(name, func(t *testing.T) {
-			storetest.Run(t, func(t *testing.T) func() store.Store {
-				url := newURL(t)
-				return func() store.Store { return at(t, url) }
-			})
-		})
+// The reductions' own tests run on two shards in any case.
+var full = flag.Bool("full", false, "also report on every capture from two shards")
+
+func databases(newURL func(testing.TB) string) storetest.NewPlace {
+	return func(t *testing.T) func() store.Store {
+		url := newURL(t)
+		return func() store.Store { return at(t, url) }
+	}
+}
+
+func TestContract(t *testing.T) { storetest.Run(t, databases(engine.URL)) }
+
+func TestContractOnTwoShards(t *testing.T) { storetest.Run(t, databases(engine.ShardedURL)) }
+
+func TestEveryCaptureGivesTheSameReport(t *testing.T) {
+	if storetest.RunCaptures(t, databases(engine.URL)); *full {
+		storetest.RunCaptures(t, databases(engine.ShardedURL))
 	}
 }

@@ -2,12 +2,14 @@ package clickhouse
 
 import (
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/ClickHouse/ch-go"
 	"github.com/ClickHouse/ch-go/proto"
+	"github.com/google/go-cmp/cmp"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/steplens/steplens/internal/store"
@@ -85,6 +87,15 @@ func TestTheWrongClusterIsRefused(t *testing.T) {
 	openWriter(t, at(t, url))
 	_, err = at(t, url+"?cluster=pair").Snapshot(t.Context())
 	wantError(t, err, "made for a single server")
+}
+
+// Databases of a released format exist, so a change to its tables must be a new migration.
+func TestFormat1StaysAsReleased(t *testing.T) {
+	want, err := os.ReadFile("testdata/format1.sql")
+	check(t, err)
+	if diff := cmp.Diff(string(want), strings.Join(migrations[0](form{database: "runs", cluster: "lab", shard: 1}), ";\n")+";\n"); diff != "" {
+		t.Error(diff)
+	}
 }
 
 // The engine of the tests cannot replicate, so it only reads the statements.

@@ -103,7 +103,7 @@ func TestASlowServerStoresLittleInVain(t *testing.T) {
 		for i := range 150 {
 			senders.Go(func() {
 				blocks, _, _ := new(record.Splitter).Split(request)
-				for began := time.Now(); time.Since(began) < length; time.Sleep(time.Duration(i)*7*time.Millisecond) {
+				for began := time.Now(); time.Since(began) < length; time.Sleep(time.Duration(i) * 7 * time.Millisecond) {
 					blocks[0].End[0] = sent.Add(1)
 					ctx, cancel := context.WithTimeout(t.Context(), 4*time.Second)
 					if _, _, err := g.add(ctx, blocks); err == nil {

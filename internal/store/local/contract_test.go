@@ -8,9 +8,11 @@ import (
 	"github.com/steplens/steplens/internal/store/storetest"
 )
 
-func TestContract(t *testing.T) {
-	storetest.Run(t, func(t *testing.T) func() store.Store {
-		dir := filepath.Join(t.TempDir(), "data")
-		return func() store.Store { return At(dir) }
-	})
+func newFolder(t *testing.T) func() store.Store {
+	dir := filepath.Join(t.TempDir(), "data")
+	return func() store.Store { return At(dir) }
 }
+
+func TestContract(t *testing.T) { storetest.Run(t, newFolder) }
+
+func TestEveryCaptureGivesTheSameReport(t *testing.T) { storetest.RunCaptures(t, newFolder) }

@@ -53,19 +53,20 @@ func (stores both) Append(ctx context.Context, blocks []*record.Block, durable b
 	return stores[1].Append(ctx, blocks, durable)
 }
 
-func everyCaptureGivesTheSameReport(p place) {
+// RunCaptures is the slow part of the suite: every bundled capture gives the same report as it does in memory.
+func RunCaptures(t *testing.T, newPlace NewPlace) {
 	root := testenv.Path("testdata", "captures")
 	entries, err := os.ReadDir(root)
-	if p.check(err); len(entries) < 10 {
-		p.Fatalf("%s has %d captures", root, len(entries))
+	if len(entries) < 10 {
+		t.Fatalf("%s has %d captures (%v)", root, len(entries), err)
 	}
 	for _, entry := range entries {
 		if !entry.IsDir() {
 			continue
 		}
-		p.Run(entry.Name(), func(t *testing.T) {
+		t.Run(entry.Name(), func(t *testing.T) {
 			t.Parallel()
-			p := place{t, p.other(t), p.other}
+			p := place{t, newPlace(t)}
 			w, plain := p.writer(), &reference{seen: map[[3]any]bool{}}
 			// A follower reads on past damage.
 			follower := tracefile.NewFollower([]string{filepath.Join(root, entry.Name())}, ingest.FromFiles(both{plain, w}), tracefile.Options{})

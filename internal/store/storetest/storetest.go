@@ -18,7 +18,7 @@ import (
 // NewPlace makes an empty place. Each call of its result reaches that place anew, as another program would.
 type NewPlace func(*testing.T) func() store.Store
 
-// Run runs the suite.
+// Run runs the suite, but for RunCaptures.
 func Run(t *testing.T, newPlace NewPlace) {
 	for name, test := range map[string]func(place){
 		"NothingWasEverStored":             nothingWasEverStored,
@@ -36,12 +36,11 @@ func Run(t *testing.T, newPlace NewPlace) {
 		"SizesGuideRetention":              sizesGuideRetention,
 		"NotesOutlastTheirWriter":          notesOutlastTheirWriter,
 		"ALoneServerDoesItsDuty":           aLoneServerDoesItsDuty,
-		"EveryCaptureGivesTheSameReport":   everyCaptureGivesTheSameReport,
 		"AClosedWriterRefuses":             aClosedWriterRefuses,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			test(place{t, newPlace(t), newPlace})
+			test(place{t, newPlace(t)})
 		})
 	}
 }
@@ -50,7 +49,6 @@ func Run(t *testing.T, newPlace NewPlace) {
 type place struct {
 	*testing.T
 	reach func() store.Store
-	other NewPlace
 }
 
 func (p place) check(err error) {
