@@ -82,7 +82,7 @@ $(TOOLS)/prometheus/installed: scripts/prometheus-env
 
 clickhouse: $(TOOLS)/clickhouse/installed
 
-$(TOOLS)/clickhouse/installed: scripts/clickhouse-env scripts/clickhouse.py
+$(TOOLS)/clickhouse/installed: $(wildcard scripts/clickhouse*)
 	scripts/clickhouse-env "$(CURDIR)/$(TOOLS)/clickhouse"
 	touch "$@"
 

@@ -32,6 +32,9 @@ def exit_after(input_fd: int) -> None:
 def main() -> None:
     if len(sys.argv) < 3:
         sys.exit(__doc__)
+    resets = str(Path(__file__).resolve().with_name("resets.so"))
+    if os.environ.get("LD_PRELOAD") != resets:
+        os.execve(sys.executable, [sys.executable, *sys.argv], {**os.environ, "LD_PRELOAD": resets})
     folder, port, *options = sys.argv[1:]
     if "--until-end-of-input" in options:
         options.remove("--until-end-of-input")
