@@ -186,7 +186,8 @@ const (
 	codeAuthenticationFailed proto.Error = 516
 )
 
-// Explain names the database and the fix, and takes out the credentials.
+// Explain names the database and the fix. It rewords the errors that name the user. None has the password,
+// and blanking that out of the text would give a short one away.
 func (c *Conn) Explain(ctx context.Context, err error) error {
 	if ctx.Err() != nil {
 		err = context.Cause(ctx)
@@ -212,9 +213,6 @@ func (c *Conn) Explain(ctx context.Context, err error) error {
 		text = fmt.Sprintf("%v; check that this is the native protocol's port, by default %s, or %s with ?secure=true", err, plainPort, securePort)
 	default:
 		text = err.Error()
-	}
-	if c.password != "" {
-		text = strings.ReplaceAll(text, c.password, "(password)")
 	}
 	return &failure{fmt.Sprintf("%s: %s", c.Address, text), err}
 }
