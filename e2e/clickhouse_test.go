@@ -2,11 +2,9 @@ package e2e
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
-	"net/http/httptest"
 	"os/exec"
 	"path/filepath"
 	"slices"
@@ -130,13 +128,7 @@ func (b *balancer) replay(capture string) {
 
 func TestReceiversThatShareClickHouseActAsOne(t *testing.T) {
 	t.Parallel()
-	messages := make(chan string, 100)
-	slack := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
-		var message struct{ Text string }
-		_ = json.NewDecoder(r.Body).Decode(&message)
-		messages <- message.Text
-	}))
-	defer slack.Close()
+	slack, messages := fakeSlack(t)
 	url := startEngine(t).URL("lab")
 	var servers []*testenv.Server
 	for range 3 {

@@ -2,8 +2,10 @@ package e2e
 
 import (
 	"context"
+	"encoding/json"
 	"io"
 	"net/http"
+	"net/http/httptest"
 	"strconv"
 	"strings"
 	"testing"
@@ -90,4 +92,16 @@ func oneMoreHeartbeat(t *testing.T, capture string) (request record.Request) {
 		last.End[i] += int64(time.Second)
 	}
 	return last.Request(0, last.Len())
+}
+
+// fakeSlack is a webhook that passes on the text of each message.
+func fakeSlack(t *testing.T) (*httptest.Server, <-chan string) {
+	messages := make(chan string, 100)
+	server := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		var message struct{ Text string }
+		_ = json.NewDecoder(r.Body).Decode(&message)
+		messages <- message.Text
+	}))
+	t.Cleanup(server.Close)
+	return server, messages
 }

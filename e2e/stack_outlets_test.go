@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"encoding/json"
 	"encoding/pem"
 	"errors"
 	"io"
@@ -22,13 +21,7 @@ import (
 
 func TestWebhookPostsALiveHangOnceAndNothingOld(t *testing.T) {
 	t.Parallel()
-	messages := make(chan string, 100)
-	slack := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
-		var message struct{ Text string }
-		_ = json.NewDecoder(r.Body).Decode(&message)
-		messages <- message.Text
-	}))
-	defer slack.Close()
+	slack, messages := fakeSlack(t)
 	data, flags := t.TempDir(), []string{"--webhook", slack.URL + "/secret", captureFolder("train-gc-pauses")}
 	testenv.Run(t, "import", "--data", data, captureFolder("rl-long-tail"))
 	// Each life of the server must post one finding. One that it should not post would be due no later, and show as a second.
