@@ -15,5 +15,6 @@ ENV STEPLENS_DATA=/data
 VOLUME /data
 EXPOSE 4317 4318 16686
 ENTRYPOINT ["steplens"]
-# A container's loopback is its own. Set STEPLENS_TOKEN before you publish these ports to a network.
+# A container's loopback is its own, so the server listens beyond it, and does not start without STEPLENS_TOKEN.
+# Set STEPLENS_WRITE_TOKEN too, and give jobs that one.
 CMD ["serve", "--otlp-grpc", ":4317", "--otlp-http", ":4318", "--ui", ":16686"]

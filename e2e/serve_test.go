@@ -170,3 +170,30 @@ func TestTokenAndTLSCoverEveryListener(t *testing.T) {
 		t.Errorf("%d spans are stored, want the one sent with the token alone", got)
 	}
 }
+
+func TestTheWriteTokenCannotRead(t *testing.T) {
+	t.Setenv("STEPLENS_TOKEN", "reader")
+	t.Setenv("STEPLENS_WRITE_TOKEN", "writer")
+	server := testenv.Serve(t)
+	for token, reads := range map[string]int{"reader": http.StatusOK, "writer": http.StatusUnauthorized} {
+		span := recordtest.Spans(nil, recordtest.Span{Name: token})
+		if got := post(http.DefaultClient, server.HTTP, span, "Authorization", "Bearer "+token); got != http.StatusOK {
+			t.Errorf("writing as %s gives %d", token, got)
+		}
+		for _, route := range []string{"/", "/data/runs", "/api/services", "/metrics"} {
+			request, _ := http.NewRequestWithContext(t.Context(), http.MethodGet, server.UI+route, nil)
+			request.Header.Set("Authorization", "Bearer "+token)
+			reply, err := http.DefaultClient.Do(request)
+			if err != nil {
+				t.Fatal(err)
+			}
+			reply.Body.Close()
+			if reply.StatusCode != reads {
+				t.Errorf("%s as %s gives %d, want %d", route, token, reply.StatusCode, reads)
+			}
+		}
+	}
+	if got := storedSpans(t, server.Data); got != 2 {
+		t.Errorf("%d spans are stored, want 2", got)
+	}
+}

@@ -1,8 +1,10 @@
 # Receivers that share one ClickHouse, behind a load balancer:
 #
-#   STEPLENS_STORE_PASSWORD=... docker compose -f deploy/compose/compose.yaml up --build
+#   export STEPLENS_STORE_PASSWORD=... STEPLENS_TOKEN=... STEPLENS_WRITE_TOKEN=...
+#   docker compose -f deploy/compose/compose.yaml up --build
 #
-# The ports are published on loopback. For a network, set LISTEN=0.0.0.0 and STEPLENS_TOKEN.
+# People read with STEPLENS_TOKEN, and jobs get only STEPLENS_WRITE_TOKEN.
+# The ports are published on loopback. For a network, set LISTEN=0.0.0.0.
 name: steplens
 
 services:
@@ -31,7 +33,8 @@ services:
       STEPLENS_DATA: "" # in place of the image's
       STEPLENS_STORE: clickhouse://steplens@clickhouse:9000/steplens
       STEPLENS_STORE_PASSWORD: ${STEPLENS_STORE_PASSWORD}
-      STEPLENS_TOKEN: ${STEPLENS_TOKEN:-}
+      STEPLENS_TOKEN: ${STEPLENS_TOKEN:?choose a token for those who read}
+      STEPLENS_WRITE_TOKEN: ${STEPLENS_WRITE_TOKEN:?choose another token for the jobs}
       STEPLENS_WEBHOOK: ${STEPLENS_WEBHOOK:-}
     depends_on:
       clickhouse:

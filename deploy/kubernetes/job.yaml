@@ -15,11 +15,11 @@ spec:
           resources:
             limits: {nvidia.com/gpu: 8}
           env:
-            - name: TOKEN
+            - name: STEPLENS_WRITE_TOKEN
               valueFrom:
-                secretKeyRef: {name: steplens, key: token}
+                secretKeyRef: {name: steplens-write, key: token}
             - {name: OTEL_EXPORTER_OTLP_ENDPOINT, value: "http://steplens:4317"}
-            - {name: OTEL_EXPORTER_OTLP_HEADERS, value: "authorization=Bearer%20$(TOKEN)"}
+            - {name: OTEL_EXPORTER_OTLP_HEADERS, value: "authorization=Bearer%20$(STEPLENS_WRITE_TOKEN)"}
             - {name: NEMO_LENS_ENABLED, value: "1"}
             - {name: NEMO_LENS_EXPORT_STRATEGY, value: all_ranks}
             - {name: NEMO_LENS_SPAN_GROUPS, value: per_step}

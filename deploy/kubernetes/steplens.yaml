@@ -2,10 +2,11 @@
 # where your cluster can pull it, and put its name below. Then:
 #
 #   kubectl create secret generic steplens --from-literal=token="$(openssl rand -hex 24)"
+#   kubectl create secret generic steplens-write --from-literal=token="$(openssl rand -hex 24)"
 #   kubectl apply -f steplens.yaml
 #   kubectl port-forward service/steplens 16686
 #
-# job.yaml shows how a job sends to it.
+# People read with the first token. Jobs get only the second, as job.yaml shows.
 apiVersion: v1
 kind: Service
 metadata:
@@ -42,6 +43,9 @@ spec:
             - name: STEPLENS_TOKEN
               valueFrom:
                 secretKeyRef: {name: steplens, key: token}
+            - name: STEPLENS_WRITE_TOKEN
+              valueFrom:
+                secretKeyRef: {name: steplens-write, key: token}
           readinessProbe:
             httpGet: {path: /healthz, port: 16686}
           resources:

@@ -12,6 +12,6 @@ scrape_configs:
     honor_labels: true
     static_configs:
       - targets: [127.0.0.1:16686]
-    # If the server has a token:
+    # If the server has a token, this is STEPLENS_TOKEN, since the write token cannot read:
     # authorization:
     #   credentials_file: /etc/prometheus/steplens-token

@@ -6,8 +6,8 @@ import (
 	"net/http"
 	"net/url"
 
+	"github.com/steplens/steplens/internal/access"
 	"github.com/steplens/steplens/internal/live"
-	"github.com/steplens/steplens/internal/otlp"
 )
 
 // Config says what the routes serve.
@@ -39,7 +39,7 @@ func Handler(config Config) http.Handler {
 	}
 
 	routes := http.NewServeMux()
-	routes.Handle("/", guard(config, otlp.RequireToken(config.Token, guarded)))
+	routes.Handle("/", guard(config, access.RequireToken(config.Token, guarded)))
 	routes.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) {
 		if !config.Ready() {
 			http.Error(w, "not ready", http.StatusServiceUnavailable)

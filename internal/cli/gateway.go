@@ -24,7 +24,7 @@ import (
 // gatewayFlags are the gateway command's settings.
 type gatewayFlags struct {
 	listen   *addressFlag
-	security *securityFlags
+	security *security
 	servers  serverFlags
 	drain    time.Duration
 	config   gateway.Config
@@ -115,8 +115,11 @@ func (f *gatewayFlags) check() (err error) {
 }
 
 func (a *app) runGateway(ctx context.Context, f *gatewayFlags) error {
-	token, tlsConfig, err := f.security.load()
-	if err != nil {
+	if err := f.security.load(); err != nil {
+		return err
+	}
+	token := f.security.token
+	if err := f.security.checkExposure(f.listen, token != ""); err != nil {
 		return err
 	}
 	c := f.config
@@ -134,9 +137,9 @@ func (a *app) runGateway(ctx context.Context, f *gatewayFlags) error {
 	if err != nil {
 		return err
 	}
-	(&server{app: a, token: token, tls: tlsConfig}).announce("gateway", listener)
-	if tlsConfig != nil {
-		listener = tls.NewListener(listener, tlsConfig)
+	a.announce("gateway", listener, f.security, token != "")
+	if f.security.tls != nil {
+		listener = tls.NewListener(listener, f.security.tls)
 	}
 	s := gateway.Serve(listener, c)
 	keepMemoryLow()
@@ -173,8 +176,8 @@ func (a *app) exportGateway(ctx context.Context, withContent bool) (*telemetry.T
 	for _, signal := range []string{"", "TRACES_", "METRICS_", "LOGS_"} {
 		elsewhere = elsewhere || os.Getenv("OTEL_EXPORTER_OTLP_"+signal+"ENDPOINT") != ""
 	}
-	// A server on this host has read the same variable.
-	if token := strings.TrimSpace(os.Getenv("STEPLENS_TOKEN")); token != "" && !elsewhere {
+	// A server on this host has read the same variables.
+	if token := sendingToken(); token != "" && !elsewhere {
 		defaults = append(defaults, telemetry.WithHeaders(map[string]string{"authorization": "Bearer " + token}))
 	}
 	if withContent {

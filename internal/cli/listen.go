@@ -2,13 +2,10 @@ package cli
 
 import (
 	"cmp"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
-	"os"
 	"strconv"
-	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -57,31 +54,8 @@ func (f *addressFlag) listen() (net.Listener, error) {
 	return listener, nil
 }
 
-func onLoopback(listener net.Listener) bool { return listener.Addr().(*net.TCPAddr).IP.IsLoopback() }
-
-// securityFlags guard every listener.
-type securityFlags struct{ token, certificate, key string }
-
-func addSecurityFlags(command *cobra.Command) *securityFlags {
-	f := &securityFlags{}
-	command.Flags().StringVar(&f.token, "token", "", "require this bearer `TOKEN`; $STEPLENS_TOKEN keeps it out of process listings")
-	command.Flags().StringVar(&f.certificate, "tls-cert", "", "serve TLS with the PEM certificate in `FILE`")
-	command.Flags().StringVar(&f.key, "tls-key", "", "the certificate's PEM key, in `FILE`")
-	return f
-}
-
-// load returns the token and the TLS settings, each of which may be empty.
-func (f *securityFlags) load() (string, *tls.Config, error) {
-	token := strings.TrimSpace(cmp.Or(f.token, os.Getenv("STEPLENS_TOKEN")))
-	if f.certificate == "" && f.key == "" {
-		return token, nil, nil
-	}
-	if f.certificate == "" || f.key == "" {
-		return "", nil, misusef("--tls-cert and --tls-key go together")
-	}
-	certificate, err := tls.LoadX509KeyPair(f.certificate, f.key)
-	if err != nil {
-		return "", nil, fmt.Errorf("read --tls-cert and --tls-key: %w", err)
-	}
-	return token, &tls.Config{Certificates: []tls.Certificate{certificate}, MinVersion: tls.VersionTLS12}, nil
+// beyondLoopback reports whether other machines could reach the address. It is false for one that cannot be listened on.
+func (f *addressFlag) beyondLoopback() bool {
+	address, err := net.ResolveTCPAddr("tcp", f.address)
+	return f.address != addressOff && err == nil && !address.IP.IsLoopback()
 }

@@ -58,7 +58,7 @@ On a cluster, start one on each node, with --server or --spool.`,
 	r := &jobRun{app: a, data: addDataFlags(command)}
 	flags := command.Flags()
 	flags.SetInterspersed(false)
-	flags.StringVar(&r.server, "server", "", "send to the OTLP/HTTP port of `URL`, with $STEPLENS_TOKEN, and keep nothing here")
+	flags.StringVar(&r.server, "server", "", "send to the OTLP/HTTP port of `URL`, with $STEPLENS_WRITE_TOKEN, and keep nothing here")
 	flags.StringVar(&r.spool, "spool", "", "write files to `DIR` for 'steplens report DIR', and keep nothing else")
 	flags.DurationVar(&r.killOnHang, "kill-on-hang", 0, fmt.Sprintf("end the job after `TIME` without progress, such as 10m, and exit with %d", launch.StatusHang))
 	command.RunE = func(command *cobra.Command, args []string) error {

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"strings"
 	"time"
 
 	"github.com/steplens/steplens/internal/forward"
@@ -52,7 +51,7 @@ func (r *jobRun) openKeeper(ctx context.Context, firstNode bool) (_ *keeper, err
 	}
 	switch {
 	case r.server != "":
-		server, err := forward.NewServer(r.server, strings.TrimSpace(os.Getenv("STEPLENS_TOKEN")))
+		server, err := forward.NewServer(r.server, sendingToken())
 		if err != nil {
 			return nil, misusef("--server: %w", err)
 		}

@@ -1,8 +1,8 @@
 package cli
 
 import (
+	"cmp"
 	"context"
-	"crypto/tls"
 	"errors"
 	"io"
 	"net"
@@ -12,6 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/steplens/steplens/internal/access"
 	"github.com/steplens/steplens/internal/api"
 	"github.com/steplens/steplens/internal/api/jaeger"
 	"github.com/steplens/steplens/internal/ingest"
@@ -34,14 +35,12 @@ const (
 type server struct {
 	*app
 	data           *dataFlags
-	security       *securityFlags
+	security       *security
 	grpc, http, ui *addressFlag
 	uiURL          urlFlag
 	retain         retention.Policy
 	outletFlags    *outletFlags
 
-	token   string
-	tls     *tls.Config
 	outlets *outlets
 	ready   atomic.Bool
 }
@@ -61,10 +60,11 @@ Files and folders are read before the server is ready, and then followed as they
 		http: addAddressFlag(command, "otlp-http", "127.0.0.1:4318", "where to receive OTLP/HTTP"),
 		ui:   addAddressFlag(command, "ui", "127.0.0.1:16686", "where to serve the viewer"),
 	}
+	command.Flags().StringVar(&s.security.writeToken, "write-token", "", "also take telemetry with this `TOKEN`, which cannot read; or set $STEPLENS_WRITE_TOKEN")
 	command.Flags().Var(&s.uiURL, "ui-url", "where a proxy shows the viewer, such as https://hub.example.com/steplens/")
 	command.Flags().Var(&s.retain, "retain", "remove telemetry older than an age, beyond a size, or both: 30d,50GB")
 	command.RunE = func(command *cobra.Command, paths []string) (err error) {
-		if s.token, s.tls, err = s.security.load(); err != nil {
+		if err := s.loadSecurity(); err != nil {
 			return err
 		}
 		if s.outlets, err = s.openOutlets(); err != nil {
@@ -80,17 +80,38 @@ Files and folders are read before the server is ready, and then followed as they
 	return command
 }
 
+// endpoint is one of a server's listeners.
+type endpoint struct {
+	name    string
+	address *addressFlag
+	// guarded says that it requires a token.
+	guarded bool
+}
+
+func (s *server) endpoints() [3]endpoint {
+	writesGuarded := len(s.security.writingTokens()) > 0
+	return [...]endpoint{{"OTLP/gRPC", s.grpc, writesGuarded}, {"OTLP/HTTP", s.http, writesGuarded}, {"UI", s.ui, s.security.token != ""}}
+}
+
+func (s *server) loadSecurity() error {
+	err := cmp.Or(s.security.load(), s.security.loadWriteToken())
+	for _, e := range s.endpoints() {
+		err = cmp.Or(err, s.security.checkExposure(e.address, e.guarded))
+	}
+	return err
+}
+
 // serve runs until ctx ends or a listener fails.
 func (s *server) serve(ctx context.Context, writer store.Writer, paths []string) error {
 	var listeners [3]net.Listener
-	for i, flag := range []*addressFlag{s.grpc, s.http, s.ui} {
-		listener, err := flag.listen()
+	for i, e := range s.endpoints() {
+		listener, err := e.address.listen()
 		if err != nil {
 			return err
 		}
 		if listeners[i] = listener; listener != nil {
 			defer listener.Close()
-			s.announce([]string{"OTLP/gRPC", "OTLP/HTTP", "UI"}[i], listener)
+			s.announce(e.name, listener, s.security, e.guarded)
 		}
 	}
 	data := live.Open(s.opened, s.data.dialect)
@@ -98,19 +119,19 @@ func (s *server) serve(ctx context.Context, writer store.Writer, paths []string)
 	s.outlets.attach(s.opened, data)
 	receiver := otlp.Serve(otlp.Config{
 		Sink: ingest.FromNetwork(s.outlets.tapped(writer, true)), Observe: s.outlets.exporter.CountRequest,
-		GRPC: listeners[0], HTTP: listeners[1], Token: s.token, TLS: s.tls, Log: s.logger(),
+		GRPC: listeners[0], HTTP: listeners[1], Tokens: s.security.writingTokens(), Proxy: s.uiURL.url, TLS: s.security.tls, Log: s.logger(),
 	})
 	ui := api.NewServer(api.Config{
-		Data: data, Token: s.token, Ready: s.ready.Load, Jaeger: jaeger.Handler(data.Records), Metrics: s.outlets.exporter,
-		Loopback: listeners[2] != nil && onLoopback(listeners[2]), URL: s.uiURL.url,
-		Receivers: api.Receivers{GRPC: s.urlOf(listeners[0]), HTTP: s.urlOf(listeners[1])},
+		Data: data, Token: s.security.token, Ready: s.ready.Load, Jaeger: jaeger.Handler(data.Records), Metrics: s.outlets.exporter,
+		Loopback: access.OnLoopback(listeners[2]), URL: s.uiURL.url,
+		Receivers: api.Receivers{GRPC: s.security.urlOf(listeners[0]), HTTP: s.security.urlOf(listeners[1])},
 	}, s.logger())
 
 	ctx, stop := context.WithCancel(ctx)
 	failed := make(chan error, 2)
 	var running sync.WaitGroup
 	if listener := listeners[2]; listener != nil {
-		running.Go(func() { failed <- ui.Serve(listener, s.tls) })
+		running.Go(func() { failed <- ui.Serve(listener, s.security.tls) })
 	}
 	running.Go(func() { failed <- s.follow(ctx, writer, paths) })
 	running.Go(func() { s.outlets.run(ctx) })
@@ -134,13 +155,6 @@ func (s *server) serve(ctx context.Context, writer store.Writer, paths []string)
 	ui.Close()
 	running.Wait()
 	return err
-}
-
-func (s *server) announce(name string, listener net.Listener) {
-	s.notef("%-9s  %s", name, s.urlOf(listener))
-	if s.token == "" && !onLoopback(listener) {
-		s.notef("warning: %s is open beyond loopback with no token, to anyone who can reach it; set STEPLENS_TOKEN or --token", listener.Addr())
-	}
 }
 
 // follow reads the paths, makes the server ready, and then reads what they gain until ctx ends.

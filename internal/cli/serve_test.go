@@ -6,23 +6,31 @@ import (
 	"testing"
 )
 
-// listenerAt only claims an address, so that the test opens nothing beyond loopback.
-type listenerAt struct {
-	net.Listener
-	ip string
-}
-
-func (l listenerAt) Addr() net.Addr { return &net.TCPAddr{IP: net.ParseIP(l.ip), Port: 4317} }
-
-func TestListeningBeyondLoopbackWithoutATokenWarns(t *testing.T) {
+// No listener is opened, so that the test stays on loopback.
+func TestListeningBeyondLoopbackTakesATokenOrAFlag(t *testing.T) {
+	t.Setenv("STEPLENS_TOKEN", "")
+	t.Setenv("STEPLENS_WRITE_TOKEN", "")
 	for _, c := range []struct {
-		ip, token string
-		warns     bool
-	}{{"0.0.0.0", "", true}, {"::", "", true}, {"0.0.0.0", "secret", false}, {"127.0.0.1", "", false}, {"::1", "", false}} {
-		var output strings.Builder
-		(&server{app: &app{Streams: Streams{Err: &output}}, token: c.token}).announce("OTLP/gRPC", listenerAt{ip: c.ip})
-		if strings.Contains(output.String(), "warning") != c.warns {
-			t.Errorf("%+v: %s", c, &output)
+		receiver, ui string
+		security     security
+		refused      string
+	}{
+		{"127.0.0.1:4317", "[::1]:16686", security{}, ""},
+		{"localhost:4317", "off", security{}, ""},
+		{":4317", "off", security{}, "--otlp-grpc :4317"},
+		{"off", "0.0.0.0:16686", security{}, "--ui 0.0.0.0:16686"},
+		{"[::]:4317", "192.0.2.1:16686", security{token: "all"}, ""},
+		{":4317", ":16686", security{allowNoToken: true}, ""},
+		{":4317", "127.0.0.1:16686", security{writeToken: "write"}, ""},
+		{":4317", ":16686", security{writeToken: "write"}, "--ui :16686"},
+		{"off", "off", security{token: "same", writeToken: "same"}, "a value of its own"},
+	} {
+		s := &server{
+			security: &c.security,
+			grpc:     &addressFlag{"otlp-grpc", c.receiver}, http: &addressFlag{"otlp-http", "off"}, ui: &addressFlag{"ui", c.ui},
+		}
+		if err := s.loadSecurity(); (err == nil) != (c.refused == "") || err != nil && !strings.Contains(err.Error(), c.refused) {
+			t.Errorf("%+v: got %v", c, err)
 		}
 	}
 }

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"net/url"
 	"os"
@@ -38,17 +37,6 @@ func (f *urlFlag) String() string {
 }
 
 func (*urlFlag) Type() string { return "URL" }
-
-// urlOf is empty for a listener that is off.
-func (s *server) urlOf(listener net.Listener) string {
-	switch {
-	case listener == nil:
-		return ""
-	case s.tls != nil:
-		return "https://" + listener.Addr().String()
-	}
-	return "http://" + listener.Addr().String()
-}
 
 // isOtherThanPage tells the telemetry that --html would take for its FILE if that were left out.
 func isOtherThanPage(path string) bool {

@@ -44,7 +44,7 @@ func NewServer(root, token string) (*Server, error) {
 	if token != "" {
 		header.Set("Authorization", "Bearer "+token)
 	}
-	return newServer(u, header, nil, "set STEPLENS_TOKEN to the server's"), nil
+	return newServer(u, header, nil, "set STEPLENS_WRITE_TOKEN to the server's"), nil
 }
 
 func newServer(root *url.URL, header http.Header, security *tls.Config, credentialsFix string) *Server {

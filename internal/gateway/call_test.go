@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/steplens/steplens/internal/instrument/spantest"
@@ -191,6 +192,48 @@ func TestTokenIsSwappedForTheUpstreamsKey(t *testing.T) {
 	}
 }
 
+func TestTheTokenReachesNoUpstream(t *testing.T) {
+	f := start(t, Config{Token: "se+same"}, upstream(t, func(w http.ResponseWriter, r *http.Request) {
+		fmt.Fprintln(w, r.URL.RawQuery)
+		_ = r.Header.Write(w)
+	}))
+	for _, path := range []string{chatPath, "/rollouts/r" + chatPath, "/v1/files"} {
+		seen := f.post(200, path+"?a=%20&key=se%2Bsame&api_key=se+same&z", chatBody, "Authorization", "Bearer se+same",
+			"X-Api-Key", "se+same", "Api-Key", "se+same", "Cookie", "a=b; key=se+same", "X-Other", "Token se+same", "X-Theirs", "base+same")
+		if strings.Count(seen, "same") != 1 || !strings.HasPrefix(seen, "a=%20&z\n") || !strings.Contains(seen, "X-Theirs: base+same") {
+			t.Errorf("%s: the upstream got:\n%s", path, seen)
+		}
+	}
+}
+
+func TestOtherSitesPagesReachNoUpstream(t *testing.T) {
+	for _, c := range []struct {
+		token, host, origin, authorization string
+		want                               int
+	}{
+		{"", "localhost:4400", "", "Bearer theirs", 200},
+		{"", "localhost:4400", "https://evil.example", "", 403},
+		{"", "evil.example:4400", "http://evil.example:4400", "", 403},
+		{"", "evil.example:4400", "", "", 403},
+		{"ours", "host.docker.internal:4400", "", "Bearer ours", 200},
+		// A browser adds the password that it was once asked for.
+		{"ours", "localhost:4400", "https://evil.example", "Basic OTpvdXJz", 403},
+	} {
+		var reached atomic.Bool
+		f := start(t, Config{Token: c.token}, upstream(t, func(http.ResponseWriter, *http.Request) { reached.Store(true) }))
+		request := must(http.NewRequest(http.MethodPost, f.url+chatPath, strings.NewReader(chatBody)))
+		request.Host, request.Header = c.host, http.Header{"Origin": {c.origin}, "Authorization": {c.authorization}}
+		reply, err := f.client.Do(request)
+		if err != nil {
+			t.Fatal(err)
+		}
+		reply.Body.Close()
+		if reply.StatusCode != c.want || reached.Load() != (c.want == 200) {
+			t.Errorf("%+v: status %d, and the upstream was reached: %v", c, reply.StatusCode, reached.Load())
+		}
+	}
+}
+
 func TestCompressionIsDeclinedAndYetRelayed(t *testing.T) {
 	var packed bytes.Buffer
 	zip := gzip.NewWriter(&packed)
@@ -214,7 +257,7 @@ func TestMalformedUploadIsTheClientsFault(t *testing.T) {
 	f := start(t, Config{}, upstream(t, func(http.ResponseWriter, *http.Request) { t.Error("it was sent on") }))
 	conn := must(net.Dial("tcp", strings.TrimPrefix(f.url, "http://")))
 	defer conn.Close()
-	fmt.Fprint(conn, "POST /v1/completions HTTP/1.1\r\nHost: h\r\nTransfer-Encoding: chunked\r\n\r\nnot a chunk\r\n")
+	fmt.Fprint(conn, "POST /v1/completions HTTP/1.1\r\nHost: localhost\r\nTransfer-Encoding: chunked\r\n\r\nnot a chunk\r\n")
 	expect(t, conn, "HTTP/1.1 400")
 	f.last(values{"error.type": "invalid_request", "server.address": nil})
 }

@@ -22,7 +22,7 @@ import (
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
-	"github.com/steplens/steplens/internal/otlp"
+	"github.com/steplens/steplens/internal/access"
 )
 
 // Config has either Upstreams, or Prefill and Decode. Each comes from [ParseURLs].
@@ -53,6 +53,8 @@ type gateway struct {
 	transport     *http.Transport
 	proxy         *httputil.ReverseProxy
 	guarded       http.Handler
+	site          access.Site
+	removeToken   tokenRemover
 	sessions      *sessions
 	// responses remembers which replica stores each response of the Responses API.
 	responses *lru.Cache[string, *replica]
@@ -62,8 +64,9 @@ type gateway struct {
 	oldWorkers atomic.Bool
 }
 
-func newGateway(config Config) *gateway {
+func newGateway(config Config, site access.Site) *gateway {
 	g := &gateway{Config: config, transport: newTransport(), sessions: newSessions(), via: "1.1 steplens-" + rand.Text()[:8]}
+	g.site, g.removeToken = site, newTokenRemover(config.Token)
 	g.responses, _ = lru.New[string, *replica](mostSessions) // Only a size below one fails.
 	g.front = newPool(slices.Concat(config.Upstreams, config.Prefill), config.Log)
 	if len(config.Decode) > 0 {
@@ -77,7 +80,7 @@ func newGateway(config Config) *gateway {
 		BufferPool:     &buffers{},
 		ErrorLog:       log.New(io.Discard, "", 0), // The span has the error.
 	}
-	g.guarded = otlp.RequireToken(config.Token, http.HandlerFunc(g.route))
+	g.guarded = access.RequireToken(config.Token, http.HandlerFunc(g.route))
 	return g
 }
 
@@ -90,6 +93,16 @@ func (g *gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 func (g *gateway) route(w http.ResponseWriter, r *http.Request) {
+	if header := g.site.ForeignUnless(r, g.Token); header != "" {
+		problemf(http.StatusForbidden, "invalid_request", "the %s may be another site's web page; "+
+			"call 127.0.0.1, or start the gateway with --token and give that as the API key", header).write(w)
+		return
+	}
+	if g.Token != "" {
+		r = r.Clone(r.Context())
+		g.removeToken.fromHeader(r.Header)
+		r.URL.RawQuery = g.removeToken.fromQuery(r.URL.RawQuery)
+	}
 	if slices.Contains(r.Header["Via"], g.via) {
 		problemf(http.StatusLoopDetected, "loop", "the gateway is its own upstream; give it the model server's URL").write(w)
 		return
@@ -111,10 +124,8 @@ func (g *gateway) rewrite(r *httputil.ProxyRequest) {
 	for _, name := range []string{rolloutHeader, stepHeader, groupHeader} {
 		delete(header, name)
 	}
-	if g.Token != "" {
-		if header.Del("Authorization"); g.UpstreamKey != "" {
-			header.Set("Authorization", "Bearer "+g.UpstreamKey)
-		}
+	if g.Token != "" && g.UpstreamKey != "" {
+		header.Set("Authorization", "Bearer "+g.UpstreamKey)
 	}
 }
 

@@ -54,9 +54,6 @@ func readOutcome(w http.ResponseWriter, r *http.Request) (o outcome, _ *problem)
 		w.Header().Set("Allow", http.MethodPost)
 		return o, problemf(http.StatusMethodNotAllowed, "invalid_request", "POST an outcome such as %s here, or add /v1 for a base URL", example)
 	}
-	if err := new(http.CrossOriginProtection).Check(r); err != nil {
-		return o, problemf(http.StatusForbidden, "invalid_request", "a web page cannot post an outcome")
-	}
 	decoder := json.NewDecoder(http.MaxBytesReader(w, r.Body, longestOutcome))
 	decoder.DisallowUnknownFields()
 	switch err := decoder.Decode(&o); {

@@ -8,6 +8,8 @@ import (
 	"net/http"
 	"sync"
 	"time"
+
+	"github.com/steplens/steplens/internal/access"
 )
 
 // Server is a running gateway.
@@ -25,7 +27,7 @@ type Server struct {
 // Serve starts a gateway on the listener. The caller must shut it down.
 func Serve(listener net.Listener, config Config) *Server {
 	ctx, cut := context.WithCancelCause(context.Background())
-	s := &Server{gateway: newGateway(config), failed: make(chan error, 1), cut: cut}
+	s := &Server{gateway: newGateway(config, access.Site{Loopback: access.OnLoopback(listener)}), failed: make(chan error, 1), cut: cut}
 	s.http = &http.Server{
 		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			s.handling.RLock()

@@ -198,7 +198,7 @@ func TestClientLeaves(t *testing.T) {
 	f.last(left)
 
 	conn := must(net.Dial("tcp", strings.TrimPrefix(f.url, "http://")))
-	fmt.Fprint(conn, "POST /v1/responses HTTP/1.1\r\nHost: h\r\nContent-Length: 2\r\n\r\n{}")
+	fmt.Fprint(conn, "POST /v1/responses HTTP/1.1\r\nHost: localhost\r\nContent-Length: 2\r\n\r\n{}")
 	<-p.called
 	conn.Close() // before any reply
 	<-p.cancelled

@@ -99,6 +99,6 @@ func TestAClientWithoutTLSIsToldSo(t *testing.T) {
 	f := startSecure(t, secureUpstream(t, false, func(http.ResponseWriter, *http.Request) { t.Error("the call was sent") }))
 	conn := must(net.Dial("tcp", strings.TrimPrefix(f.url, "https://")))
 	defer conn.Close()
-	fmt.Fprint(conn, "POST /v1/completions HTTP/1.1\r\nHost: h\r\n\r\n")
+	fmt.Fprint(conn, "POST /v1/completions HTTP/1.1\r\nHost: localhost\r\n\r\n")
 	expect(t, conn, "HTTP/1.0 400 Bad Request\r\n\r\nClient sent an HTTP request to an HTTPS server")
 }

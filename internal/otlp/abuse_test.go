@@ -34,7 +34,7 @@ func TestStalledUploadsGiveWayWhenMemoryRunsOut(t *testing.T) {
 }
 
 func TestASenderThatReadsLastLearnsWhyItWasRefused(t *testing.T) {
-	h := start(t, Config{Token: "secret"}, defaultLimits, nil)
+	h := start(t, Config{Tokens: []string{"secret"}}, defaultLimits, nil)
 	body := make([]byte, 32<<20) // more than sockets hold
 	conn := h.announce(len(body))
 	if _, err := conn.Write(body); err != nil {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
+	"net/url"
 	"strings"
 	"time"
 
@@ -45,7 +46,9 @@ const mostStoring = 1024
 
 type receiver struct {
 	sink    record.Sink
-	token   string
+	tokens  []string
+	proxy   *url.URL
+	check   func(*http.Request) error
 	log     *slog.Logger
 	observe func(int, record.Signal, record.Outcome)
 	budget  budget
@@ -63,7 +66,9 @@ func newReceiver(cfg Config, lim limits, log *slog.Logger) *receiver {
 	return &receiver{
 		observe:  cfg.Observe,
 		sink:     cfg.Sink,
-		token:    cfg.Token,
+		tokens:   cfg.Tokens,
+		proxy:    cfg.Proxy,
+		check:    cfg.Check,
 		log:      log,
 		budget:   budget{limit: lim.heldBytes},
 		uploads:  uploads{stall: lim.stall, began: map[*http.ResponseController]time.Time{}},
@@ -96,8 +101,9 @@ func (rc *receiver) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 func (rc *receiver) receive(w http.ResponseWriter, r *http.Request, proto protocol) (signal record.Signal, outcome record.Outcome, err error) {
-	if !hasToken(r, rc.token) {
-		return signal, outcome, refuse(noToken, `the token is missing or wrong: set OTEL_EXPORTER_OTLP_HEADERS="authorization=Bearer%%20TOKEN"`)
+	_, isGRPC := proto.(grpcProtocol)
+	if err := rc.admit(r, isGRPC); err != nil {
+		return signal, outcome, err
 	}
 	if !rc.gate.enter() {
 		return signal, outcome, refuse(retryLater, "the server is shutting down")

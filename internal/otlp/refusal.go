@@ -31,6 +31,7 @@ var (
 	badData     = ground{http.StatusBadRequest, code.Code_INVALID_ARGUMENT}
 	badFrame    = ground{http.StatusBadRequest, code.Code_INTERNAL} // as gRPC's compression.md demands
 	noToken     = ground{http.StatusUnauthorized, code.Code_UNAUTHENTICATED}
+	forbidden   = ground{http.StatusForbidden, code.Code_PERMISSION_DENIED}
 	noRoute     = ground{http.StatusNotFound, code.Code_UNIMPLEMENTED}
 	wrongMethod = ground{http.StatusMethodNotAllowed, code.Code_UNIMPLEMENTED}
 	tooLarge    = ground{http.StatusRequestEntityTooLarge, code.Code_RESOURCE_EXHAUSTED}

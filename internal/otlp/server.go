@@ -16,9 +16,11 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"net/url"
 	"sync"
 	"time"
 
+	"github.com/steplens/steplens/internal/access"
 	"github.com/steplens/steplens/internal/connlimit"
 	"github.com/steplens/steplens/internal/record"
 )
@@ -29,8 +31,12 @@ type Config struct {
 	// GRPC and HTTP are plain TCP listeners, which the Server then owns.
 	// Either may be nil.
 	GRPC, HTTP net.Listener
-	// Token, unless empty, is the bearer token that every request must carry.
-	Token string
+	// Tokens, unless there are none, are the bearer tokens of which every request must carry one.
+	Tokens []string
+	// Proxy, unless nil, is where a proxy shows this server. Its host is not taken for another site's.
+	Proxy *url.URL
+	// Check, unless nil, may refuse a request by its headers and its sender. Its error is the reply.
+	Check func(*http.Request) error
 	// TLS, unless nil, covers both listeners.
 	TLS *tls.Config
 	// Log is told of refusals, a few times a minute at most. It may be nil.
@@ -94,6 +100,9 @@ func serve(cfg Config, lim limits) *Server {
 		IdleTimeout:       lim.idle,
 		MaxHeaderBytes:    32 << 10, // ample for a token and a proxy's additions
 		ErrorLog:          slog.NewLogLogger(connectionFaults{log.Handler()}, slog.LevelWarn),
+		BaseContext: func(listener net.Listener) context.Context {
+			return context.WithValue(context.Background(), loopbackKey{}, access.OnLoopback(listener))
+		},
 		HTTP2: &http.HTTP2Config{
 			// Each connection keeps a buffer of this size, the least allowed.
 			MaxReadFrameSize: 16 << 10,

@@ -11,6 +11,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"net/url"
 	"strings"
 	"testing"
 	"time"
@@ -29,6 +30,7 @@ import (
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/steplens/steplens/internal/access"
 	"github.com/steplens/steplens/internal/record"
 )
 
@@ -188,7 +190,7 @@ func TestRefusals(t *testing.T) {
 func (h *harness) announce(size int) net.Conn {
 	conn := must(net.Dial("tcp", h.httpAddr))
 	h.t.Cleanup(func() { conn.Close() })
-	must(fmt.Fprintf(conn, "POST /v1/traces HTTP/1.1\r\nHost: h\r\nContent-Type: %s\r\nContent-Length: %d\r\n\r\n", protobufType, size))
+	must(fmt.Fprintf(conn, "POST /v1/traces HTTP/1.1\r\nHost: localhost\r\nContent-Type: %s\r\nContent-Length: %d\r\n\r\n", protobufType, size))
 	return conn
 }
 
@@ -329,8 +331,8 @@ func TestListenerFailure(t *testing.T) {
 }
 
 func TestToken(t *testing.T) {
-	h := start(t, Config{Token: "secret"}, defaultLimits, nil)
-	viewer := RequireToken("secret", http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
+	h := start(t, Config{Tokens: []string{"other", "secret"}}, defaultLimits, nil)
+	viewer := access.RequireToken("secret", http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
 	client := h.grpc()
 	for header, want := range map[string]int{
 		"Bearer secret": 200, "bearer  secret": 200, "Basic YW55OnNlY3JldA==": 200,
@@ -347,6 +349,37 @@ func TestToken(t *testing.T) {
 	}
 	if requests, log := h.take(); len(requests) != 6 || strings.Contains(log, "secre") {
 		t.Errorf("%d requests were taken; log %q", len(requests), log)
+	}
+}
+
+func TestOtherSitesPagesCannotWrite(t *testing.T) {
+	open := start(t, Config{Proxy: &url.URL{Host: "hub.example.com"}}, defaultLimits, nil)
+	guarded := start(t, Config{Tokens: []string{"secret"}}, defaultLimits, nil)
+	const bearer, password = "Bearer secret", "Basic YW55OnNlY3JldA=="
+	for _, c := range []struct {
+		server                      *harness
+		host, origin, authorization string
+		want                        int
+	}{
+		{open, "127.0.0.1:4318", "", "", 200},
+		{open, "0.0.0.0:4318", "", "", 200},
+		{open, "localhost:9000", "http://localhost:9000", "", 200},
+		{open, "hub.example.com", "", "", 200},
+		{open, "evil.example:4318", "", "", 403},
+		{open, "evil.example:4318", "http://evil.example:4318", "", 403},
+		{open, "127.0.0.1:4318", "https://evil.example", "", 403},
+		{open, "127.0.0.1:4318", "null", "", 403},
+		{guarded, "host.docker.internal:4318", "", bearer, 200},
+		{guarded, "host.docker.internal:4318", "", password, 200},
+		{guarded, "127.0.0.1:4318", "https://evil.example", password, 403},
+	} {
+		r := must(http.NewRequest(http.MethodPost, "http://"+c.server.httpAddr+"/v1/traces", bytes.NewReader(wire("a"))))
+		r.Host = c.host
+		r.Header = http.Header{"Content-Type": {protobufType}, "Origin": {c.origin}, "Authorization": {c.authorization}}
+		got := c.server.do(r).status
+		if stored, _ := c.server.take(); got != c.want || (len(stored) == 1) != (c.want == 200) {
+			t.Errorf("Host %q, Origin %q, %q: status %d and %d stored, want %d", c.host, c.origin, c.authorization, got, len(stored), c.want)
+		}
 	}
 }
 

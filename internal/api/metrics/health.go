@@ -18,6 +18,7 @@ const otherCause = "internal"
 var refusalCauses = map[int]string{
 	http.StatusBadRequest:            "malformed",
 	http.StatusUnauthorized:          "token",
+	http.StatusForbidden:             "foreign",
 	http.StatusNotFound:              "route",
 	http.StatusMethodNotAllowed:      "route",
 	http.StatusRequestEntityTooLarge: "too_large",

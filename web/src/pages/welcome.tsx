@@ -83,8 +83,9 @@ export function Welcome({ receivers }: { receivers: RunList["receivers"] }) {
         ))}
       </div>
       <p class="aside">
-        If this server has a token, jobs also need <code>OTEL_EXPORTER_OTLP_HEADERS=authorization=Bearer%20TOKEN</code>, and{" "}
-        <code>steplens run</code> needs <code>STEPLENS_TOKEN</code>.
+        If this server has tokens, give jobs the one that only writes:{" "}
+        <code>OTEL_EXPORTER_OTLP_HEADERS=authorization=Bearer%20TOKEN</code>, or for <code>steplens run</code>,{" "}
+        <code>STEPLENS_WRITE_TOKEN</code>.
       </p>
     </>
   );
