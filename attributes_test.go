@@ -1,6 +1,8 @@
 package steplens_test
 
 import (
+	"context"
+	"errors"
 	"math"
 	"strings"
 	"testing"
@@ -45,6 +47,24 @@ func TestRedact(t *testing.T) {
 		attribute.Int("token", 7), attribute.String("gen_ai.token.type", "input"), attribute.String("monkey", "x"),
 	}
 	spantest.Equal(t, steplens.Redact(kept...), spantest.ValuesOf(kept))
+}
+
+func TestCredentialsInErrorsAndURLsAreMasked(t *testing.T) {
+	const given, want = "GET https://me:hunter2@example.com failed", "GET https://[REDACTED]@example.com failed"
+	for _, key := range []string{"error.message", "exception.message", "url.full", "checkpoint_uri", "err"} {
+		if got := steplens.Redact(attribute.String(key, given))[0].Value.AsString(); got != want {
+			t.Errorf("%s = %s", key, got)
+		}
+	}
+
+	recorder := spantest.Record(t)
+	err := errors.New(given)
+	returned := steplens.Do(t.Context(), steplens.Always, "save", func(context.Context) error { return err })
+	span := recorder.One("save")
+	if !errors.Is(returned, err) || span.Status().Description != want {
+		t.Errorf("the caller got %v, and the span's status is %q", returned, span.Status().Description)
+	}
+	spantest.Has(t, span.Events()[0].Attributes, spantest.Values{"exception.message": want})
 }
 
 func TestSetRedactedKeys(t *testing.T) {

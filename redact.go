@@ -7,9 +7,9 @@ import (
 	"sync/atomic"
 
 	"go.opentelemetry.io/otel/attribute"
-)
 
-const redacted = "[REDACTED]"
+	"github.com/steplens/steplens/internal/secret"
+)
 
 var defaultRedactedKeys = keySet([]string{
 	"prompt", "input_text", "output_text", "text", "password", "token", "secret", "key",
@@ -54,7 +54,12 @@ func keySet(keys []string) map[string]bool {
 // "[REDACTED]". It hides every value but numbers and booleans whose key, or the
 // part of it after the last dot, is one of [RedactedKeys] in any letter case.
 // It looks into nested maps too. The library does this to all attributes that
-// it is given, but not to error messages, log messages or baggage.
+// it is given, but not to baggage.
+//
+// Text that tends to quote a credential is kept with only that hidden, such as
+// a URL's password or signature, or a bearer token. That holds for keys that
+// start with "exception." or "url.", or whose last word is error, err, message,
+// reason, url, uri or endpoint; and for the messages of errors, panics and logs.
 func Redact(attrs ...attribute.KeyValue) []attribute.KeyValue {
 	// The copy also keeps the caller's slice on its stack.
 	out := make([]attribute.KeyValue, len(attrs))
@@ -63,7 +68,9 @@ func Redact(attrs ...attribute.KeyValue) []attribute.KeyValue {
 		switch kv := &out[i]; kv.Value.Type() {
 		case attribute.STRING, attribute.STRINGSLICE, attribute.BYTESLICE, attribute.SLICE, attribute.MAP:
 			if isRedacted(string(kv.Key)) {
-				kv.Value = attribute.StringValue(redacted)
+				kv.Value = attribute.StringValue(secret.Redacted)
+			} else if kv.Value.Type() == attribute.STRING && secret.MayBeIn(string(kv.Key)) {
+				kv.Value = attribute.StringValue(secret.Mask(kv.Value.AsString()))
 			} else {
 				redactWithin(&kv.Value)
 			}

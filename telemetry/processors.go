@@ -10,6 +10,7 @@ import (
 
 	"github.com/steplens/steplens"
 	"github.com/steplens/steplens/internal/instrument"
+	"github.com/steplens/steplens/internal/secret"
 )
 
 // spanProcessor follows spans while they are open, and queues them as they end.
@@ -46,14 +47,31 @@ func (p *logProcessor) Enabled(context.Context, sdklog.EnabledParameters) bool {
 func (p *logProcessor) OnEmit(_ context.Context, record *sdklog.Record) error {
 	attrs := make([]attribute.KeyValue, 0, record.AttributesLen())
 	record.WalkAttributes(func(kv attribute.KeyValue) bool {
-		attrs = append(attrs, validAttribute(kv))
+		attrs = append(attrs, maskedAttribute(validAttribute(kv)))
 		return true
 	})
 	clone := record.Clone()
 	clone.SetAttributes(steplens.Redact(attrs...)...)
-	clone.SetBody(validValue(record.Body()))
+	clone.SetBody(masked(validValue(record.Body())))
 	p.queue.add(clone)
 	return nil
+}
+
+// masked hides the credentials in every text of a value. Programs log errors under any key.
+func masked(v attribute.Value) attribute.Value {
+	switch v.Type() {
+	case attribute.STRING:
+		return attribute.StringValue(secret.Mask(v.AsString()))
+	case attribute.SLICE:
+		return attribute.SliceValue(replaceEach(v.AsSlice(), masked)...)
+	case attribute.MAP:
+		return attribute.MapValue(replaceEach(v.AsMap(), maskedAttribute)...)
+	}
+	return v
+}
+
+func maskedAttribute(kv attribute.KeyValue) attribute.KeyValue {
+	return attribute.KeyValue{Key: kv.Key, Value: masked(kv.Value)}
 }
 
 func (p *logProcessor) ForceFlush(ctx context.Context) error {

@@ -261,7 +261,7 @@ func TestLogHandler(t *testing.T) {
 		ctx, span := steplens.Start(t.Context(), steplens.Job, "job")
 		logger := slog.New(tel.LogHandler(slog.LevelWarn)).With("token", "abc").WithGroup("request")
 		logger.InfoContext(ctx, "too low")
-		logger.WarnContext(ctx, "slow", "prompt", "hello", "n", 2)
+		logger.WarnContext(ctx, "slow with Bearer abc123", "prompt", "hello", "n", 2, "cause", "password=hunter2")
 		span.End(nil)
 		must(t, tel.Shutdown(ctx))
 
@@ -272,11 +272,12 @@ func TestLogHandler(t *testing.T) {
 			}
 			continue
 		}
-		if len(records) != 1 || records[0].Body().AsString() != "slow" || records[0].SpanID() != trace.SpanContextFromContext(ctx).SpanID() {
+		if len(records) != 1 || records[0].Body().AsString() != "slow with Bearer [REDACTED]" || records[0].SpanID() != trace.SpanContextFromContext(ctx).SpanID() {
 			t.Fatalf("got %v", records)
 		}
 		spantest.Equal(t, attributesOf(records[0]), spantest.ValuesOf([]attribute.KeyValue{
-			attribute.String("token", "[REDACTED]"), attribute.Map("request", attribute.String("prompt", "[REDACTED]"), attribute.Int("n", 2)),
+			attribute.String("token", "[REDACTED]"), attribute.Map("request", attribute.String("prompt", "[REDACTED]"), attribute.Int("n", 2),
+				attribute.String("cause", "password=[REDACTED]")),
 		}))
 	}
 }

@@ -11,9 +11,12 @@ import (
 	"go.opentelemetry.io/otel/codes"
 	semconv "go.opentelemetry.io/otel/semconv/v1.45.0"
 	"go.opentelemetry.io/otel/trace"
+
+	"github.com/steplens/steplens/internal/secret"
 )
 
 // Failure describes an error or a panic, in the terms of the conventions.
+// Its methods hide the credentials in its message.
 type Failure struct {
 	Type, Message, Stack string
 }
@@ -57,7 +60,7 @@ func panicStack() string {
 
 // Attributes returns the exception.* attributes.
 func (f Failure) Attributes() []attribute.KeyValue {
-	attrs := []attribute.KeyValue{semconv.ExceptionType(f.Type), semconv.ExceptionMessage(f.Message)}
+	attrs := []attribute.KeyValue{semconv.ExceptionType(f.Type), semconv.ExceptionMessage(secret.Mask(f.Message))}
 	if f.Stack != "" {
 		attrs = append(attrs, semconv.ExceptionStacktrace(f.Stack))
 	}
@@ -68,7 +71,7 @@ func (f Failure) Attributes() []attribute.KeyValue {
 func (f Failure) Record(span trace.Span) {
 	span.AddEvent(semconv.ExceptionEventName, trace.WithAttributes(f.Attributes()...))
 	span.SetAttributes(semconv.ErrorTypeKey.String(f.Type))
-	span.SetStatus(codes.Error, f.Message)
+	span.SetStatus(codes.Error, secret.Mask(f.Message))
 }
 
 // Is is [errors.Is], but survives an error whose methods panic.

@@ -99,7 +99,6 @@ func (e environment) prepare(runID, host string, at places, stall time.Duration)
 			e.extend("OTEL_RESOURCE_ATTRIBUTES", attribute[0]+"="+strings.ReplaceAll(url.QueryEscape(attribute[1]), "+", "%20"))
 		}
 	}
-	e.suggest("OTEL_EXPERIMENTAL_RESOURCE_DETECTORS", "process")
 	// Python's SDK then counts its open spans, by which a hang is told from a job that was killed.
 	e.suggest("OTEL_PYTHON_SDK_INTERNAL_METRICS_ENABLED", "true")
 	if theirs := e.first("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "OTEL_EXPORTER_OTLP_ENDPOINT"); theirs != "" {

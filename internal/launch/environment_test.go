@@ -20,7 +20,7 @@ func TestPrepareKeepsWhatTheUserSet(t *testing.T) {
 	}{
 		"nothing set": {want: "STEPLENS_RUN_ID=a,b NEMO_LENS_RUN_ID=a,b NEMO_LENS_ENABLED=1 NEMO_LENS_EXPORT_STRATEGY=all_ranks " +
 			"NEMO_LENS_SPAN_GROUPS=per_step MEGATRON_OTEL_ENABLED=1 OTEL_EXPORTER_OTLP_ENDPOINT=http://here PYTHONPATH=/hook " +
-			"OTEL_RESOURCE_ATTRIBUTES=steplens.run.id=a%2Cb,host.name=node OTEL_EXPERIMENTAL_RESOURCE_DETECTORS=process no_proxy= " +
+			"OTEL_RESOURCE_ATTRIBUTES=steplens.run.id=a%2Cb,host.name=node OTEL_EXPERIMENTAL_RESOURCE_DETECTORS= no_proxy= " +
 			"OTEL_PYTHON_SDK_INTERNAL_METRICS_ENABLED=true"},
 		"nemo-lens off":    {given: "NEMO_LENS_ENABLED=0", want: "NEMO_LENS_ENABLED=0 MEGATRON_OTEL_ENABLED="},
 		"Megatron's own":   {given: "MEGATRON_OTEL_SPAN_GROUPS=all", want: "MEGATRON_OTEL_SPAN_GROUPS=all"},

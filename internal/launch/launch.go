@@ -82,7 +82,7 @@ func Run(config Config) (status int, err error) {
 	if err != nil {
 		return 1, err
 	}
-	sink := &countingSink{Sink: config.Sink}
+	sink := &jobSink{Sink: config.Sink}
 	receiver := otlp.Serve(otlp.Config{Sink: sink, HTTP: listener, Log: config.Log})
 	defer bounded(receiver.Shutdown)
 	places.endpoint = "http://" + listener.Addr().String()
@@ -141,15 +141,15 @@ func bounded(action func(context.Context) error) {
 	_ = action(ctx) // What fails to be saved is told of by whoever saves it.
 }
 
-// countingSink counts requests with spans, the only sign of progress in a job without the hook.
-type countingSink struct {
+// jobSink takes what the job sends. It counts requests with spans, the only sign of progress in a job without the hook.
+type jobSink struct {
 	record.Sink
 	spans atomic.Int64
 }
 
-func (s *countingSink) Ingest(ctx context.Context, request record.Request) (record.Outcome, error) {
+func (s *jobSink) Ingest(ctx context.Context, request record.Request) (record.Outcome, error) {
 	if request.Signal == record.Traces && len(request.Proto) > 0 {
 		s.spans.Add(1)
 	}
-	return s.Sink.Ingest(ctx, request)
+	return s.Sink.Ingest(ctx, maskExceptions(request))
 }

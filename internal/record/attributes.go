@@ -45,6 +45,9 @@ func (s *Splitter) attribute(keyValue *schema, message []byte, depth int) error 
 			return err
 		}
 	}
+	if isCommandLine(key) {
+		return nil
+	}
 	v := valueOf(value)
 	if v.kind == String && !utf8.Valid(v.bytes) {
 		return errInvalidText

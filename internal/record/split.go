@@ -118,7 +118,8 @@ func (s *Splitter) resourceGroup(group *schema, message []byte) error {
 	if err := group.field(fieldResource).message.check(resource, 2); err != nil {
 		return err
 	}
-	if s.useProcess(resource); s.used > maxProcesses {
+	s.useProcess(withoutCommandLine(resource))
+	if s.used > maxProcesses {
 		return errTooManyProcesses
 	}
 	envelope := AppendField(nil, envelopeResourceGroup, rest)

@@ -7,15 +7,18 @@ import (
 	"crypto/sha256"
 	_ "embed" // for the bundle
 	"encoding/base64"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"html/template"
 	"io"
+	"regexp"
 	"slices"
 	"time"
 
 	"github.com/steplens/steplens/internal/picture"
 	"github.com/steplens/steplens/internal/report"
+	"github.com/steplens/steplens/internal/secret"
 )
 
 var (
@@ -51,7 +54,7 @@ type savedRun struct {
 	Pictures map[string]any `json:"pictures"`
 }
 
-func write(w io.Writer, connect string, data *saved) error {
+func write(w io.Writer, connect string, data json.RawMessage) error {
 	return page.Execute(w, map[string]any{"Policy": policy(connect), "Script": template.JS(script), "Style": template.CSS(style), "Saved": data})
 }
 
@@ -81,5 +84,22 @@ func WriteFile(ctx context.Context, w io.Writer, reports []*report.Run, stored [
 		}
 		data.Runs = append(data.Runs, run)
 	}
-	return write(w, "'none'", data)
+	masked, err := maskedJSON(data)
+	if err != nil {
+		return err
+	}
+	return write(w, "'none'", masked)
+}
+
+var jsonString = regexp.MustCompile(`"(?:[^"\\]|\\.)*"`)
+
+// maskedJSON hides the credentials in every text of a value, since a saved page is passed around.
+func maskedJSON(value any) (json.RawMessage, error) {
+	encoded, err := json.Marshal(value)
+	return jsonString.ReplaceAllFunc(encoded, func(quoted []byte) []byte {
+		var text string
+		_ = json.Unmarshal(quoted, &text) // It was just encoded.
+		quoted, _ = json.Marshal(secret.Mask(text))
+		return quoted
+	}), err
 }

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"unicode"
 
+	"github.com/steplens/steplens/internal/secret"
 	"github.com/steplens/steplens/internal/words"
 )
 
@@ -17,7 +18,7 @@ const (
 	detailsLength = 2500
 )
 
-// compose writes one finding in full, or several as a digest.
+// compose writes one finding in full, or several as a digest. All that came from a job has its credentials hidden.
 func compose(entries []*entry, viewer string) []byte {
 	var lines []string
 	if len(entries) > 1 {
@@ -30,7 +31,7 @@ func compose(entries []*entry, viewer string) []byte {
 		lines = append(lines, fmt.Sprintf("and %s more; see steplens runs", words.Number(more)))
 	}
 	if f := entries[0].finding; len(entries) == 1 {
-		lines = append(lines, words.Cut(strings.Join(f.Evidence, "\n"), detailsLength), oneLine(f.Advice, 2*summaryLength))
+		lines = append(lines, words.Cut(secret.Mask(strings.Join(f.Evidence, "\n")), detailsLength), oneLine(f.Advice, 2*summaryLength))
 	}
 	text := strings.ReplaceAll(strings.Join(append(lines, viewer), "\n"), "\n\n", "\n")
 	// Slack has no escape for * _ and `, so formatting is turned off.
@@ -52,5 +53,5 @@ func escape(text string) string {
 }
 
 func oneLine(text string, length int) string {
-	return words.Cut(strings.Join(strings.Fields(text), " "), length)
+	return words.Cut(secret.Mask(strings.Join(strings.Fields(text), " ")), length)
 }

@@ -287,6 +287,14 @@ func TestUsersTextStaysText(t *testing.T) {
 	}
 }
 
+func TestCredentialsAreMaskedWhereverTheyStand(t *testing.T) {
+	const leak = "https://me:hunter2@example.com"
+	f := model.Finding{Kind: model.Crash, Summary: strings.Repeat("x", summaryLength-17) + leak, Evidence: []string{leak}, Advice: leak}
+	if message := string(compose([]*entry{{run: leak, finding: f}}, "")); strings.Contains(message, "hunt") || strings.Count(message, "example.com") != 3 {
+		t.Errorf("got %s", message)
+	}
+}
+
 func TestABadURLIsRefusedWithoutBeingRepeated(t *testing.T) {
 	for _, address := range []string{"secret.invalid/secret", "ftp://secret.invalid", "https://secret.invalid/%zz", "https:///secret"} {
 		if _, err := New(Config{URL: address}); err == nil || strings.Contains(err.Error(), "secret") {

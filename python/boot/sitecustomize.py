@@ -8,6 +8,12 @@ import os
 import sys
 
 
+def _add_process_id(resources: object) -> None:
+    from steplens import _process_id
+
+    _process_id.attach(resources)
+
+
 def _install() -> None:
     # An older Python can only be a helper script: the job goes on without the hook there.
     if sys.hexversion < 0x030A0000:
@@ -16,6 +22,7 @@ def _install() -> None:
         import steplens
 
         steplens.install()
+        steplens._imports.after_import("opentelemetry.sdk.resources", _add_process_id)
     except Exception as error:
         sys.stderr.write("steplens: the hook is off in this process: " + repr(error) + "\n")
 

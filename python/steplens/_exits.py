@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from . import _settings, _state
 from ._imports import after_import
+from ._secrets import mask
 from ._watchdog import format_stack
 
 if TYPE_CHECKING:
@@ -20,7 +21,7 @@ _MAX_MESSAGE = 2000
 
 
 def describe(error: BaseException) -> dict[str, object]:
-    """The exception.* attributes."""
+    """The exception.* attributes. The message is masked before its last cut, since half a URL would not be."""
     try:
         message = str(error)
     except Exception:
@@ -29,7 +30,7 @@ def describe(error: BaseException) -> dict[str, object]:
     module = "" if kind.__module__ in ("builtins", "__main__") else kind.__module__ + "."
     return {
         "exception.type": module + kind.__qualname__,
-        "exception.message": message[:_MAX_MESSAGE],
+        "exception.message": mask(message[: 2 * _MAX_MESSAGE])[:_MAX_MESSAGE],
         "exception.stacktrace": format_stack(list(traceback.walk_tb(error.__traceback__))),
     }
 

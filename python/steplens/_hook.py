@@ -28,6 +28,9 @@ _STEPS_PER_ATTEMPT = 1_000_000
 # Ours and nemo-lens's, and the name that it has after that library's release 0.1.
 _RANK_KEYS = ("dl.rank", "nv.dl.rank")
 
+# These often hold a token. steplens drops them from the job's resource too, so the two still match.
+_COMMAND_LINE_KEYS = ("process.command_line", "process.command_args")
+
 # The hook of this process, for tests and benchmarks.
 current: Hook | None = None
 
@@ -93,7 +96,7 @@ class Hook:
             and _settings.resource(*self._rank).get("dl.world_size") != 1
         ):
             return False
-        self._job_resource = attributes
+        self._job_resource = {key: value for key, value in attributes.items() if key not in _COMMAND_LINE_KEYS}
         self._describe()
         return True
 

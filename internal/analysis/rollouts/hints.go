@@ -37,7 +37,7 @@ func (a *analysis) addHints() {
 	case r.SecondsPerToken == nil:
 		a.hint("Generation spans have no count of output tokens, so a slow worker or engine cannot be told from a long answer. Set gen_ai.usage.output_tokens on them, or start steplens gateway with --include-usage.")
 	case len(r.Workers) == 0:
-		a.hint("Nothing names the workers, so they cannot be compared. Set OTEL_EXPERIMENTAL_RESOURCE_DETECTORS=process,host where Ray starts, or steplens.rollout.worker on generation spans.")
+		a.hint("Nothing names the workers, so they cannot be compared. Start the job and its Ray with steplens run, use opentelemetry-sdk 1.43 or later, or set steplens.rollout.worker on generation spans.")
 	case len(r.Workers) == 1:
 		a.hint("The only worker is %s, so none are compared. If it stands for several, name each in steplens.rollout.worker, or give each to steplens gateway as an --upstream.", r.Workers[0].Name)
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/steplens/steplens/internal/dialect"
 	"github.com/steplens/steplens/internal/model"
 	"github.com/steplens/steplens/internal/record"
+	"github.com/steplens/steplens/internal/secret"
 )
 
 // The fields of a request's span, in the order given to its Picker.
@@ -96,7 +97,7 @@ func newReader(names *dialect.Serving, filter model.Filter, origins map[record.P
 
 		models:   newTextCache(func(text string) Label { return l.models.label(cut(text)) }),
 		finishes: newTextCache(func(text string) Label { return l.finishes.label(cut(firstReason(text))) }),
-		errors:   newTextCache(func(text string) Label { return l.errors.label(cut(text)) }),
+		errors:   newTextCache(func(text string) Label { return l.errors.label(secret.Mask(cut(text))) }),
 		replicas: newTextCache(func(text string) Label {
 			name, port, _ := strings.Cut(text, portSeparator)
 			return l.replicas.label(replicaKey{name: cut(name), port: cut(port)})

@@ -9,6 +9,7 @@ import (
 
 	"github.com/steplens/steplens/internal/dialect"
 	"github.com/steplens/steplens/internal/record"
+	"github.com/steplens/steplens/internal/secret"
 	"github.com/steplens/steplens/internal/words"
 )
 
@@ -287,7 +288,7 @@ func (s *reader) newTraits(name *spanName, f flags, message string) int32 {
 	if s.names.Statuses.Cancelled.Has(text(fieldErrorType)) {
 		t.state, t.status, t.raised = Unfinished, "aborted", false
 	} else if t.failed = f&flagFailed != 0 || t.raised || t.state == Failed; t.failed {
-		t.error = cmp.Or(text(fieldErrorMessage), message, text(fieldErrorType))
+		t.error = secret.Mask(cmp.Or(text(fieldErrorMessage), message, text(fieldErrorType)))
 	}
 	return s.intern(t, cmp.Or(text(fieldStage), clip(name.stage)), text(fieldWorker))
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/steplens/steplens/internal/dialect"
 	"github.com/steplens/steplens/internal/model"
 	"github.com/steplens/steplens/internal/record"
+	"github.com/steplens/steplens/internal/secret"
 )
 
 // Fate is what a process, its parent and its launcher said of how it stalled or ended.
@@ -44,7 +45,7 @@ const (
 	StoppedForPeer StopReason = "peer"
 )
 
-// Exception is one that ended a process.
+// Exception is one that ended a process. Its credentials are hidden, whoever reported it.
 type Exception struct{ Type, Message, Stack string }
 
 // Stall is one round of reports of all the open spans of a process.
@@ -165,7 +166,7 @@ func (f *Fate) addExit(values []record.Value, at int64) {
 	}
 	f.Vanished = (f.Vanished || values[fateVanished].True()) && f.Signal == "" && f.Code == model.Unknown
 
-	raised := Exception{values[fateType].Text(), values[fateMessage].Text(), values[fateTrace].Text()}
+	raised := Exception{values[fateType].Text(), secret.Mask(values[fateMessage].Text()), secret.Mask(values[fateTrace].Text())}
 	switch {
 	case raised == Exception{}:
 		if f.Exception == nil && (f.Ended == 0 || at < f.Ended) {
