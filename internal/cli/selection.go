@@ -13,6 +13,7 @@ import (
 	"github.com/steplens/steplens/internal/dialect"
 	"github.com/steplens/steplens/internal/ingest"
 	"github.com/steplens/steplens/internal/model"
+	"github.com/steplens/steplens/internal/private"
 	"github.com/steplens/steplens/internal/runs"
 	"github.com/steplens/steplens/internal/store"
 	"github.com/steplens/steplens/internal/store/local"
@@ -25,16 +26,14 @@ type selection struct {
 	source store.Snapshot
 	runs   []*model.Run
 	// scratch is the folder that holds what was read from files, if any.
-	scratch string
+	scratch *private.Scratch
 }
 
 func (s *selection) close() {
 	if s.source != nil {
 		s.source.Close()
 	}
-	if s.scratch != "" {
-		os.RemoveAll(s.scratch)
-	}
+	s.scratch.Remove()
 }
 
 // selectRuns reads "[RUN | PATH...]". No argument means the stored run that was active last.
@@ -107,10 +106,10 @@ func (a *app) selectFiles(ctx context.Context, f *dataFlags, paths []string) (_ 
 			s.close()
 		}
 	}()
-	if s.scratch, err = os.MkdirTemp("", "steplens-"); err != nil {
-		return nil, fmt.Errorf("%w; set TMPDIR to a folder with room", err)
+	if s.scratch, err = private.NewScratch(); err != nil {
+		return nil, err
 	}
-	writer, err := local.Open(s.scratch, store.Options{Scratch: true})
+	writer, err := local.Open(s.scratch.Path, store.Options{Scratch: true})
 	if err != nil {
 		return nil, err
 	}
@@ -118,7 +117,7 @@ func (a *app) selectFiles(ctx context.Context, f *dataFlags, paths []string) (_ 
 	if err = errors.Join(err, writer.Close(ctx)); err != nil {
 		return nil, err
 	}
-	if s.source, err = local.At(s.scratch).Snapshot(ctx); err != nil {
+	if s.source, err = local.At(s.scratch.Path).Snapshot(ctx); err != nil {
 		return nil, err
 	}
 	s.runs, err = runs.All(ctx, s.source, f.dialect)

@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/steplens/steplens/internal/dialect"
+	"github.com/steplens/steplens/internal/private"
 	"github.com/steplens/steplens/internal/store"
 	"github.com/steplens/steplens/internal/store/clickhouse"
 	"github.com/steplens/steplens/internal/store/local"
@@ -27,6 +28,8 @@ type dataFlags struct {
 	// url is a plain string, since a flag's own error would repeat the password in it.
 	dir, url     string
 	dialectFiles []string
+	// defaultDir is set once the store is located, if nothing named one.
+	defaultDir string
 	// dialect is set before the command runs.
 	dialect *dialect.Dialect
 }
@@ -83,6 +86,8 @@ func (f *dataFlags) locate() (store.Store, error) {
 	if err != nil {
 		return nil, err
 	}
+	f.defaultDir = dir
+	private.CloseFolder(dir)
 	return local.At(dir), nil
 }
 
@@ -105,8 +110,18 @@ func (a *app) openWriter(ctx context.Context, f *dataFlags, options store.Option
 	if err != nil {
 		return nil, err
 	}
+	// Only a folder that the user names may take its rights from the one above it.
+	if f.defaultDir != "" {
+		if err := os.MkdirAll(f.defaultDir, 0o700); err != nil {
+			return nil, fmt.Errorf("%w; give --data DIR or set STEPLENS_DATA", err)
+		}
+	}
 	options.Log = a.logger()
-	return s.OpenWriter(ctx, options)
+	writer, err := s.OpenWriter(ctx, options)
+	if folder, ok := writer.(*local.Store); ok {
+		stepAsideWhenSuspended(folder)
+	}
+	return writer, err
 }
 
 // closeWriter closes a writer even after an interrupt.

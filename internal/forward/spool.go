@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/steplens/steplens/internal/private"
 	"github.com/steplens/steplens/internal/record"
 )
 
@@ -25,20 +26,15 @@ type Spool struct {
 func NewSpool(dir string) (*Spool, error) {
 	host, _ := os.Hostname() // It only makes the names easier to read.
 	s := &Spool{dir: dir, host: url.PathEscape(host)}
-	if err := os.MkdirAll(dir, 0o777); err != nil {
+	if err := private.MakeFolder(dir); err != nil {
 		return nil, err
 	}
-	probe, err := s.create(record.Traces)
-	if err != nil {
-		return nil, err
-	}
-	probe.Close()
-	return s, os.Remove(probe.Name())
+	return s, private.CheckWritable(dir)
 }
 
 func (s *Spool) create(signal record.Signal) (*os.File, error) {
 	name := fmt.Sprintf("%s-%s.%s.otlp", s.host, strings.ToLower(rand.Text()[:10]), signal)
-	return os.OpenFile(filepath.Join(s.dir, name), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
+	return private.OpenFile(filepath.Join(s.dir, name), os.O_WRONLY|os.O_CREATE|os.O_EXCL)
 }
 
 // Send implements Destination. It syncs, or other nodes might not see the request for a long time.

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/steplens/steplens/internal/private"
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/store/local/wal"
 )
@@ -203,16 +204,16 @@ func (w *writer) createLog(number uint64) (*os.File, error) {
 	if err := w.lock.check(); err != nil {
 		return nil, err
 	}
-	if os.Mkdir(w.folder.path(logsName), folderMode) == nil { // It had been deleted.
-		if err := w.disk.syncFolder(string(w.folder)); err != nil {
+	if private.Mkdir(w.folder.path(logsName)) == nil { // It had been deleted.
+		if err := w.disk.syncPath(string(w.folder)); err != nil {
 			return nil, err
 		}
 	}
-	file, err := os.OpenFile(w.folder.logPath(number), os.O_RDWR|os.O_CREATE|os.O_EXCL, fileMode)
+	file, err := private.OpenFile(w.folder.logPath(number), os.O_RDWR|os.O_CREATE|os.O_EXCL)
 	if err != nil {
 		return nil, err
 	}
-	if err := w.disk.syncFolder(w.folder.path(logsName)); err != nil {
+	if err := w.disk.syncPath(w.folder.path(logsName)); err != nil {
 		return nil, errors.Join(err, file.Close(), os.Remove(file.Name()))
 	}
 	return file, nil

@@ -225,7 +225,7 @@ func (w *writer) publish(firstLog uint64, made, replaced []*livePart) error {
 	for i, p := range parts {
 		m.Parts[i] = p.partEntry
 	}
-	err := w.disk.syncFolder(w.folder.path(partsName))
+	err := w.disk.syncPath(w.folder.path(partsName))
 	if err == nil {
 		err = w.disk.writeManifest(w.folder, m)
 	}
@@ -251,7 +251,7 @@ func (w *writer) publish(firstLog uint64, made, replaced []*livePart) error {
 // What fails, or is still being read, is left for the next sweep.
 func (w *writer) sweep() (clean bool) {
 	if w.unsure {
-		if w.unsure = w.disk.syncFolder(string(w.folder)) != nil; w.unsure {
+		if w.unsure = w.disk.syncPath(string(w.folder)) != nil; w.unsure {
 			return false
 		}
 	}

@@ -5,12 +5,8 @@ import (
 	"io/fs"
 	"os"
 	"syscall"
-)
 
-// Telemetry can hold prompts, so the user's umask decides who else may read it, but nobody else writes.
-const (
-	fileMode   = 0o644
-	folderMode = 0o755
+	"github.com/steplens/steplens/internal/private"
 )
 
 // disk makes writes durable. A scratch store's sync does nothing, and tests make it fail or stall.
@@ -22,7 +18,7 @@ type disk struct {
 
 // writeFile writes and syncs a file, and removes it if that fails.
 func (d disk) writeFile(path string, write func(*os.File) error) error {
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, fileMode)
+	file, err := private.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC)
 	if err != nil {
 		return err
 	}
@@ -35,7 +31,8 @@ func (d disk) writeFile(path string, write func(*os.File) error) error {
 	return err
 }
 
-func (d disk) syncFolder(path string) error {
+// syncPath syncs a file or a folder.
+func (d disk) syncPath(path string) error {
 	file, err := os.Open(path)
 	if err != nil {
 		return err
@@ -47,7 +44,7 @@ var errLocked = errors.New("locked by another process")
 
 // lock opens a file with a lock that lasts until it is closed or the process dies.
 func lock(path string, flag, how int) (*os.File, error) {
-	file, err := os.OpenFile(path, flag, fileMode)
+	file, err := private.OpenFile(path, flag)
 	if err != nil {
 		return nil, err
 	}

@@ -14,9 +14,11 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
+	"github.com/steplens/steplens/internal/private"
 	"github.com/steplens/steplens/internal/record"
 )
 
@@ -36,10 +38,16 @@ const (
 	logsName         = "log"
 	partsName        = "parts"
 	inboxName        = "inbox"
+	// webhookNoteName is the one note that a server keeps.
+	webhookNoteName = "webhook.json"
 
 	// newSuffix marks a file that is about to replace another.
 	newSuffix = ".new"
 )
+
+var ownNames = []string{
+	manifestName, manifestCopyName, logListName, writerLockName, serverLockName, logsName, partsName, inboxName, webhookNoteName,
+}
 
 // IsDataFolder reports whether a store has been opened in dir.
 func IsDataFolder(dir string) bool {
@@ -52,11 +60,31 @@ func IsDataFolder(dir string) bool {
 
 // Owns reports whether path is one of a data folder's own entries.
 func Owns(path string) bool {
-	switch strings.TrimSuffix(filepath.Base(path), newSuffix) {
-	case manifestName, manifestCopyName, logListName, writerLockName, serverLockName, logsName, partsName, inboxName:
-		return IsDataFolder(filepath.Dir(path))
+	return slices.Contains(ownNames, strings.TrimSuffix(filepath.Base(path), newSuffix)) && IsDataFolder(filepath.Dir(path))
+}
+
+// correctRights follows a change of who the folder is for, and closes files that were written for all to read.
+// The folder itself is left alone, since it may hold other things.
+func (f folder) correctRights() {
+	if !IsDataFolder(string(f)) {
+		return
 	}
-	return false
+	for _, name := range ownNames {
+		private.Correct(f.path(name))
+	}
+	for subfolder, pattern := range map[string]*regexp.Regexp{logsName: logNamePattern, partsName: partNamePattern} {
+		files, _ := f.list(subfolder, pattern) // The writer says what is wrong.
+		for _, file := range files {
+			private.Correct(f.path(subfolder, file.name))
+		}
+	}
+}
+
+func (f folder) makeSubfolder(name string) error {
+	if err := private.Mkdir(f.path(name)); !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	return nil
 }
 
 func (f folder) path(names ...string) string {

@@ -140,7 +140,7 @@ func rewrite(t *testing.T, path string, change func([]byte) []byte) {
 	t.Helper()
 	content, err := os.ReadFile(path)
 	if err == nil {
-		err = os.WriteFile(path, change(content), fileMode)
+		err = os.WriteFile(path, change(content), 0o600)
 	}
 	if err != nil {
 		t.Fatal(err)

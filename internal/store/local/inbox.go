@@ -1,23 +1,27 @@
 package local
 
 import (
-	"context"
-	"crypto/rand"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/store"
+	"github.com/steplens/steplens/internal/store/local/wal"
 )
 
-// A process that is not a folder's writer leaves log entries in the inbox as
-// NAME.append, or a Removal as NAME.remove, and the writer answers by renaming the file, which works even on a
+// A process that is not a folder's writer puts log entries in the inbox as NAME.append, or a
+// Removal as NAME.remove, and the writer answers by renaming the file, which works even on a
 // full disk. Files need no port, token or TLS, and cross a shared file system.
+// This file is the writer's side, handover.go the sender's, and pending.go has the requests that no sender waits for.
 const (
 	draftSuffix   = ".draft"
 	appendSuffix  = ".append"
@@ -27,37 +31,70 @@ const (
 
 	// inboxPeriod is most of the time that a handed-over write takes.
 	inboxPeriod = 100 * time.Millisecond
-	// handOverTimeout ends the wait for a writer that is stopped or stuck.
-	handOverTimeout = 2 * time.Minute
 	// staleAfter is longer than any sender waits.
 	staleAfter = time.Hour
 )
+
+var errDamagedRequest = errors.New("is damaged")
 
 func (w *writer) inboxLoop() {
 	ticker := time.NewTicker(inboxPeriod)
 	defer ticker.Stop()
 	for {
-		entries, _ := os.ReadDir(w.folder.path(inboxName)) // The next tick tries again.
-		for _, entry := range entries {
-			path := w.folder.path(inboxName, entry.Name())
-			if suffix := filepath.Ext(path); suffix == appendSuffix {
-				w.answer(path, w.takeIn)
-			} else if suffix == removeSuffix {
-				w.answer(path, w.takeRemoval)
-			} else if info, err := entry.Info(); err == nil && time.Since(info.ModTime()) > staleAfter {
-				os.Remove(path) // Its sender was killed.
-			}
-		}
 		select {
 		case <-w.closing.Done():
 			return
 		case <-ticker.C:
+			w.emptyInbox()
 		}
 	}
 }
 
-func (w *writer) answer(path string, take func(path string) (store.Counts, error)) {
-	added, err := take(path)
+func (w *writer) emptyInbox() {
+	entries, _ := os.ReadDir(w.folder.path(inboxName)) // The next tick tries again.
+	var pending, awaited []string
+	for _, entry := range entries {
+		path := w.folder.path(inboxName, entry.Name())
+		if isPending(path) {
+			pending = append(pending, path)
+		} else if suffix := filepath.Ext(path); suffix == appendSuffix || suffix == removeSuffix {
+			awaited = append(awaited, path)
+		} else if info, err := entry.Info(); err == nil && time.Since(info.ModTime()) > staleAfter {
+			os.Remove(path) // Its sender was killed.
+		}
+	}
+	if len(pending)+len(awaited) == 0 {
+		return
+	}
+	defer w.showActivity()()
+	w.takePending(pending)
+	for _, path := range awaited {
+		w.answer(path)
+	}
+}
+
+// showActivity keeps touching the lock file, by which senders tell a busy writer from a stopped one.
+func (w *writer) showActivity() (stop func()) {
+	done := make(chan struct{})
+	var touching sync.WaitGroup
+	touching.Go(func() {
+		for {
+			_ = unix.Futimes(int(w.lock.file.Fd()), nil) // Without it senders stop waiting, which loses nothing.
+			select {
+			case <-done:
+				return
+			case <-time.After(inboxPeriod):
+			}
+		}
+	})
+	return func() {
+		close(done)
+		touching.Wait()
+	}
+}
+
+func (w *writer) answer(path string) {
+	added, err := w.carryOutRequests(path)
 	suffix := fmt.Sprintf(addedFormat, added[record.Traces], added[record.Metrics], added[record.Logs])
 	if err != nil {
 		// The sender has given up, or the next writer will answer.
@@ -70,88 +107,49 @@ func (w *writer) answer(path string, take func(path string) (store.Counts, error
 	_ = os.Rename(path, strings.TrimSuffix(path, filepath.Ext(path))+suffix) // Without an answer, the sender times out.
 }
 
-func (w *writer) takeIn(path string) (store.Counts, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return store.Counts{}, err
-	}
-	defer file.Close()
-	entries, _, err := readLog(file)
-	if err != nil {
-		return store.Counts{}, err
-	}
-	// Unlike a log, it was whole when it got its name, so a torn end is damage too.
-	soundBytes := int64(0)
-	for _, entry := range entries {
-		soundBytes += int64(len(entry))
-	}
-	if info, err := file.Stat(); err != nil || soundBytes != info.Size() || soundBytes == 0 {
-		return store.Counts{}, fmt.Errorf("%s is damaged", path)
+// carryOutRequests takes one removal, or any number of appends, which then share a sync.
+func (w *writer) carryOutRequests(paths ...string) (store.Counts, error) {
+	if filepath.Ext(paths[0]) == removeSuffix {
+		removal, err := readRemoval(paths[0])
+		if err != nil {
+			return store.Counts{}, err
+		}
+		return store.Counts{}, w.remove(w.closing, removal)
 	}
 	var blocks []*record.Block
-	err = eachBlock(path, entries, func(b *record.Block) error {
-		blocks = append(blocks, b)
-		return nil
-	})
-	if err != nil {
-		return store.Counts{}, err
+	for _, path := range paths {
+		more, err := readAppend(path)
+		if err != nil {
+			return store.Counts{}, err
+		}
+		blocks = append(blocks, more...)
 	}
 	return w.append(w.closing, blocks, true, nil)
 }
 
-// handOver has the folder's writer carry out a request, durably. Should the writer leave, this store takes its place.
-func (s *Store) handOver(ctx context.Context, request []byte, kind string) (store.Counts, error) {
-	timeout := handOverTimeout
-	if kind == removeSuffix {
-		timeout = staleAfter // It may have many parts to rewrite.
+func readAppend(path string) (blocks []*record.Block, err error) {
+	content, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
 	}
-	ctx, cancel := context.WithTimeoutCause(ctx, timeout,
-		fmt.Errorf("the steplens command that has %s open does not answer; is it stopped?", s.folder))
-	defer cancel()
-	id := rand.Text()
-	name := s.folder.path(inboxName, id)
-	if err := os.MkdirAll(s.folder.path(inboxName), folderMode); err != nil {
-		return store.Counts{}, err
-	}
-	defer os.Remove(name + draftSuffix)
-	defer os.Remove(name + kind)
-	if err := os.WriteFile(name+draftSuffix, request, fileMode); err != nil {
-		return store.Counts{}, err
-	}
-	if err := os.Rename(name+draftSuffix, name+kind); err != nil {
-		return store.Counts{}, err
-	}
-	for {
-		select {
-		case <-ctx.Done():
-			return store.Counts{}, context.Cause(ctx)
-		case <-time.After(inboxPeriod / 5):
-		}
-		if _, err := os.Stat(name + kind); err != nil {
-			return s.readAnswer(id)
-		}
-		if _, err := s.tryToLead(); err != nil {
-			return store.Counts{}, err
+	entries, _ := wal.Parse(content)
+	soundBytes := 0
+	for _, entry := range entries {
+		if b, err := entry.Block(); err == nil {
+			blocks, soundBytes = append(blocks, b), soundBytes+len(entry)
 		}
 	}
+	// Unlike a log, it was whole when it got its name, so a torn end is damage too.
+	if soundBytes != len(content) || soundBytes == 0 {
+		return nil, fmt.Errorf("%s %w", path, errDamagedRequest)
+	}
+	return blocks, nil
 }
 
-// readAnswer finds the name that the writer has given a request.
-func (s *Store) readAnswer(id string) (added store.Counts, err error) {
-	entries, err := os.ReadDir(s.folder.path(inboxName))
-	if err != nil {
-		return store.Counts{}, err
+func readRemoval(path string) (removal store.Removal, err error) {
+	content, err := os.ReadFile(path)
+	if err == nil && json.Unmarshal(content, &removal) != nil {
+		err = fmt.Errorf("%s %w", path, errDamagedRequest)
 	}
-	for _, entry := range entries {
-		suffix, ours := strings.CutPrefix(entry.Name(), id)
-		if !ours {
-			continue
-		}
-		os.Remove(s.folder.path(inboxName, entry.Name()))
-		if _, err := fmt.Sscanf(suffix, addedFormat, &added[record.Traces], &added[record.Metrics], &added[record.Logs]); err != nil {
-			return store.Counts{}, fmt.Errorf("the steplens command that has %s open could not do it, and its output says why", s.folder)
-		}
-		return added, nil
-	}
-	return store.Counts{}, fmt.Errorf("%s was cleared before the request in it was answered; try again", s.folder.path(inboxName))
+	return removal, err
 }

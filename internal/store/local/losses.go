@@ -8,6 +8,8 @@ import (
 	"io/fs"
 	"os"
 	"syscall"
+
+	"github.com/steplens/steplens/internal/private"
 )
 
 // People and scripts that free a disk delete *.log and *.lock. This file has
@@ -24,7 +26,7 @@ func (w *writer) listLogs() {
 	}
 	w.mu.Unlock()
 	text, _ := json.Marshal(numbers) // Numbers always encode.
-	if os.WriteFile(w.folder.path(logListName+newSuffix), text, fileMode) == nil {
+	if private.WriteFile(w.folder.path(logListName+newSuffix), text) == nil {
 		_ = w.folder.replace(logListName)
 	}
 }

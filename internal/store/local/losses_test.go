@@ -120,7 +120,7 @@ func TestAHandOverThatIsCutOrClearedFails(t *testing.T) {
 	second := openStore(t, dir, scratchDisk, defaultLimits)
 	blocks, _, _ := new(record.Splitter).Split(spans(0, 1))
 	entry := wal.Append(nil, blocks[0])
-	if _, err := second.handOver(t.Context(), append(entry, entry[:20]...), appendSuffix); err == nil {
+	if _, err := second.handOver(t.Context(), request{content: append(entry, entry[:20]...), suffix: appendSuffix}); err == nil {
 		t.Error("half a request was taken for the whole")
 	}
 	if _, err := second.readAnswer("cleared"); err == nil || !strings.Contains(err.Error(), "was cleared") {

@@ -162,7 +162,7 @@ func (d disk) writeManifest(f folder, m manifest) error {
 	if err = f.replace(manifestCopyName); err != nil {
 		os.Remove(f.path(manifestCopyName)) // None is safer than an old one.
 	}
-	if err = errors.Join(err, d.syncFolder(string(f))); err != nil {
+	if err = errors.Join(err, d.syncPath(string(f))); err != nil {
 		return fmt.Errorf("%w: %w", errUnsure, err)
 	}
 	return nil

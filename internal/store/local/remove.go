@@ -26,6 +26,8 @@ func (s *Store) Remove(ctx context.Context, removal store.Removal) error {
 }
 
 func (s *Store) remove(ctx context.Context, removal store.Removal) error {
+	s.inUse.RLock()
+	defer s.inUse.RUnlock()
 	w, err := s.tryToLead()
 	if err != nil {
 		return err
@@ -33,9 +35,9 @@ func (s *Store) remove(ctx context.Context, removal store.Removal) error {
 	if w != nil {
 		return w.remove(ctx, removal)
 	}
-	request, err := json.Marshal(removal)
+	content, err := json.Marshal(removal)
 	if err == nil {
-		_, err = s.handOver(ctx, request, removeSuffix)
+		_, err = s.handOver(ctx, request{content: content, suffix: removeSuffix, canWait: removal.Before == 0 && len(removal.Processes) > 0})
 	}
 	return err
 }
@@ -171,17 +173,4 @@ func (r sortedRemoval) addRecent(b *record.Block, add func(*record.Block) error)
 	}
 	copied.Keep(rows)
 	return add(copied)
-}
-
-// takeRemoval carries out a removal that was handed over.
-func (w *writer) takeRemoval(path string) (store.Counts, error) {
-	request, err := os.ReadFile(path)
-	if err != nil {
-		return store.Counts{}, err
-	}
-	var removal store.Removal
-	if err := json.Unmarshal(request, &removal); err != nil {
-		return store.Counts{}, errors.New(path + " is damaged")
-	}
-	return store.Counts{}, w.remove(w.closing, removal)
 }

@@ -14,6 +14,10 @@ import (
 func Stamp(dir string) string {
 	f := folder(dir)
 	var stamp []byte
+	// OpenSnapshot reports what is wrong.
+	if pending, _ := f.pendingPaths(); len(pending) > 0 {
+		stamp = fmt.Appendln(stamp, len(pending), pending[len(pending)-1])
+	}
 	for _, info := range statAll(append(f.logPaths(), f.path(manifestName))) {
 		stamp = fmt.Appendln(stamp, info.Name(), info.Size(), info.ModTime().UnixNano())
 	}

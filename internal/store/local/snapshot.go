@@ -32,9 +32,10 @@ const snapshotTries = 50
 // OpenSnapshot reads the folder. The parts that it sees are not deleted until it is closed.
 func OpenSnapshot(dir string) (*Snapshot, error) {
 	f := folder(dir)
+	pending, pendingErr := f.readPending()
 	for range snapshotTries {
 		m, err := f.readManifest()
-		if err != nil {
+		if err = cmp.Or(err, pendingErr); err != nil {
 			return nil, err
 		}
 		s := &Snapshot{}
@@ -44,7 +45,7 @@ func OpenSnapshot(dir string) (*Snapshot, error) {
 		settled := againErr != nil || reflect.DeepEqual(m, again)
 		if err = cmp.Or(againErr, err); settled && err == nil {
 			s.readParts(m, parts)
-			err = cmp.Or(s.readLogs(logs), s.listProcesses())
+			err = cmp.Or(s.readLogs(logs), s.listProcesses(), s.applyPending(pending))
 		} else {
 			closeAll(parts)
 		}

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"syscall"
 
+	"github.com/steplens/steplens/internal/private"
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/store"
 	"github.com/steplens/steplens/internal/store/local/wal"
@@ -31,12 +32,17 @@ type Store struct {
 	limits     limits
 	serverLock *os.File
 
+	// inUse is read-locked by each call that may use the writer, and locked by StepAside.
+	inUse   sync.RWMutex
+	stopped stoppedWriter
+
 	mu     sync.Mutex
 	writer *writer
 	closed bool
-	// held is entries that wait to be handed over.
-	held  []byte
-	added store.Counts
+	// held is entries that wait to be handed over, and heldRecords counts their records.
+	held        []byte
+	heldRecords store.Counts
+	added       store.Counts
 }
 
 // Open opens a data folder for writing, and creates it if need be.
@@ -57,7 +63,8 @@ func open(dir string, options store.Options, d disk, l limits) (*Store, error) {
 	if _, err := s.folder.readManifest(); err != nil && !errors.Is(err, store.ErrNoData) {
 		return nil, err
 	}
-	err := os.MkdirAll(dir, folderMode)
+	err := private.MakeFolder(dir)
+	s.folder.correctRights()
 	if err == nil && options.Server {
 		s.serverLock, err = lock(s.folder.path(serverLockName), os.O_RDWR|os.O_CREATE, syscall.LOCK_EX)
 		if errors.Is(err, errLocked) {
@@ -123,28 +130,32 @@ func (s *Store) appendCounted(ctx context.Context, blocks []*record.Block, durab
 }
 
 func (s *Store) append(ctx context.Context, blocks []*record.Block, durable bool, newRows thinned) (store.Counts, error) {
+	s.inUse.RLock()
+	defer s.inUse.RUnlock()
 	s.mu.Lock()
-	w, earlier := s.writer, len(s.held)
+	w, earlier, earlierRecords := s.writer, len(s.held), s.heldRecords
 	if w != nil && earlier == 0 {
 		s.mu.Unlock()
 		return w.append(ctx, blocks, durable, newRows)
 	}
 	for _, b := range blocks {
 		s.held = wal.Append(s.held, b)
+		s.heldRecords[b.Signal] += int64(b.Len())
 	}
-	log := s.held
+	log, records := s.held, s.heldRecords
 	if len(log) == 0 || !durable && len(log) < handOverBytes {
 		s.mu.Unlock()
 		return store.Counts{}, nil
 	}
-	s.held = nil
+	s.held, s.heldRecords = nil, store.Counts{}
 	s.mu.Unlock()
 
-	added, err := s.handOver(ctx, log, appendSuffix)
+	added, err := s.handOver(ctx, request{content: log, suffix: appendSuffix, records: records, canWait: true})
 	if err != nil {
 		// Earlier calls were told that theirs would be stored.
 		s.mu.Lock()
 		s.held = append(s.held, log[:earlier]...)
+		s.heldRecords.Add(earlierRecords)
 		s.mu.Unlock()
 	}
 	return added, err
@@ -153,11 +164,30 @@ func (s *Store) append(ctx context.Context, blocks []*record.Block, durable bool
 // Sync implements store.Writer.
 func (s *Store) Sync(ctx context.Context) error { return s.Append(ctx, nil, true) }
 
-// Added implements store.Writer.
+// Added implements store.Writer. Records that were left for a stopped writer all count as new.
 func (s *Store) Added() store.Counts {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.added
+}
+
+// StepAside lets another process be the folder's writer while a function runs. Other calls wait for it.
+func (s *Store) StepAside(meanwhile func()) {
+	s.inUse.Lock()
+	defer s.inUse.Unlock()
+	s.mu.Lock()
+	w, closed := s.writer, s.closed
+	s.writer = nil
+	s.mu.Unlock()
+	if w != nil && !closed {
+		noCompaction, cancel := context.WithCancel(context.Background())
+		cancel()
+		if err := w.close(noCompaction); err != nil {
+			s.options.Log.Warn("cannot finish the log", "error", err)
+		}
+	}
+	meanwhile()
+	_, _ = s.tryToLead() // The next write tries again, and says what is wrong.
 }
 
 // Close syncs, and compacts for as long as ctx allows. What that leaves undone is safe in the log.
@@ -171,6 +201,8 @@ func (s *Store) Close(ctx context.Context) error {
 		err = s.Sync(ctx)
 	}
 
+	s.inUse.RLock()
+	defer s.inUse.RUnlock()
 	s.mu.Lock()
 	w, closed := s.writer, s.closed
 	s.closed = true

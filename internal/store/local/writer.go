@@ -65,6 +65,8 @@ type writer struct {
 	// flushErr is why the oldest sealed log could not become parts at the last try.
 	flushErr error
 
+	pendingWarning sync.Once
+
 	removals              chan removalJob
 	sealedOne, flushedOne chan struct{}
 	closing               context.Context
@@ -105,6 +107,8 @@ func openWriter(f folder, d disk, l limits, log *slog.Logger) (*writer, error) {
 	w.closing, w.stop = context.WithCancel(context.Background())
 	w.running.Go(w.commitLoop)
 	w.running.Go(w.compactLoop)
+	// Pending requests were acknowledged, so they come before anything new.
+	w.emptyInbox()
 	w.running.Go(w.inboxLoop)
 	return w, nil
 }
@@ -117,7 +121,7 @@ func (w *writer) recover() error {
 		return err
 	}
 	for _, name := range []string{logsName, partsName, inboxName} {
-		if err := os.MkdirAll(w.folder.path(name), folderMode); err != nil {
+		if err := w.folder.makeSubfolder(name); err != nil {
 			return err
 		}
 	}

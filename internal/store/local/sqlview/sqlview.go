@@ -15,6 +15,7 @@ import (
 
 	"github.com/steplens/steplens/internal/dialect"
 	"github.com/steplens/steplens/internal/model"
+	"github.com/steplens/steplens/internal/private"
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/store/local"
 	"github.com/steplens/steplens/internal/tables"
@@ -27,7 +28,7 @@ const memoryLimit = "600MiB"
 type DB struct {
 	db      *sql.DB
 	conn    *sql.Conn
-	scratch string
+	scratch *private.Scratch
 
 	snapshot *local.Snapshot
 	input    tables.Input
@@ -36,9 +37,9 @@ type DB struct {
 
 // Open makes the views over a snapshot, with the records of the given runs.
 func Open(ctx context.Context, snapshot *local.Snapshot, runs []*model.Run, names *dialect.Dialect) (*DB, error) {
-	scratch, err := os.MkdirTemp("", "steplens-sql-")
+	scratch, err := private.NewScratch()
 	if err != nil {
-		return nil, fmt.Errorf("%w; set TMPDIR to a folder with room", err)
+		return nil, err
 	}
 	d := &DB{scratch: scratch, snapshot: snapshot, input: tables.Input{Source: snapshot, Runs: runs, Dialect: names}}
 	if err := d.open(ctx); err != nil {
@@ -49,7 +50,7 @@ func Open(ctx context.Context, snapshot *local.Snapshot, runs []*model.Run, name
 }
 
 func (d *DB) open(ctx context.Context) error {
-	files, err := d.snapshot.ParquetFiles(ctx, record.Traces, d.scratch)
+	files, err := d.snapshot.ParquetFiles(ctx, record.Traces, d.scratch.Path)
 	if err != nil {
 		return err
 	}
@@ -75,11 +76,11 @@ func (d *DB) open(ctx context.Context) error {
 	}
 	for _, statement := range []string{
 		"SET memory_limit = " + quote(memoryLimit),
-		"SET temp_directory = " + quote(d.scratch+"/spill"),
+		"SET temp_directory = " + quote(d.scratch.Path+"/spill"),
 		"SET TimeZone = 'UTC'",
 		strings.Join(views, ";"),
 		"SET allowed_paths = " + list(files),
-		"SET allowed_directories = " + list([]string{d.scratch}),
+		"SET allowed_directories = " + list([]string{d.scratch.Path}),
 		"SET allow_community_extensions = false",
 		"SET allow_persistent_secrets = false",
 		"SET enable_external_access = false",
@@ -97,7 +98,7 @@ func (d *DB) open(ctx context.Context) error {
 func (d *DB) link(files []string) (links []string, err error) {
 	links = make([]string, len(files))
 	for i := range files {
-		links[i] = filepath.Join(d.scratch, fmt.Sprintf("link-%d.parquet", i))
+		links[i] = filepath.Join(d.scratch.Path, fmt.Sprintf("link-%d.parquet", i))
 		if files[i], err = filepath.Abs(files[i]); err == nil {
 			err = os.Symlink(files[i], links[i])
 		}
@@ -170,5 +171,5 @@ func (d *DB) Close() {
 	if d.db != nil {
 		d.db.Close()
 	}
-	os.RemoveAll(d.scratch)
+	d.scratch.Remove()
 }
