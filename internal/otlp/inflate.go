@@ -2,13 +2,11 @@ package otlp
 
 import (
 	"bytes"
-	"encoding/binary"
 	"errors"
 	"io"
 	"strings"
 	"sync"
 
-	"github.com/klauspost/compress/flate"
 	"github.com/klauspost/compress/gzip"
 	"github.com/klauspost/compress/zlib"
 	"github.com/klauspost/compress/zstd"
@@ -47,14 +45,10 @@ func inflateGzip(body []byte, held *lease) ([]byte, error) {
 	return readInflated("gzip", r, r.Reset(bytes.NewReader(body)), body, held)
 }
 
-// inflateDeflate takes a zlib stream, which is what HTTP and gRPC mean by
-// deflate, or the raw stream that some clients send.
+// inflateDeflate takes a zlib stream, which is what HTTP and gRPC mean by deflate.
 func inflateDeflate(body []byte, held *lease) ([]byte, error) {
-	if isZlib := len(body) >= 2 && body[0]&0x0f == 8 && binary.BigEndian.Uint16(body)%31 == 0; isZlib {
-		r, err := zlib.NewReader(bytes.NewReader(body))
-		return readInflated("deflate", r, err, body, held)
-	}
-	return readInflated("deflate", flate.NewReader(bytes.NewReader(body)), nil, body, held)
+	r, err := zlib.NewReader(bytes.NewReader(body))
+	return readInflated("deflate, which is a zlib stream", r, err, body, held)
 }
 
 func inflateZstd(body []byte, held *lease) (out []byte, err error) {

@@ -47,27 +47,26 @@ func TestEncodings(t *testing.T) {
 	h := start(t, Config{}, defaultLimits, nil)
 	client := h.grpc()
 	large := strings.Repeat("x", 5<<20) // past gRPC's usual limit
-	for _, name := range []string{"", "gzip", "deflate", "raw", "zstd"} {
+	for _, name := range []string{"", "gzip", "deflate", "zstd"} {
 		pack := func(b []byte) []byte {
 			if name == "" {
 				return b
 			}
 			return compress(name, b)
 		}
-		header := strings.Replace(name, "raw", "deflate", 1)
-		r := h.post("/v1/traces", pack(wire(large)), "Content-Encoding", header)
+		r := h.post("/v1/traces", pack(wire(large)), "Content-Encoding", name)
 		if r.status != http.StatusOK || len(r.body) > 0 || r.header.Get("Content-Type") != protobufType {
 			t.Errorf("protobuf in %q: %+v", name, r)
 		}
 		h.wantOnly("protobuf in "+name, record.Traces, wire(large))
 
-		r = h.post("//v1/traces/", pack([]byte(jsonBody)), "Content-Encoding", header, "Content-Type", "Application/JSON; charset=utf-8")
+		r = h.post("//v1/traces/", pack([]byte(jsonBody)), "Content-Encoding", name, "Content-Type", "Application/JSON; charset=utf-8")
 		if r.status != http.StatusOK || string(r.body) != "{}" || r.header.Get("Content-Type") != jsonType {
 			t.Errorf("JSON in %q: %+v", name, r)
 		}
 		h.wantOnly("JSON in "+name, record.Traces, wire("a"))
 
-		if response, err := client.Export(t.Context(), traces(large), grpc.UseCompressor(header)); err != nil || response.PartialSuccess != nil {
+		if response, err := client.Export(t.Context(), traces(large), grpc.UseCompressor(name)); err != nil || response.PartialSuccess != nil {
 			t.Errorf("gRPC in %q: %v, %v", name, response, err)
 		}
 		h.wantOnly("gRPC in "+name, record.Traces, wire(large))
@@ -170,6 +169,7 @@ func TestRefusals(t *testing.T) {
 		"use gzip":               {415, h.post("/v1/traces", wire("a"), "Content-Encoding", "br")},
 		"not valid gzip":         {400, h.post("/v1/traces", compress("gzip", wire("a"))[:20], "Content-Encoding", "gzip")},
 		"not valid zstd":         {400, h.post("/v1/traces", wire("a"), "Content-Encoding", "zstd")},
+		"which is a zlib stream": {400, h.post("/v1/traces", compress("raw", wire("a")), "Content-Encoding", "deflate")},
 		"not valid deflate":      {400, h.post("/v1/traces", []byte{0xff}, "Content-Encoding", "deflate")},
 		"JSON at byte 30":        {400, h.post("/v1/traces", []byte(jsonBody[:30]), "Content-Type", jsonType)},
 		"nest more than":         {400, h.post("/v1/traces", bytes.Repeat([]byte("["), 9999), "Content-Type", jsonType)},
