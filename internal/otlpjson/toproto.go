@@ -3,6 +3,7 @@ package otlpjson
 import (
 	"bytes"
 	"encoding/binary"
+	"regexp"
 
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/reflect/protoreflect"
@@ -15,10 +16,10 @@ import (
 // request may lie at any depth in them, as in Jaeger's {"result": ...}. JSON
 // without a request gives no Requests and no error. Errors are of type *Error.
 //
-// Beyond the specification it accepts snake_case and retired keys, base64 ids,
-// enum names, bare NaN and infinities, and nulls. Invalid UTF-8 and ids of the
-// wrong length pass through, for ingest to settle. The results do not refer to
-// doc, and may exceed record.MaxRequestBytes.
+// Beyond the specification it accepts snake_case and retired keys, Tempo's
+// "batches", base64 ids, enum names, bare NaN and infinities, and nulls. Invalid
+// UTF-8 and ids of the wrong length pass through, for ingest to settle. The
+// results do not refer to doc, and may exceed record.MaxRequestBytes.
 func ToProto(doc []byte) ([]record.Request, error) {
 	t := transcoder{scanner: scanner{text: doc}}
 	if bom := "\uFEFF"; bytes.HasPrefix(doc, []byte(bom)) {
@@ -88,7 +89,16 @@ func (t *transcoder) search() {
 	}
 }
 
+// TempoBatches is a pattern for the value of "batches", which is Tempo's name
+// for resourceSpans. It tells that from the batches that a training job logs.
+const TempoBatches = `\s*\[\s*\{\s*"(resource"\s*:\s*\{|(scope|instrumentationLibrary)Spans"\s*:)`
+
+var tempoBatches = regexp.MustCompile("^" + TempoBatches)
+
 func (t *transcoder) searchMember(key []byte) {
+	if string(key) == "batches" && tempoBatches.Match(t.text[t.pos:]) {
+		key = []byte("resourceSpans")
+	}
 	signal, f := requestField(key)
 	if f == nil {
 		t.search()

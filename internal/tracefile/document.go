@@ -31,16 +31,17 @@ const (
 	// markBytes is how far into a document its mark is looked for.
 	markBytes = 64 << 10
 	otlpKey   = `"resource(Spans|Metrics|Logs|_spans|_metrics|_logs)"\s*:`
+	tempoKey  = `"batches"\s*:` + otlpjson.TempoBatches
 )
 
 var (
 	// mark shows that a document is telemetry when it cannot be decoded.
-	mark = regexp.MustCompile(`^\{\s*` + otlpKey + `|` + otlpKey + `\s*\[` +
+	mark = regexp.MustCompile(`^\{\s*` + otlpKey + `|` + otlpKey + `\s*\[|` + tempoKey +
 		`|"context":\s*\{\s*"trace_id":\s*"0x|"severity_number":[^{}]*"severity_text"` +
 		`|"traceID"\s*:\s*"\w*",\s*"spans"|"processes"\s*:\s*\{\s*"p\d`)
 
 	// documentStart matches only at the very start of a document.
-	documentStart = regexp.MustCompile(`\{\s*(("result":\s*\{\s*)?` + otlpKey +
+	documentStart = regexp.MustCompile(`\{\s*(("(result|trace)":\s*\{\s*)?` + otlpKey + `|` + tempoKey +
 		`|"name": "[^"\n]*",\s*"context":|"body": |"data":\s*\[\s*\{\s*"traceID")`)
 )
 
