@@ -14,7 +14,7 @@ type deviceClock struct{ launched, finished []int64 }
 // compute returns the kernels of the stream that computes most. Other streams
 // prefetch and copy beside it, and hold the step up only where they stall it.
 func (t *Trace) compute() []kernel {
-	busy, busiest := map[int]int64{}, 0
+	busy, busiest := map[int64]int64{}, int64(0)
 	for _, k := range t.kernels {
 		if k.collective == "" {
 			if busy[k.stream] += k.end - k.start; busy[k.stream] > busy[busiest] {

@@ -1,7 +1,7 @@
 package torchprofile
 
 import (
-	"encoding/json"
+	"io"
 	"strings"
 	"testing"
 )
@@ -15,21 +15,34 @@ func FuzzParse(f *testing.F) {
 {"ph":"X","cat":"cuda_runtime","ts":22,"dur":1,"args":{"correlation":7}},
 {"ph":"X","cat":"kernel","name":"ncclDevKernel_AllReduce","ts":30,"dur":40,"args":{"correlation":7,"stream":2}},
 {"ph":"X","cat":"user_annotation","name":"Optimizer.step#SGD.step","pid":1,"tid":1,"ts":80,"dur":9}]}`)
+	f.Add(`[{"ph":"X","cat":"cpu_op","ts":"5","dur":"1"}] {"a":{},"traceEvents":[]} rest`)
 	f.Fuzz(func(t *testing.T, text string) {
-		trace, offset, err := Parse(strings.NewReader(text))
-		if offset > int64(len(text)) {
-			t.Errorf("the offset is %d of %d bytes", offset, len(text))
-		}
-		if err == nil && strings.HasPrefix(text, "{") && !json.Valid([]byte(text[:offset])) {
-			t.Error("it is taken, but is no JSON")
-		}
-		_, spans := trace.OTLP()
-		earlier := map[string]bool{"": true}
-		for _, span := range spans {
-			if earlier[string(span.SpanId)] || !earlier[string(span.ParentSpanId)] || int64(span.EndTimeUnixNano-span.StartTimeUnixNano) < 0 {
-				t.Errorf("a span that repeats, lacks its parent or runs backwards: %v", span)
+		traces := NewStream(strings.NewReader(text))
+		for traces.Next() {
+			trace, err := traces.Trace()
+			checkSpans(t, trace)
+			if err != nil {
+				return
 			}
-			earlier[string(span.SpanId)] = true
+		}
+		offset, lines := traces.Offset(), traces.Lines()
+		rest, err := io.ReadAll(traces)
+		if err != nil || int(offset)+len(rest) != len(text) || lines > strings.Count(text[:offset], "\n") {
+			t.Errorf("%d bytes and %d lines were read, and %d bytes are left of %d: %v", offset, lines, len(rest), len(text), err)
+		}
+		if offset == 0 && string(rest) != text {
+			t.Errorf("text without a trace became %q", rest)
 		}
 	})
+}
+
+func checkSpans(t *testing.T, trace *Trace) {
+	_, spans := trace.OTLP("")
+	earlier := map[string]bool{"": true}
+	for _, span := range spans {
+		if earlier[string(span.SpanId)] || !earlier[string(span.ParentSpanId)] || int64(span.EndTimeUnixNano-span.StartTimeUnixNano) < 0 {
+			t.Errorf("a span that repeats, lacks its parent or runs backwards: %v", span)
+		}
+		earlier[string(span.SpanId)] = true
+	}
 }

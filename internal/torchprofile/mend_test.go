@@ -18,6 +18,14 @@ func asKinetoWrites(name string) string {
 	return `{"schemaVersion": 1, "traceEvents": [` + strings.Join(events, ",") + "]}"
 }
 
+func parse(r io.Reader) (*Trace, error) {
+	traces := NewStream(r)
+	if !traces.Next() {
+		return new(Trace), errors.New("it is not taken for a trace")
+	}
+	return traces.Trace()
+}
+
 func TestNamesThatTheProfilerDidNotEscape(t *testing.T) {
 	for written, want := range map[string]string{
 		`{"device": "cpu"}(12): run`:   `{'device': 'cpu'}(12): run`,
@@ -29,7 +37,7 @@ func TestNamesThatTheProfilerDidNotEscape(t *testing.T) {
 		`escaped \"well\" \u00e9\\`:    `escaped "well" é\`,
 	} {
 		for _, spaces := range []int{0, mendingBytes - 150} {
-			trace, _, err := Parse(iotest.HalfReader(strings.NewReader(strings.Repeat(" ", spaces) + asKinetoWrites(written))))
+			trace, err := parse(iotest.HalfReader(strings.NewReader(strings.Replace(asKinetoWrites(written), "[", strings.Repeat(" ", spaces)+"[", 1))))
 			if err != nil || len(trace.annotations) != 3 || trace.annotations[1].name != want {
 				t.Errorf("%q after %d spaces: got %+v, %v", written, spaces, trace.annotations, err)
 			}

@@ -3,6 +3,7 @@ package torchprofile
 import (
 	"encoding/binary"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -15,27 +16,47 @@ import (
 	"github.com/steplens/steplens/internal/record"
 )
 
-// Dated reports whether the trace's times are known. Some versions write their base last, so a cut loses it.
-func (t *Trace) Dated() bool {
-	return len(t.annotations) > 0 && record.Timed(t.base+t.annotations[0].start, t.base+t.annotations[0].start)
+// LostItsDate reports whether a trace that is cut off lacks its base time, which some versions write last.
+func (t *Trace) LostItsDate() bool {
+	all := t.spans()
+	return len(all) == 0 || !t.isArray && !t.isDated(all[0].start)
 }
 
-// OTLP returns the rank's resource and spans, or no spans if the trace has no
-// annotation. Ids come from the content, so that a second import adds nothing.
-func (t *Trace) OTLP() (resource []*commonpb.KeyValue, spans []*tracepb.Span) {
+// MayBeForeign reports whether nothing shows that a trace is PyTorch's. Other programs write arrays of such events too.
+func (t *Trace) MayBeForeign() bool { return t.isArray && len(t.spans()) == 0 }
+
+func (t *Trace) isDated(at int64) bool { return t.base+at >= record.EarliestUnixNano }
+
+// OTLP returns the rank's resource and spans, or no spans if the trace is not
+// PyTorch's. file is the name of its file, if it has one. Ids come from the
+// content, so that a second import adds nothing.
+func (t *Trace) OTLP(file string) (resource []*commonpb.KeyValue, spans []*tracepb.Span) {
 	all := t.spans()
 	if len(all) == 0 {
 		return nil, nil
 	}
-	start, pid := t.base+all[0].start, strings.Trim(t.mainThread().pid, `"`)
-	seed := xxh3.HashString(fmt.Sprint(start, t.Rank, pid))
+	// The profiler opens one more step after the last, and closes it when it stops.
+	if last := len(all) - 1; last > 0 && all[last].step != none && !t.workedIn(all[last].interval) {
+		all = all[:last]
+	}
+	base := t.base
+	if !t.isDated(all[0].start) {
+		// Reports leave out earlier times. Traces from one clock keep their distance.
+		base = record.EarliestUnixNano
+	}
+	resource = t.resource(t.name(file), all)
+	seed := xxh3.HashString(fmt.Sprint(base + all[0].start))
+	for _, attribute := range resource {
+		v := attribute.Value
+		seed = xxh3.HashStringSeed(fmt.Sprint(attribute.Key, v.GetStringValue(), v.GetIntValue()), seed)
+	}
 
 	var open []*tracepb.Span
 	for i, s := range all {
 		hash := xxh3.Hash128Seed(binary.LittleEndian.AppendUint64(nil, uint64(i)), seed).Bytes()
 		out := &tracepb.Span{
 			TraceId: hash[:], SpanId: hash[8:], Name: s.name, Kind: tracepb.Span_SPAN_KIND_INTERNAL,
-			StartTimeUnixNano: uint64(t.base + s.start), EndTimeUnixNano: uint64(t.base + s.end),
+			StartTimeUnixNano: uint64(base + s.start), EndTimeUnixNano: uint64(base + s.end),
 		}
 		for len(open) > 0 && open[len(open)-1].EndTimeUnixNano < max(out.EndTimeUnixNano, out.StartTimeUnixNano+1) {
 			open = open[:len(open)-1]
@@ -49,37 +70,65 @@ func (t *Trace) OTLP() (resource []*commonpb.KeyValue, spans []*tracepb.Span) {
 		if s.device != none {
 			out.Attributes = append(out.Attributes, keyvalue.Of("steplens.device.duration_seconds", float64(s.device)/1e9))
 		}
-		// The profiler opens one more step after the last, and closes it when it stops.
-		if s.step != none && i > 0 && i == len(all)-1 && !t.workedIn(s.interval) {
-			continue
-		}
-		if spans = append(spans, out); !strings.HasSuffix(s.name, asyncSuffix) {
+		spans = append(spans, out)
+		if !strings.HasSuffix(s.name, asyncSuffix) {
 			open = append(open, out)
 		}
 	}
-	return t.resource(start, pid, seed), spans
+	// The id is the trace's own, and merges with those of its job's other traces.
+	started := model.Instant(base + all[0].start).Format("20060102-150405")
+	return append(resource, keyvalue.Of("run.id", fmt.Sprintf("profile-%s-%08x", started, uint32(seed)))), spans
 }
 
 func (t *Trace) workedIn(step interval) bool { return within(union(t.operators), step) != nil }
 
-// resource gives the file an id of its own, which merges with those of the ranks that ran beside it.
-func (t *Trace) resource(start int64, pid string, seed uint64) []*commonpb.KeyValue {
+// resource says all that is known of the process, other than its run.
+func (t *Trace) resource(name string, all []span) []*commonpb.KeyValue {
 	list := []*commonpb.KeyValue{
-		keyvalue.Of("service.name", "pytorch-profiler"),
-		keyvalue.Of("run.id", fmt.Sprintf("profile-%s-%04x", model.Instant(start).Format("20060102-150405"), uint16(seed))),
+		keyvalue.Of("service.name", model.ProfilerService),
 		keyvalue.Of("steplens.run.provisional", true),
 	}
-	if t.Rank != model.Unknown {
-		list = append(list, keyvalue.Of("dl.rank", t.Rank))
+	rank := t.rank
+	if rank < 0 {
+		rank = rankIn(name)
 	}
-	if t.worldSize != model.Unknown {
+	isCollective := func(s span) bool { return strings.HasSuffix(s.name, asyncSuffix) }
+	if rank >= 0 {
+		list = append(list, keyvalue.Of("dl.rank", rank))
+	} else if slices.ContainsFunc(all, isCollective) {
+		list = append(list, keyvalue.Of(model.ProfileName, name))
+	}
+	if t.worldSize > 0 {
 		list = append(list, keyvalue.Of("dl.world_size", t.worldSize))
 	}
 	if t.host != "" {
 		list = append(list, keyvalue.Of("host.name", t.host))
 	}
-	if n, err := strconv.ParseInt(pid, 10, 64); err == nil {
-		list = append(list, keyvalue.Of("process.pid", n))
+	if pid, err := strconv.ParseInt(t.mainThread().pid, 10, 64); err == nil {
+		list = append(list, keyvalue.Of("process.pid", pid))
+	}
+	if !t.isDated(all[0].start) {
+		list = append(list, keyvalue.Of(model.ProfileUndated, true))
+	}
+	if slices.ContainsFunc(t.annotations, func(a annotation) bool { return stepOf(a) != none }) {
+		first, last := stepRange(all)
+		list = append(list, keyvalue.Of(model.ProfileFirstStep, first), keyvalue.Of(model.ProfileLastStep, last),
+			keyvalue.Of(model.ProfileFirstEvent, t.firstEvent))
 	}
 	return list
+}
+
+// stepRange returns the numbers of the first and the last step.
+func stepRange(all []span) (first, last int64) {
+	first, last = none, none
+	for _, s := range all {
+		if s.step == none {
+			continue
+		}
+		if first == none {
+			first = s.step
+		}
+		last = s.step
+	}
+	return first, last
 }

@@ -9,28 +9,16 @@ import (
 	"cmp"
 	"encoding/json"
 	"errors"
-	"fmt"
-	"io"
-	"regexp"
 	"strconv"
 	"strings"
 
 	"github.com/steplens/steplens/internal/model"
 )
 
-// firstKey matches the keys that the profiler, or a tool that rewrote its output, puts first.
-var firstKey = regexp.MustCompile(`^\x{FEFF}?\s*\{\s*"(schemaVersion|deviceProperties|distributedInfo|baseTimeNanoseconds|displayTimeUnit|traceEvents)"`)
-
-// otherKey tells a trace from other JSON that has a schema's version.
-var otherKey = regexp.MustCompile(`"(deviceProperties|distributedInfo|baseTimeNanoseconds|traceEvents)"\s*:`)
-
-// Starts reports whether the first bytes of a file are those of a trace.
-func Starts(head []byte) bool { return firstKey.Match(head) && otherKey.Match(head) }
-
 // interval is in nanoseconds from the trace's base time.
 type interval struct{ start, end int64 }
 
-// thread is a pid and a tid as written, since old traces have them as text.
+// thread is a pid and a tid as text, since they need not be numbers.
 type thread struct{ pid, tid string }
 
 type annotation struct {
@@ -42,19 +30,24 @@ type annotation struct {
 type kernel struct {
 	interval
 	correlation int64
-	stream      int
+	stream      int64
 	// collective is the name of what a communication kernel does, and empty for any other.
 	collective string
 }
 
-// Trace is what is kept of one file.
+// Trace is what is kept of one trace.
 type Trace struct {
-	// Rank is model.Unknown if the trace does not give it.
-	Rank int
-
-	worldSize   int
-	host        string
-	base        int64
+	// rank and worldSize are model.Unknown if the trace does not give them.
+	rank, worldSize int64
+	host            string
+	// writtenAs is the path that the profiler wrote to.
+	writtenAs string
+	isArray   bool
+	base      int64
+	// recorded is the time that the profiler says it was on.
+	recorded []interval
+	// firstEvent is the least id of an annotation, or 0.
+	firstEvent  int64
 	annotations []annotation
 	operators   []interval
 	backward    []interval
@@ -65,29 +58,25 @@ type Trace struct {
 
 type event struct {
 	Ph, Cat, Name string
-	Ts, Dur       json.Number
+	Ts, Dur       number
 	Pid, Tid      json.RawMessage
 	Args          struct {
-		Correlation int64
-		Stream      int
-		Collective  string `json:"Collective name"`
+		Correlation, Stream number
+		ID                  number `json:"External id"`
+		Collective          string `json:"Collective name"`
 	}
+	// TraceEvents is there if what should be an event is another whole trace.
+	TraceEvents json.RawMessage
 }
 
-// Parse reads a trace. If it is cut off, the error is io.ErrUnexpectedEOF and
-// the Trace has what came before. The offset says how far reading came.
-func Parse(r io.Reader) (t *Trace, offset int64, err error) {
-	t = &Trace{Rank: model.Unknown, worldSize: model.Unknown, launches: map[int64]int64{}}
-	source := &boundedReader{Reader: mendNames(r)}
-	decoder := json.NewDecoder(source)
-	source.decoder = decoder
-	if err = t.readObject(decoder); errors.Is(err, io.EOF) {
-		err = io.ErrUnexpectedEOF
-	}
-	return t, decoder.InputOffset(), err
+func newTrace(isArray bool) *Trace {
+	return &Trace{rank: model.Unknown, worldSize: model.Unknown, isArray: isArray, launches: map[int64]int64{}}
 }
 
-func (t *Trace) readObject(decoder *json.Decoder) error {
+func (t *Trace) read(decoder *json.Decoder) error {
+	if t.isArray {
+		return t.readEvents(decoder)
+	}
 	if _, err := decoder.Token(); err != nil {
 		return err
 	}
@@ -96,26 +85,43 @@ func (t *Trace) readObject(decoder *json.Decoder) error {
 		if err != nil {
 			return err
 		}
-		switch key {
-		case "traceEvents":
-			err = t.readEvents(decoder)
-		case "baseTimeNanoseconds":
-			err = decoder.Decode(&t.base)
-		case "host_name":
-			err = decoder.Decode(&t.host)
-		case "distributedInfo":
-			err = decoder.Decode(&struct {
-				Rank      *int
-				WorldSize *int `json:"world_size"`
-			}{&t.Rank, &t.worldSize})
-		default:
-			err = decoder.Decode(new(json.RawMessage))
-		}
-		if err != nil {
+		if err := t.readMember(key, decoder); err != nil {
 			return err
 		}
 	}
 	_, err := decoder.Token()
+	return err
+}
+
+func (t *Trace) readMember(key json.Token, decoder *json.Decoder) error {
+	switch key {
+	case "traceEvents":
+		return t.readEvents(decoder)
+	case "host_name":
+		return decodeLoosely(decoder, &t.host)
+	case "traceName":
+		return decodeLoosely(decoder, &t.writtenAs)
+	case "baseTimeNanoseconds":
+		var base number
+		err := decoder.Decode(&base)
+		return cmp.Or(err, base.readInto(&t.base, "baseTimeNanoseconds"))
+	case "distributedInfo":
+		var info struct {
+			Rank      number
+			WorldSize number `json:"world_size"`
+		}
+		err := decodeLoosely(decoder, &info)
+		return cmp.Or(err, info.Rank.readInto(&t.rank, "the rank"), info.WorldSize.readInto(&t.worldSize, "world_size"))
+	}
+	return decoder.Decode(new(json.RawMessage))
+}
+
+// decodeLoosely passes over values of another type than expected, since a job may add any metadata and arguments.
+func decodeLoosely(decoder *json.Decoder, into any) error {
+	err := decoder.Decode(into)
+	if _, otherType := errors.AsType[*json.UnmarshalTypeError](err); otherType {
+		return nil
+	}
 	return err
 }
 
@@ -127,13 +133,24 @@ func (t *Trace) readEvents(decoder *json.Decoder) error {
 	}
 	for decoder.More() {
 		var e event
-		// Arguments are free-form, so one of another type is no damage.
-		if err := decoder.Decode(&e); err != nil && !errors.As(err, new(*json.UnmarshalTypeError)) {
+		if err := decodeLoosely(decoder, &e); err != nil {
 			return err
 		}
-		start, startOK := nanoseconds(e.Ts)
-		length, lengthOK := nanoseconds(e.Dur)
-		if e.Ph == "X" && startOK && lengthOK {
+		if e.TraceEvents != nil {
+			return errors.New("it is cut off, and another is joined on to it; name each file")
+		}
+		if e.Ph != "X" || e.Ts == "" || e.Dur == "" {
+			continue
+		}
+		const microsecondDigits = 3
+		start, startErr := e.Ts.scaled(microsecondDigits)
+		length, lengthErr := e.Dur.scaled(microsecondDigits)
+		switch {
+		case errors.Is(startErr, strconv.ErrSyntax):
+			return e.Ts.invalid("an event's ts")
+		case errors.Is(lengthErr, strconv.ErrSyntax):
+			return e.Dur.invalid("an event's dur")
+		case startErr == nil && lengthErr == nil && start >= 0 && length >= 0: // An event that never ended has an impossible length.
 			t.add(&e, interval{start, start + length})
 		}
 	}
@@ -141,28 +158,28 @@ func (t *Trace) readEvents(decoder *json.Decoder) error {
 	return err
 }
 
-// nanoseconds reads microseconds. A float64 would lose the fraction of a time since 1970.
-func nanoseconds(microseconds json.Number) (int64, bool) {
-	text := string(microseconds)
-	if strings.ContainsAny(text, "eE") {
-		value, _ := microseconds.Float64()
-		text = strconv.FormatFloat(value, 'f', 3, 64)
-	}
-	whole, fraction, _ := strings.Cut(text, ".")
-	n, err := strconv.ParseInt(whole+(fraction + "000")[:3], 10, 63)
-	return n, err == nil && whole != "" && n >= 0
-}
-
 func (t *Trace) add(e *event, at interval) {
-	switch category := strings.ToLower(e.Cat); category {
+	category := strings.ToLower(e.Cat)
+	if string(e.Pid) == `"CPU functions"` { // as in the array that the profiler's list of events exports
+		category = "operator"
+	}
+	switch category {
+	case "trace":
+		if strings.HasPrefix(e.Name, "PyTorch Profiler") {
+			t.recorded = append(t.recorded, at)
+		}
 	case "kernel", "gpu_memcpy", "gpu_memset", "memcpy", "memset":
-		t.kernels = append(t.kernels, kernel{at, e.Args.Correlation, e.Args.Stream, collectiveOf(e)})
+		t.kernels = append(t.kernels, kernel{at, e.Args.Correlation.orZero(), e.Args.Stream.orZero(), collectiveOf(e)})
 	case "cuda_runtime", "cuda_driver", "runtime":
-		t.launches[e.Args.Correlation] = at.start
+		t.launches[e.Args.Correlation.orZero()] = at.start
 	case "user_annotation", "cpu_op", "operator":
 		// In old traces, annotations stand among the operators; PyTorch's own have a # in them.
 		if category == "user_annotation" || strings.Contains(e.Name, "#") {
-			t.annotations = append(t.annotations, annotation{at, e.Name, thread{string(e.Pid), string(e.Tid)}})
+			on := thread{strings.Trim(string(e.Pid), `"`), strings.Trim(string(e.Tid), `"`)}
+			t.annotations = append(t.annotations, annotation{at, e.Name, on})
+			if id := e.Args.ID.orZero(); id > 0 && (t.firstEvent == 0 || id < t.firstEvent) {
+				t.firstEvent = id
+			}
 			return
 		}
 		t.operators = append(t.operators, at)
@@ -189,23 +206,4 @@ func collectiveOf(e *event) string {
 		}
 	}
 	return "nccl:kernel"
-}
-
-// maxValueBytes is far above any one event or piece of metadata.
-const maxValueBytes = 64 << 20
-
-// boundedReader stops a decoder that would buffer one endless value.
-type boundedReader struct {
-	io.Reader
-	decoder *json.Decoder
-	read    int64
-}
-
-func (r *boundedReader) Read(p []byte) (int, error) {
-	if r.read-r.decoder.InputOffset() > maxValueBytes {
-		return 0, fmt.Errorf("one event is over %d MiB", maxValueBytes>>20)
-	}
-	n, err := r.Reader.Read(p)
-	r.read += int64(n)
-	return n, err
 }

@@ -12,6 +12,8 @@ const (
 	stepName     = "step"
 	backwardName = "backward"
 	waitName     = "collective wait"
+	// wholeName is the one span of a trace that has no other.
+	wholeName = "profile"
 	// asyncSuffix marks a collective's whole time, which overlaps other work.
 	asyncSuffix = " (async)"
 )
@@ -46,6 +48,9 @@ func (t *Trace) HasSteps() bool { return slices.ContainsFunc(t.annotations, mark
 
 // mainThread is the one with the steps, or else the first annotation.
 func (t *Trace) mainThread() thread {
+	if len(t.annotations) == 0 {
+		return thread{}
+	}
 	return t.annotations[max(0, slices.IndexFunc(t.annotations, marksStep))].thread
 }
 
@@ -70,10 +75,21 @@ func optimizerSteps(phases []span) (steps []span) {
 	return steps
 }
 
+// whole returns a span over all that the profiler recorded, so that a trace
+// without annotations is still a run, whose report can say how to get steps.
+func (t *Trace) whole() []span {
+	all := slices.Concat(t.recorded, t.operators)
+	if len(all) == 0 {
+		return nil
+	}
+	all = union(all)
+	return []span{{interval{all[0].start, all[len(all)-1].end}, wholeName, none, none}}
+}
+
 // spans returns the rank's spans, each before those within it.
 func (t *Trace) spans() []span {
 	if len(t.annotations) == 0 {
-		return nil
+		return t.whole()
 	}
 	main := t.mainThread()
 	var phases, async []span

@@ -40,7 +40,7 @@ func startsFrame(b []byte) bool {
 	if size == 0 || b[0] >= '\t' {
 		return false
 	}
-	return bytes.HasPrefix(payload, zstdCodec.magic) || bytes.HasPrefix(payload, []byte(`{"resource`)) ||
+	return hasPrefix(payload, zstdMagic) || bytes.HasPrefix(payload, []byte(`{"resource`)) ||
 		size <= 3 && bytes.HasPrefix(payload, []byte("{}")) || startsRequest(payload)
 }
 
@@ -73,14 +73,14 @@ func (r *reader) readFrames(content io.Reader, disk *meter) error {
 	var (
 		frame   bytes.Buffer
 		in      = &pushback{src: content}
-		decoder = &frameDecoder{Decoder: newZstd()}
+		decoder = &frameDecoder{Decoder: newZstd(nil), disk: disk}
 		lost    bool // whether the last length was impossible
 	)
 	for {
 		if err := r.save(); err != nil {
 			return err
 		}
-		if disk.isBomb(decoder.bytes) {
+		if disk.isBomb() {
 			return r.unreadable(errBomb)
 		}
 		frame.Reset()
@@ -140,7 +140,7 @@ func (r *reader) endRecords(bytes int, err error) error {
 // frameDecoder decompresses the payloads of one file, and counts their bytes.
 type frameDecoder struct {
 	*zstd.Decoder
-	bytes int64
+	disk *meter
 }
 
 // decode streams, since DecodeAll copies all that it has at each zstd frame of a payload.
@@ -148,7 +148,7 @@ func (d *frameDecoder) decode(payload []byte) (content []byte, err error) {
 	if err = d.Reset(bytes.NewReader(payload)); err == nil {
 		content, err = io.ReadAll(io.LimitReader(d, maxDocumentBytes+1))
 	}
-	d.bytes += int64(len(content))
+	d.disk.inflated += int64(len(content))
 	if len(content) > maxDocumentBytes || errors.Is(err, zstd.ErrDecoderSizeExceeded) {
 		return nil, errDocumentTooLarge
 	} else if err != nil {
@@ -159,7 +159,7 @@ func (d *frameDecoder) decode(payload []byte) (content []byte, err error) {
 
 // frame ingests one frame's payload, unless a fault keeps it from being decoded.
 func (r *reader) frame(payload []byte, decoder *frameDecoder) (fault, err error) {
-	if bytes.HasPrefix(payload, zstdCodec.magic) {
+	if hasPrefix(payload, zstdMagic) {
 		if payload, fault = decoder.decode(payload); fault != nil {
 			return fault, nil
 		}

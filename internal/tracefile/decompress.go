@@ -2,7 +2,6 @@ package tracefile
 
 import (
 	"bufio"
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -18,36 +17,32 @@ const (
 	maxRatio = 1000
 	// maxWindow is what `zstd --long` uses.
 	maxWindow = 128 << 20
-	// trialBytes holds a header and the largest zstd block.
-	trialBytes = 132 << 10
+
+	gzipMagic = "\x1f\x8b\x08"
+	zstdMagic = "\x28\xb5\x2f\xfd"
 )
 
 var errBomb = fmt.Errorf("it expands more than %d times; if it is telemetry, decompress it first", maxRatio)
 
-// isBomb reports whether so many bytes are too many to have come from those read.
-func (m *meter) isBomb(inflated int64) bool {
-	return inflated > maxDocumentBytes && inflated > maxRatio*m.bytes
-}
-
-type decoder interface {
-	io.Reader
-	Reset(io.Reader) error
+// isBomb reports whether the file has given too many bytes for those that were read of it.
+func (m *meter) isBomb() bool {
+	given := max(m.inflated, m.extracted)
+	return given > maxDocumentBytes && given > maxRatio*m.bytes
 }
 
 type codec struct {
-	name       string
-	magic      []byte
-	newDecoder func() decoder
+	name string
+	open func(io.Reader) (io.Reader, error)
 }
 
 var (
-	gzipCodec = &codec{"gzip", []byte{0x1f, 0x8b, 8}, func() decoder { return new(gzip.Reader) }}
-	zstdCodec = &codec{"zstd", []byte{0x28, 0xb5, 0x2f, 0xfd}, func() decoder { return newZstd() }}
+	gzipCodec = &codec{"gzip", func(src io.Reader) (io.Reader, error) { return gzip.NewReader(src) }}
+	zstdCodec = &codec{"zstd", func(src io.Reader) (io.Reader, error) { return newZstd(src), nil }}
 )
 
 // newZstd returns a decoder that starts no goroutine, and so needs no Close.
-func newZstd() *zstd.Decoder {
-	d, _ := zstd.NewReader(nil, // the options are valid
+func newZstd(src io.Reader) *zstd.Decoder {
+	d, _ := zstd.NewReader(src, // the options are valid
 		zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(maxWindow), zstd.WithDecoderMaxMemory(maxDocumentBytes))
 	return d
 }
@@ -55,107 +50,66 @@ func newZstd() *zstd.Decoder {
 func codecOf(head []byte) *codec {
 	skippableFrame := len(head) >= 4 && head[0]&0xf0 == 0x50 && string(head[1:4]) == "\x2a\x4d\x18" // as pzstd starts with
 	switch {
-	case bytes.HasPrefix(head, gzipCodec.magic):
+	case hasPrefix(head, gzipMagic):
 		return gzipCodec
-	case bytes.HasPrefix(head, zstdCodec.magic), skippableFrame:
+	case hasPrefix(head, zstdMagic), skippableFrame:
 		return zstdCodec
 	}
 	return nil
 }
 
-// inflater decompresses a file that may be cut off, and appended to after that.
-//
-// A decoder that ran from a stump into the next run's header would make up
-// plausible text from earlier matches before it failed. So the input is divided
-// beforehand, at each header from which text can be decoded, and each member
-// gets a fresh start.
+// inflater decompresses a file. One that is cut off simply ends, with cut set.
 type inflater struct {
-	members memberReader
-	decoder decoder
-	active  bool // whether the decoder is within a member
+	codec   *codec
+	src     *countingReader
+	decoder io.Reader // nil until the first read
 	disk    *meter
-	bytes   int64
 	cut     bool
 }
 
 func newInflater(c *codec, src *bufio.Reader, disk *meter) *inflater {
-	f := &inflater{members: memberReader{codec: c, src: src, trial: c.newDecoder()}, decoder: c.newDecoder(), disk: disk}
-	// Other content may hold headers of its own, stored as they are.
-	f.members.divide = f.members.startsText()
-	return f
+	return &inflater{codec: c, src: newCountingReader(src), disk: disk}
 }
 
 func (f *inflater) Read(p []byte) (n int, err error) {
-	for n == 0 && err == nil {
-		if !f.active {
-			if err := f.members.next(); err != nil {
-				return 0, err
-			}
-			err = f.decoder.Reset(&f.members)
-		}
-		if err == nil {
-			n, err = f.decoder.Read(p)
-		}
-		f.active = err == nil
-		if cut := errors.Is(err, io.ErrUnexpectedEOF); cut || errors.Is(err, io.EOF) {
-			f.cut, err = f.cut || cut, nil
-		}
+	if f.decoder == nil {
+		f.decoder, err = f.codec.open(f.src.buffer)
 	}
-	if f.bytes += int64(n); f.disk.isBomb(f.bytes) {
+	if err == nil {
+		n, err = f.decoder.Read(p)
+	}
+	f.disk.inflated += int64(n)
+	switch {
+	case f.disk.isBomb():
 		return 0, errBomb
-	}
-	if err != nil && !errors.Is(err, errBomb) {
-		err = fmt.Errorf("the %s data is damaged: %w", f.members.codec.name, err)
+	case errors.Is(err, io.ErrUnexpectedEOF):
+		f.cut = true
+		return n, io.EOF
+	case err != nil && !errors.Is(err, io.EOF):
+		return n, fmt.Errorf("the %s data is damaged at or before byte %d of the file (%w); copy it again, or keep what '%[1]s -dc' gives",
+			f.codec.name, f.src.offset(), err)
 	}
 	return n, err
 }
 
-// memberReader reads compressed bytes, giving io.EOF at the start of the next member.
-type memberReader struct {
-	codec  *codec
-	src    *bufio.Reader
-	trial  decoder
-	divide bool
-	clear  int // bytes ahead that are known to start no member
+// countingReader knows how far a decoder has read. The decoder is given the
+// buffer itself, since gzip's is much faster with one.
+type countingReader struct {
+	buffer *bufio.Reader
+	src    io.Reader
+	bytes  int64
 }
 
-// next begins a member, or returns io.EOF.
-func (m *memberReader) next() error {
-	m.clear = 1
-	_, err := m.src.Peek(1)
-	return err
+func newCountingReader(src *bufio.Reader) *countingReader {
+	c := &countingReader{src: src}
+	c.buffer = bufio.NewReader(c)
+	return c
 }
 
-func (m *memberReader) Read(p []byte) (int, error) {
-	if !m.divide {
-		return m.src.Read(p)
-	}
-	if m.clear == 0 {
-		const stride = 32 << 10
-		ahead, err := m.src.Peek(stride + len(m.codec.magic) - 1)
-		switch i := bytes.Index(ahead, m.codec.magic); {
-		case len(ahead) == 0:
-			return 0, err
-		case i < 0:
-			m.clear = min(len(ahead), stride)
-		case i == 0 && m.startsText():
-			return 0, io.EOF
-		default:
-			m.clear = max(i, 1)
-		}
-	}
-	n, err := m.src.Read(p[:min(len(p), m.clear)])
-	m.clear -= n
+func (c *countingReader) Read(p []byte) (int, error) {
+	n, err := c.src.Read(p)
+	c.bytes += int64(n)
 	return n, err
 }
 
-// startsText reports whether the bytes ahead decompress to text.
-func (m *memberReader) startsText() bool {
-	ahead, _ := m.src.Peek(trialBytes) // less will do at the end
-	if m.trial.Reset(bytes.NewReader(ahead)) != nil {
-		return false
-	}
-	var head [256]byte
-	n, _ := io.ReadFull(m.trial, head[:]) // only what comes out matters
-	return n > 0 && codecOf(head[:n]) == nil && kindOf(head[:n]) == lines
-}
+func (c *countingReader) offset() int64 { return c.bytes - int64(c.buffer.Buffered()) }

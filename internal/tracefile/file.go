@@ -2,15 +2,16 @@ package tracefile
 
 import (
 	"bufio"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"maps"
 	"os"
+	"path/filepath"
 	"slices"
 
 	"github.com/steplens/steplens/internal/record"
-	"github.com/steplens/steplens/internal/torchprofile"
 )
 
 // maxWarnings for one file, so that one damaged throughout does not flood the log.
@@ -21,14 +22,19 @@ type file struct {
 	path    string
 	growing bool     // an unfinished end is waited for
 	saved   position // all before it has been ingested
-	warned  map[string]bool
+	*notes
 }
+
+// notes is what has been said of a file and of any members in it, so that it is said once.
+type notes struct{ warned, skipped map[string]bool }
 
 // position is a place in a file's content, with all that is needed to go on from it.
 type position struct {
 	layout layout
 	offset int64 // in the decompressed, decoded content
 	found  bool  // whether telemetry has been seen
+	// readAgain says that the text ended where a profiler trace may yet start, and that is read only whole.
+	readAgain bool
 	textState
 }
 
@@ -87,17 +93,44 @@ func (j *job) read(f *file, e entry) (why, err error) {
 		}
 		defer src.Close()
 	}
+	disk := &meter{job: j, src: src}
+	in := input{Reader: disk, size: -1, disk: disk}
+	if e.isRegular() {
+		in.base, in.size, in.regular = filepath.Base(e.path), e.size(), src
+	} else {
+		pipe := newInterruptible(j.ctx, src)
+		defer pipe.Close()
+		disk.src = pipe
+	}
+	if f.notes == nil {
+		f.notes = &notes{warned: map[string]bool{}, skipped: map[string]bool{}}
+	}
+	return j.readInput(f, in)
+}
+
+// readInput reads a file that is open, or a member of an archive.
+func (j *job) readInput(f *file, in input) (why, err error) {
 	r := &reader{job: j, file: f, position: f.saved.clone()}
-	err = r.read(src, e.isRegular())
-	if _, damaged := errors.AsType[*Error](err); damaged {
-		err = errors.Join(err, r.flush())
+	content := unpack(in)
+	if content.layout != r.layout || r.readAgain {
+		r.position = position{layout: content.layout}
 	}
 	switch {
-	case err != nil:
-		return nil, err
-	case r.found:
+	case content.refusal != nil:
+		return content.refusal, nil
+	case content.layout.kind == tarArchive, content.layout.kind == zipArchive:
+		return r.readArchive(content, in)
+	}
+	err = r.read(content, in)
+	if _, damaged := errors.AsType[*Error](err); damaged {
+		err = cmp.Or(r.flush(), err)
+	}
+	if r.found {
 		j.summary.Files++
-		return nil, nil
+	}
+	switch {
+	case err != nil, r.found:
+		return nil, err
 	case r.doubt != nil:
 		return r.doubt, nil
 	}
@@ -106,36 +139,22 @@ func (j *job) read(f *file, e entry) (why, err error) {
 
 // skippable is how much of the file on disk need not be read again.
 func (f *file) skippable() int64 {
-	if !f.saved.layout.direct {
+	if !f.saved.layout.direct || f.saved.readAgain {
 		return 0
 	}
 	return f.saved.offset
 }
 
-func (r *reader) read(src *os.File, seekable bool) error {
-	var raw io.Reader = src
-	if !seekable {
-		pipe := newInterruptible(r.ctx, src)
-		defer pipe.Close()
-		raw = pipe
-	}
-	disk := &meter{job: r.job, src: raw}
-	content := unpack(disk)
-	if content.layout != r.layout {
-		r.position = position{layout: content.layout}
-	}
-	if err := r.resume(content, src, disk); err != nil {
+func (r *reader) read(content *content, in input) error {
+	if err := r.resume(content, in); err != nil {
 		return r.unreadable(err)
 	}
 	var err error
 	switch content.layout.kind {
 	case lines:
-		if head, _ := content.Peek(headBytes); r.offset == 0 && torchprofile.Starts(head) {
-			return r.readProfile(content.Reader)
-		}
-		err = r.readText(content.Reader)
+		err = r.readProfilesAndText(content.Reader, in.base)
 	case frames:
-		err = r.readFrames(content.Reader, disk)
+		err = r.readFrames(content.Reader, in.disk)
 	case message:
 		err = r.readMessage(content.Reader)
 	case unknown:
@@ -153,7 +172,7 @@ func (r *reader) read(src *os.File, seekable bool) error {
 }
 
 // resume moves content on to the reader's offset.
-func (r *reader) resume(content *content, src io.Seeker, disk *meter) error {
+func (r *reader) resume(content *content, in input) error {
 	if r.offset == 0 {
 		return nil
 	}
@@ -161,8 +180,8 @@ func (r *reader) resume(content *content, src io.Seeker, disk *meter) error {
 		_, err := io.CopyN(io.Discard, content, r.offset)
 		return err
 	}
-	content.Reader = bufio.NewReaderSize(disk, bufferBytes)
-	_, err := src.Seek(r.offset, io.SeekStart)
+	content.Reader = bufio.NewReaderSize(in, bufferBytes)
+	_, err := in.regular.Seek(r.offset, io.SeekStart)
 	return err
 }
 
@@ -197,6 +216,9 @@ func (r *reader) at(line int, err error) *Error {
 	return &Error{Path: r.name(), Line: line, Offset: r.offset, Err: err}
 }
 
+// whole places err at no one place in the file.
+func (r *reader) whole(err error) *Error { return &Error{Path: r.name(), Offset: -1, Err: err} }
+
 // damage returns err, or nil if reading should go on.
 func (r *reader) damage(err *Error) error {
 	switch {
@@ -220,9 +242,6 @@ func (r *reader) warn(err *Error) {
 	r.cutOff = r.cutOff || errors.Is(err, ErrCutOff)
 	if r.tentative || r.warned[err.Error()] || len(r.warned) >= maxWarnings {
 		return
-	}
-	if r.warned == nil {
-		r.warned = map[string]bool{}
 	}
 	r.warned[err.Error()] = true
 	r.opts.Warn(err)

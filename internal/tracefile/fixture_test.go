@@ -119,12 +119,14 @@ func read(t *testing.T, content string) (*sink, error) {
 	return s, err
 }
 
-// otlp, pb, console and jaeger each give one span of the given name.
+// otlp, tempo, pb, console and jaeger each give one span of the given name.
 func otlp(name string) string {
 	return `{"resourceSpans":[{"resource":{"attributes":[{"key":"service.name","value":{"stringValue":"job"}}]},"scopeSpans":[{"spans":[` +
 		`{"traceId":"0102030405060708090a0b0c0d0e0f10","spanId":"0102030405060708","name":"` + name +
 		`","startTimeUnixNano":"1700000000000000000","endTimeUnixNano":"1700000001000000000"}]}]}]}` + "\n"
 }
+
+func tempo(name string) string { return strings.Replace(otlp(name), "resourceSpans", "batches", 1) }
 
 func pb(name string) string { return toProto(otlp(name)) }
 

@@ -2,6 +2,7 @@ package tracefile
 
 import (
 	"context"
+	"errors"
 	"hash/crc32"
 	"io"
 	"io/fs"
@@ -50,9 +51,9 @@ func NewFollower(paths []string, sink record.Sink, opts Options) *Follower {
 // fails. Nothing is lost by that: the next poll takes up what was not ingested.
 func (f *Follower) Poll(ctx context.Context) (Summary, error) {
 	j := &job{ctx: ctx, sink: f.sink, opts: f.opts}
-	entries, err := list(f.paths, f.opts.Ignore)
-	if err != nil && !f.started {
-		return j.summary, err
+	entries, missing := list(f.paths, f.opts.Ignore)
+	if missing != nil && !f.started {
+		return j.summary, errors.Join(missing...)
 	}
 	f.started = true // from now on a path may be missing, between a rotation's two steps
 	entries = f.match(append(f.findRotated(entries), entries...))
@@ -144,19 +145,20 @@ func (s *followed) isDue(e entry) bool {
 }
 
 func (s *followed) read(j *job, e entry) error {
+	isRereading := s.info != nil && s.skippable() == 0
 	// Taken first, so that whatever is written during the read shows as a change.
 	s.info, s.growing, s.caughtUp = e.info, e.isRegular(), false
 	if s.growing {
 		s.sum = sumEnds(e.path, e.size())
 	}
-	start, isRereading := time.Now(), s.saved.offset > 0 && !s.saved.layout.direct
+	start := time.Now()
 	why, err := j.read(&s.file, e)
 	if err != nil {
 		return err
 	}
 	s.caughtUp = true
-	// A compressed file is inflated from its start each time. Once that is slow,
-	// it gets a fifth of one core.
+	// A compressed file, an archive or a profiler trace is read from its start each
+	// time. Once that is slow, it gets a fifth of one core.
 	if took := time.Since(start); isRereading && took > time.Second {
 		s.notBefore = time.Now().Add(4 * took)
 	}

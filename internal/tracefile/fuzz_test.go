@@ -16,6 +16,9 @@ func FuzzRead(f *testing.F) {
 	for _, content := range layouts {
 		f.Add(content)
 	}
+	for _, content := range archives {
+		f.Add(content)
+	}
 	log, err := os.ReadFile("testdata/console.log")
 	must(f, err)
 	for _, content := range []string{string(log), console("a"), jaeger("a"), `{"data":[` + jaeger("a") + "]}", gpuProfile(0, 0, true, profileBase)} {
@@ -26,13 +29,13 @@ func FuzzRead(f *testing.F) {
 		read := func(content string) *sink {
 			s := new(sink)
 			_, err := tracefile.Read(t.Context(), []string{write(t, path, content)}, s, tracefile.Options{KeepGoing: true})
-			if _, placed := errors.AsType[*tracefile.Error](err); err != nil && !placed && !errors.Is(err, tracefile.ErrNoTelemetry) {
+			if err != nil && !strings.HasPrefix(err.Error(), path+": ") {
 				t.Errorf("error without a place: %v", err)
 			}
 			return s
 		}
 		plain := read(content)
-		// Compressed content would meet the limit on layers.
+		// Compressed content would be refused as compressed twice.
 		if strings.HasPrefix(content, "{") {
 			if packed := read(zst(content)); packed.json(t) != plain.json(t) {
 				t.Errorf("plain, it gives\n%s\nand compressed\n%s", plain.json(t), packed.json(t))

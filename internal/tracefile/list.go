@@ -27,9 +27,9 @@ func (e entry) size() int64 {
 	return e.info.Size()
 }
 
-// list expands folders, in sorted order. It fails if a named path cannot be
-// read, and still returns the entries of the others.
-func list(paths []string, ignore func(path string) bool) ([]entry, error) {
+// list expands folders, in sorted order. It returns an error for each named
+// path that cannot be read, and the entries of the others.
+func list(paths []string, ignore func(path string) bool) ([]entry, []error) {
 	l := lister{ignore: ignore, visited: map[string]bool{}}
 	var errs []error
 	for _, path := range paths {
@@ -47,7 +47,7 @@ func list(paths []string, ignore func(path string) bool) ([]entry, error) {
 			errs = append(errs, fmt.Errorf("%s: %w", path, withoutPath(err)))
 		}
 	}
-	return l.entries, errors.Join(errs...)
+	return l.entries, errs
 }
 
 type lister struct {
@@ -79,7 +79,7 @@ func (l *lister) folder(path string) error {
 		case info.Mode().IsRegular():
 			l.entries = append(l.entries, entry{path: childPath, info: info})
 		default: // opening a pipe would wait for its writer
-			err = errors.New("not a regular file")
+			err = errNotRegular
 		}
 		if err != nil {
 			l.entries = append(l.entries, entry{path: childPath, err: withoutPath(err)})

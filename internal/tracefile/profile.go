@@ -2,56 +2,88 @@ package tracefile
 
 import (
 	"bufio"
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
-	"path/filepath"
 	"regexp"
-	"strconv"
 
 	commonpb "go.opentelemetry.io/proto/otlp/common/v1"
-	"golang.org/x/text/encoding/unicode"
 
-	"github.com/steplens/steplens/internal/model"
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/torchprofile"
 )
 
 var (
-	errNoSteps = errors.New("this profiler trace has no step of an optimizer or of the profiler; give torch.profiler.profile a schedule, and call its step() after each")
-	// rankInName stands in for the rank that a trace leaves out when torch.distributed was not yet set up.
-	rankInName = regexp.MustCompile(`(?i)rank[-_]?(\d{1,7})`)
+	errNoSteps       = errors.New("this profiler trace has no steps; give torch.profiler.profile a schedule, and call its step() after each")
+	errProfileInText = fmt.Errorf("this profiler trace follows other text, or over %d MiB of other members; name each file, and do not join them",
+		torchprofile.MaxValueBytes>>20)
+
+	eventsKey = regexp.MustCompile(`^"traceEvents"\s*:\s*\[`)
 )
 
-// readProfile reads a PyTorch profiler trace, which means something only as a whole.
-func (r *reader) readProfile(in *bufio.Reader) error {
-	trace, offset, err := torchprofile.Parse(unicode.UTF8BOM.NewDecoder().Reader(in))
+// hasProfileEvents reports whether a trace's events start in a line that is being read as text.
+func hasProfileEvents(text []byte) bool {
+	at := bytes.Index(text, []byte(`"traceEvents"`))
+	return at >= 0 && eventsKey.Match(text[at:min(len(text), at+maxPrefix)])
+}
+
+// readProfilesAndText reads the PyTorch profiler traces that content starts with, if any, and the rest as text.
+// name is the file's own, if it has one.
+func (r *reader) readProfilesAndText(in *bufio.Reader, name string) error {
+	if head, _ := in.Peek(headBytes); r.offset > 0 || isOTLP(head) || isMarked(head) {
+		return r.readText(in)
+	}
+	traces := torchprofile.NewStream(in)
+	for traces.Next() {
+		trace, err := traces.Trace()
+		if ok, err := r.checkProfile(trace, traces.Offset(), err); !ok {
+			return err
+		}
+		if err := r.ingestProfile(trace, name); err != nil {
+			return err
+		}
+	}
+	// What has been written so far may yet become a trace.
+	r.readAgain = traces.Undecided()
+	r.offset, r.line = traces.Offset(), traces.Lines()
+	return r.readText(bufio.NewReaderSize(traces, in.Size()))
+}
+
+// checkProfile reports whether a trace, whose reading ended with err, can be used.
+func (r *reader) checkProfile(trace *torchprofile.Trace, offset int64, err error) (ok bool, _ error) {
 	place := func(err error) *Error { return &Error{Path: r.name(), Offset: offset, Err: err} }
 	switch {
 	case r.ctx.Err() != nil:
-		return r.ctx.Err()
-	case errors.Is(err, io.ErrUnexpectedEOF):
-		if r.found = true; r.growing {
-			return nil
-		}
-		if !trace.Dated() {
-			r.warn(place(fmt.Errorf("this profiler trace is %w, before the part that dates it; it is left out", ErrCutOff)))
-			return nil
-		}
-		r.warn(place(fmt.Errorf("this profiler trace is %w; what it held is read, and may lack the GPU's times", ErrCutOff)))
-	case err != nil:
-		return r.damage(place(fmt.Errorf("this profiler trace cannot be read as JSON: %w", err)))
+		return false, r.ctx.Err()
+	case err == nil:
+		return true, nil
+	case trace.MayBeForeign() && !r.found:
+		return false, nil
+	case !errors.Is(err, io.ErrUnexpectedEOF):
+		return false, r.damage(place(fmt.Errorf("this profiler trace cannot be read: %w", err)))
 	}
+	r.found = true
+	switch {
+	case r.growing:
+		return false, nil
+	case trace.LostItsDate():
+		r.warn(place(fmt.Errorf("this profiler trace is %w, before the part that dates it; it is left out", ErrCutOff)))
+		return false, nil
+	}
+	r.warn(place(fmt.Errorf("this profiler trace is %w; what it held is read, and may lack the GPU's times", ErrCutOff)))
+	return true, nil
+}
 
-	if match := rankInName.FindStringSubmatch(filepath.Base(r.path)); trace.Rank == model.Unknown && match != nil {
-		trace.Rank, _ = strconv.Atoi(match[1]) // Seven digits fit.
-	}
-	resource, spans := trace.OTLP()
+func (r *reader) ingestProfile(trace *torchprofile.Trace, name string) error {
+	resource, spans := trace.OTLP(name)
 	if len(spans) == 0 {
 		return nil
 	}
-	if r.found = true; !trace.HasSteps() {
-		r.warn(place(errNoSteps))
+	// A file that starts with a trace is no log, so that nothing joined on to it is passed over in silence.
+	r.found, r.strict = true, true
+	if !trace.HasSteps() {
+		r.warn(r.whole(errNoSteps))
 	}
 	c := &converter{reader: r}
 	from := origin{record.Traces, c.resource(resource, ""), c.scope(&commonpb.InstrumentationScope{Name: "torch.profiler"}, "")}

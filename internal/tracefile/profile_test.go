@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -63,11 +62,17 @@ func gpuProfile(rank int, extraMS float64, scheduled bool, baseSeconds int64) st
 const profileBase = 1_780_000_000
 
 func reportProfiles(t *testing.T, profiles ...string) (reports []*report.Run, warnings []error, err error) {
-	dir, store := t.TempDir(), recordtest.Load()
+	files := map[string]string{}
 	for i, profile := range profiles {
-		if err := os.WriteFile(filepath.Join(dir, fmt.Sprint(i)), []byte(profile), 0o600); err != nil {
-			t.Fatal(err)
-		}
+		files[string(rune('a'+i))] = profile
+	}
+	return reportFiles(t, files)
+}
+
+func reportFiles(t *testing.T, files map[string]string) (reports []*report.Run, warnings []error, err error) {
+	dir, store := t.TempDir(), recordtest.Load()
+	for name, content := range files {
+		write(t, filepath.Join(dir, name), content)
 	}
 	if _, err := tracefile.Read(t.Context(), []string{dir}, store, tracefile.Options{Warn: func(err error) { warnings = append(warnings, err) }}); err != nil {
 		return nil, warnings, err
@@ -121,7 +126,7 @@ func TestOddProfiles(t *testing.T) {
 	if reports, warnings, err := reportProfiles(t, whole, whole[:len(whole)/2]); err != nil || len(reports) != 1 || len(warnings) != 1 || !errors.Is(warnings[0], tracefile.ErrCutOff) {
 		t.Errorf("cut off: %d runs, %v, %v", len(reports), warnings, err)
 	}
-	if _, _, err := reportProfiles(t, strings.Replace(whole, `"sgd"`, `sgd`, 1)); err == nil || !strings.Contains(err.Error(), "this profiler trace cannot be read as JSON") {
+	if _, _, err := reportProfiles(t, strings.Replace(whole, `"sgd"`, `sgd`, 1)); err == nil || !strings.Contains(err.Error(), "this profiler trace cannot be read") {
 		t.Errorf("damaged: %v", err)
 	}
 }

@@ -4,7 +4,7 @@
 // removed (decompress.go); the rest is cut into documents, by length prefixes
 // (binary.go) or by lines (text.go); and each document is recognised and
 // turned into OTLP protobuf (document.go). Memory follows the largest
-// document, not the file.
+// document, not the file. Each member of an archive goes the same way (archive.go).
 package tracefile
 
 import (
@@ -24,7 +24,7 @@ var (
 	ErrCutOff = errors.New("cut off, as when a job is killed")
 	// ErrNoTelemetry is for a named file, or all the folders, that hold none.
 	ErrNoTelemetry = errors.New("no telemetry found; steplens reads OTLP as JSON or protobuf, the Collector's file exporter, " +
-		"Jaeger JSON, the Python SDK's console output and PyTorch profiler traces, each plain, gzip or zstd")
+		"Jaeger and Tempo JSON, the Python SDK's console output and PyTorch profiler traces, each plain, gzip or zstd, or in tar or zip archives")
 
 	errDocumentTooLarge = fmt.Errorf("one document is over %d MiB; write it as several, one to a line", maxDocumentBytes>>20)
 )
@@ -33,13 +33,16 @@ var (
 type Error struct {
 	Path   string
 	Line   int   // from 1, or 0 in a file that is not text
-	Offset int64 // in bytes, where Line is 0
+	Offset int64 // in bytes, where Line is 0; or -1 for the file as a whole
 	Err    error
 }
 
 func (e *Error) Error() string {
 	if e.Line > 0 {
 		return fmt.Sprintf("%s: line %d: %v", e.Path, e.Line, e.Err)
+	}
+	if e.Offset < 0 {
+		return fmt.Sprintf("%s: %v", e.Path, e.Err)
 	}
 	return fmt.Sprintf("%s: byte %d: %v", e.Path, e.Offset, e.Err)
 }
@@ -58,6 +61,9 @@ type Options struct {
 	Progress func(doneBytes, totalBytes int64)
 	// Ignore picks files and folders within a folder to leave out without a word.
 	Ignore func(path string) bool
+	// Failed, if it is set, is told of each path that is missing, damaged or
+	// named in vain, and Read goes on with the next file in place of failing.
+	Failed func(error)
 	// KeepGoing turns damage into a warning.
 	KeepGoing bool
 }
@@ -79,6 +85,7 @@ func (o Options) withDefaults() Options {
 type Summary struct {
 	Files    int // that held telemetry
 	Skipped  int
+	Failed   int                                 // that Options.Failed was told of
 	Outcomes [len(record.Signals)]record.Outcome // by signal
 }
 
@@ -93,12 +100,15 @@ type job struct {
 
 // Read feeds sink all the telemetry in paths, which are files, folders, pipes
 // or "-" for standard input. It stops at the first damage, with an *Error,
-// unless opts.KeepGoing is set. What came before an error has been ingested.
+// unless opts say otherwise. What came before an error has been ingested.
 func Read(ctx context.Context, paths []string, sink record.Sink, opts Options) (Summary, error) {
 	j := &job{ctx: ctx, sink: sink, opts: opts.withDefaults()}
-	entries, err := list(paths, opts.Ignore)
-	if err != nil {
-		return j.summary, err
+	entries, missing := list(paths, opts.Ignore)
+	if missing != nil && opts.Failed == nil {
+		return j.summary, errors.Join(missing...)
+	}
+	for _, err := range missing {
+		_ = j.fail(err) // It has been told.
 	}
 	for _, e := range entries {
 		j.totalBytes += e.size()
@@ -108,17 +118,38 @@ func Read(ctx context.Context, paths []string, sink record.Sink, opts Options) (
 		why, err := j.read(f, e)
 		switch {
 		case err != nil:
-			return j.summary, err
+			err = j.goOnAfter(err)
 		case why != nil && e.named:
-			return j.summary, f.locate(why)
+			err = j.fail(f.locate(why))
 		case why != nil:
 			j.skip(e.path, why)
 		}
+		if err != nil {
+			return j.summary, err
+		}
 	}
-	if j.summary.Files == 0 && len(paths) > 0 {
+	if j.summary.Files+j.summary.Failed == 0 && len(paths) > 0 {
 		return j.summary, fmt.Errorf("%s: %w", paths[0], ErrNoTelemetry)
 	}
 	return j.summary, nil
+}
+
+// fail returns the fault of one file, or nil if the others are still to be read.
+func (j *job) fail(err error) error {
+	if j.opts.Failed == nil {
+		return err
+	}
+	j.summary.Failed++
+	j.opts.Failed(err)
+	return nil
+}
+
+// goOnAfter is fail for damage. Any other error, such as the store's, ends the job.
+func (j *job) goOnAfter(err error) error {
+	if _, damaged := errors.AsType[*Error](err); damaged {
+		return j.fail(err)
+	}
+	return err
 }
 
 func (j *job) skip(path string, why error) {

@@ -94,14 +94,12 @@ var (
 		"zeros at the end":     twoLines + strings.Repeat("\x00", 9),
 		"utf-16le":             utf16(unicode.LittleEndian, unicode.UseBOM, twoLines),
 		"utf-16be":             utf16(unicode.BigEndian, unicode.UseBOM, twoLines),
-		"utf-16 without bom":   utf16(unicode.LittleEndian, unicode.IgnoreBOM, twoLines),
 		"prefixed json lines":  prefixed("[rank3]:", twoLines),
 		"json lines in a log":  chatter + otlp("a") + chatter + otlp("b") + "done\n",
 		"gzip":                 gz(twoLines),
 		"gzip members":         gz(twoLines[:300]) + gz("") + gz(twoLines[300:]),
 		"zstd":                 zst(twoLines),
 		"zstd frames":          "\x50\x2a\x4d\x18\x01\x00\x00\x00x" + zst(twoLines[:300]) + zst(twoLines[300:]),
-		"packed twice":         gz(zst(gz(twoLines))),
 		"utf-16 in gzip":       gz(utf16(unicode.LittleEndian, unicode.UseBOM, twoLines)),
 		"protobuf":             pb("a") + pb("b"),
 		"protobuf in gzip":     gz(pb("a") + pb("b")),
@@ -110,10 +108,12 @@ var (
 		"zstd json frames":     frame(zst(otlp("a"))) + frame(zst(otlp("b"))),
 		"frames in zstd":       zst(frame(pb("a")) + frame(pb("b"))),
 		"jaeger reply":         indented(`{"data":[` + jaeger("a") + "," + jaeger("b") + `],"errors":null}`),
+		"tempo export":         indented(tempo("a")) + indented(strings.Replace(tempo("b"), "scopeSpans", "instrumentationLibrarySpans", 1)),
+		"tempo replies":        tempo("a") + `{"trace":` + strings.TrimSpace(otlp("b")) + `,"metrics":{}}`,
+		"a job's own batches":  `{"batches":3}` + "\n" + otlp("a") + `{"batches":[{"resource":"gpu"}]}` + "\n" + otlp("b"),
 		"jaeger traces":        jaeger("a") + "\n" + jaeger("b"),
 		"console":              chatter + console("a") + chatter + indented(console("b")) + chatter,
 		"torchrun":             ranks("[default1]:", "[default11]:"),
-		"cr only, prefixed":    strings.ReplaceAll(ranks("[rank0]:", "[rank1]:"), "\n", "\r"),
 		"srun":                 ranks(" 1: ", "11: "),
 		"mpiexec":              ranks("[0] ", "[1] "),
 		"mpirun":               ranks("[1,0]<stdout>:", "[1,1]<stdout>:"),
@@ -166,8 +166,6 @@ func TestCutOff(t *testing.T) {
 		"console, then a restart":   console("a") + span[:300] + "\nstarting\n" + indented(console("b")),
 		"console, then a span":      console("a") + span[:300] + indented(console("b")),
 		"appended to, prefixed":     prefixed("[rank0]:", otlp("a")+otlp("x")[:150]) + prefixed("[rank0]:", otlp("b")),
-		"gzip appended to":          gzipStump(otlp("a"), long) + gz(otlp("b")),
-		"zstd appended to":          zst(otlp("a")) + zst(otlp("x"))[:40] + zst(otlp("b")),
 		"frame appended to":         frame(zst(pb("a"))) + frame(zst(pb("x")))[:40] + frame(zst(pb("b"))),
 		"long frame appended to":    frame(pb("a")) + frame(pb(strings.Repeat("x", 9000)))[:40] + frame(pb("b")),
 	} {
@@ -305,7 +303,9 @@ var notTelemetry = map[string]string{
 	"config.json":       indented(`{"data":[{"spans":1}],"resource":{"context":{}}}`),
 	"big.json":          indented(`{"traceEvents":[` + strings.Repeat(`{"ph":"X","args":{"a":1}},`, 2000) + `{}]}`),
 	"script.py":         "import json\nbody = {\"resourceSpans\": [batch]}\nspan = {\"startTimeUnixNano\": now}\n",
-	"model.pt":          "PK\x03\x04\x00\x00" + noise(9000),
+	"model.pt":          zipOf(member{"model/data.pkl", noise(9000)}, member{"model/data/0", otlp("x")}),
+	"data.tar":          tarOf(member{"1.jpg", noise(9000)}, member{"1.txt", "a cat"}),
+	"timeline.json":     `[{"name":"ALLREDUCE","ph":"X","cat":"kernel","ts":1,"dur":2},`,
 	"model.safetensors": "\x10\x00\x00\x00\x00\x00\x00\x00{\"weight\":{}}   " + noise(9000),
 	"tokenizer.model":   "\n\x0e\n\x05<unk>\x15\x00\x00\x00\x00\x18\x02",
 	"graph.pb":          "\n\x10\n\x01x\x12\x0bPlaceholder" + noise(9000),
@@ -368,14 +368,82 @@ func TestPipe(t *testing.T) {
 	}
 }
 
-func TestBombs(t *testing.T) {
-	megabyte := zst(strings.Repeat("x", 1<<20))
+func TestBomb(t *testing.T) {
+	content := strings.Repeat(zst(strings.Repeat("x", 1<<20)), 4000)
+	if _, err := read(t, content); err == nil || !strings.Contains(err.Error(), "expands more than 1000 times") {
+		t.Errorf("error %v", err)
+	}
+}
+
+func TestCompressedStumpThatWasAppendedToIsDamageWithItsOffset(t *testing.T) {
+	long := otlp(fmt.Sprintf("%x", noise(500)))
+	for name, c := range map[string]struct{ stump, later string }{
+		"gzip": {gzipStump(otlp("a"), long), gz(otlp("b"))},
+		"zstd": {zst(otlp("a")) + zst(otlp("x"))[:40], zst(otlp("b"))},
+	} {
+		s, err := read(t, c.stump+c.later)
+		_, place, _ := strings.Cut(fmt.Sprint(err), "the "+name+" data is damaged at or before byte ")
+		var offset int
+		_, _ = fmt.Sscan(place, &offset)
+		if s.spans() != "a" || offset < len(c.stump) || offset > len(c.stump+c.later) {
+			t.Errorf("%s with a stump of %d bytes: spans %q, error %v", name, len(c.stump), s.spans(), err)
+		}
+	}
+}
+
+func TestWhatIsNotReadIsRefusedByName(t *testing.T) {
 	for want, content := range map[string]string{
-		"expands more than 1000 times": strings.Repeat(megabyte, 4000),
-		"more than 3 times over":       gz(gz(gz(gz(twoLines)))),
+		"compressed with xz, which steplens does not read; decompress it first, as with 'xz -dk'": "\xfd7zXZ\x00\x00\x04" + noise(90),
+		"compressed with bzip2":            "BZh91AY&SY" + noise(90),
+		"compressed with lz4":              "\x04\x22\x4d\x18" + noise(90),
+		"a 7z archive":                     "7z\xbc\xaf\x27\x1c" + noise(90),
+		"compressed twice":                 gz(zst(twoLines)),
+		"UTF-16 without a byte-order mark": utf16(unicode.LittleEndian, unicode.IgnoreBOM, twoLines),
+		"a.xz: it is compressed with xz":   tarOf(member{"notes", "hello"}, member{"a.xz", "\xfd7zXZ\x00"}),
 	} {
 		if _, err := read(t, content); err == nil || !strings.Contains(err.Error(), want) {
-			t.Errorf("error %v, want %q", err, want)
+			t.Errorf("named: error %v, want %q", err, want)
 		}
+		dir, s := t.TempDir(), new(sink)
+		write(t, filepath.Join(dir, "refused"), content)
+		write(t, filepath.Join(dir, "sound"), twoLines)
+		_, err := tracefile.Read(t.Context(), []string{dir}, s, s.options())
+		if err != nil || s.spans() != "a b" || len(s.skipped) != 1 || !strings.Contains(s.skipped[0], want) {
+			t.Errorf("in a folder: spans %q, skipped %q, error %v, want %q", s.spans(), s.skipped, err, want)
+		}
+	}
+}
+
+func TestReadingGoesOnPastFilesThatFail(t *testing.T) {
+	dir, damaged := t.TempDir(), otlp("a")+"garbage\n"+otlp("x")
+	paths := []string{
+		write(t, filepath.Join(dir, "damaged"), damaged),
+		filepath.Join(dir, "absent"),
+		write(t, filepath.Join(dir, "notes"), "hello"),
+		write(t, filepath.Join(dir, "archive"), zipOf(member{"damaged", damaged}, member{"sound", otlp("b")})),
+		write(t, filepath.Join(dir, "sound"), otlp("c")),
+	}
+	s := new(sink)
+	opts := s.options()
+	var failed []error
+	opts.Failed = func(err error) { failed = append(failed, err) }
+	summary, err := tracefile.Read(t.Context(), paths, s, opts)
+	if err != nil || s.spans() != "a b c" || len(failed) != 4 || summary.Failed != 4 {
+		t.Errorf("spans %q, %+v, failures %v, error %v", s.spans(), summary, failed, err)
+	}
+
+	// A store that fails would fail for every file.
+	s.refuse = func(record.Request) (record.Outcome, error) { return record.Outcome{}, record.ErrUnavailable }
+	for _, path := range paths[3:] {
+		if summary, err := tracefile.Read(t.Context(), []string{path}, s, opts); !errors.Is(err, record.ErrUnavailable) || summary.Failed > 0 {
+			t.Errorf("%s: %+v, error %v", path, summary, err)
+		}
+	}
+}
+
+func TestTempoExportOfAnyLength(t *testing.T) {
+	long := indented(strings.Replace(tempo("a"), `"name"`, `"traceState":"`+strings.Repeat("x", 70<<10)+`","name"`, 1))
+	if s, err := read(t, long); err != nil || s.spans() != "a" {
+		t.Errorf("spans %q, error %v", s.spans(), err)
 	}
 }

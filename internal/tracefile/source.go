@@ -3,14 +3,52 @@ package tracefile
 import (
 	"context"
 	"io"
+	"os"
 	"slices"
 )
 
+// input is the bytes of one file: on disk, from a pipe, or in an archive.
+type input struct {
+	io.Reader
+	base    string   // its name without the folder, or empty for a pipe
+	size    int64    // or -1 for a pipe
+	regular *os.File // if it is on disk, and so can be sought in
+	disk    *meter
+	depth   int // how many archives it is within
+}
+
+// bufferSize spares the many small members of an archive a large buffer each.
+func (in input) bufferSize() int {
+	if in.depth == 0 {
+		return bufferBytes
+	}
+	return int(min(headBytes+in.size, bufferBytes))
+}
+
+// section reads a regular file from its start, or anywhere.
+func (in input) section() *io.SectionReader { return io.NewSectionReader(in, 0, in.size) }
+
+// ReadAt counts no more than the file has, or reading one place many times would hide a bomb.
+func (in input) ReadAt(p []byte, offset int64) (int, error) {
+	if err := in.disk.job.ctx.Err(); err != nil {
+		return 0, err
+	}
+	n, err := in.regular.ReadAt(p, offset)
+	in.disk.count(max(0, min(int64(n), in.size-in.disk.bytes)))
+	return n, err
+}
+
 // meter reports progress as a file is read, and stops when the job is cancelled.
+// It also totals what the file expands to, for the limits on that.
 type meter struct {
 	job   *job
 	src   io.Reader
 	bytes int64
+	// inflated came out of decompression, and extracted out of archives.
+	inflated, extracted int64
+	// members of archives have been met, whose stated sizes add up to memberBytes.
+	members     int
+	memberBytes uint64
 }
 
 func (m *meter) Read(p []byte) (int, error) {
@@ -18,10 +56,14 @@ func (m *meter) Read(p []byte) (int, error) {
 		return 0, err
 	}
 	n, err := m.src.Read(p)
-	m.bytes += int64(n)
-	m.job.doneBytes += int64(n)
-	m.job.opts.Progress(m.job.doneBytes, m.job.totalBytes)
+	m.count(int64(n))
 	return n, err
+}
+
+func (m *meter) count(bytes int64) {
+	m.bytes += bytes
+	m.job.doneBytes += bytes
+	m.job.opts.Progress(m.job.doneBytes, m.job.totalBytes)
 }
 
 // newInterruptible lets ctx end the wait for a silent pipe or terminal. Nothing

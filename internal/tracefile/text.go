@@ -83,6 +83,11 @@ func (r *reader) textLine(text []byte, size int64) error {
 	if text = clean(text); len(text) == 0 {
 		return nil
 	}
+	if !isOTLP(text) && hasProfileEvents(text) {
+		if err := r.damage(r.here(errProfileInText)); err != nil {
+			return err
+		}
+	}
 	if doc, body := r.continued(text); doc != nil {
 		rest, err := r.extend(doc, body)
 		if err != nil || isPunctuation(rest) {

@@ -1,0 +1,212 @@
+package torchprofile
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+)
+
+// MaxValueBytes bounds one event, and the members that come before a trace
+// shows what it is. The largest that occur list a job's process groups.
+const MaxValueBytes = 64 << 20
+
+// form is how a trace is saved.
+type form uint8
+
+const (
+	notATrace form = iota
+	asObject
+	// asArray is the events alone, without the members that give the rank and the date.
+	asArray
+)
+
+// Stream reads traces that stand end to end or in an array. Once Next has
+// returned false, it is a reader of whatever follows them.
+type Stream struct {
+	source
+	next      form
+	mending   bool
+	undecided bool
+}
+
+// source is a reader to which bytes can be returned, and which knows its place.
+type source struct {
+	src      io.Reader
+	returned []byte
+	err      error // the first, which is given again
+	offset   int64
+	lines    int
+}
+
+func (s *source) Read(p []byte) (n int, err error) {
+	switch {
+	case len(s.returned) > 0:
+		n = copy(p, s.returned)
+		s.returned = s.returned[n:]
+	case s.err != nil:
+		return 0, s.err
+	default:
+		n, s.err = s.src.Read(p)
+	}
+	s.offset += int64(n)
+	s.lines += bytes.Count(p[:n], []byte("\n"))
+	return n, nil
+}
+
+// unread keeps b.
+func (s *source) unread(b []byte) {
+	s.returned = append(b, s.returned...)
+	s.offset -= int64(len(b))
+	s.lines -= bytes.Count(b, []byte("\n"))
+}
+
+// NewStream returns a Stream of UTF-8 text.
+func NewStream(r io.Reader) *Stream { return &Stream{source: source{src: r}} }
+
+// Offset is how many bytes have been read, and so the place of an error.
+func (s *Stream) Offset() int64 { return s.offset }
+
+// Lines is how many whole lines have been read.
+func (s *Stream) Lines() int { return s.lines }
+
+// Undecided reports whether Next returned false only because the text ended too soon to tell.
+func (s *Stream) Undecided() bool { return s.undecided }
+
+// Next reports whether a trace comes next.
+func (s *Stream) Next() bool {
+	var seen []byte
+	finder := startFinder{arrayAt: -1}
+	s.next, s.undecided = notATrace, false
+	for decided := false; !decided && len(seen) < MaxValueBytes; {
+		const pieceBytes = 4 << 10
+		from := len(seen)
+		seen = slices.Grow(seen, pieceBytes)
+		n, err := s.Read(seen[from : from+pieceBytes])
+		seen = seen[:from+n]
+		s.next, decided = finder.scan(seen, from)
+		if err != nil {
+			s.undecided = true
+			break
+		}
+	}
+	switch s.next {
+	case asObject:
+		seen = seen[finder.objectAt:]
+	case asArray:
+		seen = seen[finder.arrayAt:]
+	}
+	s.unread(seen)
+	return s.next != notATrace
+}
+
+// Trace reads the trace that Next found. If it is cut off, the error is
+// io.ErrUnexpectedEOF and the Trace has what came before.
+func (s *Stream) Trace() (*Trace, error) {
+	if !s.mending {
+		s.source = source{src: mendNames(&source{src: s.src, returned: s.returned, err: s.err}), offset: s.offset, lines: s.lines}
+		s.mending = true
+	}
+	bounded := &boundedReader{Reader: s}
+	decoder := json.NewDecoder(bounded)
+	bounded.decoder = decoder
+
+	t := newTrace(s.next == asArray)
+	err := t.read(decoder)
+	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+		return t, io.ErrUnexpectedEOF
+	}
+	ahead, _ := io.ReadAll(decoder.Buffered()) // It is in memory.
+	s.unread(ahead)
+	return t, err
+}
+
+// startFinder looks through the keys of the first object of a text for one that
+// only a trace has. It follows just strings and brackets, since any member may
+// come first, at any size, and need not be valid.
+type startFinder struct {
+	// objectAt is where the object starts, and arrayAt where an array of which it is the first element does, or -1.
+	objectAt, arrayAt int
+	depth             int
+	stringAt          int // of the first byte within the open string, or 0
+	escaped           bool
+	lastString        []byte
+}
+
+// scan goes on from an offset in text, which has grown since the last call.
+func (f *startFinder) scan(text []byte, from int) (_ form, decided bool) {
+	for i := from; i < len(text); i++ {
+		switch c := text[i]; {
+		case f.escaped:
+			f.escaped = false
+		case f.stringAt > 0 && c == '"':
+			f.lastString, f.stringAt = text[f.stringAt:i], 0
+		case f.stringAt > 0:
+			f.escaped = c == '\\'
+		case f.depth == 0:
+			if !f.before(c, i) {
+				return notATrace, true
+			}
+		case c == '"':
+			f.stringAt = i + 1
+		case c == '{', c == '[':
+			f.depth++
+		case c == '}', c == ']':
+			f.depth--
+			if f.depth == 0 {
+				return notATrace, true
+			}
+		case c == ':' && f.depth == 1:
+			if found := f.formOf(string(f.lastString)); found != notATrace {
+				return found, true
+			}
+		}
+	}
+	return notATrace, false
+}
+
+// before takes a byte that comes before the object's keys, and reports whether it may.
+func (f *startFinder) before(c byte, at int) bool {
+	switch c {
+	case '{':
+		f.objectAt, f.depth = at, 1
+	case '[':
+		f.arrayAt = at
+	case ']', ',':
+		f.arrayAt = -1
+	case ' ', '\t', '\r', '\n', 0xef, 0xbb, 0xbf: // The last three are the byte-order mark of a joined file.
+	default:
+		return false
+	}
+	return true
+}
+
+func (f *startFinder) formOf(key string) form {
+	switch key {
+	case "traceEvents", "deviceProperties", "distributedInfo", "baseTimeNanoseconds":
+		return asObject
+	case "ph":
+		if f.arrayAt >= 0 {
+			return asArray
+		}
+	}
+	return notATrace
+}
+
+// boundedReader stops a decoder that would buffer one endless value.
+type boundedReader struct {
+	io.Reader
+	decoder *json.Decoder
+	read    int64
+}
+
+func (r *boundedReader) Read(p []byte) (int, error) {
+	if r.read-r.decoder.InputOffset() > MaxValueBytes {
+		return 0, fmt.Errorf("one event or member is over %d MiB", MaxValueBytes>>20)
+	}
+	n, err := r.Reader.Read(p)
+	r.read += int64(n)
+	return n, err
+}
