@@ -19,7 +19,7 @@ type object = map[string]any
 
 // truth is a capture's truth.json; testdata/captures/README.md explains it.
 type truth struct {
-	Spans                       float64
+	Spans                       *float64
 	Training, Rollouts, Serving object
 	Findings                    *[]object
 	Allowed                     []string
@@ -71,7 +71,9 @@ func checkTruth(t *testing.T, want truth, runs []object) {
 	for _, run := range runs {
 		spans += run["spans"].(float64)
 	}
-	checkFigures(t, "spans", want.Spans, spans)
+	if want.Spans != nil {
+		checkFigures(t, "spans", *want.Spans, spans)
+	}
 	if want.Findings == nil {
 		return
 	}

@@ -74,6 +74,9 @@ func Build(ctx context.Context, source record.Source, run *model.Run, options Op
 		r.Hints = append(r.Hints, diagnosis.Hints...)
 	}
 	model.SortFindings(r.Findings)
+	if isProfile(run) {
+		r.Hints = append(r.Hints, profileHints(source, run)...)
+	}
 	r.addGeneralHints(run, options.Filter)
 	return r, nil
 }
@@ -93,6 +96,8 @@ func (r *Run) addGeneralHints(run *model.Run, filter model.Filter) {
 		r.Hints = append(r.Hints, "This run sent no spans, only metrics or logs. Turn on its trace exporter.")
 	case filter.Narrows():
 		r.Hints = append(r.Hints, "No step, rollout or request is left by --steps, --since and --until. Widen them.")
+	case isProfile(run):
+		r.Hints = append(r.Hints, training.NoProfilerSteps)
 	default:
 		r.Hints = append(r.Hints, "No span has a name that is known as a training step, a rollout or a request. "+
 			"Map this job's names with --dialect FILE (docs/reference.md#dialects).")

@@ -12,14 +12,15 @@ import (
 // Outside Slurm, nemo-lens gives each process an id of this form, drawn at random.
 var drawnID = regexp.MustCompile(`^[0-9a-f]{12}$`)
 
-// hasDrawnID reports whether a run is one rank under an id that nobody chose:
-// one that nemo-lens drew, or that the import of a profiler trace made up.
+// isProfile reports whether a run is one profiler trace, under the id that its import made up.
+func isProfile(run *model.Run) bool {
+	return len(run.Processes) == 1 && run.Processes[0].Attribute("steplens.run.provisional").True()
+}
+
+// hasDrawnID reports whether a run is one rank under an id that nemo-lens drew.
 // An id that several ranks share was chosen, whatever it looks like.
 func hasDrawnID(run *model.Run) bool {
 	first := run.Processes[0]
-	if first.Attribute("steplens.run.provisional").True() {
-		return len(run.Processes) == 1 && first.Rank != model.Unknown
-	}
 	for _, p := range run.Processes {
 		if p.Rank != first.Rank || p.Attribute("steplens.run.id").Present() ||
 			p.Attribute("nemo.run.id").Text() != run.ID || p.Attribute("slurm.job.id").Text() == run.ID {
@@ -36,8 +37,8 @@ type job struct {
 	life    record.Activity
 }
 
-// joinRanks merges the runs with drawn ids that have one service and world
-// size, distinct ranks and overlapping lives.
+// joinRanks merges the runs with ids that nobody chose, if they have one service
+// and world size, distinct ranks and overlapping lives.
 func joinRanks(named []*model.Run) []*model.Run {
 	type shape struct {
 		service   string
@@ -47,14 +48,22 @@ func joinRanks(named []*model.Run) []*model.Run {
 		run  *model.Run
 		life record.Activity
 	}
-	var result []*model.Run
-	var drawn []rank
+	var result, single, profiles []*model.Run
 	for _, run := range named {
-		if hasDrawnID(run) {
-			drawn = append(drawn, rank{run, run.Activity(record.Signals[:]...)})
-		} else {
+		switch {
+		case isProfile(run):
+			profiles = append(profiles, run)
+		case hasDrawnID(run):
+			single = append(single, run)
+		default:
 			result = append(result, run)
 		}
+	}
+	ranked, others := joinProfiles(profiles)
+	result = append(result, others...)
+	var drawn []rank
+	for _, run := range append(single, ranked...) {
+		drawn = append(drawn, rank{run, run.Activity(record.Signals[:]...)})
 	}
 	slices.SortFunc(drawn, func(a, b rank) int {
 		return cmp.Or(cmp.Compare(a.life.First, b.life.First), cmp.Compare(a.run.ID, b.run.ID))

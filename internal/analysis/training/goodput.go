@@ -52,7 +52,9 @@ func (j *job) splitTime() *Goodput {
 			if len(next.Steps) > 0 {
 				resumed = next.Steps[0].Start
 			}
-			g.Restart += max(0, steps.Seconds(resumed-until))
+			if !j.inCycles() {
+				g.Restart += max(0, steps.Seconds(resumed-until))
+			}
 			g.add(w, kept, from, until)
 			from = resumed
 		} else {

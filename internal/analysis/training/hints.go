@@ -9,6 +9,11 @@ import (
 	"github.com/steplens/steplens/internal/words"
 )
 
+// NoProfilerSteps is the hint for a PyTorch profiler trace in which nothing marks a step.
+const NoProfilerSteps = "This profiler trace has no steps. Record ProfilerActivity.CPU, give torch.profiler.profile a schedule, " +
+	"such as schedule(wait=1, warmup=1, active=10), and call its step() after each training step. " +
+	"Mark phases with torch.profiler.record_function."
+
 // addHints says what the data cannot tell, and what to turn on.
 func (j *job) addHints(r *Report) {
 	j.hintAtExport(r)
@@ -26,7 +31,7 @@ func (j *job) addHints(r *Report) {
 func (j *job) hintAtExport(r *Report) {
 	// Our own library reads nemo-lens's variables too.
 	allRanks := "Set NEMO_LENS_EXPORT_STRATEGY=all_ranks, or use `steplens run` on every host."
-	if j.table.Workers[0].Service == "pytorch-profiler" {
+	if j.table.Workers[0].Service == model.ProfilerService {
 		allRanks = "Import one profiler trace for each rank."
 	}
 	switch workers := j.table.Workers; {
@@ -41,6 +46,8 @@ func (j *job) hintAtExport(r *Report) {
 	switch all := slices.Concat(j.attempts...); {
 	case r.Steps == 0 && slices.ContainsFunc(all, trains):
 		j.hint("No step has finished.")
+	case r.Steps == 0 && j.table.Workers[0].Service == model.ProfilerService:
+		j.hint("%s", NoProfilerSteps)
 	case r.Steps == 0:
 		j.hint("No span marks a step, so steps cannot be timed. Set NEMO_LENS_SPAN_GROUPS=per_step, or name your step span with --dialect.")
 	case j.grid == nil || len(j.grid.numbers) < fewestRows:

@@ -97,9 +97,15 @@ func newJob(table *steps.Table) *job {
 	for _, attempt := range j.attempts {
 		j.sampled = j.sampled || slices.ContainsFunc(attempt, func(w *steps.Worker) bool { return w.Sampled })
 	}
+	j.sampled = j.sampled || j.inCycles()
 	j.grid = newGrid(j.attempts)
 	j.goodput = j.splitTime()
 	return j
+}
+
+// inCycles reports whether the attempts are the cycles of a profiler, between which the job trained on unseen.
+func (j *job) inCycles() bool {
+	return len(j.attempts) > 1 && j.table.Workers[0].Service == model.ProfilerService
 }
 
 func (j *job) describe() *Report {

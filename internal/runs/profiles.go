@@ -1,0 +1,183 @@
+package runs
+
+// A PyTorch profiler trace is one cycle of one process, and names no job. Here
+// a process's cycles are joined, and processes that lack a rank get one where
+// their files' names leave no doubt. Whatever is in doubt stays a run of its
+// own, since a rank that is wrongly accused is worse than none.
+
+import (
+	"cmp"
+	"regexp"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/steplens/steplens/internal/model"
+	"github.com/steplens/steplens/internal/record"
+)
+
+const (
+	// cycleSlack is what may pass between two cycles beside their steps: writing the trace, a checkpoint, an evaluation.
+	cycleSlack = 30 * time.Minute
+	// maxSlowdown is how much longer the steps between two cycles may take than those within.
+	maxSlowdown = 3
+	// maxContainerPID bounds the process ids that a container gives out alike on each start.
+	maxContainerPID = 4096
+	// minTogether is the share of their time for which the traces of one job's ranks overlap.
+	minTogether = 0.8
+)
+
+var digits = regexp.MustCompile(`\d+`)
+
+// joinProfiles takes runs of one trace each.
+func joinProfiles(traces []*model.Run) (ranked, others []*model.Run) {
+	slices.SortFunc(traces, func(a, b *model.Run) int {
+		return cmp.Or(cmp.Compare(lifeOf(a).First, lifeOf(b).First), cmp.Compare(a.ID, b.ID))
+	})
+	var named []process
+	for _, p := range joinCycles(traces) {
+		switch {
+		case p.first.Rank != model.Unknown:
+			ranked = append(ranked, p.run)
+		case p.first.Attribute(model.ProfileName).Present():
+			named = append(named, p)
+		default:
+			others = append(others, p.run)
+		}
+	}
+	return ranked, append(others, joinByName(named)...)
+}
+
+func lifeOf(run *model.Run) record.Activity { return run.Activity(record.Traces) }
+
+// process is the cycles of one profiled process as a run, and the first of them.
+type process struct {
+	run   *model.Run
+	first *model.Process
+}
+
+// joinCycles takes traces in order of time, and returns processes in that order.
+func joinCycles(traces []*model.Run) (processes []process) {
+	type identity struct {
+		host                 string
+		pid, rank, worldSize int
+	}
+	var cycles [][]*model.Run
+	latest := map[identity]int{} // an index into cycles
+	for _, trace := range traces {
+		p := trace.Processes[0]
+		id := identity{p.Host, p.PID, p.Rank, p.WorldSize}
+		if i, seen := latest[id]; seen && continues(cycles[i][len(cycles[i])-1].Processes[0], p) {
+			cycles[i] = append(cycles[i], trace)
+			continue
+		}
+		latest[id] = len(cycles)
+		cycles = append(cycles, []*model.Run{trace})
+	}
+	for _, list := range cycles {
+		first := list[0].Processes[0]
+		processes = append(processes, process{merge(list), first})
+	}
+	return processes
+}
+
+// continues reports whether a trace is a later cycle of the schedule that wrote one before, with the same process id.
+func continues(before, after *model.Process) bool {
+	number := func(p *model.Process, key string) int64 {
+		n, _ := p.Attribute(key).Int() // Without a schedule there is none, and no step is later than another.
+		return n
+	}
+	if after.PID == model.Unknown || !before.Attribute(model.ProfileLastStep).Present() {
+		return false
+	}
+	// A job that is run again in a container has the same process ids, but counts its events from the start.
+	if after.PID <= maxContainerPID && number(after, model.ProfileFirstEvent) <= number(before, model.ProfileFirstEvent) {
+		return false
+	}
+	earlier, later := before.Activity[record.Traces], after.Activity[record.Traces]
+	last := number(before, model.ProfileLastStep)
+	stepsOn := number(after, model.ProfileFirstStep) - last
+	stepTime := float64(earlier.Last-earlier.First) / float64(last-number(before, model.ProfileFirstStep)+1)
+	gap := float64(later.First - earlier.Last)
+	return stepsOn > 0 && gap >= 0 && gap <= float64(cycleSlack)+maxSlowdown*stepTime*float64(stepsOn)
+}
+
+// joinByName merges the processes whose names are alike but for their numbers,
+// if those can be ranks. It takes processes in order of time.
+func joinByName(processes []process) (runs []*model.Run) {
+	type group struct {
+		members []process
+		life    record.Activity
+	}
+	var groups []*group
+	latest := map[string]*group{}
+	for _, p := range processes {
+		pattern := digits.ReplaceAllString(p.first.Attribute(model.ProfileName).Text(), "0")
+		g, life := latest[pattern], lifeOf(p.run)
+		if g == nil || g.life.Last < life.First {
+			g = &group{}
+			groups, latest[pattern] = append(groups, g), g
+		}
+		g.members = append(g.members, p)
+		g.life.Add(life)
+	}
+	for _, g := range groups {
+		var members []*model.Run
+		for _, p := range g.members {
+			members = append(members, p.run)
+		}
+		ranks := ranksInNames(g.members)
+		if ranks == nil || !ranInStep(g.members, g.life) {
+			runs = append(runs, members...)
+			continue
+		}
+		for i, run := range members {
+			for _, cycle := range run.Processes {
+				cycle.Rank = ranks[i]
+			}
+		}
+		runs = append(runs, merge(members))
+	}
+	return runs
+}
+
+// ranInStep reports whether distinct processes were traced over nearly the same time, as ranks that wait for each other are.
+func ranInStep(processes []process, whole record.Activity) bool {
+	type identity struct {
+		host  string
+		pid   int
+		start int64
+	}
+	seen := map[identity]bool{}
+	from, to := whole.First, whole.Last
+	for _, p := range processes {
+		life := lifeOf(p.run)
+		from, to = max(from, life.First), min(to, life.Last)
+		seen[identity{p.first.Host, p.first.PID, life.First}] = true
+	}
+	return len(seen) == len(processes) && float64(to-from) >= minTogether*float64(whole.Last-whole.First)
+}
+
+// ranksInNames returns each process's rank, or nil. The names must differ in
+// one number only, which none repeats and which one has as 0: process ids,
+// steps, and ranks that count from 1 do not pass.
+func ranksInNames(processes []process) (ranks []int) {
+	columns := map[int][]int{}
+	for _, p := range processes {
+		for i, text := range digits.FindAllString(p.first.Attribute(model.ProfileName).Text(), -1) {
+			n, _ := strconv.ParseInt(text, 10, 32) // One that is too large becomes the largest.
+			columns[i] = append(columns[i], int(n))
+		}
+	}
+	for _, column := range columns {
+		distinct := slices.Compact(slices.Sorted(slices.Values(column)))
+		switch {
+		case len(distinct) == 1:
+		case ranks != nil, len(distinct) < len(processes), distinct[0] != 0:
+			return nil
+		default:
+			ranks = column
+		}
+	}
+	return ranks
+}
