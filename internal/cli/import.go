@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 
@@ -16,13 +17,15 @@ func (a *app) importCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "import [flags] PATH...",
 		Short: "Store telemetry from files",
-		Long: `Store telemetry from files, from folders of them, or from standard input (-).
+		Long: `Store telemetry from files, from folders or tar and zip archives of them, or from
+standard input (-).
 
 Files are told apart by their content: OTLP as JSON or protobuf, the Collector's
-file exporter, Jaeger JSON, the Python SDK's console output within a log, or
-PyTorch profiler traces; each plain, gzip or zstd.
-What is stored already is not stored again.`,
-		Args: arguments(1, -1, "one or more files or folders"),
+file exporter, Jaeger or Tempo JSON, the Python SDK's console output within a log,
+or PyTorch profiler traces; each plain, gzip or zstd.
+What is stored already is not stored again. If a file is damaged, the others are
+still stored, and the exit status is 1.`,
+		Args: arguments(1, -1, "one or more files or folders, or - for standard input"),
 	}
 	data := addDataFlags(command)
 	command.RunE = func(command *cobra.Command, paths []string) error {
@@ -31,7 +34,7 @@ What is stored already is not stored again.`,
 		if err != nil {
 			return err
 		}
-		summary, err := a.readFiles(ctx, paths, writer)
+		summary, err := a.readFiles(ctx, paths, writer, true)
 		if err == nil {
 			err = writer.Sync(ctx)
 		}
@@ -41,10 +44,24 @@ What is stored already is not stored again.`,
 			}
 			return err
 		}
-		_, err = fmt.Fprintln(a.Out, "imported", describeImport(summary, writer.Added()))
-		return err
+		if summary.Files > 0 {
+			_, err = fmt.Fprintln(a.Out, "imported", describeImport(summary, writer.Added()))
+		}
+		return cmp.Or(err, failureOf(summary))
 	}
 	return command
+}
+
+// failureOf says what became of the rest, if some files failed. Each of those has been named.
+func failureOf(summary tracefile.Summary) error {
+	switch {
+	case summary.Failed == 0:
+		return nil
+	case summary.Outcomes == tracefile.Summary{}.Outcomes:
+		return errors.New("nothing was stored")
+	}
+	return fmt.Errorf("%s could not be read in full; every other file is stored, and so is what came before any damage. Importing again repeats nothing",
+		words.Count(summary.Failed, "file"))
 }
 
 func describeImport(summary tracefile.Summary, added store.Counts) string {

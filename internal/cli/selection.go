@@ -39,6 +39,7 @@ func (s *selection) close() {
 // selectRuns reads "[RUN | PATH...]". No argument means the stored run that was active last.
 func (a *app) selectRuns(ctx context.Context, f *dataFlags, args []string) (*selection, error) {
 	if len(args) == 0 {
+		a.noteUnreadInput()
 		return a.selectStored(ctx, f, "")
 	}
 	if len(args) > 1 || args[0] == "-" {
@@ -113,7 +114,7 @@ func (a *app) selectFiles(ctx context.Context, f *dataFlags, paths []string) (_ 
 	if err != nil {
 		return nil, err
 	}
-	_, err = a.readFiles(ctx, paths, writer)
+	_, err = a.readFiles(ctx, paths, writer, false)
 	if err = errors.Join(err, writer.Close(ctx)); err != nil {
 		return nil, err
 	}
@@ -124,11 +125,19 @@ func (a *app) selectFiles(ctx context.Context, f *dataFlags, paths []string) (_ 
 	return s, err
 }
 
-// readFiles reads paths into a store, and tells of what it passes over.
-func (a *app) readFiles(ctx context.Context, paths []string, writer store.Writer) (tracefile.Summary, error) {
+// readFiles reads paths into a store, and tells of what it passes over. With
+// pastFailures, it also tells of each file that fails, and goes on to the next.
+func (a *app) readFiles(ctx context.Context, paths []string, writer store.Writer, pastFailures bool) (tracefile.Summary, error) {
 	progress := a.newProgressLine()
 	defer progress.clear()
-	summary, err := tracefile.Read(ctx, paths, ingest.FromFiles(writer), a.fileOptions(progress))
+	options := a.fileOptions(progress)
+	if pastFailures {
+		options.Failed = func(err error) {
+			progress.clear()
+			a.complain(err)
+		}
+	}
+	summary, err := tracefile.Read(ctx, paths, ingest.FromFiles(writer), options)
 	if i := slices.IndexFunc(paths, local.IsDataFolder); i >= 0 && summary.Files == 0 && errors.Is(err, tracefile.ErrNoTelemetry) {
 		err = fmt.Errorf("%s is a data folder, not a folder of telemetry files; name it with --data", paths[i])
 	}

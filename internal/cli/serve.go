@@ -159,6 +159,9 @@ func (s *server) serve(ctx context.Context, writer store.Writer, paths []string)
 
 // follow reads the paths, makes the server ready, and then reads what they gain until ctx ends.
 func (s *server) follow(ctx context.Context, writer store.Writer, paths []string) error {
+	if len(paths) == 0 {
+		s.noteUnreadInput()
+	}
 	progress := s.newProgressLine()
 	follower := tracefile.NewFollower(paths, ingest.FromFiles(s.outlets.tapped(writer, false)), s.fileOptions(progress))
 	poll := func() (tracefile.Summary, error) {

@@ -86,6 +86,7 @@ func (a *app) selectSearched(ctx context.Context, f *dataFlags, id string, paths
 	case id != "":
 		return a.selectStored(ctx, f, id)
 	}
+	a.noteUnreadInput()
 	snapshot, err := a.openSnapshot(ctx, f)
 	if err != nil {
 		return nil, err
