@@ -118,6 +118,9 @@ func (s *Stream) Trace() (*Trace, error) {
 	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
 		return t, io.ErrUnexpectedEOF
 	}
+	if _, invalid := errors.AsType[*json.SyntaxError](err); invalid {
+		err = fmt.Errorf("it is not valid JSON from here on (%w); export or copy it again", err)
+	}
 	ahead, _ := io.ReadAll(decoder.Buffered()) // It is in memory.
 	s.unread(ahead)
 	return t, err

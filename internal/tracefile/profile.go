@@ -58,10 +58,11 @@ func (r *reader) checkProfile(trace *torchprofile.Trace, offset int64, err error
 		return false, r.ctx.Err()
 	case err == nil:
 		return true, nil
+	case !errors.Is(err, io.ErrUnexpectedEOF):
+		r.foreign = trace.MayBeForeign()
+		return false, r.damage(place(fmt.Errorf("this profiler trace cannot be read: %w", err)))
 	case trace.MayBeForeign() && !r.found:
 		return false, nil
-	case !errors.Is(err, io.ErrUnexpectedEOF):
-		return false, r.damage(place(fmt.Errorf("this profiler trace cannot be read: %w", err)))
 	}
 	r.found = true
 	switch {

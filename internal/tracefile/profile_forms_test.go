@@ -159,6 +159,7 @@ func TestNothingAroundAProfileIsDroppedWithoutAWord(t *testing.T) {
 	for want, content := range map[string]string{
 		"this profiler trace follows other text":             twoLines + whole,
 		"line 4: this profiler trace follows other text":     `{"lr": 0.1}` + strings.Replace(whole, "{", "{\"a\": 1,", 1),
+		"it is not valid JSON from here on":                  `[{"ph": "X", "ts": NaN}]`,
 		"it is cut off, and another is joined on to it":      whole[:strings.Index(whole, "},\n{")+3] + whole,
 		fmt.Sprintf("line %d: this is not JSON", lineAfter):  whole + otlp("a") + "garbage\n" + otlp("b"),
 		`the rank is "first", and must be a number`:          strings.Replace(whole, `"rank": 0`, `"rank": "first"`, 1),

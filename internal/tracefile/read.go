@@ -11,6 +11,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/steplens/steplens/internal/record"
 )
@@ -156,7 +157,7 @@ func (j *job) skip(path string, why error) {
 	j.summary.Skipped++
 	reason := why.Error()
 	if damage, ok := errors.AsType[*Error](why); ok {
-		reason = fmt.Sprintf("no readable telemetry (line %d: %v)", damage.Line, damage.Err)
+		reason = fmt.Sprintf("no readable telemetry (%s)", strings.TrimPrefix(damage.Error(), path+": "))
 	} else if errors.Is(why, ErrNoTelemetry) {
 		reason = "not telemetry"
 	}
