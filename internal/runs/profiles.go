@@ -29,11 +29,13 @@ const (
 
 var digits = regexp.MustCompile(`\d+`)
 
-// joinProfiles takes runs of one trace each.
+// joinProfiles takes runs of one trace each. Those that it returns as ranked are still to be joined with their peers.
 func joinProfiles(traces []*model.Run) (ranked, others []*model.Run) {
 	slices.SortFunc(traces, func(a, b *model.Run) int {
-		return cmp.Or(cmp.Compare(lifeOf(a).First, lifeOf(b).First), cmp.Compare(a.ID, b.ID))
+		x, y := lifeOf(a), lifeOf(b)
+		return cmp.Or(cmp.Compare(x.First, y.First), cmp.Compare(y.Count, x.Count), cmp.Compare(a.ID, b.ID))
 	})
+	traces, others = setCopiesAside(traces)
 	var named []process
 	for _, p := range joinCycles(traces) {
 		switch {
@@ -50,6 +52,29 @@ func joinProfiles(traces []*model.Run) (ranked, others []*model.Run) {
 
 func lifeOf(run *model.Run) record.Activity { return run.Activity(record.Traces) }
 
+// identity tells processes apart, as far as their traces can.
+type identity struct {
+	host                 string
+	pid, rank, worldSize int
+}
+
+func identityOf(p *model.Process) identity { return identity{p.Host, p.PID, p.Rank, p.WorldSize} }
+
+// setCopiesAside keeps the first of the traces that one process began in the same
+// nanosecond. The rest are that trace under another name, or a part of it.
+func setCopiesAside(traces []*model.Run) (kept, copies []*model.Run) {
+	began := map[identity]int64{}
+	for _, trace := range traces {
+		id, start := identityOf(trace.Processes[0]), lifeOf(trace).First
+		if began[id] == start {
+			copies = append(copies, trace)
+		} else {
+			kept, began[id] = append(kept, trace), start
+		}
+	}
+	return kept, copies
+}
+
 // process is the cycles of one profiled process as a run, and the first of them.
 type process struct {
 	run   *model.Run
@@ -58,15 +83,11 @@ type process struct {
 
 // joinCycles takes traces in order of time, and returns processes in that order.
 func joinCycles(traces []*model.Run) (processes []process) {
-	type identity struct {
-		host                 string
-		pid, rank, worldSize int
-	}
 	var cycles [][]*model.Run
 	latest := map[identity]int{} // an index into cycles
 	for _, trace := range traces {
 		p := trace.Processes[0]
-		id := identity{p.Host, p.PID, p.Rank, p.WorldSize}
+		id := identityOf(p)
 		if i, seen := latest[id]; seen && continues(cycles[i][len(cycles[i])-1].Processes[0], p) {
 			cycles[i] = append(cycles[i], trace)
 			continue
@@ -141,21 +162,14 @@ func joinByName(processes []process) (runs []*model.Run) {
 	return runs
 }
 
-// ranInStep reports whether distinct processes were traced over nearly the same time, as ranks that wait for each other are.
+// ranInStep reports whether processes were traced over nearly the same time, as ranks that wait for each other are.
 func ranInStep(processes []process, whole record.Activity) bool {
-	type identity struct {
-		host  string
-		pid   int
-		start int64
-	}
-	seen := map[identity]bool{}
 	from, to := whole.First, whole.Last
 	for _, p := range processes {
 		life := lifeOf(p.run)
 		from, to = max(from, life.First), min(to, life.Last)
-		seen[identity{p.first.Host, p.first.PID, life.First}] = true
 	}
-	return len(seen) == len(processes) && float64(to-from) >= minTogether*float64(whole.Last-whole.First)
+	return float64(to-from) >= minTogether*float64(whole.Last-whole.First)
 }
 
 // ranksInNames returns each process's rank, or nil. The names must differ in

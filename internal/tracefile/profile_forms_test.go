@@ -133,6 +133,15 @@ func TestAProfilerThatStartsAgainIsAnotherRunWithAHint(t *testing.T) {
 	}
 }
 
+func TestAWholeProfileTakesThePlaceOfItsCutOffCopy(t *testing.T) {
+	dated := beginWith(fmt.Sprintf(`"baseTimeNanoseconds": %d000000000`, profileBase))
+	whole, peer := dated(gpuProfile(0, 0, true, profileBase)), dated(gpuProfile(1, 0, true, profileBase))
+	reports, _, err := reportProfiles(t, whole[:len(whole)/2], whole, peer)
+	if err != nil || len(reports) != 2 || reports[1].Training.Ranks != 2 || reports[1].Training.StepSeconds.Count != 2*profiledSteps {
+		t.Errorf("%+v, %v", reports, err)
+	}
+}
+
 func TestProfilesWithoutStepsAreToldHowToGetThem(t *testing.T) {
 	for name, content := range map[string]string{
 		"operators":       `{"traceEvents": [{"ph": "X", "cat": "cpu_op", "name": "aten::mm", "ts": 1, "dur": 2}]}`,
