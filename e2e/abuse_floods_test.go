@@ -101,7 +101,7 @@ func TestAbuseBombsInFiles(t *testing.T) {
 		{"frames", framed, tooMuch},
 		{"one name in zstd", bomb("zstd", spans+`{"name":"`, "x", 10<<10), tooMuch},
 		{"one name in gzip", bomb("gzip", spans+`{"name":"`, "x", 1<<10), "MiB"},
-		{"gzip in gzip", squeeze("gzip", bomb("gzip", spans, " ", 10<<10)), tooMuch},
+		{"gzip in gzip", squeeze("gzip", bomb("gzip", spans, " ", 10<<10)), "compressed twice"},
 		{"brackets", bomb("gzip", spans+`{"a":`, "[", 200), "nest more than"},
 		{"a document of many lines", bomb("zstd", spans+"\n", "{},                             \n", 1<<10), tooMuch},
 		{"empty spans", bomb("gzip", spans, "{},", 200), "cut off"},

@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"errors"
 	"io"
+	"unicode/utf8"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -81,7 +82,6 @@ func (s *sticky) Read(p []byte) (n int, _ error) {
 }
 
 func kindOf(head []byte) kind {
-	firstLine, _, _ := bytes.Cut(head, []byte("\n"))
 	switch {
 	case startsTar(head):
 		return tarArchive
@@ -91,11 +91,17 @@ func kindOf(head []byte) kind {
 		return frames
 	case startsRequest(head):
 		return message
-	case bytes.IndexByte(firstLine, 0) >= 0 && !hasByteOrderMark(head):
-		// Checkpoints and data sets have a zero in their header, and are too large to search for nothing.
+	case isBinary(head) && !hasByteOrderMark(head):
 		return unknown
 	}
 	return lines
+}
+
+// isBinary spares a search through checkpoints and data sets. A log may have
+// zeros too, after a crash or from two writers, but among lines of text.
+func isBinary(head []byte) bool {
+	before, _, hasZero := bytes.Cut(head, []byte{0})
+	return hasZero && (!bytes.Contains(before, []byte("\n")) || !utf8.Valid(before))
 }
 
 func hasByteOrderMark(head []byte) bool {

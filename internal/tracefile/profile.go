@@ -24,7 +24,8 @@ var (
 
 // hasProfileEvents reports whether a trace's events start in a line that is being read as text.
 func hasProfileEvents(text []byte) bool {
-	at := bytes.Index(text, []byte(`"traceEvents"`))
+	// A search is fast if its first byte is rare, which a quote is not.
+	at := bytes.Index(text, []byte(`Events"`)) - len(`"trace`)
 	return at >= 0 && eventsKey.Match(text[at:min(len(text), at+maxPrefix)])
 }
 

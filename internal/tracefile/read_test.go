@@ -92,6 +92,7 @@ var (
 		"leading newline":      "\n" + twoLines,
 		"cr only":              strings.ReplaceAll(indented(otlp("a"))+otlp("b"), "\n", "\r"),
 		"zeros at the end":     twoLines + strings.Repeat("\x00", 9),
+		"zeros within a log":   "start\n\x00\x00\n" + twoLines,
 		"utf-16le":             utf16(unicode.LittleEndian, unicode.UseBOM, twoLines),
 		"utf-16be":             utf16(unicode.BigEndian, unicode.UseBOM, twoLines),
 		"prefixed json lines":  prefixed("[rank3]:", twoLines),
@@ -309,6 +310,7 @@ var notTelemetry = map[string]string{
 	"model.safetensors": "\x10\x00\x00\x00\x00\x00\x00\x00{\"weight\":{}}   " + noise(9000),
 	"tokenizer.model":   "\n\x0e\n\x05<unk>\x15\x00\x00\x00\x00\x18\x02",
 	"graph.pb":          "\n\x10\n\x01x\x12\x0bPlaceholder" + noise(9000),
+	"weights.bin":       "\n" + noise(9000) + "\n" + otlp("x"),
 	"noise.gz":          gz(noise(9000)),
 }
 
