@@ -29,13 +29,9 @@ const (
 
 var digits = regexp.MustCompile(`\d+`)
 
-// joinProfiles takes runs of one trace each. Those that it returns as ranked are still to be joined with their peers.
+// joinProfiles takes runs of one trace each, in order of time. Those that it
+// returns as ranked are still to be joined with their peers.
 func joinProfiles(traces []*model.Run) (ranked, others []*model.Run) {
-	slices.SortFunc(traces, func(a, b *model.Run) int {
-		x, y := lifeOf(a), lifeOf(b)
-		return cmp.Or(cmp.Compare(x.First, y.First), cmp.Compare(y.Count, x.Count), cmp.Compare(a.ID, b.ID))
-	})
-	traces, others = setCopiesAside(traces)
 	var named []process
 	for _, p := range joinCycles(traces) {
 		switch {
@@ -60,13 +56,26 @@ type identity struct {
 
 func identityOf(p *model.Process) identity { return identity{p.Host, p.PID, p.Rank, p.WorldSize} }
 
-// setCopiesAside keeps the first of the traces that one process began in the same
-// nanosecond. The rest are that trace under another name, or a part of it.
+// setCopiesAside puts traces in order of time, and keeps the fullest of those that one
+// process began in the same nanosecond. The rest are that trace under another name, or a part of it.
 func setCopiesAside(traces []*model.Run) (kept, copies []*model.Run) {
+	attributes := func(run *model.Run) (count int) {
+		for range run.Processes[0].Attributes() {
+			count++
+		}
+		return count
+	}
+	slices.SortFunc(traces, func(a, b *model.Run) int {
+		x, y := lifeOf(a), lifeOf(b)
+		if order := cmp.Or(cmp.Compare(x.First, y.First), cmp.Compare(y.Count, x.Count)); order != 0 {
+			return order
+		}
+		return cmp.Or(cmp.Compare(attributes(b), attributes(a)), cmp.Compare(a.ID, b.ID))
+	})
 	began := map[identity]int64{}
 	for _, trace := range traces {
 		id, start := identityOf(trace.Processes[0]), lifeOf(trace).First
-		if began[id] == start {
+		if earlier, seen := began[id]; seen && earlier == start {
 			copies = append(copies, trace)
 		} else {
 			kept, began[id] = append(kept, trace), start

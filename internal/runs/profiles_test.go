@@ -53,6 +53,7 @@ func TestProfilesOfOneJob(t *testing.T) {
 			{pid: 9000}, {rank: 1, pid: 9001}, {pid: 9000, step: 100, second: 100}, {rank: 1, pid: 9001, step: 100, second: 100},
 		}, [][]int{{0, 0, 1, 1}}},
 		"a cycle twice":               {[]trace{{pid: 9000}, {pid: 9000}, {pid: 9000, step: 100, second: 100}}, [][]int{{0}, {0, 0}}},
+		"a job twice":                 {[]trace{{pid: 9000}, {pid: 9000}, {rank: 1, pid: 9001}, {rank: 1, pid: 9001}}, [][]int{{0, 1}, {0, 1}}},
 		"cycles a day apart":          {[]trace{{pid: 9000}, {pid: 9000, step: 86_400, second: 86_400}}, [][]int{{0, 0}}},
 		"too few steps for that time": {[]trace{{pid: 9000}, {pid: 9000, step: 100, second: 86_400}}, [][]int{{0}, {0}}},
 		"steps that begin again":      {[]trace{{pid: 9000}, {pid: 9000, second: 100}}, [][]int{{0}, {0}}},

@@ -59,6 +59,10 @@ func joinRanks(named []*model.Run) []*model.Run {
 			result = append(result, run)
 		}
 	}
+	profiles, copies := setCopiesAside(profiles)
+	if len(copies) > 0 {
+		result = append(result, joinRanks(copies)...)
+	}
 	ranked, others := joinProfiles(profiles)
 	result = append(result, others...)
 	var drawn []rank
