@@ -16,6 +16,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/steplens/steplens/internal/headroom"
+	"github.com/steplens/steplens/internal/launch"
 	"github.com/steplens/steplens/internal/render"
 	"github.com/steplens/steplens/internal/store"
 )
@@ -52,10 +53,12 @@ type misuse struct{ error }
 func misusef(format string, args ...any) error { return misuse{fmt.Errorf(format, args...)} }
 
 // Main runs the command until it is done or ctx ends, and returns its exit status.
+// A command that SIGINT cut short ends the process by that signal instead.
 func Main(ctx context.Context, args []string, streams Streams) int {
 	tuneCollector()
 	// With SIGPIPE caught, a write to a closed pipe fails, and the command removes its temporary files.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	interrupted := watchForInterrupt()
 	a := &app{Streams: streams}
 	root := &cobra.Command{
 		Use:           "steplens",
@@ -101,6 +104,8 @@ func Main(ctx context.Context, args []string, streams Streams) int {
 	switch {
 	case err == nil:
 		return 0
+	case errors.Is(err, exitStatus(launch.StatusInterrupted)):
+		return dieOfInterrupt()
 	case errors.As(err, &status):
 		return int(status)
 	case errors.As(err, &file) && errors.Is(file, syscall.EPIPE):
@@ -113,6 +118,9 @@ func Main(ctx context.Context, args []string, streams Streams) int {
 		err = errors.New("interrupted")
 	}
 	a.complain(err)
+	if interrupted() {
+		return dieOfInterrupt()
+	}
 	return statusFailed
 }
 

@@ -27,10 +27,24 @@ func styleOf(w io.Writer) render.Style {
 }
 
 func (a *app) printJSON(value any) error {
-	encoder := json.NewEncoder(a.Out)
+	encoder := newJSONEncoder(a.Out)
 	encoder.SetIndent("", "  ")
-	encoder.SetEscapeHTML(false)
 	return encoder.Encode(value)
+}
+
+// newJSONEncoder writes JSON that is safe on a terminal.
+func newJSONEncoder(w io.Writer) *json.Encoder {
+	encoder := json.NewEncoder(cleanJSON{w})
+	encoder.SetEscapeHTML(false)
+	return encoder
+}
+
+// cleanJSON relies on an encoder writing each value whole.
+type cleanJSON struct{ io.Writer }
+
+func (c cleanJSON) Write(value []byte) (int, error) {
+	_, err := c.Writer.Write(render.CleanJSON(value))
+	return len(value), err
 }
 
 // progressLine shows how far a long read has come, on a terminal only.

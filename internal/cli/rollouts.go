@@ -2,7 +2,6 @@ package cli
 
 import (
 	"bufio"
-	"encoding/json"
 
 	"github.com/spf13/cobra"
 
@@ -36,8 +35,7 @@ The run is chosen as for report. With --json, each line is one rollout.`,
 		}
 		defer selected.close()
 		out, listed := bufio.NewWriter(a.Out), 0
-		encoder := json.NewEncoder(out)
-		encoder.SetEscapeHTML(false)
+		encoder := newJSONEncoder(out)
 		for _, run := range selected.runs {
 			table, err := reduce.Reduce(command.Context(), selected.source, run, data.dialect, filter.of(run))
 			if err != nil {

@@ -15,8 +15,10 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/steplens/steplens/internal/ingest"
 	"github.com/steplens/steplens/internal/launch"
 	"github.com/steplens/steplens/internal/model"
+	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/render"
 	"github.com/steplens/steplens/internal/report"
 	"github.com/steplens/steplens/internal/runs"
@@ -39,7 +41,6 @@ type jobRun struct {
 	server, spool string
 	killOnHang    time.Duration
 
-	id     string
 	keeper *keeper
 }
 
@@ -58,8 +59,8 @@ On a cluster, start one on each node, with --server or --spool.`,
 	r := &jobRun{app: a, data: addDataFlags(command)}
 	flags := command.Flags()
 	flags.SetInterspersed(false)
-	flags.StringVar(&r.server, "server", "", "send to the OTLP/HTTP port of `URL`, with $STEPLENS_WRITE_TOKEN, and keep nothing here")
-	flags.StringVar(&r.spool, "spool", "", "write files to `DIR` for 'steplens report DIR', and keep nothing else")
+	flags.StringVar(&r.server, "server", "", "send to the OTLP/HTTP port of `URL`, with $STEPLENS_WRITE_TOKEN, and keep only a temporary copy here")
+	flags.StringVar(&r.spool, "spool", "", "write files to `DIR` for 'steplens report DIR', and keep only a temporary copy beside them")
 	flags.DurationVar(&r.killOnHang, "kill-on-hang", 0, fmt.Sprintf("end the job after `TIME` without progress, such as 10m, and exit with %d", launch.StatusHang))
 	command.RunE = func(command *cobra.Command, args []string) error {
 		given := slices.DeleteFunc([]string{"data", "store", "server", "spool"}, func(name string) bool { return !flags.Changed(name) })
@@ -77,9 +78,9 @@ On a cluster, start one on each node, with --server or --spool.`,
 }
 
 func (r *jobRun) run(ctx context.Context, command []string) (err error) {
-	identity := launch.Identify(command, os.Environ(), time.Now())
-	r.id = identity.RunID
-	if r.keeper, err = r.openKeeper(ctx, identity.FirstNode); err != nil {
+	environ, outer := launch.Unwrap(os.Environ())
+	identity := launch.Identify(command, environ, time.Now())
+	if r.keeper, err = r.openKeeper(ctx, identity.FirstNode, outer); err != nil {
 		return err
 	}
 	if ctx.Err() != nil {
@@ -87,29 +88,34 @@ func (r *jobRun) run(ctx context.Context, command []string) (err error) {
 	}
 	// From here on signals are for the job, and what it does about them is still to be recorded.
 	ctx = context.WithoutCancel(ctx)
-	if identity.Note != "" {
-		r.notef("steplens: %s", identity.Note)
-	}
 
 	watching, stop := context.WithCancel(ctx)
 	var watcher sync.WaitGroup
 	watcher.Go(func() { r.printFindings(watching) })
 	status, err := launch.Run(launch.Config{
-		Command: command, Environ: os.Environ(), Stdin: r.In, Stdout: r.Out, Stderr: r.Err,
-		RunID: r.id, Sink: r.keeper, Save: r.keeper.save, KillOnHang: r.killOnHang, Log: (&app{Streams: Streams{Err: signed{r.Err}}}).logger(),
+		Command: command, Environ: environ, Stdin: r.In, Stdout: r.Out, Stderr: r.Err,
+		Identity: identity, Sink: ingest.FromNetwork(r.keeper), Save: r.keeper.save, KillOnHang: r.killOnHang,
+		Log: (&app{Streams: Streams{Err: signed{r.Err}}}).logger(),
 	})
 	stop()
 	watcher.Wait()
 
-	// From here on, nothing that goes wrong may change the status.
+	// From here on, nothing that goes wrong may change the status. But Ctrl-C must still end a loop of jobs.
+	interrupted := watchForInterrupt()
 	ctx, stop = signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	r.keeper.finishSending(ctx)
+	r.keeper.finish(ctx)
 	if err == nil {
 		err = r.printReport(ctx)
 	}
+	if ctx.Err() != nil {
+		err = nil
+	}
 	if err = errors.Join(err, r.keeper.close()); err != nil {
 		r.complain(err)
+	}
+	if interrupted() {
+		status = launch.StatusInterrupted
 	}
 	return exitStatus(status)
 }
@@ -122,20 +128,33 @@ func (s signed) Write(line []byte) (int, error) {
 	return len(line), err
 }
 
-// build reports on the run so far, or returns nil if nothing of it has arrived.
-func (r *jobRun) build(ctx context.Context) (*report.Run, error) {
+// build reports on the runs that the job has sent to so far. Usually that is one.
+func (r *jobRun) build(ctx context.Context) (reports []*report.Run, err error) {
+	processes, _ := r.keeper.heard()
+	if len(processes) == 0 || r.keeper.writer == nil {
+		return nil, nil
+	}
 	snapshot, err := r.keeper.snapshot(ctx)
-	if snapshot == nil {
+	if err != nil {
 		return nil, err
 	}
 	defer snapshot.Close()
-	run, err := runs.Find(ctx, snapshot, r.data.dialect, r.id)
-	if errors.Is(err, runs.ErrNotFound) {
-		return nil, nil
-	} else if err != nil {
+	found, err := runs.Of(ctx, snapshot, r.data.dialect, processes)
+	if err != nil {
 		return nil, err
 	}
-	return report.Build(ctx, snapshot, run, report.Options{Dialect: r.data.dialect})
+	for _, run := range found {
+		// The launcher's readings of the GPUs are no run by themselves.
+		if run.Activity(record.Traces, record.Logs).Count == 0 {
+			continue
+		}
+		built, err := report.Build(ctx, snapshot, run, report.Options{Dialect: r.data.dialect})
+		if err != nil {
+			return nil, err
+		}
+		reports = append(reports, built)
+	}
+	return reports, nil
 }
 
 // printFindings prints each finding once, until ctx ends.
@@ -148,14 +167,19 @@ func (r *jobRun) printFindings(ctx context.Context) {
 		case <-time.After(pause):
 		}
 		began := time.Now()
-		built, err := r.build(ctx)
-		// In a large run, some of that thrift is given up so that a hang is told within minutes.
+		reports, err := r.build(ctx)
+		// A large run gets more than its 2% of a core, so that a hang is told within minutes.
 		pause = min(max(livePeriod, liveRest*time.Since(began)), max(time.Minute, 5*time.Since(began)))
-		if err != nil || built == nil { // The last report tells of an error that lasts.
+		if err != nil { // The last report tells of an error that lasts.
 			continue
 		}
+		var findings []model.Finding
+		for _, built := range reports {
+			findings = append(findings, built.Findings...)
+		}
+		model.SortFindings(findings)
 		holding := map[string]time.Time{}
-		for _, f := range built.Findings {
+		for _, f := range findings {
 			key, urgent := fmt.Sprint(f.Kind, f.Ranks, f.Worker, f.Replica), f.Kind == model.Hang || f.Kind == model.Crash
 			if urgent {
 				key += fmt.Sprint(f.Steps)
@@ -171,8 +195,8 @@ func (r *jobRun) printFindings(ctx context.Context) {
 		since = holding
 		// A hang or a crash comes first among the findings.
 		var first model.Kind
-		if len(built.Findings) > 0 {
-			first = built.Findings[0].Kind
+		if len(findings) > 0 {
+			first = findings[0].Kind
 		}
 		if hung && first != model.Hang && first != model.Crash {
 			r.notef("steplens: that was a pause and not a hang: the job has gone on")
@@ -182,21 +206,16 @@ func (r *jobRun) printFindings(ctx context.Context) {
 }
 
 func (r *jobRun) printReport(ctx context.Context) error {
-	if r.keeper.store == nil {
+	if !r.keeper.heardSpansOrLogs.Load() {
+		r.notef("steplens: the job sent no telemetry. The hook needs PyTorch, in a Python 3.10 or later that reads PYTHONPATH (no -I, -E or -S).")
 		return nil
 	}
-	built, err := r.build(ctx)
-	if err != nil {
+	reports, err := r.build(ctx)
+	if err != nil || len(reports) == 0 {
 		return err
 	}
-	if built == nil || built.Spans+built.Logs == 0 {
-		if !r.keeper.lost {
-			r.notef("steplens: the job sent no telemetry. The hook needs PyTorch, in a Python 3.10 or later that reads PYTHONPATH (no -I, -E or -S).")
-		}
-		return nil
-	}
 	r.notef("")
-	if err := render.Report(r.Err, []*report.Run{built}, styleOf(r.Err)); err != nil {
+	if err := render.Report(r.Err, reports, styleOf(r.Err)); err != nil {
 		return err
 	}
 	r.notef("")

@@ -5,11 +5,15 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
+	"maps"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/steplens/steplens/internal/forward"
 	"github.com/steplens/steplens/internal/ingest"
+	"github.com/steplens/steplens/internal/launch"
+	"github.com/steplens/steplens/internal/private"
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/store"
 	"github.com/steplens/steplens/internal/store/local"
@@ -22,136 +26,210 @@ const lastSendTime = 5 * time.Second
 
 // keeper takes a launched job's telemetry to where it is kept, and has a store to report from:
 //
-//	--data    the store itself, as also with --store
-//	--server  a scratch copy of what this node sent
-//	--spool   a scratch copy of the whole spool, on the first node only: each node would read every other's
+//	--data    the store itself, as also with --store; or a temporary copy, if the store cannot be written
+//	--server  a temporary copy of what this node sent
+//	--spool   a temporary copy of the whole spool, on the first node only: each node would read every other's
+//
+// No failure of a store or a disk keeps the job from running.
 type keeper struct {
 	app *app
 	// whereKept is the line under the report.
 	whereKept string
-	lost      bool
 
+	// store and writer are nil if there is nothing to report from.
 	store  store.Store
 	writer store.Writer
-	// scratch is the store's folder, if it is to be thrown away.
-	scratch string
-	// direct is the store's sink, unless the follower fills it.
-	direct   record.Sink
+	// scratch holds the store, if that is a temporary copy.
+	scratch *private.Scratch
+	// follower, unless nil, fills the copy from the spool.
 	follower *tracefile.Follower
+	// remote is the server or the spool, and outer a launcher that this one runs under. Either may be nil.
+	remote, outer *delivery
 
-	queue       *forward.Queue
+	heardSpansOrLogs atomic.Bool
+
+	mu sync.Mutex
+	// processes are those of the job that have sent anything.
+	processes map[record.ProcessID]bool
+	// failure is why the store refused the latest write, if it did.
+	failure error
+}
+
+// delivery is a queue with its destination.
+type delivery struct {
+	*forward.Queue
 	destination io.Closer
 }
 
-func (r *jobRun) openKeeper(ctx context.Context, firstNode bool) (_ *keeper, err error) {
-	k := &keeper{app: r.app}
-	var destination interface {
-		forward.Destination
-		io.Closer
-	}
+// openKeeper fails only if the command line is wrong.
+func (r *jobRun) openKeeper(ctx context.Context, firstNode bool, outer launch.Outer) (*keeper, error) {
+	k := &keeper{app: r.app, processes: map[record.ProcessID]bool{}}
 	switch {
 	case r.server != "":
 		server, err := forward.NewServer(r.server, sendingToken())
 		if err != nil {
 			return nil, misusef("--server: %w", err)
 		}
-		destination, k.whereKept = server, fmt.Sprintf("This is what this node saw. The whole run is at %s.", server)
+		k.remote, k.whereKept = k.deliverTo(server), fmt.Sprintf("This is what this node saw. The whole run is at %s.", server)
+		k.openCopy(ctx)
 	case r.spool != "":
-		if destination, err = forward.NewSpool(r.spool); err != nil {
-			return nil, fmt.Errorf("%w; give --spool a folder that can be written", err)
-		}
-		k.whereKept = fmt.Sprintf("Once every node has finished, 'steplens report %s' covers them all.", r.spool)
+		k.openSpool(ctx, r.spool, firstNode)
 	default:
-		if k.writer, err = r.openWriter(ctx, r.data, store.Options{}); err != nil {
+		err := k.openStore(ctx, r.data)
+		if errors.As(err, new(misuse)) {
 			return nil, err
 		}
-		k.store = r.opened
-		k.direct, k.whereKept = ingest.FromNetwork(k.writer), fmt.Sprintf("The run is kept in %s, for 'steplens report'.", k.store)
-		return k, nil
-	}
-
-	if r.server != "" || firstNode {
-		if err := k.openScratch(ctx); err != nil {
-			return nil, errors.Join(err, destination.Close())
-		}
-		if k.direct = ingest.FromFiles(k.writer); r.spool != "" {
-			k.direct, k.follower = nil, tracefile.NewFollower([]string{r.spool}, k.direct, tracefile.Options{})
+		if err != nil {
+			k.warn(fmt.Errorf("its telemetry will not be kept: %w", err))
+			k.whereKept = "This run was not kept. To keep the next, give --data a folder that can be written."
+			k.openCopy(ctx)
 		}
 	}
-	k.destination = destination
-	k.queue = forward.NewQueue(destination, func(err error) { r.notef("steplens: warning: the job goes on, but %v", err) })
+	if server, err := forward.NewServer(outer.Endpoint, outer.Key); err == nil {
+		k.outer = k.deliverTo(server)
+	}
 	return k, nil
 }
 
-func (k *keeper) openScratch(ctx context.Context) (err error) {
-	if k.scratch, err = os.MkdirTemp("", "steplens-"); err != nil {
-		return fmt.Errorf("%w; set TMPDIR to a folder with room", err)
+func (k *keeper) warn(err error) { k.app.notef("steplens: warning: the job goes on, but %v", err) }
+
+func (k *keeper) deliverTo(destination interface {
+	forward.Destination
+	io.Closer
+}) *delivery {
+	return &delivery{forward.NewQueue(destination, k.warn), destination}
+}
+
+func (k *keeper) openStore(ctx context.Context, data *dataFlags) error {
+	writer, err := k.app.openWriter(ctx, data, store.Options{})
+	if err != nil {
+		return err
 	}
-	k.store = local.At(k.scratch)
-	if k.writer, err = k.store.OpenWriter(ctx, store.Options{Scratch: true}); err != nil {
-		os.RemoveAll(k.scratch)
+	// A folder opens on a full disk too, so that runs can be removed.
+	if folder, ok := writer.(*local.Store); ok {
+		if err := folder.CheckWritable(); err != nil {
+			return errors.Join(err, closeWriter(writer))
+		}
+	}
+	k.store, k.writer = k.app.opened, writer
+	k.whereKept = fmt.Sprintf("The run is kept in %s, for 'steplens report'.", k.store)
+	return nil
+}
+
+func (k *keeper) openSpool(ctx context.Context, dir string, firstNode bool) {
+	spool := forward.NewSpool(dir)
+	k.remote, k.whereKept = k.deliverTo(spool), fmt.Sprintf("Once every node has finished, 'steplens report %s' covers them all.", dir)
+	err := spool.CheckWritable()
+	if err != nil {
+		k.warn(fmt.Errorf("its telemetry is kept only if --spool becomes writable: %w", err))
+	}
+	if firstNode {
+		k.openCopy(ctx)
+	}
+	if k.writer != nil && err == nil {
+		k.follower = tracefile.NewFollower([]string{dir}, ingest.FromFiles(k.writer), tracefile.Options{})
+	}
+}
+
+func (k *keeper) openCopy(ctx context.Context) {
+	scratch, err := launch.NewScratch()
+	if err == nil {
+		k.scratch, k.store = scratch, local.At(scratch.Path)
+		k.writer, err = k.store.OpenWriter(ctx, store.Options{Scratch: true})
+	}
+	if err != nil {
+		k.warn(fmt.Errorf("no report will be printed: %w", err))
+	}
+}
+
+// Append implements ingest.Store.
+func (k *keeper) Append(ctx context.Context, blocks []*record.Block, durable bool) (err error) {
+	for _, d := range []*delivery{k.remote, k.outer} {
+		if d != nil {
+			_ = d.Append(ctx, blocks, durable) // A queue takes everything.
+		}
+	}
+	if k.writer != nil && k.follower == nil {
+		err = k.writer.Append(ctx, blocks, durable)
+	}
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	for _, b := range blocks {
+		k.processes[b.Process] = true
+		if b.Signal != record.Metrics {
+			k.heardSpansOrLogs.Store(true)
+		}
+	}
+	k.failure = err
+	if k.remote != nil {
+		return nil // A full disk under the copy must not make the job send it all again.
 	}
 	return err
 }
 
-// Ingest implements record.Sink.
-func (k *keeper) Ingest(ctx context.Context, request record.Request) (record.Outcome, error) {
-	if k.queue == nil {
-		return k.direct.Ingest(ctx, request)
-	}
-	outcome, err := k.queue.Ingest(ctx, request)
-	if err == nil && k.direct != nil {
-		_, _ = k.direct.Ingest(ctx, request) // A full scratch disk must not keep anything from the server.
-	}
-	return outcome, err
+// heard returns the job's processes, and why the latest of their records are not in the store, if they are not.
+func (k *keeper) heard() (map[record.ProcessID]bool, error) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return maps.Clone(k.processes), k.failure
 }
 
 // save returns once what has been taken is safe. In the store it is so already.
 func (k *keeper) save(ctx context.Context) error {
-	if k.queue == nil {
+	if k.remote == nil {
 		return nil
 	}
-	return k.queue.Flush(ctx)
+	return k.remote.Flush(ctx)
 }
 
-// snapshot returns nil if there is nothing to report from.
 func (k *keeper) snapshot(ctx context.Context) (store.Snapshot, error) {
-	if k.writer == nil {
-		return nil, nil
-	}
 	if k.follower != nil {
 		if _, err := k.follower.Poll(ctx); err != nil {
 			return nil, err
 		}
+		if err := k.writer.Sync(ctx); err != nil {
+			return nil, err
+		}
 	}
-	if err := k.writer.Sync(ctx); err != nil {
-		return nil, err
-	}
-	snapshot, err := k.store.Snapshot(ctx)
-	if errors.Is(err, store.ErrNoData) {
-		return nil, nil
-	}
-	return snapshot, err
+	return k.store.Snapshot(ctx)
 }
 
-func (k *keeper) finishSending(ctx context.Context) {
-	if k.queue == nil {
-		return
-	}
+// finish delivers what still waits, and tells of what was not kept.
+func (k *keeper) finish(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, lastSendTime)
 	defer cancel()
-	if lost := k.queue.Close(ctx); lost > 0 {
+	var closing sync.WaitGroup
+	defer closing.Wait()
+	closing.Go(func() { k.outer.close(ctx) })
+	const notKept = "Some or all of this run was not kept."
+	if lost := k.remote.close(ctx); lost > 0 {
 		k.app.notef("steplens: warning: %s of telemetry could not be delivered, and is lost", words.Bytes(int64(lost)))
-		k.whereKept, k.lost = "Some or all of this run was not kept.", true
-		return
+		k.whereKept = notKept
 	}
-	k.destination.Close()
+	switch _, failure := k.heard(); {
+	case failure == nil:
+	case k.scratch != nil:
+		k.app.notef("steplens: warning: the report lacks what its temporary copy could not take: %v", failure)
+	default:
+		k.app.notef("steplens: warning: some of the job's telemetry is lost: %v", failure)
+		k.whereKept = notKept
+	}
+}
+
+// close does nothing for nil.
+func (d *delivery) close(ctx context.Context) (lostBytes int) {
+	if d == nil {
+		return 0
+	}
+	// A destination that lost something may be stuck in a write.
+	if lostBytes = d.Close(ctx); lostBytes == 0 {
+		d.destination.Close()
+	}
+	return lostBytes
 }
 
 func (k *keeper) close() error {
-	if k.scratch != "" {
-		defer os.RemoveAll(k.scratch)
-	}
+	defer k.scratch.Remove()
 	if k.writer == nil {
 		return nil
 	}

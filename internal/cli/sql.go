@@ -50,7 +50,7 @@ lists a view's columns.`,
 		rows := render.NewTable(a.Out, styleOf(a.Out))
 		switch *format {
 		case "csv":
-			rows = render.NewCSV(a.Out, isTerminal(a.Out))
+			rows = render.NewCSV(a.Out)
 		case "json":
 			rows = render.NewJSON(a.Out)
 		}

@@ -8,6 +8,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/steplens/steplens/internal/ingest"
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/record/recordtest"
 )
@@ -47,7 +48,7 @@ func TestPausesGrowObeyTheServerAndShortenForAFlush(t *testing.T) {
 			}
 			return errors.New("away")
 		}), func(error) {})
-		_, _ = q.Ingest(t.Context(), spansOf(1, 1))
+		_, _ = ingest.FromFiles(q).Ingest(t.Context(), spansOf(1, 1))
 		<-reached
 		q.Close(t.Context())
 		if pauses[1] > 2*firstPause || pauses[2] != time.Minute || pauses[3] != longestAskedPause ||
@@ -71,7 +72,7 @@ func TestLargeRequestsAreSplitAndSmallOnesJoined(t *testing.T) {
 			return err
 		}), func(err error) { t.Error(err) })
 		for range c.requests {
-			_, _ = q.Ingest(t.Context(), spansOf(c.spans, c.bytes))
+			_, _ = ingest.FromFiles(q).Ingest(t.Context(), spansOf(c.spans, c.bytes))
 		}
 		close(open)
 		q.Close(t.Context())
@@ -100,7 +101,7 @@ func TestAReaderOfFilesWaitsOnlyForAHealthyDestination(t *testing.T) {
 			q.Shrink()
 			start := time.Now()
 			for range requests {
-				_, _ = q.Ingest(t.Context(), request)
+				_, _ = ingest.FromFiles(q).Ingest(t.Context(), request)
 				q.pace(t.Context())
 			}
 			if waited, counts := time.Since(start), q.Counts(); c.dropped != (counts.Dropped > 0) || c.dropped && waited > paceWait {

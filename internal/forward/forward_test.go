@@ -19,6 +19,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/steplens/steplens/internal/forward"
+	"github.com/steplens/steplens/internal/ingest"
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/tracefile"
 )
@@ -81,7 +82,7 @@ func TestQueue(t *testing.T) {
 				queue.Shrink()
 				for _, name := range c.names {
 					request := span(name)
-					if _, err := queue.Ingest(t.Context(), request); err != nil {
+					if _, err := ingest.FromFiles(queue).Ingest(t.Context(), request); err != nil {
 						t.Fatal(err)
 					}
 					clear(request.Proto)
@@ -100,10 +101,10 @@ func TestQueue(t *testing.T) {
 func TestQueueRefusesNonsenseAndCountsWhatIsLeftAtClose(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		queue := forward.NewQueue(&collector{failures: slices.Repeat([]error{errors.New("away")}, 100)}, func(error) {})
-		if _, err := queue.Ingest(t.Context(), record.Request{Proto: []byte("nonsense")}); !errors.Is(err, record.ErrMalformed) {
+		if _, err := ingest.FromFiles(queue).Ingest(t.Context(), record.Request{Proto: []byte("nonsense")}); !errors.Is(err, record.ErrMalformed) {
 			t.Errorf("got %v for nonsense, which would spoil the batch that it joined", err)
 		}
-		_, _ = queue.Ingest(t.Context(), span("a"))
+		_, _ = ingest.FromFiles(queue).Ingest(t.Context(), span("a"))
 		ctx, cancel := context.WithTimeout(t.Context(), 5e9)
 		defer cancel()
 		if lost := queue.Close(ctx); lost == 0 || queue.Counts().Waiting != 1 {
@@ -158,7 +159,7 @@ func TestServerPassesOnAWarningAndNamesARedirect(t *testing.T) {
 		server, _ := forward.NewServer(remote.URL, "")
 		var warned error
 		queue := forward.NewQueue(server, func(err error) { warned = err })
-		_, _ = queue.Ingest(t.Context(), span("a"))
+		_, _ = ingest.FromFiles(queue).Ingest(t.Context(), span("a"))
 		queue.Close(t.Context())
 		if counts := queue.Counts(); warned == nil || !strings.Contains(warned.Error(), want) || (counts == forward.Counts{Delivered: 1}) != (status == http.StatusOK) {
 			t.Errorf("status %d: %+v, and the warning %v", status, counts, warned)
@@ -171,7 +172,8 @@ func TestServerPassesOnAWarningAndNamesARedirect(t *testing.T) {
 func TestSpoolsOfSeveralNodesAreReadBackFromOneFolder(t *testing.T) {
 	dir := filepath.Join(t.TempDir(), "new", "spool")
 	for _, names := range []string{"ab", "", "c"} {
-		spool, err := forward.NewSpool(dir)
+		spool := forward.NewSpool(dir)
+		err := spool.CheckWritable()
 		for _, name := range names {
 			err = errors.Join(err, spool.Send(t.Context(), span(string(name))))
 		}

@@ -13,7 +13,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/steplens/steplens/internal/ingest"
 	"github.com/steplens/steplens/internal/record"
 )
 
@@ -55,7 +54,7 @@ type parcel struct {
 
 func (p parcel) size() int { return len(p.data) + parcelBytes }
 
-// Queue is a record.Sink that delivers in the background, in order, and tries again after a failure.
+// Queue delivers records in the background, in order, and tries again after a failure.
 type Queue struct {
 	destination Destination
 	warn        func(error)
@@ -87,16 +86,10 @@ func NewQueue(destination Destination, warn func(error)) *Queue {
 	return q
 }
 
-// Ingest implements record.Sink, but returns as soon as the request is queued.
-func (q *Queue) Ingest(ctx context.Context, request record.Request) (record.Outcome, error) {
-	return ingest.FromFiles(queueStore{q}).Ingest(ctx, request)
-}
-
-type queueStore struct{ *Queue }
-
-func (s queueStore) Append(_ context.Context, blocks []*record.Block, _ bool) error {
+// Append implements ingest.Store. It queues copies of the blocks, returns at once, and never fails.
+func (q *Queue) Append(_ context.Context, blocks []*record.Block, _ bool) error {
 	for _, b := range blocks {
-		s.add(b)
+		q.add(b)
 	}
 	return nil
 }

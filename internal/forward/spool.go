@@ -22,17 +22,24 @@ type Spool struct {
 	files     [len(record.Signals)]*os.File
 }
 
-// NewSpool creates the folder if need be, and checks that it can be written.
-func NewSpool(dir string) (*Spool, error) {
+// NewSpool makes the folder when it first needs it.
+func NewSpool(dir string) *Spool {
 	host, _ := os.Hostname() // It only makes the names easier to read.
-	s := &Spool{dir: dir, host: url.PathEscape(host)}
-	if err := private.MakeFolder(dir); err != nil {
-		return nil, err
+	return &Spool{dir: dir, host: url.PathEscape(host)}
+}
+
+// CheckWritable makes the folder if need be, and fails if it cannot be written now.
+func (s *Spool) CheckWritable() error {
+	if err := private.MakeFolder(s.dir); err != nil {
+		return err
 	}
-	return s, private.CheckWritable(dir)
+	return private.CheckWritable(s.dir)
 }
 
 func (s *Spool) create(signal record.Signal) (*os.File, error) {
+	if err := private.MakeFolder(s.dir); err != nil {
+		return nil, err
+	}
 	name := fmt.Sprintf("%s-%s.%s.otlp", s.host, strings.ToLower(rand.Text()[:10]), signal)
 	return private.OpenFile(filepath.Join(s.dir, name), os.O_WRONLY|os.O_CREATE|os.O_EXCL)
 }

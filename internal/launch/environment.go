@@ -12,8 +12,9 @@ import (
 
 // places are what the launcher has set up for the job.
 type places struct {
-	hook, states string // folders
-	endpoint     string
+	// These folders are empty if the hook could not be unpacked.
+	hook, states  string
+	endpoint, key string
 }
 
 type environment map[string]string
@@ -75,13 +76,17 @@ func (e environment) resourceAttribute(key string) string {
 
 // prepare turns on the job's telemetry and points it at the launcher, keeping
 // whatever the user has set. It returns notes on settings that will hide something.
-func (e environment) prepare(runID, host string, at places, stall time.Duration) (notes []string) {
-	e["_STEPLENS_ENDPOINT"], e["_STEPLENS_FOLDER"] = at.endpoint, at.states
+func (e environment) prepare(identity Identity, host string, at places, stall time.Duration) (notes []string) {
+	defer e.noteChanges(maps.Clone(e))
+	runID := identity.RunID
+	e["_STEPLENS_ENDPOINT"], e["_STEPLENS_KEY"], e["_STEPLENS_HOST"], e["_STEPLENS_FOLDER"] = at.endpoint, at.key, host, at.states
 	e["_STEPLENS_STALL_SECONDS"] = fmt.Sprint(stall.Seconds())
-	if theirs := e["PYTHONPATH"]; theirs != "" {
+	if theirs := e["PYTHONPATH"]; theirs != "" && at.hook != "" {
 		at.hook += string(os.PathListSeparator) + theirs
 	}
-	e["PYTHONPATH"] = at.hook
+	if at.hook != "" {
+		e["PYTHONPATH"] = at.hook
+	}
 
 	e.suggest("STEPLENS_RUN_ID", runID)
 	for _, setting := range [][]string{
@@ -94,8 +99,8 @@ func (e environment) prepare(runID, host string, at places, stall time.Duration)
 		}
 	}
 
-	for _, attribute := range [][2]string{{"steplens.run.id", runID}, {"host.name", host}} {
-		if attribute[1] != "" && e.resourceAttribute(attribute[0]) == "" {
+	for _, attribute := range identity.attributes(host) {
+		if e.resourceAttribute(attribute[0]) == "" {
 			e.extend("OTEL_RESOURCE_ATTRIBUTES", attribute[0]+"="+strings.ReplaceAll(url.QueryEscape(attribute[1]), "+", "%20"))
 		}
 	}
@@ -105,7 +110,11 @@ func (e environment) prepare(runID, host string, at places, stall time.Duration)
 		notes = append(notes, "an OTEL_EXPORTER_OTLP endpoint is set, so the job's own spans go there, and steplens gets only those of its hook")
 	}
 	// With an endpoint of the user's, the defaults that we would change are that endpoint's too.
-	if e.suggest("OTEL_EXPORTER_OTLP_ENDPOINT", at.endpoint) && len(notes) == 0 {
+	sendsHere := e.suggest("OTEL_EXPORTER_OTLP_ENDPOINT", at.endpoint)
+	if sendsHere {
+		e.addHeader(keyHeader + "=" + at.key)
+	}
+	if sendsHere && len(notes) == 0 {
 		// The receiver takes gRPC as well, but Python's gRPC does not survive a loader's fork quietly.
 		e.suggest("OTEL_EXPORTER_OTLP_PROTOCOL", "http/protobuf")
 		// A killed process loses its last batch, which by default is 5 s long.
@@ -119,4 +128,20 @@ func (e environment) prepare(runID, host string, at places, stall time.Duration)
 		}
 	}
 	return notes
+}
+
+// addHeader gives a header to the exporters that have no endpoint of their own. A signal's own headers replace the common ones.
+func (e environment) addHeader(header string) {
+	const common = "OTEL_EXPORTER_OTLP_HEADERS"
+	signals := []string{"OTEL_EXPORTER_OTLP_TRACES_", "OTEL_EXPORTER_OTLP_METRICS_", "OTEL_EXPORTER_OTLP_LOGS_"}
+	ours := slices.DeleteFunc(slices.Clone(signals), func(signal string) bool { return e.first(signal+"ENDPOINT") != "" })
+	for _, signal := range ours {
+		if own := signal + "HEADERS"; e.first(own) != "" || len(ours) < len(signals) {
+			e[own] = e.first(own, common)
+			e.extend(own, header)
+		}
+	}
+	if len(ours) == len(signals) {
+		e.extend(common, header)
+	}
 }

@@ -1,6 +1,7 @@
 package launch
 
 import (
+	"os"
 	"regexp"
 	"strings"
 	"testing"
@@ -21,7 +22,8 @@ func TestPrepareKeepsWhatTheUserSet(t *testing.T) {
 		"nothing set": {want: "STEPLENS_RUN_ID=a,b NEMO_LENS_RUN_ID=a,b NEMO_LENS_ENABLED=1 NEMO_LENS_EXPORT_STRATEGY=all_ranks " +
 			"NEMO_LENS_SPAN_GROUPS=per_step MEGATRON_OTEL_ENABLED=1 OTEL_EXPORTER_OTLP_ENDPOINT=http://here PYTHONPATH=/hook " +
 			"OTEL_RESOURCE_ATTRIBUTES=steplens.run.id=a%2Cb,host.name=node OTEL_EXPERIMENTAL_RESOURCE_DETECTORS= no_proxy= " +
-			"OTEL_PYTHON_SDK_INTERNAL_METRICS_ENABLED=true"},
+			"OTEL_PYTHON_SDK_INTERNAL_METRICS_ENABLED=true OTEL_EXPORTER_OTLP_HEADERS=steplens-key=K"},
+		"headers":          {given: "OTEL_EXPORTER_OTLP_HEADERS=a=b OTEL_EXPORTER_OTLP_LOGS_HEADERS=c=d", want: "OTEL_EXPORTER_OTLP_HEADERS=a=b,steplens-key=K OTEL_EXPORTER_OTLP_LOGS_HEADERS=c=d,steplens-key=K"},
 		"nemo-lens off":    {given: "NEMO_LENS_ENABLED=0", want: "NEMO_LENS_ENABLED=0 MEGATRON_OTEL_ENABLED="},
 		"Megatron's own":   {given: "MEGATRON_OTEL_SPAN_GROUPS=all", want: "MEGATRON_OTEL_SPAN_GROUPS=all"},
 		"one rank chosen":  {given: "NEMO_LENS_EXPORT_RANK=0", want: "NEMO_LENS_EXPORT_STRATEGY= MEGATRON_OTEL_EXPORT_STRATEGY="},
@@ -30,17 +32,33 @@ func TestPrepareKeepsWhatTheUserSet(t *testing.T) {
 		"a protocol":       {given: "OTEL_EXPORTER_OTLP_PROTOCOL=grpc", want: "OTEL_EXPORTER_OTLP_PROTOCOL=grpc OTEL_EXPORTER_OTLP_ENDPOINT=http://here"},
 		"a proxy":          {given: "http_proxy=http://proxy NO_PROXY=.corp", want: "no_proxy=.corp,127.0.0.1 NO_PROXY=.corp"},
 		"attributes":       {given: "OTEL_RESOURCE_ATTRIBUTES=host.name=mine,", want: "OTEL_RESOURCE_ATTRIBUTES=host.name=mine,steplens.run.id=a%2Cb"},
-		"their collector":  {given: "OTEL_EXPORTER_OTLP_ENDPOINT=http://theirs", want: "OTEL_EXPORTER_OTLP_ENDPOINT=http://theirs OTEL_EXPORTER_OTLP_PROTOCOL= _STEPLENS_ENDPOINT=http://here", notes: 1},
-		"theirs for spans": {given: "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT=http://theirs", want: "OTEL_EXPORTER_OTLP_PROTOCOL=", notes: 1},
+		"their collector":  {given: "OTEL_EXPORTER_OTLP_ENDPOINT=http://theirs", want: "OTEL_EXPORTER_OTLP_ENDPOINT=http://theirs OTEL_EXPORTER_OTLP_PROTOCOL= _STEPLENS_ENDPOINT=http://here OTEL_EXPORTER_OTLP_HEADERS=", notes: 1},
+		"theirs for spans": {given: "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT=http://theirs", want: "OTEL_EXPORTER_OTLP_PROTOCOL= OTEL_EXPORTER_OTLP_HEADERS= OTEL_EXPORTER_OTLP_TRACES_HEADERS= OTEL_EXPORTER_OTLP_LOGS_HEADERS=steplens-key=K", notes: 1},
 	} {
 		env := parseEnviron(strings.Fields(c.given))
-		if notes := env.prepare("a,b", "node", places{hook: "/hook", endpoint: "http://here"}, time.Second); len(notes) != c.notes {
+		if notes := env.prepare(Identity{RunID: "a,b"}, "node", places{hook: "/hook", endpoint: "http://here", key: "K"}, time.Second); len(notes) != c.notes {
 			t.Errorf("%s: got the notes %q", name, notes)
 		}
 		for key, want := range parseEnviron(strings.Fields(c.want)) {
 			if env[key] != want {
 				t.Errorf("%s: %s is %q, want %q", name, key, env[key], want)
 			}
+		}
+	}
+}
+
+func TestAnInnerLauncherSeesOnlyWhatTheUserSet(t *testing.T) {
+	host, _ := os.Hostname()
+	for _, c := range []struct {
+		host, folder string
+		want         Outer
+	}{{host, t.TempDir(), Outer{"http://here", "K"}}, {"another", t.TempDir(), Outer{}}, {host, "/gone", Outer{}}} {
+		env := parseEnviron([]string{"PYTHONPATH=/mine", "SLURM_JOB_ID=7"})
+		env.prepare(Identify([]string{"sweep.sh"}, env.list(), time.Now()), c.host, places{"/hook", c.folder, "http://here", "K"}, time.Second)
+		env["STEPLENS_RUN_ID"] = "trial"
+		environ, outer := Unwrap(env.list())
+		if got := strings.Join(environ, " "); got != "PYTHONPATH=/mine SLURM_JOB_ID=7 STEPLENS_RUN_ID=trial" || outer != c.want {
+			t.Errorf("%+v: got %s under %+v", c, got, outer)
 		}
 	}
 }

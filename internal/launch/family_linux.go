@@ -2,10 +2,15 @@ package launch
 
 import (
 	"bytes"
+	"fmt"
+	"net"
+	"net/netip"
 	"os"
+	"slices"
 	"strconv"
 	"syscall"
 
+	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 )
 
@@ -57,6 +62,35 @@ func (f *family) living(*watcher) []int {
 		}
 	}
 	return pids
+}
+
+// holds reports whether a process of the job has the TCP connection from one address to another open.
+func (f *family) holds(from, to netip.AddrPort) bool {
+	proc, err := procfs.NewDefaultFS()
+	if err != nil {
+		return false
+	}
+	// gRPC and Java reach an IPv4 address through an IPv6 socket. A table that cannot be read has no match.
+	v4, _ := proc.NetTCP()
+	v6, _ := proc.NetTCP6()
+	for _, socket := range append(v4, v6...) {
+		if !isAt(socket.LocalAddr, socket.LocalPort, from) || !isAt(socket.RemAddr, socket.RemPort, to) {
+			continue
+		}
+		for _, pid := range f.living(nil) {
+			if process, err := proc.Proc(pid); err == nil {
+				files, _ := process.FileDescriptorTargets() // It may just have ended.
+				if slices.Contains(files, fmt.Sprintf("socket:[%d]", socket.Inode)) {
+					return true
+				}
+			}
+		}
+	}
+	return false
+}
+
+func isAt(ip net.IP, port uint64, address netip.AddrPort) bool {
+	return port == uint64(address.Port()) && ip.Equal(address.Addr().AsSlice())
 }
 
 // reap collects the adopted processes that have ended, but not the one that somebody else waits for.

@@ -4,6 +4,7 @@ package launch
 
 import (
 	"errors"
+	"net/netip"
 	"syscall"
 )
 
@@ -15,6 +16,8 @@ func signalThread(int, int, syscall.Signal) error { return errors.ErrUnsupported
 type family struct{}
 
 func newFamily() *family { return &family{} }
+
+func (*family) holds(_, _ netip.AddrPort) bool { return false }
 
 func (*family) reap(int) {}
 

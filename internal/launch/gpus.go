@@ -19,11 +19,12 @@ import (
 const gpuPeriod = 5 * time.Second
 
 // launcherResource has no rank, so that GPU readings are never taken for a rank's sign of life.
-func launcherResource(runID, host string) *resourcepb.Resource {
-	return &resourcepb.Resource{Attributes: []*commonpb.KeyValue{
-		keyvalue.Of("service.name", "steplens-run"), keyvalue.Of("steplens.run.id", runID),
-		keyvalue.Of("host.name", host), keyvalue.Of("process.pid", os.Getpid()),
-	}}
+func launcherResource(identity Identity, host string) *resourcepb.Resource {
+	attributes := []*commonpb.KeyValue{keyvalue.Of("service.name", "steplens-run"), keyvalue.Of("process.pid", os.Getpid())}
+	for _, attribute := range identity.attributes(host) {
+		attributes = append(attributes, keyvalue.Of(attribute[0], attribute[1]))
+	}
+	return &resourcepb.Resource{Attributes: attributes}
 }
 
 // sampleGPUs reports this node's GPUs, if it has any, until stop is called.

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/steplens/steplens/internal/model"
 )
 
 // Identity says which run a launcher belongs to.
@@ -14,8 +16,14 @@ type Identity struct {
 	RunID string
 	// FirstNode is true unless something says that another launcher of the job comes before this one.
 	FirstNode bool
-	// Note, unless empty, is something that the user should know about the id.
-	Note string
+	// launch is empty unless other jobs may get the same RunID. Then it has the attributes that tell them apart.
+	launch [][2]string
+}
+
+// attributes are the keys and values that each resource of the job gets.
+func (i Identity) attributes(host string) [][2]string {
+	all := append([][2]string{{"steplens.run.id", i.RunID}, {"host.name", host}}, i.launch...)
+	return slices.DeleteFunc(all, func(attribute [2]string) bool { return attribute[1] == "" })
 }
 
 // Identify finds an id that all the job's nodes arrive at without talking to
@@ -27,14 +35,19 @@ func Identify(command, environ []string, now time.Time) Identity {
 	identity := Identity{FirstNode: node == "" || node == "0"}
 	identity.RunID = cmp.Or(
 		env.first("STEPLENS_RUN_ID"), env.resourceAttribute("steplens.run.id"),
-		env.first("MEGATRON_OTEL_RUN_ID", "NEMO_LENS_RUN_ID"), env.resourceAttribute("nemo.run.id"), env.resourceAttribute("run.id"),
-		env.first("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID"))
+		env.first("MEGATRON_OTEL_RUN_ID", "NEMO_LENS_RUN_ID"), env.resourceAttribute("nemo.run.id"), env.resourceAttribute("run.id"))
 	if identity.RunID != "" {
 		return identity
 	}
-	if meeting := meetingPlace(command, env); meeting != "" {
+	identity.RunID = env.first("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID")
+	if meeting := meetingPlace(command, env); identity.RunID == "" && meeting != "" {
 		identity.RunID = jobName(command) + "-" + meeting
-		identity.Note = "the run is named after where its nodes meet, so a later job that meets there joins it; set STEPLENS_RUN_ID to keep them apart"
+	}
+	if identity.RunID != "" {
+		identity.launch = [][2]string{
+			{model.LaunchID, strings.ToLower(rand.Text()[:12])},
+			{model.LaunchStep, env.first("SLURM_STEP_ID")}, {model.LaunchRequeues, env.first("SLURM_RESTART_COUNT")},
+		}
 		return identity
 	}
 	identity.RunID = jobName(command) + now.Format("-20060102-150405-") + strings.ToLower(rand.Text()[:4])

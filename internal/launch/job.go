@@ -31,7 +31,7 @@ type job struct {
 	code int
 }
 
-func start(config Config, environ []string) (_ *job, status int, err error) {
+func start(config Config, environ []string, family *family) (_ *job, status int, err error) {
 	command := exec.Command(config.Command[0], config.Command[1:]...)
 	if errors.Is(command.Err, exec.ErrDot) {
 		command.Err = nil // The user's own PATH says so, as it would to a shell.
@@ -40,7 +40,7 @@ func start(config Config, environ []string) (_ *job, status int, err error) {
 	command.SysProcAttr = processAttributes()
 	// Streams that are not files are copied through pipes, which a leftover process may hold open.
 	command.WaitDelay = time.Second
-	j := &job{family: newFamily(), ended: make(chan struct{})}
+	j := &job{family: family, ended: make(chan struct{})}
 	started := make(chan error)
 	go func() {
 		// The signal for a parent's death goes out when the thread that started the child ends.

@@ -8,28 +8,27 @@ package launch
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"io"
 	"io/fs"
 	"log/slog"
-	"net"
 	"os"
 	"os/signal"
 	"path/filepath"
 	"strconv"
-	"sync/atomic"
 	"syscall"
 	"time"
 
 	"github.com/steplens/steplens/internal/nvml"
-	"github.com/steplens/steplens/internal/otlp"
+	"github.com/steplens/steplens/internal/private"
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/python"
 )
 
 // StatusHang is the exit status of a job that was ended for hanging. It is the one that timeout(1) gives.
 const StatusHang = 124
+
+// StatusInterrupted stands for the status of a command that died of SIGINT, which no exit status can pass on.
+const StatusInterrupted = -int(syscall.SIGINT)
 
 const (
 	// openSpanPeriod is fixed by what our producers promise.
@@ -47,8 +46,8 @@ type Config struct {
 	Stdin          io.Reader
 	Stdout, Stderr io.Writer
 
-	RunID string
-	Sink  record.Sink
+	Identity Identity
+	Sink     record.Sink
 	// Save returns once what the Sink has taken is safe.
 	Save func(context.Context) error
 	// KillOnHang, unless zero, is how long the job may make no progress.
@@ -65,27 +64,22 @@ type Config struct {
 //
 // A process runs one job at a time: every child that it gains meanwhile is taken for the job's.
 func Run(config Config) (status int, err error) {
-	folder, err := os.MkdirTemp("", "steplens-run-")
+	// The job runs whatever fails here. Without the hook, its own OpenTelemetry SDK may still send.
+	var at places
+	scratch, err := NewScratch()
+	defer scratch.Remove()
+	if err == nil {
+		at, err = unpack(scratch.Path)
+	}
 	if err != nil {
-		return 1, fmt.Errorf("%w; set TMPDIR to a folder that can be written", err)
+		config.Log.Warn("the job goes on, but without the Python hook", "error", err)
 	}
-	defer os.RemoveAll(folder)
-	if folder, err = filepath.Abs(folder); err != nil {
-		return 1, err
+	port := &port{family: newFamily()}
+	defer port.close()
+	if err := port.open(config); err != nil {
+		config.Log.Warn("the job goes on, but without telemetry", "error", err)
 	}
-	places := places{hook: filepath.Join(folder, "python"), states: filepath.Join(folder, "states")}
-	if err := errors.Join(unpackHook(places.hook), os.Mkdir(places.states, 0o700)); err != nil {
-		return 1, fmt.Errorf("unpack the Python hook: %w", err)
-	}
-
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		return 1, err
-	}
-	sink := &jobSink{Sink: config.Sink}
-	receiver := otlp.Serve(otlp.Config{Sink: sink, HTTP: listener, Log: config.Log})
-	defer bounded(receiver.Shutdown)
-	places.endpoint = "http://" + listener.Addr().String()
+	at.endpoint, at.key = port.endpoint, port.key
 
 	stall := openSpanPeriod
 	if config.KillOnHang > 0 {
@@ -96,12 +90,14 @@ func Run(config Config) (status int, err error) {
 	if config.grace == 0 {
 		config.grace = graceOf(config.Command, env)
 	}
-	for _, note := range env.prepare(config.RunID, host, places, stall) {
-		config.Log.Info(note)
+	if at.endpoint != "" {
+		for _, note := range env.prepare(config.Identity, host, at, stall) {
+			config.Log.Info(note)
+		}
 	}
 
 	reporter := &reporter{sink: config.Sink, log: config.Log}
-	s := &supervisor{Config: config, spans: &sink.spans, signals: make(chan os.Signal, 256), watcher: newWatcher(places.states, stall, reporter)}
+	s := &supervisor{Config: config, spans: &port.spanRequests, signals: make(chan os.Signal, 256), watcher: newWatcher(at.states, stall, reporter)}
 	// Without SIGPIPE here, a closed stderr would end the launcher, and so the job.
 	for _, caught := range append([]syscall.Signal{syscall.SIGCHLD, syscall.SIGPIPE}, forwarded[:]...) {
 		if !signal.Ignored(caught) {
@@ -109,10 +105,10 @@ func Run(config Config) (status int, err error) {
 		}
 	}
 	defer signal.Stop(s.signals)
-	if s.job, status, err = start(config, env.list()); err != nil {
+	if s.job, status, err = start(config, env.list(), port.family); err != nil {
 		return status, err
 	}
-	defer sampleGPUs(nvml.Library, reporter, launcherResource(config.RunID, host), s.watcher.ranksByGPU)()
+	defer sampleGPUs(nvml.Library, reporter, launcherResource(config.Identity, host), s.watcher.ranksByGPU)()
 	return s.supervise(min(stall/4, 500*time.Millisecond)), nil
 }
 
@@ -123,33 +119,22 @@ func graceOf(command []string, env environment) time.Duration {
 	return max(torchrunGrace, time.Duration(seconds)*time.Second)
 }
 
-func unpackHook(dir string) error {
-	boot, err := fs.Sub(python.Files, "boot")
-	if err != nil {
-		return err
+// NewScratch makes a temporary folder for a launcher. A job's TMPDIR often names a folder that only its script will make.
+func NewScratch() (*private.Scratch, error) { return private.NewScratch("/tmp", "/dev/shm") }
+
+// unpack puts the hook in a folder, and a folder for its processes' states beside it.
+func unpack(folder string) (places, error) {
+	at := places{hook: filepath.Join(folder, "python"), states: filepath.Join(folder, "states")}
+	boot, _ := fs.Sub(python.Files, "boot") // Only a malformed name fails.
+	pkg, _ := fs.Sub(python.Files, "steplens")
+	if err := cmp.Or(os.CopyFS(at.hook, boot), os.CopyFS(filepath.Join(at.hook, "steplens"), pkg), os.Mkdir(at.states, 0o700)); err != nil {
+		return places{}, err
 	}
-	pkg, err := fs.Sub(python.Files, "steplens")
-	if err != nil {
-		return err
-	}
-	return errors.Join(os.CopyFS(dir, boot), os.CopyFS(filepath.Join(dir, "steplens"), pkg))
+	return at, nil
 }
 
 func bounded(action func(context.Context) error) {
 	ctx, cancel := context.WithTimeout(context.Background(), evidenceTime)
 	defer cancel()
 	_ = action(ctx) // What fails to be saved is told of by whoever saves it.
-}
-
-// jobSink takes what the job sends. It counts requests with spans, the only sign of progress in a job without the hook.
-type jobSink struct {
-	record.Sink
-	spans atomic.Int64
-}
-
-func (s *jobSink) Ingest(ctx context.Context, request record.Request) (record.Outcome, error) {
-	if request.Signal == record.Traces && len(request.Proto) > 0 {
-		s.spans.Add(1)
-	}
-	return s.Sink.Ingest(ctx, maskExceptions(request))
 }

@@ -20,6 +20,7 @@ import (
 	"github.com/steplens/steplens/internal/forward"
 	"github.com/steplens/steplens/internal/nvml/nvmltest"
 	"github.com/steplens/steplens/internal/record"
+	"github.com/steplens/steplens/internal/record/recordtest"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -55,13 +56,13 @@ func (l *lines) Ingest(_ context.Context, request record.Request) (record.Outcom
 
 func shell(script string) Config {
 	return Config{
-		Command: []string{"sh", "-c", script}, Environ: os.Environ(), RunID: "run", Sink: newLines(),
+		Command: []string{"sh", "-c", script}, Environ: os.Environ(), Identity: Identity{RunID: "run"}, Sink: newLines(),
 		Save: func(context.Context) error { return nil }, Log: slog.New(slog.DiscardHandler),
 	}
 }
 
 func TestStreamsAndStatusPassThrough(t *testing.T) {
-	for script, want := range map[string]int{"exit 0": 0, "exit 42": 42, "kill -KILL $$": 137} {
+	for script, want := range map[string]int{"exit 0": 0, "exit 42": 42, "kill -KILL $$": 137, "exit 130": 130, "kill -INT $$": StatusInterrupted} {
 		var stdout, stderr strings.Builder
 		config := shell(`cat; test -f "${PYTHONPATH%%:*}/steplens/_hook.py" && echo "$STEPLENS_RUN_ID" >&2; ` + script)
 		config.Stdin, config.Stdout, config.Stderr = strings.NewReader("in"), &stdout, &stderr
@@ -144,29 +145,78 @@ func TestKillOnHangEndsOnlyAJobThatWasUnderWay(t *testing.T) {
 		t.Errorf("a job that never sent a span: status %d, %v", status, err)
 	}
 
-	config = shell(`trap '' TERM; echo $OTEL_EXPORTER_OTLP_ENDPOINT; exec sleep 600`)
+	config = shell(`trap '' TERM; echo $OTEL_EXPORTER_OTLP_ENDPOINT $_STEPLENS_KEY; exec sleep 600`)
 	config.KillOnHang, config.grace = 100*time.Millisecond, 100*time.Millisecond
 	saved := false
 	config.Save = func(context.Context) error { saved = true; return nil }
-	endpoint, wait := startJob(t, config)
-	post(t, endpoint)
+	line, wait := startJob(t, config)
+	endpoint, key, _ := strings.Cut(line, " ")
+	if err := post(t, endpoint, key, record.Request{Signal: record.Traces, Proto: []byte{0x0a, 0}}); err != nil {
+		t.Error(err)
+	}
 	if status := wait(); status != StatusHang || !saved {
 		t.Errorf("status %d, evidence saved: %v", status, saved)
 	}
 }
 
-func post(t *testing.T, endpoint string) {
-	server, _ := forward.NewServer(endpoint, "")
+func post(t *testing.T, endpoint, key string, request record.Request) error {
+	server, _ := forward.NewServer(endpoint, key)
 	defer server.Close()
-	if err := server.Send(t.Context(), record.Request{Signal: record.Traces, Proto: []byte{0x0a, 0}}); err != nil {
-		t.Error(err)
+	return server.Send(t.Context(), request)
+}
+
+func TestThePortTakesOnlyWhatTheJobSends(t *testing.T) {
+	named := func(name string) record.Request { return recordtest.Spans(nil, recordtest.Span{Name: name}) }
+	// The test runs itself as a process of the job that sends no key.
+	if endpoint := os.Getenv("_STEPLENS_ENDPOINT"); os.Getenv("SEND_WITHOUT_KEY") != "" {
+		if err := post(t, endpoint, "", named("descendant")); err != nil {
+			t.Fatal(err)
+		}
+		return
+	}
+	config := shell(`SEND_WITHOUT_KEY=1 "$0" -test.run "$1" >&2; echo $OTEL_EXPORTER_OTLP_ENDPOINT $_STEPLENS_KEY; read -r _`)
+	input, done, err := os.Pipe()
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer input.Close()
+	config.Command, config.Stdin = append(config.Command, os.Args[0], t.Name()), input
+	line, wait := startJob(t, config)
+	endpoint, key, _ := strings.Cut(line, " ")
+	for given, taken := range map[string]bool{key: true, "": false, "guess": false} {
+		if err := post(t, endpoint, given, named(fmt.Sprint("outsider taken=", taken))); (err == nil) != taken {
+			t.Errorf("with the key %q: %v", given, err)
+		}
+	}
+	done.Close()
+	wait()
+	want := "outsider taken=true\n"
+	if runtime.GOOS == "linux" {
+		want = "descendant\n" + want
+	}
+	if got := config.Sink.(*lines).text; got != want {
+		t.Errorf("the sink got %q", got)
+	}
+}
+
+func TestTheExceptionsOfTheJobsOwnSDKAreMasked(t *testing.T) {
+	const leak = "https://me:hunter2@example.com"
+	raised := recordtest.Event{Name: "exception", Attributes: recordtest.Attributes{"exception.message": leak, "exception.stacktrace": leak}}
+	for want, request := range map[int]record.Request{
+		3: recordtest.Spans(nil, recordtest.Span{Name: "step", Error: leak, Events: []recordtest.Event{raised}}),
+		2: recordtest.Logs(nil, raised),
+	} {
+		got := string(maskExceptions(request).Proto)
+		if strings.Contains(got, "hunter2") || strings.Count(got, "https://[REDACTED]@example.com") != want {
+			t.Errorf("got %q", got)
+		}
 	}
 }
 
 func TestGPUsAreSampledWithTheirRanks(t *testing.T) {
 	sink := newLines()
 	ranks := func() map[string]int64 { return map[string]int64{"fake-1": 5} }
-	stop := sampleGPUs(nvmltest.Build(t, 0), &reporter{sink: sink}, launcherResource("run", "node"), ranks)
+	stop := sampleGPUs(nvmltest.Build(t, 0), &reporter{sink: sink}, launcherResource(Identity{RunID: "run"}, "node"), ranks)
 	<-sink.arrived
 	stop()
 	for _, want := range []string{

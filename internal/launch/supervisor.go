@@ -45,7 +45,7 @@ func (s *supervisor) supervise(period time.Duration) int {
 			switch {
 			case s.hungFor >= 0:
 				return StatusHang
-			case s.job.code < 0:
+			case s.job.code < 0 && s.job.code != StatusInterrupted:
 				return 128 - s.job.code
 			}
 			return s.job.code

@@ -23,6 +23,7 @@ const (
 // watcher follows the processes that have the hook, through their files, and
 // reports for those that cannot: one whose GIL is held, and one that was killed.
 type watcher struct {
+	// dir is empty if the job runs without the hook.
 	dir       string
 	stall     time.Duration
 	reporter  *reporter
@@ -189,6 +190,9 @@ func (w *watcher) reportEnd(p *watched, due bool) {
 
 // noteStatus records how the launcher's own child ended, as other parents do.
 func (w *watcher) noteStatus(pid, code int) {
+	if w.dir == "" {
+		return
+	}
 	_ = os.WriteFile(filepath.Join(w.dir, strconv.Itoa(pid)+".status"), []byte(strconv.Itoa(code)), 0o600) // Then it stays unknown.
 }
 

@@ -17,6 +17,8 @@ type Process struct {
 
 	Service, Instance, Host         string
 	Rank, LocalRank, WorldSize, PID int
+	// MisdatedAfter, unless zero, is the instant after which its records are wrongly dated. Activity counts them as untimed.
+	MisdatedAfter int64
 }
 
 // Attribute returns the first of the keys that the resource has.

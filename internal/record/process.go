@@ -27,6 +27,14 @@ func (p *Process) Attributes() iter.Seq2[string, Value] {
 	return eachKeyValue(p.Resource, fieldAttributes)
 }
 
+// Life sums up the process's records of all signals.
+func (p *Process) Life() (sum Activity) {
+	for _, a := range p.Activity {
+		sum.Add(a)
+	}
+	return sum
+}
+
 // Activity sums up one process's records of one signal.
 type Activity struct {
 	Count int64
@@ -40,13 +48,17 @@ type Activity struct {
 func (b *Block) Activity() Activity {
 	var sum Activity
 	for i := range b.rows {
-		if start, end := b.interval(i); Timed(start, end) {
-			sum.Add(Activity{Count: 1, First: start, Last: end})
-		} else {
-			sum.Add(Activity{Count: 1, Untimed: 1})
-		}
+		sum.Add(b.ActivityOf(i))
 	}
 	return sum
+}
+
+// ActivityOf is that of record i alone.
+func (b *Block) ActivityOf(i int) Activity {
+	if start, end := b.interval(i); Timed(start, end) {
+		return Activity{Count: 1, First: start, Last: end}
+	}
+	return Activity{Count: 1, Untimed: 1}
 }
 
 // Add widens a by other.

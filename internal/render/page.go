@@ -2,6 +2,7 @@
 package render
 
 import (
+	"bytes"
 	"fmt"
 	"io"
 	"regexp"
@@ -9,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 	"unicode"
+	"unicode/utf8"
 
 	"github.com/rivo/uniseg"
 )
@@ -143,17 +145,37 @@ func shorten(text string, most int) string {
 // Clean makes untrusted text safe for one line of a terminal: control
 // characters, and those that reorder text, are shown as escapes.
 func Clean(text string) string {
-	unsafe := func(r rune) bool { return unicode.In(r, unicode.Cc, unicode.Bidi_Control, unicode.Zl, unicode.Zp) }
-	if text = strings.ToValidUTF8(text, "\uFFFD"); !strings.ContainsFunc(text, unsafe) {
+	if text = strings.ToValidUTF8(text, "\uFFFD"); !strings.ContainsFunc(text, steersTerminal) {
 		return text
 	}
 	var clean strings.Builder
 	for _, r := range text {
-		if unsafe(r) {
+		if steersTerminal(r) {
 			clean.WriteString(strings.Trim(strconv.QuoteRuneToASCII(r), "'"))
 		} else {
 			clean.WriteRune(r)
 		}
 	}
 	return clean.String()
+}
+
+func steersTerminal(r rune) bool {
+	return unicode.In(r, unicode.Cc, unicode.Bidi_Control, unicode.Zl, unicode.Zp)
+}
+
+// CleanJSON escapes the characters that JSON allows in a string, and that can still steer a terminal. The value stays the same.
+func CleanJSON(encoded []byte) []byte {
+	needsEscape := func(r rune) bool { return r > '~' && steersTerminal(r) }
+	if !bytes.ContainsFunc(encoded, needsEscape) {
+		return encoded
+	}
+	var clean []byte
+	for _, r := range string(encoded) {
+		if needsEscape(r) {
+			clean = fmt.Appendf(clean, `\u%04x`, r)
+		} else {
+			clean = utf8.AppendRune(clean, r)
+		}
+	}
+	return clean
 }

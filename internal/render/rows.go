@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"regexp"
 	"strings"
 )
 
@@ -72,14 +73,14 @@ func (t *table) Close() error {
 	return p.writeTo(t.w)
 }
 
-type csvRows struct {
-	w        *csv.Writer
-	terminal bool
-}
+type csvRows struct{ w *csv.Writer }
 
 // NewCSV returns Rows that are safe to open in a spreadsheet: text that would
-// be taken for a formula gets an apostrophe in front. For a terminal, control characters are escaped.
-func NewCSV(w io.Writer, terminal bool) Rows { return csvRows{csv.NewWriter(w), terminal} }
+// be taken for a formula gets an apostrophe in front. What is piped or saved
+// reaches a terminal sooner or later, so control characters are escaped, but for tabs and line ends.
+func NewCSV(w io.Writer) Rows { return csvRows{csv.NewWriter(w)} }
+
+var withinLine = regexp.MustCompile(`[^\t\n]+`)
 
 func (c csvRows) Header(names []string) error {
 	values := make([]any, len(names))
@@ -99,8 +100,9 @@ func (c csvRows) Row(values []any) error {
 		if !number && (strings.IndexAny(strings.TrimSpace(text), "=+-@") == 0 || strings.IndexAny(text, "\t\r") == 0) {
 			text = "'" + text
 		}
-		if row[i] = text; c.terminal {
-			row[i] = Clean(text)
+		row[i] = Clean(text)
+		if row[i] != text {
+			row[i] = withinLine.ReplaceAllStringFunc(strings.ReplaceAll(text, "\r\n", "\n"), Clean)
 		}
 	}
 	return c.w.Write(row)
@@ -149,7 +151,7 @@ func (j *jsonRows) Row(values []any) error {
 		}
 		line = append(append(append(line, j.keys[i]...), ": "...), encoded...)
 	}
-	_, err := j.w.Write(append(line, '}'))
+	_, err := j.w.Write(CleanJSON(append(line, '}')))
 	return err
 }
 

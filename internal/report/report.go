@@ -87,7 +87,7 @@ func (r *Run) Analyzed() bool { return r.Training != nil || r.Rollouts != nil ||
 func (r *Run) addGeneralHints(run *model.Run, filter model.Filter) {
 	if untimed := run.Activity(record.Traces).Untimed; untimed > 0 {
 		r.Hints = append(r.Hints, fmt.Sprintf(
-			"The figures leave out %s with impossible times: no end, an end before the start, or a start before 2000, as a monotonic clock gives.",
+			"The figures leave out %s with impossible times: no end, an end before the start, a date in the future, or a start before 2000, as a monotonic clock gives.",
 			words.Count(untimed, "span")))
 	}
 	switch {

@@ -85,20 +85,37 @@ func (k *Keeper) byAge(ctx context.Context, now time.Time) error {
 			due = due || a.Last != 0 && (a.Last < cutoff || a.First < overdue && k.lastCutoff < overdue)
 		}
 	}
-	snapshot.Close()
-	if !due {
-		return nil
+	removal := store.Removal{Before: cutoff}
+	if due {
+		removal.Processes, err = k.misdatedBefore(ctx, snapshot, cutoff)
 	}
-	if err := k.removeBefore(ctx, cutoff, "by age"); err != nil {
+	snapshot.Close()
+	if !due || err != nil {
+		return err
+	}
+	if err := k.remove(ctx, removal, "by age"); err != nil {
 		return err
 	}
 	k.lastCutoff = cutoff
 	return nil
 }
 
-func (k *Keeper) removeBefore(ctx context.Context, unixNano int64, why string) error {
-	k.Log.Info(fmt.Sprintf("--retain: removing telemetry from before %s, %s", model.Instant(unixNano).Format(time.RFC3339), why))
-	return k.Writer.Remove(ctx, store.Removal{Before: unixNano})
+// misdatedBefore lists the processes of which only records that are dated in the future would outlast a cutoff.
+func (k *Keeper) misdatedBefore(ctx context.Context, snapshot store.Snapshot, cutoff int64) (ids []record.ProcessID, err error) {
+	all, err := runs.All(ctx, snapshot, k.Dialect)
+	for _, run := range all {
+		for _, p := range run.Processes {
+			if p.MisdatedAfter != 0 && p.Life().Last < cutoff {
+				ids = append(ids, p.ID)
+			}
+		}
+	}
+	return ids, err
+}
+
+func (k *Keeper) remove(ctx context.Context, removal store.Removal, why string) error {
+	k.Log.Info(fmt.Sprintf("--retain: removing telemetry from before %s, %s", model.Instant(removal.Before).Format(time.RFC3339), why))
+	return k.Writer.Remove(ctx, removal)
 }
 
 func (k *Keeper) bySize(ctx context.Context, now time.Time) error {
@@ -123,7 +140,7 @@ func (k *Keeper) bySize(ctx context.Context, now time.Time) error {
 		sizes[i] = snapshot.BytesOf(run.ProcessIDs())
 	}
 	target := int64((1 - slack) * float64(k.Policy.Bytes))
-	cutoff := snapshot.CutoffFor(target)
+	cutoff := snapshot.CutoffFor(target, trueEnds(all, now))
 	snapshot.Close()
 	if err != nil || cutoff == 0 {
 		return err
@@ -131,7 +148,20 @@ func (k *Keeper) bySize(ctx context.Context, now time.Time) error {
 	if removed, err := k.removeEndedRuns(ctx, all, sizes, target, now); removed || err != nil {
 		return err
 	}
-	return k.removeBefore(ctx, cutoff, "by size")
+	return k.remove(ctx, store.Removal{Before: cutoff}, "by size")
+}
+
+// trueEnds has the processes with records that are dated in the future.
+func trueEnds(all []*model.Run, now time.Time) map[record.ProcessID]int64 {
+	ends := map[record.ProcessID]int64{}
+	for _, run := range all {
+		for _, p := range run.Processes {
+			if last := p.Life().Last; p.MisdatedAfter != 0 || last > now.UnixNano() {
+				ends[p.ID] = min(last, now.UnixNano())
+			}
+		}
+	}
+	return ends
 }
 
 // removeEndedRuns removes runs, which are in the order of their last activity, until the rest fit. It keeps the last.
@@ -141,7 +171,7 @@ func (k *Keeper) removeEndedRuns(ctx context.Context, all []*model.Run, sizes []
 		size += n
 	}
 	var removal store.Removal
-	for ; size > target && len(all) > 1 && now.Sub(model.Instant(life(all[0]).Last)) > liveFor; all, sizes = all[1:], sizes[1:] {
+	for ; size > target && len(all) > 1 && now.Sub(time.Unix(0, runs.LastActive(all[0], now))) > liveFor; all, sizes = all[1:], sizes[1:] {
 		k.Log.Info(fmt.Sprintf("--retain: removing the run %s (%s), by size", all[0].ID, words.Bytes(sizes[0])))
 		removal.Processes, size = append(removal.Processes, all[0].ProcessIDs()...), size-sizes[0]
 	}
@@ -150,5 +180,3 @@ func (k *Keeper) removeEndedRuns(ctx context.Context, all []*model.Run, sizes []
 	}
 	return true, k.Writer.Remove(ctx, removal)
 }
-
-func life(run *model.Run) record.Activity { return run.Activity(record.Signals[:]...) }

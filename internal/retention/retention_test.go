@@ -3,6 +3,7 @@ package retention
 import (
 	"log/slog"
 	"math/rand/v2"
+	"slices"
 	"testing"
 	"time"
 
@@ -20,7 +21,8 @@ import (
 const spansPerHour = 3600
 
 // threeRuns stores "a" in hour 0, "b" in hour 1, and "c" in hours 2 and 3, and returns their size when compact.
-func threeRuns(t *testing.T) (*Keeper, int64) {
+// The misdated runs have one more span, ten years from now.
+func threeRuns(t *testing.T, misdated ...string) (*Keeper, int64) {
 	dir, rng := t.TempDir(), rand.New(rand.NewPCG(1, 1))
 	writer, err := local.Open(dir, store.Options{Scratch: true})
 	if err != nil {
@@ -32,6 +34,9 @@ func threeRuns(t *testing.T) (*Keeper, int64) {
 		for i := range spans {
 			start := time.Duration(hour*spansPerHour+i) * time.Second
 			spans[i] = recordtest.Span{Trace: rng.Uint64(), ID: rng.Uint64(), Start: start, End: start + 1}
+		}
+		if future := time.Since(recordtest.Epoch) + 10*365*24*time.Hour; slices.Contains(misdated, id) && hour != 2 {
+			spans = append(spans, recordtest.Span{Start: future, End: future})
 		}
 		if _, err := ingest.FromFiles(writer).Ingest(t.Context(), recordtest.Spans(recordtest.Attributes{"run.id": id}, spans...)); err != nil {
 			t.Fatal(err)
@@ -113,5 +118,37 @@ func TestPolicy(t *testing.T) {
 		if err := got.Set(text); got.Age != want.Age || got.Bytes != want.Bytes || (err != nil) != (want == Policy{}) {
 			t.Errorf("%q gave %+v, %v", text, got, err)
 		}
+	}
+}
+
+func TestASpanDatedInTheFutureProtectsNoRunAndCostsNoOther(t *testing.T) {
+	k, whole := threeRuns(t, "a")
+	k.Policy.Bytes = int64(0.9 * float64(whole))
+	if err := k.bySize(t.Context(), now); err != nil {
+		t.Fatal(err)
+	}
+	if got, _ := stored(t, k); !cmp.Equal(got, map[string]int64{"b": spansPerHour, "c": 2 * spansPerHour}) {
+		t.Errorf("by size, got %v", got)
+	}
+
+	k, _ = threeRuns(t, "a")
+	k.Policy.Age = 150 * time.Minute
+	if err := k.byAge(t.Context(), now); err != nil {
+		t.Fatal(err)
+	}
+	if got, _ := stored(t, k); !cmp.Equal(got, map[string]int64{"b": spansPerHour / 2, "c": 2 * spansPerHour}) {
+		t.Errorf("by age, got %v", got)
+	}
+
+	// The last run is trimmed, and must not be emptied.
+	k, whole = threeRuns(t, "c")
+	k.Policy.Bytes = whole / 4
+	for range 3 {
+		if err := k.bySize(t.Context(), now); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if got, _ := stored(t, k); len(got) != 1 || got["c"] < spansPerHour/2 {
+		t.Errorf("trimmed to %v", got)
 	}
 }

@@ -9,6 +9,8 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"strings"
+	"time"
 
 	"github.com/steplens/steplens/internal/dialect"
 	"github.com/steplens/steplens/internal/model"
@@ -23,38 +25,65 @@ var ErrNotFound = errors.New("no stored run is named")
 
 // All returns every run of the source, in the order in which they were last active.
 func All(ctx context.Context, source record.Source, d *dialect.Dialect) ([]*model.Run, error) {
-	named, byService := group(source, d)
-	byService, err := joinLinked(ctx, source, byService)
-	if err != nil {
-		return nil, err
+	return collect(ctx, source, d, func(*model.Run) bool { return true })
+}
+
+// Of returns the runs that have any of the processes, in the same order.
+func Of(ctx context.Context, source record.Source, d *dialect.Dialect, processes map[record.ProcessID]bool) ([]*model.Run, error) {
+	hasOne := func(run *model.Run) bool {
+		return slices.ContainsFunc(run.Processes, func(p *model.Process) bool { return processes[p.ID] })
 	}
-	all := append(named, byService...)
-	distinguish(named, byService)
-	lastActive := make(map[*model.Run]int64, len(all))
-	for _, run := range all {
-		lastActive[run] = run.Activity(record.Signals[:]...).Last
-	}
-	slices.SortFunc(all, func(a, b *model.Run) int {
-		return cmp.Or(cmp.Compare(lastActive[a], lastActive[b]), cmp.Compare(a.ID, b.ID))
-	})
-	return all, nil
+	found, err := collect(ctx, source, d, hasOne)
+	return slices.DeleteFunc(found, func(run *model.Run) bool { return !hasOne(run) }), err
 }
 
 // Find returns the run with that id or alias.
 func Find(ctx context.Context, source record.Source, d *dialect.Dialect, id string) (*model.Run, error) {
-	// Runs with ids are known without reading any span.
-	named, _ := group(source, d)
-	if run := WithID(named, id); run != nil {
-		return run, nil
+	// A run that has an id is found without reading the others. The later jobs under an id add to it.
+	found, err := collect(ctx, source, d, func(run *model.Run) bool {
+		_, given := Describe(run.Processes[0].Process, d)
+		return given != "" && (strings.HasPrefix(id, run.ID) || slices.Contains(run.Aliases, id))
+	})
+	if err == nil && WithID(found, id) == nil {
+		found, err = All(ctx, source, d)
 	}
-	all, err := All(ctx, source, d)
 	if err != nil {
 		return nil, err
 	}
-	if run := WithID(all, id); run != nil {
+	if run := WithID(found, id); run != nil {
 		return run, nil
 	}
 	return nil, fmt.Errorf("%w %q", ErrNotFound, id)
+}
+
+// collect makes runs of the groups of processes that are wanted. Only that takes reading their spans.
+func collect(ctx context.Context, source record.Source, d *dialect.Dialect, wanted func(*model.Run) bool) ([]*model.Run, error) {
+	now := time.Now()
+	named, byService, err := group(ctx, source, d, now)
+	if err != nil {
+		return nil, err
+	}
+	var all []*model.Run
+	jobs := &splitter{ctx: ctx, source: source, names: &d.Training}
+	for _, run := range named {
+		if wanted(run) {
+			all = append(all, jobs.split(run)...)
+		}
+	}
+	byService, err = joinLinked(ctx, source, slices.DeleteFunc(byService, func(run *model.Run) bool { return !wanted(run) }))
+	if err = cmp.Or(jobs.err, err); err != nil {
+		return nil, err
+	}
+	distinguish(named, byService)
+	all = append(all, byService...)
+
+	// Runs whose clocks are ahead are all active now, and then their own times decide.
+	order := make(map[*model.Run][]int64, len(all))
+	for _, run := range all {
+		order[run] = []int64{LastActive(run, now), run.Activity(record.Signals[:]...).Last}
+	}
+	slices.SortFunc(all, func(a, b *model.Run) int { return cmp.Or(slices.Compare(order[a], order[b]), cmp.Compare(a.ID, b.ID)) })
+	return all, nil
 }
 
 // WithID returns the one of the runs that has that id or alias, or nil.
@@ -68,7 +97,7 @@ func WithID(runs []*model.Run, id string) *model.Run {
 }
 
 // group returns the runs that have an id, and those named only by their service.
-func group(source record.Source, d *dialect.Dialect) (named, byService []*model.Run) {
+func group(ctx context.Context, source record.Source, d *dialect.Dialect, now time.Time) (named, byService []*model.Run, err error) {
 	type key struct {
 		id        string
 		byService bool
@@ -76,6 +105,9 @@ func group(source record.Source, d *dialect.Dialect) (named, byService []*model.
 	known := map[key]*model.Run{}
 	for _, stored := range source.Processes() {
 		p, id := Describe(stored, d)
+		if err := setMisdatedAside(ctx, source, p, now); err != nil {
+			return nil, nil, err
+		}
 		k := key{id: id}
 		if id == "" {
 			k = key{cmp.Or(p.Service, unnamedService), true}
@@ -91,7 +123,7 @@ func group(source record.Source, d *dialect.Dialect) (named, byService []*model.
 		}
 		run.Processes = append(run.Processes, p)
 	}
-	return joinRanks(named), byService
+	return joinRanks(named), byService, nil
 }
 
 // Describe reads a process's resource. The id of its run is empty if it gave none.

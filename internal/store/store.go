@@ -103,7 +103,8 @@ type Snapshot interface {
 	// BytesOf estimates the share of the store's size that some processes have.
 	BytesOf(processes []record.ProcessID) int64
 	// CutoffFor estimates the Removal.Before that leaves the given size, or is zero if the records fit as they are.
-	CutoffFor(size int64) int64
+	// Ends has the true end of each process that has records dated in the future, which would draw the cutoff after them.
+	CutoffFor(size int64, ends map[record.ProcessID]int64) int64
 	Close()
 }
 
@@ -114,6 +115,10 @@ type Shared interface {
 }
 
 // ShareSince estimates how much of the records between two instants a Removal.Before spares, taking them to be spread evenly.
-func ShareSince(cutoff, first, last int64) float64 {
+// End, unless zero, is when they really ended at the latest.
+func ShareSince(cutoff, first, last, end int64) float64 {
+	if end != 0 {
+		first, last = min(first, end), min(last, end)
+	}
 	return min(max(float64(last-cutoff+1)/float64(last-first+1), 0), 1)
 }

@@ -95,7 +95,8 @@ class Sender:
         if not self._warned:
             self._warned = True
             address = self._targets["traces"][0].netloc.rpartition("@")[2]
-            warn(
-                f"telemetry for {address} was lost ({self._problem or 'it was too slow'}). "
-                "Check that steplens listens there for OTLP/HTTP."
-            )
+            problem = self._problem or "it was too slow"
+            if _settings.under_launcher():
+                warn(f"some telemetry is lost, since `steplens run` did not take it ({problem}).")
+            else:
+                warn(f"telemetry for {address} was lost ({problem}). Check that steplens listens there for OTLP/HTTP.")

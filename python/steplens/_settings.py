@@ -9,6 +9,7 @@ from urllib.parse import unquote
 
 # The launcher's own variables, which may change with any release.
 _ENDPOINT = "_STEPLENS_ENDPOINT"
+_KEY = "_STEPLENS_KEY"
 _FOLDER = "_STEPLENS_FOLDER"
 _STALL_SECONDS = "_STEPLENS_STALL_SECONDS"
 
@@ -42,7 +43,11 @@ def _exporter(signal: str, name: str) -> str:
 
 def disabled() -> bool:
     """Whether the standard switch is set. Whoever starts a job under the launcher wants the hook all the same."""
-    return _get("OTEL_SDK_DISABLED").lower() == "true" and not _get(_ENDPOINT)
+    return _get("OTEL_SDK_DISABLED").lower() == "true" and not under_launcher()
+
+
+def under_launcher() -> bool:
+    return bool(_get(_ENDPOINT))
 
 
 def launcher_folder() -> str | None:
@@ -68,8 +73,8 @@ def url(signal: str) -> str:
 
 
 def headers(signal: str) -> dict[str, str]:
-    if _get(_ENDPOINT):
-        return {}
+    if under_launcher():
+        return {"steplens-key": _get(_KEY)}
     return _pairs(_exporter(signal, "HEADERS"))
 
 

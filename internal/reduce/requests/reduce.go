@@ -27,6 +27,7 @@ const mostReaders = 8
 
 // Reduce returns the requests that arrived within the filter's times, or nil if there are none.
 func Reduce(ctx context.Context, source record.Source, run *model.Run, names *dialect.Serving, filter model.Filter) (*Table, error) {
+	source = run.WithoutMisdated(source)
 	processes := run.ProcessIDs()
 	mentioned, err := source.Mentions(ctx, processes,
 		func(name string) bool { return names.RequestSpans.Match(name) || names.RouterSpans.Match(name) },

@@ -50,7 +50,7 @@ type reduction struct {
 
 // Reduce returns the run's rollouts that the filter keeps, or nil if the run has no sign of any.
 func Reduce(ctx context.Context, source record.Source, run *model.Run, d *dialect.Dialect, filter model.Filter) (*Table, error) {
-	r := &reduction{source: source, run: run, names: &d.Rollouts, filter: filter, only: NoKey}
+	r := &reduction{source: run.WithoutMisdated(source), run: run, names: &d.Rollouts, filter: filter, only: NoKey}
 	table, _, err := r.reduce(ctx)
 	return table, err
 }

@@ -16,6 +16,7 @@ import (
 // Reduce returns the table of a run, or nil if it is not a training run or the filter leaves nothing.
 // If a process of another kind of run has failed, the table has only Fates.
 func Reduce(ctx context.Context, source record.Source, run *model.Run, d *dialect.Dialect, filter model.Filter) (table *Table, err error) {
+	source = run.WithoutMisdated(source)
 	r := &reduction{source: source, run: run, dialect: d, filter: filter}
 	if r.fates, err = readFates(ctx, source, run, &d.Training); err != nil {
 		return nil, err

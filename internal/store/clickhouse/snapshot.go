@@ -104,11 +104,11 @@ func (s *Snapshot) BytesOf(processes []record.ProcessID) int64 {
 }
 
 // CutoffFor implements store.Snapshot.
-func (s *Snapshot) CutoffFor(size int64) int64 {
+func (s *Snapshot) CutoffFor(size int64, ends map[record.ProcessID]int64) int64 {
 	return int64(sort.Search(int(record.LatestUnixNano), func(cutoff int) bool {
 		left := 0.0
-		for _, a := range s.catalog.activity {
-			left += float64(a.Count) * store.ShareSince(int64(cutoff), a.First, a.Last)
+		for of, a := range s.catalog.activity {
+			left += float64(a.Count) * store.ShareSince(int64(cutoff), a.First, a.Last, ends[of.process])
 		}
 		return left*s.bytesEach <= float64(size)
 	}))

@@ -74,14 +74,14 @@ func (s *Snapshot) BytesOf(processes []record.ProcessID) int64 {
 
 // CutoffFor estimates the Removal.Before that leaves parts of the given size, or is zero if they fit as they are.
 // It takes each process's records in a part to be spread evenly over their time.
-func (s *Snapshot) CutoffFor(size int64) int64 {
+func (s *Snapshot) CutoffFor(size int64, ends map[record.ProcessID]int64) int64 {
 	fits := func(cutoff int) bool {
 		left := 0.0
 		for _, p := range s.parts {
 			for i := range p.Extents {
 				e := &p.Extents[i]
 				first := min(max(e.First, e.MinTime), e.Last)
-				left += p.BytesOf(e) * store.ShareSince(int64(cutoff), first, e.Last)
+				left += p.BytesOf(e) * store.ShareSince(int64(cutoff), first, e.Last, ends[e.Process])
 			}
 		}
 		return left <= float64(size)

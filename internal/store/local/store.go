@@ -171,6 +171,14 @@ func (s *Store) Added() store.Counts {
 	return s.added
 }
 
+// CheckWritable fails if the folder has no room for this process's records, or does not let it write.
+func (s *Store) CheckWritable() error {
+	if err := private.CheckWritable(string(s.folder)); err != nil {
+		return fmt.Errorf("write to the data folder: %w", err)
+	}
+	return nil
+}
+
 // StepAside lets another process be the folder's writer while a function runs. Other calls wait for it.
 func (s *Store) StepAside(meanwhile func()) {
 	s.inUse.Lock()

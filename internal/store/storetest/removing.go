@@ -68,8 +68,8 @@ func sizesGuideRetention(p place) {
 	}
 	whole, snapshot := measure(store.Removal{}), p.snapshot()
 	near("one of two processes", snapshot.BytesOf([]record.ProcessID{p.processOf(0)}), whole/2)
-	if cutoff := snapshot.CutoffFor(2 * whole); cutoff != 0 {
+	if cutoff := snapshot.CutoffFor(2*whole, nil); cutoff != 0 {
 		p.Errorf("the cutoff for twice the size is %d, want none", cutoff)
 	}
-	near("the store cut to a quarter", measure(store.Removal{Before: snapshot.CutoffFor(whole / 4)}), whole/4)
+	near("the store cut to a quarter", measure(store.Removal{Before: snapshot.CutoffFor(whole/4, nil)}), whole/4)
 }

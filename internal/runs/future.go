@@ -1,0 +1,70 @@
+package runs
+
+// A record that is dated in the future says nothing of when its run was active.
+// Taken at its word, one would keep an old run the latest for years.
+
+import (
+	"context"
+	"math"
+	"time"
+
+	"github.com/steplens/steplens/internal/model"
+	"github.com/steplens/steplens/internal/record"
+)
+
+const (
+	// minMisdating is how far a process's future records must lie beyond the rest. A clock that is merely ahead leaves no such gap.
+	minMisdating = time.Hour
+	// maxClockAhead allows for a clock that is set to the wrong time zone.
+	maxClockAhead = 26 * time.Hour
+)
+
+// setMisdatedAside counts as untimed the few records of a process that lie in the future, far from its others.
+// Stores keep only the first and the last time, so it reads the times of such a process.
+func setMisdatedAside(ctx context.Context, source record.Source, p *model.Process, now time.Time) error {
+	whole := p.Life()
+	if whole.First > now.UnixNano() || whole.Last <= now.UnixNano() {
+		return nil
+	}
+	corrected, future, earliestFuture := *p.Process, int64(0), int64(math.MaxInt64)
+	for _, signal := range record.Signals {
+		if p.Activity[signal].Last <= now.UnixNano() {
+			continue
+		}
+		var sum record.Activity
+		query := record.Query{Signal: signal, Processes: []record.ProcessID{p.ID}, Columns: record.Times}
+		err := source.Scan(ctx, query, func(b *record.Block) error {
+			for i := range b.Len() {
+				one := b.ActivityOf(i)
+				if one.Last > now.UnixNano() {
+					future, earliestFuture = future+1, min(earliestFuture, one.Last)
+					one = record.Activity{Count: 1, Untimed: 1}
+				}
+				sum.Add(one)
+			}
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+		corrected.Activity[signal] = sum
+	}
+	rest := corrected.Life()
+	if earliestFuture-rest.Last >= int64(minMisdating) && future <= rest.Count-rest.Untimed {
+		p.Process, p.MisdatedAfter = &corrected, now.UnixNano()
+	}
+	return nil
+}
+
+// LastActive is when a run last did anything, in Unix nanoseconds, or zero if its times do not say.
+// It is never after now.
+func LastActive(run *model.Run, now time.Time) (last int64) {
+	for _, p := range run.Processes {
+		if life := p.Life(); life.Last <= now.Add(maxClockAhead).UnixNano() {
+			last = max(last, min(life.Last, now.UnixNano()))
+		} else if life.First <= now.UnixNano() {
+			last = max(last, life.First)
+		}
+	}
+	return last
+}

@@ -1,0 +1,252 @@
+package runs
+
+// One id can cover several jobs: those of a Slurm allocation, or of a script that trains
+// twice. Taken for one run, the second would look like a restart that threw the first away.
+// Here a run's processes are grouped into jobs by when they ran, and the jobs into runs by
+// whether one resumes another. progress.go reads what that takes, for the few runs that have several jobs.
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/steplens/steplens/internal/dialect"
+	"github.com/steplens/steplens/internal/model"
+	"github.com/steplens/steplens/internal/record"
+)
+
+// maxStarts bounds the work of comparing them. A run with more is one whose processes come and go, and stays whole.
+const maxStarts = 1024
+
+// start is one start of a job: processes that ran together.
+type start struct {
+	processes []*model.Process
+	// lead is the first that has a rank, or else the first.
+	lead *model.Process
+	// life covers them all, and ranksLife those with a rank. A server may outlive many jobs.
+	life, ranksLife record.Activity
+	ranks           map[int]bool
+	hosts           map[string]bool
+	launchers       map[string]bool
+	requeues        int64
+}
+
+func newStart(p *model.Process) *start {
+	s := &start{
+		processes: []*model.Process{p}, lead: p, life: p.Life(),
+		ranks: map[int]bool{}, hosts: map[string]bool{p.Host: true}, launchers: map[string]bool{},
+	}
+	if p.Rank != model.Unknown {
+		s.ranksLife, s.ranks[p.Rank] = s.life, true
+	}
+	if id := p.Attribute(model.LaunchID).Text(); id != "" {
+		s.launchers[id] = true
+		s.requeues, _ = p.Attribute(model.LaunchRequeues).Int() // It is left out when zero.
+	}
+	return s
+}
+
+func (s *start) add(other *start) {
+	if len(s.ranks) == 0 && len(other.ranks) > 0 {
+		s.lead = other.lead
+	}
+	s.processes, s.requeues = append(s.processes, other.processes...), max(s.requeues, other.requeues)
+	s.life.Add(other.life)
+	s.ranksLife.Add(other.ranksLife)
+	maps.Copy(s.ranks, other.ranks)
+	maps.Copy(s.hosts, other.hosts)
+	maps.Copy(s.launchers, other.launchers)
+}
+
+// overlaps takes one that began no earlier.
+func (s *start) overlaps(later *start) bool {
+	if len(s.ranks) > 0 && len(later.ranks) > 0 {
+		return later.ranksLife.First <= s.ranksLife.Last && s.ranksLife.First <= later.ranksLife.Last
+	}
+	return later.life.First <= s.life.Last
+}
+
+// lacks reports whether other looks like ranks of this job on a host whose clock is wrong.
+func (s *start) lacks(other *start) bool {
+	return len(other.ranks) > 0 && s.lead.WorldSize > 1 && s.lead.WorldSize == other.lead.WorldSize && s.lead.Service == other.lead.Service &&
+		s.requeues == other.requeues && !shareKey(other.hosts, s.hosts) && !shareKey(other.ranks, s.ranks) &&
+		s.lead.Attribute(model.LaunchStep).Text() == other.lead.Attribute(model.LaunchStep).Text()
+}
+
+func shareKey[K comparable](few, many map[K]bool) bool {
+	for key := range few {
+		if many[key] {
+			return true
+		}
+	}
+	return false
+}
+
+// splitter splits runs into their jobs. After an error its answers mean nothing.
+type splitter struct {
+	ctx    context.Context
+	source record.Source
+	names  *dialect.Training
+	err    error
+}
+
+// split returns the runs that one id covers. The earliest keeps the id, and the others add the time at which they began.
+func (x *splitter) split(run *model.Run) []*model.Run {
+	// Nobody chose a scheduler's id to mean one job.
+	inherited := slices.ContainsFunc(run.Processes, func(p *model.Process) bool {
+		return p.Attribute(model.LaunchID).Present() || p.Attribute("slurm.job.id").Text() == run.ID
+	})
+	// Under any other id, only the log event of a clean exit can set a job apart.
+	if len(run.Processes) == 1 || !inherited && run.Activity(record.Logs).Count == 0 {
+		return []*model.Run{run}
+	}
+	starts := x.startsOf(run)
+	if len(starts) == 1 || len(starts) > maxStarts {
+		return []*model.Run{run}
+	}
+	var chains [][]*start
+	for _, s := range starts {
+		if at := x.continued(chains, s, inherited); at >= 0 {
+			chains[at] = append(chains[at], s)
+		} else {
+			chains = append(chains, []*start{s})
+		}
+	}
+	runs, taken := make([]*model.Run, len(chains)), map[string]int{}
+	for i, chain := range chains {
+		runs[i] = &model.Run{ID: run.ID, Aliases: run.Aliases}
+		if i > 0 {
+			id := run.ID + model.Instant(chain[0].life.First).Format("-0102-150405")
+			if taken[id]++; taken[id] > 1 {
+				id = fmt.Sprint(id, "-", taken[id])
+			}
+			runs[i] = &model.Run{ID: id}
+		}
+		for _, s := range chain {
+			runs[i].Processes = append(runs[i].Processes, s.processes...)
+		}
+		slices.SortFunc(runs[i].Processes, func(a, b *model.Process) int { return cmp.Compare(a.ID, b.ID) })
+	}
+	return runs
+}
+
+// startsOf first gathers the processes of each launcher, and then of each
+// Slurm step, since the ranks of jobs that run side by side begin in any order.
+func (x *splitter) startsOf(run *model.Run) []*start {
+	var parts []*start
+	for _, p := range run.Processes {
+		parts = append(parts, newStart(p))
+	}
+	for _, key := range []string{model.LaunchID, model.LaunchStep} {
+		alike := map[string][]*start{}
+		for _, part := range parts {
+			value := part.lead.Attribute(key).Text()
+			alike[value] = append(alike[value], part)
+		}
+		parts = alike[""]
+		delete(alike, "")
+		for _, group := range alike {
+			parts = append(parts, x.gather(group)...)
+		}
+	}
+	return x.gather(parts)
+}
+
+// gather merges the parts that ran together, and returns them in order of time. It gives up past maxStarts.
+func (x *splitter) gather(parts []*start) (starts []*start) {
+	slices.SortFunc(parts, func(a, b *start) int {
+		return cmp.Or(cmp.Compare(a.life.First, b.life.First), cmp.Compare(a.lead.ID, b.lead.ID))
+	})
+	for i, part := range parts {
+		if len(starts) > maxStarts {
+			return append(starts, parts[i:]...)
+		}
+		if s := x.home(starts, part); s != nil {
+			s.add(part)
+		} else {
+			starts = append(starts, part)
+		}
+	}
+	return starts
+}
+
+// home returns the start that a later part belongs to, or nil.
+func (x *splitter) home(starts []*start, part *start) *start {
+	// Of those that it overlaps, the latest began nearest to it.
+	for _, s := range slices.Backward(starts) {
+		if s.overlaps(part) && !x.areRivals(s, part) {
+			return s
+		}
+	}
+	// Of those that lack it, the earliest is next in turn.
+	for _, s := range starts {
+		if s.lacks(part) {
+			return s
+		}
+	}
+	return nil
+}
+
+// areRivals reports whether different launchers each train with a rank of one number.
+func (x *splitter) areRivals(s, part *start) bool {
+	return len(s.launchers) > 0 && len(part.launchers) > 0 && !shareKey(part.launchers, s.launchers) &&
+		shareKey(part.ranks, s.ranks) && x.progressOf(part).trains && x.progressOf(s).trains
+}
+
+// continued returns the index of the run that a start belongs to, or -1. Each run is a chain of starts.
+func (x *splitter) continued(chains [][]*start, s *start, inherited bool) int {
+	for at, chain := range slices.Backward(chains) {
+		// What the user has put together stays so, unless it is plainly another job.
+		if !inherited || shareKey(s.launchers, chain[len(chain)-1].launchers) {
+			if x.progressOf(s).trains && x.startsOver(x.lastTrainer(chain), s) {
+				return -1
+			}
+			return at
+		}
+	}
+	// Without a launcher or numbered steps, nothing tells another job from a server that has started again.
+	if len(chains) > 0 && len(s.launchers) == 0 && x.progressOf(s).firstStep == model.Unknown {
+		return len(chains) - 1
+	}
+	for at, chain := range slices.Backward(chains) {
+		last := chain[len(chain)-1]
+		if s.requeues > last.requeues && s.lead.Service == last.lead.Service || x.resumes(chain, s) {
+			return at
+		}
+	}
+	// A server may have come first, and ended.
+	if len(chains) == 1 && len(s.launchers) == 0 && x.lastTrainer(chains[0]) == nil {
+		return 0
+	}
+	return -1
+}
+
+// lastTrainer is nil if no start of the chain has steps.
+func (x *splitter) lastTrainer(chain []*start) *start {
+	for _, s := range slices.Backward(chain) {
+		if x.progressOf(s).trains {
+			return s
+		}
+	}
+	return nil
+}
+
+// startsOver reports whether a job came to its own end, and the next began no further on than it had.
+func (x *splitter) startsOver(before, s *start) bool {
+	if before == nil || !x.finished(before) {
+		return false
+	}
+	first := x.progressOf(s).firstStep
+	return first != model.Unknown && first <= x.progressOf(before).firstStep
+}
+
+// resumes reports whether a start took up the steps of a run. Jobs count from 0 or from 1.
+func (x *splitter) resumes(chain []*start, s *start) bool {
+	if x.progressOf(s).firstStep <= 1 {
+		return false
+	}
+	before := x.lastTrainer(chain)
+	return before != nil && !before.overlaps(s) && before.lead.Service == s.lead.Service && !x.startsOver(before, s)
+}

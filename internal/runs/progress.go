@@ -1,0 +1,137 @@
+package runs
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+
+	lru "github.com/hashicorp/golang-lru/v2"
+
+	"github.com/steplens/steplens/internal/dialect"
+	"github.com/steplens/steplens/internal/model"
+	"github.com/steplens/steplens/internal/record"
+)
+
+const (
+	// maxAsked processes of a start are read. All ranks begin with the same step, but some processes have no steps.
+	maxAsked = 8
+	// maxSpansBeforeAStep is far more than any start-up has.
+	maxSpansBeforeAStep = 100_000
+	// maxRemembered answers take a few megabytes.
+	maxRemembered = 1 << 14
+)
+
+// progress is where a job began.
+type progress struct {
+	trains bool
+	// firstStep is model.Unknown if the steps have no numbers, or there are none.
+	firstStep int64
+}
+
+// ending is what a process or its launcher said of its end.
+type ending struct{ exited, failed bool }
+
+// version names all that an answer about a process was read from.
+type version struct {
+	process  record.ProcessID
+	activity record.Activity
+	names    *dialect.Training
+}
+
+// A server lists the runs every few seconds, and old processes do not change. Only a size below one fails.
+var (
+	progresses, _ = lru.New[version, progress](maxRemembered)
+	endings, _    = lru.New[version, ending](maxRemembered)
+)
+
+// remembered reads something from one signal of a process, unless it has been read from those very records.
+func remembered[T any](x *splitter, cache *lru.Cache[version, T], p *model.Process, signal record.Signal, read func() (T, error)) T {
+	key := version{p.ID, p.Activity[signal], x.names}
+	answer, known := cache.Get(key)
+	if known || x.err != nil {
+		return answer
+	}
+	if answer, x.err = read(); x.err == nil {
+		cache.Add(key, answer)
+	}
+	return answer
+}
+
+// witnesses returns a few processes that have records of a signal, those with a rank first and then in order of time.
+func (s *start) witnesses(signal record.Signal) []*model.Process {
+	all := slices.DeleteFunc(slices.Clone(s.processes), func(p *model.Process) bool { return p.Activity[signal].Count == 0 })
+	slices.SortStableFunc(all, func(a, b *model.Process) int { return cmp.Compare(min(b.Rank, 0), min(a.Rank, 0)) })
+	return all[:min(len(all), maxAsked)]
+}
+
+func (x *splitter) progressOf(s *start) progress {
+	for _, p := range s.witnesses(record.Traces) {
+		if found := remembered(x, progresses, p, record.Traces, func() (progress, error) { return x.readProgress(p) }); found.trains {
+			return found
+		}
+	}
+	return progress{firstStep: model.Unknown}
+}
+
+var errReadEnough = errors.New("read enough")
+
+func (x *splitter) readProgress(p *model.Process) (progress, error) {
+	found, numbers := progress{firstStep: model.Unknown}, record.NewPicker(x.names.StepNumber)
+	isStep := record.NewMemo(func(name string) bool { return x.names.Role(name) == dialect.RoleStep })
+	spans, sawBeginning := 0, false
+	query := record.Query{Signal: record.Traces, Processes: []record.ProcessID{p.ID}, Columns: record.Times | record.Names | record.Attributes}
+	err := x.source.Scan(x.ctx, query, func(b *record.Block) error {
+		sawBeginning = sawBeginning || slices.Contains(b.Start, p.Activity[record.Traces].First)
+		hasSteps := false
+		for i := range b.Len() {
+			if !isStep.At(&b.Name, i) {
+				continue
+			}
+			found.trains, hasSteps = true, true
+			if n, ok := numbers.Pick(b, i)[0].Int(); ok && n >= 0 && (found.firstStep == model.Unknown || n < found.firstStep) {
+				found.firstStep = n
+			}
+		}
+		// Blocks come in no promised order, so the first steps are those that follow the earliest span.
+		spans += b.Len()
+		if sawBeginning && hasSteps || found.firstStep == 0 || !found.trains && spans > maxSpansBeforeAStep {
+			return errReadEnough
+		}
+		return nil
+	})
+	if errors.Is(err, errReadEnough) {
+		err = nil
+	}
+	return found, err
+}
+
+// finished reports whether a job is known to have ended by itself, and well.
+func (x *splitter) finished(s *start) (exited bool) {
+	for _, p := range s.witnesses(record.Logs) {
+		end := remembered(x, endings, p, record.Logs, func() (ending, error) { return x.readEnding(p) })
+		if end.failed || !end.exited && p.Rank != model.Unknown {
+			return false
+		}
+		exited = exited || end.exited
+	}
+	return exited
+}
+
+func (x *splitter) readEnding(p *model.Process) (end ending, err error) {
+	code := record.NewPicker([]string{"process.exit.code"})
+	trouble := record.NewPicker([]string{"exception.type", "steplens.signal", "steplens.process.vanished"})
+	query := record.Query{Signal: record.Logs, Processes: []record.ProcessID{p.ID}, Columns: record.Names | record.Attributes}
+	err = x.source.Scan(x.ctx, query, func(b *record.Block) error {
+		for i := range b.Len() {
+			switch b.Name.At(i) {
+			case "steplens.process.stop":
+				end.failed = true
+			case "steplens.process.exit":
+				status, _ := code.Pick(b, i)[0].Int() // A script that just ends reports none.
+				end.exited, end.failed = true, end.failed || status != 0 || trouble.Any(b, i)
+			}
+		}
+		return nil
+	})
+	return end, err
+}
