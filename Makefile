@@ -14,7 +14,7 @@ package: NAME = steplens-$(VERSION)-$(shell go env GOOS)-$(shell go env GOARCH)
 package:
 	rm -rf "dist/$(NAME)"
 	go build -trimpath -ldflags "-s -X github.com/steplens/steplens/internal/cli.release=$(VERSION)" -o "dist/$(NAME)/steplens" ./cmd/steplens
-	cp -R LICENSE README.md docs deploy "dist/$(NAME)"
+	cp -R LICENSE README.md CHANGELOG.md docs deploy "dist/$(NAME)"
 	tar -C dist -czf "dist/$(NAME).tar.gz" "$(NAME)"
 
 # The demo has a data folder of its own, and takes no OTLP port from a real server.

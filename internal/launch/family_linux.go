@@ -71,8 +71,8 @@ func (f *family) holds(from, to netip.AddrPort) bool {
 		return false
 	}
 	// gRPC and Java reach an IPv4 address through an IPv6 socket. A table that cannot be read has no match.
-	v4, _ := proc.NetTCP()
-	v6, _ := proc.NetTCP6()
+	v4, _ := proc.NetTCP()  //nolint:staticcheck // Netlink is faster, but few requests come without the key.
+	v6, _ := proc.NetTCP6() //nolint:staticcheck // Likewise.
 	for _, socket := range append(v4, v6...) {
 		if !isAt(socket.LocalAddr, socket.LocalPort, from) || !isAt(socket.RemAddr, socket.RemPort, to) {
 			continue
