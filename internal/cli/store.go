@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -140,6 +141,9 @@ func (a *app) openSnapshot(ctx context.Context, f *dataFlags) (store.Snapshot, e
 	snapshot, err := s.Snapshot(ctx)
 	if errors.Is(err, store.ErrNoData) {
 		return nil, fmt.Errorf("%w; send some to 'steplens serve', use 'steplens import', or name another place with --data or --store", err)
+	}
+	if errors.Is(err, fs.ErrPermission) {
+		return nil, fmt.Errorf("%w; a data folder is private until its owner shares it with a group (docs/team.md#who-can-read-it)", err)
 	}
 	if err != nil {
 		return nil, err
