@@ -198,8 +198,8 @@ func TestTheTokenReachesNoUpstream(t *testing.T) {
 		_ = r.Header.Write(w)
 	}))
 	for _, path := range []string{chatPath, "/rollouts/r" + chatPath, "/v1/files"} {
-		seen := f.post(200, path+"?a=%20&key=se%2Bsame&api_key=se+same&z", chatBody, "Authorization", "Bearer se+same",
-			"X-Api-Key", "se+same", "Api-Key", "se+same", "Cookie", "a=b; key=se+same", "X-Other", "Token se+same", "X-Theirs", "base+same")
+		seen := f.post(200, path+"?a=%20&key=se%2Bsame&api_key=se+same&se+same&z", chatBody, "Authorization", "Bearer se+same",
+			"X-Api-Key", "se+same", "Api-Key", "se+same", "Cookie", "a=b; key=se+same", "X-Escaped", "k=se%2Bsame", "X-Other", "Token se+same", "X-Theirs", "base+same")
 		if strings.Count(seen, "same") != 1 || !strings.HasPrefix(seen, "a=%20&z\n") || !strings.Contains(seen, "X-Theirs: base+same") {
 			t.Errorf("%s: the upstream got:\n%s", path, seen)
 		}

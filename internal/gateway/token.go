@@ -21,10 +21,16 @@ func newTokenRemover(token string) tokenRemover {
 	return tokenRemover{regexp.MustCompile(`(^|` + boundary + `)` + quoted + `($|` + boundary + `)`)}
 }
 
+// isIn looks at a text as it is written, and as it reads unescaped.
+func (t tokenRemover) isIn(text string) bool {
+	unescaped, _ := url.PathUnescape(text) // It is empty if the escapes are bad.
+	return t.asWord.MatchString(text) || t.asWord.MatchString(unescaped)
+}
+
 func (t tokenRemover) fromHeader(header http.Header) {
 	header.Del("Authorization")
 	for name, values := range header {
-		if slices.ContainsFunc(values, t.asWord.MatchString) {
+		if slices.ContainsFunc(values, t.isIn) {
 			delete(header, name)
 		}
 	}
@@ -32,9 +38,5 @@ func (t tokenRemover) fromHeader(header http.Header) {
 
 // fromQuery leaves the other parameters as they were written.
 func (t tokenRemover) fromQuery(query string) string {
-	return strings.Join(slices.DeleteFunc(strings.Split(query, "&"), func(parameter string) bool {
-		_, written, _ := strings.Cut(parameter, "=")
-		value, _ := url.QueryUnescape(written) // One that is badly escaped is judged as written.
-		return t.asWord.MatchString(written) || t.asWord.MatchString(value)
-	}), "&")
+	return strings.Join(slices.DeleteFunc(strings.Split(query, "&"), t.isIn), "&")
 }

@@ -56,8 +56,9 @@ func TestAnInnerLauncherSeesOnlyWhatTheUserSet(t *testing.T) {
 		env := parseEnviron([]string{"PYTHONPATH=/mine", "SLURM_JOB_ID=7"})
 		env.prepare(Identify([]string{"sweep.sh"}, env.list(), time.Now()), c.host, places{"/hook", c.folder, "http://here", "K"}, time.Second)
 		env["STEPLENS_RUN_ID"] = "trial"
+		env.extend("OTEL_RESOURCE_ATTRIBUTES", "lr=1")
 		environ, outer := Unwrap(env.list())
-		if got := strings.Join(environ, " "); got != "PYTHONPATH=/mine SLURM_JOB_ID=7 STEPLENS_RUN_ID=trial" || outer != c.want {
+		if got := strings.Join(environ, " "); got != "OTEL_RESOURCE_ATTRIBUTES=lr=1 PYTHONPATH=/mine SLURM_JOB_ID=7 STEPLENS_RUN_ID=trial" || outer != c.want {
 			t.Errorf("%+v: got %s under %+v", c, got, outer)
 		}
 	}

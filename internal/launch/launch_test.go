@@ -199,14 +199,15 @@ func TestThePortTakesOnlyWhatTheJobSends(t *testing.T) {
 	}
 }
 
-func TestTheExceptionsOfTheJobsOwnSDKAreMasked(t *testing.T) {
+func TestTheErrorsOfTheJobsOwnSDKAreMasked(t *testing.T) {
 	const leak = "https://me:hunter2@example.com"
 	raised := recordtest.Event{Name: "exception", Attributes: recordtest.Attributes{"exception.message": leak, "exception.stacktrace": leak}}
 	for want, request := range map[int]record.Request{
 		3: recordtest.Spans(nil, recordtest.Span{Name: "step", Error: leak, Events: []recordtest.Event{raised}}),
+		1: recordtest.Spans(nil, recordtest.Span{Name: "step", Error: leak}),
 		2: recordtest.Logs(nil, raised),
 	} {
-		got := string(maskExceptions(request).Proto)
+		got := string(maskErrors(request).Proto)
 		if strings.Contains(got, "hunter2") || strings.Count(got, "https://[REDACTED]@example.com") != want {
 			t.Errorf("got %q", got)
 		}

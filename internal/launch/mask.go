@@ -12,11 +12,14 @@ import (
 	"github.com/steplens/steplens/internal/secret"
 )
 
-// maskExceptions hides the credentials in the exceptions that the job's own OpenTelemetry SDK
+// hookScope is the instrumentation scope of the Python hook.
+const hookScope = "steplens.python"
+
+// maskErrors hides the credentials in the errors, URLs and logs that the job's own OpenTelemetry SDK
 // records. The launcher turned that SDK on, so it answers for what the SDK sends.
-func maskExceptions(request record.Request) record.Request {
-	// Decoding costs more than all else that is done with a request, and few spans have an exception.
-	if request.Signal == record.Traces && !bytes.Contains(request.Proto, []byte("exception.")) {
+func maskErrors(request record.Request) record.Request {
+	// Decoding costs more than all else that is done with a request, and most spans are the hook's, which have no such text.
+	if request.Signal == record.Metrics || request.Signal == record.Traces && bytes.Contains(request.Proto, []byte(hookScope)) {
 		return request
 	}
 	var masked proto.Message

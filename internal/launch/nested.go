@@ -3,6 +3,8 @@ package launch
 import (
 	"encoding/json"
 	"os"
+	"slices"
+	"strings"
 )
 
 // A script that is run under the launcher may use the launcher itself. The inner one must not take
@@ -32,12 +34,17 @@ func Unwrap(environ []string) ([]string, Outer) {
 	delete(env, changesVariable)
 	for key, change := range changes {
 		before, after := change[0], change[1]
-		switch {
-		case env[key] != after: // The script has set it since.
-		case before == "":
-			delete(env, key)
-		default:
+		if env[key] == after {
 			env[key] = before
+		} else {
+			// The script has set it since, or added to a list.
+			items := slices.DeleteFunc(strings.Split(env[key], ","), func(item string) bool {
+				return slices.Contains(strings.Split(after, ","), item) && !slices.Contains(strings.Split(before, ","), item)
+			})
+			env[key] = strings.Join(items, ",")
+		}
+		if env[key] == "" {
+			delete(env, key)
 		}
 	}
 	return env.list(), outer

@@ -60,5 +60,5 @@ func (p *port) Ingest(ctx context.Context, request record.Request) (record.Outco
 	if request.Signal == record.Traces && len(request.Proto) > 0 {
 		p.spanRequests.Add(1)
 	}
-	return p.sink.Ingest(ctx, maskExceptions(request))
+	return p.sink.Ingest(ctx, maskErrors(request))
 }

@@ -40,6 +40,8 @@ type Run struct {
 	ID string
 	// Aliases are the ids of the runs that were merged into this one.
 	Aliases []string
+	// DatedID, unless empty, is the name that the run has while an earlier job has its id. It still finds the run once that is removed.
+	DatedID string
 	// Processes are in ascending order of ID.
 	Processes []*Process
 }

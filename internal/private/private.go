@@ -8,7 +8,10 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"os/user"
 	"path/filepath"
+	"strconv"
+	"sync"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -42,14 +45,41 @@ func inspect(path string) folder {
 // marksGroup reports whether a folder has what no plain mkdir gives, and so was set up for a group.
 // Sticky folders that all may write, such as /tmp, are for strangers.
 func (f folder) marksGroup() bool {
-	setUp := f.mode&fs.ModeSetgid != 0 || f.hasACL || f.group != os.Getegid() || f.mode&(groupWrite|othersAll) == groupWrite
-	return setUp && f.mode&groupRead == groupRead && !f.isPublic()
+	setUp := f.mode&fs.ModeSetgid != 0 || f.hasACL || f.mode&(groupWrite|othersAll) == groupWrite
+	return f.mode&groupRead == groupRead && !f.isPublic() && (setUp || f.hasChosenGroup())
 }
 
 // isForGroup is for a folder that the user named, of which less proof is asked: any mode but the usual 0755.
 func (f folder) isForGroup() bool {
 	unusual := f.mode&groupWrite != 0 || f.mode&othersAll == 0
 	return f.marksGroup() || unusual && f.mode&groupRead == groupRead && !f.isPublic()
+}
+
+// hasChosenGroup reports whether the folder's group is the usual one of neither its owner nor this user.
+// The process's own group would not do, since sudo and newgrp change it.
+func (f folder) hasChosenGroup() bool {
+	owners, known := usualGroup(f.owner)
+	own, _ := usualGroup(os.Geteuid())
+	return known && f.group != owners && f.group != own
+}
+
+// usualGroups spares a cluster's directory service a question for each file.
+var usualGroups sync.Map
+
+func usualGroup(uid int) (gid int, known bool) {
+	found, asked := usualGroups.Load(uid)
+	if !asked {
+		found = ""
+		if account, err := user.LookupId(strconv.Itoa(uid)); err == nil {
+			found = account.Gid
+		}
+		usualGroups.Store(uid, found)
+	}
+	if gid, err := strconv.Atoi(found.(string)); err == nil {
+		return gid, true
+	}
+	// In a container the user often has no account.
+	return os.Getegid(), uid == os.Geteuid()
 }
 
 func (f folder) isPublic() bool {
@@ -146,7 +176,7 @@ func Correct(path string) {
 func CloseFolder(path string) {
 	f, above := inspect(path), inspect(filepath.Dir(path))
 	given := f.mode&groupWrite != 0 || f.mode&^above.mode&fs.ModeSetgid != 0 || f.hasACL && !above.hasACL ||
-		f.group != above.group && f.group != os.Getegid()
+		f.group != above.group && f.hasChosenGroup()
 	if f.mode&(groupAll|othersAll) != 0 && !given {
 		_ = os.Chmod(path, f.mode&ownerAll) // It may be on a disk that cannot be written.
 	}

@@ -6,7 +6,9 @@ import (
 	"io/fs"
 	"os"
 	"os/exec"
+	"os/user"
 	"path/filepath"
+	"strconv"
 	"syscall"
 	"testing"
 	"time"
@@ -66,11 +68,18 @@ func TestFilesGoToTheFoldersOwnerAndGroup(t *testing.T) {
 	if os.Geteuid() != 0 {
 		t.Skip("only root can give a folder away")
 	}
-	dir := folderWith(t, 0o755)
-	path := filepath.Join(dir, "file")
-	check(t, os.Chown(dir, 4000, 5000), WriteFile(path, nil))
-	if got := inspect(path); got.owner != 4000 || got.group != 5000 || got.mode != 0o640 {
-		t.Errorf("got %+v", got)
+	nobody, err := user.Lookup("nobody")
+	check(t, err)
+	owner, _ := strconv.Atoi(nobody.Uid)
+	usual, _ := strconv.Atoi(nobody.Gid)
+	// The owner's usual group is not root's, and yet nobody chose it.
+	for group, want := range map[int]fs.FileMode{5000: 0o640, usual: 0o600} {
+		dir := folderWith(t, 0o755)
+		path := filepath.Join(dir, "file")
+		check(t, os.Chown(dir, owner, group), WriteFile(path, nil))
+		if got := inspect(path); got.owner != owner || got.mode != want || want == 0o640 && got.group != group {
+			t.Errorf("in a folder of the group %d, got %+v", group, got)
+		}
 	}
 }
 

@@ -105,7 +105,7 @@ func (k *Keeper) misdatedBefore(ctx context.Context, snapshot store.Snapshot, cu
 	all, err := runs.All(ctx, snapshot, k.Dialect)
 	for _, run := range all {
 		for _, p := range run.Processes {
-			if p.MisdatedAfter != 0 && p.Life().Last < cutoff {
+			if p.MisdatedAfter != 0 && endOf(p, run) < cutoff {
 				ids = append(ids, p.ID)
 			}
 		}
@@ -151,12 +151,20 @@ func (k *Keeper) bySize(ctx context.Context, now time.Time) error {
 	return k.remove(ctx, store.Removal{Before: cutoff}, "by size")
 }
 
+// endOf goes by the run for a process that has no sound time of its own.
+func endOf(p *model.Process, run *model.Run) int64 {
+	if last := p.Life().Last; last != 0 || p.MisdatedAfter == 0 {
+		return last
+	}
+	return run.Activity(record.Signals[:]...).Last
+}
+
 // trueEnds has the processes with records that are dated in the future.
 func trueEnds(all []*model.Run, now time.Time) map[record.ProcessID]int64 {
 	ends := map[record.ProcessID]int64{}
 	for _, run := range all {
 		for _, p := range run.Processes {
-			if last := p.Life().Last; p.MisdatedAfter != 0 || last > now.UnixNano() {
+			if last := endOf(p, run); p.MisdatedAfter != 0 || last > now.UnixNano() {
 				ends[p.ID] = min(last, now.UnixNano())
 			}
 		}

@@ -15,6 +15,8 @@ import (
 const (
 	// minMisdating is how far a process's future records must lie beyond the rest. A clock that is merely ahead leaves no such gap.
 	minMisdating = time.Hour
+	// fewRecords is how many times fewer than the mean of the others a process has, to be taken for a stray.
+	fewRecords = 10
 	// maxClockAhead allows for a clock that is set to the wrong time zone.
 	maxClockAhead = 26 * time.Hour
 )
@@ -54,6 +56,30 @@ func setMisdatedAside(ctx context.Context, source record.Source, p *model.Proces
 		p.Process, p.MisdatedAfter = &corrected, now.UnixNano()
 	}
 	return nil
+}
+
+// setMisdatedProcessesAside does the same for a process that lies wholly in the future, and has few records.
+// One with its share of them is a rank or a server on a host whose clock is wrong, and its lengths of time are sound.
+func setMisdatedProcessesAside(run *model.Run, now time.Time) {
+	var rest record.Activity
+	var others int64
+	for _, p := range run.Processes {
+		if life := p.Life(); life.First != 0 && life.First <= now.UnixNano() {
+			rest.Add(life)
+			others++
+		}
+	}
+	for _, p := range run.Processes {
+		life := p.Life()
+		if life.First <= now.UnixNano() || life.First-rest.Last < int64(minMisdating) || others == 0 || life.Count*fewRecords > rest.Count/others {
+			continue
+		}
+		corrected := *p.Process
+		for signal, a := range corrected.Activity {
+			corrected.Activity[signal] = record.Activity{Count: a.Count, Untimed: a.Count}
+		}
+		p.Process, p.MisdatedAfter = &corrected, now.UnixNano()
+	}
 }
 
 // LastActive is when a run last did anything, in Unix nanoseconds, or zero if its times do not say.

@@ -98,12 +98,13 @@ func (x *splitter) split(run *model.Run) []*model.Run {
 	inherited := slices.ContainsFunc(run.Processes, func(p *model.Process) bool {
 		return p.Attribute(model.LaunchID).Present() || p.Attribute("slurm.job.id").Text() == run.ID
 	})
+	run.DatedID = datedID(run.ID, run.Activity(record.Signals[:]...))
 	// Under any other id, only the log event of a clean exit can set a job apart.
 	if len(run.Processes) == 1 || !inherited && run.Activity(record.Logs).Count == 0 {
 		return []*model.Run{run}
 	}
 	starts := x.startsOf(run)
-	if len(starts) == 1 || len(starts) > maxStarts {
+	if len(starts) <= 1 || len(starts) > maxStarts {
 		return []*model.Run{run}
 	}
 	var chains [][]*start
@@ -116,9 +117,11 @@ func (x *splitter) split(run *model.Run) []*model.Run {
 	}
 	runs, taken := make([]*model.Run, len(chains)), map[string]int{}
 	for i, chain := range chains {
-		runs[i] = &model.Run{ID: run.ID, Aliases: run.Aliases}
-		if i > 0 {
-			id := run.ID + model.Instant(chain[0].life.First).Format("-0102-150405")
+		runs[i] = &model.Run{ID: run.ID, Aliases: run.Aliases, DatedID: run.DatedID}
+		if i == 0 {
+			runs[i].Processes = slices.DeleteFunc(slices.Clone(run.Processes), hasTimes)
+		} else {
+			id := datedID(run.ID, chain[0].life)
 			if taken[id]++; taken[id] > 1 {
 				id = fmt.Sprint(id, "-", taken[id])
 			}
@@ -132,12 +135,21 @@ func (x *splitter) split(run *model.Run) []*model.Run {
 	return runs
 }
 
+func datedID(id string, life record.Activity) string {
+	return id + model.Instant(life.First).Format("-0102-150405")
+}
+
+// hasTimes is false for a process that nothing places among the jobs. It stays with the first.
+func hasTimes(p *model.Process) bool { return p.Life().First != 0 }
+
 // startsOf first gathers the processes of each launcher, and then of each
 // Slurm step, since the ranks of jobs that run side by side begin in any order.
 func (x *splitter) startsOf(run *model.Run) []*start {
 	var parts []*start
 	for _, p := range run.Processes {
-		parts = append(parts, newStart(p))
+		if hasTimes(p) {
+			parts = append(parts, newStart(p))
+		}
 	}
 	for _, key := range []string{model.LaunchID, model.LaunchStep} {
 		alike := map[string][]*start{}
@@ -210,11 +222,16 @@ func (x *splitter) continued(chains [][]*start, s *start, inherited bool) int {
 	if len(chains) > 0 && len(s.launchers) == 0 && x.progressOf(s).firstStep == model.Unknown {
 		return len(chains) - 1
 	}
+	var candidates []int
 	for at, chain := range slices.Backward(chains) {
 		last := chain[len(chain)-1]
 		if s.requeues > last.requeues && s.lead.Service == last.lead.Service || x.resumes(chain, s) {
-			return at
+			candidates = append(candidates, at)
 		}
+	}
+	// Of a sweep's trials, it takes up the one that stopped nearest to where it begins.
+	if len(candidates) > 0 {
+		return slices.MinFunc(candidates, func(a, b int) int { return cmp.Compare(x.stepsApart(chains[a], s), x.stepsApart(chains[b], s)) })
 	}
 	// A server may have come first, and ended.
 	if len(chains) == 1 && len(s.launchers) == 0 && x.lastTrainer(chains[0]) == nil {
@@ -233,9 +250,19 @@ func (x *splitter) lastTrainer(chain []*start) *start {
 	return nil
 }
 
+// stepsApart is how far a start's first step is from the one that would follow a run.
+func (x *splitter) stepsApart(chain []*start, s *start) int64 {
+	next := int64(0)
+	if before := x.lastTrainer(chain); before != nil {
+		next = x.lastStepOf(before) + 1
+	}
+	first := x.progressOf(s).firstStep
+	return max(first-next, next-first)
+}
+
 // startsOver reports whether a job came to its own end, and the next began no further on than it had.
 func (x *splitter) startsOver(before, s *start) bool {
-	if before == nil || !x.finished(before) {
+	if before == nil || !x.endingOf(before).finished() {
 		return false
 	}
 	first := x.progressOf(s).firstStep
@@ -244,9 +271,17 @@ func (x *splitter) startsOver(before, s *start) bool {
 
 // resumes reports whether a start took up the steps of a run. Jobs count from 0 or from 1.
 func (x *splitter) resumes(chain []*start, s *start) bool {
-	if x.progressOf(s).firstStep <= 1 {
+	first := x.progressOf(s).firstStep
+	if first <= 1 {
 		return false
 	}
 	before := x.lastTrainer(chain)
-	return before != nil && !before.overlaps(s) && before.lead.Service == s.lead.Service && !x.startsOver(before, s)
+	if before == nil || before.overlaps(s) || before.lead.Service != s.lead.Service || x.startsOver(before, s) {
+		return false
+	}
+	// Two jobs may tune one model, so beginning where the run itself began is a new try only after a failure.
+	return x.endingOf(before).failed || slices.ContainsFunc(chain, func(earlier *start) bool {
+		began := x.progressOf(earlier).firstStep
+		return began != model.Unknown && began < first
+	})
 }

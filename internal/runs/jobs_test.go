@@ -75,6 +75,9 @@ func TestOnlyAJobThatResumesContinuesARun(t *testing.T) {
 		"one without the launcher":  {[]trial{{}, {second: 60, firstStep: 5}}, "[0 0 1 1]"},
 		"twice from one checkpoint": {[]trial{{firstStep: 5, exit: crashed}, {second: 60, firstStep: 5}}, "[0 0 1 1]"},
 		"two tunings of one model":  {[]trial{{firstStep: 5, exit: cleanly}, {second: 60, firstStep: 5}}, "[0 0] [1 1]"},
+		"two tunings, ends unknown": {[]trial{{firstStep: 5}, {second: 60, firstStep: 5}}, "[0 0] [1 1]"},
+		"killed twice":              {[]trial{{}, {second: 60, firstStep: 5}, {second: 120, firstStep: 5}}, "[0 0 1 1 2 2]"},
+		"an earlier trial resumes":  {[]trial{{}, {second: 60}, {second: 120, firstStep: 10}, {second: 180, firstStep: 10}}, "[0 0 3 3] [1 1 2 2]"},
 		"another script":            {[]trial{first, {second: 60, firstStep: 5, resource: attributes{"service.name": "tune"}}}, "[0 0] [1 1]"},
 		"the second job resumes":    {[]trial{{}, {second: 60}, {second: 120, firstStep: 5}}, "[0 0] [1 1 2 2]"},
 		"a requeue from the start":  {[]trial{first, {second: 60, launchers: by("b"), resource: attributes{model.LaunchRequeues: "1"}}}, "[0 0 1 1]"},
@@ -120,6 +123,11 @@ func TestALaterJobIsFoundByItsOwnID(t *testing.T) {
 			t.Errorf("a process of %s is in %+v, %v", id, of, err)
 		}
 	}
+	// The name still finds it once the first job has been removed.
+	source = recordtest.Load(requestsOf(t.Name()+" alone", trial{second: 61})...)
+	if _, err := Find(t.Context(), source, dialect.Builtin(), "7-0301-120101"); err != nil {
+		t.Error(err)
+	}
 }
 
 func TestAHostWithAWrongClockStaysInItsJob(t *testing.T) {
@@ -145,6 +153,8 @@ func TestFutureDatesDoNotMakeARunTheLatest(t *testing.T) {
 		named("all in the future", 10*year, 10*year+5),
 		named("old, with one in ten years", -300*hour, -200*hour, 10*year),
 		named("old, with one later today", -150*hour, -100*hour, 5*hour),
+		named("old, with a stray process", slices.Repeat([]time.Duration{-50 * hour}, 10)...),
+		[]record.Request{alive(attributes{"run.id": "old, with a stray process", "process.pid": 1}, now+20*hour, now+20*hour)},
 		named("yesterday", -25*hour, -24*hour),
 		named("long, with one in ten years", -400*hour, -hour, 10*year),
 		named("with a clock that is ahead", -hour/4, hour/4, 2*hour),
@@ -156,7 +166,7 @@ func TestFutureDatesDoNotMakeARunTheLatest(t *testing.T) {
 	}
 	want := []string{
 		"all in the future: 0", "old, with one in ten years: 1", "old, with one later today: 1",
-		"yesterday: 0", "long, with one in ten years: 1", "with a clock that is ahead: 0",
+		"old, with a stray process: 1", "yesterday: 0", "long, with one in ten years: 1", "with a clock that is ahead: 0",
 	}
 	if err != nil || !slices.Equal(got, want) {
 		t.Errorf("got %q, %v", got, err)

@@ -31,6 +31,8 @@ type progress struct {
 // ending is what a process or its launcher said of its end.
 type ending struct{ exited, failed bool }
 
+func (e ending) finished() bool { return e.exited && !e.failed }
+
 // version names all that an answer about a process was read from.
 type version struct {
 	process  record.ProcessID
@@ -41,6 +43,7 @@ type version struct {
 // A server lists the runs every few seconds, and old processes do not change. Only a size below one fails.
 var (
 	progresses, _ = lru.New[version, progress](maxRemembered)
+	lastSteps, _  = lru.New[version, int64](maxRemembered)
 	endings, _    = lru.New[version, ending](maxRemembered)
 )
 
@@ -73,48 +76,81 @@ func (x *splitter) progressOf(s *start) progress {
 	return progress{firstStep: model.Unknown}
 }
 
-var errReadEnough = errors.New("read enough")
+// lastStepOf reads all the spans of a process, so it is for choosing among several runs only.
+func (x *splitter) lastStepOf(s *start) int64 {
+	for _, p := range s.witnesses(record.Traces) {
+		last := remembered(x, lastSteps, p, record.Traces, func() (int64, error) {
+			last := int64(model.Unknown)
+			err := x.scanSteps(p, func(_ *record.Block, numbers []int64) bool {
+				last = slices.Max(append(numbers, last))
+				return true
+			})
+			return last, err
+		})
+		if last != model.Unknown {
+			return last
+		}
+	}
+	return model.Unknown
+}
 
 func (x *splitter) readProgress(p *model.Process) (progress, error) {
-	found, numbers := progress{firstStep: model.Unknown}, record.NewPicker(x.names.StepNumber)
-	isStep := record.NewMemo(func(name string) bool { return x.names.Role(name) == dialect.RoleStep })
-	spans, sawBeginning := 0, false
-	query := record.Query{Signal: record.Traces, Processes: []record.ProcessID{p.ID}, Columns: record.Times | record.Names | record.Attributes}
-	err := x.source.Scan(x.ctx, query, func(b *record.Block) error {
-		sawBeginning = sawBeginning || slices.Contains(b.Start, p.Activity[record.Traces].First)
-		hasSteps := false
-		for i := range b.Len() {
-			if !isStep.At(&b.Name, i) {
-				continue
-			}
-			found.trains, hasSteps = true, true
-			if n, ok := numbers.Pick(b, i)[0].Int(); ok && n >= 0 && (found.firstStep == model.Unknown || n < found.firstStep) {
+	found, spans, sawBeginning := progress{firstStep: model.Unknown}, 0, false
+	err := x.scanSteps(p, func(b *record.Block, numbers []int64) bool {
+		for _, n := range numbers {
+			found.trains = true
+			if n != model.Unknown && (found.firstStep == model.Unknown || n < found.firstStep) {
 				found.firstStep = n
 			}
 		}
 		// Blocks come in no promised order, so the first steps are those that follow the earliest span.
+		sawBeginning = sawBeginning || slices.Contains(b.Start, p.Activity[record.Traces].First)
 		spans += b.Len()
-		if sawBeginning && hasSteps || found.firstStep == 0 || !found.trains && spans > maxSpansBeforeAStep {
+		enough := sawBeginning && len(numbers) > 0 || found.firstStep == 0 || !found.trains && spans > maxSpansBeforeAStep
+		return !enough
+	})
+	return found, err
+}
+
+var errReadEnough = errors.New("read enough")
+
+// scanSteps visits each block of a process's spans with the numbers of its steps, which may be model.Unknown, until visit returns false.
+func (x *splitter) scanSteps(p *model.Process, visit func(b *record.Block, numbers []int64) bool) error {
+	picker := record.NewPicker(x.names.StepNumber)
+	isStep := record.NewMemo(func(name string) bool { return x.names.Role(name) == dialect.RoleStep })
+	query := record.Query{Signal: record.Traces, Processes: []record.ProcessID{p.ID}, Columns: record.Times | record.Names | record.Attributes}
+	err := x.source.Scan(x.ctx, query, func(b *record.Block) error {
+		var numbers []int64
+		for i := range b.Len() {
+			if !isStep.At(&b.Name, i) {
+				continue
+			}
+			n, ok := picker.Pick(b, i)[0].Int()
+			if !ok || n < 0 {
+				n = model.Unknown
+			}
+			numbers = append(numbers, n)
+		}
+		if !visit(b, numbers) {
 			return errReadEnough
 		}
 		return nil
 	})
 	if errors.Is(err, errReadEnough) {
-		err = nil
+		return nil
 	}
-	return found, err
+	return err
 }
 
-// finished reports whether a job is known to have ended by itself, and well.
-func (x *splitter) finished(s *start) (exited bool) {
+// endingOf has failed if any process did, and exited if all those with a rank did.
+func (x *splitter) endingOf(s *start) (all ending) {
+	silentRank := false
 	for _, p := range s.witnesses(record.Logs) {
 		end := remembered(x, endings, p, record.Logs, func() (ending, error) { return x.readEnding(p) })
-		if end.failed || !end.exited && p.Rank != model.Unknown {
-			return false
-		}
-		exited = exited || end.exited
+		all = ending{all.exited || end.exited, all.failed || end.failed}
+		silentRank = silentRank || !end.exited && p.Rank != model.Unknown
 	}
-	return exited
+	return ending{all.exited && !silentRank, all.failed}
 }
 
 func (x *splitter) readEnding(p *model.Process) (end ending, err error) {

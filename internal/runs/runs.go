@@ -89,7 +89,7 @@ func collect(ctx context.Context, source record.Source, d *dialect.Dialect, want
 // WithID returns the one of the runs that has that id or alias, or nil.
 func WithID(runs []*model.Run, id string) *model.Run {
 	for _, run := range runs {
-		if run.ID == id || slices.Contains(run.Aliases, id) {
+		if run.ID == id || slices.Contains(run.Aliases, id) || id != "" && run.DatedID == id {
 			return run
 		}
 	}
@@ -122,6 +122,9 @@ func group(ctx context.Context, source record.Source, d *dialect.Dialect, now ti
 			}
 		}
 		run.Processes = append(run.Processes, p)
+	}
+	for _, run := range known {
+		setMisdatedProcessesAside(run, now)
 	}
 	return joinRanks(named), byService, nil
 }

@@ -42,16 +42,22 @@ var notAToken = regexp.MustCompile(`^(?:-?\d{1,7}(?:\.\d+)?[a-z]{0,2}$|(?:None|n
 var rules = []rule{
 	newRule("private", `(?s)-----BEGIN [A-Z ]*PRIVATE KEY-----(.+?)(?:-----END|$)`, nil),
 	// Passwords often have an unescaped / or @. Digits and then a / are a port.
-	newRule("://", `://((?:[^\s/:\["]*:\d*(?:[^\s\d/@"][^\s@"]*)?|[^\s/:@\["]{16,})(?:@[^\s/@"]*)*)@`, nil),
+	newRule(`:// :\/`, `:\\?/\\?/((?:[^\s/:\["]*:\d*(?:[^\s\d/@"][^\s@"]*)?|[^\s/:@\["]{16,})(?:@[^\s/@"]*)*)@`, nil),
 	// The same in a text that was cut short before the @.
 	newRule("…", `://([^\s/:\["]*:\d*[^\s\d/@"…][^\s@"…]*)…`, nil),
 	newRule("=", `(?i)[?&](?:amp;)?[\w.-]*(?:token|secret|password|passwd|pwd|key|keyid|signature|sig|credential|auth)=([^\s&"'<>]*[^\s&"'<>\\,;.)])`, nil),
 	newRule("hooks", `(?:hooks\.slack\.com/\w+|/api/webhooks)/([\w/-]+)`, nil),
-	newRule("bearer", `(?i)\bbearer(?: |%20)+([\w.~+/=-]*[\w=])`, regexp.MustCompile(`(?i)^(?:tokens?|auth[a-z]*|scheme|realm=?)$`)),
+	newRule("bearer", `(?i)\bbearer(?: |%20)+([\w.~+/=|%:-]*[\w=])`, regexp.MustCompile(`(?i)^(?:tokens?|auth[a-z]*|scheme|realm=?)$`)),
 	newRule("authorization", `(?i)authorization(?:`+assigned+`|`+nextItem+`)(?:b?\\?["'])?(?:[a-z]+(?: |%20)+)?([^\s"'\\]*[^\s"'\\,;.)}])`, nil),
 	newRule("cookie", `(?i)cookie`+assigned+`(?:b?\\?["'])?([\w.-]+=[^\s;"'\\]*(?:; ?[\w.-]+=[^\s;"'\\]*)*)`, nil),
-	newRule("pass secret key", `(?i)(?:password|passwd|passphrase|secret|(?:api|access|secret|private|account|auth)[-_ ]?key(?:[-_]?id)?)`+assigned+value, nil),
-	newRule("token signature credential", `(?i)(?:token|signature|credentials?)`+assigned+value, notAToken),
+	newRule("pass pwd secret key", `(?i)(?:password|passwd|passphrase|\bpwd|secret|(?:api|access|secret|private|account|auth)[-_ ]?key(?:[-_]?id)?)`+
+		`(?:`+assigned+`|:|`+nextItem+`)`+value, nil),
+	newRule("token signature credential", `(?i)(?:token|signature|credentials?)(?:\\?["'] *: *| *= *)`+value, notAToken),
+	// After a colon and a space, a short word is most often the rest of a sentence.
+	newRule("token signature credential", `(?i)(?:token|signature|credentials?): +`+value, regexp.MustCompile(notAToken.String()+`|^[A-Z]?[a-z]{1,10}$`)),
+	// These are a MySQL address, and the query of a URL within another's.
+	newRule("@tcp(", `(?:^|[\s"'])([^\s"':]+:[^\s"']+)@tcp\(`, nil),
+	newRule("%3d", `(?i)(?:token|secret|password|key|signature|sig|credential)%3D([\w.~+/%-]+)`, nil),
 	newRule("--", `(?i)--[\w-]*(?:password|secret|key)(?: +|`+nextItem+`)`+value, regexp.MustCompile(`^--`)),
 	newRule("--", `(?i)--[\w-]*token(?: +|`+nextItem+`)`+value, notAToken),
 	newRule("hf_ ghp_ gho_ ghu_ ghs_ ghr_ _pat_ _v1_ sk- glpat- nvapi- xox ya29. aiza",

@@ -20,7 +20,7 @@ _NOT_A_TOKEN = r"-?\d{1,7}(?:\.\d+)?[a-z]{0,2}$|(?:None|null|True|False|true|fal
 # They are compiled when a job fails, so that no other pays for them.
 _RULES = (
     (r"(?s)-----BEGIN [A-Z ]*PRIVATE KEY-----(.+?)(?:-----END|\Z)", None),
-    (r"""://((?:[^\s/:\["]*:\d*(?:[^\s\d/@"][^\s@"]*)?|[^\s/:@\["]{16,})(?:@[^\s/@"]*)*)@""", None),
+    (r""":\\?/\\?/((?:[^\s/:\["]*:\d*(?:[^\s\d/@"][^\s@"]*)?|[^\s/:@\["]{16,})(?:@[^\s/@"]*)*)@""", None),
     (r"""://([^\s/:\["]*:\d*[^\s\d/@"…][^\s@"…]*)…""", None),
     (
         r"(?i)[?&](?:amp;)?[\w.-]*(?:token|secret|password|passwd|pwd|key|keyid|signature|sig|credential|auth)="
@@ -28,7 +28,7 @@ _RULES = (
         None,
     ),
     (r"(?:hooks\.slack\.com/\w+|/api/webhooks)/([\w/-]+)", None),
-    (r"(?i)\bbearer(?: |%20)+([\w.~+/=-]*[\w=])", r"(?i)(?:tokens?|auth[a-z]*|scheme|realm=?)$"),
+    (r"(?i)\bbearer(?: |%20)+([\w.~+/=|%:-]*[\w=])", r"(?i)(?:tokens?|auth[a-z]*|scheme|realm=?)$"),
     (
         rf"(?i)authorization(?:{_ASSIGNED}|{_NEXT_ITEM}){_OPEN_QUOTE}(?:[a-z]+(?: |%20)+)?"
         r"""([^\s"'\\]*[^\s"'\\,;.)}])""",
@@ -36,12 +36,15 @@ _RULES = (
     ),
     (rf"""(?i)cookie{_ASSIGNED}{_OPEN_QUOTE}([\w.-]+=[^\s;"'\\]*(?:; ?[\w.-]+=[^\s;"'\\]*)*)""", None),
     (
-        r"(?i)(?:password|passwd|passphrase|secret|(?:api|access|secret|private|account|auth)[-_ ]?key(?:[-_]?id)?)"
-        + _ASSIGNED
-        + _VALUE,
+        r"(?i)(?:password|passwd|passphrase|\bpwd|secret"
+        r"|(?:api|access|secret|private|account|auth)[-_ ]?key(?:[-_]?id)?)"
+        rf"(?:{_ASSIGNED}|:|{_NEXT_ITEM}){_VALUE}",
         None,
     ),
-    (rf"(?i)(?:token|signature|credentials?){_ASSIGNED}{_VALUE}", _NOT_A_TOKEN),
+    (rf"""(?i)(?:token|signature|credentials?)(?:\\?["'] *: *| *= *){_VALUE}""", _NOT_A_TOKEN),
+    (rf"(?i)(?:token|signature|credentials?): +{_VALUE}", _NOT_A_TOKEN + "|[A-Z]?[a-z]{1,10}$"),
+    (r"""(?:^|[\s"'])([^\s"':]+:[^\s"']+)@tcp\(""", None),
+    (r"(?i)(?:token|secret|password|key|signature|sig|credential)%3D([\w.~+/%-]+)", None),
     (rf"(?i)--[\w-]*(?:password|secret|key)(?: +|{_NEXT_ITEM}){_VALUE}", "--"),
     (rf"(?i)--[\w-]*token(?: +|{_NEXT_ITEM}){_VALUE}", _NOT_A_TOKEN),
     (

@@ -155,6 +155,10 @@ func (p *pendingChanges) read(path string) error {
 	if filepath.Ext(path) == appendSuffix {
 		blocks, err := readAppend(path)
 		p.blocks = append(p.blocks, blocks...)
+		// A process that is stored again after its removal is shown, if for now with its old records too.
+		for _, b := range blocks {
+			delete(p.removed, b.Process)
+		}
 		return err
 	}
 	removal, err := readRemoval(path)

@@ -54,7 +54,13 @@ func TestAStoppedWriterCostsOthersNothing(t *testing.T) {
 			t.Errorf("a removal by age gives %v", err)
 		}
 
-		// What was removed can be stored again, once the removal has been carried out.
+		if err := second.Remove(t.Context(), store.Removal{Processes: processOf(2)}); err != nil {
+			t.Fatal(err)
+		}
+		mustAppend(t, second, spans(2, 1))
+		expectStored(t, dir, kept)
+
+		// The next writer carries out the removals before it stores anything.
 		closeStore(t, second)
 		end()
 		third := openStore(t, dir, scratchDisk, defaultLimits)
