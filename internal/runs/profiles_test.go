@@ -52,6 +52,12 @@ func TestProfilesOfOneJob(t *testing.T) {
 		"cycles of two ranks": {[]trace{
 			{pid: 9000}, {rank: 1, pid: 9001}, {pid: 9000, step: 100, second: 100}, {rank: 1, pid: 9001, step: 100, second: 100},
 		}, [][]int{{0, 0, 1, 1}}},
+		"a job between another's cycles": {[]trace{
+			{pid: 9000}, {pid: 9000, step: 100, second: 100}, {rank: 1, pid: 9101, second: 50}, {pid: 9100, second: 51},
+		}, [][]int{{0, 1}, {0, 0}}},
+		"a rank that lacks the first cycle": {[]trace{
+			{pid: 9000}, {pid: 9000, step: 100, second: 100}, {rank: 1, pid: 9001, step: 100, second: 99},
+		}, [][]int{{0, 0, 1}}},
 		"a cycle twice":               {[]trace{{pid: 9000}, {pid: 9000}, {pid: 9000, step: 100, second: 100}}, [][]int{{0}, {0, 0}}},
 		"a job twice":                 {[]trace{{pid: 9000}, {pid: 9000}, {rank: 1, pid: 9001}, {rank: 1, pid: 9001}}, [][]int{{0, 1}, {0, 1}}},
 		"cycles a day apart":          {[]trace{{pid: 9000}, {pid: 9000, step: 86_400, second: 86_400}}, [][]int{{0, 0}}},

@@ -37,6 +37,25 @@ type job struct {
 	life    record.Activity
 }
 
+// ranTogether reports whether two runs had processes alive at one time. The
+// whole lives would not tell, since another job may run between a profiler's cycles.
+func ranTogether(a, b *model.Run) bool {
+	life := func(p *model.Process) (sum record.Activity) {
+		for _, activity := range p.Activity {
+			sum.Add(activity)
+		}
+		return sum
+	}
+	for _, p := range a.Processes {
+		for _, q := range b.Processes {
+			if x, y := life(p), life(q); x.First <= y.Last && y.First <= x.Last {
+				return true
+			}
+		}
+	}
+	return false
+}
+
 // joinRanks merges the runs with ids that nobody chose, if they have one service
 // and world size, distinct ranks and overlapping lives.
 func joinRanks(named []*model.Run) []*model.Run {
@@ -82,7 +101,7 @@ func joinRanks(named []*model.Run) []*model.Run {
 		// Of two jobs that lack this rank, it belongs to the one that began nearer to it: the later.
 		var found *job
 		for _, j := range alive[s] {
-			if !j.ranks[p.Rank] {
+			if !j.ranks[p.Rank] && slices.ContainsFunc(j.members, func(member *model.Run) bool { return ranTogether(member, r.run) }) {
 				found = j
 			}
 		}
