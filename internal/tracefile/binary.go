@@ -44,14 +44,13 @@ func startsFrame(b []byte) bool {
 		size <= 3 && bytes.HasPrefix(payload, []byte("{}")) || startsRequest(payload)
 }
 
-// findFrame returns the offset of the first whole frame that starts within
-// buffer, after its first byte, or -1. It adds to buffer from in as it needs to.
-func findFrame(buffer *bytes.Buffer, in io.Reader) int {
+// findFrame returns the offset of the first whole frame that starts in buffer after
+// its first byte and before end, or -1. It adds to buffer from in as it needs to.
+func findFrame(buffer *bytes.Buffer, end int, in io.Reader) int {
 	have := func(size int) []byte {
 		_, _ = io.CopyN(buffer, in, int64(size-buffer.Len())) // an error will come again
 		return buffer.Bytes()
 	}
-	end := buffer.Len()
 	b := have(end + headBytes)
 	for i := 1; i < end; i++ {
 		if !startsFrame(b[i:]) {
@@ -72,6 +71,7 @@ func (r *reader) readFrames(content io.Reader, disk *meter) error {
 	r.found = true
 	var (
 		frame   bytes.Buffer
+		last    bytes.Buffer // the frame before, if it could be read
 		in      = &pushback{src: content}
 		decoder = &frameDecoder{Decoder: newZstd(nil), disk: disk}
 		lost    bool // whether the last length was impossible
@@ -102,11 +102,15 @@ func (r *reader) readFrames(content io.Reader, disk *meter) error {
 		taken := frame.Len()
 		if fault == nil {
 			r.offset += int64(taken)
+			frame, last = last, frame
+			continue
+		}
+		if r.backUp(&last, frame.Bytes(), in) {
 			continue
 		}
 
 		// A later run may have appended its frames to a stump of this one.
-		next := findFrame(&frame, in)
+		next := findFrame(&frame, taken, in)
 		switch {
 		case lost:
 		case next > 0 && !impossible:
@@ -124,6 +128,23 @@ func (r *reader) readFrames(content io.Reader, disk *meter) error {
 		in.unread(frame.Bytes()[taken:])
 		r.offset += int64(taken)
 	}
+}
+
+// backUp reports whether the last frame was a stump, whose missing end was taken
+// from the start of an appended frame. If so, that one is read next. It empties last.
+func (r *reader) backUp(last *bytes.Buffer, taken []byte, in *pushback) bool {
+	defer last.Reset()
+	end := last.Len()
+	last.Write(taken)
+	next := findFrame(last, end, in)
+	if next < 0 {
+		in.unread(last.Bytes()[end+len(taken):])
+		return false
+	}
+	in.unread(last.Bytes()[next:])
+	r.offset -= int64(end - next)
+	r.warn(r.here(errCutRecord))
+	return true
 }
 
 // endRecords ends a binary file, of whose last record only so many bytes came.

@@ -179,6 +179,17 @@ func TestCutOff(t *testing.T) {
 	}
 }
 
+// The last bytes of a request may be any, so that the start of what is appended can pass for them.
+func TestFrameCutAtEveryByteAndAppendedTo(t *testing.T) {
+	stump := frame(pb("x"))
+	for size := 1; size < len(stump); size++ {
+		s, err := read(t, frame(pb("a"))+stump[:size]+frame(pb("b"))+frame(pb("c")))
+		if err != nil || strings.Replace(s.spans(), " x", "", 1) != "a b c" || len(s.warnings) != 1 {
+			t.Errorf("cut after %d of %d bytes: spans %q, warnings %v, error %v", size, len(stump), s.spans(), s.warnings, err)
+		}
+	}
+}
+
 func TestLineCutAtEveryByte(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "in")
 	for _, format := range []func(string) string{otlp, console} {
