@@ -93,6 +93,12 @@ func pipeIn(t *testing.T, content string) {
 	}()
 }
 
+func TestAZipThatStartsWithAPickleIsNoCheckpoint(t *testing.T) {
+	if s, err := read(t, zipOf(member{"job/data.pkl", "\x80\x02"}, memberA)); err != nil || s.spans() != "a" {
+		t.Errorf("spans %q, error %v", s.spans(), err)
+	}
+}
+
 func TestArchivesReadLikeFolders(t *testing.T) {
 	for name, content := range archives {
 		for _, from := range []string{"file", "folder", "pipe"} {

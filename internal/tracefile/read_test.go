@@ -1,6 +1,7 @@
 package tracefile_test
 
 import (
+	"archive/zip"
 	"bytes"
 	"context"
 	"encoding/json"
@@ -315,7 +316,7 @@ var notTelemetry = map[string]string{
 	"config.json":       indented(`{"data":[{"spans":1}],"resource":{"context":{}}}`),
 	"big.json":          indented(`{"traceEvents":[` + strings.Repeat(`{"ph":"X","args":{"a":1}},`, 2000) + `{}]}`),
 	"script.py":         "import json\nbody = {\"resourceSpans\": [batch]}\nspan = {\"startTimeUnixNano\": now}\n",
-	"model.pt":          zipOf(member{"model/data.pkl", noise(9000)}, member{"model/data/0", otlp("x")}),
+	"model.pt":          zipStating(zip.FileHeader{Name: "model/data.pkl", Extra: []byte("FB\x00\x00")}, otlp("x")),
 	"data.tar":          tarOf(member{"1.jpg", noise(9000)}, member{"1.txt", "a cat"}),
 	"timeline.json":     `[{"name":"ALLREDUCE","ph":"X","cat":"kernel","ts":1,"dur":2},`,
 	"model.safetensors": "\x10\x00\x00\x00\x00\x00\x00\x00{\"weight\":{}}   " + noise(9000),

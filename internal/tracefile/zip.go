@@ -19,12 +19,13 @@ const (
 )
 
 // startsZip leaves out PyTorch's checkpoints, which are zip archives too, and often lie beside a job's traces.
+// Their first member is data.pkl, whose name is followed by padding of PyTorch's own kind, "FB".
 func startsZip(head []byte) bool {
 	if !hasPrefix(head, zipMagic) || len(head) < zipHeaderBytes {
 		return false
 	}
 	nameBytes, _ := zipHeaderSizes(head)
-	return !bytes.HasSuffix(head[:min(len(head), zipHeaderBytes+nameBytes)], []byte("/data.pkl"))
+	return !bytes.HasSuffix(head[:min(len(head), zipHeaderBytes+nameBytes+len("FB"))], []byte("/data.pklFB"))
 }
 
 // zipHeaderSizes returns the sizes of what lies between a member's header and its data.
