@@ -14,15 +14,18 @@ func isProfile(run *model.Run) bool { return run.Processes[0].Service == model.P
 func profileHints(source record.Source, run *model.Run) (hints []string) {
 	first := run.Processes[0]
 	name := first.Attribute(model.ProfileName)
-	beside, before := otherTraces(source, run)
+	others := otherTraces(source, run)
 	switch {
 	case name.Present() && first.Rank != model.Unknown:
 		hints = append(hints, fmt.Sprintf("These traces state no rank, so each has the number in its file's name: %s is rank %d.", name.Text(), first.Rank))
-	case first.Rank == model.Unknown && (name.Present() || beside):
+	case first.Rank == model.Unknown && (name.Present() || others.rankless):
 		hints = append(hints, "This trace states no rank, so it is compared with no other. If it is one of a job's ranks, "+
-			"name the files rank0.json, rank1.json and so on, or start the profiler after init_process_group.")
+			"name the files rank0.json, rank1.json and so on and give them as paths, or start the profiler after init_process_group.")
+	case others.otherRank && isLoneRank(run):
+		hints = append(hints, "No trace of another rank overlaps this one in time, so it is compared with no other. "+
+			"Profile the same steps on every rank, and check that the hosts' clocks agree.")
 	}
-	if before {
+	if others.earlier {
 		hints = append(hints, "An earlier trace has the same process id, but this one does not go on from its steps, so they are two runs. "+
 			"To have one, give a single profiler a schedule that repeats. To compare them, use 'steplens diff'.")
 	}
@@ -32,8 +35,21 @@ func profileHints(source record.Source, run *model.Run) (hints []string) {
 	return hints
 }
 
-// otherTraces reports whether, outside the run, a trace without a rank was taken at the same time, and one of the same process before.
-func otherTraces(source record.Source, run *model.Run) (beside, before bool) {
+// isLoneRank reports whether a run is one rank of a job of unknown size. With a size, the analysis tells which ranks are missing.
+func isLoneRank(run *model.Run) bool {
+	first := run.Processes[0]
+	return first.Rank != model.Unknown && first.WorldSize == model.Unknown &&
+		!slices.ContainsFunc(run.Processes, func(p *model.Process) bool { return p.Rank != first.Rank })
+}
+
+// nearby says which traces are stored outside a run.
+type nearby struct {
+	rankless  bool // one without a rank, taken at the same time
+	otherRank bool // one of another rank, and of no stated world size
+	earlier   bool // one of the same process, taken before
+}
+
+func otherTraces(source record.Source, run *model.Run) (found nearby) {
 	first, life, own := run.Processes[0], run.Activity(record.Traces), run.ProcessIDs()
 	for _, stored := range source.Processes() {
 		other := &model.Process{Process: stored}
@@ -43,12 +59,16 @@ func otherTraces(source record.Source, run *model.Run) (beside, before bool) {
 		otherLife := stored.Activity[record.Traces]
 		pid, hasPID := other.Attribute("process.pid").Int()
 		samePID := hasPID && int(pid) == first.PID && other.Attribute("host.name").Text() == first.Host
+		rank, hasRank := other.Attribute("dl.rank").Int()
+		if hasRank && int(rank) != first.Rank && !other.Attribute("dl.world_size").Present() {
+			found.otherRank = true
+		}
 		switch {
 		case otherLife.Last < life.First:
-			before = before || samePID
+			found.earlier = found.earlier || samePID
 		case otherLife.First <= life.Last:
-			beside = beside || !other.Attribute("dl.rank").Present()
+			found.rankless = found.rankless || !hasRank
 		}
 	}
-	return beside, before
+	return found
 }

@@ -87,6 +87,9 @@ func (r *reader) document(doc *pending) (isTelemetry bool, err error) {
 				return true, r.convert(doc, f, root)
 			}
 		}
+		if isProfileEvent(root) {
+			return false, r.damage(r.at(doc.first, errProfileInText))
+		}
 	}
 	var requests []record.Request
 	if fault == nil && bytes.Contains(doc.text, []byte(`"resource`)) {

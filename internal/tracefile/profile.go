@@ -29,6 +29,11 @@ func hasProfileEvents(text []byte) bool {
 	return at >= 0 && eventsKey.Match(text[at:min(len(text), at+maxPrefix)])
 }
 
+// isProfileEvent recognises an element of a trace that is a bare array, which has no key to find it by.
+func isProfileEvent(o object) bool {
+	return o.get("ph").Exists() && string(o.get("cat").Raw) == `"user_annotation"`
+}
+
 // readProfilesAndText reads the PyTorch profiler traces that content starts with, if any, and the rest as text.
 // name is the file's own, if it has one.
 func (r *reader) readProfilesAndText(in *bufio.Reader, name string) error {
@@ -36,10 +41,13 @@ func (r *reader) readProfilesAndText(in *bufio.Reader, name string) error {
 		return r.readText(in)
 	}
 	traces := torchprofile.NewStream(in)
-	for traces.Next() {
+	for more := traces.Next(); more; {
 		trace, err := traces.Trace()
 		if ok, err := r.checkProfile(trace, traces.Offset(), err); !ok {
 			return err
+		}
+		if more = traces.Next(); more {
+			name = "" // The name of a file of several traces tells nothing of any one's rank.
 		}
 		if err := r.ingestProfile(trace, name); err != nil {
 			return err

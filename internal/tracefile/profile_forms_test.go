@@ -77,12 +77,13 @@ func TestEveryFormOfAJobsProfilesGivesItsVerdict(t *testing.T) {
 			}
 			return zipOf(members...)
 		})},
-		"names in joined traces": {hint: "worker", save: oneFile(func(p []string) (all string) {
+		"names in joined traces": {hint: "worker", save: func(p []string) map[string]string {
+			var all string
 			for rank := range p {
 				all += beginWith(fmt.Sprintf(`"traceName": "logs/worker%d.json"`, rank))(withoutRank(p[rank]))
 			}
-			return all
-		})},
+			return map[string]string{"rank0-3.json": all}
+		}},
 	} {
 		for _, extraMS := range []float64{0, 20} {
 			t.Run(fmt.Sprint(name, ", slower by ", extraMS), func(t *testing.T) {
@@ -123,6 +124,23 @@ func TestProfilesWhoseRanksAreInDoubtStayApartWithAHint(t *testing.T) {
 	}
 	if reports, _, err := reportFiles(t, map[string]string{"trace_0.json": alone(first)}); err != nil || reports[0].Hints != nil {
 		t.Errorf("a job of one process: %+v, %v", reports, err)
+	}
+}
+
+func TestRanksThatWereTracedAtDifferentTimesStayApartWithAHint(t *testing.T) {
+	for seconds, want := range map[int64]int{0: 1, 5: 2} {
+		reports, _, err := reportFiles(t, map[string]string{
+			"rank0.json": withoutRank(gpuProfile(0, 0, true, profileBase)),
+			"rank1.json": withoutRank(gpuProfile(1, 0, true, profileBase+seconds)),
+		})
+		if err != nil || len(reports) != want {
+			t.Fatalf("%d s apart: %d runs, %v", seconds, len(reports), err)
+		}
+		for _, r := range reports {
+			if hasHint(r, "clocks") != (want == 2) {
+				t.Errorf("%d s apart: hints %q", seconds, r.Hints)
+			}
+		}
 	}
 }
 
@@ -168,6 +186,8 @@ func TestNothingAroundAProfileIsDroppedWithoutAWord(t *testing.T) {
 	for want, content := range map[string]string{
 		"this profiler trace follows other text":             twoLines + whole,
 		"line 4: this profiler trace follows other text":     `{"lr": 0.1}` + strings.Replace(whole, "{", "{\"a\": 1,", 1),
+		"line 5: this profiler trace follows other text":     twoLines + "\n" + eventsOf(whole),
+		"line 3: this profiler trace follows other text":     `{"lr": 0.1}` + "\n" + eventsOf(whole),
 		"it is not valid JSON from here on":                  `[{"ph": "X", "ts": NaN}]`,
 		"it is cut off, and another is joined on to it":      whole[:strings.Index(whole, "},\n{")+3] + whole,
 		fmt.Sprintf("line %d: this is not JSON", lineAfter):  whole + otlp("a") + "garbage\n" + otlp("b"),
