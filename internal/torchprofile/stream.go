@@ -9,8 +9,8 @@ import (
 	"slices"
 )
 
-// MaxValueBytes bounds one event, and the members that come before a trace
-// shows what it is. The largest that occur list a job's process groups.
+// MaxValueBytes bounds one event, and the members that come before a trace's
+// events. The largest that occur list a job's process groups.
 const MaxValueBytes = 64 << 20
 
 // form is how a trace is saved.
@@ -79,23 +79,25 @@ func (s *Stream) Undecided() bool { return s.undecided }
 func (s *Stream) Next() bool {
 	var seen []byte
 	finder := startFinder{arrayAt: -1}
-	s.next, s.undecided = notATrace, false
+	s.undecided = false
 	for decided := false; !decided && len(seen) < MaxValueBytes; {
 		const pieceBytes = 4 << 10
 		from := len(seen)
 		seen = slices.Grow(seen, pieceBytes)
 		n, err := s.Read(seen[from : from+pieceBytes])
 		seen = seen[:from+n]
-		s.next, decided = finder.scan(seen, from)
+		decided = finder.scan(seen, from)
 		if err != nil {
 			s.undecided = true
 			break
 		}
 	}
-	switch s.next {
-	case asObject:
+	switch s.next = finder.form; {
+	case finder.atEvents:
+		seen = append(finder.head, seen[finder.memberAt:]...)
+	case s.next == asObject:
 		seen = seen[finder.objectAt:]
-	case asArray:
+	case s.next == asArray:
 		seen = seen[finder.arrayAt:]
 	}
 	s.unread(seen)
@@ -126,20 +128,28 @@ func (s *Stream) Trace() (*Trace, error) {
 	return t, err
 }
 
-// startFinder looks through the keys of the first object of a text for one that
-// only a trace has. It follows just strings and brackets, since any member may
-// come first, at any size, and need not be valid.
+// startFinder looks through the keys of the first object of a text for those that
+// only a trace has, as far as its events. It follows just strings and brackets,
+// since any member may come first, at any size, and need not be valid: the profiler
+// writes a job's metadata with stray quotes, and with Python's NaN and Infinity.
 type startFinder struct {
+	form form
 	// objectAt is where the object starts, and arrayAt where an array of which it is the first element does, or -1.
 	objectAt, arrayAt int
-	depth             int
-	stringAt          int // of the first byte within the open string, or 0
-	escaped           bool
-	lastString        []byte
+	// head is the object up to memberAt, without the members that are not read.
+	head     []byte
+	memberAt int
+	// isRead and atEvents are about the member that starts at memberAt.
+	isRead, atEvents bool
+
+	depth      int
+	stringAt   int // of the first byte within the open string, or 0
+	escaped    bool
+	lastString []byte
 }
 
 // scan goes on from an offset in text, which has grown since the last call.
-func (f *startFinder) scan(text []byte, from int) (_ form, decided bool) {
+func (f *startFinder) scan(text []byte, from int) (decided bool) {
 	for i := from; i < len(text); i++ {
 		switch c := text[i]; {
 		case f.escaped:
@@ -150,7 +160,7 @@ func (f *startFinder) scan(text []byte, from int) (_ form, decided bool) {
 			f.escaped = c == '\\'
 		case f.depth == 0:
 			if !f.before(c, i) {
-				return notATrace, true
+				return true
 			}
 		case c == '"':
 			f.stringAt = i + 1
@@ -159,15 +169,21 @@ func (f *startFinder) scan(text []byte, from int) (_ form, decided bool) {
 		case c == '}', c == ']':
 			f.depth--
 			if f.depth == 0 {
-				return notATrace, true
+				return true
 			}
+		case c == ',' && f.depth == 1:
+			if f.isRead {
+				f.head = append(f.head, text[f.memberAt:i+1]...)
+			}
+			f.memberAt, f.isRead = i+1, false
 		case c == ':' && f.depth == 1:
-			if found := f.formOf(string(f.lastString)); found != notATrace {
-				return found, true
+			f.takeKey(string(f.lastString))
+			if f.atEvents || f.form == asArray {
+				return true
 			}
 		}
 	}
-	return notATrace, false
+	return false
 }
 
 // before takes a byte that comes before the object's keys, and reports whether it may.
@@ -175,6 +191,7 @@ func (f *startFinder) before(c byte, at int) bool {
 	switch c {
 	case '{':
 		f.objectAt, f.depth = at, 1
+		f.head, f.memberAt = []byte{c}, at+1
 	case '[':
 		f.arrayAt = at
 	case ']', ',':
@@ -186,16 +203,22 @@ func (f *startFinder) before(c byte, at int) bool {
 	return true
 }
 
-func (f *startFinder) formOf(key string) form {
+// takeKey must mark as read each key that Trace.readMember has a case for.
+func (f *startFinder) takeKey(key string) {
 	switch key {
-	case "traceEvents", "deviceProperties", "distributedInfo", "baseTimeNanoseconds":
-		return asObject
+	case "traceEvents":
+		f.form, f.atEvents = asObject, true
+	case "distributedInfo", "baseTimeNanoseconds":
+		f.form, f.isRead = asObject, true
+	case "deviceProperties":
+		f.form = asObject
+	case "host_name", "traceName":
+		f.isRead = true
 	case "ph":
-		if f.arrayAt >= 0 {
-			return asArray
+		if f.arrayAt >= 0 && f.form == notATrace {
+			f.form = asArray
 		}
 	}
-	return notATrace
 }
 
 // boundedReader stops a decoder that would buffer one endless value.

@@ -60,7 +60,9 @@ func TestEveryFormOfAJobsProfilesGivesItsVerdict(t *testing.T) {
 		"an array of all": {save: oneFile(func(p []string) string { return "[" + strings.Join(p, ",") + "]\n" })},
 		"a large member":  {save: fileEach("#", beginWith(`"notes": "\"}`+strings.Repeat("x", 2<<20)+`"`))},
 		"unknown members": {save: fileEach("#", beginWith(`"name": "x", "host_name": 5, "a": {"ph": [{"b": "]"}]}`))},
-		"numbers as text": {save: fileEach("#", func(p string) string { return bareNumber.ReplaceAllString(p, `": "$1"`) })},
+		// These are as add_metadata and add_metadata_json write what json.dumps gives them.
+		"metadata that is not JSON": {save: fileEach("#", beginWith(`"deviceProperties": [], "a": "{/"b/": /"c, d/"}", "clip": {"norm": Infinity}`))},
+		"numbers as text":           {save: fileEach("#", func(p string) string { return bareNumber.ReplaceAllString(p, `": "$1"`) })},
 		"a base in floats": {save: fileEach("#", func(p string) string {
 			return strings.Replace(p, fmt.Sprint(profileBase, "000000000"), "1.78e+18", 1)
 		})},
@@ -184,17 +186,18 @@ func TestNothingAroundAProfileIsDroppedWithoutAWord(t *testing.T) {
 	}
 	lineAfter := strings.Count(whole, "\n") + 2
 	for want, content := range map[string]string{
-		"this profiler trace follows other text":             twoLines + whole,
-		"line 4: this profiler trace follows other text":     `{"lr": 0.1}` + strings.Replace(whole, "{", "{\"a\": 1,", 1),
-		"line 5: this profiler trace follows other text":     twoLines + "\n" + eventsOf(whole),
-		"line 3: this profiler trace follows other text":     `{"lr": 0.1}` + "\n" + eventsOf(whole),
-		"it is not valid JSON from here on":                  `[{"ph": "X", "ts": NaN}]`,
-		"it is cut off, and another is joined on to it":      whole[:strings.Index(whole, "},\n{")+3] + whole,
-		fmt.Sprintf("line %d: this is not JSON", lineAfter):  whole + otlp("a") + "garbage\n" + otlp("b"),
-		`the rank is "first", and must be a number`:          strings.Replace(whole, `"rank": 0`, `"rank": "first"`, 1),
-		`an event's dur is "100,5", and must be a number`:    strings.Replace(whole, `"dur": 100000.000`, `"dur": "100,5"`, 1),
-		`an event's ts is "1.234,5", and must be a number`:   strings.Replace(whole, `"ts": 0.000`, `"ts": "1.234,5"`, 1),
-		`baseTimeNanoseconds is "now", and must be a number`: strings.Replace(whole, fmt.Sprint(profileBase, "000000000"), `"now"`, 1),
+		"this profiler trace follows other text":                                                 twoLines + whole,
+		"line 4: this profiler trace follows other text":                                         `{"lr": 0.1}` + strings.Replace(whole, "{", "{\"a\": 1,", 1),
+		"line 5: this profiler trace follows other text":                                         twoLines + "\n" + eventsOf(whole),
+		"line 3: this profiler trace follows other text":                                         `{"lr": 0.1}` + "\n" + eventsOf(whole),
+		fmt.Sprintf("byte %d: this profiler trace cannot be read", strings.Index(whole, "\n],")): strings.Replace(whole, "\n],", "?],", 1),
+		"it is not valid JSON from here on":                                                      `[{"ph": "X", "ts": NaN}]`,
+		"it is cut off, and another is joined on to it":                                          whole[:strings.Index(whole, "},\n{")+3] + whole,
+		fmt.Sprintf("line %d: this is not JSON", lineAfter):                                      whole + otlp("a") + "garbage\n" + otlp("b"),
+		`the rank is "first", and must be a number`:                                              strings.Replace(whole, `"rank": 0`, `"rank": "first"`, 1),
+		`an event's dur is "100,5", and must be a number`:                                        strings.Replace(whole, `"dur": 100000.000`, `"dur": "100,5"`, 1),
+		`an event's ts is "1.234,5", and must be a number`:                                       strings.Replace(whole, `"ts": 0.000`, `"ts": "1.234,5"`, 1),
+		`baseTimeNanoseconds is "now", and must be a number`:                                     strings.Replace(whole, fmt.Sprint(profileBase, "000000000"), `"now"`, 1),
 	} {
 		if _, err := read(t, content); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("error %v, want %q", err, want)
