@@ -352,8 +352,8 @@ func TestManyRequestsAreOrderedAndTheSlowestKeepTheirIDs(t *testing.T) {
 	for batch := range slices.Chunk(rng.Perm(n), 500) {
 		var spans []span
 		for _, i := range batch {
-			// Most arrive within a second, many at once, and a few a year later.
-			start := time.Duration(rng.IntN(3000))*300*time.Microsecond + time.Duration(i%1000/999)*365*24*time.Hour
+			// Most arrive within a second, many at once, and a few a year earlier.
+			start := time.Duration(rng.IntN(3000))*300*time.Microsecond - time.Duration(i%1000/999)*365*24*time.Hour
 			spans = append(spans, served(uint64(i+1), 0, start, 5, 1, float64(i+1), 0, nil))
 		}
 		input = append(input, on(fmt.Sprint("replica-", len(input)%3), spans...))
