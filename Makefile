@@ -43,7 +43,7 @@ web/node_modules: web/package-lock.json
 #
 # GOTESTFLAGS, such as -race, spares the tests of the built binary, and the slow
 # ones of simulations, parsers and SQL: the command's own run the same code.
-SLOW_PACKAGES = /bench/|/internal/(analysis/|store/clickhouse/.*sql|(tracefile|otlpjson|record|render|model|store/local/part)$$)
+SLOW_PACKAGES = /bench/|/internal/(analysis/|store/clickhouse/.*sql|(query/clickhousesql|receive/tracefile|record|record/otlpjson|report/terminal|support/stats|store/local/part)$$)
 SLOW_TESTS = TestEveryCaptureGivesTheSameReport|TestContractOnTwoShards
 test: export STEPLENS_TEST_BINARY = $(CURDIR)/bin/steplens
 test: build

@@ -8,7 +8,7 @@ import (
 
 	"go.opentelemetry.io/otel/attribute"
 
-	"github.com/steplens/steplens/internal/secret"
+	"github.com/steplens/steplens/internal/support/secret"
 )
 
 var defaultRedactedKeys = keySet([]string{

@@ -28,7 +28,7 @@ import (
 
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/record/recordtest"
-	"github.com/steplens/steplens/internal/testenv"
+	"github.com/steplens/steplens/internal/testkit"
 )
 
 // The abuse tests run small by default. In full:
@@ -61,7 +61,7 @@ var crashed = regexp.MustCompile(`(?m)^(panic: |fatal error: |goroutine \d+ )|pa
 
 // victim is a server that must not crash or outgrow the cap, with someone using its viewer.
 type victim struct {
-	*testenv.Server
+	*testkit.Server
 	t       *testing.T
 	ending  atomic.Bool
 	viewing sync.WaitGroup
@@ -71,7 +71,7 @@ type victim struct {
 
 func serveVictim(t *testing.T, data string, args ...string) *victim {
 	t.Helper()
-	v := &victim{Server: testenv.ServeData(t, data, args...), t: t}
+	v := &victim{Server: testkit.ServeData(t, data, args...), t: t}
 	t.Cleanup(func() { v.end(syscall.SIGKILL) })
 	return v
 }
@@ -172,7 +172,7 @@ func runCapped(t *testing.T, args ...string) ending {
 	ctx, cancel := context.WithTimeout(context.Background(), abusePatience)
 	defer cancel()
 	var stderr strings.Builder
-	command := exec.CommandContext(ctx, testenv.Binary(t), args...)
+	command := exec.CommandContext(ctx, testkit.Binary(t), args...)
 	command.Stderr = &stderr
 	stdout, err := command.Output()
 	got := ending{stdout: stdout, stderr: stderr.String(), err: err}

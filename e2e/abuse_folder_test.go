@@ -20,7 +20,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/steplens/steplens/internal/record"
-	"github.com/steplens/steplens/internal/testenv"
+	"github.com/steplens/steplens/internal/testkit"
 )
 
 // tinyDisk returns a folder on a file system of its own, mounted where only this test's processes look.
@@ -85,7 +85,7 @@ func TestAbuseAFullDisk(t *testing.T) {
 	if got := storedSpans(t, data); stored == 0 || got < (1+stored)*spansPerBatch {
 		t.Errorf("%d spans are stored, after %d batches", got, 1+stored)
 	}
-	testenv.Run(t, "rm", "--data", data, "bulk")
+	testkit.Run(t, "rm", "--data", data, "bulk")
 	v.deliver(plainBatch(1))
 
 	// Then something else takes the last byte, and the server is killed meanwhile.
@@ -99,7 +99,7 @@ func TestAbuseAFullDisk(t *testing.T) {
 	v = serveVictim(t, data).keepViewing("kept")
 	v.wantRetryLater(bulk(0), "the disk is full")
 	wantSpans(t, data, 2*spansPerBatch)
-	if got := runCapped(t, "import", "--data", data, testenv.Path("testdata", "captures", "train-healthy", "otlp.jsonl.gz")); !strings.Contains(got.stderr, "the disk is full") {
+	if got := runCapped(t, "import", "--data", data, testkit.Path("testdata", "captures", "train-healthy", "otlp.jsonl.gz")); !strings.Contains(got.stderr, "the disk is full") {
 		t.Errorf("an import gave %v: %s", got.err, got.stderr)
 	}
 	os.Remove(filler)

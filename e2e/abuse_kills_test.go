@@ -22,7 +22,7 @@ import (
 
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/store/local"
-	"github.com/steplens/steplens/internal/testenv"
+	"github.com/steplens/steplens/internal/testkit"
 )
 
 const killedRanks = 3
@@ -80,7 +80,7 @@ func TestAbuseKillsLoseNothingAcknowledged(t *testing.T) {
 		}
 	}
 	var counts []struct{ Spans, Different int }
-	decode(t, testenv.Run(t, "sql", "--data", k.data, "--format", "json",
+	decode(t, testkit.Run(t, "sql", "--data", k.data, "--format", "json",
 		"SELECT count(*) AS spans, count(DISTINCT (rank, span_id)) AS different FROM spans"), &counts)
 	if counts[0].Spans != want || counts[0].Different != want {
 		t.Errorf("stored %+v, want %d of each", counts[0], want)
@@ -89,7 +89,7 @@ func TestAbuseKillsLoseNothingAcknowledged(t *testing.T) {
 }
 
 func (k *killings) killWhileStarting() {
-	command := exec.Command(testenv.Binary(k.t), "serve", "--data", k.data, "--otlp-grpc", "off", "--otlp-http", "off", "--ui", "off")
+	command := exec.Command(testkit.Binary(k.t), "serve", "--data", k.data, "--otlp-grpc", "off", "--otlp-http", "off", "--ui", "off")
 	if err := command.Start(); err != nil {
 		k.t.Fatal(err)
 	}

@@ -12,7 +12,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/steplens/steplens/internal/testenv"
+	"github.com/steplens/steplens/internal/testkit"
 )
 
 type object = map[string]any
@@ -28,7 +28,7 @@ type truth struct {
 
 func TestCapturesGiveTheirTruths(t *testing.T) {
 	t.Parallel()
-	paths, err := filepath.Glob(testenv.Path("testdata", "captures", "*", "truth.json"))
+	paths, err := filepath.Glob(testkit.Path("testdata", "captures", "*", "truth.json"))
 	if err != nil || len(paths) == 0 {
 		t.Fatalf("no captures: %v", err)
 	}
@@ -45,7 +45,7 @@ func TestCapturesGiveTheirTruths(t *testing.T) {
 			args := append([]string{"report", "--json"}, files...)
 
 			if want.Error {
-				command := exec.Command(testenv.Binary(t), args...)
+				command := exec.Command(testkit.Binary(t), args...)
 				output, _ := command.CombinedOutput()
 				if command.ProcessState.ExitCode() != 1 || !strings.Contains(string(output), files[0]) {
 					t.Errorf("want a refusal that names the file, got %v: %s", command.ProcessState, output)
@@ -53,7 +53,7 @@ func TestCapturesGiveTheirTruths(t *testing.T) {
 				return
 			}
 			var got struct{ Runs []object }
-			decode(t, testenv.Run(t, args...), &got)
+			decode(t, testkit.Run(t, args...), &got)
 			checkTruth(t, want, got.Runs)
 		})
 	}

@@ -15,11 +15,11 @@ import (
 	"testing"
 	"time"
 
+	"github.com/steplens/steplens/internal/receive/tracefile"
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/record/recordtest"
-	"github.com/steplens/steplens/internal/testenv"
-	"github.com/steplens/steplens/internal/testenv/engine"
-	"github.com/steplens/steplens/internal/tracefile"
+	"github.com/steplens/steplens/internal/testkit"
+	"github.com/steplens/steplens/internal/testkit/engine"
 )
 
 func startEngine(t *testing.T) *engine.Engine {
@@ -37,7 +37,7 @@ func TestClickHouseLosesNothingWhenItOrAReceiverIsKilled(t *testing.T) {
 	t.Parallel()
 	const ranks = 32
 	e := startEngine(t)
-	receivers := []*testenv.Server{testenv.ServeData(t, e.URL("lab")), testenv.ServeData(t, e.URL("lab"))}
+	receivers := []*testkit.Server{testkit.ServeData(t, e.URL("lab")), testkit.ServeData(t, e.URL("lab"))}
 	var (
 		senders               sync.WaitGroup
 		acknowledged, refused atomic.Int64
@@ -85,7 +85,7 @@ func TestClickHouseLosesNothingWhenItOrAReceiverIsKilled(t *testing.T) {
 
 	want := acknowledged.Load() * spansPerBatch
 	var counts []struct{ Spans, Different int64 }
-	decode(t, testenv.Run(t, "sql", "--store", e.URL("lab"), "--format", "json",
+	decode(t, testkit.Run(t, "sql", "--store", e.URL("lab"), "--format", "json",
 		"SELECT count() AS spans, uniqExact(rank, span_id) AS different FROM spans"), &counts)
 	if run := receivers[1].Report(t); run.Spans != want || run.Processes != ranks || counts[0].Spans != want || counts[0].Different != want {
 		t.Errorf("the run has %d spans of %d processes, and SQL finds %+v; want %d of %d", run.Spans, run.Processes, counts[0], want, ranks)
@@ -98,7 +98,7 @@ func TestClickHouseLosesNothingWhenItOrAReceiverIsKilled(t *testing.T) {
 // balancer sends requests side by side to its servers in turn, and every third one to two of them.
 type balancer struct {
 	t       *testing.T
-	servers []*testenv.Server
+	servers []*testkit.Server
 	sent    int
 	sending sync.WaitGroup
 }
@@ -130,21 +130,21 @@ func TestReceiversThatShareClickHouseActAsOne(t *testing.T) {
 	t.Parallel()
 	slack, messages := fakeSlack(t)
 	url := startEngine(t).URL("lab")
-	var servers []*testenv.Server
+	var servers []*testkit.Server
 	for range 3 {
-		servers = append(servers, testenv.ServeData(t, url, "--webhook", slack.URL))
+		servers = append(servers, testkit.ServeData(t, url, "--webhook", slack.URL))
 	}
 	// The first most likely has the webhook's duty, and is sent nothing.
 	lb := &balancer{t: t, servers: servers[1:]}
 	lb.replay("train-hang")
 
-	want := testenv.Run(t, "report", "--json", captureFolder("train-hang"))
-	if got := testenv.Run(t, "report", "--json", "--store", url); string(got) != string(want) {
+	want := testkit.Run(t, "report", "--json", captureFolder("train-hang"))
+	if got := testkit.Run(t, "report", "--json", "--store", url); string(got) != string(want) {
 		t.Errorf("got\n%s\nwant\n%s", got, want)
 	}
 	id := servers[0].Report(t).ID
 	var traces []struct{ ID, Service string }
-	decode(t, testenv.Run(t, "sql", "--store", url, "--format", "json", "SELECT trace_id AS id, service FROM spans LIMIT 1"), &traces)
+	decode(t, testkit.Run(t, "sql", "--store", url, "--format", "json", "SELECT trace_id AS id, service FROM spans LIMIT 1"), &traces)
 	for route, text := range map[string]string{
 		"/data/runs?findings=true": `"hang"`, "/data/heatmap?run=" + id: "{", "/data/timeline?run=" + id: "{",
 		"/data/trace?run=" + id + "&id=" + traces[0].ID: "{", "/api/services": traces[0].Service,
@@ -166,7 +166,7 @@ func TestReceiversThatShareClickHouseActAsOne(t *testing.T) {
 	expect("Rank 6 (node-b) stopped the job")
 	var leader int
 	pollUntil(t, "the finding is counted", func() bool {
-		leader = slices.IndexFunc(servers, func(s *testenv.Server) bool { return sumOfSeries(t, s, "steplens_webhook_findings_total") > 0 })
+		leader = slices.IndexFunc(servers, func(s *testkit.Server) bool { return sumOfSeries(t, s, "steplens_webhook_findings_total") > 0 })
 		return leader >= 0
 	})
 	if err := servers[leader].Stop(syscall.SIGTERM); err != nil {
@@ -195,12 +195,12 @@ func TestCommandsWorkOnClickHouse(t *testing.T) {
 	url := strings.Replace(e.URL("lab"), "//", "//lab:"+password+"@", 1)
 	there, here, back := []string{"--store", url}, []string{"--data", t.TempDir()}, []string{"--data", t.TempDir()}
 	run := func(place []string, args ...string) string {
-		return string(testenv.Run(t, slices.Concat(args[:1], place, args[1:])...))
+		return string(testkit.Run(t, slices.Concat(args[:1], place, args[1:])...))
 	}
 
 	// A run moves there and back.
 	run(here, "import", captureFolder("file-mixed-signals"))
-	id, file := testenv.Report(t, here...).ID, filepath.Join(t.TempDir(), "run.jsonl")
+	id, file := testkit.Report(t, here...).ID, filepath.Join(t.TempDir(), "run.jsonl")
 	run(here, "export", "--output", file, id)
 	run(there, "import", file)
 	if again := run(there, "import", file); !strings.HasPrefix(again, "imported 0 spans") {
@@ -220,7 +220,7 @@ func TestCommandsWorkOnClickHouse(t *testing.T) {
 
 	fresh := recordtest.Spans(recordtest.Attributes{"service.name": "fresh"}, recordtest.Span{Trace: 1, ID: 1, Start: time.Since(recordtest.Epoch), End: time.Since(recordtest.Epoch)})
 	run(there, "import", file)
-	server := testenv.ServeData(t, url, "--retain", "1h")
+	server := testkit.ServeData(t, url, "--retain", "1h")
 	pollUntil(t, "a span is stored", func() bool { return post(http.DefaultClient, server.HTTP, fresh) == http.StatusOK })
 	pollUntil(t, "only that span is left", func() bool {
 		var list struct{ Runs []struct{ ID string } }
@@ -233,7 +233,7 @@ func TestCommandsWorkOnClickHouse(t *testing.T) {
 
 	// The second command finds the engine gone.
 	for _, want := range []string{"refuses the user or the password", "check that ClickHouse is running"} {
-		output, err := exec.Command(testenv.Binary(t), "runs", "--store", strings.Replace(url, password, password+"-not", 1)).CombinedOutput()
+		output, err := exec.Command(testkit.Binary(t), "runs", "--store", strings.Replace(url, password, password+"-not", 1)).CombinedOutput()
 		if e.Kill(); err == nil || !strings.Contains(string(output), want) || strings.Contains(string(output), password) {
 			t.Errorf("got %v, want %q: %s", err, want, output)
 		}

@@ -13,10 +13,10 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/steplens/steplens/internal/otlpjson"
+	"github.com/steplens/steplens/internal/receive/tracefile"
 	"github.com/steplens/steplens/internal/record"
-	"github.com/steplens/steplens/internal/testenv"
-	"github.com/steplens/steplens/internal/tracefile"
+	"github.com/steplens/steplens/internal/record/otlpjson"
+	"github.com/steplens/steplens/internal/testkit"
 )
 
 // recordedRun is what a better analysis has no reason to change.
@@ -55,7 +55,7 @@ func recordsIn(t *testing.T, path string) recordTexts {
 
 func TestAFolderOfFormat1StillOpens(t *testing.T) {
 	t.Parallel()
-	fixture, data := testenv.Path("testdata", "format1"), t.TempDir()
+	fixture, data := testkit.Path("testdata", "format1"), t.TempDir()
 	recorded, err := os.ReadFile(filepath.Join(fixture, "runs.json"))
 	if err = errors.Join(err, os.CopyFS(data, os.DirFS(filepath.Join(fixture, "data")))); err != nil {
 		t.Fatal(err)
@@ -70,11 +70,11 @@ func TestAFolderOfFormat1StillOpens(t *testing.T) {
 		exportPath, spans := filepath.Join(t.TempDir(), "export"), 0
 		for _, run := range want {
 			var got struct{ Runs []recordedRun }
-			decode(t, testenv.Run(t, "report", "--json", "--data", data, run.ID), &got)
+			decode(t, testkit.Run(t, "report", "--json", "--data", data, run.ID), &got)
 			if diff := cmp.Diff([]recordedRun{run}, got.Runs); diff != "" {
 				t.Errorf("%s: %s", when, diff)
 			}
-			exported, spans = append(exported, testenv.Run(t, "export", "--data", data, run.ID)...), spans+run.Spans
+			exported, spans = append(exported, testkit.Run(t, "export", "--data", data, run.ID)...), spans+run.Spans
 		}
 		if err := os.WriteFile(exportPath, exported, 0o600); err != nil {
 			t.Fatal(err)
@@ -82,19 +82,19 @@ func TestAFolderOfFormat1StillOpens(t *testing.T) {
 		if diff := cmp.Diff(wantRecords, recordsIn(t, exportPath)); diff != "" {
 			t.Errorf("%s, the export differs: %.2000s", when, diff)
 		}
-		counted := testenv.Run(t, "sql", "--data", data, "--format", "csv", "SELECT count(*) AS n FROM spans")
+		counted := testkit.Run(t, "sql", "--data", data, "--format", "csv", "SELECT count(*) AS n FROM spans")
 		if listed := storedSpans(t, data); listed != spans || string(counted) != fmt.Sprintf("n\n%d\n", spans) {
 			t.Errorf("%s, runs has %d spans and sql %q, want %d", when, listed, counted, spans)
 		}
 		// This goes through the parts' index of traces.
-		if shown := testenv.Run(t, "show", "--data", data, "c68cbc58e02aa1e017d952973472ddf8"); !bytes.Contains(shown, []byte("data.next_batch")) {
+		if shown := testkit.Run(t, "show", "--data", data, "c68cbc58e02aa1e017d952973472ddf8"); !bytes.Contains(shown, []byte("data.next_batch")) {
 			t.Errorf("%s, a trace shows as:\n%s", when, shown)
 		}
 	}
 	check("as it was left")
 
 	// A writer must carry on from the log, and know every record for one that it has.
-	if got := string(testenv.Run(t, "import", "--data", data, export)); !strings.HasPrefix(got, "imported 0 spans") {
+	if got := string(testkit.Run(t, "import", "--data", data, export)); !strings.HasPrefix(got, "imported 0 spans") {
 		t.Errorf("importing its own export: %s", got)
 	}
 	check("after a writer")

@@ -10,7 +10,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/steplens/steplens/internal/testenv"
+	"github.com/steplens/steplens/internal/testkit"
 )
 
 // daemon is a process that runs beside a test, and is killed when that ends.
@@ -91,7 +91,7 @@ func (d *daemon) finish() {
 // startGateway starts a gateway that has only the given variables.
 func startGateway(t *testing.T, env []string, args ...string) *daemon {
 	t.Helper()
-	command := exec.Command(testenv.Binary(t), append([]string{"gateway", "--listen", "127.0.0.1:0"}, args...)...)
+	command := exec.Command(testkit.Binary(t), append([]string{"gateway", "--listen", "127.0.0.1:0"}, args...)...)
 	command.Env = env
 	return startDaemon(t, command, "gateway")
 }
@@ -106,7 +106,7 @@ func openAIClient(t *testing.T, args ...string) {
 // runScript runs a Python script of the repository, which must succeed.
 func runScript(t *testing.T, name string, args ...string) {
 	t.Helper()
-	command := exec.CommandContext(t.Context(), testenv.Python(t), append([]string{testenv.Path(name)}, args...)...)
+	command := exec.CommandContext(t.Context(), testkit.Python(t), append([]string{testkit.Path(name)}, args...)...)
 	command.Env = append(os.Environ(), "no_proxy=*")
 	if output, err := command.CombinedOutput(); err != nil {
 		t.Fatalf("%s %s: %v\n%s", name, args, err, output)
@@ -116,7 +116,7 @@ func runScript(t *testing.T, name string, args ...string) {
 // llamaServers returns a function that starts llama.cpp's server on a tiny model.
 func llamaServers(t *testing.T) func(*testing.T) *daemon {
 	t.Helper()
-	binary := testenv.Tool(t, "STEPLENS_TEST_LLAMA", "llama", "bin", "llama-server")
+	binary := testkit.Tool(t, "STEPLENS_TEST_LLAMA", "llama", "bin", "llama-server")
 	model := filepath.Join(t.TempDir(), "tiny.gguf")
 	runScript(t, "examples/agents/tiny_model.py", model)
 	return func(t *testing.T) *daemon {

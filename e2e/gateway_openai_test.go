@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/steplens/steplens/internal/gateway/trtllmtest"
-	"github.com/steplens/steplens/internal/testenv"
+	"github.com/steplens/steplens/internal/testkit"
 )
 
 // These drive the gateway with the official OpenAI client, and read the report.
@@ -19,7 +19,7 @@ func TestGatewayBeforeLlamaCpp(t *testing.T) {
 	startLlama := llamaServers(t)
 
 	t.Run("every API", func(t *testing.T) {
-		server, llama := testenv.Serve(t), startLlama(t)
+		server, llama := testkit.Serve(t), startLlama(t)
 		gateway := startGateway(t, exportTo(server.GRPC), "--upstream", llama.url, "--include-usage")
 		openAIClient(t, "apis", gateway.url, llama.url)
 		llama.await("cancel task")
@@ -37,13 +37,13 @@ func TestGatewayBeforeLlamaCpp(t *testing.T) {
 		if s.FinishReasons["length"] != 5 || s.FinishReasons["cancelled"] != 1 {
 			t.Errorf("finish reasons: %v", s.FinishReasons)
 		}
-		if exported := testenv.Run(t, "export", "--data", server.Data, run.ID); bytes.Contains(exported, []byte("private")) {
+		if exported := testkit.Run(t, "export", "--data", server.Data, run.ID); bytes.Contains(exported, []byte("private")) {
 			t.Errorf("a prompt or a key was recorded:\n%s", exported)
 		}
 	})
 
 	t.Run("agents on two replicas", func(t *testing.T) {
-		server := testenv.Serve(t)
+		server := testkit.Serve(t)
 		env := append(exportTo(server.HTTP), "OTEL_EXPORTER_OTLP_PROTOCOL=http/protobuf", "STEPLENS_RUN_ID=agents")
 		gateway := startGateway(t, env, "--upstream", startLlama(t).url, startLlama(t).url, "--include-usage", "--record-content")
 		openAIClient(t, "agents", gateway.url)
@@ -66,13 +66,13 @@ func TestGatewayBeforeLlamaCpp(t *testing.T) {
 		if run.Serving.Requests != 9 || len(run.Serving.Replicas) != 2 || len(r.Latest) == 0 {
 			t.Errorf("%d requests on %d replicas, %d rollouts listed", run.Serving.Requests, len(run.Serving.Replicas), len(r.Latest))
 		}
-		if !bytes.Contains(testenv.Run(t, "export", "--data", server.Data, "agents"), []byte("a private question")) {
+		if !bytes.Contains(testkit.Run(t, "export", "--data", server.Data, "agents"), []byte("a private question")) {
 			t.Error("the prompts were not recorded")
 		}
 	})
 
 	t.Run("the example's RL loop", func(t *testing.T) {
-		server := testenv.Serve(t)
+		server := testkit.Serve(t)
 		gateway := startGateway(t, exportTo(server.GRPC), "--upstream", startLlama(t).url, "--include-usage")
 		runScript(t, "examples/agents/loop.py", "--gateway", gateway.url)
 		gateway.finish()
@@ -84,7 +84,7 @@ func TestGatewayBeforeLlamaCpp(t *testing.T) {
 
 func TestGatewayBeforePrefillAndDecode(t *testing.T) {
 	t.Parallel()
-	server := testenv.Serve(t)
+	server := testkit.Serve(t)
 	prefill, decode := httptest.NewServer(trtllmtest.Worker{Key: "key"}), httptest.NewServer(trtllmtest.Worker{Key: "key"})
 	defer prefill.Close()
 	defer decode.Close()

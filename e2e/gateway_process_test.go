@@ -11,7 +11,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/steplens/steplens/internal/testenv"
+	"github.com/steplens/steplens/internal/testkit"
 )
 
 const firstEvent, lastEvents = `data: {"choices":[{"text":"a"}]}` + "\n\n", `data: {"choices":[{"finish_reason":"stop"}]}` + "\n\ndata: [DONE]\n\n"
@@ -52,7 +52,7 @@ func openStream(t *testing.T, gateway *daemon, ended chan<- error) {
 
 func TestGatewayStopsDuringStreams(t *testing.T) {
 	t.Parallel()
-	server := testenv.Serve(t)
+	server := testkit.Serve(t)
 	upstream, release := heldStreams(t)
 	gateway := startGateway(t, exportTo(server.GRPC), "--upstream", upstream, "--drain", "1h")
 	ended := make(chan error, 2)

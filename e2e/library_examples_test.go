@@ -14,8 +14,9 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/steplens/steplens/internal/model"
-	"github.com/steplens/steplens/internal/testenv"
+	"github.com/steplens/steplens/internal/analysis/finding"
+	"github.com/steplens/steplens/internal/runs"
+	"github.com/steplens/steplens/internal/testkit"
 )
 
 // The examples sleep for their work, so these tests cost little CPU. Their
@@ -24,7 +25,7 @@ import (
 // exampleReport is the documented part of `report --json`.
 type exampleReport struct {
 	ID       string
-	Findings []model.Finding
+	Findings []finding.Finding
 	Training struct {
 		Ranks, Steps int
 		Phases       map[string]exampleDistribution
@@ -54,7 +55,7 @@ func (d exampleDistribution) near(count int, seconds float64) bool {
 
 func reportOfExample(t *testing.T, args ...string) exampleReport {
 	t.Helper()
-	output := testenv.Run(t, append([]string{"report", "--json"}, args...)...)
+	output := testkit.Run(t, append([]string{"report", "--json"}, args...)...)
 	var reply struct{ Runs []exampleReport }
 	if err := json.Unmarshal(output, &reply); err != nil || len(reply.Runs) != 1 {
 		t.Fatalf("want the report of one run (%v), got:\n%s", err, output)
@@ -64,10 +65,10 @@ func reportOfExample(t *testing.T, args ...string) exampleReport {
 
 // onlyFinding returns the one finding, which must be of that kind. If kind is
 // empty there must be none.
-func (r exampleReport) onlyFinding(t *testing.T, kind model.Kind) model.Finding {
+func (r exampleReport) onlyFinding(t *testing.T, kind finding.Kind) finding.Finding {
 	t.Helper()
 	if kind == "" && len(r.Findings) == 0 {
-		return model.Finding{}
+		return finding.Finding{}
 	}
 	if len(r.Findings) != 1 || r.Findings[0].Kind != kind {
 		t.Fatalf("want only %q, got %+v", kind, r.Findings)
@@ -78,7 +79,7 @@ func (r exampleReport) onlyFinding(t *testing.T, kind model.Kind) model.Finding 
 // examples is a folder of the built examples, with the server that they share.
 type examples struct {
 	folder string
-	server *testenv.Server
+	server *testkit.Server
 }
 
 // command returns the command line's example, with no environment but env.
@@ -100,9 +101,9 @@ func (e examples) run(t *testing.T, line, env string) exampleReport {
 }
 
 func TestExamples(t *testing.T) {
-	e := examples{t.TempDir(), testenv.Serve(t)}
+	e := examples{t.TempDir(), testkit.Serve(t)}
 	build := exec.Command("go", "build", "-o", e.folder, "./examples/training", "./examples/rollouts", "./examples/serving")
-	build.Dir = testenv.Path()
+	build.Dir = testkit.Path()
 	if output, err := build.CombinedOutput(); err != nil {
 		t.Fatalf("build the examples: %v\n%s", err, output)
 	}
@@ -140,7 +141,7 @@ func (e examples) training(start func(string, func(*testing.T))) {
 		}
 	})
 	start("ranks with no common id are one run", func(t *testing.T) {
-		server := testenv.Serve(t)
+		server := testkit.Serve(t)
 		var ranks []*exec.Cmd
 		for _, rank := range []string{"0", "1"} {
 			cmd := e.command(t, "training", allRanks+" WORLD_SIZE=2 RANK="+rank+" OTEL_EXPORTER_OTLP_ENDPOINT="+server.GRPC)
@@ -171,7 +172,7 @@ func (e examples) training(start func(string, func(*testing.T))) {
 		}
 	})
 	start("hang and kill -9", func(t *testing.T) {
-		server := testenv.Serve(t)
+		server := testkit.Serve(t)
 		// Without metrics, the open spans are the only sign.
 		cmd := e.command(t, "training -ranks 3 -steps 10 -hang-rank 1", allRanks+" STEPLENS_METRICS_ENABLED=0 OTEL_EXPORTER_OTLP_ENDPOINT="+server.GRPC)
 		cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
@@ -189,7 +190,7 @@ func (e examples) training(start func(string, func(*testing.T))) {
 		_ = cmd.Wait() // it was killed
 
 		f := reportOfExample(t, "--data", server.Data).onlyFinding(t, "hang")
-		if !slices.Equal(f.Ranks, []int{1}) || f.Phase != "data_load" || f.Steps == nil || *f.Steps != (model.Steps{5, 5}) {
+		if !slices.Equal(f.Ranks, []int{1}) || f.Phase != "data_load" || f.Steps == nil || *f.Steps != (runs.Steps{5, 5}) {
 			t.Errorf("got %+v", f)
 		}
 	})

@@ -11,13 +11,13 @@ import (
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 
 	"github.com/steplens/steplens"
-	"github.com/steplens/steplens/internal/testenv"
+	"github.com/steplens/steplens/internal/testkit"
 	"github.com/steplens/steplens/telemetry"
 )
 
 func TestLibraryWorksWithRealNemoLens(t *testing.T) {
 	t.Parallel()
-	python, server := testenv.Python(t), testenv.Serve(t)
+	python, server := testkit.Python(t), testkit.Serve(t)
 	tel, err := telemetry.Setup(t.Context(), telemetry.WithEnabled(true), telemetry.WithRank(0, 1),
 		telemetry.WithRunID("mixed"), telemetry.WithSpanGroups("job"), telemetry.WithEndpoint(server.GRPC))
 	if err != nil {
@@ -30,7 +30,7 @@ func TestLibraryWorksWithRealNemoLens(t *testing.T) {
 		t.Fatal(err)
 	}
 	rates := []string{"0", "0.0001", "0.1", "0.3", "0.9999", "1"}
-	peer := exec.CommandContext(ctx, python, append([]string{testenv.Path("e2e", "testdata", "nemo_lens_peer.py")}, rates...)...)
+	peer := exec.CommandContext(ctx, python, append([]string{testkit.Path("e2e", "testdata", "nemo_lens_peer.py")}, rates...)...)
 	peer.Env = steplens.InjectEnv(t.Context(), []string{
 		"NEMO_LENS_ENABLED=1", "OTEL_EXPORTER_OTLP_PROTOCOL=http/protobuf", "OTEL_EXPORTER_OTLP_ENDPOINT=" + server.HTTP,
 	})
@@ -56,7 +56,7 @@ func TestLibraryWorksWithRealNemoLens(t *testing.T) {
 			t.Errorf("the baggage came back as %q", got)
 		}
 		var chains []struct{ Run, First, Second, Third string }
-		rows := testenv.Run(t, "sql", "--data", server.Data, "--format", "json", `
+		rows := testkit.Run(t, "sql", "--data", server.Data, "--format", "json", `
 			SELECT a.run, a.name AS first, b.name AS second, c.name AS third FROM spans a
 			JOIN spans b ON b.parent_span_id = a.span_id AND b.trace_id = a.trace_id AND b.run = a.run
 			JOIN spans c ON c.parent_span_id = b.span_id AND c.trace_id = b.trace_id AND c.run = b.run`)

@@ -10,12 +10,12 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/steplens/steplens/internal/testenv"
+	"github.com/steplens/steplens/internal/testkit"
 )
 
 func textOf(t *testing.T, name string) string {
 	t.Helper()
-	text, err := os.ReadFile(testenv.Path(name))
+	text, err := os.ReadFile(testkit.Path(name))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -42,13 +42,13 @@ func anchorsOf(page string) (anchors []string) {
 
 func TestLinksToAndInTheManualResolve(t *testing.T) {
 	check := func(from, file, anchor string) {
-		if _, err := os.Stat(testenv.Path(file)); err != nil {
+		if _, err := os.Stat(testkit.Path(file)); err != nil {
 			t.Errorf("%s refers to %s, which is missing", from, file)
 		} else if anchor != "" && !slices.Contains(anchorsOf(textOf(t, file)), anchor) {
 			t.Errorf("%s refers to %s#%s, which is no heading", from, file, anchor)
 		}
 	}
-	err := fs.WalkDir(os.DirFS(testenv.Path()), ".", func(name string, entry fs.DirEntry, err error) error {
+	err := fs.WalkDir(os.DirFS(testkit.Path()), ".", func(name string, entry fs.DirEntry, err error) error {
 		switch {
 		case err != nil:
 			return err
@@ -77,7 +77,7 @@ func TestLinksToAndInTheManualResolve(t *testing.T) {
 
 func TestTheReferenceHasEveryCommandAndFlag(t *testing.T) {
 	reference := textOf(t, "docs/reference.md")
-	commands := matches(`(?m)^  (\w+)  +[A-Z]`, string(testenv.Run(t, "--help")))
+	commands := matches(`(?m)^  (\w+)  +[A-Z]`, string(testkit.Run(t, "--help")))
 	if !slices.Contains(commands, "serve") {
 		t.Fatalf("the help lists %v", commands)
 	}
@@ -88,7 +88,7 @@ func TestTheReferenceHasEveryCommandAndFlag(t *testing.T) {
 		if !strings.Contains(reference, "| `"+command) {
 			t.Errorf("docs/reference.md lacks the command %s", command)
 		}
-		help := string(testenv.Run(t, command, "--help"))
+		help := string(testkit.Run(t, command, "--help"))
 		for _, name := range append(matches(`(?m)^  (?:-\w,|   ) (--[\w-]+)`, help), matches(`(STEPLENS_\w+)`, help)...) {
 			if !regexp.MustCompile("`" + name + "[ `]").MatchString(reference) {
 				t.Errorf("docs/reference.md lacks %s, of %s", name, command)
@@ -103,12 +103,12 @@ func TestTheManualsDialectAndQueriesWork(t *testing.T) {
 	if err := os.WriteFile(dialect, []byte(matches("(?s)```yaml\n(.*?)```", manual)[0]), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	testenv.Run(t, "import", "--data", data, "--dialect", dialect, testenv.Path("testdata", "captures", "file-mixed-signals"))
+	testkit.Run(t, "import", "--data", data, "--dialect", dialect, testkit.Path("testdata", "captures", "file-mixed-signals"))
 	queries := matches(`(?m)^steplens sql (?:--format \w+ )?"(.*)"`, manual)
 	if len(queries) == 0 {
 		t.Error("the manual has no query")
 	}
 	for _, query := range queries {
-		testenv.Run(t, "sql", "--data", data, query)
+		testkit.Run(t, "sql", "--data", data, query)
 	}
 }

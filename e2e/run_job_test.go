@@ -12,9 +12,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/steplens/steplens/internal/model"
+	"github.com/steplens/steplens/internal/analysis/finding"
 	"github.com/steplens/steplens/internal/report"
-	"github.com/steplens/steplens/internal/testenv"
+	"github.com/steplens/steplens/internal/testkit"
 )
 
 // launched is a running `steplens run`.
@@ -30,7 +30,7 @@ type launched struct {
 func launch(t *testing.T, args ...string) *launched {
 	t.Helper()
 	flags := slices.IndexFunc(args, func(arg string) bool { return strings.HasPrefix(arg, "-") })
-	l := &launched{t: t, command: exec.Command(testenv.Binary(t), append([]string{"run"}, args[flags:]...)...)}
+	l := &launched{t: t, command: exec.Command(testkit.Binary(t), append([]string{"run"}, args[flags:]...)...)}
 	l.command.Env = slices.Concat(os.Environ(), []string{"OMP_NUM_THREADS=1", "TMPDIR=" + t.TempDir()}, args[:flags])
 	l.command.Dir, l.command.Stdout, l.command.SysProcAttr = t.TempDir(), &l.stdout, &syscall.SysProcAttr{Setsid: true}
 	stderr, err := l.command.StderrPipe()
@@ -83,18 +83,18 @@ func (l *launched) wantStatus(want int) {
 	}
 }
 
-func trainScript() string { return testenv.Path("e2e", "testdata", "run", "train.py") }
+func trainScript() string { return testkit.Path("e2e", "testdata", "run", "train.py") }
 
 // torchrun is the end of a command line that runs the training script on some ranks.
 func torchrun(t *testing.T, ranks int, options string) []string {
 	return append([]string{
-		"--", testenv.Python(t), "-m", "torch.distributed.run", "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1",
+		"--", testkit.Python(t), "-m", "torch.distributed.run", "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1",
 		"--nproc-per-node", strconv.Itoa(ranks), trainScript(),
 	}, strings.Fields(options)...)
 }
 
 func python(t *testing.T, options string) []string {
-	return append([]string{"--", testenv.Python(t), trainScript()}, strings.Fields(options)...)
+	return append([]string{"--", testkit.Python(t), trainScript()}, strings.Fields(options)...)
 }
 
 // placeOf is how a finding names the script's line that has the comment.
@@ -108,17 +108,17 @@ func placeOf(t *testing.T, comment string) string {
 }
 
 // isNoise tells the findings that a machine busy with other work rightly gets. None of them accuses a rank.
-func isNoise(f model.Finding) bool {
-	return f.Kind == model.Pauses || f.Kind == model.Slowdown || f.Kind == model.UnevenWork
+func isNoise(f finding.Finding) bool {
+	return f.Kind == finding.Pauses || f.Kind == finding.Slowdown || f.Kind == finding.UnevenWork
 }
 
 // wantFinding checks that, noise aside, a report has just one finding, written as "kind [ranks] phase",
 // and that its text has all the facts.
-func wantFinding(t *testing.T, run *report.Run, want string, facts ...string) model.Finding {
+func wantFinding(t *testing.T, run *report.Run, want string, facts ...string) finding.Finding {
 	t.Helper()
-	findings := slices.DeleteFunc(slices.Clone(run.Findings), func(f model.Finding) bool {
+	findings := slices.DeleteFunc(slices.Clone(run.Findings), func(f finding.Finding) bool {
 		// The few steps before a job stops are too few to rule out noise of any kind.
-		return isNoise(f) || f.Kind == model.Straggler && run.Training.Steps < 10
+		return isNoise(f) || f.Kind == finding.Straggler && run.Training.Steps < 10
 	})
 	if len(findings) != 1 {
 		t.Fatalf("want %s alone, got %+v", want, run.Findings)

@@ -13,12 +13,12 @@ import (
 	"testing"
 
 	"github.com/steplens/steplens/internal/report"
-	"github.com/steplens/steplens/internal/testenv"
+	"github.com/steplens/steplens/internal/testkit"
 )
 
 // sdkJob is the end of a command line. It takes steps with OpenTelemetry's SDK alone, which starts sooner than PyTorch.
 func sdkJob(t *testing.T, more string, args ...string) []string {
-	return append([]string{"--", testenv.Python(t), "-c", `
+	return append([]string{"--", testkit.Python(t), "-c", `
 import sys
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 from opentelemetry.sdk.trace import TracerProvider, export
@@ -34,7 +34,7 @@ provider.force_flush()
 func storedRuns(t *testing.T, data string) []report.Summary {
 	t.Helper()
 	var reply struct{ Runs []report.Summary }
-	if err := json.Unmarshal(testenv.Run(t, "runs", "--json", "--data", data), &reply); err != nil {
+	if err := json.Unmarshal(testkit.Run(t, "runs", "--json", "--data", data), &reply); err != nil {
 		t.Fatal(err)
 	}
 	return reply.Runs
@@ -85,7 +85,7 @@ func TestTheDefaultFolderIsClosedToOthers(t *testing.T) {
 	t.Parallel()
 	share := t.TempDir()
 	data := filepath.Join(share, "steplens")
-	if err := os.CopyFS(data, os.DirFS(testenv.Path("testdata", "format1", "data"))); err != nil {
+	if err := os.CopyFS(data, os.DirFS(testkit.Path("testdata", "format1", "data"))); err != nil {
 		t.Fatal(err)
 	}
 	launch(t, append([]string{"XDG_DATA_HOME=" + share, "STEPLENS_DATA="}, sdkJob(t, "")...)...).wantStatus(0)
@@ -113,7 +113,7 @@ func TestRunRunsAndReportsWithNowhereToKeepTheRun(t *testing.T) {
 
 func TestRunLeavesNothingInTheTemporaryFolderWhenItIsKilled(t *testing.T) {
 	t.Parallel()
-	temporary, server := t.TempDir(), testenv.Serve(t)
+	temporary, server := t.TempDir(), testkit.Serve(t)
 	job := launch(t, append([]string{"TMPDIR=" + temporary, "--server", server.HTTP}, sdkJob(t, `print("sent", file=sys.stderr); import time; time.sleep(600)`)...)...)
 	job.await("sent")
 	count := func() int {
@@ -133,7 +133,7 @@ func TestRunWithinRunReportsTwiceAndStoresOnce(t *testing.T) {
 	t.Parallel()
 	shared := t.TempDir()
 	for _, data := range [][2]string{{t.TempDir(), t.TempDir()}, {shared, shared}} {
-		job := launch(t, append([]string{"--data", data[0], "--", testenv.Binary(t), "run", "--data", data[1]}, sdkJob(t, "")...)...)
+		job := launch(t, append([]string{"--data", data[0], "--", testkit.Binary(t), "run", "--data", data[1]}, sdkJob(t, "")...)...)
 		job.wantStatus(0)
 		if strings.Count(job.stderr, "3 steps") != 2 || strings.Contains(job.stderr, "steplens: ") {
 			t.Error("want two reports, and nothing else")
@@ -163,7 +163,7 @@ torch.save(optimizer.state_dict(), saved)`
 		save        string
 		runs, steps int
 	}{{"a", 1, 4}, {"b", 2, 4}, {"b", 2, 8}} {
-		job := launch(t, "SLURM_JOB_ID=77", "--data", data, "--", testenv.Python(t), "-c", script, filepath.Join(saves, c.save))
+		job := launch(t, "SLURM_JOB_ID=77", "--data", data, "--", testkit.Python(t), "-c", script, filepath.Join(saves, c.save))
 		job.wantStatus(0)
 		if got := storedRuns(t, data); len(got) != c.runs || !strings.Contains(job.stderr, fmt.Sprint(c.steps, " steps")) || strings.Contains(job.stderr, "restart ") {
 			t.Errorf("want %+v, got %+v", c, got)
@@ -178,7 +178,7 @@ func TestCtrlCEndsALoopOfJobs(t *testing.T) {
 		const loop = `for trial in 1 2; do "$@" $trial; done`
 		script := "import os, signal, time\nsignal.signal(signal.SIGINT, " + handler + ")\n" +
 			"if sys.argv[1] == '1':\n    os.killpg(0, signal.SIGINT)\n    time.sleep(600)"
-		command := exec.Command("bash", append([]string{"-c", loop, "bash", testenv.Binary(t), "run", "--data", t.TempDir()}, sdkJob(t, script)...)...)
+		command := exec.Command("bash", append([]string{"-c", loop, "bash", testkit.Binary(t), "run", "--data", t.TempDir()}, sdkJob(t, script)...)...)
 		command.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 		output, _ := command.CombinedOutput()
 		if got := bytes.Count(output, []byte("3 steps")); got != trials {
@@ -192,7 +192,7 @@ func TestASuspendedLauncherCostsOtherJobsNothing(t *testing.T) {
 	for _, signal := range []syscall.Signal{syscall.SIGTSTP, syscall.SIGSTOP} {
 		data := t.TempDir()
 		// Its process group is its own, within this session, as a shell would have it.
-		suspended := exec.Command(testenv.Binary(t), append([]string{"run", "--data", data}, sdkJob(t, "print(flush=True); sys.stdin.read()")...)...)
+		suspended := exec.Command(testkit.Binary(t), append([]string{"run", "--data", data}, sdkJob(t, "print(flush=True); sys.stdin.read()")...)...)
 		suspended.Env, suspended.SysProcAttr = append(os.Environ(), "STEPLENS_RUN_ID=suspended"), &syscall.SysProcAttr{Setpgid: true}
 		input, _ := suspended.StdinPipe()
 		output, _ := suspended.StdoutPipe()
@@ -220,7 +220,7 @@ func TestASuspendedLauncherCostsOtherJobsNothing(t *testing.T) {
 				t.Errorf("%v: want a report", signal)
 			}
 		}
-		testenv.Run(t, "rm", "--data", data, "removed")
+		testkit.Run(t, "rm", "--data", data, "removed")
 		check := func(when string) {
 			if got := storedRuns(t, data); len(got) != 2 || got[0].ID != "kept" || got[0].Spans != 3 || got[1].Spans != 3 {
 				t.Errorf("%v, %s: got %+v", signal, when, got)

@@ -8,14 +8,14 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/steplens/steplens/internal/nvml/nvmltest"
+	"github.com/steplens/steplens/internal/launch/nvml/nvmltest"
 	"github.com/steplens/steplens/internal/report"
-	"github.com/steplens/steplens/internal/testenv"
+	"github.com/steplens/steplens/internal/testkit"
 )
 
 func TestRunFindsNothingInAHealthyJob(t *testing.T) {
 	// The server has the folder open, so the launcher must hand its writes over.
-	server := testenv.Serve(t)
+	server := testkit.Serve(t)
 	var job *launched
 	var run *report.Run
 	for try := 0; try == 0 || try < 3 && len(run.Findings) == 1 && isNoise(run.Findings[0]); try++ {
@@ -49,7 +49,7 @@ func TestRunNamesTheSlowRank(t *testing.T) {
 			t.Parallel()
 			data := t.TempDir()
 			launch(t, append([]string{"--data", data}, python(t, options+" --fork 2 --steps 16")...)...).wantStatus(0)
-			run := testenv.Report(t, "--data", data)
+			run := testkit.Report(t, "--data", data)
 			wantFinding(t, run, "straggler [1] "+phase)
 			if got := run.Training; got.StepSeconds.Count != 32 || got.Phases[phase].Count != 32 || phase != "forward" && phase != "data_load" && got.Phases["forward"] != nil {
 				t.Errorf("spans are missing or repeated: %+v", got)
@@ -61,17 +61,17 @@ func TestRunNamesTheSlowRank(t *testing.T) {
 func TestRunQuotesTheSlowRanksGPU(t *testing.T) {
 	t.Parallel()
 	data := t.TempDir()
-	env := []string{"LD_LIBRARY_PATH=" + filepath.Dir(nvmltest.Build(t, 0)), "PYTHONPATH=" + testenv.Path("e2e", "testdata", "run", "fakegpu"), "PYTHONDONTWRITEBYTECODE=1"}
+	env := []string{"LD_LIBRARY_PATH=" + filepath.Dir(nvmltest.Build(t, 0)), "PYTHONPATH=" + testkit.Path("e2e", "testdata", "run", "fakegpu"), "PYTHONDONTWRITEBYTECODE=1"}
 	// Long enough for a reading while the ranks train.
 	job := launch(t, slices.Concat(env, []string{"--data", data}, torchrun(t, 2, "--fault slow-forward --steps 30"))...)
 	job.wantStatus(0)
-	wantFinding(t, testenv.Report(t, "--data", data), "straggler [1] forward",
+	wantFinding(t, testkit.Report(t, "--data", data), "straggler [1] forward",
 		"GPU 1 (Fake 100)", "1,110 MHz", "88 °C", "power cap and temperature", "1,980 MHz", "61 °C")
 }
 
 func TestRunFindsAStarvedProcess(t *testing.T) {
 	t.Parallel()
-	server := testenv.Serve(t, "--token", "secret")
+	server := testkit.Serve(t, "--token", "secret")
 	job := launch(t, append([]string{"STEPLENS_TOKEN=secret", "--server", server.HTTP}, python(t, "--fault slow-loader --steps 12")...)...)
 	job.wantStatus(0)
 	wantFinding(t, server.Report(t), "input_bound [] data_load")
@@ -86,7 +86,7 @@ func TestRunOnRealGPUs(t *testing.T) {
 	if _, err := os.Stat("/dev/nvidiactl"); err != nil {
 		t.Skip("no GPU")
 	}
-	if output, _ := exec.Command(testenv.Python(t), "-c", count).Output(); slices.Contains([]string{"", "0", "1"}, strings.TrimSpace(string(output))) {
+	if output, _ := exec.Command(testkit.Python(t), "-c", count).Output(); slices.Contains([]string{"", "0", "1"}, strings.TrimSpace(string(output))) {
 		t.Skip("needs two GPUs, and a PyTorch that can use them")
 	}
 	for _, model := range []string{"ddp", "batchnorm", "fsdp", "fsdp2"} {
@@ -94,7 +94,7 @@ func TestRunOnRealGPUs(t *testing.T) {
 			for _, fault := range []string{"none", "slow-forward"} {
 				data := t.TempDir()
 				launch(t, append([]string{"--data", data}, torchrun(t, 2, "--cuda --steps 60 --model "+model+" --fault "+fault)...)...).wantStatus(0)
-				if run := testenv.Report(t, "--data", data); fault != "none" {
+				if run := testkit.Report(t, "--data", data); fault != "none" {
 					wantFinding(t, run, "straggler [1] forward", "MHz")
 				} else if len(run.Findings) > 0 {
 					t.Errorf("healthy, but got %+v", run.Findings)
@@ -105,6 +105,6 @@ func TestRunOnRealGPUs(t *testing.T) {
 	t.Run("stuck", func(t *testing.T) {
 		data := t.TempDir()
 		launch(t, append([]string{"--data", data, "--kill-on-hang", "20s"}, torchrun(t, 2, "--cuda --fault stuck")...)...).wantStatus(124)
-		wantFinding(t, testenv.Report(t, "--data", data), "hang [1] forward", placeOf(t, "stuck here"))
+		wantFinding(t, testkit.Report(t, "--data", data), "hang [1] forward", placeOf(t, "stuck here"))
 	})
 }

@@ -12,13 +12,14 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/steplens/steplens/internal/model"
-	"github.com/steplens/steplens/internal/testenv"
+	"github.com/steplens/steplens/internal/analysis/finding"
+	"github.com/steplens/steplens/internal/runs"
+	"github.com/steplens/steplens/internal/testkit"
 )
 
-func wantStep(t *testing.T, f model.Finding, step int64) {
+func wantStep(t *testing.T, f finding.Finding, step int64) {
 	t.Helper()
-	if f.Steps == nil || *f.Steps != (model.Steps{step, step}) {
+	if f.Steps == nil || *f.Steps != (runs.Steps{step, step}) {
 		t.Errorf("got the steps %v, want %d", f.Steps, step)
 	}
 }
@@ -31,14 +32,14 @@ func TestRunTellsOfAHangWhileItLastsAndAfterAKill(t *testing.T) {
 	job.await("steplens: hang: Rank 1")
 	// Each rank reports by its own clock, so the others may be a moment behind.
 	pollUntil(t, "the waiting ranks have reported", func() bool {
-		return bytes.Contains(testenv.Run(t, "report", "--data", data), []byte("Ranks 0 and 2: in all_reduce"))
+		return bytes.Contains(testkit.Run(t, "report", "--data", data), []byte("Ranks 0 and 2: in all_reduce"))
 	})
-	exported := testenv.Run(t, "export", "--data", data, "--format", "otlp", testenv.Report(t, "--data", data).ID)
+	exported := testkit.Run(t, "export", "--data", data, "--format", "otlp", testkit.Report(t, "--data", data).ID)
 	if err := syscall.Kill(pidOfRank(t, exported, "1"), syscall.SIGKILL); err != nil {
 		t.Fatal(err)
 	}
 	job.wantStatus(1)
-	f := wantFinding(t, testenv.Report(t, "--data", data), "hang [1] forward", placeOf(t, "stuck here"), "Ranks 0 and 2: in all_reduce of step 4")
+	f := wantFinding(t, testkit.Report(t, "--data", data), "hang [1] forward", placeOf(t, "stuck here"), "Ranks 0 and 2: in all_reduce of step 4")
 	wantStep(t, f, 4)
 	counts := regexp.MustCompile(`(\d+) on rank 1; (\d+) on ranks 0 and 2`).FindStringSubmatch(strings.Join(f.Evidence, "\n"))
 	if counts == nil {
@@ -81,7 +82,7 @@ func pidOfRank(t *testing.T, exported []byte, rank string) int {
 func TestRunEndsAHungJobThatHoldsTheGILInANemoLensSpan(t *testing.T) {
 	spool := t.TempDir()
 	launch(t, append([]string{"--spool", spool, "--kill-on-hang", "6s"}, torchrun(t, 2, "--fault gil --lens")...)...).wantStatus(124)
-	wantStep(t, wantFinding(t, testenv.Report(t, spool), "hang [1] train.forward", placeOf(t, "holds the GIL here"), "GIL", "Rank 0: in all_reduce"), 4)
+	wantStep(t, wantFinding(t, testkit.Report(t, spool), "hang [1] train.forward", placeOf(t, "holds the GIL here"), "GIL", "Rank 0: in all_reduce"), 4)
 }
 
 func TestRunNamesTheRankThatFailedAndNotItsVictims(t *testing.T) {
@@ -98,7 +99,7 @@ func TestRunNamesTheRankThatFailedAndNotItsVictims(t *testing.T) {
 			t.Parallel()
 			data := t.TempDir()
 			launch(t, append([]string{"--data", data}, c.command...)...).wantStatus(1)
-			wantStep(t, wantFinding(t, testenv.Report(t, "--data", data), "crash [1]", c.facts...), 4)
+			wantStep(t, wantFinding(t, testkit.Report(t, "--data", data), "crash [1]", c.facts...), 4)
 		})
 	}
 }
@@ -128,7 +129,7 @@ func TestRunOnAClusterMakesOneRunOfAllNodesAndAttempts(t *testing.T) {
 	for _, node := range attempt("1", "--steps 5") {
 		node.wantStatus(0)
 	}
-	run := testenv.Report(t, spool)
+	run := testkit.Report(t, spool)
 	if run.ID != "77" || run.Processes != 4 || run.Training.Ranks != 2 || run.Training.Steps <= 5 || len(slices.DeleteFunc(run.Findings, isNoise)) > 0 {
 		t.Errorf("got %+v, with %+v", run, run.Training)
 	}
@@ -136,9 +137,9 @@ func TestRunOnAClusterMakesOneRunOfAllNodesAndAttempts(t *testing.T) {
 
 func TestRunLeavesTheJobAloneWhenTheServerIsAway(t *testing.T) {
 	t.Parallel()
-	server := testenv.Serve(t)
+	server := testkit.Serve(t)
 	server.Kill()
-	job := launch(t, "--server", server.HTTP, "--", testenv.Python(t), "-c", `
+	job := launch(t, "--server", server.HTTP, "--", testkit.Python(t), "-c", `
 from opentelemetry.exporter.otlp.proto.grpc.trace_exporter import OTLPSpanExporter
 from opentelemetry.sdk.trace import TracerProvider, export
 provider = TracerProvider()
@@ -187,8 +188,8 @@ while signal.sigwait(signals) == signal.SIGINT:
     count += 1
     print("caught")
 sys.exit(40 + count)`
-	py := testenv.Python(t)
-	command := exec.Command(py, "-c", atTerminal, testenv.Binary(t), "run", "--data", t.TempDir(), "--", py, "-c", counting)
+	py := testkit.Python(t)
+	command := exec.Command(py, "-c", atTerminal, testkit.Binary(t), "run", "--data", t.TempDir(), "--", py, "-c", counting)
 	if output, _ := command.CombinedOutput(); command.ProcessState.ExitCode() != 41 {
 		t.Errorf("%v, want 40 and one SIGINT\n%s", command.ProcessState, output)
 	}

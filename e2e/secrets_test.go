@@ -9,7 +9,7 @@ import (
 
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/record/recordtest"
-	"github.com/steplens/steplens/internal/testenv"
+	"github.com/steplens/steplens/internal/testkit"
 )
 
 func TestASavedPageMasksTheCredentialsOfAnyProducer(t *testing.T) {
@@ -33,7 +33,7 @@ func TestASavedPageMasksTheCredentialsOfAnyProducer(t *testing.T) {
 		}}
 		requests = append(requests, recordtest.Spans(run, failed, rollout))
 	}
-	server, path := testenv.Serve(t), filepath.Join(t.TempDir(), "report.html")
+	server, path := testkit.Serve(t), filepath.Join(t.TempDir(), "report.html")
 	sendTo(t, server, requests...)
 	built := server.Report(t, "--html", path)
 	if built.Training == nil || built.Rollouts == nil || built.Serving == nil {
@@ -43,14 +43,14 @@ func TestASavedPageMasksTheCredentialsOfAnyProducer(t *testing.T) {
 	if before, _, leaked := strings.Cut(string(page), "hunter"); err != nil || leaked || !strings.Contains(string(page), "[REDACTED]@example.com") {
 		t.Errorf("%v, after %q", err, before[max(0, len(before)-200):])
 	}
-	if exported := testenv.Run(t, "export", "--data", server.Data, "leaky"); !strings.Contains(string(exported), "hunter3") {
+	if exported := testkit.Run(t, "export", "--data", server.Data, "leaky"); !strings.Contains(string(exported), "hunter3") {
 		t.Error("the store no longer has what was sent")
 	}
 }
 
 func TestASpanDatedInTheFutureIsInNoFigure(t *testing.T) {
 	t.Parallel()
-	server, future := testenv.Serve(t), time.Since(recordtest.Epoch)+10*365*24*time.Hour
+	server, future := testkit.Serve(t), time.Since(recordtest.Epoch)+10*365*24*time.Hour
 	var spans []recordtest.Span
 	for step := range time.Duration(10) {
 		spans = append(spans, recordtest.Span{Name: "step", Start: step * time.Second, End: (step + 1) * time.Second})

@@ -17,10 +17,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/steplens/steplens/internal/otlpjson"
 	"github.com/steplens/steplens/internal/record"
+	"github.com/steplens/steplens/internal/record/otlpjson"
 	"github.com/steplens/steplens/internal/record/recordtest"
-	"github.com/steplens/steplens/internal/testenv"
+	"github.com/steplens/steplens/internal/testkit"
 )
 
 const spansPerBatch = 200
@@ -60,7 +60,7 @@ func status(client *http.Client, request *http.Request) int {
 func storedSpans(t *testing.T, data string) (spans int) {
 	t.Helper()
 	var reply struct{ Runs []struct{ Spans int } }
-	decode(t, testenv.Run(t, "runs", "--json", "--data", data), &reply)
+	decode(t, testkit.Run(t, "runs", "--json", "--data", data), &reply)
 	for _, run := range reply.Runs {
 		spans += run.Spans
 	}
@@ -69,7 +69,7 @@ func storedSpans(t *testing.T, data string) (spans int) {
 
 func TestSignalsDrainAndLeaveOnlyParquet(t *testing.T) {
 	for _, signal := range []syscall.Signal{syscall.SIGINT, syscall.SIGTERM} {
-		server := testenv.Serve(t)
+		server := testkit.Serve(t)
 		if got := post(http.DefaultClient, server.HTTP, numberedBatch(0, 0)); got != http.StatusOK {
 			t.Fatalf("got %d", got)
 		}
@@ -94,18 +94,18 @@ func TestSignalsDrainAndLeaveOnlyParquet(t *testing.T) {
 }
 
 func TestEveryCommandWorksWhileServing(t *testing.T) {
-	server := testenv.Serve(t)
+	server := testkit.Serve(t)
 	post(http.DefaultClient, server.HTTP, numberedBatch(0, 0))
-	capture := testenv.Path("testdata", "captures", "train-healthy", "otlp.jsonl.gz")
+	capture := testkit.Path("testdata", "captures", "train-healthy", "otlp.jsonl.gz")
 	for _, want := range []string{"imported 4,976 spans", "imported 0 spans"} {
-		if got := testenv.Run(t, "import", "--data", server.Data, capture); !bytes.HasPrefix(got, []byte(want)) {
+		if got := testkit.Run(t, "import", "--data", server.Data, capture); !bytes.HasPrefix(got, []byte(want)) {
 			t.Errorf("got %q, want %q", got, want)
 		}
 	}
 	if got := storedSpans(t, server.Data); got != 4976+spansPerBatch {
 		t.Errorf("%d spans are stored", got)
 	}
-	if got := bytes.Count(testenv.Run(t, "export", "--data", server.Data, "load"), []byte(`"spanId"`)); got != spansPerBatch {
+	if got := bytes.Count(testkit.Run(t, "export", "--data", server.Data, "load"), []byte(`"spanId"`)); got != spansPerBatch {
 		t.Errorf("%d spans were exported", got)
 	}
 }
@@ -121,7 +121,7 @@ func TestServeReadsItsPathsAndFollowsThem(t *testing.T) {
 		}
 	}
 	write("traces.jsonl", 0)
-	server := testenv.Serve(t, dir)
+	server := testkit.Serve(t, dir)
 	health, _ := http.NewRequest(http.MethodGet, server.UI+"/healthz", nil)
 	if got := storedSpans(t, server.Data); got != spansPerBatch || status(http.DefaultClient, health) != http.StatusOK {
 		t.Fatalf("once ready, %d spans are stored", got)
@@ -150,7 +150,7 @@ func TestTokenAndTLSCoverEveryListener(t *testing.T) {
 		t.Fatal(err)
 	}
 	t.Setenv("STEPLENS_TOKEN", "sesame")
-	server := testenv.Serve(t, "--tls-cert", both, "--tls-key", both)
+	server := testkit.Serve(t, "--tls-cert", both, "--tls-key", both)
 	named := func(name string) record.Request { return recordtest.Spans(nil, recordtest.Span{Name: name}) }
 
 	for url, want := range map[string]int{server.GRPC: http.StatusOK, server.HTTP: http.StatusOK, server.UI: http.StatusNotFound} {
@@ -174,7 +174,7 @@ func TestTokenAndTLSCoverEveryListener(t *testing.T) {
 func TestTheWriteTokenCannotRead(t *testing.T) {
 	t.Setenv("STEPLENS_TOKEN", "reader")
 	t.Setenv("STEPLENS_WRITE_TOKEN", "writer")
-	server := testenv.Serve(t)
+	server := testkit.Serve(t)
 	for token, reads := range map[string]int{"reader": http.StatusOK, "writer": http.StatusUnauthorized} {
 		span := recordtest.Spans(nil, recordtest.Span{Name: token})
 		if got := post(http.DefaultClient, server.HTTP, span, "Authorization", "Bearer "+token); got != http.StatusOK {

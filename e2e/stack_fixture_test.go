@@ -11,18 +11,18 @@ import (
 	"testing"
 	"time"
 
+	"github.com/steplens/steplens/internal/receive/tracefile"
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/record/recordtest"
-	"github.com/steplens/steplens/internal/testenv"
-	"github.com/steplens/steplens/internal/tracefile"
+	"github.com/steplens/steplens/internal/testkit"
 )
 
-func captureFolder(name string) string { return testenv.Path("testdata", "captures", name) }
+func captureFolder(name string) string { return testkit.Path("testdata", "captures", name) }
 
 // exporterSink sends each request to a server, as a job's exporter does.
 type exporterSink struct {
 	t      *testing.T
-	server *testenv.Server
+	server *testkit.Server
 	token  string
 }
 
@@ -67,7 +67,7 @@ func fetchText(t *testing.T, url string) (int, string) {
 }
 
 // sumOfSeries adds up the samples in a server's /metrics that begin with the prefix.
-func sumOfSeries(t *testing.T, server *testenv.Server, prefix string) (sum int) {
+func sumOfSeries(t *testing.T, server *testkit.Server, prefix string) (sum int) {
 	t.Helper()
 	_, text := fetchText(t, server.UI+"/metrics")
 	for line := range strings.Lines(text) {

@@ -16,17 +16,17 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/steplens/steplens/internal/testenv"
+	"github.com/steplens/steplens/internal/testkit"
 )
 
 func TestWebhookPostsALiveHangOnceAndNothingOld(t *testing.T) {
 	t.Parallel()
 	slack, messages := fakeSlack(t)
 	data, flags := t.TempDir(), []string{"--webhook", slack.URL + "/secret", captureFolder("train-gc-pauses")}
-	testenv.Run(t, "import", "--data", data, captureFolder("rl-long-tail"))
+	testkit.Run(t, "import", "--data", data, captureFolder("rl-long-tail"))
 	// Each life of the server must post one finding. One that it should not post would be due no later, and show as a second.
 	for _, life := range []struct{ capture, want string }{{"train-hang", "Rank 6 (node-b) stopped the job"}, {"serve-trtllm-overload", "queueing in run"}} {
-		server := testenv.ServeData(t, data, flags...)
+		server := testkit.ServeData(t, data, flags...)
 		job := exporterSink{t: t, server: server}
 		if life.capture != "train-hang" {
 			_, _ = job.Ingest(t.Context(), oneMoreHeartbeat(t, "train-hang"))
@@ -50,7 +50,7 @@ func TestWebhookPostsALiveHangOnceAndNothingOld(t *testing.T) {
 func TestForwardPassesEverythingOnOnce(t *testing.T) {
 	t.Parallel()
 	for _, protocol := range []string{"https", "grpc"} {
-		backEnd := testenv.Serve(t, "--token", "sesame")
+		backEnd := testkit.Serve(t, "--token", "sesame")
 		flags := []string{"--forward-header", "Authorization=Bearer sesame", captureFolder("file-mixed-signals")}
 		if protocol == "grpc" {
 			flags = append(flags, "--forward", strings.Replace(backEnd.GRPC, "http", "grpc", 1))
@@ -65,13 +65,13 @@ func TestForwardPassesEverythingOnOnce(t *testing.T) {
 		}
 		data := t.TempDir()
 		for range 2 {
-			server := testenv.ServeData(t, data, flags...)
+			server := testkit.ServeData(t, data, flags...)
 			exporterSink{t: t, server: server}.replay("train-hang")
 			if err := server.Stop(syscall.SIGTERM); err != nil || strings.Contains(server.Output(), "warning") {
 				t.Errorf("%v\n%s", err, server.Output())
 			}
 		}
-		want, got := testenv.Run(t, "runs", "--json", "--data", data), testenv.Run(t, "runs", "--json", "--data", backEnd.Data)
+		want, got := testkit.Run(t, "runs", "--json", "--data", data), testkit.Run(t, "runs", "--json", "--data", backEnd.Data)
 		if string(got) != string(want) || !strings.Contains(string(got), `"logs"`) || !strings.Contains(string(got), `"metric_points"`) {
 			t.Errorf("%s: the back end has\n%s\nwant\n%s", protocol, got, want)
 		}
@@ -89,7 +89,7 @@ func TestAHungBackEndHoldsUpNeitherIngestNorExit(t *testing.T) {
 		<-r.Context().Done()
 	}))
 	defer hung.Close()
-	server := testenv.Serve(t, "--forward", hung.URL)
+	server := testkit.Serve(t, "--forward", hung.URL)
 	for n := range 5 {
 		_, _ = exporterSink{t: t, server: server}.Ingest(t.Context(), numberedBatch(0, n))
 	}
@@ -106,7 +106,7 @@ func TestForwardingInALoopEnds(t *testing.T) {
 	var target atomic.Pointer[url.URL]
 	proxy := httptest.NewServer(&httputil.ReverseProxy{Rewrite: func(r *httputil.ProxyRequest) { r.SetURL(target.Load()) }})
 	defer proxy.Close()
-	server := testenv.Serve(t, "--forward", proxy.URL)
+	server := testkit.Serve(t, "--forward", proxy.URL)
 	own, _ := url.Parse(server.HTTP)
 	target.Store(own)
 	_, _ = exporterSink{t: t, server: server}.Ingest(t.Context(), numberedBatch(0, 0))
@@ -128,7 +128,7 @@ func TestOutletMisuse(t *testing.T) {
 		"--webhook 127.0.0.1/secret":                               "http or https URL",
 	} {
 		line := append([]string{"serve", "--data", t.TempDir(), "--otlp-grpc", "off", "--ui", "off", "--otlp-http", address}, strings.Fields(args)...)
-		output, err := exec.CommandContext(t.Context(), testenv.Binary(t), line...).CombinedOutput()
+		output, err := exec.CommandContext(t.Context(), testkit.Binary(t), line...).CombinedOutput()
 		if exit, ok := errors.AsType[*exec.ExitError](err); !ok || exit.ExitCode() != 2 || !strings.Contains(string(output), want) || strings.Contains(string(output), "secret") {
 			t.Errorf("%s: %v\n%s", args, err, output)
 		}
@@ -136,7 +136,7 @@ func TestOutletMisuse(t *testing.T) {
 }
 
 func TestJaegerClientsCanFollowARolloutFromSearchToLink(t *testing.T) {
-	server := testenv.Serve(t, captureFolder("rl-healthy"))
+	server := testkit.Serve(t, captureFolder("rl-healthy"))
 	var services struct{ Data []string }
 	var traces struct{ Data []struct{ TraceID string } }
 	_, text := fetchText(t, server.UI+"/api/services")

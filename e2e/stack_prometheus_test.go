@@ -16,19 +16,19 @@ import (
 
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/record/recordtest"
-	"github.com/steplens/steplens/internal/testenv"
+	"github.com/steplens/steplens/internal/testkit"
 )
 
 // prometheusTool is prometheus or promtool.
 func prometheusTool(t *testing.T, name string, args ...string) *exec.Cmd {
 	t.Helper()
-	path := testenv.Tool(t, "", "prometheus", name)
+	path := testkit.Tool(t, "", "prometheus", name)
 	return exec.CommandContext(t.Context(), path, args...)
 }
 
 func readDeployed(t *testing.T, path ...string) string {
 	t.Helper()
-	text, err := os.ReadFile(testenv.Path(append([]string{"deploy"}, path...)...))
+	text, err := os.ReadFile(testkit.Path(append([]string{"deploy"}, path...)...))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -46,10 +46,10 @@ func unusedAddress(t *testing.T) string {
 }
 
 // startPrometheus runs the shipped configuration, but faster, and returns a function that gives a query's values.
-func startPrometheus(t *testing.T, server *testenv.Server, token string) func(string) []string {
+func startPrometheus(t *testing.T, server *testkit.Server, token string) func(string) []string {
 	dir, address := t.TempDir(), unusedAddress(t)
 	config := strings.NewReplacer(
-		"15s", "1s", "127.0.0.1:16686", strings.TrimPrefix(server.UI, "http://"), "alerts.yml", testenv.Path("deploy", "prometheus", "alerts.yml"),
+		"15s", "1s", "127.0.0.1:16686", strings.TrimPrefix(server.UI, "http://"), "alerts.yml", testkit.Path("deploy", "prometheus", "alerts.yml"),
 		"# authorization:", "authorization:", "#   credentials_file: /etc/prometheus/steplens-token", "  credentials: "+token,
 	).Replace(readDeployed(t, "prometheus", "prometheus.yml"))
 	if err := os.WriteFile(filepath.Join(dir, "config.yml"), []byte(config), 0o666); err != nil {
@@ -82,7 +82,7 @@ func startPrometheus(t *testing.T, server *testenv.Server, token string) func(st
 }
 
 func TestAlertRules(t *testing.T) {
-	if output, err := prometheusTool(t, "promtool", "test", "rules", testenv.Path("deploy", "prometheus", "alerts_test.yml")).CombinedOutput(); err != nil {
+	if output, err := prometheusTool(t, "promtool", "test", "rules", testkit.Path("deploy", "prometheus", "alerts_test.yml")).CombinedOutput(); err != nil {
 		t.Errorf("%v\n%s", err, output)
 	}
 }
@@ -93,7 +93,7 @@ func TestPrometheusScrapesAlertsAndFeedsTheDashboard(t *testing.T) {
 	lint := prometheusTool(t, "promtool", "check", "metrics")
 	takesAll := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
 	defer takesAll.Close()
-	server := testenv.Serve(t, "--token", token, "--forward", takesAll.URL, "--webhook", takesAll.URL)
+	server := testkit.Serve(t, "--token", token, "--forward", takesAll.URL, "--webhook", takesAll.URL)
 	query := startPrometheus(t, server, token)
 	for _, route := range []string{"/metrics", "/api/services", "/api/v3/services"} {
 		if code, _ := fetchText(t, server.UI+route); code != http.StatusUnauthorized {

@@ -9,12 +9,12 @@ import (
 	"github.com/chromedp/chromedp"
 	"github.com/chromedp/chromedp/kb"
 
-	"github.com/steplens/steplens/internal/model"
+	"github.com/steplens/steplens/internal/analysis/finding"
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/record/recordtest"
-	"github.com/steplens/steplens/internal/sim/rolloutsim"
-	sim "github.com/steplens/steplens/internal/sim/trainingsim"
-	"github.com/steplens/steplens/internal/testenv"
+	"github.com/steplens/steplens/internal/testkit"
+	"github.com/steplens/steplens/internal/testkit/sim/rolloutsim"
+	sim "github.com/steplens/steplens/internal/testkit/sim/trainingsim"
 )
 
 type requestList []record.Request
@@ -43,8 +43,8 @@ func stoppedJob(run string, end func(rank int) []recordtest.Event) (requests []r
 	return requests
 }
 
-func serveEveryKind(t *testing.T) *testenv.Server {
-	server := testenv.Serve(t, capturePaths("train-slow-compute", "train-gc-pauses", "train-pipeline", "train-hang", "train-restart",
+func serveEveryKind(t *testing.T) *testkit.Server {
+	server := testkit.Serve(t, capturePaths("train-slow-compute", "train-gc-pauses", "train-pipeline", "train-hang", "train-restart",
 		"rl-long-tail", "rl-slow-worker", "rl-judger-failures", "rl-unfinished",
 		"serve-trtllm-overload", "serve-vllm-slow-replica", "serve-trtllm-disagg-slow-kv", "serve-genai-client")...)
 	job := sim.Job{Seed: 1, Ranks: 8, Steps: 50}
@@ -92,32 +92,32 @@ func TestViewerLeadsFromEachKindOfFindingToItsTrace(t *testing.T) {
 	t.Parallel()
 	b, server := startBrowser(t), serveEveryKind(t)
 	for _, c := range []struct {
-		kind model.Kind
+		kind finding.Kind
 		run  string
 		// The keyboard starts at the culprit in the picture, if there is one, and the picture's tooltip then has this text.
 		picture, culprit string
 		// This is on the page of the finding's trace.
 		inTrace string
 	}{
-		{model.Straggler, "llama-sft", "timeline", "rank 5", "rank 5"},
-		{model.Pauses, "moe-ablation", "timeline", "rank", "megatron.train.iteration"},
-		{model.StageImbalance, "gpt-pp2", "timeline", "rank 4", "rank 4"},
-		{model.UnevenWork, "sim-batch", "timeline", "rank", "megatron.train.iteration"},
-		{model.InputBound, "sim-input", "timeline", "rank", "megatron.train.iteration"},
-		{model.Slowdown, "sim-later", "", "", "megatron.train.iteration"},
-		{model.Hang, "gpt-pretrain-02", "timeline", "rank 6", "rank 6"},
-		{model.Crash, "crashed", "timeline", "rank 1", "rank 1"},
-		{model.Checkpoint, "sim-saves", "", "", "checkpoint"},
-		{model.Restart, "gpt-pretrain-03", "", "", "megatron.train.iteration"},
-		{model.LongTail, "51101", "rollout-bars", "completed in", "generate"},
-		{model.SlowWorker, "36974", "rollout-bars", "node-a:38451", "node-a:38451"},
-		{model.SlowStage, "slow-judge", "rollout-bars", "judger.run", "judger.run"},
-		{model.Failures, "27001", "rollout-bars", "reward service", "reward service"},
-		{model.Stuck, "43692", "rollout-bars", "running", "running"},
-		{model.Queueing, "trt-server", "scatter", "Queue", "time_in_queue"},
-		{model.SlowReplica, "vllm-server", "scatter", "vllm-2", "vllm-2"},
-		{model.KVTransfer, "trt-router", "scatter", "KV transfer", "disaggregated_request"},
-		{model.Errors, "support-agent", "scatter", "RateLimitError", "RateLimitError"},
+		{finding.Straggler, "llama-sft", "timeline", "rank 5", "rank 5"},
+		{finding.Pauses, "moe-ablation", "timeline", "rank", "megatron.train.iteration"},
+		{finding.StageImbalance, "gpt-pp2", "timeline", "rank 4", "rank 4"},
+		{finding.UnevenWork, "sim-batch", "timeline", "rank", "megatron.train.iteration"},
+		{finding.InputBound, "sim-input", "timeline", "rank", "megatron.train.iteration"},
+		{finding.Slowdown, "sim-later", "", "", "megatron.train.iteration"},
+		{finding.Hang, "gpt-pretrain-02", "timeline", "rank 6", "rank 6"},
+		{finding.Crash, "crashed", "timeline", "rank 1", "rank 1"},
+		{finding.Checkpoint, "sim-saves", "", "", "checkpoint"},
+		{finding.Restart, "gpt-pretrain-03", "", "", "megatron.train.iteration"},
+		{finding.LongTail, "51101", "rollout-bars", "completed in", "generate"},
+		{finding.SlowWorker, "36974", "rollout-bars", "node-a:38451", "node-a:38451"},
+		{finding.SlowStage, "slow-judge", "rollout-bars", "judger.run", "judger.run"},
+		{finding.Failures, "27001", "rollout-bars", "reward service", "reward service"},
+		{finding.Stuck, "43692", "rollout-bars", "running", "running"},
+		{finding.Queueing, "trt-server", "scatter", "Queue", "time_in_queue"},
+		{finding.SlowReplica, "vllm-server", "scatter", "vllm-2", "vllm-2"},
+		{finding.KVTransfer, "trt-router", "scatter", "KV transfer", "disaggregated_request"},
+		{finding.Errors, "support-agent", "scatter", "RateLimitError", "RateLimitError"},
 	} {
 		read(t, b, string(c.kind), func(r reader) {
 			card := fmt.Sprintf("[data-kind=%s]", c.kind)

@@ -11,9 +11,9 @@ import (
 	"github.com/chromedp/chromedp"
 
 	"github.com/steplens/steplens/internal/record"
-	"github.com/steplens/steplens/internal/sim/trainingsim"
-	"github.com/steplens/steplens/internal/testenv"
-	"github.com/steplens/steplens/internal/testenv/browser"
+	"github.com/steplens/steplens/internal/testkit"
+	"github.com/steplens/steplens/internal/testkit/browser"
+	"github.com/steplens/steplens/internal/testkit/sim/trainingsim"
 )
 
 // reader is someone at the viewer. Whatever goes wrong ends the test, and shows what the page said.
@@ -25,7 +25,7 @@ type reader struct {
 func startBrowser(t *testing.T) *browser.Browser {
 	b, err := browser.Start()
 	if errors.Is(err, browser.ErrMissing) {
-		testenv.Missing(t, err)
+		testkit.Missing(t, err)
 	} else if err != nil {
 		t.Fatal(err)
 	}
@@ -112,7 +112,7 @@ func (r reader) press(selector, keys string) {
 	r.must(r.Do(chromedp.KeyEvent(keys)), "type in "+selector)
 }
 
-func sendTo(t *testing.T, server *testenv.Server, requests ...record.Request) {
+func sendTo(t *testing.T, server *testkit.Server, requests ...record.Request) {
 	t.Helper()
 	for _, request := range requests {
 		if got := post(http.DefaultClient, server.HTTP, request); got != http.StatusOK {

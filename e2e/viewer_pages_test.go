@@ -17,7 +17,7 @@ import (
 
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/record/recordtest"
-	"github.com/steplens/steplens/internal/testenv"
+	"github.com/steplens/steplens/internal/testkit"
 )
 
 // markup would change the page if it were taken for anything but text.
@@ -45,7 +45,7 @@ func plainSteps(run string, from, to int) (requests []record.Request) {
 
 func TestViewerPages(t *testing.T) {
 	t.Parallel()
-	b, server := startBrowser(t), testenv.Serve(t)
+	b, server := startBrowser(t), testkit.Serve(t)
 
 	read(t, b, "with no data it says what to paste, until a run arrives", func(r reader) {
 		r.open(server.UI)
@@ -84,7 +84,7 @@ func TestViewerPages(t *testing.T) {
 
 	read(t, b, "a file has the findings and their pictures, and asks for nothing", func(r reader) {
 		path := filepath.Join(r.TempDir(), "report.html")
-		testenv.Run(r.T, "report", "--data", server.Data, "--html", path, markup)
+		testkit.Run(r.T, "report", "--data", server.Data, "--html", path, markup)
 		r.open("file://" + path)
 		r.see("h1", markup)
 		r.press(".finding [data-picture=heatmap] canvas", kb.ArrowRight)
@@ -98,7 +98,7 @@ func TestViewerPages(t *testing.T) {
 			if err := os.WriteFile(path, []byte(before), 0o600); err != nil {
 				t.Fatal(err)
 			}
-			err := exec.Command(testenv.Binary(t), "report", "--html", path, capturePaths("train-console")[0]).Run()
+			err := exec.Command(testkit.Binary(t), "report", "--html", path, capturePaths("train-console")[0]).Run()
 			if after, _ := os.ReadFile(path); (err == nil) != allowed || (string(after) != before) != allowed {
 				t.Errorf("over %s, report gives %v and leaves %.30s", before, err, after)
 			}
@@ -147,7 +147,7 @@ func TestViewerPages(t *testing.T) {
 	})
 
 	read(t, b, "it takes the token as a password, and says when the server has gone", func(r reader) {
-		guarded := testenv.Serve(r.T, append(capturePaths("train-console"), "--token", "secret", "--ui-url", "https://hub.example.com/lens/")...)
+		guarded := testkit.Serve(r.T, append(capturePaths("train-console"), "--token", "secret", "--ui-url", "https://hub.example.com/lens/")...)
 		r.open(strings.Replace(guarded.UI, "//", "//me:secret@", 1) + "/lens/")
 		r.click(".runs a", "debug-run")
 		r.see(".finding canvas", "")

@@ -10,7 +10,7 @@ import (
 
 	"github.com/steplens/steplens"
 	"github.com/steplens/steplens/internal/instrument"
-	"github.com/steplens/steplens/internal/secret"
+	"github.com/steplens/steplens/internal/support/secret"
 )
 
 // spanProcessor follows spans while they are open, and queues them as they end.

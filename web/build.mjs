@@ -12,7 +12,7 @@ const { outputFiles, warnings } = await build({
     { in: "src/main.tsx", out: "viewer" },
     { in: "src/styles/index.css", out: "viewer" },
   ],
-  outdir: "../internal/viewer/bundle",
+  outdir: "../internal/report/viewer/bundle",
   bundle: true,
   minify: true,
   // Short lines let git store each new bundle as a small change.

@@ -8,13 +8,13 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/steplens/steplens/internal/analysis/finding"
 	"github.com/steplens/steplens/internal/analysis/rollouts"
 	"github.com/steplens/steplens/internal/dialect"
-	"github.com/steplens/steplens/internal/model"
 	"github.com/steplens/steplens/internal/record/recordtest"
-	reduce "github.com/steplens/steplens/internal/reduce/rollouts"
 	"github.com/steplens/steplens/internal/runs"
-	"github.com/steplens/steplens/internal/sim/rolloutsim"
+	reduce "github.com/steplens/steplens/internal/summary/rollouts"
+	"github.com/steplens/steplens/internal/testkit/sim/rolloutsim"
 )
 
 // scenario is a run with one worker, the subject, that differs from the others. The rest is drawn from the seed.
@@ -74,7 +74,7 @@ type score struct {
 }
 
 func (s scenario) score(ctx context.Context, firstSeed uint64, n int) (sum score, err error) {
-	findings := make([][]model.Finding, n)
+	findings := make([][]finding.Finding, n)
 	var group errgroup.Group
 	group.SetLimit(runtime.GOMAXPROCS(0))
 	for i := range findings {
@@ -97,11 +97,11 @@ func (s scenario) score(ctx context.Context, firstSeed uint64, n int) (sum score
 		named, accusation, stage := false, "", ""
 		for _, f := range found {
 			switch {
-			case f.Kind == model.SlowWorker && f.Worker == subject && s.slow():
+			case f.Kind == finding.SlowWorker && f.Worker == subject && s.slow():
 				named = true
 			case f.Worker != "":
 				accusation = f.Summary
-			case f.Kind == model.SlowStage:
+			case f.Kind == finding.SlowStage:
 				stage = f.Summary
 			}
 		}
@@ -119,7 +119,7 @@ func (s scenario) score(ctx context.Context, firstSeed uint64, n int) (sum score
 }
 
 // diagnose takes a simulation from OTLP to findings, as a report does.
-func diagnose(ctx context.Context, c rolloutsim.Config) ([]model.Finding, error) {
+func diagnose(ctx context.Context, c rolloutsim.Config) ([]finding.Finding, error) {
 	var store recordtest.Store
 	if err := rolloutsim.Run(ctx, c, &store); err != nil {
 		return nil, err
@@ -128,7 +128,7 @@ func diagnose(ctx context.Context, c rolloutsim.Config) ([]model.Finding, error)
 	if err != nil {
 		return nil, err
 	}
-	table, err := reduce.Reduce(ctx, &store, run, dialect.Builtin(), model.Filter{})
+	table, err := reduce.Reduce(ctx, &store, run, dialect.Builtin(), runs.Filter{})
 	_, diagnosis := rollouts.Analyze(table)
 	return diagnosis.Findings, err
 }

@@ -9,13 +9,13 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/steplens/steplens/internal/analysis/finding"
 	"github.com/steplens/steplens/internal/analysis/serving"
 	"github.com/steplens/steplens/internal/dialect"
-	"github.com/steplens/steplens/internal/model"
 	"github.com/steplens/steplens/internal/record/recordtest"
-	"github.com/steplens/steplens/internal/reduce/requests"
 	"github.com/steplens/steplens/internal/runs"
-	"github.com/steplens/steplens/internal/sim/servingsim"
+	"github.com/steplens/steplens/internal/summary/requests"
+	"github.com/steplens/steplens/internal/testkit/sim/servingsim"
 )
 
 // scenario changes one replica, the subject, of a fleet that is drawn at random.
@@ -100,13 +100,13 @@ func (s scenario) measure(ctx context.Context, firstSeed uint64, n int) (outcome
 
 // score counts a run as an accusation if any finding names a replica that is not slow,
 // but for queueing on the subject, whose load may truly be more than it can serve.
-func (s scenario) score(sum *outcome, c servingsim.Config, subject string, report *serving.Report, d model.Diagnosis) {
+func (s scenario) score(sum *outcome, c servingsim.Config, subject string, report *serving.Report, d finding.Diagnosis) {
 	named, accused := false, ""
 	for _, f := range d.Findings {
 		switch {
-		case f.Replica == subject && f.Kind == model.SlowReplica && s.slow:
+		case f.Replica == subject && f.Kind == finding.SlowReplica && s.slow:
 			named = true
-		case f.Replica == subject && f.Kind == model.Queueing && s.subject != (servingsim.Replica{}):
+		case f.Replica == subject && f.Kind == finding.Queueing && s.subject != (servingsim.Replica{}):
 		case f.Replica != "":
 			accused = fmt.Sprint(f.Summary, f.Evidence)
 		}
@@ -128,18 +128,18 @@ func (s scenario) score(sum *outcome, c servingsim.Config, subject string, repor
 }
 
 // analyze takes a simulation the way that a report does: from OTLP, through the dialect.
-func analyze(ctx context.Context, c servingsim.Config) (*serving.Report, model.Diagnosis, error) {
+func analyze(ctx context.Context, c servingsim.Config) (*serving.Report, finding.Diagnosis, error) {
 	store := &recordtest.Store{}
 	if err := servingsim.Run(ctx, c, store); err != nil {
-		return nil, model.Diagnosis{}, err
+		return nil, finding.Diagnosis{}, err
 	}
 	all, err := runs.All(ctx, store, dialect.Builtin())
 	if err != nil {
-		return nil, model.Diagnosis{}, err
+		return nil, finding.Diagnosis{}, err
 	}
-	table, err := requests.Reduce(ctx, store, all[0], &dialect.Builtin().Serving, model.Filter{})
+	table, err := requests.Reduce(ctx, store, all[0], &dialect.Builtin().Serving, runs.Filter{})
 	if err != nil {
-		return nil, model.Diagnosis{}, err
+		return nil, finding.Diagnosis{}, err
 	}
 	report, diagnosis := serving.Analyze(table, serving.Objectives{})
 	return report, diagnosis, nil

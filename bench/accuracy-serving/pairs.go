@@ -6,7 +6,7 @@ import (
 
 	"github.com/steplens/steplens/internal/analysis/diff"
 	"github.com/steplens/steplens/internal/report"
-	"github.com/steplens/steplens/internal/sim/servingsim"
+	"github.com/steplens/steplens/internal/testkit/sim/servingsim"
 )
 
 const pairsName = "diff"

@@ -21,8 +21,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/steplens/steplens/internal/model"
-	sim "github.com/steplens/steplens/internal/sim/trainingsim"
+	"github.com/steplens/steplens/internal/analysis/finding"
+	sim "github.com/steplens/steplens/internal/testkit/sim/trainingsim"
 )
 
 func main() {
@@ -143,8 +143,8 @@ type target struct {
 
 var targets = []target{
 	{"healthy runs without a finding", func(s setting) bool { return s.fault.kind == "" }, 0.99},
-	{"stragglers with the right kind and ranks", func(s setting) bool { return s.fault.kind == model.Straggler }, 0.99},
-	{"other faults with the right kind", func(s setting) bool { return !slices.Contains([]model.Kind{"", model.Straggler}, s.fault.kind) }, 0.95},
+	{"stragglers with the right kind and ranks", func(s setting) bool { return s.fault.kind == finding.Straggler }, 0.99},
+	{"other faults with the right kind", func(s setting) bool { return !slices.Contains([]finding.Kind{"", finding.Straggler}, s.fault.kind) }, 0.95},
 }
 
 func percent(part, whole int) string {

@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/steplens/steplens/internal/model"
+	"github.com/steplens/steplens/internal/analysis/finding"
 )
 
 // A sample this small cannot show a rate of 1%, so it allows one miss more than each target does.
@@ -23,21 +23,21 @@ func TestSampleOfTheGrid(t *testing.T) {
 }
 
 func TestJudge(t *testing.T) {
-	straggler := func(ranks ...int) model.Finding { return model.Finding{Kind: model.Straggler, Ranks: ranks} }
-	pauses := model.Finding{Kind: model.Pauses}
+	straggler := func(ranks ...int) finding.Finding { return finding.Finding{Kind: finding.Straggler, Ranks: ranks} }
+	pauses := finding.Finding{Kind: finding.Pauses}
 	for i, c := range []struct {
-		kind         model.Kind
+		kind         finding.Kind
 		ranks        []int
-		findings     []model.Finding
+		findings     []finding.Finding
 		right, alone bool
 	}{
 		{"", nil, nil, true, true},
-		{"", nil, []model.Finding{pauses}, false, false},
-		{model.Straggler, []int{1, 2}, []model.Finding{straggler(2), straggler(1)}, true, true},
-		{model.Straggler, []int{1}, []model.Finding{straggler(1), pauses}, true, false},
-		{model.Straggler, []int{1}, []model.Finding{straggler(1, 2)}, false, false},
-		{model.Straggler, []int{1}, nil, false, false},
-		{model.Pauses, nil, []model.Finding{pauses, straggler(3)}, false, false},
+		{"", nil, []finding.Finding{pauses}, false, false},
+		{finding.Straggler, []int{1, 2}, []finding.Finding{straggler(2), straggler(1)}, true, true},
+		{finding.Straggler, []int{1}, []finding.Finding{straggler(1), pauses}, true, false},
+		{finding.Straggler, []int{1}, []finding.Finding{straggler(1, 2)}, false, false},
+		{finding.Straggler, []int{1}, nil, false, false},
+		{finding.Pauses, nil, []finding.Finding{pauses, straggler(3)}, false, false},
 	} {
 		if o := judge(c.kind, c.ranks, c.findings); o.right != c.right || o.alone != c.alone {
 			t.Errorf("case %d: got %+v", i, o)

@@ -7,12 +7,12 @@ import (
 	"math/rand/v2"
 	"slices"
 
+	"github.com/steplens/steplens/internal/analysis/finding"
 	"github.com/steplens/steplens/internal/analysis/training"
 	"github.com/steplens/steplens/internal/dialect"
-	"github.com/steplens/steplens/internal/model"
-	"github.com/steplens/steplens/internal/reduce/steps"
 	"github.com/steplens/steplens/internal/runs"
-	sim "github.com/steplens/steplens/internal/sim/trainingsim"
+	"github.com/steplens/steplens/internal/summary/steps"
+	sim "github.com/steplens/steplens/internal/testkit/sim/trainingsim"
 )
 
 // faultCost is what each fault costs, against the same run without it.
@@ -29,7 +29,7 @@ type setting struct {
 type fault struct {
 	name string
 	// kind is empty for a healthy run.
-	kind model.Kind
+	kind finding.Kind
 	// fewestRanks is how many it takes for the fault to be one.
 	fewestRanks int
 	// plant returns the fault at any size, and the ranks that its finding must name.
@@ -38,10 +38,10 @@ type fault struct {
 
 var faults = []*fault{
 	{"healthy", "", 2, nil},
-	{"one rank", model.Straggler, 2, func(job *sim.Job, random *rand.Rand) (func(float64) sim.Fault, []int) {
+	{"one rank", finding.Straggler, 2, func(job *sim.Job, random *rand.Rand) (func(float64) sim.Fault, []int) {
 		return slow(job, random, []int{random.IntN(job.Ranks)})
 	}},
-	{"two ranks", model.Straggler, 4, func(job *sim.Job, random *rand.Rand) (func(float64) sim.Fault, []int) {
+	{"two ranks", finding.Straggler, 4, func(job *sim.Job, random *rand.Rand) (func(float64) sim.Fault, []int) {
 		perStage := job.Ranks / job.Stages
 		for {
 			// Two that are a whole stage have no peers.
@@ -50,26 +50,26 @@ var faults = []*fault{
 			}
 		}
 	}},
-	{"host", model.Straggler, 4, func(job *sim.Job, random *rand.Rand) (func(float64) sim.Fault, []int) {
+	{"host", finding.Straggler, 4, func(job *sim.Job, random *rand.Rand) (func(float64) sim.Fault, []int) {
 		return slow(job, random, ranksFrom(random.IntN(job.Ranks/job.RanksPerHost)*job.RanksPerHost, job.RanksPerHost))
 	}},
-	{"stage", model.StageImbalance, 4, func(job *sim.Job, random *rand.Rand) (func(float64) sim.Fault, []int) {
+	{"stage", finding.StageImbalance, 4, func(job *sim.Job, random *rand.Rand) (func(float64) sim.Fault, []int) {
 		job.Stages = max(job.Stages, 2)
 		stage := random.IntN(job.Stages)
 		return func(size float64) sim.Fault { return sim.HeavyStage(*job, stage, size) }, ranksFrom(stage*job.Ranks/job.Stages, job.Ranks/job.Stages)
 	}},
-	{"uneven", model.UnevenWork, 2, func(job *sim.Job, _ *rand.Rand) (func(float64) sim.Fault, []int) {
+	{"uneven", finding.UnevenWork, 2, func(job *sim.Job, _ *rand.Rand) (func(float64) sim.Fault, []int) {
 		return func(size float64) sim.Fault { return sim.Uneven(*job, size) }, nil
 	}},
-	{"pauses", model.Pauses, 2, func(job *sim.Job, random *rand.Rand) (func(float64) sim.Fault, []int) {
+	{"pauses", finding.Pauses, 2, func(job *sim.Job, random *rand.Rand) (func(float64) sim.Fault, []int) {
 		share := 0.1 + 0.2*random.Float64()
 		return func(size float64) sim.Fault { return sim.Pauses(*job, share, size) }, nil
 	}},
-	{"slowdown", model.Slowdown, 2, func(job *sim.Job, random *rand.Rand) (func(float64) sim.Fault, []int) {
+	{"slowdown", finding.Slowdown, 2, func(job *sim.Job, random *rand.Rand) (func(float64) sim.Fault, []int) {
 		where := sim.Where{Phases: sim.Passes, From: job.Steps/4 + random.IntN(job.Steps/2)}
 		return func(size float64) sim.Fault { return sim.Slow(where, size) }, nil
 	}},
-	{"drift", model.Slowdown, 2, func(job *sim.Job, random *rand.Rand) (func(float64) sim.Fault, []int) {
+	{"drift", finding.Slowdown, 2, func(job *sim.Job, random *rand.Rand) (func(float64) sim.Fault, []int) {
 		from := random.IntN(job.Steps / 2)
 		return func(size float64) sim.Fault { return sim.Creep(*job, from, size) }, nil
 	}},
@@ -98,7 +98,7 @@ type outcome struct {
 	right bool
 	// alone means that there was no finding of another kind either.
 	alone    bool
-	findings []model.Finding
+	findings []finding.Finding
 }
 
 // trial simulates one run, and puts its spans through the reduction and the analysis.
@@ -127,7 +127,7 @@ func trial(s setting, seed uint64) (outcome, error) {
 	if err != nil {
 		return outcome{}, err
 	}
-	table, err := steps.Reduce(ctx, source, all[0], dialect.Builtin(), model.Filter{})
+	table, err := steps.Reduce(ctx, source, all[0], dialect.Builtin(), runs.Filter{})
 	if table == nil {
 		return outcome{}, errors.Join(errors.New("the simulated job was not taken for training"), err)
 	}
@@ -159,12 +159,12 @@ func plantAtCost(s *sim.Simulation, sized func(float64) sim.Fault) {
 	}
 }
 
-func judge(kind model.Kind, ranks []int, findings []model.Finding) outcome {
+func judge(kind finding.Kind, ranks []int, findings []finding.Finding) outcome {
 	o := outcome{alone: true, findings: findings}
 	var named []int
 	for _, f := range findings {
 		o.right, o.alone = o.right || f.Kind == kind, o.alone && f.Kind == kind
-		if f.Kind == kind || f.Kind == model.Straggler {
+		if f.Kind == kind || f.Kind == finding.Straggler {
 			named = append(named, f.Ranks...)
 		}
 	}

@@ -20,7 +20,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/steplens/steplens/internal/otlp"
+	"github.com/steplens/steplens/internal/receive/otlp"
 	"github.com/steplens/steplens/internal/record"
 )
 

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/steplens/steplens/internal/analysis/finding"
 	"github.com/steplens/steplens/internal/dialect"
-	"github.com/steplens/steplens/internal/model"
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/record/recordtest"
 	"github.com/steplens/steplens/internal/report"
@@ -42,7 +42,7 @@ func TestALoadIsTheSameEachTimeAndHasItsSlowRank(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if r.Spans != int64(l.spans(l.steps)) || len(r.Findings) != 1 || r.Findings[0].Kind != model.Straggler || !slices.Equal(r.Findings[0].Ranks, []int{l.slowRank()}) {
+	if r.Spans != int64(l.spans(l.steps)) || len(r.Findings) != 1 || r.Findings[0].Kind != finding.Straggler || !slices.Equal(r.Findings[0].Ranks, []int{l.slowRank()}) {
 		t.Errorf("%d spans, with findings %+v; want rank %d", r.Spans, r.Findings, l.slowRank())
 	}
 }

@@ -5,13 +5,13 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/steplens/steplens/internal/ingest"
+	"github.com/steplens/steplens/internal/receive/ingest"
 	"github.com/steplens/steplens/internal/record"
-	"github.com/steplens/steplens/internal/sim/rolloutsim"
-	"github.com/steplens/steplens/internal/sim/servingsim"
 	"github.com/steplens/steplens/internal/store"
 	"github.com/steplens/steplens/internal/store/local"
-	"github.com/steplens/steplens/internal/words"
+	"github.com/steplens/steplens/internal/support/words"
+	"github.com/steplens/steplens/internal/testkit/sim/rolloutsim"
+	"github.com/steplens/steplens/internal/testkit/sim/servingsim"
 )
 
 func (b *bench) simulatedRollouts(ctx context.Context) error {

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/steplens/steplens/internal/words"
+	"github.com/steplens/steplens/internal/support/words"
 )
 
 // columns are a table's figures. One that is not positive was not measured.

@@ -22,7 +22,7 @@ import (
 	"text/tabwriter"
 	"time"
 
-	"github.com/steplens/steplens/internal/testenv/browser"
+	"github.com/steplens/steplens/internal/testkit/browser"
 )
 
 func main() {

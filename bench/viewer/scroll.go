@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/steplens/steplens/internal/record/recordtest"
-	"github.com/steplens/steplens/internal/testenv/browser"
+	"github.com/steplens/steplens/internal/testkit/browser"
 )
 
 // longTrace is a job with steps of nine phases each.

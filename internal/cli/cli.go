@@ -15,10 +15,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/steplens/steplens/internal/headroom"
 	"github.com/steplens/steplens/internal/launch"
-	"github.com/steplens/steplens/internal/render"
+	"github.com/steplens/steplens/internal/report/terminal"
 	"github.com/steplens/steplens/internal/store"
+	"github.com/steplens/steplens/internal/support/headroom"
 )
 
 // Streams are the command's standard streams. Results go to Out and all else to Err.
@@ -127,14 +127,14 @@ func Main(ctx context.Context, args []string, streams Streams) int {
 func (a *app) complain(err error) {
 	prefix := "steplens: "
 	for line := range strings.Lines(strings.TrimSpace(err.Error())) {
-		fmt.Fprintf(a.Err, "%s%s\n", prefix, render.Clean(strings.ReplaceAll(strings.TrimSuffix(line, "\n"), "\t", "  ")))
+		fmt.Fprintf(a.Err, "%s%s\n", prefix, terminal.Clean(strings.ReplaceAll(strings.TrimSuffix(line, "\n"), "\t", "  ")))
 		prefix = "  "
 	}
 }
 
 // notef writes one line that is not a result.
 func (a *app) notef(format string, args ...any) {
-	fmt.Fprintln(a.Err, render.Clean(fmt.Sprintf(format, args...)))
+	fmt.Fprintln(a.Err, terminal.Clean(fmt.Sprintf(format, args...)))
 }
 
 func (a *app) warn(err error) { a.notef("warning: %v", err) }

@@ -12,7 +12,7 @@ import (
 
 	"github.com/rogpeppe/go-internal/testscript"
 
-	"github.com/steplens/steplens/internal/testenv"
+	"github.com/steplens/steplens/internal/testkit"
 )
 
 func TestMain(m *testing.M) {
@@ -27,7 +27,7 @@ func TestScripts(t *testing.T) {
 	testscript.Run(t, testscript.Params{
 		Dir: "testdata",
 		Setup: func(env *testscript.Env) error {
-			env.Setenv("CAPTURES", testenv.Path("testdata", "captures"))
+			env.Setenv("CAPTURES", testkit.Path("testdata", "captures"))
 			env.Setenv("STEPLENS_DATA", filepath.Join(env.WorkDir, "data"))
 			env.Setenv("GORACE", "atexit_sleep_ms=0")
 			return nil
@@ -50,7 +50,7 @@ func exits(ts *testscript.TestScript, _ bool, args []string) {
 }
 
 func TestAClosedPipeEndsACommandQuietlyAndLeavesNothingBehind(t *testing.T) {
-	data, temporary, capture := t.TempDir(), t.TempDir(), testenv.Path("testdata", "captures", "file-mixed-signals")
+	data, temporary, capture := t.TempDir(), t.TempDir(), testkit.Path("testdata", "captures", "file-mixed-signals")
 	if out, err := exec.CommandContext(t.Context(), "steplens", "import", "--data", data, capture).CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, out)
 	}

@@ -7,7 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/steplens/steplens/internal/dialect"
-	"github.com/steplens/steplens/internal/render"
+	"github.com/steplens/steplens/internal/report/terminal"
 	"github.com/steplens/steplens/internal/runs"
 )
 
@@ -27,7 +27,7 @@ func completeRuns(data *dataFlags, directive cobra.ShellCompDirective) cobra.Com
 		all, _ := runs.All(command.Context(), snapshot, dialect.Builtin())
 		for _, run := range slices.Backward(all) {
 			// Ids are untrusted, and some shells expand what they are offered.
-			if strings.HasPrefix(run.ID, typed) && run.ID == render.Clean(run.ID) && !strings.ContainsAny(run.ID, "$`<>(){}") {
+			if strings.HasPrefix(run.ID, typed) && run.ID == terminal.Clean(run.ID) && !strings.ContainsAny(run.ID, "$`<>(){}") {
 				ids = append(ids, run.ID)
 			}
 		}

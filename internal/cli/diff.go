@@ -11,9 +11,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/steplens/steplens/internal/render"
 	"github.com/steplens/steplens/internal/report"
-	"github.com/steplens/steplens/internal/words"
+	"github.com/steplens/steplens/internal/report/terminal"
+	"github.com/steplens/steplens/internal/support/words"
 )
 
 func (a *app) diffCommand() *cobra.Command {
@@ -55,7 +55,7 @@ Each argument is a stored run, or a file or folder that holds one run.`,
 		if *asJSON {
 			err = a.printJSON(d)
 		} else {
-			err = render.Diff(a.Out, d, styleOf(a.Out))
+			err = terminal.Diff(a.Out, d, styleOf(a.Out))
 		}
 		if err == nil && d.Gate != nil && !d.Gate.Passed {
 			err = fmt.Errorf("--fail-over %v%%:\n%s", float64(limit), strings.Join(d.Gate.Reasons, "\n"))

@@ -7,8 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/steplens/steplens/internal/export"
-	"github.com/steplens/steplens/internal/tables"
+	"github.com/steplens/steplens/internal/query/export"
+	"github.com/steplens/steplens/internal/query/views"
 )
 
 func (a *app) exportCommand() *cobra.Command {
@@ -25,7 +25,7 @@ func (a *app) exportCommand() *cobra.Command {
 	data := addDataFlags(command)
 	command.ValidArgsFunction = completeRuns(data, cobra.ShellCompDirectiveNoFileComp)
 	format := addChoiceFlag(command, "format", "what to write", "otlp", "perfetto", "parquet")
-	view := addChoiceFlag(command, "view", "the view to write as Parquet", tables.Names()...)
+	view := addChoiceFlag(command, "view", "the view to write as Parquet", views.Names()...)
 	output := command.Flags().StringP("output", "o", "", "write to `FILE` in place of standard output")
 	command.RunE = func(command *cobra.Command, args []string) error {
 		ctx := command.Context()
@@ -49,8 +49,8 @@ func (a *app) exportCommand() *cobra.Command {
 			case "perfetto":
 				return export.Perfetto(ctx, w, selected.source, selected.runs[0])
 			}
-			table, _ := tables.Find(*view) // The flag takes no other name.
-			return table.WriteParquet(ctx, w, tables.Input{Source: selected.source, Runs: selected.runs, Dialect: data.dialect})
+			table, _ := views.Find(*view) // The flag takes no other name.
+			return table.WriteParquet(ctx, w, views.Input{Source: selected.source, Runs: selected.runs, Dialect: data.dialect})
 		})
 	}
 	return command

@@ -10,8 +10,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/steplens/steplens/internal/model"
 	"github.com/steplens/steplens/internal/report"
+	"github.com/steplens/steplens/internal/runs"
 )
 
 // filterFlags are --steps, --since and --until.
@@ -38,14 +38,14 @@ func (f *filterFlags) check() error {
 }
 
 // of returns the filter for one run.
-func (f *filterFlags) of(run *model.Run) model.Filter {
+func (f *filterFlags) of(run *runs.Run) runs.Filter {
 	start := report.Summarize(run).Start
-	return model.Filter{Steps: f.steps.steps, LatestStep: f.steps.text == "latest", Since: f.since.in(start), Until: f.until.in(start)}
+	return runs.Filter{Steps: f.steps.steps, LatestStep: f.steps.text == "latest", Since: f.since.in(start), Until: f.until.in(start)}
 }
 
 type stepsFlag struct {
 	text  string
-	steps *model.Steps
+	steps *runs.Steps
 }
 
 var stepRange = regexp.MustCompile(`^(\d{1,18})?(-)?(\d{1,18})?$`)
@@ -65,7 +65,7 @@ func (f *stepsFlag) Set(text string) error {
 		}
 		return otherwise
 	}
-	f.steps = &model.Steps{number(match[1], math.MinInt64), number(match[3], math.MaxInt64)}
+	f.steps = &runs.Steps{number(match[1], math.MinInt64), number(match[3], math.MaxInt64)}
 	if match[2] == "" {
 		f.steps[1] = f.steps[0]
 	}

@@ -16,8 +16,8 @@ import (
 	"go.opentelemetry.io/otel"
 
 	"github.com/steplens/steplens/internal/gateway"
-	"github.com/steplens/steplens/internal/headroom"
-	"github.com/steplens/steplens/internal/words"
+	"github.com/steplens/steplens/internal/support/headroom"
+	"github.com/steplens/steplens/internal/support/words"
 	"github.com/steplens/steplens/telemetry"
 )
 

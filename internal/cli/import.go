@@ -7,10 +7,10 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/steplens/steplens/internal/receive/tracefile"
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/store"
-	"github.com/steplens/steplens/internal/tracefile"
-	"github.com/steplens/steplens/internal/words"
+	"github.com/steplens/steplens/internal/support/words"
 )
 
 func (a *app) importCommand() *cobra.Command {

@@ -12,8 +12,8 @@ import (
 
 	"golang.org/x/term"
 
-	"github.com/steplens/steplens/internal/render"
-	"github.com/steplens/steplens/internal/words"
+	"github.com/steplens/steplens/internal/report/terminal"
+	"github.com/steplens/steplens/internal/support/words"
 )
 
 func isTerminal(w io.Writer) bool {
@@ -22,8 +22,8 @@ func isTerminal(w io.Writer) bool {
 }
 
 // styleOf allows colour on a terminal, unless NO_COLOR is set.
-func styleOf(w io.Writer) render.Style {
-	return render.Style{Colour: isTerminal(w) && os.Getenv("NO_COLOR") == ""}
+func styleOf(w io.Writer) terminal.Style {
+	return terminal.Style{Colour: isTerminal(w) && os.Getenv("NO_COLOR") == ""}
 }
 
 func (a *app) printJSON(value any) error {
@@ -43,7 +43,7 @@ func newJSONEncoder(w io.Writer) *json.Encoder {
 type cleanJSON struct{ io.Writer }
 
 func (c cleanJSON) Write(value []byte) (int, error) {
-	_, err := c.Writer.Write(render.CleanJSON(value))
+	_, err := c.Writer.Write(terminal.CleanJSON(value))
 	return len(value), err
 }
 

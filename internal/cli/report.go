@@ -3,8 +3,8 @@ package cli
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/steplens/steplens/internal/render"
 	"github.com/steplens/steplens/internal/report"
+	"github.com/steplens/steplens/internal/report/terminal"
 )
 
 func (a *app) reportCommand() *cobra.Command {
@@ -54,7 +54,7 @@ folders, report on every run in them; that needs no server and stores nothing.`,
 		if len(reports) == 0 {
 			a.notef("The files hold no spans, metrics or logs.")
 		}
-		return render.Report(a.Out, reports, styleOf(a.Out))
+		return terminal.Report(a.Out, reports, styleOf(a.Out))
 	}
 	return command
 }

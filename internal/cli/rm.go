@@ -8,11 +8,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/steplens/steplens/internal/model"
 	"github.com/steplens/steplens/internal/record"
-	"github.com/steplens/steplens/internal/render"
+	"github.com/steplens/steplens/internal/report/terminal"
+	"github.com/steplens/steplens/internal/runs"
 	"github.com/steplens/steplens/internal/store"
-	"github.com/steplens/steplens/internal/words"
+	"github.com/steplens/steplens/internal/support/words"
 )
 
 func (a *app) rmCommand() *cobra.Command {
@@ -43,7 +43,7 @@ func (a *app) rmCommand() *cobra.Command {
 			return err
 		}
 		for _, run := range doomed {
-			fmt.Fprintf(a.Out, "removed %s, with %s\n", render.Clean(run.ID), words.Count(run.Activity(record.Traces).Count, "span"))
+			fmt.Fprintf(a.Out, "removed %s, with %s\n", terminal.Clean(run.ID), words.Count(run.Activity(record.Traces).Count, "span"))
 		}
 		return nil
 	}
@@ -51,7 +51,7 @@ func (a *app) rmCommand() *cobra.Command {
 }
 
 // findAll fails if any of the runs is not there, so that a slip removes nothing.
-func (a *app) findAll(ctx context.Context, data *dataFlags, ids []string) (found []*model.Run, err error) {
+func (a *app) findAll(ctx context.Context, data *dataFlags, ids []string) (found []*runs.Run, err error) {
 	snapshot, err := a.openSnapshot(ctx, data)
 	if err != nil {
 		return nil, err
@@ -62,7 +62,7 @@ func (a *app) findAll(ctx context.Context, data *dataFlags, ids []string) (found
 		if err != nil {
 			return nil, err
 		}
-		if !slices.ContainsFunc(found, func(other *model.Run) bool { return other.ID == run.ID }) {
+		if !slices.ContainsFunc(found, func(other *runs.Run) bool { return other.ID == run.ID }) {
 			found = append(found, run)
 		}
 	}

@@ -6,8 +6,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/steplens/steplens/internal/analysis/rollouts"
-	reduce "github.com/steplens/steplens/internal/reduce/rollouts"
-	"github.com/steplens/steplens/internal/render"
+	"github.com/steplens/steplens/internal/report/terminal"
+	reduce "github.com/steplens/steplens/internal/summary/rollouts"
 )
 
 func (a *app) rolloutsCommand() *cobra.Command {
@@ -43,7 +43,7 @@ The run is chosen as for report. With --json, each line is one rollout.`,
 			}
 			list := rollouts.List(table, *statuses...)
 			if !*asJSON {
-				count, err := render.Rollouts(out, run.ID, list, styleOf(a.Out))
+				count, err := terminal.Rollouts(out, run.ID, list, styleOf(a.Out))
 				if listed += count; err != nil {
 					return err
 				}

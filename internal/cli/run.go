@@ -15,23 +15,12 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/steplens/steplens/internal/ingest"
 	"github.com/steplens/steplens/internal/launch"
-	"github.com/steplens/steplens/internal/model"
+	"github.com/steplens/steplens/internal/receive/ingest"
 	"github.com/steplens/steplens/internal/record"
-	"github.com/steplens/steplens/internal/render"
 	"github.com/steplens/steplens/internal/report"
+	"github.com/steplens/steplens/internal/report/terminal"
 	"github.com/steplens/steplens/internal/runs"
-)
-
-const (
-	// livePeriod is the shortest time between two looks at a running job.
-	livePeriod = 2 * time.Second
-	// liveRest is how many times longer than a look the pause after it is, so that looking takes 2% of a core.
-	liveRest = 50
-	// liveProof is how long a finding about speed must hold before it is printed. Looking again and
-	// again at a few steps would otherwise find something in a healthy job.
-	liveProof = 10 * time.Second
 )
 
 // jobRun is the run command's settings and state.
@@ -157,54 +146,6 @@ func (r *jobRun) build(ctx context.Context) (reports []*report.Run, err error) {
 	return reports, nil
 }
 
-// printFindings prints each finding once, until ctx ends.
-func (r *jobRun) printFindings(ctx context.Context) {
-	printed, since, hung := map[string]bool{}, map[string]time.Time{}, false
-	for pause := livePeriod; ; {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(pause):
-		}
-		began := time.Now()
-		reports, err := r.build(ctx)
-		// A large run gets more than its 2% of a core, so that a hang is told within minutes.
-		pause = min(max(livePeriod, liveRest*time.Since(began)), max(time.Minute, 5*time.Since(began)))
-		if err != nil { // The last report tells of an error that lasts.
-			continue
-		}
-		var findings []model.Finding
-		for _, built := range reports {
-			findings = append(findings, built.Findings...)
-		}
-		model.SortFindings(findings)
-		holding := map[string]time.Time{}
-		for _, f := range findings {
-			key, urgent := fmt.Sprint(f.Kind, f.Ranks, f.Worker, f.Replica), f.Kind == model.Hang || f.Kind == model.Crash
-			if urgent {
-				key += fmt.Sprint(f.Steps)
-			}
-			if holding[key] = since[key]; holding[key].IsZero() {
-				holding[key] = began
-			}
-			if !printed[key] && (urgent || began.Sub(holding[key]) >= liveProof) {
-				printed[key] = true
-				r.notef("steplens: %s: %s", f.Kind, f.Summary)
-			}
-		}
-		since = holding
-		// A hang or a crash comes first among the findings.
-		var first model.Kind
-		if len(findings) > 0 {
-			first = findings[0].Kind
-		}
-		if hung && first != model.Hang && first != model.Crash {
-			r.notef("steplens: that was a pause and not a hang: the job has gone on")
-		}
-		hung = first == model.Hang
-	}
-}
-
 func (r *jobRun) printReport(ctx context.Context) error {
 	if !r.keeper.heardSpansOrLogs.Load() {
 		r.notef("steplens: the job sent no telemetry. The hook needs PyTorch, in a Python 3.10 or later that reads PYTHONPATH (no -I, -E or -S).")
@@ -215,7 +156,7 @@ func (r *jobRun) printReport(ctx context.Context) error {
 		return err
 	}
 	r.notef("")
-	if err := render.Report(r.Err, reports, styleOf(r.Err)); err != nil {
+	if err := terminal.Report(r.Err, reports, styleOf(r.Err)); err != nil {
 		return err
 	}
 	r.notef("")

@@ -11,14 +11,14 @@ import (
 	"time"
 
 	"github.com/steplens/steplens/internal/forward"
-	"github.com/steplens/steplens/internal/ingest"
 	"github.com/steplens/steplens/internal/launch"
-	"github.com/steplens/steplens/internal/private"
+	"github.com/steplens/steplens/internal/receive/ingest"
+	"github.com/steplens/steplens/internal/receive/tracefile"
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/store"
 	"github.com/steplens/steplens/internal/store/local"
-	"github.com/steplens/steplens/internal/tracefile"
-	"github.com/steplens/steplens/internal/words"
+	"github.com/steplens/steplens/internal/support/private"
+	"github.com/steplens/steplens/internal/support/words"
 )
 
 // lastSendTime is how long a finished job's allocation is held for a server or a disk that does not answer.

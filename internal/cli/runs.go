@@ -6,8 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/steplens/steplens/internal/render"
 	"github.com/steplens/steplens/internal/report"
+	"github.com/steplens/steplens/internal/report/terminal"
 	"github.com/steplens/steplens/internal/runs"
 	"github.com/steplens/steplens/internal/store"
 )
@@ -46,7 +46,7 @@ func (a *app) runsCommand() *cobra.Command {
 		if *asJSON {
 			return a.printJSON(runList[report.Summary]{summaries})
 		}
-		return render.Runs(a.Out, summaries, styleOf(a.Out))
+		return terminal.Runs(a.Out, summaries, styleOf(a.Out))
 	}
 	return command
 }

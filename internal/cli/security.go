@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/steplens/steplens/internal/access"
+	"github.com/steplens/steplens/internal/support/access"
 )
 
 // security is what guards a command's listeners.

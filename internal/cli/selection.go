@@ -11,20 +11,19 @@ import (
 	"strings"
 
 	"github.com/steplens/steplens/internal/dialect"
-	"github.com/steplens/steplens/internal/ingest"
-	"github.com/steplens/steplens/internal/model"
-	"github.com/steplens/steplens/internal/private"
+	"github.com/steplens/steplens/internal/receive/ingest"
+	"github.com/steplens/steplens/internal/receive/tracefile"
 	"github.com/steplens/steplens/internal/runs"
 	"github.com/steplens/steplens/internal/store"
 	"github.com/steplens/steplens/internal/store/local"
-	"github.com/steplens/steplens/internal/tracefile"
-	"github.com/steplens/steplens/internal/words"
+	"github.com/steplens/steplens/internal/support/private"
+	"github.com/steplens/steplens/internal/support/words"
 )
 
 // selection is the runs that a command was asked about. It must be closed.
 type selection struct {
 	source store.Snapshot
-	runs   []*model.Run
+	runs   []*runs.Run
 	// scratch is the folder that holds what was read from files, if any.
 	scratch *private.Scratch
 }
@@ -73,10 +72,10 @@ func (a *app) selectStored(ctx context.Context, f *dataFlags, id string) (*selec
 		snapshot.Close()
 		return nil, err
 	}
-	return &selection{source: snapshot, runs: []*model.Run{run}}, nil
+	return &selection{source: snapshot, runs: []*runs.Run{run}}, nil
 }
 
-func findRun(ctx context.Context, snapshot store.Snapshot, d *dialect.Dialect, id string) (*model.Run, error) {
+func findRun(ctx context.Context, snapshot store.Snapshot, d *dialect.Dialect, id string) (*runs.Run, error) {
 	if id != "" {
 		if run, err := runs.Find(ctx, snapshot, d, id); !errors.Is(err, runs.ErrNotFound) {
 			return run, err

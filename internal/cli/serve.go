@@ -12,16 +12,16 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/steplens/steplens/internal/access"
-	"github.com/steplens/steplens/internal/api"
-	"github.com/steplens/steplens/internal/api/jaeger"
-	"github.com/steplens/steplens/internal/ingest"
-	"github.com/steplens/steplens/internal/live"
-	"github.com/steplens/steplens/internal/otlp"
-	"github.com/steplens/steplens/internal/retention"
+	"github.com/steplens/steplens/internal/receive/ingest"
+	"github.com/steplens/steplens/internal/receive/otlp"
+	"github.com/steplens/steplens/internal/receive/tracefile"
+	"github.com/steplens/steplens/internal/server/jaeger"
+	"github.com/steplens/steplens/internal/server/live"
+	"github.com/steplens/steplens/internal/server/retention"
+	"github.com/steplens/steplens/internal/server/web"
 	"github.com/steplens/steplens/internal/store"
-	"github.com/steplens/steplens/internal/tracefile"
-	"github.com/steplens/steplens/internal/words"
+	"github.com/steplens/steplens/internal/support/access"
+	"github.com/steplens/steplens/internal/support/words"
 )
 
 const (
@@ -121,10 +121,10 @@ func (s *server) serve(ctx context.Context, writer store.Writer, paths []string)
 		Sink: ingest.FromNetwork(s.outlets.tapped(writer, true)), Observe: s.outlets.exporter.CountRequest,
 		GRPC: listeners[0], HTTP: listeners[1], Tokens: s.security.writingTokens(), Proxy: s.uiURL.url, TLS: s.security.tls, Log: s.logger(),
 	})
-	ui := api.NewServer(api.Config{
+	ui := web.NewServer(web.Config{
 		Data: data, Token: s.security.token, Ready: s.ready.Load, Jaeger: jaeger.Handler(data.Records), Metrics: s.outlets.exporter,
 		Loopback: access.OnLoopback(listeners[2]), URL: s.uiURL.url,
-		Receivers: api.Receivers{GRPC: s.security.urlOf(listeners[0]), HTTP: s.security.urlOf(listeners[1])},
+		Receivers: web.Receivers{GRPC: s.security.urlOf(listeners[0]), HTTP: s.security.urlOf(listeners[1])},
 	}, s.logger())
 
 	ctx, stop := context.WithCancel(ctx)

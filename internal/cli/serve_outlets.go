@@ -17,16 +17,16 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/steplens/steplens/internal/api/metrics"
 	"github.com/steplens/steplens/internal/forward"
-	"github.com/steplens/steplens/internal/ingest"
-	"github.com/steplens/steplens/internal/live"
+	"github.com/steplens/steplens/internal/receive/ingest"
+	"github.com/steplens/steplens/internal/receive/tap"
 	"github.com/steplens/steplens/internal/record"
+	"github.com/steplens/steplens/internal/server/live"
+	"github.com/steplens/steplens/internal/server/metrics"
+	"github.com/steplens/steplens/internal/server/monitor"
+	"github.com/steplens/steplens/internal/server/webhook"
 	"github.com/steplens/steplens/internal/store"
-	"github.com/steplens/steplens/internal/tap"
-	"github.com/steplens/steplens/internal/watch"
-	"github.com/steplens/steplens/internal/webhook"
-	"github.com/steplens/steplens/internal/words"
+	"github.com/steplens/steplens/internal/support/words"
 )
 
 // lastForwardTime runs beside compactTime, and so adds nothing to the ten seconds of a shutdown.
@@ -97,7 +97,7 @@ type outlets struct {
 	// relay and notifier are nil if they are off.
 	relay    *forward.Relay
 	notifier *webhook.Notifier
-	watcher  *watch.Watcher
+	watcher  *monitor.Watcher
 	exporter *metrics.Exporter
 }
 
@@ -145,7 +145,7 @@ func (f *addressFlag) answersAt(host, port string) bool {
 
 // attach makes the parts that need the store's data.
 func (o *outlets) attach(s store.Store, data *live.Data) {
-	o.watcher = watch.New(data, o.app.logger())
+	o.watcher = monitor.New(data, o.app.logger())
 	name, _, _ := strings.Cut(version(), " ")
 	config := metrics.Config{
 		Version: name, Dialect: data.Dialect, Look: o.watcher.State,

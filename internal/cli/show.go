@@ -10,11 +10,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/steplens/steplens/internal/lookup"
-	"github.com/steplens/steplens/internal/model"
-	"github.com/steplens/steplens/internal/render"
+	"github.com/steplens/steplens/internal/query/lookup"
+	"github.com/steplens/steplens/internal/report/terminal"
 	"github.com/steplens/steplens/internal/runs"
-	"github.com/steplens/steplens/internal/words"
+	"github.com/steplens/steplens/internal/support/words"
 )
 
 func (a *app) showCommand() *cobra.Command {
@@ -30,7 +29,7 @@ things have it, they are listed, and --run or --pick chooses one.`,
 		Args:    arguments(1, -1, "the id of a trace, a rollout or a request"),
 	}
 	data := addDataFlags(command)
-	var options render.TreeOptions
+	var options terminal.TreeOptions
 	run := command.Flags().String("run", "", "look only in `RUN`")
 	pick := command.Flags().Int("pick", 0, "of several matches, show number `N`")
 	command.Flags().BoolVar(&options.All, "all", false, "do not fold the short spans of a large tree")
@@ -65,7 +64,7 @@ things have it, they are listed, and --run or --pick chooses one.`,
 		if *asJSON {
 			return a.printJSON(tree)
 		}
-		return render.Tree(a.Out, tree, options, styleOf(a.Out))
+		return terminal.Tree(a.Out, tree, options, styleOf(a.Out))
 	}
 	return command
 }
@@ -79,7 +78,7 @@ func (a *app) selectSearched(ctx context.Context, f *dataFlags, id string, paths
 			return selected, err
 		}
 		run, err := findRun(ctx, selected.source, f.dialect, id)
-		if selected.runs = []*model.Run{run}; err != nil {
+		if selected.runs = []*runs.Run{run}; err != nil {
 			selected.close()
 		}
 		return selected, err
@@ -101,7 +100,7 @@ func (a *app) selectSearched(ctx context.Context, f *dataFlags, id string, paths
 // mostChoices keeps a list of matches to one screen.
 const mostChoices = 20
 
-func pickMatch(matches []*lookup.Match, pick int, id string, searched []*model.Run) (*lookup.Match, error) {
+func pickMatch(matches []*lookup.Match, pick int, id string, searched []*runs.Run) (*lookup.Match, error) {
 	switch {
 	case len(matches) == 0:
 		where := words.Count(len(searched), "run")
@@ -120,7 +119,7 @@ func pickMatch(matches []*lookup.Match, pick int, id string, searched []*model.R
 	}
 	lines := []string{fmt.Sprintf("%q matches %s; choose with %s", id, words.Count(len(matches), "thing"), how)}
 	for i, m := range matches[:min(len(matches), mostChoices)] {
-		lines = append(lines, fmt.Sprintf("%2d  %s", i+1, render.Clean(render.Match(m))))
+		lines = append(lines, fmt.Sprintf("%2d  %s", i+1, terminal.Clean(terminal.Match(m))))
 	}
 	if len(matches) > mostChoices {
 		lines = append(lines, fmt.Sprintf("and %s later ones", words.Number(len(matches)-mostChoices)))

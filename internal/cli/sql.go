@@ -6,13 +6,13 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/steplens/steplens/internal/render"
+	"github.com/steplens/steplens/internal/query/clickhousesql"
+	"github.com/steplens/steplens/internal/query/foldersql"
+	"github.com/steplens/steplens/internal/query/views"
+	"github.com/steplens/steplens/internal/report/terminal"
 	"github.com/steplens/steplens/internal/runs"
 	"github.com/steplens/steplens/internal/store/clickhouse"
-	remoteviews "github.com/steplens/steplens/internal/store/clickhouse/sqlview"
 	"github.com/steplens/steplens/internal/store/local"
-	localviews "github.com/steplens/steplens/internal/store/local/sqlview"
-	"github.com/steplens/steplens/internal/tables"
 )
 
 func (a *app) sqlCommand() *cobra.Command {
@@ -41,18 +41,18 @@ lists a view's columns.`,
 		if err != nil {
 			return err
 		}
-		db, err := openViews(ctx, tables.Input{Source: snapshot, Runs: all, Dialect: data.dialect})
+		db, err := openViews(ctx, views.Input{Source: snapshot, Runs: all, Dialect: data.dialect})
 		if err != nil {
 			return err
 		}
 		defer db.Close()
 
-		rows := render.NewTable(a.Out, styleOf(a.Out))
+		rows := terminal.NewTable(a.Out, styleOf(a.Out))
 		switch *format {
 		case "csv":
-			rows = render.NewCSV(a.Out)
+			rows = terminal.NewCSV(a.Out)
 		case "json":
-			rows = render.NewJSON(a.Out)
+			rows = terminal.NewJSON(a.Out)
 		}
 		if err := db.Query(ctx, args[0], rows.Header, rows.Row); err != nil {
 			return err
@@ -62,15 +62,15 @@ lists a view's columns.`,
 	return command
 }
 
-// views are a snapshot in its own store's engine.
-type views interface {
+// database is a snapshot in its own store's engine.
+type database interface {
 	Query(ctx context.Context, query string, header func([]string) error, row func([]any) error) error
 	Close()
 }
 
-func openViews(ctx context.Context, in tables.Input) (views, error) {
+func openViews(ctx context.Context, in views.Input) (database, error) {
 	if snapshot, ok := in.Source.(*clickhouse.Snapshot); ok {
-		return remoteviews.Open(ctx, snapshot.Records, in)
+		return clickhousesql.Open(ctx, snapshot.Records, in)
 	}
-	return localviews.Open(ctx, in.Source.(*local.Snapshot), in.Runs, in.Dialect)
+	return foldersql.Open(ctx, in.Source.(*local.Snapshot), in.Runs, in.Dialect)
 }

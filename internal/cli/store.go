@@ -14,10 +14,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/steplens/steplens/internal/dialect"
-	"github.com/steplens/steplens/internal/private"
 	"github.com/steplens/steplens/internal/store"
 	"github.com/steplens/steplens/internal/store/clickhouse"
 	"github.com/steplens/steplens/internal/store/local"
+	"github.com/steplens/steplens/internal/support/private"
 )
 
 // compactTime bounds the compaction on the way out. With the time to drain

@@ -12,9 +12,9 @@ import (
 	"strings"
 
 	"github.com/steplens/steplens/internal/dialect"
-	"github.com/steplens/steplens/internal/picture"
 	"github.com/steplens/steplens/internal/report"
-	"github.com/steplens/steplens/internal/viewer"
+	"github.com/steplens/steplens/internal/report/picture"
+	"github.com/steplens/steplens/internal/report/viewer"
 )
 
 // urlFlag is the address of a web page. It is nil until it is set.

@@ -8,8 +8,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/steplens/steplens/internal/analysis/finding"
 	"github.com/steplens/steplens/internal/dialect"
-	"github.com/steplens/steplens/internal/model"
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/record/recordtest"
 	"github.com/steplens/steplens/internal/report"
@@ -75,7 +75,7 @@ func TestMegatronUnderItsNewerNames(t *testing.T) {
 			t.Fatalf("with %v extra: %d ranks, %d steps, %+v", extra, r.Training.Ranks, r.Training.Steps, r.Findings)
 		}
 		for _, f := range r.Findings {
-			if f.Kind != model.Straggler || !slices.Equal(f.Ranks, slow) || f.Phase != "nv.mcore.microbatch.forward" || f.Steps[1] != 130 {
+			if f.Kind != finding.Straggler || !slices.Equal(f.Ranks, slow) || f.Phase != "nv.mcore.microbatch.forward" || f.Steps[1] != 130 {
 				t.Errorf("got %+v", f)
 			}
 		}
@@ -115,7 +115,7 @@ func TestOnlyTheSavesThatBlockNeMoRLCost(t *testing.T) {
 		t.Errorf("with quick saves: %d steps, %+v", r.Training.Steps, r.Findings)
 	}
 	r := reportOf(t, singleController(2000*ms)...)
-	if len(r.Findings) != 1 || r.Findings[0].Kind != model.Checkpoint || math.Abs(r.Findings[0].CostSeconds-8) > 0.01 {
+	if len(r.Findings) != 1 || r.Findings[0].Kind != finding.Checkpoint || math.Abs(r.Findings[0].CostSeconds-8) > 0.01 {
 		t.Errorf("with four saves of 2 s: %+v", r.Findings)
 	}
 }

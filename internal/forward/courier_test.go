@@ -8,7 +8,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/steplens/steplens/internal/ingest"
+	"github.com/steplens/steplens/internal/receive/ingest"
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/record/recordtest"
 )

@@ -19,9 +19,9 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/steplens/steplens/internal/forward"
-	"github.com/steplens/steplens/internal/ingest"
+	"github.com/steplens/steplens/internal/receive/ingest"
+	"github.com/steplens/steplens/internal/receive/tracefile"
 	"github.com/steplens/steplens/internal/record"
-	"github.com/steplens/steplens/internal/tracefile"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

@@ -15,8 +15,8 @@ import (
 	"google.golang.org/genproto/googleapis/rpc/status"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/steplens/steplens/internal/post"
 	"github.com/steplens/steplens/internal/record"
+	"github.com/steplens/steplens/internal/support/post"
 )
 
 // sendTimeout is the default of OpenTelemetry's exporters.

@@ -10,8 +10,8 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/steplens/steplens/internal/private"
 	"github.com/steplens/steplens/internal/record"
+	"github.com/steplens/steplens/internal/support/private"
 )
 
 // Spool is a Destination that appends to files as the Collector's file exporter

@@ -22,7 +22,7 @@ import (
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
-	"github.com/steplens/steplens/internal/access"
+	"github.com/steplens/steplens/internal/support/access"
 )
 
 // Config has either Upstreams, or Prefill and Decode. Each comes from [ParseURLs].

@@ -9,7 +9,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/steplens/steplens/internal/access"
+	"github.com/steplens/steplens/internal/support/access"
 )
 
 // Server is a running gateway.

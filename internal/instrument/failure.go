@@ -12,7 +12,7 @@ import (
 	semconv "go.opentelemetry.io/otel/semconv/v1.45.0"
 	"go.opentelemetry.io/otel/trace"
 
-	"github.com/steplens/steplens/internal/secret"
+	"github.com/steplens/steplens/internal/support/secret"
 )
 
 // Failure describes an error or a panic, in the terms of the conventions.

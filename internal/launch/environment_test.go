@@ -11,7 +11,7 @@ import (
 	resourcepb "go.opentelemetry.io/proto/otlp/resource/v1"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/steplens/steplens/internal/keyvalue"
+	"github.com/steplens/steplens/internal/record/keyvalue"
 )
 
 func TestPrepareKeepsWhatTheUserSet(t *testing.T) {

@@ -10,9 +10,9 @@ import (
 	metricspb "go.opentelemetry.io/proto/otlp/metrics/v1"
 	resourcepb "go.opentelemetry.io/proto/otlp/resource/v1"
 
-	"github.com/steplens/steplens/internal/keyvalue"
-	"github.com/steplens/steplens/internal/nvml"
+	"github.com/steplens/steplens/internal/launch/nvml"
 	"github.com/steplens/steplens/internal/record"
+	"github.com/steplens/steplens/internal/record/keyvalue"
 )
 
 // gpuPeriod is short beside the minutes for which a GPU throttles, and makes some 13 points a second on a full node.

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/steplens/steplens/internal/model"
+	"github.com/steplens/steplens/internal/runs"
 )
 
 // Identity says which run a launcher belongs to.
@@ -45,8 +45,8 @@ func Identify(command, environ []string, now time.Time) Identity {
 	}
 	if identity.RunID != "" {
 		identity.launch = [][2]string{
-			{model.LaunchID, strings.ToLower(rand.Text()[:12])},
-			{model.LaunchStep, env.first("SLURM_STEP_ID")}, {model.LaunchRequeues, env.first("SLURM_RESTART_COUNT")},
+			{runs.LaunchID, strings.ToLower(rand.Text()[:12])},
+			{runs.LaunchStep, env.first("SLURM_STEP_ID")}, {runs.LaunchRequeues, env.first("SLURM_RESTART_COUNT")},
 		}
 		return identity
 	}

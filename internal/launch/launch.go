@@ -18,9 +18,9 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/steplens/steplens/internal/nvml"
-	"github.com/steplens/steplens/internal/private"
+	"github.com/steplens/steplens/internal/launch/nvml"
 	"github.com/steplens/steplens/internal/record"
+	"github.com/steplens/steplens/internal/support/private"
 	"github.com/steplens/steplens/python"
 )
 

@@ -18,7 +18,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/steplens/steplens/internal/forward"
-	"github.com/steplens/steplens/internal/nvml/nvmltest"
+	"github.com/steplens/steplens/internal/launch/nvml/nvmltest"
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/record/recordtest"
 )

@@ -9,7 +9,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/steplens/steplens/internal/record"
-	"github.com/steplens/steplens/internal/secret"
+	"github.com/steplens/steplens/internal/support/secret"
 )
 
 // hookScope is the instrumentation scope of the Python hook.

@@ -9,9 +9,9 @@ import (
 	"net/netip"
 	"sync/atomic"
 
-	"github.com/steplens/steplens/internal/access"
-	"github.com/steplens/steplens/internal/otlp"
+	"github.com/steplens/steplens/internal/receive/otlp"
 	"github.com/steplens/steplens/internal/record"
+	"github.com/steplens/steplens/internal/support/access"
 )
 
 // keyHeader carries the port's key. It is not Authorization, which a job may need for a back end of its own.

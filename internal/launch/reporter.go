@@ -15,8 +15,8 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/steplens/steplens/internal/dialect"
-	"github.com/steplens/steplens/internal/keyvalue"
 	"github.com/steplens/steplens/internal/record"
+	"github.com/steplens/steplens/internal/record/keyvalue"
 )
 
 // Why a process was told to end, as the attribute steplens.stop.reason says it.

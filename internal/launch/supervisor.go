@@ -7,7 +7,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/steplens/steplens/internal/words"
+	"github.com/steplens/steplens/internal/support/words"
 )
 
 // supervisor is the state of one running job.

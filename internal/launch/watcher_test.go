@@ -13,7 +13,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/steplens/steplens/internal/testenv"
+	"github.com/steplens/steplens/internal/testkit"
 )
 
 // rankScript drives the hook's own recorder and watchdog, without PyTorch.
@@ -46,8 +46,8 @@ func startRank(t *testing.T) (*exec.Cmd, *watcher, *lines) {
 		t.Skip("only Linux can signal one thread")
 	}
 	dir, sink := t.TempDir(), newLines()
-	rank := exec.Command(testenv.Python(t), "-B", "-c", rankScript, dir)
-	rank.Dir, rank.Stderr = testenv.Path("python"), os.Stderr
+	rank := exec.Command(testkit.Python(t), "-B", "-c", rankScript, dir)
+	rank.Dir, rank.Stderr = testkit.Path("python"), os.Stderr
 	stdout, _ := rank.StdoutPipe()
 	if err := rank.Start(); err != nil {
 		t.Fatal(err)

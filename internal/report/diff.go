@@ -7,7 +7,7 @@ import (
 
 	"github.com/steplens/steplens/internal/analysis/diff"
 	"github.com/steplens/steplens/internal/analysis/serving"
-	"github.com/steplens/steplens/internal/words"
+	"github.com/steplens/steplens/internal/support/words"
 )
 
 // Diff is the comparison of two runs.

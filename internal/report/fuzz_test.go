@@ -14,12 +14,12 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/steplens/steplens/internal/dialect"
+	"github.com/steplens/steplens/internal/receive/tracefile"
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/record/recordtest"
-	"github.com/steplens/steplens/internal/render"
 	"github.com/steplens/steplens/internal/report"
+	"github.com/steplens/steplens/internal/report/terminal"
 	"github.com/steplens/steplens/internal/runs"
-	"github.com/steplens/steplens/internal/tracefile"
 )
 
 // spansOf gathers the spans of a capture.
@@ -83,7 +83,7 @@ func FuzzAttributeValues(f *testing.F) {
 				err = json.NewEncoder(io.Discard).Encode(built)
 			}
 			if err == nil {
-				err = render.Report(io.Discard, []*report.Run{built}, render.Style{})
+				err = terminal.Report(io.Discard, []*report.Run{built}, terminal.Style{})
 			}
 		}
 		if err != nil {

@@ -4,21 +4,21 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/steplens/steplens/internal/model"
 	"github.com/steplens/steplens/internal/record"
+	"github.com/steplens/steplens/internal/runs"
 )
 
-func isProfile(run *model.Run) bool { return run.Processes[0].Service == model.ProfilerService }
+func isProfile(run *runs.Run) bool { return run.Processes[0].Service == runs.ProfilerService }
 
 // profileHints say what was assumed to put a run together from profiler traces, and why others are not in it.
-func profileHints(source record.Source, run *model.Run) (hints []string) {
+func profileHints(source record.Source, run *runs.Run) (hints []string) {
 	first := run.Processes[0]
-	name := first.Attribute(model.ProfileName)
+	name := first.Attribute(runs.ProfileName)
 	others := otherTraces(source, run)
 	switch {
-	case name.Present() && first.Rank != model.Unknown:
+	case name.Present() && first.Rank != runs.Unknown:
 		hints = append(hints, fmt.Sprintf("These traces state no rank, so each has the number in its file's name: %s is rank %d.", name.Text(), first.Rank))
-	case first.Rank == model.Unknown && (name.Present() || others.rankless):
+	case first.Rank == runs.Unknown && (name.Present() || others.rankless):
 		hints = append(hints, "This trace states no rank, so it is compared with no other. If it is one of a job's ranks, "+
 			"name the files rank0.json, rank1.json and so on and give them as paths, or start the profiler after init_process_group.")
 	case others.otherRank && isLoneRank(run):
@@ -29,17 +29,17 @@ func profileHints(source record.Source, run *model.Run) (hints []string) {
 		hints = append(hints, "An earlier trace has the same process id, but this one does not go on from its steps, so they are two runs. "+
 			"To have one, give a single profiler a schedule that repeats. To compare them, use 'steplens diff'.")
 	}
-	if first.Attribute(model.ProfileUndated).True() {
+	if first.Attribute(runs.ProfileUndated).True() {
 		hints = append(hints, "This trace has no baseTimeNanoseconds, so its date is unknown and is shown as early in 2000. Lengths of time are right.")
 	}
 	return hints
 }
 
 // isLoneRank reports whether a run is one rank of a job of unknown size. With a size, the analysis tells which ranks are missing.
-func isLoneRank(run *model.Run) bool {
+func isLoneRank(run *runs.Run) bool {
 	first := run.Processes[0]
-	return first.Rank != model.Unknown && first.WorldSize == model.Unknown &&
-		!slices.ContainsFunc(run.Processes, func(p *model.Process) bool { return p.Rank != first.Rank })
+	return first.Rank != runs.Unknown && first.WorldSize == runs.Unknown &&
+		!slices.ContainsFunc(run.Processes, func(p *runs.Process) bool { return p.Rank != first.Rank })
 }
 
 // nearby says which traces are stored outside a run.
@@ -49,11 +49,11 @@ type nearby struct {
 	earlier   bool // one of the same process, taken before
 }
 
-func otherTraces(source record.Source, run *model.Run) (found nearby) {
+func otherTraces(source record.Source, run *runs.Run) (found nearby) {
 	first, life, own := run.Processes[0], run.Activity(record.Traces), run.ProcessIDs()
 	for _, stored := range source.Processes() {
-		other := &model.Process{Process: stored}
-		if _, isOwn := slices.BinarySearch(own, stored.ID); isOwn || other.Attribute("service.name").Text() != model.ProfilerService {
+		other := &runs.Process{Process: stored}
+		if _, isOwn := slices.BinarySearch(own, stored.ID); isOwn || other.Attribute("service.name").Text() != runs.ProfilerService {
 			continue
 		}
 		otherLife := stored.Activity[record.Traces]

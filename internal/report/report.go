@@ -7,20 +7,21 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/steplens/steplens/internal/analysis/finding"
 	"github.com/steplens/steplens/internal/analysis/rollouts"
 	"github.com/steplens/steplens/internal/analysis/serving"
 	"github.com/steplens/steplens/internal/analysis/training"
 	"github.com/steplens/steplens/internal/dialect"
-	"github.com/steplens/steplens/internal/model"
 	"github.com/steplens/steplens/internal/record"
-	"github.com/steplens/steplens/internal/words"
+	"github.com/steplens/steplens/internal/runs"
+	"github.com/steplens/steplens/internal/support/words"
 )
 
 // Options steer a report.
 type Options struct {
 	// Dialect is required.
 	Dialect    *dialect.Dialect
-	Filter     model.Filter
+	Filter     runs.Filter
 	Objectives serving.Objectives
 }
 
@@ -37,7 +38,7 @@ type Summary struct {
 }
 
 // Summarize describes a run. Its spans give its start and end, if it has any.
-func Summarize(run *model.Run) Summary {
+func Summarize(run *runs.Run) Summary {
 	spans := run.Activity(record.Traces)
 	life := spans
 	if life.First == 0 {
@@ -46,24 +47,24 @@ func Summarize(run *model.Run) Summary {
 	return Summary{
 		ID: run.ID, Aliases: run.Aliases, Processes: len(run.Processes),
 		Spans: spans.Count, MetricPoints: run.Activity(record.Metrics).Count, Logs: run.Activity(record.Logs).Count,
-		Start: model.Instant(life.First), End: model.Instant(life.Last),
+		Start: runs.Instant(life.First), End: runs.Instant(life.Last),
 	}
 }
 
 // Run is the report on one run. It has each section that the run's data supports.
 type Run struct {
 	Summary
-	Findings []model.Finding  `json:"findings"`
-	Hints    []string         `json:"hints,omitempty"`
-	Training *training.Report `json:"training,omitempty"`
-	Rollouts *rollouts.Report `json:"rollouts,omitempty"`
-	Serving  *serving.Report  `json:"serving,omitempty"`
+	Findings []finding.Finding `json:"findings"`
+	Hints    []string          `json:"hints,omitempty"`
+	Training *training.Report  `json:"training,omitempty"`
+	Rollouts *rollouts.Report  `json:"rollouts,omitempty"`
+	Serving  *serving.Report   `json:"serving,omitempty"`
 }
 
 // Build reports on one run of the source.
-func Build(ctx context.Context, source record.Source, run *model.Run, options Options) (*Run, error) {
-	r := &Run{Summary: Summarize(run), Findings: []model.Finding{}}
-	for _, add := range []func(context.Context, record.Source, *model.Run, Options) (model.Diagnosis, error){
+func Build(ctx context.Context, source record.Source, run *runs.Run, options Options) (*Run, error) {
+	r := &Run{Summary: Summarize(run), Findings: []finding.Finding{}}
+	for _, add := range []func(context.Context, record.Source, *runs.Run, Options) (finding.Diagnosis, error){
 		r.addTraining, r.addRollouts, r.addServing,
 	} {
 		diagnosis, err := add(ctx, source, run, options)
@@ -73,7 +74,7 @@ func Build(ctx context.Context, source record.Source, run *model.Run, options Op
 		r.Findings = append(r.Findings, diagnosis.Findings...)
 		r.Hints = append(r.Hints, diagnosis.Hints...)
 	}
-	model.SortFindings(r.Findings)
+	finding.Sort(r.Findings)
 	if isProfile(run) {
 		r.Hints = append(r.Hints, profileHints(source, run)...)
 	}
@@ -84,7 +85,7 @@ func Build(ctx context.Context, source record.Source, run *model.Run, options Op
 // Analyzed reports whether any section could be made.
 func (r *Run) Analyzed() bool { return r.Training != nil || r.Rollouts != nil || r.Serving != nil }
 
-func (r *Run) addGeneralHints(run *model.Run, filter model.Filter) {
+func (r *Run) addGeneralHints(run *runs.Run, filter runs.Filter) {
 	if untimed := run.Activity(record.Traces).Untimed; untimed > 0 {
 		r.Hints = append(r.Hints, fmt.Sprintf(
 			"The figures leave out %s with impossible times: no end, an end before the start, a date in the future, or a start before 2000, as a monotonic clock gives.",

@@ -3,13 +3,14 @@ package report
 import (
 	"context"
 
+	"github.com/steplens/steplens/internal/analysis/finding"
 	"github.com/steplens/steplens/internal/analysis/training"
-	"github.com/steplens/steplens/internal/model"
 	"github.com/steplens/steplens/internal/record"
-	"github.com/steplens/steplens/internal/reduce/steps"
+	"github.com/steplens/steplens/internal/runs"
+	"github.com/steplens/steplens/internal/summary/steps"
 )
 
-func (r *Run) addTraining(ctx context.Context, source record.Source, run *model.Run, options Options) (diagnosis model.Diagnosis, err error) {
+func (r *Run) addTraining(ctx context.Context, source record.Source, run *runs.Run, options Options) (diagnosis finding.Diagnosis, err error) {
 	table, err := steps.Reduce(ctx, source, run, options.Dialect, options.Filter)
 	if table == nil || err != nil {
 		return diagnosis, err

@@ -6,8 +6,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/steplens/steplens/internal/analysis/finding"
 	"github.com/steplens/steplens/internal/dialect"
-	"github.com/steplens/steplens/internal/model"
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/record/recordtest"
 	"github.com/steplens/steplens/internal/runs"
@@ -39,7 +39,7 @@ func TestJitterThatFallsIntoStepDoesNotHideASlowPhase(t *testing.T) {
 			t.Fatalf("with %v extra: %+v, %v", extra, r.Findings, err)
 		}
 		for _, f := range r.Findings {
-			if f.Kind != model.Straggler || !slices.Equal(f.Ranks, want) || f.Phase != "forward" {
+			if f.Kind != finding.Straggler || !slices.Equal(f.Ranks, want) || f.Phase != "forward" {
 				t.Errorf("got %+v", f)
 			}
 		}

@@ -8,7 +8,6 @@ import (
 	"math"
 	"time"
 
-	"github.com/steplens/steplens/internal/model"
 	"github.com/steplens/steplens/internal/record"
 )
 
@@ -23,7 +22,7 @@ const (
 
 // setMisdatedAside counts as untimed the few records of a process that lie in the future, far from its others.
 // Stores keep only the first and the last time, so it reads the times of such a process.
-func setMisdatedAside(ctx context.Context, source record.Source, p *model.Process, now time.Time) error {
+func setMisdatedAside(ctx context.Context, source record.Source, p *Process, now time.Time) error {
 	whole := p.Life()
 	if whole.First > now.UnixNano() || whole.Last <= now.UnixNano() {
 		return nil
@@ -60,7 +59,7 @@ func setMisdatedAside(ctx context.Context, source record.Source, p *model.Proces
 
 // setMisdatedProcessesAside does the same for a process that lies wholly in the future, and has few records.
 // One with its share of them is a rank or a server on a host whose clock is wrong, and its lengths of time are sound.
-func setMisdatedProcessesAside(run *model.Run, now time.Time) {
+func setMisdatedProcessesAside(run *Run, now time.Time) {
 	var rest record.Activity
 	var others int64
 	for _, p := range run.Processes {
@@ -84,7 +83,7 @@ func setMisdatedProcessesAside(run *model.Run, now time.Time) {
 
 // LastActive is when a run last did anything, in Unix nanoseconds, or zero if its times do not say.
 // It is never after now.
-func LastActive(run *model.Run, now time.Time) (last int64) {
+func LastActive(run *Run, now time.Time) (last int64) {
 	for _, p := range run.Processes {
 		if life := p.Life(); life.Last <= now.Add(maxClockAhead).UnixNano() {
 			last = max(last, min(life.Last, now.UnixNano()))

@@ -13,7 +13,6 @@ import (
 	"slices"
 
 	"github.com/steplens/steplens/internal/dialect"
-	"github.com/steplens/steplens/internal/model"
 	"github.com/steplens/steplens/internal/record"
 )
 
@@ -22,9 +21,9 @@ const maxStarts = 1024
 
 // start is one start of a job: processes that ran together.
 type start struct {
-	processes []*model.Process
+	processes []*Process
 	// lead is the first that has a rank, or else the first.
-	lead *model.Process
+	lead *Process
 	// life covers them all, and ranksLife those with a rank. A server may outlive many jobs.
 	life, ranksLife record.Activity
 	ranks           map[int]bool
@@ -33,17 +32,17 @@ type start struct {
 	requeues        int64
 }
 
-func newStart(p *model.Process) *start {
+func newStart(p *Process) *start {
 	s := &start{
-		processes: []*model.Process{p}, lead: p, life: p.Life(),
+		processes: []*Process{p}, lead: p, life: p.Life(),
 		ranks: map[int]bool{}, hosts: map[string]bool{p.Host: true}, launchers: map[string]bool{},
 	}
-	if p.Rank != model.Unknown {
+	if p.Rank != Unknown {
 		s.ranksLife, s.ranks[p.Rank] = s.life, true
 	}
-	if id := p.Attribute(model.LaunchID).Text(); id != "" {
+	if id := p.Attribute(LaunchID).Text(); id != "" {
 		s.launchers[id] = true
-		s.requeues, _ = p.Attribute(model.LaunchRequeues).Int() // It is left out when zero.
+		s.requeues, _ = p.Attribute(LaunchRequeues).Int() // It is left out when zero.
 	}
 	return s
 }
@@ -72,7 +71,7 @@ func (s *start) overlaps(later *start) bool {
 func (s *start) lacks(other *start) bool {
 	return len(other.ranks) > 0 && s.lead.WorldSize > 1 && s.lead.WorldSize == other.lead.WorldSize && s.lead.Service == other.lead.Service &&
 		s.requeues == other.requeues && !shareKey(other.hosts, s.hosts) && !shareKey(other.ranks, s.ranks) &&
-		s.lead.Attribute(model.LaunchStep).Text() == other.lead.Attribute(model.LaunchStep).Text()
+		s.lead.Attribute(LaunchStep).Text() == other.lead.Attribute(LaunchStep).Text()
 }
 
 func shareKey[K comparable](few, many map[K]bool) bool {
@@ -93,19 +92,19 @@ type splitter struct {
 }
 
 // split returns the runs that one id covers. The earliest keeps the id, and the others add the time at which they began.
-func (x *splitter) split(run *model.Run) []*model.Run {
+func (x *splitter) split(run *Run) []*Run {
 	// Nobody chose a scheduler's id to mean one job.
-	inherited := slices.ContainsFunc(run.Processes, func(p *model.Process) bool {
-		return p.Attribute(model.LaunchID).Present() || p.Attribute("slurm.job.id").Text() == run.ID
+	inherited := slices.ContainsFunc(run.Processes, func(p *Process) bool {
+		return p.Attribute(LaunchID).Present() || p.Attribute("slurm.job.id").Text() == run.ID
 	})
 	run.DatedID = datedID(run.ID, run.Activity(record.Signals[:]...))
 	// Under any other id, only the log event of a clean exit can set a job apart.
 	if len(run.Processes) == 1 || !inherited && run.Activity(record.Logs).Count == 0 {
-		return []*model.Run{run}
+		return []*Run{run}
 	}
 	starts := x.startsOf(run)
 	if len(starts) <= 1 || len(starts) > maxStarts {
-		return []*model.Run{run}
+		return []*Run{run}
 	}
 	var chains [][]*start
 	for _, s := range starts {
@@ -115,9 +114,9 @@ func (x *splitter) split(run *model.Run) []*model.Run {
 			chains = append(chains, []*start{s})
 		}
 	}
-	runs, taken := make([]*model.Run, len(chains)), map[string]int{}
+	runs, taken := make([]*Run, len(chains)), map[string]int{}
 	for i, chain := range chains {
-		runs[i] = &model.Run{ID: run.ID, Aliases: run.Aliases, DatedID: run.DatedID}
+		runs[i] = &Run{ID: run.ID, Aliases: run.Aliases, DatedID: run.DatedID}
 		if i == 0 {
 			runs[i].Processes = slices.DeleteFunc(slices.Clone(run.Processes), hasTimes)
 		} else {
@@ -125,33 +124,33 @@ func (x *splitter) split(run *model.Run) []*model.Run {
 			if taken[id]++; taken[id] > 1 {
 				id = fmt.Sprint(id, "-", taken[id])
 			}
-			runs[i] = &model.Run{ID: id}
+			runs[i] = &Run{ID: id}
 		}
 		for _, s := range chain {
 			runs[i].Processes = append(runs[i].Processes, s.processes...)
 		}
-		slices.SortFunc(runs[i].Processes, func(a, b *model.Process) int { return cmp.Compare(a.ID, b.ID) })
+		slices.SortFunc(runs[i].Processes, func(a, b *Process) int { return cmp.Compare(a.ID, b.ID) })
 	}
 	return runs
 }
 
 func datedID(id string, life record.Activity) string {
-	return id + model.Instant(life.First).Format("-0102-150405")
+	return id + Instant(life.First).Format("-0102-150405")
 }
 
 // hasTimes is false for a process that nothing places among the jobs. It stays with the first.
-func hasTimes(p *model.Process) bool { return p.Life().First != 0 }
+func hasTimes(p *Process) bool { return p.Life().First != 0 }
 
 // startsOf first gathers the processes of each launcher, and then of each
 // Slurm step, since the ranks of jobs that run side by side begin in any order.
-func (x *splitter) startsOf(run *model.Run) []*start {
+func (x *splitter) startsOf(run *Run) []*start {
 	var parts []*start
 	for _, p := range run.Processes {
 		if hasTimes(p) {
 			parts = append(parts, newStart(p))
 		}
 	}
-	for _, key := range []string{model.LaunchID, model.LaunchStep} {
+	for _, key := range []string{LaunchID, LaunchStep} {
 		alike := map[string][]*start{}
 		for _, part := range parts {
 			value := part.lead.Attribute(key).Text()
@@ -219,7 +218,7 @@ func (x *splitter) continued(chains [][]*start, s *start, inherited bool) int {
 		}
 	}
 	// Without a launcher or numbered steps, nothing tells another job from a server that has started again.
-	if len(chains) > 0 && len(s.launchers) == 0 && x.progressOf(s).firstStep == model.Unknown {
+	if len(chains) > 0 && len(s.launchers) == 0 && x.progressOf(s).firstStep == Unknown {
 		return len(chains) - 1
 	}
 	var candidates []int
@@ -266,7 +265,7 @@ func (x *splitter) startsOver(before, s *start) bool {
 		return false
 	}
 	first := x.progressOf(s).firstStep
-	return first != model.Unknown && first <= x.progressOf(before).firstStep
+	return first != Unknown && first <= x.progressOf(before).firstStep
 }
 
 // resumes reports whether a start took up the steps of a run. Jobs count from 0 or from 1.
@@ -282,6 +281,6 @@ func (x *splitter) resumes(chain []*start, s *start) bool {
 	// Two jobs may tune one model, so beginning where the run itself began is a new try only after a failure.
 	return x.endingOf(before).failed || slices.ContainsFunc(chain, func(earlier *start) bool {
 		began := x.progressOf(earlier).firstStep
-		return began != model.Unknown && began < first
+		return began != Unknown && began < first
 	})
 }

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/steplens/steplens/internal/dialect"
-	"github.com/steplens/steplens/internal/model"
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/record/recordtest"
 )
@@ -36,7 +35,7 @@ func requestsOf(name string, trials ...trial) (requests []record.Request) {
 			resource := attributes{"slurm.job.id": "7", "service.name": "train", "test": name, "dl.rank": rank, "dl.world_size": 2, "trial": n}
 			if len(c.launchers) > 0 {
 				node := rank % len(c.launchers)
-				resource[model.LaunchID], resource["host.name"] = c.launchers[node], fmt.Sprint("node", node)
+				resource[LaunchID], resource["host.name"] = c.launchers[node], fmt.Sprint("node", node)
 			}
 			maps.Copy(resource, c.resource)
 			// Which rank begins first differs from job to job.
@@ -80,12 +79,12 @@ func TestOnlyAJobThatResumesContinuesARun(t *testing.T) {
 		"an earlier trial resumes":  {[]trial{{}, {second: 60}, {second: 120, firstStep: 10}, {second: 180, firstStep: 10}}, "[0 0 3 3] [1 1 2 2]"},
 		"another script":            {[]trial{first, {second: 60, firstStep: 5, resource: attributes{"service.name": "tune"}}}, "[0 0] [1 1]"},
 		"the second job resumes":    {[]trial{{}, {second: 60}, {second: 120, firstStep: 5}}, "[0 0] [1 1 2 2]"},
-		"a requeue from the start":  {[]trial{first, {second: 60, launchers: by("b"), resource: attributes{model.LaunchRequeues: "1"}}}, "[0 0 1 1]"},
+		"a requeue from the start":  {[]trial{first, {second: 60, launchers: by("b"), resource: attributes{LaunchRequeues: "1"}}}, "[0 0 1 1]"},
 		"an elastic restart":        {[]trial{{launchers: by("a"), exit: crashed}, {second: 60, launchers: by("a")}}, "[0 0 1 1]"},
 		"a script of two jobs":      {[]trial{first, {second: 60, launchers: by("a")}}, "[0 0] [1 1]"},
 		"side by side":              {[]trial{first, {launchers: by("b")}}, "[0 0] [1 1]"},
 		"side by side on two nodes": {[]trial{
-			{launchers: by("a", "b"), resource: attributes{model.LaunchStep: "0"}}, {launchers: by("c", "d"), resource: attributes{model.LaunchStep: "1"}},
+			{launchers: by("a", "b"), resource: attributes{LaunchStep: "0"}}, {launchers: by("c", "d"), resource: attributes{LaunchStep: "1"}},
 		}, "[0 0] [1 1]"},
 		"a trainer and its server":   {[]trial{first, {launchers: by("b"), noSteps: true}}, "[0 0 1 1]"},
 		"a server that starts again": {[]trial{{noSteps: true}, {second: 60, noSteps: true}}, "[0 0 1 1]"},
@@ -132,7 +131,7 @@ func TestALaterJobIsFoundByItsOwnID(t *testing.T) {
 
 func TestAHostWithAWrongClockStaysInItsJob(t *testing.T) {
 	rank := func(n int) attributes {
-		return attributes{"slurm.job.id": "7", model.LaunchID: fmt.Sprint(n), "host.name": fmt.Sprint(n), "dl.rank": n, "dl.world_size": 2}
+		return attributes{"slurm.job.id": "7", LaunchID: fmt.Sprint(n), "host.name": fmt.Sprint(n), "dl.rank": n, "dl.world_size": 2}
 	}
 	all, err := All(t.Context(), recordtest.Load(alive(rank(0), 0, 10), alive(rank(1), 3600, 3610)), dialect.Builtin())
 	if err != nil || len(all) != 1 {

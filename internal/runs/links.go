@@ -6,7 +6,6 @@ import (
 	"math"
 	"time"
 
-	"github.com/steplens/steplens/internal/model"
 	"github.com/steplens/steplens/internal/record"
 )
 
@@ -18,7 +17,7 @@ const glanceSpans = 20_000
 const clockSlack = 24 * time.Hour
 
 // joinLinked merges the runs of which one has a span whose parent is in another.
-func joinLinked(ctx context.Context, source record.Source, runs []*model.Run) ([]*model.Run, error) {
+func joinLinked(ctx context.Context, source record.Source, runs []*Run) ([]*Run, error) {
 	for _, limit := range []int{glanceSpans, math.MaxInt} {
 		candidates, rest := aliveWithAnother(runs)
 		links, complete, err := findLinks(ctx, source, candidates, limit)
@@ -32,7 +31,7 @@ func joinLinked(ctx context.Context, source record.Source, runs []*model.Run) ([
 	return runs, nil
 }
 
-func aliveWithAnother(runs []*model.Run) (alive, alone []*model.Run) {
+func aliveWithAnother(runs []*Run) (alive, alone []*Run) {
 	lives := make([]record.Activity, len(runs))
 	for i, run := range runs {
 		lives[i] = run.Activity(record.Traces)
@@ -54,7 +53,7 @@ func aliveWithAnother(runs []*model.Run) (alive, alone []*model.Run) {
 
 // findLinks returns pairs of indexes into runs, from the parents of up to limit
 // spans of each process, and whether that was every span.
-func findLinks(ctx context.Context, source record.Source, runs []*model.Run, limit int) (links map[[2]int]bool, complete bool, err error) {
+func findLinks(ctx context.Context, source record.Source, runs []*Run, limit int) (links map[[2]int]bool, complete bool, err error) {
 	foreign := map[int]keySet{}
 	complete = true
 	for i, run := range runs {
@@ -100,7 +99,7 @@ type keySet map[uint64]struct{}
 
 // foreignParents returns the parents that a run's spans name and it does not have.
 // One that it has itself is no link, since seeded jobs repeat each other's ids.
-func foreignParents(ctx context.Context, source record.Source, run *model.Run, limit int) (keySet, error) {
+func foreignParents(ctx context.Context, source record.Source, run *Run, limit int) (keySet, error) {
 	// A parent mostly arrives soon after its children, which keeps the set small.
 	parents := keySet{}
 	err := scanIDs(ctx, source, run, limit, func(b *record.Block, row int, glanced bool) {
@@ -121,7 +120,7 @@ var errEnough = errors.New("enough spans were read")
 
 // scanIDs visits up to twice limit spans of each process, and says which are
 // among the first limit. The rest are there to be the parents of those.
-func scanIDs(ctx context.Context, source record.Source, run *model.Run, limit int, visit func(b *record.Block, row int, glanced bool)) error {
+func scanIDs(ctx context.Context, source record.Source, run *Run, limit int, visit func(b *record.Block, row int, glanced bool)) error {
 	// One scan serves all the processes that are read whole, so that no page is decoded twice.
 	groups := [][]record.ProcessID{nil}
 	for _, p := range run.Processes {
@@ -150,7 +149,7 @@ func scanIDs(ctx context.Context, source record.Source, run *model.Run, limit in
 	return nil
 }
 
-func mergeLinked(runs []*model.Run, links map[[2]int]bool) []*model.Run {
+func mergeLinked(runs []*Run, links map[[2]int]bool) []*Run {
 	groupOf := make([]int, len(runs))
 	for i := range groupOf {
 		groupOf[i] = i
@@ -163,11 +162,11 @@ func mergeLinked(runs []*model.Run, links map[[2]int]bool) []*model.Run {
 			}
 		}
 	}
-	groups := make([][]*model.Run, len(runs))
+	groups := make([][]*Run, len(runs))
 	for i, run := range runs {
 		groups[groupOf[i]] = append(groups[groupOf[i]], run)
 	}
-	var merged []*model.Run
+	var merged []*Run
 	for _, members := range groups {
 		if len(members) > 0 {
 			merged = append(merged, merge(members))

@@ -12,7 +12,6 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/steplens/steplens/internal/model"
 	"github.com/steplens/steplens/internal/record"
 )
 
@@ -31,13 +30,13 @@ var digits = regexp.MustCompile(`\d+`)
 
 // joinProfiles takes runs of one trace each, in order of time. Those that it
 // returns as ranked are still to be joined with their peers.
-func joinProfiles(traces []*model.Run) (ranked, others []*model.Run) {
+func joinProfiles(traces []*Run) (ranked, others []*Run) {
 	var named []process
 	for _, p := range joinCycles(traces) {
 		switch {
-		case p.first.Rank != model.Unknown:
+		case p.first.Rank != Unknown:
 			ranked = append(ranked, p.run)
-		case p.first.Attribute(model.ProfileName).Present():
+		case p.first.Attribute(ProfileName).Present():
 			named = append(named, p)
 		default:
 			others = append(others, p.run)
@@ -46,7 +45,7 @@ func joinProfiles(traces []*model.Run) (ranked, others []*model.Run) {
 	return ranked, append(others, joinByName(named)...)
 }
 
-func lifeOf(run *model.Run) record.Activity { return run.Activity(record.Traces) }
+func lifeOf(run *Run) record.Activity { return run.Activity(record.Traces) }
 
 // identity tells processes apart, as far as their traces can.
 type identity struct {
@@ -54,18 +53,18 @@ type identity struct {
 	pid, rank, worldSize int
 }
 
-func identityOf(p *model.Process) identity { return identity{p.Host, p.PID, p.Rank, p.WorldSize} }
+func identityOf(p *Process) identity { return identity{p.Host, p.PID, p.Rank, p.WorldSize} }
 
 // setCopiesAside puts traces in order of time, and keeps the fullest of those that one
 // process began in the same nanosecond. The rest are that trace under another name, or a part of it.
-func setCopiesAside(traces []*model.Run) (kept, copies []*model.Run) {
-	attributes := func(run *model.Run) (count int) {
+func setCopiesAside(traces []*Run) (kept, copies []*Run) {
+	attributes := func(run *Run) (count int) {
 		for range run.Processes[0].Attributes() {
 			count++
 		}
 		return count
 	}
-	slices.SortFunc(traces, func(a, b *model.Run) int {
+	slices.SortFunc(traces, func(a, b *Run) int {
 		x, y := lifeOf(a), lifeOf(b)
 		if order := cmp.Or(cmp.Compare(x.First, y.First), cmp.Compare(y.Count, x.Count)); order != 0 {
 			return order
@@ -86,13 +85,13 @@ func setCopiesAside(traces []*model.Run) (kept, copies []*model.Run) {
 
 // process is the cycles of one profiled process as a run, and the first of them.
 type process struct {
-	run   *model.Run
-	first *model.Process
+	run   *Run
+	first *Process
 }
 
 // joinCycles takes traces in order of time, and returns processes in that order.
-func joinCycles(traces []*model.Run) (processes []process) {
-	var cycles [][]*model.Run
+func joinCycles(traces []*Run) (processes []process) {
+	var cycles [][]*Run
 	latest := map[identity]int{} // an index into cycles
 	for _, trace := range traces {
 		p := trace.Processes[0]
@@ -102,7 +101,7 @@ func joinCycles(traces []*model.Run) (processes []process) {
 			continue
 		}
 		latest[id] = len(cycles)
-		cycles = append(cycles, []*model.Run{trace})
+		cycles = append(cycles, []*Run{trace})
 	}
 	for _, list := range cycles {
 		first := list[0].Processes[0]
@@ -112,29 +111,29 @@ func joinCycles(traces []*model.Run) (processes []process) {
 }
 
 // continues reports whether a trace is a later cycle of the schedule that wrote one before, with the same process id.
-func continues(before, after *model.Process) bool {
-	number := func(p *model.Process, key string) int64 {
+func continues(before, after *Process) bool {
+	number := func(p *Process, key string) int64 {
 		n, _ := p.Attribute(key).Int() // Without a schedule there is none, and no step is later than another.
 		return n
 	}
-	if after.PID == model.Unknown || !before.Attribute(model.ProfileLastStep).Present() {
+	if after.PID == Unknown || !before.Attribute(ProfileLastStep).Present() {
 		return false
 	}
 	// A job that is run again in a container has the same process ids, but counts its events from the start.
-	if after.PID <= maxContainerPID && number(after, model.ProfileFirstEvent) <= number(before, model.ProfileFirstEvent) {
+	if after.PID <= maxContainerPID && number(after, ProfileFirstEvent) <= number(before, ProfileFirstEvent) {
 		return false
 	}
 	earlier, later := before.Activity[record.Traces], after.Activity[record.Traces]
-	last := number(before, model.ProfileLastStep)
-	stepsOn := number(after, model.ProfileFirstStep) - last
-	stepTime := float64(earlier.Last-earlier.First) / float64(last-number(before, model.ProfileFirstStep)+1)
+	last := number(before, ProfileLastStep)
+	stepsOn := number(after, ProfileFirstStep) - last
+	stepTime := float64(earlier.Last-earlier.First) / float64(last-number(before, ProfileFirstStep)+1)
 	gap := float64(later.First - earlier.Last)
 	return stepsOn > 0 && gap >= 0 && gap <= float64(cycleSlack)+maxSlowdown*stepTime*float64(stepsOn)
 }
 
 // joinByName merges the processes whose names are alike but for their numbers,
 // if those can be ranks. It takes processes in order of time.
-func joinByName(processes []process) (runs []*model.Run) {
+func joinByName(processes []process) (runs []*Run) {
 	type group struct {
 		members []process
 		life    record.Activity
@@ -142,7 +141,7 @@ func joinByName(processes []process) (runs []*model.Run) {
 	var groups []*group
 	latest := map[string]*group{}
 	for _, p := range processes {
-		pattern := digits.ReplaceAllString(p.first.Attribute(model.ProfileName).Text(), "0")
+		pattern := digits.ReplaceAllString(p.first.Attribute(ProfileName).Text(), "0")
 		g, life := latest[pattern], lifeOf(p.run)
 		if g == nil || g.life.Last < life.First {
 			g = &group{}
@@ -152,7 +151,7 @@ func joinByName(processes []process) (runs []*model.Run) {
 		g.life.Add(life)
 	}
 	for _, g := range groups {
-		var members []*model.Run
+		var members []*Run
 		for _, p := range g.members {
 			members = append(members, p.run)
 		}
@@ -187,7 +186,7 @@ func ranInStep(processes []process, whole record.Activity) bool {
 func ranksInNames(processes []process) (ranks []int) {
 	columns := map[int][]int{}
 	for _, p := range processes {
-		for i, text := range digits.FindAllString(p.first.Attribute(model.ProfileName).Text(), -1) {
+		for i, text := range digits.FindAllString(p.first.Attribute(ProfileName).Text(), -1) {
 			n, _ := strconv.ParseInt(text, 10, 32) // One that is too large becomes the largest.
 			columns[i] = append(columns[i], int(n))
 		}

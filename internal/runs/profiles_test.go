@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/steplens/steplens/internal/dialect"
-	"github.com/steplens/steplens/internal/model"
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/record/recordtest"
 )
@@ -24,14 +23,14 @@ type trace struct {
 
 func (tr trace) request(id int) record.Request {
 	resource := attributes{
-		"service.name": model.ProfilerService, "run.id": fmt.Sprint(id), "steplens.run.provisional": true,
+		"service.name": ProfilerService, "run.id": fmt.Sprint(id), "steplens.run.provisional": true,
 		"host.name": tr.host, "process.pid": tr.pid,
-		model.ProfileFirstStep: tr.step, model.ProfileLastStep: tr.step + 9, model.ProfileFirstEvent: tr.firstEvent,
+		ProfileFirstStep: tr.step, ProfileLastStep: tr.step + 9, ProfileFirstEvent: tr.firstEvent,
 	}
 	if tr.name == "" {
 		resource["dl.rank"] = tr.rank
 	} else {
-		resource[model.ProfileName] = tr.name
+		resource[ProfileName] = tr.name
 	}
 	return alive(resource, tr.second, tr.second+10)
 }
@@ -44,7 +43,7 @@ func named(names ...string) (traces []trace) {
 }
 
 func TestProfilesOfOneJob(t *testing.T) {
-	const none = model.Unknown
+	const none = Unknown
 	for name, c := range map[string]struct {
 		traces []trace
 		want   [][]int // each run's ranks

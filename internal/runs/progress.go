@@ -8,7 +8,6 @@ import (
 	lru "github.com/hashicorp/golang-lru/v2"
 
 	"github.com/steplens/steplens/internal/dialect"
-	"github.com/steplens/steplens/internal/model"
 	"github.com/steplens/steplens/internal/record"
 )
 
@@ -24,7 +23,7 @@ const (
 // progress is where a job began.
 type progress struct {
 	trains bool
-	// firstStep is model.Unknown if the steps have no numbers, or there are none.
+	// firstStep is Unknown if the steps have no numbers, or there are none.
 	firstStep int64
 }
 
@@ -48,7 +47,7 @@ var (
 )
 
 // remembered reads something from one signal of a process, unless it has been read from those very records.
-func remembered[T any](x *splitter, cache *lru.Cache[version, T], p *model.Process, signal record.Signal, read func() (T, error)) T {
+func remembered[T any](x *splitter, cache *lru.Cache[version, T], p *Process, signal record.Signal, read func() (T, error)) T {
 	key := version{p.ID, p.Activity[signal], x.names}
 	answer, known := cache.Get(key)
 	if known || x.err != nil {
@@ -61,9 +60,9 @@ func remembered[T any](x *splitter, cache *lru.Cache[version, T], p *model.Proce
 }
 
 // witnesses returns a few processes that have records of a signal, those with a rank first and then in order of time.
-func (s *start) witnesses(signal record.Signal) []*model.Process {
-	all := slices.DeleteFunc(slices.Clone(s.processes), func(p *model.Process) bool { return p.Activity[signal].Count == 0 })
-	slices.SortStableFunc(all, func(a, b *model.Process) int { return cmp.Compare(min(b.Rank, 0), min(a.Rank, 0)) })
+func (s *start) witnesses(signal record.Signal) []*Process {
+	all := slices.DeleteFunc(slices.Clone(s.processes), func(p *Process) bool { return p.Activity[signal].Count == 0 })
+	slices.SortStableFunc(all, func(a, b *Process) int { return cmp.Compare(min(b.Rank, 0), min(a.Rank, 0)) })
 	return all[:min(len(all), maxAsked)]
 }
 
@@ -73,33 +72,33 @@ func (x *splitter) progressOf(s *start) progress {
 			return found
 		}
 	}
-	return progress{firstStep: model.Unknown}
+	return progress{firstStep: Unknown}
 }
 
 // lastStepOf reads all the spans of a process, so it is for choosing among several runs only.
 func (x *splitter) lastStepOf(s *start) int64 {
 	for _, p := range s.witnesses(record.Traces) {
 		last := remembered(x, lastSteps, p, record.Traces, func() (int64, error) {
-			last := int64(model.Unknown)
+			last := int64(Unknown)
 			err := x.scanSteps(p, func(_ *record.Block, numbers []int64) bool {
 				last = slices.Max(append(numbers, last))
 				return true
 			})
 			return last, err
 		})
-		if last != model.Unknown {
+		if last != Unknown {
 			return last
 		}
 	}
-	return model.Unknown
+	return Unknown
 }
 
-func (x *splitter) readProgress(p *model.Process) (progress, error) {
-	found, spans, sawBeginning := progress{firstStep: model.Unknown}, 0, false
+func (x *splitter) readProgress(p *Process) (progress, error) {
+	found, spans, sawBeginning := progress{firstStep: Unknown}, 0, false
 	err := x.scanSteps(p, func(b *record.Block, numbers []int64) bool {
 		for _, n := range numbers {
 			found.trains = true
-			if n != model.Unknown && (found.firstStep == model.Unknown || n < found.firstStep) {
+			if n != Unknown && (found.firstStep == Unknown || n < found.firstStep) {
 				found.firstStep = n
 			}
 		}
@@ -114,8 +113,8 @@ func (x *splitter) readProgress(p *model.Process) (progress, error) {
 
 var errReadEnough = errors.New("read enough")
 
-// scanSteps visits each block of a process's spans with the numbers of its steps, which may be model.Unknown, until visit returns false.
-func (x *splitter) scanSteps(p *model.Process, visit func(b *record.Block, numbers []int64) bool) error {
+// scanSteps visits each block of a process's spans with the numbers of its steps, which may be Unknown, until visit returns false.
+func (x *splitter) scanSteps(p *Process, visit func(b *record.Block, numbers []int64) bool) error {
 	picker := record.NewPicker(x.names.StepNumber)
 	isStep := record.NewMemo(func(name string) bool { return x.names.Role(name) == dialect.RoleStep })
 	query := record.Query{Signal: record.Traces, Processes: []record.ProcessID{p.ID}, Columns: record.Times | record.Names | record.Attributes}
@@ -127,7 +126,7 @@ func (x *splitter) scanSteps(p *model.Process, visit func(b *record.Block, numbe
 			}
 			n, ok := picker.Pick(b, i)[0].Int()
 			if !ok || n < 0 {
-				n = model.Unknown
+				n = Unknown
 			}
 			numbers = append(numbers, n)
 		}
@@ -148,12 +147,12 @@ func (x *splitter) endingOf(s *start) (all ending) {
 	for _, p := range s.witnesses(record.Logs) {
 		end := remembered(x, endings, p, record.Logs, func() (ending, error) { return x.readEnding(p) })
 		all = ending{all.exited || end.exited, all.failed || end.failed}
-		silentRank = silentRank || !end.exited && p.Rank != model.Unknown
+		silentRank = silentRank || !end.exited && p.Rank != Unknown
 	}
 	return ending{all.exited && !silentRank, all.failed}
 }
 
-func (x *splitter) readEnding(p *model.Process) (end ending, err error) {
+func (x *splitter) readEnding(p *Process) (end ending, err error) {
 	code := record.NewPicker([]string{"process.exit.code"})
 	trouble := record.NewPicker([]string{"exception.type", "steplens.signal", "steplens.process.vanished"})
 	query := record.Query{Signal: record.Logs, Processes: []record.ProcessID{p.ID}, Columns: record.Names | record.Attributes}

@@ -5,7 +5,6 @@ import (
 	"regexp"
 	"slices"
 
-	"github.com/steplens/steplens/internal/model"
 	"github.com/steplens/steplens/internal/record"
 )
 
@@ -13,13 +12,13 @@ import (
 var drawnID = regexp.MustCompile(`^[0-9a-f]{12}$`)
 
 // isProfile reports whether a run is one profiler trace, under the id that its import made up.
-func isProfile(run *model.Run) bool {
+func isProfile(run *Run) bool {
 	return len(run.Processes) == 1 && run.Processes[0].Attribute("steplens.run.provisional").True()
 }
 
 // hasDrawnID reports whether a run is one rank under an id that nemo-lens drew.
 // An id that several ranks share was chosen, whatever it looks like.
-func hasDrawnID(run *model.Run) bool {
+func hasDrawnID(run *Run) bool {
 	first := run.Processes[0]
 	for _, p := range run.Processes {
 		if p.Rank != first.Rank || p.Attribute("steplens.run.id").Present() ||
@@ -27,20 +26,20 @@ func hasDrawnID(run *model.Run) bool {
 			return false
 		}
 	}
-	return drawnID.MatchString(run.ID) && first.Rank != model.Unknown
+	return drawnID.MatchString(run.ID) && first.Rank != Unknown
 }
 
 // job is ranks that were alive together.
 type job struct {
-	members []*model.Run
+	members []*Run
 	ranks   map[int]bool
 	life    record.Activity
 }
 
 // ranTogether reports whether two runs had processes alive at one time. The
 // whole lives would not tell, since another job may run between a profiler's cycles.
-func ranTogether(a, b *model.Run) bool {
-	life := func(p *model.Process) (sum record.Activity) {
+func ranTogether(a, b *Run) bool {
+	life := func(p *Process) (sum record.Activity) {
 		for _, activity := range p.Activity {
 			sum.Add(activity)
 		}
@@ -58,16 +57,16 @@ func ranTogether(a, b *model.Run) bool {
 
 // joinRanks merges the runs with ids that nobody chose, if they have one service
 // and world size, distinct ranks and overlapping lives.
-func joinRanks(named []*model.Run) []*model.Run {
+func joinRanks(named []*Run) []*Run {
 	type shape struct {
 		service   string
 		worldSize int
 	}
 	type rank struct {
-		run  *model.Run
+		run  *Run
 		life record.Activity
 	}
-	var result, single, profiles []*model.Run
+	var result, single, profiles []*Run
 	for _, run := range named {
 		switch {
 		case isProfile(run):
@@ -101,7 +100,7 @@ func joinRanks(named []*model.Run) []*model.Run {
 		// Of two jobs that lack this rank, it belongs to the one that began nearer to it: the later.
 		var found *job
 		for _, j := range alive[s] {
-			if !j.ranks[p.Rank] && slices.ContainsFunc(j.members, func(member *model.Run) bool { return ranTogether(member, r.run) }) {
+			if !j.ranks[p.Rank] && slices.ContainsFunc(j.members, func(member *Run) bool { return ranTogether(member, r.run) }) {
 				found = j
 			}
 		}

@@ -13,7 +13,6 @@ import (
 	"time"
 
 	"github.com/steplens/steplens/internal/dialect"
-	"github.com/steplens/steplens/internal/model"
 	"github.com/steplens/steplens/internal/record"
 )
 
@@ -24,23 +23,23 @@ const unnamedService = "unknown_service"
 var ErrNotFound = errors.New("no stored run is named")
 
 // All returns every run of the source, in the order in which they were last active.
-func All(ctx context.Context, source record.Source, d *dialect.Dialect) ([]*model.Run, error) {
-	return collect(ctx, source, d, func(*model.Run) bool { return true })
+func All(ctx context.Context, source record.Source, d *dialect.Dialect) ([]*Run, error) {
+	return collect(ctx, source, d, func(*Run) bool { return true })
 }
 
 // Of returns the runs that have any of the processes, in the same order.
-func Of(ctx context.Context, source record.Source, d *dialect.Dialect, processes map[record.ProcessID]bool) ([]*model.Run, error) {
-	hasOne := func(run *model.Run) bool {
-		return slices.ContainsFunc(run.Processes, func(p *model.Process) bool { return processes[p.ID] })
+func Of(ctx context.Context, source record.Source, d *dialect.Dialect, processes map[record.ProcessID]bool) ([]*Run, error) {
+	hasOne := func(run *Run) bool {
+		return slices.ContainsFunc(run.Processes, func(p *Process) bool { return processes[p.ID] })
 	}
 	found, err := collect(ctx, source, d, hasOne)
-	return slices.DeleteFunc(found, func(run *model.Run) bool { return !hasOne(run) }), err
+	return slices.DeleteFunc(found, func(run *Run) bool { return !hasOne(run) }), err
 }
 
 // Find returns the run with that id or alias.
-func Find(ctx context.Context, source record.Source, d *dialect.Dialect, id string) (*model.Run, error) {
+func Find(ctx context.Context, source record.Source, d *dialect.Dialect, id string) (*Run, error) {
 	// A run that has an id is found without reading the others. The later jobs under an id add to it.
-	found, err := collect(ctx, source, d, func(run *model.Run) bool {
+	found, err := collect(ctx, source, d, func(run *Run) bool {
 		_, given := Describe(run.Processes[0].Process, d)
 		return given != "" && (strings.HasPrefix(id, run.ID) || slices.Contains(run.Aliases, id))
 	})
@@ -57,20 +56,20 @@ func Find(ctx context.Context, source record.Source, d *dialect.Dialect, id stri
 }
 
 // collect makes runs of the groups of processes that are wanted. Only that takes reading their spans.
-func collect(ctx context.Context, source record.Source, d *dialect.Dialect, wanted func(*model.Run) bool) ([]*model.Run, error) {
+func collect(ctx context.Context, source record.Source, d *dialect.Dialect, wanted func(*Run) bool) ([]*Run, error) {
 	now := time.Now()
 	named, byService, err := group(ctx, source, d, now)
 	if err != nil {
 		return nil, err
 	}
-	var all []*model.Run
+	var all []*Run
 	jobs := &splitter{ctx: ctx, source: source, names: &d.Training}
 	for _, run := range named {
 		if wanted(run) {
 			all = append(all, jobs.split(run)...)
 		}
 	}
-	byService, err = joinLinked(ctx, source, slices.DeleteFunc(byService, func(run *model.Run) bool { return !wanted(run) }))
+	byService, err = joinLinked(ctx, source, slices.DeleteFunc(byService, func(run *Run) bool { return !wanted(run) }))
 	if err = cmp.Or(jobs.err, err); err != nil {
 		return nil, err
 	}
@@ -78,16 +77,16 @@ func collect(ctx context.Context, source record.Source, d *dialect.Dialect, want
 	all = append(all, byService...)
 
 	// Runs whose clocks are ahead are all active now, and then their own times decide.
-	order := make(map[*model.Run][]int64, len(all))
+	order := make(map[*Run][]int64, len(all))
 	for _, run := range all {
 		order[run] = []int64{LastActive(run, now), run.Activity(record.Signals[:]...).Last}
 	}
-	slices.SortFunc(all, func(a, b *model.Run) int { return cmp.Or(slices.Compare(order[a], order[b]), cmp.Compare(a.ID, b.ID)) })
+	slices.SortFunc(all, func(a, b *Run) int { return cmp.Or(slices.Compare(order[a], order[b]), cmp.Compare(a.ID, b.ID)) })
 	return all, nil
 }
 
 // WithID returns the one of the runs that has that id or alias, or nil.
-func WithID(runs []*model.Run, id string) *model.Run {
+func WithID(runs []*Run, id string) *Run {
 	for _, run := range runs {
 		if run.ID == id || slices.Contains(run.Aliases, id) || id != "" && run.DatedID == id {
 			return run
@@ -97,12 +96,12 @@ func WithID(runs []*model.Run, id string) *model.Run {
 }
 
 // group returns the runs that have an id, and those named only by their service.
-func group(ctx context.Context, source record.Source, d *dialect.Dialect, now time.Time) (named, byService []*model.Run, err error) {
+func group(ctx context.Context, source record.Source, d *dialect.Dialect, now time.Time) (named, byService []*Run, err error) {
 	type key struct {
 		id        string
 		byService bool
 	}
-	known := map[key]*model.Run{}
+	known := map[key]*Run{}
 	for _, stored := range source.Processes() {
 		p, id := Describe(stored, d)
 		if err := setMisdatedAside(ctx, source, p, now); err != nil {
@@ -114,7 +113,7 @@ func group(ctx context.Context, source record.Source, d *dialect.Dialect, now ti
 		}
 		run := known[k]
 		if run == nil {
-			run = &model.Run{ID: k.id}
+			run = &Run{ID: k.id}
 			if known[k] = run; k.byService {
 				byService = append(byService, run)
 			} else {
@@ -130,7 +129,7 @@ func group(ctx context.Context, source record.Source, d *dialect.Dialect, now ti
 }
 
 // Describe reads a process's resource. The id of its run is empty if it gave none.
-func Describe(stored *record.Process, d *dialect.Dialect) (p *model.Process, runID string) {
+func Describe(stored *record.Process, d *dialect.Dialect) (p *Process, runID string) {
 	attributes := map[string]record.Value{}
 	for key, value := range stored.Attributes() {
 		attributes[key] = value
@@ -149,10 +148,10 @@ func Describe(stored *record.Process, d *dialect.Dialect) (p *model.Process, run
 				return int(n)
 			}
 		}
-		return model.Unknown
+		return Unknown
 	}
 	names := &d.Process
-	return &model.Process{
+	return &Process{
 		Process: stored,
 		Service: text(names.Service), Instance: text(names.Instance), Host: text(names.Host),
 		Rank: number(names.Rank), LocalRank: number(names.LocalRank), WorldSize: number(names.WorldSize), PID: number(names.PID),
@@ -160,7 +159,7 @@ func Describe(stored *record.Process, d *dialect.Dialect) (p *model.Process, run
 }
 
 // distinguish renames a service that is spelled like a chosen id, which never merges with anything.
-func distinguish(named, byService []*model.Run) {
+func distinguish(named, byService []*Run) {
 	taken := map[string]bool{}
 	for _, run := range named {
 		taken[run.ID] = true
@@ -173,15 +172,15 @@ func distinguish(named, byService []*model.Run) {
 }
 
 // merge joins runs. The earliest gives the name, and the others remain aliases.
-func merge(members []*model.Run) *model.Run {
-	start := make(map[*model.Run]int64, len(members))
+func merge(members []*Run) *Run {
+	start := make(map[*Run]int64, len(members))
 	for _, run := range members {
 		start[run] = cmp.Or(run.Activity(record.Signals[:]...).First, math.MaxInt64)
 	}
-	slices.SortFunc(members, func(a, b *model.Run) int {
+	slices.SortFunc(members, func(a, b *Run) int {
 		return cmp.Or(cmp.Compare(start[a], start[b]), cmp.Compare(a.ID, b.ID))
 	})
-	merged := &model.Run{ID: members[0].ID}
+	merged := &Run{ID: members[0].ID}
 	for i, run := range members {
 		if i > 0 {
 			merged.Aliases = append(merged.Aliases, run.ID)
@@ -189,6 +188,6 @@ func merge(members []*model.Run) *model.Run {
 		merged.Aliases = append(merged.Aliases, run.Aliases...)
 		merged.Processes = append(merged.Processes, run.Processes...)
 	}
-	slices.SortFunc(merged.Processes, func(a, b *model.Process) int { return cmp.Compare(a.ID, b.ID) })
+	slices.SortFunc(merged.Processes, func(a, b *Process) int { return cmp.Compare(a.ID, b.ID) })
 	return merged
 }

@@ -1,6 +1,6 @@
 """Hides credentials in free text, such as an exception's message.
 
-internal/secret has the same rules, with their reasons, and testdata/credentials.txt holds both to one result.
+internal/support/secret has the same rules, with their reasons, and testdata/credentials.txt holds both to one result.
 """
 
 from __future__ import annotations

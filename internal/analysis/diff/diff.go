@@ -7,12 +7,12 @@ import (
 
 	"gonum.org/v1/gonum/stat"
 
-	"github.com/steplens/steplens/internal/model"
+	"github.com/steplens/steplens/internal/support/stats"
 )
 
 // Side is one job of one run. It is empty if the run has no such job.
 type Side struct {
-	Series []model.Series
+	Series []stats.Series
 	// Size is the number of its steps, rollouts or requests.
 	Size int64
 }

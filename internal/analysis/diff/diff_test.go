@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/steplens/steplens/internal/analysis/diff"
-	"github.com/steplens/steplens/internal/model"
+	"github.com/steplens/steplens/internal/support/stats"
 )
 
 // noisy returns values around a level, each like the one before by the given correlation.
@@ -33,7 +33,7 @@ type run map[string][]float64
 func compare(before, after run) map[string]diff.Measure {
 	side := func(r run) (s diff.Side) {
 		for name, values := range r {
-			s.Series, s.Size = append(s.Series, model.Series{Name: name, Seconds: values}), max(s.Size, int64(len(values)))
+			s.Series, s.Size = append(s.Series, stats.Series{Name: name, Seconds: values}), max(s.Size, int64(len(values)))
 		}
 		return s
 	}

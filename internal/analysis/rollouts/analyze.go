@@ -8,9 +8,10 @@ package rollouts
 import (
 	"sync"
 
-	"github.com/steplens/steplens/internal/model"
-	table "github.com/steplens/steplens/internal/reduce/rollouts"
-	"github.com/steplens/steplens/internal/words"
+	"github.com/steplens/steplens/internal/analysis/finding"
+	"github.com/steplens/steplens/internal/runs"
+	table "github.com/steplens/steplens/internal/summary/rollouts"
+	"github.com/steplens/steplens/internal/support/words"
 )
 
 // analysis is the state of one call of Analyze.
@@ -27,13 +28,13 @@ type analysis struct {
 	usualCount      int
 
 	report *Report
-	model.Diagnosis
+	finding.Diagnosis
 }
 
 // Analyze reports on a table. The report is nil if the table is nil or has no rollouts.
-func Analyze(t *table.Table) (*Report, model.Diagnosis) {
+func Analyze(t *table.Table) (*Report, finding.Diagnosis) {
 	if t == nil || len(t.Attempts) == 0 {
-		return nil, model.Diagnosis{Hints: emptyHints(t)}
+		return nil, finding.Diagnosis{Hints: emptyHints(t)}
 	}
 	a := &analysis{Table: t, report: &Report{Table: t}}
 	var totals sync.WaitGroup
@@ -72,13 +73,13 @@ func (a *analysis) share(seconds float64) string {
 }
 
 // stepRange collects the first and last of some steps.
-type stepRange struct{ steps *model.Steps }
+type stepRange struct{ steps *runs.Steps }
 
 func (r *stepRange) add(step int32) {
 	switch n := int64(step); {
 	case step == table.Unknown:
 	case r.steps == nil:
-		r.steps = &model.Steps{n, n}
+		r.steps = &runs.Steps{n, n}
 	default:
 		r.steps[0], r.steps[1] = min(r.steps[0], n), max(r.steps[1], n)
 	}

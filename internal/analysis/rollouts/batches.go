@@ -6,8 +6,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/steplens/steplens/internal/parallel"
-	table "github.com/steplens/steplens/internal/reduce/rollouts"
+	table "github.com/steplens/steplens/internal/summary/rollouts"
+	"github.com/steplens/steplens/internal/support/parallel"
 )
 
 // batch is the attempts that were waited for together. A step has one, and

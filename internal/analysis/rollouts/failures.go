@@ -6,9 +6,9 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/steplens/steplens/internal/model"
-	table "github.com/steplens/steplens/internal/reduce/rollouts"
-	"github.com/steplens/steplens/internal/words"
+	"github.com/steplens/steplens/internal/analysis/finding"
+	table "github.com/steplens/steplens/internal/summary/rollouts"
+	"github.com/steplens/steplens/internal/support/words"
 )
 
 const (
@@ -61,7 +61,7 @@ func (a *analysis) findFailures() {
 	}
 }
 
-func (a *analysis) failures(c *cause, ids []string) model.Finding {
+func (a *analysis) failures(c *cause, ids []string) finding.Finding {
 	var steps stepRange
 	seconds, retried, workers := 0.0, 0, map[string]int{}
 	for _, attempt := range c.failed {
@@ -75,8 +75,8 @@ func (a *analysis) failures(c *cause, ids []string) model.Finding {
 	if c.Stage != "" {
 		where = " in " + c.Stage
 	}
-	f := model.Finding{
-		Kind: model.Failures, Stage: c.Stage, Rollouts: ids, Steps: steps.steps,
+	f := finding.Finding{
+		Kind: finding.Failures, Stage: c.Stage, Rollouts: ids, Steps: steps.steps,
 		Summary: fmt.Sprintf("%s%s failed%s for one cause: %q.", words.Count(len(ids), "rollout"), steps.in(), where, c.Example),
 		Evidence: []string{fmt.Sprintf("%s, %s of all, had run for %s in sum.",
 			listRollouts(ids), words.Percent(float64(len(ids))/float64(a.report.Count)), words.Seconds(seconds))},

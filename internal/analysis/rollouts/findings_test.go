@@ -4,9 +4,10 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/steplens/steplens/internal/model"
+	"github.com/steplens/steplens/internal/analysis/finding"
 	"github.com/steplens/steplens/internal/record/recordtest"
-	"github.com/steplens/steplens/internal/sim/rolloutsim"
+	"github.com/steplens/steplens/internal/runs"
+	"github.com/steplens/steplens/internal/testkit/sim/rolloutsim"
 )
 
 // evenStep returns a step in which rollout i of n takes i+1 seconds.
@@ -27,12 +28,12 @@ func TestTailAndGroupsByHand(t *testing.T) {
 	wantJSON(t, r.Groups, `{'count':12,'rollouts':96,'rollout_seconds':4656`, `'mixed_rewards':6,'equal_rewards':{'count':6,'rollouts':48,'rollout_seconds':2136,'output_tokens':106800}`)
 
 	r = analyze(t, job(append(evenStep(1, 99, 0), xtuner(7, 0, 300, 7, 1, "completed", 50, 15000)...)...))
-	r.wantKinds(t, model.LongTail)
+	r.wantKinds(t, finding.LongTail)
 	wantJSON(t, r.Findings, `'cost_seconds':205,'stage':'rollout.worker.generate','rollouts':['7'],'steps':[1,1]`, "The answers are long")
 }
 
 func TestEvaluationIsNoTail(t *testing.T) {
-	r := simulate(t, rolloutsim.Config{Steps: 3, Evaluation: 4, Sigma: 0.3}, model.Filter{})
+	r := simulate(t, rolloutsim.Config{Steps: 3, Evaluation: 4, Sigma: 0.3}, runs.Filter{})
 	r.wantKinds(t)
 	if r.Count != 3*132 || r.Steps != 3 || len(r.ByStep) != 6 || r.ByStep[1].Round != 2 || r.ByStep[1].Count != 4 {
 		t.Errorf("%d rollouts in %d steps: %+v", r.Count, r.Steps, r.ByStep)
@@ -47,7 +48,7 @@ func workers(n, subject int, w rolloutsim.Worker) []rolloutsim.Worker {
 
 // TestCostsAreWhatTheFaultsAdd compares each cost with the same seed's run without the fault.
 func TestCostsAreWhatTheFaultsAdd(t *testing.T) {
-	healthy := simulate(t, rolloutsim.Config{}, model.Filter{})
+	healthy := simulate(t, rolloutsim.Config{}, runs.Filter{})
 	healthy.wantKinds(t)
 	if healthy.Hints != nil {
 		t.Errorf("hints %q", healthy.Hints)
@@ -55,17 +56,17 @@ func TestCostsAreWhatTheFaultsAdd(t *testing.T) {
 	slow := workers(8, 5, rolloutsim.Worker{Slowdown: 3, From: 3})
 	for name, c := range map[string]struct {
 		config rolloutsim.Config
-		kinds  []model.Kind
+		kinds  []finding.Kind
 		json   string
 	}{
-		"worker":         {rolloutsim.Config{Workers: slow}, []model.Kind{model.SlowWorker}, `'worker':'node-1:1005','stage':'rollout.worker.generate','steps':[3,6]`},
-		"worker, skewed": {rolloutsim.Config{Workers: slow, Skew: 60}, []model.Kind{model.SlowWorker}, `'steps':[3,6]`},
-		"judger":         {rolloutsim.Config{FaultFrom: 4, JudgeSeconds: 9}, []model.Kind{model.SlowStage}, `'stage':'judger.run','steps':[4,6]`},
-		"engines":        {rolloutsim.Config{FaultFrom: 2, Slowdown: 2, Unnamed: true, Skew: 3}, []model.Kind{model.SlowStage}, `'stage':'rollout.worker.generate','steps':[2,6]`},
-		"both":           {rolloutsim.Config{Workers: slow, FaultFrom: 5, Slowdown: 2}, []model.Kind{model.SlowWorker, model.SlowStage}, `'steps':[5,6]`},
+		"worker":         {rolloutsim.Config{Workers: slow}, []finding.Kind{finding.SlowWorker}, `'worker':'node-1:1005','stage':'rollout.worker.generate','steps':[3,6]`},
+		"worker, skewed": {rolloutsim.Config{Workers: slow, Skew: 60}, []finding.Kind{finding.SlowWorker}, `'steps':[3,6]`},
+		"judger":         {rolloutsim.Config{FaultFrom: 4, JudgeSeconds: 9}, []finding.Kind{finding.SlowStage}, `'stage':'judger.run','steps':[4,6]`},
+		"engines":        {rolloutsim.Config{FaultFrom: 2, Slowdown: 2, Unnamed: true, Skew: 3}, []finding.Kind{finding.SlowStage}, `'stage':'rollout.worker.generate','steps':[2,6]`},
+		"both":           {rolloutsim.Config{Workers: slow, FaultFrom: 5, Slowdown: 2}, []finding.Kind{finding.SlowWorker, finding.SlowStage}, `'steps':[5,6]`},
 	} {
 		t.Run(name, func(t *testing.T) {
-			r := simulate(t, c.config, model.Filter{})
+			r := simulate(t, c.config, runs.Filter{})
 			r.wantKinds(t, c.kinds...)
 			wantJSON(t, r.Findings, c.json)
 			cost := 0.0
@@ -78,8 +79,8 @@ func TestCostsAreWhatTheFaultsAdd(t *testing.T) {
 }
 
 func TestTailBesideASlowWorkerKeepsItsOwnCost(t *testing.T) {
-	r := simulate(t, rolloutsim.Config{Workers: workers(8, 5, rolloutsim.Worker{Slowdown: 1.6}), FaultFrom: 5, Runaways: 2}, model.Filter{})
-	r.wantKinds(t, model.SlowWorker, model.LongTail)
+	r := simulate(t, rolloutsim.Config{Workers: workers(8, 5, rolloutsim.Worker{Slowdown: 1.6}), FaultFrom: 5, Runaways: 2}, runs.Filter{})
+	r.wantKinds(t, finding.SlowWorker, finding.LongTail)
 	wantJSON(t, r.Findings[1], `'rollouts':['512','513','640','641'],'steps':[5,6]`)
 	wantNear(t, "the tail", r.Findings[1].CostSeconds, r.ByStep[4].Cost+r.ByStep[5].Cost, 1e-9)
 }
@@ -90,44 +91,44 @@ func TestWhatIsNotSlow(t *testing.T) {
 		"a worker with long answers":   {Workers: workers(8, 2, rolloutsim.Worker{Answers: 2}), BatchCost: 1},
 		"a judger that costs under 5%": {FaultFrom: 4, JudgeSeconds: 1},
 	} {
-		t.Run(name, func(t *testing.T) { simulate(t, c, model.Filter{}).wantKinds(t) })
+		t.Run(name, func(t *testing.T) { simulate(t, c, runs.Filter{}).wantKinds(t) })
 	}
-	r := simulate(t, rolloutsim.Config{Workers: workers(4, 2, rolloutsim.Worker{Share: 2}), Routing: rolloutsim.Random, BatchCost: 1}, model.Filter{})
+	r := simulate(t, rolloutsim.Config{Workers: workers(4, 2, rolloutsim.Worker{Share: 2}), Routing: rolloutsim.Random, BatchCost: 1}, runs.Filter{})
 	r.wantKinds(t)
 	r.wantHint(t, "Tokens took longer on node-0:1002")
 }
 
 func TestSlowSessionServerIsNamedByItsInnermostStage(t *testing.T) {
-	r := simulate(t, rolloutsim.Config{Steps: 3, Rollouts: 64, Turns: 4, Workers: workers(4, 1, rolloutsim.Worker{Slowdown: 1.5})}, model.Filter{})
-	r.wantKinds(t, model.SlowWorker)
+	r := simulate(t, rolloutsim.Config{Steps: 3, Rollouts: 64, Turns: 4, Workers: workers(4, 1, rolloutsim.Worker{Slowdown: 1.5})}, runs.Filter{})
+	r.wantKinds(t, finding.SlowWorker)
 	wantJSON(t, r.Findings, `'worker':'node-0:1001','stage':'session_server.read_response'`)
 }
 
 func TestFailuresNeedThreeWithOneCause(t *testing.T) {
 	c := rolloutsim.Config{Steps: 2, Rollouts: 32, FaultFrom: 2, Raising: 2}
-	r := simulate(t, c, model.Filter{})
+	r := simulate(t, c, runs.Filter{})
 	r.wantKinds(t)
 	wantJSON(t, r.Report, `'failed':2}`, `'stage':'judger.run','cause':'no answer for sample # after # s'`, `'a rollout of the group failed':{'count':1,'rollouts':8`)
 	c.Raising = 3
-	r = simulate(t, c, model.Filter{})
-	r.wantKinds(t, model.Failures)
+	r = simulate(t, c, runs.Filter{})
+	r.wantKinds(t, finding.Failures)
 	wantJSON(t, r.Findings, `'stage':'judger.run','rollouts':['32','33','34']`)
 }
 
 func TestStuckNeedsTheRunToGoOn(t *testing.T) {
 	c := rolloutsim.Config{Steps: 4, Rollouts: 32, FaultFrom: 4, Stuck: 2}
-	r := simulate(t, c, model.Filter{})
+	r := simulate(t, c, runs.Filter{})
 	r.wantKinds(t)
 	r.wantHint(t, "step 4 were still running")
 	c.FaultFrom = 1
-	r = simulate(t, c, model.Filter{Steps: &model.Steps{1, 1}})
-	r.wantKinds(t, model.Stuck)
+	r = simulate(t, c, runs.Filter{Steps: &runs.Steps{1, 1}})
+	r.wantKinds(t, finding.Stuck)
 	wantJSON(t, r.Findings, `'rollouts':['0','1']`)
 }
 
 func TestRootWithImpossibleTimesIsNotStuck(t *testing.T) {
 	spans := slices.Concat(evenStep(1, 24, 0), evenStep(2, 24, 100))
-	analyze(t, job(spans[1:]...)).wantKinds(t, model.Stuck)
+	analyze(t, job(spans[1:]...)).wantKinds(t, finding.Stuck)
 	spans[0].Start, spans[0].End = spans[0].End, spans[0].Start
 	analyze(t, job(spans...)).wantKinds(t)
 }
@@ -145,11 +146,11 @@ func TestGapInAGroupIsHintedAt(t *testing.T) {
 }
 
 func TestHugeRunsAreCutAndSaySo(t *testing.T) {
-	r := simulate(t, rolloutsim.Config{Steps: 210, Rollouts: 8}, model.Filter{})
+	r := simulate(t, rolloutsim.Config{Steps: 210, Rollouts: 8}, runs.Filter{})
 	if len(r.ByStep) != 200 || r.ByStepCut != 10 || len(r.Series[0].Seconds) != 210 {
 		t.Errorf("%d steps, %d cut, series %s of %d", len(r.ByStep), r.ByStepCut, r.Series[0].Name, len(r.Series[0].Seconds))
 	}
-	r = simulate(t, rolloutsim.Config{Steps: 1, Rollouts: 300}, model.Filter{})
+	r = simulate(t, rolloutsim.Config{Steps: 1, Rollouts: 300}, runs.Filter{})
 	if len(r.Latest) != 256 || r.LatestCut != 44 || len(r.list) != 300 {
 		t.Errorf("%d latest, %d cut, %d listed", len(r.Latest), r.LatestCut, len(r.list))
 	}

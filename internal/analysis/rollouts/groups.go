@@ -5,9 +5,9 @@ import (
 	"math"
 	"slices"
 
-	"github.com/steplens/steplens/internal/parallel"
-	table "github.com/steplens/steplens/internal/reduce/rollouts"
-	"github.com/steplens/steplens/internal/words"
+	table "github.com/steplens/steplens/internal/summary/rollouts"
+	"github.com/steplens/steplens/internal/support/parallel"
+	"github.com/steplens/steplens/internal/support/words"
 )
 
 // groupKey tells a batch's groups apart. A group is of the batch in which its rollouts first began.

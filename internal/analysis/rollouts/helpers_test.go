@@ -11,14 +11,14 @@ import (
 
 	"go.uber.org/goleak"
 
+	"github.com/steplens/steplens/internal/analysis/finding"
 	"github.com/steplens/steplens/internal/analysis/rollouts"
 	"github.com/steplens/steplens/internal/dialect"
-	"github.com/steplens/steplens/internal/model"
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/record/recordtest"
-	reduce "github.com/steplens/steplens/internal/reduce/rollouts"
 	"github.com/steplens/steplens/internal/runs"
-	"github.com/steplens/steplens/internal/sim/rolloutsim"
+	reduce "github.com/steplens/steplens/internal/summary/rollouts"
+	"github.com/steplens/steplens/internal/testkit/sim/rolloutsim"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -28,11 +28,11 @@ type attrs = recordtest.Attributes
 // result is all that is said of one run.
 type result struct {
 	*rollouts.Report
-	model.Diagnosis
+	finding.Diagnosis
 	list []rollouts.Rollout
 }
 
-func analyzeStore(t *testing.T, store *recordtest.Store, filter model.Filter) result {
+func analyzeStore(t *testing.T, store *recordtest.Store, filter runs.Filter) result {
 	t.Helper()
 	all, err := runs.All(t.Context(), store, dialect.Builtin())
 	if err != nil || len(all) != 1 {
@@ -52,10 +52,10 @@ func analyzeStore(t *testing.T, store *recordtest.Store, filter model.Filter) re
 
 func analyze(t *testing.T, requests ...record.Request) result {
 	t.Helper()
-	return analyzeStore(t, recordtest.Load(requests...), model.Filter{})
+	return analyzeStore(t, recordtest.Load(requests...), runs.Filter{})
 }
 
-func simulate(t *testing.T, c rolloutsim.Config, filter model.Filter) result {
+func simulate(t *testing.T, c rolloutsim.Config, filter runs.Filter) result {
 	t.Helper()
 	store := &recordtest.Store{}
 	if err := rolloutsim.Run(t.Context(), c, store); err != nil {
@@ -116,9 +116,9 @@ func wantJSON(t *testing.T, value any, pieces ...string) {
 	}
 }
 
-func (r result) wantKinds(t *testing.T, want ...model.Kind) {
+func (r result) wantKinds(t *testing.T, want ...finding.Kind) {
 	t.Helper()
-	var got []model.Kind
+	var got []finding.Kind
 	for _, f := range r.Findings {
 		got = append(got, f.Kind)
 		if f.Summary == "" || len(f.Evidence) == 0 || f.Advice == "" {

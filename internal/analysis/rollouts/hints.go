@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"slices"
 
-	table "github.com/steplens/steplens/internal/reduce/rollouts"
-	"github.com/steplens/steplens/internal/words"
+	table "github.com/steplens/steplens/internal/summary/rollouts"
+	"github.com/steplens/steplens/internal/support/words"
 )
 
 func (a *analysis) hint(format string, args ...any) {

@@ -6,9 +6,9 @@ import (
 	"math"
 	"slices"
 
-	"github.com/steplens/steplens/internal/model"
-	table "github.com/steplens/steplens/internal/reduce/rollouts"
-	"github.com/steplens/steplens/internal/words"
+	"github.com/steplens/steplens/internal/runs"
+	table "github.com/steplens/steplens/internal/summary/rollouts"
+	"github.com/steplens/steplens/internal/support/words"
 )
 
 // List yields the table's rollouts, by step and then in the order in which they
@@ -50,7 +50,7 @@ func Describe(t *table.Table, attempts []*table.Attempt) Rollout {
 	last := attempts[len(attempts)-1]
 	r := Rollout{
 		ID: t.Text(last.ID), Status: last.Status, Step: known(int64(last.Step)), Group: t.Text(last.Group), Task: last.Task, Batch: last.Batch,
-		Start: model.Instant(attempts[0].Start), InputTokens: known(int64(last.InputTokens)), FinishReason: last.FinishReason,
+		Start: runs.Instant(attempts[0].Start), InputTokens: known(int64(last.InputTokens)), FinishReason: last.FinishReason,
 		FilterDecision: last.FilterDecision, FilterReason: last.FilterReason, DropReason: last.DropReason,
 		Error: last.Error, ErrorStage: last.ErrorStage, OpenStage: last.OpenStage, Path: []Visit{},
 	}

@@ -4,10 +4,10 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/steplens/steplens/internal/model"
-	table "github.com/steplens/steplens/internal/reduce/rollouts"
-	"github.com/steplens/steplens/internal/stats"
-	"github.com/steplens/steplens/internal/words"
+	"github.com/steplens/steplens/internal/analysis/finding"
+	table "github.com/steplens/steplens/internal/summary/rollouts"
+	"github.com/steplens/steplens/internal/support/stats"
+	"github.com/steplens/steplens/internal/support/words"
 )
 
 const (
@@ -64,7 +64,7 @@ func (a *analysis) findLongTail(repairs []*repair) {
 	}
 
 	stage, share := a.heaviestStage(late)
-	f := model.Finding{Kind: model.LongTail, CostSeconds: cost, Rollouts: a.ids(late), Stage: a.Stages[stage].Name, Steps: steps.steps}
+	f := finding.Finding{Kind: finding.LongTail, CostSeconds: cost, Rollouts: a.ids(late), Stage: a.Stages[stage].Name, Steps: steps.steps}
 	f.Summary = fmt.Sprintf("%s%s ran on long after the rest, which cost %s.", words.Count(len(f.Rollouts), "rollout"), steps.in(), a.share(cost))
 	f.Evidence = []string{
 		fmt.Sprintf("%s took %s, though 95%% of its rollouts had ended after %s.", worst.title(), words.Seconds(worst.seconds()), words.Seconds(by(worst.ends, 95))),

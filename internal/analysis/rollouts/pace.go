@@ -5,7 +5,7 @@ import (
 	"math"
 	"slices"
 
-	"github.com/steplens/steplens/internal/stats"
+	"github.com/steplens/steplens/internal/support/stats"
 )
 
 // A token takes longer in a fuller batch, and with longer sequences to read; a

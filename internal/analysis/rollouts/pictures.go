@@ -1,7 +1,7 @@
 package rollouts
 
 import (
-	table "github.com/steplens/steplens/internal/reduce/rollouts"
+	table "github.com/steplens/steplens/internal/summary/rollouts"
 )
 
 // Batch is the attempts that one step waited for, as Analyze groups them, for drawing.

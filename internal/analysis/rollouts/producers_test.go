@@ -7,10 +7,11 @@ import (
 	"testing"
 	"time"
 
-	"github.com/steplens/steplens/internal/model"
+	"github.com/steplens/steplens/internal/analysis/finding"
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/record/recordtest"
-	"github.com/steplens/steplens/internal/sim/rolloutsim"
+	"github.com/steplens/steplens/internal/runs"
+	"github.com/steplens/steplens/internal/testkit/sim/rolloutsim"
 )
 
 func TestResumedRolloutIsOneAndEvaluationIsAnother(t *testing.T) {
@@ -20,13 +21,13 @@ func TestResumedRolloutIsOneAndEvaluationIsAnother(t *testing.T) {
 		xtuner(3, 20, 24, 0, 2, "completed", 50, 700),
 		xtuner(4, 30, 32, 0, 2, "completed", 50, 100), // the same prompt, after it had finished
 	)...))
-	r := analyzeStore(t, store, model.Filter{})
+	r := analyzeStore(t, store, runs.Filter{})
 	wantJSON(t, r.Report, `'count':3,'status':{'completed':3},'resumed':1`, `'seconds_per_token':{'count':4,'mean':0.02,`)
 	wantJSON(t, r.list[1], `'step':2`, `'attempts':2`, `'seconds':14`, `'output_tokens':700`)
 
-	wantJSON(t, analyzeStore(t, store, model.Filter{Steps: &model.Steps{1, 1}}).Status, `{'aborted':1,'completed':1}`)
-	wantJSON(t, analyzeStore(t, store, model.Filter{LatestStep: true}).list[0], `'seconds':4`, `'output_tokens':200`)
-	wantJSON(t, analyzeStore(t, store, model.Filter{Since: recordtest.Epoch.Add(25 * time.Second)}).Report, `{'count':1,`)
+	wantJSON(t, analyzeStore(t, store, runs.Filter{Steps: &runs.Steps{1, 1}}).Status, `{'aborted':1,'completed':1}`)
+	wantJSON(t, analyzeStore(t, store, runs.Filter{LatestStep: true}).list[0], `'seconds':4`, `'output_tokens':200`)
+	wantJSON(t, analyzeStore(t, store, runs.Filter{Since: recordtest.Epoch.Add(25 * time.Second)}).Report, `{'count':1,`)
 }
 
 func TestTasksThatShareAnIDAreTwo(t *testing.T) {
@@ -63,11 +64,11 @@ func TestVerdictsWithoutTheirRolloutsAreNeitherTailNorStuck(t *testing.T) {
 
 func TestAgentsWithoutContextGiveTheSameFigures(t *testing.T) {
 	c := rolloutsim.Config{Steps: 3, Rollouts: 32, Turns: 4, Evaluation: 16, FaultFrom: 1, Stuck: 1}
-	with := simulate(t, c, model.Filter{})
+	with := simulate(t, c, runs.Filter{})
 	c.NoContext = true
-	without := simulate(t, c, model.Filter{})
+	without := simulate(t, c, runs.Filter{})
 	for _, r := range []result{with, without} {
-		r.wantKinds(t, model.Stuck)
+		r.wantKinds(t, finding.Stuck)
 		wantJSON(t, r.Report, `'count':144,'status':{'completed':143,'running':1}`)
 		wantJSON(t, r.Findings, `'rollouts':['0'],'steps':[1,1]`)
 	}
@@ -175,7 +176,7 @@ func TestOpenSpansShowWhereARolloutIsStuck(t *testing.T) {
 			open(1, 1, "", "rollout", 0, 10*time.Second, root("done")),
 			open(2, 1, "", "rollout", 0, 10*time.Second, root("hung")), open(2, 1, "", "rollout", 0, 99*time.Second, root("hung")),
 			open(2, 2, "0000000000000001", "tool", time.Second, 99*time.Second, ours("id", "hung"))))
-	r.wantKinds(t, model.Stuck)
+	r.wantKinds(t, finding.Stuck)
 	wantJSON(t, r.Findings, `'stage':'tool','rollouts':['hung']`)
 	wantJSON(t, r.Report, `'status':{'completed':2,'running':1},'stages':{'rollout':{'count':2,`)
 }

@@ -3,8 +3,8 @@ package rollouts
 import (
 	"time"
 
-	"github.com/steplens/steplens/internal/model"
-	table "github.com/steplens/steplens/internal/reduce/rollouts"
+	table "github.com/steplens/steplens/internal/summary/rollouts"
+	"github.com/steplens/steplens/internal/support/stats"
 )
 
 // Report is the rollouts section of a run's report. Lengths of time are seconds.
@@ -15,25 +15,25 @@ type Report struct {
 	// Resumed counts the rollouts that took more than one attempt.
 	Resumed int `json:"resumed,omitempty"`
 	// Stages describes each stage's spans, with the time nested in them.
-	Stages map[string]*model.Dist `json:"stages"`
+	Stages map[string]*stats.Dist `json:"stages"`
 	// SelfSeconds sums each stage's time less that of the stages within it.
 	SelfSeconds map[string]float64 `json:"self_seconds"`
 	// StageOrder lists the stages roughly as a rollout passes through them.
 	StageOrder []string `json:"stage_order"`
 
-	InputTokens     *model.Dist    `json:"input_tokens,omitempty"`
-	OutputTokens    *model.Dist    `json:"output_tokens,omitempty"`
-	SecondsPerToken *model.Dist    `json:"seconds_per_token,omitempty"`
+	InputTokens     *stats.Dist    `json:"input_tokens,omitempty"`
+	OutputTokens    *stats.Dist    `json:"output_tokens,omitempty"`
+	SecondsPerToken *stats.Dist    `json:"seconds_per_token,omitempty"`
 	FinishReasons   map[string]int `json:"finish_reasons,omitempty"`
 	MeanReward      *float64       `json:"mean_reward,omitempty"`
 	// Staleness is the steps by which the weights that generated lagged the step that waited.
-	Staleness *model.Dist `json:"staleness,omitempty"`
+	Staleness *stats.Dist `json:"staleness,omitempty"`
 	// Errors are the commonest causes, the commonest first.
 	Errors []Error `json:"errors,omitempty"`
 
 	// Steps counts the distinct steps, and StepSeconds describes those that finished.
 	Steps       int         `json:"steps,omitempty"`
-	StepSeconds *model.Dist `json:"step_seconds,omitempty"`
+	StepSeconds *stats.Dist `json:"step_seconds,omitempty"`
 	// Tail is summed over the steps that finished.
 	Tail *Tail `json:"tail,omitempty"`
 	// ByStep has the latest steps, in order, and ByStepCut counts the earlier ones that it leaves out.
@@ -50,7 +50,7 @@ type Report struct {
 	Latest    []Rollout `json:"latest"`
 	LatestCut int       `json:"latest_cut,omitempty"`
 
-	Series []model.Series `json:"-"`
+	Series []stats.Series `json:"-"`
 	// Table is what the report was made from, for drawing.
 	Table *table.Table `json:"-"`
 }
@@ -143,14 +143,14 @@ type Agents struct {
 	InferredToolSeconds *Total `json:"inferred_tool_seconds,omitempty"`
 	SandboxSeconds      *Total `json:"sandbox_seconds,omitempty"`
 	// Tools describes the calls of each named tool.
-	Tools map[string]*model.Dist `json:"tools,omitempty"`
+	Tools map[string]*stats.Dist `json:"tools,omitempty"`
 	// InferredTools describes the gaps after the turns in which the model called each tool.
-	InferredTools map[string]*model.Dist `json:"inferred_tools,omitempty"`
+	InferredTools map[string]*stats.Dist `json:"inferred_tools,omitempty"`
 }
 
 // Total is a distribution with its sum.
 type Total struct {
-	*model.Dist
+	*stats.Dist
 	Sum float64 `json:"sum"`
 }
 

@@ -4,9 +4,8 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/steplens/steplens/internal/model"
-	table "github.com/steplens/steplens/internal/reduce/rollouts"
-	"github.com/steplens/steplens/internal/stats"
+	table "github.com/steplens/steplens/internal/summary/rollouts"
+	"github.com/steplens/steplens/internal/support/stats"
 )
 
 const (
@@ -17,7 +16,7 @@ const (
 )
 
 // series returns the measures by which two runs are compared.
-func (a *analysis) series() []model.Series {
+func (a *analysis) series() []stats.Series {
 	var lengths, perToken []float64
 	self := make([][]float64, len(a.Stages))
 	stride, passed := 1+len(a.Attempts)/seriesAttempts, 0
@@ -40,11 +39,11 @@ func (a *analysis) series() []model.Series {
 			}
 		}
 	}
-	var stages []model.Series
+	var stages []stats.Series
 	for stage, values := range self {
-		stages = append(stages, model.Series{Name: "stage " + a.Stages[stage].Name, Seconds: stats.BlockMeans(values, seriesPoints)})
+		stages = append(stages, stats.Series{Name: "stage " + a.Stages[stage].Name, Seconds: stats.BlockMeans(values, seriesPoints)})
 	}
-	slices.SortFunc(stages, func(x, y model.Series) int { return cmp.Compare(x.Name, y.Name) })
-	all := append([]model.Series{{Name: "step", Seconds: stats.BlockMeans(lengths, seriesPoints)}, {Name: "per token", Seconds: stats.BlockMeans(perToken, seriesPoints)}}, stages...)
-	return slices.DeleteFunc(all, func(s model.Series) bool { return len(s.Seconds) == 0 })
+	slices.SortFunc(stages, func(x, y stats.Series) int { return cmp.Compare(x.Name, y.Name) })
+	all := append([]stats.Series{{Name: "step", Seconds: stats.BlockMeans(lengths, seriesPoints)}, {Name: "per token", Seconds: stats.BlockMeans(perToken, seriesPoints)}}, stages...)
+	return slices.DeleteFunc(all, func(s stats.Series) bool { return len(s.Seconds) == 0 })
 }

@@ -4,9 +4,9 @@ import (
 	"math"
 	"slices"
 
-	"github.com/steplens/steplens/internal/parallel"
-	table "github.com/steplens/steplens/internal/reduce/rollouts"
-	"github.com/steplens/steplens/internal/stats"
+	table "github.com/steplens/steplens/internal/summary/rollouts"
+	"github.com/steplens/steplens/internal/support/parallel"
+	"github.com/steplens/steplens/internal/support/stats"
 )
 
 // call is one generation. It counts towards its worker's load even if its tokens are unknown.

@@ -6,11 +6,11 @@ import (
 	"math"
 	"slices"
 
-	"github.com/steplens/steplens/internal/model"
-	"github.com/steplens/steplens/internal/parallel"
-	table "github.com/steplens/steplens/internal/reduce/rollouts"
-	"github.com/steplens/steplens/internal/stats"
-	"github.com/steplens/steplens/internal/words"
+	"github.com/steplens/steplens/internal/analysis/finding"
+	table "github.com/steplens/steplens/internal/summary/rollouts"
+	"github.com/steplens/steplens/internal/support/parallel"
+	"github.com/steplens/steplens/internal/support/stats"
+	"github.com/steplens/steplens/internal/support/words"
 )
 
 const (
@@ -182,8 +182,8 @@ func (a *analysis) slowStage(stage uint16, steps []stageStep) *repair {
 	if before > 0 {
 		slower = words.Times(ratio) + " as slow as"
 	}
-	r.finding = model.Finding{
-		Kind: model.SlowStage, Stage: name, Steps: late.steps, Advice: advice,
+	r.finding = finding.Finding{
+		Kind: finding.SlowStage, Stage: name, Steps: late.steps, Advice: advice,
 		Summary: fmt.Sprintf("Stage %s was %s before%s", name, slower, late.in()),
 		Evidence: []string{fmt.Sprintf("Its median self time was %s%s%s, and %s%s%s.",
 			words.Seconds(before), unit, cmp.Or(early.in(), " at first"), words.Seconds(after), unit, cmp.Or(late.in(), " later"))},

@@ -6,10 +6,10 @@ import (
 	"math"
 	"slices"
 
-	"github.com/steplens/steplens/internal/model"
-	"github.com/steplens/steplens/internal/parallel"
-	table "github.com/steplens/steplens/internal/reduce/rollouts"
-	"github.com/steplens/steplens/internal/words"
+	"github.com/steplens/steplens/internal/analysis/finding"
+	table "github.com/steplens/steplens/internal/summary/rollouts"
+	"github.com/steplens/steplens/internal/support/parallel"
+	"github.com/steplens/steplens/internal/support/words"
 )
 
 // The thresholds are logarithms of ratios of the time per token.
@@ -184,8 +184,8 @@ func (t *workerTest) accuse(slow []*shift) *repair {
 		return medianOf(calls, func(c *call) (float64, bool) { return value(c), true })
 	}
 	tokens, load := func(c *call) float64 { return float64(c.Output) }, func(c *call) float64 { return c.load }
-	r.finding = model.Finding{
-		Kind: model.SlowWorker, Worker: worker.Name, Stage: t.slowestStage(slow, r), Steps: steps.steps,
+	r.finding = finding.Finding{
+		Kind: finding.SlowWorker, Worker: worker.Name, Stage: t.slowestStage(slow, r), Steps: steps.steps,
 		Summary: fmt.Sprintf("Worker %s took %s as long for a token as its peers%s", name, words.Times(math.Exp(excess)), steps.in()),
 		Evidence: []string{
 			fmt.Sprintf("It was slow in %s, with a median of %s a token; its %s took %s.", words.Count(len(slow), "step"),

@@ -4,9 +4,10 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/steplens/steplens/internal/model"
-	"github.com/steplens/steplens/internal/parallel"
-	table "github.com/steplens/steplens/internal/reduce/rollouts"
+	"github.com/steplens/steplens/internal/runs"
+	table "github.com/steplens/steplens/internal/summary/rollouts"
+	"github.com/steplens/steplens/internal/support/parallel"
+	"github.com/steplens/steplens/internal/support/stats"
 )
 
 // These keep the JSON of the largest run to about a megabyte.
@@ -31,7 +32,7 @@ func tailOf(b *batch) *Tail {
 
 func (a *analysis) describeSteps() {
 	r := a.report
-	var lengths model.Sample
+	var lengths stats.Sample
 	var sum Tail
 	for _, b := range a.compared {
 		t := tailOf(b)
@@ -67,7 +68,7 @@ func (a *analysis) describeSteps() {
 
 func (a *analysis) describeStep(b *batch) Step {
 	s := Step{
-		Step: known(int64(b.step)), Start: model.Instant(b.start), Open: b.open,
+		Step: known(int64(b.step)), Start: runs.Instant(b.start), Open: b.open,
 		Count: len(b.entries), Status: map[string]int{}, Tail: tailOf(b),
 	}
 	if b.round > 0 {

@@ -6,9 +6,9 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/steplens/steplens/internal/model"
-	table "github.com/steplens/steplens/internal/reduce/rollouts"
-	"github.com/steplens/steplens/internal/words"
+	"github.com/steplens/steplens/internal/analysis/finding"
+	table "github.com/steplens/steplens/internal/summary/rollouts"
+	"github.com/steplens/steplens/internal/support/words"
 )
 
 // stuckFactor times the longest finished rollout is how long one may be silent while the run goes on.
@@ -43,7 +43,7 @@ func (a *analysis) findStuck() {
 	if len(stuck) == 0 {
 		return
 	}
-	f := model.Finding{Kind: model.Stuck, Rollouts: a.ids(stuck), Steps: steps.steps, Stage: commonest(open)}
+	f := finding.Finding{Kind: finding.Stuck, Rollouts: a.ids(stuck), Steps: steps.steps, Stage: commonest(open)}
 	f.Summary = fmt.Sprintf("%s%s began and never ended, while the run went on.", words.Count(len(f.Rollouts), "rollout"), steps.in())
 	f.Evidence = []string{fmt.Sprintf("%s made no progress for %s or more; the longest finished rollout took %s.",
 		listRollouts(f.Rollouts), words.Seconds(float64(a.End-latest)/1e9), words.Seconds(float64(a.Longest)/1e9))}

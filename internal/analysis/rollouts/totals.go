@@ -5,8 +5,8 @@ import (
 	"math"
 	"slices"
 
-	"github.com/steplens/steplens/internal/model"
-	table "github.com/steplens/steplens/internal/reduce/rollouts"
+	table "github.com/steplens/steplens/internal/summary/rollouts"
+	"github.com/steplens/steplens/internal/support/stats"
 )
 
 // mean averages the rewards that are known.
@@ -39,8 +39,8 @@ func bounded[T any](counts map[string]T, label string) string {
 // describeTotals fills in the parts of the report that need no steps.
 func (a *analysis) describeTotals() {
 	r := a.report
-	var input, output, perToken, staleness model.Sample
-	for _, sample := range []*model.Sample{&input, &output, &perToken} {
+	var input, output, perToken, staleness stats.Sample
+	for _, sample := range []*stats.Sample{&input, &output, &perToken} {
 		sample.Grow(len(a.Attempts))
 	}
 	var reward mean
@@ -90,7 +90,7 @@ func (a *analysis) describeTotals() {
 		r.Agents = agents.describe(a.Table)
 	}
 
-	r.Stages, r.SelfSeconds = map[string]*model.Dist{}, map[string]float64{}
+	r.Stages, r.SelfSeconds = map[string]*stats.Dist{}, map[string]float64{}
 	positions := map[string]float64{}
 	for i, stage := range a.Stages {
 		if stage.Seconds != nil {
@@ -127,7 +127,7 @@ func stalenessOf(step, modelStep int32) *int64 {
 
 // agentSamples collects the figures of Agents.
 type agentSamples struct {
-	turns, model, tool, gap, sandbox model.Sample
+	turns, model, tool, gap, sandbox stats.Sample
 }
 
 // isAgentic reports whether an attempt has more to it than one call to the model.
@@ -136,7 +136,7 @@ func isAgentic(attempt *table.Attempt) bool {
 }
 
 func (s *agentSamples) add(attempt *table.Attempt) {
-	addKnown := func(into *model.Sample, value float32) {
+	addKnown := func(into *stats.Sample, value float32) {
 		if value > 0 {
 			into.Add(float64(value))
 		}
@@ -149,7 +149,7 @@ func (s *agentSamples) add(attempt *table.Attempt) {
 }
 
 func (s *agentSamples) describe(t *table.Table) *Agents {
-	total := func(sample *model.Sample) *Total {
+	total := func(sample *stats.Sample) *Total {
 		if sample.Count() == 0 {
 			return nil
 		}

@@ -3,16 +3,16 @@ package rollouts
 import (
 	"fmt"
 
-	"github.com/steplens/steplens/internal/model"
-	table "github.com/steplens/steplens/internal/reduce/rollouts"
-	"github.com/steplens/steplens/internal/words"
+	"github.com/steplens/steplens/internal/analysis/finding"
+	table "github.com/steplens/steplens/internal/summary/rollouts"
+	"github.com/steplens/steplens/internal/support/words"
 )
 
 // repair is a finding whose cost is a what-if: some spans are shortened, their
 // rollouts end sooner by as much, and the cost is the fall in the steps' lengths.
 type repair struct {
 	// finding's Summary lacks its cost, which charge adds.
-	finding model.Finding
+	finding finding.Finding
 	// ratios has, for each batch that the repair touches, how many times too long the spans were.
 	ratios map[*batch]float64
 	// seconds returns the time of an attempt that the ratio applies to.
@@ -46,7 +46,7 @@ func (p *repairer) end(e entry) float64 {
 	saved, byWorkers := 0.0, 0.0
 	for i, r := range p.repairs {
 		seconds := r.seconds(p.attempt(e))
-		if r.finding.Kind == model.SlowWorker {
+		if r.finding.Kind == finding.SlowWorker {
 			byWorkers += seconds * p.shares[i]
 		} else if r.generation {
 			seconds = max(seconds-byWorkers, 0)

@@ -6,8 +6,10 @@ import (
 	"slices"
 	"time"
 
-	"github.com/steplens/steplens/internal/model"
-	"github.com/steplens/steplens/internal/words"
+	"github.com/steplens/steplens/internal/analysis/finding"
+	"github.com/steplens/steplens/internal/runs"
+	"github.com/steplens/steplens/internal/support/stats"
+	"github.com/steplens/steplens/internal/support/words"
 )
 
 // A test says of one request whether it shows a symptom, and whether that can be known.
@@ -120,8 +122,8 @@ func periodsOf(all []episode) []period {
 	return periods
 }
 
-func windowOf(periods []period) *model.Window {
-	return &model.Window{model.Instant(periods[0].first), model.Instant(periods[len(periods)-1].last)}
+func windowOf(periods []period) *finding.Window {
+	return &finding.Window{runs.Instant(periods[0].first), runs.Instant(periods[len(periods)-1].last)}
 }
 
 // when says the time of some periods: "for 26 s from 14:00:51 UTC", or "in 3 periods between ...".
@@ -153,7 +155,7 @@ func within(periods []period, arrival int64) bool {
 }
 
 // median is zero for an empty sample.
-func median(s *model.Sample) float64 {
+func median(s *stats.Sample) float64 {
 	if d := s.Dist(); d != nil {
 		return d.P50
 	}

@@ -6,9 +6,9 @@ import (
 	"math"
 	"slices"
 
-	"github.com/steplens/steplens/internal/model"
-	"github.com/steplens/steplens/internal/reduce/requests"
-	"github.com/steplens/steplens/internal/words"
+	"github.com/steplens/steplens/internal/analysis/finding"
+	"github.com/steplens/steplens/internal/summary/requests"
+	"github.com/steplens/steplens/internal/support/words"
 )
 
 var tenInAHundred = rule{10, 100}
@@ -26,7 +26,7 @@ const (
 
 // findErrors gives a finding for each cause with which 10 of 100 consecutive
 // requests failed, in the run or on one replica.
-func findErrors(t *requests.Table, stations []station, c *counts) model.Diagnosis {
+func findErrors(t *requests.Table, stations []station, c *counts) finding.Diagnosis {
 	// A replica's failure that a gateway retried elsewhere is in no request.
 	failures := slices.Clone(c.errors)
 	onStation := make([]map[requests.Label]int, len(stations))
@@ -41,7 +41,7 @@ func findErrors(t *requests.Table, stations []station, c *counts) model.Diagnosi
 			failures[cause] = max(failures[cause], int64(n))
 		}
 	}
-	var d model.Diagnosis
+	var d finding.Diagnosis
 	for rank, cause := range commonest(failures, t.Errors) {
 		if rank == mostCauses || failures[cause] < int64(tenInAHundred.atLeast) {
 			break
@@ -104,9 +104,9 @@ func mainReplica(all []episode, failed test) (main requests.Label, alone bool) {
 	return main, total > 0 && float64(byReplica[main]) >= nearlyAll*float64(total)
 }
 
-func errorsFinding(t *requests.Table, cause requests.Label, all []episode, failed test, total int64) model.Finding {
+func errorsFinding(t *requests.Table, cause requests.Label, all []episode, failed test, total int64) finding.Finding {
 	periods := periodsOf(all)
-	f := model.Finding{Kind: model.Errors, Window: windowOf(periods)}
+	f := finding.Finding{Kind: finding.Errors, Window: windowOf(periods)}
 	affected, judged := 0, 0
 	for _, e := range all {
 		affected, judged = affected+e.affected, judged+e.judged

@@ -6,9 +6,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/steplens/steplens/internal/parallel"
 	"github.com/steplens/steplens/internal/record"
-	"github.com/steplens/steplens/internal/reduce/requests"
+	"github.com/steplens/steplens/internal/summary/requests"
+	"github.com/steplens/steplens/internal/support/parallel"
 )
 
 type request = requests.Request

@@ -8,7 +8,7 @@ import (
 	"gonum.org/v1/gonum/mat"
 	"gonum.org/v1/gonum/stat"
 
-	"github.com/steplens/steplens/internal/stats"
+	"github.com/steplens/steplens/internal/support/stats"
 )
 
 // points are one replica's observations in order of arrival: the logarithm of

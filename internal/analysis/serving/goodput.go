@@ -3,7 +3,7 @@ package serving
 import (
 	"time"
 
-	"github.com/steplens/steplens/internal/reduce/requests"
+	"github.com/steplens/steplens/internal/summary/requests"
 )
 
 // Goodput counts the requests that met every objective. A failed request meets none.

@@ -3,8 +3,8 @@ package serving
 import (
 	"fmt"
 
-	"github.com/steplens/steplens/internal/reduce/requests"
-	"github.com/steplens/steplens/internal/words"
+	"github.com/steplens/steplens/internal/summary/requests"
+	"github.com/steplens/steplens/internal/support/words"
 )
 
 // hints says what the spans leave unsaid and what was left out, with the setting that helps.

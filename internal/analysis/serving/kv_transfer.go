@@ -3,9 +3,10 @@ package serving
 import (
 	"fmt"
 
-	"github.com/steplens/steplens/internal/model"
-	"github.com/steplens/steplens/internal/reduce/requests"
-	"github.com/steplens/steplens/internal/words"
+	"github.com/steplens/steplens/internal/analysis/finding"
+	"github.com/steplens/steplens/internal/summary/requests"
+	"github.com/steplens/steplens/internal/support/stats"
+	"github.com/steplens/steplens/internal/support/words"
 )
 
 // largeShare of the time to first token is more than a working link takes, which is about a tenth.
@@ -19,9 +20,9 @@ const largeShare = 0.3
 // A decode leg that could not be joined lacks its prefill, which would make
 // any transfer look large. It is given the prefill servers' median time, and is
 // not judged if they did not export.
-func findSlowTransfer(t *requests.Table, stations []station, r *Report) model.Diagnosis {
+func findSlowTransfer(t *requests.Table, stations []station, r *Report) finding.Diagnosis {
 	if r.KVTransfer == nil {
-		return model.Diagnosis{}
+		return finding.Diagnosis{}
 	}
 	prefill, prefillKnown := typicalPrefill(r)
 	split := func(row *request) (transfer, firstToken float32, known bool) {
@@ -53,11 +54,11 @@ func findSlowTransfer(t *requests.Table, stations []station, r *Report) model.Di
 		all = ofReplicas
 	}
 	if len(all) == 0 {
-		return model.Diagnosis{}
+		return finding.Diagnosis{}
 	}
 
 	periods := periodsOf(all)
-	var transfers, shares, firstTokens, usual, usualShares model.Sample
+	var transfers, shares, firstTokens, usual, usualShares stats.Sample
 	eachAffected(all, large, func(row *request) {
 		transfer, firstToken, _ := split(row)
 		transfers.Add(float64(transfer))
@@ -70,7 +71,7 @@ func findSlowTransfer(t *requests.Table, stations []station, r *Report) model.Di
 			usualShares.Add(float64(transfer / firstToken))
 		}
 	}
-	f := model.Finding{Kind: model.KVTransfer, Window: windowOf(periods), CostSeconds: transfers.Sum()}
+	f := finding.Finding{Kind: finding.KVTransfer, Window: windowOf(periods), CostSeconds: transfers.Sum()}
 	evidence := fmt.Sprintf("Those transfers took a median of %s", words.Seconds(median(&transfers)))
 	if share := median(&usualShares); usual.Count() >= int64(mostOfThirty.of) && share < largeShare {
 		f.CostSeconds -= firstTokens.Sum() * share / (1 - share)
@@ -86,7 +87,7 @@ func findSlowTransfer(t *requests.Table, stations []station, r *Report) model.Di
 		f.Replica = only
 		f.Evidence = append(f.Evidence, fmt.Sprintf("Only transfers to %s were slow.", only))
 	}
-	return model.Diagnosis{Findings: []model.Finding{f}}
+	return finding.Diagnosis{Findings: []finding.Finding{f}}
 }
 
 // typicalPrefill is the median length of a leg on the busiest prefill replica.

@@ -4,8 +4,8 @@ import (
 	"math"
 	"slices"
 
-	"github.com/steplens/steplens/internal/reduce/requests"
-	"github.com/steplens/steplens/internal/stats"
+	"github.com/steplens/steplens/internal/summary/requests"
+	"github.com/steplens/steplens/internal/support/stats"
 )
 
 // observation is one request, and what else its replica was doing meanwhile.

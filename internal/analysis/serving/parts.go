@@ -5,8 +5,8 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/steplens/steplens/internal/model"
-	"github.com/steplens/steplens/internal/reduce/requests"
+	"github.com/steplens/steplens/internal/summary/requests"
+	"github.com/steplens/steplens/internal/support/stats"
 )
 
 // partNames are the parts of a request's latency, in the order of partsOf.
@@ -120,7 +120,7 @@ type tailSums struct {
 	examples        []Example
 }
 
-func newTailSums(d *model.Dist) *tailSums {
+func newTailSums(d *stats.Dist) *tailSums {
 	if d == nil {
 		return &tailSums{}
 	}
@@ -186,10 +186,10 @@ const (
 )
 
 // seriesOf returns the means of consecutive requests, for each measure that some request has.
-func seriesOf(rows []*request) []model.Series {
-	series := []model.Series{{Name: "ttft"}, {Name: "tpot"}, {Name: "e2e"}}
+func seriesOf(rows []*request) []stats.Series {
+	series := []stats.Series{{Name: "ttft"}, {Name: "tpot"}, {Name: "e2e"}}
 	for _, name := range partNames {
-		series = append(series, model.Series{Name: name})
+		series = append(series, stats.Series{Name: name})
 	}
 	for block := range slices.Chunk(rows, (len(rows)+mostInSeries-1)/mostInSeries) {
 		var means [3 + len(partNames)]mean
@@ -208,5 +208,5 @@ func seriesOf(rows []*request) []model.Series {
 			}
 		}
 	}
-	return slices.DeleteFunc(series, func(s model.Series) bool { return len(s.Seconds) == 0 })
+	return slices.DeleteFunc(series, func(s stats.Series) bool { return len(s.Seconds) == 0 })
 }

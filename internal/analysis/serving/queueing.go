@@ -5,18 +5,19 @@ import (
 	"slices"
 	"sort"
 
-	"github.com/steplens/steplens/internal/model"
-	"github.com/steplens/steplens/internal/reduce/requests"
-	"github.com/steplens/steplens/internal/words"
+	"github.com/steplens/steplens/internal/analysis/finding"
+	"github.com/steplens/steplens/internal/summary/requests"
+	"github.com/steplens/steplens/internal/support/stats"
+	"github.com/steplens/steplens/internal/support/words"
 )
 
 // findQueueing looks for stretches in which most of 30 consecutive requests of
 // a replica waited longer than they were served. The cost is the time that
 // those requests waited. Without queue times it finds nothing.
-func findQueueing(stations []station, r *Report) model.Diagnosis {
+func findQueueing(stations []station, r *Report) finding.Diagnosis {
 	var all []episode
 	var queueing []station
-	var queue, service model.Sample
+	var queue, service stats.Sample
 	for _, s := range stations {
 		// A prefill leg is over in a moment, so its wait is set against a whole request's service.
 		var decode float32
@@ -38,11 +39,11 @@ func findQueueing(stations []station, r *Report) model.Diagnosis {
 		})
 	}
 	if len(all) == 0 {
-		return model.Diagnosis{}
+		return finding.Diagnosis{}
 	}
 
 	periods, waits := periodsOf(all), queue.Dist()
-	f := model.Finding{Kind: model.Queueing, Window: windowOf(periods), CostSeconds: tidy(queue.Sum())}
+	f := finding.Finding{Kind: finding.Queueing, Window: windowOf(periods), CostSeconds: tidy(queue.Sum())}
 	where := ""
 	if len(queueing) > 1 {
 		where = " on " + words.Count(len(queueing), "replica")
@@ -65,7 +66,7 @@ func findQueueing(stations []station, r *Report) model.Diagnosis {
 		f.Evidence = append(f.Evidence, fmt.Sprintf("The replicas were %s.", words.List(names)))
 	}
 	f.Advice = queueingAdvice(queueing, stations)
-	return model.Diagnosis{Findings: []model.Finding{f}}
+	return finding.Diagnosis{Findings: []finding.Finding{f}}
 }
 
 // typicalDecode is the time from the first token to the last on the busiest decode replica.

@@ -5,9 +5,10 @@
 package serving
 
 import (
-	"github.com/steplens/steplens/internal/model"
-	"github.com/steplens/steplens/internal/parallel"
-	"github.com/steplens/steplens/internal/reduce/requests"
+	"github.com/steplens/steplens/internal/analysis/finding"
+	"github.com/steplens/steplens/internal/summary/requests"
+	"github.com/steplens/steplens/internal/support/parallel"
+	"github.com/steplens/steplens/internal/support/stats"
 )
 
 // Report is the serving section of a run's report. Lengths of time are seconds.
@@ -30,7 +31,7 @@ type Report struct {
 	Goodput     *Goodput `json:"goodput,omitempty"`
 
 	// Series are for comparing runs: "ttft", "tpot", "e2e", and each part of the latency.
-	Series []model.Series `json:"-"`
+	Series []stats.Series `json:"-"`
 	// Table is what the report was made from, for drawing.
 	Table *requests.Table `json:"-"`
 }
@@ -39,11 +40,11 @@ type Report struct {
 type Figures struct {
 	Requests   int64       `json:"requests"`
 	Errors     int64       `json:"errors"`
-	TTFT       *model.Dist `json:"ttft,omitempty"`
-	TPOT       *model.Dist `json:"tpot,omitempty"`
-	E2E        *model.Dist `json:"e2e,omitempty"`
-	Queue      *model.Dist `json:"queue,omitempty"`
-	KVTransfer *model.Dist `json:"kv_transfer,omitempty"`
+	TTFT       *stats.Dist `json:"ttft,omitempty"`
+	TPOT       *stats.Dist `json:"tpot,omitempty"`
+	E2E        *stats.Dist `json:"e2e,omitempty"`
+	Queue      *stats.Dist `json:"queue,omitempty"`
+	KVTransfer *stats.Dist `json:"kv_transfer,omitempty"`
 
 	InputTokens           int64   `json:"input_tokens,omitempty"`
 	OutputTokens          int64   `json:"output_tokens,omitempty"`
@@ -88,14 +89,14 @@ type Replica struct {
 }
 
 // Analyze reports on a table that has at least one request.
-func Analyze(t *requests.Table, objectives Objectives) (*Report, model.Diagnosis) {
+func Analyze(t *requests.Table, objectives Objectives) (*Report, finding.Diagnosis) {
 	r := &Report{Table: t}
 	stations := stationsOf(t)
 	counts := count(t.Requests, t)
 	r.Seconds, r.FinishReasons, r.Causes = counts.seconds(), counts.finishReasons(t), counts.causes(t)
 	r.addFigures(t, stations, counts)
 
-	var queueing, transfer, failures, slowness model.Diagnosis
+	var queueing, transfer, failures, slowness finding.Diagnosis
 	var verdicts []string
 	parallel.Do(
 		func() { slowness, verdicts = compareReplicas(t, stations) },
@@ -110,8 +111,8 @@ func Analyze(t *requests.Table, objectives Objectives) (*Report, model.Diagnosis
 	for i, verdict := range verdicts {
 		r.Replicas[i].Verdict = verdict
 	}
-	var d model.Diagnosis
-	for _, part := range []model.Diagnosis{slowness, queueing, transfer, failures} {
+	var d finding.Diagnosis
+	for _, part := range []finding.Diagnosis{slowness, queueing, transfer, failures} {
 		d.Findings, d.Hints = append(d.Findings, part.Findings...), append(d.Hints, part.Hints...)
 	}
 	d.Hints = append(d.Hints, hints(t, stations, counts, r)...)

@@ -14,13 +14,14 @@ import (
 	"github.com/google/go-cmp/cmp/cmpopts"
 	"go.uber.org/goleak"
 
+	"github.com/steplens/steplens/internal/analysis/finding"
 	"github.com/steplens/steplens/internal/analysis/serving"
 	"github.com/steplens/steplens/internal/dialect"
-	"github.com/steplens/steplens/internal/model"
 	"github.com/steplens/steplens/internal/record/recordtest"
-	"github.com/steplens/steplens/internal/reduce/requests"
 	"github.com/steplens/steplens/internal/runs"
-	sim "github.com/steplens/steplens/internal/sim/servingsim"
+	"github.com/steplens/steplens/internal/summary/requests"
+	"github.com/steplens/steplens/internal/support/stats"
+	sim "github.com/steplens/steplens/internal/testkit/sim/servingsim"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -30,13 +31,13 @@ var (
 	about   = cmpopts.EquateApprox(1e-5, 0)
 )
 
-func analyze(t *testing.T, store *recordtest.Store) (*serving.Report, model.Diagnosis) {
+func analyze(t *testing.T, store *recordtest.Store) (*serving.Report, finding.Diagnosis) {
 	t.Helper()
 	all, err := runs.All(t.Context(), store, dialect.Builtin())
 	if err != nil {
 		t.Fatal(err)
 	}
-	table, err := requests.Reduce(t.Context(), store, all[0], &dialect.Builtin().Serving, model.Filter{})
+	table, err := requests.Reduce(t.Context(), store, all[0], &dialect.Builtin().Serving, runs.Filter{})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -47,7 +48,7 @@ func analyze(t *testing.T, store *recordtest.Store) (*serving.Report, model.Diag
 	return report, diagnosis
 }
 
-func simulate(t *testing.T, c sim.Config) (*serving.Report, model.Diagnosis) {
+func simulate(t *testing.T, c sim.Config) (*serving.Report, finding.Diagnosis) {
 	t.Helper()
 	store := &recordtest.Store{}
 	if err := sim.Run(t.Context(), c, store); err != nil {
@@ -145,7 +146,7 @@ func TestFindings(t *testing.T) {
 			var got []string
 			for _, f := range d.Findings {
 				got = append(got, fmt.Sprint(f.Kind, " ", f.Replica))
-				if f.Summary == "" || len(f.Evidence) == 0 || f.Advice == "" || f.Kind != model.Errors && f.CostSeconds <= 0 {
+				if f.Summary == "" || len(f.Evidence) == 0 || f.Advice == "" || f.Kind != finding.Errors && f.CostSeconds <= 0 {
 					t.Errorf("incomplete: %+v", f)
 				}
 				for i := 0; c.window && i < 2; i++ {
@@ -221,9 +222,9 @@ func TestFiguresWorkedByHand(t *testing.T) {
 		}
 	}
 	check("counts", []int64{100, 1, 9800, 1078}, []int64{r.Requests, r.Errors, r.InputTokens, r.OutputTokens})
-	check("e2e", &model.Dist{Count: 98, Mean: 104.1 / 98, P50: 1, P90: 1, P95: 1, P99: 6, Max: 6}, r.E2E)
+	check("e2e", &stats.Dist{Count: 98, Mean: 104.1 / 98, P50: 1, P90: 1, P95: 1, P99: 6, Max: 6}, r.E2E)
 	check("rates", []float64{100, 1, 10.78, 1.041}, []float64{r.Seconds, r.RequestsPerSecond, r.OutputTokensPerSecond, r.InFlight})
-	check("kv_transfer", (*model.Dist)(nil), r.KVTransfer)
+	check("kv_transfer", (*stats.Dist)(nil), r.KVTransfer)
 	check("finish reasons", map[string]int64{"stop": 98}, r.FinishReasons)
 	check("causes", []serving.Cause{{Cause: "Timeout", Count: 1, Example: &serving.Example{RequestID: "r30"}}}, r.Causes)
 	check("models", []any{"small", int64(98), "big", int64(1)}, []any{r.Models[0].Model, r.Models[0].Requests, r.Models[1].Model, r.Models[1].Errors})
@@ -297,7 +298,7 @@ func TestHintsGiveTheSetting(t *testing.T) {
 	_, bare := analyze(t, recordtest.Load(recordtest.Spans(nil, span)))
 	_, named := analyze(t, recordtest.Load(recordtest.Spans(recordtest.Attributes{"host.name": "h", "process.pid": 1, "gen_ai.request.model": "m"}, span)))
 	for setting, helps := range map[string]bool{"service.instance.id=NAME": true, "gen_ai.request.model=NAME": true, "steplens gateway": false} {
-		has := func(d model.Diagnosis) bool { return strings.Contains(strings.Join(d.Hints, "\n"), setting) }
+		has := func(d finding.Diagnosis) bool { return strings.Contains(strings.Join(d.Hints, "\n"), setting) }
 		if !has(bare) || has(named) == helps {
 			t.Errorf("%s: the hints are %q without it, and %q with it", setting, bare.Hints, named.Hints)
 		}

@@ -9,9 +9,9 @@ import (
 
 	"gonum.org/v1/gonum/stat/distuv"
 
-	"github.com/steplens/steplens/internal/model"
-	"github.com/steplens/steplens/internal/reduce/requests"
-	"github.com/steplens/steplens/internal/words"
+	"github.com/steplens/steplens/internal/analysis/finding"
+	"github.com/steplens/steplens/internal/summary/requests"
+	"github.com/steplens/steplens/internal/support/words"
 )
 
 // A replica is compared with its peers, those of the same role and model, on
@@ -53,7 +53,7 @@ func (c *comparison) slow(z float64) bool {
 
 // compareReplicas finds slow replicas, and returns a verdict for each station.
 // Replicas with no name are neither accused nor peers, since each may be several.
-func compareReplicas(t *requests.Table, stations []station) (model.Diagnosis, []string) {
+func compareReplicas(t *requests.Table, stations []station) (finding.Diagnosis, []string) {
 	type peerGroup struct {
 		role  requests.Role
 		model requests.Label
@@ -90,7 +90,7 @@ func compareReplicas(t *requests.Table, stations []station) (model.Diagnosis, []
 	}
 
 	z := distuv.UnitNormal.Quantile(1 - falseAlarms/float64(max(tests, 1)))
-	var d model.Diagnosis
+	var d finding.Diagnosis
 	var uncompared []string
 	verdicts := make([]string, len(stations))
 	for i, all := range byStation {
@@ -122,8 +122,8 @@ func compareReplicas(t *requests.Table, stations []station) (model.Diagnosis, []
 const mostExcuses = 3
 
 // slowFinding charges a replica with the time that its requests would have saved at its peers' speed.
-func slowFinding(t *requests.Table, s station, slow []comparison) model.Finding {
-	f := model.Finding{Kind: model.SlowReplica, Replica: s.name}
+func slowFinding(t *requests.Table, s station, slow []comparison) finding.Finding {
+	f := finding.Finding{Kind: finding.SlowReplica, Replica: s.name}
 	var worst *comparison
 	var most float64
 	var periods []period

@@ -4,12 +4,11 @@ import (
 	"math"
 	"slices"
 
-	"github.com/steplens/steplens/internal/model"
-	"github.com/steplens/steplens/internal/reduce/requests"
-	"github.com/steplens/steplens/internal/stats"
+	"github.com/steplens/steplens/internal/summary/requests"
+	"github.com/steplens/steplens/internal/support/stats"
 )
 
-// spread gives what a model.Sample gives, for the 32-bit values of one group
+// spread gives what a stats.Sample gives, for the 32-bit values of one group
 // after another. A large report describes 60 million of them, so it reuses its
 // memory, and searches only the bucket of a histogram that holds a percentile.
 // That halves the time of BenchmarkAnalyze, but its fixed 128 KiB would not suit
@@ -61,11 +60,11 @@ func (s *spread) add(value float32) {
 }
 
 // drain describes the values, or returns nil if there are none, and empties the spread.
-func (s *spread) drain() *model.Dist {
+func (s *spread) drain() *stats.Dist {
 	if s.count == 0 {
 		return nil
 	}
-	d := &model.Dist{Count: int64(s.count), Mean: tidy(s.sum / float64(s.count)), Max: tidy(float64(s.max))}
+	d := &stats.Dist{Count: int64(s.count), Mean: tidy(s.sum / float64(s.count)), Max: tidy(float64(s.max))}
 	bucket, below := bucketOf(s.min), 0
 	for i, into := range [...]*float64{&d.P50, &d.P90, &d.P95, &d.P99} {
 		rank := (s.count*[...]int{50, 90, 95, 99}[i]+99)/100 - 1

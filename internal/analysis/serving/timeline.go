@@ -4,8 +4,8 @@ import (
 	"sort"
 	"time"
 
-	"github.com/steplens/steplens/internal/model"
-	"github.com/steplens/steplens/internal/reduce/requests"
+	"github.com/steplens/steplens/internal/runs"
+	"github.com/steplens/steplens/internal/summary/requests"
 )
 
 // Timeline cuts a run into equal intervals with no gaps.
@@ -53,7 +53,7 @@ func splitByTime(rows []*request) (*Timeline, [][]*request) {
 	var byInterval [][]*request
 	for start := first / width * width; len(rows) > 0; start += width {
 		n := sort.Search(len(rows), func(i int) bool { return rows[i].Arrival >= start+width })
-		timeline.Intervals = append(timeline.Intervals, Interval{Start: model.Instant(start)})
+		timeline.Intervals = append(timeline.Intervals, Interval{Start: runs.Instant(start)})
 		byInterval, rows = append(byInterval, rows[:n]), rows[n:]
 	}
 	return timeline, byInterval

@@ -3,10 +3,11 @@ package training
 import (
 	"fmt"
 
+	"github.com/steplens/steplens/internal/analysis/finding"
 	"github.com/steplens/steplens/internal/dialect"
-	"github.com/steplens/steplens/internal/model"
-	"github.com/steplens/steplens/internal/reduce/steps"
-	"github.com/steplens/steplens/internal/words"
+	"github.com/steplens/steplens/internal/runs"
+	"github.com/steplens/steplens/internal/summary/steps"
+	"github.com/steplens/steplens/internal/support/words"
 )
 
 // checkpointShare is the part of a run above which saving is a finding.
@@ -16,7 +17,7 @@ const checkpointShare = 0.1
 // lasts as long as it did on its slowest rank, for which the others wait.
 func (j *job) findCheckpoints() {
 	var cost, longest float64
-	var numbers *model.Steps
+	var numbers *runs.Steps
 	saves := 0
 	for _, attempt := range j.attempts {
 		blocked := map[int64]float64{}
@@ -27,10 +28,10 @@ func (j *job) findCheckpoints() {
 					continue
 				}
 				key := save.Number
-				if key == model.Unknown {
+				if key == runs.Unknown {
 					key = int64(-1 - i)
 				} else if numbers == nil {
-					numbers = &model.Steps{key, key}
+					numbers = &runs.Steps{key, key}
 				} else {
 					numbers[0], numbers[1] = min(numbers[0], key), max(numbers[1], key)
 				}
@@ -46,8 +47,8 @@ func (j *job) findCheckpoints() {
 	if j.goodput == nil || cost <= checkpointShare*j.goodput.Total || j.goodput.Steps == 0 && j.goodput.Other == 0 {
 		return
 	}
-	j.report(model.Finding{
-		Kind: model.Checkpoint, CostSeconds: cost, Steps: numbers,
+	j.report(finding.Finding{
+		Kind: finding.Checkpoint, CostSeconds: cost, Steps: numbers,
 		Summary: fmt.Sprintf("Saving checkpoints blocked training for %s.", j.priceInRun(cost)),
 		Evidence: []string{fmt.Sprintf("%s took %s on average, and %s at most.",
 			words.Count(saves, "save"), words.Seconds(cost/float64(saves)), words.Seconds(longest))},

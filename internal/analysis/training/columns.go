@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/steplens/steplens/internal/dialect"
-	"github.com/steplens/steplens/internal/reduce/steps"
+	"github.com/steplens/steplens/internal/summary/steps"
 )
 
 // Ranks could each have names of their own. The longest get a column, as many

@@ -7,10 +7,11 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/steplens/steplens/internal/analysis/finding"
 	"github.com/steplens/steplens/internal/dialect"
-	"github.com/steplens/steplens/internal/model"
-	"github.com/steplens/steplens/internal/reduce/steps"
-	"github.com/steplens/steplens/internal/words"
+	"github.com/steplens/steplens/internal/runs"
+	"github.com/steplens/steplens/internal/summary/steps"
+	"github.com/steplens/steplens/internal/support/words"
 )
 
 // When one rank fails the rest follow, and the first to exit is often one of
@@ -77,9 +78,9 @@ func (j *job) findCrashes() {
 		return
 	}
 	episodes := groupEpisodes(slices.DeleteFunc(slices.Clone(j.table.Fates), j.wasHelper))
-	var crashes []model.Finding
+	var crashes []finding.Finding
 	for i, episode := range episodes {
-		hang := slices.IndexFunc(j.Findings, func(f model.Finding) bool { return f.Kind == model.Hang })
+		hang := slices.IndexFunc(j.Findings, func(f finding.Finding) bool { return f.Kind == finding.Hang })
 		hung := hang >= 0 && i == len(episodes)-1 && j.isLastAttempt(episode)
 		culprits := blame(episode, hung)
 		switch {
@@ -126,7 +127,7 @@ func groupEpisodes(fates []*steps.Fate) (episodes [][]*steps.Fate) {
 	for _, f := range fates {
 		n := len(episodes) - 1
 		ended, again := ranks[f.Rank]
-		if n < 0 || again && f.Rank != model.Unknown && (f.First == 0 || f.First > ended) || f.First > episodes[n][0].Ended+clockSlack {
+		if n < 0 || again && f.Rank != runs.Unknown && (f.First == 0 || f.First > ended) || f.First > episodes[n][0].Ended+clockSlack {
 			episodes, ranks, n = append(episodes, nil), map[int]int64{}, n+1
 		}
 		episodes[n], ranks[f.Rank] = append(episodes[n], f), f.Ended
@@ -169,7 +170,7 @@ func manner(f *steps.Fate) string {
 		return "raised " + cmp.Or(f.Exception.Type, "an exception")
 	case f.Signal != "":
 		return "died of " + f.Signal
-	case f.Code != model.Unknown:
+	case f.Code != runs.Unknown:
 		return fmt.Sprintf("exited with status %d", f.Code)
 	case f.Vanished:
 		return "vanished"
@@ -202,14 +203,14 @@ func firstLine(text string) string {
 	return line
 }
 
-func describeCrash(culprits, episode []*steps.Fate) model.Finding {
-	f, first := model.Finding{Kind: model.Crash}, culprits[0]
+func describeCrash(culprits, episode []*steps.Fate) finding.Finding {
+	f, first := finding.Finding{Kind: finding.Crash}, culprits[0]
 	subject, when := "A process", ""
 	if f.Ranks, f.Host = ranksOfFates(culprits); len(f.Ranks) > 0 {
 		subject = who(f.Ranks, f.Host)
 	}
-	if first.Step != model.Unknown {
-		f.Steps, when = &model.Steps{first.Step, first.Step}, fmt.Sprintf(" in step %d", first.Step)
+	if first.Step != runs.Unknown {
+		f.Steps, when = &runs.Steps{first.Step, first.Step}, fmt.Sprintf(" in step %d", first.Step)
 	}
 	f.Summary = fmt.Sprintf("%s %s%s.", subject, manner(first), when)
 
@@ -267,16 +268,16 @@ func describeFallout(others []*steps.Fate) (evidence []string) {
 }
 
 // describeLoss reports ranks that died of a peer's failure, when that peer said nothing.
-func describeLoss(episode []*steps.Fate) model.Finding {
+func describeLoss(episode []*steps.Fate) finding.Finding {
 	victims := slices.DeleteFunc(slices.Clone(episode), func(f *steps.Fate) bool { return !gaveUp(f) })
-	f := model.Finding{
-		Kind:     model.Crash,
+	f := finding.Finding{
+		Kind:     finding.Crash,
 		Summary:  fmt.Sprintf("%s failed for want of a peer, and no rank has reported a fault of its own.", subjectOf(victims)),
 		Evidence: []string{"The first said: " + firstLine(cmp.Or(exceptionText(victims[0]), manner(victims[0])))},
 		Advice:   "Look for a rank that is not among those: its node may have gone down, or lost its network.",
 	}
-	if step := victims[0].Step; step != model.Unknown {
-		f.Steps = &model.Steps{step, step}
+	if step := victims[0].Step; step != runs.Unknown {
+		f.Steps = &runs.Steps{step, step}
 	}
 	return f
 }

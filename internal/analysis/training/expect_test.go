@@ -8,17 +8,17 @@ import (
 	"testing"
 	"time"
 
+	"github.com/steplens/steplens/internal/analysis/finding"
 	"github.com/steplens/steplens/internal/analysis/training"
 	"github.com/steplens/steplens/internal/dialect"
-	"github.com/steplens/steplens/internal/model"
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/record/recordtest"
-	"github.com/steplens/steplens/internal/reduce/steps"
 	"github.com/steplens/steplens/internal/runs"
-	sim "github.com/steplens/steplens/internal/sim/trainingsim"
+	"github.com/steplens/steplens/internal/summary/steps"
+	sim "github.com/steplens/steplens/internal/testkit/sim/trainingsim"
 )
 
-func reportOn(t testing.TB, source record.Source, filter model.Filter) (*training.Report, model.Diagnosis) {
+func reportOn(t testing.TB, source record.Source, filter runs.Filter) (*training.Report, finding.Diagnosis) {
 	t.Helper()
 	all, err := runs.All(t.Context(), source, dialect.Builtin())
 	if err != nil || len(all) != 1 {
@@ -29,7 +29,7 @@ func reportOn(t testing.TB, source record.Source, filter model.Filter) (*trainin
 		t.Fatal(err)
 	}
 	if table == nil {
-		return nil, model.Diagnosis{}
+		return nil, finding.Diagnosis{}
 	}
 	before := sumColumns(table)
 	report, diagnosis := training.Analyze(table)
@@ -50,7 +50,7 @@ func sumColumns(table *steps.Table) (sum float64) {
 	return sum
 }
 
-func analyze(t testing.TB, source record.Source, filter model.Filter) (*training.Report, model.Diagnosis) {
+func analyze(t testing.TB, source record.Source, filter runs.Filter) (*training.Report, finding.Diagnosis) {
 	t.Helper()
 	report, diagnosis := reportOn(t, source, filter)
 	if report == nil {
@@ -68,26 +68,26 @@ func analyze(t testing.TB, source record.Source, filter model.Filter) (*training
 }
 
 // simulate sends a job's telemetry through OTLP if it has metrics or logs, and takes the quick way otherwise.
-func simulate(t testing.TB, job sim.Job) (*training.Report, model.Diagnosis) {
+func simulate(t testing.TB, job sim.Job) (*training.Report, finding.Diagnosis) {
 	t.Helper()
 	if job.KillAt > 0 {
-		return analyze(t, recordtest.Load(sim.New(job).Requests()...), model.Filter{})
+		return analyze(t, recordtest.Load(sim.New(job).Requests()...), runs.Filter{})
 	}
-	return analyze(t, sim.New(job).Source(), model.Filter{})
+	return analyze(t, sim.New(job).Source(), runs.Filter{})
 }
 
 // want is a finding. Zero fields are not checked, but for Ranks.
 type want struct {
-	kind  model.Kind
+	kind  finding.Kind
 	ranks []int
 	host  string
 	phase string
-	steps *model.Steps
+	steps *runs.Steps
 	cost  float64
 }
 
 // matches allows costs to be 15% off, and the ends of a range of steps two, or fewer if it is short.
-func (w want) matches(f model.Finding) bool {
+func (w want) matches(f finding.Finding) bool {
 	if w.steps != nil {
 		slack := min(2, (w.steps[1]-w.steps[0])/5)
 		for i, step := range w.steps {
@@ -100,7 +100,7 @@ func (w want) matches(f model.Finding) bool {
 		(w.cost == 0 || math.Abs(f.CostSeconds-w.cost) <= 0.15*w.cost) && f.Summary != "" && len(f.Evidence) > 0 && f.Advice != ""
 }
 
-func expect(t *testing.T, diagnosis model.Diagnosis, wants ...want) {
+func expect(t *testing.T, diagnosis finding.Diagnosis, wants ...want) {
 	t.Helper()
 	rest := slices.Clone(diagnosis.Findings)
 	for _, w := range wants {
@@ -115,14 +115,14 @@ func expect(t *testing.T, diagnosis model.Diagnosis, wants ...want) {
 	}
 }
 
-func expectHint(t *testing.T, diagnosis model.Diagnosis, part string) {
+func expectHint(t *testing.T, diagnosis finding.Diagnosis, part string) {
 	t.Helper()
 	if !strings.Contains(strings.Join(diagnosis.Hints, "\n"), part) {
 		t.Errorf("no hint has %q: %q", part, diagnosis.Hints)
 	}
 }
 
-func stepRange(first, last int64) *model.Steps { return &model.Steps{first, last} }
+func stepRange(first, last int64) *runs.Steps { return &runs.Steps{first, last} }
 
 func in(phases ...sim.Phase) []sim.Phase { return phases }
 

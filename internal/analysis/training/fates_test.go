@@ -8,11 +8,12 @@ import (
 	"testing"
 	"time"
 
+	"github.com/steplens/steplens/internal/analysis/finding"
 	"github.com/steplens/steplens/internal/analysis/training"
-	"github.com/steplens/steplens/internal/model"
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/record/recordtest"
-	"github.com/steplens/steplens/internal/reduce/steps"
+	"github.com/steplens/steplens/internal/runs"
+	"github.com/steplens/steplens/internal/summary/steps"
 )
 
 type attributes = recordtest.Attributes
@@ -97,7 +98,7 @@ func TestFates(t *testing.T) {
 	const waiting, timeout = "step backward all_reduce", "Timed out waiting 30000ms for recv operation to complete"
 	count := func(n int) attributes { return attributes{"steplens.collective.count": n} }
 	gpu := func(name string) attributes { return attributes{"steplens.device.span.name": name} }
-	crash := func(ranks ...int) []want { return []want{{kind: model.Crash, ranks: ranks, steps: stepRange(5, 5)}} }
+	crash := func(ranks ...int) []want { return []want{{kind: finding.Crash, ranks: ranks, steps: stepRange(5, 5)}} }
 	hung := func(phase string, ranks ...int) []want { return []want{hang(ranks, phase, 5)} }
 
 	for name, c := range map[string]struct {
@@ -170,7 +171,7 @@ func TestFates(t *testing.T) {
 		"a long evaluation":             {stories: []story{rank.stalls(900, 0, "evaluate", attributes{"steplens.idle_seconds": 0.1})}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			_, diagnosis := analyze(t, recordtest.Load(tell(5, c.stories...)...), model.Filter{})
+			_, diagnosis := analyze(t, recordtest.Load(tell(5, c.stories...)...), runs.Filter{})
 			var text string
 			for i, f := range diagnosis.Findings {
 				text += strings.Join(append([]string{f.Summary}, f.Evidence...), "\n")
@@ -192,29 +193,29 @@ func TestAStallThatHasHappenedBeforeIsNotYetAHang(t *testing.T) {
 			spans = append(spans, numbered(span("step", bounds[0], bounds[1]), step))
 		}
 		_, diagnosis := analyze(t, recordtest.Load(recordtest.Spans(resource, spans...),
-			recordtest.Logs(resource, rank.stalls(seconds, 10, "step forward")...)), model.Filter{})
-		diagnosis.Findings = slices.DeleteFunc(diagnosis.Findings, func(f model.Finding) bool { return f.Kind != model.Hang })
+			recordtest.Logs(resource, rank.stalls(seconds, 10, "step forward")...)), runs.Filter{})
+		diagnosis.Findings = slices.DeleteFunc(diagnosis.Findings, func(f finding.Finding) bool { return f.Kind != finding.Hang })
 		expect(t, diagnosis, wants...)
 	}
 }
 
 func TestFatesBeforeTheFirstStep(t *testing.T) {
 	var rank story
-	_, diagnosis := analyze(t, recordtest.Load(tell(0, rank.raises(0, "ImportError", "no"), rank.losesPeer(1))...), model.Filter{})
-	expect(t, diagnosis, want{kind: model.Crash, ranks: on(0)})
+	_, diagnosis := analyze(t, recordtest.Load(tell(0, rank.raises(0, "ImportError", "no"), rank.losesPeer(1))...), runs.Filter{})
+	expect(t, diagnosis, want{kind: finding.Crash, ranks: on(0)})
 
 	stalled := []story{rank.stalls(30, 10, "startup"), rank.stalls(30, 20, "startup collective_barrier")}
-	_, diagnosis = analyze(t, recordtest.Load(tell(0, stalled...)...), model.Filter{})
+	_, diagnosis = analyze(t, recordtest.Load(tell(0, stalled...)...), runs.Filter{})
 	expect(t, diagnosis)
 	expectHint(t, diagnosis, "may only be starting")
-	_, diagnosis = analyze(t, recordtest.Load(tell(0, stalled[0].stopped(31, "hang"), stalled[1].stopped(31, "hang"))...), model.Filter{})
-	expect(t, diagnosis, want{kind: model.Hang, ranks: on(0), phase: "startup"})
+	_, diagnosis = analyze(t, recordtest.Load(tell(0, stalled[0].stopped(31, "hang"), stalled[1].stopped(31, "hang"))...), runs.Filter{})
+	expect(t, diagnosis, want{kind: finding.Hang, ranks: on(0), phase: "startup"})
 }
 
 func TestAHelperThatFailsBesideItsRankIsNoCrash(t *testing.T) {
 	var rank story
 	helper := recordtest.Logs(attributes{"steplens.run.id": "job", "dl.rank": 0, "host.name": "node", "process.pid": 2}, rank.raises(-3, "OSError", "")...)
-	_, diagnosis := analyze(t, recordtest.Load(append(tell(5, rank.code(0, 0)), helper)...), model.Filter{})
+	_, diagnosis := analyze(t, recordtest.Load(append(tell(5, rank.code(0, 0)), helper)...), runs.Filter{})
 	expect(t, diagnosis)
 }
 
@@ -224,7 +225,7 @@ func TestEachAttemptHasItsOwnCrash(t *testing.T) {
 	for r, s := range []story{rank.diesOf(60, "SIGKILL"), rank.losesPeer(60)} {
 		requests = append(requests, recordtest.Logs(attributes{"steplens.run.id": "job", "dl.rank": r, "process.pid": 2}, s...))
 	}
-	_, diagnosis := analyze(t, recordtest.Load(requests...), model.Filter{})
+	_, diagnosis := analyze(t, recordtest.Load(requests...), runs.Filter{})
 	if f := diagnosis.Findings; len(f) != 2 || fmt.Sprint(f[0].Ranks, f[1].Ranks) != "[0] [1]" {
 		t.Errorf("want the latest crash first, got %+v", f)
 	}
@@ -235,13 +236,13 @@ func TestQuoteGPUs(t *testing.T) {
 		return &steps.GPU{Model: "X", UUID: "u", ClockMHz: steps.Mean{Sum: 2 * clock, Count: 2}, Throttled: steps.Mean{Sum: throttled, Count: 4}, Reasons: reasons}
 	}
 	gpus := map[int]*steps.GPU{0: gpu(1900, 0), 1: gpu(1100, 3, "temperature"), 2: gpu(1950, 0), 3: gpu(1980, 1, "power cap")}
-	f := model.Finding{Ranks: on(1)}
+	f := finding.Finding{Ranks: on(1)}
 	training.QuoteGPUs(&f, gpus)
 	want := "Rank 1 has GPU 0 (X), u: 1,100 MHz, throttled in 75% of the readings, by temperature.\nThe median of 3 other GPUs: 1,950 MHz, not throttled."
 	if got := strings.Join(f.Evidence, "\n"); got != want {
 		t.Errorf("got:\n%s\nwant:\n%s", got, want)
 	}
-	f = model.Finding{Ranks: on(9)}
+	f = finding.Finding{Ranks: on(9)}
 	if training.QuoteGPUs(&f, gpus); len(f.Evidence) > 0 {
 		t.Errorf("a rank without readings got %q", f.Evidence)
 	}

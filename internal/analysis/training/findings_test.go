@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"testing"
 
-	"github.com/steplens/steplens/internal/model"
-	sim "github.com/steplens/steplens/internal/sim/trainingsim"
+	"github.com/steplens/steplens/internal/analysis/finding"
+	sim "github.com/steplens/steplens/internal/testkit/sim/trainingsim"
 )
 
 var seeds = flag.Uint64("seeds", 2, "how many seeds to try each simulated case with")
@@ -62,7 +62,7 @@ func (c faultCase) run(t *testing.T) {
 }
 
 func straggler(ranks []int, phase string, first, last int64, cost float64) []want {
-	return []want{{kind: model.Straggler, ranks: ranks, phase: phase, steps: stepRange(first, last), cost: cost}}
+	return []want{{kind: finding.Straggler, ranks: ranks, phase: phase, steps: stepRange(first, last), cost: cost}}
 }
 
 func TestStragglerInEachPhaseWhereverTheWaitLands(t *testing.T) {
@@ -124,11 +124,11 @@ func TestStragglers(t *testing.T) {
 		},
 		{
 			name: "a host that is half the job", faults: slowForward(sim.Where{Ranks: on(4, 5, 6, 7), From: 10}),
-			wants: []want{{model.Straggler, on(4, 5, 6, 7), "node-1", forward, stepRange(10, 49), added}},
+			wants: []want{{finding.Straggler, on(4, 5, 6, 7), "node-1", forward, stepRange(10, 49), added}},
 		},
 		{
 			name: "a host that is most of the job", job: sim.Job{Ranks: 6}, faults: slowForward(sim.Where{Ranks: on(0, 1, 2, 3), From: 10}),
-			wants: []want{{model.Straggler, on(0, 1, 2, 3), "node-0", forward, stepRange(10, 49), added}},
+			wants: []want{{finding.Straggler, on(0, 1, 2, 3), "node-0", forward, stepRange(10, 49), added}},
 		},
 		{
 			name: "a host of 16 ranks, wait in backward", job: sim.Job{Ranks: 16, RanksPerHost: 8, Tracing: sim.Tracing{WaitIn: sim.Backward}},
@@ -162,7 +162,7 @@ func TestStragglers(t *testing.T) {
 		},
 		{
 			name: "a host that is a whole stage", job: sim.Job{Stages: 2}, faults: slowForward(sim.Where{Ranks: on(4, 5, 6, 7), From: 20}),
-			wants: []want{{model.Straggler, on(4, 5, 6, 7), "node-1", forward, stepRange(20, 49), added}},
+			wants: []want{{finding.Straggler, on(4, 5, 6, 7), "node-1", forward, stepRange(20, 49), added}},
 		},
 		{
 			name: "a rank that is a whole stage", job: sim.Job{Ranks: 4, Stages: 4}, faults: slowForward(sim.Where{Ranks: on(2), From: 20}),
@@ -205,8 +205,8 @@ func TestOtherSlowness(t *testing.T) {
 	forward, data := sim.Forward.Name(), sim.Data.Name()
 	pauses := func(job sim.Job) []sim.Fault { return []sim.Fault{sim.Pauses(job, 0.3, 0.15)} }
 	uneven := func(job sim.Job) []sim.Fault { return []sim.Fault{sim.Uneven(job, 0.4)} }
-	wantPauses := []want{{kind: model.Pauses, phase: forward, cost: added}}
-	wantUneven := []want{{kind: model.UnevenWork, steps: stepRange(0, 49), cost: added}}
+	wantPauses := []want{{kind: finding.Pauses, phase: forward, cost: added}}
+	wantUneven := []want{{kind: finding.UnevenWork, steps: stepRange(0, 49), cost: added}}
 	for _, c := range []faultCase{
 		{name: "pauses", faults: pauses, wants: wantPauses},
 		{name: "pauses, wait in backward", job: sim.Job{Ranks: 4, Tracing: sim.Tracing{WaitIn: sim.Backward}}, faults: pauses, wants: wantPauses},
@@ -217,35 +217,35 @@ func TestOtherSlowness(t *testing.T) {
 		{name: "uneven in a pipeline", job: sim.Job{Ranks: 16, Stages: 2}, faults: uneven, wants: wantUneven},
 		{
 			name: "heavy stage", job: sim.Job{Stages: 2}, faults: func(job sim.Job) []sim.Fault { return []sim.Fault{sim.HeavyStage(job, 1, 0.25)} },
-			wants: []want{{kind: model.StageImbalance, ranks: on(4, 5, 6, 7), cost: 50 * 0.05}},
+			wants: []want{{kind: finding.StageImbalance, ranks: on(4, 5, 6, 7), cost: 50 * 0.05}},
 		},
 		{
 			name: "input bound", faults: fixed(sim.Delay(sim.Where{Phases: in(sim.Data)}, 0.08)),
-			wants: []want{{kind: model.InputBound, phase: data, steps: stepRange(0, 49), cost: 50 * 0.088}},
+			wants: []want{{kind: finding.InputBound, phase: data, steps: stepRange(0, 49), cost: 50 * 0.088}},
 		},
 		{
 			name: "input bound from some step on", faults: fixed(sim.Delay(sim.Where{Phases: in(sim.Data), From: 25}, 0.1)),
-			wants: []want{{kind: model.InputBound, phase: data, steps: stepRange(25, 49), cost: 25 * 0.108}},
+			wants: []want{{kind: finding.InputBound, phase: data, steps: stepRange(25, 49), cost: 25 * 0.108}},
 		},
 		{
 			name: "input bound alone", job: sim.Job{Ranks: 1}, faults: fixed(sim.Delay(sim.Where{Phases: in(sim.Data)}, 0.08)),
-			wants: []want{{kind: model.InputBound, phase: data, cost: 50 * 0.088}},
+			wants: []want{{kind: finding.InputBound, phase: data, cost: 50 * 0.088}},
 		},
 		{
 			name: "slowdown", faults: fixed(sim.Slow(sim.Where{Phases: in(sim.Forward), From: 25}, 0.8)),
-			wants: []want{{kind: model.Slowdown, phase: forward, steps: stepRange(25, 49), cost: added}},
+			wants: []want{{kind: finding.Slowdown, phase: forward, steps: stepRange(25, 49), cost: added}},
 		},
 		{
 			name: "slowdown that ends", faults: fixed(sim.Slow(sim.Where{Phases: sim.Passes, From: 15, To: 32}, 0.4)),
-			wants: []want{{kind: model.Slowdown, phase: sim.Backward.Name(), steps: stepRange(15, 32), cost: added}},
+			wants: []want{{kind: finding.Slowdown, phase: sim.Backward.Name(), steps: stepRange(15, 32), cost: added}},
 		},
 		{
 			name: "slowdown in a pipeline", job: sim.Job{Stages: 2}, faults: fixed(sim.Slow(sim.Where{Phases: sim.Passes, From: 25}, 0.3)),
-			wants: []want{{kind: model.Slowdown, steps: stepRange(25, 49), cost: added}},
+			wants: []want{{kind: finding.Slowdown, steps: stepRange(25, 49), cost: added}},
 		},
 		{
 			name: "slow network", faults: fixed(sim.Delay(sim.Where{Phases: in(sim.Collective), From: 25}, 0.06)),
-			wants: []want{{kind: model.Slowdown, phase: sim.Collective.Name(), steps: stepRange(25, 49), cost: added}},
+			wants: []want{{kind: finding.Slowdown, phase: sim.Collective.Name(), steps: stepRange(25, 49), cost: added}},
 		},
 		{
 			name: "more work that the typical step absorbs", faults: fixed(
@@ -254,11 +254,11 @@ func TestOtherSlowness(t *testing.T) {
 		},
 		{
 			name: "gradual slowdown", job: sim.Job{Steps: 200}, faults: func(job sim.Job) []sim.Fault { return []sim.Fault{sim.Creep(job, 0, 0.3)} },
-			wants: []want{{kind: model.Slowdown, cost: added}},
+			wants: []want{{kind: finding.Slowdown, cost: added}},
 		},
 		{
 			name: "slow saves", job: sim.Job{SaveEvery: 10, SaveSeconds: 0.1}, faults: fixed(sim.Delay(sim.Where{Phases: in(sim.Save), Ranks: on(0)}, 0.7)),
-			wants: []want{{kind: model.Checkpoint, steps: stepRange(10, 50), cost: 5 * 0.8}},
+			wants: []want{{kind: finding.Checkpoint, steps: stepRange(10, 50), cost: 5 * 0.8}},
 		},
 	} {
 		c.run(t)
@@ -271,23 +271,23 @@ func TestTwoFaultsAreChargedOnce(t *testing.T) {
 	for _, c := range []faultCase{
 		{
 			name: "straggler and slowdown", faults: fixed(slowRank, sim.Delay(sim.Where{Phases: in(sim.Forward), From: 30}, 0.06)),
-			wants: append(wantRank, want{kind: model.Slowdown, phase: sim.Forward.Name(), steps: stepRange(30, 49), cost: 20 * 0.06}),
+			wants: append(wantRank, want{kind: finding.Slowdown, phase: sim.Forward.Name(), steps: stepRange(30, 49), cost: 20 * 0.06}),
 		},
 		{
 			name: "straggler and input", faults: fixed(slowRank, sim.Delay(sim.Where{Phases: in(sim.Data)}, 0.08)),
-			wants: append(wantRank, want{kind: model.InputBound, cost: 50 * 0.088}),
+			wants: append(wantRank, want{kind: finding.InputBound, cost: 50 * 0.088}),
 		},
 		{
 			name: "straggler and pauses", faults: func(job sim.Job) []sim.Fault { return []sim.Fault{slowRank, sim.Pauses(job, 0.3, 0.3)} },
-			wants: append(straggler(on(3), sim.Backward.Name(), 10, 49, 0), want{kind: model.Pauses, phase: sim.Forward.Name()}),
+			wants: append(straggler(on(3), sim.Backward.Name(), 10, 49, 0), want{kind: finding.Pauses, phase: sim.Forward.Name()}),
 		},
 		{
 			name: "straggler and a heavy stage", job: sim.Job{Stages: 2}, faults: func(job sim.Job) []sim.Fault { return []sim.Fault{sim.HeavyStage(job, 0, 0.25), slowRank} },
-			wants: append(wantRank, want{kind: model.StageImbalance, ranks: on(0, 1, 2, 3), cost: 50 * 0.05}),
+			wants: append(wantRank, want{kind: finding.StageImbalance, ranks: on(0, 1, 2, 3), cost: 50 * 0.05}),
 		},
 		{
 			name: "straggler and saves", job: sim.Job{SaveEvery: 10, SaveSeconds: 0.1}, faults: fixed(slowRank, sim.Delay(sim.Where{Phases: in(sim.Save)}, 0.7)),
-			wants: append(wantRank, want{kind: model.Checkpoint, cost: 5 * 0.8}),
+			wants: append(wantRank, want{kind: finding.Checkpoint, cost: 5 * 0.8}),
 		},
 	} {
 		c.run(t)
@@ -299,7 +299,7 @@ func TestWhatCannotBeTold(t *testing.T) {
 	slow := func(phase sim.Phase, rank, from int) func(sim.Job) []sim.Fault {
 		return fixed(sim.Delay(sim.Where{Ranks: on(rank), Phases: in(phase), From: from}, 0.08))
 	}
-	slowdown := []want{{kind: model.Slowdown, steps: stepRange(20, 49), cost: added}}
+	slowdown := []want{{kind: finding.Slowdown, steps: stepRange(20, 49), cost: added}}
 	for _, c := range []faultCase{
 		{name: "no spans below the step", job: sim.Job{Tracing: sim.Tracing{Detail: sim.StepsOnly}}, faults: slow(sim.Forward, 3, 0), hint: "no spans within"},
 		{name: "the same from some step on", job: sim.Job{Tracing: sim.Tracing{Detail: sim.StepsOnly}}, faults: slow(sim.Forward, 3, 20), wants: slowdown},

@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/steplens/steplens/internal/dialect"
-	"github.com/steplens/steplens/internal/reduce/steps"
+	"github.com/steplens/steplens/internal/summary/steps"
 )
 
 // Goodput splits a run's wall time, in seconds. The parts add up to Total.

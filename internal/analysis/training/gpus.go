@@ -6,17 +6,17 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/steplens/steplens/internal/model"
-	"github.com/steplens/steplens/internal/reduce/steps"
-	"github.com/steplens/steplens/internal/words"
+	"github.com/steplens/steplens/internal/analysis/finding"
+	"github.com/steplens/steplens/internal/summary/steps"
+	"github.com/steplens/steplens/internal/support/words"
 )
 
 // mostGPUs is how many of a finding's GPUs are quoted one by one.
 const mostGPUs = 4
 
 // SlowTime returns when a straggler was slow, on its own clock, or zeros for another kind of finding.
-func SlowTime(table *steps.Table, f model.Finding) (from, to int64) {
-	if f.Kind != model.Straggler || f.Steps == nil || len(f.Ranks) == 0 {
+func SlowTime(table *steps.Table, f finding.Finding) (from, to int64) {
+	if f.Kind != finding.Straggler || f.Steps == nil || len(f.Ranks) == 0 {
 		return 0, 0
 	}
 	for _, w := range table.Workers {
@@ -33,7 +33,7 @@ func SlowTime(table *steps.Table, f model.Finding) (from, to int64) {
 
 // QuoteGPUs adds to a straggler's evidence how its GPUs and the other ranks' were doing at the time.
 // It accuses no GPU: a low clock may as well be the effect of idling.
-func QuoteGPUs(f *model.Finding, gpus map[int]*steps.GPU) {
+func QuoteGPUs(f *finding.Finding, gpus map[int]*steps.GPU) {
 	quoted := 0
 	for _, rank := range f.Ranks {
 		if g := gpus[rank]; g != nil && quoted < mostGPUs {

@@ -7,9 +7,9 @@ import (
 	"strings"
 
 	"github.com/steplens/steplens/internal/dialect"
-	"github.com/steplens/steplens/internal/model"
-	"github.com/steplens/steplens/internal/reduce/steps"
-	"github.com/steplens/steplens/internal/words"
+	"github.com/steplens/steplens/internal/runs"
+	"github.com/steplens/steplens/internal/summary/steps"
+	"github.com/steplens/steplens/internal/support/words"
 )
 
 // grid lines the ranks up step by step. Its rows are the steps that most ranks
@@ -188,7 +188,7 @@ func (g *grid) formStages(members []*member) {
 	guesses, byNumber := map[string]int{}, map[int]*stage{}
 	for _, m := range members {
 		number := m.place.Stage
-		if number == model.Unknown {
+		if number == runs.Unknown {
 			var exchanges []string
 			for _, c := range m.lives[0].Columns {
 				if c.Role == dialect.RoleExchange && !c.Earlier {
@@ -242,8 +242,8 @@ func (g *grid) compared() []*stage {
 }
 
 // stepsOf returns the numbers of a first and a last row.
-func (g *grid) stepsOf(first, last int) *model.Steps {
-	return &model.Steps{g.numbers[first], g.numbers[last]}
+func (g *grid) stepsOf(first, last int) *runs.Steps {
+	return &runs.Steps{g.numbers[first], g.numbers[last]}
 }
 
 // someSteps writes how many of a range of rows are meant: "steps 20-59", "18 of steps 7-57".

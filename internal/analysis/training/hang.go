@@ -6,10 +6,11 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/steplens/steplens/internal/analysis/finding"
 	"github.com/steplens/steplens/internal/dialect"
-	"github.com/steplens/steplens/internal/model"
-	"github.com/steplens/steplens/internal/reduce/steps"
-	"github.com/steplens/steplens/internal/words"
+	"github.com/steplens/steplens/internal/runs"
+	"github.com/steplens/steplens/internal/summary/steps"
+	"github.com/steplens/steplens/internal/support/words"
 )
 
 const (
@@ -133,16 +134,16 @@ func (j *job) excuse(stops, culprits []*stop, silence float64) string {
 	return ""
 }
 
-func describeHang(stops, culprits []*stop, silence float64) model.Finding {
-	f := model.Finding{Kind: model.Hang, CostSeconds: silence}
+func describeHang(stops, culprits []*stop, silence float64) finding.Finding {
+	f := finding.Finding{Kind: finding.Hang, CostSeconds: silence}
 	stuck := stops
 	if len(culprits) > 0 {
 		stuck = culprits
 	}
 	first := slices.MinFunc(stuck, func(a, b *stop) int { return cmp.Compare(a.step, b.step) })
 	when := ""
-	if first.step != model.Unknown {
-		f.Steps, when = &model.Steps{first.step, first.step}, fmt.Sprintf(" in step %d", first.step)
+	if first.step != runs.Unknown {
+		f.Steps, when = &runs.Steps{first.step, first.step}, fmt.Sprintf(" in step %d", first.step)
 	}
 	if !slices.ContainsFunc(stuck, func(s *stop) bool { return s.phase != first.phase }) {
 		f.Phase = first.phase
@@ -179,7 +180,7 @@ func describeHang(stops, culprits []*stop, silence float64) model.Finding {
 
 func ranksOfStops(stops []*stop) (ranks []int, host string) {
 	for i, s := range stops {
-		if s.Rank != model.Unknown {
+		if s.Rank != runs.Unknown {
 			ranks = append(ranks, s.Rank)
 		}
 		if i == 0 {

@@ -7,9 +7,9 @@ import (
 	"strings"
 
 	"github.com/steplens/steplens/internal/dialect"
-	"github.com/steplens/steplens/internal/model"
-	"github.com/steplens/steplens/internal/reduce/steps"
-	"github.com/steplens/steplens/internal/words"
+	"github.com/steplens/steplens/internal/runs"
+	"github.com/steplens/steplens/internal/summary/steps"
+	"github.com/steplens/steplens/internal/support/words"
 )
 
 // What the Python hook and the launcher add to a hang: for how long each rank
@@ -106,7 +106,7 @@ func (s *stop) knownPlace(step string) string {
 func countsByGroup(stops []*stop) map[string]map[int64][]int {
 	groups := map[string]map[int64][]int{}
 	for _, s := range stops {
-		if stall := s.stall(); stall != nil && s.Rank != model.Unknown {
+		if stall := s.stall(); stall != nil && s.Rank != runs.Unknown {
 			for name, count := range stall.Collectives {
 				if groups[name] == nil {
 					groups[name] = map[int64][]int{}

@@ -7,10 +7,11 @@ import (
 	"testing"
 	"time"
 
-	"github.com/steplens/steplens/internal/model"
+	"github.com/steplens/steplens/internal/analysis/finding"
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/record/recordtest"
-	sim "github.com/steplens/steplens/internal/sim/trainingsim"
+	"github.com/steplens/steplens/internal/runs"
+	sim "github.com/steplens/steplens/internal/testkit/sim/trainingsim"
 )
 
 // stuck is a job that sticks in about its third second, and is killed half a minute later.
@@ -21,7 +22,7 @@ func stuck(job sim.Job, at sim.Site) sim.Job {
 }
 
 func hang(ranks []int, phase string, step int64) want {
-	return want{kind: model.Hang, ranks: ranks, phase: phase, steps: stepRange(step, step)}
+	return want{kind: finding.Hang, ranks: ranks, phase: phase, steps: stepRange(step, step)}
 }
 
 func TestHangAtEachPlace(t *testing.T) {
@@ -57,7 +58,7 @@ func TestHangs(t *testing.T) {
 		"one span for all passes":         {sim.Job{Ranks: 4, Tracing: sim.Tracing{Detail: sim.AllPasses}}, sim.Site{Rank: 1, Phase: sim.Forward}, hang(on(1), "", 10)},
 		"wait in backward":                {sim.Job{Ranks: 4, Tracing: sim.Tracing{WaitIn: sim.Backward}}, sim.Site{Rank: 1, Phase: sim.Forward, Microbatch: 1}, hang(on(1), sim.Forward.Name(), 10)},
 		"a tensor group":                  {sim.Job{Ranks: 8, TensorSize: 2}, sim.Site{Rank: 5, Phase: sim.Forward}, hang(on(4, 5), sim.Forward.Name(), 10)},
-		"in a second save":                {sim.Job{Ranks: 4, SaveEvery: 1, SaveSeconds: 0.01}, sim.Site{Rank: 3, Phase: sim.Save}, want{kind: model.Hang, ranks: on(3)}},
+		"in a second save":                {sim.Job{Ranks: 4, SaveEvery: 1, SaveSeconds: 0.01}, sim.Site{Rank: 3, Phase: sim.Save}, want{kind: finding.Hang, ranks: on(3)}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			c.at.Step = 10
@@ -98,7 +99,7 @@ func TestNoHang(t *testing.T) {
 			c.job.Ranks = 4
 			_, diagnosis := simulate(t, c.job)
 			for _, f := range diagnosis.Findings {
-				if f.Kind == model.Hang {
+				if f.Kind == finding.Hang {
 					t.Errorf("got %+v", f)
 				}
 			}
@@ -145,7 +146,7 @@ func TestHangsByHand(t *testing.T) {
 					return slices.Clone(c.culprit), c.culpritOpen
 				}
 				return slices.Clone(c.others), c.othersOpen
-			}), model.Filter{})
+			}), runs.Filter{})
 			expect(t, diagnosis, hang(on(1), c.phase, 5))
 			if len(diagnosis.Findings) == 1 && diagnosis.Findings[0].Phase != c.phase {
 				t.Errorf("the phase is %q", diagnosis.Findings[0].Phase)
@@ -162,7 +163,7 @@ func TestJobThatCountsOnIsNotHung(t *testing.T) {
 				t.Fatal(err)
 			}
 		}
-		_, diagnosis := analyze(t, store, model.Filter{})
+		_, diagnosis := analyze(t, store, runs.Filter{})
 		expect(t, diagnosis, wants...)
 	}
 }
@@ -171,13 +172,13 @@ func TestFirstStepHangsInTheEnd(t *testing.T) {
 	job := stuck(sim.Job{Ranks: 2, Tracing: sim.Tracing{OpenSpans: true}}, sim.Site{Rank: 1, Phase: sim.Forward})
 	job.KillAt = 700
 	_, diagnosis := simulate(t, job)
-	expect(t, diagnosis, want{kind: model.Hang, ranks: on(1), phase: sim.Forward.Name()})
+	expect(t, diagnosis, want{kind: finding.Hang, ranks: on(1), phase: sim.Forward.Name()})
 }
 
 func TestFilterThatEndsEarlierHidesTheHang(t *testing.T) {
 	source := recordtest.Load(sim.New(stuck(sim.Job{Ranks: 2}, sim.Site{Rank: 1, Step: 10, Phase: sim.Forward})).Requests()...)
-	_, diagnosis := analyze(t, source, model.Filter{Steps: stepRange(2, 6)})
+	_, diagnosis := analyze(t, source, runs.Filter{Steps: stepRange(2, 6)})
 	expect(t, diagnosis)
-	_, diagnosis = analyze(t, source, model.Filter{Steps: stepRange(2, 20)})
+	_, diagnosis = analyze(t, source, runs.Filter{Steps: stepRange(2, 20)})
 	expect(t, diagnosis, hang(on(1), "", 10))
 }

@@ -5,9 +5,9 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/steplens/steplens/internal/model"
-	"github.com/steplens/steplens/internal/reduce/steps"
-	"github.com/steplens/steplens/internal/stats"
+	"github.com/steplens/steplens/internal/analysis/finding"
+	"github.com/steplens/steplens/internal/summary/steps"
+	"github.com/steplens/steplens/internal/support/stats"
 )
 
 // Heatmap shows who worked longer than their peers, and when.
@@ -46,9 +46,9 @@ func (g *grid) heatmap() *Heatmap {
 	return h
 }
 
-func (h *Heatmap) accuse(findings []model.Finding) {
+func (h *Heatmap) accuse(findings []finding.Finding) {
 	for _, f := range findings {
-		for i := 0; h != nil && f.Kind == model.Straggler && i < len(h.Rows); i++ {
+		for i := 0; h != nil && f.Kind == finding.Straggler && i < len(h.Rows); i++ {
 			if _, named := slices.BinarySearch(f.Ranks, h.Rows[i].Rank); named {
 				h.Rows[i].Accused = true
 			}
@@ -56,11 +56,11 @@ func (h *Heatmap) accuse(findings []model.Finding) {
 	}
 }
 
-// longestSeries is the most values that a model.Series has.
+// longestSeries is the most values that a stats.Series has.
 const longestSeries = 2048
 
 // series returns each step's length, and each name's self time in it as a mean over the ranks.
-func (g *grid) series() []model.Series {
+func (g *grid) series() []stats.Series {
 	ranks := 0
 	for _, s := range g.stages {
 		ranks += len(s.members)
@@ -76,13 +76,13 @@ func (g *grid) series() []model.Series {
 			}
 		}
 	}
-	all := []model.Series{{Name: "step", Seconds: stats.BlockMeans(g.length, longestSeries)}}
+	all := []stats.Series{{Name: "step", Seconds: stats.BlockMeans(g.length, longestSeries)}}
 	for _, name := range slices.Sorted(maps.Keys(byName)) {
 		title := "phase " + name
 		if name == steps.Untraced {
 			title = "between steps"
 		}
-		all = append(all, model.Series{Name: title, Seconds: stats.BlockMeans(byName[name], longestSeries)})
+		all = append(all, stats.Series{Name: title, Seconds: stats.BlockMeans(byName[name], longestSeries)})
 	}
 	return all
 }

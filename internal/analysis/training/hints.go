@@ -4,9 +4,9 @@ import (
 	"slices"
 
 	"github.com/steplens/steplens/internal/dialect"
-	"github.com/steplens/steplens/internal/model"
-	"github.com/steplens/steplens/internal/reduce/steps"
-	"github.com/steplens/steplens/internal/words"
+	"github.com/steplens/steplens/internal/runs"
+	"github.com/steplens/steplens/internal/summary/steps"
+	"github.com/steplens/steplens/internal/support/words"
 )
 
 // NoProfilerSteps is the hint for a PyTorch profiler trace in which nothing marks a step.
@@ -31,13 +31,13 @@ func (j *job) addHints(r *Report) {
 func (j *job) hintAtExport(r *Report) {
 	// Our own library reads nemo-lens's variables too.
 	allRanks := "Set NEMO_LENS_EXPORT_STRATEGY=all_ranks, or use `steplens run` on every host."
-	if j.table.Workers[0].Service == model.ProfilerService {
+	if j.table.Workers[0].Service == runs.ProfilerService {
 		allRanks = "Import one profiler trace for each rank."
 	}
 	switch workers := j.table.Workers; {
 	case j.unranked > 1:
 		j.hint("%d processes ran steps side by side without a rank, so only one was analysed. Set the resource attribute dl.rank, or map yours with --dialect.", j.unranked)
-	case r.Ranks == 1 && r.WorldSize > 1 && workers[len(workers)-1].Rank != model.Unknown:
+	case r.Ranks == 1 && r.WorldSize > 1 && workers[len(workers)-1].Rank != runs.Unknown:
 		j.hint("Only rank %d of %s exported, so ranks cannot be compared. %s", workers[len(workers)-1].Rank, words.Number(r.WorldSize), allRanks)
 	case r.Ranks < r.WorldSize:
 		j.hint("Only %s of %s ranks exported, and a slow one among the rest would show at most as a slowdown. %s",
@@ -46,7 +46,7 @@ func (j *job) hintAtExport(r *Report) {
 	switch all := slices.Concat(j.attempts...); {
 	case r.Steps == 0 && slices.ContainsFunc(all, trains):
 		j.hint("No step has finished.")
-	case r.Steps == 0 && j.table.Workers[0].Service == model.ProfilerService:
+	case r.Steps == 0 && j.table.Workers[0].Service == runs.ProfilerService:
 		j.hint("%s", NoProfilerSteps)
 	case r.Steps == 0:
 		j.hint("No span marks a step, so steps cannot be timed. Set NEMO_LENS_SPAN_GROUPS=per_step, or name your step span with --dialect.")

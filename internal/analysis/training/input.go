@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/steplens/steplens/internal/analysis/finding"
 	"github.com/steplens/steplens/internal/dialect"
-	"github.com/steplens/steplens/internal/model"
-	"github.com/steplens/steplens/internal/words"
+	"github.com/steplens/steplens/internal/support/words"
 )
 
 // inputShare is the part of a step above which waiting for data is a finding.
@@ -70,8 +70,8 @@ func (j *job) findInputBound() {
 	for row, after := range worst.work.largest() {
 		saved[row] -= after
 	}
-	f := model.Finding{
-		Kind: model.InputBound, CostSeconds: g.charge(saved), Phase: main.Name, Steps: g.stepsOf(first, last),
+	f := finding.Finding{
+		Kind: finding.InputBound, CostSeconds: g.charge(saved), Phase: main.Name, Steps: g.stepsOf(first, last),
 		Advice: "Give the loader more workers and prefetching, move decoding or tokenizing ahead of time, or read from faster storage.",
 	}
 	waited := sum(typical[first : last+1])

@@ -4,7 +4,7 @@ import (
 	"math"
 	"slices"
 
-	"github.com/steplens/steplens/internal/stats"
+	"github.com/steplens/steplens/internal/support/stats"
 )
 
 // leads is by how much each value of a matrix exceeds the median of the others in its row.

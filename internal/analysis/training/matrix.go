@@ -4,8 +4,8 @@ import (
 	"math"
 	"slices"
 
-	"github.com/steplens/steplens/internal/parallel"
-	"github.com/steplens/steplens/internal/stats"
+	"github.com/steplens/steplens/internal/support/parallel"
+	"github.com/steplens/steplens/internal/support/stats"
 )
 
 // matrix holds seconds for each member of a stage, and each row of the grid.

@@ -6,9 +6,10 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/steplens/steplens/internal/analysis/finding"
 	"github.com/steplens/steplens/internal/dialect"
-	"github.com/steplens/steplens/internal/model"
-	"github.com/steplens/steplens/internal/words"
+	"github.com/steplens/steplens/internal/runs"
+	"github.com/steplens/steplens/internal/support/words"
 )
 
 // stall is one rank's lead in one row, far beyond noise.
@@ -23,7 +24,7 @@ func (s stall) marked() bool { return s.member.slow != nil && s.member.slow[s.ro
 
 // sharedInPipeline reports whether a stall is in a span that also holds the waits for other stages, which therefore stall together.
 func (s stall) sharedInPipeline() bool {
-	return s.phase.Role == dialect.RolePasses && s.member.place.Stages > 1 && s.member.place.Pipeline != model.Unknown
+	return s.phase.Role == dialect.RolePasses && s.member.place.Stages > 1 && s.member.place.Pipeline != runs.Unknown
 }
 
 // stageLeads is the leads of a stage's members in one phase, or in all work.
@@ -162,8 +163,8 @@ func (j *job) findPauses() {
 	}
 	main := slices.MaxFunc(j.stalls, func(a, b stall) int { return cmp.Compare(byPhase[a.phase.Name], byPhase[b.phase.Name]) }).phase
 	stalled := slices.Sorted(maps.Keys(rows))
-	f := model.Finding{
-		Kind: model.Pauses, CostSeconds: g.charge(saved), Phase: main.Name, Steps: g.stepsOf(stalled[0], stalled[len(stalled)-1]),
+	f := finding.Finding{
+		Kind: finding.Pauses, CostSeconds: g.charge(saved), Phase: main.Name, Steps: g.stepsOf(stalled[0], stalled[len(stalled)-1]),
 		Advice: "Python's garbage collector is the usual cause: turn it off, and collect on all ranks in the same step (Megatron: --manual-gc).",
 	}
 	f.Summary = fmt.Sprintf("%s, on %s, cost %s.", words.Count(len(j.stalls), "stall"),

@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/steplens/steplens/internal/dialect"
-	"github.com/steplens/steplens/internal/reduce/steps"
+	"github.com/steplens/steplens/internal/summary/steps"
 )
 
 // Layout is a run lined up as Analyze sees it, before any repair, for drawing.

@@ -13,9 +13,11 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/steplens/steplens/internal/model"
-	"github.com/steplens/steplens/internal/reduce/steps"
-	"github.com/steplens/steplens/internal/words"
+	"github.com/steplens/steplens/internal/analysis/finding"
+	"github.com/steplens/steplens/internal/runs"
+	"github.com/steplens/steplens/internal/summary/steps"
+	"github.com/steplens/steplens/internal/support/stats"
+	"github.com/steplens/steplens/internal/support/words"
 )
 
 // Report is the training section of a run's report. What is unknown has its zero value.
@@ -28,8 +30,8 @@ type Report struct {
 	// Steps counts the distinct steps that some rank finished.
 	Steps int `json:"steps,omitempty"`
 	// StepSeconds describes every rank's step spans, and Phases the spans of each other name.
-	StepSeconds *model.Dist            `json:"step_seconds,omitempty"`
-	Phases      map[string]*model.Dist `json:"phases,omitempty"`
+	StepSeconds *stats.Dist            `json:"step_seconds,omitempty"`
+	Phases      map[string]*stats.Dist `json:"phases,omitempty"`
 	// Waits names the phases in which ranks wait for each other.
 	Waits   []string `json:"waits,omitempty"`
 	Goodput *Goodput `json:"goodput,omitempty"`
@@ -38,7 +40,7 @@ type Report struct {
 	Table   *steps.Table `json:"-"`
 	Heatmap *Heatmap     `json:"-"`
 	// Series has the length of each step, and each phase's self time in it.
-	Series []model.Series `json:"-"`
+	Series []stats.Series `json:"-"`
 }
 
 // costFloor is the share of the steps' time below which slowness is not
@@ -47,7 +49,7 @@ type Report struct {
 const costFloor = 0.03
 
 // Analyze reports on a table, which it does not change. One without workers gets no Report.
-func Analyze(table *steps.Table) (*Report, model.Diagnosis) {
+func Analyze(table *steps.Table) (*Report, finding.Diagnosis) {
 	if len(table.Workers) == 0 {
 		j := &job{table: table}
 		j.findCrashes()
@@ -71,13 +73,13 @@ func Analyze(table *steps.Table) (*Report, model.Diagnosis) {
 	j.findHang()
 	j.findCrashes()
 	j.addHints(r)
-	model.SortFindings(j.Findings)
+	finding.Sort(j.Findings)
 	return r, j.Diagnosis
 }
 
 // job is a run under analysis.
 type job struct {
-	model.Diagnosis
+	finding.Diagnosis
 	table *steps.Table
 	// attempts has the workers of each start of the job, in order of rank.
 	attempts [][]*steps.Worker
@@ -105,14 +107,14 @@ func newJob(table *steps.Table) *job {
 
 // inCycles reports whether the attempts are the cycles of a profiler, between which the job trained on unseen.
 func (j *job) inCycles() bool {
-	return len(j.attempts) > 1 && j.table.Workers[0].Service == model.ProfilerService
+	return len(j.attempts) > 1 && j.table.Workers[0].Service == runs.ProfilerService
 }
 
 func (j *job) describe() *Report {
 	r := &Report{Table: j.table, Phases: j.table.Phases, Goodput: j.goodput}
 	ranks, hosts, numbers := map[int]bool{}, map[string]bool{}, map[int64]bool{}
 	for _, w := range j.table.Workers {
-		if w.Rank != model.Unknown {
+		if w.Rank != runs.Unknown {
 			ranks[w.Rank] = true
 		}
 		if w.Host != "" {
@@ -123,7 +125,7 @@ func (j *job) describe() *Report {
 			r.Stages = max(r.Stages, w.Place.Stages)
 		}
 	}
-	var lengths model.Sample
+	var lengths stats.Sample
 	for a, offset := range numberOffsets(j.attempts) {
 		for _, alike := range groupBySteps(j.attempts[a]) {
 			for _, step := range alike[0].Steps {
@@ -140,7 +142,7 @@ func (j *job) describe() *Report {
 	return r
 }
 
-func (j *job) report(f model.Finding) { j.Findings = append(j.Findings, f) }
+func (j *job) report(f finding.Finding) { j.Findings = append(j.Findings, f) }
 
 func (j *job) hint(format string, args ...any) {
 	j.Hints = append(j.Hints, fmt.Sprintf(format, args...))

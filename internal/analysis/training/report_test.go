@@ -9,10 +9,12 @@ import (
 	"testing"
 	"time"
 
-	"github.com/steplens/steplens/internal/model"
+	"github.com/steplens/steplens/internal/analysis/finding"
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/record/recordtest"
-	sim "github.com/steplens/steplens/internal/sim/trainingsim"
+	"github.com/steplens/steplens/internal/runs"
+	"github.com/steplens/steplens/internal/support/stats"
+	sim "github.com/steplens/steplens/internal/testkit/sim/trainingsim"
 )
 
 // hooked is a job with our own names, whose all-reduce is the last child of
@@ -50,8 +52,8 @@ func ranked(rank int) recordtest.Attributes {
 
 func TestReportByHand(t *testing.T) {
 	for _, onDevice := range []bool{false, true} {
-		r, diagnosis := analyze(t, recordtest.Load(hooked(ranked, onDevice)...), model.Filter{})
-		expect(t, diagnosis, want{model.Straggler, on(2), "node-1", "forward", stepRange(4, 11), 4})
+		r, diagnosis := analyze(t, recordtest.Load(hooked(ranked, onDevice)...), runs.Filter{})
+		expect(t, diagnosis, want{finding.Straggler, on(2), "node-1", "forward", stepRange(4, 11), 4})
 		f := diagnosis.Findings[0]
 		got := append([]string{f.Summary}, f.Evidence...)
 		if wanted := []string{
@@ -69,7 +71,7 @@ func TestReportByHand(t *testing.T) {
 		if row := r.Heatmap.Rows[2]; !row.Accused || !near(float64(row.Leads[10]), 1.0/3) || r.Heatmap.Rows[3].Accused {
 			t.Errorf("got the heatmap %+v", r.Heatmap)
 		}
-		i := slices.IndexFunc(r.Series, func(s model.Series) bool { return s.Name == "phase forward" })
+		i := slices.IndexFunc(r.Series, func(s stats.Series) bool { return s.Name == "phase forward" })
 		if r.Series[0].Name != "step" || !near(r.Series[0].Seconds[0], 1) || !near(r.Series[i].Seconds[10], 0.375) {
 			t.Errorf("got the series %+v", r.Series)
 		}
@@ -82,7 +84,7 @@ func TestTwoRecordsOfEachRankAreNoRestart(t *testing.T) {
 		resource["service.name"] = "second"
 		return resource
 	}, false)
-	r, diagnosis := analyze(t, recordtest.Load(append(hooked(ranked, false), again...)...), model.Filter{})
+	r, diagnosis := analyze(t, recordtest.Load(append(hooked(ranked, false), again...)...), runs.Filter{})
 	expect(t, diagnosis, straggler(on(2), "forward", 4, 11, 4)...)
 	if r.StepSeconds.Count != 48 {
 		t.Errorf("%d steps in the distribution", r.StepSeconds.Count)
@@ -92,7 +94,7 @@ func TestTwoRecordsOfEachRankAreNoRestart(t *testing.T) {
 func TestProcessesWithoutRanksAreNotCompared(t *testing.T) {
 	r, diagnosis := analyze(t, recordtest.Load(hooked(func(rank int) recordtest.Attributes {
 		return recordtest.Attributes{"run.id": "r", "process.pid": rank}
-	}, false)...), model.Filter{Steps: stepRange(5, 11)})
+	}, false)...), runs.Filter{Steps: stepRange(5, 11)})
 	expect(t, diagnosis)
 	expectHint(t, diagnosis, "dl.rank")
 	if r.Ranks != 4 {
@@ -102,8 +104,8 @@ func TestProcessesWithoutRanksAreNotCompared(t *testing.T) {
 
 func TestDefaultsOfNemoLens(t *testing.T) {
 	resource := recordtest.Attributes{"nemo.run.id": "r", "dl.rank": 3, "dl.world_size": 4}
-	r, diagnosis := analyze(t, recordtest.Load(recordtest.Spans(resource, span("train", 0, 100), span("checkpoint", 50, 75))), model.Filter{})
-	expect(t, diagnosis, want{kind: model.Checkpoint, cost: 25})
+	r, diagnosis := analyze(t, recordtest.Load(recordtest.Spans(resource, span("train", 0, 100), span("checkpoint", 50, 75))), runs.Filter{})
+	expect(t, diagnosis, want{kind: finding.Checkpoint, cost: 25})
 	expectHint(t, diagnosis, "NEMO_LENS_EXPORT_STRATEGY=all_ranks")
 	expectHint(t, diagnosis, "NEMO_LENS_SPAN_GROUPS=per_step")
 	text, _ := json.Marshal(r)
@@ -128,7 +130,7 @@ func TestRanksThatLostSomeSteps(t *testing.T) {
 		}
 		requests = append(requests, recordtest.Spans(ranked(rank), spans...))
 	}
-	_, diagnosis := analyze(t, recordtest.Load(requests...), model.Filter{})
+	_, diagnosis := analyze(t, recordtest.Load(requests...), runs.Filter{})
 	expect(t, diagnosis, straggler(on(1), "forward", 10, 39, 26*0.3)...)
 }
 
@@ -147,7 +149,7 @@ func TestWaitThatMovesBetweenSpans(t *testing.T) {
 			}
 			requests = append(requests, recordtest.Spans(ranked(rank), spans...))
 		}
-		_, diagnosis := analyze(t, recordtest.Load(requests...), model.Filter{})
+		_, diagnosis := analyze(t, recordtest.Load(requests...), runs.Filter{})
 		expect(t, diagnosis, wants...)
 	}
 }
@@ -165,7 +167,7 @@ func TestOneSlowRankAmongThousands(t *testing.T) {
 		Ranks: 2048, Steps: 12, RanksPerHost: 8, Tracing: sim.Tracing{WaitIn: sim.Optimizer},
 		Faults: []sim.Fault{sim.Slow(sim.Where{Ranks: on(1777), Phases: in(sim.Forward)}, 0.5)},
 	})
-	expect(t, diagnosis, want{kind: model.Straggler, ranks: on(1777), host: "node-222", phase: sim.Forward.Name()})
+	expect(t, diagnosis, want{kind: finding.Straggler, ranks: on(1777), host: "node-222", phase: sim.Forward.Name()})
 }
 
 // garbage is telemetry with the right names and nothing else right.
@@ -215,10 +217,10 @@ func garbage(random *rand.Rand) (requests []record.Request) {
 func TestGarbageGivesSaneFigures(t *testing.T) {
 	for seed := range 150 * *seeds {
 		random := rand.New(rand.NewPCG(seed, 0))
-		filter := []model.Filter{{}, {}, {Steps: stepRange(3, 20)}, {LatestStep: true}}[random.IntN(4)]
+		filter := []runs.Filter{{}, {}, {Steps: stepRange(3, 20)}, {LatestStep: true}}[random.IntN(4)]
 		_, diagnosis := analyze(t, recordtest.Load(garbage(random)...), filter)
 		for _, f := range diagnosis.Findings {
-			if f.CostSeconds < 0 || f.Steps != nil && f.Steps[0] > f.Steps[1] || slices.Contains(f.Ranks, model.Unknown) {
+			if f.CostSeconds < 0 || f.Steps != nil && f.Steps[0] > f.Steps[1] || slices.Contains(f.Ranks, runs.Unknown) {
 				t.Errorf("seed %d: %+v", seed, f)
 			}
 		}
@@ -231,7 +233,7 @@ func BenchmarkReduceAndAnalyze(b *testing.B) {
 			source := sim.New(sim.Job{Ranks: size[0], Steps: size[1], RanksPerHost: 8}).Source()
 			b.ReportAllocs()
 			for b.Loop() {
-				reportOn(b, source, model.Filter{})
+				reportOn(b, source, runs.Filter{})
 			}
 			b.ReportMetric(float64(b.Elapsed().Nanoseconds())/float64(b.N*size[0]*size[1]*10), "ns/span")
 		})

@@ -5,9 +5,10 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/steplens/steplens/internal/model"
-	"github.com/steplens/steplens/internal/reduce/steps"
-	"github.com/steplens/steplens/internal/words"
+	"github.com/steplens/steplens/internal/analysis/finding"
+	"github.com/steplens/steplens/internal/runs"
+	"github.com/steplens/steplens/internal/summary/steps"
+	"github.com/steplens/steplens/internal/support/words"
 )
 
 // redoneFrom returns the index of the first step of a life that the next one repeats, or -1.
@@ -29,7 +30,7 @@ func (j *job) findRestarts() {
 	previous := map[int]*steps.Worker{}
 	for _, attempt := range j.attempts {
 		var costs, downtimes []float64
-		var redone *model.Steps
+		var redone *runs.Steps
 		for _, w := range attempt {
 			before := previous[w.Rank]
 			if len(w.Steps) > 0 {
@@ -43,7 +44,7 @@ func (j *job) findRestarts() {
 				costs = append(costs, steps.Seconds(w.Steps[0].Start-before.Steps[i].Start))
 				downtimes = append(downtimes, steps.Seconds(w.Steps[0].Start-last.End))
 				if redone == nil {
-					redone = &model.Steps{before.Steps[i].Number, last.Number}
+					redone = &runs.Steps{before.Steps[i].Number, last.Number}
 				}
 				redone[0], redone[1] = min(redone[0], before.Steps[i].Number), max(redone[1], last.Number)
 			}
@@ -52,8 +53,8 @@ func (j *job) findRestarts() {
 			continue
 		}
 		cost, downtime := median(costs), max(0, median(downtimes))
-		j.report(model.Finding{
-			Kind: model.Restart, CostSeconds: cost, Steps: redone,
+		j.report(finding.Finding{
+			Kind: finding.Restart, CostSeconds: cost, Steps: redone,
 			Summary: fmt.Sprintf("The job restarted and repeated %s, which cost %s.", words.Steps(redone[0], redone[1]), j.priceInRun(cost)),
 			Evidence: []string{fmt.Sprintf("%s of work was lost, and %s passed from the last finished step to the first new one.",
 				words.Seconds(max(0, cost-downtime)), words.Seconds(downtime))},

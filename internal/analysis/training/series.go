@@ -4,7 +4,7 @@ import (
 	"math"
 	"slices"
 
-	"github.com/steplens/steplens/internal/stats"
+	"github.com/steplens/steplens/internal/support/stats"
 )
 
 func sum[T stats.Float](values []T) (total float64) {

@@ -4,7 +4,7 @@ import (
 	"math"
 	"slices"
 
-	"github.com/steplens/steplens/internal/stats"
+	"github.com/steplens/steplens/internal/support/stats"
 )
 
 // shift is a rise in a series: to a higher level in a run of rows, or steadily from a row on.

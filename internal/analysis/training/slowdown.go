@@ -4,9 +4,9 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/steplens/steplens/internal/analysis/finding"
 	"github.com/steplens/steplens/internal/dialect"
-	"github.com/steplens/steplens/internal/model"
-	"github.com/steplens/steplens/internal/words"
+	"github.com/steplens/steplens/internal/support/words"
 )
 
 // findSlowdown reports that all ranks got slower. The cost is each later
@@ -44,7 +44,7 @@ func (j *job) findSlowdown() {
 	}
 
 	cost := costOf(change)
-	f := model.Finding{Kind: model.Slowdown, CostSeconds: cost, Steps: g.stepsOf(change.first, change.last)}
+	f := finding.Finding{Kind: finding.Slowdown, CostSeconds: cost, Steps: g.stepsOf(change.first, change.last)}
 	before, when := change.before(g.length), words.Steps(f.Steps[0], f.Steps[1])
 	if change.gradual {
 		f.Summary = fmt.Sprintf("Steps grew steadily slower from step %d on, which cost %s.", f.Steps[0], j.price(cost))
@@ -77,7 +77,7 @@ func (j *job) standsOut(change shift, paced []float64) bool {
 	steps := j.grid.stepsOf(change.first, change.last)
 	rise := change.rise(paced)
 	for _, f := range j.Findings {
-		if f.Kind == model.Straggler && max(f.Steps[0]-steps[0], steps[0]-f.Steps[0]) <= 2 && change.excess(paced) < f.CostSeconds {
+		if f.Kind == finding.Straggler && max(f.Steps[0]-steps[0], steps[0]-f.Steps[0]) <= 2 && change.excess(paced) < f.CostSeconds {
 			return false
 		}
 	}

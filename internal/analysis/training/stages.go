@@ -4,9 +4,9 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/steplens/steplens/internal/analysis/finding"
 	"github.com/steplens/steplens/internal/dialect"
-	"github.com/steplens/steplens/internal/model"
-	"github.com/steplens/steplens/internal/words"
+	"github.com/steplens/steplens/internal/support/words"
 )
 
 // comparablePhases returns the phases by which stages can be compared: their
@@ -63,8 +63,8 @@ func (j *job) findStageImbalance() {
 	}
 	s := g.stages[slices.Index(totals, most)]
 	ranks, host := ranksOf(s.members)
-	f := model.Finding{
-		Kind: model.StageImbalance, CostSeconds: cost, Ranks: ranks,
+	f := finding.Finding{
+		Kind: finding.StageImbalance, CostSeconds: cost, Ranks: ranks,
 		Summary: fmt.Sprintf("Pipeline stage %d (%s) has the most work, which cost %s.", s.number, words.Numbered("rank", ranks), j.price(cost)),
 		Evidence: []string{fmt.Sprintf("It computes for %s a step, and the other stages for %s on average.",
 			words.Seconds(most/rows), words.Seconds((sum(totals)-most)/float64(len(totals)-1)/rows))},
@@ -109,8 +109,8 @@ func (j *job) findSlowStages() {
 		}
 
 		main, before, after := s.relieve(change)
-		f := model.Finding{
-			Kind: model.Straggler, CostSeconds: g.charge(saved), Ranks: ranks, Host: host, Phase: main.Name, Steps: g.stepsOf(change.first, change.last),
+		f := finding.Finding{
+			Kind: finding.Straggler, CostSeconds: g.charge(saved), Ranks: ranks, Host: host, Phase: main.Name, Steps: g.stepsOf(change.first, change.last),
 			Advice: "Unless that stage's work changed, check its GPUs' clocks, temperature and power limit, and other processes on the host.",
 		}
 		f.Summary = fmt.Sprintf("%s slowed pipeline stage %d and cost %s.", who(ranks, host), s.number, j.price(f.CostSeconds))

@@ -6,9 +6,10 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/steplens/steplens/internal/analysis/finding"
 	"github.com/steplens/steplens/internal/dialect"
-	"github.com/steplens/steplens/internal/model"
-	"github.com/steplens/steplens/internal/words"
+	"github.com/steplens/steplens/internal/runs"
+	"github.com/steplens/steplens/internal/support/words"
 )
 
 // culprit is ranks that are slow for one cause.
@@ -44,7 +45,7 @@ func (j *job) findStragglers() {
 	}
 	j.stalls = dropExplained(j.stalls, culprits)
 
-	findings, overs := make([]model.Finding, len(culprits)), make([]float64, len(g.numbers))
+	findings, overs := make([]finding.Finding, len(culprits)), make([]float64, len(g.numbers))
 	for i, c := range culprits {
 		findings[i] = g.accuse(c)
 		for row, over := range c.over {
@@ -140,8 +141,8 @@ func addHiddenLead(members []*member, p *phase, typical []float64) {
 }
 
 // accuse writes all of a finding but its cost.
-func (g *grid) accuse(c *culprit) model.Finding {
-	f := model.Finding{Kind: model.Straggler, Phase: c.phase.Name}
+func (g *grid) accuse(c *culprit) finding.Finding {
+	f := finding.Finding{Kind: finding.Straggler, Phase: c.phase.Name}
 	f.Ranks, f.Host = ranksOf(c.members)
 	lead := slices.MaxFunc(c.members, func(a, b *member) int { return cmp.Compare(countMarks(a.slow), countMarks(b.slow)) })
 	first, last, count := slices.Index(lead.slow, true), len(lead.slow)-1, countMarks(lead.slow)
@@ -204,7 +205,7 @@ func (g *grid) advise(c *culprit, host string) string {
 	switch {
 	case c.phase.Role == dialect.RoleData:
 		return "Check that loader: its shards, its workers, and the storage that it reads."
-	case first.place.TensorGroup != model.Unknown && inGroup == len(c.members) &&
+	case first.place.TensorGroup != runs.Unknown && inGroup == len(c.members) &&
 		all(func(m *member) bool { return m.place.TensorGroup == first.place.TensorGroup }):
 		return "These are one tensor group, whose ranks wait for each other within a pass, so one may be slowing the rest: check each GPU's " + hardware + "."
 	case c.phase.Role == dialect.RolePasses && len(g.stages) > 1 && all(func(m *member) bool { return m.place.Pipeline == first.place.Pipeline }):

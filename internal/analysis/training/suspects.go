@@ -5,7 +5,7 @@ import (
 	"math"
 	"slices"
 
-	"github.com/steplens/steplens/internal/stats"
+	"github.com/steplens/steplens/internal/support/stats"
 )
 
 // leadTest looks for a run of steps in which one unit, a rank or a host, works longer than the others.

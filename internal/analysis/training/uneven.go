@@ -6,10 +6,10 @@ import (
 	"math"
 	"slices"
 
+	"github.com/steplens/steplens/internal/analysis/finding"
 	"github.com/steplens/steplens/internal/dialect"
-	"github.com/steplens/steplens/internal/model"
-	"github.com/steplens/steplens/internal/stats"
-	"github.com/steplens/steplens/internal/words"
+	"github.com/steplens/steplens/internal/support/stats"
+	"github.com/steplens/steplens/internal/support/words"
 )
 
 // findUnevenWork reports batches that differ in size. A long batch makes both
@@ -47,8 +47,8 @@ func (j *job) findUnevenWork() {
 	clear(excess[:first])
 	clear(excess[last+1:])
 	cost := g.charge(excess)
-	j.report(model.Finding{
-		Kind: model.UnevenWork, CostSeconds: cost, Steps: g.stepsOf(first, last),
+	j.report(finding.Finding{
+		Kind: finding.UnevenWork, CostSeconds: cost, Steps: g.stepsOf(first, last),
 		Summary: fmt.Sprintf("Uneven batches cost %s.", j.price(cost)),
 		Evidence: []string{fmt.Sprintf("Steps waited %s on average for their busiest rank, and %d of %s were the busiest at some time.",
 			words.Seconds(cost/float64(last-first+1)), busiest, words.Count(peers, "rank")), evidence},

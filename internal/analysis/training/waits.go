@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/steplens/steplens/internal/dialect"
-	"github.com/steplens/steplens/internal/reduce/steps"
+	"github.com/steplens/steplens/internal/summary/steps"
 )
 
 // findWaits adds the columns in which a stage waits to those of the others,

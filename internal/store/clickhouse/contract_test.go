@@ -6,7 +6,7 @@ import (
 
 	"github.com/steplens/steplens/internal/store"
 	"github.com/steplens/steplens/internal/store/storetest"
-	"github.com/steplens/steplens/internal/testenv/engine"
+	"github.com/steplens/steplens/internal/testkit/engine"
 )
 
 // The reductions' own tests run on two shards in any case.

@@ -3,8 +3,8 @@ package clickhouse
 import (
 	"context"
 
-	"github.com/steplens/steplens/internal/reduce/steps"
 	"github.com/steplens/steplens/internal/store/clickhouse/stepsql"
+	"github.com/steplens/steplens/internal/summary/steps"
 )
 
 var _ steps.Folder = (*Snapshot)(nil)

@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/steplens/steplens/internal/store"
-	"github.com/steplens/steplens/internal/testenv/engine"
+	"github.com/steplens/steplens/internal/testkit/engine"
 )
 
 func wantError(t *testing.T, err error, text string) {

@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/steplens/steplens/internal/testenv/engine"
+	"github.com/steplens/steplens/internal/testkit/engine"
 )
 
 func TestOneOfManyWritersOfAVersionWins(t *testing.T) {

@@ -20,7 +20,7 @@ import (
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/record/recordtest"
 	"github.com/steplens/steplens/internal/store"
-	"github.com/steplens/steplens/internal/testenv/engine"
+	"github.com/steplens/steplens/internal/testkit/engine"
 )
 
 func TestSmallRequestsShareInserts(t *testing.T) {

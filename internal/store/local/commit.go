@@ -6,9 +6,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/steplens/steplens/internal/private"
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/store/local/wal"
+	"github.com/steplens/steplens/internal/support/private"
 )
 
 // activeLog is the log that takes entries.

@@ -6,7 +6,7 @@ import (
 	"os"
 	"syscall"
 
-	"github.com/steplens/steplens/internal/private"
+	"github.com/steplens/steplens/internal/support/private"
 )
 
 // disk makes writes durable. A scratch store's sync does nothing, and tests make it fail or stall.

@@ -18,8 +18,8 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/steplens/steplens/internal/private"
 	"github.com/steplens/steplens/internal/record"
+	"github.com/steplens/steplens/internal/support/private"
 )
 
 // Format is the version of the data folder that this build reads and writes.

@@ -10,9 +10,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/steplens/steplens/internal/private"
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/store"
+	"github.com/steplens/steplens/internal/support/private"
 )
 
 const (

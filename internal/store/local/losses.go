@@ -9,7 +9,7 @@ import (
 	"os"
 	"syscall"
 
-	"github.com/steplens/steplens/internal/private"
+	"github.com/steplens/steplens/internal/support/private"
 )
 
 // People and scripts that free a disk delete *.log and *.lock. This file has

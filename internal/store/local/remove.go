@@ -11,7 +11,7 @@ import (
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/store"
 	"github.com/steplens/steplens/internal/store/local/part"
-	"github.com/steplens/steplens/internal/words"
+	"github.com/steplens/steplens/internal/support/words"
 )
 
 // Remove removes records that were stored before the call, and rewrites the

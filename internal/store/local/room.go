@@ -7,7 +7,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/steplens/steplens/internal/words"
+	"github.com/steplens/steplens/internal/support/words"
 )
 
 // Freeing the disk takes room: a log has to become parts, and a part has to be

@@ -12,9 +12,9 @@ import (
 	"reflect"
 	"slices"
 
-	"github.com/steplens/steplens/internal/parallel"
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/store/local/part"
+	"github.com/steplens/steplens/internal/support/parallel"
 )
 
 // Snapshot is a folder's records at one moment, all that was acknowledged

@@ -9,10 +9,10 @@ import (
 	"sync"
 	"syscall"
 
-	"github.com/steplens/steplens/internal/private"
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/store"
 	"github.com/steplens/steplens/internal/store/local/wal"
+	"github.com/steplens/steplens/internal/support/private"
 )
 
 var (

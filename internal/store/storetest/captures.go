@@ -10,12 +10,12 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/steplens/steplens/internal/dialect"
-	"github.com/steplens/steplens/internal/ingest"
+	"github.com/steplens/steplens/internal/receive/ingest"
+	"github.com/steplens/steplens/internal/receive/tracefile"
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/report"
 	"github.com/steplens/steplens/internal/runs"
-	"github.com/steplens/steplens/internal/testenv"
-	"github.com/steplens/steplens/internal/tracefile"
+	"github.com/steplens/steplens/internal/testkit"
 )
 
 // reference is the simplest store there is. Those that agree with it agree with each other.
@@ -55,7 +55,7 @@ func (stores both) Append(ctx context.Context, blocks []*record.Block, durable b
 
 // RunCaptures is the slow part of the suite: every bundled capture gives the same report as it does in memory.
 func RunCaptures(t *testing.T, newPlace NewPlace) {
-	root := testenv.Path("testdata", "captures")
+	root := testkit.Path("testdata", "captures")
 	entries, err := os.ReadDir(root)
 	if len(entries) < 10 {
 		t.Fatalf("%s has %d captures (%v)", root, len(entries), err)

@@ -18,15 +18,15 @@ import (
 	"github.com/steplens/steplens/internal/analysis/rollouts"
 	"github.com/steplens/steplens/internal/analysis/serving"
 	"github.com/steplens/steplens/internal/dialect"
-	"github.com/steplens/steplens/internal/model"
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/record/recordtest"
-	"github.com/steplens/steplens/internal/reduce/requests"
-	attempts "github.com/steplens/steplens/internal/reduce/rollouts"
-	"github.com/steplens/steplens/internal/sim/rolloutsim"
-	"github.com/steplens/steplens/internal/sim/servingsim"
-	"github.com/steplens/steplens/internal/testenv/engine"
-	"github.com/steplens/steplens/internal/testenv/twostores"
+	"github.com/steplens/steplens/internal/runs"
+	"github.com/steplens/steplens/internal/summary/requests"
+	attempts "github.com/steplens/steplens/internal/summary/rollouts"
+	"github.com/steplens/steplens/internal/testkit/engine"
+	"github.com/steplens/steplens/internal/testkit/sim/rolloutsim"
+	"github.com/steplens/steplens/internal/testkit/sim/servingsim"
+	"github.com/steplens/steplens/internal/testkit/twostores"
 )
 
 // The contract suite already compares the captures' whole reports.
@@ -47,7 +47,7 @@ func check(t *testing.T, err error) {
 }
 
 // describe returns all that both reductions give of a run, and how many requests and attempts that is.
-func describe(t *testing.T, source record.Source, run *model.Run, filter model.Filter) (text string, rows int) {
+func describe(t *testing.T, source record.Source, run *runs.Run, filter runs.Filter) (text string, rows int) {
 	t.Helper()
 	var parts []any
 	served, err := requests.Reduce(t.Context(), source, run, &dialect.Builtin().Serving, filter)
@@ -96,10 +96,10 @@ func TestBothStoresGiveTheSameTablesInAnyOrder(t *testing.T) {
 	for n, run := range pair.Runs {
 		life := run.Activity(record.Traces)
 		third := (life.Last - life.First) / 3
-		narrow := []model.Filter{
-			{Since: time.Unix(0, life.First+third), Until: time.Unix(0, life.Last-third)}, {Steps: &model.Steps{1, 2}}, {LatestStep: true},
+		narrow := []runs.Filter{
+			{Since: time.Unix(0, life.First+third), Until: time.Unix(0, life.Last-third)}, {Steps: &runs.Steps{1, 2}}, {LatestStep: true},
 		}
-		for i, filter := range []model.Filter{{}, narrow[n%len(narrow)]} {
+		for i, filter := range []runs.Filter{{}, narrow[n%len(narrow)]} {
 			want, rows := describe(t, pair.Embedded, run, filter)
 			others := map[string]record.Source{"ClickHouse": pair.ClickHouse}
 			if i == 0 {
@@ -179,8 +179,8 @@ func TestClickHouseSendsOnlyWhatIsRead(t *testing.T) {
 	}
 	pair := twostores.Load(t, engine.URL(t), twostores.Requests(recordtest.Spans(attrs{"run.id": "job"}, spans...)))
 	embedded, remote := &watched{Source: pair.Embedded}, &watched{Source: pair.ClickHouse}
-	want, _ := describe(t, embedded, pair.Runs[0], model.Filter{})
-	if got, rows := describe(t, remote, pair.Runs[0], model.Filter{}); got != want || rows != 2 {
+	want, _ := describe(t, embedded, pair.Runs[0], runs.Filter{})
+	if got, rows := describe(t, remote, pair.Runs[0], runs.Filter{}); got != want || rows != 2 {
 		t.Errorf("%d rows:\n%s", rows, cmp.Diff(want, got))
 	}
 	if embedded.secrets.Load() == 0 || remote.secrets.Load() != 0 || remote.records.Load() != 3 {

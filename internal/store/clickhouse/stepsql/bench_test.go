@@ -10,13 +10,12 @@ import (
 	"testing"
 
 	"github.com/steplens/steplens/internal/dialect"
-	"github.com/steplens/steplens/internal/model"
 	"github.com/steplens/steplens/internal/record"
-	"github.com/steplens/steplens/internal/reduce/steps"
 	"github.com/steplens/steplens/internal/runs"
-	"github.com/steplens/steplens/internal/sim/trainingsim"
 	"github.com/steplens/steplens/internal/store"
-	"github.com/steplens/steplens/internal/testenv/engine"
+	"github.com/steplens/steplens/internal/summary/steps"
+	"github.com/steplens/steplens/internal/testkit/engine"
+	"github.com/steplens/steplens/internal/testkit/sim/trainingsim"
 )
 
 var (
@@ -46,7 +45,7 @@ func BenchmarkReduce(b *testing.B) {
 			check(b, os.WriteFile(server+"/clear_refs", []byte("5"), 0)) // It forgets its peak memory.
 			resident, serverBefore, ownBefore := kibibytes(b, server, "VmRSS:"), serverSeconds(b, server), ownSeconds(b)
 			for b.Loop() {
-				tables[i], err = steps.Reduce(b.Context(), source, all[0], dialect.Builtin(), model.Filter{})
+				tables[i], err = steps.Reduce(b.Context(), source, all[0], dialect.Builtin(), runs.Filter{})
 				check(b, err)
 			}
 			spans := float64(b.N) * float64(all[0].Activity(record.Traces).Count)

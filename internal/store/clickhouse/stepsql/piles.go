@@ -6,8 +6,8 @@ import (
 
 	"github.com/ClickHouse/ch-go/proto"
 
-	"github.com/steplens/steplens/internal/model"
-	"github.com/steplens/steplens/internal/reduce/steps"
+	"github.com/steplens/steplens/internal/summary/steps"
+	"github.com/steplens/steplens/internal/support/stats"
 )
 
 // piles are the columns of the query's result.
@@ -58,7 +58,7 @@ func (r *piles) pile(i int) *steps.Pile {
 		Sheet: int(r.sheets[i]), Name: int(r.codes[i] >> classBits), Part: steps.Part(r.parts[i]),
 		Calls: int(r.calls[i]), Self: r.self.row(i), Children: r.children.row(i), DeviceTimed: r.deviceTimed[i] != 0, Rows: r.rows.row(i),
 		Durations: r.durations.row(i),
-		Histogram: model.Histogram{Buckets: r.buckets.row(i), Counts: r.counts.row(i), Sum: time.Duration(r.sums[i]), Max: time.Duration(r.maxima[i])},
+		Histogram: stats.Histogram{Buckets: r.buckets.row(i), Counts: r.counts.row(i), Sum: time.Duration(r.sums[i]), Max: time.Duration(r.maxima[i])},
 	}
 	for n := range p.Children {
 		p.Children[n] >>= classBits

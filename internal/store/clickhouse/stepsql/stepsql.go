@@ -15,10 +15,10 @@ import (
 	"github.com/ClickHouse/ch-go/proto"
 
 	"github.com/steplens/steplens/internal/dialect"
-	"github.com/steplens/steplens/internal/model"
 	"github.com/steplens/steplens/internal/record"
-	"github.com/steplens/steplens/internal/reduce/steps"
 	"github.com/steplens/steplens/internal/store/clickhouse/remote"
+	"github.com/steplens/steplens/internal/summary/steps"
+	"github.com/steplens/steplens/internal/support/stats"
 )
 
 //go:embed fold.sql
@@ -106,7 +106,7 @@ func terms(plan *steps.Plan, from string) map[string]any {
 		"TheStep": steps.TheStep << classBits, "Data": classData, "Pass": classPass, "Background": classBackground, "Binned": binned,
 		"LastFetched": steps.LastFetched, "Aside": steps.Aside, "Loose": steps.Loose, "Refused": steps.Refused,
 		"SheetRows": steps.SheetRows, "MostSpans": mostSpans, "LongestWindow": steps.LongestWindow,
-		"LongestDeviceSeconds": steps.LongestDeviceSeconds, "BucketShift": model.BucketShift,
+		"LongestDeviceSeconds": steps.LongestDeviceSeconds, "BucketShift": stats.BucketShift,
 	}
 }
 

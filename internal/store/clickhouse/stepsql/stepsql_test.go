@@ -17,18 +17,18 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/steplens/steplens/internal/dialect"
-	"github.com/steplens/steplens/internal/ingest"
-	"github.com/steplens/steplens/internal/model"
+	"github.com/steplens/steplens/internal/receive/ingest"
+	"github.com/steplens/steplens/internal/receive/tracefile"
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/record/recordtest"
-	"github.com/steplens/steplens/internal/reduce/steps"
 	"github.com/steplens/steplens/internal/runs"
-	"github.com/steplens/steplens/internal/sim/trainingsim"
 	"github.com/steplens/steplens/internal/store"
 	"github.com/steplens/steplens/internal/store/clickhouse"
 	"github.com/steplens/steplens/internal/store/clickhouse/stepsql"
-	"github.com/steplens/steplens/internal/testenv/engine"
-	"github.com/steplens/steplens/internal/tracefile"
+	"github.com/steplens/steplens/internal/summary/steps"
+	"github.com/steplens/steplens/internal/support/stats"
+	"github.com/steplens/steplens/internal/testkit/engine"
+	"github.com/steplens/steplens/internal/testkit/sim/trainingsim"
 )
 
 var (
@@ -114,7 +114,7 @@ func (m *metered) Scan(ctx context.Context, query record.Query, visit func(*reco
 
 // compare demands equal tables, to the bit, from folding a snapshot and from sweeping a reference.
 // It returns the share of the spans that were folded, and not scanned after all.
-func compare(t *testing.T, m *metered, reference record.Source, filter model.Filter) float64 {
+func compare(t *testing.T, m *metered, reference record.Source, filter runs.Filter) float64 {
 	t.Helper()
 	all, err := runs.All(t.Context(), reference, dialect.Builtin())
 	check(t, err)
@@ -144,7 +144,7 @@ func TestCapturesAreMostlyFolded(t *testing.T) {
 				_, err := tracefile.Read(t.Context(), []string{path}, ingest.FromFiles(w), tracefile.Options{})
 				check(t, err)
 			})
-			if share := compare(t, &metered{Snapshot: snapshot}, snapshot, model.Filter{}); share < 0.8 {
+			if share := compare(t, &metered{Snapshot: snapshot}, snapshot, runs.Filter{}); share < 0.8 {
 				t.Errorf("only %.2f of the spans were folded", share)
 			}
 		})
@@ -174,7 +174,7 @@ func simulated(every bool) (all [][]record.Request) {
 
 func TestSimulatedJobsAreMostlyFolded(t *testing.T) {
 	for _, requests := range simulated(*seeds > 1) {
-		if share := compare(t, &metered{Snapshot: loadRequests(t, engine.URL(t), requests)}, recordtest.Load(requests...), model.Filter{}); share < 0.9 {
+		if share := compare(t, &metered{Snapshot: loadRequests(t, engine.URL(t), requests)}, recordtest.Load(requests...), runs.Filter{}); share < 0.9 {
 			t.Errorf("only %.2f of the spans were folded", share)
 		}
 	}
@@ -196,7 +196,7 @@ func TestALongProcessIsFoldedInParts(t *testing.T) {
 		a.add("optimizer", starts[511]+1, starts[512])
 		requests := []record.Request{recordtest.Spans(recordtest.Attributes{"run.id": "long", "dl.rank": 0}, a.spans...)}
 		m := &metered{Snapshot: loadRequests(t, engine.URL(t), requests), batch: int64(len(a.spans))*2/3 + 1}
-		if share := compare(t, m, recordtest.Load(requests...), model.Filter{}); share < 0.5 || m.folds.Load() != 2 {
+		if share := compare(t, m, recordtest.Load(requests...), runs.Filter{}); share < 0.5 || m.folds.Load() != 2 {
 			t.Errorf("%.2f of the spans were folded, in %d parts", share, m.folds.Load())
 		}
 	}
@@ -220,7 +220,7 @@ func (b *binning) Fold(ctx context.Context, plan *steps.Plan, visit func(*steps.
 	}
 	err := stepsql.Fold(ctx, b.Records, plan, func(p *steps.Pile) {
 		for _, duration := range p.Durations {
-			count(want, p, uint32(math.Float64bits(steps.Seconds(duration))>>model.BucketShift), 1)
+			count(want, p, uint32(math.Float64bits(steps.Seconds(duration))>>stats.BucketShift), 1)
 		}
 		visit(p)
 	})
@@ -245,7 +245,7 @@ func TestHistogramsCountTheDurations(t *testing.T) {
 	source := &binning{Snapshot: loadRequests(t, engine.URL(t), simulated(false)[0]), t: t}
 	all, err := runs.All(t.Context(), source, dialect.Builtin())
 	check(t, err)
-	_, err = steps.Reduce(t.Context(), source, all[0], dialect.Builtin(), model.Filter{})
+	_, err = steps.Reduce(t.Context(), source, all[0], dialect.Builtin(), runs.Filter{})
 	if check(t, err); source.checked == 0 {
 		t.Error("nothing was folded")
 	}
@@ -256,10 +256,10 @@ func TestAwkwardSpansOnTwoShards(t *testing.T) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			requests := awkwardRun(seed)
 			snapshot, reference := loadRequests(t, engine.ShardedURL(t), requests), recordtest.Load(requests...)
-			if share := compare(t, &metered{Snapshot: snapshot}, reference, model.Filter{}); share < 0.3 {
+			if share := compare(t, &metered{Snapshot: snapshot}, reference, runs.Filter{}); share < 0.3 {
 				t.Errorf("only %.2f of the spans were folded, so little was compared", share)
 			}
-			compare(t, &metered{Snapshot: snapshot}, reference, model.Filter{Steps: &model.Steps{3, 11}, Since: recordtest.Epoch.Add(300 * time.Millisecond), LatestStep: seed%2 == 1})
+			compare(t, &metered{Snapshot: snapshot}, reference, runs.Filter{Steps: &runs.Steps{3, 11}, Since: recordtest.Epoch.Add(300 * time.Millisecond), LatestStep: seed%2 == 1})
 		})
 	}
 }

@@ -1,0 +1,51 @@
+// Package finding is what an analysis concludes: the problems of a run, and the one table of their kinds.
+package finding
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/steplens/steplens/internal/runs"
+)
+
+// Window is a first and a last instant.
+type Window [2]time.Time
+
+// Finding is one problem. What is unknown has its zero value, and is left out of the JSON.
+type Finding struct {
+	Kind Kind `json:"kind"`
+	// Summary is the verdict in one sentence that can stand alone: who, and at what cost.
+	Summary     string  `json:"summary"`
+	CostSeconds float64 `json:"cost_seconds,omitempty"`
+
+	Ranks    []int       `json:"ranks,omitempty"`
+	Host     string      `json:"host,omitempty"`
+	Phase    string      `json:"phase,omitempty"`
+	Worker   string      `json:"worker,omitempty"`
+	Replica  string      `json:"replica,omitempty"`
+	Stage    string      `json:"stage,omitempty"`
+	Rollouts []string    `json:"rollouts,omitempty"`
+	Steps    *runs.Steps `json:"steps,omitempty"`
+	Window   *Window     `json:"window,omitempty"`
+
+	// Evidence is what was measured, a sentence for each fact.
+	Evidence []string `json:"evidence,omitempty"`
+	// Advice is the next move.
+	Advice string `json:"advice,omitempty"`
+}
+
+// Sort puts a crash or hang first, then what cost wall time, then what cost requests' time, each by its cost.
+func Sort(findings []Finding) {
+	slices.SortStableFunc(findings, func(a, b Finding) int {
+		x, y := kinds[a.Kind], kinds[b.Kind]
+		return cmp.Or(cmp.Compare(y.urgency, x.urgency), cmp.Compare(y.unit, x.unit), cmp.Compare(b.CostSeconds, a.CostSeconds))
+	})
+}
+
+// Diagnosis is what an analysis concludes.
+type Diagnosis struct {
+	Findings []Finding
+	// Hints say what the data cannot tell or what was left out, and what to turn on.
+	Hints []string
+}

@@ -1,0 +1,83 @@
+package finding
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/steplens/steplens/internal/support/words"
+)
+
+// Identity tells a finding from the others of its run, while its cost and extent change.
+// The webhook's ledger stores it as JSON.
+type Identity struct {
+	Kind Kind `json:"kind"`
+	// Step is where an incident happened.
+	Step *int64 `json:"step,omitempty"`
+	// Ranks are in ascending order.
+	Ranks []int `json:"ranks,omitempty"`
+	// Name is that of its worker, replica, stage or phase.
+	Name string `json:"name,omitempty"`
+}
+
+// maxRanks bounds an identity where half a cluster is named.
+const maxRanks = 256
+
+func byKindAlone(Finding) Identity { return Identity{} }
+func byPhase(f Finding) Identity   { return Identity{Name: f.Phase} }
+func byStage(f Finding) Identity   { return Identity{Name: f.Stage} }
+func byWorker(f Finding) Identity  { return Identity{Name: f.Worker} }
+func byReplica(f Finding) Identity { return Identity{Name: f.Replica} }
+
+func byRanks(f Finding) Identity {
+	return Identity{Ranks: slices.Clone(f.Ranks[:min(len(f.Ranks), maxRanks)])}
+}
+
+// byStep is for an incident. The blame for one moves as the ranks' last reports arrive, but its step does not.
+func byStep(f Finding) Identity {
+	if f.Steps == nil {
+		return Identity{}
+	}
+	return Identity{Step: new(f.Steps[0])}
+}
+
+// Identity returns the finding's identity.
+func (f Finding) Identity() Identity {
+	id := kinds[f.Kind].identify(f)
+	id.Kind = f.Kind
+	return id
+}
+
+// Matches reports whether two identities may be of one finding. What either leaves unknown does not tell them apart.
+func (id Identity) Matches(other Identity) bool {
+	// Ranks stop up to a step apart.
+	const stepSlack = 1
+	sharesRank := slices.ContainsFunc(other.Ranks, func(rank int) bool { return slices.Contains(id.Ranks, rank) })
+	return id.Kind == other.Kind &&
+		(id.Step == nil || other.Step == nil || max(*id.Step-*other.Step, *other.Step-*id.Step) <= stepSlack) &&
+		(id.Name == "" || other.Name == "" || id.Name == other.Name) &&
+		(len(id.Ranks) == 0 || len(other.Ranks) == 0 || sharesRank)
+}
+
+// Widened adds what a later identity of the same finding knows.
+func (id Identity) Widened(later Identity) Identity {
+	ranks := slices.Compact(slices.Sorted(slices.Values(slices.Concat(id.Ranks, later.Ranks))))
+	return Identity{later.Kind, cmp.Or(id.Step, later.Step), ranks[:min(len(ranks), maxRanks)], cmp.Or(id.Name, later.Name)}
+}
+
+// Compare orders identities in a way that does not change as costs do.
+func (id Identity) Compare(other Identity) int {
+	step := func(id Identity) int64 { return *cmp.Or(id.Step, new(int64)) }
+	return cmp.Or(cmp.Compare(id.Kind, other.Kind), cmp.Compare(step(id), step(other)),
+		slices.Compare(id.Ranks, other.Ranks), cmp.Compare(id.Name, other.Name))
+}
+
+// Subject says who or what a finding is about, such as "rank 5 on node-b", or is empty.
+func (f Finding) Subject() string {
+	switch {
+	case len(f.Ranks) == 0:
+		return cmp.Or(f.Identity().Name, f.Host, f.Phase)
+	case f.Host == "":
+		return words.Numbered("rank", f.Ranks)
+	}
+	return words.Numbered("rank", f.Ranks) + " on " + f.Host
+}

@@ -1,0 +1,74 @@
+package finding
+
+// Kind is the kind of a finding. docs/reference.md says what each means.
+type Kind string
+
+// The kinds, each with all that the rest of steplens needs to know of it. A new one is a row
+// here and a file in its analysis. Of its pictures the best comes first; report/picture draws
+// those that it has a function for, and the viewer draws the others from the report alone.
+var (
+	// In training.
+	Crash          = define("crash", fatal, byStep, noCost, "timeline")
+	Hang           = define("hang", stalled, byStep, wallSeconds, "timeline", "stacks")
+	Straggler      = define("straggler", ordinary, byRanks, wallSeconds, "heatmap", "timeline")
+	Pauses         = define("pauses", ordinary, byPhase, wallSeconds, "heatmap", "timeline")
+	StageImbalance = define("stage_imbalance", ordinary, byRanks, wallSeconds, "heatmap", "timeline")
+	UnevenWork     = define("uneven_work", ordinary, byKindAlone, wallSeconds, "heatmap", "timeline")
+	InputBound     = define("input_bound", ordinary, byPhase, wallSeconds, "steps", "timeline")
+	Slowdown       = define("slowdown", ordinary, byPhase, wallSeconds, "steps")
+	Checkpoint     = define("checkpoint", ordinary, byKindAlone, wallSeconds, "progress", "goodput")
+	Restart        = define("restart", ordinary, byStep, wallSeconds, "progress", "goodput")
+
+	// In rollouts.
+	LongTail   = define("long_tail", ordinary, byStage, wallSeconds, "rollout-bars")
+	SlowWorker = define("slow_worker", ordinary, byWorker, wallSeconds, "workers", "rollout-bars")
+	SlowStage  = define("slow_stage", ordinary, byStage, wallSeconds, "rollout-steps", "rollout-bars")
+	Failures   = define("failures", ordinary, byStage, noCost, "rollout-bars", "rollout-errors")
+	Stuck      = define("stuck", ordinary, byStage, noCost, "rollout-bars")
+
+	// In serving.
+	Queueing    = define("queueing", ordinary, byReplica, requestSeconds, "scatter", "load")
+	SlowReplica = define("slow_replica", ordinary, byReplica, requestSeconds, "scatter", "replicas")
+	KVTransfer  = define("kv_transfer", ordinary, byKindAlone, requestSeconds, "scatter", "parts")
+	Errors      = define("errors", ordinary, byReplica, noCost, "scatter", "request-errors")
+)
+
+// urgency puts what has stopped a job before what only slows it.
+type urgency int
+
+const (
+	ordinary urgency = iota
+	stalled
+	fatal
+)
+
+// costUnit is what a finding's CostSeconds counts. Costs in different units cannot be compared.
+type costUnit int
+
+const (
+	noCost costUnit = iota
+	// requestSeconds are summed over requests that wait side by side, and can exceed the run's length.
+	requestSeconds
+	// wallSeconds are how much sooner the run would have ended.
+	wallSeconds
+)
+
+type traits struct {
+	urgency  urgency
+	identify func(Finding) Identity
+	unit     costUnit
+	pictures []string
+}
+
+var kinds = map[Kind]traits{}
+
+func define(kind Kind, urgency urgency, identify func(Finding) Identity, unit costUnit, pictures ...string) Kind {
+	kinds[kind] = traits{urgency, identify, unit, pictures}
+	return kind
+}
+
+// Urgent reports whether the kind says that the job has stopped, which is told at once.
+func (k Kind) Urgent() bool { return kinds[k].urgency > ordinary }
+
+// Pictures names those that prove a finding of the kind. The caller must not change them.
+func (k Kind) Pictures() []string { return kinds[k].pictures }

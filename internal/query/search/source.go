@@ -1,0 +1,108 @@
+// Package search reads stored records for the viewer: traces and their spans,
+// searches, logs and metrics. Each reply is bounded, however much is stored.
+package search
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"runtime"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/steplens/steplens/internal/dialect"
+	"github.com/steplens/steplens/internal/record"
+	"github.com/steplens/steplens/internal/runs"
+	"github.com/steplens/steplens/internal/support/words"
+)
+
+// ErrNotFound means that nothing stored has what was asked for.
+var ErrNotFound = errors.New("not found")
+
+// Scope is the runs to look in.
+type Scope struct {
+	Source  record.Source
+	Runs    []*runs.Run
+	Dialect *dialect.Dialect
+}
+
+// Origin says who sent a record.
+type Origin struct {
+	Run     string `json:"run"`
+	Service string `json:"service,omitempty"`
+	Host    string `json:"host,omitempty"`
+	Rank    *int   `json:"rank,omitempty"`
+}
+
+type sender struct {
+	*runs.Process
+	run *runs.Run
+}
+
+func (s sender) origin() Origin {
+	o := Origin{Run: s.run.ID, Service: s.Service, Host: s.Host}
+	if s.Rank != runs.Unknown {
+		o.Rank = &s.Rank
+	}
+	return o
+}
+
+// senders returns the processes that sent a signal and pass a test, which may be nil.
+func (s Scope) senders(signal record.Signal, keep func(*runs.Process) bool) (ids []record.ProcessID, byID map[record.ProcessID]sender) {
+	byID = map[record.ProcessID]sender{}
+	for _, run := range s.Runs {
+		for _, p := range run.Processes {
+			if p.Activity[signal].Count > 0 && (keep == nil || keep(p)) {
+				ids, byID[p.ID] = append(ids, p.ID), sender{p, run}
+			}
+		}
+	}
+	return ids, byID
+}
+
+// ScanInShares scans on every core, each with a visitor of its own. newVisitor is never called twice at once.
+func ScanInShares(ctx context.Context, source record.Source, query record.Query, newVisitor func() func(*record.Block)) error {
+	group, ctx := errgroup.WithContext(ctx)
+	query.Parts = runtime.GOMAXPROCS(0)
+	for query.Part = 0; query.Part < query.Parts; query.Part++ {
+		share, visit := query, newVisitor()
+		group.Go(func() error {
+			return source.Scan(ctx, share, func(b *record.Block) error {
+				visit(b)
+				return nil
+			})
+		})
+	}
+	return group.Wait()
+}
+
+// longestText keeps one huge attribute or log from swelling a reply. It is enough for a deep stack.
+const longestText = 16 << 10
+
+func clip(text string) string {
+	if len(text) <= longestText {
+		return text
+	}
+	return words.Cut(text, longestText) + " (cut; steplens export has it whole)"
+}
+
+// Attribute is an attribute with its value as text, in which JavaScript cannot round a number.
+type Attribute struct {
+	Key   string `json:"key"`
+	Value string `json:"value"`
+}
+
+// mostAttributes is twice the SDKs' default limit.
+const mostAttributes = 256
+
+func attributesOf(all func(func(string, record.Value) bool)) []Attribute {
+	list := []Attribute{}
+	for key, value := range all {
+		if len(list) < mostAttributes {
+			list = append(list, Attribute{clip(key), clip(value.Text())})
+		}
+	}
+	slices.SortStableFunc(list, func(a, b Attribute) int { return cmp.Compare(a.Key, b.Key) })
+	return list
+}

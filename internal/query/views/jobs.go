@@ -1,0 +1,94 @@
+package views
+
+import (
+	"context"
+	"strings"
+
+	rolloutlist "github.com/steplens/steplens/internal/analysis/rollouts"
+	"github.com/steplens/steplens/internal/runs"
+	"github.com/steplens/steplens/internal/summary/requests"
+	"github.com/steplens/steplens/internal/summary/rollouts"
+	"github.com/steplens/steplens/internal/summary/steps"
+)
+
+var stepsTable = Table{
+	Name: "steps",
+	Columns: []Column{
+		{"run", Text}, {"rank", Integer}, {"host", Text}, {"step", Integer},
+		{"start_time", Instant}, {"duration_seconds", Number}, {"self_seconds", JSON},
+	},
+	rows: func(ctx context.Context, in runInput, emit func(...any) error) error {
+		table, err := steps.Reduce(ctx, in.Source, in.Run, in.Dialect, runs.Filter{})
+		if table == nil || err != nil {
+			return err
+		}
+		self := map[string]float32{}
+		for _, w := range table.Workers {
+			for i, step := range w.Steps {
+				clear(self)
+				for _, column := range w.Columns {
+					if column.Name != steps.Untraced && column.Seconds[i] > 0 {
+						self[column.Name] += column.Seconds[i]
+					}
+				}
+				if err := emit(count(w.Rank), text(w.Host), step.Number, instant(step.Start), steps.Seconds(step.End-step.Start), jsonText(self)); err != nil {
+					return err
+				}
+			}
+		}
+		return nil
+	},
+}
+
+var rolloutsTable = Table{
+	Name: "rollouts",
+	Columns: []Column{
+		{"run", Text}, {"id", Text}, {"step", Integer}, {"group_id", Text}, {"task", Text}, {"status", Text},
+		{"start_time", Instant}, {"duration_seconds", Number}, {"attempts", Integer}, {"reward", Number}, {"worker", Text},
+		{"input_tokens", Integer}, {"output_tokens", Integer}, {"finish_reason", Text}, {"staleness", Integer},
+		{"error", Text}, {"error_stage", Text}, {"self_seconds", JSON},
+	},
+	rows: func(ctx context.Context, in runInput, emit func(...any) error) error {
+		table, err := rollouts.Reduce(ctx, in.Source, in.Run, in.Dialect, runs.Filter{})
+		if err != nil {
+			return err
+		}
+		for r := range rolloutlist.List(table) {
+			self := map[string]float32{}
+			for _, visit := range r.Path {
+				self[visit.Stage] = visit.SelfSeconds
+			}
+			var reward any
+			if r.Reward != nil {
+				reward = number(*r.Reward)
+			}
+			err := emit(r.ID, optional(r.Step), text(r.Group), text(r.Task), r.Status,
+				r.Start, optional(r.Seconds), count(max(r.Attempts, 1)), reward, text(strings.Join(r.Workers, ",")),
+				optional(r.InputTokens), optional(r.OutputTokens), text(r.FinishReason), optional(r.Staleness),
+				text(r.Error), text(r.ErrorStage), jsonText(self))
+			if err != nil {
+				return err
+			}
+		}
+		return nil
+	},
+}
+
+var requestsTable = Table{
+	Name: "requests",
+	Columns: []Column{
+		{"run", Text}, {"start_time", Instant}, {"model", Text}, {"replica", Text},
+		{"ttft_seconds", Number}, {"tpot_seconds", Number}, {"e2e_seconds", Number}, {"queue_seconds", Number}, {"kv_transfer_seconds", Number},
+		{"input_tokens", Integer}, {"output_tokens", Integer}, {"finish_reason", Text}, {"error", Text},
+	},
+	rows: func(ctx context.Context, in runInput, emit func(...any) error) error {
+		table, err := requests.Reduce(ctx, in.Source, in.Run, &in.Dialect.Serving, runs.Filter{})
+		for i := 0; table != nil && err == nil && i < len(table.Requests); i++ {
+			r := table.Requests[i]
+			err = emit(instant(r.Arrival), text(table.Models[r.Model]), text(table.Replicas[r.Replica].Name),
+				number(r.TTFT), number(r.TPOT), number(r.E2E), number(r.Queue), number(r.KVTransfer),
+				count(r.InputTokens), count(r.OutputTokens), text(table.Finishes[r.Finish]), text(table.Errors[r.Error]))
+		}
+		return err
+	},
+}

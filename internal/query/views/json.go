@@ -1,0 +1,17 @@
+package views
+
+import (
+	"encoding/json"
+	"strings"
+)
+
+// DecodeJSON reads a JSON column's text and keeps every digit of its numbers.
+// Text that is no JSON, or is only to an engine, as a bare NaN, stays as it is.
+func DecodeJSON(text string) (value any) {
+	decoder := json.NewDecoder(strings.NewReader(text))
+	decoder.UseNumber()
+	if decoder.Decode(&value) != nil || decoder.More() {
+		return text
+	}
+	return value
+}

@@ -1,0 +1,158 @@
+package picture
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/steplens/steplens/internal/analysis/finding"
+	"github.com/steplens/steplens/internal/analysis/serving"
+	"github.com/steplens/steplens/internal/report"
+	"github.com/steplens/steplens/internal/support/stats"
+)
+
+// Overview is the report, with what the viewer needs to lay out a run's pages.
+type Overview struct {
+	report.Run
+	Findings []Finding `json:"findings"`
+	// Phases are those of a training step, in the order in which they end.
+	Phases []Phase `json:"phases,omitempty"`
+}
+
+// Finding is a finding with the pictures that prove it, the best first.
+type Finding struct {
+	finding.Finding
+	// Key is the kind, and from its second finding on a number. Unlike a position, it lasts while a run grows.
+	Key      string   `json:"key"`
+	Pictures []string `json:"pictures"`
+	// Example is a trace that shows the problem.
+	Example *Locator `json:"example,omitempty"`
+}
+
+// Locator finds a span again: by the instant at which it began, and by whatever else is known.
+type Locator struct {
+	// ID is that of a rollout, if the span is one.
+	ID      string    `json:"id,omitempty"`
+	At      time.Time `json:"at"`
+	Rank    *int      `json:"rank,omitempty"`
+	Seconds float64   `json:"seconds,omitempty"`
+}
+
+// Phase is a phase of a training step.
+type Phase struct {
+	Name     string `json:"name"`
+	Waits    bool   `json:"waits,omitempty"`
+	Untraced bool   `json:"untraced,omitempty"`
+	// Seconds is its mean self time in a step.
+	Seconds float64 `json:"seconds"`
+}
+
+// These keep an overview small. The report as JSON has the lists whole.
+const (
+	mostNamed    = 50
+	mostReplicas = 200
+)
+
+// Overview returns the run's overview.
+func (a *Album) Overview() *Overview {
+	o := &Overview{Run: *a.Report, Findings: []Finding{}}
+	for i, key := range keysOf(a.Report.Findings) {
+		f := Finding{Finding: a.Report.Findings[i], Key: key}
+		f.Pictures, f.Example = append([]string{}, f.Kind.Pictures()...), a.example(newMarks(f.Finding))
+		f.Rollouts = f.Rollouts[:min(len(f.Rollouts), mostNamed)]
+		o.Findings = append(o.Findings, f)
+	}
+	if o.Training != nil {
+		for _, p := range a.layout().Phases {
+			o.Phases = append(o.Phases, Phase{p.Name, p.Waits, p.Untraced, band{0, len(p.Seconds)}.mean(p.Seconds)})
+		}
+	}
+	if o.Rollouts != nil {
+		short := *o.Rollouts
+		short.ByStep, short.Latest, o.Rollouts = nil, nil, &short
+	}
+	if o.Serving != nil && len(o.Serving.Replicas) > mostReplicas {
+		short := *o.Serving
+		short.Replicas, o.Serving = slices.SortedStableFunc(slices.Values(short.Replicas), worstFirst)[:mostReplicas], &short
+	}
+	return o
+}
+
+func worstFirst(a, b serving.Replica) int {
+	median := func(r serving.Replica) float64 { return cmp.Or(r.E2E, &stats.Dist{}).P50 }
+	return cmp.Or(cmp.Compare(b.Verdict, a.Verdict), cmp.Compare(b.Errors, a.Errors), cmp.Compare(median(b), median(a)))
+}
+
+func (a *Album) example(m marks) *Locator {
+	switch pictures := m.Kind.Pictures(); {
+	case len(pictures) == 0:
+		return nil
+	case slices.Contains(pictures, scatterName):
+		return a.exampleRequest(m)
+	case slices.Contains(pictures, rolloutBarsName):
+		return a.exampleRollout(m)
+	}
+	return a.exampleStep(m)
+}
+
+// keysOf numbers the findings of a kind by their identities, since their order by cost changes while a run grows.
+func keysOf(findings []finding.Finding) []string {
+	order, identities := make([]int, len(findings)), make([]finding.Identity, len(findings))
+	for i, f := range findings {
+		order[i], identities[i] = i, f.Identity()
+	}
+	slices.SortStableFunc(order, func(a, b int) int { return identities[a].Compare(identities[b]) })
+	keys, seen := make([]string, len(findings)), map[finding.Kind]int{}
+	for _, i := range order {
+		kind := findings[i].Kind
+		keys[i] = string(kind)
+		if seen[kind]++; seen[kind] > 1 {
+			keys[i] = fmt.Sprintf("%s-%d", kind, seen[kind])
+		}
+	}
+	return keys
+}
+
+// marks is what a picture points out. Its Finding is the one to be proved, or zero if there is none.
+type marks struct {
+	finding.Finding
+	ranks                       map[int]bool
+	rollouts, workers, replicas map[string]bool
+}
+
+func newMarks(findings ...finding.Finding) marks {
+	m := marks{ranks: map[int]bool{}, rollouts: map[string]bool{}, workers: map[string]bool{}, replicas: map[string]bool{}}
+	for _, f := range findings {
+		m.Finding = f
+		for _, rank := range f.Ranks {
+			m.ranks[rank] = true
+		}
+		for _, id := range f.Rollouts {
+			m.rollouts[id] = true
+		}
+		m.workers[f.Worker], m.replicas[f.Replica] = true, true
+	}
+	delete(m.workers, "")
+	delete(m.replicas, "")
+	return m
+}
+
+func (a *Album) marksOf(key string) (marks, error) {
+	findings := a.Report.Findings
+	if key == "" {
+		m := newMarks(findings...)
+		m.Finding = finding.Finding{}
+		return m, nil
+	}
+	at := slices.Index(keysOf(findings), key)
+	if at < 0 {
+		return marks{}, absent("this run has no finding %q", key)
+	}
+	return newMarks(findings[at]), nil
+}
+
+func (m marks) steps() *Range { return (*Range)(m.Steps) }
+
+// stopped reports whether the finding is about how the job ended.
+func (m marks) stopped() bool { return m.Kind.Urgent() }

@@ -1,0 +1,152 @@
+package picture
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/steplens/steplens/internal/analysis/finding"
+	"github.com/steplens/steplens/internal/dialect"
+	"github.com/steplens/steplens/internal/runs"
+	"github.com/steplens/steplens/internal/summary/steps"
+)
+
+// tellingStep returns the longest of the finding's steps in which its ranks led, or one of median length if there is no finding.
+func (a *Album) tellingStep(m marks) int64 {
+	l := a.layout()
+	rows := make([]int, len(l.Steps))
+	for i := range rows {
+		rows[i] = i
+	}
+	if inside := within(len(rows), func(i int) int64 { return l.Steps[i] }, m.steps()); inside.to > inside.from {
+		rows = rows[inside.from:inside.to]
+	}
+	weights := l.Seconds
+	if len(m.ranks) > 0 {
+		weights = make([]float64, len(l.Steps))
+		for i, leads := range l.Measure("", m.Kind != finding.StageImbalance) {
+			for row := 0; m.ranks[l.Ranks[i].Rank] && row < len(leads); row++ {
+				weights[row] += float64(leads[row])
+			}
+		}
+	}
+	slices.SortStableFunc(rows, func(a, b int) int { return cmp.Compare(weights[a], weights[b]) })
+	switch {
+	case m.Kind == finding.Pauses:
+		return l.Steps[rows[len(rows)-1]]
+	case m.Kind != "" || len(m.ranks) > 0:
+		// The very worst step may be worst for another reason.
+		return l.Steps[rows[len(rows)*9/10]]
+	}
+	return l.Steps[rows[len(rows)/2]]
+}
+
+// turnsIn returns the turns of the last attempt that finished a step.
+func (a *Album) turnsIn(number int64) (turns []turn) {
+	l := a.layout()
+	for i := len(l.Attempts) - 1; i >= 0 && len(turns) == 0; i-- {
+		for _, w := range l.Attempts[i] {
+			if step := stepOf(w, number-l.Offsets[i]); step != nil {
+				turns = append(turns, turn{Worker: w, start: step.Start, end: max(step.End, step.Start+int64(float64(step.Seconds)*1e9)-1e3)})
+			}
+		}
+	}
+	return turns
+}
+
+func stepOf(w *steps.Worker, number int64) *steps.Step {
+	if at, ok := slices.BinarySearchFunc(w.Steps, number, func(s steps.Step, n int64) int { return cmp.Compare(s.Number, n) }); ok {
+		return &w.Steps[at]
+	}
+	return nil
+}
+
+// stoppedAttempt returns the index of the attempt that a crash ended, and otherwise of the last.
+func (a *Album) stoppedAttempt(m marks) int {
+	l := a.layout()
+	for i := len(l.Attempts) - 1; i >= 0 && m.Kind == finding.Crash && m.Steps != nil; i-- {
+		if slices.ContainsFunc(l.Attempts[i], func(w *steps.Worker) bool {
+			ahead := m.Steps[0] - lastNumber(w) - l.Offsets[i]
+			return ahead == 0 || ahead == 1
+		}) {
+			return i
+		}
+	}
+	return len(l.Attempts) - 1
+}
+
+// lastTurns returns the last step that every rank finished, and turns that run from it to each rank's last span.
+func (a *Album) lastTurns(m marks) (number int64, turns []turn) {
+	l := a.layout()
+	if len(l.Attempts) == 0 {
+		return 0, nil
+	}
+	attempt := a.stoppedAttempt(m)
+	workers := l.Attempts[attempt]
+	var lasts []int64
+	for _, w := range workers {
+		if n := len(w.Steps); n > 0 {
+			lasts = append(lasts, w.Steps[n-1].Number)
+		}
+	}
+	if len(lasts) > 0 {
+		// A rank whose telemetry stopped long ago does not drag the others back.
+		number = max(slices.Min(lasts), slices.Max(lasts)-2)
+	}
+	for _, w := range workers {
+		t := turn{Worker: w, start: w.First, end: w.Last}
+		if step := cmp.Or(stepOf(w, number), stepOf(w, lastNumber(w))); step != nil {
+			t.start = step.Start
+		}
+		for _, open := range w.Tail.Open {
+			t.start, t.end = cmp.Or(t.start, open.Start), max(t.end, open.Start)
+		}
+		turns = append(turns, t)
+	}
+	return number + l.Offsets[attempt], turns
+}
+
+func lastNumber(w *steps.Worker) int64 {
+	if len(w.Steps) == 0 {
+		return runs.Unknown
+	}
+	return w.Steps[len(w.Steps)-1].Number
+}
+
+// exampleStep returns the longest save, or a culprit's step, or else the busiest rank's.
+func (a *Album) exampleStep(m marks) *Locator {
+	if a.Report.Training == nil {
+		return nil
+	}
+	l := a.layout()
+	var turns []turn
+	if m.Kind == finding.Checkpoint {
+		for _, w := range l.Witness {
+			for _, i := range w.Interruptions {
+				if i.Role == dialect.RoleCheckpoint && (turns == nil || i.End-i.Start > turns[0].end-turns[0].start) {
+					turns = []turn{{Worker: w, start: i.Start, end: i.End}}
+				}
+			}
+		}
+	} else if m.stopped() || len(l.Steps) == 0 {
+		_, turns = a.lastTurns(m)
+	} else {
+		number := a.tellingStep(m)
+		if turns = a.turnsIn(number); len(m.ranks) == 0 {
+			row, _ := slices.BinarySearch(l.Steps, number)
+			leads := l.Measure("", true)
+			m.ranks = map[int]bool{l.Ranks[band{0, len(leads)}.largest(func(i int) float64 { return float64(leads[i][row]) })].Rank: true}
+		}
+	}
+	if len(turns) == 0 {
+		return nil
+	}
+	t := turns[max(0, slices.IndexFunc(turns, func(t turn) bool { return m.ranks[t.Rank] }))]
+	if t.start == 0 {
+		return nil
+	}
+	example := &Locator{At: runs.Instant(t.start)}
+	if t.Rank != runs.Unknown {
+		example.Rank = &t.Rank
+	}
+	return example
+}

@@ -1,0 +1,181 @@
+// Package terminal writes reports as text for a terminal or a chat.
+package terminal
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/rivo/uniseg"
+)
+
+// Style says what the output can show.
+type Style struct {
+	// Colour allows ANSI colours.
+	Colour bool
+}
+
+// width is the widest that prose and pictures get: it fits a chat's code block.
+const width = 100
+
+// tint is an ANSI colour or weight.
+type tint string
+
+const (
+	plain  tint = ""
+	bold   tint = "1"
+	faint  tint = "2"
+	red    tint = "1;31"
+	green  tint = "32"
+	yellow tint = "33"
+)
+
+// page collects output. Text that comes from telemetry must pass through
+// Clean, as it does in every method but raw.
+type page struct {
+	strings.Builder
+	style Style
+}
+
+func (p *page) writeTo(w io.Writer) error {
+	_, err := io.WriteString(w, p.String())
+	return err
+}
+
+// paint cleans text and, where colour is allowed, tints it.
+func (p *page) paint(t tint, text string) string {
+	if text = Clean(text); !p.style.Colour || t == plain {
+		return text
+	}
+	return "\x1b[" + string(t) + "m" + text + "\x1b[0m"
+}
+
+// raw writes one line of text that is already clean.
+func (p *page) raw(format string, args ...any) {
+	p.WriteString(strings.TrimRight(fmt.Sprintf(format, args...), " ") + "\n")
+}
+
+// heading starts a section.
+func (p *page) heading(text string) { p.raw("\n%s", p.paint(bold, text)) }
+
+// prose writes text wrapped to the page, after an indent.
+func (p *page) prose(indent int, text string) {
+	p.labelled(strings.Repeat(" ", indent), indent, plain, text)
+}
+
+// unbreakable is a word, or a length of time with its units.
+var unbreakable = regexp.MustCompile(`\S*\d (?:µs|ms|s|min|h)\b(?: \d+ (?:s|min)\b)?\S*|\S+`)
+
+// labelled writes wrapped text in a column that starts at indent, with a clean label of that width before its first line.
+func (p *page) labelled(label string, indent int, t tint, text string) {
+	line := ""
+	for _, word := range unbreakable.FindAllString(Clean(text), -1) {
+		if line != "" && indent+cells(line)+1+cells(word) > width {
+			p.raw("%s%s", label, p.paint(t, line))
+			label, line = strings.Repeat(" ", indent), ""
+		}
+		line = strings.TrimPrefix(line+" "+word, " ")
+	}
+	p.raw("%s%s", label, p.paint(t, line))
+}
+
+// table writes rows under a header. Each letter of align is a column: l for left, r for right.
+func (p *page) table(indent int, align string, header []string, rows [][]string) {
+	widths := make([]int, len(header))
+	rows = append([][]string{header}, rows...)
+	for _, row := range rows {
+		for i, cell := range row {
+			widths[i] = max(widths[i], cells(Clean(cell)))
+		}
+	}
+	for n, row := range rows {
+		padded := make([]string, len(row))
+		for i, cell := range row {
+			gap := strings.Repeat(" ", widths[i]-cells(Clean(cell)))
+			if padded[i] = cell + gap; align[i] == 'r' {
+				padded[i] = gap + cell
+			}
+		}
+		t := plain
+		if n == 0 {
+			t = faint
+		}
+		p.raw("%s%s", strings.Repeat(" ", indent), p.paint(t, strings.TrimRight(strings.Join(padded, "  "), " ")))
+	}
+}
+
+// filledTable is table without the columns that are empty in every row.
+func (p *page) filledTable(indent int, align string, header []string, rows [][]string) {
+	align, header = dropEmptyColumns(align, header, rows)
+	p.table(indent, align, header, rows)
+}
+
+// dropEmptyColumns changes the rows in place.
+func dropEmptyColumns(align string, header []string, rows [][]string) (string, []string) {
+	for column := len(header) - 1; column >= 0; column-- {
+		if slices.ContainsFunc(rows, func(row []string) bool { return row[column] != "" }) {
+			continue
+		}
+		align, header = align[:column]+align[column+1:], slices.Delete(header, column, column+1)
+		for i := range rows {
+			rows[i] = slices.Delete(rows[i], column, column+1)
+		}
+	}
+	return align, header
+}
+
+// cells is the width of text on a terminal.
+func cells(text string) int { return uniseg.StringWidth(text) }
+
+// shorten cuts text to at most that many characters, dropping its middle.
+func shorten(text string, most int) string {
+	runes := []rune(text)
+	if len(runes) <= most {
+		return text
+	}
+	return string(runes[:most/2]) + "…" + string(runes[len(runes)-(most-most/2-1):])
+}
+
+// Clean makes untrusted text safe for one line of a terminal: control
+// characters, and those that reorder text, are shown as escapes.
+func Clean(text string) string {
+	if text = strings.ToValidUTF8(text, "\uFFFD"); !strings.ContainsFunc(text, steersTerminal) {
+		return text
+	}
+	var clean strings.Builder
+	for _, r := range text {
+		if steersTerminal(r) {
+			clean.WriteString(strings.Trim(strconv.QuoteRuneToASCII(r), "'"))
+		} else {
+			clean.WriteRune(r)
+		}
+	}
+	return clean.String()
+}
+
+func steersTerminal(r rune) bool {
+	return unicode.In(r, unicode.Cc, unicode.Bidi_Control, unicode.Zl, unicode.Zp)
+}
+
+// CleanJSON escapes the characters that JSON allows in a string, and that can still steer a terminal. The value stays the same.
+func CleanJSON(encoded []byte) []byte {
+	needsEscape := func(r rune) bool { return r > '~' && steersTerminal(r) }
+	if !bytes.ContainsFunc(encoded, needsEscape) {
+		return encoded
+	}
+	var clean []byte
+	for _, r := range string(encoded) {
+		if needsEscape(r) {
+			clean = fmt.Appendf(clean, `\u%04x`, r)
+		} else {
+			clean = utf8.AppendRune(clean, r)
+		}
+	}
+	return clean
+}

@@ -1,0 +1,86 @@
+package terminal
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/steplens/steplens/internal/analysis/training"
+	"github.com/steplens/steplens/internal/support/words"
+)
+
+func trainingHeadline(r *training.Report) string {
+	text := words.Count(r.Ranks, "rank")
+	if r.WorldSize > r.Ranks {
+		text = fmt.Sprintf("%s of %s ranks", words.Number(r.Ranks), words.Number(r.WorldSize))
+	}
+	if r.Hosts > 0 {
+		text += " on " + words.Count(r.Hosts, "host")
+	}
+	if r.StepSeconds != nil {
+		text += fmt.Sprintf(", %s, median step %s", words.Count(r.Steps, "step"), words.Seconds(r.StepSeconds.P50))
+	}
+	return text
+}
+
+func (p *page) training(r *training.Report) {
+	if r.Heatmap != nil {
+		p.heatmap(r.Heatmap)
+	}
+	p.phases(r)
+	if r.Goodput != nil {
+		p.goodput(r.Goodput)
+	}
+}
+
+// mostPhases keeps the table short; the JSON report has the rest.
+const mostPhases = 10
+
+func (p *page) phases(r *training.Report) {
+	total := func(name string) float64 { return r.Phases[name].Mean * float64(r.Phases[name].Count) }
+	names := slices.SortedFunc(maps.Keys(r.Phases), func(a, b string) int {
+		return cmp.Or(cmp.Compare(total(b), total(a)), cmp.Compare(a, b))
+	})
+	var rows [][]string
+	if r.StepSeconds != nil {
+		rows = append(rows, append(distRow("step", r.StepSeconds), ""))
+	}
+	for _, name := range names[:min(len(names), mostPhases)] {
+		note := ""
+		if slices.Contains(r.Waits, name) {
+			note = "waits"
+		}
+		rows = append(rows, append(distRow(name, r.Phases[name]), note))
+	}
+	if len(rows) == 0 {
+		return
+	}
+	p.heading("Phases, with the time nested in them")
+	p.table(2, distAlign+"l", append(distHeader("span"), ""), rows)
+	if len(names) > mostPhases {
+		p.raw("  %s", p.paint(faint, fmt.Sprintf("and %d with less time; --json has them", len(names)-mostPhases)))
+	}
+}
+
+func (p *page) goodput(g *training.Goodput) {
+	title := "Time"
+	if g.Share > 0 {
+		title = "Goodput " + words.Percent(g.Share)
+	}
+	var parts []string
+	for _, part := range []struct {
+		name    string
+		seconds float64
+	}{
+		{"steps", g.Steps}, {"start-up", g.Startup}, {"checkpoints", g.Checkpoint},
+		{"evaluation", g.Evaluate}, {"restarts", g.Restart}, {"untraced", g.Other},
+	} {
+		if part.seconds >= g.Total/1000 {
+			parts = append(parts, part.name+" "+words.Seconds(part.seconds))
+		}
+	}
+	p.heading(title)
+	p.prose(2, fmt.Sprintf("%s in all: %s", words.Seconds(g.Total), strings.Join(parts, ", ")))
+}

@@ -1,0 +1,18 @@
+package runs
+
+// ProfilerService is the service of a process that was made from a PyTorch profiler trace.
+const ProfilerService = "pytorch-profiler"
+
+// A profiler trace names no job. These attributes of its resource keep what it
+// shows of one, so that the traces of a job's ranks and cycles can be put together.
+const (
+	// ProfileFirstStep and ProfileLastStep are the profiler's own step numbers, if it had a schedule.
+	ProfileFirstStep = "steplens.profile.first_step"
+	ProfileLastStep  = "steplens.profile.last_step"
+	// ProfileFirstEvent is the least "External id" of its annotations. A process counts these up from 1 through all its traces.
+	ProfileFirstEvent = "steplens.profile.first_event"
+	// ProfileName is its file's name without the endings. It is set only for a trace that has collectives and no rank.
+	ProfileName = "steplens.profile.name"
+	// ProfileUndated says that its times count from an unknown moment, and were put at the start of the year 2000.
+	ProfileUndated = "steplens.profile.undated"
+)

@@ -1,0 +1,72 @@
+package runs
+
+import (
+	"time"
+
+	"github.com/steplens/steplens/internal/record"
+)
+
+// Unknown stands for a rank, size or pid that a process did not give.
+const Unknown = -1
+
+// Process is a stored process with its resource read through a dialect.
+type Process struct {
+	*record.Process
+
+	Service, Instance, Host         string
+	Rank, LocalRank, WorldSize, PID int
+	// MisdatedAfter, unless zero, is the instant after which its records are wrongly dated. Activity counts them as untimed.
+	MisdatedAfter int64
+}
+
+// Attribute returns the first of the keys that the resource has.
+func (p *Process) Attribute(keys ...string) record.Value {
+	best, found := len(keys), record.Value{}
+	for key, value := range p.Attributes() {
+		for i, wanted := range keys[:best] {
+			if key == wanted {
+				best, found = i, value
+				break
+			}
+		}
+	}
+	return found
+}
+
+// Run is the processes of one job.
+type Run struct {
+	ID string
+	// Aliases are the ids of the runs that were merged into this one.
+	Aliases []string
+	// DatedID, unless empty, is the name that the run has while an earlier job has its id. It still finds the run once that is removed.
+	DatedID string
+	// Processes are in ascending order of ID.
+	Processes []*Process
+}
+
+// ProcessIDs lists the ids of the run's processes, in ascending order.
+func (r *Run) ProcessIDs() []record.ProcessID {
+	ids := make([]record.ProcessID, len(r.Processes))
+	for i, p := range r.Processes {
+		ids[i] = p.ID
+	}
+	return ids
+}
+
+// Activity sums up the run's records of the given signals.
+func (r *Run) Activity(signals ...record.Signal) (sum record.Activity) {
+	for _, p := range r.Processes {
+		for _, signal := range signals {
+			sum.Add(p.Activity[signal])
+		}
+	}
+	return sum
+}
+
+// Instant turns Unix nanoseconds into a time in UTC. Zero, which means unknown, gives the zero time.
+func Instant(unixNano int64) time.Time {
+	if unixNano == 0 {
+		return time.Time{}
+	}
+	return time.Unix(0, unixNano).UTC()
+}

@@ -1,0 +1,188 @@
+// Package live is what a server's readers share: the current view of the
+// store, and the reports made from it. However many ask, the store is read
+// once for each change, and a run is analysed once.
+package live
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/steplens/steplens/internal/dialect"
+	"github.com/steplens/steplens/internal/record"
+	"github.com/steplens/steplens/internal/runs"
+	"github.com/steplens/steplens/internal/store"
+)
+
+const (
+	// viewLife is how long a view is kept for reuse.
+	viewLife = time.Minute
+	// checkPeriod is how soon an outdated view is dropped, since it keeps removed files on disk.
+	checkPeriod = time.Second
+	// Work that took longer than cheap is reused for restFactor times as long
+	// as it took, even if more has arrived, so that readers cannot starve ingest.
+	cheap      = 100 * time.Millisecond
+	restFactor = 4
+)
+
+// restUntil returns the time before which work that began at start is not done again.
+func restUntil(start time.Time) time.Time {
+	if took := time.Since(start); took > cheap {
+		return time.Now().Add(restFactor * took)
+	}
+	return time.Time{}
+}
+
+// Data is a store as a server's readers see it. It is safe for concurrent use.
+type Data struct {
+	// Dialect is the one that runs and reports are made with.
+	Dialect *dialect.Dialect
+	store   store.Store
+
+	mu      sync.Mutex
+	current *View
+
+	reports reports
+}
+
+// Open returns the Data of a store. It must be closed.
+func Open(s store.Store, d *dialect.Dialect) *Data {
+	return &Data{Dialect: d, store: s, reports: reports{building: make(chan struct{}, 1), byRun: map[string]*cachedReport{}}}
+}
+
+// View is the store at one moment. Nothing in it may be changed.
+type View struct {
+	Source record.Source
+	// Runs are in the order in which they were last active.
+	Runs []*runs.Run
+	// Warnings name the files whose records are left out.
+	Warnings []error
+
+	stamp  string
+	expiry *time.Timer
+	users  atomic.Int32
+	close  func()
+	// restUnixNano is when the view may first be replaced.
+	restUnixNano atomic.Int64
+
+	grouping sync.Mutex
+	grouped  bool
+}
+
+// View returns the current view, which the caller must release.
+func (d *Data) View(ctx context.Context) (*View, error) {
+	v, err := d.acquire(ctx)
+	if err != nil {
+		return nil, err
+	}
+	v.grouping.Lock()
+	defer v.grouping.Unlock()
+	if !v.grouped {
+		start := time.Now()
+		if v.Runs, err = runs.All(ctx, v.Source, d.Dialect); err != nil {
+			v.Release()
+			return nil, err
+		}
+		v.grouped = true
+		v.restAfter(start)
+	}
+	return v, nil
+}
+
+// Records returns the current view's source, which is valid until release is called.
+// It spares grouping the processes into runs, which can cost more than a query.
+func (d *Data) Records(ctx context.Context) (source record.Source, release func(), err error) {
+	v, err := d.acquire(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	return v.Source, v.Release, nil
+}
+
+func (d *Data) acquire(ctx context.Context) (*View, error) {
+	start := time.Now()
+	stamp, err := d.store.Stamp(ctx)
+	if err != nil {
+		return nil, err
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.current == nil || d.current.outdated(stamp) {
+		d.drop()
+		v, err := d.read(ctx)
+		if err != nil {
+			return nil, err
+		}
+		v.stamp = stamp
+		v.restAfter(start)
+		v.users.Add(1)
+		v.expiry = time.AfterFunc(checkPeriod, func() { d.check(v, start) })
+		d.current = v
+	}
+	d.current.users.Add(1)
+	return d.current, nil
+}
+
+// check drops a view that is outdated or old, and otherwise comes back later.
+func (d *Data) check(v *View, made time.Time) {
+	ctx, cancel := context.WithTimeout(context.Background(), checkPeriod)
+	defer cancel()
+	stamp, err := d.store.Stamp(ctx)
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	switch {
+	case d.current != v:
+	case err == nil && v.outdated(stamp) || time.Since(made) > viewLife:
+		d.drop()
+	default:
+		v.expiry.Reset(checkPeriod)
+	}
+}
+
+func (v *View) restAfter(start time.Time) {
+	if rest := restUntil(start); !rest.IsZero() {
+		v.restUnixNano.Store(max(rest.UnixNano(), v.restUnixNano.Load()))
+	}
+}
+
+func (v *View) outdated(stamp string) bool {
+	return v.stamp != stamp && time.Now().UnixNano() > v.restUnixNano.Load()
+}
+
+func (d *Data) read(ctx context.Context) (*View, error) {
+	snapshot, err := d.store.Snapshot(ctx)
+	if errors.Is(err, store.ErrNoData) {
+		return &View{Source: &record.Memory{}, close: func() {}}, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	return &View{Source: snapshot, Warnings: snapshot.Warnings(), close: snapshot.Close}, nil
+}
+
+func (d *Data) drop() {
+	if d.current != nil {
+		d.current.expiry.Stop()
+		d.current.Release()
+		d.current = nil
+	}
+}
+
+// Close lets go of the current view.
+func (d *Data) Close() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.drop()
+}
+
+// Release ends the caller's use of the view.
+func (v *View) Release() {
+	if v.users.Add(-1) == 0 {
+		v.close()
+	}
+}
+
+// Run returns the run with that id or alias, or nil.
+func (v *View) Run(id string) *runs.Run { return runs.WithID(v.Runs, id) }

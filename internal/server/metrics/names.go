@@ -1,0 +1,156 @@
+package metrics
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"strings"
+
+	dto "github.com/prometheus/client_model/go"
+	"github.com/prometheus/common/model"
+	"github.com/prometheus/otlptranslator"
+	metricspb "go.opentelemetry.io/proto/otlp/metrics/v1"
+
+	"github.com/steplens/steplens/internal/dialect"
+	"github.com/steplens/steplens/internal/record"
+	"github.com/steplens/steplens/internal/runs"
+)
+
+// metric is how one producer's description of a metric is read.
+type metric struct {
+	family *family
+	delta  bool
+	decode func(detail []byte) (value, error)
+	// series counts those that use it.
+	series int
+}
+
+// family is the metrics that have one name and type in Prometheus.
+type family struct {
+	familyKey
+	help string
+	// born orders families, so that of two that clash the older keeps its name.
+	born int
+	size int
+}
+
+type familyKey struct {
+	name string
+	kind dto.MetricType
+}
+
+// mostNameBytes is OpenTelemetry's limit on an instrument's name.
+const mostNameBytes = 255
+
+// learn names a point's metric as the Collector's Prometheus exporter would. It returns nil if that cannot be done.
+func (j *jobs) learn(b *record.Block, i int) *metric {
+	sent, err := b.Metric(i)
+	if err != nil || len(sent.Name)+len(sent.Unit) > mostNameBytes {
+		return nil
+	}
+	const delta = metricspb.AggregationTemporality_AGGREGATION_TEMPORALITY_DELTA
+	m, kind := &metric{decode: readNumber}, dto.MetricType_GAUGE
+	described := otlptranslator.Metric{Name: sent.Name, Unit: sent.Unit, Type: otlptranslator.MetricTypeGauge}
+	switch data := sent.Data.(type) {
+	case *metricspb.Metric_Sum:
+		m.delta, described.Type = data.Sum.AggregationTemporality == delta, otlptranslator.MetricTypeNonMonotonicCounter
+		if data.Sum.IsMonotonic {
+			kind, described.Type = dto.MetricType_COUNTER, otlptranslator.MetricTypeMonotonicCounter
+		}
+	case *metricspb.Metric_Histogram:
+		m.delta, m.decode = data.Histogram.AggregationTemporality == delta, readHistogram
+		kind, described.Type = dto.MetricType_HISTOGRAM, otlptranslator.MetricTypeHistogram
+	case *metricspb.Metric_ExponentialHistogram:
+		m.delta, m.decode = data.ExponentialHistogram.AggregationTemporality == delta, readExponential
+		kind, described.Type = dto.MetricType_HISTOGRAM, otlptranslator.MetricTypeExponentialHistogram
+	case *metricspb.Metric_Summary:
+		m.decode, kind, described.Type = readSummary, dto.MetricType_SUMMARY, otlptranslator.MetricTypeSummary
+	}
+	name, err := (&otlptranslator.MetricNamer{WithMetricSuffixes: true}).Build(described)
+	if err != nil || !model.LegacyValidation.IsValidMetricName(name) {
+		return nil
+	}
+	key := familyKey{name, kind}
+	if j.families[key] == nil {
+		j.born++
+		j.families[key] = &family{familyKey: key, help: fmt.Sprintf("%.300s", cmp.Or(sent.Description, sent.Name)), born: j.born}
+	}
+	m.family = j.families[key]
+	return m
+}
+
+// read refuses what would spoil a total for good.
+func (m *metric) read(detail []byte) (value, error) {
+	v, err := m.decode(detail)
+	if m.delta && (math.IsNaN(v.number) || math.IsInf(v.number, 0)) || m.family.kind == dto.MetricType_COUNTER && v.number < 0 {
+		return v, errInvalidPoint
+	}
+	return v, err
+}
+
+const (
+	labelRun      = "run"
+	labelJob      = "job"
+	labelInstance = "instance"
+	labelScope    = "otel_scope_name"
+)
+
+// reservedLabels mean something here or to Prometheus. An attribute of such a name gets the prefix that Prometheus would give it.
+var reservedLabels = []string{labelRun, labelJob, labelInstance, labelScope, model.BucketLabel, model.QuantileLabel}
+
+// origin is what a process's series have in common.
+type origin struct {
+	run    string
+	labels map[string]string
+}
+
+func originOf(b *record.Block, d *dialect.Dialect) origin {
+	p, run := runs.Describe(&record.Process{ID: b.Process, Resource: b.Resource}, d)
+	labels := map[string]string{labelJob: p.Service, labelInstance: p.Instance, "host": p.Host}
+	if namespace := p.Attribute("service.namespace").Text(); namespace != "" {
+		labels[labelJob] = namespace + "/" + p.Service
+	}
+	if p.Instance == "" {
+		labels[labelInstance] = fmt.Sprintf("%016x", uint64(p.ID))
+	}
+	if p.Rank != runs.Unknown {
+		labels["rank"] = fmt.Sprint(p.Rank)
+	}
+	return origin{cmp.Or(run, p.Service), labels}
+}
+
+// labelsOf returns all of a point's labels but its run, in order.
+func labelsOf(b *record.Block, i int, from origin) []*dto.LabelPair {
+	values := map[string][]string{}
+	for key, value := range b.Attributes(i) {
+		name := labelName(key)
+		values[name] = append(values[name], value.Text())
+	}
+	labels := maps.Clone(from.labels)
+	labels[labelScope] = record.ScopeName(b.Envelope.At(i))
+	for name, list := range values {
+		slices.Sort(list)
+		labels[name] = strings.Join(list, ";")
+	}
+	var pairs []*dto.LabelPair
+	for _, name := range slices.Sorted(maps.Keys(labels)) {
+		// To Prometheus, an empty label is no label.
+		if labels[name] != "" {
+			pairs = append(pairs, &dto.LabelPair{Name: &name, Value: new(clip(labels[name]))})
+		}
+	}
+	return pairs
+}
+
+func labelName(key string) string {
+	name, err := (&otlptranslator.LabelNamer{}).Build(clip(key))
+	switch {
+	case err != nil || !model.LegacyValidation.IsValidLabelName(name):
+		return fmt.Sprintf("key_%.32x", key) // It has no letter or digit of ASCII.
+	case slices.Contains(reservedLabels, name), strings.HasPrefix(name, model.ReservedLabelPrefix):
+		return model.ExportedLabelPrefix + name
+	}
+	return name
+}

@@ -1,0 +1,232 @@
+// Package monitor keeps the headline figures and findings of a server's live
+// runs, for /metrics and the webhook. It analyses in the background, and only
+// when it is asked: a server that nobody watches spends nothing on it.
+package monitor
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/steplens/steplens/internal/analysis/rollouts"
+	"github.com/steplens/steplens/internal/analysis/serving"
+	"github.com/steplens/steplens/internal/analysis/training"
+	"github.com/steplens/steplens/internal/record"
+	"github.com/steplens/steplens/internal/report"
+	"github.com/steplens/steplens/internal/runs"
+	"github.com/steplens/steplens/internal/server/live"
+	"github.com/steplens/steplens/internal/store"
+)
+
+const (
+	// Life is how long a run stays live after it was last heard. It outlasts
+	// a slow checkpoint, and leaves a crash on show for long enough to raise an alert.
+	Life = 15 * time.Minute
+	// MostRuns are watched at once, those heard last. A sweep can have more.
+	MostRuns = 100
+	// A round that took longer than cheapRound is followed by a rest of restFactor times as long.
+	cheapRound = 250 * time.Millisecond
+	restFactor = 2
+)
+
+// Run is a live run. It must not be changed.
+type Run struct {
+	// Run has the findings and, of each section, the headline figures only.
+	report.Run
+	// ProcessIDs are in ascending order. They outlast a change of the run's name.
+	ProcessIDs []record.ProcessID
+	// Heard is when its last record arrived, or was made if it came from a file.
+	Heard time.Time
+	// Behind says that the analysis has yet to see all that is stored, as happens while a large run grows.
+	Behind bool
+}
+
+// State is the outcome of one round.
+type State struct {
+	// Runs has the one heard last first.
+	Runs []*Run
+	// Unwatched counts the live runs beyond MostRuns, and Stored all runs.
+	Unwatched, Stored int
+	// At is when the round began, and zero before the first that could read the store.
+	At time.Time
+	// Failures counts the reports and views that could not be made, since the start.
+	Failures int
+}
+
+// Watcher is safe for concurrent use.
+type Watcher struct {
+	data  *live.Data
+	log   *slog.Logger
+	asked chan struct{}
+	// warnings spaces out those of a fault that each round meets again.
+	warnings rate.Sometimes
+
+	mu    sync.Mutex
+	state State
+	// nextDone is closed at the end of the next round to begin.
+	nextDone chan struct{}
+	heard    map[record.ProcessID]time.Time
+	swept    time.Time
+}
+
+// New returns a Watcher, which does nothing until Run is called.
+func New(data *live.Data, log *slog.Logger) *Watcher {
+	return &Watcher{
+		data: data, log: log, asked: make(chan struct{}, 1), warnings: rate.Sometimes{Interval: 10 * time.Minute},
+		nextDone: make(chan struct{}), heard: map[record.ProcessID]time.Time{},
+	}
+}
+
+// Hear notes that a process has sent something new over the network. That
+// makes its run live whatever its clock says; records from files go by their own times.
+func (w *Watcher) Hear(process record.ProcessID) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	now := time.Now()
+	if w.heard[process] = now; now.Sub(w.swept) > Life {
+		w.swept = now
+		maps.DeleteFunc(w.heard, func(_ record.ProcessID, at time.Time) bool { return now.Sub(at) > Life })
+	}
+}
+
+// State asks for a round and returns its outcome, or if ctx ends first, that of the last one.
+func (w *Watcher) State(ctx context.Context) State {
+	w.mu.Lock()
+	done := w.nextDone
+	w.mu.Unlock()
+	select {
+	case w.asked <- struct{}{}:
+	default:
+	}
+	select {
+	case <-done:
+	case <-ctx.Done():
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.state
+}
+
+// Run does the rounds until ctx ends.
+func (w *Watcher) Run(ctx context.Context) {
+	var state State
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-w.asked:
+		}
+		w.mu.Lock()
+		done, start := w.nextDone, time.Now()
+		w.nextDone = make(chan struct{})
+		w.mu.Unlock()
+
+		state = w.round(ctx, state)
+		w.mu.Lock()
+		w.state = state
+		w.mu.Unlock()
+		close(done)
+		if took := time.Since(start); took > cheapRound {
+			select {
+			case <-ctx.Done():
+			case <-time.After(restFactor * took):
+			}
+		}
+	}
+}
+
+func (w *Watcher) round(ctx context.Context, last State) State {
+	now := time.Now()
+	view, err := w.data.View(ctx)
+	if err != nil {
+		w.fail(ctx, &last, err)
+		return last
+	}
+	defer view.Release()
+	heard := w.liveRuns(view, now)
+	watched := slices.SortedFunc(maps.Keys(heard), func(a, b *runs.Run) int { return heard[b].Compare(heard[a]) })
+	state := State{Stored: len(view.Runs), Unwatched: max(0, len(watched)-MostRuns), At: now, Failures: last.Failures}
+	for _, run := range watched[:min(len(watched), MostRuns)] {
+		r := &Run{ProcessIDs: run.ProcessIDs(), Heard: heard[run]}
+		if at := slices.IndexFunc(last.Runs, func(old *Run) bool { return old.ID == run.ID }); at >= 0 {
+			r.Run = last.Runs[at].Run
+		}
+		behind := func() bool { return r.Spans+r.MetricPoints+r.Logs != run.Activity(record.Signals[:]...).Count }
+		if behind() {
+			if err := w.analyze(ctx, view, run, r); err != nil {
+				w.fail(ctx, &state, err)
+			}
+		}
+		// A run that has never been analysed is left out, and not shown as healthy.
+		if r.Behind = behind(); r.Findings != nil {
+			state.Runs = append(state.Runs, r)
+		}
+	}
+	return state
+}
+
+func (w *Watcher) liveRuns(view *live.View, now time.Time) map[*runs.Run]time.Time {
+	w.mu.Lock()
+	arrivals := maps.Clone(w.heard)
+	w.mu.Unlock()
+	if shared, ok := view.Source.(store.Shared); ok {
+		arrivals = shared.Heard()
+	}
+	heard := map[*runs.Run]time.Time{}
+	for _, run := range view.Runs {
+		for _, p := range run.Processes {
+			at, ok := arrivals[p.ID]
+			for _, activity := range p.Activity {
+				if made := time.Unix(0, activity.Last); !ok && made.After(at) && made.Sub(now) < Life {
+					at = made
+				}
+			}
+			if now.Sub(at) < Life && at.After(heard[run]) {
+				heard[run] = at
+			}
+		}
+	}
+	return heard
+}
+
+func (w *Watcher) analyze(ctx context.Context, view *live.View, run *runs.Run, into *Run) (err error) {
+	// Nobody asked for this report, so a fault in it must not take the receiver down.
+	defer func() {
+		if fault := recover(); fault != nil {
+			err = fmt.Errorf("report on run %q: %v", run.ID, fault)
+		}
+	}()
+	whole, err := w.data.Report(ctx, view, run)
+	if err == nil {
+		into.Run = headline(whole)
+	}
+	return err
+}
+
+func (w *Watcher) fail(ctx context.Context, state *State, err error) {
+	if ctx.Err() == nil {
+		state.Failures++
+		w.warnings.Do(func() { w.log.Warn("the figures and findings of live runs are out of date", "error", err) })
+	}
+}
+
+// headline lets go of a report's tables, which can take hundreds of megabytes.
+func headline(whole *report.Run) report.Run {
+	r := report.Run{Summary: whole.Summary, Findings: whole.Findings}
+	if t := whole.Training; t != nil {
+		r.Training = &training.Report{Ranks: t.Ranks, Steps: t.Steps, StepSeconds: t.StepSeconds, Phases: t.Phases, Goodput: t.Goodput}
+	}
+	if t := whole.Rollouts; t != nil {
+		r.Rollouts = &rollouts.Report{Count: t.Count, Status: t.Status, Stages: t.Stages, Steps: t.Steps, StepSeconds: t.StepSeconds, MeanReward: t.MeanReward}
+	}
+	if t := whole.Serving; t != nil {
+		r.Serving = &serving.Report{Figures: t.Figures}
+	}
+	return r
+}

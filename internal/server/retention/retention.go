@@ -1,0 +1,189 @@
+// Package retention keeps a store within an age and a size.
+//
+// By age, records go once they are older than the limit, going by their own
+// times. By size, whole runs go, the least recently active first, since half a
+// run gives a poor report; only when the rest are still live do their oldest records go.
+package retention
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/steplens/steplens/internal/dialect"
+	"github.com/steplens/steplens/internal/record"
+	"github.com/steplens/steplens/internal/runs"
+	"github.com/steplens/steplens/internal/store"
+	"github.com/steplens/steplens/internal/support/words"
+)
+
+const (
+	// Records may outstay the age by this fraction of it, and the size is cut
+	// this far below its limit, so that files are not rewritten at every look.
+	slack = 0.1
+	// A run that sent anything this recently is live.
+	liveFor = 10 * time.Minute
+	// sizePeriod is how often the size is looked at, which is cheap.
+	sizePeriod = 2 * time.Second
+)
+
+// Keeper applies a policy to a store.
+type Keeper struct {
+	Policy  Policy
+	Store   store.Store
+	Writer  store.Writer
+	Dialect *dialect.Dialect
+	// Log is told of what is removed, and of failures.
+	Log *slog.Logger
+
+	lastCutoff int64
+}
+
+// Run applies the policy until ctx ends. Two servers that both cut the size would cut it twice, so one does it.
+func (k *Keeper) Run(ctx context.Context) { k.Store.Alone(ctx, "retention", k.keep) }
+
+func (k *Keeper) keep(ctx context.Context) {
+	agePeriod := min(time.Duration(slack*float64(k.Policy.Age)), 10*time.Minute)
+	var nextByAge time.Time
+	for failing := false; ; {
+		now := time.Now()
+		var err error
+		if !now.Before(nextByAge) {
+			nextByAge, err = now.Add(agePeriod), k.byAge(ctx, now)
+		}
+		if err == nil {
+			err = k.bySize(ctx, now)
+		}
+		if err != nil && !failing && ctx.Err() == nil {
+			k.Log.Warn("cannot apply --retain; will keep trying", "error", err)
+		}
+		failing = err != nil
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(sizePeriod):
+		}
+	}
+}
+
+func (k *Keeper) byAge(ctx context.Context, now time.Time) error {
+	if k.Policy.Age == 0 {
+		return nil
+	}
+	snapshot, err := k.Store.Snapshot(ctx)
+	if err != nil {
+		return err
+	}
+	cutoff := now.Add(-k.Policy.Age).UnixNano()
+	overdue := cutoff - int64(slack*float64(k.Policy.Age))
+	due := false
+	for _, p := range snapshot.Processes() {
+		for _, a := range p.Activity {
+			// A long span that is kept may have begun long ago, and is no reason to look again.
+			due = due || a.Last != 0 && (a.Last < cutoff || a.First < overdue && k.lastCutoff < overdue)
+		}
+	}
+	removal := store.Removal{Before: cutoff}
+	if due {
+		removal.Processes, err = k.misdatedBefore(ctx, snapshot, cutoff)
+	}
+	snapshot.Close()
+	if !due || err != nil {
+		return err
+	}
+	if err := k.remove(ctx, removal, "by age"); err != nil {
+		return err
+	}
+	k.lastCutoff = cutoff
+	return nil
+}
+
+// misdatedBefore lists the processes of which only records that are dated in the future would outlast a cutoff.
+func (k *Keeper) misdatedBefore(ctx context.Context, snapshot store.Snapshot, cutoff int64) (ids []record.ProcessID, err error) {
+	all, err := runs.All(ctx, snapshot, k.Dialect)
+	for _, run := range all {
+		for _, p := range run.Processes {
+			if p.MisdatedAfter != 0 && endOf(p, run) < cutoff {
+				ids = append(ids, p.ID)
+			}
+		}
+	}
+	return ids, err
+}
+
+func (k *Keeper) remove(ctx context.Context, removal store.Removal, why string) error {
+	k.Log.Info(fmt.Sprintf("--retain: removing telemetry from before %s, %s", runs.Instant(removal.Before).Format(time.RFC3339), why))
+	return k.Writer.Remove(ctx, removal)
+}
+
+func (k *Keeper) bySize(ctx context.Context, now time.Time) error {
+	if k.Policy.Bytes == 0 {
+		return nil
+	}
+	size, err := k.Store.Size(ctx)
+	if err != nil || size <= k.Policy.Bytes {
+		return err
+	}
+	// A data folder's log is several times the size of the parts that it becomes.
+	if err := k.Writer.Remove(ctx, store.Removal{}); err != nil {
+		k.Log.Warn("cannot compact before applying --retain", "error", err)
+	}
+	snapshot, err := k.Store.Snapshot(ctx)
+	if err != nil {
+		return err
+	}
+	all, err := runs.All(ctx, snapshot, k.Dialect)
+	sizes := make([]int64, len(all))
+	for i, run := range all {
+		sizes[i] = snapshot.BytesOf(run.ProcessIDs())
+	}
+	target := int64((1 - slack) * float64(k.Policy.Bytes))
+	cutoff := snapshot.CutoffFor(target, trueEnds(all, now))
+	snapshot.Close()
+	if err != nil || cutoff == 0 {
+		return err
+	}
+	if removed, err := k.removeEndedRuns(ctx, all, sizes, target, now); removed || err != nil {
+		return err
+	}
+	return k.remove(ctx, store.Removal{Before: cutoff}, "by size")
+}
+
+// endOf goes by the run for a process that has no sound time of its own.
+func endOf(p *runs.Process, run *runs.Run) int64 {
+	if last := p.Life().Last; last != 0 || p.MisdatedAfter == 0 {
+		return last
+	}
+	return run.Activity(record.Signals[:]...).Last
+}
+
+// trueEnds has the processes with records that are dated in the future.
+func trueEnds(all []*runs.Run, now time.Time) map[record.ProcessID]int64 {
+	ends := map[record.ProcessID]int64{}
+	for _, run := range all {
+		for _, p := range run.Processes {
+			if last := endOf(p, run); p.MisdatedAfter != 0 || last > now.UnixNano() {
+				ends[p.ID] = min(last, now.UnixNano())
+			}
+		}
+	}
+	return ends
+}
+
+// removeEndedRuns removes runs, which are in the order of their last activity, until the rest fit. It keeps the last.
+func (k *Keeper) removeEndedRuns(ctx context.Context, all []*runs.Run, sizes []int64, target int64, now time.Time) (bool, error) {
+	size := int64(0)
+	for _, n := range sizes {
+		size += n
+	}
+	var removal store.Removal
+	for ; size > target && len(all) > 1 && now.Sub(time.Unix(0, runs.LastActive(all[0], now))) > liveFor; all, sizes = all[1:], sizes[1:] {
+		k.Log.Info(fmt.Sprintf("--retain: removing the run %s (%s), by size", all[0].ID, words.Bytes(sizes[0])))
+		removal.Processes, size = append(removal.Processes, all[0].ProcessIDs()...), size-sizes[0]
+	}
+	if removal.Processes == nil {
+		return false, nil
+	}
+	return true, k.Writer.Remove(ctx, removal)
+}

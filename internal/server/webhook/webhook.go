@@ -1,0 +1,191 @@
+// Package webhook posts each new finding of a live run once, in a form that Slack accepts.
+//
+// A finding is posted when it has settled, and is then written in a ledger in
+// the store. The ledger knows it again as its cost, steps and ranks
+// change, as its run is renamed, and after a restart. Of the servers that share
+// a store, one at a time does all this.
+package webhook
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/steplens/steplens/internal/record"
+	"github.com/steplens/steplens/internal/server/monitor"
+	"github.com/steplens/steplens/internal/store"
+	"github.com/steplens/steplens/internal/support/post"
+)
+
+const (
+	// period between looks is also slower than the one message a second that Slack allows.
+	period   = 2 * time.Second
+	postTime = 10 * time.Second
+	// mostAttempts, with pauses that double up to longestPause, ride out about half an hour.
+	mostAttempts = 14
+	longestPause = 5 * time.Minute
+	// A burst of messages may go at once, and then one in each messagePeriod. What waits is sent as one digest.
+	burst         = 10
+	messagePeriod = 30 * time.Second
+	// mostApart findings that are due together get a message each.
+	mostApart = 3
+)
+
+// Config says where findings go.
+type Config struct {
+	// URL is a secret: no error or log line has it.
+	URL string
+	// Store has the ledger.
+	Store store.Store
+	// Viewer, if set, is an address that the message's readers can open.
+	Viewer string
+	Log    *slog.Logger
+}
+
+// Counts says what has become of the findings since the start.
+type Counts struct {
+	Posted, Lost, Waiting int64
+	// Failures counts the attempts that failed.
+	Failures int64
+}
+
+// Notifier posts findings.
+type Notifier struct {
+	config   Config
+	client   *http.Client
+	messages *rate.Limiter
+	ledger   *ledger
+	// No attempt is made before notBefore.
+	notBefore time.Time
+	failing   bool
+
+	posted, lost, waiting, failures atomic.Int64
+}
+
+// New checks the URL. The Notifier does nothing until Run is called.
+func New(config Config) (*Notifier, error) {
+	if u, err := url.Parse(config.URL); err != nil || u.Hostname() == "" || u.Scheme != "http" && u.Scheme != "https" {
+		return nil, errors.New("want an http or https URL, such as that of an incoming webhook of Slack")
+	}
+	return &Notifier{config: config, client: post.NewClient(postTime, nil), messages: rate.NewLimiter(rate.Every(messagePeriod), burst)}, nil
+}
+
+// Counts may be called from any goroutine.
+func (n *Notifier) Counts() Counts {
+	return Counts{n.posted.Load(), n.lost.Load(), n.waiting.Load(), n.failures.Load()}
+}
+
+// Run looks at the live runs until ctx ends. What it has not posted by then is found again after a restart.
+func (n *Notifier) Run(ctx context.Context, look func(context.Context) monitor.State) {
+	defer n.client.CloseIdleConnections()
+	n.config.Store.Alone(ctx, "webhook", func(ctx context.Context) { n.lead(ctx, look) })
+}
+
+func (n *Notifier) lead(ctx context.Context, look func(context.Context) monitor.State) {
+	defer n.waiting.Store(0)
+	ticker := time.NewTicker(period)
+	defer ticker.Stop()
+	var err error
+	// To begin without the ledger is to post everything again, so an outage is waited out.
+	for n.ledger, err = readLedger(ctx, n.config.Store); errors.Is(err, record.ErrUnavailable); n.ledger, err = readLedger(ctx, n.config.Store) {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+		}
+	}
+	if err != nil && ctx.Err() == nil {
+		n.config.Log.Warn("findings that were posted before may be posted again", "error", err)
+	}
+	for saved := true; ctx.Err() == nil; {
+		// A large run's analysis must not hold up what is already due.
+		brief, cancel := context.WithTimeout(ctx, period)
+		n.ledger.observe(look(brief))
+		cancel()
+		n.postDue(ctx)
+		err := n.ledger.save(ctx)
+		if err != nil && saved {
+			n.config.Log.Warn("findings may be posted again after a restart", "error", err)
+		}
+		saved = err == nil
+		select {
+		case <-ctx.Done():
+		case <-ticker.C:
+		}
+	}
+}
+
+func (n *Notifier) postDue(ctx context.Context) {
+	due := n.ledger.due()
+	defer func() { n.waiting.Store(int64(len(n.ledger.due()))) }()
+	if len(due) == 0 || time.Now().Before(n.notBefore) || !n.failing && !n.messages.Allow() {
+		return
+	}
+	if len(due) <= mostApart {
+		due = due[:1]
+	}
+	wait, err := n.send(ctx, compose(due, n.config.Viewer))
+	if err == nil {
+		n.failing = false
+		n.posted.Add(int64(len(due)))
+		n.ledger.settle(due, posted)
+		return
+	}
+	if ctx.Err() != nil {
+		return
+	}
+	n.failures.Add(1)
+	attempts := 0
+	spent := slices.DeleteFunc(due, func(e *entry) bool {
+		e.attempts++
+		attempts = max(attempts, e.attempts)
+		return e.attempts < mostAttempts && !errors.Is(err, errRefused)
+	})
+	if len(spent) > 0 {
+		n.lost.Add(int64(len(spent)))
+		n.ledger.settle(spent, lost)
+		n.config.Log.Warn("gave up posting to the webhook", "findings", len(spent), "first", spent[0].finding.Summary, "cause", err)
+	} else if !n.failing {
+		n.config.Log.Warn("cannot post to the webhook; will keep trying", "cause", err)
+	}
+	n.failing, n.notBefore = true, time.Now().Add(min(max(wait, time.Second<<(attempts-1)), longestPause))
+}
+
+var errRefused = errors.New("check its URL")
+
+// send also returns how long the receiver asks to be left alone.
+func (n *Notifier) send(ctx context.Context, message []byte) (time.Duration, error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, n.config.URL, bytes.NewReader(message))
+	if err != nil {
+		return 0, post.WithoutURL(err)
+	}
+	request.Header.Set("Content-Type", "application/json")
+	reply, err := n.client.Do(request)
+	if err != nil {
+		// Some services keep the secret in the host's name, which errors of DNS and TLS repeat.
+		return 0, errors.New(strings.ReplaceAll(post.WithoutURL(err).Error(), request.URL.Hostname(), "HOST"))
+	}
+	defer reply.Body.Close()
+	// The body is not shown, since error pages tend to repeat the path.
+	_, _ = io.CopyN(io.Discard, reply.Body, 64<<10) // Only so that the connection is kept.
+	code := reply.StatusCode
+	answer := fmt.Sprintf("it answered %d %s", code, http.StatusText(code))
+	switch {
+	case code < 300:
+		return 0, nil
+	case code == http.StatusRequestTimeout, code == http.StatusTooManyRequests, code >= 500:
+		return post.RetryAfter(reply), errors.New(answer)
+	}
+	return 0, fmt.Errorf("%s; %w", answer, errRefused)
+}

@@ -1,0 +1,227 @@
+package rollouts
+
+import (
+	"math"
+	"slices"
+
+	"github.com/steplens/steplens/internal/support/stats"
+	"github.com/steplens/steplens/internal/support/tree"
+)
+
+func seconds(nanoseconds int64) float32 { return float32(float64(nanoseconds) / 1e9) }
+
+// addCount adds counts of tokens, either of which may be Unknown.
+func addCount(sum, n int32) int32 {
+	if sum == Unknown || n == Unknown {
+		return max(sum, n)
+	}
+	return int32(min(int64(sum)+int64(n), math.MaxInt32))
+}
+
+// measure fills in an attempt's stages, calls and tokens, and adds its spans to the stages' figures.
+func (a *assembler) measure(s *sketch, members []int32) {
+	a.sorted = append(a.sorted[:0], members...)
+	tree.Sort(a.sorted, func(x, y int32) bool { return a.Nodes[x].Start < a.Nodes[y].Start })
+	a.visits, a.calls = a.visits[:0], a.calls[:0]
+	shifted := false
+	for _, i := range a.sorted {
+		if t := a.traitsAt(i); !t.outcome {
+			a.visit(i, t)
+			a.call(s, i, t)
+			shifted = shifted || a.Nodes[i].Shift != 0
+		}
+	}
+	if shifted {
+		a.shifted++
+	}
+	for _, v := range a.visits {
+		a.visitOf[v.Stage] = 0
+	}
+	a.splitByRole(&s.Attempt)
+	s.InputTokens, s.OutputTokens, s.soFar = a.tokens(members, s.Turns)
+	if earlier := a.earlierTokens(s); earlier > 0 {
+		s.OutputTokens -= earlier
+		for i := range a.calls {
+			if c := &a.calls[i]; c.Output >= earlier {
+				c.Input, c.Output = addCount(c.Input, earlier), c.Output-earlier
+			}
+		}
+	}
+	s.Visits, s.Calls = store(&a.visitArena, a.visits), store(&a.callArena, a.calls)
+}
+
+// arenaSize is large enough to make allocations rare, and small enough not to matter to a small run.
+const arenaSize = 4096
+
+// store returns a copy of the items that shares an allocation with others.
+func store[T any](arena *[]T, items []T) []T {
+	if len(items) > cap(*arena)-len(*arena) {
+		*arena = make([]T, 0, max(arenaSize, len(items)))
+	}
+	from := len(*arena)
+	*arena = append(*arena, items...)
+	return slices.Clip((*arena)[from:])
+}
+
+func (a *assembler) visit(i int32, t *traits) {
+	if a.visitOf[t.stage] == 0 {
+		a.visits = append(a.visits, Visit{Stage: t.stage})
+		a.visitOf[t.stage] = int32(len(a.visits))
+	}
+	v, n := &a.visits[a.visitOf[t.stage]-1], &a.Nodes[i]
+	v.Spans++
+	v.Self += seconds(n.Self)
+	v.Critical += seconds(n.Critical)
+	// Where the workers' spans are lost, the dispatcher's stand in for them.
+	v.Generating = v.Generating || t.role == Generation || a.places[i].in(Generation) || t.role == Dispatch && len(a.Children(i)) == 0
+	if t.open {
+		return
+	}
+	length := float64(n.End-n.Start) / 1e9
+	a.stageSeconds[t.stage].Add(length)
+	if t.role == Tool {
+		a.addTool(tool{t.tool, t.inferred}, length)
+	}
+}
+
+type tool struct {
+	name     string
+	inferred bool
+}
+
+// mostTools bounds the table of tools where their names hold arguments.
+const mostTools = 200
+
+func (a *assembler) addTool(t tool, seconds float64) {
+	if t.name == "" || a.toolSeconds[t] == nil && len(a.toolSeconds) == mostTools {
+		return
+	}
+	if a.toolSeconds[t] == nil {
+		a.toolSeconds[t] = &stats.Sample{}
+	}
+	a.toolSeconds[t].Add(seconds)
+}
+
+// call adds span i to the attempt's calls, if it is the outermost of a generation.
+func (a *assembler) call(s *sketch, i int32, t *traits) {
+	if t.role != Generation || a.places[i].in(Generation) || t.open || t.failed {
+		return
+	}
+	// A client's span may hold the server's, which knows better who served it.
+	r, worker := a.rows[i], t.worker
+	input, output, process := r.input, r.output, r.process
+	for inner := a.onlyGeneration(i); inner != tree.None; inner = a.onlyGeneration(inner) {
+		fill(&worker, a.traitsAt(inner).worker, 0)
+		fill(&input, a.rows[inner].input, Unknown)
+		fill(&output, a.rows[inner].output, Unknown)
+		process = a.rows[inner].process
+	}
+	fill(&worker, a.processes[process].worker, 0)
+
+	a.calls = append(a.calls, Call{
+		Worker: worker, Offset: seconds(r.start - s.Start), Seconds: seconds(r.end - r.start), Input: max(input, 0), Output: output,
+	})
+}
+
+// onlyGeneration returns a span's child that generates, if it has exactly one.
+func (a *assembler) onlyGeneration(parent int32) int32 {
+	only := int32(tree.None)
+	for _, i := range a.Children(parent) {
+		if a.traitsAt(i).role == Generation {
+			if only != tree.None {
+				return tree.None
+			}
+			only = i
+		}
+	}
+	return only
+}
+
+// splitByRole counts the turns and times the outermost spans of each role. If
+// no span is a tool's, what lies between two turns is taken for the time of
+// the tools that the model called in the first.
+func (a *assembler) splitByRole(attempt *Attempt) {
+	var busyUntil, pending, gaps int64
+	tools, called := slices.ContainsFunc(a.visits, func(v Visit) bool { return a.stages[v.Stage].Role == Tool }), ""
+	for _, i := range a.sorted {
+		t, n, p := a.traitsAt(i), &a.Nodes[i], a.places[i]
+		length := seconds(n.End - n.Start)
+		if t.role < Dispatch || t.outcome {
+			continue
+		}
+		if attempt.Turns > 0 {
+			pending += max(n.Start-busyUntil, 0)
+			busyUntil = max(busyUntil, n.End)
+		}
+		switch {
+		case p.inTurn() || p.in(Tool) || p.in(Judging):
+			// A model that a tool or a judge calls takes no turn of the agent's.
+		case t.role == Dispatch || t.role == Generation:
+			attempt.Turns++
+			attempt.ModelSeconds += length
+			if !tools && pending > 0 {
+				a.addTool(tool{called, true}, float64(pending)/1e9)
+			}
+			gaps, pending, busyUntil, called = gaps+pending, 0, max(busyUntil, n.End), t.tool
+		case t.role == Tool && t.inferred:
+			attempt.GapSeconds += length
+		case t.role == Tool:
+			attempt.ToolSeconds += length
+		case t.role == Sandbox && !p.in(Sandbox):
+			attempt.SandboxSeconds += seconds(a.ownTime(i))
+		}
+	}
+	if !tools {
+		attempt.GapSeconds = seconds(gaps)
+	}
+}
+
+// ownTime is a sandbox span's length, unless the agent runs within it: then only its self time is set-up.
+func (a *assembler) ownTime(i int32) int64 {
+	for stack := []int32{i}; len(stack) > 0; {
+		at := stack[len(stack)-1]
+		if role := a.traitsAt(at).role; role >= Dispatch && role != Sandbox {
+			return a.Nodes[i].Self
+		}
+		stack = append(stack[:len(stack)-1], a.Children(at)...)
+	}
+	return a.Nodes[i].End - a.Nodes[i].Start
+}
+
+// tokens counts each turn's tokens once, though the spans around it repeat them.
+func (a *assembler) tokens(members []int32, turns int32) (input, output, soFar int32) {
+	input, output = Unknown, Unknown
+	outerInput, outerOutput, cumulative := int32(Unknown), int32(Unknown), false
+	for _, i := range members {
+		r, t, p := a.rows[i], a.traitsAt(i), a.places[i]
+		cumulative = cumulative || t.soFar
+		switch {
+		case p.in(Tool) || p.in(Judging):
+		case !p.inTurn() && t.role != Dispatch && t.role != Generation:
+			fill(&outerInput, r.input, Unknown)
+			fill(&outerOutput, r.output, Unknown)
+		case !p.counted && r.output != Unknown:
+			input, output = addCount(input, r.input), addCount(output, r.output)
+		case input == Unknown:
+			fill(&outerInput, r.input, Unknown)
+		}
+	}
+	fill(&input, outerInput, Unknown)
+	fill(&output, outerOutput, Unknown)
+	if cumulative && turns <= 1 {
+		return input, output, output
+	}
+	return input, output, Unknown
+}
+
+// earlierTokens returns how many of an attempt's output tokens the one before it made.
+func (a *assembler) earlierTokens(s *sketch) int32 {
+	if s.previous == tree.None || s.soFar == Unknown || a.sketches[s.previous].State != Unfinished {
+		return 0
+	}
+	// The filter may have kept that attempt from being measured. Fewer tokens than before mean a fresh start.
+	if _, _, earlier := a.tokens(a.members[s.previous], s.Turns); earlier != Unknown && earlier <= s.soFar {
+		return earlier
+	}
+	return 0
+}

@@ -1,0 +1,294 @@
+package rollouts
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/binary"
+	"math"
+	"strings"
+
+	"github.com/steplens/steplens/internal/dialect"
+	"github.com/steplens/steplens/internal/record"
+	"github.com/steplens/steplens/internal/support/secret"
+	"github.com/steplens/steplens/internal/support/words"
+)
+
+// The fields that a scanner picks. Those from fieldStage on go into traits.
+const (
+	fieldID = iota
+	fieldSession
+	fieldAttempt
+	fieldGroup
+	fieldStep
+	fieldModelStep
+	fieldReward
+	fieldInput
+	fieldOutput
+	fieldOutputSoFar
+
+	fieldStage
+	fieldStatus
+	fieldTask
+	fieldBatch
+	fieldWorker
+	fieldFinish
+	fieldFilterDecision
+	fieldFilterReason
+	fieldDropReason
+	fieldIncluded
+	fieldTool
+	fieldRoot
+	fieldInferred
+	fieldTruncated
+	fieldRaised
+	fieldErrorType
+	fieldErrorMessage
+	fieldCount
+)
+
+func fieldsOf(n *dialect.Rollouts) [][]string {
+	return [][]string{
+		fieldID: n.ID, fieldSession: n.Session, fieldAttempt: n.Attempt, fieldGroup: n.Group,
+		fieldStep: n.Step, fieldModelStep: n.ModelStep, fieldReward: n.Reward,
+		fieldInput: n.InputTokens, fieldOutput: n.OutputTokens, fieldOutputSoFar: n.OutputSoFar,
+		fieldStage: n.Stage, fieldStatus: n.Status, fieldTask: n.Task, fieldBatch: n.Batch, fieldWorker: n.Worker,
+		fieldFinish: n.FinishReason, fieldFilterDecision: n.FilterDecision, fieldFilterReason: n.FilterReason,
+		fieldDropReason: n.DropReason, fieldIncluded: n.Included, fieldTool: n.Tool, fieldRoot: n.Root,
+		fieldInferred: n.Inferred, fieldTruncated: n.Truncated, fieldRaised: n.Raised,
+		fieldErrorType: n.ErrorType, fieldErrorMessage: n.ErrorMessage,
+	}
+}
+
+// reader packs records into rows. Its sieve reads values of the usual types,
+// and its picker, which is slower, the rest and the labels not yet met.
+type reader struct {
+	*vocabulary
+	sieve  *record.Sieve
+	picker *record.Picker
+
+	// block and index are the record being read, and kinds are its fields'.
+	block *record.Block
+	index int
+	kinds []record.Kind
+
+	// knownTraits spares most spans the vocabulary's lock, and lastSignature most of those a look-up.
+	knownTraits              map[string]int32
+	signature, lastSignature []byte
+	lastTraits               int32
+	// plainDetail is the last Detail that had no error.
+	plainDetail []byte
+
+	keyNames map[Key]string
+	mistyped int
+}
+
+func newReader(v *vocabulary) reader {
+	fields := fieldsOf(v.names)
+	return reader{
+		vocabulary: v, sieve: record.NewSieve(fieldStage, fields...), picker: record.NewPicker(fields...),
+		knownTraits: map[string]int32{}, keyNames: map[Key]string{},
+	}
+}
+
+// damaged is the kinds of a record whose values cannot be read.
+var damaged = make([]record.Kind, fieldStage)
+
+// sift begins on record i.
+func (s *reader) sift(b *record.Block, i int) {
+	s.block, s.index = b, i
+	if s.kinds, s.signature = s.sieve.Sift(b, i, s.signature[:0]); s.kinds == nil {
+		s.kinds = damaged
+	}
+}
+
+func (s *reader) has(field int) bool { return s.kinds[field] != record.Absent }
+
+func (s *reader) value(field int) record.Value { return s.picker.Pick(s.block, s.index)[field] }
+
+// read fills a row from the record, and reports whether its id is only its session's.
+func (s *reader) read(r *row, p *process, name *spanName, open bool) (bySession bool) {
+	b, i := s.block, s.index
+	r.id, r.group, r.process, r.instance = s.namedKey(fieldID), s.namedKey(fieldGroup), p.index, 0
+	r.trace, r.span, r.parent = foldTrace(&b.TraceID[i]), foldSpan(b.SpanID[i]), foldSpan(b.ParentID[i])
+	r.start, r.end, r.reward = b.Start[i], b.End[i], s.reward()
+	r.step, r.modelStep, r.input, r.output = s.count(fieldStep), s.count(fieldModelStep), s.count(fieldInput), s.count(fieldOutput)
+	var f flags
+	if r.output == Unknown && s.has(fieldOutputSoFar) {
+		r.output, f = s.count(fieldOutputSoFar), f|flagSoFar
+	}
+	if r.id == NoKey && p.id != "" {
+		r.id = s.remember([]byte(p.id))
+	}
+	if s.has(fieldSession) {
+		session := s.key(fieldSession)
+		if r.instance = instanceOf(session); r.id == NoKey && r.parent == 0 {
+			r.id = s.namedKey(fieldSession)
+		}
+		bySession = r.id == session
+	}
+	if s.has(fieldAttempt) {
+		r.instance, f = instanceOf(s.key(fieldAttempt)), f|flagNumbered
+	} else if p.attempt != "" {
+		r.instance, f = instanceOf(textKey([]byte(p.attempt))), f|flagNumbered
+	}
+	var message string
+	if open {
+		f |= flagOpen
+	} else if raw := b.Detail.At(i); !bytes.Equal(raw, s.plainDetail) {
+		if detail := record.ReadSpanDetail(raw); detail.Status == record.StatusError {
+			f, message = f|flagFailed, messageOf(detail)
+		} else {
+			s.plainDetail = append(s.plainDetail[:0], raw...)
+		}
+	}
+	r.traits = s.traitsOf(name, f, message)
+	return bySession
+}
+
+func instanceOf(key Key) uint32 { return foldSpan(uint64(key) + 1) }
+
+// count reads a step or a number of tokens. Producers write -1 for unknown.
+func (s *reader) count(field int) int32 {
+	if s.kinds[field] == record.Absent {
+		return Unknown
+	}
+	n, ok := int64(s.sieve.Bits[field]), true
+	if s.kinds[field] != record.Int {
+		n, ok = s.value(field).Int()
+	}
+	if !ok || n > math.MaxInt32 {
+		s.mistyped++
+	} else if n >= 0 {
+		return int32(n)
+	}
+	return Unknown
+}
+
+var noReward = float32(math.NaN())
+
+func (s *reader) reward() float32 {
+	if !s.has(fieldReward) {
+		return noReward
+	}
+	reward, ok := math.Float64frombits(s.sieve.Bits[fieldReward]), true
+	if s.kinds[fieldReward] != record.Double {
+		reward, ok = s.value(fieldReward).Float()
+	}
+	if ok && math.Abs(reward) <= math.MaxFloat32 {
+		return float32(reward)
+	}
+	s.mistyped++
+	return noReward
+}
+
+// key reads an id.
+func (s *reader) key(field int) Key {
+	switch kind := s.kinds[field]; {
+	case kind == record.Int && int64(s.sieve.Bits[field]) >= 0:
+		return Key(s.sieve.Bits[field])
+	case kind == record.Absent:
+		return NoKey
+	}
+	return textKey(s.text(field))
+}
+
+func (s *reader) text(field int) []byte {
+	if s.kinds[field] == record.String {
+		return s.sieve.Bytes[field]
+	}
+	return []byte(s.value(field).Text())
+}
+
+// namedKey reads an id that a report may have to print.
+func (s *reader) namedKey(field int) Key {
+	key := s.key(field)
+	if key >= hashed && key != NoKey && s.keyNames[key] == "" {
+		s.keyNames[key] = clip(string(s.text(field)))
+	}
+	return key
+}
+
+func (s *reader) remember(id []byte) Key {
+	key := textKey(id)
+	if key >= hashed && s.keyNames[key] == "" {
+		s.keyNames[key] = clip(string(id))
+	}
+	return key
+}
+
+// longestText keeps an error that quotes a whole response from filling memory.
+const longestText = 300
+
+func clip(text string) string { return words.Cut(text, longestText) }
+
+// flags are the traits that no label gives.
+type flags uint8
+
+const (
+	flagOpen flags = 1 << iota
+	flagSoFar
+	flagNumbered
+	flagFailed
+)
+
+// mostKnownTraits bounds a reader's cache where traits do not repeat.
+const mostKnownTraits = 1 << 16
+
+// traitsOf returns the index of the record's traits.
+func (s *reader) traitsOf(name *spanName, f flags, message string) int32 {
+	s.signature = append(binary.LittleEndian.AppendUint64(append(s.signature, byte(f)), name.hash), message...)
+	if bytes.Equal(s.signature, s.lastSignature) {
+		return s.lastTraits
+	}
+	index, ok := s.knownTraits[string(s.signature)]
+	if !ok {
+		if index = s.newTraits(name, f, message); len(s.knownTraits) < mostKnownTraits && len(s.signature) <= 4*longestText {
+			s.knownTraits[string(s.signature)] = index
+		}
+	}
+	s.signature, s.lastSignature, s.lastTraits = s.lastSignature, s.signature, index
+	return index
+}
+
+// label reads a value as text, and an array as its first item.
+func label(v record.Value) string {
+	for item := range v.Items() {
+		return clip(item.Text())
+	}
+	return clip(v.Text())
+}
+
+// messageOf returns the message of a span's error status, or else of its exception.
+func messageOf(detail record.SpanDetail) string {
+	if len(detail.Message) > 0 {
+		return clip(string(detail.Message))
+	}
+	for event := range detail.Events() {
+		for key, value := range event.Attributes() {
+			if key == "exception.message" && bytes.Equal(event.Name, []byte("exception")) {
+				return label(value)
+			}
+		}
+	}
+	return ""
+}
+
+func (s *reader) newTraits(name *spanName, f flags, message string) int32 {
+	values := s.picker.Pick(s.block, s.index)
+	text := func(field int) string { return label(values[field]) }
+	t := traits{
+		status: strings.ToLower(text(fieldStatus)), task: text(fieldTask), batch: text(fieldBatch),
+		finish: text(fieldFinish), tool: text(fieldTool),
+		filterDecision: text(fieldFilterDecision), filterReason: text(fieldFilterReason), dropReason: text(fieldDropReason),
+		root: values[fieldRoot].True(), outcome: name.outcome, raised: values[fieldRaised].True(), inferred: values[fieldInferred].True(),
+		open: f&flagOpen != 0 || values[fieldTruncated].True(), numbered: f&flagNumbered != 0, soFar: f&flagSoFar != 0,
+	}
+	t.state = s.stateOf(t.status)
+	t.excluded = values[fieldIncluded].Present() && !values[fieldIncluded].True() || t.dropReason != "" || t.filterDecision == "drop"
+	if s.names.Statuses.Cancelled.Has(text(fieldErrorType)) {
+		t.state, t.status, t.raised = Unfinished, "aborted", false
+	} else if t.failed = f&flagFailed != 0 || t.raised || t.state == Failed; t.failed {
+		t.error = secret.Mask(cmp.Or(text(fieldErrorMessage), message, text(fieldErrorType)))
+	}
+	return s.intern(t, cmp.Or(text(fieldStage), clip(name.stage)), text(fieldWorker))
+}

@@ -1,0 +1,211 @@
+package rollouts
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/zeebo/xxh3"
+
+	"github.com/steplens/steplens/internal/dialect"
+	"github.com/steplens/steplens/internal/record"
+	"github.com/steplens/steplens/internal/runs"
+)
+
+// traits is all that is text or a flag in a span. Spans with equal traits share them.
+type traits struct {
+	stage  uint16
+	role   Role
+	worker int32 // named by the span itself, or zero
+
+	// state is Running if the span has no final status.
+	state                                    State
+	status, task, batch, finish, tool, error string
+	filterDecision, filterReason, dropReason string
+
+	root, outcome, failed, raised, excluded, inferred bool
+	// open marks a span that had not ended, and numbered one that has an attempt's number.
+	open, numbered bool
+	// soFar means that the output tokens include those of earlier attempts.
+	soFar bool
+}
+
+// vocabulary numbers what the scanners meet. Its methods are safe for
+// concurrent use; read its fields only between scans.
+type vocabulary struct {
+	names *dialect.Rollouts
+
+	mu          sync.Mutex
+	traits      []*traits
+	traitsIndex map[traits]int32
+	stages      []Stage
+	stageIndex  map[string]uint16
+	workers     []Worker
+	workerIndex map[string]int32
+}
+
+func newVocabulary(names *dialect.Rollouts) *vocabulary {
+	return &vocabulary{
+		names: names, traitsIndex: map[traits]int32{}, stageIndex: map[string]uint16{},
+		workers: []Worker{{}}, workerIndex: map[string]int32{"": 0},
+	}
+}
+
+// mostStages is far above any pipeline's. Past it, span names must hold ids, and the rest are pooled.
+const mostStages = 1000
+
+// OtherStages is the name of the stage that pools those beyond the limit.
+const OtherStages = "(other stages)"
+
+// mostExactErrors is the number of traits from which on errors are kept masked:
+// messages that hold ids would otherwise make one for every failed span.
+const mostExactErrors = 50_000
+
+func (v *vocabulary) intern(t traits, stage, worker string) int32 {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if !t.outcome {
+		t.stage = v.stage(stage)
+		t.role = v.stages[t.stage].Role
+		t.root = t.root || t.role == Root
+	}
+	t.worker = v.worker(Worker{Name: worker})
+	if len(v.traits) >= mostExactErrors {
+		t.error = Cause(t.error)
+	}
+	index, ok := v.traitsIndex[t]
+	if !ok {
+		index = int32(len(v.traits))
+		v.traitsIndex[t], v.traits = index, append(v.traits, &t)
+	}
+	return index
+}
+
+func (v *vocabulary) stage(name string) uint16 {
+	index, ok := v.stageIndex[name]
+	switch {
+	case ok:
+		return index
+	case len(v.stages) >= mostStages && name != OtherStages:
+		return v.stage(OtherStages)
+	}
+	s := &v.names.Stages
+	role := Role(1 + dialect.Best(name, s.Root, s.Dispatch, s.Generation, s.Tool, s.Sandbox, s.Judging))
+	v.stageIndex[name], v.stages = uint16(len(v.stages)), append(v.stages, Stage{Name: name, Role: role})
+	return v.stageIndex[name]
+}
+
+func (v *vocabulary) worker(w Worker) int32 {
+	index, ok := v.workerIndex[w.Name]
+	if !ok {
+		index = int32(len(v.workers))
+		v.workerIndex[w.Name], v.workers = index, append(v.workers, w)
+	}
+	return index
+}
+
+func (v *vocabulary) stateOf(status string) State {
+	switch s := &v.names.Statuses; {
+	case status == "" || s.Pending.Has(status):
+		return Running
+	case s.Failed.Has(status):
+		return Failed
+	case s.Unfinished.Has(status):
+		return Unfinished
+	case s.Discarded.Has(status):
+		return Discarded
+	}
+	return Completed
+}
+
+// spanName is what a span's name says.
+type spanName struct {
+	// stage is the span's stage unless an attribute gives one.
+	stage                  string
+	unnamed, step, outcome bool
+	hash                   uint64
+}
+
+func (v *vocabulary) readName(name string) spanName {
+	spans := &v.names.Spans
+	n := spanName{stage: name, hash: xxh3.HashString(name), unnamed: spans.Unnamed.Match(name), step: spans.Step.Match(name), outcome: spans.Outcome.Match(name)}
+	for _, stage := range slices.Sorted(maps.Keys(spans.Rename)) {
+		if spans.Rename[stage].Match(name) {
+			n.stage = stage
+			break
+		}
+	}
+	return n
+}
+
+// shortestHexID is the length from which a word of hex digits is taken for an id.
+const shortestHexID = 4
+
+// Cause masks the numbers and hex ids in an error's message, so that errors with one cause read alike.
+func Cause(message string) string {
+	isDigit := func(r rune) bool { return r >= '0' && r <= '9' }
+	notHex := func(r rune) bool { return !isDigit(r) && (r < 'a' || r > 'f') }
+	notWord := func(r rune) bool { return !isDigit(r) && (r|0x20 < 'a' || r|0x20 > 'z') }
+	var masked strings.Builder
+	for message != "" {
+		end := strings.IndexFunc(message, notWord)
+		if end < 0 {
+			end = len(message)
+		}
+		word := message[:max(end, 1)]
+		message = message[len(word):]
+		if hex := strings.TrimPrefix(word, "0x"); len(hex) >= shortestHexID && !strings.ContainsFunc(hex, notHex) && strings.ContainsFunc(word, isDigit) {
+			word = "0"
+		}
+		for i := range len(word) {
+			if !isDigit(rune(word[i])) {
+				masked.WriteByte(word[i])
+			} else if i == 0 || !isDigit(rune(word[i-1])) {
+				masked.WriteByte('#')
+			}
+		}
+	}
+	return masked.String()
+}
+
+// process is what a resource says of its spans.
+type process struct {
+	// id and attempt are set by producers that have a resource for each attempt.
+	id, attempt   string
+	index, worker int32
+	// clock numbers the host, or is zero.
+	clock int32
+}
+
+func (r *reduction) describeProcesses() {
+	r.indexOf = make(map[record.ProcessID]int32, len(r.run.Processes))
+	clocks := map[string]int32{"": 0}
+	for i, p := range r.run.Processes {
+		if _, ok := clocks[p.Host]; !ok {
+			clocks[p.Host] = int32(len(clocks))
+		}
+		r.indexOf[p.ID] = int32(i)
+		r.processes = append(r.processes, process{
+			id: p.Attribute(r.names.ID...).Text(), attempt: p.Attribute(r.names.Attempt...).Text(),
+			index: int32(i), worker: r.worker(workerOf(p, r.names)), clock: clocks[p.Host],
+		})
+	}
+}
+
+func workerOf(p *runs.Process, names *dialect.Rollouts) Worker {
+	located := p.Host != "" && p.PID != runs.Unknown
+	place := p.Host
+	if located {
+		place = fmt.Sprintf("%s:%d", p.Host, p.PID)
+	}
+	if name := cmp.Or(p.Attribute(names.Worker...).Text(), p.Instance); name != "" {
+		return Worker{name, place}
+	}
+	if located {
+		return Worker{Name: place}
+	}
+	return Worker{}
+}

@@ -1,0 +1,184 @@
+package steps
+
+import (
+	"cmp"
+	"context"
+	"runtime"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/steplens/steplens/internal/dialect"
+	"github.com/steplens/steplens/internal/record"
+	"github.com/steplens/steplens/internal/runs"
+)
+
+// Reduce returns the table of a run, or nil if it is not a training run or the filter leaves nothing.
+// If a process of another kind of run has failed, the table has only Fates.
+func Reduce(ctx context.Context, source record.Source, run *runs.Run, d *dialect.Dialect, filter runs.Filter) (table *Table, err error) {
+	source = run.WithoutMisdated(source)
+	r := &reduction{source: source, run: run, dialect: d, filter: filter}
+	if r.fates, err = readFates(ctx, source, run, &d.Training); err != nil {
+		return nil, err
+	}
+	if table, err = r.reduce(ctx); err != nil {
+		return nil, err
+	}
+	return r.withFates(table), nil
+}
+
+func (r *reduction) reduce(ctx context.Context) (_ *Table, err error) {
+	if r.events, err = readEvents(ctx, r.source, r.run, &r.dialect.Training); err != nil {
+		return nil, err
+	}
+	if ok, err := r.mayBeTraining(ctx); !ok || err != nil {
+		return nil, err
+	}
+	table, err := r.table(ctx)
+	if table == nil || !r.filter.LatestStep {
+		return table, err
+	}
+	// Which step is the latest is known only once every process has been read.
+	var numbers []int64
+	for _, w := range table.Workers {
+		if n := len(w.Steps); n > 0 {
+			numbers = append(numbers, w.Steps[n-1].Number)
+		}
+	}
+	if len(numbers) == 0 {
+		return nil, nil
+	}
+	r.filter.Steps = &runs.Steps{slices.Max(numbers), slices.Max(numbers)}
+	latest, err := r.table(ctx)
+	if latest != nil {
+		latest.Filtered = table.Filtered
+	}
+	return latest, err
+}
+
+// reduction is what the readers of one run share.
+type reduction struct {
+	source  record.Source
+	run     *runs.Run
+	dialect *dialect.Dialect
+	filter  runs.Filter
+	events  map[record.ProcessID]*events
+	fates   map[record.ProcessID]*Fate
+}
+
+func (r *reduction) mayBeTraining(ctx context.Context) (bool, error) {
+	ranked := false
+	for _, p := range r.run.Processes {
+		if isLensRank(p) || r.events[p.ID].inStep() || r.fates[p.ID].WaitsToStart() {
+			return true, nil
+		}
+		ranked = ranked || p.Rank != runs.Unknown
+	}
+	return r.source.Mentions(ctx, r.run.ProcessIDs(), func(name string) bool {
+		role := r.dialect.Training.Role(name)
+		return role == dialect.RoleStep || ranked && marksTraining(role)
+	}, nil)
+}
+
+// marksTraining reports whether a span shows that a rank trains, though no span marks its steps.
+func marksTraining(role dialect.Role) bool { return role == dialect.RoleJob || role.Interrupts() }
+
+// isLensRank reports whether nemo-lens itself set the process up as one of several ranks.
+// Its users name their own spans, and by default none of them is a step.
+func isLensRank(p *runs.Process) bool {
+	return p.Rank != runs.Unknown && p.WorldSize > 1 &&
+		p.Attribute("nemo.run.id").Present() && !p.Attribute("steplens.run.id").Present()
+}
+
+func (r *reduction) table(ctx context.Context) (*Table, error) {
+	names := newNames(&r.dialect.Training)
+	shares := split(r.run.Processes, r.readers())
+	readers := make([]*reader, len(shares))
+	group, groupCtx := errgroup.WithContext(ctx)
+	for i, share := range shares {
+		readers[i] = newReader(r, names)
+		group.Go(func() error { return readers[i].read(groupCtx, share) })
+	}
+	if err := group.Wait(); err != nil {
+		return nil, err
+	}
+
+	table := &Table{}
+	owners := map[*Worker]*runs.Process{}
+	for _, reader := range readers {
+		for _, found := range reader.workers {
+			table.Workers, owners[found.worker] = append(table.Workers, found.worker), found.process
+		}
+		table.LeftOut.Unnamed += reader.leftOut.Unnamed
+		table.LeftOut.Overlapping += reader.leftOut.Overlapping
+		table.Filtered = table.Filtered || reader.cutShort
+	}
+	hasSteps := func(w *Worker) bool { return len(w.Steps) > 0 }
+	if len(table.Workers) == 0 || r.filter.Narrows() && !slices.ContainsFunc(table.Workers, hasSteps) {
+		return nil, nil
+	}
+	slices.SortStableFunc(table.Workers, func(a, b *Worker) int {
+		return cmp.Or(cmp.Compare(a.Rank, b.Rank), cmp.Compare(a.First, b.First), cmp.Compare(owners[a].ID, owners[b].ID))
+	})
+	table.Phases = names.dists()
+	return table, r.readPulses(ctx, owners)
+}
+
+// mostReaders bounds memory on a machine of many cores: each holds pages of every file that it scans.
+const mostReaders = 8
+
+// readers is how many shares are read side by side.
+func (r *reduction) readers() int {
+	if folder, ok := r.source.(Folder); ok {
+		return min(mostBatches, 1+int(r.run.Activity(record.Traces).Count/folder.FoldSpans()))
+	}
+	return min(runtime.GOMAXPROCS(0), mostReaders)
+}
+
+// split cuts the processes into consecutive shares with about as many spans each.
+func split(processes []*runs.Process, most int) [][]*runs.Process {
+	var total, sum int64
+	for _, p := range processes {
+		total += p.Activity[record.Traces].Count + 1
+	}
+	var shares [][]*runs.Process
+	from := 0
+	for i, p := range processes {
+		if sum += p.Activity[record.Traces].Count + 1; sum*int64(most) >= total*int64(len(shares)+1) {
+			shares, from = append(shares, processes[from:i+1]), i+1
+		}
+	}
+	return shares
+}
+
+// place reads a rank's place from its resource. Megatron gives sizes only, and
+// by default numbers its ranks tensor first, then data, then pipeline.
+func place(p *runs.Process, rank int, names *dialect.Training) Place {
+	number := func(keys dialect.Keys) int {
+		// No job has a million ranks along one axis.
+		if n, ok := p.Attribute(keys...).Int(); ok && n >= 0 && n < 1<<20 {
+			return int(n)
+		}
+		return runs.Unknown
+	}
+	at := Place{Stage: number(names.Stage), Stages: number(names.Stages), Pipeline: number(names.DataRank), TensorGroup: runs.Unknown}
+	if rank == runs.Unknown {
+		return at
+	}
+	tensorSize := number(names.TensorSize)
+	if tensorRank := number(names.TensorRank); tensorRank != runs.Unknown && tensorRank <= rank {
+		at.TensorGroup = rank - tensorRank
+	} else if tensorSize > 1 {
+		at.TensorGroup = rank - rank%tensorSize
+	}
+	if at.Stages > 0 && rank < p.WorldSize && p.WorldSize%at.Stages == 0 {
+		perStage := p.WorldSize / at.Stages
+		if at.Stage == runs.Unknown {
+			at.Stage = rank / perStage
+		}
+		if at.Pipeline == runs.Unknown {
+			at.Pipeline = rank % perStage / max(tensorSize, 1)
+		}
+	}
+	return at
+}

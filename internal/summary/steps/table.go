@@ -1,0 +1,112 @@
+// Package steps reduces a training run's spans to a Table: for each rank and
+// step, the self time of each span name.
+//
+// Spans are read one process at a time, in any order of arrival, and assigned
+// to steps and parents by time alone. No clock is compared with another's.
+package steps
+
+import (
+	"github.com/steplens/steplens/internal/dialect"
+	"github.com/steplens/steplens/internal/support/stats"
+)
+
+// Table is all that the training analysis knows of a run. It is plain data.
+// Instants are Unix nanoseconds on the clock of the worker that has them.
+type Table struct {
+	// Workers are in order of rank, then of time.
+	Workers []*Worker
+	// Phases describes the spans of each name, nested time included.
+	Phases map[string]*stats.Dist
+	// Filtered says that a filter cut steps off the end, so that how the run ended is not in question.
+	Filtered bool
+	LeftOut  LeftOut
+	// Fates has those of all the run's processes that have one, workers or not.
+	Fates []*Fate
+}
+
+// LeftOut counts the spans that are in no column.
+type LeftOut struct {
+	// Unnamed spans came after the limit on distinct names; their time is their parents'.
+	Unnamed int64
+	// Overlapping steps ran beside another step of their process.
+	Overlapping int64
+}
+
+// Worker is one rank from a start to the next restart. A process that resumes
+// from an earlier step is two workers; one that only saves has no steps.
+type Worker struct {
+	// Rank, WorldSize and PID may be runs.Unknown.
+	Rank, WorldSize, PID int
+	Host, Service        string
+	Place                Place
+	// First and Last bound its finished spans, and are zero if there are none.
+	First, Last int64
+
+	// Steps are the finished steps, with ascending numbers.
+	Steps []Step
+	// Counted says that the numbers count from 0, for want of usable ones on the spans.
+	Counted bool
+	// Sampled says that many steps were not traced, so that time between steps is in no column.
+	Sampled bool
+	// DeviceTimed says that some of the time is the device's and not the host's.
+	DeviceTimed bool
+
+	Columns       []Column
+	Interruptions []Interruption
+	Tail          Tail
+}
+
+// Place is where a rank stands in the job's parallelism. What is not known is runs.Unknown.
+type Place struct {
+	Stage, Stages int
+	// Pipeline is the data-parallel rank, which the stages of one pipeline share.
+	Pipeline int
+	// TensorGroup is the first rank of its tensor-parallel group.
+	TensorGroup int
+}
+
+// Step is one finished step of a worker.
+type Step struct {
+	Number     int64
+	Start, End int64
+	// Seconds runs to the next step's start if that is known, less any interruptions.
+	Seconds float32
+	// WarmUp marks a worker's first step.
+	WarmUp bool
+	// Interrupted says that a save or an evaluation came before the next step.
+	Interrupted bool
+}
+
+// Untraced is the name of the column for time between steps that is in no span.
+const Untraced = ""
+
+// Column is the self time of one span name in each of a worker's steps. A name
+// that recurs within a step has two columns, because only its last occurrence
+// may hold the wait for other ranks.
+type Column struct {
+	Name string
+	// Role is the name's own, or else the one that the spans around it share.
+	Role dialect.Role
+	// Earlier marks the sum of all occurrences but the last.
+	Earlier bool
+	// Calls is the mean number of occurrences in a step, of both columns.
+	Calls float64
+	// Ends orders the columns: it is the mean time from a step's start to the
+	// end of the larger part of the self time, which may come before the span's children.
+	Ends float64
+	// HoldsPasses says that the span is the parent of forward or backward passes.
+	HoldsPasses bool
+	// Seconds has a value for each step.
+	Seconds []float32
+}
+
+// Interruption is an outermost span of start-up, saving or evaluation that did not run beside steps.
+type Interruption struct {
+	Role       dialect.Role
+	Start, End int64
+	// Number is the step number on the span, else that of the step before it, else runs.Unknown.
+	Number int64
+}
+
+// Seconds converts a difference of two instants.
+func Seconds(nanoseconds int64) float64 { return float64(nanoseconds) / 1e9 }

@@ -1,0 +1,24 @@
+package stats
+
+import "slices"
+
+// Series is one measure of a run, for comparing it with another run.
+type Series struct {
+	// Name is unique within a job's series, such as "step" or "phase forward".
+	Name string
+	// Seconds are in the order of time, and less is better. A large run gives
+	// the means of consecutive blocks, so that there are a few thousand at most.
+	Seconds []float64
+}
+
+// BlockMeans shortens a series to at most so many points, each the mean of as many neighbours.
+func BlockMeans(values []float64, most int) (means []float64) {
+	for block := range slices.Chunk(values, max((len(values)+most-1)/most, 1)) {
+		sum := 0.0
+		for _, value := range block {
+			sum += value
+		}
+		means = append(means, sum/float64(len(block)))
+	}
+	return means
+}
