@@ -107,26 +107,18 @@ func placeOf(t *testing.T, comment string) string {
 	return fmt.Sprintf("train.py:%d", strings.Count(before, "\n")+1)
 }
 
-// isNoise tells the findings that a machine busy with other work rightly gets. None of them accuses a rank.
-func isNoise(f finding.Finding) bool {
-	return f.Kind == finding.Pauses || f.Kind == finding.Slowdown || f.Kind == finding.UnevenWork
-}
-
-// wantFinding checks that, noise aside, a report has just one finding, written as "kind [ranks] phase",
-// and that its text has all the facts.
+// wantFinding checks that a report has the planted fault, written as "kind [ranks] phase", and that its text has all the facts.
+// A machine that is busy with other work really does slow a live job, so it is the recordings of
+// these jobs, testdata/captures/hook-*, that show that nothing else is found.
 func wantFinding(t *testing.T, run *report.Run, want string, facts ...string) finding.Finding {
 	t.Helper()
-	findings := slices.DeleteFunc(slices.Clone(run.Findings), func(f finding.Finding) bool {
-		// The few steps before a job stops are too few to rule out noise of any kind.
-		return isNoise(f) || f.Kind == finding.Straggler && run.Training.Steps < 10
+	at := slices.IndexFunc(run.Findings, func(f finding.Finding) bool {
+		return strings.TrimSpace(fmt.Sprint(f.Kind, " ", f.Ranks, " ", f.Phase)) == want
 	})
-	if len(findings) != 1 {
-		t.Fatalf("want %s alone, got %+v", want, run.Findings)
+	if at < 0 {
+		t.Fatalf("want %s, got %+v", want, run.Findings)
 	}
-	f := findings[0]
-	if got := strings.TrimSpace(fmt.Sprint(f.Kind, " ", f.Ranks, " ", f.Phase)); got != want {
-		t.Errorf("got %s, want %s", got, want)
-	}
+	f := run.Findings[at]
 	text := f.Summary + "\n" + strings.Join(f.Evidence, "\n")
 	for _, fact := range facts {
 		if !strings.Contains(text, fact) {

@@ -130,7 +130,7 @@ func TestRunOnAClusterMakesOneRunOfAllNodesAndAttempts(t *testing.T) {
 		node.wantStatus(0)
 	}
 	run := testkit.Report(t, spool)
-	if run.ID != "77" || run.Processes != 4 || run.Training.Ranks != 2 || run.Training.Steps <= 5 || len(slices.DeleteFunc(run.Findings, isNoise)) > 0 {
+	if run.ID != "77" || run.Processes != 4 || run.Training.Ranks != 2 || run.Training.Steps <= 5 {
 		t.Errorf("got %+v, with %+v", run, run.Training)
 	}
 }

@@ -4,7 +4,6 @@ import (
 	"os"
 	"strings"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/steplens/steplens/internal/record"
@@ -28,49 +27,47 @@ func processOf(rank int) []record.ProcessID {
 }
 
 func TestAStoppedWriterCostsOthersNothing(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		dir := t.TempDir()
-		first := openStore(t, dir, scratchDisk, defaultLimits)
-		mustAppend(t, first, spans(0, 1, 2))
-		mustAppend(t, first, spans(1, 1))
-		closeStore(t, first)
-		end := stopWriter(t, dir)
+	dir := t.TempDir()
+	first := openStore(t, dir, scratchDisk, defaultLimits)
+	mustAppend(t, first, spans(0, 1, 2))
+	mustAppend(t, first, spans(1, 1))
+	closeStore(t, first)
+	end := stopWriter(t, dir)
 
-		second, began, stamp := openStore(t, dir, scratchDisk, defaultLimits), time.Now(), Stamp(dir)
-		for _, request := range []record.Request{spans(0, 2, 3), spans(0, 3, 4), spans(1, 2), spans(2, 1)} {
-			mustAppend(t, second, request)
-		}
-		if waited := time.Since(began); waited > 2*silenceLimit || Stamp(dir) == stamp {
-			t.Errorf("four writes waited %v, and the stamp is %q", waited, Stamp(dir))
-		}
-		kept := append(labels(0, 1, 2, 3, 4), labels(2, 1)...)
-		expectStored(t, dir, append(labels(1, 1, 2), kept...))
+	second, stamp := openStore(t, dir, scratchDisk, defaultLimits), Stamp(dir)
+	for _, request := range []record.Request{spans(0, 2, 3), spans(0, 3, 4), spans(1, 2), spans(2, 1)} {
+		mustAppend(t, second, request)
+	}
+	if !second.stopped.isKnown(folder(dir).lastActivity()) || Stamp(dir) == stamp {
+		t.Error("the next write would wait again, or readers would not look")
+	}
+	kept := append(labels(0, 1, 2, 3, 4), labels(2, 1)...)
+	expectStored(t, dir, append(labels(1, 1, 2), kept...))
 
-		if err := second.Remove(t.Context(), store.Removal{Processes: processOf(1)}); err != nil {
-			t.Fatal(err)
-		}
-		expectStored(t, dir, kept)
-		if err := second.Remove(t.Context(), store.Removal{Before: 1}); err == nil || !strings.Contains(err.Error(), "is stopped") {
-			t.Errorf("a removal by age gives %v", err)
-		}
+	if err := second.Remove(t.Context(), store.Removal{Processes: processOf(1)}); err != nil {
+		t.Fatal(err)
+	}
+	expectStored(t, dir, kept)
+	if err := second.Remove(t.Context(), store.Removal{Before: 1}); err == nil || !strings.Contains(err.Error(), "is stopped") {
+		t.Errorf("a removal by age gives %v", err)
+	}
 
-		if err := second.Remove(t.Context(), store.Removal{Processes: processOf(2)}); err != nil {
-			t.Fatal(err)
-		}
-		mustAppend(t, second, spans(2, 1))
-		expectStored(t, dir, kept)
+	if err := second.Remove(t.Context(), store.Removal{Processes: processOf(2)}); err != nil {
+		t.Fatal(err)
+	}
+	mustAppend(t, second, spans(2, 1))
+	expectStored(t, dir, kept)
 
-		// The next writer carries out the removals before it stores anything.
-		closeStore(t, second)
-		end()
-		third := openStore(t, dir, scratchDisk, defaultLimits)
-		mustAppend(t, third, spans(1, 1))
-		closeStore(t, third)
-		if left := files(t, dir, "inbox/*"); left != nil {
-			t.Errorf("left %q", left)
-		}
-		expectStored(t, dir, append(labels(1, 1), kept...))
-	})
+	// The next writer carries out the removals before it stores anything.
+	closeStore(t, second)
+	end()
+	third := openStore(t, dir, scratchDisk, defaultLimits)
+	mustAppend(t, third, spans(1, 1))
+	closeStore(t, third)
+	if left := files(t, dir, "inbox/*"); left != nil {
+		t.Errorf("left %q", left)
+	}
+	expectStored(t, dir, append(labels(1, 1), kept...))
 }
 
 func TestABusyWriterIsWaitedFor(t *testing.T) {
@@ -91,23 +88,21 @@ func TestABusyWriterIsWaitedFor(t *testing.T) {
 }
 
 func TestADamagedPendingRequestLeavesTheOthers(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		dir := t.TempDir()
-		storeAlone(t, dir, 1)
-		end, sender := stopWriter(t, dir), openStore(t, dir, scratchDisk, defaultLimits)
-		for n := 2; n <= 4; n++ {
-			mustAppend(t, sender, spans(0, n))
-		}
-		rewrite(t, files(t, dir, "inbox/*")[1], func(b []byte) []byte { return b[:len(b)-1] })
-		if warnings := expectStored(t, dir, labels(0, 1, 2, 4)); len(warnings) != 1 {
-			t.Errorf("got the warnings %v", warnings)
-		}
-		end()
-		mustAppend(t, sender, spans(0, 5))
-		if warnings := expectStored(t, dir, labels(0, 1, 2, 4, 5)); len(warnings) != 0 {
-			t.Errorf("got the warnings %v", warnings)
-		}
-	})
+	dir := t.TempDir()
+	storeAlone(t, dir, 1)
+	end, sender := stopWriter(t, dir), openStore(t, dir, scratchDisk, defaultLimits)
+	for n := 2; n <= 4; n++ {
+		mustAppend(t, sender, spans(0, n))
+	}
+	rewrite(t, files(t, dir, "inbox/*")[1], func(b []byte) []byte { return b[:len(b)-1] })
+	if warnings := expectStored(t, dir, labels(0, 1, 2, 4)); len(warnings) != 1 {
+		t.Errorf("got the warnings %v", warnings)
+	}
+	end()
+	mustAppend(t, sender, spans(0, 5))
+	if warnings := expectStored(t, dir, labels(0, 1, 2, 4, 5)); len(warnings) != 0 {
+		t.Errorf("got the warnings %v", warnings)
+	}
 }
 
 func TestAWriterThatStepsAsideLetsAnotherLead(t *testing.T) {
