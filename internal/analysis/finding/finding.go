@@ -29,6 +29,12 @@ type Finding struct {
 	Steps    *runs.Steps `json:"steps,omitempty"`
 	Window   *Window     `json:"window,omitempty"`
 
+	// Began and Ended are when the fault first and last showed, by the job's own clocks.
+	Began time.Time `json:"began,omitzero"`
+	Ended time.Time `json:"ended,omitzero"`
+	// Ongoing says that it still holds at the end of the data.
+	Ongoing bool `json:"ongoing"`
+
 	// Evidence is what was measured, a sentence for each fact.
 	Evidence []string `json:"evidence,omitempty"`
 	// Advice is the next move.
