@@ -21,6 +21,7 @@ import (
 	"github.com/steplens/steplens/internal/report"
 	"github.com/steplens/steplens/internal/report/terminal"
 	"github.com/steplens/steplens/internal/runs"
+	"github.com/steplens/steplens/internal/server/monitor"
 )
 
 // jobRun is the run command's settings and state.
@@ -118,7 +119,7 @@ func (s signed) Write(line []byte) (int, error) {
 }
 
 // build reports on the runs that the job has sent to so far. Usually that is one.
-func (r *jobRun) build(ctx context.Context) (reports []*report.Run, err error) {
+func (r *jobRun) build(ctx context.Context) (reports []*monitor.Run, err error) {
 	processes, _ := r.keeper.heard()
 	if len(processes) == 0 || r.keeper.writer == nil {
 		return nil, nil
@@ -141,7 +142,7 @@ func (r *jobRun) build(ctx context.Context) (reports []*report.Run, err error) {
 		if err != nil {
 			return nil, err
 		}
-		reports = append(reports, built)
+		reports = append(reports, &monitor.Run{Run: *built, ProcessIDs: run.ProcessIDs()})
 	}
 	return reports, nil
 }
@@ -151,9 +152,13 @@ func (r *jobRun) printReport(ctx context.Context) error {
 		r.notef("steplens: the job sent no telemetry. The hook needs PyTorch, in a Python 3.10 or later that reads PYTHONPATH (no -I, -E or -S).")
 		return nil
 	}
-	reports, err := r.build(ctx)
-	if err != nil || len(reports) == 0 {
+	found, err := r.build(ctx)
+	if err != nil || len(found) == 0 {
 		return err
+	}
+	var reports []*report.Run
+	for _, run := range found {
+		reports = append(reports, &run.Run)
 	}
 	r.notef("")
 	if err := terminal.Report(r.Err, reports, styleOf(r.Err)); err != nil {

@@ -50,7 +50,7 @@ func addOutletFlags(command *cobra.Command) *outletFlags {
 	flags.StringVar(&f.authority, "forward-ca", "", "trust the PEM certificates in `FILE` for it, in place of the system's")
 	flags.StringVar(&f.certificate, "forward-cert", "", "show it the PEM client certificate in `FILE`")
 	flags.StringVar(&f.key, "forward-key", "", "that certificate's PEM key, in `FILE`")
-	flags.StringVar(&f.webhook, "webhook", "", "post each new finding to this Slack-style `URL`; $STEPLENS_WEBHOOK keeps it out of process listings")
+	flags.StringVar(&f.webhook, "webhook", "", "post findings as they open and resolve to this Slack-style `URL`; $STEPLENS_WEBHOOK keeps it out of process listings")
 	return f
 }
 
@@ -148,7 +148,7 @@ func (o *outlets) attach(s store.Store, data *live.Data) {
 	o.watcher = monitor.New(data, o.app.logger())
 	name, _, _ := strings.Cut(version(), " ")
 	config := metrics.Config{
-		Version: name, Dialect: data.Dialect, Look: o.watcher.State,
+		Version: name, Dialect: data.Dialect, Look: o.watcher.StateWithRecent,
 		StoreBytes: func() (int64, error) {
 			ctx, cancel := context.WithTimeout(context.Background(), sizeTime)
 			defer cancel()

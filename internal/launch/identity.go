@@ -16,7 +16,7 @@ type Identity struct {
 	RunID string
 	// FirstNode is true unless something says that another launcher of the job comes before this one.
 	FirstNode bool
-	// launch is empty unless other jobs may get the same RunID. Then it has the attributes that tell them apart.
+	// launch has the attributes that tell this launcher's job from others with the same RunID.
 	launch [][2]string
 }
 
@@ -33,6 +33,7 @@ func Identify(command, environ []string, now time.Time) Identity {
 	node := cmp.Or(option(command, "node-rank"), option(command, "machine-rank"),
 		env.first("PET_NODE_RANK", "NODE_RANK", "RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"))
 	identity := Identity{FirstNode: node == "" || node == "0"}
+	identity.launch = [][2]string{{runs.LaunchID, strings.ToLower(rand.Text()[:12])}}
 	identity.RunID = cmp.Or(
 		env.first("STEPLENS_RUN_ID"), env.resourceAttribute("steplens.run.id"),
 		env.first("MEGATRON_OTEL_RUN_ID", "NEMO_LENS_RUN_ID"), env.resourceAttribute("nemo.run.id"), env.resourceAttribute("run.id"))
@@ -44,10 +45,9 @@ func Identify(command, environ []string, now time.Time) Identity {
 		identity.RunID = jobName(command) + "-" + meeting
 	}
 	if identity.RunID != "" {
-		identity.launch = [][2]string{
-			{runs.LaunchID, strings.ToLower(rand.Text()[:12])},
-			{runs.LaunchStep, env.first("SLURM_STEP_ID")}, {runs.LaunchRequeues, env.first("SLURM_RESTART_COUNT")},
-		}
+		identity.launch = append(identity.launch, [][2]string{
+			{runs.LaunchInherited, "true"}, {runs.LaunchStep, env.first("SLURM_STEP_ID")}, {runs.LaunchRequeues, env.first("SLURM_RESTART_COUNT")},
+		}...)
 		return identity
 	}
 	identity.RunID = jobName(command) + now.Format("-20060102-150405-") + strings.ToLower(rand.Text()[:4])

@@ -9,17 +9,15 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/steplens/steplens/internal/record"
+	"github.com/steplens/steplens/internal/runs"
 	"github.com/steplens/steplens/internal/support/secret"
 )
-
-// hookScope is the instrumentation scope of the Python hook.
-const hookScope = "steplens.python"
 
 // maskErrors hides the credentials in the errors, URLs and logs that the job's own OpenTelemetry SDK
 // records. The launcher turned that SDK on, so it answers for what the SDK sends.
 func maskErrors(request record.Request) record.Request {
 	// Decoding costs more than all else that is done with a request, and most spans are the hook's, which have no such text.
-	if request.Signal == record.Metrics || request.Signal == record.Traces && bytes.Contains(request.Proto, []byte(hookScope)) {
+	if request.Signal == record.Metrics || request.Signal == record.Traces && bytes.Contains(request.Proto, []byte(runs.HookScope)) {
 		return request
 	}
 	var masked proto.Message

@@ -95,7 +95,7 @@ type splitter struct {
 func (x *splitter) split(run *Run) []*Run {
 	// Nobody chose a scheduler's id to mean one job.
 	inherited := slices.ContainsFunc(run.Processes, func(p *Process) bool {
-		return p.Attribute(LaunchID).Present() || p.Attribute("slurm.job.id").Text() == run.ID
+		return p.Attribute(LaunchInherited).Present() || p.Attribute("slurm.job.id").Text() == run.ID
 	})
 	run.DatedID = datedID(run.ID, run.Activity(record.Signals[:]...))
 	// Under any other id, only the log event of a clean exit can set a job apart.

@@ -37,6 +37,9 @@ func requestsOf(name string, trials ...trial) (requests []record.Request) {
 				node := rank % len(c.launchers)
 				resource[LaunchID], resource["host.name"] = c.launchers[node], fmt.Sprint("node", node)
 			}
+			if len(c.launchers) > 0 && c.resource["steplens.run.id"] == nil {
+				resource[LaunchInherited] = "true"
+			}
 			maps.Copy(resource, c.resource)
 			// Which rank begins first differs from job to job.
 			at := time.Duration(c.second)*time.Second + time.Duration((rank+n)%2)*100*time.Millisecond + time.Duration(n)*time.Millisecond

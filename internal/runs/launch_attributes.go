@@ -1,8 +1,12 @@
 package runs
 
-// A scheduler's job id, or the address at which nodes meet, can serve several jobs. When
-// the launcher names a run after one, it adds these resource attributes to tell the jobs apart.
+// HookScope is the instrumentation scope of the Python hook.
+const HookScope = "steplens.python"
+
+// The launcher adds these attributes to its job's resources.
 const (
+	// LaunchInherited says that the run is named by a scheduler's job id, or by the address at which nodes meet. Several jobs can get that id.
+	LaunchInherited = "steplens.launch.inherited"
 	// LaunchID is drawn by each launcher.
 	LaunchID = "steplens.launch.id"
 	// LaunchStep is Slurm's step, which the launchers of one srun share.

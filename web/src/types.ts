@@ -43,6 +43,9 @@ export interface Finding {
   stage?: string;
   steps?: Range;
   window?: [string, string];
+  began?: string;
+  ended?: string;
+  ongoing: boolean;
   pictures: string[];
   example?: { id?: string; at: string; rank?: number; seconds?: number };
 }

@@ -3,6 +3,7 @@ package finding
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"time"
 
@@ -54,4 +55,19 @@ type Diagnosis struct {
 	Findings []Finding
 	// Hints say what the data cannot tell or what was left out, and what to turn on.
 	Hints []string
+}
+
+// When dates the finding in a sentence, or is empty if that is unknown.
+func (f Finding) When() string {
+	const minute = "2006-01-02 15:04"
+	began, ended := f.Began.UTC().Format(minute), f.Ended.UTC().Format(minute)
+	switch {
+	case f.Began.IsZero():
+		return ""
+	case f.Ongoing:
+		return fmt.Sprintf("It began at %s UTC, and holds at the end of the data.", began)
+	case began == ended:
+		return fmt.Sprintf("It was at %s UTC, and is over.", began)
+	}
+	return fmt.Sprintf("It lasted from %s to %s UTC, and is over.", began, ended)
 }

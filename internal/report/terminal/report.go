@@ -3,6 +3,7 @@ package terminal
 import (
 	"io"
 	"strings"
+	"time"
 
 	"github.com/steplens/steplens/internal/report"
 	"github.com/steplens/steplens/internal/support/stats"
@@ -49,6 +50,9 @@ func (p *page) run(r *report.Run) {
 	}
 }
 
+// minDatedRun is the length from which a run's findings are dated. In a shorter one, steps and seconds say enough.
+const minDatedRun = 30 * time.Minute
+
 func (p *page) verdict(r *report.Run) {
 	column := len("straggler")
 	for _, f := range r.Findings {
@@ -62,6 +66,9 @@ func (p *page) verdict(r *report.Run) {
 	for _, f := range r.Findings {
 		p.raw("")
 		p.labelled(label(red, string(f.Kind)), indent, bold, f.Summary)
+		if when := f.When(); when != "" && r.End.Sub(r.Start) >= minDatedRun {
+			p.prose(indent, when)
+		}
 		for _, evidence := range f.Evidence {
 			p.evidence(indent, evidence)
 		}

@@ -249,14 +249,19 @@ func TestRuns(t *testing.T) {
 	run, long := &monitor.Run{}, &monitor.Run{}
 	run.ID, long.ID = "r", strings.Repeat("é", 1000)
 	run.Findings = []finding.Finding{
-		{Kind: finding.Straggler, Ranks: []int{4, 5}, Host: "b", CostSeconds: 4},
-		{Kind: finding.Errors}, {Kind: finding.Errors},
+		{Kind: finding.Straggler, Ranks: []int{4, 5}, Host: "b", CostSeconds: 4, Ongoing: true},
+		{Kind: finding.Errors, Ongoing: true}, {Kind: finding.Errors, Ongoing: true},
+		{Kind: finding.Queueing, CostSeconds: 9},
 	}
 	run.Training = &training.Report{StepSeconds: &stats.Dist{Count: 4, Mean: 2, P50: 1, P90: 3, P99: math.Pi}, Phases: map[string]*stats.Dist{}}
 	for i := range 100 {
 		run.Training.Phases[fmt.Sprint(i)] = &stats.Dist{Count: 1, Mean: float64(i)}
 	}
+	run.Recent.Training = &training.Report{StepSeconds: &stats.Dist{Count: 1, Mean: 7, P50: 7}}
 	lines := scrape(t, exporterOf(run, long))
+	if got := starting(lines, `steplens_run_step_seconds{`); !strings.Contains(got, `quantile="0.5"} 7`) {
+		t.Errorf("want the recent median, got\n%s", got)
+	}
 	const want = `steplens_run_finding_cost_seconds{kind="straggler",run="r",subject="ranks 4-5 on b"} 4
 steplens_run_findings{run="r"} 3
 steplens_run_finding{kind="errors",run="r",subject=""} 1

@@ -8,6 +8,9 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/steplens/steplens/internal/analysis/finding"
+	"github.com/steplens/steplens/internal/analysis/rollouts"
+	"github.com/steplens/steplens/internal/analysis/serving"
+	"github.com/steplens/steplens/internal/analysis/training"
 	"github.com/steplens/steplens/internal/server/monitor"
 	"github.com/steplens/steplens/internal/support/stats"
 )
@@ -30,12 +33,16 @@ func (r runSamples) counter(name, help string, value int64) {
 	r.out.counter("run_"+name, help, value, labelRun, r.id)
 }
 
-// summary has percentiles of the whole run. The rates of its sum and count give the recent mean.
-func (r runSamples) summary(name, help string, d *stats.Dist, labels ...string) {
-	if d != nil {
-		r.out <- prometheus.MustNewConstSummary(describe("run_"+name, help, append(labels, labelRun, r.id)),
-			uint64(d.Count), total(d), map[float64]float64{0.5: d.P50, 0.9: d.P90, 0.99: d.P99})
+// summary has the sum and count of the whole run, whose rates give a mean, and the percentiles of its present.
+func (r runSamples) summary(name, help string, whole, recent *stats.Dist, labels ...string) {
+	if whole == nil {
+		return
 	}
+	var quantiles map[float64]float64
+	if recent != nil {
+		quantiles = map[float64]float64{0.5: recent.P50, 0.9: recent.P90, 0.99: recent.P99}
+	}
+	r.out <- prometheus.MustNewConstSummary(describe("run_"+name, help, append(labels, labelRun, r.id)), uint64(whole.Count), total(whole), quantiles)
 }
 
 func total(d *stats.Dist) float64 {
@@ -58,52 +65,56 @@ func describeRun(out samples, run *monitor.Run) {
 	r.counter("spans_total", "Spans of the run.", run.Spans)
 	describeFindings(r, run.Findings)
 	if t := run.Training; t != nil {
+		recent := cmp.Or(run.Recent.Training, &training.Report{})
 		r.gauge("ranks", "Ranks that exported.", float64(t.Ranks))
 		r.counter("steps_total", "Distinct training steps that some rank finished.", int64(t.Steps))
-		r.summary("step_seconds", "Length of each rank's training steps.", t.StepSeconds)
+		r.summary("step_seconds", "Length of each rank's training steps.", t.StepSeconds, recent.StepSeconds)
 		for _, phase := range largest(t.Phases, total) {
-			r.summary("phase_seconds", "Length of each phase's spans, with the time nested in them.", t.Phases[phase], "phase", phase)
+			r.summary("phase_seconds", "Length of each phase's spans, with the time nested in them.", t.Phases[phase], recent.Phases[phase], "phase", phase)
 		}
 		if t.Goodput != nil && t.Goodput.Share > 0 {
 			r.gauge("goodput_ratio", "Share of the run spent in steps whose work was kept.", t.Goodput.Share)
 		}
 	}
 	if t := run.Rollouts; t != nil {
+		recent := cmp.Or(run.Recent.Rollouts, &rollouts.Report{})
 		for _, status := range largest(t.Status, func(n int) float64 { return float64(n) }) {
 			r.gauge("rollouts", "Rollouts by their status.", float64(t.Status[status]), "status", status)
 		}
-		r.summary("rollout_step_seconds", "Time from a step's first rollout to the end of its last.", t.StepSeconds)
+		r.summary("rollout_step_seconds", "Time from a step's first rollout to the end of its last.", t.StepSeconds, recent.StepSeconds)
 		for _, stage := range largest(t.Stages, total) {
-			r.summary("stage_seconds", "Length of each rollout stage's spans, with the time nested in them.", t.Stages[stage], "stage", stage)
+			r.summary("stage_seconds", "Length of each rollout stage's spans, with the time nested in them.", t.Stages[stage], recent.Stages[stage], "stage", stage)
 		}
 		if t.MeanReward != nil {
 			r.gauge("mean_reward", "Mean reward of the run's rollouts.", *t.MeanReward)
 		}
 	}
 	if t := run.Serving; t != nil {
+		recent := cmp.Or(run.Recent.Serving, &serving.Report{})
 		r.counter("requests_total", "Inference requests.", t.Requests)
 		r.counter("request_errors_total", "Inference requests that failed.", t.Errors)
 		if t.InputTokens+t.OutputTokens > 0 {
 			r.counter("input_tokens_total", "Tokens of the requests' prompts.", t.InputTokens)
 			r.counter("output_tokens_total", "Tokens that the requests generated.", t.OutputTokens)
 		}
-		r.summary("ttft_seconds", "Time to the first token.", t.TTFT)
-		r.summary("tpot_seconds", "Time for each output token after the first.", t.TPOT)
-		r.summary("e2e_seconds", "Time from a request's arrival to its last token.", t.E2E)
-		r.summary("queue_seconds", "Time that requests waited in a queue.", t.Queue)
-		r.summary("kv_transfer_seconds", "Time spent moving the KV cache.", t.KVTransfer)
+		r.summary("ttft_seconds", "Time to the first token.", t.TTFT, recent.TTFT)
+		r.summary("tpot_seconds", "Time for each output token after the first.", t.TPOT, recent.TPOT)
+		r.summary("e2e_seconds", "Time from a request's arrival to its last token.", t.E2E, recent.E2E)
+		r.summary("queue_seconds", "Time that requests waited in a queue.", t.Queue, recent.Queue)
+		r.summary("kv_transfer_seconds", "Time spent moving the KV cache.", t.KVTransfer, recent.KVTransfer)
 	}
 }
 
 func describeFindings(r runSamples, findings []finding.Finding) {
-	r.gauge("findings", "Problems that the run's report lists.", float64(len(findings)))
+	findings = slices.DeleteFunc(slices.Clone(findings), func(f finding.Finding) bool { return !f.Ongoing })
+	r.gauge("findings", "Problems that the run has now.", float64(len(findings)))
 	type key struct{ kind, subject string }
 	costs := map[key]float64{}
 	for _, f := range findings[:min(len(findings), mostNames)] {
 		costs[key{string(f.Kind), f.Subject()}] += f.CostSeconds
 	}
 	for k, cost := range costs {
-		r.gauge("finding", "1 for each problem that the run's report lists.", 1, "kind", k.kind, "subject", k.subject)
+		r.gauge("finding", "1 for each problem that the run has now.", 1, "kind", k.kind, "subject", k.subject)
 		if cost > 0 {
 			r.gauge("finding_cost_seconds", "Time that a problem has cost.", cost, "kind", k.kind, "subject", k.subject)
 		}

@@ -1,6 +1,7 @@
-// Package monitor keeps the headline figures and findings of a server's live
-// runs, for /metrics and the webhook. It analyses in the background, and only
-// when it is asked: a server that nobody watches spends nothing on it.
+// Package monitor follows live runs, for /metrics, the webhook and the launcher. A Watcher keeps
+// a server's live runs analysed, and a Tracker says when their findings open and resolve.
+//
+// The Watcher works in the background, and only when it is asked: a server that nobody watches spends nothing on it.
 package monitor
 
 import (
@@ -14,6 +15,7 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"github.com/steplens/steplens/internal/analysis/finding"
 	"github.com/steplens/steplens/internal/analysis/rollouts"
 	"github.com/steplens/steplens/internal/analysis/serving"
 	"github.com/steplens/steplens/internal/analysis/training"
@@ -45,6 +47,12 @@ type Run struct {
 	Heard time.Time
 	// Behind says that the analysis has yet to see all that is stored, as happens while a large run grows.
 	Behind bool
+	// Recent has the headline figures of the last RecentTime. Only StateWithRecent sets it.
+	Recent report.Run
+
+	// analysed is the report without what the monitor adds, and owesExit is nil until the run has been silent for long.
+	analysed report.Run
+	owesExit *bool
 }
 
 // State is the outcome of one round.
@@ -61,14 +69,17 @@ type State struct {
 
 // Watcher is safe for concurrent use.
 type Watcher struct {
-	data  *live.Data
-	log   *slog.Logger
-	asked chan struct{}
+	data *live.Data
+	log  *slog.Logger
+	// asked is for a round, and askedRecent for the recent figures.
+	asked, askedRecent chan struct{}
+	began              time.Time
 	// warnings spaces out those of a fault that each round meets again.
 	warnings rate.Sometimes
 
-	mu    sync.Mutex
-	state State
+	mu     sync.Mutex
+	state  State
+	recent map[string]report.Run
 	// nextDone is closed at the end of the next round to begin.
 	nextDone chan struct{}
 	heard    map[record.ProcessID]time.Time
@@ -78,7 +89,8 @@ type Watcher struct {
 // New returns a Watcher, which does nothing until Run is called.
 func New(data *live.Data, log *slog.Logger) *Watcher {
 	return &Watcher{
-		data: data, log: log, asked: make(chan struct{}, 1), warnings: rate.Sometimes{Interval: 10 * time.Minute},
+		data: data, log: log, asked: make(chan struct{}, 1), askedRecent: make(chan struct{}, 1), began: time.Now(),
+		warnings: rate.Sometimes{Interval: 10 * time.Minute},
 		nextDone: make(chan struct{}), heard: map[record.ProcessID]time.Time{},
 	}
 }
@@ -100,10 +112,7 @@ func (w *Watcher) State(ctx context.Context) State {
 	w.mu.Lock()
 	done := w.nextDone
 	w.mu.Unlock()
-	select {
-	case w.asked <- struct{}{}:
-	default:
-	}
+	notify(w.asked)
 	select {
 	case <-done:
 	case <-ctx.Done():
@@ -113,25 +122,42 @@ func (w *Watcher) State(ctx context.Context) State {
 	return w.state
 }
 
+func notify(asked chan struct{}) {
+	select {
+	case asked <- struct{}{}:
+	default:
+	}
+}
+
 // Run does the rounds until ctx ends.
 func (w *Watcher) Run(ctx context.Context) {
-	var state State
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-w.asked:
-		}
+	var working sync.WaitGroup
+	defer working.Wait()
+	working.Go(func() { whenAsked(ctx, w.askedRecent, w.makeRecent) })
+	whenAsked(ctx, w.asked, func(ctx context.Context) {
 		w.mu.Lock()
-		done, start := w.nextDone, time.Now()
+		done, last := w.nextDone, w.state
 		w.nextDone = make(chan struct{})
 		w.mu.Unlock()
 
-		state = w.round(ctx, state)
+		state := w.round(ctx, last)
 		w.mu.Lock()
 		w.state = state
 		w.mu.Unlock()
 		close(done)
+	})
+}
+
+// whenAsked does some work each time that it is asked, and rests after it if it was much.
+func whenAsked(ctx context.Context, asked <-chan struct{}, work func(context.Context)) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-asked:
+		}
+		start := time.Now()
+		work(ctx)
 		if took := time.Since(start); took > cheapRound {
 			select {
 			case <-ctx.Done():
@@ -155,16 +181,13 @@ func (w *Watcher) round(ctx context.Context, last State) State {
 	for _, run := range watched[:min(len(watched), MostRuns)] {
 		r := &Run{ProcessIDs: run.ProcessIDs(), Heard: heard[run]}
 		if at := slices.IndexFunc(last.Runs, func(old *Run) bool { return old.ID == run.ID }); at >= 0 {
-			r.Run = last.Runs[at].Run
+			r.analysed, r.owesExit = last.Runs[at].analysed, last.Runs[at].owesExit
 		}
-		behind := func() bool { return r.Spans+r.MetricPoints+r.Logs != run.Activity(record.Signals[:]...).Count }
-		if behind() {
-			if err := w.analyze(ctx, view, run, r); err != nil {
-				w.fail(ctx, &state, err)
-			}
+		if err := w.update(ctx, view, run, r, now); err != nil {
+			w.fail(ctx, &state, err)
 		}
 		// A run that has never been analysed is left out, and not shown as healthy.
-		if r.Behind = behind(); r.Findings != nil {
+		if r.Findings != nil {
 			state.Runs = append(state.Runs, r)
 		}
 	}
@@ -195,18 +218,50 @@ func (w *Watcher) liveRuns(view *live.View, now time.Time) map[*runs.Run]time.Ti
 	return heard
 }
 
-func (w *Watcher) analyze(ctx context.Context, view *live.View, run *runs.Run, into *Run) (err error) {
-	// Nobody asked for this report, so a fault in it must not take the receiver down.
+// update analyses a run if it has changed. If that fails, r keeps what it had.
+func (w *Watcher) update(ctx context.Context, view *live.View, run *runs.Run, r *Run, now time.Time) (err error) {
+	behind := func() bool {
+		return r.analysed.Spans+r.analysed.MetricPoints+r.analysed.Logs != run.Activity(record.Signals[:]...).Count
+	}
+	if behind() {
+		var fresh report.Run
+		if fresh, err = headlineOf(run, func() (*report.Run, error) { return w.data.Report(ctx, view, run) }); err == nil {
+			r.analysed, r.owesExit = fresh, nil
+		}
+	}
+	r.Run, r.Behind = r.analysed, behind()
+
+	// What was sent while this server was down may still be on its way.
+	silent := now.Sub(r.Heard) >= vanishAfter && now.Sub(w.began) >= vanishAfter
+	stopped := slices.ContainsFunc(r.Findings, func(f finding.Finding) bool { return f.Ongoing && f.Kind.Urgent() })
+	if !silent || stopped || r.Behind {
+		return err
+	}
+	if r.owesExit == nil {
+		owes, err := owesExit(ctx, view.Source, run)
+		if err != nil {
+			return err
+		}
+		r.owesExit = &owes
+	}
+	if *r.owesExit {
+		r.Findings = append([]finding.Finding{vanished(r, now)}, r.Findings...)
+	}
+	return nil
+}
+
+// headlineOf makes a report that nobody asked for, so a fault in it must not take the receiver down.
+func headlineOf(run *runs.Run, build func() (*report.Run, error)) (_ report.Run, err error) {
 	defer func() {
 		if fault := recover(); fault != nil {
 			err = fmt.Errorf("report on run %q: %v", run.ID, fault)
 		}
 	}()
-	whole, err := w.data.Report(ctx, view, run)
-	if err == nil {
-		into.Run = headline(whole)
+	whole, err := build()
+	if err != nil {
+		return report.Run{}, err
 	}
-	return err
+	return headline(whole), nil
 }
 
 func (w *Watcher) fail(ctx context.Context, state *State, err error) {

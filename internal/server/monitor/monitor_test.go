@@ -11,11 +11,16 @@ import (
 	"testing/synctest"
 	"time"
 
+	commonpb "go.opentelemetry.io/proto/otlp/common/v1"
+	tracepb "go.opentelemetry.io/proto/otlp/trace/v1"
 	"go.uber.org/goleak"
+	"google.golang.org/protobuf/proto"
 
+	"github.com/steplens/steplens/internal/analysis/finding"
 	"github.com/steplens/steplens/internal/dialect"
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/record/recordtest"
+	"github.com/steplens/steplens/internal/runs"
 	"github.com/steplens/steplens/internal/server/live"
 	"github.com/steplens/steplens/internal/server/monitor"
 	"github.com/steplens/steplens/internal/store"
@@ -26,6 +31,23 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 // inServer runs a test an hour after recordtest.Epoch. Its add stores one step of a run, made some time ago.
 func inServer(t *testing.T, test func(t *testing.T, w *monitor.Watcher, add func(run string, ago time.Duration) record.ProcessID)) {
+	inServerWith(t, func(t *testing.T, w *monitor.Watcher, keep func(record.Request) record.ProcessID) {
+		step := 0
+		test(t, w, func(run string, ago time.Duration) record.ProcessID {
+			step++
+			return keep(oneStep(recordtest.Attributes{"steplens.run.id": run}, step, ago, time.Second))
+		})
+	})
+}
+
+func oneStep(resource recordtest.Attributes, step int, ago, length time.Duration) record.Request {
+	end := time.Since(recordtest.Epoch) - ago
+	return recordtest.Spans(resource, recordtest.Span{
+		Trace: uint64(step), ID: 1, Name: "step", Start: end - length, End: end, Attributes: recordtest.Attributes{"dl.iteration": step},
+	})
+}
+
+func inServerWith(t *testing.T, test func(t *testing.T, w *monitor.Watcher, keep func(record.Request) record.ProcessID)) {
 	dir := t.TempDir()
 	synctest.Test(t, func(t *testing.T) {
 		time.Sleep(time.Until(recordtest.Epoch.Add(time.Hour)))
@@ -38,13 +60,8 @@ func inServer(t *testing.T, test func(t *testing.T, w *monitor.Watcher, add func
 		ctx, cancel := context.WithCancel(t.Context())
 		var running sync.WaitGroup
 		running.Go(func() { w.Run(ctx) })
-		step := 0
-		test(t, w, func(run string, ago time.Duration) record.ProcessID {
-			step++
-			end := time.Since(recordtest.Epoch) - ago
-			blocks, _, _ := new(record.Splitter).Split(recordtest.Spans(recordtest.Attributes{"steplens.run.id": run}, recordtest.Span{
-				Trace: uint64(step), ID: 1, Name: "step", Start: end - time.Second, End: end, Attributes: recordtest.Attributes{"dl.iteration": step},
-			}))
+		test(t, w, func(request record.Request) record.ProcessID {
+			blocks, _, _ := new(record.Splitter).Split(request)
 			if err := writer.Append(ctx, blocks, true); err != nil {
 				t.Fatal(err)
 			}
@@ -102,5 +119,81 @@ func TestStateDoesNotOutwaitItsContext(t *testing.T) {
 	cancel()
 	if state := monitor.New(nil, nil).State(ctx); !state.At.IsZero() {
 		t.Errorf("got %+v before any round", state)
+	}
+}
+
+// fromHook puts a request's spans in the hook's scope.
+func fromHook(request record.Request) record.Request {
+	var traces tracepb.TracesData
+	_ = proto.Unmarshal(request.Proto, &traces)
+	traces.ResourceSpans[0].ScopeSpans[0].Scope = &commonpb.InstrumentationScope{Name: runs.HookScope}
+	request.Proto, _ = proto.Marshal(&traces)
+	return request
+}
+
+func TestOnlyAJobThatOwesAnExitVanishes(t *testing.T) {
+	inServerWith(t, func(t *testing.T, w *monitor.Watcher, keep func(record.Request) record.ProcessID) {
+		launched := func(id string) recordtest.Attributes {
+			return recordtest.Attributes{"steplens.run.id": id, runs.LaunchID: "a"}
+		}
+		keep(fromHook(oneStep(launched("vanished"), 0, 0, time.Second)))
+		keep(fromHook(oneStep(launched("exited"), 0, 0, time.Second)))
+		keep(recordtest.Logs(launched("exited"), recordtest.Event{Name: "steplens.process.exit", At: time.Since(recordtest.Epoch)}))
+		keep(fromHook(oneStep(recordtest.Attributes{"steplens.run.id": "without the launcher"}, 0, 0, time.Second)))
+		keep(oneStep(launched("without the hook"), 0, 0, time.Second))
+		want := func(crashed string) {
+			t.Helper()
+			got := ""
+			for _, run := range w.State(t.Context()).Runs {
+				if len(run.Findings) > 0 && run.Findings[0].Kind == finding.Crash && run.Findings[0].Ongoing {
+					got += run.ID
+				}
+			}
+			if got != crashed {
+				t.Errorf("%q has crashed, want %q", got, crashed)
+			}
+		}
+		time.Sleep(time.Minute)
+		want("")
+		time.Sleep(time.Minute)
+		want("vanished")
+		keep(fromHook(oneStep(launched("vanished"), 1, 0, time.Second)))
+		want("")
+	})
+}
+
+func TestRecentFiguresLeaveOutTheRunsPast(t *testing.T) {
+	inServerWith(t, func(t *testing.T, w *monitor.Watcher, keep func(record.Request) record.ProcessID) {
+		for step := range 50 {
+			length := time.Second
+			if step >= 40 {
+				length = 3 * time.Second
+			}
+			keep(oneStep(nil, step, time.Duration(49-step)*time.Minute, length))
+		}
+		w.StateWithRecent(t.Context())
+		synctest.Wait()
+		run := w.StateWithRecent(t.Context()).Runs[0]
+		if whole, recent := run.Training.StepSeconds, run.Recent.Training.StepSeconds; whole.P50 != 1 || recent.P50 != 3 || recent.Count != 10 {
+			t.Errorf("got %+v, and recently %+v", whole, recent)
+		}
+	})
+}
+
+func TestAHangIsToldAgainWhenItsBlameMoves(t *testing.T) {
+	tracker := monitor.NewTracker(monitor.Patience{Resolve: time.Minute})
+	for i, look := range []struct {
+		ranks []int
+		want  []monitor.Change
+	}{{nil, []monitor.Change{monitor.Opened}}, {[]int{1}, []monitor.Change{monitor.Reblamed}}, {[]int{1}, nil}} {
+		run := &monitor.Run{ProcessIDs: []record.ProcessID{1}}
+		run.Findings = []finding.Finding{{Kind: finding.Hang, Ranks: look.ranks, Ongoing: true}}
+		var got []monitor.Change
+		for _, event := range tracker.Observe(monitor.State{At: recordtest.Epoch.Add(time.Duration(i) * time.Second), Runs: []*monitor.Run{run}}) {
+			got = append(got, event.Change)
+		}
+		if !slices.Equal(got, look.want) {
+			t.Errorf("look %d gives %v, want %v", i, got, look.want)
+		}
 	}
 }

@@ -2,6 +2,7 @@ package webhook
 
 import (
 	"testing"
+	"time"
 
 	"github.com/steplens/steplens/internal/analysis/finding"
 	"github.com/steplens/steplens/internal/dialect"
@@ -25,9 +26,15 @@ func TestTheLedgerOfFormat1StillKnowsWhatWasPosted(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	for rank, want := range map[int]stage{4: posted, 5: settling} {
-		if got := l.see(&monitor.Run{ProcessIDs: run.ProcessIDs()}, finding.Finding{Kind: finding.Straggler, Ranks: []int{rank}}).stage; got != want {
-			t.Errorf("a finding about rank %d is at stage %d, want %d", rank, got, want)
-		}
+	live := &monitor.Run{ProcessIDs: run.ProcessIDs()}
+	for _, rank := range []int{4, 5} {
+		live.Findings = append(live.Findings, finding.Finding{Kind: finding.Straggler, Ranks: []int{rank}, Ongoing: true})
+	}
+	var events []monitor.Event
+	for minutes := range time.Duration(3) {
+		events = append(events, l.Observe(monitor.State{At: time.Date(2026, 12, 26, 0, 0, 0, 0, time.UTC).Add(minutes * time.Minute), Runs: []*monitor.Run{live}})...)
+	}
+	if len(events) != 1 || events[0].Finding.Ranks[0] != 5 {
+		t.Errorf("want news of rank 5 alone, got %+v", events)
 	}
 }

@@ -3,9 +3,11 @@ package webhook
 import (
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strings"
 	"unicode"
 
+	"github.com/steplens/steplens/internal/server/monitor"
 	"github.com/steplens/steplens/internal/support/secret"
 	"github.com/steplens/steplens/internal/support/words"
 )
@@ -18,25 +20,54 @@ const (
 	detailsLength = 2500
 )
 
-// compose writes one finding in full, or several as a digest. All that came from a job has its credentials hidden.
-func compose(entries []*entry, viewer string) []byte {
+// compose writes one notice in full, or several as a digest. All that came from a job has its credentials hidden.
+func compose(notices []*notice, viewer string) []byte {
 	var lines []string
-	if len(entries) > 1 {
-		lines = append(lines, fmt.Sprintf("steplens has %s:", words.Count(len(entries), "new finding")))
+	if len(notices) > 1 {
+		lines = append(lines, digestHeading(notices))
 	}
-	for _, e := range entries[:min(len(entries), mostListed)] {
-		lines = append(lines, fmt.Sprintf("%s in run %s: %s", e.Kind, oneLine(e.run, nameLength), oneLine(e.finding.Summary, summaryLength)))
+	for _, n := range notices[:min(len(notices), mostListed)] {
+		lines = append(lines, headline(n.Event))
 	}
-	if more := len(entries) - mostListed; more > 0 {
+	if more := len(notices) - mostListed; more > 0 {
 		lines = append(lines, fmt.Sprintf("and %s more; see steplens runs", words.Number(more)))
 	}
-	if f := entries[0].finding; len(entries) == 1 {
-		lines = append(lines, words.Cut(secret.Mask(strings.Join(f.Evidence, "\n")), detailsLength), oneLine(f.Advice, 2*summaryLength))
+	if f := notices[0].Finding; len(notices) == 1 {
+		lines = append(lines, f.When())
+		if notices[0].Change == monitor.Opened {
+			lines = append(lines, words.Cut(secret.Mask(strings.Join(f.Evidence, "\n")), detailsLength), oneLine(f.Advice, 2*summaryLength))
+		}
 	}
-	text := strings.ReplaceAll(strings.Join(append(lines, viewer), "\n"), "\n\n", "\n")
+	lines = slices.DeleteFunc(append(lines, viewer), func(line string) bool { return line == "" })
+	text := strings.ReplaceAll(strings.Join(lines, "\n"), "\n\n", "\n")
 	// Slack has no escape for * _ and `, so formatting is turned off.
 	message, _ := json.Marshal(map[string]any{"text": escape(strings.TrimSpace(text)), "mrkdwn": false, "unfurl_links": false}) // Strings always encode.
 	return message
+}
+
+func digestHeading(notices []*notice) string {
+	var counts [2]int
+	for _, n := range notices {
+		counts[n.Change]++
+	}
+	var parts []string
+	for change, noun := range [...]string{monitor.Opened: "new finding", monitor.Resolved: "resolved finding"} {
+		if counts[change] > 0 {
+			parts = append(parts, words.Count(counts[change], noun))
+		}
+	}
+	return fmt.Sprintf("steplens has %s:", words.List(parts))
+}
+
+func headline(e monitor.Event) string {
+	text := fmt.Sprintf("%s in run %s", e.Finding.Kind, oneLine(e.Run, nameLength))
+	if e.Change == monitor.Resolved {
+		text = "resolved: " + text
+	}
+	if e.Finding.Summary == "" {
+		return text
+	}
+	return text + ": " + oneLine(e.Finding.Summary, summaryLength)
 }
 
 // Slack reads <!channel>, <@user> and <url|label>, unless they are written as entities.

@@ -1,9 +1,7 @@
-// Package webhook posts each new finding of a live run once, in a form that Slack accepts.
+// Package webhook posts the findings of live runs as they open and resolve, in a form that Slack accepts.
 //
-// A finding is posted when it has settled, and is then written in a ledger in
-// the store. The ledger knows it again as its cost, steps and ranks
-// change, as its run is renamed, and after a restart. Of the servers that share
-// a store, one at a time does all this.
+// What has been posted is written in a ledger in the store, so that a restart repeats
+// nothing. Of the servers that share a store, one at a time does all this.
 package webhook
 
 import (
@@ -66,11 +64,19 @@ type Notifier struct {
 	client   *http.Client
 	messages *rate.Limiter
 	ledger   *ledger
+	// due waits to be posted, the urgent first.
+	due []*notice
 	// No attempt is made before notBefore.
 	notBefore time.Time
 	failing   bool
 
 	posted, lost, waiting, failures atomic.Int64
+}
+
+// notice is an event with the attempts that have been made to post it.
+type notice struct {
+	monitor.Event
+	attempts int
 }
 
 // New checks the URL. The Notifier does nothing until Run is called.
@@ -94,6 +100,7 @@ func (n *Notifier) Run(ctx context.Context, look func(context.Context) monitor.S
 
 func (n *Notifier) lead(ctx context.Context, look func(context.Context) monitor.State) {
 	defer n.waiting.Store(0)
+	n.due = nil
 	ticker := time.NewTicker(period)
 	defer ticker.Stop()
 	var err error
@@ -111,7 +118,7 @@ func (n *Notifier) lead(ctx context.Context, look func(context.Context) monitor.
 	for saved := true; ctx.Err() == nil; {
 		// A large run's analysis must not hold up what is already due.
 		brief, cancel := context.WithTimeout(ctx, period)
-		n.ledger.observe(look(brief))
+		n.enqueue(n.ledger.Observe(look(brief)))
 		cancel()
 		n.postDue(ctx)
 		err := n.ledger.save(ctx)
@@ -126,9 +133,31 @@ func (n *Notifier) lead(ctx context.Context, look func(context.Context) monitor.
 	}
 }
 
+func (n *Notifier) enqueue(events []monitor.Event) {
+	for _, event := range events {
+		if event.Change != monitor.Reblamed {
+			n.due = append(n.due, &notice{Event: event})
+		}
+	}
+	// A hang that returns must not overtake the word that it had resolved.
+	isUrgent := func(notice *notice) bool { return notice.Change == monitor.Opened && notice.Finding.Kind.Urgent() }
+	isQueuedBehind := func(at int) bool {
+		return slices.ContainsFunc(n.due[:at], func(earlier *notice) bool { return earlier.Change == monitor.Resolved && earlier.Run == n.due[at].Run })
+	}
+	var urgent, rest []*notice
+	for at, notice := range n.due {
+		if isUrgent(notice) && !isQueuedBehind(at) {
+			urgent = append(urgent, notice)
+		} else {
+			rest = append(rest, notice)
+		}
+	}
+	n.due = append(urgent, rest...)
+}
+
 func (n *Notifier) postDue(ctx context.Context) {
-	due := n.ledger.due()
-	defer func() { n.waiting.Store(int64(len(n.ledger.due()))) }()
+	due := n.due
+	defer func() { n.waiting.Store(int64(len(n.due))) }()
 	if len(due) == 0 || time.Now().Before(n.notBefore) || !n.failing && !n.messages.Allow() {
 		return
 	}
@@ -139,7 +168,10 @@ func (n *Notifier) postDue(ctx context.Context) {
 	if err == nil {
 		n.failing = false
 		n.posted.Add(int64(len(due)))
-		n.ledger.settle(due, posted)
+		for _, notice := range due {
+			notice.Delivered()
+		}
+		n.due = n.due[len(due):]
 		return
 	}
 	if ctx.Err() != nil {
@@ -147,15 +179,15 @@ func (n *Notifier) postDue(ctx context.Context) {
 	}
 	n.failures.Add(1)
 	attempts := 0
-	spent := slices.DeleteFunc(due, func(e *entry) bool {
+	spent := slices.DeleteFunc(slices.Clone(due), func(e *notice) bool {
 		e.attempts++
 		attempts = max(attempts, e.attempts)
 		return e.attempts < mostAttempts && !errors.Is(err, errRefused)
 	})
 	if len(spent) > 0 {
 		n.lost.Add(int64(len(spent)))
-		n.ledger.settle(spent, lost)
-		n.config.Log.Warn("gave up posting to the webhook", "findings", len(spent), "first", spent[0].finding.Summary, "cause", err)
+		n.due = slices.DeleteFunc(n.due, func(e *notice) bool { return slices.Contains(spent, e) })
+		n.config.Log.Warn("gave up posting to the webhook", "findings", len(spent), "first", spent[0].Finding.Summary, "cause", err)
 	} else if !n.failing {
 		n.config.Log.Warn("cannot post to the webhook; will keep trying", "cause", err)
 	}

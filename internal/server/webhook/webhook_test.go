@@ -117,9 +117,13 @@ func (w *world) show(during time.Duration, want int, runs ...*monitor.Run) []str
 	return w.messages
 }
 
+// run has the findings as ongoing, but for those that have an end.
 func run(id string, process record.ProcessID, findings ...finding.Finding) *monitor.Run {
 	r := &monitor.Run{ProcessIDs: []record.ProcessID{process}}
-	r.ID, r.Findings = id, findings
+	r.ID, r.Findings, r.End = id, findings, present
+	for i := range findings {
+		findings[i].Ongoing = findings[i].Ended.IsZero()
+	}
 	return r
 }
 
@@ -133,12 +137,16 @@ func hang(step int64, ranks ...int) finding.Finding {
 
 const long = 5 * time.Minute
 
+// present is the end of each run's data.
+var present = time.Date(2026, 3, 20, 12, 0, 0, 0, time.UTC)
+
 func TestAFindingIsPostedOnceWhateverChangesAboutIt(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.show(long, 0, run("healthy", 1))
 		w.show(long, 1, run("a", 5, straggler(20, 3)))
 		w.show(long, 0, run("a", 5, straggler(900, 3, 4)))
-		w.show(long, 0, run("a", 5))
+		w.show(patience.Resolve/2, 0, run("a", 5))
+		w.show(period*2, 0, run("a", 5, straggler(900, 3, 4)))
 		w.show(time.Hour, 0)
 		w.restart()
 		merged := run("earlier", 2, straggler(1000, 4))
@@ -147,15 +155,15 @@ func TestAFindingIsPostedOnceWhateverChangesAboutIt(t *testing.T) {
 
 		// These are news.
 		w.show(long, 1, run("a", 5, straggler(1000, 3), straggler(1000, 7)))
-		w.show(long, 1, run("a", 5, finding.Finding{Kind: finding.Pauses}))
+		w.show(long, 1, run("a", 5, straggler(1000, 3), straggler(1000, 7), finding.Finding{Kind: finding.Pauses}))
 		w.show(long, 1, run("a", 9, straggler(20, 3)))
-		w.show(long, 2, run("a", 5, finding.Finding{Kind: finding.SlowReplica, Replica: "x"}, finding.Finding{Kind: finding.SlowReplica, Replica: "y"}))
+		w.show(long, 2, run("b", 6, finding.Finding{Kind: finding.SlowReplica, Replica: "x"}, finding.Finding{Kind: finding.SlowReplica, Replica: "y"}))
 	})
 }
 
 func TestRunsThatMergeDoNotRepeatTheirFinding(t *testing.T) {
 	inWorld(t, func(w *world) {
-		w.show(shortSettle/2, 0, run("a", 1, hang(4)), run("b", 2, hang(4)))
+		w.show(patience.Urgent/2, 0, run("a", 1, hang(4)), run("b", 2, hang(4)))
 		merged := run("a", 1, hang(4))
 		merged.ProcessIDs = append(merged.ProcessIDs, 2)
 		w.show(long, 1, merged)
@@ -164,30 +172,60 @@ func TestRunsThatMergeDoNotRepeatTheirFinding(t *testing.T) {
 
 func TestEachHangIsPostedOnce(t *testing.T) {
 	inWorld(t, func(w *world) {
-		w.show(shortSettle+2*period, 1, run("a", 1, hang(40)))
+		w.show(patience.Urgent+2*period, 1, run("a", 1, hang(40)))
 		w.show(long, 0, run("a", 1, hang(41, 2)))
-		w.show(hangOver/2, 0, run("a", 1))
+		w.show(patience.Resolve/2, 0, run("a", 1))
 		w.show(long, 0, run("a", 1, hang(40, 3)))
 		w.show(time.Hour, 0)
 		w.restart()
 		w.show(long, 0, run("a", 1, hang(40, 3)))
-		w.show(long, 1, run("a", 1, hang(90, 3)))
+		// The first resolves, and another opens.
+		w.show(long, 2, run("a", 1, hang(90, 3)))
 		// It resumes from a checkpoint, and stops at the same step.
-		w.show(long, 0, run("a", 1))
+		w.show(long, 1, run("a", 1))
 		w.show(long, 1, run("a", 1, hang(90, 3)))
+	})
+}
+
+func TestAFindingIsPostedWhenItOpensResolvesAndReturns(t *testing.T) {
+	outage := func(began, ended time.Duration) finding.Finding {
+		f := finding.Finding{Kind: finding.Errors, Replica: "x", Summary: "x failed.", Began: present.Add(-began)}
+		if ended > 0 {
+			f.Ended = present.Add(-ended)
+		}
+		return f
+	}
+	inWorld(t, func(w *world) {
+		want := func(text string, findings ...finding.Finding) {
+			t.Helper()
+			if got := strings.Join(w.show(long, -1, run("a", 1, findings...)), "|"); got != text {
+				t.Errorf("got %q, want %q", got, text)
+			}
+			w.restart()
+		}
+		old, first := outage(17*24*time.Hour, 16*24*time.Hour), outage(14*time.Minute, 12*time.Minute)
+		want("", old)
+		want("errors in run a: x failed.\nIt began at 2026-03-20 11:46 UTC, and holds at the end of the data.", old, outage(14*time.Minute, 0))
+		want("resolved: errors in run a: x failed.\nIt lasted from 2026-03-20 11:46 to 2026-03-20 11:48 UTC, and is over.", old, first)
+		want("", old, first)
+		// This one came and went between two looks.
+		brief := outage(8*time.Minute, 8*time.Minute)
+		want("errors in run a: x failed.\nIt was at 2026-03-20 11:52 UTC, and is over.", old, first, brief)
+		want("", old, first, brief)
+		want("errors in run a: x failed.\nIt began at 2026-03-20 11:58 UTC, and holds at the end of the data.", old, first, brief, outage(2*time.Minute, 0))
 	})
 }
 
 func TestFindingsMustSettle(t *testing.T) {
 	inWorld(t, func(w *world) {
 		for range 5 {
-			w.show(shortSettle-period, 0, run("a", 1, hang(3), straggler(5, 1)))
+			w.show(patience.Urgent-period, 0, run("a", 1, hang(3), straggler(5, 1)))
 			w.show(2*period, 0, run("a", 1))
 		}
 		w.set(func() { w.growing = true })
-		w.show(longSettle-period, 0, run("a", 1, straggler(5, 1)))
+		w.show(patience.Growing-period, 0, run("a", 1, straggler(5, 1)))
 		w.show(4*period, 1, run("a", 1, straggler(5, 1)))
-		w.show(shortSettle+2*period, 1, run("a", 1, finding.Finding{Kind: finding.Crash}))
+		w.show(patience.Urgent+2*period, 1, run("a", 1, finding.Finding{Kind: finding.Crash}))
 
 		behind := run("c", 3, hang(3))
 		behind.Behind = true
@@ -278,7 +316,7 @@ func TestUsersTextStaysText(t *testing.T) {
 		Text   string
 		Mrkdwn *bool
 	}
-	if err := json.Unmarshal(compose([]*entry{{identity: identity{Identity: f.Identity()}, run: "<@U1>", finding: f}}, "https://example.com/steplens/"), &message); err != nil {
+	if err := json.Unmarshal(compose([]*notice{{Event: monitor.Event{Run: "<@U1>", Finding: f}}}, "https://example.com/steplens/"), &message); err != nil {
 		t.Fatal(err)
 	}
 	const start = "crash in run &lt;@\u2060U1&gt;: &lt;!channel&gt; &amp; &lt;https://example.com|click&gt; line\nin &lt;module&gt;\néé"
@@ -291,7 +329,7 @@ func TestUsersTextStaysText(t *testing.T) {
 func TestCredentialsAreMaskedWhereverTheyStand(t *testing.T) {
 	const leak = "https://me:hunter2@example.com"
 	f := finding.Finding{Kind: finding.Crash, Summary: strings.Repeat("x", summaryLength-17) + leak, Evidence: []string{leak}, Advice: leak}
-	if message := string(compose([]*entry{{run: leak, finding: f}}, "")); strings.Contains(message, "hunt") || strings.Count(message, "example.com") != 3 {
+	if message := string(compose([]*notice{{Event: monitor.Event{Run: leak, Finding: f}}}, "")); strings.Contains(message, "hunt") || strings.Count(message, "example.com") != 3 {
 		t.Errorf("got %s", message)
 	}
 }

@@ -1,0 +1,64 @@
+package monitor
+
+import (
+	"context"
+	"time"
+
+	"github.com/steplens/steplens/internal/report"
+	"github.com/steplens/steplens/internal/runs"
+)
+
+// RecentTime is the end of a run that stands for its present. Prometheus's own summaries cover as much.
+const RecentTime = 10 * time.Minute
+
+// StateWithRecent is State, with each run's Recent figures as far as they have been made.
+// For a long run that takes another report, which is made apart so that it delays no alert.
+func (w *Watcher) StateWithRecent(ctx context.Context) State {
+	state := w.State(ctx)
+	notify(w.askedRecent)
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	withRecent := make([]*Run, len(state.Runs))
+	for i, run := range state.Runs {
+		withRecent[i] = new(*run)
+		withRecent[i].Recent = w.recent[run.ID]
+		if isShort(run.Summary) {
+			withRecent[i].Recent = run.Run
+		}
+	}
+	state.Runs = withRecent
+	return state
+}
+
+func isShort(run report.Summary) bool { return run.End.Sub(run.Start) <= RecentTime }
+
+// makeRecent reports on the end of each long run of the last round that has grown.
+func (w *Watcher) makeRecent(ctx context.Context) {
+	w.mu.Lock()
+	state, before := w.state, w.recent
+	w.mu.Unlock()
+	view, err := w.data.View(ctx)
+	if err != nil {
+		return // The rounds tell of that.
+	}
+	defer view.Release()
+	recent := map[string]report.Run{}
+	for _, r := range state.Runs {
+		run := view.Run(r.ID)
+		if run == nil || isShort(r.Summary) {
+			continue
+		}
+		summary := report.Summarize(run)
+		if summary.Spans == before[r.ID].Spans {
+			recent[r.ID] = before[r.ID]
+			continue
+		}
+		options := report.Options{Dialect: w.data.Dialect, Filter: runs.Filter{Since: summary.End.Add(-RecentTime)}}
+		if figures, err := headlineOf(run, func() (*report.Run, error) { return report.Build(ctx, view.Source, run, options) }); err == nil {
+			recent[r.ID] = figures
+		}
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.recent = recent
+}

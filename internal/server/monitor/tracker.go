@@ -1,0 +1,233 @@
+package monitor
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/steplens/steplens/internal/analysis/finding"
+	"github.com/steplens/steplens/internal/record"
+)
+
+// Patience says how long a change must last before it is told. A run's spans arrive
+// rank by rank, so a finding can come and go while they are only half there.
+type Patience struct {
+	// Urgent is for a hang or a crash. Other findings wait for Quiet if no spans
+	// have arrived for that long, and else for Growing, since more spans can explain them away.
+	Urgent, Quiet, Growing time.Duration
+	// Resolve is how long a finding must have stopped holding.
+	Resolve time.Duration
+}
+
+const (
+	// An alert is forgotten when its run has not shown it for a month, or there are too many.
+	alertMemory = 30 * 24 * time.Hour
+	maxAlerts   = 10_000
+	// keptProcesses are enough for one to remain when retention trims a run.
+	keptProcesses = 8
+)
+
+// Change is what has become of a finding.
+type Change int
+
+// The changes that a Tracker tells of.
+const (
+	// Opened is also for a finding that is first seen when it is already over. No Resolved follows that one.
+	Opened Change = iota
+	Resolved
+	// Reblamed says that an open hang or crash names other ranks, now that more have reported.
+	Reblamed
+)
+
+// Event is a change that is worth telling.
+type Event struct {
+	Change Change
+	Run    string
+	// Finding is as last seen. Of one that resolved while the server was down, only the kind may be known.
+	Finding finding.Finding
+
+	alert *alert
+}
+
+// status is how far an alert has come. The ledger stores it.
+type status string
+
+const (
+	// known is an alert of which a ledger says only that it was told.
+	known    status = ""
+	settling status = "settling"
+	open     status = "open"
+	resolved status = "resolved"
+)
+
+// alert is one occasion of a finding.
+type alert struct {
+	entry
+	status status
+	// told says that entry.Told is set, and so that it belongs in the ledger.
+	told bool
+	// since is when it began to settle, or while it is open, when it stopped holding.
+	since time.Time
+	// seen is the last round that had it, and held the last in which it was ongoing.
+	seen, held time.Time
+	finding    finding.Finding
+	// blamed is the subject that was last told.
+	blamed string
+}
+
+// Tracker opens and closes the findings of live runs. It knows one again as its cost, steps
+// and ranks change, as its run is renamed, and through its ledger after a restart.
+// It is not safe for concurrent use.
+type Tracker struct {
+	patience Patience
+	alerts   []*alert
+	// round is that of the last state, and growth says when each of its runs last gained spans.
+	round  time.Time
+	growth map[string]growth
+}
+
+type growth struct {
+	spans int64
+	at    time.Time
+}
+
+// NewTracker returns a Tracker that has seen nothing.
+func NewTracker(patience Patience) *Tracker { return &Tracker{patience: patience} }
+
+// Observe takes a round's findings into account. Time passes only from round
+// to round, so that nothing settles while a slow analysis has yet to confirm it.
+func (t *Tracker) Observe(state State) (events []Event) {
+	if !state.At.After(t.round) {
+		return nil
+	}
+	before := t.growth
+	t.round, t.growth = state.At, map[string]growth{}
+	for _, run := range state.Runs {
+		g, ok := before[run.ID]
+		if !ok || g.spans != run.Spans {
+			g = growth{run.Spans, t.round}
+		}
+		t.growth[run.ID] = g
+		for _, f := range run.Findings {
+			t.see(run, f)
+		}
+		for _, a := range t.alerts {
+			// An analysis that is behind its run may be out of date.
+			if run.Behind || !a.isOf(run) {
+				continue
+			}
+			if change, changed := t.advance(a, t.round.Sub(g.at)); changed {
+				events = append(events, Event{change, run.ID, a.finding, a})
+			}
+		}
+	}
+	t.forget()
+	return events
+}
+
+// see brings a finding's alert up to date, or makes one.
+func (t *Tracker) see(run *Run, f finding.Finding) {
+	id := f.Identity()
+	var a *alert
+	// Runs that merge bring an alert each. The one that has come furthest stands for them all.
+	for _, other := range t.alerts {
+		if !other.Matches(id) || !other.isOf(run) || !other.covers(f) {
+			continue
+		}
+		if a == nil || a.status == settling && other.status != settling {
+			a = other
+		} else if other.status == open && f.Ongoing {
+			other.seen, other.held, other.finding = t.round, t.round, f // Or it would be told to have resolved.
+		}
+	}
+	if a == nil {
+		// What ended long before the run's present is history, and is left to the report.
+		if !f.Ongoing && run.End.Sub(f.Ended) > Life {
+			return
+		}
+		a = &alert{status: settling, since: t.round}
+		t.alerts = append(t.alerts, a)
+	}
+	a.Identity, a.Day = a.Widened(id), t.round.UTC().Truncate(24*time.Hour)
+	a.Processes = slices.Clone(run.ProcessIDs[:min(len(run.ProcessIDs), keptProcesses)])
+	// Of several findings that are one alert, the first in the report speaks for it, unless only a later one still holds.
+	if a.seen != t.round || f.Ongoing && a.held != t.round {
+		a.finding = f
+	}
+	a.seen = t.round
+	if f.Ongoing {
+		a.held = t.round
+	}
+	if a.Began.IsZero() || !f.Began.IsZero() && f.Began.Before(a.Began) {
+		a.Began = f.Began
+	}
+	if f.Ended.After(a.Ended) {
+		a.Ended = f.Ended
+	}
+}
+
+// covers reports whether a finding with the alert's identity is of the same occasion.
+func (a *alert) covers(f finding.Finding) bool {
+	if f.Ongoing {
+		return a.status != resolved
+	}
+	// The ledger has no end for an alert that is open.
+	return !f.Ended.Before(a.Began) && (a.Ended.IsZero() || !f.Began.After(a.Ended))
+}
+
+func (a *alert) isOf(run *Run) bool {
+	return slices.ContainsFunc(a.Processes, func(process record.ProcessID) bool {
+		_, found := slices.BinarySearch(run.ProcessIDs, process)
+		return found
+	})
+}
+
+// advance moves an alert of a live run on. Quiet is for how long that run has gained no span.
+func (t *Tracker) advance(a *alert, quiet time.Duration) (_ Change, changed bool) {
+	holds := a.held == t.round
+	switch {
+	case a.status == settling && a.seen == t.round && t.round.Sub(a.since) >= t.timeToSettle(a.Kind, quiet):
+		a.status, a.since, a.blamed = statusOf(holds), time.Time{}, a.finding.Subject()
+		return Opened, true
+	case a.status == known && a.seen == t.round:
+		a.status, a.Told = statusOf(holds), statusOf(holds)
+	case a.status == open && holds:
+		before := a.blamed
+		a.since, a.blamed = time.Time{}, a.finding.Subject()
+		return Reblamed, a.Kind.Urgent() && a.blamed != before
+	case a.status == open:
+		a.since = cmp.Or(a.since, t.round)
+		if t.round.Sub(a.since) >= t.patience.Resolve {
+			a.status, a.finding.Kind, a.finding.Ongoing = resolved, a.Kind, false
+			return Resolved, true
+		}
+	}
+	return 0, false
+}
+
+func statusOf(holds bool) status {
+	if holds {
+		return open
+	}
+	return resolved
+}
+
+func (t *Tracker) timeToSettle(kind finding.Kind, quiet time.Duration) time.Duration {
+	switch {
+	case kind.Urgent():
+		return t.patience.Urgent
+	case quiet >= t.patience.Quiet:
+		return t.patience.Quiet
+	}
+	return t.patience.Growing
+}
+
+func (t *Tracker) forget() {
+	t.alerts = slices.DeleteFunc(t.alerts, func(a *alert) bool {
+		return a.seen != t.round && (a.status == settling || t.round.Sub(a.Day) > alertMemory)
+	})
+	if extra := len(t.alerts) - maxAlerts; extra > 0 {
+		slices.SortStableFunc(t.alerts, func(a, b *alert) int { return a.Day.Compare(b.Day) })
+		t.alerts = slices.Delete(t.alerts, 0, extra)
+	}
+}

@@ -1,0 +1,80 @@
+package monitor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/steplens/steplens/internal/analysis/finding"
+	"github.com/steplens/steplens/internal/record"
+	"github.com/steplens/steplens/internal/runs"
+	"github.com/steplens/steplens/internal/support/words"
+)
+
+// Under the launcher, a process with the hook sends something every 10 s however stuck it is, and
+// its end is reported however it dies. So silence with no exit means that the launcher has gone too.
+// Only the monitor can tell, since it takes a clock: to a report, the data just ends there.
+
+const (
+	// vanishAfter allows for a launcher that waits half a minute between attempts to send, twice.
+	vanishAfter = 90 * time.Second
+	// exitSlack is how much earlier than the run's last span an exit may be dated, by another host's clock or a job's own last flush.
+	exitSlack = time.Minute
+)
+
+// vanished is the finding about a run that has fallen silent while it owes an exit.
+func vanished(r *Run, now time.Time) finding.Finding {
+	return finding.Finding{
+		Kind: finding.Crash, Began: r.End, Ended: r.End, Ongoing: true,
+		Summary:  fmt.Sprintf("The job vanished: nothing has come from it for %s, and its launcher reported no exit.", words.Seconds(now.Sub(r.Heard).Seconds())),
+		Evidence: []string{"steplens run reports every end that it sees, so it was itself killed or suspended, or cannot reach this server."},
+		Advice:   "Ask the scheduler what became of the job and of its nodes.",
+	}
+}
+
+// owesExit reports whether a run has the launcher and its hook, and no exit that follows its last span.
+func owesExit(ctx context.Context, source record.Source, run *runs.Run) (bool, error) {
+	var latest *runs.Process
+	for _, p := range run.Processes {
+		if p.Attribute(runs.LaunchID).Present() && p.Activity[record.Traces].Count > 0 &&
+			(latest == nil || p.Activity[record.Traces].Last > latest.Activity[record.Traces].Last) {
+			latest = p
+		}
+	}
+	if latest == nil {
+		return false, nil
+	}
+	since := latest.Activity[record.Traces].Last - int64(exitSlack)
+	exited, err := anyBlock(ctx, source, record.Query{Signal: record.Logs, Processes: run.ProcessIDs(), Columns: record.Times | record.Names}, func(b *record.Block) bool {
+		for i := range b.Len() {
+			if b.Name.At(i) == "steplens.process.exit" && b.Time(i) >= since {
+				return true
+			}
+		}
+		return false
+	})
+	if exited || err != nil {
+		return false, err
+	}
+	return anyBlock(ctx, source, record.Query{Signal: record.Traces, Processes: []record.ProcessID{latest.ID}, Columns: record.Envelopes}, func(b *record.Block) bool {
+		return slices.ContainsFunc(b.Envelope.Index, func(i int32) bool { return strings.Contains(b.Envelope.Dict.Values[i], runs.HookScope) })
+	})
+}
+
+var errFound = errors.New("found")
+
+func anyBlock(ctx context.Context, source record.Source, query record.Query, wanted func(*record.Block) bool) (bool, error) {
+	err := source.Scan(ctx, query, func(b *record.Block) error {
+		if wanted(b) {
+			return errFound
+		}
+		return nil
+	})
+	if errors.Is(err, errFound) {
+		return true, nil
+	}
+	return false, err
+}
