@@ -6,39 +6,24 @@ import (
 	"net"
 	"sync"
 	"time"
+
+	"golang.org/x/time/rate"
 )
 
 // logInterval spaces out lines with one message: thousands of ranks tend to
 // make the same mistake at once, and again every few seconds.
 const logInterval = 30 * time.Second
 
-// throttle is a log handler that passes each message once in logInterval, with
-// a count of those dropped. Messages must come from a fixed set.
+// throttle is a log handler that passes each message once in logInterval. Messages must come from a fixed set.
 type throttle struct {
 	slog.Handler
-	mu      sync.Mutex
-	passed  map[string]time.Time
-	dropped map[string]int
+	byMessage sync.Map
 }
 
-func newThrottle(next slog.Handler) *throttle {
-	return &throttle{Handler: next, passed: map[string]time.Time{}, dropped: map[string]int{}}
-}
-
-func (t *throttle) Handle(ctx context.Context, r slog.Record) error {
-	t.mu.Lock()
-	if r.Time.Sub(t.passed[r.Message]) < logInterval {
-		t.dropped[r.Message]++
-		t.mu.Unlock()
-		return nil
-	}
-	dropped := t.dropped[r.Message]
-	t.passed[r.Message], t.dropped[r.Message] = r.Time, 0
-	t.mu.Unlock()
-	if dropped > 0 {
-		r.AddAttrs(slog.Int("unlogged", dropped))
-	}
-	return t.Handler.Handle(ctx, r)
+func (t *throttle) Handle(ctx context.Context, r slog.Record) (err error) {
+	limiter, _ := t.byMessage.LoadOrStore(r.Message, &rate.Sometimes{Interval: logInterval})
+	limiter.(*rate.Sometimes).Do(func() { err = t.Handler.Handle(ctx, r) })
+	return err
 }
 
 // connectionFaults gives net/http's varied complaints one message to be throttled by.

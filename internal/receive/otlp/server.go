@@ -88,7 +88,7 @@ func serve(cfg Config, lim limits) *Server {
 	if cfg.Log == nil {
 		cfg.Log = slog.New(slog.DiscardHandler)
 	}
-	log := slog.New(newThrottle(cfg.Log.Handler()))
+	log := slog.New(&throttle{Handler: cfg.Log.Handler()})
 	s := &Server{receiver: newReceiver(cfg, lim, log), failed: make(chan error, 2)}
 	s.http = &http.Server{
 		Handler:           s.receiver,

@@ -18,6 +18,7 @@ import (
 
 // FromProto returns the request as OTLP JSON on one line, without a newline.
 // Every value that OTLP defines is kept, NaN, -0 and empty values included.
+// The Collector's pdata would drop a -0 where zero is the default, as in a summary's sum.
 // Invalid UTF-8 is replaced, and unknown fields, which have no name, are left out.
 func FromProto(request record.Request) ([]byte, error) {
 	p := printer{out: make([]byte, 0, 3*len(request.Proto))}

@@ -6,6 +6,8 @@ import (
 	"math"
 	"strconv"
 	"strings"
+
+	"github.com/dustin/go-humanize"
 )
 
 // Seconds writes a length of time to about three digits: "412 ms", "4.1 s", "16 min 45 s".
@@ -74,13 +76,7 @@ func Cut(text string, mostBytes int) string {
 type Integer interface{ ~int | ~int32 | ~int64 }
 
 // Number writes a count with commas: "12,288".
-func Number[T Integer](n T) string {
-	text := strconv.FormatInt(int64(n), 10)
-	for at := len(text) - 3; at > 0 && text[at-1] != '-'; at -= 3 {
-		text = text[:at] + "," + text[at:]
-	}
-	return text
-}
+func Number[T Integer](n T) string { return humanize.Comma(int64(n)) }
 
 // Count writes a count and a noun whose plural takes an s: "1 rank", "1,024 ranks".
 func Count[T Integer](n T, noun string) string {
