@@ -22,6 +22,16 @@ func (w Where) Has(at Site) bool {
 		(w.Phases == nil || slices.Contains(w.Phases, at.Phase)) && (w.Ranks == nil || slices.Contains(w.Ranks, at.Rank))
 }
 
+// Only restricts a fault to some of the work.
+func Only(where Where, fault Fault) Fault {
+	return func(at Site, took float64) float64 {
+		if where.Has(at) {
+			return fault(at, took)
+		}
+		return took
+	}
+}
+
 // Slow makes work longer by a share of itself.
 func Slow(where Where, share float64) Fault {
 	return func(at Site, took float64) float64 {

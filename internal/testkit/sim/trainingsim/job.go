@@ -27,6 +27,11 @@ type Job struct {
 	Logging float64
 	// Drift is the share by which all work grows over the run.
 	Drift float64
+	// Swing is the share by which all work rises and falls in each SwingSteps, as with day and night.
+	Swing      float64
+	SwingSteps int
+	// TimeScale, if set, multiplies every time in the telemetry. The job's own fields and its faults stay unscaled.
+	TimeScale float64
 	// Wake is the mean time, in seconds, that a rank takes to leave a collective, as on a crowded host.
 	Wake float64
 	// SaveEvery, if set, saves for SaveSeconds after that many steps.
@@ -101,7 +106,8 @@ func (p Phase) Name() string { return names[p] }
 // seconds is how long each phase takes in a healthy step, as in the bundled captures.
 var seconds = [...]float64{Collective: 0.020, Data: 0.008, Forward: 0.068, Backward: 0.132, Optimizer: 0.022}
 
-const stepSeconds = 0.25
+// StepSeconds is how long a healthy step takes without a pipeline.
+const StepSeconds = 0.25
 
 // Site is one piece of work. Rank is -1 for a collective's own time.
 type Site struct {
@@ -126,6 +132,7 @@ type Simulation struct {
 // New draws a job's noise.
 func New(job Job) *Simulation {
 	job.Stages, job.TensorSize, job.RanksPerHost = max(job.Stages, 1), max(job.TensorSize, 1), cmp.Or(job.RanksPerHost, 4)
+	job.TimeScale = cmp.Or(job.TimeScale, 1)
 	s := &Simulation{Job: job, microbatches: min(2*job.Stages, 4)}
 	random := rand.New(rand.NewPCG(job.Seed, 1))
 	within := func(width float64) float64 { return 1 + width*(random.Float64()-0.5) }
@@ -140,6 +147,9 @@ func New(job Job) *Simulation {
 	for step := range job.Steps {
 		factors, wakes := make([][Optimizer + 1]float32, job.Ranks), make([]float32, job.Ranks)
 		drift := 1 + job.Drift*float64(step)/float64(job.Steps)
+		if job.Swing > 0 {
+			drift *= 1 + job.Swing*math.Sin(2*math.Pi*float64(step)/float64(job.SwingSteps))
+		}
 		for rank := range factors {
 			for phase := Data; phase <= Optimizer; phase++ {
 				state := &states[rank][phase]
@@ -152,7 +162,7 @@ func New(job Job) *Simulation {
 		}
 		collective := seconds[Collective]
 		if job.Noise != Noiseless {
-			collective = max(0.001, collective+0.02*stepSeconds*random.NormFloat64())
+			collective = max(0.001, collective+0.02*StepSeconds*random.NormFloat64())
 		}
 		s.factors, s.wakes, s.collectives = append(s.factors, factors), append(s.wakes, wakes), append(s.collectives, collective)
 	}
@@ -189,7 +199,7 @@ func (s *Simulation) work(at Site) float64 {
 		took = s.collectives[at.Step]
 	case Log:
 		if took = 1e-4; at.Rank == 0 {
-			took += s.Logging * stepSeconds
+			took += s.Logging * StepSeconds
 		}
 	case Save:
 		took = s.SaveSeconds

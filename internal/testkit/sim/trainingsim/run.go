@@ -57,12 +57,17 @@ func (s *Simulation) Seconds() float64 {
 	return slices.Max(attempts[len(attempts)-1].now)
 }
 
+func (s *Simulation) newAttempt(began float64) *attempt {
+	a := &attempt{Simulation: s, began: began, killed: math.Inf(1), finished: make([][2][4]float64, s.Ranks)}
+	a.now = slices.Repeat([]float64{began + startupSeconds}, s.Ranks)
+	a.stepStart, a.passesStart, a.lastBackward = slices.Clone(a.now), slices.Clone(a.now), slices.Clone(a.now)
+	return a
+}
+
 func (s *Simulation) run(traced bool) (attempts []*attempt) {
 	began, from := 0.0, 0
 	for _, restart := range append(slices.Clone(s.Restarts), Restart{In: s.Steps - 1}) {
-		a := &attempt{Simulation: s, began: began, killed: math.Inf(1), finished: make([][2][4]float64, s.Ranks)}
-		a.now = slices.Repeat([]float64{began + startupSeconds}, s.Ranks)
-		a.stepStart, a.passesStart, a.lastBackward = slices.Clone(a.now), slices.Clone(a.now), slices.Clone(a.now)
+		a := s.newAttempt(began)
 		if traced {
 			for range s.Ranks {
 				a.spans = append(a.spans, make([]span, 0, (restart.In-from+1)*(7+3*s.microbatches)))
@@ -76,7 +81,7 @@ func (s *Simulation) run(traced bool) (attempts []*attempt) {
 			a.emit(rank, loopSpan, 0, began+startupSeconds, a.now[rank])
 		}
 		if attempts = append(attempts, a); len(attempts) <= len(s.Restarts) {
-			a.killed = slices.Max(a.stepStart) + stepSeconds/5
+			a.killed = slices.Max(a.stepStart) + StepSeconds/5
 		} else if s.KillAt > 0 {
 			a.killed = s.KillAt
 		}

@@ -13,9 +13,9 @@ import (
 
 // process is what one process exported.
 type process struct {
-	resource recordtest.Attributes
-	skew     float64
-	spans    []span
+	resource    recordtest.Attributes
+	skew, scale float64
+	spans       []span
 	// others are its metrics and logs.
 	others []record.Request
 }
@@ -35,7 +35,7 @@ func (s *Simulation) processes() (all []*process) {
 	attempts := s.run(true)
 	for n, a := range attempts {
 		for rank := 0; rank < s.Ranks; rank += max(s.Tracing.EveryRank, 1) {
-			p := &process{resource: s.resource(rank, 1000*(n+1)+rank), skew: skews[rank/s.RanksPerHost], spans: a.spans[rank]}
+			p := &process{resource: s.resource(rank, 1000*(n+1)+rank), skew: skews[rank/s.RanksPerHost], scale: s.TimeScale, spans: a.spans[rank]}
 			if !math.IsInf(a.killed, 1) {
 				p.reportOpenSpans(a)
 				flushed := a.killed
@@ -45,10 +45,10 @@ func (s *Simulation) processes() (all []*process) {
 				p.spans = slices.DeleteFunc(p.spans, func(sp span) bool { return sp.end > flushed })
 			}
 			if all = append(all, p); s.Tracing.SaveWorkers {
-				worker := &process{resource: s.resource(rank, 1_000_000*(n+1)+rank), skew: p.skew}
+				worker := &process{resource: s.resource(rank, 1_000_000*(n+1)+rank), skew: p.skew, scale: p.scale}
 				for _, sp := range p.spans {
 					if sp.phase == Save {
-						worker.spans = append(worker.spans, span{writeSpan, sp.step, sp.end, sp.end + 8*stepSeconds})
+						worker.spans = append(worker.spans, span{writeSpan, sp.step, sp.end, sp.end + 8*StepSeconds})
 					}
 				}
 				all = append(all, worker)
@@ -92,7 +92,7 @@ func (p *process) reportOpenSpans(a *attempt) {
 }
 
 func (p *process) clock(at float64) time.Duration {
-	return time.Duration(at*1e9) + time.Duration(p.skew*1e9)
+	return time.Duration(at*p.scale*1e9) + time.Duration(p.skew*1e9)
 }
 
 func (s *Simulation) numbered(sp span) bool {
