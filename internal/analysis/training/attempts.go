@@ -124,6 +124,25 @@ func groupAttempts(ranks [][]*steps.Worker) (attempts [][]*steps.Worker) {
 	return attempts
 }
 
+// eachShape visits a grid for each series of attempts in which the job had one size and one number of stages.
+// Across such a change a rank has other peers and other work, so nothing before it is compared with anything after.
+func (j *job) eachShape(visit func(*grid)) {
+	shape := func(a int) [2]int { return [2]int{j.attempts[a][0].WorldSize, j.attempts[a][0].Place.Stages} }
+	from := 0
+	for to := 1; to <= len(j.attempts); to++ {
+		if to < len(j.attempts) && shape(to) == shape(from) {
+			continue
+		}
+		if to-from == len(j.attempts) {
+			visit(j.grid)
+		} else if g := newGrid(j.attempts, from, to); g != nil {
+			g.floor = j.grid.floor
+			visit(g)
+		}
+		from = to
+	}
+}
+
 // numberOffsets says what to add to each attempt's step numbers, so that steps
 // that were only counted go on from one attempt to the next.
 func numberOffsets(attempts [][]*steps.Worker) []int64 {

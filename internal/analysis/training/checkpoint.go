@@ -1,7 +1,10 @@
 package training
 
 import (
+	"cmp"
 	"fmt"
+	"maps"
+	"slices"
 
 	"github.com/steplens/steplens/internal/analysis/finding"
 	"github.com/steplens/steplens/internal/dialect"
@@ -10,48 +13,149 @@ import (
 	"github.com/steplens/steplens/internal/support/words"
 )
 
-// checkpointShare is the part of a run above which saving is a finding.
+// checkpointShare is the part of the time above which saving is a finding.
 const checkpointShare = 0.1
 
-// findCheckpoints reports the time for which saves blocked training. Each save
-// lasts as long as it did on its slowest rank, for which the others wait.
+// save is one checkpoint of the whole job.
+type save struct {
+	// number may be runs.Unknown. Start and end are on the clock of the first rank that saved.
+	number, start, end int64
+	// blocked is the seconds that it took its slowest rank, for which the others wait.
+	blocked float64
+	// cycle is the seconds from one save to the next about then.
+	cycle float64
+}
+
+func (s save) slow() bool { return s.blocked > checkpointShare*s.cycle }
+
+// findCheckpoints reports the time for which saves blocked training. A save is measured against the
+// time between saves, which may be far longer than a stretch. In a long run, each series of slow saves is a finding.
 func (j *job) findCheckpoints() {
-	var cost, longest float64
-	var numbers *runs.Steps
-	saves := 0
-	for _, attempt := range j.attempts {
-		blocked := map[int64]float64{}
-		for _, w := range attempt {
-			own := map[int64]float64{}
-			for i, save := range w.Interruptions {
-				if save.Role != dialect.RoleCheckpoint {
-					continue
-				}
-				key := save.Number
-				if key == runs.Unknown {
-					key = int64(-1 - i)
-				} else if numbers == nil {
-					numbers = &runs.Steps{key, key}
-				} else {
-					numbers[0], numbers[1] = min(numbers[0], key), max(numbers[1], key)
-				}
-				own[key] += steps.Seconds(save.End - save.Start)
-				blocked[key] = max(blocked[key], own[key])
-			}
-		}
-		for _, seconds := range blocked {
-			saves, cost, longest = saves+1, cost+seconds, max(longest, seconds)
-		}
-	}
 	// Without steps or a span around them, the run's spans need not show how long it was.
-	if j.goodput == nil || cost <= checkpointShare*j.goodput.Total || j.goodput.Steps == 0 && j.goodput.Other == 0 {
+	if j.goodput == nil || j.goodput.Steps == 0 && j.goodput.Other == 0 {
 		return
 	}
-	j.report(finding.Finding{
-		Kind: finding.Checkpoint, CostSeconds: cost, Steps: numbers,
-		Summary: fmt.Sprintf("Saving checkpoints blocked training for %s.", j.priceInRun(cost)),
-		Evidence: []string{fmt.Sprintf("%s took %s on average, and %s at most.",
-			words.Count(saves, "save"), words.Seconds(cost/float64(saves)), words.Seconds(longest))},
-		Advice: "Save asynchronously (Megatron: --async-save), less often, or to faster storage.",
-	})
+	saves, stretch, found := j.listSaves(), float64(stretchSeconds), false
+	if j.grid != nil {
+		stretch = j.grid.stretchLength()
+	}
+	if j.goodput.Total > stretch {
+		for _, r := range slowSeries(saves, stretch) {
+			blocked, lasted := sumSaves(within(saves, r))
+			if blocked <= checkpointShare*max(lasted, stretch) {
+				continue
+			}
+			price := j.priceInRun(blocked)
+			if lasted < j.goodput.Total/2 {
+				price = priceInStretch(blocked, lasted, false)
+			}
+			j.report(describeSaves(within(saves, r), price, j.stillSlow(saves, r.last)))
+			found = true
+		}
+	}
+	if blocked, _ := sumSaves(saves); !found && blocked > checkpointShare*j.goodput.Total {
+		last := len(saves) - 1
+		for last > 0 && !saves[last].slow() {
+			last--
+		}
+		j.report(describeSaves(saves, j.priceInRun(blocked), j.stillSlow(saves, last)))
+	}
+}
+
+// listSaves returns the saves in order.
+func (j *job) listSaves() (saves []save) {
+	for _, attempt := range j.attempts {
+		byKey := map[int64]save{}
+		for _, w := range attempt {
+			own := map[int64]float64{}
+			for i, span := range w.Interruptions {
+				if span.Role != dialect.RoleCheckpoint {
+					continue
+				}
+				key := span.Number
+				if key == runs.Unknown {
+					key = int64(-1 - i)
+				}
+				s, known := byKey[key]
+				if !known {
+					s = save{number: span.Number, start: span.Start}
+				}
+				own[key] += steps.Seconds(span.End - span.Start)
+				s.blocked = max(s.blocked, own[key])
+				s.end = s.start + int64(s.blocked*1e9)
+				byKey[key] = s
+			}
+		}
+		saves = append(saves, slices.SortedFunc(maps.Values(byKey), func(a, b save) int {
+			return cmp.Or(cmp.Compare(a.start, b.start), cmp.Compare(a.number, b.number))
+		})...)
+	}
+
+	// Each cycle is at least the median of its neighbours', so that one save right after another is not slow for that.
+	cycles, previous := make([]float64, len(saves)), j.witness()[0].First
+	for i, s := range saves {
+		cycles[i], previous = max(s.blocked, steps.Seconds(s.end-previous)), s.end
+	}
+	for i := range saves {
+		saves[i].cycle = max(cycles[i], median(cycles[max(0, i-3):min(len(cycles), i+4)]))
+	}
+	return saves
+}
+
+// maxQuickSaves is how many quick saves in a row do not show that the fault is over.
+const maxQuickSaves = 1
+
+// slowSeries groups the slow saves that have only a few quick ones, or less than a stretch, between them.
+func slowSeries(saves []save, stretch float64) (series []rowRange) {
+	for i, s := range saves {
+		if !s.slow() {
+			continue
+		}
+		if n := len(series) - 1; n >= 0 {
+			previous := series[n].last
+			if i-previous-1 <= maxQuickSaves || steps.Seconds(s.start-saves[previous].end) <= stretch {
+				series[n].last = i
+				continue
+			}
+		}
+		series = append(series, rowRange{i, i})
+	}
+	return series
+}
+
+func sumSaves(saves []save) (blocked, lasted float64) {
+	for _, s := range saves {
+		blocked, lasted = blocked+s.blocked, lasted+s.cycle
+	}
+	return blocked, lasted
+}
+
+// stillSlow reports whether the job has neither saved quickly since its last slow save, nor given up saving that often.
+func (j *job) stillSlow(saves []save, last int) bool {
+	lives := j.witness()
+	since := steps.Seconds(lives[len(lives)-1].Last - saves[last].end)
+	return len(saves)-1-last <= maxQuickSaves && since <= quietGaps*saves[last].cycle
+}
+
+func describeSaves(saves []save, price string, ongoing bool) finding.Finding {
+	first, last := saves[0], saves[len(saves)-1]
+	f := finding.Finding{
+		Kind: finding.Checkpoint, Began: instant(first.start), Ended: instant(max(first.end, last.end)), Ongoing: ongoing,
+		Summary: fmt.Sprintf("Saving checkpoints blocked training for %s.", price),
+		Advice:  "Save asynchronously (Megatron: --async-save), less often, or to faster storage.",
+	}
+	var longest float64
+	for _, s := range saves {
+		f.CostSeconds, longest = f.CostSeconds+s.blocked, max(longest, s.blocked)
+		if s.number == runs.Unknown {
+			continue
+		}
+		if f.Steps == nil {
+			f.Steps = &runs.Steps{s.number, s.number}
+		}
+		f.Steps[0], f.Steps[1] = min(f.Steps[0], s.number), max(f.Steps[1], s.number)
+	}
+	f.Evidence = []string{fmt.Sprintf("%s took %s on average, and %s at most.",
+		words.Count(len(saves), "save"), words.Seconds(f.CostSeconds/float64(len(saves))), words.Seconds(longest))}
+	return f
 }

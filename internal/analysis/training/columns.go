@@ -11,9 +11,9 @@ import (
 // Ranks could each have names of their own. The longest get a column, as many
 // as fit in 128 MiB, but no fewer than an ordinary step has.
 const (
-	mostCells     = 32 << 20
-	fewestColumns = 16
-	mostColumns   = 128
+	maxCells   = 32 << 20
+	minColumns = 16
+	maxColumns = 128
 )
 
 // fill lines up a stage's columns, the longest first. Where a rank lacks a row, it is given its peers' times.
@@ -38,7 +38,7 @@ func (g *grid) fill(s *stage, ranks int, interrupted []bool) []*phase {
 		t.Ends += (c.Ends - t.Ends) * weight / t.weight
 	})
 	slices.SortStableFunc(kept, func(a, b *tally) int { return cmp.Compare(b.weight, a.weight) })
-	kept = kept[:min(len(kept), min(max(mostCells/(ranks*len(g.numbers)), fewestColumns), mostColumns))]
+	kept = kept[:min(len(kept), min(max(maxCells/(ranks*len(g.numbers)), minColumns), maxColumns))]
 
 	columns := make([]*phase, len(kept))
 	for i, t := range kept {

@@ -29,10 +29,10 @@ var (
 const (
 	// noticeLag is how much later than it happened the launcher may see a death or get a signal that all got.
 	noticeLag = 1e9
-	// mostCrashes keeps the report of a job that fails again and again short. The latest are kept.
-	mostCrashes = 3
-	// mostMessage is as much of an exception's message as a summary holds.
-	mostMessage = 160
+	// maxCrashes keeps the report of a job that fails again and again short. The latest are kept.
+	maxCrashes = 3
+	// maxMessage is as much of an exception's message as a summary holds.
+	maxMessage = 160
 )
 
 func exceptionText(f *steps.Fate) string {
@@ -83,22 +83,45 @@ func (j *job) findCrashes() {
 		hang := slices.IndexFunc(j.Findings, func(f finding.Finding) bool { return f.Kind == finding.Hang })
 		hung := hang >= 0 && i == len(episodes)-1 && j.isLastAttempt(episode)
 		culprits := blame(episode, hung)
+		var crash finding.Finding
 		switch {
 		case len(culprits) > 0:
-			if crashes = append(crashes, describeCrash(culprits, episode)); hung {
+			crash = describeCrash(culprits, episode)
+			if hung {
 				j.Findings = slices.Delete(j.Findings, hang, hang+1)
 			}
 		case !hung && slices.ContainsFunc(episode, gaveUp) && !slices.ContainsFunc(episode, wasCancelled):
-			crashes = append(crashes, describeLoss(episode))
+			crash = describeLoss(episode)
+		default:
+			continue
 		}
+		crash.Ongoing = !j.resumedAfter(episode)
+		if n := len(crashes); n > 0 {
+			crashes[n-1].Ongoing = false // This one has taken its place.
+		}
+		crashes = append(crashes, crash)
 	}
-	if earlier := len(crashes) - mostCrashes; earlier > 0 {
+	if earlier := len(crashes) - maxCrashes; earlier > 0 {
 		crashes = crashes[earlier:]
 		crashes[0].Evidence = append(crashes[0].Evidence, fmt.Sprintf("The job had failed %s before.", words.Count(earlier, "time")))
 	}
 	for _, crash := range slices.Backward(crashes) {
 		j.report(crash)
 	}
+}
+
+// resumedAfter reports whether a later start of the job has finished a step. It compares
+// clocks only if none of the episode's processes got far enough to be in an attempt.
+func (j *job) resumedAfter(episode []*steps.Fate) bool {
+	trainedSince := func(w *steps.Worker) bool { return len(w.Steps) > 0 && w.First > episode[0].Ended }
+	trainedLater := false
+	for _, attempt := range slices.Backward(j.attempts) {
+		if slices.ContainsFunc(attempt, func(w *steps.Worker) bool { return slices.Contains(episode, w.Tail.Fate) }) {
+			return trainedLater
+		}
+		trainedLater = trainedLater || slices.ContainsFunc(attempt, func(w *steps.Worker) bool { return len(w.Steps) > 0 })
+	}
+	return slices.ContainsFunc(j.table.Workers, trainedSince)
 }
 
 func wasCancelled(f *steps.Fate) bool {
@@ -197,14 +220,15 @@ func subjectOf(fates []*steps.Fate) string {
 
 func firstLine(text string) string {
 	line, _, _ := strings.Cut(text, "\n")
-	if runes := []rune(line); len(runes) > mostMessage {
-		return string(runes[:mostMessage]) + "…"
+	if runes := []rune(line); len(runes) > maxMessage {
+		return string(runes[:maxMessage]) + "…"
 	}
 	return line
 }
 
 func describeCrash(culprits, episode []*steps.Fate) finding.Finding {
 	f, first := finding.Finding{Kind: finding.Crash}, culprits[0]
+	f.Began, f.Ended = instant(first.Ended), instant(first.Ended)
 	subject, when := "A process", ""
 	if f.Ranks, f.Host = ranksOfFates(culprits); len(f.Ranks) > 0 {
 		subject = who(f.Ranks, f.Host)
@@ -261,7 +285,7 @@ func describeFallout(others []*steps.Fate) (evidence []string) {
 			ways = append(ways, way)
 		}
 	}
-	for _, way := range ways[:min(len(ways), mostPlaces)] {
+	for _, way := range ways[:min(len(ways), maxPlaces)] {
 		evidence = append(evidence, fmt.Sprintf("%s %s.", subjectOf(groups[way]), way))
 	}
 	return evidence
@@ -272,6 +296,8 @@ func describeLoss(episode []*steps.Fate) finding.Finding {
 	victims := slices.DeleteFunc(slices.Clone(episode), func(f *steps.Fate) bool { return !gaveUp(f) })
 	f := finding.Finding{
 		Kind:     finding.Crash,
+		Began:    instant(victims[0].Ended),
+		Ended:    instant(victims[0].Ended),
 		Summary:  fmt.Sprintf("%s failed for want of a peer, and no rank has reported a fault of its own.", subjectOf(victims)),
 		Evidence: []string{"The first said: " + firstLine(cmp.Or(exceptionText(victims[0]), manner(victims[0])))},
 		Advice:   "Look for a rank that is not among those: its node may have gone down, or lost its network.",

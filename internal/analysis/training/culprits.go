@@ -34,14 +34,14 @@ func (c *culprit) explainedBy(other *culprit) bool {
 	return 4*explained >= 3*countMarks(slow)
 }
 
-// mostCompared bounds the pairs that are compared. More suspects than this are a slow part of the cluster.
-const mostCompared = 512
+// maxCompared bounds the pairs that are compared. More suspects than this are a slow part of the cluster.
+const maxCompared = 512
 
 // dropVictims clears the stages that are slow only with their pipeline. They
 // also spend longer than their peers in exchanges, and the culprit does not, or
 // else the culprit is slow outside the passes.
 func dropVictims(culprits []*culprit) []*culprit {
-	if len(culprits) > mostCompared {
+	if len(culprits) > maxCompared {
 		return culprits
 	}
 	waited := map[*culprit]float64{}
@@ -92,7 +92,7 @@ func clearAllBut(culprits, kept []*culprit) []*culprit {
 func merge(culprits []*culprit) (merged []*culprit) {
 	for _, c := range culprits {
 		// Suspects come in order of rank within a stage, so neighbours are near the end.
-		near := merged[max(0, len(merged)-mostCompared):]
+		near := merged[max(0, len(merged)-maxCompared):]
 		if i := slices.IndexFunc(near, func(other *culprit) bool { return c.neighbours(other) && c.resembles(other) }); i >= 0 {
 			near[i].members = append(near[i].members, c.members...)
 		} else {
@@ -143,10 +143,17 @@ func (g *grid) keepCostly(culprits []*culprit) []*culprit {
 				}
 			}
 		}
-		near := slices.DeleteFunc(slices.Clone(culprits), func(c *culprit) bool { return c.steadyLoss() < 0.6*g.floor() })
+		near := slices.DeleteFunc(slices.Clone(culprits), func(c *culprit) bool {
+			c.ranges = g.costlyRanges(c.steadyLosses(), 0.6)
+			return len(c.ranges) == 0
+		})
 		kept := slices.DeleteFunc(slices.Clone(near), func(c *culprit) bool {
+			if ranges := g.costlyRanges(c.steadyLosses(), 1); len(ranges) > 0 {
+				c.ranges = ranges
+				return false
+			}
 			// Two that are slow alike, and each a little under the floor, are not a coincidence.
-			return c.steadyLoss() < g.floor() && !slices.ContainsFunc(near[:min(len(near), mostCompared)], func(other *culprit) bool {
+			return !slices.ContainsFunc(near[:min(len(near), maxCompared)], func(other *culprit) bool {
 				return other != c && other.lead < 1.5*c.lead && c.resembles(other)
 			})
 		})
@@ -155,17 +162,18 @@ func (g *grid) keepCostly(culprits []*culprit) []*culprit {
 	return culprits
 }
 
-// steadyLoss sums the culprit's lead over the slowest healthy rank, without
+// steadyLosses is the culprit's lead over the slowest healthy rank, without
 // the stalls that happen to fall on a rank that is only a little slow.
-func (c *culprit) steadyLoss() (loss float64) {
-	for _, over := range c.over {
-		loss += min(over, 1.5*c.usualLead)
+func (c *culprit) steadyLosses() []float64 {
+	losses := make([]float64, len(c.over))
+	for row, over := range c.over {
+		losses[row] = min(over, 1.5*c.usualLead)
 	}
-	return loss
+	return losses
 }
 
-// mostFindings is how many culprits that are slow alike get a finding each.
-const mostFindings = 4
+// maxListed is how many culprits that are slow alike get a finding each.
+const maxListed = 4
 
 // joinMany makes one culprit of those that are slow alike, if they are too many to list.
 func joinMany(culprits []*culprit) (joined []*culprit) {
@@ -179,7 +187,7 @@ func joinMany(culprits []*culprit) (joined []*culprit) {
 				others = append(others, c)
 			}
 		}
-		if len(alike) > mostFindings {
+		if len(alike) > maxListed {
 			for _, c := range alike[1:] {
 				first.members = append(first.members, c.members...)
 				for row, over := range c.over {

@@ -56,9 +56,6 @@ func analyze(t testing.TB, source record.Source, filter runs.Filter) (*training.
 	if report == nil {
 		return nil, diagnosis
 	}
-	if report == nil {
-		return nil, diagnosis
-	}
 	// JSON has no NaN or infinity, so this also checks every figure.
 	text, err := json.Marshal([]any{report, diagnosis, report.Heatmap, report.Series})
 	if err != nil || strings.Contains(string(text), "NaN") || strings.Contains(string(text), "%!") {
@@ -103,6 +100,14 @@ func (w want) matches(f finding.Finding) bool {
 func expect(t *testing.T, diagnosis finding.Diagnosis, wants ...want) {
 	t.Helper()
 	rest := slices.Clone(diagnosis.Findings)
+	for _, f := range rest {
+		if f.Began.IsZero() || f.Ended.Before(f.Began) {
+			t.Errorf("%s began at %v and ended at %v", f.Kind, f.Began, f.Ended)
+		}
+		if f.Kind == finding.Hang && !f.Ongoing || f.Kind == finding.Restart && f.Ongoing {
+			t.Errorf("%s: ongoing is %t", f.Kind, f.Ongoing)
+		}
+	}
 	for _, w := range wants {
 		if i := slices.IndexFunc(rest, w.matches); i >= 0 {
 			rest = slices.Delete(rest, i, i+1)

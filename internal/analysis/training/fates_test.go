@@ -226,8 +226,25 @@ func TestEachAttemptHasItsOwnCrash(t *testing.T) {
 		requests = append(requests, recordtest.Logs(attributes{"steplens.run.id": "job", "dl.rank": r, "process.pid": 2}, s...))
 	}
 	_, diagnosis := analyze(t, recordtest.Load(requests...), runs.Filter{})
-	if f := diagnosis.Findings; len(f) != 2 || fmt.Sprint(f[0].Ranks, f[1].Ranks) != "[0] [1]" {
-		t.Errorf("want the latest crash first, got %+v", f)
+	if f := diagnosis.Findings; len(f) != 2 || fmt.Sprint(f[0].Ranks, f[1].Ranks) != "[0] [1]" || !f[0].Ongoing || f[1].Ongoing {
+		t.Errorf("want the latest crash first, and only that ongoing; got %+v", f)
+	}
+}
+
+func TestACrashHoldsUntilTheJobTrainsAgain(t *testing.T) {
+	var rank story
+	starting := []recordtest.Span{span("startup", 60, 61)}
+	trained := append(slices.Clone(starting), numbered(span("step", 61, 62), 5))
+	for ongoing, spans := range map[bool][]recordtest.Span{true: starting, false: trained} {
+		requests := tell(5, rank.losesPeer(0.1), rank.raises(0, "ValueError", "first"))
+		for r := range 2 {
+			requests = append(requests, recordtest.Spans(attributes{"steplens.run.id": "job", "dl.rank": r, "host.name": "node", "process.pid": 2}, spans...))
+		}
+		_, diagnosis := analyze(t, recordtest.Load(requests...), runs.Filter{})
+		expect(t, diagnosis, want{kind: finding.Crash, ranks: on(1)})
+		if f := diagnosis.Findings[0]; f.Ongoing != ongoing || !f.Began.Equal(recordtest.Epoch.Add(5*time.Second)) {
+			t.Errorf("want ongoing to be %t, got %+v", ongoing, f)
+		}
 	}
 }
 

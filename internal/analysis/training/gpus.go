@@ -11,8 +11,8 @@ import (
 	"github.com/steplens/steplens/internal/support/words"
 )
 
-// mostGPUs is how many of a finding's GPUs are quoted one by one.
-const mostGPUs = 4
+// maxGPUs is how many of a finding's GPUs are quoted one by one.
+const maxGPUs = 4
 
 // SlowTime returns when a straggler was slow, on its own clock, or zeros for another kind of finding.
 func SlowTime(table *steps.Table, f finding.Finding) (from, to int64) {
@@ -36,7 +36,7 @@ func SlowTime(table *steps.Table, f finding.Finding) (from, to int64) {
 func QuoteGPUs(f *finding.Finding, gpus map[int]*steps.GPU) {
 	quoted := 0
 	for _, rank := range f.Ranks {
-		if g := gpus[rank]; g != nil && quoted < mostGPUs {
+		if g := gpus[rank]; g != nil && quoted < maxGPUs {
 			quoted++
 			f.Evidence = append(f.Evidence, fmt.Sprintf("Rank %d has GPU %d (%s), %s: %s.", rank, g.Index, g.Model, g.UUID, describeGPUs([]*steps.GPU{g})))
 		}

@@ -24,6 +24,25 @@ type grid struct {
 	charged []float64
 	// guessedStages says that stages were told apart by their spans, not by their resources.
 	guessedStages bool
+
+	// elapsed has the seconds before each row, and after the last. Only differences mean anything.
+	elapsed []float64
+	// floor is the least cost that is reported, and short says that the run is judged as a whole.
+	floor float64
+	short bool
+	// superseded says that the job went on after the last row, in another shape.
+	superseded bool
+	// regroupings are the rows at which the job resumed with other ranks, or on other hosts.
+	regroupings []int
+	stretches   []*grid
+	// stalls are those that no finding has explained yet.
+	stalls []stall
+
+	// A slice has the grid that it was cut from as its source, and offset is its first row in the run.
+	// Follows and precedes say that the source has rows before it, and after it.
+	source            *grid
+	offset            int
+	follows, precedes bool
 }
 
 // stage is ranks that do the same work, and can be compared.
@@ -35,6 +54,8 @@ type stage struct {
 	// work is the sum of the phases, as repaired so far, and slowest its largest value in each row as run.
 	work    matrix
 	slowest []float64
+	// source is set in a slice.
+	source *stage
 }
 
 // member is one rank of a stage.
@@ -47,6 +68,10 @@ type member struct {
 	lives []life
 	// slow marks the rows in which the rank is under suspicion, and is nil if there are none.
 	slow []bool
+	// faintLead is its lead in those rows, if that is so small that the suspicion may be dropped, and else zero.
+	faintLead float64
+	// source is set in a slice.
+	source *member
 }
 
 // life is a worker with the grid's row for each of its steps, or -1.
@@ -55,6 +80,9 @@ type life struct {
 	// rows may be shared with other lives, and count is how many of them are not -1.
 	rows  []int32
 	count int
+	// extent is its first and last row, and current says that no later attempt has any.
+	extent  rowRange
+	current bool
 }
 
 // phase is the self time of a span name, for each member of a stage and each row.
@@ -64,6 +92,8 @@ type phase struct {
 	seconds matrix
 	// scale turns what is seen of a name into all its work, if its last occurrence is hidden in a wait.
 	scale float64
+	// owned marks the members that ownOnce has copied.
+	owned []bool
 }
 
 type columnKey struct {
@@ -71,12 +101,13 @@ type columnKey struct {
 	earlier bool
 }
 
-// fewestRows is the least in which a lead can be told from noise.
-const fewestRows = 3
+// minRows is the least in which a lead can be told from noise.
+const minRows = 3
 
-func newGrid(attempts [][]*steps.Worker) *grid {
+// newGrid lines up the attempts from one up to another. It returns nil if they have no rows.
+func newGrid(attempts [][]*steps.Worker, from, to int) *grid {
 	g := &grid{}
-	members := g.lineUp(attempts)
+	members := g.lineUp(attempts, from, to)
 	if len(g.numbers) == 0 || len(members) == 0 {
 		return nil
 	}
@@ -85,6 +116,8 @@ func newGrid(attempts [][]*steps.Worker) *grid {
 	if !(g.step > 0) {
 		return nil
 	}
+	g.floor = costFloor * min(g.total, g.stretchLength())
+	g.short = g.total <= g.stretchLength() && len(g.regroupings) == 0
 	columns, waits := make([][]*phase, len(g.stages)), map[columnKey]bool{}
 	for i, s := range g.stages {
 		columns[i] = g.fill(s, len(members), interrupted)
@@ -102,7 +135,7 @@ func newGrid(attempts [][]*steps.Worker) *grid {
 }
 
 // lineUp chooses the rows, and returns the ranks that have enough of them.
-func (g *grid) lineUp(attempts [][]*steps.Worker) []*member {
+func (g *grid) lineUp(attempts [][]*steps.Worker, from, to int) []*member {
 	offsets := numberOffsets(attempts)
 	attemptOf := map[int64]int{}
 	inStep := make([][][]*steps.Worker, len(attempts))
@@ -125,18 +158,29 @@ func (g *grid) lineUp(attempts [][]*steps.Worker) []*member {
 			}
 		}
 	}
+	if to-from < len(attempts) {
+		maps.DeleteFunc(attemptOf, func(_ int64, a int) bool {
+			g.superseded = g.superseded || a >= to
+			return a < from || a >= to
+		})
+	}
 	g.numbers = slices.Sorted(maps.Keys(attemptOf))
 	rowAttempt := make([]int, len(g.numbers))
 	for row, number := range g.numbers {
 		rowAttempt[row] = attemptOf[number]
+		if a, before := rowAttempt[row], rowAttempt[max(row-1, 0)]; a != before && !samePeers(attempts[before], attempts[a]) {
+			g.regroupings = append(g.regroupings, row)
+		}
 	}
 
 	byRank := map[int]*member{}
-	for a := range attempts {
+	for a := from; a < to; a++ {
 		for _, alike := range inStep[a] {
 			l := g.rowsOf(alike[0], offsets[a], func(row int) bool { return rowAttempt[row] == a })
+			l.current = l.count > 0 && a == rowAttempt[len(rowAttempt)-1]
 			for i := 0; l.count > 0 && i < len(alike); i++ {
-				if l.Worker = alike[i]; byRank[l.Rank] == nil {
+				l.Worker = alike[i]
+				if byRank[l.Rank] == nil {
 					byRank[l.Rank] = &member{rank: l.Rank}
 				}
 				m := byRank[l.Rank]
@@ -152,6 +196,11 @@ func (g *grid) lineUp(attempts [][]*steps.Worker) []*member {
 		}
 	}
 	return members
+}
+
+// samePeers reports whether two attempts had the same ranks on the same hosts.
+func samePeers(a, b []*steps.Worker) bool {
+	return slices.EqualFunc(a, b, func(a, b *steps.Worker) bool { return a.Rank == b.Rank && a.Host == b.Host })
 }
 
 // groupBySteps groups neighbours that ran the same steps, as nearly all do, so that those are looked up once.
@@ -174,8 +223,12 @@ func (g *grid) rowsOf(w *steps.Worker, offset int64, ofAttempt func(row int) boo
 		if row >= len(g.numbers) || g.numbers[row] != number {
 			row, _ = slices.BinarySearch(g.numbers, number)
 		}
-		if l.rows[i] = -1; row < len(g.numbers) && g.numbers[row] == number && ofAttempt(row) && !step.WarmUp {
-			l.rows[i] = int32(row)
+		l.rows[i] = -1
+		if row < len(g.numbers) && g.numbers[row] == number && ofAttempt(row) && !step.WarmUp {
+			if l.count == 0 {
+				l.extent.first = row
+			}
+			l.rows[i], l.extent.last = int32(row), row
 			row, l.count = row+1, l.count+1
 		}
 	}
@@ -229,7 +282,11 @@ func (g *grid) measureRows(members []*member) (interrupted []bool) {
 		}
 	}
 	g.length, g.charged = lengths.typical(nil), make([]float64, len(g.numbers))
-	g.step, g.total = median(g.length), sum(g.length)
+	g.elapsed = make([]float64, len(g.length)+1)
+	for row, seconds := range g.length {
+		g.elapsed[row+1] = g.elapsed[row] + seconds
+	}
+	g.step, g.total = median(g.length), g.seconds(g.allRows())
 	return interrupted
 }
 
@@ -237,7 +294,7 @@ func (g *grid) measureRows(members []*member) (interrupted []bool) {
 // nowhere are not in step, or wait unseen within their work.
 func (g *grid) compared() []*stage {
 	return slices.DeleteFunc(slices.Clone(g.stages), func(s *stage) bool {
-		return len(g.numbers) < fewestRows || len(s.members) < 2 || len(s.waits) == 0 || len(s.phases) == 0
+		return len(g.numbers) < minRows || len(s.members) < 2 || len(s.waits) == 0 || len(s.phases) == 0
 	})
 }
 
@@ -247,9 +304,9 @@ func (g *grid) stepsOf(first, last int) *runs.Steps {
 }
 
 // someSteps writes how many of a range of rows are meant: "steps 20-59", "18 of steps 7-57".
-func (g *grid) someSteps(count, first, last int) string {
-	all := words.Steps(g.numbers[first], g.numbers[last])
-	if count > last-first {
+func (g *grid) someSteps(count int, rows rowRange) string {
+	all := words.Steps(g.numbers[rows.first], g.numbers[rows.last])
+	if count >= rows.count() {
 		return all
 	}
 	return words.Number(count) + " of " + all
@@ -259,7 +316,8 @@ func (g *grid) someSteps(count, first, last int) string {
 func ranksOf(members []*member) (ranks []int, host string) {
 	host = members[0].host
 	for _, m := range members {
-		if ranks = append(ranks, m.rank); m.host != host {
+		ranks = append(ranks, m.rank)
+		if m.host != host {
 			host = ""
 		}
 	}

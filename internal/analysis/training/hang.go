@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/steplens/steplens/internal/analysis/finding"
 	"github.com/steplens/steplens/internal/dialect"
@@ -58,14 +59,19 @@ func (j *job) findHang() {
 		return
 	}
 
-	silence := slices.MaxFunc(silent, func(a, b *stop) int { return cmp.Compare(a.silence, b.silence) }).silence
+	longest := slices.MaxFunc(silent, func(a, b *stop) int { return cmp.Compare(a.silence, b.silence) })
+	silence := longest.silence
 	culprits := findCulprits(stops)
 	if doing := j.excuse(stops, culprits, silence); doing != "" && !judged {
 		j.hint("No span has ended for %s, but the job may only be %s. That counts as a hang after %s.",
 			words.Seconds(silence), doing, words.Seconds(patience))
 		return
 	}
-	j.report(describeHang(stops, culprits, silence))
+	f := describeHang(stops, culprits, silence)
+	// Only the last attempt is searched, so the job has not resumed.
+	f.Ended, f.Ongoing = instant(longest.Tail.Heard), true
+	f.Began = f.Ended.Add(-time.Duration(silence * float64(time.Second)))
+	j.report(f)
 }
 
 // usualSilence is the longest that the job could rightly be silent, to judge by its past.
@@ -192,8 +198,8 @@ func ranksOfStops(stops []*stop) (ranks []int, host string) {
 	return ranks, host
 }
 
-// mostPlaces keeps the evidence short where ranks stopped all over a pipeline.
-const mostPlaces = 4
+// maxPlaces keeps the evidence short where ranks stopped all over a pipeline.
+const maxPlaces = 4
 
 // describeStops groups ranks by where they are, the largest group first.
 func describeStops(stops []*stop) (evidence []string) {
@@ -206,7 +212,7 @@ func describeStops(stops []*stop) (evidence []string) {
 	keys := slices.SortedFunc(maps.Keys(groups), func(a, b string) int {
 		return cmp.Or(cmp.Compare(len(groups[b]), len(groups[a])), cmp.Compare(groups[a][0].Rank, groups[b][0].Rank))
 	})
-	for _, key := range keys[:min(len(keys), mostPlaces)] {
+	for _, key := range keys[:min(len(keys), maxPlaces)] {
 		s, subject := groups[key][0], "The process"
 		if ranks, _ := ranksOfStops(groups[key]); len(ranks) > 0 {
 			subject = words.Numbered("Rank", ranks)
@@ -217,8 +223,8 @@ func describeStops(stops []*stop) (evidence []string) {
 			evidence = append(evidence, fmt.Sprintf("%s: %s, at\n%s", subject, s.where(), brief))
 		}
 	}
-	if len(keys) > mostPlaces {
-		evidence = append(evidence, fmt.Sprintf("The rest are in %s.", words.Count(len(keys)-mostPlaces, "other place")))
+	if len(keys) > maxPlaces {
+		evidence = append(evidence, fmt.Sprintf("The rest are in %s.", words.Count(len(keys)-maxPlaces, "other place")))
 	}
 	return evidence
 }

@@ -146,8 +146,8 @@ func describeStalls(stops []*stop) (evidence []string) {
 		if name != "" {
 			group = " in process group " + name
 		}
-		if (len(parts) > 1 || name == "" && len(stops) > 1) && len(evidence) < mostPlaces {
-			evidence = append(evidence, fmt.Sprintf("Collectives begun%s: %s.", group, strings.Join(parts[:min(len(parts), mostPlaces)], "; ")))
+		if (len(parts) > 1 || name == "" && len(stops) > 1) && len(evidence) < maxPlaces {
+			evidence = append(evidence, fmt.Sprintf("Collectives begun%s: %s.", group, strings.Join(parts[:min(len(parts), maxPlaces)], "; ")))
 		}
 	}
 

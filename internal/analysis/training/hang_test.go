@@ -77,6 +77,18 @@ func TestHangShowsEachPlaceWithItsStack(t *testing.T) {
 	}
 }
 
+func TestAHangLastsFromItsLastSpanToItsLastSignOfLife(t *testing.T) {
+	job := stuck(sim.Job{Ranks: 2}, sim.Site{Rank: 1, Step: 10, Phase: sim.Forward})
+	job.Tracing.SkewedClocks = false
+	_, diagnosis := simulate(t, job)
+	expect(t, diagnosis, hang(on(1), sim.Forward.Name(), 10))
+	// Start-up, warm-up and ten steps take 3.2 s, and the last metrics are sent at 30 s.
+	f := diagnosis.Findings[0]
+	if began, ended := f.Began.Sub(recordtest.Epoch).Seconds(), f.Ended.Sub(recordtest.Epoch).Seconds(); began < 3 || began > 3.5 || ended != 30 {
+		t.Errorf("from %g s to %g s", began, ended)
+	}
+}
+
 func TestNoHang(t *testing.T) {
 	events := sim.Tracing{OpenSpans: true}
 	long := func(phase sim.Phase, step int) []sim.Fault {

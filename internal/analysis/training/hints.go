@@ -50,8 +50,8 @@ func (j *job) hintAtExport(r *Report) {
 		j.hint("%s", NoProfilerSteps)
 	case r.Steps == 0:
 		j.hint("No span marks a step, so steps cannot be timed. Set NEMO_LENS_SPAN_GROUPS=per_step, or name your step span with --dialect.")
-	case j.grid == nil || len(j.grid.numbers) < fewestRows:
-		j.hint("There are too few steps to compare ranks: that takes %d which most ranks finished, besides each rank's first.", fewestRows)
+	case j.grid == nil || len(j.grid.numbers) < minRows:
+		j.hint("There are too few steps to compare ranks: that takes %d which most ranks finished, besides each rank's first.", minRows)
 	case j.sampled:
 		j.hint("Only some steps were traced. Costs count those, and are not extrapolated.")
 	case slices.ContainsFunc(all, func(w *steps.Worker) bool { return w.Counted && len(w.Steps) > 0 }):
@@ -61,7 +61,7 @@ func (j *job) hintAtExport(r *Report) {
 
 func (j *job) hintAtDetail() {
 	g := j.grid
-	if g == nil || len(g.numbers) < fewestRows {
+	if g == nil || len(g.numbers) < minRows {
 		return
 	}
 	if g.guessedStages {

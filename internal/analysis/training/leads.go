@@ -55,6 +55,8 @@ func (m matrix) leads() leads {
 
 func (l leads) at(member, row int) float32 { return l.values[member][row] - l.less[row] }
 
+func (l leads) within(rows rowRange) leads { return leads{l.values.within(rows), within(l.less, rows)} }
+
 // of puts a member's leads in a buffer, which may be nil, and returns it.
 func (l leads) of(member int, buffer []float32) []float32 {
 	buffer = append(buffer[:0], l.values[member]...)

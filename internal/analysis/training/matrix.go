@@ -41,6 +41,15 @@ func (m matrix) own(member int) []float32 {
 	return m[member]
 }
 
+// within returns some rows, without copying them.
+func (m matrix) within(rows rowRange) matrix {
+	part := make(matrix, len(m))
+	for i, values := range m {
+		part[i] = within(values, rows)
+	}
+	return part
+}
+
 // add changes m in place, so m must be from newMatrix.
 func (m matrix) add(other matrix) {
 	m.eachBlock(func(from, to int) {
@@ -91,14 +100,14 @@ func (m matrix) mean() []float64 {
 	return all
 }
 
-// mostSampled peers give a median to a ninth of their spread.
-const mostSampled = 127
+// maxSampled peers give a median to a ninth of their spread.
+const maxSampled = 127
 
 // spread picks at most that many of n indexes, from all over. The stride is
 // odd, so that it does not fall on the same place in each host.
-func spread(n, most int) []int {
-	stride := (n+most-1)/most | 1
-	indexes := make([]int, 0, min(n, most))
+func spread(n, limit int) []int {
+	stride := (n+limit-1)/limit | 1
+	indexes := make([]int, 0, min(n, limit))
 	for i := 0; i < n; i += stride {
 		indexes = append(indexes, i)
 	}
@@ -108,7 +117,7 @@ func spread(n, most int) []int {
 // typical returns each row's median. It leaves out missing values, and marked
 // ones unless there are no others. Marks, and any member's marks, may be nil.
 func (m matrix) typical(marks [][]bool) []float64 {
-	medians, sample := make([]float64, len(m[0])), spread(len(m), mostSampled)
+	medians, sample := make([]float64, len(m[0])), spread(len(m), maxSampled)
 	empty := make([]bool, len(medians))
 	m.eachBlock(func(from, to int) {
 		values := make([]float32, 0, len(sample))
@@ -137,6 +146,9 @@ func (m matrix) typical(marks [][]bool) []float64 {
 	}
 	return medians
 }
+
+// medians is typical without marks.
+func (m matrix) medians() []float64 { return m.typical(nil) }
 
 func (m matrix) fillMissing() {
 	typical := m.typical(nil)

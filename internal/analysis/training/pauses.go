@@ -92,7 +92,7 @@ func (g *grid) felt(stalls []stall) bool {
 				around = append(around, g.length[near])
 			}
 		}
-		if len(around) >= fewestRows {
+		if len(around) >= minRows {
 			// A stall after a step's last wait delays the next.
 			stalled, delayed = stalled+seconds, delayed+slices.Max(g.length[row:min(row+2, len(g.length))])-median(around)
 		}
@@ -100,11 +100,12 @@ func (g *grid) felt(stalls []stall) bool {
 	return delayed >= stalled/4
 }
 
-// eachAbove visits the leads that reach a height, outside the marked rows.
+// eachAbove visits the leads that reach a height, outside the marked rows or far above a faint lead in them.
 func (l stageLeads) eachAbove(height float32, visit func(m *member, row int, lead float32)) {
 	for i, m := range l.stage.members {
 		for row, v := range l.leads.values[i] {
-			if lead := v - l.leads.less[row]; lead >= height && (m.slow == nil || !m.slow[row]) {
+			lead := v - l.leads.less[row]
+			if lead >= height && (m.slow == nil || !m.slow[row] || m.faintLead > 0 && float64(lead) >= 4*m.faintLead) {
 				visit(m, row, lead)
 			}
 		}
@@ -117,7 +118,7 @@ const lowestStall = 0.05
 // stallHeight returns the lead from which on a value is a stall. Stalls form a
 // hump of their own, and noise only a tail: of the leads above half some height,
 // an eighth pass the whole height even if the noise is as wild as Student's t
-// with 3 degrees of freedom. One stall of 2% of the run needs no such proof.
+// with 3 degrees of freedom. One stall of 2% of a short run needs no such proof.
 func (g *grid) stallHeight(stages []stageLeads) float64 {
 	lowest := lowestStall * g.step
 	for _, l := range stages {
@@ -134,6 +135,10 @@ func (g *grid) stallHeight(stages []stageLeads) float64 {
 	}
 	// In a short run 2% is little, so such a stall must also take a large part of a step.
 	alone := max(lowest, 0.02*g.total, g.step/2)
+	if !g.short {
+		// A hump takes five stalls, and fewer than that must be able to reach the floor.
+		alone = max(lowest, g.floor/6, g.step/2)
+	}
 	best, bestChance := alone, 1e-3
 	for height := lowest; above(height) > 0; height *= 1.1 {
 		if chance := binomialTail(above(height), above(height/2), 0.2); chance < bestChance {
@@ -144,38 +149,57 @@ func (g *grid) stallHeight(stages []stageLeads) float64 {
 	return best
 }
 
-// findPauses reports stalls that move from rank to rank. The cost is each stall's lead over the next slowest peer.
-func (j *job) findPauses() {
-	g := j.grid
-	if len(j.stalls) == 0 {
-		return
+// stallTally is what is measured of pauses.
+type stallTally struct{ stalls []stall }
+
+// findPauses finds stalls that move from rank to rank. The cost is each stall's lead over the next slowest peer.
+func (g *grid) findPauses() (sightings []sighting[stallTally]) {
+	if len(g.stalls) == 0 {
+		return nil
 	}
-	byPhase, ranks, rows := map[string]float64{}, map[int]bool{}, map[int]bool{}
-	var lengths []float64
-	for _, st := range j.stalls {
+	stalled := make([]bool, len(g.numbers))
+	for _, st := range g.stalls {
 		st.member.mark(st.row)
-		byPhase[st.phase.Name] += st.seconds
-		ranks[st.member.rank], rows[st.row], lengths = true, true, append(lengths, st.seconds)
+		stalled[st.row] = true
 	}
 	saved := g.repair()
-	if sum(saved) < g.floor() {
-		return
+	for _, r := range g.costlyRanges(saved, 1) {
+		stalls := slices.DeleteFunc(slices.Clone(g.stalls), func(st stall) bool { return !r.has(st.row) })
+		s := newSighting(g, r, g.charge(saved, r.rowRange), stallTally{stalls})
+		s.spells = g.spellsIn(r.rowRange, stalled)
+		if len(s.spells) > 0 {
+			sightings = append(sightings, s)
+		}
 	}
-	main := slices.MaxFunc(j.stalls, func(a, b stall) int { return cmp.Compare(byPhase[a.phase.Name], byPhase[b.phase.Name]) }).phase
-	stalled := slices.Sorted(maps.Keys(rows))
-	f := finding.Finding{
-		Kind: finding.Pauses, CostSeconds: g.charge(saved), Phase: main.Name, Steps: g.stepsOf(stalled[0], stalled[len(stalled)-1]),
-		Advice: "Python's garbage collector is the usual cause: turn it off, and collect on all ranks in the same step (Megatron: --manual-gc).",
+	return sightings
+}
+
+func (j *job) reportPauses(g *grid, sightings []sighting[stallTally]) {
+	for _, e := range joinSightings(g, sightings) {
+		byPhase, ranks := map[string]float64{}, map[int]bool{}
+		var stalls []stall
+		var lengths []float64
+		for _, part := range e.parts {
+			stalls = append(stalls, part.measured.stalls...)
+		}
+		for _, st := range stalls {
+			byPhase[st.phase.Name] += st.seconds
+			ranks[st.member.rank], lengths = true, append(lengths, st.seconds)
+		}
+		main := slices.MaxFunc(stalls, func(a, b stall) int { return cmp.Compare(byPhase[a.phase.Name], byPhase[b.phase.Name]) }).phase
+		f, price := newFinding(j, g, finding.Pauses, e)
+		f.Phase = main.Name
+		f.Summary = fmt.Sprintf("%s, on %s, cost %s.", words.Count(len(stalls), "stall"), words.Numbered("rank", slices.Sorted(maps.Keys(ranks))), price)
+		f.Evidence = []string{fmt.Sprintf("In %s a rank fell behind its peers, typically by %s; %s of that time was in %s.",
+			g.someSteps(e.rows(), e.extent()), words.Seconds(median(lengths)), words.Percent(byPhase[main.Name]/sum(lengths)), main.title())}
+		switch main.Role {
+		case dialect.RoleData:
+			f.Advice = "Loaders run dry now and then: prefetch further ahead, and check the storage's slowest reads."
+		case dialect.RoleCompile:
+			f.Advice = "Ranks recompile at different steps: run with TORCH_LOGS=recompiles to see which shapes cause it."
+		default:
+			f.Advice = "Python's garbage collector is the usual cause: turn it off, and collect on all ranks in the same step (Megatron: --manual-gc)."
+		}
+		j.report(f)
 	}
-	f.Summary = fmt.Sprintf("%s, on %s, cost %s.", words.Count(len(j.stalls), "stall"),
-		words.Numbered("rank", slices.Sorted(maps.Keys(ranks))), j.price(f.CostSeconds))
-	f.Evidence = []string{fmt.Sprintf("In %s a rank fell behind its peers, typically by %s; %s of that time was in %s.",
-		g.someSteps(len(rows), stalled[0], stalled[len(stalled)-1]), words.Seconds(median(lengths)), words.Percent(byPhase[main.Name]/sum(lengths)), main.title())}
-	switch main.Role {
-	case dialect.RoleData:
-		f.Advice = "Loaders run dry now and then: prefetch further ahead, and check the storage's slowest reads."
-	case dialect.RoleCompile:
-		f.Advice = "Ranks recompile at different steps: run with TORCH_LOGS=recompiles to see which shapes cause it."
-	}
-	j.report(f)
 }

@@ -2,15 +2,12 @@ package training
 
 import "slices"
 
-// floor is the least cost that is reported.
-func (g *grid) floor() float64 { return costFloor * g.total }
-
-// charge sums the seconds that a finding explains in each row, and notes them.
-func (g *grid) charge(seconds []float64) float64 {
-	for row, s := range seconds {
-		g.charged[row] += s
+// charge notes the seconds that a fault explains in some rows, and sums them.
+func (g *grid) charge(seconds []float64, rows rowRange) float64 {
+	for row := rows.first; row <= rows.last; row++ {
+		g.charged[row] += seconds[row]
 	}
-	return sum(seconds)
+	return sum(within(seconds, rows))
 }
 
 // repair gives each member its peers' times in the rows in which it is marked

@@ -43,11 +43,6 @@ type Report struct {
 	Series []stats.Series `json:"-"`
 }
 
-// costFloor is the share of the steps' time below which slowness is not
-// reported. It guards against more false findings than any test does: at 2%,
-// several healthy runs in a hundred have one.
-const costFloor = 0.03
-
 // Analyze reports on a table, which it does not change. One without workers gets no Report.
 func Analyze(table *steps.Table) (*Report, finding.Diagnosis) {
 	if len(table.Workers) == 0 {
@@ -61,20 +56,41 @@ func Analyze(table *steps.Table) (*Report, finding.Diagnosis) {
 	j.findCheckpoints()
 	if g := j.grid; g != nil {
 		r.Waits, r.Series, r.Heatmap = g.waitNames(), g.series(), g.heatmap()
-		j.findStragglers()
-		j.findSlowStages()
-		j.findUnevenWork()
-		j.findInputBound()
-		j.findPauses()
-		j.findStageImbalance()
-		j.findSlowdown()
+		j.eachShape(j.findSlowness)
 		r.Heatmap.accuse(j.Findings)
 	}
 	j.findHang()
 	j.findCrashes()
+	j.limitFindings()
 	j.addHints(r)
 	finding.Sort(j.Findings)
 	return r, j.Diagnosis
+}
+
+// findSlowness seeks each kind in what the kinds before it have left. Peers are compared stretch by
+// stretch. A stage, or the whole job, is compared with its own past, which takes a series for the whole run.
+func (j *job) findSlowness(run *grid) {
+	var (
+		stragglers []sighting[slowRanks]
+		uneven     []sighting[unevenBatches]
+		input      []sighting[dataWait]
+		pauses     []sighting[stallTally]
+		imbalance  []sighting[heavyStage]
+	)
+	run.eachStretch(func(g *grid) { stragglers = append(stragglers, g.findStragglers()...) })
+	j.reportStragglers(run, stragglers)
+	j.findSlowStages(run)
+	run.eachStretch(func(g *grid) {
+		uneven = append(uneven, g.findUnevenWork()...)
+		input = append(input, g.findInputBound()...)
+		pauses = append(pauses, g.findPauses()...)
+		imbalance = append(imbalance, g.findStageImbalance()...)
+	})
+	j.reportUnevenWork(run, uneven)
+	j.reportInputBound(run, input)
+	j.reportPauses(run, pauses)
+	j.reportStageImbalance(run, imbalance)
+	j.findSlowdown(run)
 }
 
 // job is a run under analysis.
@@ -90,7 +106,6 @@ type job struct {
 	sampled bool
 	// unranked counts processes that ran steps side by side without saying which rank they are.
 	unranked int
-	stalls   []stall
 }
 
 func newJob(table *steps.Table) *job {
@@ -100,7 +115,7 @@ func newJob(table *steps.Table) *job {
 		j.sampled = j.sampled || slices.ContainsFunc(attempt, func(w *steps.Worker) bool { return w.Sampled })
 	}
 	j.sampled = j.sampled || j.inCycles()
-	j.grid = newGrid(j.attempts)
+	j.grid = newGrid(j.attempts, 0, len(j.attempts))
 	j.goodput = j.splitTime()
 	return j
 }

@@ -31,6 +31,7 @@ func (j *job) findRestarts() {
 	for _, attempt := range j.attempts {
 		var costs, downtimes []float64
 		var redone *runs.Steps
+		var stopped, resumed int64
 		for _, w := range attempt {
 			before := previous[w.Rank]
 			if len(w.Steps) > 0 {
@@ -45,6 +46,7 @@ func (j *job) findRestarts() {
 				downtimes = append(downtimes, steps.Seconds(w.Steps[0].Start-last.End))
 				if redone == nil {
 					redone = &runs.Steps{before.Steps[i].Number, last.Number}
+					stopped, resumed = last.End, max(last.End, w.Steps[0].Start)
 				}
 				redone[0], redone[1] = min(redone[0], before.Steps[i].Number), max(redone[1], last.Number)
 			}
@@ -54,7 +56,7 @@ func (j *job) findRestarts() {
 		}
 		cost, downtime := median(costs), max(0, median(downtimes))
 		j.report(finding.Finding{
-			Kind: finding.Restart, CostSeconds: cost, Steps: redone,
+			Kind: finding.Restart, CostSeconds: cost, Steps: redone, Began: instant(stopped), Ended: instant(resumed),
 			Summary: fmt.Sprintf("The job restarted and repeated %s, which cost %s.", words.Steps(redone[0], redone[1]), j.priceInRun(cost)),
 			Evidence: []string{fmt.Sprintf("%s of work was lost, and %s passed from the last finished step to the first new one.",
 				words.Seconds(max(0, cost-downtime)), words.Seconds(downtime))},

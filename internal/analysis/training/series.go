@@ -1,8 +1,9 @@
 package training
 
 import (
-	"math"
 	"slices"
+
+	"gonum.org/v1/gonum/mathext"
 
 	"github.com/steplens/steplens/internal/support/stats"
 )
@@ -49,22 +50,38 @@ func bestRun[T stats.Float](values []T, allowance, limit float64) (first, last i
 	return first, last
 }
 
+// positiveRuns returns, in order, the runs of values that have a positive sum and gain nothing from growing.
+func positiveRuns(values []float64) (runs []rowRange) {
+	for first := 0; first < len(values); first++ {
+		var best, total float64
+		last := first - 1
+		for i := first; i < len(values); i++ {
+			total += values[i]
+			if !(total > 0) {
+				break
+			}
+			if total > best {
+				best, last = total, i
+			}
+		}
+		if last >= first {
+			runs = append(runs, rowRange{first, last})
+			first = last
+		}
+	}
+	return runs
+}
+
 // varianceInflation is by how much autocorrelation widens the variance of a mean of n values.
 func varianceInflation(correlation float64, n int) float64 {
 	return min((1+correlation)/(1-correlation), float64(n))
 }
 
-// binomialTail bounds the chance of at least k successes in n tries from above,
-// closely where k is well over its expectation, and is 1 elsewhere.
+// binomialTail is the chance of at least k successes in n tries. It is 1 unless k is over its expectation.
 func binomialTail(k, n int, chance float64) float64 {
-	ratio := float64(n-k) / float64(k+1) * chance / (1 - chance)
-	if float64(k) <= float64(n)*chance || ratio >= 1 {
+	if float64(k) <= float64(n)*chance {
 		return 1
 	}
-	logFactorial := func(x int) float64 {
-		value, _ := math.Lgamma(float64(x + 1))
-		return value
-	}
-	exactly := logFactorial(n) - logFactorial(k) - logFactorial(n-k) + float64(k)*math.Log(chance) + float64(n-k)*math.Log1p(-chance)
-	return min(1, math.Exp(exactly)/(1-ratio))
+	// This is distuv.Binomial's survival function, without the subtraction from 1 that would round small chances to 0.
+	return mathext.RegIncBeta(float64(k), float64(n-k+1), chance)
 }

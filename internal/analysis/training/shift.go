@@ -9,26 +9,30 @@ import (
 
 // shift is a rise in a series: to a higher level in a run of rows, or steadily from a row on.
 type shift struct {
-	first, last int
-	gradual     bool
+	rowRange
+	// reference is the rows that give the level to compare with. A steady rise has none.
+	reference rowRange
+	// jump says that a search in blocks found it to be sudden.
+	jump    bool
+	gradual bool
 	// noise is the standard deviation around the fit, and z the rise in standard errors.
 	noise, z float64
 }
 
 const (
-	// fewestBefore rows give a level to compare with.
-	fewestBefore = 4
+	// minBefore rows give a level to compare with.
+	minBefore = 4
 	// A rise must last this many rows, and more if it ends again: machines have short bad spells.
-	fewestLasting, fewestPassing = 5, 8
-	// leastRise and leastDrift are shares of the earlier level. Healthy jobs drift by some 3% as they warm.
-	leastRise, leastDrift = 0.05, 0.07
-	leastZ                = 4
+	minLasting, minPassing = 5, 8
+	// minRise and minDrift are shares of the earlier level. Healthy jobs drift by some 3% as they warm.
+	minRise, minDrift = 0.05, 0.07
+	minZ              = 4
 )
 
 // before is a series' earlier level. A steady rise may begin at once, so its level is fitted.
 func (s shift) before(series []float64) float64 {
 	if !s.gradual {
-		return median(series[:s.first])
+		return median(within(series, s.reference))
 	}
 	return fitRampFrom(s.first, despike(series)).base
 }
@@ -38,14 +42,41 @@ func (s shift) rise(series []float64) float64 {
 	return median(series[s.first:s.last+1]) - s.before(series)
 }
 
-// excess sums each of the shift's rows over the earlier median.
+// excess sums each of the shift's rows over the earlier median. What stands above a jump is not the jump's.
 func (s shift) excess(series []float64) float64 {
-	return sum(series[s.first:s.last+1]) - s.before(series)*float64(s.last-s.first+1)
+	excess := sum(within(series, s.rowRange)) - s.before(series)*float64(s.count())
+	if s.jump {
+		return min(excess, s.rise(series)*float64(s.count()))
+	}
+	return excess
+}
+
+// levels is before and rise for the series that reduce makes of a matrix. It reads only the rows that it needs.
+func (s shift) levels(m matrix, reduce func(matrix) []float64) (before, rise float64) {
+	if s.gradual {
+		series := reduce(m)
+		return s.before(series), s.rise(series)
+	}
+	before = median(reduce(m.within(s.reference)))
+	return before, median(reduce(m.within(s.rowRange))) - before
+}
+
+// level takes a shift out of a series, so that it is neither found nor charged again.
+// Under a jump the series keeps its shape, where other rises may still be found.
+func (s shift) level(series []float64) {
+	before, rise := s.before(series), s.rise(series)
+	for row := s.first; row <= s.last; row++ {
+		if s.jump {
+			series[row] -= rise
+		} else {
+			series[row] = before
+		}
+	}
 }
 
 // findShift fits a change of level and a steady rise, and returns the better if it matters and is beyond chance.
 func findShift(series []float64) (shift, bool) {
-	if len(series) < fewestBefore+fewestLasting {
+	if len(series) < minBefore+minLasting {
 		return shift{}, false
 	}
 	smooth := despike(series)
@@ -68,8 +99,8 @@ func despike(series []float64) []float64 {
 	return smooth
 }
 
-// mostEdges bounds the search for edges, which are then refitted row by row.
-const mostEdges = 128
+// maxEdges bounds the search for edges, which are then refitted row by row.
+const maxEdges = 128
 
 func fitLevel(series, smooth []float64) (s shift, misfit float64, ok bool) {
 	n := len(series)
@@ -77,14 +108,14 @@ func fitLevel(series, smooth []float64) (s shift, misfit float64, ok bool) {
 	for i, v := range smooth {
 		sums[i+1] = sums[i] + v
 	}
-	edges := append(spread(n, mostEdges), n)
+	edges := append(spread(n, maxEdges), n)
 	var best float64
 	for i, from := range edges {
 		for _, to := range edges[i+1:] {
-			if inside := float64(to - from); from >= fewestBefore && inside >= fewestLasting {
+			if inside := float64(to - from); from >= minBefore && inside >= minLasting {
 				rise := (sums[to]-sums[from])/inside - sums[from]/float64(from)
 				if score := rise * math.Sqrt(inside*float64(from)/float64(to)); score > best {
-					best, s = score, shift{first: from, last: to - 1}
+					best, s = score, shift{rowRange: rowRange{from, to - 1}, reference: rowRange{0, from - 1}}
 				}
 			}
 		}
@@ -97,19 +128,21 @@ func fitLevel(series, smooth []float64) (s shift, misfit float64, ok bool) {
 		return s, 0, false
 	}
 	// The first rows may be slow from warming up, and are no part of a later rise.
-	first, last := bestRun(series[fewestBefore:], base+rise/2, rise/2)
-	s.first, s.last = first+fewestBefore, last+fewestBefore
-	if rest := series[s.last+1:]; len(rest) > 0 && (len(rest) < fewestRows || median(rest) > base+rise/3) {
+	first, last := bestRun(series[minBefore:], base+rise/2, rise/2)
+	s.first, s.last = first+minBefore, last+minBefore
+	s.reference.last = s.first - 1
+	if rest := series[s.last+1:]; len(rest) > 0 && (len(rest) < minRows || median(rest) > base+rise/3) {
 		s.last = n - 1
 	}
 	inside := s.last - s.first + 1
-	if last < first || inside < fewestLasting || inside < fewestPassing && s.last < n-1 {
+	if last < first || inside < minLasting || inside < minPassing && s.last < n-1 {
 		return s, 0, false
 	}
 	base, rise = s.before(series), s.rise(series)
 	residuals := make([]float64, n)
 	for i, v := range series {
-		if residuals[i] = v - base; s.first <= i && i <= s.last {
+		residuals[i] = v - base
+		if s.has(i) {
 			residuals[i] -= rise
 		}
 	}
@@ -117,15 +150,15 @@ func fitLevel(series, smooth []float64) (s shift, misfit float64, ok bool) {
 	noise, correlation := describeResiduals(residuals[:s.last+1])
 	variance := varianceInflation(correlation, s.first)/float64(s.first) + varianceInflation(correlation, inside)/float64(inside)
 	s.noise, s.z = noise, rise/(noise*math.Sqrt(variance))
-	return s, misfit, rise >= leastRise*base && s.z >= leastZ
+	return s, misfit, rise >= minRise*base && s.z >= minZ
 }
 
 func fitRamp(series, smooth []float64) (s shift, misfit float64, ok bool) {
 	n := len(series)
 	var best ramp
-	for _, from := range spread(n-fewestPassing, mostEdges/2) {
+	for _, from := range spread(n-minPassing, maxEdges/2) {
 		if r := fitRampFrom(from, smooth); r.slope > 0 && r.explained() > best.explained() {
-			best, s = r, shift{first: from, last: n - 1, gradual: true}
+			best, s = r, shift{rowRange: rowRange{from, n - 1}, gradual: true}
 		}
 	}
 	if best.slope == 0 {
@@ -138,7 +171,7 @@ func fitRamp(series, smooth []float64) (s shift, misfit float64, ok bool) {
 	misfit = sumAbs(residuals)
 	noise, correlation := describeResiduals(residuals)
 	s.noise, s.z = noise, best.slope/(noise*math.Sqrt(varianceInflation(correlation, n)/best.leverage))
-	return s, misfit, best.slope*float64(s.last-s.first) >= leastDrift*best.base && s.z >= leastZ
+	return s, misfit, best.slope*float64(s.last-s.first) >= minDrift*best.base && s.z >= minZ
 }
 
 // ramp is the least-squares line against the number of rows since some row.

@@ -9,13 +9,22 @@ import (
 	"github.com/steplens/steplens/internal/support/words"
 )
 
+// slowerSteps is what is measured of a slowdown, in seconds a step.
+type slowerSteps struct {
+	shift
+	before, after float64
+	// phase rose most, by phaseRise, or is nil. Waits says that ranks wait in it.
+	phase     *phase
+	phaseRise float64
+	waits     bool
+}
+
 // findSlowdown reports that all ranks got slower. The cost is each later
 // step's excess over the earlier median, less what other findings explain.
-func (j *job) findSlowdown() {
-	g := j.grid
-	rows := len(g.numbers)
+func (j *job) findSlowdown(g *grid) {
 	// work is the typical rank's, and paced the step without what its slowest rank added.
-	work, paced, unexplained := make([]float64, rows), slices.Clone(g.length), slices.Clone(g.length)
+	work, paced := make([]float64, len(g.numbers)), slices.Clone(g.length)
+	length, unexplained := slices.Clone(g.length), slices.Clone(g.length)
 	for _, s := range g.stages {
 		for row, typical := range s.work.typical(nil) {
 			work[row] += typical
@@ -25,45 +34,65 @@ func (j *job) findSlowdown() {
 	for row, charged := range g.charged {
 		unexplained[row] -= charged
 	}
-	costOf := func(s shift) float64 {
+
+	var sightings []sighting[slowerSteps]
+	take := func(change shift, floor float64, inWork bool) bool {
+		before, rise := change.before(length), change.rise(length)
+		cost := min(change.excess(unexplained), change.excess(length))
 		// A few long steps add to the excess too, but leave the median step as it was.
-		if s.rise(g.length) < leastRise/2*s.before(g.length) {
-			return 0
+		if rise < minRise/2*before || cost < max(floor, costFloor*g.seconds(change.rowRange)) || !inWork && !j.standsOut(g, change, paced) {
+			return false
 		}
-		return min(s.excess(unexplained), s.excess(g.length))
+		measured := slowerSteps{shift: change, before: before, after: before + rise}
+		if change.gradual {
+			measured.after = median(g.length[len(g.length)-minLasting:])
+		}
+		if main, phaseRise, waits := g.slowestToRise(change, inWork); phaseRise >= rise/10 {
+			measured.phase, measured.phaseRise, measured.waits = main, phaseRise, waits
+		}
+		sightings = append(sightings, newSighting(g, costlyRange{change.rowRange, cost, cost >= g.floor}, cost, measured))
+		for _, series := range [][]float64{work, paced, length, unexplained} {
+			change.level(series)
+		}
+		return true
 	}
-
-	change, inWork := findShift(work)
 	// If no wait was found among several ranks, it is hidden in the work.
-	waitsUnseen := len(g.stages[0].members) > 1 && len(g.stages[0].waits) == 0
-	if inWork = inWork && !waitsUnseen && costOf(change) >= g.floor(); !inWork {
-		var ok bool
-		if change, ok = findShift(paced); !ok || costOf(change) < g.floor() || !j.standsOut(change, paced) {
-			return
-		}
+	if len(g.stages[0].members) == 1 || len(g.stages[0].waits) > 0 {
+		g.eachShift(work, func(change shift, floor float64) bool { return take(change, floor, true) })
 	}
+	if len(sightings) == 0 || !g.short {
+		g.eachShift(paced, func(change shift, floor float64) bool { return take(change, floor, false) })
+	}
+	for _, e := range joinSightings(g, sightings) {
+		j.reportSlowdown(g, e)
+	}
+}
 
-	cost := costOf(change)
-	f := finding.Finding{Kind: finding.Slowdown, CostSeconds: cost, Steps: g.stepsOf(change.first, change.last)}
-	before, when := change.before(g.length), words.Steps(f.Steps[0], f.Steps[1])
-	if change.gradual {
-		f.Summary = fmt.Sprintf("Steps grew steadily slower from step %d on, which cost %s.", f.Steps[0], j.price(cost))
-		f.Evidence = []string{fmt.Sprintf("A step took %s at first and %s at the end.",
-			words.Seconds(before), words.Seconds(median(g.length[rows-fewestLasting:])))}
-	} else {
-		f.Summary = fmt.Sprintf("All ranks were slower in %s, which cost %s.", when, j.price(cost))
-		f.Evidence = []string{fmt.Sprintf("The median step went from %s to %s.", words.Seconds(before), words.Seconds(before+change.rise(g.length)))}
-	}
+func (j *job) reportSlowdown(g *grid, e episode[slowerSteps]) {
+	f, price := newFinding(j, g, finding.Slowdown, e)
+	main := e.measured
+	before, after := words.Seconds(main.before), words.Seconds(main.after)
+	f.Summary = fmt.Sprintf("All ranks were slower in %s, which cost %s.", g.someSteps(e.rows(), e.extent()), price)
 	f.Advice = "Look for what changed at that step: the batch size or sequence length, recompiling, or throttled GPUs."
-	if main, rise, waits := g.slowestToRise(change, inWork); main != nil && rise >= change.rise(g.length)/10 {
-		f.Phase = main.Name
-		f.Evidence = append(f.Evidence, fmt.Sprintf("The largest rise, %s a step, is in %s.", words.Seconds(rise), main.title()))
+	switch {
+	case main.gradual:
+		f.Summary = fmt.Sprintf("Steps grew steadily slower from step %d on, which cost %s.", f.Steps[0], price)
+		f.Evidence = []string{fmt.Sprintf("A step took %s at first and %s at the end.", before, after)}
+	case main.reference.first > main.first:
+		f.Evidence = []string{fmt.Sprintf("The median step took %s then, and %s afterwards.", after, before)}
+		f.Advice = "Look for what changed when it ended: caches that had filled, the batch size or sequence length, or the hosts."
+	default:
+		f.Evidence = []string{fmt.Sprintf("The median step went from %s to %s.", before, after)}
+	}
+	if main.phase != nil {
+		f.Phase = main.phase.Name
+		f.Evidence = append(f.Evidence, fmt.Sprintf("The largest rise, %s a step, is in %s.", words.Seconds(main.phaseRise), main.phase.title()))
 		switch {
-		case waits:
+		case main.waits:
 			f.Advice = "Ranks wait for each other there, so the cause is the network, or work within that span, perhaps on one rank only."
-		case main.Role == dialect.RoleData:
+		case main.phase.Role == dialect.RoleData:
 			f.Advice = "Check the storage, and what the loader began to read at that step."
-		case change.gradual:
+		case main.gradual:
 			f.Advice = "Look for something that grows: memory and its collection, a list that is kept, or the length of sequences."
 		}
 	}
@@ -73,8 +102,8 @@ func (j *job) findSlowdown() {
 // standsOut reports whether a rise outside the work is one to report. The time
 // of collectives wanders with the load on the network and the host, and
 // whatever a straggler loses within a wait is already laid at its door.
-func (j *job) standsOut(change shift, paced []float64) bool {
-	steps := j.grid.stepsOf(change.first, change.last)
+func (j *job) standsOut(g *grid, change shift, paced []float64) bool {
+	steps := g.stepsOf(change.first, change.last)
 	rise := change.rise(paced)
 	for _, f := range j.Findings {
 		if f.Kind == finding.Straggler && max(f.Steps[0]-steps[0], steps[0]-f.Steps[0]) <= 2 && change.excess(paced) < f.CostSeconds {
@@ -89,18 +118,18 @@ func (j *job) standsOut(change shift, paced []float64) bool {
 
 // slowestToRise returns the phase that rose most, and whether ranks wait in it.
 // A wait's own time is that of the rank that waits least.
-func (g *grid) slowestToRise(change shift, onlyWork bool) (main *phase, most float64, waits bool) {
+func (g *grid) slowestToRise(change shift, onlyWork bool) (main *phase, largest float64, waits bool) {
 	for _, s := range g.stages {
 		for _, p := range s.phases {
-			if rise := p.scale * change.rise(p.seconds.typical(nil)); rise > most {
-				main, most, waits = p, rise, false
+			if _, rise := change.levels(p.seconds, matrix.medians); p.scale*rise > largest {
+				main, largest, waits = p, p.scale*rise, false
 			}
 		}
 		for i := 0; !onlyWork && i < len(s.waits); i++ {
-			if rise := change.rise(s.waits[i].seconds.smallest()); rise > most {
-				main, most, waits = s.waits[i], rise, true
+			if _, rise := change.levels(s.waits[i].seconds, matrix.smallest); rise > largest {
+				main, largest, waits = s.waits[i], rise, true
 			}
 		}
 	}
-	return main, most, waits
+	return main, largest, waits
 }

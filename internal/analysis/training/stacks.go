@@ -13,10 +13,10 @@ var (
 )
 
 const (
-	// mostFrames of the job's own code lead from its training loop to the line.
-	mostFrames = 5
-	// mostLines of another language's stack hold its top frames.
-	mostLines = 16
+	// maxFrames of the job's own code lead from its training loop to the line.
+	maxFrames = 5
+	// maxLines of another language's stack hold its top frames.
+	maxLines = 16
 )
 
 // briefStack cuts a Python stack down to the job's own innermost frames and the library call that they
@@ -24,8 +24,8 @@ const (
 func briefStack(stack string) (brief, place string) {
 	frames := pythonFrame.FindAllStringSubmatch(stack, -1)
 	if len(frames) == 0 {
-		lines := strings.SplitN(strings.ReplaceAll(strings.TrimRight(stack, "\n"), "\t", "  "), "\n", mostLines+1)
-		return strings.Join(lines[:min(len(lines), mostLines)], "\n"), ""
+		lines := strings.SplitN(strings.ReplaceAll(strings.TrimRight(stack, "\n"), "\t", "  "), "\n", maxLines+1)
+		return strings.Join(lines[:min(len(lines), maxLines)], "\n"), ""
 	}
 	var lines []string
 	for i, frame := range frames {
@@ -44,5 +44,5 @@ func briefStack(stack string) (brief, place string) {
 			lines = append(lines, fmt.Sprintf("%s:%s in %s", file, frame[2], frame[3]))
 		}
 	}
-	return strings.Join(lines[max(0, len(lines)-mostFrames):], "\n"), place
+	return strings.Join(lines[max(0, len(lines)-maxFrames):], "\n"), place
 }

@@ -22,47 +22,93 @@ type culprit struct {
 	lead, usualLead float64
 	// over is by how much it outlasted the slowest healthy rank in each row.
 	over []float64
+	// ranges are the rows in which that matters.
+	ranges []costlyRange
+}
+
+// slowRanks is what is measured of a straggler, in seconds a step.
+type slowRanks struct {
+	phase      *phase
+	own, peers float64
+	peerCount  int
+	// wait is where the others waited longest for it, or nil.
+	wait   *phase
+	waited float64
+	advice string
 }
 
 // findStragglers names the ranks that keep their peers waiting. The cost is
 // how far each step's largest work falls when all of them are repaired
 // together. It is shared in proportion to their leads.
-func (j *job) findStragglers() {
-	g := j.grid
+func (g *grid) findStragglers() (sightings []sighting[slowRanks]) {
 	hosts, peers := map[*stage][][]*member{}, 0
 	for _, s := range g.compared() {
 		hosts[s], peers = g.markLasting(s), peers+len(s.members)
 	}
-	j.stalls = g.findStalls()
-	markIntermittent(j.stalls, peers)
+	g.stalls = g.findStalls()
+	markIntermittent(g.stalls, peers)
 	var culprits []*culprit
 	for _, s := range g.compared() {
 		culprits = append(culprits, describeSuspects(s, hosts[s])...)
 	}
 	culprits = joinMany(g.keepCostly(merge(dropVictims(culprits))))
 	if len(culprits) == 0 {
-		return
+		return nil
 	}
-	j.stalls = dropExplained(j.stalls, culprits)
+	g.stalls = dropExplained(g.stalls, culprits)
 
-	findings, overs := make([]finding.Finding, len(culprits)), make([]float64, len(g.numbers))
-	for i, c := range culprits {
-		findings[i] = g.accuse(c)
+	type share struct {
+		rows rowRange
+		over []float64
+	}
+	var shares []share
+	allOvers := make([]float64, len(g.numbers))
+	for _, c := range culprits {
+		ranks, host := ranksOf(c.members)
+		measured := g.measureCulprit(c, host)
+		marks := slices.MaxFunc(c.members, func(a, b *member) int { return cmp.Compare(countMarks(a.slow), countMarks(b.slow)) }).slow
+		for _, r := range c.ranges {
+			s := newSighting(g, r, 0, measured)
+			s.ranks, s.host, s.spells = ranks, host, g.spellsIn(r.rowRange, marks)
+			if len(s.spells) > 0 {
+				sightings, shares = append(sightings, s), append(shares, share{r.rowRange, c.over})
+			}
+		}
 		for row, over := range c.over {
-			overs[row] += over
+			allOvers[row] += over
 		}
 	}
 	saved := g.repair()
-	g.charge(saved)
-	for i, c := range culprits {
-		f := &findings[i]
-		for row, over := range c.over {
-			if over > 0 {
-				f.CostSeconds += saved[row] * over / overs[row]
+	g.charge(saved, g.allRows())
+	for i, share := range shares {
+		for row := share.rows.first; row <= share.rows.last; row++ {
+			if over := share.over[row]; over > 0 {
+				sightings[i].cost += saved[row] * over / allOvers[row]
 			}
 		}
-		f.Summary = fmt.Sprintf("%s kept the others waiting and cost %s.", who(f.Ranks, f.Host), j.price(f.CostSeconds))
-		j.report(*f)
+	}
+	return sightings
+}
+
+func (j *job) reportStragglers(g *grid, sightings []sighting[slowRanks]) {
+	for _, e := range joinSightings(g, sightings) {
+		f, price := newFinding(j, g, finding.Straggler, e)
+		main := e.measured
+		f.Phase, f.Advice = main.phase.Name, main.advice
+		f.Summary = fmt.Sprintf("%s kept the others waiting and cost %s.", who(f.Ranks, f.Host), price)
+		its, it := "its", "it"
+		if len(f.Ranks) > 1 {
+			its, it = "their", "them"
+		}
+		own := e.mean(func(m slowRanks) (float64, bool) { return m.own, m.phase.Name == f.Phase })
+		peers := e.mean(func(m slowRanks) (float64, bool) { return m.peers, m.phase.Name == f.Phase })
+		f.Evidence = []string{fmt.Sprintf("In %s, %s took %s %s a step, and %s %s %s.", g.someSteps(e.rows(), e.extent()), main.phase.title(),
+			it, words.Seconds(own), its, strings.TrimPrefix(words.Count(main.peerCount, "peer"), "1 "), words.Seconds(peers))}
+		if main.wait != nil {
+			waited := e.mean(func(m slowRanks) (float64, bool) { return m.waited, m.wait != nil && m.wait.Name == main.wait.Name })
+			f.Evidence = append(f.Evidence, fmt.Sprintf("The others waited %s longer in %s.", words.Seconds(waited), main.wait.title()))
+		}
+		j.report(f)
 	}
 }
 
@@ -140,39 +186,19 @@ func addHiddenLead(members []*member, p *phase, typical []float64) {
 	}
 }
 
-// accuse writes all of a finding but its cost.
-func (g *grid) accuse(c *culprit) finding.Finding {
-	f := finding.Finding{Kind: finding.Straggler, Phase: c.phase.Name}
-	f.Ranks, f.Host = ranksOf(c.members)
-	lead := slices.MaxFunc(c.members, func(a, b *member) int { return cmp.Compare(countMarks(a.slow), countMarks(b.slow)) })
-	first, last, count := slices.Index(lead.slow, true), len(lead.slow)-1, countMarks(lead.slow)
-	for !lead.slow[last] {
-		last--
-	}
-	f.Steps = g.stepsOf(first, last)
-
-	when := g.someSteps(count, first, last)
+func (g *grid) measureCulprit(c *culprit, host string) slowRanks {
 	s := c.members[0].stage
 	inStage := slices.DeleteFunc(slices.Clone(c.members), func(m *member) bool { return m.stage != s })
-	its, it, peers := "its", "it", strings.TrimPrefix(words.Count(len(s.members)-len(inStage), "peer"), "1 ")
-	if len(c.members) > 1 {
-		its, it = "their", "them"
+	measured := slowRanks{
+		phase: c.phase, own: c.own * c.phase.scale, peers: c.peers * c.phase.scale,
+		peerCount: len(s.members) - len(inStage), advice: g.advise(c, host),
 	}
-	f.Evidence = []string{fmt.Sprintf("In %s, %s took %s %s a step, and %s %s %s.", when, c.phase.title(), it,
-		words.Seconds(c.own*c.phase.scale), its, peers, words.Seconds(c.peers*c.phase.scale))}
-
-	var most float64
-	var where *phase
 	for _, wait := range s.waits {
-		if own, others := meanWhenSlow(inStage, wait.seconds, wait.seconds.typical(s.marks())); others-own > most {
-			most, where = others-own, wait
+		if own, others := meanWhenSlow(inStage, wait.seconds, wait.seconds.typical(s.marks())); others-own > measured.waited {
+			measured.wait, measured.waited = wait, others-own
 		}
 	}
-	if where != nil {
-		f.Evidence = append(f.Evidence, fmt.Sprintf("The others waited %s longer in %s.", words.Seconds(most), where.title()))
-	}
-	f.Advice = g.advise(c, f.Host)
-	return f
+	return measured
 }
 
 func countMarks(marks []bool) (count int) {

@@ -17,20 +17,22 @@ type leadTest struct {
 	noise, correlation float64
 	// variety is the standard deviation of healthy units' speeds, where there are enough to tell.
 	variety float64
-	buffer  []float32
+	// long says that there are rows enough for a fault to return, or for a part of them to be noisier than the rest.
+	long   bool
+	buffer []float32
 }
 
-// leastLead is the share of a step within which healthy ranks differ.
-const leastLead = 0.02
+// minLead is the share of a step within which healthy ranks differ.
+const minLead = 0.02
 
 // window is the rows, first and last, in which a unit leads, and its median lead.
 type window struct {
-	first, last int
-	level       float64
+	rowRange
+	level float64
 }
 
-func newLeadTest(work matrix, step float64) *leadTest {
-	t := &leadTest{leads: work.leads(), units: len(work), step: step}
+func (g *grid) newLeadTest(work matrix) *leadTest {
+	t := &leadTest{leads: work.leads(), units: len(work), step: g.step, long: len(g.numbers) >= stretchRows/2}
 	t.noise = t.leads.jitter(1, 0.5)
 	if far := t.leads.jitter(3, 0.5); t.noise > 0 && far > t.noise {
 		// Changes over three rows have 1 + c + c² times the variance of those over one.
@@ -53,55 +55,86 @@ func newLeadTest(work matrix, step float64) *leadTest {
 	return t
 }
 
-// find returns a unit's window, if its lead there both matters and is beyond chance.
-func (t *leadTest) find(unit int) (window, bool) {
+// slowRows returns the rows in which a unit is slow, or nil, and its clearest window.
+// If there are many rows, those beside each window are searched again.
+func (t *leadTest) slowRows(unit int) (slow []bool, main window) {
 	t.buffer = t.leads.of(unit, t.buffer)
-	leads := t.buffer
+	main, ok := t.find(unit, rowRange{0, len(t.buffer) - 1})
+	if !ok {
+		return nil, main
+	}
+	slow = t.rowsOf(unit, main)
+	beside := []rowRange{{0, main.first - 1}, {main.last + 1, len(slow) - 1}}
+	for i := 0; t.long && i < min(len(beside), maxSearches); i++ {
+		if w, ok := t.find(unit, beside[i]); ok {
+			for row, is := range within(t.rowsOf(unit, w), w.rowRange) {
+				slow[w.first+row] = slow[w.first+row] || is
+			}
+			beside = append(beside, rowRange{beside[i].first, w.first - 1}, rowRange{w.last + 1, beside[i].last})
+		}
+	}
+	return slow, main
+}
+
+// maxSearches bounds the time spent on one unit. A fault with more windows than that is found as one that recurs.
+const maxSearches = 16
+
+// find returns a window among some rows of the leads in the buffer, if the unit's lead there both matters and is beyond chance.
+func (t *leadTest) find(unit int, rows rowRange) (window, bool) {
+	leads := within(t.buffer, rows)
 	first, last := bestRun(leads, 0.015*t.step+t.noise/4, max(0.04*t.step, 2.5*t.noise))
-	if last-first+1 < fewestRows {
+	if last-first+1 < minRows {
 		return window{}, false
 	}
 	level := median(leads[first : last+1])
-	if level < leastLead*t.step {
+	if level < minLead*t.step {
 		return window{}, false
 	}
 	first, last = bestRun(leads, level/2, max(level/2, 1.5*t.noise))
 	n := last - first + 1
-	if n < fewestRows {
+	if n < minRows {
 		return window{}, false
 	}
-	w := window{first, last, median(leads[first : last+1])}
+	w := window{rowRange{first, last}.moved(rows.first), median(leads[first : last+1])}
 
 	// Among many ranks and many places for a window, one is always ahead.
-	chances := float64(t.units) * float64(len(leads)) / float64(n)
-	standardError := max(t.noise*math.Sqrt(varianceInflation(t.correlation, n)/float64(n)), t.variety)
+	chances := float64(t.units) * float64(len(t.buffer)) / float64(n)
+	noise := t.noise
+	if t.long {
+		noise = max(noise, t.leads.within(w.rowRange).jitter(1, 0.5))
+	}
+	standardError := max(noise*math.Sqrt(varianceInflation(t.correlation, n)/float64(n)), t.variety)
 	sure := min(w.level, sum(leads[first:last+1])/float64(n))
-	if w.level < leastLead*t.step || sure < math.Sqrt(2*math.Log(100*chances))*standardError {
+	if w.level < minLead*t.step || sure < math.Sqrt(2*math.Log(100*chances))*standardError {
 		return window{}, false
 	}
-	return w, t.lasts(unit, leads, w)
+	return w, t.lasts(unit, t.buffer, w)
 }
 
 // lasts reports whether a window is more than stalls that happened to fall near each other.
 func (t *leadTest) lasts(unit int, leads []float32, w window) bool {
 	height := w.level / 2
-	rate, seen := t.othersRate(unit, height)
+	rate, seen := t.leads.othersRate(unit, height)
+	if t.long {
+		rateThen, _ := t.leads.within(w.rowRange).othersRate(unit, height)
+		rate = max(rate, rateThen)
+	}
 	// If most ranks are slow together, their leads over the rest say nothing of stalls.
 	chance := min(rate, 1/float64(t.units), 0.5)
 	n := w.last - w.first + 1
 	places := float64(t.units*len(leads)) / math.Sqrt(float64(n))
 	odds := places * binomialTail(countAbove(leads[w.first:w.last+1], height), n, chance)
 	// Where stalls are common, calling a few of them a straggler is the likelier mistake.
-	return seen == 0 || odds < 1e-4 || odds < 0.01 && seen <= fewestRows
+	return seen == 0 || odds < 1e-4 || odds < 0.01 && seen <= minRows
 }
 
 // othersRate estimates how often other units lead by a height, and counts the times that it saw.
-func (t *leadTest) othersRate(unit int, height float64) (rate float64, seen int) {
+func (l leads) othersRate(unit int, height float64) (rate float64, seen int) {
 	count, of := 0, 0
 	var leads []float32
-	for _, i := range spread(t.units, 32) {
+	for _, i := range spread(len(l.values), 32) {
 		if i != unit {
-			leads = t.leads.of(i, leads)
+			leads = l.of(i, leads)
 			count, of = count+countAbove(leads, height), of+len(leads)
 		}
 	}
@@ -125,7 +158,7 @@ func (t *leadTest) rowsOf(unit int, w window) []bool {
 	high := float64(stats.Quantile(slices.Clone(inside), 0.75))
 	plain := high >= 8*t.leads.jitter(2, 0.25)
 	comesAndGoes := plain && 4*countAbove(inside, high/4) <= 3*len(inside)
-	rate, _ := t.othersRate(unit, 0.7*high)
+	rate, _ := t.leads.othersRate(unit, 0.7*high)
 	alike := func(values []float32) int { return countAbove(values, 0.7*high) - countAbove(values, 1.5*high) }
 	again := alike(leads) - alike(inside)
 	recurs := plain && again >= 2 && binomialTail(again, len(leads)-len(inside), rate) < 0.005
@@ -143,10 +176,12 @@ func (t *leadTest) rowsOf(unit int, w window) []bool {
 // returns those that do so as a host: its ranks would hide each other.
 func (g *grid) markLasting(s *stage) (hosts [][]*member) {
 	whole := s.wholeWork()
-	t := newLeadTest(whole, g.step)
+	t := g.newLeadTest(whole)
 	for i, m := range s.members {
-		if w, ok := t.find(i); ok {
-			m.slow = t.rowsOf(i, w)
+		var w window
+		m.slow, w = t.slowRows(i)
+		if m.slow != nil && w.level < 2*costFloor*g.step {
+			m.faintLead = w.level
 		}
 	}
 
@@ -167,10 +202,10 @@ func (g *grid) markLasting(s *stage) (hosts [][]*member) {
 			work[i][row] = float32(typical)
 		}
 	}
-	t = newLeadTest(work, g.step)
+	t = g.newLeadTest(work)
 	for i, unit := range units {
-		w, ok := t.find(i)
-		if !ok || len(unit) < 2 || unit[0].host == "" {
+		rows, w := t.slowRows(i)
+		if rows == nil || len(unit) < 2 || unit[0].host == "" {
 			continue
 		}
 		levels := map[*member]float64{}
@@ -186,7 +221,6 @@ func (g *grid) markLasting(s *stage) (hosts [][]*member) {
 		// A rank that is far slower than its host has a fault of its own, and must not carry the others over the floor.
 		slow := slices.DeleteFunc(slices.Clone(unit), func(m *member) bool { return levels[m] < high/2 || m.slow != nil && levels[m] > 2*high })
 		if 2*len(slow) > len(unit) {
-			rows := t.rowsOf(i, w)
 			for _, m := range slow {
 				m.slow = slices.Clone(rows)
 			}
@@ -240,8 +274,14 @@ func markIntermittent(stalls []stall, ranks int) {
 	for _, st := range stalls {
 		from, peers := st.source(ranks)
 		chance := peers * binomialTail(counts[from], len(events), 1/peers)
-		if counts[from] >= fewestRows && (chance < 1e-4 || chance < 0.02 && seconds[from] >= 0.8*all) {
-			st.member.mark(st.row)
+		if counts[from] >= minRows && (chance < 1e-4 || chance < 0.02 && seconds[from] >= 0.8*all) {
+			m := st.member
+			// A faint lead that is the lesser fault would make the stalls look like its noise.
+			if m.faintLead > 0 && m.faintLead*float64(countMarks(m.slow)) < seconds[from] {
+				clear(m.slow)
+			}
+			m.faintLead = 0
+			m.mark(st.row)
 		}
 	}
 }

@@ -12,48 +12,112 @@ import (
 	"github.com/steplens/steplens/internal/support/words"
 )
 
-// findUnevenWork reports batches that differ in size. A long batch makes both
+// unevenBatches is what is measured of uneven work.
+type unevenBatches struct {
+	// busiest of the peers were the busiest in some row.
+	busiest, peers int
+	reason         string
+}
+
+// findUnevenWork finds batches that differ in size. A long batch makes both
 // passes long, where a stall or noise lengthens one. The cost is each step's
 // largest work less the mean.
-func (j *job) findUnevenWork() {
-	g := j.grid
+func (g *grid) findUnevenWork() (sightings []sighting[unevenBatches]) {
 	stages := g.compared()
-	shared, evidence := g.unevenShare(stages)
-	if shared == 0 {
-		return
+	if len(stages) == 0 {
+		return nil
 	}
-	excess, busiest, peers := make([]float64, len(g.numbers)), 0, 0
+	shared, reason := g.unevenShare(stages)
+	if shared == 0 && g.short {
+		return nil
+	}
+	excess := make([]float64, len(g.numbers))
 	for _, s := range stages {
 		work := s.wholeWork()
-		largest, mean, stretch := work.largest(), work.mean(), g.bubbleFactor(s)
+		largest, mean, factor := work.largest(), work.mean(), g.bubbleFactor(s)
 		for row := range excess {
-			excess[row] = max(excess[row], stretch*(largest[row]-mean[row]))
+			excess[row] = max(excess[row], factor*(largest[row]-mean[row]))
 		}
-		for _, values := range work {
-			for row, v := range values {
-				if float64(v) == largest[row] {
-					busiest++
-					break
-				}
+	}
+	add := func(r costlyRange, reason string) {
+		g.stalls = slices.DeleteFunc(g.stalls, func(st stall) bool { return g.short || r.has(st.row) })
+		measured := unevenBatches{reason: reason}
+		for _, s := range stages {
+			measured.busiest, measured.peers = measured.busiest+s.countBusiest(r.rowRange), measured.peers+len(s.members)
+		}
+		sightings = append(sightings, newSighting(g, r, g.charge(excess, r.rowRange), measured))
+	}
+	shareIn := func(rows rowRange) (float64, string) {
+		part := g.slice(rows)
+		return part.unevenShare(part.compared())
+	}
+
+	calmest := calmestRows(excess)
+	throughout := g.short
+	if shared > 0 && !g.short {
+		calmShare, _ := shareIn(calmest)
+		throughout = calmShare > 0
+	}
+	if throughout {
+		if loss := shared * sum(excess); loss >= costFloor*g.total {
+			first, last := busyRows(excess)
+			add(costlyRange{rowRange{first, last}, loss, loss >= g.floor}, reason)
+		}
+		return sightings
+	}
+	// Noise alone has a busiest rank too, so only what the calmest rows lack shows where the fault is.
+	noise := sum(within(excess, calmest)) / float64(calmest.count())
+	raised := make([]float64, len(excess))
+	for row, e := range excess {
+		raised[row] = e - noise
+	}
+	for _, r := range g.costlyRanges(raised, 1) {
+		if share, reason := shareIn(r.rowRange); share > 0 {
+			add(r, reason)
+		}
+	}
+	return sightings
+}
+
+// calmestRows returns the tenth of the rows that has the smallest values. In a stretch that is 50 rows or more, enough for a correlation.
+func calmestRows(values []float64) rowRange {
+	size := max(1, len(values)/10)
+	calmest := rowRange{0, size - 1}
+	for r := calmest.moved(size); r.last < len(values); r = r.moved(size) {
+		if sum(within(values, r)) < sum(within(values, calmest)) {
+			calmest = r
+		}
+	}
+	return calmest
+}
+
+// countBusiest counts the members that had the most work in one of some rows.
+func (s *stage) countBusiest(rows rowRange) (count int) {
+	work := s.wholeWork()
+	largest := work.largest()
+	for _, values := range work {
+		for row := rows.first; row <= rows.last; row++ {
+			if float64(values[row]) == largest[row] {
+				count++
+				break
 			}
 		}
-		peers += len(s.members)
 	}
-	if shared*sum(excess) < g.floor() {
-		return
+	return count
+}
+
+func (j *job) reportUnevenWork(g *grid, sightings []sighting[unevenBatches]) {
+	for _, e := range joinSightings(g, sightings) {
+		f, price := newFinding(j, g, finding.UnevenWork, e)
+		f.Summary = fmt.Sprintf("Uneven batches cost %s.", price)
+		f.Evidence = []string{fmt.Sprintf("Steps waited %s on average for their busiest rank, and %d of %s were the busiest at some time.",
+			words.Seconds(e.cost/float64(e.rows())), e.measured.busiest, words.Count(e.measured.peers, "rank")), e.measured.reason}
+		if e.rows() < len(g.numbers) && !g.short {
+			f.Evidence = append(f.Evidence, fmt.Sprintf("That was in %s.", g.someSteps(e.rows(), e.extent())))
+		}
+		f.Advice = "Compare the ranks' token counts. If they differ, pack or bucket sequences so that each rank gets the same work."
+		j.report(f)
 	}
-	j.stalls = nil
-	first, last := busyRows(excess)
-	clear(excess[:first])
-	clear(excess[last+1:])
-	cost := g.charge(excess)
-	j.report(finding.Finding{
-		Kind: finding.UnevenWork, CostSeconds: cost, Steps: g.stepsOf(first, last),
-		Summary: fmt.Sprintf("Uneven batches cost %s.", j.price(cost)),
-		Evidence: []string{fmt.Sprintf("Steps waited %s on average for their busiest rank, and %d of %s were the busiest at some time.",
-			words.Seconds(cost/float64(last-first+1)), busiest, words.Count(peers, "rank")), evidence},
-		Advice: "Compare the ranks' token counts. If they differ, pack or bucket sequences so that each rank gets the same work.",
-	})
 }
 
 // wholeWork is work with what is hidden in the waits. It must not be changed.
@@ -90,7 +154,8 @@ func (g *grid) unevenShare(stages []*stage) (share float64, evidence string) {
 	var xy, xx, yy, independent float64
 	for _, s := range stages {
 		members := spread(len(s.members), 64)
-		if a, b = computePhases(s); len(a) == 0 {
+		a, b = computePhases(s)
+		if len(a) == 0 {
 			return 0, ""
 		}
 		if len(b) == 0 {

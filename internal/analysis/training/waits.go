@@ -33,7 +33,7 @@ func (g *grid) findWaits(s *stage, columns []*phase, known map[columnKey]bool) {
 		// A pipeline's exchanges absorb the noise of the passes around them, which can then look like waits.
 		works[i] = c.Role == dialect.RoleData || pipeline && c.Role.IsPass() && c.Ends < lastPass
 	}
-	if len(s.members) > 1 && len(g.numbers) >= fewestRows && len(columns) > 1 {
+	if len(s.members) > 1 && len(g.numbers) >= minRows && len(columns) > 1 {
 		falls := g.scatterFalls(columns)
 		byName := slices.Clone(waits)
 		for i, fall := range falls {
@@ -95,7 +95,7 @@ func (g *grid) keepsOthersWaiting(columns []*phase, column int, named []bool, f 
 		}
 	}
 	kept := offset(columns[column].seconds.leads(), waited.leads(), float32(0.02*g.step))
-	return kept >= g.floor() && kept >= 10*f.seconds*float64(len(g.numbers))
+	return kept >= costFloor*g.total && kept >= 10*f.seconds*float64(len(g.numbers))
 }
 
 // fall is by how much peers come into step across a column.
@@ -178,12 +178,12 @@ func (g *grid) learnFromOffsets(columns []*phase, waits, works []bool, falls []f
 	offsets := make([]float64, len(columns))
 	for i := range columns {
 		if each[i].values != nil && !works[i] && falls[i].share >= -0.05 {
-			if offsets[i] = offset(inWork, each[i], least); offsets[i] >= g.floor()/2 {
+			if offsets[i] = offset(inWork, each[i], least); offsets[i] >= costFloor*g.total/2 {
 				offsets[i] -= offset(each[i], inWaits, least)
 			}
 		}
 	}
-	best, enough := -1, max(g.floor()/2, slices.Max(offsets)/2)
+	best, enough := -1, max(costFloor*g.total/2, slices.Max(offsets)/2)
 	for i, offset := range offsets {
 		if offset >= enough && (best < 0 || falls[i].share >= falls[best].share) {
 			best = i
