@@ -6,6 +6,8 @@
 // 4 pipeline stages within 5% of each other, speeds within 1 or 2%, whether
 // rank 0 logs for 1% of a step, and whether all work drifts by 3%. Its fault is
 // sized to cost 5% of the run. The exit status is 1 if a target is missed.
+//
+// With -month it tries long runs instead: see month.go.
 package main
 
 import (
@@ -18,6 +20,7 @@ import (
 	"slices"
 	"sync"
 	"text/tabwriter"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -28,15 +31,29 @@ import (
 func main() {
 	var g grid
 	flag.IntVar(&g.runs, "runs", 50, "runs for each setting of few ranks and 50 steps; larger settings get fewer")
-	flag.IntVar(&g.mostRanks, "ranks", 1024, "the most ranks to try")
-	flag.IntVar(&g.mostSteps, "steps", 500, "the most steps to try")
+	flag.IntVar(&g.maxRanks, "ranks", 1024, "the most ranks to try")
+	flag.IntVar(&g.maxSteps, "steps", 500, "the most steps to try")
 	flag.Uint64Var(&g.seed, "seed", 1_000_000, "the first seed")
+	monthRuns := flag.Int("month", 0, "try runs of 30 days instead, so many of each fault and length")
+	step := flag.Duration("step", 20*time.Second, "with -month, how long a step takes")
+	length := flag.Duration("fault", 0, "with -month, how long each fault lasts (default 1h, 6h and 48h)")
 	verbose := flag.Bool("v", false, "list each run that went wrong")
 	flag.Parse()
-	debug.SetGCPercent(800) // Most runs have a tiny heap, and collecting it would take as long as they do.
-	if g.log = io.Discard; *verbose {
+	g.log = io.Discard
+	if *verbose {
 		g.log = os.Stderr
 	}
+	if *monthRuns > 0 {
+		b := months{runs: *monthRuns, seconds: 30 * day, step: step.Seconds(), lengths: []float64{hour, 6 * hour, 2 * day}, seed: g.seed, log: g.log}
+		if *length > 0 {
+			b.lengths = []float64{length.Seconds()}
+		}
+		if !b.print(os.Stdout, b.run()) {
+			os.Exit(1)
+		}
+		return
+	}
+	debug.SetGCPercent(800) // Most runs have a tiny heap, and collecting it would take as long as they do.
 	results, err := g.run()
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "accuracy:", err)
@@ -54,9 +71,9 @@ var (
 )
 
 type grid struct {
-	runs, mostRanks, mostSteps int
-	seed                       uint64
-	log                        io.Writer
+	runs, maxRanks, maxSteps int
+	seed                     uint64
+	log                      io.Writer
 }
 
 // settings returns the grid's cells. The largest has 1,024 ranks or 500 steps, but not both.
@@ -65,7 +82,7 @@ func (g grid) settings() (all []setting) {
 		for _, ranks := range rankCounts {
 			for noise := range noiseNames {
 				for _, f := range faults {
-					if steps <= g.mostSteps && f.fewestRanks <= ranks && ranks <= g.mostRanks && ranks*steps < 100_000 {
+					if steps <= g.maxSteps && f.minRanks <= ranks && ranks <= g.maxRanks && ranks*steps < 100_000 {
 						all = append(all, setting{ranks, steps, sim.Noise(noise), f})
 					}
 				}

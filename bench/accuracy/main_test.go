@@ -10,7 +10,7 @@ import (
 // A sample this small cannot show a rate of 1%, so it allows one miss more than each target does.
 func TestSampleOfTheGrid(t *testing.T) {
 	var wrong, table strings.Builder
-	results, err := grid{runs: 4, mostRanks: 8, mostSteps: 50, seed: 5_000_000, log: &wrong}.run()
+	results, err := grid{runs: 4, maxRanks: 8, maxSteps: 50, seed: 5_000_000, log: &wrong}.run()
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -19,6 +19,15 @@ func TestSampleOfTheGrid(t *testing.T) {
 		if total := results.total(target.picks); total.runs < 30 || float64(total.right+1) < target.least*float64(total.runs) {
 			t.Errorf("%s: %d of %d\n%s%s", target.name, total.right, total.runs, &table, &wrong)
 		}
+	}
+}
+
+// Two days of steps of 20 s are 17 stretches.
+func TestSampleOfTheLongRuns(t *testing.T) {
+	var wrong strings.Builder
+	all := months{runs: 1, seconds: 2 * day, step: 20, lengths: []float64{hour}, seed: 5_000_000, log: &wrong}.run()
+	if total := totalMonths(all, func(*month) bool { return true }); total != (monthTotals{12, 12, 8, 8, 24, 24}) {
+		t.Errorf("%+v\n%s", total, &wrong)
 	}
 }
 

@@ -30,8 +30,8 @@ type fault struct {
 	name string
 	// kind is empty for a healthy run.
 	kind finding.Kind
-	// fewestRanks is how many it takes for the fault to be one.
-	fewestRanks int
+	// minRanks is how many it takes for the fault to be one.
+	minRanks int
 	// plant returns the fault at any size, and the ranks that its finding must name.
 	plant func(*sim.Job, *rand.Rand) (sized func(size float64) sim.Fault, ranks []int)
 }
