@@ -80,6 +80,8 @@ type life struct {
 	// rows may be shared with other lives, and count is how many of them are not -1.
 	rows  []int32
 	count int
+	// offset is added to its step numbers.
+	offset int64
 	// extent is its first and last row, and current says that no later attempt has any.
 	extent  rowRange
 	current bool
@@ -217,7 +219,7 @@ func groupBySteps(workers []*steps.Worker) (groups [][]*steps.Worker) {
 
 // rowsOf finds a worker's steps among the rows that are its attempt's.
 func (g *grid) rowsOf(w *steps.Worker, offset int64, ofAttempt func(row int) bool) life {
-	l, row := life{Worker: w, rows: make([]int32, len(w.Steps))}, 0
+	l, row := life{Worker: w, offset: offset, rows: make([]int32, len(w.Steps))}, 0
 	for i, step := range w.Steps {
 		number := step.Number + offset
 		if row >= len(g.numbers) || g.numbers[row] != number {

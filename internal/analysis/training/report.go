@@ -5,6 +5,7 @@
 // for each other, calls the rest work, and compares each rank's work with that
 // of its peers, the ranks of its pipeline stage. Each finding repairs what it
 // explains before the next is sought, so that no second is charged twice.
+// A long run is judged stretch by stretch: see stretch.go.
 // docs/architecture.md gives the method.
 package training
 
@@ -57,11 +58,11 @@ func Analyze(table *steps.Table) (*Report, finding.Diagnosis) {
 	if g := j.grid; g != nil {
 		r.Waits, r.Series, r.Heatmap = g.waitNames(), g.series(), g.heatmap()
 		j.eachShape(j.findSlowness)
-		r.Heatmap.accuse(j.Findings)
 	}
 	j.findHang()
 	j.findCrashes()
 	j.limitFindings()
+	r.Heatmap.accuse(j.Findings)
 	j.addHints(r)
 	finding.Sort(j.Findings)
 	return r, j.Diagnosis
@@ -70,26 +71,26 @@ func Analyze(table *steps.Table) (*Report, finding.Diagnosis) {
 // findSlowness seeks each kind in what the kinds before it have left. Peers are compared stretch by
 // stretch. A stage, or the whole job, is compared with its own past, which takes a series for the whole run.
 func (j *job) findSlowness(run *grid) {
-	var (
-		stragglers []sighting[slowRanks]
-		uneven     []sighting[unevenBatches]
-		input      []sighting[dataWait]
-		pauses     []sighting[stallTally]
-		imbalance  []sighting[heavyStage]
-	)
-	run.eachStretch(func(g *grid) { stragglers = append(stragglers, g.findStragglers()...) })
-	j.reportStragglers(run, stragglers)
+	j.reportStragglers(run, slices.Concat(inEachStretch(run, (*grid).findStragglers)...))
 	j.findSlowStages(run)
-	run.eachStretch(func(g *grid) {
-		uneven = append(uneven, g.findUnevenWork()...)
-		input = append(input, g.findInputBound()...)
-		pauses = append(pauses, g.findPauses()...)
-		imbalance = append(imbalance, g.findStageImbalance()...)
-	})
-	j.reportUnevenWork(run, uneven)
-	j.reportInputBound(run, input)
-	j.reportPauses(run, pauses)
-	j.reportStageImbalance(run, imbalance)
+	type rest struct {
+		uneven    []sighting[unevenBatches]
+		input     []sighting[dataWait]
+		pauses    []sighting[stallTally]
+		imbalance []sighting[heavyStage]
+	}
+	findRest := func(g *grid) rest {
+		return rest{g.findUnevenWork(), g.findInputBound(), g.findPauses(), g.findStageImbalance()}
+	}
+	var all rest
+	for _, r := range inEachStretch(run, findRest) {
+		all.uneven, all.input = append(all.uneven, r.uneven...), append(all.input, r.input...)
+		all.pauses, all.imbalance = append(all.pauses, r.pauses...), append(all.imbalance, r.imbalance...)
+	}
+	j.reportUnevenWork(run, all.uneven)
+	j.reportInputBound(run, all.input)
+	j.reportPauses(run, all.pauses)
+	j.reportStageImbalance(run, all.imbalance)
 	j.findSlowdown(run)
 }
 

@@ -11,12 +11,14 @@ import (
 	"github.com/steplens/steplens/internal/support/words"
 )
 
+func compareNumber(s steps.Step, number int64) int { return cmp.Compare(s.Number, number) }
+
 // redoneFrom returns the index of the first step of a life that the next one repeats, or -1.
 func redoneFrom(before, after *steps.Worker) int {
 	if before.Counted || after.Counted || len(after.Steps) == 0 {
 		return -1
 	}
-	i, _ := slices.BinarySearchFunc(before.Steps, after.Steps[0].Number, func(s steps.Step, number int64) int { return cmp.Compare(s.Number, number) })
+	i, _ := slices.BinarySearchFunc(before.Steps, after.Steps[0].Number, compareNumber)
 	if i == len(before.Steps) {
 		return -1
 	}

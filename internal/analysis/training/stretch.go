@@ -1,6 +1,10 @@
 package training
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/steplens/steplens/internal/support/parallel"
+)
 
 // A long run is cut into stretches. Peers are compared in each by itself, so
 // that no fault is measured against the rest of the run, and the time taken is
@@ -61,20 +65,26 @@ func (g *grid) cutStretches() (stretches []rowRange) {
 	return stretches
 }
 
-// eachStretch visits the stretches in order. Each sees the repairs made to the run, and the run sees those made to it.
-func (g *grid) eachStretch(visit func(*grid)) {
-	if g.stretches == nil {
-		g.stretches = g.sliceStretches()
+// inEachStretch searches the stretches side by side, and returns what they show in order.
+// Each sees the repairs made to the run so far, and the run then gets those made to it.
+func inEachStretch[T any](run *grid, search func(*grid) T) []T {
+	if run.stretches == nil {
+		run.stretches = run.sliceStretches()
 	}
-	for _, stretch := range g.stretches {
-		if stretch == g {
-			visit(g)
-			continue
+	if len(run.stretches) == 1 && run.stretches[0] == run {
+		return []T{search(run)}
+	}
+	results := make([]T, len(run.stretches))
+	parallel.Each(len(results), func() func(int) {
+		return func(i int) {
+			run.stretches[i].point()
+			results[i] = search(run.stretches[i])
 		}
-		stretch.point()
-		visit(stretch)
+	})
+	for _, stretch := range run.stretches {
 		stretch.writeBack()
 	}
+	return results
 }
 
 func (g *grid) sliceStretches() (stretches []*grid) {

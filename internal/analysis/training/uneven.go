@@ -27,10 +27,6 @@ func (g *grid) findUnevenWork() (sightings []sighting[unevenBatches]) {
 	if len(stages) == 0 {
 		return nil
 	}
-	shared, reason := g.unevenShare(stages)
-	if shared == 0 && g.short {
-		return nil
-	}
 	excess := make([]float64, len(g.numbers))
 	for _, s := range stages {
 		work := s.wholeWork()
@@ -53,17 +49,21 @@ func (g *grid) findUnevenWork() (sightings []sighting[unevenBatches]) {
 	}
 
 	calmest := calmestRows(excess)
-	throughout := g.short
-	if shared > 0 && !g.short {
-		calmShare, _ := shareIn(calmest)
-		throughout = calmShare > 0
-	}
-	if throughout {
-		if loss := shared * sum(excess); loss >= costFloor*g.total {
+	if sum(excess) >= costFloor*g.total {
+		shared, reason := g.unevenShare(stages)
+		throughout := g.short
+		if shared > 0 && !g.short {
+			calmShare, _ := shareIn(calmest)
+			throughout = calmShare > 0
+		}
+		if loss := shared * sum(excess); throughout && loss >= costFloor*g.total {
 			first, last := busyRows(excess)
 			add(costlyRange{rowRange{first, last}, loss, loss >= g.floor}, reason)
+			return sightings
 		}
-		return sightings
+	}
+	if g.short {
+		return nil
 	}
 	// Noise alone has a busiest rank too, so only what the calmest rows lack shows where the fault is.
 	noise := sum(within(excess, calmest)) / float64(calmest.count())

@@ -19,10 +19,8 @@ func (g *grid) timesOf(rows rowRange, accused []int) (began, ended time.Time) {
 	timesOfRow := func(row int) (start, end int64) {
 		for _, m := range members {
 			for _, l := range m.lives {
-				if !l.extent.has(row) {
-					continue
-				}
-				if at := slices.Index(l.rows, int32(row)); at >= 0 {
+				at, found := slices.BinarySearchFunc(l.Steps, g.numbers[row]-l.offset, compareNumber)
+				if found && int(l.rows[at]) == row {
 					return l.Steps[at].Start, l.Steps[at].End
 				}
 			}
@@ -47,7 +45,7 @@ const (
 	// A fault that comes and goes must also stay away for this many times its longest recent gap.
 	// Of stalls at random times, one in 800 comes later than that after 15 gaps have been seen.
 	quietGaps = 3
-	// maxLagSeconds is how far behind the rest a rank's spans may arrive: an OTLP exporter gives up sooner.
+	// maxLagSeconds is how far behind the rest a rank's spans may arrive: by default a Collector then stops retrying.
 	maxLagSeconds = 300
 )
 
