@@ -14,10 +14,11 @@ import (
 
 // stall is one rank's lead in one row, far beyond noise.
 type stall struct {
-	member  *member
-	row     int
-	phase   *phase
-	seconds float64
+	member *member
+	row    int
+	phase  *phase
+	// seconds is the lead, and took all of the phase's time.
+	seconds, took float64
 }
 
 func (s stall) marked() bool { return s.member.slow != nil && s.member.slow[s.row] }
@@ -62,7 +63,7 @@ func (g *grid) findStalls() (stalls []stall) {
 			l.eachAbove(height, func(m *member, row int, lead float32) {
 				if !found[cell{m, row}] {
 					longest := slices.MaxFunc(byStage[l.stage], func(a, b stageLeads) int { return cmp.Compare(a.leads.at(m.index, row), b.leads.at(m.index, row)) })
-					found[cell{m, row}], stalls = true, append(stalls, stall{m, row, longest.phase, float64(lead)})
+					found[cell{m, row}], stalls = true, append(stalls, stall{m, row, longest.phase, float64(lead), float64(longest.phase.seconds[m.index][row])})
 				}
 			})
 		}
@@ -150,7 +151,11 @@ func (g *grid) stallHeight(stages []stageLeads) float64 {
 }
 
 // stallTally is what is measured of pauses.
-type stallTally struct{ stalls []stall }
+type stallTally struct {
+	stalls []stall
+	// stretch is the one that they are in.
+	stretch *grid
+}
 
 // findPauses finds stalls that move from rank to rank. The cost is each stall's lead over the next slowest peer.
 func (g *grid) findPauses() (sightings []sighting[stallTally]) {
@@ -165,7 +170,7 @@ func (g *grid) findPauses() (sightings []sighting[stallTally]) {
 	saved := g.repair()
 	for _, r := range g.costlyRanges(saved, 1) {
 		stalls := slices.DeleteFunc(slices.Clone(g.stalls), func(st stall) bool { return !r.has(st.row) })
-		s := newSighting(g, r, g.charge(saved, r.rowRange), stallTally{stalls})
+		s := newSighting(g, r, g.charge(saved, r.rowRange), stallTally{stalls, g})
 		s.spells = g.spellsIn(r.rowRange, stalled)
 		if len(s.spells) > 0 {
 			sightings = append(sightings, s)
@@ -174,8 +179,59 @@ func (g *grid) findPauses() (sightings []sighting[stallTally]) {
 	return sightings
 }
 
-func (j *job) reportPauses(g *grid, sightings []sighting[stallTally]) {
-	for _, e := range joinSightings(g, sightings) {
+// splitPauses takes out the episodes whose stalls are nearly all one rank's, and returns them as a straggler's.
+// They are too few in each stretch for markIntermittent to tell that from chance.
+func splitPauses(episodes []episode[stallTally]) (pauses []episode[stallTally], stragglers []sighting[slowRanks]) {
+	for _, e := range episodes {
+		rank, ok := ownerOf(e)
+		if !ok {
+			pauses = append(pauses, e)
+			continue
+		}
+		for _, part := range e.parts {
+			own := slices.DeleteFunc(slices.Clone(part.measured.stalls), func(st stall) bool { return st.member.rank != rank })
+			if len(own) == 0 {
+				continue
+			}
+			longest := slices.MaxFunc(own, func(a, b stall) int { return cmp.Compare(a.seconds, b.seconds) })
+			g, m := part.measured.stretch, longest.member
+			measured := slowRanks{
+				phase: longest.phase, peerCount: len(m.stage.members) - 1,
+				advice: g.advise(&culprit{members: []*member{m}, phase: longest.phase}, m.host),
+			}
+			for _, st := range own {
+				measured.own += st.took / float64(len(own))
+				measured.peers += max(0, st.took-st.seconds) / float64(len(own))
+			}
+			stragglers = append(stragglers, sighting[slowRanks]{
+				spells: part.spells, ranks: []int{rank}, host: m.host, loss: part.loss, cost: part.cost, enough: true, measured: measured,
+			})
+		}
+	}
+	return pauses, stragglers
+}
+
+// ownerOf returns the rank that has nearly all of an episode's stalled time, and more of its stalls than chance would give it.
+func ownerOf(e episode[stallTally]) (rank int, ok bool) {
+	counts, seconds := map[int]int{}, map[int]float64{}
+	count, total, peers := 0, 0.0, 0
+	for _, part := range e.parts {
+		for _, st := range part.measured.stalls {
+			counts[st.member.rank]++
+			seconds[st.member.rank] += st.seconds
+			count, total, peers = count+1, total+st.seconds, max(peers, len(st.member.stage.members))
+		}
+	}
+	for rank, own := range seconds {
+		if own >= ownShare*total {
+			return rank, len(e.parts) > 1 && float64(peers)*binomialTail(counts[rank], count, 1/float64(peers)) < stretchOdds
+		}
+	}
+	return 0, false
+}
+
+func (j *job) reportPauses(g *grid, episodes []episode[stallTally]) {
+	for _, e := range episodes {
 		byPhase, ranks := map[string]float64{}, map[int]bool{}
 		var stalls []stall
 		var lengths []float64

@@ -71,7 +71,7 @@ func Analyze(table *steps.Table) (*Report, finding.Diagnosis) {
 // findSlowness seeks each kind in what the kinds before it have left. Peers are compared stretch by
 // stretch. A stage, or the whole job, is compared with its own past, which takes a series for the whole run.
 func (j *job) findSlowness(run *grid) {
-	j.reportStragglers(run, slices.Concat(inEachStretch(run, (*grid).findStragglers)...))
+	stragglers := slices.Concat(inEachStretch(run, (*grid).findStragglers)...)
 	j.findSlowStages(run)
 	type rest struct {
 		uneven    []sighting[unevenBatches]
@@ -87,9 +87,11 @@ func (j *job) findSlowness(run *grid) {
 		all.uneven, all.input = append(all.uneven, r.uneven...), append(all.input, r.input...)
 		all.pauses, all.imbalance = append(all.pauses, r.pauses...), append(all.imbalance, r.imbalance...)
 	}
+	pauses, stalling := splitPauses(joinSightings(run, all.pauses))
+	j.reportStragglers(run, append(stragglers, stalling...))
 	j.reportUnevenWork(run, all.uneven)
 	j.reportInputBound(run, all.input)
-	j.reportPauses(run, all.pauses)
+	j.reportPauses(run, pauses)
 	j.reportStageImbalance(run, all.imbalance)
 	j.findSlowdown(run)
 }

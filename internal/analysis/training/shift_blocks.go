@@ -22,6 +22,9 @@ const (
 	minJump = 0.04
 	// beyondDrift is a rise that the swing between day and night, taken to be 3% either way, does not explain.
 	beyondDrift = 0.1
+	// minBlockZ is in standard errors of a mean. The best of a month's blocks reaches over 5 by
+	// chance, and the medians that are compared vary up to half as much again as means.
+	minBlockZ = 8
 	// maxNesting bounds the search for jumps within jumps, each of which reads its blocks again.
 	maxNesting = 8
 )
@@ -192,15 +195,22 @@ func (b *blocks) offer(from, to int, s shift, floor float64) {
 		return
 	}
 
-	residuals := slices.Clone(within(b.series, s.reference))
-	for i := range residuals {
-		residuals[i] -= base
-	}
-	noise, correlation := describeResiduals(residuals)
-	variance := varianceInflation(correlation, len(residuals))/float64(len(residuals)) + varianceInflation(correlation, s.count())/float64(s.count())
+	// Blocks are sized for the noise of the whole run, and a part of it may have far more.
 	rise := s.rise(b.series)
-	s.noise, s.z = noise, rise/(noise*math.Sqrt(variance))
-	if rise >= minRise*base && s.z >= minZ && b.take(s, floor) {
+	noise, variance := describeLevel(within(b.series, s.reference), base)
+	_, varianceInside := describeLevel(within(b.series, s.rowRange), base+rise)
+	s.noise, s.z = noise, rise/math.Sqrt(variance+varianceInside)
+	if rise >= minRise*base && s.z >= minBlockZ && b.take(s, floor) {
 		b.measure(from-1, to+1)
 	}
+}
+
+// describeLevel returns the standard deviation of values around a level, and the variance of their mean.
+func describeLevel(values []float64, level float64) (noise, variance float64) {
+	residuals := make([]float64, len(values))
+	for i, v := range values {
+		residuals[i] = v - level
+	}
+	noise, correlation := describeResiduals(residuals)
+	return noise, noise * noise * varianceInflation(correlation, len(values)) / float64(len(values))
 }

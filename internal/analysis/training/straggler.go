@@ -46,7 +46,7 @@ func (g *grid) findStragglers() (sightings []sighting[slowRanks]) {
 		hosts[s], peers = g.markLasting(s), peers+len(s.members)
 	}
 	g.stalls = g.findStalls()
-	markIntermittent(g.stalls, peers)
+	g.markIntermittent(g.stalls, peers)
 	var culprits []*culprit
 	for _, s := range g.compared() {
 		culprits = append(culprits, describeSuspects(s, hosts[s])...)

@@ -20,6 +20,9 @@ const (
 	// has up to 1,300 stretches, and with fewer steps in each some healthy one would pass a test.
 	stretchSeconds = 2000
 	stretchRows    = 500
+	// stretchOdds is how seldom chance may accuse a rank in one stretch: about once in a hundred months.
+	// The floor is no guard there, since uneven batches or pauses carry any rank over it.
+	stretchOdds = 1e-5
 )
 
 // rowRange is a first and a last row.

@@ -17,6 +17,8 @@ type leadTest struct {
 	noise, correlation float64
 	// variety is the standard deviation of healthy units' speeds, where there are enough to tell.
 	variety float64
+	// odds is how seldom chance may give a window.
+	odds float64
 	// long says that there are rows enough for a fault to return, or for a part of them to be noisier than the rest.
 	long   bool
 	buffer []float32
@@ -25,6 +27,9 @@ type leadTest struct {
 // minLead is the share of a step within which healthy ranks differ.
 const minLead = 0.02
 
+// runOdds is how seldom chance may give a window in a run that is judged as a whole.
+const runOdds = 0.01
+
 // window is the rows, first and last, in which a unit leads, and its median lead.
 type window struct {
 	rowRange
@@ -32,7 +37,10 @@ type window struct {
 }
 
 func (g *grid) newLeadTest(work matrix) *leadTest {
-	t := &leadTest{leads: work.leads(), units: len(work), step: g.step, long: len(g.numbers) >= stretchRows/2}
+	t := &leadTest{leads: work.leads(), units: len(work), step: g.step, long: len(g.numbers) >= stretchRows/2, odds: stretchOdds}
+	if g.short {
+		t.odds = runOdds
+	}
 	t.noise = t.leads.jitter(1, 0.5)
 	if far := t.leads.jitter(3, 0.5); t.noise > 0 && far > t.noise {
 		// Changes over three rows have 1 + c + c² times the variance of those over one.
@@ -66,7 +74,8 @@ func (t *leadTest) slowRows(unit int) (slow []bool, main window) {
 	slow = t.rowsOf(unit, main)
 	beside := []rowRange{{0, main.first - 1}, {main.last + 1, len(slow) - 1}}
 	for i := 0; t.long && i < min(len(beside), maxSearches); i++ {
-		if w, ok := t.find(unit, beside[i]); ok {
+		// A rank that is always a little slow must not blur the edges of a plain fault.
+		if w, ok := t.find(unit, beside[i]); ok && (!t.faint(w) || t.faint(main)) {
 			for row, is := range within(t.rowsOf(unit, w), w.rowRange) {
 				slow[w.first+row] = slow[w.first+row] || is
 			}
@@ -75,6 +84,9 @@ func (t *leadTest) slowRows(unit int) (slow []bool, main window) {
 	}
 	return slow, main
 }
+
+// faint reports whether a window's lead is so near the floor that its cost may be under it.
+func (t *leadTest) faint(w window) bool { return w.level < 2*costFloor*t.step }
 
 // maxSearches bounds the time spent on one unit. A fault with more windows than that is found as one that recurs.
 const maxSearches = 16
@@ -103,9 +115,10 @@ func (t *leadTest) find(unit int, rows rowRange) (window, bool) {
 	if t.long {
 		noise = max(noise, t.leads.within(w.rowRange).jitter(1, 0.5))
 	}
-	standardError := max(noise*math.Sqrt(varianceInflation(t.correlation, n)/float64(n)), t.variety)
-	sure := min(w.level, sum(leads[first:last+1])/float64(n))
-	if w.level < minLead*t.step || sure < math.Sqrt(2*math.Log(100*chances))*standardError {
+	standardError := noise * math.Sqrt(varianceInflation(t.correlation, n)/float64(n))
+	// Noise is drawn again in each stretch, and the ranks' speeds are not.
+	needed := max(math.Sqrt(2*math.Log(chances/t.odds))*standardError, math.Sqrt(2*math.Log(chances/runOdds))*t.variety)
+	if w.level < minLead*t.step || min(w.level, sum(leads[first:last+1])/float64(n)) < needed {
 		return window{}, false
 	}
 	return w, t.lasts(unit, t.buffer, w)
@@ -125,7 +138,7 @@ func (t *leadTest) lasts(unit int, leads []float32, w window) bool {
 	places := float64(t.units*len(leads)) / math.Sqrt(float64(n))
 	odds := places * binomialTail(countAbove(leads[w.first:w.last+1], height), n, chance)
 	// Where stalls are common, calling a few of them a straggler is the likelier mistake.
-	return seen == 0 || odds < 1e-4 || odds < 0.01 && seen <= minRows
+	return seen == 0 || odds < min(1e-4, t.odds) || odds < t.odds && seen <= minRows
 }
 
 // othersRate estimates how often other units lead by a height, and counts the times that it saw.
@@ -180,7 +193,7 @@ func (g *grid) markLasting(s *stage) (hosts [][]*member) {
 	for i, m := range s.members {
 		var w window
 		m.slow, w = t.slowRows(i)
-		if m.slow != nil && w.level < 2*costFloor*g.step {
+		if m.slow != nil && t.faint(w) {
 			m.faintLead = w.level
 		}
 	}
@@ -253,9 +266,12 @@ func (s stall) source(ranks int) (source, float64) {
 	return source{member: s.member}, float64(ranks)
 }
 
+// ownShare of the stalled time on one rank makes the stalls that rank's own.
+const ownShare = 0.8
+
 // markIntermittent marks the stalls of the sources that have far more than
 // their share of them.
-func markIntermittent(stalls []stall, ranks int) {
+func (g *grid) markIntermittent(stalls []stall, ranks int) {
 	type event struct {
 		source
 		row int
@@ -274,7 +290,8 @@ func markIntermittent(stalls []stall, ranks int) {
 	for _, st := range stalls {
 		from, peers := st.source(ranks)
 		chance := peers * binomialTail(counts[from], len(events), 1/peers)
-		if counts[from] >= minRows && (chance < 1e-4 || chance < 0.02 && seconds[from] >= 0.8*all) {
+		beyondChance := chance < stretchOdds || g.short && (chance < 1e-4 || chance < 0.02 && seconds[from] >= ownShare*all)
+		if counts[from] >= minRows && beyondChance {
 			m := st.member
 			// A faint lead that is the lesser fault would make the stalls look like its noise.
 			if m.faintLead > 0 && m.faintLead*float64(countMarks(m.slow)) < seconds[from] {
