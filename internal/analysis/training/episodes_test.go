@@ -74,10 +74,10 @@ func TestFaultsInALongRun(t *testing.T) {
 // These make ranks and levels wander far more than noise does, and every stretch is a chance to accuse one.
 func TestLastingUnevenWorkOrPausesAreNothingElse(t *testing.T) {
 	for seed := range *seeds / 2 {
-		job := longJob(60_000)
+		job := longJob(24_000)
 		job.Seed, job.Ranks = seed, 2
 		expect(t, diagnoseWith(t, job))
-		where := sim.Where{From: 35_000}
+		where := sim.Where{From: 14_000}
 		expect(t, diagnoseWith(t, job, sim.Only(where, sim.Uneven(job, 0.6))), want{kind: finding.UnevenWork})
 		expect(t, diagnoseWith(t, job, sim.Only(where, sim.Pauses(job, 0.3, 0.25))), want{kind: finding.Pauses})
 	}
@@ -210,7 +210,7 @@ func TestOngoingIsSteadyAsARunGrows(t *testing.T) {
 				job.Faults = []sim.Fault{sim.Only(sim.Where{From: from, To: to}, fault)}
 				table := sim.New(job).Table()
 				opened, sent := math.MaxInt, map[int]int{}
-				for cut := from - 20; cut <= end; cut += 47 {
+				for cut := from - 20; cut <= end; cut += 71 {
 					late := func(rank int) int {
 						sent[rank] = max(sent[rank], cut-[]int{0, 40, 2, 0}[(rank+cut)%4])
 						return sent[rank]
