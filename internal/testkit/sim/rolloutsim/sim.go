@@ -51,6 +51,7 @@ type Config struct {
 	Raising int
 	// Stuck is how many rollouts of step FaultFrom never return from the judger.
 	Stuck int
+	LongRun
 }
 
 // Worker describes one worker. Its zero value is an ordinary one.
@@ -120,6 +121,14 @@ type simulation struct {
 
 // Run sends a simulated run's spans to the sink, as it goes.
 func Run(ctx context.Context, c Config, sink record.Sink) error {
+	s := newSimulation(c)
+	e := newExporter(ctx, sink, s)
+	s.run(e.rollout, func() bool { return e.err != nil })
+	return e.close()
+}
+
+func newSimulation(c Config) *simulation {
+	c.TrainSeconds = cmp.Or(c.TrainSeconds, trainSeconds)
 	c.Run, c.Sigma = cmp.Or(c.Run, "simulated"), cmp.Or(c.Sigma, 0.5)
 	c.Steps, c.Rollouts, c.GroupSize = cmp.Or(c.Steps, 6), cmp.Or(c.Rollouts, 128), cmp.Or(c.GroupSize, 8)
 	if len(c.Workers) == 0 {
@@ -131,14 +140,17 @@ func Run(ctx context.Context, c Config, sink record.Sink) error {
 	for range c.Workers {
 		s.skews = append(s.skews, c.Skew*(2*clocks.Float64()-1))
 	}
-	e := newExporter(ctx, sink, s)
-	for step := 1; step <= c.Steps && e.err == nil; step++ {
-		s.play(e, s.draw(step, (step-1)*c.Rollouts, c.Rollouts, step >= c.FaultFrom))
-		if c.Evaluation > 0 {
-			s.play(e, s.draw(step, 0, c.Evaluation, false))
+	return s
+}
+
+// run hands each rollout to a function once it has ended.
+func (s *simulation) run(ended func(*rollout), stopped func() bool) {
+	for step := 1; step <= s.Steps && !stopped(); step++ {
+		s.play(ended, s.draw(step, (step-1)*s.Rollouts, s.Rollouts, true))
+		if s.Evaluation > 0 {
+			s.play(ended, s.draw(step, 0, s.Evaluation, false))
 		}
 	}
-	return e.close()
 }
 
 func (s *simulation) logNormal(median, sigma float64) float64 {
@@ -148,12 +160,13 @@ func (s *simulation) logNormal(median, sigma float64) float64 {
 // draw makes up a batch of rollouts. Half the variance of their lengths is between groups.
 func (s *simulation) draw(step, firstID, count int, faulty bool) []rollout {
 	batch, sigma := make([]rollout, count), s.Sigma/math.Sqrt2
-	limit := int(medianAnswer * math.Exp(1.645*s.Sigma))
+	daylight := s.daylight()
+	limit := int(medianAnswer * daylight * math.Exp(1.645*s.Sigma))
 	var prompt, answer, skill float64
 	s.turns = s.turns[:0]
 	for i := range batch {
 		if i%s.GroupSize == 0 {
-			prompt, answer, skill = s.logNormal(medianPrompt, 0.5), s.logNormal(medianAnswer, sigma), s.random.Float64()
+			prompt, answer, skill = s.logNormal(medianPrompt, 0.5), s.logNormal(medianAnswer*daylight, sigma), s.random.Float64()
 		}
 		s.serial++
 		r := &batch[i]
@@ -199,21 +212,29 @@ func (s *simulation) route(i int) int {
 
 // plantFaults gives the faults to a step's first rollouts: the runaways, then those that raise, then those that stick.
 func (s *simulation) plantFaults(batch []rollout) {
+	step := batch[0].step
+	runaways, raising, stuck := int(s.amount(Runaways, step)), int(s.amount(Raising, step)), int(s.amount(Stuck, step))
+	if step >= s.FaultFrom {
+		runaways, raising = runaways+s.Runaways, raising+s.Raising
+	}
+	if step == s.FaultFrom {
+		stuck += s.Stuck
+	}
 	for i := range batch {
 		switch r := &batch[i]; {
-		case i < s.Runaways:
+		case i < runaways:
 			r.limit *= longestFactor
 			r.turns[0].answer = r.limit
-		case i < s.Runaways+s.Raising:
+		case i < runaways+raising:
 			r.raises = true
-		case i < s.Runaways+s.Raising+s.Stuck:
-			r.sticks = r.step == s.FaultFrom
+		case i < runaways+raising+stuck:
+			r.sticks = true
 		}
 	}
 }
 
 // play runs a batch to its end, and exports it.
-func (s *simulation) play(e *exporter, batch []rollout) {
+func (s *simulation) play(ended func(*rollout), batch []rollout) {
 	step, assigned := batch[0].step, make([][]*rollout, len(s.Workers))
 	for i := range batch {
 		assigned[batch[i].worker] = append(assigned[batch[i].worker], &batch[i])
@@ -222,8 +243,10 @@ func (s *simulation) play(e *exporter, batch []rollout) {
 	if step >= s.FaultFrom {
 		slowdown, judging = cmp.Or(s.Slowdown, 1), s.JudgeSeconds
 	}
+	slowdown, judging = slowdown*cmp.Or(s.amount(SlowEngines, step), 1)*s.upgrade(step), judging+s.amount(SlowJudge, step)
+	daylight := s.daylight()
 	for i, w := range s.Workers {
-		speed := s.logNormal(slowdown, driftNoise)
+		speed := s.logNormal(slowdown, driftNoise) * s.slowdownOf(i, step)
 		if step >= w.From {
 			speed *= cmp.Or(w.Slowdown, 1)
 		}
@@ -231,9 +254,9 @@ func (s *simulation) play(e *exporter, batch []rollout) {
 	}
 	for i := range batch {
 		r := &batch[i]
-		r.end = r.turns[len(r.turns)-1].end + 2*hop + judging + s.logNormal(judgeSeconds, 0.2)
+		r.end = r.turns[len(r.turns)-1].end + 2*hop + judging + s.logNormal(judgeSeconds*daylight, 0.2)
 		s.now = max(s.now, r.end)
-		e.rollout(r)
+		ended(r)
 	}
-	s.now += trainSeconds
+	s.now += s.TrainSeconds
 }

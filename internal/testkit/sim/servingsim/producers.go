@@ -32,6 +32,10 @@ func (e *exporter) newBatch(attributes ...string) *spanwire.Batch {
 	return b
 }
 
+func (e *exporter) stopped() bool { return e.err != nil }
+
+func (e *exporter) started(v *server) { v.spans = e.batchOf(v) }
+
 func (e *exporter) batchOf(v *server) *spanwire.Batch {
 	if e.sim.Producer == SGLang || e.sim.Producer == Client {
 		return e.shared

@@ -32,6 +32,10 @@ type server struct {
 	sim   *simulation
 	name  string
 	index int
+	// life counts its replica's earlier processes.
+	life     int
+	prefills bool
+	faults   []Fault
 	// speed is the Slowdown and the server's own luck.
 	speed, drift, driftedAt float64
 	// skew is how far its clock is off, in seconds.
@@ -52,15 +56,20 @@ type running struct {
 	lastStep int
 }
 
-func (s *simulation) newServer(r Replica, index int, prefill bool) *server {
+func (s *simulation) newServer(r Replica, index, life int, prefill bool) *server {
 	r.Slowdown, r.Traffic, r.PromptLength = cmp.Or(r.Slowdown, 1), cmp.Or(r.Traffic, 1), cmp.Or(r.PromptLength, 1)
 	r.Model = cmp.Or(r.Model, "demo-8b")
-	v := &server{Replica: r, sim: s, index: index, name: ReplicaName(s.Producer, index)}
+	v := &server{Replica: r, sim: s, index: index, life: life, prefills: prefill, name: ProcessName(s.Producer, index, life)}
 	if prefill {
 		v.name = PrefillName(index)
 	}
+	for _, f := range s.Faults {
+		if f.Replica == index && !prefill {
+			v.faults = append(v.faults, f)
+		}
+	}
 	v.speed, v.drift, v.skew = r.Slowdown*s.spread(ownSpread), driftSpread*s.rng.NormFloat64(), 0.05*s.rng.NormFloat64()
-	v.spans = s.out.batchOf(v)
+	s.out.started(v)
 	return v
 }
 
@@ -72,10 +81,20 @@ func ReplicaName(p Producer, index int) string {
 	return fmt.Sprintf("replica-%d", index)
 }
 
+// ProcessName is the name of a replica in one of its lives.
+func ProcessName(p Producer, index, life int) string {
+	if life == 0 {
+		return ReplicaName(p, index)
+	}
+	return fmt.Sprintf("%s.%d", ReplicaName(p, index), life)
+}
+
 // PrefillName is what a report calls one of Config.Prefills.
 func PrefillName(index int) string { return fmt.Sprintf("prefill-%d", index) }
 
 func (v *server) load() int { return len(v.waiting) + len(v.running) }
+
+func (v *server) maxBatch() int { return int(v.factor(SmallBatch, v.now, float64(v.sim.MaxBatch))) }
 
 func (v *server) accept(r *request) {
 	at := len(v.waiting)
@@ -101,7 +120,7 @@ func (v *server) advance(until float64) {
 		if len(admitted) == 0 {
 			// Until a request ends or may begin, the steps are alike and are taken at once.
 			next := until
-			if len(v.waiting) > 0 && len(v.running) < v.sim.MaxBatch {
+			if len(v.waiting) > 0 && len(v.running) < v.maxBatch() {
 				next = min(next, v.waiting[0].ready)
 			}
 			steps = int(max(min(math.Ceil((next-v.now)/seconds), float64(v.running[len(v.running)-1].lastStep-v.step)), 1))
@@ -121,7 +140,7 @@ func (v *server) advance(until float64) {
 // admit moves requests into the batch, and returns them and the prompt tokens to prefill.
 func (v *server) admit() (admitted []*request, prompts int) {
 	n := 0
-	for ; n < len(v.waiting) && v.waiting[n].ready <= v.now && len(v.running) < v.sim.MaxBatch && prompts < promptBudget; n++ {
+	for ; n < len(v.waiting) && v.waiting[n].ready <= v.now && len(v.running) < v.maxBatch() && prompts < promptBudget; n++ {
 		r := v.waiting[n]
 		entry := running{r, v.step + r.answer}
 		if v == r.prefiller {
@@ -144,5 +163,6 @@ func (v *server) stepSeconds(decoding, prompts int) float64 {
 	}
 	batch := v.sim.BatchCost * (stepPerRequest*float64(decoding) + stepPerContext*float64(v.context))
 	noise := math.Exp(v.drift + stepSpread*v.sim.rng.NormFloat64())
-	return v.speed * v.Throttled.at(v.sim.progress, 1) * noise * (stepBase + batch + stepPerNewPrompt*float64(prompts))
+	slowdown := v.factor(Slow, v.now, v.Throttled.at(v.sim.progress, 1)) * v.upgrade()
+	return v.speed * slowdown * noise * (stepBase + batch + stepPerNewPrompt*float64(prompts))
 }

@@ -12,6 +12,7 @@ import (
 	"context"
 	"math"
 	"math/rand/v2"
+	"slices"
 
 	"github.com/steplens/steplens/internal/record"
 )
@@ -63,6 +64,7 @@ type Config struct {
 	Burst, SlowTransfer Spell
 	// Unjoined keeps the router from forwarding its trace to the servers.
 	Unjoined bool
+	LongRun
 }
 
 // Replica describes a server. Each ratio is to a healthy one, and zero means 1.
@@ -103,13 +105,34 @@ type simulation struct {
 	Config
 	rng               *rand.Rand
 	servers, prefills []*server
-	out               *exporter
+	// stopping are the servers that a restart has replaced, until they have finished their requests.
+	stopping []*server
+	out      output
 	// progress is the share of the requests that have been sent.
 	progress float64
 }
 
+// output is told what the servers do.
+type output interface {
+	started(*server)
+	served(*request, *server)
+	failure(*request)
+	// stopped ends the simulation early.
+	stopped() bool
+}
+
 // Run sends the spans of a simulation to a sink, a batch at a time. Its memory does not grow with the requests.
+// TimeScale is only for Table, and Restarts not for SGLang.
 func Run(ctx context.Context, c Config, sink record.Sink) error {
+	c.TimeScale = 1
+	s := newSimulation(c)
+	out := newExporter(ctx, sink, s)
+	s.run(out)
+	return out.close()
+}
+
+func newSimulation(c Config) *simulation {
+	c.TimeScale = cmp.Or(c.TimeScale, 1)
 	c.Run, c.Producer, c.Routing = cmp.Or(c.Run, "serving-sim"), cmp.Or(c.Producer, TensorRT), cmp.Or(c.Routing, Random)
 	c.Rate, c.BatchCost, c.MaxBatch = cmp.Or(c.Rate, 3), cmp.Or(c.BatchCost, 1), cmp.Or(c.MaxBatch, 256)
 	if len(c.Replicas) == 0 {
@@ -120,26 +143,37 @@ func Run(ctx context.Context, c Config, sink record.Sink) error {
 	} else if len(c.Prefills) == 0 {
 		c.Prefills = make([]Replica, len(c.Replicas))
 	}
-	s := &simulation{Config: c, rng: rand.New(rand.NewPCG(c.Seed, 0x5e21))}
-	s.out = newExporter(ctx, sink, s)
+	return &simulation{Config: c, rng: rand.New(rand.NewPCG(c.Seed, 0x5e21))}
+}
+
+func (s *simulation) run(out output) {
+	s.out = out
 	traffic := 0.0
-	for i, replica := range c.Replicas {
-		s.servers = append(s.servers, s.newServer(replica, i, false))
+	for i, replica := range s.Replicas {
+		s.servers = append(s.servers, s.newServer(replica, i, 0, false))
 		traffic += s.servers[i].Traffic
 	}
-	for i, replica := range c.Prefills {
-		s.prefills = append(s.prefills, s.newServer(replica, i, true))
+	for i, replica := range s.Prefills {
+		s.prefills = append(s.prefills, s.newServer(replica, i, 0, true))
 	}
 
 	now := 0.0
-	for n := 0; n < c.Requests && s.out.err == nil; n++ {
-		s.progress = float64(n) / float64(c.Requests)
-		now += s.rng.ExpFloat64() / (c.Rate * traffic * c.Burst.at(s.progress, 1))
+	for n := 0; !out.stopped(); n++ {
+		s.progress = float64(n) / float64(max(s.Requests, 1))
+		if s.Length > 0 {
+			s.progress = float64(s.clock(now)) / float64(s.Length)
+		}
+		if s.progress >= 1 {
+			break
+		}
+		now += s.rng.ExpFloat64() / (s.Rate * traffic * s.Burst.at(s.progress, 1) * s.daylight(now))
 		s.advance(now)
-		s.send(&request{number: n, progress: s.progress, sent: now})
+		s.restart(now)
+		if at := s.clock(now); at < s.Silence[0] || at >= s.Silence[1] {
+			s.send(&request{number: n, progress: s.progress, sent: now})
+		}
 	}
 	s.advance(math.Inf(1))
-	return s.out.close()
 }
 
 func (s *simulation) advance(until float64) {
@@ -148,6 +182,13 @@ func (s *simulation) advance(until float64) {
 	}
 	for _, server := range s.servers {
 		server.advance(until)
+	}
+	for _, server := range s.stopping {
+		server.advance(until)
+	}
+	// One may yet be handed a request that a prefill server has.
+	if !slices.ContainsFunc(s.prefills, func(v *server) bool { return v.load() > 0 }) {
+		s.stopping = slices.DeleteFunc(s.stopping, func(v *server) bool { return v.load() == 0 })
 	}
 }
 
@@ -164,7 +205,8 @@ func (s *simulation) send(r *request) {
 	r.prompt = int(min(max(600*length*s.spread(0.7), 8), 32_000))
 	r.answer = int(min(max(100*s.spread(0.6), 2), 400))
 	r.arrival, r.ready = r.sent+hop, r.sent+hop
-	if r.failed = s.rng.Float64() < r.decoder.Failing.at(r.progress, 0); r.failed {
+	r.failed = s.rng.Float64() < r.decoder.factor(Failing, r.sent, r.decoder.Failing.at(r.progress, 0))
+	if r.failed {
 		s.out.failure(r)
 		return
 	}
@@ -197,7 +239,7 @@ func (s *simulation) finish(r *request, on *server) {
 	if on == r.prefiller {
 		const perToken = 3e-6
 		r.arrival = on.now + 2*hop
-		r.ready = r.arrival + (0.001+perToken*float64(r.prompt))*s.spread(0.2)*s.SlowTransfer.at(r.progress, 1)
+		r.ready = r.arrival + (0.001+perToken*float64(r.prompt))*s.spread(0.2)*r.decoder.factor(SlowTransfer, on.now, s.SlowTransfer.at(r.progress, 1))
 		r.decoder.accept(r)
 	}
 }
