@@ -1,7 +1,7 @@
 // Command accuracy-rollouts measures how often the rollouts report names a slow
 // worker, and how often it accuses a healthy one, on seeded simulations.
 //
-//	go run ./bench/accuracy-rollouts [-runs 500] [-seed 1] [-only NAME] [-v]
+//	go run ./bench/accuracy-rollouts [-runs 500] [-months 20] [-live 10] [-seed 1] [-only NAME] [-v]
 package main
 
 import (
@@ -11,11 +11,14 @@ import (
 	"log"
 	"os"
 	"regexp"
+	"strings"
 )
 
 func main() {
 	log.SetFlags(0)
 	runs := flag.Int("runs", 500, "simulations of each scenario")
+	months := flag.Int("months", 20, "simulations of each scenario that lasts a month")
+	live := flag.Int("live", 10, "simulations of each fault that are reported on as they grow")
 	seed := flag.Uint64("seed", 1, "the first seed")
 	verbose := flag.Bool("v", false, "describe each run that went wrong")
 	only := flag.String("only", "", "run only the scenarios whose names match this expression")
@@ -50,5 +53,52 @@ func main() {
 			status = 1
 		}
 	}
+	if !printMonths(wanted, *seed, *months, *verbose) {
+		log.Print("the goal in months is 95% found and a false alarm in 20 at most")
+		status = 1
+	}
+	if !printLive(wanted, *seed, *live, *verbose) {
+		log.Print("the goal for growing runs is no flip")
+		status = 1
+	}
 	os.Exit(status)
+}
+
+// printMonths reports whether the long runs met their goal.
+func printMonths(wanted *regexp.Regexp, seed uint64, months int, verbose bool) (passed bool) {
+	const columns = "%-34s %6v %7v %6v %23v %13v\n"
+	header := fmt.Sprintf("\n"+columns, "scenario", "months", "faults", "found", "wrongly ongoing or not", "false alarms")
+	passed = true
+	for _, s := range monthScenarios {
+		if months == 0 || !wanted.MatchString(s.name) {
+			continue
+		}
+		sum := s.measure(seed, months, 30)
+		fmt.Print(header, fmt.Sprintf(columns, s.name, months, sum.planted, sum.found, sum.wrongState, sum.alarms))
+		header, passed = "", passed && 100*(sum.found-sum.wrongState) >= 95*sum.planted && 20*sum.alarms <= months
+		for i := 0; verbose && i < len(sum.problems); i++ {
+			log.Print(sum.problems[i])
+		}
+	}
+	return passed
+}
+
+// printLive reports whether the findings of growing runs were steady.
+func printLive(wanted *regexp.Regexp, seed uint64, runs int, verbose bool) (passed bool) {
+	const columns = "%-34s %6v %8v %6v %14v %14v\n"
+	header := fmt.Sprintf("\n"+columns, "scenario", "runs", "reports", "flips", "steps to open", "steps to close")
+	passed = true
+	for _, s := range monthScenarios {
+		name := strings.Replace(s.name, "month", "live", 1)
+		if runs == 0 || s.kind == "" || !wanted.MatchString(name) {
+			continue
+		}
+		sum := s.watch(seed, runs, 100)
+		fmt.Print(header, fmt.Sprintf(columns, name, runs, sum.cuts, sum.flips, sum.opened, sum.closed))
+		header, passed = "", passed && sum.flips == 0
+		for i := 0; verbose && i < len(sum.problems); i++ {
+			log.Print(sum.problems[i])
+		}
+	}
+	return passed
 }

@@ -18,3 +18,23 @@ func TestSample(t *testing.T) {
 		}
 	}
 }
+
+// TestLongRuns runs four days of each scenario of a month.
+func TestLongRuns(t *testing.T) {
+	for i, s := range monthScenarios {
+		for _, problem := range s.measure(uint64(1+i), 1, 4).problems {
+			t.Errorf("%s: %s", s.name, problem)
+		}
+	}
+}
+
+func TestOngoingIsSteadyWhileARunGrows(t *testing.T) {
+	for _, s := range monthScenarios {
+		if s.kind == "" {
+			continue
+		}
+		if o := s.watch(1, 1, 35); o.flips > 0 || o.opened > 6 || o.closed > 6 {
+			t.Errorf("%s: %+v", s.name, o)
+		}
+	}
+}

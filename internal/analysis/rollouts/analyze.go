@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"github.com/steplens/steplens/internal/analysis/finding"
+	"github.com/steplens/steplens/internal/analysis/incident"
 	"github.com/steplens/steplens/internal/runs"
 	table "github.com/steplens/steplens/internal/summary/rollouts"
 	"github.com/steplens/steplens/internal/support/words"
@@ -21,6 +22,9 @@ type analysis struct {
 	// compared are the batches that finished, and seconds is their summed length.
 	compared []*batch
 	seconds  float64
+	turns    []turn
+	// longest is the length of the longest finished attempt of late, in nanoseconds.
+	longest int64
 	// endless means that nothing marks the end of any rollout, so that its last span stands in.
 	endless bool
 	// usual marks the stages that nearly every completed rollout has, and perToken those that make tokens.
@@ -41,6 +45,7 @@ func Analyze(t *table.Table) (*Report, finding.Diagnosis) {
 	totals.Go(a.describeTotals)
 	a.surveyStages()
 	a.splitBatches()
+	a.numberTurns()
 	repairs := a.findSlowWorkers()
 	repairs = append(repairs, a.findSlowStages(repairs)...)
 	a.charge(repairs)
@@ -50,25 +55,30 @@ func Analyze(t *table.Table) (*Report, finding.Diagnosis) {
 	a.describeGroups()
 	totals.Wait()
 	a.findFailures()
+	incident.Limit(&a.Diagnosis)
 	a.addHints()
 	a.cutLists()
 	return a.report, a.Diagnosis
 }
 
-// mostNamed keeps the JSON small when all of a huge run's rollouts fail.
-const mostNamed = 10_000
+// maxNamed keeps the JSON small when all of a huge run's rollouts fail.
+const maxNamed = 10_000
 
 func (a *analysis) cutLists() {
 	for i := range a.Findings {
-		if f := &a.Findings[i]; len(f.Rollouts) > mostNamed {
-			f.Rollouts = f.Rollouts[:mostNamed]
-			f.Evidence = append(f.Evidence, "Only the first "+words.Number(mostNamed)+" are named; `steplens rollouts` lists them all.")
+		if f := &a.Findings[i]; len(f.Rollouts) > maxNamed {
+			f.Rollouts = f.Rollouts[:maxNamed]
+			f.Evidence = append(f.Evidence, "Only the first "+words.Number(maxNamed)+" are named; `steplens rollouts` lists them all.")
 		}
 	}
 }
 
-// share says what part of the time spent on rollouts some seconds are.
-func (a *analysis) share(seconds float64) string {
+// share says what part of the time spent on rollouts some seconds are: of the
+// whole run's, or of the fault's own if that is a small part of a long run.
+func (a *analysis) share(seconds float64, f fault) string {
+	if own := a.secondsAround(f, 0); a.turnCount() > judgedTurns && own < a.seconds/2 {
+		return words.Seconds(seconds) + ", " + words.Percent(seconds/own) + " of the rollout time then"
+	}
 	return words.Seconds(seconds) + ", " + words.Percent(seconds/a.seconds) + " of the rollout time"
 }
 

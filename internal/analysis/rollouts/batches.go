@@ -23,6 +23,9 @@ type batch struct {
 	// ends are the seconds from start to each finished attempt's end, in ascending order.
 	ends []float64
 	open bool
+	// turn is its place in the order of time, and compared says that it is among the analysis's compared batches.
+	turn     int
+	compared bool
 }
 
 // entry repeats what sorting needs of an attempt, since attempts lie in memory in no useful order.
@@ -112,6 +115,7 @@ func (a *analysis) splitBatches() {
 		return func(i int) { rounds[i] = a.splitStep(steps[i], entries[i]) }
 	})
 	a.batches = slices.Concat(rounds...)
+	a.longest = a.longestOfLate()
 
 	latestStart := int64(0)
 	for _, b := range a.batches {
@@ -120,7 +124,9 @@ func (a *analysis) splitBatches() {
 	for _, b := range a.batches {
 		// Rollouts that have no step, in a run whose others do, were not waited for together.
 		stray := b.step == table.Unknown && len(steps) > 1
-		if b.open = len(b.ends) == 0 || b.last >= latestStart && a.unsettled(b); !b.open && !stray && b.seconds() > 0 {
+		b.open = len(b.ends) == 0 || b.last >= latestStart && a.unsettled(b)
+		b.compared = !b.open && !stray && b.seconds() > 0
+		if b.compared {
 			a.compared, a.seconds = append(a.compared, b), a.seconds+b.seconds()
 		}
 	}
@@ -128,6 +134,10 @@ func (a *analysis) splitBatches() {
 
 // smallestRound keeps rollouts that run one at a time from making a batch each.
 const smallestRound = 8
+
+// maxUnbroken is where rollouts that have no step and never pause are cut all the same,
+// so that a fault in one part of a long run is not judged against all of it.
+const maxUnbroken = int64(time.Hour)
 
 // splitStep starts a new batch where, with no rollout running, one begins that
 // is of another sampler: it has an earlier rollout's id, or another batch's
@@ -144,6 +154,9 @@ func (a *analysis) splitStep(step int32, entries []entry) (batches []*batch) {
 		n := 0
 		for ; n < len(entries); n++ {
 			e := entries[n]
+			if n >= smallestRound && step == table.Unknown && e.start-entries[0].start > maxUnbroken {
+				break
+			}
 			if n >= smallestRound && e.start > b.last &&
 				(step == table.Unknown || e.reused || a.attempt(e).Batch != a.attempt(entries[n-1]).Batch) {
 				break

@@ -12,76 +12,102 @@ import (
 )
 
 const (
-	// leastFailures with one cause are no longer chance.
-	leastFailures = 3
-	// mostErrors keeps the report short where messages quote their input, so that causes abound.
-	mostErrors = 20
+	// minFailures with one cause are no longer chance.
+	minFailures = 3
+	// maxErrors keeps the report short where messages quote their input, so that causes abound.
+	maxErrors = 20
 )
 
 // cause is the attempts whose first error ended a span of one stage, with one message once its numbers are masked.
 type cause struct {
 	Error
 	first  int64
-	failed []*table.Attempt
+	failed struck
 }
 
-// findFailures lists the commonest errors, and reports each that failed three rollouts or more.
+// findFailures lists the commonest errors, and reports each time that one failed three rollouts or more.
 func (a *analysis) findFailures() {
 	byText, byLabels := map[[2]string]*cause{}, map[*table.Labels]*cause{}
-	for _, attempt := range a.Attempts {
+	var batchOf []*batch
+	for i, attempt := range a.Attempts {
 		if attempt.Error == "" {
 			continue
+		}
+		if batchOf == nil {
+			batchOf = a.batchOfEach()
 		}
 		c := byLabels[attempt.Labels]
 		if c == nil {
 			key := [2]string{attempt.ErrorStage, table.Cause(attempt.Error)}
-			if c = byText[key]; c == nil {
-				c = &cause{Error: Error{Stage: key[0], Cause: key[1]}}
+			c = byText[key]
+			if c == nil {
+				c = &cause{Error: Error{Stage: key[0], Cause: key[1]}, failed: struck{}}
 			}
 			byText[key], byLabels[attempt.Labels] = c, c
 		}
-		if c.Count++; c.Count == 1 || attempt.Start < c.first {
+		c.Count++
+		if c.Count == 1 || attempt.Start < c.first {
 			c.first, c.Example = attempt.Start, attempt.Error
 		}
 		if attempt.State == table.Failed {
-			c.Failed, c.failed = c.Failed+1, append(c.failed, attempt)
+			c.Failed++
+			c.failed[batchOf[i]] = append(c.failed[batchOf[i]], attempt)
 		}
 	}
 	causes := slices.SortedFunc(maps.Values(byText), func(x, y *cause) int {
 		return cmp.Or(cmp.Compare(y.Failed, x.Failed), cmp.Compare(y.Count, x.Count), cmp.Compare(x.Stage, y.Stage), cmp.Compare(x.Cause, y.Cause))
 	})
-	for _, c := range causes[:min(len(causes), mostErrors)] {
-		a.report.Errors = append(a.report.Errors, c.Error)
-		if ids := a.ids(c.failed); len(ids) >= leastFailures {
-			a.Findings = append(a.Findings, a.failures(c, ids))
+	for i, c := range causes {
+		if i < maxErrors {
+			a.report.Errors = append(a.report.Errors, c.Error)
+		}
+		for _, each := range c.failed.faults(a, minFailures) {
+			failed := c.failed.during(each)
+			if ids := a.ids(failed); len(ids) >= minFailures {
+				a.Findings = append(a.Findings, a.failures(c.Stage, each, failed, ids))
+			}
 		}
 	}
-	if len(causes) > mostErrors {
-		a.hint("Errors have %s causes, and only the %d commonest are reported. `steplens rollouts --status failed` lists every failure.", words.Number(len(causes)), mostErrors)
+	if len(causes) > maxErrors {
+		a.hint("Errors have %s causes, and only the %d commonest are listed. `steplens rollouts --status failed` lists every failure.", words.Number(len(causes)), maxErrors)
 	}
 }
 
-func (a *analysis) failures(c *cause, ids []string) finding.Finding {
-	var steps stepRange
+// batchOfEach returns the batch of each of the table's attempts.
+func (a *analysis) batchOfEach() []*batch {
+	batches := make([]*batch, len(a.Attempts))
+	for _, b := range a.batches {
+		for _, e := range b.entries {
+			batches[e.index] = b
+		}
+	}
+	return batches
+}
+
+func (a *analysis) failures(stage string, during fault, failed []*table.Attempt, ids []string) finding.Finding {
 	seconds, retried, workers := 0.0, 0, map[string]int{}
-	for _, attempt := range c.failed {
-		steps.add(attempt.Step)
-		if seconds += attempt.Seconds(); attempt.Resumed {
+	for _, attempt := range failed {
+		seconds += attempt.Seconds()
+		if attempt.Resumed {
 			retried++
 		}
 		workers[a.Workers[attempt.ErrorWorker].Name]++
 	}
 	where := ""
-	if c.Stage != "" {
-		where = " in " + c.Stage
+	if stage != "" {
+		where = " in " + stage
 	}
-	f := finding.Finding{
-		Kind: finding.Failures, Stage: c.Stage, Rollouts: ids, Steps: steps.steps,
-		Summary: fmt.Sprintf("%s%s failed%s for one cause: %q.", words.Count(len(ids), "rollout"), steps.in(), where, c.Example),
-		Evidence: []string{fmt.Sprintf("%s, %s of all, had run for %s in sum.",
-			listRollouts(ids), words.Percent(float64(len(ids))/float64(a.report.Count)), words.Seconds(seconds))},
-		Advice: fmt.Sprintf("Fix the cause, or retry the stage: a failed rollout can cost its whole group. `steplens show %s` shows one.", ids[0]),
+	share := words.Percent(float64(len(ids))/float64(a.report.Count)) + " of all"
+	if a.turnCount() > judgedTurns {
+		begun := a.turns[during[len(during)-1].turn+1].attemptsBefore - a.turns[during[0].turn].attemptsBefore
+		share = words.Percent(float64(len(failed))/float64(begun)) + " of those then"
 	}
+	f := a.finding(finding.Failures, during)
+	narrowTo(&f, failed)
+	f.Stage, f.Rollouts = stage, ids
+	f.Summary = fmt.Sprintf("%s%s failed%s for one cause: %q.", words.Count(len(ids), "rollout"), during.steps().in(), where, failed[0].Error)
+	f.Evidence = []string{fmt.Sprintf("%s, %s, had run for %s in sum.", listRollouts(ids), share, words.Seconds(seconds))}
+	f.Advice = fmt.Sprintf("Fix the cause, or retry the stage: a failed rollout can cost its whole group. `steplens show %s` shows one.", ids[0])
 	if worker := commonest(workers); worker != "" && len(workers) == 1 && len(a.report.Workers) > 1 {
 		f.Worker = worker
 		f.Evidence = append(f.Evidence, fmt.Sprintf("All of them failed on worker %s.", worker))

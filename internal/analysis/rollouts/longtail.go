@@ -1,10 +1,13 @@
 package rollouts
 
 import (
+	"cmp"
 	"fmt"
+	"math"
 	"slices"
 
 	"github.com/steplens/steplens/internal/analysis/finding"
+	"github.com/steplens/steplens/internal/analysis/incident"
 	table "github.com/steplens/steplens/internal/summary/rollouts"
 	"github.com/steplens/steplens/internal/support/stats"
 	"github.com/steplens/steplens/internal/support/words"
@@ -13,59 +16,92 @@ import (
 const (
 	// tailFactor times the time by which 95% of a step's rollouts had ended is where its long tail begins.
 	tailFactor = 2
-	// leastTailShare of the rollout time keeps a few chance tails in a long run from being a finding.
-	leastTailShare = 0.03
+	// minTailShare of the rollout time around them keeps a few chance tails from being a finding.
+	minTailShare = 0.03
+	// loneTailTurns is what a tail that may be chance is set against. It takes 30 steps' time to stand out there.
+	loneTailTurns = 1000
 )
 
 // findLongTail reports the steps that took over twice as long as 95% of their
 // rollouts needed. The cost is the time after those 95% had ended, or what the
 // repairs would leave of it; a tail that they would remove is not reported.
 func (a *analysis) findLongTail(repairs []*repair) {
-	var (
-		late, rest []*table.Attempt
-		steps      stepRange
-		worst      *batch
-		cost       float64
-		ends       []float64
-	)
+	var tailed fault
+	costs := map[*batch]float64{}
 	for _, b := range a.compared {
-		most := by(b.ends, 95)
-		if b.seconds() <= tailFactor*most {
+		if cost := a.tailCost(b, repairs); cost > 0 {
+			tailed, costs[b] = append(tailed, b), cost
+		}
+	}
+	slices.SortStableFunc(tailed, byStart)
+	// report is told the turns that a fault is set against, and the part of its cost that is sure.
+	report := func(f fault, turns int, sure float64) bool {
+		cost := 0.0
+		for _, b := range f {
+			cost += costs[b]
+		}
+		if sure*cost < minTailShare*a.secondsAround(f, turns) {
+			return false
+		}
+		a.Findings = append(a.Findings, a.longTail(f, cost))
+		return true
+	}
+	bursts, trickles := a.sporadic(tailed, func(*batch) int { return 1 })
+	for _, f := range bursts {
+		report(f, judgedTurns, 1)
+	}
+	for _, trickle := range trickles {
+		// A long run has many stretches in which chance can heap up tails, so two standard errors are taken off their number.
+		sure := 1.0
+		if a.turnCount() > loneTailTurns {
+			sure -= 2 / math.Sqrt(float64(len(trickle)))
+		}
+		if report(trickle, loneTailTurns, sure) {
 			continue
 		}
-		p := a.repairerOf(b, repairs)
-		ends = ends[:0]
-		for _, e := range b.entries {
-			if e.ended {
-				ends = append(ends, p.end(e))
-			}
+		for _, f := range trickle.split(incident.MinGap) {
+			report(f, loneTailTurns, 1)
 		}
-		slices.Sort(ends)
-		if by(ends, 100) <= tailFactor*by(ends, 95) {
-			continue
+	}
+}
+
+// tailCost is zero for a batch with no long tail.
+func (a *analysis) tailCost(b *batch, repairs []*repair) float64 {
+	if b.seconds() <= tailFactor*by(b.ends, 95) {
+		return 0
+	}
+	p, ends := a.repairerOf(b, repairs), make([]float64, 0, len(b.ends))
+	for _, e := range b.entries {
+		if e.ended {
+			ends = append(ends, p.end(e))
 		}
-		cost += min(b.seconds()-most, by(ends, 100)-by(ends, 95))
-		steps.add(b.step)
-		if worst == nil || b.seconds()-most > worst.seconds()-by(worst.ends, 95) {
-			worst = b
-		}
+	}
+	slices.Sort(ends)
+	if by(ends, 100) <= tailFactor*by(ends, 95) {
+		return 0
+	}
+	return min(b.seconds()-by(b.ends, 95), by(ends, 100)-by(ends, 95))
+}
+
+func (a *analysis) longTail(tailed fault, cost float64) finding.Finding {
+	var late, rest []*table.Attempt
+	for _, b := range tailed {
 		for _, e := range b.entries {
 			switch {
 			case !e.ended:
-			case b.since(e.end) > tailFactor*most:
+			case b.since(e.end) > tailFactor*by(b.ends, 95):
 				late = append(late, a.attempt(e))
 			default:
 				rest = append(rest, a.attempt(e))
 			}
 		}
 	}
-	if worst == nil || cost < leastTailShare*a.seconds {
-		return
-	}
-
+	worst := slices.MaxFunc(tailed, func(x, y *batch) int { return cmp.Compare(tailOf(x).Cost, tailOf(y).Cost) })
 	stage, share := a.heaviestStage(late)
-	f := finding.Finding{Kind: finding.LongTail, CostSeconds: cost, Rollouts: a.ids(late), Stage: a.Stages[stage].Name, Steps: steps.steps}
-	f.Summary = fmt.Sprintf("%s%s ran on long after the rest, which cost %s.", words.Count(len(f.Rollouts), "rollout"), steps.in(), a.share(cost))
+	f := a.finding(finding.LongTail, tailed)
+	f.CostSeconds, f.Rollouts, f.Stage = cost, a.ids(late), a.Stages[stage].Name
+	f.Summary = fmt.Sprintf("%s%s ran on long after the rest, which cost %s.",
+		words.Count(len(f.Rollouts), "rollout"), tailed.steps().in(), a.share(cost, tailed))
 	f.Evidence = []string{
 		fmt.Sprintf("%s took %s, though 95%% of its rollouts had ended after %s.", worst.title(), words.Seconds(worst.seconds()), words.Seconds(by(worst.ends, 95))),
 		fmt.Sprintf("%s spent %s of the time in %s.", listRollouts(f.Rollouts), words.Percent(share), f.Stage),
@@ -85,7 +121,7 @@ func (a *analysis) findLongTail(repairs []*repair) {
 			f.Advice = "The answers are long. Lower the token limit, or start extra rollouts and resume the unfinished ones in the next step (partial rollout)."
 		}
 	}
-	a.Findings = append(a.Findings, f)
+	return f
 }
 
 func (b *batch) title() string {

@@ -55,8 +55,8 @@ const (
 	fittedCalls = 20_000
 	// fitRounds of Gauss-Newton reach even a weight that makes a full batch ten times as slow.
 	fitRounds = 10
-	// leastSpread is the noise that is assumed of even the steadiest engine.
-	leastSpread = 0.005
+	// minDeviation is the noise that is assumed of even the steadiest engine.
+	minDeviation = 0.005
 	// outlier is the number of deviations beyond which a call, such as one that was paused, counts for less.
 	outlier = 2.0
 )
@@ -138,8 +138,8 @@ func meanTerms(sample []*sampled) (means vector) {
 	return means
 }
 
-// unknownSpread is assumed where no worker made two calls in a step, so that noise cannot be seen within a shift.
-const unknownSpread = 0.1
+// unknownDeviation is assumed where no worker made two calls in a step, so that noise cannot be seen within a shift.
+const unknownDeviation = 0.1
 
 // residuals returns each call's pace less its shift's median, and sets the spread.
 func (m *paceModel) residuals(sample []*sampled) (residuals []float64) {
@@ -159,8 +159,8 @@ func (m *paceModel) residuals(sample []*sampled) (residuals []float64) {
 			}
 		}
 	}
-	if m.spread = unknownSpread; len(sizes) > 0 {
-		m.spread = max(deviationOfDifferences(sizes), leastSpread)
+	if m.spread = unknownDeviation; len(sizes) > 0 {
+		m.spread = max(deviationOfDifferences(sizes), minDeviation)
 	}
 	return residuals
 }
@@ -216,7 +216,7 @@ func (m *paceModel) accumulateChanges(batches [][]*sampled, normal *matrix, targ
 	if len(changes) == 0 {
 		return
 	}
-	deviation := math.Sqrt2 * max(deviationOfDifferences(sizes), leastDrift)
+	deviation := math.Sqrt2 * max(deviationOfDifferences(sizes), minDrift)
 	for _, c := range changes {
 		weight := m.spread * m.spread / (deviation*deviation + c.pace*c.pace/(outlier*outlier))
 		target.add(weight*c.pace, &c.slope)

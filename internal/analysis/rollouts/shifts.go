@@ -4,6 +4,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/steplens/steplens/internal/analysis/loadmodel"
 	table "github.com/steplens/steplens/internal/summary/rollouts"
 	"github.com/steplens/steplens/internal/support/parallel"
 	"github.com/steplens/steplens/internal/support/stats"
@@ -170,21 +171,8 @@ func compareShifts(shifts []*shift, m *paceModel, scratch []float64) []float64 {
 	slices.Sort(paces)
 	slices.Sort(raws)
 	for _, s := range peers {
-		s.excess, s.rawExcess = s.pace-medianWithout(paces, s.pace), s.raw-medianWithout(raws, s.raw)
+		s.excess, s.rawExcess = s.pace-loadmodel.MedianWithout(paces, s.pace), s.raw-loadmodel.MedianWithout(raws, s.raw)
 		s.peerCalls = total - len(s.timed)
 	}
 	return scratch
-}
-
-// medianWithout returns the median of sorted values, less one of them.
-func medianWithout(sorted []float64, value float64) float64 {
-	skipped, _ := slices.BinarySearch(sorted, value)
-	at := func(i int) float64 {
-		if i >= skipped {
-			i++
-		}
-		return sorted[i]
-	}
-	n := len(sorted) - 1
-	return (at((n-1)/2) + at(n/2)) / 2
 }

@@ -3,10 +3,13 @@ package rollouts
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"math"
 	"slices"
+	"sort"
 
 	"github.com/steplens/steplens/internal/analysis/finding"
+	"github.com/steplens/steplens/internal/analysis/incident"
 	table "github.com/steplens/steplens/internal/summary/rollouts"
 	"github.com/steplens/steplens/internal/support/parallel"
 	"github.com/steplens/steplens/internal/support/stats"
@@ -14,15 +17,17 @@ import (
 )
 
 const (
-	// A stage is slow if its median rose by stageFactor, and that cost leastStageShare of the rollout time.
-	stageFactor     = 1.5
-	leastStageShare = 0.05
+	// A stage is slow if its median rose by stageFactor, and that cost minStageShare of the rollout time meanwhile.
+	stageFactor   = 1.5
+	minStageShare = 0.05
 	// stageSigmas keeps steps of a few rollouts, whose medians wander, from making a finding.
 	stageSigmas = 4
-	// fewestForMedian values make a step's median worth comparing.
-	fewestForMedian = 3
-	// In a run of over mostExact attempts, up to enoughForMedian of each step give its median.
-	mostExact, enoughForMedian = 200_000, 250
+	// stepSigmas is asked against the noise between steps, at every step of a month.
+	stepSigmas = 6
+	// minForMedian values make a step's median worth comparing.
+	minForMedian = 3
+	// In a run of over maxExact attempts, up to enoughForMedian of each step give its median.
+	maxExact, enoughForMedian = 200_000, 250
 )
 
 // stageStep is one stage's self times in one step: for a span, or for a token if the stage makes them.
@@ -32,15 +37,16 @@ type stageStep struct {
 	median float64
 }
 
-// findSlowStages returns a repair for each stage whose median self time, in
-// every step from some step on, is half as much again as before. Rollouts on a
-// slow worker say nothing of generation at large, and are left out of it.
+// findSlowStages returns a repair for each time that a stage's median self time
+// was half as much again as usual. Rollouts on a slow worker say nothing of
+// generation at large, and are left out of it.
 func (a *analysis) findSlowStages(slowWorkers []*repair) (repairs []*repair) {
 	// A step's later rounds are evaluation, with prompts and a load of its own.
 	steps := slices.DeleteFunc(slices.Clone(a.compared), func(b *batch) bool { return b.round > 0 && b.step != table.Unknown })
 	if len(steps) < 2 {
 		return nil
 	}
+	slices.SortStableFunc(steps, byStart)
 	perStep := make([]map[uint16]stageStep, len(steps))
 	parallel.Each(len(steps), func() func(int) {
 		values := make([][]float32, len(a.Stages))
@@ -52,12 +58,12 @@ func (a *analysis) findSlowStages(slowWorkers []*repair) (repairs []*repair) {
 			series[stage] = append(series[stage], s)
 		}
 	}
+	inOrder := slices.SortedStableFunc(slices.Values(a.compared), byStart)
 	for stage, steps := range series {
-		if r := a.slowStage(uint16(stage), steps); r != nil && a.saving(r) >= leastStageShare*a.seconds {
-			repairs = append(repairs, r)
-		}
+		t := stageTest{a, uint16(stage), inOrder, stepNoise(steps)}
+		repairs = append(repairs, t.judge(steps)...)
 	}
-	slices.SortFunc(repairs, func(x, y *repair) int { return cmp.Compare(x.finding.Stage, y.finding.Stage) })
+	slices.SortStableFunc(repairs, func(x, y *repair) int { return cmp.Compare(x.finding.Stage, y.finding.Stage) })
 	return repairs
 }
 
@@ -66,7 +72,7 @@ func (a *analysis) stageSteps(b *batch, slowWorkers []*repair, values [][]float3
 	var seen []uint16
 	slowWorkers = slices.DeleteFunc(slices.Clone(slowWorkers), func(r *repair) bool { return r.ratios[b] == 0 })
 	stride := 1
-	if len(a.Attempts) > mostExact {
+	if len(a.Attempts) > maxExact {
 		// An odd stride does not keep to one place in each group, or to one worker.
 		stride = (1 + len(b.entries)/enoughForMedian) | 1
 	}
@@ -91,7 +97,7 @@ func (a *analysis) stageSteps(b *batch, slowWorkers []*repair, values [][]float3
 	}
 	stages := make(map[uint16]stageStep, len(seen))
 	for _, stage := range seen {
-		if v := values[stage]; len(v) >= fewestForMedian {
+		if v := values[stage]; len(v) >= minForMedian {
 			stages[stage] = stageStep{b, slices.Clone(v), float64(stats.Median(v))}
 		}
 		values[stage] = values[stage][:0]
@@ -99,36 +105,14 @@ func (a *analysis) stageSteps(b *batch, slowWorkers []*repair, values [][]float3
 	return stages
 }
 
-// onset returns the first index from which every median is stageFactor times the median of those before, or zero.
-func onset(steps []stageStep) int {
-	floors := make([]float64, len(steps)+1)
-	floors[len(steps)] = math.Inf(1)
-	for i, s := range slices.Backward(steps) {
-		floors[i] = min(floors[i+1], s.median/stageFactor)
-	}
-	// The floor only rises, so one pass over the sorted medians counts the earlier ones that are under it.
-	sorted := make([]int, len(steps))
-	for i := range sorted {
-		sorted[i] = i
-	}
-	slices.SortFunc(sorted, func(i, j int) int { return cmp.Compare(steps[i].median, steps[j].median) })
-	under := 0
-	for k := 1; k < len(steps); k++ {
-		for ; len(sorted) > 0 && steps[sorted[0]].median <= floors[k]; sorted = sorted[1:] {
-			under++
-		}
-		if floors[k] > 0 && 2*under >= k {
-			return k
-		}
-	}
-	return 0
-}
+// maxLevelSteps, spread evenly, fix a level well and bound the time that it takes.
+const maxLevelSteps = 200
 
 // level returns the median of the steps' values, and the standard error of its logarithm.
 func level(steps []stageStep) (median, logError float64) {
 	var values []float32
-	for _, s := range steps {
-		values = append(values, s.values...)
+	for i := 0; i < len(steps); i += 1 + len(steps)/maxLevelSteps {
+		values = append(values, steps[i].values...)
 	}
 	median = float64(stats.Median(values))
 	low, high := float64(stats.Quantile(values, 0.25)), float64(stats.Quantile(values, 0.75))
@@ -139,54 +123,129 @@ func level(steps []stageStep) (median, logError float64) {
 	return median, (high - low) / median / 1.35 * 1.25 / math.Sqrt(float64(len(values)))
 }
 
-func (a *analysis) slowStage(stage uint16, steps []stageStep) *repair {
-	k := onset(steps)
-	if k == 0 {
-		return nil
-	}
-	before, beforeError := level(steps[:k])
-	after, afterError := level(steps[k:])
-	ratio := after / before
-	if !(ratio >= stageFactor && math.Log(ratio) >= stageSigmas*math.Hypot(beforeError, afterError)) {
-		return nil
-	}
-	r := &repair{ratios: map[*batch]float64{}, generation: a.perToken[stage], seconds: func(attempt *table.Attempt) float64 {
-		for _, v := range attempt.Visits {
-			if v.Stage == stage {
-				return float64(v.Critical)
-			}
-		}
-		return 0
-	}}
-	var early, late stepRange
-	for i, s := range steps {
-		if i < k {
-			early.add(s.batch.step)
-		} else {
-			late.add(s.batch.step)
-		}
-	}
-	for _, b := range a.compared[slices.Index(a.compared, steps[k].batch):] {
-		r.ratios[b] = ratio
-	}
+// stageTest judges one stage by its steps.
+type stageTest struct {
+	*analysis
+	stage uint16
+	// inOrder has the compared batches in order of time.
+	inOrder []*batch
+	// noise is the deviation of the logarithm of a step's median, or zero if the steps are too few to tell.
+	noise float64
+}
 
-	name, unit := a.Stages[stage].Name, ""
-	advice := "Look at what changed then in the service or the code behind that stage."
+// slowRise is a rise that passed the tests.
+type slowRise struct {
+	rise
+	// before and after are the median self times of its usual and its own steps.
+	before, after float64
+	repair        *repair
+}
+
+// judge returns a repair for each fault, which is one slow rise or several close together.
+func (t stageTest) judge(steps []stageStep) (repairs []*repair) {
+	var slow []slowRise
+	if opening, ok := openingRise(steps); ok {
+		if s, ok := t.confirm(opening); ok {
+			slow, steps = append(slow, s), steps[len(opening.steps):]
+		}
+	}
+	slow = append(slow, t.slowRises(steps)...)
+	var batches fault
+	for _, s := range slow {
+		batches = append(batches, s.repair.batches...)
+	}
+	for _, each := range batches.split(incident.MinGap) {
+		r, n := *slow[0].repair, 0
+		r.batches, r.ratios = each, map[*batch]float64{}
+		for ; n < len(slow) && slow[n].repair.batches[0].turn <= each[len(each)-1].turn; n++ {
+			maps.Copy(r.ratios, slow[n].repair.ratios)
+		}
+		if n > 0 {
+			r.finding = t.describe(each, slow[:n])
+			repairs, slow = append(repairs, &r), slow[n:]
+		}
+	}
+	return repairs
+}
+
+// slowRises also looks within a rise that is no fault, such as a lasting one that costs little.
+func (t stageTest) slowRises(steps []stageStep) (slow []slowRise) {
+	for _, r := range risesOf(steps) {
+		if s, ok := t.confirm(r); ok {
+			slow = append(slow, s)
+		} else {
+			slow = append(slow, t.slowRises(r.steps)...)
+		}
+	}
+	return slow
+}
+
+// confirm tests a rise against the noise within steps and between them, and prices it.
+func (t stageTest) confirm(r rise) (slowRise, bool) {
+	// In a run of a few steps the last one or two are a large part, and nothing says yet that they will pass.
+	if len(r.steps) < minRiseSteps && !(r.unfinished && t.turnCount() < stepsForNoise) {
+		return slowRise{}, false
+	}
+	before, beforeError := level(r.usual)
+	after, afterError := level(r.steps)
+	ratio := after / before
+	betweenSteps := stepSigmas * t.noise / math.Sqrt(float64(len(r.steps)))
+	if !(ratio >= stageFactor && math.Log(ratio) >= max(stageSigmas*math.Hypot(beforeError, afterError), betweenSteps)) {
+		return slowRise{}, false
+	}
+	from, _ := slices.BinarySearchFunc(t.inOrder, r.steps[0].batch, byStart)
+	lastTurn := r.steps[len(r.steps)-1].batch.turn
+	to := sort.Search(len(t.inOrder), func(i int) bool { return t.inOrder[i].turn > lastTurn })
+	fix := &repair{batches: t.inOrder[from:to:to], ratios: map[*batch]float64{}, generation: t.perToken[t.stage], seconds: t.criticalSeconds}
+	for _, b := range fix.batches {
+		fix.ratios[b] = ratio
+	}
+	return slowRise{r, before, after, fix}, t.saving(fix) >= minStageShare*t.secondsAround(fix.batches, 0)
+}
+
+func (t stageTest) criticalSeconds(attempt *table.Attempt) float64 {
+	for _, v := range attempt.Visits {
+		if v.Stage == t.stage {
+			return float64(v.Critical)
+		}
+	}
+	return 0
+}
+
+// describe gives the figures of the fault's longest rise.
+func (t stageTest) describe(batches fault, rises []slowRise) finding.Finding {
+	r := slices.MaxFunc(rises, func(x, y slowRise) int { return cmp.Compare(len(x.steps), len(y.steps)) })
+	// Only the steps that have the stage can show it to be slow, or to be mended.
+	var measured fault
+	for _, each := range rises {
+		measured = append(measured, batchesOf(each.steps)...)
+	}
+	f, unit := t.finding(finding.SlowStage, measured), ""
+	f.Stage = t.Stages[t.stage].Name
+	f.Advice = "Look at what changed then in the service or the code behind that stage."
 	switch {
-	case a.perToken[stage]:
-		unit, advice = " a token", "Longer answers do not explain it. Look at what changed then in the engines: their load, cache use, weights or settings."
-	case a.Stages[stage].Role == table.Root:
-		advice = "That is time in which no traced stage ran, such as an agent's tools. Look at what changed then, or give that work a span."
+	case t.perToken[t.stage]:
+		unit, f.Advice = " a token", "Longer answers do not explain it. Look at what changed then in the engines: their load, cache use, weights or settings."
+	case t.Stages[t.stage].Role == table.Root:
+		f.Advice = "That is time in which no traced stage ran, such as an agent's tools. Look at what changed then, or give that work a span."
 	}
-	slower := "slower than"
-	if before > 0 {
-		slower = words.Times(ratio) + " as slow as"
+	slower, usually := "slower than", "before"
+	if r.before > 0 {
+		slower = words.Times(r.after/r.before) + " as slow as"
 	}
-	r.finding = finding.Finding{
-		Kind: finding.SlowStage, Stage: name, Steps: late.steps, Advice: advice,
-		Summary: fmt.Sprintf("Stage %s was %s before%s", name, slower, late.in()),
-		Evidence: []string{fmt.Sprintf("Its median self time was %s%s%s, and %s%s%s.",
-			words.Seconds(before), unit, cmp.Or(early.in(), " at first"), words.Seconds(after), unit, cmp.Or(late.in(), " later"))},
+	if r.usual[0].batch.start > r.steps[0].batch.start {
+		usually = "afterwards"
 	}
-	return r
+	f.Summary = fmt.Sprintf("Stage %s was %s %s%s", f.Stage, slower, usually, batches.steps().in())
+	f.Evidence = []string{fmt.Sprintf("Its median self time was %s%s%s, and %s%s%s.",
+		words.Seconds(r.before), unit, cmp.Or(batchesOf(r.usual).steps().in(), " "+usually),
+		words.Seconds(r.after), unit, cmp.Or(batchesOf(r.steps).steps().in(), " then"))}
+	return f
+}
+
+func batchesOf(steps []stageStep) (batches fault) {
+	for _, s := range steps {
+		batches = append(batches, s.batch)
+	}
+	return batches
 }

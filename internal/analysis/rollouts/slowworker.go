@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/steplens/steplens/internal/analysis/finding"
+	"github.com/steplens/steplens/internal/analysis/incident"
 	table "github.com/steplens/steplens/internal/summary/rollouts"
 	"github.com/steplens/steplens/internal/support/parallel"
 	"github.com/steplens/steplens/internal/support/words"
@@ -18,8 +19,8 @@ var (
 	soughtExcess = math.Log(1.3)
 	// plainExcess marks a step as slow by itself, if it is beyond noise.
 	plainExcess = math.Log(1.25)
-	// leastExcess is the least, over all its slow steps, for which a worker is named.
-	leastExcess = math.Log(1.18)
+	// minExcess is the least, over all its slow steps, for which a worker is named.
+	minExcess = math.Log(1.18)
 	// sureExcess must remain with the model's doubt taken off, and among calls that cannot have queued.
 	sureExcess = math.Log(1.1)
 )
@@ -29,12 +30,12 @@ const (
 	falseAlarmOdds = 4.0
 	// secondStepOdds is the evidence asked of a run of slow steps without its strongest.
 	secondStepOdds = 2.0
-	// leastDrift is the least by which a healthy worker's pace is taken to vary from step to step.
-	leastDrift = 0.015
-	// mostCompared bounds the calls from which a worker's evidence is drawn.
-	mostCompared = 50_000
-	// mostWorkers keeps the report of a large cluster short.
-	mostWorkers = 256
+	// minDrift is the least by which a healthy worker's pace is taken to vary from step to step.
+	minDrift = 0.015
+	// maxCompared bounds the calls from which a worker's evidence is drawn.
+	maxCompared = 50_000
+	// maxWorkers keeps the report of a large cluster short.
+	maxWorkers = 256
 )
 
 // workerTest judges workers by their shifts.
@@ -47,7 +48,7 @@ type workerTest struct {
 	odds float64
 }
 
-// findSlowWorkers returns a repair for each worker that took longer for a token than its peers did in two steps or more.
+// findSlowWorkers returns a repair for each time that a worker took longer for a token than its peers did in two steps or more.
 func (a *analysis) findSlowWorkers() (repairs []*repair) {
 	byBatch, byWorker := a.listShifts()
 	t := &workerTest{analysis: a, model: fitPace(byBatch)}
@@ -57,26 +58,25 @@ func (a *analysis) findSlowWorkers() (repairs []*repair) {
 	})
 	a.describeWorkers(byWorker)
 
-	compared := make(map[*batch]bool, len(a.compared))
-	for _, b := range a.compared {
-		compared[b] = true
-	}
 	for worker, shifts := range byWorker {
-		byWorker[worker] = slices.DeleteFunc(shifts, func(s *shift) bool { return s.peerCalls == 0 || !compared[s.batch] })
+		shifts = slices.DeleteFunc(shifts, func(s *shift) bool { return s.peerCalls == 0 || !s.batch.compared })
+		slices.SortStableFunc(shifts, func(x, y *shift) int { return byStart(x.batch, y.batch) })
+		byWorker[worker] = shifts
 	}
 	t.calibrate(byWorker)
 	var busier []string
 	for worker, shifts := range byWorker {
-		if r := t.accuse(t.slowShifts(shifts)); r != nil {
-			repairs = append(repairs, r)
+		if found := t.judge(shifts); len(found) > 0 {
+			repairs = append(repairs, found...)
 		} else if len(shifts) > 1 && medianOf(shifts, func(s *shift) (float64, bool) { return s.rawExcess, true }) >= plainExcess {
 			busier = append(busier, a.Workers[worker].Name)
 		}
 	}
-	if slices.Sort(busier); len(busier) > 0 {
+	slices.Sort(busier)
+	if len(busier) > 0 {
 		a.hint("Tokens took longer on %s, but fuller batches, the lengths or chance may explain it, so no worker is called slow for that. Spread the rollouts more evenly.", words.List(busier))
 	}
-	slices.SortFunc(repairs, func(x, y *repair) int { return cmp.Compare(x.finding.Worker, y.finding.Worker) })
+	slices.SortStableFunc(repairs, func(x, y *repair) int { return cmp.Compare(x.finding.Worker, y.finding.Worker) })
 	return repairs
 }
 
@@ -94,7 +94,7 @@ func (t *workerTest) calibrate(byWorker [][]*shift) {
 	if t.odds = math.Log(float64(count)) + falseAlarmOdds; len(changes) > 0 {
 		t.drift = math.Sqrt(max(math.Pow(deviationOfDifferences(changes), 2)-noise/float64(count), 0))
 	}
-	t.drift = max(t.drift, leastDrift)
+	t.drift = max(t.drift, minDrift)
 }
 
 // variance is that of a healthy shift's excess. A median's is π/2 times a mean's.
@@ -102,70 +102,111 @@ func (t *workerTest) variance(s *shift) float64 {
 	return math.Pi/2*t.model.spread*t.model.spread*(1/float64(len(s.timed))+1/float64(s.peerCalls)) + t.drift*t.drift
 }
 
-// slowShifts returns the shifts in which one worker was slow: the run of steps
-// with most evidence for it, and any others that are slow beyond doubt alone.
+// evidence is the log of the odds that a shift is slow rather than healthy.
+func (t *workerTest) evidence(s *shift) float64 {
+	return soughtExcess * (max(s.excess, 0) - soughtExcess/2) / t.variance(s)
+}
+
+// judge returns a repair for each fault among one worker's shifts.
+func (t *workerTest) judge(shifts []*shift) (repairs []*repair) {
+	slow := t.slowShifts(shifts)
+	var batches fault
+	for _, s := range slow {
+		batches = append(batches, s.batch)
+	}
+	for _, each := range batches.split(incident.MinGap) {
+		batches, kept := withoutStrays(slow[:len(each)])
+		if r := t.accuse(batches, kept); r != nil {
+			r.finding.Ongoing = r.finding.Ongoing || t.inDoubt(shifts, kept[len(kept)-1])
+			repairs = append(repairs, r)
+		}
+		slow = slow[len(each):]
+	}
+	return repairs
+}
+
+// withoutStrays drops a lone slow shift that comes once a lasting fault is over. One step accuses no worker, and so brings back no fault.
+func withoutStrays(slow []*shift) (batches fault, kept []*shift) {
+	for i, s := range slow {
+		over := len(kept) >= minQuiet && s.batch.turn-batches[len(batches)-1].turn > batches.quietNeeded()
+		lone := i+1 == len(slow) || slow[i+1].batch.turn-s.batch.turn > minQuiet
+		if !over || !lone {
+			batches, kept = append(batches, s.batch), append(kept, s)
+		}
+	}
+	return batches, kept
+}
+
+// inDoubt reports whether a worker is still at work, and its shifts since a slow one are too noisy to clear it.
+func (t *workerTest) inDoubt(shifts []*shift, last *shift) bool {
+	healthy := 0.0
+	for _, s := range shifts[slices.Index(shifts, last)+1:] {
+		healthy = max(healthy-t.evidence(s), 0)
+		if healthy >= t.odds {
+			return false
+		}
+	}
+	return t.ongoing(fault{shifts[len(shifts)-1].batch})
+}
+
+// slowShifts returns the shifts in which one worker was slow: each run of steps
+// with enough evidence for it, and any others that are slow beyond doubt alone.
 func (t *workerTest) slowShifts(shifts []*shift) (slow []*shift) {
-	// evidence is the log of the odds that a shift is slow rather than healthy.
-	evidence := func(s *shift) float64 {
-		return soughtExcess * (max(s.excess, 0) - soughtExcess/2) / t.variance(s)
-	}
-	var best, sum float64
-	var from, to, start int
-	for i, s := range shifts {
-		if sum <= 0 {
-			sum, start = 0, i
+	for len(shifts) > 0 {
+		// A run goes as far as its evidence is highest, and is over once that has fallen by as much as a finding takes.
+		var sum, best, strongest float64
+		seen, to := 0, 0
+		for seen == 0 || seen < len(shifts) && sum > max(best-2*t.odds, 0) {
+			sum, seen = sum+t.evidence(shifts[seen]), seen+1
+			if sum > best {
+				best, to = sum, seen
+			}
 		}
-		if sum += evidence(s); sum > best {
-			best, from, to = sum, start, i+1
+		for _, s := range shifts[:to] {
+			strongest = max(strongest, t.evidence(s))
 		}
-	}
-	strongest := 0.0
-	for _, s := range shifts[from:to] {
-		strongest = max(strongest, evidence(s))
-	}
-	lasting := best >= t.odds && best-strongest >= secondStepOdds
-	for i, s := range shifts {
-		if lasting && from <= i && i < to && evidence(s) > 0 || s.excess >= plainExcess && s.excess*s.excess/t.variance(s) >= 2*t.odds {
-			slow = append(slow, s)
+		lasting := best >= t.odds && best-strongest >= secondStepOdds
+		for i, s := range shifts[:seen] {
+			if lasting && i < to && t.evidence(s) > 0 || s.excess >= plainExcess && s.excess*s.excess/t.variance(s) >= 2*t.odds {
+				slow = append(slow, s)
+			}
 		}
+		shifts = shifts[seen:]
 	}
 	return slow
 }
 
-// accuse returns the repair of a worker with those slow shifts, or nil if they do not make it slow.
-func (t *workerTest) accuse(slow []*shift) *repair {
-	if len(slow) == 0 {
-		return nil
-	}
+// accuse returns the repair of a worker with slow shifts in those batches, or nil if they do not make it slow.
+func (t *workerTest) accuse(batches fault, slow []*shift) *repair {
 	// A run without steps may be one long batch, which is then all the evidence that there can be.
 	if first, last := slow[0].batch, slow[len(slow)-1].batch; first.step == last.step && (first.step != table.Unknown || first == last && len(t.compared) > 1) {
 		return nil
 	}
 	var own, others []*call
-	var steps stepRange
 	var excess, rawExcess, calls float64
-	for _, s := range slow {
-		steps.add(s.batch.step)
-		n := float64(len(s.timed))
+	stride := 1 + len(slow)*(len(slow[0].timed)+slow[0].peerCalls)/maxCompared
+	for at, s := range slow {
+		n, sampled := float64(len(s.timed)), at%stride == 0
 		excess, rawExcess, calls = excess+n*s.excess, rawExcess+n*s.rawExcess, calls+n
 		for _, peer := range s.peers {
 			side := &others
 			if peer == s {
 				side = &own
 			}
-			for i := 0; i < len(peer.timed) && len(*side) < mostCompared; i++ {
+			// Both sides come from the same batches, since the fleet's own pace may change within a long fault.
+			for i := 0; sampled && i < len(peer.timed); i++ {
 				*side = append(*side, &peer.timed[i])
 			}
 		}
 	}
 	excess, rawExcess = excess/calls, rawExcess/calls
 	// A worker whose tokens came no slower than the others' held nobody up, however light its load.
-	if excess < leastExcess || rawExcess <= 0 || !(excess-2*t.model.doubt(own, others) >= sureExcess) || earlyExcess(own, others) < sureExcess {
+	if excess < minExcess || rawExcess <= 0 || !(excess-2*t.model.doubt(own, others) >= sureExcess) || earlyExcess(own, others) < sureExcess {
 		return nil
 	}
 
 	index := slow[0].worker
-	r := &repair{ratios: map[*batch]float64{}, generation: true, seconds: func(attempt *table.Attempt) (seconds float64) {
+	r := &repair{batches: batches, ratios: map[*batch]float64{}, generation: true, seconds: func(attempt *table.Attempt) (seconds float64) {
 		for _, c := range attempt.Calls {
 			if c.Worker == index {
 				seconds += float64(c.Seconds)
@@ -184,17 +225,17 @@ func (t *workerTest) accuse(slow []*shift) *repair {
 		return medianOf(calls, func(c *call) (float64, bool) { return value(c), true })
 	}
 	tokens, load := func(c *call) float64 { return float64(c.Output) }, func(c *call) float64 { return c.load }
-	r.finding = finding.Finding{
-		Kind: finding.SlowWorker, Worker: worker.Name, Stage: t.slowestStage(slow, r), Steps: steps.steps,
-		Summary: fmt.Sprintf("Worker %s took %s as long for a token as its peers%s", name, words.Times(math.Exp(excess)), steps.in()),
-		Evidence: []string{
-			fmt.Sprintf("It was slow in %s, with a median of %s a token; its %s took %s.", words.Count(len(slow), "step"),
-				words.Seconds(median(own, (*call).perToken)), words.Count(len(slow[0].peers)-1, "peer"), words.Seconds(median(others, (*call).perToken))),
-			fmt.Sprintf("The ratio allows for its work: answers of %s tokens, %.0f at a time, against their %s tokens, %.0f at a time.",
-				words.Number(int64(median(own, tokens))), median(own, load), words.Number(int64(median(others, tokens))), median(others, load)),
-		},
-		Advice: "Check its GPUs' clocks and temperature, its engine's settings, and what else runs on its host; or take it out of rotation.",
+	f := t.finding(finding.SlowWorker, batches)
+	f.Worker, f.Stage = worker.Name, t.slowestStage(slow, r)
+	f.Summary = fmt.Sprintf("Worker %s took %s as long for a token as its peers%s", name, words.Times(math.Exp(excess)), batches.steps().in())
+	f.Evidence = []string{
+		fmt.Sprintf("It was slow in %s, with a median of %s a token; its %s took %s.", words.Count(len(slow), "step"),
+			words.Seconds(median(own, (*call).perToken)), words.Count(len(slow[0].peers)-1, "peer"), words.Seconds(median(others, (*call).perToken))),
+		fmt.Sprintf("The ratio allows for its work: answers of %s tokens, %.0f at a time, against their %s tokens, %.0f at a time.",
+			words.Number(int64(median(own, tokens))), median(own, load), words.Number(int64(median(others, tokens))), median(others, load)),
 	}
+	f.Advice = "Check its GPUs' clocks and temperature, its engine's settings, and what else runs on its host; or take it out of rotation."
+	r.finding = f
 	return r
 }
 
@@ -228,7 +269,7 @@ func (t *workerTest) slowestStage(slow []*shift, r *repair) string {
 				}
 			}
 		}
-		if seen += len(s.batch.entries); seen > mostCompared {
+		if seen += len(s.batch.entries); seen > maxCompared {
 			break
 		}
 	}
@@ -261,6 +302,6 @@ func (a *analysis) describeWorkers(byWorker [][]*shift) {
 		workers = append(workers, w)
 	}
 	slices.SortFunc(workers, func(x, y Worker) int { return cmp.Or(cmp.Compare(y.Ratio, x.Ratio), cmp.Compare(x.Name, y.Name)) })
-	kept := min(len(workers), mostWorkers)
+	kept := min(len(workers), maxWorkers)
 	a.report.Workers, a.report.WorkersCut = workers[:kept], len(workers)-kept
 }

@@ -12,8 +12,8 @@ import (
 
 // These keep the JSON of the largest run to about a megabyte.
 const (
-	mostSteps   = 200
-	mostListed  = 256
+	maxSteps    = 200
+	maxListed   = 256
 	lastPerStep = 3
 )
 
@@ -48,7 +48,7 @@ func (a *analysis) describeSteps() {
 		}
 	}
 
-	r.ByStepCut = max(len(a.batches)-mostSteps, 0)
+	r.ByStepCut = max(len(a.batches)-maxSteps, 0)
 	r.ByStep = make([]Step, len(a.batches)-r.ByStepCut)
 	parallel.Each(len(r.ByStep), func() func(int) {
 		return func(i int) { r.ByStep[i] = a.describeStep(a.batches[r.ByStepCut+i]) }
@@ -61,7 +61,7 @@ func (a *analysis) describeSteps() {
 		}
 	}
 	latest = slices.DeleteFunc(latest, func(e entry) bool { return a.attempt(e).Resumed })
-	r.Latest = a.lastToEnd(latest, mostListed)
+	r.Latest = a.lastToEnd(latest, maxListed)
 	r.LatestCut = len(latest) - len(r.Latest)
 	r.Series = a.series()
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/steplens/steplens/internal/analysis/finding"
 	table "github.com/steplens/steplens/internal/summary/rollouts"
@@ -14,39 +15,69 @@ import (
 // stuckFactor times the longest finished rollout is how long one may be silent while the run goes on.
 const stuckFactor = 2
 
+// ofLate is how far back from the end a long rollout excuses a silent one.
+const ofLate = int64(24 * time.Hour)
+
+// longestOfLate returns the length of the longest attempt that finished in the last day.
+// The table's own figure serves for a shorter run, since it holds whatever the filter.
+func (a *analysis) longestOfLate() (longest int64) {
+	older := false
+	for _, b := range a.batches {
+		if b.last < a.End-ofLate {
+			older = true
+			continue
+		}
+		for _, e := range b.entries {
+			if e.ended {
+				longest = max(longest, e.end-e.start)
+			}
+		}
+	}
+	if !older || longest == 0 {
+		return a.Longest
+	}
+	return min(longest, a.Longest)
+}
+
 func (a *analysis) isStuck(attempt *table.Attempt) bool {
 	return attempt.State == table.Running && !attempt.Resumed && len(attempt.Visits) > 0 && !a.Mistimed[attempt.ID] &&
-		a.Longest > 0 && a.End-attempt.End > stuckFactor*a.Longest
+		a.longest > 0 && a.End-attempt.End > stuckFactor*a.longest
 }
 
 // findStuck reports the rollouts that have no finished root, and of which nothing has been heard for too long.
 func (a *analysis) findStuck() {
-	var stuck []*table.Attempt
-	var steps stepRange
-	open, reached := map[string]int{}, map[string]int{}
-	latest := int64(0)
+	stuck := struck{}
 	for _, b := range a.batches {
 		for _, e := range b.entries {
-			if e.ended || !a.isStuck(a.attempt(e)) {
-				continue
-			}
-			attempt := a.attempt(e)
-			stuck, latest = append(stuck, attempt), max(latest, attempt.End)
-			steps.add(attempt.Step)
-			if attempt.OpenStage != "" {
-				open[attempt.OpenStage]++
-			} else if stage := a.lastStage(attempt); stage != "" {
-				reached[stage]++
+			if !e.ended && a.isStuck(a.attempt(e)) {
+				stuck[b] = append(stuck[b], a.attempt(e))
 			}
 		}
 	}
-	if len(stuck) == 0 {
-		return
+	for _, each := range stuck.faults(a, 1) {
+		a.Findings = append(a.Findings, a.stuck(each, stuck.during(each)))
 	}
-	f := finding.Finding{Kind: finding.Stuck, Rollouts: a.ids(stuck), Steps: steps.steps, Stage: commonest(open)}
-	f.Summary = fmt.Sprintf("%s%s began and never ended, while the run went on.", words.Count(len(f.Rollouts), "rollout"), steps.in())
-	f.Evidence = []string{fmt.Sprintf("%s made no progress for %s or more; the longest finished rollout took %s.",
-		listRollouts(f.Rollouts), words.Seconds(float64(a.End-latest)/1e9), words.Seconds(float64(a.Longest)/1e9))}
+}
+
+func (a *analysis) stuck(during fault, stuck []*table.Attempt) finding.Finding {
+	open, reached := map[string]int{}, map[string]int{}
+	for _, attempt := range stuck {
+		if attempt.OpenStage != "" {
+			open[attempt.OpenStage]++
+		} else if stage := a.lastStage(attempt); stage != "" {
+			reached[stage]++
+		}
+	}
+	f := a.finding(finding.Stuck, during)
+	narrowTo(&f, stuck)
+	f.Rollouts, f.Stage = a.ids(stuck), commonest(open)
+	longest := "the longest finished rollout"
+	if a.longest < a.Longest {
+		longest += " of the last day"
+	}
+	f.Summary = fmt.Sprintf("%s%s began and never ended, while the run went on.", words.Count(len(f.Rollouts), "rollout"), during.steps().in())
+	f.Evidence = []string{fmt.Sprintf("%s made no progress for %s or more; %s took %s.",
+		listRollouts(f.Rollouts), words.Seconds(float64(a.End-f.Ended.UnixNano())/1e9), longest, words.Seconds(float64(a.longest)/1e9))}
 	if f.Stage != "" {
 		f.Evidence = append(f.Evidence, fmt.Sprintf("%s of them had %s open.", words.Number(open[f.Stage]), f.Stage))
 		f.Advice = fmt.Sprintf("Give %s a time limit. `steplens show %s` shows how far one got.", f.Stage, f.Rollouts[0])
@@ -56,7 +87,7 @@ func (a *analysis) findStuck() {
 		}
 		f.Advice = fmt.Sprintf("Look at what comes next, and give it a time limit; or check that the root spans' process still exports. `steplens show %s` shows how far one got.", f.Rollouts[0])
 	}
-	a.Findings = append(a.Findings, f)
+	return f
 }
 
 // lastStage is the last of an attempt's stages to begin, of those that no generation holds.

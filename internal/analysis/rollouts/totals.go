@@ -25,12 +25,12 @@ func (m *mean) value() *float64 {
 	return new(m.sum / m.count)
 }
 
-// mostLabels bounds a table of counts whose labels, against their purpose, hold ids.
-const mostLabels = 50
+// maxLabels bounds a table of counts whose labels, against their purpose, hold ids.
+const maxLabels = 50
 
-// bounded returns the label under which to count in a table of at most mostLabels.
+// bounded returns the label under which to count in a table of at most maxLabels.
 func bounded[T any](counts map[string]T, label string) string {
-	if _, known := counts[label]; !known && len(counts) >= mostLabels {
+	if _, known := counts[label]; !known && len(counts) >= maxLabels {
 		return "(other)"
 	}
 	return label

@@ -2,6 +2,7 @@ package rollouts
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/steplens/steplens/internal/analysis/finding"
 	table "github.com/steplens/steplens/internal/summary/rollouts"
@@ -13,6 +14,8 @@ import (
 type repair struct {
 	// finding's Summary lacks its cost, which charge adds.
 	finding finding.Finding
+	// batches are those that it touches.
+	batches fault
 	// ratios has, for each batch that the repair touches, how many times too long the spans were.
 	ratios map[*batch]float64
 	// seconds returns the time of an attempt that the ratio applies to.
@@ -58,24 +61,45 @@ func (p *repairer) end(e entry) float64 {
 
 // saving is the time that the repairs would save together.
 func (a *analysis) saving(repairs ...*repair) (seconds float64) {
-	for _, b := range a.compared {
-		p, length := a.repairerOf(b, repairs), 0.0
-		for _, e := range b.entries {
-			if e.ended && b.since(e.end) > length {
-				length = max(length, p.end(e))
+	seen := map[*batch]bool{}
+	for _, r := range repairs {
+		for _, b := range r.batches {
+			if !seen[b] {
+				seen[b], seconds = true, seconds+a.savingIn(b, repairs)
 			}
 		}
-		seconds += b.seconds() - length
 	}
 	return seconds
 }
 
-// charge prices the repairs and adds their findings. Each costs what it alone
-// would save, scaled down if that would count some time twice.
-func (a *analysis) charge(repairs []*repair) {
-	if len(repairs) == 0 {
-		return
+func (a *analysis) savingIn(b *batch, repairs []*repair) float64 {
+	p, length := a.repairerOf(b, repairs), 0.0
+	for _, e := range b.entries {
+		if e.ended && b.since(e.end) > length {
+			length = max(length, p.end(e))
+		}
 	}
+	return b.seconds() - length
+}
+
+// charge prices the repairs and adds their findings. Only those whose times overlap bear on each other.
+func (a *analysis) charge(repairs []*repair) {
+	rest := slices.SortedStableFunc(slices.Values(repairs), func(x, y *repair) int { return byStart(x.batches[0], y.batches[0]) })
+	for len(rest) > 0 {
+		n, last := 0, rest[0].batches[0].turn
+		for ; n < len(rest) && rest[n].batches[0].turn <= last; n++ {
+			last = max(last, rest[n].batches[len(rest[n].batches)-1].turn)
+		}
+		a.price(rest[:n])
+		rest = rest[n:]
+	}
+	for _, r := range repairs {
+		a.Findings = append(a.Findings, r.finding)
+	}
+}
+
+// price gives each repair what it alone would save, scaled down if that would count some time twice.
+func (a *analysis) price(repairs []*repair) {
 	sum := 0.0
 	for _, r := range repairs {
 		r.finding.CostSeconds = a.saving(r)
@@ -86,18 +110,17 @@ func (a *analysis) charge(repairs []*repair) {
 		together = a.saving(repairs...)
 	}
 	for _, r := range repairs {
-		f := r.finding
+		f := &r.finding
 		if together < sum {
 			f.CostSeconds *= together / sum
 		}
 		if f.CostSeconds > 0 {
-			f.Summary += ", which cost " + a.share(f.CostSeconds) + "."
+			f.Summary += ", which cost " + a.share(f.CostSeconds, r.batches) + "."
 		} else {
 			f.Summary += ", though its steps waited for other rollouts."
 		}
 		if together > 1.1*sum {
 			f.Evidence = append(f.Evidence, fmt.Sprintf("The slow workers and stages hide each other: repairing all %d would save %s.", len(repairs), words.Seconds(together)))
 		}
-		a.Findings = append(a.Findings, f)
 	}
 }

@@ -50,116 +50,99 @@ var measures = [...]measure{{
 func promptScale(tokens float64) float64 { return math.Log(tokens / 1000) }
 
 const (
-	// A replica needs leastCompared requests whose prompts are like leastAlike of its peers'.
-	leastCompared = 30
-	leastAlike    = 3
+	// A replica needs minCompared requests whose prompts are like minAlike of its peers'.
+	minCompared = 30
+	minAlike    = 3
+	// A replica with too few to be accused may still have enough to be a peer.
+	minOfPeer = minCompared / 2
 	// promptStep is the width of a class of prompt lengths, 15%. Neighbouring classes are alike.
 	promptStep = 0.14
 )
 
-// comparison is one replica against its peers on one measure.
+// comparison is one replica against its peers on one measure, in one period.
 type comparison struct {
-	station, peers, compared int
-	model                    requests.Label
-	measure                  *measure
-	// during is the part of the run that was compared, or nil for all of it.
-	during *period
-	// looks is at equal prompt lengths, and is at equal load too.
-	looks, is gap
+	peers   int
+	measure *measure
+	// atEqualPrompts says whether it looks slow, and atEqualLoad, which allows for prompts too, whether it is.
+	atEqualPrompts, atEqualLoad gap
 	// These are the replica's own, and the median of its peers'.
 	seconds, batch [2]float64
 	// Ratios to its peers.
 	traffic, requests float64
 }
 
-// compare sets each replica of a group of peers against the others.
-func compare(observations []observation, m *measure, traffics []traffic) []comparison {
-	var all []comparison
-	var replicas []points
-	var seconds, batches, requestRates, inputRates, outputRates []float64
-	for _, own := range withLikePrompts(observations, m) {
-		var p points
-		var values, batch []float64
-		for i := range own {
-			value := float64(m.of(own[i].request))
-			p.y, p.x = append(p.y, math.Log(value)), append(p.x, m.covariates(&own[i]))
-			values, batch = append(values, value), append(batch, own[i].batch)
-		}
-		sent := traffics[own[0].station]
-		all, replicas = append(all, comparison{station: own[0].station, compared: len(own), measure: m}), append(replicas, p)
-		seconds, batches = append(seconds, stats.Median(values)), append(batches, stats.Median(batch))
-		requestRates, inputRates, outputRates = append(requestRates, sent.requests), append(inputRates, sent.inputTokens), append(outputRates, sent.outputTokens)
-	}
-	if len(all) < 2 {
-		return nil
-	}
-	looks, is := fitLevels(replicas, m.byPrompt), fitLevels(replicas, len(replicas[0].x[0]))
-	if looks == nil || is == nil {
-		return nil
-	}
-	for i := range all {
-		pair := func(values []float64) [2]float64 { return [2]float64{values[i], medianOfOthers(values, i)} }
-		ratio := func(values []float64) float64 { return values[i] / max(medianOfOthers(values, i), 1e-9) }
-		c := &all[i]
-		c.peers, c.looks, c.is = len(all)-1, looks.gap(i), is.gap(i)
-		c.seconds, c.batch = pair(seconds), pair(batches)
-		c.requests = max(ratio(requestRates), ratio(outputRates))
-		c.traffic = max(c.requests, ratio(inputRates))
-	}
-	return slices.DeleteFunc(all, func(c comparison) bool { return c.compared < leastCompared })
+// sample is what was observed of one replica in a period.
+type sample struct {
+	member       *member
+	observations []observation
+	traffic      traffic
 }
 
-// withLikePrompts returns, replica by replica, the observations that have the measure and a prompt like some peers'.
-func withLikePrompts(observations []observation, m *measure) [][]observation {
+// compare sets each replica against the others. It leaves out those with too few requests.
+func compare(samples []sample, m *measure) map[*member]*comparison {
+	samples = withLikePrompts(samples, m)
+	if len(samples) < 2 {
+		return nil
+	}
+	var replicas []points
+	var seconds, batches, requestRates, inputRates, outputRates []float64
+	for _, s := range samples {
+		var p points
+		var values, batch []float64
+		for i := range s.observations {
+			o := &s.observations[i]
+			value := float64(m.of(o.request))
+			p.y, p.x = append(p.y, math.Log(value)), append(p.x, m.covariates(o))
+			values, batch = append(values, value), append(batch, o.batch)
+		}
+		replicas = append(replicas, p)
+		seconds, batches = append(seconds, stats.Median(values)), append(batches, stats.Median(batch))
+		requestRates = append(requestRates, s.traffic.requests)
+		inputRates, outputRates = append(inputRates, s.traffic.inputTokens), append(outputRates, s.traffic.outputTokens)
+	}
+	byPrompt, byLoad := fitLevels(replicas, m.byPrompt), fitLevels(replicas, len(replicas[0].x[0]))
+	if byPrompt == nil || byLoad == nil {
+		return nil
+	}
+	all := map[*member]*comparison{}
+	for i, s := range samples {
+		if len(s.observations) < minCompared {
+			continue
+		}
+		pair := func(values []float64) [2]float64 { return [2]float64{values[i], medianOfOthers(values, i)} }
+		ratio := func(values []float64) float64 { return values[i] / max(medianOfOthers(values, i), 1e-9) }
+		c := &comparison{
+			peers: len(samples) - 1, measure: m, atEqualPrompts: byPrompt.gap(i), atEqualLoad: byLoad.gap(i),
+			seconds: pair(seconds), batch: pair(batches), requests: max(ratio(requestRates), ratio(outputRates)),
+		}
+		c.traffic = max(c.requests, ratio(inputRates))
+		all[s.member] = c
+	}
+	return all
+}
+
+// withLikePrompts keeps the observations that have the measure and a prompt like some peers'.
+func withLikePrompts(samples []sample, m *measure) []sample {
 	classOf := func(o observation) int { return int(math.Log(float64(o.InputTokens))/promptStep) + 1 }
 	const classes = 160 // enough for any 32-bit count
 	var everyone [classes]int
-	var byStation [][]observation
-	for _, o := range observations {
-		if !(m.of(o.request) > 0) {
-			continue
+	samples = slices.Clone(samples)
+	for i := range samples {
+		s := &samples[i]
+		s.observations = slices.DeleteFunc(slices.Clone(s.observations), func(o observation) bool { return !(m.of(o.request) > 0) })
+		for _, o := range s.observations {
+			everyone[classOf(o)]++
 		}
-		if n := len(byStation); n == 0 || byStation[n-1][0].station != o.station {
-			byStation = append(byStation, nil)
-		}
-		byStation[len(byStation)-1] = append(byStation[len(byStation)-1], o)
-		everyone[classOf(o)]++
 	}
-	for i, own := range byStation {
-		peers := everyone
-		for _, o := range own {
+	for i := range samples {
+		s, peers := &samples[i], everyone
+		for _, o := range s.observations {
 			peers[classOf(o)]--
 		}
-		byStation[i] = slices.DeleteFunc(own, func(o observation) bool {
+		s.observations = slices.DeleteFunc(s.observations, func(o observation) bool {
 			class := classOf(o)
-			return peers[class-1]+peers[class]+peers[class+1] < leastAlike
+			return peers[class-1]+peers[class]+peers[class+1] < minAlike
 		})
 	}
-	// A replica with too few to be accused may still have enough to be a peer.
-	return slices.DeleteFunc(byStation, func(own []observation) bool { return len(own) < leastCompared/2 })
-}
-
-// quarters is how many parts of a run are compared by themselves, to find a
-// replica that was slow for too short a time to move its median.
-const quarters = 4
-
-func compareQuarters(observations []observation, m *measure, traffics []traffic) []comparison {
-	life := period{math.MaxInt64, 0}
-	for _, o := range observations {
-		life = period{min(life.first, o.Arrival), max(life.last, o.Arrival)}
-	}
-	length := (life.last-life.first)/quarters + 1
-	var parts [quarters][]observation
-	for _, o := range observations {
-		parts[(o.Arrival-life.first)/length] = append(parts[(o.Arrival-life.first)/length], o)
-	}
-	var all []comparison
-	for i, part := range parts {
-		first := life.first + int64(i)*length
-		for _, c := range compare(part, m, traffics) {
-			c.during = &period{first, min(first+length-1, life.last)}
-			all = append(all, c)
-		}
-	}
-	return all
+	return slices.DeleteFunc(samples, func(s sample) bool { return len(s.observations) < minOfPeer })
 }

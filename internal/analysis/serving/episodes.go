@@ -1,15 +1,10 @@
 package serving
 
 import (
-	"cmp"
-	"fmt"
-	"slices"
-	"time"
+	"math"
 
-	"github.com/steplens/steplens/internal/analysis/finding"
-	"github.com/steplens/steplens/internal/runs"
+	"github.com/steplens/steplens/internal/analysis/incident"
 	"github.com/steplens/steplens/internal/support/stats"
-	"github.com/steplens/steplens/internal/support/words"
 )
 
 // A test says of one request whether it shows a symptom, and whether that can be known.
@@ -23,75 +18,173 @@ var mostOfThirty = rule{16, 30}
 
 // episode is a stretch of requests in which a symptom was common. It begins and ends with one that showed it.
 type episode struct {
+	sighting
+	// rows are those of the search from index from on.
 	rows []*request
+	from int
 	// affected counts those that showed it, among the judged.
 	affected, judged int
 }
 
-func (e episode) first() int64 { return e.rows[0].Arrival }
-func (e episode) last() int64  { return e.rows[len(e.rows)-1].Arrival }
+func (e episode) share() float64 { return float64(e.affected) / float64(e.judged) }
+
+// nearby requests on each side of an episode say what is usual then. So many tell a share of 4% from one of 5%.
+const nearby = 10_000
+
+// burst is an episode among the run's requests, or among one replica's. A fault often shows as both.
+type burst struct {
+	episode
+	ofReplica bool
+}
+
+func viewsOf(bursts []burst) (ofRun, ofReplicas []episode) {
+	for _, b := range bursts {
+		if b.ofReplica {
+			ofReplicas = append(ofReplicas, b.episode)
+		} else {
+			ofRun = append(ofRun, b.episode)
+		}
+	}
+	return ofRun, ofReplicas
+}
+
+// search looks for a symptom in some rows, which are the run's or one replica's.
+type search struct {
+	run, rows []*request
+	shows     test
+	by        rule
+}
 
 // episodes finds the stretches covered by windows that meet the rule.
-func episodes(rows []*request, shows test, by rule) []episode {
+func (s search) episodes() []episode {
 	type seen struct {
 		at    int
 		shows bool
 	}
 	var found []episode
-	window := make([]seen, by.of)
+	window := make([]seen, s.by.of)
 	oldest, filled, showing, from, to := 0, 0, 0, -1, -1
-	for at, row := range rows {
-		symptom, known := shows(row)
+	for at, row := range s.rows {
+		symptom, known := s.shows(row)
 		if !known {
 			continue
 		}
 		if window[oldest].shows {
 			showing--
 		}
-		if window[oldest] = (seen{at, symptom}); symptom {
+		if symptom {
 			showing++
 		}
-		if oldest++; oldest == by.of {
+		window[oldest] = seen{at, symptom}
+		oldest, filled = oldest+1, filled+1
+		if oldest == s.by.of {
 			oldest = 0
 		}
-		if filled++; filled < by.of || showing < by.atLeast {
+		if filled < s.by.of || showing < s.by.atLeast {
 			continue
 		}
 		if start := window[oldest].at; start > to {
 			if to >= 0 {
-				found = append(found, trim(rows[from:to+1], shows, by))
+				found = append(found, s.episodesIn(from, to+1)...)
 			}
 			from = start
 		}
 		to = at
 	}
 	if to >= 0 {
-		found = append(found, trim(rows[from:to+1], shows, by))
+		found = append(found, s.episodesIn(from, to+1)...)
 	}
+	return found
+}
+
+// clearOdds is the evidence that a symptom is gone, as a logarithm: 100,000 to 1,
+// since a live run is asked that many times while a fault lasts.
+const clearOdds = 11.5
+
+// episodesIn makes an episode of rows that windows cover. Where requests are few,
+// one window can hold two faults that are hours apart, which are then cut apart.
+func (s search) episodesIn(from, to int) []episode {
+	whole := s.trim(from, to)
+	var found []episode
+	add := func(e episode) {
+		if e.affected >= s.by.atLeast || e.affected == whole.affected {
+			e.cleared = s.clearedAt(e)
+			found = append(found, e)
+		}
+	}
+	oddsOfEach := -math.Log1p(-whole.share())
+	start, healthy, lastShown := whole.from, 0.0, whole.first
+	for i, row := range whole.rows {
+		switch symptom, known := s.shows(row); {
+		case !known:
+		case !symptom:
+			healthy++
+		default:
+			if row.Arrival-lastShown >= incident.MinGap && healthy*oddsOfEach >= clearOdds {
+				add(s.trim(start, whole.from+i))
+				start = whole.from + i
+			}
+			healthy, lastShown = 0, row.Arrival
+		}
+	}
+	add(s.trim(start, whole.from+len(whole.rows)))
 	return found
 }
 
 // trim drops the ends in which the symptom is less than half as common as the
 // rule asks, so that a stray case nearby does not stretch the episode.
-func trim(rows []*request, shows test, by rule) episode {
+func (s search) trim(from, to int) episode {
 	var best episode
-	var score, bestScore, from, affected, judged int
-	for at, row := range rows {
-		symptom, known := shows(row)
+	var score, bestScore, start, affected, judged int
+	for at := from; at < to; at++ {
+		symptom, known := s.shows(s.rows[at])
 		if !known {
 			continue
 		}
 		if score <= 0 {
-			score, from, affected, judged = 0, at, 0, 0
+			score, start, affected, judged = 0, at, 0, 0
 		}
-		if score, judged = score-by.atLeast, judged+1; symptom {
-			score, affected = score+2*by.of, affected+1
+		score, judged = score-s.by.atLeast, judged+1
+		if symptom {
+			score, affected = score+2*s.by.of, affected+1
 		}
 		if score > bestScore {
-			best, bestScore = episode{rows[from : at+1], affected, judged}, score
+			best, bestScore = episode{rows: s.rows[start : at+1], from: start, affected: affected, judged: judged}, score
 		}
 	}
+	best.period = period{best.rows[0].Arrival, best.rows[len(best.rows)-1].Arrival}
 	return best
+}
+
+// maxUndecided requests after an episode end it even if the symptom lingers among them.
+// If it still met the rule, there would be another episode.
+const maxUndecided = 2000
+
+// clearedAt returns when the requests after an episode had shown that the symptom was
+// at most a quarter as common, by Wald's sequential test, or when their replica had stopped.
+func (s search) clearedAt(e episode) int64 {
+	// An episode of a few requests overstates its share, and none is taken to be certain.
+	share := min(e.share(), 0.5)
+	ifShown, ifNot := math.Log(0.25), math.Log((1-share/4)/(1-share))
+	odds, after := 0.0, e.from+len(e.rows)
+	for at := after; at < len(s.rows); at++ {
+		row := s.rows[at]
+		if row.Arrival-s.rows[at-1].Arrival > maxSettle {
+			if gone := goneAt(s.run, s.rows[:at]); gone < row.Arrival {
+				return gone
+			}
+		}
+		switch symptom, known := s.shows(row); {
+		case known && symptom:
+			odds += ifShown
+		case known:
+			odds += ifNot
+		}
+		if odds >= clearOdds || at-after >= maxUndecided {
+			return row.Arrival
+		}
+	}
+	return goneAt(s.run, s.rows)
 }
 
 // eachAffected visits the requests of some episodes that show the symptom.
@@ -103,55 +196,6 @@ func eachAffected(all []episode, shows test, visit func(*request)) {
 			}
 		}
 	}
-}
-
-// period is the time from one arrival to another, in Unix nanoseconds.
-type period struct{ first, last int64 }
-
-// periodsOf merges the episodes that overlap, as those of several replicas do.
-func periodsOf(all []episode) []period {
-	all = slices.SortedFunc(slices.Values(all), func(a, b episode) int { return cmp.Compare(a.first(), b.first()) })
-	var periods []period
-	for _, e := range all {
-		if n := len(periods); n > 0 && e.first() <= periods[n-1].last {
-			periods[n-1].last = max(periods[n-1].last, e.last())
-		} else {
-			periods = append(periods, period{e.first(), e.last()})
-		}
-	}
-	return periods
-}
-
-func windowOf(periods []period) *finding.Window {
-	return &finding.Window{runs.Instant(periods[0].first), runs.Instant(periods[len(periods)-1].last)}
-}
-
-// when says the time of some periods: "for 26 s from 14:00:51 UTC", or "in 3 periods between ...".
-func when(periods []period) string {
-	w := windowOf(periods)
-	layout := time.TimeOnly
-	if w[1].Sub(w[0]) >= 24*time.Hour {
-		layout = time.DateTime
-	}
-	if len(periods) == 1 {
-		return fmt.Sprintf("for %s from %s UTC", words.Seconds(w[1].Sub(w[0]).Seconds()), w[0].Format(layout))
-	}
-	return fmt.Sprintf("in %s between %s and %s UTC", words.Count(len(periods), "period"), w[0].Format(layout), w[1].Format(layout))
-}
-
-// longestOf describes the longest of several periods, and is empty for one.
-func longestOf(periods []period) []string {
-	if len(periods) == 1 {
-		return nil
-	}
-	longest := slices.MaxFunc(periods, func(a, b period) int { return cmp.Compare(a.last-a.first, b.last-b.first) })
-	return []string{fmt.Sprintf("The longest period went on %s.", when([]period{longest}))}
-}
-
-// within reports whether an arrival lies in one of the periods.
-func within(periods []period, arrival int64) bool {
-	at, _ := slices.BinarySearchFunc(periods, arrival, func(p period, t int64) int { return cmp.Compare(p.last, t) })
-	return at < len(periods) && periods[at].first <= arrival
 }
 
 // median is zero for an empty sample.

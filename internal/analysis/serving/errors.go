@@ -3,10 +3,11 @@ package serving
 import (
 	"cmp"
 	"fmt"
-	"math"
 	"slices"
+	"sort"
 
 	"github.com/steplens/steplens/internal/analysis/finding"
+	"github.com/steplens/steplens/internal/analysis/incident"
 	"github.com/steplens/steplens/internal/summary/requests"
 	"github.com/steplens/steplens/internal/support/words"
 )
@@ -14,82 +15,139 @@ import (
 var tenInAHundred = rule{10, 100}
 
 const (
-	// mostCauses bounds the search, which reads every request for each cause.
-	mostCauses = 8
 	// nearlyAll of a cause's failures on one replica name it: a few strays do not clear it.
 	nearlyAll = 0.9
 	// steadyShare of failures is a finding however evenly it is spread.
 	steadyShare = 0.05
-	// byChance is how often a steady trickle of failures may be taken for a burst, in a run of any length.
-	byChance = 0.01
 )
 
-// findErrors gives a finding for each cause with which 10 of 100 consecutive
-// requests failed, in the run or on one replica.
+// findErrors gives a finding for each time that 10 of 100 consecutive requests
+// failed with one cause, in the run or on one replica.
 func findErrors(t *requests.Table, stations []station, c *counts) finding.Diagnosis {
+	if len(t.Errors) < 2 {
+		return finding.Diagnosis{}
+	}
 	// A replica's failure that a gateway retried elsewhere is in no request.
-	failures := slices.Clone(c.errors)
-	onStation := make([]map[requests.Label]int, len(stations))
-	for i := 0; i < len(stations) && len(t.Errors) > 1; i++ {
-		onStation[i] = map[requests.Label]int{}
-		for _, row := range stations[i].served {
-			if row.Error != 0 {
-				onStation[i][row.Error]++
+	onReplicas := make([]int64, len(t.Errors))
+	bursts := map[requests.Label][]burst{}
+	collect := func(rows []*request, ofReplica bool) {
+		for cause, places := range failuresIn(rows) {
+			if ofReplica {
+				onReplicas[cause] += int64(len(places))
 			}
-		}
-		for cause, n := range onStation[i] {
-			failures[cause] = max(failures[cause], int64(n))
+			for _, e := range burstsOf(search{t.Requests, rows, failedWith(cause), tenInAHundred}, places) {
+				bursts[cause] = append(bursts[cause], burst{e, ofReplica})
+			}
 		}
 	}
+	collect(t.Requests, false)
+	for _, s := range stations {
+		// Failures that name no replica are gathered in one that has no successes to set them against.
+		if s.name != "" {
+			collect(s.served, true)
+		}
+	}
+	failures := make([]int64, len(t.Errors))
+	for cause := range bursts {
+		failures[cause] = max(c.errors[cause], onReplicas[cause])
+	}
 	var d finding.Diagnosis
-	for rank, cause := range commonest(failures, t.Errors) {
-		if rank == mostCauses || failures[cause] < int64(tenInAHundred.atLeast) {
-			break
-		}
-		if cause == requests.Overflow {
-			continue
-		}
-		failed := func(row *request) (shows, known bool) { return row.Error == cause, true }
-		var ofReplicas []episode
-		for i, s := range stations {
-			// Failures that name no replica are gathered in one that has no successes to set them against.
-			if s.name != "" {
-				ofReplicas = append(ofReplicas, bursts(s.served, failed, int64(onStation[i][cause]))...)
+	for _, cause := range commonest(failures, t.Errors) {
+		for _, f := range faultsOf(bursts[cause]) {
+			for _, f := range faultsOf(narrowest(f.sightings, failedWith(cause))) {
+				d.Findings = append(d.Findings, errorsFinding(t, cause, f, failures[cause]))
 			}
-		}
-		all := bursts(t.Requests, failed, c.errors[cause])
-		if main, alone := mainReplica(all, failed); len(all) == 0 {
-			all = ofReplicas
-		} else if own := slices.DeleteFunc(ofReplicas, func(e episode) bool { return e.rows[0].Replica != main }); alone && len(own) > 0 {
-			all = own
-		}
-		if len(all) > 0 {
-			d.Findings = append(d.Findings, errorsFinding(t, cause, all, failed, failures[cause]))
 		}
 	}
 	return d
 }
 
-// bursts finds the episodes of a cause, less those that its rate at other times would give by chance.
-func bursts(rows []*request, failed test, failures int64) []episode {
-	if failures < int64(tenInAHundred.atLeast) {
-		return nil
+func failedWith(cause requests.Label) test {
+	return func(row *request) (shows, known bool) { return row.Error == cause, true }
+}
+
+// failuresIn returns the indexes of the rows that failed, by cause.
+func failuresIn(rows []*request) map[requests.Label][]int {
+	places := map[requests.Label][]int{}
+	for at, row := range rows {
+		if row.Error != 0 && row.Error != requests.Overflow {
+			places[row.Error] = append(places[row.Error], at)
+		}
 	}
-	by := rule{tenInAHundred.atLeast, min(tenInAHundred.of, len(rows))}
-	found := episodes(rows, failed, by)
-	if float64(failures) >= steadyShare*float64(len(rows)) {
-		return found
+	return places
+}
+
+// burstsOf finds the episodes of a cause, less those that its rate nearby would give by chance.
+// It reads only around the places of its failures, so that many causes take no longer than one.
+func burstsOf(s search, places []int) []episode {
+	var found []episode
+	from, to := 0, 0
+	for i := s.by.atLeast - 1; i < len(places); i++ {
+		first, last := places[i+1-s.by.atLeast], places[i]
+		if last-first >= s.by.of {
+			continue
+		}
+		if start := max(last+1-s.by.of, 0); start >= to {
+			if to > 0 {
+				found = append(found, s.episodesIn(from, to)...)
+			}
+			from = start
+		}
+		to = min(first+s.by.of, len(s.rows))
 	}
-	rest, others := float64(failures), float64(len(rows))
+	if to > 0 {
+		found = append(found, s.episodesIn(from, to)...)
+	}
+
+	var sudden, doubtful []episode
 	for _, e := range found {
-		rest, others = rest-float64(e.affected), others-float64(e.judged)
+		usual := shareNear(e, places, len(s.rows), found)
+		if incident.BeyondChance(float64(e.affected), usual*float64(e.judged), float64(len(places))) {
+			sudden = append(sudden, e)
+		} else {
+			doubtful = append(doubtful, e)
+		}
 	}
-	rate := max(rest, 1) / max(others, 1)
-	return slices.DeleteFunc(found, func(e episode) bool {
-		// Chernoff's bound on so many failures, times the places where they could have begun.
-		n, expected := float64(e.affected), rate*float64(e.judged)
-		return n <= expected || math.Log(float64(failures))+n-expected-n*math.Log(n/expected) > math.Log(byChance/float64(by.atLeast))
-	})
+	steady := slices.DeleteFunc(doubtful, func(e episode) bool { return shareNear(e, places, len(s.rows), sudden) < steadyShare })
+	return append(sudden, steady...)
+}
+
+// shareNear returns the share of failures around an episode, leaving some episodes out.
+// If the rate changed there, it is that of the worse side.
+func shareNear(e episode, places []int, rows int, without []episode) float64 {
+	share := func(from, to int) float64 {
+		failed, judged := sort.SearchInts(places, to)-sort.SearchInts(places, from), to-from
+		next := sort.Search(len(without), func(i int) bool { return without[i].from+len(without[i].rows) > from })
+		for ; next < len(without) && without[next].from < to; next++ {
+			start, end := max(without[next].from, from), min(without[next].from+len(without[next].rows), to)
+			failed, judged = failed-sort.SearchInts(places, end)+sort.SearchInts(places, start), judged-end+start
+		}
+		// Where next to nothing is left, the share is taken to be low.
+		return float64(max(failed, 1)) / float64(max(judged, min(rows, tenInAHundred.of)))
+	}
+	end := e.from + len(e.rows)
+	worst := share(max(e.from-nearby, 0), min(end+nearby, rows))
+	if e.from >= nearby {
+		worst = max(worst, share(e.from-nearby, e.from))
+	}
+	if end+nearby <= rows {
+		worst = max(worst, share(end, end+nearby))
+	}
+	return worst
+}
+
+// narrowest chooses between two views of one fault: the run's bursts, unless it has none or they are one replica's.
+func narrowest(bursts []burst, failed test) []episode {
+	ofRun, ofReplicas := viewsOf(bursts)
+	if len(ofRun) == 0 {
+		return ofReplicas
+	}
+	main, alone := mainReplica(ofRun, failed)
+	own := slices.DeleteFunc(ofReplicas, func(e episode) bool { return e.rows[0].Replica != main })
+	if alone && len(own) > 0 {
+		return own
+	}
+	return ofRun
 }
 
 // mainReplica returns the replica with the most failures, and whether it had nearly all.
@@ -97,36 +155,43 @@ func mainReplica(all []episode, failed test) (main requests.Label, alone bool) {
 	byReplica, total := map[requests.Label]int{}, 0
 	eachAffected(all, failed, func(row *request) {
 		total++
-		if byReplica[row.Replica]++; byReplica[row.Replica] > byReplica[main] {
+		byReplica[row.Replica]++
+		if byReplica[row.Replica] > byReplica[main] {
 			main = row.Replica
 		}
 	})
 	return main, total > 0 && float64(byReplica[main]) >= nearlyAll*float64(total)
 }
 
-func errorsFinding(t *requests.Table, cause requests.Label, all []episode, failed test, total int64) finding.Finding {
-	periods := periodsOf(all)
-	f := finding.Finding{Kind: finding.Errors, Window: windowOf(periods)}
+func errorsFinding(t *requests.Table, cause requests.Label, outage *fault[episode], total int64) finding.Finding {
+	f := outage.finding(finding.Errors, t.Requests)
 	affected, judged := 0, 0
-	for _, e := range all {
+	for _, e := range outage.sightings {
 		affected, judged = affected+e.affected, judged+e.judged
 	}
 	where := ""
 	f.Advice = "Read the callers' and the servers' logs from that time. If it is a rate limit or a timeout, lower the load or raise the limit."
-	if replica, alone := mainReplica(all, failed); alone && t.Replicas[replica].Name != "" {
+	if replica, alone := mainReplica(outage.sightings, failedWith(cause)); alone && t.Replicas[replica].Name != "" {
 		f.Replica = t.Replicas[replica].Name
 		where = " to " + f.Replica
 		f.Advice = fmt.Sprintf("Read the log of %s from that time. If it is a rate limit or a timeout, send it less; if not, take it out of rotation.", f.Replica)
 	}
-	f.Summary = fmt.Sprintf("%s of %s%s failed with %q, %s.", words.Number(affected), words.Count(judged, "request"), where, t.Errors[cause], when(periods))
+	f.Summary = fmt.Sprintf("%s of %s%s failed with %q, %s.",
+		words.Number(affected), words.Count(judged, "request"), where, t.Errors[cause], when(outage.periods, t.Requests))
 	others := "none"
 	if total > int64(affected) {
 		others = words.Number(total - int64(affected))
 	}
 	f.Evidence = append([]string{fmt.Sprintf("That is %s of the requests then; %s failed so at other times.",
-		words.Percent(float64(affected)/float64(judged)), others)}, longestOf(periods)...)
-	if example := exampleOfCause(t, cause); example != nil && cmp.Or(example.TraceID, example.RequestID) != "" {
-		f.Evidence = append(f.Evidence, fmt.Sprintf("To see one: steplens show %s", cmp.Or(example.TraceID, example.RequestID)))
+		words.Percent(float64(affected)/float64(judged)), others)}, longestOf(outage.periods, t.Requests)...)
+	if row := earliestFailure(t, cause); row != nil {
+		which := "one"
+		if !within([]period{outage.extent()}, row.Arrival) {
+			which = "one from another time"
+		}
+		if id := cmp.Or(t.IDs[row].Trace, t.IDs[row].Request); id != "" {
+			f.Evidence = append(f.Evidence, fmt.Sprintf("To see %s: steplens show %s", which, id))
+		}
 	}
 	return f
 }

@@ -37,6 +37,16 @@ func stationsOf(t *requests.Table) []station {
 	return stations
 }
 
+// countServing counts the stations of a role that were up at some time in a period.
+func countServing(stations []station, role requests.Role, p period) (n int) {
+	for _, s := range stations {
+		if s.role == role && s.served[0].Arrival <= p.last && endOf(s.served[len(s.served)-1]) >= p.first {
+			n++
+		}
+	}
+	return n
+}
+
 // counts has the number of requests with each label.
 type counts struct {
 	models, finishes, errors []int64
@@ -57,15 +67,15 @@ func count(rows []*request, t *requests.Table) *counts {
 		if row.Role == requests.Decode && row.Error == 0 {
 			c.loneDecodes++
 		}
-		c.last = max(c.last, row.Arrival+int64(requests.OrZero(row.E2E)*1e9))
+		c.last = max(c.last, endOf(row))
 	}
 	return c
 }
 
 func (c *counts) seconds() float64 { return time.Duration(c.last - c.first).Seconds() }
 
-// mostListed bounds the finish reasons and the causes, which may be free text.
-const mostListed = 20
+// maxListed bounds the finish reasons and the causes, which may be free text.
+const maxListed = 20
 
 // commonest returns the known labels that occur, the commonest first.
 func commonest(counts []int64, names []string) []requests.Label {
@@ -84,7 +94,7 @@ func commonest(counts []int64, names []string) []requests.Label {
 func (c *counts) finishReasons(t *requests.Table) map[string]int64 {
 	reasons := map[string]int64{}
 	for i, label := range commonest(c.finishes, t.Finishes) {
-		if i < mostListed {
+		if i < maxListed {
 			reasons[t.Finishes[label]] = c.finishes[label]
 		}
 	}
@@ -94,7 +104,7 @@ func (c *counts) finishReasons(t *requests.Table) map[string]int64 {
 func (c *counts) causes(t *requests.Table) []Cause {
 	var causes []Cause
 	for i, label := range commonest(c.errors, t.Errors) {
-		if i < mostListed {
+		if i < maxListed {
 			causes = append(causes, Cause{t.Errors[label], c.errors[label], exampleOfCause(t, label)})
 		}
 	}

@@ -6,7 +6,6 @@ import (
 
 	"gonum.org/v1/gonum/floats"
 	"gonum.org/v1/gonum/mat"
-	"gonum.org/v1/gonum/stat"
 
 	"github.com/steplens/steplens/internal/support/stats"
 )
@@ -131,9 +130,9 @@ func blockNoise(residuals [][]float64) float64 {
 // gap is how far a replica's level lies above the median of its peers'.
 type gap struct {
 	ratio float64
-	// z is the logarithm of the ratio in standard errors. The error grows
-	// with how far the slopes must reach from the peers' load to the replica's.
-	z float64
+	// logError is the standard error of the ratio's logarithm, and z that logarithm in such errors.
+	// The error grows with how far the slopes must reach from the peers' load to the replica's.
+	logError, z float64
 }
 
 func (f *fit) gap(replica int) gap {
@@ -148,7 +147,8 @@ func (f *fit) gap(replica int) gap {
 	distance, solved := mat.NewVecDense(len(apart), apart), &mat.VecDense{}
 	_ = f.spread.SolveVecTo(solved, distance) // As above.
 	variance := 1/f.counts[replica] + math.Pi/2/others + mat.Dot(distance, solved)
-	return gap{math.Exp(excess), stat.StdScore(excess, 0, max(f.noise*math.Sqrt(variance), 1e-9))}
+	logError := max(f.noise*math.Sqrt(variance), 1e-9)
+	return gap{math.Exp(excess), logError, excess / logError}
 }
 
 // medianOfOthers looks at no more than a few hundred, which keeps a fleet of thousands from taking quadratic time.

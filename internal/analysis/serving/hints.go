@@ -40,7 +40,7 @@ func hints(t *requests.Table, stations []station, c *counts, r *Report) []string
 		"Only the decode leg of %s is in this run, so their times may leave out prefill, and their KV transfers are not judged. "+
 			"Turn tracing on in the router and the prefill servers, and give them all OTEL_RESOURCE_ATTRIBUTES=steplens.run.id=NAME.",
 		words.Count(c.loneDecodes, "request"))
-	add(r.Queue != nil && r.Queue.Count >= leastCompared && r.TPOT == nil && r.OutputTokens == r.Queue.Count,
+	add(r.Queue != nil && r.Queue.Count >= minCompared && r.TPOT == nil && r.OutputTokens == r.Queue.Count,
 		"Every request made one token. If these are prefill servers, their decode legs are not in this run: have the router forward the "+
 			"traceparent header, and give all the servers OTEL_RESOURCE_ATTRIBUTES=steplens.run.id=NAME.")
 	add(gaps.BareRouters > 0,

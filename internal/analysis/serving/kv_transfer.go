@@ -2,6 +2,7 @@ package serving
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/steplens/steplens/internal/analysis/finding"
 	"github.com/steplens/steplens/internal/summary/requests"
@@ -24,54 +25,82 @@ func findSlowTransfer(t *requests.Table, stations []station, r *Report) finding.
 	if r.KVTransfer == nil {
 		return finding.Diagnosis{}
 	}
-	prefill, prefillKnown := typicalPrefill(r)
-	split := func(row *request) (transfer, firstToken float32, known bool) {
-		transfer, firstToken = transferOf(row), row.TTFT
-		if row.Role == requests.Decode {
-			firstToken += prefill
-		}
-		return transfer, firstToken, requests.Known(row.KVTransfer) && firstToken > 0 && (row.Role != requests.Decode || prefillKnown)
+	var j transferJudge
+	j.prefill, j.prefillKnown = typicalPrefill(r)
+	var all []burst
+	for _, e := range (search{t.Requests, t.Requests, j.large, mostOfThirty}).episodes() {
+		all = append(all, burst{e, false})
 	}
-	large := func(row *request) (shows, known bool) {
-		transfer, firstToken, known := split(row)
-		return transfer >= largeShare*firstToken, known
-	}
-	all := episodes(t.Requests, large, mostOfThirty)
-	byReplica, slowLinks := make([][]*request, len(t.Replicas)), 0
+	byReplica := make([][]*request, len(t.Replicas))
 	for _, row := range t.Requests {
 		if requests.Known(row.KVTransfer) {
 			byReplica[row.Replica] = append(byReplica[row.Replica], row)
 		}
 	}
-	var only string
-	var ofReplicas []episode
-	for replica, rows := range byReplica {
-		if found := episodes(rows, large, mostOfThirty); len(found) > 0 {
-			ofReplicas, only, slowLinks = append(ofReplicas, found...), t.Replicas[replica].Name, slowLinks+1
+	for _, rows := range byReplica {
+		for _, e := range (search{t.Requests, rows, j.large, mostOfThirty}).episodes() {
+			all = append(all, burst{e, true})
 		}
 	}
-	if slowLinks == 1 || len(all) == 0 {
-		all = ofReplicas
-	}
-	if len(all) == 0 {
-		return finding.Diagnosis{}
-	}
 
-	periods := periodsOf(all)
+	var d finding.Diagnosis
+	for _, both := range faultsOf(all) {
+		chosen, ofReplicas := viewsOf(both.sightings)
+		oneLink := len(ofReplicas) > 0 &&
+			!slices.ContainsFunc(ofReplicas, func(e episode) bool { return e.rows[0].Replica != ofReplicas[0].rows[0].Replica })
+		if oneLink || len(chosen) == 0 {
+			chosen = ofReplicas
+		}
+		for _, slow := range faultsOf(chosen) {
+			f := j.finding(t, slow)
+			name := t.Replicas[chosen[0].rows[0].Replica].Name
+			if oneLink && name != "" && countServing(stations, requests.Decode, slow.extent()) > 1 {
+				f.Replica = name
+				f.Evidence = append(f.Evidence, fmt.Sprintf("Only transfers to %s were slow.", name))
+			}
+			d.Findings = append(d.Findings, f)
+		}
+	}
+	return d
+}
+
+// transferJudge knows the prefill time that a lone decode leg is given.
+type transferJudge struct {
+	prefill      float32
+	prefillKnown bool
+}
+
+func (j transferJudge) split(row *request) (transfer, firstToken float32, known bool) {
+	transfer, firstToken = transferOf(row), row.TTFT
+	if row.Role == requests.Decode {
+		firstToken += j.prefill
+	}
+	return transfer, firstToken, requests.Known(row.KVTransfer) && firstToken > 0 && (row.Role != requests.Decode || j.prefillKnown)
+}
+
+func (j transferJudge) large(row *request) (shows, known bool) {
+	transfer, firstToken, known := j.split(row)
+	return transfer >= largeShare*firstToken, known
+}
+
+func (j transferJudge) finding(t *requests.Table, slow *fault[episode]) finding.Finding {
 	var transfers, shares, firstTokens, usual, usualShares stats.Sample
-	eachAffected(all, large, func(row *request) {
-		transfer, firstToken, _ := split(row)
+	eachAffected(slow.sightings, j.large, func(row *request) {
+		transfer, firstToken, _ := j.split(row)
 		transfers.Add(float64(transfer))
 		firstTokens.Add(float64(firstToken - transfer))
 		shares.Add(float64(transfer / firstToken))
 	})
-	for _, row := range t.Requests {
-		if transfer, firstToken, known := split(row); known && !within(periods, row.Arrival) {
+	from := len(during(t.Requests, period{0, slow.extent().first}))
+	to := len(during(t.Requests, period{0, slow.extent().last}))
+	for _, row := range t.Requests[max(from-nearby, 0):min(to+nearby, len(t.Requests))] {
+		if transfer, firstToken, known := j.split(row); known && !within(slow.periods, row.Arrival) {
 			usual.Add(float64(transfer))
 			usualShares.Add(float64(transfer / firstToken))
 		}
 	}
-	f := finding.Finding{Kind: finding.KVTransfer, Window: windowOf(periods), CostSeconds: transfers.Sum()}
+	f := slow.finding(finding.KVTransfer, t.Requests)
+	f.CostSeconds = transfers.Sum()
 	evidence := fmt.Sprintf("Those transfers took a median of %s", words.Seconds(median(&transfers)))
 	if share := median(&usualShares); usual.Count() >= int64(mostOfThirty.of) && share < largeShare {
 		f.CostSeconds -= firstTokens.Sum() * share / (1 - share)
@@ -79,15 +108,11 @@ func findSlowTransfer(t *requests.Table, stations []station, r *Report) finding.
 	}
 	f.CostSeconds = tidy(f.CostSeconds)
 	f.Summary = fmt.Sprintf("Moving the KV cache took %s of the time to first token of %s, %s: %s of waiting in all.",
-		words.Percent(median(&shares)), words.Count(transfers.Count(), "request"), when(periods), words.Seconds(f.CostSeconds))
-	f.Evidence = append([]string{evidence + "."}, longestOf(periods)...)
+		words.Percent(median(&shares)), words.Count(transfers.Count(), "request"), when(slow.periods, t.Requests), words.Seconds(f.CostSeconds))
+	f.Evidence = append([]string{evidence + "."}, longestOf(slow.periods, t.Requests)...)
 	f.Advice = "Check the link between the prefill and decode servers: whether it fell back from RDMA or NVLink to TCP, " +
 		"what else used it then, and whether the transfer buffers hold the longest prompts."
-	if slowLinks == 1 && only != "" && countRole(stations, requests.Decode) > 1 {
-		f.Replica = only
-		f.Evidence = append(f.Evidence, fmt.Sprintf("Only transfers to %s were slow.", only))
-	}
-	return finding.Diagnosis{Findings: []finding.Finding{f}}
+	return f
 }
 
 // typicalPrefill is the median length of a leg on the busiest prefill replica.
@@ -99,13 +124,4 @@ func typicalPrefill(r *Report) (seconds float32, known bool) {
 		}
 	}
 	return seconds, most > 0
-}
-
-func countRole(stations []station, role requests.Role) (n int) {
-	for _, s := range stations {
-		if s.role == role {
-			n++
-		}
-	}
-	return n
 }

@@ -3,6 +3,7 @@ package serving
 import (
 	"math"
 	"slices"
+	"sort"
 
 	"github.com/steplens/steplens/internal/summary/requests"
 	"github.com/steplens/steplens/internal/support/stats"
@@ -12,7 +13,6 @@ import (
 // Spans do not give the batch, but a replica's own requests do, on one clock.
 type observation struct {
 	*request
-	station int
 	// While it decoded: the mean number of requests decoding, itself included,
 	// their prompt tokens, and the prompt tokens a second that were prefilled.
 	batch, context, prefillRate float64
@@ -20,68 +20,68 @@ type observation struct {
 	prefillBatch, beside float64
 }
 
-// Observations are spread evenly over each replica's requests. A few hundred
-// fix a median to a percent or two, and their number bounds the time taken.
 const (
-	observationsInAll  = 12_000
-	leastObservations  = 200
-	mostObservations   = 2_000
-	mostNeighbours     = 4_096
+	// maxNeighbours on each side bounds the time that one observation takes.
+	maxNeighbours = 4_096
+	// A request is taken to last at most twice this quantile of the observed ones.
 	longestButOutliers = 0.999
 )
 
-func observe(s station, index, stations int) []observation {
-	n := min(max(observationsInAll/stations, leastObservations), mostObservations, len(s.served))
-	at := func(i int) int { return i * len(s.served) / n }
+// observe returns up to n observations, spread evenly over some of the rows that a replica served.
+func observe(served, rows []*request, n int) []observation {
+	n = min(n, len(rows))
 	lengths := make([]float32, n)
 	for i := range lengths {
-		lengths[i] = requests.OrZero(s.served[at(i)].E2E)
+		lengths[i] = requests.OrZero(rows[i*len(rows)/n].E2E)
 	}
 	reach := 2 * float64(stats.Quantile(lengths, longestButOutliers))
 
 	observations := make([]observation, 0, n)
 	for i := range n {
-		row := s.served[at(i)]
+		row := rows[i*len(rows)/n]
 		if row.InputTokens <= 0 || !requests.Known(row.TTFT) {
 			continue
 		}
-		o := observation{request: row, station: index, batch: 1, context: float64(row.InputTokens)}
+		o := observation{request: row, batch: 1, context: float64(row.InputTokens)}
 		own := phasesOf(row, row.Arrival)
-		for _, other := range slices.Backward(s.served[max(at(i)-mostNeighbours, 0):at(i)]) {
+		at := sort.Search(len(served), func(i int) bool { return served[i].Arrival >= row.Arrival })
+		for _, other := range slices.Backward(served[max(at-maxNeighbours, 0):at]) {
 			if float64(row.Arrival-other.Arrival)/1e9 > reach {
 				break
 			}
 			o.meet(own, other)
 		}
-		for _, other := range s.served[at(i)+1 : min(at(i)+1+mostNeighbours, len(s.served))] {
+		for _, other := range served[at:min(at+maxNeighbours, len(served))] {
 			if float64(other.Arrival-row.Arrival)/1e9 > own.decode.to {
 				break
 			}
-			o.meet(own, other)
+			if other != row {
+				o.meet(own, other)
+			}
 		}
 		observations = append(observations, o)
 	}
 	return observations
 }
 
-// stretch is in seconds from some instant.
-type stretch struct{ from, to float64 }
+// extent is in seconds from some instant.
+type extent struct{ from, to float64 }
 
-func (s stretch) length() float64 { return s.to - s.from }
+func (s extent) length() float64 { return s.to - s.from }
 
-func (s stretch) overlap(other stretch) float64 {
+func (s extent) overlap(other extent) float64 {
 	return max(min(s.to, other.to)-max(s.from, other.from), 0)
 }
 
-type phases struct{ prefill, decode stretch }
+type phases struct{ prefill, decode extent }
 
 func phasesOf(row *request, originUnixNano int64) phases {
 	arrival := float64(row.Arrival-originUnixNano) / 1e9
 	scheduled := arrival + float64(requests.OrZero(row.Queue)+requests.OrZero(row.KVTransfer))
 	firstToken := arrival + float64(row.TTFT)
 	return phases{
-		stretch{scheduled, scheduled + float64(requests.OrZero(row.Prefill))},
-		stretch{firstToken, math.Max(firstToken, arrival+float64(requests.OrZero(row.E2E)))},
+		extent{scheduled, scheduled + float64(requests.OrZero(row.Prefill))},
+		extent{firstToken, math.Max(firstToken, arrival+float64(requests.OrZero(row.E2E)))},
 	}
 }
 
@@ -108,13 +108,13 @@ func (o *observation) meet(own phases, row *request) {
 // traffic is what a replica was sent. Unlike its batch, that does not grow because it is slow.
 type traffic struct{ requests, inputTokens, outputTokens float64 }
 
-// trafficOf gives rates a second over the replica's life.
-func trafficOf(s station, observations []observation) traffic {
+// trafficOf gives rates a second over some rows that a replica served.
+func trafficOf(served []*request, observations []observation) traffic {
 	var input, output mean
 	for _, o := range observations {
 		input.add(float32(o.InputTokens))
 		output.add(float32(o.OutputTokens))
 	}
-	rate := float64(len(s.served)) / max(float64(s.served[len(s.served)-1].Arrival-s.served[0].Arrival)/1e9, 1e-3)
+	rate := float64(len(served)) / max(float64(served[len(served)-1].Arrival-served[0].Arrival)/1e9, 1e-3)
 	return traffic{rate, rate * input.value(), rate * output.value()}
 }

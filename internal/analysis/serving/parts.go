@@ -111,7 +111,7 @@ func (s *breakdownSums) breakdown(parts int) Breakdown {
 // One request alone would be a matter of luck.
 const nearMedian = 0.05
 
-const mostExamples = 3
+const maxExamples = 3
 
 // tailSums collects the requests at the median and from the 99th percentile on.
 type tailSums struct {
@@ -144,7 +144,7 @@ func (s *tailSums) tail(parts int) *Tail {
 		return nil
 	}
 	slices.SortStableFunc(s.examples, func(a, b Example) int { return cmp.Compare(b.Seconds, a.Seconds) })
-	t := &Tail{Median: s.median.breakdown(parts), Slowest: s.slowest.breakdown(parts), Examples: s.examples[:min(len(s.examples), mostExamples)]}
+	t := &Tail{Median: s.median.breakdown(parts), Slowest: s.slowest.breakdown(parts), Examples: s.examples[:min(len(s.examples), maxExamples)]}
 	most := 0.0
 	for _, name := range partNames {
 		if before, ok := t.Median.Parts[name]; ok && t.Slowest.Parts[name]-before > most {
@@ -163,8 +163,8 @@ func tails(t *requests.Table, r *Report) (byE2E, byTTFT *Tail) {
 	return e2e.tail(len(partNames)), ttft.tail(decodePart)
 }
 
-// exampleOfCause returns the earliest failure with a cause whose ids were kept.
-func exampleOfCause(t *requests.Table, cause requests.Label) *Example {
+// earliestFailure returns the first request that failed with a cause, of those whose ids were kept, or nil.
+func earliestFailure(t *requests.Table, cause requests.Label) *request {
 	var earliest *request
 	for row := range maps.Keys(t.IDs) {
 		if row.Error == cause && (earliest == nil || row.Arrival < earliest.Arrival ||
@@ -172,17 +172,22 @@ func exampleOfCause(t *requests.Table, cause requests.Label) *Example {
 			earliest = row
 		}
 	}
-	if earliest == nil {
+	return earliest
+}
+
+func exampleOfCause(t *requests.Table, cause requests.Label) *Example {
+	row := earliestFailure(t, cause)
+	if row == nil {
 		return nil
 	}
-	return &Example{RequestID: t.IDs[earliest].Request, TraceID: t.IDs[earliest].Trace}
+	return &Example{RequestID: t.IDs[row].Request, TraceID: t.IDs[row].Trace}
 }
 
 const (
-	// mostInSeries is plenty for a comparison, which cuts a series into a few dozen batches.
-	mostInSeries = 2000
-	// mostInMean makes a value of a series steady. A larger block of requests is sampled evenly.
-	mostInMean = 200
+	// maxInSeries is plenty for a comparison, which cuts a series into a few dozen batches.
+	maxInSeries = 2000
+	// maxInMean makes a value of a series steady. A larger block of requests is sampled evenly.
+	maxInMean = 200
 )
 
 // seriesOf returns the means of consecutive requests, for each measure that some request has.
@@ -191,9 +196,9 @@ func seriesOf(rows []*request) []stats.Series {
 	for _, name := range partNames {
 		series = append(series, stats.Series{Name: name})
 	}
-	for block := range slices.Chunk(rows, (len(rows)+mostInSeries-1)/mostInSeries) {
+	for block := range slices.Chunk(rows, (len(rows)+maxInSeries-1)/maxInSeries) {
 		var means [3 + len(partNames)]mean
-		for at := 0; at < len(block); at += 1 + len(block)/mostInMean {
+		for at := 0; at < len(block); at += 1 + len(block)/maxInMean {
 			row := block[at]
 			means[0].add(row.TTFT)
 			means[1].add(row.TPOT)

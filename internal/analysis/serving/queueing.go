@@ -3,7 +3,6 @@ package serving
 import (
 	"fmt"
 	"slices"
-	"sort"
 
 	"github.com/steplens/steplens/internal/analysis/finding"
 	"github.com/steplens/steplens/internal/summary/requests"
@@ -14,46 +13,74 @@ import (
 // findQueueing looks for stretches in which most of 30 consecutive requests of
 // a replica waited longer than they were served. The cost is the time that
 // those requests waited. Without queue times it finds nothing.
-func findQueueing(stations []station, r *Report) finding.Diagnosis {
-	var all []episode
-	var queueing []station
+func findQueueing(t *requests.Table, stations []station, r *Report) finding.Diagnosis {
+	var all []queueEpisode
+	decode := typicalDecode(r)
+	for i, s := range stations {
+		for _, e := range (search{t.Requests, s.served, waitedOn(s, decode), mostOfThirty}).episodes() {
+			all = append(all, queueEpisode{e, i})
+		}
+	}
+	var d finding.Diagnosis
+	for _, f := range faultsOf(all) {
+		d.Findings = append(d.Findings, queueingFinding(t, stations, f, decode))
+	}
+	return d
+}
+
+// queueEpisode is an episode on the station with that index.
+type queueEpisode struct {
+	episode
+	station int
+}
+
+// serviceOf is the time that a request was served. A prefill leg is over in a
+// moment, so a typical decode is added, and its wait is set against a whole request's service.
+func serviceOf(row *request, role requests.Role, decode float32) float32 {
+	if role == requests.Prefill {
+		return row.E2E - row.Queue + decode
+	}
+	return row.E2E - row.Queue
+}
+
+func waitedOn(s station, decode float32) test {
+	return func(row *request) (shows, known bool) {
+		served := serviceOf(row, s.role, decode)
+		return row.Queue > served, row.Queue+served >= 0
+	}
+}
+
+func queueingFinding(t *requests.Table, stations []station, overload *fault[queueEpisode], decode float32) finding.Finding {
 	var queue, service stats.Sample
-	for _, s := range stations {
-		// A prefill leg is over in a moment, so its wait is set against a whole request's service.
-		var decode float32
-		if s.role == requests.Prefill {
-			decode = typicalDecode(r)
-		}
-		waited := func(row *request) (shows, known bool) {
-			served := row.E2E - row.Queue + decode
-			return row.Queue > served, row.Queue+served >= 0
-		}
-		found := episodes(s.served, waited, mostOfThirty)
-		if len(found) == 0 {
-			continue
-		}
-		all, queueing = append(all, found...), append(queueing, s)
-		eachAffected(found, waited, func(row *request) {
+	var indexes []int
+	for _, e := range overload.sightings {
+		s := stations[e.station]
+		indexes = append(indexes, e.station)
+		eachAffected([]episode{e.episode}, waitedOn(s, decode), func(row *request) {
 			queue.Add(float64(row.Queue))
-			service.Add(float64(max(row.E2E-row.Queue+decode, 0)))
+			service.Add(float64(max(serviceOf(row, s.role, decode), 0)))
 		})
 	}
-	if len(all) == 0 {
-		return finding.Diagnosis{}
+	slices.Sort(indexes)
+	var queueing []station
+	for _, i := range slices.Compact(indexes) {
+		queueing = append(queueing, stations[i])
 	}
 
-	periods, waits := periodsOf(all), queue.Dist()
-	f := finding.Finding{Kind: finding.Queueing, Window: windowOf(periods), CostSeconds: tidy(queue.Sum())}
+	periods, waits := overload.periods, queue.Dist()
+	f := overload.finding(finding.Queueing, t.Requests)
+	f.CostSeconds = tidy(queue.Sum())
 	where := ""
 	if len(queueing) > 1 {
 		where = " on " + words.Count(len(queueing), "replica")
-	} else if f.Replica = queueing[0].name; f.Replica != "" {
+	} else if queueing[0].name != "" {
+		f.Replica = queueing[0].name
 		where = " on " + f.Replica
 	}
 	f.Summary = fmt.Sprintf("%s%s waited longer than they were served, %s: %s of waiting in all.",
-		words.Count(queue.Count(), "request"), where, when(periods), words.Seconds(f.CostSeconds))
+		words.Count(queue.Count(), "request"), where, when(periods, t.Requests), words.Seconds(f.CostSeconds))
 	f.Evidence = append([]string{fmt.Sprintf("They queued for a median of %s, and at most %s, and were then served in %s.",
-		words.Seconds(waits.P50), words.Seconds(waits.Max), words.Seconds(median(&service)))}, longestOf(periods)...)
+		words.Seconds(waits.P50), words.Seconds(waits.Max), words.Seconds(median(&service)))}, longestOf(periods, t.Requests)...)
 	f.Evidence = append(f.Evidence, arrivalRates(queueing, periods)...)
 
 	var names []string
@@ -65,8 +92,8 @@ func findQueueing(stations []station, r *Report) finding.Diagnosis {
 	if len(names) > 1 {
 		f.Evidence = append(f.Evidence, fmt.Sprintf("The replicas were %s.", words.List(names)))
 	}
-	f.Advice = queueingAdvice(queueing, stations)
-	return finding.Diagnosis{Findings: []finding.Finding{f}}
+	f.Advice = queueingAdvice(queueing, countServing(stations, queueing[0].role, overload.extent()))
+	return f
 }
 
 // typicalDecode is the time from the first token to the last on the busiest decode replica.
@@ -89,9 +116,7 @@ func arrivalRates(queueing []station, periods []period) []string {
 		outside += float64(len(s.served))
 		life = period{min(life.first, s.served[0].Arrival), max(life.last, s.served[len(s.served)-1].Arrival)}
 		for _, p := range periods {
-			from := sort.Search(len(s.served), func(i int) bool { return s.served[i].Arrival >= p.first })
-			to := sort.Search(len(s.served), func(i int) bool { return s.served[i].Arrival > p.last })
-			inside += float64(to - from)
+			inside += float64(len(during(s.served, p)))
 		}
 	}
 	for _, p := range periods {
@@ -114,10 +139,10 @@ func Rate(perSecond float64) string {
 	return words.Number(int64(perSecond + 0.5))
 }
 
-func queueingAdvice(queueing, stations []station) string {
+// queueingAdvice is told how many replicas served meanwhile, in the role of the first that queued.
+func queueingAdvice(queueing []station, peers int) string {
 	role := queueing[0].role
 	inRole := func(s station) bool { return s.role == role }
-	peers := len(slices.DeleteFunc(slices.Clone(stations), func(s station) bool { return !inRole(s) }))
 	switch {
 	case slices.ContainsFunc(queueing, func(s station) bool { return !inRole(s) }):
 	case len(queueing) < peers:

@@ -6,6 +6,7 @@ package serving
 
 import (
 	"github.com/steplens/steplens/internal/analysis/finding"
+	"github.com/steplens/steplens/internal/analysis/incident"
 	"github.com/steplens/steplens/internal/summary/requests"
 	"github.com/steplens/steplens/internal/support/parallel"
 	"github.com/steplens/steplens/internal/support/stats"
@@ -100,7 +101,7 @@ func Analyze(t *requests.Table, objectives Objectives) (*Report, finding.Diagnos
 	var verdicts []string
 	parallel.Do(
 		func() { slowness, verdicts = compareReplicas(t, stations) },
-		func() { queueing = findQueueing(stations, r) },
+		func() { queueing = findQueueing(t, stations, r) },
 		func() { r.Series = seriesOf(t.Requests) },
 		func() { r.SlowestE2E, r.SlowestTTFT = tails(t, r) },
 		func() { r.Timeline.addWork(t.Requests) },
@@ -115,6 +116,7 @@ func Analyze(t *requests.Table, objectives Objectives) (*Report, finding.Diagnos
 	for _, part := range []finding.Diagnosis{slowness, queueing, transfer, failures} {
 		d.Findings, d.Hints = append(d.Findings, part.Findings...), append(d.Hints, part.Hints...)
 	}
+	incident.Limit(&d)
 	d.Hints = append(d.Hints, hints(t, stations, counts, r)...)
 	return r, d
 }

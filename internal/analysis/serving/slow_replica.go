@@ -3,7 +3,6 @@ package serving
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"math"
 	"slices"
 
@@ -11,21 +10,25 @@ import (
 
 	"github.com/steplens/steplens/internal/analysis/finding"
 	"github.com/steplens/steplens/internal/summary/requests"
+	"github.com/steplens/steplens/internal/support/parallel"
 	"github.com/steplens/steplens/internal/support/words"
 )
 
-// A replica is compared with its peers, those of the same role and model, on
-// two measures and in two ways: at equal prompt lengths, which says whether it
-// looks slow, and at equal prompt lengths and load, which says whether it is.
-// Full batches slow each token, and a slow replica has full batches, so only
-// the second can tell slow from busy.
+// A replica is compared with its peers, those of the same role and model that
+// served at the same time, on two measures and in two ways: at equal prompt
+// lengths, which says whether it looks slow, and at equal prompt lengths and
+// load, which says whether it is. Full batches slow each token, and a slow
+// replica has full batches, so only the second can tell slow from busy.
+//
+// The run is cut into stretches of bounded length (slots.go), and each is judged
+// by itself (stretch.go). This file has the thresholds, and merges the results.
 
 const (
 	// slowRatio lies midway between healthy replicas, which differ by some 5%, and one that is 1.3 times slower.
 	slowRatio = 1.16
 	// plainlySlow needs less allowance for load if the replica got no more traffic: its batches are then its own doing.
 	plainlySlow = 1.25
-	// slowInPart is asked of a quarter of the run, in which a healthy replica drifts further.
+	// slowInPart is asked of a brief period, in which a healthy replica drifts further.
 	slowInPart = 1.35
 	// noticeable is the least ratio that either comparison must show.
 	noticeable = 1.1
@@ -39,148 +42,175 @@ const (
 
 func (c *comparison) busier() bool { return c.traffic >= moreTraffic }
 
-func (c *comparison) slow(z float64) bool {
+// slow reports whether the replica is slow by z standard errors.
+func (c *comparison) slow(z float64, brief bool) bool {
+	apparent, own := c.atEqualPrompts, c.atEqualLoad
+	mostlyOwn := math.Log(own.ratio) >= ownShare*math.Log(apparent.ratio)
 	switch {
-	case c.looks.ratio < noticeable || c.is.ratio < noticeable:
+	case apparent.ratio < noticeable || own.ratio < noticeable:
 		return false
-	case c.during != nil:
-		return min(c.is.ratio, c.looks.ratio) >= slowInPart && c.is.z >= z && math.Log(c.is.ratio) >= ownShare*math.Log(c.looks.ratio)
+	case brief:
+		return min(own.ratio, apparent.ratio) >= slowInPart && own.z >= z && mostlyOwn
 	case c.busier():
-		return c.is.ratio >= slowRatio && c.is.z >= z && math.Log(c.is.ratio) >= ownShare*math.Log(c.looks.ratio)
+		return own.ratio >= slowRatio && own.z >= z && mostlyOwn
 	}
-	return c.is.ratio >= slowRatio && c.is.z >= z || c.looks.ratio >= plainlySlow && c.looks.z >= z && c.is.z >= z/2
+	return own.ratio >= slowRatio && own.z >= z || apparent.ratio >= plainlySlow && apparent.z >= z && own.z >= z/2
+}
+
+// zFor returns the standard errors by which one of so many comparisons must stand out.
+func zFor(comparisons int) float64 {
+	return distuv.UnitNormal.Quantile(1 - falseAlarms/float64(max(comparisons, 1)))
 }
 
 // compareReplicas finds slow replicas, and returns a verdict for each station.
 // Replicas with no name are neither accused nor peers, since each may be several.
 func compareReplicas(t *requests.Table, stations []station) (finding.Diagnosis, []string) {
-	type peerGroup struct {
-		role  requests.Role
-		model requests.Label
-	}
-	groups, traffics := map[peerGroup][]observation{}, make([]traffic, len(stations))
 	named := [requests.Decode + 1]int{}
 	for _, s := range stations {
 		if s.name != "" {
 			named[s.role]++
 		}
 	}
-	for i, s := range stations {
-		if s.name == "" || named[s.role] < 2 {
-			continue
-		}
-		observations := observe(s, i, len(stations))
-		traffics[i] = trafficOf(s, observations)
-		for _, o := range observations {
-			groups[peerGroup{s.role, o.Model}] = append(groups[peerGroup{s.role, o.Model}], o)
-		}
+	hasPeers := func(s station) bool { return s.name != "" && named[s.role] > 1 }
+	var stretches []*stretch
+	for _, group := range peerGroups(t, stations, hasPeers) {
+		stretches = append(stretches, stretchesOf(group)...)
 	}
-	byStation, inPart, tests := make([][]comparison, len(stations)), make([][]comparison, len(stations)), 0
-	for _, group := range slices.SortedFunc(maps.Keys(groups), func(a, b peerGroup) int { return cmp.Compare(t.Models[a.model], t.Models[b.model]) }) {
-		for i := range measures {
-			for _, c := range compare(groups[group], &measures[i], traffics) {
-				c.model = group.model
-				byStation[c.station], tests = append(byStation[c.station], c), tests+1
-			}
-			for _, c := range compareQuarters(groups[group], &measures[i], traffics) {
-				c.model = group.model
-				inPart[c.station] = append(inPart[c.station], c)
-			}
-		}
-	}
+	parallel.Each(len(stretches), func() func(int) { return func(i int) { stretches[i].judge() } })
 
-	z := distuv.UnitNormal.Quantile(1 - falseAlarms/float64(max(tests, 1)))
+	pieces, latest := make([][]piece, len(stations)), make([][]*comparison, len(stations))
+	for _, s := range stretches {
+		for _, p := range s.pieces {
+			pieces[p.member.station] = append(pieces[p.member.station], p)
+		}
+		for _, m := range s.members {
+			latest[m.station] = append(latest[m.station], s.overall[m]...)
+		}
+	}
 	var d finding.Diagnosis
 	var uncompared []string
 	verdicts := make([]string, len(stations))
-	for i, all := range byStation {
-		s := stations[i]
-		slow := slices.DeleteFunc(slices.Clone(all), func(c comparison) bool { return !c.slow(z) })
-		if len(slow) == 0 {
-			slow = slices.DeleteFunc(inPart[i], func(c comparison) bool { return !c.slow(z) })
+	for i, s := range stations {
+		faults := faultsOf(slowPieces(t.Requests, s, pieces[i]))
+		for _, f := range faults {
+			d.Findings = append(d.Findings, slowFinding(t, s, f))
 		}
 		switch {
-		case len(slow) > 0:
-			verdicts[i], d.Findings = "slow", append(d.Findings, slowFinding(t, s, slow))
-		case len(all) > 0:
+		case len(faults) > 0:
+			verdicts[i] = "slow"
+		case len(latest[i]) > 0:
 			var hint string
-			if verdicts[i], hint = excuse(s, all, z); hint != "" && len(d.Hints) < mostExcuses {
+			verdicts[i], hint = excuse(s, latest[i], zFor(len(stations)*len(measures)))
+			if hint != "" && len(d.Hints) < maxExcuses {
 				d.Hints = append(d.Hints, hint)
 			}
-		case s.name != "" && named[s.role] > 1 && slices.ContainsFunc(s.served, func(r *request) bool { return r.Error == 0 }):
+		case slices.ContainsFunc(pieces[i], func(p piece) bool { return p.judged }):
+		case hasPeers(s) && slices.ContainsFunc(s.served, func(r *request) bool { return r.Error == 0 }):
 			uncompared = append(uncompared, s.name)
 		}
 	}
 	if len(uncompared) > 0 {
 		d.Hints = append(d.Hints, fmt.Sprintf("The speed of %s was not compared. That takes %d requests with token counts and a time to first token, "+
-			"and another replica that served the same model with prompts of like length.", words.List(uncompared), leastCompared))
+			"and another replica that served the same model at the same time, with prompts of like length.", words.List(uncompared), minCompared))
 	}
 	return d, verdicts
 }
 
-// mostExcuses keeps a large fleet's hints short. The table of replicas has every verdict.
-const mostExcuses = 3
+// maxExcuses keeps a large fleet's hints short. The table of replicas has every verdict.
+const maxExcuses = 3
 
-// slowFinding charges a replica with the time that its requests would have saved at its peers' speed.
-func slowFinding(t *requests.Table, s station, slow []comparison) finding.Finding {
-	f := finding.Finding{Kind: finding.SlowReplica, Replica: s.name}
-	var worst *comparison
-	var most float64
-	var periods []period
-	for i := range slow {
-		c, cost := &slow[i], 0.0
-		for _, row := range s.served {
-			if row.Model == c.model && c.measure.of(row) > 0 && (c.during == nil || c.during.first <= row.Arrival && row.Arrival <= c.during.last) {
-				cost += float64(requests.OrZero(c.measure.spent(row))) * (1 - 1/c.is.ratio)
-			}
+// slowPieces returns those of a station's pieces in which it was slow, and sets when each cleared:
+// at the first later piece, of its model and measure, in which less than half of the excess was left.
+func slowPieces(run []*request, s station, pieces []piece) (slow []piece) {
+	for i, p := range pieces {
+		if p.slow == nil {
+			continue
 		}
-		if f.CostSeconds += cost; worst == nil || cost > most {
-			worst, most = c, cost
-		}
-		of := ""
-		if c.during != nil {
-			periods = append(periods, *c.during)
-			if slices.ContainsFunc(slow[:i], func(o comparison) bool { return o.measure == c.measure && o.model == c.model }) {
+		p.cleared = goneAt(run, p.member.rows)
+		for _, later := range pieces[i+1:] {
+			if later.member != p.member || later.measure != p.measure {
 				continue
 			}
+			if later.first-p.last > maxSettle {
+				p.cleared = min(p.cleared, goneAt(run, during(s.served, period{0, later.first - 1})))
+			}
+			// A later piece that is slow carries the fault on, and says itself when it cleared.
+			if later.slow != nil || later.maxExcess < math.Log(p.slow.atEqualLoad.ratio)/2 {
+				p.cleared = min(p.cleared, later.first)
+				break
+			}
 		}
-		if len(t.Models) > 2 && c.model != 0 {
-			of = " of " + t.Models[c.model]
+		slow = append(slow, p)
+	}
+	return slow
+}
+
+// throughout is the share of a run from which a fault is given no window.
+const throughout = 0.9
+
+// slowFinding charges a replica with the time that its requests would have saved at its peers' speed.
+func slowFinding(t *requests.Table, s station, slow *fault[piece]) finding.Finding {
+	f := slow.finding(finding.SlowReplica, t.Requests)
+	f.Replica = s.name
+	// The costliest piece of each model and measure speaks for it.
+	type charged struct {
+		piece
+		cost float64
+	}
+	var costliest []charged
+	for _, p := range slow.sightings {
+		cost := 0.0
+		for _, row := range during(p.member.rows, p.period) {
+			if p.measure.of(row) > 0 {
+				cost += float64(requests.OrZero(p.measure.spent(row))) * (1 - 1/p.slow.atEqualLoad.ratio)
+			}
+		}
+		f.CostSeconds += cost
+		i := slices.IndexFunc(costliest, func(c charged) bool { return c.member == p.member && c.measure == p.measure })
+		if i < 0 {
+			costliest = append(costliest, charged{p, cost})
+		} else if cost > costliest[i].cost {
+			costliest[i] = charged{p, cost}
+		}
+	}
+	slices.SortStableFunc(costliest, func(a, b charged) int { return cmp.Compare(b.cost, a.cost) })
+	for _, p := range costliest {
+		c, of := p.slow, ""
+		if len(t.Models) > 2 && p.member.model != 0 {
+			of = " of " + t.Models[p.member.model]
 		}
 		f.Evidence = append(f.Evidence, fmt.Sprintf("It took a median of %s %s%s, against %s: %s as long at equal prompt lengths, and %s at equal load too.",
-			words.Seconds(c.seconds[0]), c.measure.noun, of, words.Seconds(c.seconds[1]), words.Times(c.looks.ratio), words.Times(c.is.ratio)))
+			words.Seconds(c.seconds[0]), c.measure.noun, of, words.Seconds(c.seconds[1]), words.Times(c.atEqualPrompts.ratio), words.Times(c.atEqualLoad.ratio)))
 	}
 	f.CostSeconds = tidy(f.CostSeconds)
-	during := ""
-	if len(periods) > 0 {
-		slices.SortFunc(periods, func(a, b period) int { return cmp.Compare(a.first, b.first) })
-		f.Window = windowOf(periods)
-		during = ", roughly " + when([]period{{periods[0].first, periods[len(periods)-1].last}})
+	worst, roughly := costliest[0].slow, ", roughly "+when([]period{slow.extent()}, t.Requests)
+	if float64(slow.extent().length()) >= throughout*float64(t.Requests[len(t.Requests)-1].Arrival-t.Requests[0].Arrival) {
+		f.Window, roughly = nil, ""
 	}
 	f.Summary = fmt.Sprintf("Replica %s took %s as long %s as its %s, for the same tokens and load%s: %s of its requests' time in all.",
-		s.name, words.Times(worst.is.ratio), worst.measure.noun, words.Count(worst.peers, "peer"), during, words.Seconds(f.CostSeconds))
+		s.name, words.Times(worst.atEqualLoad.ratio), worst.measure.noun, words.Count(worst.peers, "peer"), roughly, words.Seconds(f.CostSeconds))
 	if worst.busier() {
 		f.Evidence = append(f.Evidence, fmt.Sprintf("It also got %s their traffic. That is allowed for, if all of its requests were traced.", words.Times(worst.traffic)))
-	} else if s.role != requests.Prefill && worst.during == nil {
+	} else if s.role != requests.Prefill {
 		f.Evidence = append(f.Evidence, fmt.Sprintf("It got no more traffic than they did, and had %.1f requests in a batch against their %.1f.", worst.batch[0], worst.batch[1]))
 	}
 	f.Advice = "Check its GPUs' clocks, temperature and other tenants, and that its settings match its peers'. Send it less until then."
-	if worst.model == 0 {
+	if costliest[0].member.model == 0 {
 		f.Advice += " No span names the model, so first make sure that they serve the same one."
 	}
 	return f
 }
 
 // excuse explains a replica that looks slower than its peers and is not accused.
-func excuse(s station, all []comparison, z float64) (verdict, hint string) {
-	c := slices.MaxFunc(all, func(a, b comparison) int {
-		return cmp.Compare(max(a.looks.ratio, a.seconds[0]/a.seconds[1]), max(b.looks.ratio, b.seconds[0]/b.seconds[1]))
+func excuse(s station, all []*comparison, z float64) (verdict, hint string) {
+	c := slices.MaxFunc(all, func(a, b *comparison) int {
+		return cmp.Compare(max(a.atEqualPrompts.ratio, a.seconds[0]/a.seconds[1]), max(b.atEqualPrompts.ratio, b.seconds[0]/b.seconds[1]))
 	})
-	if i := slices.IndexFunc(all, func(c comparison) bool { return c.looks.ratio >= noticeable && c.looks.z >= z }); i >= 0 {
+	if i := slices.IndexFunc(all, func(c *comparison) bool { return c.atEqualPrompts.ratio >= noticeable && c.atEqualPrompts.z >= z }); i >= 0 {
 		c = all[i]
 	}
 	const muchMore = 1.5
-	looksSlow := c.looks.ratio >= noticeable && c.looks.z >= z
+	looksSlow := c.atEqualPrompts.ratio >= noticeable && c.atEqualPrompts.z >= z
 	switch {
 	case c.requests >= muchMore || c.requests >= moreTraffic && looksSlow:
 		verdict = "busier"
@@ -198,5 +228,5 @@ func excuse(s station, all []comparison, z float64) (verdict, hint string) {
 		return verdict, ""
 	}
 	return verdict, fmt.Sprintf("%s. It took %s as long %s, but %s at equal load, which does not show it to be slow. Spread the load more evenly.",
-		hint, words.Times(c.looks.ratio), c.measure.noun, words.Times(c.is.ratio))
+		hint, words.Times(c.atEqualPrompts.ratio), c.measure.noun, words.Times(c.atEqualLoad.ratio))
 }

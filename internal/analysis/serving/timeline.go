@@ -23,8 +23,8 @@ type Interval struct {
 
 // A timeline has a character for each interval in a terminal, and enough requests in each for percentiles.
 const (
-	mostIntervals    = 60
-	leastPerInterval = 10
+	maxIntervals   = 60
+	minPerInterval = 10
 )
 
 var roundIntervals = []time.Duration{
@@ -36,7 +36,7 @@ var roundIntervals = []time.Duration{
 // splitByTime returns nil if there would be only one interval.
 func splitByTime(rows []*request) (*Timeline, [][]*request) {
 	first, last := rows[0].Arrival, rows[len(rows)-1].Arrival
-	most := int64(min(len(rows)/leastPerInterval, mostIntervals))
+	most := int64(min(len(rows)/minPerInterval, maxIntervals))
 	if most < 2 {
 		return nil, nil
 	}
@@ -84,9 +84,9 @@ func (t *Timeline) addWork(rows []*request) {
 			continue
 		}
 		for at := int(arrival); at < len(done) && float64(at) < end; at++ {
-			interval := stretch{float64(at), float64(at + 1)}
-			done[at].inFlight += interval.overlap(stretch{arrival, end})
-			done[at].output += tokens * interval.overlap(stretch{firstToken, end}) / (end - firstToken)
+			whole := extent{float64(at), float64(at + 1)}
+			done[at].inFlight += whole.overlap(extent{arrival, end})
+			done[at].output += tokens * whole.overlap(extent{firstToken, end}) / (end - firstToken)
 		}
 	}
 	for i, w := range done {

@@ -1,0 +1,87 @@
+// Package incident has the rules that the analyses of serving and rollouts share
+// for faults in a long run: when two are separate, when one is beyond chance, and
+// how many are reported.
+package incident
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/steplens/steplens/internal/analysis/finding"
+	"github.com/steplens/steplens/internal/support/words"
+)
+
+// MinGap is the least healthy time between two findings of one fault, in nanoseconds.
+// Whoever looks into a fault would call one that is back sooner the same.
+const MinGap = int64(30 * time.Minute)
+
+// falseBursts is how often a steady trickle may be taken for a burst, in a run of any length.
+const falseBursts = 0.001
+
+// BeyondChance reports whether a count is too high for a trickle that would give
+// the expected count, wherever among the run's total it began. It uses Chernoff's bound.
+func BeyondChance(count, expected, total float64) bool {
+	return count > expected && math.Log(total)+count-expected-count*math.Log(count/expected) <= math.Log(falseBursts)
+}
+
+const (
+	// maxListed findings of a kind are as many as anyone reads of faults that are over.
+	maxListed = 10
+	// maxOngoing is higher, since each ongoing finding is an alert that would clear if it were left out.
+	maxOngoing = 50
+)
+
+// Limit bounds the findings of each kind, and says in a hint what it left out. It keeps
+// those that are ongoing, then the costliest, then the latest, and does not reorder them.
+func Limit(d *finding.Diagnosis) {
+	var kinds []finding.Kind
+	byKind := map[finding.Kind][]*finding.Finding{}
+	for i, f := range d.Findings {
+		if byKind[f.Kind] == nil {
+			kinds = append(kinds, f.Kind)
+		}
+		byKind[f.Kind] = append(byKind[f.Kind], &d.Findings[i])
+	}
+	dropped := map[*finding.Finding]bool{}
+	for _, kind := range kinds {
+		all := byKind[kind]
+		slices.SortStableFunc(all, byImportance)
+		ongoing := slices.IndexFunc(all, func(f *finding.Finding) bool { return !f.Ongoing })
+		if ongoing < 0 {
+			ongoing = len(all)
+		}
+		kept := min(max(ongoing, maxListed), maxOngoing)
+		if len(all) <= kept {
+			continue
+		}
+		for _, f := range all[kept:] {
+			dropped[f] = true
+		}
+		state := "None of the others is ongoing"
+		if ongoing > kept {
+			state = "Of the others, " + words.Number(ongoing-kept) + " still hold"
+		}
+		d.Hints = append(d.Hints, fmt.Sprintf("Only %d of %s %s findings are listed. %s. To see them, narrow the report with --since and --until.",
+			kept, words.Number(len(all)), kind, state))
+	}
+	var kept []finding.Finding
+	for i, f := range d.Findings {
+		if !dropped[&d.Findings[i]] {
+			kept = append(kept, f)
+		}
+	}
+	d.Findings = kept
+}
+
+func byImportance(a, b *finding.Finding) int {
+	switch {
+	case a.Ongoing && !b.Ongoing:
+		return -1
+	case b.Ongoing && !a.Ongoing:
+		return 1
+	}
+	return cmp.Or(cmp.Compare(b.CostSeconds, a.CostSeconds), b.Ended.Compare(a.Ended))
+}

@@ -1,0 +1,130 @@
+package rollouts
+
+import (
+	"math"
+	"slices"
+	"sort"
+	"time"
+
+	"github.com/steplens/steplens/internal/support/stats"
+)
+
+// rise is some consecutive steps in which a stage took longer than in its usual ones.
+type rise struct {
+	steps, usual []stageStep
+	// unfinished means that its last step is the last that there is.
+	unfinished bool
+}
+
+const (
+	// minRiseSteps are more than a hiccup, and as many that are back to usual end a rise.
+	minRiseSteps = 3
+	// stepsForNoise steps show how much their medians differ.
+	stepsForNoise = 20
+	// recentTime has both day and night, so that a stage which follows the clock is set against its mean.
+	recentTime = int64(24 * time.Hour)
+)
+
+// risesOf goes through a stage's steps once. A rise begins with a step that takes stageFactor
+// times as long as usual, and ends when the steps are over halfway back. Only earlier steps
+// decide, so a rise that has ended stays as it is while the run grows.
+func risesOf(steps []stageStep) (rises []rise) {
+	var calm, usual []stageStep
+	var median float64
+	for at, stale := 0, 0; at < len(steps); {
+		if len(calm) > 0 && stale <= 0 {
+			usual, median = usualOf(calm)
+			// The median moves slowly, and finding it after every step would take quadratic time.
+			stale = 1 + len(recentOf(calm))/16
+		}
+		if len(calm) == 0 || steps[at].median == 0 || steps[at].median < stageFactor*median {
+			calm, at, stale = append(calm, steps[at]), at+1, stale-1
+			continue
+		}
+		n := riseLength(steps[at:], median)
+		// A small rise that leads into a far larger one is no part of it.
+		halfway := math.Sqrt(median * medianOfSteps(steps[at:at+n]))
+		if lead := slices.IndexFunc(steps[at:at+n], func(s stageStep) bool { return s.median >= halfway }); lead > 0 {
+			n = lead
+		}
+		rises = append(rises, rise{steps[at : at+n], usual, at+n == len(steps)})
+		// A rise too short to be a fault is part of what is usual.
+		if n < minRiseSteps {
+			calm, stale = append(calm, steps[at:at+n]...), stale-n
+		}
+		at += n
+	}
+	return rises
+}
+
+// riseLength counts the steps up to the last slow one, of a rise that begins with the first.
+func riseLength(steps []stageStep, usual float64) (n int) {
+	sum, count := 0.0, 0.0
+	for i := 0; i < len(steps) && i < n+minRiseSteps; i++ {
+		ratio := steps[i].median / usual
+		if i == 0 || ratio >= min(stageFactor, math.Exp(sum/count/2)) {
+			n, sum, count = i+1, sum+math.Log(ratio), count+1
+		}
+	}
+	return n
+}
+
+// usualOf returns the latest steps or all of them, whichever were quicker, and their median.
+// The latest do not let a slow past hide a fault, and all of them do not let a slow drift hide itself.
+func usualOf(calm []stageStep) ([]stageStep, float64) {
+	recent := recentOf(calm)
+	ofRecent, ofAll := medianOfSteps(recent), medianOfSteps(calm)
+	if ofAll <= ofRecent {
+		return calm, ofAll
+	}
+	return recent, ofRecent
+}
+
+func recentOf(calm []stageStep) []stageStep {
+	since := calm[len(calm)-1].batch.start - recentTime
+	from := sort.Search(len(calm), func(i int) bool { return calm[i].batch.start >= since })
+	return calm[min(from, max(len(calm)-stepsForNoise, 0)):]
+}
+
+func medianOfSteps(steps []stageStep) float64 {
+	medians := make([]float64, 0, min(len(steps), maxLevelSteps))
+	for i := 0; i < len(steps); i += 1 + len(steps)/maxLevelSteps {
+		medians = append(medians, steps[i].median)
+	}
+	return stats.Median(medians)
+}
+
+// maxOpening is the share of a run that a slow beginning may take. One that lasts
+// longer is taken for how the stage was until someone made it faster.
+const maxOpening = 0.1
+
+// openingRise returns the first steps of a run if they were slow. Nothing came before, so they are set against those that follow.
+func openingRise(steps []stageStep) (rise, bool) {
+	limit := int(maxOpening * float64(len(steps)))
+	if limit < minRiseSteps {
+		return rise{}, false
+	}
+	usual := medianOfSteps(steps[limit : 2*limit])
+	if !(medianOfSteps(steps[:minRiseSteps]) >= stageFactor*usual) || steps[0].median <= usual {
+		return rise{}, false
+	}
+	n := riseLength(steps, usual)
+	return rise{steps: steps[:n], usual: steps[limit : 2*limit]}, n <= limit
+}
+
+// stepNoise estimates the deviation of the logarithm of a step's median, from the changes between steps.
+func stepNoise(steps []stageStep) float64 {
+	if len(steps) < stepsForNoise {
+		return 0
+	}
+	changes := make([]float64, 0, len(steps))
+	for i := 1; i < len(steps); i++ {
+		changes = append(changes, math.Abs(math.Log(steps[i].median/steps[i-1].median)))
+	}
+	// A median of zero gives no ratio.
+	changes = slices.DeleteFunc(changes, func(change float64) bool { return math.IsNaN(change) || math.IsInf(change, 0) })
+	if len(changes) == 0 {
+		return 0
+	}
+	return deviationOfDifferences(changes)
+}
