@@ -6,6 +6,7 @@ import (
 	"sort"
 	"time"
 
+	"github.com/steplens/steplens/internal/analysis/loadmodel"
 	"github.com/steplens/steplens/internal/support/stats"
 )
 
@@ -123,8 +124,5 @@ func stepNoise(steps []stageStep) float64 {
 	}
 	// A median of zero gives no ratio.
 	changes = slices.DeleteFunc(changes, func(change float64) bool { return math.IsNaN(change) || math.IsInf(change, 0) })
-	if len(changes) == 0 {
-		return 0
-	}
-	return deviationOfDifferences(changes)
+	return loadmodel.DeviationOfChanges(changes)
 }

@@ -145,14 +145,14 @@ func sweep(events []event) {
 }
 
 // compareShifts sets the paces of one batch's calls and shifts, and each shift's excess over the median of the others.
-func compareShifts(shifts []*shift, m *paceModel, scratch []float64) []float64 {
+func compareShifts(shifts []*shift, m *loadmodel.Model, scratch []float64) []float64 {
 	peers := slices.DeleteFunc(slices.Clone(shifts), func(s *shift) bool { return len(s.timed) == 0 })
 	total := 0
 	for _, s := range peers {
 		scratch = scratch[:0]
 		for i := range s.timed {
 			c := &s.timed[i]
-			c.pace = float32(c.perToken() / m.factor(c))
+			c.pace = float32(c.perToken() / m.Factor(termsOf(c)))
 			scratch = append(scratch, float64(c.pace))
 		}
 		s.pace = math.Log(stats.Median(scratch))

@@ -8,6 +8,7 @@ import (
 
 	"github.com/steplens/steplens/internal/analysis/finding"
 	"github.com/steplens/steplens/internal/analysis/incident"
+	"github.com/steplens/steplens/internal/analysis/loadmodel"
 	table "github.com/steplens/steplens/internal/summary/rollouts"
 	"github.com/steplens/steplens/internal/support/parallel"
 	"github.com/steplens/steplens/internal/support/words"
@@ -30,8 +31,6 @@ const (
 	falseAlarmOdds = 4.0
 	// secondStepOdds is the evidence asked of a run of slow steps without its strongest.
 	secondStepOdds = 2.0
-	// minDrift is the least by which a healthy worker's pace is taken to vary from step to step.
-	minDrift = 0.015
 	// maxCompared bounds the calls from which a worker's evidence is drawn.
 	maxCompared = 50_000
 	// maxWorkers keeps the report of a large cluster short.
@@ -41,7 +40,7 @@ const (
 // workerTest judges workers by their shifts.
 type workerTest struct {
 	*analysis
-	model *paceModel
+	model *loadmodel.Model
 	// drift is the deviation of a healthy shift's excess, beyond what its calls' noise gives.
 	drift float64
 	// odds is the evidence that one of this many shifts must reach.
@@ -86,20 +85,22 @@ func (t *workerTest) calibrate(byWorker [][]*shift) {
 	count, noise := 0, 0.0
 	for _, shifts := range byWorker {
 		for i, s := range shifts {
-			if count, noise = count+1, noise+t.variance(s); i > 0 {
+			count, noise = count+1, noise+t.variance(s)
+			if i > 0 {
 				changes = append(changes, math.Abs(s.excess-shifts[i-1].excess))
 			}
 		}
 	}
-	if t.odds = math.Log(float64(count)) + falseAlarmOdds; len(changes) > 0 {
-		t.drift = math.Sqrt(max(math.Pow(deviationOfDifferences(changes), 2)-noise/float64(count), 0))
+	t.odds = math.Log(float64(count)) + falseAlarmOdds
+	if len(changes) > 0 {
+		t.drift = math.Sqrt(max(math.Pow(loadmodel.DeviationOfChanges(changes), 2)-noise/float64(count), 0))
 	}
-	t.drift = max(t.drift, minDrift)
+	t.drift = max(t.drift, loadmodel.MinDrift)
 }
 
 // variance is that of a healthy shift's excess. A median's is π/2 times a mean's.
 func (t *workerTest) variance(s *shift) float64 {
-	return math.Pi/2*t.model.spread*t.model.spread*(1/float64(len(s.timed))+1/float64(s.peerCalls)) + t.drift*t.drift
+	return math.Pi/2*t.model.Deviation*t.model.Deviation*(1/float64(len(s.timed))+1/float64(s.peerCalls)) + t.drift*t.drift
 }
 
 // evidence is the log of the odds that a shift is slow rather than healthy.
@@ -201,7 +202,7 @@ func (t *workerTest) accuse(batches fault, slow []*shift) *repair {
 	}
 	excess, rawExcess = excess/calls, rawExcess/calls
 	// A worker whose tokens came no slower than the others' held nobody up, however light its load.
-	if excess < minExcess || rawExcess <= 0 || !(excess-2*t.model.doubt(own, others) >= sureExcess) || earlyExcess(own, others) < sureExcess {
+	if excess < minExcess || rawExcess <= 0 || !(excess-2*doubt(t.model, own, others) >= sureExcess) || earlyExcess(own, others) < sureExcess {
 		return nil
 	}
 

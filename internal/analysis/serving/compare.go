@@ -4,6 +4,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/steplens/steplens/internal/analysis/loadmodel"
 	"github.com/steplens/steplens/internal/summary/requests"
 	"github.com/steplens/steplens/internal/support/stats"
 )
@@ -16,20 +17,20 @@ type measure struct {
 	of func(*request) float32
 	// spent is all of the request's time that the measure stands for.
 	spent func(*request) float32
-	// covariates begins with byPrompt values that depend on the prompt alone.
-	covariates func(*observation) []float64
-	byPrompt   int
+	// terms are what may add to the time. Those that depend on the prompt alone have promptPriors, and all have loadPriors.
+	terms                    func(*observation) loadmodel.Terms
+	promptPriors, loadPriors loadmodel.Terms
 }
 
 var measures = [...]measure{{
 	noun:  "for each token",
 	of:    func(r *request) float32 { return r.TPOT },
 	spent: func(r *request) float32 { return r.E2E - r.TTFT },
-	covariates: func(o *observation) []float64 {
-		rate := o.prefillRate / 1e4
-		return []float64{promptScale(float64(o.InputTokens)), math.Log(o.batch), o.batch / 10, o.context / 1e4, rate, rate * rate}
+	terms: func(o *observation) loadmodel.Terms {
+		return loadmodel.Terms{float64(o.InputTokens), o.batch - 1, math.Log(o.batch), o.context, o.prefilledPerStep()}
 	},
-	byPrompt: 1,
+	promptPriors: loadmodel.Terms{0.5},
+	loadPriors:   loadmodel.Terms{0.5, 3, 3, 3, 3},
 }, {
 	noun: "to prefill",
 	of: func(r *request) float32 {
@@ -40,14 +41,14 @@ var measures = [...]measure{{
 		return r.Prefill
 	},
 	spent: func(r *request) float32 { return r.Prefill },
-	covariates: func(o *observation) []float64 {
-		own, all := promptScale(float64(o.InputTokens)), promptScale(float64(o.InputTokens)+o.beside)
-		return []float64{own, own * own, all - own, all*all - own*own, math.Log1p(o.prefillBatch), o.prefillBatch / 10}
+	terms: func(o *observation) loadmodel.Terms {
+		own := float64(o.InputTokens)
+		return loadmodel.Terms{own, own * own, o.beside, o.prefillBatch}
 	},
-	byPrompt: 2,
+	// Nearly all of a prefill can be the prompt's.
+	promptPriors: loadmodel.Terms{10, 3},
+	loadPriors:   loadmodel.Terms{10, 3, 10, 3},
 }}
-
-func promptScale(tokens float64) float64 { return math.Log(tokens / 1000) }
 
 const (
 	// A replica needs minCompared requests whose prompts are like minAlike of its peers'.
@@ -84,41 +85,47 @@ func compare(samples []sample, m *measure) map[*member]*comparison {
 	if len(samples) < 2 {
 		return nil
 	}
-	var replicas []points
+	var replicas []*loadmodel.Group
 	var seconds, batches, requestRates, inputRates, outputRates []float64
 	for _, s := range samples {
-		var p points
 		var values, batch []float64
-		for i := range s.observations {
+		calls := make([]loadmodel.Call, len(s.observations))
+		for i := range calls {
 			o := &s.observations[i]
-			value := float64(m.of(o.request))
-			p.y, p.x = append(p.y, math.Log(value)), append(p.x, m.covariates(o))
-			values, batch = append(values, value), append(batch, o.batch)
+			calls[i] = loadmodel.Call{Seconds: float64(m.of(o.request)), Terms: m.terms(o)}
+			values, batch = append(values, calls[i].Seconds), append(batch, o.batch)
 		}
-		replicas = append(replicas, p)
+		replicas = append(replicas, &loadmodel.Group{Server: s.member.station, Calls: calls})
 		seconds, batches = append(seconds, stats.Median(values)), append(batches, stats.Median(batch))
 		requestRates = append(requestRates, s.traffic.requests)
 		inputRates, outputRates = append(inputRates, s.traffic.inputTokens), append(outputRates, s.traffic.outputTokens)
 	}
-	byPrompt, byLoad := fitLevels(replicas, m.byPrompt), fitLevels(replicas, len(replicas[0].x[0]))
-	if byPrompt == nil || byLoad == nil {
-		return nil
-	}
+	byPrompt, byLoad := gapsOf(replicas, m.promptPriors), gapsOf(replicas, m.loadPriors)
+	secondsOf, batchOf := besidePeers(seconds), besidePeers(batches)
+	requestsOf, inputOf, outputOf := besidePeers(requestRates), besidePeers(inputRates), besidePeers(outputRates)
+	ratio := func(pair [2]float64) float64 { return pair[0] / max(pair[1], 1e-9) }
 	all := map[*member]*comparison{}
 	for i, s := range samples {
 		if len(s.observations) < minCompared {
 			continue
 		}
-		pair := func(values []float64) [2]float64 { return [2]float64{values[i], medianOfOthers(values, i)} }
-		ratio := func(values []float64) float64 { return values[i] / max(medianOfOthers(values, i), 1e-9) }
 		c := &comparison{
-			peers: len(samples) - 1, measure: m, atEqualPrompts: byPrompt.gap(i), atEqualLoad: byLoad.gap(i),
-			seconds: pair(seconds), batch: pair(batches), requests: max(ratio(requestRates), ratio(outputRates)),
+			peers: len(samples) - 1, measure: m, atEqualPrompts: byPrompt[i], atEqualLoad: byLoad[i],
+			seconds: secondsOf[i], batch: batchOf[i], requests: max(ratio(requestsOf[i]), ratio(outputOf[i])),
 		}
-		c.traffic = max(c.requests, ratio(inputRates))
+		c.traffic = max(c.requests, ratio(inputOf[i]))
 		all[s.member] = c
 	}
 	return all
+}
+
+// besidePeers pairs each value with the median of the others.
+func besidePeers(values []float64) (pairs [][2]float64) {
+	sorted := slices.Sorted(slices.Values(values))
+	for _, value := range values {
+		pairs = append(pairs, [2]float64{value, loadmodel.MedianWithout(sorted, value)})
+	}
+	return pairs
 }
 
 // withLikePrompts keeps the observations that have the measure and a prompt like some peers'.

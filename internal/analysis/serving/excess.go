@@ -90,7 +90,7 @@ func logTimes(slots []slot, m *measure) (byShare [][]float64) {
 			for i := range n {
 				row := s.rows[i*len(s.rows)/n]
 				if value := m.of(row); value > 0 && row.InputTokens > 0 {
-					prompt := promptScale(float64(row.InputTokens))
+					prompt := math.Log(float64(row.InputTokens))
 					times, prompts, sum = append(times, math.Log(float64(value))), append(prompts, prompt), sum+prompt
 				}
 			}
@@ -124,10 +124,7 @@ func noiseOf(readings []reading) float64 {
 	for i := 2; i < len(readings); i++ {
 		changes = append(changes, math.Abs(readings[i].excess-readings[i-2].excess))
 	}
-	if len(changes) == 0 {
-		return minNoise
-	}
-	return max(madToDeviation*stats.Median(changes)/math.Sqrt2, minNoise)
+	return max(loadmodel.DeviationOfChanges(changes), minNoise)
 }
 
 // splitByLevel cuts readings into runs of one level. It finds the cuts with the least squared error

@@ -16,8 +16,21 @@ type observation struct {
 	// While it decoded: the mean number of requests decoding, itself included,
 	// their prompt tokens, and the prompt tokens a second that were prefilled.
 	batch, context, prefillRate float64
+	// othersTPOT is the time for each token of those that decoded beside it.
+	othersTPOT weightedMean
 	// While it prefilled: the mean number of requests decoding, and the prompt tokens prefilled beside its own.
 	prefillBatch, beside float64
+}
+
+type weightedMean struct{ sum, weight float64 }
+
+// prefilledPerStep is the prompt tokens that were prefilled for each token that the request made. The other
+// requests give the length of a step: with the request's own time in it, the term could explain any time.
+func (o *observation) prefilledPerStep() float64 {
+	if o.othersTPOT.weight == 0 {
+		return 0
+	}
+	return o.prefillRate * o.othersTPOT.sum / o.othersTPOT.weight
 }
 
 const (
@@ -93,6 +106,9 @@ func (o *observation) meet(own phases, row *request) {
 	if shared := own.decode.overlap(other.decode); shared > 0 {
 		o.batch += shared / own.decode.length()
 		o.context += tokens * shared / own.decode.length()
+		if row.TPOT > 0 {
+			o.othersTPOT = weightedMean{o.othersTPOT.sum + shared*float64(row.TPOT), o.othersTPOT.weight + shared}
+		}
 	}
 	if shared := own.decode.overlap(other.prefill); shared > 0 {
 		o.prefillRate += tokens * shared / other.prefill.length() / own.decode.length()

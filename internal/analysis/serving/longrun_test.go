@@ -2,6 +2,8 @@ package serving_test
 
 import (
 	"fmt"
+	"math"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"testing"
@@ -109,5 +111,31 @@ func TestOldCausesHideNoNewOne(t *testing.T) {
 	}
 	if _, d := serving.Analyze(table, serving.Objectives{}); len(d.Findings) != 1 || d.Findings[0].Kind != finding.Errors || !d.Findings[0].Ongoing {
 		t.Errorf("found %+v", d.Findings)
+	}
+}
+
+// A queue that drains fills batches as no peer's ever are, and so does a replica that is slow.
+func TestFullBatchesAreSlowOnlyOnASlowReplica(t *testing.T) {
+	for fault, want := range map[sim.Fault]bool{{Kind: sim.SmallBatch, Factor: 1}: false, {Kind: sim.Slow, Factor: 5}: true} {
+		fault.From, fault.To = 20*time.Minute, 50*time.Minute
+		c := sim.Config{Replicas: make([]sim.Replica, 3), Rate: 4, LongRun: sim.LongRun{Length: 2 * time.Hour, Faults: []sim.Fault{fault}}}
+		got := told(sim.Table(c))
+		if slices.ContainsFunc(got, func(f string) bool { return strings.HasPrefix(f, "slow_replica") }) != want {
+			t.Errorf("%+v gave %q", fault, got)
+		}
+	}
+}
+
+// With speculative decoding, one request's time for a token differs much from the next one's.
+func TestNoisyTokensHideNoSlowReplica(t *testing.T) {
+	for slowdown, want := range map[float64]int{1: 0, 1.4: 1} {
+		table := sim.Table(sim.Config{Replicas: []sim.Replica{{Slowdown: slowdown}, {}, {}}, Rate: 6, Requests: 6000})
+		rng := rand.New(rand.NewPCG(1, 1))
+		for _, r := range table.Requests {
+			r.TPOT, r.Queue = r.TPOT*float32(math.Exp(0.4*rng.NormFloat64())), unknown
+		}
+		if got := told(table); len(got) != want {
+			t.Errorf("a replica %v times as slow gave %q", slowdown, got)
+		}
 	}
 }

@@ -36,6 +36,8 @@ const (
 	moreTraffic = 1.2
 	// ownShare of how slow a busier replica looks must remain once load is allowed for, as no fit is exact.
 	ownShare = 1.0 / 3
+	// minOwnShare must remain for any replica. One that works off a queue has batches far beyond its peers'.
+	minOwnShare = 1.0 / 6
 	// falseAlarms is the chance that noise alone passes the test in a run, however many replicas it has.
 	falseAlarms = 0.004
 )
@@ -47,7 +49,7 @@ func (c *comparison) slow(z float64, brief bool) bool {
 	apparent, own := c.atEqualPrompts, c.atEqualLoad
 	mostlyOwn := math.Log(own.ratio) >= ownShare*math.Log(apparent.ratio)
 	switch {
-	case apparent.ratio < noticeable || own.ratio < noticeable:
+	case apparent.ratio < noticeable || own.ratio < noticeable || math.Log(own.ratio) < minOwnShare*math.Log(apparent.ratio):
 		return false
 	case brief:
 		return min(own.ratio, apparent.ratio) >= slowInPart && own.z >= z && mostlyOwn
