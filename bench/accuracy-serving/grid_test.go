@@ -1,6 +1,9 @@
 package main
 
-import "testing"
+import (
+	"testing"
+	"time"
+)
 
 // TestSample runs a little of each scenario. The command measures the rates.
 func TestSample(t *testing.T) {
@@ -20,5 +23,26 @@ func TestDiffSample(t *testing.T) {
 	const pairs = 3
 	if differed, caught, err := measureDiff(t.Context(), 1_000_000, pairs); err != nil || differed > 0 || caught < pairs {
 		t.Errorf("of %d pairs, %d healthy ones differed and %d slower ones were caught: %v", pairs, differed, caught, err)
+	}
+}
+
+// TestLongRuns runs three days of each scenario of a month.
+func TestLongRuns(t *testing.T) {
+	for i, s := range monthScenarios {
+		for _, problem := range s.measure(uint64(1+i), 1, 3).problems {
+			t.Errorf("%s: %s", s.name, problem)
+		}
+	}
+}
+
+func TestOngoingIsSteadyWhileARunGrows(t *testing.T) {
+	for _, s := range monthScenarios {
+		if s.kind == "" {
+			continue
+		}
+		// A mild fault takes a quarter of an hour to be sure of, and a queue as long again to drain.
+		if o := s.watch(1, 1, 90*time.Minute, 3*time.Minute); o.flips > 0 || o.opened > 20*time.Minute || o.closed > 30*time.Minute {
+			t.Errorf("%s: %+v", s.name, o)
+		}
 	}
 }
