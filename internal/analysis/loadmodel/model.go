@@ -99,7 +99,8 @@ func Fit(rounds [][]*Group, priors Terms) *Model {
 		m.addChanges(&e, rounds)
 		for i, prior := range priors {
 			if prior > 0 {
-				precision := math.Pow(m.Deviation*means[i]/prior, 2)
+				scale := m.Deviation * means[i] / prior
+				precision := scale * scale
 				e.normal[i][i] += precision
 				e.target[i] -= precision * m.weights[i]
 			}

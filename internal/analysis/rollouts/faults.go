@@ -111,7 +111,7 @@ func (a *analysis) sporadic(all fault, count func(*batch) int) (bursts, trickles
 			return true
 		})
 	}
-	return bursts, fault(slices.Concat(rest...)).split(trickleGap)
+	return bursts, slices.Concat(rest...).split(trickleGap)
 }
 
 const (

@@ -143,8 +143,8 @@ func (a *analysis) heaviestStage(attempts []*table.Attempt) (stage int, share fl
 			total += float64(v.Self)
 		}
 	}
-	most := slices.Max(self)
-	return slices.Index(self, most), most / total
+	heaviest := slices.Max(self)
+	return slices.Index(self, heaviest), heaviest / total
 }
 
 // shareOfGaps returns the part of the attempts' time that lay between their turns.

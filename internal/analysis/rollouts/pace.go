@@ -17,23 +17,23 @@ var priors = loadmodel.Terms{3, 3, 0.5, 0.05, 0.1, 1}
 const fittedCalls = 20_000
 
 // fitPace fits the model of load to an even sample of the batches.
-func fitPace(byBatch [][]*shift) *loadmodel.Model {
+func fitPace(byBatch [][]*workload) *loadmodel.Model {
 	total, taken, passed := 0, 0, 0
-	for _, shifts := range byBatch {
-		for _, s := range shifts {
+	for _, workloads := range byBatch {
+		for _, s := range workloads {
 			total += len(s.timed)
 		}
 	}
 	var rounds [][]*loadmodel.Group
-	for _, shifts := range byBatch {
+	for _, workloads := range byBatch {
 		var round []*loadmodel.Group
 		wanted := taken*total <= passed*fittedCalls
-		for _, s := range shifts {
+		for _, s := range workloads {
 			passed += len(s.timed)
 			if !wanted || len(s.timed) == 0 {
 				continue
 			}
-			calls := make([]loadmodel.Call, min(len(s.timed), 2+fittedCalls/2/len(shifts)))
+			calls := make([]loadmodel.Call, min(len(s.timed), 2+fittedCalls/2/len(workloads)))
 			for i := range calls {
 				calls[i] = loadmodel.Call{Seconds: s.timed[i].perToken(), Terms: *termsOf(&s.timed[i])}
 			}

@@ -183,7 +183,8 @@ func (t stageTest) slowRises(steps []stageStep) (slow []slowRise) {
 // confirm tests a rise against the noise within steps and between them, and prices it.
 func (t stageTest) confirm(r rise) (slowRise, bool) {
 	// In a run of a few steps the last one or two are a large part, and nothing says yet that they will pass.
-	if len(r.steps) < minRiseSteps && !(r.unfinished && t.turnCount() < stepsForNoise) {
+	endsShortRun := r.unfinished && t.turnCount() < stepsForNoise
+	if len(r.steps) < minRiseSteps && !endsShortRun {
 		return slowRise{}, false
 	}
 	before, beforeError := level(r.usual)

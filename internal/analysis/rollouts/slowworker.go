@@ -27,7 +27,7 @@ var (
 )
 
 const (
-	// falseAlarmOdds is the evidence asked for beyond the number of shifts tested, as a logarithm.
+	// falseAlarmOdds is the evidence asked for beyond the number of workloads tested, as a logarithm.
 	falseAlarmOdds = 4.0
 	// secondStepOdds is the evidence asked of a run of slow steps without its strongest.
 	secondStepOdds = 2.0
@@ -37,37 +37,37 @@ const (
 	maxWorkers = 256
 )
 
-// workerTest judges workers by their shifts.
+// workerTest judges workers by their workloads.
 type workerTest struct {
 	*analysis
 	model *loadmodel.Model
-	// drift is the deviation of a healthy shift's excess, beyond what its calls' noise gives.
+	// drift is the deviation of a healthy workload's excess, beyond what its calls' noise gives.
 	drift float64
-	// odds is the evidence that one of this many shifts must reach.
+	// odds is the evidence that one of this many workloads must reach.
 	odds float64
 }
 
 // findSlowWorkers returns a repair for each time that a worker took longer for a token than its peers did in two steps or more.
 func (a *analysis) findSlowWorkers() (repairs []*repair) {
-	byBatch, byWorker := a.listShifts()
+	byBatch, byWorker := a.listWorkloads()
 	t := &workerTest{analysis: a, model: fitPace(byBatch)}
 	parallel.Each(len(byBatch), func() func(int) {
 		var scratch []float64
-		return func(i int) { scratch = compareShifts(byBatch[i], t.model, scratch) }
+		return func(i int) { scratch = compareWorkloads(byBatch[i], t.model, scratch) }
 	})
 	a.describeWorkers(byWorker)
 
-	for worker, shifts := range byWorker {
-		shifts = slices.DeleteFunc(shifts, func(s *shift) bool { return s.peerCalls == 0 || !s.batch.compared })
-		slices.SortStableFunc(shifts, func(x, y *shift) int { return byStart(x.batch, y.batch) })
-		byWorker[worker] = shifts
+	for worker, workloads := range byWorker {
+		workloads = slices.DeleteFunc(workloads, func(s *workload) bool { return s.peerCalls == 0 || !s.batch.compared })
+		slices.SortStableFunc(workloads, func(x, y *workload) int { return byStart(x.batch, y.batch) })
+		byWorker[worker] = workloads
 	}
 	t.calibrate(byWorker)
 	var busier []string
-	for worker, shifts := range byWorker {
-		if found := t.judge(shifts); len(found) > 0 {
+	for worker, workloads := range byWorker {
+		if found := t.judge(workloads); len(found) > 0 {
 			repairs = append(repairs, found...)
-		} else if len(shifts) > 1 && medianOf(shifts, func(s *shift) (float64, bool) { return s.rawExcess, true }) >= plainExcess {
+		} else if len(workloads) > 1 && medianOf(workloads, func(s *workload) (float64, bool) { return s.rawExcess, true }) >= plainExcess {
 			busier = append(busier, a.Workers[worker].Name)
 		}
 	}
@@ -80,14 +80,14 @@ func (a *analysis) findSlowWorkers() (repairs []*repair) {
 }
 
 // calibrate measures the drift from how each worker's excess changes between steps, which lasting slowness does not affect.
-func (t *workerTest) calibrate(byWorker [][]*shift) {
+func (t *workerTest) calibrate(byWorker [][]*workload) {
 	var changes []float64
 	count, noise := 0, 0.0
-	for _, shifts := range byWorker {
-		for i, s := range shifts {
+	for _, workloads := range byWorker {
+		for i, s := range workloads {
 			count, noise = count+1, noise+t.variance(s)
 			if i > 0 {
-				changes = append(changes, math.Abs(s.excess-shifts[i-1].excess))
+				changes = append(changes, math.Abs(s.excess-workloads[i-1].excess))
 			}
 		}
 	}
@@ -98,19 +98,19 @@ func (t *workerTest) calibrate(byWorker [][]*shift) {
 	t.drift = max(t.drift, loadmodel.MinDrift)
 }
 
-// variance is that of a healthy shift's excess. A median's is π/2 times a mean's.
-func (t *workerTest) variance(s *shift) float64 {
+// variance is that of a healthy workload's excess. A median's is π/2 times a mean's.
+func (t *workerTest) variance(s *workload) float64 {
 	return math.Pi/2*t.model.Deviation*t.model.Deviation*(1/float64(len(s.timed))+1/float64(s.peerCalls)) + t.drift*t.drift
 }
 
-// evidence is the log of the odds that a shift is slow rather than healthy.
-func (t *workerTest) evidence(s *shift) float64 {
+// evidence is the log of the odds that a workload is slow rather than healthy.
+func (t *workerTest) evidence(s *workload) float64 {
 	return soughtExcess * (max(s.excess, 0) - soughtExcess/2) / t.variance(s)
 }
 
-// judge returns a repair for each fault among one worker's shifts.
-func (t *workerTest) judge(shifts []*shift) (repairs []*repair) {
-	slow := t.slowShifts(shifts)
+// judge returns a repair for each fault among one worker's workloads.
+func (t *workerTest) judge(workloads []*workload) (repairs []*repair) {
+	slow := t.slowWorkloads(workloads)
 	var batches fault
 	for _, s := range slow {
 		batches = append(batches, s.batch)
@@ -118,7 +118,7 @@ func (t *workerTest) judge(shifts []*shift) (repairs []*repair) {
 	for _, each := range batches.split(incident.MinGap) {
 		batches, kept := withoutStrays(slow[:len(each)])
 		if r := t.accuse(batches, kept); r != nil {
-			r.finding.Ongoing = r.finding.Ongoing || t.inDoubt(shifts, kept[len(kept)-1])
+			r.finding.Ongoing = r.finding.Ongoing || t.inDoubt(workloads, kept[len(kept)-1])
 			repairs = append(repairs, r)
 		}
 		slow = slow[len(each):]
@@ -126,8 +126,8 @@ func (t *workerTest) judge(shifts []*shift) (repairs []*repair) {
 	return repairs
 }
 
-// withoutStrays drops a lone slow shift that comes once a lasting fault is over. One step accuses no worker, and so brings back no fault.
-func withoutStrays(slow []*shift) (batches fault, kept []*shift) {
+// withoutStrays drops a lone slow workload that comes once a lasting fault is over. One step accuses no worker, and so brings back no fault.
+func withoutStrays(slow []*workload) (batches fault, kept []*workload) {
 	for i, s := range slow {
 		over := len(kept) >= minQuiet && s.batch.turn-batches[len(batches)-1].turn > batches.quietNeeded()
 		lone := i+1 == len(slow) || slow[i+1].batch.turn-s.batch.turn > minQuiet
@@ -138,47 +138,47 @@ func withoutStrays(slow []*shift) (batches fault, kept []*shift) {
 	return batches, kept
 }
 
-// inDoubt reports whether a worker is still at work, and its shifts since a slow one are too noisy to clear it.
-func (t *workerTest) inDoubt(shifts []*shift, last *shift) bool {
+// inDoubt reports whether a worker is still at work, and its workloads since a slow one are too noisy to clear it.
+func (t *workerTest) inDoubt(workloads []*workload, last *workload) bool {
 	healthy := 0.0
-	for _, s := range shifts[slices.Index(shifts, last)+1:] {
+	for _, s := range workloads[slices.Index(workloads, last)+1:] {
 		healthy = max(healthy-t.evidence(s), 0)
 		if healthy >= t.odds {
 			return false
 		}
 	}
-	return t.ongoing(fault{shifts[len(shifts)-1].batch})
+	return t.ongoing(fault{workloads[len(workloads)-1].batch})
 }
 
-// slowShifts returns the shifts in which one worker was slow: each run of steps
+// slowWorkloads returns the workloads in which one worker was slow: each run of steps
 // with enough evidence for it, and any others that are slow beyond doubt alone.
-func (t *workerTest) slowShifts(shifts []*shift) (slow []*shift) {
-	for len(shifts) > 0 {
+func (t *workerTest) slowWorkloads(workloads []*workload) (slow []*workload) {
+	for len(workloads) > 0 {
 		// A run goes as far as its evidence is highest, and is over once that has fallen by as much as a finding takes.
 		var sum, best, strongest float64
 		seen, to := 0, 0
-		for seen == 0 || seen < len(shifts) && sum > max(best-2*t.odds, 0) {
-			sum, seen = sum+t.evidence(shifts[seen]), seen+1
+		for seen == 0 || seen < len(workloads) && sum > max(best-2*t.odds, 0) {
+			sum, seen = sum+t.evidence(workloads[seen]), seen+1
 			if sum > best {
 				best, to = sum, seen
 			}
 		}
-		for _, s := range shifts[:to] {
+		for _, s := range workloads[:to] {
 			strongest = max(strongest, t.evidence(s))
 		}
 		lasting := best >= t.odds && best-strongest >= secondStepOdds
-		for i, s := range shifts[:seen] {
+		for i, s := range workloads[:seen] {
 			if lasting && i < to && t.evidence(s) > 0 || s.excess >= plainExcess && s.excess*s.excess/t.variance(s) >= 2*t.odds {
 				slow = append(slow, s)
 			}
 		}
-		shifts = shifts[seen:]
+		workloads = workloads[seen:]
 	}
 	return slow
 }
 
-// accuse returns the repair of a worker with slow shifts in those batches, or nil if they do not make it slow.
-func (t *workerTest) accuse(batches fault, slow []*shift) *repair {
+// accuse returns the repair of a worker with slow workloads in those batches, or nil if they do not make it slow.
+func (t *workerTest) accuse(batches fault, slow []*workload) *repair {
 	// A run without steps may be one long batch, which is then all the evidence that there can be.
 	if first, last := slow[0].batch, slow[len(slow)-1].batch; first.step == last.step && (first.step != table.Unknown || first == last && len(t.compared) > 1) {
 		return nil
@@ -244,16 +244,16 @@ func (t *workerTest) accuse(batches fault, slow []*shift) *repair {
 // cannot have queued, so a worker that only has a longer queue shows none.
 func earlyExcess(own, others []*call) float64 {
 	ahead := func(c *call) (float64, bool) { return float64(c.ahead), true }
-	most := medianOf(others, ahead)
-	if !slices.ContainsFunc(own, func(c *call) bool { return float64(c.ahead) <= most }) {
-		most = medianOf(own, ahead)
+	maxAhead := medianOf(others, ahead)
+	if !slices.ContainsFunc(own, func(c *call) bool { return float64(c.ahead) <= maxAhead }) {
+		maxAhead = medianOf(own, ahead)
 	}
-	pace := func(c *call) (float64, bool) { return float64(c.pace), float64(c.ahead) <= most }
+	pace := func(c *call) (float64, bool) { return float64(c.pace), float64(c.ahead) <= maxAhead }
 	return math.Log(medianOf(own, pace) / medianOf(others, pace))
 }
 
 // slowestStage names the stage of generation in which a worker's rollouts lost most against the others'.
-func (t *workerTest) slowestStage(slow []*shift, r *repair) string {
+func (t *workerTest) slowestStage(slow []*workload, r *repair) string {
 	own, others := make([]float64, len(t.Stages)), make([]float64, len(t.Stages))
 	var ownTokens, otherTokens float64
 	seen := 0
@@ -274,20 +274,20 @@ func (t *workerTest) slowestStage(slow []*shift, r *repair) string {
 			break
 		}
 	}
-	name, most := "", math.Inf(-1)
+	name, maxLost := "", math.Inf(-1)
 	for stage, self := range own {
-		if lost := self - others[stage]*ownTokens/max(otherTokens, 1); self > 0 && lost > most {
-			name, most = t.Stages[stage].Name, lost
+		if lost := self - others[stage]*ownTokens/max(otherTokens, 1); self > 0 && lost > maxLost {
+			name, maxLost = t.Stages[stage].Name, lost
 		}
 	}
 	return name
 }
 
-func (a *analysis) describeWorkers(byWorker [][]*shift) {
+func (a *analysis) describeWorkers(byWorker [][]*workload) {
 	var workers []Worker
-	for index, shifts := range byWorker {
+	for index, workloads := range byWorker {
 		w := Worker{Name: a.Workers[index].Name, Place: a.Workers[index].Place}
-		for _, s := range shifts {
+		for _, s := range workloads {
 			for i := range s.timed {
 				w.Calls, w.OutputTokens, w.Load = w.Calls+1, w.OutputTokens+int64(s.timed[i].Output), w.Load+s.timed[i].load
 			}
@@ -296,8 +296,8 @@ func (a *analysis) describeWorkers(byWorker [][]*shift) {
 			continue
 		}
 		w.Load /= float64(w.Calls)
-		w.SecondsPerToken = math.Exp(medianOf(shifts, func(s *shift) (float64, bool) { return s.raw, len(s.timed) > 0 }))
-		if excess := medianOf(shifts, func(s *shift) (float64, bool) { return s.excess, s.peerCalls > 0 }); !math.IsNaN(excess) {
+		w.SecondsPerToken = math.Exp(medianOf(workloads, func(s *workload) (float64, bool) { return s.raw, len(s.timed) > 0 }))
+		if excess := medianOf(workloads, func(s *workload) (float64, bool) { return s.excess, s.peerCalls > 0 }); !math.IsNaN(excess) {
 			w.Ratio = math.Exp(excess)
 		}
 		workers = append(workers, w)

@@ -4,6 +4,7 @@ import (
 	"math"
 
 	"github.com/steplens/steplens/internal/analysis/incident"
+	"github.com/steplens/steplens/internal/summary/requests"
 	"github.com/steplens/steplens/internal/support/stats"
 )
 
@@ -53,6 +54,8 @@ type search struct {
 	run, rows []*request
 	shows     test
 	by        rule
+	// slowestFailure is how many seconds a request may take to show the symptom, if it does so by failing.
+	slowestFailure float32
 }
 
 // episodes finds the stretches covered by windows that meet the rule.
@@ -109,6 +112,9 @@ func (s search) episodesIn(from, to int) []episode {
 	add := func(e episode) {
 		if e.affected >= s.by.atLeast || e.affected == whole.affected {
 			e.cleared = s.clearedAt(e)
+			if e.cleared != never {
+				e.cleared += s.lag(e)
+			}
 			found = append(found, e)
 		}
 	}
@@ -154,6 +160,16 @@ func (s search) trim(from, to int) episode {
 	}
 	best.period = period{best.rows[0].Arrival, best.rows[len(best.rows)-1].Arrival}
 	return best
+}
+
+// lag is how long a request with the symptom takes to end. Until then it is not in the data, though quicker
+// ones that came after it are, and they alone would clear a fault that lasts. One odd request cannot make it long.
+func (s search) lag(e episode) int64 {
+	seconds := s.slowestFailure
+	for _, row := range e.rows[max(len(e.rows)-s.by.of, 0):] {
+		seconds = max(seconds, requests.OrZero(row.E2E))
+	}
+	return int64(min(float64(seconds)*1e9, float64(incident.MinGap/2)))
 }
 
 // maxUndecided requests after an episode end it even if the symptom lingers among them.

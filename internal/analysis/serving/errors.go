@@ -35,7 +35,7 @@ func findErrors(t *requests.Table, stations []station, c *counts) finding.Diagno
 			if ofReplica {
 				onReplicas[cause] += int64(len(places))
 			}
-			for _, e := range burstsOf(search{t.Requests, rows, failedWith(cause), tenInAHundred}, places) {
+			for _, e := range burstsOf(search{t.Requests, rows, failedWith(cause), tenInAHundred, t.SlowestFailure[cause]}, places) {
 				bursts[cause] = append(bursts[cause], burst{e, ofReplica})
 			}
 		}
@@ -53,8 +53,9 @@ func findErrors(t *requests.Table, stations []station, c *counts) finding.Diagno
 	}
 	var d finding.Diagnosis
 	for _, cause := range commonest(failures, t.Errors) {
-		for _, f := range faultsOf(bursts[cause]) {
-			for _, f := range faultsOf(narrowest(f.sightings, failedWith(cause))) {
+		for _, both := range faultsOf(bursts[cause]) {
+			chosen, others := narrowest(both.sightings, failedWith(cause))
+			for _, f := range append(faultsOf(chosen), faultsOf(others)...) {
 				d.Findings = append(d.Findings, errorsFinding(t, cause, f, failures[cause]))
 			}
 		}
@@ -137,17 +138,24 @@ func shareNear(e episode, places []int, rows int, without []episode) float64 {
 }
 
 // narrowest chooses between two views of one fault: the run's bursts, unless it has none or they are one replica's.
-func narrowest(bursts []burst, failed test) []episode {
+// Then it also returns the other replicas' bursts, so that one that always fails hides no other's outage.
+func narrowest(bursts []burst, failed test) (chosen, others []episode) {
 	ofRun, ofReplicas := viewsOf(bursts)
 	if len(ofRun) == 0 {
-		return ofReplicas
+		return ofReplicas, nil
 	}
 	main, alone := mainReplica(ofRun, failed)
-	own := slices.DeleteFunc(ofReplicas, func(e episode) bool { return e.rows[0].Replica != main })
-	if alone && len(own) > 0 {
-		return own
+	for _, e := range ofReplicas {
+		if e.rows[0].Replica == main {
+			chosen = append(chosen, e)
+		} else {
+			others = append(others, e)
+		}
 	}
-	return ofRun
+	if !alone || len(chosen) == 0 {
+		return ofRun, nil
+	}
+	return chosen, others
 }
 
 // mainReplica returns the replica with the most failures, and whether it had nearly all.

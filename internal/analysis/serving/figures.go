@@ -174,11 +174,11 @@ func splitByModel(t *requests.Table, c *counts) ([]requests.Label, [][]*request)
 }
 
 // tally is the room in which one group after another is described.
-type tally struct{ ttft, tpot, e2e, queue, transfer spread }
+type tally struct{ ttft, tpot, e2e, queue, transfer histogram }
 
 func (t *tally) describe(rows []*request, seconds float64) Figures {
 	f := Figures{Requests: int64(len(rows))}
-	for _, s := range [...]*spread{&t.ttft, &t.tpot, &t.e2e, &t.queue, &t.transfer} {
+	for _, s := range [...]*histogram{&t.ttft, &t.tpot, &t.e2e, &t.queue, &t.transfer} {
 		s.expect(len(rows))
 	}
 	for _, row := range rows {

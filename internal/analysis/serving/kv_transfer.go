@@ -28,7 +28,7 @@ func findSlowTransfer(t *requests.Table, stations []station, r *Report) finding.
 	var j transferJudge
 	j.prefill, j.prefillKnown = typicalPrefill(r)
 	var all []burst
-	for _, e := range (search{t.Requests, t.Requests, j.large, mostOfThirty}).episodes() {
+	for _, e := range (search{run: t.Requests, rows: t.Requests, shows: j.large, by: mostOfThirty}).episodes() {
 		all = append(all, burst{e, false})
 	}
 	byReplica := make([][]*request, len(t.Replicas))
@@ -38,7 +38,7 @@ func findSlowTransfer(t *requests.Table, stations []station, r *Report) finding.
 		}
 	}
 	for _, rows := range byReplica {
-		for _, e := range (search{t.Requests, rows, j.large, mostOfThirty}).episodes() {
+		for _, e := range (search{run: t.Requests, rows: rows, shows: j.large, by: mostOfThirty}).episodes() {
 			all = append(all, burst{e, true})
 		}
 	}
@@ -117,11 +117,11 @@ func (j transferJudge) finding(t *requests.Table, slow *fault[episode]) finding.
 
 // typicalPrefill is the median length of a leg on the busiest prefill replica.
 func typicalPrefill(r *Report) (seconds float32, known bool) {
-	var most int64
+	var maxRequests int64
 	for _, replica := range r.Replicas {
-		if replica.Role == requests.Prefill.String() && replica.E2E != nil && replica.Requests > most {
-			seconds, most = float32(replica.E2E.P50), replica.Requests
+		if replica.Role == requests.Prefill.String() && replica.E2E != nil && replica.Requests > maxRequests {
+			seconds, maxRequests = float32(replica.E2E.P50), replica.Requests
 		}
 	}
-	return seconds, most > 0
+	return seconds, maxRequests > 0
 }

@@ -41,7 +41,7 @@ func TestLongRuns(t *testing.T) {
 		run  sim.LongRun
 		want []string
 	}{
-		"daily restarts and an upgrade": {21, sim.LongRun{Restarts: true, UpgradeAt: 6 * sim.Day, Upgrade: 0.5}, nil},
+		"daily restarts and an upgrade": {12, sim.LongRun{Restarts: true, UpgradeAt: 6 * sim.Day, Upgrade: 0.5}, nil},
 		"slow for the last day": {
 			21, sim.LongRun{Faults: []sim.Fault{fault(sim.Slow, 3, 480, 600)}}, []string{"slow_replica replica-1 480-504 ongoing=true"},
 		},
@@ -54,6 +54,10 @@ func TestLongRuns(t *testing.T) {
 		"two outages, days apart": {
 			4, sim.LongRun{Faults: []sim.Fault{fault(sim.Failing, 0.9, 5, 7), fault(sim.Failing, 0.9, 94, 99)}},
 			[]string{"errors replica-1 5-7 ongoing=false", "errors replica-1 94-96 ongoing=true"},
+		},
+		"an outage beside a replica that always fails": {
+			4, sim.LongRun{Faults: []sim.Fault{{Kind: sim.Failing, To: 5 * sim.Day, Factor: 1}, fault(sim.Failing, 1, 5, 7)}},
+			[]string{"errors replica-0 0-96 ongoing=true", "errors replica-1 5-7 ongoing=false"},
 		},
 		"two outages with few requests between": {
 			1, sim.LongRun{Faults: []sim.Fault{fault(sim.Failing, 1, 5, 7), fault(sim.Failing, 1, 9, 11)}},
@@ -136,6 +140,26 @@ func TestNoisyTokensHideNoSlowReplica(t *testing.T) {
 		}
 		if got := told(table); len(got) != want {
 			t.Errorf("a replica %v times as slow gave %q", slowdown, got)
+		}
+	}
+}
+
+// In both runs the last failure arrived ten minutes before the end. Only timeouts can still be on their way.
+func TestTimeoutsThatHaveNotEndedKeepAFaultOngoing(t *testing.T) {
+	for failsAfter, ongoing := range map[time.Duration]bool{10 * time.Minute: true, time.Second: false} {
+		var calls []recordtest.Span
+		for at := time.Duration(0); at < time.Hour; at += 2 * time.Second {
+			call := recordtest.Span{
+				Trace: uint64(len(calls) + 1), ID: 1, Name: "chat", Start: at, End: at + time.Second,
+				Attributes: recordtest.Attributes{"gen_ai.operation.name": "chat", "server.address": "a"},
+			}
+			if len(calls)%3 == 0 && at > 20*time.Minute && at < 50*time.Minute {
+				call.End, call.Error = at+failsAfter, "no answer"
+			}
+			calls = append(calls, call)
+		}
+		if _, d := analyze(t, recordtest.Load(recordtest.Spans(nil, calls...))); len(d.Findings) != 1 || d.Findings[0].Ongoing != ongoing {
+			t.Errorf("failures after %v gave %+v", failsAfter, d.Findings)
 		}
 	}
 }

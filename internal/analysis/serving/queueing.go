@@ -17,7 +17,7 @@ func findQueueing(t *requests.Table, stations []station, r *Report) finding.Diag
 	var all []queueEpisode
 	decode := typicalDecode(r)
 	for i, s := range stations {
-		for _, e := range (search{t.Requests, s.served, waitedOn(s, decode), mostOfThirty}).episodes() {
+		for _, e := range (search{run: t.Requests, rows: s.served, shows: waitedOn(s, decode), by: mostOfThirty}).episodes() {
 			all = append(all, queueEpisode{e, i})
 		}
 	}
@@ -99,10 +99,10 @@ func queueingFinding(t *requests.Table, stations []station, overload *fault[queu
 // typicalDecode is the time from the first token to the last on the busiest decode replica.
 func typicalDecode(r *Report) float32 {
 	var seconds float64
-	var most int64
+	var maxRequests int64
 	for _, replica := range r.Replicas {
-		if replica.Role == requests.Decode.String() && replica.E2E != nil && replica.TTFT != nil && replica.Requests > most {
-			seconds, most = max(replica.E2E.P50-replica.TTFT.P50, 0), replica.Requests
+		if replica.Role == requests.Decode.String() && replica.E2E != nil && replica.TTFT != nil && replica.Requests > maxRequests {
+			seconds, maxRequests = max(replica.E2E.P50-replica.TTFT.P50, 0), replica.Requests
 		}
 	}
 	return float32(seconds)

@@ -173,6 +173,7 @@ func (j *joiner) fill(t *Table, filter runs.Filter) {
 	rows := make([]*Request, 0, j.places())
 	served := make([][Decode + 1]int, len(t.Replicas))
 	narrows := filter.Narrows()
+	t.SlowestFailure = map[Label]float32{}
 	for _, row := range j.all() {
 		if narrows && !filter.KeepsStart(row.Arrival) {
 			continue
@@ -180,6 +181,7 @@ func (j *joiner) fill(t *Table, filter runs.Filter) {
 		row.Replica = cmp.Or(j.behind[row.Replica], row.Replica)
 		if row.Error != 0 {
 			j.placeFailure(row)
+			t.SlowestFailure[row.Error] = max(t.SlowestFailure[row.Error], OrZero(row.E2E))
 			row.TTFT, row.TPOT, row.E2E = unknown, unknown, unknown
 			row.Routing, row.Queue, row.Prefill, row.KVTransfer = unknown, unknown, unknown, unknown
 		}

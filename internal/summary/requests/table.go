@@ -9,6 +9,8 @@ type Table struct {
 	// Replicas, Models, Finishes and Errors are indexed by Label. The first of each stands for unknown.
 	Replicas                 []Replica
 	Models, Finishes, Errors []string
+	// SlowestFailure has, for each cause, the most seconds that a request took to fail with it.
+	SlowestFailure map[Label]float32
 	// IDs has the ids of the slowest requests, and of a failed one for each cause.
 	IDs  map[*Request]ID
 	Gaps Gaps

@@ -8,12 +8,12 @@ import (
 	"github.com/steplens/steplens/internal/support/stats"
 )
 
-// spread gives what a stats.Sample gives, for the 32-bit values of one group
+// histogram gives what a stats.Sample gives, for the 32-bit values of one group
 // after another. A large report describes 60 million of them, so it reuses its
-// memory, and searches only the bucket of a histogram that holds a percentile.
+// memory, and searches only the bucket that holds a percentile.
 // That halves the time of BenchmarkAnalyze, but its fixed 128 KiB would not suit
 // the many small samples of the other analyses.
-type spread struct {
+type histogram struct {
 	count    int
 	sum      float64
 	min, max float32
@@ -32,8 +32,8 @@ const (
 
 func bucketOf(value float32) int { return int(math.Float32bits(value) << 1 >> (bucketShift + 1)) }
 
-// expect prepares an empty spread for so many values.
-func (s *spread) expect(n int) {
+// expect prepares an empty histogram for so many values.
+func (s *histogram) expect(n int) {
 	s.min = math.MaxFloat32
 	if s.exact = n <= exactUpTo; s.exact {
 		s.values = slices.Grow(s.values, n)
@@ -41,7 +41,7 @@ func (s *spread) expect(n int) {
 }
 
 // add skips a value that is unknown.
-func (s *spread) add(value float32) {
+func (s *histogram) add(value float32) {
 	if !requests.Known(value) {
 		return
 	}
@@ -59,8 +59,8 @@ func (s *spread) add(value float32) {
 	}
 }
 
-// drain describes the values, or returns nil if there are none, and empties the spread.
-func (s *spread) drain() *stats.Dist {
+// drain describes the values, or returns nil if there are none, and empties the histogram.
+func (s *histogram) drain() *stats.Dist {
 	if s.count == 0 {
 		return nil
 	}
@@ -79,7 +79,7 @@ func (s *spread) drain() *stats.Dist {
 }
 
 // within returns the value of that rank in a bucket, or the bucket's middle if the values were not kept.
-func (s *spread) within(bucket, rank int) float32 {
+func (s *histogram) within(bucket, rank int) float32 {
 	if bucket == 0 {
 		return 0
 	}

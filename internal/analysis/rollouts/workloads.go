@@ -29,26 +29,26 @@ func (c *call) timed() bool { return c.Output > 0 && c.Seconds > 0 }
 
 func (c *call) perToken() float64 { return float64(c.Seconds) / float64(c.Output) }
 
-// shift is one worker's calls in one batch.
-type shift struct {
+// workload is the calls that one worker served in one batch.
+type workload struct {
 	batch  *batch
 	worker int32
 	// calls begins with the timed ones.
 	calls, timed []call
-	// peers are all shifts of the batch that have timed calls.
-	peers []*shift
+	// peers are all workloads of the batch that have timed calls.
+	peers []*workload
 
 	// pace is the logarithm of the median of its calls', and excess how far that is above its peers'.
 	pace, excess float64
 	// rawExcess is as excess, with nothing explained away.
 	raw, rawExcess float64
-	// peerCalls counts the peers' timed calls. It is zero if the shift is not compared.
+	// peerCalls counts the peers' timed calls. It is zero if the workload is not compared.
 	peerCalls int
 }
 
-// listShifts returns the named workers' shifts, by batch and by worker.
-func (a *analysis) listShifts() (byBatch, byWorker [][]*shift) {
-	byBatch, byWorker = make([][]*shift, len(a.batches)), make([][]*shift, len(a.Workers))
+// listWorkloads returns the named workers' workloads, by batch and by worker.
+func (a *analysis) listWorkloads() (byBatch, byWorker [][]*workload) {
+	byBatch, byWorker = make([][]*workload, len(a.batches)), make([][]*workload, len(a.Workers))
 	parallel.Each(len(a.batches), func() func(int) {
 		var calls []call
 		return func(i int) {
@@ -60,11 +60,11 @@ func (a *analysis) listShifts() (byBatch, byWorker [][]*shift) {
 					}
 				}
 			}
-			byBatch[i] = splitShifts(a.batches[i], calls)
+			byBatch[i] = splitWorkloads(a.batches[i], calls)
 		}
 	})
-	for _, shifts := range byBatch {
-		for _, s := range shifts {
+	for _, workloads := range byBatch {
+		for _, s := range workloads {
 			byWorker[s.worker] = append(byWorker[s.worker], s)
 		}
 	}
@@ -75,13 +75,13 @@ func (a *analysis) listShifts() (byBatch, byWorker [][]*shift) {
 	return byBatch, byWorker
 }
 
-// splitShifts copies a batch's calls into a shift for each worker.
-func splitShifts(b *batch, calls []call) (shifts []*shift) {
+// splitWorkloads copies a batch's calls into a workload for each worker.
+func splitWorkloads(b *batch, calls []call) (workloads []*workload) {
 	counts := map[int32]int{}
 	for i := range calls {
 		counts[calls[i].Worker]++
 	}
-	byWorker, room := make(map[int32]*shift, len(counts)), make([]call, len(calls))
+	byWorker, room := make(map[int32]*workload, len(counts)), make([]call, len(calls))
 	for _, timed := range [...]bool{true, false} {
 		for i := range calls {
 			c := &calls[i]
@@ -90,15 +90,15 @@ func splitShifts(b *batch, calls []call) (shifts []*shift) {
 			}
 			s := byWorker[c.Worker]
 			if s == nil {
-				s = &shift{batch: b, worker: c.Worker, calls: room[:0]}
-				byWorker[c.Worker], shifts, room = s, append(shifts, s), room[counts[c.Worker]:]
+				s = &workload{batch: b, worker: c.Worker, calls: room[:0]}
+				byWorker[c.Worker], workloads, room = s, append(workloads, s), room[counts[c.Worker]:]
 			}
 			if s.calls = append(s.calls, *c); timed {
 				s.timed = s.calls
 			}
 		}
 	}
-	return shifts
+	return workloads
 }
 
 // event is the start or the end of a call.
@@ -108,14 +108,14 @@ type event struct {
 }
 
 // measureLoad sets the load of one worker's calls. Steps may overlap, so it sweeps them all together.
-func measureLoad(shifts []*shift, events []event) []event {
-	for from := 0; from < len(shifts); {
+func measureLoad(workloads []*workload, events []event) []event {
+	for from := 0; from < len(workloads); {
 		// Sorting is quicker in pieces, and the worker is idle between most batches.
 		events = events[:0]
 		to, busyUntil := from, int64(math.MinInt64)
-		for ; to < len(shifts) && (to == from || shifts[to].calls[0].start < busyUntil); to++ {
-			for i := range shifts[to].calls {
-				c := &shifts[to].calls[i]
+		for ; to < len(workloads) && (to == from || workloads[to].calls[0].start < busyUntil); to++ {
+			for i := range workloads[to].calls {
+				c := &workloads[to].calls[i]
 				events, busyUntil = append(events, event{c.start, c}, event{c.end(), c}), max(busyUntil, c.end())
 			}
 		}
@@ -144,9 +144,9 @@ func sweep(events []event) {
 	}
 }
 
-// compareShifts sets the paces of one batch's calls and shifts, and each shift's excess over the median of the others.
-func compareShifts(shifts []*shift, m *loadmodel.Model, scratch []float64) []float64 {
-	peers := slices.DeleteFunc(slices.Clone(shifts), func(s *shift) bool { return len(s.timed) == 0 })
+// compareWorkloads sets the paces of one batch's calls and workloads, and each workload's excess over the median of the others.
+func compareWorkloads(workloads []*workload, m *loadmodel.Model, scratch []float64) []float64 {
+	peers := slices.DeleteFunc(slices.Clone(workloads), func(s *workload) bool { return len(s.timed) == 0 })
 	total := 0
 	for _, s := range peers {
 		scratch = scratch[:0]
