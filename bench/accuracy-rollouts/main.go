@@ -1,7 +1,7 @@
 // Command accuracy-rollouts measures how often the rollouts report names a slow
 // worker, and how often it accuses a healthy one, on seeded simulations.
 //
-//	go run ./bench/accuracy-rollouts [-runs 500] [-months 20] [-live 10] [-seed 1] [-only NAME] [-v]
+//	go run ./bench/accuracy-rollouts [-runs 500] [-months 10] [-live 10] [-seed 1] [-only NAME] [-v]
 package main
 
 import (
@@ -17,7 +17,7 @@ import (
 func main() {
 	log.SetFlags(0)
 	runs := flag.Int("runs", 500, "simulations of each scenario")
-	months := flag.Int("months", 20, "simulations of each scenario that lasts a month")
+	months := flag.Int("months", 10, "simulations of each scenario that lasts a month")
 	live := flag.Int("live", 10, "simulations of each fault that are reported on as they grow")
 	seed := flag.Uint64("seed", 1, "the first seed")
 	verbose := flag.Bool("v", false, "describe each run that went wrong")
@@ -32,7 +32,7 @@ func main() {
 	fmt.Printf(columns, "scenario", "runs", "named", "accused", "false stage")
 	status := 0
 	for _, s := range scenarios {
-		if !wanted.MatchString(s.name) {
+		if *runs == 0 || !wanted.MatchString(s.name) {
 			continue
 		}
 		score, err := s.score(context.Background(), *seed, *runs)

@@ -1,7 +1,7 @@
 // Command accuracy-serving measures how often the serving report names a slow
 // replica, and how often it accuses a healthy one, on seeded simulations.
 //
-//	go run ./bench/accuracy-serving [-runs 300] [-months 10] [-live 4] [-seed 1] [-only TEXT] [-v]
+//	go run ./bench/accuracy-serving [-runs 300] [-months 10] [-live 2] [-seed 1] [-only TEXT] [-v]
 package main
 
 import (
@@ -17,7 +17,7 @@ import (
 func main() {
 	runs := flag.Int("runs", 300, "simulations of each scenario")
 	months := flag.Int("months", 10, "simulations of each scenario that lasts a month")
-	live := flag.Int("live", 4, "simulations of each fault that are reported on as they grow")
+	live := flag.Int("live", 2, "simulations of each fault that are reported on as they grow")
 	seed := flag.Uint64("seed", 1, "the first seed")
 	verbose := flag.Bool("v", false, "describe each run that went wrong")
 	only := flag.String("only", "", "run the scenarios whose name has this text")

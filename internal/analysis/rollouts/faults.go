@@ -96,15 +96,14 @@ func (a *analysis) sporadic(all fault, count func(*batch) int) (bursts, trickles
 		return n
 	}
 	length := func(f fault) float64 { return float64(f[len(f)-1].turn - f[0].turn + 1) }
-	rest, everything := all.split(incident.MinGap), total(all)
-	events, turns := everything, float64(a.turnCount())
+	rest, events, turns := all.split(incident.MinGap), total(all), float64(a.turnCount())
 	// Each burst that is taken out lowers the trickle's rate, which may show up a smaller one.
 	for found := -1; found < len(bursts); {
 		found = len(bursts)
 		rate := events / turns
 		rest = slices.DeleteFunc(rest, func(f fault) bool {
 			// The first only marks where to look, and the rest must be too many.
-			if !incident.BeyondChance(total(f)-1, rate*length(f), everything) {
+			if !incident.BeyondChance(total(f)-1, rate*length(f), events) {
 				return false
 			}
 			bursts, events, turns = append(bursts, f), events-total(f), turns-length(f)

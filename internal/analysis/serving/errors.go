@@ -35,7 +35,7 @@ func findErrors(t *requests.Table, stations []station, c *counts) finding.Diagno
 			if ofReplica {
 				onReplicas[cause] += int64(len(places))
 			}
-			for _, e := range burstsOf(search{t.Requests, rows, failedWith(cause), tenInAHundred, t.SlowestFailure[cause]}, places) {
+			for _, e := range burstsOf(search{t.Requests, rows, failedWith(cause), tenInAHundred, t.SlowestFailure[cause]}, places, c.errors[cause]) {
 				bursts[cause] = append(bursts[cause], burst{e, ofReplica})
 			}
 		}
@@ -79,8 +79,9 @@ func failuresIn(rows []*request) map[requests.Label][]int {
 }
 
 // burstsOf finds the episodes of a cause, less those that its rate nearby would give by chance.
+// Chance has as many tries as the whole run has such failures, however many replicas share them.
 // It reads only around the places of its failures, so that many causes take no longer than one.
-func burstsOf(s search, places []int) []episode {
+func burstsOf(s search, places []int, inRun int64) []episode {
 	var found []episode
 	from, to := 0, 0
 	for i := s.by.atLeast - 1; i < len(places); i++ {
@@ -103,7 +104,7 @@ func burstsOf(s search, places []int) []episode {
 	var sudden, doubtful []episode
 	for _, e := range found {
 		usual := shareNear(e, places, len(s.rows), found)
-		if incident.BeyondChance(float64(e.affected), usual*float64(e.judged), float64(len(places))) {
+		if incident.BeyondChance(float64(e.affected), usual*float64(e.judged), float64(max(int64(len(places)), inRun))) {
 			sudden = append(sudden, e)
 		} else {
 			doubtful = append(doubtful, e)
