@@ -72,11 +72,16 @@ type fault []*batch
 // minGapTurns healthy turns, and incident.MinGap, lie between two faults.
 const minGapTurns = 10
 
-// split cuts wherever the symptom stayed away for minGapTurns and for some nanoseconds.
+// apart reports whether minGapTurns and some nanoseconds lie between two batches.
+func apart(earlier, later *batch, gap int64) bool {
+	return later.turn-earlier.turn > minGapTurns && later.start-earlier.last >= gap
+}
+
+// split cuts wherever two batches are apart.
 func (f fault) split(gap int64) (faults []fault) {
 	from := 0
 	for i := 1; i <= len(f); i++ {
-		if i == len(f) || f[i].turn-f[i-1].turn > minGapTurns && f[i].start-f[i-1].last >= gap {
+		if i == len(f) || apart(f[i-1], f[i], gap) {
 			faults, from = append(faults, f[from:i:i]), i
 		}
 	}

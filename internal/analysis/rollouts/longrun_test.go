@@ -88,3 +88,9 @@ func TestRolloutsThatNeverPauseAreJudgedByTheHour(t *testing.T) {
 		}
 	}
 }
+
+func TestStepsThatNeverEndDoNotSplitASlowStage(t *testing.T) {
+	_, d := rollouts.Analyze(longRun(sim.Fault{Kind: sim.SlowJudge, From: 100, To: 300, Amount: 20}, sim.Fault{Kind: sim.Stuck, From: 150, To: 250, Amount: 32}))
+	result{Diagnosis: d}.wantKinds(t, finding.SlowStage, finding.Stuck)
+	wantJSON(t, d.Findings, `'stage':'judger.run','steps':[100,300]`)
+}

@@ -150,20 +150,14 @@ func (t stageTest) judge(steps []stageStep) (repairs []*repair) {
 		}
 	}
 	slow = append(slow, t.slowRises(steps)...)
-	var batches fault
-	for _, s := range slow {
-		batches = append(batches, s.repair.batches...)
-	}
-	for _, each := range batches.split(incident.MinGap) {
-		r, n := *slow[0].repair, 0
-		r.batches, r.ratios = each, map[*batch]float64{}
-		for ; n < len(slow) && slow[n].repair.batches[0].turn <= each[len(each)-1].turn; n++ {
+	for len(slow) > 0 {
+		r, n := slow[0].repair, 1
+		for ; n < len(slow) && !apart(r.batches[len(r.batches)-1], slow[n].repair.batches[0], incident.MinGap); n++ {
+			r.batches = append(r.batches, slow[n].repair.batches...)
 			maps.Copy(r.ratios, slow[n].repair.ratios)
 		}
-		if n > 0 {
-			r.finding = t.describe(each, slow[:n])
-			repairs, slow = append(repairs, &r), slow[n:]
-		}
+		r.finding = t.describe(r.batches, slow[:n])
+		repairs, slow = append(repairs, r), slow[n:]
 	}
 	return repairs
 }
