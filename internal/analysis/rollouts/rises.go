@@ -49,8 +49,8 @@ func risesOf(steps []stageStep) (rises []rise) {
 			n = lead
 		}
 		rises = append(rises, rise{steps[at : at+n], usual, at+n == len(steps)})
-		// A rise too short to be a fault is part of what is usual.
-		if n < minRiseSteps {
+		// A rise too short or too low to be a fault is part of what is usual. Without each day's peak, the usual would sink.
+		if n < minRiseSteps || medianOfSteps(steps[at:at+n]) < stageFactor*median {
 			calm, stale = append(calm, steps[at:at+n]...), stale-n
 		}
 		at += n

@@ -49,6 +49,18 @@ func viewsOf(bursts []burst) (ofRun, ofReplicas []episode) {
 	return ofRun, ofReplicas
 }
 
+// patchy reports whether the run's episodes hold under half of what the replicas' do. The symptom is then
+// on few replicas at a time, and shows among all the requests only by the luck of routing.
+func patchy(ofRun, ofReplicas []episode) bool {
+	affected := func(all []episode) (n int) {
+		for _, e := range all {
+			n += e.affected
+		}
+		return n
+	}
+	return 2*affected(ofRun) < affected(ofReplicas)
+}
+
 // search looks for a symptom in some rows, which are the run's or one replica's.
 type search struct {
 	run, rows []*request

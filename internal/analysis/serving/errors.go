@@ -138,11 +138,11 @@ func shareNear(e episode, places []int, rows int, without []episode) float64 {
 	return worst
 }
 
-// narrowest chooses between two views of one fault: the run's bursts, unless it has none or they are one replica's.
+// narrowest chooses between two views of one fault: the run's bursts, unless they are patchy or one replica's.
 // Then it also returns the other replicas' bursts, so that one that always fails hides no other's outage.
 func narrowest(bursts []burst, failed test) (chosen, others []episode) {
 	ofRun, ofReplicas := viewsOf(bursts)
-	if len(ofRun) == 0 {
+	if patchy(ofRun, ofReplicas) {
 		return ofReplicas, nil
 	}
 	main, alone := mainReplica(ofRun, failed)

@@ -48,7 +48,7 @@ func findSlowTransfer(t *requests.Table, stations []station, r *Report) finding.
 		chosen, ofReplicas := viewsOf(both.sightings)
 		oneLink := len(ofReplicas) > 0 &&
 			!slices.ContainsFunc(ofReplicas, func(e episode) bool { return e.rows[0].Replica != ofReplicas[0].rows[0].Replica })
-		if oneLink || len(chosen) == 0 {
+		if oneLink || patchy(chosen, ofReplicas) {
 			chosen = ofReplicas
 		}
 		for _, slow := range faultsOf(chosen) {
