@@ -36,7 +36,9 @@ func (a *analysis) numberTurns() {
 		stray := b.step == table.Unknown && a.batches[len(a.batches)-1].step != table.Unknown
 		if previous == nil || !stray && (b.step != previous.step || b.step == table.Unknown) {
 			next := a.turns[len(a.turns)-1]
-			if !b.open && !a.mayYetEnd(b) {
+			// A rollout sends nothing before its first span ends, so the newest step can look finished when it is only smaller.
+			partial := previous != nil && b.last >= a.End-exportLag && len(b.entries) < len(previous.entries)
+			if !b.open && !partial && !a.mayYetEnd(b) {
 				next.settledBefore++
 			}
 			a.turns, previous = append(a.turns, next), b
