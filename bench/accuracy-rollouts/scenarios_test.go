@@ -1,6 +1,11 @@
 package main
 
-import "testing"
+import (
+	"testing"
+
+	"github.com/steplens/steplens/internal/analysis/finding"
+	sim "github.com/steplens/steplens/internal/testkit/sim/rolloutsim"
+)
 
 // TestSample runs a few seeds of each scenario but the two large ones. The command measures the rates.
 func TestSample(t *testing.T) {
@@ -36,5 +41,13 @@ func TestOngoingIsSteadyWhileARunGrows(t *testing.T) {
 		if o := s.watch(1, 1, 35); o.flips > 0 || o.opened > 6 || o.closed > 6 {
 			t.Errorf("%s: %+v", s.name, o)
 		}
+	}
+}
+
+// In this run, the first calls of the fourth step after the fault are quick and the whole step is not.
+func TestAStepThatStillRunsClearsNoWorker(t *testing.T) {
+	s := monthScenario{kind: finding.SlowWorker, fault: sim.Fault{Kind: sim.SlowWorker, Amount: 2}, lengths: minutesToDays}
+	if o := s.watch(40003, 1, 100); o.flips > 0 || o.closed > 7 {
+		t.Errorf("%+v", o)
 	}
 }

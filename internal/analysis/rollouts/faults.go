@@ -56,6 +56,11 @@ func (a *analysis) mayYetEnd(b *batch) bool {
 	return len(b.ends) < len(b.entries) && a.End-b.last <= stuckFactor*a.longest
 }
 
+// settled reports whether all rollouts of a batch's turn have ended or are stuck.
+func (a *analysis) settled(b *batch) bool {
+	return a.turns[b.turn+1].settledBefore > a.turns[b.turn].settledBefore
+}
+
 func (a *analysis) turnCount() int { return len(a.turns) - 1 }
 
 // secondsAround is the rollout time of a fault's turns, and of enough on either side to make so many.

@@ -142,6 +142,10 @@ func withoutStrays(slow []*workload) (batches fault, kept []*workload) {
 func (t *workerTest) inDoubt(workloads []*workload, last *workload) bool {
 	healthy := 0.0
 	for _, s := range workloads[slices.Index(workloads, last)+1:] {
+		// A step that still runs has sent only its quickest calls, which would clear a worker too soon.
+		if !t.settled(s.batch) {
+			continue
+		}
 		healthy = max(healthy-t.evidence(s), 0)
 		if healthy >= t.odds {
 			return false
