@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/steplens/steplens/internal/analysis/finding"
 	"github.com/steplens/steplens/internal/analysis/rollouts"
@@ -93,4 +94,21 @@ func TestStepsThatNeverEndDoNotSplitASlowStage(t *testing.T) {
 	_, d := rollouts.Analyze(longRun(sim.Fault{Kind: sim.SlowJudge, From: 100, To: 300, Amount: 20}, sim.Fault{Kind: sim.Stuck, From: 150, To: 250, Amount: 32}))
 	result{Diagnosis: d}.wantKinds(t, finding.SlowStage, finding.Stuck)
 	wantJSON(t, d.Findings, `'stage':'judger.run','steps':[100,300]`)
+}
+
+func TestAStuckRolloutIsOngoingWhenItIsFirstReported(t *testing.T) {
+	// One step takes half an hour, so a rollout is stuck only after an hour, by when many steps have finished.
+	run := longRun(sim.Fault{Kind: sim.SlowJudge, From: 5, To: 5, Amount: 1800}, sim.Fault{Kind: sim.Stuck, From: 50, To: 50, Amount: 1})
+	var states []string
+	for at := time.Hour; at < 5*time.Hour; at += 10 * time.Minute {
+		_, d := rollouts.Analyze(sim.Cut(run, at))
+		state := "none"
+		if i := slices.IndexFunc(d.Findings, func(f finding.Finding) bool { return f.Kind == finding.Stuck }); i >= 0 {
+			state = fmt.Sprint("ongoing ", d.Findings[i].Ongoing)
+		}
+		states = append(states, state)
+	}
+	if got, want := slices.Compact(states), []string{"none", "ongoing true", "ongoing false"}; !slices.Equal(got, want) {
+		t.Errorf("the finding went through %q, want %q", got, want)
+	}
 }

@@ -70,6 +70,8 @@ func (a *analysis) stuck(during fault, stuck []*table.Attempt) finding.Finding {
 	}
 	f := a.finding(finding.Stuck, during)
 	narrowTo(&f, stuck)
+	// Many steps may finish before a rollout counts as stuck, and a finding that is over when it first shows would alert nobody.
+	f.Ongoing = f.Ongoing || a.End-f.Ended.UnixNano() <= (stuckFactor+1)*a.longest
 	f.Rollouts, f.Stage = a.ids(stuck), commonest(open)
 	longest := "the longest finished rollout"
 	if a.longest < a.Longest {
