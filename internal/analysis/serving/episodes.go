@@ -61,6 +61,35 @@ func patchy(ofRun, ofReplicas []episode) bool {
 	return 2*affected(ofRun) < affected(ofReplicas)
 }
 
+// outlasting returns what is left of the replicas' episodes after the last of the run's, where that is enough for
+// the rule. One replica of many may keep a symptom that the others have lost, and is too few of the run's requests to show.
+func outlasting(ofRun, ofReplicas []episode, shows test, by rule) (left []episode) {
+	last := int64(0)
+	for _, e := range ofRun {
+		last = max(last, e.last)
+	}
+	for _, e := range ofReplicas {
+		rest := during(e.rows, period{last + 1, never})
+		e.from, e.rows, e.affected, e.judged = e.from+len(e.rows)-len(rest), nil, 0, 0
+		for i, row := range rest {
+			symptom, known := shows(row)
+			if symptom && known && e.rows == nil {
+				e.from, e.rows, e.first = e.from+i, rest[i:], row.Arrival
+			}
+			if known && e.rows != nil {
+				e.judged++
+			}
+			if symptom && known {
+				e.affected++
+			}
+		}
+		if e.affected >= by.atLeast {
+			left = append(left, e)
+		}
+	}
+	return left
+}
+
 // search looks for a symptom in some rows, which are the run's or one replica's.
 type search struct {
 	run, rows []*request

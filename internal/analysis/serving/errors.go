@@ -153,8 +153,17 @@ func narrowest(bursts []burst, failed test) (chosen, others []episode) {
 			others = append(others, e)
 		}
 	}
-	if !alone || len(chosen) == 0 {
-		return ofRun, nil
+	if alone && len(chosen) > 0 {
+		return chosen, others
+	}
+	// A replica that goes on failing carries the run's fault on. If it mostly fails, the fault is plainly its own.
+	chosen, others = ofRun, nil
+	for _, e := range outlasting(ofRun, ofReplicas, failed, tenInAHundred) {
+		if e.share() >= 0.5 {
+			others = append(others, e)
+		} else {
+			chosen = append(chosen, e)
+		}
 	}
 	return chosen, others
 }

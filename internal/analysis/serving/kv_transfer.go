@@ -50,6 +50,8 @@ func findSlowTransfer(t *requests.Table, stations []station, r *Report) finding.
 			!slices.ContainsFunc(ofReplicas, func(e episode) bool { return e.rows[0].Replica != ofReplicas[0].rows[0].Replica })
 		if oneLink || patchy(chosen, ofReplicas) {
 			chosen = ofReplicas
+		} else {
+			chosen = append(chosen, outlasting(chosen, ofReplicas, j.large, mostOfThirty)...)
 		}
 		for _, slow := range faultsOf(chosen) {
 			f := j.finding(t, slow)

@@ -131,6 +131,12 @@ func trafficOf(served []*request, observations []observation) traffic {
 		input.add(float32(o.InputTokens))
 		output.add(float32(o.OutputTokens))
 	}
-	rate := float64(len(served)) / max(float64(served[len(served)-1].Arrival-served[0].Arrival)/1e9, 1e-3)
+	n := len(served)
+	length := float64(served[n-1].Arrival - served[0].Arrival)
+	// A few requests long before or after the others, as of a warm-up, may lengthen the time by a tenth at most.
+	if few := n/100 + 1; n >= minCompared {
+		length = min(length, 1.1*float64(served[n-1-few].Arrival-served[few].Arrival)*float64(n)/float64(n-2*few))
+	}
+	rate := float64(n) / max(length/1e9, 1e-3)
 	return traffic{rate, rate * input.value(), rate * output.value()}
 }

@@ -163,3 +163,91 @@ func TestTimeoutsThatHaveNotEndedKeepAFaultOngoing(t *testing.T) {
 		}
 	}
 }
+
+// minutes returns a run of a fleet in which the first replicas were each sent one request an hour before.
+func minutes(n time.Duration, warmedUp int, fleet ...sim.Replica) *requests.Table {
+	table := sim.Table(sim.Config{Replicas: fleet, LongRun: sim.LongRun{Length: n * time.Minute}})
+	for i := range warmedUp {
+		served := &table.Replicas[i+1].Served[requests.Whole]
+		early := *(*served)[0]
+		early.Arrival = recordtest.Epoch.Add(-time.Hour).UnixNano()
+		*served, table.Requests = slices.Insert(*served, 0, &early), slices.Insert(table.Requests, 0, &early)
+	}
+	return table
+}
+
+func verdicts(table *requests.Table) (all []string) {
+	r, _ := serving.Analyze(table, serving.Objectives{})
+	for _, replica := range r.Replicas {
+		all = append(all, replica.Verdict)
+	}
+	return all
+}
+
+func TestWarmUpRequestsChangeNoVerdict(t *testing.T) {
+	for _, c := range []struct {
+		warmedUp int
+		fleet    []sim.Replica
+		want     []string
+	}{
+		{1, []sim.Replica{{}, {}, {}}, []string{"", "", ""}},
+		{1, []sim.Replica{{}, {Slowdown: 1.25}, {}}, []string{"", "slow", ""}},
+		{1, []sim.Replica{{}, {PromptLength: 4}, {}}, []string{"", "longer prompts", ""}},
+		{2, []sim.Replica{{Slowdown: 2}, {Slowdown: 2}, {}, {}, {}}, []string{"slow", "slow", "", "", ""}},
+	} {
+		if got := verdicts(minutes(3, c.warmedUp, c.fleet...)); !slices.Equal(got, c.want) {
+			t.Errorf("%+v gave %q", c, got)
+		}
+	}
+}
+
+func TestAReplicaThatJoinsLateIsJudgedLikeTheOthers(t *testing.T) {
+	for slowdown, want := range map[float64]string{1: "", 1.25: "slow"} {
+		table := minutes(10, 0, sim.Replica{Slowdown: slowdown}, sim.Replica{}, sim.Replica{})
+		early := func(r *requests.Request) bool {
+			return r.Replica == 1 && r.Arrival < recordtest.Epoch.Add(2*time.Minute).UnixNano()
+		}
+		served := &table.Replicas[1].Served[requests.Whole]
+		*served, table.Requests = slices.DeleteFunc(*served, early), slices.DeleteFunc(table.Requests, early)
+		if got := verdicts(table); !slices.Equal(got, []string{want, "", ""}) {
+			t.Errorf("a replica %v times as slow gave %q", slowdown, got)
+		}
+	}
+}
+
+// The whole fleet has a fault for ten minutes. One replica in forty is too few to show among the run's requests.
+func TestAFaultThatStaysOnOneReplicaIsOngoing(t *testing.T) {
+	for _, c := range []struct {
+		kind        sim.FaultKind
+		all, lasted float64
+		want        []string
+	}{
+		{sim.Failing, 1, 0, []string{"errors  0-0 ongoing=false"}},
+		{sim.Failing, 1, 1, []string{"errors  0-0 ongoing=false", "errors replica-1 0-1 ongoing=true"}},
+		{sim.Failing, 1, 0.25, []string{"errors  0-1 ongoing=true"}},
+		{sim.SlowTransfer, 50, 1, []string{"kv_transfer  0-0 ongoing=false"}},
+		{sim.SlowTransfer, 50, 50, []string{"kv_transfer  0-1 ongoing=true"}},
+	} {
+		config := sim.Config{Replicas: make([]sim.Replica, 40), Rate: 0.2, LongRun: sim.LongRun{Length: 40 * time.Minute}}
+		if c.kind == sim.SlowTransfer {
+			config.Producer = sim.Disaggregated
+		}
+		for i := range config.Replicas {
+			config.Faults = append(config.Faults, sim.Fault{Kind: c.kind, Replica: i, From: 5 * time.Minute, To: 15 * time.Minute, Factor: c.all})
+		}
+		config.Faults = append(config.Faults, sim.Fault{Kind: c.kind, Replica: 1, From: 15 * time.Minute, To: time.Hour, Factor: c.lasted})
+		if got := told(sim.Table(config)); !slices.Equal(got, c.want) {
+			t.Errorf("%+v gave %q", c, got)
+		}
+	}
+}
+
+func TestARequestFromTheFarFutureFitsTheTimeline(t *testing.T) {
+	for _, years := range []int{1, 150} {
+		table := tableOf(slices.Repeat([]requests.Request{row(0, 0.01)}, 25)...)
+		table.Requests[24].Arrival = recordtest.Epoch.AddDate(years, 0, 0).UnixNano()
+		if r, _ := serving.Analyze(table, serving.Objectives{}); r.Timeline == nil || r.Timeline.Intervals[0].Start.IsZero() {
+			t.Errorf("after %d years, the timeline is %+v", years, r.Timeline)
+		}
+	}
+}

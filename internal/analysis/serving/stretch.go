@@ -14,6 +14,8 @@ type stretch struct {
 
 	// The rest is set by judge.
 	period
+	// ends has the last arrival of each slot.
+	ends    []int64
 	members []*member
 	pieces  []piece
 	// overall has the comparisons over all of the latest stretch, which explain replicas that are not slow.
@@ -60,6 +62,7 @@ func (s *stretch) judge() {
 				seen[each.member], s.members = true, append(s.members, each.member)
 			}
 		}
+		s.ends = append(s.ends, s.last)
 	}
 	slices.SortFunc(s.members, func(a, b *member) int { return cmp.Compare(a.station, b.station) })
 	s.overall, s.shared = map[*member][]*comparison{}, map[*measure]map[*member]*comparison{}
@@ -71,7 +74,7 @@ func (s *stretch) judge() {
 			}
 		}
 	}
-	s.slots, s.samples, s.shared = nil, nil, nil
+	s.slots, s.ends, s.samples, s.shared = nil, nil, nil, nil
 }
 
 // judgeMember cuts a member's readings into pieces, and compares those that look slow. A piece is
@@ -91,7 +94,8 @@ func (s *stretch) judgeMember(m *member, by *measure, readings []reading) {
 	if whole != nil && s.latest {
 		s.overall[m] = append(s.overall[m], whole)
 	}
-	wholeSlow := whole != nil && looksSlow(readings) && whole.slow(zFor(comparisons), !spans && len(readings) < briefReadings)
+	brief := !spans && s.shareOfSlots(periodOf(readings)) <= 0.5 && len(readings) < briefReadings
+	wholeSlow := whole != nil && looksSlow(readings) && whole.slow(zFor(comparisons), brief)
 
 	noise := noiseOf(readings)
 	for _, run := range splitByLevel(readings, noise) {
@@ -119,7 +123,15 @@ func (s *stretch) judgeMember(m *member, by *measure, readings []reading) {
 
 // spannedBy reports whether a period is all of the stretch, give or take the luck of routing.
 func (s *stretch) spannedBy(p period) bool {
-	return float64(p.length()) >= throughout*float64(s.length())
+	return float64(p.length()) >= throughout*float64(s.length()) || s.shareOfSlots(p) >= throughout
+}
+
+// shareOfSlots is the share that a period reaches into. Unlike the stretch's length,
+// their number hardly grows with a lone request long before or after the others.
+func (s *stretch) shareOfSlots(p period) float64 {
+	first, _ := slices.BinarySearch(s.ends, p.first)
+	last, _ := slices.BinarySearch(s.ends, p.last)
+	return float64(last-first+1) / float64(len(s.ends))
 }
 
 // compareDuring compares a member with the peers that served in a period. It returns nil if there were too few requests.
@@ -149,7 +161,7 @@ func (s *stretch) compareDuring(p period, m *member, by *measure) *comparison {
 	return s.shared[by][m]
 }
 
-// servingDuring returns the members that served for half of a period or more. If that
+// servingDuring returns the members that served for half of a period, or in most slots. If that
 // leaves the subject, or any one member, without a peer, it returns all that served in it.
 func (s *stretch) servingDuring(p period, subject *member) []*member {
 	var all, long []*member
@@ -159,7 +171,8 @@ func (s *stretch) servingDuring(p period, subject *member) []*member {
 			continue
 		}
 		all = append(all, m)
-		if m == subject || rows[len(rows)-1].Arrival-rows[0].Arrival >= p.length()/2 {
+		life := period{rows[0].Arrival, rows[len(rows)-1].Arrival}
+		if m == subject || life.length() >= p.length()/2 || s.shareOfSlots(life) > 0.5 {
 			long = append(long, m)
 		}
 	}

@@ -4,7 +4,6 @@ import (
 	"sort"
 	"time"
 
-	"github.com/steplens/steplens/internal/runs"
 	"github.com/steplens/steplens/internal/summary/requests"
 )
 
@@ -53,7 +52,7 @@ func splitByTime(rows []*request) (*Timeline, [][]*request) {
 	var byInterval [][]*request
 	for start := first / width * width; len(rows) > 0; start += width {
 		n := sort.Search(len(rows), func(i int) bool { return rows[i].Arrival >= start+width })
-		timeline.Intervals = append(timeline.Intervals, Interval{Start: runs.Instant(start)})
+		timeline.Intervals = append(timeline.Intervals, Interval{Start: time.Unix(0, start).UTC()})
 		byInterval, rows = append(byInterval, rows[:n]), rows[n:]
 	}
 	return timeline, byInterval
