@@ -124,19 +124,85 @@ func groupAttempts(ranks [][]*steps.Worker) (attempts [][]*steps.Worker) {
 	return attempts
 }
 
+// keptAttempt is an attempt with the steps that it gives to a grid.
+type keptAttempt struct {
+	workers []*steps.Worker
+	// inStep groups the workers that ran the same steps, and offset is added to their step numbers.
+	inStep [][]*steps.Worker
+	offset int64
+	// numbers are in ascending order, with the offset.
+	numbers []int64
+}
+
+// keepSteps gives each attempt the steps that most of its ranks finished, without warm-up and those that a later one ran again.
+func keepSteps(attempts [][]*steps.Worker) []keptAttempt {
+	kept, taken := make([]keptAttempt, len(attempts)), map[int64]bool{}
+	for a, offset := range slices.Backward(numberOffsets(attempts)) {
+		k := keptAttempt{workers: attempts[a], inStep: groupBySteps(attempts[a]), offset: offset}
+		counts, most := map[int64]int{}, 0
+		for _, alike := range k.inStep {
+			for _, step := range alike[0].Steps {
+				if !step.WarmUp {
+					counts[step.Number+offset] += len(alike)
+				}
+			}
+		}
+		for _, count := range counts {
+			most = max(most, count)
+		}
+		for number, count := range counts {
+			if 2*count <= most || taken[number] {
+				continue
+			}
+			k.numbers = append(k.numbers, number)
+			// No attempt comes before the first, which is usually the only one.
+			if a > 0 {
+				taken[number] = true
+			}
+		}
+		slices.Sort(k.numbers)
+		kept[a] = k
+	}
+	return kept
+}
+
+// upToPresent leaves out the steps beyond the one that the job has reached since it last resumed.
+// They are lost work, which is charged to the restart, and would otherwise pass for the job's latest.
+// It also leaves out the attempts that then have no steps.
+func upToPresent(attempts []keptAttempt) (rest []keptAttempt, cut bool) {
+	var present int64
+	for _, k := range attempts {
+		if n := len(k.numbers); n > 0 {
+			present = k.numbers[n-1]
+		}
+	}
+	for _, k := range attempts {
+		end, _ := slices.BinarySearch(k.numbers, present+1)
+		cut = cut || end < len(k.numbers)
+		k.numbers = k.numbers[:end]
+		if end > 0 {
+			rest = append(rest, k)
+		}
+	}
+	return rest, cut
+}
+
 // eachShape visits a grid for each series of attempts in which the job had one size and one number of stages.
 // Across such a change a rank has other peers and other work, so nothing before it is compared with anything after.
 func (j *job) eachShape(visit func(*grid)) {
-	shape := func(a int) [2]int { return [2]int{j.attempts[a][0].WorldSize, j.attempts[a][0].Place.Stages} }
+	attempts, cut := upToPresent(j.kept)
+	shape := func(a int) [2]int {
+		return [2]int{attempts[a].workers[0].WorldSize, attempts[a].workers[0].Place.Stages}
+	}
 	from := 0
-	for to := 1; to <= len(j.attempts); to++ {
-		if to < len(j.attempts) && shape(to) == shape(from) {
+	for to := 1; to <= len(attempts); to++ {
+		if to < len(attempts) && shape(to) == shape(from) {
 			continue
 		}
-		if to-from == len(j.attempts) {
+		if to-from == len(attempts) && !cut {
 			visit(j.grid)
-		} else if g := newGrid(j.attempts, from, to); g != nil {
-			g.floor = j.grid.floor
+		} else if g := newGrid(attempts[from:to]); g != nil {
+			g.floor, g.superseded = j.grid.floor, to < len(attempts)
 			visit(g)
 		}
 		from = to

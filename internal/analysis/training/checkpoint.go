@@ -18,7 +18,7 @@ const checkpointShare = 0.1
 
 // save is one checkpoint of the whole job.
 type save struct {
-	// number may be runs.Unknown. Start and end are on the clock of the first rank that saved.
+	// number may be runs.Unknown. Start and end are on the clock of its attempt's first rank.
 	number, start, end int64
 	// blocked is the seconds that it took its slowest rank, for which the others wait.
 	blocked float64
@@ -67,7 +67,7 @@ func (j *job) listSaves() (saves []save) {
 	for _, attempt := range j.attempts {
 		byKey := map[int64]save{}
 		for _, w := range attempt {
-			own := map[int64]float64{}
+			own, skew := map[int64]float64{}, clockSkew(attempt[0], w)
 			for i, span := range w.Interruptions {
 				if span.Role != dialect.RoleCheckpoint {
 					continue
@@ -78,7 +78,7 @@ func (j *job) listSaves() (saves []save) {
 				}
 				s, known := byKey[key]
 				if !known {
-					s = save{number: span.Number, start: span.Start}
+					s = save{number: span.Number, start: span.Start + skew}
 				}
 				own[key] += steps.Seconds(span.End - span.Start)
 				s.blocked = max(s.blocked, own[key])
@@ -92,7 +92,8 @@ func (j *job) listSaves() (saves []save) {
 	}
 
 	// Each cycle is at least the median of its neighbours', so that one save right after another is not slow for that.
-	cycles, previous := make([]float64, len(saves)), j.witness()[0].First
+	cycles := make([]float64, len(saves))
+	previous, _ := j.bounds()
 	for i, s := range saves {
 		cycles[i], previous = max(s.blocked, steps.Seconds(s.end-previous)), s.end
 	}
@@ -100,6 +101,31 @@ func (j *job) listSaves() (saves []save) {
 		saves[i].cycle = max(cycles[i], median(cycles[max(0, i-3):min(len(cycles), i+4)]))
 	}
 	return saves
+}
+
+// clockSkew returns what to add to a worker's times to have them on a peer's clock. Peers end a step
+// together. It is zero if the peer did not run the worker's first step.
+func clockSkew(peer, w *steps.Worker) int64 {
+	if len(w.Steps) > 0 {
+		if at, found := slices.BinarySearchFunc(peer.Steps, w.Steps[0].Number, compareNumber); found {
+			return peer.Steps[at].End - w.Steps[0].End
+		}
+	}
+	return 0
+}
+
+// bounds returns when the job's spans begin and end, on the clocks that saves are on.
+func (j *job) bounds() (first, last int64) {
+	for _, attempt := range j.attempts {
+		for _, w := range attempt {
+			if w.First == 0 {
+				continue
+			}
+			skew := clockSkew(attempt[0], w)
+			first, last = cmp.Or(first, w.First+skew), max(last, w.Last+skew)
+		}
+	}
+	return first, last
 }
 
 // maxQuickSaves is how many quick saves in a row do not show that the fault is over.
@@ -132,8 +158,8 @@ func sumSaves(saves []save) (blocked, lasted float64) {
 
 // stillSlow reports whether the job has neither saved quickly since its last slow save, nor given up saving that often.
 func (j *job) stillSlow(saves []save, last int) bool {
-	lives := j.witness()
-	since := steps.Seconds(lives[len(lives)-1].Last - saves[last].end)
+	_, end := j.bounds()
+	since := steps.Seconds(end - saves[last].end)
 	return len(saves)-1-last <= maxQuickSaves && since <= quietGaps*saves[last].cycle
 }
 

@@ -106,10 +106,10 @@ type columnKey struct {
 // minRows is the least in which a lead can be told from noise.
 const minRows = 3
 
-// newGrid lines up the attempts from one up to another. It returns nil if they have no rows.
-func newGrid(attempts [][]*steps.Worker, from, to int) *grid {
+// newGrid lines up some attempts. It returns nil if they have no rows.
+func newGrid(attempts []keptAttempt) *grid {
 	g := &grid{}
-	members := g.lineUp(attempts, from, to)
+	members := g.lineUp(attempts)
 	if len(g.numbers) == 0 || len(members) == 0 {
 		return nil
 	}
@@ -136,49 +136,27 @@ func newGrid(attempts [][]*steps.Worker, from, to int) *grid {
 	return g
 }
 
-// lineUp chooses the rows, and returns the ranks that have enough of them.
-func (g *grid) lineUp(attempts [][]*steps.Worker, from, to int) []*member {
-	offsets := numberOffsets(attempts)
+// lineUp makes rows of some attempts' steps, and returns the ranks that have enough of them.
+func (g *grid) lineUp(attempts []keptAttempt) []*member {
 	attemptOf := map[int64]int{}
-	inStep := make([][][]*steps.Worker, len(attempts))
 	for a, attempt := range attempts {
-		inStep[a] = groupBySteps(attempt)
-		counts, most := map[int64]int{}, 0
-		for _, alike := range inStep[a] {
-			for _, step := range alike[0].Steps {
-				if !step.WarmUp {
-					counts[step.Number+offsets[a]] += len(alike)
-				}
-			}
+		for _, number := range attempt.numbers {
+			attemptOf[number] = a
 		}
-		for _, count := range counts {
-			most = max(most, count)
-		}
-		for number, count := range counts {
-			if 2*count > most {
-				attemptOf[number] = a
-			}
-		}
-	}
-	if to-from < len(attempts) {
-		maps.DeleteFunc(attemptOf, func(_ int64, a int) bool {
-			g.superseded = g.superseded || a >= to
-			return a < from || a >= to
-		})
 	}
 	g.numbers = slices.Sorted(maps.Keys(attemptOf))
 	rowAttempt := make([]int, len(g.numbers))
 	for row, number := range g.numbers {
 		rowAttempt[row] = attemptOf[number]
-		if a, before := rowAttempt[row], rowAttempt[max(row-1, 0)]; a != before && !samePeers(attempts[before], attempts[a]) {
+		if a, before := rowAttempt[row], rowAttempt[max(row-1, 0)]; a != before && !samePeers(attempts[before].workers, attempts[a].workers) {
 			g.regroupings = append(g.regroupings, row)
 		}
 	}
 
 	byRank := map[int]*member{}
-	for a := from; a < to; a++ {
-		for _, alike := range inStep[a] {
-			l := g.rowsOf(alike[0], offsets[a], func(row int) bool { return rowAttempt[row] == a })
+	for a, attempt := range attempts {
+		for _, alike := range attempt.inStep {
+			l := g.rowsOf(alike[0], attempt.offset, func(row int) bool { return rowAttempt[row] == a })
 			l.current = l.count > 0 && a == rowAttempt[len(rowAttempt)-1]
 			for i := 0; l.count > 0 && i < len(alike); i++ {
 				l.Worker = alike[i]

@@ -109,6 +109,8 @@ type job struct {
 	sampled bool
 	// unranked counts processes that ran steps side by side without saying which rank they are.
 	unranked int
+	// kept has the steps of each attempt that are in the grid.
+	kept []keptAttempt
 }
 
 func newJob(table *steps.Table) *job {
@@ -118,7 +120,8 @@ func newJob(table *steps.Table) *job {
 		j.sampled = j.sampled || slices.ContainsFunc(attempt, func(w *steps.Worker) bool { return w.Sampled })
 	}
 	j.sampled = j.sampled || j.inCycles()
-	j.grid = newGrid(j.attempts, 0, len(j.attempts))
+	j.kept = keepSteps(j.attempts)
+	j.grid = newGrid(j.kept)
 	j.goodput = j.splitTime()
 	return j
 }
