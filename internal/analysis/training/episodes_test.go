@@ -232,6 +232,20 @@ func TestOngoingIsSteadyAsARunGrows(t *testing.T) {
 	}
 }
 
+// A stretch that has only just begun has too few stalls to name a rank by itself.
+func TestARanksRareStallsStayOneFindingAsARunGrows(t *testing.T) {
+	job := longJob(3500)
+	expect(t, diagnoseWith(t, job))
+	job.Faults = []sim.Fault{sim.Delay(sim.Where{Ranks: on(1), Phases: in(sim.Data), From: 320, Every: 40}, 0.6)}
+	table := sim.New(job).Table()
+	for cut := 1000; cut <= job.Steps; cut += 90 {
+		diagnosis := diagnose(t, sim.Cut(table, func(int) int { return cut }))
+		if f := diagnosis.Findings; len(f) != 1 || !straggler(on(1), "", 320, int64(cut-1-(cut-1)%40), 0)[0].matches(f[0]) || !f[0].Ongoing {
+			t.Fatalf("at step %d: %+v", cut, f)
+		}
+	}
+}
+
 func TestOngoingInAShortRun(t *testing.T) {
 	for to, ongoing := range map[int]bool{31: false, 46: true, 49: true} {
 		_, diagnosis := simulate(t, sim.Job{Ranks: 4, Steps: 50, Faults: []sim.Fault{slowRank(1, 15, to)}})

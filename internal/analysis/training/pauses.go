@@ -179,43 +179,81 @@ func (g *grid) findPauses() (sightings []sighting[stallTally]) {
 	return sightings
 }
 
+// adoptPauses gives a straggler the pauses just before or after it that are nearly all its own. A stretch at
+// either end of a fault has too few stalls to name a rank, and the finding would change its kind there.
+func adoptPauses(g *grid, stragglers []sighting[slowRanks], pauses []sighting[stallTally]) (adopted []sighting[slowRanks], rest []sighting[stallTally]) {
+	candidates := slices.Clone(stragglers)
+	for i, p := range pauses {
+		if rank, _, ok := ownerOf(p); ok {
+			s, _ := asStraggler(p, rank)
+			s.measured.pauses = &pauses[i]
+			candidates = append(candidates, s)
+		}
+	}
+	taken := map[*sighting[stallTally]]bool{}
+	for _, e := range joinSightings(g, candidates) {
+		if !slices.ContainsFunc(e.parts, func(s sighting[slowRanks]) bool { return s.measured.pauses == nil }) {
+			continue
+		}
+		for _, part := range e.parts {
+			if p := part.measured.pauses; p != nil {
+				adopted, taken[p] = append(adopted, part), true
+			}
+		}
+	}
+	for i := range pauses {
+		if !taken[&pauses[i]] {
+			rest = append(rest, pauses[i])
+		}
+	}
+	return adopted, rest
+}
+
 // splitPauses takes out the episodes whose stalls are nearly all one rank's, and returns them as a straggler's.
 // They are too few in each stretch for markIntermittent to tell that from chance.
 func splitPauses(episodes []episode[stallTally]) (pauses []episode[stallTally], stragglers []sighting[slowRanks]) {
 	for _, e := range episodes {
-		rank, ok := ownerOf(e)
-		if !ok {
+		rank, chance, ok := ownerOf(e.parts...)
+		if !ok || len(e.parts) == 1 || chance >= stretchOdds {
 			pauses = append(pauses, e)
 			continue
 		}
 		for _, part := range e.parts {
-			own := slices.DeleteFunc(slices.Clone(part.measured.stalls), func(st stall) bool { return st.member.rank != rank })
-			if len(own) == 0 {
-				continue
+			if s, ok := asStraggler(part, rank); ok {
+				s.enough = true
+				stragglers = append(stragglers, s)
 			}
-			longest := slices.MaxFunc(own, func(a, b stall) int { return cmp.Compare(a.seconds, b.seconds) })
-			g, m := part.measured.stretch, longest.member
-			measured := slowRanks{
-				phase: longest.phase, peerCount: len(m.stage.members) - 1,
-				advice: g.advise(&culprit{members: []*member{m}, phase: longest.phase}, m.host),
-			}
-			for _, st := range own {
-				measured.own += st.took / float64(len(own))
-				measured.peers += max(0, st.took-st.seconds) / float64(len(own))
-			}
-			stragglers = append(stragglers, sighting[slowRanks]{
-				spells: part.spells, ranks: []int{rank}, host: m.host, loss: part.loss, cost: part.cost, enough: true, measured: measured,
-			})
 		}
 	}
 	return pauses, stragglers
 }
 
-// ownerOf returns the rank that has nearly all of an episode's stalled time, and more of its stalls than chance would give it.
-func ownerOf(e episode[stallTally]) (rank int, ok bool) {
+// asStraggler charges some pauses to a rank, if it has any of their stalls.
+func asStraggler(pauses sighting[stallTally], rank int) (_ sighting[slowRanks], ok bool) {
+	own := slices.DeleteFunc(slices.Clone(pauses.measured.stalls), func(st stall) bool { return st.member.rank != rank })
+	if len(own) == 0 {
+		return sighting[slowRanks]{}, false
+	}
+	longest := slices.MaxFunc(own, func(a, b stall) int { return cmp.Compare(a.seconds, b.seconds) })
+	g, m := pauses.measured.stretch, longest.member
+	measured := slowRanks{
+		phase: longest.phase, peerCount: len(m.stage.members) - 1,
+		advice: g.advise(&culprit{members: []*member{m}, phase: longest.phase}, m.host),
+	}
+	for _, st := range own {
+		measured.own += st.took / float64(len(own))
+		measured.peers += max(0, st.took-st.seconds) / float64(len(own))
+	}
+	return sighting[slowRanks]{
+		spells: pauses.spells, ranks: []int{rank}, host: m.host, loss: pauses.loss, cost: pauses.cost, enough: pauses.enough, measured: measured,
+	}, true
+}
+
+// ownerOf returns the rank that has nearly all of the stalled time, and how often chance would give some rank as many of the stalls.
+func ownerOf(parts ...sighting[stallTally]) (rank int, chance float64, ok bool) {
 	counts, seconds := map[int]int{}, map[int]float64{}
 	count, total, peers := 0, 0.0, 0
-	for _, part := range e.parts {
+	for _, part := range parts {
 		for _, st := range part.measured.stalls {
 			counts[st.member.rank]++
 			seconds[st.member.rank] += st.seconds
@@ -224,10 +262,10 @@ func ownerOf(e episode[stallTally]) (rank int, ok bool) {
 	}
 	for rank, own := range seconds {
 		if own >= ownShare*total {
-			return rank, len(e.parts) > 1 && float64(peers)*binomialTail(counts[rank], count, 1/float64(peers)) < stretchOdds
+			return rank, float64(peers) * binomialTail(counts[rank], count, 1/float64(peers)), true
 		}
 	}
-	return 0, false
+	return 0, 0, false
 }
 
 func (j *job) reportPauses(g *grid, episodes []episode[stallTally]) {

@@ -87,8 +87,9 @@ func (j *job) findSlowness(run *grid) {
 		all.uneven, all.input = append(all.uneven, r.uneven...), append(all.input, r.input...)
 		all.pauses, all.imbalance = append(all.pauses, r.pauses...), append(all.imbalance, r.imbalance...)
 	}
-	pauses, stalling := splitPauses(joinSightings(run, all.pauses))
-	j.reportStragglers(run, append(stragglers, stalling...))
+	adopted, unowned := adoptPauses(run, stragglers, all.pauses)
+	pauses, stalling := splitPauses(joinSightings(run, unowned))
+	j.reportStragglers(run, slices.Concat(stragglers, adopted, stalling))
 	j.reportUnevenWork(run, all.uneven)
 	j.reportInputBound(run, all.input)
 	j.reportPauses(run, pauses)

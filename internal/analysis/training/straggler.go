@@ -35,6 +35,8 @@ type slowRanks struct {
 	wait   *phase
 	waited float64
 	advice string
+	// pauses is the sighting that adoptPauses made this one of, or nil.
+	pauses *sighting[stallTally]
 }
 
 // findStragglers names the ranks that keep their peers waiting. The cost is
