@@ -161,7 +161,7 @@ func (o *outlets) attach(s store.Store, data *live.Data) {
 	}
 	if o.notifier != nil {
 		config.Webhook = o.notifier.Counts
-		o.app.notef("posting new findings to the webhook")
+		o.app.notef("posting findings to the webhook")
 	}
 	o.exporter = metrics.New(config)
 }

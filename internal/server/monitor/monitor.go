@@ -53,6 +53,9 @@ type Run struct {
 	// analysed is the report without what the monitor adds, and owesExit is nil until the run has been silent for long.
 	analysed report.Run
 	owesExit *bool
+	// records counts what was stored of it, and grew is the first round that saw so many.
+	records int64
+	grew    time.Time
 }
 
 // State is the outcome of one round.
@@ -73,7 +76,6 @@ type Watcher struct {
 	log  *slog.Logger
 	// asked is for a round, and askedRecent for the recent figures.
 	asked, askedRecent chan struct{}
-	began              time.Time
 	// warnings spaces out those of a fault that each round meets again.
 	warnings rate.Sometimes
 
@@ -89,7 +91,7 @@ type Watcher struct {
 // New returns a Watcher, which does nothing until Run is called.
 func New(data *live.Data, log *slog.Logger) *Watcher {
 	return &Watcher{
-		data: data, log: log, asked: make(chan struct{}, 1), askedRecent: make(chan struct{}, 1), began: time.Now(),
+		data: data, log: log, asked: make(chan struct{}, 1), askedRecent: make(chan struct{}, 1),
 		warnings: rate.Sometimes{Interval: 10 * time.Minute},
 		nextDone: make(chan struct{}), heard: map[record.ProcessID]time.Time{},
 	}
@@ -179,9 +181,13 @@ func (w *Watcher) round(ctx context.Context, last State) State {
 	watched := slices.SortedFunc(maps.Keys(heard), func(a, b *runs.Run) int { return heard[b].Compare(heard[a]) })
 	state := State{Stored: len(view.Runs), Unwatched: max(0, len(watched)-MostRuns), At: now, Failures: last.Failures}
 	for _, run := range watched[:min(len(watched), MostRuns)] {
-		r := &Run{ProcessIDs: run.ProcessIDs(), Heard: heard[run]}
+		r := &Run{ProcessIDs: run.ProcessIDs(), Heard: heard[run], records: run.Activity(record.Signals[:]...).Count, grew: now}
 		if at := slices.IndexFunc(last.Runs, func(old *Run) bool { return old.ID == run.ID }); at >= 0 {
-			r.analysed, r.owesExit = last.Runs[at].analysed, last.Runs[at].owesExit
+			old := last.Runs[at]
+			r.analysed, r.owesExit = old.analysed, old.owesExit
+			if old.records == r.records {
+				r.grew = old.grew
+			}
 		}
 		if err := w.update(ctx, view, run, r, now); err != nil {
 			w.fail(ctx, &state, err)
@@ -221,7 +227,7 @@ func (w *Watcher) liveRuns(view *live.View, now time.Time) map[*runs.Run]time.Ti
 // update analyses a run if it has changed. If that fails, r keeps what it had.
 func (w *Watcher) update(ctx context.Context, view *live.View, run *runs.Run, r *Run, now time.Time) (err error) {
 	behind := func() bool {
-		return r.analysed.Spans+r.analysed.MetricPoints+r.analysed.Logs != run.Activity(record.Signals[:]...).Count
+		return r.analysed.Spans+r.analysed.MetricPoints+r.analysed.Logs != r.records
 	}
 	if behind() {
 		var fresh report.Run
@@ -231,10 +237,11 @@ func (w *Watcher) update(ctx context.Context, view *live.View, run *runs.Run, r 
 	}
 	r.Run, r.Behind = r.analysed, behind()
 
-	// What was sent while this server was down may still be on its way.
-	silent := now.Sub(r.Heard) >= vanishAfter && now.Sub(w.began) >= vanishAfter
+	// Silence is timed from round to round and not from Heard, which for files is by the job's clock.
+	// That also leaves time for what was sent while this server was down to arrive.
+	silence := now.Sub(r.grew)
 	stopped := slices.ContainsFunc(r.Findings, func(f finding.Finding) bool { return f.Ongoing && f.Kind.Urgent() })
-	if !silent || stopped || r.Behind {
+	if silence < vanishAfter || stopped || r.Behind {
 		return err
 	}
 	if r.owesExit == nil {
@@ -245,7 +252,7 @@ func (w *Watcher) update(ctx context.Context, view *live.View, run *runs.Run, r 
 		r.owesExit = &owes
 	}
 	if *r.owesExit {
-		r.Findings = append([]finding.Finding{vanished(r, now)}, r.Findings...)
+		r.Findings = append([]finding.Finding{vanished(r, silence)}, r.Findings...)
 	}
 	return nil
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -49,6 +50,9 @@ func oneStep(resource recordtest.Attributes, step int, ago, length time.Duration
 
 func inServerWith(t *testing.T, test func(t *testing.T, w *monitor.Watcher, keep func(record.Request) record.ProcessID)) {
 	dir := t.TempDir()
+	// The store pools channels, which must not pass from one bubble to the next. Two collections empty a pool.
+	runtime.GC()
+	runtime.GC()
 	synctest.Test(t, func(t *testing.T) {
 		time.Sleep(time.Until(recordtest.Epoch.Add(time.Hour)))
 		writer, err := local.Open(dir, store.Options{Scratch: true})
@@ -153,12 +157,30 @@ func TestOnlyAJobThatOwesAnExitVanishes(t *testing.T) {
 				t.Errorf("%q has crashed, want %q", got, crashed)
 			}
 		}
+		want("")
 		time.Sleep(time.Minute)
 		want("")
 		time.Sleep(time.Minute)
 		want("vanished")
 		keep(fromHook(oneStep(launched("vanished"), 1, 0, time.Second)))
 		want("")
+	})
+}
+
+func TestAJobWhoseFilesGrowHasNotVanishedWhateverItsClockSays(t *testing.T) {
+	inServerWith(t, func(t *testing.T, w *monitor.Watcher, keep func(record.Request) record.ProcessID) {
+		resource := recordtest.Attributes{"steplens.run.id": "spooled", runs.LaunchID: "a"}
+		for step := range 3 {
+			keep(fromHook(oneStep(resource, step, 5*time.Minute, time.Second)))
+			if found := w.State(t.Context()).Runs[0].Findings; len(found) > 0 {
+				t.Errorf("at step %d: %+v", step, found)
+			}
+			time.Sleep(time.Minute)
+		}
+		time.Sleep(time.Minute)
+		if found := w.State(t.Context()).Runs[0].Findings; len(found) != 1 || !strings.Contains(found[0].Summary, "for 2 min,") {
+			t.Errorf("after its files stopped growing: %+v", found)
+		}
 	})
 }
 

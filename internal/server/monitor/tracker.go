@@ -116,7 +116,7 @@ func (t *Tracker) Observe(state State) (events []Event) {
 			if run.Behind || !a.isOf(run) {
 				continue
 			}
-			if change, changed := t.advance(a, t.round.Sub(g.at)); changed {
+			if change, changed := t.advance(a, run, t.round.Sub(g.at)); changed {
 				events = append(events, Event{change, run.ID, a.finding, a})
 			}
 		}
@@ -183,7 +183,7 @@ func (a *alert) isOf(run *Run) bool {
 }
 
 // advance moves an alert of a live run on. Quiet is for how long that run has gained no span.
-func (t *Tracker) advance(a *alert, quiet time.Duration) (_ Change, changed bool) {
+func (t *Tracker) advance(a *alert, run *Run, quiet time.Duration) (_ Change, changed bool) {
 	holds := a.held == t.round
 	switch {
 	case a.status == settling && a.seen == t.round && t.round.Sub(a.since) >= t.timeToSettle(a.Kind, quiet):
@@ -195,6 +195,9 @@ func (t *Tracker) advance(a *alert, quiet time.Duration) (_ Change, changed bool
 		before := a.blamed
 		a.since, a.blamed = time.Time{}, a.finding.Subject()
 		return Reblamed, a.Kind.Urgent() && a.blamed != before
+	case a.status == open && a.Kind == finding.Hang && run.hasCrashed():
+		// A report drops a hang that ends in a crash. The job has not gone on, so the crash's alert takes over.
+		a.status, a.Told = resolved, resolved
 	case a.status == open:
 		a.since = cmp.Or(a.since, t.round)
 		if t.round.Sub(a.since) >= t.patience.Resolve {
@@ -203,6 +206,10 @@ func (t *Tracker) advance(a *alert, quiet time.Duration) (_ Change, changed bool
 		}
 	}
 	return 0, false
+}
+
+func (r *Run) hasCrashed() bool {
+	return slices.ContainsFunc(r.Findings, func(f finding.Finding) bool { return f.Kind == finding.Crash && f.Ongoing })
 }
 
 func statusOf(holds bool) status {

@@ -26,10 +26,10 @@ const (
 )
 
 // vanished is the finding about a run that has fallen silent while it owes an exit.
-func vanished(r *Run, now time.Time) finding.Finding {
+func vanished(r *Run, silence time.Duration) finding.Finding {
 	return finding.Finding{
 		Kind: finding.Crash, Began: r.End, Ended: r.End, Ongoing: true,
-		Summary:  fmt.Sprintf("The job vanished: nothing has come from it for %s, and its launcher reported no exit.", words.Seconds(now.Sub(r.Heard).Seconds())),
+		Summary:  fmt.Sprintf("The job vanished: nothing has come from it for %s, and its launcher reported no exit.", words.Seconds(silence.Seconds())),
 		Evidence: []string{"steplens run reports every end that it sees, so it was itself killed or suspended, or cannot reach this server."},
 		Advice:   "Ask the scheduler what became of the job and of its nodes.",
 	}

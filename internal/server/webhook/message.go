@@ -27,7 +27,12 @@ func compose(notices []*notice, viewer string) []byte {
 		lines = append(lines, digestHeading(notices))
 	}
 	for _, n := range notices[:min(len(notices), mostListed)] {
-		lines = append(lines, headline(n.Event))
+		line := headline(n.Event)
+		// A digest has no dates, and no word of its end will follow.
+		if len(notices) > 1 && n.Change == monitor.Opened && !n.Finding.Ongoing {
+			line = "already over: " + line
+		}
+		lines = append(lines, line)
 	}
 	if more := len(notices) - mostListed; more > 0 {
 		lines = append(lines, fmt.Sprintf("and %s more; see steplens runs", words.Number(more)))

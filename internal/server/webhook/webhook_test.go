@@ -187,6 +187,37 @@ func TestEachHangIsPostedOnce(t *testing.T) {
 	})
 }
 
+func TestAHangThatEndsInACrashIsNotResolved(t *testing.T) {
+	crash := finding.Finding{Kind: finding.Crash, Steps: &runs.Steps{40, 40}}
+	inWorld(t, func(w *world) {
+		w.show(long, 1, run("a", 1, hang(40)))
+		if got := strings.Join(w.show(long, -1, run("a", 1, crash)), "|"); got != "crash in run a" {
+			t.Errorf("got %q", got)
+		}
+		w.restart()
+		if got := strings.Join(w.show(long, -1, run("a", 1)), "|"); got != "resolved: crash in run a" {
+			t.Errorf("once the job has resumed, got %q", got)
+		}
+		w.show(long, 1, run("a", 1, hang(40)))
+	})
+}
+
+func TestADigestSaysWhatIsAlreadyOver(t *testing.T) {
+	var live []*monitor.Run
+	for i := range 4 {
+		f := finding.Finding{Kind: finding.Pauses}
+		if i == 0 {
+			f.Began, f.Ended = present.Add(-time.Minute), present
+		}
+		live = append(live, run(fmt.Sprint(i), record.ProcessID(i), f))
+	}
+	inWorld(t, func(w *world) {
+		if got := strings.Join(w.show(long, 1, live...), "|"); !strings.Contains(got, "\nalready over: pauses in run 0\npauses in run 1\n") {
+			t.Errorf("got %q", got)
+		}
+	})
+}
+
 func TestAFindingIsPostedWhenItOpensResolvesAndReturns(t *testing.T) {
 	outage := func(began, ended time.Duration) finding.Finding {
 		f := finding.Finding{Kind: finding.Errors, Replica: "x", Summary: "x failed.", Began: present.Add(-began)}
