@@ -151,7 +151,7 @@ func (t *Tracker) see(run *Run, f finding.Finding) {
 	a.Identity, a.Day = a.Widened(id), t.round.UTC().Truncate(24*time.Hour)
 	a.Processes = slices.Clone(run.ProcessIDs[:min(len(run.ProcessIDs), keptProcesses)])
 	// Of several findings that are one alert, the first in the report speaks for it, unless only a later one still holds.
-	if a.seen != t.round || f.Ongoing && a.held != t.round {
+	if !a.seen.Equal(t.round) || f.Ongoing && !a.held.Equal(t.round) {
 		a.finding = f
 	}
 	a.seen = t.round
@@ -184,12 +184,12 @@ func (a *alert) isOf(run *Run) bool {
 
 // advance moves an alert of a live run on. Quiet is for how long that run has gained no span.
 func (t *Tracker) advance(a *alert, run *Run, quiet time.Duration) (_ Change, changed bool) {
-	holds := a.held == t.round
+	holds := a.held.Equal(t.round)
 	switch {
-	case a.status == settling && a.seen == t.round && t.round.Sub(a.since) >= t.timeToSettle(a.Kind, quiet):
+	case a.status == settling && a.seen.Equal(t.round) && t.round.Sub(a.since) >= t.timeToSettle(a.Kind, quiet):
 		a.status, a.since, a.blamed = statusOf(holds), time.Time{}, a.finding.Subject()
 		return Opened, true
-	case a.status == known && a.seen == t.round:
+	case a.status == known && a.seen.Equal(t.round):
 		a.status, a.Told = statusOf(holds), statusOf(holds)
 	case a.status == open && holds:
 		before := a.blamed
@@ -231,7 +231,7 @@ func (t *Tracker) timeToSettle(kind finding.Kind, quiet time.Duration) time.Dura
 
 func (t *Tracker) forget() {
 	t.alerts = slices.DeleteFunc(t.alerts, func(a *alert) bool {
-		return a.seen != t.round && (a.status == settling || t.round.Sub(a.Day) > alertMemory)
+		return !a.seen.Equal(t.round) && (a.status == settling || t.round.Sub(a.Day) > alertMemory)
 	})
 	if extra := len(t.alerts) - maxAlerts; extra > 0 {
 		slices.SortStableFunc(t.alerts, func(a, b *alert) int { return a.Day.Compare(b.Day) })
