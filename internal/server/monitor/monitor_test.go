@@ -2,8 +2,11 @@ package monitor_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"log"
 	"log/slog"
+	"os"
 	"runtime"
 	"slices"
 	"strings"
@@ -28,7 +31,35 @@ import (
 	"github.com/steplens/steplens/internal/store/local"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	if err := readAPart(); err != nil {
+		log.Fatal(err)
+	}
+	goleak.VerifyTestMain(m)
+}
+
+// readAPart has the store make its shared decoder, whose channel would otherwise belong to the first bubble that used it.
+func readAPart() error {
+	dir, err := os.MkdirTemp("", "monitor")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+	writer, err := local.Open(dir, store.Options{})
+	if err != nil {
+		return err
+	}
+	ctx := context.Background()
+	blocks, _, _ := new(record.Splitter).Split(oneStep(nil, 1, 0, time.Second))
+	if err := errors.Join(writer.Append(ctx, blocks, false), writer.Close(ctx)); err != nil {
+		return err
+	}
+	snapshot, err := local.OpenSnapshot(dir)
+	if err == nil {
+		snapshot.Close()
+	}
+	return err
+}
 
 // inServer runs a test an hour after recordtest.Epoch. Its add stores one step of a run, made some time ago.
 func inServer(t *testing.T, test func(t *testing.T, w *monitor.Watcher, add func(run string, ago time.Duration) record.ProcessID)) {
