@@ -74,10 +74,10 @@ func printMonths(wanted *regexp.Regexp, seed uint64, months int, verbose bool) (
 			continue
 		}
 		sum := s.measure(seed, months, 30)
-		fmt.Print(header, fmt.Sprintf(columns, s.name, months, sum.planted, sum.found, sum.wrongState, sum.alarms))
-		header, passed = "", passed && 100*(sum.found-sum.wrongState) >= 95*sum.planted && 20*sum.alarms <= months
-		for i := 0; verbose && i < len(sum.problems); i++ {
-			log.Print(sum.problems[i])
+		fmt.Print(header, fmt.Sprintf(columns, s.name, months, sum.Planted, sum.Found, sum.WrongState, sum.Alarms))
+		header, passed = "", passed && sum.MeetsGoal(months)
+		for i := 0; verbose && i < len(sum.Problems); i++ {
+			log.Print(sum.Problems[i])
 		}
 	}
 	return passed
@@ -94,10 +94,10 @@ func printLive(wanted *regexp.Regexp, seed uint64, runs int, verbose bool) (pass
 			continue
 		}
 		sum := s.watch(seed, runs, 100)
-		fmt.Print(header, fmt.Sprintf(columns, name, runs, sum.cuts, sum.flips, sum.opened, sum.closed))
-		header, passed = "", passed && sum.flips == 0
-		for i := 0; verbose && i < len(sum.problems); i++ {
-			log.Print(sum.problems[i])
+		fmt.Print(header, fmt.Sprintf(columns, name, runs, sum.Reports, sum.Flips, sum.Opened, sum.Closed))
+		header, passed = "", passed && sum.Flips == 0
+		for i := 0; verbose && i < len(sum.Problems); i++ {
+			log.Print(sum.Problems[i])
 		}
 	}
 	return passed

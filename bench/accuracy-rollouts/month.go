@@ -7,8 +7,8 @@ import (
 
 	"github.com/steplens/steplens/internal/analysis/finding"
 	"github.com/steplens/steplens/internal/analysis/rollouts"
-	"github.com/steplens/steplens/internal/support/parallel"
 	sim "github.com/steplens/steplens/internal/testkit/sim/rolloutsim"
+	"github.com/steplens/steplens/internal/testkit/tally"
 )
 
 // monthScenario is a long run whose answers and judger follow day and night, and whose workers
@@ -77,27 +77,12 @@ func (s monthScenario) draw(seed uint64, days int) (c sim.Config, planted []sim.
 	return c, planted
 }
 
-// monthScore counts faults, and findings that are about none.
-type monthScore struct {
-	planted, found, wrongState, alarms int
-	problems                           []string
-}
-
-func (s monthScenario) measure(firstSeed uint64, n, days int) (sum monthScore) {
-	scores := make([]monthScore, n)
-	parallel.Each(n, func() func(int) {
-		return func(i int) {
-			c, planted := s.draw(firstSeed+uint64(i), days)
-			_, d := rollouts.Analyze(sim.Table(c))
-			scores[i] = s.score(c, planted, d.Findings)
-		}
+func (s monthScenario) measure(firstSeed uint64, n, days int) tally.Months {
+	return tally.SumMonths(firstSeed, n, func(seed uint64) tally.Months {
+		c, planted := s.draw(seed, days)
+		_, d := rollouts.Analyze(sim.Table(c))
+		return s.score(c, planted, d.Findings)
 	})
-	for _, o := range scores {
-		sum = monthScore{
-			sum.planted + o.planted, sum.found + o.found, sum.wrongState + o.wrongState, sum.alarms + o.alarms, append(sum.problems, o.problems...),
-		}
-	}
-	return sum
 }
 
 // slack is how many steps a finding's ends may lie from its fault's: as many as keep two faults apart.
@@ -105,10 +90,10 @@ const slack = 10
 
 // score counts a fault as found if findings of its kind cover it from its beginning to its end, one
 // for each life of a slow worker. Any other finding is a false alarm.
-func (s monthScenario) score(c sim.Config, planted []sim.Fault, findings []finding.Finding) (o monthScore) {
+func (s monthScenario) score(c sim.Config, planted []sim.Fault, findings []finding.Finding) (o tally.Months) {
 	problem := func(format string, args ...any) {
 		setting := fmt.Sprintf("seed %d, %d workers, sigma %v, batch cost %v, routing %q: ", c.Seed, len(c.Workers), c.Sigma, c.BatchCost, c.Routing)
-		o.problems = append(o.problems, setting+fmt.Sprintf(format, args...))
+		o.Problems = append(o.Problems, setting+fmt.Sprintf(format, args...))
 	}
 	for _, fault := range planted {
 		var lives []string
@@ -125,7 +110,7 @@ func (s monthScenario) score(c sim.Config, planted []sim.Fault, findings []findi
 		own := slices.DeleteFunc(slices.Clone(findings), func(f finding.Finding) bool { return !isOwn(f) })
 		findings = slices.DeleteFunc(findings, isOwn)
 		slices.SortFunc(own, func(a, b finding.Finding) int { return a.Began.Compare(b.Began) })
-		o.planted++
+		o.Planted++
 		if len(own) == 0 {
 			problem("missed %+v", fault)
 			continue
@@ -136,15 +121,15 @@ func (s monthScenario) score(c sim.Config, planted []sim.Fault, findings []findi
 			problem("%+v gave %d findings from step %d to %d", fault, len(own), from, to)
 			continue
 		}
-		o.found++
+		o.Found++
 		if last.Ongoing != (fault.To == c.Steps) || slices.ContainsFunc(own[:len(own)-1], func(f finding.Finding) bool { return f.Ongoing }) {
-			o.wrongState++
+			o.WrongState++
 			problem("%+v has ongoing wrong: %s", fault, last.Summary)
 		}
 	}
 	for _, f := range findings {
 		if f.Kind != s.backgroundKind || int(f.Steps[1]-f.Steps[0]) < c.Steps/2 {
-			o.alarms++
+			o.Alarms++
 			problem("false alarm: %s", f.Summary)
 		}
 	}

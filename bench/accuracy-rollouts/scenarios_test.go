@@ -27,7 +27,7 @@ func TestSample(t *testing.T) {
 // TestLongRuns runs four days of each scenario of a month.
 func TestLongRuns(t *testing.T) {
 	for i, s := range monthScenarios {
-		for _, problem := range s.measure(uint64(1+i), 1, 4).problems {
+		for _, problem := range s.measure(uint64(1+i), 1, 4).Problems {
 			t.Errorf("%s: %s", s.name, problem)
 		}
 	}
@@ -38,7 +38,7 @@ func TestOngoingIsSteadyWhileARunGrows(t *testing.T) {
 		if s.kind == "" {
 			continue
 		}
-		if o := s.watch(1, 1, 35); o.flips > 0 || o.opened > 6 || o.closed > 6 {
+		if o := s.watch(1, 1, 35); o.Flips > 0 || o.Opened > 6 || o.Closed > 6 {
 			t.Errorf("%s: %+v", s.name, o)
 		}
 	}
@@ -47,7 +47,7 @@ func TestOngoingIsSteadyWhileARunGrows(t *testing.T) {
 // In this run, the first calls of the fourth step after the fault are quick and the whole step is not.
 func TestAStepThatStillRunsClearsNoWorker(t *testing.T) {
 	s := monthScenario{kind: finding.SlowWorker, fault: sim.Fault{Kind: sim.SlowWorker, Amount: 2}, lengths: minutesToDays}
-	if o := s.watch(40003, 1, 100); o.flips > 0 || o.closed > 7 {
+	if o := s.watch(40003, 1, 100); o.Flips > 0 || o.Closed > 7 {
 		t.Errorf("%+v", o)
 	}
 }

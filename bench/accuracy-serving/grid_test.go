@@ -29,7 +29,7 @@ func TestDiffSample(t *testing.T) {
 // TestLongRuns runs three days of each scenario of a month.
 func TestLongRuns(t *testing.T) {
 	for i, s := range monthScenarios {
-		for _, problem := range s.measure(uint64(1+i), 1, 3).problems {
+		for _, problem := range s.measure(uint64(1+i), 1, 3).Problems {
 			t.Errorf("%s: %s", s.name, problem)
 		}
 	}
@@ -41,7 +41,7 @@ func TestOngoingIsSteadyWhileARunGrows(t *testing.T) {
 			continue
 		}
 		// A mild fault takes a quarter of an hour to be sure of, and a queue as long again to drain.
-		if o := s.watch(1, 1, 90*time.Minute, 3*time.Minute); o.flips > 0 || o.opened > 20*time.Minute || o.closed > 30*time.Minute {
+		if o := s.watch(1, 1, 90*time.Minute, 3*time.Minute); o.Flips > 0 || o.Opened > 20*time.Minute || o.Closed > 30*time.Minute {
 			t.Errorf("%s: %+v", s.name, o)
 		}
 	}

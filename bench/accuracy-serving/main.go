@@ -77,10 +77,10 @@ func printMonths(only string, seed uint64, months int, verbose bool) (passed boo
 			continue
 		}
 		sum := s.measure(seed, months, 30)
-		fmt.Fprintf(out, "%s%s\t%d\t%d\t%d\t%d\t%d\t\n", header, s.name, months, sum.planted, sum.found, sum.wrongState, sum.alarms)
-		header, passed = "", passed && 100*(sum.found-sum.wrongState) >= 95*sum.planted && 20*sum.alarms <= months
-		for i := 0; verbose && i < len(sum.problems); i++ {
-			fmt.Fprintln(os.Stderr, s.name+":", sum.problems[i])
+		fmt.Fprintf(out, "%s%s\t%d\t%d\t%d\t%d\t%d\t\n", header, s.name, months, sum.Planted, sum.Found, sum.WrongState, sum.Alarms)
+		header, passed = "", passed && sum.MeetsGoal(months)
+		for i := 0; verbose && i < len(sum.Problems); i++ {
+			fmt.Fprintln(os.Stderr, s.name+":", sum.Problems[i])
 		}
 	}
 	return passed
@@ -98,10 +98,10 @@ func printLive(only string, seed uint64, runs int, verbose bool) (passed bool) {
 			continue
 		}
 		sum := s.watch(seed, runs, 12*time.Hour, 4*time.Minute)
-		fmt.Fprintf(out, "%s%s\t%d\t%d\t%d\t%v\t%v\t\n", header, name, runs, sum.cuts, sum.flips, sum.opened, sum.closed)
-		header, passed = "", passed && sum.flips == 0
-		for i := 0; verbose && i < len(sum.problems); i++ {
-			fmt.Fprintln(os.Stderr, name+":", sum.problems[i])
+		fmt.Fprintf(out, "%s%s\t%d\t%d\t%d\t%v\t%v\t\n", header, name, runs, sum.Reports, sum.Flips, sum.Opened, sum.Closed)
+		header, passed = "", passed && sum.Flips == 0
+		for i := 0; verbose && i < len(sum.Problems); i++ {
+			fmt.Fprintln(os.Stderr, name+":", sum.Problems[i])
 		}
 	}
 	return passed

@@ -9,8 +9,8 @@ import (
 	"github.com/steplens/steplens/internal/analysis/finding"
 	"github.com/steplens/steplens/internal/analysis/serving"
 	"github.com/steplens/steplens/internal/record/recordtest"
-	"github.com/steplens/steplens/internal/support/parallel"
 	sim "github.com/steplens/steplens/internal/testkit/sim/servingsim"
+	"github.com/steplens/steplens/internal/testkit/tally"
 )
 
 // monthScenario is a long run whose load follows day and night, and whose fleet is upgraded once.
@@ -84,27 +84,12 @@ func (s monthScenario) draw(seed uint64, days int) sim.Config {
 	return c
 }
 
-// monthOutcome counts faults, and findings that are about none.
-type monthOutcome struct {
-	planted, found, wrongState, alarms int
-	problems                           []string
-}
-
-func (s monthScenario) measure(firstSeed uint64, n, days int) (sum monthOutcome) {
-	outcomes := make([]monthOutcome, n)
-	parallel.Each(n, func() func(int) {
-		return func(i int) {
-			c := s.draw(firstSeed+uint64(i), days)
-			_, d := serving.Analyze(sim.Table(c), serving.Objectives{})
-			outcomes[i] = s.score(c, d.Findings)
-		}
+func (s monthScenario) measure(firstSeed uint64, n, days int) tally.Months {
+	return tally.SumMonths(firstSeed, n, func(seed uint64) tally.Months {
+		c := s.draw(seed, days)
+		_, d := serving.Analyze(sim.Table(c), serving.Objectives{})
+		return s.score(c, d.Findings)
 	})
-	for _, o := range outcomes {
-		sum = monthOutcome{
-			sum.planted + o.planted, sum.found + o.found, sum.wrongState + o.wrongState, sum.alarms + o.alarms, append(sum.problems, o.problems...),
-		}
-	}
-	return sum
 }
 
 // slack is how far a finding's ends may lie from its fault's: the time of 90 requests, and a tenth of the fault's length.
@@ -115,10 +100,10 @@ func slack(f sim.Fault, c sim.Config) time.Duration {
 // score counts a fault as found if findings of its kind name its replica from its beginning to its
 // end, one for each of the replica's lives. Any other finding is a false alarm, but for what a
 // fault brings about: the queue of a replica that is slow.
-func (s monthScenario) score(c sim.Config, findings []finding.Finding) (o monthOutcome) {
+func (s monthScenario) score(c sim.Config, findings []finding.Finding) (o tally.Months) {
 	problem := func(format string, args ...any) {
 		setting := fmt.Sprintf("seed %d, %d replicas, %s, rate %v, restarts %v: ", c.Seed, len(c.Replicas), c.Routing, c.Rate, c.Restarts)
-		o.problems = append(o.problems, setting+fmt.Sprintf(format, args...))
+		o.Problems = append(o.Problems, setting+fmt.Sprintf(format, args...))
 	}
 	for _, fault := range c.Faults {
 		to, slack := min(fault.To, c.Length), slack(fault, c)
@@ -137,7 +122,7 @@ func (s monthScenario) score(c sim.Config, findings []finding.Finding) (o monthO
 			return meanwhile && named && (f.Kind == s.kind || f.Kind == finding.Queueing && s.kind == finding.SlowReplica)
 		})
 		slices.SortFunc(own, func(a, b finding.Finding) int { return a.Began.Compare(b.Began) })
-		o.planted++
+		o.Planted++
 		if len(own) == 0 {
 			problem("missed %+v", fault)
 			continue
@@ -149,14 +134,14 @@ func (s monthScenario) score(c sim.Config, findings []finding.Finding) (o monthO
 			problem("%+v gave %d findings from %v to %v", fault, len(own), began, ended)
 			continue
 		}
-		o.found++
+		o.Found++
 		if last.Ongoing != (to == c.Length) || slices.ContainsFunc(own[:len(own)-1], func(f finding.Finding) bool { return f.Ongoing }) {
-			o.wrongState++
+			o.WrongState++
 			problem("%+v has ongoing wrong: %s", fault, last.Summary)
 		}
 	}
 	for _, f := range findings {
-		o.alarms++
+		o.Alarms++
 		problem("false alarm: %s %s", f.Summary, f.Evidence)
 	}
 	return o
