@@ -39,15 +39,9 @@ type job struct {
 // ranTogether reports whether two runs had processes alive at one time. The
 // whole lives would not tell, since another job may run between a profiler's cycles.
 func ranTogether(a, b *Run) bool {
-	life := func(p *Process) (sum record.Activity) {
-		for _, activity := range p.Activity {
-			sum.Add(activity)
-		}
-		return sum
-	}
 	for _, p := range a.Processes {
 		for _, q := range b.Processes {
-			if x, y := life(p), life(q); x.First <= y.Last && y.First <= x.Last {
+			if x, y := p.Life(), q.Life(); x.First <= y.Last && y.First <= x.Last {
 				return true
 			}
 		}

@@ -166,7 +166,7 @@ func (j *job) stillSlow(saves []save, last int) bool {
 func describeSaves(saves []save, price string, ongoing bool) finding.Finding {
 	first, last := saves[0], saves[len(saves)-1]
 	f := finding.Finding{
-		Kind: finding.Checkpoint, Began: instant(first.start), Ended: instant(max(first.end, last.end)), Ongoing: ongoing,
+		Kind: finding.Checkpoint, Began: runs.Instant(first.start), Ended: runs.Instant(max(first.end, last.end)), Ongoing: ongoing,
 		Summary: fmt.Sprintf("Saving checkpoints blocked training for %s.", price),
 		Advice:  "Save asynchronously (Megatron: --async-save), less often, or to faster storage.",
 	}

@@ -228,7 +228,7 @@ func firstLine(text string) string {
 
 func describeCrash(culprits, episode []*steps.Fate) finding.Finding {
 	f, first := finding.Finding{Kind: finding.Crash}, culprits[0]
-	f.Began, f.Ended = instant(first.Ended), instant(first.Ended)
+	f.Began, f.Ended = runs.Instant(first.Ended), runs.Instant(first.Ended)
 	subject, when := "A process", ""
 	if f.Ranks, f.Host = ranksOfFates(culprits); len(f.Ranks) > 0 {
 		subject = who(f.Ranks, f.Host)
@@ -296,8 +296,8 @@ func describeLoss(episode []*steps.Fate) finding.Finding {
 	victims := slices.DeleteFunc(slices.Clone(episode), func(f *steps.Fate) bool { return !gaveUp(f) })
 	f := finding.Finding{
 		Kind:     finding.Crash,
-		Began:    instant(victims[0].Ended),
-		Ended:    instant(victims[0].Ended),
+		Began:    runs.Instant(victims[0].Ended),
+		Ended:    runs.Instant(victims[0].Ended),
 		Summary:  fmt.Sprintf("%s failed for want of a peer, and no rank has reported a fault of its own.", subjectOf(victims)),
 		Evidence: []string{"The first said: " + firstLine(cmp.Or(exceptionText(victims[0]), manner(victims[0])))},
 		Advice:   "Look for a rank that is not among those: its node may have gone down, or lost its network.",

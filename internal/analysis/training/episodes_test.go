@@ -2,7 +2,6 @@ package training_test
 
 import (
 	"math"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -124,7 +123,11 @@ func TestOnlySomeFindingsOfAKindAreShown(t *testing.T) {
 
 // resumed joins the first steps of one table and the rest of another, as two attempts.
 func resumed(before, after *steps.Table, at int) *steps.Table {
-	table := sim.Cut(before, func(int) int { return at })
+	return withAttempt(sim.Cut(before, func(int) int { return at }), after, at)
+}
+
+// withAttempt adds the steps of another table, from one on, as an attempt that begins a minute later.
+func withAttempt(table, after *steps.Table, at int) *steps.Table {
 	delay := table.Workers[0].Last + int64(time.Minute) - after.Workers[0].Steps[at].Start
 	for _, w := range after.Workers {
 		w.Steps = w.Steps[at:]
@@ -137,7 +140,7 @@ func resumed(before, after *steps.Table, at int) *steps.Table {
 		}
 		table.Workers = append(table.Workers, w)
 	}
-	slices.SortStableFunc(table.Workers, func(a, b *steps.Worker) int { return a.Rank - b.Rank })
+	sortWorkers(table)
 	return table
 }
 

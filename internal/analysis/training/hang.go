@@ -69,7 +69,7 @@ func (j *job) findHang() {
 	}
 	f := describeHang(stops, culprits, silence)
 	// Only the last attempt is searched, so the job has not resumed.
-	f.Ended, f.Ongoing = instant(longest.Tail.Heard), true
+	f.Ended, f.Ongoing = runs.Instant(longest.Tail.Heard), true
 	f.Began = f.Ended.Add(-time.Duration(silence * float64(time.Second)))
 	j.report(f)
 }

@@ -58,7 +58,7 @@ func (j *job) findRestarts() {
 		}
 		cost, downtime := median(costs), max(0, median(downtimes))
 		j.report(finding.Finding{
-			Kind: finding.Restart, CostSeconds: cost, Steps: redone, Began: instant(stopped), Ended: instant(resumed),
+			Kind: finding.Restart, CostSeconds: cost, Steps: redone, Began: runs.Instant(stopped), Ended: runs.Instant(resumed),
 			Summary: fmt.Sprintf("The job restarted and repeated %s, which cost %s.", words.Steps(redone[0], redone[1]), j.priceInRun(cost)),
 			Evidence: []string{fmt.Sprintf("%s of work was lost, and %s passed from the last finished step to the first new one.",
 				words.Seconds(max(0, cost-downtime)), words.Seconds(downtime))},

@@ -3,9 +3,9 @@ package training
 import (
 	"slices"
 	"time"
-)
 
-func instant(unixNano int64) time.Time { return time.Unix(0, unixNano).UTC() }
+	"github.com/steplens/steplens/internal/runs"
+)
 
 // timesOf returns when some rows began and ended: by the clock of the first accused rank, or else of any that ran them.
 func (g *grid) timesOf(rows rowRange, accused []int) (began, ended time.Time) {
@@ -33,7 +33,7 @@ func (g *grid) timesOf(rows rowRange, accused []int) (began, ended time.Time) {
 		return began, ended
 	}
 	// The two may be from hosts whose clocks differ.
-	return instant(start), instant(max(start, end))
+	return runs.Instant(start), runs.Instant(max(start, end))
 }
 
 const (

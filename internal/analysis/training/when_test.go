@@ -17,20 +17,7 @@ func sortWorkers(table *steps.Table) {
 
 // rolledBack is a job that ran all of one table, resumed from an earlier step, and has since run another table up to a step.
 func rolledBack(before, after *steps.Table, from, to int) *steps.Table {
-	delay := before.Workers[0].Last + int64(time.Minute) - after.Workers[0].Steps[from].Start
-	for _, w := range sim.Cut(after, func(int) int { return to }).Workers {
-		w.Steps = w.Steps[from:]
-		for i := range w.Steps {
-			w.Steps[i].Start, w.Steps[i].End = w.Steps[i].Start+delay, w.Steps[i].End+delay
-		}
-		w.First, w.Last = w.Steps[0].Start, w.Last+delay
-		for i := range w.Columns {
-			w.Columns[i].Seconds = w.Columns[i].Seconds[from:]
-		}
-		before.Workers = append(before.Workers, w)
-	}
-	sortWorkers(before)
-	return before
+	return withAttempt(before, sim.Cut(after, func(int) int { return to }), from)
 }
 
 func TestAJobThatIsCatchingUpIsJudgedByItsPresent(t *testing.T) {

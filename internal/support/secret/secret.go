@@ -91,7 +91,7 @@ func (r rule) apply(text string) string {
 		masked.WriteString(Redacted)
 		copied = to
 	}
-	if copied == 0 && masked.Len() == 0 {
+	if masked.Len() == 0 {
 		return text
 	}
 	return masked.String() + text[copied:]
