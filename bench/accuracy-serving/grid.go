@@ -137,7 +137,7 @@ func analyze(ctx context.Context, c servingsim.Config) (*serving.Report, finding
 	if err != nil {
 		return nil, finding.Diagnosis{}, err
 	}
-	table, err := requests.Reduce(ctx, store, all[0], &dialect.Builtin().Serving, runs.Filter{})
+	table, err := requests.Reduce(ctx, store, all[0], dialect.Builtin(), runs.Filter{})
 	if err != nil {
 		return nil, finding.Diagnosis{}, err
 	}

@@ -15,6 +15,7 @@ import (
 	"os"
 	"reflect"
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
 
@@ -126,8 +127,10 @@ func join(into, from reflect.Value, users bool) {
 			into.Set(reflect.MakeMap(into.Type()))
 		}
 		for key, value := range from.Seq2() {
-			if !into.MapIndex(key).IsValid() {
+			if known := into.MapIndex(key); !known.IsValid() {
 				into.SetMapIndex(key, value)
+			} else if keys, ok := known.Interface().(Keys); ok {
+				into.SetMapIndex(key, reflect.ValueOf(slices.Concat(keys, value.Interface().(Keys))))
 			}
 		}
 	}

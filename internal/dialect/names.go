@@ -52,15 +52,6 @@ func (p *Patterns) UnmarshalYAML(node *yaml.Node) error {
 	return err
 }
 
-// Texts returns the patterns as they were written.
-func (p Patterns) Texts() []string {
-	texts := make([]string, len(p))
-	for i, each := range p {
-		texts[i] = strings.Join(each.parts, "*")
-	}
-	return texts
-}
-
 // Match reports whether any pattern matches the name.
 func (p Patterns) Match(name string) bool { return Best(name, p) == 0 }
 

@@ -6,6 +6,8 @@ type Training struct {
 	StepNumber    Keys `yaml:"step_number"`
 	DeviceSeconds Keys `yaml:"device_seconds"`
 	Truncated     Keys `yaml:"truncated"`
+	// Signals are numbers on a step's span that are kept for each step, by name.
+	Signals map[string]Keys `yaml:"signals"`
 
 	// Resource attributes that place a rank among the others.
 	Stage      Keys `yaml:"stage"`

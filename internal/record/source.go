@@ -29,8 +29,8 @@ type Query struct {
 	// Traces, unless it is empty, says that only the records of these traces are
 	// wanted. A source may pass over the others, so the caller must still check.
 	Traces [][16]byte
-	// Need, unless it is nil, narrows what is wanted in the same way.
-	Need *Need
+	// During narrows what is wanted in the same way, to an interval for each process that it has.
+	During map[ProcessID]Interval
 }
 
 // Source is a fixed view of stored telemetry. It is safe for concurrent use.

@@ -7,7 +7,7 @@ func SpanKey(trace *[16]byte, span uint64) uint64 {
 	if span == 0 {
 		return 0
 	}
-	return Mix(Mix(Mix(binary.LittleEndian.Uint64(trace[:]))+binary.LittleEndian.Uint64(trace[8:])) + span)
+	return Mix(TraceKey(trace) + span)
 }
 
 // Mix spreads a number over all 64 bits, and gives no two the same result.
@@ -16,4 +16,9 @@ func Mix(x uint64) uint64 {
 	x = (x ^ x>>32) * odd
 	x = (x ^ x>>29) * odd
 	return x ^ x>>32
+}
+
+// TraceKey is a trace's id in 64 bits.
+func TraceKey(trace *[16]byte) uint64 {
+	return Mix(Mix(binary.LittleEndian.Uint64(trace[:])) + binary.LittleEndian.Uint64(trace[8:]))
 }

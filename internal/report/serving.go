@@ -11,7 +11,7 @@ import (
 )
 
 func (r *Run) addServing(ctx context.Context, source record.Source, run *runs.Run, options Options) (finding.Diagnosis, error) {
-	table, err := requests.Reduce(ctx, source, run, &options.Dialect.Serving, options.Filter)
+	table, err := requests.Reduce(ctx, source, run, options.Dialect, options.Filter)
 	if table == nil {
 		return finding.Diagnosis{}, err
 	}

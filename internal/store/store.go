@@ -26,7 +26,7 @@ type Store interface {
 	Snapshot(ctx context.Context) (Snapshot, error)
 	// Stamp cheaply returns a text that changes whenever a new Snapshot would differ.
 	Stamp(ctx context.Context) (string, error)
-	// Size returns the bytes that the records take.
+	// Size returns the bytes that the records and their summaries take.
 	Size(ctx context.Context) (int64, error)
 
 	Notes
@@ -98,6 +98,7 @@ type Removal struct {
 // Snapshot is a store's records at one moment.
 type Snapshot interface {
 	record.Source
+	Summaries
 	// Warnings name what is missing or damaged, whose records are left out.
 	Warnings() []error
 	// BytesOf estimates the share of the store's size that some processes have.

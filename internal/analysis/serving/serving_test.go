@@ -37,7 +37,7 @@ func analyze(t *testing.T, store *recordtest.Store) (*serving.Report, finding.Di
 	if err != nil {
 		t.Fatal(err)
 	}
-	table, err := requests.Reduce(t.Context(), store, all[0], &dialect.Builtin().Serving, runs.Filter{})
+	table, err := requests.Reduce(t.Context(), store, all[0], dialect.Builtin(), runs.Filter{})
 	if err != nil {
 		t.Fatal(err)
 	}

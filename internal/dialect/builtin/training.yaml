@@ -2,6 +2,11 @@
 training:
   step_number: dl.iteration
   device_seconds: steplens.device.duration_seconds
+  signals:
+    tokens: dl.tokens
+    loss: dl.loss
+    grad_norm: dl.grad_norm
+    learning_rate: dl.learning_rate
   open_spans_metric: otel.sdk.span.live
   progress_metric: otel.sdk.span.started
   background: "* (async)"

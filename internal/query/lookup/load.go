@@ -8,6 +8,7 @@ import (
 
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/runs"
+	"github.com/steplens/steplens/internal/summary/openspan"
 	reduce "github.com/steplens/steplens/internal/summary/rollouts"
 )
 
@@ -52,7 +53,7 @@ func (f Finder) load(ctx context.Context, m *Match) (*loader, error) {
 		traces[reduce.RefOf(m.trace, 0).Trace] = true
 	}
 	l, open := &loader{}, map[reduce.Ref]*loaded{}
-	isRequest := newRequestTest(f.Dialect.Serving.RequestID, m.ID)
+	isRequest, events := newRequestTest(f.Dialect.Serving.RequestID, m.ID), openspan.NewReader()
 	for _, run := range f.Runs {
 		own, life := slices.Contains(m.runs, run), run.Activity(record.Traces)
 		if !own && (m.Kind == Trace || runs.Instant(life.Last).Add(sameOccasion).Before(m.Start)) {
@@ -77,7 +78,7 @@ func (f Finder) load(ctx context.Context, m *Match) (*loader, error) {
 					if signal == record.Traces {
 						s.detail = slices.Clone(b.Detail.At(i))
 						l.add(s)
-					} else if span, ok := reduce.ReadOpenSpan(b, i); ok && (open[ref] == nil || open[ref].end < span.Seen) {
+					} else if span, ok := events.Read(b, i); ok && (open[ref] == nil || open[ref].end < span.Seen) {
 						s.name, s.parent, s.start, s.end, s.open = span.Name, span.ParentID, span.Start, span.Seen, true
 						open[ref] = s
 					}

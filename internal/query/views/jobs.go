@@ -82,7 +82,7 @@ var requestsTable = Table{
 		{"input_tokens", Integer}, {"output_tokens", Integer}, {"finish_reason", Text}, {"error", Text},
 	},
 	rows: func(ctx context.Context, in runInput, emit func(...any) error) error {
-		table, err := requests.Reduce(ctx, in.Source, in.Run, &in.Dialect.Serving, runs.Filter{})
+		table, err := requests.Reduce(ctx, in.Source, in.Run, in.Dialect, runs.Filter{})
 		for i := 0; table != nil && err == nil && i < len(table.Requests); i++ {
 			r := table.Requests[i]
 			err = emit(instant(r.Arrival), text(table.Models[r.Model]), text(table.Replicas[r.Replica].Name),

@@ -6,7 +6,6 @@ import (
 	"github.com/ClickHouse/ch-go/proto"
 
 	"github.com/steplens/steplens/internal/record"
-	"github.com/steplens/steplens/internal/store/clickhouse/rowsql"
 )
 
 // decoder turns the server's blocks of rows into records.
@@ -22,24 +21,18 @@ type decoder struct {
 	attributes                attributeColumns
 	attributeKeys             *proto.ColArr[string]
 	details                   proto.ColStr
-	// fields, unless it is nil, comes in place of the attributes.
-	fields *rowsql.Fields
 
 	// all has the rows of every process in a block.
 	all        record.Block
 	keyIndexes []int32
 }
 
-func newDecoder(columns record.Columns, plan *rowsql.Plan) *decoder {
+func newDecoder(columns record.Columns) *decoder {
 	d := &decoder{columns: columns, names: newWords(), envelopes: newWords(), attributes: attributeColumns{keys: newWords()}}
 	keys, rest := d.attributes.arrays(nil)
 	d.attributeKeys = keys
 	add := func(expression string, result proto.ColResult) {
 		d.expressions, d.results = append(d.expressions, expression), append(d.results, proto.ResultColumn{Data: result})
-	}
-	if plan.Fields != nil && columns&record.Attributes != 0 {
-		d.fields, d.columns = plan.Fields, columns&^record.Attributes
-		d.fields.Select(add)
 	}
 	for _, c := range []struct {
 		of         record.Columns
@@ -52,7 +45,7 @@ func newDecoder(columns record.Columns, plan *rowsql.Plan) *decoder {
 		{record.Names, "name", d.names},
 		{record.Attributes, "attributes.key", keys}, {record.Attributes, "attributes.kind", rest[0]}, {record.Attributes, "attributes.number", rest[1]},
 		{record.Attributes, "attributes.text", rest[2]}, {record.Attributes, "attributes.message", rest[3]},
-		{record.Details, plan.Detail, &d.details},
+		{record.Details, "detail", &d.details},
 		{record.Envelopes, "envelope", d.envelopes},
 	} {
 		if c.of&^d.columns == 0 {
@@ -72,8 +65,6 @@ func (d *decoder) eachBlock(visit func(*record.Block) error) error {
 	}
 	if d.columns&record.Attributes != 0 {
 		d.packAttributes()
-	} else if d.fields != nil {
-		d.fields.Pack(len(d.processes), &d.all.Keys, &d.all.Values)
 	}
 	if d.columns&record.Details != 0 {
 		d.all.Detail = record.Bytes{Offsets: append(d.all.Detail.Offsets[:0], 0), Data: d.details.Buf}

@@ -71,7 +71,7 @@ func (s *Store) ready(ctx context.Context, create bool) (*layout, error) {
 	if l.nodes, err = s.listNodes(ctx, l.cluster); err != nil {
 		return nil, err
 	}
-	// Repeats are merged, and reductions run, within a shard.
+	// Repeats are merged within a shard.
 	if l.format > 0 && l.shards() != shards {
 		return nil, fmt.Errorf("%s was made for %d shards, and the cluster %s now has %d; "+
 			"keep a cluster of the old shards under that name, and move the runs to a new database with export and import", s, shards, l.cluster, l.shards())

@@ -40,19 +40,21 @@ func (w *writer) Remove(ctx context.Context, removal store.Removal) error {
 	}
 	listed := "process IN " + remote.List(slices.Sorted(maps.Keys(gone)))
 	wholly := fmt.Sprintf("%s AND arrived <= %d", listed, arrived)
-	records, periods, touched := wholly, wholly, listed
+	records, periods, summaries, touched := wholly, wholly, listed, listed
 	if removal.Before != 0 {
 		// A record with a time before 2000 has no age, and stays for as long as its process.
 		first, last := record.EarliestUnixNano/periodNanos, removal.Before/periodNanos
 		records += fmt.Sprintf(" OR time >= %d AND time < %d", record.EarliestUnixNano, removal.Before)
 		periods += fmt.Sprintf(" OR period > %d AND period < %d", first, last)
+		summaries += fmt.Sprintf(" OR since < %d", removal.Before)
 		touched += fmt.Sprintf(" OR period BETWEEN %d AND %d", first, last)
 	}
 
 	// The records go first: if that is all that is done, the run is still listed, and can be removed again.
-	for _, deletion := range [][2]string{{"records", records}, {"periods", periods}, {"processes", wholly}} {
+	for _, deletion := range [][2]string{{"records", records}, {"summaries", summaries}, {"periods", periods}, {"processes", wholly}} {
 		statement := fmt.Sprintf("ALTER TABLE %s DELETE WHERE %s", l.nodes[0].local(deletion[0]), deletion[1])
-		if err := s.execOnShards(ctx, l, []ch.Setting{{Key: "mutations_sync", Value: "2", Important: true}}, statement); err != nil {
+		err := s.execOnShards(ctx, l, []ch.Setting{{Key: "mutations_sync", Value: "2", Important: true}}, statement)
+		if err != nil && (deletion[0] != "summaries" || !withoutSummaries(err)) {
 			return err
 		}
 	}

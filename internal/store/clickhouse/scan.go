@@ -11,7 +11,8 @@ import (
 	"github.com/ClickHouse/ch-go/proto"
 
 	"github.com/steplens/steplens/internal/record"
-	"github.com/steplens/steplens/internal/store/clickhouse/rowsql"
+	"github.com/steplens/steplens/internal/store"
+	"github.com/steplens/steplens/internal/store/clickhouse/remote"
 )
 
 // Scan implements record.Source. A query's shares are whole processes: the server spreads each over its cores.
@@ -22,26 +23,19 @@ func (s *Snapshot) Scan(ctx context.Context, query record.Query, visit func(*rec
 			ids = append(ids, id)
 		}
 	}
-	if query.Need != nil && len(query.Need.Kin) > 0 {
-		if query.Part > 0 {
-			return ctx.Err() // Each share would have the server gather the same traces.
-		}
-	} else if query.Parts > 1 {
+	if query.Parts > 1 {
 		ids = ids[len(ids)*query.Part/query.Parts : len(ids)*(query.Part+1)/query.Parts]
 	}
 	if len(ids) == 0 {
 		return ctx.Err()
 	}
-	if query.Need != nil {
-		return s.scan(ctx, query, ids, "", visit)
-	}
 	if len(query.Traces) > 0 {
 		return s.scan(ctx, query, ids, inOrder, visit)
 	}
 	for len(ids) > 0 {
-		n, rows := 1, s.count(query.Signal, ids[0])
-		for ; n < len(ids) && rows+s.count(query.Signal, ids[n]) <= sortedRows; n++ {
-			rows += s.count(query.Signal, ids[n])
+		n, rows := 1, s.estimate(query, ids[0])
+		for ; n < len(ids) && rows+s.estimate(query, ids[n]) <= sortedRows; n++ {
+			rows += s.estimate(query, ids[n])
 		}
 		order := inOrder
 		if rows > sortedRows {
@@ -66,26 +60,45 @@ func (s *Snapshot) count(signal record.Signal, id record.ProcessID) int64 {
 	return s.catalog.activity[stream{signal, id}].Count
 }
 
+// estimate takes a process's records to be spread evenly over its life.
+func (s *Snapshot) estimate(query record.Query, id record.ProcessID) int64 {
+	a := s.catalog.activity[stream{query.Signal, id}]
+	return int64(float64(a.Count) * store.ShareSince(max(query.IntervalOf(id).From, a.First), a.First, a.Last, 0))
+}
+
+// roughNanos, about 4 s, is what intervals are widened to, so that most processes of a job share one condition.
+const roughNanos = 1 << 32
+
+// during returns the condition on the times of some processes.
+func during(query record.Query, ids []record.ProcessID) string {
+	alike := map[record.Interval][]record.ProcessID{}
+	for _, id := range ids {
+		exact := query.IntervalOf(id)
+		rough := record.Interval{From: exact.From &^ (roughNanos - 1), Through: exact.Through | (roughNanos - 1)}
+		alike[rough] = append(alike[rough], id)
+	}
+	var conditions []string
+	for interval, ids := range alike {
+		conditions = append(conditions, fmt.Sprintf("process IN %s AND time BETWEEN %d AND %d", remote.List(ids), interval.From, interval.Through))
+	}
+	return "(" + strings.Join(conditions, " OR ") + ")"
+}
+
 func (s *Snapshot) scan(ctx context.Context, query record.Query, ids []record.ProcessID, order string, visit func(*record.Block) error) error {
 	from := s.Records.Select(query.Signal, ids)
-	plan := &rowsql.Plan{Detail: "detail"}
-	if query.Need != nil {
-		var err error
-		if plan, err = rowsql.New(ctx, s.Records, query.Signal, ids, query.Need); err != nil {
-			return err
-		}
-		from += " AND " + plan.Condition
-	}
-	d := newDecoder(query.Columns, plan)
+	d := newDecoder(query.Columns)
 	if len(query.Traces) > 0 {
 		traces := make([]string, len(query.Traces))
 		for i, id := range query.Traces {
 			traces[i] = fmt.Sprintf("x'%x'", id)
 		}
-		if query.Need == nil && len(ids) > len(s.processes)/2 {
+		if len(ids) > len(s.processes)/2 {
 			from = s.Records.SelectAll(query.Signal) // A long list takes longer to read than the index.
 		}
 		from += fmt.Sprintf(" AND trace_id IN (%s)", strings.Join(traces, ","))
+	}
+	if query.During != nil {
+		from += " AND " + during(query, ids)
 	}
 	return s.Records.Conn.Do(ctx, ch.Query{
 		Body:   fmt.Sprintf("SELECT %s FROM %s%s", strings.Join(d.expressions, ", "), from, order),

@@ -19,6 +19,7 @@ import (
 type Snapshot struct {
 	Records remote.Records
 
+	store     *Store
 	processes []*record.Process
 	catalog   *catalog
 	heard     map[record.ProcessID]time.Time
@@ -44,7 +45,7 @@ func (s *Store) snapshot(ctx context.Context) (*Snapshot, error) {
 	if err != nil {
 		return nil, err
 	}
-	snapshot := &Snapshot{Records: remote.Records{Conn: s.conn, Arrived: c.lastArrived, Cluster: l.cluster}, catalog: c, heard: map[record.ProcessID]time.Time{}}
+	snapshot := &Snapshot{Records: remote.Records{Conn: s.conn, Arrived: c.lastArrived}, store: s, catalog: c, heard: map[record.ProcessID]time.Time{}}
 	var (
 		ids       proto.ColUInt64
 		resources proto.ColStr

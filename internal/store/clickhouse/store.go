@@ -59,8 +59,8 @@ func (s *Store) Size(ctx context.Context) (int64, error) {
 		if l.cluster != "" {
 			parts = fmt.Sprintf("cluster('%s', system.parts)", l.cluster)
 		}
-		return fmt.Sprintf("SELECT sum(bytes_on_disk) FROM %s WHERE active AND database = '%s' AND table = '%s'",
-			parts, s.conn.Database, l.nodes[0].local("records"))
+		return fmt.Sprintf("SELECT sum(bytes_on_disk) FROM %s WHERE active AND database = '%s' AND table IN ('%s', '%s')",
+			parts, s.conn.Database, l.nodes[0].local("records"), l.nodes[0].local(summariesTable.name))
 	})
 	return int64(size), err
 }

@@ -38,6 +38,7 @@ const (
 	logsName         = "log"
 	partsName        = "parts"
 	inboxName        = "inbox"
+	summariesName    = "summaries"
 	// webhookNoteName is the one note that a server keeps.
 	webhookNoteName = "webhook.json"
 
@@ -46,7 +47,8 @@ const (
 )
 
 var ownNames = []string{
-	manifestName, manifestCopyName, logListName, writerLockName, serverLockName, logsName, partsName, inboxName, webhookNoteName,
+	manifestName, manifestCopyName, logListName, writerLockName, serverLockName, logsName, partsName, inboxName, summariesName,
+	webhookNoteName,
 }
 
 // IsDataFolder reports whether a store has been opened in dir.
@@ -69,6 +71,7 @@ func (f folder) correctRights() {
 	if !IsDataFolder(string(f)) {
 		return
 	}
+	before, _ := os.Stat(f.path(summariesName)) // There may be none.
 	for _, name := range ownNames {
 		private.Correct(f.path(name))
 	}
@@ -77,6 +80,10 @@ func (f folder) correctRights() {
 		for _, file := range files {
 			private.Correct(f.path(subfolder, file.name))
 		}
+	}
+	// Summaries can be very many, and nobody reaches them but through their folder.
+	if info, err := os.Stat(f.path(summariesName)); err == nil && before != nil && info.Mode() != before.Mode() {
+		os.RemoveAll(f.path(summariesName)) // They are made again, with the new rights.
 	}
 }
 

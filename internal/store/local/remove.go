@@ -86,7 +86,7 @@ func (w *writer) carryOut(job removalJob) error {
 			return err
 		}
 	}
-	return w.removeFromParts(ctx, job.removal)
+	return errors.Join(w.removeFromParts(ctx, job.removal), w.removeSummaries(job.removal.Before))
 }
 
 func (w *writer) removeFromParts(ctx context.Context, r sortedRemoval) error {

@@ -19,9 +19,13 @@ func (s *Snapshot) Scan(ctx context.Context, query record.Query, visit func(*rec
 			r.close()
 		}
 	}()
+	earliest := record.Always.Through
+	for _, id := range ids {
+		earliest = min(earliest, query.IntervalOf(id).From)
+	}
 	holders := uint64(0)
 	for _, p := range s.parts {
-		if p.Signal != query.Signal || !p.Holds(ids) {
+		if p.Signal != query.Signal || p.MaxTime < earliest || !p.Holds(ids) {
 			continue
 		}
 		if holders++; !query.Takes(holders) {
@@ -30,6 +34,12 @@ func (s *Snapshot) Scan(ctx context.Context, query record.Query, visit func(*rec
 		extents, err := p.Select(ids, query.Traces)
 		if err != nil {
 			return err
+		}
+		if query.During != nil {
+			extents = slices.DeleteFunc(extents, func(piece *part.Extent) bool {
+				whole := p.Extent(piece.Process)
+				return !query.IntervalOf(piece.Process).Overlaps(record.Interval{From: whole.MinTime, Through: whole.MaxTime})
+			})
 		}
 		if len(extents) > 0 {
 			readings = append(readings, &reading{part: p, extents: extents})

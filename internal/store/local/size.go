@@ -24,11 +24,11 @@ func Stamp(dir string) string {
 	return string(stamp)
 }
 
-// Size returns the bytes of a folder's logs and parts, without those that only wait for a reader to end.
+// Size returns the bytes of a folder's logs, parts and summaries, without those that only wait for a reader to end.
 func Size(dir string) (size int64, err error) {
 	f := folder(dir)
 	m, err := f.readManifest()
-	var paths []string
+	paths := f.summaryPaths()
 	for _, path := range f.logPaths() {
 		if path >= f.logPath(m.FirstLog) {
 			paths = append(paths, path)
@@ -61,7 +61,18 @@ func statAll(paths []string) (infos []os.FileInfo) {
 	return infos
 }
 
-// BytesOf estimates the bytes that some processes have in parts, from their share of each one's records.
+func (s *Snapshot) measureSummaries() float64 {
+	var parts, summaries int64
+	for _, p := range s.parts {
+		parts += p.Size()
+	}
+	for _, info := range statAll(s.folder.summaryPaths()) {
+		summaries += info.Size()
+	}
+	return 1 + float64(summaries)/float64(max(parts, 1))
+}
+
+// BytesOf estimates the bytes that some processes have in parts and summaries, from their share of each one's records.
 func (s *Snapshot) BytesOf(processes []record.ProcessID) int64 {
 	ids, size := slices.Sorted(slices.Values(processes)), 0.0
 	for _, p := range s.parts {
@@ -69,10 +80,10 @@ func (s *Snapshot) BytesOf(processes []record.ProcessID) int64 {
 			size += p.BytesOf(extent)
 		}
 	}
-	return int64(size)
+	return int64(size * s.withSummaries())
 }
 
-// CutoffFor estimates the Removal.Before that leaves parts of the given size, or is zero if they fit as they are.
+// CutoffFor estimates the Removal.Before that leaves parts and summaries of the given size, or is zero if they fit as they are.
 // It takes each process's records in a part to be spread evenly over their time.
 func (s *Snapshot) CutoffFor(size int64, ends map[record.ProcessID]int64) int64 {
 	fits := func(cutoff int) bool {
@@ -84,7 +95,7 @@ func (s *Snapshot) CutoffFor(size int64, ends map[record.ProcessID]int64) int64 
 				left += p.BytesOf(e) * store.ShareSince(int64(cutoff), first, e.Last, ends[e.Process])
 			}
 		}
-		return left <= float64(size)
+		return left*s.withSummaries() <= float64(size)
 	}
 	return int64(sort.Search(int(record.LatestUnixNano), fits))
 }

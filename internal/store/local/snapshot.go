@@ -11,6 +11,7 @@ import (
 	"os"
 	"reflect"
 	"slices"
+	"sync"
 
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/store/local/part"
@@ -20,10 +21,13 @@ import (
 // Snapshot is a folder's records at one moment, all that was acknowledged
 // included. It needs no writer, and no right to write. It implements store.Snapshot.
 type Snapshot struct {
+	folder    folder
 	warnings  []error
 	parts     []*part.Part
 	recent    record.Memory // what is still in the logs
 	processes []*record.Process
+	// withSummaries is the size of the parts and the summaries, over that of the parts.
+	withSummaries func() float64
 }
 
 // snapshotTries is generous: a try is lost only if a part is published within it.
@@ -38,7 +42,8 @@ func OpenSnapshot(dir string) (*Snapshot, error) {
 		if err = cmp.Or(err, pendingErr); err != nil {
 			return nil, err
 		}
-		s := &Snapshot{}
+		s := &Snapshot{folder: f}
+		s.withSummaries = sync.OnceValue(s.measureSummaries)
 		parts, logs, err := s.openFiles(f, m)
 		// If the manifest still stands, the writer has removed none of its files yet.
 		again, againErr := f.readManifest()

@@ -6,8 +6,6 @@ import (
 	"encoding/hex"
 	"maps"
 	"slices"
-
-	"github.com/steplens/steplens/internal/record"
 )
 
 // slowestKept is several times the examples that a report gives, since some
@@ -31,13 +29,13 @@ func (e *example) compare(other *example) int {
 }
 
 // replaceBy keeps the other example, with its request's id, if it is the better.
-func (e *example) replaceBy(other *example, request *record.Value) bool {
+func (e *example) replaceBy(other *example, request []byte) bool {
 	if e.row != nil && e.compare(other) <= 0 {
 		return false
 	}
 	buffer := e.request[:0]
 	*e = *other
-	e.request = appendText(buffer, *request)
+	e.request = append(buffer, request...)
 	return true
 }
 
@@ -49,14 +47,14 @@ func (e *example) id() ID {
 	return id
 }
 
-// slowest keeps the ids of the slowest spans, which spares keeping them all or scanning twice.
+// slowest keeps the ids of the slowest spans, which spares the table those of the rest.
 type slowest struct {
 	kept [slowestKept]example
 	// least is the index of the quickest.
 	least int
 }
 
-func (s *slowest) offer(seconds float32, e *example, request *record.Value) {
+func (s *slowest) offer(seconds float32, e *example, request []byte) {
 	if !(seconds > 0 && seconds >= s.kept[s.least].seconds) {
 		return
 	}
@@ -70,11 +68,24 @@ func (s *slowest) offer(seconds float32, e *example, request *record.Value) {
 	}
 }
 
-// keepExamples keeps the examples that one reader would have, had it read every span.
-func (j *joiner) keepExamples(readers []*reader) {
+func (m *merger) offerExample(e *example, request []byte) {
+	row := e.row
+	if row.Error == 0 {
+		m.byE2E.offer(row.E2E, e, request)
+		m.byTTFT.offer(row.TTFT, e, request)
+		return
+	}
+	if m.byError[row.Error] == nil {
+		m.byError[row.Error] = &example{}
+	}
+	m.byError[row.Error].replaceBy(e, request)
+}
+
+// keepExamples keeps the examples that one merger would have, had it read every span.
+func (j *joiner) keepExamples(mergers []*merger) {
 	var byE2E, byTTFT []*example
 	byError := map[Label]*example{}
-	for _, r := range readers {
+	for _, r := range mergers {
 		for i := range slowestKept {
 			byE2E, byTTFT = append(byE2E, &r.byE2E.kept[i]), append(byTTFT, &r.byTTFT.kept[i])
 		}

@@ -53,6 +53,10 @@ type labels struct {
 	models, finishes, errors *labeller[string]
 }
 
+func newLabels() *labels {
+	return &labels{newLabeller[replicaKey](), newLabeller[string](), newLabeller[string](), newLabeller[string]()}
+}
+
 // replicaList names the replicas. An address gets its port only if it has several.
 func replicaList(keys []replicaKey) []Replica {
 	uses := map[string]int{}

@@ -34,7 +34,7 @@ func (j *joiner) pickLegs(at int32) (prefill, decode int32) {
 
 // isEarliest compares a row with its first few siblings: a router has two legs, and a few more if it retried.
 func (j *joiner) isEarliest(at, first int32) bool {
-	for other, seen := first, 0; other != none && seen < mostAlike; other, seen = j.families[other].nextSibling, seen+1 {
+	for other, seen := first, 0; other != none && seen < maxAlike; other, seen = j.families[other].nextSibling, seen+1 {
 		if j.row(other).Arrival < j.row(at).Arrival {
 			return false
 		}

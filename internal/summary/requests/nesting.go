@@ -2,22 +2,21 @@ package requests
 
 import (
 	"cmp"
-	"context"
 	"math"
 
-	"github.com/steplens/steplens/internal/record"
+	"github.com/steplens/steplens/internal/summary/rollouts"
 )
 
 // A request that crosses services is a tree of spans: a client's call over a
 // gateway's, over a router's, over two legs. Each tree is folded from its
 // leaves up into its top row, and the leaves remain as what the replicas served.
 
-// mostNested is twice the deepest tree above. A longer chain is taken for a cycle.
-const mostNested = 8
+// maxNested is twice the deepest tree above. A longer chain is taken for a cycle.
+const maxNested = 8
 
-// mostHops is how many other spans, such as those of an HTTP client and
+// maxHops is how many other spans, such as those of an HTTP client and
 // server, may stand between a call and the request that it made.
-const mostHops = 3
+const maxHops = 3
 
 // indexParents lets find work, for the keys that some span, thread or stage names as its parent.
 func (j *joiner) indexParents() {
@@ -86,7 +85,7 @@ func (j *joiner) setParent(child, parent int32) {
 		}
 	}
 	for above, depth := parent, 0; above != none; above, depth = j.families[above].parent, depth+1 {
-		if above == child || depth == mostNested {
+		if above == child || depth == maxNested {
 			j.gaps.Tangled++
 			return
 		}
@@ -97,11 +96,11 @@ func (j *joiner) setParent(child, parent int32) {
 	j.row(parent).marks |= outer
 }
 
-// findDistantParents looks above the spans that are no requests. It scans
-// again, so it runs only if a call has nothing under it and a server's span has
+// findDistantParents looks above the spans that are no requests. It reads
+// more summaries, so it runs only if a call has nothing under it and a server's span has
 // a parent that was not found. A client's call is never adopted this way: one
 // made by a tool, under the call that asked for the tool, is a request of its own.
-func (j *joiner) findDistantParents(ctx context.Context, source record.Source, processes []record.ProcessID, requests record.Choice) error {
+func (j *joiner) findDistantParents(findParents func(keys map[uint64]uint64) error) error {
 	type search struct {
 		child int32
 		key   uint64
@@ -121,22 +120,12 @@ func (j *joiner) findDistantParents(ctx context.Context, source record.Source, p
 		return nil
 	}
 	j.index(callers)
-	kin := record.Query{Signal: record.Traces, Processes: processes, Columns: record.IDs, Need: &record.Need{Only: requests, Kin: processes}}
-	for hop := 0; hop < mostHops && len(searches) > 0; hop++ {
+	for hop := 0; hop < maxHops && len(searches) > 0; hop++ {
 		above := make(map[uint64]uint64, len(searches))
 		for _, s := range searches {
 			above[s.key] = 0
 		}
-		err := source.Scan(ctx, kin, func(b *record.Block) error {
-			for i := range b.Len() {
-				key := record.SpanKey(&b.TraceID[i], b.SpanID[i])
-				if other, wanted := above[key]; wanted {
-					above[key] = max(other, record.SpanKey(&b.TraceID[i], b.ParentID[i])) // Ids may repeat.
-				}
-			}
-			return nil
-		})
-		if err != nil {
+		if err := findParents(above); err != nil {
 			return err
 		}
 		rest := searches[:0]
@@ -170,7 +159,7 @@ func (j *joiner) fold(at int32, depth int) {
 	}
 	children, anyLeg := 0, false
 	for child := j.families[at].firstChild; child != none; child = j.families[child].nextSibling {
-		if depth == mostNested {
+		if depth == maxNested {
 			j.cutOff(child)
 			continue
 		}
@@ -253,13 +242,16 @@ func (j *joiner) wrap(at int32, in *Request, answer int32) {
 	out.Replica, out.Error = cmp.Or(replica, out.Replica), cmp.Or(out.Error, in.Error)
 }
 
-// fillFrom takes from another span of the request the tokens and labels that are unknown.
+// fillFrom takes from another span of the request the tokens, labels and rollout that are unknown.
 func (r *Request) fillFrom(other *Request) {
 	if r.InputTokens < 0 {
 		r.InputTokens = other.InputTokens
 	}
 	if r.OutputTokens < 0 {
 		r.OutputTokens = other.OutputTokens
+	}
+	if r.Rollout == rollouts.NoKey {
+		r.Rollout = other.Rollout
 	}
 	r.Model, r.Finish = cmp.Or(r.Model, other.Model), cmp.Or(r.Finish, other.Finish)
 }
@@ -291,7 +283,7 @@ func (j *joiner) learnName(at int32, address Label) (replica Label) {
 func (j *joiner) descend(at int32, depth int, visit func(*Request)) {
 	row := j.row(at)
 	visit(row)
-	if row.marks&outer != 0 && depth < mostNested {
+	if row.marks&outer != 0 && depth < maxNested {
 		for child := j.families[at].firstChild; child != none; child = j.families[child].nextSibling {
 			j.descend(child, depth+1, visit)
 		}

@@ -37,10 +37,10 @@ func sortRange(rows, spare []*Request) {
 	}
 }
 
-// Below fewRows comparing is quicker. Above 2^mostRangeBits ranges, their ends would leave the cache.
+// Below fewRows comparing is quicker. Above 2^maxRangeBits ranges, their ends would leave the cache.
 const (
-	fewRows       = 24
-	mostRangeBits = 11
+	fewRows      = 24
+	maxRangeBits = 11
 )
 
 // deal orders rows by range and returns the ranges' bounds, or sorts them and returns nil.
@@ -62,7 +62,7 @@ func deal(rows, spare []*Request) []int32 {
 		})
 		return nil
 	}
-	shift := max(bits.Len64(uint64(last-first))-min(bits.Len(uint(len(rows))), mostRangeBits), 0)
+	shift := max(bits.Len64(uint64(last-first))-min(bits.Len(uint(len(rows))), maxRangeBits), 0)
 	bounds := make([]int32, (last-first)>>shift+3)
 	for _, row := range rows {
 		bounds[(row.Arrival-first)>>shift+2]++

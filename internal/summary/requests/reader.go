@@ -3,11 +3,15 @@ package requests
 import (
 	"bytes"
 	"cmp"
+	"encoding/binary"
+	"fmt"
 	"strings"
 
 	"github.com/steplens/steplens/internal/dialect"
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/runs"
+	"github.com/steplens/steplens/internal/summary"
+	"github.com/steplens/steplens/internal/summary/rollouts"
 	"github.com/steplens/steplens/internal/support/secret"
 )
 
@@ -27,13 +31,15 @@ const (
 	fieldE2E
 	fieldQueue
 	fieldKVTransfer
+	fieldRollout
 )
 
-func fieldsOf(n *dialect.Serving) [][]string {
+func fieldsOf(d *dialect.Dialect) [][]string {
+	n := &d.Serving
 	return [][]string{
 		fieldID: n.RequestID, fieldLegID: n.LegID, fieldModel: n.Model, fieldInput: n.InputTokens, fieldOutput: n.OutputTokens,
 		fieldFinish: n.FinishReasons, fieldError: n.ErrorType, fieldAddress: n.ServerAddress, fieldPort: n.ServerPort,
-		fieldTTFT: n.TTFT, fieldTPOT: n.TPOT, fieldE2E: n.E2E, fieldQueue: n.Queue, fieldKVTransfer: n.KVTransfer,
+		fieldTTFT: n.TTFT, fieldTPOT: n.TPOT, fieldE2E: n.E2E, fieldQueue: n.Queue, fieldKVTransfer: n.KVTransfer, fieldRollout: d.Rollouts.ID,
 	}
 }
 
@@ -58,50 +64,33 @@ type meaning struct {
 // origin is what a process's resource says of its requests.
 type origin struct{ replica, model Label }
 
-// reader turns one share of a run's spans into rows.
+// reader turns spans into rows, one process after another.
 type reader struct {
-	names   *dialect.Serving
-	filter  runs.Filter
-	narrows bool
-	origins map[record.ProcessID]origin
+	names *dialect.Serving
 
-	meanings                                     *record.Memo[meaning]
-	marks, fields, threadFields                  *record.Picker
-	models, finishes, errors, replicas, fronting *textCache
-	detail                                       record.SpanDetail
-	rawDetail, scratch                           []byte
-
-	spans         spans
-	threads       []thread
-	stages        []stage
-	byE2E, byTTFT slowest
-	byError       map[Label]*example
-	kinds         [routerSpan + 1]int
-	withParent    int
-	anyLegs       bool
-	unreadable    int
+	meanings                    *record.Memo[meaning]
+	marks, fields, threadFields *record.Picker
+	fronting                    *textCache
+	detail                      record.SpanDetail
+	rawDetail, scratch          []byte
 	// misread is set while reading a span that has an unusable value.
 	misread bool
-	// wouldShowFailures is set by a span of a producer that also writes one for a failure.
-	wouldShowFailures bool
+
+	// These are the process's.
+	process                            *runs.Process
+	origin                             origin
+	labels                             *labels
+	models, finishes, errors, replicas *textCache
 }
 
-func newReader(names *dialect.Serving, filter runs.Filter, origins map[record.ProcessID]origin, l *labels) *reader {
-	threads := &names.Threads
+func newReader(d *dialect.Dialect) *reader {
+	names, threads := &d.Serving, &d.Serving.Threads
 	return &reader{
-		names: names, filter: filter, narrows: filter.Narrows(), origins: origins, byError: map[Label]*example{},
+		names:        names,
 		meanings:     record.NewMemo(func(name string) meaning { return meaningOf(name, names) }),
 		marks:        record.NewPicker(marksOf(names)...),
-		fields:       record.NewPicker(fieldsOf(names)...),
+		fields:       record.NewPicker(fieldsOf(d)...),
 		threadFields: record.NewPicker(threadFieldsOf(threads)...),
-
-		models:   newTextCache(func(text string) Label { return l.models.label(cut(text)) }),
-		finishes: newTextCache(func(text string) Label { return l.finishes.label(cut(firstReason(text))) }),
-		errors:   newTextCache(func(text string) Label { return l.errors.label(secret.Mask(cut(text))) }),
-		replicas: newTextCache(func(text string) Label {
-			name, port, _ := strings.Cut(text, portSeparator)
-			return l.replicas.label(replicaKey{name: cut(name), port: cut(port)})
-		}),
 		fronting: newTextCache(func(label string) Label {
 			if threads.FrontLabels.Match(label) {
 				return 1
@@ -109,6 +98,37 @@ func newReader(names *dialect.Serving, filter runs.Filter, origins map[record.Pr
 			return 0
 		}),
 	}
+}
+
+func (r *reader) begin(p *runs.Process) summary.Builder {
+	if p != r.process {
+		l := newLabels()
+		r.process, r.labels, r.origin = p, l, originOf(p, r.names, l)
+		r.models = newTextCache(func(text string) Label { return l.models.label(cut(text)) })
+		r.finishes = newTextCache(func(text string) Label { return l.finishes.label(cut(firstReason(text))) })
+		r.errors = newTextCache(func(text string) Label { return l.errors.label(secret.Mask(cut(text))) })
+		r.replicas = newTextCache(func(text string) Label {
+			name, port, _ := strings.Cut(text, portSeparator)
+			return l.replicas.label(replicaKey{name: cut(name), port: cut(port)})
+		})
+	}
+	return &builder{reader: r}
+}
+
+func originOf(p *runs.Process, names *dialect.Serving, l *labels) origin {
+	key := replicaKey{name: cut(cmp.Or(p.Instance, p.Host)), service: cut(p.Service)}
+	if key.name == "" {
+		key.process = p.ID
+	} else if p.Instance == "" && p.PID != runs.Unknown {
+		key.name = fmt.Sprintf("%s:%d", key.name, p.PID)
+	}
+	return origin{l.replicas.label(key), l.models.label(cut(p.Attribute(names.Model...).Text()))}
+}
+
+// builder collects the rows of a stretch.
+type builder struct {
+	*reader
+	stretch
 }
 
 // portSeparator cannot be a colon, which addresses and SGLang's names hold.
@@ -123,9 +143,8 @@ func meaningOf(name string, names *dialect.Serving) meaning {
 	return m
 }
 
-func (r *reader) block(b *record.Block) error {
-	from := r.origins[b.Process]
-	for i := range b.Len() {
+func (r *builder) Add(b *record.Block, from, to int) {
+	for i := from; i < to; i++ {
 		if !record.Timed(b.Start[i], b.End[i]) {
 			continue
 		}
@@ -134,19 +153,18 @@ func (r *reader) block(b *record.Block) error {
 		case m.stage != noStage:
 			r.stage(b, i, m.stage)
 		case m.kind != noSpan:
-			r.request(b, i, m, from)
+			r.request(b, i, m)
 		case r.marks.Any(b, i):
 			switch marks := r.marks.Pick(b, i); {
 			case listed(r.names.Calls.Values, marks[markCall].Bytes()):
-				r.request(b, i, meaning{kind: callSpan, role: m.role}, from)
+				r.request(b, i, meaning{kind: callSpan, role: m.role})
 			case listed(r.names.Roots.Values, marks[markRoot].Bytes()):
-				r.request(b, i, meaning{kind: rootSpan, role: m.role}, from)
+				r.request(b, i, meaning{kind: rootSpan, role: m.role})
 			case marks[markThread].Present():
 				r.thread(b, i)
 			}
 		}
 	}
-	return nil
 }
 
 func listed(names dialect.Keys, text []byte) bool {
@@ -158,26 +176,33 @@ func listed(names dialect.Keys, text []byte) bool {
 	return false
 }
 
-func (r *reader) request(b *record.Block, i int, m meaning, from origin) {
+func (r *builder) request(b *record.Block, i int, m meaning) {
 	values, detail := r.fields.Pick(b, i), r.detailOf(b, i)
-	trace := &b.TraceID[i]
-	link := &link{self: record.SpanKey(trace, b.SpanID[i]), parent: record.SpanKey(trace, b.ParentID[i])}
+	r.entries = append(r.entries, entry{
+		trace: [2]uint64{binary.LittleEndian.Uint64(b.TraceID[i][:]), binary.LittleEndian.Uint64(b.TraceID[i][8:])},
+		span:  b.SpanID[i], parent: b.ParentID[i],
+	})
+	e := &r.entries[len(r.entries)-1]
+	idStart := len(r.ids)
+	r.ids = appendText(r.ids, values[fieldID])
+	e.idBytes = int32(len(r.ids) - idStart)
 
 	r.misread = false
-	row := &Request{
-		kind: m.kind, Role: m.role, Arrival: b.Start[i], Replica: from.replica,
+	row := &e.Request
+	*row = Request{
+		kind: m.kind, Role: m.role, Arrival: b.Start[i], Replica: r.origin.replica, Rollout: rollouts.KeyOf(appendText(r.scratch[:0], values[fieldRollout])),
 		TTFT: r.seconds(&values[fieldTTFT]), TPOT: r.seconds(&values[fieldTPOT]), E2E: r.seconds(&values[fieldE2E]),
 		Queue: r.seconds(&values[fieldQueue]), Routing: unknown, Prefill: unknown, KVTransfer: unknown,
 		InputTokens: r.tokens(&values[fieldInput]), OutputTokens: r.tokens(&values[fieldOutput]),
-		Model: cmp.Or(r.models.of(values[fieldModel].Bytes()), from.model),
+		Model: cmp.Or(r.models.of(values[fieldModel].Bytes()), r.origin.model),
 	}
 	r.transfer(row, &values[fieldKVTransfer])
 	if r.misread {
-		r.unreadable++
+		row.marks |= unreadable
 	}
-	r.place(row, link, values, detail)
+	r.place(e, values, detail)
 	if detail.HasEvents {
-		r.events(row, link, detail)
+		r.events(e, detail)
 	}
 	// A router's span may end before generation begins, and a root leaves out what it does not know.
 	if !values[fieldE2E].Present() && (row.kind == serverSpan || row.kind == callSpan) {
@@ -193,14 +218,9 @@ func (r *reader) request(b *record.Block, i int, m meaning, from origin) {
 	if detail.Status == record.StatusError || values[fieldError].Present() {
 		row.Error = r.cause(values[fieldError], detail)
 	}
-	r.kinds[row.kind]++
-	if link.parent != 0 {
-		r.withParent++
+	if row.kind != serverSpan || detail.Status != record.StatusUnset || values[fieldFinish].Kind() == record.Composite {
+		row.marks |= showsFailures
 	}
-	r.anyLegs = r.anyLegs || row.Role != Whole || row.kind == routerSpan
-	r.wouldShowFailures = r.wouldShowFailures || row.kind != serverSpan || detail.Status != record.StatusUnset ||
-		values[fieldFinish].Kind() == record.Composite
-	r.remember(r.spans.add(row, *link), trace, b.SpanID[i], &values[fieldID])
 }
 
 // detailOf spares reading a span's detail if it is the last one's, as it nearly always is.
@@ -213,7 +233,7 @@ func (r *reader) detailOf(b *record.Block, i int) *record.SpanDetail {
 }
 
 // place settles where a request was served, and by what key its other spans are found.
-func (r *reader) place(row *Request, link *link, values []record.Value, detail *record.SpanDetail) {
+func (r *reader) place(row *entry, values []record.Value, detail *record.SpanDetail) {
 	address := values[fieldAddress].Bytes()
 	if row.kind == callSpan {
 		row.marks |= clientCall
@@ -230,15 +250,14 @@ func (r *reader) place(row *Request, link *link, values []record.Value, detail *
 		if values[fieldID].Kind() == record.Int {
 			row.marks |= localID
 		}
-		link.shared = idKey(&values[fieldID], row.Replica)
 	case rootSpan:
-		link.shared = idKey(&values[fieldLegID], 0)
+		row.otherLeg = idKey(appendText(r.scratch[:0], values[fieldLegID]), 0)
 	}
 }
 
 // events reads what tells a router and a decode leg. A router's Routing holds
 // its lead, the time until it chose a decode server, until its legs are joined.
-func (r *reader) events(row *Request, link *link, detail *record.SpanDetail) {
+func (r *reader) events(row *entry, detail *record.SpanDetail) {
 	names := &r.names.Events
 	var prefillServer, decodeServer Label
 	for event := range detail.Events() {
@@ -255,7 +274,7 @@ func (r *reader) events(row *Request, link *link, detail *record.SpanDetail) {
 		}
 	}
 	if row.kind == routerSpan {
-		row.Role, row.Replica, link.shared = Whole, cmp.Or(decodeServer, prefillServer), uint64(prefillServer)
+		row.Role, row.Replica, row.prefillServer = Whole, cmp.Or(decodeServer, prefillServer), prefillServer
 	}
 }
 
@@ -266,22 +285,6 @@ func (r *reader) server(event record.Event) Label {
 		}
 	}
 	return 0
-}
-
-func (r *reader) remember(row *Request, trace *[16]byte, span uint64, id *record.Value) {
-	if r.narrows && !r.filter.KeepsStart(row.Arrival) {
-		return
-	}
-	e := example{row: row, arrival: row.Arrival, trace: *trace, span: span}
-	if row.Error == 0 {
-		r.byE2E.offer(row.E2E, &e, id)
-		r.byTTFT.offer(row.TTFT, &e, id)
-		return
-	}
-	if r.byError[row.Error] == nil {
-		r.byError[row.Error] = &example{}
-	}
-	r.byError[row.Error].replaceBy(&e, id)
 }
 
 func timePerToken(row *Request) float32 {

@@ -1,54 +1,60 @@
 // Package requests reduces a run's spans to a table with each inference request once.
 //
-// Readers scan side by side, and make a row of each span that is a request or
-// a part of one; need.go says which those are, so that ClickHouse sends nothing
-// else. A joiner then merges rows: the sequences of a request, a root and its
-// threads, a call and what it called, a router and its legs. The result does not
-// depend on the order of the scan.
+// A summary has a row for each span that is a request or a part of one (reader.go,
+// summary.go). A joiner then merges the rows of all processes: the sequences of a
+// request, a root and its threads, a call and what it called, a router and its legs.
+// The result does not depend on the order in which the rows come.
 package requests
 
 import (
 	"cmp"
 	"context"
 	"fmt"
-	"runtime"
 	"slices"
 	"sync"
-
-	"golang.org/x/sync/errgroup"
+	"time"
 
 	"github.com/steplens/steplens/internal/dialect"
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/runs"
+	"github.com/steplens/steplens/internal/summary"
 )
 
-// mostReaders bounds the memory of the scans, each of which has its own buffers.
-const mostReaders = 8
+// lookBack is how long before a filter's start spans are still read, since they may be parts of later requests.
+const lookBack = 15 * time.Minute
 
-// Reduce returns the requests that arrived within the filter's times, or nil if there are none.
-func Reduce(ctx context.Context, source record.Source, run *runs.Run, names *dialect.Serving, filter runs.Filter) (*Table, error) {
-	source = run.WithoutMisdated(source)
-	processes := run.ProcessIDs()
-	mentioned, err := source.Mentions(ctx, processes,
+// Update brings the stored summaries that Reduce reads up to date.
+func Update(ctx context.Context, source record.Source, run *runs.Run, d *dialect.Dialect) error {
+	if mentioned, err := isMentioned(ctx, source, run, &d.Serving); err != nil || !mentioned {
+		return err
+	}
+	return summary.Update(ctx, source, rowsKind(d), run.Processes)
+}
+
+// isMentioned cheaply rules out a run that has no requests.
+func isMentioned(ctx context.Context, source record.Source, run *runs.Run, names *dialect.Serving) (bool, error) {
+	return source.Mentions(ctx, run.ProcessIDs(),
 		func(name string) bool { return names.RequestSpans.Match(name) || names.RouterSpans.Match(name) },
 		func(key string) bool { return names.Calls.Attribute.Has(key) || names.Roots.Attribute.Has(key) })
-	if err != nil || !mentioned {
+}
+
+// Reduce returns the requests that arrived within the filter's times, or nil if there are none.
+func Reduce(ctx context.Context, source record.Source, run *runs.Run, d *dialect.Dialect, filter runs.Filter) (*Table, error) {
+	names := &d.Serving
+	if mentioned, err := isMentioned(ctx, source, run, names); err != nil || !mentioned {
 		return nil, err
 	}
-	l := &labels{newLabeller[replicaKey](), newLabeller[string](), newLabeller[string](), newLabeller[string]()}
-	origins, need := originsOf(run, names, l), needOf(names)
-	readers := make([]*reader, min(runtime.GOMAXPROCS(0), mostReaders))
-	group, scanning := errgroup.WithContext(ctx)
-	for part := range readers {
-		readers[part] = newReader(names, filter, origins, l)
-		group.Go(func() error {
-			return source.Scan(scanning, record.Query{
-				Signal: record.Traces, Processes: processes, Part: part, Parts: len(readers),
-				Columns: record.AllColumns &^ record.Envelopes, Need: need,
-			}, readers[part].block)
-		})
+	l, window := newLabels(), summary.Around(run, filter, lookBack)
+	for _, p := range run.Processes {
+		originOf(p, names, l) // This numbers the servers in the order of their processes.
 	}
-	if err := group.Wait(); err != nil {
+	var mergers []*merger
+	err := summary.Read(ctx, source, rowsKind(d), run.Processes, window, func() summary.Visitor {
+		m := &merger{labels: l, filter: filter, window: window, byError: map[Label]*example{}}
+		mergers = append(mergers, m)
+		return m.merge
+	})
+	if err != nil {
 		return nil, fmt.Errorf("read requests: %w", err)
 	}
 
@@ -57,15 +63,17 @@ func Reduce(ctx context.Context, source record.Source, run *runs.Run, names *dia
 		Replicas: replicaList(l.replicas.list(replicaKey{})),
 		Models:   l.models.list(rest), Finishes: l.finishes.list(rest), Errors: l.errors.list(rest),
 	}
-	j := &joiner{replicas: t.Replicas, ids: map[*Request]ID{}, behind: make([]Label, len(t.Replicas)), roles: make([]Role, len(t.Replicas))}
-	j.gather(readers)
+	j := &joiner{filter: filter, replicas: t.Replicas, ids: map[*Request]ID{}, behind: make([]Label, len(t.Replicas)), roles: make([]Role, len(t.Replicas))}
+	j.gather(mergers)
 	j.joinWithinServers()
 	if j.kinds[callSpan]+j.kinds[routerSpan] > 0 {
-		if err := j.findDistantParents(ctx, source, processes, need.Only); err != nil {
+		err := j.findDistantParents(func(keys map[uint64]uint64) error { return findParents(ctx, source, run, d, window, keys) })
+		if err != nil {
 			return nil, fmt.Errorf("join requests: %w", err)
 		}
 	}
-	if j.bySelf = nil; j.families != nil {
+	j.bySelf = nil
+	if j.families != nil {
 		j.foldTrees()
 		j.passModelsDown()
 	}
@@ -73,29 +81,17 @@ func Reduce(ctx context.Context, source record.Source, run *runs.Run, names *dia
 		j.joinLooseLegs(func(finish Label) bool { return names.UnfinishedReasons.Has(t.Finishes[finish]) })
 	}
 	j.links, j.families = nil, nil
-	if j.fill(t, filter); len(t.Requests) == 0 {
+	j.fill(t)
+	if len(t.Requests) == 0 {
 		return nil, nil
 	}
 	return t, nil
 }
 
-func originsOf(run *runs.Run, names *dialect.Serving, l *labels) map[record.ProcessID]origin {
-	origins := make(map[record.ProcessID]origin, len(run.Processes))
-	for _, p := range run.Processes {
-		key := replicaKey{name: cut(cmp.Or(p.Instance, p.Host)), service: cut(p.Service)}
-		if key.name == "" {
-			key.process = p.ID
-		} else if p.Instance == "" && p.PID != runs.Unknown {
-			key.name = fmt.Sprintf("%s:%d", key.name, p.PID)
-		}
-		origins[p.ID] = origin{l.replicas.label(key), l.models.label(cut(p.Attribute(names.Model...).Text()))}
-	}
-	return origins
-}
-
 // joiner merges the rows of spans into requests.
 type joiner struct {
 	spans
+	filter     runs.Filter
 	threads    []thread
 	stages     []stage
 	kinds      [routerSpan + 1]int
@@ -116,12 +112,12 @@ type joiner struct {
 
 func (j *joiner) named(replica Label) bool { return j.replicas[replica].Name != "" }
 
-// gather takes over what the readers found.
-func (j *joiner) gather(readers []*reader) {
+// gather takes over what the mergers found.
+func (j *joiner) gather(mergers []*merger) {
 	j.gaps.FailuresUnseen = true
 	var threads [][]thread
 	var stages [][]stage
-	for _, r := range readers {
+	for _, r := range mergers {
 		j.rows, j.links = append(j.rows, r.spans.rows...), append(j.links, r.spans.links...)
 		threads, stages = append(threads, r.threads), append(stages, r.stages)
 		for kind, n := range r.kinds {
@@ -132,9 +128,9 @@ func (j *joiner) gather(readers []*reader) {
 		j.gaps.Unreadable += r.unreadable
 		j.gaps.FailuresUnseen = j.gaps.FailuresUnseen && !r.wouldShowFailures
 	}
-	j.keepExamples(readers)
+	j.keepExamples(mergers)
 	j.threads, j.stages = slices.Concat(threads...), slices.Concat(stages...)
-	clear(readers)
+	clear(mergers)
 }
 
 // joinWithinServers leaves one row for each request of each server, and links it to its parent.
@@ -169,13 +165,13 @@ func (j *joiner) placeFailure(row *Request) {
 }
 
 // fill lists the rows as requests, and as what each replica served.
-func (j *joiner) fill(t *Table, filter runs.Filter) {
+func (j *joiner) fill(t *Table) {
 	rows := make([]*Request, 0, j.places())
 	served := make([][Decode + 1]int, len(t.Replicas))
-	narrows := filter.Narrows()
+	narrows := j.filter.Narrows()
 	t.SlowestFailure = map[Label]float32{}
 	for _, row := range j.all() {
-		if narrows && !filter.KeepsStart(row.Arrival) {
+		if narrows && !j.filter.KeepsStart(row.Arrival) {
 			continue
 		}
 		row.Replica = cmp.Or(j.behind[row.Replica], row.Replica)

@@ -110,7 +110,7 @@ func reduce(t *testing.T, d *dialect.Dialect, filter runs.Filter, input ...recor
 	if err != nil {
 		t.Fatal(err)
 	}
-	table, err := requests.Reduce(t.Context(), store, run, &d.Serving, filter)
+	table, err := requests.Reduce(t.Context(), store, run, d, filter)
 	if err != nil {
 		t.Fatal(err)
 	}

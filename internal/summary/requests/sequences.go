@@ -55,7 +55,7 @@ func (j *joiner) joinSequences(places []int32) {
 		if i > 0 && sequences[i-1].id != s.id {
 			firsts = firsts[:0]
 		}
-		row, link, latest := j.row(s.at), j.link(s.at), firsts[max(len(firsts)-mostAlike, 0):]
+		row, link, latest := j.row(s.at), j.link(s.at), firsts[max(len(firsts)-maxAlike, 0):]
 		n := slices.IndexFunc(latest, func(other int32) bool {
 			first := j.link(other)
 			return first.self != link.parent && first.parent != link.self && j.oneRequest(j.row(other), row)

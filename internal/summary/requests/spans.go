@@ -35,6 +35,10 @@ const (
 	hasID
 	// clientCall is a call span that is no gateway's.
 	clientCall
+	// unreadable spans had an unusable value.
+	unreadable
+	// showsFailures marks a span of a producer that also writes one for a failure.
+	showsFailures
 )
 
 // link is what ties a span to others. It is dropped once they are joined.
@@ -103,8 +107,8 @@ func (s *spans) all() iter.Seq2[int32, *Request] {
 // the whole. A key may have several places.
 type index []uint64
 
-// mostAlike bounds the places of one key, so that repeated ids cannot make joining quadratic.
-const mostAlike = 16
+// maxAlike bounds the places of one key, so that repeated ids cannot make joining quadratic.
+const maxAlike = 16
 
 func newIndex(keys int) index { return make(index, keys+keys/2+1) }
 
@@ -122,7 +126,7 @@ func (x index) add(key uint64, at int32) {
 	slot := x.home(key)
 	for alike := 0; x[slot] != 0; slot = x.next(slot) {
 		if x[slot]>>32 == key>>32 {
-			if alike++; alike == mostAlike {
+			if alike++; alike == maxAlike {
 				break
 			}
 		}

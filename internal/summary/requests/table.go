@@ -1,6 +1,10 @@
 package requests
 
-import "math"
+import (
+	"math"
+
+	"github.com/steplens/steplens/internal/summary/rollouts"
+)
 
 // Table is a run's requests, each once however many spans it has.
 type Table struct {
@@ -40,6 +44,9 @@ func (r Role) String() string { return [...]string{"", "prefill", "decode"}[r] }
 type Request struct {
 	// Arrival is in Unix nanoseconds, by the clock of the service that saw it.
 	Arrival int64
+	// Trace is a record.TraceKey, and Rollout the id that any of its spans has, or rollouts.NoKey. A rollouts.Index takes both.
+	Trace   uint64
+	Rollout rollouts.Key
 	// Lengths of time are in seconds, and NaN where unknown; see Known. A failed request has none.
 	TTFT, TPOT, E2E float32
 	// These are the parts of the wait for the first token. Prefill includes those that are unknown.

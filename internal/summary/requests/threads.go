@@ -26,7 +26,7 @@ func threadFieldsOf(n *dialect.ServingThreads) [][]string {
 
 type thread struct {
 	self, parent   uint64
-	end            int64
+	start, end     int64
 	rank           int32
 	replica, cause Label
 }
@@ -48,13 +48,13 @@ type stage struct {
 	kind    stageKind
 }
 
-func (r *reader) stage(b *record.Block, i int, kind stageKind) {
+func (r *builder) stage(b *record.Block, i int, kind stageKind) {
 	r.stages = append(r.stages, stage{record.SpanKey(&b.TraceID[i], b.ParentID[i]), b.Start[i], float32(float64(b.End[i]-b.Start[i]) / 1e9), kind})
 }
 
-func (r *reader) thread(b *record.Block, i int) {
+func (r *builder) thread(b *record.Block, i int) {
 	values := r.threadFields.Pick(b, i)
-	t := thread{self: record.SpanKey(&b.TraceID[i], b.SpanID[i]), parent: record.SpanKey(&b.TraceID[i], b.ParentID[i]), end: b.End[i]}
+	t := thread{self: record.SpanKey(&b.TraceID[i], b.SpanID[i]), parent: record.SpanKey(&b.TraceID[i], b.ParentID[i]), start: b.Start[i], end: b.End[i]}
 	if rank, ok := values[threadRank].Int(); ok {
 		t.rank = int32(min(max(rank, 0), math.MaxInt32))
 	}
@@ -86,7 +86,9 @@ func (j *joiner) joinThreads(threads []thread, stages []stage) {
 		at := j.find(t.parent, 0)
 		bySelf.add(t.self, int32(i))
 		if requestOf[i] = at; at == none {
-			j.gaps.Rootless++
+			if j.filter.KeepsStart(t.start) {
+				j.gaps.Rootless++
+			}
 			continue
 		}
 		row := j.row(at)

@@ -55,14 +55,11 @@ func (r *reader) transfer(row *Request, value *record.Value) {
 }
 
 // idKey hashes an id within a replica, and is zero if there is none.
-func idKey(id *record.Value, replica Label) uint64 {
-	if text := id.Bytes(); len(text) > 0 {
-		return record.Mix(xxh3.Hash(text) + uint64(replica))
+func idKey(id []byte, replica Label) uint64 {
+	if len(id) == 0 {
+		return 0
 	}
-	if n, ok := id.Int(); ok {
-		return record.Mix(record.Mix(uint64(n)+1) + uint64(replica))
-	}
-	return 0
+	return record.Mix(xxh3.Hash(id) + uint64(replica))
 }
 
 // appendText is Value.Text without an allocation for the common kinds.

@@ -16,8 +16,8 @@ import (
 // where every step reuses the ids.
 const lookAround = 16
 
-// mostSkew is how far outside a root a span of another trace may lie and yet belong to it.
-const mostSkew = int64(30 * time.Second)
+// maxSkew is how far outside a root a span of another trace may lie and yet belong to it.
+const maxSkew = int64(30 * time.Second)
 
 // assembler sorts the rows of one id after another into attempts.
 type assembler struct {
@@ -30,7 +30,7 @@ type assembler struct {
 	pieces, drafts  []draft
 	// pieceOf is indexed by the top of a tree.
 	pieceOf []int32
-	summarizer
+	attemptMaker
 
 	stageSeconds    []stats.Sample
 	toolSeconds     map[tool]*stats.Sample
@@ -41,7 +41,7 @@ type assembler struct {
 
 func newAssembler(r *reduction) *assembler {
 	return &assembler{
-		reduction: r, summarizer: newSummarizer(len(r.stages)),
+		reduction: r, attemptMaker: newAttemptMaker(len(r.stages)),
 		stageSeconds: make([]stats.Sample, len(r.stages)), toolSeconds: map[tool]*stats.Sample{},
 	}
 }
@@ -93,7 +93,7 @@ func (id *identity) learn(other *identity) {
 // ids yields the rows of each id in a shard.
 func (a *assembler) ids(shard int) iter.Seq[[]*row] {
 	a.shardRows = a.shardRows[:0]
-	for _, s := range a.scanners {
+	for _, s := range a.mergers {
 		a.shardRows = slices.AppendSeq(a.shardRows, s.shards[shard].all())
 	}
 	return a.grouper.group(a.shardRows, func(r *row) uint64 { return uint64(r.id) })
@@ -155,9 +155,9 @@ func (a *assembler) shard(shard int) []Attempt {
 		a.cutPieces()
 		a.joinPieces()
 		a.Measure()
-		a.summarize()
+		a.makeAttempts()
 	}
-	for _, s := range a.scanners {
+	for _, s := range a.mergers {
 		s.shards[shard] = nil
 	}
 	return slices.Clone(a.attempts)
@@ -285,7 +285,7 @@ func (a *assembler) homeOf(p *draft, rounds []int) int32 {
 				continue
 			}
 			if d.trace != p.trace {
-				gap += mostSkew
+				gap += maxSkew
 			}
 			if gap <= nearest {
 				home, nearest = int32(i), gap
@@ -312,12 +312,12 @@ func (a *assembler) fits(p, d *draft, gap int64) bool {
 		if a.traitsAt(p.root).stage == first.stage {
 			return sameTrace && first.state == Running && !first.failed
 		}
-		return sameTrace || sameInstance || samePrompt && (gap <= mostSkew || p.step != Unknown)
+		return sameTrace || sameInstance || samePrompt && (gap <= maxSkew || p.step != Unknown)
 	case sameTrace:
 		// Retries may share a trace, and the one under way has no root yet.
 		return p.whole || gap == 0 || sameInstance
 	case p.whole:
-		return gap <= mostSkew || sameInstance
+		return gap <= maxSkew || sameInstance
 	}
 	return gap == 0 && (samePrompt || sameInstance)
 }

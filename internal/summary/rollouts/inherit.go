@@ -2,19 +2,18 @@ package rollouts
 
 import (
 	"cmp"
-	"context"
 	"iter"
 	"math/bits"
 	"slices"
 	"sync"
 
-	"github.com/steplens/steplens/internal/record"
+	"golang.org/x/sync/errgroup"
 )
 
 // named yields the rows that have been dealt to a shard.
 func (r *reduction) named() iter.Seq[*row] {
 	return func(yield func(*row) bool) {
-		for _, s := range r.scanners {
+		for _, s := range r.mergers {
 			for _, shard := range &s.shards {
 				for row := range shard.all() {
 					if !yield(row) {
@@ -27,7 +26,7 @@ func (r *reduction) named() iter.Seq[*row] {
 }
 
 func (r *reduction) countNamed() (n int) {
-	for _, s := range r.scanners {
+	for _, s := range r.mergers {
 		for _, shard := range &s.shards {
 			for _, chunk := range shard {
 				n += len(chunk)
@@ -42,7 +41,7 @@ func (r *reduction) countNamed() (n int) {
 func (r *reduction) settleIDs() {
 	// Each of a session's rollouts is one row, stretched over all its spans.
 	rollouts := map[uint32][]row{}
-	for _, s := range r.scanners {
+	for _, s := range r.mergers {
 		for row := range s.bySession.all() {
 			rollouts[row.instance] = nil
 		}
@@ -50,12 +49,12 @@ func (r *reduction) settleIDs() {
 	if len(rollouts) > 0 {
 		for span := range r.named() {
 			if known, wanted := rollouts[span.instance]; wanted {
-				rollouts[span.instance] = stretch(known, span)
+				rollouts[span.instance] = widen(known, span)
 			}
 		}
 	}
 	anyID := len(rollouts) > 0 || r.countNamed() > 0
-	for _, s := range r.scanners {
+	for _, s := range r.mergers {
 		for row := range s.bySession.all() {
 			nearest := int64(-1)
 			for _, other := range rollouts[row.instance] {
@@ -74,8 +73,8 @@ func (r *reduction) settleIDs() {
 	}
 }
 
-// stretch widens the row that has the span's id, in a list of the lowest few ids.
-func stretch(known []row, span *row) []row {
+// widen widens the row that has the span's id, in a list of the lowest few ids.
+func widen(known []row, span *row) []row {
 	at, found := slices.BinarySearchFunc(known, span.id, func(r row, id Key) int { return cmp.Compare(r.id, id) })
 	if !found {
 		return slices.Insert(known, at, *span)[:min(len(known)+1, lookAround)]
@@ -90,58 +89,42 @@ func distance(start, end, otherStart, otherEnd int64) int64 {
 }
 
 // inherit deals out the spans that name no rollout but descend from one that does.
-//
-// They take a second scan, since most runs that have such spans have millions
-// that belong to training, and only the first scan tells which traces matter.
-func (r *reduction) inherit(ctx context.Context) error {
-	var processes []record.ProcessID
-	for _, p := range r.run.Processes {
-		rest := p.Activity[record.Traces].Count
-		for _, s := range r.scanners {
-			rest -= s.settled[p.ID]
-		}
-		if rest > 0 {
-			processes = append(processes, p.ID)
-		}
-	}
+// Most runs that have such spans have millions that belong to training, so only those of the rollouts' traces become rows.
+func (r *reduction) inherit() error {
 	count := r.countNamed()
-	if len(processes) == 0 || count == 0 {
+	if count == 0 || !slices.ContainsFunc(r.mergers, func(m *merger) bool { return len(m.rest) > 0 }) {
 		return nil
 	}
 	traces := newTraceFilter(count)
 	for row := range r.named() {
 		traces.add(row.trace)
 	}
-	// The filter's false claims would add stages that no rollout has, and only in a store that sends every span.
-	exactly := sync.OnceValue(func() map[uint64]struct{} {
-		set, last := map[uint64]struct{}{}, uint64(0)
+	// The filter's false claims would add stages that no rollout has.
+	exactly := sync.OnceValue(func() map[uint64]bool {
+		set, last := map[uint64]bool{}, uint64(0)
 		for row := range r.named() {
 			if row.trace != last || len(set) == 0 {
-				set[row.trace], last = struct{}{}, row.trace
+				set[row.trace], last = true, row.trace
 			}
 		}
 		return set
 	})
-	err := r.scan(ctx, r.heirsQuery(processes), func(s *scanner, b *record.Block) {
-		p := s.processOf(b)
-		var heir row
-		for i := range b.Len() {
-			trace := foldTrace(&b.TraceID[i])
-			if !traces.mayHave(trace) || !record.Timed(b.Start[i], b.End[i]) || s.namesRollout(b, i, p) {
-				continue
+	isKin := func(e *entry) bool { return traces.mayHave(e.trace) && exactly()[e.trace] }
+	var group errgroup.Group
+	for _, m := range r.mergers {
+		group.Go(func() (err error) {
+			for i := 0; i < len(m.rest) && err == nil; i++ {
+				err = m.eachEntry(m.rest[i], isKin, func(e *entry, _ *spelledTraits) { m.heirs.add(&e.row) })
+				m.rest[i].data = nil
 			}
-			name := s.spanNames.At(&b.Name, i)
-			if _, kin := exactly()[trace]; kin && !name.unnamed {
-				s.sift(b, i)
-				s.read(&heir, p, name, false)
-				s.heirs.add(&heir)
-			}
-		}
-	})
-	if err == nil {
-		r.adoptHeirs()
+			return err
+		})
 	}
-	return err
+	if err := group.Wait(); err != nil {
+		return err
+	}
+	r.adoptHeirs()
+	return nil
 }
 
 // traceFilter is a set of traces that may claim a few that it does not have.
@@ -166,13 +149,13 @@ func (r *reduction) adoptHeirs() {
 	// Trace ids are hashes, so their top bits make shares that are small enough to sort quickly.
 	var shares [shardCount][]*row
 	count := 0
-	for _, s := range r.scanners {
+	for _, s := range r.mergers {
 		for _, chunk := range s.heirs {
 			count += len(chunk)
 		}
 	}
 	traces := newTraceFilter(count)
-	for _, s := range r.scanners {
+	for _, s := range r.mergers {
 		for heir := range s.heirs.all() {
 			heir.id = NoKey
 			traces.add(heir.trace)
@@ -191,7 +174,7 @@ func (r *reduction) adoptHeirs() {
 			family.settle(spans)
 		}
 	}
-	for _, s := range r.scanners {
+	for _, s := range r.mergers {
 		for i := range s.heirs {
 			for heir := range s.heirs[i : i+1].all() {
 				if heir.id != NoKey {

@@ -89,11 +89,11 @@ type tool struct {
 	inferred bool
 }
 
-// mostTools bounds the table of tools where their names hold arguments.
-const mostTools = 200
+// maxTools bounds the table of tools where their names hold arguments.
+const maxTools = 200
 
 func (a *assembler) addTool(t tool, seconds float64) {
-	if t.name == "" || a.toolSeconds[t] == nil && len(a.toolSeconds) == mostTools {
+	if t.name == "" || a.toolSeconds[t] == nil && len(a.toolSeconds) == maxTools {
 		return
 	}
 	if a.toolSeconds[t] == nil {

@@ -9,11 +9,12 @@ import (
 
 	"github.com/steplens/steplens/internal/dialect"
 	"github.com/steplens/steplens/internal/record"
+	"github.com/steplens/steplens/internal/runs"
 	"github.com/steplens/steplens/internal/support/secret"
 	"github.com/steplens/steplens/internal/support/words"
 )
 
-// The fields that a scanner picks. Those from fieldStage on go into traits.
+// The fields that a reader picks. Those from fieldStage on go into traits.
 const (
 	fieldID = iota
 	fieldSession
@@ -62,16 +63,19 @@ func fieldsOf(n *dialect.Rollouts) [][]string {
 // reader packs records into rows. Its sieve reads values of the usual types,
 // and its picker, which is slower, the rest and the labels not yet met.
 type reader struct {
-	*vocabulary
+	names  *dialect.Rollouts
 	sieve  *record.Sieve
 	picker *record.Picker
+	// processID and processAttempt are the resource's, for producers that have one for each attempt.
+	processID, processAttempt string
 
 	// block and index are the record being read, and kinds are its fields'.
 	block *record.Block
 	index int
 	kinds []record.Kind
 
-	// knownTraits spares most spans the vocabulary's lock, and lastSignature most of those a look-up.
+	// traits are those of the process so far. knownTraits has their indexes, and lastSignature spares most spans a look-up.
+	traits                   []spelledTraits
 	knownTraits              map[string]int32
 	signature, lastSignature []byte
 	lastTraits               int32
@@ -82,12 +86,14 @@ type reader struct {
 	mistyped int
 }
 
-func newReader(v *vocabulary) reader {
-	fields := fieldsOf(v.names)
-	return reader{
-		vocabulary: v, sieve: record.NewSieve(fieldStage, fields...), picker: record.NewPicker(fields...),
-		knownTraits: map[string]int32{}, keyNames: map[Key]string{},
-	}
+func newReader(names *dialect.Rollouts) reader {
+	fields := fieldsOf(names)
+	return reader{names: names, sieve: record.NewSieve(fieldStage, fields...), picker: record.NewPicker(fields...)}
+}
+
+func (s *reader) beginProcess(p *runs.Process) {
+	s.processID, s.processAttempt = p.Attribute(s.names.ID...).Text(), p.Attribute(s.names.Attempt...).Text()
+	s.traits, s.knownTraits, s.lastSignature, s.keyNames = nil, map[string]int32{}, nil, map[Key]string{}
 }
 
 // damaged is the kinds of a record whose values cannot be read.
@@ -106,18 +112,18 @@ func (s *reader) has(field int) bool { return s.kinds[field] != record.Absent }
 func (s *reader) value(field int) record.Value { return s.picker.Pick(s.block, s.index)[field] }
 
 // read fills a row from the record, and reports whether its id is only its session's.
-func (s *reader) read(r *row, p *process, name *spanName, open bool) (bySession bool) {
+func (s *reader) read(r *row, name *spanName, open bool) (bySession bool) {
 	b, i := s.block, s.index
-	r.id, r.group, r.process, r.instance = s.namedKey(fieldID), s.namedKey(fieldGroup), p.index, 0
-	r.trace, r.span, r.parent = foldTrace(&b.TraceID[i]), foldSpan(b.SpanID[i]), foldSpan(b.ParentID[i])
+	r.id, r.group, r.instance = s.namedKey(fieldID), s.namedKey(fieldGroup), 0
+	r.trace, r.span, r.parent = record.TraceKey(&b.TraceID[i]), foldSpan(b.SpanID[i]), foldSpan(b.ParentID[i])
 	r.start, r.end, r.reward = b.Start[i], b.End[i], s.reward()
 	r.step, r.modelStep, r.input, r.output = s.count(fieldStep), s.count(fieldModelStep), s.count(fieldInput), s.count(fieldOutput)
 	var f flags
 	if r.output == Unknown && s.has(fieldOutputSoFar) {
 		r.output, f = s.count(fieldOutputSoFar), f|flagSoFar
 	}
-	if r.id == NoKey && p.id != "" {
-		r.id = s.remember([]byte(p.id))
+	if r.id == NoKey && s.processID != "" {
+		r.id = s.remember([]byte(s.processID))
 	}
 	if s.has(fieldSession) {
 		session := s.key(fieldSession)
@@ -128,8 +134,8 @@ func (s *reader) read(r *row, p *process, name *spanName, open bool) (bySession 
 	}
 	if s.has(fieldAttempt) {
 		r.instance, f = instanceOf(s.key(fieldAttempt)), f|flagNumbered
-	} else if p.attempt != "" {
-		r.instance, f = instanceOf(textKey([]byte(p.attempt))), f|flagNumbered
+	} else if s.processAttempt != "" {
+		r.instance, f = instanceOf(KeyOf([]byte(s.processAttempt))), f|flagNumbered
 	}
 	var message string
 	if open {
@@ -189,7 +195,7 @@ func (s *reader) key(field int) Key {
 	case kind == record.Absent:
 		return NoKey
 	}
-	return textKey(s.text(field))
+	return KeyOf(s.text(field))
 }
 
 func (s *reader) text(field int) []byte {
@@ -209,7 +215,7 @@ func (s *reader) namedKey(field int) Key {
 }
 
 func (s *reader) remember(id []byte) Key {
-	key := textKey(id)
+	key := KeyOf(id)
 	if key >= hashed && s.keyNames[key] == "" {
 		s.keyNames[key] = clip(string(id))
 	}
@@ -231,9 +237,6 @@ const (
 	flagFailed
 )
 
-// mostKnownTraits bounds a reader's cache where traits do not repeat.
-const mostKnownTraits = 1 << 16
-
 // traitsOf returns the index of the record's traits.
 func (s *reader) traitsOf(name *spanName, f flags, message string) int32 {
 	s.signature = append(binary.LittleEndian.AppendUint64(append(s.signature, byte(f)), name.hash), message...)
@@ -242,7 +245,8 @@ func (s *reader) traitsOf(name *spanName, f flags, message string) int32 {
 	}
 	index, ok := s.knownTraits[string(s.signature)]
 	if !ok {
-		if index = s.newTraits(name, f, message); len(s.knownTraits) < mostKnownTraits && len(s.signature) <= 4*longestText {
+		index, s.traits = int32(len(s.traits)), append(s.traits, s.newTraits(name, f, message))
+		if len(s.signature) <= 4*longestText {
 			s.knownTraits[string(s.signature)] = index
 		}
 	}
@@ -273,7 +277,7 @@ func messageOf(detail record.SpanDetail) string {
 	return ""
 }
 
-func (s *reader) newTraits(name *spanName, f flags, message string) int32 {
+func (s *reader) newTraits(name *spanName, f flags, message string) spelledTraits {
 	values := s.picker.Pick(s.block, s.index)
 	text := func(field int) string { return label(values[field]) }
 	t := traits{
@@ -283,12 +287,12 @@ func (s *reader) newTraits(name *spanName, f flags, message string) int32 {
 		root: values[fieldRoot].True(), outcome: name.outcome, raised: values[fieldRaised].True(), inferred: values[fieldInferred].True(),
 		open: f&flagOpen != 0 || values[fieldTruncated].True(), numbered: f&flagNumbered != 0, soFar: f&flagSoFar != 0,
 	}
-	t.state = s.stateOf(t.status)
+	t.state = stateOf(t.status, s.names)
 	t.excluded = values[fieldIncluded].Present() && !values[fieldIncluded].True() || t.dropReason != "" || t.filterDecision == "drop"
 	if s.names.Statuses.Cancelled.Has(text(fieldErrorType)) {
 		t.state, t.status, t.raised = Unfinished, "aborted", false
 	} else if t.failed = f&flagFailed != 0 || t.raised || t.state == Failed; t.failed {
 		t.error = secret.Mask(cmp.Or(text(fieldErrorMessage), message, text(fieldErrorType)))
 	}
-	return s.intern(t, cmp.Or(text(fieldStage), clip(name.stage)), text(fieldWorker))
+	return spelledTraits{t, cmp.Or(text(fieldStage), clip(name.stage)), text(fieldWorker), f&flagOpen != 0}
 }

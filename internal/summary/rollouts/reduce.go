@@ -1,18 +1,16 @@
 // Package rollouts reduces a run's spans to a table with a row for each attempt at a rollout.
 //
 // A rollout's spans come from many processes, in any order, and often from
-// several traces. So the scan packs each span into a small row and deals it to
-// a shard by its rollout's id (scan.go). Spans that name no rollout follow their
-// ancestors (inherit.go). Each id's rows are then sorted into attempts
-// (assemble.go), and each attempt is summed up (summarize.go). Both the scan and
-// the shards are shared among the cores. ClickHouse sends only the spans and the
-// fields that need.go lists, and finds the heirs itself.
+// several traces. So a summary packs each span into a small row (summary.go), which
+// is later dealt to a shard by its rollout's id (merge.go). Spans that name no rollout
+// follow their ancestors (inherit.go). Each id's rows are then sorted into attempts
+// (assemble.go), and each attempt is summed up (attempt.go). The shards are shared among the cores.
 package rollouts
 
 import (
 	"cmp"
 	"context"
-	"maps"
+	"errors"
 	"math"
 	"runtime"
 	"slices"
@@ -23,25 +21,28 @@ import (
 	"github.com/steplens/steplens/internal/dialect"
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/runs"
+	"github.com/steplens/steplens/internal/summary"
 	"github.com/steplens/steplens/internal/support/stats"
 )
 
-// mostCores bounds the goroutines, each of which has a chunk open in every shard.
-const mostCores = 8
+// maxCores bounds the assemblers, each of which has its own samples of every stage.
+const maxCores = 8
 
 // reduction is the state of one call of Reduce.
 type reduction struct {
-	source record.Source
-	run    *runs.Run
-	names  *dialect.Rollouts
-	filter runs.Filter
+	source  record.Source
+	run     *runs.Run
+	dialect *dialect.Dialect
+	filter  runs.Filter
+	// window has the ends of the spans that are read.
+	window summary.Window
 	// only, unless it is NoKey, is the one id whose attempts Find wants.
 	only Key
 
 	*vocabulary
 	processes []process
 	indexOf   map[record.ProcessID]int32
-	scanners  []*scanner
+	mergers   []*merger
 	steps     stepClock
 	// These are what survey learns. Expected is about how many spans each stage has.
 	expected        []int
@@ -51,7 +52,7 @@ type reduction struct {
 
 // Reduce returns the run's rollouts that the filter keeps, or nil if the run has no sign of any.
 func Reduce(ctx context.Context, source record.Source, run *runs.Run, d *dialect.Dialect, filter runs.Filter) (*Table, error) {
-	r := &reduction{source: run.WithoutMisdated(source), run: run, names: &d.Rollouts, filter: filter, only: NoKey}
+	r := &reduction{source: source, run: run, dialect: d, filter: filter, only: NoKey}
 	table, _, err := r.reduce(ctx)
 	return table, err
 }
@@ -67,33 +68,36 @@ type Member struct {
 
 // Find returns a table of the rollouts that have that id, and the spans of each of its attempts.
 func Find(ctx context.Context, source record.Source, run *runs.Run, d *dialect.Dialect, id string) (*Table, [][]Member, error) {
-	r := &reduction{source: source, run: run, names: &d.Rollouts, only: textKey([]byte(id))}
+	r := &reduction{source: source, run: run, dialect: d, only: KeyOf([]byte(id))}
 	if r.only == NoKey {
 		return nil, nil, nil
 	}
 	return r.reduce(ctx)
 }
 
+// Update brings the stored summaries that Reduce reads up to date.
+func Update(ctx context.Context, source record.Source, run *runs.Run, d *dialect.Dialect) error {
+	if mentioned, err := isMentioned(ctx, source, run, &d.Rollouts); err != nil || !mentioned {
+		return err
+	}
+	return errors.Join(
+		summary.Update(ctx, source, kindOf(record.Traces, d), run.Processes), summary.Update(ctx, source, kindOf(record.Logs, d), run.Processes))
+}
+
 func (r *reduction) reduce(ctx context.Context) (*Table, [][]Member, error) {
-	r.vocabulary = newVocabulary(r.names)
+	if mentioned, err := isMentioned(ctx, r.source, r.run, &r.dialect.Rollouts); err != nil || !mentioned {
+		return nil, nil, err
+	}
+	r.vocabulary = newVocabulary(&r.dialect.Rollouts)
 	r.describeProcesses()
-	if mentioned, err := r.mentioned(ctx); err != nil || !mentioned {
-		return nil, nil, err
-	}
-	for range min(runtime.GOMAXPROCS(0), mostCores) {
-		r.scanners = append(r.scanners, newScanner(r))
-	}
-	if err := r.scan(ctx, r.spansQuery(), (*scanner).spans); err != nil {
-		return nil, nil, err
-	}
-	if err := r.scanOpenSpans(ctx); err != nil {
+	if err := r.readSummaries(ctx); err != nil {
 		return nil, nil, err
 	}
 	r.settleIDs()
-	if err := r.inherit(ctx); err != nil {
+	if err := r.inherit(); err != nil {
 		return nil, nil, err
 	}
-	r.steps = newStepClock(r.scanners)
+	r.steps = newStepClock(r.mergers)
 	if r.filter.LatestStep && r.steps.latest != Unknown {
 		r.filter.Steps = &runs.Steps{int64(r.steps.latest), int64(r.steps.latest)}
 	}
@@ -101,32 +105,15 @@ func (r *reduction) reduce(ctx context.Context) (*Table, [][]Member, error) {
 	return r.assembleShards(ctx)
 }
 
-// mentioned cheaply rules out a run that has no rollouts.
-func (r *reduction) mentioned(ctx context.Context) (bool, error) {
+// isMentioned cheaply rules out a run that has no rollouts.
+func isMentioned(ctx context.Context, source record.Source, run *runs.Run, names *dialect.Rollouts) (bool, error) {
 	// Until its first rollout ends, a run has only log events to show for it.
-	if r.run.Activity(record.Traces).Count == 0 || slices.ContainsFunc(r.processes, func(p process) bool { return p.id != "" }) {
+	if run.Activity(record.Traces).Count == 0 || slices.ContainsFunc(run.Processes, func(p *runs.Process) bool { return p.Attribute(names.ID...).Text() != "" }) {
 		return true, nil
 	}
-	spans := &r.names.Spans
-	return r.source.Mentions(ctx, r.run.ProcessIDs(),
-		func(name string) bool { return spans.Unnamed.Match(name) || spans.Step.Match(name) },
-		func(key string) bool { return r.names.ID.Has(key) || r.names.Session.Has(key) })
-}
-
-// scan shows each scanner its share of the query's records.
-func (r *reduction) scan(ctx context.Context, whole record.Query, visit func(*scanner, *record.Block)) error {
-	group, ctx := errgroup.WithContext(ctx)
-	for part, s := range r.scanners {
-		query := whole
-		query.Part, query.Parts = part, len(r.scanners)
-		group.Go(func() error {
-			return r.source.Scan(ctx, query, func(b *record.Block) error {
-				visit(s, b)
-				return nil
-			})
-		})
-	}
-	return group.Wait()
+	return source.Mentions(ctx, run.ProcessIDs(),
+		func(name string) bool { return names.Spans.Unnamed.Match(name) || names.Spans.Step.Match(name) },
+		func(key string) bool { return names.ID.Has(key) || names.Session.Has(key) })
 }
 
 func (r *reduction) assembleShards(ctx context.Context) (*Table, [][]Member, error) {
@@ -136,7 +123,7 @@ func (r *reduction) assembleShards(ctx context.Context) (*Table, [][]Member, err
 		attempts   [shardCount][]Attempt
 		assemblers []*assembler
 	)
-	for range r.scanners {
+	for range min(runtime.GOMAXPROCS(0), maxCores) {
 		a := newAssembler(r)
 		for stage, count := range r.expected {
 			a.stageSeconds[stage].Grow(count)
@@ -166,9 +153,11 @@ func (r *reduction) assembleShards(ctx context.Context) (*Table, [][]Member, err
 		}
 	}
 	t.Mistimed = map[Key]bool{}
-	for _, s := range r.scanners {
+	for _, s := range r.mergers {
 		t.Names, t.Mistyped = append(t.Names, s.keyNames), t.Mistyped+s.mistyped
-		maps.Copy(t.Mistimed, s.mistimed)
+		for _, id := range s.mistimed {
+			t.Mistimed[id] = true
+		}
 	}
 	delete(t.Mistimed, NoKey)
 	var found [][]Member
@@ -227,10 +216,10 @@ type stepSpan struct {
 	step       int32
 }
 
-func newStepClock(scanners []*scanner) stepClock {
+func newStepClock(mergers []*merger) stepClock {
 	c := stepClock{latest: Unknown}
 	firsts := map[int32]int64{}
-	for _, s := range scanners {
+	for _, s := range mergers {
 		c.spans = append(c.spans, s.stepSpans...)
 		for step, start := range s.stepStarts {
 			firsts[step] = min(start, cmp.Or(firsts[step], start))

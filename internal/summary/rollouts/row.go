@@ -2,11 +2,10 @@ package rollouts
 
 import (
 	"cmp"
-	"encoding/binary"
 	"iter"
-	"math/bits"
 	"strconv"
 
+	"github.com/steplens/steplens/internal/record"
 	"github.com/zeebo/xxh3"
 )
 
@@ -18,14 +17,10 @@ type Ref struct {
 }
 
 // RefOf returns the Ref of the span with those ids.
-func RefOf(trace [16]byte, span uint64) Ref { return Ref{foldTrace(&trace), foldSpan(span)} }
+func RefOf(trace [16]byte, span uint64) Ref { return Ref{record.TraceKey(&trace), foldSpan(span)} }
 
 // golden spreads the bits of ids that are counters.
 const golden = 0x9e3779b97f4a7c15
-
-func foldTrace(id *[16]byte) uint64 {
-	return (bits.RotateLeft64(binary.BigEndian.Uint64(id[:])*golden, 29) ^ binary.BigEndian.Uint64(id[8:])) * golden
-}
 
 // foldSpan keeps zero, which means no span, to itself.
 func foldSpan(id uint64) uint32 {
@@ -51,8 +46,8 @@ type row struct {
 	instance uint32
 }
 
-// textKey returns an id's key, which is the same whether a number was sent as one or as text.
-func textKey(text []byte) Key {
+// KeyOf returns the key of an id, which is the same whether a number was sent as one or as text.
+func KeyOf(text []byte) Key {
 	if len(text) == 0 {
 		return NoKey
 	}

@@ -67,6 +67,8 @@ func (t *Table) Text(k Key) string {
 // Attempt is one try at a rollout. Most rollouts have one; a resumed or retried rollout has more.
 type Attempt struct {
 	ID, Group Key
+	// Trace is the record.TraceKey of its root, or else of its first span.
+	Trace uint64
 	// Start and End are the root span's, in Unix nanoseconds. Those of a running
 	// attempt bound what has been seen of it.
 	Start, End int64

@@ -33,8 +33,8 @@ type traits struct {
 	soFar bool
 }
 
-// vocabulary numbers what the scanners meet. Its methods are safe for
-// concurrent use; read its fields only between scans.
+// vocabulary numbers what the mergers meet. Its methods are safe for
+// concurrent use; read its fields only once they have finished.
 type vocabulary struct {
 	names *dialect.Rollouts
 
@@ -54,26 +54,27 @@ func newVocabulary(names *dialect.Rollouts) *vocabulary {
 	}
 }
 
-// mostStages is far above any pipeline's. Past it, span names must hold ids, and the rest are pooled.
-const mostStages = 1000
+// maxStages is far above any pipeline's. Past it, span names must hold ids, and the rest are pooled.
+const maxStages = 1000
 
 // OtherStages is the name of the stage that pools those beyond the limit.
 const OtherStages = "(other stages)"
 
-// mostExactErrors is the number of traits from which on errors are kept masked:
+// maxExactErrors is the number of traits from which on errors are kept masked:
 // messages that hold ids would otherwise make one for every failed span.
-const mostExactErrors = 50_000
+const maxExactErrors = 50_000
 
-func (v *vocabulary) intern(t traits, stage, worker string) int32 {
+func (v *vocabulary) intern(spelled *spelledTraits) int32 {
+	t := spelled.traits
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	if !t.outcome {
-		t.stage = v.stage(stage)
+		t.stage = v.stage(spelled.stageName)
 		t.role = v.stages[t.stage].Role
 		t.root = t.root || t.role == Root
 	}
-	t.worker = v.worker(Worker{Name: worker})
-	if len(v.traits) >= mostExactErrors {
+	t.worker = v.worker(Worker{Name: spelled.workerName})
+	if len(v.traits) >= maxExactErrors {
 		t.error = Cause(t.error)
 	}
 	index, ok := v.traitsIndex[t]
@@ -89,7 +90,7 @@ func (v *vocabulary) stage(name string) uint16 {
 	switch {
 	case ok:
 		return index
-	case len(v.stages) >= mostStages && name != OtherStages:
+	case len(v.stages) >= maxStages && name != OtherStages:
 		return v.stage(OtherStages)
 	}
 	s := &v.names.Stages
@@ -107,8 +108,8 @@ func (v *vocabulary) worker(w Worker) int32 {
 	return index
 }
 
-func (v *vocabulary) stateOf(status string) State {
-	switch s := &v.names.Statuses; {
+func stateOf(status string, names *dialect.Rollouts) State {
+	switch s := &names.Statuses; {
 	case status == "" || s.Pending.Has(status):
 		return Running
 	case s.Failed.Has(status):
@@ -129,8 +130,8 @@ type spanName struct {
 	hash                   uint64
 }
 
-func (v *vocabulary) readName(name string) spanName {
-	spans := &v.names.Spans
+func readName(name string, names *dialect.Rollouts) spanName {
+	spans := &names.Spans
 	n := spanName{stage: name, hash: xxh3.HashString(name), unnamed: spans.Unnamed.Match(name), step: spans.Step.Match(name), outcome: spans.Outcome.Match(name)}
 	for _, stage := range slices.Sorted(maps.Keys(spans.Rename)) {
 		if spans.Rename[stage].Match(name) {
@@ -173,9 +174,9 @@ func Cause(message string) string {
 
 // process is what a resource says of its spans.
 type process struct {
-	// id and attempt are set by producers that have a resource for each attempt.
-	id, attempt   string
-	index, worker int32
+	// id is set by producers that have a resource for each attempt.
+	id     string
+	worker int32
 	// clock numbers the host, or is zero.
 	clock int32
 }
@@ -188,10 +189,7 @@ func (r *reduction) describeProcesses() {
 			clocks[p.Host] = int32(len(clocks))
 		}
 		r.indexOf[p.ID] = int32(i)
-		r.processes = append(r.processes, process{
-			id: p.Attribute(r.names.ID...).Text(), attempt: p.Attribute(r.names.Attempt...).Text(),
-			index: int32(i), worker: r.worker(workerOf(p, r.names)), clock: clocks[p.Host],
-		})
+		r.processes = append(r.processes, process{id: p.Attribute(r.names.ID...).Text(), worker: r.worker(workerOf(p, r.names)), clock: clocks[p.Host]})
 	}
 }
 

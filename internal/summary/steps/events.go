@@ -3,159 +3,201 @@ package steps
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"slices"
+	"sync"
 
 	"github.com/steplens/steplens/internal/dialect"
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/runs"
+	"github.com/steplens/steplens/internal/summary"
+	"github.com/steplens/steplens/internal/summary/openspan"
+	"github.com/steplens/steplens/internal/support/secret"
 )
 
-// Open is a span that had not ended when it was last heard of: one that its
-// process reported as open, or that was truncated at shutdown.
-type Open struct {
-	Name        string
-	Role        dialect.Role
-	Start, Seen int64
-	// Step is runs.Unknown, and Stack empty, unless the process gave them.
-	Step  int64
-	Stack string
-}
-
-// compareOpen puts the outermost first.
-func compareOpen(a, b Open) int {
-	return cmp.Or(cmp.Compare(a.Start, b.Start), cmp.Compare(depth(a.Role), depth(b.Role)), cmp.Compare(a.Name, b.Name))
-}
-
-const spanOpenEvent = "steplens.span.open"
-
-// The attributes of a log event, in the order of eventPicker's fields.
-const (
-	fieldEventName = iota
-	fieldSpanName
-	fieldSpanStart
-	fieldStep
-	fieldStack
-)
-
-func eventPicker(names *dialect.Training) *record.Picker {
-	return record.NewPicker(
-		[]string{"event.name"}, []string{"steplens.span.name"}, []string{"steplens.span.start_unix_nano"},
-		names.StepNumber, []string{"code.stacktrace"})
-}
-
-const (
-	// Open spans are reported every 10 s, so one that is missing from a later round has ended.
-	staleAfter = 15e9
-	// mostOpen is far deeper than training code nests its spans.
-	mostOpen = 64
-)
-
-// events is what one process's log events say. A nil value says nothing.
+// events is what a process's log events say of its stalls and its end, in one stretch or in
+// all. It is small, so its summary is JSON. A nil value says nothing.
 type events struct {
-	open []Open
+	// Open has the spans that were last reported as open.
+	Open []Open
+	// Latest is the latest round of reports by the hook or the launcher, and WithStack the latest that has a stack.
+	Latest, WithStack *Stall
+	// Endings are in order of time.
+	Endings []ending
 }
 
-func readEvents(ctx context.Context, source record.Source, run *runs.Run, names *dialect.Training) (map[record.ProcessID]*events, error) {
-	if run.Activity(record.Logs).Count == 0 {
-		return nil, nil
+// ending is a report that a process has exited, or that it was told to.
+type ending struct {
+	At int64
+	// StoppedFor is set if it was told to. The rest are an exit's.
+	Stopped    bool
+	StoppedFor StopReason
+	// Step and Code may be runs.Unknown.
+	Step, Code int64
+	Signal     string
+	Vanished   bool
+	Raised     Exception
+}
+
+func eventsKind(d *dialect.Dialect) summary.Kind {
+	return summary.Kind{
+		Name: "events", Dialect: d, Signal: record.Logs, Columns: record.Times | record.Names | record.Attributes, HasHead: true,
+		NewSummarizer: func() summary.Summarizer {
+			reader := newEventReader(&d.Training)
+			return func(*runs.Process) summary.Builder {
+				return &eventsBuilder{eventReader: reader, open: openSet{}, rounds: map[int64]*Stall{}}
+			}
+		},
 	}
+}
+
+func readEvents(ctx context.Context, source record.Source, run *runs.Run, d *dialect.Dialect) (map[record.ProcessID]*events, error) {
+	var mu sync.Mutex
 	all := map[record.ProcessID]*events{}
-	picker := eventPicker(names)
-	query := record.Query{Signal: record.Logs, Processes: run.ProcessIDs(), Columns: record.Times | record.Names | record.Attributes}
-	err := source.Scan(ctx, query, func(b *record.Block) error {
-		for i := range b.Len() {
-			if !picker.Any(b, i) {
-				continue
-			}
-			fields := picker.Pick(b, i)
-			if b.Name.At(i) != spanOpenEvent && string(fields[fieldEventName].Bytes()) != spanOpenEvent {
-				continue
-			}
-			if all[b.Process] == nil {
-				all[b.Process] = &events{}
-			}
-			all[b.Process].addOpen(fields, b.Time(i), names)
+	visit := func(p *runs.Process, pieces []summary.Piece) error {
+		if len(pieces) == 0 {
+			return nil
 		}
+		whole, open := &events{}, openSet{}
+		for _, piece := range pieces {
+			var e events
+			if err := json.Unmarshal(piece.Head, &e); err != nil {
+				return err
+			}
+			for _, o := range e.Open {
+				open.add(o)
+			}
+			whole.Latest, whole.WithStack = cmp.Or(e.Latest, whole.Latest), cmp.Or(e.WithStack, whole.WithStack)
+			whole.Endings = append(whole.Endings, e.Endings...)
+		}
+		whole.Open = open.latest()
+		mu.Lock()
+		defer mu.Unlock()
+		all[p.ID] = whole
 		return nil
+	}
+	return all, summary.Read(ctx, source, eventsKind(d), run.Processes, summary.Everything, func() summary.Visitor { return visit })
+}
+
+// The attributes of the events, in the order of an eventReader's fields.
+const (
+	eventStep = iota
+	eventStack
+	eventIdle
+	eventCount
+	eventGroups
+	eventFrozen
+	eventOnDevice
+	eventCode
+	eventSignal
+	eventVanished
+	eventType
+	eventMessage
+	eventTrace
+	eventReason
+)
+
+type eventReader struct {
+	openspan.Reader
+	names  *dialect.Training
+	picker *record.Picker
+}
+
+func newEventReader(names *dialect.Training) *eventReader {
+	return &eventReader{openspan.NewReader(), names, record.NewPicker([][]string{
+		eventStep: names.StepNumber, eventStack: {"code.stacktrace"}, eventIdle: {"steplens.idle_seconds"},
+		eventCount: {"steplens.collective.count"}, eventGroups: {"steplens.collective.groups"},
+		eventFrozen: {"steplens.process.frozen"}, eventOnDevice: {"steplens.device.span.name"},
+		eventCode: {"process.exit.code"}, eventSignal: {"steplens.signal"}, eventVanished: {"steplens.process.vanished"},
+		eventType: {"exception.type"}, eventMessage: {"exception.message"}, eventTrace: {"exception.stacktrace"},
+		eventReason: {"steplens.stop.reason"},
+	}...)}
+}
+
+type eventsBuilder struct {
+	*eventReader
+	open openSet
+	// rounds has the reports that were made at each instant.
+	rounds  map[int64]*Stall
+	endings []ending
+}
+
+func (e *eventsBuilder) Add(b *record.Block, from, to int) {
+	for i := from; i < to; i++ {
+		if report, ok := e.Read(b, i); ok {
+			e.addOpen(report, e.picker.Pick(b, i))
+			continue
+		}
+		name := e.EventName(b, i)
+		if stopped := name == "steplens.process.stop"; b.Timed(i) && (stopped || name == "steplens.process.exit") {
+			values := e.picker.Pick(b, i)
+			e.endings = append(e.endings, ending{
+				At: b.Time(i), Stopped: stopped, StoppedFor: StopReason(values[eventReason].Text()),
+				Step: countOf(values[eventStep]), Code: countOf(values[eventCode]),
+				Signal: values[eventSignal].Text(), Vanished: values[eventVanished].True(),
+				Raised: Exception{values[eventType].Text(), secret.Mask(values[eventMessage].Text()), secret.Mask(values[eventTrace].Text())},
+			})
+		}
+	}
+}
+
+// countOf is runs.Unknown for anything but a whole number that is not negative.
+func countOf(value record.Value) int64 {
+	if n, ok := value.Int(); ok && n >= 0 {
+		return n
+	}
+	return runs.Unknown
+}
+
+// maxGroups is more process groups than a rank belongs to under any kind of parallelism.
+const maxGroups = 64
+
+func (e *eventsBuilder) addOpen(report openspan.Report, values []record.Value) {
+	open := Open{
+		Name: report.Name, Role: e.names.Role(report.Name), Start: report.Start, Seen: report.Seen,
+		Step: countOf(values[eventStep]), Stack: values[eventStack].Text(),
+	}
+	e.open.add(open)
+
+	idle, timed := values[eventIdle].Float()
+	if !timed || idle < 0 || idle > record.LongestSpan.Seconds() {
+		return
+	}
+	s := e.rounds[open.Seen]
+	if s == nil {
+		s = &Stall{Seen: open.Seen, Collectives: map[string]int64{}}
+		e.rounds[open.Seen] = s
+	}
+	s.Open, s.IdleSeconds, s.Frozen = append(s.Open, open), max(s.IdleSeconds, idle), s.Frozen || values[eventFrozen].True()
+	if name := values[eventOnDevice].Text(); name != "" {
+		s.OnDevice = Open{Name: name, Role: e.names.Role(name)}
+	}
+	if count, ok := values[eventCount].Int(); ok {
+		s.Collectives[""] = count
+	}
+	groups, _ := values[eventGroups].Plain().(map[string]any)
+	for name, count := range groups {
+		if count, ok := count.(int64); ok && len(groups) <= maxGroups {
+			s.Collectives[name] = count
+		}
+	}
+}
+
+func (e *eventsBuilder) Finish() (head, body []byte) {
+	whole := events{Open: e.open.latest(), Endings: e.endings}
+	for seen, s := range e.rounds {
+		slices.SortFunc(s.Open, compareOpen)
+		s.Open = s.Open[:min(len(s.Open), maxOpen)]
+		if whole.Latest == nil || seen > whole.Latest.Seen {
+			whole.Latest = s
+		}
+		if slices.ContainsFunc(s.Open, func(o Open) bool { return o.Stack != "" }) && (whole.WithStack == nil || seen > whole.WithStack.Seen) {
+			whole.WithStack = s
+		}
+	}
+	slices.SortFunc(whole.Endings, func(a, b ending) int {
+		return cmp.Or(cmp.Compare(a.At, b.At), cmp.Compare(a.Step, b.Step), cmp.Compare(a.Code, b.Code), cmp.Compare(a.Raised.Stack, b.Raised.Stack))
 	})
-	return all, err
-}
-
-func (e *events) addOpen(fields []record.Value, at int64, names *dialect.Training) {
-	start, _ := fields[fieldSpanStart].Int()
-	if !record.Timed(start, at) {
-		return
-	}
-	open := Open{Name: fields[fieldSpanName].Text(), Start: start, Seen: at, Step: runs.Unknown, Stack: fields[fieldStack].Text()}
-	open.Role = names.Role(open.Name)
-	if step, ok := fields[fieldStep].Int(); ok && step >= 0 {
-		open.Step = step
-	}
-	i := slices.IndexFunc(e.open, func(o Open) bool { return o.Start == start && o.Name == open.Name })
-	if i < 0 && len(e.open) < mostOpen {
-		e.open = append(e.open, open)
-		return
-	}
-	if i < 0 {
-		oldest := slices.MinFunc(e.open, func(a, b Open) int { return cmp.Compare(a.Seen, b.Seen) })
-		i = slices.Index(e.open, oldest)
-	} else {
-		open.Stack = cmp.Or(open.Stack, e.open[i].Stack)
-	}
-	if at >= e.open[i].Seen {
-		e.open[i] = open
-	}
-}
-
-// asksAbout reports whether stillOpen must look for a span that started in a window.
-func (e *events) asksAbout(w Window) bool {
-	return e != nil && slices.ContainsFunc(e.open, func(o Open) bool { return o.Start+sameStart >= w.Start && o.Start-sameStart < w.Bound })
-}
-
-// inStep reports whether a step was reported as open, which shows training even if none has finished.
-func (e *events) inStep() bool {
-	return e != nil && slices.ContainsFunc(e.open, func(o Open) bool { return o.Role == dialect.RoleStep })
-}
-
-// stillOpen returns the spans that were open at the end, outermost first. Finished is in order of starts.
-func (e *events) stillOpen(finished, unfinished []span, names *names) []Open {
-	var open []Open
-	if e != nil {
-		open = slices.DeleteFunc(slices.Clone(e.open), func(o Open) bool { return ended(o, finished, names) })
-	}
-	for _, s := range unfinished[:min(len(unfinished), mostOpen)] {
-		o := Open{Name: names.texts[s.id], Role: s.role, Start: s.start, Seen: s.end, Step: max(s.number, runs.Unknown)}
-		if i := slices.IndexFunc(open, func(reported Open) bool { return reported.is(s, names) }); i >= 0 {
-			open[i].Seen = max(open[i].Seen, s.end)
-		} else {
-			open = append(open, o)
-		}
-	}
-	var latest int64
-	for _, o := range open {
-		latest = max(latest, o.Seen)
-	}
-	if i := lastStep(finished); i >= 0 {
-		latest = max(latest, finished[i].end)
-	}
-	open = slices.DeleteFunc(open, func(o Open) bool { return o.Seen < latest-staleAfter })
-	slices.SortStableFunc(open, compareOpen)
-	return open
-}
-
-// sameStart allows for a producer that rounds an instant differently in its spans and its events.
-const sameStart = 1e6
-
-func (o Open) is(s span, names *names) bool {
-	return max(s.start-o.Start, o.Start-s.start) <= sameStart && names.texts[s.id] == o.Name
-}
-
-func ended(o Open, finished []span, names *names) bool {
-	i, _ := slices.BinarySearchFunc(finished, o.Start-sameStart, func(s span, at int64) int { return cmp.Compare(s.start, at) })
-	for ; i < len(finished) && finished[i].start <= o.Start+sameStart; i++ {
-		if o.is(finished[i], names) {
-			return true
-		}
-	}
-	return false
+	head, _ = json.Marshal(whole) // Its numbers are all finite.
+	return head, nil
 }

@@ -1,14 +1,13 @@
 package steps
 
 import (
-	"context"
+	"cmp"
 	"maps"
 	"slices"
 
 	"github.com/steplens/steplens/internal/dialect"
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/runs"
-	"github.com/steplens/steplens/internal/support/secret"
 )
 
 // Fate is what a process, its parent and its launcher said of how it stalled or ended.
@@ -68,162 +67,55 @@ func (f *Fate) Failed() bool {
 	return f != nil && (f.Exception != nil || f.Signal != "" || f.Vanished || f.Code > 0)
 }
 
-// The attributes of the events that make a Fate, in the order of readFates' fields.
-const (
-	fateEventName = iota
-	fateStep
-	fateSpanName
-	fateSpanStart
-	fateStack
-	fateIdle
-	fateCount
-	fateGroups
-	fateFrozen
-	fateOnDevice
-	fateCode
-	fateSignal
-	fateVanished
-	fateType
-	fateMessage
-	fateTrace
-	fateReason
-)
-
-// mostGroups is more process groups than a rank belongs to under any kind of parallelism.
-const mostGroups = 64
-
-func readFates(ctx context.Context, source record.Source, run *runs.Run, names *dialect.Training) (map[record.ProcessID]*Fate, error) {
-	if run.Activity(record.Logs).Count == 0 {
-		return nil, nil
-	}
-	fields := [][]string{{"event.name"}, names.StepNumber}
-	for _, key := range []string{
-		"steplens.span.name", "steplens.span.start_unix_nano", "code.stacktrace", "steplens.idle_seconds",
-		"steplens.collective.count", "steplens.collective.groups", "steplens.process.frozen", "steplens.device.span.name",
-		"process.exit.code", "steplens.signal", "steplens.process.vanished",
-		"exception.type", "exception.message", "exception.stacktrace", "steplens.stop.reason",
-	} {
-		fields = append(fields, []string{key})
-	}
-	picker, fates, rounds := record.NewPicker(fields...), map[record.ProcessID]*Fate{}, map[record.ProcessID]*[2]*Stall{}
-	fateOf := func(id record.ProcessID) *Fate {
-		if fates[id] == nil {
-			fates[id], rounds[id] = &Fate{Step: runs.Unknown, Code: runs.Unknown}, &[2]*Stall{}
-		}
-		return fates[id]
-	}
-	query := record.Query{Signal: record.Logs, Processes: run.ProcessIDs(), Columns: record.Times | record.Names | record.Attributes}
-	err := source.Scan(ctx, query, func(b *record.Block) error {
-		for i := range b.Len() {
-			name, at := b.Name.At(i), b.Time(i)
-			if name == "" && !picker.Any(b, i) || !record.Timed(at, at) {
-				continue
-			}
-			values := picker.Pick(b, i)
-			if name == "" {
-				name = values[fateEventName].Text()
-			}
-			switch {
-			case name == "steplens.process.exit":
-				fateOf(b.Process).addExit(values, at)
-			case name == "steplens.process.stop":
-				if f := fateOf(b.Process); f.Stopped == 0 || at < f.Stopped {
-					f.Stopped, f.StoppedFor = at, StopReason(values[fateReason].Text())
-				}
-			case name == spanOpenEvent && values[fateIdle].Present():
-				fateOf(b.Process)
-				addToRound(rounds[b.Process], values, at, names)
-			}
-		}
+// fate returns nil if the events say nothing of how the process stalled or ended.
+func (e *events) fate(p *runs.Process) *Fate {
+	if e == nil || e.Latest == nil && len(e.Endings) == 0 {
 		return nil
-	})
-	for _, p := range run.Processes {
-		if f := fates[p.ID]; f != nil {
-			spans := p.Activity[record.Traces]
-			f.Rank, f.PID, f.Host, f.First, f.Last = p.Rank, p.PID, p.Host, spans.First, spans.Last
-			f.Stall = latestRound(rounds[p.ID], f.StoppedFor == StoppedForPeer)
-			if f.Code == 0 {
-				f.Exception = nil // It was reported on the way out of a process group, and then handled.
-			}
+	}
+	f := &Fate{Step: runs.Unknown, Code: runs.Unknown}
+	for _, end := range e.Endings {
+		if !end.Stopped {
+			f.addExit(end)
+		} else if f.Stopped == 0 {
+			f.Stopped, f.StoppedFor = end.At, end.StoppedFor
 		}
 	}
-	return fates, err
+	spans := p.Activity[record.Traces]
+	f.Rank, f.PID, f.Host, f.First, f.Last = p.Rank, p.PID, p.Host, spans.First, spans.Last
+	f.Stall = lastStall(e.Latest, e.WithStack, f.StoppedFor == StoppedForPeer)
+	if f.Code == 0 {
+		f.Exception = nil // It was reported on the way out of a process group, and then handled.
+	}
+	return f
 }
 
-func (f *Fate) addExit(values []record.Value, at int64) {
-	step, numbered := values[fateStep].Int()
-	if numbered && f.Step != runs.Unknown && step > f.Step && at > f.Ended {
-		*f = Fate{Code: runs.Unknown, Stopped: f.Stopped, StoppedFor: f.StoppedFor} // It went on training, so that was not its end.
-		f.Step = step
-	} else if numbered && f.Step == runs.Unknown && step >= 0 {
-		f.Step = step
+// addExit takes the reports of exits in order of time. A process, its parent and its launcher may each make one.
+func (f *Fate) addExit(exit ending) {
+	if f.Step != runs.Unknown && exit.Step > f.Step && exit.At > f.Ended {
+		// It went on training, so that was not its end.
+		*f = Fate{Step: exit.Step, Code: runs.Unknown, Stopped: f.Stopped, StoppedFor: f.StoppedFor}
+	} else if f.Step == runs.Unknown {
+		f.Step = exit.Step
 	}
-	if code, ok := values[fateCode].Int(); ok && code >= 0 {
-		f.Code = code
+	if exit.Code != runs.Unknown {
+		f.Code = exit.Code
 	}
-	if signal := values[fateSignal].Text(); signal != "" {
-		f.Signal = signal
-	}
-	f.Vanished = (f.Vanished || values[fateVanished].True()) && f.Signal == "" && f.Code == runs.Unknown
+	f.Signal = cmp.Or(exit.Signal, f.Signal)
+	f.Vanished = (f.Vanished || exit.Vanished) && f.Signal == "" && f.Code == runs.Unknown
 
-	raised := Exception{values[fateType].Text(), secret.Mask(values[fateMessage].Text()), secret.Mask(values[fateTrace].Text())}
-	switch {
+	switch raised := exit.Raised; {
 	case raised == Exception{}:
-		if f.Exception == nil && (f.Ended == 0 || at < f.Ended) {
-			f.Ended = at
-		}
-	case f.Exception == nil || at < f.Ended:
-		f.Exception, f.Ended = &raised, at
+		f.Ended = cmp.Or(f.Ended, exit.At)
+	case f.Exception == nil:
+		f.Exception, f.Ended = &raised, exit.At
 	case raised.Type == f.Exception.Type && len(raised.Stack) > len(f.Exception.Stack):
 		f.Exception.Stack = raised.Stack
 	}
 }
 
-// addToRound keeps the latest round, and the latest that came with a stack. They may be one.
-func addToRound(rounds *[2]*Stall, values []record.Value, at int64, names *dialect.Training) {
-	start, _ := values[fateSpanStart].Int()
-	idle, _ := values[fateIdle].Float()
-	if !record.Timed(start, at) || !(idle >= 0 && idle <= record.LongestSpan.Seconds()) {
-		return
-	}
-	s := &Stall{Seen: at, IdleSeconds: idle, Collectives: map[string]int64{}}
-	for _, known := range rounds {
-		if known != nil && known.Seen == at {
-			s = known
-		}
-	}
-	open := Open{Name: values[fateSpanName].Text(), Start: start, Seen: at, Step: runs.Unknown, Stack: values[fateStack].Text()}
-	open.Role = names.Role(open.Name)
-	if step, ok := values[fateStep].Int(); ok && step >= 0 {
-		open.Step = step
-	}
-	if len(s.Open) < mostOpen {
-		s.Open = append(s.Open, open)
-	}
-	s.Frozen = s.Frozen || values[fateFrozen].True()
-	if name := values[fateOnDevice].Text(); name != "" {
-		s.OnDevice = Open{Name: name, Role: names.Role(name)}
-	}
-	if count, ok := values[fateCount].Int(); ok {
-		s.Collectives[""] = count
-	}
-	groups, _ := values[fateGroups].Plain().(map[string]any)
-	for name, count := range groups {
-		if count, ok := count.(int64); ok && len(groups) <= mostGroups {
-			s.Collectives[name] = count
-		}
-	}
-	if rounds[0] == nil || at > rounds[0].Seen {
-		rounds[0] = s
-	}
-	if open.Stack != "" && (rounds[1] == nil || at > rounds[1].Seen) {
-		rounds[1] = s
-	}
-}
-
-// latestRound gives the last word on a dead process, which has no stack, what was learnt of the same stall while it lived.
-func latestRound(rounds *[2]*Stall, lostPeer bool) *Stall {
-	last, rich := rounds[0], rounds[1]
+// lastStall returns the last round of reports. That of a dead process has no stack, so it
+// takes the spans and the stack of an earlier round, if that was of the same stall.
+func lastStall(last, rich *Stall, lostPeer bool) *Stall {
 	if last == nil {
 		return nil
 	}
@@ -232,14 +124,13 @@ func latestRound(rounds *[2]*Stall, lostPeer bool) *Stall {
 		last.IdleSeconds = rich.IdleSeconds + Seconds(last.Seen-rich.Seen)
 	}
 	// Both count from the last progress, so two reports of one stall agree on when it began.
-	if rich != nil && rich != last && last.began()-rich.began() < 1e9 && rich.Seen > last.began() {
+	if rich != nil && rich.Seen != last.Seen && last.began()-rich.began() < 1e9 && rich.Seen > last.began() {
 		same := *rich
 		same.Seen, same.IdleSeconds = last.Seen, last.IdleSeconds
 		maps.Insert(last.Collectives, maps.All(same.Collectives))
 		same.Collectives = last.Collectives
 		last = &same
 	}
-	slices.SortStableFunc(last.Open, compareOpen)
 	return last
 }
 

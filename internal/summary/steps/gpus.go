@@ -29,8 +29,8 @@ type Mean struct {
 // Value is the mean, if Count is not zero.
 func (m Mean) Value() float64 { return m.Sum / float64(m.Count) }
 
-// mostReasons is more than NVML has.
-const mostReasons = 16
+// maxReasons is more than NVML has.
+const maxReasons = 16
 
 // ReadGPUs returns the GPUs of the run's ranks, as they were between two instants.
 func ReadGPUs(ctx context.Context, source record.Source, run *runs.Run, from, to int64) (map[int]*GPU, error) {
@@ -46,7 +46,7 @@ func ReadGPUs(ctx context.Context, source record.Source, run *runs.Run, from, to
 	}
 	picker := record.NewPicker([]string{"dl.rank"}, []string{"steplens.gpu.index"}, []string{"hw.id"}, []string{"hw.model"},
 		[]string{"steplens.gpu.throttle_reasons"})
-	return gpus, source.Scan(ctx, query, func(b *record.Block) error {
+	return gpus, source.Scan(ctx, query.Within(record.Interval{From: from, Through: to}), func(b *record.Block) error {
 		for i := range b.Len() {
 			if at := b.Time(i); at < from || at > to {
 				continue
@@ -88,7 +88,7 @@ func (g *GPU) add(metric string, value float64, reasons string) {
 	}
 	mean.Sum, mean.Count = mean.Sum+value, mean.Count+1
 	for reason := range strings.SplitSeq(reasons, ",") {
-		if reason != "" && !slices.Contains(g.Reasons, reason) && len(g.Reasons) < mostReasons {
+		if reason != "" && !slices.Contains(g.Reasons, reason) && len(g.Reasons) < maxReasons {
 			g.Reasons = append(g.Reasons, reason)
 		}
 	}

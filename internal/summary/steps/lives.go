@@ -7,8 +7,7 @@ import (
 )
 
 // arrange sets aside the unfinished of some sorted spans, and leaves one step at a time.
-func (r *reader) arrange(spans []span) (finished, unfinished []span, overlapping int64) {
-	truncateFailure(spans)
+func (n *names) arrange(spans []span) (finished, unfinished []span, overlapping int64) {
 	for i := range spans {
 		if spans[i].is(truncated) {
 			unfinished = append(unfinished, spans[i])
@@ -19,7 +18,7 @@ func (r *reader) arrange(spans []span) (finished, unfinished []span, overlapping
 	}
 	finished, overlapping, nested := dropNestedSteps(spans)
 	if nested {
-		r.names.sort(finished) // A step that became a phase no longer comes first among equals.
+		n.sort(finished) // A step that became a phase no longer comes first among equals.
 	}
 	return finished, unfinished, overlapping
 }
@@ -81,7 +80,7 @@ func lastStep(spans []span) int {
 // splitLives cuts one process's spans wherever it resumed from an earlier
 // step, as also seems to happen when a restarted job does not name its
 // processes. If the steps' numbers are missing, or begin again with each epoch,
-// it counts the steps instead.
+// the steps are to be counted instead.
 func splitLives(spans []span) (lives [][]span, counted bool) {
 	var first, previous *span
 	// quiet is the longest time since the last step in no span, and began is where it ended.
@@ -102,14 +101,14 @@ func splitLives(spans []span) (lives [][]span, counted bool) {
 			continue
 		}
 		if s.number == noNumber {
-			return countSteps(spans)
+			return [][]span{spans}, true
 		}
 		if previous != nil && s.number <= previous.number {
 			rolledBack := s.number > first.number && s.number < previous.number
 			// Starting a process takes seconds, and longer than a step.
 			wentDown := quiet > max(1e9, 2*(previous.end-previous.start))
 			if !rolledBack && !wentDown {
-				return countSteps(spans)
+				return [][]span{spans}, true
 			}
 			if !wentDown {
 				began = i
@@ -122,15 +121,4 @@ func splitLives(spans []span) (lives [][]span, counted bool) {
 		previous, quiet, loaded = s, 0, false
 	}
 	return append(lives, spans[from:]), false
-}
-
-func countSteps(spans []span) (lives [][]span, counted bool) {
-	var n int64
-	for i := range spans {
-		if spans[i].role == dialect.RoleStep {
-			spans[i].number = n
-			n++
-		}
-	}
-	return [][]span{spans}, true
 }

@@ -34,15 +34,14 @@ type label struct {
 	role dialect.Role
 }
 
-// names numbers a run's span names and collects their durations. It is safe for concurrent use.
+// names numbers span names. It is safe for concurrent use.
 type names struct {
 	dialect *dialect.Training
 
-	mu      sync.Mutex
-	labels  map[string]label
-	used    nameID
-	texts   [maxNames]string // an entry never changes once its id is given out
-	samples [maxNames]stats.Sample
+	mu     sync.Mutex
+	labels map[string]label
+	used   nameID
+	texts  [maxNames]string // an entry never changes once its id is given out
 }
 
 func newNames(d *dialect.Training) *names {
@@ -50,15 +49,14 @@ func newNames(d *dialect.Training) *names {
 }
 
 func (n *names) label(text string) label {
-	l := label{role: n.dialect.Role(text)}
-	limit := nameID(maxNames - reservedNames)
-	if inOutline(l.role) {
-		limit = maxNames
-	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if known, ok := n.labels[text]; ok {
 		return known
+	}
+	l, limit := label{role: n.dialect.Role(text)}, nameID(maxNames-reservedNames)
+	if l.role == dialect.RoleStep || marksTraining(l.role) {
+		limit = maxNames
 	}
 	if n.used < limit && text != "" {
 		l.id, n.texts[n.used] = n.used, strings.Clone(text)
@@ -68,54 +66,36 @@ func (n *names) label(text string) label {
 	return l
 }
 
-// add puts the durations of all but steps and the spans around them into the table of phases.
-func (n *names) add(spans []span, sheets []*sheet) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	for i := range spans {
-		if s := &spans[i]; s.id != unnamed && s.role != dialect.RoleStep && s.role != dialect.RoleJob {
-			n.samples[s.id].Add(Seconds(s.duration()))
-		}
-	}
-	for _, sheet := range sheets {
-		for _, p := range sheet.piles {
-			if !sheet.kept || !p.isPhase() {
-				continue
-			}
-			if len(p.Histogram.Buckets) > 0 {
-				n.samples[p.id].AddHistogram(p.Histogram)
-			}
-			for _, duration := range p.Durations {
-				n.samples[p.id].Add(Seconds(duration))
-			}
-		}
-	}
+// phases collects the durations of each name. It is safe for concurrent use.
+type phases [maxNames]struct {
+	sync.Mutex
+	stats.Durations
 }
 
-// binned reports whether a name has so many durations that a histogram of further ones loses nothing.
-func (n *names) binned(id nameID) bool {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	return !n.samples[id].Exact()
+// isPhase reports whether a span's duration belongs among the phases. Those of steps, and of the spans around them, do not.
+func (s *span) isPhase() bool {
+	return s.id != unnamed && s.role != dialect.RoleStep && s.role != dialect.RoleJob
 }
 
-func (n *names) dists() map[string]*stats.Dist {
+func (p *phases) add(id nameID, nanoseconds ...int64) {
+	p[id].Lock()
+	defer p[id].Unlock()
+	p[id].Add(nanoseconds)
+}
+
+func (p *phases) dists(n *names) map[string]*stats.Dist {
 	var ids []nameID
 	for id := range n.used {
-		if n.samples[id].Count() > 0 {
+		if p[id].Count() > 0 {
 			ids = append(ids, id)
 		}
 	}
 	slices.SortFunc(ids, func(a, b nameID) int {
-		return cmp.Or(cmp.Compare(n.samples[b].Sum(), n.samples[a].Sum()), cmp.Compare(n.texts[a], n.texts[b]))
+		return cmp.Or(cmp.Compare(p[b].Sum(), p[a].Sum()), cmp.Compare(n.texts[a], n.texts[b]))
 	})
 	dists := map[string]*stats.Dist{}
-	var group sync.WaitGroup
 	for _, id := range ids[:min(len(ids), maxPhases)] {
-		dist := &stats.Dist{}
-		dists[n.texts[id]] = dist
-		group.Go(func() { *dist = *n.samples[id].Dist() })
+		dists[n.texts[id]] = p[id].Dist()
 	}
-	group.Wait()
 	return dists
 }

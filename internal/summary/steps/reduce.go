@@ -3,23 +3,23 @@ package steps
 import (
 	"cmp"
 	"context"
-	"runtime"
 	"slices"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/steplens/steplens/internal/dialect"
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/runs"
+	"github.com/steplens/steplens/internal/summary"
 )
 
 // Reduce returns the table of a run, or nil if it is not a training run or the filter leaves nothing.
 // If a process of another kind of run has failed, the table has only Fates.
 func Reduce(ctx context.Context, source record.Source, run *runs.Run, d *dialect.Dialect, filter runs.Filter) (table *Table, err error) {
-	source = run.WithoutMisdated(source)
-	r := &reduction{source: source, run: run, dialect: d, filter: filter}
-	if r.fates, err = readFates(ctx, source, run, &d.Training); err != nil {
+	r := &reduction{source: source, run: run, dialect: d, filter: filter, fates: map[record.ProcessID]*Fate{}}
+	if r.events, err = readEvents(ctx, source, run, d); err != nil {
 		return nil, err
+	}
+	for _, p := range run.Processes {
+		r.fates[p.ID] = r.events[p.ID].fate(p)
 	}
 	if table, err = r.reduce(ctx); err != nil {
 		return nil, err
@@ -27,10 +27,19 @@ func Reduce(ctx context.Context, source record.Source, run *runs.Run, d *dialect
 	return r.withFates(table), nil
 }
 
-func (r *reduction) reduce(ctx context.Context) (_ *Table, err error) {
-	if r.events, err = readEvents(ctx, r.source, r.run, &r.dialect.Training); err != nil {
-		return nil, err
+// Update brings the stored summaries that Reduce reads up to date.
+func Update(ctx context.Context, source record.Source, run *runs.Run, d *dialect.Dialect) error {
+	if err := summary.Update(ctx, source, eventsKind(d), run.Processes); err != nil {
+		return err
 	}
+	r := &reduction{source: source, run: run, dialect: d}
+	if ok, err := r.mayBeTraining(ctx); !ok || err != nil {
+		return err
+	}
+	return summary.Update(ctx, source, spansKind(d, true), run.Processes)
+}
+
+func (r *reduction) reduce(ctx context.Context) (*Table, error) {
 	if ok, err := r.mayBeTraining(ctx); !ok || err != nil {
 		return nil, err
 	}
@@ -56,7 +65,7 @@ func (r *reduction) reduce(ctx context.Context) (_ *Table, err error) {
 	return latest, err
 }
 
-// reduction is what the readers of one run share.
+// reduction is what the mergers of one run share.
 type reduction struct {
 	source  record.Source
 	run     *runs.Run
@@ -91,27 +100,39 @@ func isLensRank(p *runs.Process) bool {
 }
 
 func (r *reduction) table(ctx context.Context) (*Table, error) {
-	names := newNames(&r.dialect.Training)
-	shares := split(r.run.Processes, r.readers())
-	readers := make([]*reader, len(shares))
-	group, groupCtx := errgroup.WithContext(ctx)
-	for i, share := range shares {
-		readers[i] = newReader(r, names)
-		group.Go(func() error { return readers[i].read(groupCtx, share) })
+	names, phases := newNames(&r.dialect.Training), &phases{}
+	var mergers []*merger
+	newMerger := func() summary.Visitor {
+		m := &merger{reduction: r, names: names, phases: phases}
+		mergers = append(mergers, m)
+		return m.merge
 	}
-	if err := group.Wait(); err != nil {
+	// A step's signals are in the stretch in which it ended, which may be after Until.
+	bodies := summary.Everything
+	if since := r.filter.Since; !since.IsZero() {
+		bodies = func(*runs.Process) record.Interval { return record.Since(since.UnixNano()) }
+	}
+	if err := summary.Read(ctx, r.source, spansKind(r.dialect, true), r.run.Processes, bodies, newMerger); err != nil {
+		return nil, err
+	}
+	var refused []*runs.Process
+	for _, m := range mergers {
+		refused = append(refused, m.refused...)
+	}
+	slices.SortFunc(refused, func(a, b *runs.Process) int { return cmp.Compare(a.ID, b.ID) })
+	if err := summary.Read(ctx, r.source, spansKind(r.dialect, false), refused, bodies, newMerger); err != nil {
 		return nil, err
 	}
 
 	table := &Table{}
 	owners := map[*Worker]*runs.Process{}
-	for _, reader := range readers {
-		for _, found := range reader.workers {
+	for _, m := range mergers {
+		for _, found := range m.workers {
 			table.Workers, owners[found.worker] = append(table.Workers, found.worker), found.process
 		}
-		table.LeftOut.Unnamed += reader.leftOut.Unnamed
-		table.LeftOut.Overlapping += reader.leftOut.Overlapping
-		table.Filtered = table.Filtered || reader.cutShort
+		table.LeftOut.Unnamed += m.leftOut.Unnamed
+		table.LeftOut.Overlapping += m.leftOut.Overlapping
+		table.Filtered = table.Filtered || m.cutShort
 	}
 	hasSteps := func(w *Worker) bool { return len(w.Steps) > 0 }
 	if len(table.Workers) == 0 || r.filter.Narrows() && !slices.ContainsFunc(table.Workers, hasSteps) {
@@ -120,35 +141,8 @@ func (r *reduction) table(ctx context.Context) (*Table, error) {
 	slices.SortStableFunc(table.Workers, func(a, b *Worker) int {
 		return cmp.Or(cmp.Compare(a.Rank, b.Rank), cmp.Compare(a.First, b.First), cmp.Compare(owners[a].ID, owners[b].ID))
 	})
-	table.Phases = names.dists()
+	table.Phases = phases.dists(names)
 	return table, r.readPulses(ctx, owners)
-}
-
-// mostReaders bounds memory on a machine of many cores: each holds pages of every file that it scans.
-const mostReaders = 8
-
-// readers is how many shares are read side by side.
-func (r *reduction) readers() int {
-	if folder, ok := r.source.(Folder); ok {
-		return min(mostBatches, 1+int(r.run.Activity(record.Traces).Count/folder.FoldSpans()))
-	}
-	return min(runtime.GOMAXPROCS(0), mostReaders)
-}
-
-// split cuts the processes into consecutive shares with about as many spans each.
-func split(processes []*runs.Process, most int) [][]*runs.Process {
-	var total, sum int64
-	for _, p := range processes {
-		total += p.Activity[record.Traces].Count + 1
-	}
-	var shares [][]*runs.Process
-	from := 0
-	for i, p := range processes {
-		if sum += p.Activity[record.Traces].Count + 1; sum*int64(most) >= total*int64(len(shares)+1) {
-			shares, from = append(shares, processes[from:i+1]), i+1
-		}
-	}
-	return shares
 }
 
 // place reads a rank's place from its resource. Megatron gives sizes only, and

@@ -1,27 +1,29 @@
 package steps
 
-// Stretch is time in a span that no child covers, and when it ends. Both are nanoseconds.
-type Stretch struct{ Length, End int64 }
+import "github.com/steplens/steplens/internal/summary/codec"
+
+// interval is time in a span that no child covers, and when it ends. Both are nanoseconds.
+type interval struct{ length, end int64 }
 
 // frame is a span whose children may still come.
 type frame struct {
 	span
 	row int
-	// order counts the spans that began before it, and side is ahead for a batch that was fetched before its step.
-	order, side int
-	covered     int64 // by its children
-	until       int64 // the end of the children so far, or zero
+	// order counts the spans that began before it.
+	order   int
+	covered int64 // by its children
+	until   int64 // the end of the children so far, or zero
 	// head comes before the first child, and middle is the longest so far between two.
-	head, middle Stretch
+	head, middle interval
 }
 
 // cover takes a child's time out of the frame's own.
 func (f *frame) cover(child *span) {
 	if f.until == 0 {
-		f.head = Stretch{child.start - f.start, child.start}
-		f.middle.End = child.end
-	} else if length := child.start - f.until; length > f.middle.Length {
-		f.middle = Stretch{length, child.start}
+		f.head = interval{child.start - f.start, child.start}
+		f.middle.end = child.end
+	} else if length := child.start - f.until; length > f.middle.length {
+		f.middle = interval{length, child.start}
 	}
 	if child.device >= 0 {
 		f.covered = min(f.covered+child.duration(), longestSum)
@@ -34,39 +36,46 @@ func (f *frame) cover(child *span) {
 // longestSum keeps sums of absurd durations from overflowing.
 const longestSum = 1 << 62
 
-// set gives where a frame's self time lies in a step that began at that instant.
-func (p *Position) set(f *frame, began int64) {
+// position says where the self time of some spans lies, as sums. Ends count from the start of each span's step.
+type position struct {
+	// head is before a span's first child, and tail after its last. A span with no children has only a tail.
+	// Middle is the first of the longest intervals between two children.
+	head, middle, tail interval
+}
+
+func (f *frame) position(stepStart int64) position {
 	if f.until == 0 {
-		p.setLeaf(&f.span, began)
-		return
+		return f.leafPosition(stepStart)
 	}
-	p[0], p[1], p[2] = Stretch{f.head.Length, f.head.End - began}, Stretch{f.middle.Length, f.middle.End - began}, Stretch{f.end - f.until, f.end - began}
+	return position{
+		interval{f.head.length, f.head.end - stepStart}, interval{f.middle.length, f.middle.end - stepStart}, interval{f.end - f.until, f.end - stepStart},
+	}
 }
 
-func (p *Position) setLeaf(s *span, began int64) {
-	end := s.end - began
-	p[0], p[1], p[2] = Stretch{0, end}, Stretch{0, end}, Stretch{s.end - s.start, end}
+func (s *span) leafPosition(stepStart int64) position {
+	end := s.end - stepStart
+	return position{interval{0, end}, interval{0, end}, interval{s.end - s.start, end}}
 }
 
-// Position sums three stretches of some spans, with their ends counted from their steps' starts:
-// the one before the first child; the first of the longest between two children, or else none at the
-// first child's end; and the one after the last child. A span with no children has only the third, and all end with it.
-type Position [3]Stretch
+func (i *interval) add(other interval) { i.length, i.end = i.length+other.length, i.end+other.end }
 
-func (p *Position) add(other *Position) {
-	for i := range p {
-		p[i].Length += other[i].Length
-		p[i].End += other[i].End
-	}
+func (p *position) add(other *position) {
+	p.head.add(other.head)
+	p.middle.add(other.middle)
+	p.tail.add(other.tail)
+}
+
+func (p *position) code(c *codec.Coder) {
+	codec.Number(c, &p.head.length, &p.head.end, &p.middle.length, &p.middle.end, &p.tail.length, &p.tail.end)
 }
 
 // ends returns the mean end of the place that has most of the time.
-func (p *Position) ends(count int) float64 {
-	best := p[2]
-	for _, place := range p[:2] {
-		if place.Length > best.Length {
+func (p *position) ends(count int) float64 {
+	best := p.tail
+	for _, place := range [...]interval{p.head, p.middle} {
+		if place.length > best.length {
 			best = place
 		}
 	}
-	return Seconds(best.End) / float64(count)
+	return Seconds(best.end) / float64(count)
 }

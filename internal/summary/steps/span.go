@@ -23,8 +23,6 @@ type flags uint8
 const (
 	truncated flags = 1 << iota // ended by a shutdown
 	failed                      // a step that an error ended
-	marked                      // has an attribute that says whether it was truncated
-	folded                      // a step whose spans the source has summed
 )
 
 func (s *span) is(f flags) bool { return s.flags&f != 0 }
@@ -33,8 +31,8 @@ const (
 	noNumber = math.MinInt64
 	// Step numbers beyond this are not counts of anything, and their differences could overflow.
 	largestNumber = 1 << 53
-	// LongestDeviceSeconds is a day: a device time beyond it is in some other unit.
-	LongestDeviceSeconds = 86400
+	// longestDeviceSeconds is a day: a device time beyond it is in some other unit.
+	longestDeviceSeconds = 86400
 )
 
 // duration is in nanoseconds, and is the device's if the span has that.

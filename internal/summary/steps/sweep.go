@@ -5,174 +5,156 @@ import (
 	"slices"
 
 	"github.com/steplens/steplens/internal/dialect"
-	"github.com/steplens/steplens/internal/runs"
 )
 
-// A worker has columns for its longest names only; the time of the rest is
-// their parents'. Instrumented loops have about twenty names in a step.
-const (
-	mostColumnNames = 64
-	// fewestColumnNames applies when steps have few spans each, so that memory stays in step with spans.
-	fewestColumnNames = 12
-)
+// maxColumnNames are a worker's longest, and the time of the rest is their parents'. Instrumented loops have about twenty.
+const maxColumnNames = 64
 
-// sweep turns one worker's spans, in order of their starts, into columns. A
+// sweep turns one worker's spans, in order of their starts, into tallies. A
 // span's parent is the innermost span that contains it, and its self time is
 // its duration less the union of its children. The zero value is ready, and can be used again.
 type sweep struct {
 	worker *Worker
+	// totals has each name's nanoseconds, and one more for each span.
 	totals [maxNames]int64
 	roles  [maxNames]dialect.Role
 	seen   []nameID
 	// slots has those of chosen by name. The rest of chosen's capacity has slots to use again.
 	slots  [maxNames]*slot
 	chosen []*slot
+
+	// row is that of the last step that began, or -1.
+	row    int
 	stack  []frame
 	pushed int
+	// fetched has the waits for the next step's data. They are tallied when that step begins.
+	fetched       []occurrence
+	interruptions []interruption
 }
 
-// fill gives a worker its steps, columns and interruptions. It reports false
-// if there are sheets and too many names, for the time of a name cannot be unfolded.
-func (s *sweep) fill(w *Worker, spans []span, sheets []*sheet, names *names) bool {
-	s.worker = w
-	w.listSteps(spans)
-	if all := s.chooseNames(spans, sheets, names); !all && len(sheets) > 0 {
-		return false
-	}
-
-	row, skipUntil := -1, int64(0)
-	for i := range spans {
-		next := spans[i]
-		if next.role == dialect.RoleStep {
-			s.closeAll()
-			row, skipUntil = row+1, 0
-			s.openStep(&next, row)
-			continue
-		}
-		if next.start < skipUntil || next.role == dialect.RoleJob || next.role == dialect.RoleBackground || !s.fit(&next, row) {
-			continue
-		}
-		switch {
-		case next.role.Interrupts():
-			skipUntil = next.end
-			s.interrupt(next, row)
-		case s.slots[next.id] == nil:
-		case next.role == dialect.RoleData && overlapsPass(spans[i:]):
-			// A loader's own thread keeps nobody waiting.
-		default:
-			s.open(&next, row, i+1 == len(spans) || spans[i+1].start >= next.end)
-		}
-	}
-	s.closeAll()
-	s.addPiles(sheets)
-	s.inheritRoles()
-	for _, c := range s.chosen {
-		w.Columns = c.appendColumns(w.Columns, names.texts[c.id], len(w.Steps))
-	}
-	return true
+// interruption is an Interruption whose Number may still be noNumber.
+type interruption struct {
+	Interruption
+	row int
+	// shortens says that its time was taken out of its row.
+	shortens bool
 }
 
-func (w *Worker) listSteps(spans []span) {
-	count := 0
-	for i := range spans {
-		w.Last = max(w.Last, spans[i].end)
-		if spans[i].role == dialect.RoleStep {
-			count++
-		}
-	}
-	if len(spans) > 0 {
-		w.First = spans[0].start
-	}
-	w.Steps = make([]Step, 0, count)
-	skips := 0
-	for i := range spans {
-		if step := &spans[i]; step.role == dialect.RoleStep {
-			if n := len(w.Steps); n > 0 && w.Steps[n-1].Number+1 != step.number {
-				skips++
-			}
-			w.Steps = append(w.Steps, Step{Number: step.number, Start: step.start, End: step.end, WarmUp: len(w.Steps) == 0})
-		}
-	}
-	// A lost batch of spans makes one skip, and sampling makes many.
-	w.Sampled = skips*5 >= count && skips > 0
-}
-
-// chooseNames gives slots to the longest names, and reports whether those are all.
+// chooseNames gives slots to the longest names of some spans and sheets, and reports whether those are all.
 func (s *sweep) chooseNames(spans []span, sheets []*sheet, names *names) bool {
-	s.seen = s.seen[:0]
-	count := len(spans)
-	note := func(id nameID, role dialect.Role, total int64) {
-		if id == unnamed || role == dialect.RoleBackground || marksTraining(role) {
-			return
-		}
-		if s.totals[id] == 0 {
-			s.seen, s.roles[id] = append(s.seen, id), role
-		} else if role == dialect.RoleStep {
-			s.roles[id] = role
-		}
-		s.totals[id] = min(s.totals[id]+total, longestSum)
+	for _, id := range s.seen {
+		s.totals[id] = 0
 	}
+	s.seen = s.seen[:0]
 	for i := range spans {
-		note(spans[i].id, spans[i].role, spans[i].duration()+1)
+		s.note(label{spans[i].id, spans[i].role}, spans[i].duration()+1)
 	}
 	for _, sheet := range sheets {
-		for _, p := range sheet.piles {
-			if p.isPhase() {
-				note(p.id, asPhase(p.role), int64(p.Histogram.Sum)+int64(p.Calls))
-				count += p.Calls
-			}
+		for i := range sheet.names {
+			s.note(sheet.names[i].label, sheet.names[i].total)
 		}
 	}
 	slices.SortFunc(s.seen, func(a, b nameID) int {
 		return cmp.Or(cmp.Compare(s.totals[b], s.totals[a]), cmp.Compare(names.texts[a], names.texts[b]))
 	})
-	for _, id := range s.seen {
-		s.totals[id] = 0
-	}
 	for _, c := range s.chosen {
 		s.slots[c.id] = nil
 	}
-	limit := min(max(4*count/max(len(s.worker.Steps), 1), fewestColumnNames), mostColumnNames)
-	all := len(s.seen) <= limit
-	s.seen = append(s.seen[:min(len(s.seen), limit)], untraced)
-	s.chosen = slices.Grow(s.chosen[:0], mostColumnNames+1)[:len(s.seen)]
-	for i, id := range s.seen {
+	s.chosen = slices.Grow(s.chosen[:0], maxColumnNames+1)[:min(len(s.seen), maxColumnNames)+1]
+	for i := range s.chosen {
+		id := untraced
+		if i < len(s.chosen)-1 {
+			id = s.seen[i]
+		}
 		if s.chosen[i] == nil {
 			s.chosen[i] = &slot{}
 		}
 		s.slots[id] = s.chosen[i]
 		s.slots[id].reset(id, s.roles[id])
 	}
-	return all
+	return len(s.seen) <= maxColumnNames
+}
+
+func (s *sweep) note(l label, total int64) {
+	if total == 0 || l.id == unnamed || l.role == dialect.RoleBackground || marksTraining(l.role) {
+		return
+	}
+	if s.totals[l.id] == 0 {
+		s.seen, s.roles[l.id] = append(s.seen, l.id), l.role
+	} else if l.role == dialect.RoleStep {
+		s.roles[l.id] = l.role
+	}
+	s.totals[l.id] = min(s.totals[l.id]+total, longestSum)
+}
+
+// begin starts on a worker that has its steps, once its names have been chosen.
+func (s *sweep) begin(w *Worker) {
+	s.worker, s.row, s.fetched, s.interruptions = w, -1, s.fetched[:0], s.interruptions[:0]
+}
+
+// take sweeps the next spans, which end before a step or with the worker's last.
+func (s *sweep) take(spans []span) {
+	skipUntil := int64(0)
+	for i := range spans {
+		next := spans[i]
+		if next.role == dialect.RoleStep {
+			skipUntil = 0
+			s.openStep(&next)
+			continue
+		}
+		if next.start < skipUntil || next.role == dialect.RoleJob || next.role == dialect.RoleBackground || !s.fit(&next) {
+			continue
+		}
+		switch {
+		case next.role.Interrupts():
+			skipUntil = next.end
+			s.interrupt(next)
+		case s.slots[next.id] == nil:
+		case next.role == dialect.RoleData && s.overlapsPass(spans[i:]):
+			// A loader's own thread keeps nobody waiting.
+		default:
+			s.open(&next, i+1 == len(spans) || spans[i+1].start >= next.end)
+		}
+	}
+	s.closeAll()
 }
 
 // cycleEnd is where a step's row ends: at the next step's start if that is its successor.
 func (w *Worker) cycleEnd(row int) int64 {
-	if row+1 < len(w.Steps) && !w.Sampled && w.Steps[row+1].Number == w.Steps[row].Number+1 {
+	if w.follows(row + 1) {
 		return max(w.Steps[row+1].Start, w.Steps[row].End)
 	}
 	return w.Steps[row].End
 }
 
+// follows reports whether the time before a step is known to lead up to it.
+func (w *Worker) follows(row int) bool {
+	return row < len(w.Steps) && !w.Sampled && (row == 0 || w.Steps[row].Number == w.Steps[row-1].Number+1)
+}
+
 // openStep puts a step on the stack, within a frame for its whole row.
-func (s *sweep) openStep(step *span, row int) {
-	cycle := span{start: step.start, end: s.worker.cycleEnd(row), device: -1, id: untraced}
-	s.worker.Steps[row].Seconds = float32(Seconds(cycle.duration()))
-	if !step.is(folded) {
-		s.push(&cycle, row, own)
-		s.push(step, row, own)
+func (s *sweep) openStep(step *span) {
+	s.closeAll()
+	s.row++
+	for i := range s.fetched {
+		s.tally(&s.fetched[i])
 	}
+	s.fetched = s.fetched[:0]
+	cycle := span{start: step.start, end: s.worker.cycleEnd(s.row), device: -1, id: untraced}
+	s.worker.Steps[s.row].Seconds = float32(Seconds(cycle.duration()))
+	s.push(&cycle, s.row)
+	s.push(step, s.row)
 }
 
 // fit reports whether a span keeps within a step or between two, and trims
 // what rounding left outside. One that does not wraps steps, or runs beside them.
-func (s *sweep) fit(next *span, row int) bool {
+func (s *sweep) fit(next *span) bool {
 	var limit int64
 	switch steps := s.worker.Steps; {
-	case row >= 0 && next.start < steps[row].End:
-		limit = steps[row].End
-	case row+1 < len(steps):
-		limit = steps[row+1].Start
+	case s.row >= 0 && next.start < steps[s.row].End:
+		limit = steps[s.row].End
+	case s.row+1 < len(steps):
+		limit = steps[s.row+1].Start
 	default:
 		return true
 	}
@@ -184,65 +166,58 @@ func (s *sweep) fit(next *span, row int) bool {
 }
 
 // overlapsPass reports whether a pass begins while the first span is open.
-func overlapsPass(spans []span) bool {
+func (s *sweep) overlapsPass(spans []span) bool {
 	// A loader has few children, and looking further would make nested ones quadratic.
 	for _, later := range spans[1:min(len(spans), 16)] {
 		if later.start >= spans[0].end-(spans[0].end-spans[0].start)/10 {
 			break
 		}
-		if later.role.IsPass() || later.role == dialect.RolePasses {
+		if (later.role.IsPass() || later.role == dialect.RolePasses) && s.fit(&later) {
 			return true
 		}
 	}
 	return false
 }
 
-func (s *sweep) interrupt(next span, row int) {
-	w := s.worker
-	if next.number == noNumber {
-		if next.number = runs.Unknown; row >= 0 {
-			next.number = w.Steps[row].Number
-		}
-	}
-	w.Interruptions = append(w.Interruptions, Interruption{next.role, next.start, next.end, next.number})
+func (s *sweep) interrupt(next span) {
+	i := interruption{Interruption: Interruption{next.role, next.start, next.end, next.number}, row: s.row}
 	next.device = -1
-	if !s.closeBefore(&next) {
-		return
+	if s.closeBefore(&next) {
+		s.stack[len(s.stack)-1].cover(&next)
+		i.shortens = s.row >= 0
 	}
-	if s.stack[len(s.stack)-1].cover(&next); row >= 0 {
-		w.Steps[row].Seconds = max(0, w.Steps[row].Seconds-float32(Seconds(next.duration())))
-		w.Steps[row].Interrupted = true
+	if i.shortens {
+		step := &s.worker.Steps[s.row]
+		step.Seconds = max(0, step.Seconds-float32(Seconds(next.duration())))
 	}
+	s.interruptions = append(s.interruptions, i)
 }
 
 // open takes a span. Most are leaves, within which no other begins, and those need no frame.
-func (s *sweep) open(next *span, row int, leaf bool) {
-	within, side := s.closeBefore(next), ahead
+func (s *sweep) open(next *span, leaf bool) {
+	within, row := s.closeBefore(next), s.row+1
 	switch {
-	case len(s.stack) <= 1 && next.role == dialect.RoleData && s.leadsTo(row+1):
+	case len(s.stack) <= 1 && next.role == dialect.RoleData && s.worker.follows(row):
 		// A batch that is fetched between two steps is for the later one.
-		row++
 	case within:
-		row, side = s.stack[len(s.stack)-1].row, s.stack[len(s.stack)-1].side
+		row = s.stack[len(s.stack)-1].row
 	default:
 		return
 	}
 	if !leaf {
-		s.push(next, row, side)
+		s.push(next, row)
 		return
 	}
 	s.enter(next)
-	steps := s.worker.Steps
-	into := &s.slots[next.id].sides[side]
-	into.makeRoom(row, len(steps))
-	o := &into.latest
-	o.row, o.order, o.self = row, s.pushed, next.duration()
-	o.at.setLeaf(next, steps[row].Start)
+	s.tally(&occurrence{next.id, row, s.pushed, next.duration(), next.leafPosition(s.worker.Steps[row].Start)})
 }
 
-func (s *sweep) leadsTo(row int) bool {
-	steps := s.worker.Steps
-	return row < len(steps) && !s.worker.Sampled && (row == 0 || steps[row].Number == steps[row-1].Number+1)
+func (s *sweep) tally(o *occurrence) {
+	if o.row > s.row {
+		s.fetched = append(s.fetched, *o)
+	} else if c := s.slots[o.id]; c != nil {
+		c.add(o, len(s.worker.Steps))
+	}
 }
 
 // closeBefore closes the frames that do not contain a span, and reports whether any is left.
@@ -281,18 +256,16 @@ func (s *sweep) enter(next *span) {
 	s.pushed++
 }
 
-func (s *sweep) push(next *span, row, side int) {
+func (s *sweep) push(next *span, row int) {
 	s.enter(next)
 	// Filling the frame in place saves copying it for every span.
 	s.stack = append(s.stack, frame{})
 	top := &s.stack[len(s.stack)-1]
-	top.span, top.row, top.side, top.order = *next, row, side, s.pushed
+	top.span, top.row, top.order = *next, row, s.pushed
 }
 
 func (s *sweep) closeTop() {
 	f := &s.stack[len(s.stack)-1]
 	s.stack = s.stack[:len(s.stack)-1]
-	if c := s.slots[f.id]; c != nil {
-		c.sides[f.side].add(f, s.worker.Steps)
-	}
+	s.tally(&occurrence{f.id, f.row, f.order, max(0, f.duration()-f.covered), f.position(s.worker.Steps[f.row].Start)})
 }

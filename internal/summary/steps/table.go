@@ -1,8 +1,9 @@
 // Package steps reduces a training run's spans to a Table: for each rank and
 // step, the self time of each span name.
 //
-// Spans are read one process at a time, in any order of arrival, and assigned
-// to steps and parents by time alone. No clock is compared with another's.
+// Spans are assigned to steps and parents by time alone, within each process, so
+// no clock is compared with another's. summarize.go makes the summary of a stretch,
+// in which most steps are already swept (sheet.go), and merge.go puts those together.
 package steps
 
 import (
@@ -51,9 +52,20 @@ type Worker struct {
 	// DeviceTimed says that some of the time is the device's and not the host's.
 	DeviceTimed bool
 
-	Columns       []Column
+	Columns []Column
+	// Signals has a value for each step, for those of the dialect's signals that some step has.
+	// It is NaN where a step has none, and infinite where the producer's was not finite.
+	Signals       map[string][]float32
 	Interruptions []Interruption
+	Earlier       Earlier
 	Tail          Tail
+}
+
+// Earlier is what is kept of the steps that a filter cut off the beginning, by which a silence can be judged.
+type Earlier struct {
+	Interruptions []Interruption
+	// LongestGap is the most nanoseconds between one step's end and the next one's start.
+	LongestGap int64
 }
 
 // Place is where a rank stands in the job's parallelism. What is not known is runs.Unknown.

@@ -34,13 +34,13 @@ type Finished struct {
 	Seconds float32
 }
 
-// mostFinished is more spans than a step has, unless every layer is traced; then no lists are kept.
-const mostFinished = 4096
+// maxFinished is more spans than a step has, unless every layer is traced; then no lists are kept.
+const maxFinished = 4096
 
 // settling is how long after a span's end its process may still start the one in which it sticks.
 const settling = 1e9
 
-func (r *reader) tail(p *runs.Process, w *Worker, spans, unfinished []span) Tail {
+func (r *merger) tail(p *runs.Process, w *Worker, spans, unfinished []span) Tail {
 	t := Tail{OpenSpans: runs.Unknown, Open: r.events[p.ID].stillOpen(spans, unfinished, r.names)}
 	for _, activity := range p.Activity {
 		t.Heard = max(t.Heard, activity.Last)
@@ -54,7 +54,7 @@ func (r *reader) tail(p *runs.Process, w *Worker, spans, unfinished []span) Tail
 	var late []span
 	for i := range spans {
 		if s := &spans[i]; s.end > from && s.id != unnamed && s.role != dialect.RoleJob {
-			if late = append(late, *s); len(late) > 2*mostFinished {
+			if late = append(late, *s); len(late) > 2*maxFinished {
 				return t
 			}
 		}
@@ -90,9 +90,13 @@ func (r *reduction) readPulses(ctx context.Context, owners map[*Worker]*runs.Pro
 	if len(pulses) == 0 {
 		return nil
 	}
+	query.During = map[record.ProcessID]record.Interval{}
+	for id, p := range pulses {
+		query.During[id] = record.Since(p.after)
+	}
 	names := &r.dialect.Training
 	kinds := record.NewMemo(func(name string) int { return dialect.Best(name, names.OpenSpansMetric, names.ProgressMetric) })
-	err := r.source.Scan(ctx, query, func(b *record.Block) error {
+	err := r.run.WithoutMisdated(r.source).Scan(ctx, query, func(b *record.Block) error {
 		p := pulses[b.Process]
 		for i := range b.Len() {
 			if kind := kinds.At(&b.Name, i); kind >= 0 && b.End[i] > p.after {

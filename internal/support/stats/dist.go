@@ -55,6 +55,8 @@ func (s *exactSum) add(other exactSum) {
 	}
 }
 
+func (s *exactSum) value() float64 { return s.whole + float64(s.picos)/pico }
+
 // Add adds one value.
 func (s *Sample) Add(value float64) {
 	s.count++
@@ -117,24 +119,30 @@ func (s *Sample) Grow(count int) { s.values = slices.Grow(s.values, min(count, e
 func (s *Sample) Count() int64 { return s.count }
 
 // Sum is the sum of the values.
-func (s *Sample) Sum() float64 { return s.sum.whole + float64(s.sum.picos)/pico }
+func (s *Sample) Sum() float64 { return s.sum.value() }
 
 // Dist describes the sample, or is nil if it is empty.
 func (s *Sample) Dist() *Dist {
+	// Each selection leaves the larger values behind it, so the next has less to search.
+	passed := 0
+	return s.describe(func(rank int) float64 {
+		if s.buckets != nil {
+			return min(s.bucketAt(int64(rank)), s.max)
+		}
+		value := Select(s.values[passed:], rank-passed)
+		passed = rank
+		return value
+	})
+}
+
+// describe asks for the values of ascending ranks, counted from zero.
+func (s *Sample) describe(valueAt func(rank int) float64) *Dist {
 	if s.count == 0 {
 		return nil
 	}
 	d := &Dist{Count: s.count, Mean: math.Round(s.Sum()/float64(s.count)*pico) / pico, Max: s.max}
-	// Each selection leaves the larger values behind it, so the next has less to search.
-	rest, passed := s.values, 0
 	for i, into := range []*float64{&d.P50, &d.P90, &d.P95, &d.P99} {
-		rank := int((s.count*[]int64{50, 90, 95, 99}[i]+99)/100) - 1
-		if s.buckets != nil {
-			*into = min(s.bucketAt(int64(rank)), s.max)
-			continue
-		}
-		*into = Select(rest, rank-passed)
-		rest, passed = rest[rank-passed:], rank
+		*into = valueAt(int((s.count*[]int64{50, 90, 95, 99}[i]+99)/100) - 1)
 	}
 	return d
 }

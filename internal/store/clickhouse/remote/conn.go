@@ -182,7 +182,7 @@ func (f *failure) Unwrap() []error { return []error{f.cause, record.ErrUnavailab
 // Codes that the client has no names for.
 const (
 	codeRequiredPassword     proto.Error = 194
-	codeAccessDenied         proto.Error = 497
+	CodeAccessDenied         proto.Error = 497
 	codeAuthenticationFailed proto.Error = 516
 )
 
@@ -198,7 +198,7 @@ func (c *Conn) Explain(ctx context.Context, err error) error {
 	switch {
 	case refused && exception.IsCode(codeAuthenticationFailed, codeRequiredPassword, proto.ErrUnknownUser, proto.ErrWrongPassword):
 		text = "it refuses the user or the password; give them in the URL, or set STEPLENS_STORE_USER and STEPLENS_STORE_PASSWORD"
-	case refused && exception.IsCode(codeAccessDenied):
+	case refused && exception.IsCode(CodeAccessDenied):
 		_, text, _ = strings.Cut(exception.Message, "Not enough privileges. ")
 		text = "the user lacks a privilege. " + text
 	case refused:

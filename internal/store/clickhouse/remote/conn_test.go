@@ -14,7 +14,7 @@ func TestErrorsSayNothingOfTheCredentials(t *testing.T) {
 	}
 	for want, exception := range map[string]*ch.Exception{
 		"the user lacks a privilege. It takes the grant SELECT ON runs.records": {
-			Code: codeAccessDenied, Message: "reader: Not enough privileges. It takes the grant SELECT ON runs.records",
+			Code: CodeAccessDenied, Message: "reader: Not enough privileges. It takes the grant SELECT ON runs.records",
 		},
 		"it refuses the user or the password; give them in the URL, or set STEPLENS_STORE_USER and STEPLENS_STORE_PASSWORD": {
 			Code: codeAuthenticationFailed, Message: "reader: Authentication failed",

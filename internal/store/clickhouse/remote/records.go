@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"strconv"
-	"strings"
 
 	"github.com/ClickHouse/ch-go"
 	"github.com/ClickHouse/ch-go/proto"
@@ -18,19 +17,6 @@ type Records struct {
 	// Arrived is when the last of them did, in Unix nanoseconds. Later ones are left out, so that two scans
 	// agree, but for an insert that was under way when the snapshot was made.
 	Arrived int64
-	// Cluster is empty unless the table is sharded.
-	Cluster string
-}
-
-// OnShards returns a query whose rows are those that build's gives on each shard, given a Select for that shard.
-// A process is whole on one of them.
-func (r Records) OnShards(signal record.Signal, processes []record.ProcessID, build func(from string) string) string {
-	from := r.Select(signal, processes)
-	if r.Cluster == "" {
-		return build(from)
-	}
-	from = fmt.Sprintf("`%s`.records_local%s", r.Conn.Database, strings.TrimPrefix(from, "records"))
-	return fmt.Sprintf("SELECT * FROM cluster('%s', view(%s))", r.Cluster, build(from))
 }
 
 // Select returns what goes between FROM and any further " AND condition" to read some processes' records, each once.

@@ -7,8 +7,8 @@ import (
 	"github.com/steplens/steplens/internal/support/tree"
 )
 
-// summarizer is the part of an assembler that turns drafts into attempts.
-type summarizer struct {
+// attemptMaker is the part of an assembler that turns drafts into attempts.
+type attemptMaker struct {
 	// attempts are the shard's so far.
 	attempts []Attempt
 	// members lists the rows of each draft, parents first.
@@ -29,8 +29,8 @@ type summarizer struct {
 	lastLabels *Labels
 }
 
-func newSummarizer(stages int) summarizer {
-	return summarizer{visitOf: make([]int32, stages), labels: map[Labels]*Labels{}, lastLabels: &Labels{}}
+func newAttemptMaker(stages int) attemptMaker {
+	return attemptMaker{visitOf: make([]int32, stages), labels: map[Labels]*Labels{}, lastLabels: &Labels{}}
 }
 
 // sketch is an attempt whose place among the others with its id is being settled.
@@ -56,8 +56,8 @@ func (p place) in(role Role) bool { return p.within&(1<<role) != 0 }
 
 func (p place) inTurn() bool { return p.in(Dispatch) || p.in(Generation) }
 
-// summarize appends the attempts of one id that the filter keeps, each rollout's together.
-func (a *assembler) summarize() {
+// makeAttempts appends the attempts of one id that the filter keeps, each rollout's together.
+func (a *assembler) makeAttempts() {
 	a.listMembers()
 	a.sketches, a.order = zeroed(a.sketches, len(a.drafts)), a.order[:0]
 	for i := range a.drafts {
@@ -150,7 +150,7 @@ func (a *assembler) resumes(later, earlier int32) bool {
 // sketch settles an attempt's identity, times and outcome.
 func (a *assembler) sketch(s *sketch, d *draft, members []int32) {
 	s.Attempt = Attempt{
-		ID: a.rows[0].id, Group: d.group, Start: d.start, End: d.end, Step: d.step, ModelStep: Unknown, Reward: noReward,
+		ID: a.rows[0].id, Group: d.group, Trace: d.trace, Start: d.start, End: d.end, Step: d.step, ModelStep: Unknown, Reward: noReward,
 	}
 	s.previous, s.next, s.soFar = tree.None, tree.None, Unknown
 	l := Labels{Task: d.task}

@@ -1,0 +1,61 @@
+package report_test
+
+import (
+	"encoding/json"
+	"math"
+	"math/rand/v2"
+	"path/filepath"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/steplens/steplens/internal/dialect"
+	"github.com/steplens/steplens/internal/receive/tracefile"
+	"github.com/steplens/steplens/internal/record"
+	"github.com/steplens/steplens/internal/record/recordtest"
+	"github.com/steplens/steplens/internal/report"
+	"github.com/steplens/steplens/internal/runs"
+	"github.com/steplens/steplens/internal/summary/summarytest"
+	"github.com/steplens/steplens/internal/testkit"
+)
+
+func TestAnyCutsAndAnyOrderOfArrivalGiveTheSameReport(t *testing.T) {
+	captures, _ := filepath.Glob(testkit.Path("testdata", "captures", "*", "truth.json"))
+	if len(captures) < 10 {
+		t.Fatalf("there are only %d captures", len(captures))
+	}
+	for seed, truth := range captures {
+		t.Run(filepath.Base(filepath.Dir(truth)), func(t *testing.T) {
+			t.Parallel()
+			var capture recordtest.Store
+			// A follower reads on past damage.
+			if _, err := tracefile.NewFollower([]string{filepath.Dir(truth)}, &capture, tracefile.Options{}).Poll(t.Context()); err != nil {
+				t.Fatal(err)
+			}
+			all, err := runs.All(t.Context(), &capture, dialect.Builtin())
+			if err != nil || len(all) == 0 {
+				t.Fatalf("%d runs, %v", len(all), err)
+			}
+			// Each run is reported whole, and from its middle on.
+			reports := func(source record.Source) (texts []string) {
+				for _, run := range all {
+					life := report.Summarize(run)
+					for _, filter := range []runs.Filter{{}, {Since: life.Start.Add(life.End.Sub(life.Start) / 2)}} {
+						built, err := report.Build(t.Context(), source, run, report.Options{Dialect: dialect.Builtin(), Filter: filter})
+						text, jsonErr := json.MarshalIndent(built, "", " ")
+						if texts = append(texts, string(text)); err != nil || jsonErr != nil {
+							t.Fatal(err, jsonErr)
+						}
+					}
+				}
+				return texts
+			}
+			want, random := reports(&capture), rand.New(rand.NewPCG(uint64(seed), 2))
+			for _, cuts := range []int{1, 5, math.MaxInt} {
+				if diff := cmp.Diff(want, reports(summarytest.Shuffled(&capture.Memory, cuts, random))); diff != "" {
+					t.Fatalf("with %d cuts:\n%s", cuts, diff)
+				}
+			}
+		})
+	}
+}

@@ -1,0 +1,185 @@
+package clickhouse
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/ClickHouse/ch-go"
+	"github.com/ClickHouse/ch-go/proto"
+
+	"github.com/steplens/steplens/internal/record"
+	"github.com/steplens/steplens/internal/store"
+	"github.com/steplens/steplens/internal/store/clickhouse/remote"
+)
+
+// The table of summaries belongs to no format: it is a cache, which is made when there is something to
+// save, and which a reader can do without. A summary is dropped by a later row of the same key that counts no records.
+var summariesTable = table{
+	name: "summaries", shardBy: "process", engine: "ReplacingMergeTree", version: "made",
+	columns: `
+	kind LowCardinality(String),
+	recipe LowCardinality(String),
+	process UInt64,
+	since Int64,
+	through Int64,
+	made Int64,
+	records Int64 COMMENT 'Zero once the summary has been dropped',
+	head String CODEC(LZ4),
+	body String CODEC(LZ4)`,
+	keys: "ORDER BY (" + summaryKey + ")",
+	// Rows are large, and a reader of the last minutes wants few of them.
+	settings: ", index_granularity = 16",
+}
+
+const summaryKey = "kind, recipe, process, since, through"
+
+func (s *Store) createSummariesTable(ctx context.Context, l *layout) error {
+	for _, n := range l.nodes {
+		if err := s.execOn(ctx, n, s.conn.Database, nil, n.create(summariesTable)...); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// withoutSummaries reports whether an error only says that this user sees no such table.
+func withoutSummaries(err error) bool {
+	return ch.IsErr(err, proto.ErrUnknownTable, remote.CodeAccessDenied)
+}
+
+type summaryKeys struct {
+	kinds, recipes   proto.ColStr
+	processes        proto.ColUInt64
+	sinces, throughs proto.ColInt64
+}
+
+func (k *summaryKeys) add(s *store.Summary) {
+	k.kinds.Append(s.Kind)
+	k.recipes.Append(s.Recipe)
+	k.processes, k.sinces, k.throughs = append(k.processes, uint64(s.Process)), append(k.sinces, s.From), append(k.throughs, s.Through)
+}
+
+func (k *summaryKeys) input() proto.Input {
+	return proto.Input{
+		{Name: "kind", Data: &k.kinds}, {Name: "recipe", Data: &k.recipes}, {Name: "process", Data: k.processes},
+		{Name: "since", Data: k.sinces}, {Name: "through", Data: k.throughs},
+	}
+}
+
+// ListSummaries implements store.Summaries.
+func (s *Snapshot) ListSummaries(ctx context.Context, kind, recipe string, processes []record.ProcessID) (list []*store.Summary, err error) {
+	var (
+		keys    summaryKeys
+		records proto.ColInt64
+	)
+	query := fmt.Sprintf("SELECT process, since, through, records FROM summaries FINAL WHERE kind = %s AND recipe = %s AND process IN %s AND records > 0",
+		remote.Quote(kind), remote.Quote(recipe), remote.List(processes))
+	err = s.store.conn.Each(ctx, ch.Query{Body: query}, []proto.ColResult{&keys.processes, &keys.sinces, &keys.throughs, &records}, func(row int) {
+		list = append(list, &store.Summary{
+			Process: record.ProcessID(keys.processes[row]), Kind: kind, Recipe: recipe,
+			Interval: record.Interval{From: keys.sinces[row], Through: keys.throughs[row]}, Records: records[row],
+		})
+	})
+	if withoutSummaries(err) {
+		return nil, nil
+	}
+	return list, err
+}
+
+// LoadSummaries implements store.Summaries.
+func (s *Snapshot) LoadSummaries(ctx context.Context, summaries []*store.Summary, wantsBody func(*store.Summary) bool) error {
+	headsOnly := slices.DeleteFunc(slices.Clone(summaries), wantsBody)
+	whole := slices.DeleteFunc(slices.Clone(summaries), func(summary *store.Summary) bool { return !wantsBody(summary) })
+	if err := s.load(ctx, headsOnly, false); err != nil {
+		return err
+	}
+	return s.load(ctx, whole, true)
+}
+
+func (s *Snapshot) load(ctx context.Context, summaries []*store.Summary, withBody bool) error {
+	if len(summaries) == 0 {
+		return nil
+	}
+	type version struct {
+		process                 record.ProcessID
+		since, through, records int64
+	}
+	var (
+		sent, keys    summaryKeys
+		records       proto.ColInt64
+		heads, bodies proto.ColStr
+	)
+	wanted := make(map[version]*store.Summary, len(summaries))
+	for _, summary := range summaries {
+		sent.add(summary)
+		wanted[version{summary.Process, summary.From, summary.Through, summary.Records}] = summary
+	}
+	columns, results := "process, since, through, records, head", []proto.ColResult{&keys.processes, &keys.sinces, &keys.throughs, &records, &heads}
+	if withBody {
+		columns, results = columns+", body", append(results, &bodies)
+	}
+	err := s.store.conn.Each(ctx, ch.Query{
+		Body:           fmt.Sprintf("SELECT %s FROM summaries WHERE (%s) GLOBAL IN (SELECT * FROM sent) ORDER BY made", columns, summaryKey),
+		ExternalTables: []ch.ExternalTable{{Name: "sent", Data: sent.input()}},
+	}, results, func(row int) {
+		if summary := wanted[version{record.ProcessID(keys.processes[row]), keys.sinces[row], keys.throughs[row], records[row]}]; summary != nil {
+			summary.Head = bytes.Clone(heads.RowBytes(row))
+			if withBody {
+				summary.Body = bytes.Clone(bodies.RowBytes(row))
+			}
+		}
+	})
+	if withoutSummaries(err) {
+		return nil
+	}
+	return err
+}
+
+// SaveSummaries implements store.Summaries.
+func (s *Snapshot) SaveSummaries(ctx context.Context, made, dropped []*store.Summary) error {
+	l, err := s.store.ready(ctx, false)
+	if err != nil {
+		return err
+	}
+	var (
+		keys, firsts   summaryKeys
+		times, records proto.ColInt64
+		heads, bodies  proto.ColStr
+	)
+	add := func(summary *store.Summary, at int64) {
+		keys.add(summary)
+		times, records = append(times, at), append(records, summary.Records)
+		heads.AppendBytes(summary.Head)
+		bodies.AppendBytes(summary.Body)
+	}
+	now := time.Now().UnixNano()
+	for _, summary := range dropped {
+		add(&store.Summary{Process: summary.Process, Kind: summary.Kind, Recipe: summary.Recipe, Interval: summary.Interval}, now)
+	}
+	for _, summary := range made {
+		add(summary, now+1) // It may have the key of one that is dropped.
+		if summary.From == record.Always.From {
+			firsts.add(summary)
+		}
+	}
+	sent := append(keys.input(), proto.Input{
+		{Name: "made", Data: times}, {Name: "records", Data: records}, {Name: "head", Data: &heads}, {Name: "body", Data: &bodies},
+	}...)
+	err = s.store.insertSelect(ctx, "summaries", "*", sent, l.inserting())
+	if ch.IsErr(err, proto.ErrUnknownTable) && s.store.createSummariesTable(ctx, l) == nil {
+		err = s.store.insertSelect(ctx, "summaries", "*", sent, l.inserting())
+	}
+	if err != nil || len(firsts.processes) == 0 {
+		return err
+	}
+	// A process's first summary is the sign that another recipe may have fallen out of use.
+	return s.store.conn.Do(ctx, ch.Query{
+		Body: fmt.Sprintf(`INSERT INTO summaries (%s, made) SELECT %[1]s, %d FROM summaries FINAL
+			WHERE (kind, process) GLOBAL IN (SELECT kind, process FROM sent) AND recipe GLOBAL NOT IN (SELECT recipe FROM sent) AND records > 0 AND made < %d`,
+			summaryKey, now, now-int64(store.UnusedRecipeAge)),
+		ExternalTables: []ch.ExternalTable{{Name: "sent", Data: firsts.input()}}, Settings: l.inserting(),
+	})
+}

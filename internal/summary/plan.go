@@ -1,0 +1,132 @@
+package summary
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/steplens/steplens/internal/record"
+	"github.com/steplens/steplens/internal/runs"
+	"github.com/steplens/steplens/internal/store"
+)
+
+const (
+	// fullRecords makes a summary's fixed costs small, and a read of the last minutes short. One has up to twice as many.
+	fullRecords = 1 << 14
+	// minRecords is the least that is worth a file or a row. Fewer are summarised anew for each reader.
+	minRecords = 256
+	// maxSmall summaries in a row are made into one, even if that is not full.
+	maxSmall = 16
+	// settleTime is how long a live process's latest records stay out of stored summaries, since batches overtake each other.
+	settleTime = 10 * time.Second
+)
+
+// Cutter is a source that says where its processes are cut into stretches, for tests that any cuts give the same tables.
+type Cutter interface {
+	// Cuts lists the last instant of each stretch but the last, in ascending order.
+	Cuts(*record.Process, record.Signal) []int64
+}
+
+// plan is one process's summaries of one kind, on their way to a reader.
+type plan struct {
+	*runs.Process
+	activity record.Activity
+	// held do not overlap, and are in order of time once the gaps are filled.
+	held []*store.Summary
+	// made are those of held that are worth saving, and dropped are stored ones that are of no more use.
+	made, dropped []*store.Summary
+}
+
+// choose takes from a process's stored summaries the longest that do not overlap.
+func (p *plan) choose(stored []*store.Summary) {
+	slices.SortFunc(stored, func(a, b *store.Summary) int {
+		return cmp.Or(cmp.Compare(a.From, b.From), cmp.Compare(b.Through, a.Through), cmp.Compare(b.Records, a.Records))
+	})
+	for _, s := range stored {
+		switch {
+		case s.Through > p.activity.Last: // It was made from a later snapshot.
+		case len(p.held) > 0 && s.From <= p.held[len(p.held)-1].Through:
+			p.dropped = append(p.dropped, s)
+		default:
+			p.held = append(p.held, s)
+		}
+	}
+}
+
+// drop gives up some of the held summaries.
+func (p *plan) drop(unwanted func(*store.Summary) bool) {
+	p.held = slices.DeleteFunc(p.held, func(s *store.Summary) bool {
+		if unwanted(s) {
+			p.dropped = append(p.dropped, s)
+			return true
+		}
+		return false
+	})
+}
+
+// dropSmall gives up the small summaries that a live process has left behind, once they can be made into a large one.
+// A reader leaves that to an update, unless none has come for long.
+func (p *plan) dropSmall(updating bool) {
+	first := len(p.held)
+	for first > 0 && p.held[first-1].Records < fullRecords/2 {
+		first--
+	}
+	small := p.held[first:]
+	due := len(small) >= maxSmall || len(small) > 0 && recordsOf(small)+p.missing() >= fullRecords
+	if due && (updating || len(small) >= 2*maxSmall) {
+		from := small[0].From
+		p.drop(func(s *store.Summary) bool { return s.From >= from })
+	}
+}
+
+func recordsOf(summaries []*store.Summary) (sum int64) {
+	for _, s := range summaries {
+		sum += s.Records
+	}
+	return sum
+}
+
+// missing counts the records that are in no held summary. It is negative if some that were summarised have gone.
+func (p *plan) missing() int64 { return p.activity.Count - recordsOf(p.held) }
+
+// gaps returns the intervals that are in no held summary, or none if those have every record.
+func (p *plan) gaps() (gaps []record.Interval) {
+	if n := len(p.held); p.missing() == 0 && (n == 0 || p.held[n-1].Through == p.activity.Last) {
+		return nil
+	}
+	from := record.Always.From
+	for _, s := range p.held {
+		if s.From > from {
+			gaps = append(gaps, record.Interval{From: from, Through: s.From - 1})
+		}
+		from = s.Through + 1
+	}
+	return append(gaps, record.Since(from))
+}
+
+// settled is the instant up to which no more records are expected. A process's own clock may be ahead.
+func (p *plan) settled(now time.Time) int64 {
+	if p.activity.Last > now.Add(-settleTime).UnixNano() {
+		return p.activity.Last - int64(settleTime)
+	}
+	return p.activity.Last
+}
+
+// cuts returns where a gap is cut. Which records lie where is not known before they are read, so it takes them to be evenly spread.
+func (p *plan) cuts(gap record.Interval, settled int64) (cuts []int64) {
+	from, through := max(gap.From, p.activity.First), min(gap.Through, settled)
+	if through > from {
+		share := float64(through-from) / float64(p.activity.Last-p.activity.First)
+		count := int64(share * float64(p.activity.Count) / fullRecords)
+		for i := int64(1); i < count; i++ {
+			cuts = append(cuts, from+(through-from)/count*i)
+		}
+	}
+	return slices.Compact(append(cuts, settled))
+}
+
+// isWorthSaving reports whether a summary is large enough, or will not be followed by more that it could wait for.
+func (p *plan) isWorthSaving(records, through, settled int64) bool {
+	growing := through == settled && settled < p.activity.Last
+	return through <= settled && p.activity.Count >= minRecords && (records >= minRecords || !growing)
+}

@@ -1,0 +1,230 @@
+package summary
+
+import (
+	"cmp"
+	"context"
+	"encoding/binary"
+	"runtime"
+	"slices"
+	"time"
+
+	"github.com/zeebo/xxh3"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/steplens/steplens/internal/record"
+	"github.com/steplens/steplens/internal/runs"
+	"github.com/steplens/steplens/internal/store"
+)
+
+const (
+	// maxReaders bounds memory on a machine of many cores: each holds pages of every file that it scans.
+	maxReaders = 8
+	// batchRecords are summarised in one scan. Neighbouring processes share pages, so small scans read them again and again.
+	batchRecords = 4 << 20
+	// storedWeight makes a batch of stored summaries that much smaller, since loading them has no such cost.
+	storedWeight = 8
+)
+
+// Visitor takes a process's summaries, in order of time. Processes come in any order.
+type Visitor func(p *runs.Process, pieces []Piece) error
+
+// Read visits the summaries of each of some processes, which are in ascending order of ID. It leaves out the bodies of
+// the summaries that are outside a window. Several goroutines share the work, and each has a visitor of its own.
+// NewVisitor is called from the caller's.
+func Read(ctx context.Context, source record.Source, kind Kind, processes []*runs.Process, window Window, newVisitor func() Visitor) error {
+	return (&reading{source: source, kind: kind, window: window, newVisitor: newVisitor}).run(ctx, processes)
+}
+
+// Update saves the summaries that a reader would have to make, and joins small ones. Unlike Read, it fails if it cannot save.
+func Update(ctx context.Context, source record.Source, kind Kind, processes []*runs.Process) error {
+	return (&reading{source: source, kind: kind}).run(ctx, processes)
+}
+
+// reading is one call of Read or Update.
+type reading struct {
+	source record.Source
+	kind   Kind
+	window Window
+	// newVisitor is nil for an update.
+	newVisitor func() Visitor
+
+	// cache is nil if the source has none.
+	cache  store.Summaries
+	recipe string
+	now    time.Time
+}
+
+func (r *reading) run(ctx context.Context, processes []*runs.Process) error {
+	r.now = time.Now()
+	plans, err := r.plan(ctx, processes)
+	if err != nil {
+		return err
+	}
+	readers := min(runtime.GOMAXPROCS(0), maxReaders)
+	if r.newVisitor == nil {
+		readers = 1 // Nobody waits for it.
+	}
+	batches := batch(plans, readers)
+	queue := make(chan []*plan, len(batches))
+	for _, b := range batches {
+		queue <- b
+	}
+	close(queue)
+
+	group, ctx := errgroup.WithContext(ctx)
+	for range min(readers, len(batches)) {
+		var visit Visitor
+		if r.newVisitor != nil {
+			visit = r.newVisitor()
+		}
+		group.Go(func() error {
+			summarize := r.kind.NewSummarizer()
+			for b := range queue {
+				if err := r.readBatch(ctx, b, summarize, visit); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+	}
+	return group.Wait()
+}
+
+// plan finds what is stored of each process.
+func (r *reading) plan(ctx context.Context, processes []*runs.Process) ([]*plan, error) {
+	var ids []record.ProcessID
+	for _, p := range processes {
+		if p.Activity[r.kind.Signal].Count >= minRecords {
+			ids = append(ids, p.ID)
+		}
+	}
+	stored := map[record.ProcessID][]*store.Summary{}
+	if r.cache, _ = r.source.(store.Summaries); r.cache != nil && len(ids) > 0 {
+		r.recipe = r.kind.recipe()
+		list, err := r.cache.ListSummaries(ctx, r.kind.Name, r.recipe, ids)
+		if err != nil {
+			return nil, err
+		}
+		for _, s := range list {
+			stored[s.Process] = append(stored[s.Process], s)
+		}
+	}
+	var plans []*plan
+	for _, process := range processes {
+		p := &plan{Process: process, activity: process.Activity[r.kind.Signal]}
+		p.choose(stored[p.ID])
+		updating, settled := r.newVisitor == nil, p.settled(r.now)
+		if updating && p.missing() >= 0 && (p.missing() == 0 || !p.isWorthSaving(p.missing(), settled, settled)) {
+			continue
+		}
+		p.dropSmall(updating)
+		plans = append(plans, p)
+	}
+	return plans, nil
+}
+
+// batch cuts the plans into consecutive batches, of which each reader gets one or more.
+func batch(plans []*plan, readers int) (batches [][]*plan) {
+	weigh := func(p *plan) int64 { return 1 + max(p.missing(), 0) + storedWeight*recordsOf(p.held) }
+	var total, sum int64
+	for _, p := range plans {
+		total += weigh(p)
+	}
+	limit, from := min(total/int64(readers), batchRecords), 0
+	for i, p := range plans {
+		if sum += weigh(p); sum >= limit || i == len(plans)-1 {
+			batches, from, sum = append(batches, plans[from:i+1]), i+1, 0
+		}
+	}
+	return batches
+}
+
+func (r *reading) readBatch(ctx context.Context, plans []*plan, summarize Summarizer, visit Visitor) error {
+	if visit != nil {
+		if err := r.load(ctx, plans); err != nil {
+			return err
+		}
+	}
+	if err := r.complete(ctx, plans, summarize); err != nil {
+		return err
+	}
+	if err := r.save(ctx, plans); visit == nil {
+		return err
+	}
+	for _, p := range plans {
+		pieces := make([]Piece, 0, len(p.held))
+		for _, s := range p.held {
+			// A summary that was just made goes the way of a stored one, so that the two cannot differ.
+			piece := Piece{Head: unsealed(s.Head)}
+			if s.Overlaps(r.window(p.Process)) {
+				piece.Body = unsealed(s.Body)
+			}
+			if piece.Body != nil || r.kind.HasHead {
+				pieces = append(pieces, piece)
+			}
+		}
+		p.held, p.made = nil, nil
+		if err := cmp.Or(ctx.Err(), visit(p.Process, pieces)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// load loads the held summaries, and drops those that have gone or are damaged.
+func (r *reading) load(ctx context.Context, plans []*plan) error {
+	windows := map[record.ProcessID]record.Interval{}
+	withBody := func(s *store.Summary) bool { return s.Overlaps(windows[s.Process]) }
+	needed := func(s *store.Summary) bool { return r.kind.HasHead || withBody(s) }
+	var wanted []*store.Summary
+	for _, p := range plans {
+		windows[p.ID] = r.window(p.Process)
+		for _, s := range p.held {
+			if needed(s) {
+				wanted = append(wanted, s)
+			}
+		}
+	}
+	if len(wanted) == 0 {
+		return nil
+	}
+	if err := r.cache.LoadSummaries(ctx, wanted, withBody); err != nil {
+		return err
+	}
+	for _, p := range plans {
+		p.drop(func(s *store.Summary) bool {
+			return needed(s) && (!isSound(s.Head) || withBody(s) && !isSound(s.Body))
+		})
+	}
+	return nil
+}
+
+func (r *reading) save(ctx context.Context, plans []*plan) error {
+	var made, dropped []*store.Summary
+	for _, p := range plans {
+		made, dropped = append(made, p.made...), append(dropped, p.dropped...)
+	}
+	if r.cache == nil || len(made)+len(dropped) == 0 {
+		return nil
+	}
+	return r.cache.SaveSummaries(ctx, made, dropped)
+}
+
+// A head and a body each end in a checksum.
+const checksumBytes = 8
+
+func sealed(data []byte) []byte {
+	return binary.LittleEndian.AppendUint64(slices.Clip(data), xxh3.Hash(data))
+}
+
+func unsealed(data []byte) []byte {
+	if len(data) < checksumBytes {
+		return nil
+	}
+	return data[:len(data)-checksumBytes]
+}
+
+func isSound(data []byte) bool {
+	content := unsealed(data)
+	return content != nil && xxh3.Hash(content) == binary.LittleEndian.Uint64(data[len(content):])
+}

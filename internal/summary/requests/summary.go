@@ -1,0 +1,179 @@
+package requests
+
+import (
+	"context"
+	"sync"
+
+	"github.com/steplens/steplens/internal/dialect"
+	"github.com/steplens/steplens/internal/record"
+	"github.com/steplens/steplens/internal/runs"
+	"github.com/steplens/steplens/internal/summary"
+	"github.com/steplens/steplens/internal/summary/codec"
+	"github.com/steplens/steplens/internal/summary/rollouts"
+)
+
+// stretch is the summary of one process's spans that ended in one interval.
+type stretch struct {
+	entries []entry
+	// ids has the entries' request ids, end to end.
+	ids     []byte
+	threads []thread
+	stages  []stage
+	// These are indexed by the labels of the entries and the threads.
+	replicaKeys                         []replicaKey
+	modelNames, finishNames, errorNames []string
+}
+
+// entry is a row as a summary has it, before it has been joined to any other.
+type entry struct {
+	Request
+	// The ids are whole, since any row may be the slowest of some window.
+	trace        [2]uint64
+	span, parent uint64
+	idBytes      int32
+	// otherLeg is the key that a root shares with its other leg, and prefillServer is a router's.
+	otherLeg      uint64
+	prefillServer Label
+}
+
+func rowsKind(d *dialect.Dialect) summary.Kind {
+	return summary.Kind{
+		Name: "requests", Dialect: d, Signal: record.Traces, Columns: record.AllColumns &^ record.Envelopes,
+		NewSummarizer: func() summary.Summarizer { return newReader(d).begin },
+	}
+}
+
+func (s *stretch) code(c *codec.Coder) {
+	codec.Length(c, &s.entries)
+	e := s.entries
+	codec.Field(c, e, func(e *entry) *int64 { return &e.Arrival })
+	codec.Field(c, e, func(e *entry) *rollouts.Key { return &e.Rollout })
+	codec.FloatField(c, e, func(e *entry) *float32 { return &e.TTFT })
+	codec.FloatField(c, e, func(e *entry) *float32 { return &e.TPOT })
+	codec.FloatField(c, e, func(e *entry) *float32 { return &e.E2E })
+	codec.FloatField(c, e, func(e *entry) *float32 { return &e.Routing })
+	codec.FloatField(c, e, func(e *entry) *float32 { return &e.Queue })
+	codec.FloatField(c, e, func(e *entry) *float32 { return &e.Prefill })
+	codec.FloatField(c, e, func(e *entry) *float32 { return &e.KVTransfer })
+	codec.Field(c, e, func(e *entry) *int32 { return &e.InputTokens })
+	codec.Field(c, e, func(e *entry) *int32 { return &e.OutputTokens })
+	codec.Field(c, e, func(e *entry) *Label { return &e.Replica })
+	codec.Field(c, e, func(e *entry) *Label { return &e.Model })
+	codec.Field(c, e, func(e *entry) *Label { return &e.Finish })
+	codec.Field(c, e, func(e *entry) *Label { return &e.Error })
+	codec.Field(c, e, func(e *entry) *Label { return &e.prefillServer })
+	codec.Field(c, e, func(e *entry) *Role { return &e.Role })
+	codec.Field(c, e, func(e *entry) *kind { return &e.kind })
+	codec.Field(c, e, func(e *entry) *marks { return &e.marks })
+	codec.Field(c, e, func(e *entry) *uint64 { return &e.trace[0] })
+	codec.Field(c, e, func(e *entry) *uint64 { return &e.trace[1] })
+	codec.Field(c, e, func(e *entry) *uint64 { return &e.span })
+	codec.Field(c, e, func(e *entry) *uint64 { return &e.parent })
+	codec.Field(c, e, func(e *entry) *uint64 { return &e.otherLeg })
+	codec.Field(c, e, func(e *entry) *int32 { return &e.idBytes })
+	c.Bytes(&s.ids)
+
+	codec.Length(c, &s.threads)
+	codec.TimeFields(c, s.threads, func(t *thread) (_, _ *int64) { return &t.start, &t.end })
+	codec.Field(c, s.threads, func(t *thread) *uint64 { return &t.self })
+	codec.Field(c, s.threads, func(t *thread) *uint64 { return &t.parent })
+	codec.Field(c, s.threads, func(t *thread) *int32 { return &t.rank })
+	codec.Field(c, s.threads, func(t *thread) *Label { return &t.replica })
+	codec.Field(c, s.threads, func(t *thread) *Label { return &t.cause })
+
+	codec.Length(c, &s.stages)
+	codec.Field(c, s.stages, func(s *stage) *uint64 { return &s.parent })
+	codec.Field(c, s.stages, func(s *stage) *int64 { return &s.start })
+	codec.FloatField(c, s.stages, func(s *stage) *float32 { return &s.seconds })
+	codec.Field(c, s.stages, func(s *stage) *stageKind { return &s.kind })
+
+	codec.List(c, &s.replicaKeys, func(k *replicaKey) {
+		c.Text(&k.name, &k.port, &k.service)
+		codec.Number(c, &k.process)
+	})
+	for _, list := range []*[]string{&s.modelNames, &s.finishNames, &s.errorNames} {
+		codec.List(c, list, func(text *string) { c.Text(text) })
+	}
+}
+
+// relabel replaces each label by what a function for its list gives.
+func (s *stretch) relabel(replica, model, finish, cause func(Label) Label) {
+	for i := range s.entries {
+		e := &s.entries[i]
+		e.Replica, e.prefillServer, e.Model, e.Finish, e.Error = replica(e.Replica), replica(e.prefillServer), model(e.Model), finish(e.Finish), cause(e.Error)
+	}
+	for i := range s.threads {
+		t := &s.threads[i]
+		t.replica, t.cause = replica(t.replica), cause(t.cause)
+	}
+}
+
+// translate returns a function from the labels of a list to those of a labeller, which gets only the values that are asked for.
+func translate[T comparable](values []T, to *labeller[T]) func(Label) Label {
+	known := make([]Label, len(values))
+	return func(label Label) Label {
+		if label == 0 || label == Overflow {
+			return label
+		}
+		if known[label] == 0 {
+			known[label] = to.label(values[label])
+		}
+		return known[label]
+	}
+}
+
+func (r *builder) Finish() (head, body []byte) {
+	from, own := r.labels, newLabels()
+	r.relabel(translate(from.replicas.values, own.replicas), translate(from.models.values, own.models),
+		translate(from.finishes.values, own.finishes), translate(from.errors.values, own.errors))
+	r.replicaKeys, r.modelNames, r.finishNames, r.errorNames = own.replicas.values, own.models.values, own.finishes.values, own.errors.values
+	return nil, codec.Encode(r.stretch.code)
+}
+
+// A second kind of summary has the parent of every span. Few runs need it, so it is first made when one does.
+
+type parentage struct{ self, parent uint64 }
+
+type parentages []parentage
+
+func (p *parentages) code(c *codec.Coder) {
+	codec.Length(c, (*[]parentage)(p))
+	codec.Field(c, *p, func(p *parentage) *uint64 { return &p.self })
+	codec.Field(c, *p, func(p *parentage) *uint64 { return &p.parent })
+}
+
+func (p *parentages) Add(b *record.Block, from, to int) {
+	for i := from; i < to; i++ {
+		if b.ParentID[i] != 0 {
+			*p = append(*p, parentage{record.SpanKey(&b.TraceID[i], b.SpanID[i]), record.SpanKey(&b.TraceID[i], b.ParentID[i])})
+		}
+	}
+}
+
+func (p *parentages) Finish() (head, body []byte) { return nil, codec.Encode(p.code) }
+
+// findParents fills in the key of the parent of each of some spans, where there is one.
+func findParents(ctx context.Context, source record.Source, run *runs.Run, d *dialect.Dialect, window summary.Window, keys map[uint64]uint64) error {
+	kind := summary.Kind{
+		Name: "parents", Dialect: d, Signal: record.Traces, Columns: record.IDs | record.Times,
+		NewSummarizer: func() summary.Summarizer { return func(*runs.Process) summary.Builder { return &parentages{} } },
+	}
+	var mu sync.Mutex
+	visit := func(_ *runs.Process, pieces []summary.Piece) error {
+		mu.Lock()
+		defer mu.Unlock()
+		var list parentages
+		for _, piece := range pieces {
+			if err := codec.Decode(piece.Body, list.code); err != nil {
+				return err
+			}
+			for _, p := range list {
+				if other, wanted := keys[p.self]; wanted {
+					keys[p.self] = max(other, p.parent) // Ids may repeat.
+				}
+			}
+		}
+		return nil
+	}
+	return summary.Read(ctx, source, kind, run.Processes, window, func() summary.Visitor { return visit })
+}

@@ -1,0 +1,92 @@
+package steps
+
+import (
+	"cmp"
+	"maps"
+	"math"
+	"slices"
+
+	"github.com/steplens/steplens/internal/dialect"
+	"github.com/steplens/steplens/internal/record"
+	"github.com/steplens/steplens/internal/summary/codec"
+)
+
+// reading is the value of a signal on the step span that started at an instant.
+type reading struct {
+	start int64
+	value float32
+}
+
+func codeReadings(c *codec.Coder, list *[]reading) {
+	codec.Length(c, list)
+	codec.Field(c, *list, func(r *reading) *int64 { return &r.start })
+	codec.FloatField(c, *list, func(r *reading) *float32 { return &r.value })
+}
+
+func signalNames(t *dialect.Training) []string { return slices.Sorted(maps.Keys(t.Signals)) }
+
+func newSignalPicker(t *dialect.Training) *record.Picker {
+	var fields [][]string
+	for _, name := range signalNames(t) {
+		fields = append(fields, t.Signals[name])
+	}
+	return record.NewPicker(fields...)
+}
+
+// read takes the values of a step span's signals.
+func (l *lane) read(start int64, values []record.Value) {
+	if l.readings == nil {
+		l.readings = make([][]reading, len(values))
+	}
+	for signal, value := range values {
+		number, finite := value.Float()
+		if !finite && value.Kind() != record.Double {
+			continue
+		}
+		if !finite || math.Abs(number) > math.MaxFloat32 {
+			number = math.Inf(1)
+		}
+		l.readings[signal] = append(l.readings[signal], reading{start, float32(number)})
+	}
+}
+
+// sortReadings puts a step's own value before that of a step span within it.
+func (l *lane) sortReadings() {
+	compare := func(a, b reading) int {
+		if a.start != b.start {
+			return cmp.Compare(a.start, b.start)
+		}
+		return cmp.Compare(a.value, b.value)
+	}
+	for _, readings := range l.readings {
+		if !slices.IsSortedFunc(readings, compare) {
+			slices.SortFunc(readings, compare)
+		}
+	}
+}
+
+// setSignals gives each step the first of the sorted readings that began within it.
+func (w *Worker) setSignals(names []string, readings [][]reading) {
+	for signal, rest := range readings {
+		var values []float32
+		for row := 0; row < len(w.Steps) && len(rest) > 0; row++ {
+			step := &w.Steps[row]
+			for len(rest) > 0 && rest[0].start < step.Start {
+				rest = rest[1:]
+			}
+			if len(rest) == 0 || rest[0].start >= max(step.End, step.Start+1) {
+				continue
+			}
+			if values == nil {
+				values = slices.Repeat([]float32{float32(math.NaN())}, len(w.Steps))
+			}
+			values[row] = rest[0].value
+		}
+		if values != nil {
+			if w.Signals == nil {
+				w.Signals = map[string][]float32{}
+			}
+			w.Signals[names[signal]] = values
+		}
+	}
+}

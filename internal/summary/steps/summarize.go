@@ -1,0 +1,222 @@
+package steps
+
+import (
+	"maps"
+	"math"
+	"slices"
+
+	"github.com/steplens/steplens/internal/dialect"
+	"github.com/steplens/steplens/internal/record"
+	"github.com/steplens/steplens/internal/runs"
+	"github.com/steplens/steplens/internal/summary"
+	"github.com/steplens/steplens/internal/summary/codec"
+)
+
+// stretch is the summary of one process's spans that ended in one interval.
+type stretch struct {
+	// names are indexed by the ids that the lanes use.
+	names []string
+	lanes []lane
+	// mixed says that spans which name no rank were taken to be of the one rank that the others name.
+	mixed bool
+}
+
+// lane is what a stretch has of one rank: sheets of steps that were summed up, and the spans that are in none.
+type lane struct {
+	// rank is the one that the spans name themselves, or runs.Unknown.
+	rank   int
+	spans  []span
+	sheets []*sheet
+	// readings are indexed like the dialect's sorted names of signals.
+	readings [][]reading
+}
+
+func (s *stretch) head(c *codec.Coder) {
+	c.Flag(&s.mixed)
+	codec.List(c, &s.names, func(name *string) { c.Text(name) })
+	codec.List(c, &s.lanes, func(l *lane) {
+		codec.Number(c, &l.rank)
+		codec.Length(c, &l.spans)
+		codec.TimeFields(c, l.spans, func(s *span) (_, _ *int64) { return &s.start, &s.end })
+		codec.Field(c, l.spans, func(s *span) *int64 { return &s.number })
+		codec.FloatField(c, l.spans, func(s *span) *float32 { return &s.device })
+		codec.Field(c, l.spans, func(s *span) *nameID { return &s.id })
+		codec.Field(c, l.spans, func(s *span) *dialect.Role { return &s.role })
+		codec.Field(c, l.spans, func(s *span) *flags { return &s.flags })
+		codec.List(c, &l.sheets, func(s **sheet) {
+			if c.Reading() {
+				*s = &sheet{}
+			}
+			(*s).head(c)
+		})
+	})
+}
+
+// body follows the head.
+func (s *stretch) body(c *codec.Coder) {
+	for i := range s.lanes {
+		l := &s.lanes[i]
+		for _, sheet := range l.sheets {
+			c.Bytes(&sheet.steps)
+			c.Bytes(&sheet.columns)
+		}
+		codec.List(c, &l.readings, func(list *[]reading) { codeReadings(c, list) })
+	}
+}
+
+// rename replaces the id of every name that the lanes use.
+func (s *stretch) rename(to func(nameID) nameID) {
+	for _, l := range s.lanes {
+		for i := range l.spans {
+			l.spans[i].id = to(l.spans[i].id)
+		}
+		for _, sheet := range l.sheets {
+			sheet.rename(to)
+		}
+	}
+}
+
+// spansKind makes sheets only if it is to sum up. Without them it is a kind of its own, which never has to be refused.
+func spansKind(d *dialect.Dialect, sumUp bool) summary.Kind {
+	name := "spans"
+	if sumUp {
+		name = "steps"
+	}
+	return summary.Kind{
+		Name: name, Dialect: d, Signal: record.Traces, Columns: record.Times | record.Names | record.Attributes | record.Details, HasHead: true,
+		NewSummarizer: func() summary.Summarizer {
+			t := &d.Training
+			s := &summarizer{
+				dialect: t, sumUp: sumUp, marks: record.NewPicker(t.DeviceSeconds, t.Truncated), numbers: record.NewPicker(t.StepNumber),
+				ranks: record.NewPicker(d.Process.Rank), signals: newSignalPicker(t),
+			}
+			return s.begin
+		},
+	}
+}
+
+// summarizer is what the stretches of one goroutine share.
+type summarizer struct {
+	dialect                        *dialect.Training
+	sumUp                          bool
+	marks, numbers, ranks, signals *record.Picker
+
+	process *runs.Process
+	names   *names
+	labels  *record.Memo[label]
+
+	sweep sweep
+	// arranged and spare are memory to use again.
+	arranged, spare []span
+	// places has one more than each name's index in the sheet that is being made, or zero.
+	places [maxNames]int32
+}
+
+// sharedNames may be taken over from one process by the next. A flood of them must not use up another's.
+const sharedNames = 256
+
+func (s *summarizer) begin(p *runs.Process) summary.Builder {
+	if s.names == nil || p != s.process && s.names.used > sharedNames {
+		s.names = newNames(s.dialect)
+		s.labels = record.NewMemo(s.names.label)
+	}
+	s.process = p
+	b := &builder{summarizer: s, ranked: p.Rank != runs.Unknown, rest: lane{rank: runs.Unknown, spans: s.spare[:0]}, byRank: map[int]*lane{}}
+	s.spare = nil
+	return b
+}
+
+// builder collects the spans of a stretch.
+type builder struct {
+	*summarizer
+	// ranked says that the process has a rank, so that those on its spans do not count.
+	ranked bool
+	byRank map[int]*lane
+	rest   lane
+}
+
+func (b *builder) Add(block *record.Block, from, to int) {
+	for i := from; i < to; i++ {
+		if !record.Timed(block.Start[i], block.End[i]) {
+			continue
+		}
+		into := &b.rest
+		if !b.ranked && b.ranks.Any(block, i) {
+			if rank, ok := b.ranks.Pick(block, i)[0].Int(); ok && rank >= 0 && rank <= math.MaxInt32 {
+				if into = b.byRank[int(rank)]; into == nil {
+					into = &lane{rank: int(rank)}
+					b.byRank[into.rank] = into
+				}
+			}
+		}
+		// Decoding in place spares a copy, which would wait for the fields to be stored.
+		into.spans = append(into.spans, span{})
+		s := &into.spans[len(into.spans)-1]
+		if b.decode(block, i, s); s.role == dialect.RoleStep && b.signals.Any(block, i) {
+			into.read(s.start, b.signals.Pick(block, i))
+		}
+	}
+}
+
+func (b *builder) decode(block *record.Block, i int, s *span) {
+	l := b.labels.At(&block.Name, i)
+	s.start, s.end, s.number, s.device, s.id, s.role = block.Start[i], block.End[i], noNumber, -1, l.id, l.role
+	if b.marks.Any(block, i) {
+		marks := b.marks.Pick(block, i)
+		if seconds, ok := marks[0].Float(); ok && seconds >= 0 && seconds <= longestDeviceSeconds {
+			s.device = float32(seconds)
+		}
+		if marks[1].True() {
+			s.flags |= truncated
+		}
+	}
+	if s.role == dialect.RoleStep || s.role == dialect.RoleCheckpoint {
+		if n, ok := b.numbers.Pick(block, i)[0].Int(); ok && n >= 0 && n <= largestNumber {
+			s.number = n
+		}
+		if s.role == dialect.RoleStep && record.ReadSpanDetail(block.Detail.At(i)).Status == record.StatusError {
+			s.flags |= failed
+		}
+	}
+}
+
+func (b *builder) Finish() (head, body []byte) {
+	var s stretch
+	for _, rank := range slices.Sorted(maps.Keys(b.byRank)) {
+		s.lanes = append(s.lanes, *b.byRank[rank])
+	}
+	if s.mixed = b.sumUp && len(s.lanes) == 1 && len(b.rest.spans) > 0; s.mixed {
+		s.lanes[0].add(&b.rest)
+	} else {
+		s.lanes = append(s.lanes, b.rest)
+	}
+	for i := range s.lanes {
+		if b.names.sort(s.lanes[i].spans); b.sumUp {
+			b.sumSteps(&s.lanes[i])
+		}
+	}
+
+	s.names = []string{unnamed: "", untraced: ""}
+	ids := map[nameID]nameID{unnamed: unnamed, untraced: untraced}
+	s.rename(func(id nameID) nameID {
+		if _, known := ids[id]; !known {
+			ids[id], s.names = nameID(len(s.names)), append(s.names, b.names.texts[id])
+		}
+		return ids[id]
+	})
+	head, body = codec.Encode(s.head), codec.Encode(s.body)
+	b.spare = b.rest.spans
+	return head, body
+}
+
+// add takes in a later stretch of the same rank, or the spans that name no rank.
+func (l *lane) add(other *lane) {
+	l.spans, l.sheets = append(l.spans, other.spans...), append(l.sheets, other.sheets...)
+	for signal, readings := range other.readings {
+		if signal == len(l.readings) {
+			l.readings = append(l.readings, readings)
+		} else {
+			l.readings[signal] = append(l.readings[signal], readings...)
+		}
+	}
+}
