@@ -6,11 +6,11 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/steplens/steplens/internal/dialect"
 	"github.com/steplens/steplens/internal/query/clickhousesql"
 	"github.com/steplens/steplens/internal/query/foldersql"
-	"github.com/steplens/steplens/internal/query/views"
+	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/report/terminal"
-	"github.com/steplens/steplens/internal/runs"
 	"github.com/steplens/steplens/internal/store/clickhouse"
 	"github.com/steplens/steplens/internal/store/local"
 )
@@ -37,15 +37,6 @@ lists a view's columns.`,
 			return err
 		}
 		defer snapshot.Close()
-		all, err := runs.All(ctx, snapshot, data.dialect)
-		if err != nil {
-			return err
-		}
-		db, err := openViews(ctx, views.Input{Source: snapshot, Runs: all, Dialect: data.dialect})
-		if err != nil {
-			return err
-		}
-		defer db.Close()
 
 		rows := terminal.NewTable(a.Out, styleOf(a.Out))
 		switch *format {
@@ -54,7 +45,7 @@ lists a view's columns.`,
 		case "json":
 			rows = terminal.NewJSON(a.Out)
 		}
-		if err := db.Query(ctx, args[0], rows.Header, rows.Row); err != nil {
+		if err := runQuery(ctx, snapshot, data.dialect, args[0], rows.Header, rows.Row); err != nil {
 			return err
 		}
 		return rows.Close()
@@ -62,15 +53,16 @@ lists a view's columns.`,
 	return command
 }
 
-// database is a snapshot in its own store's engine.
-type database interface {
-	Query(ctx context.Context, query string, header func([]string) error, row func([]any) error) error
-	Close()
-}
-
-func openViews(ctx context.Context, in views.Input) (database, error) {
-	if snapshot, ok := in.Source.(*clickhouse.Snapshot); ok {
-		return clickhousesql.Open(ctx, snapshot.Records, in)
+// runQuery runs a query in the engine of the snapshot's own store.
+func runQuery(ctx context.Context, source record.Source, d *dialect.Dialect, query string, header func([]string) error, row func([]any) error) error {
+	snapshot, ok := source.(*clickhouse.Snapshot)
+	if !ok {
+		return foldersql.Query(ctx, source.(*local.Snapshot), d, query, header, row)
 	}
-	return foldersql.Open(ctx, in.Source.(*local.Snapshot), in.Runs, in.Dialect)
+	db, err := clickhousesql.Open(ctx, snapshot.Records, snapshot, d)
+	if err != nil {
+		return err
+	}
+	defer db.Close()
+	return db.Query(ctx, query, header, row)
 }

@@ -19,6 +19,9 @@ import (
 // unnamedService is what OpenTelemetry calls a service that gave no name.
 const unnamedService = "unknown_service"
 
+// servicePrefix sets the run of a service apart from one that was given the same id.
+const servicePrefix = "service:"
+
 // ErrNotFound means that no run has the id that was asked for.
 var ErrNotFound = errors.New("no stored run is named")
 
@@ -53,6 +56,26 @@ func Find(ctx context.Context, source record.Source, d *dialect.Dialect, id stri
 		return run, nil
 	}
 	return nil, fmt.Errorf("%w %q", ErrNotFound, id)
+}
+
+// Named returns those of All whose ID is one of the ids. Unlike Find, it does not know aliases.
+func Named(ctx context.Context, source record.Source, d *dialect.Dialect, ids []string) ([]*Run, error) {
+	// The later jobs under an id add to it. Which services are one run is known only from all of them.
+	namesService := false
+	found, err := collect(ctx, source, d, func(run *Run) bool {
+		if !slices.ContainsFunc(ids, func(id string) bool {
+			return strings.HasPrefix(id, run.ID) || strings.HasSuffix(id, servicePrefix+run.ID)
+		}) {
+			return false
+		}
+		_, given := Describe(run.Processes[0].Process, d)
+		namesService = namesService || given == "" && slices.ContainsFunc(ids, func(id string) bool { return id == run.ID || strings.HasPrefix(id, servicePrefix) })
+		return given != ""
+	})
+	if err == nil && namesService {
+		found, err = All(ctx, source, d)
+	}
+	return slices.DeleteFunc(found, func(run *Run) bool { return !slices.Contains(ids, run.ID) }), err
 }
 
 // collect makes runs of the groups of processes that are wanted. Only that takes reading their spans.
@@ -166,7 +189,7 @@ func distinguish(named, byService []*Run) {
 	}
 	for _, run := range byService {
 		for taken[run.ID] {
-			run.ID = "service:" + run.ID
+			run.ID = servicePrefix + run.ID
 		}
 	}
 }

@@ -2,7 +2,8 @@
 //
 // Nothing is created on the server. A query is wrapped in a WITH that defines
 // spans over the table (spans.go), and the other views that it names are sent
-// along as external tables (external.go). guard.go keeps it to those.
+// along as external tables (external.go). guard.go keeps it to those, and
+// reads.go finds the runs for which they must be made.
 package clickhousesql
 
 import (
@@ -23,7 +24,9 @@ import (
 	"github.com/ClickHouse/clickhouse-go/v2/ext"
 	"github.com/ClickHouse/clickhouse-go/v2/lib/driver"
 
+	"github.com/steplens/steplens/internal/dialect"
 	"github.com/steplens/steplens/internal/query/views"
+	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/store/clickhouse/remote"
 )
 
@@ -33,20 +36,21 @@ const longestQuery = 24 * time.Hour
 // DB is a read-only database of one snapshot.
 type DB struct {
 	records remote.Records
-	input   views.Input
+	source  record.Source
+	dialect *dialect.Dialect
 	conn    driver.Conn
 	server  server
 }
 
-// Open gives the views of the input's runs. Its source is the snapshot that has the records.
-func Open(ctx context.Context, records remote.Records, input views.Input) (*DB, error) {
+// Open gives the views of a source, which is the snapshot that has the records.
+func Open(ctx context.Context, records remote.Records, source record.Source, names *dialect.Dialect) (*DB, error) {
 	options := records.Conn.DriverOptions()
 	options.ReadTimeout = longestQuery
 	conn, err := clickhouse.Open(options)
 	if err != nil {
 		return nil, records.Conn.Explain(ctx, err)
 	}
-	d := &DB{records: records, input: input, conn: conn}
+	d := &DB{records: records, source: source, dialect: names, conn: conn}
 	s := &d.server
 	err = conn.QueryRow(ctx, `SELECT toBool(getSetting('readonly')),
 		(SELECT groupArray(name) FROM system.databases),
@@ -84,7 +88,15 @@ func (d *DB) Query(ctx context.Context, query string, header func([]string) erro
 	if err != nil {
 		return err
 	}
-	statement, sent, err := d.withViews(ctx, statement, tokens, !describes)
+	reads := &views.Reads{}
+	if !describes {
+		reads = readsOf(tokens)
+	}
+	inputs, err := reads.Inputs(ctx, d.source, d.dialect)
+	if err != nil {
+		return err
+	}
+	statement, sent, err := d.withViews(ctx, statement, tokens, inputs)
 	if err != nil {
 		return err
 	}
@@ -117,7 +129,7 @@ func (d *DB) Query(ctx context.Context, query string, header func([]string) erro
 }
 
 // withViews wraps a query so that it sees the views, and none of the database's own tables.
-func (d *DB) withViews(ctx context.Context, query string, tokens []token, rows bool) (statement string, sent []*ext.Table, err error) {
+func (d *DB) withViews(ctx context.Context, query string, tokens []token, inputs map[string]views.Input) (statement string, sent []*ext.Table, err error) {
 	var with []string
 	for _, view := range views.All {
 		if !names(tokens, view.Name) {
@@ -125,10 +137,10 @@ func (d *DB) withViews(ctx context.Context, query string, tokens []token, rows b
 		}
 		var table *ext.Table
 		if view.Name == views.Spans.Name {
-			with = append(with, "spans AS ("+d.spansView(tokens)+")")
-			table, err = d.processes()
+			with = append(with, "spans AS ("+d.spansView(inputs[view.Name].Runs, tokens)+")")
+			table, err = processes(inputs[view.Name].Runs)
 		} else {
-			table, err = d.external(ctx, view, rows)
+			table, err = external(ctx, view, inputs[view.Name])
 		}
 		if sent = append(sent, table); err != nil {
 			return "", nil, err

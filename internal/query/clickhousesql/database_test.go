@@ -48,7 +48,7 @@ func check(t *testing.T, err error) {
 func open(t *testing.T, url string, fills ...twostores.Fill) (*clickhousesql.DB, twostores.Pair) {
 	t.Helper()
 	pair := twostores.Load(t, url, fills...)
-	db, err := clickhousesql.Open(t.Context(), pair.ClickHouse.Records, views.Input{Source: pair.ClickHouse, Runs: pair.Runs, Dialect: dialect.Builtin()})
+	db, err := clickhousesql.Open(t.Context(), pair.ClickHouse.Records, pair.ClickHouse, dialect.Builtin())
 	check(t, err)
 	t.Cleanup(db.Close)
 	return db, pair
@@ -56,6 +56,13 @@ func open(t *testing.T, url string, fills ...twostores.Fill) (*clickhousesql.DB,
 
 type database interface {
 	Query(ctx context.Context, query string, header func([]string) error, row func([]any) error) error
+}
+
+// folder is the database of a data folder.
+type folder struct{ snapshot foldersql.Snapshot }
+
+func (f folder) Query(ctx context.Context, query string, header func([]string) error, row func([]any) error) error {
+	return foldersql.Query(ctx, f.snapshot, dialect.Builtin(), query, header, row)
 }
 
 // ask returns a query's rows as --format json writes them, one to a line.
@@ -134,9 +141,7 @@ func TestEveryViewIsTheSameInBothStores(t *testing.T) {
 		captures = "*-*"
 	}
 	db, pair := open(t, engine.ShardedURL(t), twostores.Requests(oddSpans(t), oddSpans(t), everyJob()), twostores.Captures(captures))
-	duck, err := foldersql.Open(t.Context(), pair.Embedded, pair.Runs, dialect.Builtin())
-	check(t, err)
-	defer duck.Close()
+	duck := folder{pair.Embedded}
 
 	queries := []string{
 		"SELECT run, count(*) AS n FROM spans WHERE run = 'three-signals' OR run LIKE 'it%' GROUP BY run",

@@ -15,6 +15,7 @@ func FuzzTokenize(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text string) {
 		if tokens, err := tokenize(text); err == nil {
 			_ = new(server).check(tokens)
+			readsOf(tokens)
 		}
 		if got, err := tokenize(remote.Quote(text) + " file"); err != nil || !slices.Equal(got, []token{{literal, text}, {word, "file"}}) {
 			t.Errorf("%q in quotes gives %q (%v)", text, got, err)

@@ -79,10 +79,13 @@ func isViewColumn(view, name string) bool {
 	return slices.ContainsFunc(table.Columns, func(c views.Column) bool { return c.Name == name || name == "*" })
 }
 
+// beforeTable is what can stand before the name of a table.
+var beforeTable = []string{"FROM", "JOIN", "IN", ",", "(", "WITH"}
+
 // names reports whether a name stands where a table could.
 func names(tokens []token, name string) bool {
 	for i, t := range tokens {
-		if t.isName() && t.text == name && i > 0 && tokens[i-1].is("FROM", "JOIN", "IN", ",", "(", "WITH") {
+		if t.isName() && t.text == name && i > 0 && tokens[i-1].is(beforeTable...) {
 			return true
 		}
 	}

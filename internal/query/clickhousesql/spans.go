@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/steplens/steplens/internal/record"
+	"github.com/steplens/steplens/internal/runs"
 	"github.com/steplens/steplens/internal/store/clickhouse/remote"
 )
 
@@ -26,16 +27,16 @@ var attributesJSON = fmt.Sprintf(`concat('{', arrayStringConcat(arraySort((item,
 	attributes.key, attributes.kind, attributes.number, attributes.text, attributes.message),
 	attributes.key, arrayEnumerate(attributes.kind)), ','), '}')`, record.Int, record.Bool, record.Double, record.Composite)
 
-// spansView returns a query for tables.Spans.
+// spansView returns a query for views.Spans of some runs.
 //
 // The table knows processes, not runs, so no index serves a filter on run. Each
 // run that the query mentions therefore gets a branch that reads only its own
 // processes, and one more has the rest. Where a filter leaves a branch no
 // process to join, the server does not read it.
-func (d *DB) spansView(tokens []token) string {
+func (d *DB) spansView(of []*runs.Run, tokens []token) string {
 	var branches, mentioned []string
 	var rest []record.ProcessID
-	for _, run := range d.input.Runs {
+	for _, run := range of {
 		if len(branches) < mostBranches && slices.Contains(tokens, token{literal, run.ID}) {
 			mentioned = append(mentioned, remote.Quote(run.ID))
 			branches = append(branches, d.spansOf(run.ProcessIDs(), "run = "+remote.Quote(run.ID)))
@@ -52,7 +53,7 @@ func (d *DB) spansView(tokens []token) string {
 // mostBranches is more runs than a person compares at once. Each takes the server some milliseconds to plan.
 const mostBranches = 8
 
-func (d *DB) spansOf(processes []record.ProcessID, runs string) string {
+func (d *DB) spansOf(processes []record.ProcessID, condition string) string {
 	return fmt.Sprintf(`SELECT p.run AS run, s.trace AS trace_id, s.span AS span_id, s.parent AS parent_span_id, s.span_name AS name, p.rank AS rank,
 	s.start_time AS start_time, s.seconds AS duration_seconds, p.service AS service, p.host AS host,
 	s.status_name AS status, s.json AS attributes, p.resource AS resource
@@ -67,5 +68,5 @@ FROM (SELECT process,
 	%s AS json
 	FROM `+"`%s`"+`.%s) AS s
 ALL INNER JOIN (SELECT * FROM %s WHERE %s) AS p ON s.process = p.process`,
-		record.StatusOK, record.StatusError, attributesJSON, d.records.Conn.Database, d.records.Select(record.Traces, processes), processesTable, runs)
+		record.StatusOK, record.StatusError, attributesJSON, d.records.Conn.Database, d.records.Select(record.Traces, processes), processesTable, condition)
 }

@@ -1,13 +1,13 @@
 package foldersql
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 )
 
 // DuckDB's sandbox keeps a query to the snapshot's files, but would let it
@@ -20,8 +20,8 @@ var harmlessTables = []string{
 
 var errNotOneSelect = errors.New("sql is read-only: give one SELECT, DESCRIBE, SHOW or SUMMARIZE statement")
 
-// checkReadOnly has DuckDB parse the query, without running any of it, and returns the names that it may read from.
-func checkReadOnly(ctx context.Context, conn *sql.Conn, query string) (names []string, err error) {
+// parseReadOnly has DuckDB parse the query, without running any of it, and refuses one that could write.
+func parseReadOnly(ctx context.Context, conn *sql.Conn, query string) (statement any, err error) {
 	var text string
 	if err := conn.QueryRowContext(ctx, "SELECT json_serialize_sql(?::VARCHAR)::VARCHAR", query).Scan(&text); err != nil {
 		return nil, err
@@ -40,36 +40,21 @@ func checkReadOnly(ctx context.Context, conn *sql.Conn, query string) (names []s
 	if len(parsed.Statements) != 1 {
 		return nil, errNotOneSelect
 	}
-	err = checkNode(parsed.Statements[0], &names)
-	return names, err
+	walk(parsed.Statements[0], func(n node) bool {
+		err = cmp.Or(err, checkNode(n))
+		return true
+	})
+	return parsed.Statements[0], err
 }
 
-func checkNode(node any, names *[]string) error {
-	switch node := node.(type) {
-	case []any:
-		for _, child := range node {
-			if err := checkNode(child, names); err != nil {
-				return err
-			}
+func checkNode(n node) error {
+	switch n.text("type") {
+	case "TABLE_FUNCTION":
+		if name := asNode(n["function"]).text("function_name"); !slices.Contains(harmlessTables, folded(name)) {
+			return fmt.Errorf("sql is read-only and reads only its views, so %s() is not allowed; SHOW TABLES lists the views", name)
 		}
-	case map[string]any:
-		switch kind, _ := node["type"].(string); kind {
-		case "BASE_TABLE":
-			name, _ := node["table_name"].(string)
-			*names = append(*names, strings.ToLower(name))
-		case "TABLE_FUNCTION":
-			call, _ := node["function"].(map[string]any)
-			if name, _ := call["function_name"].(string); !slices.Contains(harmlessTables, strings.ToLower(name)) {
-				return fmt.Errorf("sql is read-only and reads only its views, so %s() is not allowed; SHOW TABLES lists the views", name)
-			}
-		case "INSERT_QUERY_NODE", "UPDATE_QUERY_NODE", "DELETE_QUERY_NODE", "MERGE_QUERY_NODE", "COPY_QUERY_NODE", "STATEMENT_NODE":
-			return errNotOneSelect
-		}
-		for _, child := range node {
-			if err := checkNode(child, names); err != nil {
-				return err
-			}
-		}
+	case "INSERT_QUERY_NODE", "UPDATE_QUERY_NODE", "DELETE_QUERY_NODE", "MERGE_QUERY_NODE", "COPY_QUERY_NODE", "STATEMENT_NODE":
+		return errNotOneSelect
 	}
 	return nil
 }

@@ -6,7 +6,6 @@ import (
 	"database/sql/driver"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/duckdb/duckdb-go/v2"
@@ -18,7 +17,7 @@ var sqlTypes = map[views.Type]string{
 	views.Text: "VARCHAR", views.Integer: "BIGINT", views.Number: "DOUBLE", views.Instant: "TIMESTAMP", views.JSON: "VARCHAR",
 }
 
-// tableView makes a view over a table that is empty until a query names the view.
+// tableView makes a view over a table that is yet to be filled.
 func tableView(table views.Table) string {
 	var stored, shown []string
 	for _, column := range table.Columns {
@@ -32,14 +31,10 @@ func tableView(table views.Table) string {
 		table.Name, strings.Join(stored, ", "), strings.Join(shown, ", "))
 }
 
-// fill makes the rows of the named views, unless that is done. Other names are not its concern.
-func (d *DB) fill(ctx context.Context, names []string) error {
+// fill makes the rows of the views, from the input that each has by its name.
+func fill(ctx context.Context, conn *sql.Conn, inputs map[string]views.Input) error {
 	for _, table := range views.Filled {
-		if !slices.Contains(names, table.Name) || slices.Contains(d.filled, table.Name) {
-			continue
-		}
-		d.filled = append(d.filled, table.Name)
-		err := appendRows(d.conn, table.Name, func(add func([]any) error) error { return table.Each(ctx, d.input, add) })
+		err := appendRows(conn, table.Name, func(add func([]any) error) error { return table.Each(ctx, inputs[table.Name], add) })
 		if err != nil {
 			return err
 		}
