@@ -10,6 +10,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 
 	"github.com/steplens/steplens/internal/dialect"
@@ -133,6 +134,9 @@ func (x *splitter) split(run *Run) []*Run {
 	}
 	return runs
 }
+
+// datedIDPattern matches what datedID returns, with or without the number that split adds. Its group is the id that was given.
+var datedIDPattern = regexp.MustCompile(`(?s)^(.+)-\d{4}-\d{6}(?:-\d+)?$`)
 
 func datedID(id string, life record.Activity) string {
 	return id + Instant(life.First).Format("-0102-150405")

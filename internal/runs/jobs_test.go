@@ -96,7 +96,7 @@ func TestOnlyAJobThatResumesContinuesARun(t *testing.T) {
 		"a chosen id, resumed":       {[]trial{{resource: chosen, exit: cleanly}, {second: 60, firstStep: 10, resource: chosen}}, "[0 0 1 1]"},
 		"a chosen id, used again":    {[]trial{{resource: chosen, exit: cleanly}, {second: 60, resource: chosen}}, "[0 0] [1 1]"},
 	} {
-		all, err := All(t.Context(), recordtest.Load(requestsOf(name, c.trials...)...), dialect.Builtin())
+		all, err := allAndNamed(t, recordtest.Load(requestsOf(name, c.trials...)...))
 		var got [][]int64
 		for _, run := range all {
 			var trials []int64

@@ -6,7 +6,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/steplens/steplens/internal/dialect"
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/record/recordtest"
 )
@@ -85,7 +84,7 @@ func TestProfilesOfOneJob(t *testing.T) {
 		for i, tr := range c.traces {
 			requests = append(requests, tr.request(i))
 		}
-		all, err := All(t.Context(), recordtest.Load(requests...), dialect.Builtin())
+		all, err := allAndNamed(t, recordtest.Load(requests...))
 		var got [][]int
 		for _, run := range all {
 			var ranks []int

@@ -11,22 +11,28 @@ import (
 // Outside Slurm, nemo-lens gives each process an id of this form, drawn at random.
 var drawnID = regexp.MustCompile(`^[0-9a-f]{12}$`)
 
+// provisionalID marks a resource whose run id was made up by its import.
+const provisionalID = "steplens.run.provisional"
+
 // isProfile reports whether a run is one profiler trace, under the id that its import made up.
 func isProfile(run *Run) bool {
-	return len(run.Processes) == 1 && run.Processes[0].Attribute("steplens.run.provisional").True()
+	return len(run.Processes) == 1 && run.Processes[0].Attribute(provisionalID).True()
 }
 
 // hasDrawnID reports whether a run is one rank under an id that nemo-lens drew.
 // An id that several ranks share was chosen, whatever it looks like.
 func hasDrawnID(run *Run) bool {
 	first := run.Processes[0]
+	if !drawnID.MatchString(run.ID) || first.Rank == Unknown {
+		return false
+	}
 	for _, p := range run.Processes {
 		if p.Rank != first.Rank || p.Attribute("steplens.run.id").Present() ||
 			p.Attribute("nemo.run.id").Text() != run.ID || p.Attribute("slurm.job.id").Text() == run.ID {
 			return false
 		}
 	}
-	return drawnID.MatchString(run.ID) && first.Rank != Unknown
+	return true
 }
 
 // job is ranks that were alive together.

@@ -58,26 +58,6 @@ func Find(ctx context.Context, source record.Source, d *dialect.Dialect, id stri
 	return nil, fmt.Errorf("%w %q", ErrNotFound, id)
 }
 
-// Named returns those of All whose ID is one of the ids. Unlike Find, it does not know aliases.
-func Named(ctx context.Context, source record.Source, d *dialect.Dialect, ids []string) ([]*Run, error) {
-	// The later jobs under an id add to it. Which services are one run is known only from all of them.
-	namesService := false
-	found, err := collect(ctx, source, d, func(run *Run) bool {
-		if !slices.ContainsFunc(ids, func(id string) bool {
-			return strings.HasPrefix(id, run.ID) || strings.HasSuffix(id, servicePrefix+run.ID)
-		}) {
-			return false
-		}
-		_, given := Describe(run.Processes[0].Process, d)
-		namesService = namesService || given == "" && slices.ContainsFunc(ids, func(id string) bool { return id == run.ID || strings.HasPrefix(id, servicePrefix) })
-		return given != ""
-	})
-	if err == nil && namesService {
-		found, err = All(ctx, source, d)
-	}
-	return slices.DeleteFunc(found, func(run *Run) bool { return !slices.Contains(ids, run.ID) }), err
-}
-
 // collect makes runs of the groups of processes that are wanted. Only that takes reading their spans.
 func collect(ctx context.Context, source record.Source, d *dialect.Dialect, wanted func(*Run) bool) ([]*Run, error) {
 	now := time.Now()
@@ -153,13 +133,26 @@ func group(ctx context.Context, source record.Source, d *dialect.Dialect, now ti
 
 // Describe reads a process's resource. The id of its run is empty if it gave none.
 func Describe(stored *record.Process, d *dialect.Dialect) (p *Process, runID string) {
-	attributes := map[string]record.Value{}
+	// This runs for every stored process, and a map would take most of its time.
+	type attribute struct {
+		key   string
+		value record.Value
+	}
+	attributes := make([]attribute, 0, 32)
 	for key, value := range stored.Attributes() {
-		attributes[key] = value
+		attributes = append(attributes, attribute{key, value})
+	}
+	valueOf := func(key string) record.Value {
+		for i := len(attributes) - 1; i >= 0; i-- {
+			if attributes[i].key == key {
+				return attributes[i].value
+			}
+		}
+		return record.Value{}
 	}
 	text := func(keys dialect.Keys) string {
 		for _, key := range keys {
-			if value := attributes[key].Text(); value != "" {
+			if value := valueOf(key).Text(); value != "" {
 				return value
 			}
 		}
@@ -167,7 +160,7 @@ func Describe(stored *record.Process, d *dialect.Dialect) (p *Process, runID str
 	}
 	number := func(keys dialect.Keys) int {
 		for _, key := range keys {
-			if n, ok := attributes[key].Int(); ok && n >= 0 && n <= math.MaxInt32 {
+			if n, ok := valueOf(key).Int(); ok && n >= 0 && n <= math.MaxInt32 {
 				return int(n)
 			}
 		}

@@ -77,7 +77,7 @@ func TestGrouping(t *testing.T) {
 			service("server", child), recordtest.Spans(attributes{"run.id": "chosen"}, root),
 		}, []string{"server [] 1", "chosen [] 1"}},
 	} {
-		all, err := All(t.Context(), recordtest.Load(c.requests...), dialect.Builtin())
+		all, err := allAndNamed(t, recordtest.Load(c.requests...))
 		var got []string
 		for _, run := range all {
 			got = append(got, fmt.Sprintf("%s %v %d", run.ID, run.Aliases, len(run.Processes)))
