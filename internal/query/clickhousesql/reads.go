@@ -101,6 +101,7 @@ func (s *statement) mayBeAlias(f views.Filter) bool {
 	// Only a view's alias after FROM or JOIN is certainly not an expression's.
 	return s.count(f.Qualifier, func(i int) bool {
 		_, isView := views.Find(s.at(i - 2).text)
-		return s.at(i-1).is("AS") && !(isView && s.at(i-2).isName() && s.at(i-3).is("FROM", "JOIN") && !s.at(i-4).is("ARRAY", "DISTINCT"))
+		isTable := isView && s.at(i-2).isName() && s.at(i-3).is("FROM", "JOIN") && !s.at(i-4).is("ARRAY", "DISTINCT")
+		return s.at(i-1).is("AS") && !isTable
 	}) > 0
 }

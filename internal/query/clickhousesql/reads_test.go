@@ -115,7 +115,7 @@ var readsInBoth = []readCase{
 	{everyRun, "SELECT run FROM steps WHERE run >= 'a'"},
 	{everyRun, "SELECT run FROM steps WHERE run NOT IN ('a', 'b')"},
 	{everyRun, "SELECT run FROM steps WHERE (run = 'a') = false"},
-	{everyRun, "SELECT run FROM steps WHERE true BETWEEN false AND (run = 'a') OR true"},
+	{everyRun, "SELECT run FROM steps WHERE true BETWEEN false AND (run = 'a')"},
 	{everyRun, "SELECT run FROM steps WHERE CASE WHEN step = 0 AND run = 'a' AND true THEN false ELSE true END"},
 	{everyRun, "SELECT run FROM steps WHERE lower(run) = 'a'"},
 	{everyRun, "SELECT run FROM steps WHERE run = '' || 'a'"},
@@ -134,7 +134,6 @@ var readsInBoth = []readCase{
 	{everyRun, "SELECT step FROM steps s JOIN (SELECT 'a' AS run) AS t ON true WHERE t.run = 'a'"},
 	{everyRun, "WITH steps AS (SELECT host AS run FROM logs) SELECT * FROM steps WHERE run = 'a'"},
 	{everyRun, "WITH logs AS (SELECT 'a' AS run) SELECT step FROM logs JOIN steps USING (run) WHERE logs.run = 'a'"},
-	// Without the later log record of A, that of a would match.
 	{everyRun, "SELECT count(*) AS n FROM steps s ASOF JOIN logs l ON s.rank = l.rank AND s.start_time >= l.time WHERE s.run = 'A' AND l.run = 'a'"},
 }
 
