@@ -13,6 +13,7 @@
 //	grpc        OTLP/gRPC
 //	rollouts    the report on a simulated RL run
 //	serving     the report on a simulated model server
+//	sql         a query on one run, in stores of 200 and of 2,000 runs
 //
 // One rank of the training load is slow, and each receiver must name it. "trace" is
 // a trace by its id through Jaeger's route, and "viewer" the same through the viewer's.
@@ -81,7 +82,7 @@ func found(program string) string {
 func (b *bench) run(ctx context.Context, names []string) error {
 	jobs := map[string]func(context.Context) error{
 		"peers": b.peers, "growth": b.embeddedGrowth, "clickhouse": b.clickHouseGrowth, "ranks": b.manyRanks,
-		"grpc": b.overGRPC, "rollouts": b.simulatedRollouts, "serving": b.simulatedServing,
+		"grpc": b.overGRPC, "rollouts": b.simulatedRollouts, "serving": b.simulatedServing, "sql": b.sqlOnOneRun,
 	}
 	for _, name := range names {
 		if jobs[name] == nil {
