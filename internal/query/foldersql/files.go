@@ -13,7 +13,7 @@ import (
 )
 
 // copyCost is about how many spans can be verified and passed over by DuckDB in the time that it takes to copy one.
-const copyCost = 50
+const copyCost = 16
 
 // spanFiles returns Parquet files that hold the spans of some runs, and perhaps others. There is always at least one.
 // The store's own files must all be verified first, so the spans of a small share of the store are copied to dir instead.
