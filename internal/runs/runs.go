@@ -19,6 +19,9 @@ import (
 // unnamedService is what OpenTelemetry calls a service that gave no name.
 const unnamedService = "unknown_service"
 
+// servicePrefix sets the run of a service apart from one that was given the same id.
+const servicePrefix = "service:"
+
 // ErrNotFound means that no run has the id that was asked for.
 var ErrNotFound = errors.New("no stored run is named")
 
@@ -130,13 +133,26 @@ func group(ctx context.Context, source record.Source, d *dialect.Dialect, now ti
 
 // Describe reads a process's resource. The id of its run is empty if it gave none.
 func Describe(stored *record.Process, d *dialect.Dialect) (p *Process, runID string) {
-	attributes := map[string]record.Value{}
+	// This runs for every stored process, and a map would take most of its time.
+	type attribute struct {
+		key   string
+		value record.Value
+	}
+	attributes := make([]attribute, 0, 32)
 	for key, value := range stored.Attributes() {
-		attributes[key] = value
+		attributes = append(attributes, attribute{key, value})
+	}
+	valueOf := func(key string) record.Value {
+		for i := len(attributes) - 1; i >= 0; i-- {
+			if attributes[i].key == key {
+				return attributes[i].value
+			}
+		}
+		return record.Value{}
 	}
 	text := func(keys dialect.Keys) string {
 		for _, key := range keys {
-			if value := attributes[key].Text(); value != "" {
+			if value := valueOf(key).Text(); value != "" {
 				return value
 			}
 		}
@@ -144,7 +160,7 @@ func Describe(stored *record.Process, d *dialect.Dialect) (p *Process, runID str
 	}
 	number := func(keys dialect.Keys) int {
 		for _, key := range keys {
-			if n, ok := attributes[key].Int(); ok && n >= 0 && n <= math.MaxInt32 {
+			if n, ok := valueOf(key).Int(); ok && n >= 0 && n <= math.MaxInt32 {
 				return int(n)
 			}
 		}
@@ -166,7 +182,7 @@ func distinguish(named, byService []*Run) {
 	}
 	for _, run := range byService {
 		for taken[run.ID] {
-			run.ID = "service:" + run.ID
+			run.ID = servicePrefix + run.ID
 		}
 	}
 }
