@@ -2,13 +2,17 @@ package cli
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
+	"sync"
 
 	"github.com/spf13/cobra"
 
+	"github.com/steplens/steplens/internal/receive/ingest"
 	"github.com/steplens/steplens/internal/receive/tracefile"
 	"github.com/steplens/steplens/internal/record"
+	"github.com/steplens/steplens/internal/report"
 	"github.com/steplens/steplens/internal/store"
 	"github.com/steplens/steplens/internal/support/words"
 )
@@ -34,7 +38,8 @@ still stored, and the exit status is 1.`,
 		if err != nil {
 			return err
 		}
-		summary, err := a.readFiles(ctx, paths, writer, true)
+		noted := &notingStore{Store: writer, processes: map[record.ProcessID]bool{}}
+		summary, err := a.readFiles(ctx, paths, noted, true)
 		if err == nil {
 			err = writer.Sync(ctx)
 		}
@@ -44,12 +49,37 @@ still stored, and the exit status is 1.`,
 			}
 			return err
 		}
+		a.prepareReports(ctx, data, noted.processes)
 		if summary.Files > 0 {
 			_, err = fmt.Fprintln(a.Out, "imported", describeImport(summary, writer.Added()))
 		}
 		return cmp.Or(err, failureOf(summary))
 	}
 	return command
+}
+
+// notingStore notes the processes that it is given records of.
+type notingStore struct {
+	ingest.Store
+	mu        sync.Mutex
+	processes map[record.ProcessID]bool
+}
+
+func (s *notingStore) Append(ctx context.Context, blocks []*record.Block, durable bool) error {
+	s.mu.Lock()
+	for _, b := range blocks {
+		s.processes[b.Process] = true
+	}
+	s.mu.Unlock()
+	return s.Store.Append(ctx, blocks, durable)
+}
+
+// prepareReports summarises some processes, for readers that may not write. Without that their reports only take longer.
+func (a *app) prepareReports(ctx context.Context, data *dataFlags, processes map[record.ProcessID]bool) {
+	if snapshot, err := a.opened.Snapshot(ctx); err == nil {
+		defer snapshot.Close()
+		_ = report.Prepare(ctx, snapshot, data.dialect, processes)
+	}
 }
 
 // failureOf says what became of the rest, if some files failed. Each of those has been named.

@@ -119,7 +119,7 @@ func (s signed) Write(line []byte) (int, error) {
 }
 
 // build reports on the runs that the job has sent to so far. Usually that is one.
-func (r *jobRun) build(ctx context.Context) (reports []*monitor.Run, err error) {
+func (r *jobRun) build(ctx context.Context, filter func(*runs.Run) runs.Filter) (reports []*monitor.Run, err error) {
 	processes, _ := r.keeper.heard()
 	if len(processes) == 0 || r.keeper.writer == nil {
 		return nil, nil
@@ -129,6 +129,7 @@ func (r *jobRun) build(ctx context.Context) (reports []*monitor.Run, err error) 
 		return nil, err
 	}
 	defer snapshot.Close()
+	_ = report.Prepare(ctx, snapshot, r.data.dialect, processes) // Without summaries a report only takes longer.
 	found, err := runs.Of(ctx, snapshot, r.data.dialect, processes)
 	if err != nil {
 		return nil, err
@@ -138,7 +139,7 @@ func (r *jobRun) build(ctx context.Context) (reports []*monitor.Run, err error) 
 		if run.Activity(record.Traces, record.Logs).Count == 0 {
 			continue
 		}
-		built, err := report.Build(ctx, snapshot, run, report.Options{Dialect: r.data.dialect})
+		built, err := report.Build(ctx, snapshot, run, report.Options{Dialect: r.data.dialect, Filter: filter(run)})
 		if err != nil {
 			return nil, err
 		}
@@ -152,7 +153,7 @@ func (r *jobRun) printReport(ctx context.Context) error {
 		r.notef("steplens: the job sent no telemetry. The hook needs PyTorch, in a Python 3.10 or later that reads PYTHONPATH (no -I, -E or -S).")
 		return nil
 	}
-	found, err := r.build(ctx)
+	found, err := r.build(ctx, func(*runs.Run) runs.Filter { return runs.Filter{} })
 	if err != nil || len(found) == 0 {
 		return err
 	}

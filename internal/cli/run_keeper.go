@@ -101,7 +101,7 @@ func (k *keeper) deliverTo(destination interface {
 }
 
 func (k *keeper) openStore(ctx context.Context, data *dataFlags) error {
-	writer, err := k.app.openWriter(ctx, data, store.Options{})
+	writer, err := k.app.openWriter(ctx, data, store.Options{Lean: true})
 	if err != nil {
 		return err
 	}
@@ -135,7 +135,7 @@ func (k *keeper) openCopy(ctx context.Context) {
 	scratch, err := launch.NewScratch()
 	if err == nil {
 		k.scratch, k.store = scratch, local.At(scratch.Path)
-		k.writer, err = k.store.OpenWriter(ctx, store.Options{Scratch: true})
+		k.writer, err = k.store.OpenWriter(ctx, store.Options{Scratch: true, Lean: true})
 	}
 	if err != nil {
 		k.warn(fmt.Errorf("no report will be printed: %w", err))

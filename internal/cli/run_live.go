@@ -1,10 +1,13 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"time"
 
 	"github.com/steplens/steplens/internal/analysis/finding"
+	"github.com/steplens/steplens/internal/report"
+	"github.com/steplens/steplens/internal/runs"
 	"github.com/steplens/steplens/internal/server/monitor"
 )
 
@@ -19,9 +22,32 @@ const (
 // a while, since looking again and again at a few steps would find something in a healthy job.
 var livePatience = monitor.Patience{Quiet: 10 * time.Second, Growing: 10 * time.Second, Resolve: 10 * time.Second}
 
+// liveSpans bounds the end of a run that is looked at while it goes on, and so the memory and time that a look takes.
+const liveSpans = 1_000_000
+
+// liveWindows has what is looked at of each run, by its id.
+type liveWindows map[string]liveWindow
+
+// liveWindow begins at an instant, which about so many spans came before.
+type liveWindow struct {
+	since   time.Time
+	skipped int64
+}
+
+// filter moves a run's window on once it is too large. It moves by half at a time, so that findings do not waver from look to look.
+func (windows liveWindows) filter(run *runs.Run) runs.Filter {
+	w, whole := windows[run.ID], report.Summarize(run)
+	if spans := whole.Spans - w.skipped; spans > liveSpans {
+		kept := float64(whole.End.Sub(cmp.Or(w.since, whole.Start))) * liveSpans / 2 / float64(spans)
+		w = liveWindow{whole.End.Add(-time.Duration(kept)), whole.Spans - liveSpans/2}
+		windows[run.ID] = w
+	}
+	return runs.Filter{Since: w.since}
+}
+
 // printFindings prints findings as they open and resolve, until ctx ends.
 func (r *jobRun) printFindings(ctx context.Context) {
-	tracker := monitor.NewTracker(livePatience)
+	tracker, windows := monitor.NewTracker(livePatience), liveWindows{}
 	for pause := livePeriod; ; {
 		select {
 		case <-ctx.Done():
@@ -29,9 +55,8 @@ func (r *jobRun) printFindings(ctx context.Context) {
 		case <-time.After(pause):
 		}
 		began := time.Now()
-		found, err := r.build(ctx)
-		// A large run gets more than its 2% of a core, so that a hang is told within minutes.
-		pause = min(max(livePeriod, liveRest*time.Since(began)), max(time.Minute, 5*time.Since(began)))
+		found, err := r.build(ctx, windows.filter)
+		pause = max(livePeriod, liveRest*time.Since(began))
 		if err != nil { // The last report tells of an error that lasts.
 			continue
 		}
@@ -39,6 +64,8 @@ func (r *jobRun) printFindings(ctx context.Context) {
 			switch f := event.Finding; {
 			case event.Change != monitor.Resolved:
 				r.notef("steplens: %s: %s", f.Kind, f.Summary)
+			case f.Began.Before(windows[event.Run].since):
+				// It may only have gone out of sight.
 			case f.Kind == finding.Hang:
 				r.notef("steplens: that was a pause and not a hang: the job has gone on")
 			default:

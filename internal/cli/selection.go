@@ -126,7 +126,7 @@ func (a *app) selectFiles(ctx context.Context, f *dataFlags, paths []string) (_ 
 
 // readFiles reads paths into a store, and tells of what it passes over. With
 // pastFailures, it also tells of each file that fails, and goes on to the next.
-func (a *app) readFiles(ctx context.Context, paths []string, writer store.Writer, pastFailures bool) (tracefile.Summary, error) {
+func (a *app) readFiles(ctx context.Context, paths []string, writer ingest.Store, pastFailures bool) (tracefile.Summary, error) {
 	progress := a.newProgressLine()
 	defer progress.clear()
 	options := a.fileOptions(progress)

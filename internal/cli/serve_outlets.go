@@ -24,6 +24,7 @@ import (
 	"github.com/steplens/steplens/internal/server/live"
 	"github.com/steplens/steplens/internal/server/metrics"
 	"github.com/steplens/steplens/internal/server/monitor"
+	"github.com/steplens/steplens/internal/server/summarizer"
 	"github.com/steplens/steplens/internal/server/webhook"
 	"github.com/steplens/steplens/internal/store"
 	"github.com/steplens/steplens/internal/support/words"
@@ -95,10 +96,11 @@ func (f *outletFlags) remote() (remote forward.Remote, err error) {
 type outlets struct {
 	app *app
 	// relay and notifier are nil if they are off.
-	relay    *forward.Relay
-	notifier *webhook.Notifier
-	watcher  *monitor.Watcher
-	exporter *metrics.Exporter
+	relay      *forward.Relay
+	notifier   *webhook.Notifier
+	watcher    *monitor.Watcher
+	exporter   *metrics.Exporter
+	summarizer *summarizer.Summarizer
 }
 
 // openOutlets checks the flags before anything else is opened. The result must be closed.
@@ -145,7 +147,7 @@ func (f *addressFlag) answersAt(host, port string) bool {
 
 // attach makes the parts that need the store's data.
 func (o *outlets) attach(s store.Store, data *live.Data) {
-	o.watcher = monitor.New(data, o.app.logger())
+	o.watcher, o.summarizer = monitor.New(data, o.app.logger()), summarizer.New(s, data.Dialect, o.app.logger())
 	name, _, _ := strings.Cut(version(), " ")
 	config := metrics.Config{
 		Version: name, Dialect: data.Dialect, Look: o.watcher.StateWithRecent,
@@ -169,7 +171,7 @@ func (o *outlets) attach(s store.Store, data *live.Data) {
 // tapped returns the store with the outlets behind it, for senders on the network or for files.
 func (o *outlets) tapped(writer tap.Store, network bool) ingest.Store {
 	return &tap.Tap{Store: writer, Count: o.exporter.CountRecords, New: func(ctx context.Context, b *record.Block) {
-		if network {
+		if o.summarizer.Hear(b.Process); network {
 			o.watcher.Hear(b.Process)
 		}
 		if b.Signal == record.Metrics {
@@ -183,12 +185,13 @@ func (o *outlets) tapped(writer tap.Store, network bool) ingest.Store {
 	}}
 }
 
-// run watches the live runs until ctx ends.
+// run summarises what arrives, and watches the live runs, until ctx ends.
 func (o *outlets) run(ctx context.Context) {
 	var running sync.WaitGroup
 	if o.notifier != nil {
 		running.Go(func() { o.notifier.Run(ctx, o.watcher.State) })
 	}
+	running.Go(func() { o.summarizer.Run(ctx) })
 	o.watcher.Run(ctx)
 	running.Wait()
 }

@@ -27,6 +27,27 @@ func (p *Process) Attributes() iter.Seq2[string, Value] {
 	return eachKeyValue(p.Resource, fieldAttributes)
 }
 
+// Attribute returns the value of the first of the keys that the resource has.
+func (p *Process) Attribute(keys ...string) Value {
+	best, found := len(keys), []byte(nil)
+	for f := (fields{rest: p.Resource}); best > 0 && f.next(); {
+		if !f.delimited(fieldAttributes) {
+			continue
+		}
+		key, value, short := cutShortKeyValue(f.bytes)
+		if !short {
+			key, value = field(f.bytes, fieldKey), field(f.bytes, fieldValue)
+		}
+		if i := slices.IndexFunc(keys[:best], func(wanted string) bool { return wanted == string(key) }); i >= 0 {
+			best, found = i, value
+		}
+	}
+	if best == len(keys) {
+		return Value{}
+	}
+	return valueOf(found)
+}
+
 // Life sums up the process's records of all signals.
 func (p *Process) Life() (sum Activity) {
 	for _, a := range p.Activity {

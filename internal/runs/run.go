@@ -19,20 +19,6 @@ type Process struct {
 	MisdatedAfter int64
 }
 
-// Attribute returns the first of the keys that the resource has.
-func (p *Process) Attribute(keys ...string) record.Value {
-	best, found := len(keys), record.Value{}
-	for key, value := range p.Attributes() {
-		for i, wanted := range keys[:best] {
-			if key == wanted {
-				best, found = i, value
-				break
-			}
-		}
-	}
-	return found
-}
-
 // Run is the processes of one job.
 type Run struct {
 	ID string

@@ -39,6 +39,12 @@ func Of(ctx context.Context, source record.Source, d *dialect.Dialect, processes
 	return slices.DeleteFunc(found, func(run *Run) bool { return !hasOne(run) }), err
 }
 
+// Groups returns the processes that share an id, or else a service. It reads no spans, so some groups are not whole runs, or are several.
+func Groups(ctx context.Context, source record.Source, d *dialect.Dialect) ([]*Run, error) {
+	named, byService, err := group(ctx, source, d, time.Now())
+	return append(named, byService...), err
+}
+
 // Find returns the run with that id or alias.
 func Find(ctx context.Context, source record.Source, d *dialect.Dialect, id string) (*Run, error) {
 	// A run that has an id is found without reading the others. The later jobs under an id add to it.

@@ -52,6 +52,8 @@ type Options struct {
 	Server bool
 	// Scratch skips syncing and the last compaction, for a data folder that is about to be thrown away.
 	Scratch bool
+	// Lean spends some speed on using less memory, for a program that runs beside a job.
+	Lean bool
 	// Log takes warnings. Nil discards them.
 	Log *slog.Logger
 }

@@ -90,7 +90,8 @@ func (j *job) usualSilence() float64 {
 		if len(lengths) > 0 {
 			longest = max(longest, 5*median(lengths))
 		}
-		for _, i := range w.Interruptions {
+		longest = max(longest, 2*steps.Seconds(w.Earlier.Longest.Gap))
+		for _, i := range slices.Concat(w.Earlier.Interruptions, w.Interruptions) {
 			if i.Role != dialect.RoleStartup {
 				longest = max(longest, 2*steps.Seconds(i.End-i.Start))
 			}
@@ -106,7 +107,7 @@ func (j *job) excuse(stops, culprits []*stop, silence float64) string {
 	}
 	before := map[dialect.Role]bool{}
 	for _, w := range j.witness() {
-		for _, i := range w.Interruptions {
+		for _, i := range slices.Concat(w.Earlier.Interruptions, w.Interruptions) {
 			if len(w.Steps) > 0 && i.Start < w.Steps[len(w.Steps)-1].Start {
 				before[i.Role] = true
 			}

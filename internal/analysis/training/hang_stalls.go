@@ -31,7 +31,11 @@ func (s *stop) left() bool {
 // precedent is how long a rank may stall, given that it has done so before and gone on. The hook's
 // steps take in whatever lies between them, such as an evaluation that it does not recognize.
 func (s *stop) precedent() (seconds float64) {
-	for i := 1; i < len(s.Steps) && s.stall() != nil; i++ {
+	if s.stall() == nil {
+		return 0
+	}
+	seconds = 2 * steps.Seconds(s.Earlier.Longest.Step)
+	for i := 1; i < len(s.Steps); i++ {
 		seconds = max(seconds, 2*steps.Seconds(s.Steps[i].End-s.Steps[i].Start))
 	}
 	return seconds

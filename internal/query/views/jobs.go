@@ -2,6 +2,7 @@ package views
 
 import (
 	"context"
+	"math"
 	"strings"
 
 	rolloutlist "github.com/steplens/steplens/internal/analysis/rollouts"
@@ -15,10 +16,10 @@ var stepsTable = Table{
 	Name: "steps",
 	Columns: []Column{
 		{"run", Text}, {"rank", Integer}, {"host", Text}, {"step", Integer},
-		{"start_time", Instant}, {"duration_seconds", Number}, {"self_seconds", JSON},
+		{"start_time", Instant}, {"duration_seconds", Number}, {"self_seconds", JSON}, {"signals", JSON},
 	},
 	rows: func(ctx context.Context, in runInput, emit func(...any) error) error {
-		table, err := steps.Reduce(ctx, in.Source, in.Run, in.Dialect, runs.Filter{})
+		table, err := steps.ReduceWithSignals(ctx, in.Source, in.Run, in.Dialect, runs.Filter{})
 		if table == nil || err != nil {
 			return err
 		}
@@ -31,13 +32,26 @@ var stepsTable = Table{
 						self[column.Name] += column.Seconds[i]
 					}
 				}
-				if err := emit(count(w.Rank), text(w.Host), step.Number, instant(step.Start), steps.Seconds(step.End-step.Start), jsonText(self)); err != nil {
+				if err := emit(count(w.Rank), text(w.Host), step.Number, instant(step.Start), steps.Seconds(step.End-step.Start), jsonText(self), signalsOf(w, i)); err != nil {
 					return err
 				}
 			}
 		}
 		return nil
 	},
+}
+
+// signalsOf has null for a value that was not finite, which JSON cannot hold.
+func signalsOf(w *steps.Worker, step int) string {
+	signals := map[string]any{}
+	for name, values := range w.Signals {
+		if value := float64(values[step]); math.IsInf(value, 0) {
+			signals[name] = nil
+		} else if !math.IsNaN(value) {
+			signals[name] = values[step]
+		}
+	}
+	return jsonText(signals)
 }
 
 var rolloutsTable = Table{
@@ -79,15 +93,24 @@ var requestsTable = Table{
 	Columns: []Column{
 		{"run", Text}, {"start_time", Instant}, {"model", Text}, {"replica", Text},
 		{"ttft_seconds", Number}, {"tpot_seconds", Number}, {"e2e_seconds", Number}, {"queue_seconds", Number}, {"kv_transfer_seconds", Number},
-		{"input_tokens", Integer}, {"output_tokens", Integer}, {"finish_reason", Text}, {"error", Text},
+		{"input_tokens", Integer}, {"output_tokens", Integer}, {"finish_reason", Text}, {"error", Text}, {"rollout", Text}, {"step", Integer},
 	},
 	rows: func(ctx context.Context, in runInput, emit func(...any) error) error {
 		table, err := requests.Reduce(ctx, in.Source, in.Run, in.Dialect, runs.Filter{})
-		for i := 0; table != nil && err == nil && i < len(table.Requests); i++ {
+		if table == nil || err != nil {
+			return err
+		}
+		attempts, err := rollouts.Reduce(ctx, in.Source, in.Run, in.Dialect, runs.Filter{})
+		index := rollouts.NewIndex(attempts)
+		for i := 0; err == nil && i < len(table.Requests); i++ {
 			r := table.Requests[i]
+			var rollout, step any
+			if a := index.Find(r.Rollout, r.Trace, r.Arrival); a != nil {
+				rollout, step = text(attempts.Text(a.ID)), count(a.Step)
+			}
 			err = emit(instant(r.Arrival), text(table.Models[r.Model]), text(table.Replicas[r.Replica].Name),
 				number(r.TTFT), number(r.TPOT), number(r.E2E), number(r.Queue), number(r.KVTransfer),
-				count(r.InputTokens), count(r.OutputTokens), text(table.Finishes[r.Finish]), text(table.Errors[r.Error]))
+				count(r.InputTokens), count(r.OutputTokens), text(table.Finishes[r.Finish]), text(table.Errors[r.Error]), rollout, step)
 		}
 		return err
 	},

@@ -40,6 +40,17 @@ func (d *Data) Report(ctx context.Context, v *View, run *runs.Run) (*report.Run,
 	return cached.report, err
 }
 
+// UrgentReport is Report, but is never behind, and waits for no other.
+func (d *Data) UrgentReport(ctx context.Context, v *View, run *runs.Run) (*report.Run, error) {
+	activity := run.Activity(record.Signals[:]...)
+	cached, ok := d.reports.get(run.ID, activity, true)
+	if ok && cached.activity == activity {
+		return cached.report, nil
+	}
+	cached, err := d.build(ctx, v, run)
+	return cached.report, err
+}
+
 // Findings returns what Report would. They are small, and so are kept for every run.
 func (d *Data) Findings(ctx context.Context, v *View, run *runs.Run) ([]finding.Finding, error) {
 	cached, err := d.lookUp(ctx, v, run, false)
@@ -60,13 +71,17 @@ func (d *Data) lookUp(ctx context.Context, v *View, run *runs.Run, whole bool) (
 	if cached, ok := r.get(run.ID, activity, whole); ok {
 		return cached, nil
 	}
+	return d.build(ctx, v, run)
+}
+
+func (d *Data) build(ctx context.Context, v *View, run *runs.Run) (cachedReport, error) {
 	start := time.Now()
 	built, err := report.Build(ctx, v.Source, run, report.Options{Dialect: d.Dialect})
 	if err != nil {
 		return cachedReport{}, err
 	}
-	cached := cachedReport{activity, restUntil(start), built.Findings, built}
-	r.put(v, run.ID, cached)
+	cached := cachedReport{run.Activity(record.Signals[:]...), restUntil(start), built.Findings, built}
+	d.reports.put(v, run.ID, cached)
 	return cached, nil
 }
 

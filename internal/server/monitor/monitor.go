@@ -6,6 +6,7 @@ package monitor
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"maps"
@@ -15,7 +16,6 @@ import (
 
 	"golang.org/x/time/rate"
 
-	"github.com/steplens/steplens/internal/analysis/finding"
 	"github.com/steplens/steplens/internal/analysis/rollouts"
 	"github.com/steplens/steplens/internal/analysis/serving"
 	"github.com/steplens/steplens/internal/analysis/training"
@@ -32,9 +32,8 @@ const (
 	Life = 15 * time.Minute
 	// MostRuns are watched at once, those heard last. A sweep can have more.
 	MostRuns = 100
-	// A round that took longer than cheapRound is followed by a rest of restFactor times as long.
-	cheapRound = 250 * time.Millisecond
-	restFactor = 2
+	// roundTime is how long a round goes on making whole reports that no alarm asks for. The other runs wait for the next.
+	roundTime = 2 * time.Second
 )
 
 // Run is a live run. It must not be changed.
@@ -46,6 +45,7 @@ type Run struct {
 	// Heard is when its last record arrived, or was made if it came from a file.
 	Heard time.Time
 	// Behind says that the analysis has yet to see all that is stored, as happens while a large run grows.
+	// A hang or a crash is up to date even so.
 	Behind bool
 	// Recent has the headline figures of the last RecentTime. Only StateWithRecent sets it.
 	Recent report.Run
@@ -53,6 +53,9 @@ type Run struct {
 	// analysed is the report without what the monitor adds, and owesExit is nil until the run has been silent for long.
 	analysed report.Run
 	owesExit *bool
+	// alarm is the one that its report allows for, and reported is the last round that asked for its report.
+	alarm    report.Alarm
+	reported time.Time
 	// records counts what was stored of it, and grew is the first round that saw so many.
 	records int64
 	grew    time.Time
@@ -150,21 +153,14 @@ func (w *Watcher) Run(ctx context.Context) {
 	})
 }
 
-// whenAsked does some work each time that it is asked, and rests after it if it was much.
+// whenAsked does some work each time that it is asked.
 func whenAsked(ctx context.Context, asked <-chan struct{}, work func(context.Context)) {
 	for {
 		select {
 		case <-ctx.Done():
 			return
 		case <-asked:
-		}
-		start := time.Now()
-		work(ctx)
-		if took := time.Since(start); took > cheapRound {
-			select {
-			case <-ctx.Done():
-			case <-time.After(restFactor * took):
-			}
+			work(ctx)
 		}
 	}
 }
@@ -180,21 +176,26 @@ func (w *Watcher) round(ctx context.Context, last State) State {
 	heard := w.liveRuns(view, now)
 	watched := slices.SortedFunc(maps.Keys(heard), func(a, b *runs.Run) int { return heard[b].Compare(heard[a]) })
 	state := State{Stored: len(view.Runs), Unwatched: max(0, len(watched)-MostRuns), At: now, Failures: last.Failures}
-	for _, run := range watched[:min(len(watched), MostRuns)] {
-		r := &Run{ProcessIDs: run.ProcessIDs(), Heard: heard[run], records: run.Activity(record.Signals[:]...).Count, grew: now}
+	watched = watched[:min(len(watched), MostRuns)]
+	byRun := map[*runs.Run]*Run{}
+	for _, run := range watched {
+		r := &Run{}
 		if at := slices.IndexFunc(last.Runs, func(old *Run) bool { return old.ID == run.ID }); at >= 0 {
-			old := last.Runs[at]
-			r.analysed, r.owesExit = old.analysed, old.owesExit
-			if old.records == r.records {
-				r.grew = old.grew
-			}
+			*r = *last.Runs[at]
 		}
-		if err := w.update(ctx, view, run, r, now); err != nil {
+		r.ProcessIDs, r.Heard, byRun[run] = run.ProcessIDs(), heard[run], r
+	}
+	// Those whose reports are oldest go first, so that none is passed over for long.
+	for _, run := range slices.SortedStableFunc(slices.Values(watched), func(a, b *runs.Run) int { return byRun[a].reported.Compare(byRun[b].reported) }) {
+		r := byRun[run]
+		if err := errors.Join(w.analyse(ctx, view, run, r, now), noteVanishing(ctx, view.Source, run, r, now)); err != nil {
 			w.fail(ctx, &state, err)
 		}
+	}
+	for _, run := range watched {
 		// A run that has never been analysed is left out, and not shown as healthy.
-		if r.Findings != nil {
-			state.Runs = append(state.Runs, r)
+		if byRun[run].Findings != nil {
+			state.Runs = append(state.Runs, byRun[run])
 		}
 	}
 	return state
@@ -224,51 +225,39 @@ func (w *Watcher) liveRuns(view *live.View, now time.Time) map[*runs.Run]time.Ti
 	return heard
 }
 
-// update analyses a run if it has changed. If that fails, r keeps what it had.
-func (w *Watcher) update(ctx context.Context, view *live.View, run *runs.Run, r *Run, now time.Time) (err error) {
-	behind := func() bool {
-		return r.analysed.Spans+r.analysed.MetricPoints+r.analysed.Logs != r.records
-	}
-	if behind() {
-		var fresh report.Run
-		if fresh, err = headlineOf(run, func() (*report.Run, error) { return w.data.Report(ctx, view, run) }); err == nil {
-			r.analysed, r.owesExit = fresh, nil
-		}
-	}
-	r.Run, r.Behind = r.analysed, behind()
+// analyse brings a run's report up to date, at once if its alarm has changed, and else as time allows. If that fails, r keeps what it had.
+func (w *Watcher) analyse(ctx context.Context, view *live.View, run *runs.Run, r *Run, now time.Time) (err error) {
+	records := run.Activity(record.Signals[:]...).Count
+	behind := func() bool { return r.analysed.Spans+r.analysed.MetricPoints+r.analysed.Logs != records }
+	defer func() { r.Run, r.Behind = r.analysed, behind() }()
+	defer recoverInto(&err, run)
 
-	// Silence is timed from round to round and not from Heard, which for files is by the job's clock.
-	// That also leaves time for what was sent while this server was down to arrive.
-	silence := now.Sub(r.grew)
-	stopped := slices.ContainsFunc(r.Findings, func(f finding.Finding) bool { return f.Ongoing && f.Kind.Urgent() })
-	if silence < vanishAfter || stopped || r.Behind {
-		return err
-	}
-	if r.owesExit == nil {
-		owes, err := owesExit(ctx, view.Source, run)
-		if err != nil {
+	alarm := r.alarm
+	if records != r.records {
+		r.records, r.grew = records, now
+		if alarm, err = report.CheckAlarm(ctx, view.Source, run, w.data.Dialect); err != nil {
 			return err
 		}
-		r.owesExit = &owes
 	}
-	if *r.owesExit {
-		r.Findings = append([]finding.Finding{vanished(r, silence)}, r.Findings...)
+	build := w.data.Report
+	switch {
+	case alarm != r.alarm:
+		build = w.data.UrgentReport
+	case !behind(), r.analysed.Findings != nil && time.Since(now) > roundTime:
+		return nil
 	}
-	return nil
+	whole, err := build(ctx, view, run)
+	if err == nil {
+		r.analysed, r.alarm, r.reported, r.owesExit = headline(whole), alarm, now, nil
+	}
+	return err
 }
 
-// headlineOf makes a report that nobody asked for, so a fault in it must not take the receiver down.
-func headlineOf(run *runs.Run, build func() (*report.Run, error)) (_ report.Run, err error) {
-	defer func() {
-		if fault := recover(); fault != nil {
-			err = fmt.Errorf("report on run %q: %v", run.ID, fault)
-		}
-	}()
-	whole, err := build()
-	if err != nil {
-		return report.Run{}, err
+// recoverInto is for reports that nobody asked for, a fault in which must not take the receiver down.
+func recoverInto(err *error, run *runs.Run) {
+	if fault := recover(); fault != nil {
+		*err = fmt.Errorf("report on run %q: %v", run.ID, fault)
 	}
-	return headline(whole), nil
 }
 
 func (w *Watcher) fail(ctx context.Context, state *State, err error) {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/steplens/steplens/internal/report"
 	"github.com/steplens/steplens/internal/runs"
+	"github.com/steplens/steplens/internal/server/live"
 )
 
 // RecentTime is the end of a run that stands for its present. Prometheus's own summaries cover as much.
@@ -53,12 +54,21 @@ func (w *Watcher) makeRecent(ctx context.Context) {
 			recent[r.ID] = before[r.ID]
 			continue
 		}
-		options := report.Options{Dialect: w.data.Dialect, Filter: runs.Filter{Since: summary.End.Add(-RecentTime)}}
-		if figures, err := headlineOf(run, func() (*report.Run, error) { return report.Build(ctx, view.Source, run, options) }); err == nil {
+		if figures, err := w.recentFigures(ctx, view, run); err == nil {
 			recent[r.ID] = figures
 		}
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.recent = recent
+}
+
+func (w *Watcher) recentFigures(ctx context.Context, view *live.View, run *runs.Run) (_ report.Run, err error) {
+	defer recoverInto(&err, run)
+	filter := runs.Filter{Since: report.Summarize(run).End.Add(-RecentTime)}
+	built, err := report.Build(ctx, view.Source, run, report.Options{Dialect: w.data.Dialect, Filter: filter})
+	if err != nil {
+		return report.Run{}, err
+	}
+	return headline(built), nil
 }

@@ -112,8 +112,7 @@ func (t *Tracker) Observe(state State) (events []Event) {
 			t.see(run, f)
 		}
 		for _, a := range t.alerts {
-			// An analysis that is behind its run may be out of date.
-			if run.Behind || !a.isOf(run) {
+			if run.Behind && !a.Kind.Urgent() || !a.isOf(run) {
 				continue
 			}
 			if change, changed := t.advance(a, run, t.round.Sub(g.at)); changed {

@@ -25,7 +25,29 @@ const (
 	exitSlack = time.Minute
 )
 
-// vanished is the finding about a run that has fallen silent while it owes an exit.
+// noteVanishing adds a finding to a run that has fallen silent while it owes an exit.
+func noteVanishing(ctx context.Context, source record.Source, run *runs.Run, r *Run, now time.Time) error {
+	// Silence is timed from round to round and not from Heard, which for files is by the job's clock.
+	// That also leaves time for what was sent while this server was down to arrive.
+	silence := now.Sub(r.grew)
+	stopped := slices.ContainsFunc(r.Findings, func(f finding.Finding) bool { return f.Ongoing && f.Kind.Urgent() })
+	if silence < vanishAfter || stopped || r.Behind {
+		return nil
+	}
+	if r.owesExit == nil {
+		owes, err := owesExit(ctx, source, run)
+		if err != nil {
+			return err
+		}
+		r.owesExit = &owes
+	}
+	if *r.owesExit {
+		r.Findings = append([]finding.Finding{vanished(r, silence)}, r.Findings...)
+	}
+	return nil
+}
+
+// vanished is the finding about a run that has.
 func vanished(r *Run, silence time.Duration) finding.Finding {
 	return finding.Finding{
 		Kind: finding.Crash, Began: r.End, Ended: r.End, Ongoing: true,
@@ -48,7 +70,7 @@ func owesExit(ctx context.Context, source record.Source, run *runs.Run) (bool, e
 		return false, nil
 	}
 	since := latest.Activity[record.Traces].Last - int64(exitSlack)
-	exited, err := anyBlock(ctx, source, record.Query{Signal: record.Logs, Processes: run.ProcessIDs(), Columns: record.Times | record.Names}, func(b *record.Block) bool {
+	exited, err := anyBlock(ctx, source, record.Query{Signal: record.Logs, Processes: run.ProcessIDs(), Columns: record.Times | record.Names}.Within(record.Since(since)), func(b *record.Block) bool {
 		for i := range b.Len() {
 			if b.Name.At(i) == "steplens.process.exit" && b.Time(i) >= since {
 				return true

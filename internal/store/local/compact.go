@@ -143,18 +143,18 @@ func readLog(file *os.File) (entries []wal.Entry, damagedBytes int, err error) {
 	return entries, damagedBytes, nil
 }
 
-// smallParts returns parts of one signal to merge into one of about a log's size, or nil.
+// smallParts returns parts of one signal to merge into one of about the full size, or nil.
 func (w *writer) smallParts() []*livePart {
 	for _, signal := range record.Signals {
 		small := slices.DeleteFunc(slices.Clone(w.parts), func(p *livePart) bool {
-			return p.Part == nil || p.unmergeable || p.Signal != signal || p.RawBytes >= w.limits.logBytes/2
+			return p.Part == nil || p.unmergeable || p.Signal != signal || p.RawBytes >= w.limits.partBytes/2
 		})
 		if len(small) < mergeCount {
 			continue
 		}
 		size := int64(0)
 		for i, p := range small {
-			if size += p.RawBytes; size > w.limits.logBytes {
+			if size += p.RawBytes; size > w.limits.partBytes {
 				return small[:i]
 			}
 		}

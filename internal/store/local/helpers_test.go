@@ -21,7 +21,7 @@ import (
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 // tinyLimits make a few hundred spans pass through many logs, parts and merges.
-var tinyLimits = limits{logBytes: 4 << 10, logAge: time.Hour}
+var tinyLimits = limits{logBytes: 4 << 10, partBytes: 4 << 10, logAge: time.Hour}
 
 func openStore(t *testing.T, dir string, d disk, l limits) *Store {
 	t.Helper()

@@ -20,7 +20,7 @@ import (
 func (s *Store) Remove(ctx context.Context, removal store.Removal) error {
 	err := s.remove(ctx, removal)
 	if isFull(err) {
-		return fmt.Errorf("the disk is full, and removing takes room to rewrite a file; first free up to %s some other way: %w", words.Bytes(s.limits.logBytes), err)
+		return fmt.Errorf("the disk is full, and removing takes room to rewrite a file; first free up to %s some other way: %w", words.Bytes(s.limits.partBytes), err)
 	}
 	return err
 }

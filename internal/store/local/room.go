@@ -17,8 +17,8 @@ const (
 	// manifestRoom, and manifestRoomPerPart more for each part, holds a new manifest, its copy and an inbox request.
 	manifestRoom        = 128 << 10
 	manifestRoomPerPart = 2 << 10
-	// The room of ampleLogs is several times what all the logs and a part can take, so nothing need be measured.
-	ampleLogs = 16
+	// The room of ampleParts is several times what all the logs and a part can take, so nothing need be measured.
+	ampleParts = 16
 	// shrinkTime is several times what the logs take to become parts, and shrinkPeriod how often that is looked for.
 	shrinkTime   = 30 * time.Second
 	shrinkPeriod = 10 * time.Millisecond
@@ -42,7 +42,7 @@ func (w *writer) keepRoom(incoming int64) error {
 	for deadline := time.Now().Add(shrinkTime); ; {
 		// The entries take room in the log, and at worst as much again in a part.
 		needed := 2 * incoming
-		if w.disk.free(string(w.folder)) > needed+ampleLogs*w.limits.logBytes+manifestRoom {
+		if w.disk.free(string(w.folder)) > needed+ampleParts*w.limits.partBytes+manifestRoom {
 			return nil
 		}
 		// The logs are measured first, so that room which they give up meanwhile is not missed.

@@ -51,7 +51,11 @@ func Open(dir string, options store.Options) (*Store, error) {
 	if options.Scratch {
 		d = scratchDisk
 	}
-	return open(dir, options, d, defaultLimits)
+	l := defaultLimits
+	if options.Lean {
+		l.logBytes = leanLogBytes
+	}
+	return open(dir, options, d, l)
 }
 
 func open(dir string, options store.Options, d disk, l limits) (*Store, error) {

@@ -142,7 +142,7 @@ func TestSmallPartsAreMergedButOutliveTheirReaders(t *testing.T) {
 
 func TestAQuietLogBecomesAPart(t *testing.T) {
 	dir := t.TempDir()
-	s := openStore(t, dir, scratchDisk, limits{logBytes: 1 << 20, logAge: 10 * time.Millisecond})
+	s := openStore(t, dir, scratchDisk, limits{logBytes: 1 << 20, partBytes: 1 << 20, logAge: 10 * time.Millisecond})
 	mustAppend(t, s, spans(0, 1))
 	<-s.writer.flushedOne
 	if got := files(t, dir, "parts/*"); len(got) != 1 {

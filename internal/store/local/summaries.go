@@ -118,7 +118,7 @@ func (s *Snapshot) SaveSummaries(ctx context.Context, made, dropped []*store.Sum
 		os.Remove(s.folder.summaryPath(summary)) // One that stays is dropped again by the next reader.
 	}
 	// A cache must not take the room that the writer keeps for records.
-	if len(made) > 0 && freeBytes(string(s.folder)) < ampleLogs*defaultLimits.logBytes {
+	if len(made) > 0 && freeBytes(string(s.folder)) < ampleParts*defaultLimits.partBytes {
 		return fmt.Errorf("%s: %w", s.folder, syscall.ENOSPC)
 	}
 	for _, summary := range made {

@@ -22,11 +22,16 @@ import (
 type limits struct {
 	// logBytes is the size at which a log becomes parts. A reader holds the logs in memory.
 	logBytes int64
+	// partBytes is the size, before compression, up to which small parts are merged.
+	partBytes int64
 	// logAge is how long a log that stays small waits to become parts.
 	logAge time.Duration
 }
 
-var defaultLimits = limits{logBytes: 48 << 20, logAge: 5 * time.Minute}
+var defaultLimits = limits{logBytes: 48 << 20, partBytes: 48 << 20, logAge: 5 * time.Minute}
+
+// leanLogBytes is the size of a log under store.Options.Lean.
+const leanLogBytes = 6 << 20
 
 const (
 	// maxSealedLogs is how far the making of parts may fall behind before writes wait for it.

@@ -39,7 +39,9 @@ func (r *merger) fill(p *runs.Process, l *life) error {
 	if narrows {
 		r.narrow(l, from, to)
 	}
-	l.setSignals(signalNames(&r.dialect.Training), l.readings)
+	if r.withSignals {
+		l.setSignals(signalNames(&r.dialect.Training), l.readings)
+	}
 	for i := range l.spans {
 		if one := &l.spans[i]; one.isPhase() && (!narrows || l.covers(one.start)) {
 			r.phases.add(one.id, one.duration())
@@ -149,12 +151,14 @@ func (r *merger) narrow(l *life, from, to int) {
 	if to < len(l.Steps) {
 		l.Last, r.cutShort = l.Steps[to].Start, true
 	}
-	l.Earlier.LongestGap = longestGap(l.Steps[:from+1])
+	// A folded sheet's row says nothing of its steps.
+	known := 0
 	for _, s := range l.sheets {
 		if s.folded && s.row < from {
-			l.Earlier.LongestGap = max(l.Earlier.LongestGap, s.longestGap)
+			l.Earlier.Longest, known = l.Earlier.Longest.or(longestBefore(l.Steps[known:s.row+1])).or(s.longest), s.row+1
 		}
 	}
+	l.Earlier.Longest = l.Earlier.Longest.or(longestBefore(l.Steps[known : from+1]))
 	// A copy lets go of the steps that are left out.
 	l.Steps = slices.Clone(l.Steps[from:to])
 	l.Interruptions = slices.DeleteFunc(l.Interruptions, func(i Interruption) bool {

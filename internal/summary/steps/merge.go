@@ -39,7 +39,7 @@ type life struct {
 	spans  []span
 	sheets []*sheet
 	// readings are those of its lane. Only the lane's last life has its unfinished spans.
-	readings   [][]reading
+	readings   readings
 	last       bool
 	unfinished []span
 }
@@ -89,7 +89,13 @@ func (r *merger) joinLanes(p *runs.Process, pieces []summary.Piece) (lanes []*la
 		s.rename(func(id nameID) nameID { return ids[id] })
 		mixed = mixed || s.mixed
 		for i := range s.lanes {
-			switch l := &s.lanes[i]; {
+			l := &s.lanes[i]
+			if r.withSignals && piece.Body != nil {
+				if err := codec.Decode(l.packedReadings, l.readings.code); err != nil {
+					return nil, false, err
+				}
+			}
+			switch {
 			case l.rank == runs.Unknown:
 				rest.add(l)
 			case byRank[l.rank] == nil:
@@ -257,7 +263,7 @@ func (s *sheet) size() int {
 
 func (s *sheet) listSteps(into []Step, counted bool) error {
 	if s.folded {
-		into[0] = Step{Number: s.first.Number, Start: s.first.Start, End: s.after}
+		into[0] = Step{Number: s.first.Number, Start: s.first.Start, End: s.first.End}
 		return nil
 	}
 	err := codec.Decode(s.steps, func(c *codec.Coder) { codeSteps(c, into) })

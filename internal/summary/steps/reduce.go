@@ -13,12 +13,21 @@ import (
 
 // Reduce returns the table of a run, or nil if it is not a training run or the filter leaves nothing.
 // If a process of another kind of run has failed, the table has only Fates.
-func Reduce(ctx context.Context, source record.Source, run *runs.Run, d *dialect.Dialect, filter runs.Filter) (table *Table, err error) {
-	r := &reduction{source: source, run: run, dialect: d, filter: filter, fates: map[record.ProcessID]*Fate{}}
-	if r.events, err = readEvents(ctx, source, run, d); err != nil {
+func Reduce(ctx context.Context, source record.Source, run *runs.Run, d *dialect.Dialect, filter runs.Filter) (*Table, error) {
+	return (&reduction{source: source, run: run, dialect: d, filter: filter}).withEvents(ctx)
+}
+
+// ReduceWithSignals is Reduce, and also gives the workers their Signals.
+func ReduceWithSignals(ctx context.Context, source record.Source, run *runs.Run, d *dialect.Dialect, filter runs.Filter) (*Table, error) {
+	return (&reduction{source: source, run: run, dialect: d, filter: filter, withSignals: true}).withEvents(ctx)
+}
+
+func (r *reduction) withEvents(ctx context.Context) (table *Table, err error) {
+	if r.events, err = readEvents(ctx, r.source, r.run, r.dialect); err != nil {
 		return nil, err
 	}
-	for _, p := range run.Processes {
+	r.fates = map[record.ProcessID]*Fate{}
+	for _, p := range r.run.Processes {
 		r.fates[p.ID] = r.events[p.ID].fate(p)
 	}
 	if table, err = r.reduce(ctx); err != nil {
@@ -67,12 +76,13 @@ func (r *reduction) reduce(ctx context.Context) (*Table, error) {
 
 // reduction is what the mergers of one run share.
 type reduction struct {
-	source  record.Source
-	run     *runs.Run
-	dialect *dialect.Dialect
-	filter  runs.Filter
-	events  map[record.ProcessID]*events
-	fates   map[record.ProcessID]*Fate
+	source      record.Source
+	run         *runs.Run
+	dialect     *dialect.Dialect
+	filter      runs.Filter
+	withSignals bool
+	events      map[record.ProcessID]*events
+	fates       map[record.ProcessID]*Fate
 }
 
 func (r *reduction) mayBeTraining(ctx context.Context) (bool, error) {

@@ -46,7 +46,7 @@ func reduceWith(ctx context.Context, source record.Source, filter runs.Filter) (
 	if err != nil {
 		return nil, err
 	}
-	return steps.Reduce(ctx, source, all[0], dialect.Builtin(), filter)
+	return steps.ReduceWithSignals(ctx, source, all[0], dialect.Builtin(), filter)
 }
 
 func reduce(t *testing.T, filter runs.Filter, requests ...record.Request) *steps.Table {

@@ -28,10 +28,9 @@ type sheet struct {
 	// stepID is the name of its steps. It is needed only while the sheet is made.
 	stepID nameID
 	// skipping says that no step's number is one more than the last. Otherwise each is, or none has a number.
-	skipping    bool
-	deviceTimed bool
-	// longestGap is the most nanoseconds between one step's end and the next one's start, up to the step after it.
-	longestGap    int64
+	skipping      bool
+	deviceTimed   bool
+	longest       Longest
 	names         []sheetName
 	interruptions []interruption
 	// fetched has the waits for the data of the step after it.
@@ -62,7 +61,7 @@ type nameRows struct {
 
 func (s *sheet) head(c *codec.Coder) {
 	codec.Number(c, &s.rows)
-	codec.Number(c, &s.first.Number, &s.first.Start, &s.first.End, &s.before, &s.after, &s.longestGap)
+	codec.Number(c, &s.first.Number, &s.first.Start, &s.first.End, &s.before, &s.after, &s.longest.Step, &s.longest.Gap)
 	c.Flag(&s.skipping, &s.deviceTimed)
 	codec.List(c, &s.names, func(n *sheetName) {
 		codec.Number(c, &n.id)

@@ -17,10 +17,25 @@ type reading struct {
 	value float32
 }
 
-func codeReadings(c *codec.Coder, list *[]reading) {
-	codec.Length(c, list)
-	codec.Field(c, *list, func(r *reading) *int64 { return &r.start })
-	codec.FloatField(c, *list, func(r *reading) *float32 { return &r.value })
+// readings has a list for each signal, in the order of signalNames.
+type readings [][]reading
+
+func (r *readings) code(c *codec.Coder) {
+	var before []reading
+	codec.List(c, (*[][]reading)(r), func(list *[]reading) {
+		// Most signals are on every step, and then their starts need be stored only once.
+		same := slices.EqualFunc(*list, before, func(a, b reading) bool { return a.start == b.start })
+		if c.Flag(&same); !same {
+			codec.Length(c, list)
+			codec.Field(c, *list, func(r *reading) *int64 { return &r.start })
+		} else if c.Reading() {
+			*list = slices.Clone(before)
+		}
+		codec.FloatField(c, *list, func(r *reading) *float32 { return &r.value })
+		if len(*list) > 0 {
+			before = *list
+		}
+	})
 }
 
 func signalNames(t *dialect.Training) []string { return slices.Sorted(maps.Keys(t.Signals)) }
@@ -36,7 +51,7 @@ func newSignalPicker(t *dialect.Training) *record.Picker {
 // read takes the values of a step span's signals.
 func (l *lane) read(start int64, values []record.Value) {
 	if l.readings == nil {
-		l.readings = make([][]reading, len(values))
+		l.readings = make(readings, len(values))
 	}
 	for signal, value := range values {
 		number, finite := value.Float()
@@ -66,7 +81,7 @@ func (l *lane) sortReadings() {
 }
 
 // setSignals gives each step the first of the sorted readings that began within it.
-func (w *Worker) setSignals(names []string, readings [][]reading) {
+func (w *Worker) setSignals(names []string, readings readings) {
 	for signal, rest := range readings {
 		var values []float32
 		for row := 0; row < len(w.Steps) && len(rest) > 0; row++ {

@@ -99,7 +99,7 @@ func (s *summarizer) makeSheet(spans []span, skipping bool) *sheet {
 	last := len(w.Steps) - 1
 	made := &sheet{
 		rows: last - 1, first: w.Steps[1], before: w.Steps[0].Start, after: w.Steps[last].Start, stepID: spans[0].id, skipping: skipping,
-		longestGap: longestGap(w.Steps[1:]),
+		longest: longestBefore(w.Steps[1:]),
 	}
 	second := 1 + slices.IndexFunc(spans[1:], func(s span) bool { return s.role == dialect.RoleStep })
 	inner := spans[second : len(spans)-1]
@@ -170,11 +170,4 @@ func (s *summarizer) describeNames(made *sheet, spans []span) (rows []nameRows) 
 		s.places[n.id] = 0
 	}
 	return rows
-}
-
-func longestGap(steps []Step) (longest int64) {
-	for i := 1; i < len(steps); i++ {
-		longest = max(longest, steps[i].Start-steps[i-1].End)
-	}
-	return longest
 }

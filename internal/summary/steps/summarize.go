@@ -27,8 +27,9 @@ type lane struct {
 	rank   int
 	spans  []span
 	sheets []*sheet
-	// readings are indexed like the dialect's sorted names of signals.
-	readings [][]reading
+	// packedReadings are unpacked only for a reader that wants the signals.
+	readings       readings
+	packedReadings []byte
 }
 
 func (s *stretch) head(c *codec.Coder) {
@@ -60,7 +61,7 @@ func (s *stretch) body(c *codec.Coder) {
 			c.Bytes(&sheet.steps)
 			c.Bytes(&sheet.columns)
 		}
-		codec.List(c, &l.readings, func(list *[]reading) { codeReadings(c, list) })
+		c.Bytes(&l.packedReadings)
 	}
 }
 
@@ -191,8 +192,11 @@ func (b *builder) Finish() (head, body []byte) {
 		s.lanes = append(s.lanes, b.rest)
 	}
 	for i := range s.lanes {
-		if b.names.sort(s.lanes[i].spans); b.sumUp {
-			b.sumSteps(&s.lanes[i])
+		l := &s.lanes[i]
+		l.packedReadings = codec.Encode(l.readings.code)
+		b.names.sort(l.spans)
+		if b.sumUp {
+			b.sumSteps(l)
 		}
 	}
 

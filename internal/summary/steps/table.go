@@ -53,7 +53,7 @@ type Worker struct {
 	DeviceTimed bool
 
 	Columns []Column
-	// Signals has a value for each step, for those of the dialect's signals that some step has.
+	// Signals has a value for each step, for those of the dialect's signals that some step has: see ReduceWithSignals.
 	// It is NaN where a step has none, and infinite where the producer's was not finite.
 	Signals       map[string][]float32
 	Interruptions []Interruption
@@ -64,8 +64,24 @@ type Worker struct {
 // Earlier is what is kept of the steps that a filter cut off the beginning, by which a silence can be judged.
 type Earlier struct {
 	Interruptions []Interruption
-	// LongestGap is the most nanoseconds between one step's end and the next one's start.
-	LongestGap int64
+	Longest       Longest
+}
+
+// Longest has the most nanoseconds that a step took, warm-up aside, and that passed between one step's end and the next one's start.
+type Longest struct{ Step, Gap int64 }
+
+func (l Longest) or(other Longest) Longest {
+	return Longest{max(l.Step, other.Step), max(l.Gap, other.Gap)}
+}
+
+// longestBefore goes by all but the last of some steps.
+func longestBefore(steps []Step) (longest Longest) {
+	for i, s := range steps[:len(steps)-1] {
+		if longest.Gap = max(longest.Gap, steps[i+1].Start-s.End); !s.WarmUp {
+			longest.Step = max(longest.Step, s.End-s.Start)
+		}
+	}
+	return longest
 }
 
 // Place is where a rank stands in the job's parallelism. What is not known is runs.Unknown.

@@ -54,11 +54,10 @@ func (d *Durations) Add(nanoseconds []int64) {
 // chunkValues are allocated at a time, so that nothing is copied as the values grow.
 const chunkValues = 1 << 14
 
-func bucketOfNanos[T int64 | uint32](n T) int { return bucketOf(float64(n) / 1e9) }
-
 func countInBuckets[T int64 | uint32](buckets []int64, nanoseconds []T) {
 	for _, n := range nanoseconds {
-		buckets[bucketOfNanos(n)]++
+		// No int64 of nanoseconds is beyond the highest bucket.
+		buckets[max(int(math.Float64bits(float64(n)*1e-9)>>bucketShift)-lowestBucket, 0)]++
 	}
 }
 

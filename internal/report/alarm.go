@@ -1,0 +1,35 @@
+package report
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/steplens/steplens/internal/analysis/training"
+	"github.com/steplens/steplens/internal/dialect"
+	"github.com/steplens/steplens/internal/record"
+	"github.com/steplens/steplens/internal/runs"
+	"github.com/steplens/steplens/internal/summary/steps"
+)
+
+// alarmTime holds the last few steps of any job that makes so many that its whole report is slow.
+const alarmTime = time.Minute
+
+// Alarm is what the end of a run shows of a hang or a crash, and is empty if that is nothing. It costs about the same
+// however long the run is, so it can be asked for often. A change says that the whole report is worth making at once.
+type Alarm string
+
+// CheckAlarm returns a run's Alarm.
+func CheckAlarm(ctx context.Context, source record.Source, run *runs.Run, d *dialect.Dialect) (Alarm, error) {
+	table, err := steps.Reduce(ctx, source, run, d, runs.Filter{Since: Summarize(run).End.Add(-alarmTime)})
+	if table == nil || err != nil {
+		return "", err
+	}
+	var alarm Alarm
+	for _, f := range training.FindStops(table) {
+		if f.Ongoing {
+			alarm += Alarm(fmt.Sprintln(f.Kind, f.Subject()))
+		}
+	}
+	return alarm, nil
+}

@@ -1,0 +1,142 @@
+// Package summarizer keeps a store's summaries up to date while a server runs, so that a report finds little left to do.
+//
+// Servers that share a store share this work without a word: each takes the processes that send
+// to it, and finds done what another has done. One of them also takes those that nobody hears,
+// such as what was stored before the server started.
+package summarizer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/steplens/steplens/internal/dialect"
+	"github.com/steplens/steplens/internal/record"
+	"github.com/steplens/steplens/internal/report"
+	"github.com/steplens/steplens/internal/store"
+)
+
+const (
+	// Period is the pause between two passes.
+	Period = 5 * time.Second
+	// quietTime after its last record, a process gets a last pass, which finds all its records settled.
+	quietTime = 15 * time.Second
+)
+
+// Summarizer is safe for concurrent use.
+type Summarizer struct {
+	store   store.Store
+	dialect *dialect.Dialect
+	log     *slog.Logger
+	// leads says that this server takes the processes that it does not hear.
+	leads atomic.Bool
+
+	mu sync.Mutex
+	// heard has the processes that have sent to this server since their last pass.
+	heard map[record.ProcessID]bool
+
+	// progress and stamp are of the last pass. Waiting says that some process is owed another.
+	progress map[record.ProcessID]progress
+	stamp    string
+	waiting  bool
+}
+
+// progress is how far a process is summarised.
+type progress struct {
+	// records is how many it had, and grew is when that was first seen.
+	records int64
+	grew    time.Time
+	// own says that it is this server's, and finished that it has had its last pass.
+	own, finished bool
+}
+
+// New returns a Summarizer, which does nothing until Run is called.
+func New(s store.Store, d *dialect.Dialect, log *slog.Logger) *Summarizer {
+	return &Summarizer{store: s, dialect: d, log: log, heard: map[record.ProcessID]bool{}}
+}
+
+// Hear notes that a process has sent this server something new.
+func (s *Summarizer) Hear(process record.ProcessID) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.heard[process] = true
+}
+
+// Run makes passes until ctx ends.
+func (s *Summarizer) Run(ctx context.Context) {
+	var leading sync.WaitGroup
+	defer leading.Wait()
+	leading.Go(func() {
+		s.store.Alone(ctx, "summaries", func(ctx context.Context) {
+			s.leads.Store(true)
+			<-ctx.Done()
+			s.leads.Store(false)
+		})
+	})
+	warnings := rate.Sometimes{Interval: time.Hour}
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(Period):
+		}
+		if err := s.pass(ctx, time.Now()); err != nil && ctx.Err() == nil && !errors.Is(err, store.ErrNoData) {
+			warnings.Do(func() { s.log.Warn("cannot store summaries; nothing is lost, but reports take longer", "error", err) })
+		}
+	}
+}
+
+func (s *Summarizer) pass(ctx context.Context, now time.Time) (err error) {
+	// Nobody asked for this work, so a fault in it must not take the receiver down.
+	defer func() {
+		if fault := recover(); fault != nil {
+			err = fmt.Errorf("%v", fault)
+		}
+	}()
+	stamp, err := s.store.Stamp(ctx)
+	if stamp = fmt.Sprint(stamp, s.leads.Load()); err != nil || stamp == s.stamp && !s.waiting {
+		return err
+	}
+	// What is heard after this is in the next snapshot, if not in this one.
+	s.mu.Lock()
+	heard := s.heard
+	s.heard = map[record.ProcessID]bool{}
+	s.mu.Unlock()
+	snapshot, err := s.store.Snapshot(ctx)
+	if err != nil {
+		return err
+	}
+	defer snapshot.Close()
+	s.stamp = stamp
+	due := s.advance(snapshot.Processes(), heard, now)
+	if len(due) == 0 {
+		return nil
+	}
+	return report.Prepare(ctx, snapshot, s.dialect, due)
+}
+
+// advance returns the processes that are due a pass, and takes it as made. If it fails, readers make up for it.
+func (s *Summarizer) advance(processes []*record.Process, heard map[record.ProcessID]bool, now time.Time) map[record.ProcessID]bool {
+	before, due := s.progress, map[record.ProcessID]bool{}
+	s.progress, s.waiting = make(map[record.ProcessID]progress, len(processes)), false
+	for _, process := range processes {
+		p, records := before[process.ID], process.Life().Count
+		grew := p.records != records
+		if grew {
+			p = progress{records: records, grew: now}
+		}
+		p.own = p.own || heard[process.ID]
+		quiet := !p.finished && now.Sub(p.grew) >= quietTime
+		if heard[process.ID] || quiet && (p.own || s.leads.Load()) {
+			due[process.ID], p.finished = true, quiet
+		}
+		s.progress[process.ID], s.waiting = p, s.waiting || now.Sub(p.grew) < quietTime
+	}
+	return due
+}
