@@ -10,36 +10,81 @@ import (
 
 // Select returns the value at index k of the sorted values, in linear time. It
 // reorders them so that none before k is larger and none after it is smaller.
+// None may be NaN.
+//
+// Comparisons of measurements come out at random, and a processor that guesses
+// a branch wrongly loses the time of ten comparisons. So the loops here add up
+// the results of comparisons, and do not branch on them.
 func Select[T cmp.Ordered](values []T, k int) T {
-	lo, hi := 0, len(values)-1
-	// Sorting takes over on short ranges, and on input that defeats the pivots.
-	for tries := 4 * bits.Len(uint(len(values))); hi-lo > 12 && tries > 0; tries-- {
-		a, b, c := values[lo], values[lo+(hi-lo)/2], values[hi]
-		pivot := max(min(a, b), min(max(a, b), c))
-		i, j := lo, hi
-		for i <= j {
-			for values[i] < pivot {
-				i++
-			}
-			for values[j] > pivot {
-				j--
-			}
-			if i <= j {
-				values[i], values[j] = values[j], values[i]
-				i, j = i+1, j-1
-			}
-		}
-		switch {
-		case k <= j:
-			hi = j
-		case k >= i:
-			lo = i
-		default:
+	for tries := 4 * bits.Len(uint(len(values))); len(values) > maxCounted; tries-- {
+		if tries == 0 {
+			// The input defeats the pivots.
+			slices.Sort(values)
 			return values[k]
 		}
+		a, b, c := values[0], values[len(values)/2], values[len(values)-1]
+		pivot := max(min(a, b), min(max(a, b), c))
+		split := moveSmallerFirst(values, pivot)
+		if split == 0 {
+			// The pivot is the smallest value, and may be most of them.
+			split = moveEqualFirst(values, pivot)
+			if k < split {
+				return pivot
+			}
+		}
+		if k < split {
+			values = values[:split]
+		} else {
+			values, k = values[split:], k-split
+		}
 	}
-	slices.Sort(values[lo : hi+1])
+	sortByCounting(values)
 	return values[k]
+}
+
+// moveSmallerFirst moves the values below a pivot to the front, and counts them.
+func moveSmallerFirst[T cmp.Ordered](values []T, pivot T) (count int) {
+	for i, v := range values {
+		values[i], values[count] = values[count], v
+		count += oneIf(v < pivot)
+	}
+	return count
+}
+
+// moveEqualFirst moves the values that equal a pivot to the front, and counts them.
+func moveEqualFirst[T cmp.Ordered](values []T, pivot T) (count int) {
+	for i, v := range values {
+		values[i], values[count] = values[count], v
+		count += oneIf(v == pivot)
+	}
+	return count
+}
+
+// maxCounted is the number of values up to which comparing every pair is quicker than splitting them.
+const maxCounted = 8
+
+// sortByCounting places each of a few values by the number of those that belong before it.
+func sortByCounting[T cmp.Ordered](values []T) {
+	var sorted [maxCounted]T
+	for i, v := range values {
+		place := 0
+		for _, earlier := range values[:i] {
+			place += oneIf(earlier <= v)
+		}
+		for _, later := range values[i+1:] {
+			place += oneIf(later < v)
+		}
+		sorted[place] = v
+	}
+	copy(values, sorted[:])
+}
+
+// oneIf compiles to no branch.
+func oneIf(is bool) int {
+	if is {
+		return 1
+	}
+	return 0
 }
 
 // Float is either size of floating-point number.

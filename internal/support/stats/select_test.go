@@ -3,6 +3,7 @@ package stats
 import (
 	"math/rand/v2"
 	"slices"
+	"strconv"
 	"testing"
 )
 
@@ -27,5 +28,22 @@ func TestMedianAndQuantile(t *testing.T) {
 	}
 	if got := Quantile([]float64{5, 1, 4, 2, 3}, 0.6); got != 3 {
 		t.Errorf("quantile = %v, want 3", got)
+	}
+}
+
+func BenchmarkMedian(b *testing.B) {
+	// There are too many values for a processor to learn their order.
+	rng, all := rand.New(rand.NewPCG(1, 2)), make([]float32, 1<<18)
+	for i := range all {
+		all[i] = rng.Float32()
+	}
+	for _, n := range []int{4, 8, 16, 127, 4000} {
+		b.Run(strconv.Itoa(n), func(b *testing.B) {
+			values := make([]float32, n)
+			for from := 0; b.Loop(); from = (from + n) % (len(all) - n) {
+				copy(values, all[from:])
+				Median(values)
+			}
+		})
 	}
 }
