@@ -139,28 +139,24 @@ func keepSteps(attempts [][]*steps.Worker) []keptAttempt {
 	kept, taken := make([]keptAttempt, len(attempts)), map[int64]bool{}
 	for a, offset := range slices.Backward(numberOffsets(attempts)) {
 		k := keptAttempt{workers: attempts[a], inStep: groupBySteps(attempts[a]), offset: offset}
-		counts, most := map[int64]int{}, 0
-		for _, alike := range k.inStep {
-			for _, step := range alike[0].Steps {
-				if !step.WarmUp {
-					counts[step.Number+offset] += len(alike)
+		tallies, most := tallySteps([]keptAttempt{k}, func(step steps.Step) bool { return !step.WarmUp }), 0
+		for _, t := range tallies {
+			most = max(most, t.workers)
+		}
+		tallies = slices.DeleteFunc(tallies, func(t stepTally) bool { return 2*t.workers <= most })
+		k.numbers = make([]int64, 0, countSteps(tallies))
+		for _, t := range tallies {
+			for number := t.from; number < t.to; number++ {
+				if taken[number] {
+					continue
+				}
+				k.numbers = append(k.numbers, number)
+				// No attempt comes before the first, which is usually the only one.
+				if a > 0 {
+					taken[number] = true
 				}
 			}
 		}
-		for _, count := range counts {
-			most = max(most, count)
-		}
-		for number, count := range counts {
-			if 2*count <= most || taken[number] {
-				continue
-			}
-			k.numbers = append(k.numbers, number)
-			// No attempt comes before the first, which is usually the only one.
-			if a > 0 {
-				taken[number] = true
-			}
-		}
-		slices.Sort(k.numbers)
 		kept[a] = k
 	}
 	return kept

@@ -138,16 +138,18 @@ func newGrid(attempts []keptAttempt) *grid {
 
 // lineUp makes rows of some attempts' steps, and returns the ranks that have enough of them.
 func (g *grid) lineUp(attempts []keptAttempt) []*member {
-	attemptOf := map[int64]int{}
-	for a, attempt := range attempts {
-		for _, number := range attempt.numbers {
-			attemptOf[number] = a
+	for _, attempt := range attempts {
+		g.numbers = append(g.numbers, attempt.numbers...)
+	}
+	slices.Sort(g.numbers)
+	rowAttempt := make([]int32, len(g.numbers))
+	for a := 1; a < len(attempts); a++ {
+		for _, number := range attempts[a].numbers {
+			row, _ := slices.BinarySearch(g.numbers, number)
+			rowAttempt[row] = int32(a)
 		}
 	}
-	g.numbers = slices.Sorted(maps.Keys(attemptOf))
-	rowAttempt := make([]int, len(g.numbers))
-	for row, number := range g.numbers {
-		rowAttempt[row] = attemptOf[number]
+	for row := range rowAttempt {
 		if a, before := rowAttempt[row], rowAttempt[max(row-1, 0)]; a != before && !samePeers(attempts[before].workers, attempts[a].workers) {
 			g.regroupings = append(g.regroupings, row)
 		}
@@ -156,8 +158,8 @@ func (g *grid) lineUp(attempts []keptAttempt) []*member {
 	byRank := map[int]*member{}
 	for a, attempt := range attempts {
 		for _, alike := range attempt.inStep {
-			l := g.rowsOf(alike[0], attempt.offset, func(row int) bool { return rowAttempt[row] == a })
-			l.current = l.count > 0 && a == rowAttempt[len(rowAttempt)-1]
+			l := g.rowsOf(alike[0], attempt.offset, func(row int) bool { return int(rowAttempt[row]) == a })
+			l.current = l.count > 0 && a == int(rowAttempt[len(rowAttempt)-1])
 			for i := 0; l.count > 0 && i < len(alike); i++ {
 				l.Worker = alike[i]
 				if byRank[l.Rank] == nil {

@@ -134,7 +134,7 @@ func (j *job) inCycles() bool {
 
 func (j *job) describe() *Report {
 	r := &Report{Table: j.table, Phases: j.table.Phases, Goodput: j.goodput}
-	ranks, hosts, numbers := map[int]bool{}, map[string]bool{}, map[int64]bool{}
+	ranks, hosts := map[int]bool{}, map[string]bool{}
 	for _, w := range j.table.Workers {
 		if w.Rank != runs.Unknown {
 			ranks[w.Rank] = true
@@ -147,21 +147,24 @@ func (j *job) describe() *Report {
 			r.Stages = max(r.Stages, w.Place.Stages)
 		}
 	}
+	r.Ranks, r.Hosts, r.StepSeconds = cmp.Or(len(ranks), j.unranked, 1), len(hosts), j.stepSeconds()
+	r.Steps = countSteps(tallySteps(j.kept, func(steps.Step) bool { return true }))
+	return r
+}
+
+func (j *job) stepSeconds() *stats.Dist {
+	workers, count := slices.Concat(j.attempts...), 0
+	for _, w := range workers {
+		count += len(w.Steps)
+	}
 	var lengths stats.Sample
-	for a, offset := range numberOffsets(j.attempts) {
-		for _, alike := range groupBySteps(j.attempts[a]) {
-			for _, step := range alike[0].Steps {
-				numbers[step.Number+offset] = true
-			}
-		}
-		for _, w := range j.attempts[a] {
-			for _, step := range w.Steps {
-				lengths.Add(steps.Seconds(step.End - step.Start))
-			}
+	lengths.Grow(count)
+	for _, w := range workers {
+		for _, step := range w.Steps {
+			lengths.Add(steps.Seconds(step.End - step.Start))
 		}
 	}
-	r.Ranks, r.Hosts, r.Steps, r.StepSeconds = cmp.Or(len(ranks), j.unranked, 1), len(hosts), len(numbers), lengths.Dist()
-	return r
+	return lengths.Dist()
 }
 
 func (j *job) report(f finding.Finding) { j.Findings = append(j.Findings, f) }
