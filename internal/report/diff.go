@@ -63,7 +63,7 @@ func (r *Run) trainingSide() diff.Side {
 	if r.Training == nil {
 		return diff.Side{}
 	}
-	return diff.Side{Series: r.Training.Series, Size: int64(r.Training.Steps)}
+	return diff.Side{Series: r.Training.Layout.Series(), Size: int64(r.Training.Steps)}
 }
 
 func (r *Run) rolloutsSide() diff.Side {

@@ -98,7 +98,7 @@ func TestALongRunFromItsSpans(t *testing.T) {
 	report, diagnosis := simulate(t, job)
 	for _, d := range []finding.Diagnosis{diagnosis, diagnose(t, sim.New(job).Table())} {
 		expect(t, d, straggler(on(1), sim.Forward.Name(), 2900, 3099, 200)...)
-		f, own := d.Findings[0], report.Table.Workers[1].Steps
+		f, own := d.Findings[0], report.Layout.Attempts[0][1].Steps
 		if f.Began.Sub(time.Unix(0, own[2900].Start)).Abs() > time.Millisecond || f.Ended.Sub(time.Unix(0, own[3099].End)).Abs() > time.Millisecond ||
 			f.Ongoing || !strings.Contains(f.Summary, "% of the 16 min") {
 			t.Errorf("got %+v", f)

@@ -57,7 +57,7 @@ func analyze(t testing.TB, source record.Source, filter runs.Filter) (*training.
 		return nil, diagnosis
 	}
 	// JSON has no NaN or infinity, so this also checks every figure.
-	text, err := json.Marshal([]any{report, diagnosis, report.Heatmap, report.Series})
+	text, err := json.Marshal([]any{report, diagnosis, report.Layout.Series()})
 	if err != nil || strings.Contains(string(text), "NaN") || strings.Contains(string(text), "%!") {
 		t.Fatalf("unfit for JSON or for reading: %v in %+v", err, diagnosis)
 	}

@@ -127,13 +127,17 @@ func newGrid(attempts []keptAttempt) *grid {
 	}
 	for i, s := range g.stages {
 		s.divide(columns[i], waits)
-		s.work = newMatrix(len(s.members), len(g.numbers))
-		for _, p := range s.phases {
-			s.work.add(p.seconds)
-		}
+		s.sumWork(len(g.numbers))
 		s.slowest = s.work.largest()
 	}
 	return g
+}
+
+func (s *stage) sumWork(rows int) {
+	s.work = newMatrix(len(s.members), rows)
+	for _, p := range s.phases {
+		s.work.add(p.seconds)
+	}
 }
 
 // lineUp makes rows of some attempts' steps, and returns the ranks that have enough of them.
@@ -272,12 +276,15 @@ func (g *grid) measureRows(members []*member) (interrupted []bool) {
 	return interrupted
 }
 
-// compared returns the stages whose ranks can be compared. Ranks that wait
-// nowhere are not in step, or wait unseen within their work.
+// compared returns the stages whose ranks can be compared.
 func (g *grid) compared() []*stage {
-	return slices.DeleteFunc(slices.Clone(g.stages), func(s *stage) bool {
-		return len(g.numbers) < minRows || len(s.members) < 2 || len(s.waits) == 0 || len(s.phases) == 0
-	})
+	return slices.DeleteFunc(slices.Clone(g.stages), func(s *stage) bool { return !g.compares(s) })
+}
+
+// compares reports whether a stage's ranks can be compared. Ranks that wait
+// nowhere are not in step, or wait unseen within their work.
+func (g *grid) compares(s *stage) bool {
+	return len(g.numbers) >= minRows && len(s.members) >= 2 && len(s.waits) > 0 && len(s.phases) > 0
 }
 
 // stepsOf returns the numbers of a first and a last row.

@@ -66,15 +66,6 @@ func (l leads) of(member int, buffer []float32) []float32 {
 	return buffer
 }
 
-// all returns the leads as a new matrix.
-func (l leads) all() matrix {
-	m := newMatrix(len(l.values), len(l.less))
-	for i := range m {
-		l.of(i, m[i])
-	}
-	return m
-}
-
 // jitter estimates the standard deviation of noise from a quantile of the
 // changes over some rows, which a lasting fault hardly moves. The lower
 // quartile is not moved by frequent stalls either.

@@ -37,11 +37,8 @@ type Report struct {
 	Waits   []string `json:"waits,omitempty"`
 	Goodput *Goodput `json:"goodput,omitempty"`
 
-	// Table is what the report was made from.
-	Table   *steps.Table `json:"-"`
-	Heatmap *Heatmap     `json:"-"`
-	// Series has the length of each step, and each phase's self time in it.
-	Series []stats.Series `json:"-"`
+	// Layout has the steps of each rank, from which pictures and series are made.
+	Layout *Layout `json:"-"`
 }
 
 // Analyze reports on a table, which it does not change. One without workers gets no Report.
@@ -56,13 +53,12 @@ func Analyze(table *steps.Table) (*Report, finding.Diagnosis) {
 	j.findRestarts()
 	j.findCheckpoints()
 	if g := j.grid; g != nil {
-		r.Waits, r.Series, r.Heatmap = g.waitNames(), g.series(), g.heatmap()
+		r.Waits = g.waitNames()
 		j.eachShape(j.findSlowness)
 	}
 	j.findHang()
 	j.findCrashes()
 	j.limitFindings()
-	r.Heatmap.accuse(j.Findings)
 	j.addHints(r)
 	finding.Sort(j.Findings)
 	return r, j.Diagnosis
@@ -133,7 +129,7 @@ func (j *job) inCycles() bool {
 }
 
 func (j *job) describe() *Report {
-	r := &Report{Table: j.table, Phases: j.table.Phases, Goodput: j.goodput}
+	r := &Report{Phases: j.table.Phases, Goodput: j.goodput, Layout: j.layout()}
 	ranks, hosts := map[int]bool{}, map[string]bool{}
 	for _, w := range j.table.Workers {
 		if w.Rank != runs.Unknown {

@@ -68,12 +68,14 @@ func TestReportByHand(t *testing.T) {
 			!near(r.Phases["backward"].Max, 1.05) || !near(r.Goodput.Total, 16) || !slices.Equal(r.Waits, []string{"all_reduce"}) {
 			t.Errorf("got %+v", r)
 		}
-		if row := r.Heatmap.Rows[2]; !row.Accused || !near(float64(row.Leads[10]), 1.0/3) || r.Heatmap.Rows[3].Accused {
-			t.Errorf("got the heatmap %+v", r.Heatmap)
+		// The straggler has been repaired by now, which the layout must not show.
+		if leads := r.Layout.Measure("", true); !r.Layout.Ranks[2].Compared || !near(float64(leads[2][10])/r.Layout.MedianSeconds, 1.0/3) {
+			t.Errorf("got the leads %v", leads)
 		}
-		i := slices.IndexFunc(r.Series, func(s stats.Series) bool { return s.Name == "phase forward" })
-		if r.Series[0].Name != "step" || !near(r.Series[0].Seconds[0], 1) || !near(r.Series[i].Seconds[10], 0.375) {
-			t.Errorf("got the series %+v", r.Series)
+		series := r.Layout.Series()
+		i := slices.IndexFunc(series, func(s stats.Series) bool { return s.Name == "phase forward" })
+		if series[0].Name != "step" || !near(series[0].Seconds[0], 1) || !near(series[i].Seconds[10], 0.375) {
+			t.Errorf("got the series %+v", series)
 		}
 	}
 }

@@ -44,7 +44,7 @@ func (a *Album) series(job, name string) []float64 {
 	var all []stats.Series
 	switch r := a.Report; {
 	case job == "training" && r.Training != nil:
-		all = r.Training.Series
+		all = r.Training.Layout.Series()
 	case job == "rollouts" && r.Rollouts != nil:
 		all = r.Rollouts.Series
 	case job == "serving" && r.Serving != nil:

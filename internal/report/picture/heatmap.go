@@ -44,7 +44,7 @@ type Lane struct {
 }
 
 func (a *Album) heatmap(m marks, o Options) (*Heatmap, error) {
-	l := a.layout()
+	l := a.Report.Training.Layout
 	ranks := within(len(l.Ranks), func(i int) int64 { return int64(l.Ranks[i].Rank) }, o.Ranks)
 	steps := within(len(l.Steps), func(i int) int64 { return l.Steps[i] }, o.Steps)
 	if ranks.from == ranks.to || steps.from == steps.to {
@@ -55,13 +55,13 @@ func (a *Album) heatmap(m marks, o Options) (*Heatmap, error) {
 	if kind == "" && len(a.Report.Findings) > 0 {
 		kind = a.Report.Findings[0].Kind
 	}
-	h := &Heatmap{Measure: cmp.Or(o.Measure, busyMeasure), Relative: kind != finding.StageImbalance && a.Report.Training.Heatmap != nil}
+	h := &Heatmap{Measure: cmp.Or(o.Measure, busyMeasure), Relative: kind != finding.StageImbalance && l.Compared()}
 	if o.Relative != nil {
 		h.Relative = *o.Relative
 	}
 	phase := ""
 	if h.Measure != busyMeasure {
-		if phase = h.Measure; !slices.ContainsFunc(l.Phases, func(p training.Phase) bool { return p.Name == phase }) {
+		if phase = h.Measure; !slices.ContainsFunc(l.Phases(), func(p training.Phase) bool { return p.Name == phase }) {
 			return nil, absent("no step has a phase named %q", phase)
 		}
 	}

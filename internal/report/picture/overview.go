@@ -64,7 +64,7 @@ func (a *Album) Overview() *Overview {
 		o.Findings = append(o.Findings, f)
 	}
 	if o.Training != nil {
-		for _, p := range a.layout().Phases {
+		for _, p := range a.Report.Training.Layout.Phases() {
 			o.Phases = append(o.Phases, Phase{p.Name, p.Waits, p.Untraced, band{0, len(p.Seconds)}.mean(p.Seconds)})
 		}
 	}

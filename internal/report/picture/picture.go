@@ -13,7 +13,6 @@ import (
 	"sync"
 
 	"github.com/steplens/steplens/internal/analysis/rollouts"
-	"github.com/steplens/steplens/internal/analysis/training"
 	"github.com/steplens/steplens/internal/dialect"
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/report"
@@ -61,7 +60,6 @@ const (
 type Album struct {
 	Report *report.Run
 
-	layout  func() *training.Layout
 	batches func() []rollouts.Batch
 }
 
@@ -69,7 +67,6 @@ type Album struct {
 func New(r *report.Run) *Album {
 	return &Album{
 		Report:  r,
-		layout:  sync.OnceValue(func() *training.Layout { return training.Lay(r.Training.Table) }),
 		batches: sync.OnceValue(func() []rollouts.Batch { return rollouts.Batches(r.Rollouts.Table) }),
 	}
 }

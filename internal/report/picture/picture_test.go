@@ -97,7 +97,7 @@ func TestOneSlowStepOfOneRankSurvivesReduction(t *testing.T) {
 	}
 }
 
-func TestAStragglerHasARowOfItsOwnWithTheTerminalsFigures(t *testing.T) {
+func TestAStragglerHasARowOfItsOwn(t *testing.T) {
 	slow := sim.Slow(sim.Where{Ranks: []int{21}, Phases: sim.Passes}, 0.4)
 	s := albumOf(t, sim.New(sim.Job{Ranks: 64, Steps: 30, Faults: []sim.Fault{slow}}).Source())
 	rows := draw[Heatmap](t, s, heatmapName, Options{Width: 1000, Height: 16, Finding: "straggler"}).Rows
@@ -105,10 +105,9 @@ func TestAStragglerHasARowOfItsOwnWithTheTerminalsFigures(t *testing.T) {
 	if len(rows) != 1 || rows[0].Ranks != (Range{21, 21}) {
 		t.Fatalf("the marked rows are %+v", rows)
 	}
-	// The terminal gives the same leads, as shares of one length of step.
-	shares := s.Report.Training.Heatmap.Rows[21].Leads
+	leads := s.Report.Training.Layout.Measure("", true)[21]
 	for c, seconds := range rows[0].Seconds {
-		if want := float64(shares[c]/shares[0]) * rows[0].Seconds[0]; math.Abs(seconds-want) > 1e-6 {
+		if want := float64(leads[c]); math.Abs(seconds-want) > 1e-6 {
 			t.Errorf("column %d has %v s, want %v", c, seconds, want)
 		}
 	}

@@ -38,7 +38,7 @@ type Place struct {
 const mostPlaces = 20
 
 func (a *Album) stacks(m marks) *Stacks {
-	attempts, s := a.layout().Attempts, &Stacks{Places: []Place{}}
+	attempts, s := a.Report.Training.Layout.Attempts, &Stacks{Places: []Place{}}
 	if len(attempts) == 0 {
 		return s
 	}

@@ -23,16 +23,16 @@ type Part struct {
 }
 
 func (a *Album) stepTimes(o Options) (*StepTimes, error) {
-	l := a.layout()
+	l := a.Report.Training.Layout
 	columns := within(len(l.Steps), func(i int) int64 { return l.Steps[i] }, o.Steps).split(2*o.Width, nil)
 	if len(columns) == 0 {
 		return nil, absent("no step has finished here, other than the first")
 	}
-	t := &StepTimes{Parts: make([]Part, len(l.Phases))}
+	t := &StepTimes{Parts: make([]Part, len(l.Phases()))}
 	for _, c := range columns {
 		longest := c.largest(func(i int) float64 { return l.Seconds[i] })
 		t.Steps, t.Seconds = append(t.Steps, l.Steps[longest]), append(t.Seconds, l.Seconds[longest])
-		for i, p := range l.Phases {
+		for i, p := range l.Phases() {
 			t.Parts[i] = Part{p.Name, append(t.Parts[i].Seconds, c.mean(p.Seconds))}
 		}
 	}
@@ -58,7 +58,7 @@ type Stop struct {
 var stopKinds = map[dialect.Role]string{dialect.RoleStartup: "start-up", dialect.RoleCheckpoint: "checkpoint", dialect.RoleEvaluate: "evaluation"}
 
 func (a *Album) progress(o Options) (*Progress, error) {
-	l, p := a.layout(), &Progress{Seconds: []float64{0}, Steps: []*int64{nil}, Stops: []Stop{}}
+	l, p := a.Report.Training.Layout, &Progress{Seconds: []float64{0}, Steps: []*int64{nil}, Stops: []Stop{}}
 	since := func(unixNano int64) float64 { return steps.Seconds(unixNano - l.Witness[0].First) }
 	var stops []Stop
 	for n, w := range l.Witness {

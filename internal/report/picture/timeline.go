@@ -56,7 +56,7 @@ type turn struct {
 const mostSpansInTurn = 4096
 
 func (a *Album) timeline(ctx context.Context, stored Stored, m marks, o Options) (*Timeline, error) {
-	l := a.layout()
+	l := a.Report.Training.Layout
 	t := &Timeline{End: o.End || o.Step == nil && (m.stopped() || len(l.Steps) == 0), Slots: o.Width / 2}
 	var turns []turn
 	switch {

@@ -12,7 +12,7 @@ import (
 
 // tellingStep returns the longest of the finding's steps in which its ranks led, or one of median length if there is no finding.
 func (a *Album) tellingStep(m marks) int64 {
-	l := a.layout()
+	l := a.Report.Training.Layout
 	rows := make([]int, len(l.Steps))
 	for i := range rows {
 		rows[i] = i
@@ -42,7 +42,7 @@ func (a *Album) tellingStep(m marks) int64 {
 
 // turnsIn returns the turns of the last attempt that finished a step.
 func (a *Album) turnsIn(number int64) (turns []turn) {
-	l := a.layout()
+	l := a.Report.Training.Layout
 	for i := len(l.Attempts) - 1; i >= 0 && len(turns) == 0; i-- {
 		for _, w := range l.Attempts[i] {
 			if step := stepOf(w, number-l.Offsets[i]); step != nil {
@@ -62,7 +62,7 @@ func stepOf(w *steps.Worker, number int64) *steps.Step {
 
 // stoppedAttempt returns the index of the attempt that a crash ended, and otherwise of the last.
 func (a *Album) stoppedAttempt(m marks) int {
-	l := a.layout()
+	l := a.Report.Training.Layout
 	for i := len(l.Attempts) - 1; i >= 0 && m.Kind == finding.Crash && m.Steps != nil; i-- {
 		if slices.ContainsFunc(l.Attempts[i], func(w *steps.Worker) bool {
 			ahead := m.Steps[0] - lastNumber(w) - l.Offsets[i]
@@ -76,7 +76,7 @@ func (a *Album) stoppedAttempt(m marks) int {
 
 // lastTurns returns the last step that every rank finished, and turns that run from it to each rank's last span.
 func (a *Album) lastTurns(m marks) (number int64, turns []turn) {
-	l := a.layout()
+	l := a.Report.Training.Layout
 	if len(l.Attempts) == 0 {
 		return 0, nil
 	}
@@ -117,7 +117,7 @@ func (a *Album) exampleStep(m marks) *Locator {
 	if a.Report.Training == nil {
 		return nil
 	}
-	l := a.layout()
+	l := a.Report.Training.Layout
 	var turns []turn
 	if m.Kind == finding.Checkpoint {
 		for _, w := range l.Witness {

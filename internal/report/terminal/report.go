@@ -40,7 +40,7 @@ func (p *page) run(r *report.Run) {
 
 	p.verdict(r)
 	if r.Training != nil {
-		p.training(r.Training)
+		p.training(r.Training, r.Findings)
 	}
 	if r.Rollouts != nil {
 		p.rollouts(r.Rollouts)

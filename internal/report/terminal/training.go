@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/steplens/steplens/internal/analysis/finding"
 	"github.com/steplens/steplens/internal/analysis/training"
 	"github.com/steplens/steplens/internal/support/words"
 )
@@ -25,9 +26,9 @@ func trainingHeadline(r *training.Report) string {
 	return text
 }
 
-func (p *page) training(r *training.Report) {
-	if r.Heatmap != nil {
-		p.heatmap(r.Heatmap)
+func (p *page) training(r *training.Report, findings []finding.Finding) {
+	if r.Layout.Compared() {
+		p.heatmap(r.Layout.Steps, rankLines(r.Layout, findings))
 	}
 	p.phases(r)
 	if r.Goodput != nil {

@@ -3,10 +3,12 @@ package terminal
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
 
+	"github.com/steplens/steplens/internal/analysis/finding"
 	"github.com/steplens/steplens/internal/analysis/training"
 	"github.com/steplens/steplens/internal/support/words"
 )
@@ -27,20 +29,34 @@ var shades = []struct {
 
 // heatLine is a line of the picture: one rank, or the largest values of several.
 type heatLine struct {
+	rank        int
 	label, host string
 	accused     bool
 	cells       []float32
 	excess      float32
 }
 
-func (p *page) heatmap(h *training.Heatmap) {
-	perCell := (len(h.Steps) + heatColumns - 1) / heatColumns
-	lines := make([]heatLine, len(h.Rows))
-	for i, row := range h.Rows {
-		lines[i] = rankLine(row, perCell)
+// stepsPerCell is how many steps share each mark.
+func stepsPerCell(steps int) int { return (steps + heatColumns - 1) / heatColumns }
+
+// rankLines returns a line for each rank that can be compared with its peers.
+func rankLines(l *training.Layout, findings []finding.Finding) (lines []heatLine) {
+	for i, leads := range l.Measure("", true) {
+		if rank := l.Ranks[i]; rank.Compared {
+			line := rankLine(rank, leads, float32(l.MedianSeconds))
+			line.accused = slices.ContainsFunc(findings, func(f finding.Finding) bool {
+				_, named := slices.BinarySearch(f.Ranks, rank.Rank)
+				return named && f.Kind == finding.Straggler
+			})
+			lines = append(lines, line)
+		}
 	}
+	return lines
+}
+
+func (p *page) heatmap(steps []int64, lines []heatLine) {
 	if len(lines) > mostRanks {
-		lines = condense(lines, h.Rows)
+		lines = condense(lines)
 	}
 
 	p.heading("Work beyond peers, by rank and step")
@@ -51,7 +67,7 @@ func (p *page) heatmap(h *training.Heatmap) {
 	margin := func(label, host string) string {
 		return fmt.Sprintf("  %-*s %s%s ", labelWidth, label, host, strings.Repeat(" ", hostWidth-cells(host)))
 	}
-	first, last := strconv.FormatInt(h.Steps[0], 10), strconv.FormatInt(h.Steps[len(h.Steps)-1], 10)
+	first, last := strconv.FormatInt(steps[0], 10), strconv.FormatInt(steps[len(steps)-1], 10)
 	gap := strings.Repeat(" ", max(1, len(lines[0].cells)-len(first)-len(last)))
 	p.raw("%s", p.paint(faint, margin("step", "")+first+gap+last))
 	for _, line := range lines {
@@ -66,22 +82,27 @@ func (p *page) heatmap(h *training.Heatmap) {
 	for _, s := range shades[1:] {
 		legend += "  " + s.glyph + " " + words.Percent(float64(s.from))
 	}
-	if legend += " of a step"; perCell > 1 {
+	legend += " of a step"
+	if perCell := stepsPerCell(len(steps)); perCell > 1 {
 		legend += fmt.Sprintf("; each mark is the mean of %s", words.Count(perCell, "step"))
 	}
 	p.raw("  %s", p.paint(faint, legend))
 }
 
-func rankLine(row training.HeatmapRow, perCell int) heatLine {
-	line := heatLine{label: fmt.Sprintf("rank %d", row.Rank), host: Clean(row.Host), accused: row.Accused}
+// rankLine has the means of a rank's leads, as shares of a step. A step that the rank lacks adds nothing.
+func rankLine(rank training.Rank, leads []float32, stepSeconds float32) heatLine {
+	line := heatLine{rank: rank.Rank, label: fmt.Sprintf("rank %d", rank.Rank), host: Clean(rank.Host)}
 	for most := widestHost; cells(line.host) > widestHost; most-- {
 		line.host = shorten(line.host, most)
 	}
-	for leads := range slices.Chunk(row.Leads, perCell) {
-		var mean float32
-		for _, lead := range leads {
-			mean += lead / float32(len(leads))
+	for cell := range slices.Chunk(leads, stepsPerCell(len(leads))) {
+		var total float32
+		for _, lead := range cell {
+			if !math.IsNaN(float64(lead)) {
+				total += lead
+			}
 		}
+		mean := total / float32(len(cell)) / stepSeconds
 		line.cells, line.excess = append(line.cells, mean), line.excess+max(mean, 0)
 	}
 	return line
@@ -89,7 +110,7 @@ func rankLine(row training.HeatmapRow, perCell int) heatLine {
 
 // condense keeps a line for the accused and the slowest. A band shows the
 // largest value of its ranks, so that none is hidden by an average.
-func condense(lines []heatLine, rows []training.HeatmapRow) (condensed []heatLine) {
+func condense(lines []heatLine) (condensed []heatLine) {
 	order := make([]int, len(lines))
 	for i := range order {
 		order[i] = i
@@ -110,7 +131,7 @@ func condense(lines []heatLine, rows []training.HeatmapRow) (condensed []heatLin
 		condensed = append(condensed, lines[i])
 	}
 	for band := range slices.Chunk(rest, (len(rest)+rankBands-1)/rankBands) {
-		line := heatLine{label: fmt.Sprintf("%d-%d", rows[band[0]].Rank, rows[band[len(band)-1]].Rank), host: "worst", cells: make([]float32, len(lines[0].cells))}
+		line := heatLine{label: fmt.Sprintf("%d-%d", lines[band[0]].rank, lines[band[len(band)-1]].rank), host: "worst", cells: make([]float32, len(lines[0].cells))}
 		if count > 0 {
 			line.host = "worst other"
 		}

@@ -1,6 +1,8 @@
 package terminal
 
 import (
+	"math"
+	"slices"
 	"strings"
 	"testing"
 
@@ -8,15 +10,29 @@ import (
 	"github.com/steplens/steplens/internal/support/stats"
 )
 
-func flatHeatmap(ranks, steps int, host string) *training.Heatmap {
-	h := &training.Heatmap{}
-	for step := range steps {
-		h.Steps = append(h.Steps, int64(step+1))
+// noLeads returns zeros for each rank and step.
+func noLeads(ranks, steps int) [][]float32 {
+	leads := make([][]float32, ranks)
+	for rank := range leads {
+		leads[rank] = make([]float32, steps)
 	}
-	for rank := range ranks {
-		h.Rows = append(h.Rows, training.HeatmapRow{Rank: rank, Host: host, Leads: make([]float32, steps)})
+	return leads
+}
+
+// drawLeads draws steps of a second that count from 1.
+func drawLeads(leads [][]float32, host string, accused ...int) *page {
+	var steps []int64
+	for step := range leads[0] {
+		steps = append(steps, int64(step+1))
 	}
-	return h
+	lines := make([]heatLine, len(leads))
+	for rank := range lines {
+		lines[rank] = rankLine(training.Rank{Rank: rank, Host: host}, leads[rank], 1)
+		lines[rank].accused = slices.Contains(accused, rank)
+	}
+	p := &page{}
+	p.heatmap(steps, lines)
+	return p
 }
 
 func TestTrainingSection(t *testing.T) {
@@ -25,12 +41,12 @@ func TestTrainingSection(t *testing.T) {
 		Ranks: 2, WorldSize: 8, Hosts: 1, Steps: 8, StepSeconds: dist, Waits: []string{"all_reduce"},
 		Phases:  map[string]*stats.Dist{"all_reduce": {Count: 16, Mean: 0.1, P50: 0.1, P95: 0.1, Max: 0.1}, "forward": dist},
 		Goodput: &training.Goodput{Total: 10, Share: 0.8, Steps: 8, Checkpoint: 2},
-		Heatmap: flatHeatmap(2, 8, "node-a"),
+		Layout:  &training.Layout{},
 	}
-	copy(r.Heatmap.Rows[1].Leads, []float32{-0.5, 0.04, 0.06, 0.15, 0.3, 2})
-	r.Heatmap.Rows[1].Accused = true
-	p := &page{}
-	p.training(r)
+	leads := noLeads(2, 8)
+	copy(leads[1], []float32{-0.5, 0.04, 0.06, 0.15, 0.3, 2})
+	p := drawLeads(leads, "node-a", 1)
+	p.training(r, nil)
 	const want = `2 of 8 ranks on 1 host, 8 steps, median step 412 ms
 Work beyond peers, by rank and step
   step          1      8
@@ -53,14 +69,12 @@ Goodput 80%
 }
 
 func TestHeatmapShowsOneSlowRankAmongThousands(t *testing.T) {
-	for _, accused := range []bool{true, false} {
-		h := flatHeatmap(16384, 130, "\x1b[31m一台名字很长的主机一台名字很长的主机")
+	for _, accused := range [][]int{{12345}, nil} {
+		leads := noLeads(16384, 130)
 		for step := 60; step < 130; step++ {
-			h.Rows[12345].Leads[step] = 0.25
+			leads[12345][step] = 0.25
 		}
-		h.Rows[12345].Accused = accused
-		p := &page{}
-		p.heatmap(h)
+		p := drawLeads(leads, "\x1b[31m一台名字很长的主机一台名字很长的主机", accused...)
 		lines := strings.Split(p.String(), "\n")
 		if len(lines) > 20 || !strings.Contains(lines[3], "rank 12345") || !strings.Contains(lines[3], "·▓▓▓") || strings.Contains(p.String(), "\x1b") {
 			t.Errorf("got\n%s", p)
@@ -74,13 +88,13 @@ func TestHeatmapShowsOneSlowRankAmongThousands(t *testing.T) {
 }
 
 func TestHeatmapBandsShowTheirWorstRank(t *testing.T) {
-	h := flatHeatmap(400, 10, "")
+	leads := noLeads(400, 10)
 	for rank := range 9 {
-		h.Rows[rank].Leads[0] = 1
+		leads[rank][0] = 1
 	}
-	h.Rows[399].Leads[9] = 0.5
-	p := &page{}
-	p.heatmap(h)
+	// A step that another rank of the band lacks must not hide it.
+	leads[399][9], leads[398][9] = 0.5, float32(math.NaN())
+	p := drawLeads(leads, "")
 	if !strings.Contains(p.String(), "302-399 worst other ·········█\n") {
 		t.Errorf("got\n%s", p)
 	}
