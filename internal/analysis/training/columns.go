@@ -33,7 +33,7 @@ func (g *grid) fill(s *stage, ranks int, interrupted []bool) []*phase {
 		t.seen++
 		t.Calls += (c.Calls - t.Calls) / t.seen
 		t.HoldsPasses = t.HoldsPasses || c.HoldsPasses
-		weight := sum(c.Seconds) + 1e-12
+		weight := quickSum(c.Seconds) + 1e-12
 		t.weight += weight
 		t.Ends += (c.Ends - t.Ends) * weight / t.weight
 	})

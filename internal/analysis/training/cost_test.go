@@ -1,7 +1,10 @@
+//go:build unix
+
 package training_test
 
 import (
 	"fmt"
+	"runtime"
 	"syscall"
 	"testing"
 	"time"
@@ -27,6 +30,17 @@ func sizeBytes(table *steps.Table) (size int) {
 	return size
 }
 
+func TestAWideRunIsAnalyzedWithoutCopyingIt(t *testing.T) {
+	table := withStraggler(512, 400)
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	training.Analyze(table)
+	runtime.ReadMemStats(&after)
+	if allocated := int(after.TotalAlloc - before.TotalAlloc); allocated > sizeBytes(table) {
+		t.Errorf("allocated %d bytes for a table of %d", allocated, sizeBytes(table))
+	}
+}
+
 func cpuTime(b *testing.B) time.Duration {
 	var usage syscall.Rusage
 	if err := syscall.Getrusage(syscall.RUSAGE_SELF, &usage); err != nil {
@@ -35,22 +49,20 @@ func cpuTime(b *testing.B) time.Duration {
 	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 }
 
-func benchmarkAnalyze(b *testing.B, table *steps.Table) {
-	b.ReportAllocs()
-	before := cpuTime(b)
-	for b.Loop() {
-		if _, diagnosis := training.Analyze(table); len(diagnosis.Findings) != 1 {
-			b.Fatalf("got %+v", diagnosis.Findings)
-		}
-	}
-	b.ReportMetric(float64((cpuTime(b)-before).Milliseconds())/float64(b.N), "cpu-ms/op")
-	b.ReportMetric(float64(sizeBytes(table)), "table-B")
-}
-
+// BenchmarkAnalyze also gives the time of all cores together, and the table's size to set B/op against.
 func BenchmarkAnalyze(b *testing.B) {
 	for _, size := range [][2]int{{1024, 977}, {8, 100_000}} {
 		b.Run(fmt.Sprintf("%d ranks, %d steps", size[0], size[1]), func(b *testing.B) {
-			benchmarkAnalyze(b, withStraggler(size[0], size[1]))
+			table := withStraggler(size[0], size[1])
+			b.ReportAllocs()
+			before := cpuTime(b)
+			for b.Loop() {
+				if _, diagnosis := training.Analyze(table); len(diagnosis.Findings) != 1 {
+					b.Fatalf("got %+v", diagnosis.Findings)
+				}
+			}
+			b.ReportMetric(float64((cpuTime(b)-before).Milliseconds())/float64(b.N), "cpu-ms/op")
+			b.ReportMetric(float64(sizeBytes(table)), "table-B")
 		})
 	}
 }

@@ -48,7 +48,7 @@ func dropVictims(culprits []*culprit) []*culprit {
 	for _, c := range culprits {
 		for _, wait := range c.members[0].stage.waits {
 			if wait.Role == dialect.RoleExchange && c.phase.Role == dialect.RolePasses {
-				own, peers := meanWhenSlow(c.members, wait.seconds, wait.seconds.typical(c.members[0].stage.marks()))
+				own, peers := meanWhenSlow(c.members, wait.seconds, wait.seconds.unmarkedMedians(c.members[0].stage.marks()))
 				waited[c] += own - peers
 			}
 		}

@@ -267,7 +267,7 @@ func (g *grid) measureRows(members []*member) (interrupted []bool) {
 			}
 		}
 	}
-	g.length, g.charged = lengths.typical(nil), make([]float64, len(g.numbers))
+	g.length, g.charged = lengths.medians(), make([]float64, len(g.numbers))
 	g.elapsed = make([]float64, len(g.length)+1)
 	for row, seconds := range g.length {
 		g.elapsed[row+1] = g.elapsed[row] + seconds

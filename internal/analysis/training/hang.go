@@ -11,6 +11,7 @@ import (
 	"github.com/steplens/steplens/internal/dialect"
 	"github.com/steplens/steplens/internal/runs"
 	"github.com/steplens/steplens/internal/summary/steps"
+	"github.com/steplens/steplens/internal/support/stats"
 	"github.com/steplens/steplens/internal/support/words"
 )
 
@@ -78,7 +79,7 @@ func (j *job) findHang() {
 func (j *job) usualSilence() float64 {
 	longest := float64(shortestHang)
 	for _, w := range j.witness() {
-		var lengths []float64
+		lengths := make([]float64, 0, len(w.Steps))
 		for i, step := range w.Steps {
 			if !step.WarmUp || len(w.Steps) == 1 {
 				lengths = append(lengths, steps.Seconds(step.End-step.Start))
@@ -88,7 +89,7 @@ func (j *job) usualSilence() float64 {
 			}
 		}
 		if len(lengths) > 0 {
-			longest = max(longest, 5*median(lengths))
+			longest = max(longest, 5*stats.Median(lengths))
 		}
 		for _, i := range w.Interruptions {
 			if i.Role != dialect.RoleStartup {

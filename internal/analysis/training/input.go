@@ -28,7 +28,7 @@ func (g *grid) findInputBound() (sightings []sighting[dataWait]) {
 	var typical []float64
 	for _, s := range g.stages {
 		if data := s.dataPhases(); len(data) > 0 {
-			if waited := sumOf(data, spread(len(s.members), maxSampled)).typical(nil); worst == nil || sum(waited) > sum(typical) {
+			if waited := sumOf(data, spread(len(s.members), maxSampled)).medians(); worst == nil || sum(waited) > sum(typical) {
 				worst, typical = s, waited
 			}
 		}
@@ -80,7 +80,7 @@ func (s *stage) feed(ranges []costlyRange) []float64 {
 	for _, p := range s.dataPhases() {
 		// The slowdown that is sought next must not see the step between these rows and the rest.
 		var outside []float64
-		for row, typical := range p.seconds.typical(nil) {
+		for row, typical := range p.seconds.medians() {
 			if !inAny(ranges, row) {
 				outside = append(outside, typical)
 			}

@@ -2,7 +2,6 @@ package training
 
 import (
 	"math"
-	"slices"
 
 	"github.com/steplens/steplens/internal/support/stats"
 )
@@ -22,7 +21,7 @@ const manyMembers = 32
 func (m matrix) leads() leads {
 	n, less := len(m), make([]float32, len(m[0]))
 	if n > manyMembers {
-		for row, typical := range m.typical(nil) {
+		for row, typical := range m.medians() {
 			less[row] = float32(typical)
 		}
 		return leads{m, less}
@@ -31,26 +30,26 @@ func (m matrix) leads() leads {
 	if n == 1 {
 		return leads{exact, less}
 	}
-	m.eachBlock(func(from, to int) {
-		sorted := make([]float32, n)
-		for row := from; row < to; row++ {
-			for i := range m {
-				sorted[i] = m[i][row]
-			}
-			slices.Sort(sorted)
-			for i := range m {
-				v := m[i][row]
-				other := func(k int) float32 {
-					if sorted[k] >= v {
-						return sorted[k+1]
-					}
-					return sorted[k]
-				}
-				exact[i][row] = v - (other((n-2)/2)+other((n-1)/2))/2
+	m.eachSorted(func(from int, sorted matrix) {
+		for i := range m {
+			// Without this member, the k-th smallest is the k-th of all if that is below it, and else the next.
+			values, leads := m[i][from:], exact[i][from:]
+			low, afterLow, high, afterHigh := sorted[(n-2)/2], sorted[n/2], sorted[(n-1)/2], sorted[(n+1)/2]
+			for row, v := range values[:len(low)] {
+				leads[row] = v - (pick(low[row] < v, low[row], afterLow[row])+pick(high[row] < v, high[row], afterHigh[row]))/2
 			}
 		}
 	})
 	return leads{exact, less}
+}
+
+// pick returns a if first holds, and else b. It takes no branch, which for half of all leads would be guessed wrongly.
+func pick(first bool, a, b float32) float32 {
+	bits, aBits := math.Float32bits(b), math.Float32bits(a)
+	if first {
+		bits = aBits
+	}
+	return math.Float32frombits(bits)
 }
 
 func (l leads) at(member, row int) float32 { return l.values[member][row] - l.less[row] }
@@ -73,12 +72,14 @@ func (l leads) jitter(lag int, quantile float64) float64 {
 	if len(l.less) <= lag {
 		return 0
 	}
-	var changes []float32
-	rows := spread(len(l.less)-lag, 512)
-	for _, i := range spread(len(l.values), 32) {
-		for _, row := range rows {
-			change := l.at(i, row+lag) - l.at(i, row)
-			changes = append(changes, max(change, -change))
+	// The constant size keeps this off the heap.
+	const maxRows, maxMembers = 512, 32
+	changes, stride := make([]float32, 0, maxRows*maxMembers), strideFor(len(l.less)-lag, maxRows)
+	for _, i := range spread(len(l.values), maxMembers) {
+		values := l.values[i]
+		for row := 0; row+lag < len(l.less); row += stride {
+			change := (values[row+lag] - l.less[row+lag]) - (values[row] - l.less[row])
+			changes = append(changes, float32(math.Abs(float64(change))))
 		}
 	}
 	return deviationFrom(changes, quantile)

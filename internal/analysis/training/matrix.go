@@ -68,19 +68,31 @@ func (m matrix) largest() []float64 { return m.extreme(1) }
 // smallest returns each row's smallest value.
 func (m matrix) smallest() []float64 { return m.extreme(-1) }
 
-func (m matrix) extreme(sign float32) []float64 {
-	all := slices.Clone(m[0])
+func (m matrix) extreme(sign float64) []float64 {
+	all := widen(m[0])
 	m.eachBlock(func(from, to int) {
 		best := all[from:to]
 		for _, values := range m[1:] {
 			for row, v := range values[from:to] {
-				if sign*v > sign*best[row] {
-					best[row] = v
+				if sign*float64(v) > sign*best[row] {
+					best[row] = float64(v)
 				}
 			}
 		}
 	})
-	return widen(all)
+	return all
+}
+
+// reaches reports whether any value is at least so large.
+func (m matrix) reaches(height float32) bool {
+	for _, values := range m {
+		for _, v := range values {
+			if v >= height {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 // mean returns each row's mean.
@@ -100,91 +112,15 @@ func (m matrix) mean() []float64 {
 	return all
 }
 
-// maxSampled peers give a median to a ninth of their spread.
-const maxSampled = 127
-
-// spread picks at most that many of n indexes, from all over. The stride is
-// odd, so that it does not fall on the same place in each host.
-func spread(n, limit int) []int {
-	stride := (n+limit-1)/limit | 1
-	indexes := make([]int, 0, min(n, limit))
-	for i := 0; i < n; i += stride {
-		indexes = append(indexes, i)
-	}
-	return indexes
-}
-
-// typical returns each row's median. It leaves out missing values, and marked
-// ones unless there are no others. Marks, and any member's marks, may be nil.
-func (m matrix) typical(marks [][]bool) []float64 {
-	medians, sample := make([]float64, len(m[0])), spread(len(m), maxSampled)
-	empty := make([]bool, len(medians))
-	m.eachBlock(func(from, to int) {
-		values := make([]float32, 0, len(sample))
-		for row := from; row < to; row++ {
-			values = values[:0]
-			for _, i := range sample {
-				if v := m[i][row]; v == v && (marks == nil || marks[i] == nil || !marks[i][row]) {
-					values = append(values, v)
-				}
-			}
-			for i := 0; len(values) == 0 && i < len(m); i++ {
-				if v := m[i][row]; v == v {
-					values = append(values, v)
-				}
-			}
-			medians[row], empty[row] = float64(stats.Median(values)), len(values) == 0
-		}
-	})
-	for row := range medians {
-		if empty[row] {
-			medians[row] = medians[max(row-1, 0)]
-		}
-		if math.IsNaN(medians[row]) {
-			medians[row] = 0
-		}
-	}
-	return medians
-}
-
-// medians is typical without marks.
-func (m matrix) medians() []float64 { return m.typical(nil) }
-
-func (m matrix) fillMissing() {
-	typical := m.typical(nil)
-	for _, values := range m {
-		for row, v := range values {
-			if v != v {
-				values[row] = float32(typical[row])
-			}
-		}
-	}
-}
-
-// replace gives marked values the median of the others in their row.
-func (m matrix) replace(marks [][]bool) {
-	typical := m.typical(marks)
-	for i, marked := range marks {
-		if marked == nil {
-			continue
-		}
-		values := m.own(i)
-		for row, is := range marked {
-			if is {
-				values[row] = float32(typical[row])
-			}
-		}
-	}
-}
-
 // calm caps the marked rows at each member's median: while one rank saves, the others idle in no span.
 func (m matrix) calm(rows []bool) {
 	if !slices.Contains(rows, true) {
 		return
 	}
+	scratch := make([]float32, len(rows))
 	for i := range m {
-		values := m.own(i)
-		usual := float32(median(values))
+		copy(scratch, m[i])
+		values, usual := m.own(i), stats.Median(scratch)
 		for row, marked := range rows {
 			if marked {
 				values[row] = min(values[row], usual)

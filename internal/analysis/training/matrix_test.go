@@ -17,7 +17,7 @@ func TestALargeMatrixGivesWhatItsPiecesDo(t *testing.T) {
 	}
 	for name, reduce := range map[string]func(matrix) []float64{
 		"largest": matrix.largest, "smallest": matrix.smallest, "mean": matrix.mean,
-		"typical": func(m matrix) []float64 { return m.typical(nil) },
+		"medians": matrix.medians,
 		"add": func(m matrix) []float64 {
 			total := newMatrix(len(m), len(m[0]))
 			total.add(m)
@@ -34,6 +34,62 @@ func TestALargeMatrixGivesWhatItsPiecesDo(t *testing.T) {
 		}
 		if !slices.Equal(reduce(large), want) {
 			t.Errorf("%s differs", name)
+		}
+	}
+}
+
+// randomMatrix has few distinct values, so that many are equal.
+func randomMatrix(members, rows int) matrix {
+	random, m := rand.New(rand.NewPCG(1, 2)), newMatrix(members, rows)
+	for _, values := range m {
+		for row := range values {
+			values[row] = float32(random.IntN(members+2) - 1)
+		}
+	}
+	return m
+}
+
+// medianBySorting is that of the values in a row that are neither missing nor left out.
+func medianBySorting(m matrix, row int, leaveOut func(member int) bool) float32 {
+	var values []float32
+	for i := range m {
+		if v := m[i][row]; v == v && !leaveOut(i) {
+			values = append(values, v)
+		}
+	}
+	slices.Sort(values)
+	return (values[(len(values)-1)/2] + values[len(values)/2]) / 2
+}
+
+func TestLeadsAreOverTheMedianOfTheOthers(t *testing.T) {
+	for members := 2; members <= manyMembers; members++ {
+		m := randomMatrix(members, 150)
+		leads := m.leads()
+		for i, values := range m {
+			for row, v := range values {
+				if want := v - medianBySorting(m, row, func(other int) bool { return other == i }); leads.at(i, row) != want {
+					t.Fatalf("member %d of %d leads by %v in row %d, want %v", i, members, leads.at(i, row), row, want)
+				}
+			}
+		}
+	}
+}
+
+func TestMediansLeaveOutWhatIsMissingOrMarked(t *testing.T) {
+	for members := 2; members <= maxSorted+2; members++ {
+		m, marks := randomMatrix(members, 150), make([][]bool, members)
+		marks[1] = make([]bool, 150)
+		for i := range members {
+			m[i][i], marks[1][100+i] = missing, true
+		}
+		medians, unmarked := m.medians(), m.unmarkedMedians(marks)
+		for row, marked := range marks[1] {
+			if want := medianBySorting(m, row, func(int) bool { return false }); medians[row] != float64(want) {
+				t.Fatalf("the median of %d in row %d is %v, want %v", members, row, medians[row], want)
+			}
+			if marked && unmarked[row] != float64(medianBySorting(m, row, func(i int) bool { return i == 1 })) {
+				t.Fatalf("the median of %d in row %d is %v, which counts the marked one", members, row, unmarked[row])
+			}
 		}
 	}
 }

@@ -42,7 +42,7 @@ func (g *grid) findStalls() (stalls []stall) {
 	var totals []stageLeads
 	for _, s := range g.compared() {
 		for _, p := range s.phases {
-			if slices.Max(p.seconds.largest()) >= lowestStall*g.step/2 {
+			if p.seconds.reaches(float32(lowestStall * g.step / 2)) {
 				l := stageLeads{s, p, p.seconds.leads()}
 				byName[p.Name], byStage[s] = append(byName[p.Name], l), append(byStage[s], l)
 			}
@@ -58,7 +58,11 @@ func (g *grid) findStalls() (stalls []stall) {
 	}
 	found := map[cell]bool{}
 	add := func(stages []stageLeads) {
-		height, known := float32(g.stallHeight(stages)), len(stalls)
+		height, ok := g.stallHeight(stages)
+		if !ok {
+			return
+		}
+		known := len(stalls)
 		for _, l := range stages {
 			l.eachAbove(height, func(m *member, row int, lead float32) {
 				if !found[cell{m, row}] {
@@ -104,8 +108,9 @@ func (g *grid) felt(stalls []stall) bool {
 // eachAbove visits the leads that reach a height, outside the marked rows or far above a faint lead in them.
 func (l stageLeads) eachAbove(height float32, visit func(m *member, row int, lead float32)) {
 	for i, m := range l.stage.members {
-		for row, v := range l.leads.values[i] {
-			lead := v - l.leads.less[row]
+		values := l.leads.values[i]
+		for row, less := range l.leads.less {
+			lead := values[row] - less
 			if lead >= height && (m.slow == nil || !m.slow[row] || m.faintLead > 0 && float64(lead) >= 4*m.faintLead) {
 				visit(m, row, lead)
 			}
@@ -116,11 +121,11 @@ func (l stageLeads) eachAbove(height float32, visit func(m *member, row int, lea
 // lowestStall is the least share of a step that a stall takes.
 const lowestStall = 0.05
 
-// stallHeight returns the lead from which on a value is a stall. Stalls form a
-// hump of their own, and noise only a tail: of the leads above half some height,
-// an eighth pass the whole height even if the noise is as wild as Student's t
+// stallHeight returns the lead from which on a value is a stall, and whether any is.
+// Stalls form a hump of their own, and noise only a tail: of the leads above half some
+// height, an eighth pass the whole height even if the noise is as wild as Student's t
 // with 3 degrees of freedom. One stall of 2% of a short run needs no such proof.
-func (g *grid) stallHeight(stages []stageLeads) float64 {
+func (g *grid) stallHeight(stages []stageLeads) (_ float32, reached bool) {
 	lowest := lowestStall * g.step
 	for _, l := range stages {
 		lowest = max(lowest, 6*l.leads.jitter(1, 0.25))
@@ -147,7 +152,7 @@ func (g *grid) stallHeight(stages []stageLeads) float64 {
 			best, bestChance = min(0.7*height, alone), chance
 		}
 	}
-	return best
+	return float32(best), len(tall) > 0 && float32(tall[len(tall)-1]) >= float32(best)
 }
 
 // stallTally is what is measured of pauses.

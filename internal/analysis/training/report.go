@@ -100,8 +100,9 @@ type job struct {
 	// attempts has the workers of each start of the job, in order of rank.
 	attempts [][]*steps.Worker
 	// grid is nil if there are too few steps to analyse.
-	grid    *grid
-	goodput *Goodput
+	grid        *grid
+	goodput     *Goodput
+	stepSeconds *stats.Dist
 	// sampled says that steps are missing, so that costs are shares of the traced ones.
 	sampled bool
 	// unranked counts processes that ran steps side by side without saying which rank they are.
@@ -117,6 +118,8 @@ func newJob(table *steps.Table) *job {
 		j.sampled = j.sampled || slices.ContainsFunc(attempt, func(w *steps.Worker) bool { return w.Sampled })
 	}
 	j.sampled = j.sampled || j.inCycles()
+	// This comes before the grid, so that the memory of the two does not add up.
+	j.stepSeconds = describeSteps(slices.Concat(j.attempts...))
 	j.kept = keepSteps(j.attempts)
 	j.grid = newGrid(j.kept)
 	j.goodput = j.splitTime()
@@ -129,7 +132,7 @@ func (j *job) inCycles() bool {
 }
 
 func (j *job) describe() *Report {
-	r := &Report{Phases: j.table.Phases, Goodput: j.goodput, Layout: j.layout()}
+	r := &Report{StepSeconds: j.stepSeconds, Phases: j.table.Phases, Goodput: j.goodput, Layout: j.layout()}
 	ranks, hosts := map[int]bool{}, map[string]bool{}
 	for _, w := range j.table.Workers {
 		if w.Rank != runs.Unknown {
@@ -143,13 +146,13 @@ func (j *job) describe() *Report {
 			r.Stages = max(r.Stages, w.Place.Stages)
 		}
 	}
-	r.Ranks, r.Hosts, r.StepSeconds = cmp.Or(len(ranks), j.unranked, 1), len(hosts), j.stepSeconds()
+	r.Ranks, r.Hosts = cmp.Or(len(ranks), j.unranked, 1), len(hosts)
 	r.Steps = countSteps(tallySteps(j.kept, func(steps.Step) bool { return true }))
 	return r
 }
 
-func (j *job) stepSeconds() *stats.Dist {
-	workers, count := slices.Concat(j.attempts...), 0
+func describeSteps(workers []*steps.Worker) *stats.Dist {
+	count := 0
 	for _, w := range workers {
 		count += len(w.Steps)
 	}

@@ -15,6 +15,14 @@ func sum[T stats.Float](values []T) (total float64) {
 	return total
 }
 
+// quickSum adds in another order than sum, in which each addition need not wait for the one before it.
+func quickSum(values []float32) (total float64) {
+	for ; len(values) >= 4; values = values[4:] {
+		total += (float64(values[0]) + float64(values[1])) + (float64(values[2]) + float64(values[3]))
+	}
+	return total + sum(values)
+}
+
 // median leaves the values as they are.
 func median[T stats.Float](values []T) float64 { return float64(stats.Median(slices.Clone(values))) }
 

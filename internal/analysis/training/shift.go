@@ -34,7 +34,8 @@ func (s shift) before(series []float64) float64 {
 	if !s.gradual {
 		return median(within(series, s.reference))
 	}
-	return fitRampFrom(s.first, despike(series)).base
+	smooth := despike(series)
+	return fitRampFrom(s.first, smooth, sum(smooth)/float64(len(smooth))).base
 }
 
 // rise is how far a series' median in the shift's rows is above its earlier one.
@@ -156,8 +157,9 @@ func fitLevel(series, smooth []float64) (s shift, misfit float64, ok bool) {
 func fitRamp(series, smooth []float64) (s shift, misfit float64, ok bool) {
 	n := len(series)
 	var best ramp
+	mean := sum(smooth) / float64(n)
 	for _, from := range spread(n-minPassing, maxEdges/2) {
-		if r := fitRampFrom(from, smooth); r.slope > 0 && r.explained() > best.explained() {
+		if r := fitRampFrom(from, smooth, mean); r.slope > 0 && r.explained() > best.explained() {
 			best, s = r, shift{rowRange: rowRange{from, n - 1}, gradual: true}
 		}
 	}
@@ -179,9 +181,9 @@ type ramp struct{ base, slope, leverage float64 }
 
 func (r ramp) explained() float64 { return r.slope * r.slope * r.leverage }
 
-func fitRampFrom(from int, series []float64) ramp {
+func fitRampFrom(from int, series []float64, mean float64) ramp {
 	n, m := float64(len(series)), float64(len(series)-1-from)
-	mean, x := sum(series)/n, m*(m+1)/2
+	x := m * (m + 1) / 2
 	var xy float64
 	for i, v := range series[from:] {
 		xy += float64(i) * (v - mean)

@@ -26,7 +26,7 @@ func (j *job) findSlowdown(g *grid) {
 	work, paced := make([]float64, len(g.numbers)), slices.Clone(g.length)
 	length, unexplained := slices.Clone(g.length), slices.Clone(g.length)
 	for _, s := range g.stages {
-		for row, typical := range s.work.typical(nil) {
+		for row, typical := range s.work.medians() {
 			work[row] += typical
 			paced[row] = min(paced[row], g.length[row]-(s.slowest[row]-typical))
 		}

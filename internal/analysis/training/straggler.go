@@ -128,9 +128,9 @@ func describeSuspects(s *stage, groups [][]*member) (culprits []*culprit) {
 			groups = append(groups, []*member{m})
 		}
 	}
-	typical, typicalWork := make([][]float64, len(s.phases)), s.work.typical(s.marks())
+	typical, typicalWork := make([][]float64, len(s.phases)), s.work.unmarkedMedians(s.marks())
 	for i, p := range s.phases {
-		typical[i] = p.seconds.typical(s.marks())
+		typical[i] = p.seconds.unmarkedMedians(s.marks())
 	}
 	for _, members := range groups {
 		c := &culprit{members: members}
@@ -196,7 +196,7 @@ func (g *grid) measureCulprit(c *culprit, host string) slowRanks {
 		peerCount: len(s.members) - len(inStage), advice: g.advise(c, host),
 	}
 	for _, wait := range s.waits {
-		if own, others := meanWhenSlow(inStage, wait.seconds, wait.seconds.typical(s.marks())); others-own > measured.waited {
+		if own, others := meanWhenSlow(inStage, wait.seconds, wait.seconds.unmarkedMedians(s.marks())); others-own > measured.waited {
 			measured.wait, measured.waited = wait, others-own
 		}
 	}

@@ -111,14 +111,14 @@ func (t *leadTest) find(unit int, rows rowRange) (window, bool) {
 
 	// Among many ranks and many places for a window, one is always ahead.
 	chances := float64(t.units) * float64(len(t.buffer)) / float64(n)
-	noise := t.noise
-	if t.long {
-		noise = max(noise, t.leads.within(w.rowRange).jitter(1, 0.5))
+	level = min(w.level, sum(leads[first:last+1])/float64(n))
+	beyond := func(noise float64) bool {
+		standardError := noise * math.Sqrt(varianceInflation(t.correlation, n)/float64(n))
+		// Noise is drawn again in each stretch, and the ranks' speeds are not.
+		return level >= max(math.Sqrt(2*math.Log(chances/t.odds))*standardError, math.Sqrt(2*math.Log(chances/runOdds))*t.variety)
 	}
-	standardError := noise * math.Sqrt(varianceInflation(t.correlation, n)/float64(n))
-	// Noise is drawn again in each stretch, and the ranks' speeds are not.
-	needed := max(math.Sqrt(2*math.Log(chances/t.odds))*standardError, math.Sqrt(2*math.Log(chances/runOdds))*t.variety)
-	if w.level < minLead*t.step || min(w.level, sum(leads[first:last+1])/float64(n)) < needed {
+	// The window may be noisier than the rest. Few get as far as having that measured.
+	if w.level < minLead*t.step || !beyond(t.noise) || t.long && !beyond(t.leads.within(w.rowRange).jitter(1, 0.5)) {
 		return window{}, false
 	}
 	return w, t.lasts(unit, t.buffer, w)
@@ -211,7 +211,7 @@ func (g *grid) markLasting(s *stage) (hosts [][]*member) {
 	}
 	work := newMatrix(len(units), len(g.numbers))
 	for i, unit := range units {
-		for row, typical := range whole.of(unit).typical(nil) {
+		for row, typical := range whole.of(unit).medians() {
 			work[i][row] = float32(typical)
 		}
 	}

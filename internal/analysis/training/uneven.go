@@ -223,9 +223,9 @@ func sumOf(phases []*phase, members []int) matrix {
 // from its peers, which leaves out lasting differences of speed. The largest
 // are clipped, so that a few hiccups of a host make no correlation.
 func fluctuations(m matrix) []float64 {
-	typical := m.typical(nil)
-	var changes, sizes []float64
+	typical := m.medians()
 	rows := spread(len(typical)-1, 512)
+	changes, sizes := make([]float64, 0, len(m)*len(rows)), make([]float64, 0, len(m)*len(rows))
 	for _, values := range m {
 		for _, row := range rows {
 			change := float64(values[row+1]-values[row]) - (typical[row+1] - typical[row])

@@ -88,13 +88,7 @@ func (g *grid) keepsOthersWaiting(columns []*phase, column int, named []bool, f 
 	if !slices.Contains(named, true) {
 		return false
 	}
-	waited := newMatrix(len(columns[0].seconds), len(g.numbers))
-	for i, c := range columns {
-		if named[i] {
-			waited.add(c.seconds)
-		}
-	}
-	kept := offset(columns[column].seconds.leads(), waited.leads(), float32(0.02*g.step))
+	kept := g.madeUpInWaits(columns, column, named)
 	return kept >= costFloor*g.total && kept >= 10*f.seconds*float64(len(g.numbers))
 }
 
@@ -141,74 +135,6 @@ func (g *grid) scatterFalls(columns []*phase) []fall {
 		}
 	}
 	return falls
-}
-
-// learnFromOffsets finds a wait that noise did not show, by the sign of a
-// culprit: it is longer than its peers in one phase and shorter by as much in
-// another. If half the ranks are slow either phase could be the wait. It is not
-// one whose long ranks are short in the known waits, which marks it as work.
-// Else it is the one across which peers come closer, or the later.
-func (g *grid) learnFromOffsets(columns []*phase, waits, works []bool, falls []fall) {
-	least := float32(0.02 * g.step)
-	// ahead is each member's plain lead in work, and waited its time in the known waits.
-	ahead, waited := newMatrix(len(columns[0].seconds), len(g.numbers)), newMatrix(len(columns[0].seconds), len(g.numbers))
-	each := make([]leads, len(columns))
-	for i, c := range columns {
-		if waits[i] {
-			waited.add(c.seconds)
-			continue
-		}
-		if slices.Max(c.seconds.largest()) < float64(least) {
-			continue
-		}
-		each[i] = c.seconds.leads()
-		plain := max(least, float32(4*each[i].jitter(1, 0.5)))
-		ahead.eachBlock(func(from, to int) {
-			less := each[i].less[from:to]
-			for m, values := range each[i].values {
-				for row, v := range values[from:to] {
-					if lead := v - less[row]; lead > plain {
-						ahead[m][from+row] += lead
-					}
-				}
-			}
-		})
-	}
-	inWork, inWaits := leads{ahead, make([]float32, len(g.numbers))}, waited.leads()
-	offsets := make([]float64, len(columns))
-	for i := range columns {
-		if each[i].values != nil && !works[i] && falls[i].share >= -0.05 {
-			if offsets[i] = offset(inWork, each[i], least); offsets[i] >= costFloor*g.total/2 {
-				offsets[i] -= offset(each[i], inWaits, least)
-			}
-		}
-	}
-	best, enough := -1, max(costFloor*g.total/2, slices.Max(offsets)/2)
-	for i, offset := range offsets {
-		if offset >= enough && (best < 0 || falls[i].share >= falls[best].share) {
-			best = i
-		}
-	}
-	if best >= 0 {
-		waits[best] = true
-	}
-}
-
-// offset sums, over the rows, the largest lead in long that some member makes up for, within a factor of two, in short.
-func offset(long, short leads, least float32) float64 {
-	largest := make([]float32, len(long.less))
-	short.values.eachBlock(func(from, to int) {
-		for m, values := range short.values {
-			for row := from; row < to; row++ {
-				if behind := short.less[row] - values[row]; behind > least {
-					if extra := long.at(m, row); extra > behind/2 && behind > extra/2 {
-						largest[row] = max(largest[row], min(behind, extra))
-					}
-				}
-			}
-		}
-	})
-	return sum(largest)
 }
 
 // waitNames lists the spans in which some stage waits.
