@@ -108,17 +108,38 @@ func TestALongRunFromItsSpans(t *testing.T) {
 
 func TestOnlySomeFindingsOfAKindAreShown(t *testing.T) {
 	var faults []sim.Fault
-	for i := range 8 {
-		faults = append(faults, slowRank(1, 100+1200*i, 399+1200*i-30*i))
-	}
-	diagnosis := diagnoseWith(t, longJob(10_000), faults...)
 	var wants []want
-	// The four costliest, and the latest.
-	for _, i := range []int64{0, 1, 2, 3, 7} {
-		wants = append(wants, straggler(on(1), "", 100+1200*i, 399+1200*i-30*i, 0)...)
+	for i := range 12 {
+		first, last := 100+1200*i, 399+1200*i-15*i
+		faults = append(faults, slowRank(1, first, last))
+		if i < 10 {
+			wants = append(wants, straggler(on(1), "", int64(first), int64(last), 0)...)
+		}
 	}
+	diagnosis := diagnoseWith(t, longJob(15_000), faults...)
 	expect(t, diagnosis, wants...)
-	expectHint(t, diagnosis, "Only 5 of 8 straggler findings")
+	expectHint(t, diagnosis, "Only 10 of 12 straggler findings")
+}
+
+// An ongoing finding that was left out would be posted as resolved.
+func TestEveryOngoingFindingIsShown(t *testing.T) {
+	const slowRanks = 12
+	job := longJob(480)
+	job.Ranks = 32
+	var faults []sim.Fault
+	var wants []want
+	// They take turns, since ranks that are slow in the same steps share a finding.
+	for rank := range slowRanks {
+		faults = append(faults, sim.Delay(sim.Where{Ranks: on(rank), Phases: in(sim.Data), From: 1 + rank, Every: slowRanks}, 0.5))
+		wants = append(wants, want{kind: finding.Straggler, ranks: on(rank)})
+	}
+	diagnosis := diagnoseWith(t, job, faults...)
+	expect(t, diagnosis, wants...)
+	for _, f := range diagnosis.Findings {
+		if !f.Ongoing {
+			t.Errorf("not ongoing: %s", f.Summary)
+		}
+	}
 }
 
 // resumed joins the first steps of one table and the rest of another, as two attempts.

@@ -15,6 +15,7 @@ import (
 	"slices"
 
 	"github.com/steplens/steplens/internal/analysis/finding"
+	"github.com/steplens/steplens/internal/analysis/incident"
 	"github.com/steplens/steplens/internal/runs"
 	"github.com/steplens/steplens/internal/summary/steps"
 	"github.com/steplens/steplens/internal/support/stats"
@@ -58,7 +59,7 @@ func Analyze(table *steps.Table) (*Report, finding.Diagnosis) {
 	}
 	j.findHang()
 	j.findCrashes()
-	j.limitFindings()
+	incident.Limit(&j.Diagnosis)
 	j.addHints(r)
 	finding.Sort(j.Findings)
 	return r, j.Diagnosis
