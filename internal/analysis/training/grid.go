@@ -127,27 +127,33 @@ func newGrid(attempts []keptAttempt) *grid {
 	}
 	for i, s := range g.stages {
 		s.divide(columns[i], waits)
-		s.work = newMatrix(len(s.members), len(g.numbers))
-		for _, p := range s.phases {
-			s.work.add(p.seconds)
-		}
+		s.sumWork(len(g.numbers))
 		s.slowest = s.work.largest()
 	}
 	return g
 }
 
+func (s *stage) sumWork(rows int) {
+	s.work = newMatrix(len(s.members), rows)
+	for _, p := range s.phases {
+		s.work.add(p.seconds)
+	}
+}
+
 // lineUp makes rows of some attempts' steps, and returns the ranks that have enough of them.
 func (g *grid) lineUp(attempts []keptAttempt) []*member {
-	attemptOf := map[int64]int{}
-	for a, attempt := range attempts {
-		for _, number := range attempt.numbers {
-			attemptOf[number] = a
+	for _, attempt := range attempts {
+		g.numbers = append(g.numbers, attempt.numbers...)
+	}
+	slices.Sort(g.numbers)
+	rowAttempt := make([]int32, len(g.numbers))
+	for a := 1; a < len(attempts); a++ {
+		for _, number := range attempts[a].numbers {
+			row, _ := slices.BinarySearch(g.numbers, number)
+			rowAttempt[row] = int32(a)
 		}
 	}
-	g.numbers = slices.Sorted(maps.Keys(attemptOf))
-	rowAttempt := make([]int, len(g.numbers))
-	for row, number := range g.numbers {
-		rowAttempt[row] = attemptOf[number]
+	for row := range rowAttempt {
 		if a, before := rowAttempt[row], rowAttempt[max(row-1, 0)]; a != before && !samePeers(attempts[before].workers, attempts[a].workers) {
 			g.regroupings = append(g.regroupings, row)
 		}
@@ -156,8 +162,8 @@ func (g *grid) lineUp(attempts []keptAttempt) []*member {
 	byRank := map[int]*member{}
 	for a, attempt := range attempts {
 		for _, alike := range attempt.inStep {
-			l := g.rowsOf(alike[0], attempt.offset, func(row int) bool { return rowAttempt[row] == a })
-			l.current = l.count > 0 && a == rowAttempt[len(rowAttempt)-1]
+			l := g.rowsOf(alike[0], attempt.offset, func(row int) bool { return int(rowAttempt[row]) == a })
+			l.current = l.count > 0 && a == int(rowAttempt[len(rowAttempt)-1])
 			for i := 0; l.count > 0 && i < len(alike); i++ {
 				l.Worker = alike[i]
 				if byRank[l.Rank] == nil {
@@ -261,7 +267,7 @@ func (g *grid) measureRows(members []*member) (interrupted []bool) {
 			}
 		}
 	}
-	g.length, g.charged = lengths.typical(nil), make([]float64, len(g.numbers))
+	g.length, g.charged = lengths.medians(), make([]float64, len(g.numbers))
 	g.elapsed = make([]float64, len(g.length)+1)
 	for row, seconds := range g.length {
 		g.elapsed[row+1] = g.elapsed[row] + seconds
@@ -270,12 +276,15 @@ func (g *grid) measureRows(members []*member) (interrupted []bool) {
 	return interrupted
 }
 
-// compared returns the stages whose ranks can be compared. Ranks that wait
-// nowhere are not in step, or wait unseen within their work.
+// compared returns the stages whose ranks can be compared.
 func (g *grid) compared() []*stage {
-	return slices.DeleteFunc(slices.Clone(g.stages), func(s *stage) bool {
-		return len(g.numbers) < minRows || len(s.members) < 2 || len(s.waits) == 0 || len(s.phases) == 0
-	})
+	return slices.DeleteFunc(slices.Clone(g.stages), func(s *stage) bool { return !g.compares(s) })
+}
+
+// compares reports whether a stage's ranks can be compared. Ranks that wait
+// nowhere are not in step, or wait unseen within their work.
+func (g *grid) compares(s *stage) bool {
+	return len(g.numbers) >= minRows && len(s.members) >= 2 && len(s.waits) > 0 && len(s.phases) > 0
 }
 
 // stepsOf returns the numbers of a first and a last row.

@@ -15,6 +15,7 @@ import (
 	"slices"
 
 	"github.com/steplens/steplens/internal/analysis/finding"
+	"github.com/steplens/steplens/internal/analysis/incident"
 	"github.com/steplens/steplens/internal/runs"
 	"github.com/steplens/steplens/internal/summary/steps"
 	"github.com/steplens/steplens/internal/support/stats"
@@ -37,11 +38,8 @@ type Report struct {
 	Waits   []string `json:"waits,omitempty"`
 	Goodput *Goodput `json:"goodput,omitempty"`
 
-	// Table is what the report was made from.
-	Table   *steps.Table `json:"-"`
-	Heatmap *Heatmap     `json:"-"`
-	// Series has the length of each step, and each phase's self time in it.
-	Series []stats.Series `json:"-"`
+	// Layout has the steps of each rank, from which pictures and series are made.
+	Layout *Layout `json:"-"`
 }
 
 // Analyze reports on a table, which it does not change. One without workers gets no Report.
@@ -56,13 +54,12 @@ func Analyze(table *steps.Table) (*Report, finding.Diagnosis) {
 	j.findRestarts()
 	j.findCheckpoints()
 	if g := j.grid; g != nil {
-		r.Waits, r.Series, r.Heatmap = g.waitNames(), g.series(), g.heatmap()
+		r.Waits = g.waitNames()
 		j.eachShape(j.findSlowness)
 	}
 	j.findHang()
 	j.findCrashes()
-	j.limitFindings()
-	r.Heatmap.accuse(j.Findings)
+	incident.Limit(&j.Diagnosis)
 	j.addHints(r)
 	finding.Sort(j.Findings)
 	return r, j.Diagnosis
@@ -104,8 +101,9 @@ type job struct {
 	// attempts has the workers of each start of the job, in order of rank.
 	attempts [][]*steps.Worker
 	// grid is nil if there are too few steps to analyse.
-	grid    *grid
-	goodput *Goodput
+	grid        *grid
+	goodput     *Goodput
+	stepSeconds *stats.Dist
 	// sampled says that steps are missing, so that costs are shares of the traced ones.
 	sampled bool
 	// unranked counts processes that ran steps side by side without saying which rank they are.
@@ -121,6 +119,8 @@ func newJob(table *steps.Table) *job {
 		j.sampled = j.sampled || slices.ContainsFunc(attempt, func(w *steps.Worker) bool { return w.Sampled })
 	}
 	j.sampled = j.sampled || j.inCycles()
+	// This comes before the grid, so that the memory of the two does not add up.
+	j.stepSeconds = describeSteps(slices.Concat(j.attempts...))
 	j.kept = keepSteps(j.attempts)
 	j.grid = newGrid(j.kept)
 	j.goodput = j.splitTime()
@@ -133,8 +133,8 @@ func (j *job) inCycles() bool {
 }
 
 func (j *job) describe() *Report {
-	r := &Report{Table: j.table, Phases: j.table.Phases, Goodput: j.goodput}
-	ranks, hosts, numbers := map[int]bool{}, map[string]bool{}, map[int64]bool{}
+	r := &Report{StepSeconds: j.stepSeconds, Phases: j.table.Phases, Goodput: j.goodput, Layout: j.layout()}
+	ranks, hosts := map[int]bool{}, map[string]bool{}
 	for _, w := range j.table.Workers {
 		if w.Rank != runs.Unknown {
 			ranks[w.Rank] = true
@@ -147,21 +147,24 @@ func (j *job) describe() *Report {
 			r.Stages = max(r.Stages, w.Place.Stages)
 		}
 	}
+	r.Ranks, r.Hosts = cmp.Or(len(ranks), j.unranked, 1), len(hosts)
+	r.Steps = countSteps(tallySteps(j.kept, func(steps.Step) bool { return true }))
+	return r
+}
+
+func describeSteps(workers []*steps.Worker) *stats.Dist {
+	count := 0
+	for _, w := range workers {
+		count += len(w.Steps)
+	}
 	var lengths stats.Sample
-	for a, offset := range numberOffsets(j.attempts) {
-		for _, alike := range groupBySteps(j.attempts[a]) {
-			for _, step := range alike[0].Steps {
-				numbers[step.Number+offset] = true
-			}
-		}
-		for _, w := range j.attempts[a] {
-			for _, step := range w.Steps {
-				lengths.Add(steps.Seconds(step.End - step.Start))
-			}
+	lengths.Grow(count)
+	for _, w := range workers {
+		for _, step := range w.Steps {
+			lengths.Add(steps.Seconds(step.End - step.Start))
 		}
 	}
-	r.Ranks, r.Hosts, r.Steps, r.StepSeconds = cmp.Or(len(ranks), j.unranked, 1), len(hosts), len(numbers), lengths.Dist()
-	return r
+	return lengths.Dist()
 }
 
 func (j *job) report(f finding.Finding) { j.Findings = append(j.Findings, f) }
