@@ -11,12 +11,15 @@
 //	clickhouse  the same on ClickHouse, whose CPU and memory count
 //	ranks       many ranks, each with its own connection and small batches
 //	grpc        OTLP/gRPC
+//	hang        how soon the webhook is told when the load of growth stands still
+//	launcher    the memory of steplens run
 //	rollouts    the report on a simulated RL run
 //	serving     the report on a simulated model server
 //	sql         a query on one run, in stores of 200 and of 2,000 runs
 //
 // One rank of the training load is slow, and each receiver must name it. "trace" is
-// a trace by its id through Jaeger's route, and "viewer" the same through the viewer's.
+// a trace by its id through Jaeger's route, and "viewer" the same through the viewer's. "last 10m" is the
+// CPU of a report with --since, and "live check" that of the monitor's look for a hang.
 package main
 
 import (
@@ -35,7 +38,7 @@ import (
 )
 
 type bench struct {
-	spans, peerSpans, ranks, mostRanks, inFlight, rollouts, requests int
+	spans, peerSpans, ranks, mostRanks, inFlight, rollouts, requests, launcherSteps int
 
 	steplensPath, decodeOnlyPath, jaegerPath, victoriaTracesPath, clickHousePath string
 
@@ -57,6 +60,8 @@ func main() {
 	flag.IntVar(&b.inFlight, "in-flight", 1024, "how many of those send at one moment, since their timers differ; 0 for all")
 	flag.IntVar(&b.rollouts, "rollouts", 1_000_000, "rollouts to report on")
 	flag.IntVar(&b.requests, "requests", 5_000_000, "requests to report on")
+	flag.IntVar(&b.launcherSteps, "launcher-steps", 100_000, "steps of the job under the launcher")
+	asJob := flag.String("as-job", "", "be that job, and leave a `FILE` at its end")
 	flag.StringVar(&b.steplensPath, "steplens", "", "use this binary, and build none")
 	flag.StringVar(&b.jaegerPath, "jaeger", found("jaeger"), "the binary of Jaeger's cmd/jaeger")
 	flag.StringVar(&b.victoriaTracesPath, "victoriatraces", "", "the binary of VictoriaTraces")
@@ -66,7 +71,12 @@ func main() {
 	flag.Parse()
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	err := b.run(ctx, strings.Split(*only, ","))
+	var err error
+	if *asJob != "" {
+		err = runAsJob(ctx, b.launcherSteps, *asJob)
+	} else {
+		err = b.run(ctx, strings.Split(*only, ","))
+	}
 	if stop(); err != nil {
 		fmt.Fprintln(os.Stderr, "speed:", err)
 		os.Exit(1)
@@ -82,6 +92,7 @@ func found(program string) string {
 func (b *bench) run(ctx context.Context, names []string) error {
 	jobs := map[string]func(context.Context) error{
 		"peers": b.peers, "growth": b.embeddedGrowth, "clickhouse": b.clickHouseGrowth, "ranks": b.manyRanks,
+		"hang": b.hang, "launcher": b.launcher,
 		"grpc": b.overGRPC, "rollouts": b.simulatedRollouts, "serving": b.simulatedServing, "sql": b.sqlOnOneRun,
 	}
 	for _, name := range names {

@@ -21,7 +21,8 @@ type result struct {
 	diskBytes          int64
 	byJaeger, byViewer lookups
 	// slowRank is asked twice, since the first time may pay for what is then kept.
-	slowRank [2]usage
+	slowRank               [2]usage
+	lastMinutes, liveCheck usage
 }
 
 // measure sends a load to a new receiver, and prints a result at each of some steps, the last being the load's.
@@ -76,7 +77,7 @@ func (s *result) receive(ctx context.Context, r *receiver, j *job, steps int) er
 		if err == nil && r.flushURL != "" {
 			err = get(ctx, r.flushURL, nil)
 		}
-		r.processes.settle()
+		r.processes.settle(r.restTime)
 		return err
 	})
 	s.add(used)
@@ -84,7 +85,11 @@ func (s *result) receive(ctx context.Context, r *receiver, j *job, steps int) er
 }
 
 func (s *result) ask(ctx context.Context, r *receiver, j *job) error {
-	failures := [3]error{2: s.askSlowRank(ctx, r, j)}
+	failures := [5]error{2: s.askSlowRank(ctx, r, j)}
+	if r.lastMinutes != nil {
+		s.lastMinutes, failures[3] = r.lastMinutes(ctx, time.Unix(0, j.states[0].clock).Add(-lastMinutes))
+		s.liveCheck, failures[4] = r.liveCheck(ctx)
+	}
 	if r.jaegerURL != "" {
 		s.byJaeger, failures[0] = timeLookups(j.traces, func(id [16]byte) (int, error) { return r.traceFromJaeger(ctx, id) })
 	}

@@ -114,14 +114,14 @@ func (list processes) during(work func() error) (used usage, err error) {
 	}
 }
 
-// settle waits for the work that outlasts the last answer, such as merging, but not for ever.
-func (list processes) settle() {
-	const window, longest = 500 * time.Millisecond, 30 * time.Second
-	for deadline := time.Now().Add(longest); time.Now().Before(deadline); {
+// settle waits for the work that outlasts the last answer, such as merging, but not for ever. The processes may rest for so long between two pieces of it.
+func (list processes) settle(rest time.Duration) {
+	const window, longest = 500 * time.Millisecond, 2 * time.Minute
+	for quiet, deadline := time.Duration(0), time.Now().Add(longest); quiet <= rest && time.Now().Before(deadline); quiet += window {
 		before, _ := list.sample()
 		time.Sleep(window)
-		if after, _ := list.sample(); after-before < window/10 {
-			return
+		if after, _ := list.sample(); after-before >= window/5 {
+			quiet = -window
 		}
 	}
 }

@@ -154,8 +154,8 @@ func (r reported) straggler(l load) (int, error) {
 }
 
 // report runs steplens report in a new process. The engine's usage counts.
-func (b *bench) report(ctx context.Context, storeFlag string, engine processes) (reported, usage, error) {
-	p, err := startProcess(ctx, b.steplensPath, "report", "--json", storeFlag)
+func (b *bench) report(ctx context.Context, storeFlag string, engine processes, more ...string) (reported, usage, error) {
+	p, err := startProcess(ctx, b.steplensPath, append([]string{"report", "--json", storeFlag}, more...)...)
 	if err != nil {
 		return reported{}, usage{}, err
 	}

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/ClickHouse/clickhouse-go/v2"
+	"github.com/steplens/steplens/internal/server/summarizer"
 )
 
 // receiver is something that takes spans, on loopback. What it cannot do is left empty.
@@ -26,6 +27,11 @@ type receiver struct {
 	// flushURL makes what was acknowledged visible.
 	flushURL string
 	slowRank func(context.Context, load) (int, usage, error)
+	// lastMinutes reports from an instant on.
+	lastMinutes func(context.Context, time.Time) (usage, error)
+	liveCheck   func(context.Context) (usage, error)
+	// restTime is how long it may pause before it does more work on what it has received.
+	restTime time.Duration
 	// diskBytes is called once the last of the processes has ended.
 	diskBytes func(context.Context) (int64, error)
 }
@@ -121,7 +127,7 @@ func (b *bench) onClickHouse() contender {
 }
 
 // serve starts steplens on the store that a flag names. The receiver's processes so far are that store's.
-func (b *bench) serve(ctx context.Context, r *receiver, storeFlag string) error {
+func (b *bench) serve(ctx context.Context, r *receiver, storeFlag string, more ...string) error {
 	a, err := freeAddresses()
 	if err != nil {
 		return err
@@ -137,7 +143,23 @@ func (b *bench) serve(ctx context.Context, r *receiver, storeFlag string) error 
 		rank, err := run.straggler(l)
 		return rank, used, err
 	}
-	return r.launch(ctx, []string{a.http, a.grpc, a.query}, b.steplensPath, "serve", storeFlag, "--otlp-http", a.http, "--otlp-grpc", a.grpc, "--ui", a.query)
+	r.lastMinutes = func(ctx context.Context, since time.Time) (usage, error) {
+		return leastOf(func() (usage, error) {
+			_, used, err := b.report(ctx, storeFlag, engine, "--since="+since.UTC().Format(time.RFC3339))
+			return used, err
+		})
+	}
+	r.liveCheck = func(ctx context.Context) (usage, error) {
+		s, err := storeOf(storeFlag)
+		if err != nil {
+			return usage{}, err
+		}
+		defer s.Close()
+		return liveCheck(ctx, s, engine)
+	}
+	r.restTime = summarizer.Period
+	args := append([]string{"serve", storeFlag, "--otlp-http", a.http, "--otlp-grpc", a.grpc, "--ui", a.query}, more...)
+	return r.launch(ctx, []string{a.http, a.grpc, a.query}, b.steplensPath, args...)
 }
 
 // jaegerConfig has no batch processor, which would acknowledge spans that are only queued.

@@ -83,7 +83,7 @@ func (b *bench) compareSQL(ctx context.Context, name string, l load, stores [2]s
 	if err := errors.Join(storeRuns(ctx, stores[0], l, sqlRuns/10), storeRuns(ctx, stores[1], l, sqlRuns)); err != nil {
 		return err
 	}
-	engine.settle()
+	engine.settle(0)
 	for _, view := range []struct {
 		name string
 		rows int

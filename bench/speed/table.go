@@ -28,6 +28,9 @@ var columns = []struct {
 	{"slow rank", "s", func(r result) float64 { return r.slowRank[1].wall.Seconds() }},
 	{"its CPU", "s", func(r result) float64 { return r.slowRank[1].cpu.Seconds() }},
 	{"its memory", "MiB", func(r result) float64 { return mebibytes(r.slowRank[1]) }},
+	{"storing /", "its CPU", func(r result) float64 { return r.ingest.cpu.Seconds() / r.slowRank[1].cpu.Seconds() }},
+	{"last 10m", "CPU s", func(r result) float64 { return r.lastMinutes.cpu.Seconds() }},
+	{"live check", "CPU s", func(r result) float64 { return r.liveCheck.cpu.Seconds() }},
 }
 
 func mebibytes(u usage) float64 { return float64(u.peakBytes) / (1 << 20) }
