@@ -38,7 +38,11 @@ func TestOngoingIsSteadyWhileARunGrows(t *testing.T) {
 		if s.kind == "" {
 			continue
 		}
-		if o := s.watch(1, 1, 35); o.Flips > 0 || o.Opened > 6 || o.Closed > 6 {
+		closesWithin := 6
+		if s.kind == finding.Failures {
+			closesWithin = 9 // At two failures a step, fewer clean steps could be luck.
+		}
+		if o := s.watch(1, 1, 35); o.Flips > 0 || o.Opened > 6 || o.Closed > closesWithin {
 			t.Errorf("%s: %+v", s.name, o)
 		}
 	}

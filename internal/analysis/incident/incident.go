@@ -1,6 +1,6 @@
 // Package incident has the rules that the analyses of serving and rollouts share
-// for faults in a long run: when two are separate, when one is beyond chance, and
-// how many are reported.
+// for faults in a long run: when two are separate, when one is beyond chance, when
+// one is over, and how many are reported.
 package incident
 
 import (
@@ -17,6 +17,10 @@ import (
 // MinGap is the least healthy time between two findings of one fault, in nanoseconds.
 // Whoever looks into a fault would call one that is back sooner the same.
 const MinGap = int64(30 * time.Minute)
+
+// ClearOdds is the evidence that a symptom is gone, as a logarithm: 100,000 to 1,
+// since a live run is asked that many times while a fault lasts.
+const ClearOdds = 11.5
 
 // falseBursts is how often a steady trickle may be taken for a burst, in a run of any length.
 const falseBursts = 0.001

@@ -64,7 +64,9 @@ func (a *analysis) findFailures() {
 		for _, each := range c.failed.faults(a, minFailures) {
 			failed := c.failed.during(each)
 			if ids := a.ids(failed); len(ids) >= minFailures {
-				a.Findings = append(a.Findings, a.failures(c.Stage, each, failed, ids))
+				f := a.failures(c.Stage, each, failed, ids)
+				f.Ongoing = f.Ongoing || a.showedWithin(each, c.failed.quietNeeded(each))
+				a.Findings = append(a.Findings, f)
 			}
 		}
 	}

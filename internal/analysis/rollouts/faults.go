@@ -2,6 +2,7 @@ package rollouts
 
 import (
 	"cmp"
+	"math"
 	"slices"
 	"time"
 
@@ -146,12 +147,26 @@ func (f fault) quietNeeded() int {
 	return minQuiet + quietFactor*pauses/len(turns)
 }
 
+// quietNeeded is the number of turns that would hardly pass without a struck attempt, if attempts
+// were still struck at the fault's recent rate. A few turns in a row can show a rate of 6% by
+// luck, and a few more can miss it, so the turns alone do not tell that it has fallen.
+func (s struck) quietNeeded(f fault) int {
+	recent := f[max(len(f)-recentShowings, 0):]
+	count := float64(len(s.during(recent)))
+	// A fault is first seen when luck has made it look common, so the count is lowered by its standard error.
+	perTurn := (count - math.Sqrt(count)) / float64(recent[len(recent)-1].turn-recent[0].turn+1)
+	return int(math.Ceil(incident.ClearOdds / perTurn))
+}
+
 // ongoing reports whether too few turns have settled since a fault last showed to call it over.
-func (a *analysis) ongoing(f fault) bool {
+func (a *analysis) ongoing(f fault) bool { return a.showedWithin(f, f.quietNeeded()) }
+
+// showedWithin reports whether a fault showed in so many of the latest settled turns, and not long ago.
+func (a *analysis) showedWithin(f fault, turns int) bool {
 	last := f[len(f)-1]
 	quiet := a.turns[a.turnCount()].settledBefore - a.turns[last.turn+1].settledBefore
 	longAgo := quiet >= minQuiet && a.End-last.last >= trickleGap
-	return !longAgo && quiet < f.quietNeeded()
+	return !longAgo && quiet < turns
 }
 
 // finding returns one with the fault's steps and times.

@@ -2,12 +2,14 @@ package rollouts_test
 
 import (
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"testing"
 	"time"
 
 	"github.com/steplens/steplens/internal/analysis/finding"
 	"github.com/steplens/steplens/internal/analysis/rollouts"
+	"github.com/steplens/steplens/internal/record/recordtest"
 	table "github.com/steplens/steplens/internal/summary/rollouts"
 	sim "github.com/steplens/steplens/internal/testkit/sim/rolloutsim"
 )
@@ -110,5 +112,31 @@ func TestAStuckRolloutIsOngoingWhenItIsFirstReported(t *testing.T) {
 	}
 	if got, want := slices.Compact(states), []string{"none", "ongoing true", "ongoing false"}; !slices.Equal(got, want) {
 		t.Errorf("the finding went through %q, want %q", got, want)
+	}
+}
+
+// Each rollout fails with a chance of 6.5%, so a third of the steps have no failure.
+func TestASteadyFailureRateClosesOnlyWhenItFalls(t *testing.T) {
+	const perStep, lastFaulty, steps = 16, 30, 50
+	failed := &table.Labels{State: table.Failed, Status: "failed", Error: "no answer"}
+	for seed := range uint64(12) {
+		run := sim.Table(sim.Config{Seed: seed, Steps: steps, Rollouts: perStep, Workers: make([]sim.Worker, 1)})
+		rng := rand.New(rand.NewPCG(seed, 0))
+		for _, attempt := range run.Attempts[:lastFaulty*perStep] {
+			if rng.Float64() < 0.065 {
+				attempt.Labels = failed
+			}
+		}
+		var changes []int
+		for step := 1; step < steps; step++ {
+			_, d := rollouts.Analyze(sim.Cut(run, time.Unix(0, run.Attempts[step*perStep].Start).Sub(recordtest.Epoch)))
+			open := slices.ContainsFunc(d.Findings, func(f finding.Finding) bool { return f.Kind == finding.Failures && f.Ongoing })
+			if open != (len(changes)%2 == 1) {
+				changes = append(changes, step)
+			}
+		}
+		if len(changes) != 2 || changes[1] <= lastFaulty {
+			t.Errorf("seed %d: ongoing changed after the steps %v", seed, changes)
+		}
 	}
 }

@@ -27,6 +27,9 @@ type episode struct {
 	affected, judged int
 }
 
+// end is the index after its last row.
+func (e episode) end() int { return e.from + len(e.rows) }
+
 func (e episode) share() float64 { return float64(e.affected) / float64(e.judged) }
 
 // nearby requests on each side of an episode say what is usual then. So many tell a share of 4% from one of 5%.
@@ -70,7 +73,7 @@ func outlasting(ofRun, ofReplicas []episode, shows test, by rule) (left []episod
 	}
 	for _, e := range ofReplicas {
 		rest := during(e.rows, period{last + 1, never})
-		e.from, e.rows, e.affected, e.judged = e.from+len(e.rows)-len(rest), nil, 0, 0
+		e.from, e.rows, e.affected, e.judged = e.end()-len(rest), nil, 0, 0
 		for i, row := range rest {
 			symptom, known := shows(row)
 			if symptom && known && e.rows == nil {
@@ -141,10 +144,6 @@ func (s search) episodes() []episode {
 	return found
 }
 
-// clearOdds is the evidence that a symptom is gone, as a logarithm: 100,000 to 1,
-// since a live run is asked that many times while a fault lasts.
-const clearOdds = 11.5
-
 // episodesIn makes an episode of rows that windows cover. Where requests are few,
 // one window can hold two faults that are hours apart, which are then cut apart.
 func (s search) episodesIn(from, to int) []episode {
@@ -167,14 +166,14 @@ func (s search) episodesIn(from, to int) []episode {
 		case !symptom:
 			healthy++
 		default:
-			if row.Arrival-lastShown >= incident.MinGap && healthy*oddsOfEach >= clearOdds {
+			if row.Arrival-lastShown >= incident.MinGap && healthy*oddsOfEach >= incident.ClearOdds {
 				add(s.trim(start, whole.from+i))
 				start = whole.from + i
 			}
 			healthy, lastShown = 0, row.Arrival
 		}
 	}
-	add(s.trim(start, whole.from+len(whole.rows)))
+	add(s.trim(start, whole.end()))
 	return found
 }
 
@@ -223,13 +222,11 @@ func (s search) clearedAt(e episode) int64 {
 	// An episode of a few requests overstates its share, and none is taken to be certain.
 	share := min(e.share(), 0.5)
 	ifShown, ifNot := math.Log(0.25), math.Log((1-share/4)/(1-share))
-	odds, after := 0.0, e.from+len(e.rows)
+	odds, after := 0.0, e.end()
 	for at := after; at < len(s.rows); at++ {
 		row := s.rows[at]
-		if row.Arrival-s.rows[at-1].Arrival > maxSettle {
-			if gone := goneAt(s.run, s.rows[:at]); gone < row.Arrival {
-				return gone
-			}
+		if gone := s.goneBefore(at); gone != never {
+			return gone
 		}
 		switch symptom, known := s.shows(row); {
 		case known && symptom:
@@ -237,11 +234,21 @@ func (s search) clearedAt(e episode) int64 {
 		case known:
 			odds += ifNot
 		}
-		if odds >= clearOdds || at-after >= maxUndecided {
+		if odds >= incident.ClearOdds || at-after >= maxUndecided {
 			return row.Arrival
 		}
 	}
 	return goneAt(s.run, s.rows)
+}
+
+// goneBefore returns when the rows' replica counted as stopped, if that was just before the row at an index, or else never.
+func (s search) goneBefore(at int) int64 {
+	if arrival := s.rows[at].Arrival; arrival-s.rows[at-1].Arrival > maxSettle {
+		if gone := goneAt(s.run, s.rows[:at]); gone < arrival {
+			return gone
+		}
+	}
+	return never
 }
 
 // eachAffected visits the requests of some episodes that show the symptom.

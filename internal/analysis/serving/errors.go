@@ -101,17 +101,23 @@ func burstsOf(s search, places []int, inRun int64) []episode {
 		found = append(found, s.episodesIn(from, to)...)
 	}
 
+	total := float64(max(int64(len(places)), inRun))
 	var sudden, doubtful []episode
 	for _, e := range found {
 		usual := shareNear(e, places, len(s.rows), found)
-		if incident.BeyondChance(float64(e.affected), usual*float64(e.judged), float64(max(int64(len(places)), inRun))) {
+		if incident.BeyondChance(float64(e.affected), usual*float64(e.judged), total) {
 			sudden = append(sudden, e)
 		} else {
 			doubtful = append(doubtful, e)
 		}
 	}
-	steady := slices.DeleteFunc(doubtful, func(e episode) bool { return shareNear(e, places, len(s.rows), sudden) < steadyShare })
-	return append(sudden, steady...)
+	common := slices.DeleteFunc(doubtful, func(e episode) bool { return shareNear(e, places, len(s.rows), sudden) < steadyShare })
+	steady := s.steadyEpisodes(found, places, total)
+	joined := func(e episode) bool {
+		i := sort.Search(len(steady), func(i int) bool { return steady[i].end() > e.from })
+		return i < len(steady) && steady[i].from <= e.from
+	}
+	return append(slices.DeleteFunc(append(sudden, common...), joined), steady...)
 }
 
 // shareNear returns the share of failures around an episode, leaving some episodes out.
@@ -119,15 +125,15 @@ func burstsOf(s search, places []int, inRun int64) []episode {
 func shareNear(e episode, places []int, rows int, without []episode) float64 {
 	share := func(from, to int) float64 {
 		failed, judged := sort.SearchInts(places, to)-sort.SearchInts(places, from), to-from
-		next := sort.Search(len(without), func(i int) bool { return without[i].from+len(without[i].rows) > from })
+		next := sort.Search(len(without), func(i int) bool { return without[i].end() > from })
 		for ; next < len(without) && without[next].from < to; next++ {
-			start, end := max(without[next].from, from), min(without[next].from+len(without[next].rows), to)
+			start, end := max(without[next].from, from), min(without[next].end(), to)
 			failed, judged = failed-sort.SearchInts(places, end)+sort.SearchInts(places, start), judged-end+start
 		}
 		// Where next to nothing is left, the share is taken to be low.
 		return float64(max(failed, 1)) / float64(max(judged, min(rows, tenInAHundred.of)))
 	}
-	end := e.from + len(e.rows)
+	end := e.end()
 	worst := share(max(e.from-nearby, 0), min(end+nearby, rows))
 	if e.from >= nearby {
 		worst = max(worst, share(e.from-nearby, e.from))
@@ -195,13 +201,13 @@ func errorsFinding(t *requests.Table, cause requests.Label, outage *fault[episod
 		f.Advice = fmt.Sprintf("Read the log of %s from that time. If it is a rate limit or a timeout, send it less; if not, take it out of rotation.", f.Replica)
 	}
 	f.Summary = fmt.Sprintf("%s of %s%s failed with %q, %s.",
-		words.Number(affected), words.Count(judged, "request"), where, t.Errors[cause], when(outage.periods, t.Requests))
+		words.Number(affected), words.Count(judged, "request"), where, t.Errors[cause], when(outage.periods))
 	others := "none"
 	if total > int64(affected) {
 		others = words.Number(total - int64(affected))
 	}
 	f.Evidence = append([]string{fmt.Sprintf("That is %s of the requests then; %s failed so at other times.",
-		words.Percent(float64(affected)/float64(judged)), others)}, longestOf(outage.periods, t.Requests)...)
+		words.Percent(float64(affected)/float64(judged)), others)}, longestOf(outage.periods)...)
 	if row := earliestFailure(t, cause); row != nil {
 		which := "one"
 		if !within([]period{outage.extent()}, row.Arrival) {

@@ -124,25 +124,30 @@ func goneAt(run, rows []*request) int64 {
 	return max(later[enough-1].Arrival, silent+maxSettle)
 }
 
-// when says the time of some periods: "for 26 s from 14:00:51 UTC", or "in 3 periods between ...".
-// It gives dates in a run of a day or more.
-func when(periods []period, run []*request) string {
-	first, last := runs.Instant(periods[0].first), runs.Instant(periods[len(periods)-1].last)
-	layout := time.TimeOnly
-	if time.Duration(run[len(run)-1].Arrival-run[0].Arrival) >= 24*time.Hour {
-		layout = time.DateTime
-	}
+// when says the time of some periods: "for 26 s from 14:00:51 UTC", or "in 3 periods over 2 h from ...".
+// It gives no date, since the finding's own times are shown beside it.
+func when(periods []period) string {
+	whole := period{periods[0].first, periods[len(periods)-1].last}
 	if len(periods) == 1 {
-		return fmt.Sprintf("for %s from %s UTC", words.Seconds(last.Sub(first).Seconds()), first.Format(layout))
+		return "for " + whole.text(time.TimeOnly)
 	}
-	return fmt.Sprintf("in %s between %s and %s UTC", words.Count(len(periods), "period"), first.Format(layout), last.Format(layout))
+	return fmt.Sprintf("in %s over %s", words.Count(len(periods), "period"), whole.text(time.TimeOnly))
 }
 
-// longestOf describes the longest of several periods, and is empty for one.
-func longestOf(periods []period, run []*request) []string {
+// text gives a period's length and its beginning: "26 s from 14:00:51 UTC".
+func (p period) text(layout string) string {
+	return fmt.Sprintf("%s from %s UTC", words.Seconds(time.Duration(p.length()).Seconds()), runs.Instant(p.first).Format(layout))
+}
+
+// longestOf describes the longest of several periods, and is empty for one. It gives the date if that is not the first period's.
+func longestOf(periods []period) []string {
 	if len(periods) == 1 {
 		return nil
 	}
 	longest := slices.MaxFunc(periods, func(a, b period) int { return cmp.Compare(a.length(), b.length()) })
-	return []string{fmt.Sprintf("The longest period went on %s.", when([]period{longest}, run))}
+	layout := time.TimeOnly
+	if day := int64(24 * time.Hour); longest.first/day != periods[0].first/day {
+		layout = time.DateTime
+	}
+	return []string{fmt.Sprintf("The longest period went on for %s.", longest.text(layout))}
 }

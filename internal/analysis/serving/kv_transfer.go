@@ -110,8 +110,8 @@ func (j transferJudge) finding(t *requests.Table, slow *fault[episode]) finding.
 	}
 	f.CostSeconds = tidy(f.CostSeconds)
 	f.Summary = fmt.Sprintf("Moving the KV cache took %s of the time to first token of %s, %s: %s of waiting in all.",
-		words.Percent(median(&shares)), words.Count(transfers.Count(), "request"), when(slow.periods, t.Requests), words.Seconds(f.CostSeconds))
-	f.Evidence = append([]string{evidence + "."}, longestOf(slow.periods, t.Requests)...)
+		words.Percent(median(&shares)), words.Count(transfers.Count(), "request"), when(slow.periods), words.Seconds(f.CostSeconds))
+	f.Evidence = append([]string{evidence + "."}, longestOf(slow.periods)...)
 	f.Advice = "Check the link between the prefill and decode servers: whether it fell back from RDMA or NVLink to TCP, " +
 		"what else used it then, and whether the transfer buffers hold the longest prompts."
 	return f

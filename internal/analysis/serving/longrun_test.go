@@ -201,6 +201,28 @@ func TestWarmUpRequestsChangeNoVerdict(t *testing.T) {
 	}
 }
 
+func TestAWarmUpRequestDoesNotDateASlowReplica(t *testing.T) {
+	for slowdown, want := range map[float64]int{1: 0, 2: 1} {
+		table := minutes(5, 1, sim.Replica{Slowdown: slowdown}, sim.Replica{}, sim.Replica{})
+		table.Requests[0].TPOT *= 10
+		_, d := serving.Analyze(table, serving.Objectives{})
+		if len(d.Findings) != want || want > 0 && d.Findings[0].Began.Sub(recordtest.Epoch).Abs() > time.Minute {
+			t.Errorf("a replica %v times as slow gave %+v", slowdown, d.Findings)
+		}
+	}
+}
+
+func TestAFindingLeavesItsDateToItsTimes(t *testing.T) {
+	outage := sim.Fault{Kind: sim.Failing, From: 5 * time.Hour, To: 7 * time.Hour, Factor: 1}
+	_, d := serving.Analyze(days(2, sim.LongRun{Faults: []sim.Fault{outage}}), serving.Objectives{})
+	if len(d.Findings) != 1 {
+		t.Fatalf("found %+v", d.Findings)
+	}
+	if f := d.Findings[0]; strings.Contains(f.Summary, f.Began.Format(time.DateOnly)) || !strings.Contains(f.Summary, f.Began.Format(time.TimeOnly)) {
+		t.Errorf("a fault from %v is told as %q", f.Began, f.Summary)
+	}
+}
+
 func TestAReplicaThatJoinsLateIsJudgedLikeTheOthers(t *testing.T) {
 	for slowdown, want := range map[float64]string{1: "", 1.25: "slow"} {
 		table := minutes(10, 0, sim.Replica{Slowdown: slowdown}, sim.Replica{}, sim.Replica{})

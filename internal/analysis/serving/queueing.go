@@ -78,9 +78,9 @@ func queueingFinding(t *requests.Table, stations []station, overload *fault[queu
 		where = " on " + f.Replica
 	}
 	f.Summary = fmt.Sprintf("%s%s waited longer than they were served, %s: %s of waiting in all.",
-		words.Count(queue.Count(), "request"), where, when(periods, t.Requests), words.Seconds(f.CostSeconds))
+		words.Count(queue.Count(), "request"), where, when(periods), words.Seconds(f.CostSeconds))
 	f.Evidence = append([]string{fmt.Sprintf("They queued for a median of %s, and at most %s, and were then served in %s.",
-		words.Seconds(waits.P50), words.Seconds(waits.Max), words.Seconds(median(&service)))}, longestOf(periods, t.Requests)...)
+		words.Seconds(waits.P50), words.Seconds(waits.Max), words.Seconds(median(&service)))}, longestOf(periods)...)
 	f.Evidence = append(f.Evidence, arrivalRates(queueing, periods)...)
 
 	var names []string

@@ -150,8 +150,25 @@ func slowPieces(run []*request, s station, pieces []piece) (slow []piece) {
 // throughout is the share of a run from which a fault is given no window.
 const throughout = 0.9
 
+// loneGap times the usual time between a replica's requests is no chance of routing.
+const loneGap = 30
+
+// afterWarmUp returns when a replica's traffic began in a period. A warm-up request that came long
+// before the others is in one reading with them, though it cannot tell whether the replica was slow then.
+func afterWarmUp(served []*request, p period) int64 {
+	rows := during(served, p)
+	for i := min(minInReading, len(rows)/2) - 1; i > 0; i-- {
+		usual := (p.last - rows[i].Arrival) / int64(len(rows)-i)
+		if (rows[i].Arrival-rows[i-1].Arrival)/loneGap > usual {
+			return rows[i].Arrival
+		}
+	}
+	return p.first
+}
+
 // slowFinding charges a replica with the time that its requests would have saved at its peers' speed.
 func slowFinding(t *requests.Table, s station, slow *fault[piece]) finding.Finding {
+	slow.periods[0].first = afterWarmUp(s.served, slow.periods[0])
 	f := slow.finding(finding.SlowReplica, t.Requests)
 	f.Replica = s.name
 	// The costliest piece of each model and measure speaks for it.
@@ -162,7 +179,7 @@ func slowFinding(t *requests.Table, s station, slow *fault[piece]) finding.Findi
 	var costliest []charged
 	for _, p := range slow.sightings {
 		cost := 0.0
-		for _, row := range during(p.member.rows, p.period) {
+		for _, row := range during(p.member.rows, period{max(p.first, slow.extent().first), p.last}) {
 			if p.measure.of(row) > 0 {
 				cost += float64(requests.OrZero(p.measure.spent(row))) * (1 - 1/p.slow.atEqualLoad.ratio)
 			}
@@ -185,7 +202,7 @@ func slowFinding(t *requests.Table, s station, slow *fault[piece]) finding.Findi
 			words.Seconds(c.seconds[0]), c.measure.noun, of, words.Seconds(c.seconds[1]), words.Times(c.atEqualPrompts.ratio), words.Times(c.atEqualLoad.ratio)))
 	}
 	f.CostSeconds = tidy(f.CostSeconds)
-	worst, roughly := costliest[0].slow, ", roughly "+when([]period{slow.extent()}, t.Requests)
+	worst, roughly := costliest[0].slow, ", roughly "+when([]period{slow.extent()})
 	if float64(slow.extent().length()) >= throughout*float64(t.Requests[len(t.Requests)-1].Arrival-t.Requests[0].Arrival) {
 		f.Window, roughly = nil, ""
 	}
