@@ -84,7 +84,7 @@ func (r *jobRun) run(ctx context.Context, command []string) (err error) {
 	watcher.Go(func() { r.printFindings(watching) })
 	status, err := launch.Run(launch.Config{
 		Command: command, Environ: environ, Stdin: r.In, Stdout: r.Out, Stderr: r.Err,
-		Identity: identity, Sink: ingest.FromNetwork(r.keeper), Save: r.keeper.save, KillOnHang: r.killOnHang,
+		Identity: identity, Dialect: r.data.dialect, Sink: ingest.FromNetwork(r.keeper), Save: r.keeper.save, KillOnHang: r.killOnHang,
 		Log: (&app{Streams: Streams{Err: signed{r.Err}}}).logger(),
 	})
 	stop()

@@ -18,6 +18,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/steplens/steplens/internal/dialect"
 	"github.com/steplens/steplens/internal/launch/nvml"
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/support/private"
@@ -47,7 +48,9 @@ type Config struct {
 	Stdout, Stderr io.Writer
 
 	Identity Identity
-	Sink     record.Sink
+	// Dialect tells the hook what the job's own spans are. If it is nil, the built-in one does.
+	Dialect *dialect.Dialect
+	Sink    record.Sink
 	// Save returns once what the Sink has taken is safe.
 	Save func(context.Context) error
 	// KillOnHang, unless zero, is how long the job may make no progress.
@@ -69,7 +72,7 @@ func Run(config Config) (status int, err error) {
 	scratch, err := NewScratch()
 	defer scratch.Remove()
 	if err == nil {
-		at, err = unpack(scratch.Path)
+		at, err = unpack(scratch.Path, cmp.Or(config.Dialect, dialect.Builtin()))
 	}
 	if err != nil {
 		config.Log.Warn("the job goes on, but without the Python hook", "error", err)
@@ -123,11 +126,17 @@ func graceOf(command []string, env environment) time.Duration {
 func NewScratch() (*private.Scratch, error) { return private.NewScratch("/tmp", "/dev/shm") }
 
 // unpack puts the hook in a folder, and a folder for its processes' states beside it.
-func unpack(folder string) (places, error) {
+func unpack(folder string, d *dialect.Dialect) (places, error) {
 	at := places{hook: filepath.Join(folder, "python"), states: filepath.Join(folder, "states")}
 	boot, _ := fs.Sub(python.Files, "boot") // Only a malformed name fails.
 	pkg, _ := fs.Sub(python.Files, "steplens")
-	if err := cmp.Or(os.CopyFS(at.hook, boot), os.CopyFS(filepath.Join(at.hook, "steplens"), pkg), os.Mkdir(at.states, 0o700)); err != nil {
+	err := cmp.Or(
+		os.CopyFS(at.hook, boot),
+		os.CopyFS(filepath.Join(at.hook, "steplens"), pkg),
+		os.WriteFile(filepath.Join(at.hook, namesFile), hookNames(&d.Training), 0o600),
+		os.Mkdir(at.states, 0o700),
+	)
+	if err != nil {
 		return places{}, err
 	}
 	return at, nil

@@ -7,42 +7,15 @@ steplens sees one process.
 
 from __future__ import annotations
 
-import re
 import sys
 from typing import TYPE_CHECKING, Any
 
-from . import _settings, _span, _state
+from . import _names, _settings, _span, _state
 from ._span import Span
 
 if TYPE_CHECKING:
     from ._hook import Hook
 
-_WAIT = "wait"
-# Each must be a step in the built-in dialects too, or the run would have none. A Go test checks that.
-_STEP_NAMES = (
-    "step",
-    "train_step",
-    "training_step",
-    "training.step",
-    "train.step",
-    "megatron.train.iteration",
-    "megatron.train_step",
-    "nv.dl.training.iteration",
-)
-# The first match says what another span of the job's is.
-_KINDS = tuple(
-    (kind, re.compile(pattern))
-    for kind, pattern in (
-        (_span.EVALUATE, r"(^|\.)(evaluate|evaluation|eval|validation)(\.|$)"),
-        (_span.CHECKPOINT, r"(^|\.)(checkpoint|save_checkpoint|checkpoint\.(exposed_)?save)$"),
-        (_span.OPTIMIZER, r"(^|\.)optimizer([._]step)?$"),
-        (_span.FORWARD, r"^(?!.*layer)(.*\.)?forward$"),
-        (_span.BACKWARD, r"^(?!.*layer)(.*\.)?backward$"),
-        (_span.DATA_LOAD, r"(^|\.)(data_load|data_loading|get_batch)$"),
-        (_WAIT, r"all_?reduce|all_?gather|reduce_scatter|collective|grad_sync|\.p2p\."),
-    )
-)
-_ITERATION_KEYS = ("dl.iteration", "megatron.iteration", "nv.dl.training.step", "iteration")
 # Names may hold ids, so the table of those seen needs a bound.
 _MAX_NAMES = 1024
 
@@ -70,7 +43,7 @@ class JobSpans:
         step = self._unnumbered
         if step is not None:
             attributes = step.attributes
-            for key in _ITERATION_KEYS:
+            for key in _names.ITERATION_KEYS:
                 number = attributes.get(key)
                 if isinstance(number, int) and 0 <= number < 2**62:
                     self._unnumbered = None
@@ -93,7 +66,7 @@ class JobSpans:
             kind = self._learn(name)
         id = int.from_bytes(context.span_id.to_bytes(8, "big"), "little")
         span = Span(name, now, context.trace_id.to_bytes(16, "big"), id, 0, recorder.iteration)
-        span.waits = kind == _WAIT
+        span.waits = kind == _names.WAIT
         if kind == _span.STEP:
             self._unnumbered = theirs
             recorder.set_root(None)
@@ -104,12 +77,10 @@ class JobSpans:
         recorder.state.words[_state.PROGRESS] = now
 
     def _learn(self, name: str) -> str:
-        kind = next((kind for kind, pattern in _KINDS if pattern.search(name)), "")
-        if name in _STEP_NAMES:
-            kind = _span.STEP
+        kind = _names.kind_of(name)
         if len(self._kinds) < _MAX_NAMES:
             self._kinds[name] = kind
-        if kind not in ("", _WAIT):
+        if kind not in ("", _names.WAIT):
             self._hook.recorder.duplicates.add(kind)
         if kind == _span.STEP:
             self._hook.steps.leave_counting_to_job()

@@ -1,0 +1,28 @@
+package launch
+
+import (
+	"encoding/json"
+
+	"github.com/steplens/steplens/internal/dialect"
+)
+
+// namesFile tells the hook what the job's own spans are. The package has one with the built-in
+// names, for use without the launcher, and the launcher replaces that in the copy that it unpacks.
+// A variable could not pass the names, since a dialect may be larger than one can hold.
+const namesFile = "steplens/_names.json"
+
+// hookNames returns the content of namesFile: the attributes that number a step, and a pattern with its role on each line.
+func hookNames(t *dialect.Training) []byte {
+	encode := func(texts ...string) string {
+		text, _ := json.Marshal(texts) // Strings always encode.
+		return string(text)
+	}
+	text := []byte(`{"step_number": ` + encode(t.StepNumber...) + `, "roles": [`)
+	for i, rule := range t.Rules() {
+		if i > 0 {
+			text = append(text, ',')
+		}
+		text = append(text, "\n"+encode(rule.Pattern, rule.Role)...)
+	}
+	return append(text, "\n]}\n"...)
+}
