@@ -8,12 +8,12 @@ import (
 	"os/signal"
 	"runtime/debug"
 	"strings"
-	"sync/atomic"
 	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
 	"go.opentelemetry.io/otel"
+	"golang.org/x/time/rate"
 
 	"github.com/steplens/steplens/internal/gateway"
 	"github.com/steplens/steplens/internal/support/headroom"
@@ -188,11 +188,11 @@ func (a *app) exportGateway(ctx context.Context, withContent bool) (*telemetry.T
 			}
 		}
 	}
-	var lastWarning atomic.Int64
+	warnings := rate.Sometimes{Interval: time.Minute}
 	otel.SetErrorHandler(otel.ErrorHandlerFunc(func(err error) {
-		if last, now := lastWarning.Load(), time.Now().Unix(); now-last >= 60 && lastWarning.CompareAndSwap(last, now) {
+		warnings.Do(func() {
 			a.notef("warning: calls are served, but telemetry is being lost; start steplens serve, or check OTEL_EXPORTER_OTLP_ENDPOINT (%v)", err)
-		}
+		})
 	}))
 	tel, err := telemetry.Setup(ctx, telemetry.AsService(), telemetry.WithDefaults(defaults...))
 	if err == nil && !tel.Exporting() {

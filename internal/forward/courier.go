@@ -7,6 +7,8 @@ import (
 	"math/rand/v2"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"github.com/steplens/steplens/internal/record"
 )
 
@@ -23,10 +25,10 @@ const (
 // courier is the goroutine that empties a queue.
 type courier struct {
 	*Queue
-	failing bool
-	// The last warnings of a failure, and of an overflow with the count by then.
-	warnedFailing, warnedFull time.Time
-	dropped                   int64
+	// failing is whether the present run of failures has been warned of, and dropped the count at the last warning of an overflow.
+	failing                       bool
+	dropped                       int64
+	failureWarnings, fullWarnings rate.Sometimes
 }
 
 func (c *courier) run(ctx context.Context) {
@@ -93,16 +95,20 @@ func (c *courier) note(err error) {
 		if partly, ok := errors.AsType[*partialError](err); !ok || partly.rejected > 0 {
 			c.change(func() { c.counts.Failures++ })
 		}
-		if !c.failing && time.Since(c.warnedFailing) >= warnPeriod {
-			c.failing, c.warnedFailing = true, time.Now()
-			c.warn(err)
+		if !c.failing {
+			c.failureWarnings.Do(func() {
+				c.failing = true
+				c.warn(err)
+			})
 		}
 	} else {
 		c.failing = false
 	}
-	if dropped := c.Counts().Dropped; dropped > c.dropped && time.Since(c.warnedFull) >= 10*warnPeriod {
-		c.dropped, c.warnedFull = dropped, time.Now()
-		c.warn(errFull)
+	if dropped := c.Counts().Dropped; dropped > c.dropped {
+		c.fullWarnings.Do(func() {
+			c.dropped = dropped
+			c.warn(errFull)
+		})
 	}
 }
 

@@ -13,6 +13,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"github.com/steplens/steplens/internal/record"
 )
 
@@ -82,7 +84,8 @@ type Queue struct {
 func NewQueue(destination Destination, warn func(error)) *Queue {
 	ctx, stop := context.WithCancel(context.Background())
 	q := &Queue{destination: destination, warn: warn, limit: maxQueuedBytes, stop: stop, done: make(chan struct{}), changed: make(chan struct{})}
-	go (&courier{Queue: q}).run(ctx)
+	c := &courier{Queue: q, failureWarnings: rate.Sometimes{Interval: warnPeriod}, fullWarnings: rate.Sometimes{Interval: 10 * warnPeriod}}
+	go c.run(ctx)
 	return q
 }
 

@@ -2,6 +2,7 @@ package record
 
 import (
 	"encoding/binary"
+	"iter"
 
 	"google.golang.org/protobuf/encoding/protowire"
 )
@@ -79,6 +80,33 @@ func field(message []byte, number protowire.Number) (value []byte) {
 		}
 	}
 	return value
+}
+
+// WireField is one field of a protobuf message. Its slices are the message's own.
+type WireField struct {
+	Number protowire.Number
+	Type   protowire.Type
+	// Whole includes the tag. Value is nil unless the field is length-delimited.
+	Whole, Value []byte
+}
+
+// WireFields yields a message's fields. A malformed rest comes as field 0.
+func WireFields(message []byte) iter.Seq[WireField] {
+	return func(yield func(WireField) bool) {
+		f := fields{rest: message}
+		for f.next() {
+			each := WireField{Number: f.number, Type: f.typ, Whole: f.raw}
+			if f.typ == protowire.BytesType {
+				each.Value = f.bytes
+			}
+			if !yield(each) {
+				return
+			}
+		}
+		if f.broken {
+			yield(WireField{Whole: f.rest})
+		}
+	}
 }
 
 // AppendField appends a length-delimited protobuf field.

@@ -37,23 +37,16 @@ func weigh(request record.Request) int64 {
 // weighGroup also counts the innermost groups, each of which gets a copy of what stands around it.
 func weighGroup(message []byte, path []uint64, level int) (weight, innermost int64) {
 	around := int64(0)
-	for len(message) > 0 {
-		number, typ, size := protowire.ConsumeField(message)
-		if size < 0 {
-			break
-		}
-		field := message[:size]
-		message = message[size:]
+	for f := range record.WireFields(message) {
 		switch {
-		case level == 1 && number == 1: // The resource is kept once.
-		case typ != protowire.BytesType || path[level]>>number&1 == 0 && (level != 1 || number != retiredScopes):
-			around += int64(size)
+		case f.Number == 0: // The sink refuses what is malformed, and copies none of it.
+		case level == 1 && f.Number == 1: // The resource is kept once.
+		case f.Type != protowire.BytesType || path[level]>>f.Number&1 == 0 && (level != 1 || f.Number != retiredScopes):
+			around += int64(len(f.Whole))
 		case level == len(path)-1:
 			weight += recordWeight
 		default:
-			_, _, tagSize := protowire.ConsumeTag(field)
-			inner, _ := protowire.ConsumeBytes(field[tagSize:])
-			innerWeight, groups := weighGroup(inner, path, level+1)
+			innerWeight, groups := weighGroup(f.Value, path, level+1)
 			weight, innermost = weight+innerWeight+groupWeight>>level, innermost+groups
 		}
 	}

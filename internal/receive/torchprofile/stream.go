@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"io"
 	"slices"
+
+	"github.com/steplens/steplens/internal/support/pushback"
 )
 
 // MaxValueBytes bounds one event, and the members that come before a trace's
@@ -26,45 +28,29 @@ const (
 // Stream reads traces that stand end to end or in an array. Once Next has
 // returned false, it is a reader of whatever follows them.
 type Stream struct {
-	source
+	in        *pushback.Reader
+	offset    int64
+	lines     int
 	next      form
 	mending   bool
 	undecided bool
 }
 
-// source is a reader to which bytes can be returned, and which knows its place.
-type source struct {
-	src      io.Reader
-	returned []byte
-	err      error // the first, which is given again
-	offset   int64
-	lines    int
-}
+// NewStream returns a Stream of UTF-8 text.
+func NewStream(r io.Reader) *Stream { return &Stream{in: pushback.NewReader(r)} }
 
-func (s *source) Read(p []byte) (n int, err error) {
-	switch {
-	case len(s.returned) > 0:
-		n = copy(p, s.returned)
-		s.returned = s.returned[n:]
-	case s.err != nil:
-		return 0, s.err
-	default:
-		n, s.err = s.src.Read(p)
-	}
+func (s *Stream) Read(p []byte) (int, error) {
+	n, err := s.in.Read(p)
 	s.offset += int64(n)
 	s.lines += bytes.Count(p[:n], []byte("\n"))
-	return n, nil
+	return n, err
 }
 
-// unread keeps b.
-func (s *source) unread(b []byte) {
-	s.returned = append(b, s.returned...)
+func (s *Stream) unread(b []byte) {
+	s.in.Unread(b)
 	s.offset -= int64(len(b))
 	s.lines -= bytes.Count(b, []byte("\n"))
 }
-
-// NewStream returns a Stream of UTF-8 text.
-func NewStream(r io.Reader) *Stream { return &Stream{source: source{src: r}} }
 
 // Offset is how many bytes have been read, and so the place of an error.
 func (s *Stream) Offset() int64 { return s.offset }
@@ -108,8 +94,7 @@ func (s *Stream) Next() bool {
 // io.ErrUnexpectedEOF and the Trace has what came before.
 func (s *Stream) Trace() (*Trace, error) {
 	if !s.mending {
-		s.source = source{src: mendNames(&source{src: s.src, returned: s.returned, err: s.err}), offset: s.offset, lines: s.lines}
-		s.mending = true
+		s.in, s.mending = pushback.NewReader(mendNames(s.in)), true
 	}
 	bounded := &boundedReader{Reader: s}
 	decoder := json.NewDecoder(bounded)

@@ -13,6 +13,7 @@ import (
 
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/record/otlpjson"
+	"github.com/steplens/steplens/internal/support/pushback"
 )
 
 // lengthBytes precede each of the Collector's frames.
@@ -72,7 +73,7 @@ func (r *reader) readFrames(content io.Reader, disk *meter) error {
 	var (
 		frame   bytes.Buffer
 		last    bytes.Buffer // the frame before, if it could be read
-		in      = &pushback{src: content}
+		in      = pushback.NewReader(content)
 		decoder = &frameDecoder{Decoder: newZstd(nil), disk: disk}
 		lost    bool // whether the last length was impossible
 	)
@@ -125,23 +126,23 @@ func (r *reader) readFrames(content io.Reader, disk *meter) error {
 		if lost = impossible && next < 0; next > 0 {
 			taken = next
 		}
-		in.unread(frame.Bytes()[taken:])
+		in.Unread(frame.Bytes()[taken:])
 		r.offset += int64(taken)
 	}
 }
 
 // backUp reports whether the last frame was a stump, whose missing end was taken
 // from the start of an appended frame. If so, that one is read next. It empties last.
-func (r *reader) backUp(last *bytes.Buffer, taken []byte, in *pushback) bool {
+func (r *reader) backUp(last *bytes.Buffer, taken []byte, in *pushback.Reader) bool {
 	defer last.Reset()
 	end := last.Len()
 	last.Write(taken)
 	next := findFrame(last, end, in)
 	if next < 0 {
-		in.unread(last.Bytes()[end+len(taken):])
+		in.Unread(last.Bytes()[end+len(taken):])
 		return false
 	}
-	in.unread(last.Bytes()[next:])
+	in.Unread(last.Bytes()[next:])
 	r.offset -= int64(end - next)
 	r.warn(r.here(errCutRecord))
 	return true

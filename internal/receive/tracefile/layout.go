@@ -9,6 +9,8 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"github.com/steplens/steplens/internal/support/pushback"
 )
 
 const (
@@ -47,11 +49,11 @@ type content struct {
 func (c *content) wasCut() bool { return c.inflater != nil && c.inflater.cut }
 
 func unpack(in input) *content {
-	c := &content{Reader: bufio.NewReaderSize(&sticky{src: in}, in.bufferSize())}
+	c := &content{Reader: bufio.NewReaderSize(pushback.NewReader(in), in.bufferSize())}
 	head, err := c.Peek(headBytes)
 	if codec := codecOf(head); codec != nil {
 		c.inflater = newInflater(codec, c.Reader, in.disk)
-		c.Reader = bufio.NewReaderSize(&sticky{src: c.inflater}, bufferBytes)
+		c.Reader = bufio.NewReaderSize(pushback.NewReader(c.inflater), bufferBytes)
 		head, err = c.Peek(headBytes)
 	}
 	if !errors.Is(err, io.EOF) {
@@ -66,19 +68,6 @@ func unpack(in input) *content {
 		c.layout.direct = false
 	}
 	return c
-}
-
-// sticky repeats its source's first error, which bufio's Peek would use up.
-type sticky struct {
-	src io.Reader
-	err error
-}
-
-func (s *sticky) Read(p []byte) (n int, _ error) {
-	if s.err == nil {
-		n, s.err = s.src.Read(p)
-	}
-	return n, s.err
 }
 
 func kindOf(head []byte) kind {

@@ -60,48 +60,20 @@ func enter(b []byte, tag byte) (value, rest []byte, ok bool) {
 	return b[:size], b[size:], true
 }
 
-// wireField is one field of a message.
-type wireField struct {
-	number protowire.Number
-	typ    protowire.Type
-	whole  []byte // with its tag
-	value  []byte // if it is length-delimited
-}
-
-// wireFields yields a message's fields. A malformed rest comes as field 0.
-func wireFields(b []byte) iter.Seq[wireField] {
-	return func(yield func(wireField) bool) {
-		for len(b) > 0 {
-			number, typ, size := protowire.ConsumeField(b)
-			if size < 0 {
-				yield(wireField{whole: b})
-				return
-			}
-			f := wireField{number: number, typ: typ, whole: b[:size]}
-			if typ == protowire.BytesType {
-				f.value, _ = protowire.ConsumeBytes(b[protowire.SizeTag(number):])
-			}
-			if b = b[size:]; !yield(f) {
-				return
-			}
-		}
-	}
-}
-
 // signalOf tells which signal a protobuf request is, which it does not say
 // itself, and checks it. Its first record gives the answer: spans and log
 // records have times in fields where the others have none.
 func signalOf(request []byte) (record.Signal, error) {
 	// A record without times is a metric if it can be. Else a span has ids.
 	signal, other := record.Metrics, record.Logs
-	for f := range wireFields(firstRecord(request, listFields)) {
-		isTime, isNumber := f.typ == protowire.Fixed64Type, f.typ == protowire.VarintType
+	for f := range record.WireFields(firstRecord(request, listFields)) {
+		isTime, isNumber := f.Type == protowire.Fixed64Type, f.Type == protowire.VarintType
 		switch {
-		case isTime && (f.number == 7 || f.number == 8), isNumber && f.number == 6:
+		case isTime && (f.Number == 7 || f.Number == 8), isNumber && f.Number == 6:
 			return record.Traces, record.Check(record.Request{Signal: record.Traces, Proto: request})
-		case isTime && (f.number == 1 || f.number == 11), isNumber && f.number == 2:
+		case isTime && (f.Number == 1 || f.Number == 11), isNumber && f.Number == 2:
 			return record.Logs, record.Check(record.Request{Signal: record.Logs, Proto: request})
-		case f.number == 1:
+		case f.Number == 1:
 			other = record.Traces
 		}
 	}
@@ -116,9 +88,9 @@ func firstRecord(b []byte, path []protowire.Number) []byte {
 	if len(path) == 0 {
 		return b
 	}
-	for f := range wireFields(b) {
-		if f.number == path[0] {
-			if found := firstRecord(f.value, path[1:]); len(found) > 0 {
+	for f := range record.WireFields(b) {
+		if f.Number == path[0] {
+			if found := firstRecord(f.Value, path[1:]); len(found) > 0 {
 				return found
 			}
 		}
@@ -143,24 +115,24 @@ func divide(b []byte, path []protowire.Number, size int) iter.Seq[[]byte] {
 			return
 		}
 		var shared []byte
-		for f := range wireFields(b) {
-			if f.number != path[0] {
-				shared = append(shared, f.whole...)
+		for f := range record.WireFields(b) {
+			if f.Number != path[0] {
+				shared = append(shared, f.Whole...)
 			}
 		}
 		part := bytes.Clone(shared)
-		for f := range wireFields(b) {
-			if f.number != path[0] {
+		for f := range record.WireFields(b) {
+			if f.Number != path[0] {
 				continue
 			}
-			for element := range divide(f.value, path[1:], size) {
+			for element := range divide(f.Value, path[1:], size) {
 				if len(part) > len(shared) && len(part)-len(shared)+len(element) > size {
 					if !yield(part) {
 						return
 					}
 					part = bytes.Clone(shared)
 				}
-				part = record.AppendField(part, f.number, element)
+				part = record.AppendField(part, f.Number, element)
 			}
 		}
 		yield(part)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"io"
 	"os"
-	"slices"
 )
 
 // input is the bytes of one file: on disk, from a pipe, or in an archive.
@@ -77,21 +76,4 @@ func newInterruptible(ctx context.Context, src io.Reader) io.ReadCloser {
 		w.CloseWithError(err)
 	}()
 	return r
-}
-
-// pushback is a reader to which bytes can be returned.
-type pushback struct {
-	returned []byte
-	src      io.Reader
-}
-
-func (p *pushback) unread(b []byte) { p.returned = slices.Concat(b, p.returned) }
-
-func (p *pushback) Read(b []byte) (int, error) {
-	if len(p.returned) == 0 {
-		return p.src.Read(b)
-	}
-	n := copy(b, p.returned)
-	p.returned = p.returned[n:]
-	return n, nil
 }

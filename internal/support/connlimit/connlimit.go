@@ -4,6 +4,10 @@
 // At the limit, a new connection takes the place of one that has been quiet
 // for long. So clients that have hung cannot lock the others out, and more
 // senders than there are places still get through, by connecting again.
+//
+// netutil.LimitListener would make the newcomer wait for a timeout instead. With it, the
+// abuse test of 298 hung clients took 34 s, against 6 s. And a rank that goes on exporting
+// never times out, so in a job with more ranks than places the others would never get in.
 package connlimit
 
 import (
@@ -13,6 +17,8 @@ import (
 	"sync/atomic"
 	"syscall"
 	"time"
+
+	"golang.org/x/time/rate"
 )
 
 const (
@@ -34,12 +40,12 @@ type Limit struct {
 	// places is asked each time, so that prlimit works on a running server.
 	places func() int
 	// warn is told that the places are all taken.
-	warn  func(places int)
-	began time.Time
+	warn     func(places int)
+	warnings rate.Sometimes
+	began    time.Time
 
-	mu     sync.Mutex
-	open   map[*conn]struct{}
-	warned time.Time
+	mu   sync.Mutex
+	open map[*conn]struct{}
 }
 
 // ForSenders returns the limit of the OTLP listeners: all the files that the store and the viewer leave.
@@ -75,7 +81,7 @@ func fileLimit() int {
 }
 
 func newLimit(places func() int, warn func(int)) *Limit {
-	return &Limit{places: places, warn: warn, began: time.Now(), open: map[*conn]struct{}{}}
+	return &Limit{places: places, warn: warn, warnings: rate.Sometimes{Interval: warnPeriod}, began: time.Now(), open: map[*conn]struct{}{}}
 }
 
 // Listener returns a listener whose connections each take a place.
@@ -89,10 +95,6 @@ func (l *Limit) admit(c *conn) bool {
 	l.mu.Lock()
 	var quietest *conn
 	full := len(l.open) >= places
-	warn := full && time.Since(l.warned) >= warnPeriod
-	if warn {
-		l.warned = time.Now()
-	}
 	if full {
 		quietest = l.quietest()
 		delete(l.open, quietest)
@@ -103,8 +105,8 @@ func (l *Limit) admit(c *conn) bool {
 		l.open[c] = struct{}{}
 	}
 	l.mu.Unlock()
-	if warn {
-		l.warn(places)
+	if full {
+		l.warnings.Do(func() { l.warn(places) })
 	}
 	if quietest != nil {
 		quietest.Close()
