@@ -1,55 +1,20 @@
 package main
 
 import (
+	"io"
 	"strings"
 	"testing"
-
-	"github.com/steplens/steplens/internal/analysis/finding"
 )
 
-// A sample this small cannot show a rate of 1%, so it allows one miss more than each target does.
-func TestSampleOfTheGrid(t *testing.T) {
-	var wrong, table strings.Builder
-	results, err := grid{runs: 4, maxRanks: 8, maxSteps: 50, seed: 5_000_000, log: &wrong}.run()
-	if err != nil {
-		t.Fatal(err)
-	}
-	results.print(&table)
-	for _, target := range targets {
-		if total := results.total(target.picks); total.runs < 30 || float64(total.right+1) < target.least*float64(total.runs) {
-			t.Errorf("%s: %d of %d\n%s%s", target.name, total.right, total.runs, &table, &wrong)
+func TestOnlyMeansTheSameForEveryJob(t *testing.T) {
+	for job, small := range map[string][]string{"training": {"-ranks", "2", "-steps", "50"}, "rollouts": nil, "serving": nil} {
+		var out strings.Builder
+		err := run(t.Context(), append([]string{job, "-runs", "1", "-only", "^heal.hy$"}, small...), &out, io.Discard)
+		if text := out.String(); err != nil || !strings.Contains(text, "healthy") || strings.Contains(text, "slow") || strings.Contains(text, "month") {
+			t.Errorf("%s: %v\n%s", job, err, text)
 		}
-	}
-}
-
-// Two days of steps of 20 s are 17 stretches.
-func TestSampleOfTheLongRuns(t *testing.T) {
-	var wrong strings.Builder
-	all := months{runs: 1, seconds: 2 * day, step: 20, lengths: []float64{hour}, seed: 5_000_000, log: &wrong}.run()
-	if total := totalMonths(all, func(*month) bool { return true }); total != (monthTotals{12, 12, 8, 8, 24, 24}) {
-		t.Errorf("%+v\n%s", total, &wrong)
-	}
-}
-
-func TestJudge(t *testing.T) {
-	straggler := func(ranks ...int) finding.Finding { return finding.Finding{Kind: finding.Straggler, Ranks: ranks} }
-	pauses := finding.Finding{Kind: finding.Pauses}
-	for i, c := range []struct {
-		kind         finding.Kind
-		ranks        []int
-		findings     []finding.Finding
-		right, alone bool
-	}{
-		{"", nil, nil, true, true},
-		{"", nil, []finding.Finding{pauses}, false, false},
-		{finding.Straggler, []int{1, 2}, []finding.Finding{straggler(2), straggler(1)}, true, true},
-		{finding.Straggler, []int{1}, []finding.Finding{straggler(1), pauses}, true, false},
-		{finding.Straggler, []int{1}, []finding.Finding{straggler(1, 2)}, false, false},
-		{finding.Straggler, []int{1}, nil, false, false},
-		{finding.Pauses, nil, []finding.Finding{pauses, straggler(3)}, false, false},
-	} {
-		if o := judge(c.kind, c.ranks, c.findings); o.right != c.right || o.alone != c.alone {
-			t.Errorf("case %d: got %+v", i, o)
+		if err := run(t.Context(), []string{job, "-only", "no such scenario"}, io.Discard, io.Discard); err == nil {
+			t.Errorf("%s passed without running anything", job)
 		}
 	}
 }

@@ -1,13 +1,12 @@
-package main
+package training
 
 import (
 	"fmt"
-	"io"
 	"math"
 	"math/rand/v2"
 	"slices"
-	"text/tabwriter"
 
+	"github.com/steplens/steplens/bench/accuracy/suite"
 	"github.com/steplens/steplens/internal/analysis/finding"
 	"github.com/steplens/steplens/internal/analysis/training"
 	"github.com/steplens/steplens/internal/support/parallel"
@@ -25,13 +24,11 @@ const (
 // months is the bench of long runs. Each faulty run has one fault three times: at its start, in
 // its middle and at its end. The tables are made without spans, which would take ten times as long.
 type months struct {
-	// runs is how many there are of each fault and length, and a quarter of the healthy ones of each noise.
-	runs int
+	// The suite's Months is how many runs there are of each fault and length, and a quarter of the healthy ones of each noise.
+	*suite.Suite
 	// seconds and step are the healthy lengths of a run and of a step, and lengths are those of the faults.
 	seconds, step float64
 	lengths       []float64
-	seed          uint64
-	log           io.Writer
 }
 
 // longFault is a row of the bench. Each costs about a fifth of the time that it lasts.
@@ -84,9 +81,16 @@ type month struct {
 	others []finding.Finding
 }
 
+func (m *month) scenario() string {
+	if m.fault == nil {
+		return "month, healthy"
+	}
+	return "month, " + m.fault.name
+}
+
 func (b months) run() []*month {
 	var all []*month
-	for range b.runs {
+	for range b.Months {
 		for i := range 4 * len(noiseNames) {
 			all = append(all, &month{noise: sim.Noise(i % len(noiseNames))})
 		}
@@ -97,15 +101,16 @@ func (b months) run() []*month {
 		}
 	}
 	for i, m := range all {
-		m.seed = b.seed + uint64(i)
+		m.seed = b.Seed + uint64(i)
 	}
+	all = slices.DeleteFunc(all, func(m *month) bool { return !b.Wants(m.scenario(), b.Months) })
 	parallel.Each(len(all), func() func(int) { return func(i int) { b.try(all[i]) } })
 	for _, m := range all {
 		if m.fault != nil && m.found != [3]bool{true, true, true} {
-			fmt.Fprintf(b.log, "%s for %s, %s, seed %d: found %v\n", m.fault.name, words.Seconds(m.length), noiseNames[m.noise], m.seed, m.found)
+			fmt.Fprintf(b.Log, "%s for %s, %s, seed %d: found %v\n", m.fault.name, words.Seconds(m.length), noiseNames[m.noise], m.seed, m.found)
 		}
 		for _, f := range m.others {
-			fmt.Fprintf(b.log, "seed %d, steps %v, ongoing %t: %s\n", m.seed, f.Steps, f.Ongoing, f.Summary)
+			fmt.Fprintf(b.Log, "seed %d, steps %v, ongoing %t: %s\n", m.seed, f.Steps, f.Ongoing, f.Summary)
 		}
 	}
 	return all
@@ -180,27 +185,29 @@ func totalMonths(all []*month, picks func(*month) bool) (t monthTotals) {
 	return t
 }
 
-// print writes the table, and reports whether the targets are met: 99% of healthy runs, and 95% of faults.
-func (b months) print(out io.Writer, all []*month) bool {
-	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', tabwriter.AlignRight)
-	fmt.Fprint(w, "found\t")
-	for _, length := range b.lengths {
-		fmt.Fprintf(w, "%s\t", words.Seconds(length))
-	}
-	fmt.Fprintln(w)
+// print writes the table, and judges the targets.
+func (b months) print(all []*month) {
+	var table suite.Table
 	for _, fault := range longFaults {
-		fmt.Fprintf(w, "%s\t", fault.name)
+		if !slices.ContainsFunc(all, func(m *month) bool { return m.fault == fault }) {
+			continue
+		}
+		cells := []any{"month, " + fault.name}
 		for _, length := range b.lengths {
 			t := totalMonths(all, func(m *month) bool { return m.fault == fault && m.length == length })
-			fmt.Fprintf(w, "%d of %d\t", t.found, t.planted)
+			cells = append(cells, fmt.Sprintf("%d of %d", t.found, t.planted))
 		}
-		fmt.Fprintln(w)
+		table.Add(cells...)
 	}
-	w.Flush()
+	headings := []any{"found"}
+	for _, length := range b.lengths {
+		headings = append(headings, words.Seconds(length))
+	}
+	b.Print(table, headings...)
 
 	t := totalMonths(all, func(*month) bool { return true })
-	fmt.Fprintf(out, "\nhealthy runs without a finding: %d of %d\n", t.quiet, t.healthy)
-	fmt.Fprintf(out, "faults with the right kind, ranks, steps and ongoing: %d of %d\n", t.found, t.planted)
-	fmt.Fprintf(out, "faulty runs with no other finding: %d of %d\n", t.alone, t.faulty)
-	return 100*t.quiet >= 99*t.healthy && 100*t.found >= 95*t.planted
+	fmt.Fprintf(b.Out, "healthy runs without a finding: %d of %d\n", t.quiet, t.healthy)
+	fmt.Fprintf(b.Out, "faults with the right kind, ranks, steps and ongoing: %d of %d\n", t.found, t.planted)
+	fmt.Fprintf(b.Out, "faulty runs with no other finding: %d of %d\n", t.alone, t.faulty)
+	b.Judge("months", 100*t.quiet >= 99*t.healthy && 100*t.found >= 95*t.planted, "99% of healthy runs without a finding, and 95% of faults found")
 }
