@@ -91,7 +91,7 @@ func (b *bench) hang(ctx context.Context) error {
 	if _, err := send(ctx, j, j.steps, r); err != nil {
 		return err
 	}
-	began, logs := time.Now(), httpConnection{&http.Transport{}, strings.Replace(r.httpURL, "traces", "logs", 1)}
+	began, logs := time.Now(), httpConnection{transport: &http.Transport{}, url: strings.Replace(r.httpURL, "traces", "logs", 1)}
 	defer logs.Close()
 	for idle := stallReport; idle < patience; idle += stallReport {
 		select {
@@ -169,8 +169,8 @@ func (b *bench) launcher(ctx context.Context) error {
 // runAsJob sends the launcher's load to the launcher that started this process, and then leaves a file.
 func runAsJob(ctx context.Context, steps int, ended string) error {
 	j := newJob(newLoad(steps*launcherRanks*spansPerStep, launcherRanks))
-	j.connections = launcherRanks
-	_, err := send(ctx, j, steps, &receiver{httpURL: os.Getenv("OTEL_EXPORTER_OTLP_ENDPOINT") + "/v1/traces"})
+	j.connections, j.scope = launcherRanks, runs.HookScope
+	_, err := send(ctx, j, steps, &receiver{httpURL: os.Getenv("OTEL_EXPORTER_OTLP_ENDPOINT") + "/v1/traces", header: os.Getenv("OTEL_EXPORTER_OTLP_HEADERS")})
 	return errors.Join(err, os.WriteFile(ended, nil, 0o600))
 }
 

@@ -37,6 +37,8 @@ type load struct {
 	// inFlight, unless it is zero, is how many of the connections may have a request under way.
 	inFlight int
 	overGRPC bool
+	// scope is the instrumentation scope of the spans.
+	scope string
 	// start and end are before the first span and after the last.
 	start, end time.Time
 	// longest, unless it is zero, is the time of sending after which no further step begins.
@@ -49,7 +51,7 @@ const usualConnections = 16
 // newLoad has at least so many spans, in whole steps.
 func newLoad(spans, ranks int) load {
 	steps, now := (spans-1)/(ranks*spansPerStep)+1, time.Now()
-	return load{ranks: ranks, steps: steps, batch: 512, connections: usualConnections, start: now.Add(-time.Duration(steps+1) * time.Second), end: now}
+	return load{ranks: ranks, steps: steps, batch: 512, scope: "trainer", connections: usualConnections, start: now.Add(-time.Duration(steps+1) * time.Second), end: now}
 }
 
 func (l load) spans(steps int) int { return steps * l.ranks * spansPerStep }
@@ -98,7 +100,7 @@ func (j *job) runTo(steps int, emit func(rank int, request []byte) error) error 
 	}
 	for rank := range j.states {
 		if j.states[rank].pendingSpans > 0 {
-			if err := emit(rank, j.states[rank].request()); err != nil {
+			if err := emit(rank, j.states[rank].request(j.scope)); err != nil {
 				return err
 			}
 		}
@@ -158,7 +160,7 @@ func (j *job) takeStep(rank int, emit func(rank int, request []byte) error) erro
 		j.attributes, j.span = a, append(j.span, a...)
 		r.pending = appendBytes(r.pending, 2, j.span)
 		if r.pendingSpans++; r.pendingSpans == j.batch {
-			if err := emit(rank, r.request()); err != nil {
+			if err := emit(rank, r.request(j.scope)); err != nil {
 				return err
 			}
 		}
@@ -168,8 +170,8 @@ func (j *job) takeStep(rank int, emit func(rank int, request []byte) error) erro
 }
 
 // request takes the pending spans.
-func (r *rankState) request() []byte {
-	scope := appendBytes(nil, 1, appendBytes(nil, 1, []byte("trainer")))
+func (r *rankState) request(scopeName string) []byte {
+	scope := appendBytes(nil, 1, appendBytes(nil, 1, []byte(scopeName)))
 	group := protowire.AppendTag(appendBytes(nil, 1, r.resource), 2, protowire.BytesType)
 	group = append(protowire.AppendVarint(group, uint64(len(scope)+len(r.pending))), scope...)
 	head := protowire.AppendVarint(protowire.AppendTag(nil, 1, protowire.BytesType), uint64(len(group)+len(r.pending)))

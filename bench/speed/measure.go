@@ -129,6 +129,7 @@ func (s *result) finish(ctx context.Context, r *receiver) (err error) {
 	s.add(usage{cpu: used.cpu})
 	if r.diskBytes != nil {
 		s.diskBytes, err = r.diskBytes(ctx)
+		s.diskBytes -= r.benchBytes
 	}
 	return err
 }

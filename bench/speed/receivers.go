@@ -22,6 +22,8 @@ type receiver struct {
 	// processes end with the one that takes the spans.
 	processes            processes
 	httpURL, grpcAddress string
+	// header, unless it is empty, is NAME=VALUE for each request by HTTP.
+	header string
 	// jaegerURL is the root of Jaeger's query routes, and viewerURL that of the viewer.
 	jaegerURL, viewerURL string
 	// flushURL makes what was acknowledged visible.
@@ -30,6 +32,8 @@ type receiver struct {
 	// lastMinutes reports from an instant on.
 	lastMinutes func(context.Context, time.Time) (usage, error)
 	liveCheck   func(context.Context) (usage, error)
+	// benchBytes of its disk are summaries that this program made.
+	benchBytes int64
 	// restTime is how long it may pause before it does more work on what it has received.
 	restTime time.Duration
 	// diskBytes is called once the last of the processes has ended.
@@ -155,7 +159,11 @@ func (b *bench) serve(ctx context.Context, r *receiver, storeFlag string, more .
 			return usage{}, err
 		}
 		defer s.Close()
-		return liveCheck(ctx, s, engine)
+		before, _ := s.Size(ctx) // The check fails too.
+		used, err := liveCheck(ctx, s, engine)
+		after, _ := s.Size(ctx)
+		r.benchBytes += after - before
+		return used, err
 	}
 	r.restTime = summarizer.Period
 	args := append([]string{"serve", storeFlag, "--otlp-http", a.http, "--otlp-grpc", a.grpc, "--ui", a.query}, more...)

@@ -9,6 +9,7 @@ import (
 	"io"
 	"math/rand/v2"
 	"net/http"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -100,15 +101,15 @@ func deliver(ctx context.Context, c connection, request []byte, refused *atomic.
 
 func connect(to *receiver, overGRPC bool) (connection, error) {
 	if !overGRPC {
-		return httpConnection{&http.Transport{}, to.httpURL}, nil
+		return httpConnection{&http.Transport{}, to.httpURL, to.header}, nil
 	}
 	conn, err := grpc.NewClient("passthrough:///"+to.grpcAddress, grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy())
 	return grpcConnection{conn}, err
 }
 
 type httpConnection struct {
-	transport *http.Transport
-	url       string
+	transport   *http.Transport
+	url, header string
 }
 
 func (c httpConnection) export(ctx context.Context, body []byte, reply *collectorpb.ExportTraceServiceResponse) error {
@@ -117,6 +118,9 @@ func (c httpConnection) export(ctx context.Context, body []byte, reply *collecto
 		return err
 	}
 	request.Header.Set("Content-Type", "application/x-protobuf")
+	if name, value, given := strings.Cut(c.header, "="); given {
+		request.Header.Set(name, value)
+	}
 	response, err := c.transport.RoundTrip(request)
 	if err != nil {
 		// As exporters do. A receiver that has died is found by the wait's end.

@@ -158,3 +158,10 @@ func tuneCollector() {
 	}
 	headroom.Keep(768 << 20)
 }
+
+// collectEagerly is for commands whose memory is mostly tables of numbers, which cost the garbage collector little to pass over.
+func collectEagerly() {
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(40)
+	}
+}

@@ -36,6 +36,7 @@ folders, report on every run in them; that needs no server and stores nothing.`,
 			return err
 		}
 		defer selected.close()
+		collectEagerly()
 		reports := make([]*report.Run, len(selected.runs))
 		for i, run := range selected.runs {
 			options.Dialect, options.Filter = data.dialect, filter.of(run)

@@ -32,6 +32,8 @@ type jobRun struct {
 	killOnHang    time.Duration
 
 	keeper *keeper
+	// summarizing is the part of the last build that went to new records, and that looking less often would not save.
+	summarizing time.Duration
 }
 
 func (a *app) runCommand() *cobra.Command {
@@ -68,6 +70,7 @@ On a cluster, start one on each node, with --server or --spool.`,
 }
 
 func (r *jobRun) run(ctx context.Context, command []string) (err error) {
+	collectEagerly()
 	environ, outer := launch.Unwrap(os.Environ())
 	identity := launch.Identify(command, environ, time.Now())
 	if r.keeper, err = r.openKeeper(ctx, identity.FirstNode, outer); err != nil {
@@ -129,7 +132,9 @@ func (r *jobRun) build(ctx context.Context, filter func(*runs.Run) runs.Filter) 
 		return nil, err
 	}
 	defer snapshot.Close()
+	began := time.Now()
 	_ = report.Prepare(ctx, snapshot, r.data.dialect, processes) // Without summaries a report only takes longer.
+	r.summarizing = time.Since(began)
 	found, err := runs.Of(ctx, snapshot, r.data.dialect, processes)
 	if err != nil {
 		return nil, err

@@ -56,7 +56,7 @@ func (r *jobRun) printFindings(ctx context.Context) {
 		}
 		began := time.Now()
 		found, err := r.build(ctx, windows.filter)
-		pause = max(livePeriod, liveRest*time.Since(began))
+		pause = max(livePeriod, liveRest*(time.Since(began)-r.summarizing))
 		if err != nil { // The last report tells of an error that lasts.
 			continue
 		}

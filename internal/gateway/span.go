@@ -33,9 +33,10 @@ func (c *call) verdict(ctx context.Context) (_ *problem, left bool) {
 		return c.upstreamProblem(http.StatusBadGateway, "upstream_error", "the upstream reported an error in its answer"), false
 	case a.done && a.streamed: // Clients hang up as soon as they have seen the end.
 		return nil, false
-	case ended && a.streamed && !a.finished:
+	// When a client leaves, the upstream is told, and may end its stream before the connection is gone.
+	case ended && a.streamed && !a.finished && ctx.Err() == nil:
 		return problemf(http.StatusBadGateway, "upstream_cut", "the stream ended before the answer did"), false
-	case ended:
+	case ended && (!a.streamed || a.finished):
 		return nil, false
 	case errors.Is(context.Cause(ctx), shuttingDown):
 		return shuttingDown, false

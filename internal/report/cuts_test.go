@@ -19,23 +19,35 @@ import (
 	"github.com/steplens/steplens/internal/testkit"
 )
 
-func TestAnyCutsAndAnyOrderOfArrivalGiveTheSameReport(t *testing.T) {
-	captures, _ := filepath.Glob(testkit.Path("testdata", "captures", "*", "truth.json"))
-	if len(captures) < 10 {
-		t.Fatalf("there are only %d captures", len(captures))
+func captures(t *testing.T) (dirs []string) {
+	truths, _ := filepath.Glob(testkit.Path("testdata", "captures", "*", "truth.json"))
+	if len(truths) < 10 {
+		t.Fatalf("there are only %d captures", len(truths))
 	}
-	for seed, truth := range captures {
-		t.Run(filepath.Base(filepath.Dir(truth)), func(t *testing.T) {
+	for _, truth := range truths {
+		dirs = append(dirs, filepath.Dir(truth))
+	}
+	return dirs
+}
+
+func loadCapture(t *testing.T, dir string) (*recordtest.Store, []*runs.Run) {
+	capture := &recordtest.Store{}
+	// A follower reads on past damage.
+	if _, err := tracefile.NewFollower([]string{dir}, capture, tracefile.Options{}).Poll(t.Context()); err != nil {
+		t.Fatal(err)
+	}
+	all, err := runs.All(t.Context(), capture, dialect.Builtin())
+	if err != nil || len(all) == 0 {
+		t.Fatalf("%d runs, %v", len(all), err)
+	}
+	return capture, all
+}
+
+func TestAnyCutsAndAnyOrderOfArrivalGiveTheSameReport(t *testing.T) {
+	for seed, dir := range captures(t) {
+		t.Run(filepath.Base(dir), func(t *testing.T) {
 			t.Parallel()
-			var capture recordtest.Store
-			// A follower reads on past damage.
-			if _, err := tracefile.NewFollower([]string{filepath.Dir(truth)}, &capture, tracefile.Options{}).Poll(t.Context()); err != nil {
-				t.Fatal(err)
-			}
-			all, err := runs.All(t.Context(), &capture, dialect.Builtin())
-			if err != nil || len(all) == 0 {
-				t.Fatalf("%d runs, %v", len(all), err)
-			}
+			capture, all := loadCapture(t, dir)
 			// Each run is reported whole, and from its middle on.
 			reports := func(source record.Source) (texts []string) {
 				for _, run := range all {
@@ -50,7 +62,7 @@ func TestAnyCutsAndAnyOrderOfArrivalGiveTheSameReport(t *testing.T) {
 				}
 				return texts
 			}
-			want, random := reports(&capture), rand.New(rand.NewPCG(uint64(seed), 2))
+			want, random := reports(capture), rand.New(rand.NewPCG(uint64(seed), 2))
 			for _, cuts := range []int{1, 5, math.MaxInt} {
 				if diff := cmp.Diff(want, reports(summarytest.Shuffled(&capture.Memory, cuts, random))); diff != "" {
 					t.Fatalf("with %d cuts:\n%s", cuts, diff)

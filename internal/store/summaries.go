@@ -31,6 +31,6 @@ type Summaries interface {
 	// LoadSummaries loads the heads of listed summaries, and the bodies of some.
 	// One that has gone meanwhile stays as it is.
 	LoadSummaries(ctx context.Context, summaries []*Summary, withBody func(*Summary) bool) error
-	// SaveSummaries adds some summaries and drops others. It needs no Writer, but fails without the right to write.
+	// SaveSummaries adds some summaries of one kind and recipe, and drops others. It needs no Writer, but fails without the right to write.
 	SaveSummaries(ctx context.Context, made, dropped []*Summary) error
 }

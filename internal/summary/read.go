@@ -5,7 +5,6 @@ import (
 	"context"
 	"encoding/binary"
 	"runtime"
-	"slices"
 	"time"
 
 	"github.com/zeebo/xxh3"
@@ -19,8 +18,9 @@ import (
 const (
 	// maxReaders bounds memory on a machine of many cores: each holds pages of every file that it scans.
 	maxReaders = 8
-	// batchRecords are summarised in one scan. Neighbouring processes share pages, so small scans read them again and again.
-	batchRecords = 4 << 20
+	// A batch is summarised in one scan, and its summaries are then in memory together. Neighbouring processes
+	// share pages, so many scans would read them again and again: a large task gets larger batches.
+	minBatchRecords, maxBatchRecords, usualBatches = 256 << 10, 4 << 20, 32
 	// storedWeight makes a batch of stored summaries that much smaller, since loading them has no such cost.
 	storedWeight = 8
 )
@@ -102,8 +102,11 @@ func (r *reading) plan(ctx context.Context, processes []*runs.Process) ([]*plan,
 	if r.cache, _ = r.source.(store.Summaries); r.cache != nil && len(ids) > 0 {
 		r.recipe = r.kind.recipe()
 		list, err := r.cache.ListSummaries(ctx, r.kind.Name, r.recipe, ids)
-		if err != nil {
+		if err != nil && r.newVisitor == nil {
 			return nil, err
+		}
+		if err != nil {
+			r.cache, list = nil, nil // A reader can do without. If the whole store has failed, its scan says so.
 		}
 		for _, s := range list {
 			stored[s.Process] = append(stored[s.Process], s)
@@ -130,7 +133,7 @@ func batch(plans []*plan, readers int) (batches [][]*plan) {
 	for _, p := range plans {
 		total += weigh(p)
 	}
-	limit, from := min(total/int64(readers), batchRecords), 0
+	limit, from := min(total/int64(readers), max(total/usualBatches, minBatchRecords), maxBatchRecords), 0
 	for i, p := range plans {
 		if sum += weigh(p); sum >= limit || i == len(plans)-1 {
 			batches, from, sum = append(batches, plans[from:i+1]), i+1, 0
@@ -141,14 +144,15 @@ func batch(plans []*plan, readers int) (batches [][]*plan) {
 
 func (r *reading) readBatch(ctx context.Context, plans []*plan, summarize Summarizer, visit Visitor) error {
 	if visit != nil {
-		if err := r.load(ctx, plans); err != nil {
-			return err
-		}
+		r.load(ctx, plans)
 	}
 	if err := r.complete(ctx, plans, summarize); err != nil {
 		return err
 	}
 	if err := r.save(ctx, plans); visit == nil {
+		for _, p := range plans {
+			p.held, p.made = nil, nil
+		}
 		return err
 	}
 	for _, p := range plans {
@@ -172,7 +176,7 @@ func (r *reading) readBatch(ctx context.Context, plans []*plan, summarize Summar
 }
 
 // load loads the held summaries, and drops those that have gone or are damaged.
-func (r *reading) load(ctx context.Context, plans []*plan) error {
+func (r *reading) load(ctx context.Context, plans []*plan) {
 	windows := map[record.ProcessID]record.Interval{}
 	withBody := func(s *store.Summary) bool { return s.Overlaps(windows[s.Process]) }
 	needed := func(s *store.Summary) bool { return r.kind.HasHead || withBody(s) }
@@ -186,17 +190,14 @@ func (r *reading) load(ctx context.Context, plans []*plan) error {
 		}
 	}
 	if len(wanted) == 0 {
-		return nil
+		return
 	}
-	if err := r.cache.LoadSummaries(ctx, wanted, withBody); err != nil {
-		return err
-	}
+	_ = r.cache.LoadSummaries(ctx, wanted, withBody) // What did not come is made again.
 	for _, p := range plans {
 		p.drop(func(s *store.Summary) bool {
 			return needed(s) && (!isSound(s.Head) || withBody(s) && !isSound(s.Body))
 		})
 	}
-	return nil
 }
 
 func (r *reading) save(ctx context.Context, plans []*plan) error {
@@ -214,7 +215,7 @@ func (r *reading) save(ctx context.Context, plans []*plan) error {
 const checksumBytes = 8
 
 func sealed(data []byte) []byte {
-	return binary.LittleEndian.AppendUint64(slices.Clip(data), xxh3.Hash(data))
+	return binary.LittleEndian.AppendUint64(data, xxh3.Hash(data))
 }
 
 func unsealed(data []byte) []byte {

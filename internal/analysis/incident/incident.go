@@ -1,4 +1,4 @@
-// Package incident has the rules that the analyses of serving and rollouts share
+// Package incident has the rules that the analyses share
 // for faults in a long run: when two are separate, when one is beyond chance, when
 // one is over, and how many are reported.
 package incident

@@ -258,10 +258,11 @@ func TestFindingsMustSettle(t *testing.T) {
 		w.show(4*period, 1, run("a", 1, straggler(5, 1)))
 		w.show(patience.Urgent+2*period, 1, run("a", 1, finding.Finding{Kind: finding.Crash}))
 
-		behind := run("c", 3, hang(3))
+		// Only a hang or a crash is up to date in an analysis that is behind its run.
+		behind := run("c", 3, hang(3), straggler(5, 1))
 		behind.Behind = true
-		w.show(long, 0, behind)
-		w.show(2*period, 1, run("c", 3, hang(3)))
+		w.show(long, 1, behind)
+		w.show(2*period, 1, run("c", 3, hang(3), straggler(5, 1)))
 
 		w.set(func() { w.frozen = time.Now().Add(1) })
 		w.show(long, 0, run("b", 2, hang(3)))

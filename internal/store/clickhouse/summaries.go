@@ -70,16 +70,21 @@ func (k *summaryKeys) input() proto.Input {
 }
 
 // ListSummaries implements store.Summaries.
-func (s *Snapshot) ListSummaries(ctx context.Context, kind, recipe string, processes []record.ProcessID) (list []*store.Summary, err error) {
+func (s *Snapshot) ListSummaries(ctx context.Context, kind, recipe string, processes []record.ProcessID) ([]*store.Summary, error) {
+	return s.list(ctx, kind, processes, "recipe = "+remote.Quote(recipe))
+}
+
+func (s *Snapshot) list(ctx context.Context, kind string, processes []record.ProcessID, condition string) (list []*store.Summary, err error) {
 	var (
 		keys    summaryKeys
 		records proto.ColInt64
 	)
-	query := fmt.Sprintf("SELECT process, since, through, records FROM summaries FINAL WHERE kind = %s AND recipe = %s AND process IN %s AND records > 0",
-		remote.Quote(kind), remote.Quote(recipe), remote.List(processes))
-	err = s.store.conn.Each(ctx, ch.Query{Body: query}, []proto.ColResult{&keys.processes, &keys.sinces, &keys.throughs, &records}, func(row int) {
+	query := fmt.Sprintf("SELECT CAST(recipe, 'String'), process, since, through, records FROM summaries FINAL WHERE kind = %s AND process IN %s AND records > 0 AND %s",
+		remote.Quote(kind), remote.List(processes), condition)
+	results := []proto.ColResult{&keys.recipes, &keys.processes, &keys.sinces, &keys.throughs, &records}
+	err = s.store.conn.Each(ctx, ch.Query{Body: query}, results, func(row int) {
 		list = append(list, &store.Summary{
-			Process: record.ProcessID(keys.processes[row]), Kind: kind, Recipe: recipe,
+			Process: record.ProcessID(keys.processes[row]), Kind: kind, Recipe: keys.recipes.Row(row),
 			Interval: record.Interval{From: keys.sinces[row], Through: keys.throughs[row]}, Records: records[row],
 		})
 	})
@@ -87,6 +92,21 @@ func (s *Snapshot) ListSummaries(ctx context.Context, kind, recipe string, proce
 		return nil, nil
 	}
 	return list, err
+}
+
+// unused lists the old summaries of other recipes, for the processes whose first summary has just been made.
+func (s *Snapshot) unused(ctx context.Context, made []*store.Summary) ([]*store.Summary, error) {
+	var processes []record.ProcessID
+	for _, summary := range made {
+		if summary.From == record.Always.From {
+			processes = append(processes, summary.Process)
+		}
+	}
+	if processes == nil {
+		return nil, nil
+	}
+	return s.list(ctx, made[0].Kind, processes,
+		fmt.Sprintf("recipe != %s AND made < %d", remote.Quote(made[0].Recipe), time.Now().Add(-store.UnusedRecipeAge).UnixNano()))
 }
 
 // LoadSummaries implements store.Summaries.
@@ -121,7 +141,7 @@ func (s *Snapshot) load(ctx context.Context, summaries []*store.Summary, withBod
 	if withBody {
 		columns, results = columns+", body", append(results, &bodies)
 	}
-	err := s.store.conn.Each(ctx, ch.Query{
+	return s.store.conn.Each(ctx, ch.Query{
 		Body:           fmt.Sprintf("SELECT %s FROM summaries WHERE (%s) GLOBAL IN (SELECT * FROM sent) ORDER BY made", columns, summaryKey),
 		ExternalTables: []ch.ExternalTable{{Name: "sent", Data: sent.input()}},
 	}, results, func(row int) {
@@ -132,10 +152,6 @@ func (s *Snapshot) load(ctx context.Context, summaries []*store.Summary, withBod
 			}
 		}
 	})
-	if withoutSummaries(err) {
-		return nil
-	}
-	return err
 }
 
 // SaveSummaries implements store.Summaries.
@@ -144,8 +160,12 @@ func (s *Snapshot) SaveSummaries(ctx context.Context, made, dropped []*store.Sum
 	if err != nil {
 		return err
 	}
+	unused, err := s.unused(ctx, made)
+	if err != nil {
+		return err
+	}
 	var (
-		keys, firsts   summaryKeys
+		keys           summaryKeys
 		times, records proto.ColInt64
 		heads, bodies  proto.ColStr
 	)
@@ -156,14 +176,11 @@ func (s *Snapshot) SaveSummaries(ctx context.Context, made, dropped []*store.Sum
 		bodies.AppendBytes(summary.Body)
 	}
 	now := time.Now().UnixNano()
-	for _, summary := range dropped {
+	for _, summary := range append(unused, dropped...) {
 		add(&store.Summary{Process: summary.Process, Kind: summary.Kind, Recipe: summary.Recipe, Interval: summary.Interval}, now)
 	}
 	for _, summary := range made {
 		add(summary, now+1) // It may have the key of one that is dropped.
-		if summary.From == record.Always.From {
-			firsts.add(summary)
-		}
 	}
 	sent := append(keys.input(), proto.Input{
 		{Name: "made", Data: times}, {Name: "records", Data: records}, {Name: "head", Data: &heads}, {Name: "body", Data: &bodies},
@@ -172,14 +189,5 @@ func (s *Snapshot) SaveSummaries(ctx context.Context, made, dropped []*store.Sum
 	if ch.IsErr(err, proto.ErrUnknownTable) && s.store.createSummariesTable(ctx, l) == nil {
 		err = s.store.insertSelect(ctx, "summaries", "*", sent, l.inserting())
 	}
-	if err != nil || len(firsts.processes) == 0 {
-		return err
-	}
-	// A process's first summary is the sign that another recipe may have fallen out of use.
-	return s.store.conn.Do(ctx, ch.Query{
-		Body: fmt.Sprintf(`INSERT INTO summaries (%s, made) SELECT %[1]s, %d FROM summaries FINAL
-			WHERE (kind, process) GLOBAL IN (SELECT kind, process FROM sent) AND recipe GLOBAL NOT IN (SELECT recipe FROM sent) AND records > 0 AND made < %d`,
-			summaryKey, now, now-int64(store.UnusedRecipeAge)),
-		ExternalTables: []ch.ExternalTable{{Name: "sent", Data: firsts.input()}}, Settings: l.inserting(),
-	})
+	return err
 }

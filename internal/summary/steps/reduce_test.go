@@ -341,3 +341,12 @@ func TestFloodOfNames(t *testing.T) {
 		t.Errorf("%d steps, %d columns with %d ms, %d phases, %+v", len(w.Steps), len(w.Columns), total, len(table.Phases), table.LeftOut)
 	}
 }
+
+func TestSignals(t *testing.T) {
+	w := reduce(t, runs.Filter{}, ofRank(0,
+		at("step", 0, 9, "dl.loss", 2.5, "dl.tokens", 100), at("step", 10, 19, "dl.loss", math.NaN()), at("step", 20, 29, "dl.loss", "text"),
+		at("step", 30, 39), at("train_step", 31, 38, "dl.loss", "0.5"), at("forward", 32, 33, "dl.tokens", 7))).Workers[0]
+	if got := fmt.Sprint(w.Signals); got != "map[loss:[2.5 +Inf NaN 0.5] tokens:[100 NaN NaN NaN]]" {
+		t.Errorf("got %s", got)
+	}
+}

@@ -3,6 +3,7 @@ package summarytest
 
 import (
 	"context"
+	"io/fs"
 	"math/rand/v2"
 	"slices"
 	"sync/atomic"
@@ -62,6 +63,16 @@ func Shuffled(source *record.Memory, cuts int, random *rand.Rand) *Source {
 type Counting struct {
 	store.Snapshot
 	Spans atomic.Int64
+	// ReadOnly keeps its readers from saving summaries.
+	ReadOnly bool
+}
+
+// SaveSummaries implements store.Summaries.
+func (c *Counting) SaveSummaries(ctx context.Context, made, dropped []*store.Summary) error {
+	if c.ReadOnly {
+		return fs.ErrPermission
+	}
+	return c.Snapshot.SaveSummaries(ctx, made, dropped)
 }
 
 // Scan implements record.Source.
