@@ -92,6 +92,9 @@ func TestAFolderOfFormat1StillOpens(t *testing.T) {
 		}
 	}
 	check("as it was left")
+	if made, _ := filepath.Glob(filepath.Join(data, "summaries", "*", "steps_*")); len(made) == 0 {
+		t.Error("it got no summaries")
+	}
 
 	// A writer must carry on from the log, and know every record for one that it has.
 	if got := string(testkit.Run(t, "import", "--data", data, export)); !strings.HasPrefix(got, "imported 0 spans") {

@@ -41,10 +41,13 @@ func (b *bench) simulated(ctx context.Context, job string, simulate func(record.
 	if err := errors.Join(simulate(ingest.FromFiles(writer)), writer.Close(ctx)); err != nil {
 		return err
 	}
-	run, used, err := b.report(ctx, "--data="+dir, nil)
-	if err == nil {
-		fmt.Printf("the report on %s: %.2f s, %.2f s of CPU, %s at peak; findings %v\n",
-			words.Count(run.Spans, "span"), used.wall.Seconds(), used.cpu.Seconds(), words.Bytes(used.peakBytes), run.Findings)
+	for _, when := range []string{"that makes the summaries", "from them"} {
+		run, used, err := b.report(ctx, "--data="+dir, nil)
+		if err != nil {
+			return err
+		}
+		fmt.Printf("the report on %s, %s: %.2f s, %.2f s of CPU, %s at peak; findings %v\n",
+			words.Count(run.Spans, "span"), when, used.wall.Seconds(), used.cpu.Seconds(), words.Bytes(used.peakBytes), run.Findings)
 	}
-	return err
+	return nil
 }

@@ -16,7 +16,7 @@ func (r *reading) complete(ctx context.Context, plans []*plan, summarize Summari
 	for _, p := range plans {
 		stored[p] = slices.Clone(p.held)
 	}
-	if err := r.fillGaps(ctx, plans, summarize, (*plan).gaps); err != nil {
+	if err := r.fillGaps(ctx, plans, summarize, r.gapsOf); err != nil {
 		return err
 	}
 	doubted := slices.DeleteFunc(slices.Clone(plans), func(p *plan) bool { return len(stored[p]) == 0 || p.missing() == 0 })
@@ -38,6 +38,15 @@ func (r *reading) complete(ctx context.Context, plans []*plan, summarize Summari
 		})
 	}
 	return r.fillGaps(ctx, doubted, summarize, func(p *plan) []record.Interval { return stale[p] })
+}
+
+// gapsOf spares a reader who needs no heads the whole past of a process that has no summaries yet.
+func (r *reading) gapsOf(p *plan) []record.Interval {
+	if r.window != nil && !r.kind.HasHead && len(p.held) == 0 && p.activity.Count > 0 && r.window(p.Process).From > p.activity.First {
+		p.unsaved = true // The next reader could not check them without filling in the rest.
+		return []record.Interval{r.window(p.Process)}
+	}
+	return p.gaps()
 }
 
 // count counts the records in the interval of each held summary.
@@ -178,7 +187,7 @@ func (f *filling) finish() {
 	}
 	settled := f.settled(f.now)
 	for _, s := range made {
-		if f.isWorthSaving(s.Records, s.Through, settled) {
+		if !f.unsaved && f.isWorthSaving(s.Records, s.Through, settled) {
 			f.made = append(f.made, s)
 		}
 	}

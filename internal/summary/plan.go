@@ -13,6 +13,9 @@ import (
 const (
 	// fullRecords makes a summary's fixed costs small, and a read of the last minutes short. One has up to twice as many.
 	fullRecords = 1 << 14
+	// A reader of the last minutes still needs every head. So from oldAge on, summaries that have one are made largeRecords large.
+	largeRecords = 1 << 17
+	oldAge       = 30 * time.Minute
 	// minRecords is the least that is worth a file or a row. Fewer are summarised anew for each reader.
 	minRecords = 256
 	// maxSmall summaries in a row are made into one, even if that is not full.
@@ -31,10 +34,14 @@ type Cutter interface {
 type plan struct {
 	*runs.Process
 	activity record.Activity
+	// old is the instant before which summaries are large, or zero.
+	old int64
 	// held do not overlap, and are in order of time once the gaps are filled.
 	held []*store.Summary
 	// made are those of held that are worth saving, and dropped are stored ones that are of no more use.
 	made, dropped []*store.Summary
+	// unsaved says that none is to be saved.
+	unsaved bool
 }
 
 // choose takes from a process's stored summaries the longest that do not overlap.
@@ -79,6 +86,23 @@ func (p *plan) dropSmall(updating bool) {
 	}
 }
 
+// dropOld gives up the first row of old summaries that can be made into a large one.
+func (p *plan) dropOld() {
+	first, records := 0, int64(0)
+	for i, s := range p.held {
+		if s.Through >= p.old {
+			return
+		}
+		if records += s.Records; s.Records >= largeRecords/2 {
+			first, records = i+1, 0
+		} else if records >= largeRecords {
+			joined := record.Interval{From: p.held[first].From, Through: s.Through}
+			p.drop(func(s *store.Summary) bool { return s.Overlaps(joined) })
+			return
+		}
+	}
+}
+
 func recordsOf(summaries []*store.Summary) (sum int64) {
 	for _, s := range summaries {
 		sum += s.Records
@@ -114,13 +138,26 @@ func (p *plan) settled(now time.Time) int64 {
 
 // cuts returns where a gap is cut. Which records lie where is not known before they are read, so it takes them to be evenly spread.
 func (p *plan) cuts(gap record.Interval, settled int64) (cuts []int64) {
-	from, through := max(gap.From, p.activity.First), min(gap.Through, settled)
-	if through > from {
-		share := float64(through-from) / float64(p.activity.Last-p.activity.First)
-		count := int64(share * float64(p.activity.Count) / fullRecords)
+	perRecord := float64(p.activity.Last-p.activity.First) / float64(p.activity.Count)
+	from := max(gap.From, p.activity.First)
+	cutUpTo := func(through int64, records float64) {
+		count := int64(float64(through-from) / max(perRecord*records, 1))
 		for i := int64(1); i < count; i++ {
 			cuts = append(cuts, from+(through-from)/count*i)
 		}
+		if count > 0 {
+			cuts, from = append(cuts, through), through
+		}
+	}
+	if gap.Through < p.old {
+		cutUpTo(gap.Through, largeRecords)
+		return cuts
+	}
+	if p.old > from {
+		cutUpTo(p.old, largeRecords)
+	}
+	if through := min(gap.Through, settled); through > from {
+		cutUpTo(through, fullRecords)
 	}
 	return slices.Compact(append(cuts, settled))
 }

@@ -115,12 +115,17 @@ func (r *reading) plan(ctx context.Context, processes []*runs.Process) ([]*plan,
 	var plans []*plan
 	for _, process := range processes {
 		p := &plan{Process: process, activity: process.Activity[r.kind.Signal]}
+		if r.kind.HasHead {
+			p.old = p.activity.Last - int64(oldAge)
+		}
 		p.choose(stored[p.ID])
 		updating, settled := r.newVisitor == nil, p.settled(r.now)
 		if updating && p.missing() >= 0 && (p.missing() == 0 || !p.isWorthSaving(p.missing(), settled, settled)) {
 			continue
 		}
-		p.dropSmall(updating)
+		if p.dropSmall(updating); updating {
+			p.dropOld()
+		}
 		plans = append(plans, p)
 	}
 	return plans, nil

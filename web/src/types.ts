@@ -43,9 +43,7 @@ export interface Finding {
   stage?: string;
   steps?: Range;
   window?: [string, string];
-  began?: string;
-  ended?: string;
-  ongoing: boolean;
+  dates?: string;
   pictures: string[];
   example?: { id?: string; at: string; rank?: number; seconds?: number };
 }

@@ -26,6 +26,8 @@ type Finding struct {
 	// Key is the kind, and from its second finding on a number. Unlike a position, it lasts while a run grows.
 	Key      string   `json:"key"`
 	Pictures []string `json:"pictures"`
+	// Dates is the sentence that says when it began and ended.
+	Dates string `json:"dates,omitempty"`
 	// Example is a trace that shows the problem.
 	Example *Locator `json:"example,omitempty"`
 }
@@ -58,7 +60,7 @@ const (
 func (a *Album) Overview() *Overview {
 	o := &Overview{Run: *a.Report, Findings: []Finding{}}
 	for i, key := range keysOf(a.Report.Findings) {
-		f := Finding{Finding: a.Report.Findings[i], Key: key}
+		f := Finding{Finding: a.Report.Findings[i], Key: key, Dates: a.Report.Findings[i].When()}
 		f.Pictures, f.Example = append([]string{}, f.Kind.Pictures()...), a.example(newMarks(f.Finding))
 		f.Rollouts = f.Rollouts[:min(len(f.Rollouts), mostNamed)]
 		o.Findings = append(o.Findings, f)

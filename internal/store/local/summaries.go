@@ -85,7 +85,8 @@ func (s *Snapshot) LoadSummaries(ctx context.Context, summaries []*store.Summary
 
 // readSummary returns nil for a file that cannot be read, whatever the reason.
 func readSummary(path string, withBody bool) (head, body []byte) {
-	file, err := os.Open(path)
+	// Go would otherwise set that flag and clear it again, which takes as long as the reading.
+	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
 	if err != nil {
 		return nil, nil
 	}

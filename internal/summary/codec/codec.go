@@ -12,6 +12,7 @@ import (
 	"math"
 	"math/bits"
 	"slices"
+	"sync"
 )
 
 // Coder writes or reads. It is not safe for concurrent use.
@@ -21,11 +22,19 @@ type Coder struct {
 	scratch         []int64
 }
 
+// writers keep their memory, since growing it would cost more than filling it.
+var writers = sync.Pool{New: func() any { return &Coder{} }}
+
+// spareBytes at the end of what is encoded let a checksum be appended without a copy.
+const spareBytes = 8
+
 // Encode returns the bytes of what describe describes.
 func Encode(describe func(*Coder)) []byte {
-	c := &Coder{}
+	c := writers.Get().(*Coder)
+	defer writers.Put(c)
+	c.data = c.data[:0]
 	describe(c)
-	return c.data
+	return append(make([]byte, 0, len(c.data)+spareBytes), c.data...)
 }
 
 var errBroken = errors.New("a summary is not what this build writes; remove the store's summaries, which are only a cache")

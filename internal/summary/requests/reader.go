@@ -75,6 +75,7 @@ type reader struct {
 	rawDetail, scratch          []byte
 	// misread is set while reading a span that has an unusable value.
 	misread bool
+	spare   summary.Spare[entry]
 
 	// These are the process's.
 	process                            *runs.Process
@@ -112,7 +113,7 @@ func (r *reader) begin(p *runs.Process) summary.Builder {
 			return l.replicas.label(replicaKey{name: cut(name), port: cut(port)})
 		})
 	}
-	return &builder{reader: r}
+	return &builder{reader: r, stretch: stretch{entries: r.spare.Take()}}
 }
 
 func originOf(p *runs.Process, names *dialect.Serving, l *labels) origin {
@@ -178,11 +179,9 @@ func listed(names dialect.Keys, text []byte) bool {
 
 func (r *builder) request(b *record.Block, i int, m meaning) {
 	values, detail := r.fields.Pick(b, i), r.detailOf(b, i)
-	r.entries = append(r.entries, entry{
-		trace: [2]uint64{binary.LittleEndian.Uint64(b.TraceID[i][:]), binary.LittleEndian.Uint64(b.TraceID[i][8:])},
-		span:  b.SpanID[i], parent: b.ParentID[i],
-	})
-	e := &r.entries[len(r.entries)-1]
+	e := summary.Extend(&r.entries)
+	e.trace = [2]uint64{binary.LittleEndian.Uint64(b.TraceID[i][:]), binary.LittleEndian.Uint64(b.TraceID[i][8:])}
+	e.span, e.parent = b.SpanID[i], b.ParentID[i]
 	idStart := len(r.ids)
 	r.ids = appendText(r.ids, values[fieldID])
 	e.idBytes = int32(len(r.ids) - idStart)

@@ -127,7 +127,8 @@ func (r *builder) Finish() (head, body []byte) {
 	r.relabel(translate(from.replicas.values, own.replicas), translate(from.models.values, own.models),
 		translate(from.finishes.values, own.finishes), translate(from.errors.values, own.errors))
 	r.replicaKeys, r.modelNames, r.finishNames, r.errorNames = own.replicas.values, own.models.values, own.finishes.values, own.errors.values
-	return nil, codec.Encode(r.stretch.code)
+	defer r.spare.Give(r.entries)
+	return nil, codec.Encode(r.code)
 }
 
 // A second kind of summary has the parent of every span. Few runs need it, so it is first made when one does.

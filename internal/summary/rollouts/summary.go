@@ -121,6 +121,7 @@ type summarizer struct {
 	idPicker, sessionPicker *record.Picker
 	spanNames               *record.Memo[*spanName]
 	process                 *runs.Process
+	spare                   summary.Spare[entry]
 }
 
 func (s *summarizer) begin(p *runs.Process) summary.Builder {
@@ -128,7 +129,7 @@ func (s *summarizer) begin(p *runs.Process) summary.Builder {
 		s.process = p
 		s.beginProcess(p)
 	}
-	return &builder{summarizer: s, open: map[Ref]int{}}
+	return &builder{summarizer: s, ownEntries: s.spare.Take(), open: map[Ref]int{}}
 }
 
 // builder collects the rows of a stretch.
@@ -164,15 +165,15 @@ func (b *builder) addSpan(block *record.Block, i int) {
 		if onlySession {
 			e.class = bySession
 		}
-		b.ownEntries = append(b.ownEntries, e)
+		*summary.Extend(&b.ownEntries) = e
 	case name.unnamed:
 		e.class, e.id = unnamed, b.remember(fmt.Appendf(nil, "%016x", block.SpanID[i]))
-		b.ownEntries = append(b.ownEntries, e)
+		*summary.Extend(&b.ownEntries) = e
 	default:
 		if name.step && e.step != Unknown {
 			b.steps = append(b.steps, stepSpan{e.start, e.end, e.step})
 		}
-		b.restEntries = append(b.restEntries, e)
+		*summary.Extend(&b.restEntries) = e
 	}
 }
 
@@ -200,9 +201,10 @@ func (b *builder) addOpen(block *record.Block, i int) {
 
 func (b *builder) Finish() (head, body []byte) {
 	b.own, b.rest = b.encode(b.ownEntries), b.encode(b.restEntries)
+	b.spare.Give(b.ownEntries)
 	slices.Sort(b.mistimed)
 	b.mistimed = slices.Compact(b.mistimed)
-	return nil, codec.Encode(b.stretch.code)
+	return nil, codec.Encode(b.code)
 }
 
 // encode returns the section of some entries, or nothing if there are none.

@@ -13,8 +13,8 @@ import (
 // granted, and if the whole process belies that, the process is summarised again without sheets.
 
 const (
-	// minSheetRows make a sheet smaller than its spans.
-	minSheetRows = 4
+	// minSheetRows make a sheet smaller than its spans. A reader of one step unpacks up to maxSheetRows.
+	minSheetRows, maxSheetRows = 4, 4096
 	// tailSteps at the end of a stretch stay spans: a worker's Tail has its last two, and a third may have failed.
 	tailSteps = 3
 )

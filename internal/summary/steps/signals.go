@@ -8,6 +8,7 @@ import (
 
 	"github.com/steplens/steplens/internal/dialect"
 	"github.com/steplens/steplens/internal/record"
+	"github.com/steplens/steplens/internal/summary"
 	"github.com/steplens/steplens/internal/summary/codec"
 )
 
@@ -61,7 +62,7 @@ func (l *lane) read(start int64, values []record.Value) {
 		if !finite || math.Abs(number) > math.MaxFloat32 {
 			number = math.Inf(1)
 		}
-		l.readings[signal] = append(l.readings[signal], reading{start, float32(number)})
+		*summary.Extend(&l.readings[signal]) = reading{start, float32(number)}
 	}
 }
 

@@ -26,7 +26,7 @@ func (s *summarizer) sumSteps(l *lane) {
 	}
 	steps, links := linkSteps(spans)
 	for before, after := 0, 0; before < len(links); before = after {
-		for after = before + 1; after < len(links) && links[after] == links[before]; {
+		for after = before + 1; after < len(links) && links[after] == links[before] && after-before <= maxSheetRows; {
 			after++
 		}
 		if links[before] == unusual || after-before <= minSheetRows {

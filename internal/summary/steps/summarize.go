@@ -108,7 +108,8 @@ type summarizer struct {
 
 	sweep sweep
 	// arranged and spare are memory to use again.
-	arranged, spare []span
+	arranged []span
+	spare    summary.Spare[span]
 	// places has one more than each name's index in the sheet that is being made, or zero.
 	places [maxNames]int32
 }
@@ -122,9 +123,7 @@ func (s *summarizer) begin(p *runs.Process) summary.Builder {
 		s.labels = record.NewMemo(s.names.label)
 	}
 	s.process = p
-	b := &builder{summarizer: s, ranked: p.Rank != runs.Unknown, rest: lane{rank: runs.Unknown, spans: s.spare[:0]}, byRank: map[int]*lane{}}
-	s.spare = nil
-	return b
+	return &builder{summarizer: s, ranked: p.Rank != runs.Unknown, rest: lane{rank: runs.Unknown, spans: s.spare.Take()}, byRank: map[int]*lane{}}
 }
 
 // builder collects the spans of a stretch.
@@ -151,8 +150,7 @@ func (b *builder) Add(block *record.Block, from, to int) {
 			}
 		}
 		// Decoding in place spares a copy, which would wait for the fields to be stored.
-		into.spans = append(into.spans, span{})
-		s := &into.spans[len(into.spans)-1]
+		s := summary.Extend(&into.spans)
 		if b.decode(block, i, s); s.role == dialect.RoleStep && b.signals.Any(block, i) {
 			into.read(s.start, b.signals.Pick(block, i))
 		}
@@ -209,7 +207,7 @@ func (b *builder) Finish() (head, body []byte) {
 		return ids[id]
 	})
 	head, body = codec.Encode(s.head), codec.Encode(s.body)
-	b.spare = b.rest.spans
+	b.spare.Give(b.rest.spans)
 	return head, body
 }
 

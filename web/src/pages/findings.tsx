@@ -1,5 +1,5 @@
 import { saved } from "../data";
-import { instant, kindName } from "../format";
+import { kindName } from "../format";
 import { Notes, Prose } from "../parts/states";
 import { jobOf, jobs, pictures } from "../pictures";
 import type { PictureProps } from "../pictures/picture";
@@ -32,12 +32,6 @@ export function Findings({ run, view }: PictureProps) {
   );
 }
 
-function when({ began, ended, ongoing }: Finding): string {
-  return ongoing
-    ? `It began at ${instant(began)} UTC, and holds at the end of the data.`
-    : `It lasted from ${instant(began)} to ${instant(ended)} UTC, and is over.`;
-}
-
 function Card({ run, finding, open }: { run: Overview; finding: Finding; open: boolean }) {
   const job = jobOf(finding.pictures[0]);
   const view = { run: run.id, finding: finding.key };
@@ -61,7 +55,7 @@ function Card({ run, finding, open }: { run: Overview; finding: Finding; open: b
         <>
           <div class="reasons">
             <ul>
-              {finding.began && <li>{when(finding)}</li>}
+              {finding.dates && <li>{finding.dates}</li>}
               {finding.evidence?.map((fact, i) => {
                 const [sentence = "", ...stack] = fact.split("\n");
                 return (
