@@ -77,7 +77,7 @@ func (b *bench) clickHouseGrowth(ctx context.Context) error {
 // manyRanks gives each rank a connection of its own, on which it sends five steps at a time.
 func (b *bench) manyRanks(ctx context.Context) error {
 	const steps = 30
-	l := newLoad(steps*spansPerStep*b.mostRanks, b.mostRanks)
+	l := newLoad(steps*spansPerStep*b.maxRanks, b.maxRanks)
 	l.batch, l.connections, l.inFlight = 5*spansPerStep, l.ranks, b.inFlight
 	return b.compare(ctx, "ranks", l)
 }

@@ -38,7 +38,7 @@ import (
 )
 
 type bench struct {
-	spans, peerSpans, ranks, mostRanks, inFlight, rollouts, requests, launcherSteps int
+	spans, peerSpans, ranks, maxRanks, inFlight, rollouts, requests, launcherSteps int
 
 	steplensPath, decodeOnlyPath, jaegerPath, victoriaTracesPath, clickHousePath string
 
@@ -56,7 +56,7 @@ func main() {
 	flag.DurationVar(&b.longest, "longest", 0, "in those, end each of the two sendings after this long, and measure what was sent")
 	flag.IntVar(&b.peerSpans, "peer-spans", 1_000_000, "training spans for peers")
 	flag.IntVar(&b.ranks, "ranks", 1024, "ranks that send them")
-	flag.IntVar(&b.mostRanks, "most-ranks", 16384, "ranks for the job of that name")
+	flag.IntVar(&b.maxRanks, "most-ranks", 16384, "ranks for the job of that name")
 	flag.IntVar(&b.inFlight, "in-flight", 1024, "how many of those send at one moment, since their timers differ; 0 for all")
 	flag.IntVar(&b.rollouts, "rollouts", 1_000_000, "rollouts to report on")
 	flag.IntVar(&b.requests, "requests", 5_000_000, "requests to report on")
@@ -100,7 +100,7 @@ func (b *bench) run(ctx context.Context, names []string) error {
 			return fmt.Errorf("-only %s: there is no such job; see go doc ./bench/speed", name)
 		}
 	}
-	if min(b.spans/10, b.peerSpans, b.ranks, b.mostRanks) < 1 {
+	if min(b.spans/10, b.peerSpans, b.ranks, b.maxRanks) < 1 {
 		return errors.New("spans and ranks must be positive")
 	}
 	scratch, err := os.MkdirTemp("", "steplens-speed-")

@@ -97,8 +97,8 @@ func (a *app) selectSearched(ctx context.Context, f *dataFlags, id string, paths
 	return &selection{source: snapshot, runs: all}, err
 }
 
-// mostChoices keeps a list of matches to one screen.
-const mostChoices = 20
+// maxChoices keeps a list of matches to one screen.
+const maxChoices = 20
 
 func pickMatch(matches []*lookup.Match, pick int, id string, searched []*runs.Run) (*lookup.Match, error) {
 	switch {
@@ -118,11 +118,11 @@ func pickMatch(matches []*lookup.Match, pick int, id string, searched []*runs.Ru
 		how += " or --run RUN"
 	}
 	lines := []string{fmt.Sprintf("%q matches %s; choose with %s", id, words.Count(len(matches), "thing"), how)}
-	for i, m := range matches[:min(len(matches), mostChoices)] {
+	for i, m := range matches[:min(len(matches), maxChoices)] {
 		lines = append(lines, fmt.Sprintf("%2d  %s", i+1, terminal.Clean(terminal.Match(m))))
 	}
-	if len(matches) > mostChoices {
-		lines = append(lines, fmt.Sprintf("and %s later ones", words.Number(len(matches)-mostChoices)))
+	if len(matches) > maxChoices {
+		lines = append(lines, fmt.Sprintf("and %s later ones", words.Number(len(matches)-maxChoices)))
 	}
 	return nil, errors.New(strings.Join(lines, "\n"))
 }

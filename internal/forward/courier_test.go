@@ -59,7 +59,7 @@ func TestPausesGrowObeyTheServerAndShortenForAFlush(t *testing.T) {
 }
 
 func TestLargeRequestsAreSplitAndSmallOnesJoined(t *testing.T) {
-	for name, c := range map[string]struct{ requests, spans, bytes, leastSent, mostSent int }{
+	for name, c := range map[string]struct{ requests, spans, bytes, minSent, maxSent int }{
 		"large": {1, 300, 10_000, 3, 6}, "small": {200, 2, 10, 1, 2}, "one huge span": {1, 1, 2 * batchBytes, 1, 1},
 	} {
 		got, sent, open := &recordtest.Store{}, 0, make(chan struct{})
@@ -77,7 +77,7 @@ func TestLargeRequestsAreSplitAndSmallOnesJoined(t *testing.T) {
 		close(open)
 		q.Close(t.Context())
 		want := int64(c.requests * c.spans)
-		if n := got.Processes()[0].Activity[record.Traces].Count; n != want || q.Counts() != (Counts{Delivered: want}) || sent < c.leastSent || sent > c.mostSent {
+		if n := got.Processes()[0].Activity[record.Traces].Count; n != want || q.Counts() != (Counts{Delivered: want}) || sent < c.minSent || sent > c.maxSent {
 			t.Errorf("%s: %d spans arrived in %d requests, and %+v", name, n, sent, q.Counts())
 		}
 	}

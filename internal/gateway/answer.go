@@ -13,8 +13,8 @@ import (
 	"github.com/steplens/steplens/serving"
 )
 
-// mostTools bounds the distinct tool names of one answer.
-const mostTools = 16
+// maxTools bounds the distinct tool names of one answer.
+const maxTools = 16
 
 // An answer reads a reply's body, or each event of a stream, and tells the
 // request what it learns. The APIs' members do not clash, so one shape reads all.
@@ -168,7 +168,7 @@ func (a *answer) endItem(jsonscan.Value) {
 }
 
 func (a *answer) addTool(name string) {
-	if name != "" && len(a.tools) < mostTools && !slices.Contains(a.tools, name) {
+	if name != "" && len(a.tools) < maxTools && !slices.Contains(a.tools, name) {
 		a.tools = append(a.tools, name)
 	}
 }

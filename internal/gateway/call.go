@@ -109,9 +109,9 @@ func (c *call) readRequest(r *http.Request) (err error) {
 		observe = func(p []byte) { scanner.Scan(p); recorder.Scan(p) }
 	}
 	mayAsk := c.IncludeUsage && (c.api == chatAPI || c.api == completionsAPI)
-	limit := int64(mostHeld)
-	if (mayAsk || c.disaggregated()) && r.ContentLength <= mostEdited {
-		limit = mostEdited
+	limit := int64(maxHeld)
+	if (mayAsk || c.disaggregated()) && r.ContentLength <= maxEdited {
+		limit = maxEdited
 	}
 	if c.upload, err = readUpload(r, limit, observe); err != nil {
 		return err

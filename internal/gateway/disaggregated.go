@@ -63,7 +63,7 @@ var promptUsageShape = jsonscan.Compile(jsonscan.Paths[answer]{"prompt_tokens": 
 func (c *call) parseForWorkers() (object, *problem) {
 	defer c.upload.forget()
 	if !c.upload.whole() {
-		return nil, problemf(http.StatusRequestEntityTooLarge, "too_large", "with prefill and decode servers, a request may have %d MiB at most", mostEdited>>20)
+		return nil, problemf(http.StatusRequestEntityTooLarge, "too_large", "with prefill and decode servers, a request may have %d MiB at most", maxEdited>>20)
 	}
 	request := parseObject(c.upload.head)
 	if request == nil {
@@ -90,8 +90,8 @@ func (c *call) parseForWorkers() (object, *problem) {
 	return request, nil
 }
 
-// leastRequestID is where the ids of routers begin; those below are the workers' own.
-const leastRequestID = 1 << 40
+// minRequestID is where the ids of routers begin; those below are the workers' own.
+const minRequestID = 1 << 40
 
 // unknownRequestID matches the place that a worker from before disagg_request_id names when it refuses that.
 var unknownRequestID = regexp.MustCompile(`disagg_request_id\\?['"][\])]`)
@@ -104,14 +104,14 @@ func (c *call) prefill(r *http.Request, request object) (*http.Response, []byte,
 	for withID := !c.oldWorkers.Load(); ; withID = false {
 		params := map[string]any{"request_type": "context_only"}
 		if withID {
-			params["disagg_request_id"] = leastRequestID + rand.Int64N(math.MaxInt64-leastRequestID)
+			params["disagg_request_id"] = minRequestID + rand.Int64N(math.MaxInt64-minRequestID)
 		}
 		leg[paramsMember] = encode(params)
 		reply, err := c.send(r, c.front, c.frontPin(), uploadOf(encode(leg)), c.route.Prefill)
 		if err != nil {
 			return nil, nil, err
 		}
-		body, err := io.ReadAll(http.MaxBytesReader(nil, reply.Body, mostEdited))
+		body, err := io.ReadAll(http.MaxBytesReader(nil, reply.Body, maxEdited))
 		if reply.Body.Close(); err != nil {
 			return nil, nil, problemf(http.StatusBadGateway, "upstream_cut", "the reply of the prefill server %s cannot be read: %v", c.replica.name, err)
 		}

@@ -129,9 +129,9 @@ func TestOversizedRequestCannotBeSplit(t *testing.T) {
 	c := startCluster(t, Config{}, trtllmtest.Worker{})
 	from, to := io.Pipe()
 	defer to.Close()
-	go func() { _, _ = to.Write(make([]byte, 2*mostHeld)) }()
+	go func() { _, _ = to.Write(make([]byte, 2*maxHeld)) }()
 	request := must(http.NewRequest(http.MethodPost, c.url+chatPath, from))
-	request.ContentLength = mostEdited + 1
+	request.ContentLength = maxEdited + 1
 	reply, err := c.client.Do(request)
 	if err != nil {
 		t.Fatal(err)

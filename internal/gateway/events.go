@@ -58,15 +58,15 @@ type pattern struct {
 }
 
 const (
-	// mostUnused gives up on a stream whose events all differ, as they do with log probabilities.
-	mostUnused = 4
+	// maxUnused gives up on a stream whose events all differ, as they do with log probabilities.
+	maxUnused = 4
 	// longestPattern bounds what a stream keeps. A token's event has some 250 bytes.
 	longestPattern = 1 << 10
 )
 
 // learn takes a whole event that had one token, which is given with its quotes.
 func (p *pattern) learn(event, token []byte, index int) {
-	if p.unused == mostUnused || len(event) > longestPattern || event[len(event)-1] != '\n' {
+	if p.unused == maxUnused || len(event) > longestPattern || event[len(event)-1] != '\n' {
 		return
 	}
 	at := bytes.Index(event, token)

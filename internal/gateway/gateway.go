@@ -67,7 +67,7 @@ type gateway struct {
 func newGateway(config Config, site access.Site) *gateway {
 	g := &gateway{Config: config, transport: newTransport(), sessions: newSessions(), via: "1.1 steplens-" + rand.Text()[:8]}
 	g.site, g.removeToken = site, newTokenRemover(config.Token)
-	g.responses, _ = lru.New[string, *replica](mostSessions) // Only a size below one fails.
+	g.responses, _ = lru.New[string, *replica](maxSessions) // Only a size below one fails.
 	g.front = newPool(slices.Concat(config.Upstreams, config.Prefill), config.Log)
 	if len(config.Decode) > 0 {
 		g.decode = newPool(config.Decode, config.Log)

@@ -101,9 +101,9 @@ func (id identity) enter(ctx context.Context) context.Context {
 	return rollout.Join(ctx, id.rollout, options...)
 }
 
-// mostSessions is several steps of the largest RL jobs, in some 20 MB. The session
+// maxSessions is several steps of the largest RL jobs, in some 20 MB. The session
 // that was idle longest then loses its replica and its start, but its calls still join.
-const mostSessions = 1 << 16
+const maxSessions = 1 << 16
 
 // sessions are the rollouts that have called lately.
 type sessions struct {
@@ -121,7 +121,7 @@ type session struct {
 }
 
 func newSessions() *sessions {
-	byID, _ := lru.New[string, *session](mostSessions) // Only a size below one fails.
+	byID, _ := lru.New[string, *session](maxSessions) // Only a size below one fails.
 	return &sessions{byID: byID}
 }
 

@@ -267,7 +267,7 @@ func TestSlowReader(t *testing.T) {
 }
 
 func TestVeryLargeBodies(t *testing.T) {
-	const size = mostEdited + 1<<20
+	const size = maxEdited + 1<<20
 	padding := bytes.Repeat([]byte("x"), 32<<10)
 	around := func(before, after string) io.Reader {
 		pieces := []io.Reader{strings.NewReader(before)}

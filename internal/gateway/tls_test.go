@@ -46,7 +46,7 @@ func TestBodiesOfAnySizePassOverTLS(t *testing.T) {
 		f := startSecure(t, secureUpstream(t, version == 2, func(w http.ResponseWriter, r *http.Request) {
 			fmt.Fprintf(w, `{"id":"HTTP/%d %d"}`, r.ProtoMajor, must(io.Copy(io.Discard, r.Body)))
 		}))
-		for _, size := range []int{0, 10, 2 * mostHeld} {
+		for _, size := range []int{0, 10, 2 * maxHeld} {
 			id := fmt.Sprintf("HTTP/%d %d", version, size)
 			equal(t, "reply", f.post(200, chatPath, strings.Repeat(" ", size)), `{"id":"`+id+`"}`)
 			f.last(values{"gen_ai.response.id": id})

@@ -9,11 +9,11 @@ import (
 )
 
 const (
-	// mostHeld is how much of a request is read before it is sent on. It covers a
+	// maxHeld is how much of a request is read before it is sent on. It covers a
 	// prompt of 200,000 tokens; the rest of a larger one is scanned as it passes.
-	mostHeld = 1 << 20
-	// mostEdited is that for a request that must be changed, and so held whole. It leaves room for some photographs.
-	mostEdited = 64 << 20
+	maxHeld = 1 << 20
+	// maxEdited is that for a request that must be changed, and so held whole. It leaves room for some photographs.
+	maxEdited = 64 << 20
 	// smallBytes fit in one write with the headers, and cost little to keep while the answer lasts.
 	smallBytes = 4 << 10
 )
@@ -44,7 +44,7 @@ func readUpload(r *http.Request, limit int64, observe func([]byte)) (*upload, er
 		return u, nil
 	}
 	// The length is only a claim, so it reserves little.
-	head := bytes.NewBuffer(make([]byte, 0, min(max(r.ContentLength, 0), mostHeld)+bytes.MinRead))
+	head := bytes.NewBuffer(make([]byte, 0, min(max(r.ContentLength, 0), maxHeld)+bytes.MinRead))
 	if _, err := head.ReadFrom(io.LimitReader(u, limit+1)); err != nil {
 		return nil, u.failure()
 	}

@@ -1,6 +1,9 @@
 package record
 
-import "context"
+import (
+	"context"
+	"errors"
+)
 
 // Columns is a set of a block's columns.
 type Columns uint8
@@ -66,4 +69,20 @@ func Mentions(names, keySets *Dictionary, name, key func(string) bool) bool {
 		}
 	}
 	return false
+}
+
+var errEnough = errors.New("enough was read")
+
+// ScanUntil is Scan that ends as soon as a visit has had enough, and reports whether one did.
+func ScanUntil(ctx context.Context, source Source, query Query, visit func(*Block) (enough bool)) (bool, error) {
+	err := source.Scan(ctx, query, func(b *Block) error {
+		if visit(b) {
+			return errEnough
+		}
+		return nil
+	})
+	if errors.Is(err, errEnough) {
+		return true, nil
+	}
+	return false, err
 }

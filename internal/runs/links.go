@@ -2,7 +2,6 @@ package runs
 
 import (
 	"context"
-	"errors"
 	"math"
 	"time"
 
@@ -116,8 +115,6 @@ func foreignParents(ctx context.Context, source record.Source, run *Run, limit i
 	})
 }
 
-var errEnough = errors.New("enough spans were read")
-
 // scanIDs visits up to twice limit spans of each process, and says which are
 // among the first limit. The rest are there to be the parents of those.
 func scanIDs(ctx context.Context, source record.Source, run *Run, limit int, visit func(b *record.Block, row int, glanced bool)) error {
@@ -132,17 +129,14 @@ func scanIDs(ctx context.Context, source record.Source, run *Run, limit int, vis
 	}
 	for i, ids := range groups {
 		seen, whole := 0, i == 0
-		err := source.Scan(ctx, record.Query{Signal: record.Traces, Processes: ids, Columns: record.IDs}, func(b *record.Block) error {
+		_, err := record.ScanUntil(ctx, source, record.Query{Signal: record.Traces, Processes: ids, Columns: record.IDs}, func(b *record.Block) bool {
 			for row := range b.Len() {
 				visit(b, row, whole || seen < limit)
 				seen++
 			}
-			if !whole && seen/2 >= limit {
-				return errEnough
-			}
-			return nil
+			return !whole && seen/2 >= limit
 		})
-		if err != nil && !errors.Is(err, errEnough) {
+		if err != nil {
 			return err
 		}
 	}

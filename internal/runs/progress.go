@@ -2,7 +2,6 @@ package runs
 
 import (
 	"cmp"
-	"errors"
 	"slices"
 
 	lru "github.com/hashicorp/golang-lru/v2"
@@ -111,14 +110,12 @@ func (x *splitter) readProgress(p *Process) (progress, error) {
 	return found, err
 }
 
-var errReadEnough = errors.New("read enough")
-
 // scanSteps visits each block of a process's spans with the numbers of its steps, which may be Unknown, until visit returns false.
 func (x *splitter) scanSteps(p *Process, visit func(b *record.Block, numbers []int64) bool) error {
 	picker := record.NewPicker(x.names.StepNumber)
 	isStep := record.NewMemo(func(name string) bool { return x.names.Role(name) == dialect.RoleStep })
 	query := record.Query{Signal: record.Traces, Processes: []record.ProcessID{p.ID}, Columns: record.Times | record.Names | record.Attributes}
-	err := x.source.Scan(x.ctx, query, func(b *record.Block) error {
+	_, err := record.ScanUntil(x.ctx, x.source, query, func(b *record.Block) bool {
 		var numbers []int64
 		for i := range b.Len() {
 			if !isStep.At(&b.Name, i) {
@@ -130,14 +127,8 @@ func (x *splitter) scanSteps(p *Process, visit func(b *record.Block, numbers []i
 			}
 			numbers = append(numbers, n)
 		}
-		if !visit(b, numbers) {
-			return errReadEnough
-		}
-		return nil
+		return !visit(b, numbers)
 	})
-	if errors.Is(err, errReadEnough) {
-		return nil
-	}
 	return err
 }
 

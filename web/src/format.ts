@@ -48,6 +48,10 @@ export const instant = (time: string | undefined, length = 19) =>
 
 export const clock = (unixSeconds: number) => new Date(unixSeconds * 1000).toISOString().slice(11, 19);
 
+/** Labels an axis that covers so many seconds. */
+export const timeTick = (unixSeconds: number, extent: number) =>
+  extent > 86400 ? new Date(unixSeconds * 1000).toISOString().slice(5, 16).replace("T", " ") : clock(unixSeconds);
+
 export const unixSeconds = (time: string) => Date.parse(time) / 1000;
 
 export function age(time: string | undefined): string {

@@ -74,8 +74,8 @@ func (m *Measure) Exceeds(limit float64) bool {
 const (
 	// falseAlarms is the chance that two runs of one setting differ in any headline, and again in any part.
 	falseAlarms = 0.005
-	// leastValues is the fewest from which noise can be guessed at all.
-	leastValues = 3
+	// minValues is the fewest from which noise can be guessed at all.
+	minValues = 3
 	// A part matters from mattersShare of its whole. Its change counts from
 	// negligibleShare of the whole, however sure: microseconds differ between any two runs.
 	mattersShare    = 0.05
@@ -155,7 +155,7 @@ func (m *Measure) judge(before, after *summary, wholeBefore, wholeAfter, alpha f
 	}
 
 	from, to, noise := before.centre, after.centre, math.NaN()
-	if m.Verdict = TooFew; min(len(before.batches), len(after.batches)) >= leastValues {
+	if m.Verdict = TooFew; min(len(before.batches), len(after.batches)) >= minValues {
 		noise = margin(before, after, alpha)
 		switch size := math.Abs(to - from); {
 		case size <= noise:

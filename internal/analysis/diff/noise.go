@@ -13,12 +13,12 @@ import (
 // Yuen's test, Welch's t on trimmed means, which a warm-up or one stall cannot move.
 
 const (
-	// mostBatches is enough to measure noise, and leaves each batch as long as can be.
-	mostBatches = 20
+	// maxBatches is enough to measure noise, and leaves each batch as long as can be.
+	maxBatches = 20
 	// trimShare of the batches is left out at each end.
 	trimShare = 0.1
-	// mostLikeness caps the correlation of neighbouring batches, which so few measure poorly.
-	mostLikeness = 0.7
+	// maxLikeness caps the correlation of neighbouring batches, which so few measure poorly.
+	maxLikeness = 0.7
 	// betweenRuns is how far two runs of one setting differ in ways that neither shows within itself.
 	betweenRuns = 0.01
 	// quietByLuck widens the variance of the quieter run, which may just have had no burst.
@@ -37,7 +37,7 @@ type summary struct {
 }
 
 func summaryOf(values []float64, size int64) *summary {
-	n := min(len(values), mostBatches)
+	n := min(len(values), maxBatches)
 	inOrder := make([]float64, n)
 	for i := range inOrder {
 		inOrder[i] = mean(values[i*len(values)/n : (i+1)*len(values)/n])
@@ -45,7 +45,7 @@ func summaryOf(values []float64, size int64) *summary {
 	s := &summary{batches: slices.Sorted(slices.Values(inOrder)), mean: mean(values), size: float64(max(size, 1))}
 	trimmed := int(trimShare * float64(n))
 	kept := s.batches[trimmed : n-trimmed]
-	if s.centre = mean(kept); n < leastValues {
+	if s.centre = mean(kept); n < minValues {
 		return s
 	}
 	for i, batch := range inOrder {
@@ -73,7 +73,7 @@ func likenessOf(values []float64) float64 {
 		return 0
 	}
 	r := products / squares
-	return min(max(r+(1+3*r)/float64(len(values)), 0), mostLikeness)
+	return min(max(r+(1+3*r)/float64(len(values)), 0), maxLikeness)
 }
 
 // margin is the difference of two centres that noise exceeds with the chance alpha.
@@ -110,5 +110,5 @@ func (s *summary) slowInPart(other *summary) bool {
 	const near, far = 2, 6 // deviations
 	n := len(s.batches)
 	unit := max(other.deviation, betweenRuns*other.centre)
-	return n >= mostBatches/2 && s.batches[n/5] <= other.centre+near*unit && s.batches[n-1-n/10] > other.centre+far*unit
+	return n >= maxBatches/2 && s.batches[n/5] <= other.centre+near*unit && s.batches[n-1-n/10] > other.centre+far*unit
 }

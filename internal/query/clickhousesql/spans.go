@@ -37,7 +37,7 @@ func (d *DB) spansView(of []*runs.Run, tokens []token) string {
 	var branches, mentioned []string
 	var rest []record.ProcessID
 	for _, run := range of {
-		if len(branches) < mostBranches && slices.Contains(tokens, token{literal, run.ID}) {
+		if len(branches) < maxBranches && slices.Contains(tokens, token{literal, run.ID}) {
 			mentioned = append(mentioned, remote.Quote(run.ID))
 			branches = append(branches, d.spansOf(run.ProcessIDs(), "run = "+remote.Quote(run.ID)))
 		} else {
@@ -50,8 +50,8 @@ func (d *DB) spansView(of []*runs.Run, tokens []token) string {
 	return strings.Join(branches, " UNION ALL ")
 }
 
-// mostBranches is more runs than a person compares at once. Each takes the server some milliseconds to plan.
-const mostBranches = 8
+// maxBranches is more runs than a person compares at once. Each takes the server some milliseconds to plan.
+const maxBranches = 8
 
 func (d *DB) spansOf(processes []record.ProcessID, condition string) string {
 	return fmt.Sprintf(`SELECT p.run AS run, s.trace AS trace_id, s.span AS span_id, s.parent AS parent_span_id, s.span_name AS name, p.rank AS rank,

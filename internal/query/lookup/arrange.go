@@ -225,9 +225,9 @@ func (a *arrangement) draw(t *Tree) {
 	}
 }
 
-// leastOnPath is the share of a span that must be on the critical path for it
+// minOnPath is the share of a span that must be on the critical path for it
 // to be marked. Of spans that run side by side, each begins a moment before the next.
-const leastOnPath = 0.01
+const minOnPath = 0.01
 
 func (a *arrangement) describe(i int32, depth int, origin int64) Span {
 	s, n, detail := a.spans[i], &a.Nodes[i], record.ReadSpanDetail(a.spans[i].detail)
@@ -244,7 +244,7 @@ func (a *arrangement) describe(i int32, depth int, origin int64) Span {
 		span.Timing = &Timing{
 			Start: runs.Instant(s.start), Offset: float64(n.Start-origin) / 1e9, Shift: float64(n.Shift) / 1e9,
 			Seconds: float64(n.End-n.Start) / 1e9, SelfSeconds: float64(n.Self) / 1e9,
-			Critical: onPath > 0 && float64(onPath) >= leastOnPath*float64(n.End-n.Start), CriticalSeconds: float64(n.Critical) / 1e9,
+			Critical: onPath > 0 && float64(onPath) >= minOnPath*float64(n.End-n.Start), CriticalSeconds: float64(n.Critical) / 1e9,
 		}
 	}
 	names, message := &a.Dialect.Rollouts, ""

@@ -58,8 +58,8 @@ type Finder struct {
 const (
 	// shortestPrefix of a trace id keeps a mistyped rollout number from matching traces.
 	shortestPrefix = 4
-	// mostMatches in one run is more than anyone would choose among.
-	mostMatches = 1000
+	// maxMatches in one run is more than anyone would choose among.
+	maxMatches = 1000
 )
 
 // Find returns what has that id, the earliest first. If nothing does, it returns the traces whose ids begin with it.
@@ -154,7 +154,7 @@ func (f Finder) findSpans(ctx context.Context, run *runs.Run, id string) (matche
 	note := func(kind Kind, id string, b *record.Block, i int) {
 		m := known[key{kind, b.TraceID[i]}]
 		if m == nil {
-			if len(matches) == mostMatches {
+			if len(matches) == maxMatches {
 				return
 			}
 			m = &Match{Kind: kind, ID: id, Run: run.ID, runs: []*runs.Run{run}, trace: b.TraceID[i]}

@@ -12,8 +12,8 @@ import (
 	reduce "github.com/steplens/steplens/internal/summary/rollouts"
 )
 
-// mostSpans bounds the memory of a trace that holds a whole job. The longest are kept, which keeps the top of the tree.
-const mostSpans = 100_000
+// maxSpans bounds the memory of a trace that holds a whole job. The longest are kept, which keeps the top of the tree.
+const maxSpans = 100_000
 
 // loaded is a span as it was stored.
 type loaded struct {
@@ -39,7 +39,7 @@ func (s *loaded) timed() bool { return record.Timed(s.start, s.end) }
 // loader collects the spans of a match's traces.
 type loader struct {
 	spans []*loaded
-	// dropped counts the spans beyond mostSpans.
+	// dropped counts the spans beyond maxSpans.
 	dropped int
 }
 
@@ -104,13 +104,13 @@ func (f Finder) load(ctx context.Context, m *Match) (*loader, error) {
 }
 
 func (l *loader) add(s *loaded) {
-	if l.spans = append(l.spans, s); len(l.spans) == 2*mostSpans {
+	if l.spans = append(l.spans, s); len(l.spans) == 2*maxSpans {
 		l.prune()
 	}
 }
 
 func (l *loader) prune() {
-	if len(l.spans) <= mostSpans {
+	if len(l.spans) <= maxSpans {
 		return
 	}
 	weight := func(s *loaded) int64 {
@@ -122,8 +122,8 @@ func (l *loader) prune() {
 	slices.SortFunc(l.spans, func(a, b *loaded) int {
 		return cmp.Or(cmp.Compare(weight(b), weight(a)), cmp.Compare(a.start, b.start))
 	})
-	l.dropped += len(l.spans) - mostSpans
-	l.spans = slices.Delete(l.spans, mostSpans, len(l.spans))
+	l.dropped += len(l.spans) - maxSpans
+	l.spans = slices.Delete(l.spans, maxSpans, len(l.spans))
 }
 
 func processName(run *runs.Run, id record.ProcessID) string { return describe(processOf(run, id)) }

@@ -79,7 +79,7 @@ func TestSearchCountsAllAndListsTheLongest(t *testing.T) {
 		spans[i] = recordtest.Span{ID: uint64(i + 1), Name: "a", End: time.Duration(i*7%1000+1) * time.Second}
 	}
 	found := must(scopeOf(t, recordtest.Spans(rank(0), spans...)).Search(t.Context(), must(ParseSearch("name=a"))))
-	if found.Total != 1000 || len(found.Spans) != mostHits || found.Spans[0].Seconds != 1000 || found.Spans[mostHits-1].Seconds != 901 {
+	if found.Total != 1000 || len(found.Spans) != maxHits || found.Spans[0].Seconds != 1000 || found.Spans[maxHits-1].Seconds != 901 {
 		t.Errorf("%d spans match, and those listed are %v", found.Total, found.Spans)
 	}
 }

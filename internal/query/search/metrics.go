@@ -85,8 +85,8 @@ func (c *column) add(other column) {
 	c.seconds += (other.seconds - c.seconds) * float64(other.count) / float64(c.count)
 }
 
-// mostLines is as many as can be told apart by colour.
-const mostLines = 8
+// maxLines is as many as can be told apart by colour.
+const maxLines = 8
 
 // headlines are in the order in which a trainer reads them. The SDK's own metrics come after all others.
 var headlines = []*regexp.Regexp{
@@ -229,7 +229,7 @@ func (c *charter) flush() {
 		m, own := key.metric, series{name: list.name}
 		m.longest = max(m.longest, len(list.points))
 		m.Unit, m.Description, m.Shown = list.shape.unit, list.shape.description, list.shape.shown
-		if m.Series++; m.Series <= mostLines {
+		if m.Series++; m.Series <= maxLines {
 			own.columns = make([]column, c.columns)
 			m.few = append(m.few, own)
 		}
@@ -253,7 +253,7 @@ func (m *Metric) finish() {
 		return cmp.Or(cmp.Compare(len(a.name), len(b.name)), cmp.Compare(a.name, b.name))
 	})
 	m.Times, m.Lines = []float64{}, []Line{{Name: "highest"}, {Name: "mean"}, {Name: "lowest"}}
-	if m.Series <= mostLines {
+	if m.Series <= maxLines {
 		m.Lines = make([]Line, len(m.few))
 	} else {
 		// Processes export at different moments. In a column shorter than their period, only some would be compared.
@@ -274,7 +274,7 @@ func (m *Metric) finish() {
 		if math.IsInf(mean, 0) {
 			mean = all.high
 		}
-		if m.Times = append(m.Times, math.Round(all.seconds*1e3)/1e3); m.Series > mostLines {
+		if m.Times = append(m.Times, math.Round(all.seconds*1e3)/1e3); m.Series > maxLines {
 			for i, value := range []float64{all.high, mean, all.low} {
 				m.Lines[i].Values = append(m.Lines[i].Values, &value)
 			}

@@ -34,15 +34,15 @@ const (
 
 var termPattern = regexp.MustCompile(`^\s*([^\s=<>~!]+)\s*(=|!=|<=|>=|<|>|~)\s*("[^"]*"|[^\s"]+)`)
 
-// mostTerms bounds the work for each span.
-const mostTerms = 16
+// maxTerms bounds the work for each span.
+const maxTerms = 16
 
 // ParseSearch reads terms such as: name=forward rank=5 duration>100ms error.type~"timed out".
 func ParseSearch(text string) (terms []Term, err error) {
 	for rest := strings.TrimSpace(text); rest != ""; {
 		parts := termPattern.FindStringSubmatch(rest)
-		if parts == nil || len(terms) == mostTerms {
-			return nil, fmt.Errorf("cannot read %q; write up to %d terms such as key=value, key~part or key>3, with quotes around a value that has spaces", strings.TrimSpace(rest), mostTerms)
+		if parts == nil || len(terms) == maxTerms {
+			return nil, fmt.Errorf("cannot read %q; write up to %d terms such as key=value, key~part or key>3, with quotes around a value that has spaces", strings.TrimSpace(rest), maxTerms)
 		}
 		t := Term{key: parts[1], operator: parts[2], text: strings.Trim(parts[3], `"`)}
 		t.number, err = strconv.ParseFloat(t.text, 64)
@@ -103,14 +103,14 @@ type Hit struct {
 	SpanID  string    `json:"span_id"`
 }
 
-// mostHits is a few screens.
-const mostHits = 100
+// maxHits is a few screens.
+const maxHits = 100
 
 func (f *Found) trim() {
 	slices.SortFunc(f.Spans, func(a, b Hit) int {
 		return cmp.Or(cmp.Compare(b.Seconds, a.Seconds), a.Start.Compare(b.Start), cmp.Compare(a.SpanID, b.SpanID))
 	})
-	f.Spans = f.Spans[:min(len(f.Spans), mostHits)]
+	f.Spans = f.Spans[:min(len(f.Spans), maxHits)]
 }
 
 // Search returns the spans of which every term holds. An attribute that a span lacks is sought in its resource.
@@ -186,9 +186,9 @@ func (s *searcher) visit(b *record.Block) {
 		s.Spans = append(s.Spans, Hit{
 			from.origin(), clip(b.Name.At(i)), runs.Instant(b.Start[i]), seconds, hex.EncodeToString(b.TraceID[i][:]), fmt.Sprintf("%016x", b.SpanID[i]),
 		})
-		if len(s.Spans) == 2*mostHits {
+		if len(s.Spans) == 2*maxHits {
 			s.trim()
-			s.floor = s.Spans[mostHits-1].Seconds
+			s.floor = s.Spans[maxHits-1].Seconds
 		}
 	}
 }

@@ -93,13 +93,13 @@ type Attribute struct {
 	Value string `json:"value"`
 }
 
-// mostAttributes is twice the SDKs' default limit.
-const mostAttributes = 256
+// maxAttributes is twice the SDKs' default limit.
+const maxAttributes = 256
 
 func attributesOf(all func(func(string, record.Value) bool)) []Attribute {
 	list := []Attribute{}
 	for key, value := range all {
-		if len(list) < mostAttributes {
+		if len(list) < maxAttributes {
 			list = append(list, Attribute{clip(key), clip(value.Text())})
 		}
 	}

@@ -43,8 +43,8 @@ type Link struct {
 	Attributes []Attribute `json:"attributes"`
 }
 
-// mostEvents, which also bounds links and logs, is the SDKs' default limit.
-const mostEvents = 128
+// maxEvents, which also bounds links and logs, is the SDKs' default limit.
+const maxEvents = 128
 
 // Span returns the span with those ids, in hex. Of several, it takes the one that began at that instant.
 func (s Scope) Span(ctx context.Context, traceHex, spanHex string, at time.Time) (*Span, error) {
@@ -69,7 +69,7 @@ func (s Scope) Span(ctx context.Context, traceHex, spanHex string, at time.Time)
 	if err != nil {
 		return nil, err
 	}
-	if span.Logs, err = s.Logs(ctx, LogQuery{trace: trace, span: id, ofSpan: true, Limit: mostEvents}); err != nil {
+	if span.Logs, err = s.Logs(ctx, LogQuery{trace: trace, span: id, ofSpan: true, Limit: maxEvents}); err != nil {
 		return nil, err
 	}
 	if span.Origin == nil && span.Logs.Total == 0 {
@@ -93,11 +93,11 @@ func (s *Span) read(b *record.Block, i int, from sender) error {
 		s.Kind = strings.ToLower(strings.TrimPrefix(sent.GetKind().String(), "SPAN_KIND_"))
 	}
 	for e := range record.ReadSpanDetail(b.Detail.At(i)).Events() {
-		if len(s.Events) < mostEvents {
+		if len(s.Events) < maxEvents {
 			s.Events = append(s.Events, Event{clip(string(e.Name)), runs.Instant(e.UnixNano), attributesOf(e.Attributes())})
 		}
 	}
-	for _, link := range sent.GetLinks()[:min(len(sent.GetLinks()), mostEvents)] {
+	for _, link := range sent.GetLinks()[:min(len(sent.GetLinks()), maxEvents)] {
 		// A resource is a list of attributes, and record knows how to read those.
 		list, err := proto.Marshal(&resourcepb.Resource{Attributes: link.GetAttributes()})
 		if err != nil {

@@ -62,8 +62,8 @@ type Row struct {
 	Failed bool `json:"failed,omitempty"`
 }
 
-// mostChoices keeps a list of matches to a few screens.
-const mostChoices = 100
+// maxChoices keeps a list of matches to a few screens.
+const maxChoices = 100
 
 // Trace returns the tree that a query names.
 func (s Scope) Trace(ctx context.Context, q TraceQuery) (*Trace, error) {
@@ -84,7 +84,7 @@ func (s Scope) Trace(ctx context.Context, q TraceQuery) (*Trace, error) {
 	case len(matches) == 0:
 		return nil, fmt.Errorf("%w: no trace, rollout or request has the id %q", ErrNotFound, q.ID)
 	case len(matches) > 1 && q.At.IsZero():
-		return &Trace{Choices: matches[:min(len(matches), mostChoices)]}, nil
+		return &Trace{Choices: matches[:min(len(matches), maxChoices)]}, nil
 	}
 	match := slices.MinFunc(matches, func(a, b *lookup.Match) int {
 		return cmp.Compare(a.Start.Sub(q.At).Abs(), b.Start.Sub(q.At).Abs())

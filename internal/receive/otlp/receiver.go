@@ -40,9 +40,9 @@ type payload struct {
 // working memory, such as a zstd window of up to 64 MiB, the budget cannot see.
 const maxDecoding = 2
 
-// mostStoring requests at once fill a sync. With thousands more, each would run
+// maxStoring requests at once fill a sync. With thousands more, each would run
 // out of time after its work was done, and be sent again.
-const mostStoring = 1024
+const maxStoring = 1024
 
 type receiver struct {
 	sink    record.Sink
@@ -145,7 +145,7 @@ func (rc *receiver) takeTurn(ctx context.Context, of *semaphore.Weighted, share 
 }
 
 func (rc *receiver) store(ctx context.Context, request record.Request) (record.Outcome, error) {
-	weight := min(max(weigh(request), rc.limits.storingBytes/mostStoring), rc.limits.storingBytes) // The heaviest go alone.
+	weight := min(max(weigh(request), rc.limits.storingBytes/maxStoring), rc.limits.storingBytes) // The heaviest go alone.
 	if err := rc.takeTurn(ctx, rc.storing, weight); err != nil {
 		return record.Outcome{}, err
 	}

@@ -52,8 +52,8 @@ type Phase struct {
 
 // These keep an overview small. The report as JSON has the lists whole.
 const (
-	mostNamed    = 50
-	mostReplicas = 200
+	maxNamed    = 50
+	maxReplicas = 200
 )
 
 // Overview returns the run's overview.
@@ -62,7 +62,7 @@ func (a *Album) Overview() *Overview {
 	for i, key := range keysOf(a.Report.Findings) {
 		f := Finding{Finding: a.Report.Findings[i], Key: key, Dates: a.Report.Findings[i].When()}
 		f.Pictures, f.Example = append([]string{}, f.Kind.Pictures()...), a.example(newMarks(f.Finding))
-		f.Rollouts = f.Rollouts[:min(len(f.Rollouts), mostNamed)]
+		f.Rollouts = f.Rollouts[:min(len(f.Rollouts), maxNamed)]
 		o.Findings = append(o.Findings, f)
 	}
 	if o.Training != nil {
@@ -74,9 +74,9 @@ func (a *Album) Overview() *Overview {
 		short := *o.Rollouts
 		short.ByStep, short.Latest, o.Rollouts = nil, nil, &short
 	}
-	if o.Serving != nil && len(o.Serving.Replicas) > mostReplicas {
+	if o.Serving != nil && len(o.Serving.Replicas) > maxReplicas {
 		short := *o.Serving
-		short.Replicas, o.Serving = slices.SortedStableFunc(slices.Values(short.Replicas), worstFirst)[:mostReplicas], &short
+		short.Replicas, o.Serving = slices.SortedStableFunc(slices.Values(short.Replicas), worstFirst)[:maxReplicas], &short
 	}
 	return o
 }

@@ -59,7 +59,7 @@ func TestBandsCoverEveryItemOnceAndSetTheMarkedApart(t *testing.T) {
 				}
 				next = b.to
 			}
-			if next != n || len(all) > 40/cellPixels+2*mostApart || n > 3 && !slices.Contains(all, band{3, 4}) {
+			if next != n || len(all) > 40/cellPixels+2*maxApart || n > 3 && !slices.Contains(all, band{3, 4}) {
 				t.Errorf("%d items, one in %d marked: bands are %v", n, every, all)
 			}
 		}

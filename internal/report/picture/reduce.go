@@ -30,8 +30,8 @@ type band struct{ from, to int }
 // cellPixels is the least that a row or a column needs to be seen and pointed at.
 const cellPixels = 4
 
-// mostApart bounds the marked items that get a band each, where a finding names hundreds.
-const mostApart = 32
+// maxApart bounds the marked items that get a band each, where a finding names hundreds.
+const maxApart = 32
 
 // bands cuts n items into as many bands as the pixels hold. Marked items, if
 // there is a test for them, get bands of their own on top of those.
@@ -44,7 +44,7 @@ func bands(n, pixels int, marked func(int) bool) (all []band) {
 		}
 	}
 	for i := range n {
-		if marked != nil && apart < mostApart && marked(i) {
+		if marked != nil && apart < maxApart && marked(i) {
 			apart++
 			cut(i)
 			cut(i + 1)

@@ -43,15 +43,15 @@ func lengthOf(b rollouts.Batch) float64 {
 	return b.Tail.Seconds
 }
 
-// mostStages keeps a reply small where span names hold ids.
-const mostStages = 24
+// maxStages keeps a reply small where span names hold ids.
+const maxStages = 24
 
 func (a *Album) rolloutSteps(o Options) *RolloutSteps {
 	batches, t, s := a.batches(), a.Report.Rollouts.Table, &RolloutSteps{}
 	self := a.Report.Rollouts.SelfSeconds
 	names := slices.SortedStableFunc(slices.Values(a.Report.Rollouts.StageOrder), func(a, b string) int { return cmp.Compare(self[b], self[a]) })
 	for _, name := range a.Report.Rollouts.StageOrder {
-		if slices.Contains(names[:min(len(names), mostStages)], name) {
+		if slices.Contains(names[:min(len(names), maxStages)], name) {
 			s.Stages = append(s.Stages, Part{Name: name})
 		}
 	}

@@ -34,8 +34,8 @@ type Place struct {
 	ranks []int
 }
 
-// mostPlaces is more stacks than anyone reads.
-const mostPlaces = 20
+// maxPlaces is more stacks than anyone reads.
+const maxPlaces = 20
 
 func (a *Album) stacks(m marks) *Stacks {
 	attempts, s := a.Report.Training.Layout.Attempts, &Stacks{Places: []Place{}}
@@ -74,8 +74,8 @@ func (a *Album) stacks(m marks) *Stacks {
 		return p.Count
 	}
 	slices.SortStableFunc(s.Places, func(a, b Place) int { return cmp.Compare(order(a), order(b)) })
-	if s.Cut = max(len(s.Places)-mostPlaces, 0); s.Cut > 0 {
-		s.Places = s.Places[:mostPlaces]
+	if s.Cut = max(len(s.Places)-maxPlaces, 0); s.Cut > 0 {
+		s.Places = s.Places[:maxPlaces]
 	}
 	for i, p := range s.Places {
 		if s.Places[i].Who = "The process"; len(p.ranks) > 0 {

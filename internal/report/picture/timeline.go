@@ -52,8 +52,8 @@ type turn struct {
 	spans      []Segment
 }
 
-// mostSpansInTurn bounds the memory of a step with a span for each kernel. The longest are kept.
-const mostSpansInTurn = 4096
+// maxSpansInTurn bounds the memory of a step with a span for each kernel. The longest are kept.
+const maxSpansInTurn = 4096
 
 func (a *Album) timeline(ctx context.Context, stored Stored, m marks, o Options) (*Timeline, error) {
 	l := a.Report.Training.Layout
@@ -145,7 +145,7 @@ func readTurns(ctx context.Context, stored Stored, turns []*turn) error {
 						}
 					}
 					mu.Lock()
-					if t.spans = append(t.spans, Segment{Name: b.Name.At(i), At: runs.Instant(start), Seconds: steps.Seconds(b.End[i] - start)}); len(t.spans) > 2*mostSpansInTurn {
+					if t.spans = append(t.spans, Segment{Name: b.Name.At(i), At: runs.Instant(start), Seconds: steps.Seconds(b.End[i] - start)}); len(t.spans) > 2*maxSpansInTurn {
 						t.keepLongest()
 					}
 					mu.Unlock()
@@ -157,7 +157,7 @@ func readTurns(ctx context.Context, stored Stored, turns []*turn) error {
 
 func (t *turn) keepLongest() {
 	slices.SortStableFunc(t.spans, func(a, b Segment) int { return cmp.Compare(b.Seconds, a.Seconds) })
-	t.spans = t.spans[:min(len(t.spans), mostSpansInTurn)]
+	t.spans = t.spans[:min(len(t.spans), maxSpansInTurn)]
 }
 
 // flatten paints the spans into the slots, the longest first, which leaves the innermost on top.

@@ -15,11 +15,11 @@ import (
 
 // These keep the section to about a screen and a half; --json has the rest.
 const (
-	mostRolloutStages  = 16
-	mostRolloutSteps   = 12
-	mostRolloutErrors  = 5
-	mostRolloutWorkers = 8
-	mostRolloutsListed = 15
+	maxRolloutStages  = 16
+	maxRolloutSteps   = 12
+	maxRolloutErrors  = 5
+	maxRolloutWorkers = 8
+	maxRolloutsListed = 15
 )
 
 func rolloutsHeadline(r *rollouts.Report) string {
@@ -45,7 +45,7 @@ func (p *page) rollouts(r *rollouts.Report) {
 	p.rolloutWorkers(r)
 	if r.Steps == 1 {
 		p.heading("Last to end")
-		shown := r.Latest[:min(len(r.Latest), mostRolloutsListed)]
+		shown := r.Latest[:min(len(r.Latest), maxRolloutsListed)]
 		p.rolloutTable(2, shown)
 		p.leftOut(len(r.Latest)+r.LatestCut-len(shown), "`steplens rollouts` lists")
 	}
@@ -138,7 +138,7 @@ func (p *page) rolloutStages(r *rollouts.Report) {
 		total += self
 	}
 	heaviest := slices.SortedStableFunc(slices.Values(r.StageOrder), func(a, b string) int { return cmp.Compare(r.SelfSeconds[b], r.SelfSeconds[a]) })
-	heaviest = heaviest[:min(len(heaviest), mostRolloutStages)]
+	heaviest = heaviest[:min(len(heaviest), maxRolloutStages)]
 	var rows [][]string
 	for _, stage := range r.StageOrder {
 		if slices.Contains(heaviest, stage) {
@@ -185,7 +185,7 @@ func (p *page) rolloutAgents(a *rollouts.Agents) {
 		return cmp.Or(cmp.Compare(sum(all[y]), sum(all[x])), cmp.Compare(x, y))
 	})
 	if rows = nil; len(tools) > 0 {
-		for _, tool := range tools[:min(len(tools), mostRolloutWorkers)] {
+		for _, tool := range tools[:min(len(tools), maxRolloutWorkers)] {
 			add(tool, &rollouts.Total{Dist: all[tool], Sum: sum(all[tool])})
 		}
 		p.raw("")
@@ -200,7 +200,7 @@ func (p *page) rolloutErrors(errors []rollouts.Error) {
 	}
 	p.heading("Errors")
 	var rows [][]string
-	for _, e := range errors[:min(len(errors), mostRolloutErrors)] {
+	for _, e := range errors[:min(len(errors), maxRolloutErrors)] {
 		rows = append(rows, []string{words.Number(e.Count), words.Number(e.Failed), shorten(e.Stage, 30), shorten(e.Cause, 52)})
 	}
 	p.table(2, "rrll", []string{"count", "fatal", "stage", "cause"}, rows)
@@ -208,7 +208,7 @@ func (p *page) rolloutErrors(errors []rollouts.Error) {
 }
 
 func (p *page) rolloutSteps(r *rollouts.Report) {
-	shown := r.ByStep[max(len(r.ByStep)-mostRolloutSteps, 0):]
+	shown := r.ByStep[max(len(r.ByStep)-maxRolloutSteps, 0):]
 	if earlier := len(r.ByStep) + r.ByStepCut - len(shown); earlier > 0 {
 		p.heading(fmt.Sprintf("The latest steps; --steps A-B shows the %s before them", words.Number(earlier)))
 	} else {
@@ -296,7 +296,7 @@ func (p *page) rolloutWorkers(r *rollouts.Report) {
 	}
 	p.heading("Workers, the slowest first")
 	var rows [][]string
-	for _, w := range r.Workers[:min(len(r.Workers), mostRolloutWorkers)] {
+	for _, w := range r.Workers[:min(len(r.Workers), maxRolloutWorkers)] {
 		ratio := ""
 		if w.Ratio > 0 {
 			ratio = fmt.Sprintf("%.2f", w.Ratio)

@@ -62,7 +62,7 @@ func rolloutCells(r rollouts.Rollout) []string {
 		why = "in " + r.OpenStage
 	}
 	var path []string
-	for _, v := range r.Path[:min(len(r.Path), mostRolloutStages)] {
+	for _, v := range r.Path[:min(len(r.Path), maxRolloutStages)] {
 		if path = append(path, v.Stage); v.Spans > 1 {
 			path[len(path)-1] += fmt.Sprintf(" ×%d", v.Spans)
 		}
@@ -78,8 +78,8 @@ func rolloutCells(r rollouts.Rollout) []string {
 	}
 }
 
-// mostPathLetters is the number of paths that get a letter, so that each is spelled out once and not on every line.
-const mostPathLetters = 26
+// maxPathLetters is the number of paths that get a letter, so that each is spelled out once and not on every line.
+const maxPathLetters = 26
 
 func (p *page) rolloutTable(indent int, list []rollouts.Rollout) {
 	var rows [][]string
@@ -87,7 +87,7 @@ func (p *page) rolloutTable(indent int, list []rollouts.Rollout) {
 	for _, r := range list {
 		row := rolloutCells(r)
 		path := &row[len(row)-1]
-		if !slices.Contains(paths, *path) && len(paths) < mostPathLetters {
+		if !slices.Contains(paths, *path) && len(paths) < maxPathLetters {
 			paths = append(paths, *path)
 		}
 		if at := slices.Index(paths, *path); at >= 0 {

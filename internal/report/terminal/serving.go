@@ -13,8 +13,8 @@ import (
 	"github.com/steplens/steplens/internal/support/words"
 )
 
-// mostServingRows keeps a fleet's tables to a screen; the JSON report has every row.
-const mostServingRows = 16
+// maxServingRows keeps a fleet's tables to a screen; the JSON report has every row.
+const maxServingRows = 16
 
 func servingHeadline(r *serving.Report) string {
 	text := words.Count(r.Requests, "request")
@@ -86,8 +86,8 @@ func (p *page) servingTotals(r *serving.Report) {
 		reasons = append(reasons, words.Number(r.FinishReasons[reason])+" "+shorten(reason, 40))
 	}
 	fact("finished", reasons)
-	const mostCauses = 5
-	for _, cause := range r.Causes[:min(len(r.Causes), mostCauses)] {
+	const maxCauses = 5
+	for _, cause := range r.Causes[:min(len(r.Causes), maxCauses)] {
 		causes = append(causes, words.Number(cause.Count)+" "+shorten(cause.Cause, 60))
 	}
 	fact("failed", causes)
@@ -191,7 +191,7 @@ func (p *page) servingGroups(r *serving.Report) {
 	if len(r.Replicas) > 1 {
 		p.heading("By replica")
 		replicas := slices.Clone(r.Replicas)
-		if len(replicas) > mostServingRows {
+		if len(replicas) > maxServingRows {
 			// Those with a verdict must not be cut off.
 			slices.SortStableFunc(replicas, func(a, b serving.Replica) int { return cmp.Compare(b.Verdict, a.Verdict) })
 		}
@@ -223,8 +223,8 @@ func figuresRow(name string, f *serving.Figures, verdict string) []string {
 
 // figuresTable leaves out the columns that no row has.
 func (p *page) figuresTable(first string, rows [][]string) {
-	more := len(rows) - mostServingRows
-	rows = rows[:min(len(rows), mostServingRows)]
+	more := len(rows) - maxServingRows
+	rows = rows[:min(len(rows), maxServingRows)]
 	header := []string{first, "requests", "failed", "p50 ttft", "tpot", "e2e", "queue", "kv", "tokens/s", "in flight", ""}
 	align, header := dropEmptyColumns("lrrrrrrrrrl", header, rows)
 	for _, row := range rows {

@@ -36,8 +36,8 @@ func (p *page) training(r *training.Report, findings []finding.Finding) {
 	}
 }
 
-// mostPhases keeps the table short; the JSON report has the rest.
-const mostPhases = 10
+// maxPhases keeps the table short; the JSON report has the rest.
+const maxPhases = 10
 
 func (p *page) phases(r *training.Report) {
 	total := func(name string) float64 { return r.Phases[name].Mean * float64(r.Phases[name].Count) }
@@ -48,7 +48,7 @@ func (p *page) phases(r *training.Report) {
 	if r.StepSeconds != nil {
 		rows = append(rows, append(distRow("step", r.StepSeconds), ""))
 	}
-	for _, name := range names[:min(len(names), mostPhases)] {
+	for _, name := range names[:min(len(names), maxPhases)] {
 		note := ""
 		if slices.Contains(r.Waits, name) {
 			note = "waits"
@@ -60,8 +60,8 @@ func (p *page) phases(r *training.Report) {
 	}
 	p.heading("Phases, with the time nested in them")
 	p.table(2, distAlign+"l", append(distHeader("span"), ""), rows)
-	if len(names) > mostPhases {
-		p.raw("  %s", p.paint(faint, fmt.Sprintf("and %d with less time; --json has them", len(names)-mostPhases)))
+	if len(names) > maxPhases {
+		p.raw("  %s", p.paint(faint, fmt.Sprintf("and %d with less time; --json has them", len(names)-maxPhases)))
 	}
 }
 

@@ -14,8 +14,8 @@ import (
 )
 
 const (
-	// With more ranks than mostRanks, the slowest few get a line each and the rest share bands.
-	mostRanks, slowestRanks, rankBands = 16, 8, 4
+	// With more ranks than maxRanks, the slowest few get a line each and the rest share bands.
+	maxRanks, slowestRanks, rankBands = 16, 8, 4
 	// heatColumns and the widest label fit the page.
 	heatColumns, widestHost = 64, 14
 )
@@ -55,7 +55,7 @@ func rankLines(l *training.Layout, findings []finding.Finding) (lines []heatLine
 }
 
 func (p *page) heatmap(steps []int64, lines []heatLine) {
-	if len(lines) > mostRanks {
+	if len(lines) > maxRanks {
 		lines = condense(lines)
 	}
 

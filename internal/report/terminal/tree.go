@@ -21,8 +21,8 @@ type TreeOptions struct {
 }
 
 const (
-	// mostTreeSpans fills two screens.
-	mostTreeSpans = 80
+	// maxTreeSpans fills two screens.
+	maxTreeSpans = 80
 	// deepestIndent leaves room for names. Spans below it say their depth.
 	deepestIndent = 12
 	barCells      = 20
@@ -129,7 +129,7 @@ func chosenSpans(spans []lookup.Span, most int) (chosen []bool, parents []int) {
 }
 
 func treeLines(t *lookup.Tree, all bool) (lines []treeLine) {
-	most := mostTreeSpans
+	most := maxTreeSpans
 	if all {
 		most = len(t.Spans)
 	}
@@ -284,8 +284,8 @@ func (p *page) spanAttributes(s *lookup.Span, indent int) {
 	}
 }
 
-// mostPathParts keeps the critical path's summary to two lines.
-const mostPathParts = 4
+// maxPathParts keeps the critical path's summary to two lines.
+const maxPathParts = 4
 
 // treePath sums up the critical path by span name, and names the traces of a rollout or request.
 func (p *page) treePath(t *lookup.Tree) {
@@ -301,7 +301,7 @@ func (p *page) treePath(t *lookup.Tree) {
 	}
 	names := slices.SortedFunc(maps.Keys(seconds), func(a, b string) int { return cmp.Or(cmp.Compare(seconds[b], seconds[a]), cmp.Compare(a, b)) })
 	var parts []string
-	for _, name := range names[:min(len(names), mostPathParts)] {
+	for _, name := range names[:min(len(names), maxPathParts)] {
 		if share := seconds[name] / t.Seconds; share >= 0.005 || len(parts) == 0 {
 			parts = append(parts, fmt.Sprintf("%s %s (%s)", shorten(name, 48), words.Seconds(seconds[name]), words.Percent(share)))
 		}

@@ -3,7 +3,6 @@ package jaeger
 import (
 	"cmp"
 	"context"
-	"errors"
 	"maps"
 	"slices"
 
@@ -64,11 +63,9 @@ func kindName(kind record.SpanKind) string {
 
 // A list of operations is a menu. Only span names that hold ids or prompts reach these bounds.
 const (
-	mostOperations     = 10_000
-	mostOperationBytes = 4 << 20
+	maxOperations     = 10_000
+	maxOperationBytes = 4 << 20
 )
-
-var errEnough = errors.New("the scan has found enough")
 
 // operations lists a service's, in order. An empty kind means any.
 func operations(ctx context.Context, source record.Source, service, kind string) ([]operation, error) {
@@ -76,7 +73,7 @@ func operations(ctx context.Context, source record.Source, service, kind string)
 	// listed has a bit for each kind of a name, which saves a look-up in found for each span.
 	listed := record.NewMemo(func(string) *uint8 { return new(uint8) })
 	query := spanQuery(source, record.Names|record.Details, func(p *record.Process) bool { return serviceOf(p) == service })
-	err := source.Scan(ctx, query, func(b *record.Block) error {
+	_, err := record.ScanUntil(ctx, source, query, func(b *record.Block) bool {
 		for i := range b.Len() {
 			spanKind := record.ReadSpanDetail(b.Detail.At(i)).Kind
 			kinds, bit := listed.At(&b.Name, i), uint8(1)<<min(spanKind, 7)
@@ -85,15 +82,15 @@ func operations(ctx context.Context, source record.Source, service, kind string)
 			}
 			*kinds |= bit
 			if o := (operation{b.Name.At(i), kindName(spanKind)}); (kind == "" || kind == o.Kind) && !found[o] {
-				if size += len(o.Name); len(found) == mostOperations || size > mostOperationBytes {
-					return errEnough
+				if size += len(o.Name); len(found) == maxOperations || size > maxOperationBytes {
+					return true
 				}
 				found[o] = true
 			}
 		}
-		return nil
+		return false
 	})
-	if err != nil && !errors.Is(err, errEnough) {
+	if err != nil {
 		return nil, err
 	}
 	list := slices.AppendSeq([]operation{}, maps.Keys(found))

@@ -145,7 +145,7 @@ func classicDependencies(r *http.Request, source record.Source) (any, error) {
 	if p.err != nil {
 		return nil, p.err
 	}
-	links, err := dependencies(r.Context(), source, window{end - lookback, end}, mostLinkedSpans)
+	links, err := dependencies(r.Context(), source, window{end - lookback, end}, maxLinkedSpans)
 	if service := p.text("service"); service != "" {
 		links = slices.DeleteFunc(links, func(l dependency) bool { return l.Parent != service && l.Child != service })
 	}

@@ -16,8 +16,8 @@ type dependency struct {
 	Calls  int64  `json:"callCount"`
 }
 
-// mostLinkedSpans, at 16 bytes each, are held at a time.
-const mostLinkedSpans = 4 << 20
+// maxLinkedSpans, at 16 bytes each, are held at a time.
+const maxLinkedSpans = 4 << 20
 
 // linkedSpan is a span as a possible parent, or as a child that names one.
 type linkedSpan struct {

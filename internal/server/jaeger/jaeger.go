@@ -19,10 +19,10 @@ import (
 const (
 	// queryTime covers waiting and scanning. Grafana gives up as soon.
 	queryTime = 30 * time.Second
-	// sendTime keeps a client that stops reading from holding a place among mostQueries.
+	// sendTime keeps a client that stops reading from holding a place among maxQueries.
 	sendTime = 20 * time.Second
-	// mostQueries at once bounds memory, and leaves ingest its share of the cores.
-	mostQueries = 2
+	// maxQueries at once bounds memory, and leaves ingest its share of the cores.
+	maxQueries = 2
 )
 
 // route answers one request with a value to be written as JSON, or with a stream.
@@ -48,7 +48,7 @@ type Records func(context.Context) (source record.Source, release func(), err er
 
 // Handler serves the routes under /api/.
 func Handler(records Records) http.Handler {
-	s, quick := &server{records, make(chan struct{}, mostQueries)}, &server{records, make(chan struct{}, mostQueries)}
+	s, quick := &server{records, make(chan struct{}, maxQueries)}, &server{records, make(chan struct{}, maxQueries)}
 	mux := http.NewServeMux()
 	// Services need no scan. They are Grafana's health check, and so wait for none.
 	mux.Handle("GET /api/services", quick.handle(classicError, classicServices))

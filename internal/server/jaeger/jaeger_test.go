@@ -216,11 +216,11 @@ func TestAFullReplyKeepsSmallTracesWholeAndTheLongestSpansOfTheRest(t *testing.T
 }
 
 func TestOperationsAreBounded(t *testing.T) {
-	spans := make([]Span, mostOperations+5)
+	spans := make([]Span, maxOperations+5)
 	for i := range spans {
 		spans[i].Name = fmt.Sprint("request ", i)
 	}
-	if list, err := operations(t.Context(), Load(Spans(service("job", 0), spans...)), "job", ""); len(list) != mostOperations || err != nil {
+	if list, err := operations(t.Context(), Load(Spans(service("job", 0), spans...)), "job", ""); len(list) != maxOperations || err != nil {
 		t.Errorf("got %d: %v", len(list), err)
 	}
 }
@@ -238,7 +238,7 @@ func TestDependenciesDoNotDependOnTheBudgetOrComeFromSeededIds(t *testing.T) {
 			_, _ = store.Ingest(t.Context(), request)
 		}
 	}
-	for _, budget := range []int64{mostLinkedSpans, 300} {
+	for _, budget := range []int64{maxLinkedSpans, 300} {
 		if links, err := dependencies(t.Context(), store, always, budget); fmt.Sprint(links) != "[{router engine 200}]" || err != nil {
 			t.Errorf("a budget of %d gives %v: %v", budget, links, err)
 		}

@@ -60,7 +60,7 @@ func (p *params) duration(names ...string) time.Duration {
 // limit reads a number of traces. Zero means the default, as it does in Jaeger's stores on disk.
 func (p *params) limit(names ...string) int {
 	n := parse(p, names, 0, "a number of traces", func(text string) (uint64, error) { return strconv.ParseUint(text, 10, 31) })
-	return min(cmp.Or(int(n), usualTraces), mostTraces)
+	return min(cmp.Or(int(n), usualTraces), maxTraces)
 }
 
 // count reads a whole number of units, and gives nanoseconds.

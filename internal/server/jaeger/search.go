@@ -17,8 +17,8 @@ type traceID = [16]byte
 const (
 	// usualTraces is Jaeger's default limit.
 	usualTraces = 100
-	// mostTraces is about as many as fit in a reply at a few spans each. Jaeger's own page asks for 1,500 at most.
-	mostTraces = 10_000
+	// maxTraces is about as many as fit in a reply at a few spans each. Jaeger's own page asks for 1,500 at most.
+	maxTraces = 10_000
 )
 
 // window is a first and a last instant, in Unix nanoseconds.
@@ -44,15 +44,15 @@ type search struct {
 	limit             int
 }
 
-// mostTags keeps the test of a span quick.
-const mostTags = 64
+// maxTags keeps the test of a span quick.
+const maxTags = 64
 
 func (s search) check(p *params) {
 	if s.longest != 0 && s.longest < s.shortest {
 		p.fail("the longest duration, %v, is less than the shortest, %v", s.longest, s.shortest)
 	}
-	if len(s.tags) > mostTags {
-		p.fail("the search has %d tags; give %d at most", len(s.tags), mostTags)
+	if len(s.tags) > maxTags {
+		p.fail("the search has %d tags; give %d at most", len(s.tags), maxTags)
 	}
 }
 

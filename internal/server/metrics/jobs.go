@@ -14,13 +14,13 @@ import (
 
 // Bounds on the jobs' metrics. Each bucket of a histogram counts as a series, as it does in Prometheus.
 const (
-	// mostSeries make a scrape of some 10 MB.
-	mostSeries = 50_000
-	// mostPerMetric keeps one metric that is labelled by request from crowding out the rest.
-	mostPerMetric = 10_000
-	mostMetrics   = 2_000
+	// maxSeries make a scrape of some 10 MB.
+	maxSeries = 50_000
+	// maxPerMetric keeps one metric that is labelled by request from crowding out the rest.
+	maxPerMetric = 10_000
+	maxMetrics   = 2_000
 	// Hosted Prometheus services refuse a series with many more labels.
-	mostAttributes = 24
+	maxAttributes = 24
 	// seriesLife without a new point is the Collector's, and Prometheus's own for staleness.
 	seriesLife = 5 * time.Minute
 )
@@ -99,7 +99,7 @@ func (j *jobs) add(b *record.Block, i int, source func() origin, now time.Time) 
 	if now.Sub(j.swept) > seriesLife/5 {
 		j.sweep(now)
 	}
-	if attributes > mostAttributes {
+	if attributes > maxAttributes {
 		j.dropped[overLimit]++
 	} else if cause := j.update(key, b, i, source, now); cause != "" {
 		j.dropped[cause]++
@@ -109,7 +109,7 @@ func (j *jobs) add(b *record.Block, i int, source func() origin, now time.Time) 
 // update returns why the point was dropped, if it was.
 func (j *jobs) update(key seriesKey, b *record.Block, i int, source func() origin, now time.Time) string {
 	m, s := j.metrics[key.metric], j.series[key]
-	if s == nil && (j.size >= mostSeries || m == nil && len(j.metrics) >= mostMetrics || m != nil && m.family.size >= mostPerMetric) {
+	if s == nil && (j.size >= maxSeries || m == nil && len(j.metrics) >= maxMetrics || m != nil && m.family.size >= maxPerMetric) {
 		return overLimit
 	}
 	if m == nil {
@@ -135,7 +135,7 @@ func (j *jobs) update(key seriesKey, b *record.Block, i int, source func() origi
 		}
 		growth = v.size() - s.value.size()
 	}
-	if len(v.buckets) > mostBuckets || j.size+growth > mostSeries || m.family.size+growth > mostPerMetric {
+	if len(v.buckets) > maxBuckets || j.size+growth > maxSeries || m.family.size+growth > maxPerMetric {
 		return overLimit
 	}
 	if s == nil {

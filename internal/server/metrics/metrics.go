@@ -26,8 +26,8 @@ import (
 const (
 	// analysisWait is how long a scrape waits for fresh figures before it takes the last ones.
 	analysisWait = 500 * time.Millisecond
-	// mostScrapes at once allows a pair of Prometheus servers and a person, and bounds memory.
-	mostScrapes = 4
+	// maxScrapes at once allows a pair of Prometheus servers and a person, and bounds memory.
+	maxScrapes = 4
 	// scrapeTime keeps a client that stops reading from holding one of those places.
 	scrapeTime = time.Minute
 )
@@ -60,7 +60,7 @@ func New(config Config) *Exporter {
 	e.fixed.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
 		e.health.requests, e.health.refusals, e.health.records)
 	e.handler = promhttp.HandlerFor(prometheus.GathererFunc(e.gather), promhttp.HandlerOpts{
-		ErrorHandling: promhttp.ContinueOnError, MaxRequestsInFlight: mostScrapes,
+		ErrorHandling: promhttp.ContinueOnError, MaxRequestsInFlight: maxScrapes,
 	})
 	return e
 }
@@ -117,14 +117,14 @@ func describe(name, help string, labels []string) *prometheus.Desc {
 
 const ownPrefix = "steplens_"
 
-// mostLabelBytes holds a model's path or a host's full name, but not a prompt.
-const mostLabelBytes = 128
+// maxLabelBytes holds a model's path or a host's full name, but not a prompt.
+const maxLabelBytes = 128
 
 // clip shortens a label's value. A hash of the whole keeps it apart from others.
 func clip(value string) string {
-	if len(value) > mostLabelBytes {
+	if len(value) > maxLabelBytes {
 		suffix := fmt.Sprintf("~%016x", xxh3.HashString(value))
-		value = value[:mostLabelBytes-len(suffix)] + suffix
+		value = value[:maxLabelBytes-len(suffix)] + suffix
 	}
 	return strings.ToValidUTF8(value, "")
 }

@@ -205,19 +205,19 @@ func TestSeriesAreBoundedAndExpire(t *testing.T) {
 				t.Fatalf("%d series and %v, want %d and %d over the limit", got.size, got.dropped, series, dropped)
 			}
 		}
-		e.AddPoints(manySeries(t, "a", mostPerMetric+7), true)
-		check(mostPerMetric, 7)
+		e.AddPoints(manySeries(t, "a", maxPerMetric+7), true)
+		check(maxPerMetric, 7)
 
 		// Each point of these is 100 series.
 		wide := fmt.Sprintf(`"positive":{"bucketCounts":[0%s]},`, strings.Repeat(",0", 96))
-		points := make([]string, mostPerMetric/100)
+		points := make([]string, maxPerMetric/100)
 		for i := range points {
 			points[i] = wide + attributes("n", fmt.Sprint(i))
 		}
 		for _, name := range strings.Fields("b c d e f") {
 			e.AddPoints(blockOf(t, process, metricOf(name, deltaExponential, points...)), true)
 		}
-		check(mostSeries, 107)
+		check(maxSeries, 107)
 
 		time.Sleep(seriesLife - time.Second)
 		e.AddPoints(manySeries(t, "a", 2), true)
@@ -225,12 +225,12 @@ func TestSeriesAreBoundedAndExpire(t *testing.T) {
 		check(2, 107)
 
 		var names, labels []string
-		for i := range mostMetrics {
+		for i := range maxMetrics {
 			names, labels = append(names, metricOf(fmt.Sprint("n", i), gauge, `"asInt":1`)), append(labels, fmt.Sprint("k", i))
 		}
-		e.AddPoints(blockOf(t, process, metricOf("a", gauge, `"asInt":1,`+attributes(labels[:2*mostAttributes+2]...))), true)
+		e.AddPoints(blockOf(t, process, metricOf("a", gauge, `"asInt":1,`+attributes(labels[:2*maxAttributes+2]...))), true)
 		e.AddPoints(blockOf(t, process, names...), true)
-		check(1+mostMetrics, 109)
+		check(1+maxMetrics, 109)
 	})
 }
 
@@ -271,10 +271,10 @@ steplens_run_step_seconds_sum{run="r"} 8`
 	if got := starting(lines, "steplens_run_finding{", "steplens_run_finding_", `steplens_run_findings{run="r`, "steplens_run_step_seconds_", "steplens_run_goodput"); got != want {
 		t.Errorf("got\n%s", got)
 	}
-	if phases := starting(lines, "steplens_run_phase_seconds_sum"); strings.Count(phases, "phase=") != mostNames || !strings.Contains(phases, `"99"`) {
+	if phases := starting(lines, "steplens_run_phase_seconds_sum"); strings.Count(phases, "phase=") != maxNames || !strings.Contains(phases, `"99"`) {
 		t.Errorf("got\n%s", phases)
 	}
-	if clipped := starting(lines, `steplens_run_findings{run="é`); clipped == "" || len(clipped) > 2*mostLabelBytes {
+	if clipped := starting(lines, `steplens_run_findings{run="é`); clipped == "" || len(clipped) > 2*maxLabelBytes {
 		t.Errorf("got %s", clipped)
 	}
 }
@@ -296,8 +296,8 @@ func TestAScrapeDoesNotWaitForASlowAnalysis(t *testing.T) {
 func BenchmarkJobs(b *testing.B) {
 	e := exporterOf()
 	var block *record.Block
-	for i := range mostSeries / mostPerMetric {
-		block = manySeries(b, fmt.Sprint("m", i), mostPerMetric)
+	for i := range maxSeries / maxPerMetric {
+		block = manySeries(b, fmt.Sprint("m", i), maxPerMetric)
 		e.AddPoints(block, true)
 	}
 	b.Run("add 10,000 points", func(b *testing.B) {

@@ -41,13 +41,13 @@ type familyKey struct {
 	kind dto.MetricType
 }
 
-// mostNameBytes is OpenTelemetry's limit on an instrument's name.
-const mostNameBytes = 255
+// maxNameBytes is OpenTelemetry's limit on an instrument's name.
+const maxNameBytes = 255
 
 // learn names a point's metric as the Collector's Prometheus exporter would. It returns nil if that cannot be done.
 func (j *jobs) learn(b *record.Block, i int) *metric {
 	sent, err := b.Metric(i)
-	if err != nil || len(sent.Name)+len(sent.Unit) > mostNameBytes {
+	if err != nil || len(sent.Name)+len(sent.Unit) > maxNameBytes {
 		return nil
 	}
 	const delta = metricspb.AggregationTemporality_AGGREGATION_TEMPORALITY_DELTA

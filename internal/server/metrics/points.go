@@ -10,8 +10,8 @@ import (
 	"google.golang.org/protobuf/proto"
 )
 
-// mostBuckets is the most that OpenTelemetry's SDKs give a histogram unasked.
-const mostBuckets = 160
+// maxBuckets is the most that OpenTelemetry's SDKs give a histogram unasked.
+const maxBuckets = 160
 
 // value is a series's value. It is never changed.
 type value struct {

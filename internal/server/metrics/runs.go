@@ -15,8 +15,8 @@ import (
 	"github.com/steplens/steplens/internal/support/stats"
 )
 
-// mostNames bounds each list of a run, of findings, phases, stages or statuses, to its largest.
-const mostNames = 16
+// maxNames bounds each list of a run, of findings, phases, stages or statuses, to its largest.
+const maxNames = 16
 
 // runSamples labels each sample with its run.
 type runSamples struct {
@@ -56,7 +56,7 @@ func largest[V any](named map[string]V, size func(V) float64) []string {
 	names := slices.SortedFunc(maps.Keys(named), func(a, b string) int {
 		return cmp.Or(cmp.Compare(size(named[b]), size(named[a])), cmp.Compare(a, b))
 	})
-	return names[:min(len(names), mostNames)]
+	return names[:min(len(names), maxNames)]
 }
 
 func describeRun(out samples, run *monitor.Run) {
@@ -110,7 +110,7 @@ func describeFindings(r runSamples, findings []finding.Finding) {
 	r.gauge("findings", "Problems that the run has now.", float64(len(findings)))
 	type key struct{ kind, subject string }
 	costs := map[key]float64{}
-	for _, f := range findings[:min(len(findings), mostNames)] {
+	for _, f := range findings[:min(len(findings), maxNames)] {
 		costs[key{string(f.Kind), f.Subject()}] += f.CostSeconds
 	}
 	for k, cost := range costs {

@@ -30,8 +30,8 @@ const (
 	// Life is how long a run stays live after it was last heard. It outlasts
 	// a slow checkpoint, and leaves a crash on show for long enough to raise an alert.
 	Life = 15 * time.Minute
-	// MostRuns are watched at once, those heard last. A sweep can have more.
-	MostRuns = 100
+	// MaxRuns are watched at once, those heard last. A sweep can have more.
+	MaxRuns = 100
 	// roundTime is how long a round goes on making whole reports that no alarm asks for. The other runs wait for the next.
 	roundTime = 2 * time.Second
 )
@@ -65,7 +65,7 @@ type Run struct {
 type State struct {
 	// Runs has the one heard last first.
 	Runs []*Run
-	// Unwatched counts the live runs beyond MostRuns, and Stored all runs.
+	// Unwatched counts the live runs beyond MaxRuns, and Stored all runs.
 	Unwatched, Stored int
 	// At is when the round began, and zero before the first that could read the store.
 	At time.Time
@@ -175,8 +175,8 @@ func (w *Watcher) round(ctx context.Context, last State) State {
 	defer view.Release()
 	heard := w.liveRuns(view, now)
 	watched := slices.SortedFunc(maps.Keys(heard), func(a, b *runs.Run) int { return heard[b].Compare(heard[a]) })
-	state := State{Stored: len(view.Runs), Unwatched: max(0, len(watched)-MostRuns), At: now, Failures: last.Failures}
-	watched = watched[:min(len(watched), MostRuns)]
+	state := State{Stored: len(view.Runs), Unwatched: max(0, len(watched)-MaxRuns), At: now, Failures: last.Failures}
+	watched = watched[:min(len(watched), MaxRuns)]
 	byRun := map[*runs.Run]*Run{}
 	for _, run := range watched {
 		r := &Run{}

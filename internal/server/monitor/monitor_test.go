@@ -139,11 +139,11 @@ func TestRunsAreLiveByTheirArrivalOrTheirOwnTimes(t *testing.T) {
 
 func TestTheRunsHeardLastAreWatched(t *testing.T) {
 	inServer(t, func(t *testing.T, w *monitor.Watcher, add func(string, time.Duration) record.ProcessID) {
-		for i := range monitor.MostRuns + 2 {
+		for i := range monitor.MaxRuns + 2 {
 			add(fmt.Sprint(i), time.Duration(i)*time.Second)
 		}
 		state := w.State(t.Context())
-		if len(state.Runs) != monitor.MostRuns || state.Unwatched != 2 || slices.ContainsFunc(state.Runs, func(r *monitor.Run) bool { return r.ID == "100" }) {
+		if len(state.Runs) != monitor.MaxRuns || state.Unwatched != 2 || slices.ContainsFunc(state.Runs, func(r *monitor.Run) bool { return r.ID == "100" }) {
 			t.Errorf("%d runs are watched, and %d not", len(state.Runs), state.Unwatched)
 		}
 	})

@@ -2,7 +2,6 @@ package monitor
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -70,7 +69,7 @@ func owesExit(ctx context.Context, source record.Source, run *runs.Run) (bool, e
 		return false, nil
 	}
 	since := latest.Activity[record.Traces].Last - int64(exitSlack)
-	exited, err := anyBlock(ctx, source, record.Query{Signal: record.Logs, Processes: run.ProcessIDs(), Columns: record.Times | record.Names}.Within(record.Since(since)), func(b *record.Block) bool {
+	exited, err := record.ScanUntil(ctx, source, record.Query{Signal: record.Logs, Processes: run.ProcessIDs(), Columns: record.Times | record.Names}.Within(record.Since(since)), func(b *record.Block) bool {
 		for i := range b.Len() {
 			if b.Name.At(i) == "steplens.process.exit" && b.Time(i) >= since {
 				return true
@@ -81,22 +80,7 @@ func owesExit(ctx context.Context, source record.Source, run *runs.Run) (bool, e
 	if exited || err != nil {
 		return false, err
 	}
-	return anyBlock(ctx, source, record.Query{Signal: record.Traces, Processes: []record.ProcessID{latest.ID}, Columns: record.Envelopes}, func(b *record.Block) bool {
+	return record.ScanUntil(ctx, source, record.Query{Signal: record.Traces, Processes: []record.ProcessID{latest.ID}, Columns: record.Envelopes}, func(b *record.Block) bool {
 		return slices.ContainsFunc(b.Envelope.Index, func(i int32) bool { return strings.Contains(b.Envelope.Dict.Values[i], runs.HookScope) })
 	})
-}
-
-var errFound = errors.New("found")
-
-func anyBlock(ctx context.Context, source record.Source, query record.Query, wanted func(*record.Block) bool) (bool, error) {
-	err := source.Scan(ctx, query, func(b *record.Block) error {
-		if wanted(b) {
-			return errFound
-		}
-		return nil
-	})
-	if errors.Is(err, errFound) {
-		return true, nil
-	}
-	return false, err
 }

@@ -38,14 +38,14 @@ type viewerRoutes struct {
 }
 
 const (
-	// mostAtOnce is about the requests of one page.
-	mostAtOnce = 6
+	// maxAtOnce is about the requests of one page.
+	maxAtOnce = 6
 	// keptAlbums is the two of a comparison. Each keeps its report's tables in memory.
 	keptAlbums = 2
 )
 
 func addViewer(mux *http.ServeMux, config Config) {
-	v := &viewerRoutes{Config: config, turns: make(chan struct{}, mostAtOnce)}
+	v := &viewerRoutes{Config: config, turns: make(chan struct{}, maxAtOnce)}
 	mux.Handle("GET /{$}", gzhttp.GzipHandler(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		hurry(w)
 		w.Header().Set("Content-Type", "text/html; charset=utf-8")

@@ -14,7 +14,7 @@ import (
 
 // These keep a message under the 4,000 characters that Slack advises.
 const (
-	mostListed    = 10
+	maxListed     = 10
 	nameLength    = 80
 	summaryLength = 280
 	detailsLength = 2500
@@ -26,7 +26,7 @@ func compose(notices []*notice, viewer string) []byte {
 	if len(notices) > 1 {
 		lines = append(lines, digestHeading(notices))
 	}
-	for _, n := range notices[:min(len(notices), mostListed)] {
+	for _, n := range notices[:min(len(notices), maxListed)] {
 		line := headline(n.Event)
 		// A digest has no dates, and no word of its end will follow.
 		if len(notices) > 1 && n.Change == monitor.Opened && !n.Finding.Ongoing {
@@ -34,7 +34,7 @@ func compose(notices []*notice, viewer string) []byte {
 		}
 		lines = append(lines, line)
 	}
-	if more := len(notices) - mostListed; more > 0 {
+	if more := len(notices) - maxListed; more > 0 {
 		lines = append(lines, fmt.Sprintf("and %s more; see steplens runs", words.Number(more)))
 	}
 	if f := notices[0].Finding; len(notices) == 1 {

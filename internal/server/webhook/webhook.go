@@ -30,14 +30,14 @@ const (
 	// period between looks is also slower than the one message a second that Slack allows.
 	period   = 2 * time.Second
 	postTime = 10 * time.Second
-	// mostAttempts, with pauses that double up to longestPause, ride out about half an hour.
-	mostAttempts = 14
+	// maxAttempts, with pauses that double up to longestPause, ride out about half an hour.
+	maxAttempts  = 14
 	longestPause = 5 * time.Minute
 	// A burst of messages may go at once, and then one in each messagePeriod. What waits is sent as one digest.
 	burst         = 10
 	messagePeriod = 30 * time.Second
-	// mostApart findings that are due together get a message each.
-	mostApart = 3
+	// maxApart findings that are due together get a message each.
+	maxApart = 3
 )
 
 // Config says where findings go.
@@ -161,7 +161,7 @@ func (n *Notifier) postDue(ctx context.Context) {
 	if len(due) == 0 || time.Now().Before(n.notBefore) || !n.failing && !n.messages.Allow() {
 		return
 	}
-	if len(due) <= mostApart {
+	if len(due) <= maxApart {
 		due = due[:1]
 	}
 	wait, err := n.send(ctx, compose(due, n.config.Viewer))
@@ -182,7 +182,7 @@ func (n *Notifier) postDue(ctx context.Context) {
 	spent := slices.DeleteFunc(slices.Clone(due), func(e *notice) bool {
 		e.attempts++
 		attempts = max(attempts, e.attempts)
-		return e.attempts < mostAttempts && !errors.Is(err, errRefused)
+		return e.attempts < maxAttempts && !errors.Is(err, errRefused)
 	})
 	if len(spent) > 0 {
 		n.lost.Add(int64(len(spent)))

@@ -300,7 +300,7 @@ func TestFailures(t *testing.T) {
 	}{
 		"a short outage": {func() (*http.Response, error) { return answer(500, "") }, 25 * time.Second, 4, 0},
 		"asked to wait":  {func() (*http.Response, error) { return answer(429, "120") }, 100 * time.Second, 1, 0},
-		"a long outage":  {func() (*http.Response, error) { return nil, errors.New("lookup secret.invalid failed") }, time.Hour, mostAttempts, 1},
+		"a long outage":  {func() (*http.Response, error) { return nil, errors.New("lookup secret.invalid failed") }, time.Hour, maxAttempts, 1},
 		"a revoked URL":  {func() (*http.Response, error) { return answer(404, "") }, time.Hour, 1, 1},
 		"a redirect":     {func() (*http.Response, error) { return answer(302, "") }, time.Hour, 1, 1},
 	} {

@@ -159,7 +159,7 @@ func (b *batch) addRow(block *record.Block, i int, id identity, from *source) {
 
 // listed keeps the list in order, and no longer than the catalogue's.
 func listed(list []uint32, word uint32) []uint32 {
-	if at, found := slices.BinarySearch(list, word); !found && len(list) < remote.MostWords {
+	if at, found := slices.BinarySearch(list, word); !found && len(list) < remote.MaxWords {
 		return slices.Insert(list, at, word)
 	}
 	return list

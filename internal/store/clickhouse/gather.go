@@ -15,10 +15,10 @@ const (
 	// fullBytes is some 130,000 training spans. One batch is inserted while the next fills, and no more are held.
 	fullBytes = 32 << 20
 	// A sender waits for the insert before its own, and gives up after 4 s. So while inserts take
-	// longer than briskTime batches shrink, down to leastFullBytes, or no answer would come in time.
-	briskTime, leastFullBytes = 1200 * time.Millisecond, 2 << 20
-	// A batch that is not full goes once no request has joined it for a lull, or it has waited for mostWait.
-	lull, mostWait = 10 * time.Millisecond, 250 * time.Millisecond
+	// longer than briskTime batches shrink, down to minFullBytes, or no answer would come in time.
+	briskTime, minFullBytes = 1200 * time.Millisecond, 2 << 20
+	// A batch that is not full goes once no request has joined it for a lull, or it has waited for maxWait.
+	lull, maxWait = 10 * time.Millisecond, 250 * time.Millisecond
 	// One of under smallRows also lets smallGap pass since the last insert began.
 	smallRows, smallGap = 4096, 100 * time.Millisecond
 	// insertTime ends the wait for a server that has stopped answering.
@@ -137,7 +137,7 @@ func (g *gatherer) pace(size int, took time.Duration) {
 	// A small insert that was quick says nothing against a large one.
 	brisk := float64(size) * briskTime.Seconds() / max(took.Seconds(), 1e-3)
 	if g.took = took; took > briskTime || brisk > float64(g.full) {
-		g.full = int(min(max(brisk, leastFullBytes), fullBytes))
+		g.full = int(min(max(brisk, minFullBytes), fullBytes))
 	}
 }
 
@@ -164,7 +164,7 @@ func (g *gatherer) await(lastInsert time.Time) bool {
 			wait = max(wait, smallGap-time.Since(lastInsert))
 		}
 		if due = time.After(wait); overdue == nil {
-			overdue = time.After(mostWait)
+			overdue = time.After(maxWait)
 		}
 	}
 }

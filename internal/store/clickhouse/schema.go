@@ -58,7 +58,7 @@ func createTables(f form) []string {
 	span_names SimpleAggregateFunction(groupUniqArrayArray(%d), Array(String)) CODEC(ZSTD(1)),
 	attribute_keys SimpleAggregateFunction(groupUniqArrayArray(%[1]d), Array(String)) CODEC(ZSTD(1)),
 	arrived SimpleAggregateFunction(max, Int64),
-	heard SimpleAggregateFunction(max, Int64) COMMENT 'When it last sent something new over the network'`, remote.MostWords),
+	heard SimpleAggregateFunction(max, Int64) COMMENT 'When it last sent something new over the network'`, remote.MaxWords),
 	}, {
 		name: "periods", shardBy: "process", engine: "AggregatingMergeTree", keys: "ORDER BY (signal, process, period)",
 		columns: `

@@ -36,7 +36,7 @@ func TestSmallRequestsShareInserts(t *testing.T) {
 		for rank := range 4000 {
 			senders.Go(func() {
 				began := time.Now()
-				if _, _, err := g.add(t.Context(), spans(rank, 0, 5)); err != nil || time.Since(began) > mostWait+time.Second/10 {
+				if _, _, err := g.add(t.Context(), spans(rank, 0, 5)); err != nil || time.Since(began) > maxWait+time.Second/10 {
 					t.Errorf("got %v after %v", err, time.Since(began))
 				}
 			})

@@ -46,7 +46,7 @@ func (j *joiner) foldRouter(at int32) {
 	router := j.row(at)
 	prefill, decode := j.pickLegs(at)
 	if prefill != none {
-		j.learnName(prefill, Label(j.link(at).shared))
+		j.learnName(prefill, router.prefillServer)
 	}
 	if decode != none {
 		j.learnName(decode, router.Replica)

@@ -77,8 +77,6 @@ func (m *merger) add(e *entry, requestID []byte) {
 		l.shared = idKey(requestID, e.Replica)
 	case rootSpan:
 		l.shared = e.otherLeg
-	case routerSpan:
-		l.shared = uint64(e.prefillServer)
 	}
 	m.kinds[e.kind]++
 	if l.parent != 0 {

@@ -45,7 +45,6 @@ const (
 type link struct {
 	self, parent uint64
 	// shared is the key of a server span's sequences or of a root's other leg.
-	// A router keeps the Label of its prefill server here.
 	shared uint64
 }
 

@@ -31,9 +31,8 @@ type entry struct {
 	trace        [2]uint64
 	span, parent uint64
 	idBytes      int32
-	// otherLeg is the key that a root shares with its other leg, and prefillServer is a router's.
-	otherLeg      uint64
-	prefillServer Label
+	// otherLeg is the key that a root shares with its other leg.
+	otherLeg uint64
 }
 
 func rowsKind(d *dialect.Dialect) summary.Kind {

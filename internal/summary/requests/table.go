@@ -62,6 +62,8 @@ type Request struct {
 
 	kind  kind
 	marks marks
+	// prefillServer is the one that a router chose.
+	prefillServer Label
 }
 
 var unknown = float32(math.NaN())

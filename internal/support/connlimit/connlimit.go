@@ -22,12 +22,12 @@ import (
 )
 
 const (
-	// mostSenders is a connection for each signal of 16,384 ranks.
-	mostSenders = 3 << 14
-	// mostReaders is the six connections of each of forty browsers.
-	mostReaders = 256
-	// leastQuiet spares connections in the middle of an exchange, or a crowd would only cut each other off.
-	leastQuiet = time.Second
+	// maxSenders is a connection for each signal of 16,384 ranks.
+	maxSenders = 3 << 14
+	// maxReaders is the six connections of each of forty browsers.
+	maxReaders = 256
+	// minQuiet spares connections in the middle of an exchange, or a crowd would only cut each other off.
+	minQuiet = time.Second
 	// sampled connections are compared, since keeping them all in order would cost a lock at each read.
 	sampled = 32
 	// recheckPeriod is how often a waiting connection looks for a place.
@@ -52,7 +52,7 @@ type Limit struct {
 func ForSenders(log *slog.Logger) *Limit {
 	places := func() int {
 		files := fileLimit()
-		return min(files-reserved(files), mostSenders)
+		return min(files-reserved(files), maxSenders)
 	}
 	return newLimit(places, func(places int) {
 		log.Warn("there are as many OTLP connections as there is room for, so quiet ones are closed, and their senders connect again; "+
@@ -62,7 +62,7 @@ func ForSenders(log *slog.Logger) *Limit {
 
 // ForReaders returns the limit of the viewer's listener.
 func ForReaders(log *slog.Logger) *Limit {
-	places := func() int { return min(reserved(fileLimit())/4, mostReaders) }
+	places := func() int { return min(reserved(fileLimit())/4, maxReaders) }
 	return newLimit(places, func(places int) {
 		log.Warn("there are as many connections to the viewer as there is room for, so quiet ones are closed", "connections", places)
 	})
@@ -116,7 +116,7 @@ func (l *Limit) admit(c *conn) bool {
 
 // quietest returns nil if all that it looks at are in use. A map's order is random.
 func (l *Limit) quietest() (found *conn) {
-	before, seen := int64(time.Since(l.began)-leastQuiet), 0
+	before, seen := int64(time.Since(l.began)-minQuiet), 0
 	for c := range l.open {
 		if used := c.used.Load(); used <= before {
 			found, before = c, used

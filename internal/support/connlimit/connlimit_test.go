@@ -44,10 +44,10 @@ func TestTheQuietestGivesWayButNotAtOnce(t *testing.T) {
 		if waited := time.Since(began); waited > 0 || warnings > 0 {
 			t.Errorf("within the limit: a wait of %v, and %d warnings", waited, warnings)
 		}
-		time.Sleep(leastQuiet / 2)
+		time.Sleep(minQuiet / 2)
 		_, _ = busy.Read(nil)
 		accept()
-		if waited := time.Since(began); waited != leastQuiet || warnings != 1 || isClosed(busy) || !isClosed(quiet) {
+		if waited := time.Since(began); waited != minQuiet || warnings != 1 || isClosed(busy) || !isClosed(quiet) {
 			t.Errorf("after %v and %d warnings, closed: the busy one %v, the quiet one %v", waited, warnings, isClosed(busy), isClosed(quiet))
 		}
 

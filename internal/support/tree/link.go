@@ -53,9 +53,9 @@ type Forest struct {
 	children, offsets, scratch []int32
 }
 
-// mostNamesakes bounds the search for a parent among spans that share its id,
+// maxNamesakes bounds the search for a parent among spans that share its id,
 // which all spans of a job with a broken id generator do.
-const mostNamesakes = 8
+const maxNamesakes = 8
 
 // smallForest is the size up to which trying every node beats sorting them.
 const smallForest = 12
@@ -83,7 +83,7 @@ func (f *Forest) Link() {
 		candidates := byID
 		if len(nodes) > smallForest {
 			at, _ := slices.BinarySearchFunc(byID, n, func(j int32, n *Node) int { return compare(&nodes[j], n.Trace, n.ParentID, n.Start) })
-			candidates = byID[max(at-mostNamesakes, 0):min(at+mostNamesakes, len(byID))]
+			candidates = byID[max(at-maxNamesakes, 0):min(at+maxNamesakes, len(byID))]
 		}
 		for _, j := range candidates {
 			if p := &nodes[j]; p.ID == n.ParentID && p.Trace == n.Trace && p != n &&

@@ -65,11 +65,11 @@ func Times(ratio float64) string {
 }
 
 // Cut shortens a text to so many bytes, between two characters, and marks the cut.
-func Cut(text string, mostBytes int) string {
-	if len(text) <= mostBytes {
+func Cut(text string, maxBytes int) string {
+	if len(text) <= maxBytes {
 		return text
 	}
-	return strings.ToValidUTF8(text[:mostBytes], "") + "…"
+	return strings.ToValidUTF8(text[:maxBytes], "") + "…"
 }
 
 // Integer is a count, a rank or a step.
@@ -86,16 +86,16 @@ func Count[T Integer](n T, noun string) string {
 	return Number(n) + " " + noun
 }
 
-// mostListed keeps a list short enough to read; the JSON report has it whole.
-const mostListed = 8
+// maxListed keeps a list short enough to read; the JSON report has it whole.
+const maxListed = 8
 
 // List joins items as prose, "a, b and c", and cuts a long list short.
 func List(items []string) string {
 	switch n := len(items); {
 	case n <= 1:
 		return strings.Join(items, "")
-	case n > mostListed:
-		return fmt.Sprintf("%s and %s more", strings.Join(items[:mostListed-1], ", "), Number(n-mostListed+1))
+	case n > maxListed:
+		return fmt.Sprintf("%s and %s more", strings.Join(items[:maxListed-1], ", "), Number(n-maxListed+1))
 	default:
 		return strings.Join(items[:n-1], ", ") + " and " + items[n-1]
 	}
@@ -108,7 +108,7 @@ func Numbered[T Integer](noun string, numbers []T) string {
 	}
 	var ranges []string
 	for i := 0; i < len(numbers); i++ {
-		if len(ranges) == mostListed-1 && len(numbers)-i > 1 {
+		if len(ranges) == maxListed-1 && len(numbers)-i > 1 {
 			return fmt.Sprintf("%s %s and %s more", noun, strings.Join(ranges, ", "), Number(len(numbers)-i))
 		}
 		first := numbers[i]

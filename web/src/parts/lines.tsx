@@ -1,7 +1,7 @@
 // Charts of values along an axis, drawn by uPlot.
 import { useLayoutEffect, useRef, useState } from "preact/hooks";
 import uPlot from "uplot";
-import { clock, figure, seconds } from "../format";
+import { clock, figure, seconds, timeTick } from "../format";
 import { go } from "../route";
 import { type Ink, palette, useTheme } from "../theme";
 import type { Range, Values } from "../types";
@@ -62,8 +62,8 @@ function optionsOf(props: Props, painted: Line[], width: number): uPlot.Options 
   const { x, formatX, formatY = figure, shades = [], height = 220 } = props;
   const colour = palette();
   const axis = { stroke: colour("muted"), font, grid: { stroke: colour("grid"), width: 1 }, ticks: { show: false } };
-  const days = (x.at(-1) ?? 0) - (x[0] ?? 0) > 86400;
-  const tick = formatX ?? ((t: number) => (days ? new Date(t * 1000).toISOString().slice(5, 16).replace("T", " ") : clock(t)));
+  const extent = (x.at(-1) ?? 0) - (x[0] ?? 0);
+  const tick = formatX ?? ((t: number) => timeTick(t, extent));
   const shade = (u: uPlot) => {
     const { ctx, bbox } = u;
     for (const { range, ink } of shades) {
@@ -91,7 +91,7 @@ function optionsOf(props: Props, painted: Line[], width: number): uPlot.Options 
         ...axis,
         size: 28,
         gap: 9,
-        space: 70,
+        space: !formatX && extent > 86400 ? 100 : 70,
         grid: { show: false },
         values: (_, splits) => splits.map(tick),
         ...(props.counted

@@ -1,4 +1,4 @@
-import { clock, count, instant, latencyNames, seconds, unixSeconds, whole } from "../format";
+import { count, instant, latencyNames, seconds, timeTick, unixSeconds, whole } from "../format";
 import { Move, Select } from "../parts/controls";
 import { Figure, type Key, Legend } from "../parts/layout";
 import { axisHeight, clockSteps, leftMargin, type Pen, ticks } from "../parts/pen";
@@ -97,7 +97,7 @@ function Points({ data, ...props }: PictureProps & { data: Data }) {
       pen.text(`${tick === quickest ? "≤ " : ""}${seconds(tick)}`, leftMargin - 12, yOf(tick), "right");
     }
     for (const tick of ticks(first, last, Math.min(width / 110, last - first), clockSteps)) {
-      const text = last - first > 86400 ? instant(new Date(tick * 1000).toISOString(), 10) : clock(tick);
+      const text = timeTick(tick, last - first);
       pen.text(text, xOf(tick), bottom + 14, xOf(tick) > width - 26 ? "right" : "center");
     }
     if (failures) pen.text("failed", leftMargin - 12, 12, "right", "blame");

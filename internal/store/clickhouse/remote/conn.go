@@ -25,8 +25,8 @@ const (
 	dialTime = 2 * time.Second
 	// greetTime is how long a busy server may take over a login or a trifle. A cancelled query may wait as long for a silent one.
 	greetTime = 5 * time.Second
-	// mostConnections is more than a report's scans, which may nest, and the writer need together.
-	mostConnections = 64
+	// maxConnections is more than a report's scans, which may nest, and the writer need together.
+	maxConnections = 64
 )
 
 // Settings hold for every query.
@@ -61,7 +61,7 @@ func Open(address *Address) *Conn {
 		options.Settings = append(options.Settings, ch.Setting{Key: key, Value: value})
 	}
 	// It fails only on options that are out of range.
-	c.pool, _ = chpool.New(context.Background(), chpool.Options{ClientOptions: options, MaxConns: mostConnections})
+	c.pool, _ = chpool.New(context.Background(), chpool.Options{ClientOptions: options, MaxConns: maxConnections})
 	return c
 }
 

@@ -42,9 +42,9 @@ func List(processes []record.ProcessID) string {
 	return string(append(text, ')'))
 }
 
-// MostWords is how many span names, and how many attribute keys, are listed for a process.
+// MaxWords is how many span names, and how many attribute keys, are listed for a process.
 // Instrumented jobs have some dozens of each; one with more has ids in them.
-const MostWords = 1000
+const MaxWords = 1000
 
 // Vocabulary has the names and the attribute keys of some spans, and perhaps of some that were removed.
 type Vocabulary struct {
@@ -58,10 +58,10 @@ func (r Records) Vocabulary(ctx context.Context, processes []record.ProcessID) (
 	var v Vocabulary
 	names, keys := new(proto.ColStr).Array(), new(proto.ColStr).Array()
 	query := fmt.Sprintf("SELECT groupUniqArrayArray(%d)(span_names), groupUniqArrayArray(%[1]d)(attribute_keys) FROM processes WHERE process IN %s",
-		MostWords, List(processes))
+		MaxWords, List(processes))
 	err := r.Conn.Each(ctx, ch.Query{Body: query}, []proto.ColResult{names, keys}, func(row int) {
 		v.Names, v.Keys = names.Row(row), keys.Row(row)
 	})
-	v.Complete = len(v.Names) < MostWords && len(v.Keys) < MostWords
+	v.Complete = len(v.Names) < MaxWords && len(v.Keys) < MaxWords
 	return v, err
 }
