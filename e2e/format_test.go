@@ -92,7 +92,7 @@ func TestAFolderOfFormat1StillOpens(t *testing.T) {
 		}
 	}
 	check("as it was left")
-	if made, _ := filepath.Glob(filepath.Join(data, "summaries", "*", "steps_*")); len(made) == 0 {
+	if made, _ := filepath.Glob(filepath.Join(data, "summary-cache", "*", "steps_*")); len(made) == 0 {
 		t.Error("it got no summaries")
 	}
 

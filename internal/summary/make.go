@@ -40,7 +40,8 @@ func (r *reading) complete(ctx context.Context, plans []*plan, summarize Summari
 	return r.fillGaps(ctx, doubted, summarize, func(p *plan) []record.Interval { return stale[p] })
 }
 
-// gapsOf spares a reader who needs no heads the whole past of a process that has no summaries yet.
+// gapsOf returns the intervals to summarise. If a process has no summaries yet, and its kind has no heads,
+// a reader of its last minutes summarises only those.
 func (r *reading) gapsOf(p *plan) []record.Interval {
 	if r.window != nil && !r.kind.HasHead && len(p.held) == 0 && p.activity.Count > 0 && r.window(p.Process).From > p.activity.First {
 		p.unsaved = true // The next reader could not check them without filling in the rest.
@@ -182,11 +183,12 @@ func (f *filling) finish() {
 			continue
 		}
 		head, body := f.builders[at].Finish()
-		s.From, s.Head, s.Body, f.builders[at] = from, sealed(head), sealed(body), nil
+		s.From, s.Head, s.Body, f.builders[at] = from, head, body, nil
 		made, from = append(made, s), s.Through+1
 	}
 	settled := f.settled(f.now)
 	for _, s := range made {
+		seal(s)
 		if !f.unsaved && f.isWorthSaving(s.Records, s.Through, settled) {
 			f.made = append(f.made, s)
 		}

@@ -200,7 +200,7 @@ func (r *reading) load(ctx context.Context, plans []*plan) {
 	_ = r.cache.LoadSummaries(ctx, wanted, withBody) // What did not come is made again.
 	for _, p := range plans {
 		p.drop(func(s *store.Summary) bool {
-			return needed(s) && (!isSound(s.Head) || withBody(s) && !isSound(s.Body))
+			return needed(s) && (!isSound(s, s.Head) || withBody(s) && !isSound(s, s.Body))
 		})
 	}
 }
@@ -216,11 +216,20 @@ func (r *reading) save(ctx context.Context, plans []*plan) error {
 	return r.cache.SaveSummaries(ctx, made, dropped)
 }
 
-// A head and a body each end in a checksum.
+// A head and a body each end in a checksum, which also covers what they are stored as.
 const checksumBytes = 8
 
-func sealed(data []byte) []byte {
-	return binary.LittleEndian.AppendUint64(data, xxh3.Hash(data))
+func checksum(s *store.Summary, data []byte) uint64 {
+	key := []byte(s.Kind + s.Recipe)
+	for _, number := range []int64{int64(s.Process), s.From, s.Through, s.Records} {
+		key = binary.LittleEndian.AppendUint64(key, uint64(number))
+	}
+	return xxh3.Hash(data) ^ xxh3.Hash(key)
+}
+
+func seal(s *store.Summary) {
+	s.Head = binary.LittleEndian.AppendUint64(s.Head, checksum(s, s.Head))
+	s.Body = binary.LittleEndian.AppendUint64(s.Body, checksum(s, s.Body))
 }
 
 func unsealed(data []byte) []byte {
@@ -230,7 +239,7 @@ func unsealed(data []byte) []byte {
 	return data[:len(data)-checksumBytes]
 }
 
-func isSound(data []byte) bool {
+func isSound(s *store.Summary, data []byte) bool {
 	content := unsealed(data)
-	return content != nil && xxh3.Hash(content) == binary.LittleEndian.Uint64(data[len(content):])
+	return content != nil && checksum(s, content) == binary.LittleEndian.Uint64(data[len(content):])
 }

@@ -18,7 +18,6 @@ import (
 	"os"
 	"runtime/debug"
 	"strings"
-	"sync"
 
 	"github.com/zeebo/xxh3"
 
@@ -57,15 +56,15 @@ type Piece struct{ Head, Body []byte }
 
 // recipe names all that summaries depend on, besides their records.
 func (k *Kind) recipe() string {
-	return fmt.Sprintf("%016x", xxh3.HashStringSeed(fmt.Sprintf("%#v", *k.Dialect), buildHash()))
+	return fmt.Sprintf("%016x", xxh3.HashStringSeed(fmt.Sprintf("%#v", *k.Dialect), buildHash))
 }
 
 // buildIDBytes from the start of a program hold the id that the linker gave it.
 const buildIDBytes = 64 << 10
 
 // buildHash is the same for all builds of one commit, so that machines of any kind share their summaries.
-// A build of anything else goes by its program's file.
-var buildHash = sync.OnceValue(func() uint64 {
+// A build of anything else goes by its program's file, which is read at once, before an upgrade can replace it.
+var buildHash = func() uint64 {
 	hash := xxh3.New()
 	if info, ok := debug.ReadBuildInfo(); ok && strings.HasPrefix(info.Main.Version, "v") && !strings.HasSuffix(info.Main.Version, "+dirty") {
 		return xxh3.HashString(info.Main.Version)
@@ -80,4 +79,4 @@ var buildHash = sync.OnceValue(func() uint64 {
 		return rand.Uint64() // Nothing is shared with any other program.
 	}
 	return hash.Sum64()
-})
+}()

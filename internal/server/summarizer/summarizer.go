@@ -27,6 +27,8 @@ const (
 	Period = 5 * time.Second
 	// quietTime after its last record, a process gets a last pass, which finds all its records settled.
 	quietTime = 15 * time.Second
+	// reviewTime is how often every process gets a pass, in case its summaries have been lost.
+	reviewTime = time.Hour
 )
 
 // Summarizer is safe for concurrent use.
@@ -45,6 +47,8 @@ type Summarizer struct {
 	progress map[record.ProcessID]progress
 	stamp    string
 	waiting  bool
+	// reviewed is when progress was last forgotten.
+	reviewed time.Time
 }
 
 // progress is how far a process is summarised.
@@ -99,6 +103,9 @@ func (s *Summarizer) pass(ctx context.Context, now time.Time) (err error) {
 			err = fmt.Errorf("%v", fault)
 		}
 	}()
+	if now.Sub(s.reviewed) >= reviewTime {
+		s.progress, s.waiting, s.reviewed = nil, true, now
+	}
 	stamp, err := s.store.Stamp(ctx)
 	if stamp = fmt.Sprint(stamp, s.leads.Load()); err != nil || stamp == s.stamp && !s.waiting {
 		return err

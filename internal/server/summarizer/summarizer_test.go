@@ -2,6 +2,8 @@ package summarizer
 
 import (
 	"log/slog"
+	"os"
+	"path/filepath"
 	"slices"
 	"testing"
 	"time"
@@ -17,7 +19,8 @@ import (
 )
 
 func TestEachServerTakesWhatItHearsAndOneTheRest(t *testing.T) {
-	ctx, place, d := t.Context(), local.At(t.TempDir()), dialect.Builtin()
+	dir := t.TempDir()
+	ctx, place, d := t.Context(), local.At(dir), dialect.Builtin()
 	check := func(err error) {
 		t.Helper()
 		if err != nil {
@@ -70,4 +73,10 @@ func TestEachServerTakesWhatItHearsAndOneTheRest(t *testing.T) {
 	a.leads.Store(true)
 	check(a.pass(ctx, now.Add(2*quietTime)))
 	expect("once one leads", "a", "b", "old")
+
+	check(os.RemoveAll(filepath.Join(dir, "summary-cache")))
+	expect("once they are deleted")
+	check(a.pass(ctx, now.Add(reviewTime)))
+	check(a.pass(ctx, now.Add(reviewTime+quietTime)))
+	expect("an hour later", "a", "b", "old")
 }

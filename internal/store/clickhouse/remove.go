@@ -1,12 +1,14 @@
 package clickhouse
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
 	"slices"
 
 	"github.com/ClickHouse/ch-go"
+	"github.com/ClickHouse/ch-go/proto"
 
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/store"
@@ -46,18 +48,39 @@ func (w *writer) Remove(ctx context.Context, removal store.Removal) error {
 		first, last := record.EarliestUnixNano/periodNanos, removal.Before/periodNanos
 		records += fmt.Sprintf(" OR time >= %d AND time < %d", record.EarliestUnixNano, removal.Before)
 		periods += fmt.Sprintf(" OR period > %d AND period < %d", first, last)
-		summaries += fmt.Sprintf(" OR since < %d", removal.Before)
+		var cut []record.ProcessID
+		for _, p := range before.processes {
+			if first := p.Life().First; first != 0 && first < removal.Before {
+				cut = append(cut, p.ID)
+			}
+		}
+		summaries += fmt.Sprintf(" OR process IN %s AND since < %d", remote.List(cut), removal.Before)
 		touched += fmt.Sprintf(" OR period BETWEEN %d AND %d", first, last)
 	}
 
 	// The records go first: if that is all that is done, the run is still listed, and can be removed again.
-	for _, deletion := range [][2]string{{"records", records}, {"summaries", summaries}, {"periods", periods}, {"processes", wholly}} {
-		statement := fmt.Sprintf("ALTER TABLE %s DELETE WHERE %s", l.nodes[0].local(deletion[0]), deletion[1])
-		err := s.execOnShards(ctx, l, []ch.Setting{{Key: "mutations_sync", Value: "2", Important: true}}, statement)
-		if err != nil && (deletion[0] != "summaries" || !withoutSummaries(err)) {
+	if err := s.deleteRows(ctx, l, "records", records); err != nil {
+		return err
+	}
+	// The want of a right to this table must not keep the disk from being freed.
+	summariesErr := s.deleteRows(ctx, l, "summaries", summaries)
+	for _, deletion := range [][2]string{{"periods", periods}, {"processes", wholly}} {
+		if err := s.deleteRows(ctx, l, deletion[0], deletion[1]); err != nil {
 			return err
 		}
 	}
 	// What is left of the periods must be counted again.
-	return s.conn.Exec(ctx, "INSERT INTO periods (signal, process, period, stamp) SELECT signal, process, period, rand64() FROM periods WHERE "+touched, l.inserting()...)
+	err = s.conn.Exec(ctx, "INSERT INTO periods (signal, process, period, stamp) SELECT signal, process, period, rand64() FROM periods WHERE "+touched, l.inserting()...)
+	if err != nil {
+		return err
+	}
+	if err := cmp.Or(summariesErr, s.removeOrphanedSummaries(ctx, l, "true")); err != nil && !ch.IsErr(err, proto.ErrUnknownTable) {
+		return fmt.Errorf("the records are removed, but their summaries stay until a removal that may change the table summaries: %w", err)
+	}
+	return nil
+}
+
+func (s *Store) deleteRows(ctx context.Context, l *layout, table, condition string) error {
+	statement := fmt.Sprintf("ALTER TABLE %s DELETE WHERE %s", l.nodes[0].local(table), condition)
+	return s.execOnShards(ctx, l, []ch.Setting{{Key: "mutations_sync", Value: "2", Important: true}}, statement)
 }

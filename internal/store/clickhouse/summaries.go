@@ -29,7 +29,8 @@ var summariesTable = table{
 	records Int64 COMMENT 'Zero once the summary has been dropped',
 	head String CODEC(LZ4),
 	body String CODEC(LZ4)`,
-	keys: "ORDER BY (" + summaryKey + ")",
+	// A dropping row has done its work once it is merged. If it goes sooner, the next reader drops that summary again.
+	keys: "ORDER BY (" + summaryKey + ") TTL toDateTime(intDiv(made, 1000000000)) + INTERVAL 1 HOUR DELETE WHERE records = 0",
 	// Rows are large, and a reader of the last minutes wants few of them.
 	settings: ", index_granularity = 16",
 }
@@ -45,9 +46,20 @@ func (s *Store) createSummariesTable(ctx context.Context, l *layout) error {
 	return nil
 }
 
-// withoutSummaries reports whether an error only says that this user sees no such table.
-func withoutSummaries(err error) bool {
-	return ch.IsErr(err, proto.ErrUnknownTable, remote.CodeAccessDenied)
+// removeOrphanedSummaries removes those of processes that have no records, among the ones that meet a condition.
+// Summaries hold names and errors, and a reader may save one from a snapshot that is older than a removal.
+// So both call this once they have done their own part, and whichever is later finds it.
+func (s *Store) removeOrphanedSummaries(ctx context.Context, l *layout, condition string) error {
+	var (
+		found   proto.ColUInt64
+		orphans []record.ProcessID
+	)
+	query := fmt.Sprintf("SELECT DISTINCT process FROM summaries WHERE %s AND process GLOBAL NOT IN (SELECT process FROM processes WHERE %[1]s)", condition)
+	err := s.conn.Each(ctx, ch.Query{Body: query}, []proto.ColResult{&found}, func(row int) { orphans = append(orphans, record.ProcessID(found[row])) })
+	if err != nil || orphans == nil {
+		return err
+	}
+	return s.deleteRows(ctx, l, "summaries", "process IN "+remote.List(orphans))
 }
 
 type summaryKeys struct {
@@ -88,7 +100,7 @@ func (s *Snapshot) list(ctx context.Context, kind string, processes []record.Pro
 			Interval: record.Interval{From: keys.sinces[row], Through: keys.throughs[row]}, Records: records[row],
 		})
 	})
-	if withoutSummaries(err) {
+	if ch.IsErr(err, proto.ErrUnknownTable, remote.CodeAccessDenied) {
 		return nil, nil
 	}
 	return list, err
@@ -186,8 +198,17 @@ func (s *Snapshot) SaveSummaries(ctx context.Context, made, dropped []*store.Sum
 		{Name: "made", Data: times}, {Name: "records", Data: records}, {Name: "head", Data: &heads}, {Name: "body", Data: &bodies},
 	}...)
 	err = s.store.insertSelect(ctx, "summaries", "*", sent, l.inserting())
-	if ch.IsErr(err, proto.ErrUnknownTable) && s.store.createSummariesTable(ctx, l) == nil {
-		err = s.store.insertSelect(ctx, "summaries", "*", sent, l.inserting())
+	if ch.IsErr(err, proto.ErrUnknownTable) {
+		if err = s.store.createSummariesTable(ctx, l); err == nil {
+			err = s.store.insertSelect(ctx, "summaries", "*", sent, l.inserting())
+		}
 	}
-	return err
+	if err != nil || len(made) == 0 {
+		return err
+	}
+	var processes []record.ProcessID
+	for _, summary := range made {
+		processes = append(processes, summary.Process)
+	}
+	return s.store.removeOrphanedSummaries(ctx, l, "process IN "+remote.List(slices.Compact(processes)))
 }

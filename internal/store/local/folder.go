@@ -11,12 +11,14 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"math"
 	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/support/private"
@@ -38,7 +40,7 @@ const (
 	logsName         = "log"
 	partsName        = "parts"
 	inboxName        = "inbox"
-	summariesName    = "summaries"
+	summariesName    = "summary-cache"
 	// webhookNoteName is the one note that a server keeps.
 	webhookNoteName = "webhook.json"
 
@@ -82,10 +84,12 @@ func (f folder) correctRights() {
 		}
 	}
 	// Summaries can be very many, and nobody reaches them but through their folder.
-	if info, err := os.Stat(f.path(summariesName)); err == nil && before != nil && info.Mode() != before.Mode() {
-		os.RemoveAll(f.path(summariesName)) // They are made again, with the new rights.
+	if now, err := os.Stat(f.path(summariesName)); err == nil && before != nil && (now.Mode() != before.Mode() || groupOf(now) != groupOf(before)) {
+		_ = f.removeSummaries(func(record.ProcessID) int64 { return math.MaxInt64 }) // They are made again, with the new rights.
 	}
 }
+
+func groupOf(info fs.FileInfo) uint32 { return info.Sys().(*syscall.Stat_t).Gid }
 
 func (f folder) makeSubfolder(name string) error {
 	if err := private.Mkdir(f.path(name)); !errors.Is(err, fs.ErrExist) {

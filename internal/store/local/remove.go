@@ -70,12 +70,14 @@ func (w *writer) remove(ctx context.Context, removal store.Removal) error {
 	}
 }
 
-func (w *writer) carryOut(job removalJob) error {
+func (w *writer) carryOut(job removalJob) (err error) {
 	ctx, cancel := context.WithCancel(job.ctx)
 	defer cancel()
 	defer context.AfterFunc(w.closing, cancel)()
+	lost := map[record.ProcessID]bool{}
+	defer func() { err = errors.Join(err, w.removeSummariesAfter(job.removal, lost)) }()
 	// The parts go first: on a full disk, that makes the room in which the logs can become parts.
-	if err := w.removeFromParts(ctx, job.removal); err != nil && !errors.Is(err, part.ErrDamaged) {
+	if err := w.removeFromParts(ctx, job.removal, lost); err != nil && !errors.Is(err, part.ErrDamaged) {
 		return err
 	}
 	w.mu.Lock()
@@ -86,13 +88,19 @@ func (w *writer) carryOut(job removalJob) error {
 			return err
 		}
 	}
-	return errors.Join(w.removeFromParts(ctx, job.removal), w.removeSummaries(job.removal.Before))
+	return w.removeFromParts(ctx, job.removal, lost)
 }
 
-func (w *writer) removeFromParts(ctx context.Context, r sortedRemoval) error {
+// removeFromParts notes in lost the processes that lose records.
+func (w *writer) removeFromParts(ctx context.Context, r sortedRemoval, lost map[record.ProcessID]bool) error {
 	defer w.sweep()
 	var whole, partly []*livePart
 	for _, p := range w.parts {
+		for i := 0; p.Part != nil && i < len(p.Extents); i++ {
+			if r.touches(p.Extents[i]) {
+				lost[p.Extents[i].Process] = true
+			}
+		}
 		switch {
 		case p.Part == nil || !slices.ContainsFunc(p.Extents, r.touches):
 		case slices.ContainsFunc(p.Extents, r.spares):

@@ -30,7 +30,7 @@ func TestRemovalReachesPartsAndLogsFromAnyProcess(t *testing.T) {
 			t.Fatal(err)
 		}
 		expectStored(t, dir, labels(1, 6, 7))
-		if left := files(t, dir, "*/*"); len(left) != 1 {
+		if left := files(t, dir, "[lp]*/*"); len(left) != 1 {
 			t.Errorf("want one part, got %q", left)
 		}
 

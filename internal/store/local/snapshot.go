@@ -26,6 +26,8 @@ type Snapshot struct {
 	parts     []*part.Part
 	recent    record.Memory // what is still in the logs
 	processes []*record.Process
+	// lastRemoval was read before anything else.
+	lastRemoval string
 	// withSummaries is the size of the parts and the summaries, over that of the parts.
 	withSummaries func() float64
 }
@@ -36,13 +38,14 @@ const snapshotTries = 50
 // OpenSnapshot reads the folder. The parts that it sees are not deleted until it is closed.
 func OpenSnapshot(dir string) (*Snapshot, error) {
 	f := folder(dir)
+	lastRemoval := f.lastRemoval()
 	pending, pendingErr := f.readPending()
 	for range snapshotTries {
 		m, err := f.readManifest()
 		if err = cmp.Or(err, pendingErr); err != nil {
 			return nil, err
 		}
-		s := &Snapshot{folder: f}
+		s := &Snapshot{folder: f, lastRemoval: lastRemoval}
 		s.withSummaries = sync.OnceValue(s.measureSummaries)
 		parts, logs, err := s.openFiles(f, m)
 		// If the manifest still stands, the writer has removed none of its files yet.

@@ -21,7 +21,7 @@ import (
 	"github.com/steplens/steplens/internal/support/private"
 )
 
-// Each summary is a file, summaries/PROCESS/KIND_RECIPE_FROM_THROUGH_RECORDS, which has the length of
+// Each summary is a file, summary-cache/PROCESS/KIND_RECIPE_FROM_THROUGH_RECORDS, which has the length of
 // the head, the head and the body. A file appears by renaming and never changes, so any program may add
 // or remove one without a lock. None is synced: the reader has checksums, and makes a damaged one again.
 
@@ -122,6 +122,13 @@ func (s *Snapshot) SaveSummaries(ctx context.Context, made, dropped []*store.Sum
 	if len(made) > 0 && freeBytes(string(s.folder)) < ampleParts*defaultLimits.partBytes {
 		return fmt.Errorf("%s: %w", s.folder, syscall.ENOSPC)
 	}
+	defer func() {
+		if s.folder.lastRemoval() != s.lastRemoval {
+			for _, summary := range made {
+				os.Remove(s.folder.summaryPath(summary)) // Its records may have gone.
+			}
+		}
+	}()
 	for _, summary := range made {
 		if err := errors.Join(ctx.Err(), s.folder.writeSummary(summary)); err != nil {
 			return err
@@ -173,30 +180,6 @@ func (f folder) summarizedProcesses() (ids []record.ProcessID) {
 		}
 	}
 	return ids
-}
-
-// removeSummaries follows a removal of records. It goes by the processes that are left,
-// and so also finds a summary that was saved just after an earlier removal.
-func (w *writer) removeSummaries(before int64) (err error) {
-	left := map[record.ProcessID]bool{}
-	for _, p := range w.parts {
-		for i := 0; p.Part != nil && i < len(p.Extents); i++ {
-			left[p.Extents[i].Process] = true
-		}
-	}
-	for _, id := range w.folder.summarizedProcesses() {
-		dir := w.folder.summaryFolder(id)
-		if !left[id] {
-			err = errors.Join(err, os.RemoveAll(dir))
-			continue
-		}
-		for _, name := range namesIn(dir) {
-			if s := summaryNamed(id, name); s != nil && before != 0 && s.From < before {
-				err = errors.Join(err, os.RemoveAll(filepath.Join(dir, name)))
-			}
-		}
-	}
-	return err
 }
 
 // summaryPaths lists the files of all summaries.

@@ -109,6 +109,10 @@ func openWriter(f folder, d disk, l limits, log *slog.Logger) (*writer, error) {
 		w.release()
 		return nil, err
 	}
+	// A removal that was cut short may have left summaries, which must not be taken for those of records that come again.
+	if err := w.removeOrphanedSummaries(); err != nil {
+		log.Warn("cannot remove the summaries of records that have gone", "error", err)
+	}
 	w.closing, w.stop = context.WithCancel(context.Background())
 	w.running.Go(w.commitLoop)
 	w.running.Go(w.compactLoop)
@@ -130,6 +134,7 @@ func (w *writer) recover() error {
 			return err
 		}
 	}
+	_ = w.folder.makeSubfolder(summariesName) // Records can do without it. If a reader made it, the owner could not change its rights.
 	if fresh {
 		m = manifest{Format: Format, Parts: []partEntry{}}
 		if err := w.disk.writeManifest(w.folder, m); err != nil {

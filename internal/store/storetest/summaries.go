@@ -56,10 +56,10 @@ func (p place) expectReport(options report.Options, requests ...record.Request) 
 	return counting.Spans.Load()
 }
 
-func (p place) expectToRead(what string, least, most int64, requests ...record.Request) {
+func (p place) expectToRead(what string, minSpans, maxSpans int64, requests ...record.Request) {
 	p.Helper()
-	if read := p.expectReport(report.Options{}, requests...); read < least || read > most {
-		p.Fatalf("%s, a report read %d spans, and not %d to %d", what, read, least, most)
+	if read := p.expectReport(report.Options{}, requests...); read < minSpans || read > maxSpans {
+		p.Fatalf("%s, a report read %d spans, and not %d to %d", what, read, minSpans, maxSpans)
 	}
 }
 
@@ -187,6 +187,36 @@ func summariesGoWithTheirRecords(p place) {
 	if left := p.summarize(gone); len(left) > 0 {
 		p.Fatalf("a removed process still has %d summaries", len(left))
 	}
+}
+
+func aRemovalSparesOtherSummaries(p place) {
+	w := p.writer()
+	p.add(w, training(0, 0, 200), training(1, 500, 700))
+	p.summarize()
+	p.check(w.Remove(p.Context(), store.Removal{Before: recordtest.Epoch.Add(300 * time.Second).UnixNano()}))
+	p.expectToRead("after the removal of older records", 0, 0, training(1, 500, 700))
+}
+
+// removing is a store whose records are removed while they are being summarised.
+type removing struct {
+	store.Snapshot
+	remove func()
+}
+
+func (r removing) SaveSummaries(ctx context.Context, made, dropped []*store.Summary) error {
+	r.remove()
+	return r.Snapshot.SaveSummaries(ctx, made, dropped)
+}
+
+func aSummaryThatIsSavedAfterItsRemovalGoesToo(p place) {
+	w := p.writer()
+	p.add(w, training(0, 0, 200))
+	s := &noting{Snapshot: p.snapshot()}
+	ids := idsOf(s)
+	late := removing{s, func() { p.check(w.Remove(p.Context(), store.Removal{Processes: ids})) }}
+	p.check(report.Prepare(p.Context(), late, dialect.Builtin(), map[record.ProcessID]bool{ids[0]: true}))
+	p.add(w, training(0, 0, 200))
+	p.expectToRead("when the same records had come again", 200*spansPerStep, 200*spansPerStep, training(0, 0, 200))
 }
 
 func aScanIsNarrowedByTime(p place) {

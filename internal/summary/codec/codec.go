@@ -195,42 +195,42 @@ func (c *Coder) Numbers(values []int64) {
 	if len(values) == 0 {
 		return
 	}
-	var least int64
+	var base int64
 	var width uint8
 	if !c.reading {
-		least = slices.Min(values)
-		width = uint8(bits.Len64(uint64(slices.Max(values)-least))+7) / 8
+		base = slices.Min(values)
+		width = uint8(bits.Len64(uint64(slices.Max(values)-base))+7) / 8
 	}
-	Number(c, &least)
+	Number(c, &base)
 	Number(c, &width)
 	if c.reading {
-		c.unpack(values, least, int(min(width, 8)))
+		c.unpack(values, base, int(min(width, 8)))
 		return
 	}
 	c.data = slices.Grow(c.data, len(values)*int(width)+8)
 	for i := 0; width > 0 && i < len(values); i++ {
-		c.data = binary.LittleEndian.AppendUint64(c.data, uint64(values[i]-least))[:len(c.data)+int(width)]
+		c.data = binary.LittleEndian.AppendUint64(c.data, uint64(values[i]-base))[:len(c.data)+int(width)]
 	}
 }
 
-func (c *Coder) unpack(values []int64, least int64, width int) {
+func (c *Coder) unpack(values []int64, base int64, width int) {
 	packed := c.take(len(values) * width)
 	if c.broken {
 		return
 	}
 	if width == 0 {
 		for i := range values {
-			values[i] = least
+			values[i] = base
 		}
 		return
 	}
 	mask, i := uint64(math.MaxUint64)>>(64-8*width), 0
 	for ; len(packed) >= 8; i, packed = i+1, packed[width:] {
-		values[i] = least + int64(binary.LittleEndian.Uint64(packed)&mask)
+		values[i] = base + int64(binary.LittleEndian.Uint64(packed)&mask)
 	}
 	for ; i < len(values); i, packed = i+1, packed[width:] {
 		var word [8]byte
 		copy(word[:], packed)
-		values[i] = least + int64(binary.LittleEndian.Uint64(word[:])&mask)
+		values[i] = base + int64(binary.LittleEndian.Uint64(word[:])&mask)
 	}
 }

@@ -1,0 +1,100 @@
+package local
+
+import (
+	"crypto/rand"
+	"errors"
+	"io/fs"
+	"math"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/steplens/steplens/internal/record"
+	"github.com/steplens/steplens/internal/support/private"
+)
+
+// Summaries hold names and errors, so none may outlive its records. Yet a reader saves them without a lock,
+// from a snapshot that may be older than a removal. So a removal takes the records, then changes a mark,
+// and then takes the summaries. A reader takes back what it has saved if the mark has changed since its snapshot.
+
+const removalMarkName = "last-removal"
+
+func (f folder) lastRemoval() string {
+	mark, _ := os.ReadFile(f.path(summariesName, removalMarkName)) // There is none before the first.
+	return string(mark)
+}
+
+// removeSummariesAfter follows a removal, in which some processes lost records.
+func (w *writer) removeSummariesAfter(removal sortedRemoval, lost map[record.ProcessID]bool) error {
+	// If there is no room for the mark, there is none for summaries.
+	_ = w.folder.makeSubfolder(summariesName)
+	_ = private.WriteFile(w.folder.path(summariesName, removalMarkName), []byte(rand.Text()))
+	stored := w.storedProcesses()
+	return w.folder.removeSummaries(func(id record.ProcessID) int64 {
+		if _, named := slices.BinarySearch(removal.Processes, id); named || !stored[id] {
+			return math.MaxInt64
+		}
+		if lost[id] {
+			return removal.Before
+		}
+		return math.MinInt64
+	})
+}
+
+// removeOrphanedSummaries removes those of processes that have no records.
+func (w *writer) removeOrphanedSummaries() error {
+	stored := w.storedProcesses()
+	return w.folder.removeSummaries(func(id record.ProcessID) int64 {
+		if stored[id] {
+			return math.MinInt64
+		}
+		return math.MaxInt64
+	})
+}
+
+// storedProcesses has those of the parts and the sealed logs.
+func (w *writer) storedProcesses() map[record.ProcessID]bool {
+	stored := map[record.ProcessID]bool{}
+	for _, p := range w.parts {
+		for i := 0; p.Part != nil && i < len(p.Extents); i++ {
+			stored[p.Extents[i].Process] = true
+		}
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, log := range w.sealed {
+		for of := range log.index {
+			stored[of.process] = true
+		}
+	}
+	return stored
+}
+
+// removeSummaries removes those of each process that begin before an instant. With the last instant, its folder goes too.
+func (f folder) removeSummaries(before func(record.ProcessID) int64) (err error) {
+	remove := func(path string) {
+		if failure := os.Remove(path); !errors.Is(failure, fs.ErrNotExist) {
+			err = errors.Join(err, failure)
+		}
+	}
+	for _, id := range f.summarizedProcesses() {
+		dir, limit := f.summaryFolder(id), before(id)
+		if limit == math.MinInt64 {
+			continue
+		}
+		entries, failure := os.ReadDir(dir)
+		if !errors.Is(failure, fs.ErrNotExist) {
+			err = errors.Join(err, failure)
+		}
+		for _, entry := range entries {
+			// Any other file is one that was never finished.
+			if s := summaryNamed(id, entry.Name()); entry.Type().IsRegular() && (s == nil || s.From < limit) {
+				remove(filepath.Join(dir, entry.Name()))
+			}
+		}
+		if limit == math.MaxInt64 {
+			os.Remove(dir) // It stays if a reader is saving there just now.
+		}
+	}
+	return err
+}
