@@ -16,13 +16,15 @@ const (
 	livePeriod = 2 * time.Second
 	// liveRest is how many times longer than a look the pause after it is, so that looking takes 2% of a core.
 	liveRest = 50
+	// maxLivePause keeps one slow look, as after a suspension, from delaying a hang for long.
+	maxLivePause = time.Minute
 )
 
 // livePatience has a hang or a crash printed at once. A finding about speed must hold for
 // a while, since looking again and again at a few steps would find something in a healthy job.
 var livePatience = monitor.Patience{Quiet: 10 * time.Second, Growing: 10 * time.Second, Resolve: 10 * time.Second}
 
-// liveSpans bounds the end of a run that is looked at while it goes on, and so the memory and time that a look takes.
+// liveSpans bounds the end of a run that is looked at while it goes on, and so the memory that a look at its steps takes.
 const liveSpans = 1_000_000
 
 // liveWindows has what is looked at of each run, by its id.
@@ -32,17 +34,24 @@ type liveWindows map[string]liveWindow
 type liveWindow struct {
 	since   time.Time
 	skipped int64
+	// moved is the look at which it last moved.
+	moved time.Time
 }
 
 // filter moves a run's window on once it is too large. It moves by half at a time, so that findings do not waver from look to look.
-func (windows liveWindows) filter(run *runs.Run) runs.Filter {
+func (windows liveWindows) filter(run *runs.Run, now time.Time) runs.Filter {
 	w, whole := windows[run.ID], report.Summarize(run)
 	if spans := whole.Spans - w.skipped; spans > liveSpans {
 		kept := float64(whole.End.Sub(cmp.Or(w.since, whole.Start))) * liveSpans / 2 / float64(spans)
-		w = liveWindow{whole.End.Add(-time.Duration(kept)), whole.Spans - liveSpans/2}
+		w = liveWindow{whole.End.Add(-time.Duration(kept)), whole.Spans - liveSpans/2, now}
 		windows[run.ID] = w
 	}
 	return runs.Filter{Since: w.since}
+}
+
+// hides reports whether a finding may have resolved only because it, or the past that it was compared with, has gone out of sight.
+func (w liveWindow) hides(resolved monitor.Event) bool {
+	return resolved.Finding.Began.Before(w.since) || resolved.Ceased.Equal(w.moved)
 }
 
 // printFindings prints findings as they open and resolve, until ctx ends.
@@ -55,8 +64,8 @@ func (r *jobRun) printFindings(ctx context.Context) {
 		case <-time.After(pause):
 		}
 		began := time.Now()
-		found, err := r.build(ctx, windows.filter)
-		pause = max(livePeriod, liveRest*(time.Since(began)-r.summarizing))
+		found, err := r.build(ctx, func(run *runs.Run) runs.Filter { return windows.filter(run, began) })
+		pause = min(max(livePeriod, liveRest*(time.Since(began)-r.summarizing)), maxLivePause)
 		if err != nil { // The last report tells of an error that lasts.
 			continue
 		}
@@ -64,10 +73,9 @@ func (r *jobRun) printFindings(ctx context.Context) {
 			switch f := event.Finding; {
 			case event.Change != monitor.Resolved:
 				r.notef("steplens: %s: %s", f.Kind, f.Summary)
-			case f.Began.Before(windows[event.Run].since):
-				// It may only have gone out of sight.
 			case f.Kind == finding.Hang:
 				r.notef("steplens: that was a pause and not a hang: the job has gone on")
+			case windows[event.Run].hides(event):
 			default:
 				r.notef("steplens: resolved: %s: %s", f.Kind, f.Summary)
 			}

@@ -156,7 +156,7 @@ func (c *call) receive(reply *http.Response) {
 	if c.api == nil {
 		return
 	}
-	c.tap = &tap{ReadCloser: reply.Body, answer: &c.answer, scanner: answerShape.Scanner(&c.answer, longestName)}
+	c.tap = &tap{ReadCloser: reply.Body, call: reply.Request.Context(), answer: &c.answer, scanner: answerShape.Scanner(&c.answer, longestName)}
 	reply.Body = c.tap
 	if encoding := reply.Header.Get("Content-Encoding"); encoding != "" && encoding != "identity" {
 		c.tap.scanner = unreadShape.Scanner(&c.answer, 0)

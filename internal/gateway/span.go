@@ -34,7 +34,7 @@ func (c *call) verdict(ctx context.Context) (_ *problem, left bool) {
 	case a.done && a.streamed: // Clients hang up as soon as they have seen the end.
 		return nil, false
 	// When a client leaves, the upstream is told, and may end its stream before the connection is gone.
-	case ended && a.streamed && !a.finished && ctx.Err() == nil:
+	case ended && a.streamed && !a.finished && !c.tap.abandoned:
 		return problemf(http.StatusBadGateway, "upstream_cut", "the stream ended before the answer did"), false
 	case ended && (!a.streamed || a.finished):
 		return nil, false

@@ -24,7 +24,7 @@ import (
 func tapped(body io.Reader, hidesUsage bool) (*tap, *serving.Request) {
 	_, request := serving.Start(context.Background())
 	a := &answer{request: request, streamed: true}
-	return &tap{ReadCloser: io.NopCloser(body), answer: a, scanner: answerShape.Scanner(a, longestName), hidesUsage: hidesUsage}, request
+	return &tap{ReadCloser: io.NopCloser(body), call: context.Background(), answer: a, scanner: answerShape.Scanner(a, longestName), hidesUsage: hidesUsage}, request
 }
 
 func TestEventsSplitAnywhere(t *testing.T) {
@@ -170,6 +170,22 @@ func TestUpstreamBreaksOff(t *testing.T) {
 			t.Errorf("the client got %q and %v", got, err)
 		}
 		f.last(values{"error.type": "upstream_cut"})
+	}
+}
+
+func TestWhetherTheClientLeftFirstIsDecidedWhenTheStreamEnds(t *testing.T) {
+	for _, leftFirst := range []bool{false, true} {
+		ctx, leave := context.WithCancel(t.Context())
+		body, _ := tapped(strings.NewReader(tokenEvent), false)
+		if body.call = ctx; leftFirst {
+			leave()
+		}
+		must(io.ReadAll(body))
+		leave()
+		failure, left := (&call{tap: body, answer: *body.answer, relayed: true}).verdict(ctx)
+		if left != leftFirst || (failure == nil) != leftFirst {
+			t.Errorf("left first: %v, but the verdict is %v, %v", leftFirst, failure, left)
+		}
 	}
 }
 

@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"bytes"
+	"context"
 	"io"
 	"time"
 
@@ -35,8 +36,10 @@ type tap struct {
 	// passing means that the current event will not be hidden, and hid that the last one was.
 	passing, hid bool
 
-	// err is what ended the body.
-	err error
+	// err is what ended the body, and abandoned says that the call had been given up by then.
+	err       error
+	abandoned bool
+	call      context.Context
 	// clientWait sums the noticeable times between reads, in which the proxy waited for its client.
 	clientWait time.Duration
 }
@@ -64,6 +67,7 @@ func (t *tap) Read(p []byte) (int, error) {
 
 func (t *tap) read(p []byte) (n int, _ error) {
 	n, t.err = t.ReadCloser.Read(p)
+	t.abandoned = t.err != nil && t.call.Err() != nil
 	t.answer.now = time.Now()
 	if !t.answer.streamed {
 		t.scan(p[:n])

@@ -15,8 +15,8 @@ import (
 // alarmTime holds the last few steps of any job that makes so many that its whole report is slow.
 const alarmTime = time.Minute
 
-// Alarm is what the end of a run shows of a hang or a crash, and is empty if that is nothing. It costs about the same
-// however long the run is, so it can be asked for often. A change says that the whole report is worth making at once.
+// Alarm is what the end of a run shows of a hang or a crash, and is empty if that is nothing. It reads only
+// the heads of older summaries, so it can be asked for often. A change says that the whole report is worth making at once.
 type Alarm string
 
 // CheckAlarm returns a run's Alarm.

@@ -92,7 +92,7 @@ func (r *Run) addGeneralHints(run *runs.Run, filter runs.Filter) {
 			words.Count(untimed, "span")))
 	}
 	switch {
-	case r.Analyzed(), r.Spans == 0 && len(r.Findings) > 0: // It crashed before its first span.
+	case r.Analyzed(), (r.Spans == 0 || filter.Narrows()) && len(r.Findings) > 0: // It stopped before it had a step to show.
 	case r.Spans == 0:
 		r.Hints = append(r.Hints, "This run sent no spans, only metrics or logs. Turn on its trace exporter.")
 	case filter.Narrows():

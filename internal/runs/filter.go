@@ -25,5 +25,8 @@ func (f Filter) KeepsStart(unixNano int64) bool {
 	return (f.Since.IsZero() || unixNano >= f.Since.UnixNano()) && (f.Until.IsZero() || unixNano <= f.Until.UnixNano())
 }
 
+// CutsOnlyTheStart reports whether the filter is Since alone, so that how the run ended is still in question.
+func (f Filter) CutsOnlyTheStart() bool { return !f.Since.IsZero() && f == Filter{Since: f.Since} }
+
 // Narrows reports whether the filter leaves anything out.
 func (f Filter) Narrows() bool { return f != Filter{} }

@@ -78,6 +78,9 @@ func (j *job) findCrashes() {
 		return
 	}
 	episodes := groupEpisodes(slices.DeleteFunc(slices.Clone(j.table.Fates), j.wasHelper))
+	episodes = slices.DeleteFunc(episodes, func(episode []*steps.Fate) bool {
+		return !slices.ContainsFunc(episode, func(f *steps.Fate) bool { return !runs.Instant(f.Ended).Before(j.table.Since) })
+	})
 	var crashes []finding.Finding
 	for i, episode := range episodes {
 		hang := slices.IndexFunc(j.Findings, func(f finding.Finding) bool { return f.Kind == finding.Hang })

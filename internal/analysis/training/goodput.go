@@ -107,7 +107,7 @@ func (j *job) witness() []*steps.Worker {
 			v = &view{}
 			byRank[w.Rank], views = v, append(views, v)
 		}
-		v.lives, v.steps = append(v.lives, w), v.steps+len(w.Steps)
+		v.lives, v.steps = append(v.lives, w), v.steps+w.Earlier.Steps+len(w.Steps)
 		for _, i := range w.Interruptions {
 			if i.Role != dialect.RoleStartup {
 				v.interrupted += i.End - i.Start

@@ -92,7 +92,7 @@ func (j *job) usualSilence() float64 {
 			longest = max(longest, 5*stats.Median(lengths))
 		}
 		longest = max(longest, 2*steps.Seconds(w.Earlier.Longest.Gap))
-		for _, i := range slices.Concat(w.Earlier.Interruptions, w.Interruptions) {
+		for _, i := range w.Interruptions {
 			if i.Role != dialect.RoleStartup {
 				longest = max(longest, 2*steps.Seconds(i.End-i.Start))
 			}
@@ -108,7 +108,7 @@ func (j *job) excuse(stops, culprits []*stop, silence float64) string {
 	}
 	before := map[dialect.Role]bool{}
 	for _, w := range j.witness() {
-		for _, i := range slices.Concat(w.Earlier.Interruptions, w.Interruptions) {
+		for _, i := range w.Interruptions {
 			if len(w.Steps) > 0 && i.Start < w.Steps[len(w.Steps)-1].Start {
 				before[i.Role] = true
 			}

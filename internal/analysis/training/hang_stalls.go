@@ -35,8 +35,10 @@ func (s *stop) precedent() (seconds float64) {
 		return 0
 	}
 	seconds = 2 * steps.Seconds(s.Earlier.Longest.Step)
-	for i := 1; i < len(s.Steps); i++ {
-		seconds = max(seconds, 2*steps.Seconds(s.Steps[i].End-s.Steps[i].Start))
+	for _, step := range s.Steps {
+		if !step.WarmUp {
+			seconds = max(seconds, 2*steps.Seconds(step.End-step.Start))
+		}
 	}
 	return seconds
 }

@@ -46,7 +46,7 @@ type Report struct {
 func Analyze(table *steps.Table) (*Report, finding.Diagnosis) {
 	if len(table.Workers) == 0 {
 		j := &job{table: table}
-		j.findCrashes()
+		j.findStops()
 		return nil, j.Diagnosis
 	}
 	j := newJob(table)
@@ -57,8 +57,7 @@ func Analyze(table *steps.Table) (*Report, finding.Diagnosis) {
 		r.Waits = g.waitNames()
 		j.eachShape(j.findSlowness)
 	}
-	j.findHang()
-	j.findCrashes()
+	j.findStops()
 	incident.Limit(&j.Diagnosis)
 	j.addHints(r)
 	finding.Sort(j.Findings)

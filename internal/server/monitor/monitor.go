@@ -16,6 +16,7 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"github.com/steplens/steplens/internal/analysis/finding"
 	"github.com/steplens/steplens/internal/analysis/rollouts"
 	"github.com/steplens/steplens/internal/analysis/serving"
 	"github.com/steplens/steplens/internal/analysis/training"
@@ -45,7 +46,7 @@ type Run struct {
 	// Heard is when its last record arrived, or was made if it came from a file.
 	Heard time.Time
 	// Behind says that the analysis has yet to see all that is stored, as happens while a large run grows.
-	// A hang or a crash is up to date even so.
+	// A hang or a crash does not wait for it, since its alarm has the report made at once.
 	Behind bool
 	// Recent has the headline figures of the last RecentTime. Only StateWithRecent sets it.
 	Recent report.Run
@@ -232,16 +233,19 @@ func (w *Watcher) analyse(ctx context.Context, view *live.View, run *runs.Run, r
 	defer func() { r.Run, r.Behind = r.analysed, behind() }()
 	defer recoverInto(&err, run)
 
-	alarm := r.alarm
+	alarm, resumed := r.alarm, false
 	if records != r.records {
 		r.records, r.grew = records, now
 		if alarm, err = report.CheckAlarm(ctx, view.Source, run, w.data.Dialect); err != nil {
 			return err
 		}
+		// The alarm knows less than a report, and so may have missed the hang that has now ended.
+		resumed = alarm == "" && r.analysed.Spans != run.Activity(record.Traces).Count &&
+			slices.ContainsFunc(r.analysed.Findings, func(f finding.Finding) bool { return f.Kind == finding.Hang })
 	}
 	build := w.data.Report
 	switch {
-	case alarm != r.alarm:
+	case alarm != r.alarm, resumed:
 		build = w.data.UrgentReport
 	case !behind(), r.analysed.Findings != nil && time.Since(now) > roundTime:
 		return nil

@@ -45,6 +45,8 @@ type Event struct {
 	Run    string
 	// Finding is as last seen. Of one that resolved while the server was down, only the kind may be known.
 	Finding finding.Finding
+	// Ceased is the first round in which a resolved finding no longer held.
+	Ceased time.Time
 
 	alert *alert
 }
@@ -116,7 +118,7 @@ func (t *Tracker) Observe(state State) (events []Event) {
 				continue
 			}
 			if change, changed := t.advance(a, run, t.round.Sub(g.at)); changed {
-				events = append(events, Event{change, run.ID, a.finding, a})
+				events = append(events, Event{change, run.ID, a.finding, a.since, a})
 			}
 		}
 	}

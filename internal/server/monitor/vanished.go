@@ -46,7 +46,7 @@ func noteVanishing(ctx context.Context, source record.Source, run *runs.Run, r *
 	return nil
 }
 
-// vanished is the finding about a run that has.
+// vanished describes a job that has gone silent without an exit.
 func vanished(r *Run, silence time.Duration) finding.Finding {
 	return finding.Finding{
 		Kind: finding.Crash, Began: r.End, Ended: r.End, Ongoing: true,

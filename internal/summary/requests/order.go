@@ -58,7 +58,7 @@ func deal(rows, spare []*Request) []int32 {
 				return cmp.Compare(a.Arrival, b.Arrival)
 			}
 			return cmp.Or(cmp.Compare(a.E2E, b.E2E), cmp.Compare(a.TTFT, b.TTFT),
-				cmp.Compare(a.InputTokens, b.InputTokens), cmp.Compare(a.OutputTokens, b.OutputTokens))
+				cmp.Compare(a.InputTokens, b.InputTokens), cmp.Compare(a.OutputTokens, b.OutputTokens), cmp.Compare(a.Trace, b.Trace))
 		})
 		return nil
 	}

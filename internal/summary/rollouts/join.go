@@ -1,7 +1,14 @@
 package rollouts
 
+import (
+	"cmp"
+	"slices"
+	"sort"
+)
+
 // Index finds the attempt that a span of another table belongs to.
 type Index struct {
+	// Each list is in order of time, and has no attempt that lies within another.
 	byID    map[Key][]*Attempt
 	byTrace map[uint64][]*Attempt
 }
@@ -9,27 +16,41 @@ type Index struct {
 // NewIndex returns the index of a table, which may be nil.
 func NewIndex(t *Table) Index {
 	x := Index{map[Key][]*Attempt{}, map[uint64][]*Attempt{}}
-	for i := 0; t != nil && i < len(t.Attempts); i++ {
-		a := t.Attempts[i]
-		x.byID[a.ID], x.byTrace[a.Trace] = append(x.byID[a.ID], a), append(x.byTrace[a.Trace], a)
+	if t == nil {
+		return x
+	}
+	shared := map[uint64]bool{}
+	for _, a := range slices.SortedStableFunc(slices.Values(t.Attempts), func(a, b *Attempt) int { return cmp.Compare(a.Start, b.Start) }) {
+		if others := x.byTrace[a.Trace]; len(others) > 0 && others[0].ID != a.ID {
+			shared[a.Trace] = true
+		}
+		x.byID[a.ID], x.byTrace[a.Trace] = appendLater(x.byID[a.ID], a), appendLater(x.byTrace[a.Trace], a)
+	}
+	for trace := range shared {
+		delete(x.byTrace, trace)
 	}
 	return x
 }
 
+func appendLater(attempts []*Attempt, a *Attempt) []*Attempt {
+	if n := len(attempts); n > 0 && attempts[n-1].End >= a.End {
+		return attempts
+	}
+	return append(attempts, a)
+}
+
 // Find takes the rollout's id that a span has, or NoKey, with its record.TraceKey and its start. It returns the nearest
 // attempt of that id. Without one it goes by the trace, and returns nil if that has no rollout or several.
-func (x Index) Find(id Key, trace uint64, start int64) (nearest *Attempt) {
+func (x Index) Find(id Key, trace uint64, start int64) *Attempt {
 	attempts := x.byID[id]
 	if id == NoKey {
 		attempts = x.byTrace[trace]
 	}
-	for _, a := range attempts {
-		if a.ID != attempts[0].ID {
-			return nil
-		}
-		if nearest == nil || distance(start, start, a.Start, a.End) < distance(start, start, nearest.Start, nearest.End) {
-			nearest = a
-		}
+	if len(attempts) == 0 {
+		return nil
 	}
-	return nearest
+	next := sort.Search(len(attempts), func(i int) bool { return attempts[i].End >= start })
+	return slices.MinFunc(attempts[max(next-1, 0):min(next+1, len(attempts))], func(a, b *Attempt) int {
+		return cmp.Compare(distance(start, start, a.Start, a.End), distance(start, start, b.Start, b.End))
+	})
 }

@@ -146,4 +146,18 @@ func TestAnyCutsGiveTheTableOfAPlainSweep(t *testing.T) {
 	}
 }
 
+func TestAStretchWithNoNameOfTrainingCountsIfItsProcessTrains(t *testing.T) {
+	spans := []recordtest.Span{at("step", 0, 10, "dl.iteration", 0), at("step", 9000, 9010, "dl.iteration", 1)}
+	for n := range 4000 {
+		spans = append(spans, at("tool", 20+2*n, 21+2*n))
+	}
+	source, random := &recordtest.Load(recordtest.Spans(attributes{"run.id": "r"}, spans...)).Memory, rand.New(rand.NewPCG(1, 1))
+	for range 10 {
+		table, err := reduceWith(t.Context(), summarytest.Shuffled(source, 3, random), runs.Filter{})
+		if err != nil || table.Phases["tool"].Count != 4000 {
+			t.Fatalf("%+v, %v", table, err)
+		}
+	}
+}
+
 var oddJobs = flag.Int("jobs", 150, "how many jobs are cut at random")

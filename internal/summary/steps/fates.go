@@ -166,15 +166,15 @@ func (f *Fate) settle(w *Worker) {
 func (r *reduction) withFates(table *Table) *Table {
 	var fates []*Fate
 	for _, p := range r.run.Processes {
-		if f := r.fates[p.ID]; f != nil && (f.Ended == 0 || r.filter.Since.IsZero() || f.Ended >= r.filter.Since.UnixNano()) {
+		if f := r.fates[p.ID]; f != nil {
 			fates = append(fates, f)
 		}
 	}
-	if table == nil && !r.filter.Narrows() && slices.ContainsFunc(fates, (*Fate).Failed) {
+	if table == nil && (!r.filter.Narrows() || r.filter.CutsOnlyTheStart()) && slices.ContainsFunc(fates, (*Fate).Failed) {
 		table = &Table{}
 	}
 	if table != nil {
-		table.Fates = fates
+		table.Fates, table.Since = fates, r.filter.Since
 	}
 	return table
 }

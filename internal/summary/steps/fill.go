@@ -141,6 +141,19 @@ func (r *merger) keptRows(steps []Step) (from, to int) {
 
 // narrow cuts a worker down to some of its rows, which its columns already are.
 func (r *merger) narrow(l *life, from, to int) {
+	end := *l.Worker
+	// A copy lets go of the steps that are left out.
+	kept := slices.Clone(l.Steps[from:to])
+	if r.filter.CutsOnlyTheStart() {
+		if end.Steps, l.end = kept, &end; from == to && len(l.Steps) > 0 {
+			end.Steps = []Step{l.Steps[len(l.Steps)-1]}
+		}
+		end.Earlier = l.before(len(l.Steps) - len(end.Steps))
+		end.Interruptions = slices.Clone(l.Interruptions)
+		for i := range end.Interruptions {
+			end.Interruptions[i].Number = runs.Unknown // Its step may be in a sheet that was not read.
+		}
+	}
 	if from == to {
 		l.Steps, l.Columns, l.Interruptions, l.First, l.Last, l.Tail = nil, nil, nil, 0, 0, Tail{}
 		return
@@ -151,23 +164,24 @@ func (r *merger) narrow(l *life, from, to int) {
 	if to < len(l.Steps) {
 		l.Last, r.cutShort = l.Steps[to].Start, true
 	}
-	// A folded sheet's row says nothing of its steps.
+	l.Steps = kept
+	l.Interruptions = slices.DeleteFunc(l.Interruptions, func(i Interruption) bool { return !l.covers(i.Start) })
+}
+
+// before sums up the steps that come before a row.
+func (l *life) before(row int) (e Earlier) {
+	if row == 0 {
+		return e
+	}
+	// A folded sheet's one row says nothing of its steps.
 	known := 0
 	for _, s := range l.sheets {
-		if s.folded && s.row < from {
-			l.Earlier.Longest, known = l.Earlier.Longest.or(longestBefore(l.Steps[known:s.row+1])).or(s.longest), s.row+1
+		if s.folded && s.row < row {
+			e.Longest, known = e.Longest.or(longestBefore(l.Steps[known:s.row+1])).or(s.longest), s.row+1
+			e.Steps += s.rows - 1
 		}
 	}
-	l.Earlier.Longest = l.Earlier.Longest.or(longestBefore(l.Steps[known : from+1]))
-	// A copy lets go of the steps that are left out.
-	l.Steps = slices.Clone(l.Steps[from:to])
-	l.Interruptions = slices.DeleteFunc(l.Interruptions, func(i Interruption) bool {
-		if i.Start < l.First {
-			i.Number = runs.Unknown // Its step may be in a sheet that was not read.
-			l.Earlier.Interruptions = append(l.Earlier.Interruptions, i)
-		}
-		return !l.covers(i.Start)
-	})
+	return Earlier{e.Steps + row, e.Longest.or(longestBefore(l.Steps[known : row+1]))}
 }
 
 func (w *Worker) covers(instant int64) bool { return instant >= w.First && instant < w.Last }

@@ -29,8 +29,8 @@ type merger struct {
 }
 
 type owned struct {
-	worker  *Worker
-	process *runs.Process
+	worker, end *Worker
+	process     *runs.Process
 }
 
 // life is a worker that has its steps, with the spans and the sheets from which the rest of it is made.
@@ -42,6 +42,8 @@ type life struct {
 	readings   readings
 	last       bool
 	unfinished []span
+	// end is for Table.Ends.
+	end *Worker
 }
 
 func (r *merger) merge(p *runs.Process, pieces []summary.Piece) error {
@@ -66,14 +68,14 @@ func (r *merger) merge(p *runs.Process, pieces []summary.Piece) error {
 		if err := r.fill(p, l); err != nil {
 			return err
 		}
-		r.workers = append(r.workers, owned{l.Worker, p})
+		r.workers = append(r.workers, owned{l.Worker, l.end, p})
 	}
 	return nil
 }
 
 // joinLanes returns a lane for each rank of a process.
 func (r *merger) joinLanes(p *runs.Process, pieces []summary.Piece) (lanes []*lane, sound bool, err error) {
-	rest, byRank, mixed := &lane{rank: p.Rank}, map[int]*lane{}, false
+	rest, byRank, mixed, foreign := &lane{rank: p.Rank}, map[int]*lane{}, false, false
 	for _, piece := range pieces {
 		var s stretch
 		if err = codec.Decode(piece.Head, s.head); err == nil && piece.Body != nil {
@@ -87,7 +89,7 @@ func (r *merger) joinLanes(p *runs.Process, pieces []summary.Piece) (lanes []*la
 			ids = append(ids, r.names.label(text).id)
 		}
 		s.rename(func(id nameID) nameID { return ids[id] })
-		mixed = mixed || s.mixed
+		mixed, foreign = mixed || s.mixed, foreign || s.foreign
 		for i := range s.lanes {
 			l := &s.lanes[i]
 			if r.withSignals && piece.Body != nil {
@@ -107,6 +109,10 @@ func (r *merger) joinLanes(p *runs.Process, pieces []summary.Piece) (lanes []*la
 	}
 	for _, rank := range slices.Sorted(maps.Keys(byRank)) {
 		lanes = append(lanes, byRank[rank])
+	}
+	// The spans that were left out matter after all if the process trains.
+	if foreign && (isLensRank(p) || len(lanes) > 0 || r.trains(p, rest)) {
+		return nil, false, nil
 	}
 	switch len(lanes) {
 	case 0:

@@ -13,6 +13,7 @@ import (
 
 // Reduce returns the table of a run, or nil if it is not a training run or the filter leaves nothing.
 // If a process of another kind of run has failed, the table has only Fates.
+// If a job has finished no step since the filter's Since, but has been heard, it has only those and Ends.
 func Reduce(ctx context.Context, source record.Source, run *runs.Run, d *dialect.Dialect, filter runs.Filter) (*Table, error) {
 	return (&reduction{source: source, run: run, dialect: d, filter: filter}).withEvents(ctx)
 }
@@ -139,18 +140,26 @@ func (r *reduction) table(ctx context.Context) (*Table, error) {
 	for _, m := range mergers {
 		for _, found := range m.workers {
 			table.Workers, owners[found.worker] = append(table.Workers, found.worker), found.process
+			if found.end != nil {
+				table.Ends, owners[found.end] = append(table.Ends, found.end), found.process
+			}
 		}
 		table.LeftOut.Unnamed += m.leftOut.Unnamed
 		table.LeftOut.Overlapping += m.leftOut.Overlapping
 		table.Filtered = table.Filtered || m.cutShort
 	}
 	hasSteps := func(w *Worker) bool { return len(w.Steps) > 0 }
-	if len(table.Workers) == 0 || r.filter.Narrows() && !slices.ContainsFunc(table.Workers, hasSteps) {
+	if r.filter.Narrows() && !slices.ContainsFunc(table.Workers, hasSteps) {
+		table.Workers = nil
+	}
+	if len(table.Workers) == 0 && !slices.ContainsFunc(table.Ends, func(w *Worker) bool { return w.Tail.Heard >= r.filter.Since.UnixNano() }) {
 		return nil, nil
 	}
-	slices.SortStableFunc(table.Workers, func(a, b *Worker) int {
-		return cmp.Or(cmp.Compare(a.Rank, b.Rank), cmp.Compare(a.First, b.First), cmp.Compare(owners[a].ID, owners[b].ID))
-	})
+	for _, workers := range [][]*Worker{table.Workers, table.Ends} {
+		slices.SortStableFunc(workers, func(a, b *Worker) int {
+			return cmp.Or(cmp.Compare(a.Rank, b.Rank), cmp.Compare(a.First, b.First), cmp.Compare(owners[a].ID, owners[b].ID))
+		})
+	}
 	table.Phases = phases.dists(names)
 	return table, r.readPulses(ctx, owners)
 }

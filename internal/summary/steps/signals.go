@@ -66,7 +66,7 @@ func (l *lane) read(start int64, values []record.Value) {
 	}
 }
 
-// sortReadings puts a step's own value before that of a step span within it.
+// sortReadings orders them by their spans' starts, and by value where those are equal, so that the order of arrival does not matter.
 func (l *lane) sortReadings() {
 	compare := func(a, b reading) int {
 		if a.start != b.start {

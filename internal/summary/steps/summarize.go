@@ -19,7 +19,12 @@ type stretch struct {
 	lanes []lane
 	// mixed says that spans which name no rank were taken to be of the one rank that the others name.
 	mixed bool
+	// foreign says that its spans are left out, since none has a name of training. They are a rollout worker's or a server's.
+	foreign bool
 }
+
+// minForeignSpans are more than a trainer is likely to make without one name that is known.
+const minForeignSpans = 1024
 
 // lane is what a stretch has of one rank: sheets of steps that were summed up, and the spans that are in none.
 type lane struct {
@@ -34,6 +39,7 @@ type lane struct {
 
 func (s *stretch) head(c *codec.Coder) {
 	c.Flag(&s.mixed)
+	c.Flag(&s.foreign)
 	codec.List(c, &s.names, func(name *string) { c.Text(name) })
 	codec.List(c, &s.lanes, func(l *lane) {
 		codec.Number(c, &l.rank)
@@ -188,6 +194,10 @@ func (b *builder) Finish() (head, body []byte) {
 		s.lanes[0].add(&b.rest)
 	} else {
 		s.lanes = append(s.lanes, b.rest)
+	}
+	if b.sumUp && len(s.lanes) == 1 && len(s.lanes[0].spans) >= minForeignSpans &&
+		!slices.ContainsFunc(s.lanes[0].spans, func(s span) bool { return s.role != dialect.RoleWork }) {
+		s = stretch{foreign: true}
 	}
 	for i := range s.lanes {
 		l := &s.lanes[i]

@@ -7,6 +7,8 @@
 package steps
 
 import (
+	"time"
+
 	"github.com/steplens/steplens/internal/dialect"
 	"github.com/steplens/steplens/internal/support/stats"
 )
@@ -16,6 +18,9 @@ import (
 type Table struct {
 	// Workers are in order of rank, then of time.
 	Workers []*Worker
+	// Ends is set if the filter only cuts off the run's beginning. It has every worker again, with all that a hang
+	// or a crash is judged by: its interruptions, its tail, and its last step even if that began earlier.
+	Ends []*Worker
 	// Phases describes the spans of each name, nested time included.
 	Phases map[string]*stats.Dist
 	// Filtered says that a filter cut steps off the end, so that how the run ended is not in question.
@@ -23,6 +28,8 @@ type Table struct {
 	LeftOut  LeftOut
 	// Fates has those of all the run's processes that have one, workers or not.
 	Fates []*Fate
+	// Since is the filter's. A failure that it cuts in two is blamed as a whole, so Fates has the earlier ones too.
+	Since time.Time
 }
 
 // LeftOut counts the spans that are in no column.
@@ -61,10 +68,10 @@ type Worker struct {
 	Tail          Tail
 }
 
-// Earlier is what is kept of the steps that a filter cut off the beginning, by which a silence can be judged.
+// Earlier is what Table.Ends keeps of the steps that a filter cut off the beginning.
 type Earlier struct {
-	Interruptions []Interruption
-	Longest       Longest
+	Steps   int
+	Longest Longest
 }
 
 // Longest has the most nanoseconds that a step took, warm-up aside, and that passed between one step's end and the next one's start.

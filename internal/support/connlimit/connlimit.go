@@ -105,8 +105,12 @@ func (l *Limit) admit(c *conn) bool {
 		l.open[c] = struct{}{}
 	}
 	l.mu.Unlock()
+	due := false
 	if full {
-		l.warnings.Do(func() { l.warn(places) })
+		l.warnings.Do(func() { due = true }) // It holds a lock, and a warning can block on its pipe.
+	}
+	if due {
+		l.warn(places)
 	}
 	if quietest != nil {
 		quietest.Close()
