@@ -8,7 +8,11 @@ import (
 )
 
 // Rule gives a role, by its key in a dialect file, to the span names that a pattern matches.
-type Rule struct{ Pattern, Role string }
+type Rule struct {
+	Pattern, Role string
+	// Loose says that the pattern is built in and has a wildcard, so it may match a name by accident.
+	Loose bool
+}
 
 // Rules lists the patterns of all roles so that the first to match a name gives what Role does.
 // It is for the Python hook, which then need not know which pattern beats which.
@@ -23,7 +27,7 @@ func (t *Training) Rules() []Rule {
 		role := field.Tag.Get("yaml")
 		if list, ok := value.Interface().(Patterns); ok && !strings.HasSuffix(role, "_metric") {
 			for _, p := range list {
-				all = append(all, scored{Rule{strings.Join(p.parts, "*"), role}, p.score()})
+				all = append(all, scored{Rule{strings.Join(p.parts, "*"), role, !p.users && len(p.parts) > 1}, p.score()})
 			}
 		}
 	}

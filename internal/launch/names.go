@@ -12,6 +12,7 @@ import (
 const namesFile = "steplens/_names.json"
 
 // hookNames returns the content of namesFile: the attributes that number a step, and a pattern with its role on each line.
+// A loose pattern has the word "loose" after its role.
 func hookNames(t *dialect.Training) []byte {
 	encode := func(texts ...string) string {
 		text, _ := json.Marshal(texts) // Strings always encode.
@@ -22,7 +23,11 @@ func hookNames(t *dialect.Training) []byte {
 		if i > 0 {
 			text = append(text, ',')
 		}
-		text = append(text, "\n"+encode(rule.Pattern, rule.Role)...)
+		line := []string{rule.Pattern, rule.Role}
+		if rule.Loose {
+			line = append(line, "loose")
+		}
+		text = append(text, "\n"+encode(line...)...)
 	}
 	return append(text, "\n]}\n"...)
 }

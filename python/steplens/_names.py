@@ -24,28 +24,41 @@ _KINDS_BY_ROLE = {
     "collective": WAIT,
     "exchange": WAIT,
 }
-# To a report the optimizer is work like any other, so dialects have no role for it.
-_OPTIMIZER = re.compile(r"(^|\.)optimizer([._]step)?$")
+# One span of the job's hides the hook's spans of its kind for good, or, if it is a wait, all inside it.
+# A loose pattern is too weak a reason: "*load_data*" also matches a "load_dataset" at start-up.
+# So the first of these to match the name must agree with it. A step is never taken from a loose pattern.
+_STRICT = (
+    (_span.EVALUATE, r"(^|\.)(evaluate|evaluation|eval|validation)(\.|$)"),
+    (_span.CHECKPOINT, r"(^|\.)(checkpoint|save_checkpoint|checkpoint\.(exposed_)?save)$"),
+    (_span.OPTIMIZER, r"(^|\.)optimizer([._]step)?$"),
+    (_span.FORWARD, r"(^|\.)forward$"),
+    (_span.BACKWARD, r"(^|\.)backward$"),
+    (_span.DATA_LOAD, r"(^|\.)(data_load|data_loading|get_batch)$"),
+    (WAIT, r"all_?reduce|all_?gather|reduce_scatter|collective|grad_sync|\.p2p\."),
+)
 
 _NAMES = json.loads(pkgutil.get_data("steplens", "_names.json") or b"")
 ITERATION_KEYS: list[str] = _NAMES["step_number"]
 
 
 @functools.cache
-def _rules() -> list[tuple[re.Pattern[str], str]]:
+def _rules() -> list[tuple[re.Pattern[str], str, bool]]:
     """Most jobs have no spans of their own, and never pay for compiling these."""
     return [
-        (re.compile(".*".join(map(re.escape, pattern.split("*"))), re.DOTALL), role)
-        for pattern, role in _NAMES["roles"]
+        (re.compile(".*".join(map(re.escape, pattern.split("*"))), re.DOTALL), role, "loose" in marks)
+        for pattern, role, *marks in _NAMES["roles"]
     ]
 
 
 def kind_of(name: str) -> str:
     """Which of the hook's spans a span of this name stands for, or WAIT, or "" for neither."""
-    role = next((role for pattern, role in _rules() if pattern.fullmatch(name)), "work")
-    if role == "work" and _OPTIMIZER.search(name):
-        return _span.OPTIMIZER
+    role, loose = next(((role, loose) for pattern, role, loose in _rules() if pattern.fullmatch(name)), ("work", False))
+    strict = next((kind for kind, pattern in _STRICT if re.search(pattern, name)), "")
+    # To a report the optimizer is work like any other, so dialects have no role for it.
+    if role == "work" and strict == _span.OPTIMIZER:
+        return strict
     # One layer's span does not replace that of the whole pass.
     if role in ("forward", "backward") and "layer" in name:
         return ""
-    return _KINDS_BY_ROLE.get(role, "")
+    kind = _KINDS_BY_ROLE.get(role, "")
+    return "" if loose and kind != strict else kind

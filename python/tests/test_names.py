@@ -12,7 +12,6 @@ from steplens import _names
     ("name", "kind"),
     [
         ("megatron.train_step", "step"),
-        ("rl.grpo.step", "step"),
         ("megatron.evaluate.step", "evaluate"),
         ("megatron.checkpoint.exposed_save", "checkpoint"),
         ("megatron.checkpoint.save.finalize", ""),
@@ -28,6 +27,47 @@ from steplens import _names
 )
 def test_built_in_names(name, kind):
     assert _names.kind_of(name) == kind
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "load_dataset",
+        "build_dataloader",
+        "warmup_forward_pass",
+        "feed_forward",
+        "ref_forward",
+        "register_backward_hooks",
+        "rl.env.step",
+        "maybe_save_checkpoint",
+        "megatron.evaluate_setup",
+        "setup_p2p",
+        "nccl_init",
+        "barrier",
+    ],
+)
+def test_a_name_that_only_resembles_a_kind_hides_nothing(name):
+    assert _names.kind_of(name) == ""
+
+
+@pytest.mark.parametrize(("name", "ours"), [("load_dataset", 2), ("get_batch", 0)])
+def test_only_a_span_for_a_batch_replaces_our_data_load(job, receiver, name, ours):
+    script = f"""
+        import torch
+        import opentelemetry.exporter.otlp.proto.http.trace_exporter
+        from opentelemetry.sdk.trace import TracerProvider
+        with TracerProvider().get_tracer("job").start_as_current_span("{name}"):
+            pass
+        model = torch.nn.Linear(1, 1)
+        optimizer = torch.optim.SGD(model.parameters())
+        batches = iter(torch.utils.data.DataLoader(torch.ones(2, 1)))
+        for _ in range(2):
+            model(next(batches)).backward()
+            optimizer.step()
+    """
+    result = job(script)
+    assert (result.returncode, result.stderr) == (0, "")
+    assert min(len(receiver.named("data_load")), 2) == ours
 
 
 @pytest.mark.parametrize("known", [True, False])
