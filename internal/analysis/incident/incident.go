@@ -28,8 +28,11 @@ const falseBursts = 0.001
 // BeyondChance reports whether a count is too high for a trickle that would give
 // the expected count, wherever among the run's total it began. It uses Chernoff's bound.
 func BeyondChance(count, expected, total float64) bool {
-	return count > expected && math.Log(total)+count-expected-count*math.Log(count/expected) <= math.Log(falseBursts)
+	return count > expected && OddsBeyondChance(count*math.Log(count/expected)+expected-count, total)
 }
+
+// OddsBeyondChance reports whether odds against chance, as a logarithm, hold after so many tries.
+func OddsBeyondChance(odds, tries float64) bool { return math.Log(tries)-odds <= math.Log(falseBursts) }
 
 const (
 	// maxListed findings of a kind are as many as anyone reads of faults that are over.

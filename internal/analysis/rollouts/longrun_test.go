@@ -140,3 +140,18 @@ func TestASteadyFailureRateClosesOnlyWhenItFalls(t *testing.T) {
 		}
 	}
 }
+
+func TestShortBurstsOfFailuresCloseSoonAndStayApart(t *testing.T) {
+	const perStep = 16
+	failed := &table.Labels{State: table.Failed, Status: "failed", Error: "no answer"}
+	run := sim.Table(sim.Config{Steps: 200, Rollouts: perStep, Workers: make([]sim.Worker, 1)})
+	for _, step := range []int{30, 190} {
+		for i := range 12 {
+			run.Attempts[step*perStep+3*i].Labels = failed
+		}
+	}
+	_, d := rollouts.Analyze(run)
+	if len(d.Findings) != 2 || d.Findings[0].Ongoing || d.Findings[1].Ongoing {
+		t.Errorf("got %+v", d.Findings)
+	}
+}

@@ -25,6 +25,9 @@ type episode struct {
 	from int
 	// affected counts those that showed it, among the judged.
 	affected, judged int
+	// These are for failures alone: whether it is a steady rate that lasted, and the outages in it.
+	steady  bool
+	outages []episode
 }
 
 // end is the index after its last row.

@@ -30,21 +30,29 @@ func findErrors(t *requests.Table, stations []station, c *counts) finding.Diagno
 	// A replica's failure that a gateway retried elsewhere is in no request.
 	onReplicas := make([]int64, len(t.Errors))
 	bursts := map[requests.Label][]burst{}
-	collect := func(rows []*request, ofReplica bool) {
-		for cause, places := range failuresIn(rows) {
-			if ofReplica {
-				onReplicas[cause] += int64(len(places))
-			}
-			for _, e := range burstsOf(search{t.Requests, rows, failedWith(cause), tenInAHundred, t.SlowestFailure[cause]}, places, c.errors[cause]) {
-				bursts[cause] = append(bursts[cause], burst{e, ofReplica})
-			}
-		}
-	}
-	collect(t.Requests, false)
+	var fleet fleetFailures
 	for _, s := range stations {
 		// Failures that name no replica are gathered in one that has no successes to set them against.
 		if s.name != "" {
-			collect(s.served, true)
+			fleet = append(fleet, stationFailures{s, failuresIn(s.served)})
+		}
+	}
+	burstsIn := func(rows []*request, cause requests.Label, places []int) []episode {
+		return burstsOf(search{t.Requests, rows, failedWith(cause), tenInAHundred, t.SlowestFailure[cause]}, places, c.errors[cause])
+	}
+	for cause, places := range failuresIn(t.Requests) {
+		for _, e := range burstsIn(t.Requests, cause, places) {
+			bursts[cause] = append(bursts[cause], burst{e, false})
+		}
+	}
+	for _, s := range fleet {
+		for cause, places := range s.places {
+			onReplicas[cause] += int64(len(places))
+			for _, e := range burstsIn(s.served, cause, places) {
+				if !fleet.sharesTrickle(s.name, cause, e, float64(max(c.errors[cause], int64(len(places))))) {
+					bursts[cause] = append(bursts[cause], burst{e, true})
+				}
+			}
 		}
 	}
 	failures := make([]int64, len(t.Errors))
@@ -55,12 +63,47 @@ func findErrors(t *requests.Table, stations []station, c *counts) finding.Diagno
 	for _, cause := range commonest(failures, t.Errors) {
 		for _, both := range faultsOf(bursts[cause]) {
 			chosen, others := narrowest(both.sightings, failedWith(cause))
-			for _, f := range append(faultsOf(chosen), faultsOf(others)...) {
-				d.Findings = append(d.Findings, errorsFinding(t, cause, f, failures[cause]))
+			faults := append(faultsOf(chosen), faultsOf(others)...)
+			for _, outage := range faultsOf(hiddenOutages(both.sightings, faults)) {
+				faults = append(faults, faultsOf(viewOfOutage(outage.sightings, failedWith(cause)))...)
+			}
+			for _, f := range faults {
+				d.Findings = append(d.Findings, errorsFinding(t, fleet, cause, f, failures[cause]))
 			}
 		}
 	}
 	return d
+}
+
+// viewOfOutage chooses between the run's and the replicas' views of an outage within a steady rate. Unlike
+// narrowest, it does not ask one replica for nearly all the run's failures, since the others go on failing too.
+func viewOfOutage(bursts []burst, failed test) []episode {
+	ofRun, ofReplicas := viewsOf(bursts)
+	if _, alone := mainReplica(ofReplicas, failed); patchy(ofRun, ofReplicas) || alone && !patchy(ofReplicas, ofRun) {
+		return ofReplicas
+	}
+	return ofRun
+}
+
+// hiddenOutages returns the bursts' outages that only a fault of a steady rate tells of. Its times say nothing of theirs.
+func hiddenOutages(bursts []burst, faults []*fault[episode]) (hidden []burst) {
+	var steady, plain []period
+	for _, f := range faults {
+		if slices.ContainsFunc(f.sightings, func(e episode) bool { return e.steady }) {
+			steady = append(steady, f.extent())
+		} else {
+			plain = append(plain, f.extent())
+		}
+	}
+	for _, b := range bursts {
+		for _, outage := range b.outages {
+			overlaps := func(p period) bool { return p.first <= outage.last && outage.first <= p.last }
+			if slices.ContainsFunc(steady, overlaps) && !slices.ContainsFunc(plain, overlaps) {
+				hidden = append(hidden, burst{outage, b.ofReplica})
+			}
+		}
+	}
+	return hidden
 }
 
 func failedWith(cause requests.Label) test {
@@ -113,11 +156,17 @@ func burstsOf(s search, places []int, inRun int64) []episode {
 	}
 	common := slices.DeleteFunc(doubtful, func(e episode) bool { return shareNear(e, places, len(s.rows), sudden) < steadyShare })
 	steady := s.steadyEpisodes(found, places, total)
-	joined := func(e episode) bool {
+	var apart []episode
+	for _, e := range append(sudden, common...) {
+		e.outages = s.outagesIn(e, total)
 		i := sort.Search(len(steady), func(i int) bool { return steady[i].end() > e.from })
-		return i < len(steady) && steady[i].from <= e.from
+		if i < len(steady) && steady[i].from <= e.from {
+			steady[i].outages = append(steady[i].outages, e.outages...)
+		} else {
+			apart = append(apart, e)
+		}
 	}
-	return append(slices.DeleteFunc(append(sudden, common...), joined), steady...)
+	return append(apart, steady...)
 }
 
 // shareNear returns the share of failures around an episode, leaving some episodes out.
@@ -187,7 +236,7 @@ func mainReplica(all []episode, failed test) (main requests.Label, alone bool) {
 	return main, total > 0 && float64(byReplica[main]) >= nearlyAll*float64(total)
 }
 
-func errorsFinding(t *requests.Table, cause requests.Label, outage *fault[episode], total int64) finding.Finding {
+func errorsFinding(t *requests.Table, fleet fleetFailures, cause requests.Label, outage *fault[episode], total int64) finding.Finding {
 	f := outage.finding(finding.Errors, t.Requests)
 	affected, judged := 0, 0
 	for _, e := range outage.sightings {
@@ -196,9 +245,12 @@ func errorsFinding(t *requests.Table, cause requests.Label, outage *fault[episod
 	where := ""
 	f.Advice = "Read the callers' and the servers' logs from that time. If it is a rate limit or a timeout, lower the load or raise the limit."
 	if replica, alone := mainReplica(outage.sightings, failedWith(cause)); alone && t.Replicas[replica].Name != "" {
-		f.Replica = t.Replicas[replica].Name
-		where = " to " + f.Replica
-		f.Advice = fmt.Sprintf("Read the log of %s from that time. If it is a rate limit or a timeout, send it less; if not, take it out of rotation.", f.Replica)
+		where = " to one replica"
+		// Each failure of the run is a place at which a burst could have begun, on whichever replica.
+		if name := t.Replicas[replica].Name; fleet.standsOut(name, cause, outage.periods, float64(total)) {
+			f.Replica, where = name, " to "+name
+			f.Advice = fmt.Sprintf("Read the log of %s from that time. If it is a rate limit or a timeout, send it less; if not, take it out of rotation.", name)
+		}
 	}
 	f.Summary = fmt.Sprintf("%s of %s%s failed with %q, %s.",
 		words.Number(affected), words.Count(judged, "request"), where, t.Errors[cause], when(outage.periods))

@@ -19,9 +19,39 @@ const (
 	fallenShare  = 0.025
 )
 
-// severe reports whether an episode proves a rate above the rule's. It then says by itself when it cleared.
+const (
+	// denseShare is twice the rule's, and far above any rate that meets the rule only now and then.
+	denseShare = 0.2
+	// minSteady requests beside its outages make an episode a steady rate, and not the edge of an outage.
+	minSteady = 300
+	// minWithoutPast requests of a run prove a steady rate by their share alone. In fewer, 4% often looks like 5%.
+	minWithoutPast = 3000
+)
+
+// severe reports whether no steady rate near the rule's would give an episode. It then says by itself when it cleared.
 func severe(e episode) bool {
-	return incident.BeyondChance(float64(e.affected), float64(e.judged*tenInAHundred.atLeast)/float64(tenInAHundred.of), 1)
+	return aboveRule(e, 1) || e.share() >= denseShare && incident.BeyondChance(float64(e.affected), lastingShare*float64(e.judged), 1)
+}
+
+// aboveRule reports whether an episode proves a rate above the rule's, in so many tries.
+func aboveRule(e episode, tries float64) bool {
+	return incident.BeyondChance(float64(e.affected), float64(e.judged*tenInAHundred.atLeast)/float64(tenInAHundred.of), tries)
+}
+
+// outagesIn returns the densest part of an episode, if that is an outage.
+// The episode's own ends will not do, since a steady rate on either side stretches them.
+func (s search) outagesIn(e episode, total float64) []episode {
+	// Trimming goes by half of this share: half the episode's own, and at least 15%.
+	dense := s
+	dense.by = rule{max(30, int(100*e.share())), 100}
+	outage := dense.trim(e.from, e.end())
+	if !aboveRule(outage, total) {
+		return nil
+	}
+	if outage.cleared = s.clearedAt(outage); outage.cleared != never {
+		outage.cleared += s.lag(outage)
+	}
+	return []episode{outage}
 }
 
 // steadyEpisodes returns the stretches in which at least steadyShare of the requests went on failing, in order.
@@ -34,13 +64,17 @@ func (s search) steadyEpisodes(all []episode, places []int, total float64) (stea
 		if first.from < followedTo || severe(first) {
 			continue
 		}
-		e, affected, judged := s.follow(first, outages)
-		followedTo = e.end()
-		if float64(affected) < steadyShare*float64(judged) {
+		// One that has proved itself stays, or a lower rate later would take it out of the past.
+		proved := false
+		e, affected, judged := s.follow(first, outages, func(e episode, affected, judged int) {
+			proved = proved || provedByThen(e, failureCount{float64(affected), float64(judged)}, places, explained, total)
+		})
+		followedTo, e.steady = e.end(), judged >= minSteady
+		if !proved && float64(affected) < steadyShare*float64(judged) {
 			continue
 		}
 		usual := shareNear(e, places, len(s.rows), []episode{e})
-		if incident.BeyondChance(float64(affected), usual*float64(judged), total) || shareNear(e, places, len(s.rows), explained) >= steadyShare {
+		if proved || incident.BeyondChance(float64(affected), usual*float64(judged), total) || shareNear(e, places, len(s.rows), explained) >= steadyShare {
 			from := sort.Search(len(explained), func(i int) bool { return explained[i].from >= e.from })
 			to := sort.Search(len(explained), func(i int) bool { return explained[i].from >= e.end() })
 			steady, explained = append(steady, e), slices.Replace(explained, from, to, e)
@@ -49,14 +83,28 @@ func (s search) steadyEpisodes(all []episode, places []int, total float64) (stea
 	return steady
 }
 
+// provedByThen reports whether an episode was a finding beyond doubt by the requests up to its end alone.
+// The verdict is never taken back, so it allows for a past that had few failures by luck.
+func provedByThen(e episode, own failureCount, places []int, explained []episode, total float64) bool {
+	if own.failed < steadyShare*own.served {
+		return false
+	}
+	before := float64(min(e.from, nearby))
+	past := failureCount{before * shareNear(e, places, e.end(), []episode{e}), before}
+	tries := total * float64(sort.SearchInts(places, e.end())) / float64(len(places))
+	return own.exceeds(past, tries) || e.end() >= minWithoutPast && shareNear(e, places, e.end(), explained) >= steadyShare
+}
+
 // follow extends an episode to the last failure before the rate fell, and sets when that was shown.
 // Outages on the way say nothing of the steady rate, so it also returns the episode's counts without them.
-func (s search) follow(e episode, outages []episode) (_ episode, affected, judged int) {
+// It calls grown with the same each time that the episode grows.
+func (s search) follow(e episode, outages []episode, grown func(e episode, affected, judged int)) (_ episode, affected, judged int) {
 	ifFailed, ifNot := math.Log(fallenShare/lastingShare), math.Log((1-fallenShare)/(1-lastingShare))
 	e.cleared = goneAt(s.run, s.rows)
 	affected, judged = e.affected, e.judged
 	// These are of the requests since the episode's end so far.
 	odds, failed, seen, failedInOutages := 0.0, 0, 0, 0
+	healthy, lastFailure := 0.0, e.last
 	for at := e.end(); at < len(s.rows); at++ {
 		if gone := s.goneBefore(at); gone != never {
 			e.cleared = gone
@@ -73,10 +121,13 @@ func (s search) follow(e episode, outages []episode) (_ episode, affected, judge
 		seen++
 		if shows, _ := s.shows(row); shows {
 			odds, failed = odds+ifFailed, failed+1
+			healthy, lastFailure = 0, row.Arrival
 		} else {
-			odds += ifNot
+			odds, healthy = odds+ifNot, healthy+1
 		}
-		if odds >= incident.ClearOdds {
+		// A long time without any failure ends it sooner, by the rule that cuts episodes apart.
+		paused := row.Arrival-lastFailure >= incident.MinGap && -healthy*math.Log1p(-lastingShare) >= incident.ClearOdds
+		if paused || odds >= incident.ClearOdds {
 			e.cleared = row.Arrival
 			break
 		}
@@ -85,6 +136,7 @@ func (s search) follow(e episode, outages []episode) (_ episode, affected, judge
 			e.affected, e.judged = e.affected+failed+failedInOutages, len(e.rows)
 			affected, judged = affected+failed, judged+seen
 			odds, failed, seen, failedInOutages = 0, 0, 0, 0
+			grown(e, affected, judged)
 		}
 	}
 	if e.cleared != never {
