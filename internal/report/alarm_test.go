@@ -1,6 +1,7 @@
 package report_test
 
 import (
+	"cmp"
 	"fmt"
 	"path/filepath"
 	"slices"
@@ -64,6 +65,8 @@ type stoppingJob struct {
 	requests []record.Request
 	now      time.Duration
 	pid      int
+	// lastStep is its length, if that differs from the others'.
+	lastStep time.Duration
 }
 
 func (j *stoppingJob) resource(rank int) recordtest.Attributes {
@@ -77,7 +80,10 @@ func (j *stoppingJob) train(name string, length, save time.Duration) {
 		var spans []recordtest.Span
 		j.now = start
 		for n := range 300 {
-			wait := time.Duration(0)
+			wait, length := time.Duration(0), length
+			if n == 299 {
+				length = cmp.Or(j.lastStep, length)
+			}
 			if n == 100 && save > 0 && rank == 3 {
 				spans, j.now = append(spans, recordtest.Span{Name: "checkpoint", Start: j.now, End: j.now + save}), j.now+save
 			} else if n == 100 {
@@ -118,6 +124,16 @@ func TestTheEndOfARunIsJudgedByItsWholePast(t *testing.T) {
 		"no longer than one rank's save": {func(j *stoppingJob) { j.train("step", time.Second, 30*time.Second); j.stall(3, 20*time.Second) }, nil},
 		"one long step":                  {func(j *stoppingJob) { j.train("step", 70*time.Second, 0); j.stall(2, time.Minute) }, nil},
 		"a hang among long steps":        {func(j *stoppingJob) { j.train("step", 70*time.Second, 0); j.stall(2, 10*time.Minute) }, []string{"hang[2]"}},
+		"a hang after one slow step": {func(j *stoppingJob) {
+			j.lastStep = 2 * time.Minute
+			j.train("step", time.Second, 0)
+			j.stall(2, 5*time.Minute)
+		}, []string{"hang[2]"}},
+		"a long step after one quick one": {func(j *stoppingJob) {
+			j.lastStep = 2 * time.Second
+			j.train("step", 70*time.Second, 0)
+			j.stall(2, 30*time.Second)
+		}, nil},
 		"a hang in a restart's first step": {func(j *stoppingJob) {
 			j.train("step", time.Second, 0)
 			j.pid, j.now = 1, j.now+2*time.Minute
@@ -142,5 +158,25 @@ func TestTheEndOfARunIsJudgedByItsWholePast(t *testing.T) {
 				t.Errorf("got %q, want %q", got, c.want)
 			}
 		})
+	}
+}
+
+func TestAnEarlierCrashIsShownOnlyWhileRanksWaitForIt(t *testing.T) {
+	for _, waiting := range []bool{true, false} {
+		j := &stoppingJob{}
+		j.train("step", time.Second, 0)
+		var want []string
+		if waiting {
+			j.stall(1, 5*time.Minute)
+			// Rank 1 reports no open spans.
+			j.requests, want = slices.Delete(j.requests, 7, 8), []string{"crash[1]"}
+		}
+		source := recordtest.Load(append(j.requests, recordtest.Logs(j.resource(1), recordtest.Event{
+			Name: "steplens.process.exit", At: j.now + time.Second, Attributes: recordtest.Attributes{"process.exit.code": 1, "exception.type": "ValueError"},
+		}))...)
+		all, _ := runs.All(t.Context(), source, dialect.Builtin())
+		if got := stopsOf(t, source, all[0], runs.Filter{Since: recordtest.Epoch.Add(j.now + time.Minute)}); !slices.Equal(got, want) {
+			t.Errorf("got %q, want %q", got, want)
+		}
 	}
 }

@@ -157,3 +157,11 @@ func TestAReplicaIsNamedOnlyIfItFailsMoreThanItsPeers(t *testing.T) {
 		}
 	}
 }
+
+func TestAHighSteadyRateHasNoOutagesByChance(t *testing.T) {
+	for seed := range uint64(40) {
+		if got := findingsOf(failingBy(seed, 8, 20_000, func(int, requests.Label) float64 { return 0.12 })); len(got) != 1 {
+			t.Errorf("seed %d: %+v", seed, got)
+		}
+	}
+}

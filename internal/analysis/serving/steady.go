@@ -45,6 +45,14 @@ func (s search) outagesIn(e episode, total float64) []episode {
 	dense := s
 	dense.by = rule{max(30, int(100*e.share())), 100}
 	outage := dense.trim(e.from, e.end())
+	// Within a high steady rate, it must stand out from that.
+	if rest := e.judged - outage.judged; rest >= minSteady {
+		around := float64(e.affected-outage.affected) / float64(rest)
+		dense.by.atLeast = max(dense.by.atLeast, int(100*min(3*around, 1)))
+		if outage = dense.trim(e.from, e.end()); !incident.BeyondChance(float64(outage.affected), around*float64(outage.judged), total) {
+			return nil
+		}
+	}
 	if !aboveRule(outage, total) {
 		return nil
 	}

@@ -78,9 +78,6 @@ func (j *job) findCrashes() {
 		return
 	}
 	episodes := groupEpisodes(slices.DeleteFunc(slices.Clone(j.table.Fates), j.wasHelper))
-	episodes = slices.DeleteFunc(episodes, func(episode []*steps.Fate) bool {
-		return !slices.ContainsFunc(episode, func(f *steps.Fate) bool { return !runs.Instant(f.Ended).Before(j.table.Since) })
-	})
 	var crashes []finding.Finding
 	for i, episode := range episodes {
 		hang := slices.IndexFunc(j.Findings, func(f finding.Finding) bool { return f.Kind == finding.Hang })
@@ -88,6 +85,8 @@ func (j *job) findCrashes() {
 		culprits := blame(episode, hung)
 		var crash finding.Finding
 		switch {
+		case !hung && !slices.ContainsFunc(episode, func(f *steps.Fate) bool { return !runs.Instant(f.Ended).Before(j.table.Since) }):
+			continue // It is older than the filter, and nobody still waits for it.
 		case len(culprits) > 0:
 			crash = describeCrash(culprits, episode)
 			if hung {

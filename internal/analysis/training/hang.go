@@ -11,7 +11,6 @@ import (
 	"github.com/steplens/steplens/internal/dialect"
 	"github.com/steplens/steplens/internal/runs"
 	"github.com/steplens/steplens/internal/summary/steps"
-	"github.com/steplens/steplens/internal/support/stats"
 	"github.com/steplens/steplens/internal/support/words"
 )
 
@@ -79,19 +78,12 @@ func (j *job) findHang() {
 func (j *job) usualSilence() float64 {
 	longest := float64(shortestHang)
 	for _, w := range j.witness() {
-		lengths := make([]float64, 0, len(w.Steps))
-		for i, step := range w.Steps {
-			if !step.WarmUp || len(w.Steps) == 1 {
-				lengths = append(lengths, steps.Seconds(step.End-step.Start))
-			}
-			if i > 0 {
-				longest = max(longest, 2*steps.Seconds(step.Start-w.Steps[i-1].End))
-			}
+		past := w.Past()
+		usual := past.MedianStep()
+		if past.Steps == 1 {
+			usual = w.Steps[0].End - w.Steps[0].Start
 		}
-		if len(lengths) > 0 {
-			longest = max(longest, 5*stats.Median(lengths))
-		}
-		longest = max(longest, 2*steps.Seconds(w.Earlier.Longest.Gap))
+		longest = max(longest, 5*steps.Seconds(usual), 2*steps.Seconds(past.LongestGap))
 		for _, i := range w.Interruptions {
 			if i.Role != dialect.RoleStartup {
 				longest = max(longest, 2*steps.Seconds(i.End-i.Start))

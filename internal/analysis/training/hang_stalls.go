@@ -34,7 +34,7 @@ func (s *stop) precedent() (seconds float64) {
 	if s.stall() == nil {
 		return 0
 	}
-	seconds = 2 * steps.Seconds(s.Earlier.Longest.Step)
+	seconds = 2 * steps.Seconds(s.Earlier.LongestStep)
 	for _, step := range s.Steps {
 		if !step.WarmUp {
 			seconds = max(seconds, 2*steps.Seconds(step.End-step.Start))

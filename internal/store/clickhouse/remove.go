@@ -40,7 +40,7 @@ func (w *writer) Remove(ctx context.Context, removal store.Removal) error {
 			gone[of.process], arrived = true, max(arrived, before.catalog.arrived[of])
 		}
 	}
-	listed := "process IN " + remote.List(slices.Sorted(maps.Keys(gone)))
+	listed := among(slices.Sorted(maps.Keys(gone)))
 	wholly := fmt.Sprintf("%s AND arrived <= %d", listed, arrived)
 	records, periods, summaries, touched := wholly, wholly, listed, listed
 	if removal.Before != 0 {
@@ -54,7 +54,7 @@ func (w *writer) Remove(ctx context.Context, removal store.Removal) error {
 				cut = append(cut, p.ID)
 			}
 		}
-		summaries += fmt.Sprintf(" OR process IN %s AND since < %d", remote.List(cut), removal.Before)
+		summaries += fmt.Sprintf(" OR %s AND since < %d", among(cut), removal.Before)
 		touched += fmt.Sprintf(" OR period BETWEEN %d AND %d", first, last)
 	}
 
@@ -83,4 +83,12 @@ func (w *writer) Remove(ctx context.Context, removal store.Removal) error {
 func (s *Store) deleteRows(ctx context.Context, l *layout, table, condition string) error {
 	statement := fmt.Sprintf("ALTER TABLE %s DELETE WHERE %s", l.nodes[0].local(table), condition)
 	return s.execOnShards(ctx, l, []ch.Setting{{Key: "mutations_sync", Value: "2", Important: true}}, statement)
+}
+
+// among is the condition that a row is of some processes. ClickHouse fails on an empty list in a deletion that it has compiled, as it does from the third time on.
+func among(processes []record.ProcessID) string {
+	if len(processes) == 0 {
+		return "0"
+	}
+	return "process IN " + remote.List(processes)
 }

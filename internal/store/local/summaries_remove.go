@@ -26,9 +26,11 @@ func (f folder) lastRemoval() string {
 
 // removeSummariesAfter follows a removal, in which some processes lost records.
 func (w *writer) removeSummariesAfter(removal sortedRemoval, lost map[record.ProcessID]bool) error {
-	// If there is no room for the mark, there is none for summaries.
-	_ = w.folder.makeSubfolder(summariesName)
-	_ = private.WriteFile(w.folder.path(summariesName, removalMarkName), []byte(rand.Text()))
+	if len(lost) > 0 {
+		// If there is no room for the mark, there is none for summaries.
+		_ = w.folder.makeSubfolder(summariesName)
+		_ = private.WriteFile(w.folder.path(summariesName, removalMarkName), []byte(rand.Text()))
+	}
 	stored := w.storedProcesses()
 	return w.folder.removeSummaries(func(id record.ProcessID) int64 {
 		if _, named := slices.BinarySearch(removal.Processes, id); named || !stored[id] {

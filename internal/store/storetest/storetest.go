@@ -44,6 +44,7 @@ func Run(t *testing.T, newPlace NewPlace) {
 		"SmallSummariesAreJoined":                   smallSummariesAreJoined,
 		"ARemovalSparesOtherSummaries":              aRemovalSparesOtherSummaries,
 		"ASummaryThatIsSavedAfterItsRemovalGoesToo": aSummaryThatIsSavedAfterItsRemovalGoesToo,
+		"ALongLivedProcessIsTrimmedAgainAndAgain":   aLongLivedProcessIsTrimmedAgainAndAgain,
 		"SummariesGoWithTheirRecords":               summariesGoWithTheirRecords,
 		"AClosedWriterRefuses":                      aClosedWriterRefuses,
 	} {

@@ -197,6 +197,17 @@ func aRemovalSparesOtherSummaries(p place) {
 	p.expectToRead("after the removal of older records", 0, 0, training(1, 500, 700))
 }
 
+func aLongLivedProcessIsTrimmedAgainAndAgain(p place) {
+	w := p.writer()
+	p.add(w, training(0, 0, 400))
+	p.summarize()
+	// The last few find nothing to remove.
+	for _, seconds := range []time.Duration{50, 100, 150, 200, 200, 200, 200, 200} {
+		p.check(w.Remove(p.Context(), store.Removal{Before: recordtest.Epoch.Add(seconds * time.Second).UnixNano()}))
+	}
+	p.expectReport(report.Options{}, training(0, 200, 400))
+}
+
 // removing is a store whose records are removed while they are being summarised.
 type removing struct {
 	store.Snapshot

@@ -169,19 +169,18 @@ func (r *merger) narrow(l *life, from, to int) {
 }
 
 // before sums up the steps that come before a row.
-func (l *life) before(row int) (e Earlier) {
-	if row == 0 {
-		return e
-	}
+func (l *life) before(row int) (past Past) {
 	// A folded sheet's one row says nothing of its steps.
 	known := 0
 	for _, s := range l.sheets {
 		if s.folded && s.row < row {
-			e.Longest, known = e.Longest.or(longestBefore(l.Steps[known:s.row+1])).or(s.longest), s.row+1
-			e.Steps += s.rows - 1
+			past.addSteps(l.Steps[known:], s.row-known)
+			past.add(s.past)
+			known = s.row + 1
 		}
 	}
-	return Earlier{e.Steps + row, e.Longest.or(longestBefore(l.Steps[known : row+1]))}
+	past.addSteps(l.Steps[known:], row-known)
+	return past
 }
 
 func (w *Worker) covers(instant int64) bool { return instant >= w.First && instant < w.Last }

@@ -111,7 +111,7 @@ func (r *merger) joinLanes(p *runs.Process, pieces []summary.Piece) (lanes []*la
 		lanes = append(lanes, byRank[rank])
 	}
 	// The spans that were left out matter after all if the process trains.
-	if foreign && (isLensRank(p) || len(lanes) > 0 || r.trains(p, rest)) {
+	if foreign && (len(lanes) > 0 || r.trains(p, rest)) {
 		return nil, false, nil
 	}
 	switch len(lanes) {

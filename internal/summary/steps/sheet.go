@@ -30,7 +30,7 @@ type sheet struct {
 	// skipping says that no step's number is one more than the last. Otherwise each is, or none has a number.
 	skipping      bool
 	deviceTimed   bool
-	longest       Longest
+	past          Past
 	names         []sheetName
 	interruptions []interruption
 	// fetched has the waits for the data of the step after it.
@@ -61,7 +61,8 @@ type nameRows struct {
 
 func (s *sheet) head(c *codec.Coder) {
 	codec.Number(c, &s.rows)
-	codec.Number(c, &s.first.Number, &s.first.Start, &s.first.End, &s.before, &s.after, &s.longest.Step, &s.longest.Gap)
+	codec.Number(c, &s.first.Number, &s.first.Start, &s.first.End, &s.before, &s.after)
+	s.past.code(c)
 	c.Flag(&s.skipping, &s.deviceTimed)
 	codec.List(c, &s.names, func(n *sheetName) {
 		codec.Number(c, &n.id)

@@ -99,8 +99,8 @@ func (s *summarizer) makeSheet(spans []span, skipping bool) *sheet {
 	last := len(w.Steps) - 1
 	made := &sheet{
 		rows: last - 1, first: w.Steps[1], before: w.Steps[0].Start, after: w.Steps[last].Start, stepID: spans[0].id, skipping: skipping,
-		longest: longestBefore(w.Steps[1:]),
 	}
+	made.past.addSteps(w.Steps[1:], made.rows)
 	second := 1 + slices.IndexFunc(spans[1:], func(s span) bool { return s.role == dialect.RoleStep })
 	inner := spans[second : len(spans)-1]
 

@@ -19,7 +19,7 @@ type stretch struct {
 	lanes []lane
 	// mixed says that spans which name no rank were taken to be of the one rank that the others name.
 	mixed bool
-	// foreign says that its spans are left out, since none has a name of training. They are a rollout worker's or a server's.
+	// foreign says that its spans are left out, since they have no rank and no name of training. They are a rollout worker's or a server's.
 	foreign bool
 }
 
@@ -195,7 +195,7 @@ func (b *builder) Finish() (head, body []byte) {
 	} else {
 		s.lanes = append(s.lanes, b.rest)
 	}
-	if b.sumUp && len(s.lanes) == 1 && len(s.lanes[0].spans) >= minForeignSpans &&
+	if b.sumUp && !b.ranked && len(s.lanes) == 1 && len(s.lanes[0].spans) >= minForeignSpans &&
 		!slices.ContainsFunc(s.lanes[0].spans, func(s span) bool { return s.role != dialect.RoleWork }) {
 		s = stretch{foreign: true}
 	}

@@ -64,31 +64,9 @@ type Worker struct {
 	// It is NaN where a step has none, and infinite where the producer's was not finite.
 	Signals       map[string][]float32
 	Interruptions []Interruption
-	Earlier       Earlier
 	Tail          Tail
-}
-
-// Earlier is what Table.Ends keeps of the steps that a filter cut off the beginning.
-type Earlier struct {
-	Steps   int
-	Longest Longest
-}
-
-// Longest has the most nanoseconds that a step took, warm-up aside, and that passed between one step's end and the next one's start.
-type Longest struct{ Step, Gap int64 }
-
-func (l Longest) or(other Longest) Longest {
-	return Longest{max(l.Step, other.Step), max(l.Gap, other.Gap)}
-}
-
-// longestBefore goes by all but the last of some steps.
-func longestBefore(steps []Step) (longest Longest) {
-	for i, s := range steps[:len(steps)-1] {
-		if longest.Gap = max(longest.Gap, steps[i+1].Start-s.End); !s.WarmUp {
-			longest.Step = max(longest.Step, s.End-s.Start)
-		}
-	}
-	return longest
+	// Earlier is set in Table.Ends, for the steps that the filter has cut off.
+	Earlier Past
 }
 
 // Place is where a rank stands in the job's parallelism. What is not known is runs.Unknown.
