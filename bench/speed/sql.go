@@ -15,8 +15,6 @@ import (
 	"github.com/steplens/steplens/internal/receive/ingest"
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/store"
-	"github.com/steplens/steplens/internal/store/clickhouse"
-	"github.com/steplens/steplens/internal/store/local"
 	"github.com/steplens/steplens/internal/support/words"
 )
 
@@ -33,6 +31,11 @@ type sqlStore struct {
 	flag string
 }
 
+func newSQLStore(flag string) (sqlStore, error) {
+	s, err := storeOf(flag)
+	return sqlStore{s, flag}, err
+}
+
 // sqlOnOneRun measures how much more a query on one run costs in a store that has ten times the runs.
 func (b *bench) sqlOnOneRun(ctx context.Context) error {
 	dir, err := b.emptyFolder("sql")
@@ -46,7 +49,9 @@ func (b *bench) sqlOnOneRun(ctx context.Context) error {
 
 	var stores [2]sqlStore
 	for i, name := range [...]string{"few", "many"} {
-		stores[i] = sqlStore{local.At(filepath.Join(dir, name)), "--data=" + filepath.Join(dir, name)}
+		if stores[i], err = newSQLStore("--data=" + filepath.Join(dir, name)); err != nil {
+			return err
+		}
 		defer stores[i].Close()
 	}
 	if err := b.compareSQL(ctx, "folder", l, stores, nil); err != nil || b.clickHousePath == "" {
@@ -67,13 +72,10 @@ func (b *bench) sqlOnOneRun(ctx context.Context) error {
 		return err
 	}
 	for i, name := range [...]string{"few", "many"} {
-		url := "clickhouse://" + a.spare + "/" + name
-		remote, err := clickhouse.At(url, func(string) string { return "" })
-		if err != nil {
+		if stores[i], err = newSQLStore("--store=clickhouse://" + a.spare + "/" + name); err != nil {
 			return err
 		}
-		defer remote.Close()
-		stores[i] = sqlStore{remote, "--store=" + url}
+		defer stores[i].Close()
 	}
 	return b.compareSQL(ctx, "ClickHouse", l, stores, engine.processes)
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/steplens/steplens/internal/summary/steps"
 )
 
-// alarmTime holds the last few steps of any job that makes so many that its whole report is slow.
+// alarmTime is the end of a run that is read whole. The rest is judged by its summaries' heads.
 const alarmTime = time.Minute
 
 // Alarm is what the end of a run shows of a hang or a crash, and is empty if that is nothing. It reads only

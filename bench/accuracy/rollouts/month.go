@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"slices"
 
+	"github.com/steplens/steplens/bench/accuracy/suite"
 	"github.com/steplens/steplens/internal/analysis/finding"
 	"github.com/steplens/steplens/internal/analysis/rollouts"
 	sim "github.com/steplens/steplens/internal/testkit/sim/rolloutsim"
@@ -52,16 +53,16 @@ var monthScenarios = []monthScenario{
 // draw returns a run of some days, and its faults: one at its start, one in its middle and one at its end.
 func (s monthScenario) draw(seed uint64, days int) (c sim.Config, planted []sim.Fault) {
 	r := rand.New(rand.NewPCG(seed, 4))
-	workers, steps := oneOf(r, 2, 4, 8), days*stepsInDay
+	workers, steps := suite.Pick(r, 2, 4, 8), days*stepsInDay
 	c = sim.Config{
 		Seed: seed, Steps: steps, Workers: make([]sim.Worker, workers), Rollouts: max(8*workers, 32),
-		Sigma: oneOf(r, 0.3, 0.5, 0.7), BatchCost: oneOf(r, 0.3, 1, 2), Routing: oneOf(r, sim.InTurn, sim.ByGroup, sim.Random),
+		Sigma: suite.Pick(r, 0.3, 0.5, 0.7), BatchCost: suite.Pick(r, 0.3, 1, 2), Routing: suite.Pick(r, sim.InTurn, sim.ByGroup, sim.Random),
 		LongRun: sim.LongRun{
-			TrainSeconds: trainSeconds, DailySwing: 0.3, RestartEvery: oneOf(r, 0, stepsInDay), Upgrade: 0.6, UpgradeAt: steps/5 + r.IntN(steps/5),
+			TrainSeconds: trainSeconds, DailySwing: 0.3, RestartEvery: suite.Pick(r, 0, stepsInDay), Upgrade: 0.6, UpgradeAt: steps/5 + r.IntN(steps/5),
 		},
 	}
 	for place := 0; s.kind != "" && place < 3; place++ {
-		f, lasts := s.fault, min(oneOf(r, s.lengths...), steps/12)
+		f, lasts := s.fault, min(suite.Pick(r, s.lengths...), steps/12)
 		// A brief one lies within one life of its worker, since each life is judged by itself.
 		middle := days*2/3*stepsInDay + 10 + r.IntN(stepsInDay/2)
 		f.Worker, f.From = r.IntN(workers), [...]int{1, middle, steps - lasts + 1}[place]

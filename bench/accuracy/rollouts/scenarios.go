@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/steplens/steplens/bench/accuracy/suite"
 	"github.com/steplens/steplens/internal/analysis/finding"
 	"github.com/steplens/steplens/internal/analysis/rollouts"
 	"github.com/steplens/steplens/internal/dialect"
@@ -49,15 +50,13 @@ var scenarios = []scenario{
 	{name: "1.3 times slower, skew, evaluation", subject: slow, change: func(c *rolloutsim.Config) { c.Skew, c.Evaluation = 5, 32 }},
 }
 
-func oneOf[T any](r *rand.Rand, choices ...T) T { return choices[r.IntN(len(choices))] }
-
 // draw returns a run of the scenario, and its subject's name.
 func (s scenario) draw(seed uint64) (rolloutsim.Config, string) {
 	r := rand.New(rand.NewPCG(seed, 0))
-	workers := oneOf(r, 2, 4, 8, 16)
+	workers := suite.Pick(r, 2, 4, 8, 16)
 	c := rolloutsim.Config{
-		Seed: seed, Steps: oneOf(r, 6, 8, 12), Workers: make([]rolloutsim.Worker, workers), Rollouts: workers * oneOf(r, 8, 16, 32),
-		Sigma: oneOf(r, 0.3, 0.5, 0.7, 1), BatchCost: oneOf(r, 0.3, 1, 2), Routing: oneOf(r, rolloutsim.InTurn, rolloutsim.ByGroup, rolloutsim.Random),
+		Seed: seed, Steps: suite.Pick(r, 6, 8, 12), Workers: make([]rolloutsim.Worker, workers), Rollouts: workers * suite.Pick(r, 8, 16, 32),
+		Sigma: suite.Pick(r, 0.3, 0.5, 0.7, 1), BatchCost: suite.Pick(r, 0.3, 1, 2), Routing: suite.Pick(r, rolloutsim.InTurn, rolloutsim.ByGroup, rolloutsim.Random),
 	}
 	if s.change != nil {
 		s.change(&c)

@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/steplens/steplens/bench/accuracy/suite"
 	"github.com/steplens/steplens/internal/analysis/finding"
 	"github.com/steplens/steplens/internal/analysis/serving"
 	"github.com/steplens/steplens/internal/dialect"
@@ -40,16 +41,14 @@ var scenarios = []scenario{
 	{name: "one is 1.8x slower", subject: servingsim.Replica{Slowdown: 1.8}, slow: true},
 }
 
-func pick[T any](rng *rand.Rand, choices ...T) T { return choices[rng.IntN(len(choices))] }
-
 // draw returns a simulation, and the name of its subject.
 func (s scenario) draw(seed uint64) (c servingsim.Config, subject string) {
 	rng := rand.New(rand.NewPCG(seed, 3))
-	replicas := pick(rng, 2, 3, 4, 8, 16)
-	load := pick(rng, [2]float64{1, 1}, [2]float64{3, 1}, [2]float64{4, 1}, [2]float64{2, 3}, [2]float64{1, 6})
+	replicas := suite.Pick(rng, 2, 3, 4, 8, 16)
+	load := suite.Pick(rng, [2]float64{1, 1}, [2]float64{3, 1}, [2]float64{4, 1}, [2]float64{2, 3}, [2]float64{1, 6})
 	c = servingsim.Config{
-		Seed: seed, Producer: pick(rng, servingsim.Producers...), Routing: pick(rng, servingsim.Random, servingsim.InTurn, servingsim.LeastLoaded),
-		Requests: replicas * pick(rng, 150, 300, 1000), Replicas: make([]servingsim.Replica, replicas), Rate: load[0], BatchCost: load[1],
+		Seed: seed, Producer: suite.Pick(rng, servingsim.Producers...), Routing: suite.Pick(rng, servingsim.Random, servingsim.InTurn, servingsim.LeastLoaded),
+		Requests: replicas * suite.Pick(rng, 150, 300, 1000), Replicas: make([]servingsim.Replica, replicas), Rate: load[0], BatchCost: load[1],
 	}
 	if s.subject.Traffic != 0 {
 		c.Routing = servingsim.Random

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/steplens/steplens/bench/accuracy/suite"
 	"github.com/steplens/steplens/internal/analysis/finding"
 	"github.com/steplens/steplens/internal/analysis/serving"
 	"github.com/steplens/steplens/internal/record/recordtest"
@@ -57,9 +58,9 @@ const secondsBetweenRequests = 10
 // draw returns a run of some days, with a fault at its start, one in its middle and one at its end.
 func (s monthScenario) draw(seed uint64, days int) sim.Config {
 	rng := rand.New(rand.NewPCG(seed, 4))
-	load, length := pick(rng, [2]float64{1, 1}, [2]float64{3, 1}, [2]float64{1.5, 3}), time.Duration(days)*sim.Day
+	load, length := suite.Pick(rng, [2]float64{1, 1}, [2]float64{3, 1}, [2]float64{1.5, 3}), time.Duration(days)*sim.Day
 	c := sim.Config{
-		Seed: seed, Routing: pick(rng, sim.Random, sim.InTurn, sim.LeastLoaded), Replicas: make([]sim.Replica, pick(rng, 2, 3, 4)),
+		Seed: seed, Routing: suite.Pick(rng, sim.Random, sim.InTurn, sim.LeastLoaded), Replicas: make([]sim.Replica, suite.Pick(rng, 2, 3, 4)),
 		Rate: load[0], BatchCost: load[1],
 		LongRun: sim.LongRun{
 			Length: length, DailySwing: 0.5, Restarts: rng.IntN(2) == 0, Upgrade: 0.6,
@@ -71,7 +72,7 @@ func (s monthScenario) draw(seed uint64, days int) sim.Config {
 	}
 	c.TimeScale = c.Rate * secondsBetweenRequests
 	for place := 0; s.kind != "" && place < 3; place++ {
-		f, lasts := s.fault, min(pick(rng, s.lengths...), length/8)
+		f, lasts := s.fault, min(suite.Pick(rng, s.lengths...), length/8)
 		// A brief one lies within one life of its replica, since each life is judged by itself.
 		middle := length/2/sim.Day*sim.Day + time.Hour + time.Duration(rng.Int64N(int64(sim.Day/2)))
 		f.Replica, f.From = rng.IntN(len(c.Replicas)), [...]time.Duration{0, middle, length - lasts}[place]

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math/rand/v2"
 	"regexp"
 	"strings"
 	"text/tabwriter"
@@ -51,6 +52,9 @@ func (s *Suite) Verdict() error {
 	}
 	return errors.Join(s.missed...)
 }
+
+// Pick draws one of some choices.
+func Pick[T any](random *rand.Rand, choices ...T) T { return choices[random.IntN(len(choices))] }
 
 // Table collects rows, so that their columns can be aligned.
 type Table [][]any

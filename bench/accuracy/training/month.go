@@ -120,13 +120,13 @@ func (b months) try(m *month) {
 	random := rand.New(rand.NewPCG(m.seed, 0))
 	scale := b.step / sim.StepSeconds
 	job := sim.Job{
-		Seed: random.Uint64(), Ranks: pick(random, 2, 4, 8), Steps: int(b.seconds / b.step), TimeScale: scale,
-		StageRange: 0.05, SpeedRange: pick(random, 0.01, 0.02), Logging: pick(random, 0, 0.01),
-		Drift: pick(random, 0, 0.03), Swing: pick(random, 0, 0.03, 0.03), SwingSteps: int(day / b.step),
+		Seed: random.Uint64(), Ranks: suite.Pick(random, 2, 4, 8), Steps: int(b.seconds / b.step), TimeScale: scale,
+		StageRange: 0.05, SpeedRange: suite.Pick(random, 0.01, 0.02), Logging: suite.Pick(random, 0, 0.01),
+		Drift: suite.Pick(random, 0, 0.03), Swing: suite.Pick(random, 0, 0.03, 0.03), SwingSteps: int(day / b.step),
 		SaveEvery: int(saveInterval / b.step), SaveSeconds: saveInterval / 100 / scale,
-		Tracing: sim.Tracing{WaitIn: pick(random, sim.Collective, sim.Backward, sim.Optimizer)},
+		Tracing: sim.Tracing{WaitIn: suite.Pick(random, sim.Collective, sim.Backward, sim.Optimizer)},
 	}
-	job.Stages = min(pick(random, 1, 2), job.Ranks/2)
+	job.Stages = min(suite.Pick(random, 1, 2), job.Ranks/2)
 	job.RanksPerHost = job.Ranks / job.Stages / 2
 	var times []sim.Where
 	var ranks []int

@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"slices"
 
+	"github.com/steplens/steplens/bench/accuracy/suite"
 	"github.com/steplens/steplens/internal/analysis/finding"
 	"github.com/steplens/steplens/internal/analysis/training"
 	"github.com/steplens/steplens/internal/dialect"
@@ -85,11 +86,9 @@ func ranksFrom(first, count int) (ranks []int) {
 // slow slows ranks in one phase or in both passes, from the start or from a step in the first half.
 func slow(job *sim.Job, random *rand.Rand, ranks []int) (func(float64) sim.Fault, []int) {
 	where := sim.Where{Ranks: ranks, From: random.IntN(2) * random.IntN(job.Steps/2)}
-	where.Phases = pick(random, []sim.Phase{sim.Data}, []sim.Phase{sim.Forward}, []sim.Phase{sim.Backward}, sim.Passes)
+	where.Phases = suite.Pick(random, []sim.Phase{sim.Data}, []sim.Phase{sim.Forward}, []sim.Phase{sim.Backward}, sim.Passes)
 	return func(size float64) sim.Fault { return sim.Slow(where, size) }, ranks
 }
-
-func pick[T any](random *rand.Rand, choices ...T) T { return choices[random.IntN(len(choices))] }
 
 // outcome is what one run was told.
 type outcome struct {
@@ -106,9 +105,9 @@ func trial(s setting, seed uint64) (outcome, error) {
 	random := rand.New(rand.NewPCG(seed, uint64(s.ranks*s.steps)))
 	job := sim.Job{
 		Seed: random.Uint64(), Ranks: s.ranks, Steps: s.steps, Noise: s.noise,
-		Stages: min(pick(random, 1, 2, 4), s.ranks/2), StageRange: 0.05, SpeedRange: pick(random, 0.01, 0.02),
-		Logging: pick(random, 0, 0.01), Drift: pick(random, 0, 0.03),
-		Tracing: sim.Tracing{WaitIn: pick(random, sim.Collective, sim.Backward, sim.Optimizer), SkewedClocks: true},
+		Stages: min(suite.Pick(random, 1, 2, 4), s.ranks/2), StageRange: 0.05, SpeedRange: suite.Pick(random, 0.01, 0.02),
+		Logging: suite.Pick(random, 0, 0.01), Drift: suite.Pick(random, 0, 0.03),
+		Tracing: sim.Tracing{WaitIn: suite.Pick(random, sim.Collective, sim.Backward, sim.Optimizer), SkewedClocks: true},
 	}
 	// A host is at most half a stage: a whole one, slow from the start, is the same as a heavy stage.
 	job.RanksPerHost = min(8, s.ranks/job.Stages/2)

@@ -154,10 +154,7 @@ func (s search) episodesIn(from, to int) []episode {
 	var found []episode
 	add := func(e episode) {
 		if e.affected >= s.by.atLeast || e.affected == whole.affected {
-			e.cleared = s.clearedAt(e)
-			if e.cleared != never {
-				e.cleared += s.lag(e)
-			}
+			e.cleared = s.afterLag(e, s.clearedAt(e))
 			found = append(found, e)
 		}
 	}
@@ -205,14 +202,17 @@ func (s search) trim(from, to int) episode {
 	return best
 }
 
-// lag is how long a request with the symptom takes to end. Until then it is not in the data, though quicker
-// ones that came after it are, and they alone would clear a fault that lasts. One odd request cannot make it long.
-func (s search) lag(e episode) int64 {
+// afterLag adds to the time at which an episode cleared how long a request with the symptom takes to end. Until then that is not in
+// the data, though quicker ones that came after it are, and they alone would clear a fault that lasts. One odd request cannot make it long.
+func (s search) afterLag(e episode, cleared int64) int64 {
+	if cleared == never {
+		return never
+	}
 	seconds := s.slowestFailure
 	for _, row := range e.rows[max(len(e.rows)-s.by.of, 0):] {
 		seconds = max(seconds, requests.OrZero(row.E2E))
 	}
-	return int64(min(float64(seconds)*1e9, float64(incident.MinGap/2)))
+	return cleared + int64(min(float64(seconds)*1e9, float64(incident.MinGap/2)))
 }
 
 // maxUndecided requests after an episode end it even if the symptom lingers among them.

@@ -56,9 +56,7 @@ func (s search) outagesIn(e episode, total float64) []episode {
 	if !aboveRule(outage, total) {
 		return nil
 	}
-	if outage.cleared = s.clearedAt(outage); outage.cleared != never {
-		outage.cleared += s.lag(outage)
-	}
+	outage.cleared = s.afterLag(outage, s.clearedAt(outage))
 	return []episode{outage}
 }
 
@@ -147,8 +145,6 @@ func (s search) follow(e episode, outages []episode, grown func(e episode, affec
 			grown(e, affected, judged)
 		}
 	}
-	if e.cleared != never {
-		e.cleared += s.lag(e)
-	}
+	e.cleared = s.afterLag(e, e.cleared)
 	return e, affected, judged
 }

@@ -7,7 +7,7 @@ import (
 
 // FindStops returns only the hang and the crashes that Analyze would find, and does not compare the ranks' speeds.
 func FindStops(table *steps.Table) []finding.Finding {
-	j := &job{table: table}
+	j := &job{table: endsOf(table)}
 	j.attempts = groupAttempts(j.chooseWorkers())
 	j.findStops()
 	return j.Findings
@@ -17,10 +17,18 @@ func FindStops(table *steps.Table) []finding.Finding {
 func (j *job) findStops() {
 	whole := *j
 	if j.table.Ends != nil {
-		whole.table = &steps.Table{Workers: j.table.Ends, Fates: j.table.Fates, Since: j.table.Since}
+		whole.table = endsOf(j.table)
 		whole.attempts = groupAttempts(whole.chooseWorkers())
 	}
 	whole.findHang()
 	whole.findCrashes()
 	j.Diagnosis = whole.Diagnosis
+}
+
+// endsOf returns the table with its Ends for workers, if it has those.
+func endsOf(table *steps.Table) *steps.Table {
+	if table.Ends == nil {
+		return table
+	}
+	return &steps.Table{Workers: table.Ends, Fates: table.Fates, Since: table.Since}
 }

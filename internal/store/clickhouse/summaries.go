@@ -59,7 +59,7 @@ func (s *Store) removeOrphanedSummaries(ctx context.Context, l *layout, conditio
 	if err != nil || orphans == nil {
 		return err
 	}
-	return s.deleteRows(ctx, l, "summaries", "process IN "+remote.List(orphans))
+	return s.deleteRows(ctx, l, "summaries", among(orphans))
 }
 
 type summaryKeys struct {
@@ -210,5 +210,5 @@ func (s *Snapshot) SaveSummaries(ctx context.Context, made, dropped []*store.Sum
 	for _, summary := range made {
 		processes = append(processes, summary.Process)
 	}
-	return s.store.removeOrphanedSummaries(ctx, l, "process IN "+remote.List(slices.Compact(processes)))
+	return s.store.removeOrphanedSummaries(ctx, l, among(slices.Compact(processes)))
 }

@@ -96,13 +96,14 @@ func (w *writer) removeFromParts(ctx context.Context, r sortedRemoval, lost map[
 	defer w.sweep()
 	var whole, partly []*livePart
 	for _, p := range w.parts {
+		touched := false
 		for i := 0; p.Part != nil && i < len(p.Extents); i++ {
 			if r.touches(p.Extents[i]) {
-				lost[p.Extents[i].Process] = true
+				lost[p.Extents[i].Process], touched = true, true
 			}
 		}
 		switch {
-		case p.Part == nil || !slices.ContainsFunc(p.Extents, r.touches):
+		case !touched:
 		case slices.ContainsFunc(p.Extents, r.spares):
 			partly = append(partly, p)
 		default:

@@ -24,7 +24,7 @@ func (f folder) lastRemoval() string {
 	return string(mark)
 }
 
-// removeSummariesAfter follows a removal, in which some processes lost records.
+// removeSummariesAfter follows a removal, in which some processes lost records. It also takes those of any process that has none.
 func (w *writer) removeSummariesAfter(removal sortedRemoval, lost map[record.ProcessID]bool) error {
 	if len(lost) > 0 {
 		// If there is no room for the mark, there is none for summaries.
@@ -40,17 +40,6 @@ func (w *writer) removeSummariesAfter(removal sortedRemoval, lost map[record.Pro
 			return removal.Before
 		}
 		return math.MinInt64
-	})
-}
-
-// removeOrphanedSummaries removes those of processes that have no records.
-func (w *writer) removeOrphanedSummaries() error {
-	stored := w.storedProcesses()
-	return w.folder.removeSummaries(func(id record.ProcessID) int64 {
-		if stored[id] {
-			return math.MinInt64
-		}
-		return math.MaxInt64
 	})
 }
 

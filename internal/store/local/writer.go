@@ -110,7 +110,7 @@ func openWriter(f folder, d disk, l limits, log *slog.Logger) (*writer, error) {
 		return nil, err
 	}
 	// A removal that was cut short may have left summaries, which must not be taken for those of records that come again.
-	if err := w.removeOrphanedSummaries(); err != nil {
+	if err := w.removeSummariesAfter(sortedRemoval{}, nil); err != nil {
 		log.Warn("cannot remove the summaries of records that have gone", "error", err)
 	}
 	w.closing, w.stop = context.WithCancel(context.Background())

@@ -222,7 +222,7 @@ func (r removing) SaveSummaries(ctx context.Context, made, dropped []*store.Summ
 func aSummaryThatIsSavedAfterItsRemovalGoesToo(p place) {
 	w := p.writer()
 	p.add(w, training(0, 0, 200))
-	s := &noting{Snapshot: p.snapshot()}
+	s := p.snapshot()
 	ids := idsOf(s)
 	late := removing{s, func() { p.check(w.Remove(p.Context(), store.Removal{Processes: ids})) }}
 	p.check(report.Prepare(p.Context(), late, dialect.Builtin(), map[record.ProcessID]bool{ids[0]: true}))

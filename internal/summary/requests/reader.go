@@ -186,10 +186,10 @@ func (r *builder) request(b *record.Block, i int, m meaning) {
 	r.ids = appendText(r.ids, values[fieldID])
 	e.idBytes = int32(len(r.ids) - idStart)
 
-	r.misread = false
+	r.misread, r.scratch = false, appendText(r.scratch[:0], values[fieldRollout])
 	row := &e.Request
 	*row = Request{
-		kind: m.kind, Role: m.role, Arrival: b.Start[i], Replica: r.origin.replica, Rollout: rollouts.KeyOf(appendText(r.scratch[:0], values[fieldRollout])),
+		kind: m.kind, Role: m.role, Arrival: b.Start[i], Replica: r.origin.replica, Rollout: rollouts.KeyOf(r.scratch),
 		TTFT: r.seconds(&values[fieldTTFT]), TPOT: r.seconds(&values[fieldTPOT]), E2E: r.seconds(&values[fieldE2E]),
 		Queue: r.seconds(&values[fieldQueue]), Routing: unknown, Prefill: unknown, KVTransfer: unknown,
 		InputTokens: r.tokens(&values[fieldInput]), OutputTokens: r.tokens(&values[fieldOutput]),

@@ -141,11 +141,12 @@ func (r *merger) keptRows(steps []Step) (from, to int) {
 
 // narrow cuts a worker down to some of its rows, which its columns already are.
 func (r *merger) narrow(l *life, from, to int) {
-	end := *l.Worker
 	// A copy lets go of the steps that are left out.
 	kept := slices.Clone(l.Steps[from:to])
 	if r.filter.CutsOnlyTheStart() {
-		if end.Steps, l.end = kept, &end; from == to && len(l.Steps) > 0 {
+		end := *l.Worker
+		end.Steps, l.end = kept, &end
+		if from == to && len(l.Steps) > 0 {
 			end.Steps = []Step{l.Steps[len(l.Steps)-1]}
 		}
 		end.Earlier = l.before(len(l.Steps) - len(end.Steps))
