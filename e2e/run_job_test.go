@@ -85,12 +85,16 @@ func (l *launched) wantStatus(want int) {
 
 func trainScript() string { return testkit.Path("e2e", "testdata", "run", "train.py") }
 
+func torchrunOn(t *testing.T, ranks int) []string {
+	return []string{
+		"--", testkit.Python(t), "-m", "torch.distributed.run", "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1",
+		"--nproc-per-node", strconv.Itoa(ranks),
+	}
+}
+
 // torchrun is the end of a command line that runs the training script on some ranks.
 func torchrun(t *testing.T, ranks int, options string) []string {
-	return append([]string{
-		"--", testkit.Python(t), "-m", "torch.distributed.run", "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1",
-		"--nproc-per-node", strconv.Itoa(ranks), trainScript(),
-	}, strings.Fields(options)...)
+	return slices.Concat(torchrunOn(t, ranks), []string{trainScript()}, strings.Fields(options))
 }
 
 func python(t *testing.T, options string) []string {

@@ -45,6 +45,7 @@ func stoppedJob(run string, end func(rank int) []recordtest.Event) (requests []r
 
 func serveEveryKind(t *testing.T) *testkit.Server {
 	server := testkit.Serve(t, capturePaths("train-slow-compute", "train-gc-pauses", "train-pipeline", "train-hang", "train-restart",
+		"hook-loop-gil", "hook-loop-recompiling", "hook-loop-leak", "hook-loop-diverged", "hook-ranks-evaluation", "hook-ranks-one-logs",
 		"rl-long-tail", "rl-slow-worker", "rl-judger-failures", "rl-unfinished",
 		"serve-trtllm-overload", "serve-vllm-slow-replica", "serve-trtllm-disagg-slow-kv", "serve-genai-client")...)
 	job := sim.Job{Seed: 1, Ranks: 8, Steps: 50}
@@ -109,6 +110,11 @@ func TestViewerLeadsFromEachKindOfFindingToItsTrace(t *testing.T) {
 		{finding.Crash, "crashed", "timeline", "rank 1", "rank 1"},
 		{finding.Checkpoint, "sim-saves", "", "", "checkpoint"},
 		{finding.Restart, "gpt-pretrain-03", "", "", "megatron.train.iteration"},
+		{finding.SlowCode, "hook-loop-gil", "", "", "step"},
+		{finding.Recompiling, "hook-loop-recompiling", "", "", "step"},
+		{finding.MemoryGrowth, "hook-loop-leak", "", "", "step"},
+		{finding.Diverged, "hook-loop-diverged", "", "", "step"},
+		{finding.Evaluation, "hook-ranks-evaluation", "", "", "evaluate"},
 		{finding.LongTail, "51101", "rollout-bars", "completed in", "generate"},
 		{finding.SlowWorker, "36974", "rollout-bars", "node-a:38451", "node-a:38451"},
 		{finding.SlowStage, "slow-judge", "rollout-bars", "judger.run", "judger.run"},
@@ -156,6 +162,21 @@ func TestViewerLeadsFromEachKindOfFindingToItsTrace(t *testing.T) {
 		r.see("h3", "Every rank in step 21")
 		r.open(r.text("location.href"))
 		r.see("h3", "Every rank in step 21")
+	})
+
+	read(t, b, "the budget follows the findings, and a flame graph sets a rank against its peers", func(r reader) {
+		r.open(server.UI + "/#/findings?run=hook-ranks-one-logs")
+		r.see(".finding ~ .figures .budget tr", "your code")
+		r.see(".finding .flame .marked", "look_up loops.py:")
+		r.click(".figure a", "Flame graph")
+		r.see("[data-picture=flame]", "the mean of 2 ranks")
+		r.press("input[name=flame_ranks]", "1"+kb.Enter)
+		r.see("[data-picture=flame]", "for rank 1, against 1 peer")
+		r.want(`document.querySelector(".flame").textContent.includes("look_up")`, "false")
+		r.press("input[name=flame_steps]", "35-39"+kb.Enter)
+		r.await(`/steps [1-9]\d*–39/.test(document.querySelector("[data-picture=flame]").textContent)`)
+		r.click(".flame button", "forward")
+		r.see(".flame button", "click to zoom out")
 	})
 
 	read(t, b, "a hang shows the culprit's stack first", func(r reader) {

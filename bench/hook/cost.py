@@ -4,7 +4,8 @@
 
 It needs torch, nemo-lens and the OpenTelemetry SDK, and exits with 1 if a target is missed.
 Each side runs in a process of its own and exports over OTLP/HTTP to a receiver that discards.
-Times are CPU times, the sides take turns, and each figure is the median of its rounds.
+Times are CPU times. For a span the sides take turns, and each figure is the median of its rounds.
+Steps are paced at 100 ms for three minutes, so that the hook's threads wake as in a real job.
 """
 
 import argparse
@@ -28,6 +29,10 @@ SPANS = 2000
 STEPS = 20
 # Module calls in a step. A 7-billion-parameter Llama makes some 420.
 MODULES = 500
+# Frames that a sample has to walk, beyond PyTorch's own: about as many as under the Trainer.
+STACK_DEPTH = 30
+# The sampler is at its fastest for the first 10 s, and at its usual rate from 40 s on.
+STEP_ROUNDS, EARLY_ROUNDS, LATE_ROUNDS = 80, slice(1, 5), slice(21, None)
 
 Round = Callable[[], int]
 
@@ -71,23 +76,29 @@ def step_round(side: str) -> tuple[Round, Callable[[], object]]:
     import torch
     import torch.distributed as dist
 
-    hook = install() if side == "hook" else None
+    if side == "hook":
+        install()
     dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
     layers = torch.nn.Sequential(
         torch.nn.Linear(2, 2), *(torch.nn.Identity() for _ in range(MODULES - 3))
     )
+    layers.register_forward_pre_hook(lambda *_: sleep_at_depth(STACK_DEPTH))
     model = torch.nn.parallel.DistributedDataParallel(layers)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
-    loader = torch.utils.data.DataLoader(torch.ones(STEPS, 2))
+    batches = iter(torch.utils.data.DataLoader(torch.ones(100_000, 2)))
 
     def steps() -> int:
-        for batch in loader:
-            model(batch).sum().backward()
+        for _ in range(STEPS):
+            model(next(batches)).sum().backward()
             optimizer.step()
         return STEPS
 
-    # A request every 20 steps; a job with 100 ms steps sends one every 10.
-    return steps, lambda: hook and [hook.report_exit({}, final=False) for _ in range(2)]
+    # The hook's own threads send, and sample.
+    return steps, lambda: None
+
+
+def sleep_at_depth(frames: int) -> None:
+    return sleep_at_depth(frames - 1) if frames else time.sleep(STEP_SECONDS)
 
 
 def install() -> Any:
@@ -124,8 +135,8 @@ class Discard(BaseHTTPRequestHandler):
         pass
 
 
-def compare(kind: str, sides: list[str], rounds: int, endpoint: str) -> list[tuple[float, float]]:
-    """Each side's median in the calling thread, and in the whole process with the export."""
+def compare(kind: str, sides: list[str], rounds: int, endpoint: str) -> list[list[list[float]]]:
+    """Each side's rounds, as microseconds in the calling thread and in the whole process."""
     env = {
         **os.environ,
         "OTEL_EXPORTER_OTLP_ENDPOINT": endpoint,
@@ -146,16 +157,21 @@ def compare(kind: str, sides: list[str], rounds: int, endpoint: str) -> list[tup
         for side in sides
     ]
     results: list[list[list[float]]] = [[] for _ in sides]
+    # Steps mostly sleep, and a sampler must not run on between rounds, so they run side by side.
+    groups = [range(len(sides))] if kind == "step" else [range(i, i + 1) for i in range(len(sides))]
     for _ in range(rounds + 1):
-        for worker, own in zip(workers, results, strict=True):
-            worker.stdin.write("\n")
-            own.append(json.loads(worker.stdout.readline()))
+        for group in groups:
+            for i in group:
+                workers[i].stdin.write("\n")
+            for i in group:
+                results[i].append(json.loads(workers[i].stdout.readline()))
     for worker in workers:
         worker.communicate()
-    return [
-        (statistics.median(r[0] for r in own[1:]), statistics.median(r[1] for r in own[1:]))
-        for own in results
-    ]
+    return results
+
+
+def medians(rounds: list[list[float]]) -> list[float]:
+    return [statistics.median(figures) for figures in zip(*rounds, strict=True)]
 
 
 def main() -> int:
@@ -170,21 +186,25 @@ def main() -> int:
     server = ThreadingHTTPServer(("127.0.0.1", 0), Discard)
     threading.Thread(target=server.serve_forever, daemon=True).start()
     endpoint = f"http://127.0.0.1:{server.server_port}"
-    hook, lens = compare("span", ["hook", "nemo-lens"], args.rounds, endpoint)
-    hooked, plain = compare("step", ["hook", "plain"], args.rounds, endpoint)
+    spans = compare("span", ["hook", "nemo-lens"], args.rounds, endpoint)
+    hook, lens = (medians(rounds[1:]) for rounds in spans)
+    steps = compare("step", ["hook", "plain"], STEP_ROUNDS, endpoint)
 
     ratios = [hook[0] / lens[0], hook[1] / lens[1]]
-    share = (hooked[1] - plain[1]) / 1e6 / STEP_SECONDS
     print(f"{'a span, µs of CPU':28} {'hook':>9} {'nemo-lens':>10} {'ratio':>7}   target")
     for name, ours, theirs, ratio in zip(
         ("in the caller", "with its export"), hook, lens, ratios, strict=True
     ):
         print(f"  {name:26} {ours:9.2f} {theirs:10.2f} {ratio:7.3f}   at most {MOST_OF_LENS}")
     print(f"{'a step, µs of CPU':28} {'hook':>9} {'no hook':>10} {'added':>7}")
-    label, added = f"{MODULES} modules, with export", hooked[1] - plain[1]
-    print(f"  {label:26} {hooked[1]:9.0f} {plain[1]:10.0f} {added:7.0f}")
-    print(f"  {'of a 100 ms step':47} {share:7.2%}   under {MOST_OF_A_STEP:.0%}")
-    return int(max(ratios) > MOST_OF_LENS or share >= MOST_OF_A_STEP)
+    shares = []
+    for label, chosen in (("in the first seconds", EARLY_ROUNDS), ("from 40 s on", LATE_ROUNDS)):
+        # Means, since only some rounds send a window of samples.
+        hooked, plain = (statistics.mean(r[1] for r in rounds[chosen]) for rounds in steps)
+        shares.append(share := (hooked - plain) / 1e6 / STEP_SECONDS)
+        target = f"under {MOST_OF_A_STEP:.0%} of 100 ms"
+        print(f"  {label:26} {hooked:9.0f} {plain:10.0f} {share:7.2%}   {target}")
+    return int(max(ratios) > MOST_OF_LENS or max(shares) >= MOST_OF_A_STEP)
 
 
 if __name__ == "__main__":

@@ -15,17 +15,20 @@ func (a *app) exportCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "export [flags] RUN",
 		Short: "Write a stored run for other tools",
-		Long: `Write a stored run in one of three formats:
+		Long: `Write a stored run in one of four formats:
 
   otlp      OTLP JSON lines: every span, metric and log record, with nothing lost
   perfetto  a JSON trace for Perfetto, with a process for each rank
-  parquet   one of the views that 'steplens sql' has`,
+  parquet   one of the views that 'steplens sql' has
+  pprof     the stack samples, with the labels rank and phase, for 'go tool pprof'`,
 		Args: arguments(1, 1, "one run's id, as 'steplens runs' lists them"),
 	}
 	data := addDataFlags(command)
 	command.ValidArgsFunction = completeRuns(data, cobra.ShellCompDirectiveNoFileComp)
-	format := addChoiceFlag(command, "format", "what to write", "otlp", "perfetto", "parquet")
+	format := addChoiceFlag(command, "format", "what to write", "otlp", "perfetto", "parquet", "pprof")
 	view := addChoiceFlag(command, "view", "the view to write as Parquet", views.Names()...)
+	var steps stepsFlag
+	command.Flags().Var(&steps, "steps", "with pprof, keep only these steps: 20-59, 20- or 7")
 	output := command.Flags().StringP("output", "o", "", "write to `FILE` in place of standard output")
 	command.RunE = func(command *cobra.Command, args []string) error {
 		ctx := command.Context()
@@ -34,8 +37,12 @@ func (a *app) exportCommand() *cobra.Command {
 			return misusef("the run's id is empty")
 		case *format != "parquet" && command.Flags().Changed("view"):
 			return misusef("--view goes with --format parquet")
-		case *format == "parquet" && *output == "" && isTerminal(a.Out):
-			return misusef("Parquet is not text; give --output FILE")
+		case *format != "pprof" && steps.text != "":
+			return misusef("--steps goes with --format pprof")
+		case steps.text == "latest":
+			return misusef("samples are kept for windows of several steps; give --steps a range, such as 20-59")
+		case (*format == "parquet" || *format == "pprof") && *output == "" && isTerminal(a.Out):
+			return misusef("--format %s is not text; give --output FILE", *format)
 		}
 		selected, err := a.selectStored(ctx, data, args[0])
 		if err != nil {
@@ -46,6 +53,8 @@ func (a *app) exportCommand() *cobra.Command {
 			switch *format {
 			case "otlp":
 				return export.OTLP(ctx, w, selected.source, selected.runs[0])
+			case "pprof":
+				return export.Pprof(ctx, w, selected.source, selected.runs[0], data.dialect, steps.steps)
 			case "perfetto":
 				return export.Perfetto(ctx, w, selected.source, selected.runs[0])
 			}

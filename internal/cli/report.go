@@ -1,6 +1,8 @@
 package cli
 
 import (
+	"cmp"
+
 	"github.com/spf13/cobra"
 
 	"github.com/steplens/steplens/internal/report"
@@ -21,6 +23,7 @@ folders, report on every run in them; that needs no server and stores nothing.`,
 	filter := addFilterFlags(command)
 	var options report.Options
 	command.Flags().Var(&options.Objectives, "slo", "count the requests that meet these limits, such as ttft=500ms,tpot=50ms,e2e=10s")
+	failOn := addFailOnFlag(command)
 	asJSON := command.Flags().Bool("json", false, "print JSON")
 	htmlPath := command.Flags().String("html", "", "also write the findings and their pictures to `FILE`, a page that needs no server")
 	command.RunE = func(command *cobra.Command, args []string) error {
@@ -50,12 +53,14 @@ folders, report on every run in them; that needs no server and stores nothing.`,
 			}
 		}
 		if *asJSON {
-			return a.printJSON(runList[*report.Run]{reports})
+			err = a.printJSON(runList[*report.Run]{reports})
+		} else {
+			if len(reports) == 0 {
+				a.notef("The files hold no spans, metrics or logs.")
+			}
+			err = terminal.Report(a.Out, reports, styleOf(a.Out))
 		}
-		if len(reports) == 0 {
-			a.notef("The files hold no spans, metrics or logs.")
-		}
-		return terminal.Report(a.Out, reports, styleOf(a.Out))
+		return cmp.Or(err, failOn.check(reports))
 	}
 	return command
 }

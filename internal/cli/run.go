@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -30,6 +31,7 @@ type jobRun struct {
 	data          *dataFlags
 	server, spool string
 	killOnHang    time.Duration
+	failOn        *failOnFlag
 
 	keeper *keeper
 	// summarizing is the part of the last build that went to new records, and that looking less often would not save.
@@ -42,13 +44,14 @@ func (a *app) runCommand() *cobra.Command {
 		Short: "Run a PyTorch job unchanged, and say what slows or stops it",
 		Long: `Run a job, time its PyTorch steps with no change to its code, and turn on any
 nemo-lens, Megatron or OpenTelemetry tracing that it has. Findings go to standard
-error as they appear, and the report at the end. The exit status is the command's.
+error as they appear, and the report at the end. The exit status is the command's,
+unless that is 0 and --fail-on finds something.
 
 On a cluster, start one on each node, with --server or --spool.`,
 		Example: "  steplens run -- torchrun --nproc-per-node 4 train.py",
 		Args:    arguments(1, -1, "a command, as in 'steplens run -- python train.py'"),
 	}
-	r := &jobRun{app: a, data: addDataFlags(command)}
+	r := &jobRun{app: a, data: addDataFlags(command), failOn: addFailOnFlag(command)}
 	flags := command.Flags()
 	flags.SetInterspersed(false)
 	flags.StringVar(&r.server, "server", "", "send to the OTLP/HTTP port of `URL`, with $STEPLENS_WRITE_TOKEN, and keep only a temporary copy here")
@@ -73,6 +76,7 @@ func (r *jobRun) run(ctx context.Context, command []string) (err error) {
 	collectEagerly()
 	environ, outer := launch.Unwrap(os.Environ())
 	identity := launch.Identify(command, environ, time.Now())
+	identity.Commit = launch.Commit(ctx, command)
 	if r.keeper, err = r.openKeeper(ctx, identity.FirstNode, outer); err != nil {
 		return err
 	}
@@ -93,13 +97,17 @@ func (r *jobRun) run(ctx context.Context, command []string) (err error) {
 	stop()
 	watcher.Wait()
 
-	// From here on, nothing that goes wrong may change the status. But Ctrl-C must still end a loop of jobs.
+	// From here on, only --fail-on may change the status. But Ctrl-C must still end a loop of jobs.
 	interrupted := watchForInterrupt()
 	ctx, stop = signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	r.keeper.finish(ctx)
 	if err == nil {
-		err = r.printReport(ctx)
+		var reports []*report.Run
+		reports, err = r.printReport(ctx)
+		if failure := r.failOn.check(reports); failure != nil && status == 0 {
+			status, err = 1, cmp.Or(err, failure)
+		}
 	}
 	if ctx.Err() != nil {
 		err = nil
@@ -123,6 +131,12 @@ func (s signed) Write(line []byte) (int, error) {
 
 // build reports on the runs that the job has sent to so far. Usually that is one.
 func (r *jobRun) build(ctx context.Context, filter func(*runs.Run) runs.Filter) (reports []*monitor.Run, err error) {
+	// A fault in an analysis must not end the launcher, which would end the job.
+	defer func() {
+		if fault := recover(); fault != nil {
+			err = fmt.Errorf("the report failed, which is a fault in steplens: %v", fault)
+		}
+	}()
 	processes, _ := r.keeper.heard()
 	if len(processes) == 0 || r.keeper.writer == nil {
 		return nil, nil
@@ -153,24 +167,23 @@ func (r *jobRun) build(ctx context.Context, filter func(*runs.Run) runs.Filter) 
 	return reports, nil
 }
 
-func (r *jobRun) printReport(ctx context.Context) error {
+func (r *jobRun) printReport(ctx context.Context) (reports []*report.Run, err error) {
 	if !r.keeper.heardSpansOrLogs.Load() {
 		r.notef("steplens: the job sent no telemetry. The hook needs PyTorch, in a Python 3.10 or later that reads PYTHONPATH (no -I, -E or -S).")
-		return nil
+		return nil, nil
 	}
 	found, err := r.build(ctx, func(*runs.Run) runs.Filter { return runs.Filter{} })
 	if err != nil || len(found) == 0 {
-		return err
+		return nil, err
 	}
-	var reports []*report.Run
 	for _, run := range found {
 		reports = append(reports, &run.Run)
 	}
 	r.notef("")
 	if err := terminal.Report(r.Err, reports, styleOf(r.Err)); err != nil {
-		return err
+		return reports, err
 	}
 	r.notef("")
 	r.notef("%s", r.keeper.whereKept)
-	return nil
+	return reports, nil
 }

@@ -35,6 +35,10 @@ type Training struct {
 	Passes     Patterns `yaml:"passes"`
 	Forward    Patterns `yaml:"forward"`
 	Backward   Patterns `yaml:"backward"`
+	Optimizer  Patterns `yaml:"optimizer"`
+	GC         Patterns `yaml:"gc"`
+	Code       Patterns `yaml:"code"`
+	Idle       Patterns `yaml:"idle"`
 }
 
 // Role is what a span is to a training job.
@@ -56,12 +60,16 @@ const (
 	RolePasses                 // all of a step's forward and backward passes
 	RoleForward                // one forward pass
 	RoleBackward               // one backward pass
+	RoleOptimizer              // the update of the weights
+	RoleGC                     // Python's garbage collection
+	RoleCode                   // the job's own code beside the training, such as logging
+	RoleIdle                   // the job waits for its user, as between a notebook's cells
 )
 
 // Role returns the role of a span's name.
 func (t *Training) Role(name string) Role {
 	return Role(max(0, Best(name, t.Work, t.Background, t.Step, t.Job, t.Startup, t.Checkpoint, t.Evaluate, t.Compile,
-		t.Exchange, t.Collective, t.Data, t.Passes, t.Forward, t.Backward)))
+		t.Exchange, t.Collective, t.Data, t.Passes, t.Forward, t.Backward, t.Optimizer, t.GC, t.Code, t.Idle)))
 }
 
 // Waits reports whether the role is communication with other ranks.
@@ -71,4 +79,6 @@ func (r Role) Waits() bool { return r == RoleCollective || r == RoleExchange }
 func (r Role) IsPass() bool { return r == RoleForward || r == RoleBackward }
 
 // Interrupts reports whether the role's time is no part of any step.
-func (r Role) Interrupts() bool { return r == RoleStartup || r == RoleCheckpoint || r == RoleEvaluate }
+func (r Role) Interrupts() bool {
+	return r == RoleStartup || r == RoleCheckpoint || r == RoleEvaluate || r == RoleIdle
+}

@@ -23,8 +23,10 @@ func TestTrainingRoles(t *testing.T) {
 		dialect.RoleForward:    {"forward", "megatron.microbatch.forward"},
 		dialect.RoleBackward:   {"backward", "megatron.microbatch.backward"},
 		dialect.RoleBackground: {"nccl:all_reduce (async)"},
+		dialect.RoleOptimizer:  {"optimizer", "megatron.optimizer_step", "Optimizer.step#SGD.step"},
+		dialect.RoleGC:         {"gc"},
+		dialect.RoleCode:       {"megatron.train.log", "megatron.train.iteration_report"},
 		dialect.RoleWork: {
-			"optimizer", "gc", "megatron.optimizer_step", "megatron.train.iteration_report",
 			"megatron.checkpoint.save.finalize", "megatron.checkpoint.ft_heartbeat", "megatron.train.forward_pre_hook",
 			// Were it start-up, each of NeMo-RL's workers would be a rank that never took a step.
 			"rl.policy.load_model",

@@ -14,6 +14,8 @@ import (
 // Identity says which run a launcher belongs to.
 type Identity struct {
 	RunID string
+	// Commit is that of the job's code, or empty.
+	Commit string
 	// FirstNode is true unless something says that another launcher of the job comes before this one.
 	FirstNode bool
 	// launch has the attributes that tell this launcher's job from others with the same RunID.
@@ -22,7 +24,7 @@ type Identity struct {
 
 // attributes are the keys and values that each resource of the job gets.
 func (i Identity) attributes(host string) [][2]string {
-	all := append([][2]string{{"steplens.run.id", i.RunID}, {"host.name", host}}, i.launch...)
+	all := append([][2]string{{"steplens.run.id", i.RunID}, {"host.name", host}, {runs.Commit, i.Commit}}, i.launch...)
 	return slices.DeleteFunc(all, func(attribute [2]string) bool { return attribute[1] == "" })
 }
 
@@ -89,10 +91,14 @@ func option(command []string, name string) string {
 }
 
 // jobName is the name of the script, or else of the program.
-func jobName(command []string) string {
-	script := max(0, slices.IndexFunc(command, func(argument string) bool {
+// scriptOf returns the index of the command's script, or else of its program.
+func scriptOf(command []string) int {
+	return max(0, slices.IndexFunc(command, func(argument string) bool {
 		return !strings.ContainsAny(argument, " \n") && slices.Contains([]string{".py", ".sh"}, filepath.Ext(argument))
 	}))
-	name := filepath.Base(command[script])
+}
+
+func jobName(command []string) string {
+	name := filepath.Base(command[scriptOf(command)])
 	return strings.ToValidUTF8(strings.TrimSuffix(name, filepath.Ext(name)), "")
 }

@@ -15,6 +15,9 @@ type Diff struct {
 	Before   Summary        `json:"before"`
 	After    Summary        `json:"after"`
 	Measures []diff.Measure `json:"measures"`
+	Budgets  *Budgets       `json:"budgets,omitempty"`
+	// Differences are what is known to have been set up differently.
+	Differences []Difference `json:"differences,omitempty"`
 	// Hints say what could not be compared, and what else differs that may explain a change.
 	Hints []string `json:"hints,omitempty"`
 	Gate  *Gate    `json:"gate,omitempty"`
@@ -32,10 +35,7 @@ type Gate struct {
 // Compare sets a run against an earlier one.
 func Compare(before, after *Run) *Diff {
 	step := func(string) string { return "step" }
-	d := &Diff{Before: before.Summary, After: after.Summary, Measures: diff.Compare([]diff.Job{{
-		Name: "training", Headlines: []string{"step"}, Whole: step,
-		Before: before.trainingSide(), After: after.trainingSide(),
-	}, {
+	d := &Diff{Before: before.Summary, After: after.Summary, Measures: diff.Compare([]diff.Job{trainingJob(before, after), {
 		Name: "rollouts", Headlines: []string{"step", "per token"}, Whole: step,
 		Before: before.rolloutsSide(), After: after.rolloutsSide(),
 	}, {
@@ -48,8 +48,10 @@ func Compare(before, after *Run) *Diff {
 		},
 		Before: before.servingSide(), After: after.servingSide(),
 	}})}
+	d.note("commit", before.Commit, after.Commit)
+	d.addTraining(before, after)
 	if before.Serving != nil && after.Serving != nil {
-		d.Hints = trafficHints(before.Serving, after.Serving)
+		d.Hints = append(d.Hints, trafficHints(before.Serving, after.Serving)...)
 	}
 	for i, run := range []*Run{before, after} {
 		if !run.Analyzed() {
@@ -57,13 +59,6 @@ func Compare(before, after *Run) *Diff {
 		}
 	}
 	return d
-}
-
-func (r *Run) trainingSide() diff.Side {
-	if r.Training == nil {
-		return diff.Side{}
-	}
-	return diff.Side{Series: r.Training.Layout.Series(), Size: int64(r.Training.Steps)}
 }
 
 func (r *Run) rolloutsSide() diff.Side {
@@ -117,8 +112,8 @@ func (d *Diff) ApplyGate(limit float64) {
 		name := m.Job + " " + m.Name
 		switch {
 		case m.Exceeds(limit):
-			g.Reasons = append(g.Reasons, fmt.Sprintf("%s went from %s to %s", name, words.Seconds(*m.BeforeSeconds), words.Seconds(*m.AfterSeconds)))
-		case !m.Headline:
+			g.Reasons = append(g.Reasons, m.Describe())
+		case !m.Headline || !m.Matters:
 		case m.Verdict == diff.OnlyBefore:
 			lost = append(lost, name)
 		case m.Verdict == diff.TooFew:

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/steplens/steplens/internal/analysis/budget"
 	"github.com/steplens/steplens/internal/analysis/finding"
 	"github.com/steplens/steplens/internal/analysis/rollouts"
 	"github.com/steplens/steplens/internal/analysis/serving"
@@ -54,16 +55,25 @@ func Summarize(run *runs.Run) Summary {
 // Run is the report on one run. It has each section that the run's data supports.
 type Run struct {
 	Summary
+	// Commit is that of the job's code, if a process says.
+	Commit   string            `json:"commit,omitempty"`
 	Findings []finding.Finding `json:"findings"`
 	Hints    []string          `json:"hints,omitempty"`
+	Budget   *budget.Budget    `json:"budget,omitempty"`
 	Training *training.Report  `json:"training,omitempty"`
 	Rollouts *rollouts.Report  `json:"rollouts,omitempty"`
 	Serving  *serving.Report   `json:"serving,omitempty"`
 }
 
+// maxCommitBytes is the length of a SHA-256 hash in hexadecimal.
+const maxCommitBytes = 64
+
 // Build reports on one run of the source.
 func Build(ctx context.Context, source record.Source, run *runs.Run, options Options) (*Run, error) {
 	r := &Run{Summary: Summarize(run), Findings: []finding.Finding{}}
+	for i := 0; i < len(run.Processes) && r.Commit == ""; i++ {
+		r.Commit = words.Cut(run.Processes[i].Attribute(runs.Commit).Text(), maxCommitBytes)
+	}
 	for _, add := range []func(context.Context, record.Source, *runs.Run, Options) (finding.Diagnosis, error){
 		r.addTraining, r.addRollouts, r.addServing,
 	} {

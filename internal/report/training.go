@@ -11,11 +11,14 @@ import (
 )
 
 func (r *Run) addTraining(ctx context.Context, source record.Source, run *runs.Run, options Options) (diagnosis finding.Diagnosis, err error) {
-	table, err := steps.Reduce(ctx, source, run, options.Dialect, options.Filter)
+	table, err := steps.ReduceWithSamples(ctx, source, run, options.Dialect, options.Filter)
 	if table == nil || err != nil {
 		return diagnosis, err
 	}
 	r.Training, diagnosis = training.Analyze(table)
+	if r.Training != nil {
+		r.Budget = r.Training.Budget
+	}
 	for i, f := range diagnosis.Findings {
 		if from, to := training.SlowTime(table, f); to != 0 {
 			gpus, err := steps.ReadGPUs(ctx, source, run, from, to)

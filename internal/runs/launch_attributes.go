@@ -14,3 +14,6 @@ const (
 	// LaunchRequeues counts the times that Slurm has started the job again.
 	LaunchRequeues = "steplens.launch.requeues"
 )
+
+// Commit is the resource attribute that has the commit of a job's code.
+const Commit = "vcs.ref.head.revision"

@@ -1,10 +1,13 @@
 """Times the steps of an unmodified PyTorch job, and sends them to steplens as OTLP."""
 
+from time import monotonic_ns as _now
+
 from . import _imports
 
 __all__ = ["install"]
 
-_installed = False
+# On the monotonic clock. Under `steplens run` that is when Python started.
+_installed_at = 0
 
 
 def install() -> None:
@@ -14,9 +17,9 @@ def install() -> None:
     calls do nothing, so it is safe under `steplens run`, which has called it already.
     Outside `steplens run`, OTEL_SDK_DISABLED=true keeps it off.
     """
-    global _installed
-    if not _installed:
-        _installed = True
+    global _installed_at
+    if not _installed_at:
+        _installed_at = _now()
         _imports.after_import("torch", _attach)
 
 
@@ -26,4 +29,4 @@ def _attach(torch: object) -> None:
     if not _settings.disabled():
         from ._hook import attach
 
-        attach(torch)
+        attach(torch, _now() - _installed_at)

@@ -12,7 +12,7 @@ import weakref
 from typing import TYPE_CHECKING, Any
 
 from ._imports import after_import
-from ._span import ALL_REDUCE, BACKWARD, Span
+from ._span import ALL_REDUCE, BACKWARD, COMPILE, Span
 
 if TYPE_CHECKING:
     from ._hook import Hook
@@ -168,6 +168,15 @@ class Collectives:
         # DTensor's collectives return a tensor that waits when it is first used.
         with self._hook.part("timing of DTensor's waits") as part:
             part.patch(functional, "wait_tensor", functools.partial(self._begin, "collective_wait"), self._end)
+        # A compiled graph calls the operator itself. Its Python object stays the same, and so do the graphs.
+        with self._hook.part("timing of compiled graphs' waits") as part:
+            part.patch(
+                self._hook.torch.ops._c10d_functional.wait_tensor.default, "_op", self._begin_in_graph, self._end
+            )
+
+    def _begin_in_graph(self, *_: object, **__: object) -> Span | None:
+        stack = self._hook.recorder.stack
+        return None if stack and stack[-1].name == COMPILE else self._begin("collective_wait")
 
     def _begin_init(self, *args: Any, **kwargs: Any) -> Span | bool:
         hook = self._hook

@@ -1,4 +1,4 @@
-"""Attaches to what one rank does alone: data, forward, backward, the optimizer, saving and compiling."""
+"""Attaches to what one rank does alone: data, forward, backward, saving and garbage collection."""
 
 from __future__ import annotations
 
@@ -6,29 +6,46 @@ import functools
 import gc
 import io
 import sys
-from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 from ._imports import after_import
-from ._span import COMPILE, GC, Span
+from ._span import BACKWARD, EPOCH, GC, Span
 
 if TYPE_CHECKING:
     from ._hook import Hook
 
 # The young generation is collected hundreds of times a second, in microseconds. Only pauses matter.
 _MIN_GC_NANOSECONDS = 1_000_000
+# Beginning or ending an epoch takes time only where that starts or stops workers.
+_MIN_EPOCH_NANOSECONDS = 1_000_000
 
 
 def attach_data(hook: Hook) -> None:
     part, steps, recorder = hook.part("timing of data loading"), hook.steps, hook.recorder
 
-    def end(span: Span) -> None:
-        # The call that ends an epoch fetches nothing.
-        span.hidden = span.hidden or sys.exc_info()[0] is StopIteration
+    def begin_fetch(iterator: Any) -> tuple[Span, bool] | None:
+        span = steps.begin_load()
+        return (span, not iterator._num_yielded) if span else None
+
+    def end_fetch(fetch: tuple[Span, bool]) -> None:
+        span, is_first = fetch
+        if sys.exc_info()[0] is StopIteration:
+            end_edge(span)
+            return
         recorder.close(span)
+        if is_first:
+            steps.note_epoch_start(span)
+
+    def end_edge(span: Span) -> None:
+        span.name, span.hidden = EPOCH, span.hidden or recorder.now() - span.start < _MIN_EPOCH_NANOSECONDS
+        recorder.close(span)
+        if not span.hidden:
+            steps.note_epoch_start(span)
 
     with part:
-        part.patch(hook.torch.utils.data.dataloader._BaseDataLoaderIter, "__next__", steps.begin_load, end)
+        loaders = hook.torch.utils.data.dataloader
+        part.patch(loaders._BaseDataLoaderIter, "__next__", begin_fetch, end_fetch)
+        part.patch(loaders.DataLoader, "__iter__", steps.begin_epoch, end_edge)
 
 
 def attach_forward(hook: Hook) -> None:
@@ -49,7 +66,7 @@ def attach_forward(hook: Hook) -> None:
         if is_traced() or (recorder.stack and not steps.optimizer_depth) or is_compiling() or not part.on:
             return call(module, *args, **kwargs)
         try:
-            span = steps.begin_forward(module, is_grad_enabled())
+            span = steps.begin_forward(module, is_grad_enabled(), args, kwargs)
         except Exception as error:
             span = None
             part.fail(error)
@@ -74,87 +91,44 @@ def attach_backward(hook: Hook) -> None:
         hook.torch,
     )
 
-    def begin(tensors: Any = (), *_: object, **__: object) -> Span | None:
+    def begin(_: object, tensors: Any = (), *__: object, **options: object) -> tuple[Span | None, int] | None:
         # Some frameworks train on a thread of their own.
         if not recorder.stack and recorder.owner:
             recorder.claim()
-        span = steps.begin_backward()
+        span, stack = steps.begin_backward(), recorder.stack
+        # An adapter's span may be open already. A pass that recomputes runs within another.
+        if not stack or stack[-1].name != BACKWARD or torch._C._current_graph_task_id() >= 0 or not recorder.is_mine():
+            return (span, -1) if span else None
+        if hook.sampler.wants_loop:
+            hook.sampler.wants_loop = False
+            hook.sampler.stacks.note_loop(sys._getframe())
         root = tensors[0] if isinstance(tensors, (tuple, list)) and tensors else tensors
-        if span and isinstance(root, torch.Tensor):
+        if isinstance(root, torch.Tensor):
             if root.is_cuda:
                 hook.use_gpu(root.device.index)
             hook.collectives.expect_gradient_wait(root)
-        return span
+            if options.get("accumulate_grad"):
+                steps.work.note_backward(root)
+        return span, hook.setup.world_count()
+
+    def end(begun: tuple[Span | None, int]) -> None:
+        span, world_count = begun
+        if world_count >= 0:
+            hook.setup.after_backward(world_count)
+        if span:
+            steps.end_backward(span)
 
     with part:
-        # The one door of backward and grad. TorchScript knows those two by identity, so they stay as they are.
-        if hasattr(torch.autograd, "_engine_run_backward"):
-            part.patch(torch.autograd, "_engine_run_backward", begin, steps.end_backward, also=torch.autograd.graph)
-        else:
-            part.patch(torch.autograd, "backward", begin, steps.end_backward)
-
-
-def attach_optimizer(hook: Hook) -> None:
-    part, steps, recorder, torch = hook.part("finding of steps"), hook.steps, hook.recorder, hook.torch
-    outer_call: FrameType | None = None
-    updates = 0
-
-    def begin(optimizer: object, *_: object) -> None:
-        nonlocal outer_call, updates
-        updates += 1
-        if not hook.acts_for_training_thread():
-            return
-        # An optimizer that raised never called the second hook, and its frame has gone.
-        frame: FrameType | None = sys._getframe(2)
-        caller = frame
-        while steps.optimizer_depth and frame is not outer_call:
-            if frame is None:
-                steps.abandon_optimizer()
-            else:
-                frame = frame.f_back
-        if not steps.optimizer_depth:
-            outer_call = caller
-        steps.begin_optimizer(optimizer)
-
-    def end(*_: object, skipped: bool = False) -> None:
-        nonlocal outer_call
-        if hook.acts_for_training_thread():
-            steps.end_optimizer(skipped)
-            if not steps.optimizer_depth:
-                outer_call = None
-
-    # A gradient scaler that meets an overflow leaves the optimizer out, but the job counts the step.
-    def begin_scaled(scaler: object, optimizer: object = None, *_: object, **__: object) -> int | None:
-        nonlocal outer_call
-        if not recorder.is_mine():
-            return None
-        if not steps.optimizer_depth:
-            outer_call = sys._getframe(1)
-        steps.begin_optimizer(optimizer)
-        return updates
-
-    def note_resumption(optimizer: object, state_dict: Any = None, **_: object) -> None:
-        states = state_dict.get("state") if isinstance(state_dict, dict) else None
-        first = next(iter(states.values()), None) if isinstance(states, dict) else None
-        if isinstance(first, dict) and "step" in first and not steps.finished and recorder.is_mine():
-            steps.number_from(int(first["step"]))
-
-    with part:
-        hooks = sys.modules["torch.optim.optimizer"]
-        hooks.register_optimizer_step_pre_hook(part.callback(begin))
-        hooks.register_optimizer_step_post_hook(part.callback(end))
-    with hook.part("counting of skipped steps") as scaled:
-        scaler = getattr(torch.amp, "GradScaler", None) or torch.cuda.amp.GradScaler
-        scaled.patch(scaler, "step", begin_scaled, lambda before: end(skipped=updates == before))
-    with hook.part("numbering of resumed steps") as numbering:
-        numbering.patch(torch.optim.Optimizer, "load_state_dict", note_resumption)
+        # The one door of backward, grad and Megatron's direct calls. TorchScript and the compiler know the
+        # first two by identity, and the engine by its class. Every instance stands for the same engine.
+        variable = torch.autograd.Variable
+        engine: Any = type("ImperativeEngine", (type(variable._execution_engine),), {})
+        part.patch(engine, "run_backward", begin, end)
+        variable._execution_engine = engine()
 
 
 def attach_checkpoints(hook: Hook) -> None:
     steps = hook.steps
-
-    def begin(*_: object, **__: object) -> Span | None:
-        return steps.begin_checkpoint()
 
     def begin_unless_in_memory(obj: object = None, f: object = None, *_: object, **__: object) -> Span | None:
         # Pickling a tensor goes through torch.save. Lightning's checkpoints pass through memory too.
@@ -165,11 +139,11 @@ def attach_checkpoints(hook: Hook) -> None:
         with hook.part("timing of distributed checkpoints") as part:
             for name in ("save", "async_save", "save_state_dict"):
                 if hasattr(dcp, name):
-                    part.patch(dcp, name, begin, steps.end_checkpoint, also=dcp.state_dict_saver)
+                    part.patch(dcp, name, steps.begin_checkpoint, steps.end_checkpoint, also=dcp.state_dict_saver)
 
     def attach_safetensors(module: Any) -> None:
         with hook.part("timing of safetensors checkpoints") as part:
-            part.patch(module, "save_file", begin, steps.end_checkpoint)
+            part.patch(module, "save_file", steps.begin_checkpoint, steps.end_checkpoint)
 
     with hook.part("timing of checkpoints") as part:
         part.patch(hook.torch, "save", begin_unless_in_memory, steps.end_checkpoint, also=hook.torch.serialization)
@@ -177,46 +151,16 @@ def attach_checkpoints(hook: Hook) -> None:
     after_import("safetensors.torch", attach_safetensors)
 
 
-def attach_compiling(hook: Hook, dynamo: Any) -> None:
-    # These run while the compiler does, so this part does not stand aside for it.
-    part, recorder = hook.part("timing of compilation"), hook.recorder
-    part.is_compiling = bool
-    spans: list[Span] = []
-
-    @part.callback
-    def begin(*_: object) -> None:
-        if hook.acts_for_training_thread():
-            spans.append(recorder.open(COMPILE, on_device=False))
-
-    @part.callback
-    def end(*_: object) -> None:
-        if spans:
-            recorder.close(spans.pop())
-
-    def register(*_: object) -> None:
-        if begin not in dynamo.callback_handler.start_callbacks:
-            dynamo.on_compile_start(begin)
-            dynamo.on_compile_end(end)
-
-    with part:
-        register()
-        # A reset drops all callbacks.
-        part.patch(dynamo, "reset", lambda: True, register)
-
-
 def attach_gc(hook: Hook) -> None:
     part, recorder = hook.part("timing of garbage collection"), hook.recorder
     part.is_compiling = bool
-    start = 0
 
     # On any thread: a collection holds the GIL, so it stalls training wherever it runs.
     @part.callback
     def on_collection(stage: str, _: object) -> None:
-        nonlocal start
         now = recorder.now()
-        if stage == "start":
-            start = now
-        elif start and now - start >= _MIN_GC_NANOSECONDS and (recorder.root or recorder.job_spans):
+        start, recorder.collecting_since = recorder.collecting_since, now if stage == "start" else 0
+        if stage == "stop" and start and now - start >= _MIN_GC_NANOSECONDS and (recorder.root or recorder.job_spans):
             span = recorder.child(GC, start)
             span.end = now
             recorder.finish(span)

@@ -28,8 +28,10 @@ class DeviceClock:
         self._index = 0
         self._pending: deque[Span] = deque()
         self._spare: list[Any] = []
+        self._latest: Any = None
+        self._total_memory = 0
         self._capturing = False
-        # Held by the watchdog while it queries events, so that no capture begins meanwhile.
+        # Held by the hook's other threads while they query events, so that no capture begins meanwhile.
         self._query_lock = threading.Lock()
 
     def use(self, cuda: Any, index: int) -> bool:
@@ -51,7 +53,7 @@ class DeviceClock:
 
     def begin(self, span: Span, outermost: Span | None) -> None:
         try:
-            if self._usable():
+            if self.usable():
                 stream = self._cuda.current_stream(self._index)
                 if outermost is not None and outermost.stream is not None and stream != outermost.stream:
                     # Work on a side stream overlaps the phase. What it costs shows where the phase waits for it.
@@ -64,7 +66,7 @@ class DeviceClock:
 
     def end(self, span: Span) -> None:
         try:
-            if self._usable():
+            if self.usable():
                 span.last_event = self._record(span.stream)
         except Exception as error:
             self._fail(error)
@@ -82,13 +84,15 @@ class DeviceClock:
         """Emit the spans that the GPU has passed."""
         pending = self._pending
         try:
-            if not pending or not self._usable():
+            if not pending or not self.usable():
                 return
             while pending and pending[0].last_event.query():
                 span = pending[0]
                 span.device_seconds = span.first_event.elapsed_time(span.last_event) / 1000
                 self._spare += (span.first_event, span.last_event)
                 span.first_event = span.last_event = None
+                if span.once_passed:
+                    span.once_passed()
                 self._emit(pending.popleft())
         except Exception as error:
             self._fail(error)
@@ -115,12 +119,29 @@ class DeviceClock:
                         return span
         return None
 
-    def _usable(self) -> bool:
+    def is_busy(self) -> bool:
+        """Whether the GPU is still short of the last span's edge, so that the host loses nothing. For the sampler."""
+        if not self.on or self._latest is None:
+            return False
+        with self._query_lock:
+            if not self._capturing:
+                with self._part, self._cuda.device(self._index):
+                    return not self._latest.query()
+        return False
+
+    def memory(self) -> tuple[int, int]:
+        """The bytes that tensors hold, and those that were free at the peak. The allocator knows both."""
+        self._total_memory = self._total_memory or self._cuda.get_device_properties(self._index).total_memory
+        allocated = self._cuda.memory_stats_as_nested_dict(self._index)["allocated_bytes"]["all"]
+        return allocated["current"], max(self._total_memory - allocated["peak"], 0)
+
+    def usable(self) -> bool:
         return self.on and not self._capturing and not self._cuda.is_current_stream_capturing()
 
     def _record(self, stream: Any) -> Any:
         event = self._spare.pop() if self._spare else self._cuda.Event(enable_timing=True)
         event.record(stream)
+        self._latest = event
         return event
 
     def _emit_untimed(self) -> None:

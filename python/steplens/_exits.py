@@ -35,6 +35,12 @@ def describe(error: BaseException) -> dict[str, object]:
     }
 
 
+def _is_probe() -> bool:
+    """Whether this is a one-line program of a rank's, such as the compiler starts to see which instructions work."""
+    folder = _settings.launcher_folder()
+    return sys.argv[:1] == ["-c"] and bool(folder) and os.path.exists(f"{folder}/{os.getppid()}.state")
+
+
 class Exits:
     def __init__(self, hook: Hook) -> None:
         self._hook = hook
@@ -69,10 +75,10 @@ class Exits:
         # A sys.exit that was caught, with steps after it, was not the end.
         if not attributes and self._steps_at_exit_call == self._hook.steps.finished:
             attributes = self._exit_call
-        if self._supervises:
+        if self._supervises or (not self._hook.recorder.started and _is_probe()):
             attributes = {}
         if self._hook.recorder.started or ("exception.type" in attributes and self._hook.recorder.is_mine()):
-            self._hook.steps.end_process()
+            self._hook.end_process()
             self._hook.report_exit(attributes, final=True)
 
     def _uncaught(self) -> dict[str, object]:

@@ -11,13 +11,16 @@ from threading import get_ident
 from types import CodeType, FunctionType
 from typing import Any
 
-from . import _compute, _otlp, _settings, _state
+from . import _compiling, _compute, _frameworks, _otlp, _settings, _state
 from ._collectives import Collectives
 from ._exits import Exits
 from ._imports import after_import
 from ._jobspans import JobSpans
+from ._optimizers import Optimizers
 from ._parts import Part
 from ._recorder import Recorder
+from ._sampler import Sampler
+from ._setup import Setup
 from ._steps import Steps
 from ._watchdog import Watchdog
 
@@ -35,18 +38,22 @@ _COMMAND_LINE_KEYS = ("process.command_line", "process.command_args")
 current: Hook | None = None
 
 
-def attach(torch: Any) -> None:
+def attach(torch: Any, age: int) -> None:
+    """age is the nanoseconds for which the process has been starting."""
     global current
-    current = Hook(torch)
+    current = Hook(torch, age)
     current.attach()
 
 
 class Hook:
-    def __init__(self, torch: Any) -> None:
+    def __init__(self, torch: Any, age: int) -> None:
         self.torch = torch
         self._is_compiling = torch.compiler.is_compiling
         self.recorder = Recorder(self._start)
-        self.steps = Steps(self.recorder)
+        self.steps = Steps(torch, self.recorder, lambda: self.setup.after_step(), age)
+        self.setup = Setup(torch, self.recorder)
+        self.sampler = Sampler(self.recorder, self.steps)
+        self.optimizers = Optimizers(self)
         self.collectives = Collectives(self)
         self.exits = Exits(self)
         self.job_spans = JobSpans(self)
@@ -62,7 +69,7 @@ class Hook:
             ("timing of data loading", _compute.attach_data),
             ("timing of forward passes", _compute.attach_forward),
             ("timing of backward passes", _compute.attach_backward),
-            ("finding of steps", _compute.attach_optimizer),
+            ("finding of steps", lambda hook: hook.optimizers.attach()),
             ("timing of checkpoints", _compute.attach_checkpoints),
             ("watching of CUDA graph capture", _compute.attach_graph_capture),
             ("timing of collectives", lambda hook: hook.collectives.attach()),
@@ -71,6 +78,7 @@ class Hook:
             with Part(name):
                 attach(self)
         _compute.attach_gc(self)
+        _frameworks.attach(self)
         after_import("torch._dynamo", self._attach_dynamo)
         after_import("opentelemetry.sdk.trace", self.job_spans.attach)
         self._at_exit = Part("reporting of the exit").callback(self.exits.at_exit)
@@ -103,8 +111,17 @@ class Hook:
     def use_gpu(self, index: int) -> None:
         if self.recorder.device.use(self.torch.cuda, index):
             with Part("naming of the GPU"):
+                gpu = self.torch.cuda.get_device_properties(index)
+                self.setup.set_gpu(gpu.name)
                 # By UUID, because CUDA and NVML number GPUs differently.
-                self.recorder.state.describe("gpu", str(self.torch.cuda.get_device_properties(index).uuid).encode())
+                self.recorder.state.describe("gpu", str(gpu.uuid).encode())
+
+    def end_process(self) -> None:
+        self.steps.end_process()
+        self.sampler.stop()
+        if self.steps.has_trained:
+            with Part("describing of the job's layout"):
+                self.setup.send()
 
     def report_exit(self, attributes: dict[str, object], final: bool) -> None:
         if self._watchdog:
@@ -140,7 +157,8 @@ class Hook:
                 self.collectives.adopt_group()
             # Python may refuse a new thread at exit, where there is only an exception to send.
             if not self.exits.ended:
-                watchdog.start()
+                self.sampler.start()
+                watchdog.start(self.sampler.catch_up)
             # A process that multiprocessing forked runs these, and no atexit.
             multiprocessing.util.Finalize(None, self._at_exit, exitpriority=0)
             return True
@@ -157,6 +175,8 @@ class Hook:
         self._inherited = vars(self.recorder).copy(), vars(self.steps).copy()
         self.recorder.reset()
         self.steps.reset()
+        self.setup = Setup(self.torch, self.recorder)
+        self.sampler = Sampler(self.recorder, self.steps)
         self.exits.reset()
         self.job_spans.reset()
         self._watchdog, self._rank, self._job_resource = None, (), None
@@ -169,7 +189,7 @@ class Hook:
                 dynamo.eval_frame.skip_code(code)
         if not skipping.on:
             self.torch.nn.Module.__call__ = self.torch.nn.Module._wrapped_call_impl
-        _compute.attach_compiling(self, dynamo)
+        _compiling.attach(self, dynamo)
 
 
 def _own_code() -> Iterator[CodeType]:

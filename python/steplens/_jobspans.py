@@ -70,6 +70,7 @@ class JobSpans:
         if kind == _span.STEP:
             self._unnumbered = theirs
             recorder.set_root(None)
+            hook.steps.breaks.end_startup(now)
         self.read_iteration()
         self._open[context.span_id] = (span, kind)
         recorder.state.show(_state.JOB_SLOTS[len(recorder.job_spans)], span)
@@ -106,4 +107,4 @@ class JobSpans:
             self._unnumbered = None
             # A step that an exception ends is still the one to name.
             if sys.exc_info()[0] is None:
-                self._hook.steps.end_job_step(now)
+                self._hook.steps.end_job_step(span, now)

@@ -20,6 +20,8 @@ _KINDS_BY_ROLE = {
     "checkpoint": _span.CHECKPOINT,
     "forward": _span.FORWARD,
     "backward": _span.BACKWARD,
+    "optimizer": _span.OPTIMIZER,
+    "gc": _span.GC,
     "data": _span.DATA_LOAD,
     "collective": WAIT,
     "exchange": WAIT,
@@ -54,9 +56,6 @@ def kind_of(name: str) -> str:
     """Which of the hook's spans a span of this name stands for, or WAIT, or "" for neither."""
     role, loose = next(((role, loose) for pattern, role, loose in _rules() if pattern.fullmatch(name)), ("work", False))
     strict = next((kind for kind, pattern in _STRICT if re.search(pattern, name)), "")
-    # To a report the optimizer is work like any other, so dialects have no role for it.
-    if role == "work" and strict == _span.OPTIMIZER:
-        return strict
     # One layer's span does not replace that of the whole pass.
     if role in ("forward", "backward") and "layer" in name:
         return ""

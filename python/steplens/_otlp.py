@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import struct
 from collections.abc import Iterable, Mapping
 
@@ -16,6 +17,8 @@ _SEVERITY_INFO = b"\x10\x09"
 
 
 def _varint(number: int) -> bytes:
+    if 0 <= number < 0x80:
+        return bytes((number,))
     number &= 2**64 - 1
     out = bytearray()
     while number > 0x7F:
@@ -57,7 +60,6 @@ def _attributes(number: int, attributes: Mapping[str, object]) -> bytes:
 
 
 _SCOPE = _field(1, _text(1, "steplens.python"))
-_DEVICE_SECONDS = _attributes(9, {"steplens.device.duration_seconds": 0.0})[: -_DOUBLE.size]
 _SKIPPED = _attributes(9, {"steplens.step.skipped": True})
 _names: dict[str, bytes] = {}
 
@@ -76,10 +78,28 @@ def span(s: Span) -> bytes:
     if s.parent:
         out += _PARENT.pack(b"\x22\x08", s.parent)
     if s.device_seconds is not None:
-        out += _DEVICE_SECONDS + _DOUBLE.pack(s.device_seconds)
+        out += _start_of_double("steplens.device.duration_seconds") + _DOUBLE.pack(s.device_seconds)
     if s.name == STEP:
         out += _attributes(9, {"dl.iteration": s.iteration}) + (_SKIPPED if s.skipped else b"")
+    if s.signals:
+        out += b"".join([_signal(key, value) for key, value in s.signals.items()])
     return _field(2, out)
+
+
+def _signal(key: str, value: float) -> bytes:
+    if isinstance(value, int):
+        return _field(9, _key(key) + _field(2, b"\x18" + _varint(value)))
+    return _start_of_double(key) + _DOUBLE.pack(value)
+
+
+@functools.cache
+def _key(key: str) -> bytes:
+    return _text(1, key)
+
+
+@functools.cache
+def _start_of_double(key: str) -> bytes:
+    return _attributes(9, {key: 0.0})[: -_DOUBLE.size]
 
 
 def event(name: str, time: int, attributes: Mapping[str, object], about: Span | None = None) -> bytes:

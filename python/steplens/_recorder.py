@@ -10,7 +10,7 @@ import os
 import time
 from collections import deque
 from collections.abc import Callable
-from threading import get_ident, main_thread
+from threading import get_ident, get_native_id, main_thread
 
 from . import _state
 from ._device import DeviceClock
@@ -19,6 +19,7 @@ from ._state import COLLECTIVES, PROGRESS, State
 
 # Over a minute of the busiest job's spans, and some 20 MB. Past it the oldest go.
 _MAX_QUEUED = 100_000
+_MAX_EVENTS = 256
 # Samplers take the end of a trace id for a random number. Multiplying by an odd one spreads a count, and repeats none.
 _SCATTER = 0x9E3779B97F4A7C15
 
@@ -35,7 +36,7 @@ class Recorder:
 
     def reset(self) -> None:
         """Forget everything, and belong to no thread."""
-        self.owner = 0
+        self.owner = self.native_owner = 0
         self.started = False
         self.state = State()
         self.stack: list[Span] = []
@@ -44,6 +45,12 @@ class Recorder:
         # Spans that may yet turn out to be part of an evaluation, while that is undecided.
         self.held: list[Span] | None = None
         self.queue: deque[Span] = deque(maxlen=_MAX_QUEUED)
+        # Encoded log events.
+        self.events: deque[bytes] = deque(maxlen=_MAX_EVENTS)
+        # Set during an evaluation whose ends a framework gives. Its passes show progress, and are not sent.
+        self.discarding = False
+        # When a garbage collection that is under way began, or 0.
+        self.collecting_since = 0
         self.device = DeviceClock(self.queue.append)
         self.iteration = 0
         self.count_collectives: Callable[[], int] | None = None
@@ -65,7 +72,7 @@ class Recorder:
 
     def claim(self) -> None:
         """Make the caller the training thread."""
-        self.owner = get_ident()
+        self.owner, self.native_owner = get_ident(), get_native_id()
         self.state.words[_state.TRAINING_THREAD] = self.owner
 
     def new_root(self, name: str, start: int) -> Span:
@@ -96,18 +103,21 @@ class Recorder:
         return span
 
     def open(self, name: str, on_device: bool = True) -> Span:
-        now = self._clock() + self._epoch
-        span = self.child(name, now)
-        stack, state = self.stack, self.state
+        span = self.child(name, self._clock() + self._epoch)
         if on_device and self.device.on and not span.hidden:
-            self.device.begin(span, stack[0] if stack else None)
+            self.device.begin(span, self.stack[0] if self.stack else None)
+        return self.enter(span)
+
+    def enter(self, span: Span) -> Span:
+        """Make a span the innermost open one."""
+        stack, state = self.stack, self.state
         stack.append(span)
         if not span.hidden and len(stack) in _state.PHASE_SLOTS:
             state.show(len(stack), span)
-        state.words[PROGRESS] = now
+        state.words[PROGRESS] = self._clock() + self._epoch
         return span
 
-    def close(self, span: Span) -> None:
+    def close(self, span: Span, send: bool = True) -> None:
         """End a span, and any that an exception left open inside it."""
         stack, state = self.stack, self.state
         if span not in stack:
@@ -120,7 +130,8 @@ class Recorder:
             top.end = now
             if top.first_event is not None:
                 self.device.end(top)
-            self.finish(top)
+            if send or top is not span:
+                self.finish(top)
             if top is span:
                 break
         state.words[PROGRESS] = now
@@ -129,7 +140,7 @@ class Recorder:
 
     def finish(self, span: Span) -> None:
         """Pass on a span that has ended."""
-        if span.hidden:
+        if span.hidden or self.discarding:
             return
         if self.held is not None:
             self.held.append(span)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 STARTUP = "startup"
 STEP = "step"
 DATA_LOAD = "data_load"
+EPOCH = "data_load.epoch"
 FORWARD = "forward"
 BACKWARD = "backward"
 OPTIMIZER = "optimizer"
@@ -15,6 +17,9 @@ GC = "gc"
 CHECKPOINT = "checkpoint"
 EVALUATE = "evaluate"
 ALL_REDUCE = "all_reduce"
+IDLE = "steplens.idle"
+# Has the figures of a step whose own span is the job's.
+WORK = "steplens.work"
 
 
 class Span:
@@ -29,7 +34,9 @@ class Span:
         "iteration",
         "last_event",
         "name",
+        "once_passed",
         "parent",
+        "signals",
         "skipped",
         "start",
         "stream",
@@ -55,3 +62,6 @@ class Span:
         self.first_event: Any = None
         self.last_event: Any = None
         self.device_seconds: float | None = None
+        # A step's figures by attribute, and what completes them once the GPU has passed it.
+        self.signals: dict[str, float] | None = None
+        self.once_passed: Callable[[], object] | None = None

@@ -5,16 +5,19 @@ run. Until a step has done some training, it is only a guess: a checkpoint or an
 its start, and the spans so far are held, because an evaluation swallows them.
 
 A batch is an evaluation if the model that was being trained ran in eval mode without gradients,
-or if the next batch is fetched and no backward pass has followed.
+or if the next batch is fetched and no backward pass has followed. A framework's adapter may give its ends.
 """
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
+from ._breaks import Breaks
 from ._recorder import Recorder
-from ._span import BACKWARD, CHECKPOINT, DATA_LOAD, EVALUATE, FORWARD, OPTIMIZER, STARTUP, STEP, Span
+from ._span import BACKWARD, DATA_LOAD, EPOCH, EVALUATE, FORWARD, OPTIMIZER, STARTUP, STEP, WORK, Span
 from ._state import COLLECTIVES, ITERATION
+from ._work import EPOCH_START, Work
 
 # More spans than any batch has before its backward pass: a process that only infers never decides.
 _MAX_HELD = 4096
@@ -25,24 +28,36 @@ _MAX_REMEMBERED = 4096
 class Steps:
     """Each begin method returns the span for its end method, or None if the call is not timed."""
 
-    def __init__(self, recorder: Recorder) -> None:
-        self.recorder = recorder
-        self.reset()
+    def __init__(self, torch: Any, recorder: Recorder, after_step: Callable[[], None], age: int) -> None:
+        self._torch, self.recorder, self._after_step = torch, recorder, after_step
+        self.reset(age)
 
-    def reset(self) -> None:
+    def reset(self, age: int = 0) -> None:
+        self.work = Work(self._torch, self.recorder)
+        self.breaks = Breaks(self.recorder, self.recorder.now() - age)
         self.finished = 0
+        # The last finished step, and the number and the end of the first.
+        self.last: Span | None = None
+        self.first_number = self.first_end = 0
+        # The framework whose numbers the steps have, and what is added to those.
+        self._numbered_by, self._number_offset = "", 0
         # The job has its own step spans, which set the number.
         self.job_counts = False
         self._step: Span | None = None
         self._evaluation: Span | None = None
         self._training = False
-        self._has_trained = False
+        self.has_trained = False
         self._loaded = False
         self._inferred_at = 0
         self._trained_modules: set[int] = set()
         self._evaluating_forward = False
+        self._awaits_backward = self._has_modules = False
+        # An evaluation whose ends a framework gives, and the root that it took the place of.
+        self._given_evaluation: Span | None = None
+        self._root_before: Span | None = None
 
         self.optimizer_depth = 0
+        self._in_closure = False
         self._optimizer_span: Span | None = None
         self._optimizer_id = 0
         # The optimizer that stepped last, while nothing else has happened since.
@@ -53,8 +68,18 @@ class Steps:
 
     def number_from(self, iteration: int) -> None:
         """Number the first step, as when a job resumes. Later calls are not resumptions."""
-        if not self.finished and not self.job_counts:
+        if not self.finished and not self.job_counts and not self._numbered_by:
             self.set_iteration(iteration)
+
+    def take_number(self, framework: str, number: int, first: int) -> None:
+        """Give the step in progress a framework's number. Of several frameworks, the outermost speaks first."""
+        if self.job_counts or self._numbered_by not in ("", framework) or not self.recorder.is_mine():
+            return
+        self._numbered_by = framework
+        # A second training in one process goes on counting, or it would be taken for a restart of the first.
+        if number == first:
+            self._number_offset = self.last.iteration + 1 - first if self.last else 0
+        self.set_iteration(number + self._number_offset)
 
     def set_iteration(self, iteration: int) -> None:
         self.recorder.iteration = self.recorder.state.words[ITERATION] = iteration
@@ -71,32 +96,59 @@ class Steps:
         if self._step:
             self._step.hidden = True
 
-    def end_job_step(self, now: int) -> None:
+    def end_job_step(self, step: Span, now: int) -> None:
         """The job's own step is over. Until its next, a stall is put down to that one."""
         recorder = self.recorder
-        self.finished += 1
-        self.set_iteration(recorder.iteration + 1)
+        # The job's span is only read, so the figures go on one of ours within it.
+        figures = Span(WORK, now, step.trace, recorder.new_root(WORK, now).id, step.id, recorder.iteration)
+        figures.end = now
+        if recorder.device.on:
+            recorder.device.begin(figures, None)
+            recorder.device.end(figures)
+        self.work.finish(figures)
+        recorder.finish(figures)
+        step.iteration, self.has_trained = recorder.iteration, True
+        self._count(step, now)
         recorder.set_root(recorder.new_root(STEP, now))
         recorder.release()
         recorder.device.collect()
+
+    def awaits_backward(self) -> bool:
+        """Whether what runs now may be part of the forward pass. Without modules, nothing says where that is."""
+        return self._awaits_backward or not self._has_modules
 
     def is_outermost(self) -> bool:
         """Whether a phase that begins now is the step's own. An optimizer's closure has such phases."""
         stack = self.recorder.stack
         return (not stack or stack[-1] is self._optimizer_span) and self.recorder.is_mine()
 
-    def begin_load(self, *_: object) -> Span | None:
-        if not self.is_outermost():
-            return None
-        self._before_phase()
-        if self._loaded and self._inferred_at and not self._training:
-            self._extend_evaluation(self._inferred_at)
-        self._loaded = True
-        return self.recorder.open(DATA_LOAD)
+    def begin_load(self) -> Span | None:
+        span = self._begin_loading(DATA_LOAD)
+        self._loaded = self._loaded or (span is not None and not self._given_evaluation)
+        return span
 
-    def begin_forward(self, module: Any, with_gradients: bool) -> Span | None:
+    def begin_epoch(self, *_: object) -> Span | None:
+        """A loader makes its iterator. Before any training, that is start-up."""
+        return self._begin_loading(EPOCH) if self.has_trained else None
+
+    def _begin_loading(self, name: str) -> Span | None:
         if not self.is_outermost():
             return None
+        if not self._given_evaluation:
+            self._before_phase()
+            if self._loaded and self._inferred_at and not self._training:
+                self._extend_evaluation(self._inferred_at)
+        return self.recorder.open(name)
+
+    def note_epoch_start(self, span: Span) -> None:
+        if not self._given_evaluation:
+            self.work.add(EPOCH_START, (span.end - span.start) / 1e9)
+
+    def begin_forward(self, module: Any, with_gradients: bool, args: Any = (), kwargs: Any = ()) -> Span | None:
+        if not self.is_outermost():
+            return None
+        if self._given_evaluation:
+            return self.recorder.open(FORWARD)
         self._before_phase()
         trained = self._trained_modules
         self._evaluating_forward = False
@@ -106,12 +158,16 @@ class Steps:
             self._train()
         elif not with_gradients and not self._training:
             self._evaluating_forward = bool(self._evaluation) or (id(module) in trained and not module.training)
+        # A model may be trained in eval mode, and Lightning leaves DDP's wrapper in it.
+        if with_gradients and (module._modules or module._parameters):
+            self._awaits_backward = self._has_modules = True
+            self.work.note_batch(module, args, kwargs)
         return self.recorder.open(FORWARD)
 
     def end_forward(self, span: Span) -> None:
         recorder = self.recorder
         recorder.close(span)
-        if self._training or self._step is None:
+        if self._training or self._step is None or self._given_evaluation:
             return
         if self._evaluating_forward or len(recorder.held or ()) > _MAX_HELD:
             self._extend_evaluation(span.end)
@@ -121,25 +177,44 @@ class Steps:
     def begin_backward(self) -> Span | None:
         if not self.is_outermost():
             return None
-        self._before_phase()
-        self._train()
+        if not self._given_evaluation:
+            self._before_phase()
+            self._train()
+            self._awaits_backward = False
         return self.recorder.open(BACKWARD)
 
     def end_backward(self, span: Span) -> None:
         self.recorder.close(span)
-        if self.optimizer_depth:
+        if self.optimizer_depth and not self._in_closure:
             self._optimizer_span = self.recorder.open(OPTIMIZER)
-        elif self._end_due:
+        elif self._end_due and not self.optimizer_depth:
             self._end_step()
+
+    def begin_closure(self, *_: object, **__: object) -> bool | None:
+        """All that an optimizer's closure does is outside the optimizer, and not only its passes."""
+        if not self.optimizer_depth or not self.recorder.is_mine():
+            return None
+        if self._optimizer_span:
+            self._optimizer_span.hidden = True
+        self._pause_optimizer()
+        self._in_closure = True
+        return True
+
+    def end_closure(self, _: bool) -> None:
+        self._in_closure = False
+        if self.optimizer_depth and not self.recorder.stack:
+            self._optimizer_span = self.recorder.open(OPTIMIZER)
 
     def begin_optimizer(self, optimizer: object) -> None:
         recorder = self.recorder
         self.optimizer_depth += 1
+        self.work.note_optimizer(optimizer)
         if self.optimizer_depth > 1:
             return
         self._optimizer_id = id(optimizer)
         if recorder.stack:
             return
+        self.breaks.end_all()
         if self._just_stepped not in (0, id(optimizer)):
             if len(self._followed) < _MAX_REMEMBERED:
                 self._followed.add(self._just_stepped)
@@ -158,7 +233,7 @@ class Steps:
             self._end_due = self._end_due or stack[0].name == BACKWARD
             return
         # Loading a distributed checkpoint steps the optimizer before any training, to create its state.
-        if step is None or not self._has_trained:
+        if step is None or not self.has_trained or self._given_evaluation:
             return
         # The first time that a second optimizer follows, its step has been ended already.
         late = self._just_stepped not in (0, self._optimizer_id) and not self._end_due
@@ -176,20 +251,57 @@ class Steps:
         self.optimizer_depth = 0
         self._pause_optimizer()
 
-    def begin_checkpoint(self) -> Span | None:
-        recorder = self.recorder
-        if recorder.stack or not recorder.is_mine():
+    def begin_checkpoint(self, *_: object, **__: object) -> Span | None:
+        if self.recorder.stack or not self.recorder.is_mine():
             return None
+        # Lightning saves at the end of an evaluation.
+        if self._given_evaluation:
+            self.end_evaluation(self._given_evaluation)
+        self._begin_break()
+        return self.breaks.begin_save()
+
+    def end_checkpoint(self, span: Span) -> None:
+        self.breaks.end_save(span)
+        self._end_break(span.end)
+
+    def begin_evaluation(self, *_: object, **__: object) -> Span | None:
+        recorder = self.recorder
+        if recorder.stack or self._given_evaluation or self.job_counts or not recorder.is_mine():
+            return None
+        self._begin_break()
+        self.breaks.end_all()
+        self._given_evaluation = span = recorder.new_root(EVALUATE, recorder.now())
+        self.breaks.note(span)
+        self._root_before, recorder.discarding = recorder.root, True
+        recorder.set_root(span if self.has_trained else None)
+        return span
+
+    def end_evaluation(self, span: Span) -> None:
+        if span is not self._given_evaluation:
+            return
+        recorder = self.recorder
+        self._given_evaluation, recorder.discarding, span.end = None, False, recorder.now()
+        recorder.set_root(self._root_before)
+        if not span.hidden:
+            recorder.queue.append(span)
+        self._end_break(span.end)
+
+    def begin_idle(self) -> None:
+        """The job has handed control back to its user, until its next phase."""
+        if self.has_trained and not self.recorder.stack:
+            self._begin_break()
+            self.breaks.begin_idle()
+            self.recorder.set_root(None)
+
+    def _begin_break(self) -> None:
         if self._end_due:
             self._end_step()
         if not self._training:
             self._leave_steps()
-        return recorder.open(CHECKPOINT, on_device=False)
 
-    def end_checkpoint(self, span: Span) -> None:
-        self.recorder.close(span)
-        if self._step is None and self._has_trained:
-            self._begin_step(span.end)
+    def _end_break(self, end: int) -> None:
+        if self._step is None and self.has_trained:
+            self._begin_step(end)
 
     def bound_held(self) -> None:
         """Keep a job that only runs collectives from piling up spans."""
@@ -197,15 +309,14 @@ class Steps:
             self.recorder.release()
 
     def end_process(self) -> None:
-        if self._end_due:
-            self._end_step()
-        if not self._training:
-            self._leave_steps()
+        self._begin_break()
+        self.breaks.end_all()
         self.recorder.release()
         self.recorder.device.drain()
 
     def _before_phase(self) -> None:
         self._just_stepped = 0
+        self.breaks.end_all()
         if self._optimizer_span:
             self._pause_optimizer()
         if self._end_due:
@@ -220,7 +331,9 @@ class Steps:
 
     def _train(self) -> None:
         if not self._training:
-            self._training = self._has_trained = True
+            self._training = self.has_trained = True
+            if self._step and not self.job_counts:
+                self.breaks.end_startup(self._step.start)
             self._end_evaluation()
             self._show_step()
             self.recorder.release()
@@ -240,7 +353,7 @@ class Steps:
     def _show_step(self) -> None:
         # Not before the first training, or a server that only infers would seem stuck in step 0.
         if self._step and not self.job_counts:
-            self.recorder.set_root(self._step if self._has_trained else None)
+            self.recorder.set_root(self._step if self.has_trained else None)
             if self.recorder.held:
                 self._adopt(self._step)
 
@@ -260,14 +373,22 @@ class Steps:
         now = recorder.now()
         if step and not self.job_counts:
             step.end, step.iteration = now, recorder.iteration
+            self.work.finish(step)
             if step.first_event is not None:
                 recorder.device.end(step)
             recorder.finish(step)
-            self.set_iteration(recorder.iteration + 1)
-        self.finished += 1
+            self._count(step, now)
         if recorder.count_collectives:
             recorder.state.words[COLLECTIVES] = recorder.count_collectives()
         self._begin_step(now)
+
+    def _count(self, step: Span, end: int) -> None:
+        if not self.finished:
+            self.first_number, self.first_end = step.iteration, end
+        self.finished += 1
+        self.last = step
+        self.set_iteration(step.iteration + 1)
+        self._after_step()
 
     def _leave_steps(self) -> None:
         """Drop the step that had only been guessed at. Its spans are in no step."""
@@ -294,8 +415,11 @@ class Steps:
         if self._evaluation is None:
             start = min((span.start for span in recorder.held or ()), default=end)
             self._evaluation = recorder.new_root(EVALUATE, start)
-            recorder.set_root(self._evaluation if self._has_trained else None)
+            self._evaluation.end = end
+            self.breaks.note(self._evaluation)
+            recorder.set_root(self._evaluation if self.has_trained else None)
         self._evaluation.end = end
+        self.work.forget()
         self._begin_step(end)
 
     def _end_evaluation(self) -> None:

@@ -1,4 +1,4 @@
-"""The hook's one thread: it sends the spans that have ended, and reports those that stay open."""
+"""A thread that sends the spans that have ended, and reports those that stay open."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable
 from types import FrameType
 
-from . import _otlp, _settings, _state
+from . import _machine, _otlp, _settings, _state
 from ._parts import Part
 from ._recorder import Recorder
 from ._sender import Sender
@@ -49,8 +49,8 @@ class Watchdog:
         self._reported_progress = 0
         self._reporting = Part("reporting of hangs")
 
-    def start(self) -> None:
-        threading.Thread(target=self._run, name="steplens", daemon=True).start()
+    def start(self, on_waking: Callable[[], None]) -> None:
+        threading.Thread(target=self._run, args=(on_waking,), name="steplens", daemon=True).start()
 
     def flush(self, event: bytes, stop: bool) -> None:
         """Send what is queued and then the event, from the caller's thread."""
@@ -58,18 +58,15 @@ class Watchdog:
             self._stopped.set()
         if self._sending.acquire(timeout=_FLUSH_SECONDS / 2):
             try:
-                self._encode_spans()
+                self._encode_queued()
                 self._sender.add("logs", _otlp.request(self.resource, [event]))
                 self._sender.send(_FLUSH_SECONDS / 2, urgent=True, last_chance=stop)
             finally:
                 self._sending.release()
 
-    def _run(self) -> None:
+    def _run(self, on_waking: Callable[[], None]) -> None:
         with Part("sending"):
-            # The job's signals must go on interrupting its own threads.
-            if hasattr(signal, "pthread_sigmask"):
-                faults = {signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL}
-                signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals() - faults - {signal.SIGURG})
+            _machine.block_signals()
             offers_stacks = False
             with Part("reading of stacks while the GIL is held"):
                 offers_stacks = self._offer_stacks()
@@ -81,8 +78,9 @@ class Watchdog:
                     words[_state.STACK_THREAD] = threading.get_native_id() if still_ours else 0
                 if self._stopped.wait(min(_TICK_SECONDS, self._stall / 4e9)):
                     return
+                on_waking()
                 with self._sending:
-                    self._encode_spans()
+                    self._encode_queued()
                     if self._reporting.on:
                         with self._reporting:
                             self._report_open_spans()
@@ -99,13 +97,15 @@ class Watchdog:
         faulthandler.register(signal.SIGURG, stacks, all_threads=True, chain=True)
         return True
 
-    def _encode_spans(self) -> None:
+    def _encode_queued(self) -> None:
         queue = self._recorder.queue
         left = len(queue)
         while left > 0:
             spans = [_otlp.span(queue.popleft()) for _ in range(min(left, _SPANS_PER_REQUEST))]
             self._sender.add("traces", _otlp.request(self.resource, spans))
             left -= len(spans)
+        if events := self._recorder.events:
+            self._sender.add("logs", _otlp.request(self.resource, [events.popleft() for _ in range(len(events))]))
 
     def _report_open_spans(self) -> None:
         recorder = self._recorder

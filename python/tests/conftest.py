@@ -37,7 +37,9 @@ def spans(hook):
 
     def finish(*leave_out):
         hook.steps.end_process()
-        kept = [span for span in hook.recorder.queue if span.name not in ("gc", *leave_out)]
+        kept = [
+            span for span in hook.recorder.queue if span.name not in ("gc", "startup", "data_load.epoch", *leave_out)
+        ]
         return sorted(kept, key=lambda span: (span.start, -span.end))
 
     return finish

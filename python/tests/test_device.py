@@ -34,6 +34,12 @@ class FakeCuda:
     def device(self, index):
         return contextlib.nullcontext()
 
+    def get_device_properties(self, index):
+        return SimpleNamespace(total_memory=1000)
+
+    def memory_stats_as_nested_dict(self, index):
+        return {"allocated_bytes": {"all": {"current": 300, "peak": 800}}}
+
     def Event(self, enable_timing):
         assert enable_timing
         self.made += 1
@@ -86,7 +92,7 @@ def step(hook, cuda):
 
 
 def times(spans):
-    return {span.name: span.device_seconds for span in spans if span.name != "gc"}
+    return {span.name: span.device_seconds for span in spans if span.name not in ("gc", "startup")}
 
 
 def test_spans_wait_for_the_gpu_and_get_its_times(hook, cuda, step):
@@ -183,3 +189,44 @@ def test_a_cuda_error_turns_gpu_timing_off_with_one_warning(cuda, step, spans, c
 def test_a_job_on_the_cpu_never_touches_cuda(hook):
     torch.nn.Linear(1, 1)(torch.ones(1)).backward()
     assert not hook.recorder.device.on
+
+
+def test_a_sample_is_hidden_while_the_gpu_has_work(hook, cuda, step):
+    step()
+    hook.sampler.sample(1, 1, late=True)
+    cuda.catch_up()
+    hook.sampler.sample(2, 1, late=True)
+    hook.recorder.device.begin_capture()
+    calls = cuda.calls
+    hook.sampler.sample(3, 1, late=True)
+    assert [sample.activity for sample in hook.sampler._waiting] == ["gpu", "", ""]
+    assert cuda.calls == calls
+
+
+def test_a_loss_on_the_gpu_is_read_only_once_its_step_has_passed(hook, cuda, step, monkeypatch):
+    class OnGPU:
+        is_cpu, is_cuda = False, True
+
+        def dim(self):
+            return 0
+
+        def detach(self):
+            return self
+
+    class Slot:
+        def copy_(self, _, non_blocking):
+            assert non_blocking
+
+        def item(self):
+            assert cuda.done_ms, "this would have been read before it was copied"
+            return 2.5
+
+    work = hook.steps.work
+    monkeypatch.setattr(work, "_torch", SimpleNamespace(Tensor=OnGPU))
+    work._copies = [Slot()]
+    step(lambda: work.note_backward(OnGPU()))
+    cuda.catch_up()
+    hook.recorder.device.collect()
+    [signals] = [span.signals for span in hook.recorder.queue if span.name == "step"]
+    assert signals["dl.loss"] == 2.5
+    assert (signals["steplens.memory.gpu_bytes"], signals["steplens.memory.gpu_free_bytes"]) == (300, 200)

@@ -149,7 +149,11 @@ def test_the_jobs_own_spans_are_added_to_and_not_repeated(job, receiver):
     )
     assert (result.returncode, result.stderr) == (0, "")
     ours = [span for span in receiver.spans if span.scope == "steplens.python" and span.name != "gc"]
-    assert sorted(span.name for span in ours) == ["backward"] * 3 + ["data_load"] * 3 + ["forward"] * 3
+    assert sorted(span.name for span in ours) == sorted(
+        ["startup", *["backward", "data_load", "forward", "steplens.work"] * 3]
+    )
+    for figures, step in zip(receiver.named("steplens.work"), receiver.named("train.step"), strict=True):
+        assert (figures.raw.parent_span_id, figures.attributes["dl.samples"]) == (step.raw.span_id, 1)
     passes = receiver.named("train.forward_backward")
     for inner, outer in zip(receiver.named("forward"), passes, strict=True):
         assert (inner.raw.trace_id, inner.raw.parent_span_id) == (outer.raw.trace_id, outer.raw.span_id)
@@ -183,7 +187,7 @@ def test_a_job_under_the_newer_names_of_nemo_lens_keeps_its_own_steps(hook, span
         model(torch.ones(1)).backward()
         with tracer.start_as_current_span("nv.dl.training.iteration.optimizer_step"):
             torch.optim.SGD(model.parameters()).step()
-    assert [(span.name, span.iteration) for span in spans()] == [("forward", 41), ("backward", 41)]
+    assert [(span.name, span.iteration) for span in spans("steplens.work")] == [("forward", 41), ("backward", 41)]
 
 
 def test_a_sampler_that_reads_the_end_of_a_trace_id_keeps_its_share_of_steps(hook):

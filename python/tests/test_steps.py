@@ -12,6 +12,8 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader
 
+from steplens import _state
+
 STEP = "step(data_load forward backward optimizer)"
 
 
@@ -295,3 +297,42 @@ def test_a_wholly_compiled_step_still_counts(spans, model, optimizer):
     for batch in loader(3):
         step(batch)
     assert numbers(spans()) == [0, 1, 2]
+
+
+def test_files_saved_one_after_another_are_one_checkpoint(spans, model, optimizer, tmp_path):
+    for _ in range(2):
+        train(model, optimizer, loader(1))
+        torch.save(model.state_dict(), tmp_path / "model.pt")
+        torch.save(optimizer.state_dict(), tmp_path / "optimizer.pt")
+    assert outline(spans()) == f"{STEP} checkpoint {STEP} checkpoint"
+
+
+def test_a_direct_call_of_the_engine_is_a_backward_pass(spans, model, optimizer):
+    engine = torch.autograd.Variable._execution_engine
+    for batch in loader(1):
+        engine.run_backward((model(batch).sum(),), (torch.ones(()),), False, False, (), accumulate_grad=True)
+        optimizer.step()
+    assert outline(spans()) == STEP
+
+
+@pytest.mark.parametrize("midway", [False, True])
+def test_an_evaluation_with_given_ends_has_no_spans_within_and_shows_progress(hook, spans, model, optimizer, midway):
+    train(model, optimizer, loader(1))
+    if midway:
+        model(torch.ones(2)).backward()
+    evaluation = hook.steps.begin_evaluation()
+    for batch in loader(2):
+        model(batch)
+    assert hook.recorder.state.words[_state.PROGRESS] > evaluation.start
+    hook.steps.end_evaluation(evaluation)
+    train(model, optimizer, loader(1))
+    resumed = "step(forward backward data_load forward backward optimizer) evaluate"
+    assert outline(spans()) == f"{STEP} " + (resumed if midway else f"evaluate {STEP}")
+
+
+def test_a_second_training_goes_on_from_the_firsts_numbers(hook, spans, model, optimizer):
+    for number in (1, 2, 1, 2):
+        hook.steps.take_number("outer", number, first=1)
+        hook.steps.take_number("inner", 70, first=0)
+        train(model, optimizer, loader(1))
+    assert numbers(spans()) == [1, 2, 3, 4]

@@ -13,6 +13,7 @@ OBSERVE = """
     import hashlib, json, random, signal, warnings
     import torch, torch.distributed as dist
     from torch import nn
+    from torch.distributed import _functional_collectives as funcol
 
     random.seed(0)
     torch.manual_seed(0)
@@ -47,6 +48,9 @@ OBSERVE = """
         dist.all_reduce(x)
         return x + 1
 
+    def gather(x):
+        return funcol.all_reduce(x, "sum", dist.group.WORLD) + 1
+
     def step(x):
         model(x).sum().backward()
         optimizer.step()
@@ -60,6 +64,7 @@ OBSERVE = """
         seen["collective"] = graphs(lambda backend: torch.compile(reduce, backend=backend, fullgraph=True)(x))
         seen["step"] = graphs(lambda backend: torch.compile(step, backend=backend)(x))
         seen["in place"] = graphs(lambda backend: (layers.compile(backend=backend), layers(x)))
+        seen["wait"] = graphs(lambda backend: torch.compile(gather, backend=backend, fullgraph=True)(x))
         seen["fx"] = torch.fx.symbolic_trace(model).code
         seen["script"] = torch.jit.script(model).code
         seen["export"] = torch.export.export(model, (x,)).graph_module.code
@@ -119,4 +124,4 @@ def test_a_private_name_that_has_gone_turns_off_only_its_part(job, receiver):
     assert result.returncode == 0
     assert result.stderr.count("steplens: ") == 1
     assert "timing of data loading is off" in result.stderr
-    assert [span.name for span in receiver.spans if span.name != "gc"] == ["forward", "backward"]
+    assert [span.name for span in receiver.spans if span.name != "gc"] == ["startup", "forward", "backward"]

@@ -38,6 +38,7 @@ export interface Finding {
   evidence?: string[];
   advice?: string;
   phase?: string;
+  cause?: string;
   worker?: string;
   replica?: string;
   stage?: string;
@@ -52,9 +53,21 @@ export interface Overview extends Summary {
   findings: Finding[];
   hints?: string[];
   phases?: { name: string; waits?: boolean; untraced?: boolean; seconds: number }[];
+  sampled?: boolean;
+  signals?: string[];
+  budget?: Budget;
   training?: Training;
   rollouts?: Rollouts;
   serving?: Serving;
+}
+
+export interface Budget {
+  seconds: number;
+  parts: Record<string, number>;
+  code?: { function: string; place: string; part: string; seconds: number; library?: boolean }[];
+  unknown_spans?: { name: string; seconds: number }[];
+  gap_seconds?: number;
+  idle_seconds?: number;
 }
 
 export interface Training {
@@ -66,6 +79,8 @@ export interface Training {
   phases?: Record<string, Dist>;
   waits?: string[];
   goodput?: Record<string, number>;
+  tokens_per_second?: number;
+  samples_per_second?: number;
 }
 
 export interface Rollouts {

@@ -2,12 +2,15 @@
 package diff
 
 import (
+	"fmt"
 	"math"
 	"slices"
 
 	"gonum.org/v1/gonum/stat"
 
+	"github.com/steplens/steplens/internal/analysis/training"
 	"github.com/steplens/steplens/internal/support/stats"
+	"github.com/steplens/steplens/internal/support/words"
 )
 
 // Side is one job of one run. It is empty if the run has no such job.
@@ -59,11 +62,27 @@ type Measure struct {
 	InPart bool `json:"in_part,omitempty"`
 	// Matters is set for a headline, and for a part that is a twentieth of its headline in either run.
 	Matters bool `json:"matters,omitempty"`
+	// Waits marks a phase in which ranks wait for each other, and Behind is the work that changed it, if one stands out.
+	Waits  bool             `json:"waits,omitempty"`
+	Behind *training.Behind `json:"behind,omitempty"`
+	// Untraced marks the time that is in none of a step's phases.
+	Untraced bool `json:"untraced,omitempty"`
 }
 
 // Compared reports whether both runs had enough of the measure.
 func (m *Measure) Compared() bool {
 	return slices.Contains([]Verdict{Worse, Better, Same, Negligible}, m.Verdict)
+}
+
+// Describe says how a measure that both runs have changed.
+func (m *Measure) Describe() string {
+	name := m.Job + " " + m.Name
+	if m.Waits {
+		name += ", a wait for other ranks,"
+	} else if m.Untraced {
+		name += ", which is the time outside the phases,"
+	}
+	return fmt.Sprintf("%s went from %s to %s", name, words.Seconds(*m.BeforeSeconds), words.Seconds(*m.AfterSeconds))
 }
 
 // Exceeds reports whether a measure that matters got worse, beyond noise, by more than a share.
@@ -119,6 +138,7 @@ func summarize(side Side) map[string]*summary {
 		values := slices.DeleteFunc(slices.Clone(series.Seconds), func(v float64) bool { return math.IsNaN(v) || math.IsInf(v, 0) })
 		if len(values) > 0 {
 			summaries[series.Name] = summaryOf(values, side.Size)
+			summaries[series.Name].unshown = series.Error
 		}
 	}
 	return summaries

@@ -34,6 +34,8 @@ type summary struct {
 	mean, centre float64
 	// deviation is that of a batch, and variance and freedom are those of the centre.
 	deviation, variance, freedom float64
+	// unshown is a further standard error of the centre.
+	unshown float64
 }
 
 func summaryOf(values []float64, size int64) *summary {
@@ -82,7 +84,7 @@ func likenessOf(values []float64) float64 {
 // very change. But two runs of one setting have the same noise, so a difference
 // also counts if it is far beyond what the quieter run's noise would give both.
 func margin(a, b *summary, alpha float64) float64 {
-	unseen := distuv.UnitNormal.Quantile(1-alpha/2) * betweenRuns * min(a.centre, b.centre)
+	unseen := distuv.UnitNormal.Quantile(1-alpha/2) * math.Hypot(betweenRuns*min(a.centre, b.centre), math.Hypot(a.unshown, b.unshown))
 	if a.size < b.size {
 		a, b = b, a
 	}

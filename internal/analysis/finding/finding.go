@@ -29,6 +29,15 @@ type Finding struct {
 	Rollouts []string    `json:"rollouts,omitempty"`
 	Steps    *runs.Steps `json:"steps,omitempty"`
 	Window   *Window     `json:"window,omitempty"`
+	// Function and Place are the line of code at fault, as a bare name and a file's base name with a line.
+	Function string `json:"function,omitempty"`
+	Place    string `json:"place,omitempty"`
+	// Cause is one of the constants below.
+	Cause string `json:"cause,omitempty"`
+	// StepSecondsWithout is the mean that a step would take with this one thing mended.
+	StepSecondsWithout float64 `json:"step_seconds_without,omitempty"`
+	// StepsLeft is how many more fit before memory runs out.
+	StepsLeft *int64 `json:"steps_left,omitempty"`
 
 	// Began and Ended are when the fault first and last showed, by the job's own clocks.
 	Began time.Time `json:"began,omitzero"`
@@ -41,6 +50,19 @@ type Finding struct {
 	// Advice is the next move.
 	Advice string `json:"advice,omitempty"`
 }
+
+// The causes. docs/reference.md says which kinds have which.
+const (
+	CauseSteady        = "steady"
+	CauseEpochStart    = "epoch_start"
+	CauseHost          = "host"
+	CauseGPU           = "gpu"
+	CauseGC            = "gc"
+	CauseCPUContention = "cpu_contention"
+)
+
+// SetLine names the line of code at fault.
+func (f *Finding) SetLine(function, place string) { f.Function, f.Place = function, place }
 
 // Sort puts a crash or hang first, then what cost wall time, then what cost requests' time, each by its cost.
 func Sort(findings []Finding) {

@@ -15,7 +15,7 @@ type Identity struct {
 	Step *int64 `json:"step,omitempty"`
 	// Ranks are in ascending order.
 	Ranks []int `json:"ranks,omitempty"`
-	// Name is that of its worker, replica, stage or phase.
+	// Name is that of its worker, replica, stage, phase, function or cause.
 	Name string `json:"name,omitempty"`
 }
 
@@ -27,6 +27,18 @@ func byPhase(f Finding) Identity   { return Identity{Name: f.Phase} }
 func byStage(f Finding) Identity   { return Identity{Name: f.Stage} }
 func byWorker(f Finding) Identity  { return Identity{Name: f.Worker} }
 func byReplica(f Finding) Identity { return Identity{Name: f.Replica} }
+func byCause(f Finding) Identity   { return Identity{Name: f.Cause} }
+
+// byFunction leaves out the line, which is only the function's busiest so far.
+func byFunction(f Finding) Identity { return Identity{Name: cmp.Or(f.Function, f.Phase)} }
+
+// byWait tells the wait at each epoch's start from one in every step, and a loader from a generator.
+func byWait(f Finding) Identity {
+	if f.Cause == CauseEpochStart {
+		return Identity{Name: f.Cause}
+	}
+	return Identity{Name: cmp.Or(f.Phase, f.Function)}
+}
 
 func byRanks(f Finding) Identity {
 	return Identity{Ranks: slices.Clone(f.Ranks[:min(len(f.Ranks), maxRanks)])}

@@ -1,5 +1,10 @@
 package finding
 
+import (
+	"maps"
+	"slices"
+)
+
 // Kind is the kind of a finding. docs/reference.md says what each means.
 type Kind string
 
@@ -14,10 +19,15 @@ var (
 	Pauses         = define("pauses", ordinary, byPhase, wallSeconds, "heatmap", "timeline")
 	StageImbalance = define("stage_imbalance", ordinary, byRanks, wallSeconds, "heatmap", "timeline")
 	UnevenWork     = define("uneven_work", ordinary, byKindAlone, wallSeconds, "heatmap", "timeline")
-	InputBound     = define("input_bound", ordinary, byPhase, wallSeconds, "steps", "timeline")
+	InputBound     = define("input_bound", ordinary, byWait, wallSeconds, "steps", "timeline")
 	Slowdown       = define("slowdown", ordinary, byPhase, wallSeconds, "steps")
-	Checkpoint     = define("checkpoint", ordinary, byKindAlone, wallSeconds, "progress", "goodput")
-	Restart        = define("restart", ordinary, byStep, wallSeconds, "progress", "goodput")
+	Checkpoint     = define("checkpoint", ordinary, byKindAlone, wallSeconds, "progress", "budget")
+	Restart        = define("restart", ordinary, byStep, wallSeconds, "progress", "budget")
+	SlowCode       = define("slow_code", ordinary, byFunction, wallSeconds, "flame", "steps")
+	Evaluation     = define("evaluation", ordinary, byKindAlone, wallSeconds, "progress", "budget")
+	Recompiling    = define("recompiling", ordinary, byKindAlone, wallSeconds, "steps")
+	MemoryGrowth   = define("memory_growth", ordinary, byCause, noCost, "signals")
+	Diverged       = define("diverged", ordinary, byStep, wallSeconds, "signals")
 
 	// In rollouts.
 	LongTail   = define("long_tail", ordinary, byStage, wallSeconds, "rollout-bars")
@@ -72,3 +82,6 @@ func (k Kind) Urgent() bool { return kinds[k].urgency > ordinary }
 
 // Pictures names those that prove a finding of the kind. The caller must not change them.
 func (k Kind) Pictures() []string { return kinds[k].pictures }
+
+// Kinds lists all of them, in alphabetical order.
+func Kinds() []Kind { return slices.Sorted(maps.Keys(kinds)) }

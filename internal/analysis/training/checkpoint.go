@@ -9,12 +9,10 @@ import (
 	"github.com/steplens/steplens/internal/analysis/finding"
 	"github.com/steplens/steplens/internal/dialect"
 	"github.com/steplens/steplens/internal/runs"
+	"github.com/steplens/steplens/internal/summary/samples"
 	"github.com/steplens/steplens/internal/summary/steps"
 	"github.com/steplens/steplens/internal/support/words"
 )
-
-// checkpointShare is the part of the time above which saving is a finding.
-const checkpointShare = 0.1
 
 // save is one checkpoint of the whole job.
 type save struct {
@@ -26,7 +24,7 @@ type save struct {
 	cycle float64
 }
 
-func (s save) slow() bool { return s.blocked > checkpointShare*s.cycle }
+func (s save) slow() bool { return s.blocked > sharedLoss*s.cycle }
 
 // findCheckpoints reports the time for which saves blocked training. A save is measured against the
 // time between saves, which may be far longer than a stretch. In a long run, each series of slow saves is a finding.
@@ -42,23 +40,23 @@ func (j *job) findCheckpoints() {
 	if j.goodput.Total > stretch {
 		for _, r := range slowSeries(saves, stretch) {
 			blocked, lasted := sumSaves(within(saves, r))
-			if blocked <= checkpointShare*max(lasted, stretch) {
+			if blocked <= sharedLoss*max(lasted, stretch) {
 				continue
 			}
 			price := j.priceInRun(blocked)
 			if lasted < j.goodput.Total/2 {
 				price = priceInStretch(blocked, lasted, false)
 			}
-			j.report(describeSaves(within(saves, r), price, j.stillSlow(saves, r.last)))
+			j.report(j.describeSaves(within(saves, r), price, j.stillSlow(saves, r.last)))
 			found = true
 		}
 	}
-	if blocked, _ := sumSaves(saves); !found && blocked > checkpointShare*j.goodput.Total {
+	if blocked, _ := sumSaves(saves); !found && blocked > sharedLoss*(j.goodput.Total-j.goodput.Startup-j.goodput.Stalled) {
 		last := len(saves) - 1
 		for last > 0 && !saves[last].slow() {
 			last--
 		}
-		j.report(describeSaves(saves, j.priceInRun(blocked), j.stillSlow(saves, last)))
+		j.report(j.describeSaves(saves, j.priceInRun(blocked), j.stillSlow(saves, last)))
 	}
 }
 
@@ -94,6 +92,7 @@ func (j *job) listSaves() (saves []save) {
 	// Each cycle is at least the median of its neighbours', so that one save right after another is not slow for that.
 	cycles := make([]float64, len(saves))
 	previous, _ := j.bounds()
+	previous += int64(j.goodput.Startup * 1e9)
 	for i, s := range saves {
 		cycles[i], previous = max(s.blocked, steps.Seconds(s.end-previous)), s.end
 	}
@@ -163,12 +162,12 @@ func (j *job) stillSlow(saves []save, last int) bool {
 	return len(saves)-1-last <= maxQuickSaves && since <= quietGaps*saves[last].cycle
 }
 
-func describeSaves(saves []save, price string, ongoing bool) finding.Finding {
+func (j *job) describeSaves(saves []save, price string, ongoing bool) finding.Finding {
 	first, last := saves[0], saves[len(saves)-1]
 	f := finding.Finding{
 		Kind: finding.Checkpoint, Began: runs.Instant(first.start), Ended: runs.Instant(max(first.end, last.end)), Ongoing: ongoing,
 		Summary: fmt.Sprintf("Saving checkpoints blocked training for %s.", price),
-		Advice:  "Save asynchronously (Megatron: --async-save), less often, or to faster storage.",
+		Advice:  "Save asynchronously" + j.forMegatron("--async-save") + ", less often, or to faster storage.",
 	}
 	var longest float64
 	for _, s := range saves {
@@ -183,5 +182,18 @@ func describeSaves(saves []save, price string, ongoing bool) finding.Finding {
 	}
 	f.Evidence = []string{fmt.Sprintf("%s took %s on average, and %s at most.",
 		words.Count(len(saves), "save"), words.Seconds(f.CostSeconds/float64(len(saves))), words.Seconds(longest))}
+	j.explainSaves(&f, first.start, last.end)
 	return f
+}
+
+// explainSaves names the job's own function that takes most of the saves, such as an upload. The line that calls for a save says nothing new.
+func (j *job) explainSaves(f *finding.Finding, from, to int64) {
+	sampled, phase := &profile{}, samples.PhaseOf("", dialect.RoleCheckpoint)
+	for _, w := range j.witness() {
+		sampled.add(w, samples.Between(w.Samples, from, to))
+	}
+	if line, ok := sampled.explain(secondsOf(sampled.in(phase)), nil, phase); ok && !line.InLoop {
+		nameLine(f, line, "that")
+		f.Advice = "Move that work to another thread or process, or save less often."
+	}
 }

@@ -75,7 +75,7 @@ func (g *grid) fill(s *stage, ranks int, interrupted []bool) []*phase {
 		if gaps {
 			c.seconds.fillMissing()
 		}
-		if c.Name == steps.Untraced || c.Role == dialect.RoleStep {
+		if c.hooked = s.members[0].lives[0].Hooked(); !c.hooked && (c.Name == steps.Untraced || c.Role == dialect.RoleStep) {
 			c.seconds.calm(interrupted)
 		}
 	}

@@ -13,6 +13,8 @@ import (
 type sighting[E any] struct {
 	// spells are the rows of the run in which it showed, in order. There is at least one.
 	spells []rowRange
+	// covered is all the rows that its cost is from.
+	covered rowRange
 	// ranks are in ascending order, and nil for a kind that accuses nobody.
 	ranks []int
 	host  string
@@ -24,7 +26,7 @@ type sighting[E any] struct {
 
 // newSighting is for a fault that shows in all the rows of a range.
 func newSighting[E any](g *grid, r costlyRange, cost float64, measured E) sighting[E] {
-	return sighting[E]{spells: []rowRange{r.moved(g.offset)}, loss: r.loss, enough: r.enough, cost: cost, measured: measured}
+	return sighting[E]{spells: []rowRange{r.moved(g.offset)}, covered: r.moved(g.offset), loss: r.loss, enough: r.enough, cost: cost, measured: measured}
 }
 
 // spellsIn returns the runs of marked rows within a range of a stretch, as rows of the run.
@@ -123,6 +125,7 @@ func (e episode[E]) followedBy(later episode[E]) episode[E] {
 	e.spells, e.parts = append(e.spells, later.spells...), append(e.parts, later.parts...)
 	e.loss, e.cost, e.enough = e.loss+later.loss, e.cost+later.cost, e.enough || later.enough
 	e.ranks, e.host = later.ranks, later.host
+	e.covered = rowRange{min(e.covered.first, later.covered.first), max(e.covered.last, later.covered.last)}
 	return e
 }
 
@@ -161,6 +164,20 @@ func newFinding[E any](j *job, g *grid, kind finding.Kind, e episode[E]) (f find
 		return f, priceInStretch(e.cost, lasted, j.sampled)
 	}
 	return f, j.price(e.cost)
+}
+
+// reportLoss reports a finding with what a step would take without it, as a mean over the rows that its cost is from.
+func (j *job) reportLoss(g *grid, rows rowRange, f finding.Finding) {
+	took, count := g.seconds(rows), float64(rows.count())
+	if took > f.CostSeconds {
+		predict(&f, (took-f.CostSeconds)/count, took/count)
+	}
+	j.report(f)
+}
+
+func predict(f *finding.Finding, without, with float64) {
+	f.StepSecondsWithout = without
+	f.Evidence = append(f.Evidence, fmt.Sprintf("Without it a step would take %s on average, not %s.", words.Seconds(without), words.Seconds(with)))
 }
 
 // priceInStretch writes a cost with its share of the time that a fault lasted, for a run that is mostly something else.

@@ -2,12 +2,14 @@ package training_test
 
 import (
 	"encoding/json"
+	"maps"
 	"math"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/steplens/steplens/internal/analysis/budget"
 	"github.com/steplens/steplens/internal/analysis/finding"
 	"github.com/steplens/steplens/internal/analysis/training"
 	"github.com/steplens/steplens/internal/dialect"
@@ -24,7 +26,7 @@ func reportOn(t testing.TB, source record.Source, filter runs.Filter) (*training
 	if err != nil || len(all) != 1 {
 		t.Fatalf("%d runs, error %v", len(all), err)
 	}
-	table, err := steps.Reduce(t.Context(), source, all[0], dialect.Builtin(), filter)
+	table, err := steps.ReduceWithSamples(t.Context(), source, all[0], dialect.Builtin(), filter)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -61,7 +63,30 @@ func analyze(t testing.TB, source record.Source, filter runs.Filter) (*training.
 	if err != nil || strings.Contains(string(text), "NaN") || strings.Contains(string(text), "%!") {
 		t.Fatalf("unfit for JSON or for reading: %v in %+v", err, diagnosis)
 	}
+	if b, g := report.Budget, report.Goodput; b != nil {
+		var sum float64
+		for _, seconds := range b.Parts {
+			sum += seconds
+		}
+		inGoodput := g.Steps + g.Startup + g.Checkpoint + g.Evaluate + g.Restart + g.Stalled + g.Other
+		if math.Abs(sum/b.Seconds-1) > 1e-4 || math.Abs(inGoodput/b.Seconds-1) > 1e-4 || g.Share > 1+1e-6 {
+			t.Errorf("the parts do not add up in %+v and %+v", b, g)
+		}
+	}
 	return report, diagnosis
+}
+
+type parts = map[budget.Part]float64
+
+// expectParts allows each part to be a hundredth of the run off, and so any that is not listed.
+func expectParts(t *testing.T, r *training.Report, want parts) {
+	t.Helper()
+	for _, part := range slices.Concat(r.Budget.Longest(), slices.Collect(maps.Keys(want))) {
+		if math.Abs(r.Budget.Parts[part]-want[part]) > r.Budget.Seconds/100 {
+			t.Errorf("got the parts %v, want %v", r.Budget.Parts, want)
+			return
+		}
+	}
 }
 
 // simulate sends a job's telemetry through OTLP if it has metrics or logs, and takes the quick way otherwise.

@@ -24,6 +24,8 @@ type grid struct {
 	charged []float64
 	// guessedStages says that stages were told apart by their spans, not by their resources.
 	guessedStages bool
+	// waits are the columns in which some stage waits. A slice lacks them.
+	waits map[columnKey]bool
 
 	// elapsed has the seconds before each row, and after the last. Only differences mean anything.
 	elapsed []float64
@@ -94,6 +96,8 @@ type phase struct {
 	seconds matrix
 	// scale turns what is seen of a name into all its work, if its last occurrence is hidden in a wait.
 	scale float64
+	// hooked says that the hook timed all else, so that a step's own time is the job's code.
+	hooked bool
 	// owned marks the members that ownOnce has copied.
 	owned []bool
 }
@@ -121,6 +125,7 @@ func newGrid(attempts []keptAttempt) *grid {
 	g.floor = costFloor * min(g.total, g.stretchLength())
 	g.short = g.total <= g.stretchLength() && len(g.regroupings) == 0
 	columns, waits := make([][]*phase, len(g.stages)), map[columnKey]bool{}
+	g.waits = waits
 	for i, s := range g.stages {
 		columns[i] = g.fill(s, len(members), interrupted)
 		g.findWaits(s, columns[i], waits)
@@ -317,6 +322,8 @@ func ranksOf(members []*member) (ranks []int, host string) {
 // title is how a sentence refers to a phase.
 func (p *phase) title() string {
 	switch {
+	case p.hooked && (p.Name == steps.Untraced || p.Role == dialect.RoleStep):
+		return "the job's own code"
 	case p.Name == steps.Untraced:
 		return "the untraced time between steps"
 	case p.Role == dialect.RoleStep || p.HoldsPasses:

@@ -2,7 +2,10 @@ package training
 
 import (
 	"slices"
+	"strings"
 
+	"github.com/steplens/steplens/internal/analysis/budget"
+	"github.com/steplens/steplens/internal/analysis/finding"
 	"github.com/steplens/steplens/internal/dialect"
 	"github.com/steplens/steplens/internal/runs"
 	"github.com/steplens/steplens/internal/summary/steps"
@@ -15,9 +18,17 @@ const NoProfilerSteps = "This profiler trace has no steps. Record ProfilerActivi
 	"Mark phases with torch.profiler.record_function."
 
 // addHints says what the data cannot tell, and what to turn on.
-func (j *job) addHints(r *Report) {
+func (j *job) addHints(r *Report, teams []*job) {
 	j.hintAtExport(r)
-	j.hintAtDetail()
+	for _, t := range teams {
+		t.hintAtDetail()
+		t.hintAtBudget()
+		for _, hint := range t.Hints {
+			if !slices.Contains(j.Hints, hint) {
+				j.Hints = append(j.Hints, hint)
+			}
+		}
+	}
 	if n := j.table.LeftOut.Overlapping; n > 0 {
 		j.hint("%s ran beside other steps of the same process, and were left out. If several ranks share one resource, give each its own dl.rank.",
 			words.Count(n, "step span"))
@@ -50,8 +61,8 @@ func (j *job) hintAtExport(r *Report) {
 		j.hint("%s", NoProfilerSteps)
 	case r.Steps == 0:
 		j.hint("No span marks a step, so steps cannot be timed. Set NEMO_LENS_SPAN_GROUPS=per_step, or name your step span with --dialect.")
-	case j.grid == nil || len(j.grid.numbers) < minRows:
-		j.hint("There are too few steps to compare ranks: that takes %d which most ranks finished, besides each rank's first.", minRows)
+	case len(r.Layout.Steps) < minRows:
+		j.hint("There are too few steps to judge: that takes %d which most ranks finished, besides each rank's first.", minRows)
 	case j.sampled:
 		j.hint("Only some steps were traced. Costs count those, and are not extrapolated.")
 	case slices.ContainsFunc(all, func(w *steps.Worker) bool { return w.Counted && len(w.Steps) > 0 }):
@@ -82,11 +93,57 @@ func (j *job) hintAtDetail() {
 	case len(s.waits) == 0:
 		j.hint("No span shows ranks waiting for each other, so none can be named. Trace the gradient all-reduce, or use `steplens run`, which also times the GPU.")
 	case len(g.stages) > 1 && g.stageLoads() == nil:
-		j.hint("Without a span for each pass, a pipeline's work and waiting look alike, so stages cannot be compared. Add Megatron's span group microbatch, or in newer releases megatron.detail.")
+		j.hint("Without a span for each pass, a pipeline's work and waiting look alike, so stages cannot be compared. Trace single passes%s, or use `steplens run`.",
+			j.forMegatron("the span group microbatch, or in newer releases megatron.detail"))
 	case blind != nil:
 		j.hint("Ranks wait for each other within %s, so one that is slow only there looks like its peers. "+
 			"Host spans also miss a slow GPU; `steplens run` times the device and the collectives.", blind.title())
 	}
+}
+
+// hintAtBudget keeps "No findings" from being said of time that was not seen, or that no one thing explains.
+func (j *job) hintAtBudget() {
+	l, g := j.ledger, j.grid
+	if l == nil || g == nil || len(g.numbers) < minRows {
+		return
+	}
+	b, hooked := &l.budget, g.members()[0].lives[0].Hooked()
+	inSteps := l.goodput.Steps + l.goodput.Other - b.GapSeconds
+	has := func(is func(finding.Finding) bool) bool { return slices.ContainsFunc(j.Findings, is) }
+	switch share := min(1, l.unknownInSteps/inSteps); {
+	case share < sharedLoss:
+	case hooked:
+		j.hint("For %s of the time in steps the GPU worked outside the passes and the optimizer, as on a loss that is no module. A profiler trace would name the kernels.", words.Percent(share))
+	default:
+		j.hint("The spans do not say what %s of the time in steps is, so a loss that all ranks share could hide there. "+
+			"Use `steplens run`, which names it down to the line, or trace the phases and map their names with --dialect.", words.Percent(share))
+	}
+	if share := b.Parts[budget.Code] / inSteps; hooked && share >= 2*sharedLoss && !has(func(f finding.Finding) bool { return f.Function != "" }) {
+		j.hint("Python outside the passes takes %s of the time in steps, but no one function takes a tenth. The viewer's flame graph shows what it does.", words.Percent(min(1, share)))
+	}
+	if spread := g.unexplainedSpread(); spread > 0 {
+		j.hint("Steps wait %s on average for a busiest rank that changes, though all ranks have the same number of tokens. "+
+			"Packed documents of unlike lengths, or the routing to experts, would do that. A profiler trace would tell.", words.Seconds(spread))
+	}
+	if b.GapSeconds >= costFloor*b.Seconds && !j.sampled {
+		j.hint("Steps that took %s never arrived. That time is unknown, and is not counted as lost.", words.Seconds(b.GapSeconds))
+	}
+	waited := g.meanSignal(someOf(g.members()), signalCPUWait, g.allRows()) * float64(len(g.numbers)) / g.total
+	if waited >= sharedLoss && !has(func(f finding.Finding) bool { return f.Cause == finding.CauseCPUContention }) {
+		j.hint("The host's CPUs were contended: for %s of the time in steps, the training thread was ready to run and had none. %s", words.Percent(min(1, waited)), adviceOnContention)
+	}
+}
+
+// forMegatron puts a setting of Megatron's in brackets, for a job that uses Megatron. For any other it is empty.
+func (j *job) forMegatron(setting string) string {
+	uses := slices.ContainsFunc(j.table.Workers, func(w *steps.Worker) bool { return w.Setup != nil && w.Setup.Versions["megatron.core"] != "" })
+	for name := range j.table.Phases {
+		uses = uses || strings.HasPrefix(name, "megatron.") || strings.HasPrefix(name, "nv.mlm.")
+	}
+	if !uses {
+		return ""
+	}
+	return " (Megatron: " + setting + ")"
 }
 
 // blindSpot returns a span that holds both the wait and a large part of a step on the rank that waits least.

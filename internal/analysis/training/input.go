@@ -10,14 +10,13 @@ import (
 	"github.com/steplens/steplens/internal/support/words"
 )
 
-// inputShare is the part of a step above which waiting for data is a finding.
-const inputShare = 0.1
-
 // dataWait is what is measured of a job that waits for data.
 type dataWait struct {
 	phase *phase
 	// waited is the typical rank's seconds a step, and step the length of one.
 	waited, step float64
+	// atEpochStart says that it is the wait for each epoch's first batch, and steady that most steps waited.
+	atEpochStart, steady bool
 }
 
 // findInputBound finds steps in which the typical rank waits for data. The
@@ -36,27 +35,72 @@ func (g *grid) findInputBound() (sightings []sighting[dataWait]) {
 	if worst == nil || len(g.numbers) < minRows {
 		return nil
 	}
+	sightings = g.findSlowEpochStarts(worst, typical)
 	ranges := g.starvedRanges(typical)
 	if len(ranges) == 0 {
-		return nil
+		return sightings
 	}
 
 	g.stalls = slices.DeleteFunc(g.stalls, func(st stall) bool { return st.phase.Role == dialect.RoleData && inAny(ranges, st.row) })
-	data := worst.dataPhases()
-	main := slices.MaxFunc(data, func(a, b *phase) int { return cmp.Compare(sum(a.seconds.mean()), sum(b.seconds.mean())) })
+	main, starved := worst.mainDataPhase(), g.overShare(typical)
 	saved := worst.feed(ranges)
 	for _, r := range ranges {
 		rows := float64(r.count())
-		sightings = append(sightings, newSighting(g, r, g.charge(saved, r.rowRange), dataWait{main, r.loss / rows, g.seconds(r.rowRange) / rows}))
+		measured := dataWait{phase: main, waited: r.loss / rows, step: g.seconds(r.rowRange) / rows, steady: 2*countMarks(within(starved, r.rowRange)) >= r.count()}
+		sightings = append(sightings, newSighting(g, r, g.charge(saved, r.rowRange), measured))
 	}
 	return sightings
+}
+
+// findSlowEpochStarts finds the waits for each epoch's first batch, beyond a usual one, and takes them out of the typical waits.
+func (g *grid) findSlowEpochStarts(s *stage, typical []float64) (sightings []sighting[dataWait]) {
+	starts := g.signal(someOf(s.members), signalEpochStart, g.allRows())
+	if starts == nil {
+		return nil
+	}
+	loss := starts.medians()
+	var usual []float64
+	for row, seconds := range loss {
+		if seconds == 0 {
+			usual = append(usual, typical[row])
+		}
+	}
+	if len(usual) == 0 {
+		usual = []float64{0}
+	}
+	base := median(usual)
+	for row := range loss {
+		loss[row] = max(0, min(loss[row], typical[row]-base))
+	}
+	for _, r := range g.sharedRanges(loss, 1) {
+		seen := newSighting(g, r, g.charge(loss, r.rowRange), dataWait{phase: s.mainDataPhase(), atEpochStart: true})
+		seen.spells = g.spellsIn(r.rowRange, g.overShare(loss))
+		sightings = append(sightings, seen)
+		left := slices.Clone(loss)
+		for _, p := range s.dataPhases() {
+			had := p.seconds.medians()
+			s.lighten(p, left, r.rowRange)
+			for row := range left {
+				left[row] = max(0, left[row]-had[row])
+			}
+		}
+		for row := r.first; row <= r.last; row++ {
+			typical[row] -= loss[row]
+		}
+		g.stalls = slices.DeleteFunc(g.stalls, func(st stall) bool { return st.phase.Role == dialect.RoleData && r.has(st.row) && loss[st.row] > 0 })
+	}
+	return sightings
+}
+
+func (s *stage) mainDataPhase() *phase {
+	return slices.MaxFunc(s.dataPhases(), func(a, b *phase) int { return cmp.Compare(sum(a.seconds.mean()), sum(b.seconds.mean())) })
 }
 
 // starvedRanges returns the rows in which waiting for data is over its share.
 func (g *grid) starvedRanges(waited []float64) (ranges []costlyRange) {
 	excess := make([]float64, len(waited))
 	for row := range waited {
-		excess[row] = waited[row] - inputShare*g.length[row]
+		excess[row] = waited[row] - sharedLoss*g.length[row]
 	}
 	for _, r := range positiveRuns(excess) {
 		// One slow batch, as at the start of an epoch, does not make a job input-bound.
@@ -67,7 +111,7 @@ func (g *grid) starvedRanges(waited []float64) (ranges []costlyRange) {
 			}
 		}
 		loss := sum(within(waited, r))
-		if starved >= minRows && (loss >= g.floor || g.nearAnother(r, loss/inputShare)) {
+		if starved >= minRows && (loss >= g.floor || g.nearAnother(r, loss/sharedLoss)) {
 			ranges = append(ranges, costlyRange{r, loss, loss >= g.floor})
 		}
 	}
@@ -109,16 +153,46 @@ func (s *stage) feed(ranges []costlyRange) []float64 {
 }
 
 func (j *job) reportInputBound(g *grid, sightings []sighting[dataWait]) {
-	for _, e := range joinSightings(g, sightings) {
-		f, price := newFinding(j, g, finding.InputBound, e)
-		waited := e.mean(func(m dataWait) (float64, bool) { return m.waited, true })
-		step := e.mean(func(m dataWait) (float64, bool) { return m.step, true })
-		f.Phase = e.measured.phase.Name
-		f.Summary = fmt.Sprintf("Waiting for data cost %s.", price)
-		f.Evidence = []string{fmt.Sprintf("In %s the typical rank spent %s of each step, or %s, in %s.",
-			g.someSteps(e.rows(), e.extent()), words.Seconds(waited), words.Percent(waited/step), e.measured.phase.title())}
-		f.Advice = "Give the loader more workers and prefetching, move decoding or tokenizing ahead of time, or read from faster storage."
-		j.report(f)
+	for _, alike := range groupInOrder(sightings, func(s sighting[dataWait]) bool { return s.measured.atEpochStart }) {
+		for _, e := range joinSightings(g, alike) {
+			f, price := newFinding(j, g, finding.InputBound, e)
+			if f.Phase = e.measured.phase.Name; e.measured.atEpochStart {
+				describeEpochStarts(&f, g, e, price)
+			} else {
+				describeDataWaits(&f, g, e, price)
+			}
+			j.reportLoss(g, e.covered, f)
+		}
+	}
+}
+
+func describeEpochStarts(f *finding.Finding, g *grid, e episode[dataWait], price string) {
+	f.Cause, f.Summary = finding.CauseEpochStart, fmt.Sprintf("Waiting for data at the start of each epoch cost %s.", price)
+	f.Evidence = []string{fmt.Sprintf("An epoch began in %s, and its first batch took about %s longer than the rest.",
+		g.someSteps(e.rows(), e.extent()), words.Seconds(e.cost/float64(e.rows())))}
+	f.Advice = "Keep the loader's workers from one epoch to the next, with persistent_workers=True, and open files once and not for each epoch."
+}
+
+func describeDataWaits(f *finding.Finding, g *grid, e episode[dataWait], price string) {
+	waited := e.mean(func(m dataWait) (float64, bool) { return m.waited, true })
+	step := e.mean(func(m dataWait) (float64, bool) { return m.step, true })
+	subject, members := "the typical rank", someOf(g.members())
+	if len(members) == 1 {
+		subject = "the job"
+	}
+	f.Summary = fmt.Sprintf("Waiting for data cost %s.", price)
+	f.Evidence = []string{fmt.Sprintf("In %s %s spent %s of each step, or %s, in %s.",
+		g.someSteps(e.rows(), e.extent()), subject, words.Seconds(waited), words.Percent(waited/step), e.measured.phase.title())}
+	f.Advice = "Give the loader more workers and prefetching, move decoding or tokenizing ahead of time, or read from faster storage."
+	if e.measured.steady {
+		f.Cause = finding.CauseSteady
+	} else {
+		f.Evidence = append(f.Evidence, "Most of that was in a few long waits.")
+	}
+	// The line of the loop that waits for a loader's workers says nothing new.
+	sampled, phase := g.profileIn(members, e.extent()), e.measured.phase.sampledAs()
+	if line, ok := sampled.explain(secondsOf(sampled.in(phase)), nil, phase); ok && !line.InLoop {
+		nameLine(f, line, "that")
 	}
 }
 

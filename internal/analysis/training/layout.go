@@ -7,7 +7,6 @@ import (
 
 	"github.com/steplens/steplens/internal/dialect"
 	"github.com/steplens/steplens/internal/summary/steps"
-	"github.com/steplens/steplens/internal/support/stats"
 )
 
 // Layout is a run lined up as Analyze sees it, before any repair, for drawing and for comparing runs.
@@ -24,7 +23,7 @@ type Layout struct {
 	// Attempts has the workers of each start of the job, and Offsets what to add to their step numbers.
 	Attempts [][]*steps.Worker
 	Offsets  []int64
-	// Witness is the lives of the rank that goodput follows.
+	// Witness is the lives of the rank that saw most of the run.
 	Witness []*steps.Worker
 
 	stages []*stage
@@ -42,6 +41,9 @@ type Rank struct {
 
 	member *member
 }
+
+// IsPeerOf reports whether two ranks are of one stage.
+func (r Rank) IsPeerOf(other Rank) bool { return r.member.stage == other.member.stage }
 
 // Phase is the self time of one span name.
 type Phase struct {
@@ -116,26 +118,6 @@ func (l *Layout) averagePhases() (phases []Phase) {
 	}
 	slices.SortStableFunc(phases, func(a, b Phase) int { return cmp.Compare(a.ends, b.ends) })
 	return phases
-}
-
-// longestSeries is the most values that a stats.Series has.
-const longestSeries = 2048
-
-// Series returns each step's length, and then by name each phase's self time in it as a mean over the ranks.
-func (l *Layout) Series() []stats.Series {
-	if len(l.Steps) == 0 {
-		return nil
-	}
-	all := []stats.Series{{Name: "step", Seconds: stats.BlockMeans(l.Seconds, longestSeries)}}
-	for _, p := range l.Phases() {
-		name := "phase " + p.Name
-		if p.Name == betweenSteps {
-			name = "between steps"
-		}
-		all = append(all, stats.Series{Name: name, Seconds: stats.BlockMeans(p.Seconds, longestSeries)})
-	}
-	slices.SortFunc(all[1:], func(a, b stats.Series) int { return cmp.Compare(a.Name, b.Name) })
-	return all
 }
 
 // Measure returns the seconds of each of Ranks in each of Steps, and NaN for

@@ -250,7 +250,7 @@ func asStraggler(pauses sighting[stallTally], rank int) (_ sighting[slowRanks], 
 		measured.peers += max(0, st.took-st.seconds) / float64(len(own))
 	}
 	return sighting[slowRanks]{
-		spells: pauses.spells, ranks: []int{rank}, host: m.host, loss: pauses.loss, cost: pauses.cost, enough: pauses.enough, measured: measured,
+		spells: pauses.spells, covered: pauses.covered, ranks: []int{rank}, host: m.host, loss: pauses.loss, cost: pauses.cost, enough: pauses.enough, measured: measured,
 	}, true
 }
 
@@ -278,8 +278,10 @@ func (j *job) reportPauses(g *grid, episodes []episode[stallTally]) {
 		byPhase, ranks := map[string]float64{}, map[int]bool{}
 		var stalls []stall
 		var lengths []float64
+		var offsets []int
 		for _, part := range e.parts {
 			stalls = append(stalls, part.measured.stalls...)
+			offsets = append(offsets, slices.Repeat([]int{part.measured.stretch.offset}, len(part.measured.stalls))...)
 		}
 		for _, st := range stalls {
 			byPhase[st.phase.Name] += st.seconds
@@ -291,14 +293,41 @@ func (j *job) reportPauses(g *grid, episodes []episode[stallTally]) {
 		f.Summary = fmt.Sprintf("%s, on %s, cost %s.", words.Count(len(stalls), "stall"), words.Numbered("rank", slices.Sorted(maps.Keys(ranks))), price)
 		f.Evidence = []string{fmt.Sprintf("In %s a rank fell behind its peers, typically by %s; %s of that time was in %s.",
 			g.someSteps(e.rows(), e.extent()), words.Seconds(median(lengths)), words.Percent(byPhase[main.Name]/sum(lengths)), main.title())}
-		switch main.Role {
-		case dialect.RoleData:
-			f.Advice = "Loaders run dry now and then: prefetch further ahead, and check the storage's slowest reads."
-		case dialect.RoleCompile:
-			f.Advice = "Ranks recompile at different steps: run with TORCH_LOGS=recompiles to see which shapes cause it."
+		line, hasLine, waited := g.explainStalls(stalls, offsets, main)
+		switch {
+		case blameContention(&f, waited, sum(lengths)/float64(len(lengths))):
+		case hasLine && main.holdsCode() && byPhase[main.Name] >= ownShare*sum(lengths):
+			f.Kind, f.Phase, f.Advice = finding.SlowCode, "", adviceOnOneRanksCode
+			f.SetLine(line.Function, line.Place())
+			where := ""
+			if len(ranks) < len(g.members()) {
+				f.Ranks = slices.Sorted(maps.Keys(ranks))
+				where = " on " + words.Numbered("rank", f.Ranks)
+			}
+			f.Summary = fmt.Sprintf("%s%s held up %s and cost %s.", line, where, words.Count(e.rows(), "step"), price)
+			f.Evidence = []string{fmt.Sprintf("In %s it kept the others waiting, typically for %s.", g.someSteps(e.rows(), e.extent()), words.Seconds(median(lengths)))}
+		case hasLine && main.Role != dialect.RoleGC:
+			nameLine(&f, line, "it")
+			f.Advice = "Look for what that line does, or waits for, only now and then."
 		default:
-			f.Advice = "Python's garbage collector is the usual cause: turn it off, and collect on all ranks in the same step (Megatron: --manual-gc)."
+			j.adviseOnPauses(&f, main)
 		}
-		j.report(f)
+		j.reportLoss(g, e.covered, f)
+	}
+}
+
+func (j *job) adviseOnPauses(f *finding.Finding, main *phase) {
+	switch {
+	case main.Role == dialect.RoleData:
+		f.Advice = "Loaders run dry now and then: prefetch further ahead, and check the storage's slowest reads."
+	case main.Role == dialect.RoleCompile:
+		f.Advice = "Ranks recompile at different steps: run with TORCH_LOGS=recompiles to see which shapes cause it."
+	case main.Role == dialect.RoleGC:
+		f.Cause = finding.CauseGC
+		f.Advice = "That is Python's garbage collector: turn it off, and collect on all ranks in the same step" + j.forMegatron("--manual-gc") + "."
+	case main.hooked:
+		f.Advice = "No one line explains it. The viewer's flame graph sets one rank against its peers in those steps."
+	default:
+		f.Advice = "The spans do not show why. `steplens run` would: it samples each rank's stack, and times what can pause it."
 	}
 }

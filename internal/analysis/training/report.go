@@ -5,6 +5,7 @@
 // for each other, calls the rest work, and compares each rank's work with that
 // of its peers, the ranks of its pipeline stage. Each finding repairs what it
 // explains before the next is sought, so that no second is charged twice.
+// A loss that all ranks share shows in the budget (budget.go), and samples of their stacks name its line (slowcode.go).
 // A long run is judged stretch by stretch: see stretch.go.
 // docs/architecture.md gives the method.
 package training
@@ -14,6 +15,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/steplens/steplens/internal/analysis/budget"
 	"github.com/steplens/steplens/internal/analysis/finding"
 	"github.com/steplens/steplens/internal/analysis/incident"
 	"github.com/steplens/steplens/internal/runs"
@@ -37,7 +39,17 @@ type Report struct {
 	// Waits names the phases in which ranks wait for each other.
 	Waits   []string `json:"waits,omitempty"`
 	Goodput *Goodput `json:"goodput,omitempty"`
+	// Tokens and Samples count those trained on, over all ranks and each once. Their rates are over the run's wall time.
+	Tokens           int64   `json:"tokens,omitempty"`
+	TokensPerSecond  float64 `json:"tokens_per_second,omitempty"`
+	Samples          int64   `json:"samples,omitempty"`
+	SamplesPerSecond float64 `json:"samples_per_second,omitempty"`
+	// GPU and Versions are as the hook found them on the first rank.
+	GPU      string            `json:"gpu_model,omitempty"`
+	Versions map[string]string `json:"versions,omitempty"`
 
+	// Budget is shown for the whole run.
+	Budget *budget.Budget `json:"-"`
 	// Layout has the steps of each rank, from which pictures and series are made.
 	Layout *Layout `json:"-"`
 }
@@ -49,38 +61,84 @@ func Analyze(table *steps.Table) (*Report, finding.Diagnosis) {
 		j.findStops()
 		return nil, j.Diagnosis
 	}
-	j := newJob(table)
-	r := j.describe()
+	whole := newJob(table)
+	whole.findStops()
+	var silence float64
+	for _, f := range whole.Findings {
+		if f.Kind == finding.Hang {
+			silence = f.CostSeconds
+		}
+	}
+	teams := whole.teams()
+	for _, t := range teams {
+		t.findLosses(silence)
+	}
+	r := whole.describe(teams)
+	whole.addHints(r, teams)
+	for _, t := range teams {
+		if t != whole {
+			whole.Findings = append(whole.Findings, t.Findings...)
+		}
+	}
+	incident.Limit(&whole.Diagnosis)
+	finding.Sort(whole.Findings)
+	return r, whole.Diagnosis
+}
+
+// teams returns a job for each team, which is the whole one if there is only one.
+func (j *job) teams() (jobs []*job) {
+	for _, t := range splitTeams(j.table.Workers) {
+		table := *j.table
+		table.Workers = t.workers
+		own := newJob(&table)
+		own.title, jobs = t.title, append(jobs, own)
+	}
+	if jobs == nil {
+		return []*job{j}
+	}
+	return jobs
+}
+
+// findLosses makes a team's budget and finds what could be won back of it. Silence is that of a hang at the run's end.
+func (j *job) findLosses(silence float64) {
+	// This comes before the grid, so that the memory of the two does not add up.
+	j.stepSeconds = describeSteps(slices.Concat(j.attempts...))
+	j.kept = keepSteps(j.attempts)
+	j.grid = newGrid(j.kept)
+	if j.ledger = j.account(silence); j.ledger != nil {
+		j.goodput = &j.ledger.goodput
+	}
+	j.unrepaired = j.layout()
 	j.findRestarts()
 	j.findCheckpoints()
-	if g := j.grid; g != nil {
-		r.Waits = g.waitNames()
+	if j.grid != nil {
 		j.eachShape(j.findSlowness)
 	}
-	j.findStops()
-	incident.Limit(&j.Diagnosis)
-	j.addHints(r)
-	finding.Sort(j.Findings)
-	return r, j.Diagnosis
+	j.findMemoryGrowth()
+	j.findDivergence()
 }
 
 // findSlowness seeks each kind in what the kinds before it have left. Peers are compared stretch by
 // stretch. A stage, or the whole job, is compared with its own past, which takes a series for the whole run.
 func (j *job) findSlowness(run *grid) {
+	j.findLoneEvaluations(run)
+	j.reportRecompiling(run, slices.Concat(inEachStretch(run, (*grid).findRecompiling)...))
 	stragglers := slices.Concat(inEachStretch(run, (*grid).findStragglers)...)
 	j.findSlowStages(run)
 	type rest struct {
 		uneven    []sighting[unevenBatches]
 		input     []sighting[dataWait]
+		code      []sighting[slowCode]
 		pauses    []sighting[stallTally]
 		imbalance []sighting[heavyStage]
 	}
 	findRest := func(g *grid) rest {
-		return rest{g.findUnevenWork(), g.findInputBound(), g.findPauses(), g.findStageImbalance()}
+		return rest{g.findUnevenWork(), g.findInputBound(), g.findSlowCode(), g.findPauses(), g.findStageImbalance()}
 	}
 	var all rest
 	for _, r := range inEachStretch(run, findRest) {
 		all.uneven, all.input = append(all.uneven, r.uneven...), append(all.input, r.input...)
+		all.code = append(all.code, r.code...)
 		all.pauses, all.imbalance = append(all.pauses, r.pauses...), append(all.imbalance, r.imbalance...)
 	}
 	adopted, unowned := adoptPauses(run, stragglers, all.pauses)
@@ -88,6 +146,7 @@ func (j *job) findSlowness(run *grid) {
 	j.reportStragglers(run, slices.Concat(stragglers, adopted, stalling))
 	j.reportUnevenWork(run, all.uneven)
 	j.reportInputBound(run, all.input)
+	j.reportSlowCode(run, all.code)
 	j.reportPauses(run, pauses)
 	j.reportStageImbalance(run, all.imbalance)
 	j.findSlowdown(run)
@@ -100,8 +159,11 @@ type job struct {
 	// attempts has the workers of each start of the job, in order of rank.
 	attempts [][]*steps.Worker
 	// grid is nil if there are too few steps to analyse.
-	grid        *grid
+	grid *grid
+	// ledger and its goodput are nil if the spans take no time.
+	ledger      *ledger
 	goodput     *Goodput
+	unrepaired  *Layout
 	stepSeconds *stats.Dist
 	// sampled says that steps are missing, so that costs are shares of the traced ones.
 	sampled bool
@@ -109,6 +171,8 @@ type job struct {
 	unranked int
 	// kept has the steps of each attempt that are in the grid.
 	kept []keptAttempt
+	// title is its team's.
+	title string
 }
 
 func newJob(table *steps.Table) *job {
@@ -118,11 +182,6 @@ func newJob(table *steps.Table) *job {
 		j.sampled = j.sampled || slices.ContainsFunc(attempt, func(w *steps.Worker) bool { return w.Sampled })
 	}
 	j.sampled = j.sampled || j.inCycles()
-	// This comes before the grid, so that the memory of the two does not add up.
-	j.stepSeconds = describeSteps(slices.Concat(j.attempts...))
-	j.kept = keepSteps(j.attempts)
-	j.grid = newGrid(j.kept)
-	j.goodput = j.splitTime()
 	return j
 }
 
@@ -131,8 +190,22 @@ func (j *job) inCycles() bool {
 	return len(j.attempts) > 1 && j.table.Workers[0].Service == runs.ProfilerService
 }
 
-func (j *job) describe() *Report {
-	r := &Report{StepSeconds: j.stepSeconds, Phases: j.table.Phases, Goodput: j.goodput, Layout: j.layout()}
+// describe takes the steps and the budget from the team that ran longest, and the pictures from the one that lost most.
+func (j *job) describe(teams []*job) *Report {
+	total := func(t *job) float64 { return cmp.Or(t.goodput, &Goodput{}).Total }
+	main := slices.MaxFunc(teams, func(a, b *job) int { return cmp.Compare(total(a), total(b)) })
+	r := &Report{StepSeconds: main.stepSeconds, Phases: j.table.Phases, Goodput: main.goodput, Layout: main.unrepaired}
+	if main.grid != nil {
+		r.Waits = main.grid.waitNames()
+	}
+	var costliest float64
+	for _, t := range teams {
+		for _, f := range t.Findings {
+			if f.CostSeconds > costliest {
+				costliest, r.Layout = f.CostSeconds, t.unrepaired
+			}
+		}
+	}
 	ranks, hosts := map[int]bool{}, map[string]bool{}
 	for _, w := range j.table.Workers {
 		if w.Rank != runs.Unknown {
@@ -145,10 +218,34 @@ func (j *job) describe() *Report {
 		if w.Place.Stages > 1 {
 			r.Stages = max(r.Stages, w.Place.Stages)
 		}
+		if w.Setup != nil && r.Versions == nil {
+			r.GPU, r.Versions = w.Setup.GPU, w.Setup.Versions
+		}
 	}
 	r.Ranks, r.Hosts = cmp.Or(len(ranks), j.unranked, 1), len(hosts)
-	r.Steps = countSteps(tallySteps(j.kept, func(steps.Step) bool { return true }))
+	if teams[0].title != "" {
+		r.Ranks = 0
+		for _, t := range teams {
+			r.Ranks += len(t.attempts[len(t.attempts)-1])
+		}
+	}
+	r.Steps = countSteps(tallySteps(main.kept, func(steps.Step) bool { return true }))
+	if main.ledger != nil {
+		r.Budget = &main.ledger.budget
+		r.countWork(teams)
+	}
 	return r
+}
+
+// countWork gives no figure unless all ranks exported.
+func (r *Report) countWork(teams []*job) {
+	var tokens, samples float64
+	for i := 0; r.Ranks >= r.WorldSize && i < len(teams); i++ {
+		tokens, samples = tokens+teams[i].totalOf(signalTokens), samples+teams[i].totalOf(signalSamples)
+	}
+	if seen := r.Budget.Seconds - r.Budget.GapSeconds; seen > 0 && max(tokens, samples) < 1<<62 {
+		r.Tokens, r.TokensPerSecond, r.Samples, r.SamplesPerSecond = int64(tokens), tokens/seen, int64(samples), samples/seen
+	}
 }
 
 func describeSteps(workers []*steps.Worker) *stats.Dist {
@@ -166,7 +263,12 @@ func describeSteps(workers []*steps.Worker) *stats.Dist {
 	return lengths.Dist()
 }
 
-func (j *job) report(f finding.Finding) { j.Findings = append(j.Findings, f) }
+func (j *job) report(f finding.Finding) {
+	if j.title != "" {
+		f.Evidence = append(f.Evidence, fmt.Sprintf("The run has several jobs with the same ranks. This is in %s.", j.title))
+	}
+	j.Findings = append(j.Findings, f)
+}
 
 func (j *job) hint(format string, args ...any) {
 	j.Hints = append(j.Hints, fmt.Sprintf(format, args...))

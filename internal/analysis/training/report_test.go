@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/steplens/steplens/internal/analysis/budget"
 	"github.com/steplens/steplens/internal/analysis/finding"
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/record/recordtest"
@@ -60,9 +61,12 @@ func TestReportByHand(t *testing.T) {
 			"Rank 2 (node-1) kept the others waiting and cost 4 s, 25% of the run.",
 			"In steps 4-11, forward took it 750 ms a step, and its 3 peers 250 ms.",
 			"The others waited 500 ms longer in all_reduce.",
-		}; !slices.Equal(got, wanted) || len(diagnosis.Hints) > 0 {
+			"Without it a step would take 1 s on average, not 1.5 s.",
+		}; !slices.Equal(got, wanted) || len(diagnosis.Hints) != 1 {
 			t.Errorf("got %q, and hints %q", got, diagnosis.Hints)
 		}
+		expectHint(t, diagnosis, "do not say what 15% of the time in steps is")
+		expectParts(t, r, parts{budget.Forward: 7, budget.Backward: 6, budget.Communication: 0.6, budget.Unknown: 2.4})
 		near := func(a, b float64) bool { return math.Abs(a-b) < 1e-6 }
 		if r.Ranks != 4 || r.Hosts != 2 || r.Steps != 12 || r.StepSeconds.Count != 48 || !near(r.StepSeconds.P50, 1.5) ||
 			!near(r.Phases["backward"].Max, 1.05) || !near(r.Goodput.Total, 16) || !slices.Equal(r.Waits, []string{"all_reduce"}) {

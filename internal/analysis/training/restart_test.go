@@ -56,7 +56,7 @@ func TestGoodput(t *testing.T) {
 		"checkpoint": {g.Checkpoint, 3 * 0.5},
 		"restart":    {g.Restart, 4*step + 0.05 + 1.5 + 0.3},
 		"parts":      {g.Steps + g.Startup + g.Checkpoint + g.Restart + g.Other, g.Total},
-		"share":      {g.Share, g.Steps / g.Total},
+		"share":      {g.Share, (g.Steps - 30*0.0081) / g.Total},
 	} {
 		if math.Abs(pair[0]-pair[1]) > 1e-3 {
 			t.Errorf("%s is %g, not %g", name, pair[0], pair[1])

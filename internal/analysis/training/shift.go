@@ -38,6 +38,14 @@ func (s shift) before(series []float64) float64 {
 	return fitRampFrom(s.first, smooth, sum(smooth)/float64(len(smooth))).base
 }
 
+// baseline is the rows to compare with. For a steady rise they are those up to its start, and at least a few.
+func (s shift) baseline() rowRange {
+	if s.gradual {
+		return rowRange{0, max(s.first, minBefore-1)}
+	}
+	return s.reference
+}
+
 // rise is how far a series' median in the shift's rows is above its earlier one.
 func (s shift) rise(series []float64) float64 {
 	return median(series[s.first:s.last+1]) - s.before(series)

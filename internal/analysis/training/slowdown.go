@@ -13,6 +13,8 @@ import (
 type slowerSteps struct {
 	shift
 	before, after float64
+	// cost is that of all its rows.
+	cost float64
 	// phase rose most, by phaseRise, or is nil. Waits says that ranks wait in it.
 	phase     *phase
 	phaseRise float64
@@ -36,6 +38,11 @@ func (j *job) findSlowdown(g *grid) {
 	}
 
 	var sightings []sighting[slowerSteps]
+	level := func(change shift) {
+		for _, series := range [][]float64{work, paced, length, unexplained} {
+			change.level(series)
+		}
+	}
 	take := func(change shift, floor float64, inWork bool) bool {
 		before, rise := change.before(length), change.rise(length)
 		cost := min(change.excess(unexplained), change.excess(length))
@@ -43,7 +50,14 @@ func (j *job) findSlowdown(g *grid) {
 		if rise < minRise/2*before || cost < max(floor, costFloor*g.seconds(change.rowRange)) || !inWork && !j.standsOut(g, change, paced) {
 			return false
 		}
-		measured := slowerSteps{shift: change, before: before, after: before + rise}
+		// Steps that do more may take longer, and only the rest is a loss.
+		if chosen := (g.allowance(change.rowRange, change.baseline()) - 1) * before * float64(change.count()); chosen > 0 {
+			if cost -= chosen; cost < max(floor, minRise*g.seconds(change.rowRange)) {
+				level(change)
+				return true
+			}
+		}
+		measured := slowerSteps{shift: change, before: before, after: before + rise, cost: cost}
 		if change.gradual {
 			measured.after = median(g.length[len(g.length)-minLasting:])
 		}
@@ -51,9 +65,7 @@ func (j *job) findSlowdown(g *grid) {
 			measured.phase, measured.phaseRise, measured.waits = main, phaseRise, waits
 		}
 		sightings = append(sightings, newSighting(g, costlyRange{change.rowRange, cost, cost >= g.floor}, cost, measured))
-		for _, series := range [][]float64{work, paced, length, unexplained} {
-			change.level(series)
-		}
+		level(change)
 		return true
 	}
 	// If no wait was found among several ranks, it is hidden in the work.
@@ -72,15 +84,24 @@ func (j *job) reportSlowdown(g *grid, e episode[slowerSteps]) {
 	f, price := newFinding(j, g, finding.Slowdown, e)
 	main := e.measured
 	before, after := words.Seconds(main.before), words.Seconds(main.after)
-	f.Summary = fmt.Sprintf("All ranks were slower in %s, which cost %s.", g.someSteps(e.rows(), e.extent()), price)
-	f.Advice = "Look for what changed at that step: the batch size or sequence length, recompiling, or throttled GPUs."
+	subject := "All ranks were"
+	if len(g.members()) == 1 {
+		subject = "The job was"
+	}
+	f.Summary = fmt.Sprintf("%s slower in %s, which cost %s.", subject, g.someSteps(e.rows(), e.extent()), price)
+	// What the hook has measured is not offered as a guess.
+	guesses := "the size of the batches, recompiling, the hardware's clocks, or other work on the host"
+	if g.members()[0].lives[0].Hooked() {
+		guesses = "what is in the batches, the job's settings, or the hardware's clocks"
+	}
+	f.Advice = fmt.Sprintf("The data does not show why. Look for what changed at that step: %s.", guesses)
 	switch {
 	case main.gradual:
 		f.Summary = fmt.Sprintf("Steps grew steadily slower from step %d on, which cost %s.", f.Steps[0], price)
 		f.Evidence = []string{fmt.Sprintf("A step took %s at first and %s at the end.", before, after)}
 	case main.reference.first > main.first:
 		f.Evidence = []string{fmt.Sprintf("The median step took %s then, and %s afterwards.", after, before)}
-		f.Advice = "Look for what changed when it ended: caches that had filled, the batch size or sequence length, or the hosts."
+		f.Advice = fmt.Sprintf("The data does not show why. Look for what changed when it ended: caches that had filled, %s.", guesses)
 	default:
 		f.Evidence = []string{fmt.Sprintf("The median step went from %s to %s.", before, after)}
 	}
@@ -88,15 +109,18 @@ func (j *job) reportSlowdown(g *grid, e episode[slowerSteps]) {
 		f.Phase = main.phase.Name
 		f.Evidence = append(f.Evidence, fmt.Sprintf("The largest rise, %s a step, is in %s.", words.Seconds(main.phaseRise), main.phase.title()))
 		switch {
+		case main.phase.Role == dialect.RoleGC:
+			f.Cause, f.Advice = finding.CauseGC, "That is Python's garbage collector, which takes longer the more objects are kept. Look for what keeps them."
 		case main.waits:
 			f.Advice = "Ranks wait for each other there, so the cause is the network, or work within that span, perhaps on one rank only."
 		case main.phase.Role == dialect.RoleData:
 			f.Advice = "Check the storage, and what the loader began to read at that step."
 		case main.gradual:
-			f.Advice = "Look for something that grows: memory and its collection, a list that is kept, or the length of sequences."
+			f.Advice = "Look for something there that grows with the steps, such as a list that is kept."
 		}
 	}
-	j.report(f)
+	g.explainSlowdown(&f, main, main.rowRange, main.baseline())
+	j.reportLoss(g, e.covered, f)
 }
 
 // standsOut reports whether a rise outside the work is one to report. The time

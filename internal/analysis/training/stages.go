@@ -94,11 +94,11 @@ func (j *job) reportStageImbalance(g *grid, sightings []sighting[heavyStage]) {
 		if e.rows() < len(g.numbers) {
 			f.Evidence = append(f.Evidence, fmt.Sprintf("That was in %s.", g.someSteps(e.rows(), e.extent())))
 		}
-		if host := e.measured.host; host != "" {
+		if host := e.measured.host; host != "" && slices.ContainsFunc(g.members(), func(m *member) bool { return m.host != host }) {
 			f.Evidence = append(f.Evidence, fmt.Sprintf("All of it runs on %s, and a host that was slow from the start would look the same.", host))
 		}
 		f.Advice = "Move layers off that stage. The first and last stages also hold the embedding and the loss."
-		j.report(f)
+		j.reportLoss(g, e.covered, f)
 	}
 }
 
@@ -159,7 +159,7 @@ func (j *job) findSlowStages(g *grid) {
 		f.Evidence = []string{fmt.Sprintf("In %s, %s took %s a step there, against %s before; the other stages kept their pace.",
 			g.someSteps(e.rows(), e.extent()), main.phase.title(), words.Seconds(main.after), words.Seconds(main.before))}
 		f.Advice = "Unless that stage's work changed, check its GPUs' clocks, temperature and power limit, and other processes on the host."
-		j.report(f)
+		j.reportLoss(g, e.covered, f)
 	}
 }
 

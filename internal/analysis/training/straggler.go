@@ -110,7 +110,8 @@ func (j *job) reportStragglers(g *grid, sightings []sighting[slowRanks]) {
 			waited := e.mean(func(m slowRanks) (float64, bool) { return m.waited, m.wait != nil && m.wait.Name == main.wait.Name })
 			f.Evidence = append(f.Evidence, fmt.Sprintf("The others waited %s longer in %s.", words.Seconds(waited), main.wait.title()))
 		}
-		j.report(f)
+		g.explainStraggler(&f, main.phase, e.extent(), e.rows(), own, peers)
+		j.reportLoss(g, e.extent(), f)
 	}
 }
 
@@ -237,9 +238,11 @@ func (g *grid) advise(c *culprit, host string) string {
 		all(func(m *member) bool { return m.place.TensorGroup == first.place.TensorGroup }):
 		return "These are one tensor group, whose ranks wait for each other within a pass, so one may be slowing the rest: check each GPU's " + hardware + "."
 	case c.phase.Role == dialect.RolePasses && len(g.stages) > 1 && all(func(m *member) bool { return m.place.Pipeline == first.place.Pipeline }):
-		return "These are one pipeline, and one stage may be slowing the rest: trace single passes (Megatron's microbatch group) to tell which."
+		return "These are one pipeline, and one stage may be slowing the rest: trace single passes to tell which."
 	case host != "" && onHost == len(c.members) && onHost > 1:
 		return fmt.Sprintf("Every rank on %s is slow: check the host's cooling, power and other processes, or move the job off it.", host)
+	case c.phase.Role == dialect.RoleGC:
+		return "That is Python's garbage collector: look for what makes or keeps more objects there than on the peers."
 	case !computes:
 		return "Look at what runs there that the peers do not run, and at other processes on the host."
 	case host != "" && len(c.members) == 1 && onHost > 1:

@@ -32,6 +32,11 @@ func (r rowRange) count() int { return r.last - r.first + 1 }
 
 func (r rowRange) has(row int) bool { return r.first <= row && row <= r.last }
 
+// shared counts the rows that two ranges both have.
+func (r rowRange) shared(other rowRange) int {
+	return max(0, min(r.last, other.last)-max(r.first, other.first)+1)
+}
+
 func (r rowRange) moved(by int) rowRange { return rowRange{r.first + by, r.last + by} }
 
 // within returns the values in some rows, without copying them.
@@ -126,7 +131,7 @@ func (g *grid) slice(rows rowRange) *grid {
 		}
 		blank := func(phases []*phase) (blanks []*phase) {
 			for _, p := range phases {
-				blanks = append(blanks, &phase{Column: p.Column, scale: p.scale, seconds: make(matrix, len(into.members))})
+				blanks = append(blanks, &phase{Column: p.Column, scale: p.scale, hooked: p.hooked, seconds: make(matrix, len(into.members))})
 			}
 			return blanks
 		}

@@ -16,7 +16,13 @@ import (
 type unevenBatches struct {
 	// busiest of the peers were the busiest in some row.
 	busiest, peers int
-	reason         string
+	unevenReason
+}
+
+// unevenReason is a sentence of evidence. Counted says that it is from the sizes of the batches.
+type unevenReason struct {
+	reason  string
+	counted bool
 }
 
 // findUnevenWork finds batches that differ in size. A long batch makes both
@@ -35,15 +41,15 @@ func (g *grid) findUnevenWork() (sightings []sighting[unevenBatches]) {
 			excess[row] = max(excess[row], factor*(largest[row]-mean[row]))
 		}
 	}
-	add := func(r costlyRange, reason string) {
+	add := func(r costlyRange, reason unevenReason) {
 		g.stalls = slices.DeleteFunc(g.stalls, func(st stall) bool { return g.short || r.has(st.row) })
-		measured := unevenBatches{reason: reason}
+		measured := unevenBatches{unevenReason: reason}
 		for _, s := range stages {
 			measured.busiest, measured.peers = measured.busiest+s.countBusiest(r.rowRange), measured.peers+len(s.members)
 		}
 		sightings = append(sightings, newSighting(g, r, g.charge(excess, r.rowRange), measured))
 	}
-	shareIn := func(rows rowRange) (float64, string) {
+	shareIn := func(rows rowRange) (float64, unevenReason) {
 		part := g.slice(rows)
 		return part.unevenShare(part.compared())
 	}
@@ -115,10 +121,16 @@ func (j *job) reportUnevenWork(g *grid, sightings []sighting[unevenBatches]) {
 		if e.rows() < len(g.numbers) && !g.short {
 			f.Evidence = append(f.Evidence, fmt.Sprintf("That was in %s.", g.someSteps(e.rows(), e.extent())))
 		}
-		f.Advice = "Compare the ranks' token counts. If they differ, pack or bucket sequences so that each rank gets the same work."
-		j.report(f)
+		f.Advice = adviceOnBatches
+		if !e.measured.counted {
+			f.Advice = "Compare the ranks' token counts, which `steplens run` or the attribute dl.tokens would give. If they differ, " + lowerFirst(f.Advice)
+			blameContention(&f, g.meanSignal(someOf(g.members()), signalCPUWait, e.extent()), e.cost/float64(e.rows()))
+		}
+		j.reportLoss(g, e.covered, f)
 	}
 }
+
+const adviceOnBatches = "Pack or bucket sequences so that each rank gets the same work."
 
 // wholeWork is work with what is hidden in the waits. It must not be changed.
 func (s *stage) wholeWork() matrix {
@@ -149,9 +161,36 @@ func (g *grid) bubbleFactor(s *stage) float64 {
 }
 
 // unevenShare returns the part of the peers' spread that is due to their batches, or zero, and the reason.
-func (g *grid) unevenShare(stages []*stage) (share float64, evidence string) {
+func (g *grid) unevenShare(stages []*stage) (float64, unevenReason) {
+	if len(stages) > 0 {
+		if share, evidence, settled := g.unevenByCounts(stages[0]); settled {
+			return share, unevenReason{evidence, true}
+		}
+	}
+	share, evidence := g.unevenByTimes(stages)
+	return share, unevenReason{reason: evidence}
+}
+
+// covariance adds up two series of fluctuations.
+type covariance struct{ xy, xx, yy, independent float64 }
+
+func (c *covariance) add(x, y []float64, members int) {
+	for i := range x {
+		c.xy, c.xx, c.yy = c.xy+x[i]*y[i], c.xx+x[i]*x[i], c.yy+y[i]*y[i]
+	}
+	// Peers share their median, and neighbouring changes share a row.
+	c.independent += float64(len(x)) * (1 - 1/float64(members)) / 1.5
+}
+
+// correlation also reports whether it is both plain and beyond chance.
+func (c *covariance) correlation() (_ float64, ok bool) {
+	r := c.xy / math.Sqrt(c.xx*c.yy)
+	return r, r >= 0.35 && math.Atanh(min(r, 0.999))*math.Sqrt(c.independent) >= 3.5
+}
+
+func (g *grid) unevenByTimes(stages []*stage) (share float64, evidence string) {
 	var a, b []*phase
-	var xy, xx, yy, independent float64
+	var both covariance
 	for _, s := range stages {
 		members := spread(len(s.members), 64)
 		a, b = computePhases(s)
@@ -165,15 +204,10 @@ func (g *grid) unevenShare(stages []*stage) (share float64, evidence string) {
 			}
 			return 0, ""
 		}
-		x, y := fluctuations(sumOf(a, members)), fluctuations(sumOf(b, members))
-		for i := range x {
-			xy, xx, yy = xy+x[i]*y[i], xx+x[i]*x[i], yy+y[i]*y[i]
-		}
-		// Peers share their median, and neighbouring changes share a row.
-		independent += float64(len(x)) * (1 - 1/float64(len(members))) / 1.5
+		both.add(fluctuations(sumOf(a, members)), fluctuations(sumOf(b, members)), len(members))
 	}
-	correlation := xy / math.Sqrt(xx*yy)
-	if !(correlation >= 0.35 && math.Atanh(min(correlation, 0.999))*math.Sqrt(independent) >= 3.5) {
+	correlation, ok := both.correlation()
+	if !ok {
 		return 0, ""
 	}
 	return math.Sqrt(correlation), fmt.Sprintf("A rank's %s and %s rise and fall together (correlation %.2f), as they do with the length of sequences.",

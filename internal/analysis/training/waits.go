@@ -15,6 +15,8 @@ import (
 func (g *grid) findWaits(s *stage, columns []*phase, known map[columnKey]bool) {
 	// Between the passes of a pipeline, up to the last, a stage waits for its neighbours.
 	pipeline := len(g.stages) > 1 || s.members[0].place.Stages > 1
+	// The hook gives those waits spans of their own.
+	waitsBetweenPasses := func(c *phase) bool { return pipeline && c.HoldsPasses && !c.hooked }
 	var lastPass float64
 	for _, c := range columns {
 		if c.Role.IsPass() {
@@ -22,16 +24,16 @@ func (g *grid) findWaits(s *stage, columns []*phase, known map[columnKey]bool) {
 		}
 	}
 	for _, c := range columns {
-		if pipeline && c.HoldsPasses {
+		if waitsBetweenPasses(c) {
 			c.Ends = max(c.Ends, lastPass-1e-9)
 		}
 	}
 	slices.SortStableFunc(columns, func(a, b *phase) int { return cmp.Compare(a.Ends, b.Ends) })
 	waits, works := make([]bool, len(columns)), make([]bool, len(columns))
 	for i, c := range columns {
-		waits[i] = c.Role.Waits() || pipeline && c.HoldsPasses
+		waits[i] = c.Role.Waits() || waitsBetweenPasses(c)
 		// A pipeline's exchanges absorb the noise of the passes around them, which can then look like waits.
-		works[i] = c.Role == dialect.RoleData || pipeline && c.Role.IsPass() && c.Ends < lastPass
+		works[i] = c.Role == dialect.RoleData || c.Role == dialect.RoleCompile || c.Role == dialect.RoleGC || pipeline && c.Role.IsPass() && c.Ends < lastPass
 	}
 	if len(s.members) > 1 && len(g.numbers) >= minRows && len(columns) > 1 {
 		falls := g.scatterFalls(columns)

@@ -10,6 +10,7 @@ training:
   startup: ["megatron.startup*", megatron.model_init]
   checkpoint: megatron.checkpoint.exposed_save
   evaluate: "megatron.evaluate*"
+  code: [megatron.train.log, megatron.train.iteration_report]
 ---
 # The same under the names of nemo-lens's nv.dl conventions, which replace those above.
 training:

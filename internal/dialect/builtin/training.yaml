@@ -7,9 +7,17 @@ training:
     loss: dl.loss
     grad_norm: dl.grad_norm
     learning_rate: dl.learning_rate
+    samples: dl.samples
+    input_elements: dl.input_elements
+    host_memory_bytes: steplens.memory.host_bytes
+    host_free_bytes: steplens.memory.host_free_bytes
+    gpu_memory_bytes: steplens.memory.gpu_bytes
+    gpu_free_bytes: steplens.memory.gpu_free_bytes
+    cpu_wait_seconds: steplens.cpu_wait_seconds
+    epoch_start_seconds: steplens.epoch_start_seconds
   open_spans_metric: otel.sdk.span.live
   progress_metric: otel.sdk.span.started
-  background: "* (async)"
+  background: ["* (async)", steplens.work]
   step: [step, train_step, training_step, training.step]
   job: [job, train, training]
   startup: [startup, model_init, "*load_checkpoint*", "*checkpoint.load*"]
@@ -33,6 +41,10 @@ training:
   passes: "*forward_backward*"
   forward: "*forward*"
   backward: "*backward*"
+  optimizer: ["*optimizer*", "Optimizer.*", "*clip_grad*"]
+  gc: gc
+  code: [logging, train.log]
+  idle: steplens.idle
 ---
 # nemo-lens: its conventions, and the names in its examples.
 training:

@@ -11,6 +11,7 @@ import (
 
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/runs"
+	"github.com/steplens/steplens/internal/summary/samples"
 )
 
 // Severities are OpenTelemetry's, the least first. Each has four numbers.
@@ -101,6 +102,10 @@ func (q LogQuery) test() func(*record.Block, int) bool {
 	return func(b *record.Block, i int) bool {
 		if q.ofSpan && (b.SpanID[i] != q.span || b.TraceID[i] != q.trace) || least >= 0 && slices.Index(Severities, severityOf(b, i)) < least {
 			return false
+		}
+		// Stack samples are numbers for flame graphs, and would bury the rest. Their name finds them.
+		if b.Name.At(i) == samples.EventName {
+			return text == samples.EventName
 		}
 		if text == "" || has(record.LogBody(b.Detail.At(i)).Text()) || has(b.Name.At(i)) {
 			return true

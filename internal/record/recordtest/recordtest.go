@@ -172,11 +172,19 @@ func anyValue(value any) *commonpb.AnyValue {
 	case bool:
 		return &commonpb.AnyValue{Value: &commonpb.AnyValue_BoolValue{BoolValue: v}}
 	case []string:
-		array := &commonpb.ArrayValue{}
-		for _, item := range v {
-			array.Values = append(array.Values, anyValue(item))
-		}
-		return &commonpb.AnyValue{Value: &commonpb.AnyValue_ArrayValue{ArrayValue: array}}
+		return arrayValue(v)
+	case []int:
+		return arrayValue(v)
+	case Attributes:
+		return &commonpb.AnyValue{Value: &commonpb.AnyValue_KvlistValue{KvlistValue: &commonpb.KeyValueList{Values: v.proto()}}}
 	}
 	panic(fmt.Sprintf("recordtest: an attribute of type %T", value))
+}
+
+func arrayValue[T any](items []T) *commonpb.AnyValue {
+	array := &commonpb.ArrayValue{}
+	for _, item := range items {
+		array.Values = append(array.Values, anyValue(item))
+	}
+	return &commonpb.AnyValue{Value: &commonpb.AnyValue_ArrayValue{ArrayValue: array}}
 }

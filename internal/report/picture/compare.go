@@ -8,10 +8,12 @@ import (
 
 // Comparison is two runs side by side.
 type Comparison struct {
-	Before   *Overview      `json:"before"`
-	After    *Overview      `json:"after"`
-	Measures []diff.Measure `json:"measures"`
-	Hints    []string       `json:"hints,omitempty"`
+	Before      *Overview           `json:"before"`
+	After       *Overview           `json:"after"`
+	Measures    []diff.Measure      `json:"measures"`
+	Budgets     *report.Budgets     `json:"budgets,omitempty"`
+	Differences []report.Difference `json:"differences,omitempty"`
+	Hints       []string            `json:"hints,omitempty"`
 	// Courses have each headline that both runs have, from their start to their end.
 	Courses []Course `json:"courses"`
 }
@@ -30,7 +32,7 @@ const coursePoints = 200
 // Compare sets one run against an earlier one.
 func Compare(before, after *Album) *Comparison {
 	d := report.Compare(before.Report, after.Report)
-	c := &Comparison{before.Overview(), after.Overview(), append([]diff.Measure{}, d.Measures...), d.Hints, []Course{}}
+	c := &Comparison{before.Overview(), after.Overview(), append([]diff.Measure{}, d.Measures...), d.Budgets, d.Differences, d.Hints, []Course{}}
 	for _, m := range d.Measures {
 		from, to := before.series(m.Job, m.Name), after.series(m.Job, m.Name)
 		if points := min(len(from), len(to), coursePoints); m.Headline && points > 1 {

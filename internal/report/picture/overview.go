@@ -3,6 +3,7 @@ package picture
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -18,6 +19,9 @@ type Overview struct {
 	Findings []Finding `json:"findings"`
 	// Phases are those of a training step, in the order in which they end.
 	Phases []Phase `json:"phases,omitempty"`
+	// Sampled says that the run has stacks for a flame graph, and Signals names what its steps recorded.
+	Sampled bool     `json:"sampled,omitempty"`
+	Signals []string `json:"signals,omitempty"`
 }
 
 // Finding is a finding with the pictures that prove it, the best first.
@@ -62,10 +66,21 @@ func (a *Album) Overview() *Overview {
 	for i, key := range keysOf(a.Report.Findings) {
 		f := Finding{Finding: a.Report.Findings[i], Key: key, Dates: a.Report.Findings[i].When()}
 		f.Pictures, f.Example = append([]string{}, f.Kind.Pictures()...), a.example(newMarks(f.Finding))
+		if f.Function != "" && !slices.Contains(f.Pictures, flameName) {
+			f.Pictures = append(f.Pictures, flameName)
+		} else if f.Function == "" {
+			f.Pictures = slices.DeleteFunc(f.Pictures, func(name string) bool { return name == flameName })
+		}
 		f.Rollouts = f.Rollouts[:min(len(f.Rollouts), maxNamed)]
 		o.Findings = append(o.Findings, f)
 	}
 	if o.Training != nil {
+		signals := map[string][]float32{}
+		for _, w := range slices.Concat(o.Training.Layout.Attempts...) {
+			o.Sampled = o.Sampled || len(w.Samples) > 0
+			maps.Copy(signals, w.Signals)
+		}
+		o.Signals = slices.Sorted(maps.Keys(signals))
 		for _, p := range a.Report.Training.Layout.Phases() {
 			o.Phases = append(o.Phases, Phase{p.Name, p.Waits, p.Untraced, band{0, len(p.Seconds)}.mean(p.Seconds)})
 		}

@@ -38,9 +38,9 @@ type Options struct {
 	Width, Height int
 	// Finding is the key of the one to mark. Without it, all are marked.
 	Finding string
-	// Measure is a phase or "(busy)" for a heatmap, and a latency for a scatter.
+	// Measure is a phase or "(busy)" for a heatmap, a latency for a scatter, and "all" for a flame graph with every frame.
 	Measure string
-	// Relative says whether a heatmap sets each rank against its peers.
+	// Relative says whether a heatmap or a flame graph sets each rank against its peers.
 	Relative *bool
 	// Step and Round choose one step. End chooses the moment at which the job stopped.
 	Step  *int64
@@ -78,13 +78,15 @@ const (
 	progressName     = "progress"
 	timelineName     = "timeline"
 	stacksName       = "stacks"
+	flameName        = "flame"
+	signalsName      = "signals"
 	rolloutStepsName = "rollout-steps"
 	rolloutBarsName  = "rollout-bars"
 	scatterName      = "scatter"
 )
 
 // Names lists the pictures that Draw knows.
-var Names = []string{heatmapName, stepsName, progressName, timelineName, stacksName, rolloutStepsName, rolloutBarsName, scatterName}
+var Names = []string{heatmapName, stepsName, progressName, timelineName, stacksName, flameName, signalsName, rolloutStepsName, rolloutBarsName, scatterName}
 
 // Stored is the run that a report was made from, as it was then or later.
 type Stored struct {
@@ -121,6 +123,10 @@ func (a *Album) Draw(ctx context.Context, stored Stored, name string, o Options)
 		return a.progress(o)
 	case name == timelineName:
 		return a.timeline(ctx, stored, m, o)
+	case name == flameName:
+		return a.flame(ctx, stored, m, o)
+	case name == signalsName:
+		return a.signals(m, o)
 	case name == stacksName:
 		return a.stacks(m), nil
 	}

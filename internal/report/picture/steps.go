@@ -49,13 +49,13 @@ type Progress struct {
 
 // Stop is a time in which no step ran.
 type Stop struct {
-	// Kind is "start-up", "checkpoint", "evaluation" or "restart".
+	// Kind is "start-up", "checkpoint", "evaluation", "idle" or "restart".
 	Kind string  `json:"kind"`
 	From float64 `json:"from_seconds"`
 	To   float64 `json:"to_seconds"`
 }
 
-var stopKinds = map[dialect.Role]string{dialect.RoleStartup: "start-up", dialect.RoleCheckpoint: "checkpoint", dialect.RoleEvaluate: "evaluation"}
+var stopKinds = map[dialect.Role]string{dialect.RoleStartup: "start-up", dialect.RoleCheckpoint: "checkpoint", dialect.RoleEvaluate: "evaluation", dialect.RoleIdle: "idle"}
 
 func (a *Album) progress(o Options) (*Progress, error) {
 	l, p := a.Report.Training.Layout, &Progress{Seconds: []float64{0}, Steps: []*int64{nil}, Stops: []Stop{}}

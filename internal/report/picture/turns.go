@@ -119,10 +119,10 @@ func (a *Album) exampleStep(m marks) *Locator {
 	}
 	l := a.Report.Training.Layout
 	var turns []turn
-	if m.Kind == finding.Checkpoint {
+	if role, ok := map[finding.Kind]dialect.Role{finding.Checkpoint: dialect.RoleCheckpoint, finding.Evaluation: dialect.RoleEvaluate}[m.Kind]; ok {
 		for _, w := range l.Witness {
 			for _, i := range w.Interruptions {
-				if i.Role == dialect.RoleCheckpoint && (turns == nil || i.End-i.Start > turns[0].end-turns[0].start) {
+				if i.Role == role && (turns == nil || i.End-i.Start > turns[0].end-turns[0].start) {
 					turns = []turn{{Worker: w, start: i.Start, end: i.End}}
 				}
 			}

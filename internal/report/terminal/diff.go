@@ -3,8 +3,10 @@ package terminal
 import (
 	"fmt"
 	"io"
+	"math"
 	"slices"
 
+	"github.com/steplens/steplens/internal/analysis/budget"
 	"github.com/steplens/steplens/internal/analysis/diff"
 	"github.com/steplens/steplens/internal/report"
 	"github.com/steplens/steplens/internal/support/words"
@@ -39,9 +41,23 @@ func Diff(w io.Writer, d *report.Diff, style Style) error {
 	default:
 		p.raw("  Nothing could be compared.")
 	}
+	if len(d.Differences) > 0 {
+		p.raw("")
+	}
+	for _, difference := range d.Differences {
+		before, after := difference.Before, difference.After
+		if difference.Name == "commit" {
+			before, after = before[:min(len(before), shortCommit)], after[:min(len(after), shortCommit)]
+		}
+		say(yellow, "differs", fmt.Sprintf("%s: %s before, and %s after.", difference.Name, before, after))
+	}
 	for _, hint := range d.Hints {
 		p.raw("")
 		say(yellow, "hint", hint)
+	}
+	if d.Budgets != nil {
+		p.raw("")
+		p.budgets(d.Budgets.Before, d.Budgets.After)
 	}
 	for rest := d.Measures; len(rest) > 0; {
 		n := 1
@@ -59,14 +75,59 @@ func Diff(w io.Writer, d *report.Diff, style Style) error {
 }
 
 func changeText(m *diff.Measure) string {
-	text := fmt.Sprintf("%s %s went from %s to %s", m.Job, shorten(m.Name, 60), words.Seconds(*m.BeforeSeconds), words.Seconds(*m.AfterSeconds))
+	short := *m
+	short.Name = shorten(m.Name, 60)
+	text := short.Describe()
 	if m.Change != nil {
 		text += ", " + signedPercent(*m.Change)
 	}
 	if m.InPart {
 		text += ", in part of the run"
 	}
+	if b := m.Behind; b != nil {
+		text += fmt.Sprintf(". Behind it is %s on %s, which went from %s to %s",
+			shorten(b.Phase, 60), words.Numbered("rank", b.Ranks), words.Seconds(b.BeforeSeconds), words.Seconds(b.AfterSeconds))
+	}
 	return text + "."
+}
+
+// shortCommit is as much of a hash as people quote.
+const shortCommit = 10
+
+// budgets sets two runs' wall time side by side, the parts that changed most first.
+func (p *page) budgets(before, after report.Spending) {
+	var rows [][]string
+	add := func(name string, from, to float64, write func(float64) string) {
+		row := []string{name, "-", "-", "-"}
+		for i, value := range []float64{from, to} {
+			if value > 0 {
+				row[1+i] = write(value)
+			}
+		}
+		if from > 0 && to > 0 {
+			row[3] = signedPercent(to/from - 1)
+		}
+		if from > 0 || to > 0 {
+			rows = append(rows, row)
+		}
+	}
+	add("wall time", before.Seconds, after.Seconds, words.Seconds)
+	changes := &budget.Budget{Parts: map[budget.Part]float64{}}
+	for _, run := range []report.Spending{before, after} {
+		for part, seconds := range run.Parts {
+			if seconds >= leastShown*run.Seconds {
+				changes.Parts[part] = math.Abs(after.Parts[part] - before.Parts[part])
+			}
+		}
+	}
+	for _, part := range changes.Longest() {
+		add("  "+partTitle(part), before.Parts[part], after.Parts[part], words.Seconds)
+	}
+	add("steps", float64(before.Steps), float64(after.Steps), func(steps float64) string { return words.Number(int64(steps)) })
+	add("goodput", before.Goodput, after.Goodput, words.Percent)
+	add("tokens/s", before.TokensPerSecond, after.TokensPerSecond, rate)
+	add("samples/s", before.SamplesPerSecond, after.SamplesPerSecond, rate)
+	p.table(2, "lrrr", []string{"budget", "before", "after", "change"}, rows)
 }
 
 func signedPercent(share float64) string {
@@ -103,6 +164,9 @@ func (p *page) measures(ofJob []diff.Measure) {
 		}
 		if m.InPart {
 			verdict += " in part"
+		}
+		if m.Waits {
+			name += " (a wait)"
 		}
 		rows = append(rows, []string{
 			name, known(m.BeforeSeconds, words.Seconds), known(m.AfterSeconds, words.Seconds), known(m.Change, signedPercent),

@@ -85,10 +85,12 @@ func (p *page) labelled(label string, indent int, t tint, text string) {
 	p.raw("%s%s", label, p.paint(t, line))
 }
 
-// table writes rows under a header. Each letter of align is a column: l for left, r for right.
+// table writes rows under a header, which may be nil. Each letter of align is a column: l for left, r for right.
 func (p *page) table(indent int, align string, header []string, rows [][]string) {
-	widths := make([]int, len(header))
-	rows = append([][]string{header}, rows...)
+	widths := make([]int, len(align))
+	if header != nil {
+		rows = append([][]string{header}, rows...)
+	}
 	for _, row := range rows {
 		for i, cell := range row {
 			widths[i] = max(widths[i], cells(Clean(cell)))
@@ -103,7 +105,7 @@ func (p *page) table(indent int, align string, header []string, rows [][]string)
 			}
 		}
 		t := plain
-		if n == 0 {
+		if n == 0 && header != nil {
 			t = faint
 		}
 		p.raw("%s%s", strings.Repeat(" ", indent), p.paint(t, strings.TrimRight(strings.Join(padded, "  "), " ")))

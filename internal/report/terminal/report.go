@@ -39,6 +39,9 @@ func (p *page) run(r *report.Run) {
 	p.raw("%s   %s", p.paint(bold, "run "+shorten(r.ID, width)), Clean(strings.Join(headlines, "; ")))
 
 	p.verdict(r)
+	if r.Budget != nil {
+		p.budget(r.Budget, r.Training.Goodput)
+	}
 	if r.Training != nil {
 		p.training(r.Training, r.Findings)
 	}

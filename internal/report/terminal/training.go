@@ -4,8 +4,9 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
-	"strings"
+	"strconv"
 
 	"github.com/steplens/steplens/internal/analysis/finding"
 	"github.com/steplens/steplens/internal/analysis/training"
@@ -23,7 +24,19 @@ func trainingHeadline(r *training.Report) string {
 	if r.StepSeconds != nil {
 		text += fmt.Sprintf(", %s, median step %s", words.Count(r.Steps, "step"), words.Seconds(r.StepSeconds.P50))
 	}
+	if r.TokensPerSecond > 0 {
+		text += ", " + rate(r.TokensPerSecond) + " tokens/s"
+	} else if r.SamplesPerSecond > 0 {
+		text += ", " + rate(r.SamplesPerSecond) + " samples/s"
+	}
 	return text
+}
+
+func rate(perSecond float64) string {
+	if perSecond < 100 {
+		return strconv.FormatFloat(perSecond, 'g', 3, 64)
+	}
+	return words.Number(int64(math.Round(perSecond)))
 }
 
 func (p *page) training(r *training.Report, findings []finding.Finding) {
@@ -31,9 +44,6 @@ func (p *page) training(r *training.Report, findings []finding.Finding) {
 		p.heatmap(r.Layout.Steps, rankLines(r.Layout, findings))
 	}
 	p.phases(r)
-	if r.Goodput != nil {
-		p.goodput(r.Goodput)
-	}
 }
 
 // maxPhases keeps the table short; the JSON report has the rest.
@@ -63,25 +73,4 @@ func (p *page) phases(r *training.Report) {
 	if len(names) > maxPhases {
 		p.raw("  %s", p.paint(faint, fmt.Sprintf("and %d with less time; --json has them", len(names)-maxPhases)))
 	}
-}
-
-func (p *page) goodput(g *training.Goodput) {
-	title := "Time"
-	if g.Share > 0 {
-		title = "Goodput " + words.Percent(g.Share)
-	}
-	var parts []string
-	for _, part := range []struct {
-		name    string
-		seconds float64
-	}{
-		{"steps", g.Steps}, {"start-up", g.Startup}, {"checkpoints", g.Checkpoint},
-		{"evaluation", g.Evaluate}, {"restarts", g.Restart}, {"untraced", g.Other},
-	} {
-		if part.seconds >= g.Total/1000 {
-			parts = append(parts, part.name+" "+words.Seconds(part.seconds))
-		}
-	}
-	p.heading(title)
-	p.prose(2, fmt.Sprintf("%s in all: %s", words.Seconds(g.Total), strings.Join(parts, ", ")))
 }

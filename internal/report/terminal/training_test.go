@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/steplens/steplens/internal/analysis/budget"
 	"github.com/steplens/steplens/internal/analysis/training"
 	"github.com/steplens/steplens/internal/support/stats"
 )
@@ -39,15 +40,15 @@ func TestTrainingSection(t *testing.T) {
 	dist := &stats.Dist{Count: 16, Mean: 0.4, P50: 0.412, P95: 0.5, Max: 1.25}
 	r := &training.Report{
 		Ranks: 2, WorldSize: 8, Hosts: 1, Steps: 8, StepSeconds: dist, Waits: []string{"all_reduce"},
-		Phases:  map[string]*stats.Dist{"all_reduce": {Count: 16, Mean: 0.1, P50: 0.1, P95: 0.1, Max: 0.1}, "forward": dist},
-		Goodput: &training.Goodput{Total: 10, Share: 0.8, Steps: 8, Checkpoint: 2},
-		Layout:  &training.Layout{},
+		Phases:          map[string]*stats.Dist{"all_reduce": {Count: 16, Mean: 0.1, P50: 0.1, P95: 0.1, Max: 0.1}, "forward": dist},
+		TokensPerSecond: 31300.4,
+		Layout:          &training.Layout{},
 	}
 	leads := noLeads(2, 8)
 	copy(leads[1], []float32{-0.5, 0.04, 0.06, 0.15, 0.3, 2})
 	p := drawLeads(leads, "node-a", 1)
 	p.training(r, nil)
-	const want = `2 of 8 ranks on 1 host, 8 steps, median step 412 ms
+	const want = `2 of 8 ranks on 1 host, 8 steps, median step 412 ms, 31,300 tokens/s
 Work beyond peers, by rank and step
   step          1      8
   rank 0 node-a ········
@@ -59,9 +60,6 @@ Phases, with the time nested in them
   step           16  400 ms  412 ms  500 ms  1.25 s
   forward        16  400 ms  412 ms  500 ms  1.25 s
   all_reduce     16  100 ms  100 ms  100 ms  100 ms  waits
-
-Goodput 80%
-  10 s in all: steps 8 s, checkpoints 2 s
 `
 	if got := trainingHeadline(r) + p.String(); got != want {
 		t.Errorf("got\n%s", got)
@@ -97,5 +95,25 @@ func TestHeatmapBandsShowTheirWorstRank(t *testing.T) {
 	p := drawLeads(leads, "")
 	if !strings.Contains(p.String(), "302-399 worst other ·········█\n") {
 		t.Errorf("got\n%s", p)
+	}
+}
+
+func TestBudgetSection(t *testing.T) {
+	p := &page{}
+	p.budget(&budget.Budget{
+		Seconds: 100, Parts: map[budget.Part]float64{budget.Code: 60, budget.Forward: 25, budget.Unknown: 14.99, budget.GC: 0.01}, GapSeconds: 14,
+		Code: []budget.Line{
+			{Function: "score\x1b[2J", Place: "train.py:17", Part: budget.Code, Seconds: 40},
+			{Function: "linear", Place: "functional.py:9", Part: budget.Forward, Seconds: 25, Library: true},
+		},
+	}, &training.Goodput{Share: 0.29})
+	const want = `
+Where 100 s went, goodput 29%
+  your code  60 s  60%  ████████████████████████  score\x1b[2J train.py:17 (40 s)
+  forward    25 s  25%  ██████████
+  unknown    15 s  15%  ██████                    steps that did not arrive
+`
+	if got := p.String(); got != want {
+		t.Errorf("got\n%s", got)
 	}
 }

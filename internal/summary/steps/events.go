@@ -15,15 +15,18 @@ import (
 	"github.com/steplens/steplens/internal/support/secret"
 )
 
-// events is what a process's log events say of its stalls and its end, in one stretch or in
+// events is what a process's log events say of its setup, its stalls and its end, in one stretch or in
 // all. It is small, so its summary is JSON. A nil value says nothing.
 type events struct {
 	// Open has the spans that were last reported as open.
 	Open []Open
 	// Latest is the latest round of reports by the hook or the launcher, and WithStack the latest that has a stack.
 	Latest, WithStack *Stall
-	// Endings are in order of time.
-	Endings []ending
+	// Endings and Recompiles are in order of time.
+	Endings    []ending
+	Recompiles []Recompile
+	// Setup is the latest.
+	Setup *Setup
 }
 
 // ending is a report that a process has exited, or that it was told to.
@@ -68,7 +71,8 @@ func readEvents(ctx context.Context, source record.Source, run *runs.Run, d *dia
 				open.add(o)
 			}
 			whole.Latest, whole.WithStack = cmp.Or(e.Latest, whole.Latest), cmp.Or(e.WithStack, whole.WithStack)
-			whole.Endings = append(whole.Endings, e.Endings...)
+			whole.Endings, whole.Recompiles = append(whole.Endings, e.Endings...), append(whole.Recompiles, e.Recompiles...)
+			whole.Setup = cmp.Or(e.Setup, whole.Setup)
 		}
 		whole.Open = open.latest()
 		mu.Lock()
@@ -99,12 +103,13 @@ const (
 
 type eventReader struct {
 	openspan.Reader
+	hookReader
 	names  *dialect.Training
 	picker *record.Picker
 }
 
 func newEventReader(names *dialect.Training) *eventReader {
-	return &eventReader{openspan.NewReader(), names, record.NewPicker([][]string{
+	return &eventReader{openspan.NewReader(), newHookReader(names), names, record.NewPicker([][]string{
 		eventStep: names.StepNumber, eventStack: {"code.stacktrace"}, eventIdle: {"steplens.idle_seconds"},
 		eventCount: {"steplens.collective.count"}, eventGroups: {"steplens.collective.groups"},
 		eventFrozen: {"steplens.process.frozen"}, eventOnDevice: {"steplens.device.span.name"},
@@ -118,8 +123,10 @@ type eventsBuilder struct {
 	*eventReader
 	open openSet
 	// rounds has the reports that were made at each instant.
-	rounds  map[int64]*Stall
-	endings []ending
+	rounds      map[int64]*Stall
+	endings     []ending
+	recompiles  []Recompile
+	latestSetup *Setup
 }
 
 func (e *eventsBuilder) Add(b *record.Block, from, to int) {
@@ -129,7 +136,13 @@ func (e *eventsBuilder) Add(b *record.Block, from, to int) {
 			continue
 		}
 		name := e.EventName(b, i)
-		if stopped := name == "steplens.process.stop"; b.Timed(i) && (stopped || name == "steplens.process.exit") {
+		switch stopped := name == "steplens.process.stop"; {
+		case !b.Timed(i):
+		case name == "steplens.recompile":
+			e.recompiles = append(e.recompiles, e.readRecompile(b, i))
+		case name == "steplens.process.setup" && (e.latestSetup == nil || b.Time(i) > e.latestSetup.At):
+			e.latestSetup = e.readSetup(b, i)
+		case stopped || name == "steplens.process.exit":
 			values := e.picker.Pick(b, i)
 			e.endings = append(e.endings, ending{
 				At: b.Time(i), Stopped: stopped, StoppedFor: StopReason(values[eventReason].Text()),
@@ -184,7 +197,8 @@ func (e *eventsBuilder) addOpen(report openspan.Report, values []record.Value) {
 }
 
 func (e *eventsBuilder) Finish() (head, body []byte) {
-	whole := events{Open: e.open.latest(), Endings: e.endings}
+	whole := events{Open: e.open.latest(), Endings: e.endings, Recompiles: e.recompiles, Setup: e.latestSetup}
+	sortRecompiles(whole.Recompiles)
 	for seen, s := range e.rounds {
 		slices.SortFunc(s.Open, compareOpen)
 		s.Open = s.Open[:min(len(s.Open), maxOpen)]

@@ -152,8 +152,12 @@ func (r *merger) livesOf(p *runs.Process, l *lane, leftOut *LeftOut) (lives []*l
 	for _, spans := range parts {
 		one := &life{spans: spans, readings: l.readings, Worker: &Worker{
 			Rank: l.rank, WorldSize: p.WorldSize, PID: p.PID, Host: p.Host, Service: p.Service,
-			Place: place(p, l.rank, &r.dialect.Training), Counted: counted,
+			Counted: counted,
 		}}
+		if events := r.events[p.ID]; events != nil {
+			one.Setup, one.Recompiles = events.Setup, events.Recompiles
+		}
+		one.Place = place(p, one.Setup, l.rank, &r.dialect.Training)
 		n := countPlaced(sheets, spans)
 		one.sheets, sheets = sheets[:n], sheets[n:]
 		if err := one.listSteps(spans, one.sheets, r.mayKeep); err != nil {

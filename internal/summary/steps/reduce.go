@@ -3,12 +3,14 @@ package steps
 import (
 	"cmp"
 	"context"
+	"math"
 	"slices"
 
 	"github.com/steplens/steplens/internal/dialect"
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/runs"
 	"github.com/steplens/steplens/internal/summary"
+	"github.com/steplens/steplens/internal/summary/samples"
 )
 
 // Reduce returns the table of a run, or nil if it is not a training run or the filter leaves nothing.
@@ -21,6 +23,11 @@ func Reduce(ctx context.Context, source record.Source, run *runs.Run, d *dialect
 // ReduceWithSignals is Reduce, and also gives the workers their Signals.
 func ReduceWithSignals(ctx context.Context, source record.Source, run *runs.Run, d *dialect.Dialect, filter runs.Filter) (*Table, error) {
 	return (&reduction{source: source, run: run, dialect: d, filter: filter, withSignals: true}).withEvents(ctx)
+}
+
+// ReduceWithSamples is ReduceWithSignals, and also gives the workers their Samples.
+func ReduceWithSamples(ctx context.Context, source record.Source, run *runs.Run, d *dialect.Dialect, filter runs.Filter) (*Table, error) {
+	return (&reduction{source: source, run: run, dialect: d, filter: filter, withSignals: true, withSamples: true}).withEvents(ctx)
 }
 
 func (r *reduction) withEvents(ctx context.Context) (table *Table, err error) {
@@ -44,6 +51,9 @@ func Update(ctx context.Context, source record.Source, run *runs.Run, d *dialect
 	}
 	r := &reduction{source: source, run: run, dialect: d}
 	if ok, err := r.mayBeTraining(ctx); !ok || err != nil {
+		return err
+	}
+	if err := samples.Update(ctx, source, run, d); err != nil {
 		return err
 	}
 	return summary.Update(ctx, source, spansKind(d, true), run.Processes)
@@ -82,6 +92,7 @@ type reduction struct {
 	dialect     *dialect.Dialect
 	filter      runs.Filter
 	withSignals bool
+	withSamples bool
 	events      map[record.ProcessID]*events
 	fates       map[record.ProcessID]*Fate
 }
@@ -161,37 +172,26 @@ func (r *reduction) table(ctx context.Context) (*Table, error) {
 		})
 	}
 	table.Phases = phases.dists(names)
+	if r.withSamples {
+		windows, err := samples.Windows(ctx, r.source, r.run, r.dialect, bodies)
+		if err != nil {
+			return nil, err
+		}
+		for _, w := range table.Workers {
+			w.takeSamples(windows[owners[w].ID], !table.Filtered)
+		}
+	}
 	return table, r.readPulses(ctx, owners)
 }
 
-// place reads a rank's place from its resource. Megatron gives sizes only, and
-// by default numbers its ranks tensor first, then data, then pipeline.
-func place(p *runs.Process, rank int, names *dialect.Training) Place {
-	number := func(keys dialect.Keys) int {
-		// No job has a million ranks along one axis.
-		if n, ok := p.Attribute(keys...).Int(); ok && n >= 0 && n < 1<<20 {
-			return int(n)
-		}
-		return runs.Unknown
+// takeSamples gives a worker those of its process's windows that overlap its spans. The process's last worker also gets
+// the rest, which reach to its exit, unless the end of the run is not wanted.
+func (w *Worker) takeSamples(windows []samples.Window, withEnd bool) {
+	until := w.Last
+	if withEnd && w.Tail.Heard != 0 {
+		until = math.MaxInt64
 	}
-	at := Place{Stage: number(names.Stage), Stages: number(names.Stages), Pipeline: number(names.DataRank), TensorGroup: runs.Unknown}
-	if rank == runs.Unknown {
-		return at
+	if w.First != 0 {
+		w.Samples = samples.Between(windows, w.First, until)
 	}
-	tensorSize := number(names.TensorSize)
-	if tensorRank := number(names.TensorRank); tensorRank != runs.Unknown && tensorRank <= rank {
-		at.TensorGroup = rank - tensorRank
-	} else if tensorSize > 1 {
-		at.TensorGroup = rank - rank%tensorSize
-	}
-	if at.Stages > 0 && rank < p.WorldSize && p.WorldSize%at.Stages == 0 {
-		perStage := p.WorldSize / at.Stages
-		if at.Stage == runs.Unknown {
-			at.Stage = rank / perStage
-		}
-		if at.Pipeline == runs.Unknown {
-			at.Pipeline = rank % perStage / max(tensorSize, 1)
-		}
-	}
-	return at
 }

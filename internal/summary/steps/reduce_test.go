@@ -175,15 +175,15 @@ func TestSelfTimeBeforeAChildIsOrderedBeforeIt(t *testing.T) {
 
 func TestANameTakesTheRoleThatItsParentsShare(t *testing.T) {
 	w := reduce(t, runs.Filter{}, ofRank(0, step(0, 0, 100),
-		at("data_load", 0, 10), at("decode", 1, 9), at("resize", 2, 3), at("gc", 4, 5),
-		at("forward", 10, 40), at("layer", 11, 20), at("gc", 21, 22), at("backward", 40, 90), at("layer", 41, 50))).Workers[0]
+		at("data_load", 0, 10), at("decode", 1, 9), at("resize", 2, 3), at("copy", 4, 5),
+		at("forward", 10, 40), at("layer", 11, 20), at("copy", 21, 22), at("backward", 40, 90), at("layer", 41, 50))).Workers[0]
 	roles := map[string]dialect.Role{}
 	for _, c := range w.Columns {
 		if roles[c.Name] = c.Role; c.HoldsPasses != (c.Name == "step") {
 			t.Errorf("%q: HoldsPasses is %v", c.Name, c.HoldsPasses)
 		}
 	}
-	if roles["resize"] != dialect.RoleData || roles["layer"] != dialect.RoleForward || roles["gc"] != dialect.RoleWork {
+	if roles["resize"] != dialect.RoleData || roles["layer"] != dialect.RoleForward || roles["copy"] != dialect.RoleWork {
 		t.Errorf("got %v", roles)
 	}
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/steplens/steplens/internal/summary/codec"
 )
 
-// reading is the value of a signal on the step span that started at an instant.
+// reading is the value of a signal on a span that started at an instant: a step, or a background span within one.
 type reading struct {
 	start int64
 	value float32

@@ -157,7 +157,7 @@ func (b *builder) Add(block *record.Block, from, to int) {
 		}
 		// Decoding in place spares a copy, which would wait for the fields to be stored.
 		s := summary.Extend(&into.spans)
-		if b.decode(block, i, s); s.role == dialect.RoleStep && b.signals.Any(block, i) {
+		if b.decode(block, i, s); (s.role == dialect.RoleStep || s.role == dialect.RoleBackground) && b.signals.Any(block, i) {
 			into.read(s.start, b.signals.Pick(block, i))
 		}
 	}

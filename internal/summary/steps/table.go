@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/steplens/steplens/internal/dialect"
+	"github.com/steplens/steplens/internal/summary/samples"
 	"github.com/steplens/steplens/internal/support/stats"
 )
 
@@ -67,7 +68,15 @@ type Worker struct {
 	Tail          Tail
 	// Earlier is set in Table.Ends, for the steps that the filter has cut off.
 	Earlier Past
+
+	// Setup, Recompiles and Samples come from the Python hook. The first two are the whole process's, and Setup may be nil.
+	Setup      *Setup
+	Recompiles []Recompile
+	Samples    []samples.Window
 }
+
+// Hooked reports whether the Python hook watched the worker, so that its time outside the phases is known to be Python's.
+func (w *Worker) Hooked() bool { return w.Setup != nil || len(w.Samples) > 0 }
 
 // Place is where a rank stands in the job's parallelism. What is not known is runs.Unknown.
 type Place struct {
@@ -113,7 +122,7 @@ type Column struct {
 	Seconds []float32
 }
 
-// Interruption is an outermost span of start-up, saving or evaluation that did not run beside steps.
+// Interruption is an outermost span of start-up, saving, evaluation or idling that did not run beside steps.
 type Interruption struct {
 	Role       dialect.Role
 	Start, End int64

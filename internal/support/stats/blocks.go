@@ -9,6 +9,8 @@ type Series struct {
 	// Seconds are in the order of time, and less is better. A large run gives
 	// the means of consecutive blocks, so that there are a few thousand at most.
 	Seconds []float64
+	// Error is a standard error of their mean that they do not show, as when a few saves are spread over them.
+	Error float64
 }
 
 // BlockMeans shortens a series to at most so many points, each the mean of as many neighbours.

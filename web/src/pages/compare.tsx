@@ -4,6 +4,7 @@ import { Move, Select } from "../parts/controls";
 import { Bar, Figure, Legend, Numbers, Table } from "../parts/layout";
 import { Lines } from "../parts/lines";
 import { Empty, Loaded, Notes, Prose } from "../parts/states";
+import { Budgets } from "../pictures/budget";
 import { href, type View } from "../route";
 import type { Latency, Overview, RunList, Values } from "../types";
 import { headlines } from "./run";
@@ -18,12 +19,15 @@ interface Measure {
   change?: number;
   noise?: number;
   in_part?: boolean;
+  waits?: boolean;
+  behind?: { ranks: number[]; phase: string; before_seconds: number; after_seconds: number };
 }
 
 interface Comparison {
   before: Overview;
   after: Overview;
   measures: Measure[];
+  differences?: { name: string; before: string; after: string }[];
   hints?: string[];
   courses: { job: string; name: string; before: Values; after: Values }[];
 }
@@ -34,6 +38,16 @@ const verdicts: Record<string, string> = {
   only_after: "only after",
   too_few: "too few values",
 };
+
+const courseNames: Record<string, string> = { step: "Time of a step", "wall per step": "Wall time per step" };
+
+function behind({ name, behind: b }: Measure): string[] {
+  if (!b) return [];
+  const ranks = `${b.ranks.length > 1 ? "ranks" : "rank"} ${b.ranks.slice(0, 8).join(", ")}${b.ranks.length > 8 ? " and more" : ""}`;
+  return [
+    `The wait in ${name} is for ${b.phase} on ${ranks}, which went from ${seconds(b.before_seconds)} to ${seconds(b.after_seconds)}.`,
+  ];
+}
 
 export function Compare({ view: { before, after } }: { view: View }) {
   const stored = useData<RunList>("runs", { limit: 500 }).data?.runs.map((run) => run.id) ?? [];
@@ -64,7 +78,7 @@ export function Compare({ view: { before, after } }: { view: View }) {
   );
 }
 
-function Sides({ before, after, measures, hints, courses }: Comparison) {
+function Sides({ before, after, measures, differences, hints, courses }: Comparison) {
   const longest = Math.max(...measures.flatMap((m) => [m.before_seconds ?? 0, m.after_seconds ?? 0]));
   return (
     <>
@@ -72,14 +86,19 @@ function Sides({ before, after, measures, hints, courses }: Comparison) {
         <Side label="Before" run={before} />
         <Side label="After" run={after} />
       </div>
+      <Notes label="Differs" notes={differences?.map((d) => `${d.name}: ${d.before} before, and ${d.after} after.`)} />
+      <Notes label="Behind" notes={measures.flatMap(behind)} />
       <Notes label="Hint" notes={hints} />
       <div class="figures">
+        {before.budget && after.budget && <Budgets before={before.budget} after={after.budget} />}
         {measures.length > 0 && (
           <Figure title="What changed" caption="Noise is the greatest change that would count as none.">
             <Table headings={["Measure", "", "Before ", "After ", "Change ", "Noise ", ""]}>
               {measures.map((m) => (
                 <tr key={m.job + m.name} class={m.verdict === "worse" ? "marked" : undefined}>
-                  <td class={m.headline ? "name" : "name within"}>{m.headline ? <b>{`${m.job} ${m.name}`}</b> : m.name}</td>
+                  <td class={m.headline ? "name" : "name within"}>
+                    {m.headline ? <b>{`${m.job} ${m.name}`}</b> : m.name} {m.waits && <span class="tag">waits</span>}
+                  </td>
                   <td class="stretch pair">
                     <Bar pieces={[["before", m.before_seconds ?? 0, "other"]]} whole={longest} />
                     <Bar pieces={[["after", m.after_seconds ?? 0, "series-1"]]} whole={longest} />
@@ -105,7 +124,7 @@ function Sides({ before, after, measures, hints, courses }: Comparison) {
           </Figure>
         )}
         {courses.map((course) => {
-          const title = `${latencyNames[course.name as Latency] ?? `Time ${course.name === "step" ? "of a step" : course.name}`} in ${course.job}`;
+          const title = `${latencyNames[course.name as Latency] ?? courseNames[course.name] ?? `Time ${course.name}`} in ${course.job}`;
           return (
             <Figure key={title} title={title} caption="Each run from its start to its end.">
               <Lines

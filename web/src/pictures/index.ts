@@ -1,12 +1,15 @@
 import type { FunctionComponent } from "preact";
+import { Budget } from "./budget";
+import { Flame } from "./flame";
 import { Heatmap } from "./heatmap";
 import type { PictureProps } from "./picture";
 import { RolloutBars } from "./rollout-bars";
 import { RolloutErrors, RolloutSteps, Stages, Workers } from "./rollouts";
 import { Scatter } from "./scatter";
 import { Latencies, Load, Parts, Percentiles, Replicas, RequestErrors } from "./serving";
+import { Signals } from "./signals";
 import { Timeline } from "./timeline";
-import { Goodput, Phases, Progress, Stacks, StepTimes } from "./training";
+import { Phases, Progress, Stacks, StepTimes } from "./training";
 
 export const jobs = ["training", "rollouts", "serving"] as const;
 export type Job = (typeof jobs)[number];
@@ -14,11 +17,13 @@ export type Job = (typeof jobs)[number];
 /** Each job's pictures in the order of its page, under the names by which findings ask for them. */
 export const pictures: Record<Job, Record<string, FunctionComponent<PictureProps>>> = {
   training: {
+    budget: Budget,
     heatmap: Heatmap,
     timeline: Timeline,
     stacks: Stacks,
     steps: StepTimes,
-    goodput: Goodput,
+    flame: Flame,
+    signals: Signals,
     progress: Progress,
     phases: Phases,
   },

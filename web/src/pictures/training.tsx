@@ -1,10 +1,11 @@
-import { count, percent, range, seconds, whole } from "../format";
-import { Bar, DistTable, Figure, Legend, type Piece } from "../parts/layout";
+import { count, range, seconds, whole } from "../format";
+import { DistTable, Figure } from "../parts/layout";
 import { type Line, Lines, type Shade } from "../parts/lines";
 import { Empty } from "../parts/states";
 import { go, href } from "../route";
 import { type Ink, phaseInks } from "../theme";
 import type { Part, Values } from "../types";
+import { partInk } from "./budget";
 import { Drawn, findingOf, findingsOf, linkTo, type PictureProps, rangeOf, withUse } from "./picture";
 
 export function blamedSteps(props: PictureProps): Shade[] {
@@ -15,6 +16,7 @@ export function blamedSteps(props: PictureProps): Shade[] {
 export function StepTimes(props: PictureProps) {
   const { run, view } = props;
   const inkOf = phaseInks(run);
+  const other = run.sampled ? "your code, and the rest" : "other";
   // Phases that share an ink are one area.
   const areas = (parts: Part[]) => {
     const byInk = new Map<Ink, Line>();
@@ -22,7 +24,7 @@ export function StepTimes(props: PictureProps) {
       const ink = inkOf(name);
       const values = seconds.map((v, i) => (v ?? 0) + (byInk.get(ink)?.values[i] ?? 0));
       byInk.set(ink, {
-        name: ink === "wait" ? "waiting for other ranks" : ink === "other" ? ink : name,
+        name: ink === "wait" ? "waiting for other ranks" : ink === "other" ? other : name,
         ink,
         values,
         shape: "stacked",
@@ -62,14 +64,12 @@ export function StepTimes(props: PictureProps) {
   );
 }
 
-const goodputParts: [key: string, name: string, ink: Ink][] = [
-  ["step_seconds", "steps", "series-1"],
-  ["startup_seconds", "start-up", "series-3"],
-  ["checkpoint_seconds", "checkpoint", "series-2"],
-  ["evaluate_seconds", "evaluation", "series-4"],
-  ["restart_seconds", "restart", "blame"],
-  ["other_seconds", "untraced", "wait"],
-];
+const stopInks: Record<string, Ink> = {
+  "start-up": partInk("startup"),
+  checkpoint: partInk("checkpoint"),
+  evaluation: partInk("evaluation"),
+  restart: partInk("repeated"),
+};
 
 export function Progress(props: PictureProps) {
   return (
@@ -97,30 +97,12 @@ export function Progress(props: PictureProps) {
           shades={data.stops.map(({ kind, from_seconds, to_seconds }) => ({
             range: [from_seconds, to_seconds],
             name: kind,
-            ink: goodputParts.find(([, name]) => name === kind)?.[2] ?? "other",
+            ink: stopInks[kind] ?? "other",
           }))}
           link={(i) => linkTo("training", { ...props.view, step: data.steps[i] ?? undefined })}
         />
       )}
     </Drawn>
-  );
-}
-
-export function Goodput({ run }: PictureProps) {
-  const goodput = run.training?.goodput;
-  const total = goodput?.total_seconds;
-  if (!goodput || !total) return null;
-  const pieces = goodputParts
-    .map(([key, name, ink]): Piece => [name, goodput[key] ?? 0, ink])
-    .filter(([, s]) => s >= total / 1000);
-  return (
-    <Figure
-      title={goodput.share ? `Goodput ${percent(goodput.share)}` : "Wall time"}
-      caption={`How ${seconds(total)} of wall time was spent.`}
-    >
-      <Bar pieces={pieces} whole={total} />
-      <Legend items={pieces.map(([name, s, ink]) => [`${name} ${seconds(s)} (${percent(s / total)})`, ink])} />
-    </Figure>
   );
 }
 

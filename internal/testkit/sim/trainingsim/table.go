@@ -13,6 +13,7 @@ import (
 // roles has those of the spans within a step that have one.
 var roles = map[Phase]dialect.Role{
 	Collective: dialect.RoleCollective, Data: dialect.RoleData, Forward: dialect.RoleForward, Backward: dialect.RoleBackward,
+	Optimizer: dialect.RoleOptimizer, Log: dialect.RoleCode,
 	passesSpan: dialect.RolePasses, receiveForward: dialect.RoleExchange, receiveBackward: dialect.RoleExchange,
 }
 

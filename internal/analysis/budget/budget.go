@@ -1,0 +1,65 @@
+// Package budget is the account of a run's wall time, in which every second belongs to one named part.
+package budget
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+)
+
+// Part names some of a run's time. docs/training.md says what each holds.
+type Part string
+
+// The parts.
+const (
+	Data          Part = "data"
+	Forward       Part = "forward"
+	Backward      Part = "backward"
+	Optimizer     Part = "optimizer"
+	Communication Part = "communication"
+	Code          Part = "code"
+	Compile       Part = "compile"
+	GC            Part = "gc"
+	Checkpoint    Part = "checkpoint"
+	Evaluation    Part = "evaluation"
+	Startup       Part = "startup"
+	Repeated      Part = "repeated"
+	Stalled       Part = "stalled"
+	Unknown       Part = "unknown"
+)
+
+// Budget is wall time on the critical path: in each step, that of whoever the rest waited for.
+type Budget struct {
+	// Seconds is the sum of the Parts.
+	Seconds float64          `json:"seconds"`
+	Parts   map[Part]float64 `json:"parts"`
+	// Code has the lines that took most of the time, in any part, the longest first.
+	Code []Line `json:"code,omitempty"`
+	// UnknownSpans has the spans that hold most of Unknown, the longest first.
+	UnknownSpans []Span `json:"unknown_spans,omitempty"`
+	// GapSeconds is how much of Unknown is steps whose spans did not arrive.
+	GapSeconds float64 `json:"gap_seconds,omitempty"`
+	// IdleSeconds is time between a notebook's cells. It is in no part.
+	IdleSeconds float64 `json:"idle_seconds,omitempty"`
+}
+
+// Line is the time at one line of code, within one part.
+type Line struct {
+	Function string  `json:"function"`
+	Place    string  `json:"place"`
+	Part     Part    `json:"part"`
+	Seconds  float64 `json:"seconds"`
+	// Library says that it is not the job's own code.
+	Library bool `json:"library,omitempty"`
+}
+
+// Span is the self time of the spans of one name.
+type Span struct {
+	Name    string  `json:"name"`
+	Seconds float64 `json:"seconds"`
+}
+
+// Longest lists the parts, the longest first.
+func (b *Budget) Longest() []Part {
+	return slices.SortedFunc(maps.Keys(b.Parts), func(x, y Part) int { return cmp.Or(cmp.Compare(b.Parts[y], b.Parts[x]), cmp.Compare(x, y)) })
+}

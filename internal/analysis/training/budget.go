@@ -1,0 +1,385 @@
+package training
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"github.com/steplens/steplens/internal/analysis/budget"
+	"github.com/steplens/steplens/internal/dialect"
+	"github.com/steplens/steplens/internal/summary/samples"
+	"github.com/steplens/steplens/internal/summary/steps"
+)
+
+// The budget walks along each attempt's critical path. The clock says how long the steps took together, and the
+// columns of each step's busiest and promptest ranks say how that time is shared. Samples then share a column among lines.
+
+// Goodput sums up the budget, in seconds. The parts from Steps to Other add up to Total.
+type Goodput struct {
+	Total float64 `json:"total_seconds"`
+	// Share is Steps less Overhead, over the time that was seen. It is unknown if only some steps are traced.
+	Share float64 `json:"share,omitempty"`
+	// Steps is the steps whose work was kept, and Overhead their data, code, compiling and garbage collection.
+	Steps      float64 `json:"step_seconds,omitempty"`
+	Overhead   float64 `json:"overhead_seconds,omitempty"`
+	Startup    float64 `json:"startup_seconds,omitempty"`
+	Checkpoint float64 `json:"checkpoint_seconds,omitempty"`
+	Evaluate   float64 `json:"evaluate_seconds,omitempty"`
+	// Restart is the work that restarts lost, with their downtime and start-up.
+	Restart float64 `json:"restart_seconds,omitempty"`
+	// Stalled is a hang.
+	Stalled float64 `json:"stalled_seconds,omitempty"`
+	// Other is the rest: time between steps that is in no span, and steps that were not traced.
+	Other float64 `json:"other_seconds,omitempty"`
+}
+
+// origin of some time is a worker's span name, or the role of an interruption.
+type origin struct {
+	worker *steps.Worker
+	name   string
+	role   dialect.Role
+	// warmUp marks a worker's first step.
+	warmUp bool
+}
+
+// ledger adds a budget up.
+type ledger struct {
+	budget  budget.Budget
+	goodput Goodput
+	// origins are in the order in which they were first charged, so that sums do not depend on a map's.
+	origins []origin
+	charged map[origin]float64
+	// unknownInSteps is the part of Unknown in or between the steps that arrived, but for passes that were timed as one.
+	unknownInSteps float64
+	lines          map[budget.Line]float64
+	unknownSpans   map[string]float64
+}
+
+// account returns nil if the job's spans take no time. Silence is that of a hang at its end.
+func (j *job) account(silence float64) *ledger {
+	l := &ledger{
+		budget: budget.Budget{Parts: map[budget.Part]float64{}}, charged: map[origin]float64{},
+		lines: map[budget.Line]float64{}, unknownSpans: map[string]float64{},
+	}
+	var waits map[columnKey]bool
+	if j.grid != nil {
+		waits = j.grid.waits
+	}
+	var paths []*criticalPath
+	for _, attempt := range j.kept {
+		if p := newPath(attempt, waits); p != nil {
+			paths = append(paths, p)
+		}
+	}
+	for i, p := range paths {
+		kept := p.keptBefore(paths[i+1:])
+		end := l.walk(j, p, kept, i > 0, waits)
+		switch {
+		case i == len(paths)-1:
+			l.takeEnd(j, p, end, silence)
+		case j.inCycles():
+			l.takeGap(p, end, paths[i+1].first)
+		default:
+			l.takeRestart(p, kept, end, paths[i+1].first)
+		}
+	}
+	if l.close(j); !(l.budget.Seconds > 0) {
+		return nil
+	}
+	return l
+}
+
+// keptBefore counts the steps that the next attempt to run any did not repeat.
+func (p *criticalPath) keptBefore(later []*criticalPath) int {
+	counted := func(w *steps.Worker) bool { return w.Counted && len(w.Steps) > 0 }
+	for _, next := range later {
+		if slices.ContainsFunc(p.workers, counted) || slices.ContainsFunc(next.workers, counted) {
+			break
+		}
+		if len(next.steps) > 0 {
+			return p.indexOf(next.steps[0].number)
+		}
+	}
+	return len(p.steps)
+}
+
+// walk takes an attempt's start-up and the steps that were kept, and returns where those end.
+func (l *ledger) walk(j *job, p *criticalPath, kept int, resumed bool, waits map[columnKey]bool) int64 {
+	if len(p.steps) == 0 {
+		return p.first
+	}
+	at, startupBefore := p.steps[0].start, l.goodput.Startup
+	if j.sampled {
+		l.takeGap(p, p.first, at)
+	} else {
+		l.add(budget.Startup, &l.goodput.Startup, l.takeBreaks(p, p.first, at))
+	}
+	if resumed {
+		l.goodput.Restart, l.goodput.Startup = l.goodput.Restart+l.goodput.Startup-startupBefore, startupBefore
+	}
+
+	var inSteps float64
+	for from, to := 0, 0; from < kept; from = to {
+		for to = from + 1; to < kept && p.steps[to].number == p.steps[to-1].number+1; {
+			to++
+		}
+		start, end := max(at, p.steps[from].start), max(at, p.steps[to-1].end)
+		if to == len(p.steps) && j.table.Filtered {
+			end = max(end, p.last) // The last step's columns reach to the start of the next.
+		}
+		l.takeGap(p, at, start)
+		inSteps, at = inSteps+l.takeBreaks(p, start, end), end
+	}
+	l.takeSteps(p, kept, inSteps, waits)
+	return at
+}
+
+// takeSteps shares some seconds among the columns of the ranks that the first steps waited for.
+func (l *ledger) takeSteps(p *criticalPath, count int, seconds float64, waits map[columnKey]bool) {
+	// For each worker and column, the sums of its first step and of the rest.
+	sums, isWaits := make([][][2]float64, len(p.workers)), make([][]bool, len(p.workers))
+	for i, w := range p.workers {
+		sums[i], isWaits[i] = make([][2]float64, len(w.Columns)), make([]bool, len(w.Columns))
+		for c := range w.Columns {
+			isWaits[i][c] = isWait(&w.Columns[c], waits)
+		}
+	}
+	var total float64
+	take := func(at cell, waiting bool) {
+		w, later := p.workers[at.worker], 1
+		if w.Steps[at.row].WarmUp {
+			later = 0
+		}
+		for c := range w.Columns {
+			if isWaits[at.worker][c] == waiting {
+				value := float64(w.Columns[c].Seconds[at.row])
+				sums[at.worker][c][later], total = sums[at.worker][c][later]+value, total+value
+			}
+		}
+	}
+	for _, s := range p.steps[:count] {
+		take(s.busiest, false)
+		take(s.promptest, true)
+	}
+
+	// Ranks that are not quite in step can be the busiest in turn, and add up to more than the clock.
+	scale := min(1, seconds/total)
+	for i, w := range p.workers {
+		for c, sum := range sums[i] {
+			for later, value := range sum {
+				l.charge(origin{w, w.Columns[c].Name, w.Columns[c].Role, later == 0}, scale*value)
+			}
+		}
+	}
+	if rest := seconds - total; len(p.workers) > 1 && len(waits) > 0 {
+		l.add(budget.Communication, &l.goodput.Steps, rest)
+	} else if rest > 0 {
+		l.add(budget.Unknown, &l.goodput.Steps, rest)
+		l.unknownInSteps += rest
+	}
+}
+
+// takeBreaks takes the interruptions between two instants, and returns the seconds that are left.
+func (l *ledger) takeBreaks(p *criticalPath, from, to int64) float64 {
+	left := max(0, to-from)
+	for _, b := range p.breaksIn(from, to) {
+		length := min(left, min(b.End, to)-max(b.Start, from))
+		l.charge(origin{worker: p.workers[b.worker], role: b.Role}, steps.Seconds(length))
+		left -= length
+	}
+	return steps.Seconds(left)
+}
+
+// takeGap takes time in which steps ran that did not arrive.
+func (l *ledger) takeGap(p *criticalPath, from, to int64) {
+	seconds := l.takeBreaks(p, from, to)
+	l.add(budget.Unknown, &l.goodput.Other, seconds)
+	l.budget.GapSeconds += seconds
+}
+
+// takeRestart takes the time from the last step that was kept to the first span of the next attempt.
+func (l *ledger) takeRestart(p *criticalPath, kept int, from, resumed int64) {
+	lost := p.last
+	if kept < len(p.steps) {
+		lost = max(from, p.steps[kept].start)
+	}
+	l.add(budget.Stalled, &l.goodput.Restart, l.takeBreaks(p, from, lost))
+	l.add(budget.Repeated, &l.goodput.Restart, steps.Seconds(p.last-lost))
+	l.add(budget.Stalled, &l.goodput.Restart, steps.Seconds(resumed-p.last))
+}
+
+// takeEnd takes the time after the last step.
+func (l *ledger) takeEnd(j *job, p *criticalPath, from int64, silence float64) {
+	// The hook's last samples reach to its process's exit.
+	latest, end := p.workers[0], p.last
+	for i, w := range p.workers {
+		if n := len(w.Samples); n > 0 && !j.table.Filtered && w.Samples[n-1].End+p.skews[i] > end {
+			latest, end = w, w.Samples[n-1].End+p.skews[i]
+		}
+	}
+	seconds := l.takeBreaks(p, from, end)
+	midway := slices.ContainsFunc(latest.Tail.Since, func(f steps.Finished) bool { return f.Role.IsPass() })
+	switch {
+	case silence > 0:
+		l.add(budget.Stalled, &l.goodput.Stalled, max(seconds, silence))
+	case end > p.last && !midway:
+		l.charge(origin{worker: latest, name: steps.Untraced}, seconds)
+	case j.sampled:
+		l.add(budget.Unknown, &l.goodput.Other, seconds)
+		l.budget.GapSeconds += seconds
+	default:
+		l.add(budget.Unknown, &l.goodput.Other, seconds)
+	}
+}
+
+func (l *ledger) add(part budget.Part, inGoodput *float64, seconds float64) {
+	if seconds > 0 {
+		l.budget.Parts[part] += seconds
+		*inGoodput += seconds
+	}
+}
+
+// charge takes an interruption at once. It keeps the rest for close, which has to read each worker's samples only once.
+func (l *ledger) charge(from origin, seconds float64) {
+	if !(seconds > 0) {
+		return
+	}
+	switch from.role {
+	case dialect.RoleIdle:
+		l.budget.IdleSeconds += seconds
+		return
+	case dialect.RoleStartup:
+		l.goodput.Startup += seconds
+	case dialect.RoleCheckpoint:
+		l.goodput.Checkpoint += seconds
+	case dialect.RoleEvaluate:
+		l.goodput.Evaluate += seconds
+	}
+	if _, known := l.charged[from]; !known {
+		l.origins = append(l.origins, from)
+	}
+	l.charged[from] += seconds
+}
+
+var partsByRole = map[dialect.Role]budget.Part{
+	dialect.RoleData: budget.Data, dialect.RoleForward: budget.Forward, dialect.RoleBackward: budget.Backward,
+	dialect.RoleOptimizer: budget.Optimizer, dialect.RoleCollective: budget.Communication, dialect.RoleExchange: budget.Communication,
+	dialect.RoleCode: budget.Code, dialect.RoleCompile: budget.Compile, dialect.RoleGC: budget.GC,
+	dialect.RoleCheckpoint: budget.Checkpoint, dialect.RoleEvaluate: budget.Evaluation, dialect.RoleStartup: budget.Startup,
+}
+
+// part is unknown for time that no role explains, unless the hook was there to time all else.
+func (o origin) part() budget.Part {
+	switch part, known := partsByRole[o.role]; {
+	case known:
+		return part
+	case !o.worker.Hooked():
+		return budget.Unknown
+	case o.warmUp && o.role == dialect.RoleStep:
+		return budget.Startup
+	}
+	return budget.Code
+}
+
+// close shares what was charged among parts and lines.
+func (l *ledger) close(j *job) {
+	profiles := map[*steps.Worker]*profile{}
+	for _, o := range l.origins {
+		if profiles[o.worker] == nil {
+			profiles[o.worker] = profileOf(o.worker, o.worker.Samples)
+		}
+		l.share(o, l.charged[o], profiles[o.worker])
+	}
+	b, g := &l.budget, &l.goodput
+	for _, part := range b.Longest() {
+		b.Seconds += b.Parts[part]
+	}
+	// Less than this is the rounding of the steps' lengths.
+	maps.DeleteFunc(b.Parts, func(_ budget.Part, seconds float64) bool { return seconds < 1e-6*b.Seconds })
+	if g.Total = b.Seconds; !j.sampled && g.Steps > 0 {
+		g.Share = (g.Steps - g.Overhead) / (g.Total - b.GapSeconds)
+	}
+
+	for line, seconds := range l.lines {
+		if line.Seconds = seconds; seconds >= leastInBudget*b.Seconds {
+			b.Code = append(b.Code, line)
+		}
+	}
+	slices.SortFunc(b.Code, func(x, y budget.Line) int {
+		return cmp.Or(cmp.Compare(y.Seconds, x.Seconds), cmp.Compare(x.Place, y.Place), cmp.Compare(x.Function, y.Function), cmp.Compare(x.Part, y.Part))
+	})
+	for name, seconds := range l.unknownSpans {
+		if seconds >= leastInBudget*b.Seconds {
+			b.UnknownSpans = append(b.UnknownSpans, budget.Span{Name: name, Seconds: seconds})
+		}
+	}
+	slices.SortFunc(b.UnknownSpans, func(x, y budget.Span) int {
+		return cmp.Or(cmp.Compare(y.Seconds, x.Seconds), cmp.Compare(x.Name, y.Name))
+	})
+	b.Code, b.UnknownSpans = b.Code[:min(len(b.Code), maxInBudget)], b.UnknownSpans[:min(len(b.UnknownSpans), maxInBudget)]
+}
+
+// A budget lists so many lines and spans, of at least this share of the run.
+const maxInBudget, leastInBudget = 30, 0.002
+
+// activities are the parts that a stack can show time outside the phases to be.
+var activities = []budget.Part{budget.Data, budget.Forward, budget.Backward, budget.Optimizer, budget.Communication}
+
+func (l *ledger) share(o origin, seconds float64, sampled *profile) {
+	whole, phase := o.part(), samples.PhaseOf(o.name, o.role)
+	if whole == budget.Startup {
+		phase = samples.PhaseOf("", dialect.RoleStartup)
+	}
+	sites := sampled.in(phase)
+	seen := secondsOf(sites)
+	// Sampling begins with the first span, which may be late in the start-up.
+	if whole == budget.Startup {
+		seen = max(seen, seconds)
+	}
+	// A device's time is the host's only as far as samples show that the device had run out of work.
+	if o.worker.DeviceTimed && !o.role.Interrupts() && whole != budget.Startup {
+		if seen = max(seen, seconds); whole == budget.Code {
+			whole = budget.Unknown
+		} else if whole != budget.Data {
+			sites = nil
+		}
+	}
+	left := seconds
+	for _, s := range sites {
+		part, own := o.part(), seconds*s.seconds/seen
+		if part == budget.Code && slices.Contains(activities, budget.Part(s.Activity)) {
+			part = budget.Part(s.Activity)
+		}
+		l.lines[budget.Line{Function: s.Place.Function, Place: s.Place.Place(), Part: part, Library: !s.Place.Own}] += own
+		l.settle(o, part, own)
+		left -= own
+	}
+	l.settle(o, whole, left)
+}
+
+// settle puts seconds that were charged into their part, and those of steps into goodput too.
+func (l *ledger) settle(o origin, part budget.Part, seconds float64) {
+	if !(seconds > 0) {
+		return
+	}
+	l.budget.Parts[part] += seconds
+	if part == budget.Unknown {
+		if o.role != dialect.RolePasses {
+			l.unknownInSteps += seconds
+		}
+		if o.name != steps.Untraced {
+			l.unknownSpans[o.name] += seconds
+		}
+	}
+	switch g := &l.goodput; {
+	case o.role.Interrupts():
+	case part == budget.Startup:
+		g.Startup += seconds
+	case o.name == steps.Untraced:
+		g.Other += seconds
+	case part == budget.Data || part == budget.Code || part == budget.Compile || part == budget.GC:
+		g.Steps, g.Overhead = g.Steps+seconds, g.Overhead+seconds
+	default:
+		g.Steps += seconds
+	}
+}

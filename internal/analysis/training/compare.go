@@ -1,0 +1,147 @@
+package training
+
+import (
+	"cmp"
+	"maps"
+	"math"
+	"slices"
+
+	"gonum.org/v1/gonum/stat"
+
+	"github.com/steplens/steplens/internal/dialect"
+	"github.com/steplens/steplens/internal/summary/steps"
+	"github.com/steplens/steplens/internal/support/stats"
+)
+
+// The names of the series that are no phase.
+const (
+	SeriesStep = "step"
+	// SeriesWall is a step with its share of the saves and evaluations.
+	SeriesWall       = "wall per step"
+	SeriesCheckpoint = "checkpoint"
+	SeriesEvaluation = "evaluation"
+)
+
+// longestSeries is the most values that a stats.Series has.
+const longestSeries = 2048
+
+// SeriesName is the phase's name among the series.
+func (p Phase) SeriesName() string {
+	if p.Name == betweenSteps {
+		return "between steps"
+	}
+	return "phase " + p.Name
+}
+
+// Series returns each step's length, its wall time, then by name each phase's self time in it as a mean over the ranks,
+// and last its share of any saves and evaluations.
+func (l *Layout) Series() []stats.Series {
+	if len(l.Steps) == 0 {
+		return nil
+	}
+	var phases []stats.Series
+	for _, p := range l.Phases() {
+		phases = append(phases, stats.Series{Name: p.SeriesName(), Seconds: stats.BlockMeans(p.Seconds, longestSeries)})
+	}
+	slices.SortFunc(phases, func(a, b stats.Series) int { return cmp.Compare(a.Name, b.Name) })
+	wall, breaks := l.wallSeries()
+	return slices.Concat([]stats.Series{{Name: SeriesStep, Seconds: stats.BlockMeans(l.Seconds, longestSeries)}, wall}, phases, breaks)
+}
+
+// leastSpread is how much a save or an evaluation is taken to vary from one run to the next, however alike its few times are.
+const leastSpread = 0.1
+
+// wallSeries follows the rank that saves and evaluates most, whose steps hold no waiting for another's. It spreads those
+// evenly over the steps: left where they fell, they would be trimmed away as stalls.
+func (l *Layout) wallSeries() (wall stats.Series, breaks []stats.Series) {
+	var lengths []float64
+	byRole := map[dialect.Role][]float64{}
+	for _, w := range l.Witness {
+		for _, step := range w.Steps {
+			if !step.WarmUp {
+				lengths = append(lengths, float64(step.Seconds))
+			}
+		}
+		for _, i := range w.Interruptions {
+			if len(w.Steps) > 0 && i.Start >= w.Steps[0].Start {
+				byRole[i.Role] = append(byRole[i.Role], steps.Seconds(i.End-i.Start))
+			}
+		}
+	}
+	wall = stats.Series{Name: SeriesWall, Seconds: stats.BlockMeans(lengths, longestSeries)}
+	for i, role := range []dialect.Role{dialect.RoleCheckpoint, dialect.RoleEvaluate} {
+		times := byRole[role]
+		if len(times) == 0 || len(lengths) == 0 {
+			continue
+		}
+		each, spread := sum(times)/float64(len(lengths)), leastSpread
+		if mean, deviation := stat.MeanStdDev(times, nil); deviation/mean > spread {
+			spread = deviation / mean
+		}
+		own := stats.Series{
+			Name: [...]string{SeriesCheckpoint, SeriesEvaluation}[i], Seconds: slices.Repeat([]float64{each}, len(wall.Seconds)),
+			Error: each * spread / math.Sqrt(float64(len(times))),
+		}
+		for at := range wall.Seconds {
+			wall.Seconds[at] += each
+		}
+		wall.Error, breaks = math.Hypot(wall.Error, own.Error), append(breaks, own)
+	}
+	return wall, breaks
+}
+
+// Behind is the work that others wait for.
+type Behind struct {
+	Ranks []int  `json:"ranks"`
+	Phase string `json:"phase"`
+	// BeforeSeconds and AfterSeconds are those ranks' mean in a step.
+	BeforeSeconds float64 `json:"before_seconds"`
+	AfterSeconds  float64 `json:"after_seconds"`
+}
+
+// Behind returns the ranks whose work in one phase rose since an earlier run, beyond the typical rank's, if that explains half of a rise in waiting.
+func (l *Layout) Behind(earlier *Layout, rise float64) (found *Behind) {
+	most := rise / 2
+	for _, p := range l.Phases() {
+		if p.Waits {
+			continue
+		}
+		before, after := earlier.meansByRank(p.Name), l.meansByRank(p.Name)
+		usual := median(slices.Collect(maps.Values(before)))
+		rises := make([]float64, len(l.Ranks))
+		for i, r := range l.Ranks {
+			if _, known := before[r.Rank]; !known {
+				before[r.Rank] = usual
+			}
+			rises[i] = after[r.Rank] - before[r.Rank]
+		}
+		// The lower median, so that one of two ranks stands out.
+		typical, top := slices.Sorted(slices.Values(rises))[(len(rises)-1)/2], slices.Max(rises)
+		if !(top-typical > most) {
+			continue
+		}
+		most, found = top-typical, &Behind{Phase: p.Name}
+		for i, r := range l.Ranks {
+			if rises[i]-typical >= most/2 {
+				found.Ranks = append(found.Ranks, r.Rank)
+				found.BeforeSeconds, found.AfterSeconds = found.BeforeSeconds+before[r.Rank], found.AfterSeconds+after[r.Rank]
+			}
+		}
+		count := float64(len(found.Ranks))
+		found.BeforeSeconds, found.AfterSeconds = found.BeforeSeconds/count, found.AfterSeconds/count
+	}
+	return found
+}
+
+func (l *Layout) meansByRank(name string) map[int]float64 {
+	means := map[int]float64{}
+	for _, r := range l.Ranks {
+		means[r.Rank] = 0
+		for _, p := range r.member.stage.phases {
+			if p.shownName() == name {
+				means[r.Rank] += quickSum(p.seconds[r.member.index]) / float64(len(l.Steps))
+			}
+		}
+	}
+	return means
+}

@@ -1,0 +1,97 @@
+package training
+
+import (
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/steplens/steplens/internal/analysis/finding"
+	"github.com/steplens/steplens/internal/runs"
+	"github.com/steplens/steplens/internal/summary/steps"
+	"github.com/steplens/steplens/internal/support/words"
+)
+
+// A bad batch makes a loss or two that are not finite, and the job gets over them. So many in a row show that it
+// has diverged, and half as many at the end of the data.
+const minDiverged = 10
+
+// findDivergence reports each run of steps whose loss was not finite. The cost is their time, in which nothing was learned.
+func (j *job) findDivergence() {
+	for a, attempt := range j.attempts {
+		var spells []lossSpell
+		for _, w := range attempt {
+			if own := divergedSpells(w); stepsIn(own) > stepsIn(spells) {
+				spells = own
+			}
+		}
+		for _, s := range spells {
+			f := j.describeDivergence(s)
+			f.Ongoing = s.lasts && a == len(j.attempts)-1
+			j.report(f)
+		}
+	}
+}
+
+type lossSpell struct {
+	*steps.Worker
+	rowRange
+	// lasts says that no loss after it was finite.
+	lasts bool
+}
+
+func stepsIn(spells []lossSpell) (count int) {
+	for _, s := range spells {
+		count += s.count()
+	}
+	return count
+}
+
+// divergedSpells passes over the steps that have no loss.
+func divergedSpells(w *steps.Worker) (spells []lossSpell) {
+	var open rowRange
+	count := 0
+	for row, loss := range w.Signals[signalLoss] {
+		switch {
+		case finite(loss):
+			if count >= minDiverged {
+				spells = append(spells, lossSpell{w, open, false})
+			}
+			count = 0
+		case math.IsInf(float64(loss), 0):
+			if open.last, count = row, count+1; count == 1 {
+				open.first = row
+			}
+		}
+	}
+	if count >= minDiverged/2 {
+		spells = append(spells, lossSpell{w, open, true})
+	}
+	return spells
+}
+
+func (j *job) describeDivergence(s lossSpell) finding.Finding {
+	first, last := s.Steps[s.first], s.Steps[s.last]
+	f := finding.Finding{
+		Kind: finding.Diverged, Steps: &runs.Steps{first.Number, last.Number}, Began: runs.Instant(first.Start), Ended: runs.Instant(last.End),
+		StepSecondsWithout: j.usualStep(),
+		Advice:             "Go back to a checkpoint from before that step, and look at its batch and learning rate. Have the job stop when its loss is not finite.",
+	}
+	for _, step := range within(s.Steps, s.rowRange) {
+		f.CostSeconds += float64(step.Seconds)
+	}
+	// What other findings have in these steps stays theirs.
+	if g := j.grid; g != nil && !s.Counted {
+		from, _ := slices.BinarySearch(g.numbers, first.Number)
+		to, _ := slices.BinarySearch(g.numbers, last.Number+1)
+		f.CostSeconds = max(0, f.CostSeconds-sum(g.charged[from:to]))
+	}
+	f.Summary = fmt.Sprintf("The loss stopped being finite in step %d, and training on for %s cost %s.", first.Number, words.Count(s.count(), "step"), j.price(f.CostSeconds))
+	if at := lastFinite(s.Signals[signalLoss][:s.first]); at >= 0 {
+		f.Evidence = append(f.Evidence, fmt.Sprintf("In step %d it was %.4g.", s.Steps[at].Number, s.Signals[signalLoss][at]))
+	}
+	if !s.lasts {
+		f.Evidence = append(f.Evidence, fmt.Sprintf("After step %d it was finite again.", last.Number))
+	}
+	f.Evidence = append(f.Evidence, sameStep(f.StepSecondsWithout))
+	return f
+}

@@ -1,0 +1,152 @@
+package training
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/steplens/steplens/internal/summary/samples"
+	"github.com/steplens/steplens/internal/summary/steps"
+)
+
+// profile sums up some windows of samples, without the time that a GPU hid.
+type profile struct {
+	// sites are in the order in which they were first seen, so that sums do not depend on a map's.
+	sites   []sampledSite
+	indexes map[*samples.Site]int
+	// steps counts those that began in the windows, for all the workers. Marked is for the caller to count some of them.
+	steps, marked int
+}
+
+type sampledSite struct {
+	*samples.Site
+	seconds float64
+	count   int
+}
+
+func profileOf(w *steps.Worker, windows []samples.Window) *profile {
+	p := &profile{}
+	p.add(w, windows)
+	return p
+}
+
+func (p *profile) add(w *steps.Worker, windows []samples.Window) {
+	if p.indexes == nil {
+		p.indexes = map[*samples.Site]int{}
+	}
+	for _, window := range windows {
+		p.steps += stepsBefore(w, window.End) - stepsBefore(w, window.Start)
+		for _, t := range window.Tallies {
+			if t.Activity == samples.HiddenByGPU || !(t.Seconds > 0) {
+				continue
+			}
+			at, known := p.indexes[t.Site]
+			if !known {
+				at, p.indexes[t.Site], p.sites = len(p.sites), len(p.sites), append(p.sites, sampledSite{Site: t.Site})
+			}
+			p.sites[at].seconds += float64(t.Seconds)
+			p.sites[at].count += int(t.Count)
+		}
+	}
+}
+
+// stepsBefore counts a worker's steps that began before an instant.
+func stepsBefore(w *steps.Worker, instant int64) int {
+	n, _ := slices.BinarySearchFunc(w.Steps, instant, func(s steps.Step, at int64) int { return cmp.Compare(s.Start, at) })
+	return n
+}
+
+// in returns the sites of some phases.
+func (p *profile) in(phases ...string) (sites []sampledSite) {
+	for _, s := range p.sites {
+		if slices.Contains(phases, s.Phase) {
+			sites = append(sites, s)
+		}
+	}
+	return sites
+}
+
+func secondsOf(sites []sampledSite) (seconds float64) {
+	for _, s := range sites {
+		seconds += s.seconds
+	}
+	return seconds
+}
+
+// routine is what a user would mend as one: a function, or one line if the function is the training loop, whose lines do unlike things.
+func routine(f samples.Frame) samples.Frame {
+	if !f.InLoop {
+		f.Line = 0
+	}
+	return f
+}
+
+// minSamples are the fewest on which a line is named.
+const minSamples = 5
+
+// explain returns the line of the job's own code that accounts for half of some seconds which a profile has in some
+// phases beyond another's, step for step. The other may be nil.
+func (p *profile) explain(seconds float64, usual *profile, phases ...string) (_ samples.Frame, ok bool) {
+	excess, counts := map[samples.Frame]float64{}, map[samples.Frame]int{}
+	sites := slices.DeleteFunc(p.in(phases...), func(s sampledSite) bool { return !s.Place.Own })
+	for _, s := range sites {
+		excess[s.Place] += s.seconds
+		counts[routine(s.Place)] += s.count
+	}
+	if usual != nil && usual.steps > 0 {
+		for _, s := range usual.in(phases...) {
+			excess[s.Place] -= s.seconds * float64(p.steps) / float64(usual.steps)
+		}
+	}
+	byRoutine, counted := map[samples.Frame]float64{}, map[samples.Frame]bool{}
+	for _, s := range sites {
+		if !counted[s.Place] {
+			byRoutine[routine(s.Place)] += excess[s.Place]
+			counted[s.Place] = true
+		}
+	}
+	if len(sites) == 0 {
+		return samples.Frame{}, false
+	}
+	best := slices.MaxFunc(sites, func(a, b sampledSite) int {
+		return cmp.Or(cmp.Compare(byRoutine[routine(a.Place)], byRoutine[routine(b.Place)]), cmp.Compare(excess[a.Place], excess[b.Place]))
+	}).Place
+	return best, byRoutine[routine(best)] >= seconds/2 && counts[routine(best)] >= minSamples
+}
+
+// maxProfiled is how many ranks are enough to show where a stage's time goes.
+const maxProfiled = 8
+
+func someOf(members []*member) (some []*member) {
+	for _, i := range spread(len(members), maxProfiled) {
+		some = append(some, members[i])
+	}
+	return some
+}
+
+// eachLife visits the steps that each of a member's lives has in some rows, as indexes from one up to another.
+func (g *grid) eachLife(m *member, rows rowRange, visit func(l life, from, to int)) {
+	for _, l := range m.lives {
+		first, last := max(rows.first, l.extent.first-g.offset), min(rows.last, l.extent.last-g.offset)
+		if first <= last {
+			from, _ := slices.BinarySearchFunc(l.Steps, g.numbers[first]-l.offset, compareNumber)
+			to, _ := slices.BinarySearchFunc(l.Steps, g.numbers[last]-l.offset+1, compareNumber)
+			if from < to {
+				visit(l, from, to)
+			}
+		}
+	}
+}
+
+// profileIn sums the windows that overlap some rows.
+func (g *grid) profileIn(members []*member, rows rowRange) *profile {
+	p := &profile{}
+	for _, m := range members {
+		g.eachLife(m, rows, func(l life, from, to int) {
+			p.add(l.Worker, samples.Between(l.Samples, l.Steps[from].Start, l.Steps[to-1].End))
+		})
+	}
+	return p
+}
+
+// sampledAs is the name that a phase has among samples.
+func (p *phase) sampledAs() string { return samples.PhaseOf(p.Name, p.Role) }

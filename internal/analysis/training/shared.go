@@ -1,0 +1,48 @@
+package training
+
+// sharedLoss is the part of the time in steps from which a loss that all ranks share is a finding.
+const sharedLoss = 0.1
+
+// minSpell is how many steps a loss must hold up in a short run, if it is under its share of the whole.
+// Machines have bad spells of a few steps.
+const minSpell = 10
+
+// overShare marks the rows of which a loss is over its share.
+func (g *grid) overShare(loss []float64) []bool {
+	marks := make([]bool, len(loss))
+	for row, seconds := range loss {
+		marks[row] = seconds > sharedLoss*g.length[row]
+	}
+	return marks
+}
+
+// sharedRanges returns the rows in which a loss takes a tenth of the time, and holds up at least so many steps.
+// It may come in every step, or be large in a few. A loss that asks for minRows is one that no bad spell could make.
+func (g *grid) sharedRanges(loss []float64, least int) (ranges []costlyRange) {
+	marks := g.overShare(loss)
+	if total := sum(loss); total >= sharedLoss*g.total && countMarks(marks) >= least && g.short {
+		return []costlyRange{{g.allRows(), total, true}}
+	}
+	excess := make([]float64, len(loss))
+	for row := range loss {
+		excess[row] = loss[row] - sharedLoss*g.length[row]
+	}
+	for _, r := range positiveRuns(excess) {
+		lost, heldUp := sum(within(loss, r)), countMarks(within(marks, r))
+		lasts := heldUp >= minSpell || heldUp >= minRows && (least >= minRows || !g.short) || !g.short && heldUp >= least && lost >= sharedLoss*g.total
+		if lasts && (lost >= g.floor || g.nearAnother(r, lost/sharedLoss)) {
+			ranges = append(ranges, costlyRange{r, lost, lost >= g.floor})
+		}
+	}
+	// Spikes can take a tenth of a stretch with too few in any one run of rows.
+	if total := sum(loss); total >= sharedLoss*g.total && countMarks(marks) >= least && !g.short {
+		var found float64
+		for _, r := range ranges {
+			found += r.loss
+		}
+		if found < total/2 {
+			return []costlyRange{{g.allRows(), total, true}}
+		}
+	}
+	return ranges
+}

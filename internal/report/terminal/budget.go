@@ -1,0 +1,73 @@
+package terminal
+
+import (
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+
+	"github.com/steplens/steplens/internal/analysis/budget"
+	"github.com/steplens/steplens/internal/analysis/training"
+	"github.com/steplens/steplens/internal/support/words"
+)
+
+// partCells is the width of the longest part's bar.
+const partCells = 24
+
+// leastShown is the share of a run from which a part gets a line.
+const leastShown = 0.001
+
+func partTitle(part budget.Part) string {
+	switch part {
+	case budget.Code:
+		return "your code"
+	case budget.Startup:
+		return "start-up"
+	}
+	return string(part)
+}
+
+func (p *page) budget(b *budget.Budget, goodput *training.Goodput) {
+	title := fmt.Sprintf("Where %s went", words.Seconds(b.Seconds))
+	if goodput != nil && goodput.Share > 0 {
+		title += ", goodput " + words.Percent(goodput.Share)
+	}
+	p.heading(title)
+	parts := slices.DeleteFunc(b.Longest(), func(part budget.Part) bool { return b.Parts[part] < leastShown*b.Seconds })
+	var rows [][]string
+	for _, part := range parts {
+		seconds := b.Parts[part]
+		rows = append(rows, []string{partTitle(part), words.Seconds(seconds), words.Percent(seconds / b.Seconds), bar(seconds / b.Parts[parts[0]]), within(b, part)})
+	}
+	p.table(2, "lrrll", nil, rows)
+	if b.IdleSeconds > 0 {
+		p.raw("  %s", p.paint(faint, fmt.Sprintf("It was also idle for %s, between cells.", words.Seconds(b.IdleSeconds))))
+	}
+}
+
+func bar(share float64) string {
+	eighths := max(1, int(math.Round(share*partCells*8)))
+	return strings.Repeat("█", eighths/8) + [...]string{"", "▏", "▎", "▍", "▌", "▋", "▊", "▉"}[eighths%8]
+}
+
+// within names what holds a fifth or more of a part that matters: a line, or for unknown time a span or the gaps.
+func within(b *budget.Budget, part budget.Part) string {
+	whole := b.Parts[part]
+	name, seconds := "", 0.0
+	if at := slices.IndexFunc(b.Code, func(l budget.Line) bool { return l.Part == part && (!l.Library || part == budget.Code) }); at >= 0 {
+		name, seconds = b.Code[at].Function+" "+b.Code[at].Place, b.Code[at].Seconds
+	}
+	if part == budget.Unknown && len(b.UnknownSpans) > 0 {
+		name, seconds = "in "+b.UnknownSpans[0].Name, b.UnknownSpans[0].Seconds
+	}
+	if part == budget.Unknown && b.GapSeconds > seconds {
+		name, seconds = "steps that did not arrive", b.GapSeconds
+	}
+	switch name = shorten(name, 36); {
+	case seconds < max(whole/5, b.Seconds/50):
+		return ""
+	case seconds < 0.9*whole:
+		return fmt.Sprintf("%s (%s)", name, words.Seconds(seconds))
+	}
+	return name
+}

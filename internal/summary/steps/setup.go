@@ -1,0 +1,120 @@
+package steps
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/steplens/steplens/internal/dialect"
+	"github.com/steplens/steplens/internal/record"
+	"github.com/steplens/steplens/internal/runs"
+	"github.com/steplens/steplens/internal/summary/samples"
+	"github.com/steplens/steplens/internal/support/words"
+)
+
+// Setup is what the hook says of its process, once that has begun to train.
+type Setup struct {
+	At int64
+	// World is the same for the ranks of one world, and differs between two that run at once. It may be empty.
+	World string
+	// Groups names the process groups with which the rank trains. It is empty if that is the whole world.
+	Groups []string
+	// Versions are those of Python and of the frameworks, by name.
+	Versions map[string]string
+	GPU      string
+	// Axes are the rank's stage, the number of stages, its tensor rank and the tensor size. They may be runs.Unknown.
+	Axes [4]int
+}
+
+// Recompile is one time that torch.compile compiled a function again.
+type Recompile struct {
+	At int64
+	samples.Frame
+	// Change says what made it, such as "the size of dimension 0 of x", or is empty.
+	Change string
+}
+
+// maxFactBytes is more than any version or name of a GPU has.
+const maxFactBytes = 200
+
+// hookReader reads the events that only the Python hook sends.
+type hookReader struct{ setup, recompile *record.Picker }
+
+func newHookReader(names *dialect.Training) hookReader {
+	return hookReader{
+		record.NewPicker(names.Stage, names.Stages, names.TensorRank, names.TensorSize,
+			[]string{"steplens.world"}, []string{"steplens.process_groups"}, []string{"steplens.versions"}, []string{"hw.model"}),
+		record.NewPicker([]string{"code.function.name"}, []string{"code.file.path"}, []string{"code.line.number"}, []string{"steplens.recompile.change"}),
+	}
+}
+
+func fact(value record.Value) string { return words.Cut(value.Text(), maxFactBytes) }
+
+func (r hookReader) readSetup(b *record.Block, i int) *Setup {
+	values := r.setup.Pick(b, i)
+	s := &Setup{At: b.Time(i), World: fact(values[4]), GPU: fact(values[7]), Versions: map[string]string{}}
+	for axis := range s.Axes {
+		s.Axes[axis] = axisOf(values[axis])
+	}
+	for group := range values[5].Items() {
+		if len(s.Groups) < maxGroups {
+			s.Groups = append(s.Groups, fact(group))
+		}
+	}
+	versions, _ := values[6].Plain().(map[string]any)
+	for name, version := range versions {
+		if text, ok := version.(string); ok && len(versions) <= maxGroups {
+			s.Versions[words.Cut(name, maxFactBytes)] = words.Cut(text, maxFactBytes)
+		}
+	}
+	return s
+}
+
+func (r hookReader) readRecompile(b *record.Block, i int) Recompile {
+	values := r.recompile.Pick(b, i)
+	return Recompile{b.Time(i), samples.Frame{Function: fact(values[0]), File: values[1].Text(), Line: int(countOf(values[2]))}, fact(values[3])}
+}
+
+func sortRecompiles(all []Recompile) {
+	slices.SortFunc(all, func(a, b Recompile) int {
+		return cmp.Or(cmp.Compare(a.At, b.At), cmp.Compare(a.String(), b.String()), cmp.Compare(a.Change, b.Change))
+	})
+}
+
+func axisOf(value record.Value) int {
+	// No job has a million ranks along one axis.
+	if n, ok := value.Int(); ok && n >= 0 && n < 1<<20 {
+		return int(n)
+	}
+	return runs.Unknown
+}
+
+// place reads a rank's place from its resource, or else from its setup. Megatron gives sizes only, and
+// by default numbers its ranks tensor first, then data, then pipeline.
+func place(p *runs.Process, setup *Setup, rank int, names *dialect.Training) Place {
+	var axes [4]int
+	for axis, keys := range []dialect.Keys{names.Stage, names.Stages, names.TensorRank, names.TensorSize} {
+		if axes[axis] = axisOf(p.Attribute(keys...)); axes[axis] == runs.Unknown && setup != nil {
+			axes[axis] = setup.Axes[axis]
+		}
+	}
+	at := Place{Stage: axes[0], Stages: axes[1], Pipeline: axisOf(p.Attribute(names.DataRank...)), TensorGroup: runs.Unknown}
+	if rank == runs.Unknown {
+		return at
+	}
+	tensorRank, tensorSize := axes[2], axes[3]
+	if tensorRank != runs.Unknown && tensorRank <= rank {
+		at.TensorGroup = rank - tensorRank
+	} else if tensorSize > 1 {
+		at.TensorGroup = rank - rank%tensorSize
+	}
+	if at.Stages > 0 && rank < p.WorldSize && p.WorldSize%at.Stages == 0 {
+		perStage := p.WorldSize / at.Stages
+		if at.Stage == runs.Unknown {
+			at.Stage = rank / perStage
+		}
+		if at.Pipeline == runs.Unknown {
+			at.Pipeline = rank % perStage / max(tensorSize, 1)
+		}
+	}
+	return at
+}

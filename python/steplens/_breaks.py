@@ -1,0 +1,84 @@
+"""Keeps the times in which a job does not step: its start-up, its saves and evaluations, and a notebook's idling.
+
+The end of each is known only once something else begins, so its span waits here until then.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+
+from ._recorder import Recorder
+from ._span import CHECKPOINT, IDLE, STARTUP, Span
+
+# A save is often several files, with the gathering of the next between them.
+_MAX_GAP_IN_A_SAVE = 1_000_000_000
+
+
+class Breaks:
+    def __init__(self, recorder: Recorder, began: int) -> None:
+        """began is when the process did."""
+        self._recorder = recorder
+        # For the sampler, which looks at them a step later. One whose end is 0 goes on.
+        self._recent: deque[Span] = deque(maxlen=16)
+        self._startup: Span | None = self._begin(STARTUP, began)
+        self._save: Span | None = None
+        self._idle: Span | None = None
+
+    def _begin(self, name: str, start: int) -> Span:
+        span = self._recorder.new_root(name, start)
+        self._recent.append(span)
+        return span
+
+    def name_at(self, time: int) -> str:
+        """The break that the job was in at a recent time, or ""."""
+        within = (span for span in self._recent.copy() if span.start <= time < (span.end or time + 1))
+        return next((span.name for span in within), "")
+
+    def note(self, span: Span) -> None:
+        """Take a save or an evaluation that has begun."""
+        self.limit_startup(span.start)
+        self._recent.append(span)
+
+    def limit_startup(self, end: int) -> None:
+        if self._startup and not self._startup.end:
+            self._startup.end = max(end, self._startup.start)
+
+    def restart_startup(self, now: int) -> None:
+        """Until it trains, a notebook starts anew with each cell."""
+        if self._startup:
+            self._startup.start, self._startup.end = now, 0
+
+    def end_startup(self, end: int) -> None:
+        """The job trains, so that what came before was its start-up."""
+        if self._startup:
+            self.limit_startup(end)
+            self._recorder.queue.append(self._startup)
+            self._startup = None
+
+    def begin_save(self) -> Span:
+        recorder, earlier = self._recorder, self._save
+        if earlier and recorder.now() - earlier.end <= max(_MAX_GAP_IN_A_SAVE, earlier.end - earlier.start):
+            self._save, earlier.end = None, 0
+            return recorder.enter(earlier)
+        self.end_all()
+        span = recorder.open(CHECKPOINT, on_device=False)
+        self.note(span)
+        return span
+
+    def end_save(self, span: Span) -> None:
+        self._recorder.close(span, send=False)
+        self._save = span
+
+    def begin_idle(self) -> None:
+        if not self._idle:
+            self.end_all()
+            self._idle = self._begin(IDLE, self._recorder.now())
+
+    def end_all(self) -> None:
+        """Something else begins."""
+        if self._idle:
+            self._idle.end = self._recorder.now()
+        for span in (self._save, self._idle):
+            if span and not span.hidden:
+                self._recorder.queue.append(span)
+        self._save = self._idle = None

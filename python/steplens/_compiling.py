@@ -1,0 +1,102 @@
+"""Attaches to torch.compile: how long it compiles, and what made it compile a function again."""
+
+from __future__ import annotations
+
+import functools
+import re
+import sys
+from typing import TYPE_CHECKING, Any
+
+from . import _otlp
+from ._span import COMPILE, Span
+from ._stacks import short_file
+
+if TYPE_CHECKING:
+    from ._hook import Hook
+
+# A failed guard quotes source text and values. Only its kind and a variable's name are taken from it.
+_NAME = r"(?P<name>[A-Za-z_][\w.]{0,63})"
+_CHANGES = (
+    (rf"tensor '{_NAME}.*' size mismatch at index (?P<index>\d+)", "the size of dimension {index} of {name}"),
+    (rf"tensor '{_NAME}.*' rank mismatch", "the number of dimensions of {name}"),
+    (rf"tensor '{_NAME}.*' (?P<what>dtype|stride|requires_grad) mismatch", "the {what} of {name}"),
+    (r"GLOBAL_STATE changed: (?P<what>\w+)", "PyTorch's {what}"),
+    (rf"len\({_NAME}", "the length of {name}"),
+    (rf"___check_type_id\({_NAME}", "the type of {name}"),
+    (rf"___check_obj_id\({_NAME}", "the object in {name}"),
+    (rf"(\d+ <= )?{_NAME}\.size\(\)\[(?P<index>\d+)\]", "the size of dimension {index} of {name}"),
+    (rf"{_NAME}\S* (==|is) ", "the value of {name}"),
+)
+
+
+def what_changed(reason: str) -> str:
+    """Puts a guard's failure in words, or returns "" for one that is not known."""
+    # It begins with the number of the compilation, and may name a variable as L['x'] or G['x'].
+    guard = re.sub(r"\b[LG]\['(\w+)'\]", r"\1", re.sub(r"^\S+: ", "", reason))
+    for pattern, text in _CHANGES:
+        if found := re.match(pattern, guard):
+            # PyTorch wraps its own layers in a function that takes these.
+            return re.sub(r"\b(kw)?args$", "an argument", text.format(**found.groupdict()))
+    return ""
+
+
+def attach(hook: Hook, dynamo: Any) -> None:
+    _attach_timing(hook, dynamo)
+    with hook.part("reading of the reasons to recompile") as part:
+        part.is_compiling = bool
+        find_reasons = dynamo.convert_frame.get_and_maybe_log_recompilation_reasons
+        note = part.callback(functools.partial(_note_recompilation, hook))
+
+        @functools.wraps(find_reasons)
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            reasons = find_reasons(*args, **kwargs)
+            note(reasons, *args)
+            return reasons
+
+        dynamo.convert_frame.get_and_maybe_log_recompilation_reasons = wrapper
+
+
+def _note_recompilation(hook: Hook, reasons: list[str], _: object, frame: Any, *__: object) -> None:
+    if not hook.acts_for_training_thread() or not hook.steps.has_trained:
+        return
+    # The function itself if it is the job's, and otherwise the job's line that called it.
+    stacks, code = hook.sampler.stacks, frame.f_code
+    place = stacks.first_line_of(code, frame.f_globals)
+    if not stacks.is_own(place):
+        stack = stacks.walk(sys._getframe())
+        caller = stack[stacks.read(stack).place]
+        place = caller if stacks.is_own(caller) else place
+    attributes = {
+        "code.function.name": place.code.co_name.removeprefix("torch_dynamo_resume_in_"),
+        "code.file.path": short_file(place),
+        "code.line.number": place.line,
+        "steplens.recompile.change": what_changed(str(reasons[0])) if reasons else "",
+    }
+    hook.recorder.events.append(_otlp.event("steplens.recompile", hook.recorder.now(), attributes))
+
+
+def _attach_timing(hook: Hook, dynamo: Any) -> None:
+    # These run while the compiler does, so this part does not stand aside for it.
+    part, recorder = hook.part("timing of compilation"), hook.recorder
+    part.is_compiling = bool
+    spans: list[Span] = []
+
+    @part.callback
+    def begin(*_: object) -> None:
+        if hook.acts_for_training_thread():
+            spans.append(recorder.open(COMPILE, on_device=False))
+
+    @part.callback
+    def end(*_: object) -> None:
+        if spans:
+            recorder.close(spans.pop())
+
+    def register(*_: object) -> None:
+        if begin not in dynamo.callback_handler.start_callbacks:
+            dynamo.on_compile_start(begin)
+            dynamo.on_compile_end(end)
+
+    with part:
+        register()
+        # A reset drops all callbacks.
+        part.patch(dynamo, "reset", lambda: True, register)

@@ -1,0 +1,212 @@
+"""Reads a thread's stack, and says which frame of it a user should look at.
+
+Of a frame only the function's name, the file and the line are kept: no source text, argument or local value.
+"""
+
+from __future__ import annotations
+
+import inspect
+import os
+import sysconfig
+from dataclasses import dataclass
+from types import CodeType, FrameType
+
+from ._span import BACKWARD, FORWARD, OPTIMIZER
+
+DATA = "data"
+COMMUNICATION = "communication"
+
+# These run training loops for others, so they are libraries even where a job has its own checkout of one.
+FRAMEWORKS = frozenset(
+    [
+        "torch",
+        "transformers",
+        "accelerate",
+        "lightning",
+        "pytorch_lightning",
+        "lightning_fabric",
+        "lightning_utilities",
+        "deepspeed",
+        "megatron",
+        "trl",
+        "peft",
+        "verl",
+        "ray",
+        "hydra",
+        "IPython",
+        "ipykernel",
+        "tornado",
+        "traitlets",
+    ]
+)
+
+_STANDARD = "(standard library)"
+_STANDARD_FOLDER = os.path.dirname(os.__file__) + os.sep, sysconfig.get_path("stdlib") + os.sep, "<frozen "
+_INSTALLED = ("/site-packages/", "/dist-packages/")
+_GENERATED = ("<eval_with_key>", "torchinductor_")
+# The hook's wrappers, and PyTorch's two around each layer, which would be two thirds of a stack.
+_HOOK_FOLDER = os.path.dirname(__file__) + os.sep
+_MODULE_WRAPPERS = ("_wrapped_call_impl", "_call_impl")
+
+# What the time in these modules is, where no span says. A name stands for all that begin with it.
+_ACTIVITIES = (
+    (FORWARD, ("torch.nn.functional", "torch.distributed.tensor", "megatron.core.tensor_parallel")),
+    (BACKWARD, ("torch.autograd",)),
+    (OPTIMIZER, ("torch.optim", "torch.nn.utils.clip_grad", "torch.amp.grad_scaler", "megatron.core.optimizer")),
+    (DATA, ("torch.utils.data", "accelerate.data_loader", "lightning.pytorch.loops.fetchers")),
+    (COMMUNICATION, ("torch.distributed.pipelining", "megatron.core.distributed", "megatron.core.pipeline_parallel")),
+)
+_COMPILED = ("torch._functorch", "torch._inductor")
+
+# The innermost frames. More are a recursion.
+_MAX_DEPTH = 128
+# Lines that a job's training thread passes through. Code that is generated without end must not fill the memory.
+_MAX_KNOWN = 20_000
+
+
+@dataclass(eq=False, slots=True)
+class Frame:
+    """A line of a function. There is one object for each."""
+
+    code: CodeType
+    line: int
+    module: str
+    # The library that it belongs to, or "" if it is outside the environment.
+    library: str
+
+
+Stack = tuple[Frame, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    """What a stack shows. The numbers are places in it."""
+
+    # The innermost frame of the job's own code, or else of a library.
+    place: int
+    # The line of the training loop that led there, or the first of the job's own beneath a library's loop.
+    entry: int
+    # What the time is, if no span was open. Most is the job's code, which is "".
+    activity: str
+
+
+class Stacks:
+    def __init__(self) -> None:
+        self._by_instruction: dict[tuple[int, int], Frame | None] = {}
+        self._by_line: dict[tuple[int, int], Frame] = {}
+        self._codes: list[CodeType] = []
+        # The calls that lead to the training loop, the functions that it is made of, and the job's installed packages.
+        self._around_loop: Stack = ()
+        self._loop_functions: set[int] = set()
+        self._own_libraries = {""}
+
+    def walk(self, frame: FrameType | None) -> Stack:
+        """Outermost first."""
+        frames: list[Frame] = []
+        known = self._by_instruction
+        while frame is not None and len(frames) < _MAX_DEPTH:
+            # Hashing a code object reads all of it, and so does finding a line.
+            key = (id(frame.f_code), frame.f_lasti)
+            found = known[key] if key in known else self._learn(key, frame)
+            if found:
+                frames.append(found)
+            frame = frame.f_back
+        return tuple(frames[::-1])
+
+    def first_line_of(self, code: CodeType, its_globals: dict[str, object]) -> Frame:
+        module = str(its_globals.get("__name__"))
+        return Frame(code, code.co_firstlineno, module, _library_of(code.co_filename, module))
+
+    def forget_if_large(self) -> None:
+        if len(self._codes) > _MAX_KNOWN:
+            self._by_instruction, self._by_line, self._codes = {}, {}, []
+
+    def note_loop(self, frame: FrameType) -> None:
+        """Take the stack at a backward pass as that of the training loop."""
+        stack = list(self.walk(frame))
+        while stack and stack[-1].module.startswith(("torch.autograd", "torch._tensor")):
+            stack.pop()
+        self._loop_functions = {id(frame.code) for frame in stack}
+        self._around_loop = tuple(stack[:-1])
+        self._own_libraries = {frame.library for frame in stack} - FRAMEWORKS - {_STANDARD} | {""}
+
+    def is_own(self, frame: Frame) -> bool:
+        """Whether it is the job's: outside the environment, or in an installed package that starts the training."""
+        return frame.library in self._own_libraries
+
+    def is_loop(self, frame: Frame) -> bool:
+        return id(frame.code) in self._loop_functions
+
+    def read(self, stack: Stack) -> Reading:
+        # A line such as trainer.train() is around everything, and so names nothing.
+        first = 0
+        for own, around in zip(stack[:-1], self._around_loop, strict=False):
+            if own.code is not around.code or own.line != around.line:
+                break
+            first += 1
+        inner = range(first, len(stack))
+        own_frames = [i for i in inner if not stack[i].library] or [i for i in inner if self.is_own(stack[i])]
+        if own_frames:
+            place, entry = own_frames[-1], own_frames[0]
+        else:
+            place, entry = _innermost_of_library(stack, inner)
+        return Reading(place, entry, self._activity(stack[first:], stack[place + 1 :] if own_frames else stack[first:]))
+
+    def _activity(self, inner: Stack, in_libraries: Stack) -> str:
+        if any(frame.code.co_name == "forward" or frame.module.startswith(_COMPILED) for frame in inner):
+            return FORWARD
+        # What the loop iterates over is its loader.
+        called = next((frame.code for frame in inner if not self.is_loop(frame)), None)
+        if called and (called.co_name == "__next__" or _is_generator(called)):
+            return DATA
+        for frame in in_libraries[::-1]:
+            for activity, modules in _ACTIVITIES:
+                if frame.module.startswith(modules):
+                    return activity
+            if frame.code.co_name == "zero_grad":
+                return OPTIMIZER
+        return ""
+
+    def _learn(self, key: tuple[int, int], frame: FrameType) -> Frame | None:
+        code, found = frame.f_code, None
+        module = str(frame.f_globals.get("__name__"))
+        is_wrapper = module == "torch.nn.modules.module" and code.co_name in _MODULE_WRAPPERS
+        if not is_wrapper and not code.co_filename.startswith(_HOOK_FOLDER):
+            line = frame.f_lineno or code.co_firstlineno
+            made = Frame(code, line, module, _library_of(code.co_filename, module))
+            found = self._by_line.setdefault((key[0], line), made)
+        # Kept, so that no other code gets its id.
+        self._codes.append(code)
+        self._by_instruction[key] = found
+        return found
+
+
+def _is_generator(code: CodeType) -> bool:
+    return bool(code.co_flags & inspect.CO_GENERATOR) and code.co_name != "<genexpr>"
+
+
+def _library_of(file: str, module: str) -> str:
+    package = module.partition(".")[0]
+    if package in FRAMEWORKS or any(folder in file for folder in _INSTALLED):
+        return package
+    if any(mark in file for mark in _GENERATED):
+        return "torch"
+    return _STANDARD if file.startswith(_STANDARD_FOLDER) else ""
+
+
+def _innermost_of_library(stack: Stack, inner: range) -> tuple[int, int]:
+    """The last and first frames of the library that a framework has called, such as a logger, or else of any."""
+    named = [i for i in inner if stack[i].library != _STANDARD] or list(inner)
+    called = next((stack[i].library for i in named if stack[i].library not in FRAMEWORKS), None)
+    if called is None:
+        return named[-1], named[-1]
+    frames = [i for i in named if stack[i].library == called]
+    return frames[-1], frames[0]
+
+
+def short_file(frame: Frame) -> str:
+    """A library's file is named from its package on."""
+    file = frame.code.co_filename
+    for folder in _INSTALLED:
+        file = file.rpartition(folder)[2]
+    return file

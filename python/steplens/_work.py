@@ -1,0 +1,140 @@
+"""Gathers what a step did: its tokens and samples, its loss, its learning rate, and the memory that it left in use.
+
+Nothing here waits for the GPU. Sizes come from shapes, and a loss on the GPU is copied out behind the work
+that makes it, and read once its step has passed.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping
+from typing import Any
+
+from . import _machine
+from ._device import MAX_PENDING
+from ._parts import Part
+from ._recorder import Recorder
+from ._span import Span
+
+TOKENS = "dl.tokens"
+SAMPLES = "dl.samples"
+ELEMENTS = "dl.input_elements"
+LOSS = "dl.loss"
+LEARNING_RATE = "dl.learning_rate"
+MEMORY = "steplens.memory.host_bytes"
+FREE_MEMORY = "steplens.memory.host_free_bytes"
+GPU_MEMORY = "steplens.memory.gpu_bytes"
+FREE_GPU_MEMORY = "steplens.memory.gpu_free_bytes"
+CPU_WAIT = "steplens.cpu_wait_seconds"
+EPOCH_START = "steplens.epoch_start_seconds"
+
+# Reading the kernel's figures takes some 20 µs, and finding the limit on memory ten times that.
+_READ_EVERY, _READ_LIMIT_EVERY = 20e6, 5e9
+# A batch is found in a dictionary or a tuple, and in one within that, among so many items.
+_MAX_ITEMS = 16
+
+
+class Work:
+    def __init__(self, torch: Any, recorder: Recorder) -> None:
+        self._torch, self._recorder = torch, recorder
+        self._integers = (torch.int64, torch.int32)
+        self._counting, self._losses = Part("counting of tokens"), Part("reading of the loss")
+        self._host, self._gpu = Part("reading of the host's memory"), Part("reading of the GPU's memory")
+        # Pinned memory for losses on their way from the GPU. Each has a backward pass that is pending too.
+        self._copies: Any = None
+        self._slots = itertools.cycle(range(MAX_PENDING))
+        self._read_at = self._limit_read_at = 0
+        self._cpu_wait: float | None = None
+        self.forget()
+
+    def forget(self) -> None:
+        """Begin anew, as when the batches so far were an evaluation's."""
+        self._signals: dict[str, float] = {}
+        self._model = 0
+        self._copied: list[tuple[int, float]] = []
+        self._loss_is_noted = False
+
+    def note_batch(self, module: object, args: tuple[object, ...], kwargs: dict[str, object]) -> None:
+        """Count the input of a training pass. Other modules than the step's first get its results, or the labels."""
+        self._model = self._model or id(module)
+        if id(module) != self._model or not self._counting.on:
+            return
+        with self._counting:
+            batch = self._find_batch((kwargs, *args) if "input_ids" in kwargs else (*args, kwargs), 2)
+            if batch is not None:
+                size = batch.numel()
+                self.add(SAMPLES, batch.size(0))
+                self.add(TOKENS if batch.dim() > 1 and batch.dtype in self._integers else ELEMENTS, size)
+
+    def _find_batch(self, value: object, depth: int) -> Any:
+        if isinstance(value, self._torch.Tensor):
+            return value if value.dim() else None
+        if isinstance(value, Mapping):
+            value = (value["input_ids"],) if "input_ids" in value else tuple(value.values())
+        if isinstance(value, (tuple, list)) and depth >= 0:
+            for item in value[:_MAX_ITEMS]:
+                if (batch := self._find_batch(item, depth - 1)) is not None:
+                    return batch
+        return None
+
+    def add(self, key: str, amount: float) -> None:
+        self._signals[key] = self._signals.get(key, 0) + amount
+
+    def note_unscaled_loss(self, loss: object, weight: float = 1) -> None:
+        """Take a loss that is about to be scaled, in place of what the next backward pass starts from."""
+        if not self._loss_is_noted:
+            self._add_loss(loss, weight)
+            self._loss_is_noted = True
+
+    def note_backward(self, root: object) -> None:
+        if not self._loss_is_noted:
+            self._add_loss(root, 1)
+        self._loss_is_noted = False
+
+    def _add_loss(self, loss: Any, weight: float) -> None:
+        # Reading a subclass may run a collective. Megatron leaves a stage's output one element of garbage.
+        if type(loss) is not self._torch.Tensor or loss.dim() or not self._losses.on:
+            return
+        with self._losses:
+            if loss.is_cpu and not self._torch._C._functorch.is_functorch_wrapped_tensor(loss):
+                self.add(LOSS, loss.item().real * weight)
+            elif loss.is_cuda and self._recorder.device.usable():
+                if self._copies is None:
+                    self._copies = self._torch.empty(MAX_PENDING, dtype=self._torch.float32, device="cpu").pin_memory()
+                slot = next(self._slots)
+                self._copies[slot].copy_(loss.detach(), non_blocking=True)
+                self._copied.append((slot, weight))
+
+    def note_optimizer(self, optimizer: object) -> None:
+        groups = getattr(optimizer, "param_groups", None)
+        rate = groups[0].get("lr") if isinstance(groups, list) and groups else None
+        # A rate that is a tensor may be on the GPU.
+        if isinstance(rate, float):
+            self._signals.setdefault(LEARNING_RATE, rate)
+
+    def finish(self, span: Span) -> None:
+        """Put the figures of the step that has just ended on a span."""
+        span.signals = signals = self._signals
+        if copied := self._copied:
+            span.once_passed = lambda: signals.update({LOSS: sum(self._copies[i].item() * by for i, by in copied)})
+        self.forget()
+        if span.end - self._read_at < _READ_EVERY:
+            return
+        self._read_at = span.end
+        if self._host.on:
+            with self._host:
+                self._read_host(signals, span.end)
+        if self._gpu.on and self._recorder.device.on:
+            with self._gpu:
+                signals[GPU_MEMORY], signals[FREE_GPU_MEMORY] = self._recorder.device.memory()
+
+    def _read_host(self, signals: dict[str, float], now: int) -> None:
+        if (memory := _machine.memory_bytes()) is not None:
+            signals[MEMORY] = memory
+        before, self._cpu_wait = self._cpu_wait, _machine.cpu_wait_seconds()
+        if before is not None and self._cpu_wait is not None:
+            signals[CPU_WAIT] = max(self._cpu_wait - before, 0.0)
+        if now - self._limit_read_at >= _READ_LIMIT_EVERY:
+            self._limit_read_at = now
+            if (free := _machine.free_memory_bytes()) is not None:
+                signals[FREE_MEMORY] = free

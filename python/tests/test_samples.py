@@ -1,0 +1,137 @@
+"""Which line a stack stands for, and what is sent of it."""
+
+import sys
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from steplens._stacks import Stacks
+
+LIBRARY = "/env/lib/python3.13/site-packages/"
+
+
+def called_through(*frames):
+    """The innermost of real frames, each given as "file:function", with a module named after the file."""
+
+    def call():
+        return sys._getframe(1)
+
+    for spec in reversed(frames):
+        file, name = spec.split(":")
+        module = file.removeprefix(LIBRARY).removesuffix(".py").replace("/", ".")
+        scope = {"__name__": module, "inner": call}
+        body = "yield inner()" if name == "batches" else "return inner()"
+        exec(compile(f"def {name}(): {body}", file, "exec"), scope)
+        call = _same.setdefault((spec, frames[: frames.index(spec)]), scope)[name]
+        call.__globals__["inner"] = scope["inner"]
+        if name == "batches":
+            call = call().__next__
+    return call()
+
+
+# The same path gives the same code objects, as in a real job.
+_same = {}
+
+TRAINER = ("/job/train.py:main", LIBRARY + "transformers/trainer.py:train")
+INSTALLED = (LIBRARY + "lab/cli.py:main", LIBRARY + "transformers/trainer.py:train")
+PLAIN = ("/job/train.py:main",)
+
+
+@pytest.mark.parametrize(
+    ("loop", "beneath", "function", "activity"),
+    [
+        (PLAIN, ["/job/metrics.py:score", LIBRARY + "sklearn/metrics.py:f1"], "score", ""),
+        (PLAIN, [LIBRARY + "wandb/run.py:log"], "main", ""),
+        (PLAIN, ["/job/data.py:batches", "/job/data.py:read"], "read", "data"),
+        (PLAIN, ["/job/model.py:forward", "/job/model.py:attend"], "attend", "forward"),
+        (PLAIN, [LIBRARY + "torch/nn/functional.py:cross_entropy"], "main", "forward"),
+        (PLAIN, [LIBRARY + "torch/nn/utils/clip_grad.py:clip"], "main", "optimizer"),
+        (TRAINER, [LIBRARY + "transformers/callback.py:call_event", "/job/train.py:on_log"], "on_log", ""),
+        (TRAINER, [LIBRARY + "transformers/callback.py:on_log", LIBRARY + "wandb/run.py:log"], "log", ""),
+        (TRAINER, [LIBRARY + "transformers/trainer.py:count"], "count", ""),
+        (INSTALLED, [LIBRARY + "lab/hooks.py:upload", LIBRARY + "boto3/s3.py:put"], "upload", ""),
+    ],
+)
+def test_the_line_is_the_innermost_of_the_jobs_own_beneath_its_loop(loop, beneath, function, activity):
+    stacks = Stacks()
+    # From one line, since this test's own frames are part of both stacks.
+    for look, rest in ((stacks.note_loop, [LIBRARY + "torch/_tensor.py:backward"]), (stacks.walk, beneath)):
+        stack = look(called_through(*loop, *rest))
+    reading = stacks.read(stack)
+    assert (stack[reading.place].code.co_name, reading.activity) == (function, activity)
+
+
+def windows(receiver):
+    """Each window's steps, and its seconds by phase and function."""
+    found = []
+    for event in receiver.named("steplens.samples"):
+        texts, frames, rows = (event.attributes[f"steplens.samples.{key}"] for key in ("texts", "frames", "stacks"))
+        seconds = {}
+        for _, place, _, phase, _, _, microseconds in zip(*[iter(rows)] * 7, strict=True):
+            key = (texts[phase], texts[frames[5 * (place - 1) + 1]])
+            seconds[key] = seconds.get(key, 0) + microseconds / 1e6
+        found.append(SimpleNamespace(steps=event.attributes["steplens.samples.steps"], seconds=seconds, raw=event.raw))
+    return found
+
+
+def test_a_job_sends_its_lines_in_windows_and_no_source_or_value(job, receiver):
+    result = job(
+        """
+        import time, torch
+        model = torch.nn.Linear(1, 1)
+        optimizer = torch.optim.SGD(model.parameters())
+        def upload(password):
+            time.sleep(0.15)  # a telltale comment
+        def rank_answers():
+            time.sleep(0.4)
+        for step in range(16):
+            model(torch.ones(1)).backward()
+            optimizer.step()
+            if step == 7:
+                model.eval()
+                with torch.no_grad():
+                    model(torch.ones(1)), rank_answers(), model(torch.ones(1))
+                model.train()
+            upload("telltale value")
+        """
+    )
+    assert (result.returncode, result.stderr) == (0, "")
+    sent = windows(receiver)
+    assert 1 < len(sent) < 5
+    assert [step for window in sent for step in range(window.steps[0], window.steps[1] + 1)] == list(range(16))
+    seen = {key for window in sent for key in window.seconds}
+    assert {("", "upload"), ("evaluate", "rank_answers")} <= seen
+    assert not {("evaluate", "upload"), ("", "rank_answers")} & seen
+    assert not any(b"telltale" in window.raw.SerializeToString() for window in sent)
+
+
+def test_a_late_sample_stands_for_the_instants_that_passed_and_no_more(hook, monkeypatch):
+    now = hook.recorder.now()
+    monkeypatch.setattr(hook.recorder, "now", lambda: now)
+    hook.sampler._due = now
+    for _ in range(400):
+        now += 130_000_000
+        hook.sampler.catch_up()
+        hook.sampler.catch_up()
+    assert sum(sample.nanoseconds for sample in hook.sampler._waiting) == pytest.approx(52e9, rel=0.06)
+
+
+def test_samples_grow_rarer_as_the_job_goes_on(hook):
+    hook.steps.first_end = began = hook.recorder.now()
+    intervals = []
+    for seconds, steps in ((1, 10), (3600, 36_000), (3600, 100)):
+        hook.steps.finished = steps
+        intervals.append(hook.sampler._interval(began + seconds * 10**9) / 1e9)
+    assert intervals == [0.05, 0.2, 2]
+
+
+def test_a_sampler_that_fails_turns_off_and_the_steps_go_on(hook, spans, capfd, monkeypatch):
+    monkeypatch.setattr(hook.sampler.stacks, "walk", lambda _: 1 / 0)
+    hook.sampler.wants_loop, hook.sampler._due = False, hook.recorder.now()
+    hook.sampler.catch_up()
+    model = torch.nn.Linear(1, 1)
+    model(torch.ones(1)).backward()
+    torch.optim.SGD(model.parameters()).step()
+    assert "sampling of stacks is off" in capfd.readouterr().err
+    assert "step" in [span.name for span in spans()]
