@@ -62,8 +62,12 @@ func (f failOnFlag) check(reports []*report.Run) error {
 	switch {
 	case len(reasons) > 0:
 		return fmt.Errorf("--fail-on:\n%s", strings.Join(reasons, "\n"))
-	case len(f) > 0 && !slices.ContainsFunc(reports, (*report.Run).Analyzed):
-		return errors.New("--fail-on: there was no training step, rollout or request to judge")
+	case len(f) > 0 && !slices.ContainsFunc(reports, judged):
+		return errors.New("--fail-on: there were too few training steps to judge, and no rollout or request")
 	}
 	return nil
+}
+
+func judged(r *report.Run) bool {
+	return r.Training != nil && r.Training.Judged() || r.Rollouts != nil || r.Serving != nil
 }

@@ -93,7 +93,7 @@ func (r *Run) trainingSide() diff.Side {
 	if r.Training == nil {
 		return diff.Side{}
 	}
-	return diff.Side{Series: r.Training.Layout.Series(), Size: int64(r.Training.Steps)}
+	return diff.Side{Series: r.Training.Longest.Series(), Size: int64(r.Training.Steps)}
 }
 
 // addTraining adds to the measures what they cannot say alone.
@@ -106,7 +106,7 @@ func (d *Diff) addTraining(before, after *Run) {
 		d.Budgets = &Budgets{before.spending(), after.spending()}
 	}
 	waits, untraced := map[string]bool{}, map[string]bool{}
-	for _, p := range slices.Concat(from.Layout.Phases(), to.Layout.Phases()) {
+	for _, p := range slices.Concat(from.Longest.Phases(), to.Longest.Phases()) {
 		waits[p.SeriesName()], untraced[p.SeriesName()] = waits[p.SeriesName()] || p.Waits, p.Untraced
 	}
 	w := workOf(from, to)
@@ -118,9 +118,9 @@ func (d *Diff) addTraining(before, after *Run) {
 		m.Matters = m.Matters && (!w.differs() || m.Name == "per "+w.unit)
 		switch m.Waits, m.Untraced = waits[m.Name], untraced[m.Name]; {
 		case m.Waits && m.Verdict == diff.Worse:
-			m.Behind = to.Layout.Behind(from.Layout, *m.AfterSeconds-*m.BeforeSeconds)
+			m.Behind = to.Longest.Behind(from.Longest, *m.AfterSeconds-*m.BeforeSeconds)
 		case m.Waits && m.Verdict == diff.Better:
-			if m.Behind = from.Layout.Behind(to.Layout, *m.BeforeSeconds-*m.AfterSeconds); m.Behind != nil {
+			if m.Behind = from.Longest.Behind(to.Longest, *m.BeforeSeconds-*m.AfterSeconds); m.Behind != nil {
 				m.Behind.BeforeSeconds, m.Behind.AfterSeconds = m.Behind.AfterSeconds, m.Behind.BeforeSeconds
 			}
 		}

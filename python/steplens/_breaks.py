@@ -55,6 +55,12 @@ class Breaks:
             self._recorder.queue.append(self._startup)
             self._startup = None
 
+    def add_startup(self, start: int, end: int) -> None:
+        """Take the start-up of a later training in this process."""
+        span = self._begin(STARTUP, start)
+        span.end = end
+        self._recorder.queue.append(span)
+
     def begin_save(self) -> Span:
         recorder, earlier = self._recorder, self._save
         if earlier and recorder.now() - earlier.end <= max(_MAX_GAP_IN_A_SAVE, earlier.end - earlier.start):

@@ -25,7 +25,8 @@ _CHANGES = (
     (rf"___check_type_id\({_NAME}", "the type of {name}"),
     (rf"___check_obj_id\({_NAME}", "the object in {name}"),
     (rf"(\d+ <= )?{_NAME}\.size\(\)\[(?P<index>\d+)\]", "the size of dimension {index} of {name}"),
-    (rf"{_NAME}\S* (==|is) ", "the value of {name}"),
+    (rf"type\({_NAME}", "the type of {name}"),
+    (rf"{_NAME}[^\s(]* (==|is) ", "the value of {name}"),
 )
 
 

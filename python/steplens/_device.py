@@ -28,7 +28,7 @@ class DeviceClock:
         self._index = 0
         self._pending: deque[Span] = deque()
         self._spare: list[Any] = []
-        self._latest: Any = None
+        self._stream: Any = None
         self._total_memory = 0
         self._capturing = False
         # Held by the hook's other threads while they query events, so that no capture begins meanwhile.
@@ -120,13 +120,13 @@ class DeviceClock:
         return None
 
     def is_busy(self) -> bool:
-        """Whether the GPU is still short of the last span's edge, so that the host loses nothing. For the sampler."""
-        if not self.on or self._latest is None:
+        """Whether the training stream still has work, so that the host loses nothing. For the sampler."""
+        if not self.on or self._stream is None:
             return False
         with self._query_lock:
             if not self._capturing:
                 with self._part, self._cuda.device(self._index):
-                    return not self._latest.query()
+                    return not self._stream.query()
         return False
 
     def memory(self) -> tuple[int, int]:
@@ -141,7 +141,7 @@ class DeviceClock:
     def _record(self, stream: Any) -> Any:
         event = self._spare.pop() if self._spare else self._cuda.Event(enable_timing=True)
         event.record(stream)
-        self._latest = event
+        self._stream = stream
         return event
 
     def _emit_untimed(self) -> None:

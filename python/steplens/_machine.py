@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import mmap
 import os
+import re
 import signal
 
+_RESIDENT = re.compile(rb"RssAnon:\s*(\d+).*?RssShmem:\s*(\d+)", re.DOTALL)
 # The files of a limit and of what counts against it, and the name in memory.stat of what the kernel can free.
 _CONTROL_GROUPS = {
     "": ("/sys/fs/cgroup", "memory.max", "memory.current", "file"),
@@ -45,8 +46,8 @@ def cpu_wait_seconds() -> float | None:
 
 def memory_bytes() -> int | None:
     """The resident memory, without files that are mapped: the kernel can free those."""
-    fields = _read("/proc/self/statm").split()
-    return (int(fields[1]) - int(fields[2])) * mmap.PAGESIZE if fields else None
+    found = _RESIDENT.search(_read("/proc/self/status"))
+    return (int(found[1]) + int(found[2])) * 1024 if found else None
 
 
 def _figure(path: str, name: str) -> int | None:

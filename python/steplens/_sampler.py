@@ -19,7 +19,7 @@ from . import _machine, _otlp
 from ._parts import Part
 from ._recorder import Recorder
 from ._span import CHECKPOINT, FORWARD, GC, IDLE, STARTUP, Span
-from ._stacks import Frame, Stack, Stacks, short_file
+from ._stacks import Frame, Stack, Stacks, current_frame, short_file
 from ._steps import Steps
 
 # The activity of a sample that was taken while the GPU still had work, and so cost nothing.
@@ -78,10 +78,12 @@ class Sampler:
         self._stopped = True
         if self._part.on and self._steps.has_trained and self._lock.acquire(timeout=1):
             with self._part:
-                now = self._recorder.now()
-                self._merge(now)
-                last = self._steps.last
-                self._close_window(now, last.iteration if last else self._recorder.iteration)
+                # What follows the last step, such as an upload, gets a window of its own: it held up no step.
+                last, now = self._steps.last, self._recorder.now()
+                for end in (last.end, now) if last else (now,):
+                    self._merge(end)
+                    self._close_window(end, last.iteration if last else self._recorder.iteration)
+                    self._first_number = self._recorder.iteration
             self._lock.release()
 
     def _run(self) -> None:
@@ -119,15 +121,15 @@ class Sampler:
         recorder = self._recorder
         # All is read before anything that lets the training thread go on.
         phase = self._phase()
-        stack = self.stacks.walk(sys._current_frames().get(recorder.owner))
+        stack = self.stacks.walk(current_frame(recorder.owner))
         if not stack:
             return
         activity = ""
         if recorder.device.is_busy():
             activity = HIDDEN_BY_GPU
-        elif not phase and not late and self._steps.awaits_backward() and _machine.is_running(recorder.native_owner):
-            # Native code on the way to a backward pass is tensors' work: a loss, or a model that is no module.
-            activity = FORWARD
+        elif not (phase or late or recorder.device.on) and stack[-1].library in ("", "torch"):
+            # On a CPU, native code before a backward pass is tensors' work: a loss, or a model that is no module.
+            activity = FORWARD if self._steps.awaits_backward() and _machine.is_running(recorder.native_owner) else ""
         self._waiting.append(Sample(now, nanoseconds, stack, phase, activity))
         if len(self._waiting) > _MAX_WAITING:
             self._merge(self._waiting[_MAX_WAITING // 2].time)

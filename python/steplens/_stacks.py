@@ -5,8 +5,11 @@ Of a frame only the function's name, the file and the line are kept: no source t
 
 from __future__ import annotations
 
+import gc
 import inspect
+import operator
 import os
+import sys
 import sysconfig
 from dataclasses import dataclass
 from types import CodeType, FrameType
@@ -15,6 +18,8 @@ from ._span import BACKWARD, FORWARD, OPTIMIZER
 
 DATA = "data"
 COMMUNICATION = "communication"
+# Its metrics are modules, but no part of the model.
+METRICS = "torchmetrics"
 
 # These run training loops for others, so they are libraries even where a job has its own checkout of one.
 FRAMEWORKS = frozenset(
@@ -90,6 +95,18 @@ class Reading:
     activity: str
 
 
+def current_frame(thread: int) -> FrameType | None:
+    # Python 3.11 may collect garbage while it holds the lock on its threads, and then deadlock: CPython's issue 106883.
+    if sys.version_info >= (3, 11) and sys.version_info < (3, 12) and gc.isenabled():
+        # map makes these calls with no bytecode between them, so the job cannot see or change the setting meanwhile.
+        calls = (gc.isenabled, gc.disable, sys._current_frames, gc.enable)
+        was_enabled, _, frames, _ = map(operator.call, calls)
+        if not was_enabled:
+            gc.disable()
+        return frames.get(thread)
+    return sys._current_frames().get(thread)
+
+
 class Stacks:
     def __init__(self) -> None:
         self._by_instruction: dict[tuple[int, int], Frame | None] = {}
@@ -153,11 +170,15 @@ class Stacks:
         return Reading(place, entry, self._activity(stack[first:], stack[place + 1 :] if own_frames else stack[first:]))
 
     def _activity(self, inner: Stack, in_libraries: Stack) -> str:
-        if any(frame.code.co_name == "forward" or frame.module.startswith(_COMPILED) for frame in inner):
-            return FORWARD
-        # What the loop iterates over is its loader.
-        called = next((frame.code for frame in inner if not self.is_loop(frame)), None)
-        if called and (called.co_name == "__next__" or _is_generator(called)):
+        for frame in inner:
+            if frame.library == METRICS:
+                return ""
+            is_method = frame.code.co_varnames[:1] == ("self",)
+            if (is_method and frame.code.co_name == "forward") or frame.module.startswith(_COMPILED):
+                return FORWARD
+        # What the loop iterates over, or takes from a queue, is its loader.
+        called = next((frame for frame in inner if not self.is_loop(frame)), None)
+        if called and _feeds(called):
             return DATA
         for frame in in_libraries[::-1]:
             for activity, modules in _ACTIVITIES:
@@ -181,8 +202,11 @@ class Stacks:
         return found
 
 
-def _is_generator(code: CodeType) -> bool:
-    return bool(code.co_flags & inspect.CO_GENERATOR) and code.co_name != "<genexpr>"
+def _feeds(frame: Frame) -> bool:
+    name = frame.code.co_name
+    if frame.code.co_flags & inspect.CO_GENERATOR:
+        return name != "<genexpr>"
+    return name == "__next__" or (name == "get" and frame.module in ("queue", "multiprocessing.queues"))
 
 
 def _library_of(file: str, module: str) -> str:

@@ -10,12 +10,14 @@ or if the next batch is fetched and no backward pass has followed. A framework's
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 from ._breaks import Breaks
 from ._recorder import Recorder
 from ._span import BACKWARD, DATA_LOAD, EPOCH, EVALUATE, FORWARD, OPTIMIZER, STARTUP, STEP, WORK, Span
+from ._stacks import METRICS
 from ._state import COLLECTIVES, ITERATION
 from ._work import EPOCH_START, Work
 
@@ -23,6 +25,11 @@ from ._work import EPOCH_START, Work
 _MAX_HELD = 4096
 # A job has a few models and optimizers. One that makes them without end must not grow our sets.
 _MAX_REMEMBERED = 4096
+
+
+@functools.lru_cache(maxsize=256)
+def _is_metric(kind: type) -> bool:
+    return any(base.__module__.startswith(METRICS) for base in kind.__mro__)
 
 
 class Steps:
@@ -77,9 +84,20 @@ class Steps:
             return
         self._numbered_by = framework
         # A second training in one process goes on counting, or it would be taken for a restart of the first.
-        if number == first:
-            self._number_offset = self.last.iteration + 1 - first if self.last else 0
+        if number == first and self.last:
+            self._number_offset = self.last.iteration + 1 - first
+            self._start_up_again()
         self.set_iteration(number + self._number_offset)
+
+    def _start_up_again(self) -> None:
+        """The step in progress begins with its first phase. The time before that was spent on starting a training."""
+        step, recorder = self._step, self.recorder
+        if step and not self._training:
+            phases = [span for span in recorder.held or () if span.name in (DATA_LOAD, EPOCH)]
+            end = min((span.start for span in phases), default=recorder.now())
+            self.breaks.add_startup(step.start, end)
+            step.start = end
+            self._show_step()
 
     def set_iteration(self, iteration: int) -> None:
         self.recorder.iteration = self.recorder.state.words[ITERATION] = iteration
@@ -107,8 +125,8 @@ class Steps:
             recorder.device.end(figures)
         self.work.finish(figures)
         recorder.finish(figures)
-        step.iteration, self.has_trained = recorder.iteration, True
-        self._count(step, now)
+        step.end, step.iteration, self.has_trained = now, recorder.iteration, True
+        self._count(step)
         recorder.set_root(recorder.new_root(STEP, now))
         recorder.release()
         recorder.device.collect()
@@ -145,7 +163,7 @@ class Steps:
             self.work.add(EPOCH_START, (span.end - span.start) / 1e9)
 
     def begin_forward(self, module: Any, with_gradients: bool, args: Any = (), kwargs: Any = ()) -> Span | None:
-        if not self.is_outermost():
+        if not self.is_outermost() or _is_metric(type(module)):
             return None
         if self._given_evaluation:
             return self.recorder.open(FORWARD)
@@ -153,8 +171,11 @@ class Steps:
         trained = self._trained_modules
         self._evaluating_forward = False
         if with_gradients and module.training and (id(module) in trained or module._modules or module._parameters):
-            if len(trained) < _MAX_REMEMBERED:
-                trained.add(id(module))
+            # A job often evaluates the model within DDP's or the compiler's wrapper.
+            inner = module
+            while inner is not None and id(inner) not in trained and len(trained) < _MAX_REMEMBERED:
+                trained.add(id(inner))
+                inner = inner._modules.get("module", inner._modules.get("_orig_mod"))
             self._train()
         elif not with_gradients and not self._training:
             self._evaluating_forward = bool(self._evaluation) or (id(module) in trained and not module.training)
@@ -377,14 +398,14 @@ class Steps:
             if step.first_event is not None:
                 recorder.device.end(step)
             recorder.finish(step)
-            self._count(step, now)
+            self._count(step)
         if recorder.count_collectives:
             recorder.state.words[COLLECTIVES] = recorder.count_collectives()
         self._begin_step(now)
 
-    def _count(self, step: Span, end: int) -> None:
+    def _count(self, step: Span) -> None:
         if not self.finished:
-            self.first_number, self.first_end = step.iteration, end
+            self.first_number, self.first_end = step.iteration, step.end
         self.finished += 1
         self.last = step
         self.set_iteration(step.iteration + 1)

@@ -14,6 +14,7 @@ from . import _machine, _otlp, _settings, _state
 from ._parts import Part
 from ._recorder import Recorder
 from ._sender import Sender
+from ._stacks import current_frame
 
 # A killed process loses this much, and a server gets a request from each rank this often.
 _TICK_SECONDS = 1.0
@@ -142,7 +143,7 @@ class Watchdog:
 
     def _whereabouts(self) -> dict[str, object]:
         frames = []
-        frame = sys._current_frames().get(self._recorder.owner)
+        frame = current_frame(self._recorder.owner)
         while frame:
             frames.append((frame, frame.f_lineno))
             frame = frame.f_back

@@ -7,6 +7,7 @@ that makes it, and read once its step has passed.
 from __future__ import annotations
 
 import itertools
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -55,20 +56,19 @@ class Work:
         self._loss_is_noted = False
 
     def note_batch(self, module: object, args: tuple[object, ...], kwargs: dict[str, object]) -> None:
-        """Count the input of a training pass. Other modules than the step's first get its results, or the labels."""
-        self._model = self._model or id(module)
-        if id(module) != self._model or not self._counting.on:
+        """Count the input of a training pass. Modules after the step's first to have a batch get its results, or the labels."""
+        if self._model not in (0, id(module)) or not self._counting.on:
             return
         with self._counting:
             batch = self._find_batch((kwargs, *args) if "input_ids" in kwargs else (*args, kwargs), 2)
             if batch is not None:
-                size = batch.numel()
+                self._model, size = id(module), batch.numel()
                 self.add(SAMPLES, batch.size(0))
-                self.add(TOKENS if batch.dim() > 1 and batch.dtype in self._integers else ELEMENTS, size)
+                self.add(TOKENS if batch.dtype in self._integers else ELEMENTS, size)
 
     def _find_batch(self, value: object, depth: int) -> Any:
         if isinstance(value, self._torch.Tensor):
-            return value if value.dim() else None
+            return value if value.dim() > 1 else None
         if isinstance(value, Mapping):
             value = (value["input_ids"],) if "input_ids" in value else tuple(value.values())
         if isinstance(value, (tuple, list)) and depth >= 0:
@@ -92,8 +92,11 @@ class Work:
         self._loss_is_noted = False
 
     def _add_loss(self, loss: Any, weight: float) -> None:
-        # Reading a subclass may run a collective. Megatron leaves a stage's output one element of garbage.
-        if type(loss) is not self._torch.Tensor or loss.dim() or not self._losses.on:
+        # Reading a subclass may run a collective, and under a tracer it would enter the graph.
+        if type(loss) is not self._torch.Tensor or self._torch._C._len_torch_dispatch_stack() or not self._losses.on:
+            return
+        # Megatron leaves a stage's output one element of garbage.
+        if loss.dim() and (loss.numel() != 1 or "megatron" in sys.modules):
             return
         with self._losses:
             if loss.is_cpu and not self._torch._C._functorch.is_functorch_wrapped_tensor(loss):
@@ -102,7 +105,7 @@ class Work:
                 if self._copies is None:
                     self._copies = self._torch.empty(MAX_PENDING, dtype=self._torch.float32, device="cpu").pin_memory()
                 slot = next(self._slots)
-                self._copies[slot].copy_(loss.detach(), non_blocking=True)
+                self._copies[slot].copy_(loss.detach().reshape(()), non_blocking=True)
                 self._copied.append((slot, weight))
 
     def note_optimizer(self, optimizer: object) -> None:

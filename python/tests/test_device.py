@@ -13,7 +13,7 @@ class FakeCuda:
     """Work is queued by launch, and has been done only once catch_up is called."""
 
     def __init__(self):
-        self.stream = "compute"
+        self.stream = FakeStream(self)
         self.capturing = False
         self.queued_ms = self.done_ms = 0
         self.made = self.calls = 0
@@ -44,6 +44,15 @@ class FakeCuda:
         assert enable_timing
         self.made += 1
         return FakeEvent(self)
+
+
+class FakeStream:
+    def __init__(self, cuda):
+        self.cuda = cuda
+
+    def query(self):
+        self.cuda.calls += 1
+        return self.cuda.queued_ms <= self.cuda.done_ms
 
 
 class FakeEvent:
@@ -151,11 +160,12 @@ def test_a_sharded_model_is_charged_where_compute_waits_and_not_on_side_streams(
     wait = hook.part("test").around(lambda stream: cuda.launch(7), collectives._begin_stream_wait, collectives._end)
 
     def unshard():
-        cuda.stream = "side"
+        compute, cuda.stream = cuda.stream, FakeStream(cuda)
         collectives._end(collectives._begin("all_gather"))
-        cuda.stream = "compute"
-        exec("wait('compute'); wait('side')", {"__name__": "torch.distributed.fsdp._runtime_utils", "wait": wait})
-        wait("compute")  # the job's own, for a copy perhaps
+        cuda.stream = compute
+        names = {"__name__": "torch.distributed.fsdp._runtime_utils", "wait": wait, "compute": compute}
+        exec("wait(compute); wait('side')", names)
+        wait(compute)  # the job's own, for a copy perhaps
 
     step(unshard)
     cuda.catch_up()
@@ -213,6 +223,9 @@ def test_a_loss_on_the_gpu_is_read_only_once_its_step_has_passed(hook, cuda, ste
         def detach(self):
             return self
 
+        def reshape(self, _):
+            return self
+
     class Slot:
         def copy_(self, _, non_blocking):
             assert non_blocking
@@ -222,7 +235,7 @@ def test_a_loss_on_the_gpu_is_read_only_once_its_step_has_passed(hook, cuda, ste
             return 2.5
 
     work = hook.steps.work
-    monkeypatch.setattr(work, "_torch", SimpleNamespace(Tensor=OnGPU))
+    monkeypatch.setattr(work, "_torch", SimpleNamespace(Tensor=OnGPU, _C=torch._C))
     work._copies = [Slot()]
     step(lambda: work.note_backward(OnGPU()))
     cuda.catch_up()

@@ -1,12 +1,13 @@
 """Which line a stack stands for, and what is sent of it."""
 
+import gc
 import sys
 from types import SimpleNamespace
 
 import pytest
 import torch
 
-from steplens._stacks import Stacks
+from steplens._stacks import Stacks, current_frame
 
 LIBRARY = "/env/lib/python3.13/site-packages/"
 
@@ -22,7 +23,7 @@ def called_through(*frames):
         module = file.removeprefix(LIBRARY).removesuffix(".py").replace("/", ".")
         scope = {"__name__": module, "inner": call}
         body = "yield inner()" if name == "batches" else "return inner()"
-        exec(compile(f"def {name}(): {body}", file, "exec"), scope)
+        exec(compile(f"def {name}(self=None): {body}", file, "exec"), scope)
         call = _same.setdefault((spec, frames[: frames.index(spec)]), scope)[name]
         call.__globals__["inner"] = scope["inner"]
         if name == "batches":
@@ -45,6 +46,7 @@ PLAIN = ("/job/train.py:main",)
         (PLAIN, [LIBRARY + "wandb/run.py:log"], "main", ""),
         (PLAIN, ["/job/data.py:batches", "/job/data.py:read"], "read", "data"),
         (PLAIN, ["/job/model.py:forward", "/job/model.py:attend"], "attend", "forward"),
+        (PLAIN, [LIBRARY + "torchmetrics/metric.py:forward", "/job/metrics.py:update"], "update", ""),
         (PLAIN, [LIBRARY + "torch/nn/functional.py:cross_entropy"], "main", "forward"),
         (PLAIN, [LIBRARY + "torch/nn/utils/clip_grad.py:clip"], "main", "optimizer"),
         (TRAINER, [LIBRARY + "transformers/callback.py:call_event", "/job/train.py:on_log"], "on_log", ""),
@@ -97,8 +99,9 @@ def test_a_job_sends_its_lines_in_windows_and_no_source_or_value(job, receiver):
         """
     )
     assert (result.returncode, result.stderr) == (0, "")
-    sent = windows(receiver)
+    *sent, tail = windows(receiver)
     assert 1 < len(sent) < 5
+    assert tail.steps == [15, 15]
     assert [step for window in sent for step in range(window.steps[0], window.steps[1] + 1)] == list(range(16))
     seen = {key for window in sent for key in window.seconds}
     assert {("", "upload"), ("evaluate", "rank_answers")} <= seen
@@ -135,3 +138,14 @@ def test_a_sampler_that_fails_turns_off_and_the_steps_go_on(hook, spans, capfd, 
     torch.optim.SGD(model.parameters()).step()
     assert "sampling of stacks is off" in capfd.readouterr().err
     assert "step" in [span.name for span in spans()]
+
+
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="it needs operator.call")
+@pytest.mark.parametrize("enabled", [True, False])
+def test_python_3_11_reads_frames_with_the_collector_off(monkeypatch, enabled):
+    monkeypatch.setattr(sys, "version_info", (3, 11, 2))
+    monkeypatch.setattr(sys, "_current_frames", lambda: {1: gc.isenabled()})
+    (gc.enable if enabled else gc.disable)()
+    during, after = current_frame(1), gc.isenabled()
+    gc.enable()
+    assert (during, after) == (False, enabled)

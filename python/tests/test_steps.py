@@ -336,3 +336,13 @@ def test_a_second_training_goes_on_from_the_firsts_numbers(hook, spans, model, o
         hook.steps.take_number("inner", 70, first=0)
         train(model, optimizer, loader(1))
     assert numbers(spans()) == [1, 2, 3, 4]
+    assert [span.name for span in hook.recorder.queue].count("startup") == 2
+
+
+def test_the_model_within_a_wrapper_is_evaluated_too(spans, model, optimizer):
+    wrapper = nn.DataParallel(model)
+    train(wrapper, optimizer, loader(1))
+    with torch.no_grad():
+        model.eval()(torch.ones(2))
+    train(wrapper.train(), optimizer, loader(1))
+    assert outline(spans()) == f"{STEP} evaluate {STEP}"

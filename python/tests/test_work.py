@@ -1,6 +1,7 @@
 """What a step records of itself, and why it compiled again."""
 
 import math
+import sys
 
 import pytest
 import torch
@@ -73,7 +74,15 @@ def test_the_loss_is_unscaled_and_may_be_not_finite(spans):
     assert math.isnan(second)
 
 
-def test_a_penalty_and_a_stages_output_are_no_loss(spans):
+def test_a_loss_may_have_one_element(spans):
+    model = Model()
+    model().expand(1).backward()
+    torch.optim.SGD(model.parameters()).step()
+    assert figures(spans)[0]["dl.loss"] == 3
+
+
+def test_a_penalty_and_a_stages_output_are_no_loss(spans, monkeypatch):
+    monkeypatch.setitem(sys.modules, "megatron", sys)
     model = Model()
     torch.autograd.grad(model(), model.weight)
     model().expand(1).backward(torch.ones(1))

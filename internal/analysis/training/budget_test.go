@@ -43,6 +43,25 @@ func TestTheBudgetFollowsTheRankThatTheRestWaitFor(t *testing.T) {
 	}
 }
 
+func TestNeitherASaveNorABubbleMovesTimeToAnotherPart(t *testing.T) {
+	slow := sim.Delay(sim.Where{Ranks: on(5), Phases: in(sim.Data)}, 0.1)
+	r, _ := simulate(t, sim.Job{Ranks: 8, Steps: 100, SaveEvery: 1, SaveSeconds: 0.01, Faults: []sim.Fault{slow}})
+	if p := r.Budget.Parts; math.Abs(p[budget.Data]-10.8) > 0.5 {
+		t.Errorf("got %v", p)
+	}
+	r, _ = simulate(t, sim.Job{Ranks: 8, Steps: 100, Stages: 4})
+	if p := r.Budget.Parts; math.Abs(p[budget.Optimizer]-2.2) > 0.3 {
+		t.Errorf("got %v", p)
+	}
+}
+
+func TestStepsThatAFilterLeavesOutAreNoStall(t *testing.T) {
+	source := sim.New(sim.Job{Ranks: 2, Steps: 100, Restarts: []sim.Restart{{In: 90, From: 50}}}).Source()
+	if r, _ := analyze(t, source, runs.Filter{Steps: stepRange(60, 70)}); r.Budget.Parts[budget.Stalled] > 0.1 || r.Budget.GapSeconds < 5 {
+		t.Errorf("got %+v", r.Budget)
+	}
+}
+
 // loop is one rank's ten steps of a second, which begin at 20 s. Keep chooses those that arrive.
 func loop(rank int, began, pause float64, keep func(step int) bool) record.Request {
 	spans := []recordtest.Span{span("model_init", began, began+1)}

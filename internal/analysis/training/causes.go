@@ -61,14 +61,11 @@ func (g *grid) explainStraggler(f *finding.Finding, p *phase, rows rowRange, slo
 		return
 	}
 	lost := (own - others) * float64(slowRows)
-	mean := func(name string) (own, others float64) {
-		return g.meanSignal(accused, name, rows), g.meanSignal(peers, name, rows)
-	}
-	if waited, usual := mean(signalCPUWait); blameContention(f, waited-usual, lost/float64(rows.count())) {
+	if blameContention(f, g.meanSignal(accused, signalCPUWait, rows)-g.meanSignal(peers, signalCPUWait, rows), lost/float64(rows.count())) {
 		return
 	}
 	for _, measure := range measures {
-		given, usual := mean(measure[0])
+		given, usual := g.meanCount(accused, measure[0], rows), g.meanCount(peers, measure[0], rows)
 		if !(usual > 0) || !p.Role.IsPass() && p.Role != dialect.RolePasses {
 			continue
 		}
@@ -103,7 +100,7 @@ func (g *grid) explainSlowdown(f *finding.Finding, measured slowerSteps, rows, r
 	if blameContention(f, g.meanSignal(members, signalCPUWait, rows)-g.meanSignal(members, signalCPUWait, reference), loss) {
 		return
 	}
-	if measured.phase == nil || measured.waits || !showsLines(measured.phase, members) {
+	if measured.phase == nil || measured.waits || measured.phaseRise < loss/2 || !showsLines(measured.phase, members) {
 		return
 	}
 	slowest := rows
@@ -129,7 +126,7 @@ func (g *grid) profilesAround(members []*member, rows, reference rowRange) (inRo
 	inRows, inReference = &profile{}, &profile{}
 	for _, m := range members {
 		g.eachLife(m, rowRange{min(rows.first, reference.first), max(rows.last, reference.last)}, func(l life, from, to int) {
-			for _, w := range samples.Between(l.Samples, l.Steps[from].Start, l.Steps[to-1].End) {
+			for _, w := range l.windows(from, to) {
 				own, ok := g.rowsBetween(l, stepsBefore(l.Worker, w.Start), stepsBefore(l.Worker, w.End))
 				marked, into := own.shared(rows), inReference
 				if !ok || marked+own.shared(reference) == 0 {
@@ -163,7 +160,7 @@ func (g *grid) explainStalls(stalls []stall, offsets []int, p *phase) (line samp
 			lost += st.seconds
 		}
 		g.eachLife(st.member, row, func(l life, from, _ int) {
-			for _, w := range samples.Between(l.Samples, l.Steps[from].Start, l.Steps[from].End) {
+			for _, w := range l.windows(from, from+1) {
 				if key := (window{l.Rank, w.Start}); !taken[key] {
 					taken[key] = true
 					stalled.add(l.Worker, []samples.Window{w})
@@ -174,7 +171,7 @@ func (g *grid) explainStalls(stalls []stall, offsets []int, p *phase) (line samp
 	members := someOf(g.members())
 	for _, m := range members {
 		g.eachLife(m, extent, func(l life, from, to int) {
-			for _, w := range samples.Between(l.Samples, l.Steps[from].Start, l.Steps[to-1].End) {
+			for _, w := range l.windows(from, to) {
 				if !taken[window{l.Rank, w.Start}] {
 					rest.add(l.Worker, []samples.Window{w})
 				}

@@ -94,6 +94,8 @@ func (l *Layout) wallSeries() (wall stats.Series, breaks []stats.Series) {
 type Behind struct {
 	Ranks []int  `json:"ranks"`
 	Phase string `json:"phase"`
+	// Untraced says that it is the time outside the phases.
+	Untraced bool `json:"untraced,omitempty"`
 	// BeforeSeconds and AfterSeconds are those ranks' mean in a step.
 	BeforeSeconds float64 `json:"before_seconds"`
 	AfterSeconds  float64 `json:"after_seconds"`
@@ -120,7 +122,7 @@ func (l *Layout) Behind(earlier *Layout, rise float64) (found *Behind) {
 		if !(top-typical > most) {
 			continue
 		}
-		most, found = top-typical, &Behind{Phase: p.Name}
+		most, found = top-typical, &Behind{Phase: p.Name, Untraced: p.Untraced}
 		for i, r := range l.Ranks {
 			if rises[i]-typical >= most/2 {
 				found.Ranks = append(found.Ranks, r.Rank)

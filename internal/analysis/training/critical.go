@@ -25,9 +25,31 @@ type pathStep struct {
 	number int64
 	// start and end are those of the latest rank.
 	start, end int64
-	// busiest had the most work, and promptest waited least. Usually they are one rank.
-	busiest, promptest cell
-	work, wait         float32
+	// cells has the rank whose time counts for each class, and seconds that time. Usually they are one rank.
+	cells   [classes]cell
+	seconds [classes]float32
+}
+
+// class says whose time counts for a column.
+type class int
+
+const (
+	// working is taken from the rank that had most of it, and waiting from the one that had least.
+	working class = iota
+	waiting
+	// draining is a pipeline's optimizer, in which a stage may also wait, unseen, for the stages that are still at work.
+	draining
+	classes
+)
+
+func classOf(w *steps.Worker, c *steps.Column, waits map[columnKey]bool) class {
+	switch {
+	case c.Role == dialect.RoleOptimizer && w.Place.Stages > 1 && !w.Hooked():
+		return draining
+	case c.Role.Waits() || waits[columnKey{c.Name, c.Earlier}]:
+		return waiting
+	}
+	return working
 }
 
 // cell is a row of a worker.
@@ -57,35 +79,29 @@ func newPath(attempt keptAttempt, waits map[columnKey]bool) *criticalPath {
 	p.steps = make([]pathStep, 0, countSteps(tallies))
 	for _, t := range tallies {
 		for number := t.from; number < t.to; number++ {
-			p.steps = append(p.steps, pathStep{number: number - attempt.offset, work: -1})
+			p.steps = append(p.steps, pathStep{number: number - attempt.offset})
 		}
 	}
-	var work, wait []float32
+	var sums [classes][]float32
 	for i, w := range p.workers {
-		work, wait = sumColumns(w, waits, work, wait)
-		p.takeSteps(i, work, wait)
+		sumColumns(w, waits, &sums)
+		p.takeSteps(i, &sums)
 	}
-	p.takeBreaks()
+	p.takeBreaks(waits)
 	return p
 }
 
-// sumColumns returns a worker's work and waiting in each step. It uses the memory of the two that it is given.
-func sumColumns(w *steps.Worker, waits map[columnKey]bool, work, wait []float32) (_, _ []float32) {
-	work, wait = append(work[:0], make([]float32, len(w.Steps))...), append(wait[:0], make([]float32, len(w.Steps))...)
+// sumColumns replaces some sums with a worker's time of each class in each step.
+func sumColumns(w *steps.Worker, waits map[columnKey]bool, sums *[classes][]float32) {
+	for c := range sums {
+		sums[c] = append(sums[c][:0], make([]float32, len(w.Steps))...)
+	}
 	for i := range w.Columns {
-		c, into := &w.Columns[i], work
-		if isWait(c, waits) {
-			into = wait
-		}
-		for row, seconds := range c.Seconds[:len(into)] {
+		into := sums[classOf(w, &w.Columns[i], waits)]
+		for row, seconds := range w.Columns[i].Seconds[:len(into)] {
 			into[row] += seconds
 		}
 	}
-	return work, wait
-}
-
-func isWait(c *steps.Column, waits map[columnKey]bool) bool {
-	return c.Role.Waits() || waits[columnKey{c.Name, c.Earlier}]
 }
 
 func (p *criticalPath) indexOf(number int64) int {
@@ -93,26 +109,25 @@ func (p *criticalPath) indexOf(number int64) int {
 	return at
 }
 
-func (p *criticalPath) takeSteps(worker int, work, wait []float32) {
+func (p *criticalPath) takeSteps(worker int, sums *[classes][]float32) {
 	at, skew := 0, p.skews[worker]
 	for row, step := range p.workers[worker].Steps {
 		if at >= len(p.steps) || p.steps[at].number != step.Number {
 			at = p.indexOf(step.Number)
 		}
-		s, here := &p.steps[at], cell{int32(worker), int32(row)}
+		s := &p.steps[at]
+		for c := range classes {
+			if own := sums[c][row]; s.end == 0 || own != s.seconds[c] && (own > s.seconds[c]) == (c == working) {
+				s.cells[c], s.seconds[c] = cell{int32(worker), int32(row)}, own
+			}
+		}
 		s.start, s.end = max(s.start, step.Start+skew), max(s.end, step.End+skew)
-		if s.work < 0 || wait[row] < s.wait {
-			s.promptest, s.wait = here, wait[row]
-		}
-		if work[row] > s.work {
-			s.busiest, s.work = here, work[row]
-		}
 		at++
 	}
 }
 
 // takeBreaks keeps, of the interruptions that overlap, those of the rank that they held up longest.
-func (p *criticalPath) takeBreaks() {
+func (p *criticalPath) takeBreaks(waits map[columnKey]bool) {
 	var all []pathBreak
 	for i, w := range p.workers {
 		for _, span := range w.Interruptions {
@@ -134,19 +149,31 @@ func (p *criticalPath) takeBreaks() {
 		for _, b := range all[:n] {
 			if b.worker == longest {
 				p.breaks = append(p.breaks, b)
-				p.followInterrupted(b)
+				p.followInterrupted(b, lengths, waits)
 			}
 		}
 		all = all[n:]
 	}
 }
 
-// followInterrupted makes a rank that saved or evaluated the busiest of its step: the others may only have idled, in no span.
-func (p *criticalPath) followInterrupted(b pathBreak) {
-	own := p.workers[b.worker].Steps
-	next, _ := slices.BinarySearchFunc(own, b.Start-p.skews[b.worker], func(s steps.Step, at int64) int { return cmp.Compare(s.Start, at) })
-	if b.Role != dialect.RoleStartup && next > 0 && own[next-1].Interrupted {
-		p.steps[p.indexOf(own[next-1].Number)].busiest = cell{int32(b.worker), int32(next - 1)}
+// followInterrupted makes a rank that saved or evaluated the busiest of its step, if the one that seemed so
+// may only have idled meanwhile, in no span. Lengths has each worker's nanoseconds in the interruption.
+func (p *criticalPath) followInterrupted(b pathBreak, lengths map[int]int64, waits map[columnKey]bool) {
+	w := p.workers[b.worker]
+	row := stepsBefore(w, b.Start-p.skews[b.worker]) - 1
+	if b.Role == dialect.RoleStartup || row < 0 || !w.Steps[row].Interrupted {
+		return
+	}
+	var work float32
+	for i := range w.Columns {
+		if classOf(w, &w.Columns[i], waits) == working {
+			work += w.Columns[i].Seconds[row]
+		}
+	}
+	s := &p.steps[p.indexOf(w.Steps[row].Number)]
+	longer := steps.Seconds(lengths[b.worker] - lengths[int(s.cells[working].worker)])
+	if float64(s.seconds[working]-work) <= 2*longer {
+		s.cells[working], s.seconds[working] = cell{int32(b.worker), int32(row)}, work
 	}
 }
 

@@ -25,7 +25,7 @@ func (j *job) findDivergence() {
 			}
 		}
 		for _, s := range spells {
-			f := j.describeDivergence(s)
+			f := j.describeDivergence(s, j.keptSteps(a, s.Worker))
 			f.Ongoing = s.lasts && a == len(j.attempts)-1
 			j.report(f)
 		}
@@ -69,14 +69,15 @@ func divergedSpells(w *steps.Worker) (spells []lossSpell) {
 	return spells
 }
 
-func (j *job) describeDivergence(s lossSpell) finding.Finding {
+// describeDivergence leaves the steps from kept on to the restart that repeated them.
+func (j *job) describeDivergence(s lossSpell, kept int) finding.Finding {
 	first, last := s.Steps[s.first], s.Steps[s.last]
 	f := finding.Finding{
 		Kind: finding.Diverged, Steps: &runs.Steps{first.Number, last.Number}, Began: runs.Instant(first.Start), Ended: runs.Instant(last.End),
 		StepSecondsWithout: j.usualStep(),
 		Advice:             "Go back to a checkpoint from before that step, and look at its batch and learning rate. Have the job stop when its loss is not finite.",
 	}
-	for _, step := range within(s.Steps, s.rowRange) {
+	for _, step := range s.Steps[s.first:max(s.first, min(s.last+1, kept))] {
 		f.CostSeconds += float64(step.Seconds)
 	}
 	// What other findings have in these steps stays theirs.
@@ -86,6 +87,10 @@ func (j *job) describeDivergence(s lossSpell) finding.Finding {
 		f.CostSeconds = max(0, f.CostSeconds-sum(g.charged[from:to]))
 	}
 	f.Summary = fmt.Sprintf("The loss stopped being finite in step %d, and training on for %s cost %s.", first.Number, words.Count(s.count(), "step"), j.price(f.CostSeconds))
+	if kept <= s.first {
+		f.Summary = fmt.Sprintf("The loss stopped being finite in step %d, and the job trained on for %s before it went back.", first.Number, words.Count(s.count(), "step"))
+		f.Advice = "Have the job stop when its loss is not finite."
+	}
 	if at := lastFinite(s.Signals[signalLoss][:s.first]); at >= 0 {
 		f.Evidence = append(f.Evidence, fmt.Sprintf("In step %d it was %.4g.", s.Steps[at].Number, s.Signals[signalLoss][at]))
 	}

@@ -60,6 +60,8 @@ func (s sighting[E]) rows() (count int) {
 type episode[E any] struct {
 	sighting[E]
 	parts []sighting[E]
+	// cycle is set for a fault that comes in spikes far apart. It is the seconds up to the last from the one before.
+	cycle float64
 }
 
 // mean averages a measure over the rows of the parts that have it.
@@ -85,7 +87,7 @@ func joinSightings[E any](g *grid, sightings []sighting[E]) (episodes []episode[
 			}
 			return over
 		})
-		latest := episode[E]{s, []sighting[E]{s}}
+		latest := episode[E]{sighting: s, parts: []sighting[E]{s}}
 		latest.spells = slices.Clone(s.spells)
 		for i := len(open) - 1; i >= 0; i-- {
 			if open[i].goesOnIn(g, latest) {
@@ -160,19 +162,27 @@ func newFinding[E any](j *job, g *grid, kind finding.Kind, e episode[E]) (f find
 	f = finding.Finding{Kind: kind, CostSeconds: e.cost, Ranks: e.ranks, Host: e.host, Steps: g.stepsOf(rows.first, rows.last)}
 	f.Began, f.Ended = g.timesOf(rows, e.ranks)
 	f.Ongoing = g.stillHolds(e.spells, e.ranks)
+	if e.cycle > 0 {
+		f.Ongoing = !g.superseded && g.seconds(rowRange{rows.last + 1, len(g.numbers) - 1}) <= quietGaps*e.cycle
+		rows = e.covered
+	}
 	if lasted := g.seconds(rows); j.grid.total > j.grid.stretchLength() && lasted < j.grid.total/2 {
 		return f, priceInStretch(e.cost, lasted, j.sampled)
 	}
 	return f, j.price(e.cost)
 }
 
-// reportLoss reports a finding with what a step would take without it, as a mean over the rows that its cost is from.
+// reportLoss reports a finding whose cost is from some rows.
 func (j *job) reportLoss(g *grid, rows rowRange, f finding.Finding) {
-	took, count := g.seconds(rows), float64(rows.count())
-	if took > f.CostSeconds {
-		predict(&f, (took-f.CostSeconds)/count, took/count)
-	}
+	g.predict(&f, rows, f.CostSeconds)
 	j.report(f)
+}
+
+// predict adds to a finding the mean that a step in some rows would take without their cost.
+func (g *grid) predict(f *finding.Finding, rows rowRange, cost float64) {
+	if took, count := g.seconds(rows), float64(rows.count()); took > cost {
+		predict(f, (took-cost)/count, took/count)
+	}
 }
 
 func predict(f *finding.Finding, without, with float64) {

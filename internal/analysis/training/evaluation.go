@@ -42,7 +42,11 @@ func (j *job) findLoneEvaluations(g *grid) {
 	for row, e := range byRow {
 		if len(e.members) < len(all) {
 			loss[row] = min(e.seconds, g.waitedAfter(row, e.members, all))
-			marks[row] = loss[row] > 0
+			// After the last step the others may have ended, but the job has not.
+			if row == len(g.numbers)-1 && e.members[0].lives[0].Hooked() && len(byRow) > 1 {
+				loss[row] = e.seconds
+			}
+			marks[row] = loss[row] >= e.seconds/10
 		}
 	}
 	if !slices.Contains(marks, true) {
@@ -61,6 +65,11 @@ func (j *job) findLoneEvaluations(g *grid) {
 		}
 	}
 	for _, e := range joinSightings(g, sightings) {
+		for _, part := range e.parts {
+			// The others wait in their next step.
+			g.charged[min(part.extent().last+1, len(g.charged)-1)] += part.cost
+		}
+		e.cycle = g.seconds(e.parts[len(e.parts)-1].extent())
 		j.report(describeLoneEvaluations(j, g, e, len(all)))
 	}
 }
@@ -99,7 +108,6 @@ func describeLoneEvaluations(j *job, g *grid, e episode[loneEvaluation], ranks i
 	}
 	f.Steps = g.stepsOf(ends[0].first, ends[len(ends)-1].last)
 	f.Began, _ = g.timesOf(ends[0], e.ranks)
-	f.Ongoing = !g.superseded && g.seconds(rowRange{e.extent().last + 1, len(g.numbers) - 1}) <= quietGaps*g.seconds(e.parts[len(e.parts)-1].extent())
 	f.Summary = fmt.Sprintf("%s evaluated while the others waited, which cost %s.", who(f.Ranks, f.Host), price)
 
 	var stepping float64

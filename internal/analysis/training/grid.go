@@ -72,6 +72,8 @@ type member struct {
 	slow []bool
 	// faintLead is its lead in those rows, if that is so small that the suspicion may be dropped, and else zero.
 	faintLead float64
+	// repaired says that some of its times are its peers' by now, so that its samples no longer match them.
+	repaired bool
 	// source is set in a slice.
 	source *member
 }

@@ -61,7 +61,7 @@ func (j *job) hintAtExport(r *Report) {
 		j.hint("%s", NoProfilerSteps)
 	case r.Steps == 0:
 		j.hint("No span marks a step, so steps cannot be timed. Set NEMO_LENS_SPAN_GROUPS=per_step, or name your step span with --dialect.")
-	case len(r.Layout.Steps) < minRows:
+	case !r.Judged():
 		j.hint("There are too few steps to judge: that takes %d which most ranks finished, besides each rank's first.", minRows)
 	case j.sampled:
 		j.hint("Only some steps were traced. Costs count those, and are not extrapolated.")
@@ -126,7 +126,7 @@ func (j *job) hintAtBudget() {
 			"Packed documents of unlike lengths, or the routing to experts, would do that. A profiler trace would tell.", words.Seconds(spread))
 	}
 	if b.GapSeconds >= costFloor*b.Seconds && !j.sampled {
-		j.hint("Steps that took %s never arrived. That time is unknown, and is not counted as lost.", words.Seconds(b.GapSeconds))
+		j.hint("Steps that took %s never arrived, or were filtered out. That time is unknown, and is not counted as lost.", words.Seconds(b.GapSeconds))
 	}
 	waited := g.meanSignal(someOf(g.members()), signalCPUWait, g.allRows()) * float64(len(g.numbers)) / g.total
 	if waited >= sharedLoss && !has(func(f finding.Finding) bool { return f.Cause == finding.CauseCPUContention }) {

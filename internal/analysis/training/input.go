@@ -154,7 +154,7 @@ func (s *stage) feed(ranges []costlyRange) []float64 {
 
 func (j *job) reportInputBound(g *grid, sightings []sighting[dataWait]) {
 	for _, alike := range groupInOrder(sightings, func(s sighting[dataWait]) bool { return s.measured.atEpochStart }) {
-		for _, e := range joinSightings(g, alike) {
+		for _, e := range joinRecurring(g, alike) {
 			f, price := newFinding(j, g, finding.InputBound, e)
 			if f.Phase = e.measured.phase.Name; e.measured.atEpochStart {
 				describeEpochStarts(&f, g, e, price)

@@ -45,9 +45,18 @@ func TestTheJobsOwnCode(t *testing.T) {
 			hookedJob{ranks: 3, steps: 60, pieces: when(func(rank, step int) bool { return rank == 0 && step == 30 }, piece{function: "upload", seconds: 20})},
 			[]want{{kind: finding.SlowCode, ranks: on(0), cost: 20}}, "upload",
 		},
+		"many more passes on one rank, now and then": {
+			hookedJob{ranks: 2, steps: 60, pieces: when(func(rank, step int) bool { return rank == 0 && step%10 == 5 }, slices.Repeat([]piece{{span: "forward", function: "sample", seconds: 1}}, 15)...)},
+			[]want{{kind: finding.Straggler, ranks: on(0), cost: 90}}, "sample",
+		},
 		"in the last hour of a long run": {
 			hookedJob{steps: 20_000, pieces: when(func(_, step int) bool { return step >= 17_600 }, score)},
 			[]want{{kind: finding.SlowCode, steps: stepRange(17_600, 19_999), cost: 1200}}, "score",
+		},
+		"far apart, and under a tenth": {job: hookedJob{steps: 15_000, pieces: when(func(_, step int) bool { return step%5000 == 4000 }, piece{function: "upload", seconds: 300})}},
+		"far apart, and over a tenth": {
+			hookedJob{steps: 12_000, pieces: when(func(_, step int) bool { return step%3000 == 2500 }, piece{function: "upload", seconds: 900})},
+			[]want{{kind: finding.SlowCode, steps: stepRange(2500, 11_500), cost: 3600}}, "upload",
 		},
 		"hidden by the GPU": {job: hookedJob{steps: 60, onDevice: true, pieces: always(piece{function: "score", seconds: 0.5, hidden: true})}},
 		"after a wait for the GPU": {
@@ -79,6 +88,69 @@ func TestTwoSlowFunctionsAreChargedApart(t *testing.T) {
 	if math.Abs(r.Goodput.Share-61/115.9) > 0.01 {
 		t.Errorf("got %+v", r.Goodput)
 	}
+}
+
+func TestSmallFunctionsOfOneLineAreChargedTogether(t *testing.T) {
+	var pieces []piece
+	for _, name := range strings.Fields("a b c d e f g h") {
+		pieces = append(pieces, piece{function: name, seconds: 0.1})
+	}
+	_, diagnosis := hookedJob{steps: 60, pieces: always(pieces...)}.analyze(t)
+	expect(t, diagnosis, want{kind: finding.SlowCode, cost: 47})
+	expectLine(t, diagnosis, "main")
+}
+
+func TestEachSecondIsChargedOnce(t *testing.T) {
+	score := piece{function: "score", seconds: 0.5}
+	for name, c := range map[string]struct {
+		job  hookedJob
+		want []want
+	}{
+		"a straggler's line beside a shared one": {
+			hookedJob{pieces: func(rank, _ int) []piece { return []piece{score, {function: "log", seconds: float64(max(0, 1-rank))}} }},
+			[]want{{kind: finding.Straggler, ranks: on(0), cost: 59}, {kind: finding.SlowCode, cost: 29.5}},
+		},
+		"compiling while another rank loads": {
+			hookedJob{pieces: func(rank, _ int) []piece {
+				return [][]piece{{{span: "compile", seconds: 1.5}}, {{span: "data_load", seconds: 2}}, nil}[rank]
+			}},
+			[]want{{kind: finding.Straggler, ranks: on(1)}, {kind: finding.Straggler, ranks: on(0)}},
+		},
+		"evaluating after every later step": {
+			hookedJob{after: func(rank, step int) piece {
+				return piece{span: "evaluate", seconds: float64(max(0, 1-rank) * (step / 30))}
+			}},
+			[]want{{kind: finding.Evaluation, ranks: on(0), cost: 29}},
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			c.job.ranks, c.job.steps = 3, 60
+			_, diagnosis := c.job.analyze(t)
+			expect(t, diagnosis, c.want...)
+		})
+	}
+}
+
+func TestCountsThatSomeRanksLackProveNothing(t *testing.T) {
+	r, diagnosis := hookedJob{
+		ranks: 4, steps: 60, pieces: when(func(rank, _ int) bool { return rank == 0 }, piece{span: "forward", seconds: 0.5}),
+		signals: func(rank, _ int) recordtest.Attributes {
+			return []recordtest.Attributes{{"dl.tokens": 1000}, nil}[rank/2]
+		},
+	}.analyze(t)
+	if expect(t, diagnosis, want{kind: finding.Straggler, ranks: on(0)}); r.Tokens != 0 {
+		t.Errorf("%d tokens", r.Tokens)
+	}
+}
+
+func TestMoreTokensDoNotExcuseASlowerOptimizer(t *testing.T) {
+	_, diagnosis := hookedJob{
+		steps: 60, pieces: func(_, step int) []piece { return []piece{{span: "optimizer", seconds: 0.01 + float64(step/30)}} },
+		signals: func(_, step int) recordtest.Attributes {
+			return recordtest.Attributes{"dl.tokens": 100 + 50*(step/30), "dl.samples": 1}
+		},
+	}.analyze(t)
+	expect(t, diagnosis, want{kind: finding.Slowdown, phase: "optimizer", cost: 30})
 }
 
 func TestSlowEpochStarts(t *testing.T) {
@@ -200,12 +272,14 @@ func TestMemoryGrowth(t *testing.T) {
 		// left is the steps until 10,000 MiB are used, or zero for no finding.
 		left int64
 	}{
-		"a leak":                  {func(step int) int { return 1000 + 10*step }, 701},
-		"a leak under wide peaks": {func(step int) int { return 1000 + 10*step + 500*(1-step%2) }, 701},
-		"a leak that began late":  {func(step int) int { return 1000 + 10*max(0, step-140) }, 841},
-		"a cache that fills":      {used: func(step int) int { return 3000 - int(2000*math.Exp(-float64(step)/30)) }},
-		"one late allocation":     {used: func(step int) int { return 1000 + step/10 + 900*(step/166) }},
-		"a little creep":          {used: func(step int) int { return 1000 + step/10 }},
+		"a leak":                       {func(step int) int { return 1000 + 10*step }, 701},
+		"a leak under wide peaks":      {func(step int) int { return 1000 + 10*step + 500*(1-step%2) }, 701},
+		"a leak that began late":       {func(step int) int { return 1000 + 10*max(0, step-140) }, 841},
+		"a cache that fills":           {used: func(step int) int { return 3000 - int(2000*math.Exp(-float64(step)/30)) }},
+		"one late allocation":          {used: func(step int) int { return 1000 + step/10 + 900*(step/166) }},
+		"freed in each epoch":          {used: func(step int) int { return 1000 + 20*(step%50) }},
+		"a cache that has just filled": {used: func(step int) int { return 1000 + 10*min(step, 165) }},
+		"a little creep":               {used: func(step int) int { return 1000 + step/10 }},
 	} {
 		t.Run(name, func(t *testing.T) {
 			_, diagnosis := hookedJob{steps: 200, signals: func(_, step int) recordtest.Attributes {

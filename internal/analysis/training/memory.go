@@ -79,7 +79,13 @@ func findLeak(w *steps.Worker, kind memoryKind) (leak, bool) {
 		if !steady || recent < grown/(leakBlocks-1)/2 || recent > grown*0.7 || grown < max(minLeakBytes, minLeakShare*levels[0]) {
 			continue
 		}
-		if grewWithTheWork(w, from, grown/levels[0]) {
+		// A cache may have filled only just.
+		if end, _ := blockMinima(used[len(used)-max(int(size), leakBlocks):]); slices.Min(end[leakBlocks-2:]) < levels[leakBlocks-1]+recent/4 {
+			continue
+		}
+		// Memory that fills in each epoch and is freed again stays below its earlier peaks.
+		peaked := from > 1 && slices.ContainsFunc(used[:from], func(v float32) bool { return finite(v) && float64(v) >= levels[leakBlocks-1] })
+		if peaked || grewWithTheWork(w, from, grown/levels[0]) {
 			continue
 		}
 		numbers := float64(w.Steps[len(used)-1].Number-w.Steps[from].Number) / float64(count-1)

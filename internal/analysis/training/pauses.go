@@ -309,6 +309,8 @@ func (j *job) reportPauses(g *grid, episodes []episode[stallTally]) {
 		case hasLine && main.Role != dialect.RoleGC:
 			nameLine(&f, line, "it")
 			f.Advice = "Look for what that line does, or waits for, only now and then."
+		case 2*byPhase[main.Name] < sum(lengths):
+			f.Advice = "The stalls fall in several phases, so look for what pauses a whole process, such as other work on its host."
 		default:
 			j.adviseOnPauses(&f, main)
 		}

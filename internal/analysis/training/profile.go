@@ -137,12 +137,17 @@ func (g *grid) eachLife(m *member, rows rowRange, visit func(l life, from, to in
 	}
 }
 
+// windows returns those in which the steps from one up to another began. The one after the last step is no step's.
+func (l life) windows(from, to int) []samples.Window {
+	return samples.Between(l.Samples, l.Steps[from].Start, l.Steps[to-1].Start+1)
+}
+
 // profileIn sums the windows that overlap some rows.
 func (g *grid) profileIn(members []*member, rows rowRange) *profile {
 	p := &profile{}
 	for _, m := range members {
 		g.eachLife(m, rows, func(l life, from, to int) {
-			p.add(l.Worker, samples.Between(l.Samples, l.Steps[from].Start, l.Steps[to-1].End))
+			p.add(l.Worker, l.windows(from, to))
 		})
 	}
 	return p

@@ -35,8 +35,15 @@ func (g *grid) findRecompiling() (sightings []sighting[struct{}]) {
 				}
 			})
 		}
-		for row, seconds := range own[s].largest() {
-			loss[row] = max(loss[row], seconds)
+		mended := newMatrix(len(s.members), len(g.numbers))
+		for i, work := range s.work {
+			for row := range work {
+				mended[i][row] = work[row] - own[s][i][row]
+			}
+		}
+		before := s.work.largest()
+		for row, after := range mended.largest() {
+			loss[row] = max(loss[row], before[row]-after)
 		}
 	}
 	if len(own) == 0 {
@@ -48,7 +55,7 @@ func (g *grid) findRecompiling() (sightings []sighting[struct{}]) {
 		for s := range own {
 			for _, p := range s.phases {
 				if isCompile(p) {
-					s.lighten(p, loss, r.rowRange)
+					s.lighten(p, own[s].largest(), r.rowRange)
 				}
 			}
 		}

@@ -28,7 +28,7 @@ func (g *grid) repair() []float64 {
 			p.seconds.replace(s.marks())
 		}
 		for _, m := range s.members {
-			m.slow = nil
+			m.repaired, m.slow = m.repaired || m.slow != nil, nil
 		}
 	}
 	return saved

@@ -52,7 +52,12 @@ type Report struct {
 	Budget *budget.Budget `json:"-"`
 	// Layout has the steps of each rank, from which pictures and series are made.
 	Layout *Layout `json:"-"`
+	// Longest is the same, unless there are several teams. Then it is that of the budget's team, which runs are compared by.
+	Longest *Layout `json:"-"`
 }
+
+// Judged reports whether there were steps enough to look for a loss in.
+func (r *Report) Judged() bool { return len(r.Longest.Steps) >= minRows }
 
 // Analyze reports on a table, which it does not change. One without workers gets no Report.
 func Analyze(table *steps.Table) (*Report, finding.Diagnosis) {
@@ -194,7 +199,7 @@ func (j *job) inCycles() bool {
 func (j *job) describe(teams []*job) *Report {
 	total := func(t *job) float64 { return cmp.Or(t.goodput, &Goodput{}).Total }
 	main := slices.MaxFunc(teams, func(a, b *job) int { return cmp.Compare(total(a), total(b)) })
-	r := &Report{StepSeconds: main.stepSeconds, Phases: j.table.Phases, Goodput: main.goodput, Layout: main.unrepaired}
+	r := &Report{StepSeconds: main.stepSeconds, Phases: j.table.Phases, Goodput: main.goodput, Layout: main.unrepaired, Longest: main.unrepaired}
 	if main.grid != nil {
 		r.Waits = main.grid.waitNames()
 	}

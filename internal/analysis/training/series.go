@@ -1,6 +1,7 @@
 package training
 
 import (
+	"cmp"
 	"slices"
 
 	"gonum.org/v1/gonum/mathext"
@@ -92,4 +93,26 @@ func binomialTail(k, n int, chance float64) float64 {
 	}
 	// This is distuv.Binomial's survival function, without the subtraction from 1 that would round small chances to 0.
 	return mathext.RegIncBeta(float64(k), float64(n-k+1), chance)
+}
+
+// groupInOrder groups items by a key, in the order in which the keys first come.
+func groupInOrder[T any, K comparable](items []T, keyOf func(T) K) (groups [][]T) {
+	indexes := map[K]int{}
+	for _, item := range items {
+		key := keyOf(item)
+		if _, known := indexes[key]; !known {
+			indexes[key], groups = len(groups), append(groups, nil)
+		}
+		groups[indexes[key]] = append(groups[indexes[key]], item)
+	}
+	return groups
+}
+
+// heaviest returns the key whose items weigh most. There must be an item.
+func heaviest[T any, K comparable](items []T, keyOf func(T) K, weigh func(T) float64) K {
+	weights := map[K]float64{}
+	for _, item := range items {
+		weights[keyOf(item)] += weigh(item)
+	}
+	return keyOf(slices.MaxFunc(items, func(a, b T) int { return cmp.Compare(weights[keyOf(a)], weights[keyOf(b)]) }))
 }

@@ -1,5 +1,10 @@
 package training
 
+import (
+	"cmp"
+	"slices"
+)
+
 // sharedLoss is the part of the time in steps from which a loss that all ranks share is a finding.
 const sharedLoss = 0.1
 
@@ -45,4 +50,34 @@ func (g *grid) sharedRanges(loss []float64, least int) (ranges []costlyRange) {
 		}
 	}
 	return ranges
+}
+
+// maxLookBack is how many stretches before it a first spike is weighed against. A longer past would hide any.
+const maxLookBack = 10
+
+// joinRecurring is joinSightings for a loss that may come in spikes further apart than a stretch. Each
+// of those is weighed against the time since the one before, and a series of them is one episode.
+func joinRecurring[E any](g *grid, sightings []sighting[E]) (episodes []episode[E]) {
+	var series []episode[E]
+	since := 0
+	all := joinSightings(g, sightings)
+	slices.SortStableFunc(all, func(a, b episode[E]) int { return cmp.Compare(a.extent().last, b.extent().last) })
+	for _, e := range all {
+		if g.short || e.rows() >= minRows {
+			episodes = append(episodes, e)
+			continue
+		}
+		last := e.extent().last
+		earliest, _ := slices.BinarySearch(g.elapsed, g.elapsed[last]-maxLookBack*g.stretchLength())
+		e.covered, e.cycle = rowRange{max(since, earliest), last}, g.seconds(rowRange{max(since, earliest), last})
+		switch since = last + 1; {
+		case e.loss < sharedLoss*e.cycle:
+		case len(series) > 0 && series[len(series)-1].covered.last+1 == e.covered.first:
+			series[len(series)-1] = series[len(series)-1].followedBy(e)
+			series[len(series)-1].cycle = e.cycle
+		default:
+			series = append(series, e)
+		}
+	}
+	return append(episodes, series...)
 }

@@ -2,17 +2,14 @@ package training
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
 	"math"
 	"slices"
 
 	"github.com/steplens/steplens/internal/analysis/budget"
-	"github.com/steplens/steplens/internal/analysis/finding"
 	"github.com/steplens/steplens/internal/dialect"
 	"github.com/steplens/steplens/internal/summary/samples"
 	"github.com/steplens/steplens/internal/summary/steps"
-	"github.com/steplens/steplens/internal/support/words"
 )
 
 // Spans give each step's time outside the phases exactly. The samples of a window share that time among routines, which
@@ -52,9 +49,34 @@ type stake struct {
 // slowCode is what is measured of a suspect.
 type slowCode struct {
 	suspect
-	// line took most of its time, and calls says that the time is in several functions which that line calls.
-	line  samples.Frame
-	calls bool
+	// line took most of its time.
+	line    samples.Frame
+	breadth breadth
+}
+
+// breadth is how much code is tried as one.
+type breadth int
+
+const (
+	oneRoutine breadth = iota
+	// oneCall is all that a line of the loop calls, and wholeLoop all the lines of a function of the loop.
+	oneCall
+	wholeLoop
+)
+
+func (b breadth) frameOf(st stake) samples.Frame {
+	if b == oneRoutine {
+		return st.Place
+	}
+	return st.Entry
+}
+
+func (b breadth) suspectOf(st stake) suspect {
+	s := suspect{routine: routine(b.frameOf(st)), loads: st.Activity != ""}
+	if b == wholeLoop {
+		s.routine.Line = 0
+	}
+	return s
 }
 
 func (p *phase) holdsCode() bool {
@@ -67,7 +89,7 @@ func (g *grid) findSlowCode() (sightings []sighting[slowCode]) {
 		return nil
 	}
 	s := g.busiestStage()
-	members := someOf(s.members)
+	members := someOf(s.unrepaired())
 	var stakes []stake
 	for _, p := range s.phases {
 		before := len(stakes)
@@ -84,17 +106,16 @@ func (g *grid) findSlowCode() (sightings []sighting[slowCode]) {
 	}
 	stakes = slices.DeleteFunc(stakes, func(st stake) bool { return st.Activity != "" && st.Activity != string(budget.Data) })
 
-	// What is too little in each function may be enough for the one line that calls them all.
-	for _, calls := range []bool{false, true} {
-		frameOf := func(st stake) samples.Frame { return st.Place }
-		if calls {
-			frameOf = func(st stake) samples.Frame { return st.Entry }
-		}
-		groups := groupInOrder(stakes, func(st stake) suspect { return suspect{routine: routine(frameOf(st)), loads: st.Activity != ""} })
+	// What is too little in each function may be enough for the one line that calls them all, or for the loop's lines together.
+	for _, breadth := range []breadth{oneRoutine, oneCall, wholeLoop} {
+		groups := groupInOrder(stakes, breadth.suspectOf)
 		stakes = nil
 		for _, own := range groups {
-			line := heaviest(own, frameOf, func(st stake) float64 { return st.took })
-			found := g.try(s, slowCode{suspect: suspect{routine: routine(line), loads: own[0].Activity != ""}, line: line, calls: calls}, own)
+			line := heaviest(own, breadth.frameOf, func(st stake) float64 { return st.took })
+			var found []sighting[slowCode]
+			if breadth != wholeLoop || line.Own && line.InLoop {
+				found = g.try(s, slowCode{breadth.suspectOf(own[0]), line, breadth}, own)
+			}
 			if sightings = append(sightings, found...); len(found) == 0 {
 				stakes = append(stakes, own...)
 			}
@@ -103,36 +124,22 @@ func (g *grid) findSlowCode() (sightings []sighting[slowCode]) {
 	return sightings
 }
 
+// unrepaired returns the members whose times are still their own, or all if there are none.
+func (s *stage) unrepaired() []*member {
+	if own := slices.DeleteFunc(slices.Clone(s.members), func(m *member) bool { return m.repaired }); len(own) > 0 {
+		return own
+	}
+	return s.members
+}
+
 func (g *grid) busiestStage() *stage {
 	return slices.MaxFunc(g.stages, func(a, b *stage) int { return cmp.Compare(sum(a.slowest), sum(b.slowest)) })
-}
-
-// groupInOrder groups items by a key, in the order in which the keys first come.
-func groupInOrder[T any, K comparable](items []T, keyOf func(T) K) (groups [][]T) {
-	indexes := map[K]int{}
-	for _, item := range items {
-		key := keyOf(item)
-		if _, known := indexes[key]; !known {
-			indexes[key], groups = len(groups), append(groups, nil)
-		}
-		groups[indexes[key]] = append(groups[indexes[key]], item)
-	}
-	return groups
-}
-
-// heaviest returns the key whose items weigh most. There must be an item.
-func heaviest[T any, K comparable](items []T, keyOf func(T) K, weigh func(T) float64) K {
-	weights := map[K]float64{}
-	for _, item := range items {
-		weights[keyOf(item)] += weigh(item)
-	}
-	return keyOf(slices.MaxFunc(items, func(a, b T) int { return cmp.Compare(weights[keyOf(a)], weights[keyOf(b)]) }))
 }
 
 // stakesOf shares a member's time in a phase among the sites that were sampled there.
 func (g *grid) stakesOf(m *member, p *phase) (stakes []stake) {
 	g.eachLife(m, g.allRows(), func(l life, from, to int) {
-		windows := samples.Between(l.Samples, l.Steps[from].Start, l.Steps[to-1].End)
+		windows := l.windows(from, to)
 		var before []sampledSite
 		for pool := (&profile{}); len(windows) > 0 && from < to; windows = windows[1:] {
 			pool.add(l.Worker, windows[:1])
@@ -216,11 +223,19 @@ func (g *grid) try(s *stage, code slowCode, stakes []stake) (sightings []sightin
 	}
 	heldUp := g.overShare(loss)
 	for _, r := range g.sharedRanges(loss, 1) {
-		if r.loss < minCodeSeconds*float64(r.count()) || r.loss*(1-doubt(stakes, r.rowRange)) < sharedLoss*g.seconds(r.rowRange) {
+		// Every loop has some small lines, so together they must take twice as much. Among many ranges, one is always ahead by chance.
+		least, errors := sharedLoss*g.seconds(r.rowRange), 2.0
+		if code.breadth == wholeLoop {
+			least *= 2
+		}
+		if r.count() < len(g.numbers) {
+			errors = 4
+		}
+		if r.loss < minCodeSeconds*float64(r.count()) || r.loss*(1-errors*doubt(stakes, r.rowRange)) < least {
 			continue
 		}
 		seen := newSighting(g, r, g.charge(loss, r.rowRange), code)
-		if seen.spells = g.spellsIn(r.rowRange, heldUp); len(took) < len(s.members) && len(s.members) <= maxProfiled || len(g.stages) > 1 {
+		if seen.spells = g.spellsIn(r.rowRange, heldUp); len(took) < len(s.unrepaired()) && len(s.members) <= maxProfiled || !g.inEveryStage(code, r.rowRange) {
 			seen.ranks, seen.host = ranksOf(slices.Collect(maps.Keys(took)))
 		}
 		for _, p := range s.phases {
@@ -234,8 +249,20 @@ func (g *grid) try(s *stage, code slowCode, stakes []stake) (sightings []sightin
 	return sightings
 }
 
-// doubt is by what part of itself a suspect's time in some rows may be overstated: two standard errors of its share
-// of the samples. It is nothing for one that has them all, since the phase's time is exact.
+// inEveryStage reports whether each stage of a pipeline was seen in a suspect.
+func (g *grid) inEveryStage(code slowCode, rows rowRange) bool {
+	return len(g.stages) == 1 || code.span != "" || !slices.ContainsFunc(g.stages, func(s *stage) bool {
+		return countOf(code.among(g.profileIn(someOf(s.members), rows).sites)) < minSamples
+	})
+}
+
+// among returns the sites that are a suspect's.
+func (c slowCode) among(sites []sampledSite) []sampledSite {
+	return slices.DeleteFunc(slices.Clone(sites), func(s sampledSite) bool { return c.breadth.suspectOf(stake{sampledSite: s}).routine != c.routine })
+}
+
+// doubt is the standard error of a suspect's share of the samples in some rows, as a part of that share.
+// It is nothing for one that has them all, since the phase's time is exact.
 func doubt(stakes []stake, rows rowRange) float64 {
 	type pool struct {
 		member *member
@@ -253,7 +280,7 @@ func doubt(stakes []stake, rows rowRange) float64 {
 			counted[key], all = true, all+float64(st.among)
 		}
 	}
-	return 2 * math.Sqrt(max(0, 1-own/all)/own)
+	return math.Sqrt(max(0, 1-own/all) / own)
 }
 
 // lighten takes some seconds out of a phase on all members, as far as they have them.
@@ -267,52 +294,3 @@ func (s *stage) lighten(p *phase, seconds []float64, rows rowRange) {
 		}
 	}
 }
-
-func (j *job) reportSlowCode(g *grid, sightings []sighting[slowCode]) {
-	for _, own := range groupInOrder(sightings, func(s sighting[slowCode]) suspect { return s.measured.suspect }) {
-		for _, e := range joinSightings(g, own) {
-			j.reportLoss(g, e.covered, describeSlowCode(j, g, e))
-		}
-	}
-}
-
-func describeSlowCode(j *job, g *grid, e episode[slowCode]) finding.Finding {
-	f, price := newFinding(j, g, finding.SlowCode, e)
-	code, subject := e.measured, e.measured.span
-	if f.Phase = code.span; code.span == "" {
-		f.SetLine(code.line.Function, code.line.Place())
-		subject = code.line.String()
-	}
-	heldUp := words.Count(e.rows(), "step")
-	if e.rows() == len(g.numbers) {
-		heldUp = "every step"
-	} else if 10*e.rows() >= 9*len(g.numbers) {
-		heldUp = "nearly every step"
-	}
-	if len(f.Ranks) > 0 {
-		subject += " on " + words.Numbered("rank", f.Ranks)
-	}
-	f.Summary = fmt.Sprintf("%s held up %s and cost %s.", subject, heldUp, price)
-	f.Evidence = []string{fmt.Sprintf("It took about %s each time, in %s.", words.Seconds(e.cost/float64(e.rows())), g.someSteps(e.rows(), e.extent()))}
-	if code.calls {
-		f.Evidence = append(f.Evidence, "That time is spread over the functions that it calls.")
-	}
-	switch {
-	case code.role == dialect.RoleGC:
-		f.Cause, f.Summary = finding.CauseGC, fmt.Sprintf("Python's garbage collector held up %s and cost %s.", heldUp, price)
-		f.Advice = "Call gc.freeze() once the model and the data are loaded, or collect less often with gc.set_threshold()."
-	case code.loads:
-		f.Kind, f.Summary = finding.InputBound, fmt.Sprintf("Waiting for data from %s cost %s.", subject, price)
-		if 2*e.rows() >= e.extent().count() {
-			f.Cause = finding.CauseSteady
-		}
-		f.Advice = "It runs on the training thread. Prefetch on another, or make it the dataset of a DataLoader with workers."
-	case code.span != "":
-		f.Advice = "Run it less often, or on another thread. `steplens run` would name the line."
-	default:
-		f.Advice = adviceOnCode
-	}
-	return f
-}
-
-const adviceOnCode = "Run it less often, make it quicker, or move it to another thread or process."

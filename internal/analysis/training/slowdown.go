@@ -51,8 +51,9 @@ func (j *job) findSlowdown(g *grid) {
 			return false
 		}
 		// Steps that do more may take longer, and only the rest is a loss.
-		if chosen := (g.allowance(change.rowRange, change.baseline()) - 1) * before * float64(change.count()); chosen > 0 {
-			if cost -= chosen; cost < max(floor, minRise*g.seconds(change.rowRange)) {
+		if more := g.allowance(change.rowRange, change.baseline()) - 1; more > 0 {
+			rows := float64(change.count())
+			if cost = max(cost-more*before*rows, min(cost, g.riseBesidePasses(change, more)*rows)); cost < max(floor, minRise*g.seconds(change.rowRange)) {
 				level(change)
 				return true
 			}
@@ -109,7 +110,7 @@ func (j *job) reportSlowdown(g *grid, e episode[slowerSteps]) {
 		f.Phase = main.phase.Name
 		f.Evidence = append(f.Evidence, fmt.Sprintf("The largest rise, %s a step, is in %s.", words.Seconds(main.phaseRise), main.phase.title()))
 		switch {
-		case main.phase.Role == dialect.RoleGC:
+		case main.phase.Role == dialect.RoleGC && 2*main.phaseRise*float64(main.count()) >= main.cost:
 			f.Cause, f.Advice = finding.CauseGC, "That is Python's garbage collector, which takes longer the more objects are kept. Look for what keeps them."
 		case main.waits:
 			f.Advice = "Ranks wait for each other there, so the cause is the network, or work within that span, perhaps on one rank only."
@@ -121,6 +122,17 @@ func (j *job) reportSlowdown(g *grid, e episode[slowerSteps]) {
 	}
 	g.explainSlowdown(&f, main, main.rowRange, main.baseline())
 	j.reportLoss(g, e.covered, f)
+}
+
+// riseBesidePasses is the seconds a step by which the phases other than passes and data rose beyond a share of themselves.
+func (g *grid) riseBesidePasses(change shift, share float64) (seconds float64) {
+	for _, p := range g.busiestStage().phases {
+		if !p.Role.IsPass() && p.Role != dialect.RolePasses && p.Role != dialect.RoleData && (p.hooked || p.Role != dialect.RoleStep && p.Role != dialect.RoleWork) {
+			before, rise := change.levels(p.seconds, matrix.medians)
+			seconds += max(0, rise-share*before)
+		}
+	}
+	return seconds
 }
 
 // standsOut reports whether a rise outside the work is one to report. The time

@@ -35,7 +35,7 @@ func (g *grid) findUnevenWork() (sightings []sighting[unevenBatches]) {
 	}
 	excess := make([]float64, len(g.numbers))
 	for _, s := range stages {
-		work := s.wholeWork()
+		work := s.batchWork()
 		largest, mean, factor := work.largest(), work.mean(), g.bubbleFactor(s)
 		for row := range excess {
 			excess[row] = max(excess[row], factor*(largest[row]-mean[row]))
@@ -149,6 +149,24 @@ func (s *stage) wholeWork() matrix {
 	return work
 }
 
+// batchWork is wholeWork without what the hook has shown to be the job's code or the garbage collector. It must not be changed.
+func (s *stage) batchWork() matrix {
+	others := slices.DeleteFunc(slices.Clone(s.phases), func(p *phase) bool { return !p.hooked || !p.holdsCode() && p.Role != dialect.RoleGC })
+	if len(others) == 0 {
+		return s.wholeWork()
+	}
+	work := newMatrix(len(s.members), len(s.slowest))
+	work.add(s.wholeWork())
+	for _, p := range others {
+		for i := range work {
+			for row, v := range p.seconds[i] {
+				work[i][row] -= v
+			}
+		}
+	}
+	return work
+}
+
 // bubbleFactor is how much more a long batch delays a pipeline than one of its
 // stages: while the pipeline fills and drains, the stages take turns.
 func (g *grid) bubbleFactor(s *stage) float64 {
@@ -172,12 +190,16 @@ func (g *grid) unevenShare(stages []*stage) (float64, unevenReason) {
 }
 
 // covariance adds up two series of fluctuations.
-type covariance struct{ xy, xx, yy, independent float64 }
+type covariance struct {
+	xy, xx, yy, independent float64
+	count                   int
+}
 
 func (c *covariance) add(x, y []float64, members int) {
 	for i := range x {
 		c.xy, c.xx, c.yy = c.xy+x[i]*y[i], c.xx+x[i]*x[i], c.yy+y[i]*y[i]
 	}
+	c.count += len(x)
 	// Peers share their median, and neighbouring changes share a row.
 	c.independent += float64(len(x)) * (1 - 1/float64(members)) / 1.5
 }
@@ -187,6 +209,9 @@ func (c *covariance) correlation() (_ float64, ok bool) {
 	r := c.xy / math.Sqrt(c.xx*c.yy)
 	return r, r >= 0.35 && math.Atanh(min(r, 0.999))*math.Sqrt(c.independent) >= 3.5
 }
+
+// minUnevenSpread is a share of a step. Batches that cost costFloor vary by twice as much even among a thousand ranks.
+const minUnevenSpread = 0.005
 
 func (g *grid) unevenByTimes(stages []*stage) (share float64, evidence string) {
 	var a, b []*phase
@@ -206,8 +231,9 @@ func (g *grid) unevenByTimes(stages []*stage) (share float64, evidence string) {
 		}
 		both.add(fluctuations(sumOf(a, members)), fluctuations(sumOf(b, members)), len(members))
 	}
+	// A host's jitter also moves both passes together, but by far too little to explain a loss.
 	correlation, ok := both.correlation()
-	if !ok {
+	if !ok || math.Sqrt((both.xx+both.yy)/float64(both.count)) < minUnevenSpread*g.step {
 		return 0, ""
 	}
 	return math.Sqrt(correlation), fmt.Sprintf("A rank's %s and %s rise and fall together (correlation %.2f), as they do with the length of sequences.",

@@ -28,6 +28,12 @@ func (g *grid) findWaits(s *stage, columns []*phase, known map[columnKey]bool) {
 			c.Ends = max(c.Ends, lastPass-1e-9)
 		}
 	}
+	// A name that recurs only in a few long steps would otherwise seem to end after everything else.
+	for _, c := range columns {
+		if at := slices.IndexFunc(columns, func(last *phase) bool { return last.Name == c.Name && !last.Earlier }); c.Earlier && at >= 0 {
+			c.Ends = min(c.Ends, columns[at].Ends-1e-9)
+		}
+	}
 	slices.SortStableFunc(columns, func(a, b *phase) int { return cmp.Compare(a.Ends, b.Ends) })
 	waits, works := make([]bool, len(columns)), make([]bool, len(columns))
 	for i, c := range columns {

@@ -1,6 +1,7 @@
 package training
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"slices"
@@ -27,7 +28,42 @@ var measures = [][2]string{{signalTokens, "tokens"}, {signalElements, "input val
 func finite(v float32) bool { return v-v == 0 }
 
 // signal returns some members' values in some rows, with zero where there is none, or nil if there are none at all.
-func (g *grid) signal(members []*member, name string, rows rowRange) (m matrix) {
+func (g *grid) signal(members []*member, name string, rows rowRange) matrix {
+	m, _ := g.signalWithCover(members, name, rows)
+	return m
+}
+
+// minCover is the share of steps that must have a count of their work before it is gone by.
+const minCover = 0.9
+
+// counts is signal for a measure of work. It is nil unless nearly all steps have one, and the rest are given the mean.
+func (g *grid) counts(members []*member, name string, rows rowRange) matrix {
+	m, known := g.signalWithCover(members, name, rows)
+	if m == nil || float64(known) < minCover*float64(len(members)*rows.count()) {
+		return nil
+	}
+	mean := float32(sum(m.mean()) * float64(len(members)) / float64(known))
+	for _, values := range m {
+		for row, v := range values {
+			values[row] = cmp.Or(v, mean)
+		}
+	}
+	return m
+}
+
+// meanCount is zero if it is not known.
+func (g *grid) meanCount(members []*member, name string, rows rowRange) float64 {
+	return meanOf(g.counts(members, name, rows))
+}
+
+func meanOf(m matrix) float64 {
+	if m == nil {
+		return 0
+	}
+	return sum(m.mean()) / float64(len(m[0]))
+}
+
+func (g *grid) signalWithCover(members []*member, name string, rows rowRange) (m matrix, known int) {
 	for i, member := range members {
 		g.eachLife(member, rows, func(l life, from, to int) {
 			values := l.Signals[name]
@@ -36,27 +72,24 @@ func (g *grid) signal(members []*member, name string, rows rowRange) (m matrix) 
 					if m == nil {
 						m = newMatrix(len(members), rows.count())
 					}
-					m[i][row-rows.first] = values[at]
+					m[i][row-rows.first], known = values[at], known+1
 				}
 			}
 		})
 	}
-	return m
+	return m, known
 }
 
 // meanSignal is a signal's mean for a step and a member, and zero if it is not known.
 func (g *grid) meanSignal(members []*member, name string, rows rowRange) float64 {
-	if m := g.signal(members, name, rows); m != nil {
-		return sum(m.mean()) / float64(rows.count())
-	}
-	return 0
+	return meanOf(g.signal(members, name, rows))
 }
 
 // allowance returns how many times longer a step may rightly be in some rows than in others, for doing more.
 func (g *grid) allowance(rows, reference rowRange) float64 {
 	members := someOf(g.stages[0].members)
 	growth := func(name string) float64 {
-		return g.meanSignal(members, name, rows) / g.meanSignal(members, name, reference)
+		return g.meanCount(members, name, rows) / g.meanCount(members, name, reference)
 	}
 	for _, measure := range measures {
 		if grown := growth(measure[0]); grown > 0 && !math.IsInf(grown, 0) {
@@ -105,7 +138,7 @@ func (g *grid) unevenByCounts(s *stage) (share float64, evidence string, settled
 	}
 	forward, backward := computePhases(s)
 	for _, measure := range measures {
-		counts := g.signal(members, measure[0], g.allRows())
+		counts := g.counts(members, measure[0], g.allRows())
 		if counts == nil || len(forward) == 0 {
 			continue
 		}
@@ -116,7 +149,7 @@ func (g *grid) unevenByCounts(s *stage) (share float64, evidence string, settled
 			return correlation, fmt.Sprintf("A step's fullest rank had %s %s on average, and the mean rank %s. Their times follow those counts (correlation %.2f).",
 				words.Number(int64(sum(counts.largest())/rows)), measure[1], words.Number(int64(sum(counts.mean())/rows)), correlation), true
 		}
-		return 0, "", measure[0] == signalTokens
+		return 0, "", measure[0] == signalTokens && sum(counts.largest()) <= (1+minLead)*sum(counts.mean())
 	}
 	return 0, "", false
 }
@@ -132,7 +165,7 @@ func (g *grid) unexplainedSpread() float64 {
 	if share, _, settled := recent.unevenByCounts(stages[0]); !settled || share > 0 {
 		return 0
 	}
-	work := stages[0].wholeWork()
+	work := stages[0].batchWork()
 	share, _ := recent.unevenByTimes(stages)
 	if excess := share * (sum(work.largest()) - sum(work.mean())); excess >= costFloor*recent.total {
 		return excess / float64(len(recent.numbers))
@@ -145,28 +178,38 @@ func feedsTheModel(w *steps.Worker) bool {
 	return w.Place.Stage <= 0 && (w.Place.TensorGroup == runs.Unknown || w.Place.TensorGroup == w.Rank)
 }
 
-// totalOf sums a signal over the steps that were kept and the ranks that have batches of their own.
+// keptSteps counts a worker's steps, of the attempt with that index, that no later attempt repeated.
+func (j *job) keptSteps(attempt int, w *steps.Worker) int {
+	for _, later := range j.attempts[attempt+1:] {
+		if next := slices.IndexFunc(later, func(w *steps.Worker) bool { return len(w.Steps) > 0 }); next >= 0 {
+			if from := redoneFrom(w, later[next]); from >= 0 {
+				return from
+			}
+			break
+		}
+	}
+	return len(w.Steps)
+}
+
+// totalOf sums a count over the steps that were kept and the ranks that have batches of their own. It is zero unless nearly all have it.
 func (j *job) totalOf(name string) (total float64) {
+	var all, known int
 	for a, attempt := range j.attempts {
 		for _, w := range attempt {
-			values := w.Signals[name]
-			if values == nil || !feedsTheModel(w) {
+			if !feedsTheModel(w) {
 				continue
 			}
-			for _, later := range j.attempts[a+1:] {
-				if next := slices.IndexFunc(later, func(w *steps.Worker) bool { return len(w.Steps) > 0 }); next >= 0 {
-					if from := redoneFrom(w, later[next]); from >= 0 {
-						values = values[:from]
-					}
-					break
-				}
-			}
-			for _, v := range values {
-				if finite(v) && v > 0 {
-					total += float64(v)
+			kept, values := j.keptSteps(a, w), w.Signals[name]
+			all += kept
+			for _, v := range values[:min(kept, len(values))] {
+				if finite(v) && v >= 0 {
+					total, known = total+float64(v), known+1
 				}
 			}
 		}
+	}
+	if float64(known) < minCover*float64(all) {
+		return 0
 	}
 	return total
 }

@@ -46,7 +46,7 @@ func (a *Album) series(job, name string) []float64 {
 	var all []stats.Series
 	switch r := a.Report; {
 	case job == "training" && r.Training != nil:
-		all = r.Training.Layout.Series()
+		all = r.Training.Longest.Series()
 	case job == "rollouts" && r.Rollouts != nil:
 		all = r.Rollouts.Series
 	case job == "serving" && r.Serving != nil:

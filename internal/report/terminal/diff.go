@@ -85,8 +85,12 @@ func changeText(m *diff.Measure) string {
 		text += ", in part of the run"
 	}
 	if b := m.Behind; b != nil {
+		phase := shorten(b.Phase, 60)
+		if b.Untraced {
+			phase = "the time outside the phases"
+		}
 		text += fmt.Sprintf(". Behind it is %s on %s, which went from %s to %s",
-			shorten(b.Phase, 60), words.Numbered("rank", b.Ranks), words.Seconds(b.BeforeSeconds), words.Seconds(b.AfterSeconds))
+			phase, words.Numbered("rank", b.Ranks), words.Seconds(b.BeforeSeconds), words.Seconds(b.AfterSeconds))
 	}
 	return text + "."
 }

@@ -1,0 +1,135 @@
+package training
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"github.com/steplens/steplens/internal/analysis/budget"
+	"github.com/steplens/steplens/internal/dialect"
+	"github.com/steplens/steplens/internal/summary/samples"
+	"github.com/steplens/steplens/internal/summary/steps"
+)
+
+var partsByRole = map[dialect.Role]budget.Part{
+	dialect.RoleData: budget.Data, dialect.RoleForward: budget.Forward, dialect.RoleBackward: budget.Backward,
+	dialect.RoleOptimizer: budget.Optimizer, dialect.RoleCollective: budget.Communication, dialect.RoleExchange: budget.Communication,
+	dialect.RoleCode: budget.Code, dialect.RoleCompile: budget.Compile, dialect.RoleGC: budget.GC,
+	dialect.RoleCheckpoint: budget.Checkpoint, dialect.RoleEvaluate: budget.Evaluation, dialect.RoleStartup: budget.Startup,
+}
+
+// part is unknown for time that no role explains, unless the hook was there to time all else.
+func (o origin) part() budget.Part {
+	switch part, known := partsByRole[o.role]; {
+	case known:
+		return part
+	case !o.worker.Hooked():
+		return budget.Unknown
+	case o.warmUp && o.role == dialect.RoleStep:
+		return budget.Startup
+	}
+	return budget.Code
+}
+
+// close shares what was charged among parts and lines.
+func (l *ledger) close(j *job) {
+	profiles := map[*steps.Worker]*profile{}
+	for _, o := range l.origins {
+		if profiles[o.worker] == nil {
+			profiles[o.worker] = profileOf(o.worker, o.worker.Samples)
+		}
+		l.share(o, l.charged[o], profiles[o.worker])
+	}
+	b, g := &l.budget, &l.goodput
+	for _, part := range b.Longest() {
+		b.Seconds += b.Parts[part]
+	}
+	// Less than this is the rounding of the steps' lengths.
+	maps.DeleteFunc(b.Parts, func(_ budget.Part, seconds float64) bool { return seconds < 1e-6*b.Seconds })
+	if g.Total = b.Seconds; !j.sampled && g.Steps > 0 {
+		g.Share = (g.Steps - g.Overhead) / (g.Total - b.GapSeconds)
+	}
+
+	for line, seconds := range l.lines {
+		if line.Seconds = seconds; seconds >= leastInBudget*b.Seconds {
+			b.Code = append(b.Code, line)
+		}
+	}
+	slices.SortFunc(b.Code, func(x, y budget.Line) int {
+		return cmp.Or(cmp.Compare(y.Seconds, x.Seconds), cmp.Compare(x.Place, y.Place), cmp.Compare(x.Function, y.Function), cmp.Compare(x.Part, y.Part))
+	})
+	for name, seconds := range l.unknownSpans {
+		if seconds >= leastInBudget*b.Seconds {
+			b.UnknownSpans = append(b.UnknownSpans, budget.Span{Name: name, Seconds: seconds})
+		}
+	}
+	slices.SortFunc(b.UnknownSpans, func(x, y budget.Span) int {
+		return cmp.Or(cmp.Compare(y.Seconds, x.Seconds), cmp.Compare(x.Name, y.Name))
+	})
+	b.Code, b.UnknownSpans = b.Code[:min(len(b.Code), maxInBudget)], b.UnknownSpans[:min(len(b.UnknownSpans), maxInBudget)]
+}
+
+// A budget lists so many lines and spans, of at least this share of the run.
+const maxInBudget, leastInBudget = 30, 0.002
+
+// activities are the parts that a stack can show time outside the phases to be.
+var activities = []budget.Part{budget.Data, budget.Forward, budget.Backward, budget.Optimizer, budget.Communication}
+
+func (l *ledger) share(o origin, seconds float64, sampled *profile) {
+	whole, phase := o.part(), samples.PhaseOf(o.name, o.role)
+	if whole == budget.Startup {
+		phase = samples.PhaseOf("", dialect.RoleStartup)
+	}
+	sites := sampled.in(phase)
+	seen := secondsOf(sites)
+	// Sampling begins with the first span, which may be late in the start-up.
+	if whole == budget.Startup {
+		seen = max(seen, seconds)
+	}
+	// A device's time is the host's only as far as samples show that the device had run out of work.
+	if o.worker.DeviceTimed && !o.role.Interrupts() && whole != budget.Startup {
+		if seen = max(seen, seconds); whole == budget.Code {
+			whole = budget.Unknown
+		} else if whole != budget.Data {
+			sites = nil
+		}
+	}
+	left := seconds
+	for _, s := range sites {
+		part, own := o.part(), seconds*s.seconds/seen
+		if part == budget.Code && slices.Contains(activities, budget.Part(s.Activity)) {
+			part = budget.Part(s.Activity)
+		}
+		l.lines[budget.Line{Function: s.Place.Function, Place: s.Place.Place(), Part: part, Library: !s.Place.Own}] += own
+		l.settle(o, part, own)
+		left -= own
+	}
+	l.settle(o, whole, left)
+}
+
+// settle puts seconds that were charged into their part, and those of steps into goodput too.
+func (l *ledger) settle(o origin, part budget.Part, seconds float64) {
+	if !(seconds > 0) {
+		return
+	}
+	l.budget.Parts[part] += seconds
+	if part == budget.Unknown {
+		if o.role != dialect.RolePasses {
+			l.unknownInSteps += seconds
+		}
+		if o.name != steps.Untraced {
+			l.unknownSpans[o.name] += seconds
+		}
+	}
+	switch g := &l.goodput; {
+	case o.role.Interrupts():
+	case part == budget.Startup:
+		g.Startup += seconds
+	case o.name == steps.Untraced:
+		g.Other += seconds
+	case part == budget.Data || part == budget.Code || part == budget.Compile || part == budget.GC:
+		g.Steps, g.Overhead = g.Steps+seconds, g.Overhead+seconds
+	default:
+		g.Steps += seconds
+	}
+}
