@@ -11,7 +11,7 @@ import (
 )
 
 func (r *Run) addTraining(ctx context.Context, source record.Source, run *runs.Run, options Options) (diagnosis finding.Diagnosis, err error) {
-	table, err := steps.ReduceWithSamples(ctx, source, run, options.Dialect, options.Filter)
+	table, err := steps.ReduceWithSamples(ctx, source, run, options.Dialect, options.Filter, training.Signals())
 	if table == nil || err != nil {
 		return diagnosis, err
 	}

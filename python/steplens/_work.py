@@ -56,7 +56,7 @@ class Work:
         self._loss_is_noted = False
 
     def note_batch(self, module: object, args: tuple[object, ...], kwargs: dict[str, object]) -> None:
-        """Count the input of a training pass. Modules after the step's first to have a batch get its results, or the labels."""
+        """Count the input of a training pass. Modules after the first with a batch get its results, or the labels."""
         if self._model not in (0, id(module)) or not self._counting.on:
             return
         with self._counting:

@@ -26,7 +26,7 @@ func reportOn(t testing.TB, source record.Source, filter runs.Filter) (*training
 	if err != nil || len(all) != 1 {
 		t.Fatalf("%d runs, error %v", len(all), err)
 	}
-	table, err := steps.ReduceWithSamples(t.Context(), source, all[0], dialect.Builtin(), filter)
+	table, err := steps.ReduceWithSamples(t.Context(), source, all[0], dialect.Builtin(), filter, training.Signals())
 	if err != nil {
 		t.Fatal(err)
 	}

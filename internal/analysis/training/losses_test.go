@@ -47,7 +47,7 @@ func TestTheJobsOwnCode(t *testing.T) {
 		},
 		"many more passes on one rank, now and then": {
 			hookedJob{ranks: 2, steps: 60, pieces: when(func(rank, step int) bool { return rank == 0 && step%10 == 5 }, slices.Repeat([]piece{{span: "forward", function: "sample", seconds: 1}}, 15)...)},
-			[]want{{kind: finding.Straggler, ranks: on(0), cost: 90}}, "sample",
+			[]want{{kind: finding.Pauses, phase: "forward", cost: 90}}, "sample",
 		},
 		"in the last hour of a long run": {
 			hookedJob{steps: 20_000, pieces: when(func(_, step int) bool { return step >= 17_600 }, score)},

@@ -22,6 +22,15 @@ const (
 	signalEpochStart = "epoch_start_seconds"
 )
 
+// Signals names those that Analyze reads of every rank.
+func Signals() []string {
+	names := []string{signalTokens, signalElements, signalSamples, signalLoss, signalCPUWait, signalEpochStart}
+	for _, kind := range memoryKinds {
+		names = append(names, kind.used, kind.free)
+	}
+	return names
+}
+
 // measures of a step's work, the best first, with what a sentence calls them.
 var measures = [][2]string{{signalTokens, "tokens"}, {signalElements, "input values"}, {signalSamples, "samples"}}
 

@@ -40,7 +40,9 @@ func (r *merger) fill(p *runs.Process, l *life) error {
 		r.narrow(l, from, to)
 	}
 	if r.withSignals {
-		l.setSignals(signalNames(&r.dialect.Training), l.readings)
+		l.setSignals(signalNames(&r.dialect.Training), l.readings, func(name string) bool {
+			return r.everyRanks == nil || l.Rank <= 0 || slices.Contains(r.everyRanks, name)
+		})
 	}
 	for i := range l.spans {
 		if one := &l.spans[i]; one.isPhase() && (!narrows || l.covers(one.start)) {

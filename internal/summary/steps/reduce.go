@@ -25,9 +25,9 @@ func ReduceWithSignals(ctx context.Context, source record.Source, run *runs.Run,
 	return (&reduction{source: source, run: run, dialect: d, filter: filter, withSignals: true}).withEvents(ctx)
 }
 
-// ReduceWithSamples is ReduceWithSignals, and also gives the workers their Samples.
-func ReduceWithSamples(ctx context.Context, source record.Source, run *runs.Run, d *dialect.Dialect, filter runs.Filter) (*Table, error) {
-	return (&reduction{source: source, run: run, dialect: d, filter: filter, withSignals: true, withSamples: true}).withEvents(ctx)
+// ReduceWithSamples is ReduceWithSignals, and also gives the workers their Samples. To save memory, only rank 0 gets more than the named signals.
+func ReduceWithSamples(ctx context.Context, source record.Source, run *runs.Run, d *dialect.Dialect, filter runs.Filter, signals []string) (*Table, error) {
+	return (&reduction{source: source, run: run, dialect: d, filter: filter, withSignals: true, withSamples: true, everyRanks: signals}).withEvents(ctx)
 }
 
 func (r *reduction) withEvents(ctx context.Context) (table *Table, err error) {
@@ -93,8 +93,10 @@ type reduction struct {
 	filter      runs.Filter
 	withSignals bool
 	withSamples bool
-	events      map[record.ProcessID]*events
-	fates       map[record.ProcessID]*Fate
+	// everyRanks are the signals that every rank gets, if that is not all of them.
+	everyRanks []string
+	events     map[record.ProcessID]*events
+	fates      map[record.ProcessID]*Fate
 }
 
 func (r *reduction) mayBeTraining(ctx context.Context) (bool, error) {

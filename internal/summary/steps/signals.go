@@ -82,8 +82,11 @@ func (l *lane) sortReadings() {
 }
 
 // setSignals gives each step the first of the sorted readings that began within it.
-func (w *Worker) setSignals(names []string, readings readings) {
+func (w *Worker) setSignals(names []string, readings readings, wanted func(name string) bool) {
 	for signal, rest := range readings {
+		if !wanted(names[signal]) {
+			continue
+		}
 		var values []float32
 		for row := 0; row < len(w.Steps) && len(rest) > 0; row++ {
 			step := &w.Steps[row]
