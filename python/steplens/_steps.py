@@ -163,7 +163,7 @@ class Steps:
             self.work.add(EPOCH_START, (span.end - span.start) / 1e9)
 
     def begin_forward(self, module: Any, with_gradients: bool, args: Any = (), kwargs: Any = ()) -> Span | None:
-        if not self.is_outermost() or _is_metric(type(module)):
+        if not self.is_outermost() or _is_metric(module.__class__):
             return None
         if self._given_evaluation:
             return self.recorder.open(FORWARD)

@@ -94,13 +94,16 @@ func (l *ledger) share(o origin, seconds float64, sampled *profile) {
 			sites = nil
 		}
 	}
-	left := seconds
+	left, count := seconds, countOf(sites)
 	for _, s := range sites {
 		part, own := o.part(), seconds*s.seconds/seen
 		if part == budget.Code && slices.Contains(activities, budget.Part(s.Activity)) {
 			part = budget.Part(s.Activity)
 		}
-		l.lines[budget.Line{Function: s.Place.Function, Place: s.Place.Place(), Part: part, Library: !s.Place.Own}] += own
+		// In a small part, the one or two lines that happened to be sampled would be given all of it.
+		if count >= minSamples {
+			l.lines[budget.Line{Function: s.Place.Function, Place: s.Place.Place(), Part: part, Library: !s.Place.Own}] += own
+		}
 		l.settle(o, part, own)
 		left -= own
 	}
