@@ -90,7 +90,6 @@ func option(command []string, name string) string {
 	return ""
 }
 
-// jobName is the name of the script, or else of the program.
 // scriptOf returns the index of the command's script, or else of its program.
 func scriptOf(command []string) int {
 	return max(0, slices.IndexFunc(command, func(argument string) bool {
@@ -98,6 +97,7 @@ func scriptOf(command []string) int {
 	}))
 }
 
+// jobName is the name of the script, or else of the program.
 func jobName(command []string) string {
 	name := filepath.Base(command[scriptOf(command)])
 	return strings.ToValidUTF8(strings.TrimSuffix(name, filepath.Ext(name)), "")

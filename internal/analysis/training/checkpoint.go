@@ -186,13 +186,13 @@ func (j *job) describeSaves(saves []save, price string, ongoing bool) finding.Fi
 	return f
 }
 
-// explainSaves names the job's own function that takes most of the saves, such as an upload. The line that calls for a save says nothing new.
+// explainSaves names the job's own function that takes most of the saves, such as an upload.
 func (j *job) explainSaves(f *finding.Finding, from, to int64) {
-	sampled, phase := &profile{}, samples.PhaseOf("", dialect.RoleCheckpoint)
+	sampled := &profile{}
 	for _, w := range j.witness() {
 		sampled.add(w, samples.Between(w.Samples, from, to))
 	}
-	if line, ok := sampled.explain(secondsOf(sampled.in(phase)), nil, phase); ok && !line.InLoop {
+	if line, ok := sampled.mainLine(samples.PhaseOf("", dialect.RoleCheckpoint)); ok {
 		nameLine(f, line, "that")
 		f.Advice = "Move that work to another thread or process, or save less often."
 	}

@@ -98,19 +98,10 @@ func (s *stage) mainDataPhase() *phase {
 
 // starvedRanges returns the rows in which waiting for data is over its share.
 func (g *grid) starvedRanges(waited []float64) (ranges []costlyRange) {
-	excess := make([]float64, len(waited))
-	for row := range waited {
-		excess[row] = waited[row] - sharedLoss*g.length[row]
-	}
-	for _, r := range positiveRuns(excess) {
+	marks := g.overShare(waited)
+	for _, r := range g.runsOverShare(waited) {
 		// One slow batch, as at the start of an epoch, does not make a job input-bound.
-		starved := 0
-		for _, e := range within(excess, r) {
-			if e > 0 {
-				starved++
-			}
-		}
-		loss := sum(within(waited, r))
+		loss, starved := sum(within(waited, r)), countMarks(within(marks, r))
 		if starved >= minRows && (loss >= g.floor || g.nearAnother(r, loss/sharedLoss)) {
 			ranges = append(ranges, costlyRange{r, loss, loss >= g.floor})
 		}
@@ -189,9 +180,7 @@ func describeDataWaits(f *finding.Finding, g *grid, e episode[dataWait], price s
 	} else {
 		f.Evidence = append(f.Evidence, "Most of that was in a few long waits.")
 	}
-	// The line of the loop that waits for a loader's workers says nothing new.
-	sampled, phase := g.profileIn(members, e.extent()), e.measured.phase.sampledAs()
-	if line, ok := sampled.explain(secondsOf(sampled.in(phase)), nil, phase); ok && !line.InLoop {
+	if line, ok := g.profileIn(members, e.extent()).mainLine(e.measured.phase.sampledAs()); ok {
 		nameLine(f, line, "that")
 	}
 }

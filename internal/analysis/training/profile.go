@@ -83,17 +83,17 @@ func routine(f samples.Frame) samples.Frame {
 // minSamples are the fewest on which a line is named.
 const minSamples = 5
 
-// explain returns the line of the job's own code that accounts for half of some seconds which a profile has in some
-// phases beyond another's, step for step. The other may be nil.
-func (p *profile) explain(seconds float64, usual *profile, phases ...string) (_ samples.Frame, ok bool) {
+// explain returns the line of the job's own code that accounts for half of some seconds which a profile has in a
+// phase beyond another's, step for step. The other may be nil.
+func (p *profile) explain(seconds float64, usual *profile, phase string) (_ samples.Frame, ok bool) {
 	excess, counts := map[samples.Frame]float64{}, map[samples.Frame]int{}
-	sites := slices.DeleteFunc(p.in(phases...), func(s sampledSite) bool { return !s.Place.Own })
+	sites := slices.DeleteFunc(p.in(phase), func(s sampledSite) bool { return !s.Place.Own })
 	for _, s := range sites {
 		excess[s.Place] += s.seconds
 		counts[routine(s.Place)] += s.count
 	}
 	if usual != nil && usual.steps > 0 {
-		for _, s := range usual.in(phases...) {
+		for _, s := range usual.in(phase) {
 			excess[s.Place] -= s.seconds * float64(p.steps) / float64(usual.steps)
 		}
 	}
@@ -111,6 +111,13 @@ func (p *profile) explain(seconds float64, usual *profile, phases ...string) (_ 
 		return cmp.Or(cmp.Compare(byRoutine[routine(a.Place)], byRoutine[routine(b.Place)]), cmp.Compare(excess[a.Place], excess[b.Place]))
 	}).Place
 	return best, byRoutine[routine(best)] >= seconds/2 && counts[routine(best)] >= minSamples
+}
+
+// mainLine returns the line of the job's own code that takes half of a phase. The line of the loop that calls for
+// a save or waits for a batch says nothing new, and is not returned.
+func (p *profile) mainLine(phase string) (_ samples.Frame, ok bool) {
+	line, ok := p.explain(secondsOf(p.in(phase)), nil, phase)
+	return line, ok && !line.InLoop
 }
 
 // maxProfiled is how many ranks are enough to show where a stage's time goes.

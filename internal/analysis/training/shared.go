@@ -21,18 +21,24 @@ func (g *grid) overShare(loss []float64) []bool {
 	return marks
 }
 
-// sharedRanges returns the rows in which a loss takes a tenth of the time, and holds up at least so many steps.
-// It may come in every step, or be large in a few. A loss that asks for minRows is one that no bad spell could make.
-func (g *grid) sharedRanges(loss []float64, least int) (ranges []costlyRange) {
-	marks := g.overShare(loss)
-	if total := sum(loss); total >= sharedLoss*g.total && countMarks(marks) >= least && g.short {
-		return []costlyRange{{g.allRows(), total, true}}
-	}
+// runsOverShare returns the runs of rows of which a loss, taken together, is over its share.
+func (g *grid) runsOverShare(loss []float64) []rowRange {
 	excess := make([]float64, len(loss))
 	for row := range loss {
 		excess[row] = loss[row] - sharedLoss*g.length[row]
 	}
-	for _, r := range positiveRuns(excess) {
+	return positiveRuns(excess)
+}
+
+// sharedRanges returns the rows in which a loss takes a tenth of the time, and holds up at least so many steps.
+// It may come in every step, or be large in a few. A loss that asks for minRows is one that no bad spell could make.
+func (g *grid) sharedRanges(loss []float64, least int) (ranges []costlyRange) {
+	marks, total := g.overShare(loss), sum(loss)
+	overall := total >= sharedLoss*g.total && countMarks(marks) >= least
+	if overall && g.short {
+		return []costlyRange{{g.allRows(), total, true}}
+	}
+	for _, r := range g.runsOverShare(loss) {
 		lost, heldUp := sum(within(loss, r)), countMarks(within(marks, r))
 		lasts := heldUp >= minSpell || heldUp >= minRows && (least >= minRows || !g.short) || !g.short && heldUp >= least && lost >= sharedLoss*g.total
 		if lasts && (lost >= g.floor || g.nearAnother(r, lost/sharedLoss)) {
@@ -40,7 +46,7 @@ func (g *grid) sharedRanges(loss []float64, least int) (ranges []costlyRange) {
 		}
 	}
 	// Spikes can take a tenth of a stretch with too few in any one run of rows.
-	if total := sum(loss); total >= sharedLoss*g.total && countMarks(marks) >= least && !g.short {
+	if overall {
 		var found float64
 		for _, r := range ranges {
 			found += r.loss

@@ -9,10 +9,7 @@ import (
 
 // timesOf returns when some rows began and ended: by the clock of the first accused rank, or else of any that ran them.
 func (g *grid) timesOf(rows rowRange, accused []int) (began, ended time.Time) {
-	var members []*member
-	for _, s := range g.stages {
-		members = append(members, s.members...)
-	}
+	members := g.members()
 	if i := slices.IndexFunc(members, func(m *member) bool { return len(accused) > 0 && m.rank == accused[0] }); i > 0 {
 		members[0], members[i] = members[i], members[0]
 	}
