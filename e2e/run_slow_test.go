@@ -1,8 +1,6 @@
 package e2e
 
 import (
-	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -73,33 +71,4 @@ func TestRunFindsAStarvedProcess(t *testing.T) {
 	if !strings.Contains(job.stderr, "input_bound") {
 		t.Error("the launcher's own report lacks the finding")
 	}
-}
-
-// docs/training.md gives the command for a machine with GPUs.
-func TestRunOnRealGPUs(t *testing.T) {
-	const count = "import torch; print(torch.cuda.device_count())"
-	if _, err := os.Stat("/dev/nvidiactl"); err != nil {
-		t.Skip("no GPU")
-	}
-	if output, _ := exec.Command(testkit.Python(t), "-c", count).Output(); slices.Contains([]string{"", "0", "1"}, strings.TrimSpace(string(output))) {
-		t.Skip("needs two GPUs, and a PyTorch that can use them")
-	}
-	for _, model := range []string{"ddp", "batchnorm", "fsdp", "fsdp2"} {
-		t.Run(model, func(t *testing.T) {
-			for _, fault := range []string{"none", "slow-forward"} {
-				data := t.TempDir()
-				launch(t, append([]string{"--data", data}, torchrun(t, 2, "--cuda --steps 60 --model "+model+" --fault "+fault)...)...).wantStatus(0)
-				if run := testkit.Report(t, "--data", data); fault != "none" {
-					wantFinding(t, run, "straggler [1] forward", "MHz")
-				} else if len(run.Findings) > 0 {
-					t.Errorf("healthy, but got %+v", run.Findings)
-				}
-			}
-		})
-	}
-	t.Run("stuck", func(t *testing.T) {
-		data := t.TempDir()
-		launch(t, append([]string{"--data", data, "--kill-on-hang", "20s"}, torchrun(t, 2, "--cuda --fault stuck")...)...).wantStatus(124)
-		wantFinding(t, testkit.Report(t, "--data", data), "hang [1] forward", placeOf(t, "stuck here"))
-	})
 }

@@ -31,6 +31,7 @@ type jobRun struct {
 	data          *dataFlags
 	server, spool string
 	killOnHang    time.Duration
+	profile       bool
 	failOn        *failOnFlag
 
 	keeper *keeper
@@ -57,6 +58,7 @@ On a cluster, start one on each node, with --server or --spool.`,
 	flags.StringVar(&r.server, "server", "", "send to the OTLP/HTTP port of `URL`, with $STEPLENS_WRITE_TOKEN, and keep only a temporary copy here")
 	flags.StringVar(&r.spool, "spool", "", "write files to `DIR` for 'steplens report DIR', and keep only a temporary copy beside them")
 	flags.DurationVar(&r.killOnHang, "kill-on-hang", 0, fmt.Sprintf("end the job after `TIME` without progress, such as 10m, and exit with %d", launch.StatusHang))
+	flags.BoolVar(&r.profile, "profile", false, "record the GPU's kernels in 4 steps after the first 11, which pauses the job for some seconds")
 	command.RunE = func(command *cobra.Command, args []string) error {
 		given := slices.DeleteFunc([]string{"data", "store", "server", "spool"}, func(name string) bool { return !flags.Changed(name) })
 		switch {
@@ -91,7 +93,7 @@ func (r *jobRun) run(ctx context.Context, command []string) (err error) {
 	watcher.Go(func() { r.printFindings(watching) })
 	status, err := launch.Run(launch.Config{
 		Command: command, Environ: environ, Stdin: r.In, Stdout: r.Out, Stderr: r.Err,
-		Identity: identity, Dialect: r.data.dialect, Sink: ingest.FromNetwork(r.keeper), Save: r.keeper.save, KillOnHang: r.killOnHang,
+		Identity: identity, Dialect: r.data.dialect, Sink: ingest.FromNetwork(r.keeper), Save: r.keeper.save, KillOnHang: r.killOnHang, Profile: r.profile,
 		Log: (&app{Streams: Streams{Err: signed{r.Err}}}).logger(),
 	})
 	stop()

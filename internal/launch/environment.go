@@ -15,6 +15,8 @@ type places struct {
 	// These folders are empty if the hook could not be unpacked.
 	hook, states  string
 	endpoint, key string
+	// profile asks for a trace among the states.
+	profile bool
 }
 
 type environment map[string]string
@@ -81,6 +83,9 @@ func (e environment) prepare(identity Identity, host string, at places, stall ti
 	runID := identity.RunID
 	e["_STEPLENS_ENDPOINT"], e["_STEPLENS_KEY"], e["_STEPLENS_HOST"], e["_STEPLENS_FOLDER"] = at.endpoint, at.key, host, at.states
 	e["_STEPLENS_STALL_SECONDS"] = fmt.Sprint(stall.Seconds())
+	if at.profile {
+		e["_STEPLENS_PROFILE"] = "1"
+	}
 	if theirs := e["PYTHONPATH"]; theirs != "" && at.hook != "" {
 		at.hook += string(os.PathListSeparator) + theirs
 	}

@@ -54,7 +54,7 @@ func TestAnInnerLauncherSeesOnlyWhatTheUserSet(t *testing.T) {
 		want         Outer
 	}{{host, t.TempDir(), Outer{"http://here", "K"}}, {"another", t.TempDir(), Outer{}}, {host, "/gone", Outer{}}} {
 		env := parseEnviron([]string{"PYTHONPATH=/mine", "SLURM_JOB_ID=7"})
-		env.prepare(Identify([]string{"sweep.sh"}, env.list(), time.Now()), c.host, places{"/hook", c.folder, "http://here", "K"}, time.Second)
+		env.prepare(Identify([]string{"sweep.sh"}, env.list(), time.Now()), c.host, places{hook: "/hook", states: c.folder, endpoint: "http://here", key: "K"}, time.Second)
 		env["STEPLENS_RUN_ID"] = "trial"
 		env.extend("OTEL_RESOURCE_ATTRIBUTES", "lr=1")
 		environ, outer := Unwrap(env.list())

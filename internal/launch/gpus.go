@@ -3,6 +3,7 @@ package launch
 import (
 	"errors"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -15,8 +16,9 @@ import (
 	"github.com/steplens/steplens/internal/record/keyvalue"
 )
 
-// gpuPeriod is short beside the minutes for which a GPU throttles, and makes some 13 points a second on a full node.
-const gpuPeriod = 5 * time.Second
+// gpuPeriod is short beside the minutes for which a GPU throttles, and makes some 16 points a second on a full node.
+// A short job needs more readings, so the first minute in which ranks train has earlyGPUPeriod.
+const gpuPeriod, earlyGPUPeriod, earlyReadings = 5 * time.Second, time.Second, 60
 
 // launcherResource has no rank, so that GPU readings are never taken for a rank's sign of life.
 func launcherResource(identity Identity, host string) *resourcepb.Resource {
@@ -28,7 +30,7 @@ func launcherResource(identity Identity, host string) *resourcepb.Resource {
 }
 
 // sampleGPUs reports this node's GPUs, if it has any, until stop is called.
-func sampleGPUs(library string, r *reporter, resource *resourcepb.Resource, ranks func() map[string]int64) (stop func()) {
+func sampleGPUs(library string, r *reporter, resource *resourcepb.Resource, ranks func() map[string][]int64) (stop func()) {
 	stopped, done := make(chan struct{}), make(chan struct{})
 	go func() {
 		defer close(done)
@@ -40,8 +42,12 @@ func sampleGPUs(library string, r *reporter, resource *resourcepb.Resource, rank
 			return
 		}
 		defer gpus.Close()
-		for {
-			if metrics := gpuMetrics(gpus.Read(), ranks(), time.Now()); len(metrics) > 0 {
+		for early := earlyReadings; ; {
+			training, period := ranks(), gpuPeriod
+			if len(training) > 0 && early > 0 {
+				period, early = earlyGPUPeriod, early-1
+			}
+			if metrics := gpuMetrics(gpus.Read(), training, time.Now()); len(metrics) > 0 {
 				r.send(record.Metrics, &metricspb.MetricsData{ResourceMetrics: []*metricspb.ResourceMetrics{{
 					Resource: resource, ScopeMetrics: []*metricspb.ScopeMetrics{{Scope: scope, Metrics: metrics}},
 				}}})
@@ -49,7 +55,7 @@ func sampleGPUs(library string, r *reporter, resource *resourcepb.Resource, rank
 			select {
 			case <-stopped:
 				return
-			case <-time.After(gpuPeriod):
+			case <-time.After(period):
 			}
 		}
 	}()
@@ -75,6 +81,8 @@ var gpuGauges = []struct {
 	{"hw.power", "W", 0.001, func(r nvml.Reading) int64 { return r.Milliwatts }},
 	{"steplens.gpu.clock", "MHz", 1, func(r nvml.Reading) int64 { return r.ClockMHz }},
 	{"steplens.gpu.clock.limit", "MHz", 1, func(r nvml.Reading) int64 { return r.MaxClockMHz }},
+	{processesGauge, "{process}", 1, func(r nvml.Reading) int64 { return r.Processes }},
+	{busyProcessesGauge, "{process}", 1, func(r nvml.Reading) int64 { return r.BusyProcesses }},
 	{throttledGauge, "1", 1, func(r nvml.Reading) int64 {
 		if r.Throttling == nil {
 			return nvml.Unknown
@@ -83,9 +91,19 @@ var gpuGauges = []struct {
 	}},
 }
 
-const throttledGauge = "steplens.gpu.throttled"
+const (
+	throttledGauge = "steplens.gpu.throttled"
+	// These two leave out the ranks that train on the GPU.
+	processesGauge     = "steplens.gpu.other_processes"
+	busyProcessesGauge = "steplens.gpu.other_busy_processes"
+)
 
-func gpuMetrics(readings []nvml.Reading, ranks map[string]int64, at time.Time) []*metricspb.Metric {
+// bareUUID is as CUDA gives it.
+func bareUUID(uuid string) string {
+	return strings.TrimPrefix(strings.TrimPrefix(uuid, "GPU-"), "MIG-")
+}
+
+func gpuMetrics(readings []nvml.Reading, ranks map[string][]int64, at time.Time) []*metricspb.Metric {
 	var metrics []*metricspb.Metric
 	for _, gauge := range gpuGauges {
 		var points []*metricspb.NumberDataPoint
@@ -97,16 +115,24 @@ func gpuMetrics(readings []nvml.Reading, ranks map[string]int64, at time.Time) [
 			attributes := []*commonpb.KeyValue{
 				keyvalue.Of("hw.id", r.UUID), keyvalue.Of("hw.type", "gpu"), keyvalue.Of("hw.model", r.Name), keyvalue.Of("steplens.gpu.index", r.Index),
 			}
-			if rank, ok := ranks[strings.TrimPrefix(r.UUID, "GPU-")]; ok {
-				attributes = append(attributes, keyvalue.Of("dl.rank", rank))
-			}
-			if gauge.name == throttledGauge && value > 0 {
+			own := ranks[bareUUID(r.UUID)]
+			switch {
+			case gauge.name == throttledGauge && value > 0:
 				attributes = append(attributes, keyvalue.Of("steplens.gpu.throttle_reasons", strings.Join(r.Throttling, ",")))
+			case gauge.name == processesGauge || gauge.name == busyProcessesGauge:
+				value = max(0, value-int64(len(own)))
 			}
-			points = append(points, &metricspb.NumberDataPoint{
-				TimeUnixNano: uint64(at.UnixNano()), Attributes: attributes,
-				Value: &metricspb.NumberDataPoint_AsDouble{AsDouble: float64(value) * gauge.scale},
-			})
+			// Ranks that share a GPU each get its readings.
+			for i := range max(len(own), 1) {
+				point := &metricspb.NumberDataPoint{
+					TimeUnixNano: uint64(at.UnixNano()), Attributes: slices.Clip(attributes),
+					Value: &metricspb.NumberDataPoint_AsDouble{AsDouble: float64(value) * gauge.scale},
+				}
+				if len(own) > 0 {
+					point.Attributes = append(point.Attributes, keyvalue.Of("dl.rank", own[i]))
+				}
+				points = append(points, point)
+			}
 		}
 		if len(points) > 0 {
 			metrics = append(metrics, &metricspb.Metric{

@@ -55,7 +55,9 @@ type Config struct {
 	Save func(context.Context) error
 	// KillOnHang, unless zero, is how long the job may make no progress.
 	KillOnHang time.Duration
-	Log        *slog.Logger
+	// Profile has the hook record a few steps' kernels.
+	Profile bool
+	Log     *slog.Logger
 
 	// grace replaces torchrunGrace in tests.
 	grace time.Duration
@@ -82,7 +84,7 @@ func Run(config Config) (status int, err error) {
 	if err := port.open(config); err != nil {
 		config.Log.Warn("the job goes on, but without telemetry", "error", err)
 	}
-	at.endpoint, at.key = port.endpoint, port.key
+	at.endpoint, at.key, at.profile = port.endpoint, port.key, config.Profile
 
 	stall := openSpanPeriod
 	if config.KillOnHang > 0 {

@@ -216,13 +216,15 @@ func TestTheErrorsOfTheJobsOwnSDKAreMasked(t *testing.T) {
 
 func TestGPUsAreSampledWithTheirRanks(t *testing.T) {
 	sink := newLines()
-	ranks := func() map[string]int64 { return map[string]int64{"fake-1": 5} }
+	ranks := func() map[string][]int64 { return map[string][]int64{"fake-1": {5, 6}, "fake-9": {7}} }
 	stop := sampleGPUs(nvmltest.Build(t, 0), &reporter{sink: sink}, launcherResource(Identity{RunID: "run"}, "node"), ranks)
 	<-sink.arrived
 	stop()
 	for _, want := range []string{
 		"steplens.gpu.clock hw.id=GPU-fake-0 hw.type=gpu hw.model=Fake 100 gpu.index=0\n",
-		"steplens.gpu.throttled hw.id=GPU-fake-1 hw.type=gpu hw.model=Fake 100 gpu.index=1 dl.rank=5 gpu.throttle_reasons=power cap,temperature\n",
+		"steplens.gpu.throttled hw.id=GPU-fake-1 hw.type=gpu hw.model=Fake 100 gpu.index=1 gpu.throttle_reasons=power cap,temperature dl.rank=5\n",
+		"steplens.gpu.clock hw.id=GPU-fake-1 hw.type=gpu hw.model=Fake 100 gpu.index=1 dl.rank=6\n",
+		"hw.gpu.memory.usage hw.id=MIG-fake-9 hw.type=gpu hw.model=Fake 100 gpu.index=2 dl.rank=7\n",
 	} {
 		if !strings.Contains(sink.text, want) {
 			t.Errorf("no %q in:\n%s", want, sink.text)

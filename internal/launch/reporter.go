@@ -49,8 +49,13 @@ func (r *reporter) send(signal record.Signal, message proto.Message) {
 }
 
 func (r *reporter) events(p *watched, events ...*logspb.LogRecord) {
+	r.eventsOf(p.read(".resource"), events...)
+}
+
+// eventsOf takes an OTLP Resource message.
+func (r *reporter) eventsOf(data []byte, events ...*logspb.LogRecord) {
 	resource := &resourcepb.Resource{}
-	if data := p.read(".resource"); len(data) == 0 || len(events) == 0 || proto.Unmarshal(data, resource) != nil {
+	if len(data) == 0 || len(events) == 0 || proto.Unmarshal(data, resource) != nil {
 		return
 	}
 	r.send(record.Logs, &logspb.LogsData{ResourceLogs: []*logspb.ResourceLogs{{

@@ -1,7 +1,6 @@
 package launch
 
 import (
-	"maps"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -31,7 +30,17 @@ type watcher struct {
 	sawAny    bool
 
 	mu   sync.Mutex
-	gpus map[string]int64 // ranks, by the UUID of their GPU
+	gpus map[*watched]rankOnGPU
+
+	// reading has the goroutines that read profiles.
+	reading sync.WaitGroup
+	// oneAtATime keeps them from taking many of the job's cores.
+	oneAtATime sync.Mutex
+}
+
+type rankOnGPU struct {
+	rank int64
+	uuid string
 }
 
 // watched is one process. Its lengths of time are the launcher's own measure, so no clocks are compared.
@@ -40,6 +49,8 @@ type watched struct {
 	file   *os.File
 	state  state
 	gpu    string
+	// profiled says that its trace has been taken.
+	profiled bool
 
 	// idle is the time since its progress last changed, and silent since its heartbeat did.
 	idle, silent time.Duration
@@ -62,7 +73,7 @@ type sight struct {
 }
 
 func newWatcher(dir string, stall time.Duration, reporter *reporter) *watcher {
-	return &watcher{dir: dir, stall: stall, reporter: reporter, processes: map[string]*watched{}, gpus: map[string]int64{}}
+	return &watcher{dir: dir, stall: stall, reporter: reporter, processes: map[string]*watched{}, gpus: map[*watched]rankOnGPU{}}
 }
 
 func (w *watcher) look(elapsed time.Duration) (s sight) {
@@ -72,12 +83,12 @@ func (w *watcher) look(elapsed time.Duration) (s sight) {
 			// In this order, so that a dead process's state is its last.
 			pid, alive := lockHolder(p.file)
 			s.progressed = p.update(elapsed) || s.progressed
-			if alive {
+			if w.takeProfile(p); alive {
 				w.lookAtLiving(p, pid, &s)
 				continue
 			}
 			p.died = time.Now()
-			w.noteGPU(p.gpu, -1)
+			w.noteGPU(p, -1)
 		}
 		p.deadFor += elapsed
 		if w.reportEnd(p, p.deadFor >= statusWait); p.statusKnown || p.deadFor >= forgetAfter {
@@ -127,7 +138,7 @@ func (w *watcher) lookAtLiving(p *watched, pid int, s *sight) {
 	s.hooked = true
 	if p.gpu == "" {
 		if p.gpu = string(p.read(".gpu")); p.gpu != "" {
-			w.noteGPU(p.gpu, rankOf(p.read(".resource")))
+			w.noteGPU(p, rankOf(p.read(".resource")))
 		}
 	}
 	if p.state.Exited != 0 {
@@ -217,21 +228,27 @@ func (w *watcher) finish() {
 		}
 		p.file.Close()
 	}
+	w.reading.Wait()
 }
 
-func (w *watcher) noteGPU(uuid string, rank int64) {
+// noteGPU forgets a process if its rank is negative.
+func (w *watcher) noteGPU(p *watched, rank int64) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if uuid = strings.TrimPrefix(uuid, "GPU-"); rank >= 0 {
-		w.gpus[uuid] = rank
+	if rank >= 0 {
+		w.gpus[p] = rankOnGPU{rank, bareUUID(p.gpu)}
 	} else {
-		delete(w.gpus, uuid)
+		delete(w.gpus, p)
 	}
 }
 
-// ranksByGPU is safe for concurrent use. Its UUIDs have no "GPU-" in front.
-func (w *watcher) ranksByGPU() map[string]int64 {
+// ranksByGPU is safe for concurrent use. Its UUIDs are bare.
+func (w *watcher) ranksByGPU() map[string][]int64 {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return maps.Clone(w.gpus)
+	ranks := map[string][]int64{}
+	for _, on := range w.gpus {
+		ranks[on.uuid] = append(ranks[on.uuid], on.rank)
+	}
+	return ranks
 }

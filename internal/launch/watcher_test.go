@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"runtime"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -82,7 +83,7 @@ func want(t *testing.T, sink *lines, pattern string) {
 
 func TestARankThatHoldsTheGILIsReportedWithItsLine(t *testing.T) {
 	rank, w, sink := startRank(t)
-	if s := look(w, 10); !s.underWay || s.progressed || w.ranksByGPU()["fake-1"] != 3 {
+	if s := look(w, 10); !s.underWay || s.progressed || !slices.Equal(w.ranksByGPU()["fake-1"], []int64{3}) {
 		t.Errorf("got %+v and the GPUs %v", s, w.ranksByGPU())
 	}
 	want(t, sink, "")

@@ -10,6 +10,7 @@ import (
 
 	"github.com/steplens/steplens/internal/analysis/budget"
 	"github.com/steplens/steplens/internal/analysis/diff"
+	"github.com/steplens/steplens/internal/analysis/gpu"
 	"github.com/steplens/steplens/internal/analysis/training"
 	"github.com/steplens/steplens/internal/support/stats"
 	"github.com/steplens/steplens/internal/support/words"
@@ -23,6 +24,7 @@ type Spending struct {
 	Goodput          float64                 `json:"goodput,omitempty"`
 	TokensPerSecond  float64                 `json:"tokens_per_second,omitempty"`
 	SamplesPerSecond float64                 `json:"samples_per_second,omitempty"`
+	GPU              *gpu.Split              `json:"gpu,omitempty"`
 }
 
 // Budgets are those of two training runs.
@@ -132,9 +134,10 @@ func (d *Diff) addTraining(before, after *Run) {
 
 	d.note("ranks", strconv.Itoa(max(from.Ranks, from.WorldSize)), strconv.Itoa(max(to.Ranks, to.WorldSize)))
 	if from.Versions == nil || to.Versions == nil {
+		d.note("GPU", from.GPUModel, to.GPUModel)
 		return
 	}
-	d.note("GPU", cmp.Or(from.GPU, "none"), cmp.Or(to.GPU, "none"))
+	d.note("GPU", cmp.Or(from.GPUModel, "none"), cmp.Or(to.GPUModel, "none"))
 	both := maps.Clone(from.Versions)
 	maps.Copy(both, to.Versions)
 	for _, name := range slices.Sorted(maps.Keys(both)) {
@@ -144,7 +147,11 @@ func (d *Diff) addTraining(before, after *Run) {
 
 func (r *Run) spending() Spending {
 	t := r.Training
-	return Spending{r.Budget.Seconds, r.Budget.Parts, t.Steps, t.Goodput.Share, t.TokensPerSecond, t.SamplesPerSecond}
+	s := Spending{r.Budget.Seconds, r.Budget.Parts, t.Steps, t.Goodput.Share, t.TokensPerSecond, t.SamplesPerSecond, nil}
+	if t.GPU != nil {
+		s.GPU = t.GPU.Split
+	}
+	return s
 }
 
 // note lists a difference, unless either side is unknown.

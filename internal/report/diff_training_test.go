@@ -54,8 +54,8 @@ func TestAWaitNamesTheRankAndPhaseBehindIt(t *testing.T) {
 
 func TestDifferencesInSetupAreListed(t *testing.T) {
 	before, after := simulated(t, sim.Job{Ranks: 2, Steps: 10}), simulated(t, sim.Job{Ranks: 4, Steps: 10})
-	before.Commit, before.Training.GPU, before.Training.Versions = "a1", "A100", map[string]string{"python": "3.13", "torch": "2.13"}
-	after.Commit, after.Training.GPU, after.Training.Versions = "b2", "H100", map[string]string{"python": "3.13", "torch": "2.14", "deepspeed": "0.20"}
+	before.Commit, before.Training.GPUModel, before.Training.Versions = "a1", "A100", map[string]string{"python": "3.13", "torch": "2.13"}
+	after.Commit, after.Training.GPUModel, after.Training.Versions = "b2", "H100", map[string]string{"python": "3.13", "torch": "2.14", "deepspeed": "0.20"}
 	want := []Difference{{"commit", "a1", "b2"}, {"ranks", "2", "4"}, {"GPU", "A100", "H100"}, {"deepspeed", "none", "0.20"}, {"torch", "2.13", "2.14"}}
 	if got := Compare(before, after).Differences; !slices.Equal(got, want) || Compare(after, after).Differences != nil {
 		t.Errorf("got %v", got)

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/steplens/steplens/internal/analysis/training"
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/runs"
 )
@@ -28,6 +29,9 @@ func profileHints(source record.Source, run *runs.Run) (hints []string) {
 	if others.earlier {
 		hints = append(hints, "An earlier trace has the same process id, but this one does not go on from its steps, so they are two runs. "+
 			"To have one, give a single profiler a schedule that repeats. To compare them, use 'steplens diff'.")
+	}
+	if first.Attribute(runs.ProfileUnmarked).True() {
+		hints = append(hints, "All of the trace, from its first launch to its last, was taken for one step. "+training.NoProfilerSteps)
 	}
 	if first.Attribute(runs.ProfileUndated).True() {
 		hints = append(hints, "This trace has no baseTimeNanoseconds, so its date is unknown and is shown as early in 2000. Lengths of time are right.")

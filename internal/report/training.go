@@ -19,14 +19,8 @@ func (r *Run) addTraining(ctx context.Context, source record.Source, run *runs.R
 	if r.Training != nil {
 		r.Budget = r.Training.Budget
 	}
-	for i, f := range diagnosis.Findings {
-		if from, to := training.SlowTime(table, f); to != 0 {
-			gpus, err := steps.ReadGPUs(ctx, source, run, from, to)
-			if err != nil {
-				return diagnosis, err
-			}
-			training.QuoteGPUs(&diagnosis.Findings[i], gpus)
-		}
-	}
-	return diagnosis, nil
+	err = training.AddReadings(&diagnosis, table, func(from, to int64) (map[int]*steps.GPU, error) {
+		return steps.ReadGPUs(ctx, source, run, from, to)
+	})
+	return diagnosis, err
 }

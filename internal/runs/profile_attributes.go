@@ -13,6 +13,10 @@ const (
 	ProfileFirstEvent = "steplens.profile.first_event"
 	// ProfileName is its file's name without the endings. It is set only for a trace that has collectives and no rank.
 	ProfileName = "steplens.profile.name"
+	// ProfileBegan is when the host began its first span. It is set only if the spans are on a GPU's clock.
+	ProfileBegan = "steplens.profile.began_unix_nano"
+	// ProfileUnmarked says that it has kernels and marks no step, so that all of it was taken for one.
+	ProfileUnmarked = "steplens.profile.unmarked"
 	// ProfileUndated says that its times count from an unknown moment, and were put at the start of the year 2000.
 	ProfileUndated = "steplens.profile.undated"
 )

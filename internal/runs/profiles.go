@@ -47,6 +47,14 @@ func joinProfiles(traces []*Run) (ranked, others []*Run) {
 
 func lifeOf(run *Run) record.Activity { return run.Activity(record.Traces) }
 
+// beganAt is on the host's clock, as are the spans of a copy that was cut off before its kernels.
+func beganAt(trace *Run) int64 {
+	if began, ok := trace.Processes[0].Attribute(ProfileBegan).Int(); ok {
+		return began
+	}
+	return lifeOf(trace).First
+}
+
 // identity tells processes apart, as far as their traces can.
 type identity struct {
 	host                 string
@@ -65,15 +73,14 @@ func setCopiesAside(traces []*Run) (kept, copies []*Run) {
 		return count
 	}
 	slices.SortFunc(traces, func(a, b *Run) int {
-		x, y := lifeOf(a), lifeOf(b)
-		if order := cmp.Or(cmp.Compare(x.First, y.First), cmp.Compare(y.Count, x.Count)); order != 0 {
+		if order := cmp.Or(cmp.Compare(beganAt(a), beganAt(b)), cmp.Compare(lifeOf(b).Count, lifeOf(a).Count)); order != 0 {
 			return order
 		}
 		return cmp.Or(cmp.Compare(attributes(b), attributes(a)), cmp.Compare(a.ID, b.ID))
 	})
 	began := map[identity]int64{}
 	for _, trace := range traces {
-		id, start := identityOf(trace.Processes[0]), lifeOf(trace).First
+		id, start := identityOf(trace.Processes[0]), beganAt(trace)
 		if earlier, seen := began[id]; seen && earlier == start {
 			copies = append(copies, trace)
 		} else {

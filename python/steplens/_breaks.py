@@ -61,6 +61,10 @@ class Breaks:
         span.end = end
         self._recorder.queue.append(span)
 
+    def set_aside(self) -> Span:
+        """Have the samples from now until the span's end taken for start-up. The span is not sent."""
+        return self._begin(STARTUP, self._recorder.now())
+
     def begin_save(self) -> Span:
         recorder, earlier = self._recorder, self._save
         if earlier and recorder.now() - earlier.end <= max(_MAX_GAP_IN_A_SAVE, earlier.end - earlier.start):

@@ -6,6 +6,7 @@ import functools
 import gc
 import io
 import sys
+import weakref
 from typing import TYPE_CHECKING, Any
 
 from ._imports import after_import
@@ -105,7 +106,7 @@ def attach_backward(hook: Hook) -> None:
         root = tensors[0] if isinstance(tensors, (tuple, list)) and tensors else tensors
         if isinstance(root, torch.Tensor):
             if root.is_cuda:
-                hook.use_gpu(root.device.index)
+                hook.use_gpu(torch.cuda, root.device.index)
             hook.collectives.expect_gradient_wait(root)
             if options.get("accumulate_grad"):
                 steps.work.note_backward(root)
@@ -155,25 +156,57 @@ def attach_gc(hook: Hook) -> None:
     part, recorder = hook.part("timing of garbage collection"), hook.recorder
     part.is_compiling = bool
 
+    timed: list[Span] = []
+
     # On any thread: a collection holds the GIL, so it stalls training wherever it runs.
     @part.callback
-    def on_collection(stage: str, _: object) -> None:
-        now = recorder.now()
+    def on_collection(stage: str, info: dict[str, int]) -> None:
+        now, device = recorder.now(), recorder.device
         start, recorder.collecting_since = recorder.collecting_since, now if stage == "start" else 0
-        if stage == "stop" and start and now - start >= _MIN_GC_NANOSECONDS and (recorder.root or recorder.job_spans):
-            span = recorder.child(GC, start)
+        if not (recorder.root or recorder.job_spans):
+            return
+        if stage == "start":
+            # Only a full collection is rare enough for a pair of events.
+            if device.on and info["generation"] == 2 and hook.on_training_thread():
+                timed.append(recorder.child(GC, now))
+                device.begin(timed[-1], recorder.stack[0] if recorder.stack else None)
+            return
+        span = timed.pop() if timed else None
+        if span and span.first_event is not None:
+            device.end(span)
+        if start and now - start >= _MIN_GC_NANOSECONDS:
+            span = span or recorder.child(GC, start)
             span.end = now
+            if device.on and span.last_event is None:
+                # The GPU may have hidden it. Whatever it cost stays in the span around it.
+                span.device_seconds = 0.0
             recorder.finish(span)
 
     gc.callbacks.append(on_collection)
 
 
-def attach_graph_capture(hook: Hook) -> None:
+def attach_graphs(hook: Hook) -> None:
+    recorder, steps, graph = hook.recorder, hook.steps, hook.torch.cuda.CUDAGraph
+    # The graphs in which an optimizer's update was captured, so that each replay is a step.
+    whole_steps: weakref.WeakSet[Any] = weakref.WeakSet()
+    finished_before = 0
+
+    def begin_capture(*_: object, **__: object) -> None:
+        nonlocal finished_before
+        recorder.device.begin_capture()
+        finished_before = steps.finished
+
+    def end_capture(captured: object) -> None:
+        recorder.device.end_capture()
+        if steps.finished > finished_before:
+            whole_steps.add(captured)
+
     # Should this fail, the training thread still sees a capture on its own stream.
-    recorder, graph = hook.recorder, hook.torch.cuda.CUDAGraph
     with hook.part("watching of CUDA graph capture") as part:
         part.is_compiling = bool
-        part.patch(graph, "capture_begin", lambda *_, **__: recorder.device.begin_capture())
+        part.patch(graph, "capture_begin", begin_capture)
         for name in ("capture_end", "capture_end_post"):
             if hasattr(graph, name):
-                part.patch(graph, name, lambda *_, **__: True, lambda _: recorder.device.end_capture())
+                part.patch(graph, name, lambda captured, *_, **__: captured, end_capture)
+    with hook.part("timing of CUDA graphs' replays") as part:
+        part.patch(graph, "replay", lambda own: steps.begin_replay() if own in whole_steps else None, steps.end_replay)

@@ -3,20 +3,41 @@
 The host runs ahead of the GPU, so a span that has ended waits here until its last event has
 happened. The training thread looks at the start of each step. Nothing touches CUDA until the job
 has run a backward pass on it, or while a CUDA graph is being captured, which a query would break.
+
+The events also say where the GPU is: between the last that has happened and the next. The sampler
+asks that, and whether the stream is empty, which gives the share of each phase in which it idled.
 """
 
 from __future__ import annotations
 
+import bisect
 import threading
 from collections import deque
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from ._parts import Part
-from ._span import Span
+from ._span import STEP, Span
 
 # Several steps of a large sharded model. Past it, spans go out without device time.
 MAX_PENDING = 8192
+
+
+class Mark(NamedTuple):
+    """An event, with the phase that the GPU is in once it has passed that. A step's own time is ""."""
+
+    number: int
+    event: Any
+    phase: str
+
+
+class Memory(NamedTuple):
+    """Bytes as the allocator counts them. Free is what the peak left, and retries are since the process began."""
+
+    used: int
+    peak: int
+    free: int
+    retries: int
 
 
 class DeviceClock:
@@ -29,6 +50,11 @@ class DeviceClock:
         self._pending: deque[Span] = deque()
         self._spare: list[Any] = []
         self._stream: Any = None
+        # The phases with a first event and no last, the marks that may not have happened, and the phase before those.
+        self._open: list[Span] = []
+        self._marks: deque[Mark] = deque(maxlen=2 * MAX_PENDING)
+        self._marked = 0
+        self._phase_before = ""
         self._total_memory = 0
         self._capturing = False
         # Held by the hook's other threads while they query events, so that no capture begins meanwhile.
@@ -60,14 +86,19 @@ class DeviceClock:
                     span.hidden = True
                 else:
                     span.stream = stream
+                    if span.name != STEP:
+                        self._open.append(span)
                     span.first_event = self._record(stream)
         except Exception as error:
             self._fail(error)
 
-    def end(self, span: Span) -> None:
+    def end(self, span: Span, record: bool = True) -> None:
         try:
-            if self.usable():
+            if span in self._open:
+                self._open.remove(span)
+            if record and self.usable():
                 span.last_event = self._record(span.stream)
+                span.last_mark = self._marked
         except Exception as error:
             self._fail(error)
 
@@ -89,6 +120,8 @@ class DeviceClock:
             while pending and pending[0].last_event.query():
                 span = pending[0]
                 span.device_seconds = span.first_event.elapsed_time(span.last_event) / 1000
+                while self._marks and self._marks[0].number <= span.last_mark:
+                    self._phase_before = self._marks.popleft().phase
                 self._spare += (span.first_event, span.last_event)
                 span.first_event = span.last_event = None
                 if span.once_passed:
@@ -119,21 +152,25 @@ class DeviceClock:
                         return span
         return None
 
-    def is_busy(self) -> bool:
-        """Whether the training stream still has work, so that the host loses nothing. For the sampler."""
-        if not self.on or self._stream is None:
-            return False
+    def look(self) -> tuple[str, bool] | None:
+        """For the sampler: the phase that the GPU is in and whether it has work there, or None if that is unknown."""
+        if not self.on or self._stream is None or not self._part.on:
+            return None
         with self._query_lock:
             if not self._capturing:
                 with self._part, self._cuda.device(self._index):
-                    return not self._stream.query()
-        return False
+                    busy = not self._stream.query()
+                    before, marks = self._phase_before, self._marks.copy()
+                    passed = bisect.bisect(marks, False, key=lambda m: not m.event.query()) if busy else len(marks)
+                    return marks[passed - 1].phase if passed else before, busy
+        return None
 
-    def memory(self) -> tuple[int, int]:
-        """The bytes that tensors hold, and those that were free at the peak. The allocator knows both."""
+    def memory(self) -> Memory:
         self._total_memory = self._total_memory or self._cuda.get_device_properties(self._index).total_memory
-        allocated = self._cuda.memory_stats_as_nested_dict(self._index)["allocated_bytes"]["all"]
-        return allocated["current"], max(self._total_memory - allocated["peak"], 0)
+        stats = self._cuda.memory_stats_as_nested_dict(self._index)
+        allocated = stats["allocated_bytes"]["all"]
+        free = max(self._total_memory - allocated["peak"], 0)
+        return Memory(allocated["current"], allocated["peak"], free, stats["num_alloc_retries"])
 
     def usable(self) -> bool:
         return self.on and not self._capturing and not self._cuda.is_current_stream_capturing()
@@ -141,13 +178,15 @@ class DeviceClock:
     def _record(self, stream: Any) -> Any:
         event = self._spare.pop() if self._spare else self._cuda.Event(enable_timing=True)
         event.record(stream)
-        self._stream = stream
+        self._stream, self._marked = stream, self._marked + 1
+        self._marks.append(Mark(self._marked, event, self._open[-1].name if self._open else ""))
         return event
 
     def _emit_untimed(self) -> None:
         span = self._pending.popleft()
         span.first_event = span.last_event = None
-        self._emit(span)
+        if not span.only_times:
+            self._emit(span)
 
     def _fail(self, error: Exception) -> None:
         self.on = False

@@ -11,13 +11,14 @@ from threading import get_ident
 from types import CodeType, FunctionType
 from typing import Any
 
-from . import _compiling, _compute, _frameworks, _otlp, _settings, _state
+from . import _compiling, _compute, _flops, _frameworks, _otlp, _settings, _state
 from ._collectives import Collectives
 from ._exits import Exits
 from ._imports import after_import
 from ._jobspans import JobSpans
 from ._optimizers import Optimizers
 from ._parts import Part
+from ._profiler import Profiler
 from ._recorder import Recorder
 from ._sampler import Sampler
 from ._setup import Setup
@@ -50,9 +51,10 @@ class Hook:
         self.torch = torch
         self._is_compiling = torch.compiler.is_compiling
         self.recorder = Recorder(self._start)
-        self.steps = Steps(torch, self.recorder, lambda: self.setup.after_step(), age)
+        self.steps = Steps(torch, self.recorder, self.after_step, age)
         self.setup = Setup(torch, self.recorder)
         self.sampler = Sampler(self.recorder, self.steps)
+        self.profiler = Profiler(self)
         self.optimizers = Optimizers(self)
         self.collectives = Collectives(self)
         self.exits = Exits(self)
@@ -71,7 +73,8 @@ class Hook:
             ("timing of backward passes", _compute.attach_backward),
             ("finding of steps", lambda hook: hook.optimizers.attach()),
             ("timing of checkpoints", _compute.attach_checkpoints),
-            ("watching of CUDA graph capture", _compute.attach_graph_capture),
+            ("watching of CUDA graphs", _compute.attach_graphs),
+            ("profiling", lambda hook: hook.profiler.attach()),
             ("timing of collectives", lambda hook: hook.collectives.attach()),
             ("reporting of crashes", lambda hook: hook.exits.attach()),
         ):
@@ -85,6 +88,16 @@ class Hook:
         atexit.register(self._at_exit)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self.forget)
+
+    def after_step(self) -> None:
+        if self.steps.finished > 1 and (models := self.steps.models):
+            self.steps.models = {}
+            if self.recorder.device.on:
+                with Part("counting of the model's operations"):
+                    flops = _flops.per_token(self.torch, models.values(), self.setup.tensor_size)
+                    self.setup.describe("steplens.model.flops_per_token", flops)
+        self.setup.after_step()
+        self.profiler.after_step()
 
     def on_training_thread(self) -> bool:
         return get_ident() == self.recorder.owner
@@ -108,15 +121,17 @@ class Hook:
         self._describe()
         return True
 
-    def use_gpu(self, index: int) -> None:
-        if self.recorder.device.use(self.torch.cuda, index):
+    def use_gpu(self, cuda: Any, index: int) -> None:
+        if self.recorder.device.use(cuda, index):
             with Part("naming of the GPU"):
-                gpu = self.torch.cuda.get_device_properties(index)
-                self.setup.set_gpu(gpu.name)
+                gpu = cuda.get_device_properties(index)
+                self.setup.describe("hw.model", gpu.name)
                 # By UUID, because CUDA and NVML number GPUs differently.
+                self.setup.describe("hw.id", str(gpu.uuid))
                 self.recorder.state.describe("gpu", str(gpu.uuid).encode())
 
     def end_process(self) -> None:
+        self.profiler.end_process()
         self.steps.end_process()
         self.sampler.stop()
         if self.steps.has_trained:
@@ -177,6 +192,7 @@ class Hook:
         self.steps.reset()
         self.setup = Setup(self.torch, self.recorder)
         self.sampler = Sampler(self.recorder, self.steps)
+        self.profiler.forget()
         self.exits.reset()
         self.job_spans.reset()
         self._watchdog, self._rank, self._job_resource = None, (), None

@@ -3,6 +3,9 @@
 They are only read. A hang is then reported in the job's own words, and the hook leaves out each
 kind of span that the job makes itself. What it adds goes under the job's resource, so that
 steplens sees one process.
+
+On a GPU they are timed with events too. That time is known only after the job has sent its span,
+so it follows on one of ours with the same start and end.
 """
 
 from __future__ import annotations
@@ -33,11 +36,12 @@ class JobSpans:
         self._shared = False
         # A step whose number may be set after it has started.
         self._unnumbered: Any = None
+        self._between_steps: Span | None = None
 
     def attach(self, sdk: Any) -> None:
         with self._hook.part("watching of the job's own spans") as part:
             part.patch(sdk.Span, "start", lambda span, *_, **__: span, self._started)
-            part.patch(sdk.Span, "end", self._ending)
+            part.patch(sdk.Span, "end", self._ending, self._ended)
 
     def read_iteration(self) -> None:
         step = self._unnumbered
@@ -71,6 +75,11 @@ class JobSpans:
             self._unnumbered = theirs
             recorder.set_root(None)
             hook.steps.breaks.end_startup(now)
+            self._end_between_steps(theirs.start_time)
+        if recorder.device.on:
+            recorder.device.begin(span, recorder.stack[0] if recorder.stack else None)
+            # A span on a side stream is still the job's, and only has no device time.
+            span.hidden = False
         self.read_iteration()
         self._open[context.span_id] = (span, kind)
         recorder.state.show(_state.JOB_SLOTS[len(recorder.job_spans)], span)
@@ -87,10 +96,10 @@ class JobSpans:
             self._hook.steps.leave_counting_to_job()
         return kind
 
-    def _ending(self, theirs: Any, *_: object, **__: object) -> None:
+    def _ending(self, theirs: Any, *_: object, **__: object) -> tuple[Any, Span, bool] | None:
         known = self._open.pop(theirs.get_span_context().span_id, None) if self._open else None
         if known is None:
-            return
+            return None
         (span, kind), recorder = known, self._hook.recorder
         spans, state, now = recorder.job_spans, recorder.state, recorder.now()
         # They need not end in order.
@@ -102,9 +111,39 @@ class JobSpans:
         state.words[_state.PROGRESS] = now
         if span.waits and recorder.count_collectives:
             state.words[_state.COLLECTIVES] = recorder.count_collectives()
+        if span.first_event is not None:
+            recorder.device.end(span, record=self._hook.on_training_thread())
+        # A step that an exception ends is still the one to name.
+        ends_step = kind == _span.STEP and sys.exc_info()[0] is None
         if kind == _span.STEP:
             self.read_iteration()
             self._unnumbered = None
-            # A step that an exception ends is still the one to name.
-            if sys.exc_info()[0] is None:
-                self._hook.steps.end_job_step(span, now)
+        if ends_step:
+            self._hook.steps.end_job_step(span, now)
+        return theirs, span, ends_step
+
+    def _ended(self, ending: tuple[Any, Span, bool]) -> None:
+        (theirs, span, ends_step), recorder = ending, self._hook.recorder
+        if span.last_event is not None:
+            # Until the GPU has passed it, it has the job's name, for the report of a stall.
+            carrier = recorder.new_root(span.name, theirs.start_time)
+            carrier.once_passed = lambda: setattr(carrier, "name", _span.DEVICE_TIME)
+            carrier.trace, carrier.parent, carrier.end = span.trace, span.id, theirs.end_time
+            carrier.first_event, carrier.last_event = span.first_event, span.last_event
+            carrier.last_mark, carrier.only_times = span.last_mark, True
+            recorder.device.defer(carrier)
+        if ends_step and self._hook.on_training_thread():
+            if recorder.device.on:
+                self._between_steps = recorder.new_root(_span.BETWEEN_STEPS, theirs.end_time)
+                recorder.device.begin(self._between_steps, None)
+            self._hook.after_step()
+
+    def _end_between_steps(self, end: int) -> None:
+        """Else that time would be the host's, which may only have waited for the GPU, or been hidden by it."""
+        span, self._between_steps = self._between_steps, None
+        if span:
+            device = self._hook.recorder.device
+            device.end(span, record=span.first_event is not None)
+            span.end, span.only_times = end, True
+            if span.last_event is not None:
+                device.defer(span)

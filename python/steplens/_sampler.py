@@ -47,6 +47,8 @@ class Sample(NamedTuple):
     # The innermost open span, or "" for a step's own time.
     phase: str
     activity: str
+    # The phase that the GPU had got to, if the job has one.
+    on_device: str | None
 
 
 class Sampler:
@@ -61,6 +63,8 @@ class Sampler:
         self._waiting: deque[Sample] = deque()
         # For each stack, phase and activity, a count and nanoseconds.
         self._merged: dict[tuple[Stack, str, str], list[int]] = {}
+        # For each phase that the GPU was in, the nanoseconds of all samples and of those at which it idled.
+        self._on_device: dict[str, list[int]] = {}
         self._start = recorder.now()
         self._first_number: int | None = None
         self._steps_before = 0
@@ -119,18 +123,19 @@ class Sampler:
     def sample(self, now: int, nanoseconds: int, late: bool) -> None:
         """late says that the training thread held the GIL."""
         recorder = self._recorder
-        # All is read before anything that lets the training thread go on.
+        # All is read before anything that lets the training thread go on, and first the GPU, whose queue is draining.
+        on_device, busy = recorder.device.look() or (None, False)
         phase = self._phase()
         stack = self.stacks.walk(current_frame(recorder.owner))
         if not stack:
             return
         activity = ""
-        if recorder.device.is_busy():
+        if busy:
             activity = HIDDEN_BY_GPU
         elif not (phase or late or recorder.device.on) and stack[-1].library in ("", "torch"):
             # On a CPU, native code before a backward pass is tensors' work: a loss, or a model that is no module.
             activity = FORWARD if self._steps.awaits_backward() and _machine.is_running(recorder.native_owner) else ""
-        self._waiting.append(Sample(now, nanoseconds, stack, phase, activity))
+        self._waiting.append(Sample(now, nanoseconds, stack, phase, activity, on_device))
         if len(self._waiting) > _MAX_WAITING:
             self._merge(self._waiting[_MAX_WAITING // 2].time)
 
@@ -162,7 +167,12 @@ class Sampler:
         waiting, steps = self._waiting, self._steps
         while waiting and waiting[0].time < until:
             sample = waiting.popleft()
-            phase = steps.breaks.name_at(sample.time) or sample.phase
+            in_break = steps.breaks.name_at(sample.time)
+            phase = in_break or sample.phase
+            if sample.on_device is not None and not in_break and 0 < steps.first_end <= sample.time:
+                totals = self._on_device.setdefault(sample.on_device, [0, 0])
+                totals[0] += sample.nanoseconds
+                totals[1] += sample.nanoseconds * (sample.activity != HIDDEN_BY_GPU)
             # A first step's own time is mostly what a job sets up when it is first needed.
             if not phase and not 0 < steps.first_end <= sample.time:
                 phase = STARTUP
@@ -180,7 +190,7 @@ class Sampler:
             **self._tables(),
         }
         self._recorder.events.append(_otlp.event("steplens.samples", end, attributes))
-        self._start, self._merged = end, {}
+        self._start, self._merged, self._on_device = end, {}, {}
 
     def _tables(self) -> dict[str, object]:
         """docs/reference.md has their form."""
@@ -206,8 +216,10 @@ class Sampler:
                 activity = reading.activity or activity
             places = (caller, path[reading.place], path[reading.entry])
             rows += (*places, text(phase), text(activity), count, nanoseconds // 1000)
+        device = [n for name, (all, idle) in self._on_device.items() for n in (text(name), all // 1000, idle // 1000)]
         return {
             "steplens.samples.texts": list(texts),
             "steplens.samples.frames": frames,
             "steplens.samples.stacks": rows,
+            **({"steplens.samples.device": device} if device else {}),
         }

@@ -11,6 +11,7 @@ from urllib.parse import unquote
 _ENDPOINT = "_STEPLENS_ENDPOINT"
 _KEY = "_STEPLENS_KEY"
 _FOLDER = "_STEPLENS_FOLDER"
+_PROFILE = "_STEPLENS_PROFILE"
 _STALL_SECONDS = "_STEPLENS_STALL_SECONDS"
 
 # Those of torchrun, Open MPI, MVAPICH, MPICH and Slurm. The first whose rank is set speaks for all three.
@@ -52,6 +53,10 @@ def under_launcher() -> bool:
 
 def launcher_folder() -> str | None:
     return _get(_FOLDER) or None
+
+
+def wants_profile() -> bool:
+    return bool(_get(_PROFILE) and launcher_folder())
 
 
 def stall_seconds() -> float:

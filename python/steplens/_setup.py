@@ -34,6 +34,7 @@ class Setup:
         self._torch, self._recorder = torch, recorder
         self._part = Part("describing of the job's layout")
         self._facts: dict[str, object] = {}
+        self.tensor_size = 1
         self._sent = False
         # The collectives that each process group had begun when the second step did.
         self._counts: dict[str, int] | None = None
@@ -45,10 +46,11 @@ class Setup:
 
     def set_tensor_group(self, rank: int, size: int) -> None:
         if size > 1:
+            self.tensor_size = size
             self._facts.update({"dl.tensor_parallel.rank": rank, "dl.tensor_parallel.size": size})
 
-    def set_gpu(self, name: str) -> None:
-        self._facts["hw.model"] = name
+    def describe(self, key: str, value: object) -> None:
+        self._facts[key] = value
 
     def world_count(self) -> int:
         """The default group's collectives so far, in the one step in which they are watched, or else -1."""

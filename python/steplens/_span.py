@@ -20,6 +20,11 @@ ALL_REDUCE = "all_reduce"
 IDLE = "steplens.idle"
 # Has the figures of a step whose own span is the job's.
 WORK = "steplens.work"
+# From one of the job's own steps to the next, on a GPU.
+BETWEEN_STEPS = "between steps"
+# Carries the device time of one of the job's own spans.
+DEVICE_TIME = "steplens.device"
+GRAPH_REPLAY = "graph_replay"
 
 
 class Span:
@@ -33,8 +38,10 @@ class Span:
         "id",
         "iteration",
         "last_event",
+        "last_mark",
         "name",
         "once_passed",
+        "only_times",
         "parent",
         "signals",
         "skipped",
@@ -61,6 +68,9 @@ class Span:
         self.stream: Any = None
         self.first_event: Any = None
         self.last_event: Any = None
+        self.last_mark = 0
+        # It is of no use without its device time.
+        self.only_times = False
         self.device_seconds: float | None = None
         # A step's figures by attribute, and what completes them once the GPU has passed it.
         self.signals: dict[str, float] | None = None

@@ -6,6 +6,7 @@ reads this layout, and both ship in one binary. A process PID keeps these in the
     PID.state     little-endian 64-bit words, named below, then a slot for each open span;
                   locked for as long as the process lives
     PID.gpu       the UUID of the GPU that it trains on
+    PID.profile   the trace of --profile
     PID.resource  its OTLP Resource message
     PID.stacks    what faulthandler wrote when the launcher asked
     PID.status    how it ended, written by its parent

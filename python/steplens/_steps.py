@@ -16,7 +16,7 @@ from typing import Any
 
 from ._breaks import Breaks
 from ._recorder import Recorder
-from ._span import BACKWARD, DATA_LOAD, EPOCH, EVALUATE, FORWARD, OPTIMIZER, STARTUP, STEP, WORK, Span
+from ._span import BACKWARD, DATA_LOAD, EPOCH, EVALUATE, FORWARD, GRAPH_REPLAY, OPTIMIZER, STARTUP, STEP, WORK, Span
 from ._stacks import METRICS
 from ._state import COLLECTIVES, ITERATION
 from ._work import EPOCH_START, Work
@@ -57,6 +57,8 @@ class Steps:
         self._loaded = False
         self._inferred_at = 0
         self._trained_modules: set[int] = set()
+        # The outermost modules that the second step trains. Setup lets go of them.
+        self.models: dict[int, Any] = {}
         self._evaluating_forward = False
         self._awaits_backward = self._has_modules = False
         # An evaluation whose ends a framework gives, and the root that it took the place of.
@@ -183,6 +185,8 @@ class Steps:
         if with_gradients and (module._modules or module._parameters):
             self._awaits_backward = self._has_modules = True
             self.work.note_batch(module, args, kwargs)
+            if self.finished == 1 and len(self.models) < _MAX_REMEMBERED:
+                self.models[id(module)] = module
         return self.recorder.open(FORWARD)
 
     def end_forward(self, span: Span) -> None:
@@ -210,6 +214,18 @@ class Steps:
             self._optimizer_span = self.recorder.open(OPTIMIZER)
         elif self._end_due and not self.optimizer_depth:
             self._end_step()
+
+    def begin_replay(self) -> Span | None:
+        """A CUDA graph that holds an update is replayed."""
+        if self.recorder.stack or not self.recorder.is_mine():
+            return None
+        self._before_phase()
+        self._train()
+        return self.recorder.open(GRAPH_REPLAY)
+
+    def end_replay(self, span: Span) -> None:
+        self.recorder.close(span)
+        self._end_step()
 
     def begin_closure(self, *_: object, **__: object) -> bool | None:
         """All that an optimizer's closure does is outside the optimizer, and not only its passes."""
@@ -402,6 +418,8 @@ class Steps:
         if recorder.count_collectives:
             recorder.state.words[COLLECTIVES] = recorder.count_collectives()
         self._begin_step(now)
+        if step and not self.job_counts:
+            self._after_step()
 
     def _count(self, step: Span) -> None:
         if not self.finished:
@@ -409,7 +427,6 @@ class Steps:
         self.finished += 1
         self.last = step
         self.set_iteration(step.iteration + 1)
-        self._after_step()
 
     def _leave_steps(self) -> None:
         """Drop the step that had only been guessed at. Its spans are in no step."""

@@ -26,6 +26,8 @@ MEMORY = "steplens.memory.host_bytes"
 FREE_MEMORY = "steplens.memory.host_free_bytes"
 GPU_MEMORY = "steplens.memory.gpu_bytes"
 FREE_GPU_MEMORY = "steplens.memory.gpu_free_bytes"
+PEAK_GPU_MEMORY = "steplens.memory.gpu_peak_bytes"
+GPU_RETRIES = "steplens.memory.gpu_retries"
 CPU_WAIT = "steplens.cpu_wait_seconds"
 EPOCH_START = "steplens.epoch_start_seconds"
 
@@ -44,7 +46,7 @@ class Work:
         # Pinned memory for losses on their way from the GPU. Each has a backward pass that is pending too.
         self._copies: Any = None
         self._slots = itertools.cycle(range(MAX_PENDING))
-        self._read_at = self._limit_read_at = 0
+        self._read_at = self._limit_read_at = self._retries = 0
         self._cpu_wait: float | None = None
         self.forget()
 
@@ -129,7 +131,10 @@ class Work:
                 self._read_host(signals, span.end)
         if self._gpu.on and self._recorder.device.on:
             with self._gpu:
-                signals[GPU_MEMORY], signals[FREE_GPU_MEMORY] = self._recorder.device.memory()
+                memory = self._recorder.device.memory()
+                signals[GPU_MEMORY], signals[PEAK_GPU_MEMORY] = memory.used, memory.peak
+                signals[FREE_GPU_MEMORY], signals[GPU_RETRIES] = memory.free, max(memory.retries - self._retries, 0)
+                self._retries = memory.retries
 
     def _read_host(self, signals: dict[str, float], now: int) -> None:
         if (memory := _machine.memory_bytes()) is not None:

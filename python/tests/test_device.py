@@ -1,12 +1,13 @@
-"""GPU timing, against a fake that runs behind the host as a GPU does. gpu/ has the checks on a real one."""
+"""GPU timing, against a fake that runs behind the host as a GPU does. test_gpu.py has the checks on a real one."""
 
 import contextlib
+import gc
 from types import SimpleNamespace
 
 import pytest
 import torch
 
-from steplens import _device
+from steplens import _compute, _device
 
 
 class FakeCuda:
@@ -38,7 +39,7 @@ class FakeCuda:
         return SimpleNamespace(total_memory=1000)
 
     def memory_stats_as_nested_dict(self, index):
-        return {"allocated_bytes": {"all": {"current": 300, "peak": 800}}}
+        return {"allocated_bytes": {"all": {"current": 300, "peak": 800}}, "num_alloc_retries": 2}
 
     def Event(self, enable_timing):
         assert enable_timing
@@ -243,3 +244,65 @@ def test_a_loss_on_the_gpu_is_read_only_once_its_step_has_passed(hook, cuda, ste
     [signals] = [span.signals for span in hook.recorder.queue if span.name == "step"]
     assert signals["dl.loss"] == 2.5
     assert (signals["steplens.memory.gpu_bytes"], signals["steplens.memory.gpu_free_bytes"]) == (300, 200)
+    assert (signals["steplens.memory.gpu_peak_bytes"], signals["steplens.memory.gpu_retries"]) == (800, 2)
+
+
+def test_a_sample_says_which_phase_the_gpu_has_got_to(hook, cuda, step):
+    step()
+    step()
+    for behind, found in [
+        (70, ("forward", True)),
+        (50, ("backward", True)),
+        (42, ("all_reduce", True)),
+        (0, ("", False)),
+    ]:
+        cuda.catch_up(but=behind)
+        assert hook.recorder.device.look() == found
+        hook.recorder.device.collect()
+        assert hook.recorder.device.look() == found
+
+
+@pytest.mark.parametrize(("generation", "idled", "seconds"), [(2, 7, 0.007), (2, 0, 0.0), (1, 7, 0.0)])
+def test_a_collection_costs_only_what_the_gpu_lost(hook, cuda, step, spans, monkeypatch, generation, idled, seconds):
+    class Garbage:
+        def __del__(self):
+            cuda.launch(idled)
+
+    def collect():
+        garbage = Garbage()
+        garbage.itself = garbage
+        del garbage
+        gc.collect(generation)
+
+    monkeypatch.setattr(_compute, "_MIN_GC_NANOSECONDS", 0)
+    gc.disable()
+    try:
+        step(collect)
+    finally:
+        gc.enable()
+    cuda.catch_up()
+    hook.recorder.device.collect()
+    assert next(span.device_seconds for span in hook.recorder.queue if span.name == "gc") == seconds
+
+
+def test_each_replay_of_a_graph_with_an_update_is_a_step(hook, cuda, step, spans):
+    class Graph:
+        def capture_begin(self): ...
+        def capture_end(self): ...
+        def replay(self):
+            cuda.launch(30)
+
+    graphs = SimpleNamespace(cuda=SimpleNamespace(CUDAGraph=Graph))
+    _compute.attach_graphs(SimpleNamespace(recorder=hook.recorder, steps=hook.steps, part=hook.part, torch=graphs))
+    whole, layer = Graph(), Graph()
+    for graph, captured in ((whole, step), (layer, lambda: None)):
+        graph.capture_begin()
+        captured()
+        graph.capture_end()
+    for _ in range(3):
+        layer.replay()
+        whole.replay()
+    cuda.catch_up()
+    found = spans()
+    assert [span.iteration for span in found if span.name == "step"] == [0, 1, 2, 3]
+    assert [span.device_seconds for span in found if span.name == "graph_replay"] == [0.030] * 3

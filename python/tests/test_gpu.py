@@ -1,4 +1,4 @@
-"""Checks that need a real GPU, and are skipped without one. They have never been run: see docs/training.md."""
+"""Checks that need a real GPU, and are skipped without one. They have never been run: see docs/gpu.md."""
 
 import contextlib
 import time

@@ -42,6 +42,15 @@ export function figure(n: number | null | undefined): string {
   return size > 0 && (size < 1e-3 || size >= 1e15) ? Number(n.toPrecision(4)).toExponential() : compact.format(n);
 }
 
+export function bytes(size: number): string {
+  const power = Math.min(Math.max(Math.floor(Math.log2(size) / 10), 0), 4);
+  return `${digits(size / 1024 ** power)} ${["B", "KiB", "MiB", "GiB", "TiB"][power]}`;
+}
+
+/** Links are rated in decimal units. */
+export const bandwidth = (perSecond: number) =>
+  perSecond < 0.9995e9 ? `${digits(perSecond / 1e6)} MB/s` : `${digits(perSecond / 1e9)} GB/s`;
+
 /** Instants are shown in UTC, as in the findings, so that two readers of a link see the same. */
 export const instant = (time: string | undefined, length = 19) =>
   time ? new Date(time).toISOString().slice(0, length).replace("T", " ") : unknown;

@@ -37,6 +37,7 @@ export interface Finding {
   summary: string;
   evidence?: string[];
   advice?: string;
+  ranks?: number[];
   phase?: string;
   cause?: string;
   worker?: string;
@@ -81,6 +82,53 @@ export interface Training {
   goodput?: Record<string, number>;
   tokens_per_second?: number;
   samples_per_second?: number;
+  mfu?: number;
+  mfu_basis?: { flops_per_token: number; peak_flops: number };
+  gpu?: GPU;
+  gpu_model?: string;
+}
+
+export interface Split {
+  compute: number;
+  communication: number;
+  idle: number;
+  seconds: number;
+}
+
+export interface Collective {
+  operation: string;
+  group?: string;
+  description?: string;
+  ranks: number[];
+  calls: number;
+  bytes?: number;
+  exposed_seconds: number;
+  wire_seconds: number;
+  waiting_seconds: number;
+  may_include_waiting?: boolean;
+  bus_bytes_per_second?: number;
+}
+
+export interface IdleSite {
+  phase: string;
+  operator?: string;
+  function?: string;
+  place?: string;
+  seconds: number;
+}
+
+export interface GPU extends Partial<Split> {
+  source?: "profiler" | "samples";
+  idle_error?: number;
+  hours?: number;
+  ranks?: (Split & { rank: number })[];
+  phases?: (Split & { phase: string })[];
+  idle_causes?: { cause: string; seconds: number; sites: IdleSite[] }[];
+  profiled?: Split & { steps: number };
+  kernel_kinds?: { kind: string; seconds: number }[];
+  kernels?: { name: string; kind: string; calls: number; seconds: number }[];
+  collectives?: Collective[];
+  memory?: { rank: number; peak_bytes: number; free_bytes: number; retries: number };
 }
 
 export interface Rollouts {

@@ -23,13 +23,9 @@ parser.add_argument("--spawn", type=int, help="start this many ranks with torch.
 parser.add_argument("--fork", type=int, help="the same by forking, which imports PyTorch only once")
 parser.add_argument("--store", help="a folder in which ranks meet, if torchrun does not start them")
 parser.add_argument("--announce", type=int, help="say when this step is reached")
-parser.add_argument("--cuda", action="store_true", help="train on GPUs, which then do the sleeping")
 args = parser.parse_args()
 
 COMPUTE, DELAY, FATAL_STEP = 0.1, 0.15, 4
-DEVICE = (
-    torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0))) if args.cuda else torch.device("cpu")
-)
 
 
 def has(fault: str) -> bool:
@@ -54,11 +50,7 @@ class Model(nn.Module):
             self.layers.append(nn.BatchNorm1d(6))
 
     def forward(self, batch: torch.Tensor, step: int) -> torch.Tensor:
-        seconds = COMPUTE + DELAY * has("slow-forward")
-        if args.cuda:
-            torch.cuda._sleep(int(seconds * 2e9))
-        else:
-            time.sleep(seconds)
+        time.sleep(COMPUTE + DELAY * has("slow-forward"))
         if step == args.announce:
             print("at step", step, file=sys.stderr)
         if step == FATAL_STEP:
@@ -77,11 +69,11 @@ def distribute(model: nn.Module) -> nn.Module:
     if args.model == "fsdp":
         from torch.distributed.fsdp import FullyShardedDataParallel
 
-        return FullyShardedDataParallel(model, device_id=DEVICE)
+        return FullyShardedDataParallel(model, device_id=torch.device("cpu"))
     if args.model == "fsdp2":
         from torch.distributed.fsdp import fully_shard
 
-        return fully_shard(model, mesh=dist.init_device_mesh(DEVICE.type, (dist.get_world_size(),)))
+        return fully_shard(model, mesh=dist.init_device_mesh("cpu", (dist.get_world_size(),)))
     return nn.parallel.DistributedDataParallel(model)
 
 
@@ -95,12 +87,12 @@ def train() -> None:
         from nemo import lens
 
         lens.setup_telemetry(lens.NemoLensConfig.from_env(), dist.get_rank(), dist.get_world_size())
-    model = distribute(Model().to(DEVICE)) if dist.is_initialized() else Model()
+    model = distribute(Model()) if dist.is_initialized() else Model()
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
     for step, batch in enumerate(torch.utils.data.DataLoader(Rows(), batch_size=2)):
         with span("step", "train.step", iteration=step):
             with span("forward_backward", "train.forward"):
-                loss = model(batch.to(DEVICE), step).square().mean()
+                loss = model(batch, step).square().mean()
             loss.backward()
             with span("optimizer", "train.optimizer"):
                 optimizer.step()
@@ -119,12 +111,8 @@ def hang_up() -> None:
 
 
 def run_rank(rank: int, ranks: int, store: str | None) -> None:
-    if args.cuda:
-        torch.cuda.set_device(DEVICE)
     meeting = store and f"file://{store}/meeting"
-    dist.init_process_group(
-        "nccl" if args.cuda else "gloo", init_method=meeting, rank=rank, world_size=ranks
-    )
+    dist.init_process_group("gloo", init_method=meeting, rank=rank, world_size=ranks)
     try:
         train()
     finally:

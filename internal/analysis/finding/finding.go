@@ -5,9 +5,11 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/steplens/steplens/internal/runs"
+	"github.com/steplens/steplens/internal/support/words"
 )
 
 // Window is a first and a last instant.
@@ -19,6 +21,8 @@ type Finding struct {
 	// Summary is the verdict in one sentence that can stand alone: who, and at what cost.
 	Summary     string  `json:"summary"`
 	CostSeconds float64 `json:"cost_seconds,omitempty"`
+	// CostGPUHours is CostSeconds on all the job's GPUs.
+	CostGPUHours float64 `json:"cost_gpu_hours,omitempty"`
 
 	Ranks    []int       `json:"ranks,omitempty"`
 	Host     string      `json:"host,omitempty"`
@@ -59,10 +63,60 @@ const (
 	CauseGPU           = "gpu"
 	CauseGC            = "gc"
 	CauseCPUContention = "cpu_contention"
+	CauseLaunches      = "launches"
+	CauseSyncs         = "syncs"
+	CauseThrottling    = "throttling"
+	CauseSharedGPU     = "shared_gpu"
+)
+
+// Advice that both spans and kernels lead to.
+const (
+	AdviceOnData = "Give the loader more workers and prefetching, move decoding or tokenizing ahead of time, or read from faster storage."
+	AdviceOnCode = "Run it less often, make it quicker, or move it to another thread or process."
 )
 
 // SetLine names the line of code at fault.
 func (f *Finding) SetLine(function, place string) { f.Function, f.Place = function, place }
+
+// Who names its ranks, and their host if they share one: "Rank 5 (node-b)".
+func (f *Finding) Who() string {
+	text := words.Numbered("Rank", f.Ranks)
+	if f.Host != "" {
+		text += " (" + f.Host + ")"
+	}
+	return text
+}
+
+const predictionStart = "Without it a step would "
+
+// Predict says what a step would take with this one thing mended, and what it takes now.
+func (f *Finding) Predict(without, with float64) {
+	f.StepSecondsWithout = without
+	f.Evidence = append(f.Evidence, fmt.Sprintf(predictionStart+"take %s on average, not %s.", words.Seconds(without), words.Seconds(with)))
+}
+
+// Facts returns the evidence that comes before any prediction.
+func (f *Finding) Facts() []string {
+	if at := slices.IndexFunc(f.Evidence, func(fact string) bool { return strings.HasPrefix(fact, predictionStart) }); at >= 0 {
+		return f.Evidence[:at]
+	}
+	return f.Evidence
+}
+
+// AddFacts puts evidence before any prediction.
+func (f *Finding) AddFacts(facts ...string) {
+	f.Evidence = slices.Insert(f.Evidence, len(f.Facts()), facts...)
+}
+
+// leastGPUHours is the least cost that is worth a sentence: three minutes of one GPU.
+const leastGPUHours = 0.05
+
+// PriceOnGPUs gives the cost in GPU-hours too.
+func (f *Finding) PriceOnGPUs(count int) {
+	if f.CostGPUHours = f.CostSeconds * float64(count) / 3600; f.CostGPUHours >= leastGPUHours {
+		f.Evidence = append(f.Evidence, fmt.Sprintf("On %s the cost is %s.", words.Count(count, "GPU"), words.GPUHours(f.CostGPUHours)))
+	}
+}
 
 // Sort puts a crash or hang first, then what cost wall time, then what cost requests' time, each by its cost.
 func Sort(findings []Finding) {

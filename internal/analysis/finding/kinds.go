@@ -28,6 +28,9 @@ var (
 	Recompiling    = define("recompiling", ordinary, byKindAlone, wallSeconds, "steps")
 	MemoryGrowth   = define("memory_growth", ordinary, byCause, noCost, "signals")
 	Diverged       = define("diverged", ordinary, byStep, wallSeconds, "signals")
+	HostBound      = define("host_bound", ordinary, byKindAlone, wallSeconds, "lanes", "gpu")
+	Communication  = define("communication", ordinary, byRanks, wallSeconds, "collectives", "lanes")
+	Precision      = define("precision", ordinary, byKindAlone, wallSeconds, "kernels")
 
 	// In rollouts.
 	LongTail   = define("long_tail", ordinary, byStage, wallSeconds, "rollout-bars")

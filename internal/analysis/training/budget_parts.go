@@ -50,14 +50,7 @@ func (l *ledger) close(j *job) {
 		g.Share = (g.Steps - g.Overhead) / (g.Total - b.GapSeconds)
 	}
 
-	for line, seconds := range l.lines {
-		if line.Seconds = seconds; seconds >= leastInBudget*b.Seconds {
-			b.Code = append(b.Code, line)
-		}
-	}
-	slices.SortFunc(b.Code, func(x, y budget.Line) int {
-		return cmp.Or(cmp.Compare(y.Seconds, x.Seconds), cmp.Compare(x.Place, y.Place), cmp.Compare(x.Function, y.Function), cmp.Compare(x.Part, y.Part))
-	})
+	l.listLines()
 	for name, seconds := range l.unknownSpans {
 		if seconds >= leastInBudget*b.Seconds {
 			b.UnknownSpans = append(b.UnknownSpans, budget.Span{Name: name, Seconds: seconds})
@@ -66,7 +59,21 @@ func (l *ledger) close(j *job) {
 	slices.SortFunc(b.UnknownSpans, func(x, y budget.Span) int {
 		return cmp.Or(cmp.Compare(y.Seconds, x.Seconds), cmp.Compare(x.Name, y.Name))
 	})
-	b.Code, b.UnknownSpans = b.Code[:min(len(b.Code), maxInBudget)], b.UnknownSpans[:min(len(b.UnknownSpans), maxInBudget)]
+	b.UnknownSpans = b.UnknownSpans[:min(len(b.UnknownSpans), maxInBudget)]
+}
+
+func (l *ledger) listLines() {
+	b := &l.budget
+	b.Code = nil
+	for line, seconds := range l.lines {
+		if line.Seconds = seconds; seconds >= leastInBudget*b.Seconds {
+			b.Code = append(b.Code, line)
+		}
+	}
+	slices.SortFunc(b.Code, func(x, y budget.Line) int {
+		return cmp.Or(cmp.Compare(y.Seconds, x.Seconds), cmp.Compare(x.Place, y.Place), cmp.Compare(x.Function, y.Function), cmp.Compare(x.Part, y.Part))
+	})
+	b.Code = b.Code[:min(len(b.Code), maxInBudget)]
 }
 
 // A budget lists so many lines and spans, of at least this share of the run.
@@ -88,7 +95,7 @@ func (l *ledger) share(o origin, seconds float64, sampled *profile) {
 	}
 	// A device's time is the host's only as far as samples show that the device had run out of work.
 	if o.worker.DeviceTimed && !o.role.Interrupts() && whole != budget.Startup {
-		if seen = max(seen, seconds); whole == budget.Code {
+		if seen = sampled.whole(phase); whole == budget.Code && o.worker.Hooked() {
 			whole = budget.Unknown
 		} else if whole != budget.Data {
 			sites = nil

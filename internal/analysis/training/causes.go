@@ -91,8 +91,6 @@ func (g *grid) explainStraggler(f *finding.Finding, p *phase, rows rowRange, slo
 
 const adviceOnOneRanksCode = "All ranks wait while it runs. Move it to another thread or process, or run it less often."
 
-func lowerFirst(sentence string) string { return string(sentence[0]|0x20) + sentence[1:] }
-
 // explainSlowdown looks for why all ranks were slower in some rows than in others.
 func (g *grid) explainSlowdown(f *finding.Finding, measured slowerSteps, rows, reference rowRange) {
 	members := someOf(g.busiestStage().members)

@@ -88,7 +88,7 @@ func (j *job) findCrashes() {
 		case !hung && !slices.ContainsFunc(episode, func(f *steps.Fate) bool { return !runs.Instant(f.Ended).Before(j.table.Since) }):
 			continue // It is older than the filter, and nobody still waits for it.
 		case len(culprits) > 0:
-			crash = describeCrash(culprits, episode)
+			crash = j.describeCrash(culprits, episode)
 			if hung {
 				j.Findings = slices.Delete(j.Findings, hang, hang+1)
 			}
@@ -228,12 +228,12 @@ func firstLine(text string) string {
 	return line
 }
 
-func describeCrash(culprits, episode []*steps.Fate) finding.Finding {
+func (j *job) describeCrash(culprits, episode []*steps.Fate) finding.Finding {
 	f, first := finding.Finding{Kind: finding.Crash}, culprits[0]
 	f.Began, f.Ended = runs.Instant(first.Ended), runs.Instant(first.Ended)
 	subject, when := "A process", ""
 	if f.Ranks, f.Host = ranksOfFates(culprits); len(f.Ranks) > 0 {
-		subject = who(f.Ranks, f.Host)
+		subject = f.Who()
 	}
 	if first.Step != runs.Unknown {
 		f.Steps, when = &runs.Steps{first.Step, first.Step}, fmt.Sprintf(" in step %d", first.Step)
@@ -249,6 +249,9 @@ func describeCrash(culprits, episode []*steps.Fate) finding.Finding {
 		f.Summary = fmt.Sprintf("%s failed%s: %s", subject, when, firstLine(exceptionText(first)))
 		f.Evidence = append(f.Evidence, strings.TrimSpace(fmt.Sprintf("%s %s.\n%s", subjectOf(culprits[:1]), manner(first), stack)))
 		f.Advice = "Start from that exception, whichever rank the job's own launcher blames."
+		if evidence, advice := j.quoteGPUMemory(first); ranOutOfGPUMemory(first) && evidence != nil {
+			f.Evidence, f.Advice = append(f.Evidence, evidence...), advice
+		}
 	case first.Signal == "SIGKILL":
 		f.Advice = "The kernel does that when a host or a container runs out of memory: check dmesg, and the scheduler's limits."
 	case first.Signal == "SIGTERM" || first.Signal == "SIGHUP":

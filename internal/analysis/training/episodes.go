@@ -181,13 +181,8 @@ func (j *job) reportLoss(g *grid, rows rowRange, f finding.Finding) {
 // predict adds to a finding the mean that a step in some rows would take without their cost.
 func (g *grid) predict(f *finding.Finding, rows rowRange, cost float64) {
 	if took, count := g.seconds(rows), float64(rows.count()); took > cost {
-		predict(f, (took-cost)/count, took/count)
+		f.Predict((took-cost)/count, took/count)
 	}
-}
-
-func predict(f *finding.Finding, without, with float64) {
-	f.StepSecondsWithout = without
-	f.Evidence = append(f.Evidence, fmt.Sprintf("Without it a step would take %s on average, not %s.", words.Seconds(without), words.Seconds(with)))
 }
 
 // priceInStretch writes a cost with its share of the time that a fault lasted, for a run that is mostly something else.

@@ -108,7 +108,7 @@ func describeLoneEvaluations(j *job, g *grid, e episode[loneEvaluation], ranks i
 	}
 	f.Steps = g.stepsOf(ends[0].first, ends[len(ends)-1].last)
 	f.Began, _ = g.timesOf(ends[0], e.ranks)
-	f.Summary = fmt.Sprintf("%s evaluated while the others waited, which cost %s.", who(f.Ranks, f.Host), price)
+	f.Summary = fmt.Sprintf("%s evaluated while the others waited, which cost %s.", f.Who(), price)
 
 	var stepping float64
 	count := 0
@@ -120,7 +120,7 @@ func describeLoneEvaluations(j *job, g *grid, e episode[loneEvaluation], ranks i
 	each := e.cost / float64(len(e.parts))
 	f.Evidence = []string{fmt.Sprintf("They waited %s on average, for %s.", words.Seconds(each), words.Count(len(e.parts), "evaluation"))}
 	if count > 0 {
-		predict(&f, stepping/float64(count), (stepping+e.cost)/float64(count))
+		f.Predict(stepping/float64(count), (stepping+e.cost)/float64(count))
 	}
 	f.Advice = fmt.Sprintf("Share the evaluation's batches among the %s, so that it takes about %s, or evaluate saved checkpoints in another job.",
 		words.Count(ranks, "rank"), words.Seconds(each*float64(len(f.Ranks))/float64(ranks)))

@@ -9,11 +9,9 @@ import (
 	"time"
 
 	"github.com/steplens/steplens/internal/analysis/finding"
-	"github.com/steplens/steplens/internal/analysis/training"
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/record/recordtest"
 	"github.com/steplens/steplens/internal/runs"
-	"github.com/steplens/steplens/internal/summary/steps"
 )
 
 type attributes = recordtest.Attributes
@@ -245,22 +243,5 @@ func TestACrashHoldsUntilTheJobTrainsAgain(t *testing.T) {
 		if f := diagnosis.Findings[0]; f.Ongoing != ongoing || !f.Began.Equal(recordtest.Epoch.Add(5*time.Second)) {
 			t.Errorf("want ongoing to be %t, got %+v", ongoing, f)
 		}
-	}
-}
-
-func TestQuoteGPUs(t *testing.T) {
-	gpu := func(clock, throttled float64, reasons ...string) *steps.GPU {
-		return &steps.GPU{Model: "X", UUID: "u", ClockMHz: steps.Mean{Sum: 2 * clock, Count: 2}, Throttled: steps.Mean{Sum: throttled, Count: 4}, Reasons: reasons}
-	}
-	gpus := map[int]*steps.GPU{0: gpu(1900, 0), 1: gpu(1100, 3, "temperature"), 2: gpu(1950, 0), 3: gpu(1980, 1, "power cap")}
-	f := finding.Finding{Ranks: on(1)}
-	training.QuoteGPUs(&f, gpus)
-	want := "Rank 1 has GPU 0 (X), u: 1,100 MHz, throttled in 75% of the readings, by temperature.\nThe median of 3 other GPUs: 1,950 MHz, not throttled."
-	if got := strings.Join(f.Evidence, "\n"); got != want {
-		t.Errorf("got:\n%s\nwant:\n%s", got, want)
-	}
-	f = finding.Finding{Ranks: on(9)}
-	if training.QuoteGPUs(&f, gpus); len(f.Evidence) > 0 {
-		t.Errorf("a rank without readings got %q", f.Evidence)
 	}
 }

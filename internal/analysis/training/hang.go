@@ -161,7 +161,7 @@ func describeHang(stops, culprits []*stop, silence float64) finding.Finding {
 	}
 
 	if f.Ranks, f.Host = ranksOfStops(culprits); len(f.Ranks) > 0 {
-		f.Summary = fmt.Sprintf("%s stopped the job%s; it has been silent for %s.", who(f.Ranks, f.Host), when, words.Seconds(silence))
+		f.Summary = fmt.Sprintf("%s stopped the job%s; it has been silent for %s.", f.Who(), when, words.Seconds(silence))
 		f.Advice = "Dump the stack there (py-spy dump; in Go, SIGQUIT), and check the host's kernel log for GPU errors."
 		if first.stack != "" {
 			f.Advice = "Start from that line. If it only reads a result from the GPU, the cause came earlier."

@@ -23,12 +23,14 @@ func (j *job) addHints(r *Report, teams []*job) {
 	for _, t := range teams {
 		t.hintAtDetail()
 		t.hintAtBudget()
+		t.hintAtRetries()
 		for _, hint := range t.Hints {
 			if !slices.Contains(j.Hints, hint) {
 				j.Hints = append(j.Hints, hint)
 			}
 		}
 	}
+	j.hintAtIdling(r.GPU)
 	if n := j.table.LeftOut.Overlapping; n > 0 {
 		j.hint("%s ran beside other steps of the same process, and were left out. If several ranks share one resource, give each its own dl.rank.",
 			words.Count(n, "step span"))
@@ -42,7 +44,7 @@ func (j *job) addHints(r *Report, teams []*job) {
 func (j *job) hintAtExport(r *Report) {
 	// Our own library reads nemo-lens's variables too.
 	allRanks := "Set NEMO_LENS_EXPORT_STRATEGY=all_ranks, or use `steplens run` on every host."
-	if j.table.Workers[0].Service == runs.ProfilerService {
+	if j.isTrace() {
 		allRanks = "Import one profiler trace for each rank."
 	}
 	switch workers := j.table.Workers; {
@@ -57,10 +59,12 @@ func (j *job) hintAtExport(r *Report) {
 	switch all := slices.Concat(j.attempts...); {
 	case r.Steps == 0 && slices.ContainsFunc(all, trains):
 		j.hint("No step has finished.")
-	case r.Steps == 0 && j.table.Workers[0].Service == runs.ProfilerService:
+	case r.Steps == 0 && j.isTrace():
 		j.hint("%s", NoProfilerSteps)
 	case r.Steps == 0:
 		j.hint("No span marks a step, so steps cannot be timed. Set NEMO_LENS_SPAN_GROUPS=per_step, or name your step span with --dialect.")
+	case j.judgedByKernels():
+		j.hint("The trace has %s, which can show what each loses, but no stall that comes now and then, and no trend.", words.Count(r.Steps, "step"))
 	case !r.Judged():
 		j.hint("There are too few steps to judge: that takes %d which most ranks finished, besides each rank's first.", minRows)
 	case j.sampled:
@@ -72,7 +76,7 @@ func (j *job) hintAtExport(r *Report) {
 
 func (j *job) hintAtDetail() {
 	g := j.grid
-	if g == nil || len(g.numbers) < minRows {
+	if g == nil || len(g.numbers) < minRows || j.judgedByKernels() {
 		return
 	}
 	if g.guessedStages {
@@ -111,9 +115,9 @@ func (j *job) hintAtBudget() {
 	inSteps := l.goodput.Steps + l.goodput.Other - b.GapSeconds
 	has := func(is func(finding.Finding) bool) bool { return slices.ContainsFunc(j.Findings, is) }
 	switch share := min(1, l.unknownInSteps/inSteps); {
-	case share < sharedLoss:
+	case share < sharedLoss, j.kernels != nil:
 	case hooked:
-		j.hint("For %s of the time in steps the GPU worked outside the passes and the optimizer, as on a loss that is no module. A profiler trace would name the kernels.", words.Percent(share))
+		j.hint("For %s of the time in steps the GPU worked outside the passes and the optimizer, as on a loss that is no module. `steplens run --profile` would name the kernels.", words.Percent(share))
 	default:
 		j.hint("The spans do not say what %s of the time in steps is, so a loss that all ranks share could hide there. "+
 			"Use `steplens run`, which names it down to the line, or trace the phases and map their names with --dialect.", words.Percent(share))

@@ -84,7 +84,7 @@ func (j hookedJob) requests() (requests []record.Request) {
 				add(rank, j.after(rank, step))
 			}
 			if step%windowSteps == windowSteps-1 || step == j.steps-1 {
-				events[rank] = append(events[rank], sampleEvent(sampled[rank], windowStart[rank], now[rank], step))
+				events[rank] = append(events[rank], sampleEvent(sampled[rank], windowStart[rank], now[rank], step, j.onDevice))
 				sampled[rank], windowStart[rank] = nil, now[rank]
 			}
 		}
@@ -98,7 +98,7 @@ func (j hookedJob) requests() (requests []record.Request) {
 }
 
 // sampleEvent has a stack for each function: line 7 of it, called from line 1 of the loop.
-func sampleEvent(pieces []piece, start, end float64, last int) recordtest.Event {
+func sampleEvent(pieces []piece, start, end float64, last int, onDevice bool) recordtest.Event {
 	seconds, order := map[piece]float64{}, []piece{}
 	for _, p := range pieces {
 		key := piece{p.span, p.function, 0, p.hidden}
@@ -108,6 +108,7 @@ func sampleEvent(pieces []piece, start, end float64, last int) recordtest.Event 
 		seconds[key] += p.seconds
 	}
 	texts, frames, stacks := []string{"", "/job/train.py", "main", "gpu"}, []int{0, 2, 1, 1, 3}, []int{}
+	var device []int
 	for i, p := range order {
 		activity := 0
 		if p.hidden {
@@ -116,11 +117,15 @@ func sampleEvent(pieces []piece, start, end float64, last int) recordtest.Event 
 		texts = append(texts, cmp.Or(p.function, "unnamed"), p.span)
 		frames = append(frames, 1, len(texts)-2, 1, 7, 1)
 		stacks = append(stacks, i+2, i+2, 1, len(texts)-1, activity, int(seconds[p]/sampleSeconds+0.5), int(seconds[p]*1e6))
+		// The GPU works in the passes. While it hides a piece, it is elsewhere.
+		if idle := map[bool]int{true: 1}[p.span == "" || p.span == "data_load"]; onDevice && !p.hidden {
+			device = append(device, len(texts)-1, int(seconds[p]*1e6), idle*int(seconds[p]*1e6))
+		}
 	}
 	return recordtest.Event{Name: "steplens.samples", At: time.Duration(end * 1e9), Attributes: recordtest.Attributes{
 		"steplens.samples.start_unix_nano": recordtest.Epoch.Add(time.Duration(start * 1e9)).UnixNano(),
 		"steplens.samples.steps":           []int{last - last%windowSteps, last},
-		"steplens.samples.texts":           texts, "steplens.samples.frames": frames, "steplens.samples.stacks": stacks,
+		"steplens.samples.texts":           texts, "steplens.samples.frames": frames, "steplens.samples.stacks": stacks, "steplens.samples.device": device,
 	}}
 }
 

@@ -174,7 +174,7 @@ func describeDataWaits(f *finding.Finding, g *grid, e episode[dataWait], price s
 	f.Summary = fmt.Sprintf("Waiting for data cost %s.", price)
 	f.Evidence = []string{fmt.Sprintf("In %s %s spent %s of each step, or %s, in %s.",
 		g.someSteps(e.rows(), e.extent()), subject, words.Seconds(waited), words.Percent(waited/step), e.measured.phase.title())}
-	f.Advice = "Give the loader more workers and prefetching, move decoding or tokenizing ahead of time, or read from faster storage."
+	f.Advice = finding.AdviceOnData
 	if e.measured.steady {
 		f.Cause = finding.CauseSteady
 	} else {

@@ -29,9 +29,10 @@ type memoryKind struct{ cause, used, free, title, advice string }
 var memoryKinds = []memoryKind{
 	{finding.CauseHost, "host_memory_bytes", "host_free_bytes", "Host memory",
 		"Look for a list or a cache that gets something in every step, such as tensors kept for logging."},
-	{finding.CauseGPU, "gpu_memory_bytes", "gpu_free_bytes", "GPU memory",
-		"Look for tensors that are kept from step to step, such as losses summed without detach(), which keep their graphs."},
+	{finding.CauseGPU, signalGPUUsed, signalGPUFree, "GPU memory", adviceOnGPULeaks},
 }
+
+const adviceOnGPULeaks = "Look for tensors that are kept from step to step, such as losses summed without detach(), which keep their graphs."
 
 // leak is one worker's growth from one of its steps to its last.
 type leak struct {
@@ -175,7 +176,13 @@ func describeLeaks(leaks []leak, kind memoryKind, workers int, step float64) (f 
 		f.StepsLeft = new(int64(left))
 		f.Summary = fmt.Sprintf("%s%s grows by %s a step, and would run out in about %s, or %s.",
 			kind.title, where, words.Bytes(int64(worst.rate)), words.Count(*f.StepsLeft, "step"), words.Seconds(left*step))
+		if *f.StepsLeft == 0 {
+			f.Summary = fmt.Sprintf("%s%s grows by %s a step, and has no room for another.", kind.title, where, words.Bytes(int64(worst.rate)))
+		}
 		f.Evidence = append(f.Evidence, fmt.Sprintf("%s is still free.", words.Bytes(int64(worst.free))))
+	}
+	if kind.cause == finding.CauseGPU {
+		f.Evidence = append(f.Evidence, describeRetries(worst.Worker)...)
 	}
 	f.Evidence = append(f.Evidence, sameStep(step))
 	return f, true

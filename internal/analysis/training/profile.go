@@ -15,6 +15,8 @@ type profile struct {
 	indexes map[*samples.Site]int
 	// steps counts those that began in the windows, for all the workers. Marked is for the caller to count some of them.
 	steps, marked int
+	// device has where the GPU was.
+	device []samples.DeviceTally
 }
 
 type sampledSite struct {
@@ -35,6 +37,7 @@ func (p *profile) add(w *steps.Worker, windows []samples.Window) {
 	}
 	for _, window := range windows {
 		p.steps += stepsBefore(w, window.End) - stepsBefore(w, window.Start)
+		p.device = samples.AddDevice(p.device, window.Device)
 		for _, t := range window.Tallies {
 			if t.Activity == samples.HiddenByGPU || !(t.Seconds > 0) {
 				continue
@@ -63,6 +66,15 @@ func (p *profile) in(phases ...string) (sites []sampledSite) {
 		}
 	}
 	return sites
+}
+
+// whole returns what the seconds of a phase's sites are a share of. On a GPU that includes the samples at which it worked in that phase.
+func (p *profile) whole(phase string) float64 {
+	seen := secondsOf(p.in(phase))
+	if idle, known := samples.IdleShare(p.device, phase); known && idle > 0 {
+		return seen / idle
+	}
+	return seen
 }
 
 func secondsOf(sites []sampledSite) (seconds float64) {

@@ -6,6 +6,7 @@
 // of its peers, the ranks of its pipeline stage. Each finding repairs what it
 // explains before the next is sought, so that no second is charged twice.
 // A loss that all ranks share shows in the budget (budget.go), and samples of their stacks name its line (slowcode.go).
+// What the GPUs did is in device.go.
 // A long run is judged stretch by stretch: see stretch.go.
 // docs/architecture.md gives the method.
 package training
@@ -17,6 +18,7 @@ import (
 
 	"github.com/steplens/steplens/internal/analysis/budget"
 	"github.com/steplens/steplens/internal/analysis/finding"
+	"github.com/steplens/steplens/internal/analysis/gpu"
 	"github.com/steplens/steplens/internal/analysis/incident"
 	"github.com/steplens/steplens/internal/runs"
 	"github.com/steplens/steplens/internal/summary/steps"
@@ -44,8 +46,12 @@ type Report struct {
 	TokensPerSecond  float64 `json:"tokens_per_second,omitempty"`
 	Samples          int64   `json:"samples,omitempty"`
 	SamplesPerSecond float64 `json:"samples_per_second,omitempty"`
-	// GPU and Versions are as the hook found them on the first rank.
-	GPU      string            `json:"gpu_model,omitempty"`
+	// MFU is the share of the GPUs' peak that the model's operations used in the steps.
+	MFU      float64      `json:"mfu,omitempty"`
+	MFUBasis *Utilization `json:"mfu_basis,omitempty"`
+	GPU      *gpu.Report  `json:"gpu,omitempty"`
+	// GPUModel and Versions are those of the first rank.
+	GPUModel string            `json:"gpu_model,omitempty"`
 	Versions map[string]string `json:"versions,omitempty"`
 
 	// Budget is shown for the whole run.
@@ -57,7 +63,9 @@ type Report struct {
 }
 
 // Judged reports whether there were steps enough to look for a loss in.
-func (r *Report) Judged() bool { return len(r.Longest.Steps) >= minRows }
+func (r *Report) Judged() bool {
+	return len(r.Longest.Steps) >= minRows || r.GPU != nil && r.GPU.Profiled != nil
+}
 
 // Analyze reports on a table, which it does not change. One without workers gets no Report.
 func Analyze(table *steps.Table) (*Report, finding.Diagnosis) {
@@ -85,6 +93,9 @@ func Analyze(table *steps.Table) (*Report, finding.Diagnosis) {
 			whole.Findings = append(whole.Findings, t.Findings...)
 		}
 	}
+	for i := 0; r.GPU != nil && i < len(whole.Findings); i++ {
+		whole.Findings[i].PriceOnGPUs(r.GPU.Count)
+	}
 	incident.Limit(&whole.Diagnosis)
 	finding.Sort(whole.Findings)
 	return r, whole.Diagnosis
@@ -99,6 +110,7 @@ func (j *job) teams() (jobs []*job) {
 		own.title, jobs = t.title, append(jobs, own)
 	}
 	if jobs == nil {
+		j.whole = true
 		return []*job{j}
 	}
 	return jobs
@@ -116,8 +128,12 @@ func (j *job) findLosses(silence float64) {
 	j.unrepaired = j.layout()
 	j.findRestarts()
 	j.findCheckpoints()
-	if j.grid != nil {
+	j.kernels = j.profileKernels()
+	if j.grid != nil && !j.judgedByKernels() {
 		j.eachShape(j.findSlowness)
+	}
+	if j.kernels != nil {
+		j.findInKernels()
 	}
 	j.findMemoryGrowth()
 	j.findDivergence()
@@ -176,8 +192,11 @@ type job struct {
 	unranked int
 	// kept has the steps of each attempt that are in the grid.
 	kept []keptAttempt
-	// title is its team's.
+	// title is its team's, and whole says that the run has no other team.
 	title string
+	whole bool
+	// kernels is nil unless a profiler recorded some.
+	kernels *gpu.Profile
 }
 
 func newJob(table *steps.Table) *job {
@@ -192,7 +211,7 @@ func newJob(table *steps.Table) *job {
 
 // inCycles reports whether the attempts are the cycles of a profiler, between which the job trained on unseen.
 func (j *job) inCycles() bool {
-	return len(j.attempts) > 1 && j.table.Workers[0].Service == runs.ProfilerService
+	return len(j.attempts) > 1 && j.isTrace()
 }
 
 // describe takes the steps and the budget from the team that ran longest, and the pictures from the one that lost most.
@@ -224,7 +243,7 @@ func (j *job) describe(teams []*job) *Report {
 			r.Stages = max(r.Stages, w.Place.Stages)
 		}
 		if w.Setup != nil && r.Versions == nil {
-			r.GPU, r.Versions = w.Setup.GPU, w.Setup.Versions
+			r.GPUModel, r.Versions = w.Setup.GPU, w.Setup.Versions
 		}
 	}
 	r.Ranks, r.Hosts = cmp.Or(len(ranks), j.unranked, 1), len(hosts)
@@ -239,6 +258,10 @@ func (j *job) describe(teams []*job) *Report {
 		r.Budget = &main.ledger.budget
 		r.countWork(teams)
 	}
+	if r.GPU = main.describeGPUs(); main.kernels != nil {
+		r.GPUModel = cmp.Or(r.GPUModel, main.kernels.Model())
+	}
+	main.estimateUtilization(r)
 	return r
 }
 
@@ -262,7 +285,12 @@ func describeSteps(workers []*steps.Worker) *stats.Dist {
 	lengths.Grow(count)
 	for _, w := range workers {
 		for _, step := range w.Steps {
-			lengths.Add(steps.Seconds(step.End - step.Start))
+			// On a GPU, the host may leave a step of the job's own long before the device does, and wait between two.
+			if w.DeviceTimed && w.Hooked() {
+				lengths.Add(float64(step.Seconds))
+			} else {
+				lengths.Add(steps.Seconds(step.End - step.Start))
+			}
 		}
 	}
 	return lengths.Dist()
@@ -296,13 +324,4 @@ func (j *job) priceInRun(seconds float64) string {
 
 func priceOf(seconds, whole float64, what string) string {
 	return fmt.Sprintf("%s, %s of %s", words.Seconds(seconds), words.Percent(min(1, seconds/whole)), what)
-}
-
-// who names ranks, and their host if they share one: "Rank 5 (node-b)".
-func who(ranks []int, host string) string {
-	text := words.Numbered("Rank", ranks)
-	if host != "" {
-		text += " (" + host + ")"
-	}
-	return text
 }

@@ -9,7 +9,6 @@ import (
 	"github.com/steplens/steplens/internal/analysis/budget"
 	"github.com/steplens/steplens/internal/dialect"
 	"github.com/steplens/steplens/internal/summary/samples"
-	"github.com/steplens/steplens/internal/summary/steps"
 )
 
 // Spans give each step's time outside the phases exactly. The samples of a window share that time among routines, which
@@ -158,7 +157,7 @@ func (g *grid) stakesOf(m *member, p *phase) (stakes []stake) {
 				took, seen := quickSum(within(p.seconds[m.index], rows)), secondsOf(sites)
 				if l.DeviceTimed {
 					// The rest is the GPU's own work between the phases.
-					seen = max(seen, columnSeconds(l.Worker, p.sampledAs(), from, end))
+					seen = pool.whole(p.sampledAs())
 				}
 				for _, s := range sites {
 					stakes = append(stakes, stake{s, m, p, p.seconds[m.index], rows, s.seconds / seen, took * s.seconds / seen, countOf(sites)})
@@ -175,16 +174,6 @@ func countOf(sites []sampledSite) (count int) {
 		count += s.count
 	}
 	return count
-}
-
-// columnSeconds sums the columns that samples know by one name, over some of a worker's steps.
-func columnSeconds(w *steps.Worker, phase string, from, to int) (seconds float64) {
-	for _, c := range w.Columns {
-		if samples.PhaseOf(c.Name, c.Role) == phase {
-			seconds += quickSum(c.Seconds[from:to])
-		}
-	}
-	return seconds
 }
 
 // rowsBetween returns the rows of a life's steps from one up to another.

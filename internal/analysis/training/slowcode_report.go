@@ -63,12 +63,10 @@ func describeSlowCode(j *job, g *grid, e episode[slowCode]) finding.Finding {
 	case e.rows() == 1:
 		f.Advice = "If training need not wait for it, move it to another thread or process."
 	default:
-		f.Advice = adviceOnCode
+		f.Advice = finding.AdviceOnCode
 	}
 	return f
 }
-
-const adviceOnCode = "Run it less often, make it quicker, or move it to another thread or process."
 
 // besideSteps is the seconds that a suspect took in the evaluations among some rows, and after the job's last step if it went on until then.
 func (g *grid) besideSteps(code slowCode, ranks []int, rows rowRange, toTheEnd bool) (seconds float64) {

@@ -155,7 +155,7 @@ func (j *job) findSlowStages(g *grid) {
 		f, price := newFinding(j, g, finding.Straggler, e)
 		main := e.measured
 		f.Phase = main.phase.Name
-		f.Summary = fmt.Sprintf("%s slowed pipeline stage %d and cost %s.", who(f.Ranks, f.Host), main.number, price)
+		f.Summary = fmt.Sprintf("%s slowed pipeline stage %d and cost %s.", f.Who(), main.number, price)
 		f.Evidence = []string{fmt.Sprintf("In %s, %s took %s a step there, against %s before; the other stages kept their pace.",
 			g.someSteps(e.rows(), e.extent()), main.phase.title(), words.Seconds(main.after), words.Seconds(main.before))}
 		f.Advice = "Unless that stage's work changed, check its GPUs' clocks, temperature and power limit, and other processes on the host."

@@ -123,7 +123,7 @@ func (j *job) reportUnevenWork(g *grid, sightings []sighting[unevenBatches]) {
 		}
 		f.Advice = adviceOnBatches
 		if !e.measured.counted {
-			f.Advice = "Compare the ranks' token counts, which `steplens run` or the attribute dl.tokens would give. If they differ, " + lowerFirst(f.Advice)
+			f.Advice = "Compare the ranks' token counts, which `steplens run` or the attribute dl.tokens would give. If they differ, " + words.LowerFirst(f.Advice)
 			blameContention(&f, g.meanSignal(someOf(g.members()), signalCPUWait, e.extent()), e.cost/float64(e.rows()))
 		}
 		j.reportLoss(g, e.covered, f)

@@ -13,17 +13,20 @@ training:
     host_free_bytes: steplens.memory.host_free_bytes
     gpu_memory_bytes: steplens.memory.gpu_bytes
     gpu_free_bytes: steplens.memory.gpu_free_bytes
+    gpu_peak_bytes: steplens.memory.gpu_peak_bytes
+    gpu_retries: steplens.memory.gpu_retries
+    gpu_idle_seconds: steplens.gpu.idle_seconds
     cpu_wait_seconds: steplens.cpu_wait_seconds
     epoch_start_seconds: steplens.epoch_start_seconds
   open_spans_metric: otel.sdk.span.live
   progress_metric: otel.sdk.span.started
-  background: ["* (async)", steplens.work]
+  background: ["* (async)", steplens.work, steplens.device, compiled graph]
   step: [step, train_step, training_step, training.step]
   job: [job, train, training]
   startup: [startup, model_init, "*load_checkpoint*", "*checkpoint.load*"]
   checkpoint: [checkpoint, train.checkpoint, "*save_checkpoint*", "*checkpoint.save*"]
   evaluate: [evaluate, eval, evaluation, validation, "*.evaluate"]
-  compile: compile
+  compile: [compile, "* (dynamo_timed)"]
   exchange: ["*p2p*", "*send_forward*", "*recv_forward*", "*send_backward*", "*recv_backward*"]
   collective:
     - "*all_reduce*"
@@ -38,12 +41,12 @@ training:
     - "nccl*"
     - "gloo:*"
   data: [data, "*data_load*", "*dataload*", "*DataLoader*", "*load_data*", "*next_batch*", "*get_batch*", "*load_batch*", "*fetch_batch*"]
-  passes: "*forward_backward*"
+  passes: ["*forward_backward*", graph_replay]
   forward: "*forward*"
   backward: "*backward*"
   optimizer: ["*optimizer*", "Optimizer.*", "*clip_grad*"]
   gc: gc
-  code: [logging, train.log]
+  code: [logging, train.log, host code]
   idle: steplens.idle
 ---
 # nemo-lens: its conventions, and the names in its examples.

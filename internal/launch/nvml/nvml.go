@@ -4,8 +4,10 @@ package nvml
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/ebitengine/purego"
 )
@@ -19,7 +21,8 @@ var ErrAbsent = errors.New("no NVIDIA driver")
 // Unknown stands for a value that a GPU does not report.
 const Unknown = -1
 
-// Reading is one GPU at one moment. Each number may be Unknown.
+// Reading is one GPU or MIG instance at one moment. An instance has its own memory and processes, and the rest from its GPU.
+// Each number may be Unknown.
 type Reading struct {
 	Index      int
 	UUID, Name string
@@ -30,6 +33,8 @@ type Reading struct {
 	Celsius               int64
 	Milliwatts            int64
 	BusyPercent           int64
+	// Processes counts those that have a context on it, and BusyProcesses those whose kernels ran since the last reading.
+	Processes, BusyProcesses int64
 	// Throttling names what holds the clock down. It is nil if that is not known.
 	Throttling []string
 }
@@ -37,6 +42,7 @@ type Reading struct {
 // From nvml.h.
 const (
 	success         = 0
+	notFound        = 6
 	driverNotLoaded = 9
 	clockSM         = 1
 	sensorDie       = 0
@@ -44,6 +50,19 @@ const (
 	// A versioned struct begins with its size and, in the top byte, its version.
 	temperatureV1 = 1<<24 | 12
 )
+
+// processInfo is nvmlProcessInfo_v2_t, and processSample nvmlProcessUtilizationSample_t.
+type (
+	processInfo   [3]uint64
+	processSample struct {
+		pid, _         uint32
+		_              uint64 // Its time.
+		cores, _, _, _ uint32
+	}
+)
+
+// These are more than a GPU has of processes, samples of them, and MIG instances.
+const maxProcesses, maxSamples, maxInstances = 256, 4096, 16
 
 // throttleReasons are the bits of nvmlClocksEventReasons that mean a loss of speed. Being idle is none.
 var throttleReasons = []struct {
@@ -73,6 +92,13 @@ type GPUs struct {
 	power                        func(uintptr, *uint32) int32
 	utilization                  func(uintptr, *[2]uint32) int32 // cores, memory
 	reasons                      func(uintptr, *uint64) int32
+	instanceCount                func(uintptr, *uint32) int32
+	instance                     func(uintptr, uint32, *uintptr) int32
+	processes                    func(uintptr, *uint32, *processInfo) int32
+	processSamples               func(uintptr, *processSample, *uint32, uint64) int32
+
+	// readAt is the time of the last reading, in microseconds since 1970.
+	readAt uint64
 }
 
 // Open loads and starts a library, which is Library except in tests.
@@ -89,7 +115,7 @@ func Open(library string) (*GPUs, error) {
 			}
 		}
 	}
-	g := &GPUs{}
+	g := &GPUs{readAt: uint64(time.Now().UnixMicro())}
 	var start func() int32
 	bind(&start, "nvmlInit_v2")
 	bind(&g.shutdown, "nvmlShutdown")
@@ -105,6 +131,10 @@ func Open(library string) (*GPUs, error) {
 	bind(&g.power, "nvmlDeviceGetPowerUsage")
 	bind(&g.utilization, "nvmlDeviceGetUtilizationRates")
 	bind(&g.reasons, "nvmlDeviceGetCurrentClocksEventReasons", "nvmlDeviceGetCurrentClocksThrottleReasons")
+	bind(&g.instanceCount, "nvmlDeviceGetMaxMigDeviceCount")
+	bind(&g.instance, "nvmlDeviceGetMigDeviceHandleByIndex")
+	bind(&g.processes, "nvmlDeviceGetComputeRunningProcesses_v3", "nvmlDeviceGetComputeRunningProcesses_v2")
+	bind(&g.processSamples, "nvmlDeviceGetProcessUtilization")
 	if start == nil || g.shutdown == nil || g.count == nil || g.device == nil || g.uuid == nil {
 		return nil, fmt.Errorf("%s lacks NVML's basic functions", library)
 	}
@@ -135,10 +165,60 @@ func (g *GPUs) Read() []Reading {
 		}
 		if r := g.read(device); r.UUID != "" {
 			r.Index = int(index)
+			readings = append(readings, g.withInstances(device, r)...)
+		}
+	}
+	g.readAt = uint64(time.Now().UnixMicro())
+	return readings
+}
+
+// withInstances returns a GPU's reading, and after it those of its MIG instances.
+func (g *GPUs) withInstances(device uintptr, whole Reading) []Reading {
+	readings := []Reading{whole}
+	var count uint32
+	if g.instanceCount == nil || g.instance == nil || g.instanceCount(device, &count) != success {
+		return readings
+	}
+	for index := range min(count, maxInstances) {
+		var instance uintptr
+		if g.instance(device, index, &instance) != success {
+			continue
+		}
+		own, r := g.read(instance), whole
+		r.UUID, r.Name, r.MemoryUsedBytes, r.MemoryTotalBytes = own.UUID, cmp.Or(own.Name, whole.Name), own.MemoryUsedBytes, own.MemoryTotalBytes
+		r.BusyPercent, r.Processes, r.BusyProcesses = own.BusyPercent, own.Processes, own.BusyProcesses
+		// Processes in different instances take nothing from each other.
+		readings[0].Processes, readings[0].BusyProcesses = Unknown, Unknown
+		if r.UUID != "" {
 			readings = append(readings, r)
 		}
 	}
 	return readings
+}
+
+// countProcesses gives only counts. NVML's process ids are the host's, which mean nothing in a container.
+func (g *GPUs) countProcesses(device uintptr) (all, busy int64) {
+	all, busy = Unknown, Unknown
+	if count, infos := uint32(maxProcesses), new([maxProcesses]processInfo); g.processes != nil && g.processes(device, &count, &infos[0]) == success {
+		all = int64(count)
+	}
+	if g.processSamples == nil {
+		return all, busy
+	}
+	count, samples := uint32(maxSamples), make([]processSample, maxSamples)
+	switch g.processSamples(device, &samples[0], &count, g.readAt) {
+	case notFound:
+		busy = 0
+	case success:
+		pids := map[uint32]bool{}
+		for _, sample := range samples[:min(count, maxSamples)] {
+			if sample.cores > 0 && sample.pid != 0 {
+				pids[sample.pid] = true
+			}
+		}
+		busy = int64(len(pids))
+	}
+	return all, busy
 }
 
 func (g *GPUs) read(device uintptr) Reading {
@@ -162,6 +242,7 @@ func (g *GPUs) read(device uintptr) Reading {
 		ClockMHz: number(g.clock, clockSM), MaxClockMHz: number(g.maxClock, clockSM), Celsius: number(g.temperature, sensorDie),
 		MemoryUsedBytes: Unknown, MemoryTotalBytes: Unknown, Milliwatts: Unknown, BusyPercent: Unknown,
 	}
+	r.Processes, r.BusyProcesses = g.countProcesses(device)
 	// CUDA 14 drops the older call.
 	if heat := (&[3]int32{temperatureV1, sensorDie}); g.versionedTemperature != nil && g.versionedTemperature(device, heat) == success {
 		r.Celsius = int64(heat[2])

@@ -22,15 +22,21 @@ func TestReadGivesWhatEachGPUReports(t *testing.T) {
 	want := []nvml.Reading{
 		{
 			Index: 0, UUID: "GPU-fake-0", Name: "Fake 100", MemoryUsedBytes: 60 << 30, MemoryTotalBytes: 80 << 30,
-			ClockMHz: 1980, MaxClockMHz: 1980, Celsius: 61, Milliwatts: unknown, BusyPercent: 60, Throttling: []string{},
+			ClockMHz: 1980, MaxClockMHz: 1980, Celsius: 61, Milliwatts: unknown, BusyPercent: 60,
+			Processes: 1, BusyProcesses: 1, Throttling: []string{},
 		},
 		{
 			Index: 1, UUID: "GPU-fake-1", Name: "Fake 100", MemoryUsedBytes: 60 << 30, MemoryTotalBytes: 80 << 30,
-			ClockMHz: 1110, MaxClockMHz: 1980, Celsius: 88, Milliwatts: unknown, BusyPercent: 100, Throttling: []string{"power cap", "temperature"},
+			ClockMHz: 1110, MaxClockMHz: 1980, Celsius: 88, Milliwatts: unknown, BusyPercent: 100,
+			Processes: 3, BusyProcesses: 2, Throttling: []string{"power cap", "temperature"},
 		},
 		{
 			Index: 2, UUID: "GPU-fake-2", Name: "Fake 100", MemoryUsedBytes: unknown, MemoryTotalBytes: unknown,
-			ClockMHz: unknown, MaxClockMHz: unknown, Celsius: unknown, Milliwatts: unknown, BusyPercent: unknown,
+			ClockMHz: unknown, MaxClockMHz: unknown, Celsius: unknown, Milliwatts: unknown, BusyPercent: unknown, Processes: unknown, BusyProcesses: unknown,
+		},
+		{
+			Index: 2, UUID: "MIG-fake-9", Name: "Fake 100", MemoryUsedBytes: 60 << 30, MemoryTotalBytes: 80 << 30,
+			ClockMHz: unknown, MaxClockMHz: unknown, Celsius: unknown, Milliwatts: unknown, BusyPercent: 100, Processes: 1, BusyProcesses: unknown,
 		},
 	}
 	if diff := cmp.Diff(want, gpus.Read()); diff != "" {

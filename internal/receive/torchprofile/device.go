@@ -4,93 +4,206 @@ import (
 	"cmp"
 	"slices"
 	"sort"
+	"strings"
 )
 
-// deviceClock says when the GPU reached each moment of the host's program: once
-// it had finished all the compute that was launched before. A span's time on
-// the GPU is the difference of two readings, as two CUDA events would give it.
-type deviceClock struct{ launched, finished []int64 }
+// The host runs ahead of the GPU, so its times say little of where a step's time went. A span is moved to
+// when the GPU reached its start and its end: once the GPU had finished all the compute that was launched before.
 
-// compute returns the kernels of the stream that computes most. Other streams
-// prefetch and copy beside it, and hold the step up only where they stall it.
-func (t *Trace) compute() []kernel {
-	busy, busiest := map[int64]int64{}, int64(0)
+// device is the GPU's side of a trace.
+type device struct {
+	*Trace
+	// launches are in order of their correlation ids.
+	launches []launch
+	// computing is the time in which some kernel ran that is no collective's, and communicating that in which one of those did.
+	computing, communicating []interval
+	// collective says of each name whether it is a collective's kernel.
+	collective []bool
+
+	// clock has the launches on the stream that computes most, in order, each up to when all so far had finished.
+	// Other streams prefetch and copy beside it, and hold the step up only where they stall it.
+	clock []interval
+	// free is when the GPU had finished the work from before the trace.
+	free int64
+}
+
+// launch is a call with its thread.
+type launch struct {
+	*call
+	thread *thread
+}
+
+// device returns nil if no kernel is known to have been launched. It sorts the kernels.
+func (t *Trace) device() *device {
+	if len(t.kernels) == 0 {
+		return nil
+	}
+	d := &device{Trace: t, collective: make([]bool, len(t.names.values))}
+	for i, name := range t.names.values {
+		d.collective[i] = isCollective(name)
+	}
+	count := 0
+	for _, on := range t.threads {
+		count += len(on.calls)
+	}
+	d.launches = make([]launch, 0, count)
+	for _, on := range t.threadsInOrder() {
+		slices.SortStableFunc(on.calls, outermostFirst)
+		for i := range on.calls {
+			d.launches = append(d.launches, launch{&on.calls[i], on})
+		}
+	}
+	slices.SortStableFunc(d.launches, func(a, b launch) int { return cmp.Compare(a.correlation, b.correlation) })
+	slices.SortFunc(t.kernels, func(a, b kernel) int {
+		return cmp.Or(outermostFirst(a, b), cmp.Compare(a.correlation, b.correlation))
+	})
+
+	busy := make([]int64, len(t.streams.values))
 	for _, k := range t.kernels {
-		if k.collective == "" {
-			if busy[k.stream] += k.end - k.start; busy[k.stream] > busy[busiest] {
-				busiest = k.stream
-			}
-		}
-	}
-	return slices.DeleteFunc(slices.Clone(t.kernels), func(k kernel) bool { return k.collective != "" || k.stream != busiest })
-}
-
-func (t *Trace) deviceClock(compute []kernel) deviceClock {
-	var work []interval // from the launch to the kernel's end
-	for _, k := range compute {
-		if launch, ok := t.launches[k.correlation]; ok {
-			work = append(work, interval{launch, k.end})
-		}
-	}
-	sortByStart(work)
-	var c deviceClock
-	latest := int64(0)
-	for _, w := range work {
-		latest = max(latest, w.end)
-		c.launched, c.finished = append(c.launched, w.start), append(c.finished, latest)
-	}
-	return c
-}
-
-func (c deviceClock) at(host int64) int64 {
-	if before, _ := slices.BinarySearch(c.launched, host); before > 0 {
-		return max(host, c.finished[before-1])
-	}
-	return host
-}
-
-func (c deviceClock) during(host interval) interval {
-	return interval{c.at(host.start), c.at(host.end)}
-}
-
-func sortByStart(list []interval) {
-	slices.SortFunc(list, func(a, b interval) int { return cmp.Compare(a.start, b.start) })
-}
-
-// union returns the time that the intervals cover, in order.
-func union(list []interval) (merged []interval) {
-	sortByStart(list)
-	for _, next := range list {
-		if last := len(merged) - 1; last >= 0 && next.start <= merged[last].end {
-			merged[last].end = max(merged[last].end, next.end)
+		if d.collective[k.name] {
+			d.communicating = extend(d.communicating, k.interval)
 		} else {
-			merged = append(merged, next)
+			d.computing, busy[k.stream] = extend(d.computing, k.interval), busy[k.stream]+k.length()
 		}
 	}
-	return merged
+	if d.setClock(int32(slices.Index(busy, slices.Max(busy)))); len(d.clock) == 0 {
+		return nil
+	}
+	return d
 }
 
-// waits returns the time in which a rank stood idle for a collective: the gaps
-// in its work that last until about the collective's end, which a busy host
-// stamps late. Where work runs on well past a gap, the collective was hidden.
-func waits(work, collectives []interval) (idle []interval) {
-	work = union(work)
-	for _, c := range collectives {
-		from := c.start
-		for _, next := range append(within(work, c), interval{c.end, c.end}) {
-			if gap := next.start - from; gap > 2*(c.end-next.start) {
-				idle = append(idle, interval{from, next.start})
+// promptly is how soon after its launch a kernel starts if nothing is in its way. It usually takes 10 µs.
+const promptly = 50_000
+
+func (d *device) setClock(stream int32) {
+	for i := range d.kernels {
+		k := &d.kernels[i]
+		if k.stream != stream || d.collective[k.name] {
+			continue
+		}
+		l := d.launchOf(k)
+		switch {
+		case len(d.clock) > 0:
+		case l == nil:
+			d.free = k.end
+		case k.start-l.start > 4*promptly:
+			// It waited for work that the trace may not show, and so did a synchronisation before it.
+			d.free = k.start
+		default:
+			for _, c := range l.thread.calls {
+				if c.end <= l.start && strings.Contains(d.names.values[c.name], "Synchronize") && c.length() > 4*promptly {
+					d.free = max(d.free, c.end)
+				}
 			}
-			from = next.end
+		}
+		if l != nil {
+			d.clock = append(d.clock, interval{l.start, k.end})
 		}
 	}
-	return union(idle)
+	slices.SortFunc(d.clock, outermostFirst)
+	for i := 1; i < len(d.clock); i++ {
+		d.clock[i].end = max(d.clock[i].end, d.clock[i-1].end)
+	}
 }
 
-// within returns the parts of an ordered list that lie in an interval.
-func within(list []interval, bounds interval) (parts []interval) {
-	for i := sort.Search(len(list), func(i int) bool { return list[i].end > bounds.start }); i < len(list) && list[i].start < bounds.end; i++ {
-		parts = append(parts, interval{max(list[i].start, bounds.start), min(list[i].end, bounds.end)})
+// launchOf returns nil for a kernel that was launched before the trace began.
+func (d *device) launchOf(k *kernel) *launch {
+	at := sort.Search(len(d.launches), func(i int) bool { return d.launches[i].correlation >= k.correlation })
+	if at == len(d.launches) || d.launches[at].correlation != k.correlation {
+		return nil
 	}
-	return parts
+	return &d.launches[at]
+}
+
+func (d *device) launchesBefore(host int64) int {
+	return sort.Search(len(d.clock), func(i int) bool { return d.clock[i].start >= host })
+}
+
+// launchedIn may be asked of nil.
+func (d *device) launchedIn(host interval) bool {
+	return d != nil && d.launchesBefore(host.end) > d.launchesBefore(host.start)
+}
+
+// at returns when the GPU reached a moment of the host's.
+func (d *device) at(host int64) int64 {
+	if before := d.launchesBefore(host); before > 0 {
+		return max(host, d.free, d.clock[before-1].end)
+	}
+	return max(host, d.free)
+}
+
+// timeline moves the host's phases to the GPU's clock, and accounts for each step. It returns nil if no step launched a kernel.
+func (d *device) timeline(phases, async []span, backward []interval) *timeline {
+	if !slices.ContainsFunc(phases, isStep) {
+		phases = d.asOneStep(phases, backward)
+	}
+	phases = d.withinSteps(phases)
+	phases = append(phases, inferredPasses(forwardName, phases, forwardOperators(d.mainThread(), backward))...)
+	slices.SortStableFunc(phases, outermostFirst)
+	for i := range phases {
+		s := &phases[i]
+		s.host, s.interval = s.interval, interval{d.at(s.start), d.at(s.end)}
+	}
+	a := newAccountant(d, phases, async)
+	if a == nil {
+		return nil
+	}
+	line := a.account()
+	line.began, line.spans = phases[0].host.start, slices.Concat(phases, line.spans, async)
+	return line
+}
+
+// asOneStep takes all that a trace without steps launched for one.
+func (d *device) asOneStep(phases []span, backward []interval) []span {
+	whole := span{interval: interval{d.clock[0].start, d.clock[len(d.clock)-1].start + 1}, name: stepName}
+	for _, l := range d.launches {
+		if name := d.names.values[l.name]; strings.Contains(name, "Launch") {
+			whole.interval = interval{min(whole.start, l.start), max(whole.end, l.end)}
+		}
+	}
+	if len(phases) == 0 {
+		return append([]span{whole}, inferredPasses(backwardName, []span{whole}, backward)...)
+	}
+	for i := range phases {
+		phases[i].start = max(phases[i].start, min(whole.start, phases[i].end))
+	}
+	return append([]span{whole}, phases...)
+}
+
+// withinSteps cuts sorted phases off where the step ends that they began in, and drops the rest, such as one around all steps.
+func (d *device) withinSteps(phases []span) (kept []span) {
+	var steps []int
+	for _, s := range phases {
+		current := interval{}
+		if len(steps) > 0 {
+			current = kept[steps[len(steps)-1]].interval
+		}
+		switch {
+		case isStep(s) && s.start >= current.end && s.length() > 0:
+			steps, kept = append(steps, len(kept)), append(kept, s)
+		case !isStep(s) && s.start < current.end && s.end > current.start:
+			s.interval = s.overlap(current)
+			kept = append(kept, s)
+		}
+	}
+	// PyTorch 1 stops the profiler within the last step. So that one idles no longer at its end than the others.
+	var longest int64
+	for n, at := range steps {
+		step := &kept[at]
+		active := step.start
+		for _, s := range kept[at+1:] {
+			if isStep(s) {
+				break
+			}
+			active = max(active, s.end)
+		}
+		if before := d.launchesBefore(step.end); before > 0 {
+			active = max(active, d.clock[before-1].start+1)
+		}
+		if n > 0 && n == len(steps)-1 {
+			step.end = min(step.end, active+longest)
+		}
+		longest = max(longest, step.end-active)
+	}
+	return kept
 }

@@ -4,6 +4,10 @@ import (
 	"io"
 	"strings"
 	"testing"
+
+	"github.com/steplens/steplens/internal/dialect"
+	"github.com/steplens/steplens/internal/runs/gpustep"
+	"github.com/steplens/steplens/internal/testkit/sim/gpusim"
 )
 
 func FuzzParse(f *testing.F) {
@@ -15,6 +19,8 @@ func FuzzParse(f *testing.F) {
 {"ph":"X","cat":"cuda_runtime","ts":22,"dur":1,"args":{"correlation":7}},
 {"ph":"X","cat":"kernel","name":"ncclDevKernel_AllReduce","ts":30,"dur":40,"args":{"correlation":7,"stream":2}},
 {"ph":"X","cat":"user_annotation","name":"Optimizer.step#SGD.step","pid":1,"tid":1,"ts":80,"dur":9}]}`)
+	traces, _ := gpusim.Job{Ranks: 2, Steps: 2, Reads: 2, Stacks: true}.Traces()
+	f.Add(traces[0])
 	f.Add(`[{"ph":"X","cat":"cpu_op","ts":"5","dur":"1"}] {"a":{},"traceEvents":[]} rest`)
 	f.Fuzz(func(t *testing.T, text string) {
 		traces := NewStream(strings.NewReader(text))
@@ -38,6 +44,11 @@ func FuzzParse(f *testing.F) {
 
 func checkSpans(t *testing.T, trace *Trace) {
 	_, spans := trace.OTLP("")
+	for event := range trace.Events() {
+		if _, sound := gpustep.Decode([]byte(event.Attributes[1].Value.GetStringValue()), dialect.Builtin().Training.Role); !sound && trace.result().spans[0].end < 1<<49 && trace.kernels[len(trace.kernels)-1].end < 1<<40 {
+			t.Errorf("an event that would be left out: %v", event)
+		}
+	}
 	earlier := map[string]bool{"": true}
 	for _, span := range spans {
 		if earlier[string(span.SpanId)] || !earlier[string(span.ParentSpanId)] || int64(span.EndTimeUnixNano-span.StartTimeUnixNano) < 0 {

@@ -8,14 +8,14 @@ import (
 )
 
 // number is a JSON value that should be a number, and may be one in quotes. It is empty if absent or null.
-type number string
+type number []byte
 
-// UnmarshalJSON takes any value, so that the error for a wrong one can name its member.
-func (n *number) UnmarshalJSON(text []byte) error {
-	if string(text) != "null" {
-		*n = number(bytes.Trim(text, `" `))
+// numberOf takes any value, so that the error for a wrong one can name its member.
+func numberOf(v value) number {
+	if v.IsNull() {
+		return nil
 	}
-	return nil
+	return bytes.Trim(v.Raw, `" `)
 }
 
 // scaled returns the number times ten to the power of digits, up to 3, without any further fraction.
@@ -48,7 +48,7 @@ func (n number) orZero() int64 {
 
 // readInto sets a member's value, unless it is absent.
 func (n number) readInto(into *int64, member string) error {
-	if n == "" {
+	if len(n) == 0 {
 		return nil
 	}
 	value, err := n.scaled(0)

@@ -2,16 +2,24 @@ package torchprofile
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/steplens/steplens/internal/runs/gpustep"
 )
 
-// The names of the spans that no annotation gives.
+// The names of the spans that no annotation gives, or none in these words.
 const (
 	stepName     = "step"
+	forwardName  = "forward"
 	backwardName = "backward"
 	waitName     = "collective wait"
+	// absenceName is time in no phase in which the GPU waited for the host.
+	absenceName  = "host code"
+	compiledName = "compiled graph"
+	loaderName   = "enumerate(DataLoader)"
 	// wholeName is the one span of a trace that has no other.
 	wholeName = "profile"
 	// asyncSuffix marks a collective's whole time, which overlaps other work.
@@ -20,18 +28,33 @@ const (
 
 const none = -1
 
-// span is at its time on the host.
+// span is on the host's clock, until a device moves it to its own.
 type span struct {
 	interval
 	name string
-	// device is nanoseconds on the GPU, and step a step's number. Either may be none.
-	device, step int64
+	// step is a step's number, or none.
+	step int64
+	// host is where it was before it was moved.
+	host interval
+}
+
+func newSpan(at interval, name string) span { return span{interval: at, name: name, step: none} }
+
+// timeline is all that is made of a trace.
+type timeline struct {
+	// spans are each before those within it.
+	spans []span
+	// began is the host's start of the first.
+	began int64
+	// steps is empty unless kernels ran. Lanes has a picture of each.
+	steps []gpustep.Step
+	lanes []gpustep.Lanes
 }
 
 // stepOf returns the number of a step's annotation, or none.
 func stepOf(a annotation) int64 {
 	digits, ok := strings.CutPrefix(a.name, "ProfilerStep#")
-	if n, err := strconv.ParseInt(digits, 10, 64); ok && err == nil && n >= 0 {
+	if n, err := strconv.ParseInt(digits, 10, 50); ok && err == nil && n >= 0 {
 		return n
 	}
 	return none
@@ -46,18 +69,100 @@ func marksStep(a annotation) bool {
 // HasSteps reports whether the profiler or an optimizer marked any step.
 func (t *Trace) HasSteps() bool { return slices.ContainsFunc(t.annotations, marksStep) }
 
-// mainThread is the one with the steps, or else the first annotation.
-func (t *Trace) mainThread() thread {
-	if len(t.annotations) == 0 {
-		return thread{}
+// mainThread is the one with the steps, or else the first annotation, or else most events.
+func (t *Trace) mainThread() *thread {
+	if len(t.annotations) > 0 {
+		return t.threads[t.annotations[max(0, slices.IndexFunc(t.annotations, marksStep))].thread]
 	}
-	return t.annotations[max(0, slices.IndexFunc(t.annotations, marksStep))].thread
+	return slices.MaxFunc(append(t.threadsInOrder(), &thread{}), func(a, b *thread) int {
+		return cmp.Compare(len(a.operators)+len(a.calls), len(b.operators)+len(b.calls))
+	})
 }
+
+func (t *Trace) threadsInOrder() []*thread {
+	return slices.SortedFunc(maps.Values(t.threads), func(a, b *thread) int {
+		return cmp.Or(cmp.Compare(a.id.pid, b.id.pid), cmp.Compare(a.id.tid, b.id.tid))
+	})
+}
+
+// result works the timeline out when it is first asked for.
+func (t *Trace) result() *timeline {
+	if t.timeline == nil {
+		t.timeline = t.makeTimeline()
+		slices.SortStableFunc(t.timeline.spans, outermostFirst)
+	}
+	return t.timeline
+}
+
+func (t *Trace) makeTimeline() *timeline {
+	var operators, backward []interval
+	main := t.mainThread()
+	for _, on := range t.threads {
+		slices.SortStableFunc(on.operators, outermostFirst)
+		outermost := on.operators[:0]
+		for _, op := range on.operators {
+			outermost = addOperator(outermost, op)
+		}
+		for _, op := range outermost {
+			// All that autograd's own threads do is the backward pass, such as DDP's copies after the last gradient.
+			if operators = append(operators, op.interval); on != main && len(on.backward) > 0 {
+				backward = append(backward, op.interval)
+			}
+		}
+		on.operators, backward = outermost, append(backward, on.backward...)
+	}
+	operators, backward = union(operators), union(backward)
+
+	phases, async := t.annotated()
+	phases = append(optimizerSteps(phases), phases...)
+	phases = append(phases, inferredPasses(backwardName, phases, backward)...)
+	slices.SortStableFunc(phases, outermostFirst)
+	d := t.device()
+	// The profiler opens one more step after the last, and closes it when it stops.
+	if last := len(phases) - 1; last > 0 && phases[last].step != none && covered(operators, phases[last].interval) == 0 && !d.launchedIn(phases[last].interval) {
+		phases = phases[:last]
+	}
+	if d != nil {
+		if line := d.timeline(phases, async, backward); line != nil {
+			return line
+		}
+	}
+	if len(t.annotations) == 0 {
+		// A trace without annotations is still a run, whose report can say how to get steps.
+		if all := union(slices.Concat(t.recorded, operators)); len(all) > 0 {
+			phases = []span{newSpan(interval{all[0].start, all[len(all)-1].end}, wholeName)}
+		}
+	}
+	line := &timeline{spans: slices.Concat(phases, hostWaits(boundaries(phases), operators, async), async)}
+	if len(line.spans) > 0 {
+		line.began = slices.MinFunc(line.spans, outermostFirst).start
+	}
+	return line
+}
+
+// annotated returns the spans of the main thread's annotations, and of the collectives that run on CPUs.
+func (t *Trace) annotated() (phases, async []span) {
+	main := t.mainThread().id
+	for _, a := range t.annotations {
+		switch step := stepOf(a); {
+		case strings.HasPrefix(a.name, "gloo:"):
+			async = append(async, newSpan(a.interval, a.name+asyncSuffix))
+		case a.thread != main || strings.HasPrefix(a.name, "nccl:"): // The latter only launch a kernel.
+		case step != none:
+			phases = append(phases, span{interval: a.interval, name: stepName, step: step})
+		default:
+			phases = append(phases, newSpan(a.interval, a.name))
+		}
+	}
+	return phases, async
+}
+
+func isStep(s span) bool { return s.step != none }
 
 // optimizerSteps stands in for the steps that a profiler with no schedule does
 // not mark. Each ends when the optimizer does that runs last.
 func optimizerSteps(phases []span) (steps []span) {
-	if len(phases) == 0 || slices.ContainsFunc(phases, func(s span) bool { return s.step != none }) {
+	if len(phases) == 0 || slices.ContainsFunc(phases, isStep) {
 		return nil
 	}
 	slices.SortStableFunc(phases, func(a, b span) int { return cmp.Compare(a.end, b.end) })
@@ -68,118 +173,80 @@ func optimizerSteps(phases []span) (steps []span) {
 		}
 	}
 	for _, s := range phases {
-		if s.name == last {
-			steps, start = append(steps, span{interval{start, s.end}, stepName, none, int64(len(steps))}), s.end
+		if s.name == last && last != "" {
+			steps, start = append(steps, span{interval: interval{start, s.end}, name: stepName, step: int64(len(steps))}), s.end
 		}
 	}
 	return steps
 }
 
-// whole returns a span over all that the profiler recorded, so that a trace
-// without annotations is still a run, whose report can say how to get steps.
-func (t *Trace) whole() []span {
-	all := slices.Concat(t.recorded, t.operators)
-	if len(all) == 0 {
-		return nil
-	}
-	all = union(all)
-	return []span{{interval{all[0].start, all[len(all)-1].end}, wholeName, none, none}}
-}
-
-// spans returns the rank's spans, each before those within it.
-func (t *Trace) spans() []span {
-	if len(t.annotations) == 0 {
-		return t.whole()
-	}
-	main := t.mainThread()
-	var phases, async []span
-	var collectives []interval
-	for _, a := range t.annotations {
-		switch step := stepOf(a); {
-		case strings.HasPrefix(a.name, "gloo:"):
-			async, collectives = append(async, span{a.interval, a.name + asyncSuffix, none, none}), append(collectives, a.interval)
-		case a.thread != main || strings.HasPrefix(a.name, "nccl:"): // The latter only launch a kernel.
-		case step != none:
-			phases = append(phases, span{a.interval, stepName, none, step})
-		default:
-			phases = append(phases, span{a.interval, a.name, none, none})
-		}
-	}
-	phases = append(optimizerSteps(phases), phases...)
-	phases = append(phases, backwardPasses(phases, union(t.backward))...)
-
-	compute := t.compute()
-	clock, work := t.deviceClock(compute), t.operators
-	onGPU := len(clock.launched) > 0
-	if onGPU {
-		work, collectives = nil, nil
-		for _, k := range compute {
-			work = append(work, k.interval)
-		}
-		for _, k := range t.kernels {
-			if k.collective == "" {
-				continue
-			}
-			launch := cmp.Or(t.launches[k.correlation], k.start)
-			async = append(async, span{interval{launch, launch}, k.collective + asyncSuffix, k.end - k.start, none})
-			collectives = append(collectives, k.interval)
-		}
-		for i := range phases {
-			on := clock.during(phases[i].interval)
-			phases[i].device = on.end - on.start
-		}
-	}
-	all := slices.Concat(phases, waitSpans(boundaries(phases), waits(work, collectives), clock), async)
-	slices.SortStableFunc(all, func(a, b span) int { return cmp.Or(cmp.Compare(a.start, b.start), cmp.Compare(b.end, a.end)) })
-	return all
-}
-
-// boundaries lists the moments at which the host enters or leaves a span.
+// boundaries lists the moments at which the host enters or leaves a span. A pass may call many compiled graphs.
 func boundaries(spans []span) (moments []int64) {
 	for _, s := range spans {
-		moments = append(moments, s.start, s.end)
+		if s.name != compiledName {
+			moments = append(moments, s.start, s.end)
+		}
 	}
 	slices.Sort(moments)
 	return slices.Compact(moments)
 }
 
-// backwardPasses makes spans of autograd's operators, since PyTorch does not annotate a backward pass.
-func backwardPasses(phases []span, operators []interval) (passes []span) {
+// inferredPasses makes spans of a pass's operators, unless the job annotates that pass itself.
+func inferredPasses(name string, phases []span, operators []interval) (passes []span) {
 	if slices.ContainsFunc(phases, func(s span) bool {
-		return strings.Contains(s.name, backwardName) && !strings.Contains(s.name, "forward")
+		holdsBoth := strings.Contains(s.name, forwardName) && strings.Contains(s.name, backwardName)
+		return strings.Contains(s.name, name) && !holdsBoth
 	}) {
 		return nil
 	}
 	// An annotation within an operator, such as a hook's, does not end the pass.
-	moments := slices.DeleteFunc(boundaries(phases), func(at int64) bool { return within(operators, interval{at, at + 1}) != nil })
+	moments := slices.DeleteFunc(boundaries(phases), func(at int64) bool { return covered(operators, interval{at - 1, at + 1}) == 2 })
 	for i := 1; i < len(moments); i++ {
-		if ran := within(operators, interval{moments[i-1], moments[i]}); ran != nil {
-			passes = append(passes, span{interval{ran[0].start, ran[len(ran)-1].end}, backwardName, none, none})
+		between := interval{moments[i-1], moments[i]}
+		if ran := touching(operators, between); len(ran) > 0 {
+			passes = append(passes, newSpan(between.overlap(interval{ran[0].start, ran[len(ran)-1].end}), name))
 		}
 	}
 	return passes
 }
 
-// waitSpans puts each wait within the innermost span that it held up.
-func waitSpans(moments []int64, idle []interval, clock deviceClock) (spans []span) {
-	for i := 1; i < len(moments); i++ {
-		// The margins make the wait a child of the span around it, and not its equal.
-		host := interval{moments[i-1] + 1, moments[i] - 1}
-		parts := within(idle, clock.during(host))
-		if parts == nil || host.start >= host.end {
-			continue
-		}
-		if clock.launched == nil {
-			for _, part := range parts {
-				spans = append(spans, span{part, waitName, none, none})
+// forwardOperators returns those that added to autograd's graph, after which its next number is higher.
+// Without any, as in inference, it returns the calls of modules.
+func forwardOperators(on *thread, backward []interval) (found []interval) {
+	var before *operator
+	for i := range on.operators {
+		if op := &on.operators[i]; op.sequence != none && covered(backward, op.interval) == 0 {
+			if before != nil && op.sequence > before.sequence {
+				found = append(found, before.interval)
 			}
-			continue
+			before = op
 		}
-		waited := int64(0)
-		for _, part := range parts {
-			waited += part.end - part.start
+	}
+	if len(backward) == 0 {
+		found = append(found, on.modules...)
+	}
+	return union(found)
+}
+
+// hostWaits returns the time in which a rank on CPUs stood idle for a collective: the gaps in its work that last until
+// about the collective's end, which a busy host stamps late. Where work runs on well past a gap, the collective was hidden.
+func hostWaits(moments []int64, work []interval, collectives []span) (spans []span) {
+	var idle []interval
+	for _, c := range collectives {
+		for gap, worked := range pieces(work, c.interval) {
+			if worked == nil && gap.length() > 2*(c.end-gap.end) {
+				idle = append(idle, gap)
+			}
 		}
-		spans = append(spans, span{host, waitName, waited, none})
+	}
+	idle = union(idle)
+	for i := 1; i < len(moments); i++ {
+		// The margins make a wait a child of the span around it, and not its equal.
+		for part, waited := range pieces(idle, interval{moments[i-1] + 1, moments[i] - 1}) {
+			if waited != nil {
+				spans = append(spans, newSpan(part, waitName))
+			}
+		}
 	}
 	return spans
 }

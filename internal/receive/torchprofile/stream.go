@@ -2,11 +2,12 @@ package torchprofile
 
 import (
 	"bytes"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"slices"
+
+	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/steplens/steplens/internal/support/pushback"
 )
@@ -97,7 +98,7 @@ func (s *Stream) Trace() (*Trace, error) {
 		s.in, s.mending = pushback.NewReader(mendNames(s.in)), true
 	}
 	bounded := &boundedReader{Reader: s}
-	decoder := json.NewDecoder(bounded)
+	decoder := jsontext.NewDecoder(bounded, jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
 	bounded.decoder = decoder
 
 	t := newTrace(s.next == asArray)
@@ -105,11 +106,10 @@ func (s *Stream) Trace() (*Trace, error) {
 	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
 		return t, io.ErrUnexpectedEOF
 	}
-	if _, invalid := errors.AsType[*json.SyntaxError](err); invalid {
+	if _, invalid := errors.AsType[*jsontext.SyntacticError](err); invalid {
 		err = fmt.Errorf("it is not valid JSON from here on (%w); export or copy it again", err)
 	}
-	ahead, _ := io.ReadAll(decoder.Buffered()) // It is in memory.
-	s.unread(ahead)
+	s.unread(bytes.Clone(decoder.UnreadBuffer()))
 	return t, err
 }
 
@@ -193,10 +193,8 @@ func (f *startFinder) takeKey(key string) {
 	switch key {
 	case "traceEvents":
 		f.form, f.atEvents = asObject, true
-	case "distributedInfo", "baseTimeNanoseconds":
+	case "distributedInfo", "baseTimeNanoseconds", "deviceProperties":
 		f.form, f.isRead = asObject, true
-	case "deviceProperties":
-		f.form = asObject
 	case "host_name", "traceName":
 		f.isRead = true
 	case "ph":
@@ -209,7 +207,7 @@ func (f *startFinder) takeKey(key string) {
 // boundedReader stops a decoder that would buffer one endless value.
 type boundedReader struct {
 	io.Reader
-	decoder *json.Decoder
+	decoder *jsontext.Decoder
 	read    int64
 }
 

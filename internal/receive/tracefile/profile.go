@@ -102,5 +102,11 @@ func (r *reader) ingestProfile(trace *torchprofile.Trace, name string) error {
 			return err
 		}
 	}
+	from.signal = record.Logs
+	for event := range trace.Events() {
+		if err := r.add(from, event, 0); err != nil {
+			return err
+		}
+	}
 	return r.flush()
 }

@@ -42,6 +42,18 @@ func (v Value) Text() string {
 	return string(v.Raw)
 }
 
+// Bytes returns a string's content, which is borrowed unless it has escapes, and nil for any other value.
+func (v Value) Bytes() []byte {
+	if !v.IsString() {
+		return nil
+	}
+	if bytes.IndexByte(v.Raw, '\\') < 0 {
+		return v.Raw[1 : len(v.Raw)-1]
+	}
+	s := scanner{text: v.Raw}
+	return s.str()
+}
+
 // Float returns v if it is a bare number, NaN or an infinity.
 func (v Value) Float() (x float64, ok bool) {
 	if v.IsNull() || strings.IndexByte(`"{[tf`, v.Raw[0]) >= 0 {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/steplens/steplens/internal/analysis/finding"
+	"github.com/steplens/steplens/internal/analysis/gpu"
 	"github.com/steplens/steplens/internal/analysis/serving"
 	"github.com/steplens/steplens/internal/report"
 	"github.com/steplens/steplens/internal/support/stats"
@@ -71,6 +72,9 @@ func (a *Album) Overview() *Overview {
 		} else if f.Function == "" {
 			f.Pictures = slices.DeleteFunc(f.Pictures, func(name string) bool { return name == flameName })
 		}
+		if f.Kind == finding.Straggler || f.Kind == finding.InputBound || f.Kind == finding.SlowCode {
+			f.Pictures = a.withLanes(f.Pictures)
+		}
 		f.Rollouts = f.Rollouts[:min(len(f.Rollouts), maxNamed)]
 		o.Findings = append(o.Findings, f)
 	}
@@ -84,6 +88,12 @@ func (a *Album) Overview() *Overview {
 		for _, p := range a.Report.Training.Layout.Phases() {
 			o.Phases = append(o.Phases, Phase{p.Name, p.Waits, p.Untraced, band{0, len(p.Seconds)}.mean(p.Seconds)})
 		}
+	}
+	if o.Training != nil && o.Training.GPU != nil && len(o.Training.GPU.Ranks) > maxNamed {
+		short, split := *o.Training, *o.Training.GPU
+		// A late rank communicates least.
+		split.Ranks = slices.SortedStableFunc(slices.Values(split.Ranks), func(a, b gpu.RankSplit) int { return cmp.Compare(a.Communication, b.Communication) })[:maxNamed]
+		short.GPU, o.Training = &split, &short
 	}
 	if o.Rollouts != nil {
 		short := *o.Rollouts

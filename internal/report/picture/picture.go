@@ -80,13 +80,14 @@ const (
 	stacksName       = "stacks"
 	flameName        = "flame"
 	signalsName      = "signals"
+	lanesName        = "lanes"
 	rolloutStepsName = "rollout-steps"
 	rolloutBarsName  = "rollout-bars"
 	scatterName      = "scatter"
 )
 
 // Names lists the pictures that Draw knows.
-var Names = []string{heatmapName, stepsName, progressName, timelineName, stacksName, flameName, signalsName, rolloutStepsName, rolloutBarsName, scatterName}
+var Names = []string{heatmapName, stepsName, progressName, timelineName, stacksName, flameName, signalsName, lanesName, rolloutStepsName, rolloutBarsName, scatterName}
 
 // Stored is the run that a report was made from, as it was then or later.
 type Stored struct {
@@ -127,6 +128,8 @@ func (a *Album) Draw(ctx context.Context, stored Stored, name string, o Options)
 		return a.flame(ctx, stored, m, o)
 	case name == signalsName:
 		return a.signals(m, o)
+	case name == lanesName:
+		return a.lanes(ctx, stored, m, o)
 	case name == stacksName:
 		return a.stacks(m), nil
 	}

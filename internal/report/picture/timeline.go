@@ -136,7 +136,7 @@ func readTurns(ctx context.Context, stored Stored, turns []*turn) error {
 		return func(b *record.Block) {
 			for _, t := range owners[b.Process] {
 				for i, start := range b.Start[:b.Len()] {
-					if start < t.start || start >= t.end || !record.Timed(start, b.End[i]) {
+					if start < t.start || start >= t.end || !record.Timed(start, b.End[i]) || b.Name.At(i) == steps.DeviceTime {
 						continue
 					}
 					if columns&record.Attributes != 0 && t.Rank != runs.Unknown {

@@ -27,10 +27,13 @@ func partTitle(part budget.Part) string {
 	return string(part)
 }
 
-func (p *page) budget(b *budget.Budget, goodput *training.Goodput) {
+func (p *page) budget(b *budget.Budget, r *training.Report) {
 	title := fmt.Sprintf("Where %s went", words.Seconds(b.Seconds))
-	if goodput != nil && goodput.Share > 0 {
-		title += ", goodput " + words.Percent(goodput.Share)
+	if r.Goodput != nil && r.Goodput.Share > 0 {
+		title += ", goodput " + words.Percent(r.Goodput.Share)
+	}
+	if r.GPU != nil && r.GPU.Source == "samples" {
+		title += fmt.Sprintf(", with the GPU computing in about %s of the steps' time", words.Percent(r.GPU.Compute))
 	}
 	p.heading(title)
 	parts := slices.DeleteFunc(b.Longest(), func(part budget.Part) bool { return b.Parts[part] < leastShown*b.Seconds })

@@ -129,6 +129,11 @@ func (p *page) budgets(before, after report.Spending) {
 	}
 	add("steps", float64(before.Steps), float64(after.Steps), func(steps float64) string { return words.Number(int64(steps)) })
 	add("goodput", before.Goodput, after.Goodput, words.Percent)
+	if from, to := before.GPU, after.GPU; from != nil && to != nil {
+		add("GPU computing", from.Compute, to.Compute, words.Percent)
+		add("GPU communicating", from.Communication, to.Communication, words.Percent)
+		add("GPU idle", from.Idle, to.Idle, words.Percent)
+	}
 	add("tokens/s", before.TokensPerSecond, after.TokensPerSecond, rate)
 	add("samples/s", before.SamplesPerSecond, after.SamplesPerSecond, rate)
 	p.table(2, "lrrr", []string{"budget", "before", "after", "change"}, rows)

@@ -40,7 +40,7 @@ func (p *page) run(r *report.Run) {
 
 	p.verdict(r)
 	if r.Budget != nil {
-		p.budget(r.Budget, r.Training.Goodput)
+		p.budget(r.Budget, r.Training)
 	}
 	if r.Training != nil {
 		p.training(r.Training, r.Findings)

@@ -40,6 +40,9 @@ func rate(perSecond float64) string {
 }
 
 func (p *page) training(r *training.Report, findings []finding.Finding) {
+	if r.GPU != nil {
+		p.gpu(r)
+	}
 	if r.Layout.Compared() {
 		p.heatmap(r.Layout.Steps, rankLines(r.Layout, findings))
 	}

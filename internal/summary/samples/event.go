@@ -41,6 +41,15 @@ type Event struct {
 	// Calls is a tree, in which each caller comes before what it calls.
 	Calls  []Call
 	Stacks []Stack
+	// Device is empty unless the process trains on a GPU.
+	Device []DeviceTally
+}
+
+// DeviceTally is the samples at which the GPU had got to one phase, wherever the host was by then.
+type DeviceTally struct {
+	Phase string
+	// Seconds has them all, and Idle those at which it had nothing to do.
+	Seconds, Idle float32
 }
 
 // Call is a frame with its caller, which is an index of Calls, or -1.
@@ -58,8 +67,8 @@ type Stack struct {
 	Seconds                 float64
 }
 
-// The numbers that an event has for each frame, and for each stack.
-const frameFields, stackFields = 5, 7
+// The numbers that an event has for each frame, stack and phase of the GPU's.
+const frameFields, stackFields, deviceFields = 5, 7, 3
 
 // These are far beyond what the hook sends. An event with more is left out.
 const maxDepth, maxTextBytes, maxNumber = 512, 1024, 1 << 50
@@ -75,6 +84,7 @@ func NewReader(d *dialect.Dialect) *Reader {
 	return &Reader{record.NewPicker(
 		[]string{"steplens.samples.start_unix_nano"}, []string{"steplens.samples.steps"},
 		[]string{"steplens.samples.texts"}, []string{"steplens.samples.frames"}, []string{"steplens.samples.stacks"},
+		[]string{"steplens.samples.device"},
 	), &d.Training}
 }
 
@@ -116,6 +126,13 @@ func (r *Reader) Read(b *record.Block, i int) (e Event, ok bool) {
 			innermost - 1, place - 1, entry - 1, PhaseOf(texts[phase], r.names.Role(texts[phase])), texts[activity], stacks[5], float64(stacks[6]) / 1e6,
 		})
 	}
+	for device := numbers(values[5]); len(device) >= deviceFields; device = device[deviceFields:] {
+		phase, all, idle := device[0], device[1], device[2]
+		if phase >= len(texts) || idle > all {
+			return e, false
+		}
+		e.Device = AddDevice(e.Device, []DeviceTally{{PhaseOf(texts[phase], r.names.Role(texts[phase])), float32(all) / 1e6, float32(idle) / 1e6}})
+	}
 	return e, true
 }
 
@@ -131,6 +148,9 @@ func numbers(list record.Value) (all []int) {
 	return all
 }
 
+// BetweenSteps is the hook's span from one of the job's own steps to the next, which gives that time its length on the GPU.
+const BetweenSteps = "between steps"
+
 // PhaseOf returns the name under which samples in a span are kept. It is empty for time that is in no phase of a step.
 func PhaseOf(span string, role dialect.Role) string {
 	switch role {
@@ -142,6 +162,9 @@ func PhaseOf(span string, role dialect.Role) string {
 		return "checkpoint"
 	case dialect.RoleEvaluate:
 		return "evaluate"
+	}
+	if span == BetweenSteps {
+		return ""
 	}
 	return span
 }

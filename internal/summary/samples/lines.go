@@ -28,6 +28,7 @@ type Site struct {
 type Window struct {
 	Start, End int64
 	Tallies    []Tally
+	Device     []DeviceTally
 }
 
 // Tally is the samples of one site. A run has one Site for all that are equal.
@@ -54,6 +55,7 @@ type stretch struct {
 type packedWindow struct {
 	start, end int64
 	tallies    int
+	device     []DeviceTally
 }
 
 type packedTally struct {
@@ -73,6 +75,11 @@ func (s *stretch) code(c *codec.Coder) {
 	codec.Length(c, &s.windows)
 	codec.TimeFields(c, s.windows, func(w *packedWindow) (_, _ *int64) { return &w.start, &w.end })
 	codec.Field(c, s.windows, func(w *packedWindow) *int { return &w.tallies })
+	for i := range s.windows {
+		codec.List(c, &s.windows[i].device, func(t *DeviceTally) { c.Text(&t.Phase) })
+		codec.FloatField(c, s.windows[i].device, func(t *DeviceTally) *float32 { return &t.Seconds })
+		codec.FloatField(c, s.windows[i].device, func(t *DeviceTally) *float32 { return &t.Idle })
+	}
 	codec.Length(c, &s.tallies)
 	codec.Field(c, s.tallies, func(t *packedTally) *int32 { return &t.site })
 	codec.Field(c, s.tallies, func(t *packedTally) *int32 { return &t.count })
@@ -115,7 +122,7 @@ func (s *builder) Add(b *record.Block, from, to int) {
 			t := &s.tallies[places[index]]
 			t.count, t.seconds = int32(min(int(t.count)+stack.Count, 1<<30)), t.seconds+float32(stack.Seconds)
 		}
-		s.windows = append(s.windows, packedWindow{e.Start, e.End, len(s.tallies) - first})
+		s.windows = append(s.windows, packedWindow{e.Start, e.End, len(s.tallies) - first, e.Device})
 	}
 }
 
@@ -154,7 +161,7 @@ func Windows(ctx context.Context, source record.Source, run *runs.Run, d *dialec
 				tallies[i] = Tally{shared[t.site], t.count, t.seconds}
 			}
 			for _, w := range s.windows {
-				windows, tallies = append(windows, Window{w.start, w.end, tallies[:w.tallies]}), tallies[w.tallies:]
+				windows, tallies = append(windows, Window{w.start, w.end, tallies[:w.tallies], w.device}), tallies[w.tallies:]
 			}
 		}
 		mu.Lock()

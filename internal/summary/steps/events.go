@@ -10,6 +10,7 @@ import (
 	"github.com/steplens/steplens/internal/dialect"
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/runs"
+	"github.com/steplens/steplens/internal/runs/gpustep"
 	"github.com/steplens/steplens/internal/summary"
 	"github.com/steplens/steplens/internal/summary/openspan"
 	"github.com/steplens/steplens/internal/support/secret"
@@ -27,6 +28,9 @@ type events struct {
 	Recompiles []Recompile
 	// Setup is the latest.
 	Setup *Setup
+	// Kernels is when the first and the last of its profiled steps began, and Slowed the steps that the hook's profiler took part in.
+	Kernels record.Interval
+	Slowed  *runs.Steps
 }
 
 // ending is a report that a process has exited, or that it was told to.
@@ -72,7 +76,8 @@ func readEvents(ctx context.Context, source record.Source, run *runs.Run, d *dia
 			}
 			whole.Latest, whole.WithStack = cmp.Or(e.Latest, whole.Latest), cmp.Or(e.WithStack, whole.WithStack)
 			whole.Endings, whole.Recompiles = append(whole.Endings, e.Endings...), append(whole.Recompiles, e.Recompiles...)
-			whole.Setup = cmp.Or(e.Setup, whole.Setup)
+			whole.Setup, whole.Slowed = cmp.Or(e.Setup, whole.Setup), cmp.Or(e.Slowed, whole.Slowed)
+			whole.Kernels = record.Interval{From: cmp.Or(whole.Kernels.From, e.Kernels.From), Through: max(whole.Kernels.Through, e.Kernels.Through)}
 		}
 		whole.Open = open.latest()
 		mu.Lock()
@@ -127,6 +132,8 @@ type eventsBuilder struct {
 	endings     []ending
 	recompiles  []Recompile
 	latestSetup *Setup
+	kernels     record.Interval
+	slowed      *runs.Steps
 }
 
 func (e *eventsBuilder) Add(b *record.Block, from, to int) {
@@ -138,6 +145,11 @@ func (e *eventsBuilder) Add(b *record.Block, from, to int) {
 		name := e.EventName(b, i)
 		switch stopped := name == "steplens.process.stop"; {
 		case !b.Timed(i):
+		case name == gpustep.EventName:
+			e.kernels = record.Interval{From: min(cmp.Or(e.kernels.From, b.Time(i)), b.Time(i)), Through: max(e.kernels.Through, b.Time(i))}
+		case name == "steplens.profile":
+			values := e.profile.Pick(b, i)
+			e.slowed = &runs.Steps{countOf(values[0]), countOf(values[1])}
 		case name == "steplens.recompile":
 			e.recompiles = append(e.recompiles, e.readRecompile(b, i))
 		case name == "steplens.process.setup" && (e.latestSetup == nil || b.Time(i) > e.latestSetup.At):
@@ -197,7 +209,7 @@ func (e *eventsBuilder) addOpen(report openspan.Report, values []record.Value) {
 }
 
 func (e *eventsBuilder) Finish() (head, body []byte) {
-	whole := events{Open: e.open.latest(), Endings: e.endings, Recompiles: e.recompiles, Setup: e.latestSetup}
+	whole := events{Open: e.open.latest(), Endings: e.endings, Recompiles: e.recompiles, Setup: e.latestSetup, Kernels: e.kernels, Slowed: e.slowed}
 	sortRecompiles(whole.Recompiles)
 	for seen, s := range e.rounds {
 		slices.SortFunc(s.Open, compareOpen)

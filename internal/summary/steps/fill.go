@@ -35,6 +35,12 @@ func (r *merger) fill(p *runs.Process, l *life) error {
 		l.Tail = r.tail(p, l.Worker, l.spans, l.unfinished)
 		r.fates[p.ID].settle(l.Worker)
 	}
+	if events := r.events[p.ID]; events != nil && events.Slowed != nil {
+		for i := range l.Steps {
+			step := &l.Steps[i]
+			step.WarmUp = step.WarmUp || events.Slowed[0] <= step.Number && step.Number <= events.Slowed[1]
+		}
+	}
 	narrows := r.filter.Narrows()
 	if narrows {
 		r.narrow(l, from, to)

@@ -14,7 +14,9 @@ type GPU struct {
 	Index       int64
 	UUID, Model string
 	// These are means.
-	ClockMHz, Celsius, MemoryBytes Mean
+	ClockMHz, MaxClockMHz, Celsius, MemoryBytes Mean
+	// Others counts the processes on it besides the ranks that train there, and BusyOthers those of them that ran kernels.
+	Others, BusyOthers Mean
 	// Throttled is the share of readings in which something held the clock down, and Reasons what did.
 	Throttled Mean
 	Reasons   []string
@@ -26,7 +28,7 @@ type Mean struct {
 	Count int
 }
 
-// Value is the mean, if Count is not zero.
+// Value is NaN if there are none.
 func (m Mean) Value() float64 { return m.Sum / float64(m.Count) }
 
 // maxReasons is more than NVML has.
@@ -77,6 +79,12 @@ func (g *GPU) add(metric string, value float64, reasons string) {
 	switch metric {
 	case "steplens.gpu.clock":
 		mean = &g.ClockMHz
+	case "steplens.gpu.clock.limit":
+		mean = &g.MaxClockMHz
+	case "steplens.gpu.other_processes":
+		mean = &g.Others
+	case "steplens.gpu.other_busy_processes":
+		mean = &g.BusyOthers
 	case "hw.temperature":
 		mean = &g.Celsius
 	case "hw.gpu.memory.usage":

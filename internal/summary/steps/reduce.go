@@ -25,7 +25,7 @@ func ReduceWithSignals(ctx context.Context, source record.Source, run *runs.Run,
 	return (&reduction{source: source, run: run, dialect: d, filter: filter, withSignals: true}).withEvents(ctx)
 }
 
-// ReduceWithSamples is ReduceWithSignals, and also gives the workers their Samples. To save memory, only rank 0 gets more than the named signals.
+// ReduceWithSamples is ReduceWithSignals, and also gives the workers their Samples and Profiled. To save memory, only rank 0 gets more than the named signals.
 func ReduceWithSamples(ctx context.Context, source record.Source, run *runs.Run, d *dialect.Dialect, filter runs.Filter, signals []string) (*Table, error) {
 	return (&reduction{source: source, run: run, dialect: d, filter: filter, withSignals: true, withSamples: true, everyRanks: signals}).withEvents(ctx)
 }
@@ -181,6 +181,10 @@ func (r *reduction) table(ctx context.Context) (*Table, error) {
 		}
 		for _, w := range table.Workers {
 			w.takeSamples(windows[owners[w].ID], !table.Filtered)
+			w.estimateIdling()
+		}
+		if err := r.readKernels(ctx, table.Workers, owners); err != nil {
+			return nil, err
 		}
 	}
 	return table, r.readPulses(ctx, owners)

@@ -83,6 +83,23 @@ func numbers(w *steps.Worker) (all []int64) {
 	return all
 }
 
+func TestAStepThatIsAllInSpansTakesTheDevicesLength(t *testing.T) {
+	timed := func(name string, start, end int, seconds float64, pairs ...any) recordtest.Span {
+		return at(name, start, end, append(pairs, "steplens.device.duration_seconds", seconds)...)
+	}
+	w := reduce(t, runs.Filter{}, ofRank(0,
+		timed("step", 0, 30, 0.06, "dl.iteration", 0),
+		timed("step", 30, 40, 0.05, "dl.iteration", 1), timed("between steps", 40, 120, 0.01),
+		// The host may have waited for the device between these two, which would then count twice.
+		timed("step", 120, 130, 0.06, "dl.iteration", 2), step(3, 180, 240),
+	)).Workers[0]
+	for _, s := range w.Steps {
+		if milliseconds(s.Seconds) != 60 {
+			t.Errorf("step %d took %v s", s.Number, s.Seconds)
+		}
+	}
+}
+
 func TestSelfTimeInAnyOrderOfArrival(t *testing.T) {
 	const device = "steplens.device.duration_seconds"
 	type times = map[string][]int

@@ -20,7 +20,10 @@ type Setup struct {
 	Groups []string
 	// Versions are those of Python and of the frameworks, by name.
 	Versions map[string]string
-	GPU      string
+	// GPU is the model of the one that it trains on, and GPUID its UUID.
+	GPU, GPUID string
+	// FLOPsPerToken is an estimate for the whole model, or zero.
+	FLOPsPerToken float64
 	// Axes are the rank's stage, the number of stages, its tensor rank and the tensor size. They may be runs.Unknown.
 	Axes [4]int
 }
@@ -37,13 +40,15 @@ type Recompile struct {
 const maxFactBytes = 200
 
 // hookReader reads the events that only the Python hook sends.
-type hookReader struct{ setup, recompile *record.Picker }
+type hookReader struct{ setup, recompile, profile *record.Picker }
 
 func newHookReader(names *dialect.Training) hookReader {
 	return hookReader{
 		record.NewPicker(names.Stage, names.Stages, names.TensorRank, names.TensorSize,
-			[]string{"steplens.world"}, []string{"steplens.process_groups"}, []string{"steplens.versions"}, []string{"hw.model"}),
+			[]string{"steplens.world"}, []string{"steplens.process_groups"}, []string{"steplens.versions"}, []string{"hw.model"},
+			[]string{"hw.id"}, []string{"steplens.model.flops_per_token"}),
 		record.NewPicker([]string{"code.function.name"}, []string{"code.file.path"}, []string{"code.line.number"}, []string{"steplens.recompile.change"}),
+		record.NewPicker([]string{"steplens.profile.first_step"}, []string{"steplens.profile.last_step"}),
 	}
 }
 
@@ -51,7 +56,10 @@ func fact(value record.Value) string { return words.Cut(value.Text(), maxFactByt
 
 func (r hookReader) readSetup(b *record.Block, i int) *Setup {
 	values := r.setup.Pick(b, i)
-	s := &Setup{At: b.Time(i), World: fact(values[4]), GPU: fact(values[7]), Versions: map[string]string{}}
+	s := &Setup{At: b.Time(i), World: fact(values[4]), GPU: fact(values[7]), GPUID: fact(values[8]), Versions: map[string]string{}}
+	if flops, ok := values[9].Float(); ok && flops > 0 {
+		s.FLOPsPerToken = flops
+	}
 	for axis := range s.Axes {
 		s.Axes[axis] = axisOf(values[axis])
 	}

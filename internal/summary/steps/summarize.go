@@ -203,6 +203,7 @@ func (b *builder) Finish() (head, body []byte) {
 		l := &s.lanes[i]
 		l.packedReadings = codec.Encode(l.readings.code)
 		b.names.sort(l.spans)
+		l.spans = b.names.takeDeviceTimes(l.spans)
 		if b.sumUp {
 			b.sumSteps(l)
 		}

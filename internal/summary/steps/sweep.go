@@ -27,6 +27,8 @@ type sweep struct {
 	row    int
 	stack  []frame
 	pushed int
+	// behind is how much longer the device took than the host, over the outermost spans of the row.
+	behind int64
 	// fetched has the waits for the next step's data. They are tallied when that step begins.
 	fetched       []occurrence
 	interruptions []interruption
@@ -142,6 +144,7 @@ func (s *sweep) openStep(step *span) {
 	s.fetched = s.fetched[:0]
 	cycle := span{start: step.start, end: s.worker.cycleEnd(s.row), device: -1, id: untraced}
 	s.worker.Steps[s.row].Seconds = float32(Seconds(cycle.duration()))
+	s.behind = 0
 	s.push(&cycle, s.row)
 	s.push(step, s.row)
 }
@@ -242,9 +245,10 @@ func (s *sweep) enter(next *span) {
 	parentID := untraced
 	if n := len(s.stack); n > 0 {
 		parent := &s.stack[n-1]
-		if parentID = parent.id; next.role == dialect.RoleStep {
-			// The time between steps is the host's, whatever the device did within them.
+		if parentID = parent.id; parentID == untraced {
+			// The time between steps is the host's, whatever the device did within the spans around it.
 			parent.cover(&span{start: next.start, end: next.end, device: -1})
+			s.behind += next.duration() - (next.end - next.start)
 		} else {
 			parent.cover(next)
 		}
@@ -267,5 +271,10 @@ func (s *sweep) push(next *span, row int) {
 func (s *sweep) closeTop() {
 	f := &s.stack[len(s.stack)-1]
 	s.stack = s.stack[:len(s.stack)-1]
+	// A host that runs ahead has short steps until the queue of launches is full. A row that is all in spans takes the device's length.
+	if f.id == untraced && s.behind != 0 && f.duration()-f.covered <= f.duration()/100 {
+		step := &s.worker.Steps[f.row]
+		step.Seconds = max(0, step.Seconds+float32(Seconds(s.behind)))
+	}
 	s.tally(&occurrence{f.id, f.row, f.order, max(0, f.duration()-f.covered), f.position(s.worker.Steps[f.row].Start)})
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/steplens/steplens/internal/dialect"
+	"github.com/steplens/steplens/internal/runs/gpustep"
 	"github.com/steplens/steplens/internal/summary/samples"
 	"github.com/steplens/steplens/internal/support/stats"
 )
@@ -73,6 +74,8 @@ type Worker struct {
 	Setup      *Setup
 	Recompiles []Recompile
 	Samples    []samples.Window
+	// Profiled has those of its steps whose kernels a profiler recorded, in order.
+	Profiled []gpustep.Step
 }
 
 // Hooked reports whether the Python hook watched the worker, so that its time outside the phases is known to be Python's.
@@ -91,9 +94,9 @@ type Place struct {
 type Step struct {
 	Number     int64
 	Start, End int64
-	// Seconds runs to the next step's start if that is known, less any interruptions.
+	// Seconds runs to the next step's start if that is known, less any interruptions. It is the device's time if that is known for all of it.
 	Seconds float32
-	// WarmUp marks a worker's first step.
+	// WarmUp marks a worker's first step, and those that the hook's profiler slowed.
 	WarmUp bool
 	// Interrupted says that a save or an evaluation came before the next step.
 	Interrupted bool

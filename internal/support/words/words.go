@@ -143,3 +143,22 @@ func Bytes(n int64) string {
 	}
 	return digits(size) + " " + units[0]
 }
+
+// Bandwidth writes bytes a second in decimal units, as links are rated: "12.5 GB/s".
+func Bandwidth(bytesPerSecond float64) string {
+	if bytesPerSecond < 0.9995e9 {
+		return digits(bytesPerSecond/1e6) + " MB/s"
+	}
+	return digits(bytesPerSecond/1e9) + " GB/s"
+}
+
+// GPUHours writes "1.25 GPU-hours".
+func GPUHours(hours float64) string {
+	if hours >= 999.5 {
+		return Number(int64(min(hours+0.5, 1<<62))) + " GPU-hours"
+	}
+	return digits(hours) + " GPU-hours"
+}
+
+// LowerFirst makes a sentence that begins with an ASCII letter fit within another.
+func LowerFirst(sentence string) string { return string(sentence[0]|0x20) + sentence[1:] }

@@ -3,6 +3,7 @@ import { kindName } from "../format";
 import { Notes, Prose } from "../parts/states";
 import { jobOf, jobs, pictures } from "../pictures";
 import { Budget } from "../pictures/budget";
+import { GPUSplit } from "../pictures/gpu";
 import type { PictureProps } from "../pictures/picture";
 import { change, href } from "../route";
 import type { Finding, Overview } from "../types";
@@ -10,7 +11,7 @@ import type { Finding, Overview } from "../types";
 export function Findings({ run, view }: PictureProps) {
   const opened = view.finding ?? run.findings[0]?.key;
   const job = jobs.find((name) => run[name]);
-  const budgetIsShown = run.findings.some((f) => f.key === opened && f.pictures.includes("budget"));
+  const isShown = (picture: string) => run.findings.some((f) => f.key === opened && f.pictures.includes(picture));
   // A healthy run has its evidence too.
   const Glance = job && pictures[job][{ training: "steps", rollouts: "rollout-steps", serving: "percentiles" }[job]];
   return (
@@ -25,9 +26,10 @@ export function Findings({ run, view }: PictureProps) {
         </p>
       )}
       <Notes label="Hint" notes={run.hints} />
-      {run.budget && !saved && !budgetIsShown && (
+      {run.budget && !saved && (
         <div class="figures">
-          <Budget run={run} view={{ run: run.id }} plain />
+          {!isShown("budget") && <Budget run={run} view={{ run: run.id }} plain />}
+          {!isShown("gpu") && <GPUSplit run={run} view={{ run: run.id }} plain />}
         </div>
       )}
       {run.findings.length === 0 && Glance && !saved && (job !== "training" || run.training?.steps) && (

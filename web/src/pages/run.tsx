@@ -20,6 +20,8 @@ export function headlines({ training: t, rollouts: r, serving: s }: Overview): [
     ["Steps", (t?.steps ?? r?.steps) && whole(t?.steps ?? r?.steps)],
     ["Median step", (t?.step_seconds ?? r?.step_seconds) && seconds((t?.step_seconds ?? r?.step_seconds)?.p50)],
     ["Goodput", t?.goodput?.share && percent(t.goodput.share)],
+    ["GPU idle", t?.gpu?.idle !== undefined && `${t.gpu.source === "samples" ? "≈ " : ""}${percent(t.gpu.idle)}`],
+    ["MFU, estimated", t?.mfu && percent(t.mfu)],
     ["Tokens a second", t?.tokens_per_second && figure(t.tokens_per_second)],
     ["Samples a second", !t?.tokens_per_second && t?.samples_per_second && figure(t.samples_per_second)],
     ["Rollouts", r && whole(r.count)],

@@ -1,7 +1,9 @@
 import type { FunctionComponent } from "preact";
 import { Budget } from "./budget";
 import { Flame } from "./flame";
+import { Collectives, GPUSplit, Kernels } from "./gpu";
 import { Heatmap } from "./heatmap";
+import { Lanes } from "./lanes";
 import type { PictureProps } from "./picture";
 import { RolloutBars } from "./rollout-bars";
 import { RolloutErrors, RolloutSteps, Stages, Workers } from "./rollouts";
@@ -18,6 +20,10 @@ export type Job = (typeof jobs)[number];
 export const pictures: Record<Job, Record<string, FunctionComponent<PictureProps>>> = {
   training: {
     budget: Budget,
+    gpu: GPUSplit,
+    lanes: Lanes,
+    kernels: Kernels,
+    collectives: Collectives,
     heatmap: Heatmap,
     timeline: Timeline,
     stacks: Stacks,

@@ -9,7 +9,9 @@ const mebibyte = 2 ** 20;
 
 const charts: [signal: string, title: string, unit: number][] = [
   ["loss", "Loss", 1],
+  ["gpu_idle_seconds", "GPU idle, ms", 0.001],
   ["gpu_memory_bytes", "GPU memory, MiB", mebibyte],
+  ["gpu_retries", "The GPU allocator's retries", 1],
   ["host_memory_bytes", "Host memory, MiB", mebibyte],
   ["tokens", "Tokens", 1],
   ["learning_rate", "Learning rate", 1],

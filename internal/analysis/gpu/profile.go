@@ -1,0 +1,157 @@
+package gpu
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"github.com/steplens/steplens/internal/dialect"
+	"github.com/steplens/steplens/internal/runs/gpustep"
+)
+
+// Rank is some steps of one rank whose kernels were recorded. A rank may be given several times.
+type Rank struct {
+	Rank  int
+	Host  string
+	Steps []gpustep.Step
+	// Offset is added to the steps' numbers.
+	Offset int64
+}
+
+// Profile lines the ranks' steps up.
+type Profile struct {
+	rows []row
+	// ranks are in ascending order.
+	ranks     []int
+	hosts     map[int]string
+	worldSize int
+	// hasPasses says that a forward or a backward pass is known somewhere, and so what lies outside them.
+	hasPasses bool
+	flows     []*flow
+}
+
+// row is one step, with a cell for each rank that has it.
+type row struct {
+	number int64
+	cells  []*cell
+	// length is the mean of the cells', in seconds.
+	length float64
+}
+
+type cell struct {
+	*gpustep.Step
+	rank int
+	// own is the step's seconds without its waits for late ranks, and less what findings have been charged.
+	own float64
+	// wire has the seconds for which compute waited while data moved, by flow.
+	wire sums[*flow]
+	// late is the seconds for which it waited for another rank, and undecided those that may have been either.
+	late, undecided float64
+}
+
+// NewProfile returns nil if the ranks have no steps. The size of the world may be unknown.
+func NewProfile(ranks []Rank, worldSize int) *Profile {
+	p := &Profile{hosts: map[int]string{}, worldSize: worldSize}
+	byNumber := map[int64]map[int]*cell{}
+	for _, r := range ranks {
+		for i := range r.Steps {
+			step := &r.Steps[i]
+			number := step.Number + r.Offset
+			if byNumber[number] == nil {
+				byNumber[number] = map[int]*cell{}
+			}
+			byNumber[number][r.Rank], p.hosts[r.Rank] = &cell{Step: step, rank: r.Rank, own: seconds(max(0, step.Length-step.Blocked))}, r.Host
+			p.hasPasses = p.hasPasses || slices.ContainsFunc(step.Shares, func(s gpustep.Share) bool { return inPass(s.Role) })
+		}
+	}
+	if len(byNumber) == 0 {
+		return nil
+	}
+	p.ranks = slices.Sorted(maps.Keys(p.hosts))
+	for _, number := range slices.Sorted(maps.Keys(byNumber)) {
+		r := row{number: number, cells: slices.SortedFunc(maps.Values(byNumber[number]), func(a, b *cell) int { return cmp.Compare(a.rank, b.rank) })}
+		for _, c := range r.cells {
+			r.length += seconds(c.Length) / float64(len(r.cells))
+		}
+		p.rows = append(p.rows, r)
+	}
+	p.matchCollectives()
+	return p
+}
+
+func inPass(role dialect.Role) bool {
+	return role.IsPass() || role == dialect.RolePasses || role == dialect.RoleOptimizer
+}
+
+// Steps counts the distinct steps.
+func (p *Profile) Steps() int { return len(p.rows) }
+
+// Model is that of the first rank's GPU, or empty.
+func (p *Profile) Model() string { return p.rows[0].cells[0].Model }
+
+func (p *Profile) cells(yield func(*cell) bool) {
+	for _, r := range p.rows {
+		for _, c := range r.cells {
+			if !yield(c) {
+				return
+			}
+		}
+	}
+}
+
+// CauseOf returns why the GPU idles while the host is in a phase of a role, or "" if the role does not say.
+func CauseOf(role dialect.Role) Cause {
+	switch role {
+	case dialect.RoleData:
+		return Data
+	case dialect.RoleCompile:
+		return Compile
+	case dialect.RoleGC:
+		return GC
+	case dialect.RoleCheckpoint:
+		return Checkpoint
+	case dialect.RoleEvaluate:
+		return Evaluation
+	}
+	return ""
+}
+
+func (p *Profile) siteOf(gap *gpustep.Gap) Site {
+	site := Site{CauseOf(gap.Role), gap.Name, gap.Operator, gap.Function, gap.Place}
+	switch {
+	case gap.Reason == gpustep.Queued:
+		site.Cause = BetweenKernels
+	case gap.Reason == gpustep.Profiler:
+		site.Cause = Profiler
+	case site.Cause != "":
+	case gap.Reason == gpustep.HostCollective, gap.Reason == gpustep.Absent && gap.Role.Waits():
+		site.Cause = Peers
+	case gap.Reason == gpustep.Syncs:
+		site.Cause = Syncs
+	case gap.Reason == gpustep.Launches, gap.Reason == gpustep.Absent && inPass(gap.Role):
+		site.Cause = Launches
+	case gap.Reason == gpustep.Absent && !gap.Role.Interrupts() && (p.hasPasses || gap.Place != ""):
+		site.Cause = Code
+	default:
+		site.Cause = Unknown
+	}
+	return site
+}
+
+// Describe gives a report all that the profile has.
+func (p *Profile) Describe(r *Report) {
+	var tally Tally
+	for c := range p.cells {
+		for _, s := range c.Shares {
+			tally.Add(c.rank, s.Name, seconds(s.Compute), seconds(s.Communication), seconds(s.Idle))
+		}
+		for i := range c.Gaps {
+			tally.AddIdle(p.siteOf(&c.Gaps[i]), seconds(c.Gaps[i].Idle))
+		}
+	}
+	if tally.Describe(r, "profiler"); r.Split != nil {
+		r.Profiled = &ProfiledSplit{len(p.rows), *r.Split}
+	}
+	r.KernelKinds, r.Kernels = p.describeKernels()
+	r.Collectives = p.describeCollectives()
+}

@@ -1,0 +1,100 @@
+package training_test
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"strings"
+	"testing"
+
+	"github.com/steplens/steplens/internal/analysis/finding"
+	"github.com/steplens/steplens/internal/analysis/gpu"
+	"github.com/steplens/steplens/internal/analysis/training"
+	"github.com/steplens/steplens/internal/dialect"
+	"github.com/steplens/steplens/internal/record/recordtest"
+	"github.com/steplens/steplens/internal/runs"
+	"github.com/steplens/steplens/internal/summary/steps"
+)
+
+func TestSamplesGiveTheIdleShareAndItsLine(t *testing.T) {
+	setup := recordtest.Attributes{"hw.model": "NVIDIA A100-SXM4-80GB", "steplens.model.flops_per_token": 6e9}
+	job := hookedJob{
+		ranks: 2, steps: 40, onDevice: true, setup: setup, pieces: always(piece{function: "log", seconds: 0.25}, piece{function: "prepare", seconds: 0.5, hidden: true}),
+		signals: func(int, int) recordtest.Attributes { return recordtest.Attributes{"dl.tokens": 26_000} },
+	}
+	r, diagnosis := job.analyze(t)
+	g := r.GPU
+	if math.Abs(g.Idle-0.2) > 0.01 || g.Source != "samples" || g.IdleCauses[0].Cause != gpu.Code || g.IdleCauses[0].Sites[0].Function != "log" || len(g.IdleCauses[0].Sites) != 1 {
+		t.Errorf("got %+v, for %+v", g.Split, g.IdleCauses)
+	}
+	// Each GPU does 156 TFLOP in a step, of the 312 that it could in a second.
+	if want := 0.5 / r.StepSeconds.Mean; math.Abs(r.MFU/want-1) > 0.01 || r.MFUBasis.PeakFLOPs != 312e12 {
+		t.Errorf("MFU is %v, want %v", r.MFU, want)
+	}
+	if f := diagnosis.Findings[0]; f.Function != "log" || f.CostGPUHours != f.CostSeconds*2/3600 {
+		t.Errorf("got %+v", f)
+	}
+
+	setup["hw.model"], setup["hw.id"] = "Some GPU", "both ranks'"
+	if r, _ := job.analyze(t); r.MFU != 0 || r.MFUBasis != nil || r.GPU.Count != 1 {
+		t.Errorf("on one GPU of an unknown peak, got MFU %v and %d GPUs", r.MFU, r.GPU.Count)
+	}
+	job.onDevice, job.setup = false, nil
+	if r, diagnosis := job.analyze(t); r.GPU != nil || diagnosis.Findings[0].CostGPUHours != 0 {
+		t.Errorf("on CPUs, got %+v", r.GPU)
+	}
+}
+
+func TestReadingsNameACauseOnlyIfTheyExplainTheLoss(t *testing.T) {
+	mean := func(value float64) steps.Mean { return steps.Mean{Sum: 4 * value, Count: 4} }
+	healthy := steps.GPU{ClockMHz: mean(1750), MaxClockMHz: mean(1980), Throttled: mean(1), Reasons: []string{"power cap"}, Others: mean(0), BusyOthers: mean(0)}
+	with := func(change func(*steps.GPU)) steps.GPU {
+		g := healthy
+		change(&g)
+		return g
+	}
+	hot := with(func(g *steps.GPU) { g.ClockMHz, g.Reasons = mean(1100), []string{"temperature"} })
+	shared := with(func(g *steps.GPU) { g.Others, g.BusyOthers = mean(1), mean(1) })
+	counted := with(func(g *steps.GPU) { g.Others, g.BusyOthers = mean(1), steps.Mean{} })
+	for name, c := range map[string]struct {
+		before, during steps.GPU
+		phase          string
+		cause, hint    string
+	}{
+		"hot":                         {before: healthy, during: hot, cause: finding.CauseThrottling},
+		"shared":                      {before: healthy, during: shared, cause: finding.CauseSharedGPU},
+		"a process came":              {before: healthy, during: counted, cause: finding.CauseSharedGPU},
+		"at its power cap as always":  {before: healthy, during: healthy},
+		"a little lower":              {before: healthy, during: with(func(g *steps.GPU) { g.ClockMHz = mean(1700) })},
+		"low, but only idle":          {before: healthy, during: with(func(g *steps.GPU) { g.ClockMHz, g.Throttled = mean(400), mean(0) })},
+		"a context that was there":    {before: counted, during: counted},
+		"a context that runs nothing": {before: healthy, during: with(func(g *steps.GPU) { g.Others = mean(3) })},
+		"hot, but it waits for data":  {before: healthy, during: hot, phase: "data_load", hint: "throttled by temperature"},
+	} {
+		for _, kind := range []finding.Kind{finding.Straggler, finding.Slowdown} {
+			job := hookedJob{ranks: 3, steps: 60, pieces: func(rank, step int) []piece {
+				slow := map[bool]float64{false: 0.01, true: 0.5}[step >= 30 && (rank == 1 || kind == finding.Slowdown)]
+				return []piece{{span: cmp.Or(c.phase, "backward"), seconds: slow}}
+			}}
+			_, diagnosis := job.analyze(t)
+			if c.phase != "" && kind == finding.Slowdown {
+				continue // That is input_bound.
+			}
+			f := &diagnosis.Findings[0]
+			f.Function = "" // On a GPU, a pass has no line.
+			table := &steps.Table{Workers: []*steps.Worker{{
+				Columns: []steps.Column{{Name: "data_load", Role: dialect.RoleData}},
+				Steps:   []steps.Step{{End: recordtest.Epoch.UnixNano()}, {End: f.Ended.UnixNano()}},
+			}}}
+			err := training.AddReadings(&diagnosis, table, func(_, to int64) (map[int]*steps.GPU, error) {
+				if runs.Instant(to).After(f.Began) {
+					return map[int]*steps.GPU{0: &healthy, 1: &c.during, 2: &healthy}, nil
+				}
+				return map[int]*steps.GPU{0: &healthy, 1: &c.before, 2: &healthy}, nil
+			})
+			if hints := fmt.Sprint(diagnosis.Hints); err != nil || f.Kind != kind || f.Cause != c.cause || !strings.Contains(hints, c.hint) || c.hint == "" && strings.Contains(hints, "GPU") {
+				t.Errorf("%s: got %+v, %v and the hints %s", name, f, err, hints)
+			}
+		}
+	}
+}

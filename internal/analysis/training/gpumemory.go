@@ -1,0 +1,112 @@
+package training
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/steplens/steplens/internal/analysis/gpu"
+	"github.com/steplens/steplens/internal/summary/steps"
+	"github.com/steplens/steplens/internal/support/words"
+)
+
+// The dialect's signals for a GPU's memory.
+const (
+	signalGPUUsed    = "gpu_memory_bytes"
+	signalGPUPeak    = "gpu_peak_bytes"
+	signalGPUFree    = "gpu_free_bytes"
+	signalGPURetries = "gpu_retries"
+)
+
+// lastBytes is a worker's last value of a signal, if it has one.
+func lastBytes(w *steps.Worker, signal string) (int64, bool) {
+	at := lastFinite(w.Signals[signal])
+	if at < 0 {
+		return 0, false
+	}
+	return int64(min(max(w.Signals[signal][at], 0), 1<<62)), true
+}
+
+// retriesOf counts a worker's, and the steps that had any.
+func retriesOf(w *steps.Worker) (retries int64, inSteps int) {
+	for _, count := range w.Signals[signalGPURetries] {
+		if finite(count) && count >= 1 {
+			retries, inSteps = retries+int64(min(count, 1<<30)), inSteps+1
+		}
+	}
+	return retries, inSteps
+}
+
+// gpuMemory returns nil if no rank recorded any.
+func (j *job) gpuMemory() (m *gpu.Memory) {
+	var retries int64
+	for _, w := range slices.Concat(j.attempts...) {
+		own, _ := retriesOf(w)
+		retries += own
+		peak, hasPeak := lastBytes(w, signalGPUPeak)
+		if free, hasFree := lastBytes(w, signalGPUFree); hasPeak && hasFree && (m == nil || free < m.FreeBytes) {
+			m = &gpu.Memory{Rank: w.Rank, PeakBytes: peak, FreeBytes: free}
+		}
+	}
+	if m != nil {
+		m.Retries = retries
+	}
+	return m
+}
+
+// hintAtRetries tells of an allocator that often runs out of room.
+func (j *job) hintAtRetries() {
+	var worst *steps.Worker
+	most := 0
+	for _, w := range slices.Concat(j.attempts...) {
+		if _, inSteps := retriesOf(w); inSteps > most && inSteps >= max(minRows, len(w.Steps)/20) {
+			worst, most = w, inSteps
+		}
+	}
+	if worst != nil {
+		j.hint("On rank %d the GPU's allocator found no room in %s of %s, and had to wait for the GPU and give its cache back. "+
+			"Use a little less memory, or set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True.", worst.Rank, words.Number(most), words.Count(len(worst.Steps), "step"))
+	}
+}
+
+func ranOutOfGPUMemory(f *steps.Fate) bool {
+	return f.Exception != nil && (strings.HasSuffix(f.Exception.Type, "OutOfMemoryError") || strings.Contains(f.Exception.Message, "CUDA error: out of memory"))
+}
+
+// quoteGPUMemory says how a process's memory went before it ran out, and what that suggests. It returns nothing if no step recorded any.
+func (j *job) quoteGPUMemory(f *steps.Fate) (evidence []string, advice string) {
+	at := slices.IndexFunc(j.table.Workers, func(w *steps.Worker) bool { return w.Tail.Fate == f && lastFinite(w.Signals[signalGPUUsed]) >= 0 })
+	if at < 0 {
+		return nil, ""
+	}
+	w := j.table.Workers[at]
+	used := w.Signals[signalGPUUsed]
+	// The first step makes the optimizer's state.
+	last := lastFinite(used)
+	first := min(1, last)
+	first += slices.IndexFunc(used[first:], finite)
+	held, _ := lastBytes(w, signalGPUUsed)
+	evidence = []string{fmt.Sprintf("Tensors held %s of GPU memory after step %d.", words.Bytes(held), w.Steps[last].Number)}
+	advice = "What it held between steps did not grow, so that step needed more: look at its batch, or use smaller ones or activation checkpointing."
+	if grown := float64(used[last] - used[first]); grown >= max(minLeakBytes, minLeakShare*float64(used[first])) {
+		evidence[0] = fmt.Sprintf("Tensors held %s of GPU memory after step %d, and %s after step %d: %s more with each step.", words.Bytes(held-int64(min(grown, 1<<62))),
+			w.Steps[first].Number, words.Bytes(held), w.Steps[last].Number, words.Bytes(int64(min(grown, 1<<62))/(w.Steps[last].Number-w.Steps[first].Number)))
+		advice = adviceOnGPULeaks
+	}
+	peak, hasPeak := lastBytes(w, signalGPUPeak)
+	if free, hasFree := lastBytes(w, signalGPUFree); hasPeak && hasFree {
+		evidence = append(evidence, fmt.Sprintf("The peak until then was %s, which left %s.", words.Bytes(peak), words.Bytes(free)))
+	}
+	return append(evidence, describeRetries(w)...), advice
+}
+
+// describeRetries has a sentence if the worker counted them.
+func describeRetries(w *steps.Worker) []string {
+	if lastFinite(w.Signals[signalGPURetries]) < 0 {
+		return nil
+	}
+	if retries, inSteps := retriesOf(w); retries > 0 {
+		return []string{fmt.Sprintf("The allocator had retried %s, in %s.", words.Count(retries, "time"), words.Count(inSteps, "step"))}
+	}
+	return []string{"The allocator had not needed to retry."}
+}

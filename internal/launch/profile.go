@@ -1,0 +1,55 @@
+package launch
+
+import (
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/steplens/steplens/internal/receive/torchprofile"
+)
+
+// takeProfile begins to read the trace that a process leaves under --profile, if that is there by now.
+// Only its steps' events are kept, under the process's resource: the hook has sent spans for those steps.
+func (w *watcher) takeProfile(p *watched) {
+	if p.profiled {
+		return
+	}
+	file, err := os.Open(p.prefix + ".profile")
+	if err != nil {
+		return
+	}
+	p.profiled = true
+	os.Remove(file.Name())
+	resource := p.read(".resource")
+	w.reading.Go(func() {
+		defer file.Close()
+		w.oneAtATime.Lock()
+		defer w.oneAtATime.Unlock()
+		if err := w.sendProfile(file, resource); err != nil {
+			w.reporter.log.Warn("the kernels of --profile are not in the report", "rank", rankOf(resource), "error", err)
+		}
+	})
+}
+
+func (w *watcher) sendProfile(file *os.File, resource []byte) (err error) {
+	// A fault here must not end the launcher, which would end the job.
+	defer func() {
+		if fault := recover(); fault != nil {
+			err = fmt.Errorf("a fault in steplens: %v", fault)
+		}
+	}()
+	traces := torchprofile.NewStream(file)
+	if !traces.Next() {
+		return errors.New("the profiler wrote no trace")
+	}
+	trace, err := traces.Trace()
+	if err != nil {
+		return err
+	}
+	err = errors.New("the trace has none; see whether torch.profiler can record this GPU, which takes CUPTI")
+	for event := range trace.Events() {
+		w.reporter.eventsOf(resource, event)
+		err = nil
+	}
+	return err
+}

@@ -1,0 +1,101 @@
+package torchprofile
+
+import (
+	"cmp"
+	"slices"
+	"sort"
+	"strings"
+
+	"github.com/steplens/steplens/internal/runs/gpustep"
+)
+
+func isCollective(kernel string) bool {
+	return strings.Contains(kernel, "nccl") || strings.HasPrefix(kernel, "rccl") || strings.HasPrefix(kernel, "msccl")
+}
+
+var operations = [][2]string{
+	{"allreduce", "all_reduce"}, {"allgather", "all_gather"}, {"reducescatter", "reduce_scatter"}, {"alltoall", "all_to_all"},
+	{"broadcast", "broadcast"}, {"reduce", "reduce"}, {"gather", "gather"}, {"scatter", "scatter"}, {"barrier", "barrier"},
+	{"send", gpustep.PointToPoint}, {"recv", gpustep.PointToPoint},
+}
+
+// operationIn returns the operation that a kernel's, a call's or an annotation's name states, or "".
+func operationIn(name string) string {
+	name = strings.ReplaceAll(strings.ToLower(name), "_", "")
+	for _, known := range operations {
+		if strings.Contains(name, known[0]) {
+			return known[1]
+		}
+	}
+	return ""
+}
+
+// elementBytes has PyTorch's names for types, other than those of 8 bits that begin with Float8.
+var elementBytes = map[string]int64{
+	"Bool": 1, "Byte": 1, "Char": 1, "Short": 2, "Half": 2, "BFloat16": 2, "Int": 4, "Float": 4, "Long": 8, "Double": 8, "ComplexFloat": 8,
+}
+
+// describe reads the arguments that PyTorch gives to record_param_comms, and in some releases to the kernel too.
+func describe(args value) (d description) {
+	var elements, size int64
+	for key, v := range args.Members() {
+		switch string(key) {
+		case "Collective name":
+			d.operation = operationIn(v.Text())
+		case "In msg nelems", "Out msg nelems":
+			elements = max(elements, min(numberOf(v).orZero(), 1<<44))
+		case "dtype":
+			if size = elementBytes[v.Text()]; strings.HasPrefix(v.Text(), "Float8") {
+				size = 1
+			}
+		case "Group size":
+			d.group.Size = min(max(numberOf(v).orZero(), 0), 1<<30)
+		case "Process Group Name":
+			d.group.Name = shortText(v)
+		case "Process Group Description":
+			d.group.Description = shortText(v)
+		case "Process Group Ranks":
+			d.group.Ranks = shortText(v)
+		}
+	}
+	d.bytes = elements * size
+	return d
+}
+
+// addAnnouncements lets annotations such as nccl:all_to_all describe the calls that nothing else does.
+// The kernel's name may say less: all-to-all is made of sends, and AMD has one kernel for everything.
+func (t *Trace) addAnnouncements() {
+	announced := map[threadID][]describedCall{}
+	for _, a := range t.annotations {
+		if operation := operationIn(a.name); strings.HasPrefix(a.name, "nccl:") && operation != "" {
+			announced[a.thread] = append(announced[a.thread], describedCall{a.interval, description{operation: operation}})
+		}
+	}
+	for id, on := range t.threads {
+		all := append(on.described, announced[id]...)
+		slices.SortStableFunc(all, outermostFirst)
+		on.described = nil
+		for _, part := range flatten(all, func(c describedCall, outer description) description {
+			if outer.group != (gpustep.Group{}) && c.group == (gpustep.Group{}) {
+				return outer
+			}
+			return c.description
+		}) {
+			on.described = append(on.described, describedCall{part.interval, part.label})
+		}
+	}
+}
+
+// descriptionOf returns the best that the trace has of a collective's kernel. Its launch may be nil.
+func (t *Trace) descriptionOf(k *kernel, l *launch) description {
+	if d, known := t.descriptions[k.correlation]; known {
+		return d
+	}
+	if l != nil {
+		calls := l.thread.described
+		if at := sort.Search(len(calls), func(i int) bool { return calls[i].end > l.start }); at < len(calls) && calls[at].start <= l.start {
+			return calls[at].description
+		}
+	}
+	return description{operation: cmp.Or(operationIn(t.names.values[k.name]), "kernel")}
+}

@@ -1,0 +1,271 @@
+package torchprofile
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"sort"
+	"strings"
+
+	"github.com/steplens/steplens/internal/runs/gpustep"
+)
+
+// A gap is the host's if the kernel that ends it was launched only after the gap began. The GPU has then caught up,
+// so the two clocks agree, and the gap is charged to what the host was doing.
+//
+// A host that waits for the GPU gives up its lead. Had it kept that, it could have been late by as long as it
+// waited, unseen. So that much of the lateness that follows is charged to the synchronisation, and not to the launches.
+
+// minAbsence is a gap that no launch explains: an operator takes some tens of microseconds.
+const minAbsence = 1_000_000
+
+// maxGaps are the places that a step keeps. The rest keep only their phase and their reason.
+const maxGaps = 100
+
+// hostSide is what the threads that train were doing: the main one, and autograd's while that waits.
+type hostSide struct {
+	// operators has their outermost operators, and the runtime's long calls outside any.
+	operators []labelled[string]
+	lines     []labelled[line]
+	// waits are the calls in which they waited for the GPU.
+	waits []labelled[string]
+	// excuses are the times in which the host could not launch.
+	excuses []labelled[gpustep.Reason]
+
+	// lead is how far ahead the host would be had it never waited, as of the waits before passed.
+	lead   int64
+	passed int
+}
+
+func newHostSide(d *device, firstStep interval, collectives []span) *hostSide {
+	main := d.mainThread()
+	h := &hostSide{lines: d.lines(main, firstStep)}
+	// A copy from or to pageable memory waits for the work before it, whatever its call is named.
+	pageable := map[int64]bool{}
+	for _, k := range d.kernels {
+		if name := d.names.values[k.name]; strings.HasPrefix(name, "Memcpy") && strings.Contains(name, "Pageable") {
+			pageable[k.correlation] = true
+		}
+	}
+	var operators []operator
+	for _, on := range d.threadsInOrder() {
+		if on != main && len(on.backward) == 0 {
+			continue
+		}
+		operators = append(operators, on.operators...)
+		for _, c := range on.calls {
+			name := d.names.values[c.name]
+			waits := pageable[c.correlation] || strings.Contains(name, "Synchronize") ||
+				!strings.Contains(name, "Async") && (strings.Contains(name, "Memcpy") || strings.Contains(name, "Free"))
+			if waits {
+				h.waits = append(h.waits, labelled[string]{c.interval, name})
+			}
+			if waits || c.length() >= minAbsence/10 {
+				operators = append(operators, operator{interval: c.interval, name: c.name})
+			}
+		}
+	}
+	slices.SortStableFunc(operators, outermostFirst)
+	h.operators = flatten(operators, func(op operator, outer string) string { return cmp.Or(outer, d.names.values[op.name]) })
+	h.waits = flattened(h.waits)
+	for _, c := range collectives {
+		h.excuses = append(h.excuses, labelled[gpustep.Reason]{c.interval, gpustep.HostCollective})
+	}
+	for _, at := range d.overhead {
+		h.excuses = append(h.excuses, labelled[gpustep.Reason]{at, gpustep.Profiler})
+	}
+	h.excuses = flattened(h.excuses)
+	return h
+}
+
+func flattened[L any](items []labelled[L]) []labelled[L] {
+	slices.SortStableFunc(items, outermostFirst)
+	return flatten(items, func(item labelled[L], _ L) L { return item.label })
+}
+
+func labelOf[L any](item *labelled[L]) (label L) {
+	if item != nil {
+		label = item.label
+	}
+	return label
+}
+
+func labelAt[L any](list []labelled[L], at int64) (label L) {
+	if found := touching(list, interval{at, at + 1}); len(found) > 0 {
+		label = found[0].label
+	}
+	return label
+}
+
+type gapKey struct {
+	place    *place
+	reason   gpustep.Reason
+	operator string
+	line     string
+}
+
+// explainGaps charges all of a step's time without compute, and notes where a collective blocked it.
+func (a *accountant) explainGaps(s *stepAccount) {
+	for gap, computed := range pieces(a.computing, s.interval) {
+		if computed != nil {
+			continue
+		}
+		// A gap may reach over the step's edges.
+		whole := a.wholeGap(gap)
+		next, launched := a.kernelAt(whole.end, false)
+		for part, ran := range pieces(a.communicating, gap) {
+			switch {
+			case ran == nil:
+				a.explainIdle(s, part, whole)
+			case launched == nil || launched.end <= part.start || next.start-launched.end > promptly:
+				a.blocked = append(a.blocked, part)
+			default:
+				// The collective only ran meanwhile, unless the host itself waited for it.
+				for piece, waited := range pieces(a.host.waits, part) {
+					if waited != nil {
+						a.blocked = append(a.blocked, piece)
+					} else {
+						a.chargeHost(s, piece, whole.length()-covered(a.host.waits, whole), launched, false)
+					}
+				}
+			}
+		}
+	}
+}
+
+// wholeGap returns the time without compute around some, as far as the steps reach.
+func (a *accountant) wholeGap(part interval) interval {
+	whole := interval{a.steps[0].start, a.steps[len(a.steps)-1].end}
+	next := sort.Search(len(a.computing), func(i int) bool { return a.computing[i].start >= part.end })
+	if next < len(a.computing) {
+		whole.end = a.computing[next].start
+	}
+	if next > 0 {
+		whole.start = max(whole.start, a.computing[next-1].end)
+	}
+	return whole
+}
+
+// kernelAt returns the first kernel from a time on, and its launch. Either may be nil.
+func (a *accountant) kernelAt(at int64, orCollective bool) (*kernel, *launch) {
+	for i := sort.Search(len(a.kernels), func(i int) bool { return a.kernels[i].start >= at }); i < len(a.kernels); i++ {
+		if k := &a.kernels[i]; orCollective || !a.collective[k.name] {
+			return k, a.launchOf(k)
+		}
+	}
+	return nil, nil
+}
+
+// explainIdle charges time in which no kernel ran, which is within a gap in the compute.
+func (a *accountant) explainIdle(s *stepAccount, idle, gap interval) {
+	next, launched := a.kernelAt(idle.end, true)
+	late := idle
+	switch {
+	case next == nil:
+	case launched == nil || launched.end <= idle.start:
+		late.end = late.start
+	case next.start-launched.end > promptly:
+		late.end = min(late.end, launched.end)
+	}
+	if late.length() > 0 {
+		if n := len(a.blocked); n > 0 {
+			gap.start = max(gap.start, a.blocked[n-1].end)
+		}
+		if launched != nil {
+			gap.end = min(gap.end, launched.end)
+		}
+		a.chargeHost(s, late, max(gap.length(), late.length()), launched, true)
+	}
+	if queued := (interval{late.end, idle.end}); queued.length() > 0 {
+		a.charge(s, gapKey{place: labelAt(a.onDevice, queued.start), reason: gpustep.Queued}, queued, true)
+	}
+}
+
+// chargeHost charges some of a time for which the host was away, which ended with a launch unless that is nil.
+func (a *accountant) chargeHost(s *stepAccount, late interval, away int64, launched *launch, idle bool) {
+	h := a.host
+	for ; h.passed < len(h.waits) && h.waits[h.passed].start < late.end; h.passed++ {
+		// The launch queue lets no host get further ahead than about a step.
+		h.lead = min(h.lead+h.waits[h.passed].length(), s.length())
+	}
+	hidden := interval{late.start, min(late.end, late.start+h.lead)}
+	h.lead -= hidden.length()
+
+	for inPhase, phase := range pieces(a.onHost, late) {
+		for part, excuse := range pieces(h.excuses, inPhase) {
+			key := gapKey{place: labelOf(phase), reason: labelOf(excuse)}
+			switch {
+			case excuse != nil:
+				a.charge(s, key, part, idle)
+			case away >= minAbsence:
+				a.chargeAbsence(s, key.place, part, idle)
+			default:
+				if lost := part.overlap(hidden); lost.length() > 0 {
+					at := h.waits[h.passed-1].start
+					a.charge(s, gapKey{key.place, gpustep.Syncs, labelAt(h.operators, at), labelAt(h.lines, at).place}, lost, idle)
+					part.start = lost.end
+				}
+				key.reason = gpustep.Launches
+				if launched != nil {
+					key.operator, key.line = labelAt(h.operators, launched.start), labelAt(h.lines, launched.start).place
+				}
+				a.charge(s, key, part, idle)
+			}
+		}
+	}
+}
+
+func (a *accountant) chargeAbsence(s *stepAccount, in *place, late interval, idle bool) {
+	for atLine, line := range pieces(a.host.lines, late) {
+		callee, _ := splitFrame(labelOf(line).callee)
+		for part, op := range pieces(a.host.operators, atLine) {
+			a.charge(s, gapKey{in, gpustep.Absent, cmp.Or(labelOf(op), callee), labelOf(line).place}, part, idle)
+		}
+	}
+	if own := inset(late); in != nil && len(in.path) == 0 && own.length() >= minAbsence/10 {
+		a.spans = append(a.spans, newSpan(own, absenceName))
+	}
+}
+
+func (a *accountant) charge(s *stepAccount, key gapKey, at interval, idle bool) {
+	if at.length() <= 0 {
+		return
+	}
+	gap := s.gaps[key]
+	if gap == nil {
+		gap = &gpustep.Gap{Reason: key.reason, Operator: key.operator}
+		if key.place != nil {
+			gap.Path = key.place.path
+		}
+		gap.Function, gap.Place = splitFrame(key.line)
+		s.gaps[key] = gap
+	}
+	if gap.Count, gap.Lost = gap.Count+1, gap.Lost+at.length(); idle {
+		gap.Idle += max(0, at.overlap(a.window).length())
+	}
+}
+
+func largestGaps(byKey map[gapKey]*gpustep.Gap) (gaps []gpustep.Gap) {
+	keys := slices.SortedFunc(maps.Keys(byKey), func(a, b gapKey) int {
+		x, y := byKey[a], byKey[b]
+		if x.Lost != y.Lost {
+			return cmp.Compare(y.Lost, x.Lost)
+		}
+		return cmp.Or(slices.Compare(x.Path, y.Path), cmp.Compare(a.reason, b.reason), cmp.Compare(a.operator, b.operator), cmp.Compare(a.line, b.line))
+	})
+	rests := map[gapKey]int{}
+	for i, key := range keys {
+		gap := byKey[key]
+		if i < maxGaps {
+			gaps = append(gaps, *gap)
+			continue
+		}
+		key = gapKey{place: key.place, reason: key.reason}
+		if _, known := rests[key]; !known {
+			rests[key], gaps = len(gaps), append(gaps, gpustep.Gap{Phase: gap.Phase, Reason: gap.Reason})
+		}
+		rest := &gaps[rests[key]]
+		rest.Count, rest.Lost, rest.Idle = rest.Count+gap.Count, rest.Lost+gap.Lost, rest.Idle+gap.Idle
+	}
+	return gaps
+}
