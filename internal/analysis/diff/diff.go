@@ -180,7 +180,8 @@ func (m *Measure) judge(before, after *summary, wholeBefore, wholeAfter, alpha f
 		switch size := math.Abs(to - from); {
 		case size <= noise:
 			m.Verdict = Same
-		case size <= negligibleShare*max(wholeBefore, wholeAfter):
+		// A large change stirs the small parts beside it, as a loader's workers do the copy of a batch.
+		case size <= negligibleShare*max(wholeBefore, wholeAfter), !m.Matters && size <= mattersShare*math.Abs(wholeAfter-wholeBefore):
 			m.Verdict = Negligible
 		case to > from:
 			m.Verdict, m.InPart = Worse, after.slowInPart(before) && after.mean > before.mean

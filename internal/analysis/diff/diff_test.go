@@ -121,3 +121,16 @@ func TestOnlyPartsThatMatterExceedALimit(t *testing.T) {
 		t.Error("a change from zero, or a missing side, has a value")
 	}
 }
+
+func TestASmallPartThatALargeChangeStirsIsNegligible(t *testing.T) {
+	steady := func(seconds float64) []float64 { return slices.Repeat([]float64{seconds}, 30) }
+	got := compare(
+		run{"step": steady(1), "data": steady(0.5), "passes": steady(0.48), "stirred": steady(0.01), "slower": steady(0.01)},
+		run{"step": steady(0.6), "data": steady(0.055), "passes": steady(0.48), "stirred": steady(0.02), "slower": steady(0.045)},
+	)
+	for name, want := range map[string]diff.Verdict{"data": diff.Better, "passes": diff.Same, "stirred": diff.Negligible, "slower": diff.Worse} {
+		if got[name].Verdict != want {
+			t.Errorf("%s is %s, want %s", name, got[name].Verdict, want)
+		}
+	}
+}

@@ -166,7 +166,7 @@ func (d *diagnosis) findHostBound() {
 	}
 	phase := regroup(sites, phaseOf).first()
 	f.Cause, f.Phase = string(cause), phase.key
-	f.Evidence = []string{fmt.Sprintf("It was without work for %s of a step, most of all in %s (%s).",
+	f.Evidence = []string{fmt.Sprintf("The GPU was without work for %s of a step, most of all in %s (%s).",
 		words.Seconds(d.perCell(l, all.total)), phaseTitle(phase.key), words.Seconds(d.perCell(l, regroup(all, phaseOf).of(phase.key))))}
 	operators := mainOperators(sites)
 	if cause == Syncs {
@@ -174,7 +174,7 @@ func (d *diagnosis) findHostBound() {
 		f.Advice = "Let the host run ahead: keep results on the GPU and read them together or less often, and copy batches from pinned memory with non_blocking=True."
 		f.Evidence = append(f.Evidence, fmt.Sprintf("Had the host kept its lead, that would have hidden %s of it.", words.Percent(sites.total/all.total)))
 		if operators != "" {
-			f.Evidence = append(f.Evidence, fmt.Sprintf("It waited in %s.", operators))
+			f.Evidence = append(f.Evidence, fmt.Sprintf("The host waited in %s.", operators))
 		}
 	} else {
 		f.Summary = fmt.Sprintf("The host%s could not launch kernels as fast as the GPU ran them, which cost %s.", l.on(), price)
