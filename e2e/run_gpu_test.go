@@ -10,6 +10,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/steplens/steplens/internal/analysis/budget"
 	"github.com/steplens/steplens/internal/analysis/finding"
 	"github.com/steplens/steplens/internal/launch/nvml/nvmltest"
 	"github.com/steplens/steplens/internal/report"
@@ -58,15 +59,15 @@ func TestRunChargesAGPUsIdleTimeToItsLine(t *testing.T) {
 
 func TestRunChargesNothingForWhatTheGPUHides(t *testing.T) {
 	t.Parallel()
-	for _, name := range []string{"hidden-loader", "hidden-logging", "lens-hidden-logging"} {
-		// Half of each step is the host's, and its first steps are short, until the queue of launches is full.
+	for _, name := range []string{"hidden-loader", "hidden-logging", "lens-hidden-logging", "far-ahead"} {
+		// The host's first steps are short, until the queue of launches is full. The last job's saves wait for all of that queue.
 		run, _ := onStandIn(t, name, "60")
 		for _, f := range run.Findings {
 			if f.Kind != finding.Pauses && f.CostSeconds > 0.15*run.Training.GPU.Seconds {
 				t.Errorf("%s: got %+v", name, f)
 			}
 		}
-		if lengths := run.Training.StepSeconds; lengths.P50 < 0.06 || run.Training.GPU.Idle > 0.15 {
+		if lengths := run.Training.StepSeconds; lengths.P50 < 0.06 || run.Budget.Parts[budget.Backward] < 2 || run.Training.GPU.Split != nil && run.Training.GPU.Idle > 0.15 {
 			t.Errorf("%s: got %+v and %+v", name, lengths, run.Training.GPU.Split)
 		}
 	}
@@ -87,6 +88,9 @@ func TestRunFoldsAProfileIntoItsReport(t *testing.T) {
 	wantFinding(t, run, "precision []", "4 profiled steps")
 	if g := run.Training.GPU; run.Training.Steps != 30 || g.Profiled.Steps != 4 || g.Kernels[0].Calls != 120 {
 		t.Errorf("got %d steps, and %+v", run.Training.Steps, g)
+	}
+	if run, _ := onStandIn(t, "slow-at-first", "260", "--profile"); run.Training.GPU.Profiled.Idle < 0.3 || slices.ContainsFunc(run.Findings, func(f finding.Finding) bool { return f.Kind == finding.HostBound }) {
+		t.Errorf("a host that was slow only until it was profiled got %+v", run.Findings)
 	}
 	if run, job := onStandIn(t, "fp32", "13", "--profile"); run.Training.GPU.Profiled != nil || !strings.Contains(job.stderr, "it takes 16 steps") {
 		t.Errorf("a job that is too short got %+v", run.Training.GPU)

@@ -44,7 +44,7 @@ func TestViewerShowsAGPUsSplitAndItsStreams(t *testing.T) {
 		r.see(".tooltip", "on host, from 0 s")
 		r.press(canvas, kb.ArrowDown+kb.ArrowDown)
 		r.see(".tooltip", "on stream ")
-		r.press("[data-picture=lanes] input", "2"+kb.Enter)
+		r.press("[data-picture=lanes] input", kb.End+kb.Backspace+"2"+kb.Enter)
 		r.see("[data-picture=lanes] h3", "on rank 2")
 		r.click(`[aria-label="Next profiled step"]`, "")
 		r.see("[data-picture=lanes] h3", "in step 12, on rank 2")

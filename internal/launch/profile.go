@@ -46,6 +46,7 @@ func (w *watcher) sendProfile(file *os.File, resource []byte) (err error) {
 	if err != nil {
 		return err
 	}
+	trace.Steady = true
 	err = errors.New("the trace has none; see whether torch.profiler can record this GPU, which takes CUPTI")
 	for event := range trace.Events() {
 		w.reporter.eventsOf(resource, event)

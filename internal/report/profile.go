@@ -33,6 +33,10 @@ func profileHints(source record.Source, run *runs.Run) (hints []string) {
 	if first.Attribute(runs.ProfileUnmarked).True() {
 		hints = append(hints, "All of the trace, from its first launch to its last, was taken for one step. "+training.NoProfilerSteps)
 	}
+	if slices.ContainsFunc(run.Processes, func(p *runs.Process) bool { _, some := p.Attribute(runs.ProfileIncomplete).Int(); return some }) {
+		hints = append(hints, "Some steps have launches without their kernels, as when the profiler's buffers fill, so nothing is said of the GPU in those. "+
+			"Profile fewer steps, and look for Kineto's warnings in the job's output.")
+	}
 	if first.Attribute(runs.ProfileUndated).True() {
 		hints = append(hints, "This trace has no baseTimeNanoseconds, so its date is unknown and is shown as early in 2000. Lengths of time are right.")
 	}

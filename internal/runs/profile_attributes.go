@@ -17,6 +17,8 @@ const (
 	ProfileBegan = "steplens.profile.began_unix_nano"
 	// ProfileUnmarked says that it has kernels and marks no step, so that all of it was taken for one.
 	ProfileUnmarked = "steplens.profile.unmarked"
+	// ProfileIncomplete counts the steps that have launches without their kernels.
+	ProfileIncomplete = "steplens.profile.incomplete_steps"
 	// ProfileUndated says that its times count from an unknown moment, and were put at the start of the year 2000.
 	ProfileUndated = "steplens.profile.undated"
 )

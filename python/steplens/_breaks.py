@@ -62,8 +62,8 @@ class Breaks:
         self._recorder.queue.append(span)
 
     def set_aside(self) -> Span:
-        """Have the samples from now until the span's end taken for start-up. The span is not sent."""
-        return self._begin(STARTUP, self._recorder.now())
+        """Have the samples from now until the span's end left out of the budget. The span is not sent."""
+        return self._begin(IDLE, self._recorder.now())
 
     def begin_save(self) -> Span:
         recorder, earlier = self._recorder, self._save
@@ -71,9 +71,13 @@ class Breaks:
             self._save, earlier.end = None, 0
             return recorder.enter(earlier)
         self.end_all()
-        span = recorder.open(CHECKPOINT, on_device=False)
+        span = recorder.open(CHECKPOINT)
         self.note(span)
         return span
+
+    def may_be_saving(self) -> bool:
+        """Whether nothing has begun since a file was saved."""
+        return self._save is not None
 
     def end_save(self, span: Span) -> None:
         self._recorder.close(span, send=False)
@@ -89,6 +93,8 @@ class Breaks:
         if self._idle:
             self._idle.end = self._recorder.now()
         for span in (self._save, self._idle):
-            if span and not span.hidden:
+            if span and span.last_event is not None:
+                self._recorder.device.defer(span)
+            elif span and not span.hidden:
                 self._recorder.queue.append(span)
         self._save = self._idle = None

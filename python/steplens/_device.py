@@ -17,10 +17,11 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ._parts import Part
-from ._span import STEP, Span
+from ._span import BACKWARD, FORWARD, GRAPH_REPLAY, OPTIMIZER, STEP, Span
 
 # Several steps of a large sharded model. Past it, spans go out without device time.
 MAX_PENDING = 8192
+_TRAINING = (STEP, FORWARD, BACKWARD, OPTIMIZER, GRAPH_REPLAY)
 
 
 class Mark(NamedTuple):
@@ -49,7 +50,9 @@ class DeviceClock:
         self._index = 0
         self._pending: deque[Span] = deque()
         self._spare: list[Any] = []
+        # The stream of the last event, and that of the last pass.
         self._stream: Any = None
+        self._training_stream: Any = None
         # The phases with a first event and no last, the marks that may not have happened, and the phase before those.
         self._open: list[Span] = []
         self._marks: deque[Mark] = deque(maxlen=2 * MAX_PENDING)
@@ -77,18 +80,22 @@ class DeviceClock:
     def end_capture(self) -> None:
         self._capturing = False
 
-    def begin(self, span: Span, outermost: Span | None) -> None:
+    def begin(self, span: Span, outermost: Span | None, kind: str = "") -> None:
+        """kind is the name of ours that one of the job's own spans stands for."""
         try:
             if self.usable():
                 stream = self._cuda.current_stream(self._index)
                 if outermost is not None and outermost.stream is not None and stream != outermost.stream:
                     # Work on a side stream overlaps the phase. What it costs shows where the phase waits for it.
                     span.hidden = True
-                else:
-                    span.stream = stream
-                    if span.name != STEP:
-                        self._open.append(span)
-                    span.first_event = self._record(stream)
+                    return
+                if (kind or span.name) in _TRAINING or self._training_stream is None:
+                    self._training_stream = stream
+                # A batch that is fetched on a side stream costs what the stream that trains lost meanwhile.
+                span.stream = self._training_stream
+                if span.name != STEP:
+                    self._open.append(span)
+                span.first_event = self._record(span.stream)
         except Exception as error:
             self._fail(error)
 
@@ -145,7 +152,7 @@ class DeviceClock:
                 return None
             # In the order in which they end, so the first match is the innermost.
             spans = [*self._pending.copy(), *reversed(open_spans)]
-            with self._part, self._cuda.device(self._index):
+            with self._part, self.selected():
                 for span in spans:
                     first, last = span.first_event, span.last_event
                     if first is not None and first.query() and (last is None or not last.query()):
@@ -158,7 +165,7 @@ class DeviceClock:
             return None
         with self._query_lock:
             if not self._capturing:
-                with self._part, self._cuda.device(self._index):
+                with self._part, self.selected():
                     busy = not self._stream.query()
                     before, marks = self._phase_before, self._marks.copy()
                     passed = bisect.bisect(marks, False, key=lambda m: not m.event.query()) if busy else len(marks)
@@ -171,6 +178,10 @@ class DeviceClock:
         allocated = stats["allocated_bytes"]["all"]
         free = max(self._total_memory - allocated["peak"], 0)
         return Memory(allocated["current"], allocated["peak"], free, stats["num_alloc_retries"])
+
+    def selected(self) -> Any:
+        """A context in which the job's GPU is the current one, so that no other is initialized."""
+        return self._cuda.device(self._index)
 
     def usable(self) -> bool:
         return self.on and not self._capturing and not self._cuda.is_current_stream_capturing()

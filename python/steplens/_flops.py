@@ -18,48 +18,55 @@ _CHOSEN = ("num_experts_per_tok", "moe_router_topk", "top_k")
 def per_token(torch: Any, models: Iterable[Any], tensor_size: int) -> float:
     """For the whole model, however it is sharded. It is 0 if that cannot be told."""
     total, seen = 0.0, set()
+    # The backward pass goes back only as far as the first weight that is trained.
+    reached = False
     for model in models:
-        used = _share_of_experts(model)
+        used, unmatched = _share_of_experts(model), True
         for name, module in model.named_modules():
             if id(module) in seen:
+                unmatched = False
                 continue
             seen.add(id(module))
+            trained = any(getattr(weight, "requires_grad", False) for weight in module._parameters.values())
+            reached = reached or trained
             if isinstance(module, torch.nn.Embedding) or "Embedding" in type(module).__name__:
                 continue
-            # A convolution's or a recurrent layer's work depends on more than the tokens.
-            if (
-                isinstance(module, (torch.nn.modules.conv._ConvNd, torch.nn.RNNBase))
-                and getattr(module, "groups", 1) == 1
-            ):
+            if _depends_on_more_than_tokens(torch, module):
                 return 0.0
-            flops: float = _of_module(module, tensor_size)
-            if flops and "experts" in name.split("."):
+            flops: float = _weights(module, tensor_size) * (6 if trained else 4 if reached else 2)
+            stacked = used and any(getattr(weight, "ndim", 0) == 3 for weight in module._parameters.values())
+            if flops and (stacked or "experts" in name.split(".")):
                 if not used:
                     return 0.0
-                flops *= used
+                flops, unmatched = flops * used, False
             total += flops
+        if used and unmatched:
+            return 0.0  # It has experts under some other name.
     return total
 
 
-def _of_module(module: Any, tensor_size: int) -> int:
+def _depends_on_more_than_tokens(torch: Any, module: Any) -> bool:
+    config = vars(module).get("config")
+    if getattr(config, "is_encoder_decoder", False) or getattr(config, "num_hidden_groups", 0):
+        return True
+    return isinstance(module, (torch.nn.modules.conv._ConvNd, torch.nn.RNNBase)) and getattr(module, "groups", 1) == 1
+
+
+def _weights(module: Any, tensor_size: int) -> int:
     weights = list(module._parameters.values())
     # FSDP and quantization change a linear layer's weight, and leave its sizes. An adapter's wrapper has only sizes.
     if hasattr(module, "in_features") and hasattr(module, "out_features") and not module._modules:
         weight = getattr(module, "weight", None)
         if not getattr(weight, "tensor_model_parallel", False):
-            return int(module.in_features * module.out_features) * _passes(weight)
+            return int(module.in_features * module.out_features)
     total = 0
     for weight in weights:
         # DeepSpeed empties a parameter, and Megatron keeps only this rank's slice.
         shape = getattr(weight, "ds_shape", None) or getattr(weight, "shape", ())
         if sum(size > 1 for size in shape) >= 2:
             size = getattr(weight, "ds_numel", None) or weight.numel()
-            total += size * (tensor_size if getattr(weight, "tensor_model_parallel", False) else 1) * _passes(weight)
+            total += size * (tensor_size if getattr(weight, "tensor_model_parallel", False) else 1)
     return total
-
-
-def _passes(weight: Any) -> int:
-    return 6 if getattr(weight, "requires_grad", True) else 4
 
 
 def _share_of_experts(model: Any) -> float:

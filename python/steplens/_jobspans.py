@@ -77,7 +77,7 @@ class JobSpans:
             hook.steps.breaks.end_startup(now)
             self._end_between_steps(theirs.start_time)
         if recorder.device.on:
-            recorder.device.begin(span, recorder.stack[0] if recorder.stack else None)
+            recorder.device.begin(span, recorder.stack[0] if recorder.stack else None, kind)
             # A span on a side stream is still the job's, and only has no device time.
             span.hidden = False
         self.read_iteration()

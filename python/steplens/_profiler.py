@@ -31,24 +31,39 @@ class Profiler:
         self._mark: Any = None
         self._aside: Span | None = None
         self._starting = False
+        # Since training began, and then since the profiler did.
+        self._steps = 0
 
     def attach(self) -> None:
         if self._wanted:
             # A process has one profiler, and the job's own would fail beside ours.
-            self._part.patch(self._hook.torch.autograd.profiler.profile, "_prepare_trace", self._give_way)
+            autograd = self._hook.torch.autograd
+            with self._part:
+                self._part.patch(autograd.profiler.profile, "_prepare_trace", self._give_way)
+                for other in (
+                    autograd.profiler.emit_nvtx,
+                    autograd.profiler.emit_itt,
+                    autograd.profiler_legacy.profile,
+                ):
+                    self._part.patch(other, "__enter__", self._give_way)
 
     def after_step(self) -> None:
         if not self._wanted:
             return
-        done = self._hook.steps.finished - WARM_UP_STEPS
         with self._part:
             self._end_mark()
-            if done == 0:
-                self._start()
-            elif self._profile and done <= STEPS:
+            self._steps += 1
+            # Starting and stopping synchronise, which would break the capture of a CUDA graph.
+            device = self._hook.recorder.device
+            capturing = device.on and not device.usable()
+            if not self._profile:
+                if self._steps >= WARM_UP_STEPS and not capturing:
+                    self._steps = 0
+                    self._start()
+            elif self._steps <= STEPS:
                 self._mark = self._hook.torch.profiler.record_function(f"ProfilerStep#{self._hook.recorder.iteration}")
                 self._mark.__enter__()
-            elif self._profile and done > STEPS + 1:
+            elif self._steps > STEPS + 1 and not capturing:
                 self._stop(keep=True)
         if not self._part.on:
             self._abandon()
@@ -56,7 +71,13 @@ class Profiler:
     def end_process(self) -> None:
         if self._wanted and self._hook.steps.has_trained:
             warn(f"--profile recorded nothing in process {os.getpid()}: it takes {WARM_UP_STEPS + STEPS + 2} steps")
-        self._abandon()
+        self._wanted = False
+        with self._part:
+            self._end_mark()
+            if self._profile:
+                # Its own stop would wait for the GPU, which may be stuck in a collective.
+                self._profile = None
+                self._hook.torch.autograd._disable_profiler()
 
     def forget(self) -> None:
         """After a fork, the profiler is the parent's."""
@@ -78,7 +99,8 @@ class Profiler:
         profile = profiler.profile(activities=profiler.supported_activities())
         self._starting = True
         try:
-            profile.start()
+            with hook.recorder.device.selected():
+                profile.start()
         finally:
             self._starting = False
         self._profile = profile
@@ -88,7 +110,8 @@ class Profiler:
         try:
             self._end_mark()
             if profile:
-                profile.stop()
+                with self._hook.recorder.device.selected():
+                    profile.stop()
             if profile and keep:
                 path = f"{self._hook.recorder.state.prefix}.profile"
                 profile.export_chrome_trace(path + ".part")

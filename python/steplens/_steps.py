@@ -16,7 +16,20 @@ from typing import Any
 
 from ._breaks import Breaks
 from ._recorder import Recorder
-from ._span import BACKWARD, DATA_LOAD, EPOCH, EVALUATE, FORWARD, GRAPH_REPLAY, OPTIMIZER, STARTUP, STEP, WORK, Span
+from ._span import (
+    BACKWARD,
+    BETWEEN_STEPS,
+    DATA_LOAD,
+    EPOCH,
+    EVALUATE,
+    FORWARD,
+    GRAPH_REPLAY,
+    OPTIMIZER,
+    STARTUP,
+    STEP,
+    WORK,
+    Span,
+)
 from ._stacks import METRICS
 from ._state import COLLECTIVES, ITERATION
 from ._work import EPOCH_START, Work
@@ -294,7 +307,7 @@ class Steps:
         # Lightning saves at the end of an evaluation.
         if self._given_evaluation:
             self.end_evaluation(self._given_evaluation)
-        self._begin_break()
+        self._begin_pause()
         return self.breaks.begin_save()
 
     def end_checkpoint(self, span: Span) -> None:
@@ -305,7 +318,7 @@ class Steps:
         recorder = self.recorder
         if recorder.stack or self._given_evaluation or self.job_counts or not recorder.is_mine():
             return None
-        self._begin_break()
+        self._begin_pause()
         self.breaks.end_all()
         self._given_evaluation = span = recorder.new_root(EVALUATE, recorder.now())
         self.breaks.note(span)
@@ -335,6 +348,17 @@ class Steps:
             self._end_step()
         if not self._training:
             self._leave_steps()
+
+    def _begin_pause(self) -> None:
+        """A save or an evaluation begins. Since the last step, the host may only have waited for the GPU."""
+        recorder, guessed = self.recorder, self._step
+        in_break = self._evaluation or self._inferred_at or self.breaks.may_be_saving()
+        self._begin_break()
+        if guessed and guessed.first_event is not None and self._step is None and not in_break and not guessed.end:
+            guessed.name, guessed.end, guessed.only_times = BETWEEN_STEPS, recorder.now(), True
+            recorder.device.end(guessed)
+            if guessed.last_event is not None:
+                recorder.device.defer(guessed)
 
     def _end_break(self, end: int) -> None:
         if self._step is None and self.has_trained:

@@ -306,3 +306,22 @@ def test_each_replay_of_a_graph_with_an_update_is_a_step(hook, cuda, step, spans
     found = spans()
     assert [span.iteration for span in found if span.name == "step"] == [0, 1, 2, 3]
     assert [span.device_seconds for span in found if span.name == "graph_replay"] == [0.030] * 3
+
+
+def test_a_batch_that_is_fetched_on_a_side_stream_is_timed_on_the_one_that_trains(hook, cuda, step):
+    step()
+    compute, cuda.stream = cuda.stream, FakeStream(cuda)
+    assert hook.recorder.open("data_load").stream is compute
+
+
+def test_a_save_and_the_time_before_it_get_the_gpus_time(hook, cuda, step, spans):
+    step()
+    cuda.launch(3)
+    for _ in range(2):
+        span = hook.steps.begin_checkpoint()
+        cuda.launch(4)
+        hook.steps.end_checkpoint(span)
+    step()
+    cuda.catch_up()
+    found = [(span.name, span.device_seconds) for span in spans() if span.name in ("between steps", "checkpoint")]
+    assert found == [("between steps", 0.003), ("checkpoint", 0.008)]

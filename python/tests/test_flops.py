@@ -17,12 +17,14 @@ MODELS = {
 }
 
 
-@pytest.mark.parametrize("frozen", [False, True])
+@pytest.mark.parametrize("trained", ["all", "first", "last"])
 @pytest.mark.parametrize("name", MODELS)
-def test_the_estimate_is_near_the_count(name, frozen):
+def test_the_estimate_is_near_the_count(name, trained):
     model, tokens = transformers.AutoModelForCausalLM.from_config(MODELS[name]()), torch.randint(300, (4, 8))
-    if frozen:
-        model.requires_grad_(False).enable_input_require_grads()
+    if trained != "all":
+        norms = [weight for name, weight in model.named_parameters() if "norm" in name or "ln_" in name]
+        model.requires_grad_(False)
+        (model.get_input_embeddings().weight if trained == "first" else norms[-1]).requires_grad_()
     with FlopCounterMode(display=False) as counter:
         model(input_ids=tokens, labels=tokens).loss.backward()
     counted = counter.get_total_flops() / tokens.numel()
@@ -31,5 +33,7 @@ def test_the_estimate_is_near_the_count(name, frozen):
 
 def test_there_is_none_where_sizes_do_not_tell():
     experts = torch.nn.ModuleDict({"experts": torch.nn.Linear(4, 4)})
-    for model in (torch.nn.Conv2d(3, 8, 3), torch.nn.LSTM(4, 4), experts):
+    unnamed_experts, translator = torch.nn.Linear(4, 4), torch.nn.Linear(4, 4)
+    unnamed_experts.config, translator.config = MODELS["mixtral"](), transformers.T5Config()
+    for model in (torch.nn.Conv2d(3, 8, 3), torch.nn.LSTM(4, 4), experts, unnamed_experts, translator):
         assert _flops.per_token(torch, [torch.nn.Sequential(torch.nn.Linear(4, 4), model)], 1) == 0

@@ -48,9 +48,6 @@ type flow struct {
 	unsure    bool
 }
 
-// hasAllRanks is false if the size of the world is unknown.
-func (p *Profile) hasAllRanks() bool { return p.worldSize > 0 && len(p.ranks) >= p.worldSize }
-
 type participant struct {
 	*cell
 	calls []gpustep.Call
@@ -75,7 +72,7 @@ func (p *Profile) matchCollectives() {
 			}
 		}
 		for _, f := range order {
-			p.match(f, r.number, participants[f])
+			p.match(f, r, participants[f])
 		}
 	}
 	for _, f := range p.flows {
@@ -85,9 +82,9 @@ func (p *Profile) matchCollectives() {
 }
 
 // match shares the calls of one step between the wire and waiting.
-func (p *Profile) match(f *flow, number int64, all []participant) {
+func (p *Profile) match(f *flow, r row, all []participant) {
 	matched := f.operation != gpustep.PointToPoint && !slices.ContainsFunc(all, func(other participant) bool { return len(other.calls) != len(all[0].calls) })
-	complete := p.hasAllRanks() || f.group.Size > 0 && int64(len(all)) >= f.group.Size
+	complete := p.worldSize > 0 && len(r.cells) >= p.worldSize || f.group.Size > 0 && int64(len(all)) >= f.group.Size
 	f.unsure = f.unsure || !matched || !complete || len(all) == 1 && f.group.Size != 1
 	var shortest []int64
 	for i := 0; matched && i < len(all[0].calls); i++ {
@@ -102,7 +99,7 @@ func (p *Profile) match(f *flow, number int64, all []participant) {
 			}
 			f.calls, f.bytes, f.time = f.calls+1, f.bytes+float64(call.Bytes), f.time+seconds(call.Time)
 			f.exposed, f.onWire = f.exposed+seconds(call.Exposed), f.onWire+seconds(wire)
-			f.wireByRow[number] += seconds(wire) / float64(len(all))
+			f.wireByRow[r.number] += seconds(wire) / float64(len(all))
 			// With every rank's trace, what still cannot be matched is as likely a pipeline's bubble.
 			if !matched && complete {
 				own.undecided += seconds(call.Blocked)

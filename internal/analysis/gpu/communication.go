@@ -115,6 +115,9 @@ func (d *diagnosis) findCommunication() {
 		}
 	}
 	f.Evidence = []string{fmt.Sprintf("Compute waited for them for %s of a step, mostly in %s.", words.Seconds(d.perCell(l, flows.total)), phaseTitle(f.Phase))}
+	if 2*l.heldUp <= len(d.rows) {
+		f.Evidence = append(f.Evidence, fmt.Sprintf("Those are means, and most of it was in %d of the %s.", l.heldUp, words.Count(len(d.rows), "step")))
+	}
 	for i, main := range flows.largest() {
 		if i == 0 || i < 3 && main.value >= flows.total/10 {
 			f.Evidence = append(f.Evidence, d.describeFlow(main.key))
@@ -185,16 +188,30 @@ func (d *diagnosis) describeFlow(f *flow) string {
 
 // hintAtWaits tells of waiting that no finding explains.
 func (d *diagnosis) hintAtWaits() {
-	var late, undecided, all float64
+	var late sums[int]
+	var undecided, paused, all float64
 	for c := range d.cells {
-		late, undecided, all = late+c.late, undecided+c.undecided, all+seconds(c.Length)
+		late.add(c.rank, c.late)
+		undecided, all = undecided+c.undecided, all+seconds(c.Length)
+		for _, gap := range c.Gaps {
+			if gap.Role.Interrupts() {
+				paused += seconds(gap.Lost)
+			}
+		}
 	}
 	if undecided >= sharedLoss*all {
 		d.hint("For %s of the profiled steps compute waited for sends and receives, or for calls that do not match from rank to rank. "+
 			"A trace cannot tell those from a pipeline's bubble. `steplens run` compares the stages.", words.Percent(min(1, undecided/all)))
+		return
 	}
-	if d.ComparePeers && late >= sharedLoss*all && !slices.ContainsFunc(d.Findings, func(f finding.Finding) bool { return len(f.Ranks) > 0 }) {
-		d.hint("For %s of the profiled steps ranks waited for a late one, but not for the same in each step, or not for one that has peers. Profile a dozen steps or more.",
-			words.Percent(min(1, late/all)))
+	// A save or an evaluation on one rank has a finding of its own.
+	most, each := late.first().value, all/float64(len(d.ranks))
+	if !d.ComparePeers || most-paused < sharedLoss*each || slices.ContainsFunc(d.Findings, func(f finding.Finding) bool { return len(f.Ranks) > 0 }) {
+		return
 	}
+	whom := "one in turn"
+	if ranks := slices.DeleteFunc(slices.Clone(d.ranks), func(rank int) bool { return late.of(rank) >= most/4 }); len(ranks) > 0 {
+		whom = "one: mostly " + words.Numbered("rank", ranks)
+	}
+	d.hint("For up to %s of the profiled steps ranks waited for a late %s. These steps do not show why; profile a dozen or more.", words.Percent(min(1, most/each)), whom)
 }

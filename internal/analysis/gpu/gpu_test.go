@@ -85,6 +85,7 @@ func TestEachFaultIsNamedAndPricedAndItsMendedJobIsHealthy(t *testing.T) {
 		"one rank's loader":       {job{Ranks: 4, Load: onRank(2, 30, 0), ReadsLoss: true}, job{Ranks: 4, ReadsLoss: true}, "straggler [2]"},
 		"logging":                 {job{Ranks: 2, Log: all(20), ReadsLoss: true, Stacks: true}, job{Ranks: 2, Log: all(20), Stacks: true}, "slow_code [] train.py:17"},
 		"logging, with no stacks": {job{Ranks: 1, Log: all(20), ReadsLoss: true}, job{Ranks: 1, Log: all(20)}, "slow_code []"},
+		"code in a pass":          {job{Ranks: 1, Mask: all(40), ReadsLoss: true, Stacks: true}, job{Ranks: 1, Mask: all(8), ReadsLoss: true, Stacks: true}, "slow_code [] model.py:88"},
 		"small kernels":           {job{Ranks: 1, Kernel: all(0.1), Launch: all(0.3)}, job{Ranks: 1, Kernel: all(0.1)}, "host_bound launches []"},
 		"reading each norm":       {job{Ranks: 1, Reads: 200, Stacks: true}, job{Ranks: 1, Reads: 1, Stacks: true}, "host_bound syncs [] train.py:30"},
 		"a slow network":          {job{Ranks: 4, Wire: 50}, job{Ranks: 4, Wire: 18}, "communication []"},
@@ -187,11 +188,33 @@ func TestWhatIsNoFault(t *testing.T) {
 		"TF32":                         {job: gpusim.Job{Ranks: 1, Name: "sm80_xmma_gemm_f32f32_tf32f32_f32_nn_n_tilesize128x128x16"}},
 		"a pipeline's bubble":          {gpusim.Job{Ranks: 2, GroupWire: func(int) float64 { return 30 }, Exchanges: true}, "bubble"},
 		"another rank is late in turn": {gpusim.Job{Ranks: 4, Kernel: inTurn, Wire: 15}, "waited for a late one"},
+		"most ranks are late":          {gpusim.Job{Ranks: 4, Kernel: onRank(0, 1, 1.6)}, "mostly ranks 1-3"},
+		"a stage with the loss":        {gpusim.Job{Ranks: 2, GroupWire: func(int) float64 { return 15 }, Exchanges: true, Head: onRank(1, 20, 0)}, "bubble"},
+		"kernels that were dropped":    {gpusim.Job{Ranks: 3, ReadsLoss: true, Lost: func(rank, step int) bool { return rank == 1 && step == 2 }}, "without their kernels"},
+		"no kernel was kept":           {gpusim.Job{Ranks: 1, ReadsLoss: true, Lost: func(int, int) bool { return true }}, "without their kernels"},
+		"copies":                       {gpusim.Job{Ranks: 1, Name: "Memcpy HtoD (Pageable -> Device)"}, "pin_memory"},
 	} {
 		c.job.Steps = 4
 		if r := run(t, c.job); len(r.Findings) > 0 || !strings.Contains(fmt.Sprint(r.Hints), c.hint) {
 			t.Errorf("%s: got %+v, and the hints %q", name, r.Findings, r.Hints)
 		}
+	}
+}
+
+func TestAStagesOwnKernelsAreNoSlowGPUInManyStepsEither(t *testing.T) {
+	job := gpusim.Job{Ranks: 4, Steps: 14, GroupWire: func(int) float64 { return 1 }, Exchanges: true, Head: onRank(3, 20, 0)}
+	if r := run(t, job); len(r.Findings) > 0 {
+		t.Errorf("got %+v", r.Findings)
+	}
+	if job.Head, job.Kernel = nil, onRank(3, 1.4, 1); !slices.Equal(brief(run(t, job).Findings), []string{"straggler [3]"}) {
+		t.Error("a slow GPU among stages that are alike is not found")
+	}
+}
+
+func TestASlowGPUMayMissOneStepOfFive(t *testing.T) {
+	late := func(rank, step int) float64 { return map[bool]float64{false: 1, true: 1.6}[rank == 2 && step > 0] }
+	if got := brief(run(t, gpusim.Job{Ranks: 4, Steps: 5, Kernel: late}).Findings); !slices.Equal(got, []string{"straggler [2]"}) {
+		t.Errorf("got %q", got)
 	}
 }
 
@@ -220,7 +243,9 @@ func TestKindsOfKernels(t *testing.T) {
 		"triton_poi_fused_add_convolution_0":                  "fused",
 		"Memcpy HtoD (Pageable -> Device)":                    "copy",
 		"vectorized_elementwise_kernel<4, AddFunctor<float>>": "elementwise",
-		"my_kernel": "other",
+		"vllm::cross_device_reduce_1stage<__nv_bfloat16, 8>":  "collective",
+		"triton_poi_fused_all_reduce_0":                       "fused",
+		"my_kernel":                                           "other",
 	} {
 		if got := gpu.KindOf(name); got != want {
 			t.Errorf("%s is %s, want %s", name, got, want)

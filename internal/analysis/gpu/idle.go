@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/steplens/steplens/internal/analysis/finding"
+	"github.com/steplens/steplens/internal/runs/gpustep"
 	"github.com/steplens/steplens/internal/support/words"
 )
 
@@ -29,6 +30,15 @@ func (d *diagnosis) idling(wanted func(Site) bool) (*loss, *sums[Site]) {
 		}
 	}
 	return l, sites
+}
+
+// holds reports whether some idling matters, once it is cut to what samples found in the whole run. The profiled steps may have been unlike the rest.
+func (d *diagnosis) holds(l *loss) bool {
+	if d.Unprofiled != nil {
+		l.perStep = min(l.perStep, d.Unprofiled.IdleSeconds)
+	}
+	l.share = l.perStep / d.step
+	return l.matters()
 }
 
 func ofCause(causes ...Cause) func(Site) bool {
@@ -112,17 +122,18 @@ func (d *diagnosis) findSlowCode() {
 		}
 		return Site{Phase: s.Phase}
 	}
-	_, all := d.idling(ofCause(Code))
+	isCode := func(s Site) bool { return s.Cause == Code && (d.Unprofiled == nil || d.passes[s.Phase]) }
+	_, all := d.idling(isCode)
 	found := map[Site]bool{}
 	// No more than ten can each take a tenth.
 	routines := regroup(all, routineOf).largest()
 	for _, routine := range routines[:min(len(routines), 10)] {
-		if l, sites := d.idling(func(s Site) bool { return s.Cause == Code && routineOf(s) == routine.key }); l.matters() {
+		if l, sites := d.idling(func(s Site) bool { return isCode(s) && routineOf(s) == routine.key }); d.holds(l) {
 			found[routine.key] = true
 			d.reportSlowCode(l, sites)
 		}
 	}
-	if l, sites := d.idling(func(s Site) bool { return s.Cause == Code && !found[routineOf(s)] }); l.matters() {
+	if l, sites := d.idling(func(s Site) bool { return isCode(s) && !found[routineOf(s)] }); d.holds(l) {
 		d.reportSlowCode(l, sites)
 	}
 }
@@ -132,17 +143,22 @@ func (d *diagnosis) reportSlowCode(l *loss, sites *sums[Site]) {
 	subject, away := "The host's code outside the passes", d.perCell(l, sites.total)
 	f.Phase, f.Advice = ownCode, finding.AdviceOnCode
 	if phase := regroup(sites, phaseOf).first(); phase.key != OwnTime && phase.value >= sites.total/2 {
-		f.Phase, subject = phase.key, phase.key
+		if f.Phase, subject = phase.key, phase.key; d.passes[phase.key] {
+			subject = "The host's code in " + phase.key
+		}
 	}
 	f.Evidence = []string{fmt.Sprintf("For %s of a step, or %s, the host launched nothing and the GPU had run out of work.", words.Seconds(away), words.Percent(min(1, away/d.step)))}
 	if line := regroup(sites, lineOf).first(); line.key.Place != "" && line.value >= 0.9*sites.total {
 		f.SetLine(line.key.Function, line.key.Place)
 		subject = line.key.line()
-	} else if !nameLine(&f, sites) && !l.first.cells[0].HasLines {
+	} else if !nameLine(&f, sites) && !l.first.cells[0].HasLines && d.Unprofiled == nil {
 		f.Advice += " Profile with with_stack=True, or use `steplens run`, to have the line named."
 	}
 	if operators := mainOperators(sites); operators != "" {
 		f.Evidence = append(f.Evidence, fmt.Sprintf("The host was in %s.", operators))
+	}
+	if regroup(sites, func(s Site) bool { return gpustep.IsAllocation(s.Operator) }).of(true) >= sites.total/2 {
+		f.Advice = "The allocator gives its cache back and gets it again. Call no empty_cache() in the loop, use a little less memory, or set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True."
 	}
 	f.Summary = fmt.Sprintf("%s%s held up %s and cost %s.", subject, l.on(), words.Count(l.heldUp, "step"), price)
 	asStraggler(&f, l, price)
@@ -152,8 +168,7 @@ func (d *diagnosis) reportSlowCode(l *loss, sites *sums[Site]) {
 func (d *diagnosis) findHostBound() {
 	l, all := d.idling(ofCause(Launches, Syncs))
 	// A profiler slows only the host, so what it added to a step is among these gaps.
-	l.perStep = max(0, l.perStep-d.slowedBy)
-	if l.share = l.perStep / d.step; !l.matters() {
+	if l.perStep = max(0, l.perStep-d.slowedBy); !d.holds(l) {
 		return
 	}
 	f, price := d.charge(l, finding.HostBound)
@@ -190,7 +205,7 @@ func (d *diagnosis) findHostBound() {
 	if d.Unprofiled == nil {
 		f.Evidence = append(f.Evidence, "A profiler slows the host, so the GPU idles less without one. `steplens run --profile` allows for that.")
 	} else if d.slowedBy > 0 {
-		f.Evidence = append(f.Evidence, fmt.Sprintf("The profiler made a step %s longer, which is not in the cost.", words.Seconds(d.slowedBy)))
+		f.Evidence = append(f.Evidence, fmt.Sprintf("The profiled steps took %s longer than those around them, which is not in the cost.", words.Seconds(d.slowedBy)))
 	}
 	d.report(f, l)
 }

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/steplens/steplens/internal/analysis/finding"
+	"github.com/steplens/steplens/internal/runs/gpustep"
 	"github.com/steplens/steplens/internal/support/words"
 )
 
@@ -33,7 +34,6 @@ var kinds = []struct {
 	name    string
 	pattern *regexp.Regexp
 }{
-	{"collective", regexp.MustCompile(`nccl|^rccl|^msccl`)},
 	{"fused", regexp.MustCompile(`^triton_(poi|red|per|for)`)},
 	{"copy", regexp.MustCompile(`^mem(cpy|set)|direct_copy|_copy_kernel|catarray|nchwtonhwc|nhwctonchw|transpose|permute`)},
 	{"attention", regexp.MustCompile(`flash|fmha|attention|attn|sdpa`)},
@@ -48,6 +48,9 @@ var kinds = []struct {
 
 // KindOf returns a kernel's kind, which may be "other".
 func KindOf(kernel string) string {
+	if gpustep.IsCollective(kernel) {
+		return "collective"
+	}
 	kernel = strings.ToLower(kernel)
 	for _, kind := range kinds {
 		if kind.pattern.MatchString(kernel) {
@@ -122,4 +125,25 @@ func (d *diagnosis) findPrecision() {
 	}
 	f.Advice = `Train under torch.autocast. From Ampere on, torch.set_float32_matmul_precision("high") also does it, with TF32. Both round more coarsely, so watch the loss.`
 	d.report(f, l)
+}
+
+// hintAtKernels tells of what counts as compute, and is no reason to be content.
+func (d *diagnosis) hintAtKernels() {
+	var copying, all float64
+	most := 0
+	for c := range d.cells {
+		all, most = all+seconds(c.Length), max(most, c.Devices)
+		for _, k := range c.Kernels {
+			if strings.HasPrefix(k.Name, "Memcpy") && strings.Contains(k.Name, "Pageable") {
+				copying += seconds(k.Time)
+			}
+		}
+	}
+	if copying >= sharedLoss*all {
+		d.hint("Copies from or to pageable memory took %s of the profiled steps, and count as compute. "+
+			"Pin that memory, as with pin_memory=True, and copy the next batch on another stream.", words.Percent(min(1, copying/all)))
+	}
+	if most > 1 {
+		d.hint("One process runs kernels on %d GPUs. The split counts the time in which any of them worked, so each may be idle for much longer.", most)
+	}
 }

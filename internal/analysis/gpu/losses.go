@@ -24,7 +24,7 @@ const (
 type Options struct {
 	// ComparePeers asks for the ranks that compute for longer than their like. With many steps, spans tell that better.
 	ComparePeers bool
-	// Unprofiled is set if the steps are a few of a run that the hook watched whole. Data and code are then left to that.
+	// Unprofiled is set if the steps are a few of a run that the hook watched whole. Data, and code outside the passes, are then left to that.
 	Unprofiled *Unprofiled
 	// Price writes a cost with its share of the run.
 	Price func(seconds float64) string
@@ -34,6 +34,8 @@ type Options struct {
 type Unprofiled struct {
 	Steps       int
 	StepSeconds float64
+	// IdleSeconds is what samples found of a mean step, on the rank that idled most. It is infinite if they cannot say.
+	IdleSeconds float64
 }
 
 type diagnosis struct {
@@ -54,8 +56,8 @@ func (p *Profile) Diagnose(o Options) finding.Diagnosis {
 		d.step, d.slowedBy = u.StepSeconds, max(0, d.step-u.StepSeconds)
 	} else {
 		d.findDataWaits()
-		d.findSlowCode()
 	}
+	d.findSlowCode()
 	d.findHostBound()
 	if o.ComparePeers {
 		d.findSlowGPUs()
@@ -65,6 +67,7 @@ func (p *Profile) Diagnose(o Options) finding.Diagnosis {
 	d.findPrecision()
 	d.hintAtWaits()
 	d.hintAtIdling()
+	d.hintAtKernels()
 	return d.Diagnosis
 }
 

@@ -2,10 +2,11 @@ package gpu
 
 import (
 	"fmt"
-	"math"
 	"slices"
 
 	"github.com/steplens/steplens/internal/analysis/finding"
+	"github.com/steplens/steplens/internal/runs"
+	"github.com/steplens/steplens/internal/runs/gpustep"
 	"github.com/steplens/steplens/internal/support/stats"
 	"github.com/steplens/steplens/internal/support/words"
 )
@@ -13,24 +14,72 @@ import (
 // A trace does not say which ranks do the same work. They are taken to if they run the same collectives and the same
 // kernels: a pipeline's first and last stages have kernels of their own.
 
-// unlikeKernels is the share of their launches by which the kernels of two peers may differ.
-const unlikeKernels = 0.1
+// unlikeKernels is the share of two peers' kernel time that may be in launches which only one of them makes.
+const unlikeKernels = 0.05
 
 // maxPeers are enough for a median.
 const maxPeers = 16
 
-func (c *cell) isPeerOf(other *cell) bool {
-	calls := map[string]float64{}
-	var all, unlike float64
-	for sign, of := range map[float64]*cell{1: c, -1: other} {
+// leadOver returns how much longer a cell took than another over the kernels that both run equally often, and whether the two are peers.
+func (c *cell) leadOver(other *cell) (lead float64, peers bool) {
+	if c == other || len(c.Collectives) == 0 || c.collectiveCalls() != other.collectiveCalls() {
+		return 0, false
+	}
+	pairs := map[string][2]gpustep.Kernel{}
+	for side, of := range []*cell{c, other} {
 		for _, k := range of.Kernels {
-			calls[k.Name], all = calls[k.Name]+sign*float64(k.Count), all+float64(k.Count)
+			pair := pairs[k.Name]
+			pair[side] = k
+			pairs[k.Name] = pair
 		}
 	}
-	for _, difference := range calls {
-		unlike += math.Abs(difference)
+	var own, longer, unlike int64
+	for _, pair := range pairs {
+		a, b := pair[0], pair[1]
+		if own += a.Time; a.Count == b.Count {
+			longer += a.Time - b.Time
+			continue
+		}
+		if a.Count < b.Count {
+			a, b = b, a
+		}
+		unlike += a.Time / a.Count * (a.Count - b.Count)
 	}
-	return c != other && len(c.Collectives) > 0 && c.collectiveCalls() == other.collectiveCalls() && unlike <= unlikeKernels*all
+	// Kernels that run side by side add up to more than the time in which they ran.
+	return seconds(longer) * c.compute() / seconds(max(own, 1)), float64(unlike) <= unlikeKernels*float64(own)
+}
+
+// leads returns a cell's lead over each of some peers.
+func (r *row) leads(c *cell) (leads []float64) {
+	for i := 0; i < len(r.cells) && len(leads) < maxPeers; i++ {
+		// A stride spreads the peers over the hosts.
+		if lead, peers := c.leadOver(r.cells[i*peerStride(len(r.cells))%len(r.cells)]); peers {
+			leads = append(leads, lead)
+		}
+	}
+	return leads
+}
+
+// Refutes reports whether the kernels speak against some ranks having held the others up by some seconds, in a range of steps.
+// Spans alone take a pipeline's stages for peers, and a part of its bubble for work.
+func (p *Profile) Refutes(ranks []int, steps runs.Steps, cost float64) bool {
+	var lead float64
+	var exchanges, hasPeers bool
+	for _, r := range p.rows {
+		var theirs, others []float64
+		for _, c := range r.cells {
+			if own := seconds(c.Length - c.Blocked); slices.Contains(ranks, c.rank) {
+				theirs, hasPeers = append(theirs, own), hasPeers || len(r.leads(c)) > 0
+				exchanges = exchanges || slices.ContainsFunc(c.Collectives, func(of gpustep.Collective) bool { return of.Operation == gpustep.PointToPoint })
+			} else {
+				others = append(others, own)
+			}
+		}
+		if steps[0] <= r.number && r.number <= steps[1] && len(theirs) > 0 && len(others) > 0 {
+			lead += max(0, slices.Max(theirs)-stats.Median(others))
+		}
+	}
+	return exchanges && (!hasPeers || lead < cost/2)
 }
 
 func (c *cell) collectiveCalls() (count int) {
@@ -47,28 +96,18 @@ func (c *cell) compute() (total float64) {
 	return total
 }
 
-// findSlowGPUs names the ranks that compute for longer than their peers in every step.
+// findSlowGPUs names the ranks that compute for longer than their peers in four steps of five.
 func (d *diagnosis) findSlowGPUs() {
 	leads, led := map[*cell]float64{}, map[int]int{}
 	for _, r := range d.rows {
 		for _, c := range r.cells {
-			var theirs []float64
-			for i := 0; i < len(r.cells) && len(theirs) < maxPeers; i++ {
-				// A stride spreads the peers over the hosts.
-				if other := r.cells[i*peerStride(len(r.cells))%len(r.cells)]; c.isPeerOf(other) {
-					theirs = append(theirs, other.compute())
-				}
-			}
-			if len(theirs) == 0 {
-				continue
-			}
-			if lead := c.compute() - stats.Median(theirs); lead >= steadyLoss/2*r.length {
-				leads[c], led[c.rank] = lead, led[c.rank]+1
+			if over := r.leads(c); len(over) > 0 && stats.Median(over) >= steadyLoss/2*r.length {
+				leads[c], led[c.rank] = stats.Median(over), led[c.rank]+1
 			}
 		}
 	}
 	l := d.measure(func(c *cell) float64 {
-		if led[c.rank] < len(d.rows) {
+		if 5*led[c.rank] < 4*len(d.rows) {
 			return 0
 		}
 		return leads[c]

@@ -25,9 +25,9 @@ type Profile struct {
 	ranks     []int
 	hosts     map[int]string
 	worldSize int
-	// hasPasses says that a forward or a backward pass is known somewhere, and so what lies outside them.
-	hasPasses bool
-	flows     []*flow
+	// passes has the phases that are a pass or the optimizer. Without any, it is unknown what lies outside them.
+	passes map[string]bool
+	flows  []*flow
 }
 
 // row is one step, with a cell for each rank that has it.
@@ -51,7 +51,7 @@ type cell struct {
 
 // NewProfile returns nil if the ranks have no steps. The size of the world may be unknown.
 func NewProfile(ranks []Rank, worldSize int) *Profile {
-	p := &Profile{hosts: map[int]string{}, worldSize: worldSize}
+	p := &Profile{hosts: map[int]string{}, passes: map[string]bool{}, worldSize: worldSize}
 	byNumber := map[int64]map[int]*cell{}
 	for _, r := range ranks {
 		for i := range r.Steps {
@@ -61,7 +61,11 @@ func NewProfile(ranks []Rank, worldSize int) *Profile {
 				byNumber[number] = map[int]*cell{}
 			}
 			byNumber[number][r.Rank], p.hosts[r.Rank] = &cell{Step: step, rank: r.Rank, own: seconds(max(0, step.Length-step.Blocked))}, r.Host
-			p.hasPasses = p.hasPasses || slices.ContainsFunc(step.Shares, func(s gpustep.Share) bool { return inPass(s.Role) })
+			for _, s := range step.Shares {
+				if inPass(s.Role) {
+					p.passes[s.Name] = true
+				}
+			}
 		}
 	}
 	if len(byNumber) == 0 {
@@ -118,19 +122,20 @@ func CauseOf(role dialect.Role) Cause {
 
 func (p *Profile) siteOf(gap *gpustep.Gap) Site {
 	site := Site{CauseOf(gap.Role), gap.Name, gap.Operator, gap.Function, gap.Place}
+	away := gap.Reason == gpustep.Absent || gap.Reason == gpustep.Stalled
 	switch {
 	case gap.Reason == gpustep.Queued:
 		site.Cause = BetweenKernels
 	case gap.Reason == gpustep.Profiler:
 		site.Cause = Profiler
 	case site.Cause != "":
-	case gap.Reason == gpustep.HostCollective, gap.Reason == gpustep.Absent && gap.Role.Waits():
+	case gap.Reason == gpustep.HostCollective, away && gap.Role.Waits():
 		site.Cause = Peers
 	case gap.Reason == gpustep.Syncs:
 		site.Cause = Syncs
 	case gap.Reason == gpustep.Launches, gap.Reason == gpustep.Absent && inPass(gap.Role):
 		site.Cause = Launches
-	case gap.Reason == gpustep.Absent && !gap.Role.Interrupts() && (p.hasPasses || gap.Place != ""):
+	case away && !gap.Role.Interrupts() && (len(p.passes) > 0 || gap.Place != ""):
 		site.Cause = Code
 	default:
 		site.Cause = Unknown

@@ -70,7 +70,7 @@ func (j *job) account(silence float64) *ledger {
 	}
 	for i, p := range paths {
 		kept := p.keptBefore(paths[i+1:])
-		end := l.walk(j, p, kept, i > 0, waits)
+		end := l.walk(j, p, kept, i > 0, i == len(paths)-1, waits)
 		switch {
 		case i == len(paths)-1:
 			l.takeEnd(j, p, end, silence)
@@ -101,7 +101,7 @@ func (p *criticalPath) keptBefore(later []*criticalPath) int {
 }
 
 // walk takes an attempt's start-up and the steps that were kept, and returns where those end.
-func (l *ledger) walk(j *job, p *criticalPath, kept int, resumed bool, waits map[columnKey]bool) int64 {
+func (l *ledger) walk(j *job, p *criticalPath, kept int, resumed, final bool, waits map[columnKey]bool) int64 {
 	if len(p.steps) == 0 {
 		return p.first
 	}
@@ -126,6 +126,16 @@ func (l *ledger) walk(j *job, p *criticalPath, kept int, resumed bool, waits map
 		}
 		l.takeGap(p, at, start)
 		inSteps, at = inSteps+l.takeBreaks(p, start, end), end
+	}
+	if _, exit := p.exit(j); final && p.workers[0].DeviceTimed {
+		// The GPU may run the last steps after the host has left them.
+		behind := -inSteps
+		for _, s := range p.steps {
+			behind += float64(p.workers[s.cells[working].worker].Steps[s.cells[working].row].Seconds)
+		}
+		if end := min(at+int64(behind*1e9), exit); end > at {
+			inSteps, at = inSteps+l.takeBreaks(p, at, end), end
+		}
 	}
 	l.takeSteps(p, kept, inSteps, waits)
 	return at
@@ -211,15 +221,20 @@ func (l *ledger) takeRestart(j *job, p *criticalPath, kept int, from int64, next
 	}
 }
 
-// takeEnd takes the time after the last step.
-func (l *ledger) takeEnd(j *job, p *criticalPath, from int64, silence float64) {
-	// The hook's last samples reach to its process's exit.
-	latest, end := p.workers[0], p.last
+// exit returns the worker that ended last, and when. The hook's last samples reach to its process's exit.
+func (p *criticalPath) exit(j *job) (latest *steps.Worker, end int64) {
+	latest, end = p.workers[0], p.last
 	for i, w := range p.workers {
 		if n := len(w.Samples); n > 0 && !j.table.Filtered && w.Samples[n-1].End+p.skews[i] > end {
 			latest, end = w, w.Samples[n-1].End+p.skews[i]
 		}
 	}
+	return latest, end
+}
+
+// takeEnd takes the time after the last step.
+func (l *ledger) takeEnd(j *job, p *criticalPath, from int64, silence float64) {
+	latest, end := p.exit(j)
 	seconds := l.takeBreaks(p, from, end)
 	midway := slices.ContainsFunc(latest.Tail.Since, func(f steps.Finished) bool { return f.Role.IsPass() })
 	switch {

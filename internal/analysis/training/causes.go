@@ -7,6 +7,7 @@ import (
 	"github.com/steplens/steplens/internal/analysis/finding"
 	"github.com/steplens/steplens/internal/dialect"
 	"github.com/steplens/steplens/internal/summary/samples"
+	"github.com/steplens/steplens/internal/summary/steps"
 	"github.com/steplens/steplens/internal/support/words"
 )
 
@@ -97,6 +98,10 @@ func (g *grid) explainSlowdown(f *finding.Finding, measured slowerSteps, rows, r
 	loss := measured.cost / float64(rows.count())
 	if blameContention(f, g.meanSignal(members, signalCPUWait, rows)-g.meanSignal(members, signalCPUWait, reference), loss) {
 		return
+	}
+	if idled := g.meanSignal(members, steps.SignalIdle, rows) - g.meanSignal(members, steps.SignalIdle, reference); idled >= loss/2 && f.Cause == "" && measured.phase != nil && !showsLines(measured.phase, members) {
+		f.Evidence = append(f.Evidence, fmt.Sprintf("The GPU was without work for %s more of each step.", words.Seconds(idled)))
+		f.Advice = "The host fell behind the GPU. Look for what gave it more to do then, or fewer CPUs."
 	}
 	if measured.phase == nil || measured.waits || measured.phaseRise < loss/2 || !showsLines(measured.phase, members) {
 		return

@@ -41,10 +41,13 @@ func (j *job) judgedByKernels() bool {
 func (j *job) findInKernels() {
 	options := gpu.Options{ComparePeers: j.judgedByKernels(), Price: j.price}
 	if g := j.grid; !j.isTrace() && g != nil {
-		options.Unprofiled = &gpu.Unprofiled{Steps: len(g.numbers), StepSeconds: g.stepAround(j.firstProfiled())}
+		options.Unprofiled = &gpu.Unprofiled{Steps: len(g.numbers), StepSeconds: g.stepAround(j.firstProfiled()), IdleSeconds: g.mostIdling()}
 	}
 	found := j.kernels.Diagnose(options)
 	j.Hints = append(j.Hints, found.Hints...)
+	j.Findings = slices.DeleteFunc(j.Findings, func(f finding.Finding) bool {
+		return j.isTrace() && f.Kind == finding.Straggler && j.kernels.Refutes(f.Ranks, *f.Steps, f.CostSeconds)
+	})
 	fromSpans := len(j.Findings)
 	for _, f := range found.Findings {
 		if g := j.grid; options.Unprofiled != nil {
@@ -73,6 +76,17 @@ func (g *grid) stepAround(number int64) float64 {
 	at, _ := slices.BinarySearch(g.numbers, number)
 	near := rowRange{max(0, at-minSpell/2), min(at+2*minSpell, len(g.numbers)-1)}
 	return g.seconds(near) / float64(near.count())
+}
+
+// mostIdling is the seconds of a mean step in which samples found a rank's GPU idle, for the rank with most.
+func (g *grid) mostIdling() (seconds float64) {
+	for _, m := range g.members() {
+		if m.lives[0].Signals[steps.SignalIdle] == nil {
+			return math.Inf(1)
+		}
+		seconds = max(seconds, g.meanSignal([]*member{m}, steps.SignalIdle, g.allRows()))
+	}
+	return seconds
 }
 
 // absorb explains one of the spans' findings with one of the kernels', and reports whether they are the same loss.
@@ -276,7 +290,7 @@ func (j *job) estimateUtilization(r *Report) {
 	tokens := g.meanCount(someOf(feeding), signalTokens, g.allRows()) * float64(len(feeding)*len(g.numbers))
 	peak := gpu.PeakFLOPs(setup.GPU)
 	// Over 1, an assumption is wrong: ranks may see the same tokens, or the products be of 8 bits.
-	if share := tokens * setup.FLOPsPerToken / (g.total * float64(r.GPU.Count) * peak); share > 0 && share <= 1 {
+	if share := tokens * setup.FLOPsPerToken / (g.total * float64(r.GPU.Count) * peak); share >= 0.001 && share <= 1 {
 		r.MFU, r.MFUBasis = share, &Utilization{true, setup.FLOPsPerToken, peak}
 	}
 }

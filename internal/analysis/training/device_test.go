@@ -45,6 +45,31 @@ func TestSamplesGiveTheIdleShareAndItsLine(t *testing.T) {
 	}
 }
 
+func TestAPeakIsTheHighestAndAnOldOneGivesARangeOfStepsLeft(t *testing.T) {
+	const mebibyte = 1 << 20
+	for want, peakAt := range map[string]func(step int) int{
+		"in about 65":  func(step int) int { return 1500 + 10*step },
+		"in 100 to 70": func(int) int { return 9000 },
+	} {
+		_, diagnosis := hookedJob{steps: 200, signals: func(_, step int) recordtest.Attributes {
+			return recordtest.Attributes{
+				"steplens.memory.gpu_bytes": (1000 + 10*step) * mebibyte, "steplens.memory.gpu_peak_bytes": peakAt(step) * mebibyte,
+				"steplens.memory.gpu_free_bytes": (10_000 - peakAt(step)) * mebibyte,
+			}
+		}}.analyze(t)
+		if len(diagnosis.Findings) != 1 || !strings.Contains(diagnosis.Findings[0].Summary, want) {
+			t.Errorf("got %+v, want %s", diagnosis.Findings, want)
+		}
+	}
+	r, _ := hookedJob{steps: 20, setup: recordtest.Attributes{"hw.model": "Some GPU"}, signals: func(_, step int) recordtest.Attributes {
+		peak := map[bool]int{false: 2, true: 7}[step == 3] // The job resets it.
+		return recordtest.Attributes{"steplens.memory.gpu_peak_bytes": peak, "steplens.memory.gpu_free_bytes": 8 - peak}
+	}}.analyze(t)
+	if m := r.GPU.Memory; m.PeakBytes != 7 || m.FreeBytes != 1 {
+		t.Errorf("got %+v", m)
+	}
+}
+
 func TestReadingsNameACauseOnlyIfTheyExplainTheLoss(t *testing.T) {
 	mean := func(value float64) steps.Mean { return steps.Mean{Sum: 4 * value, Count: 4} }
 	healthy := steps.GPU{ClockMHz: mean(1750), MaxClockMHz: mean(1980), Throttled: mean(1), Reasons: []string{"power cap"}, Others: mean(0), BusyOthers: mean(0)}

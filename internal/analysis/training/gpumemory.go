@@ -18,13 +18,26 @@ const (
 	signalGPURetries = "gpu_retries"
 )
 
-// lastBytes is a worker's last value of a signal, if it has one.
-func lastBytes(w *steps.Worker, signal string) (int64, bool) {
-	at := lastFinite(w.Signals[signal])
-	if at < 0 {
-		return 0, false
+func asBytes(value float32) int64 { return int64(min(max(value, 0), 1<<62)) }
+
+// peakOf returns a worker's highest peak and what that left. A job may reset the allocator's peak, so the last is not enough.
+func peakOf(w *steps.Worker) (peak, free int64, ok bool) {
+	peaks, frees := w.Signals[signalGPUPeak], w.Signals[signalGPUFree]
+	for i := range min(len(peaks), len(frees)) {
+		if finite(peaks[i]) && finite(frees[i]) && asBytes(peaks[i]) >= peak {
+			peak, free, ok = asBytes(peaks[i]), asBytes(frees[i]), true
+		}
 	}
-	return int64(min(max(w.Signals[signal][at], 0), 1<<62)), true
+	return peak, free, ok
+}
+
+// roomBelowAnOldPeak is how much more may be free than a worker's peak left, if that peak did not rise with its last steps' leak.
+func roomBelowAnOldPeak(w *steps.Worker) float64 {
+	peaks, used := w.Signals[signalGPUPeak], w.Signals[signalGPUUsed]
+	if last := lastFinite(peaks); last >= 0 && finite(used[last]) && peaks[last] == peaks[last-last/leakBlocks] {
+		return max(0, float64(peaks[last]-used[last]))
+	}
+	return 0
 }
 
 // retriesOf counts a worker's, and the steps that had any.
@@ -43,8 +56,7 @@ func (j *job) gpuMemory() (m *gpu.Memory) {
 	for _, w := range slices.Concat(j.attempts...) {
 		own, _ := retriesOf(w)
 		retries += own
-		peak, hasPeak := lastBytes(w, signalGPUPeak)
-		if free, hasFree := lastBytes(w, signalGPUFree); hasPeak && hasFree && (m == nil || free < m.FreeBytes) {
+		if peak, free, ok := peakOf(w); ok && (m == nil || free < m.FreeBytes) {
 			m = &gpu.Memory{Rank: w.Rank, PeakBytes: peak, FreeBytes: free}
 		}
 	}
@@ -85,17 +97,17 @@ func (j *job) quoteGPUMemory(f *steps.Fate) (evidence []string, advice string) {
 	last := lastFinite(used)
 	first := min(1, last)
 	first += slices.IndexFunc(used[first:], finite)
-	held, _ := lastBytes(w, signalGPUUsed)
+	held := asBytes(used[last])
 	evidence = []string{fmt.Sprintf("Tensors held %s of GPU memory after step %d.", words.Bytes(held), w.Steps[last].Number)}
-	advice = "What it held between steps did not grow, so that step needed more: look at its batch, or use smaller ones or activation checkpointing."
+	advice = "What it held between steps did not grow. If the exception shows that another process has the memory, end that one. " +
+		"Else that step needed more: look at its batch, or use smaller ones or activation checkpointing."
 	if grown := float64(used[last] - used[first]); grown >= max(minLeakBytes, minLeakShare*float64(used[first])) {
 		evidence[0] = fmt.Sprintf("Tensors held %s of GPU memory after step %d, and %s after step %d: %s more with each step.", words.Bytes(held-int64(min(grown, 1<<62))),
 			w.Steps[first].Number, words.Bytes(held), w.Steps[last].Number, words.Bytes(int64(min(grown, 1<<62))/(w.Steps[last].Number-w.Steps[first].Number)))
 		advice = adviceOnGPULeaks
 	}
-	peak, hasPeak := lastBytes(w, signalGPUPeak)
-	if free, hasFree := lastBytes(w, signalGPUFree); hasPeak && hasFree {
-		evidence = append(evidence, fmt.Sprintf("The peak until then was %s, which left %s.", words.Bytes(peak), words.Bytes(free)))
+	if peak, free, ok := peakOf(w); ok {
+		evidence = append(evidence, fmt.Sprintf("Their peak until then was %s, of the GPU's %s.", words.Bytes(peak), words.Bytes(min(peak, 1<<61)+min(free, 1<<61))))
 	}
 	return append(evidence, describeRetries(w)...), advice
 }

@@ -179,7 +179,13 @@ func describeLeaks(leaks []leak, kind memoryKind, workers int, step float64) (f 
 		if *f.StepsLeft == 0 {
 			f.Summary = fmt.Sprintf("%s%s grows by %s a step, and has no room for another.", kind.title, where, words.Bytes(int64(worst.rate)))
 		}
-		f.Evidence = append(f.Evidence, fmt.Sprintf("%s is still free.", words.Bytes(int64(worst.free))))
+		free := words.Bytes(int64(worst.free)) + " is still free."
+		if more := roomBelowAnOldPeak(worst.Worker) / worst.rate; kind.cause == finding.CauseGPU && more >= max(1, left/4) && more < 1<<53 {
+			f.Summary = fmt.Sprintf("%s%s grows by %s a step, and would run out in %s to %s.",
+				kind.title, where, words.Bytes(int64(worst.rate)), words.Number(*f.StepsLeft), words.Count(int64(left+more), "step"))
+			free = fmt.Sprintf("An earlier peak left %s, and hides how much a step needs now.", words.Bytes(int64(worst.free)))
+		}
+		f.Evidence = append(f.Evidence, free)
 	}
 	if kind.cause == finding.CauseGPU {
 		f.Evidence = append(f.Evidence, describeRetries(worst.Worker)...)

@@ -77,7 +77,9 @@ func newAccountant(d *device, phases, hostCollectives []span) *accountant {
 		return nil
 	}
 	last := a.steps[len(a.steps)-1]
-	last.end = max(last.end, a.window.end)
+	if last.end = max(last.end, a.window.end); d.Steady {
+		a.window = interval{a.steps[0].start, last.end}
+	}
 
 	root := &place{name: stepName, within: map[string]*place{}}
 	placeOf := func(s span, outer *place) *place {
@@ -110,6 +112,7 @@ func (a *accountant) account() *timeline {
 		s.Number, s.Start, s.Length, s.Blocked = s.step, s.start, s.length(), covered(a.blocked, s.interval)
 		s.Model, s.TensorCores, s.HasLines = model, tensorCores, a.hasLines
 		s.Shares, s.Gaps, s.Kernels, s.Collectives = a.shares(s), largestGaps(s.gaps), a.sumKernels(s), a.collectives(s)
+		s.Devices = a.countDevices(s)
 		a.addWaits(s)
 		line.steps, line.lanes = append(line.steps, s.Step), append(line.lanes, a.lanes(s))
 	}
@@ -132,6 +135,17 @@ func (a *accountant) model() (name string, tensorCores bool) {
 		}
 	}
 	return "", false
+}
+
+func (a *accountant) countDevices(s *stepAccount) int {
+	devices := map[int64]bool{}
+	for _, i := range s.launched {
+		// A copy may only fetch from another.
+		if k := &a.kernels[i]; !strings.HasPrefix(a.names.values[k.name], "Mem") {
+			devices[a.streams.values[k.stream].device] = true
+		}
+	}
+	return len(devices)
 }
 
 func (a *accountant) shares(s *stepAccount) (shares []gpustep.Share) {

@@ -9,13 +9,9 @@ import (
 	"github.com/steplens/steplens/internal/runs/gpustep"
 )
 
-func isCollective(kernel string) bool {
-	return strings.Contains(kernel, "nccl") || strings.HasPrefix(kernel, "rccl") || strings.HasPrefix(kernel, "msccl")
-}
-
 var operations = [][2]string{
 	{"allreduce", "all_reduce"}, {"allgather", "all_gather"}, {"reducescatter", "reduce_scatter"}, {"alltoall", "all_to_all"},
-	{"broadcast", "broadcast"}, {"reduce", "reduce"}, {"gather", "gather"}, {"scatter", "scatter"}, {"barrier", "barrier"},
+	{"crossdevicereduce", "all_reduce"}, {"deepep", "all_to_all"}, {"broadcast", "broadcast"}, {"reduce", "reduce"}, {"gather", "gather"}, {"scatter", "scatter"}, {"barrier", "barrier"},
 	{"send", gpustep.PointToPoint}, {"recv", gpustep.PointToPoint},
 }
 

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"sort"
 	"strings"
+
+	"github.com/steplens/steplens/internal/runs/gpustep"
 )
 
 // The host runs ahead of the GPU, so its times say little of where a step's time went. A span is moved to
@@ -40,7 +42,7 @@ func (t *Trace) device() *device {
 	}
 	d := &device{Trace: t, collective: make([]bool, len(t.names.values))}
 	for i, name := range t.names.values {
-		d.collective[i] = isCollective(name)
+		d.collective[i] = gpustep.IsCollective(name)
 	}
 	count := 0
 	for _, on := range t.threads {
@@ -115,6 +117,15 @@ func (d *device) launchOf(k *kernel) *launch {
 	return &d.launches[at]
 }
 
+// silenceBefore is the time for which the host had not called the runtime before a launch, which may be nil.
+func (d *device) silenceBefore(l *launch) int64 {
+	if l == nil {
+		return 0
+	}
+	at := sort.Search(len(d.launches), func(i int) bool { return d.launches[i].correlation >= l.correlation })
+	return l.start - d.launches[max(at-1, 0)].end
+}
+
 func (d *device) launchesBefore(host int64) int {
 	return sort.Search(len(d.clock), func(i int) bool { return d.clock[i].start >= host })
 }
@@ -132,12 +143,12 @@ func (d *device) at(host int64) int64 {
 	return max(host, d.free)
 }
 
-// timeline moves the host's phases to the GPU's clock, and accounts for each step. It returns nil if no step launched a kernel.
+// timeline moves the host's phases to the GPU's clock, and accounts for each step. It has no steps if none has its kernels.
 func (d *device) timeline(phases, async []span, backward []interval) *timeline {
 	if !slices.ContainsFunc(phases, isStep) {
 		phases = d.asOneStep(phases, backward)
 	}
-	phases = d.withinSteps(phases)
+	phases, incomplete := d.withoutIncompleteSteps(d.withinSteps(phases))
 	phases = append(phases, inferredPasses(forwardName, phases, forwardOperators(d.mainThread(), backward))...)
 	slices.SortStableFunc(phases, outermostFirst)
 	for i := range phases {
@@ -146,10 +157,10 @@ func (d *device) timeline(phases, async []span, backward []interval) *timeline {
 	}
 	a := newAccountant(d, phases, async)
 	if a == nil {
-		return nil
+		return &timeline{incomplete: incomplete}
 	}
 	line := a.account()
-	line.began, line.spans = phases[0].host.start, slices.Concat(phases, line.spans, async)
+	line.incomplete, line.began, line.spans = incomplete, phases[0].host.start, slices.Concat(phases, line.spans, async)
 	return line
 }
 

@@ -147,7 +147,7 @@ func (t *Trace) addKernel(e *event, name []byte, at interval) {
 			t.kernelNames[string(name)] = short
 		}
 	}
-	k, stream := kernel{interval: at, name: short}, streamID{}
+	k, stream, described := kernel{interval: at, name: short}, streamID{}, false
 	for key, v := range e.args.Members() {
 		switch string(key) {
 		case "correlation":
@@ -156,9 +156,11 @@ func (t *Trace) addKernel(e *event, name []byte, at interval) {
 			stream.device = numberOf(v).orZero()
 		case "stream":
 			stream.stream = numberOf(v).orZero()
+		case "Collective name":
+			described = true
 		}
 	}
-	if isCollective(t.names.values[short]) {
+	if described {
 		if d := describe(e.args); d.operation != "" {
 			t.descriptions[k.correlation] = d
 		}

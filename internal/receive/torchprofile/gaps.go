@@ -17,14 +17,15 @@ import (
 // waited, unseen. So that much of the lateness that follows is charged to the synchronisation, and not to the launches.
 
 // minAbsence is a gap that no launch explains: an operator takes some tens of microseconds.
-const minAbsence = 1_000_000
+// Under a profiler a compiled graph may take two milliseconds, so within a pass only minStall tells.
+const minAbsence, minStall = 1_000_000, 5_000_000
 
 // maxGaps are the places that a step keeps. The rest keep only their phase and their reason.
 const maxGaps = 100
 
 // hostSide is what the threads that train were doing: the main one, and autograd's while that waits.
 type hostSide struct {
-	// operators has their outermost operators, and the runtime's long calls outside any.
+	// operators has their outermost operators, and the runtime's long calls if they allocate or are outside any.
 	operators []labelled[string]
 	lines     []labelled[line]
 	// waits are the calls in which they waited for the GPU.
@@ -66,8 +67,26 @@ func newHostSide(d *device, firstStep interval, collectives []span) *hostSide {
 		}
 	}
 	slices.SortStableFunc(operators, outermostFirst)
-	h.operators = flatten(operators, func(op operator, outer string) string { return cmp.Or(outer, d.names.values[op.name]) })
+	h.operators = flatten(operators, func(op operator, outer string) string {
+		if name := d.names.values[op.name]; outer == "" || gpustep.IsAllocation(name) {
+			return name
+		}
+		return outer
+	})
 	h.waits = flattened(h.waits)
+	// A host that waits while no kernel runs waits for work that the trace lacks, such as another process's.
+	for _, wait := range h.waits {
+		if !strings.Contains(wait.label, "Synchronize") {
+			continue
+		}
+		for gap, computed := range pieces(d.computing, wait.interval) {
+			for unseen, ran := range pieces(d.communicating, gap) {
+				if computed == nil && ran == nil && unseen.length() >= minAbsence {
+					h.excuses = append(h.excuses, labelled[gpustep.Reason]{unseen, gpustep.Queued})
+				}
+			}
+		}
+	}
 	for _, c := range collectives {
 		h.excuses = append(h.excuses, labelled[gpustep.Reason]{c.interval, gpustep.HostCollective})
 	}
@@ -113,6 +132,7 @@ func (a *accountant) explainGaps(s *stepAccount) {
 		// A gap may reach over the step's edges.
 		whole := a.wholeGap(gap)
 		next, launched := a.kernelAt(whole.end, false)
+		away := whole.length() - covered(a.host.waits, whole)
 		for part, ran := range pieces(a.communicating, gap) {
 			switch {
 			case ran == nil:
@@ -125,7 +145,7 @@ func (a *accountant) explainGaps(s *stepAccount) {
 					if waited != nil {
 						a.blocked = append(a.blocked, piece)
 					} else {
-						a.chargeHost(s, piece, whole.length()-covered(a.host.waits, whole), launched, false)
+						a.chargeHost(s, piece, away, launched, false)
 					}
 				}
 			}
@@ -197,8 +217,10 @@ func (a *accountant) chargeHost(s *stepAccount, late interval, away int64, launc
 			switch {
 			case excuse != nil:
 				a.charge(s, key, part, idle)
+			case away >= minStall, away >= minAbsence && a.silenceBefore(launched) >= minStall:
+				a.chargeAbsence(s, key.place, gpustep.Stalled, part, idle)
 			case away >= minAbsence:
-				a.chargeAbsence(s, key.place, part, idle)
+				a.chargeAbsence(s, key.place, gpustep.Absent, part, idle)
 			default:
 				if lost := part.overlap(hidden); lost.length() > 0 {
 					at := h.waits[h.passed-1].start
@@ -215,11 +237,11 @@ func (a *accountant) chargeHost(s *stepAccount, late interval, away int64, launc
 	}
 }
 
-func (a *accountant) chargeAbsence(s *stepAccount, in *place, late interval, idle bool) {
+func (a *accountant) chargeAbsence(s *stepAccount, in *place, reason gpustep.Reason, late interval, idle bool) {
 	for atLine, line := range pieces(a.host.lines, late) {
 		callee, _ := splitFrame(labelOf(line).callee)
 		for part, op := range pieces(a.host.operators, atLine) {
-			a.charge(s, gapKey{in, gpustep.Absent, cmp.Or(labelOf(op), callee), labelOf(line).place}, part, idle)
+			a.charge(s, gapKey{in, reason, cmp.Or(labelOf(op), callee), labelOf(line).place}, part, idle)
 		}
 	}
 	if own := inset(late); in != nil && len(in.path) == 0 && own.length() >= minAbsence/10 {

@@ -148,6 +148,9 @@ func (t *Trace) resource(name string, all []span) []*commonpb.KeyValue {
 	if !t.isDated() {
 		list = append(list, keyvalue.Of(runs.ProfileUndated, true))
 	}
+	if count := t.result().incomplete; count > 0 {
+		list = append(list, keyvalue.Of(runs.ProfileIncomplete, int64(count)))
+	}
 	if line := t.result(); len(line.steps) > 0 {
 		list = append(list, keyvalue.Of(runs.ProfileBegan, t.origin()+line.began))
 		if !t.HasSteps() {

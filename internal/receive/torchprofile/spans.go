@@ -49,6 +49,8 @@ type timeline struct {
 	// steps is empty unless kernels ran. Lanes has a picture of each.
 	steps []gpustep.Step
 	lanes []gpustep.Lanes
+	// incomplete counts the steps that lack kernels.
+	incomplete int
 }
 
 // stepOf returns the number of a step's annotation, or none.
@@ -122,10 +124,11 @@ func (t *Trace) makeTimeline() *timeline {
 	if last := len(phases) - 1; last > 0 && phases[last].step != none && covered(operators, phases[last].interval) == 0 && !d.launchedIn(phases[last].interval) {
 		phases = phases[:last]
 	}
-	if d != nil {
-		if line := d.timeline(phases, async, backward); line != nil {
-			return line
-		}
+	line := &timeline{}
+	if d == nil {
+		_, line.incomplete = t.withoutIncompleteSteps(phases)
+	} else if line = d.timeline(phases, async, backward); len(line.steps) > 0 {
+		return line
 	}
 	if len(t.annotations) == 0 {
 		// A trace without annotations is still a run, whose report can say how to get steps.
@@ -133,7 +136,7 @@ func (t *Trace) makeTimeline() *timeline {
 			phases = []span{newSpan(interval{all[0].start, all[len(all)-1].end}, wholeName)}
 		}
 	}
-	line := &timeline{spans: slices.Concat(phases, hostWaits(boundaries(phases), operators, async), async)}
+	line.spans = slices.Concat(phases, hostWaits(boundaries(phases), operators, async), async)
 	if len(line.spans) > 0 {
 		line.began = slices.MinFunc(line.spans, outermostFirst).start
 	}

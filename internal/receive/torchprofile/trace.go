@@ -14,6 +14,9 @@ import (
 
 // Trace is what is kept of one trace.
 type Trace struct {
+	// Steady says that the profiler ran before the first step and after the last, so that the GPU's idling at the edges counts too.
+	Steady bool
+
 	// rank and worldSize are runs.Unknown if the trace does not give them.
 	rank, worldSize int64
 	host            string

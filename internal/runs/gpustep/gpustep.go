@@ -4,7 +4,9 @@ package gpustep
 
 import (
 	"encoding/json"
+	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/steplens/steplens/internal/dialect"
 )
@@ -26,6 +28,8 @@ type Step struct {
 	Blocked     int64  `json:"blocked,omitempty"`
 	Model       string `json:"model,omitempty"`
 	TensorCores bool   `json:"tensor_cores,omitempty"`
+	// Devices counts the GPUs on which the step launched kernels.
+	Devices int `json:"devices,omitempty"`
 	// HasLines says that the profiler recorded stacks.
 	HasLines bool `json:"has_lines,omitempty"`
 
@@ -65,6 +69,8 @@ const (
 	Syncs    Reason = "syncs"
 	// Absent is a millisecond or more in which the host launched nothing.
 	Absent Reason = "absent"
+	// Stalled is five or more, which no operator takes to launch its kernels.
+	Stalled Reason = "stalled"
 	// HostCollective is a wait for a collective that runs on CPUs.
 	HostCollective Reason = "host_collective"
 	// Profiler is the profiler's own work.
@@ -121,6 +127,18 @@ type Call struct {
 
 // PointToPoint is the operation of sends and receives, whose calls do not match from rank to rank.
 const PointToPoint = "send_recv"
+
+// collectives matches the kernels of NCCL and its like, and those of vLLM, PyTorch's symmetric memory, DeepEP and Transformer Engine that wait for peers too.
+var collectives = regexp.MustCompile(`nccl|^(rccl|msccl|nvshmem|deep_ep::|userbuffers_|multimem_)|cross_device_reduce|(one|two)_shot_all_reduce`)
+
+// IsCollective takes a kernel's name.
+func IsCollective(kernel string) bool { return collectives.MatchString(kernel) }
+
+// IsAllocation reports whether a Gap's operator is a call of the runtime that gets or frees memory.
+func IsAllocation(operator string) bool {
+	name := strings.TrimPrefix(strings.TrimPrefix(operator, "cuda"), "hip")
+	return strings.HasPrefix(name, "Malloc") || strings.HasPrefix(name, "Free")
+}
 
 // largest is 13 days in nanoseconds. Sums of thousands of such numbers do not overflow.
 const largest = 1 << 50

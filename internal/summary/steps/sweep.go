@@ -184,6 +184,10 @@ func (s *sweep) overlapsPass(spans []span) bool {
 
 func (s *sweep) interrupt(next span) {
 	i := interruption{Interruption: Interruption{next.role, next.start, next.end, next.number}, row: s.row}
+	// A save first waits for the steps that the GPU has yet to run, and that time is theirs.
+	if own := next.duration(); own < (next.end-next.start)/100*99 {
+		i.Start = i.End - own
+	}
 	next.device = -1
 	if s.closeBefore(&next) {
 		s.stack[len(s.stack)-1].cover(&next)

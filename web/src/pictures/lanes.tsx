@@ -31,12 +31,13 @@ interface Data {
 export function Lanes(props: PictureProps) {
   const { run, view, plain } = props;
   if (!run.training?.gpu?.profiled) return null;
+  const rank = view.lanes_rank;
   const to = (step: number | undefined) => (step === undefined ? undefined : { step });
   return (
     <Drawn<Data>
       name="lanes"
       props={props}
-      parameters={{ step: view.step, ranks: view.ranks }}
+      parameters={{ step: view.step, ranks: rank ? `${rank}..${rank}` : view.ranks }}
       frame={(picture, data) => (
         <Figure
           title={`The host and the GPU in ${data ? `step ${data.step}${data.rank < 0 ? "" : `, on ${rankName(data.rank)}`}` : "one step"}`}
@@ -50,7 +51,9 @@ export function Lanes(props: PictureProps) {
                 <Move to={to(data?.next)} label="Next profiled step">
                   →
                 </Move>
-                {run.training && run.training.ranks > 1 && <Input label="Rank" name="ranks" value={view.ranks ?? data?.rank} />}
+                {run.training && run.training.ranks > 1 && (
+                  <Input label="Rank" name="lanes_rank" value={rank ?? data?.rank} size={4} />
+                )}
               </>
             )
           }

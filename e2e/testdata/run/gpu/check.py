@@ -152,7 +152,7 @@ def checks():
             yield from ((f"{style}-{f}", check_ranks, (style, f)) for f in FAULTS_OF_RANKS)
         yield from ((case, check_framework, (case,)) for case in FRAMEWORK_STEPS)
         yield "cost-long-step", check_cost, ("loss-item", MOST_COST)
-        yield "cost-short-step", check_cost, ("small-batch", 1)
+        yield "cost-short-step", check_cost, ("small-batch", 10 * MOST_COST)
 
 
 def main():

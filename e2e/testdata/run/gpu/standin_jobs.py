@@ -7,6 +7,7 @@ import contextlib
 import json
 import os
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -16,15 +17,15 @@ from torch import nn
 
 case = sys.argv[1]
 count = int(sys.argv[2]) if len(sys.argv) > 2 else 2000 if case == "small-batch" else 60
-gpu = standin.GPU(queue=64)
+gpu = standin.GPU(queue=1024 if case == "far-ahead" else 64)
 step = 0
 
 
 def kernels(number, seconds):
     name = "ampere_sgemm_128x64_nn" if case == "fp32" else "nvjet_tst_128x128_64x6_TNT"
     for _ in range(number):
-        if case == "small-batch":
-            time.sleep(0.0006)
+        if case == "small-batch" or (case == "slow-at-first" and step < 18):
+            time.sleep(0.0006 if case == "small-batch" else 0.004)
         slower = 1.6 if case == "neighbour" and step >= count // 2 else 1
         gpu.launch(seconds * slower * (0.1 if case == "small-batch" else 1), name)
 
@@ -53,6 +54,12 @@ class Tokens(torch.utils.data.Dataset):
     def __getitem__(self, index):
         time.sleep(0.03 * case.endswith(("hidden-loader", "exposed-loader")))
         return torch.zeros(2048, dtype=torch.int64)
+
+
+class OnTheGPU:
+    def __reduce__(self):
+        gpu.synchronize()
+        return int, ()
 
 
 def tokenize():
@@ -95,6 +102,11 @@ for step, batch in enumerate(torch.utils.data.DataLoader(Tokens())):
         gpu.synchronize()
     if case.endswith("logging"):
         log_to_dashboard()
+    if case == "far-ahead" and step in (14, 29, 44):
+        if step == 29:
+            gpu.synchronize()
+        with tempfile.NamedTemporaryFile() as file:
+            torch.save(OnTheGPU(), file.name)
     if case == "neighbour" and step == count // 2:
         Path(os.environ["FAKE_NEIGHBOUR"]).touch()
     if case == "leak":

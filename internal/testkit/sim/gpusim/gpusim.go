@@ -15,6 +15,10 @@ type Job struct {
 	Ranks, Steps int
 	// Load is the host's time to fetch a batch, and Log that of its own function after the optimizer.
 	Load, Log func(rank, step int) float64
+	// Mask is the host's time in a function within the forward pass, and Head the GPU's in a kernel of some ranks' own there.
+	Mask, Head func(rank, step int) float64
+	// Lost says that the profiler dropped a step's kernels.
+	Lost func(rank, step int) bool
 	// Launch is the host's time for each kernel, and Kernel the GPU's.
 	Launch, Kernel func(rank, step int) float64
 	// ReadsLoss has the host wait for the GPU after the optimizer, and Reads is how many figures it reads one by one before that.
@@ -46,6 +50,7 @@ type rank struct {
 	events   bytes.Buffer
 	// recording is off in the steps before the trace, whose kernels still show in it.
 	recording bool
+	losing    bool
 }
 
 func (r *rank) add(category, name string, thread int, start, end float64, args string) {
@@ -65,7 +70,9 @@ func (r *rank) launch(operator string, thread int, took float64, args string) fl
 }
 
 func (r *rank) run(name string, stream int, start, end float64) {
-	r.add("kernel", name, stream, start, end, fmt.Sprintf(`"correlation": %d, "stream": %d, "device": 0`, r.launches, stream))
+	if !r.losing {
+		r.add("kernel", name, stream, start, end, fmt.Sprintf(`"correlation": %d, "stream": %d, "device": 0`, r.launches, stream))
+	}
 	r.free[stream] = end + 0.001
 }
 
@@ -134,6 +141,7 @@ func (j Job) Traces() (traces []string, stepSeconds float64) {
 		}
 		for i, r := range ranks {
 			r.recording, r.host, finished[i] = step >= 0, max(r.host, finished[i]), r.free[computeStream]
+			r.losing = j.Lost != nil && j.Lost(i, step)
 		}
 		within(ranks, "user_annotation", unless(j.Unmarked, fmt.Sprint("ProfilerStep#", 10+step)), func() { j.step(ranks, step) })
 	}
@@ -180,6 +188,14 @@ func (j Job) step(ranks []*rank, step int) {
 		collective(ranks[2*group:][:2], 1, map[bool]string{false: "_allgather_base", true: "send"}[j.Exchanges], fmt.Sprint(1+group), 2_500_000, j.GroupWire(group))
 	}
 	awaitCollectives(ranks)
+	if j.Mask != nil {
+		within(ranks, "python_function", unless(!j.Stacks, "model.py(88): build_mask"), spend(j.Mask))
+	}
+	for _, r := range ranks {
+		if length := of(j.Head, r, 0); length > 0 {
+			r.compute("aten::cross_entropy_loss", "cunn_SoftMaxForward", 1, 0.02, length, "")
+		}
+	}
 	kernels(10, "aten::linear", 1)
 	for _, r := range ranks {
 		r.add("cpu_op", "aten::ones_like", 1, r.host, r.host+0.001, fmt.Sprintf(`"Sequence number": %d`, r.launches))
