@@ -32,7 +32,16 @@ func (a *accountant) lanes(s *stepAccount) gpustep.Lanes {
 	lanes := gpustep.Lanes{Length: shown.length(), Began: s.start - shown.start}
 	var phases, waits []labelled[string]
 	for _, in := range touching(a.onHost, s.host) {
-		phases = append(phases, labelled[string]{in.interval, in.label.name})
+		// A compiled graph says less than the phase that calls it.
+		name := in.label.name
+		if path := in.label.path; name == compiledName && len(path) > 1 {
+			name = path[len(path)-2]
+		}
+		if last := len(phases) - 1; last >= 0 && phases[last].label == name {
+			phases[last].end = in.end
+		} else {
+			phases = append(phases, labelled[string]{in.interval, name})
+		}
 	}
 	for _, wait := range touching(a.host.waits, s.host) {
 		waits = append(waits, labelled[string]{wait.interval, labelAt(a.host.operators, wait.start)})
