@@ -174,7 +174,8 @@ torch.save(optimizer.state_dict(), saved)`
 func TestCtrlCEndsALoopOfJobs(t *testing.T) {
 	t.Parallel()
 	// The control's job takes the signal and exits, so the shell goes on, as it would without the launcher.
-	for handler, trials := range map[string]int{"signal.SIG_DFL": 1, "lambda *_: sys.exit(130)": 2} {
+	// It exits at once: with no terminal the launcher passes the signal on too, which would kill a Python that was shutting down.
+	for handler, trials := range map[string]int{"signal.SIG_DFL": 1, "lambda *_: os._exit(130)": 2} {
 		const loop = `for trial in 1 2; do "$@" $trial; done`
 		script := "import os, signal, time\nsignal.signal(signal.SIGINT, " + handler + ")\n" +
 			"if sys.argv[1] == '1':\n    os.killpg(0, signal.SIGINT)\n    time.sleep(600)"
