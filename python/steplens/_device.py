@@ -17,7 +17,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ._parts import Part
-from ._span import BACKWARD, FORWARD, GRAPH_REPLAY, OPTIMIZER, STEP, Span
+from ._span import BACKWARD, BETWEEN_STEPS, FORWARD, GRAPH_REPLAY, OPTIMIZER, STEP, Span
 
 # Several steps of a large sharded model. Past it, spans go out without device time.
 MAX_PENDING = 8192
@@ -117,6 +117,13 @@ class DeviceClock:
             self.collect()
             while len(pending) > (MAX_PENDING // 2 if self.on else 0):
                 self._emit_untimed()
+
+    def end_between_steps(self, span: Span, end: int) -> None:
+        """End a span that is sent only to give the GPU's time from a step to whatever follows it."""
+        self.end(span, record=span.first_event is not None)
+        span.name, span.end, span.only_times = BETWEEN_STEPS, end, True
+        if span.last_event is not None:
+            self.defer(span)
 
     def collect(self) -> None:
         """Emit the spans that the GPU has passed."""

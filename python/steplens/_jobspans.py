@@ -142,8 +142,4 @@ class JobSpans:
         """Else that time would be the host's, which may only have waited for the GPU, or been hidden by it."""
         span, self._between_steps = self._between_steps, None
         if span:
-            device = self._hook.recorder.device
-            device.end(span, record=span.first_event is not None)
-            span.end, span.only_times = end, True
-            if span.last_event is not None:
-                device.defer(span)
+            self._hook.recorder.device.end_between_steps(span, end)

@@ -18,7 +18,6 @@ from ._breaks import Breaks
 from ._recorder import Recorder
 from ._span import (
     BACKWARD,
-    BETWEEN_STEPS,
     DATA_LOAD,
     EPOCH,
     EVALUATE,
@@ -70,7 +69,7 @@ class Steps:
         self._loaded = False
         self._inferred_at = 0
         self._trained_modules: set[int] = set()
-        # The outermost modules that the second step trains. Setup lets go of them.
+        # The outermost modules that the second step trains. The hook lets go of them after that step.
         self.models: dict[int, Any] = {}
         self._evaluating_forward = False
         self._awaits_backward = self._has_modules = False
@@ -355,10 +354,7 @@ class Steps:
         in_break = self._evaluation or self._inferred_at or self.breaks.may_be_saving()
         self._begin_break()
         if guessed and guessed.first_event is not None and self._step is None and not in_break and not guessed.end:
-            guessed.name, guessed.end, guessed.only_times = BETWEEN_STEPS, recorder.now(), True
-            recorder.device.end(guessed)
-            if guessed.last_event is not None:
-                recorder.device.defer(guessed)
+            recorder.device.end_between_steps(guessed, recorder.now())
 
     def _end_break(self, end: int) -> None:
         if self._step is None and self.has_trained:

@@ -87,6 +87,11 @@ func (f *Finding) Who() string {
 	return text
 }
 
+// StragglerSummary is the summary for ranks that held the others up, at a price.
+func (f *Finding) StragglerSummary(price string) string {
+	return fmt.Sprintf("%s kept the others waiting and cost %s.", f.Who(), price)
+}
+
 const predictionStart = "Without it a step would "
 
 // Predict says what a step would take with this one thing mended, and what it takes now.

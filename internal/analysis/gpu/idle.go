@@ -87,7 +87,7 @@ func mainOperators(sites *sums[Site]) string {
 // asStraggler rewords a finding whose loss only some ranks have, if they have it all the time.
 func asStraggler(f *finding.Finding, l *loss, price string) {
 	if l.steady {
-		f.Kind, f.Cause, f.Summary = finding.Straggler, "", fmt.Sprintf("%s kept the others waiting and cost %s.", f.Who(), price)
+		f.Kind, f.Cause, f.Summary = finding.Straggler, "", f.StragglerSummary(price)
 	}
 }
 

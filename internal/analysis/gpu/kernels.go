@@ -134,7 +134,7 @@ func (d *diagnosis) hintAtKernels() {
 	for c := range d.cells {
 		all, most = all+seconds(c.Length), max(most, c.Devices)
 		for _, k := range c.Kernels {
-			if strings.HasPrefix(k.Name, "Memcpy") && strings.Contains(k.Name, "Pageable") {
+			if gpustep.IsPageableCopy(k.Name) {
 				copying += seconds(k.Time)
 			}
 		}

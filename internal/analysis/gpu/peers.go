@@ -101,8 +101,12 @@ func (d *diagnosis) findSlowGPUs() {
 	leads, led := map[*cell]float64{}, map[int]int{}
 	for _, r := range d.rows {
 		for _, c := range r.cells {
-			if over := r.leads(c); len(over) > 0 && stats.Median(over) >= steadyLoss/2*r.length {
-				leads[c], led[c.rank] = stats.Median(over), led[c.rank]+1
+			over := r.leads(c)
+			if len(over) == 0 {
+				continue
+			}
+			if lead := stats.Median(over); lead >= steadyLoss/2*r.length {
+				leads[c], led[c.rank] = lead, led[c.rank]+1
 			}
 		}
 	}
@@ -132,7 +136,7 @@ func (d *diagnosis) findSlowGPUs() {
 		excess.add(phase.key, phase.value/accused-others.of(phase.key)/rest)
 	}
 	f.Phase = excess.first().key
-	f.Summary = fmt.Sprintf("%s kept the others waiting and cost %s.", f.Who(), price)
+	f.Summary = f.StragglerSummary(price)
 	f.Evidence = []string{fmt.Sprintf("The same kernels took %s a step there, and %s on the other ranks, in %s. Most of the difference is in %s.",
 		words.Seconds(own.total/accused), words.Seconds(others.total/rest), words.Steps(l.first.number, l.last.number), phaseTitle(f.Phase))}
 	f.Advice = "Check the clocks, temperature and power limit of the GPU, and whether its batches are larger. So few steps cannot tell the two apart."

@@ -87,9 +87,6 @@ func inPass(role dialect.Role) bool {
 	return role.IsPass() || role == dialect.RolePasses || role == dialect.RoleOptimizer
 }
 
-// Steps counts the distinct steps.
-func (p *Profile) Steps() int { return len(p.rows) }
-
 // Model is that of the first rank's GPU, or empty.
 func (p *Profile) Model() string { return p.rows[0].cells[0].Model }
 

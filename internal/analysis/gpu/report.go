@@ -8,6 +8,8 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+
+	"github.com/steplens/steplens/internal/analysis/finding"
 )
 
 // Report is the GPUs' section of a training report. Its lists have the longest first, and their seconds are means over the ranks.
@@ -77,8 +79,8 @@ type Cause string
 const (
 	Data           Cause = "data"
 	Code           Cause = "code"
-	Launches       Cause = "launches"
-	Syncs          Cause = "syncs"
+	Launches       Cause = finding.CauseLaunches
+	Syncs          Cause = finding.CauseSyncs
 	BetweenKernels Cause = "between_kernels"
 	Compile        Cause = "compile"
 	GC             Cause = "gc"

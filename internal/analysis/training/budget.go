@@ -127,12 +127,13 @@ func (l *ledger) walk(j *job, p *criticalPath, kept int, resumed, final bool, wa
 		l.takeGap(p, at, start)
 		inSteps, at = inSteps+l.takeBreaks(p, start, end), end
 	}
-	if _, exit := p.exit(j); final && p.workers[0].DeviceTimed {
+	if final && p.workers[0].DeviceTimed {
 		// The GPU may run the last steps after the host has left them.
 		behind := -inSteps
 		for _, s := range p.steps {
 			behind += float64(p.workers[s.cells[working].worker].Steps[s.cells[working].row].Seconds)
 		}
+		_, exit := p.exit(j)
 		if end := min(at+int64(behind*1e9), exit); end > at {
 			inSteps, at = inSteps+l.takeBreaks(p, at, end), end
 		}

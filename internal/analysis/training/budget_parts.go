@@ -47,7 +47,7 @@ func (l *ledger) close(j *job) {
 	// Less than this is the rounding of the steps' lengths.
 	maps.DeleteFunc(b.Parts, func(_ budget.Part, seconds float64) bool { return seconds < 1e-6*b.Seconds })
 	if g.Total = b.Seconds; !j.sampled && g.Steps > 0 {
-		g.Share = (g.Steps - g.Overhead) / (g.Total - b.GapSeconds)
+		g.Share = l.usefulShare()
 	}
 
 	l.listLines()
@@ -60,6 +60,10 @@ func (l *ledger) close(j *job) {
 		return cmp.Or(cmp.Compare(y.Seconds, x.Seconds), cmp.Compare(x.Name, y.Name))
 	})
 	b.UnknownSpans = b.UnknownSpans[:min(len(b.UnknownSpans), maxInBudget)]
+}
+
+func (l *ledger) usefulShare() float64 {
+	return (l.goodput.Steps - l.goodput.Overhead) / (l.goodput.Total - l.budget.GapSeconds)
 }
 
 func (l *ledger) listLines() {

@@ -130,7 +130,7 @@ func (g *grid) profilesAround(members []*member, rows, reference rowRange) (inRo
 	for _, m := range members {
 		g.eachLife(m, rowRange{min(rows.first, reference.first), max(rows.last, reference.last)}, func(l life, from, to int) {
 			for _, w := range l.windows(from, to) {
-				own, ok := g.rowsBetween(l, stepsBefore(l.Worker, w.Start), stepsBefore(l.Worker, w.End))
+				own, ok := g.rowsBetween(l, l.StepsBefore(w.Start), l.StepsBefore(w.End))
 				marked, into := own.shared(rows), inReference
 				if !ok || marked+own.shared(reference) == 0 {
 					continue

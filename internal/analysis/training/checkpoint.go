@@ -106,7 +106,7 @@ func (j *job) listSaves() (saves []save) {
 // together. It is zero if the peer did not run the worker's first step.
 func clockSkew(peer, w *steps.Worker) int64 {
 	if len(w.Steps) > 0 {
-		if at, found := slices.BinarySearchFunc(peer.Steps, w.Steps[0].Number, compareNumber); found {
+		if at, found := peer.FindStep(w.Steps[0].Number); found {
 			return peer.Steps[at].End - w.Steps[0].End
 		}
 	}

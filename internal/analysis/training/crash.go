@@ -249,7 +249,7 @@ func (j *job) describeCrash(culprits, episode []*steps.Fate) finding.Finding {
 		f.Summary = fmt.Sprintf("%s failed%s: %s", subject, when, firstLine(exceptionText(first)))
 		f.Evidence = append(f.Evidence, strings.TrimSpace(fmt.Sprintf("%s %s.\n%s", subjectOf(culprits[:1]), manner(first), stack)))
 		f.Advice = "Start from that exception, whichever rank the job's own launcher blames."
-		if evidence, advice := j.quoteGPUMemory(first); ranOutOfGPUMemory(first) && evidence != nil {
+		if evidence, advice := j.quoteGPUMemory(first); evidence != nil {
 			f.Evidence, f.Advice = append(f.Evidence, evidence...), advice
 		}
 	case first.Signal == "SIGKILL":

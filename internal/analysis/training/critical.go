@@ -160,7 +160,7 @@ func (p *criticalPath) takeBreaks(waits map[columnKey]bool) {
 // may only have idled meanwhile, in no span. Lengths has each worker's nanoseconds in the interruption.
 func (p *criticalPath) followInterrupted(b pathBreak, lengths map[int]int64, waits map[columnKey]bool) {
 	w := p.workers[b.worker]
-	row := stepsBefore(w, b.Start-p.skews[b.worker]) - 1
+	row := w.StepsBefore(b.Start-p.skews[b.worker]) - 1
 	if b.Role == dialect.RoleStartup || row < 0 || !w.Steps[row].Interrupted {
 		return
 	}

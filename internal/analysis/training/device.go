@@ -164,7 +164,7 @@ func (l *ledger) applyKernels(r *gpu.Report) {
 	l.listLines()
 	g := &l.goodput
 	if g.Overhead = max(g.Overhead, g.Steps-r.Compute*r.Seconds); g.Share > 0 {
-		g.Share = (g.Steps - g.Overhead) / (g.Total - l.budget.GapSeconds)
+		g.Share = l.usefulShare()
 	}
 }
 

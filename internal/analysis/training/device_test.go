@@ -70,6 +70,16 @@ func TestAPeakIsTheHighestAndAnOldOneGivesARangeOfStepsLeft(t *testing.T) {
 	}
 }
 
+func TestAHostsLeakDoesNotGoByTheGPUsPeak(t *testing.T) {
+	_, diagnosis := hookedJob{steps: 200, signals: func(_, step int) recordtest.Attributes {
+		used := (1000 + 10*step) << 20
+		return recordtest.Attributes{"steplens.memory.host_bytes": used, "steplens.memory.host_free_bytes": 10_000<<20 - used, "steplens.memory.gpu_peak_bytes": 1 << 36}
+	}}.analyze(t)
+	if len(diagnosis.Findings) != 1 || !strings.Contains(diagnosis.Findings[0].Summary, "in about 70") {
+		t.Errorf("got %+v", diagnosis.Findings)
+	}
+}
+
 func TestReadingsNameACauseOnlyIfTheyExplainTheLoss(t *testing.T) {
 	mean := func(value float64) steps.Mean { return steps.Mean{Sum: 4 * value, Count: 4} }
 	healthy := steps.GPU{ClockMHz: mean(1750), MaxClockMHz: mean(1980), Throttled: mean(1), Reasons: []string{"power cap"}, Others: mean(0), BusyOthers: mean(0)}

@@ -26,7 +26,7 @@ func (j *job) findLoneEvaluations(g *grid) {
 		own := map[int]float64{}
 		for _, l := range m.lives {
 			for _, span := range l.Interruptions {
-				if at := stepsBefore(l.Worker, span.Start) - 1; span.Role == dialect.RoleEvaluate && at >= 0 && l.rows[at] >= 0 {
+				if at := l.StepsBefore(span.Start) - 1; span.Role == dialect.RoleEvaluate && at >= 0 && l.rows[at] >= 0 {
 					own[int(l.rows[at])] += steps.Seconds(span.End - span.Start)
 				}
 			}

@@ -32,8 +32,8 @@ func peakOf(w *steps.Worker) (peak, free int64, ok bool) {
 }
 
 // roomBelowAnOldPeak is how much more may be free than a worker's peak left, if that peak did not rise with its last steps' leak.
-func roomBelowAnOldPeak(w *steps.Worker) float64 {
-	peaks, used := w.Signals[signalGPUPeak], w.Signals[signalGPUUsed]
+func (k memoryKind) roomBelowAnOldPeak(w *steps.Worker) float64 {
+	peaks, used := w.Signals[k.peak], w.Signals[k.used]
 	if last := lastFinite(peaks); last >= 0 && finite(used[last]) && peaks[last] == peaks[last-last/leakBlocks] {
 		return max(0, float64(peaks[last]-used[last]))
 	}
@@ -85,8 +85,12 @@ func ranOutOfGPUMemory(f *steps.Fate) bool {
 	return f.Exception != nil && (strings.HasSuffix(f.Exception.Type, "OutOfMemoryError") || strings.Contains(f.Exception.Message, "CUDA error: out of memory"))
 }
 
-// quoteGPUMemory says how a process's memory went before it ran out, and what that suggests. It returns nothing if no step recorded any.
+// quoteGPUMemory says how a process's memory went before it ran out, and what that suggests. It returns nothing
+// if the process failed in another way, or no step recorded any.
 func (j *job) quoteGPUMemory(f *steps.Fate) (evidence []string, advice string) {
+	if !ranOutOfGPUMemory(f) {
+		return nil, ""
+	}
 	at := slices.IndexFunc(j.table.Workers, func(w *steps.Worker) bool { return w.Tail.Fate == f && lastFinite(w.Signals[signalGPUUsed]) >= 0 })
 	if at < 0 {
 		return nil, ""

@@ -24,12 +24,13 @@ const (
 	leakHorizonSeconds, leakHorizonRuns = 7 * 86400, 10
 )
 
-type memoryKind struct{ cause, used, free, title, advice string }
+// memoryKind names its signals. Peak is empty if there is none.
+type memoryKind struct{ cause, used, free, peak, title, advice string }
 
 var memoryKinds = []memoryKind{
-	{finding.CauseHost, "host_memory_bytes", "host_free_bytes", "Host memory",
+	{finding.CauseHost, "host_memory_bytes", "host_free_bytes", "", "Host memory",
 		"Look for a list or a cache that gets something in every step, such as tensors kept for logging."},
-	{finding.CauseGPU, signalGPUUsed, signalGPUFree, "GPU memory", adviceOnGPULeaks},
+	{finding.CauseGPU, signalGPUUsed, signalGPUFree, signalGPUPeak, "GPU memory", adviceOnGPULeaks},
 }
 
 const adviceOnGPULeaks = "Look for tensors that are kept from step to step, such as losses summed without detach(), which keep their graphs."
@@ -180,7 +181,7 @@ func describeLeaks(leaks []leak, kind memoryKind, workers int, step float64) (f 
 			f.Summary = fmt.Sprintf("%s%s grows by %s a step, and has no room for another.", kind.title, where, words.Bytes(int64(worst.rate)))
 		}
 		free := words.Bytes(int64(worst.free)) + " is still free."
-		if more := roomBelowAnOldPeak(worst.Worker) / worst.rate; kind.cause == finding.CauseGPU && more >= max(1, left/4) && more < 1<<53 {
+		if more := kind.roomBelowAnOldPeak(worst.Worker) / worst.rate; more >= max(1, left/4) && more < 1<<53 {
 			f.Summary = fmt.Sprintf("%s%s grows by %s a step, and would run out in %s to %s.",
 				kind.title, where, words.Bytes(int64(worst.rate)), words.Number(*f.StepsLeft), words.Count(int64(left+more), "step"))
 			free = fmt.Sprintf("An earlier peak left %s, and hides how much a step needs now.", words.Bytes(int64(worst.free)))

@@ -36,7 +36,7 @@ func (p *profile) add(w *steps.Worker, windows []samples.Window) {
 		p.indexes = map[*samples.Site]int{}
 	}
 	for _, window := range windows {
-		p.steps += stepsBefore(w, window.End) - stepsBefore(w, window.Start)
+		p.steps += w.StepsBefore(window.End) - w.StepsBefore(window.Start)
 		p.device = samples.AddDevice(p.device, window.Device)
 		for _, t := range window.Tallies {
 			if t.Activity == samples.HiddenByGPU || !(t.Seconds > 0) {
@@ -50,12 +50,6 @@ func (p *profile) add(w *steps.Worker, windows []samples.Window) {
 			p.sites[at].count += int(t.Count)
 		}
 	}
-}
-
-// stepsBefore counts a worker's steps that began before an instant.
-func stepsBefore(w *steps.Worker, instant int64) int {
-	n, _ := slices.BinarySearchFunc(w.Steps, instant, func(s steps.Step, at int64) int { return cmp.Compare(s.Start, at) })
-	return n
 }
 
 // in returns the sites of some phases.
@@ -147,8 +141,8 @@ func (g *grid) eachLife(m *member, rows rowRange, visit func(l life, from, to in
 	for _, l := range m.lives {
 		first, last := max(rows.first, l.extent.first-g.offset), min(rows.last, l.extent.last-g.offset)
 		if first <= last {
-			from, _ := slices.BinarySearchFunc(l.Steps, g.numbers[first]-l.offset, compareNumber)
-			to, _ := slices.BinarySearchFunc(l.Steps, g.numbers[last]-l.offset+1, compareNumber)
+			from, _ := l.FindStep(g.numbers[first] - l.offset)
+			to, _ := l.FindStep(g.numbers[last] - l.offset + 1)
 			if from < to {
 				visit(l, from, to)
 			}

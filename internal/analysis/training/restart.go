@@ -1,9 +1,7 @@
 package training
 
 import (
-	"cmp"
 	"fmt"
-	"slices"
 
 	"github.com/steplens/steplens/internal/analysis/finding"
 	"github.com/steplens/steplens/internal/runs"
@@ -11,14 +9,12 @@ import (
 	"github.com/steplens/steplens/internal/support/words"
 )
 
-func compareNumber(s steps.Step, number int64) int { return cmp.Compare(s.Number, number) }
-
 // redoneFrom returns the index of the first step of a life that the next one repeats, or -1.
 func redoneFrom(before, after *steps.Worker) int {
 	if before.Counted || after.Counted || len(after.Steps) == 0 {
 		return -1
 	}
-	i, _ := slices.BinarySearchFunc(before.Steps, after.Steps[0].Number, compareNumber)
+	i, _ := before.FindStep(after.Steps[0].Number)
 	if i == len(before.Steps) {
 		return -1
 	}

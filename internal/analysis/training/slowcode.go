@@ -142,7 +142,7 @@ func (g *grid) stakesOf(m *member, p *phase) (stakes []stake) {
 		var before []sampledSite
 		for pool := (&profile{}); len(windows) > 0 && from < to; windows = windows[1:] {
 			pool.add(l.Worker, windows[:1])
-			sites, end := pool.in(p.sampledAs()), min(to, stepsBefore(l.Worker, windows[0].End))
+			sites, end := pool.in(p.sampledAs()), min(to, l.StepsBefore(windows[0].End))
 			switch {
 			case len(windows) == 1:
 				// The steps whose window is still to come are taken to be like the last.

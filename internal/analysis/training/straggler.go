@@ -97,7 +97,7 @@ func (j *job) reportStragglers(g *grid, sightings []sighting[slowRanks]) {
 		f, price := newFinding(j, g, finding.Straggler, e)
 		main := e.measured
 		f.Phase, f.Advice = main.phase.Name, main.advice
-		f.Summary = fmt.Sprintf("%s kept the others waiting and cost %s.", f.Who(), price)
+		f.Summary = f.StragglerSummary(price)
 		its, it := "its", "it"
 		if len(f.Ranks) > 1 {
 			its, it = "their", "them"

@@ -16,7 +16,7 @@ func (g *grid) timesOf(rows rowRange, accused []int) (began, ended time.Time) {
 	timesOfRow := func(row int) (start, end int64) {
 		for _, m := range members {
 			for _, l := range m.lives {
-				at, found := slices.BinarySearchFunc(l.Steps, g.numbers[row]-l.offset, compareNumber)
+				at, found := l.FindStep(g.numbers[row] - l.offset)
 				if found && int(l.rows[at]) == row {
 					return l.Steps[at].Start, l.Steps[at].End
 				}

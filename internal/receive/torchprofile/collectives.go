@@ -3,7 +3,6 @@ package torchprofile
 import (
 	"cmp"
 	"slices"
-	"sort"
 	"strings"
 
 	"github.com/steplens/steplens/internal/runs/gpustep"
@@ -61,37 +60,31 @@ func describe(args value) (d description) {
 // addAnnouncements lets annotations such as nccl:all_to_all describe the calls that nothing else does.
 // The kernel's name may say less: all-to-all is made of sends, and AMD has one kernel for everything.
 func (t *Trace) addAnnouncements() {
-	announced := map[threadID][]describedCall{}
+	announced := map[threadID][]labelled[description]{}
 	for _, a := range t.annotations {
 		if operation := operationIn(a.name); strings.HasPrefix(a.name, "nccl:") && operation != "" {
-			announced[a.thread] = append(announced[a.thread], describedCall{a.interval, description{operation: operation}})
+			announced[a.thread] = append(announced[a.thread], labelled[description]{a.interval, description{operation: operation}})
 		}
 	}
 	for id, on := range t.threads {
 		all := append(on.described, announced[id]...)
 		slices.SortStableFunc(all, outermostFirst)
-		on.described = nil
-		for _, part := range flatten(all, func(c describedCall, outer description) description {
-			if outer.group != (gpustep.Group{}) && c.group == (gpustep.Group{}) {
+		on.described = flatten(all, func(c labelled[description], outer description) description {
+			if outer.group != (gpustep.Group{}) && c.label.group == (gpustep.Group{}) {
 				return outer
 			}
-			return c.description
-		}) {
-			on.described = append(on.described, describedCall{part.interval, part.label})
-		}
+			return c.label
+		})
 	}
 }
 
-// descriptionOf returns the best that the trace has of a collective's kernel. Its launch may be nil.
+// descriptionOf returns the best that the trace has of a collective's kernel.
 func (t *Trace) descriptionOf(k *kernel, l *launch) description {
 	if d, known := t.descriptions[k.correlation]; known {
 		return d
 	}
-	if l != nil {
-		calls := l.thread.described
-		if at := sort.Search(len(calls), func(i int) bool { return calls[i].end > l.start }); at < len(calls) && calls[at].start <= l.start {
-			return calls[at].description
-		}
+	if d := labelAt(l.thread.described, l.start); d.operation != "" {
+		return d
 	}
 	return description{operation: cmp.Or(operationIn(t.names.values[k.name]), "kernel")}
 }

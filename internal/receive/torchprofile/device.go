@@ -108,9 +108,14 @@ func (d *device) setClock(stream int32) {
 	}
 }
 
+// findLaunch returns the index of the first launch with a correlation id, or where it would be.
+func (d *device) findLaunch(correlation int64) int {
+	return sort.Search(len(d.launches), func(i int) bool { return d.launches[i].correlation >= correlation })
+}
+
 // launchOf returns nil for a kernel that was launched before the trace began.
 func (d *device) launchOf(k *kernel) *launch {
-	at := sort.Search(len(d.launches), func(i int) bool { return d.launches[i].correlation >= k.correlation })
+	at := d.findLaunch(k.correlation)
 	if at == len(d.launches) || d.launches[at].correlation != k.correlation {
 		return nil
 	}
@@ -122,8 +127,7 @@ func (d *device) silenceBefore(l *launch) int64 {
 	if l == nil {
 		return 0
 	}
-	at := sort.Search(len(d.launches), func(i int) bool { return d.launches[i].correlation >= l.correlation })
-	return l.start - d.launches[max(at-1, 0)].end
+	return l.start - d.launches[max(d.findLaunch(l.correlation)-1, 0)].end
 }
 
 func (d *device) launchesBefore(host int64) int {

@@ -114,7 +114,7 @@ func (t *Trace) addOperator(e *event, name []byte, at interval) {
 	on := t.threadOf(e.pid.Raw, e.tid.Raw)
 	if string(name) == "record_param_comms" {
 		if d := describe(e.args); d.operation != "" {
-			on.described = append(on.described, describedCall{at, d})
+			on.described = append(on.described, labelled[description]{at, d})
 		}
 	}
 	node, isBackward := bytes.CutPrefix(name, []byte("autograd::engine::evaluate_function"))

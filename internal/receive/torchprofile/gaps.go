@@ -44,7 +44,7 @@ func newHostSide(d *device, firstStep interval, collectives []span) *hostSide {
 	// A copy from or to pageable memory waits for the work before it, whatever its call is named.
 	pageable := map[int64]bool{}
 	for _, k := range d.kernels {
-		if name := d.names.values[k.name]; strings.HasPrefix(name, "Memcpy") && strings.Contains(name, "Pageable") {
+		if gpustep.IsPageableCopy(d.names.values[k.name]) {
 			pageable[k.correlation] = true
 		}
 	}
@@ -74,19 +74,7 @@ func newHostSide(d *device, firstStep interval, collectives []span) *hostSide {
 		return outer
 	})
 	h.waits = flattened(h.waits)
-	// A host that waits while no kernel runs waits for work that the trace lacks, such as another process's.
-	for _, wait := range h.waits {
-		if !strings.Contains(wait.label, "Synchronize") {
-			continue
-		}
-		for gap, computed := range pieces(d.computing, wait.interval) {
-			for unseen, ran := range pieces(d.communicating, gap) {
-				if computed == nil && ran == nil && unseen.length() >= minAbsence {
-					h.excuses = append(h.excuses, labelled[gpustep.Reason]{unseen, gpustep.Queued})
-				}
-			}
-		}
-	}
+	h.excuses = d.unseenWork(h.waits)
 	for _, c := range collectives {
 		h.excuses = append(h.excuses, labelled[gpustep.Reason]{c.interval, gpustep.HostCollective})
 	}
@@ -95,6 +83,26 @@ func newHostSide(d *device, firstStep interval, collectives []span) *hostSide {
 	}
 	h.excuses = flattened(h.excuses)
 	return h
+}
+
+// unseenWork returns the times in which the host waited while no kernel ran. It waited for work that the trace lacks, such as another process's.
+func (d *device) unseenWork(waits []labelled[string]) (found []labelled[gpustep.Reason]) {
+	for _, wait := range waits {
+		if !strings.Contains(wait.label, "Synchronize") {
+			continue
+		}
+		for gap, computed := range pieces(d.computing, wait.interval) {
+			if computed != nil {
+				continue
+			}
+			for unseen, ran := range pieces(d.communicating, gap) {
+				if ran == nil && unseen.length() >= minAbsence {
+					found = append(found, labelled[gpustep.Reason]{unseen, gpustep.Queued})
+				}
+			}
+		}
+	}
+	return found
 }
 
 func flattened[L any](items []labelled[L]) []labelled[L] {

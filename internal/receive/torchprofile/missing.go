@@ -2,7 +2,6 @@ package torchprofile
 
 import (
 	"slices"
-	"sort"
 	"strings"
 )
 
@@ -34,8 +33,9 @@ func (t *Trace) withoutIncompleteSteps(phases []span) (kept []span, incomplete i
 	slices.Sort(all)
 	slices.Sort(missing)
 	count := func(starts []int64, in interval) float64 {
-		before := func(at int64) int { return sort.Search(len(starts), func(i int) bool { return starts[i] >= at }) }
-		return float64(before(in.end) - before(in.start))
+		from, _ := slices.BinarySearch(starts, in.start)
+		to, _ := slices.BinarySearch(starts, in.end)
+		return float64(to - from)
 	}
 	var lacks, lacked bool
 	for _, s := range phases {

@@ -244,8 +244,7 @@ func hostWaits(moments []int64, work []interval, collectives []span) (spans []sp
 	}
 	idle = union(idle)
 	for i := 1; i < len(moments); i++ {
-		// The margins make a wait a child of the span around it, and not its equal.
-		for part, waited := range pieces(idle, interval{moments[i-1] + 1, moments[i] - 1}) {
+		for part, waited := range pieces(idle, inset(interval{moments[i-1], moments[i]})) {
 			if waited != nil {
 				spans = append(spans, newSpan(part, waitName))
 			}

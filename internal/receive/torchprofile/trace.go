@@ -76,7 +76,7 @@ type thread struct {
 	frames  []frame
 	modules []interval
 	// described has the calls of collectives that say what they send.
-	described []describedCall
+	described []labelled[description]
 }
 
 type operator struct {
@@ -104,11 +104,6 @@ type description struct {
 	operation string
 	group     gpustep.Group
 	bytes     int64
-}
-
-type describedCall struct {
-	interval
-	description
 }
 
 func newTrace(isArray bool) *Trace {

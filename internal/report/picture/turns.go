@@ -54,7 +54,7 @@ func (a *Album) turnsIn(number int64) (turns []turn) {
 }
 
 func stepOf(w *steps.Worker, number int64) *steps.Step {
-	if at, ok := slices.BinarySearchFunc(w.Steps, number, func(s steps.Step, n int64) int { return cmp.Compare(s.Number, n) }); ok {
+	if at, ok := w.FindStep(number); ok {
 		return &w.Steps[at]
 	}
 	return nil

@@ -134,6 +134,11 @@ var collectives = regexp.MustCompile(`nccl|^(rccl|msccl|nvshmem|deep_ep::|userbu
 // IsCollective takes a kernel's name.
 func IsCollective(kernel string) bool { return collectives.MatchString(kernel) }
 
+// IsPageableCopy reports whether a kernel's name is that of a copy from or to memory that is not pinned.
+func IsPageableCopy(kernel string) bool {
+	return strings.HasPrefix(kernel, "Memcpy") && strings.Contains(kernel, "Pageable")
+}
+
 // IsAllocation reports whether a Gap's operator is a call of the runtime that gets or frees memory.
 func IsAllocation(operator string) bool {
 	name := strings.TrimPrefix(strings.TrimPrefix(operator, "cuda"), "hip")

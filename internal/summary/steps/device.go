@@ -30,7 +30,10 @@ func (n *names) takeDeviceTimes(spans []span) []span {
 		// Few spans begin in one nanosecond, and looking at more would make a flood of them quadratic.
 		alike := spans[from:min(to, from+16)]
 		for _, carrier := range alike {
-			if at := slices.IndexFunc(alike, func(s span) bool { return s.end == carrier.end && s.device < 0 && !carries(s) }); at >= 0 && carries(carrier) {
+			if !carries(carrier) {
+				continue
+			}
+			if at := slices.IndexFunc(alike, func(s span) bool { return s.end == carrier.end && s.device < 0 && !carries(s) }); at >= 0 {
 				alike[at].device = carrier.device
 			}
 		}
@@ -53,12 +56,8 @@ func (w *Worker) EachIdleShare(visit func(c *Column, from, to int, idle float64)
 	if len(overall) == 0 {
 		return
 	}
-	before := func(instant int64) int {
-		n, _ := slices.BinarySearchFunc(w.Steps, instant, func(s Step, at int64) int { return cmp.Compare(s.Start, at) })
-		return n
-	}
 	for _, window := range w.Samples {
-		from, to := before(window.Start), before(window.End)
+		from, to := w.StepsBefore(window.Start), w.StepsBefore(window.End)
 		for from < to {
 			end := from
 			for end < to && !w.Steps[end].WarmUp {
@@ -134,7 +133,7 @@ func (r *reduction) readKernels(ctx context.Context, workers []*Worker, owners m
 			}
 			step, sound := gpustep.Decode(figures.Pick(b, i)[0].Bytes(), roleOf)
 			for _, w := range byProcess[b.Process] {
-				if _, has := slices.BinarySearchFunc(w.Steps, step.Number, func(s Step, n int64) int { return cmp.Compare(s.Number, n) }); has && sound {
+				if _, has := w.FindStep(step.Number); has && sound {
 					w.Profiled = append(w.Profiled, step)
 					break
 				}

@@ -7,6 +7,8 @@
 package steps
 
 import (
+	"cmp"
+	"slices"
 	"time"
 
 	"github.com/steplens/steplens/internal/dialect"
@@ -80,6 +82,17 @@ type Worker struct {
 
 // Hooked reports whether the Python hook watched the worker, so that its time outside the phases is known to be Python's.
 func (w *Worker) Hooked() bool { return w.Setup != nil || len(w.Samples) > 0 }
+
+// StepsBefore counts the steps that began before an instant.
+func (w *Worker) StepsBefore(instant int64) int {
+	n, _ := slices.BinarySearchFunc(w.Steps, instant, func(s Step, at int64) int { return cmp.Compare(s.Start, at) })
+	return n
+}
+
+// FindStep returns the index of the step with a number, or where it would be.
+func (w *Worker) FindStep(number int64) (at int, found bool) {
+	return slices.BinarySearchFunc(w.Steps, number, func(s Step, n int64) int { return cmp.Compare(s.Number, n) })
+}
 
 // Place is where a rank stands in the job's parallelism. What is not known is runs.Unknown.
 type Place struct {

@@ -4,7 +4,7 @@ import { Input, Select } from "../parts/controls";
 import { Figure, Legend } from "../parts/layout";
 import { css } from "../theme";
 import type { Range } from "../types";
-import { Drawn, type PictureProps } from "./picture";
+import { asRange, Drawn, type PictureProps } from "./picture";
 
 interface Node {
   name: string;
@@ -27,10 +27,6 @@ interface Data {
 }
 
 const rowPixels = 20;
-
-/** A reader writes a range as 20-59, and the server takes 20..59. */
-const asRange = (text: string | undefined) =>
-  text && (/^\d+$/.test(text) ? `${text}..${text}` : text.replace(/\s*[-–]\s*/, ".."));
 
 function captionOf(data: Data): string {
   const whose = data.ranks.length === 1 ? rankName(data.ranks[0] ?? 0) : `the mean of ${count(data.ranks.length, "rank")}`;

@@ -23,7 +23,7 @@ const piecesOf = (s: Split): Piece[] => [
   ["idle", s.idle * s.seconds, "wait"],
 ];
 
-const phaseName = (phase: string) => (phase === "step" ? "outside the phases" : phase);
+export const phaseName = (phase: string) => (phase === "step" ? "outside the phases" : phase);
 
 const causeNames: Record<string, string> = {
   code: "your code",

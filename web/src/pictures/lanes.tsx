@@ -4,8 +4,8 @@ import { Figure, type Key, Legend } from "../parts/layout";
 import { axisHeight, leftMargin, type Pen } from "../parts/pen";
 import { Plot } from "../parts/plot";
 import type { Ink } from "../theme";
-import { kindInk } from "./gpu";
-import { Drawn, type PictureProps } from "./picture";
+import { kindInk, phaseName } from "./gpu";
+import { asRange, Drawn, type PictureProps } from "./picture";
 
 interface Block {
   from: number;
@@ -37,7 +37,7 @@ export function Lanes(props: PictureProps) {
     <Drawn<Data>
       name="lanes"
       props={props}
-      parameters={{ step: view.step, ranks: rank ? `${rank}..${rank}` : view.ranks }}
+      parameters={{ step: view.step, ranks: asRange(rank || view.ranks) }}
       frame={(picture, data) => (
         <Figure
           title={`The host and the GPU in ${data ? `step ${data.step}${data.rank < 0 ? "" : `, on ${rankName(data.rank)}`}` : "one step"}`}
@@ -76,7 +76,7 @@ interface Row {
 
 const [top, tall, gap] = [4, 28, 4];
 
-const labelOf = (block: Block) => (block.name === "step" && !block.kind ? "outside the phases" : block.name);
+const labelOf = (block: Block) => (block.kind ? block.name : phaseName(block.name));
 
 function Rows({ data }: { data: Data }) {
   const rows: Row[] = [

@@ -51,6 +51,10 @@ export function Drawn<T>({ name, props, parameters, pin, frame, children }: Draw
   );
 }
 
+/** A reader writes a range as 20-59, and the server takes 20..59. */
+export const asRange = (text: string | undefined) =>
+  text && (/^\d+$/.test(text) ? `${text}..${text}` : text.replace(/\s*[-–]\s*/, ".."));
+
 /** Writes the least range that holds some numbers, as a parameter. */
 export function rangeOf(numbers: number[]): string {
   const sorted = numbers.toSorted((a, b) => a - b);
