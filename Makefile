@@ -86,6 +86,9 @@ $(TOOLS)/clickhouse/installed: $(wildcard scripts/clickhouse*)
 	scripts/clickhouse-env "$(CURDIR)/$(TOOLS)/clickhouse"
 	touch "$@"
 
+# golangci-lint caches results with their absolute paths. Those of another checkout
+# would escape this one's exclusions, so each checkout has a cache of its own.
+lint: export GOLANGCI_LINT_CACHE = $(CURDIR)/$(TOOLS)/golangci-cache
 lint: web-lint python $(GOLANGCI)
 	go mod tidy -diff
 	"$(GOLANGCI)" run
