@@ -13,6 +13,7 @@
 //	grpc        OTLP/gRPC
 //	hang        how soon the webhook is told when the load of growth stands still
 //	launcher    the memory of steplens run
+//	dumps       the report on flight-recorder dumps, beside torchfrtrace
 //	rollouts    the report on a simulated RL run
 //	serving     the report on a simulated model server
 //	sql         a query on one run, in stores of 200 and of 2,000 runs
@@ -38,9 +39,9 @@ import (
 )
 
 type bench struct {
-	spans, peerSpans, ranks, maxRanks, inFlight, rollouts, requests, launcherSteps int
+	spans, peerSpans, ranks, maxRanks, inFlight, rollouts, requests, launcherSteps, dumpRanks int
 
-	steplensPath, decodeOnlyPath, jaegerPath, victoriaTracesPath, clickHousePath string
+	steplensPath, decodeOnlyPath, jaegerPath, victoriaTracesPath, clickHousePath, frTracePath string
 
 	longest time.Duration
 
@@ -61,6 +62,8 @@ func main() {
 	flag.IntVar(&b.rollouts, "rollouts", 1_000_000, "rollouts to report on")
 	flag.IntVar(&b.requests, "requests", 5_000_000, "requests to report on")
 	flag.IntVar(&b.launcherSteps, "launcher-steps", 100_000, "steps of the job under the launcher")
+	flag.IntVar(&b.dumpRanks, "dump-ranks", 4096, "ranks for the job dumps")
+	flag.StringVar(&b.frTracePath, "torchfrtrace", "", "the program of that name, such as .tools/python/bin/torchfrtrace")
 	asJob := flag.String("as-job", "", "be that job, and leave a `FILE` at its end")
 	flag.StringVar(&b.steplensPath, "steplens", "", "use this binary, and build none")
 	flag.StringVar(&b.jaegerPath, "jaeger", found("jaeger"), "the binary of Jaeger's cmd/jaeger")
@@ -92,7 +95,7 @@ func found(program string) string {
 func (b *bench) run(ctx context.Context, names []string) error {
 	jobs := map[string]func(context.Context) error{
 		"peers": b.peers, "growth": b.embeddedGrowth, "clickhouse": b.clickHouseGrowth, "ranks": b.manyRanks,
-		"hang": b.hang, "launcher": b.launcher,
+		"hang": b.hang, "launcher": b.launcher, "dumps": b.dumps,
 		"grpc": b.overGRPC, "rollouts": b.simulatedRollouts, "serving": b.simulatedServing, "sql": b.sqlOnOneRun,
 	}
 	for _, name := range names {

@@ -55,6 +55,14 @@ func (p *process) failure() error {
 	return fmt.Errorf("%s: %s\n%s", p.command.Path, p.command.ProcessState, said[max(len(said)-2000, 0):])
 }
 
+// wait returns once it has ended, with an error unless that was well.
+func (p *process) wait() error {
+	if <-p.ended; !p.command.ProcessState.Success() {
+		return p.failure()
+	}
+	return nil
+}
+
 func (p *process) stop() {
 	_ = p.command.Process.Signal(syscall.SIGTERM) // It may have ended.
 	select {

@@ -159,12 +159,7 @@ func (b *bench) report(ctx context.Context, storeFlag string, engine processes, 
 	if err != nil {
 		return reported{}, usage{}, err
 	}
-	used, err := append(processes{p}, engine...).during(func() error {
-		if <-p.ended; !p.command.ProcessState.Success() {
-			return p.failure()
-		}
-		return nil
-	})
+	used, err := append(processes{p}, engine...).during(p.wait)
 	var reply struct{ Runs [1]reported }
 	err = cmp.Or(err, json.Unmarshal(p.stdout.Bytes(), &reply))
 	return reply.Runs[0], used, err

@@ -5,11 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 
 	"github.com/spf13/cobra"
 
-	"github.com/steplens/steplens/internal/receive/ingest"
 	"github.com/steplens/steplens/internal/receive/tracefile"
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/report"
@@ -26,7 +24,7 @@ standard input (-).
 
 Files are told apart by their content: OTLP as JSON or protobuf, the Collector's
 file exporter, Jaeger or Tempo JSON, the Python SDK's console output within a log,
-or PyTorch profiler traces; each plain, gzip or zstd.
+or PyTorch's profiler traces and flight-recorder dumps; each plain, gzip or zstd.
 What is stored already is not stored again. If a file is damaged, the others are
 still stored, and the exit status is 1.`,
 		Args: arguments(1, -1, "one or more files or folders, or - for standard input"),
@@ -38,8 +36,8 @@ still stored, and the exit status is 1.`,
 		if err != nil {
 			return err
 		}
-		noted := &notingStore{Store: writer, processes: map[record.ProcessID]bool{}}
-		summary, err := a.readFiles(ctx, paths, noted, true)
+		noted := newNotingStore(writer)
+		summary, err := a.readFiles(ctx, data, paths, noted, true)
 		if err == nil {
 			err = writer.Sync(ctx)
 		}
@@ -49,29 +47,13 @@ still stored, and the exit status is 1.`,
 			}
 			return err
 		}
-		a.prepareReports(ctx, data, noted.processes)
+		a.prepareReports(ctx, data, noted.ids())
 		if summary.Files > 0 {
 			_, err = fmt.Fprintln(a.Out, "imported", describeImport(summary, writer.Added()))
 		}
 		return cmp.Or(err, failureOf(summary))
 	}
 	return command
-}
-
-// notingStore notes the processes that it is given records of.
-type notingStore struct {
-	ingest.Store
-	mu        sync.Mutex
-	processes map[record.ProcessID]bool
-}
-
-func (s *notingStore) Append(ctx context.Context, blocks []*record.Block, durable bool) error {
-	s.mu.Lock()
-	for _, b := range blocks {
-		s.processes[b.Process] = true
-	}
-	s.mu.Unlock()
-	return s.Store.Append(ctx, blocks, durable)
 }
 
 // prepareReports summarises some processes, for readers that may not write. Without that their reports only take longer.

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"cmp"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -40,6 +41,10 @@ folders, report on every run in them; that needs no server and stores nothing.`,
 		}
 		defer selected.close()
 		collectEagerly()
+		// A stored run may still be arriving. Files say nothing of the present.
+		if selected.scratch == nil {
+			options.Now = time.Now()
+		}
 		reports := make([]*report.Run, len(selected.runs))
 		for i, run := range selected.runs {
 			options.Dialect, options.Filter = data.dialect, filter.of(run)

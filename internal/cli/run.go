@@ -160,7 +160,7 @@ func (r *jobRun) build(ctx context.Context, filter func(*runs.Run) runs.Filter) 
 		if run.Activity(record.Traces, record.Logs).Count == 0 {
 			continue
 		}
-		built, err := report.Build(ctx, snapshot, run, report.Options{Dialect: r.data.dialect, Filter: filter(run)})
+		built, err := report.Build(ctx, snapshot, run, report.Options{Dialect: r.data.dialect, Filter: filter(run), Now: time.Now()})
 		if err != nil {
 			return nil, err
 		}

@@ -57,6 +57,8 @@ func (w liveWindow) hides(resolved monitor.Event) bool {
 // printFindings prints findings as they open and resolve, until ctx ends.
 func (r *jobRun) printFindings(ctx context.Context) {
 	tracker, windows := monitor.NewTracker(livePatience), liveWindows{}
+	// paused has the step of each run's last pause that was told of.
+	paused := map[string]int64{}
 	for pause := livePeriod; ; {
 		select {
 		case <-ctx.Done():
@@ -68,6 +70,12 @@ func (r *jobRun) printFindings(ctx context.Context) {
 		pause = min(max(livePeriod, liveRest*(time.Since(began)-r.summarizing)), maxLivePause)
 		if err != nil { // The last report tells of an error that lasts.
 			continue
+		}
+		for _, run := range found {
+			if step, told := paused[run.ID]; run.Pause != nil && (!told || step != run.Pause.Step) {
+				paused[run.ID] = run.Pause.Step
+				r.notef("steplens: %s", run.Pause.Text)
+			}
 		}
 		for _, event := range tracker.Observe(monitor.State{At: began, Runs: found}) {
 			switch f := event.Finding; {

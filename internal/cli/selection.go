@@ -13,6 +13,7 @@ import (
 	"github.com/steplens/steplens/internal/dialect"
 	"github.com/steplens/steplens/internal/receive/ingest"
 	"github.com/steplens/steplens/internal/receive/tracefile"
+	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/runs"
 	"github.com/steplens/steplens/internal/store"
 	"github.com/steplens/steplens/internal/store/local"
@@ -113,7 +114,7 @@ func (a *app) selectFiles(ctx context.Context, f *dataFlags, paths []string) (_ 
 	if err != nil {
 		return nil, err
 	}
-	_, err = a.readFiles(ctx, paths, writer, false)
+	_, err = a.readFiles(ctx, f, paths, newNotingStore(writer), false)
 	if err = errors.Join(err, writer.Close(ctx)); err != nil {
 		return nil, err
 	}
@@ -126,10 +127,11 @@ func (a *app) selectFiles(ctx context.Context, f *dataFlags, paths []string) (_ 
 
 // readFiles reads paths into a store, and tells of what it passes over. With
 // pastFailures, it also tells of each file that fails, and goes on to the next.
-func (a *app) readFiles(ctx context.Context, paths []string, writer ingest.Store, pastFailures bool) (tracefile.Summary, error) {
+func (a *app) readFiles(ctx context.Context, f *dataFlags, paths []string, writer *notingStore, pastFailures bool) (tracefile.Summary, error) {
 	progress := a.newProgressLine()
 	defer progress.clear()
 	options := a.fileOptions(progress)
+	options.OneRun = func() (record.ProcessID, bool) { return writer.oneRun(ctx, f.dialect) }
 	if pastFailures {
 		options.Failed = func(err error) {
 			progress.clear()

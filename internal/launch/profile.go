@@ -2,7 +2,6 @@ package launch
 
 import (
 	"errors"
-	"fmt"
 	"os"
 
 	"github.com/steplens/steplens/internal/receive/torchprofile"
@@ -21,10 +20,8 @@ func (w *watcher) takeProfile(p *watched) {
 	p.profiled = true
 	os.Remove(file.Name())
 	resource := p.read(".resource")
-	w.reading.Go(func() {
+	w.inBackground(func() {
 		defer file.Close()
-		w.oneAtATime.Lock()
-		defer w.oneAtATime.Unlock()
 		if err := w.sendProfile(file, resource); err != nil {
 			w.reporter.log.Warn("the kernels of --profile are not in the report", "rank", rankOf(resource), "error", err)
 		}
@@ -32,12 +29,7 @@ func (w *watcher) takeProfile(p *watched) {
 }
 
 func (w *watcher) sendProfile(file *os.File, resource []byte) (err error) {
-	// A fault here must not end the launcher, which would end the job.
-	defer func() {
-		if fault := recover(); fault != nil {
-			err = fmt.Errorf("a fault in steplens: %v", fault)
-		}
-	}()
+	defer survive(&err)
 	traces := torchprofile.NewStream(file)
 	if !traces.Next() {
 		return errors.New("the profiler wrote no trace")

@@ -8,8 +8,11 @@ import (
 	"os"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
+
+	"github.com/steplens/steplens/internal/support/traceback"
 )
 
 // state is the page in which a hooked process says where it is. python/steplens/_state.py defines the layout.
@@ -19,7 +22,8 @@ type state struct {
 	StackThread, TrainingThread int64
 	Exited                      int64
 	Reported                    int64
-	_                           [8]int64
+	Flight                      int64
+	_                           [7]int64
 	Slots                       [40]slot
 }
 
@@ -70,8 +74,9 @@ func stackOf(dump string, thread int64) string {
 	section, _, _ = strings.Cut(section, "\n\n")
 	var stack strings.Builder
 	for _, frame := range slices.Backward(dumpedFrame.FindAllStringSubmatch(section, -1)) {
-		if !strings.Contains(frame[1], "/steplens/_") {
-			fmt.Fprintf(&stack, "  File \"%s\", line %s, in %s\n", frame[1], frame[2], frame[3])
+		if !traceback.IsHook(frame[1]) {
+			line, _ := strconv.ParseInt(frame[2], 10, 64) // It has only digits.
+			stack.WriteString(traceback.Frame(frame[1], line, frame[3]))
 		}
 	}
 	return stack.String()

@@ -28,11 +28,12 @@ type watcher struct {
 	reporter  *reporter
 	processes map[string]*watched
 	sawAny    bool
+	kills     *memoryKills
 
 	mu   sync.Mutex
 	gpus map[*watched]rankOnGPU
 
-	// reading has the goroutines that read profiles.
+	// reading has the goroutines that read profiles and dumps.
 	reading sync.WaitGroup
 	// oneAtATime keeps them from taking many of the job's cores.
 	oneAtATime sync.Mutex
@@ -51,12 +52,16 @@ type watched struct {
 	gpu    string
 	// profiled says that its trace has been taken.
 	profiled bool
+	// flightTaken is the time of the last collectives that its hook handed over.
+	flightTaken int64
+	// found is no later than when it began to be traced.
+	found time.Time
 
 	// idle is the time since its progress last changed, and silent since its heartbeat did.
 	idle, silent time.Duration
 	// toldAt is the value of idle at the launcher's last report in this stall, and askedAt when it asked for the stack.
-	toldAt, askedAt time.Duration
-	stackOffset     int
+	toldAt, askedAt         time.Duration
+	stackOffset, stackBytes int
 
 	died                 time.Time
 	deadFor              time.Duration
@@ -73,27 +78,41 @@ type sight struct {
 }
 
 func newWatcher(dir string, stall time.Duration, reporter *reporter) *watcher {
-	return &watcher{dir: dir, stall: stall, reporter: reporter, processes: map[string]*watched{}, gpus: map[*watched]rankOnGPU{}}
+	return &watcher{
+		dir: dir, stall: stall, reporter: reporter, kills: newMemoryKills(os.DirFS("/")),
+		processes: map[string]*watched{}, gpus: map[*watched]rankOnGPU{},
+	}
+}
+
+func (w *watcher) inBackground(read func()) {
+	w.reading.Go(func() {
+		w.oneAtATime.Lock()
+		defer w.oneAtATime.Unlock()
+		read()
+	})
 }
 
 func (w *watcher) look(elapsed time.Duration) (s sight) {
 	w.discover()
+	w.noteMemoryKills()
 	for name, p := range w.processes {
 		if p.died.IsZero() {
 			// In this order, so that a dead process's state is its last.
 			pid, alive := lockHolder(p.file)
 			s.progressed = p.update(elapsed) || s.progressed
-			if w.takeProfile(p); alive {
+			w.takeProfile(p)
+			if w.takeFlight(p); alive {
 				w.lookAtLiving(p, pid, &s)
 				continue
 			}
 			p.died = time.Now()
 			w.noteGPU(p, -1)
+			w.takeOwnDump(p)
 		}
 		p.deadFor += elapsed
 		if w.reportEnd(p, p.deadFor >= statusWait); p.statusKnown || p.deadFor >= forgetAfter {
 			p.file.Close()
-			for _, suffix := range []string{".state", ".resource", ".stacks", ".status", ".gpu"} {
+			for _, suffix := range []string{".state", ".resource", ".stacks", ".status", ".gpu", ".dumps", ".flight"} {
 				os.Remove(p.prefix + suffix)
 			}
 			delete(w.processes, name)
@@ -107,7 +126,7 @@ func (w *watcher) discover() {
 	for _, entry := range entries {
 		if name, ok := strings.CutSuffix(entry.Name(), ".state"); ok && w.processes[name] == nil {
 			if file, err := os.Open(filepath.Join(w.dir, entry.Name())); err == nil {
-				w.processes[name], w.sawAny = &watched{prefix: filepath.Join(w.dir, name), file: file}, true
+				w.processes[name], w.sawAny = &watched{prefix: filepath.Join(w.dir, name), file: file, found: time.Now().Add(-statusWait)}, true
 			}
 		}
 	}
@@ -170,7 +189,10 @@ func (p *watched) stack(pid int) (stack string, ready bool) {
 	}
 	dump := p.read(".stacks")
 	stack = stackOf(string(dump[min(p.stackOffset, len(dump)):]), p.state.TrainingThread)
-	return stack, stack != "" || p.idle-p.askedAt >= stackWait
+	// It is written a word at a time, so it is whole only once it has stopped growing.
+	whole := len(dump) == p.stackBytes
+	p.stackBytes = len(dump)
+	return stack, stack != "" && whole || p.idle-p.askedAt >= stackWait
 }
 
 // reportEnd reports a dead process once its parent has said how it ended, or once it is too late to wait.

@@ -9,11 +9,18 @@ import (
 	"github.com/steplens/steplens/internal/runs"
 )
 
-func isProfile(run *runs.Run) bool { return run.Processes[0].Service == runs.ProfilerService }
+func isProfile(run *runs.Run) bool {
+	return firstTraced(run).Service == runs.ProfilerService
+}
+
+// firstTraced returns the first process that is no dump, if there is one.
+func firstTraced(run *runs.Run) *runs.Process {
+	return run.Processes[max(0, slices.IndexFunc(run.Processes, func(p *runs.Process) bool { return !p.IsDump() }))]
+}
 
 // profileHints say what was assumed to put a run together from profiler traces, and why others are not in it.
 func profileHints(source record.Source, run *runs.Run) (hints []string) {
-	first := run.Processes[0]
+	first := firstTraced(run)
 	name := first.Attribute(runs.ProfileName)
 	others := otherTraces(source, run)
 	switch {
@@ -45,7 +52,7 @@ func profileHints(source record.Source, run *runs.Run) (hints []string) {
 
 // isLoneRank reports whether a run is one rank of a job of unknown size. With a size, the analysis tells which ranks are missing.
 func isLoneRank(run *runs.Run) bool {
-	first := run.Processes[0]
+	first := firstTraced(run)
 	return first.Rank != runs.Unknown && first.WorldSize == runs.Unknown &&
 		!slices.ContainsFunc(run.Processes, func(p *runs.Process) bool { return p.Rank != first.Rank })
 }
@@ -58,7 +65,7 @@ type nearby struct {
 }
 
 func otherTraces(source record.Source, run *runs.Run) (found nearby) {
-	first, life, own := run.Processes[0], run.Activity(record.Traces), run.ProcessIDs()
+	first, life, own := firstTraced(run), run.Activity(record.Traces), run.ProcessIDs()
 	for _, stored := range source.Processes() {
 		other := &runs.Process{Process: stored}
 		if _, isOwn := slices.BinarySearch(own, stored.ID); isOwn || other.Attribute("service.name").Text() != runs.ProfilerService {

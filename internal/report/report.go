@@ -3,6 +3,7 @@
 package report
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -24,18 +25,22 @@ type Options struct {
 	Dialect    *dialect.Dialect
 	Filter     runs.Filter
 	Objectives serving.Objectives
+	// Now, unless zero, says that the run may still be arriving, so that its silence up to this time counts.
+	Now time.Time
 }
 
 // Summary is what is known of a run without reading its records.
 type Summary struct {
-	ID           string    `json:"id"`
-	Aliases      []string  `json:"aliases,omitempty"`
-	Spans        int64     `json:"spans"`
-	MetricPoints int64     `json:"metric_points,omitempty"`
-	Logs         int64     `json:"logs,omitempty"`
-	Processes    int       `json:"processes"`
-	Start        time.Time `json:"start,omitzero"`
-	End          time.Time `json:"end,omitzero"`
+	ID           string   `json:"id"`
+	Aliases      []string `json:"aliases,omitempty"`
+	Spans        int64    `json:"spans"`
+	MetricPoints int64    `json:"metric_points,omitempty"`
+	Logs         int64    `json:"logs,omitempty"`
+	Processes    int      `json:"processes"`
+	// Dumps counts those of the processes that are flight-recorder dumps.
+	Dumps int       `json:"dumps,omitempty"`
+	Start time.Time `json:"start,omitzero"`
+	End   time.Time `json:"end,omitzero"`
 }
 
 // Summarize describes a run. Its spans give its start and end, if it has any.
@@ -45,8 +50,15 @@ func Summarize(run *runs.Run) Summary {
 	if life.First == 0 {
 		life = run.Activity(record.Metrics, record.Logs)
 	}
+	dumps := 0
+	for _, p := range run.Processes {
+		if p.IsDump() {
+			dumps++
+		}
+	}
 	return Summary{
-		ID: run.ID, Aliases: run.Aliases, Processes: len(run.Processes),
+		Dumps: dumps,
+		ID:    run.ID, Aliases: run.Aliases, Processes: len(run.Processes),
 		Spans: spans.Count, MetricPoints: run.Activity(record.Metrics).Count, Logs: run.Activity(record.Logs).Count,
 		Start: runs.Instant(life.First), End: runs.Instant(life.Last),
 	}
@@ -63,6 +75,10 @@ type Run struct {
 	Training *training.Report  `json:"training,omitempty"`
 	Rollouts *rollouts.Report  `json:"rollouts,omitempty"`
 	Serving  *serving.Report   `json:"serving,omitempty"`
+
+	// Pause and Expires are as in a finding.Diagnosis.
+	Pause   *finding.Pause `json:"-"`
+	Expires time.Time      `json:"-"`
 }
 
 // maxCommitBytes is the length of a SHA-256 hash in hexadecimal.
@@ -83,6 +99,7 @@ func Build(ctx context.Context, source record.Source, run *runs.Run, options Opt
 		}
 		r.Findings = append(r.Findings, diagnosis.Findings...)
 		r.Hints = append(r.Hints, diagnosis.Hints...)
+		r.Pause, r.Expires = cmp.Or(r.Pause, diagnosis.Pause), cmp.Or(r.Expires, diagnosis.Expires)
 	}
 	finding.Sort(r.Findings)
 	if isProfile(run) {
@@ -103,6 +120,9 @@ func (r *Run) addGeneralHints(run *runs.Run, filter runs.Filter) {
 	}
 	switch {
 	case r.Analyzed(), (r.Spans == 0 || filter.Narrows()) && len(r.Findings) > 0: // It stopped before it had a step to show.
+	case r.Dumps == r.Processes && !filter.Narrows():
+	case r.Dumps == r.Processes:
+		r.Hints = append(r.Hints, "Dumps have no steps, and show only the moment at which a job stopped. Leave out --steps, --since and --until.")
 	case r.Spans == 0:
 		r.Hints = append(r.Hints, "This run sent no spans, only metrics or logs. Turn on its trace exporter.")
 	case filter.Narrows():

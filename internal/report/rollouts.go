@@ -15,6 +15,9 @@ func (r *Run) addRollouts(ctx context.Context, source record.Source, run *runs.R
 	if err != nil {
 		return diagnosis, err
 	}
+	if table != nil && !options.Now.IsZero() {
+		table.Now = options.Now.UnixNano()
+	}
 	r.Rollouts, diagnosis = rollouts.Analyze(table)
 	return diagnosis, nil
 }

@@ -100,7 +100,7 @@ func (x *splitter) split(run *Run) []*Run {
 	})
 	run.DatedID = datedID(run.ID, run.Activity(record.Signals[:]...))
 	// Under any other id, only the log event of a clean exit can set a job apart.
-	if len(run.Processes) == 1 || !inherited && run.Activity(record.Logs).Count == 0 {
+	if len(run.Processes) == 1 || run.isOnlyDumps() || !inherited && run.Activity(record.Logs).Count == 0 {
 		return []*Run{run}
 	}
 	starts := x.startsOf(run)

@@ -134,7 +134,7 @@ func group(ctx context.Context, source record.Source, d *dialect.Dialect, now ti
 	for _, run := range known {
 		setMisdatedProcessesAside(run, now)
 	}
-	return joinRanks(named), byService, nil
+	return placeDumps(joinRanks(named), byService), byService, nil
 }
 
 // Describe reads a process's resource. The id of its run is empty if it gave none.

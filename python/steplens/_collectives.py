@@ -11,6 +11,7 @@ import sys
 import weakref
 from typing import TYPE_CHECKING, Any
 
+from . import _flight, _settings
 from ._imports import after_import
 from ._span import ALL_REDUCE, BACKWARD, COMPILE, Span
 
@@ -63,6 +64,8 @@ class Collectives:
                     if hasattr(dist, function):
                         part.patch(dist, function, functools.partial(self._begin, name), self._end, also=c10d)
             part.patch(dist.Work, "wait", functools.partial(self._begin, "collective_wait"), self._end)
+        if _settings.launcher_folder():
+            hook.flight.attach(dist)
         with hook.part("timing of DDP's broadcast of buffers") as part:
             begin = functools.partial(self._begin, "collective_broadcast")
             part.patch(dist, "_broadcast_coalesced", begin, self._end)
@@ -82,6 +85,7 @@ class Collectives:
         if not dist.is_available() or not dist.is_initialized():
             return
         self._hook.set_rank(dist.get_rank(), dist.get_world_size())
+        self._hook.flight.joined(dist.get_rank())
         # Weakly, so that destroying the group still closes its connections.
         default = weakref.ref(dist.group.WORLD)
 
@@ -142,12 +146,14 @@ class Collectives:
             recorder.open(ALL_REDUCE).waits = True
 
     def _note_model(self, model: object, /, *_: object, **__: object) -> None:
+        self._hook.flight.note_gpu()
         self._models = [*(known for known in self._models if known() is not None), weakref.ref(model)]
 
     def _begin(self, name: str, /, *_: object, async_op: object = False, **__: object) -> Span | None:
         stack = self._hook.recorder.stack
         if async_op or (stack and stack[-1].waits) or not self._hook.acts_for_training_thread():
             return None
+        self._hook.flight.note_gpu()
         span = self._hook.recorder.open(name)
         span.waits = True
         return span
@@ -180,6 +186,7 @@ class Collectives:
 
     def _begin_init(self, *args: Any, **kwargs: Any) -> Span | bool:
         hook = self._hook
+        _flight.turn_on()
         # A forked process that joins a group is a rank, and no loader's worker.
         if not hook.recorder.stack:
             hook.recorder.claim()

@@ -24,13 +24,15 @@ _MIN_EPOCH_NANOSECONDS = 1_000_000
 def attach_data(hook: Hook) -> None:
     part, steps, recorder = hook.part("timing of data loading"), hook.steps, hook.recorder
 
-    def begin_fetch(iterator: Any) -> tuple[Span, bool] | None:
+    def begin_fetch(iterator: Any) -> tuple[Span, bool, Any] | None:
         span = steps.begin_load()
-        return (span, not iterator._num_yielded) if span else None
+        return (span, not iterator._num_yielded, iterator) if span else None
 
-    def end_fetch(fetch: tuple[Span, bool]) -> None:
-        span, is_first = fetch
-        if sys.exc_info()[0] is StopIteration:
+    def end_fetch(fetch: tuple[Span, bool, Any]) -> None:
+        span, is_first, iterator = fetch
+        stopped = sys.exc_info()[0] is StopIteration
+        steps.loaders.note_fetch(iterator, is_first, stopped)
+        if stopped:
             end_edge(span)
             return
         recorder.close(span)
@@ -47,6 +49,7 @@ def attach_data(hook: Hook) -> None:
         loaders = hook.torch.utils.data.dataloader
         part.patch(loaders._BaseDataLoaderIter, "__next__", begin_fetch, end_fetch)
         part.patch(loaders.DataLoader, "__iter__", steps.begin_epoch, end_edge)
+        part.watch(loaders.DataLoader, "__len__", lambda *call: steps.loaders.note_length(*call))
 
 
 def attach_forward(hook: Hook) -> None:

@@ -11,9 +11,10 @@ asks that, and whether the stream is empty, which gives the share of each phase 
 from __future__ import annotations
 
 import bisect
+import contextlib
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from ._parts import Part
@@ -79,6 +80,21 @@ class DeviceClock:
 
     def end_capture(self) -> None:
         self._capturing = False
+
+    @contextlib.contextmanager
+    def outside_capture(self) -> Iterator[bool]:
+        """Gives whether events may be queried, and lets no capture begin meanwhile."""
+        # Bounded: another may be stuck in the driver.
+        if not self._query_lock.acquire(timeout=1):
+            yield False
+            return
+        try:
+            yield not self._capturing
+        finally:
+            self._query_lock.release()
+
+    def index(self) -> int:
+        return self._index
 
     def begin(self, span: Span, outermost: Span | None, kind: str = "") -> None:
         """kind is the name of ours that one of the job's own spans stands for."""
@@ -154,8 +170,8 @@ class DeviceClock:
         """The innermost span that the GPU has begun and not finished. For the watchdog, in a stall."""
         if not self.on:
             return None
-        with self._query_lock:
-            if self._capturing:
+        with self.outside_capture() as is_outside:
+            if not is_outside:
                 return None
             # In the order in which they end, so the first match is the innermost.
             spans = [*self._pending.copy(), *reversed(open_spans)]

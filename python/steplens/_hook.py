@@ -5,15 +5,17 @@ from __future__ import annotations
 import atexit
 import multiprocessing.util
 import os
+import re
 import sys
 from collections.abc import Iterator
 from threading import get_ident
-from types import CodeType, FunctionType
+from types import CodeType, FrameType, FunctionType
 from typing import Any
 
 from . import _compiling, _compute, _flops, _frameworks, _otlp, _settings, _state
 from ._collectives import Collectives
 from ._exits import Exits
+from ._flight import Flight
 from ._imports import after_import
 from ._jobspans import JobSpans
 from ._optimizers import Optimizers
@@ -22,8 +24,9 @@ from ._profiler import Profiler
 from ._recorder import Recorder
 from ._sampler import Sampler
 from ._setup import Setup
+from ._stacks import awaits_work, current_frame
 from ._steps import Steps
-from ._watchdog import Watchdog
+from ._watchdog import Watchdog, format_stack
 
 # A restarted job whose step number cannot be read counts from a multiple of this,
 # so that its steps are not taken for repeats.
@@ -34,6 +37,9 @@ _RANK_KEYS = ("dl.rank", "nv.dl.rank")
 
 # These often hold a token. steplens drops them from the job's resource too, so the two still match.
 _COMMAND_LINE_KEYS = ("process.command_line", "process.command_args")
+
+# What gloo and NCCL say when a peer never came, or has gone.
+_WAIT_FAILED = re.compile("timed out|timeout|by peer", re.IGNORECASE)
 
 # The hook of this process, for tests and benchmarks.
 current: Hook | None = None
@@ -57,6 +63,7 @@ class Hook:
         self.profiler = Profiler(self)
         self.optimizers = Optimizers(self)
         self.collectives = Collectives(self)
+        self.flight = Flight(self)
         self.exits = Exits(self)
         self.job_spans = JobSpans(self)
         self._watchdog: Watchdog | None = None
@@ -106,6 +113,14 @@ class Hook:
         """On a GPU, backward runs on autograd's threads while the training thread waits."""
         return self.recorder.is_mine() or (bool(self.recorder.stack) and self.torch._C._current_graph_task_id() >= 0)
 
+    def training_frames(self) -> list[FrameType]:
+        """Innermost first."""
+        frames, frame = [], current_frame(self.recorder.owner)
+        while frame:
+            frames.append(frame)
+            frame = frame.f_back
+        return frames
+
     def set_rank(self, rank: int, world_size: int) -> None:
         self._rank = (rank, world_size)
         self._describe()
@@ -143,8 +158,27 @@ class Hook:
             recorder = self.recorder
             if recorder.state.words[_state.ITERATION] >= 0 and (self.steps.finished or recorder.root):
                 attributes = {**attributes, "dl.iteration": recorder.iteration}
+            attributes = {**attributes, **self.steps.loaders.attributes()}
+            if _WAIT_FAILED.search(str(attributes.get("exception.message"))):
+                self.flight.hand_over(failed=True)
             self._watchdog.flush(_otlp.event("steplens.process.exit", recorder.now(), attributes), stop=final)
             recorder.state.words[_state.EXITED] = int(final)
+
+    def inspect(self) -> dict[str, object]:
+        """The attributes of every report of an open span."""
+        self.job_spans.read_iteration()
+        return self.collectives.counts()
+
+    def whereabouts(self) -> dict[str, object]:
+        """Those of the innermost, in a stall."""
+        frames, attributes = self.training_frames(), self.steps.loaders.attributes()
+        if frames:
+            attributes["code.stacktrace"] = format_stack([(frame, frame.f_lineno) for frame in reversed(frames)])
+        if self.steps.is_between():
+            attributes["steplens.loop.between_steps"] = True
+        if all(awaits_work(frame) for frame in frames):
+            attributes["steplens.loop.left"] = True
+        return attributes
 
     def _resource(self) -> bytes:
         return _otlp.resource(self._job_resource or _settings.resource(*self._rank))
@@ -166,7 +200,7 @@ class Hook:
             recorder.claim()
             recorder.started = True
             self.steps.number_from(_settings.attempt() * _STEPS_PER_ATTEMPT)
-            watchdog = self._watchdog = Watchdog(recorder, self._resource(), self._inspect)
+            watchdog = self._watchdog = Watchdog(recorder, self._resource(), self)
             with Part("describing of this process to the launcher"):
                 self._describe()
                 self.collectives.adopt_group()
@@ -179,10 +213,6 @@ class Hook:
             return True
         recorder.owner, recorder.started = 0, False
         return False
-
-    def _inspect(self) -> dict[str, object]:
-        self.job_spans.read_iteration()
-        return self.collectives.counts()
 
     def forget(self) -> None:
         """Switch off after a fork: the child has the parent's spans, page and locks, but not its threads."""

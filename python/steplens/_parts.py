@@ -101,3 +101,15 @@ class Part:
         setattr(owner, name, wrapper)
         if getattr(also, name, None) is function:
             setattr(also, name, wrapper)
+
+    def watch(self, owner: Any, name: str, note: Callable[[Any, tuple[Any, ...]], object]) -> None:
+        """Have note get the result and the positional arguments of each call of owner.name that returns."""
+        function, guarded = getattr(owner, name), self.callback(note)
+
+        @functools.wraps(function)
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            result = function(*args, **kwargs)
+            guarded(result, args)
+            return result
+
+        setattr(owner, name, wrapper)

@@ -48,6 +48,7 @@ FRAMEWORKS = frozenset(
 _STANDARD = "(standard library)"
 _STANDARD_FOLDER = os.path.dirname(os.__file__) + os.sep, sysconfig.get_path("stdlib") + os.sep, "<frozen "
 _INSTALLED = ("/site-packages/", "/dist-packages/")
+_RAY_WORKER = ("/ray/_private/worker.py", "/ray/_private/workers/default_worker.py")
 _GENERATED = ("<eval_with_key>", "torchinductor_")
 # The hook's wrappers, and PyTorch's two around each layer, which would be two thirds of a stack.
 _HOOK_FOLDER = os.path.dirname(__file__) + os.sep
@@ -200,6 +201,12 @@ class Stacks:
         self._codes.append(code)
         self._by_instruction[key] = found
         return found
+
+
+def awaits_work(frame: FrameType) -> bool:
+    """Whether a frame is one of those in which a prompt or a worker of Ray's or of a pool waits for its next task."""
+    file = frame.f_code.co_filename
+    return file.endswith(_RAY_WORKER) or _library_of(file, "") == _STANDARD
 
 
 def _feeds(frame: Frame) -> bool:

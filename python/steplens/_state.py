@@ -5,6 +5,8 @@ reads this layout, and both ship in one binary. A process PID keeps these in the
 
     PID.state     little-endian 64-bit words, named below, then a slot for each open span;
                   locked for as long as the process lives
+    PID.dumps     the paths at which PyTorch may write its flight recorder's dump, one to a line
+    PID.flight    such a dump, of a stall
     PID.gpu       the UUID of the GPU that it trains on
     PID.profile   the trace of --profile
     PID.resource  its OTLP Resource message
@@ -28,6 +30,7 @@ STACK_THREAD = 4  # the thread that answers SIGURG with stacks, or 0
 TRAINING_THREAD = 5  # as faulthandler names it
 EXITED = 6  # 1 once the process has reported its own end
 REPORTED = 7  # the value of PROGRESS in the last stall that the watchdog has sent word of
+FLIGHT = 8  # when the last PID.flight was made
 _HEADER_WORDS = 16
 
 # Trace id, span id, start (0 in a free slot), name.

@@ -15,6 +15,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ._breaks import Breaks
+from ._loaders import Loaders
 from ._recorder import Recorder
 from ._span import (
     BACKWARD,
@@ -54,6 +55,7 @@ class Steps:
     def reset(self, age: int = 0) -> None:
         self.work = Work(self._torch, self.recorder)
         self.breaks = Breaks(self.recorder, self.recorder.now() - age)
+        self.loaders = Loaders()
         self.finished = 0
         # The last finished step, and the number and the end of the first.
         self.last: Span | None = None
@@ -149,6 +151,10 @@ class Steps:
         """Whether what runs now may be part of the forward pass. Without modules, nothing says where that is."""
         return self._awaits_backward or not self._has_modules
 
+    def is_between(self) -> bool:
+        """Whether nothing has been trained on since the last step."""
+        return self.has_trained and (not self._training or self._end_due) and not self._awaits_backward
+
     def is_outermost(self) -> bool:
         """Whether a phase that begins now is the step's own. An optimizer's closure has such phases."""
         stack = self.recorder.stack
@@ -218,6 +224,7 @@ class Steps:
             self._before_phase()
             self._train()
             self._awaits_backward = False
+            self.loaders.note_backward()
         return self.recorder.open(BACKWARD)
 
     def end_backward(self, span: Span) -> None:

@@ -9,12 +9,15 @@ import sys
 import threading
 from collections.abc import Callable
 from types import FrameType
+from typing import TYPE_CHECKING
 
 from . import _machine, _otlp, _settings, _state
 from ._parts import Part
 from ._recorder import Recorder
 from ._sender import Sender
-from ._stacks import current_frame
+
+if TYPE_CHECKING:
+    from ._hook import Hook
 
 # A killed process loses this much, and a server gets a request from each rank this often.
 _TICK_SECONDS = 1.0
@@ -37,11 +40,10 @@ def format_stack(frames: list[tuple[FrameType, int]]) -> str:
 
 
 class Watchdog:
-    def __init__(self, recorder: Recorder, resource: bytes, inspect: Callable[[], dict[str, object]]) -> None:
-        """inspect gives further attributes for the report of an open span."""
+    def __init__(self, recorder: Recorder, resource: bytes, hook: Hook) -> None:
         self.resource = resource
         self._recorder = recorder
-        self._inspect = inspect
+        self._hook = hook
         self._sender = Sender()
         self._sending = threading.Lock()
         self._stopped = threading.Event()
@@ -80,6 +82,9 @@ class Watchdog:
                 if self._stopped.wait(min(_TICK_SECONDS, self._stall / 4e9)):
                     return
                 on_waking()
+                # A little before the stall is reported, so that the launcher has both by then.
+                if words[_state.PROGRESS] and self._recorder.now() - words[_state.PROGRESS] >= self._stall * 0.7:
+                    self._hook.flight.hand_over()
                 with self._sending:
                     self._encode_queued()
                     if self._reporting.on:
@@ -124,14 +129,14 @@ class Watchdog:
         if stalling := now - progress >= self._stall / 2:
             spans = open_spans
         self._reported_at = now
-        shared: dict[str, object] = {**self._inspect(), "steplens.idle_seconds": (now - progress) / 1e9}
+        shared: dict[str, object] = {**self._hook.inspect(), "steplens.idle_seconds": (now - progress) / 1e9}
         if recorder.state.words[_state.ITERATION] >= 0:
             shared["dl.iteration"] = recorder.iteration
         innermost: dict[str, object] = {}
         if stalled:
             self._reported_progress = progress
         if stalling:
-            innermost = self._whereabouts()
+            innermost = self._hook.whereabouts()
             if on_device := recorder.device.position(open_spans):
                 innermost["steplens.device.span.name"] = on_device.name
         events = []
@@ -140,11 +145,3 @@ class Watchdog:
             attributes = {**own, **shared, **(innermost if span is spans[-1] else {})}
             events.append(_otlp.event("steplens.span.open", now, attributes, span))
         self._sender.add("logs", _otlp.request(self.resource, events))
-
-    def _whereabouts(self) -> dict[str, object]:
-        frames = []
-        frame = current_frame(self._recorder.owner)
-        while frame:
-            frames.append((frame, frame.f_lineno))
-            frame = frame.f_back
-        return {"code.stacktrace": format_stack(frames[::-1])} if frames else {}

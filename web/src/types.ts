@@ -16,6 +16,7 @@ export interface Dist {
 export interface Summary {
   id: string;
   spans: number;
+  dumps?: number;
   metric_points?: number;
   logs?: number;
   processes: number;
@@ -46,8 +47,19 @@ export interface Finding {
   steps?: Range;
   window?: [string, string];
   dates?: string;
+  ongoing: boolean;
   pictures: string[];
-  example?: { id?: string; at: string; rank?: number; seconds?: number };
+  example?: { id?: string; at: string; rank?: number; seconds?: number; before?: number };
+  chain?: Link[];
+}
+
+/** Some ranks of a hung job. The first link is where the waiting ends. */
+export interface Link {
+  who: string;
+  whom?: string;
+  where?: string;
+  to?: number[];
+  marked?: boolean;
 }
 
 export interface Overview extends Summary {

@@ -36,6 +36,10 @@ type Finding struct {
 	// Function and Place are the line of code at fault, as a bare name and a file's base name with a line.
 	Function string `json:"function,omitempty"`
 	Place    string `json:"place,omitempty"`
+	// Collective and Group are the call that a hang is about, and Waits says who waits for whom.
+	Collective string `json:"collective,omitempty"`
+	Group      string `json:"group,omitempty"`
+	Waits      []Wait `json:"waits,omitempty"`
 	// Cause is one of the constants below.
 	Cause string `json:"cause,omitempty"`
 	// StepSecondsWithout is the mean that a step would take with this one thing mended.
@@ -55,6 +59,18 @@ type Finding struct {
 	Advice string `json:"advice,omitempty"`
 }
 
+// Wait is some ranks that wait in like calls.
+type Wait struct {
+	Ranks []int `json:"ranks"`
+	For   []int `json:"for"`
+	// Depth is 1 for those that wait for the culprits, 2 for those that wait for them, and so on.
+	Depth int `json:"depth"`
+	// Collective is a phase, and Group is empty, if only spans are known.
+	Collective string `json:"collective,omitempty"`
+	Group      string `json:"group,omitempty"`
+	Place      string `json:"place,omitempty"`
+}
+
 // The causes. docs/reference.md says which kinds have which.
 const (
 	CauseSteady        = "steady"
@@ -67,6 +83,10 @@ const (
 	CauseSyncs         = "syncs"
 	CauseThrottling    = "throttling"
 	CauseSharedGPU     = "shared_gpu"
+	CauseOutOfData     = "out_of_data"
+	CauseMismatch      = "mismatch"
+	CauseStuck         = "stuck"
+	CauseOutOfMemory   = "out_of_memory"
 )
 
 // Advice that both spans and kernels lead to.
@@ -136,6 +156,17 @@ type Diagnosis struct {
 	Findings []Finding
 	// Hints say what the data cannot tell or what was left out, and what to turn on.
 	Hints []string
+	// Pause is set while one rank's own code holds up the rest, and that is not yet a hang. A hint says the same.
+	Pause *Pause
+	// Expires, unless zero, is when the passing of time alone will change the diagnosis.
+	Expires time.Time
+}
+
+// Pause is a job that has stopped, and may well go on.
+type Pause struct {
+	// Step tells it from a later one.
+	Step int64
+	Text string
 }
 
 // When dates the finding in a sentence, or is empty if that is unknown.

@@ -14,7 +14,7 @@ type Kind string
 var (
 	// In training.
 	Crash          = define("crash", fatal, byStep, noCost, "timeline")
-	Hang           = define("hang", stalled, byStep, wallSeconds, "timeline", "stacks")
+	Hang           = define("hang", stalled, byStep, wallSeconds, "waits", "timeline", "stacks")
 	Straggler      = define("straggler", ordinary, byRanks, wallSeconds, "heatmap", "timeline")
 	Pauses         = define("pauses", ordinary, byPhase, wallSeconds, "heatmap", "timeline")
 	StageImbalance = define("stage_imbalance", ordinary, byRanks, wallSeconds, "heatmap", "timeline")

@@ -51,6 +51,7 @@ func Analyze(t *table.Table) (*Report, finding.Diagnosis) {
 	a.charge(repairs)
 	a.findLongTail(repairs)
 	a.findStuck()
+	a.findHalted()
 	a.describeSteps()
 	a.describeGroups()
 	totals.Wait()

@@ -11,6 +11,7 @@ import (
 	"github.com/steplens/steplens/internal/dialect"
 	"github.com/steplens/steplens/internal/runs"
 	"github.com/steplens/steplens/internal/summary/steps"
+	"github.com/steplens/steplens/internal/support/traceback"
 	"github.com/steplens/steplens/internal/support/words"
 )
 
@@ -80,7 +81,7 @@ func (j *job) findCrashes() {
 	episodes := groupEpisodes(slices.DeleteFunc(slices.Clone(j.table.Fates), j.wasHelper))
 	var crashes []finding.Finding
 	for i, episode := range episodes {
-		hang := slices.IndexFunc(j.Findings, func(f finding.Finding) bool { return f.Kind == finding.Hang })
+		hang := slices.IndexFunc(j.Findings, func(f finding.Finding) bool { return f.Kind == finding.Hang && f.Ongoing })
 		hung := hang >= 0 && i == len(episodes)-1 && j.isLastAttempt(episode)
 		culprits := blame(episode, hung)
 		var crash finding.Finding
@@ -140,7 +141,7 @@ func (j *job) wasHelper(f *steps.Fate) bool {
 }
 
 func (j *job) isLastAttempt(episode []*steps.Fate) bool {
-	return slices.ContainsFunc(j.attempts[len(j.attempts)-1], func(w *steps.Worker) bool { return slices.Contains(episode, w.Tail.Fate) })
+	return len(j.attempts) == 0 || slices.ContainsFunc(j.attempts[len(j.attempts)-1], func(w *steps.Worker) bool { return slices.Contains(episode, w.Tail.Fate) })
 }
 
 // groupEpisodes puts together the processes that ended in one attempt, in order. The next begins with
@@ -242,12 +243,12 @@ func (j *job) describeCrash(culprits, episode []*steps.Fate) finding.Finding {
 
 	switch {
 	case first.Exception != nil:
-		stack, place := briefStack(first.Exception.Stack)
-		if place != "" {
-			when += ", at " + place
+		brief := traceback.Read(first.Exception.Stack)
+		if f.SetLine(brief.Function, brief.Place); brief.Place != "" {
+			when += ", at " + brief.Place
 		}
 		f.Summary = fmt.Sprintf("%s failed%s: %s", subject, when, firstLine(exceptionText(first)))
-		f.Evidence = append(f.Evidence, strings.TrimSpace(fmt.Sprintf("%s %s.\n%s", subjectOf(culprits[:1]), manner(first), stack)))
+		f.Evidence = append(f.Evidence, strings.TrimSpace(fmt.Sprintf("%s %s.\n%s", subjectOf(culprits[:1]), manner(first), brief.Text)))
 		f.Advice = "Start from that exception, whichever rank the job's own launcher blames."
 		if evidence, advice := j.quoteGPUMemory(first); evidence != nil {
 			f.Evidence, f.Advice = append(f.Evidence, evidence...), advice
@@ -263,6 +264,8 @@ func (j *job) describeCrash(culprits, episode []*steps.Fate) finding.Finding {
 	default:
 		f.Advice = "It left while the others still needed it. Check its output, and that all ranks have as many batches."
 	}
+	explainByMemory(&f, first, subject, when)
+	explainByData(&f, first, episode)
 	if first.Exception == nil && first.Stall != nil {
 		if inner := first.Stall.Open[len(first.Stall.Open)-1]; inner.Role != dialect.RoleStep {
 			f.Evidence = append(f.Evidence, fmt.Sprintf("%s was in %s.", subjectOf(culprits[:1]), inner.Name))

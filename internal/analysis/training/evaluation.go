@@ -26,7 +26,7 @@ func (j *job) findLoneEvaluations(g *grid) {
 		own := map[int]float64{}
 		for _, l := range m.lives {
 			for _, span := range l.Interruptions {
-				if at := l.StepsBefore(span.Start) - 1; span.Role == dialect.RoleEvaluate && at >= 0 && l.rows[at] >= 0 {
+				if at := l.StepsBefore(span.Start) - 1; span.Role == dialect.RoleEvaluate && at >= 0 && l.rows[at] >= 0 && !timedOutAfter(l.Worker, at) {
 					own[int(l.rows[at])] += steps.Seconds(span.End - span.Start)
 				}
 			}
@@ -125,4 +125,9 @@ func describeLoneEvaluations(j *job, g *grid, e episode[loneEvaluation], ranks i
 	f.Advice = fmt.Sprintf("Share the evaluation's batches among the %s, so that it takes about %s, or evaluate saved checkpoints in another job.",
 		words.Count(ranks, "rank"), words.Seconds(each*float64(len(f.Ranks))/float64(ranks)))
 	return f
+}
+
+// timedOutAfter reports whether a worker failed for want of a peer after that step, so that it may have spent an evaluation waiting.
+func timedOutAfter(w *steps.Worker, step int) bool {
+	return step == len(w.Steps)-1 && gaveUp(w.Tail.Fate)
 }

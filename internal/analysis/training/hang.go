@@ -3,11 +3,11 @@ package training
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 	"time"
 
 	"github.com/steplens/steplens/internal/analysis/finding"
+	"github.com/steplens/steplens/internal/analysis/waitgraph"
 	"github.com/steplens/steplens/internal/dialect"
 	"github.com/steplens/steplens/internal/runs"
 	"github.com/steplens/steplens/internal/summary/steps"
@@ -21,7 +21,19 @@ const (
 	// patience is for what may rightly take long the first time: the first step,
 	// compiling, a save, an evaluation. It is PyTorch's timeout for NCCL collectives.
 	patience = 600
+	// reportsDue is when every rank that stalled with the first has said so too.
+	reportsDue = 15
 )
+
+// standstill is a job that has stopped, which may be a hang.
+type standstill struct {
+	stops, culprits []*stop
+	silence         float64
+	// verdict is what the ranks' last collectives show.
+	verdict waitgraph.Verdict
+	// fullest is set if the culprits ran out of data. It is a rank that had more.
+	fullest *stop
+}
 
 // findHang reports a job that stopped advancing. A span is exported when it
 // ends, so a hang is silent, and so is a job that was killed. But a hung job's
@@ -48,6 +60,10 @@ func (j *job) findHang() {
 			timedOut++ // Its collective gave up, and the error ended its spans.
 		}
 	}
+	if len(silent) == 0 && judged {
+		j.findHangAfterTimeouts(stops)
+		return
+	}
 	if len(silent) == 0 || 2*(len(silent)+timedOut) < len(stops) && !slices.ContainsFunc(silent, (*stop).reported) {
 		return
 	}
@@ -59,19 +75,102 @@ func (j *job) findHang() {
 		return
 	}
 
-	longest := slices.MaxFunc(silent, func(a, b *stop) int { return cmp.Compare(a.silence, b.silence) })
-	silence := longest.silence
-	culprits := findCulprits(stops)
-	if doing := j.excuse(stops, culprits, silence); doing != "" && !judged {
-		j.hint("No span has ended for %s, but the job may only be %s. That counts as a hang after %s.",
-			words.Seconds(silence), doing, words.Seconds(patience))
+	longest := slices.MaxFunc(silent, bySilence)
+	h := newStandstill(stops, longest.silence)
+	if !judged && j.isExcused(h) {
 		return
 	}
-	f := describeHang(stops, culprits, silence)
+	j.reportHang(h, longest)
+}
+
+// findHangAfterTimeouts is for ranks that all gave up before any had stalled for long. It takes their collectives to show why.
+func (j *job) findHangAfterTimeouts(stops []*stop) {
+	if !slices.ContainsFunc(stops, (*stop).hasRecord) {
+		return
+	}
+	longest := slices.MaxFunc(stops, bySilence)
+	if h := newStandstill(stops, longest.silence); h.cause() == finding.CauseMismatch || h.cause() == finding.CauseOutOfData {
+		j.reportHang(h, longest)
+	}
+}
+
+func bySilence(a, b *stop) int { return cmp.Compare(a.silence, b.silence) }
+
+func (j *job) reportHang(h *standstill, longest *stop) {
+	f := h.describe()
 	// Only the last attempt is searched, so the job has not resumed.
 	f.Ended, f.Ongoing = runs.Instant(longest.Tail.Heard), true
-	f.Began = f.Ended.Add(-time.Duration(silence * float64(time.Second)))
+	f.Began = f.Ended.Add(-time.Duration(h.silence * float64(time.Second)))
 	j.report(f)
+}
+
+func newStandstill(stops []*stop, silence float64) *standstill {
+	h := &standstill{stops: stops, silence: silence, verdict: judgeWaits(stops)}
+	switch short, fullest := findShortOfData(stops, h.verdict); {
+	case len(short) > 0:
+		h.culprits, h.fullest = short, fullest
+	case len(h.verdict.Culprits) > 0, h.verdict.Reason == waitgraph.Mismatch:
+		h.culprits = slices.DeleteFunc(slices.Clone(stops), func(s *stop) bool { return !slices.Contains(h.verdict.Culprits, s.Rank) })
+	default:
+		h.culprits = findCulprits(stops, h.verdict.Suspects)
+	}
+	for _, s := range h.culprits {
+		s.culprit = true
+	}
+	return h
+}
+
+// isExcused reports whether the job may yet go on, or has only nothing to do. It leaves a hint of that.
+func (j *job) isExcused(h *standstill) bool {
+	silence, ended := words.Seconds(h.silence), all(h.stops, (*stop).ended)
+	switch cause := h.cause(); {
+	case all(h.stops, func(s *stop) bool { return s.left() || s.inOwnCode() && s.stall().LeftLoop }):
+		if h.silence >= patience {
+			j.hint("The job has been idle for %s, outside its training code. If it is not done, look at whatever gives it work.", silence)
+		}
+	case h.silence >= patience, cause == finding.CauseMismatch, cause == finding.CauseOutOfData:
+		return false
+	case h.awaitsReports():
+	case len(h.culprits) > 0 && len(h.culprits) < len(h.stops) && all(h.culprits, (*stop).inOwnCode):
+		j.notePause(h, ended)
+	case j.excuse(h) == "":
+		return false
+	case ended && all(h.stops, func(s *stop) bool { return s.left() || s.inOwnCode() }):
+		when, where := h.locate(&finding.Finding{})
+		j.hint("The job was ended %s%s%s. No rank waited for another, so it may only have been idle.", silence, when, where)
+	default:
+		j.hint("No span has ended for %s, but the job may only be %s. That counts as a hang after %s.", silence, j.excuse(h), words.Seconds(patience))
+	}
+	return true
+}
+
+func all(stops []*stop, holds func(*stop) bool) bool {
+	return !slices.ContainsFunc(stops, func(s *stop) bool { return !holds(s) })
+}
+
+// awaitsReports reports whether some ranks have only just said that they are stalled, and others are about to.
+func (h *standstill) awaitsReports() bool {
+	return h.silence < reportsDue && slices.ContainsFunc(h.stops, func(s *stop) bool { return s.stall() != nil }) &&
+		slices.ContainsFunc(h.stops, func(s *stop) bool { return s.Hooked() && !s.ended() && (s.stall() == nil || s.stack == "") })
+}
+
+// notePause describes ranks that keep the rest waiting while they do something else, such as an upload.
+func (j *job) notePause(h *standstill, ended bool) {
+	f := finding.Finding{}
+	f.Ranks, f.Host = ranksOfStops(h.culprits)
+	_, where := h.locate(&f)
+	if f.Function != "" {
+		where = fmt.Sprintf(", in %s (%s)", f.Function, f.Place)
+	}
+	waiting, _ := ranksOfStops(h.victims())
+	_, first := h.stuck()
+	text := fmt.Sprintf("%s kept %s waiting for %s", f.Who(), words.Numbered("rank", waiting), words.Seconds(h.silence))
+	if where = fmt.Sprintf("in the job's own code after step %d%s", first.step-1, where); ended {
+		j.hint("%s, %s, until the job was ended. That would have been a hang after %s.", text, where, words.Seconds(patience))
+		return
+	}
+	j.Pause = &finding.Pause{Step: first.step, Text: fmt.Sprintf("%s so far, %s. That counts as a hang after %s.", text, where, words.Seconds(patience))}
+	j.hint("%s", j.Pause.Text)
 }
 
 // usualSilence is the longest that the job could rightly be silent, to judge by its past.
@@ -94,10 +193,8 @@ func (j *job) usualSilence() float64 {
 }
 
 // excuse returns what a silent job may be doing that has no precedent to be measured by, or "".
-func (j *job) excuse(stops, culprits []*stop, silence float64) string {
-	if silence >= patience {
-		return ""
-	}
+func (j *job) excuse(h *standstill) string {
+	stops, culprits := h.stops, h.culprits
 	before := map[dialect.Role]bool{}
 	for _, w := range j.witness() {
 		for _, i := range w.Interruptions {
@@ -128,97 +225,8 @@ func (j *job) excuse(stops, culprits []*stop, silence float64) string {
 		}
 		return "starting"
 	}
-	if len(culprits) == 0 && !slices.ContainsFunc(stops, (*stop).midway) || mayBeDone(stops) {
+	if len(culprits) == 0 && !slices.ContainsFunc(stops, (*stop).midway) || all(stops, func(s *stop) bool { return s.left() || s.inOwnCode() }) {
 		return "doing something between steps that is not traced"
 	}
 	return ""
-}
-
-func describeHang(stops, culprits []*stop, silence float64) finding.Finding {
-	f := finding.Finding{Kind: finding.Hang, CostSeconds: silence}
-	stuck := stops
-	if len(culprits) > 0 {
-		stuck = culprits
-	}
-	first := slices.MinFunc(stuck, func(a, b *stop) int { return cmp.Compare(a.step, b.step) })
-	when := ""
-	if first.step != runs.Unknown {
-		f.Steps, when = &runs.Steps{first.step, first.step}, fmt.Sprintf(" in step %d", first.step)
-	}
-	if !slices.ContainsFunc(stuck, func(s *stop) bool { return s.phase != first.phase }) {
-		f.Phase = first.phase
-	}
-	if _, place := briefStack(first.stack); place != "" && !slices.ContainsFunc(stuck, func(s *stop) bool { return s.stack != first.stack }) {
-		when += ", at " + place
-		if first.role != dialect.RoleStep && f.Phase != "" {
-			when += " in " + f.Phase
-		}
-	}
-	f.Summary = fmt.Sprintf("The job stopped%s, and has been silent for %s.", when, words.Seconds(silence))
-	f.Advice = "No rank stands out, so suspect the network or a rank that does not export. Dump each rank's stack (py-spy dump), or use `steplens run`."
-	if first.stall() != nil {
-		f.Advice = "No rank stands out. Start from these lines; if all wait in one collective, suspect the network."
-	}
-
-	if f.Ranks, f.Host = ranksOfStops(culprits); len(f.Ranks) > 0 {
-		f.Summary = fmt.Sprintf("%s stopped the job%s; it has been silent for %s.", f.Who(), when, words.Seconds(silence))
-		f.Advice = "Dump the stack there (py-spy dump; in Go, SIGQUIT), and check the host's kernel log for GPU errors."
-		if first.stack != "" {
-			f.Advice = "Start from that line. If it only reads a result from the GPU, the cause came earlier."
-		} else if first.left() {
-			f.Advice = "Check that all ranks have as many batches, and leave the loop together."
-		}
-	}
-	f.Evidence = describeStops(culprits)
-	f.Evidence = append(f.Evidence, describeStops(slices.DeleteFunc(slices.Clone(stops), func(s *stop) bool { return s.culprit }))...)
-	f.Evidence = append(f.Evidence, describeStalls(stops)...)
-	if !slices.ContainsFunc(stops, (*stop).reported) {
-		f.Evidence = append(f.Evidence, "Metrics kept arriving after the last span, so the job was not killed then.")
-	}
-	return f
-}
-
-func ranksOfStops(stops []*stop) (ranks []int, host string) {
-	for i, s := range stops {
-		if s.Rank != runs.Unknown {
-			ranks = append(ranks, s.Rank)
-		}
-		if i == 0 {
-			host = s.Host
-		} else if s.Host != host {
-			host = ""
-		}
-	}
-	return ranks, host
-}
-
-// maxPlaces keeps the evidence short where ranks stopped all over a pipeline.
-const maxPlaces = 4
-
-// describeStops groups ranks by where they are, the largest group first.
-func describeStops(stops []*stop) (evidence []string) {
-	groups := map[string][]*stop{}
-	for _, s := range stops {
-		brief, _ := briefStack(s.stack)
-		key := s.where() + "\n" + brief
-		groups[key] = append(groups[key], s)
-	}
-	keys := slices.SortedFunc(maps.Keys(groups), func(a, b string) int {
-		return cmp.Or(cmp.Compare(len(groups[b]), len(groups[a])), cmp.Compare(groups[a][0].Rank, groups[b][0].Rank))
-	})
-	for _, key := range keys[:min(len(keys), maxPlaces)] {
-		s, subject := groups[key][0], "The process"
-		if ranks, _ := ranksOfStops(groups[key]); len(ranks) > 0 {
-			subject = words.Numbered("Rank", ranks)
-		}
-		if brief, _ := briefStack(s.stack); brief == "" {
-			evidence = append(evidence, fmt.Sprintf("%s: %s.", subject, s.where()))
-		} else {
-			evidence = append(evidence, fmt.Sprintf("%s: %s, at\n%s", subject, s.where(), brief))
-		}
-	}
-	if len(keys) > maxPlaces {
-		evidence = append(evidence, fmt.Sprintf("The rest are in %s.", words.Count(len(keys)-maxPlaces, "other place")))
-	}
-	return evidence
 }

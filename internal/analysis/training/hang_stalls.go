@@ -1,19 +1,17 @@
 package training
 
 import (
+	"cmp"
 	"fmt"
-	"maps"
 	"slices"
-	"strings"
 
 	"github.com/steplens/steplens/internal/dialect"
-	"github.com/steplens/steplens/internal/runs"
 	"github.com/steplens/steplens/internal/summary/steps"
 	"github.com/steplens/steplens/internal/support/words"
 )
 
 // What the Python hook and the launcher add to a hang: for how long each rank
-// has been idle, where its GPU is, how many collectives it has begun, and how it ended.
+// has been idle, where its GPU is, and how it ended.
 
 func (s *stop) stall() *steps.Stall {
 	if s.Tail.Fate == nil {
@@ -61,6 +59,10 @@ func (s *stop) useFate() {
 	} else if fate.Ended != 0 && !s.reported() {
 		s.silence = 0
 	}
+	// Its timeout was too short for a stall to be reported.
+	if stall == nil && s.hasRecord() && fate.Exception != nil {
+		s.silence, s.stack = max(0, steps.Seconds(fate.Ended-cmp.Or(s.record().LastAt(), fate.Ended))), fate.Exception.Stack
+	}
 	if s.left() {
 		s.silence, s.phase, s.waits = 0, "", false
 	}
@@ -82,12 +84,24 @@ func isJudged(workers []*steps.Worker) bool {
 	})
 }
 
-// mayBeDone reports whether the ranks are in no phase and alive, as they are in whatever follows the last step.
-func mayBeDone(stops []*stop) bool {
-	return !slices.ContainsFunc(stops, func(s *stop) bool {
-		begun := slices.ContainsFunc(s.Tail.Since, func(f steps.Finished) bool { return f.Role.IsPass() })
-		return !s.left() && (s.stall() == nil || s.role != dialect.RoleStep || begun || s.Tail.Fate.Ended != 0)
-	})
+func (s *stop) ended() bool { return s.Tail.Fate != nil && s.Tail.Fate.Ended != 0 }
+
+// betweenSteps reports whether the rank is known to have trained on nothing since its last step.
+func (s *stop) betweenSteps() bool {
+	stall := s.stall()
+	if stall == nil {
+		return s.left()
+	}
+	inPass := func(o steps.Open) bool {
+		return o.Role.IsPass() || o.Role == dialect.RolePasses || o.Role == dialect.RoleOptimizer
+	}
+	return stall.BetweenSteps || !slices.ContainsFunc(stall.Open, inPass) && !slices.ContainsFunc(s.Tail.Since, func(f steps.Finished) bool { return f.Role.IsPass() })
+}
+
+// inOwnCode reports whether the rank is between steps and in no phase, as it is in whatever follows the last step.
+func (s *stop) inOwnCode() bool {
+	return s.stall() != nil && len(s.Steps) > 0 && s.betweenSteps() && !s.waits &&
+		(s.role == dialect.RoleStep || s.role == dialect.RoleCode || s.role == dialect.RoleWork && s.stall().BetweenSteps)
 }
 
 // knownPlace says where a rank is, if its fate says more than its spans do.
@@ -108,55 +122,8 @@ func (s *stop) knownPlace(step string) string {
 	return ""
 }
 
-// countsByGroup returns the ranks that have each count, for each process group.
-func countsByGroup(stops []*stop) map[string]map[int64][]int {
-	groups := map[string]map[int64][]int{}
-	for _, s := range stops {
-		if stall := s.stall(); stall != nil && s.Rank != runs.Unknown {
-			for name, count := range stall.Collectives {
-				if groups[name] == nil {
-					groups[name] = map[int64][]int{}
-				}
-				groups[name][count] = append(groups[name][count], s.Rank)
-			}
-		}
-	}
-	return groups
-}
-
-// behindInCollectives tells the ranks that have begun fewer collectives than
-// others of some group, and that in no group are ahead, and so waiting themselves.
-func behindInCollectives(stops []*stop) func(*stop) bool {
-	behind, ahead := map[int]bool{}, map[int]bool{}
-	for _, counts := range countsByGroup(stops) {
-		least := slices.Min(slices.Collect(maps.Keys(counts)))
-		for count, ranks := range counts {
-			for _, rank := range ranks {
-				behind[rank] = behind[rank] || count == least && len(counts) > 1
-				ahead[rank] = ahead[rank] || count > least
-			}
-		}
-	}
-	return func(s *stop) bool { return behind[s.Rank] && !ahead[s.Rank] }
-}
-
-// describeStalls compares the ranks' counts of collectives, and says what has happened since.
+// describeStalls says which ranks can run no Python, and what has happened since.
 func describeStalls(stops []*stop) (evidence []string) {
-	groups := countsByGroup(stops)
-	for _, name := range slices.Sorted(maps.Keys(groups)) {
-		var parts []string
-		for _, count := range slices.Sorted(maps.Keys(groups[name])) {
-			parts = append(parts, fmt.Sprintf("%s on %s", words.Number(count), words.Numbered("rank", groups[name][count])))
-		}
-		group := ""
-		if name != "" {
-			group = " in process group " + name
-		}
-		if (len(parts) > 1 || name == "" && len(stops) > 1) && len(evidence) < maxPlaces {
-			evidence = append(evidence, fmt.Sprintf("Collectives begun%s: %s.", group, strings.Join(parts[:min(len(parts), maxPlaces)], "; ")))
-		}
-	}
-
 	var frozen, killed []*steps.Fate
 	ended := false
 	for _, s := range stops {

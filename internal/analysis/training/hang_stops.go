@@ -144,13 +144,12 @@ func (s *stop) passes(role dialect.Role) (count int) {
 }
 
 // findCulprits returns the ranks that the rest wait for, or none if all look
-// alike. Each sign narrows the field, unless it would leave nobody.
-func findCulprits(stops []*stop) []*stop {
+// alike. Each sign narrows the field, unless it would leave nobody. The suspects are those of their collectives.
+func findCulprits(stops []*stop, suspects []int) []*stop {
 	if len(stops) == 1 {
 		if stops[0].waits || stops[0].WorldSize > 1 && !stops[0].reported() {
 			return nil
 		}
-		stops[0].culprit = true
 		return stops
 	}
 	field := stops
@@ -160,7 +159,7 @@ func findCulprits(stops []*stop) []*stop {
 		}
 	}
 	narrow(func(s *stop) bool { return !gaveUp(s.Tail.Fate) && (!s.reported() || !s.waits) })
-	narrow(behindInCollectives(stops))
+	narrow(func(s *stop) bool { return slices.Contains(suspects, s.Rank) })
 	// Ranks that all said they are stuck at one line are stuck alike, whatever spans each got to send.
 	if len(field) == len(stops) && stalledAlike(stops) {
 		return nil
@@ -178,9 +177,6 @@ func findCulprits(stops []*stop) []*stop {
 		field = oddOnesOut(stops)
 	} else if 2*len(field) > len(stops) && !slices.ContainsFunc(field, func(s *stop) bool { return !s.waits }) {
 		return nil
-	}
-	for _, s := range field {
-		s.culprit = true
 	}
 	return field
 }

@@ -21,6 +21,7 @@ func (j *job) findStops() {
 		whole.attempts = groupAttempts(whole.chooseWorkers())
 	}
 	whole.findHang()
+	whole.findHangInDumps()
 	whole.findCrashes()
 	j.Diagnosis = whole.Diagnosis
 }
@@ -30,5 +31,5 @@ func endsOf(table *steps.Table) *steps.Table {
 	if table.Ends == nil {
 		return table
 	}
-	return &steps.Table{Workers: table.Ends, Fates: table.Fates, Since: table.Since}
+	return &steps.Table{Workers: table.Ends, Fates: table.Fates, Dumps: table.Dumps, Since: table.Since}
 }

@@ -157,6 +157,8 @@ func (r *reader) read(content *content, in input) error {
 		err = r.readFrames(content.Reader, in.disk)
 	case message:
 		err = r.readMessage(content.Reader)
+	case dump:
+		return r.readDump(content, in)
 	case unknown:
 		if content.err != nil {
 			err = r.unreadable(content.err)

@@ -66,12 +66,20 @@ func (f *Follower) Poll(ctx context.Context) (Summary, error) {
 		}
 		j.totalBytes += e.size() - state.skippable()
 	}
-	for _, e := range entries {
-		if err := f.files[e.path].read(j, e); err != nil {
-			return j.summary, err
+	var err error
+	for i := 0; i < len(entries) && err == nil; i++ {
+		err = f.files[entries[i].path].read(j, entries[i])
+	}
+	if err == nil {
+		err = j.ingestDumps()
+	}
+	if j.dumps.parsing.Wait(); err != nil && len(j.dumps.all) > 0 {
+		// Dumps are ingested last, so any of the files may have some that were not.
+		for _, e := range entries {
+			f.files[e.path].caughtUp = false
 		}
 	}
-	return j.summary, nil
+	return j.summary, err
 }
 
 // findRotated returns the files that were named and have since been renamed

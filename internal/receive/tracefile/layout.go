@@ -10,6 +10,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
+	"github.com/steplens/steplens/internal/receive/flightdump"
 	"github.com/steplens/steplens/internal/support/pushback"
 )
 
@@ -30,6 +31,7 @@ const (
 	message // one protobuf request
 	tarArchive
 	zipArchive
+	dump // of PyTorch's flight recorder
 )
 
 type layout struct {
@@ -66,6 +68,10 @@ func unpack(in input) *content {
 	if c.layout.kind == lines && hasByteOrderMark(head) {
 		c.Reader = bufio.NewReaderSize(transform.NewReader(c.Reader, unicode.BOMOverride(transform.Nop)), c.Size())
 		c.layout.direct = false
+		head, _ = c.Peek(headBytes) // An error comes again with the next read.
+	}
+	if flightdump.Starts(head) {
+		c.layout.kind = dump
 	}
 	return c
 }

@@ -25,7 +25,7 @@ var (
 	ErrCutOff = errors.New("cut off, as when a job is killed")
 	// ErrNoTelemetry is for a named file, or all the folders, that hold none.
 	ErrNoTelemetry = errors.New("no telemetry found; steplens reads OTLP as JSON or protobuf, the Collector's file exporter, " +
-		"Jaeger and Tempo JSON, the Python SDK's console output and PyTorch profiler traces, each plain, gzip or zstd, or in tar or zip archives")
+		"Jaeger and Tempo JSON, the Python SDK's console output, and PyTorch's profiler traces and flight-recorder dumps, each plain, gzip or zstd, or in tar or zip archives")
 
 	errDocumentTooLarge = fmt.Errorf("one document is over %d MiB; write it as several, one to a line", maxDocumentBytes>>20)
 )
@@ -65,6 +65,8 @@ type Options struct {
 	// Failed, if it is set, is told of each path that is missing, damaged or
 	// named in vain, and Read goes on with the next file in place of failing.
 	Failed func(error)
+	// OneRun returns a process of the run that all other telemetry so far is in, if that is one. Dumps name no run, and join it.
+	OneRun func() (record.ProcessID, bool)
 	// KeepGoing turns damage into a warning.
 	KeepGoing bool
 }
@@ -97,13 +99,15 @@ type job struct {
 	opts                  Options
 	summary               Summary
 	doneBytes, totalBytes int64
+	dumps                 dumps
 }
 
 // Read feeds sink all the telemetry in paths, which are files, folders, pipes
 // or "-" for standard input. It stops at the first damage, with an *Error,
-// unless opts say otherwise. What came before an error has been ingested.
+// unless opts say otherwise. What came before an error has been ingested, but for dumps.
 func Read(ctx context.Context, paths []string, sink record.Sink, opts Options) (Summary, error) {
 	j := &job{ctx: ctx, sink: sink, opts: opts.withDefaults()}
+	defer j.dumps.parsing.Wait()
 	entries, missing := list(paths, opts.Ignore)
 	if missing != nil && opts.Failed == nil {
 		return j.summary, errors.Join(missing...)
@@ -128,6 +132,9 @@ func Read(ctx context.Context, paths []string, sink record.Sink, opts Options) (
 		if err != nil {
 			return j.summary, err
 		}
+	}
+	if err := j.ingestDumps(); err != nil {
+		return j.summary, err
 	}
 	if j.summary.Files+j.summary.Failed == 0 && len(paths) > 0 {
 		return j.summary, fmt.Errorf("%s: %w", paths[0], ErrNoTelemetry)

@@ -35,6 +35,8 @@ type Finding struct {
 	Dates string `json:"dates,omitempty"`
 	// Example is a trace that shows the problem.
 	Example *Locator `json:"example,omitempty"`
+	// Chain has a hang's culprits, and then who waits for whom. It stands for Waits, which may list thousands of ranks.
+	Chain []Link `json:"chain,omitempty"`
 }
 
 // Locator finds a span again: by the instant at which it began, and by whatever else is known.
@@ -44,6 +46,8 @@ type Locator struct {
 	At      time.Time `json:"at"`
 	Rank    *int      `json:"rank,omitempty"`
 	Seconds float64   `json:"seconds,omitempty"`
+	// Before is the number of the step, if that is only the last to finish before a hang or a crash.
+	Before *int64 `json:"before,omitempty"`
 }
 
 // Phase is a phase of a training step.
@@ -67,7 +71,9 @@ func (a *Album) Overview() *Overview {
 	for i, key := range keysOf(a.Report.Findings) {
 		f := Finding{Finding: a.Report.Findings[i], Key: key, Dates: a.Report.Findings[i].When()}
 		f.Pictures, f.Example = append([]string{}, f.Kind.Pictures()...), a.example(newMarks(f.Finding))
-		if f.Function != "" && !slices.Contains(f.Pictures, flameName) {
+		if f.Kind.Urgent() {
+			a.chooseStopPictures(&f)
+		} else if f.Function != "" && !slices.Contains(f.Pictures, flameName) {
 			f.Pictures = append(f.Pictures, flameName)
 		} else if f.Function == "" {
 			f.Pictures = slices.DeleteFunc(f.Pictures, func(name string) bool { return name == flameName })

@@ -145,6 +145,11 @@ func (a *Album) exampleStep(m marks) *Locator {
 		return nil
 	}
 	example := &Locator{At: runs.Instant(t.start)}
+	if m.stopped() && len(t.Steps) > 0 {
+		// The step that never ended is not stored.
+		last := t.Steps[len(t.Steps)-1]
+		example.At, example.Before = runs.Instant(last.Start), new(last.Number+l.Offsets[a.stoppedAttempt(m)])
+	}
 	if t.Rank != runs.Unknown {
 		example.Rank = &t.Rank
 	}

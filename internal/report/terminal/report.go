@@ -33,8 +33,11 @@ func (p *page) run(r *report.Run) {
 	if r.Serving != nil {
 		headlines = append(headlines, servingHeadline(r.Serving))
 	}
-	if !r.Analyzed() {
+	if !r.Analyzed() && r.Dumps < r.Processes {
 		headlines = append(headlines, words.Count(r.Spans, "span"))
+	}
+	if r.Dumps > 0 {
+		headlines = append(headlines, words.Count(r.Dumps, "flight-recorder dump"))
 	}
 	p.raw("%s   %s", p.paint(bold, "run "+shorten(r.ID, width)), Clean(strings.Join(headlines, "; ")))
 

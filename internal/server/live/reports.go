@@ -29,6 +29,8 @@ type reports struct {
 type cachedReport struct {
 	activity record.Activity
 	rest     time.Time
+	// expires is zero unless time alone will outdate it.
+	expires  time.Time
 	findings []finding.Finding
 	report   *report.Run
 }
@@ -76,11 +78,11 @@ func (d *Data) lookUp(ctx context.Context, v *View, run *runs.Run, whole bool) (
 
 func (d *Data) build(ctx context.Context, v *View, run *runs.Run) (cachedReport, error) {
 	start := time.Now()
-	built, err := report.Build(ctx, v.Source, run, report.Options{Dialect: d.Dialect})
+	built, err := report.Build(ctx, v.Source, run, report.Options{Dialect: d.Dialect, Now: start})
 	if err != nil {
 		return cachedReport{}, err
 	}
-	cached := cachedReport{run.Activity(record.Signals[:]...), restUntil(start), built.Findings, built}
+	cached := cachedReport{run.Activity(record.Signals[:]...), restUntil(start), built.Expires, built.Findings, built}
 	d.reports.put(v, run.ID, cached)
 	return cached, nil
 }
@@ -89,7 +91,11 @@ func (r *reports) get(id string, activity record.Activity, whole bool) (cachedRe
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	cached := r.byRun[id]
-	if cached == nil || whole && cached.report == nil || cached.activity != activity && time.Now().After(cached.rest) {
+	if cached == nil || whole && cached.report == nil {
+		return cachedReport{}, false
+	}
+	now := time.Now()
+	if outdated := cached.activity != activity || !cached.expires.IsZero() && now.After(cached.expires); outdated && now.After(cached.rest) {
 		return cachedReport{}, false
 	}
 	return *cached, true

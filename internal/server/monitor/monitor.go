@@ -243,11 +243,11 @@ func (w *Watcher) analyse(ctx context.Context, view *live.View, run *runs.Run, r
 		resumed = alarm == "" && r.analysed.Spans != run.Activity(record.Traces).Count &&
 			slices.ContainsFunc(r.analysed.Findings, func(f finding.Finding) bool { return f.Kind == finding.Hang })
 	}
-	build := w.data.Report
+	build, expired := w.data.Report, !r.analysed.Expires.IsZero() && now.After(r.analysed.Expires)
 	switch {
 	case alarm != r.alarm, resumed:
 		build = w.data.UrgentReport
-	case !behind(), r.analysed.Findings != nil && time.Since(now) > roundTime:
+	case !behind() && !expired, r.analysed.Findings != nil && time.Since(now) > roundTime:
 		return nil
 	}
 	whole, err := build(ctx, view, run)
@@ -273,7 +273,7 @@ func (w *Watcher) fail(ctx context.Context, state *State, err error) {
 
 // headline lets go of a report's tables, which can take hundreds of megabytes.
 func headline(whole *report.Run) report.Run {
-	r := report.Run{Summary: whole.Summary, Findings: whole.Findings}
+	r := report.Run{Summary: whole.Summary, Findings: whole.Findings, Expires: whole.Expires}
 	if t := whole.Training; t != nil {
 		r.Training = &training.Report{Ranks: t.Ranks, Steps: t.Steps, StepSeconds: t.StepSeconds, Phases: t.Phases, Goodput: t.Goodput}
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/support/tree"
 )
 
@@ -27,6 +28,8 @@ type attemptMaker struct {
 	callArena  []Call
 	labels     map[Labels]*Labels
 	lastLabels *Labels
+	// heard is as in a Table.
+	heard int64
 }
 
 func newAttemptMaker(stages int) attemptMaker {
@@ -154,6 +157,9 @@ func (a *assembler) sketch(s *sketch, d *draft, members []int32) {
 	}
 	s.previous, s.next, s.soFar = tree.None, tree.None, Unknown
 	l := Labels{Task: d.task}
+	if d.root != tree.None {
+		a.heard = max(a.heard, a.run.Processes[a.rows[d.root].process].Activity[record.Metrics].Last)
+	}
 	// The last word counts, and a parent ends after its children.
 	a.sorted = append(a.sorted[:0], members...)
 	slices.Reverse(a.sorted)
@@ -184,6 +190,7 @@ func (a *assembler) sketch(s *sketch, d *draft, members []int32) {
 		judgeFailed = judgeFailed || t.failed && t.role == Judging
 		switch {
 		case t.open:
+			a.heard = max(a.heard, r.end)
 			if open == tree.None || r.start > a.rows[open].start || r.start == a.rows[open].start && a.Nodes[i].Parent == open {
 				open = i
 			}

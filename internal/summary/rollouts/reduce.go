@@ -163,7 +163,7 @@ func (r *reduction) assembleShards(ctx context.Context) (*Table, [][]Member, err
 	var found [][]Member
 	for _, a := range assemblers {
 		t.Longest, t.Cycles, t.Shifted = max(t.Longest, a.longest), t.Cycles+a.cycles, t.Shifted+a.shifted
-		found = append(found, a.found...)
+		found, t.Heard = append(found, a.found...), max(t.Heard, a.heard)
 	}
 	describeStages(t, assemblers)
 	return t, found, nil

@@ -5,8 +5,9 @@ import (
 	"iter"
 	"strconv"
 
-	"github.com/steplens/steplens/internal/record"
 	"github.com/zeebo/xxh3"
+
+	"github.com/steplens/steplens/internal/record"
 )
 
 // Ref identifies a span in fewer bytes than its ids take. Spans are compared

@@ -25,6 +25,10 @@ type Table struct {
 	// End is when the run's last span ended, and Longest is the length of its
 	// longest finished attempt, both in nanoseconds and whatever the filter.
 	End, Longest int64
+	// Heard is when a process that runs rollouts last sent metrics or reported an open span, or zero if none does either.
+	Heard int64
+	// Now is for a reader to set, if the run may still be arriving.
+	Now int64
 	// Rooted reports whether any span covers a whole attempt.
 	Rooted bool
 	// Narrowed reports whether the filter may have split a step.

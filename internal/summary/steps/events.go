@@ -10,6 +10,7 @@ import (
 	"github.com/steplens/steplens/internal/dialect"
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/runs"
+	"github.com/steplens/steplens/internal/runs/flight"
 	"github.com/steplens/steplens/internal/runs/gpustep"
 	"github.com/steplens/steplens/internal/summary"
 	"github.com/steplens/steplens/internal/summary/openspan"
@@ -31,6 +32,18 @@ type events struct {
 	// Kernels is when the first and the last of its profiled steps began, and Slowed the steps that the hook's profiler took part in.
 	Kernels record.Interval
 	Slowed  *runs.Steps
+	// Flight is the latest.
+	Flight *Flight
+	// MemoryKills are the last few times at which the launcher saw that the kernel had killed a process for memory.
+	MemoryKills []int64
+}
+
+// maxMemoryKills is enough for a loader's workers that are killed one after another.
+const maxMemoryKills = 8
+
+func lastKills(times []int64) []int64 {
+	slices.Sort(times)
+	return times[max(0, len(times)-maxMemoryKills):]
 }
 
 // ending is a report that a process has exited, or that it was told to.
@@ -44,6 +57,7 @@ type ending struct {
 	Signal     string
 	Vanished   bool
 	Raised     Exception
+	Loader     Loader
 }
 
 func eventsKind(d *dialect.Dialect) summary.Kind {
@@ -77,6 +91,7 @@ func readEvents(ctx context.Context, source record.Source, run *runs.Run, d *dia
 			whole.Latest, whole.WithStack = cmp.Or(e.Latest, whole.Latest), cmp.Or(e.WithStack, whole.WithStack)
 			whole.Endings, whole.Recompiles = append(whole.Endings, e.Endings...), append(whole.Recompiles, e.Recompiles...)
 			whole.Setup, whole.Slowed = cmp.Or(e.Setup, whole.Setup), cmp.Or(e.Slowed, whole.Slowed)
+			whole.Flight, whole.MemoryKills = cmp.Or(e.Flight, whole.Flight), lastKills(append(whole.MemoryKills, e.MemoryKills...))
 			whole.Kernels = record.Interval{From: cmp.Or(whole.Kernels.From, e.Kernels.From), Through: max(whole.Kernels.Through, e.Kernels.Through)}
 		}
 		whole.Open = open.latest()
@@ -104,6 +119,13 @@ const (
 	eventMessage
 	eventTrace
 	eventReason
+	eventBetweenSteps
+	eventLeftLoop
+	eventEpoch
+	eventBatches
+	eventAllBatches
+	eventExhausted
+	eventFlight
 )
 
 type eventReader struct {
@@ -120,7 +142,10 @@ func newEventReader(names *dialect.Training) *eventReader {
 		eventFrozen: {"steplens.process.frozen"}, eventOnDevice: {"steplens.device.span.name"},
 		eventCode: {"process.exit.code"}, eventSignal: {"steplens.signal"}, eventVanished: {"steplens.process.vanished"},
 		eventType: {"exception.type"}, eventMessage: {"exception.message"}, eventTrace: {"exception.stacktrace"},
-		eventReason: {"steplens.stop.reason"},
+		eventReason: {"steplens.stop.reason"}, eventBetweenSteps: {"steplens.loop.between_steps"}, eventLeftLoop: {"steplens.loop.left"},
+		eventEpoch: {"steplens.loader.epoch"}, eventBatches: {"steplens.loader.batches"},
+		eventAllBatches: {"steplens.loader.total_batches"}, eventExhausted: {"steplens.loader.ended"},
+		eventFlight: {flight.RecordKey},
 	}...)}
 }
 
@@ -134,6 +159,8 @@ type eventsBuilder struct {
 	latestSetup *Setup
 	kernels     record.Interval
 	slowed      *runs.Steps
+	flight      *Flight
+	memoryKills []int64
 }
 
 func (e *eventsBuilder) Add(b *record.Block, from, to int) {
@@ -150,6 +177,12 @@ func (e *eventsBuilder) Add(b *record.Block, from, to int) {
 		case name == "steplens.profile":
 			values := e.profile.Pick(b, i)
 			e.slowed = &runs.Steps{countOf(values[0]), countOf(values[1])}
+		case name == flight.EventName && (e.flight == nil || b.Time(i) > e.flight.At):
+			if kept := flight.Decode([]byte(e.picker.Pick(b, i)[eventFlight].Text())); kept != nil {
+				e.flight = &Flight{At: b.Time(i), Record: kept}
+			}
+		case name == "steplens.memory.kill":
+			e.memoryKills = lastKills(append(e.memoryKills, b.Time(i)))
 		case name == "steplens.recompile":
 			e.recompiles = append(e.recompiles, e.readRecompile(b, i))
 		case name == "steplens.process.setup" && (e.latestSetup == nil || b.Time(i) > e.latestSetup.At):
@@ -161,9 +194,15 @@ func (e *eventsBuilder) Add(b *record.Block, from, to int) {
 				Step: countOf(values[eventStep]), Code: countOf(values[eventCode]),
 				Signal: values[eventSignal].Text(), Vanished: values[eventVanished].True(),
 				Raised: Exception{values[eventType].Text(), secret.Mask(values[eventMessage].Text()), secret.Mask(values[eventTrace].Text())},
+				Loader: loaderOf(values),
 			})
 		}
 	}
+}
+
+func loaderOf(values []record.Value) Loader {
+	count := func(index int) int64 { return max(countOf(values[index]), 0) }
+	return Loader{count(eventEpoch), count(eventBatches), count(eventAllBatches), values[eventExhausted].True()}
 }
 
 // countOf is runs.Unknown for anything but a whole number that is not negative.
@@ -194,6 +233,8 @@ func (e *eventsBuilder) addOpen(report openspan.Report, values []record.Value) {
 		e.rounds[open.Seen] = s
 	}
 	s.Open, s.IdleSeconds, s.Frozen = append(s.Open, open), max(s.IdleSeconds, idle), s.Frozen || values[eventFrozen].True()
+	s.Loader, s.LeftLoop = cmp.Or(loaderOf(values), s.Loader), s.LeftLoop || values[eventLeftLoop].True()
+	s.BetweenSteps = s.BetweenSteps || values[eventBetweenSteps].True()
 	if name := values[eventOnDevice].Text(); name != "" {
 		s.OnDevice = Open{Name: name, Role: e.names.Role(name)}
 	}
@@ -210,6 +251,7 @@ func (e *eventsBuilder) addOpen(report openspan.Report, values []record.Value) {
 
 func (e *eventsBuilder) Finish() (head, body []byte) {
 	whole := events{Open: e.open.latest(), Endings: e.endings, Recompiles: e.recompiles, Setup: e.latestSetup, Kernels: e.kernels, Slowed: e.slowed}
+	whole.Flight, whole.MemoryKills = e.flight, e.memoryKills
 	sortRecompiles(whole.Recompiles)
 	for seen, s := range e.rounds {
 		slices.SortFunc(s.Open, compareOpen)

@@ -8,6 +8,7 @@ import (
 	"github.com/steplens/steplens/internal/dialect"
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/runs"
+	"github.com/steplens/steplens/internal/runs/flight"
 )
 
 // Fate is what a process, its parent and its launcher said of how it stalled or ended.
@@ -33,6 +34,30 @@ type Fate struct {
 	// Stopped is when it was first told to end, or zero, and StoppedFor why.
 	Stopped    int64
 	StoppedFor StopReason
+
+	// Loader is as it was at its end, or else in its stall.
+	Loader Loader
+	// Flight is its last, which may be from a stall that it got over.
+	Flight *Flight
+	// MemoryKills are times at which the kernel killed some process of its node or container for memory.
+	MemoryKills []int64
+}
+
+// Loader is how far a rank has got in the loader that it trains from. It is zero if that is unknown.
+type Loader struct {
+	// Epoch counts from 1. Batches have been fetched in it, and AllBatches in all epochs.
+	Epoch, Batches, AllBatches int64
+	// Ended says that it has no more in this epoch.
+	Ended bool
+}
+
+// Flight is a rank's last collectives.
+type Flight struct {
+	// Rank is set in Table.Dumps.
+	Rank int `json:"-"`
+	// At is when the launcher took them. For a dump it is the time of its last call.
+	At int64
+	*flight.Record
 }
 
 // StopReason is why a launcher or a parent ended a process.
@@ -60,6 +85,11 @@ type Stall struct {
 	Frozen bool
 	// OnDevice is the span that the GPU had begun and not finished, if that is known.
 	OnDevice Open
+	// BetweenSteps says that it had trained on nothing since its last step.
+	BetweenSteps bool
+	// LeftLoop says that none of the job's own code was running, as in a worker that waits for its next task.
+	LeftLoop bool
+	Loader   Loader
 }
 
 // Failed reports whether anything says that the process did not end well.
@@ -80,13 +110,32 @@ func (e *events) fate(p *runs.Process) *Fate {
 			f.Stopped, f.StoppedFor = end.At, end.StoppedFor
 		}
 	}
+	// A parent that stops its children does not look whether each still needs it.
+	if (f.StoppedFor == StoppedForPeer || f.StoppedFor == StoppedForHang) && f.Ended != 0 && f.Ended < f.Stopped && !f.Failed() {
+		f.Stopped, f.StoppedFor = 0, ""
+	}
 	spans := p.Activity[record.Traces]
 	f.Rank, f.PID, f.Host, f.First, f.Last = p.Rank, p.PID, p.Host, spans.First, spans.Last
-	f.Stall = lastStall(e.Latest, e.WithStack, f.StoppedFor == StoppedForPeer)
+	f.Stall = lastStall(e.Latest, e.WithStack, f.StoppedFor == StoppedForPeer || f.StoppedFor == StoppedForHang)
+	if f.Flight, f.MemoryKills = e.Flight, e.MemoryKills; f.Stall != nil {
+		f.Loader = cmp.Or(f.Loader, f.Stall.Loader)
+	}
+	// Nobody else saw why it went.
+	if f.Vanished && f.Stopped == 0 && f.KilledNear(f.Ended, 0) {
+		f.Vanished, f.Signal = false, "SIGKILL"
+	}
 	if f.Code == 0 {
 		f.Exception = nil // It was reported on the way out of a process group, and then handled.
 	}
 	return f
+}
+
+// killLag is how far apart the launcher may notice a death and the kernel's count of it, in nanoseconds.
+const killLag = 3e9
+
+// KilledNear reports whether the kernel killed a process for memory at about an instant, or up to so long before.
+func (f *Fate) KilledNear(at, before int64) bool {
+	return slices.ContainsFunc(f.MemoryKills, func(kill int64) bool { return at-before-killLag <= kill && kill <= at+killLag })
 }
 
 // addExit takes the reports of exits in order of time. A process, its parent and its launcher may each make one.
@@ -100,7 +149,7 @@ func (f *Fate) addExit(exit ending) {
 	if exit.Code != runs.Unknown {
 		f.Code = exit.Code
 	}
-	f.Signal = cmp.Or(exit.Signal, f.Signal)
+	f.Signal, f.Loader = cmp.Or(exit.Signal, f.Signal), cmp.Or(exit.Loader, f.Loader)
 	f.Vanished = (f.Vanished || exit.Vanished) && f.Signal == "" && f.Code == runs.Unknown
 
 	switch raised := exit.Raised; {
@@ -124,7 +173,7 @@ func lastStall(last, rich *Stall, lostPeer bool) *Stall {
 		last.IdleSeconds = rich.IdleSeconds + Seconds(last.Seen-rich.Seen)
 	}
 	// Both count from the last progress, so two reports of one stall agree on when it began.
-	if rich != nil && rich.Seen != last.Seen && last.began()-rich.began() < 1e9 && rich.Seen > last.began() {
+	if rich != nil && rich.Seen != last.Seen && last.Began()-rich.Began() < 1e9 && rich.Seen > last.Began() {
 		same := *rich
 		same.Seen, same.IdleSeconds = last.Seen, last.IdleSeconds
 		maps.Insert(last.Collectives, maps.All(same.Collectives))
@@ -140,7 +189,8 @@ func (s *Stall) hasAll(spans []Open) bool {
 	})
 }
 
-func (s *Stall) began() int64 { return s.Seen - int64(s.IdleSeconds*1e9) }
+// Began is when the process last made progress.
+func (s *Stall) Began() int64 { return s.Seen - int64(s.IdleSeconds*1e9) }
 
 // WaitsToStart reports whether a rank stalled where no step shows that it trains.
 func (f *Fate) WaitsToStart() bool {
@@ -153,8 +203,9 @@ func (f *Fate) settle(w *Worker) {
 	if w.Tail.Fate = f; f == nil || f.Stall == nil {
 		return
 	}
-	// An exception that ends a stall also ends its spans, on the way out.
-	wentOn := w.Last > f.Stall.Seen && f.Exception == nil
+	// An exception that ends a stall also ends its spans, on the way out. So may being told to stop.
+	stoppedInIt := f.Stopped != 0 && w.Last >= f.Stopped && f.Stopped-f.Stall.Seen <= staleAfter
+	wentOn := w.Last > f.Stall.Seen && f.Exception == nil && !stoppedInIt
 	if n := len(w.Steps); wentOn || n > 0 && w.Steps[n-1].End > f.Stall.Seen && f.Step != f.Stall.Open[0].Step {
 		f.Stall, w.Tail.Open = nil, nil
 	} else {
@@ -162,19 +213,23 @@ func (f *Fate) settle(w *Worker) {
 	}
 }
 
-// withFates adds the fates to a table, and makes one for them if there is none and some process failed.
+// withFates adds the fates and the dumps to a table, and makes one for them if there is none and some process failed or was dumped.
 func (r *reduction) withFates(table *Table) *Table {
 	var fates []*Fate
+	var dumps []Flight
 	for _, p := range r.run.Processes {
 		if f := r.fates[p.ID]; f != nil {
 			fates = append(fates, f)
 		}
+		if e := r.events[p.ID]; p.IsDump() && p.Rank != runs.Unknown && p.Rank < flight.MaxRanks && e != nil && e.Flight != nil {
+			dumps = append(dumps, Flight{p.Rank, e.Flight.At, e.Flight.Record})
+		}
 	}
-	if table == nil && (!r.filter.Narrows() || r.filter.CutsOnlyTheStart()) && slices.ContainsFunc(fates, (*Fate).Failed) {
+	if table == nil && (!r.filter.Narrows() || r.filter.CutsOnlyTheStart()) && (dumps != nil || slices.ContainsFunc(fates, (*Fate).Failed)) {
 		table = &Table{}
 	}
 	if table != nil {
-		table.Fates, table.Since = fates, r.filter.Since
+		table.Fates, table.Dumps, table.Since = fates, dumps, r.filter.Since
 	}
 	return table
 }

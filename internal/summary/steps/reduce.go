@@ -14,7 +14,7 @@ import (
 )
 
 // Reduce returns the table of a run, or nil if it is not a training run or the filter leaves nothing.
-// If a process of another kind of run has failed, the table has only Fates.
+// If a process of another kind of run has failed, or there are only dumps, the table has only Fates and Dumps.
 // If a job has finished no step since the filter's Since, but has been heard, it has only those and Ends.
 func Reduce(ctx context.Context, source record.Source, run *runs.Run, d *dialect.Dialect, filter runs.Filter) (*Table, error) {
 	return (&reduction{source: source, run: run, dialect: d, filter: filter}).withEvents(ctx)

@@ -32,6 +32,8 @@ type Table struct {
 	LeftOut  LeftOut
 	// Fates has those of all the run's processes that have one, workers or not.
 	Fates []*Fate
+	// Dumps are the flight-recorder dumps that were given with the run. A rank may have several.
+	Dumps []Flight
 	// Since is the filter's. A failure that it cuts in two is blamed as a whole, so Fates has the earlier ones too.
 	Since time.Time
 }

@@ -45,6 +45,7 @@ function Card({ run, finding, open }: { run: Overview; finding: Finding; open: b
   const job = jobOf(finding.pictures[0]);
   const view = { run: run.id, finding: finding.key };
   const hasStacks = finding.pictures.includes("stacks");
+  const before = finding.example?.before;
   return (
     <article class="card finding" data-kind={finding.kind}>
       <h2>
@@ -85,8 +86,18 @@ function Card({ run, finding, open }: { run: Overview; finding: Finding; open: b
               )}
               {!saved && (
                 <p class="actions">
-                  {finding.example && <a href={href("trace", { run: run.id, ...finding.example })}>Open a trace</a>}
-                  {job && <a href={href(job, view)}>Explore {job}</a>}
+                  {finding.example && (
+                    <a
+                      href={href("trace", {
+                        run: run.id,
+                        ...finding.example,
+                        stopped: before === undefined ? undefined : finding.kind,
+                      })}
+                    >
+                      {before === undefined ? "Open a trace" : `Open the last step before the ${finding.kind}`}
+                    </a>
+                  )}
+                  {job && run[job] && <a href={href(job, view)}>Explore {job}</a>}
                 </p>
               )}
             </div>

@@ -2,7 +2,7 @@ import { useData } from "../data";
 import { age, count, figure, kindName, percent, seconds, whole } from "../format";
 import { Empty, Loaded, Prose } from "../parts/states";
 import { type Job, jobs, pictures } from "../pictures";
-import { findingOf, type PictureProps } from "../pictures/picture";
+import { findingOf, type PictureProps, stopOf } from "../pictures/picture";
 import { href, type Route } from "../route";
 import type { Overview } from "../types";
 import { Findings } from "./findings";
@@ -34,12 +34,15 @@ export function headlines({ training: t, rollouts: r, serving: s }: Overview): [
   return all.flatMap(([name, value]) => (value ? [[name, value]] : []));
 }
 
+const contentsOf = (run: Overview) =>
+  run.dumps && !run.spans ? count(run.dumps, "flight-recorder dump") : `${count(run.spans, "span")} over ${lengthOf(run)}`;
+
 export function RunTitle({ id, run }: { id: string; run?: Overview }) {
   return (
     <div class="title">
       <div>
         <h1>{id}</h1>
-        <p>{run ? `${count(run.spans, "span")} over ${lengthOf(run)}, last active ${age(run.end)}` : "\u00a0"}</p>
+        <p>{run ? `${contentsOf(run)}, last active ${age(run.end)}` : "\u00a0"}</p>
       </div>
       <dl class="headlines">
         {run &&
@@ -90,23 +93,26 @@ export function RunPages({ id, route: { page, view } }: { id: string; route: Rou
 export function JobPage({ job, ...props }: PictureProps & { job: Job }) {
   const { run, view, plain } = props;
   if (!run[job]) return <Empty>This run has no {job} spans.</Empty>;
-  const finding = findingOf(props);
+  // A run that has stopped says so on its training page, whichever finding led there.
+  const stop = job === "training" && !plain ? stopOf(run) : undefined;
+  const noted = new Set([stop, findingOf(props)].filter((finding) => finding !== undefined));
   const stopped = view.step === "end" || (!plain && run.findings.some((f) => f.pictures.includes("stacks")));
   const shown = Object.entries(pictures[job]).filter(
     ([name]) =>
       (name !== "stacks" || stopped) &&
+      (name !== "waits" || !plain) &&
       (!["heatmap", "steps", "progress", "timeline"].includes(name) || run.training?.steps || stopped),
   );
   return (
     <>
-      {finding && (
-        <p class="note blamed">
+      {[...noted].map((finding) => (
+        <p key={finding.key} class="note blamed">
           <b>{kindName(finding.kind)}</b>
           <span>
             <Prose text={finding.summary} />
           </span>
         </p>
-      )}
+      ))}
       {job === "training" && !run.training?.steps && !stopped && (
         <Empty>No span of this run marks a finished step. Its findings page says what to turn on.</Empty>
       )}

@@ -16,12 +16,28 @@ export function TracePage({ view }: { view: View }) {
     <Loaded reply={reply} doing="Finding the trace">
       {(trace) =>
         trace.match ? (
-          <Tree key={trace.match.id} trace={trace} match={trace.match} view={view} />
+          <>
+            {view.stopped && <LastStepNote view={view} />}
+            <Tree key={trace.match.id} trace={trace} match={trace.match} view={view} />
+          </>
         ) : (
           <Choices choices={trace.choices ?? []} />
         )
       }
     </Loaded>
+  );
+}
+
+function LastStepNote({ view }: { view: View }) {
+  return (
+    <p class="note">
+      <b>Note</b>
+      <span>
+        This is step {view.before}, the last that finished before the {view.stopped === "crash" ? "crash" : "hang"}, so it may
+        well look healthy. A span is stored only when it ends.{" "}
+        <a href={href("training", { run: view.run, step: "end" })}>See where each rank stopped.</a>
+      </span>
+    </p>
   );
 }
 

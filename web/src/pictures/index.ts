@@ -12,6 +12,7 @@ import { Latencies, Load, Parts, Percentiles, Replicas, RequestErrors } from "./
 import { Signals } from "./signals";
 import { Timeline } from "./timeline";
 import { Phases, Progress, Stacks, StepTimes } from "./training";
+import { Waits } from "./waits";
 
 export const jobs = ["training", "rollouts", "serving"] as const;
 export type Job = (typeof jobs)[number];
@@ -19,6 +20,7 @@ export type Job = (typeof jobs)[number];
 /** Each job's pictures in the order of its page, under the names by which findings ask for them. */
 export const pictures: Record<Job, Record<string, FunctionComponent<PictureProps>>> = {
   training: {
+    waits: Waits,
     budget: Budget,
     gpu: GPUSplit,
     lanes: Lanes,

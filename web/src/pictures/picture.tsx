@@ -18,6 +18,9 @@ export const findingOf = ({ run, view }: PictureProps) => run.findings.find((f) 
 /** Returns the finding that is being proved, or without one all. */
 export const findingsOf = ({ run, view }: PictureProps) => run.findings.filter((f) => !view.finding || f.key === view.finding);
 
+/** Returns the crash or the hang that the run has not got over. */
+export const stopOf = (run: Overview) => run.findings.find((f) => f.ongoing && (f.kind === "crash" || f.kind === "hang"));
+
 /** Returns a link that needs the server, which a file lacks. */
 export const linkTo = (page: string, parameters: Changes) => (saved ? undefined : href(page, parameters));
 

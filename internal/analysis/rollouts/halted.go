@@ -1,0 +1,169 @@
+package rollouts
+
+// A synchronous job waits for its step's last rollout. If that never ends, the run sends no more spans, and so
+// nothing in them shows how long it has been. Reports of open spans and metrics do, and else only the clock.
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/steplens/steplens/internal/analysis/finding"
+	table "github.com/steplens/steplens/internal/summary/rollouts"
+	"github.com/steplens/steplens/internal/support/words"
+)
+
+const (
+	// longAnswerFactor stands for stuckFactor where a rollout may be generating, since one answer can be many times the longest so far.
+	longAnswerFactor = 5
+	// mostFinished is the share of a step that must have finished. With less, the job was likelier killed than held up.
+	mostFinished = 0.75
+)
+
+// findHalted reports the rollouts that the whole run is waiting for.
+func (a *analysis) findHalted() {
+	b, held := a.heldRollouts()
+	if len(held) == 0 {
+		return
+	}
+	stage, isOpen := a.stageOfHeld(held)
+	factor := int64(stuckFactor)
+	if stage == nil || stage.Role == table.Generation || stage.Role == table.Dispatch {
+		factor = longAnswerFactor
+	}
+	since := max(a.End, b.last)
+	due, silentUntil := since+max(factor*a.longest, exportLag), a.Heard
+	// A process that sends signs of life and has stopped has ended. After a day, so has any.
+	byClock := a.Heard == 0 && a.Now != 0 && a.Now-since < ofLate
+	if byClock {
+		silentUntil, a.Expires = a.Now, time.Unix(0, max(due, a.Now+max(a.Now-since, exportLag)/10))
+	}
+	if silentUntil < due {
+		if a.Heard == 0 && !byClock {
+			a.hint("The data ends while its last step waits for %s. If the job was not ended then, it is stuck there.", listRollouts(a.ids(held)))
+		}
+		return
+	}
+
+	f := finding.Finding{Kind: finding.Stuck, Rollouts: a.ids(held), Ongoing: true, Began: time.Unix(0, since).UTC(), Ended: time.Unix(0, silentUntil).UTC()}
+	var steps stepRange
+	steps.add(b.step)
+	f.Steps = steps.steps
+	where := ""
+	if stage != nil {
+		f.Stage, where = stage.Name, " in "+stage.Name
+	}
+	f.Summary = fmt.Sprintf("The run has stopped%s, and has waited %s for %s%s.", steps.in(), words.Seconds(float64(silentUntil-since)/1e9), listRollouts(f.Rollouts), where)
+	f.Evidence = []string{fmt.Sprintf("%s of the step finished; the longest so far took %s.", words.Count(len(b.ends), "rollout"), words.Seconds(float64(a.longest)/1e9))}
+	switch last := a.lastStage(held[0]); {
+	case isOpen:
+	case stage != nil:
+		f.Evidence = append(f.Evidence, fmt.Sprintf("A span is sent when it ends. The last was %s, and in every finished rollout %s comes next.", last, stage.Name))
+	case last != "":
+		f.Evidence = append(f.Evidence, fmt.Sprintf("It got through %s. A span is sent when it ends, so the open one is not known.", last))
+	}
+	if byClock {
+		f.Evidence = append(f.Evidence, "The job sends no metrics and no reports of open spans, so it would look the same if it had been killed then.")
+	}
+	f.Advice = fmt.Sprintf("Give %s a time limit. `steplens show %s` shows how far it got.", cmp.Or(f.Stage, "what comes next"), f.Rollouts[0])
+	a.Findings = append(a.Findings, f)
+}
+
+// heldRollouts returns the last batch and its unfinished rollouts, if they are all that it lacks.
+func (a *analysis) heldRollouts() (last *batch, held []*table.Attempt) {
+	if a.endless || a.longest == 0 {
+		return nil, nil
+	}
+	last = slices.MaxFunc(a.batches, func(x, y *batch) int { return cmp.Compare(x.start, y.start) })
+	var before *batch
+	for _, b := range a.batches {
+		for _, e := range b.entries {
+			switch attempt := a.attempt(e); {
+			case e.ended || attempt.Resumed || len(attempt.Visits) == 0 && attempt.OpenStage == "" || a.Mistimed[attempt.ID]:
+			case a.isStuck(attempt):
+				return nil, nil // This job goes on without such rollouts.
+			case b == last:
+				held = append(held, attempt)
+			}
+		}
+		if b != last && b.compared && (before == nil || b.start > before.start) {
+			before = b
+		}
+	}
+	// Those with only their roots open wait their turn behind the rest.
+	if inner := slices.DeleteFunc(slices.Clone(held), func(attempt *table.Attempt) bool { return !a.waitsOutside(attempt) }); len(inner) > 0 {
+		return last, inner
+	}
+	size := len(last.entries)
+	if before != nil {
+		size = max(size, len(before.entries))
+	}
+	if float64(len(last.ends)) >= mostFinished*float64(size) {
+		return last, held
+	}
+	// All may wait for one call that judges them together, or for their turns at it.
+	if stage, _ := a.stageOfHeld(held); before != nil && len(last.entries) == size && stage != nil && stage.Role == table.Judging {
+		return last, held
+	}
+	return nil, nil
+}
+
+// waitsOutside reports whether an attempt is known to be in a tool, a sandbox or a judge.
+func (a *analysis) waitsOutside(attempt *table.Attempt) bool {
+	stage := a.stageNamed(attempt.OpenStage)
+	return stage != nil && (stage.Role == table.Tool || stage.Role == table.Sandbox || stage.Role == table.Judging)
+}
+
+func (a *analysis) stageNamed(name string) *table.Stage {
+	if at := slices.IndexFunc(a.Stages, func(s table.Stage) bool { return s.Name == name }); at >= 0 {
+		return &a.Stages[at]
+	}
+	return nil
+}
+
+// stageOfHeld returns the stage that all the attempts are in, or nil, and whether that was reported and not inferred.
+func (a *analysis) stageOfHeld(held []*table.Attempt) (stage *table.Stage, isOpen bool) {
+	for i, attempt := range held {
+		own := a.stageNamed(attempt.OpenStage)
+		if isOpen = own != nil && own.Role != table.Root; !isOpen {
+			own = a.nextStage(attempt)
+		}
+		if i > 0 && own != stage {
+			return nil, false
+		}
+		stage = own
+	}
+	return stage, isOpen
+}
+
+// comparedAttempts is as many completed attempts as nextStage goes by.
+const comparedAttempts = 256
+
+// nextStage returns the stage that follows those of a running attempt in every completed one, or nil.
+// If some went through one of its stages more often, it may be in that again.
+func (a *analysis) nextStage(running *table.Attempt) (next *table.Stage) {
+	count := 0
+	for _, attempt := range a.Attempts {
+		if attempt.State != table.Completed || len(attempt.Visits) == 0 {
+			continue
+		}
+		var own *table.Stage
+		for _, v := range attempt.Visits {
+			stage, at := &a.Stages[v.Stage], slices.IndexFunc(running.Visits, func(seen table.Visit) bool { return seen.Stage == v.Stage })
+			if at >= 0 && running.Visits[at].Spans < v.Spans {
+				return nil
+			}
+			if at < 0 && own == nil && stage.Role != table.Root {
+				own = stage
+			}
+		}
+		if own == nil || next != nil && own != next {
+			return nil
+		}
+		if next, count = own, count+1; count == comparedAttempts {
+			break
+		}
+	}
+	return next
+}

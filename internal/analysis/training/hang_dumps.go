@@ -1,0 +1,148 @@
+package training
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/steplens/steplens/internal/analysis/finding"
+	"github.com/steplens/steplens/internal/analysis/waitgraph"
+	"github.com/steplens/steplens/internal/runs"
+	"github.com/steplens/steplens/internal/summary/steps"
+	"github.com/steplens/steplens/internal/support/words"
+)
+
+// dumpLag is how long after a job's last collective its steps may still end, in nanoseconds, on clocks that differ a little.
+const dumpLag = 10e9
+
+// findHangInDumps judges the flight-recorder dumps that came with a run, and puts that together with any hang that its spans show.
+func (j *job) findHangInDumps() {
+	ranks, last := latestDumps(j.table.Dumps)
+	if len(ranks) == 0 || j.table.Filtered || runs.Instant(last).Before(j.table.Since) {
+		return
+	}
+	v := waitgraph.Judge(ranks, 0)
+	if len(v.Outdated) > 0 {
+		j.hint("The dumps of %s are from an earlier time than the rest, and were left out.", words.Numbered("rank", v.Outdated))
+	}
+	switch v.Reason {
+	case waitgraph.Moving:
+		j.hint("The dumps cannot be compared: some ranks have finished collectives that others have not begun. " +
+			"They were written while the job was moving, or are from different starts of it.")
+		return
+	case waitgraph.None:
+		j.hintAtIdleDumps(ranks, v.Missing)
+		return
+	}
+	f := describeDumps(v)
+	f.Began, f.Ended = runs.Instant(min(cmp.Or(v.Call.At, last), last)), runs.Instant(last)
+	f.Ongoing = !slices.ContainsFunc(j.table.Workers, func(w *steps.Worker) bool { return w.StepsBefore(last+dumpLag) < len(w.Steps) })
+	at := slices.IndexFunc(j.Findings, func(f finding.Finding) bool { return f.Kind == finding.Hang })
+	if at < 0 || !f.Ongoing {
+		j.report(f)
+		return
+	}
+	seen := &j.Findings[at]
+	switch {
+	case seen.Group != "" && len(seen.Ranks) > 0: // The launcher has collected the same.
+	case len(f.Ranks) == 0 && f.Cause != finding.CauseMismatch, slices.Equal(f.Ranks, seen.Ranks) && f.Cause == seen.Cause:
+		seen.Collective, seen.Group, seen.Waits = f.Collective, f.Group, f.Waits
+		seen.Evidence = append(seen.Evidence, f.Evidence...)
+	default:
+		f.Steps, f.CostSeconds, f.Began, f.Ended = seen.Steps, seen.CostSeconds, seen.Began, seen.Ended
+		f.Evidence = append(f.Evidence, seen.Evidence...)
+		*seen = f
+	}
+}
+
+// latestDumps takes each rank's latest and, of two from one moment, that with stacks. It also returns when the last call was made.
+func latestDumps(dumps []steps.Flight) (ranks []waitgraph.Rank, last int64) {
+	// JSON's times are read to the microsecond.
+	const sameMoment = 1e6
+	byRank := map[int]steps.Flight{}
+	for _, d := range dumps {
+		known, ok := byRank[d.Rank]
+		if !ok || d.At > known.At+sameMoment || d.At > known.At-sameMoment && len(d.Stacks) > len(known.Stacks) {
+			byRank[d.Rank], last = d, max(last, d.At)
+		}
+	}
+	for _, rank := range slices.Sorted(maps.Keys(byRank)) {
+		ranks = append(ranks, waitgraph.Rank{Number: rank, Record: byRank[rank].Record})
+	}
+	return ranks, last
+}
+
+func (j *job) hintAtIdleDumps(ranks []waitgraph.Rank, missing []int) {
+	if !slices.ContainsFunc(ranks, func(r waitgraph.Rank) bool { return len(r.Record.Calls)+len(r.Record.Statuses) > 0 }) {
+		j.hint("The dumps hold no collectives. Set TORCH_FR_BUFFER_SIZE=2000, or before PyTorch 2.8 TORCH_NCCL_TRACE_BUFFER_SIZE, or use `steplens run`.")
+		return
+	}
+	text := "No dump has an unfinished collective. If the job had stopped, it was in something that the recorder does not see, such as its own code; " +
+		"`steplens run` would give each rank's line."
+	if len(missing) > 0 {
+		text += fmt.Sprintf(" There is no dump of %s, for which the others may have timed out.", words.Numbered("rank", missing))
+	}
+	j.hint("%s", text)
+}
+
+func describeDumps(v waitgraph.Verdict) finding.Finding {
+	f := finding.Finding{Kind: finding.Hang, Ranks: v.Culprits, Evidence: v.Evidence}
+	f.SetLine(v.Call.Stack.Function, v.Call.Stack.Place)
+	f.Collective, f.Group = v.Call.Operation, v.Call.Group
+	if f.Waits = v.Waits(f.Ranks); len(f.Ranks) == 0 {
+		f.Waits = v.Waits(v.Suspects)
+	}
+	if len(f.Ranks) > 0 || v.Reason == waitgraph.Inside {
+		f.Cause = finding.CauseStuck
+	}
+	suspects := words.Numbered("rank", v.Suspects)
+	f.Summary = fmt.Sprintf("%s stopped the job, and never began %s.", f.Who(), v.Call)
+	f.Advice = "Look at that rank's output, and at what follows its last collective. `steplens run` gives the line at which it is stuck."
+	switch {
+	case v.Reason == waitgraph.Mismatch:
+		f.Cause, f.Summary, f.Advice = finding.CauseMismatch, mismatchSummary(&f, v, "")+".", adviceOnMismatch
+	case v.Reason == waitgraph.Stalled:
+		f.Summary = fmt.Sprintf("The GPU of %s stopped, and with it the job, in %s.", words.Numbered("rank", f.Ranks), v.Call)
+		if len(f.Ranks) > 1 {
+			f.Summary = fmt.Sprintf("The GPUs of %s stopped, and with them the job, in %s.", words.Numbered("rank", f.Ranks), v.Call)
+		}
+		f.Advice = "Look for a CUDA error in the output of each, and for Xid errors in its host's kernel log."
+	case v.Reason == waitgraph.Unheard && len(f.Ranks) > 0:
+		// It may have died or stuck, and some may only have failed to write.
+		f.Cause, f.Summary = "", fmt.Sprintf("%s wrote no dump, and all the others that have a part in %s wait in it.", f.Who(), v.Call)
+		f.Advice = "A rank that has crashed writes none: look at its output, and at its host's kernel log. If it has a dump, add that."
+	case v.Reason == waitgraph.Unheard:
+		f.Summary = fmt.Sprintf("The job stopped in %s, and the dumps of %s, which would say why, are missing.", v.Call, suspects)
+		f.Advice = "Add the dumps of every node. If those ranks wrote none, their nodes may have gone down."
+	case v.Reason == waitgraph.Inside:
+		f.Summary = fmt.Sprintf("The job stopped in %s, and no rank stands out.", v.Call)
+		f.Advice = fmt.Sprintf("Suspect the network between %s, or a GPU that is stuck before that call. With TORCH_NCCL_ENABLE_TIMING=1 the dumps tell those apart.", suspects)
+	case len(f.Ranks) == 0:
+		f.Summary = fmt.Sprintf("The job stopped in %s, for want of one of %s.", v.Call, suspects)
+		f.Advice = "Run it under `steplens run`, which also sees those waits, and gives each rank's line."
+	}
+	if v.Reason != waitgraph.Mismatch || len(f.Waits) > 1 {
+		f.Evidence = append(f.Evidence, waitgraph.Sentences(f.Waits)...)
+	}
+	if v.Call.Stack.Text != "" {
+		f.Evidence = append(f.Evidence, fmt.Sprintf("That %s was called from\n%s", cmp.Or(f.Collective, "collective"), v.Call.Stack.Text))
+	}
+	if others := slices.DeleteFunc(slices.Clone(v.Missing), func(rank int) bool {
+		return slices.Contains(v.Suspects, rank) && v.Reason == waitgraph.Unheard
+	}); len(others) > 0 {
+		f.Evidence = append(f.Evidence, fmt.Sprintf("There is no dump of %s, which may have failed too.", words.Numbered("rank", others)))
+	}
+	return f
+}
+
+// mismatchSummary lacks its full stop. When is such as " in step 7".
+func mismatchSummary(f *finding.Finding, v waitgraph.Verdict, when string) string {
+	if len(f.Ranks) == 0 {
+		return fmt.Sprintf("The job stopped%s because %s are in calls that do not match", when, words.Numbered("rank", v.Suspects))
+	}
+	return fmt.Sprintf("%s stopped the job%s with a call that the others are not in: %s", f.Who(), when, v.Call)
+}
+
+const adviceOnMismatch = "All ranks of a group must make the same calls in the same order, with equal sizes and types. " +
+	"Look for code that only some ranks reach, or data that ends early on some."

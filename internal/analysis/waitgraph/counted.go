@@ -1,0 +1,25 @@
+package waitgraph
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/steplens/steplens/internal/runs/flight"
+)
+
+// Counted makes a record for a rank that has only counted its collectives. The counts are by the groups' names,
+// and the default group's is "". Operation and stack, unless empty, are those of the default group's that the rank is in.
+func Counted(begun, finished map[string]int64, operation, stack string) *flight.Record {
+	r := &flight.Record{Stacks: []string{stack}}
+	for _, name := range slices.Sorted(maps.Keys(begun)) {
+		g := flight.Group{Name: name, Begun: begun[name], Finished: finished[name]}
+		c := flight.Call{Group: len(r.Groups), Number: g.Finished + 1, Peer: flight.Unknown, Elements: flight.Unknown, Pending: true}
+		if name == "" {
+			g.Description, c.Operation, c.Stack, c.New = defaultGroup, operation, 1, true
+		}
+		if r.Groups = append(r.Groups, g); g.Begun > g.Finished {
+			r.Calls = append(r.Calls, c)
+		}
+	}
+	return r
+}

@@ -1,0 +1,288 @@
+// Package waitgraph says who holds up a job that has stopped, from each rank's last collectives.
+// It is the same for flight-recorder dumps and for what the hook and the launcher report.
+//
+// A rank with an unfinished call waits for the members of its group that have not reached that call.
+// Those may wait in turn, in other groups, and the culprits are where the waiting ends (judge.go).
+// Calls are matched by their numbers within a group, and so need no clock and no whole ring.
+package waitgraph
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/steplens/steplens/internal/runs/flight"
+)
+
+// Rank is what is known of one.
+type Rank struct {
+	Number int
+	// Record is nil if it has given none.
+	Record *flight.Record
+	State  State
+}
+
+// State is what a rank's host is doing, which a dump does not say.
+type State int
+
+// The states.
+const (
+	Unknown State = iota
+	// Busy is in no wait for another rank.
+	Busy
+	Waiting
+	// GaveUp has failed for want of a peer.
+	GaveUp
+)
+
+type graph struct {
+	ranks  map[int]*rank
+	sorted []*rank
+	groups []*group
+	waits  []*wait
+	// worldSize may be too low, if no group's ranks are listed.
+	worldSize int
+}
+
+type rank struct {
+	Rank
+	// calls are the record's, with their groups.
+	calls []*call
+	// waits has its first unfinished call in each group, and with each peer. The first is the one that holds it.
+	waits []*wait
+}
+
+type call struct {
+	flight.Call
+	rank  *rank
+	group *group
+}
+
+type group struct {
+	flight.Group
+	// members are in ascending order. If no dump lists them, they are those whose dumps have the group.
+	members []int
+	listed  bool
+	places  map[int]*place
+}
+
+// place is how far one rank has got in a group.
+type place struct {
+	flight.Group
+	calls []*call
+	// guessed says that the counts are a Status's, which was matched to the group by the like of another rank.
+	guessed bool
+}
+
+// wait is a call that some ranks are in.
+type wait struct {
+	*call
+	in []*call
+	// absent have not begun it, queued have earlier calls to finish first, and unheard have no record.
+	absent, queued, unheard []int
+	// passed have finished it.
+	passed []int
+}
+
+func newGraph(ranks []Rank, worldSize int) *graph {
+	g := &graph{ranks: map[int]*rank{}, worldSize: worldSize}
+	for _, given := range ranks {
+		g.ranks[given.Number] = &rank{Rank: given}
+		if g.worldSize = max(g.worldSize, given.Number+1); given.Record != nil {
+			g.worldSize = max(g.worldSize, given.Record.WorldSize)
+		}
+	}
+	g.sorted = slices.SortedFunc(maps.Values(g.ranks), func(a, b *rank) int { return cmp.Compare(a.Number, b.Number) })
+	known := map[string]*group{}
+	for _, r := range g.recorded() {
+		own := make([]*group, len(r.Record.Groups))
+		for i, described := range r.Record.Groups {
+			// Groups that were split from one can share a name.
+			key := fmt.Sprint(described.Name, "\n", described.Backend, described.Ranks)
+			if known[key] == nil {
+				known[key] = &group{Group: described, members: described.Ranks.List(), listed: len(described.Ranks) > 0, places: map[int]*place{}}
+				g.groups = append(g.groups, known[key])
+			}
+			own[i] = known[key]
+			own[i].add(r.Number, described)
+		}
+		for _, recorded := range r.Record.Calls {
+			c := &call{recorded, r, own[recorded.Group]}
+			p := c.group.places[r.Number]
+			r.calls, p.calls = append(r.calls, c), append(p.calls, c)
+		}
+	}
+	for _, each := range g.groups {
+		g.complete(each)
+	}
+	return g
+}
+
+func (g *graph) recorded() []*rank {
+	return slices.DeleteFunc(slices.Clone(g.sorted), func(r *rank) bool { return r.Record == nil })
+}
+
+func (g *graph) hasRecord(number int) bool {
+	return g.ranks[number] != nil && g.ranks[number].Record != nil
+}
+
+func (p *group) add(number int, described flight.Group) {
+	if !p.listed && p.places[number] == nil {
+		p.members = append(p.members, number)
+	}
+	p.places[number] = &place{Group: described}
+	p.Exchanges, p.Miscounted = p.Exchanges || described.Exchanges, p.Miscounted || described.Miscounted
+}
+
+// defaultGroup is how PyTorch describes the group of all ranks.
+const defaultGroup = "default_pg"
+
+// complete adds the members that have no calls in a group. Ranks that have used groups with the same numbers made
+// them in the same order, so one's dump says which of another's statuses is the group's.
+func (g *graph) complete(p *group) {
+	if !p.listed && p.Description == defaultGroup {
+		p.members, p.listed = flight.Ranks{{0, 1, g.worldSize}}.List(), true
+	}
+	if p.Exchanges {
+		return
+	}
+	ids := map[string]int64{}
+	usedGroups := func(number int) string {
+		var used []byte
+		for _, status := range g.ranks[number].Record.Statuses {
+			used = fmt.Append(used, status.ID, ",")
+		}
+		return string(used)
+	}
+	lacking := slices.DeleteFunc(slices.Clone(p.members), func(number int) bool { return p.places[number] != nil || !g.hasRecord(number) })
+	for i := 0; i < len(p.members) && len(lacking) > 0; i++ {
+		if own := p.places[p.members[i]]; own != nil {
+			ids[usedGroups(p.members[i])] = own.ID
+		}
+	}
+	for _, number := range lacking {
+		id, alike := ids[usedGroups(number)]
+		record := g.ranks[number].Record
+		at := slices.IndexFunc(record.Statuses, func(s flight.Status) bool { return s.ID == id })
+		if alike && at >= 0 && !slices.ContainsFunc(record.Groups, func(own flight.Group) bool { return own.ID == id }) {
+			p.places[number] = &place{Group: flight.Group{Begun: record.Statuses[at].Begun, Finished: record.Statuses[at].Finished}, guessed: true}
+		}
+	}
+}
+
+// numbered returns the collective with a number, if it was kept.
+func (p *place) numbered(number int64) *call {
+	return p.find(func(c *call) bool { return !c.IsExchange() && c.Number == number })
+}
+
+// firstPending returns the first collective that is unfinished, or nil.
+func (p *place) firstPending() *call {
+	return p.find(func(c *call) bool { return c.Pending && !c.IsExchange() })
+}
+
+func (p *place) find(wanted func(*call) bool) *call {
+	if p == nil {
+		return nil
+	}
+	if at := slices.IndexFunc(p.calls, wanted); at >= 0 {
+		return p.calls[at]
+	}
+	return nil
+}
+
+// isHead reports whether a call is the first that its rank has not finished, or in a batch with that.
+func (c *call) isHead() bool {
+	first := c.rank.calls[slices.IndexFunc(c.rank.calls, func(own *call) bool { return own.Pending })]
+	return c == first || c.IsExchange() && first.IsExchange() && c.group == first.group && c.Number == first.Number
+}
+
+// connect finds out whom each rank waits for.
+func (g *graph) connect() {
+	type key struct {
+		group     *group
+		number    int64
+		operation string
+		from, to  int
+	}
+	known := map[key]*wait{}
+	for _, r := range g.sorted {
+		seen := map[key]bool{}
+		for _, c := range r.calls {
+			k := key{group: c.group}
+			if c.IsExchange() {
+				k.operation, k.from, k.to = c.Operation, r.Number, c.Peer
+			}
+			if !c.Pending || seen[k] || c.IsExchange() && c.Peer == flight.Unknown {
+				continue
+			}
+			if seen[k] = true; !c.IsExchange() && !c.group.Miscounted {
+				k.number = c.Number
+			}
+			if known[k] == nil {
+				known[k] = &wait{call: c}
+				g.waits = append(g.waits, known[k])
+			}
+			known[k].in, r.waits = append(known[k].in, c), append(r.waits, known[k])
+		}
+	}
+	for _, w := range g.waits {
+		if w.IsExchange() {
+			g.place(w, w.Peer)
+			continue
+		}
+		for _, number := range w.group.members {
+			g.place(w, number)
+		}
+	}
+}
+
+// place puts one of a wait's members where it stands.
+func (g *graph) place(w *wait, number int) {
+	p := w.group.places[number]
+	own := w.counterpart(p)
+	counted := p != nil && !w.IsExchange() && !w.group.Miscounted
+	switch {
+	case !g.hasRecord(number):
+		w.unheard = append(w.unheard, number)
+	case own != nil && own.isHead():
+	case own != nil:
+		w.queued = append(w.queued, number)
+	case counted && p.Finished >= w.Number:
+		w.passed = append(w.passed, number)
+	case counted && p.Begun >= w.Number:
+		w.queued = append(w.queued, number)
+	default:
+		w.absent = append(w.absent, number)
+	}
+}
+
+// counterpart returns a member's own unfinished part in the wait, or nil.
+func (w *wait) counterpart(p *place) *call {
+	return p.find(func(c *call) bool {
+		if w.IsExchange() {
+			return c.Pending && c.IsExchange() && c.Operation != w.Operation && c.Peer == w.rank.Number
+		}
+		return c.Pending && !c.IsExchange() && (c.Number == w.Number || w.group.Miscounted)
+	})
+}
+
+// awaited returns the ranks that the wait is for, in ascending order.
+func (w *wait) awaited() []int {
+	return slices.Sorted(slices.Values(slices.Concat(w.absent, w.queued, w.unheard)))
+}
+
+// held returns the calls for which the wait is the first that their ranks have.
+func (w *wait) held() []*call {
+	return slices.DeleteFunc(slices.Clone(w.in), func(c *call) bool { return !c.isHead() })
+}
+
+func ranksOf(calls []*call) []int {
+	numbers := make([]int, len(calls))
+	for i, c := range calls {
+		numbers[i] = c.rank.Number
+	}
+	return ascending(numbers)
+}
+
+func ascending(numbers []int) []int { return slices.Compact(slices.Sorted(slices.Values(numbers))) }

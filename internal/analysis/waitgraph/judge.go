@@ -1,0 +1,353 @@
+package waitgraph
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"gonum.org/v1/gonum/graph/simple"
+	"gonum.org/v1/gonum/graph/topo"
+
+	"github.com/steplens/steplens/internal/analysis/finding"
+	"github.com/steplens/steplens/internal/runs/flight"
+	"github.com/steplens/steplens/internal/support/words"
+)
+
+// Reason is what holds a job up.
+type Reason int
+
+// The reasons.
+const (
+	// None means that no call is unfinished.
+	None Reason = iota
+	// Moving means that the records are from different moments, and cannot be compared.
+	Moving
+	// Mismatch is a call that the others are not in.
+	Mismatch
+	// Absent ranks have not made a call that others wait in, and wait for nobody.
+	Absent
+	// Stalled ranks have made it, but their GPUs have not got there, or no longer answer.
+	Stalled
+	// Unheard ranks have no record, and are all that a call lacks.
+	Unheard
+	// Inside means that every member is in the call.
+	Inside
+)
+
+// Verdict is what the ranks' records show. Its ranks are in ascending order.
+type Verdict struct {
+	Reason Reason
+	// Culprits is empty if none can be named. They are then among the Suspects.
+	Culprits, Suspects []int
+	// Call is the one at fault in a Mismatch, and else the first that waits for the culprits.
+	Call     Call
+	Evidence []string
+	// Outdated ranks have records from an earlier time, which were set aside. Missing ones have none, or only such.
+	Outdated, Missing []int
+
+	graph *graph
+}
+
+// Waits returns who waits for whom, beginning with those that wait for the given ranks.
+func (v Verdict) Waits(culprits []int) []finding.Wait {
+	if v.graph == nil {
+		return nil
+	}
+	return v.graph.chain(culprits)
+}
+
+// Judge takes each rank once, and changes no record. The size of the world may be zero.
+func Judge(ranks []Rank, worldSize int) Verdict {
+	g := newGraph(ranks, worldSize)
+	outdated, moving := g.findOutdated()
+	if moving || 2*len(outdated) > len(g.recorded()) {
+		return Verdict{Reason: Moving}
+	}
+	if len(outdated) > 0 {
+		ranks = slices.DeleteFunc(slices.Clone(ranks), func(r Rank) bool { return has(outdated, r.Number) })
+		g = newGraph(ranks, g.worldSize)
+	}
+	g.markFailures()
+	g.connect()
+	var v Verdict
+	for _, judge := range []func() Verdict{g.judgeMismatch, g.judgeEnds, g.judgeUnheard, g.judgeKnots} {
+		if v = judge(); v.Reason != None {
+			break
+		}
+	}
+	v.Outdated, v.Missing, v.graph = outdated, g.missing(), g
+	return v
+}
+
+func has(ascending []int, number int) bool {
+	_, found := slices.BinarySearch(ascending, number)
+	return found
+}
+
+func (g *graph) missing() (numbers []int) {
+	for number := range g.worldSize {
+		if !g.hasRecord(number) {
+			numbers = append(numbers, number)
+		}
+	}
+	return numbers
+}
+
+func (g *graph) judgeMismatch() Verdict {
+	sides := g.firstMismatch()
+	if sides == nil {
+		return Verdict{}
+	}
+	c := sides[0][0].describe()
+	return g.judgeSides(sides, fmt.Sprintf("The ranks first disagree on collective %s of %s", words.Number(c.Number), c.groupText()))
+}
+
+// judgeEnds names the ranks that others wait for, and that wait for nobody or have failed.
+func (g *graph) judgeEnds() Verdict {
+	stale, evidence := g.findStale()
+	var idle, unexplained []int
+	for _, w := range g.waits {
+		for _, number := range w.absent {
+			switch r := g.ranks[number]; {
+			case len(r.waits) > 0:
+			case r.State == Waiting || r.State == GaveUp || slices.ContainsFunc(r.calls, func(c *call) bool { return c.Pending }):
+				unexplained = append(unexplained, number)
+			default:
+				idle = append(idle, number)
+			}
+		}
+	}
+	idle = ascending(idle)
+	v := Verdict{Reason: Absent, Culprits: ascending(slices.Concat(idle, stale)), Evidence: evidence}
+	switch {
+	case len(idle) == 0 && len(stale) > 0:
+		v.Reason = Stalled
+	case len(idle) == 0 && len(unexplained) == 0:
+		return Verdict{}
+	case len(idle) == 0:
+		v.Suspects = ascending(unexplained)
+		v.Evidence = append(v.Evidence, fmt.Sprintf("What %s in is not recorded.", verb(words.Numbered("rank", v.Suspects), v.Suspects, "waits", "wait")))
+	case len(idle) > 1 && slices.ContainsFunc(idle, func(number int) bool { return g.ranks[number].Record.Partial }):
+		v.Culprits, v.Suspects = nil, idle
+		v.Evidence = append(v.Evidence, fmt.Sprintf("%s have no unfinished collective. But gloo records no sends and receives, in which some of them may wait.",
+			words.Numbered("Rank", idle)))
+	default:
+		v.Evidence = append(v.Evidence, g.describeIdle(idle)...)
+	}
+	w := g.firstWaitFor(ascending(slices.Concat(v.Culprits, v.Suspects)))
+	if w == nil {
+		w = g.ranks[stale[0]].waits[0]
+	}
+	if len(stale) == 0 && g.isUncalledFor(w) {
+		return Verdict{Reason: Mismatch, Culprits: ranksOf(w.in), Call: w.describe(), Evidence: []string{fmt.Sprintf(
+			"%s began %s%s, as never before. %s did not join it.",
+			words.Numbered("Rank", ranksOf(w.in)), w.describe().withGroup(), w.describe().atLine(), words.Numbered("Rank", w.absent))}}
+	}
+	v.Call = w.describe()
+	return v
+}
+
+// isUncalledFor reports whether a few ranks have begun a collective for the first time, and most have nothing to do with it.
+func (g *graph) isUncalledFor(w *wait) bool {
+	return !w.IsExchange() && w.Operation != flight.Barrier && w.Number > 1 && len(w.absent) > len(w.in)+len(w.queued)+len(w.unheard) &&
+		!slices.ContainsFunc(w.in, func(c *call) bool { return !c.New || c.Stack == 0 }) &&
+		!slices.ContainsFunc(w.absent, func(number int) bool { return g.ranks[number].State != Unknown })
+}
+
+// firstWaitFor returns the wait that holds the most ranks, of those that are for any of some ranks.
+func (g *graph) firstWaitFor(numbers []int) (first *wait) {
+	held := -1
+	for _, w := range g.waits {
+		if slices.ContainsFunc(w.awaited(), func(number int) bool { return has(numbers, number) }) {
+			if count := len(slices.DeleteFunc(w.held(), func(c *call) bool { return has(numbers, c.rank.Number) })); count > held {
+				first, held = w, count
+			}
+		}
+	}
+	return first
+}
+
+// findStale returns the ranks that did not see collectives finish which their peers finished with them. To finish a second
+// one takes every GPU to have left the first. So these can no longer ask their GPUs, as after a CUDA error.
+func (g *graph) findStale() (stale []int, evidence []string) {
+	for _, p := range g.groups {
+		if p.Backend == flight.Gloo || p.Miscounted {
+			continue
+		}
+		var finished int64
+		for _, own := range p.places {
+			finished = max(finished, own.Finished)
+		}
+		var behind []int
+		for _, number := range p.members {
+			own := p.places[number]
+			if first := own.firstPending(); first != nil && finished <= own.Begun &&
+				own.find(func(c *call) bool {
+					return c.Pending && c.needsAll() && c.Number > first.Number && c.Number <= finished
+				}) != nil {
+				behind = append(behind, number)
+			}
+		}
+		if fresh := slices.DeleteFunc(behind, func(number int) bool { return has(stale, number) }); len(fresh) > 0 {
+			stale = ascending(slices.Concat(stale, fresh))
+			if first := p.places[fresh[0]].firstPending(); len(evidence) < maxListed {
+				evidence = append(evidence, fmt.Sprintf("%s never saw collectives %s to %s of %s finish, though others did.",
+					words.Numbered("Rank", fresh), words.Number(first.Number), words.Number(finished), first.describe().groupText()))
+			}
+		}
+	}
+	return stale, evidence
+}
+
+// maxUnheardShare of the ranks may be named for having no dump. More are likelier to have been left out by whoever copied them.
+const maxUnheardShare = 0.25
+
+// judgeUnheard names the ranks without a record, if they are all that a call lacks. Any of them may only have waited for another.
+func (g *graph) judgeUnheard() Verdict {
+	var lacks []*wait
+	for _, w := range g.waits {
+		if len(w.unheard) > 0 && len(w.absent)+len(w.queued) == 0 && len(w.held()) > 0 {
+			lacks = append(lacks, w)
+		}
+	}
+	if len(lacks) == 0 {
+		return Verdict{}
+	}
+	// A call that lacks a rank which another lacks alone says nothing of the rest.
+	slices.SortStableFunc(lacks, func(a, b *wait) int { return cmp.Compare(len(a.unheard), len(b.unheard)) })
+	var suspects []int
+	for _, w := range lacks {
+		if !slices.ContainsFunc(w.unheard, func(number int) bool { return has(suspects, number) }) {
+			suspects = ascending(slices.Concat(suspects, w.unheard))
+		}
+	}
+	return g.unheardVerdict(suspects, g.firstWaitFor(suspects))
+}
+
+func (g *graph) unheardVerdict(suspects []int, w *wait) Verdict {
+	v := Verdict{Reason: Unheard, Suspects: suspects, Call: w.describe()}
+	if missing := len(g.missing()); missing == 1 || float64(missing) <= maxUnheardShare*float64(g.worldSize) {
+		v.Culprits = suspects
+	}
+	return v
+}
+
+// judgeKnots looks where the waiting ends in no rank: in a call that all its members are in, or in a circle.
+func (g *graph) judgeKnots() Verdict {
+	// A rank leads to the waits that hold it, and a wait to the ranks that it is for.
+	links, byID := simple.NewDirectedGraph(), map[int64]*wait{}
+	for i, w := range g.waits {
+		node := simple.Node(-1 - i)
+		for _, c := range w.held() {
+			byID[node.ID()] = w
+			links.SetEdge(simple.Edge{F: simple.Node(c.rank.Number), T: node})
+		}
+		for _, number := range slices.Concat(w.absent, w.queued) {
+			if byID[node.ID()] != nil {
+				links.SetEdge(simple.Edge{F: node, T: simple.Node(number)})
+			}
+		}
+	}
+	var knots [][]*wait
+	for _, nodes := range topo.TarjanSCC(links) {
+		within, leadsOn := map[int64]bool{}, false
+		for _, node := range nodes {
+			within[node.ID()] = true
+		}
+		var knot []*wait
+		for id := range within {
+			for next := links.From(id); next.Next(); {
+				leadsOn = leadsOn || !within[next.Node().ID()]
+			}
+			if byID[id] != nil {
+				knot = append(knot, byID[id])
+			}
+		}
+		if !leadsOn && len(knot) > 0 {
+			slices.SortFunc(knot, earlier)
+			knots = append(knots, knot)
+		}
+	}
+	if len(knots) == 0 {
+		return Verdict{}
+	}
+	knot := slices.MinFunc(knots, func(a, b []*wait) int { return cmp.Or(cmp.Compare(len(b), len(a)), earlier(a[0], b[0])) })
+	if len(knot) > 1 {
+		return g.judgeCircle(knot)
+	}
+	return g.judgeInside(knot[0])
+}
+
+func earlier(a, b *wait) int {
+	return cmp.Or(cmp.Compare(a.At, b.At), cmp.Compare(a.rank.Number, b.rank.Number), cmp.Compare(a.Peer, b.Peer), cmp.Compare(a.Operation, b.Operation))
+}
+
+// judgeCircle takes waits that are for each other. A rank may be in one only because it began a call and went on, and then stuck.
+func (g *graph) judgeCircle(circle []*wait) Verdict {
+	var sides []side
+	var busy, odd, inMajority []int
+	for _, w := range circle {
+		sides = append(sides, w.held())
+		if !w.IsExchange() && 2*len(w.held()) > len(w.group.members) {
+			odd, inMajority = append(odd, slices.Concat(w.absent, w.queued)...), append(inMajority, ranksOf(w.held())...)
+		}
+	}
+	// The odd ones keep most of a group waiting, and are in no call with most of another. If they are in several, some only wait for the rest.
+	inMajority = ascending(inMajority)
+	odd = slices.DeleteFunc(ascending(odd), func(number int) bool { return has(inMajority, number) })
+	if slices.ContainsFunc(odd, func(number int) bool { return g.ranks[number].waits[0] != g.ranks[odd[0]].waits[0] }) {
+		odd = nil
+	}
+	all := ranksOf(slices.Concat(sides...))
+	for _, number := range all {
+		if g.ranks[number].State == Busy {
+			busy = append(busy, number)
+		}
+	}
+	onlyExchanges := len(odd) > 0 && !slices.ContainsFunc(odd, func(number int) bool {
+		return g.ranks[number].State != Unknown || slices.ContainsFunc(g.ranks[number].waits, func(w *wait) bool { return !w.IsExchange() })
+	})
+	switch {
+	case len(busy) > 0 && len(busy) < len(all):
+		return Verdict{Reason: Absent, Culprits: busy, Call: g.firstWaitFor(busy).describe()}
+	case onlyExchanges:
+		return Verdict{Reason: Absent, Culprits: odd, Call: g.firstWaitFor(odd).describe(), Evidence: []string{fmt.Sprintf(
+			"%s began only sends or receives, which may have been begun ahead of time.", words.Numbered("Rank", odd))}}
+	}
+	v := g.judgeSides(sides, "The ranks wait for each other in different calls")
+	switch {
+	case len(odd) > 0 && 2*len(odd) < len(all):
+		v.Culprits, v.Call = odd, g.ranks[odd[0]].waits[0].describe()
+	case len(circle) > 2, circle[0].IsExchange(), circle[1].IsExchange():
+		v.Culprits = nil // Any link of a longer circle may be the wrong one, and so may either end of a send.
+	}
+	return v
+}
+
+// judgeInside takes a wait that lacks none of its members.
+func (g *graph) judgeInside(w *wait) Verdict {
+	calls := w.held()
+	if w.IsExchange() {
+		other := w.counterpart(w.group.places[w.Peer])
+		if calls = append(calls, other); !w.agrees(other) {
+			return g.judgeSides([]side{{w.call}, {other}}, "A send and its receive disagree")
+		}
+	}
+	v := Verdict{Reason: Inside, Suspects: ranksOf(calls), Call: w.describe()}
+	unstarted := slices.DeleteFunc(slices.Clone(calls), func(c *call) bool { return c.Started })
+	switch missing := g.missing(); {
+	case len(unstarted) > 0 && len(unstarted) < len(calls):
+		v.Reason, v.Culprits = Stalled, ranksOf(unstarted)
+		v.Evidence = []string{fmt.Sprintf("The GPUs of the others have started that call, and that of %s has not reached it.", words.Numbered("rank", v.Culprits))}
+	case len(w.passed) > len(calls) && w.needsAll():
+		v.Reason, v.Culprits = Stalled, v.Suspects
+		v.Evidence = []string{fmt.Sprintf("%s finished that call, and %s did not.", words.Numbered("Rank", w.passed), words.Numbered("rank", v.Culprits))}
+	case !w.group.listed && len(missing) > 0:
+		return g.unheardVerdict(missing, w)
+	case len(w.passed) > 0:
+		v.Evidence = []string{fmt.Sprintf("%s finished that call, and %s did not.", words.Numbered("Rank", w.passed), words.Numbered("rank", v.Suspects))}
+	default:
+		v.Evidence = []string{fmt.Sprintf("%s %s, and it lacks nobody.", verb(words.Numbered("Rank", v.Suspects), v.Suspects, "is in", "are all in"), w.describe().withGroup())}
+	}
+	return v
+}

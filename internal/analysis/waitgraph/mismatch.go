@@ -1,0 +1,125 @@
+package waitgraph
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/steplens/steplens/internal/runs/flight"
+	"github.com/steplens/steplens/internal/support/words"
+)
+
+// side is the calls of some ranks that agree with each other.
+type side []*call
+
+// agrees reports whether two calls can pair. What either leaves unknown does not tell them apart.
+func (c *call) agrees(other *call) bool {
+	if c.Operation == "" || other.Operation == "" {
+		return true
+	}
+	sized := c.Elements != flight.Unknown && other.Elements != flight.Unknown
+	typed := (sized || c.Operation == "all_to_all") && c.Type != "" && other.Type != ""
+	return (c.Operation == other.Operation || c.IsExchange() && other.IsExchange()) &&
+		(!sized || c.Elements == other.Elements) && (!typed || c.Type == other.Type)
+}
+
+// maxSides bounds the work where every rank has a size of its own. The rest join the last.
+const maxSides = 64
+
+// sidesAt sorts the ranks' calls of one number.
+func (p *group) sidesAt(number int64) (sides []side) {
+	for _, member := range p.members {
+		c := p.places[member].numbered(number)
+		if c == nil || c.Operation == "" {
+			continue
+		}
+		at := slices.IndexFunc(sides, func(s side) bool { return s[0].agrees(c) })
+		if at < 0 && len(sides) < maxSides {
+			sides = append(sides, side{c})
+		} else {
+			at = (at + len(sides)) % len(sides)
+			sides[at] = append(sides[at], c)
+		}
+	}
+	return sides
+}
+
+// firstMismatch returns the sides of the first collective on which ranks disagree, in a group that has stopped.
+// One that is only queued behind a call which cannot finish has stopped nobody yet.
+func (g *graph) firstMismatch() (first []side) {
+	for _, p := range g.groups {
+		stoppedAt, numbers := int64(0), map[int64]bool{}
+		for _, own := range p.places {
+			if c := own.firstPending(); c != nil && c.isHead() {
+				stoppedAt = max(stoppedAt, c.Number)
+			}
+			for _, c := range own.calls {
+				numbers[c.Number] = numbers[c.Number] || !c.IsExchange()
+			}
+		}
+		for _, number := range slices.Sorted(maps.Keys(numbers)) {
+			if !numbers[number] || number > stoppedAt || p.Miscounted {
+				continue
+			}
+			if sides := p.sidesAt(number); len(sides) > 1 {
+				if first == nil || sides[0][0].At < first[0][0].At {
+					first = sides
+				}
+				break
+			}
+		}
+	}
+	return first
+}
+
+// oddOnes returns the calls of all sides but the one that is in the right, or nil if none can be told to be.
+// That is a side with over half of the ranks. Failing that, it is the only one that does what it has done before,
+// or the only one in a barrier where none does.
+func oddOnes(sides []side) (odd []*call) {
+	total := len(slices.Concat(sides...))
+	isUsual := func(s side) bool { return slices.ContainsFunc(s, func(c *call) bool { return !c.New }) }
+	hasLines := !slices.ContainsFunc(sides, func(s side) bool { return s[0].Stack == 0 })
+	isBarrier := func(s side) bool { return s[0].Operation == flight.Barrier }
+	for _, isRight := range []func(side) bool{
+		func(s side) bool { return 2*len(s) > total },
+		// Without lines, a first barrier looks the same on a rank that has left its loop early and on one that waits rightly.
+		func(s side) bool { return isUsual(s) && (hasLines || !slices.ContainsFunc(sides, isBarrier)) },
+		func(s side) bool {
+			return isBarrier(s) && !slices.ContainsFunc(sides, func(other side) bool { return !isBarrier(other) && isUsual(other) })
+		},
+	} {
+		if wrong := slices.DeleteFunc(slices.Clone(sides), isRight); len(wrong) == len(sides)-1 {
+			return slices.Concat(wrong...)
+		}
+	}
+	return nil
+}
+
+// judgeSides gives the verdict on ranks that are in different calls, which the lead introduces.
+func (g *graph) judgeSides(sides []side, lead string) Verdict {
+	slices.SortStableFunc(sides, func(a, b side) int { return cmp.Compare(len(a), len(b)) })
+	odd := oddOnes(sides)
+	v := Verdict{Reason: Mismatch, Culprits: ranksOf(odd), Suspects: ranksOf(slices.Concat(sides...))}
+	if odd != nil {
+		isOdd := func(s side) bool { return s[0] == odd[0] }
+		at := slices.IndexFunc(sides, isOdd)
+		sides = slices.Insert(slices.Delete(slices.Clone(sides), at, at+1), 0, sides[at])
+	}
+	v.Call = sides[0][0].describe()
+	var parts []string
+	for _, s := range sides[:min(len(sides), maxListed)] {
+		c := s[0].describe()
+		text := words.Numbered("rank", ranksOf(s)) + " began " + c.withInput()
+		if s[0].group != sides[0][0].group || s[0].group != sides[1][0].group {
+			text += " on " + c.groupText()
+		}
+		parts = append(parts, text+c.atLine())
+	}
+	if len(sides) > maxListed {
+		parts = append(parts, "and so on")
+	}
+	v.Evidence = []string{fmt.Sprintf("%s: %s.", lead, strings.Join(parts, "; "))}
+	return v
+}

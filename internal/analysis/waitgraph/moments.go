@@ -1,0 +1,100 @@
+package waitgraph
+
+// Dumps say nothing of when they were written. Those of a job that was still moving, or that an earlier
+// start of it left behind, would show ranks that seem to be behind. They are told by what cannot be true at once.
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"github.com/steplens/steplens/internal/runs/flight"
+)
+
+const (
+	// staleAfter is how much older than another a dump must be, in nanoseconds, to be from another time and not just another instant.
+	staleAfter = 10e9
+	// maxUnattended is more broadcasts than a root can finish before the others have begun them.
+	maxUnattended = 8
+	// maxBuckets is as many collectives as a backward pass leaves to time out together.
+	maxBuckets = 64
+)
+
+// needsAll reports whether no rank can finish the call before all have begun it.
+func (c *call) needsAll() bool {
+	return slices.Contains([]string{"all_reduce", "all_gather", "reduce_scatter", "all_to_all", flight.Barrier}, c.Operation)
+}
+
+// findOutdated returns the ranks whose dumps are from before the others'. Moving says that some are so by only a moment.
+func (g *graph) findOutdated() (outdated []int, moving bool) {
+	failures := g.mayHideFailures()
+	for _, p := range g.groups {
+		places := slices.DeleteFunc(slices.Sorted(maps.Keys(p.places)), func(number int) bool { return p.places[number].guessed })
+		if p.Miscounted || len(places) < 2 {
+			continue
+		}
+		newest := slices.MaxFunc(places, func(a, b int) int { return cmp.Compare(g.ranks[a].Record.LastAt(), g.ranks[b].Record.LastAt()) })
+		for _, number := range places {
+			own, theirs := p.places[number], p.places[newest]
+			if g.ranks[number].State == Unknown && (outran(theirs, own, failures) || outran(own, theirs, failures)) {
+				outdated = append(outdated, number)
+				moving = moving || g.ranks[newest].Record.LastAt()-g.ranks[number].Record.LastAt() < staleAfter
+			}
+		}
+	}
+	return ascending(outdated), moving
+}
+
+// mayHideFailures reports whether the dumps may have been written after gloo's calls had timed out, since none is unfinished.
+func (g *graph) mayHideFailures() bool {
+	return !slices.ContainsFunc(g.sorted, func(r *rank) bool {
+		return slices.ContainsFunc(r.calls, func(c *call) bool { return c.Pending })
+	})
+}
+
+// outran reports whether one rank has finished a collective that it could not have without the other, which has not begun it.
+func outran(ahead, behind *place, failures bool) bool {
+	if ahead.Finished <= behind.Begun || failures && timedOutFor(ahead, behind) {
+		return false
+	}
+	onlyActive := ahead.find(func(c *call) bool { return !c.Pending }) == nil && !ahead.Exchanges && !behind.Exchanges
+	return onlyActive && ahead.Finished > behind.Begun+maxUnattended ||
+		ahead.find(func(c *call) bool { return !c.Pending && c.needsAll() && c.Number > behind.Begun }) != nil
+}
+
+// timedOutFor reports whether gloo's calls beyond another rank's may all have failed. A rank that went on would repeat itself.
+func timedOutFor(ahead, behind *place) bool {
+	last := behind.numbered(behind.Begun)
+	return ahead.Backend == flight.Gloo && ahead.Begun-behind.Begun <= maxBuckets && ahead.find(func(c *call) bool {
+		return last != nil && c.Number > behind.Begun && c.Number < ahead.Begun && c.Operation == last.Operation && c.Shape == last.Shape
+	}) == nil
+}
+
+// markFailures takes those of gloo's calls for unfinished that must have failed, though they are retired.
+func (g *graph) markFailures() {
+	failures := g.mayHideFailures()
+	mayHaveFailed := func(r *rank) bool { return r.State == GaveUp || r.State == Unknown && failures }
+	for _, p := range g.groups {
+		if p.Backend != flight.Gloo {
+			continue
+		}
+		agreed := slices.MinFunc(slices.Collect(maps.Values(p.places)), func(a, b *place) int { return cmp.Compare(a.Begun, b.Begun) }).Begun
+		if len(p.sidesAt(agreed)) > 1 {
+			agreed--
+		}
+		for number, own := range p.places {
+			for _, c := range own.calls {
+				if !c.IsExchange() && c.Number > agreed && mayHaveFailed(g.ranks[number]) {
+					c.Pending, own.Finished = true, min(own.Finished, agreed)
+				}
+			}
+		}
+	}
+	for _, r := range g.sorted {
+		n := len(r.calls)
+		if r.State == GaveUp && n > 0 && r.calls[n-1].group.Backend == flight.Gloo && !slices.ContainsFunc(r.calls, func(c *call) bool { return c.Pending }) {
+			last := r.calls[n-1]
+			last.Pending, last.group.places[r.Number].Finished = true, last.Number-1
+		}
+	}
+}

@@ -1,0 +1,58 @@
+// Package flightdump reads the dumps of PyTorch's flight recorder, a ring of each rank's last collectives.
+//
+// A dump is a pickle or JSON, and both become the same plain values (values.go). Of its thousands of
+// entries (entries.go), few say anything of a hang, and only those are kept (reduce.go).
+package flightdump
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"regexp"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+)
+
+// MaxBytes is a pickle of 180,000 entries, or JSON of 75,000. PyTorch's own ring has 2,000.
+const MaxBytes = 32 << 20
+
+var (
+	errTooLarge = fmt.Errorf("it is over %d MiB; set TORCH_FR_BUFFER_SIZE to 20000 or less", MaxBytes>>20)
+	errTooOld   = errors.New("its format is older than 2.0, and does not say which ranks share a call; that takes PyTorch 2.4 or later")
+
+	// Python's pickler puts a frame's length after the protocol, and PyTorch's does not.
+	pickleStart = regexp.MustCompile(`(?s)^[\x02-\x05](.{1,9})?[}\]]`)
+	jsonStart   = regexp.MustCompile(`^\s*\{\s*"(version|entries|comm_lib_version|nccl_version|nccl_comm_state|pg_config|pg_status)"\s*:`)
+	ownKey      = regexp.MustCompile(`pg_config|pg_status|nccl_comm_state|collective_seq_id|profiling_name`)
+)
+
+func isPickle(head []byte) bool {
+	return len(head) > 0 && head[0] == opProtocol && pickleStart.Match(head[1:])
+}
+
+// Starts reports whether the first few kilobytes of a file are those of a dump.
+func Starts(head []byte) bool { return (isPickle(head) || jsonStart.Match(head)) && ownKey.Match(head) }
+
+// Load reads all of a dump, or as much as shows that it is too large.
+func Load(in io.Reader) ([]byte, error) {
+	return io.ReadAll(io.LimitReader(in, MaxBytes+1))
+}
+
+// Parse reads a dump. The error for one that is cut off is io.ErrUnexpectedEOF.
+func Parse(content []byte) (*Dump, error) {
+	var root any
+	var err error
+	switch {
+	case len(content) > MaxBytes:
+		err = errTooLarge
+	case isPickle(content):
+		root, err = unpickle(content)
+	default:
+		err = json.Unmarshal(content, &root, jsontext.AllowInvalidUTF8(true))
+	}
+	if err != nil {
+		return nil, err
+	}
+	return readDump(root)
+}
