@@ -124,6 +124,10 @@ func checkFigures(t *testing.T, path string, want, got any) {
 
 func findingAgrees(want, got object) bool {
 	for key := range want {
+		// A list that is wanted empty must be left out.
+		if list, ok := want[key].([]any); ok && len(list) == 0 && got[key] == nil {
+			continue
+		}
 		if got[key] == nil || !fieldAgrees(key, want[key], got[key]) {
 			return false
 		}

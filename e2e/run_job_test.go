@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -102,13 +103,15 @@ func python(t *testing.T, options string) []string {
 }
 
 // placeOf is how a finding names the script's line that has the comment.
-func placeOf(t *testing.T, comment string) string {
-	source, err := os.ReadFile(trainScript())
+func placeOf(t *testing.T, comment string) string { return placeIn(t, trainScript(), comment) }
+
+func placeIn(t *testing.T, script, comment string) string {
+	source, err := os.ReadFile(script)
 	before, _, found := strings.Cut(string(source), "# "+comment)
 	if err != nil || !found {
 		t.Fatalf("no %q in the script: %v", comment, err)
 	}
-	return fmt.Sprintf("train.py:%d", strings.Count(before, "\n")+1)
+	return fmt.Sprintf("%s:%d", filepath.Base(script), strings.Count(before, "\n")+1)
 }
 
 // wantFinding checks that a report has the planted fault, written as "kind [ranks] phase", and that its text has all the facts.

@@ -44,7 +44,7 @@ func stoppedJob(run string, end func(rank int) []recordtest.Event) (requests []r
 }
 
 func serveEveryKind(t *testing.T) *testkit.Server {
-	server := testkit.Serve(t, capturePaths("train-slow-compute", "train-gc-pauses", "train-pipeline", "train-hang", "train-restart",
+	server := testkit.Serve(t, capturePaths("train-slow-compute", "train-gc-pauses", "train-pipeline", "train-hang", "train-restart", "dumps-grid",
 		"hook-loop-gil", "hook-loop-recompiling", "hook-loop-leak", "hook-loop-diverged", "hook-ranks-evaluation", "hook-ranks-one-logs",
 		"rl-long-tail", "rl-slow-worker", "rl-judger-failures", "rl-unfinished",
 		"serve-trtllm-overload", "serve-vllm-slow-replica", "serve-trtllm-disagg-slow-kv", "serve-genai-client")...)
@@ -132,7 +132,12 @@ func TestViewerLeadsFromEachKindOfFindingToItsTrace(t *testing.T) {
 			r.see(card+" canvas", "")
 			r.want(`document.querySelectorAll(".empty, .failure").length`, "0")
 
-			r.click(card+" a", "Open a trace")
+			if c.kind.Urgent() {
+				r.click(card+" a", "Open the last step before the "+string(c.kind))
+				r.see(".note", "the last that finished before the "+string(c.kind))
+			} else {
+				r.click(card+" a", "Open a trace")
+			}
 			r.see(".trace-panes, .title.trace", c.inTrace)
 			r.text("history.back()")
 			if r.see(card+" canvas", ""); c.picture == "" {
@@ -183,6 +188,18 @@ func TestViewerLeadsFromEachKindOfFindingToItsTrace(t *testing.T) {
 		r.open(server.UI + "/#/findings?run=hung")
 		r.see(".place.marked:first-child", "model.py")
 		r.see(".place:not(.marked)", "Ranks 0-1 in all_reduce")
+		r.click(".tabs a", "training")
+		r.see(".note.blamed", "stopped the job")
+		r.see("[data-picture=waits] ul ul p", "in all_reduce")
+	})
+
+	read(t, b, "dumps show who waits for whom", func(r reader) {
+		r.open(server.UI)
+		r.click(".runs a", "dumps-")
+		r.see(".title", "8 flight-recorder dumps")
+		r.see(".waits > li > ul > li > p", "in all_reduce on group mesh_data")
+		r.see(".waits ul ul p", "for rank 4")
+		r.want(`document.querySelectorAll(".empty, .failure, .actions a").length`, "0")
 	})
 
 	read(t, b, "rollouts are filtered and sorted", func(r reader) {

@@ -31,7 +31,7 @@ state.describe("gpu", b"fake-1")
 state.words[_state.ITERATION], state.words[_state.COLLECTIVES] = 7, 9
 recorder.set_root(recorder.new_root("step", recorder.now()))
 recorder.open("forward")
-_watchdog.Watchdog(recorder, resource, dict).start(dict)
+_watchdog.Watchdog(recorder, resource, None).start(dict)
 while not state.words[_state.STACK_THREAD]:
     time.sleep(0.01)
 

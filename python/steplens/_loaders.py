@@ -59,6 +59,7 @@ class Loaders:
         if (epoch := self._training) is None:
             return {}
         return {
+            "steplens.loader.length": epoch.batches if epoch.stopped else max(epoch.batches, epoch.length or 0),
             "steplens.loader.epoch": self._epoch_count,
             "steplens.loader.batches": epoch.batches,
             "steplens.loader.total_batches": self._total,

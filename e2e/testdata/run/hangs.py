@@ -3,7 +3,6 @@
 import argparse
 import datetime
 import os
-import sys
 import threading
 import time
 
@@ -19,7 +18,6 @@ parser.add_argument("--fault", default="", help="what goes wrong; see below")
 parser.add_argument("--rank", type=int, default=1, help="where it goes wrong")
 parser.add_argument("--ranks", type=int, default=3)
 parser.add_argument("--timeout", type=float, default=600, help="of a collective, in seconds")
-parser.add_argument("--pause", type=float, default=3600, help="the length of the side work")
 parser.add_argument("--dump", help="write the flight recorder's dumps to this folder, and exit")
 args = parser.parse_args()
 
@@ -36,7 +34,7 @@ def evaluate(model):
 
 
 def upload():
-    time.sleep(args.pause)  # uploads here
+    time.sleep(3600)  # uploads here
 
 
 def ddp():
@@ -47,7 +45,6 @@ def ddp():
     for epoch in range(3):
         short = epoch == 1 and (has("short") or has("short-unnoticed") or has("short-and-leaves"))
         for batch in DataLoader(torch.randn(4 * (6 - short), 8), batch_size=4):
-            time.sleep(0.02)
             model(batch).mean().backward()
             optimizer.step()
         if short and has("short-and-leaves"):
@@ -100,8 +97,6 @@ def run_rank(rank):
     if args.dump:
         threading.Timer(5, dump).start()
     {"ddp": ddp, "grid": grid}[args.job]()
-    if has("short-and-leaves"):
-        sys.exit()
 
 
 torch.multiprocessing.start_processes(run_rank, nprocs=args.ranks, start_method="fork")

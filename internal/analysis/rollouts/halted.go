@@ -41,7 +41,7 @@ func (a *analysis) findHalted() {
 	}
 	if silentUntil < due {
 		if a.Heard == 0 && !byClock {
-			a.hint("The data ends while its last step waits for %s. If the job was not ended then, it is stuck there.", listRollouts(a.ids(held)))
+			a.hint("The data ends while its last step waits for %s. If the job was not ended then, it is stuck there.", words.LowerFirst(listRollouts(a.ids(held))))
 		}
 		return
 	}
@@ -54,7 +54,7 @@ func (a *analysis) findHalted() {
 	if stage != nil {
 		f.Stage, where = stage.Name, " in "+stage.Name
 	}
-	f.Summary = fmt.Sprintf("The run has stopped%s, and has waited %s for %s%s.", steps.in(), words.Seconds(float64(silentUntil-since)/1e9), listRollouts(f.Rollouts), where)
+	f.Summary = fmt.Sprintf("The run has stopped%s, and has waited %s for %s%s.", steps.in(), words.Seconds(float64(silentUntil-since)/1e9), words.LowerFirst(listRollouts(f.Rollouts)), where)
 	f.Evidence = []string{fmt.Sprintf("%s of the step finished; the longest so far took %s.", words.Count(len(b.ends), "rollout"), words.Seconds(float64(a.longest)/1e9))}
 	switch last := a.lastStage(held[0]); {
 	case isOpen:
@@ -126,7 +126,7 @@ func (a *analysis) stageNamed(name string) *table.Stage {
 func (a *analysis) stageOfHeld(held []*table.Attempt) (stage *table.Stage, isOpen bool) {
 	for i, attempt := range held {
 		own := a.stageNamed(attempt.OpenStage)
-		if isOpen = own != nil && own.Role != table.Root; !isOpen {
+		if isOpen = own != nil && own != a.rootStage(); !isOpen {
 			own = a.nextStage(attempt)
 		}
 		if i > 0 && own != stage {
@@ -135,6 +135,15 @@ func (a *analysis) stageOfHeld(held []*table.Attempt) (stage *table.Stage, isOpe
 		stage = own
 	}
 	return stage, isOpen
+}
+
+// rootStage returns the stage of the spans that cover whole attempts, which begin first.
+func (a *analysis) rootStage() *table.Stage {
+	at := slices.IndexFunc(a.Attempts, func(attempt *table.Attempt) bool { return attempt.State != table.Running && len(attempt.Visits) > 0 })
+	if at < 0 {
+		return nil
+	}
+	return &a.Stages[a.Attempts[at].Visits[0].Stage]
 }
 
 // comparedAttempts is as many completed attempts as nextStage goes by.
@@ -149,13 +158,15 @@ func (a *analysis) nextStage(running *table.Attempt) (next *table.Stage) {
 			continue
 		}
 		var own *table.Stage
-		for _, v := range attempt.Visits {
-			stage, at := &a.Stages[v.Stage], slices.IndexFunc(running.Visits, func(seen table.Visit) bool { return seen.Stage == v.Stage })
-			if at >= 0 && running.Visits[at].Spans < v.Spans {
+		// The first is the root. Others that it lacks, and that began before one that it has, are open around it too.
+		for _, v := range attempt.Visits[1:] {
+			switch at := slices.IndexFunc(running.Visits, func(seen table.Visit) bool { return seen.Stage == v.Stage }); {
+			case at < 0:
+				own = cmp.Or(own, &a.Stages[v.Stage])
+			case running.Visits[at].Spans < v.Spans:
 				return nil
-			}
-			if at < 0 && own == nil && stage.Role != table.Root {
-				own = stage
+			default:
+				own = nil
 			}
 		}
 		if own == nil || next != nil && own != next {

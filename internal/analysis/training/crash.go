@@ -24,7 +24,7 @@ var (
 		`remote process exited|ncclRemoteError|communicator was aborted|socket closed|broken pipe)`)
 	// peerNeverCame matches what they raise when another rank never came.
 	peerNeverCame = regexp.MustCompile(`(?is)^(RuntimeError|torch\.distributed\.\w+): .*(timed out waiting \d+ms|collective operation timeout|` +
-		`monitoredBarrier|wait timeout after|timed out after \d+ seconds waiting for clients|socket timeout)`)
+		`timeout caused pair closure|monitoredBarrier|wait timeout after|timed out after \d+ seconds waiting for clients|socket timeout)`)
 )
 
 const (

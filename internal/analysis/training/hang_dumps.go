@@ -97,8 +97,8 @@ func describeDumps(v waitgraph.Verdict) finding.Finding {
 		f.Cause = finding.CauseStuck
 	}
 	suspects := words.Numbered("rank", v.Suspects)
-	f.Summary = fmt.Sprintf("%s stopped the job, and never began %s.", f.Who(), v.Call)
-	f.Advice = "Look at that rank's output, and at what follows its last collective. `steplens run` gives the line at which it is stuck."
+	f.Summary = fmt.Sprintf("%s stopped the job by never beginning %s.", f.Who(), v.Call)
+	f.Advice = "Look at the output of each rank named, and at what follows its last collective. `steplens run` gives the line at which it is stuck."
 	switch {
 	case v.Reason == waitgraph.Mismatch:
 		f.Cause, f.Summary, f.Advice = finding.CauseMismatch, mismatchSummary(&f, v, "")+".", adviceOnMismatch
@@ -110,7 +110,7 @@ func describeDumps(v waitgraph.Verdict) finding.Finding {
 		f.Advice = "Look for a CUDA error in the output of each, and for Xid errors in its host's kernel log."
 	case v.Reason == waitgraph.Unheard && len(f.Ranks) > 0:
 		// It may have died or stuck, and some may only have failed to write.
-		f.Cause, f.Summary = "", fmt.Sprintf("%s wrote no dump, and all the others that have a part in %s wait in it.", f.Who(), v.Call)
+		f.Cause, f.Summary = "", fmt.Sprintf("%s wrote no dump, and nobody else is missing from %s.", f.Who(), v.Call)
 		f.Advice = "A rank that has crashed writes none: look at its output, and at its host's kernel log. If it has a dump, add that."
 	case v.Reason == waitgraph.Unheard:
 		f.Summary = fmt.Sprintf("The job stopped in %s, and the dumps of %s, which would say why, are missing.", v.Call, suspects)

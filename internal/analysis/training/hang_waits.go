@@ -95,7 +95,7 @@ func findShortOfData(stops []*stop, v waitgraph.Verdict) (short []*stop, longest
 	for _, s := range stops {
 		// One that has just fetched a batch may wait before it trains on it.
 		own := s.loader()
-		if own.Epoch > 0 && (!s.betweenSteps() || s.waits && !own.Ended) && (longest == nil || own.AllBatches > longest.loader().AllBatches) {
+		if own.Epoch > 0 && (!s.betweenSteps() || s.waits && !own.Ended) && (longest == nil || own.ByEpochEnd() > longest.loader().ByEpochEnd()) {
 			longest = s
 		}
 	}
@@ -112,20 +112,28 @@ func findShortOfData(stops []*stop, v waitgraph.Verdict) (short []*stop, longest
 	return short, longest
 }
 
-// endedBefore reports whether one loader has ended, and another has given more batches by the same epoch.
+// endedBefore reports whether one loader has ended, and another has more batches by the same epoch.
 func endedBefore(own, other steps.Loader) bool {
-	return own.Ended && own.Epoch == other.Epoch && own.AllBatches < other.AllBatches
+	return own.Ended && own.Epoch == other.Epoch && own.AllBatches < other.ByEpochEnd()
 }
 
 // describeLoaders gives both counts. A rank that was short in an earlier epoch has only its total to show for it.
 func describeLoaders(short, full *steps.Fate) string {
 	own, other := short.Loader, full.Loader
-	if own.Batches < other.Batches {
-		return fmt.Sprintf("The loader of rank %d ended after %s of the %s batches that rank %d has taken in this epoch.",
-			short.Rank, words.Number(own.Batches), words.Number(other.Batches), full.Rank)
+	if own.Batches < other.Length {
+		return fmt.Sprintf("Batches in this epoch: %s on rank %d, whose loader has ended; %s%s on rank %d.",
+			words.Number(own.Batches), short.Rank, words.Number(other.Length), orMore(other), full.Rank)
 	}
-	return fmt.Sprintf("The loader of rank %d ended after %s of the %s batches that rank %d has taken in %s.",
-		short.Rank, words.Number(own.AllBatches), words.Number(other.AllBatches), full.Rank, words.Count(own.Epoch, "epoch"))
+	return fmt.Sprintf("Batches in %s: %s on rank %d, whose loader has ended; %s%s on rank %d.",
+		words.Count(own.Epoch, "epoch"), words.Number(own.AllBatches), short.Rank, words.Number(other.ByEpochEnd()), orMore(other), full.Rank)
+}
+
+// orMore allows for a loader whose length the job never asked for.
+func orMore(l steps.Loader) string {
+	if l.Ended || l.Length > l.Batches {
+		return ""
+	}
+	return " or more"
 }
 
 const adviceOnUnevenData = "Give all ranks as many batches, as DistributedSampler does, or let those that end early shadow the rest with DDP's join()."

@@ -3,6 +3,7 @@ package waitgraph
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 
 	"gonum.org/v1/gonum/graph/simple"
@@ -154,17 +155,25 @@ func (g *graph) isUncalledFor(w *wait) bool {
 		!slices.ContainsFunc(w.absent, func(number int) bool { return g.ranks[number].State != Unknown })
 }
 
-// firstWaitFor returns the wait that holds the most ranks, of those that are for any of some ranks.
-func (g *graph) firstWaitFor(numbers []int) (first *wait) {
-	held := -1
-	for _, w := range g.waits {
-		if slices.ContainsFunc(w.awaited(), func(number int) bool { return has(numbers, number) }) {
-			if count := len(slices.DeleteFunc(w.held(), func(c *call) bool { return has(numbers, c.rank.Number) })); count > held {
-				first, held = w, count
-			}
-		}
+// firstWaitFor returns the call that some ranks should have made next: of those that wait for them, the earliest.
+// Collectives come before sends and receives, which the other end may have begun long before.
+func (g *graph) firstWaitFor(numbers []int) *wait {
+	waits := slices.DeleteFunc(slices.Clone(g.waits), func(w *wait) bool {
+		return !slices.ContainsFunc(w.awaited(), func(number int) bool { return has(numbers, number) })
+	})
+	if len(waits) == 0 {
+		return nil
 	}
-	return first
+	order := func(w *wait) int {
+		switch {
+		case !slices.ContainsFunc(w.in, func(c *call) bool { return c.isHead() && !has(numbers, c.rank.Number) }):
+			return 2
+		case w.IsExchange():
+			return 1
+		}
+		return 0
+	}
+	return slices.MinFunc(waits, func(a, b *wait) int { return cmp.Or(cmp.Compare(order(a), order(b)), earlier(a, b)) })
 }
 
 // findStale returns the ranks that did not see collectives finish which their peers finished with them. To finish a second
@@ -344,10 +353,34 @@ func (g *graph) judgeInside(w *wait) Verdict {
 		v.Evidence = []string{fmt.Sprintf("%s finished that call, and %s did not.", words.Numbered("Rank", w.passed), words.Numbered("rank", v.Culprits))}
 	case !w.group.listed && len(missing) > 0:
 		return g.unheardVerdict(missing, w)
+	case !w.group.listed && (w.Number == 1 || len(w.group.members) == 1):
+		return g.judgeUnjoined(w)
 	case len(w.passed) > 0:
 		v.Evidence = []string{fmt.Sprintf("%s finished that call, and %s did not.", words.Numbered("Rank", w.passed), words.Numbered("rank", v.Suspects))}
 	default:
 		v.Evidence = []string{fmt.Sprintf("%s %s, and it lacks nobody.", verb(words.Numbered("Rank", v.Suspects), v.Suspects, "is in", "are all in"), w.describe().withGroup())}
+	}
+	return v
+}
+
+// judgeUnjoined takes a wait in a group whose ranks are not listed, and which the rest of them have never used.
+func (g *graph) judgeUnjoined(w *wait) Verdict {
+	var idle []int
+	for _, r := range g.sorted {
+		if len(r.waits) == 0 {
+			idle = append(idle, r.Number)
+		}
+	}
+	in := ranksOf(w.in)
+	v := Verdict{Reason: Absent, Suspects: idle, Call: w.describe(), Evidence: []string{fmt.Sprintf(
+		"Only %s began %s. The dumps do not say who else is in that group.", words.Numbered("rank", in), w.describe())}}
+	switch {
+	case len(idle) == 1:
+		v.Culprits = idle
+	case len(idle) == 0:
+		if v.Reason, v.Suspects = Mismatch, slices.Sorted(maps.Keys(g.ranks)); 2*len(in) < len(g.ranks) {
+			v.Culprits = in
+		}
 	}
 	return v
 }

@@ -5,6 +5,7 @@
 package flightdump
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -41,17 +42,14 @@ func Load(in io.Reader) ([]byte, error) {
 
 // Parse reads a dump. The error for one that is cut off is io.ErrUnexpectedEOF.
 func Parse(content []byte) (*Dump, error) {
-	var root any
-	var err error
 	switch {
 	case len(content) > MaxBytes:
-		err = errTooLarge
+		return nil, errTooLarge
 	case isPickle(content):
-		root, err = unpickle(content)
-	default:
-		err = json.Unmarshal(content, &root, jsontext.AllowInvalidUTF8(true))
+		return parsePickle(content)
 	}
-	if err != nil {
+	var root any
+	if err := json.Unmarshal(bytes.TrimSpace(content), &root, jsontext.AllowInvalidUTF8(true)); err != nil {
 		return nil, err
 	}
 	return readDump(root)

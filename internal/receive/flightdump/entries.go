@@ -15,6 +15,8 @@ type Dump struct {
 	configs  map[string]config
 	statuses []flight.Status
 	entries  []entry
+	// older counts the first entries, if they are only some of those before the rest.
+	older int
 }
 
 // config describes a process group. Its ranks are in the order by which sends and receives number them.

@@ -39,12 +39,15 @@ type opcode struct {
 	fixed, counted uint8
 	// container says that it makes one, and closes that it takes all since the last mark.
 	container, closes bool
+	// remembers says that later opcodes may depend on it.
+	remembers bool
 }
 
 var opcodes = func() (table [256]opcode) {
 	for codes, op := range map[string]opcode{
-		"N\x88\x89as\x94.(": {}, "]})\x85\x86\x87": {container: true}, "eu": {closes: true}, "tld": {container: true, closes: true},
-		"Kqh\x80": {fixed: 1}, "M": {fixed: 2}, "Jrj": {fixed: 4}, "G\x95": {fixed: 8},
+		"N\x88\x89as.(": {}, "]})\x85\x86\x87": {container: true}, "eu": {closes: true}, "tld": {container: true, closes: true},
+		"Kh\x80": {fixed: 1}, "M": {fixed: 2}, "Jj": {fixed: 4}, "G": {fixed: 8},
+		"\x94": {remembers: true}, "q": {fixed: 1, remembers: true}, "r": {fixed: 4, remembers: true}, "\x95": {fixed: 8, remembers: true},
 		"\x8c\x8aC": {counted: 1}, "XB": {counted: 4},
 	} {
 		op.known = true
@@ -55,8 +58,8 @@ var opcodes = func() (table [256]opcode) {
 	return table
 }()
 
-// checkPickle walks over the opcodes without running any.
-func checkPickle(content []byte) error {
+// checkPickle walks over the opcodes without running any, and shows each to the ring.
+func checkPickle(content []byte, ring *ring) error {
 	depth, containers, frameEnd := 0, 0, 0
 	for at, count := 0, 0; at < len(content); count++ {
 		code, op := content[at], &opcodes[content[at]]
@@ -97,6 +100,9 @@ func checkPickle(content []byte) error {
 		case op.closes:
 			depth--
 		}
+		if depth <= entryDepth-1 || op.remembers {
+			ring.see(code, op.remembers, depth, argument-1)
+		}
 	}
 	return io.ErrUnexpectedEOF
 }
@@ -108,10 +114,28 @@ func littleEndian(digits []byte) (n uint64) {
 	return n
 }
 
-func unpickle(content []byte) (root any, err error) {
-	if err := checkPickle(content); err != nil {
+func parsePickle(content []byte) (*Dump, error) {
+	var ring ring
+	if err := checkPickle(content, &ring); err != nil {
 		return nil, err
 	}
+	if short, older, ok := ring.shorten(content); ok {
+		if d, err := unpickle(short); err == nil && d.setAside(older) {
+			return d, nil
+		}
+	}
+	return unpickle(content)
+}
+
+func unpickle(content []byte) (*Dump, error) {
+	root, err := run(content)
+	if err != nil {
+		return nil, err
+	}
+	return readDump(root)
+}
+
+func run(content []byte) (root any, err error) {
 	// The library panics on some programs that make no sense, such as a dictionary with a key and no value.
 	defer func() {
 		if recover() != nil || err != nil {

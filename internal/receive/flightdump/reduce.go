@@ -106,7 +106,7 @@ func (d *Dump) lanes() (lanes []*lane) {
 		name, backend string
 	}
 	known, all := map[key]int{}, make([]marked, len(d.entries))
-	for i := len(d.entries) - 1; i >= 0; i-- {
+	for i := len(d.entries) - 1; i >= d.older; i-- {
 		e := &d.entries[i]
 		backend, _, _ := e.parts()
 		k := key{e.groupName, backend}

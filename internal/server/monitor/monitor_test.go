@@ -250,3 +250,24 @@ func TestAHangIsToldAgainWhenItsBlameMoves(t *testing.T) {
 		}
 	}
 }
+
+// Such a job sends nothing more, so only the passing of time can open the finding.
+func TestARunThatWaitsForARolloutIsFoundWithNoNewRecord(t *testing.T) {
+	inServerWith(t, func(t *testing.T, w *monitor.Watcher, keep func(record.Request) record.ProcessID) {
+		now := time.Since(recordtest.Epoch)
+		var spans []recordtest.Span
+		for id := range 8 {
+			with, trace := recordtest.Attributes{"steplens.rollout.id": id, "steplens.rollout.step": 0}, uint64(id+1)
+			spans = append(spans, recordtest.Span{Trace: trace, ID: 2, Parent: 1, Name: "generate", Start: now - 2*time.Second, End: now - time.Second, Attributes: with})
+			if id > 0 {
+				spans = append(spans, recordtest.Span{Trace: trace, ID: 1, Name: "rollout", Start: now - 2*time.Second, End: now, Attributes: with})
+			}
+		}
+		keep(recordtest.Spans(recordtest.Attributes{"steplens.run.id": "rl"}, spans...))
+		early := w.State(t.Context()).Runs[0].Findings
+		time.Sleep(70 * time.Second)
+		if late := w.State(t.Context()).Runs[0].Findings; len(early) != 0 || len(late) != 1 || late[0].Kind != finding.Stuck {
+			t.Errorf("got %+v, and then %+v", early, late)
+		}
+	})
+}

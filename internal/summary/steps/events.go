@@ -124,6 +124,7 @@ const (
 	eventEpoch
 	eventBatches
 	eventAllBatches
+	eventLength
 	eventExhausted
 	eventFlight
 )
@@ -145,7 +146,7 @@ func newEventReader(names *dialect.Training) *eventReader {
 		eventReason: {"steplens.stop.reason"}, eventBetweenSteps: {"steplens.loop.between_steps"}, eventLeftLoop: {"steplens.loop.left"},
 		eventEpoch: {"steplens.loader.epoch"}, eventBatches: {"steplens.loader.batches"},
 		eventAllBatches: {"steplens.loader.total_batches"}, eventExhausted: {"steplens.loader.ended"},
-		eventFlight: {flight.RecordKey},
+		eventLength: {"steplens.loader.length"}, eventFlight: {flight.RecordKey},
 	}...)}
 }
 
@@ -202,7 +203,7 @@ func (e *eventsBuilder) Add(b *record.Block, from, to int) {
 
 func loaderOf(values []record.Value) Loader {
 	count := func(index int) int64 { return max(countOf(values[index]), 0) }
-	return Loader{count(eventEpoch), count(eventBatches), count(eventAllBatches), values[eventExhausted].True()}
+	return Loader{count(eventEpoch), count(eventBatches), count(eventAllBatches), max(count(eventLength), count(eventBatches)), values[eventExhausted].True()}
 }
 
 // countOf is runs.Unknown for anything but a whole number that is not negative.

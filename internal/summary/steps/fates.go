@@ -47,9 +47,14 @@ type Fate struct {
 type Loader struct {
 	// Epoch counts from 1. Batches have been fetched in it, and AllBatches in all epochs.
 	Epoch, Batches, AllBatches int64
+	// Length is as many as the epoch is known to have, at least.
+	Length int64
 	// Ended says that it has no more in this epoch.
 	Ended bool
 }
+
+// ByEpochEnd is as many batches as the loader will have given, at least, when this epoch ends.
+func (l Loader) ByEpochEnd() int64 { return l.AllBatches - l.Batches + l.Length }
 
 // Flight is a rank's last collectives.
 type Flight struct {
