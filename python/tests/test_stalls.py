@@ -1,6 +1,8 @@
 """What the hook knows of a rank that has stopped: its loader, whether it is between steps, and its last collectives."""
 
+import contextlib
 import os
+import pickle
 import threading
 
 import pytest
@@ -8,7 +10,7 @@ import torch
 from torch import nn
 from torch.utils.data import DataLoader
 
-from steplens import _flight
+from steplens import _flight, _state
 
 
 def train(batches):
@@ -77,3 +79,39 @@ def test_the_recorder_is_turned_on_only_where_the_job_has_not_chosen(monkeypatch
     monkeypatch.setattr(os, "environ", dict(before))
     _flight.turn_on()
     assert os.environ == {**before, **added}
+
+
+def test_both_recorders_are_handed_over_as_one_dump_and_only_when_something_has_moved(hook, tmp_path, monkeypatch):
+    dist, native, asked = torch.distributed, torch._C._distributed_c10d, []
+
+    def on_gpu(entries, stacks, only_active):
+        asked.append(entries)
+        entry = {
+            "pg_id": 0,
+            "process_group": ("0", "default_pg"),
+            "profiling_name": "nccl:all_reduce",
+            "time_created_ns": 1,
+        }
+        return pickle.dumps({"pg_status": {"0": {}}, **({"entries": [entry]} if entries else {})})
+
+    monkeypatch.setattr(native, "_dump_nccl_trace", on_gpu, raising=False)
+    monkeypatch.setattr(torch.cuda, "device", lambda index: contextlib.nullcontext(asked.append(f"GPU {index}")))
+    monkeypatch.setattr(hook.flight, "_gpu", 3)
+    hook.recorder.state = _state.State(str(tmp_path))
+    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    try:
+        dist.barrier()
+        hook.recorder.device.begin_capture()
+        hook.flight.hand_over()
+        assert not asked, "a query during a graph's capture would spoil it"
+        hook.recorder.device.end_capture()
+        hook.flight.hand_over()
+        hook.flight.hand_over()
+    finally:
+        dist.destroy_process_group()
+    dump = pickle.loads((tmp_path / f"{os.getpid()}.flight").read_bytes())
+    first, last = dump["entries"][0], dump["entries"][-1]
+    assert asked == ["GPU 3", False, "GPU 3", True, "GPU 3", False]
+    assert (first["profiling_name"], last["profiling_name"]) == ("nccl:all_reduce", "gloo:barrier")
+    assert first["pg_id"] != last["pg_id"]
+    assert dump["pg_config"] == {"0": {"ranks": "[0]"}}
