@@ -9,6 +9,7 @@ import (
 	"github.com/steplens/steplens/internal/analysis/finding"
 	"github.com/steplens/steplens/internal/analysis/waitgraph"
 	"github.com/steplens/steplens/internal/runs"
+	"github.com/steplens/steplens/internal/runs/flight"
 	"github.com/steplens/steplens/internal/summary/steps"
 	"github.com/steplens/steplens/internal/support/words"
 )
@@ -18,12 +19,12 @@ const dumpLag = 10e9
 
 // findHangInDumps judges the flight-recorder dumps that came with a run, and puts that together with any hang that its spans show.
 func (j *job) findHangInDumps() {
-	ranks, last := latestDumps(j.table.Dumps)
+	ranks, outdated, last := latestDumps(j.table.Dumps)
 	if len(ranks) == 0 || j.table.Filtered || runs.Instant(last).Before(j.table.Since) {
 		return
 	}
 	v := waitgraph.Judge(ranks, 0)
-	if len(v.Outdated) > 0 {
+	if v.Outdated = slices.Sorted(slices.Values(append(outdated, v.Outdated...))); len(v.Outdated) > 0 {
 		j.hint("The dumps of %s are from an earlier time than the rest, and were left out.", words.Numbered("rank", v.Outdated))
 	}
 	switch v.Reason {
@@ -56,8 +57,9 @@ func (j *job) findHangInDumps() {
 	}
 }
 
-// latestDumps takes each rank's latest and, of two from one moment, that with stacks. It also returns when the last call was made.
-func latestDumps(dumps []steps.Flight) (ranks []waitgraph.Rank, last int64) {
+// latestDumps takes each rank's latest and, of two from one moment, that with stacks. It also returns the ranks
+// whose dumps an earlier job left behind, and when the last call was made.
+func latestDumps(dumps []steps.Flight) (ranks []waitgraph.Rank, outdated []int, last int64) {
 	// JSON's times are read to the microsecond.
 	const sameMoment = 1e6
 	byRank := map[int]steps.Flight{}
@@ -68,9 +70,24 @@ func latestDumps(dumps []steps.Flight) (ranks []waitgraph.Rank, last int64) {
 		}
 	}
 	for _, rank := range slices.Sorted(maps.Keys(byRank)) {
-		ranks = append(ranks, waitgraph.Rank{Number: rank, Record: byRank[rank].Record})
+		if d := byRank[rank]; steps.Seconds(last-d.At) > longestLead(d) {
+			outdated = append(outdated, rank)
+		} else {
+			ranks = append(ranks, waitgraph.Rank{Number: rank, Record: d.Record})
+		}
 	}
-	return ranks, last
+	return ranks, outdated, last
+}
+
+// longestLead is the most seconds by which a job can have gone on after a rank's last call. One that waits times out.
+// One that does not may have stuck while the others were busy without it.
+func longestLead(d steps.Flight) float64 {
+	const clockSlack, longestUnnoticed = 60, 3600
+	lead := cmp.Or(d.TimeoutSeconds, patience) + clockSlack
+	if !slices.ContainsFunc(d.Calls, func(c flight.Call) bool { return c.Pending }) {
+		return max(lead, longestUnnoticed-clockSlack)
+	}
+	return lead
 }
 
 func (j *job) hintAtIdleDumps(ranks []waitgraph.Rank, missing []int) {
@@ -100,6 +117,8 @@ func describeDumps(v waitgraph.Verdict) finding.Finding {
 	f.Summary = fmt.Sprintf("%s stopped the job by never beginning %s.", f.Who(), v.Call)
 	f.Advice = "Look at the output of each rank named, and at what follows its last collective. `steplens run` gives the line at which it is stuck."
 	switch {
+	case v.Reason == waitgraph.Absent && len(f.Ranks) > 0 && (f.Collective == flight.Send || f.Collective == flight.Recv):
+		f.Summary = fmt.Sprintf("%s stopped the job by never answering a %s.", f.Who(), v.Call)
 	case v.Reason == waitgraph.Mismatch:
 		f.Cause, f.Summary, f.Advice = finding.CauseMismatch, mismatchSummary(&f, v, "")+".", adviceOnMismatch
 	case v.Reason == waitgraph.Stalled:

@@ -43,6 +43,8 @@ type graph struct {
 	waits  []*wait
 	// worldSize may be too low, if no group's ranks are listed.
 	worldSize int
+	// listed counts the members of all groups.
+	listed int
 }
 
 type rank struct {
@@ -101,7 +103,8 @@ func newGraph(ranks []Rank, worldSize int) *graph {
 			// Groups that were split from one can share a name.
 			key := fmt.Sprint(described.Name, "\n", described.Backend, described.Ranks)
 			if known[key] == nil {
-				known[key] = &group{Group: described, members: described.Ranks.List(), listed: len(described.Ranks) > 0, places: map[int]*place{}}
+				known[key] = &group{Group: described, places: map[int]*place{}}
+				g.list(known[key], described.Ranks)
 				g.groups = append(g.groups, known[key])
 			}
 			own[i] = known[key]
@@ -117,6 +120,16 @@ func newGraph(ranks []Rank, worldSize int) *graph {
 		g.complete(each)
 	}
 	return g
+}
+
+// maxListedMembers is enough for 100,000 ranks in twenty groups each. A few bytes can claim far more.
+const maxListedMembers = 2_000_000
+
+func (g *graph) list(p *group, ranks flight.Ranks) {
+	if len(ranks) > 0 && g.listed < maxListedMembers {
+		p.members, p.listed = ranks.List(), true
+		g.listed += len(p.members)
+	}
 }
 
 func (g *graph) recorded() []*rank {
@@ -142,7 +155,7 @@ const defaultGroup = "default_pg"
 // them in the same order, so one's dump says which of another's statuses is the group's.
 func (g *graph) complete(p *group) {
 	if !p.listed && p.Description == defaultGroup {
-		p.members, p.listed = flight.Ranks{{0, 1, g.worldSize}}.List(), true
+		g.list(p, flight.Ranks{{0, 1, g.worldSize}})
 	}
 	if p.Exchanges {
 		return
@@ -248,7 +261,7 @@ func (g *graph) place(w *wait, number int) {
 	case own != nil && own.isHead():
 	case own != nil:
 		w.queued = append(w.queued, number)
-	case counted && p.Finished >= w.Number:
+	case counted && p.Finished >= w.Number, w.wasAnswered(p):
 		w.passed = append(w.passed, number)
 	case counted && p.Begun >= w.Number:
 		w.queued = append(w.queued, number)
@@ -265,6 +278,22 @@ func (w *wait) counterpart(p *place) *call {
 		}
 		return c.Pending && !c.IsExchange() && (c.Number == w.Number || w.group.Miscounted)
 	})
+}
+
+// wasAnswered reports whether a peer has done its part of a batch, which finishes only as a whole. Sends and receives
+// have no numbers to match, so this goes by the clocks: its last one was nearer in time to this batch than to the one before.
+func (w *wait) wasAnswered(p *place) bool {
+	own := w.group.places[w.rank.Number]
+	if !w.IsExchange() || own.find(func(c *call) bool { return c.Pending && c.Number == w.Number && c.IsExchange() && c.Peer != w.Peer }) == nil {
+		return false
+	}
+	var since int64
+	if before := own.find(func(c *call) bool { return !c.Pending }); before != nil {
+		since = before.At + (w.At-before.At)/2
+	}
+	return p.find(func(c *call) bool {
+		return !c.Pending && c.IsExchange() && c.Operation != w.Operation && c.Peer == w.rank.Number && c.At > since
+	}) != nil
 }
 
 // awaited returns the ranks that the wait is for, in ascending order.

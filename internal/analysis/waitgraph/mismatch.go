@@ -59,16 +59,20 @@ func (g *graph) firstMismatch() (first []side) {
 				numbers[c.Number] = numbers[c.Number] || !c.IsExchange()
 			}
 		}
+		var own []side
 		for _, number := range slices.Sorted(maps.Keys(numbers)) {
 			if !numbers[number] || number > stoppedAt || p.Miscounted {
 				continue
 			}
-			if sides := p.sidesAt(number); len(sides) > 1 {
-				if first == nil || sides[0][0].At < first[0][0].At {
-					first = sides
-				}
-				break
+			switch sides := p.sidesAt(number); {
+			case len(sides) > 1 && own == nil:
+				own = sides
+			case len(sides) == 1 && len(sides[0]) >= len(slices.Concat(own...)) && !slices.ContainsFunc(sides[0], func(c *call) bool { return c.Pending }):
+				own = nil // They have agreed since, so that did no harm.
 			}
+		}
+		if own != nil && (first == nil || own[0][0].At < first[0][0].At) {
+			first = own
 		}
 	}
 	return first

@@ -62,9 +62,15 @@ func outran(ahead, behind *place, failures bool) bool {
 		ahead.find(func(c *call) bool { return !c.Pending && c.needsAll() && c.Number > behind.Begun }) != nil
 }
 
-// timedOutFor reports whether gloo's calls beyond another rank's may all have failed. A rank that went on would repeat itself.
+// timedOutFor reports whether gloo's calls beyond another rank's may all have failed.
+// A rank that went on would repeat itself, and would not have taken the timeout over the first.
 func timedOutFor(ahead, behind *place) bool {
-	last := behind.numbered(behind.Begun)
+	last, first, next := behind.numbered(behind.Begun), ahead.numbered(behind.Begun+1), ahead.numbered(ahead.Begun)
+	if first != nil && next != nil && ahead.Backend == flight.Gloo {
+		if timeout := first.rank.Record.TimeoutSeconds; timeout > 0 && float64(next.At-first.At)/1e9 >= timeout {
+			return true
+		}
+	}
 	return ahead.Backend == flight.Gloo && ahead.Begun-behind.Begun <= maxBuckets && ahead.find(func(c *call) bool {
 		return last != nil && c.Number > behind.Begun && c.Number < ahead.Begun && c.Operation == last.Operation && c.Shape == last.Shape
 	}) == nil

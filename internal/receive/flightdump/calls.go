@@ -27,7 +27,8 @@ var families = [][2]string{
 // evenOperations are those in which every rank's input has as many elements.
 var evenOperations = []string{
 	"all_reduce", "allreduce_coalesced", "broadcast", "reduce", "all_gather", "_all_gather_base", "all_gather_single",
-	"reduce_scatter", "_reduce_scatter_base", "reduce_scatter_single", flight.Send, flight.Recv,
+	"reduce_scatter", "_reduce_scatter_base", "reduce_scatter_single", "gather",
+	"all_gather_into_tensor_coalesced", "reduce_scatter_tensor_coalesced", flight.Send, flight.Recv,
 }
 
 func familyOf(operation string) string {
@@ -53,8 +54,11 @@ func (e *entry) call(ranks []int) flight.Call {
 	if c.Operation == flight.Barrier {
 		return c
 	}
-	shape, elements := e.shape()
-	c.Shape = shape
+	shape, elements := shapeOf(e.sizes)
+	if c.Shape = shape; c.Operation == "all_to_all" && len(items(e.outputSizes)) > 0 {
+		_, received := shapeOf(e.outputSizes)
+		c.Surplus = elements - received
+	}
 	if types := items(e.types); len(types) > 0 {
 		c.Type = lineOf(rawText(types[0]))
 	}
@@ -64,9 +68,9 @@ func (e *entry) call(ranks []int) flight.Call {
 	return c
 }
 
-// shape returns that of the input as text, and its number of elements.
-func (e *entry) shape() (text string, elements int64) {
-	tensors := items(e.sizes)
+// shapeOf describes some tensors' sizes, and counts their elements.
+func shapeOf(sizes any) (text string, elements int64) {
+	tensors := items(sizes)
 	for i, tensor := range tensors[:min(len(tensors), maxTensors)] {
 		sizes, product := items(tensor), int64(1)
 		var written []string
@@ -89,12 +93,13 @@ func (e *entry) shape() (text string, elements int64) {
 func (e *entry) stack() string {
 	var lines []string
 	frames := items(e.frames)
-	for _, frame := range frames[:min(len(frames), 4*maxFrames)] {
-		file := rawText(field(frame, "filename"))
+	for _, value := range frames[:min(len(frames), 4*maxFrames)] {
+		f := frameOf(value)
+		file := f.file
 		// With TORCH_FR_CPP_STACK, frames of C++ come among those of Python.
 		isPython := strings.HasSuffix(file, ".py") || strings.HasPrefix(file, "<")
 		if isPython && !traceback.IsHook(file) && len(lines) < maxFrames {
-			lines = append(lines, traceback.Frame(lineOf(file), count(field(frame, "line")), lineOf(rawText(field(frame, "name")))))
+			lines = append(lines, traceback.Frame(lineOf(file), f.line, lineOf(f.function)))
 		}
 	}
 	slices.Reverse(lines)
@@ -108,11 +113,42 @@ func (e *entry) isLike(other *entry) bool {
 	}
 	own, others := items(e.frames), items(other.frames)
 	if len(own) == 0 && len(others) == 0 {
-		shape, _ := e.shape()
-		otherShape, _ := other.shape()
-		return shape == otherShape && slices.EqualFunc(items(e.types), items(other.types), func(a, b any) bool { return rawText(a) == rawText(b) })
+		return startsAlike(items(e.types), items(other.types), 1, func(a, b any) bool { return rawText(a) == rawText(b) }) &&
+			startsAlike(items(e.sizes), items(other.sizes), 1, func(a, b any) bool {
+				return startsAlike(items(a), items(b), maxDimensions, func(a, b any) bool { return count(a) == count(b) })
+			})
 	}
-	return len(own) == len(others) && slices.EqualFunc(own[:min(len(own), maxFrames)], others[:min(len(own), maxFrames)], func(a, b any) bool {
-		return count(field(a, "line")) == count(field(b, "line")) && rawText(field(a, "filename")) == rawText(field(b, "filename"))
+	return startsAlike(own, others, maxFrames, func(a, b any) bool {
+		x, y := frameOf(a), frameOf(b)
+		return x.line == y.line && x.file == y.file
 	})
+}
+
+// startsAlike compares the lengths of two lists, and so many of their items.
+func startsAlike(a, b []any, n int, equal func(a, b any) bool) bool {
+	return len(a) == len(b) && slices.EqualFunc(a[:min(len(a), n)], b[:min(len(a), n)], equal)
+}
+
+type frame struct {
+	function, file string
+	line           int64
+}
+
+// frameOf reads only as many fields as a frame has.
+func frameOf(value any) (f frame) {
+	read := 0
+	for key, v := range fields(value) {
+		switch key {
+		case "name":
+			f.function = rawText(v)
+		case "filename":
+			f.file = rawText(v)
+		case "line":
+			f.line = count(v)
+		}
+		if read++; read == 8 {
+			break
+		}
+	}
+	return f
 }

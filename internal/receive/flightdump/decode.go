@@ -42,11 +42,15 @@ func Load(in io.Reader) ([]byte, error) {
 
 // Parse reads a dump. The error for one that is cut off is io.ErrUnexpectedEOF.
 func Parse(content []byte) (*Dump, error) {
-	switch {
-	case len(content) > MaxBytes:
+	if len(content) > MaxBytes {
 		return nil, errTooLarge
+	}
+	// A node that goes down can leave a file's end as zeros.
+	switch content = bytes.TrimRight(content, "\x00"); {
 	case isPickle(content):
 		return parsePickle(content)
+	case bytes.Count(content, []byte("["))+bytes.Count(content, []byte("{")) > maxContainers/2: // JSON's take twice the memory.
+		return nil, errTooMany
 	}
 	var root any
 	if err := json.Unmarshal(bytes.TrimSpace(content), &root, jsontext.AllowInvalidUTF8(true)); err != nil {

@@ -103,40 +103,24 @@ func TestBadDumpsAreRefused(t *testing.T) {
 		"a call of a function":  {start + "cos\nsystem\n(X\x02\x00\x00\x00lstRu.", "no instruction for plain data"},
 		"nested without end":    {start + strings.Repeat("](", 1000), "nested more than 32"},
 		"millions of lists":     {start + "](" + strings.Repeat("]", 3_000_000) + "eu.", "millions of values"},
+		"the same, as JSON":     {`{"entries": [` + strings.Repeat("[],", 1_500_000) + "[]]}", "millions of values"},
 		"too large":             {start + strings.Repeat("N", flightdump.MaxBytes), "over 32 MiB"},
 		"a key without a value": {start + "u.", "damaged"},
 		"two in one file":       {string(good) + string(good), "do not join"},
 		"PyTorch 2.3":           {`{"version": "1.4", "pg_config": {}, "entries": [{"seq_id": 1}]}`, "older than 2.0"},
 		"PyTorch 2.2":           {string(sim.Pickle([]any{sim.Dump{"profiling_name": "nccl:all_reduce"}})), "older than 2.0"},
 		"a bare entry":          {`{"version": "2.4", "entries": [{"profiling_name": "nccl:all_reduce"}]}`, "an entry lacks"},
-		"a billion ranks":       {`{"pg_config": {"0": {"ranks": "[0, 1000000000]"}}}`, "under a million"},
+		"a billion ranks":       {`{"pg_config": {"0": {"ranks": "[0, 1000000000]"}}}`, "under 262,144"},
 	} {
 		if _, err := flightdump.Parse([]byte(c.content)); err == nil || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%s: got %v", name, err)
 		}
 	}
 	text, _ := json.Marshal(dumpOf(hung(1), 0))
-	for _, cut := range [][]byte{good[:len(good)/2], good[:len(good)-1], text[:len(text)/2], []byte(start + "X\xff\xff\xff\xffab")} {
+	for _, cut := range [][]byte{good[:len(good)/2], good[:len(good)-1], append(good[:len(good)/2:len(good)/2], make([]byte, 999)...), text[:len(text)/2], []byte(start + "X\xff\xff\xff\xffab")} {
 		if _, err := flightdump.Parse(cut); !errors.Is(err, io.ErrUnexpectedEOF) {
 			t.Errorf("cut off at %d bytes: got %v", len(cut), err)
 		}
-	}
-}
-
-func TestTheRankIsInTheName(t *testing.T) {
-	dump, err := flightdump.Parse(sim.Pickle(dumpOf(hung(1), 6)))
-	if err != nil {
-		t.Fatal(err)
-	}
-	// Its groups leave only rank 6, so a name with no number, or with its rank within the node, does no harm.
-	for _, name := range []string{"comm_lib_trace_rank_6", "_dump_6", "rank6-job-41", "node-2-trace-06", "trace", "trace_2"} {
-		if rank, err := dump.Rank(name); rank != 6 || err != nil {
-			t.Errorf("%s: got %d, %v", name, rank, err)
-		}
-	}
-	alike, _ := flightdump.Parse([]byte(`{"version": "2.10", "pg_config": {"0": {"ranks": "[0, 1]"}}}`))
-	if _, err := alike.Rank("trace"); err == nil || !strings.Contains(err.Error(), "end its name with its rank") {
-		t.Errorf("got %v", err)
 	}
 }
 
@@ -151,7 +135,7 @@ func FuzzParse(f *testing.F) {
 		if err != nil {
 			return
 		}
-		_, _ = dump.Rank("trace_4")
+		dump.MayBeOf([]int{dump.SoleRank()})
 		if stored, _ := json.Marshal(dump.Record()); flight.Decode(stored) == nil {
 			t.Errorf("what is kept of it would not be read again: %s", stored)
 		}

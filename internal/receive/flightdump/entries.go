@@ -34,11 +34,11 @@ type entry struct {
 	name string
 	// The counts of the group's collectives, of its sends and receives, and of both.
 	collectives, exchanges, operations int64
-	at                                 int64
+	at, timeoutMillis                  int64
 	isExchange                         bool
 	started, completed, retired        bool
 	// These are read only for the few entries that are kept.
-	sizes, types, frames any
+	sizes, outputSizes, types, frames any
 }
 
 const (
@@ -51,7 +51,7 @@ const (
 var (
 	errNoDump   = errors.New("it has neither entries nor pg_config")
 	errBadEntry = errors.New("an entry lacks its process_group, collective_seq_id or profiling_name")
-	errBadRanks = errors.New("pg_config has a group whose ranks are no list of numbers under a million")
+	errBadRanks = errors.New("pg_config has a group whose ranks are no list of numbers under 262,144")
 )
 
 func readDump(root any) (*Dump, error) {
@@ -139,6 +139,10 @@ func (e *entry) read(value any) bool {
 			e.retired = v == true
 		case "input_sizes":
 			e.sizes = v
+		case "output_sizes":
+			e.outputSizes = v
+		case "timeout_ms":
+			e.timeoutMillis = count(v)
 		case "input_dtypes":
 			e.types = v
 		case "frames":

@@ -1,55 +1,51 @@
 package flightdump
 
 import (
-	"errors"
 	"maps"
-	"regexp"
 	"slices"
-	"strconv"
+
+	"github.com/steplens/steplens/internal/runs/flight"
 )
 
-var (
-	namedRank = regexp.MustCompile(`(?i)rank[_-]?(\d+)`)
-	digits    = regexp.MustCompile(`\d+`)
+// A dump does not say whose it is. Its file's name does, and its groups can rule some numbers out.
 
-	errNoRank = errors.New("it does not say whose it is; end its name with its rank in the job, as PyTorch does")
-)
-
-// Rank returns whose dump it is, which only the file's name says. Of the name's numbers, one after "rank" is tried
-// first, and then the last. It must be in every group that has entries. Without one, the groups may leave only one rank.
-func (d *Dump) Rank(name string) (int, error) {
-	candidates := digits.FindAllString(name, -1)
-	for _, match := range namedRank.FindAllStringSubmatch(name, -1) {
-		candidates = append(candidates, match[1])
-	}
+// MayBeOf reports for each of some numbers whether it is a rank of every group that has entries.
+func (d *Dump) MayBeOf(numbers []int) []bool {
 	used := map[string]bool{}
 	for i := range d.entries {
 		used[d.entries[i].groupName] = true
 	}
-	for _, text := range slices.Backward(candidates) {
-		if rank, err := strconv.ParseUint(text, 10, 20); err == nil && d.isInGroups(int(rank), used) {
-			return int(rank), nil
+	possible := make([]bool, len(numbers))
+	for i, number := range numbers {
+		possible[i] = number >= 0 && number < flight.MaxRanks
+		for name, c := range d.configs {
+			possible[i] = possible[i] && (!used[name] || len(c.ranks) == 0 || slices.Contains(c.ranks, number))
 		}
 	}
-	lists, memberships := 0, map[int]int{}
-	for _, c := range d.configs {
-		lists += min(len(c.ranks), 1)
-		for _, rank := range c.ranks {
-			memberships[rank]++
-		}
-	}
-	maps.DeleteFunc(memberships, func(_, count int) bool { return count < lists })
-	if len(memberships) != 1 {
-		return 0, errNoRank
-	}
-	return slices.Collect(maps.Keys(memberships))[0], nil
+	return possible
 }
 
-func (d *Dump) isInGroups(rank int, names map[string]bool) bool {
-	for name, c := range d.configs {
-		if names[name] && len(c.ranks) > 0 && !slices.Contains(c.ranks, rank) {
-			return false
+// SoleRank returns the one rank that is in all the dump's groups, or flight.Unknown.
+func (d *Dump) SoleRank() int {
+	var lists [][]int
+	for _, c := range d.configs {
+		if len(c.ranks) > 0 {
+			lists = append(lists, c.ranks)
 		}
 	}
-	return true
+	slices.SortFunc(lists, func(a, b []int) int { return len(a) - len(b) })
+	var common map[int]bool
+	for i, list := range lists {
+		kept := map[int]bool{}
+		for _, rank := range list {
+			if i == 0 || common[rank] {
+				kept[rank] = true
+			}
+		}
+		common = kept
+	}
+	if len(common) != 1 {
+		return flight.Unknown
+	}
+	return slices.Collect(maps.Keys(common))[0]
 }

@@ -16,6 +16,10 @@ import (
 const (
 	// keptFinished and keptPending are as many calls of each group as are kept: the last that finished, and the first that did not.
 	keptFinished, keptPending = 6, 8
+	// keptInBatch is as many sends and receives as are kept of the first batch that is unfinished, since any one may be what it lacks.
+	keptInBatch = 1024
+	// maxExplained calls get a stack.
+	maxExplained = 128
 	// maxLookedBack is as many entries as are searched for one like a call: several steps of any job.
 	maxLookedBack = 2000
 	// maxOvertaken is more sends and receives than a rank leaves waiting while later ones finish.
@@ -70,6 +74,9 @@ func (d *Dump) Record() *flight.Record {
 		return cmp.Compare(b.index, a.index)
 	})
 	kept = kept[:min(len(kept), flight.MaxCalls)]
+	for _, m := range kept[min(len(kept), maxExplained):] {
+		m.explained = false
+	}
 	slices.SortFunc(kept, func(a, b *marked) int { return cmp.Compare(a.index, b.index) })
 	for _, m := range kept {
 		c := m.call(lanes[m.lane].ranks)
@@ -81,7 +88,7 @@ func (d *Dump) Record() *flight.Record {
 		if m.explained {
 			d.explain(r, &c, m)
 		}
-		r.Calls = append(r.Calls, c)
+		r.Calls, r.TimeoutSeconds = append(r.Calls, c), max(r.TimeoutSeconds, float64(m.timeoutMillis)/1000)
 	}
 	return r
 }
@@ -208,9 +215,9 @@ func (l *lane) worthKeeping() (kept []*marked) {
 	}
 	waitsAlready := false
 	for _, m := range l.calls {
-		if m.pending && pending < keptPending {
+		if m.pending && (pending < keptPending || pending < keptInBatch && m.closer == kept[len(kept)-pending].closer) {
 			// Later collectives only queue behind the first.
-			m.explained, kept, pending = m.isExchange || !waitsAlready, append(kept, m), pending+1
+			m.explained, kept, pending = m.isExchange && pending < keptPending || !m.isExchange && !waitsAlready, append(kept, m), pending+1
 			waitsAlready = waitsAlready || !m.isExchange
 		}
 	}

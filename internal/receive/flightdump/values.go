@@ -62,10 +62,10 @@ func items(value any) []any {
 
 func rawText(value any) string {
 	text, _ := value.(string)
-	return words.Cut(text, maxTextBytes)
+	return text[:min(len(text), maxTextBytes)]
 }
 
-// lineOf makes text fit to be stored and shown within one line.
+// lineOf makes text valid, and fit to be stored and shown within one line.
 func lineOf(text string) string {
 	return strings.Map(func(r rune) rune {
 		if unicode.IsControl(r) {

@@ -8,11 +8,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"path"
-	"path/filepath"
-	"regexp"
 	"runtime"
-	"strings"
+	"slices"
 	"sync"
 	"time"
 
@@ -29,6 +26,7 @@ import (
 // dumps are those that one job has read.
 type dumps struct {
 	all     []*dumpFile
+	stumps  []stump
 	parsing sync.WaitGroup
 	// room bounds the bytes that are being parsed, since their values take many times as much.
 	room *semaphore.Weighted
@@ -36,21 +34,26 @@ type dumps struct {
 
 type dumpFile struct {
 	*file
-	// series is the same for the files of one folder whose names differ only in their ranks.
-	series  string
-	written time.Time
+	name    dumpName
+	written int64
 
-	rank, worldSize int
-	event           *logspb.LogRecord
+	// mayBeOf has an answer for each of the name's numbers.
+	mayBeOf                   []bool
+	rank, soleRank, worldSize int
+	event                     *logspb.LogRecord
 	// lastCall is zero if it has none with a possible time.
 	lastCall int64
 	err      error
 }
 
-var (
-	fileEndings = regexp.MustCompile(`(\.[A-Za-z]\w*)+$`)
-	numbers     = regexp.MustCompile(`\d+`)
-)
+// stump is a file that is too short to be known for anything, and why it was passed over.
+type stump struct {
+	entry
+	why error
+}
+
+// maxStumpBytes is less than a dump needs to show what it is.
+const maxStumpBytes = 64
 
 func (r *reader) readDump(content io.Reader, in input) error {
 	data, err := flightdump.Load(content)
@@ -58,10 +61,10 @@ func (r *reader) readDump(content io.Reader, in input) error {
 		return r.unreadable(err)
 	}
 	r.found = true
-	d, name := &dumpFile{file: r.file, written: time.Now()}, fileEndings.ReplaceAllString(in.base, "")
+	d := &dumpFile{file: r.file, name: nameOfDump(r.path), written: time.Now().UnixNano()}
 	if in.regular != nil {
 		if info, err := in.regular.Stat(); err == nil {
-			d.written = info.ModTime()
+			d.written = info.ModTime().UnixNano()
 		}
 	}
 	if r.dumps.room == nil {
@@ -74,43 +77,40 @@ func (r *reader) readDump(content io.Reader, in input) error {
 	r.dumps.all = append(r.dumps.all, d)
 	r.dumps.parsing.Go(func() {
 		defer r.dumps.room.Release(weight)
-		d.parse(data, name)
+		d.parse(data)
 	})
 	return nil
 }
 
-func (d *dumpFile) parse(data []byte, name string) {
+func (d *dumpFile) parse(data []byte) {
 	dump, err := flightdump.Parse(data)
 	if d.err = err; err != nil {
 		return
 	}
-	// Each rank may have a folder of its own.
-	folder := path.Dir(filepath.ToSlash(d.path))
-	if !numbers.MatchString(name) && strings.Contains(strings.ToLower(path.Base(folder)), "rank") {
-		folder, name = path.Dir(folder), path.Base(folder)+"/"+name
-	}
-	d.series = folder + "/" + numbers.ReplaceAllString(name, "0")
-	d.rank, d.err = dump.Rank(name)
 	kept := dump.Record()
-	d.worldSize, d.event = max(kept.WorldSize, d.rank+1), flightdump.Event(kept, 0)
+	d.mayBeOf, d.soleRank, d.worldSize, d.event = dump.MayBeOf(d.name.numbers), dump.SoleRank(), kept.WorldSize, flightdump.Event(kept, 0)
 	if at := kept.LastAt(); record.Timed(at, at) && at <= time.Now().Add(time.Hour).UnixNano() {
 		d.lastCall = at
 	}
 }
 
-// dumpSeries is what a series of dumps has in common.
-type dumpSeries struct {
-	lastCall, written int64
-	worldSize         int
-}
-
 // ingestDumps ends a job's reading.
 func (j *job) ingestDumps() error {
 	j.dumps.parsing.Wait()
-	series := map[string]dumpSeries{}
+	series, patterns := sortDumps(j.dumps.all), map[string]bool{}
 	for _, d := range j.dumps.all {
-		if s := series[d.series]; d.err == nil {
-			series[d.series] = dumpSeries{max(s.lastCall, d.lastCall), max(s.written, d.written.UnixNano()), max(s.worldSize, d.worldSize)}
+		if patterns[d.name.pattern()] = true; d.err != nil {
+			j.summary.Files--
+			if err := j.goOnAfter(j.readerOf(d.file).refuseDump(d.err)); err != nil {
+				return err
+			}
+		}
+	}
+	for _, s := range j.dumps.stumps {
+		if patterns[nameOfDump(s.path).pattern()] {
+			j.opts.Warn(&Error{Path: s.path, Offset: -1, Err: errCutDump})
+		} else if err := j.passOver(s.entry, s.why); err != nil {
+			return err
 		}
 	}
 	var beside []*commonpb.KeyValue
@@ -119,48 +119,71 @@ func (j *job) ingestDumps() error {
 			beside = append(beside, keyvalue.Of(runs.DumpBeside, runs.ProcessKey(process)))
 		}
 	}
-	var last *reader
-	for _, d := range j.dumps.all {
-		r := &reader{job: j, file: d.file, position: position{found: true}}
-		if d.err != nil {
-			if err := j.goOnAfter(r.refuseDump(d.err)); err != nil {
-				return err
-			}
-			continue
+	for _, own := range series {
+		if err := j.ingestSeries(own, cmp.Or(lastCallOf(own), lastCallOfRest(own, series)), beside); err != nil {
+			return err
 		}
-		// They share a batch, since a request for each of thousands would be slow.
-		if last != nil {
-			r.batch = last.batch
+	}
+	return nil
+}
+
+func (j *job) readerOf(f *file) *reader {
+	return &reader{job: j, file: f, position: position{found: true}}
+}
+
+func lastCallOf(series []*dumpFile) (at int64) {
+	for _, d := range series {
+		at = max(at, d.lastCall)
+	}
+	return at
+}
+
+// lastCallOfRest dates dumps that have no entries by the latest series that lacks their ranks, or returns zero.
+func lastCallOfRest(undated []*dumpFile, all [][]*dumpFile) (at int64) {
+	for i := 0; i < len(all) && lastCallOf(undated) == 0; i++ {
+		if !slices.ContainsFunc(all[i], func(d *dumpFile) bool { return d.rank == undated[0].rank }) {
+			at = max(at, lastCallOf(all[i]))
 		}
-		last = r
-		s := series[d.series]
-		at := cmp.Or(s.lastCall, s.written)
-		d.event.TimeUnixNano = uint64(cmp.Or(d.lastCall, at))
-		c := &converter{reader: r}
+	}
+	return at
+}
+
+// ingestSeries takes the dumps of one job, and the time of its last call if that is known.
+func (j *job) ingestSeries(series []*dumpFile, ended int64, more []*commonpb.KeyValue) error {
+	var written int64
+	worldSize := 0
+	for _, d := range series {
+		written, worldSize = max(written, d.written), max(worldSize, d.worldSize, d.rank+1)
+	}
+	ended = cmp.Or(ended, written)
+	r := j.readerOf(series[0].file)
+	c := &converter{reader: r}
+	scope := c.scope(&commonpb.InstrumentationScope{Name: "torch.distributed.flight_recorder"}, "")
+	for _, d := range series {
+		// One with no entries is from the same moment as the rest, unless its file is hours older.
+		age := time.Duration(written - d.written).Truncate(time.Hour)
+		d.event.TimeUnixNano = uint64(cmp.Or(d.lastCall, ended-int64(age)))
 		resource := append([]*commonpb.KeyValue{
-			keyvalue.Of("service.name", runs.DumpService), keyvalue.Of("steplens.run.id", runs.DumpID(at)),
-			keyvalue.Of("dl.rank", int64(d.rank)), keyvalue.Of("dl.world_size", int64(s.worldSize)),
-		}, beside...)
-		from := origin{record.Logs, c.resource(resource, ""), c.scope(&commonpb.InstrumentationScope{Name: "torch.distributed.flight_recorder"}, "")}
-		if err := r.add(from, d.event, 0); err != nil {
+			keyvalue.Of("service.name", runs.DumpService), keyvalue.Of("steplens.run.id", runs.DumpID(ended)),
+			keyvalue.Of("dl.rank", int64(d.rank)), keyvalue.Of("dl.world_size", int64(worldSize)),
+		}, more...)
+		if err := r.add(origin{record.Logs, c.resource(resource, ""), scope}, d.event, 0); err != nil {
 			return err
 		}
 		d.event = nil
 	}
-	if last == nil {
-		return nil
-	}
-	return last.flush()
+	return r.flush()
 }
+
+var errCutDump = fmt.Errorf("this flight-recorder dump is %w; it is left out", ErrCutOff)
 
 // refuseDump returns nil if the other dumps are still to be used. One that is cut off is often that of the rank which failed.
 func (r *reader) refuseDump(why error) error {
-	r.summary.Files--
 	switch {
 	case !errors.Is(why, io.ErrUnexpectedEOF):
 		return r.damage(r.whole(fmt.Errorf("this flight-recorder dump cannot be read: %w", why)))
 	case !r.growing:
-		r.warn(r.whole(fmt.Errorf("this flight-recorder dump is %w; it is left out", ErrCutOff)))
+		r.warn(r.whole(errCutDump))
 	}
 	return nil
 }

@@ -124,10 +124,10 @@ func Read(ctx context.Context, paths []string, sink record.Sink, opts Options) (
 		switch {
 		case err != nil:
 			err = j.goOnAfter(err)
-		case why != nil && e.named:
-			err = j.fail(f.locate(why))
+		case errors.Is(why, ErrNoTelemetry) && e.isRegular() && e.size() < maxStumpBytes:
+			j.dumps.stumps = append(j.dumps.stumps, stump{e, why}) // The rank that failed may have left it.
 		case why != nil:
-			j.skip(e.path, why)
+			err = j.passOver(e, why)
 		}
 		if err != nil {
 			return j.summary, err
@@ -140,6 +140,15 @@ func Read(ctx context.Context, paths []string, sink record.Sink, opts Options) (
 		return j.summary, fmt.Errorf("%s: %w", paths[0], ErrNoTelemetry)
 	}
 	return j.summary, nil
+}
+
+// passOver takes a file that holds no telemetry, which is a fault if the user named it.
+func (j *job) passOver(e entry, why error) error {
+	if e.named {
+		return j.fail((&file{path: e.path}).locate(why))
+	}
+	j.skip(e.path, why)
+	return nil
 }
 
 // fail returns the fault of one file, or nil if the others are still to be read.

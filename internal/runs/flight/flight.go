@@ -14,11 +14,11 @@ const (
 	RecordKey = "steplens.collectives.record"
 )
 
-// These bound a Record. No job has a million ranks, nor a rank that uses 64 groups within one ring.
+// These bound a Record. No job has a quarter of a million ranks, nor a rank that uses 64 groups within one ring.
 const (
-	MaxRanks  = 1 << 20
+	MaxRanks  = 1 << 18
 	MaxGroups = 64
-	MaxCalls  = 128
+	MaxCalls  = 1200
 )
 
 // Unknown stands for a peer, a count or a size that a dump does not give.
@@ -46,6 +46,8 @@ type Record struct {
 	Calls []Call `json:"calls,omitempty"`
 	// Stacks are Python tracebacks.
 	Stacks []string `json:"stacks,omitempty"`
+	// TimeoutSeconds is the longest that its calls may wait, or zero.
+	TimeoutSeconds float64 `json:"timeout_seconds,omitempty"`
 	// Partial says that the rank makes calls which are not recorded.
 	Partial bool `json:"partial,omitempty"`
 }
@@ -88,6 +90,8 @@ type Call struct {
 	Shape    string `json:"shape,omitempty"`
 	Type     string `json:"type,omitempty"`
 	Elements int64  `json:"elements"`
+	// Surplus is how many more elements an all-to-all sends than it receives. Over all ranks that must be zero.
+	Surplus int64 `json:"surplus,omitempty"`
 	// At is when the host made the call, in Unix nanoseconds.
 	At      int64 `json:"at"`
 	Pending bool  `json:"pending,omitempty"`
