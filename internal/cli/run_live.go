@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"context"
+	"slices"
 	"time"
 
 	"github.com/steplens/steplens/internal/analysis/finding"
@@ -81,7 +82,7 @@ func (r *jobRun) printFindings(ctx context.Context) {
 			switch f := event.Finding; {
 			case event.Change != monitor.Resolved:
 				r.notef("steplens: %s: %s", f.Kind, f.Summary)
-			case f.Kind == finding.Hang:
+			case f.Kind == finding.Hang && !slices.ContainsFunc(found, hasHung):
 				r.notef("steplens: that was a pause and not a hang: the job has gone on")
 			case windows[event.Run].hides(event):
 			default:
@@ -89,4 +90,9 @@ func (r *jobRun) printFindings(ctx context.Context) {
 			}
 		}
 	}
+}
+
+// hasHung reports whether a run has a hang still, which it keeps if that ended a start of the job.
+func hasHung(run *monitor.Run) bool {
+	return slices.ContainsFunc(run.Findings, func(f finding.Finding) bool { return f.Kind == finding.Hang })
 }

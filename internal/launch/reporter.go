@@ -79,6 +79,9 @@ func (r *reporter) openSpans(p *watched, stack string, frozen bool) {
 	if p.state.Collectives >= 0 {
 		shared = append(shared, keyvalue.Of("steplens.collective.count", p.state.Collectives))
 	}
+	if p.state.BetweenSteps != 0 {
+		shared = append(shared, keyvalue.Of("steplens.loop.between_steps", true))
+	}
 	if frozen {
 		shared = append(shared, keyvalue.Of("steplens.process.frozen", true))
 	}

@@ -22,8 +22,8 @@ type state struct {
 	StackThread, TrainingThread int64
 	Exited                      int64
 	Reported                    int64
-	Flight                      int64
-	_                           [7]int64
+	Flight, BetweenSteps        int64
+	_                           [6]int64
 	Slots                       [40]slot
 }
 

@@ -209,7 +209,7 @@ func (w *watcher) reportEnd(p *watched, due bool) {
 		}
 		w.reporter.stop(p, stopPeer, at)
 	}
-	if p.state.Exited == 0 && !p.endTold {
+	if p.state.Exited == 0 && !p.endTold && p.stopTold != stopHang {
 		w.reporter.openSpans(p, "", false)
 	}
 	switch {
@@ -235,7 +235,9 @@ func (w *watcher) stopping(reason string) {
 	for _, p := range w.processes {
 		// One that has only just died may have had the same signal, as Slurm sends it to all.
 		if !p.endTold && (p.died.IsZero() || reason == stopSignal) && p.stopTold == "" {
-			p.stopTold = reason
+			if p.stopTold = reason; reason == stopHang && p.state.Exited == 0 {
+				w.reporter.openSpans(p, "", false)
+			}
 			w.reporter.stop(p, reason, time.Now())
 		}
 	}

@@ -2,6 +2,7 @@ package report_test
 
 import (
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"strings"
@@ -33,6 +34,7 @@ func named(format string) func(int) string {
 func (d dumped) write(t *testing.T, dir string) {
 	job := sim.Job{Tensor: 1, Data: 8, Stages: 1, Steps: 3, Ring: 100, Version: "2.10", OnlyActive: d.onlyActive, Faults: []sim.Fault{d.fault}}
 	for rank, dump := range job.Dumps() {
+		maps.DeleteFunc(dump["pg_config"].(sim.Dump), func(_ string, group any) bool { return !strings.Contains(group.(sim.Dump)["ranks"].(string), ",") })
 		for _, entry := range dump["entries"].([]any) {
 			entry.(sim.Dump)["time_created_ns"] = entry.(sim.Dump)["time_created_ns"].(int) - int(d.age)
 		}

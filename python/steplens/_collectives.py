@@ -186,7 +186,7 @@ class Collectives:
 
     def _begin_init(self, *args: Any, **kwargs: Any) -> Span | bool:
         hook = self._hook
-        _flight.turn_on()
+        _flight.turn_on(hook.torch.__version__ >= "2.8")
         # A forked process that joins a group is a rank, and no loader's worker.
         if not hook.recorder.stack:
             hook.recorder.claim()

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 _ENTRIES = 2000
 # A larger ring takes seconds to dump whole, with the GIL held.
 _MAX_WHOLE_RING = 20_000
-# The second name of each pair is the older. Every release reads it, and prefers the first.
+# The second name of each pair is the older. Releases from 2.8 on prefer the first, and may warn of the other.
 _SIZE = ("TORCH_FR_BUFFER_SIZE", "TORCH_NCCL_TRACE_BUFFER_SIZE")
 _PATH = ("TORCH_FR_DUMP_TEMP_FILE", "TORCH_NCCL_DEBUG_INFO_TEMP_FILE")
 _NATIVE_STACKS = ("TORCH_FR_CPP_STACK", "TORCH_NCCL_TRACE_CPP_STACK")
@@ -42,10 +42,10 @@ def _chosen(names: tuple[str, ...]) -> str:
     return next((os.environ[name] for name in names if os.environ.get(name)), "")
 
 
-def turn_on() -> None:
+def turn_on(has_new_names: bool) -> None:
     """For the last moment before PyTorch reads these, so that a job which sets them in its own code has chosen too."""
     if _settings.launcher_folder() and not _chosen(_SIZE):
-        os.environ[_SIZE[1]] = str(_ENTRIES)
+        os.environ[_SIZE[0 if has_new_names else 1]] = str(_ENTRIES)
         os.environ.setdefault("TORCH_NCCL_DUMP_ON_TIMEOUT", "1")
 
 

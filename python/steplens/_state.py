@@ -31,6 +31,7 @@ TRAINING_THREAD = 5  # as faulthandler names it
 EXITED = 6  # 1 once the process has reported its own end
 REPORTED = 7  # the value of PROGRESS in the last stall that the watchdog has sent word of
 FLIGHT = 8  # when the last PID.flight was made
+BETWEEN_STEPS = 9  # 1 while nothing has been trained on since the last step
 _HEADER_WORDS = 16
 
 # Trace id, span id, start (0 in a free slot), name.

@@ -31,7 +31,7 @@ from ._span import (
     Span,
 )
 from ._stacks import METRICS
-from ._state import COLLECTIVES, ITERATION
+from ._state import BETWEEN_STEPS, COLLECTIVES, ITERATION
 from ._work import EPOCH_START, Work
 
 # More spans than any batch has before its backward pass: a process that only infers never decides.
@@ -153,7 +153,7 @@ class Steps:
 
     def is_between(self) -> bool:
         """Whether nothing has been trained on since the last step."""
-        return self.has_trained and (not self._training or self._end_due) and not self._awaits_backward
+        return bool(self.recorder.state.words[BETWEEN_STEPS]) or (self._end_due and not self._awaits_backward)
 
     def is_outermost(self) -> bool:
         """Whether a phase that begins now is the step's own. An optimizer's closure has such phases."""
@@ -202,6 +202,7 @@ class Steps:
         # A model may be trained in eval mode, and Lightning leaves DDP's wrapper in it.
         if with_gradients and (module._modules or module._parameters):
             self._awaits_backward = self._has_modules = True
+            self.recorder.state.words[BETWEEN_STEPS] = 0
             self.work.note_batch(module, args, kwargs)
             if self.finished == 1 and len(self.models) < _MAX_REMEMBERED:
                 self.models[id(module)] = module
@@ -396,6 +397,7 @@ class Steps:
     def _train(self) -> None:
         if not self._training:
             self._training = self.has_trained = True
+            self.recorder.state.words[BETWEEN_STEPS] = 0
             if self._step and not self.job_counts:
                 self.breaks.end_startup(self._step.start)
             self._end_evaluation()
@@ -406,6 +408,7 @@ class Steps:
         recorder = self.recorder
         self._step = step = recorder.new_root(STEP, start)
         self._training = self._loaded = False
+        recorder.state.words[BETWEEN_STEPS] = int(self.has_trained)
         self._inferred_at = 0
         recorder.held = []
         if recorder.device.on and not step.hidden:

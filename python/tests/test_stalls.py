@@ -67,8 +67,8 @@ def test_a_thread_that_waits_in_no_code_of_the_jobs_has_left_the_loop(hook):
 @pytest.mark.parametrize(
     ("given", "added"),
     [
-        ({}, {"TORCH_NCCL_TRACE_BUFFER_SIZE": "2000", "TORCH_NCCL_DUMP_ON_TIMEOUT": "1"}),
-        ({"TORCH_NCCL_DUMP_ON_TIMEOUT": "0"}, {"TORCH_NCCL_TRACE_BUFFER_SIZE": "2000"}),
+        ({}, {"TORCH_FR_BUFFER_SIZE": "2000", "TORCH_NCCL_DUMP_ON_TIMEOUT": "1"}),
+        ({"TORCH_NCCL_DUMP_ON_TIMEOUT": "0"}, {"TORCH_FR_BUFFER_SIZE": "2000"}),
         ({"TORCH_FR_BUFFER_SIZE": "0"}, {}),
         ({"TORCH_NCCL_TRACE_BUFFER_SIZE": "50"}, {}),
         ({"_STEPLENS_FOLDER": ""}, {}),
@@ -77,7 +77,7 @@ def test_a_thread_that_waits_in_no_code_of_the_jobs_has_left_the_loop(hook):
 def test_the_recorder_is_turned_on_only_where_the_job_has_not_chosen(monkeypatch, given, added):
     before = {"_STEPLENS_FOLDER": "folder", **given}
     monkeypatch.setattr(os, "environ", dict(before))
-    _flight.turn_on()
+    _flight.turn_on(True)
     assert os.environ == {**before, **added}
 
 

@@ -21,11 +21,11 @@ const (
 	mostFinished = 0.75
 )
 
-// findHalted reports the rollouts that the whole run is waiting for.
-func (a *analysis) findHalted() {
-	b, held := a.heldRollouts()
+// findHalted reports the rollouts that the whole run is waiting for, and returns their batch, or nil.
+func (a *analysis) findHalted() *batch {
+	b, held, isLikely := a.heldRollouts()
 	if len(held) == 0 {
-		return
+		return nil
 	}
 	stage, isOpen := a.stageOfHeld(held)
 	factor := int64(stuckFactor)
@@ -39,11 +39,17 @@ func (a *analysis) findHalted() {
 	if byClock {
 		silentUntil, a.Expires = a.Now, time.Unix(0, max(due, a.Now+max(a.Now-since, exportLag)/10))
 	}
-	if silentUntil < due {
-		if a.Heard == 0 && !byClock {
-			a.hint("The data ends while its last step waits for %s. If the job was not ended then, it is stuck there.", words.LowerFirst(listRollouts(a.ids(held))))
-		}
-		return
+	silence := words.Seconds(float64(silentUntil-since) / 1e9)
+	switch named := words.LowerFirst(listRollouts(a.ids(held))); {
+	case silentUntil >= due && isLikely:
+	case silentUntil >= due:
+		a.hint("No span has ended for %s, and %s never did. The job was killed in that step, or is stuck in it.", silence, named)
+		return nil
+	case isLikely && a.Heard == 0 && !byClock && !slices.ContainsFunc(held, a.isStuck):
+		a.hint("The data ends while its last step waits for %s. If the job was not ended then, it is stuck there.", named)
+		return nil
+	default:
+		return nil
 	}
 
 	f := finding.Finding{Kind: finding.Stuck, Rollouts: a.ids(held), Ongoing: true, Began: time.Unix(0, since).UTC(), Ended: time.Unix(0, silentUntil).UTC()}
@@ -54,7 +60,7 @@ func (a *analysis) findHalted() {
 	if stage != nil {
 		f.Stage, where = stage.Name, " in "+stage.Name
 	}
-	f.Summary = fmt.Sprintf("The run has stopped%s, and has waited %s for %s%s.", steps.in(), words.Seconds(float64(silentUntil-since)/1e9), words.LowerFirst(listRollouts(f.Rollouts)), where)
+	f.Summary = fmt.Sprintf("The run has stopped%s, and has waited %s for %s%s.", steps.in(), silence, words.LowerFirst(listRollouts(f.Rollouts)), where)
 	f.Evidence = []string{fmt.Sprintf("%s of the step finished; the longest so far took %s.", words.Count(len(b.ends), "rollout"), words.Seconds(float64(a.longest)/1e9))}
 	switch last := a.lastStage(held[0]); {
 	case isOpen:
@@ -68,12 +74,13 @@ func (a *analysis) findHalted() {
 	}
 	f.Advice = fmt.Sprintf("Give %s a time limit. `steplens show %s` shows how far it got.", cmp.Or(f.Stage, "what comes next"), f.Rollouts[0])
 	a.Findings = append(a.Findings, f)
+	return b
 }
 
-// heldRollouts returns the last batch and its unfinished rollouts, if they are all that it lacks.
-func (a *analysis) heldRollouts() (last *batch, held []*table.Attempt) {
+// heldRollouts returns the last batch and its unfinished rollouts, and whether they seem to be all that holds it up.
+func (a *analysis) heldRollouts() (last *batch, held []*table.Attempt, isLikely bool) {
 	if a.endless || a.longest == 0 {
-		return nil, nil
+		return nil, nil, false
 	}
 	last = slices.MaxFunc(a.batches, func(x, y *batch) int { return cmp.Compare(x.start, y.start) })
 	var before *batch
@@ -81,10 +88,10 @@ func (a *analysis) heldRollouts() (last *batch, held []*table.Attempt) {
 		for _, e := range b.entries {
 			switch attempt := a.attempt(e); {
 			case e.ended || attempt.Resumed || len(attempt.Visits) == 0 && attempt.OpenStage == "" || a.Mistimed[attempt.ID]:
-			case a.isStuck(attempt):
-				return nil, nil // This job goes on without such rollouts.
 			case b == last:
 				held = append(held, attempt)
+			case a.isStuck(attempt):
+				return nil, nil, false // This job goes on without such rollouts.
 			}
 		}
 		if b != last && b.compared && (before == nil || b.start > before.start) {
@@ -93,20 +100,27 @@ func (a *analysis) heldRollouts() (last *batch, held []*table.Attempt) {
 	}
 	// Those with only their roots open wait their turn behind the rest.
 	if inner := slices.DeleteFunc(slices.Clone(held), func(attempt *table.Attempt) bool { return !a.waitsOutside(attempt) }); len(inner) > 0 {
-		return last, inner
+		return last, inner, true
 	}
 	size := len(last.entries)
 	if before != nil {
 		size = max(size, len(before.entries))
 	}
-	if float64(len(last.ends)) >= mostFinished*float64(size) {
-		return last, held
-	}
 	// All may wait for one call that judges them together, or for their turns at it.
-	if stage, _ := a.stageOfHeld(held); before != nil && len(last.entries) == size && stage != nil && stage.Role == table.Judging {
-		return last, held
+	stage, _ := a.stageOfHeld(held)
+	allAwaitJudge := before != nil && len(last.entries) == size && stage != nil && stage.Role == table.Judging
+	return last, held, float64(len(last.ends)) >= mostFinished*float64(size) || allAwaitJudge ||
+		slices.ContainsFunc(held, a.isStuck) || stage != nil && before != nil && before.isSerial()
+}
+
+// isSerial reports whether the batch's rollouts ran one after another.
+func (b *batch) isSerial() bool {
+	for i := 1; i < len(b.entries); i++ {
+		if b.entries[i].start < b.entries[i-1].end {
+			return false
+		}
 	}
-	return nil, nil
+	return len(b.entries) > 1
 }
 
 // waitsOutside reports whether an attempt is known to be in a tool, a sandbox or a judge.

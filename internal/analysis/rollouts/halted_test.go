@@ -2,6 +2,7 @@ package rollouts_test
 
 import (
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 	"testing"
@@ -32,6 +33,27 @@ func synchronous(stages []string, through int, held ...int) record.Request {
 	return job(spans...)
 }
 
+// pooled has two steps of eight rollouts, which so many workers take in turn. Rollout 10 never gets its reward.
+func pooled(workers int) record.Request {
+	var spans []recordtest.Span
+	free := make([]float64, workers)
+	for id := range 16 {
+		if id == 8 {
+			free = slices.Repeat([]float64{slices.Max(free)}, workers)
+		}
+		worker := slices.Index(free, slices.Min(free))
+		trace, start, own := uint64(id+1), free[worker], ours("id", id, "step", id/8)
+		if math.IsInf(start, 1) {
+			break
+		}
+		if spans, free[worker] = append(spans, span(trace, 2, 1, "generate", start, start+0.25, own)), math.Inf(1); id != 10 {
+			spans = append(spans, span(trace, 3, 1, "reward", start+0.25, start+0.5, own), span(trace, 1, 0, "rollout", start, start+0.5, own, ours("status", "completed")))
+			free[worker] = start + 0.5
+		}
+	}
+	return job(spans...)
+}
+
 func TestARunThatWaitsForARollout(t *testing.T) {
 	single, multiple := []string{"generate", "reward"}, []string{"generate", "tool", "generate", "reward"}
 	metrics := func(at time.Duration) record.Request { return recordtest.Gauge(attrs{"run.id": "job"}, "queue", at, 1) }
@@ -49,11 +71,13 @@ func TestARunThatWaitsForARollout(t *testing.T) {
 		expires bool
 	}{
 		"a reward never returns":    {requests: []record.Request{synchronous(single, 1, 27)}, now: 77 * time.Second, want: "[27] reward", expires: true},
+		"one at a time":             {requests: []record.Request{pooled(1)}, now: 77 * time.Second, want: "[10] reward", expires: true},
+		"two at a time":             {requests: []record.Request{pooled(2)}, now: 77 * time.Second, want: "[10] reward", expires: true},
 		"not yet":                   {requests: []record.Request{synchronous(single, 1, 27)}, now: 20 * time.Second, expires: true},
 		"in a file":                 {requests: []record.Request{synchronous(single, 1, 27)}, hinted: true},
 		"last week":                 {requests: []record.Request{synchronous(single, 1, 27)}, now: 200 * time.Hour, hinted: true},
 		"the job has finished":      {requests: []record.Request{synchronous(single, 0)}, now: 77 * time.Second},
-		"it was killed in mid-step": {requests: []record.Request{synchronous(multiple, 1, 24, 25, 26, 27, 28)}, now: 77 * time.Second},
+		"it was killed in mid-step": {requests: []record.Request{synchronous(multiple, 1, 24, 25, 26, 27, 28)}, now: 77 * time.Second, hinted: true, expires: true},
 		"all wait for one judge":    {requests: []record.Request{synchronous(single, 1, 29, 30, 31)}, now: 77 * time.Second, want: "[29 30 31] reward", expires: true},
 		"in one of several turns":   {requests: []record.Request{synchronous(multiple, 2, 27)}, now: 77 * time.Second, want: "[27]", expires: true},
 		"its metrics go on":         {requests: []record.Request{synchronous(single, 1, 27), metrics(time.Minute)}, want: "[27] reward"},
@@ -76,7 +100,7 @@ func TestARunThatWaitsForARollout(t *testing.T) {
 					t.Errorf("got %+v", f)
 				}
 			}
-			hinted := strings.Contains(strings.Join(r.Hints, "\n"), "waits for rollout 27")
+			hinted := strings.Contains(strings.Join(r.Hints, "\n"), "is stuck")
 			if got != c.want || hinted != c.hinted || r.Expires.After(options.Now) != c.expires {
 				t.Errorf("got %q, expiring at %v, with %q", got, r.Expires, r.Hints)
 			}

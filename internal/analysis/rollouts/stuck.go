@@ -45,11 +45,12 @@ func (a *analysis) isStuck(attempt *table.Attempt) bool {
 }
 
 // findStuck reports the rollouts that have no finished root, and of which nothing has been heard for too long.
-func (a *analysis) findStuck() {
+// Those of the halted batch, which may be nil, have been reported.
+func (a *analysis) findStuck(halted *batch) {
 	stuck := struck{}
 	for _, b := range a.batches {
 		for _, e := range b.entries {
-			if !e.ended && a.isStuck(a.attempt(e)) {
+			if b != halted && !e.ended && a.isStuck(a.attempt(e)) {
 				stuck[b] = append(stuck[b], a.attempt(e))
 			}
 		}

@@ -70,7 +70,7 @@ func TestCausesOfStops(t *testing.T) {
 			want: "hang [1] out_of_data", says: "11 on rank 1, whose loader has ended; 12 or more on rank 0",
 		},
 		"short in an earlier epoch": {
-			stories: []story{rank.stalls(20, 10, reducing, loaded(3, 12, 36, false)), rank.stalls(20, 20, "step", between, loaded(3, 12, 35, true))},
+			stories: []story{rank.stalls(20, 10, reducing, loaded(3, 12, 36, false)), rank.stalls(20, 20, atBarrier, between, loaded(3, 12, 35, true))},
 			want:    "hang [1] out_of_data", says: "Batches in 3 epochs: 35 on rank 1",
 		},
 		"the other waits before it fetches its last batch": {
@@ -93,6 +93,25 @@ func TestCausesOfStops(t *testing.T) {
 		"stuck after its epoch, while the other begins the next": {
 			stories: []story{rank.stalls(700, 10, reducing, loaded(2, 1, 13, false)), rank.stalls(700, 20, "step", between, loaded(1, 12, 12, true))},
 			want:    "hang [1] stuck",
+		},
+		"a smaller shard, and a long upload": {
+			stories: []story{rank.stalls(20, 10, reducing, loaded(1, 7, 7, false)), rank.stalls(20, 20, "step", between, loaded(1, 6, 6, true))},
+			paused:  true,
+		},
+		"its evaluation has paired once before": {
+			stories: []story{
+				rank.isIn("broadcast", 10, false).stalls(20, 10, "step forward collective_broadcast", between, attributes{"code.stacktrace": stackAt(10) + "  File \"d.py\", line 1, in _sync_buffers\n"}),
+				rank.isIn("barrier", 20, true).stalls(20, 20, atBarrier, between),
+			},
+			want: "hang [0] mismatch",
+		},
+		"one makes a group alone, while the other waits in no span": {
+			stories: []story{rank.stalls(20, 10, "step collective_init").stopped(21, "hang"), rank.isIn("all_gather", 20, false).stalls(20, 20, "step").stopped(21, "hang")},
+			want:    "hang [0]",
+		},
+		"a stack from after it was told to stop": {
+			stories: []story{rank.stalls(20, 10, "step forward").stopped(21, "hang").stalls(21.1, 77, "step forward"), rank.stalls(20, 20, reducing).stopped(21, "hang")},
+			want:    "hang [0] stuck", says: "at train.py:10 in forward",
 		},
 		"a record from a stall that it got over": {
 			stories: []story{rank.at(-3, flight.EventName, lastCall("broadcast", 10, true)).stalls(20, 10, "step forward"), rank.isIn("all_reduce", 20, false).stalls(20, 20, reducing)},
@@ -164,5 +183,33 @@ func TestDumpsBesideARun(t *testing.T) {
 		if got != c.want || report.Ranks != 2 {
 			t.Errorf("%s: got %q, of %d ranks", name, got, report.Ranks)
 		}
+	}
+}
+
+func TestAHangThatEndedAStartOfTheJobIsKept(t *testing.T) {
+	var rank story
+	requests := tell(5,
+		rank.stalls(20, 20, "step backward all_reduce").raises(25, "RuntimeError", "Timed out waiting 25000ms for recv"),
+		rank.stalls(20, 10, "step forward").stopped(26, "peer"))
+	for r := range 2 {
+		resource := attributes{"steplens.run.id": "job", "dl.rank": r, "dl.world_size": 2, "host.name": "node", "process.pid": 2}
+		requests = append(requests, recordtest.Spans(resource, numbered(span("step", 61, 62), 5)))
+	}
+	_, diagnosis := analyze(t, recordtest.Load(requests...), runs.Filter{})
+	if f := diagnosis.Findings; len(f) != 1 || fmt.Sprint(f[0].Kind, f[0].Ranks, f[0].Ongoing, " ", f[0].Place) != "hang[1] false train.py:10" {
+		t.Errorf("got %+v", f)
+	}
+}
+
+func TestAHangStandsThoughEndingTheJobWakesIt(t *testing.T) {
+	var rank story
+	requests := tell(5, rank.stalls(20, 20, "step backward all_reduce").stopped(21, "hang"), rank.stalls(20, 10, "step forward").stopped(21, "hang"))
+	for r := range 2 {
+		resource := attributes{"steplens.run.id": "job", "dl.rank": r, "dl.world_size": 2, "host.name": "node"}
+		requests = append(requests, recordtest.Spans(resource, numbered(span("step", 5, 26.05), 5), numbered(span("step", 26.05, 26.1), 6)))
+	}
+	_, diagnosis := analyze(t, recordtest.Load(requests...), runs.Filter{})
+	if f := diagnosis.Findings; len(f) == 0 || fmt.Sprint(f[0].Kind, f[0].Ranks) != "hang[1]" {
+		t.Errorf("got %+v", f)
 	}
 }

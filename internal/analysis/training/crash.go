@@ -72,7 +72,7 @@ func struck(f *steps.Fate) bool {
 	return f.Signal != "" && f.Signal != "SIGINT" && f.Exception == nil && f.Stopped == 0 && !gaveUp(f)
 }
 
-// findCrashes reports the failures of each attempt. It runs after findHang: a
+// findCrashes reports the failures of each attempt. It runs after findHangs: a
 // hang that a crash caused is withdrawn, and the end of a hang is no crash.
 func (j *job) findCrashes() {
 	if j.table.Filtered {
@@ -81,8 +81,8 @@ func (j *job) findCrashes() {
 	episodes := groupEpisodes(slices.DeleteFunc(slices.Clone(j.table.Fates), j.wasHelper))
 	var crashes []finding.Finding
 	for i, episode := range episodes {
-		hang := slices.IndexFunc(j.Findings, func(f finding.Finding) bool { return f.Kind == finding.Hang && f.Ongoing })
-		hung := hang >= 0 && i == len(episodes)-1 && j.isLastAttempt(episode)
+		hang := j.hangOf(episode, i == len(episodes)-1)
+		hung := hang >= 0
 		culprits := blame(episode, hung)
 		var crash finding.Finding
 		switch {
@@ -140,8 +140,19 @@ func (j *job) wasHelper(f *steps.Fate) bool {
 	})
 }
 
-func (j *job) isLastAttempt(episode []*steps.Fate) bool {
-	return len(j.attempts) == 0 || slices.ContainsFunc(j.attempts[len(j.attempts)-1], func(w *steps.Worker) bool { return slices.Contains(episode, w.Tail.Fate) })
+// hangOf returns the index among the findings of the hang that an episode ended, or -1.
+func (j *job) hangOf(episode []*steps.Fate, isLast bool) int {
+	attempt := slices.IndexFunc(j.attempts, func(workers []*steps.Worker) bool {
+		return slices.ContainsFunc(workers, func(w *steps.Worker) bool { return slices.Contains(episode, w.Tail.Fate) })
+	})
+	earlier, wasFound := j.hangs[attempt]
+	return slices.IndexFunc(j.Findings, func(f finding.Finding) bool {
+		if attempt < len(j.attempts)-1 {
+			return wasFound && f.Kind == finding.Hang && f.Began.Equal(earlier.Began)
+		}
+		// Dumps may have given it, or changed it.
+		return isLast && f.Kind == finding.Hang && f.Ongoing
+	})
 }
 
 // groupEpisodes puts together the processes that ended in one attempt, in order. The next begins with

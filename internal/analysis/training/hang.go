@@ -35,20 +35,35 @@ type standstill struct {
 	fullest *stop
 }
 
-// findHang reports a job that stopped advancing. A span is exported when it
-// ends, so a hang is silent, and so is a job that was killed. But a hung job's
-// processes go on sending metrics, or reports of their open spans.
-func (j *job) findHang() {
-	if len(j.attempts) == 0 || j.table.Filtered {
-		return
+// findHangs reports a job that stopped advancing, and the earlier starts of it that were ended for that.
+func (j *job) findHangs() {
+	j.hangs = map[int]finding.Finding{}
+	superseded := false
+	for i := len(j.attempts) - 1; i >= max(0, len(j.attempts)-maxCrashes) && !j.table.Filtered; i-- {
+		isLast := i == len(j.attempts)-1
+		if isLast || isJudged(j.attempts[i]) {
+			if f := j.findHang(i); f != nil && (isLast || !f.Ended.Before(j.table.Since)) {
+				if f.Ongoing, superseded = !superseded, true; !isLast {
+					f.CostSeconds = 0 // That time is the restart's.
+				}
+				j.hangs[i] = *f
+				j.report(*f)
+			}
+		}
+		superseded = superseded || slices.ContainsFunc(j.attempts[i], func(w *steps.Worker) bool { return len(w.Steps) > 0 })
 	}
+}
+
+// findHang returns an attempt's hang, or nil. A span is exported when it ends, so a hang is silent, and so
+// is a job that was killed. But a hung job's processes go on sending metrics, or reports of their open spans.
+func (j *job) findHang(attempt int) *finding.Finding {
 	var stops, silent []*stop
-	offset := numberOffsets(j.attempts)[len(j.attempts)-1]
+	offset := numberOffsets(j.attempts)[attempt]
 	usual, timedOut := j.usualSilence(), 0
-	judged := isJudged(j.attempts[len(j.attempts)-1])
-	for _, w := range j.attempts[len(j.attempts)-1] {
+	judged := isJudged(j.attempts[attempt])
+	for _, w := range j.attempts[attempt] {
 		if w.Tail.Advancing {
-			return
+			return nil
 		}
 		if w.Tail.Heard == 0 {
 			continue
@@ -61,47 +76,47 @@ func (j *job) findHang() {
 		}
 	}
 	if len(silent) == 0 && judged {
-		j.findHangAfterTimeouts(stops)
-		return
+		return findHangAfterTimeouts(stops)
 	}
 	if len(silent) == 0 || 2*(len(silent)+timedOut) < len(stops) && !slices.ContainsFunc(silent, (*stop).reported) {
-		return
+		return nil
 	}
 	// If a rank got further than the silent ones could let it, only their telemetry stopped.
 	furthest := func(stops []*stop) int64 {
 		return slices.MaxFunc(stops, func(a, b *stop) int { return cmp.Compare(a.step, b.step) }).step
 	}
 	if furthest(stops) > furthest(silent)+1 {
-		return
+		return nil
 	}
 
 	longest := slices.MaxFunc(silent, bySilence)
 	h := newStandstill(stops, longest.silence)
 	if !judged && j.isExcused(h) {
-		return
+		return nil
 	}
-	j.reportHang(h, longest)
+	return h.hang(longest)
 }
 
 // findHangAfterTimeouts is for ranks that all gave up before any had stalled for long. It takes their collectives to show why.
-func (j *job) findHangAfterTimeouts(stops []*stop) {
+func findHangAfterTimeouts(stops []*stop) *finding.Finding {
 	if !slices.ContainsFunc(stops, (*stop).hasRecord) {
-		return
+		return nil
 	}
 	longest := slices.MaxFunc(stops, bySilence)
 	if h := newStandstill(stops, longest.silence); h.cause() == finding.CauseMismatch || h.cause() == finding.CauseOutOfData {
-		j.reportHang(h, longest)
+		return h.hang(longest)
 	}
+	return nil
 }
 
 func bySilence(a, b *stop) int { return cmp.Compare(a.silence, b.silence) }
 
-func (j *job) reportHang(h *standstill, longest *stop) {
+// hang is dated by the rank that has been silent longest.
+func (h *standstill) hang(longest *stop) *finding.Finding {
 	f := h.describe()
-	// Only the last attempt is searched, so the job has not resumed.
-	f.Ended, f.Ongoing = runs.Instant(longest.Tail.Heard), true
+	f.Ended = runs.Instant(longest.Tail.Heard)
 	f.Began = f.Ended.Add(-time.Duration(h.silence * float64(time.Second)))
-	j.report(f)
+	return &f
 }
 
 func newStandstill(stops []*stop, silence float64) *standstill {
@@ -139,7 +154,15 @@ func (j *job) isExcused(h *standstill) bool {
 		when, where := h.locate(&finding.Finding{})
 		j.hint("The job was ended %s%s%s. No rank waited for another, so it may only have been idle.", silence, when, where)
 	default:
-		j.hint("No span has ended for %s, but the job may only be %s. That counts as a hang after %s.", silence, j.excuse(h), words.Seconds(patience))
+		text := fmt.Sprintf("No span has ended for %s, but the job may only be %s.", silence, j.excuse(h))
+		f := finding.Finding{}
+		f.Ranks, f.Host = ranksOfStops(h.culprits)
+		_, where := h.locate(&f)
+		if len(f.Ranks) > 0 && len(h.culprits) < len(h.stops) && where != "" && !ended {
+			text += fmt.Sprintf(" The others wait for %s%s.", words.LowerFirst(f.Who()), where)
+			j.Pause = &finding.Pause{Step: h.culprits[0].step, Text: text}
+		}
+		j.hint("%s That counts as a hang after %s.", text, words.Seconds(patience))
 	}
 	return true
 }

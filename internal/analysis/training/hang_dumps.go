@@ -39,7 +39,7 @@ func (j *job) findHangInDumps() {
 	f := describeDumps(v)
 	f.Began, f.Ended = runs.Instant(min(cmp.Or(v.Call.At, last), last)), runs.Instant(last)
 	f.Ongoing = !slices.ContainsFunc(j.table.Workers, func(w *steps.Worker) bool { return w.StepsBefore(last+dumpLag) < len(w.Steps) })
-	at := slices.IndexFunc(j.Findings, func(f finding.Finding) bool { return f.Kind == finding.Hang })
+	at := slices.IndexFunc(j.Findings, func(f finding.Finding) bool { return f.Kind == finding.Hang && f.Ongoing })
 	if at < 0 || !f.Ongoing {
 		j.report(f)
 		return

@@ -100,8 +100,9 @@ func (s *stop) betweenSteps() bool {
 
 // inOwnCode reports whether the rank is between steps and in no phase, as it is in whatever follows the last step.
 func (s *stop) inOwnCode() bool {
-	return s.stall() != nil && len(s.Steps) > 0 && s.betweenSteps() && !s.waits &&
-		(s.role == dialect.RoleStep || s.role == dialect.RoleCode || s.role == dialect.RoleWork && s.stall().BetweenSteps)
+	return s.stall() != nil && s.betweenSteps() && !s.waits && (len(s.Steps) > 0 || s.stall().BetweenSteps) &&
+		(s.role == dialect.RoleStep || s.role == dialect.RoleCode ||
+			(s.role == dialect.RoleWork || s.role == dialect.RoleEvaluate) && s.stall().BetweenSteps && s.stack != "")
 }
 
 // knownPlace says where a rank is, if its fate says more than its spans do.

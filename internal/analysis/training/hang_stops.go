@@ -158,8 +158,13 @@ func findCulprits(stops []*stop, suspects []int) []*stop {
 			field = kept
 		}
 	}
+	isSuspect := func(s *stop) bool { return slices.Contains(suspects, s.Rank) }
+	// A record also shows the waits that have no span. Counts do not show who has yet to leave one.
+	if slices.ContainsFunc(stops, (*stop).hasRecord) {
+		narrow(isSuspect)
+	}
 	narrow(func(s *stop) bool { return !gaveUp(s.Tail.Fate) && (!s.reported() || !s.waits) })
-	narrow(func(s *stop) bool { return slices.Contains(suspects, s.Rank) })
+	narrow(isSuspect)
 	// Ranks that all said they are stuck at one line are stuck alike, whatever spans each got to send.
 	if len(field) == len(stops) && stalledAlike(stops) {
 		return nil

@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	"github.com/steplens/steplens/internal/analysis/waitgraph"
-	"github.com/steplens/steplens/internal/dialect"
 	"github.com/steplens/steplens/internal/runs"
 	"github.com/steplens/steplens/internal/runs/flight"
 	"github.com/steplens/steplens/internal/summary/steps"
@@ -56,7 +55,7 @@ func judgeWaits(stops []*stop) waitgraph.Verdict {
 	}
 	var ranks []waitgraph.Rank
 	for _, s := range stops {
-		r := waitgraph.Rank{Number: s.Rank, Record: s.record(), State: s.state()}
+		r := waitgraph.Rank{Number: s.Rank, Record: s.record(), State: s.state(), Astray: s.isAloneInDDP() && s.betweenSteps()}
 		if stall := s.stall(); !recorded && stall != nil && len(stall.Collectives) > 0 {
 			r.Record = waitgraph.Counted(stall.Collectives, finished, s.collectiveOfAll(), s.stack)
 		}
@@ -99,13 +98,14 @@ func findShortOfData(stops []*stop, v waitgraph.Verdict) (short []*stop, longest
 			longest = s
 		}
 	}
-	if longest == nil {
+	if longest == nil || v.Reason == waitgraph.Inside && slices.ContainsFunc(stops, (*stop).hasRecord) {
 		return nil, nil
 	}
 	implicated := slices.Concat(v.Culprits, v.Suspects)
 	for _, s := range stops {
-		stuckInPass := s.role.IsPass() && !s.waits && !s.betweenSteps() && !s.within(dialect.RoleEvaluate) && !s.left()
-		if endedBefore(s.loader(), longest.loader()) && !stuckInPass && (len(implicated) == 0 || slices.Contains(implicated, s.Rank)) {
+		// One that is only busy after its epoch may yet come back with another.
+		hasMovedOn := s.waits || s.left() || v.Reason == waitgraph.Mismatch || strings.Contains(s.stack, ", in destroy_process_group\n")
+		if endedBefore(s.loader(), longest.loader()) && hasMovedOn && (len(implicated) == 0 || slices.Contains(implicated, s.Rank)) {
 			short = append(short, s)
 		}
 	}

@@ -79,7 +79,7 @@ func Analyze(table *steps.Table) (*Report, finding.Diagnosis) {
 	var silence float64
 	for _, f := range whole.Findings {
 		if f.Kind == finding.Hang {
-			silence = f.CostSeconds
+			silence = max(silence, f.CostSeconds)
 		}
 	}
 	teams := whole.teams()
@@ -195,6 +195,8 @@ type job struct {
 	// title is its team's, and whole says that the run has no other team.
 	title string
 	whole bool
+	// hangs has those that were reported, by their attempts.
+	hangs map[int]finding.Finding
 	// kernels is nil unless a profiler recorded some.
 	kernels *gpu.Profile
 }

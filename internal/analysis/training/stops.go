@@ -20,7 +20,7 @@ func (j *job) findStops() {
 		whole.table = endsOf(j.table)
 		whole.attempts = groupAttempts(whole.chooseWorkers())
 	}
-	whole.findHang()
+	whole.findHangs()
 	whole.findHangInDumps()
 	whole.findCrashes()
 	j.Diagnosis = whole.Diagnosis

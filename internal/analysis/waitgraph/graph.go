@@ -21,6 +21,8 @@ type Rank struct {
 	// Record is nil if it has given none.
 	Record *flight.Record
 	State  State
+	// Astray says that it does something which is not for all ranks, and so is at fault in a tie.
+	Astray bool
 }
 
 // State is what a rank's host is doing, which a dump does not say.

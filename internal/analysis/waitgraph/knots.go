@@ -133,6 +133,9 @@ func (g *graph) judgeInside(w *wait) Verdict {
 		return g.unheardVerdict(missing, w)
 	case !w.group.listed && (w.Number == 1 || len(w.group.members) == 1):
 		return g.judgeUnjoined(w)
+	case w.IsExchange() && len(calls) > 1:
+		v.Evidence = []string{fmt.Sprintf("Rank %d is in a %s and rank %d in a %s, with each other. They would pair unless their tags differ.",
+			w.rank.Number, w.Operation, w.Peer, calls[1].Operation)}
 	case len(w.passed) > 0:
 		v.Evidence = []string{fmt.Sprintf("%s finished that call, and %s did not.", words.Numbered("Rank", w.passed), words.Numbered("rank", v.Suspects))}
 	default:

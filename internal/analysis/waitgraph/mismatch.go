@@ -79,7 +79,7 @@ func (g *graph) firstMismatch() (first []side) {
 }
 
 // oddOnes returns the calls of all sides but the one that is in the right, or nil if none can be told to be.
-// That is a side with over half of the ranks. Failing that, it is the only one that does what it has done before,
+// That is a side with over half of the ranks. Failing that, it is the only one that is not astray, that does what it has done before,
 // or the only one in a barrier where none does.
 func oddOnes(sides []side) (odd []*call) {
 	total := len(slices.Concat(sides...))
@@ -88,6 +88,7 @@ func oddOnes(sides []side) (odd []*call) {
 	isBarrier := func(s side) bool { return s[0].Operation == flight.Barrier }
 	for _, isRight := range []func(side) bool{
 		func(s side) bool { return 2*len(s) > total },
+		func(s side) bool { return !slices.ContainsFunc(s, func(c *call) bool { return c.rank.Astray }) },
 		// Without lines, a first barrier looks the same on a rank that has left its loop early and on one that waits rightly.
 		func(s side) bool { return isUsual(s) && (hasLines || !slices.ContainsFunc(sides, isBarrier)) },
 		func(s side) bool {

@@ -74,9 +74,11 @@ func sortDumps(all []*dumpFile) (series [][]*dumpFile) {
 	for _, alike := range groupDumps(slices.DeleteFunc(slices.Clone(all), isFaulty), func(d *dumpFile) string { return d.name.pattern() }) {
 		column := rankColumn(alike)
 		for _, d := range alike {
-			if d.rank = d.soleRank; column >= 0 {
+			switch d.rank = d.soleRank; {
+			case d.rank != flight.Unknown:
+			case column >= 0:
 				d.rank = d.name.numbers[column]
-			} else if d.rank == flight.Unknown {
+			default:
 				d.err = errNoRank
 			}
 		}

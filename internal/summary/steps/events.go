@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"math"
 	"slices"
 	"sync"
 
@@ -60,6 +61,17 @@ type ending struct {
 	Loader     Loader
 }
 
+// endedForHang is when the launcher began to end a hung process, or the end of time. Later reports show only how that went.
+func endedForHang(endings []ending) int64 {
+	at := int64(math.MaxInt64)
+	for _, end := range endings {
+		if end.StoppedFor == StoppedForHang {
+			at = min(at, end.At)
+		}
+	}
+	return at
+}
+
 func eventsKind(d *dialect.Dialect) summary.Kind {
 	return summary.Kind{
 		Name: "events", Dialect: d, Signal: record.Logs, Columns: record.Times | record.Names | record.Attributes, HasHead: true,
@@ -88,7 +100,9 @@ func readEvents(ctx context.Context, source record.Source, run *runs.Run, d *dia
 			for _, o := range e.Open {
 				open.add(o)
 			}
-			whole.Latest, whole.WithStack = cmp.Or(e.Latest, whole.Latest), cmp.Or(e.WithStack, whole.WithStack)
+			if endedForHang(whole.Endings) == math.MaxInt64 {
+				whole.Latest, whole.WithStack = cmp.Or(e.Latest, whole.Latest), cmp.Or(e.WithStack, whole.WithStack)
+			}
 			whole.Endings, whole.Recompiles = append(whole.Endings, e.Endings...), append(whole.Recompiles, e.Recompiles...)
 			whole.Setup, whole.Slowed = cmp.Or(e.Setup, whole.Setup), cmp.Or(e.Slowed, whole.Slowed)
 			whole.Flight, whole.MemoryKills = cmp.Or(e.Flight, whole.Flight), lastKills(append(whole.MemoryKills, e.MemoryKills...))
@@ -254,7 +268,11 @@ func (e *eventsBuilder) Finish() (head, body []byte) {
 	whole := events{Open: e.open.latest(), Endings: e.endings, Recompiles: e.recompiles, Setup: e.latestSetup, Kernels: e.kernels, Slowed: e.slowed}
 	whole.Flight, whole.MemoryKills = e.flight, e.memoryKills
 	sortRecompiles(whole.Recompiles)
+	until := endedForHang(e.endings)
 	for seen, s := range e.rounds {
+		if seen > until {
+			continue
+		}
 		slices.SortFunc(s.Open, compareOpen)
 		s.Open = s.Open[:min(len(s.Open), maxOpen)]
 		if whole.Latest == nil || seen > whole.Latest.Seen {

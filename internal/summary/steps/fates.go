@@ -121,7 +121,7 @@ func (e *events) fate(p *runs.Process) *Fate {
 	}
 	spans := p.Activity[record.Traces]
 	f.Rank, f.PID, f.Host, f.First, f.Last = p.Rank, p.PID, p.Host, spans.First, spans.Last
-	f.Stall = lastStall(e.Latest, e.WithStack, f.StoppedFor == StoppedForPeer || f.StoppedFor == StoppedForHang)
+	f.Stall = lastStall(e.Latest, e.WithStack, f.StoppedFor == StoppedForPeer)
 	if f.Flight, f.MemoryKills = e.Flight, e.MemoryKills; f.Stall != nil {
 		f.Loader = cmp.Or(f.Loader, f.Stall.Loader)
 	}
@@ -211,7 +211,11 @@ func (f *Fate) settle(w *Worker) {
 	// An exception that ends a stall also ends its spans, on the way out. So may being told to stop.
 	stoppedInIt := f.Stopped != 0 && w.Last >= f.Stopped && f.Stopped-f.Stall.Seen <= staleAfter
 	wentOn := w.Last > f.Stall.Seen && f.Exception == nil && !stoppedInIt
-	if n := len(w.Steps); wentOn || n > 0 && w.Steps[n-1].End > f.Stall.Seen && f.Step != f.Stall.Open[0].Step {
+	if n := len(w.Steps); n > 0 && w.Steps[n-1].End > f.Stall.Seen && f.Step != f.Stall.Open[0].Step {
+		wentOn = true
+	}
+	// The signals that end a hung job also wake a rank that was suspended, and it may get some steps further.
+	if wentOn && (f.StoppedFor != StoppedForHang || !stoppedInIt) {
 		f.Stall, w.Tail.Open = nil, nil
 	} else {
 		w.Tail.Open = f.Stall.Open
