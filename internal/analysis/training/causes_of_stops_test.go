@@ -213,3 +213,14 @@ func TestAHangStandsThoughEndingTheJobWakesIt(t *testing.T) {
 		t.Errorf("got %+v", f)
 	}
 }
+
+func TestANodeThatWaitsBetweenStepsForAnotherGivesItTime(t *testing.T) {
+	var rank story
+	for spans, hung := range map[string]bool{"step collective_barrier": false, "step backward all_reduce": true} {
+		// Only the first rank's spans and events are kept.
+		requests := tell(5, rank.stalls(60, 20, spans, attributes{"steplens.loop.between_steps": !hung}), nil)[:2]
+		if _, diagnosis := analyze(t, recordtest.Load(requests...), runs.Filter{}); (len(diagnosis.Findings) > 0) != hung {
+			t.Errorf("in %s: got %+v", spans, diagnosis)
+		}
+	}
+}

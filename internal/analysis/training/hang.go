@@ -248,6 +248,10 @@ func (j *job) excuse(h *standstill) string {
 		}
 		return "starting"
 	}
+	// A launcher may see only its own node.
+	if len(culprits) == 0 && stops[0].WorldSize > len(stops) && all(stops, func(s *stop) bool { return s.stall() != nil && s.stall().BetweenSteps }) {
+		return "waiting between steps for a rank that is not known here"
+	}
 	if len(culprits) == 0 && !slices.ContainsFunc(stops, (*stop).midway) || all(stops, func(s *stop) bool { return s.left() || s.inOwnCode() }) {
 		return "doing something between steps that is not traced"
 	}
