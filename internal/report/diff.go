@@ -55,10 +55,21 @@ func Compare(before, after *Run) *Diff {
 	}
 	for i, run := range []*Run{before, after} {
 		if !run.Analyzed() {
-			d.Hints = append(d.Hints, fmt.Sprintf("The %s run has nothing to compare. %s", [...]string{"first", "second"}[i], run.Hints[len(run.Hints)-1]))
+			d.Hints = append(d.Hints, fmt.Sprintf("The %s run has nothing to compare. %s", [...]string{"first", "second"}[i], run.whyNotAnalyzed()))
 		}
 	}
 	return d
+}
+
+// whyNotAnalyzed is the last hint, or for a run that has only its hang or crash, that.
+func (r *Run) whyNotAnalyzed() string {
+	switch {
+	case len(r.Hints) > 0:
+		return r.Hints[len(r.Hints)-1]
+	case len(r.Findings) > 0:
+		return r.Findings[0].Summary
+	}
+	return "It has no steps."
 }
 
 func (r *Run) rolloutsSide() diff.Side {

@@ -141,9 +141,7 @@ func describeDumps(v waitgraph.Verdict) finding.Finding {
 		f.Summary = fmt.Sprintf("The job stopped in %s, for want of one of %s.", v.Call, suspects)
 		f.Advice = "Run it under `steplens run`, which also sees those waits, and gives each rank's line."
 	}
-	if v.Reason != waitgraph.Mismatch || len(f.Waits) > 1 {
-		f.Evidence = append(f.Evidence, waitgraph.Sentences(f.Waits)...)
-	}
+	f.Evidence = append(f.Evidence, waitgraph.Sentences(f.Waits)...)
 	if v.Call.Stack.Text != "" {
 		f.Evidence = append(f.Evidence, fmt.Sprintf("That %s was called from\n%s", cmp.Or(f.Collective, "collective"), v.Call.Stack.Text))
 	}

@@ -35,9 +35,13 @@ func ranksOf(t *testing.T, job sim.Job) (ranks []waitgraph.Rank) {
 func randomJob(r *rand.Rand) sim.Job {
 	for {
 		job := sim.Job{
-			Tensor: 1 + r.IntN(3), Data: 1 + r.IntN(3), Stages: 1 + r.IntN(3), Steps: []int{2, 2, 3, 45}[r.IntN(4)], Ring: []int{60, 2000}[r.IntN(2)],
+			Tensor: 1 + r.IntN(3), Data: 1 + r.IntN(3), Stages: 1 + r.IntN(3), Steps: 2 + r.IntN(2), Ring: []int{60, 2000}[r.IntN(2)],
 			Version: []string{"2.0", "2.1", "2.4", "2.9", "2.10"}[r.IntN(5)],
 			Batched: r.IntN(2) == 0, Stacks: r.IntN(2) == 0, Timing: r.IntN(2) == 0,
+		}
+		// Long rings are slow to make, so only small jobs get them.
+		if job.Ranks() <= 6 && r.IntN(4) == 0 {
+			job.Steps = 45
 		}
 		// Only later releases can leave out what has finished.
 		if job.OnlyActive = r.IntN(3) == 0 && (job.Version == "2.9" || job.Version == "2.10"); job.Ranks() > 1 {
