@@ -6,5 +6,5 @@ import "embed"
 
 // Files has the package under steplens/, and boot/sitecustomize.py, which installs it at start-up.
 //
-//go:embed steplens/*.py steplens/_frameworks/*.py steplens/_names.json boot/sitecustomize.py
+//go:embed steplens/*.py steplens/_frameworks/*.py steplens/_ray/*.py steplens/_names.json boot/sitecustomize.py
 var Files embed.FS

@@ -1,5 +1,7 @@
 package dialect
 
+import "slices"
+
 // Rollouts is the table of names for rollouts; docs/reference.md explains each key.
 type Rollouts struct {
 	// Attributes of a span. ID and Attempt may also stand on its resource.
@@ -26,16 +28,53 @@ type Rollouts struct {
 	DropReason     Keys `yaml:"drop_reason"`
 	Included       Keys `yaml:"included"`
 	Tool           Keys `yaml:"tool"`
-	Inferred       Keys `yaml:"inferred"`
-	Truncated      Keys `yaml:"truncated"`
+	// Function names a judge.
+	Function  Keys `yaml:"function"`
+	Inferred  Keys `yaml:"inferred"`
+	Truncated Keys `yaml:"truncated"`
 	// Raised is true on a span that an exception ended, whatever its Status says.
 	Raised       Keys `yaml:"raised"`
 	ErrorType    Keys `yaml:"error_type"`
 	ErrorMessage Keys `yaml:"error_message"`
 
+	Kinds    RolloutKinds    `yaml:"kinds"`
+	Scopes   []RolloutScope  `yaml:"scopes"`
 	Spans    RolloutSpans    `yaml:"spans"`
 	Stages   RolloutStages   `yaml:"stages"`
 	Statuses RolloutStatuses `yaml:"statuses"`
+}
+
+// RolloutKinds knows the spans of agents by the value of an attribute, since their names are the user's own.
+type RolloutKinds struct {
+	Attribute Keys `yaml:"attribute"`
+	// Signs are attributes or span names without which a run is not searched for agents.
+	Signs Patterns `yaml:"signs"`
+	// The outermost Agent span is a rollout, in a run where none has an id.
+	Agent      Keys `yaml:"agent"`
+	Generation Keys `yaml:"generation"`
+	Tool       Keys `yaml:"tool"`
+}
+
+// RolloutScope has attributes whose names are too plain to be read on any spans but one producer's.
+type RolloutScope struct {
+	Spans Patterns `yaml:"spans"`
+	// IDParts make the rollout's id together.
+	IDParts      Keys `yaml:"id_parts"`
+	Group        Keys `yaml:"group"`
+	Step         Keys `yaml:"step"`
+	Status       Keys `yaml:"status"`
+	Reward       Keys `yaml:"reward"`
+	InputTokens  Keys `yaml:"input_tokens"`
+	OutputTokens Keys `yaml:"output_tokens"`
+	ErrorMessage Keys `yaml:"error_message"`
+}
+
+// Within returns the table with a scope's attributes before its own.
+func (r Rollouts) Within(s *RolloutScope) *Rollouts {
+	r.Group, r.Step, r.Status = slices.Concat(s.Group, r.Group), slices.Concat(s.Step, r.Step), slices.Concat(s.Status, r.Status)
+	r.InputTokens, r.OutputTokens = slices.Concat(s.InputTokens, r.InputTokens), slices.Concat(s.OutputTokens, r.OutputTokens)
+	r.Reward, r.ErrorMessage = slices.Concat(s.Reward, r.Reward), slices.Concat(s.ErrorMessage, r.ErrorMessage)
+	return &r
 }
 
 // RolloutSpans lists span names.

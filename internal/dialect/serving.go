@@ -22,6 +22,8 @@ type Serving struct {
 	ErrorType     Keys `yaml:"error_type"`
 	ServerAddress Keys `yaml:"server_address"`
 	ServerPort    Keys `yaml:"server_port"`
+	// ServerURL stands in for the address and the port.
+	ServerURL Keys `yaml:"server_url"`
 	// Attributes that hold seconds.
 	TTFT       Keys `yaml:"ttft"`
 	TPOT       Keys `yaml:"tpot"`
@@ -43,8 +45,11 @@ type Mark struct {
 	Values    Keys `yaml:"values"`
 }
 
-// ServingEvents names the events of a disaggregated request.
+// ServingEvents names the events of a request.
 type ServingEvents struct {
+	// The first Token event gives the time to the first token, if no attribute does.
+	Token Keys `yaml:"token"`
+	// These are a disaggregated request's.
 	PrefillSelected Keys `yaml:"prefill_selected"`
 	DecodeSelected  Keys `yaml:"decode_selected"`
 	// Server is the attribute of those two events that names the choice.

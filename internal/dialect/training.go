@@ -6,6 +6,9 @@ type Training struct {
 	StepNumber    Keys `yaml:"step_number"`
 	DeviceSeconds Keys `yaml:"device_seconds"`
 	Truncated     Keys `yaml:"truncated"`
+	// Part says which part of an RL step a span runs or waits for, and Function which of the job's functions that is.
+	Part     Keys `yaml:"part"`
+	Function Keys `yaml:"function"`
 	// Signals are numbers on a step's span that are kept for each step, by name.
 	Signals map[string]Keys `yaml:"signals"`
 
@@ -25,6 +28,12 @@ type Training struct {
 	Background Patterns `yaml:"background"`
 	Step       Patterns `yaml:"step"`
 	Job        Patterns `yaml:"job"`
+	Generation Patterns `yaml:"generation"`
+	Reward     Patterns `yaml:"reward"`
+	Tool       Patterns `yaml:"tool"`
+	WeightSync Patterns `yaml:"weight_sync"`
+	Waiting    Patterns `yaml:"waiting"`
+	Update     Patterns `yaml:"update"`
 	Startup    Patterns `yaml:"startup"`
 	Checkpoint Patterns `yaml:"checkpoint"`
 	Evaluate   Patterns `yaml:"evaluate"`
@@ -50,6 +59,12 @@ const (
 	RoleBackground             // runs beside the step, and delays nothing
 	RoleStep                   // one optimizer step
 	RoleJob                    // the job or its training loop
+	RoleGeneration             // in RL, generating or waiting for rollouts
+	RoleReward                 // scoring them
+	RoleTool                   // running the tools that they called
+	RoleWeightSync             // moving weights to the generators
+	RoleWaiting                // waiting for other processes, whose spans may say what they did
+	RoleUpdate                 // a driver's wait for the processes that train
 	RoleStartup                // imports, building the model, loading a checkpoint
 	RoleCheckpoint             // a save
 	RoleEvaluate               // an evaluation
@@ -68,12 +83,16 @@ const (
 
 // Role returns the role of a span's name.
 func (t *Training) Role(name string) Role {
-	return Role(max(0, Best(name, t.Work, t.Background, t.Step, t.Job, t.Startup, t.Checkpoint, t.Evaluate, t.Compile,
+	return Role(max(0, Best(name, t.Work, t.Background, t.Step, t.Job,
+		t.Generation, t.Reward, t.Tool, t.WeightSync, t.Waiting, t.Update, t.Startup, t.Checkpoint, t.Evaluate, t.Compile,
 		t.Exchange, t.Collective, t.Data, t.Passes, t.Forward, t.Backward, t.Optimizer, t.GC, t.Code, t.Idle)))
 }
 
 // Waits reports whether the role is communication with other ranks.
 func (r Role) Waits() bool { return r == RoleCollective || r == RoleExchange }
+
+// InLoop reports whether the role is a part of an RL step other than training.
+func (r Role) InLoop() bool { return r >= RoleGeneration && r <= RoleWaiting }
 
 // IsPass reports whether the role is one forward or backward pass.
 func (r Role) IsPass() bool { return r == RoleForward || r == RoleBackward }

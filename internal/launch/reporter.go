@@ -37,15 +37,23 @@ type reporter struct {
 }
 
 func (r *reporter) send(signal record.Signal, message proto.Message) {
-	data, err := proto.Marshal(message)
-	if err == nil {
-		ctx, cancel := context.WithTimeout(context.Background(), evidenceTime)
-		defer cancel()
-		_, err = r.sink.Ingest(ctx, record.Request{Signal: signal, Proto: data})
+	if data, err := proto.Marshal(message); r.check(err) {
+		r.sendEncoded(signal, data)
 	}
+}
+
+func (r *reporter) sendEncoded(signal record.Signal, data []byte) {
+	ctx, cancel := context.WithTimeout(context.Background(), evidenceTime)
+	defer cancel()
+	_, err := r.sink.Ingest(ctx, record.Request{Signal: signal, Proto: data})
+	r.check(err)
+}
+
+func (r *reporter) check(err error) (ok bool) {
 	if err != nil {
 		r.warned.Do(func() { r.log.Warn("some of the launcher's own telemetry is lost", "error", err) })
 	}
+	return err == nil
 }
 
 func (r *reporter) events(p *watched, events ...*logspb.LogRecord) {

@@ -27,8 +27,10 @@ type watcher struct {
 	stall     time.Duration
 	reporter  *reporter
 	processes map[string]*watched
-	sawAny    bool
-	kills     *memoryKills
+	// journals are by their paths.
+	journals map[string]*journal
+	sawAny   bool
+	kills    *memoryKills
 
 	mu   sync.Mutex
 	gpus map[*watched]rankOnGPU
@@ -80,7 +82,7 @@ type sight struct {
 func newWatcher(dir string, stall time.Duration, reporter *reporter) *watcher {
 	return &watcher{
 		dir: dir, stall: stall, reporter: reporter, kills: newMemoryKills(os.DirFS("/")),
-		processes: map[string]*watched{}, gpus: map[*watched]rankOnGPU{},
+		processes: map[string]*watched{}, journals: map[string]*journal{}, gpus: map[*watched]rankOnGPU{},
 	}
 }
 
@@ -94,6 +96,7 @@ func (w *watcher) inBackground(read func()) {
 
 func (w *watcher) look(elapsed time.Duration) (s sight) {
 	w.discover()
+	w.readJournals()
 	w.noteMemoryKills()
 	for name, p := range w.processes {
 		if p.died.IsZero() {
@@ -124,6 +127,11 @@ func (w *watcher) look(elapsed time.Duration) (s sight) {
 func (w *watcher) discover() {
 	entries, _ := os.ReadDir(w.dir) // If someone has cleaned out the folder, the hook still reports by itself.
 	for _, entry := range entries {
+		if path := filepath.Join(w.dir, entry.Name()); strings.HasSuffix(path, ".spans") && w.journals[path] == nil {
+			if file, err := os.Open(path); err == nil {
+				w.journals[path] = &journal{file: file}
+			}
+		}
 		if name, ok := strings.CutSuffix(entry.Name(), ".state"); ok && w.processes[name] == nil {
 			if file, err := os.Open(filepath.Join(w.dir, entry.Name())); err == nil {
 				w.processes[name], w.sawAny = &watched{prefix: filepath.Join(w.dir, name), file: file, found: time.Now().Add(-statusWait)}, true
@@ -251,6 +259,9 @@ func (w *watcher) finish() {
 			w.reportEnd(p, true)
 		}
 		p.file.Close()
+	}
+	for _, j := range w.journals {
+		j.file.Close()
 	}
 	w.reading.Wait()
 }

@@ -3,13 +3,13 @@
 package report
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"time"
 
 	"github.com/steplens/steplens/internal/analysis/budget"
 	"github.com/steplens/steplens/internal/analysis/finding"
+	"github.com/steplens/steplens/internal/analysis/rl"
 	"github.com/steplens/steplens/internal/analysis/rollouts"
 	"github.com/steplens/steplens/internal/analysis/serving"
 	"github.com/steplens/steplens/internal/analysis/training"
@@ -72,10 +72,13 @@ type Run struct {
 	Findings []finding.Finding `json:"findings"`
 	Hints    []string          `json:"hints,omitempty"`
 	Budget   *budget.Budget    `json:"budget,omitempty"`
+	RL       *rl.Report        `json:"rl,omitempty"`
 	Training *training.Report  `json:"training,omitempty"`
 	Rollouts *rollouts.Report  `json:"rollouts,omitempty"`
 	Serving  *serving.Report   `json:"serving,omitempty"`
 
+	// Servers is nil unless some of the requests are rollouts'.
+	Servers *rl.Servers `json:"-"`
 	// Pause and Expires are as in a finding.Diagnosis.
 	Pause   *finding.Pause `json:"-"`
 	Expires time.Time      `json:"-"`
@@ -90,16 +93,8 @@ func Build(ctx context.Context, source record.Source, run *runs.Run, options Opt
 	for i := 0; i < len(run.Processes) && r.Commit == ""; i++ {
 		r.Commit = words.Cut(run.Processes[i].Attribute(runs.Commit).Text(), maxCommitBytes)
 	}
-	for _, add := range []func(context.Context, record.Source, *runs.Run, Options) (finding.Diagnosis, error){
-		r.addTraining, r.addRollouts, r.addServing,
-	} {
-		diagnosis, err := add(ctx, source, run, options)
-		if err != nil {
-			return nil, fmt.Errorf("report on run %q: %w", run.ID, err)
-		}
-		r.Findings = append(r.Findings, diagnosis.Findings...)
-		r.Hints = append(r.Hints, diagnosis.Hints...)
-		r.Pause, r.Expires = cmp.Or(r.Pause, diagnosis.Pause), cmp.Or(r.Expires, diagnosis.Expires)
+	if err := (&sections{Run: r, Options: options, source: source, run: run}).make(ctx); err != nil {
+		return nil, fmt.Errorf("report on run %q: %w", run.ID, err)
 	}
 	finding.Sort(r.Findings)
 	if isProfile(run) {

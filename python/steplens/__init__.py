@@ -21,6 +21,19 @@ def install() -> None:
     if not _installed_at:
         _installed_at = _now()
         _imports.after_import("torch", _attach)
+        _imports.after_import("ray._private.function_manager", lambda module: _attach_ray("attach_executor", module))
+        _imports.after_import("ray._private.worker", lambda module: _attach_ray("attach_waits", module))
+        _imports.after_import("ray.actor", lambda module: _attach_ray("attach_calls", module))
+
+
+def _attach_ray(name: str, module: object) -> None:
+    from . import _settings
+
+    # Only the launcher reaches Ray's workers, and takes spans from a process that has no PyTorch.
+    if _settings.launcher_folder():
+        from . import _ray
+
+        getattr(_ray, name)(module)
 
 
 def _attach(torch: object) -> None:

@@ -14,12 +14,18 @@ from ._span import CHECKPOINT, IDLE, STARTUP, Span
 _MAX_GAP_IN_A_SAVE = 1_000_000_000
 
 
+def _name_at(spans: deque[Span], time: int) -> str:
+    return next((span.name for span in spans.copy() if span.start <= time < (span.end or time + 1)), "")
+
+
 class Breaks:
     def __init__(self, recorder: Recorder, began: int) -> None:
         """began is when the process did."""
         self._recorder = recorder
         # For the sampler, which looks at them a step later. One whose end is 0 goes on.
         self._recent: deque[Span] = deque(maxlen=16)
+        # The same for phases that are known to be one only afterwards, or that are open only in parts.
+        self._phases: deque[Span] = deque(maxlen=256)
         self._startup: Span | None = self._begin(STARTUP, began)
         self._save: Span | None = None
         self._idle: Span | None = None
@@ -31,8 +37,13 @@ class Breaks:
 
     def name_at(self, time: int) -> str:
         """The break that the job was in at a recent time, or ""."""
-        within = (span for span in self._recent.copy() if span.start <= time < (span.end or time + 1))
-        return next((span.name for span in within), "")
+        return _name_at(self._recent, time)
+
+    def phase_at(self, time: int) -> str:
+        return _name_at(self._phases, time)
+
+    def note_phase(self, span: Span) -> None:
+        self._phases.append(span)
 
     def note(self, span: Span) -> None:
         """Take a save or an evaluation that has begun."""

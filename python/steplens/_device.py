@@ -115,6 +115,15 @@ class DeviceClock:
         except Exception as error:
             self._fail(error)
 
+    def resume(self, span: Span) -> None:
+        """Go on with a span that has ended. It will get a later last event."""
+        try:
+            if self.usable():
+                self._open.append(span)
+                self._record(span.stream)
+        except Exception as error:
+            self._fail(error)
+
     def end(self, span: Span, record: bool = True) -> None:
         try:
             if span in self._open:

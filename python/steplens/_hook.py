@@ -12,7 +12,7 @@ from threading import get_ident
 from types import CodeType, FrameType, FunctionType
 from typing import Any
 
-from . import _compiling, _compute, _flops, _frameworks, _otlp, _settings, _state
+from . import _compiling, _compute, _flops, _frameworks, _otlp, _outbox, _settings, _state
 from ._collectives import Collectives
 from ._exits import Exits
 from ._flight import Flight
@@ -185,7 +185,7 @@ class Hook:
 
     def _describe(self) -> None:
         if self._watchdog:
-            self._watchdog.resource = self._resource()
+            self._watchdog.resource = _outbox.journal.resource = self._resource()
             self.recorder.state.describe("resource", self._watchdog.resource)
 
     def _start(self) -> bool:

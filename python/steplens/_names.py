@@ -52,6 +52,11 @@ def _rules() -> list[tuple[re.Pattern[str], str, bool]]:
     ]
 
 
+def exact_role(name: str) -> str:
+    """The role that the dialect gives a name by a pattern which is not loose, or ""."""
+    return next((role for pattern, role, loose in _rules() if not loose and pattern.fullmatch(name)), "")
+
+
 def kind_of(name: str) -> str:
     """Which of the hook's spans a span of this name stands for, or WAIT, or "" for neither."""
     role, loose = next(((role, loose) for pattern, role, loose in _rules() if pattern.fullmatch(name)), ("work", False))

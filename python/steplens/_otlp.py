@@ -13,6 +13,7 @@ _IDS_AND_TIMES = struct.Struct("<2s16s2sQcQcQ")
 _PARENT = struct.Struct("<2sQ")
 _DOUBLE = struct.Struct("<d")
 _KIND_INTERNAL = b"\x30\x01"
+_STATUS_ERROR = b"\x18\x02"
 _SEVERITY_INFO = b"\x10\x09"
 
 
@@ -83,6 +84,10 @@ def span(s: Span) -> bytes:
         out += _attributes(9, {"dl.iteration": s.iteration}) + (_SKIPPED if s.skipped else b"")
     if s.signals:
         out += b"".join([_signal(key, value) for key, value in s.signals.items()])
+    if s.attributes:
+        out += _attributes(9, s.attributes)
+    if s.error:
+        out += _field(15, _text(2, s.error) + _STATUS_ERROR)
     return _field(2, out)
 
 

@@ -87,6 +87,51 @@ class Part:
 
         return wrapper
 
+    def around_result(
+        self, function: Callable[..., Any], begin: Callable[..., T | None], end: Callable[[T, Any], object]
+    ) -> Callable[..., Any]:
+        """As around, and end also gets what the function returned, or None if it raised."""
+
+        @functools.wraps(function)
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            token, result = self._begin(begin, args, kwargs), None
+            try:
+                return (result := function(*args, **kwargs))
+            finally:
+                self._end(end, token, result)
+
+        return wrapper
+
+    def around_async(
+        self, function: Callable[..., Any], begin: Callable[..., T | None], end: Callable[[T, Any], object]
+    ) -> Callable[..., Any]:
+        """As around_result, for a function whose result is awaited."""
+
+        @functools.wraps(function)
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            # Wrong arguments raise here, as they would without us, and not once it is awaited.
+            return timed(function(*args, **kwargs), args, kwargs)
+
+        async def timed(awaitable: Any, args: Any, kwargs: Any) -> Any:
+            token, result = self._begin(begin, args, kwargs), None
+            try:
+                return (result := await awaitable)
+            finally:
+                self._end(end, token, result)
+
+        return wrapper
+
+    def _begin(self, begin: Callable[..., T | None], args: Any, kwargs: Any) -> T | None:
+        if self.on:
+            with self:
+                return begin(*args, **kwargs)
+        return None
+
+    def _end(self, end: Callable[[T, Any], object], token: T | None, result: object) -> None:
+        if token is not None:
+            with self:
+                end(token, result)
+
     def patch(
         self,
         owner: Any,

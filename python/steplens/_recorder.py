@@ -12,8 +12,9 @@ from collections import deque
 from collections.abc import Callable
 from threading import get_ident, get_native_id, main_thread
 
-from . import _state
+from . import _settings, _state
 from ._device import DeviceClock
+from ._outbox import WrittenQueue
 from ._span import Span
 from ._state import COLLECTIVES, PROGRESS, State
 
@@ -44,7 +45,8 @@ class Recorder:
         self.root: Span | None = None
         # Spans that may yet turn out to be part of an evaluation, while that is undecided.
         self.held: list[Span] | None = None
-        self.queue: deque[Span] = deque(maxlen=_MAX_QUEUED)
+        is_killed_at_its_end = _settings.is_rays_worker() and _settings.launcher_folder()
+        self.queue: deque[Span] = WrittenQueue() if is_killed_at_its_end else deque(maxlen=_MAX_QUEUED)
         # Encoded log events.
         self.events: deque[bytes] = deque(maxlen=_MAX_EVENTS)
         # Set during an evaluation whose ends a framework gives. Its passes show progress, and are not sent.

@@ -169,6 +169,8 @@ class Sampler:
             sample = waiting.popleft()
             in_break = steps.breaks.name_at(sample.time)
             phase = in_break or sample.phase
+            if phase in ("", FORWARD):
+                phase = steps.breaks.phase_at(sample.time) or phase
             if sample.on_device is not None and not in_break and 0 < steps.first_end <= sample.time:
                 totals = self._on_device.setdefault(sample.on_device, [0, 0])
                 totals[0] += sample.nanoseconds

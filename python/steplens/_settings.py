@@ -23,6 +23,9 @@ _RANK_VARIABLES = (
     ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID"),
 )
 
+# The class of the Ray actor that this process is, or "".
+role = ""
+
 
 def _get(*names: str) -> str:
     return next((value for name in names if (value := os.environ.get(name, "").strip())), "")
@@ -53,6 +56,10 @@ def under_launcher() -> bool:
 
 def launcher_folder() -> str | None:
     return _get(_FOLDER) or None
+
+
+def is_rays_worker() -> bool:
+    return sys.argv[0].endswith("ray/_private/workers/default_worker.py") if sys.argv else False
 
 
 def wants_profile() -> bool:
@@ -104,7 +111,8 @@ def resource(rank: int | None = None, world_size: int | None = None) -> dict[str
         found = (rank, world_size, found[2] if rank == found[0] else None)
     script = os.path.splitext(os.path.basename(sys.argv[0] if sys.argv else ""))[0]
     attributes: dict[str, object] = {
-        "service.name": script if script.strip("-") else "python",
+        "service.name": role or (script if script.strip("-") else "python"),
+        "steplens.role": role,
         "host.name": socket.gethostname(),
         "slurm.job.id": _get("SLURM_JOB_ID"),
         **_pairs(_get("OTEL_RESOURCE_ATTRIBUTES")),

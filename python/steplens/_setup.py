@@ -24,6 +24,7 @@ _VERSIONED = [
     "deepspeed",
     "megatron.core",
     "trl",
+    "verl",
     "peft",
     "ray",
 ]

@@ -25,14 +25,27 @@ BETWEEN_STEPS = "between steps"
 # Carries the device time of one of the job's own spans.
 DEVICE_TIME = "steplens.device"
 GRAPH_REPLAY = "graph_replay"
+# The parts of an RL step.
+GENERATION = "generation"
+TOOLS = "tools"
+REWARD = "reward"
+LOG_PROBS = "log_probs"
+WEIGHT_SYNC = "weight_sync"
+WAITING_FOR_ROLLOUTS = "waiting for rollouts"
+# An actor that trains, between two calls of its methods.
+WAITING_FOR_A_CALL = "waiting for a call"
+# A rollout, and with a suffix one of its stages. These are no phases.
+ROLLOUT = "steplens.rollout"
 
 
 class Span:
     """Times are Unix nanoseconds. Ids are OTLP's eight bytes read as little-endian, with 0 for none."""
 
     __slots__ = (
+        "attributes",
         "device_seconds",
         "end",
+        "error",
         "first_event",
         "hidden",
         "id",
@@ -75,3 +88,12 @@ class Span:
         # A step's figures by attribute, and what completes them once the GPU has passed it.
         self.signals: dict[str, float] | None = None
         self.once_passed: Callable[[], object] | None = None
+        self.attributes: dict[str, object] | None = None
+        # The message of the exception that ended it.
+        self.error = ""
+
+
+def as_part(span: Span, part: str, function: str) -> Span:
+    """Say which part of an RL step a span is, and which of the job's functions it runs or waits for."""
+    span.attributes = {"steplens.part": part, "code.function.name": function}
+    return span

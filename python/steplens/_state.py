@@ -10,6 +10,7 @@ reads this layout, and both ship in one binary. A process PID keeps these in the
     PID.gpu       the UUID of the GPU that it trains on
     PID.profile   the trace of --profile
     PID.resource  its OTLP Resource message
+    PID-N.spans   spans that _outbox.py wrote as they ended
     PID.stacks    what faulthandler wrote when the launcher asked
     PID.status    how it ended, written by its parent
 """

@@ -6,15 +6,18 @@ its start, and the spans so far are held, because an evaluation swallows them.
 
 A batch is an evaluation if the model that was being trained ran in eval mode without gradients,
 or if the next batch is fetched and no backward pass has followed. A framework's adapter may give its ends.
+_generation.py says when such passes are an RL loop's generation.
 """
 
 from __future__ import annotations
 
 import functools
+import sys
 from collections.abc import Callable
 from typing import Any
 
 from ._breaks import Breaks
+from ._generation import Generation
 from ._loaders import Loaders
 from ._recorder import Recorder
 from ._span import (
@@ -27,11 +30,13 @@ from ._span import (
     OPTIMIZER,
     STARTUP,
     STEP,
+    WAITING_FOR_A_CALL,
+    WEIGHT_SYNC,
     WORK,
     Span,
 )
 from ._stacks import METRICS
-from ._state import BETWEEN_STEPS, COLLECTIVES, ITERATION
+from ._state import BETWEEN_STEPS, COLLECTIVES, ITERATION, PROGRESS
 from ._work import EPOCH_START, Work
 
 # More spans than any batch has before its backward pass: a process that only infers never decides.
@@ -55,6 +60,7 @@ class Steps:
     def reset(self, age: int = 0) -> None:
         self.work = Work(self._torch, self.recorder)
         self.breaks = Breaks(self.recorder, self.recorder.now() - age)
+        self.generation = Generation(self.recorder, self.breaks, self.work)
         self.loaders = Loaders()
         self.finished = 0
         # The last finished step, and the number and the end of the first.
@@ -78,6 +84,12 @@ class Steps:
         # An evaluation whose ends a framework gives, and the root that it took the place of.
         self._given_evaluation: Span | None = None
         self._root_before: Span | None = None
+
+        # The last sync of weights, and when an actor's last method returned.
+        self._sync: Span | None = None
+        self._returned_at = 0
+        # Set in an actor's method whose passes only score, and in any method of an actor that has never trained.
+        self._scoring = self._serving = False
 
         self.optimizer_depth = 0
         self._in_closure = False
@@ -133,6 +145,7 @@ class Steps:
     def end_job_step(self, step: Span, now: int) -> None:
         """The job's own step is over. Until its next, a stall is put down to that one."""
         recorder = self.recorder
+        self.generation.settle()
         # The job's span is only read, so the figures go on one of ours within it.
         figures = Span(WORK, now, step.trace, recorder.new_root(WORK, now).id, step.id, recorder.iteration)
         figures.end = now
@@ -174,6 +187,7 @@ class Steps:
             return None
         if not self._given_evaluation:
             self._before_phase()
+            self.generation.note_fetch()
             if self._loaded and self._inferred_at and not self._training:
                 self._extend_evaluation(self._inferred_at)
         return self.recorder.open(name)
@@ -187,20 +201,21 @@ class Steps:
             return None
         if self._given_evaluation:
             return self.recorder.open(FORWARD)
+        if not with_gradients:
+            return self._begin_inference(module, args, kwargs)
         self._before_phase()
+        self.generation.note_training()
         trained = self._trained_modules
         self._evaluating_forward = False
-        if with_gradients and module.training and (id(module) in trained or module._modules or module._parameters):
+        if module.training and (id(module) in trained or module._modules or module._parameters):
             # A job often evaluates the model within DDP's or the compiler's wrapper.
             inner = module
             while inner is not None and id(inner) not in trained and len(trained) < _MAX_REMEMBERED:
                 trained.add(id(inner))
                 inner = inner._modules.get("module", inner._modules.get("_orig_mod"))
             self._train()
-        elif not with_gradients and not self._training:
-            self._evaluating_forward = bool(self._evaluation) or (id(module) in trained and not module.training)
         # A model may be trained in eval mode, and Lightning leaves DDP's wrapper in it.
-        if with_gradients and (module._modules or module._parameters):
+        if module._modules or module._parameters:
             self._awaits_backward = self._has_modules = True
             self.recorder.state.words[BETWEEN_STEPS] = 0
             self.work.note_batch(module, args, kwargs)
@@ -208,9 +223,29 @@ class Steps:
                 self.models[id(module)] = module
         return self.recorder.open(FORWARD)
 
+    def _begin_inference(self, module: Any, args: Any, kwargs: Any) -> Span | None:
+        generation, is_trained = self.generation, id(module) in self._trained_modules
+        may_evaluate = not module.training and (is_trained or not self.has_trained) and not self._scoring
+        if generation.note_pass(module, args, kwargs, self.finished, may_evaluate, self._serving and not self._scoring):
+            return generation.carry_on()
+        self._before_phase()
+        self._evaluating_forward = not (self._training or generation.is_expected()) and (
+            bool(self._evaluation) or (may_evaluate and is_trained)
+        )
+        return self.recorder.open(FORWARD) if self._evaluating_forward else generation.begin(may_evaluate)
+
     def end_forward(self, span: Span) -> None:
         recorder = self.recorder
-        recorder.close(span)
+        if self.generation.end(span):
+            self._inferred_at = 0
+            # Generation is part of its step, and so no evaluation can swallow it.
+            if self.has_trained and self.generation.is_expected():
+                self._train()
+            elif not self.has_trained and recorder.held:
+                # A process that only generates must not keep its spans until it ends.
+                recorder.release()
+                recorder.held = []
+            return
         if self._training or self._step is None or self._given_evaluation:
             return
         if self._evaluating_forward or len(recorder.held or ()) > _MAX_HELD:
@@ -234,6 +269,57 @@ class Steps:
             self._optimizer_span = self.recorder.open(OPTIMIZER)
         elif self._end_due and not self.optimizer_depth:
             self._end_step()
+
+    def begin_part(self, name: str, trains: bool = False) -> Span | None:
+        """Open a part of an RL step whose ends a framework gives. One that trains shows that a step has begun."""
+        if not self.recorder.is_mine():
+            return None
+        if not self.recorder.stack and not self._given_evaluation:
+            self._before_phase()
+            if trains:
+                self._train()
+        span = self.recorder.open(name)
+        if name == WEIGHT_SYNC:
+            self._sync = span
+        return span
+
+    def synced_until(self) -> int:
+        return self._sync.end if self._sync else 0
+
+    def begin_given_step(self, framework: str, number: object) -> None:
+        """For a driver, which has others train."""
+        if self.recorder.is_mine() and not self.job_counts:
+            if isinstance(number, int):
+                self.take_number(framework, number, first=1)
+            self._before_phase()
+            self._train()
+
+    def end_given_step(self) -> None:
+        if self._training and self.recorder.is_mine() and sys.exc_info()[0] is None:
+            self._end_step()
+
+    def begin_call(self, scores: bool) -> None:
+        """An actor's method begins. If nothing has happened since the last returned, the actor waited meanwhile."""
+        recorder, since = self.recorder, self._returned_at
+        self._scoring, self._serving, self._returned_at = scores, not self.has_trained, 0
+        if since and recorder.state.words[PROGRESS] <= since and self._step and not recorder.stack:
+            wait = recorder.child(WAITING_FOR_A_CALL, max(since, self._step.start))
+            wait.end = recorder.now()
+            self.breaks.note_phase(wait)
+            recorder.finish(wait)
+
+    def end_call(self) -> None:
+        self.generation.settle()
+        self.generation.note_training()
+        self._scoring = self._serving = False
+        if self._end_due and not self.recorder.stack:
+            self._end_step()
+        if self.has_trained:
+            self._returned_at = self.recorder.now()
+        elif not self.recorder.stack:
+            # The method's own span says all that there is to say.
+            self.recorder.held, self._step = None, None
+            self.work.forget()
 
     def begin_replay(self) -> Span | None:
         """A CUDA graph that holds an update is replayed."""
@@ -271,6 +357,7 @@ class Steps:
         self._optimizer_id = id(optimizer)
         if recorder.stack:
             return
+        self.generation.settle()
         self.breaks.end_all()
         if self._just_stepped not in (0, id(optimizer)):
             if len(self._followed) < _MAX_REMEMBERED:
@@ -351,6 +438,7 @@ class Steps:
             self.recorder.set_root(None)
 
     def _begin_break(self) -> None:
+        self.generation.settle()
         if self._end_due:
             self._end_step()
         if not self._training:
@@ -381,6 +469,7 @@ class Steps:
 
     def _before_phase(self) -> None:
         self._just_stepped = 0
+        self.generation.settle()
         self.breaks.end_all()
         if self._optimizer_span:
             self._pause_optimizer()
@@ -437,6 +526,7 @@ class Steps:
     def _end_step(self) -> None:
         recorder, step = self.recorder, self._step
         self._end_due = False
+        self.generation.note_training()
         now = recorder.now()
         if step and not self.job_counts:
             step.end, step.iteration = now, recorder.iteration

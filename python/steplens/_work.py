@@ -29,6 +29,8 @@ FREE_GPU_MEMORY = "steplens.memory.gpu_free_bytes"
 PEAK_GPU_MEMORY = "steplens.memory.gpu_peak_bytes"
 GPU_RETRIES = "steplens.memory.gpu_retries"
 CPU_WAIT = "steplens.cpu_wait_seconds"
+# The tokens of the longest answer, summed over the step's generations.
+GENERATED = "steplens.generation.length"
 EPOCH_START = "steplens.epoch_start_seconds"
 
 # Reading the kernel's figures takes some 20 µs, and finding the limit on memory ten times that.
@@ -67,6 +69,11 @@ class Work:
                 self._model, size = id(module), batch.numel()
                 self.add(SAMPLES, batch.size(0))
                 self.add(TOKENS if batch.dtype in self._integers else ELEMENTS, size)
+
+    def find_tokens(self, args: tuple[object, ...], kwargs: dict[str, object]) -> Any:
+        """The input of a pass, if it is a batch of tokens."""
+        batch = kwargs.get("input_ids", args[0] if args else None)
+        return batch if isinstance(batch, self._torch.Tensor) and batch.dim() == 2 and batch.dtype in self._integers else None
 
     def _find_batch(self, value: object, depth: int) -> Any:
         if isinstance(value, self._torch.Tensor):

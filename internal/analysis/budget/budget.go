@@ -20,6 +20,10 @@ const (
 	Code          Part = "code"
 	Compile       Part = "compile"
 	GC            Part = "gc"
+	Generation    Part = "generation"
+	Reward        Part = "reward"
+	Tools         Part = "tools"
+	WeightSync    Part = "weight_sync"
 	Checkpoint    Part = "checkpoint"
 	Evaluation    Part = "evaluation"
 	Startup       Part = "startup"
@@ -62,4 +66,12 @@ type Span struct {
 // Longest lists the parts, the longest first.
 func (b *Budget) Longest() []Part {
 	return slices.SortedFunc(maps.Keys(b.Parts), func(x, y Part) int { return cmp.Or(cmp.Compare(b.Parts[y], b.Parts[x]), cmp.Compare(x, y)) })
+}
+
+// Take takes seconds out of a part, for the caller to put in others.
+func (b *Budget) Take(from Part, seconds float64) {
+	// Less than this is rounding.
+	if b.Parts[from] -= seconds; b.Parts[from] < 1e-6*b.Seconds {
+		delete(b.Parts, from)
+	}
 }

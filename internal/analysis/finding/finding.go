@@ -42,6 +42,8 @@ type Finding struct {
 	Waits      []Wait `json:"waits,omitempty"`
 	// Cause is one of the constants below.
 	Cause string `json:"cause,omitempty"`
+	// Ratio is how many times as long as its peers a worker or a replica took, at equal load.
+	Ratio float64 `json:"ratio,omitempty"`
 	// StepSecondsWithout is the mean that a step would take with this one thing mended.
 	StepSecondsWithout float64 `json:"step_seconds_without,omitempty"`
 	// StepsLeft is how many more fit before memory runs out.
@@ -87,6 +89,10 @@ const (
 	CauseMismatch      = "mismatch"
 	CauseStuck         = "stuck"
 	CauseOutOfMemory   = "out_of_memory"
+	CauseStalls        = "stalls"
+	CauseSerial        = "serial"
+	CauseTrainer       = "trainer"
+	CauseGenerators    = "generators"
 )
 
 // Advice that both spans and kernels lead to.
@@ -110,6 +116,13 @@ func (f *Finding) Who() string {
 // StragglerSummary is the summary for ranks that held the others up, at a price.
 func (f *Finding) StragglerSummary(price string) string {
 	return fmt.Sprintf("%s kept the others waiting and cost %s.", f.Who(), price)
+}
+
+// Claim is the Summary without its price, for a join that prices the finding anew.
+func (f *Finding) Claim() string {
+	claim, _, _ := strings.Cut(f.Summary, ", which cost ")
+	claim, _, _ = strings.Cut(claim, ", though ")
+	return strings.TrimSuffix(claim, ".")
 }
 
 const predictionStart = "Without it a step would "

@@ -3,6 +3,7 @@ package finding
 import (
 	"cmp"
 	"slices"
+	"strings"
 
 	"github.com/steplens/steplens/internal/support/words"
 )
@@ -31,6 +32,8 @@ func byCause(f Finding) Identity   { return Identity{Name: f.Cause} }
 
 // byFunction leaves out the line, which is only the function's busiest so far.
 func byFunction(f Finding) Identity { return Identity{Name: cmp.Or(f.Function, f.Phase)} }
+
+func byCall(f Finding) Identity { return Identity{Name: strings.TrimSpace(f.Function + " " + f.Cause)} }
 
 // byWait tells the wait at each epoch's start from one in every step, and a loader from a generator.
 func byWait(f Finding) Identity {

@@ -39,6 +39,11 @@ var (
 	Failures   = define("failures", ordinary, byStage, noCost, "rollout-bars", "rollout-errors")
 	Stuck      = define("stuck", ordinary, byStage, noCost, "rollout-bars")
 
+	// In an RL step as a whole.
+	SlowCall   = define("slow_call", ordinary, byCall, wallSeconds, "rl-step", "rollout-bars")
+	IdleSide   = define("idle_side", ordinary, byCause, wallSeconds, "rl-step")
+	WeightSync = define("weight_sync", ordinary, byKindAlone, wallSeconds, "rl-step")
+
 	// In serving.
 	Queueing    = define("queueing", ordinary, byReplica, requestSeconds, "scatter", "load")
 	SlowReplica = define("slow_replica", ordinary, byReplica, requestSeconds, "scatter", "replicas")

@@ -1,11 +1,12 @@
 // Package rollouts explains where the time of an RL run's rollouts went.
 //
 // A step waits for its last rollout, so every cost is a fall in the steps'
-// lengths. Slow workers and stages are found first, and the tail is charged
+// lengths. Slow workers, stages and calls are found first, and the tail is charged
 // only with what repairing them would leave. docs/rollouts.md gives each rule.
 package rollouts
 
 import (
+	"slices"
 	"sync"
 
 	"github.com/steplens/steplens/internal/analysis/finding"
@@ -30,24 +31,30 @@ type analysis struct {
 	// usual marks the stages that nearly every completed rollout has, and perToken those that make tokens.
 	usual, perToken []bool
 	usualCount      int
+	// independent means that the rollouts are runs of agents, for which no step waits. Their time is then the sum of their lengths.
+	independent bool
+	// queued has the seconds for which attempts waited their turn at a tool or a judge.
+	queued map[*table.Attempt]Path
 
 	report *Report
 	finding.Diagnosis
 }
 
 // Analyze reports on a table. The report is nil if the table is nil or has no rollouts.
-func Analyze(t *table.Table) (*Report, finding.Diagnosis) {
+func Analyze(t *table.Table, suspects ...Suspect) (*Report, finding.Diagnosis) {
 	if t == nil || len(t.Attempts) == 0 {
 		return nil, finding.Diagnosis{Hints: emptyHints(t)}
 	}
-	a := &analysis{Table: t, report: &Report{Table: t}}
+	a := &analysis{Table: t, report: &Report{Table: t}, queued: map[*table.Attempt]Path{}}
+	a.report.analysis = a
 	var totals sync.WaitGroup
 	totals.Go(a.describeTotals)
 	a.surveyStages()
 	a.splitBatches()
 	a.numberTurns()
-	repairs := a.findSlowWorkers()
-	repairs = append(repairs, a.findSlowStages(repairs)...)
+	repairs := a.findSlowWorkers(suspects)
+	slowStages := a.findSlowStages(repairs)
+	repairs = slices.Concat(repairs, slowStages, a.findSlowCalls(slowStages))
 	a.charge(repairs)
 	a.findLongTail(repairs)
 	a.findStuck(a.findHalted())
@@ -76,10 +83,14 @@ func (a *analysis) cutLists() {
 // share says what part of the time spent on rollouts some seconds are: of the
 // whole run's, or of the fault's own if that is a small part of a long run.
 func (a *analysis) share(seconds float64, f fault) string {
-	if own := a.secondsAround(f, 0); a.turnCount() > judgedTurns && own < a.seconds/2 {
-		return words.Seconds(seconds) + ", " + words.Percent(seconds/own) + " of the rollout time then"
+	whole := " of the rollout time"
+	if a.independent {
+		whole = " of the agents' time"
 	}
-	return words.Seconds(seconds) + ", " + words.Percent(seconds/a.seconds) + " of the rollout time"
+	if own := a.secondsAround(f, 0); a.turnCount() > judgedTurns && own < a.seconds/2 {
+		return words.Seconds(seconds) + ", " + words.Percent(seconds/own) + whole + " then"
+	}
+	return words.Seconds(seconds) + ", " + words.Percent(seconds/a.seconds) + whole
 }
 
 // stepRange collects the first and last of some steps.

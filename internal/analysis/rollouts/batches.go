@@ -48,6 +48,17 @@ func by(ends []float64, percent int) float64 { return ends[(len(ends)*percent+99
 
 func (b *batch) seconds() float64 { return by(b.ends, 100) }
 
+// timeOf is a batch's part of the rollout time.
+func (a *analysis) timeOf(b *batch) (seconds float64) {
+	if !a.independent {
+		return b.seconds()
+	}
+	for _, e := range b.entries {
+		seconds += float64(e.end-e.start) / 1e9
+	}
+	return seconds
+}
+
 // exportLag is longer than any exporter holds a span back. A rollout that ended
 // within it of the run's last span may have spans that are still on their way.
 const exportLag = int64(30 * time.Second)
@@ -117,6 +128,7 @@ func (a *analysis) splitBatches() {
 	a.batches = slices.Concat(rounds...)
 	a.longest = a.longestOfLate()
 
+	a.independent = a.ByAgents && len(steps) == 1 && steps[0] == table.Unknown
 	latestStart := int64(0)
 	for _, b := range a.batches {
 		latestStart = max(latestStart, b.start)
@@ -127,7 +139,7 @@ func (a *analysis) splitBatches() {
 		b.open = len(b.ends) == 0 || b.last >= latestStart && a.unsettled(b)
 		b.compared = !b.open && !stray && b.seconds() > 0
 		if b.compared {
-			a.compared, a.seconds = append(a.compared, b), a.seconds+b.seconds()
+			a.compared, a.seconds = append(a.compared, b), a.seconds+a.timeOf(b)
 		}
 	}
 }

@@ -47,7 +47,7 @@ func (a *analysis) numberTurns() {
 		b.turn = len(a.turns) - 2
 		a.turns[b.turn+1].attemptsBefore += len(b.entries)
 		if b.compared {
-			a.turns[b.turn+1].secondsBefore += b.seconds()
+			a.turns[b.turn+1].secondsBefore += a.timeOf(b)
 		}
 	}
 }

@@ -28,8 +28,11 @@ func (a *analysis) addHints() {
 		return slices.ContainsFunc(a.Stages, func(s table.Stage) bool { return s.Role == role && s.Seconds != nil })
 	}
 	switch {
+	case a.independent && !has(table.Generation):
+		a.hint("No call to a model is among the agents' spans. Instrument the model's client too.")
+	case a.independent:
 	case !has(table.Generation) && has(table.Dispatch):
-		a.hint("No worker's span arrived, so workers cannot be compared. XTuner sends spans to a loopback address, and loses those of other nodes.")
+		a.hint("No worker's span arrived, so workers cannot be compared. %s", loopbackAdvice)
 	case !has(table.Generation):
 		a.hint("No stage is known as generation, so tokens and workers cannot be compared. List it under rollouts.stages.generation in a --dialect FILE.")
 	case !slices.ContainsFunc(a.Attempts, func(attempt *table.Attempt) bool { return len(attempt.Calls) > 0 }):
@@ -38,13 +41,14 @@ func (a *analysis) addHints() {
 		a.hint("Generation spans have no count of output tokens, so a slow worker or engine cannot be told from a long answer. Set gen_ai.usage.output_tokens on them, or start steplens gateway with --include-usage.")
 	case len(r.Workers) == 0:
 		a.hint("Nothing names the workers, so they cannot be compared. Start the job and its Ray with steplens run, use opentelemetry-sdk 1.43 or later, or set steplens.rollout.worker on generation spans.")
-	case len(r.Workers) == 1:
+	case len(r.Workers) == 1 && !a.Attempts[0].Batched:
 		a.hint("The only worker is %s, so none are compared. If it stands for several, name each in steplens.rollout.worker, or give each to steplens gateway as an --upstream.", r.Workers[0].Name)
 	}
 	if a.endless {
 		a.hint("No span covers a whole rollout, so all count as running, and steps are timed by their last spans. Send a root span with steplens.rollout.status for each.")
 	}
-	if r.Steps == 0 {
+	a.hintAtLostNodes()
+	if r.Steps == 0 && !a.independent {
 		a.hint("No rollout has a step, so each pause in which none ran is taken to end one. Set steplens.rollout.step.")
 	}
 

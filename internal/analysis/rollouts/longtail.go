@@ -18,6 +18,8 @@ const (
 	tailFactor = 2
 	// minTailShare of the rollout time around them keeps a few chance tails from being a finding.
 	minTailShare = 0.03
+	// minSmallTailShare is asked of small batches, in which chance makes more of the last rollout.
+	minSmallTailShare = 0.1
 	// loneTailTurns is what a tail that may be chance is set against. It takes 30 steps' time to stand out there.
 	loneTailTurns = 1000
 )
@@ -26,6 +28,9 @@ const (
 // rollouts needed. The cost is the time after those 95% had ended, or what the
 // repairs would leave of it; a tail that they would remove is not reported.
 func (a *analysis) findLongTail(repairs []*repair) {
+	if a.independent {
+		return
+	}
 	var tailed fault
 	costs := map[*batch]float64{}
 	for _, b := range a.compared {
@@ -40,7 +45,11 @@ func (a *analysis) findLongTail(repairs []*repair) {
 		for _, b := range f {
 			cost += costs[b]
 		}
-		if sure*cost < minTailShare*a.secondsAround(f, turns) {
+		least := minTailShare
+		if a.isSmall(f[0]) {
+			least = minSmallTailShare
+		}
+		if sure*cost < least*a.secondsAround(f, turns) {
 			return false
 		}
 		a.Findings = append(a.Findings, a.longTail(f, cost))
@@ -65,9 +74,22 @@ func (a *analysis) findLongTail(repairs []*repair) {
 	}
 }
 
+// isSmall reports whether a batch was generated as one, and has too few rollouts for 5% of them to be one.
+func (a *analysis) isSmall(b *batch) bool {
+	return len(b.ends) < 20 && len(b.ends) >= 4 && a.attempt(b.entries[0]).Batched
+}
+
+// most is the time by which 95% of a batch's rollouts had ended, or in a small one all but the last. The ends are sorted.
+func (a *analysis) most(b *batch, ends []float64) float64 {
+	if a.isSmall(b) {
+		return ends[len(ends)-2]
+	}
+	return by(ends, 95)
+}
+
 // tailCost is zero for a batch with no long tail.
 func (a *analysis) tailCost(b *batch, repairs []*repair) float64 {
-	if b.seconds() <= tailFactor*by(b.ends, 95) {
+	if b.seconds() <= tailFactor*a.most(b, b.ends) {
 		return 0
 	}
 	p, ends := a.repairerOf(b, repairs), make([]float64, 0, len(b.ends))
@@ -77,10 +99,10 @@ func (a *analysis) tailCost(b *batch, repairs []*repair) float64 {
 		}
 	}
 	slices.Sort(ends)
-	if by(ends, 100) <= tailFactor*by(ends, 95) {
+	if by(ends, 100) <= tailFactor*a.most(b, ends) {
 		return 0
 	}
-	return min(b.seconds()-by(b.ends, 95), by(ends, 100)-by(ends, 95))
+	return min(b.seconds()-a.most(b, b.ends), by(ends, 100)-a.most(b, ends))
 }
 
 func (a *analysis) longTail(tailed fault, cost float64) finding.Finding {
@@ -89,21 +111,27 @@ func (a *analysis) longTail(tailed fault, cost float64) finding.Finding {
 		for _, e := range b.entries {
 			switch {
 			case !e.ended:
-			case b.since(e.end) > tailFactor*by(b.ends, 95):
+			case b.since(e.end) > tailFactor*a.most(b, b.ends):
 				late = append(late, a.attempt(e))
 			default:
 				rest = append(rest, a.attempt(e))
 			}
 		}
 	}
-	worst := slices.MaxFunc(tailed, func(x, y *batch) int { return cmp.Compare(tailOf(x).Cost, tailOf(y).Cost) })
+	worst := slices.MaxFunc(tailed, func(x, y *batch) int {
+		return cmp.Compare(x.seconds()-a.most(x, x.ends), y.seconds()-a.most(y, y.ends))
+	})
+	others := "95%"
+	if a.isSmall(worst) {
+		others = "the rest"
+	}
 	stage, share := a.heaviestStage(late)
 	f := a.finding(finding.LongTail, tailed)
 	f.CostSeconds, f.Rollouts, f.Stage = cost, a.ids(late), a.Stages[stage].Name
 	f.Summary = fmt.Sprintf("%s%s ran on long after the rest, which cost %s.",
 		words.Count(len(f.Rollouts), "rollout"), tailed.steps().in(), a.share(cost, tailed))
 	f.Evidence = []string{
-		fmt.Sprintf("%s took %s, though 95%% of its rollouts had ended after %s.", worst.title(), words.Seconds(worst.seconds()), words.Seconds(by(worst.ends, 95))),
+		fmt.Sprintf("%s took %s, though %s of its rollouts had ended after %s.", worst.title(), words.Seconds(worst.seconds()), others, words.Seconds(a.most(worst, worst.ends))),
 		fmt.Sprintf("%s spent %s of the time in %s.", listRollouts(f.Rollouts), words.Percent(share), f.Stage),
 	}
 	f.Advice = fmt.Sprintf("See what one waited for with `steplens show %s`, and give that stage a time limit.", f.Rollouts[0])
@@ -119,6 +147,9 @@ func (a *analysis) longTail(tailed fault, cost float64) finding.Finding {
 		f.Evidence = append(f.Evidence, fmt.Sprintf("The median answer among them had %s tokens, and among the others %s.", words.Number(int64(long)), words.Number(int64(usual))))
 		if long > tailFactor*usual {
 			f.Advice = "The answers are long. Lower the token limit, or start extra rollouts and resume the unfinished ones in the next step (partial rollout)."
+		}
+		if late[0].Batched {
+			f.Advice = "The batch is generated as one, and waits for its longest answer. Lower the token limit, or generate asynchronously, so that training goes on meanwhile."
 		}
 	}
 	return f

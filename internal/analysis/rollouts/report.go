@@ -53,6 +53,8 @@ type Report struct {
 	Series []stats.Series `json:"-"`
 	// Table is what the report was made from, for drawing.
 	Table *table.Table `json:"-"`
+
+	analysis *analysis
 }
 
 // Error is the attempts that met one cause of error.

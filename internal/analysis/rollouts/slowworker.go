@@ -48,7 +48,7 @@ type workerTest struct {
 }
 
 // findSlowWorkers returns a repair for each time that a worker took longer for a token than its peers did in two steps or more.
-func (a *analysis) findSlowWorkers() (repairs []*repair) {
+func (a *analysis) findSlowWorkers(suspects []Suspect) (repairs []*repair) {
 	byBatch, byWorker := a.listWorkloads()
 	t := &workerTest{analysis: a, model: fitPace(byBatch)}
 	parallel.Each(len(byBatch), func() func(int) {
@@ -56,6 +56,10 @@ func (a *analysis) findSlowWorkers() (repairs []*repair) {
 		return func(i int) { scratch = compareWorkloads(byBatch[i], t.model, scratch) }
 	})
 	a.describeWorkers(byWorker)
+	// No step waits for agents' runs, and the requests' analysis compares their servers.
+	if a.independent {
+		return nil
+	}
 
 	for worker, workloads := range byWorker {
 		workloads = slices.DeleteFunc(workloads, func(s *workload) bool { return s.peerCalls == 0 || !s.batch.compared })
@@ -65,7 +69,7 @@ func (a *analysis) findSlowWorkers() (repairs []*repair) {
 	t.calibrate(byWorker)
 	var busier []string
 	for worker, workloads := range byWorker {
-		if found := t.judge(workloads); len(found) > 0 {
+		if found := t.addSuspects(t.judge(workloads), workloads, suspects); len(found) > 0 {
 			repairs = append(repairs, found...)
 		} else if len(workloads) > 1 && medianOf(workloads, func(s *workload) (float64, bool) { return s.rawExcess, true }) >= plainExcess {
 			busier = append(busier, a.Workers[worker].Name)
@@ -210,6 +214,33 @@ func (t *workerTest) accuse(batches fault, slow []*workload) *repair {
 		return nil
 	}
 
+	index, r := slow[0].worker, workerRepair(batches, slow)
+	worker, name := t.Workers[index], t.Workers[index].Name
+	if worker.Place != "" {
+		name += " (" + worker.Place + ")"
+	}
+	median := func(calls []*call, value func(*call) float64) float64 {
+		return medianOf(calls, func(c *call) (float64, bool) { return value(c), true })
+	}
+	tokens, load := func(c *call) float64 { return float64(c.Output) }, func(c *call) float64 { return c.load }
+	f := t.finding(finding.SlowWorker, batches)
+	f.Worker, f.Stage, f.Ratio = worker.Name, t.slowestStage(slow, r), math.Exp(excess)
+	f.Summary = fmt.Sprintf("Worker %s took %s as long for a token as its peers%s", name, words.Times(math.Exp(excess)), batches.steps().in())
+	f.Evidence = []string{
+		fmt.Sprintf("It was slow in %s, with a median of %s a token; its %s took %s.", words.Count(len(slow), "step"),
+			words.Seconds(median(own, (*call).perToken)), words.Count(len(slow[0].peers)-1, "peer"), words.Seconds(median(others, (*call).perToken))),
+		fmt.Sprintf("The ratio allows for its work: answers of %s tokens, %.0f at a time, against their %s tokens, %.0f at a time.",
+			words.Number(int64(median(own, tokens))), median(own, load), words.Number(int64(median(others, tokens))), median(others, load)),
+	}
+	f.Advice = adviceOnWorker
+	r.finding = f
+	return r
+}
+
+const adviceOnWorker = "Check its GPUs' clocks and temperature, its engine's settings, and what else runs on its host; or take it out of rotation."
+
+// workerRepair gives a worker's calls in some batches its peers' pace.
+func workerRepair(batches fault, slow []*workload) *repair {
 	index := slow[0].worker
 	r := &repair{batches: batches, ratios: map[*batch]float64{}, generation: true, seconds: func(attempt *table.Attempt) (seconds float64) {
 		for _, c := range attempt.Calls {
@@ -222,25 +253,6 @@ func (t *workerTest) accuse(batches fault, slow []*workload) *repair {
 	for _, s := range slow {
 		r.ratios[s.batch] = math.Exp(s.excess)
 	}
-	worker, name := t.Workers[index], t.Workers[index].Name
-	if worker.Place != "" {
-		name += " (" + worker.Place + ")"
-	}
-	median := func(calls []*call, value func(*call) float64) float64 {
-		return medianOf(calls, func(c *call) (float64, bool) { return value(c), true })
-	}
-	tokens, load := func(c *call) float64 { return float64(c.Output) }, func(c *call) float64 { return c.load }
-	f := t.finding(finding.SlowWorker, batches)
-	f.Worker, f.Stage = worker.Name, t.slowestStage(slow, r)
-	f.Summary = fmt.Sprintf("Worker %s took %s as long for a token as its peers%s", name, words.Times(math.Exp(excess)), batches.steps().in())
-	f.Evidence = []string{
-		fmt.Sprintf("It was slow in %s, with a median of %s a token; its %s took %s.", words.Count(len(slow), "step"),
-			words.Seconds(median(own, (*call).perToken)), words.Count(len(slow[0].peers)-1, "peer"), words.Seconds(median(others, (*call).perToken))),
-		fmt.Sprintf("The ratio allows for its work: answers of %s tokens, %.0f at a time, against their %s tokens, %.0f at a time.",
-			words.Number(int64(median(own, tokens))), median(own, load), words.Number(int64(median(others, tokens))), median(others, load)),
-	}
-	f.Advice = "Check its GPUs' clocks and temperature, its engine's settings, and what else runs on its host; or take it out of rotation."
-	r.finding = f
 	return r
 }
 

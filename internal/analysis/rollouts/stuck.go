@@ -55,6 +55,9 @@ func (a *analysis) findStuck(halted *batch) {
 			}
 		}
 	}
+	if a.lacksRoots(stuck) {
+		return
+	}
 	for _, each := range stuck.faults(a, 1) {
 		a.Findings = append(a.Findings, a.stuck(each, stuck.during(each)))
 	}

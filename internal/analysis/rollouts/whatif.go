@@ -74,6 +74,13 @@ func (a *analysis) saving(repairs ...*repair) (seconds float64) {
 
 func (a *analysis) savingIn(b *batch, repairs []*repair) float64 {
 	p, length := a.repairerOf(b, repairs), 0.0
+	if a.independent {
+		saved := 0.0
+		for _, e := range b.entries {
+			saved += b.since(e.end) - p.end(e)
+		}
+		return saved
+	}
 	for _, e := range b.entries {
 		if e.ended && b.since(e.end) > length {
 			length = max(length, p.end(e))
@@ -120,7 +127,7 @@ func (a *analysis) price(repairs []*repair) {
 			f.Summary += ", though its steps waited for other rollouts."
 		}
 		if together > 1.1*sum {
-			f.Evidence = append(f.Evidence, fmt.Sprintf("The slow workers and stages hide each other: repairing all %d would save %s.", len(repairs), words.Seconds(together)))
+			f.Evidence = append(f.Evidence, fmt.Sprintf("The slow workers, stages and calls hide each other: repairing all %d would save %s.", len(repairs), words.Seconds(together)))
 		}
 	}
 }

@@ -203,6 +203,7 @@ func slowFinding(t *requests.Table, s station, slow *fault[piece]) finding.Findi
 	}
 	f.CostSeconds = tidy(f.CostSeconds)
 	worst, roughly := costliest[0].slow, ", roughly "+when([]period{slow.extent()})
+	f.Ratio = worst.atEqualLoad.ratio
 	if float64(slow.extent().length()) >= throughout*float64(t.Requests[len(t.Requests)-1].Arrival-t.Requests[0].Arrival) {
 		f.Window, roughly = nil, ""
 	}

@@ -30,6 +30,13 @@ type Goodput struct {
 	Other float64 `json:"other_seconds,omitempty"`
 }
 
+// MoveStartupToSteps is for start-up that turns out to have been the first step's work. Unseen is the budget's GapSeconds.
+func (g *Goodput) MoveStartupToSteps(seconds, unseen float64) {
+	if g.Startup, g.Steps = g.Startup-seconds, g.Steps+seconds; g.Share > 0 {
+		g.Share = (g.Steps - g.Overhead) / (g.Total - unseen)
+	}
+}
+
 // origin of some time is a worker's span name, or the role of an interruption.
 type origin struct {
 	worker *steps.Worker
@@ -50,13 +57,15 @@ type ledger struct {
 	unknownInSteps float64
 	lines          map[budget.Line]float64
 	unknownSpans   map[string]float64
+	// updates has those of unknownSpans in which a driver waited for others to train.
+	updates map[string]float64
 }
 
 // account returns nil if the job's spans take no time. Silence is that of a hang at its end.
 func (j *job) account(silence float64) *ledger {
 	l := &ledger{
 		budget: budget.Budget{Parts: map[budget.Part]float64{}}, charged: map[origin]float64{},
-		lines: map[budget.Line]float64{}, unknownSpans: map[string]float64{},
+		lines: map[budget.Line]float64{}, unknownSpans: map[string]float64{}, updates: map[string]float64{},
 	}
 	var waits map[columnKey]bool
 	if j.grid != nil {

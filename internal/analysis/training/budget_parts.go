@@ -16,6 +16,8 @@ var partsByRole = map[dialect.Role]budget.Part{
 	dialect.RoleOptimizer: budget.Optimizer, dialect.RoleCollective: budget.Communication, dialect.RoleExchange: budget.Communication,
 	dialect.RoleCode: budget.Code, dialect.RoleCompile: budget.Compile, dialect.RoleGC: budget.GC,
 	dialect.RoleCheckpoint: budget.Checkpoint, dialect.RoleEvaluate: budget.Evaluation, dialect.RoleStartup: budget.Startup,
+	dialect.RoleGeneration: budget.Generation, dialect.RoleReward: budget.Reward, dialect.RoleTool: budget.Tools, dialect.RoleWeightSync: budget.WeightSync,
+	dialect.RoleWaiting: budget.Unknown, dialect.RoleUpdate: budget.Unknown,
 }
 
 // part is unknown for time that no role explains, unless the hook was there to time all else.
@@ -92,6 +94,9 @@ func (l *ledger) share(o origin, seconds float64, sampled *profile) {
 		phase = samples.PhaseOf("", dialect.RoleStartup)
 	}
 	sites := sampled.in(phase)
+	if o.role == dialect.RoleWaiting || o.role == dialect.RoleUpdate {
+		sites = nil
+	}
 	seen := secondsOf(sites)
 	// Sampling begins with the first span, which may be late in the start-up.
 	if whole == budget.Startup {
@@ -128,7 +133,11 @@ func (l *ledger) settle(o origin, part budget.Part, seconds float64) {
 	}
 	l.budget.Parts[part] += seconds
 	if part == budget.Unknown {
-		if o.role != dialect.RolePasses {
+		switch o.role {
+		case dialect.RolePasses, dialect.RoleWaiting:
+		case dialect.RoleUpdate:
+			l.updates[o.name] += seconds
+		default:
 			l.unknownInSteps += seconds
 		}
 		if o.name != steps.Untraced {
@@ -145,5 +154,26 @@ func (l *ledger) settle(o origin, part budget.Part, seconds float64) {
 		g.Steps, g.Overhead = g.Steps+seconds, g.Overhead+seconds
 	default:
 		g.Steps += seconds
+	}
+}
+
+// splitUpdates shares a driver's waits for training among the parts of training, as the budget of the team that trained has them.
+func (l *ledger) splitUpdates(trained *budget.Budget) {
+	parts, whole := []budget.Part{budget.Forward, budget.Backward, budget.Optimizer, budget.Communication}, 0.0
+	for _, part := range parts {
+		whole += trained.Parts[part]
+	}
+	b := &l.budget
+	for _, name := range slices.Sorted(maps.Keys(l.updates)) {
+		if trained.Parts[budget.Backward] == 0 {
+			return
+		}
+		for _, part := range parts {
+			if share := trained.Parts[part] / whole; share > 0 {
+				b.Parts[part] += share * l.updates[name]
+			}
+		}
+		b.Take(budget.Unknown, l.updates[name])
+		b.UnknownSpans = slices.DeleteFunc(b.UnknownSpans, func(s budget.Span) bool { return s.Name == name })
 	}
 }

@@ -33,7 +33,7 @@ func (g *grid) accusedAndPeers(ranks []int) (accused, peers []*member) {
 
 // showsLines reports whether the host's stack says where a phase's time went. In a GPU's own work it does not.
 func showsLines(p *phase, members []*member) bool {
-	return len(members) > 0 && (!members[0].lives[0].DeviceTimed || p.holdsCode() || p.Role == dialect.RoleData)
+	return len(members) > 0 && (!members[0].lives[0].DeviceTimed || p.holdsCode() || p.Role == dialect.RoleData || p.Role == dialect.RoleReward || p.Role == dialect.RoleTool)
 }
 
 // blameContention names the host's CPUs as the cause if waiting for them, in seconds a step, explains a loss.

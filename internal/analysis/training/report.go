@@ -216,10 +216,14 @@ func (j *job) inCycles() bool {
 	return len(j.attempts) > 1 && j.isTrace()
 }
 
-// describe takes the steps and the budget from the team that ran longest, and the pictures from the one that lost most.
+// describe takes the steps and the budget from an RL run's driver, or else from the team that ran longest, and the pictures from the one that lost most.
 func (j *job) describe(teams []*job) *Report {
 	total := func(t *job) float64 { return cmp.Or(t.goodput, &Goodput{}).Total }
-	main := slices.MaxFunc(teams, func(a, b *job) int { return cmp.Compare(total(a), total(b)) })
+	drives := func(t *job) int { return min(len(cmp.Or(t.ledger, &ledger{}).updates), 1) }
+	main := slices.MaxFunc(teams, func(a, b *job) int { return cmp.Or(cmp.Compare(drives(a), drives(b)), cmp.Compare(total(a), total(b))) })
+	if driven := slices.DeleteFunc(slices.Clone(teams), func(t *job) bool { return t == main || t.ledger == nil }); drives(main) > 0 && len(driven) > 0 {
+		main.ledger.splitUpdates(&slices.MaxFunc(driven, func(a, b *job) int { return cmp.Compare(total(a), total(b)) }).ledger.budget)
+	}
 	r := &Report{StepSeconds: main.stepSeconds, Phases: j.table.Phases, Goodput: main.goodput, Layout: main.unrepaired, Longest: main.unrepaired}
 	if main.grid != nil {
 		r.Waits = main.grid.waitNames()

@@ -230,7 +230,7 @@ func (g *grid) advise(c *culprit, host string) string {
 		return len(c.members) > 1 && !slices.ContainsFunc(c.members, func(m *member) bool { return !same(m) })
 	}
 	const hardware = "clocks, temperature and power limit"
-	computes := c.phase.Role.IsPass() || c.phase.Role == dialect.RolePasses
+	computes := c.phase.Role.IsPass() || c.phase.Role == dialect.RolePasses || c.phase.Role == dialect.RoleGeneration
 	switch {
 	case c.phase.Role == dialect.RoleData:
 		return "Check that loader: its shards, its workers, and the storage that it reads."

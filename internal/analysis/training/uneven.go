@@ -149,9 +149,12 @@ func (s *stage) wholeWork() matrix {
 	return work
 }
 
-// batchWork is wholeWork without what the hook has shown to be the job's code or the garbage collector. It must not be changed.
+// batchWork is wholeWork without an RL step's other parts, and what the hook has shown to be the job's code or the garbage collector.
+// It must not be changed.
 func (s *stage) batchWork() matrix {
-	others := slices.DeleteFunc(slices.Clone(s.phases), func(p *phase) bool { return !p.hooked || !p.holdsCode() && p.Role != dialect.RoleGC })
+	others := slices.DeleteFunc(slices.Clone(s.phases), func(p *phase) bool {
+		return !p.Role.InLoop() && (!p.hooked || !p.holdsCode() && p.Role != dialect.RoleGC)
+	})
 	if len(others) == 0 {
 		return s.wholeWork()
 	}
@@ -245,7 +248,7 @@ func computePhases(s *stage) (a, b []*phase) {
 	totals := map[*phase]float64{}
 	var candidates []*phase
 	for _, p := range s.phases {
-		if p.Role != dialect.RoleData {
+		if p.Role != dialect.RoleData && !p.Role.InLoop() {
 			totals[p], candidates = sum(p.seconds.mean()), append(candidates, p)
 		}
 	}

@@ -24,7 +24,7 @@ const (
 
 // Signals names those that Analyze reads of every rank.
 func Signals() []string {
-	names := []string{signalTokens, signalElements, signalSamples, signalLoss, signalCPUWait, signalEpochStart, signalGPUPeak, signalGPURetries, steps.SignalIdle}
+	names := []string{signalTokens, signalElements, signalSamples, signalLoss, signalCPUWait, signalEpochStart, signalGPUPeak, signalGPURetries, steps.SignalIdle, steps.SignalGenerated}
 	for _, kind := range memoryKinds {
 		names = append(names, kind.used, kind.free)
 	}

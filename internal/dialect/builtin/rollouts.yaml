@@ -19,8 +19,16 @@ rollouts:
   filter_reason: steplens.rollout.filter.reason
   drop_reason: steplens.rollout.drop.reason
   tool: gen_ai.tool.name
+  function: code.function.name
+  inferred: steplens.rollout.inferred
   truncated: nemo.span.truncated
   error_type: error.type
+  kinds:
+    attribute: [steplens.rollout.kind, gen_ai.operation.name]
+    signs: [steplens.rollout.kind, gen_ai.agent.name, "invoke_agent*", "invoke_workflow*"]
+    agent: [rollout, invoke_agent, invoke_workflow]
+    generation: [chat, text_completion, generate_content]
+    tool: execute_tool
   spans:
     outcome: rollout.outcome
   stages:
@@ -35,6 +43,50 @@ rollouts:
     unfinished: [aborted, expired, cancelled]
     discarded: [filtered, dropped]
     cancelled: CancelledError
+---
+# OpenInference. The outermost span of a LangChain or LlamaIndex agent is a chain.
+rollouts:
+  input_tokens: llm.token_count.prompt
+  output_tokens: llm.token_count.completion
+  finish_reason: llm.finish_reason
+  tool: tool.name
+  kinds:
+    attribute: openinference.span.kind
+    signs: openinference.span.kind
+    agent: [AGENT, CHAIN]
+    generation: LLM
+    tool: [TOOL, RETRIEVER]
+---
+# OpenLLMetry. Its older calls have no gen_ai.operation.name.
+rollouts:
+  tool: traceloop.entity.name
+  kinds:
+    attribute: [llm.request.type, traceloop.span.kind]
+    signs: traceloop.span.kind
+    agent: [workflow, agent]
+    generation: completion
+    tool: tool
+---
+# RL-Insight, which verl reports to. Its spans have no parents, and a task's span only repeats its session's.
+rollouts:
+  scopes:
+    - spans: [agent_session, agent_task, gateway_generation]
+      id_parts: [global_steps, sample, session]
+      group: sample
+      step: global_steps
+      status: status
+      reward: reward
+      input_tokens: prompt_tokens
+      output_tokens: completion_tokens
+      error_message: error
+  spans:
+    outcome: agent_task
+  stages:
+    root: agent_session
+    generation: gateway_generation
+  statuses:
+    failed: [failure, capacity_exhausted]
+    discarded: empty
 ---
 # XTuner, with the spans of its recipe for black-box agents and the attributes that its viewer reads.
 rollouts:

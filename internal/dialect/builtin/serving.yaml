@@ -14,6 +14,27 @@ serving:
   request_id: [gen_ai.request.id, rid, gen_ai.response.id]
   ttft: [gen_ai.latency.time_to_first_token, gen_ai.response.time_to_first_chunk]
 ---
+# OpenInference.
+serving:
+  calls:
+    attribute: openinference.span.kind
+    values: [LLM, EMBEDDING]
+  model: [llm.model_name, embedding.model_name]
+  input_tokens: llm.token_count.prompt
+  output_tokens: llm.token_count.completion
+  finish_reasons: llm.finish_reason
+  events:
+    token: First Token Stream Event
+---
+# OpenLLMetry. Its older calls have no gen_ai.operation.name.
+serving:
+  calls:
+    attribute: llm.request.type
+    values: [completion, embedding]
+  server_url: gen_ai.openai.api_base
+  events:
+    token: [gen_ai.content.completion.chunk, llm.content.completion.chunk]
+---
 # TensorRT-LLM, vLLM, and our own library and gateway.
 serving:
   request_spans: llm_request

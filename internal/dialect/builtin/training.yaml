@@ -2,6 +2,8 @@
 training:
   step_number: dl.iteration
   device_seconds: steplens.device.duration_seconds
+  part: steplens.part
+  function: code.function.name
   signals:
     tokens: dl.tokens
     loss: dl.loss
@@ -18,11 +20,17 @@ training:
     gpu_idle_seconds: steplens.gpu.idle_seconds
     cpu_wait_seconds: steplens.cpu_wait_seconds
     epoch_start_seconds: steplens.epoch_start_seconds
+    generation_length: steplens.generation.length
   open_spans_metric: otel.sdk.span.live
   progress_metric: otel.sdk.span.started
-  background: ["* (async)", steplens.work, steplens.device, compiled graph]
+  background: ["* (async)", "* (ray)", "ray.get *", "steplens.rollout*", steplens.work, steplens.device, compiled graph]
   step: [step, train_step, training_step, training.step]
   job: [job, train, training]
+  generation: [generation, generate, waiting for rollouts]
+  reward: [reward, "reward *"]
+  tool: [tools, "tool *"]
+  weight_sync: [weight_sync, sync_weights]
+  waiting: waiting for a call
   startup: [startup, model_init, "*load_checkpoint*", "*checkpoint.load*"]
   checkpoint: [checkpoint, train.checkpoint, "*save_checkpoint*", "*checkpoint.save*"]
   evaluate: [evaluate, eval, evaluation, validation, "*.evaluate"]
@@ -42,7 +50,7 @@ training:
     - "gloo:*"
   data: [data, "*data_load*", "*dataload*", "*DataLoader*", "*load_data*", "*next_batch*", "*get_batch*", "*load_batch*", "*fetch_batch*"]
   passes: ["*forward_backward*", graph_replay]
-  forward: "*forward*"
+  forward: ["*forward*", log_probs]
   backward: "*backward*"
   optimizer: ["*optimizer*", "Optimizer.*", "*clip_grad*"]
   gc: gc
@@ -67,5 +75,18 @@ training:
   job: "rl.*.job"
   startup: [rl.startup, "rl.setup.*"]
   checkpoint: "rl.*.checkpointing"
+  generation: ["rl.*.generation", rl.idle.buffer_starvation]
+  reward: "rl.*.reward_calculation"
+  weight_sync: rl.idle.refit_bubble
+  forward: ["rl.*.policy_and_reference_logprobs", "rl.*.teacher_logprob_inference"]
+  update: ["rl.*.policy_training", "rl.*.value_training"]
   # Other threads and tasks of the driver do these while it trains.
   background: [rl.checkpoint.finalize, rl.sc.rollout_checkpoint.save, rl.sc.generate_and_push]
+---
+# verl: the hook names the parts that its driver times.
+training:
+  generation: [verl.gen, verl.gen_max, verl.wait_for_enough_samples]
+  reward: verl.reward
+  weight_sync: [verl.update_weights, verl.sync_rollout_weights, verl.param_sync]
+  forward: [verl.old_log_prob, verl.ref, verl.values]
+  update: [verl.update_actor, verl.update_critic]

@@ -1,12 +1,14 @@
 package terminal
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"slices"
 	"strings"
 
 	"github.com/steplens/steplens/internal/analysis/budget"
+	"github.com/steplens/steplens/internal/analysis/rl"
 	"github.com/steplens/steplens/internal/analysis/training"
 	"github.com/steplens/steplens/internal/support/words"
 )
@@ -23,11 +25,14 @@ func partTitle(part budget.Part) string {
 		return "your code"
 	case budget.Startup:
 		return "start-up"
+	case budget.WeightSync:
+		return "weight sync"
 	}
 	return string(part)
 }
 
-func (p *page) budget(b *budget.Budget, r *training.Report) {
+func (p *page) budget(b *budget.Budget, r *training.Report, loop *rl.Report) {
+	r = cmp.Or(r, &training.Report{})
 	title := fmt.Sprintf("Where %s went", words.Seconds(b.Seconds))
 	if r.Goodput != nil && r.Goodput.Share > 0 {
 		title += ", goodput " + words.Percent(r.Goodput.Share)
@@ -43,9 +48,28 @@ func (p *page) budget(b *budget.Budget, r *training.Report) {
 		rows = append(rows, []string{partTitle(part), words.Seconds(seconds), words.Percent(seconds / b.Seconds), bar(seconds / b.Parts[parts[0]]), within(b, part)})
 	}
 	p.table(2, "lrrll", nil, rows)
+	if loop != nil {
+		p.prose(2, sides(loop))
+	}
 	if b.IdleSeconds > 0 {
 		p.raw("  %s", p.paint(faint, fmt.Sprintf("It was also idle for %s, between cells.", words.Seconds(b.IdleSeconds))))
 	}
+}
+
+// sides says how long each side of an RL loop was idle.
+func sides(r *rl.Report) string {
+	trainer := words.Percent(r.TrainerIdle / r.Seconds)
+	if r.Colocated {
+		return fmt.Sprintf("The trainer generates for itself. Generation, tools and rewards took %s of its steps.", trainer)
+	}
+	text := fmt.Sprintf("The trainer waited for rollouts in %s of its steps' time", trainer)
+	if r.Asynchronous {
+		text = "The loop is asynchronous. " + text
+	}
+	if r.GeneratorsIdle != nil {
+		text += ", and the generators had nothing to do in " + words.Percent(*r.GeneratorsIdle/r.Seconds)
+	}
+	return text + "."
 }
 
 func bar(share float64) string {

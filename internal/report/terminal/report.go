@@ -43,7 +43,7 @@ func (p *page) run(r *report.Run) {
 
 	p.verdict(r)
 	if r.Budget != nil {
-		p.budget(r.Budget, r.Training)
+		p.budget(r.Budget, r.Training, r.RL)
 	}
 	if r.Training != nil {
 		p.training(r.Training, r.Findings)

@@ -75,8 +75,8 @@ func (m *merger) add(e *entry, requestID []byte) {
 	switch e.kind {
 	case serverSpan:
 		l.shared = idKey(requestID, e.Replica)
-	case rootSpan:
-		l.shared = e.otherLeg
+	case rootSpan, callSpan:
+		l.shared = e.shared
 	}
 	m.kinds[e.kind]++
 	if l.parent != 0 {

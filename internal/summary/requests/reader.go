@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"encoding/binary"
 	"fmt"
+	"net/url"
 	"strings"
 
 	"github.com/steplens/steplens/internal/dialect"
@@ -26,6 +27,7 @@ const (
 	fieldError
 	fieldAddress
 	fieldPort
+	fieldURL
 	fieldTTFT
 	fieldTPOT
 	fieldE2E
@@ -38,7 +40,7 @@ func fieldsOf(d *dialect.Dialect) [][]string {
 	n := &d.Serving
 	return [][]string{
 		fieldID: n.RequestID, fieldLegID: n.LegID, fieldModel: n.Model, fieldInput: n.InputTokens, fieldOutput: n.OutputTokens,
-		fieldFinish: n.FinishReasons, fieldError: n.ErrorType, fieldAddress: n.ServerAddress, fieldPort: n.ServerPort,
+		fieldFinish: n.FinishReasons, fieldError: n.ErrorType, fieldAddress: n.ServerAddress, fieldPort: n.ServerPort, fieldURL: n.ServerURL,
 		fieldTTFT: n.TTFT, fieldTPOT: n.TPOT, fieldE2E: n.E2E, fieldQueue: n.Queue, fieldKVTransfer: n.KVTransfer, fieldRollout: d.Rollouts.ID,
 	}
 }
@@ -78,10 +80,10 @@ type reader struct {
 	spare   summary.Spare[entry]
 
 	// These are the process's.
-	process                            *runs.Process
-	origin                             origin
-	labels                             *labels
-	models, finishes, errors, replicas *textCache
+	process                                  *runs.Process
+	origin                                   origin
+	labels                                   *labels
+	models, finishes, errors, replicas, urls *textCache
 }
 
 func newReader(d *dialect.Dialect) *reader {
@@ -111,6 +113,12 @@ func (r *reader) begin(p *runs.Process) summary.Builder {
 		r.replicas = newTextCache(func(text string) Label {
 			name, port, _ := strings.Cut(text, portSeparator)
 			return l.replicas.label(replicaKey{name: cut(name), port: cut(port)})
+		})
+		r.urls = newTextCache(func(text string) Label {
+			if server, err := url.Parse(text); err == nil && server.Hostname() != "" {
+				return l.replicas.label(replicaKey{name: cut(server.Hostname()), port: cut(server.Port())})
+			}
+			return 0
 		})
 	}
 	return &builder{reader: r, stretch: stretch{entries: r.spare.Take()}}
@@ -200,6 +208,9 @@ func (r *builder) request(b *record.Block, i int, m meaning) {
 		row.marks |= unreadable
 	}
 	r.place(e, values, detail)
+	if row.marks&clientCall != 0 {
+		e.shared = tracerKey(r.process.ID, b.Name.At(i))
+	}
 	if detail.HasEvents {
 		r.events(e, detail)
 	}
@@ -244,23 +255,29 @@ func (r *reader) place(row *entry, values []record.Value, detail *record.SpanDet
 		if row.Replica = 0; len(address) > 0 {
 			r.scratch = appendText(append(append(r.scratch[:0], address...), portSeparator...), values[fieldPort])
 			row.Replica = r.replicas.of(r.scratch)
+		} else {
+			row.Replica = r.urls.of(values[fieldURL].Bytes())
 		}
 	case serverSpan:
 		if values[fieldID].Kind() == record.Int {
 			row.marks |= localID
 		}
 	case rootSpan:
-		row.otherLeg = idKey(appendText(r.scratch[:0], values[fieldLegID]), 0)
+		row.shared = idKey(appendText(r.scratch[:0], values[fieldLegID]), 0)
 	}
 }
 
-// events reads what tells a router and a decode leg. A router's Routing holds
+// events reads the first token's time, and what tells a router and a decode leg. A router's Routing holds
 // its lead, the time until it chose a decode server, until its legs are joined.
 func (r *reader) events(row *entry, detail *record.SpanDetail) {
 	names := &r.names.Events
 	var prefillServer, decodeServer Label
 	for event := range detail.Events() {
 		switch {
+		case listed(names.Token, event.Name):
+			if !Known(row.TTFT) && record.Timed(row.Arrival, event.UnixNano) {
+				row.TTFT = float32(float64(event.UnixNano-row.Arrival) / 1e9)
+			}
 		case listed(names.KVTransfer, event.Name):
 			row.Role = cmp.Or(row.Role, Decode)
 		case listed(names.PrefillSelected, event.Name):

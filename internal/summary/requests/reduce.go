@@ -73,6 +73,7 @@ func Reduce(ctx context.Context, source record.Source, run *runs.Run, d *dialect
 		}
 	}
 	j.bySelf = nil
+	j.joinTwins()
 	if j.families != nil {
 		j.foldTrees()
 		j.passModelsDown()

@@ -14,9 +14,9 @@ func (j *joiner) repeatedIDs() []int32 {
 	}
 	seen := newBloom(j.places())
 	var again []uint64
-	for _, links := range j.links {
+	for c, links := range j.links {
 		for i := range links {
-			if key := links[i].shared; key != 0 && seen.add(key) {
+			if key := links[i].shared; key != 0 && j.rows[c][i].kind != callSpan && seen.add(key) {
 				again = append(again, key)
 			}
 		}

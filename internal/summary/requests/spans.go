@@ -44,7 +44,7 @@ const (
 // link is what ties a span to others. It is dropped once they are joined.
 type link struct {
 	self, parent uint64
-	// shared is the key of a server span's sequences or of a root's other leg.
+	// shared is the key of a server span's sequences or of a root's other leg, or a client's tracerKey.
 	shared uint64
 }
 

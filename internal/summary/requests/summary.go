@@ -31,8 +31,8 @@ type entry struct {
 	trace        [2]uint64
 	span, parent uint64
 	idBytes      int32
-	// otherLeg is the key that a root shares with its other leg.
-	otherLeg uint64
+	// shared is the key that a root shares with its other leg, or a client's tracerKey.
+	shared uint64
 }
 
 func rowsKind(d *dialect.Dialect) summary.Kind {
@@ -68,7 +68,7 @@ func (s *stretch) code(c *codec.Coder) {
 	codec.Field(c, e, func(e *entry) *uint64 { return &e.trace[1] })
 	codec.Field(c, e, func(e *entry) *uint64 { return &e.span })
 	codec.Field(c, e, func(e *entry) *uint64 { return &e.parent })
-	codec.Field(c, e, func(e *entry) *uint64 { return &e.otherLeg })
+	codec.Field(c, e, func(e *entry) *uint64 { return &e.shared })
 	codec.Field(c, e, func(e *entry) *int32 { return &e.idBytes })
 	c.Bytes(&s.ids)
 

@@ -182,11 +182,31 @@ func (a *assembler) arrange(rows []*row) {
 		return x.start < y.start || x.start == y.start && (x.end > y.end || x.end == y.end && x.span < y.span)
 	})
 	a.rows = rows
+	a.nestTwins(rows)
 	a.link(rows)
 	for i, r := range rows {
 		n := &a.Nodes[i]
 		if n.Clock, n.Open = a.processes[r.process].clock, open(r); n.Cut {
 			a.cycles++
+		}
+	}
+}
+
+// twinShare of a span is the least that its twin lasts.
+const twinShare = 0.8
+
+// nestTwins puts one span under another if two instrumentations traced one call side by side. The rows are in order of start.
+func (a *assembler) nestTwins(rows []*row) {
+	for i, inner := range rows {
+		t := a.traits[inner.traits]
+		for at := i - 1; at >= max(i-lookAround, 0) && (t.role == Generation || t.role == Tool); at-- {
+			outer, o := rows[at], a.traits[rows[at].traits]
+			if outer.parent == inner.parent && outer.trace == inner.trace && outer.process == inner.process && o.role == t.role && o.stage != t.stage &&
+				inner.end <= outer.end && float64(inner.end-inner.start) >= twinShare*float64(outer.end-outer.start) &&
+				(t.role == Tool && t.tool != "" && t.tool == o.tool || t.role == Generation && inner.input == outer.input && inner.output == outer.output) {
+				inner.parent = outer.span
+				break
+			}
 		}
 	}
 }

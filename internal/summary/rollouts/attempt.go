@@ -23,9 +23,11 @@ type attemptMaker struct {
 	visitOf []int32
 	visits  []Visit
 	calls   []Call
+	uses    []Use
 	// The arenas hold what the attempts' slices point to.
 	visitArena []Visit
 	callArena  []Call
+	useArena   []Use
 	labels     map[Labels]*Labels
 	lastLabels *Labels
 	// heard is as in a Table.
@@ -165,7 +167,7 @@ func (a *assembler) sketch(s *sketch, d *draft, members []int32) {
 	slices.Reverse(a.sorted)
 	tree.Sort(a.sorted, func(x, y int32) bool { return a.Nodes[x].End < a.Nodes[y].End })
 	var verdict, amendment *traits
-	culprit, open, judgeFailed := int32(tree.None), int32(tree.None), false
+	open, judgeFailed, anyFailed := int32(tree.None), false, false
 	for _, i := range a.sorted {
 		r, t := a.rows[i], a.traitsAt(i)
 		if hasReward(r.reward) && (t.outcome || amendment == nil || !hasReward(s.Reward)) {
@@ -184,10 +186,8 @@ func (a *assembler) sketch(s *sketch, d *draft, members []int32) {
 			l.FilterDecision, l.FilterReason = cmp.Or(t.filterDecision, l.FilterDecision), cmp.Or(t.filterReason, l.FilterReason)
 			l.DropReason, l.Excluded = cmp.Or(t.dropReason, l.DropReason), l.Excluded || t.excluded
 		}
-		if t.failed && !a.places[i].passing && (culprit == tree.None || a.places[culprit].sheltered && !a.places[i].sheltered) {
-			culprit = i
-		}
-		judgeFailed = judgeFailed || t.failed && t.role == Judging
+		judgeFailed, anyFailed = judgeFailed || t.failed && t.role == Judging, anyFailed || t.failed
+		l.Batched = l.Batched || t.inferred && t.role == Generation
 		switch {
 		case t.open:
 			a.heard = max(a.heard, r.end)
@@ -220,7 +220,9 @@ func (a *assembler) sketch(s *sketch, d *draft, members []int32) {
 			l.OpenStage = a.stages[a.traitsAt(open).stage].Name
 		}
 	}
-	a.blame(&l, culprit)
+	if anyFailed {
+		a.blame(&l, a.culprit(&l, amendment, verdict))
+	}
 	if s.Step == Unknown {
 		if s.Step = stepAt(a.steps.spans, s.Start); s.Step == Unknown && l.State == Running {
 			s.Step = stepAt(a.steps.firsts, s.Start)
@@ -262,23 +264,6 @@ func (a *assembler) boundRunning(s *sketch, members []int32) {
 			s.End = max(s.End, n.End)
 		}
 	}
-}
-
-// blame labels an attempt with the span at which its error began.
-func (a *assembler) blame(l *Labels, culprit int32) {
-	if culprit == tree.None {
-		return
-	}
-	if t := a.traitsAt(culprit); !t.outcome {
-		l.ErrorStage = a.stages[t.stage].Name
-		if t.role == Generation {
-			l.ErrorWorker = cmp.Or(t.worker, a.processes[a.rows[culprit].process].worker)
-		}
-	}
-	for i := culprit; i != tree.None && l.Error == ""; i = a.Nodes[i].Parent {
-		l.Error = a.traitsAt(i).error
-	}
-	l.Error = cmp.Or(l.Error, "no message")
 }
 
 func (a *assembler) share(l *Labels) *Labels {

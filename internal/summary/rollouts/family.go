@@ -101,11 +101,15 @@ func (f *family) link(rows []*row) {
 	}
 }
 
-// settle hands ids down through the rows of one trace. A span under one that is
-// of no rollout, such as a step's, loses its parent: nothing of its rollout is missing above it.
-func (f *family) settle(rows []*row) {
+// arrange links the rows of one trace, and orders them with parents first.
+func (f *family) arrange(rows []*row) {
 	f.link(rows)
 	f.Measure()
+}
+
+// settle hands ids down through the rows that arrange was given. A span under one that is of no rollout, such as a
+// step's, loses its parent, since nothing of its rollout is missing above it. If it has no step it takes that span's, and is noted.
+func (f *family) settle(rows []*row, noteStep func(*row)) {
 	only, many := NoKey, false
 	f.above = zeroed(f.above, len(rows))
 	for i, r := range rows {
@@ -122,9 +126,14 @@ func (f *family) settle(rows []*row) {
 				r.id = only
 			}
 		case r.id == NoKey:
-			r.id = rows[parent].id
+			if r.id = rows[parent].id; r.id == NoKey {
+				fill(&r.step, rows[parent].step, Unknown)
+			}
 		case r.id != rows[parent].id:
-			r.parent = 0
+			if r.parent = 0; r.step == Unknown && rows[parent].id == NoKey {
+				r.step = rows[parent].step
+				noteStep(r)
+			}
 		}
 	}
 }

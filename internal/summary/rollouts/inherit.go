@@ -8,6 +8,8 @@ import (
 	"sync"
 
 	"golang.org/x/sync/errgroup"
+
+	"github.com/steplens/steplens/internal/support/tree"
 )
 
 // named yields the rows that have been dealt to a shard.
@@ -19,6 +21,18 @@ func (r *reduction) named() iter.Seq[*row] {
 					if !yield(row) {
 						return
 					}
+				}
+			}
+		}
+	}
+}
+
+func (r *reduction) agents() iter.Seq[*row] {
+	return func(yield func(*row) bool) {
+		for _, s := range r.mergers {
+			for row := range s.agents.all() {
+				if !yield(row) {
+					return
 				}
 			}
 		}
@@ -91,18 +105,24 @@ func distance(start, end, otherStart, otherEnd int64) int64 {
 // inherit deals out the spans that name no rollout but descend from one that does.
 // Most runs that have such spans have millions that belong to training, so only those of the rollouts' traces become rows.
 func (r *reduction) inherit() error {
-	count := r.countNamed()
-	if count == 0 || !slices.ContainsFunc(r.mergers, func(m *merger) bool { return len(m.rest) > 0 }) {
+	count, founders := r.countNamed(), r.named()
+	if r.byAgents = count == 0; r.byAgents {
+		founders = r.agents()
+		for range founders {
+			count++
+		}
+	}
+	if count == 0 || !slices.ContainsFunc(r.mergers, func(m *merger) bool { return len(m.rest)+len(m.agents) > 0 }) {
 		return nil
 	}
 	traces := newTraceFilter(count)
-	for row := range r.named() {
+	for row := range founders {
 		traces.add(row.trace)
 	}
 	// The filter's false claims would add stages that no rollout has.
 	exactly := sync.OnceValue(func() map[uint64]bool {
 		set, last := map[uint64]bool{}, uint64(0)
-		for row := range r.named() {
+		for row := range founders {
 			if row.trace != last || len(set) == 0 {
 				set[row.trace], last = true, row.trace
 			}
@@ -150,6 +170,7 @@ func (r *reduction) adoptHeirs() {
 	var shares [shardCount][]*row
 	count := 0
 	for _, s := range r.mergers {
+		s.heirs, s.agents = append(s.heirs, s.agents...), nil
 		for _, chunk := range s.heirs {
 			count += len(chunk)
 		}
@@ -157,7 +178,9 @@ func (r *reduction) adoptHeirs() {
 	traces := newTraceFilter(count)
 	for _, s := range r.mergers {
 		for heir := range s.heirs.all() {
-			heir.id = NoKey
+			if !r.byAgents || !r.traits[heir.traits].agent {
+				heir.id = NoKey
+			}
 			traces.add(heir.trace)
 			shares[heir.trace>>(64-shardBits)] = append(shares[heir.trace>>(64-shardBits)], heir)
 		}
@@ -171,7 +194,10 @@ func (r *reduction) adoptHeirs() {
 	var grouper grouper
 	for _, share := range &shares {
 		for spans := range grouper.group(share, func(r *row) uint64 { return r.trace }) {
-			family.settle(spans)
+			if family.arrange(spans); r.byAgents {
+				r.keepOutermostAgents(&family, spans)
+			}
+			family.settle(spans, r.mergers[0].noteStep)
 		}
 	}
 	for _, s := range r.mergers {
@@ -182,6 +208,21 @@ func (r *reduction) adoptHeirs() {
 				}
 			}
 			s.heirs[i] = nil
+		}
+	}
+}
+
+// keepOutermostAgents makes roots of the agents in one trace that no other has called, and takes the id from the rest.
+func (r *reduction) keepOutermostAgents(f *family, spans []*row) {
+	within := make([]bool, len(spans))
+	for _, i := range f.Order {
+		parent, span := f.Nodes[i].Parent, spans[i]
+		switch within[i] = parent != tree.None && within[parent]; {
+		case within[i]:
+			span.id = NoKey
+		case span.id != NoKey:
+			within[i], span.traits = true, r.asRoot(span.traits)
+			r.mergers[0].noteStep(span)
 		}
 	}
 }

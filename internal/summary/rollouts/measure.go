@@ -22,12 +22,13 @@ func addCount(sum, n int32) int32 {
 func (a *assembler) measure(s *sketch, members []int32) {
 	a.sorted = append(a.sorted[:0], members...)
 	tree.Sort(a.sorted, func(x, y int32) bool { return a.Nodes[x].Start < a.Nodes[y].Start })
-	a.visits, a.calls = a.visits[:0], a.calls[:0]
+	a.visits, a.calls, a.uses = a.visits[:0], a.calls[:0], a.uses[:0]
 	shifted := false
 	for _, i := range a.sorted {
 		if t := a.traitsAt(i); !t.outcome {
 			a.visit(i, t)
 			a.call(s, i, t)
+			a.followPath(&s.Path, i, t)
 			shifted = shifted || a.Nodes[i].Shift != 0
 		}
 	}
@@ -47,7 +48,7 @@ func (a *assembler) measure(s *sketch, members []int32) {
 			}
 		}
 	}
-	s.Visits, s.Calls = store(&a.visitArena, a.visits), store(&a.callArena, a.calls)
+	s.Visits, s.Calls, s.Uses = store(&a.visitArena, a.visits), store(&a.callArena, a.calls), store(&a.useArena, a.uses)
 }
 
 // arenaSize is large enough to make allocations rare, and small enough not to matter to a small run.
@@ -79,8 +80,27 @@ func (a *assembler) visit(i int32, t *traits) {
 	}
 	length := float64(n.End-n.Start) / 1e9
 	a.stageSeconds[t.stage].Add(length)
-	if t.role == Tool {
+	if t.role == Tool && !a.repeatsTool(i) {
 		a.addTool(tool{t.tool, t.inferred}, length)
+	}
+}
+
+// repeatsTool reports whether a tool's span is a second instrumentation's, within the first one's.
+func (a *assembler) repeatsTool(i int32) bool {
+	parent := a.Nodes[i].Parent
+	return parent != tree.None && a.traitsAt(parent).role == Tool && a.traitsAt(parent).tool == a.traitsAt(i).tool
+}
+
+// followPath adds a span's critical time to the outermost of its roles. A sandbox may hold a whole agent.
+func (a *assembler) followPath(path *Path, i int32, t *traits) {
+	p, critical := a.places[i], seconds(a.Nodes[i].Critical)
+	switch p.within |= 1 << t.role; {
+	case p.in(Judging):
+		path.Reward += critical
+	case p.in(Tool), p.in(Sandbox) && !p.inTurn():
+		path.Tools += critical
+	case p.inTurn():
+		path.Generation += critical
 	}
 }
 
@@ -109,18 +129,27 @@ func (a *assembler) call(s *sketch, i int32, t *traits) {
 	}
 	// A client's span may hold the server's, which knows better who served it.
 	r, worker := a.rows[i], t.worker
-	input, output, process := r.input, r.output, r.process
+	input, output, innermost := r.input, r.output, i
 	for inner := a.onlyGeneration(i); inner != tree.None; inner = a.onlyGeneration(inner) {
 		fill(&worker, a.traitsAt(inner).worker, 0)
 		fill(&input, a.rows[inner].input, Unknown)
 		fill(&output, a.rows[inner].output, Unknown)
-		process = a.rows[inner].process
+		innermost = inner
 	}
-	fill(&worker, a.processes[process].worker, 0)
+	fill(&worker, a.ownWorker(innermost), 0)
 
 	a.calls = append(a.calls, Call{
 		Worker: worker, Offset: seconds(r.start - s.Start), Seconds: seconds(r.end - r.start), Input: max(input, 0), Output: output,
 	})
+}
+
+// ownWorker is a generation's process, unless that is an agent's, which only called the model.
+func (a *assembler) ownWorker(i int32) int32 {
+	process := a.rows[i].process
+	if isClient := a.byAgents || a.stages[a.traitsAt(i).stage].named != Generation; isClient && process == a.rows[a.tops[i]].process {
+		return 0
+	}
+	return a.processes[process].worker
 }
 
 // onlyGeneration returns a span's child that generates, if it has exactly one.
@@ -137,17 +166,24 @@ func (a *assembler) onlyGeneration(parent int32) int32 {
 	return only
 }
 
-// splitByRole counts the turns and times the outermost spans of each role. If
+// splitByRole counts the turns, lists the uses, and times the outermost spans of each role. If
 // no span is a tool's, what lies between two turns is taken for the time of
 // the tools that the model called in the first.
 func (a *assembler) splitByRole(attempt *Attempt) {
 	var busyUntil, pending, gaps int64
-	tools, called := slices.ContainsFunc(a.visits, func(v Visit) bool { return a.stages[v.Stage].Role == Tool }), ""
+	tools, called := slices.ContainsFunc(a.visits, func(v Visit) bool { return a.stages[v.Stage].Role == Tool }), (*traits)(nil)
+	idleSince := attempt.Start
 	for _, i := range a.sorted {
 		t, n, p := a.traitsAt(i), &a.Nodes[i], a.places[i]
-		length := seconds(n.End - n.Start)
+		length, waited := seconds(n.End-n.Start), seconds(max(n.Start-idleSince, 0))
+		if t.role >= Dispatch && t.role != Sandbox || len(a.Children(i)) == 0 {
+			idleSince = max(idleSince, n.End)
+		}
 		if t.role < Dispatch || t.outcome {
 			continue
+		}
+		if (t.role == Tool || t.role == Judging) && !t.open && !p.in(Tool) && !p.in(Judging) {
+			a.uses = append(a.uses, Use{t.function, seconds(n.Start - attempt.Start), length, waited})
 		}
 		if attempt.Turns > 0 {
 			pending += max(n.Start-busyUntil, 0)
@@ -160,9 +196,10 @@ func (a *assembler) splitByRole(attempt *Attempt) {
 			attempt.Turns++
 			attempt.ModelSeconds += length
 			if !tools && pending > 0 {
-				a.addTool(tool{called, true}, float64(pending)/1e9)
+				a.addTool(tool{called.tool, true}, float64(pending)/1e9)
+				a.uses = append(a.uses, Use{Function: called.function, Offset: seconds(n.Start - pending - attempt.Start), Seconds: seconds(pending)})
 			}
-			gaps, pending, busyUntil, called = gaps+pending, 0, max(busyUntil, n.End), t.tool
+			gaps, pending, busyUntil, called = gaps+pending, 0, max(busyUntil, n.End), t
 		case t.role == Tool && t.inferred:
 			attempt.GapSeconds += length
 		case t.role == Tool:
@@ -173,6 +210,7 @@ func (a *assembler) splitByRole(attempt *Attempt) {
 	}
 	if !tools {
 		attempt.GapSeconds = seconds(gaps)
+		attempt.Path.Tools += attempt.GapSeconds
 	}
 }
 

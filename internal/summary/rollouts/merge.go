@@ -20,8 +20,8 @@ const lookBack = 6 * time.Hour
 type merger struct {
 	*reduction
 	shards [shardCount]rows
-	// bySession have only a session's id, unnamed have no id at all, and heirs may inherit one.
-	bySession, unnamed, heirs rows
+	// bySession have only a session's id, unnamed and agents have no id at all, and heirs may inherit one.
+	bySession, unnamed, agents, heirs rows
 	// rest has the sections that heirs are looked for in.
 	rest     []packedSection
 	keyNames map[Key]string
@@ -76,6 +76,8 @@ func (m *merger) merge(p *runs.Process, pieces []summary.Piece) error {
 				open[Ref{e.trace, e.span}] = e.row // A later stretch has a later report.
 			case e.class == unnamed:
 				m.unnamed.add(&e.row)
+			case e.class == agent:
+				m.agents.add(&e.row)
 			default:
 				m.deal(&e.row, e.class == bySession)
 			}
@@ -131,6 +133,10 @@ func (m *merger) deal(r *row, bySession bool) {
 	default:
 		m.shards[shardOf(r.id)].add(r)
 	}
+	m.noteStep(r)
+}
+
+func (m *merger) noteStep(r *row) {
 	if r.step != Unknown && (r.step != m.lastStep.step || r.start < m.lastStep.start) {
 		m.lastStep = stepSpan{step: r.step, start: min(r.start, cmp.Or(m.stepStarts[r.step], r.start))}
 		m.stepStarts[r.step] = m.lastStep.start

@@ -44,6 +44,8 @@ const (
 	fieldRaised
 	fieldErrorType
 	fieldErrorMessage
+	fieldKind
+	fieldFunction
 	fieldCount
 )
 
@@ -56,16 +58,29 @@ func fieldsOf(n *dialect.Rollouts) [][]string {
 		fieldFinish: n.FinishReason, fieldFilterDecision: n.FilterDecision, fieldFilterReason: n.FilterReason,
 		fieldDropReason: n.DropReason, fieldIncluded: n.Included, fieldTool: n.Tool, fieldRoot: n.Root,
 		fieldInferred: n.Inferred, fieldTruncated: n.Truncated, fieldRaised: n.Raised,
-		fieldErrorType: n.ErrorType, fieldErrorMessage: n.ErrorMessage,
+		fieldErrorType: n.ErrorType, fieldErrorMessage: n.ErrorMessage, fieldKind: n.Kinds.Attribute, fieldFunction: n.Function,
 	}
 }
 
-// reader packs records into rows. Its sieve reads values of the usual types,
-// and its picker, which is slower, the rest and the labels not yet met.
-type reader struct {
-	names  *dialect.Rollouts
+// fieldReader has a sieve, which reads values of the usual types, and a picker, which is slower, for the rest and the labels not yet met.
+type fieldReader struct {
 	sieve  *record.Sieve
 	picker *record.Picker
+	// idParts is nil but for a scope.
+	idParts *record.Picker
+}
+
+func newFieldReader(names *dialect.Rollouts) fieldReader {
+	fields := fieldsOf(names)
+	return fieldReader{sieve: record.NewSieve(fieldStage, fields...), picker: record.NewPicker(fields...)}
+}
+
+// reader packs records into rows.
+type reader struct {
+	names *dialect.Rollouts
+	// byScope is indexed by spanName.scope, and fieldReader is that of the record being read.
+	byScope []fieldReader
+	fieldReader
 	// processID and processAttempt are the resource's, for producers that have one for each attempt.
 	processID, processAttempt string
 
@@ -87,8 +102,18 @@ type reader struct {
 }
 
 func newReader(names *dialect.Rollouts) reader {
-	fields := fieldsOf(names)
-	return reader{names: names, sieve: record.NewSieve(fieldStage, fields...), picker: record.NewPicker(fields...)}
+	r := reader{names: names, byScope: []fieldReader{newFieldReader(names)}}
+	for i := range names.Scopes {
+		scope := &names.Scopes[i]
+		fields := newFieldReader(names.Within(scope))
+		var parts [][]string
+		for _, key := range scope.IDParts {
+			parts = append(parts, []string{key})
+		}
+		fields.idParts = record.NewPicker(parts...)
+		r.byScope = append(r.byScope, fields)
+	}
+	return r
 }
 
 func (s *reader) beginProcess(p *runs.Process) {
@@ -100,8 +125,8 @@ func (s *reader) beginProcess(p *runs.Process) {
 var damaged = make([]record.Kind, fieldStage)
 
 // sift begins on record i.
-func (s *reader) sift(b *record.Block, i int) {
-	s.block, s.index = b, i
+func (s *reader) sift(b *record.Block, i int, name *spanName) {
+	s.block, s.index, s.fieldReader = b, i, s.byScope[name.scope]
 	if s.kinds, s.signature = s.sieve.Sift(b, i, s.signature[:0]); s.kinds == nil {
 		s.kinds = damaged
 	}
@@ -121,6 +146,9 @@ func (s *reader) read(r *row, name *spanName, open bool) (bySession bool) {
 	var f flags
 	if r.output == Unknown && s.has(fieldOutputSoFar) {
 		r.output, f = s.count(fieldOutputSoFar), f|flagSoFar
+	}
+	if r.id == NoKey && s.idParts != nil {
+		r.id = s.idOfParts()
 	}
 	if r.id == NoKey && s.processID != "" {
 		r.id = s.remember([]byte(s.processID))
@@ -151,11 +179,21 @@ func (s *reader) read(r *row, name *spanName, open bool) (bySession bool) {
 	return bySession
 }
 
+func (s *reader) idOfParts() Key {
+	var parts []string
+	for _, value := range s.idParts.Pick(s.block, s.index) {
+		if text := value.Text(); text != "" {
+			parts = append(parts, text)
+		}
+	}
+	return s.remember([]byte(strings.Join(parts, "-")))
+}
+
 func instanceOf(key Key) uint32 { return foldSpan(uint64(key) + 1) }
 
-// count reads a step or a number of tokens. Producers write -1 for unknown.
+// count reads a step or a number of tokens. Producers write -1, or no text, for unknown.
 func (s *reader) count(field int) int32 {
-	if s.kinds[field] == record.Absent {
+	if s.kinds[field] == record.Absent || s.kinds[field] == record.String && len(s.sieve.Bytes[field]) == 0 {
 		return Unknown
 	}
 	n, ok := int64(s.sieve.Bits[field]), true
@@ -216,7 +254,7 @@ func (s *reader) namedKey(field int) Key {
 
 func (s *reader) remember(id []byte) Key {
 	key := KeyOf(id)
-	if key >= hashed && s.keyNames[key] == "" {
+	if key >= hashed && key != NoKey && s.keyNames[key] == "" {
 		s.keyNames[key] = clip(string(id))
 	}
 	return key
@@ -282,7 +320,7 @@ func (s *reader) newTraits(name *spanName, f flags, message string) spelledTrait
 	text := func(field int) string { return label(values[field]) }
 	t := traits{
 		status: strings.ToLower(text(fieldStatus)), task: text(fieldTask), batch: text(fieldBatch),
-		finish: text(fieldFinish), tool: text(fieldTool),
+		finish: text(fieldFinish), tool: text(fieldTool), code: text(fieldFunction),
 		filterDecision: text(fieldFilterDecision), filterReason: text(fieldFilterReason), dropReason: text(fieldDropReason),
 		root: values[fieldRoot].True(), outcome: name.outcome, raised: values[fieldRaised].True(), inferred: values[fieldInferred].True(),
 		open: f&flagOpen != 0 || values[fieldTruncated].True(), numbered: f&flagNumbered != 0, soFar: f&flagSoFar != 0,
@@ -293,6 +331,14 @@ func (s *reader) newTraits(name *spanName, f flags, message string) spelledTrait
 		t.state, t.status, t.raised = Unfinished, "aborted", false
 	} else if t.failed = f&flagFailed != 0 || t.raised || t.state == Failed; t.failed {
 		t.error = secret.Mask(cmp.Or(text(fieldErrorMessage), message, text(fieldErrorType)))
+	}
+	switch kind, kinds := text(fieldKind), &s.names.Kinds; {
+	case kinds.Agent.Has(kind):
+		t.agent = true
+	case kinds.Generation.Has(kind):
+		t.role = Generation
+	case kinds.Tool.Has(kind):
+		t.role = Tool
 	}
 	return spelledTraits{t, cmp.Or(text(fieldStage), clip(name.stage)), text(fieldWorker), f&flagOpen != 0}
 }

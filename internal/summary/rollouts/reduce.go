@@ -44,6 +44,8 @@ type reduction struct {
 	indexOf   map[record.ProcessID]int32
 	mergers   []*merger
 	steps     stepClock
+	// byAgents says that no rollout has an id, so that each run of an agent is one.
+	byAgents bool
 	// These are what survey learns. Expected is about how many spans each stage has.
 	expected        []int
 	nested          []bool
@@ -112,8 +114,13 @@ func isMentioned(ctx context.Context, source record.Source, run *runs.Run, names
 		return true, nil
 	}
 	return source.Mentions(ctx, run.ProcessIDs(),
-		func(name string) bool { return names.Spans.Unnamed.Match(name) || names.Spans.Step.Match(name) },
-		func(key string) bool { return names.ID.Has(key) || names.Session.Has(key) })
+		func(name string) bool {
+			n := readName(name, names)
+			return n.unnamed || n.step || n.scope > 0 || names.Kinds.Signs.Match(name)
+		},
+		func(key string) bool {
+			return names.ID.Has(key) || names.Session.Has(key) || names.Kinds.Signs.Match(key)
+		})
 }
 
 func (r *reduction) assembleShards(ctx context.Context) (*Table, [][]Member, error) {
@@ -140,7 +147,7 @@ func (r *reduction) assembleShards(ctx context.Context) (*Table, [][]Member, err
 		return nil, nil, err
 	}
 
-	t := &Table{Stages: r.stages, Workers: r.workers, End: r.run.Activity(record.Traces).Last, Rooted: r.rooted, StepSpans: len(r.steps.spans)}
+	t := &Table{Stages: r.stages, Functions: r.functions, ByAgents: r.byAgents, Workers: r.workers, End: r.run.Activity(record.Traces).Last, Rooted: r.rooted, StepSpans: len(r.steps.spans)}
 	t.Narrowed = !r.filter.Since.IsZero() || !r.filter.Until.IsZero()
 	count := 0
 	for _, shard := range attempts {

@@ -24,6 +24,8 @@ const (
 	bySession
 	// unnamed is a whole rollout that has no id.
 	unnamed
+	// agent is a whole rollout too, unless it lies within another.
+	agent
 )
 
 // entry is a row as a summary has it. Its traits are an index of its section's.
@@ -70,9 +72,10 @@ func (s *section) code(c *codec.Coder) {
 	codec.Field(c, e, func(e *entry) *class { return &e.class })
 	codec.Field(c, e, func(e *entry) *uint8 { return &e.mistyped })
 	codec.List(c, &s.traits, func(t *spelledTraits) {
-		c.Text(&t.stageName, &t.workerName, &t.status, &t.task, &t.batch, &t.finish, &t.tool, &t.error, &t.filterDecision, &t.filterReason, &t.dropReason)
-		c.Flag(&t.root, &t.outcome, &t.failed, &t.raised, &t.excluded, &t.inferred, &t.open, &t.numbered, &t.soFar, &t.reported)
+		c.Text(&t.stageName, &t.workerName, &t.status, &t.task, &t.batch, &t.finish, &t.tool, &t.code, &t.error, &t.filterDecision, &t.filterReason, &t.dropReason)
+		c.Flag(&t.root, &t.agent, &t.outcome, &t.failed, &t.raised, &t.excluded, &t.inferred, &t.open, &t.numbered, &t.soFar, &t.reported)
 		codec.Number(c, &t.state)
+		codec.Number(c, &t.role)
 	})
 	codec.List(c, &s.keys, func(k *Key) { codec.Number(c, k) })
 	codec.List(c, &s.names, func(name *string) { c.Text(name) })
@@ -149,7 +152,7 @@ func (b *builder) Add(block *record.Block, from, to int) {
 		case record.Timed(block.Start[i], block.End[i]):
 			b.addSpan(block, i)
 		case block.End[i] != 0:
-			b.sift(block, i)
+			b.sift(block, i, b.spanNames.At(&block.Name, i))
 			b.mistimed = append(b.mistimed, b.key(fieldID), KeyOf([]byte(b.processID)))
 		}
 	}
@@ -157,17 +160,19 @@ func (b *builder) Add(block *record.Block, from, to int) {
 
 func (b *builder) addSpan(block *record.Block, i int) {
 	name, e := b.spanNames.At(&block.Name, i), entry{}
-	b.sift(block, i)
+	b.sift(block, i, name)
 	b.mistyped = 0
 	onlySession := b.read(&e.row, name, false)
 	switch e.mistyped = uint8(b.mistyped); {
-	case b.processID != "" || b.idPicker.Any(block, i) || block.ParentID[i] == 0 && b.sessionPicker.Any(block, i):
+	case b.processID != "" || name.scope > 0 && e.id != NoKey || b.idPicker.Any(block, i) || block.ParentID[i] == 0 && b.sessionPicker.Any(block, i):
 		if onlySession {
 			e.class = bySession
 		}
 		*summary.Extend(&b.ownEntries) = e
-	case name.unnamed:
-		e.class, e.id = unnamed, b.remember(fmt.Appendf(nil, "%016x", block.SpanID[i]))
+	case name.unnamed || b.traits[e.traits].agent:
+		if e.class, e.id = unnamed, b.remember(fmt.Appendf(nil, "%016x", block.SpanID[i])); !name.unnamed {
+			e.class = agent
+		}
 		*summary.Extend(&b.ownEntries) = e
 	default:
 		if name.step && e.step != Unknown {
@@ -193,8 +198,9 @@ func (b *builder) addOpen(block *record.Block, i int) {
 		b.open[ref] = at
 	}
 	if r := &b.ownEntries[at].row; report.Seen > r.end {
-		b.sift(block, i)
-		b.read(r, new(readName(report.Name, b.names)), true)
+		name := new(readName(report.Name, b.names))
+		b.sift(block, i, name)
+		b.read(r, name, true)
 		r.start, r.end, r.parent = report.Start, report.Seen, foldSpan(report.ParentID)
 	}
 }

@@ -15,6 +15,8 @@ type Table struct {
 	// Attempts at one rollout are adjacent, the earliest first.
 	Attempts []*Attempt
 	Stages   []Stage
+	// Functions is indexed by Use.Function.
+	Functions []Function
 	// Workers is indexed by Call.Worker. The first stands for those that have no name.
 	Workers []Worker
 	// Tools are the named tools' times in seconds, and InferredTools those that no span measured.
@@ -31,6 +33,8 @@ type Table struct {
 	Now int64
 	// Rooted reports whether any span covers a whole attempt.
 	Rooted bool
+	// ByAgents reports whether the rollouts are runs of agents, which have no ids of their own.
+	ByAgents bool
 	// Narrowed reports whether the filter may have split a step.
 	Narrowed bool
 
@@ -81,6 +85,8 @@ type Attempt struct {
 	Visits []Visit
 	// Calls are the generations that ended without an error.
 	Calls []Call
+	// Uses are the calls of tools and judges, in order.
+	Uses []Use
 
 	Step, ModelStep int32
 	// InputTokens and OutputTokens are this attempt's own.
@@ -92,6 +98,8 @@ type Attempt struct {
 	// Seconds in the outermost spans of each role. GapSeconds is tool time that
 	// is inferred: by the producer, or from the gaps between turns.
 	ModelSeconds, ToolSeconds, GapSeconds, SandboxSeconds float32
+	// Path splits the seconds that its end waited for. The rest of its length is in no span with a role.
+	Path Path
 
 	// Resumes marks an attempt that follows another, and Resumed one that is followed.
 	Resumes, Resumed bool
@@ -102,6 +110,9 @@ type Attempt struct {
 // Seconds is the attempt's length.
 func (a *Attempt) Seconds() float64 { return float64(a.End-a.Start) / 1e9 }
 
+// Path is seconds on a critical path.
+type Path struct{ Generation, Tools, Reward float32 }
+
 // Labels are the parts of an attempt that are text. Equal ones are shared.
 type Labels struct {
 	State State
@@ -110,8 +121,10 @@ type Labels struct {
 	FilterDecision, FilterReason, DropReason string
 	// Excluded means that the producer said that it will not train on the rollout.
 	Excluded bool
-	// Error is the first error's message, and ErrorStage the stage in which it
-	// first ended a span. A completed attempt may have got over one.
+	// Batched means that it was generated in one batch with others, so that its end is an estimate from its tokens.
+	Batched bool
+	// Error is the message of the error that ended the attempt, or else of the first that it got over.
+	// ErrorStage is the stage in which that first ended a span.
 	Error, ErrorStage string
 	// ErrorWorker is the index in Table.Workers of the one that had the error, if a generation did.
 	ErrorWorker int32
@@ -152,12 +165,33 @@ type Call struct {
 	Input, Output int32
 }
 
+// Use is one call of a tool or a judge.
+type Use struct {
+	// Function is an index of Table.Functions.
+	Function uint16
+	// Offset is the seconds from the attempt's start to the call's. For Waited seconds before it, nothing of the attempt's ran.
+	Offset, Seconds, Waited float32
+}
+
+// Function is a tool or a judge. Its Name is empty if no span gives one.
+type Function struct {
+	Name string
+	// Stage is an index of Table.Stages, and Role is Tool or Judging.
+	Stage uint16
+	Role  Role
+	// Inferred means that no span timed it.
+	Inferred bool
+}
+
 // Stage is a kind of span within rollouts.
 type Stage struct {
 	Name string
 	Role Role
 	// Seconds describes the lengths of its finished spans. It is nil if there are none.
 	Seconds *stats.Dist
+
+	// named is the role that its name gives.
+	named Role
 }
 
 // Role is what a stage is for.

@@ -17,16 +17,20 @@ import (
 
 // traits is all that is text or a flag in a span. Spans with equal traits share them.
 type traits struct {
-	stage  uint16
-	role   Role
-	worker int32 // named by the span itself, or zero
+	stage uint16
+	// role is its stage's, or else the one that its kind gives.
+	role Role
+	// function is an index of the functions: a tool's or a judge's own, or that of the tools which a generation called.
+	function uint16
+	// worker is named by the span itself, or zero.
+	worker int32
 
 	// state is Running if the span has no final status.
-	state                                    State
-	status, task, batch, finish, tool, error string
-	filterDecision, filterReason, dropReason string
+	state                                          State
+	status, task, batch, finish, tool, code, error string
+	filterDecision, filterReason, dropReason       string
 
-	root, outcome, failed, raised, excluded, inferred bool
+	root, agent, outcome, failed, raised, excluded, inferred bool
 	// open marks a span that had not ended, and numbered one that has an attempt's number.
 	open, numbered bool
 	// soFar means that the output tokens include those of earlier attempts.
@@ -38,18 +42,20 @@ type traits struct {
 type vocabulary struct {
 	names *dialect.Rollouts
 
-	mu          sync.Mutex
-	traits      []*traits
-	traitsIndex map[traits]int32
-	stages      []Stage
-	stageIndex  map[string]uint16
-	workers     []Worker
-	workerIndex map[string]int32
+	mu            sync.Mutex
+	traits        []*traits
+	traitsIndex   map[traits]int32
+	stages        []Stage
+	stageIndex    map[string]uint16
+	functions     []Function
+	functionIndex map[Function]uint16
+	workers       []Worker
+	workerIndex   map[string]int32
 }
 
 func newVocabulary(names *dialect.Rollouts) *vocabulary {
 	return &vocabulary{
-		names: names, traitsIndex: map[traits]int32{}, stageIndex: map[string]uint16{},
+		names: names, traitsIndex: map[traits]int32{}, stageIndex: map[string]uint16{}, functionIndex: map[Function]uint16{},
 		workers: []Worker{{}}, workerIndex: map[string]int32{"": 0},
 	}
 }
@@ -70,13 +76,31 @@ func (v *vocabulary) intern(spelled *spelledTraits) int32 {
 	defer v.mu.Unlock()
 	if !t.outcome {
 		t.stage = v.stage(spelled.stageName)
-		t.role = v.stages[t.stage].Role
-		t.root = t.root || t.role == Root
+		stage := &v.stages[t.stage]
+		t.role = cmp.Or(stage.named, t.role)
+		t.root, stage.Role = t.root || t.role == Root, max(stage.Role, t.role)
 	}
-	t.worker = v.worker(Worker{Name: spelled.workerName})
+	switch t.worker = v.worker(Worker{Name: spelled.workerName}); {
+	case t.outcome:
+	case t.role == Tool || t.role == Judging:
+		t.function = v.function(Function{cmp.Or(t.tool, t.code, v.stages[t.stage].Name), t.stage, t.role, t.inferred})
+	case t.role == Generation || t.role == Dispatch:
+		t.function = v.function(Function{t.tool, t.stage, Tool, true})
+	}
 	if len(v.traits) >= maxExactErrors {
 		t.error = Cause(t.error)
 	}
+	return v.number(t)
+}
+
+// asRoot returns the index of some traits, made those of a root.
+func (v *vocabulary) asRoot(index int32) int32 {
+	t := *v.traits[index]
+	t.root, v.stages[t.stage].Role = true, cmp.Or(v.stages[t.stage].Role, Root)
+	return v.number(t)
+}
+
+func (v *vocabulary) number(t traits) int32 {
 	index, ok := v.traitsIndex[t]
 	if !ok {
 		index = int32(len(v.traits))
@@ -95,8 +119,21 @@ func (v *vocabulary) stage(name string) uint16 {
 	}
 	s := &v.names.Stages
 	role := Role(1 + dialect.Best(name, s.Root, s.Dispatch, s.Generation, s.Tool, s.Sandbox, s.Judging))
-	v.stageIndex[name], v.stages = uint16(len(v.stages)), append(v.stages, Stage{Name: name, Role: role})
+	v.stageIndex[name], v.stages = uint16(len(v.stages)), append(v.stages, Stage{Name: name, Role: role, named: role})
 	return v.stageIndex[name]
+}
+
+// function pools by stage those that come after maxStages others.
+func (v *vocabulary) function(f Function) uint16 {
+	if _, known := v.functionIndex[f]; !known && len(v.functions) >= maxStages {
+		f.Name = ""
+	}
+	index, known := v.functionIndex[f]
+	if !known {
+		index = uint16(len(v.functions))
+		v.functionIndex[f], v.functions = index, append(v.functions, f)
+	}
+	return index
 }
 
 func (v *vocabulary) worker(w Worker) int32 {
@@ -127,12 +164,15 @@ type spanName struct {
 	// stage is the span's stage unless an attribute gives one.
 	stage                  string
 	unnamed, step, outcome bool
-	hash                   uint64
+	// scope is one more than an index of the dialect's scopes, or zero.
+	scope int
+	hash  uint64
 }
 
 func readName(name string, names *dialect.Rollouts) spanName {
 	spans := &names.Spans
 	n := spanName{stage: name, hash: xxh3.HashString(name), unnamed: spans.Unnamed.Match(name), step: spans.Step.Match(name), outcome: spans.Outcome.Match(name)}
+	n.scope = 1 + slices.IndexFunc(names.Scopes, func(s dialect.RolloutScope) bool { return s.Spans.Match(name) })
 	for _, stage := range slices.Sorted(maps.Keys(spans.Rename)) {
 		if spans.Rename[stage].Match(name) {
 			n.stage = stage

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/steplens/steplens/internal/dialect"
@@ -22,6 +23,15 @@ type Site struct {
 	Phase string
 	// Activity is a part of the budget that the stack shows its time to be, or HiddenByGPU, or empty.
 	Activity string
+	// Blocked says that the thread was waiting for another thread or process.
+	Blocked bool
+}
+
+// blockingFiles hold the calls in which Python's threads wait.
+var blockingFiles = []string{"/threading.py", "/selectors.py", "/socket.py", "/ssl.py", "/multiprocessing/connection.py", "ray/_private/worker.py"}
+
+func isBlocked(innermost Frame) bool {
+	return !innermost.Own && slices.ContainsFunc(blockingFiles, func(file string) bool { return strings.HasSuffix(innermost.File, file) })
 }
 
 // Window is one process's samples over some steps. It begins with a step, and ends where another begins.
@@ -71,6 +81,7 @@ func (s *stretch) code(c *codec.Coder) {
 			c.Flag(&f.Own, &f.InLoop)
 		}
 		c.Text(&site.Phase, &site.Activity)
+		c.Flag(&site.Blocked)
 	})
 	codec.Length(c, &s.windows)
 	codec.TimeFields(c, s.windows, func(w *packedWindow) (_, _ *int64) { return &w.start, &w.end })
@@ -110,7 +121,7 @@ func (s *builder) Add(b *record.Block, from, to int) {
 		}
 		first, places := len(s.tallies), map[int32]int{}
 		for _, stack := range e.Stacks {
-			site := Site{e.Calls[stack.Place].Frame, e.Calls[stack.Entry].Frame, stack.Phase, stack.Activity}
+			site := Site{e.Calls[stack.Place].Frame, e.Calls[stack.Entry].Frame, stack.Phase, stack.Activity, isBlocked(e.Calls[stack.Innermost].Frame)}
 			index, known := s.indexes[site]
 			if !known {
 				index = int32(len(s.sites))

@@ -22,6 +22,8 @@ type Setup struct {
 	Versions map[string]string
 	// GPU is the model of the one that it trains on, and GPUID its UUID.
 	GPU, GPUID string
+	// SeparateGenerators says that the framework's generators have GPUs of their own.
+	SeparateGenerators bool
 	// FLOPsPerToken is an estimate for the whole model, or zero.
 	FLOPsPerToken float64
 	// Axes are the rank's stage, the number of stages, its tensor rank and the tensor size. They may be runs.Unknown.
@@ -46,7 +48,7 @@ func newHookReader(names *dialect.Training) hookReader {
 	return hookReader{
 		record.NewPicker(names.Stage, names.Stages, names.TensorRank, names.TensorSize,
 			[]string{"steplens.world"}, []string{"steplens.process_groups"}, []string{"steplens.versions"}, []string{"hw.model"},
-			[]string{"hw.id"}, []string{"steplens.model.flops_per_token"}),
+			[]string{"hw.id"}, []string{"steplens.model.flops_per_token"}, []string{"steplens.generators"}),
 		record.NewPicker([]string{"code.function.name"}, []string{"code.file.path"}, []string{"code.line.number"}, []string{"steplens.recompile.change"}),
 		record.NewPicker([]string{"steplens.profile.first_step"}, []string{"steplens.profile.last_step"}),
 	}
@@ -60,6 +62,7 @@ func (r hookReader) readSetup(b *record.Block, i int) *Setup {
 	if flops, ok := values[9].Float(); ok && flops > 0 {
 		s.FLOPsPerToken = flops
 	}
+	s.SeparateGenerators = values[10].Text() == "separate"
 	for axis := range s.Axes {
 		s.Axes[axis] = axisOf(values[axis])
 	}

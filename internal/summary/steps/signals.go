@@ -109,3 +109,6 @@ func (w *Worker) setSignals(names []string, readings readings, wanted func(name 
 		}
 	}
 }
+
+// SignalGenerated is the tokens of the longest answer that a rank generated itself, summed over a step's generations.
+const SignalGenerated = "generation_length"

@@ -117,7 +117,7 @@ func (c *slot) appendColumns(columns []Column, name string, from, to int) []Colu
 }
 
 // inheritRoles gives a name with no role of its own that of the spans around it,
-// if they are all passes, or all waits of one kind, or the optimizer. Then it marks the holders of passes.
+// if they are all passes, or all of one other role that holds only its own kind of work. Then it marks the holders of passes.
 func (s *sweep) inheritRoles() {
 	passes := slices.DeleteFunc(slices.Clone(s.chosen), func(c *slot) bool { return !c.role.IsPass() })
 	for changed := true; changed; {
@@ -142,7 +142,7 @@ func (s *sweep) sharedRole(parents []nameID) dialect.Role {
 	shared := dialect.RoleWork
 	for i, id := range parents {
 		switch c := s.slots[id]; {
-		case c == nil || !c.role.IsPass() && !c.role.Waits() && c.role != dialect.RoleData && c.role != dialect.RoleOptimizer:
+		case c == nil || !c.role.IsPass() && !c.role.Waits() && c.role != dialect.RoleData && c.role != dialect.RoleOptimizer && !c.role.InLoop() && c.role != dialect.RoleUpdate:
 			return dialect.RoleWork
 		case i == 0 || c.role == shared:
 			shared = c.role

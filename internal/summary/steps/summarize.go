@@ -95,7 +95,7 @@ func spansKind(d *dialect.Dialect, sumUp bool) summary.Kind {
 			t := &d.Training
 			s := &summarizer{
 				dialect: t, sumUp: sumUp, marks: record.NewPicker(t.DeviceSeconds, t.Truncated), numbers: record.NewPicker(t.StepNumber),
-				ranks: record.NewPicker(d.Process.Rank), signals: newSignalPicker(t),
+				ranks: record.NewPicker(d.Process.Rank), signals: newSignalPicker(t), rollouts: record.NewPicker(d.Rollouts.ID),
 			}
 			return s.begin
 		},
@@ -104,9 +104,9 @@ func spansKind(d *dialect.Dialect, sumUp bool) summary.Kind {
 
 // summarizer is what the stretches of one goroutine share.
 type summarizer struct {
-	dialect                        *dialect.Training
-	sumUp                          bool
-	marks, numbers, ranks, signals *record.Picker
+	dialect                                  *dialect.Training
+	sumUp                                    bool
+	marks, numbers, ranks, signals, rollouts *record.Picker
 
 	process *runs.Process
 	names   *names
@@ -166,6 +166,10 @@ func (b *builder) Add(block *record.Block, from, to int) {
 func (b *builder) decode(block *record.Block, i int, s *span) {
 	l := b.labels.At(&block.Name, i)
 	s.start, s.end, s.number, s.device, s.id, s.role = block.Start[i], block.End[i], noNumber, -1, l.id, l.role
+	// Rollouts run side by side, so their stages are no phases, though they have the same names.
+	if (s.role == dialect.RoleWork || s.role.InLoop()) && b.rollouts.Any(block, i) {
+		s.role = dialect.RoleBackground
+	}
 	if b.marks.Any(block, i) {
 		marks := b.marks.Pick(block, i)
 		if seconds, ok := marks[0].Float(); ok && seconds >= 0 && seconds <= longestDeviceSeconds {
@@ -196,7 +200,9 @@ func (b *builder) Finish() (head, body []byte) {
 		s.lanes = append(s.lanes, b.rest)
 	}
 	if b.sumUp && !b.ranked && len(s.lanes) == 1 && len(s.lanes[0].spans) >= minForeignSpans &&
-		!slices.ContainsFunc(s.lanes[0].spans, func(s span) bool { return s.role != dialect.RoleWork }) {
+		!slices.ContainsFunc(s.lanes[0].spans, func(s span) bool {
+			return s.role != dialect.RoleWork && s.role != dialect.RoleBackground && !s.role.InLoop()
+		}) {
 		s = stretch{foreign: true}
 	}
 	for i := range s.lanes {

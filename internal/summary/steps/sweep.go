@@ -121,8 +121,8 @@ func (s *sweep) take(spans []span) {
 	s.closeAll()
 }
 
-// cycleEnd is where a step's row ends: at the next step's start if that is its successor.
-func (w *Worker) cycleEnd(row int) int64 {
+// CycleEnd is where a step's row ends: at the next step's start if that is its successor.
+func (w *Worker) CycleEnd(row int) int64 {
 	if w.follows(row + 1) {
 		return max(w.Steps[row+1].Start, w.Steps[row].End)
 	}
@@ -142,7 +142,7 @@ func (s *sweep) openStep(step *span) {
 		s.tally(&s.fetched[i])
 	}
 	s.fetched = s.fetched[:0]
-	cycle := span{start: step.start, end: s.worker.cycleEnd(s.row), device: -1, id: untraced}
+	cycle := span{start: step.start, end: s.worker.CycleEnd(s.row), device: -1, id: untraced}
 	s.worker.Steps[s.row].Seconds = float32(Seconds(cycle.duration()))
 	s.behind = 0
 	s.push(&cycle, s.row)

@@ -136,6 +136,8 @@ type Column struct {
 	Ends float64
 	// HoldsPasses says that the span is the parent of forward or backward passes.
 	HoldsPasses bool
+	// Elsewhere marks the time that a worker waited for a part of an RL step which other processes' spans show.
+	Elsewhere bool
 	// Seconds has a value for each step.
 	Seconds []float32
 }

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from .._imports import after_import
 from .._parts import Part
-from . import accelerate, deepspeed, ipython, lightning, megatron, parallelism, transformers
+from . import accelerate, deepspeed, ipython, lightning, megatron, parallelism, transformers, trl, trl_async, verl
 
 if TYPE_CHECKING:
     from .._hook import Hook
@@ -29,6 +29,11 @@ _ADAPTERS: dict[str, Adapter] = {
     "torch.distributed.tensor.parallel.api": parallelism.attach_tensor_parallel,
     "torch.distributed.device_mesh": parallelism.attach_mesh,
     "transformers.trainer": transformers.attach,
+    "trl.extras.profiling": trl.attach_profiling,
+    "trl.trainer.async_grpo_trainer": trl_async.attach,
+    "trl.trainer.grpo_trainer": trl.attach_grpo,
+    "trl.trainer.rloo_trainer": trl.attach_rloo,
+    "verl.utils.profiler.performance": verl.attach,
 }
 
 

@@ -1,0 +1,81 @@
+// Package calls judges the calls of one tool or reward function: which stalled, and which waited for each other.
+// Rollouts and trainers both make such calls, and each prices the loss in its own way.
+package calls
+
+import (
+	"math"
+	"slices"
+
+	"github.com/steplens/steplens/internal/support/stats"
+)
+
+// Call is one call. Instants are Unix nanoseconds.
+type Call struct {
+	// Ready is when it could have begun.
+	Ready, Start, End int64
+	// Turn counts the steps in the order in which they were run.
+	Turn int
+}
+
+// Seconds is the call's length.
+func (c Call) Seconds() float64 { return seconds(c.End - c.Start) }
+
+func seconds(nanoseconds int64) float64 { return float64(nanoseconds) / 1e9 }
+
+// MinShare of the time must be lost for a finding.
+const MinShare = 0.1
+
+const (
+	// minCalls say what is usual.
+	minCalls = 8
+	// A stall takes stallFactor times the median, and lies stallSigmas above it in the spread of the logarithms.
+	stallFactor, stallSigmas = 4, 3
+	// shortestStall is longer than a busy host delays a thread.
+	shortestStall = 0.1
+	// MinStalls tell a habit from an accident.
+	MinStalls = 2
+	// So many slow calls in a row, over so many steps, are a lasting change and no stalls.
+	lastingCalls, lastingTurns = 5, 3
+)
+
+// Stalls returns the usual length of some calls, which are in order of start, and by how much each that stalled exceeded it.
+// The excess is nil if none did.
+func Stalls(all []Call) (usual float64, excess []float64) {
+	if len(all) < minCalls {
+		return 0, nil
+	}
+	lengths := make([]float64, len(all))
+	for i, c := range all {
+		lengths[i] = c.Seconds()
+	}
+	usual = stats.Median(lengths)
+	// The stalls themselves may be a third of the calls, so the spread is taken from the quicker half. A quartile is 0.67 deviations out.
+	deviation := math.Log(usual/stats.Quantile(lengths, 0.25)) / 0.67
+	limit := max(stallFactor*usual, usual+shortestStall)
+	if deviation > 0 {
+		limit = max(limit, usual*math.Exp(stallSigmas*deviation))
+	}
+	for from := 0; from < len(all); from++ {
+		to := from
+		for to < len(all) && all[to].Seconds() > limit {
+			to++
+		}
+		if to > from && (to-from < lastingCalls || all[to-1].Turn-all[from].Turn+1 < lastingTurns) {
+			if excess == nil {
+				excess = make([]float64, len(all))
+			}
+			for i := from; i < to; i++ {
+				excess[i] = all[i].Seconds() - usual
+			}
+		}
+		from = to
+	}
+	// Calls that are slow only in the first of several steps were warming up.
+	if first := all[0].Turn; excess != nil && all[len(all)-1].Turn > first {
+		later := slices.IndexFunc(all, func(c Call) bool { return c.Turn > first })
+		if slices.Max(excess[later:]) == 0 {
+			return usual, nil
+		}
+	}
+	return usual, excess
+}

@@ -1,0 +1,198 @@
+package rl
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"sort"
+	"strings"
+
+	"github.com/steplens/steplens/internal/analysis/calls"
+	"github.com/steplens/steplens/internal/analysis/finding"
+	"github.com/steplens/steplens/internal/dialect"
+	"github.com/steplens/steplens/internal/summary/marks"
+	"github.com/steplens/steplens/internal/support/interval"
+	"github.com/steplens/steplens/internal/support/stats"
+	"github.com/steplens/steplens/internal/support/words"
+)
+
+// The calls here are the trainer's own, which hold it up for as long as they take. Those within rollouts are that analysis's.
+
+// function is one function's calls on all ranks, in order of start.
+type function struct {
+	marks.Function
+	spans []interval.Interval
+}
+
+// functions returns those of a role. A span that names none, such as that around all rewards, counts only if no other does.
+func (j *join) functions(role dialect.Role) (all []function) {
+	named := slices.ContainsFunc(j.Marks, func(c marks.Calls) bool { return c.Role == role && c.Named })
+	for _, c := range j.Marks {
+		isTrainers := c.Remote && len(j.Training.Longest.Witness) > 0 && strings.HasPrefix(c.Name, j.Training.Longest.Witness[0].Service+".")
+		if c.Role != role || c.Named != named || isTrainers {
+			continue
+		}
+		if len(all) == 0 || all[len(all)-1].Name != c.Name {
+			all = append(all, function{Function: c.Function})
+		}
+		all[len(all)-1].spans = append(all[len(all)-1].spans, c.Spans...)
+	}
+	for _, f := range all {
+		slices.SortStableFunc(f.spans, func(a, b interval.Interval) int { return cmp.Compare(a.Start, b.Start) })
+	}
+	return all
+}
+
+func (j *join) findSlowCalls() {
+	for _, role := range [...]dialect.Role{dialect.RoleReward, dialect.RoleTool} {
+		for _, f := range j.functions(role) {
+			// A rollout's spans that have no id of their own look like the trainer's.
+			if f.Named || j.timeline == nil || len(j.timeline.Running) == 0 {
+				j.findStalls(f)
+			}
+		}
+	}
+	j.findSerialTools()
+}
+
+// turnOf returns the index of the step in which an instant lies, or -1.
+func (j *join) turnOf(at int64) int {
+	all := j.report.Steps
+	if i := sort.Search(len(all), func(i int) bool { return all[i].End > at }); i < len(all) && all[i].Start <= at {
+		return i
+	}
+	return -1
+}
+
+// findStalls charges the time in which some rank's call had outlasted the usual.
+func (j *join) findStalls(f function) {
+	var all []calls.Call
+	for _, span := range f.spans {
+		if turn := j.turnOf(span.Start); turn >= 0 {
+			all = append(all, calls.Call{Start: span.Start, End: span.End, Turn: turn})
+		}
+	}
+	usual, excess := calls.Stalls(all)
+	var lost []interval.Interval
+	for i, seconds := range excess {
+		if seconds > 0 {
+			lost = append(lost, interval.Interval{Start: all[i].End - int64(seconds*1e9), End: all[i].End})
+		}
+	}
+	lost = slices.Clip(lost)
+	set := interval.Union(slices.Clone(lost))
+	cost := func(in []Step) float64 { return set.Within(in[0].Start, in[len(in)-1].End) }
+	for _, in := range j.spells(calls.MinShare, cost) {
+		stalls := set.Overlapping(in[0].Start, in[len(in)-1].End)
+		if len(stalls) < calls.MinStalls {
+			continue
+		}
+		var lengths []float64
+		for _, span := range lost {
+			if span.End > in[0].Start && span.Start < in[len(in)-1].End {
+				lengths = append(lengths, usual+span.Seconds())
+			}
+		}
+		found := j.slowCall(f.Function, finding.CauseStalls, in, cost(in), stalls)
+		found.Summary = fmt.Sprintf("%s of %s stalled, which cost %s.", words.Count(len(lengths), "call"), title(f.Function), j.price(found.CostSeconds))
+		found.Evidence = []string{fmt.Sprintf("They typically took %s, and at most %s. The median of all %s took %s.",
+			words.Seconds(stats.Median(lengths)), words.Seconds(slices.Max(lengths)), words.Number(len(all)), words.Seconds(usual))}
+		found.Advice = "Give it a time limit, and see what the slow calls were given. The whole step waits for it."
+		j.nameLine(&found, in)
+		j.add(found, in)
+	}
+}
+
+func title(f marks.Function) string {
+	if f.Role == dialect.RoleTool && f.Named {
+		return "the tool " + f.Name
+	}
+	return f.Name
+}
+
+// quietFactor times the mean pause between losses, with none, ends a fault.
+const quietFactor = 12
+
+// slowCall returns a finding for some steps, narrowed to those from its first loss to its last.
+func (j *join) slowCall(f marks.Function, cause string, in []Step, cost float64, losses interval.Set) finding.Finding {
+	struck := slices.DeleteFunc(slices.Clone(in), func(s Step) bool { return len(losses.Overlapping(s.Start, s.End)) == 0 })
+	found := j.finding(finding.SlowCall, struck, cost)
+	found.Cause, found.Function, found.Stage = cause, f.Name, "reward"
+	if f.Role == dialect.RoleTool {
+		found.Stage = "tools"
+	}
+	first, last := j.turnOf(struck[0].Start), j.turnOf(struck[len(struck)-1].Start)
+	found.Ongoing = len(j.report.Steps)-1-last <= minSteps+quietFactor*(last-first+1-len(struck))/len(struck)
+	return found
+}
+
+// nameLine adds the line at which samples found most of a function's time.
+func (j *join) nameLine(f *finding.Finding, in []Step) {
+	seconds, whole := map[string]float64{}, 0.0
+	for _, window := range in[0].Worker.Samples {
+		for _, t := range window.Tallies {
+			if _, name, _ := strings.Cut(t.Phase, " "); name == f.Function && t.Place.Own && window.End > in[0].Start && window.Start < in[len(in)-1].End {
+				seconds[t.Place.Place()], whole = seconds[t.Place.Place()]+float64(t.Seconds), whole+float64(t.Seconds)
+			}
+		}
+	}
+	for place, own := range seconds {
+		if own > whole/2 && own >= f.CostSeconds/2 {
+			f.Place, f.Evidence = place, append(f.Evidence, fmt.Sprintf("Most of that time is at %s.", place))
+		}
+	}
+}
+
+// backToBack is the most that lies between two calls of one loop over the tools.
+const backToBack = 10_000_000
+
+// findSerialTools finds the tools that a trainer calls for one rollout after another. Called together, they would take as long as the longest.
+func (j *join) findSerialTools() {
+	type call struct {
+		interval.Interval
+		function marks.Function
+	}
+	byProcess := map[any][]call{}
+	for _, c := range j.Marks {
+		for i := 0; c.Role == dialect.RoleTool && c.Named && !c.Async && i < len(c.Spans); i++ {
+			byProcess[c.Process] = append(byProcess[c.Process], call{c.Spans[i], c.Function})
+		}
+	}
+	var lost []interval.Interval
+	var longestLoop []call
+	for _, all := range byProcess {
+		slices.SortFunc(all, func(a, b call) int { return cmp.Compare(a.Start, b.Start) })
+		for len(all) > 0 {
+			n, longest := 1, all[0].End-all[0].Start
+			for ; n < len(all) && all[n].Start-all[n-1].End < backToBack; n++ {
+				longest = max(longest, all[n].End-all[n].Start)
+			}
+			lost = append(lost, interval.Interval{Start: all[0].Start + longest, End: all[n-1].End})
+			if longestLoop == nil || all[n-1].End-all[0].Start > longestLoop[len(longestLoop)-1].End-longestLoop[0].Start {
+				longestLoop = all[:n]
+			}
+			all = all[n:]
+		}
+	}
+	set := interval.Union(lost)
+	cost := func(in []Step) float64 { return set.Within(in[0].Start, in[len(in)-1].End) }
+	for _, in := range j.spells(calls.MinShare, cost) {
+		seconds := map[marks.Function]float64{}
+		for _, c := range longestLoop {
+			seconds[c.function] += c.Seconds()
+		}
+		main := slices.MaxFunc(longestLoop, func(a, b call) int { return cmp.Compare(seconds[a.function], seconds[b.function]) }).function
+		f := j.slowCall(main, finding.CauseSerial, in, cost(in), set)
+		// Side by side, stalls would overlap too.
+		if stalls := j.during(&f, finding.SlowCall); stalls != nil && stalls.Stage == f.Stage {
+			if f.CostSeconds = min(f.CostSeconds, sumOf(in, waited)-sumOf(in, func(s Step) float64 { return s.generated })-stalls.CostSeconds); f.CostSeconds < calls.MinShare*sumOf(in, length) {
+				continue
+			}
+		}
+		f.Summary = fmt.Sprintf("Calls of %s ran one at a time, which cost %s.", title(main), j.price(f.CostSeconds))
+		f.Evidence = []string{fmt.Sprintf("The longest round had %s in a row, and took %s.", words.Count(len(longestLoop), "call"),
+			words.Seconds(float64(longestLoop[len(longestLoop)-1].End-longestLoop[0].Start)/1e9))}
+		f.Advice = "Declare the tool with `async def`, and await what it waits for: TRL runs those side by side."
+		j.add(f, in)
+	}
+}

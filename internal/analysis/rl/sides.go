@@ -1,0 +1,164 @@
+package rl
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/steplens/steplens/internal/analysis/budget"
+	"github.com/steplens/steplens/internal/analysis/calls"
+	"github.com/steplens/steplens/internal/analysis/finding"
+	"github.com/steplens/steplens/internal/dialect"
+	"github.com/steplens/steplens/internal/summary/marks"
+	"github.com/steplens/steplens/internal/support/words"
+)
+
+// findWeightSync reports the stretches in which moving weights takes a tenth of the step.
+func (j *join) findWeightSync() {
+	synced := func(in []Step) float64 { return sumOf(in, func(s Step) float64 { return s.synced }) }
+	for _, in := range j.spells(calls.MinShare, synced) {
+		f := j.finding(finding.WeightSync, in, synced(in))
+		syncs := len(slices.DeleteFunc(slices.Clone(in), func(s Step) bool { return s.synced == 0 }))
+		f.Summary = fmt.Sprintf("Moving weights to the generators cost %s.", j.price(f.CostSeconds))
+		f.Evidence = []string{fmt.Sprintf("That was in %s of %s, and took %s each time.", words.Number(syncs), words.Count(len(in), "step"), words.Seconds(f.CostSeconds/float64(syncs)))}
+		f.Advice = "Sync less often, send only an adapter's weights, or send them from GPU to GPU in large buckets and not through a disk or the host."
+		j.add(f, in)
+	}
+}
+
+// ofRollouts are the kinds whose cost is part of the trainer's wait.
+var ofRollouts = []finding.Kind{finding.LongTail, finding.SlowWorker, finding.SlowStage, finding.SlowCall}
+
+// unexplained is the share of the trainer's wait in some steps that no finding has been charged with.
+func (j *join) unexplained(in []Step) float64 {
+	charged := 0.0
+	for i := range j.Findings {
+		if f := &j.Findings[i]; slices.Contains(ofRollouts, f.Kind) && f.Ended.After(f.Began) {
+			shared := min(f.Ended.UnixNano(), in[len(in)-1].End) - max(f.Began.UnixNano(), in[0].Start)
+			charged += f.CostSeconds * float64(max(shared, 0)) / float64(f.Ended.Sub(f.Began))
+		}
+	}
+	if charged == 0 {
+		return 1
+	}
+	return max(1-charged/sumOf(in, waited), 0)
+}
+
+// haveOwnGPUs reports whether the two sides are known not to share theirs: their framework says so, or they work at the same time.
+func (j *join) haveOwnGPUs() bool {
+	setup := j.report.Steps[0].Worker.Setup
+	return !j.report.Colocated && (j.asynchronous || setup != nil && setup.SeparateGenerators)
+}
+
+// idleGenerators is the share from which they are worth a finding in an asynchronous loop, where one side always waits a little.
+const idleGenerators = 1.0 / 3
+
+// overlapSaves is how much shorter some steps would be if each side worked while the other does.
+func (j *join) overlapSaves(in []Step) float64 {
+	waiting := sumOf(in, waited)
+	return max(min(waiting*j.unexplained(in), sumOf(in, func(s Step) float64 { return s.Seconds - s.synced })-waiting), 0)
+}
+
+func (j *join) findIdleSide() {
+	switch {
+	case !j.haveOwnGPUs():
+	case j.takesTurns():
+		for _, in := range j.spells(calls.MinShare, j.overlapSaves) {
+			j.reportTurns(in)
+		}
+	default:
+		starved := func(in []Step) float64 { return sumOf(in, waited) * j.unexplained(in) }
+		for _, in := range j.spells(calls.MinShare, starved) {
+			f := j.finding(finding.IdleSide, in, starved(in))
+			f.Cause, f.Summary = finding.CauseTrainer, fmt.Sprintf("The trainer waited for rollouts, which cost %s.", j.price(f.CostSeconds))
+			f.Evidence = []string{j.describeIdling(in)}
+			f.Advice = "Rollouts come more slowly than it uses them. Move GPUs from the trainer to the generators, or let more rollouts run at once."
+			j.add(f, in)
+		}
+		for _, in := range j.spells(idleGenerators, j.heldBack) {
+			f := j.finding(finding.IdleSide, in, 0)
+			f.Cause, f.Summary = finding.CauseGenerators, fmt.Sprintf("The generators waited for the trainer, for %s.", j.price(j.heldBack(in)))
+			f.Evidence = []string{j.describeIdling(in)}
+			f.Advice = "Move GPUs from the generators to the trainer, or give them up: steps would be no slower."
+			j.add(f, in)
+		}
+	}
+}
+
+// heldBack is the time in some steps in which no rollout ran, though the trainer wanted none.
+func (j *join) heldBack(in []Step) float64 {
+	if j.timeline == nil || sumOf(in, waited) > calls.MinShare*sumOf(in, length) {
+		return 0
+	}
+	return sumOf(in, func(s Step) float64 { return max(s.Seconds-s.synced-j.timeline.Running.Within(s.Start, s.End), 0) })
+}
+
+func (j *join) reportTurns(in []Step) {
+	f := j.finding(finding.IdleSide, in, j.overlapSaves(in))
+	f.Cause = finding.CauseTrainer
+	if idle, _ := j.generatorsIdle(in); idle > sumOf(in, waited) {
+		f.Cause = finding.CauseGenerators
+	}
+	f.Summary = fmt.Sprintf("The trainer and the generators have GPUs of their own and take turns, which cost %s.", j.price(f.CostSeconds))
+	f.Evidence = []string{j.describeIdling(in)}
+	f.Advice = "Generate the next batch while training on this one, if the algorithm can bear weights a step old. Otherwise let both sides share all the GPUs."
+	j.add(f, in)
+}
+
+func (j *join) describeIdling(in []Step) string {
+	seconds := sumOf(in, length)
+	text := fmt.Sprintf("In %s the trainer waited for %s of the time", words.Steps(in[0].Number, in[len(in)-1].Number), words.Percent(sumOf(in, waited)/seconds))
+	if idle, known := j.generatorsIdle(in); known {
+		text += ", and the generators had nothing to do for " + words.Percent(idle/seconds)
+	}
+	return text + "."
+}
+
+// largeShare of the time is worth a word, even where the job may have chosen it.
+const largeShare = 1.0 / 3
+
+func (j *join) addHints() {
+	r, b := j.report, j.Training.Budget
+	if saved := j.overlapSaves(r.Steps); !r.Colocated && !j.haveOwnGPUs() && j.Training.GPU != nil && saved >= calls.MinShare*r.Seconds {
+		j.hint("The trainer and the generators take turns, and nothing says whether they share GPUs. If each has its own, letting them work at once would save up to %s.", j.price(saved))
+	}
+	if j.Rollouts == nil && !r.Colocated && b.Parts[budget.Generation] >= largeShare*r.Seconds {
+		j.hint("No single rollout was traced, so a long tail, a slow tool or a slow server could hide in the %s of generation. docs/rollouts.md says how to trace them.",
+			words.Seconds(b.Parts[budget.Generation]))
+	}
+	if b.Parts[budget.Reward] >= largeShare*r.Seconds && !slices.ContainsFunc(j.Findings, func(f finding.Finding) bool { return f.Kind == finding.SlowCall }) {
+		if f, ok := j.longest(dialect.RoleReward); ok && !f.Remote {
+			j.hint("Rewards take %s of the time in steps, mostly in %s, which is given a whole batch. If it scores one answer after another, score them side by side.",
+				words.Percent(min(1, b.Parts[budget.Reward]/r.Seconds)), f.Name)
+		}
+	}
+}
+
+// hintAtWaiting names what the driver waited for, if that leaves much of an actor's time unknown.
+func (j *join) hintAtWaiting() {
+	b := j.Training.Budget
+	for _, span := range b.UnknownSpans {
+		if j.roleOf(span.Name) != dialect.RoleWaiting || span.Seconds < calls.MinShare*(b.Seconds-b.Parts[budget.Startup]) {
+			continue
+		}
+		text := fmt.Sprintf("For %s the trainer waited for others, in time that no span explains (%s).", j.price(span.Seconds), span.Name)
+		if f, ok := j.longest(dialect.RoleWaiting); ok {
+			text += fmt.Sprintf(" Of the other actors' methods, its driver waited longest for %s. A --dialect can say which part of the step that is.", f.Name)
+		}
+		j.hint("%s", text)
+	}
+}
+
+// longest returns the function of a role whose calls took longest, other than the trainer's own methods.
+func (j *join) longest(role dialect.Role) (longest marks.Function, found bool) {
+	most := 0.0
+	for _, f := range j.functions(role) {
+		seconds := 0.0
+		for _, c := range f.spans {
+			seconds += c.Seconds()
+		}
+		if seconds > most {
+			longest, most = f.Function, seconds
+		}
+	}
+	return longest, most > 0
+}

@@ -1,0 +1,119 @@
+package rollouts
+
+import (
+	"cmp"
+	"slices"
+	"sort"
+	"sync"
+
+	table "github.com/steplens/steplens/internal/summary/rollouts"
+	"github.com/steplens/steplens/internal/support/interval"
+)
+
+// Path is seconds on the critical path through some rollouts. Other is their time in no span with a role.
+type Path struct{ Generation, Tools, Reward, Other float64 }
+
+// Seconds is the sum of its parts.
+func (p Path) Seconds() float64 { return p.Generation + p.Tools + p.Reward + p.Other }
+
+// Add adds another path, scaled to some seconds.
+func (p *Path) Add(other Path, seconds float64) {
+	if whole := other.Seconds(); whole > 0 {
+		by := seconds / whole
+		*p = Path{p.Generation + by*other.Generation, p.Tools + by*other.Tools, p.Reward + by*other.Reward, p.Other + by*other.Other}
+	}
+}
+
+func (p Path) plus(role table.Role, seconds float64) Path {
+	if role == table.Judging {
+		p.Reward += seconds
+	} else {
+		p.Tools += seconds
+	}
+	return p
+}
+
+func (p Path) of(role table.Role) float64 {
+	if role == table.Judging {
+		return p.Reward
+	}
+	return p.Tools
+}
+
+// pathOf counts an attempt's wait for its turn at a tool or a judge as that one's.
+func (a *analysis) pathOf(attempt *table.Attempt) Path {
+	own, queued := attempt.Path, a.queued[attempt]
+	p := Path{Generation: float64(own.Generation), Tools: float64(own.Tools) + queued.Tools, Reward: float64(own.Reward) + queued.Reward}
+	p.Other = max(attempt.Seconds()-p.Seconds(), 0)
+	return p
+}
+
+// Timeline tells what someone who waited for rollouts was waiting for.
+type Timeline struct {
+	analysis *analysis
+	// byEnd has the attempts that have ended, but for those that a trainer generated in batches.
+	byEnd []*table.Attempt
+	// Running is when any of them ran.
+	Running interval.Set
+	// Generating returns when any of their generations did.
+	Generating func() interval.Set
+}
+
+// NewTimeline returns that of a report's rollouts.
+func NewTimeline(r *Report) *Timeline {
+	t := &Timeline{analysis: r.analysis}
+	var running []interval.Interval
+	for _, b := range r.analysis.batches {
+		for _, e := range b.entries {
+			if attempt := r.analysis.attempt(e); e.ended && !attempt.Batched {
+				t.byEnd, running = append(t.byEnd, attempt), append(running, interval.Interval{Start: e.start, End: e.end})
+			}
+		}
+	}
+	slices.SortStableFunc(t.byEnd, func(x, y *table.Attempt) int { return cmp.Compare(x.End, y.End) })
+	t.Running = interval.Union(running)
+	t.Generating = sync.OnceValue(func() interval.Set {
+		var calls []interval.Interval
+		for _, attempt := range t.byEnd {
+			for _, c := range attempt.Calls {
+				start := attempt.Start + nanoseconds(c.Offset)
+				calls = append(calls, interval.Interval{Start: start, End: start + nanoseconds(c.Seconds)})
+			}
+		}
+		return interval.Union(calls)
+	})
+	return t
+}
+
+// Independent reports whether the rollouts are runs of agents, for which no step waits.
+func (r *Report) Independent() bool { return r.analysis.independent }
+
+// together is how far apart the ends of a group's rollouts may be, when one reward ends them all.
+const together = 10_000_000
+
+// Path goes back from an instant to an earlier one, each time through the rollout that ended last. Its seconds are those in which any ran.
+func (t *Timeline) Path(from, to int64) (path Path) {
+	var walked Path
+	for at := to; at > from; {
+		n := sort.Search(len(t.byEnd), func(i int) bool { return t.byEnd[i].End > at })
+		if n == 0 || t.byEnd[n-1].End <= from {
+			// Nothing ended meanwhile, so the next to end stands for those that ran.
+			if n < len(t.byEnd) && at == to {
+				walked = t.analysis.pathOf(t.byEnd[n])
+			}
+			break
+		}
+		// Of those that ended together, the rest were waiting for the one that idled least.
+		last := t.byEnd[n-1]
+		own := t.analysis.pathOf(last)
+		for i := n - 2; i >= 0 && t.byEnd[n-1].End-t.byEnd[i].End < together; i-- {
+			if other := t.analysis.pathOf(t.byEnd[i]); other.Other < own.Other && other.Seconds() > own.Seconds()-own.Other {
+				last, own = t.byEnd[i], other
+			}
+		}
+		walked.Add(own, float64(last.End-max(last.Start, from))/1e9)
+		at = min(last.Start, last.End-1)
+	}
+	path.Add(walked, t.Running.Within(from, to))
+	return path
+}

@@ -1,0 +1,171 @@
+package rollouts
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/steplens/steplens/internal/analysis/calls"
+	"github.com/steplens/steplens/internal/analysis/finding"
+	table "github.com/steplens/steplens/internal/summary/rollouts"
+	"github.com/steplens/steplens/internal/support/words"
+)
+
+// callTest judges one tool or judge by its calls.
+type callTest struct {
+	*analysis
+	function table.Function
+	// calls are in order of start, and callers has the attempt that made each.
+	calls   []calls.Call
+	callers []caller
+}
+
+type caller struct {
+	attempt *table.Attempt
+	batch   *batch
+}
+
+// findSlowCalls returns a repair for each time that a function's calls stalled, or waited for each other.
+// Those in steps in which its whole stage was slow are that finding's.
+func (a *analysis) findSlowCalls(slowStages []*repair) (repairs []*repair) {
+	type use struct {
+		calls.Call
+		caller
+	}
+	uses := make([][]use, len(a.Functions))
+	for _, b := range a.compared {
+		for _, e := range b.entries {
+			attempt := a.attempt(e)
+			for _, u := range attempt.Uses {
+				start := e.start + nanoseconds(u.Offset)
+				call := calls.Call{Ready: start - nanoseconds(u.Waited), Start: start, End: start + nanoseconds(u.Seconds), Turn: b.turn}
+				uses[u.Function] = append(uses[u.Function], use{call, caller{attempt, b}})
+			}
+		}
+	}
+	for function, all := range uses {
+		slices.SortStableFunc(all, func(x, y use) int { return cmp.Compare(x.Start, y.Start) })
+		t := &callTest{analysis: a, function: a.Functions[function], calls: make([]calls.Call, len(all)), callers: make([]caller, len(all))}
+		for i, u := range all {
+			t.calls[i], t.callers[i] = u.Call, u.caller
+		}
+		uses[function] = nil
+		repairs = slices.Concat(repairs, t.judgeQueue(), t.judgeStalls(slowStages))
+	}
+	slices.SortStableFunc(repairs, func(x, y *repair) int {
+		return cmp.Or(cmp.Compare(x.finding.Function, y.finding.Function), cmp.Compare(x.finding.Cause, y.finding.Cause), cmp.Compare(x.finding.Stage, y.finding.Stage))
+	})
+	return repairs
+}
+
+func nanoseconds(seconds float32) int64 { return int64(float64(seconds) * 1e9) }
+
+// judgeQueue comes first. It notes the waits for the budget, and takes them out of the calls' lengths.
+func (t *callTest) judgeQueue() (repairs []*repair) {
+	if t.function.Inferred {
+		return nil
+	}
+	q := calls.FindQueue(t.calls)
+	if q == nil {
+		return nil
+	}
+	for i, wait := range q.Waits {
+		if q.Within {
+			t.calls[i].Start += int64(wait * 1e9)
+		} else if wait > 0 {
+			t.queued[t.callers[i].attempt] = t.queued[t.callers[i].attempt].plus(t.function.Role, wait)
+		}
+	}
+	pace := "one at a time"
+	if q.AtOnce > 1 {
+		pace = fmt.Sprintf("only %d at a time", q.AtOnce)
+	}
+	for _, l := range t.losses(q.Waits) {
+		f := &l.finding
+		f.Cause, f.Summary = finding.CauseSerial, fmt.Sprintf("Calls of %s ran %s%s", t.title(), pace, l.batches.steps().in())
+		f.Evidence = []string{fmt.Sprintf("A call took %s, and %s of them first waited for others: typically %s, and at most %s.",
+			words.Seconds(medianOf(t.calls, func(c calls.Call) (float64, bool) { return c.Seconds(), true })),
+			words.Number(len(l.seconds)), words.Seconds(l.typical()), words.Seconds(slices.Max(l.seconds)))}
+		f.Advice = "Run more of them at once: look for a lock, a loop or a small pool before it, or a blocking call in async code."
+		repairs = append(repairs, l.repair)
+	}
+	return repairs
+}
+
+func (t *callTest) judgeStalls(slowStages []*repair) (repairs []*repair) {
+	usual, excess := calls.Stalls(t.calls)
+	for _, r := range slowStages {
+		for i := range excess {
+			if r.ratios[t.callers[i].batch] > 0 && (t.function.Inferred || r.finding.Stage == t.Stages[t.function.Stage].Name) {
+				excess[i] = 0
+			}
+		}
+	}
+	for _, l := range t.losses(excess) {
+		f := &l.finding
+		f.Cause, f.Rollouts = finding.CauseStalls, t.ids(l.attempts)
+		f.Summary = fmt.Sprintf("%s of %s stalled%s", words.Count(len(l.seconds), "call"), t.title(), l.batches.steps().in())
+		f.Evidence = []string{fmt.Sprintf("They typically took %s, and at most %s. The median of all %s took %s.",
+			words.Seconds(usual+l.typical()), words.Seconds(usual+slices.Max(l.seconds)), words.Number(len(t.calls)), words.Seconds(usual))}
+		if t.function.Inferred {
+			f.Evidence = append(f.Evidence, "No span timed them: these are the gaps between an agent's calls to the model.")
+		}
+		f.Advice = fmt.Sprintf("Give it a time limit, and see what the slow calls were given: `steplens show %s` has one.", f.Rollouts[0])
+		repairs = append(repairs, l.repair)
+	}
+	return repairs
+}
+
+func (t *callTest) title() string {
+	switch f := t.function; {
+	case f.Name == "":
+		return "a tool"
+	case f.Role == table.Tool:
+		return "the tool " + f.Name
+	}
+	return t.function.Name
+}
+
+// callLoss is a fault of a function's, with the attempts that it struck and the seconds that each call lost.
+type callLoss struct {
+	*repair
+	attempts []*table.Attempt
+	seconds  []float64
+}
+
+func (l callLoss) typical() float64 {
+	return medianOf(l.seconds, func(s float64) (float64, bool) { return s, true })
+}
+
+// losses takes the seconds that each call lost, or nil, and returns the faults that cost enough.
+func (t *callTest) losses(lost []float64) (losses []callLoss) {
+	hit, byAttempt, byBatch := struck{}, map[*table.Attempt]float64{}, map[*batch][]float64{}
+	for i, seconds := range lost {
+		if c := t.callers[i]; seconds > 0 {
+			if byAttempt[c.attempt] == 0 {
+				hit[c.batch] = append(hit[c.batch], c.attempt)
+			}
+			byAttempt[c.attempt], byBatch[c.batch] = byAttempt[c.attempt]+seconds, append(byBatch[c.batch], seconds)
+		}
+	}
+	// Calls that ran side by side lost the same seconds.
+	saved := func(attempt *table.Attempt) float64 {
+		return min(byAttempt[attempt], t.pathOf(attempt).of(t.function.Role))
+	}
+	for _, f := range hit.faults(t.analysis, 1) {
+		l := callLoss{repair: &repair{batches: f, ratios: map[*batch]float64{}, seconds: saved}, attempts: hit.during(f)}
+		for _, b := range f {
+			l.ratios[b], l.seconds = math.Inf(1), append(l.seconds, byBatch[b]...)
+		}
+		if len(l.seconds) < calls.MinStalls || t.saving(l.repair) < calls.MinShare*t.secondsAround(f, judgedTurns) {
+			continue
+		}
+		l.finding = t.finding(finding.SlowCall, f)
+		if l.finding.Function = t.function.Name; !t.function.Inferred {
+			l.finding.Stage = t.Stages[t.function.Stage].Name
+		}
+		losses = append(losses, l)
+	}
+	return losses
+}

@@ -1,0 +1,47 @@
+package launch
+
+import (
+	"io"
+	"os"
+
+	"google.golang.org/protobuf/encoding/protowire"
+
+	"github.com/steplens/steplens/internal/record"
+)
+
+// journal is a file to which a process appends each span as it ends, so that killing the process loses none.
+// python/steplens/_outbox.py writes them.
+type journal struct {
+	file *os.File
+	// partial is the start of a request whose end has not been written yet.
+	partial []byte
+}
+
+// maxJournalBytes is twice the size at which the hook begins another file.
+const maxJournalBytes = 2 << 20
+
+// readJournals takes in what has been added to each, and removes those whose writers have let go of them.
+func (w *watcher) readJournals() {
+	for path, j := range w.journals {
+		// In this order, so that the last reading is of the whole file.
+		_, held := lockHolder(j.file)
+		added, _ := io.ReadAll(io.LimitReader(j.file, maxJournalBytes)) // What was not read is tried again.
+		data := append(j.partial, added...)
+		whole := 0
+		for {
+			_, _, n := protowire.ConsumeField(data[whole:])
+			if n < 0 {
+				break
+			}
+			whole += n
+		}
+		if j.partial = data[whole:]; whole > 0 {
+			w.reporter.sendEncoded(record.Traces, data[:whole:whole])
+		}
+		if !held || len(j.partial) > maxJournalBytes {
+			j.file.Close()
+			os.Remove(path)
+			delete(w.journals, path)
+		}
+	}
+}

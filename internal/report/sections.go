@@ -1,0 +1,89 @@
+package report
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/steplens/steplens/internal/analysis/finding"
+	"github.com/steplens/steplens/internal/analysis/rl"
+	"github.com/steplens/steplens/internal/analysis/rollouts"
+	"github.com/steplens/steplens/internal/analysis/serving"
+	"github.com/steplens/steplens/internal/analysis/training"
+	"github.com/steplens/steplens/internal/record"
+	"github.com/steplens/steplens/internal/runs"
+	"github.com/steplens/steplens/internal/summary/marks"
+	"github.com/steplens/steplens/internal/summary/requests"
+	attempts "github.com/steplens/steplens/internal/summary/rollouts"
+	"github.com/steplens/steplens/internal/summary/steps"
+)
+
+// sections makes those of one report. In RL each part waits for the one before, and is analysed knowing what that one showed.
+type sections struct {
+	*Run
+	Options
+	source record.Source
+	run    *runs.Run
+
+	loop rl.Run
+	// These are the diagnoses of the three analyses.
+	served, rolledOut, trained finding.Diagnosis
+}
+
+func (s *sections) make(ctx context.Context) error {
+	for _, add := range []func(context.Context) error{s.addServing, s.addRollouts, s.addTraining} {
+		if err := add(ctx); err != nil {
+			return err
+		}
+	}
+	d := finding.Diagnosis{Findings: s.Findings}
+	for _, part := range []finding.Diagnosis{s.trained, s.rolledOut, s.served} {
+		d.Findings, d.Hints = append(d.Findings, part.Findings...), append(d.Hints, part.Hints...)
+		s.Pause, s.Expires = cmp.Or(s.Pause, part.Pause), cmp.Or(s.Expires, part.Expires)
+	}
+	s.RL, s.Budget = s.loop.Join(&d)
+	s.Findings, s.Hints, s.Servers = d.Findings, d.Hints, s.loop.Servers
+	return nil
+}
+
+func (s *sections) addServing(ctx context.Context) error {
+	table, err := requests.Reduce(ctx, s.source, s.run, s.Dialect, s.Filter)
+	if table == nil {
+		return err
+	}
+	s.Serving, s.served = serving.Analyze(table, s.Objectives)
+	if s.Filter.Steps != nil || s.Filter.LatestStep {
+		s.served.Hints = append(s.served.Hints, "The figures of requests are the whole run's, since --steps does not narrow them. Use --since and --until.")
+	}
+	return nil
+}
+
+func (s *sections) addRollouts(ctx context.Context) error {
+	table, err := attempts.Reduce(ctx, s.source, s.run, s.Dialect, s.Filter)
+	if err != nil {
+		return err
+	}
+	if table != nil && !s.Now.IsZero() {
+		table.Now = s.Now.UnixNano()
+	}
+	if s.Serving != nil {
+		s.loop.Servers = rl.NewServers(table, s.Serving.Table)
+	}
+	s.Rollouts, s.rolledOut = rollouts.Analyze(table, s.loop.Servers.Suspects(s.served.Findings)...)
+	s.loop.Rollouts = s.Rollouts
+	return nil
+}
+
+func (s *sections) addTraining(ctx context.Context) error {
+	table, err := steps.ReduceWithSamples(ctx, s.source, s.run, s.Dialect, s.Filter, training.Signals())
+	if table != nil && err == nil {
+		s.loop.Marks, err = marks.Reduce(ctx, s.source, s.run, s.Dialect, s.Filter)
+	}
+	if s.loop.FillWaits(table); table == nil || err != nil {
+		return err
+	}
+	s.Training, s.trained = training.Analyze(table)
+	s.loop.Training = s.Training
+	return training.AddReadings(&s.trained, table, func(from, to int64) (map[int]*steps.GPU, error) {
+		return steps.ReadGPUs(ctx, s.source, s.run, from, to)
+	})
+}

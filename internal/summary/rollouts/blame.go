@@ -1,0 +1,79 @@
+package rollouts
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"github.com/steplens/steplens/internal/support/tree"
+)
+
+// culprit returns the span at which an attempt's error began. The assembler's sorted spans are the attempt's, in
+// order of end, and some failed. Verdicts are the spans that said how it ended, and may be nil.
+//
+// An agent gets over most errors of its tools. So a failed attempt is blamed on the error that its verdict
+// repeats, or else on the first after which it did not go on. If it got over all, the verdict's own span is at fault.
+func (a *assembler) culprit(l *Labels, verdicts ...*traits) int32 {
+	var origins []int32
+	for _, i := range a.sorted {
+		if a.traitsAt(i).failed && !a.places[i].passing {
+			origins = append(origins, i)
+		}
+	}
+	if len(origins) == 0 {
+		return tree.None
+	}
+	if l.State != Failed {
+		return origins[max(slices.IndexFunc(origins, func(i int32) bool { return !a.places[i].sheltered }), 0)]
+	}
+	for _, i := range slices.Backward(origins) {
+		own := a.traitsAt(i)
+		repeats := func(v *traits) bool {
+			return v != nil && v != own && own.error != "" && strings.Contains(v.error, own.error)
+		}
+		if slices.ContainsFunc(verdicts, repeats) {
+			return i
+		}
+	}
+	wentOn := a.lastProgress()
+	for _, sheltered := range [...]bool{false, true} {
+		for _, i := range origins {
+			if a.places[i].sheltered == sheltered && a.Nodes[i].End > wentOn {
+				return i
+			}
+		}
+	}
+	for _, i := range slices.Backward(a.sorted) {
+		if t := a.traitsAt(i); t.failed && (a.Nodes[i].End > wentOn || slices.Contains(verdicts, t)) {
+			return i
+		}
+	}
+	return origins[len(origins)-1]
+}
+
+// lastProgress is when the attempt last began a turn, a judge or a tool that ended well. Errors before then did not stop it.
+func (a *assembler) lastProgress() (at int64) {
+	for _, i := range a.sorted {
+		if t := a.traitsAt(i); t.role == Dispatch || t.role == Generation || t.role == Judging || t.role == Tool && !t.failed {
+			at = max(at, a.Nodes[i].Start)
+		}
+	}
+	return at
+}
+
+// blame labels an attempt with the span at which its error began.
+func (a *assembler) blame(l *Labels, culprit int32) {
+	if culprit == tree.None {
+		return
+	}
+	if t := a.traitsAt(culprit); !t.outcome {
+		l.ErrorStage = a.stages[t.stage].Name
+		if t.role == Generation {
+			l.ErrorWorker = cmp.Or(t.worker, a.ownWorker(culprit))
+		}
+	}
+	for i := culprit; i != tree.None && l.Error == ""; i = a.Nodes[i].Parent {
+		l.Error = a.traitsAt(i).error
+	}
+	l.Error = cmp.Or(l.Error, "no message")
+}

@@ -1,0 +1,152 @@
+"""TRL's asynchronous GRPO. The trainer waits for a queue, which an event loop in a child process fills."""
+
+from __future__ import annotations
+
+import asyncio
+import functools
+import inspect
+import itertools
+import sys
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any
+
+from .. import _outbox
+from .._parts import Part
+from .._span import GENERATION, REWARD, ROLLOUT, WAITING_FOR_ROLLOUTS, WEIGHT_SYNC, Span
+
+if TYPE_CHECKING:
+    from .._hook import Hook
+
+# The root of the rollout that this task works on.
+_rollout: ContextVar[Span | None] = ContextVar("steplens.rollout", default=None)
+# Groups that have not been scored. The loop keeps far fewer.
+_MAX_WAITING = 4096
+
+
+def attach(hook: Hook, part: Part, module: Any) -> None:
+    steps, trainer = hook.steps, module.AsyncGRPOTrainer
+
+    def begin_waiting(*_: object, **__: object) -> Span | None:
+        hook.setup.describe("steplens.generators", "separate")
+        return steps.begin_part(WAITING_FOR_ROLLOUTS, trains=True)
+
+    part.patch(trainer, "get_batch_samples", begin_waiting, hook.recorder.close)
+    part.patch(trainer, "_sync_weight", lambda *_: steps.begin_part(WEIGHT_SYNC), hook.recorder.close)
+    _Loop(part, module.is_async_callable).attach(module.AsyncRolloutLoop)
+
+
+class _Loop:
+    """A rollout's root is sent once its group has been scored. That of the last to end takes in the scoring."""
+
+    def __init__(self, part: Part, is_async: Callable[[object], bool]) -> None:
+        self._part, self._is_async = part, is_async
+        self._numbers = itertools.count()
+        # The roots of each group, in the order in which their generation ended.
+        self._waiting: dict[int, list[tuple[Span, Any]]] = {}
+
+    def attach(self, loop: Any) -> None:
+        for name, begin, end in (
+            ("_generate_and_score_environment", self._begin_rollout, self._end_rollout),
+            ("generate_one_turn", self._begin_turn, self._end_turn),
+            ("_score_group", self._begin_scoring, self._end_scoring),
+        ):
+            setattr(loop, name, self._part.around_async(getattr(loop, name), begin, end))
+        run_tools = loop._execute_tool_calls
+
+        @functools.wraps(run_tools)
+        def with_timed_tools(own: object, calls: object, tools: dict[str, Any]) -> Any:
+            root = _rollout.get()
+            with self._part:
+                tools = {name: self._timed(tool, root, "tool", name) for name, tool in tools.items()}
+            return run_tools(own, calls, tools)
+
+        loop._execute_tool_calls = with_timed_tools
+
+    def _begin_rollout(self, loop: Any, _: object, __: object, group: int, *___: object) -> tuple[Span, int]:
+        root, version = _outbox.begin(ROLLOUT), loop.model_version
+        root.attributes = {
+            "steplens.rollout.id": f"{group}-{next(self._numbers)}",
+            "steplens.rollout.group": group,
+            "steplens.rollout.step": version,
+            "steplens.rollout.stage": "rollout",
+            "steplens.rollout.root": True,
+        }
+        _rollout.set(root)
+        return root, group
+
+    def _end_rollout(self, begun: tuple[Span, int], result: Any) -> None:
+        root, group = begun
+        root.end = _outbox.now()
+        if result is None or len(self._waiting) >= _MAX_WAITING:
+            _end(root)
+        else:
+            self._waiting.setdefault(group, []).append((root, result[0].completion))
+
+    def _begin_turn(self, _: object, prompt: list[int]) -> Span | None:
+        span = _begin_stage(_rollout.get(), GENERATION)
+        if span and span.attributes:
+            span.attributes.update({"gen_ai.usage.input_tokens": len(prompt), "steplens.rollout.worker": "vLLM server"})
+        return span
+
+    def _end_turn(self, span: Span, turn: Any) -> None:
+        if turn is not None and span.attributes:
+            span.attributes["gen_ai.usage.output_tokens"] = len(turn.output_ids)
+        _end(span)
+
+    def _begin_scoring(self, loop: Any, group: Any) -> tuple[Any, Any, list[Any]] | None:
+        if group.group_id not in self._waiting:
+            return None
+        last, functions = self._waiting[group.group_id][-1][0], loop.reward_funcs
+        # The loop scores one group at a time.
+        named = zip(functions, loop.reward_func_names, strict=False)
+        loop.reward_funcs = [self._timed(function, last, REWARD, name) for function, name in named]
+        return loop, group, functions
+
+    def _end_scoring(self, begun: tuple[Any, Any, list[Any]], samples: Any) -> None:
+        loop, group, loop.reward_funcs = begun
+        roots = self._waiting.pop(group.group_id)
+        roots[-1][0].end = 0
+        rewards = dict(zip(map(id, group.completions), () if group.rewards is None else group.rewards, strict=False))
+        for root, completion in roots:
+            if root.attributes and (reward := rewards.get(id(completion))) is not None and reward == reward:
+                root.attributes["steplens.rollout.reward"] = float(reward)
+            if root.attributes and samples == []:
+                root.attributes["steplens.rollout.drop.reason"] = "equal rewards"
+            _end(root)
+
+    def _timed(self, function: Callable[..., Any], root: Span | None, stage: str, name: str) -> Callable[..., Any]:
+        def begin(*_: object, **__: object) -> Span | None:
+            span = _begin_stage(root, stage)
+            if span and span.attributes:
+                span.attributes["code.function.name" if stage == REWARD else "gen_ai.tool.name"] = name
+            return span
+
+        # The loop asks the same of the wrapper, to know whether to await it or to give it a thread.
+        if not (self._is_async(function) if stage == REWARD else inspect.iscoroutinefunction(function)):
+            return self._part.around(function, begin, _end)
+        timed = self._part.around_async(function, begin, lambda span, _: _end(span))
+
+        async def awaited(**arguments: object) -> object:
+            return await timed(**arguments)
+
+        return awaited
+
+
+def _begin_stage(root: Span | None, stage: str) -> Span | None:
+    if root is None or root.attributes is None:
+        return None
+    span = _outbox.begin(f"{ROLLOUT}.{stage}", root)
+    span.attributes = {key: root.attributes[key] for key in ("steplens.rollout.id", "steplens.rollout.step")}
+    span.attributes["steplens.rollout.stage"] = stage
+    return span
+
+
+def _end(span: Span) -> None:
+    """Called while any exception that ended it is on its way out."""
+    error = sys.exc_info()[1]
+    if isinstance(error, asyncio.CancelledError) and span.attributes:
+        span.attributes["steplens.rollout.status"] = "aborted"
+    else:
+        _outbox.note_error(span, error)
+    _outbox.send(span)

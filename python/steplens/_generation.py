@@ -1,0 +1,149 @@
+"""Tells a hand-written RL loop's generation from evaluation, and makes one span of its passes.
+
+Both run the model without gradients, and mostly in eval mode. Passes are generation if each reads one token more than
+the last, as in decoding, and nothing says that they evaluate. Those of the trained model in eval mode must also
+feed the steps: they came before the first step, or they decode, and they come again before the next.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from ._breaks import Breaks
+from ._recorder import Recorder
+from ._span import FORWARD, GENERATION, Span
+from ._work import GENERATED, Work
+
+# PPO trains a few steps on what it has generated. An evaluation is rarer than that.
+_MAX_STEPS_FED = 8
+# An evaluation fetches a batch for each pass.
+_MIN_PASSES_FOR_A_FETCH = 4
+# A pause of this many times a pass, and of at least these nanoseconds, is other work, such as the reward.
+_PAUSE_IN_PASSES, _SHORTEST_PAUSE = 10, 50_000_000
+
+
+@dataclass(slots=True)
+class _Inference:
+    """The passes without gradients between two trainings."""
+
+    # The number of steps that had been finished, and the id of the first module.
+    after: int
+    module: int
+    generates: bool
+    passes: int = 0
+    decodes: bool = False
+    # Batches that were fetched after its first pass.
+    fetches: int = 0
+
+    def predicts_generation(self, after: int, module: int) -> bool:
+        """Whether passes that begin after so many steps generate, if these were the last."""
+        gap = after - self.after
+        if self.generates:
+            return gap <= _MAX_STEPS_FED
+        if self.fetches * _MIN_PASSES_FOR_A_FETCH > self.passes:
+            return False
+        came_first = self.after == 0 and module == self.module
+        return (gap == 1 and (came_first or self.decodes)) or (gap <= _MAX_STEPS_FED and came_first and self.decodes)
+
+
+class Generation:
+    def __init__(self, recorder: Recorder, breaks: Breaks, work: Work) -> None:
+        self._recorder, self._breaks, self._work = recorder, breaks, work
+        self._current: _Inference | None = None
+        self._last: _Inference | None = None
+        # Whether the job's generation decodes, so that its other passes, as for log probabilities, are no part of it.
+        self._by_tokens = False
+        # A pass that has ended, and that the next may carry on. With it come the number of passes in it.
+        self._span: Span | None = None
+        self._passes = 0
+        # The module and the batch's shape in the last pass, if that read tokens, and whether it followed on the one before.
+        self._shape: tuple[int, int, int] | None = None
+        self._decoding = False
+        # Whether the last pass may be the first of a generation.
+        self._keeps = False
+        # The passes that have been generation, for whoever wants to know of one call.
+        self.generated = 0
+
+    def is_expected(self) -> bool:
+        """Whether the passes since the last training feed the next step."""
+        return self._current is not None and self._current.generates
+
+    def note_fetch(self) -> None:
+        self._shape = None
+        if self._current:
+            self._current.fetches += 1
+
+    def note_training(self) -> None:
+        self._shape = None
+        if self._current:
+            self._last, self._current = self._current, None
+
+    def note_pass(self, module: Any, args: Any, kwargs: Any, finished: int, may_evaluate: bool, serves: bool) -> bool:
+        """Take a pass without gradients, and return whether it carries on the last one's span.
+
+        serves says that the process is an actor that has never trained, and so has nothing to evaluate.
+        """
+        tokens, before = self._work.find_tokens(args, kwargs), self._shape
+        self._shape = shape = None if tokens is None else (id(module), tokens.size(0), tokens.size(1))
+        self._decoding = bool(shape and before and _follows(before, shape, self._decoding))
+        if self._current is None and (may_evaluate or serves or self._decoding):
+            last = self._last
+            generates = finished > 0 and bool(last and last.predicts_generation(finished, id(module)))
+            self._current, self._by_tokens = _Inference(finished, id(module), generates), bool(last and last.decodes)
+        self._keeps = serves or shape is not None
+        if current := self._current:
+            current.passes, current.decodes = current.passes + 1, current.decodes or self._decoding
+        span = self._span
+        if span is None or self._decoding:
+            return span is not None
+        usual = (span.end - span.start) // self._passes
+        paused = self._recorder.now() - span.end > max(_PAUSE_IN_PASSES * usual, _SHORTEST_PAUSE)
+        if serves and shape is None:
+            return True
+        return span.name == GENERATION and self.is_expected() and not self._by_tokens and not paused
+
+    def begin(self, may_evaluate: bool) -> Span:
+        """Open the span of a pass that carries on no other."""
+        generates = may_evaluate and self.is_expected() and not self._by_tokens
+        span = self._recorder.open(GENERATION if generates else FORWARD)
+        if generates or self._keeps:
+            self._span, self._passes = span, 1
+        if generates:
+            self._breaks.note_phase(span)
+        return span
+
+    def carry_on(self) -> Span | None:
+        span, recorder = self._span, self._recorder
+        if span:
+            if span.name != GENERATION:
+                span.name = GENERATION
+                self._breaks.note_phase(span)
+            self._passes += 1
+            if span.first_event is not None:
+                recorder.device.resume(span)
+            span.end = 0
+            recorder.enter(span)
+        return span
+
+    def end(self, span: Span) -> bool:
+        """Close a pass, and return whether it generated."""
+        self._recorder.close(span, send=span is not self._span)
+        return span.name == GENERATION
+
+    def settle(self) -> None:
+        """Something else begins."""
+        span, self._span = self._span, None
+        if span is None or not span.end:
+            return
+        if span.name == GENERATION:
+            self.generated += self._passes
+            self._work.add(GENERATED, self._passes)
+        self._recorder.finish(span)
+
+
+def _follows(before: tuple[int, int, int], shape: tuple[int, int, int], was_decoding: bool) -> bool:
+    """Whether a pass decodes. With a cache it reads one token, and without it one more than the last, up to a limit."""
+    length, last = shape[2], before[2]
+    grows = length == last + 1 or (length == 1 and last > 1) or (was_decoding and length == last)
+    return grows and shape[0] == before[0] and shape[1] <= before[1]

@@ -1,0 +1,94 @@
+"""Times a caller's waits for actors' methods."""
+
+from __future__ import annotations
+
+import threading
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+from .. import _outbox
+from .._parts import Part
+from .._span import GENERATION, LOG_PROBS, Span, as_part
+from .methods import Allowance, ids_of, is_rays_own, part_of
+
+# The span of the actor's method that is running here, if any.
+running: ContextVar[Span | None] = ContextVar("steplens.ray.method", default=None)
+
+# Calls that nobody has waited for. Many never are.
+_MAX_PENDING = 16384
+# An object's id begins with its task's.
+_TASK_BYTES = 24
+
+
+@dataclass(slots=True)
+class _Method:
+    """A round is the calls of one method that are under way together. It stands for a step."""
+
+    name: str
+    round: int = -1
+    pending: int = 0
+    returned: int = 0
+
+
+class Waits:
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._methods: dict[str, _Method] = {}
+        self._pending: dict[bytes, tuple[_Method, int]] = {}
+        self._allowance = Allowance()
+
+    def attach(self, part: Part, worker: Any) -> None:
+        def begin_get(_: object, object_refs: list[Any], *__: object, **___: object) -> tuple[int, list[Any]] | None:
+            return (_outbox.now(), object_refs) if self._pending else None
+
+        def end_get(begun: tuple[int, list[Any]], result: object) -> None:
+            # One that timed out is waited for again.
+            if result is not None:
+                self._end(*begun)
+
+        def end_wait(start: int, result: Any) -> None:
+            if result is not None:
+                self._end(start, result[0])
+
+        worker.Worker.get_objects = part.around_result(worker.Worker.get_objects, begin_get, end_get)
+        worker.wait = part.around_result(worker.wait, lambda *_, **__: _outbox.now() if self._pending else None, end_wait)
+
+    def name_call(self, handle: Any, method_name: str, *_: object, **__: object) -> str | None:
+        actor = handle._ray_actor_creation_function_descriptor
+        if handle._ray_is_cross_language or is_rays_own(actor.module_name, method_name):
+            return None
+        return f"{actor.class_name}.{method_name}"
+
+    def note_call(self, name: str, result: Any) -> None:
+        first = result[0] if isinstance(result, list) else result
+        if not hasattr(first, "binary"):
+            return
+        # A method that hands generation on is no rollout itself.
+        if part_of(name) == GENERATION and (caller := running.get()):
+            caller.waits = True
+        with self._lock:
+            method = self._methods.get(name) or self._methods.setdefault(name, _Method(name))
+            # In a loop that always has calls under way, a round ends once as many have returned as are under way.
+            if method.returned >= method.pending:
+                method.round, method.returned = method.round + 1, 0
+            method.pending += 1
+            self._pending[first.binary()[:_TASK_BYTES]] = method, method.round
+            if len(self._pending) > _MAX_PENDING:
+                self._pending.pop(next(iter(self._pending)))[0].pending -= 1
+
+    def _end(self, start: int, objects: list[Any]) -> None:
+        end = _outbox.now()
+        for task in (each.binary()[:_TASK_BYTES] for each in objects if hasattr(each, "binary")):
+            with self._lock:
+                if task not in self._pending:
+                    continue
+                method, round = self._pending.pop(task)
+                method.pending, method.returned = method.pending - 1, method.returned + 1
+                if not self._allowance.admits(method.name, start, end):
+                    continue
+            span = Span(f"ray.get {method.name}", start, *ids_of(task), 0, 0)
+            part = part_of(method.name)
+            as_part(span, "waiting" if part in ("", LOG_PROBS) else part, method.name)
+            span.end, span.attributes = end, {**(span.attributes or {}), "steplens.rollout.step": round}
+            _outbox.send(span)
