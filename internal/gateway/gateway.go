@@ -51,11 +51,13 @@ type gateway struct {
 	// front has the upstreams, or the prefill servers if there is a decode pool.
 	front, decode *pool
 	transport     *http.Transport
-	proxy         *httputil.ReverseProxy
-	guarded       http.Handler
-	site          access.Site
-	removeToken   tokenRemover
-	sessions      *sessions
+	// oneShot uses no connection twice.
+	oneShot     *http.Transport
+	proxy       *httputil.ReverseProxy
+	guarded     http.Handler
+	site        access.Site
+	removeToken tokenRemover
+	sessions    *sessions
 	// responses remembers which replica stores each response of the Responses API.
 	responses *lru.Cache[string, *replica]
 	// via marks the requests that have passed this gateway.
@@ -65,7 +67,8 @@ type gateway struct {
 }
 
 func newGateway(config Config, site access.Site) *gateway {
-	g := &gateway{Config: config, transport: newTransport(), sessions: newSessions(), via: "1.1 steplens-" + rand.Text()[:8]}
+	g := &gateway{Config: config, transport: newTransport(), oneShot: newTransport(), sessions: newSessions(), via: "1.1 steplens-" + rand.Text()[:8]}
+	g.oneShot.DisableKeepAlives = true
 	g.site, g.removeToken = site, newTokenRemover(config.Token)
 	g.responses, _ = lru.New[string, *replica](maxSessions) // Only a size below one fails.
 	g.front = newPool(slices.Concat(config.Upstreams, config.Prefill), config.Log)

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -20,6 +21,8 @@ type replica struct {
 	url  *url.URL
 	port int
 	name string // host:port
+	// hangsUp marks a server that closes a connection after each stream, though it has promised to keep it.
+	hangsUp atomic.Bool
 
 	// The pool's lock guards the rest.
 	busy     int

@@ -8,6 +8,7 @@ import (
 	"net/http/httptest"
 	"net/url"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 )
@@ -123,4 +124,25 @@ func TestHealth(t *testing.T) {
 	equal(t, "keeps its sessions", picksFirst(&pin{first}), true)
 	check(200)
 	equal(t, "picked after a check", picksFirst(&pin{}), true)
+}
+
+// llama.cpp hangs up after a stream, a moment after it has sent the end.
+func TestNoCallTakesAConnectionThatLlamaCppIsClosing(t *testing.T) {
+	for server, want := range map[string]int{"llama.cpp": 3, "uvicorn": 1} {
+		var clients sync.Map
+		f := start(t, Config{}, upstream(t, func(w http.ResponseWriter, r *http.Request) {
+			clients.Store(r.RemoteAddr, true)
+			w.Header().Set("Server", server)
+			emit(w, tokenEvent+"data: [DONE]\n\n")
+		}))
+		for range 3 {
+			f.post(200, chatPath, chatBody)
+			f.spans()
+		}
+		connections := 0
+		for range clients.Range {
+			connections++
+		}
+		equal(t, "connections to "+server, connections, want)
+	}
 }

@@ -67,9 +67,17 @@ func (c *call) send(r *http.Request, p *pool, pin *pin, body *upload, chosen fun
 		}
 		out.URL, out.Host = c.replica.locate(c.target), ""
 		body.attach(out)
-		reply, err := c.transport.RoundTrip(out)
+		transport := c.transport
+		if c.replica.hangsUp.Load() {
+			transport = c.oneShot
+		}
+		reply, err := transport.RoundTrip(out)
 		switch {
 		case err == nil:
+			// A call that took such a connection as it closed would be lost, and could not be sent again.
+			if reply.Header.Get("Server") == "llama.cpp" && reply.ContentLength < 0 {
+				c.replica.hangsUp.Store(true)
+			}
 			p.answered(c.replica)
 			return reply, nil
 		case body.failure() != nil:

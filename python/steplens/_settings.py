@@ -23,8 +23,8 @@ _RANK_VARIABLES = (
     ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID"),
 )
 
-# The class of the Ray actor that this process is, or "".
-role = ""
+# If this process is an actor of Ray's, its class, and that with its name or the start of its id.
+role = worker = ""
 
 
 def _get(*names: str) -> str:
@@ -113,6 +113,7 @@ def resource(rank: int | None = None, world_size: int | None = None) -> dict[str
     attributes: dict[str, object] = {
         "service.name": role or (script if script.strip("-") else "python"),
         "steplens.role": role,
+        "steplens.rollout.worker": worker,
         "host.name": socket.gethostname(),
         "slurm.job.id": _get("SLURM_JOB_ID"),
         **_pairs(_get("OTEL_RESOURCE_ATTRIBUTES")),

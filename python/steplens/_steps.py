@@ -27,6 +27,7 @@ from ._span import (
     EVALUATE,
     FORWARD,
     GRAPH_REPLAY,
+    LOG_PROBS,
     OPTIMIZER,
     STARTUP,
     STEP,
@@ -232,7 +233,9 @@ class Steps:
         self._evaluating_forward = not (self._training or generation.is_expected()) and (
             bool(self._evaluation) or (may_evaluate and is_trained)
         )
-        return self.recorder.open(FORWARD) if self._evaluating_forward else generation.begin(may_evaluate)
+        if self._scoring or self._evaluating_forward:
+            return self.recorder.open(LOG_PROBS if self._scoring else FORWARD)
+        return generation.begin(may_evaluate)
 
     def end_forward(self, span: Span) -> None:
         recorder = self.recorder

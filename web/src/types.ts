@@ -69,6 +69,8 @@ export interface Overview extends Summary {
   sampled?: boolean;
   signals?: string[];
   budget?: Budget;
+  rl?: RL;
+  joined?: boolean;
   training?: Training;
   rollouts?: Rollouts;
   serving?: Serving;
@@ -281,4 +283,12 @@ export interface Trace {
   texts?: string[];
   spans?: Row[];
   selected?: number;
+}
+
+export interface RL {
+  asynchronous: boolean;
+  colocated: boolean;
+  seconds: number;
+  trainer_idle_seconds: number;
+  generators_idle_seconds?: number;
 }

@@ -47,6 +47,19 @@ func (j *join) capByWaiting() {
 	})
 }
 
+// priceInRun gives the findings of rollouts the same measure as the rest, but for those set against their own part of a long run.
+func (j *join) priceInRun() {
+	for i := range j.Findings {
+		f := &j.Findings[i]
+		if strings.HasSuffix(f.Summary, " of the rollout time.") {
+			f.Summary = fmt.Sprintf("%s, which cost %s.", f.Claim(), j.price(f.CostSeconds))
+		}
+		if gpu := j.Training.GPU; gpu != nil && f.CostGPUHours == 0 && slices.Contains(ofRollouts, f.Kind) {
+			f.PriceOnGPUs(gpu.Count)
+		}
+	}
+}
+
 // columnOf returns a column of that name, of any team, or nil.
 func (j *join) columnOf(phase string) *steps.Column {
 	for _, w := range slices.Concat(slices.Concat(j.Training.Longest.Attempts, j.Training.Layout.Attempts)...) {

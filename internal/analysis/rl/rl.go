@@ -70,6 +70,7 @@ func (r *Run) Join(d *finding.Diagnosis) (*Report, *budget.Budget) {
 	j.findSlowCalls()
 	j.capByWaiting()
 	j.chargeOnce()
+	j.priceInRun()
 	j.findWeightSync()
 	j.findIdleSide()
 	j.addHints()

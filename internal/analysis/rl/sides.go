@@ -19,7 +19,8 @@ func (j *join) findWeightSync() {
 		f := j.finding(finding.WeightSync, in, synced(in))
 		syncs := len(slices.DeleteFunc(slices.Clone(in), func(s Step) bool { return s.synced == 0 }))
 		f.Summary = fmt.Sprintf("Moving weights to the generators cost %s.", j.price(f.CostSeconds))
-		f.Evidence = []string{fmt.Sprintf("That was in %s of %s, and took %s each time.", words.Number(syncs), words.Count(len(in), "step"), words.Seconds(f.CostSeconds/float64(syncs)))}
+		f.Evidence = []string{fmt.Sprintf("That was in %s of %s, and took %s each time: %s of the time in those steps.",
+			words.Number(syncs), words.Count(len(in), "step"), words.Seconds(f.CostSeconds/float64(syncs)), words.Percent(f.CostSeconds/sumOf(in, length)))}
 		f.Advice = "Sync less often, send only an adapter's weights, or send them from GPU to GPU in large buckets and not through a disk or the host."
 		j.add(f, in)
 	}
@@ -72,6 +73,9 @@ func (j *join) findIdleSide() {
 			f.Cause, f.Summary = finding.CauseTrainer, fmt.Sprintf("The trainer waited for rollouts, which cost %s.", j.price(f.CostSeconds))
 			f.Evidence = []string{j.describeIdling(in)}
 			f.Advice = "Rollouts come more slowly than it uses them. Move GPUs from the trainer to the generators, or let more rollouts run at once."
+			if idle, known := j.generatorsIdle(in); known && idle >= idleGenerators*sumOf(in, length) {
+				f.Advice = "The generators idle too, so more of them would not help. Let more rollouts run at once, so that some generate while others are in tools or rewards."
+			}
 			j.add(f, in)
 		}
 		for _, in := range j.spells(idleGenerators, j.heldBack) {

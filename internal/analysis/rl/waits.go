@@ -117,9 +117,10 @@ func (r *Run) FillWaits(t *steps.Table) {
 	}
 }
 
-// overlapsTraining reports whether rollouts ran during half of a worker's passes. They did for as long as they outlasted all its other time.
+// overlapsTraining reports whether rollouts ran during a worker's passes, for a quarter of the time that they could have.
+// They did for as long as they outlasted all its other time.
 func (o *outside) overlapsTraining(w *steps.Worker) bool {
-	var trained, overlapped float64
+	var possible, overlapped float64
 	for row := 0; row < len(w.Steps) && o.timeline != nil; row++ {
 		passes := 0.0
 		for i := range w.Columns {
@@ -128,9 +129,10 @@ func (o *outside) overlapsTraining(w *steps.Worker) bool {
 			}
 		}
 		from, to := w.Steps[row].Start, w.CycleEnd(row)
-		trained, overlapped = trained+passes, overlapped+max(o.timeline.Running.Within(from, to)-(steps.Seconds(to-from)-passes), 0)
+		running := o.timeline.Running.Within(from, to)
+		possible, overlapped = possible+min(passes, running), overlapped+max(running-(steps.Seconds(to-from)-passes), 0)
 	}
-	return overlapped > trained/2
+	return overlapped > possible/4
 }
 
 func (r *Run) fill(w *steps.Worker, o *outside) {

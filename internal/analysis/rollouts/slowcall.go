@@ -19,6 +19,8 @@ type callTest struct {
 	// calls are in order of start, and callers has the attempt that made each.
 	calls   []calls.Call
 	callers []caller
+	// queueIsWithin says that the calls' spans held their waits for each other.
+	queueIsWithin bool
 }
 
 type caller struct {
@@ -29,29 +31,17 @@ type caller struct {
 // findSlowCalls returns a repair for each time that a function's calls stalled, or waited for each other.
 // Those in steps in which its whole stage was slow are that finding's.
 func (a *analysis) findSlowCalls(slowStages []*repair) (repairs []*repair) {
-	type use struct {
-		calls.Call
-		caller
-	}
-	uses := make([][]use, len(a.Functions))
-	for _, b := range a.compared {
-		for _, e := range b.entries {
-			attempt := a.attempt(e)
-			for _, u := range attempt.Uses {
-				start := e.start + nanoseconds(u.Offset)
-				call := calls.Call{Ready: start - nanoseconds(u.Waited), Start: start, End: start + nanoseconds(u.Seconds), Turn: b.turn}
-				uses[u.Function] = append(uses[u.Function], use{call, caller{attempt, b}})
-			}
-		}
-	}
+	uses, scorings := a.listUses()
+	judges := a.newCallTest(scorings)
+	repairs = judges.judgeQueue()
 	for function, all := range uses {
-		slices.SortStableFunc(all, func(x, y use) int { return cmp.Compare(x.Start, y.Start) })
-		t := &callTest{analysis: a, function: a.Functions[function], calls: make([]calls.Call, len(all)), callers: make([]caller, len(all))}
-		for i, u := range all {
-			t.calls[i], t.callers[i] = u.Call, u.caller
+		t := a.newCallTest(all)
+		if uses[function] = nil; t.function.Role == table.Tool {
+			repairs = append(repairs, t.judgeQueue()...)
+		} else if judges.queueIsWithin {
+			t.findQueue()
 		}
-		uses[function] = nil
-		repairs = slices.Concat(repairs, t.judgeQueue(), t.judgeStalls(slowStages))
+		repairs = append(repairs, t.judgeStalls(slowStages)...)
 	}
 	slices.SortStableFunc(repairs, func(x, y *repair) int {
 		return cmp.Or(cmp.Compare(x.finding.Function, y.finding.Function), cmp.Compare(x.finding.Cause, y.finding.Cause), cmp.Compare(x.finding.Stage, y.finding.Stage))
@@ -59,22 +49,81 @@ func (a *analysis) findSlowCalls(slowStages []*repair) (repairs []*repair) {
 	return repairs
 }
 
+// use is a call, with its function and its caller.
+type use struct {
+	calls.Call
+	caller
+	function uint16
+}
+
+// backToBack is the most that lies between two judges which score a rollout in one turn.
+const backToBack = 10_000_000
+
+// listUses returns the calls of each function. Scorings has them again for all judges together, since those mostly take their turn as one.
+func (a *analysis) listUses() (byFunction [][]use, scorings []use) {
+	byFunction = make([][]use, len(a.Functions))
+	for _, b := range a.compared {
+		for _, e := range b.entries {
+			attempt, longest := a.attempt(e), float32(0)
+			for _, u := range attempt.Uses {
+				start := e.start + nanoseconds(u.Offset)
+				own := use{calls.Call{Ready: start - nanoseconds(u.Waited), Start: start, End: start + nanoseconds(u.Seconds), Turn: b.turn}, caller{attempt, b}, u.Function}
+				byFunction[u.Function] = append(byFunction[u.Function], own)
+				switch n := len(scorings) - 1; {
+				case a.Functions[u.Function].Role != table.Judging:
+				case n < 0 || scorings[n].attempt != attempt || start-scorings[n].End > backToBack:
+					scorings, longest = append(scorings, own), u.Seconds
+				case u.Seconds > longest:
+					scorings[n].End, scorings[n].function, longest = max(scorings[n].End, own.End), u.Function, u.Seconds
+				default:
+					scorings[n].End = max(scorings[n].End, own.End)
+				}
+			}
+		}
+	}
+	return byFunction, scorings
+}
+
+// newCallTest names some calls after the function that has most of their time.
+func (a *analysis) newCallTest(uses []use) *callTest {
+	slices.SortStableFunc(uses, func(x, y use) int { return cmp.Compare(x.Start, y.Start) })
+	t := &callTest{analysis: a, calls: make([]calls.Call, len(uses)), callers: make([]caller, len(uses))}
+	seconds := make([]float64, len(a.Functions))
+	for i, u := range uses {
+		t.calls[i], t.callers[i] = u.Call, u.caller
+		seconds[u.function] += u.Seconds()
+	}
+	if len(uses) > 0 {
+		t.function = a.Functions[slices.Index(seconds, slices.Max(seconds))]
+	}
+	return t
+}
+
 func nanoseconds(seconds float32) int64 { return int64(float64(seconds) * 1e9) }
 
-// judgeQueue comes first. It notes the waits for the budget, and takes them out of the calls' lengths.
+// findQueue takes any waits out of the calls' lengths, where they would look like stalls.
+func (t *callTest) findQueue() *calls.Queue {
+	q := calls.FindQueue(t.calls)
+	if t.queueIsWithin = q != nil && q.Within; t.queueIsWithin {
+		for i, wait := range q.Waits {
+			t.calls[i].Start += int64(wait * 1e9)
+		}
+	}
+	return q
+}
+
+// judgeQueue also notes the waits for the budget.
 func (t *callTest) judgeQueue() (repairs []*repair) {
 	if t.function.Inferred {
 		return nil
 	}
-	q := calls.FindQueue(t.calls)
+	q := t.findQueue()
 	if q == nil {
 		return nil
 	}
 	for i, wait := range q.Waits {
-		if q.Within {
-			t.calls[i].Start += int64(wait * 1e9)
-		} else if wait > 0 {
-			t.queued[t.callers[i].attempt] = t.queued[t.callers[i].attempt].plus(t.function.Role, wait)
+		if attempt := t.callers[i].attempt; wait > 0 && !q.Within {
+			t.queued[attempt] = t.queued[attempt].plus(t.function.Role, wait)
 		}
 	}
 	pace := "one at a time"
@@ -88,9 +137,24 @@ func (t *callTest) judgeQueue() (repairs []*repair) {
 			words.Seconds(medianOf(t.calls, func(c calls.Call) (float64, bool) { return c.Seconds(), true })),
 			words.Number(len(l.seconds)), words.Seconds(l.typical()), words.Seconds(slices.Max(l.seconds)))}
 		f.Advice = "Run more of them at once: look for a lock, a loop or a small pool before it, or a blocking call in async code."
+		f.Evidence = append(f.Evidence, t.describeStallsInQueue()...)
 		repairs = append(repairs, l.repair)
 	}
 	return repairs
+}
+
+// describeStallsInQueue is for calls that hold up all those behind them, if they take half of the time.
+func (t *callTest) describeStallsInQueue() []string {
+	usual, excess := calls.Stalls(t.calls)
+	var stalled, whole float64
+	for i, seconds := range excess {
+		stalled, whole = stalled+seconds, whole+t.calls[i].Seconds()
+	}
+	if !(stalled > whole/2) {
+		return nil
+	}
+	return []string{fmt.Sprintf("Some stalled, for up to %s, and that is %s of the time in them. A time limit would shorten the queue too.",
+		words.Seconds(usual+slices.Max(excess)), words.Percent(stalled/whole))}
 }
 
 func (t *callTest) judgeStalls(slowStages []*repair) (repairs []*repair) {

@@ -246,7 +246,7 @@ func (p *criticalPath) exit(j *job) (latest *steps.Worker, end int64) {
 func (l *ledger) takeEnd(j *job, p *criticalPath, from int64, silence float64) {
 	latest, end := p.exit(j)
 	seconds := l.takeBreaks(p, from, end)
-	midway := slices.ContainsFunc(latest.Tail.Since, func(f steps.Finished) bool { return f.Role.IsPass() })
+	midway := slices.ContainsFunc(latest.Tail.Since, func(f steps.Finished) bool { return f.Role.IsPass() || f.Role == dialect.RoleGeneration })
 	switch {
 	case silence > 0:
 		l.add(budget.Stalled, &l.goodput.Stalled, max(seconds, silence))

@@ -20,6 +20,9 @@ var partsByRole = map[dialect.Role]budget.Part{
 	dialect.RoleWaiting: budget.Unknown, dialect.RoleUpdate: budget.Unknown,
 }
 
+// PartOf returns the part of a budget that a role's time is, or "" if that depends on what else is known.
+func PartOf(role dialect.Role) budget.Part { return partsByRole[role] }
+
 // part is unknown for time that no role explains, unless the hook was there to time all else.
 func (o origin) part() budget.Part {
 	switch part, known := partsByRole[o.role]; {
@@ -157,21 +160,24 @@ func (l *ledger) settle(o origin, part budget.Part, seconds float64) {
 	}
 }
 
-// splitUpdates shares a driver's waits for training among the parts of training, as the budget of the team that trained has them.
-func (l *ledger) splitUpdates(trained *budget.Budget) {
-	parts, whole := []budget.Part{budget.Forward, budget.Backward, budget.Optimizer, budget.Communication}, 0.0
-	for _, part := range parts {
-		whole += trained.Parts[part]
+// logProbs is the hook's name for passes that only score.
+const logProbs = "log_probs"
+
+// splitUpdates shares a driver's waits for training among the parts of training, as the team that trained spent them.
+func (l *ledger) splitUpdates(trained *ledger) {
+	spent, whole := map[budget.Part]float64{}, 0.0
+	for _, o := range trained.origins {
+		if part := o.part(); o.name != logProbs && (o.role.IsPass() || o.role.Waits() || o.role == dialect.RoleOptimizer) {
+			spent[part], whole = spent[part]+trained.charged[o], whole+trained.charged[o]
+		}
+	}
+	if spent[budget.Backward] == 0 {
+		return
 	}
 	b := &l.budget
 	for _, name := range slices.Sorted(maps.Keys(l.updates)) {
-		if trained.Parts[budget.Backward] == 0 {
-			return
-		}
-		for _, part := range parts {
-			if share := trained.Parts[part] / whole; share > 0 {
-				b.Parts[part] += share * l.updates[name]
-			}
+		for part, seconds := range spent {
+			b.Parts[part] += seconds / whole * l.updates[name]
 		}
 		b.Take(budget.Unknown, l.updates[name])
 		b.UnknownSpans = slices.DeleteFunc(b.UnknownSpans, func(s budget.Span) bool { return s.Name == name })

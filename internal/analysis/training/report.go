@@ -222,7 +222,7 @@ func (j *job) describe(teams []*job) *Report {
 	drives := func(t *job) int { return min(len(cmp.Or(t.ledger, &ledger{}).updates), 1) }
 	main := slices.MaxFunc(teams, func(a, b *job) int { return cmp.Or(cmp.Compare(drives(a), drives(b)), cmp.Compare(total(a), total(b))) })
 	if driven := slices.DeleteFunc(slices.Clone(teams), func(t *job) bool { return t == main || t.ledger == nil }); drives(main) > 0 && len(driven) > 0 {
-		main.ledger.splitUpdates(&slices.MaxFunc(driven, func(a, b *job) int { return cmp.Compare(total(a), total(b)) }).ledger.budget)
+		main.ledger.splitUpdates(slices.MaxFunc(driven, func(a, b *job) int { return cmp.Compare(total(a), total(b)) }).ledger)
 	}
 	r := &Report{StepSeconds: main.stepSeconds, Phases: j.table.Phases, Goodput: main.goodput, Layout: main.unrepaired, Longest: main.unrepaired}
 	if main.grid != nil {

@@ -20,6 +20,8 @@ type Overview struct {
 	Findings []Finding `json:"findings"`
 	// Phases are those of a training step, in the order in which they end.
 	Phases []Phase `json:"phases,omitempty"`
+	// Joined says that the run has a step with lanes for its trainer, rollouts or servers.
+	Joined bool `json:"joined,omitempty"`
 	// Sampled says that the run has stacks for a flame graph, and Signals names what its steps recorded.
 	Sampled bool     `json:"sampled,omitempty"`
 	Signals []string `json:"signals,omitempty"`
@@ -68,12 +70,15 @@ const (
 // Overview returns the run's overview.
 func (a *Album) Overview() *Overview {
 	o := &Overview{Run: *a.Report, Findings: []Finding{}}
+	o.Joined = o.RL != nil || o.Servers != nil && !o.Rollouts.Independent()
 	for i, key := range keysOf(a.Report.Findings) {
 		f := Finding{Finding: a.Report.Findings[i], Key: key, Dates: a.Report.Findings[i].When()}
-		f.Pictures, f.Example = append([]string{}, f.Kind.Pictures()...), a.example(newMarks(f.Finding))
+		f.Pictures = append([]string{}, f.Kind.Pictures()...)
+		a.withRLStep(&f, o.Joined)
+		f.Example = a.example(newMarks(f.Finding), f.Pictures)
 		if f.Kind.Urgent() {
 			a.chooseStopPictures(&f)
-		} else if f.Function != "" && !slices.Contains(f.Pictures, flameName) {
+		} else if f.Function != "" && (f.Kind != finding.SlowCall || f.Place != "") && !slices.Contains(f.Pictures, flameName) {
 			f.Pictures = append(f.Pictures, flameName)
 		} else if f.Function == "" {
 			f.Pictures = slices.DeleteFunc(f.Pictures, func(name string) bool { return name == flameName })
@@ -117,8 +122,8 @@ func worstFirst(a, b serving.Replica) int {
 	return cmp.Or(cmp.Compare(b.Verdict, a.Verdict), cmp.Compare(b.Errors, a.Errors), cmp.Compare(median(b), median(a)))
 }
 
-func (a *Album) example(m marks) *Locator {
-	switch pictures := m.Kind.Pictures(); {
+func (a *Album) example(m marks, pictures []string) *Locator {
+	switch {
 	case len(pictures) == 0:
 		return nil
 	case slices.Contains(pictures, scatterName):

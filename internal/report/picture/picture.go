@@ -83,11 +83,12 @@ const (
 	lanesName        = "lanes"
 	rolloutStepsName = "rollout-steps"
 	rolloutBarsName  = "rollout-bars"
+	rlStepName       = "rl-step"
 	scatterName      = "scatter"
 )
 
 // Names lists the pictures that Draw knows.
-var Names = []string{heatmapName, stepsName, progressName, timelineName, stacksName, flameName, signalsName, lanesName, rolloutStepsName, rolloutBarsName, scatterName}
+var Names = []string{heatmapName, stepsName, progressName, timelineName, stacksName, flameName, signalsName, lanesName, rolloutStepsName, rolloutBarsName, rlStepName, scatterName}
 
 // Stored is the run that a report was made from, as it was then or later.
 type Stored struct {
@@ -114,6 +115,10 @@ func (a *Album) Draw(ctx context.Context, stored Stored, name string, o Options)
 		return a.rolloutSteps(o), nil
 	case name == rolloutBarsName:
 		return a.rolloutBars(m, o)
+	case name == rlStepName && r.RL == nil && r.Servers == nil:
+		return nil, absent("this run has no trainer or server to join to its rollouts")
+	case name == rlStepName:
+		return a.rlStep(ctx, stored, m, o)
 	case r.Training == nil:
 		return nil, absent("this run has no training steps")
 	case name == heatmapName:

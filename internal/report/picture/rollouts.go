@@ -119,7 +119,7 @@ func (a *Album) tellingBatch(m marks) int {
 		}
 		if b.Tail != nil && m.Kind == finding.LongTail && weight > 0 {
 			weight = b.Tail.Cost
-		} else if b.Tail != nil && m.Kind == finding.SlowStage {
+		} else if b.Tail != nil && (m.Kind == finding.SlowStage || m.Cause == finding.CauseSerial) {
 			weight = b.Tail.Seconds
 		}
 		if weight >= most && weight > 0 {

@@ -31,7 +31,7 @@ func (a *Album) tellingStep(m marks) int64 {
 	}
 	slices.SortStableFunc(rows, func(a, b int) int { return cmp.Compare(weights[a], weights[b]) })
 	switch {
-	case m.Kind == finding.Pauses:
+	case m.Kind == finding.Pauses || m.Cause == finding.CauseStalls:
 		return l.Steps[rows[len(rows)-1]]
 	case m.Kind != "" || len(m.ranks) > 0:
 		// The very worst step may be worst for another reason.

@@ -146,7 +146,7 @@ func (a *assembler) call(s *sketch, i int32, t *traits) {
 // ownWorker is a generation's process, unless that is an agent's, which only called the model.
 func (a *assembler) ownWorker(i int32) int32 {
 	process := a.rows[i].process
-	if isClient := a.byAgents || a.stages[a.traitsAt(i).stage].named != Generation; isClient && process == a.rows[a.tops[i]].process {
+	if isClient := a.byAgents || a.stages[a.traitsAt(i).stage].named != Generation; isClient && process == a.rows[a.tops[i]].process && !a.processes[process].isWorker {
 		return 0
 	}
 	return a.processes[process].worker

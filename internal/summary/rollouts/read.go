@@ -325,7 +325,10 @@ func (s *reader) newTraits(name *spanName, f flags, message string) spelledTrait
 		root: values[fieldRoot].True(), outcome: name.outcome, raised: values[fieldRaised].True(), inferred: values[fieldInferred].True(),
 		open: f&flagOpen != 0 || values[fieldTruncated].True(), numbered: f&flagNumbered != 0, soFar: f&flagSoFar != 0,
 	}
-	t.state = stateOf(t.status, s.names)
+	// A scope's statuses are as much its own as its attributes.
+	if t.state = stateOf(t.status, s.names); name.scope > 0 {
+		t.status = cmp.Or(map[State]string{Completed: "completed", Failed: "failed"}[t.state], t.status)
+	}
 	t.excluded = values[fieldIncluded].Present() && !values[fieldIncluded].True() || t.dropReason != "" || t.filterDecision == "drop"
 	if s.names.Statuses.Cancelled.Has(text(fieldErrorType)) {
 		t.state, t.status, t.raised = Unfinished, "aborted", false

@@ -217,6 +217,8 @@ type process struct {
 	// id is set by producers that have a resource for each attempt.
 	id     string
 	worker int32
+	// isWorker says that the resource itself names one.
+	isWorker bool
 	// clock numbers the host, or is zero.
 	clock int32
 }
@@ -229,7 +231,7 @@ func (r *reduction) describeProcesses() {
 			clocks[p.Host] = int32(len(clocks))
 		}
 		r.indexOf[p.ID] = int32(i)
-		r.processes = append(r.processes, process{id: p.Attribute(r.names.ID...).Text(), worker: r.worker(workerOf(p, r.names)), clock: clocks[p.Host]})
+		r.processes = append(r.processes, process{p.Attribute(r.names.ID...).Text(), r.worker(workerOf(p, r.names)), p.Attribute(r.names.Worker...).Present(), clocks[p.Host]})
 	}
 }
 

@@ -83,10 +83,13 @@ func (p *phases) add(id nameID, nanoseconds ...int64) {
 	p[id].Add(nanoseconds)
 }
 
+// hooksRollouts begins the names of the rollouts' spans that the hook sends from a trainer. They have a table of their own.
+const hooksRollouts = "steplens.rollout"
+
 func (p *phases) dists(n *names) map[string]*stats.Dist {
 	var ids []nameID
 	for id := range n.used {
-		if p[id].Count() > 0 {
+		if p[id].Count() > 0 && !strings.HasPrefix(n.texts[id], hooksRollouts) {
 			ids = append(ids, id)
 		}
 	}

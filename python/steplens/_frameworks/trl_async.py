@@ -52,6 +52,7 @@ class _Loop:
             ("_score_group", self._begin_scoring, self._end_scoring),
         ):
             setattr(loop, name, self._part.around_async(getattr(loop, name), begin, end))
+        self._part.patch(loop, "_run", lambda _: True, self._end_unscored)
         run_tools = loop._execute_tool_calls
 
         @functools.wraps(run_tools)
@@ -114,6 +115,13 @@ class _Loop:
             if root.attributes and samples == []:
                 root.attributes["steplens.rollout.drop.reason"] = "equal rewards"
             _end(root)
+
+    def _end_unscored(self, _: object) -> None:
+        """The training is over, and has no use for the groups that were made ahead of it."""
+        while self._waiting:
+            for root, _ in self._waiting.popitem()[1]:
+                root.attributes = {**(root.attributes or {}), "steplens.rollout.status": "aborted"}
+                _outbox.send(root)
 
     def _timed(self, function: Callable[..., Any], root: Span | None, stage: str, name: str) -> Callable[..., Any]:
         def begin(*_: object, **__: object) -> Span | None:

@@ -12,8 +12,8 @@ from typing import Any
 
 from .. import _outbox, _settings
 from .._parts import Part
-from .._span import GENERATION, ROLLOUT, Span
-from .methods import Allowance, ids_of, is_rays_own, part_of
+from .._span import GENERATION, LOG_PROBS, REWARD, ROLLOUT, Span
+from .methods import Allowance, class_of, ids_of, is_rays_own, part_of
 from .waits import running
 
 
@@ -30,7 +30,7 @@ class _Call:
 class Actor:
     def __init__(self, part: Part) -> None:
         self._part, self._allowance = part, Allowance()
-        self._class = self._module = self._worker = ""
+        self._class = self._module = ""
 
     def attach(self, manager: Any) -> None:
         make_executor = manager._make_actor_method_executor
@@ -46,9 +46,7 @@ class Actor:
         manager._make_actor_method_executor = make_timed
 
     def _note_class(self, _: object, job: object, descriptor: Any) -> None:
-        self._class, self._module = descriptor.class_name, descriptor.module_name
-        _settings.role = self._class
-        _outbox.journal.resource = b""
+        self._class, self._module = class_of(descriptor), descriptor.module_name
 
     def _timed(self, executor: Callable[..., Any], name: str, method: Any) -> Callable[..., Any]:
         streams = inspect.isgeneratorfunction(method) or inspect.isasyncgenfunction(method)
@@ -63,11 +61,13 @@ class Actor:
         context, span = sys.modules["ray"].get_runtime_context(), _outbox.begin(f"{name} (ray)")
         if task := context.get_task_id():
             span.trace, span.parent = ids_of(bytes.fromhex(task))
-        self._worker = self._worker or f"{self._class} {context.get_actor_name() or context.get_actor_id()[:8]}"
+        if not _settings.role and (id := context.get_actor_id()):
+            _settings.role, _settings.worker = self._class, f"{self._class} {context.get_actor_name() or id[:8]}"
+            _outbox.journal.resource = b""
         hook, part = _outbox.current_hook(), part_of(name)
         if not (hook and hook.on_training_thread()):
             return _Call(span, part, running.set(span), None, 0)
-        hook.steps.begin_call(scores=part not in ("", GENERATION))
+        hook.steps.begin_call(scores=part in (LOG_PROBS, REWARD))
         if hook.steps.has_trained and not hook.steps.finished > 1 and _has_whole_gpus(context):
             hook.setup.describe("steplens.generators", "separate")
         return _Call(span, part, running.set(span), hook, hook.steps.generation.generated)
@@ -86,7 +86,7 @@ class Actor:
             span.attributes = {"steplens.rollout.kind": "rollout", "steplens.rollout.stage": name}
             generation = _outbox.begin(f"{ROLLOUT}.{GENERATION}", span)
             generation.start, generation.end = span.start, span.end
-            generation.attributes = {"steplens.rollout.stage": GENERATION, "steplens.rollout.worker": self._worker}
+            generation.attributes = {"steplens.rollout.stage": GENERATION}
             if passes:
                 # Each pass makes one token of every answer, so these are the longest's.
                 generation.attributes["gen_ai.usage.output_tokens"] = passes

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import hashlib
 import re
+from typing import Any
 
 from .. import _names
 from .._span import GENERATION, LOG_PROBS, REWARD, TOOLS, WEIGHT_SYNC
@@ -29,6 +30,11 @@ def part_of(name: str) -> str:
     if part := _BY_ROLE.get(_names.exact_role(name)):
         return part
     return next((part for part, pattern in _BY_NAME if re.search(pattern, name, re.IGNORECASE)), "")
+
+
+def class_of(descriptor: Any) -> str:
+    """Ray has the qualified name, with any function in which the class was made."""
+    return str(descriptor.class_name.rpartition(".")[2])
 
 
 def is_rays_own(module: str, method: str) -> bool:

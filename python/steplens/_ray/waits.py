@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from typing import Any
 from .. import _outbox
 from .._parts import Part
 from .._span import GENERATION, LOG_PROBS, Span, as_part
-from .methods import Allowance, ids_of, is_rays_own, part_of
+from .methods import Allowance, class_of, ids_of, is_rays_own, part_of
 
 # The span of the actor's method that is running here, if any.
 running: ContextVar[Span | None] = ContextVar("steplens.ray.method", default=None)
@@ -42,9 +43,9 @@ class Waits:
         def begin_get(_: object, object_refs: list[Any], *__: object, **___: object) -> tuple[int, list[Any]] | None:
             return (_outbox.now(), object_refs) if self._pending else None
 
-        def end_get(begun: tuple[int, list[Any]], result: object) -> None:
+        def end_get(begun: tuple[int, list[Any]], _: object) -> None:
             # One that timed out is waited for again.
-            if result is not None:
+            if not isinstance(sys.exc_info()[1], TimeoutError):
                 self._end(*begun)
 
         def end_wait(start: int, result: Any) -> None:
@@ -52,13 +53,15 @@ class Waits:
                 self._end(start, result[0])
 
         worker.Worker.get_objects = part.around_result(worker.Worker.get_objects, begin_get, end_get)
-        worker.wait = part.around_result(worker.wait, lambda *_, **__: _outbox.now() if self._pending else None, end_wait)
+        worker.wait = part.around_result(
+            worker.wait, lambda *_, **__: _outbox.now() if self._pending else None, end_wait
+        )
 
     def name_call(self, handle: Any, method_name: str, *_: object, **__: object) -> str | None:
         actor = handle._ray_actor_creation_function_descriptor
         if handle._ray_is_cross_language or is_rays_own(actor.module_name, method_name):
             return None
-        return f"{actor.class_name}.{method_name}"
+        return f"{class_of(actor)}.{method_name}"
 
     def note_call(self, name: str, result: Any) -> None:
         first = result[0] if isinstance(result, list) else result

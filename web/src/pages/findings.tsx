@@ -26,7 +26,7 @@ export function Findings({ run, view }: PictureProps) {
         </p>
       )}
       <Notes label="Hint" notes={run.hints} />
-      {run.budget && !saved && (
+      {run.budget && (!saved || !run.training) && (
         <div class="figures">
           {!isShown("budget") && <Budget run={run} view={{ run: run.id }} plain />}
           {!isShown("gpu") && <GPUSplit run={run} view={{ run: run.id }} plain />}
@@ -42,7 +42,7 @@ export function Findings({ run, view }: PictureProps) {
 }
 
 function Card({ run, finding, open }: { run: Overview; finding: Finding; open: boolean }) {
-  const job = jobOf(finding.pictures[0]);
+  const job = jobOf(run, finding.pictures[0]);
   const view = { run: run.id, finding: finding.key };
   const hasStacks = finding.pictures.includes("stacks");
   const before = finding.example?.before;
@@ -103,7 +103,8 @@ function Card({ run, finding, open }: { run: Overview; finding: Finding; open: b
             </div>
           </div>
           {finding.pictures.map((name) => {
-            const Picture = job && pictures[job][name];
+            const own = jobOf(run, name);
+            const Picture = own && pictures[own][name];
             return Picture && <Picture key={name} run={run} view={view} plain />;
           })}
         </>

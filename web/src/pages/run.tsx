@@ -1,7 +1,7 @@
 import { useData } from "../data";
 import { age, count, figure, kindName, percent, seconds, whole } from "../format";
 import { Empty, Loaded, Prose } from "../parts/states";
-import { type Job, jobs, pictures } from "../pictures";
+import { type Job, jobOf, jobs, pictures } from "../pictures";
 import { findingOf, type PictureProps, stopOf } from "../pictures/picture";
 import { href, type Route } from "../route";
 import type { Overview } from "../types";
@@ -100,6 +100,7 @@ export function JobPage({ job, ...props }: PictureProps & { job: Job }) {
   const shown = Object.entries(pictures[job]).filter(
     ([name]) =>
       (name !== "stacks" || stopped) &&
+      jobOf(run, name) === job &&
       (name !== "waits" || !plain) &&
       (!["heatmap", "steps", "progress", "timeline"].includes(name) || run.training?.steps || stopped),
   );

@@ -1,7 +1,7 @@
 import { percent, seconds, signed, unknown } from "../format";
 import { Bar, Figure, Legend, Numbers, type Piece, Table } from "../parts/layout";
 import { css, type Ink } from "../theme";
-import type { Budget as Data } from "../types";
+import type { Budget as Data, RL } from "../types";
 import { linkTo, type PictureProps } from "./picture";
 
 const inks: Record<string, Ink> = {
@@ -14,6 +14,10 @@ const inks: Record<string, Ink> = {
   gc: "series-6",
   checkpoint: "series-7",
   evaluation: "series-8",
+  generation: "series-9",
+  tools: "series-10",
+  reward: "series-11",
+  weight_sync: "series-12",
   communication: "wait",
   repeated: "blame-soft",
   stalled: "blame",
@@ -22,7 +26,7 @@ const inks: Record<string, Ink> = {
 
 export const partInk = (part: string): Ink => inks[part] ?? "other";
 
-const partName = (part: string) => ({ code: "your code", startup: "start-up" })[part] ?? part;
+export const partName = (part: string) => ({ code: "your code", startup: "start-up", weight_sync: "weight sync" })[part] ?? part;
 
 /** Returns the parts that can be seen, the longest first. */
 const partsOf = (budget: Data) =>
@@ -44,16 +48,28 @@ function within(budget: Data, part: string): [name: string, seconds: number][] {
   return all.filter(([, s]) => s >= budget.seconds / 100).slice(0, 3);
 }
 
+/** Says how long each side of an RL loop was idle. */
+function sides(rl: RL): string {
+  const trainer = percent(rl.trainer_idle_seconds / rl.seconds);
+  if (rl.colocated) return `The trainer generates for itself. Generation, tools and rewards took ${trainer} of its steps.`;
+  const idle = rl.generators_idle_seconds;
+  const generators = idle === undefined ? "" : `, and the generators had nothing to do in ${percent(idle / rl.seconds)}`;
+  return `${rl.asynchronous ? "The loop is asynchronous. " : ""}The trainer waited for rollouts in ${trainer} of its steps' time${generators}.`;
+}
+
 export function Budget({ run, plain }: PictureProps) {
   const { budget } = run;
   if (!budget) return null;
   const goodput = run.training?.goodput?.share;
   const idle = budget.idle_seconds ? ` It was also idle for ${seconds(budget.idle_seconds)}, between cells.` : "";
+  const path = run.training
+    ? "Each step counts as it was on the rank that the rest waited for."
+    : "Each step follows the rollouts that it waited for.";
   const flame = plain && run.sampled && linkTo("training", { run: run.id });
   return (
     <Figure
       title={`Where ${seconds(budget.seconds)} went`}
-      caption={`${goodput ? `Goodput ${percent(goodput)}. ` : ""}Each step counts as it was on the rank that the rest waited for.${idle}`}
+      caption={`${goodput ? `Goodput ${percent(goodput)}. ` : ""}${path}${run.rl ? ` ${sides(run.rl)}` : ""}${idle}`}
       controls={flame && <a href={flame}>Flame graph and more</a>}
     >
       <div class="budget">

@@ -1,10 +1,12 @@
 import type { FunctionComponent } from "preact";
+import type { Overview } from "../types";
 import { Budget } from "./budget";
 import { Flame } from "./flame";
 import { Collectives, GPUSplit, Kernels } from "./gpu";
 import { Heatmap } from "./heatmap";
 import { Lanes } from "./lanes";
 import type { PictureProps } from "./picture";
+import { RLStep } from "./rl-step";
 import { RolloutBars } from "./rollout-bars";
 import { RolloutErrors, RolloutSteps, Stages, Workers } from "./rollouts";
 import { Scatter } from "./scatter";
@@ -22,6 +24,7 @@ export const pictures: Record<Job, Record<string, FunctionComponent<PictureProps
   training: {
     waits: Waits,
     budget: Budget,
+    "rl-step": RLStep,
     gpu: GPUSplit,
     lanes: Lanes,
     kernels: Kernels,
@@ -37,6 +40,7 @@ export const pictures: Record<Job, Record<string, FunctionComponent<PictureProps
   },
   rollouts: {
     "rollout-steps": RolloutSteps,
+    "rl-step": RLStep,
     "rollout-bars": RolloutBars,
     stages: Stages,
     workers: Workers,
@@ -53,4 +57,6 @@ export const pictures: Record<Job, Record<string, FunctionComponent<PictureProps
   },
 };
 
-export const jobOf = (picture: string | undefined) => jobs.find((job) => picture !== undefined && picture in pictures[job]);
+/** Returns the job on whose page a picture is. The whole step is on that of the rollouts, if the run has any. */
+export const jobOf = (run: Overview, picture: string | undefined) =>
+  jobs.findLast((job) => picture !== undefined && picture in pictures[job] && (picture !== "rl-step" || run[job]));

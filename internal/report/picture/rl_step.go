@@ -1,0 +1,280 @@
+package picture
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/steplens/steplens/internal/analysis/budget"
+	"github.com/steplens/steplens/internal/analysis/finding"
+	"github.com/steplens/steplens/internal/analysis/training"
+	"github.com/steplens/steplens/internal/dialect"
+	"github.com/steplens/steplens/internal/runs"
+	"github.com/steplens/steplens/internal/summary/requests"
+	table "github.com/steplens/steplens/internal/summary/rollouts"
+	"github.com/steplens/steplens/internal/summary/steps"
+	"github.com/steplens/steplens/internal/support/interval"
+)
+
+// RLStep is one step of an RL run on one clock. Times are seconds from its start.
+type RLStep struct {
+	StepRef
+	Previous *StepRef `json:"previous,omitempty"`
+	Next     *StepRef `json:"next,omitempty"`
+	Seconds  float64  `json:"seconds"`
+	// Trainer has a row for each of a few ranks, and Rollouts one for each of those that stand for RolloutCount.
+	Trainer      []RLRow      `json:"trainer"`
+	Rollouts     []RLRow      `json:"rollouts"`
+	RolloutCount int          `json:"rollout_count"`
+	Replicas     []ReplicaRow `json:"replicas"`
+}
+
+// RLRow is a rank or a rollout. Later pieces are drawn over earlier ones.
+type RLRow struct {
+	Name   string    `json:"name"`
+	Marked bool      `json:"marked,omitempty"`
+	At     time.Time `json:"at,omitzero"`
+	Pieces []RLPiece `json:"pieces"`
+}
+
+// RLPiece is a stretch of a row. Its Part is a budget's, or empty for a wait.
+type RLPiece struct {
+	From    float64     `json:"from"`
+	Seconds float64     `json:"seconds"`
+	Name    string      `json:"name"`
+	Part    budget.Part `json:"part,omitempty"`
+}
+
+// ReplicaRow counts the requests on one, in equal slots of the step. Those that wait have no token yet.
+type ReplicaRow struct {
+	Name    string `json:"name"`
+	Marked  bool   `json:"marked,omitempty"`
+	Running []int  `json:"running"`
+	Waiting []int  `json:"waiting"`
+}
+
+// These keep the picture to a screen.
+const (
+	maxRLRanks, maxRLRollouts, maxRLReplicas = 4, 48, 8
+	maxRLPieces                              = 200
+	pixelsInSlot                             = 4
+)
+
+// frame is the time of one step.
+type frame struct {
+	StepRef
+	interval.Interval
+}
+
+// rlFrames returns the trainer's steps. If it takes turns with rollouts they are cut as those are,
+// from the step in which a batch began to that of the next, since a batch may feed several.
+func (a *Album) rlFrames() (frames []frame) {
+	r := a.Report
+	if r.RL != nil && (r.RL.Asynchronous || r.Rollouts == nil) {
+		for _, s := range r.RL.Steps {
+			frames = append(frames, frame{StepRef{new(s.Number), 1}, s.Interval})
+		}
+		return frames
+	}
+	var trained interval.Set
+	for i := 0; r.RL != nil && i < len(r.RL.Steps); i++ {
+		trained = append(trained, r.RL.Steps[i].Interval)
+	}
+	for _, b := range a.batches() {
+		f := frame{*refOf(b), interval.Interval{Start: b.Start, End: b.Start + 1}}
+		for _, attempt := range b.Attempts() {
+			f.End = max(f.End, attempt.End)
+		}
+		if around := trained.Overlapping(f.Start, f.End); len(around) > 0 {
+			f.Start, f.End = min(f.Start, around[0].Start), max(f.End, around[len(around)-1].End)
+		}
+		frames = append(frames, f)
+	}
+	slices.SortStableFunc(frames, func(x, y frame) int { return cmp.Compare(x.Start, y.Start) })
+	for i := 1; i < len(frames) && r.RL != nil; i++ {
+		if fed := trained.Overlapping(frames[i-1].End, frames[i].Start); len(fed) > 0 {
+			frames[i-1].End = min(fed[len(fed)-1].End, frames[i].Start)
+		}
+	}
+	return frames
+}
+
+// tellingFrame returns a typical one of those in a finding's time, or the longest if the fault comes and goes.
+func tellingFrame(frames []frame, m marks) int {
+	var inside []int
+	for i, f := range frames {
+		if m.Kind == "" || f.End > m.Began.UnixNano() && f.Start < m.Ended.UnixNano() {
+			inside = append(inside, i)
+		}
+	}
+	if len(inside) > 1 && inside[0] == 0 {
+		inside = inside[1:] // The first warms up.
+	}
+	slices.SortStableFunc(inside, func(x, y int) int { return cmp.Compare(frames[x].Seconds(), frames[y].Seconds()) })
+	switch {
+	case len(inside) == 0:
+		return len(frames) - 1
+	case m.Cause == finding.CauseStalls || m.Kind == finding.LongTail:
+		return inside[len(inside)-1]
+	}
+	return inside[len(inside)/2]
+}
+
+func (a *Album) rlStep(ctx context.Context, stored Stored, m marks, o Options) (*RLStep, error) {
+	frames := a.rlFrames()
+	at := tellingFrame(frames, m)
+	if o.Step != nil || o.Round > 0 {
+		at = slices.IndexFunc(frames, func(f frame) bool {
+			return (f.Step == nil) == (o.Step == nil) && (f.Step == nil || *f.Step == *o.Step) && f.Round == max(o.Round, 1)
+		})
+	}
+	if at < 0 {
+		return nil, absent("the run has no such step")
+	}
+	f := frames[at]
+	s := &RLStep{StepRef: f.StepRef, Seconds: f.Seconds(), Trainer: []RLRow{}, Rollouts: []RLRow{}, Replicas: []ReplicaRow{}}
+	if at > 0 {
+		s.Previous = &frames[at-1].StepRef
+	}
+	if at+1 < len(frames) {
+		s.Next = &frames[at+1].StepRef
+	}
+	if a.Report.Rollouts != nil {
+		s.addRollouts(a.Report.Rollouts.Table, f, m)
+	}
+	if a.Report.Servers != nil {
+		s.addReplicas(a.Report.Serving.Table, f, m, max(o.Width/pixelsInSlot, 1))
+	}
+	if a.Report.RL == nil {
+		return s, nil
+	}
+	return s, s.addTrainer(ctx, stored, a.Report.Training.Longest, f, m, max(o.Width/2, 1))
+}
+
+func (s *RLStep) addTrainer(ctx context.Context, stored Stored, l *training.Layout, f frame, m marks, slots int) error {
+	var turns []*turn
+	for _, w := range slices.Concat(l.Attempts...) {
+		if w.First < f.End && w.Last > f.Start && (len(turns) < maxRLRanks || m.ranks[w.Rank] && len(turns) < 2*maxRLRanks) {
+			turns = append(turns, &turn{Worker: w, start: f.Start, end: f.End})
+		}
+	}
+	if len(turns) == 0 {
+		return nil
+	}
+	if err := readTurns(ctx, stored, turns); err != nil {
+		return fmt.Errorf("read the trainer's spans: %w", err)
+	}
+	names := &stored.Dialect.Training
+	for _, t := range turns {
+		t.spans = slices.DeleteFunc(t.spans, func(span Segment) bool {
+			role := names.Role(span.Name)
+			return role == dialect.RoleBackground || role == dialect.RoleStep || role == dialect.RoleJob
+		})
+		row := RLRow{Name: "trainer", Marked: m.ranks[t.Rank], Pieces: []RLPiece{{0, s.Seconds, "outside its phases", ""}}}
+		if len(turns) > 1 {
+			row.Name = fmt.Sprint("rank ", t.Rank)
+		}
+		for _, segment := range t.flatten(&Timeline{Seconds: s.Seconds, Slots: slots}) {
+			piece := RLPiece{s.Seconds * float64(segment.From) / float64(slots), s.Seconds * float64(segment.To-segment.From) / float64(slots), segment.Name, budget.Code}
+			if role := names.Role(segment.Name); role == dialect.RoleWaiting || role == dialect.RoleGeneration && t.Signals[steps.SignalGenerated] == nil {
+				piece.Part = ""
+			} else if role == dialect.RoleUpdate {
+				piece.Part = budget.Backward
+			} else {
+				piece.Part = cmp.Or(training.PartOf(role), budget.Code)
+			}
+			row.Pieces = append(row.Pieces, piece)
+		}
+		s.Trainer = append(s.Trainer, row)
+	}
+	return nil
+}
+
+func (s *RLStep) addRollouts(t *table.Table, f frame, m marks) {
+	var shown []*table.Attempt
+	for _, attempt := range t.Attempts {
+		if attempt.Start < f.End && attempt.End > f.Start {
+			shown = append(shown, attempt)
+		}
+	}
+	slices.SortStableFunc(shown, func(x, y *table.Attempt) int { return cmp.Or(cmp.Compare(x.End, y.End), cmp.Compare(x.ID, y.ID)) })
+	blamed := m.blames(t)
+	s.RolloutCount = len(shown)
+	for _, row := range bands(len(shown), maxRLRollouts, nil) {
+		attempt := shown[row.largest(func(i int) float64 {
+			if blamed(shown[i]) && row.to < len(shown) {
+				return float64(len(shown) + i)
+			}
+			return float64(i)
+		})]
+		began := steps.Seconds(attempt.Start - f.Start)
+		pieces := []RLPiece{{began, attempt.Seconds(), "in no stage", ""}}
+		for _, c := range attempt.Calls[:min(len(attempt.Calls), maxRLPieces)] {
+			name := "generation"
+			if c.Worker != 0 {
+				name += " on " + t.Workers[c.Worker].Name
+			}
+			pieces = append(pieces, RLPiece{began + float64(c.Offset), float64(c.Seconds), name, budget.Generation})
+		}
+		for _, u := range attempt.Uses[:min(len(attempt.Uses), maxRLPieces)] {
+			piece := RLPiece{began + float64(u.Offset), float64(u.Seconds), cmp.Or(t.Functions[u.Function].Name, "between calls to the model"), budget.Tools}
+			if t.Functions[u.Function].Role == table.Judging {
+				piece.Part = budget.Reward
+			}
+			pieces = append(pieces, piece)
+		}
+		s.Rollouts = append(s.Rollouts, RLRow{t.Text(attempt.ID), blamed(attempt), runs.Instant(attempt.Start), pieces})
+	}
+}
+
+func (s *RLStep) addReplicas(t *requests.Table, f frame, m marks, slots int) {
+	slot := func(seconds float64) int { return min(max(int(seconds/s.Seconds*float64(slots)+0.5), 0), slots) }
+	for _, replica := range t.Replicas {
+		row, used := ReplicaRow{cmp.Or(replica.Name, "unnamed"), m.replicas[replica.Name], make([]int, slots), make([]int, slots)}, false
+		for _, served := range replica.Served {
+			for _, r := range served {
+				from := steps.Seconds(r.Arrival - f.Start)
+				if to := from + float64(requests.OrZero(r.E2E)); from < s.Seconds && to > 0 {
+					first := slot(from + float64(max(requests.OrZero(r.TTFT), requests.OrZero(r.Queue))))
+					for i := slot(from); i < slot(to); i++ {
+						if used = true; i < first {
+							row.Waiting[i]++
+						} else {
+							row.Running[i]++
+						}
+					}
+				}
+			}
+		}
+		if used {
+			s.Replicas = append(s.Replicas, row)
+		}
+	}
+	slices.SortStableFunc(s.Replicas, func(x, y ReplicaRow) int {
+		if x.Marked != y.Marked && x.Marked {
+			return -1
+		} else if x.Marked != y.Marked {
+			return 1
+		}
+		return cmp.Compare(x.Name, y.Name)
+	})
+	s.Replicas = s.Replicas[:min(len(s.Replicas), maxRLReplicas)]
+}
+
+// withRLStep gives a finding those of its pictures that the run can have, and the joined step if that shows more than they do.
+func (a *Album) withRLStep(f *Finding, joined bool) {
+	r := a.Report
+	ofRollouts := func(name string) bool {
+		return name == rolloutBarsName || name == rolloutStepsName || name == "workers"
+	}
+	if r.Rollouts == nil || f.Kind == finding.SlowCall && f.Rollouts == nil && r.RL != nil && r.RL.Colocated {
+		f.Pictures = slices.DeleteFunc(f.Pictures, ofRollouts)
+	}
+	if !joined {
+		f.Pictures = slices.DeleteFunc(f.Pictures, func(name string) bool { return name == rlStepName })
+	} else if f.Kind == finding.LongTail || f.Kind == finding.SlowWorker {
+		f.Pictures = slices.Insert(f.Pictures, 0, rlStepName)
+	}
+}
