@@ -29,6 +29,8 @@ SPANS = 2000
 STEPS = 20
 # Module calls in a step. A 7-billion-parameter Llama makes some 420.
 MODULES = 500
+# A model that takes 10 ms for a token has some 24 layers, of 13 modules each.
+TOKEN_SECONDS, TOKEN_MODULES, TOKENS, TOKEN_ROUNDS = 0.01, 320, 100, 60
 # Frames that a sample has to walk, beyond PyTorch's own: about as many as under the Trainer.
 STACK_DEPTH = 30
 # The sampler is at its fastest for the first 10 s, and at its usual rate from 40 s on.
@@ -97,8 +99,34 @@ def step_round(side: str) -> tuple[Round, Callable[[], object]]:
     return steps, lambda: None
 
 
-def sleep_at_depth(frames: int) -> None:
-    return sleep_at_depth(frames - 1) if frames else time.sleep(STEP_SECONDS)
+def token_round(side: str) -> tuple[Round, Callable[[], object]]:
+    """A round of a hand-written RL loop, whose every token the hook looks at. TRL's cost less."""
+    import torch
+
+    if side == "hook":
+        install()
+    # Its layers are called as modules are, and do nothing.
+    model = torch.nn.Sequential(
+        torch.nn.Embedding(2, 2), *(torch.nn.Identity() for _ in range(TOKEN_MODULES - 2))
+    )
+    model.register_forward_pre_hook(lambda *_: sleep_at_depth(STACK_DEPTH, TOKEN_SECONDS))
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+    prompt = torch.ones(4, 8, dtype=torch.long)
+    token = prompt[:, :1]
+
+    def tokens() -> int:
+        with torch.no_grad():
+            for batch in (prompt, *[token] * (TOKENS - 1)):
+                model(batch)
+        model(prompt).sum().backward()
+        optimizer.step()
+        return TOKENS
+
+    return tokens, lambda: None
+
+
+def sleep_at_depth(frames: int, seconds: float = STEP_SECONDS) -> None:
+    return sleep_at_depth(frames - 1, seconds) if frames else time.sleep(seconds)
 
 
 def install() -> Any:
@@ -114,7 +142,7 @@ def install() -> Any:
 
 def serve_rounds(kind: str, side: str) -> None:
     """Run a round for each line of input, and answer with microseconds for a span or step."""
-    work, send = span_round(side) if kind == "span" else step_round(side)
+    work, send = {"span": span_round, "step": step_round, "token": token_round}[kind](side)
     for _ in sys.stdin:
         caller, total = time.thread_time(), time.process_time()
         count = work()
@@ -158,7 +186,7 @@ def compare(kind: str, sides: list[str], rounds: int, endpoint: str) -> list[lis
     ]
     results: list[list[list[float]]] = [[] for _ in sides]
     # Steps mostly sleep, and a sampler must not run on between rounds, so they run side by side.
-    groups = [range(len(sides))] if kind == "step" else [range(i, i + 1) for i in range(len(sides))]
+    groups = [range(len(sides))] if kind != "span" else [range(i, i + 1) for i in range(len(sides))]
     for _ in range(rounds + 1):
         for group in groups:
             for i in group:
@@ -189,6 +217,7 @@ def main() -> int:
     spans = compare("span", ["hook", "nemo-lens"], args.rounds, endpoint)
     hook, lens = (medians(rounds[1:]) for rounds in spans)
     steps = compare("step", ["hook", "plain"], STEP_ROUNDS, endpoint)
+    tokens = compare("token", ["hook", "plain"], TOKEN_ROUNDS, endpoint)
 
     ratios = [hook[0] / lens[0], hook[1] / lens[1]]
     print(f"{'a span, µs of CPU':28} {'hook':>9} {'nemo-lens':>10} {'ratio':>7}   target")
@@ -204,6 +233,9 @@ def main() -> int:
         shares.append(share := (hooked - plain) / 1e6 / STEP_SECONDS)
         target = f"under {MOST_OF_A_STEP:.0%} of 100 ms"
         print(f"  {label:26} {hooked:9.0f} {plain:10.0f} {share:7.2%}   {target}")
+    hooked, plain = (statistics.mean(r[1] for r in rounds[2:]) for rounds in tokens)
+    shares.append(share := (hooked - plain) / 1e6 / TOKEN_SECONDS)
+    print(f"{'a token, µs of CPU':28} {hooked:9.0f} {plain:10.0f} {share:7.2%}   under 1% of 10 ms")
     return int(max(ratios) > MOST_OF_LENS or max(shares) >= MOST_OF_A_STEP)
 
 

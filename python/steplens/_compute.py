@@ -64,23 +64,38 @@ def attach_forward(hook: Hook) -> None:
     # Half the price of is_compiling, and all that must be asked before our state is read.
     is_traced = getattr(torch.compiler, "is_dynamo_compiling", is_compiling)
 
-    # Part.around, written out: this runs for every layer, and most calls leave at the first line.
+    # PyTorch's own function only chooses between two methods. Choosing here saves a call for every layer.
+    only_chooses = getattr(call, "__code__", None) and call.__code__.co_names == ("_compiled_call_impl", "_call_impl")
+
+    # This runs for every layer, so it does and refers to as little as it can.
     @functools.wraps(call)
     def wrapper(module: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if is_traced() or (recorder.stack and not steps.optimizer_depth) or is_compiling() or not part.on:
+        if is_traced():
+            return call(module, *args, **kwargs)
+        if not recorder.stack or steps.optimizer_depth:
+            return outermost(module, args, kwargs)
+        if only_chooses and module._compiled_call_impl is None:
+            return module._call_impl(*args, **kwargs)
+        return call(module, *args, **kwargs)
+
+    # Part.around, written out.
+    def outermost(module: Any, args: Any, kwargs: Any) -> Any:
+        if is_compiling() or not part.on:
             return call(module, *args, **kwargs)
         try:
-            span = steps.begin_forward(module, is_grad_enabled(), args, kwargs)
+            generation, with_gradients = steps.generation, is_grad_enabled()
+            is_token = not with_gradients and generation.begin_token(module, args, kwargs)
+            span = None if is_token else steps.begin_forward(module, with_gradients, args, kwargs)
         except Exception as error:
-            span = None
+            is_token, span = False, None
             part.fail(error)
-        if span is None:
+        if span is None and not is_token:
             return call(module, *args, **kwargs)
         try:
             return call(module, *args, **kwargs)
         finally:
             try:
-                steps.end_forward(span)
+                steps.end_forward(span) if span else generation.end_token()
             except Exception as error:
                 part.fail(error)
 

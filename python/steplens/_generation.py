@@ -8,11 +8,13 @@ feed the steps: they came before the first step, or they decode, and they come a
 from __future__ import annotations
 
 from dataclasses import dataclass
+from threading import get_ident
 from typing import Any
 
 from ._breaks import Breaks
 from ._recorder import Recorder
 from ._span import FORWARD, GENERATION, Span
+from ._state import PROGRESS
 from ._work import GENERATED, Work
 
 # PPO trains a few steps on what it has generated. An evaluation is rarer than that.
@@ -41,23 +43,24 @@ class _Inference:
         gap = after - self.after
         if self.generates:
             return gap <= _MAX_STEPS_FED
-        if self.fetches * _MIN_PASSES_FOR_A_FETCH > self.passes:
+        if not self.decodes and self.fetches * _MIN_PASSES_FOR_A_FETCH > self.passes:
             return False
         came_first = self.after == 0 and module == self.module
         return (gap == 1 and (came_first or self.decodes)) or (gap <= _MAX_STEPS_FED and came_first and self.decodes)
 
 
 class Generation:
-    def __init__(self, recorder: Recorder, breaks: Breaks, work: Work) -> None:
+    def __init__(self, torch: Any, recorder: Recorder, breaks: Breaks, work: Work) -> None:
+        self._tensor, self._integers = torch.Tensor, (torch.int64, torch.int32)
         self._recorder, self._breaks, self._work = recorder, breaks, work
         self._current: _Inference | None = None
         self._last: _Inference | None = None
-        # Whether the job's generation decodes, so that its other passes, as for log probabilities, are no part of it.
+        # Whether the job's generation decodes, so that passes for log probabilities are no part of it.
         self._by_tokens = False
         # A pass that has ended, and that the next may carry on. With it come the number of passes in it.
         self._span: Span | None = None
         self._passes = 0
-        # The module and the batch's shape in the last pass, if that read tokens, and whether it followed on the one before.
+        # The module and the batch's shape in the last pass, if that read tokens, and whether it followed the one before.
         self._shape: tuple[int, int, int] | None = None
         self._decoding = False
         # Whether the last pass may be the first of a generation.
@@ -84,24 +87,45 @@ class Generation:
 
         serves says that the process is an actor that has never trained, and so has nothing to evaluate.
         """
-        tokens, before = self._work.find_tokens(args, kwargs), self._shape
-        self._shape = shape = None if tokens is None else (id(module), tokens.size(0), tokens.size(1))
+        shape, before = self._shape_of(module, args, kwargs), self._shape
+        self._shape, self._keeps = shape, serves or shape is not None
         self._decoding = bool(shape and before and _follows(before, shape, self._decoding))
         if self._current is None and (may_evaluate or serves or self._decoding):
             last = self._last
             generates = finished > 0 and bool(last and last.predicts_generation(finished, id(module)))
             self._current, self._by_tokens = _Inference(finished, id(module), generates), bool(last and last.decodes)
-        self._keeps = serves or shape is not None
         if current := self._current:
             current.passes, current.decodes = current.passes + 1, current.decodes or self._decoding
         span = self._span
-        if span is None or self._decoding:
+        if span is None or self._decoding or (serves and shape is None):
             return span is not None
         usual = (span.end - span.start) // self._passes
         paused = self._recorder.now() - span.end > max(_PAUSE_IN_PASSES * usual, _SHORTEST_PAUSE)
-        if serves and shape is None:
-            return True
         return span.name == GENERATION and self.is_expected() and not self._by_tokens and not paused
+
+    def _shape_of(self, module: object, args: Any, kwargs: Any) -> tuple[int, int, int] | None:
+        batch = kwargs.get("input_ids", args[0] if args else None)
+        if isinstance(batch, self._tensor) and batch.dtype in self._integers and batch.dim() == 2:
+            return (id(module), *batch.shape)
+        return None
+
+    def begin_token(self, module: object, args: Any, kwargs: Any) -> bool:
+        """Take a pass that goes on decoding, the short way. On a GPU each needs its events, and takes the long way."""
+        span, before, recorder = self._span, self._shape, self._recorder
+        if not (span and before and self._decoding) or recorder.stack or get_ident() != recorder.owner:
+            return False
+        shape = self._shape_of(module, args, kwargs)
+        if span.first_event is not None or not (shape == before or (shape and _follows(before, shape, True))):
+            return False
+        self._shape, self._passes, span.end = shape, self._passes + 1, 0
+        recorder.stack.append(span)
+        return True
+
+    def end_token(self) -> None:
+        recorder = self._recorder
+        if span := self._span:
+            recorder.state.words[PROGRESS] = span.end = recorder.now()
+            recorder.stack.clear()
 
     def begin(self, may_evaluate: bool) -> Span:
         """Open the span of a pass that carries on no other."""

@@ -70,13 +70,13 @@ class Journal:
     def reset(self) -> None:
         # A garbage collection may end, and so write its span, within a write.
         self._lock = threading.RLock()
-        self._file, self._size = -1, 0
+        self._file, self._size = -1, _FILE_BYTES
         self._paths: deque[str] = deque(maxlen=_MAX_UNREAD)
         self.resource = b""
 
     def write(self, span: Span) -> None:
         with self._lock, self._part:
-            if self._part.on and (0 <= self._file and self._size < _FILE_BYTES or self._begin_file()):
+            if self._part.on and (self._size < _FILE_BYTES or self._begin_file()):
                 self.resource = self.resource or _otlp.resource(_settings.resource())
                 request = _otlp.request(self.resource, [_otlp.span(span)])
                 self._size += len(request)

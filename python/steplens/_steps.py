@@ -61,7 +61,7 @@ class Steps:
     def reset(self, age: int = 0) -> None:
         self.work = Work(self._torch, self.recorder)
         self.breaks = Breaks(self.recorder, self.recorder.now() - age)
-        self.generation = Generation(self.recorder, self.breaks, self.work)
+        self.generation = Generation(self._torch, self.recorder, self.breaks, self.work)
         self.loaders = Loaders()
         self.finished = 0
         # The last finished step, and the number and the end of the first.

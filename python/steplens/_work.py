@@ -70,15 +70,6 @@ class Work:
                 self.add(SAMPLES, batch.size(0))
                 self.add(TOKENS if batch.dtype in self._integers else ELEMENTS, size)
 
-    def find_tokens(self, args: tuple[object, ...], kwargs: dict[str, object]) -> Any:
-        """The input of a pass, if it is a batch of tokens."""
-        batch = kwargs.get("input_ids", args[0] if args else None)
-        return (
-            batch
-            if isinstance(batch, self._torch.Tensor) and batch.dim() == 2 and batch.dtype in self._integers
-            else None
-        )
-
     def _find_batch(self, value: object, depth: int) -> Any:
         if isinstance(value, self._torch.Tensor):
             return value if value.dim() > 1 else None

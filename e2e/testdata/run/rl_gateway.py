@@ -1,5 +1,6 @@
-"""A hand-written RL loop whose agents call model servers through the gateway. Usage: rl_gateway.py GATEWAY [--ahead]
+"""A hand-written RL loop whose agents call model servers through the gateway.
 
+Usage: rl_gateway.py GATEWAY [--ahead]
 With --ahead, the next batch is made while this one is trained on.
 """
 

@@ -1,6 +1,6 @@
-"""An RL loop of Ray's actors: three that generate, one that scores and has no PyTorch, and a learner.
+"""An RL loop of Ray's actors: three that generate, one that scores without PyTorch, and a learner.
 
-Usage: rl_ray.py [FAULT...]. A sleep stands in for a GPU. The actors are killed at the end, as Ray does.
+Usage: rl_ray.py [FAULT...]. A sleep stands in for a GPU. The actors are killed at the end.
 """
 
 import asyncio

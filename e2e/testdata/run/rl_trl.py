@@ -1,7 +1,7 @@
 """TRL's trainers on a tiny random model. Usage: rl_trl.py GRPO|RLOO|AsyncGRPO [FAULT...]
 
-A sleep in the model's one layer stands in for a GPU. The asynchronous trainer needs vLLM and FlashAttention,
-so stand-ins take the place of its server, its transfer of weights and its attention.
+A sleep in the model's one layer stands in for a GPU. The asynchronous trainer needs vLLM and
+FlashAttention, so stand-ins take the place of its server, its weights' transfer and its attention.
 """
 
 import asyncio

@@ -9,6 +9,7 @@ import (
 
 	"github.com/steplens/steplens/internal/analysis/calls"
 	"github.com/steplens/steplens/internal/analysis/finding"
+	"github.com/steplens/steplens/internal/analysis/training"
 	"github.com/steplens/steplens/internal/dialect"
 	"github.com/steplens/steplens/internal/summary/marks"
 	"github.com/steplens/steplens/internal/support/interval"
@@ -117,10 +118,8 @@ const quietFactor = 12
 func (j *join) slowCall(f marks.Function, cause string, in []Step, cost float64, losses interval.Set) finding.Finding {
 	struck := slices.DeleteFunc(slices.Clone(in), func(s Step) bool { return len(losses.Overlapping(s.Start, s.End)) == 0 })
 	found := j.finding(finding.SlowCall, struck, cost)
-	found.Cause, found.Function, found.Stage = cause, f.Name, "reward"
-	if f.Role == dialect.RoleTool {
-		found.Stage = "tools"
-	}
+	found.Cause, found.Function, found.Stage = cause, f.Name, string(training.PartOf(f.Role))
+	found.Phase = found.Stage
 	first, last := j.turnOf(struck[0].Start), j.turnOf(struck[len(struck)-1].Start)
 	found.Ongoing = len(j.report.Steps)-1-last <= minSteps+quietFactor*(last-first+1-len(struck))/len(struck)
 	return found

@@ -6,7 +6,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/steplens/steplens/internal/analysis/calls"
 	"github.com/steplens/steplens/internal/analysis/finding"
+	"github.com/steplens/steplens/internal/analysis/training"
 	"github.com/steplens/steplens/internal/dialect"
 	"github.com/steplens/steplens/internal/summary/steps"
 	"github.com/steplens/steplens/internal/support/stats"
@@ -89,13 +91,13 @@ func (j *join) chargeOnce() {
 		}
 		switch {
 		case c.Role == dialect.RoleWeightSync:
-			return f.Kind != finding.Slowdown || len(j.spells(0.1, func(in []Step) float64 { return sumOf(in, func(s Step) float64 { return s.synced }) })) > 0
+			return f.Kind != finding.Slowdown || len(j.spells(calls.MinShare, synced)) > 0
 		case c.Role == dialect.RoleWaiting, c.Elsewhere:
 			// Every rank waits for the same rollouts, whose own analysis knows their lengths.
 			return f.Kind != finding.Slowdown || j.Rollouts != nil && c.Role != dialect.RoleWaiting || j.during(f, append(ofRollouts, finding.Slowdown)...) != nil
 		case c.Role == dialect.RoleReward, c.Role == dialect.RoleTool:
 			other := j.during(f, finding.SlowCall)
-			return other != nil && (other.Stage == "reward") == (c.Role == dialect.RoleReward)
+			return other != nil && (other.Phase == "" || other.Phase == string(training.PartOf(c.Role)))
 		case c.Role == dialect.RoleGeneration && f.Kind == finding.Slowdown:
 			return j.explainLongerSteps(f)
 		case c.Role == dialect.RoleGeneration:

@@ -35,6 +35,8 @@ type Report struct {
 
 	// Steps are the trainer's, in order of time.
 	Steps []Step `json:"-"`
+	// Marks has the calls within them.
+	Marks []marks.Calls `json:"-"`
 }
 
 // Run is what is known of one. Any of its exported parts may be missing.

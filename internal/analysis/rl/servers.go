@@ -134,7 +134,7 @@ const queuedShare = 0.2
 // followToServers makes one finding of a slow worker, its replica, the queue there and the tail that it made.
 func (j *join) followToServers() {
 	s := j.Servers
-	if s == nil || j.Rollouts == nil || j.Rollouts.Independent() {
+	if s == nil || j.Rollouts == nil || j.Rollouts.Independent {
 		return
 	}
 	for i := range j.Findings {
@@ -150,7 +150,10 @@ func (j *join) followToServers() {
 			}
 			switch {
 			case f.Kind == finding.SlowReplica && f.Replica == cause.Replica:
-				cause.Evidence = append(cause.Evidence, f.Evidence[0])
+				// A worker that only its requests showed to be slow has no measure of its own.
+				if cause.Ratio == f.Ratio {
+					cause.Evidence = slices.Insert(cause.Evidence, 0, f.Evidence[0])
+				}
 				return true
 			case f.Kind == finding.Queueing && f.Replica == cause.Replica:
 				return true

@@ -12,9 +12,10 @@ import (
 	"github.com/steplens/steplens/internal/support/words"
 )
 
+func synced(in []Step) float64 { return sumOf(in, func(s Step) float64 { return s.synced }) }
+
 // findWeightSync reports the stretches in which moving weights takes a tenth of the step.
 func (j *join) findWeightSync() {
-	synced := func(in []Step) float64 { return sumOf(in, func(s Step) float64 { return s.synced }) }
 	for _, in := range j.spells(calls.MinShare, synced) {
 		f := j.finding(finding.WeightSync, in, synced(in))
 		syncs := len(slices.DeleteFunc(slices.Clone(in), func(s Step) bool { return s.synced == 0 }))
@@ -56,7 +57,7 @@ const idleGenerators = 1.0 / 3
 // overlapSaves is how much shorter some steps would be if each side worked while the other does.
 func (j *join) overlapSaves(in []Step) float64 {
 	waiting := sumOf(in, waited)
-	return max(min(waiting*j.unexplained(in), sumOf(in, func(s Step) float64 { return s.Seconds - s.synced })-waiting), 0)
+	return max(min(waiting*j.unexplained(in), sumOf(in, length)-synced(in)-waiting), 0)
 }
 
 func (j *join) findIdleSide() {

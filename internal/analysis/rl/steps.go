@@ -31,7 +31,7 @@ const maxCompared = 16
 // describeSteps leaves the report nil for a run that is no RL.
 func (j *join) describeSteps() {
 	layout := j.Training.Longest
-	r := &Report{Asynchronous: j.asynchronous}
+	r := &Report{Asynchronous: j.asynchronous, Marks: j.Marks}
 	isRL := false
 	for i, attempt := range layout.Attempts {
 		reference := slices.MaxFunc(attempt, func(a, b *steps.Worker) int { return cmp.Compare(len(a.Steps), len(b.Steps)) })

@@ -95,7 +95,7 @@ func may(c *steps.Column) bool {
 
 // FillWaits rewrites the columns of a table, which may be nil, before it is analysed.
 func (r *Run) FillWaits(t *steps.Table) {
-	if r.Rollouts != nil && !r.Rollouts.Independent() {
+	if r.Rollouts != nil && !r.Rollouts.Independent {
 		r.timeline = rollouts.NewTimeline(r.Rollouts)
 	}
 	if t == nil {

@@ -51,6 +51,7 @@ func Analyze(t *table.Table, suspects ...Suspect) (*Report, finding.Diagnosis) {
 	totals.Go(a.describeTotals)
 	a.surveyStages()
 	a.splitBatches()
+	a.report.Independent = a.independent
 	a.numberTurns()
 	repairs := a.findSlowWorkers(suspects)
 	slowStages := a.findSlowStages(repairs)

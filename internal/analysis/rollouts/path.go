@@ -85,9 +85,6 @@ func NewTimeline(r *Report) *Timeline {
 	return t
 }
 
-// Independent reports whether the rollouts are runs of agents, for which no step waits.
-func (r *Report) Independent() bool { return r.analysis.independent }
-
 // together is how far apart the ends of a group's rollouts may be, when one reward ends them all.
 const together = 10_000_000
 

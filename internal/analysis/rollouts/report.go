@@ -12,6 +12,8 @@ type Report struct {
 	// Count and Status take a resumed or retried rollout once, by its last attempt.
 	Count  int            `json:"count"`
 	Status map[string]int `json:"status"`
+	// Independent says that they are runs of agents, for which no step waits.
+	Independent bool `json:"independent,omitempty"`
 	// Resumed counts the rollouts that took more than one attempt.
 	Resumed int `json:"resumed,omitempty"`
 	// Stages describes each stage's spans, with the time nested in them.

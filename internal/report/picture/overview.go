@@ -70,7 +70,7 @@ const (
 // Overview returns the run's overview.
 func (a *Album) Overview() *Overview {
 	o := &Overview{Run: *a.Report, Findings: []Finding{}}
-	o.Joined = o.RL != nil || o.Servers != nil && !o.Rollouts.Independent()
+	o.Joined = o.RL != nil || o.Servers != nil && !o.Rollouts.Independent
 	for i, key := range keysOf(a.Report.Findings) {
 		f := Finding{Finding: a.Report.Findings[i], Key: key, Dates: a.Report.Findings[i].When()}
 		f.Pictures = append([]string{}, f.Kind.Pictures()...)

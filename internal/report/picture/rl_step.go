@@ -12,6 +12,7 @@ import (
 	"github.com/steplens/steplens/internal/analysis/training"
 	"github.com/steplens/steplens/internal/dialect"
 	"github.com/steplens/steplens/internal/runs"
+	called "github.com/steplens/steplens/internal/summary/marks"
 	"github.com/steplens/steplens/internal/summary/requests"
 	table "github.com/steplens/steplens/internal/summary/rollouts"
 	"github.com/steplens/steplens/internal/summary/steps"
@@ -24,7 +25,7 @@ type RLStep struct {
 	Previous *StepRef `json:"previous,omitempty"`
 	Next     *StepRef `json:"next,omitempty"`
 	Seconds  float64  `json:"seconds"`
-	// Trainer has a row for each of a few ranks, and Rollouts one for each of those that stand for RolloutCount.
+	// Trainer has a row for a driver and for each of a few ranks, and Rollouts one for each of those that stand for RolloutCount.
 	Trainer      []RLRow      `json:"trainer"`
 	Rollouts     []RLRow      `json:"rollouts"`
 	RolloutCount int          `json:"rollout_count"`
@@ -150,7 +151,29 @@ func (a *Album) rlStep(ctx context.Context, stored Stored, m marks, o Options) (
 	if a.Report.RL == nil {
 		return s, nil
 	}
+	s.addDriver(a.Report.RL.Marks, f)
 	return s, s.addTrainer(ctx, stored, a.Report.Training.Longest, f, m, max(o.Width/2, 1))
+}
+
+// addDriver adds a row for the waits for Ray's actors, if there are any.
+func (s *RLStep) addDriver(all []called.Calls, f frame) {
+	row := RLRow{Name: "driver"}
+	for _, calls := range all {
+		if !calls.Remote {
+			continue
+		}
+		part := training.PartOf(calls.Role)
+		if calls.Role == dialect.RoleWaiting {
+			part = ""
+		}
+		waits := interval.Union(slices.Clone(calls.Spans)).Overlapping(f.Start, f.End)
+		for _, wait := range waits[:min(len(waits), maxRLPieces)] {
+			row.Pieces = append(row.Pieces, RLPiece{steps.Seconds(wait.Start - f.Start), wait.Seconds(), "waiting for " + calls.Name, part})
+		}
+	}
+	if slices.SortStableFunc(row.Pieces, func(x, y RLPiece) int { return cmp.Compare(y.Seconds, x.Seconds) }); len(row.Pieces) > 0 {
+		s.Trainer = append(s.Trainer, row)
+	}
 }
 
 func (s *RLStep) addTrainer(ctx context.Context, stored Stored, l *training.Layout, f frame, m marks, slots int) error {
@@ -269,7 +292,7 @@ func (a *Album) withRLStep(f *Finding, joined bool) {
 	ofRollouts := func(name string) bool {
 		return name == rolloutBarsName || name == rolloutStepsName || name == "workers"
 	}
-	if r.Rollouts == nil || f.Kind == finding.SlowCall && f.Rollouts == nil && r.RL != nil && r.RL.Colocated {
+	if r.Rollouts == nil || f.Kind == finding.SlowCall && f.Phase != "" {
 		f.Pictures = slices.DeleteFunc(f.Pictures, ofRollouts)
 	}
 	if !joined {

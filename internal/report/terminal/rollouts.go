@@ -41,6 +41,10 @@ func (p *page) rollouts(r *rollouts.Report) {
 	p.rolloutStages(r)
 	p.rolloutAgents(r.Agents)
 	p.rolloutErrors(r.Errors)
+	if r.Independent {
+		p.longestRuns(r)
+		return
+	}
 	p.rolloutSteps(r)
 	p.rolloutWorkers(r)
 	if r.Steps == 1 {
@@ -49,6 +53,24 @@ func (p *page) rollouts(r *rollouts.Report) {
 		p.rolloutTable(2, shown)
 		p.leftOut(len(r.Latest)+r.LatestCut-len(shown), "`steplens rollouts` lists")
 	}
+}
+
+// longestRuns is for agents, which have no steps.
+func (p *page) longestRuns(r *rollouts.Report) {
+	runs := slices.DeleteFunc(slices.Clone(r.Latest), func(run rollouts.Rollout) bool { return run.Seconds == nil })
+	slices.SortStableFunc(runs, func(x, y rollouts.Rollout) int { return cmp.Compare(*y.Seconds, *x.Seconds) })
+	if len(runs) > 0 {
+		p.heading("The longest of the latest " + words.Count(len(runs), "rollout"))
+		p.criticalPaths(runs[:min(len(runs), maxRolloutErrors)])
+	}
+}
+
+func (p *page) criticalPaths(list []rollouts.Rollout) {
+	var rows [][]string
+	for _, r := range list {
+		rows = append(rows, []string{shorten(r.ID, 36), optional(r.Seconds, words.Seconds), optional(r.OutputTokens, words.Number), criticalPath(r)})
+	}
+	p.filledTable(2, "lrrl", []string{"rollout", "took", "tokens", "waited for"}, rows)
 }
 
 // leftOut ends a table that was cut short.
@@ -93,7 +115,7 @@ func (p *page) rolloutTotals(r *rollouts.Report) {
 	if d := r.Staleness; d != nil {
 		line("staleness", "the weights were %.2g steps behind on average, and %.0f at most", d.Mean, d.Max)
 	}
-	if t := r.Tail; t != nil && t.Cost > 0 {
+	if t := r.Tail; t != nil && t.Cost > 0 && !r.Independent {
 		line("tail", "the slowest 5%% took %s of %s (%s); with the slowest 1%%, 5%% or 10%% cut off, that would be %s, %s or %s",
 			words.Seconds(t.Cost), words.Seconds(t.Seconds), words.Percent(t.Cost/t.Seconds),
 			words.Seconds(t.Without1), words.Seconds(t.Without5), words.Seconds(t.Without10))
@@ -237,11 +259,7 @@ func (p *page) rolloutSteps(r *rollouts.Report) {
 	} else {
 		p.prose(2, "Critical paths of the rollouts that ended the step:")
 	}
-	rows = nil
-	for _, last := range slowest.Last {
-		rows = append(rows, []string{shorten(last.ID, 36), optional(last.Seconds, words.Seconds), optional(last.OutputTokens, words.Number), criticalPath(last)})
-	}
-	p.filledTable(2, "lrrl", []string{"rollout", "took", "tokens", "waited for"}, rows)
+	p.criticalPaths(slowest.Last)
 }
 
 func stepName(s rollouts.Step) string {

@@ -106,7 +106,7 @@ func TestBudgetSection(t *testing.T) {
 			{Function: "score\x1b[2J", Place: "train.py:17", Part: budget.Code, Seconds: 40},
 			{Function: "linear", Place: "functional.py:9", Part: budget.Forward, Seconds: 25, Library: true},
 		},
-	}, &training.Report{Goodput: &training.Goodput{Share: 0.29}})
+	}, &training.Report{Goodput: &training.Goodput{Share: 0.29}}, nil)
 	const want = `
 Where 100 s went, goodput 29%
   your code  60 s  60%  ████████████████████████  score\x1b[2J train.py:17 (40 s)

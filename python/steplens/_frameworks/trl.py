@@ -1,4 +1,4 @@
-"""TRL's GRPO and RLOO trainers: the parts of a step, each reward function and tool by name, and a rollout for each completion."""
+"""TRL's GRPO and RLOO trainers: a step's parts, each reward function and tool, and a rollout for each completion."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ def attach_rloo(hook: Hook, part: Part, module: Any) -> None:
 
 
 def attach_profiling(hook: Hook, part: Part, module: Any) -> None:
-    """The trainers time each reward function and the sync of weights with this class, under the trainer's name and theirs."""
+    """The trainers time each reward function and the sync of weights with this class, as Trainer.name."""
     steps, recorder = hook.steps, hook.recorder
 
     def enter(context: Any) -> None:

@@ -46,12 +46,11 @@ class _Loop:
         self._waiting: dict[int, list[tuple[Span, Any]]] = {}
 
     def attach(self, loop: Any) -> None:
-        for name, begin, end in (
-            ("_generate_and_score_environment", self._begin_rollout, self._end_rollout),
-            ("generate_one_turn", self._begin_turn, self._end_turn),
-            ("_score_group", self._begin_scoring, self._end_scoring),
-        ):
-            setattr(loop, name, self._part.around_async(getattr(loop, name), begin, end))
+        timed = self._part.around_async
+        rolls_out = loop._generate_and_score_environment
+        loop._generate_and_score_environment = timed(rolls_out, self._begin_rollout, self._end_rollout)
+        loop.generate_one_turn = timed(loop.generate_one_turn, self._begin_turn, self._end_turn)
+        loop._score_group = timed(loop._score_group, self._begin_scoring, self._end_scoring)
         self._part.patch(loop, "_run", lambda _: True, self._end_unscored)
         run_tools = loop._execute_tool_calls
 
@@ -105,7 +104,8 @@ class _Loop:
         return loop, group, functions
 
     def _end_scoring(self, begun: tuple[Any, Any, list[Any]], samples: Any) -> None:
-        loop, group, loop.reward_funcs = begun
+        loop, group, functions = begun
+        loop.reward_funcs = functions
         roots = self._waiting.pop(group.group_id)
         roots[-1][0].end = 0
         rewards = dict(zip(map(id, group.completions), () if group.rewards is None else group.rewards, strict=False))

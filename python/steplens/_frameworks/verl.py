@@ -1,4 +1,4 @@
-"""verl. Its driver trains nothing itself, and times each part of a step. Every kind of its timers runs through one function."""
+"""verl. Its driver trains nothing itself, and times each part of a step. All its timers run through one function."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ def attach(hook: Hook, part: Part, module: Any) -> None:
             span, end = steps.begin_checkpoint(), steps.end_checkpoint
         else:
             span, end = steps.begin_part("verl." + name.rpartition("/")[2]), recorder.close
-        return span and functools.partial(end, span)
+        return functools.partial(end, span) if span else None
 
     @functools.wraps(timer)
     def timed(name: str, *args: object, **kwargs: object) -> Iterator[None]:

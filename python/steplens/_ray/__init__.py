@@ -1,6 +1,7 @@
 """Ray. An actor's methods are spans, and each is the child of its caller's wait for it. None of this needs PyTorch.
 
-The caller and the actor both know the task's id, and make the trace's id and the wait's from that, so nothing is added to a call.
+The caller and the actor both know the task's id, and make the trace's id and the wait's from that.
+So nothing is added to a call.
 """
 
 from __future__ import annotations

@@ -39,7 +39,7 @@ class Actor:
         def make_timed(own: object, name: str, method: Any) -> Any:
             executor = make_executor(own, name, method)
             with self._part:
-                executor = self._timed(executor, name, method)
+                return self._timed(executor, name, method)
             return executor
 
         self._part.patch(manager, "load_actor_class", self._note_class)

@@ -108,7 +108,7 @@ export class Pen {
         if (marked) this.arrow(leftMargin - 3, top + (i + 0.5) * height);
         if (taken.some((other) => Math.abs(other - y) < (height < 12 && !marked ? 26 : 12))) return;
         taken.push(y);
-        const text = row.text.length > 11 ? `${row.text.slice(0, 9)}…` : row.text;
+        const text = row.text.length > 11 ? `${row.text.slice(0, 7)}…` : row.text;
         this.text(text, leftMargin - 12, y, "right", marked ? "blame" : "muted");
       });
     }
