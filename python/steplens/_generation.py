@@ -60,7 +60,7 @@ class Generation:
         # A pass that has ended, and that the next may carry on. With it come the number of passes in it.
         self._span: Span | None = None
         self._passes = 0
-        # The module and the batch's shape in the last pass, if that read tokens, and whether it followed the one before.
+        # The module and batch shape of the last pass, if that read tokens, and whether it followed the one before.
         self._shape: tuple[int, int, int] | None = None
         self._decoding = False
         # Whether the last pass may be the first of a generation.

@@ -26,7 +26,7 @@ func (j *join) capByWaiting() {
 	total := map[*finding.Finding]float64{}
 	for i := range j.Findings {
 		for _, other := range j.Findings {
-			if f := &j.Findings[i]; slices.Contains(ofRollouts, other.Kind) && overlap(f, &other) {
+			if f := &j.Findings[i]; holdsUpRollouts(&other) && overlap(f, &other) {
 				total[f] += other.CostSeconds
 			}
 		}
@@ -34,7 +34,7 @@ func (j *join) capByWaiting() {
 	j.drop(func(f *finding.Finding) bool {
 		in := j.between(f)
 		wait := sumOf(in, waited)
-		if !slices.Contains(ofRollouts, f.Kind) || len(in) == 0 || total[f] <= wait && f.Kind != finding.LongTail {
+		if !holdsUpRollouts(f) || len(in) == 0 || total[f] <= wait && f.Kind != finding.LongTail {
 			return false
 		}
 		f.CostSeconds *= wait / max(total[f], wait)
@@ -56,7 +56,7 @@ func (j *join) priceInRun() {
 		if strings.HasSuffix(f.Summary, " of the rollout time.") {
 			f.Summary = fmt.Sprintf("%s, which cost %s.", f.Claim(), j.price(f.CostSeconds))
 		}
-		if gpu := j.Training.GPU; gpu != nil && f.CostGPUHours == 0 && slices.Contains(ofRollouts, f.Kind) {
+		if gpu := j.Training.GPU; gpu != nil && f.CostGPUHours == 0 && holdsUpRollouts(f) {
 			f.PriceOnGPUs(gpu.Count)
 		}
 	}

@@ -27,7 +27,7 @@ type Report struct {
 	// Asynchronous says that rollouts were made while the trainer trained, and Colocated that the trainer's own processes made them.
 	Asynchronous bool `json:"asynchronous"`
 	Colocated    bool `json:"colocated"`
-	// Seconds is the time in the trainer's steps.
+	// Seconds is the time in the trainer's steps, but for those that warm up.
 	Seconds float64 `json:"seconds"`
 	// TrainerIdle is its waits for generation, tools and rewards, and GeneratorsIdle the time in which nothing was generated.
 	TrainerIdle    float64  `json:"trainer_idle_seconds"`
@@ -61,6 +61,7 @@ type join struct {
 func (r *Run) Join(d *finding.Diagnosis) (*Report, *budget.Budget) {
 	j := &join{Run: r, Diagnosis: d}
 	j.followToServers()
+	defer j.summarizeChains()
 	if r.Training == nil || r.Training.Budget == nil {
 		return nil, j.budgetOfRollouts()
 	}
@@ -78,6 +79,14 @@ func (r *Run) Join(d *finding.Diagnosis) (*Report, *budget.Budget) {
 	j.addHints()
 	return j.report, r.Training.Budget
 }
+
+// holdsUpRollouts reports whether a finding's cost is part of the trainer's wait. A queue has steps if it is the rollouts'.
+func holdsUpRollouts(f *finding.Finding) bool {
+	return slices.Contains(ofRollouts, f.Kind) || f.Kind == finding.Queueing && f.Steps != nil
+}
+
+// ofRollouts are the kinds that the analysis of rollouts prices.
+var ofRollouts = []finding.Kind{finding.LongTail, finding.SlowWorker, finding.SlowStage, finding.SlowCall}
 
 func (j *join) hint(format string, args ...any) {
 	j.Hints = append(j.Hints, fmt.Sprintf(format, args...))

@@ -106,9 +106,16 @@ func (s *Servers) Suspects(findings []finding.Finding) (suspects []rollouts.Susp
 // load is some of the rollouts' requests.
 type load struct {
 	attempts map[*table.Attempt]bool
+	count    int
 	// queued is their time in queues, where the server says, and seconds all their time.
 	queued, seconds float64
-	waits           []float64
+	// waits are their times to the first token, and waited the sum of those.
+	waits  []float64
+	waited float64
+}
+
+func (l *load) add(request *requests.Request) {
+	l.count, l.queued, l.seconds = l.count+1, l.queued+float64(requests.OrZero(request.Queue)), l.seconds+float64(requests.OrZero(request.E2E))
 }
 
 // loadOf sums up the rollouts' requests during a finding that pass a test.
@@ -120,9 +127,9 @@ func (s *Servers) loadOf(f *finding.Finding, wanted func(replica string, attempt
 			continue
 		}
 		l.attempts[attempt] = true
-		l.queued, l.seconds = l.queued+float64(requests.OrZero(request.Queue)), l.seconds+float64(requests.OrZero(request.E2E))
+		l.add(request)
 		if requests.Known(request.TTFT) {
-			l.waits = append(l.waits, float64(request.TTFT))
+			l.waits, l.waited = append(l.waits, float64(request.TTFT)), l.waited+float64(request.TTFT)
 		}
 	}
 	return l
@@ -145,7 +152,7 @@ func (j *join) followToServers() {
 	j.drop(func(f *finding.Finding) bool {
 		for i := range j.Findings {
 			cause := &j.Findings[i]
-			if cause.Kind != finding.SlowWorker || cause.Replica == "" || !overlap(f, cause) {
+			if cause == f || cause.Kind == finding.LongTail || !holdsUpRollouts(cause) || cause.Replica == "" || !overlap(f, cause) {
 				continue
 			}
 			switch {
@@ -155,7 +162,7 @@ func (j *join) followToServers() {
 					cause.Evidence = slices.Insert(cause.Evidence, 0, f.Evidence[0])
 				}
 				return true
-			case f.Kind == finding.Queueing && f.Replica == cause.Replica:
+			case f.Kind == finding.Queueing && f.Steps == nil && f.Replica == cause.Replica:
 				return true
 			case f.Kind == finding.LongTail && s.ranOn(f, cause.Replica):
 				cause.CostSeconds += f.CostSeconds
@@ -163,38 +170,57 @@ func (j *join) followToServers() {
 				return true
 			}
 		}
-		return f.Kind == finding.Queueing && j.explainTail(f)
+		return f.Kind == finding.Queueing && f.Steps == nil && (j.explainTail(f) || j.priceQueue(f))
 	})
-	for i := range j.Findings {
-		if f := &j.Findings[i]; f.Kind == finding.SlowWorker && f.Replica != "" {
-			j.summarizeChain(f)
-		}
-	}
 }
 
+// describeChain adds what its requests show to a slow worker. One that only kept them waiting is a queue, and is not called slow.
 func (j *join) describeChain(f *finding.Finding) {
 	s := j.Servers
 	f.Replica = s.replicas[f.Worker]
 	own := s.loadOf(f, func(replica string, _ *table.Attempt) bool { return replica == f.Replica })
 	others := s.loadOf(f, func(replica string, _ *table.Attempt) bool { return replica != f.Replica })
-	if own.queued >= queuedShare*own.seconds && others.seconds > 0 {
-		f.Evidence = append(f.Evidence, fmt.Sprintf("Its requests spent %s of their time in its queue, and the others' %s.", words.Percent(own.queued/own.seconds), words.Percent(others.queued/others.seconds)))
-	} else if len(own.waits) > 0 && len(others.waits) > 0 {
-		f.Evidence = append(f.Evidence, fmt.Sprintf("Its requests waited a median of %s for their first token, and the others' %s.", words.Seconds(stats.Median(own.waits)), words.Seconds(stats.Median(others.waits))))
-	}
-}
-
-func (j *join) summarizeChain(f *finding.Finding) {
-	own := j.Servers.loadOf(f, func(replica string, _ *table.Attempt) bool { return replica == f.Replica })
-	if f.CostSeconds == 0 || f.Steps == nil {
+	var waits string
+	var longer float64
+	switch {
+	case own.count == 0 || others.count == 0:
+		return
+	case own.queued >= queuedShare*own.seconds:
+		waits = fmt.Sprintf("Its requests spent %s of their time in its queue, and the others' %s.", words.Percent(own.queued/own.seconds), words.Percent(others.queued/others.seconds))
+		longer = own.queued/float64(own.count) - others.queued/float64(others.count)
+	case len(own.waits) > 0 && len(others.waits) > 0:
+		waits = fmt.Sprintf("Its requests waited a median of %s for their first token, and the others' %s.", words.Seconds(stats.Median(own.waits)), words.Seconds(stats.Median(others.waits)))
+		longer = own.waited/float64(len(own.waits)) - others.waited/float64(len(others.waits))
+	default:
 		return
 	}
-	verb := "ran on"
-	if own.queued >= queuedShare*own.seconds {
-		verb = "queued on"
+	isSlow := slices.ContainsFunc(j.Findings, func(other finding.Finding) bool {
+		return other.Kind == finding.SlowReplica && other.Replica == f.Replica && overlap(f, &other)
+	})
+	if isSlow || longer <= mostly*(own.seconds/float64(own.count)-others.seconds/float64(others.count)) {
+		f.Evidence = append(f.Evidence, waits)
+		return
 	}
-	f.Summary = fmt.Sprintf("S%s waited %s for %s, whose requests %s replica %s, which took %s as long as its peers.",
-		words.Steps(f.Steps[0], f.Steps[1])[1:], words.Seconds(f.CostSeconds), words.Count(len(own.attempts), "rollout"), verb, f.Replica, words.Times(f.Ratio))
+	f.Kind, f.Worker, f.Stage, f.Ratio = finding.Queueing, "", "", 0
+	f.Summary = fmt.Sprintf("Rollouts waited for their turn on replica %s, which cost %s.", f.Replica, words.Seconds(f.CostSeconds))
+	f.Evidence = []string{waits, fmt.Sprintf("It had %s of the rollouts' requests, and is not shown to be slower once it has begun one.", words.Percent(float64(own.count)/float64(own.count+others.count)))}
+	f.Advice = adviceOnRouting
+}
+
+// summarizeChains comes last, when their costs are settled.
+func (j *join) summarizeChains() {
+	for i := range j.Findings {
+		f := &j.Findings[i]
+		if f.Kind != finding.SlowWorker || f.Replica == "" || f.CostSeconds == 0 || f.Steps == nil {
+			continue
+		}
+		own, verb := j.Servers.loadOf(f, func(replica string, _ *table.Attempt) bool { return replica == f.Replica }), "ran on"
+		if own.queued >= queuedShare*own.seconds {
+			verb = "queued on"
+		}
+		f.Summary = fmt.Sprintf("S%s waited %s for %s, whose requests %s replica %s, which took %s as long as its peers.",
+			words.Steps(f.Steps[0], f.Steps[1])[1:], words.Seconds(f.CostSeconds), words.Count(len(own.attempts), "rollout"), verb, f.Replica, words.Times(f.Ratio))
+	}
 }
 
 // late returns the test of whether an attempt is one of a tail's.

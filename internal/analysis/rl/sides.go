@@ -27,14 +27,11 @@ func (j *join) findWeightSync() {
 	}
 }
 
-// ofRollouts are the kinds whose cost is part of the trainer's wait.
-var ofRollouts = []finding.Kind{finding.LongTail, finding.SlowWorker, finding.SlowStage, finding.SlowCall}
-
 // unexplained is the share of the trainer's wait in some steps that no finding has been charged with.
 func (j *join) unexplained(in []Step) float64 {
 	charged := 0.0
 	for i := range j.Findings {
-		if f := &j.Findings[i]; slices.Contains(ofRollouts, f.Kind) && f.Ended.After(f.Began) {
+		if f := &j.Findings[i]; holdsUpRollouts(f) && f.Ended.After(f.Began) {
 			shared := min(f.Ended.UnixNano(), in[len(in)-1].End) - max(f.Began.UnixNano(), in[0].Start)
 			charged += f.CostSeconds * float64(max(shared, 0)) / float64(f.Ended.Sub(f.Began))
 		}
@@ -122,18 +119,18 @@ func (j *join) describeIdling(in []Step) string {
 const largeShare = 1.0 / 3
 
 func (j *join) addHints() {
-	r, b := j.report, j.Training.Budget
-	if saved := j.overlapSaves(r.Steps); !r.Colocated && !j.haveOwnGPUs() && j.Training.GPU != nil && saved >= calls.MinShare*r.Seconds {
+	r, b, seconds := j.report, j.Training.Budget, sumOf(j.report.Steps, length)
+	if saved := j.overlapSaves(r.Steps); !r.Colocated && !j.haveOwnGPUs() && j.Training.GPU != nil && saved >= calls.MinShare*seconds {
 		j.hint("The trainer and the generators take turns, and nothing says whether they share GPUs. If each has its own, letting them work at once would save up to %s.", j.price(saved))
 	}
-	if j.Rollouts == nil && !r.Colocated && b.Parts[budget.Generation] >= largeShare*r.Seconds {
+	if j.Rollouts == nil && !r.Colocated && b.Parts[budget.Generation] >= largeShare*seconds {
 		j.hint("No single rollout was traced, so a long tail, a slow tool or a slow server could hide in the %s of generation. docs/rollouts.md says how to trace them.",
 			words.Seconds(b.Parts[budget.Generation]))
 	}
-	if b.Parts[budget.Reward] >= largeShare*r.Seconds && !slices.ContainsFunc(j.Findings, func(f finding.Finding) bool { return f.Kind == finding.SlowCall }) {
+	if b.Parts[budget.Reward] >= largeShare*seconds && !slices.ContainsFunc(j.Findings, func(f finding.Finding) bool { return f.Kind == finding.SlowCall }) {
 		if f, ok := j.longest(dialect.RoleReward); ok && !f.Remote {
 			j.hint("Rewards take %s of the time in steps, mostly in %s, which is given a whole batch. If it scores one answer after another, score them side by side.",
-				words.Percent(min(1, b.Parts[budget.Reward]/r.Seconds)), f.Name)
+				words.Percent(min(1, b.Parts[budget.Reward]/seconds)), f.Name)
 		}
 	}
 }

@@ -42,14 +42,18 @@ func (j *join) describeSteps() {
 				s.take(w, own.Number)
 			}
 			isRL = isRL || s.generated > 0
-			r.Steps, r.Seconds, r.TrainerIdle = append(r.Steps, s), r.Seconds+s.Seconds, r.TrainerIdle+s.waited
+			r.Steps = append(r.Steps, s)
 		}
 	}
 	if !isRL {
 		return
 	}
-	j.report = r
-	if idle, known := j.generatorsIdle(r.Steps); known {
+	warm := slices.DeleteFunc(slices.Clone(r.Steps), func(s Step) bool { return s.Worker.Steps[s.Row].WarmUp })
+	if len(warm) == 0 {
+		warm = r.Steps
+	}
+	j.report, r.Seconds, r.TrainerIdle = r, sumOf(warm, length), sumOf(warm, waited)
+	if idle, known := j.generatorsIdle(warm); known {
 		r.GeneratorsIdle = &idle
 	}
 }

@@ -117,14 +117,17 @@ func (r *Run) FillWaits(t *steps.Table) {
 	}
 }
 
-// overlapsTraining reports whether rollouts ran during a worker's passes, for a quarter of the time that they could have.
+// busyRoles, like the passes, are never a wait for rollouts.
+var busyRoles = []dialect.Role{dialect.RolePasses, dialect.RoleOptimizer, dialect.RoleUpdate, dialect.RoleWeightSync}
+
+// overlapsTraining reports whether rollouts ran during a worker's passes and weight sync, for a quarter of the time that they could have.
 // They did for as long as they outlasted all its other time.
 func (o *outside) overlapsTraining(w *steps.Worker) bool {
 	var possible, overlapped float64
 	for row := 0; row < len(w.Steps) && o.timeline != nil; row++ {
 		passes := 0.0
 		for i := range w.Columns {
-			if c := &w.Columns[i]; c.Role.IsPass() || c.Role == dialect.RolePasses || c.Role == dialect.RoleOptimizer || c.Role == dialect.RoleUpdate {
+			if c := &w.Columns[i]; c.Role.IsPass() || slices.Contains(busyRoles, c.Role) {
 				passes += float64(c.Seconds[row])
 			}
 		}

@@ -398,3 +398,26 @@ func TestRandomParents(t *testing.T) {
 		}
 	}
 }
+
+func TestACallThatTwoInstrumentationsTracedCountsOnce(t *testing.T) {
+	chain := func(id uint64, start time.Duration, tokens int) span {
+		return span{Trace: id, ID: id, Name: "ChatOpenAI", Start: start, End: start + 200*ms, Attributes: attrs{"openinference.span.kind": "LLM", "llm.token_count.completion": tokens}}
+	}
+	client := func(id uint64, start time.Duration, tokens int) span {
+		return span{Trace: id, ID: id, Name: "openai.chat", Start: start, End: start + 190*ms, Attributes: attrs{"llm.request.type": "chat", "gen_ai.usage.completion_tokens": tokens}}
+	}
+	for name, c := range map[string]struct {
+		spans []span
+		want  int
+	}{
+		"twins":                            {[]span{chain(1, 0, 9), client(2, 5*ms, 9)}, 1},
+		"two calls at once, both twins":    {[]span{chain(1, 0, 9), chain(2, ms, 9), client(3, 5*ms, 9), client(4, 6*ms, 9)}, 2},
+		"other tokens":                     {[]span{chain(1, 0, 9), client(2, 5*ms, 8)}, 2},
+		"one after the other":              {[]span{chain(1, 0, 9), client(2, 205*ms, 9)}, 2},
+		"two calls of one instrumentation": {[]span{chain(1, 0, 9), chain(2, 0, 9)}, 2},
+	} {
+		if got := len(reduce(t, dialect.Builtin(), runs.Filter{}, on("", c.spans...)).Requests); got != c.want {
+			t.Errorf("%s: %d requests, want %d", name, got, c.want)
+		}
+	}
+}
