@@ -1,0 +1,42 @@
+package e2e
+
+import (
+	"testing"
+
+	"github.com/chromedp/chromedp/kb"
+
+	"github.com/steplens/steplens/internal/testkit"
+)
+
+func TestViewerShowsAWholeRLStep(t *testing.T) {
+	t.Parallel()
+	b := startBrowser(t)
+	server := testkit.Serve(t, capturePaths("hook-rl-gateway-slow", "hook-rl-gateway-healthy", "hook-rl-verl", "hook-rl-async")...)
+
+	read(t, b, "the lanes lead from the trainer to a rollout", func(r reader) {
+		r.open(server.UI)
+		r.click(".runs a", "hook-rl-gateway-slow")
+		const canvas = "[data-picture=rl-step] canvas"
+		r.see("[data-picture=rl-step] h3", "The whole of step 2")
+		r.click(`[aria-label="Next whole step"]`, "")
+		r.see("[data-picture=rl-step] h3", "The whole of step 3")
+		r.press(canvas, kb.ArrowRight)
+		r.see(".tooltip", "of trainer")
+		r.press(canvas, kb.ArrowDown)
+		r.see(".tooltip", "of rollout 3-")
+		r.press(canvas, kb.Enter)
+		r.see("main", "llm_request")
+	})
+
+	read(t, b, "each finding has a picture, and a healthy run its step", func(r reader) {
+		for run, selector := range map[string]string{
+			"hook-rl-gateway-healthy": "[data-picture=rl-step] canvas", "hook-rl-verl": "[data-kind=weight_sync]", "hook-rl-async": "[data-kind=idle_side] canvas",
+		} {
+			r.open(server.UI)
+			r.click(".runs a", run)
+			r.see(selector, "")
+			r.see("main", "The trainer waited for rollouts in")
+			r.want(`document.querySelectorAll(".empty, .failure").length`, "0")
+		}
+	})
+}
