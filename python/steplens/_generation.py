@@ -106,7 +106,7 @@ class Generation:
     def _shape_of(self, module: object, args: Any, kwargs: Any) -> tuple[int, int, int] | None:
         batch = kwargs.get("input_ids", args[0] if args else None)
         if isinstance(batch, self._tensor) and batch.dtype in self._integers and batch.dim() == 2:
-            return (id(module), *batch.shape)
+            return id(module), batch.shape[0], batch.shape[1]
         return None
 
     def begin_token(self, module: object, args: Any, kwargs: Any) -> bool:
