@@ -65,6 +65,12 @@ func (s *sections) addRollouts(ctx context.Context) error {
 	if table != nil && !s.Now.IsZero() {
 		table.Now = s.Now.UnixNano()
 	}
+	if table != nil && table.ByAgents {
+		isPass := func(name string) bool { return s.Dialect.Training.Role(name).IsPass() }
+		if table.Trained, err = s.source.Mentions(ctx, s.run.ProcessIDs(), isPass, nil); err != nil {
+			return err
+		}
+	}
 	if s.Serving != nil {
 		s.loop.Servers = rl.NewServers(table, s.Serving.Table)
 	}

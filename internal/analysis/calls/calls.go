@@ -30,8 +30,8 @@ const (
 	minCalls = 8
 	// A stall takes stallFactor times the median, and lies stallSigmas above it in the spread of the logarithms.
 	stallFactor, stallSigmas = 4, 3
-	// shortestStall is longer than a busy host delays a thread.
-	shortestStall = 0.1
+	// ShortestStall is longer than a busy host delays a thread.
+	ShortestStall = 0.1
 	// MinStalls tell a habit from an accident.
 	MinStalls = 2
 	// So many slow calls in a row, over so many steps, are a lasting change and no stalls.
@@ -51,7 +51,7 @@ func Stalls(all []Call) (usual float64, excess []float64) {
 	usual = stats.Median(lengths)
 	// The stalls themselves may be a third of the calls, so the spread is taken from the quicker half. A quartile is 0.67 deviations out.
 	deviation := math.Log(usual/stats.Quantile(lengths, 0.25)) / 0.67
-	limit := max(stallFactor*usual, usual+shortestStall)
+	limit := max(stallFactor*usual, usual+ShortestStall)
 	if deviation > 0 {
 		limit = max(limit, usual*math.Exp(stallSigmas*deviation))
 	}

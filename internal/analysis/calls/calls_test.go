@@ -67,7 +67,7 @@ func throughPool(rng *rand.Rand, size int, spansIncludeWait bool) (all []Call, w
 func TestFindQueue(t *testing.T) {
 	for seed := range uint64(20) {
 		rng := rand.New(rand.NewPCG(seed, 1))
-		for _, want := range []Queue{{AtOnce: 1}, {AtOnce: 4}, {AtOnce: 1, Within: true}} {
+		for _, want := range []Queue{{AtOnce: 1}, {AtOnce: 4}, {AtOnce: 1, Within: true}, {AtOnce: 2, Within: true}, {AtOnce: 4, Within: true}} {
 			all, waited := throughPool(rng, want.AtOnce, want.Within)
 			q := FindQueue(all)
 			if q == nil || q.AtOnce != want.AtOnce || q.Within != want.Within || math.Abs(sum(q.Waits)-waited) > 0.02*waited {
@@ -82,5 +82,45 @@ func TestFindQueue(t *testing.T) {
 		if q := FindQueue(free); q != nil {
 			t.Fatalf("seed %d: calls that ran side by side gave %+v", seed, q)
 		}
+	}
+}
+
+// sideBySide returns batches of calls that begin at some time in their step, and wait for nothing.
+func sideBySide(rng *rand.Rand, spread float64, length func(began float64) float64) (all []Call) {
+	for n := range 6 * 32 {
+		began := spread * rng.Float64()
+		start := int64(n/32)*1000e9 + int64(began*1e9)
+		all = append(all, Call{start, start, start + int64(length(began)*1e9), n / 32})
+	}
+	slices.SortFunc(all, func(a, b Call) int { return cmp.Compare(a.Start, b.Start) })
+	return all
+}
+
+func TestCallsOfManyLengthsAreNoQueue(t *testing.T) {
+	for seed := range uint64(50) {
+		rng := rand.New(rand.NewPCG(seed, 2))
+		for name, all := range map[string][]Call{
+			"anything up to a minute":        sideBySide(rng, 0.001, func(float64) float64 { return 2 + 60*rng.Float64() }),
+			"heavy tails":                    sideBySide(rng, 2, func(float64) float64 { return math.Exp(1.5 * rng.NormFloat64()) }),
+			"longer for the longer answers":  sideBySide(rng, 20, func(began float64) float64 { return 1 + began/2 }),
+			"much longer for longer answers": sideBySide(rng, 10, func(began float64) float64 { return (1 + 3*began) * (1 + rng.Float64()/5) }),
+		} {
+			if q := FindQueue(all); q != nil {
+				t.Errorf("seed %d: %s gave a queue of %d", seed, name, q.AtOnce)
+			}
+		}
+	}
+}
+
+func TestALockThatIsNotFair(t *testing.T) {
+	rng := rand.New(rand.NewPCG(1, 3))
+	all := sideBySide(rng, 0.0005, func(float64) float64 { return 0 })
+	for step := range slices.Chunk(all, 32) {
+		for i, turn := range rng.Perm(32) {
+			step[i].End += int64(turn+1) * 2e9
+		}
+	}
+	if q := FindQueue(all); q == nil || q.AtOnce != 1 || math.Abs(sum(q.Waits)-6*31*32) > 1 {
+		t.Errorf("got %+v", q)
 	}
 }

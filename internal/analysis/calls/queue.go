@@ -2,6 +2,7 @@ package calls
 
 import (
 	"cmp"
+	"math"
 	"slices"
 	"sort"
 
@@ -88,26 +89,98 @@ func queueBefore(all []Call) *Queue {
 	return q
 }
 
-// inOrderShare of the calls that take turns at a lock end in the order in which they came. Of free ones half do.
-const inOrderShare = 0.9
+// minBehind calls that had to wait show a pattern.
+const minBehind = 2 * minCalls
 
-// queueWithin finds calls that overlap and yet are served one at a time: they end in order,
-// each as long after the one before as a call takes that finds none ahead of it.
+// maxPool is the largest limit that is looked for within spans.
+const maxPool = 64
+
+// queueWithin finds calls whose spans overlap, and that yet are served only so many at a time.
 func queueWithin(all []Call) *Queue {
-	var alone, behind, served []float64
-	q, inOrder, busyUntil := &Queue{AtOnce: 1, Waits: make([]float64, len(all)), Within: true}, 0, int64(0)
-	for i, c := range all {
+	// The first to end after a pause found none ahead of it, and says how long a call takes by itself.
+	var alone, lengths []float64
+	busy, busyUntil, firstEnd := 0.0, int64(0), int64(0)
+	for _, c := range all {
 		if c.Start+overlap >= busyUntil {
-			alone = append(alone, c.Seconds())
-		} else if behind = append(behind, c.Seconds()); c.End > busyUntil {
-			inOrder, served, q.Waits[i] = inOrder+1, append(served, seconds(c.End-busyUntil)), seconds(busyUntil-c.Start)
+			alone, firstEnd = append(alone, c.Seconds()), c.End
+		} else if lengths = append(lengths, c.Seconds()); c.End < firstEnd {
+			alone[len(alone)-1], firstEnd = c.Seconds(), c.End
 		}
-		busyUntil = max(busyUntil, c.End)
+		busy, busyUntil = busy+seconds(max(c.End-max(c.Start, busyUntil), 0)), max(busyUntil, c.End)
 	}
-	if len(behind) < 2*minCalls || float64(inOrder) < inOrderShare*float64(len(behind)) {
+	own := stats.Median(alone)
+	if len(lengths) < minBehind || stats.Median(lengths) < 2*own {
 		return nil
 	}
-	if own := stats.Median(alone); stats.Median(served) < own/2 || stats.Median(behind) < 2*own {
+	// So many places would get through the calls in the time that it took. The first to end is a quick one, so this is low.
+	least := max(int(own*float64(len(all))/busy), 1)
+	var best *Queue
+	closest := math.Inf(1)
+	for places := least; places <= min(2*least+1, maxPool); places++ {
+		if q, misfit := inOrderOfArrival(all, places, own); q != nil && misfit < closest {
+			best, closest = q, misfit
+		}
+	}
+	if best == nil {
+		return oneAfterAnother(all, own)
+	}
+	return best
+}
+
+// inOrderShare of the calls that take turns end after a place fell free for them. Of free ones half do.
+const inOrderShare = 0.9
+
+// inOrderOfArrival tries a number of places. It fits if the calls that found none free then took as long as those that did.
+func inOrderOfArrival(all []Call, places int, own float64) (_ *Queue, misfit float64) {
+	var direct, served, behind []float64
+	q, freeAt := &Queue{AtOnce: places, Waits: make([]float64, len(all)), Within: true}, make([]int64, places)
+	for i, c := range all {
+		if c.Start+overlap >= freeAt[0] {
+			direct = append(direct, c.Seconds())
+		} else if behind = append(behind, c.Seconds()); c.End > freeAt[0] {
+			served, q.Waits[i] = append(served, seconds(c.End-freeAt[0])), seconds(freeAt[0]-c.Start)
+		}
+		freeAt[0] = max(freeAt[0], c.End)
+		slices.Sort(freeAt)
+	}
+	if len(behind) < minBehind || float64(len(served)) < inOrderShare*float64(len(behind)) {
+		return nil, 0
+	}
+	// Calls that merely grow longer as a step goes on end in order too, but at uneven gaps.
+	usual, turn, waiting := stats.Median(direct), stats.Median(served), stats.Median(behind)
+	misfit, even := math.Abs(turn/usual-1), stats.Quantile(served, 0.05) >= turn/2
+	isLock := places == 1 && turn >= own/2 && float64(len(served)) >= lockedShare*float64(len(behind)) && (even || waiting >= deepQueue*own)
+	if isLock || misfit <= poolFit && even && waiting >= 3*usual {
+		// With a wrong number of places, turns hold parts of other calls and so differ more.
+		return q, misfit + (stats.Quantile(served, 0.95)-stats.Quantile(served, 0.05))/turn
+	}
+	return nil, 0
+}
+
+const (
+	// lockedShare is asked of one place, since of calls in a pool of two nine in ten can end in order.
+	lockedShare = 0.98
+	// poolFit is how far a turn may differ from a call that did not wait. With deepQueue calls ahead, turns may be of any length.
+	poolFit, deepQueue = 0.15, 8
+	// evenGaps is the least that the quick tenth of the gaps between ends may be of their median. By chance it is 0.15.
+	evenGaps = 0.55
+)
+
+// oneAfterAnother finds a lock that is not taken in order of arrival. Its calls end evenly, each as long after the last as one takes alone.
+func oneAfterAnother(all []Call, own float64) *Queue {
+	order := make([]int, len(all))
+	for i := range order {
+		order[i] = i
+	}
+	slices.SortStableFunc(order, func(a, b int) int { return cmp.Compare(all[a].End, all[b].End) })
+	var gaps []float64
+	q := &Queue{AtOnce: 1, Waits: make([]float64, len(all)), Within: true}
+	for n, i := range order[1:] {
+		if freed := all[order[n]].End; all[i].Start+overlap < freed {
+			gaps, q.Waits[i] = append(gaps, seconds(all[i].End-freed)), seconds(freed-all[i].Start)
+		}
+	}
+	if gap := stats.Median(gaps); len(gaps) < 2*minBehind || math.Abs(gap/own-1) > 2*poolFit || stats.Quantile(gaps, 0.1) < evenGaps*gap {
 		return nil
 	}
 	return q

@@ -47,13 +47,21 @@ func (j *join) functions(role dialect.Role) (all []function) {
 func (j *join) findSlowCalls() {
 	for _, role := range [...]dialect.Role{dialect.RoleReward, dialect.RoleTool} {
 		for _, f := range j.functions(role) {
-			// A rollout's spans that have no id of their own look like the trainer's.
-			if f.Named || j.timeline == nil || len(j.timeline.Running) == 0 {
+			if j.isOwn(f.Function) {
 				j.findStalls(f)
 			}
 		}
 	}
-	j.findSerialTools()
+	j.findLoops(dialect.RoleTool, 2)
+	j.findLoops(dialect.RoleReward, answersInALoop)
+}
+
+// answersInALoop calls in a row are one for each answer. Fewer are a batch's several reward functions.
+const answersInALoop = 8
+
+// isOwn is false for a rollout's spans that have no id, and so look like the trainer's.
+func (j *join) isOwn(f marks.Function) bool {
+	return f.Named || j.timeline == nil || len(j.timeline.Running) == 0
 }
 
 // turnOf returns the index of the step in which an instant lies, or -1.
@@ -145,42 +153,67 @@ func (j *join) nameLine(f *finding.Finding, in []Step) {
 // backToBack is the most that lies between two calls of one loop over the tools.
 const backToBack = 10_000_000
 
-// findSerialTools finds the tools that a trainer calls for one rollout after another. Called together, they would take as long as the longest.
-func (j *join) findSerialTools() {
-	type call struct {
-		interval.Interval
-		function marks.Function
-	}
+type call struct {
+	interval.Interval
+	function marks.Function
+}
+
+// round is calls that were made one after another.
+type round []call
+
+func (r round) seconds() float64 { return float64(r[len(r)-1].End-r[0].Start) / 1e9 }
+
+// roundsOf returns those of a role that have at least so many calls. A round of rewards calls one function.
+func (j *join) roundsOf(role dialect.Role, least int) (rounds []round) {
+	named := slices.ContainsFunc(j.Marks, func(c marks.Calls) bool { return c.Role == role && c.Named })
 	byProcess := map[any][]call{}
 	for _, c := range j.Marks {
-		for i := 0; c.Role == dialect.RoleTool && c.Named && !c.Async && i < len(c.Spans); i++ {
+		for i := 0; c.Role == role && c.Named == named && j.isOwn(c.Function) && !c.Async && i < len(c.Spans); i++ {
 			byProcess[c.Process] = append(byProcess[c.Process], call{c.Spans[i], c.Function})
 		}
 	}
-	var lost []interval.Interval
-	var longestLoop []call
+	follows := func(a, b call) bool {
+		return b.Start >= a.End-slack && b.Start-a.End < backToBack && (role == dialect.RoleTool || a.function == b.function)
+	}
 	for _, all := range byProcess {
 		slices.SortFunc(all, func(a, b call) int { return cmp.Compare(a.Start, b.Start) })
 		for len(all) > 0 {
-			n, longest := 1, all[0].End-all[0].Start
-			for ; n < len(all) && all[n].Start-all[n-1].End < backToBack; n++ {
-				longest = max(longest, all[n].End-all[n].Start)
+			n := 1
+			for n < len(all) && follows(all[n-1], all[n]) {
+				n++
 			}
-			lost = append(lost, interval.Interval{Start: all[0].Start + longest, End: all[n-1].End})
-			if longestLoop == nil || all[n-1].End-all[0].Start > longestLoop[len(longestLoop)-1].End-longestLoop[0].Start {
-				longestLoop = all[:n]
+			if n >= least {
+				rounds = append(rounds, all[:n])
 			}
 			all = all[n:]
 		}
 	}
+	slices.SortFunc(rounds, func(a, b round) int { return cmp.Compare(a[0].Start, b[0].Start) })
+	return rounds
+}
+
+// findLoops finds what a trainer calls for one rollout after another. Made together, the calls would take as long as the longest.
+func (j *join) findLoops(role dialect.Role, least int) {
+	rounds := j.roundsOf(role, least)
+	var lost []interval.Interval
+	for _, r := range rounds {
+		longest := slices.MaxFunc(r, func(a, b call) int { return cmp.Compare(a.Seconds(), b.Seconds()) })
+		lost = append(lost, interval.Interval{Start: r[0].Start + longest.End - longest.Start, End: r[len(r)-1].End})
+	}
 	set := interval.Union(lost)
 	cost := func(in []Step) float64 { return set.Within(in[0].Start, in[len(in)-1].End) }
 	for _, in := range j.spells(calls.MinShare, cost) {
+		var longest round
+		for _, r := range rounds {
+			if r[len(r)-1].End > in[0].Start && r[0].Start < in[len(in)-1].End && (longest == nil || r.seconds() > longest.seconds()) {
+				longest = r
+			}
+		}
 		seconds := map[marks.Function]float64{}
-		for _, c := range longestLoop {
+		for _, c := range longest {
 			seconds[c.function] += c.Seconds()
 		}
-		main := slices.MaxFunc(longestLoop, func(a, b call) int { return cmp.Compare(seconds[a.function], seconds[b.function]) }).function
+		main := slices.MaxFunc(longest, func(a, b call) int { return cmp.Compare(seconds[a.function], seconds[b.function]) }).function
 		f := j.slowCall(main, finding.CauseSerial, in, cost(in), set)
 		// Side by side, stalls would overlap too.
 		if stalls := j.during(&f, finding.SlowCall); stalls != nil && stalls.Stage == f.Stage {
@@ -189,9 +222,11 @@ func (j *join) findSerialTools() {
 			}
 		}
 		f.Summary = fmt.Sprintf("Calls of %s ran one at a time, which cost %s.", title(main), j.price(f.CostSeconds))
-		f.Evidence = []string{fmt.Sprintf("The longest round had %s in a row, and took %s.", words.Count(len(longestLoop), "call"),
-			words.Seconds(float64(longestLoop[len(longestLoop)-1].End-longestLoop[0].Start)/1e9))}
-		f.Advice = "Declare the tool with `async def`, and await what it waits for: TRL runs those side by side."
+		f.Evidence = []string{fmt.Sprintf("The longest round had %s in a row, and took %s.", words.Count(len(longest), "call"), words.Seconds(longest.seconds()))}
+		f.Advice = "Make the calls side by side, in a pool of threads or processes."
+		if role == dialect.RoleTool && main.Named {
+			f.Advice = "Declare the tool with `async def`, and await what it waits for: TRL runs those side by side."
+		}
 		j.add(f, in)
 	}
 }

@@ -18,7 +18,7 @@ import (
 // leastShare of its steps' time keeps a finding that the trainer hardly felt.
 const leastShare = 0.03
 
-// capByWaiting is for an asynchronous loop, where no step waits for one batch. Slow rollouts cost no more than the trainer waited.
+// capByWaiting is for an asynchronous loop, where slow rollouts cost no more than the trainer waited.
 func (j *join) capByWaiting() {
 	if !j.asynchronous {
 		return
@@ -34,7 +34,11 @@ func (j *join) capByWaiting() {
 	j.drop(func(f *finding.Finding) bool {
 		in := j.between(f)
 		wait := sumOf(in, waited)
-		if !holdsUpRollouts(f) || len(in) == 0 || total[f] <= wait && f.Kind != finding.LongTail {
+		// Other rollouts go on beside a long one, unless the loop only works a whole batch ahead.
+		if f.Kind == finding.LongTail && (j.timeline == nil || !j.timeline.InBatches) {
+			return true
+		}
+		if !holdsUpRollouts(f) || len(in) == 0 || total[f] <= wait {
 			return false
 		}
 		f.CostSeconds *= wait / max(total[f], wait)
@@ -44,8 +48,7 @@ func (j *join) capByWaiting() {
 			f.Summary, f.CostSeconds = f.Claim()+", though the trainer hardly waited.", 0
 		}
 		f.Evidence = append(f.Evidence, fmt.Sprintf("The loop is asynchronous, and the trainer waited for %s in all meanwhile.", words.Seconds(wait)))
-		// Other rollouts go on beside a long one, which is what such a loop is for.
-		return f.Kind == finding.LongTail
+		return f.Kind == finding.LongTail && f.CostSeconds == 0
 	})
 }
 

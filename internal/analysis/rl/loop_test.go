@@ -35,6 +35,9 @@ type loop struct {
 	// lopsided sends three quarters of the requests to the first server.
 	lopsided    bool
 	train, sync float64
+	// spare adds a rollout to each batch that is given up a second after the rest have ended, and tail one of so many tokens.
+	spare bool
+	tail  int
 	// judge is how long a rollout's reward takes, by default a tenth of a second.
 	judge func(step, n int) float64
 
@@ -63,6 +66,9 @@ func (l *loop) rollOut(step int, from float64) (end float64) {
 		if l.lopsided && n%4 > 0 {
 			server = 0
 		}
+		if n == batchSize-1 {
+			tokens = cmp.Or(l.tail, tokens)
+		}
 		if server == 2 {
 			pace *= cmp.Or(l.slowReplica, 1)
 		}
@@ -82,6 +88,9 @@ func (l *loop) rollOut(step int, from float64) (end float64) {
 			"gen_ai.latency.time_in_queue": begun - from, "gen_ai.latency.time_to_first_token": begun - from + pace, "gen_ai.latency.e2e": *slot - from,
 		})
 		end = max(end, judged)
+	}
+	if l.spare {
+		l.span("agents", 0, 0, "rollout", from, end+1, attrs{"steplens.rollout.id": fmt.Sprint(step, "-spare"), "steplens.rollout.step": step, "steplens.rollout.status": "aborted"})
 	}
 	return end
 }

@@ -1,11 +1,13 @@
 package rl_test
 
 import (
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/steplens/steplens/internal/analysis/budget"
 	"github.com/steplens/steplens/internal/analysis/finding"
+	"github.com/steplens/steplens/internal/record/recordtest"
 )
 
 func TestTheBudgetFollowsTheRolloutsWhetherOrNotTheWaitHasASpan(t *testing.T) {
@@ -105,4 +107,61 @@ func TestAQueueIsAFaultOnlyIfOtherReplicasHaveRoom(t *testing.T) {
 	if lost := lopsided.seconds - even.seconds; f.Replica != "server-0" || f.CostSeconds < lost || f.CostSeconds > lopsided.waited {
 		t.Errorf("%v s were lost, got %+v", lost, f)
 	}
+}
+
+func TestASpareRolloutMakesNoLoopAsynchronous(t *testing.T) {
+	if r := (&loop{spare: true}).run(t); r.RL.Asynchronous || slices.ContainsFunc(r.Findings, func(f finding.Finding) bool { return f.Kind == finding.IdleSide }) {
+		t.Errorf("got %+v and %+v", r.RL, r.Findings)
+	}
+}
+
+func TestALoopThatWorksOneBatchAheadStillWaitsForItsTail(t *testing.T) {
+	healthy, tailed := &loop{ahead: true, train: 3.5}, &loop{ahead: true, train: 3.5, tail: 3000}
+	wantNone(t, healthy.run(t))
+	f := only(t, tailed.run(t), finding.LongTail, "")
+	wantNear(t, "the cost", f.CostSeconds, tailed.seconds-healthy.seconds, 0.1)
+}
+
+func TestAnAsynchronousBudgetHasWhatTheTrainerWaitedFor(t *testing.T) {
+	l := &loop{ahead: true, train: 6, judge: func(step, n int) float64 { return map[bool]float64{true: 20, false: 0.1}[step%3 == 1 && n == 7] }}
+	parts := l.run(t).Budget.Parts
+	// Only the first batch's generation is waited for.
+	wantNear(t, "generation", parts[budget.Generation], 3.1, 0.1)
+	wantNear(t, "reward", parts[budget.Reward], l.waited-3.1, 0.02)
+}
+
+// scoring returns a trainer's steps, in each of which it calls its reward so many times in a row, for 16 s in all.
+func scoring(calls int) *loop {
+	l := &loop{spans: map[string][]recordtest.Span{}}
+	for step := range stepCount {
+		at, trace, each := float64(26*step), l.ids+1, 16/float64(calls)
+		root := l.span("rank-0", trace, 0, "step", at, at+26, attrs{"dl.iteration": step})
+		l.span("rank-0", trace, root, "generation", at, at+8, nil)
+		for n := range calls {
+			l.span("rank-0", trace, root, "reward", at+8+each*float64(n), at+8+each*float64(n+1), nil)
+		}
+		l.span("rank-0", trace, root, "backward", at+24, at+26, nil)
+	}
+	return l
+}
+
+func TestATrainerThatScoresOneAnswerAfterAnother(t *testing.T) {
+	wantNone(t, build(t, scoring(1).requests()))
+	f := only(t, build(t, scoring(32).requests()), finding.SlowCall, finding.CauseSerial)
+	wantNear(t, "the cost", f.CostSeconds, 15.5*(stepCount-1), 0.01)
+}
+
+func TestAgentsThatATrainerWaitsForAreItsRollouts(t *testing.T) {
+	l := &loop{spans: map[string][]recordtest.Span{}}
+	for step := range stepCount {
+		at, trace := float64(42*step), l.ids+1
+		root := l.span("rank-0", trace, 0, "step", at, at+42, attrs{"dl.iteration": step})
+		l.span("rank-0", trace, root, "backward", at+40, at+42, nil)
+		for n := range batchSize {
+			seconds, trace := map[bool]float64{true: 40, false: 4}[n == 3], l.ids+1
+			root := l.span("agents", trace, 0, "helper", at, at+seconds, attrs{"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": "helper"})
+			l.span("agents", trace, root, "ask", at, at+seconds, attrs{"gen_ai.operation.name": "chat", "gen_ai.usage.output_tokens": int(50 * seconds)})
+		}
+	}
+	wantNear(t, "the cost", only(t, build(t, l.requests()), finding.LongTail, "").CostSeconds, 36*stepCount, 0.01)
 }

@@ -132,11 +132,14 @@ func (o *outside) overlapsTraining(w *steps.Worker) bool {
 			}
 		}
 		from, to := w.Steps[row].Start, w.CycleEnd(row)
-		running := o.timeline.Running.Within(from, to)
+		running := o.timeline.Wanted.Within(from, to)
 		possible, overlapped = possible+min(passes, running), overlapped+max(running-(steps.Seconds(to-from)-passes), 0)
 	}
 	return overlapped > possible/4
 }
+
+// slack is for the rounding of a wait, which ends when a rollout does.
+const slack = 1_000_000
 
 func (r *Run) fill(w *steps.Worker, o *outside) {
 	added := elsewhere
@@ -167,8 +170,15 @@ func (r *Run) fill(w *steps.Worker, o *outside) {
 			waited = min(waited, left)
 			c.Seconds[row], left, moved[c] = c.Seconds[row]-float32(waited), left-waited, moved[c]+waited
 		}
-		for i := 0; covered > 0 && i < len(added); i++ {
-			added[i].Seconds[row] = float32(parts[i] / covered * (covered - left))
+		waited := covered - left
+		// Rollouts go on after an asynchronous trainer has its batch, for which it waits as a step begins.
+		if r.asynchronous && waited > 0 {
+			if early := o.between(w.Steps[row].Start, w.Steps[row].Start+int64(waited*1e9)+slack); early.sum() > 0 {
+				parts = early
+			}
+		}
+		for i := 0; waited > 0 && i < len(added); i++ {
+			added[i].Seconds[row] = float32(parts[i] / parts.sum() * waited)
 		}
 	}
 	if len(sources) == 0 {

@@ -2,6 +2,7 @@ package rollouts_test
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/steplens/steplens/internal/analysis/finding"
@@ -60,6 +61,50 @@ func TestAnAgentsRunIsARolloutAndItsToolsAreNamed(t *testing.T) {
 			wantNear(t, "the cost", r.Findings[0].CostSeconds, 14, 0.01)
 		})
 	}
+}
+
+// toolRuns returns thirty runs of an agent, whose calls of tools all begin together. Each has a name and a length.
+func toolRuns(tools func(run int) map[string]float64) (spans []recordtest.Span) {
+	names := instrumentations["the GenAI conventions"]
+	for run := range 30 {
+		trace, at, longest, id := uint64(run+1), float64(run*100), 0.0, uint64(2)
+		for name, seconds := range tools(run) {
+			id, longest = id+1, max(longest, seconds)
+			spans = append(spans, span(trace, id, 1, "call", at+1, at+1+seconds, attrs{"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": strings.TrimSpace(name)}))
+		}
+		spans = append(spans, span(trace, 1, 0, "helper", at, at+1+longest, names.agent), span(trace, 2, 1, "ask", at, at+1, names.model))
+	}
+	return spans
+}
+
+func TestAStallCostsWhatItsRolloutWaitedForIt(t *testing.T) {
+	stalling := func(run int) float64 { return map[bool]float64{true: 8.2, false: 0.2}[run%6 == 1] }
+	analyze(t, job(toolRuns(func(run int) map[string]float64 { return map[string]float64{"search": stalling(run), "build": 10} })...)).wantKinds(t)
+	r := analyze(t, job(toolRuns(func(run int) map[string]float64 {
+		return map[string]float64{"search": stalling(run), "search ": stalling(run), "build": 1.2}
+	})...))
+	r.wantKinds(t, finding.SlowCall)
+	wantNear(t, "the cost", r.Findings[0].CostSeconds, 5*7, 0.01)
+}
+
+func TestASlowCallInEveryRolloutIsItsWork(t *testing.T) {
+	analyze(t, job(toolRuns(func(int) map[string]float64 { return map[string]float64{"bash": 0.05, "bash ": 0.05, "bash  ": 5} })...)).wantKinds(t)
+}
+
+func TestCallsOfWhichHalfAreSlowGetAHint(t *testing.T) {
+	r := analyze(t, job(toolRuns(func(run int) map[string]float64 { return map[string]float64{"search": 0.2 + 8*float64(run%2)} })...))
+	r.wantKinds(t)
+	r.wantHint(t, "Some take 200 ms, but two in five take 8.2 s or more")
+}
+
+func TestAStallIsNamedWithinAnAgentThatIsATool(t *testing.T) {
+	length := func(run int) float64 { return map[bool]float64{true: 9, false: 1}[run%6 == 1] }
+	spans := toolRuns(func(run int) map[string]float64 { return map[string]float64{"researcher": length(run)} })
+	for run := range 30 {
+		at := float64(run*100) + 1
+		spans = append(spans, span(uint64(run+1), 9, 3, "call", at+0.8, at+length(run), instrumentations["the GenAI conventions"].tool))
+	}
+	wantJSON(t, analyze(t, job(spans...)).Findings, `'function':'search'`, `within researcher`)
 }
 
 func TestRLInsightsSpansHaveNoParents(t *testing.T) {
@@ -124,6 +169,26 @@ func TestAFailedRolloutIsBlamedOnTheErrorThatEndedIt(t *testing.T) {
 		r.wantKinds(t, finding.Failures)
 		if first := r.list[0]; first.ErrorStage != c.stage || first.Error != c.message || r.Findings[0].Stage != c.stage {
 			t.Errorf("%+v gave %+v and %+v", c, first, r.Findings[0])
+		}
+	}
+}
+
+func TestAnErrorThatARolloutLongOutlivedDidNotEndIt(t *testing.T) {
+	for _, c := range []struct {
+		grep, root string
+		failedAt   float64
+		want       string
+	}{
+		{"grep: no match", "timed out", 2, "timed out"},
+		{"1", "timed out after 1 s", 2, "timed out after 1 s"},
+		{"grep: no match", "the rollout failed", 4.9, "grep: no match"},
+	} {
+		r := analyze(t, job(
+			failing(span(1, 1, 0, "rollout", 0, 5, ours("id", "a", "step", 0, "status", "failed")), c.root),
+			span(1, 2, 1, "generate", 0, 1, ours("stage", "generation")),
+			failing(span(1, 3, 1, "grep", 1, c.failedAt, ours("stage", "tool")), c.grep)))
+		if got := r.list[0].Error; got != c.want {
+			t.Errorf("%+v gave %q", c, got)
 		}
 	}
 }

@@ -128,7 +128,7 @@ func (a *analysis) splitBatches() {
 	a.batches = slices.Concat(rounds...)
 	a.longest = a.longestOfLate()
 
-	a.independent = a.ByAgents && len(steps) == 1 && steps[0] == table.Unknown
+	a.independent = a.ByAgents && !a.Trained && len(steps) == 1 && steps[0] == table.Unknown
 	latestStart := int64(0)
 	for _, b := range a.batches {
 		latestStart = max(latestStart, b.start)

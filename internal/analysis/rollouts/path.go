@@ -51,10 +51,12 @@ func (a *analysis) pathOf(attempt *table.Attempt) Path {
 // Timeline tells what someone who waited for rollouts was waiting for.
 type Timeline struct {
 	analysis *analysis
-	// byEnd has the attempts that have ended, but for those that a trainer generated in batches.
+	// byEnd has the wanted attempts that have ended, but for those that a trainer generated in batches.
 	byEnd []*table.Attempt
-	// Running is when any of them ran.
-	Running interval.Set
+	// Running is when any of them ran, and Wanted leaves out those that were given up, as the spare ones of a batch are.
+	Running, Wanted interval.Set
+	// InBatches says that most steps' rollouts had all ended before the next step's began.
+	InBatches bool
 	// Generating returns when any of their generations did.
 	Generating func() interval.Set
 }
@@ -62,19 +64,25 @@ type Timeline struct {
 // NewTimeline returns that of a report's rollouts.
 func NewTimeline(r *Report) *Timeline {
 	t := &Timeline{analysis: r.analysis}
-	var running []interval.Interval
+	var ended []*table.Attempt
+	var running, wanted []interval.Interval
 	for _, b := range r.analysis.batches {
 		for _, e := range b.entries {
-			if attempt := r.analysis.attempt(e); e.ended && !attempt.Batched {
-				t.byEnd, running = append(t.byEnd, attempt), append(running, interval.Interval{Start: e.start, End: e.end})
+			attempt := r.analysis.attempt(e)
+			if !e.ended || attempt.Batched {
+				continue
+			}
+			ended, running = append(ended, attempt), append(running, interval.Interval{Start: e.start, End: e.end})
+			if attempt.State != table.Discarded && attempt.State != table.Unfinished || attempt.Resumed {
+				t.byEnd, wanted = append(t.byEnd, attempt), append(wanted, running[len(running)-1])
 			}
 		}
 	}
 	slices.SortStableFunc(t.byEnd, func(x, y *table.Attempt) int { return cmp.Compare(x.End, y.End) })
-	t.Running = interval.Union(running)
+	t.Running, t.Wanted, t.InBatches = interval.Union(running), interval.Union(wanted), areApart(r.analysis.compared)
 	t.Generating = sync.OnceValue(func() interval.Set {
 		var calls []interval.Interval
-		for _, attempt := range t.byEnd {
+		for _, attempt := range ended {
 			for _, c := range attempt.Calls {
 				start := attempt.Start + nanoseconds(c.Offset)
 				calls = append(calls, interval.Interval{Start: start, End: start + nanoseconds(c.Seconds)})
@@ -83,6 +91,17 @@ func NewTimeline(r *Report) *Timeline {
 		return interval.Union(calls)
 	})
 	return t
+}
+
+func areApart(batches []*batch) bool {
+	batches = slices.SortedFunc(slices.Values(batches), func(x, y *batch) int { return cmp.Compare(x.start, y.start) })
+	apart := 0
+	for i := 1; i < len(batches); i++ {
+		if batches[i].start >= batches[i-1].last-together {
+			apart++
+		}
+	}
+	return 2*apart > len(batches)
 }
 
 // together is how far apart the ends of a group's rollouts may be, when one reward ends them all.
@@ -108,7 +127,11 @@ func (t *Timeline) Path(from, to int64) (path Path) {
 				last, own = t.byEnd[i], other
 			}
 		}
-		walked.Add(own, float64(last.End-max(last.Start, from))/1e9)
+		// Where only the end of a rollout is on the path, its reward is, since that comes last.
+		seconds := float64(last.End-max(last.Start, from)) / 1e9
+		reward := min(own.Reward, seconds)
+		walked.Reward, own.Reward = walked.Reward+reward, 0
+		walked.Add(own, seconds-reward)
 		at = min(last.Start, last.End-1)
 	}
 	path.Add(walked, t.Running.Within(from, to))

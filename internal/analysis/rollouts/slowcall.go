@@ -26,6 +26,8 @@ type callTest struct {
 type caller struct {
 	attempt *table.Attempt
 	batch   *batch
+	// use is the call's index among the attempt's.
+	use int
 }
 
 // findSlowCalls returns a repair for each time that a function's calls stalled, or waited for each other.
@@ -41,12 +43,18 @@ func (a *analysis) findSlowCalls(slowStages []*repair) (repairs []*repair) {
 		} else if judges.queueIsWithin {
 			t.findQueue()
 		}
-		repairs = append(repairs, t.judgeStalls(slowStages)...)
+		if repairs = append(repairs, t.judgeStalls(slowStages)...); len(all) > 0 && len(slowStages) == 0 && !isNamed(t.function, repairs) {
+			t.hintAtSpread()
+		}
 	}
 	slices.SortStableFunc(repairs, func(x, y *repair) int {
 		return cmp.Or(cmp.Compare(x.finding.Function, y.finding.Function), cmp.Compare(x.finding.Cause, y.finding.Cause), cmp.Compare(x.finding.Stage, y.finding.Stage))
 	})
 	return repairs
+}
+
+func isNamed(f table.Function, repairs []*repair) bool {
+	return slices.ContainsFunc(repairs, func(r *repair) bool { return r.finding.Function == f.Name || r.finding.Cause == finding.CauseSerial })
 }
 
 // use is a call, with its function and its caller.
@@ -65,9 +73,9 @@ func (a *analysis) listUses() (byFunction [][]use, scorings []use) {
 	for _, b := range a.compared {
 		for _, e := range b.entries {
 			attempt, longest := a.attempt(e), float32(0)
-			for _, u := range attempt.Uses {
+			for i, u := range attempt.Uses {
 				start := e.start + nanoseconds(u.Offset)
-				own := use{calls.Call{Ready: start - nanoseconds(u.Waited), Start: start, End: start + nanoseconds(u.Seconds), Turn: b.turn}, caller{attempt, b}, u.Function}
+				own := use{calls.Call{Ready: start - nanoseconds(u.Waited), Start: start, End: start + nanoseconds(u.Seconds), Turn: b.turn}, caller{attempt, b, i}, u.Function}
 				byFunction[u.Function] = append(byFunction[u.Function], own)
 				switch n := len(scorings) - 1; {
 				case a.Functions[u.Function].Role != table.Judging:
@@ -130,7 +138,7 @@ func (t *callTest) judgeQueue() (repairs []*repair) {
 	if q.AtOnce > 1 {
 		pace = fmt.Sprintf("only %d at a time", q.AtOnce)
 	}
-	for _, l := range t.losses(q.Waits) {
+	for _, l := range t.losses(q.Waits, t.waitsOf(q.Waits)) {
 		f := &l.finding
 		f.Cause, f.Summary = finding.CauseSerial, fmt.Sprintf("Calls of %s ran %s%s", t.title(), pace, l.batches.steps().in())
 		f.Evidence = []string{fmt.Sprintf("A call took %s, and %s of them first waited for others: typically %s, and at most %s.",
@@ -159,6 +167,9 @@ func (t *callTest) describeStallsInQueue() []string {
 
 func (t *callTest) judgeStalls(slowStages []*repair) (repairs []*repair) {
 	usual, excess := calls.Stalls(t.calls)
+	if t.isPartOfEach(excess) {
+		return nil
+	}
 	for _, r := range slowStages {
 		for i := range excess {
 			if r.ratios[t.callers[i].batch] > 0 && (t.function.Inferred || r.finding.Stage == t.Stages[t.function.Stage].Name) {
@@ -166,10 +177,14 @@ func (t *callTest) judgeStalls(slowStages []*repair) (repairs []*repair) {
 			}
 		}
 	}
-	for _, l := range t.losses(excess) {
+	for _, l := range t.losses(excess, t.stallsOf(excess)) {
 		f := &l.finding
+		title := t.title()
+		if inner, ok := t.innerTool(excess); ok {
+			f.Function, title = inner.Name, fmt.Sprintf("the tool %s, within %s,", inner.Name, t.function.Name)
+		}
 		f.Cause, f.Rollouts = finding.CauseStalls, t.ids(l.attempts)
-		f.Summary = fmt.Sprintf("%s of %s stalled%s", words.Count(len(l.seconds), "call"), t.title(), l.batches.steps().in())
+		f.Summary = fmt.Sprintf("%s of %s stalled%s", words.Count(len(l.seconds), "call"), title, l.batches.steps().in())
 		f.Evidence = []string{fmt.Sprintf("They typically took %s, and at most %s. The median of all %s took %s.",
 			words.Seconds(usual+l.typical()), words.Seconds(usual+slices.Max(l.seconds)), words.Number(len(t.calls)), words.Seconds(usual))}
 		if t.function.Inferred {
@@ -202,18 +217,17 @@ func (l callLoss) typical() float64 {
 	return medianOf(l.seconds, func(s float64) (float64, bool) { return s, true })
 }
 
-// losses takes the seconds that each call lost, or nil, and returns the faults that cost enough.
-func (t *callTest) losses(lost []float64) (losses []callLoss) {
-	hit, byAttempt, byBatch := struck{}, map[*table.Attempt]float64{}, map[*batch][]float64{}
+// losses takes the seconds that each call lost, or nil, and what that cost each attempt. It returns the faults that cost enough.
+func (t *callTest) losses(lost []float64, byAttempt map[*table.Attempt]float64) (losses []callLoss) {
+	hit, seen, byBatch := struck{}, map[*table.Attempt]bool{}, map[*batch][]float64{}
 	for i, seconds := range lost {
 		if c := t.callers[i]; seconds > 0 {
-			if byAttempt[c.attempt] == 0 {
+			if !seen[c.attempt] {
 				hit[c.batch] = append(hit[c.batch], c.attempt)
 			}
-			byAttempt[c.attempt], byBatch[c.batch] = byAttempt[c.attempt]+seconds, append(byBatch[c.batch], seconds)
+			seen[c.attempt], byBatch[c.batch] = true, append(byBatch[c.batch], seconds)
 		}
 	}
-	// Calls that ran side by side lost the same seconds.
 	saved := func(attempt *table.Attempt) float64 {
 		return min(byAttempt[attempt], t.pathOf(attempt).of(t.function.Role))
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/steplens/steplens/internal/support/tree"
 )
@@ -29,26 +30,46 @@ func (a *assembler) culprit(l *Labels, verdicts ...*traits) int32 {
 	for _, i := range slices.Backward(origins) {
 		own := a.traitsAt(i)
 		repeats := func(v *traits) bool {
-			return v != nil && v != own && own.error != "" && strings.Contains(v.error, own.error)
+			return v != nil && v != own && len(own.error) >= shortestQuote && strings.Contains(v.error, own.error)
 		}
 		if slices.ContainsFunc(verdicts, repeats) {
 			return i
 		}
 	}
 	wentOn := a.lastProgress()
+	explains := slices.ContainsFunc(verdicts, func(v *traits) bool { return v != nil && v.error != "" })
+	stopped := func(i int32) bool {
+		return a.Nodes[i].End > wentOn && !(explains && a.traitsAt(i).role == Tool && a.outlived(i))
+	}
 	for _, sheltered := range [...]bool{false, true} {
 		for _, i := range origins {
-			if a.places[i].sheltered == sheltered && a.Nodes[i].End > wentOn {
+			if a.places[i].sheltered == sheltered && stopped(i) {
 				return i
 			}
 		}
 	}
 	for _, i := range slices.Backward(a.sorted) {
-		if t := a.traitsAt(i); t.failed && (a.Nodes[i].End > wentOn || slices.Contains(verdicts, t)) {
+		if t := a.traitsAt(i); t.failed && (stopped(i) || slices.Contains(verdicts, t)) {
 			return i
 		}
 	}
 	return origins[len(origins)-1]
+}
+
+// shortestQuote keeps an error that is only an exit status from being found in any message.
+const shortestQuote = 6
+
+// outlived reports whether the attempt went on after a span for longer than passing an error up takes: half a second,
+// and a tenth of its length. Spans that begin in that time may be its cleaning up.
+func (a *assembler) outlived(i int32) bool {
+	first, last := a.Nodes[i].Start, a.Nodes[a.sorted[len(a.sorted)-1]].End
+	next := last
+	for _, other := range a.sorted {
+		if first = min(first, a.Nodes[other].Start); other != i && a.Nodes[other].Start >= a.Nodes[i].End {
+			next = min(next, a.Nodes[other].Start)
+		}
+	}
+	return next-a.Nodes[i].End > max(int64(time.Second/2), (last-first)/10)
 }
 
 // lastProgress is when the attempt last began a turn, a judge or a tool that ended well. Errors before then did not stop it.

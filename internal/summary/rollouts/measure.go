@@ -183,7 +183,9 @@ func (a *assembler) splitByRole(attempt *Attempt) {
 			continue
 		}
 		if (t.role == Tool || t.role == Judging) && !t.open && !p.in(Tool) && !p.in(Judging) {
-			a.uses = append(a.uses, Use{t.function, seconds(n.Start - attempt.Start), length, waited})
+			a.uses = append(a.uses, Use{t.function, t.function, seconds(n.Start - attempt.Start), length, waited})
+		} else if last := len(a.uses) - 1; t.role == Tool && p.in(Tool) && last >= 0 && length > a.uses[last].Seconds/2 && a.isWithin(i, a.uses[last].Function) {
+			a.uses[last].Inner = t.function
 		}
 		if attempt.Turns > 0 {
 			pending += max(n.Start-busyUntil, 0)
@@ -197,7 +199,7 @@ func (a *assembler) splitByRole(attempt *Attempt) {
 			attempt.ModelSeconds += length
 			if !tools && pending > 0 {
 				a.addTool(tool{called.tool, true}, float64(pending)/1e9)
-				a.uses = append(a.uses, Use{Function: called.function, Offset: seconds(n.Start - pending - attempt.Start), Seconds: seconds(pending)})
+				a.uses = append(a.uses, Use{Function: called.function, Inner: called.function, Offset: seconds(n.Start - pending - attempt.Start), Seconds: seconds(pending)})
 			}
 			gaps, pending, busyUntil, called = gaps+pending, 0, max(busyUntil, n.End), t
 		case t.role == Tool && t.inferred:
@@ -212,6 +214,16 @@ func (a *assembler) splitByRole(attempt *Attempt) {
 		attempt.GapSeconds = seconds(gaps)
 		attempt.Path.Tools += attempt.GapSeconds
 	}
+}
+
+// isWithin reports whether a span lies under a call of some function.
+func (a *assembler) isWithin(i int32, function uint16) bool {
+	for i = a.Nodes[i].Parent; i != tree.None; i = a.Nodes[i].Parent {
+		if t := a.traitsAt(i); t.role == Tool && t.function == function {
+			return true
+		}
+	}
+	return false
 }
 
 // ownTime is a sandbox span's length, unless the agent runs within it: then only its self time is set-up.

@@ -31,6 +31,8 @@ type Table struct {
 	Heard int64
 	// Now is for a reader to set, if the run may still be arriving.
 	Now int64
+	// Trained is for a reader to set, if a trainer runs beside rollouts that are ByAgents.
+	Trained bool
 	// Rooted reports whether any span covers a whole attempt.
 	Rooted bool
 	// ByAgents reports whether the rollouts are runs of agents, which have no ids of their own.
@@ -167,8 +169,8 @@ type Call struct {
 
 // Use is one call of a tool or a judge.
 type Use struct {
-	// Function is an index of Table.Functions.
-	Function uint16
+	// Function is an index of Table.Functions. Inner is that of a tool within it that took most of its time, or else the same.
+	Function, Inner uint16
 	// Offset is the seconds from the attempt's start to the call's. For Waited seconds before it, nothing of the attempt's ran.
 	Offset, Seconds, Waited float32
 }

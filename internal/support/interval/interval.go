@@ -44,3 +44,11 @@ func (s Set) Within(from, to int64) (seconds float64) {
 	}
 	return seconds
 }
+
+// Seconds is the time that the set covers.
+func (s Set) Seconds() (seconds float64) {
+	for _, i := range s {
+		seconds += i.Seconds()
+	}
+	return seconds
+}

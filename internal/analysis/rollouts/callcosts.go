@@ -1,0 +1,111 @@
+package rollouts
+
+import (
+	"slices"
+
+	"github.com/steplens/steplens/internal/analysis/calls"
+	table "github.com/steplens/steplens/internal/summary/rollouts"
+	"github.com/steplens/steplens/internal/support/interval"
+	"github.com/steplens/steplens/internal/support/stats"
+	"github.com/steplens/steplens/internal/support/words"
+)
+
+// A rollout's calls may run side by side, so what they lost is not what the rollout did.
+
+// waitsOf returns the seconds for which some call of each attempt waited its turn.
+func (t *callTest) waitsOf(waits []float64) map[*table.Attempt]float64 {
+	lists, seconds := map[*table.Attempt][]interval.Interval{}, map[*table.Attempt]float64{}
+	for i, wait := range waits {
+		if attempt, start := t.callers[i].attempt, t.calls[i].Start; wait > 0 {
+			lists[attempt] = append(lists[attempt], interval.Interval{Start: start - int64(wait*1e9), End: start})
+		}
+	}
+	for attempt, list := range lists {
+		seconds[attempt] = interval.Union(list).Seconds()
+	}
+	return seconds
+}
+
+// stallsOf returns the seconds for which each attempt had only stalled calls under way.
+func (t *callTest) stallsOf(excess []float64) map[*table.Attempt]float64 {
+	cuts, seconds := map[*table.Attempt][]float64{}, map[*table.Attempt]float64{}
+	for i, cut := range excess {
+		if c := t.callers[i]; cut > 0 {
+			if cuts[c.attempt] == nil {
+				cuts[c.attempt] = make([]float64, len(c.attempt.Uses))
+			}
+			cuts[c.attempt][c.use] = cut
+		}
+	}
+	for attempt, cut := range cuts {
+		var whole, kept []interval.Interval
+		for i, u := range attempt.Uses {
+			start, end := nanoseconds(u.Offset), nanoseconds(u.Offset)+nanoseconds(u.Seconds)
+			whole, kept = append(whole, interval.Interval{Start: start, End: end}), append(kept, interval.Interval{Start: start, End: end - int64(cut[i]*1e9)})
+		}
+		seconds[attempt] = interval.Union(whole).Seconds() - interval.Union(kept).Seconds()
+	}
+	return seconds
+}
+
+// nearlyEach is the share of rollouts that make a thing their habit. Stalls that strike at random give no one count so often.
+const nearlyEach = 0.8
+
+// isPartOfEach reports whether nearly each rollout has the same number of slow calls, as when one command of several runs the tests.
+func (t *callTest) isPartOfEach(excess []float64) bool {
+	slow, having := map[*table.Attempt]int{}, map[int]int{}
+	for i, seconds := range excess {
+		n := slow[t.callers[i].attempt]
+		if seconds > 0 {
+			n++
+		}
+		slow[t.callers[i].attempt] = n
+	}
+	for _, n := range slow {
+		if having[n]++; n > 0 && len(slow) >= smallestRound && float64(having[n]) >= nearlyEach*float64(len(slow)) {
+			return true
+		}
+	}
+	return false
+}
+
+// innerTool returns the tool within the function that took the time of most of its stalls, as under an agent that is a tool.
+func (t *callTest) innerTool(excess []float64) (_ table.Function, found bool) {
+	stalls, within := 0, make([]int, len(t.Functions))
+	for i, seconds := range excess {
+		if c := t.callers[i]; seconds > 0 {
+			stalls++
+			within[c.attempt.Uses[c.use].Inner]++
+		}
+	}
+	most := slices.Max(within)
+	inner := t.Functions[slices.Index(within, most)]
+	return inner, 2*most > stalls && inner.Name != "" && inner.Name != t.function.Name
+}
+
+const (
+	// A function is worth a hint if it has hintedShare of the rollouts' summed time, and its calls differ by hintedSpread.
+	hintedShare, hintedSpread = 1.0 / 3, 8
+	hintedCalls               = 20
+)
+
+// hintAtSpread is for calls of which so many are slow that nothing says what is usual.
+func (t *callTest) hintAtSpread() {
+	if len(t.calls) < hintedCalls || t.function.Inferred {
+		return
+	}
+	lengths, inCalls, inAll := make([]float64, len(t.calls)), 0.0, 0.0
+	seen := map[*table.Attempt]bool{}
+	for i, c := range t.calls {
+		lengths[i], inCalls = c.Seconds(), inCalls+c.Seconds()
+		if attempt := t.callers[i].attempt; !seen[attempt] {
+			seen[attempt], inAll = true, inAll+attempt.Seconds()
+		}
+	}
+	quick, slow := stats.Quantile(lengths, 0.05), stats.Quantile(lengths, 0.6)
+	if inCalls >= hintedShare*inAll && slow >= max(hintedSpread*quick, quick+calls.ShortestStall) {
+		t.hint("Calls of %s take %s of their rollouts' time. Some take %s, but two in five take %s or more. "+
+			"The spans cannot tell whether those do more work, stall, or wait their turn: trace what happens inside one.",
+			t.title(), words.Percent(min(inCalls/inAll, 1)), words.Seconds(quick), words.Seconds(slow))
+	}
+}
