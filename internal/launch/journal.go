@@ -21,7 +21,8 @@ type journal struct {
 const maxJournalBytes = 2 << 20
 
 // readJournals takes in what has been added to each, and removes those whose writers have let go of them.
-func (w *watcher) readJournals() {
+// It reports whether any span had ended.
+func (w *watcher) readJournals() (progressed bool) {
 	for path, j := range w.journals {
 		// In this order, so that the last reading is of the whole file.
 		_, held := lockHolder(j.file)
@@ -37,6 +38,7 @@ func (w *watcher) readJournals() {
 		}
 		if j.partial = data[whole:]; whole > 0 {
 			w.reporter.sendEncoded(record.Traces, data[:whole:whole])
+			progressed = true
 		}
 		if !held || len(j.partial) > maxJournalBytes {
 			j.file.Close()
@@ -44,4 +46,5 @@ func (w *watcher) readJournals() {
 			delete(w.journals, path)
 		}
 	}
+	return progressed
 }

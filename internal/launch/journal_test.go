@@ -38,7 +38,9 @@ func TestAKilledProcessLosesNoSpanThatHadEnded(t *testing.T) {
 		t.Fatal("the actor failed")
 	}
 	w := newWatcher(dir, openSpanPeriod, &reporter{sink: sink})
-	look(w, 1)
+	if !w.look(0).progressed || w.look(0).progressed {
+		t.Error("spans that ended are progress, and nothing else is")
+	}
 	if left, _ := os.ReadDir(dir); len(left) != 1 {
 		t.Errorf("want only the file that is being written, got %v", left)
 	}

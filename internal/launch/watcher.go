@@ -96,7 +96,7 @@ func (w *watcher) inBackground(read func()) {
 
 func (w *watcher) look(elapsed time.Duration) (s sight) {
 	w.discover()
-	w.readJournals()
+	s.progressed = w.readJournals()
 	w.noteMemoryKills()
 	for name, p := range w.processes {
 		if p.died.IsZero() {

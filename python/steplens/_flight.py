@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import os
 import pickle
-import sys
 import weakref
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -166,4 +165,4 @@ class Flight:
         return self._awaited
 
     def _end_wait(self, exchange: _Exchange) -> None:
-        self._awaited, self._failed = None, exchange if sys.exc_info()[1] else None
+        self._awaited, self._failed = None, exchange if raised() else None

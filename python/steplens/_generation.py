@@ -1,8 +1,8 @@
 """Tells a hand-written RL loop's generation from evaluation, and makes one span of its passes.
 
 Both run the model without gradients, and mostly in eval mode. Passes are generation if each reads one token more than
-the last, as in decoding, and nothing says that they evaluate. Those of the trained model in eval mode must also
-feed the steps: they came before the first step, or they decode, and they come again before the next.
+the last, as in decoding, and nothing says that they evaluate. Once training has begun they must also
+feed the steps: they came before the first step, or they decode, and they come again soon or have been trained on.
 """
 
 from __future__ import annotations
@@ -37,12 +37,15 @@ class _Inference:
     decodes: bool = False
     # Batches that were fetched after its first pass.
     fetches: int = 0
+    # The tokens of a decoded sequence, with its prompt, and whether the next training read as many.
+    length: int = 0
+    trained_on: bool = False
 
     def predicts_generation(self, after: int, module: int) -> bool:
         """Whether passes that begin after so many steps generate, if these were the last."""
         gap = after - self.after
-        if self.generates:
-            return gap <= _MAX_STEPS_FED
+        if self.generates or self.trained_on:
+            return self.trained_on or gap <= _MAX_STEPS_FED
         if not self.decodes and self.fetches * _MIN_PASSES_FOR_A_FETCH > self.passes:
             return False
         came_first = self.after == 0 and module == self.module
@@ -59,7 +62,7 @@ class Generation:
         self._by_tokens = False
         # A pass that has ended, and that the next may carry on. With it come the number of passes in it.
         self._span: Span | None = None
-        self._passes = 0
+        self._passes = self._prompt = 0
         # The module and batch shape of the last pass, if that read tokens, and whether it followed the one before.
         self._shape: tuple[int, int, int] | None = None
         self._decoding = False
@@ -71,6 +74,22 @@ class Generation:
     def is_expected(self) -> bool:
         """Whether the passes since the last training feed the next step."""
         return self._current is not None and self._current.generates
+
+    def is_sample(self) -> bool:
+        """Whether the last pass decodes, and yet feeds no step."""
+        return self._decoding and not self.is_expected()
+
+    def note_gradients(self, module: Any, args: Any, kwargs: Any) -> None:
+        """A pass with gradients is about to begin."""
+        current, span = self._current, self._span
+        if current:
+            # An actor was taken to serve, since it had not trained yet.
+            if span and not (current.decodes or current.generates):
+                span.name = FORWARD
+            self.settle()
+            shape = self._shape_of(module, args, kwargs)
+            current.trained_on = bool(current.length and shape and abs(shape[2] - current.length) <= 1)
+        self.note_training()
 
     def note_fetch(self) -> None:
         self._shape = None
@@ -97,11 +116,16 @@ class Generation:
         if current := self._current:
             current.passes, current.decodes = current.passes + 1, current.decodes or self._decoding
         span = self._span
-        if span is None or self._decoding or (serves and shape is None):
+        if span is None or (serves and shape is None):
             return span is not None
-        usual = (span.end - span.start) // self._passes
-        paused = self._recorder.now() - span.end > max(_PAUSE_IN_PASSES * usual, _SHORTEST_PAUSE)
-        return span.name == GENERATION and self.is_expected() and not self._by_tokens and not paused
+        if self._decoding:
+            # After the first pass, the host may have waited for a GPU to read the prompt.
+            return self._passes == 1 or not self._has_paused(span)
+        return span.name == GENERATION and self.is_expected() and not self._by_tokens and not self._has_paused(span)
+
+    def _has_paused(self, span: Span) -> bool:
+        pause = self._recorder.now() - span.end
+        return pause > _SHORTEST_PAUSE and pause > _PAUSE_IN_PASSES * (span.end - span.start) // self._passes
 
     def _shape_of(self, module: object, args: Any, kwargs: Any) -> tuple[int, int, int] | None:
         batch = kwargs.get("input_ids", args[0] if args else None)
@@ -116,6 +140,8 @@ class Generation:
             return False
         shape = self._shape_of(module, args, kwargs)
         if span.first_event is not None or not (shape == before or (shape and _follows(before, shape, True))):
+            return False
+        if self._has_paused(span):
             return False
         self._shape, self._passes, span.end = shape, self._passes + 1, 0
         recorder.stack.append(span)
@@ -132,7 +158,7 @@ class Generation:
         generates = may_evaluate and self.is_expected() and not self._by_tokens
         span = self._recorder.open(GENERATION if generates else FORWARD)
         if generates or self._keeps:
-            self._span, self._passes = span, 1
+            self._span, self._passes, self._prompt = span, 1, self._shape[2] if self._shape else 0
         if generates:
             self._breaks.note_phase(span)
         return span
@@ -163,6 +189,8 @@ class Generation:
         if span.name == GENERATION:
             self.generated += self._passes
             self._work.add(GENERATED, self._passes)
+            if self._current and self._current.decodes:
+                self._current.length = self._prompt + self._passes
         self._recorder.finish(span)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -16,6 +17,13 @@ def warn(message: str) -> None:
         os.write(2, f"steplens: {message}\n".encode(errors="replace"))
     except OSError:
         pass
+
+
+def raised() -> BaseException | None:
+    """The exception that is on its way out through one of our wrappers, and not one that the job is handling."""
+    error = sys.exc_info()[1]
+    trace = error.__traceback__ if error is not None else None
+    return error if trace and trace.tb_frame.f_globals.get("__name__", "").startswith(f"{__package__}.") else None
 
 
 class Part:

@@ -12,13 +12,13 @@ _generation.py says when such passes are an RL loop's generation.
 from __future__ import annotations
 
 import functools
-import sys
 from collections.abc import Callable
 from typing import Any
 
 from ._breaks import Breaks
 from ._generation import Generation
 from ._loaders import Loaders
+from ._parts import raised
 from ._recorder import Recorder
 from ._span import (
     BACKWARD,
@@ -204,8 +204,8 @@ class Steps:
             return self.recorder.open(FORWARD)
         if not with_gradients:
             return self._begin_inference(module, args, kwargs)
+        self.generation.note_gradients(module, args, kwargs)
         self._before_phase()
-        self.generation.note_training()
         trained = self._trained_modules
         self._evaluating_forward = False
         if module.training and (id(module) in trained or module._modules or module._parameters):
@@ -227,11 +227,14 @@ class Steps:
     def _begin_inference(self, module: Any, args: Any, kwargs: Any) -> Span | None:
         generation, is_trained = self.generation, id(module) in self._trained_modules
         may_evaluate = not module.training and (is_trained or not self.has_trained) and not self._scoring
-        if generation.note_pass(module, args, kwargs, self.finished, may_evaluate, self._serving and not self._scoring):
+        serves = self._serving and not self._scoring
+        carries_on = generation.note_pass(module, args, kwargs, self.finished, may_evaluate, serves)
+        samples = self.has_trained and not self._training and generation.is_sample()
+        if carries_on and not samples:
             return generation.carry_on()
         self._before_phase()
         self._evaluating_forward = not (self._training or generation.is_expected()) and (
-            bool(self._evaluation) or (may_evaluate and is_trained)
+            bool(self._evaluation) or (may_evaluate and is_trained) or samples
         )
         if self._scoring or self._evaluating_forward:
             return self.recorder.open(LOG_PROBS if self._scoring else FORWARD)
@@ -298,7 +301,7 @@ class Steps:
             self._train()
 
     def end_given_step(self) -> None:
-        if self._training and self.recorder.is_mine() and sys.exc_info()[0] is None:
+        if self._training and self.recorder.is_mine() and raised() is None:
             self._end_step()
 
     def begin_call(self, scores: bool) -> None:

@@ -1,11 +1,14 @@
 """Which passes without gradients are an RL loop's generation, and what verl's timers become."""
 
+import copy
 import textwrap
+import time
 
 import pytest
 import torch
 from torch import nn
 
+from steplens._parts import Part, raised
 from steplens._ray.methods import Allowance, part_of
 
 
@@ -14,8 +17,8 @@ def policy(hook):
     model = nn.Sequential(nn.Embedding(16, 4), nn.Linear(4, 16))
     optimizer = torch.optim.SGD(model.parameters())
 
-    def train():
-        model.train()(torch.zeros(2, 3, dtype=torch.int64)).sum().backward()
+    def train(tokens=3):
+        model.train()(torch.zeros(2, tokens, dtype=torch.int64)).sum().backward()
         optimizer.step()
 
     return model, train
@@ -74,6 +77,49 @@ def test_a_sample_now_and_then_is_no_generation(spans, policy):
     assert names(spans()) == ["evaluate"] * 4
 
 
+def test_a_sample_from_an_averaged_copy_is_no_generation(spans, policy):
+    model, train = policy
+    average = copy.deepcopy(model)
+    for step in range(1, 41):
+        train()
+        if step % 10 == 0:
+            decode(average, 20)
+    assert names(spans()) == ["evaluate"] * 4
+
+
+@pytest.mark.parametrize(("tokens", "want"), [(23, ["generation"] * 3), (64, ["generation", "evaluate", "evaluate"])])
+def test_rare_decoding_is_generation_if_it_is_trained_on(spans, policy, tokens, want):
+    model, train = policy
+    for _ in range(3):
+        decode(model, 20)
+        for _ in range(16):
+            train(tokens)
+    assert names(spans()) == want
+
+
+def test_a_reward_before_the_pass_for_log_probabilities_is_no_generation(spans, policy):
+    model, train = policy
+    for _ in range(3):
+        decode(model, 20)
+        time.sleep(0.2)
+        with torch.no_grad():
+            model(torch.zeros(2, 23, dtype=torch.int64))
+        train(23)
+    assert [span.signals["steplens.generation.length"] for span in spans() if span.name == "step"] == [20] * 3
+
+
+def test_only_an_error_that_passes_a_wrapper_is_its_own():
+    seen = []
+    divide = Part("test").around(lambda by: 1 / by, lambda _: True, lambda _: seen.append(type(raised())))
+    try:
+        raise TimeoutError
+    except TimeoutError:
+        divide(1)
+        with pytest.raises(ZeroDivisionError):
+            divide(0)
+    assert seen == [type(None), ZeroDivisionError]
+
+
 def test_a_pass_that_fails_while_decoding_leaves_no_span_open(hook, spans, policy):
     model, train = policy
     decode(model, 5, cached=True)
@@ -92,6 +138,8 @@ def test_a_pass_that_fails_while_decoding_leaves_no_span_open(hook, spans, polic
         ("Engine.update_weights", "weight_sync"),
         ("Worker.compute_ref_log_prob", "log_probs"),
         ("Generator.health", ""),
+        ("ReplayBuffer.get_rollouts", ""),
+        ("Collector.add_rollout", ""),
     ],
 )
 def test_an_actors_method_is_known_by_its_name(name, part):

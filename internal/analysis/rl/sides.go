@@ -88,7 +88,8 @@ func (j *join) findIdleSide() {
 
 // heldBack is the time in some steps in which no rollout ran, though the trainer wanted none.
 func (j *join) heldBack(in []Step) float64 {
-	if j.timeline == nil || sumOf(in, waited) > calls.MinShare*sumOf(in, length) {
+	// Rollouts that make no tokens may be an environment's, which has no GPU to spare.
+	if j.timeline == nil || j.Rollouts.OutputTokens == nil || sumOf(in, waited) > calls.MinShare*sumOf(in, length) {
 		return 0
 	}
 	return sumOf(in, func(s Step) float64 { return max(s.Seconds-s.synced-j.timeline.Running.Within(s.Start, s.End), 0) })

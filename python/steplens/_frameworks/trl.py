@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import inspect
-import sys
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from .. import _outbox
-from .._parts import Part
+from .._parts import Part, raised
 from .._span import GENERATION, LOG_PROBS, REWARD, ROLLOUT, TOOLS, WEIGHT_SYNC, Span, as_part
 from .._work import GENERATED
 
@@ -39,12 +39,22 @@ def attach_rloo(hook: Hook, part: Part, module: Any) -> None:
 def attach_profiling(hook: Hook, part: Part, module: Any) -> None:
     """The trainers time each reward function and the sync of weights with this class, as Trainer.name."""
     steps, recorder = hook.steps, hook.recorder
+    # The names that the latest span of rewards has had. All lambdas have one, and so do the partials of a function.
+    seen: dict[int, list[str]] = {}
+
+    def distinct(name: str, rewards: Span) -> str:
+        if rewards.id not in seen:
+            seen.clear()
+        names = seen.setdefault(rewards.id, [])
+        names.append(name)
+        return name if names.count(name) == 1 else f"{name}#{names.count(name)}"
 
     def enter(context: Any) -> None:
         name, stack = context.name.partition(".")[2], recorder.stack
         if name == "sync_weights":
             context._steplens = None if stack and stack[-1].name == WEIGHT_SYNC else steps.begin_part(WEIGHT_SYNC)
         elif stack and stack[-1].name == REWARD and name != "_calculate_rewards" and not recorder.discarding:
+            name = distinct(name, stack[-1])
             # Async ones run side by side, on a thread of their own.
             own = steps.begin_part(f"{REWARD} {name}") or _outbox.begin(f"{REWARD} {name} (async)", stack[-1])
             context._steplens = as_part(own, REWARD, name)
@@ -122,7 +132,7 @@ class _Trainer:
         masks = result[2] if len(result) > 3 and result[2] is not None else None
         batch.prompts = [len(ids) for ids in prompts]
         batch.completions = [sum(mask) for mask in masks] if masks else [len(ids) for ids in completions]
-        batch.ended = [len(ids) < trainer.max_completion_length for ids in completions]
+        batch.ended = [len(ids) < (trainer.max_completion_length or math.inf) for ids in completions]
 
     def _send_rollouts(self, rewards: Any, arguments: tuple[Any, ...]) -> None:
         """A batch is generated as one. Each completion is taken to have ended with its last token."""
@@ -163,7 +173,7 @@ class _Trainer:
 
 
 def _send(span: Span, _: object) -> None:
-    _outbox.note_error(span, sys.exc_info()[1])
+    _outbox.note_error(span, raised())
     _outbox.send(span)
 
 

@@ -6,13 +6,12 @@ import asyncio
 import functools
 import inspect
 import itertools
-import sys
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 from .. import _outbox
-from .._parts import Part
+from .._parts import Part, raised
 from .._span import GENERATION, REWARD, ROLLOUT, WAITING_FOR_ROLLOUTS, WEIGHT_SYNC, Span
 
 if TYPE_CHECKING:
@@ -55,11 +54,13 @@ class _Loop:
         run_tools = loop._execute_tool_calls
 
         @functools.wraps(run_tools)
-        def with_timed_tools(own: object, calls: object, tools: dict[str, Any]) -> Any:
+        def with_timed_tools(*args: Any, **kwargs: Any) -> Any:
             root = _rollout.get()
             with self._part:
-                tools = {name: self._timed(tool, root, "tool", name) for name, tool in tools.items()}
-            return run_tools(own, calls, tools)
+                if len(args) > 2:
+                    tools = {name: self._timed(tool, root, "tool", name) for name, tool in args[2].items()}
+                    args = (*args[:2], tools, *args[3:])
+            return run_tools(*args, **kwargs)
 
         loop._execute_tool_calls = with_timed_tools
 
@@ -83,10 +84,11 @@ class _Loop:
         else:
             self._waiting.setdefault(group, []).append((root, result[0].completion))
 
-    def _begin_turn(self, _: object, prompt: list[int]) -> Span | None:
+    def _begin_turn(self, _: object, prompt_ids: list[int], *__: object, **___: object) -> Span | None:
         span = _begin_stage(_rollout.get(), GENERATION)
         if span and span.attributes:
-            span.attributes.update({"gen_ai.usage.input_tokens": len(prompt), "steplens.rollout.worker": "vLLM server"})
+            span.attributes["gen_ai.usage.input_tokens"] = len(prompt_ids)
+            span.attributes["steplens.rollout.worker"] = "vLLM server"
         return span
 
     def _end_turn(self, span: Span, turn: Any) -> None:
@@ -99,7 +101,11 @@ class _Loop:
             return None
         last, functions = self._waiting[group.group_id][-1][0], loop.reward_funcs
         # The loop scores one group at a time.
-        named = zip(functions, loop.reward_func_names, strict=False)
+        names = loop.reward_func_names
+        distinct = (
+            f"{name}#{names[: i + 1].count(name)}" if name in names[:i] else name for i, name in enumerate(names)
+        )
+        named = zip(functions, distinct, strict=False)
         loop.reward_funcs = [self._timed(function, last, REWARD, name) for function, name in named]
         return loop, group, functions
 
@@ -135,8 +141,8 @@ class _Loop:
             return self._part.around(function, begin, _end)
         timed = self._part.around_async(function, begin, lambda span, _: _end(span))
 
-        async def awaited(**arguments: object) -> object:
-            return await timed(**arguments)
+        async def awaited(*args: object, **kwargs: object) -> object:
+            return await timed(*args, **kwargs)
 
         return awaited
 
@@ -152,7 +158,7 @@ def _begin_stage(root: Span | None, stage: str) -> Span | None:
 
 def _end(span: Span) -> None:
     """Called while any exception that ended it is on its way out."""
-    error = sys.exc_info()[1]
+    error = raised()
     if isinstance(error, asyncio.CancelledError) and span.attributes:
         span.attributes["steplens.rollout.status"] = "aborted"
     else:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .. import _outbox, _settings
-from .._parts import Part
+from .._parts import Part, raised
 from .._span import GENERATION, LOG_PROBS, REWARD, ROLLOUT, Span
 from .methods import Allowance, class_of, ids_of, is_rays_own, part_of
 from .waits import running
@@ -90,9 +90,9 @@ class Actor:
             if passes:
                 # Each pass makes one token of every answer, so these are the longest's.
                 generation.attributes["gen_ai.usage.output_tokens"] = passes
-            _outbox.note_error(generation, sys.exc_info()[1])
+            _outbox.note_error(generation, raised())
             _outbox.send(generation)
-        _outbox.note_error(span, sys.exc_info()[1])
+        _outbox.note_error(span, raised())
         _outbox.send(span)
 
 

@@ -13,6 +13,8 @@ from .._span import GENERATION, LOG_PROBS, REWARD, TOOLS, WEIGHT_SYNC
 _BY_ROLE = {"generation": GENERATION, "reward": REWARD, "tool": TOOLS, "weight_sync": WEIGHT_SYNC}
 # The first that matches Class.method counts.
 _BY_NAME = (
+    # These only keep what others made.
+    ("", r"(buffer|queue|logger)\w*\.|\.(add|put|push|store|save|log)_(?!prob|weights)"),
     (WEIGHT_SYNC, r"\.\w*(weights|sync_model)\w*$"),
     (LOG_PROBS, r"\.\w*(log_?prob|logps|compute_values|infer_batch)\w*$"),
     (REWARD, r"reward|verifier|judge|\.(compute_)?score\w*$"),

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import sys
 import threading
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
 from .. import _outbox
-from .._parts import Part
+from .._parts import Part, raised
 from .._span import GENERATION, LOG_PROBS, Span, as_part
 from .methods import Allowance, class_of, ids_of, is_rays_own, part_of
 
@@ -45,7 +44,7 @@ class Waits:
 
         def end_get(begun: tuple[int, list[Any]], _: object) -> None:
             # One that timed out is waited for again.
-            if not isinstance(sys.exc_info()[1], TimeoutError):
+            if not isinstance(raised(), TimeoutError):
                 self._end(*begun)
 
         def end_wait(start: int, result: Any) -> None:
