@@ -12,6 +12,7 @@ import weakref
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from . import _settings, _state
+from ._parts import raised
 
 if TYPE_CHECKING:
     from ._hook import Hook

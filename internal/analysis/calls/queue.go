@@ -48,7 +48,12 @@ func queueBefore(all []Call) *Queue {
 	for _, c := range all {
 		levels = append(levels, level{c.Start, 1}, level{max(c.End-overlap, (c.Start+c.End)/2), -1})
 	}
-	slices.SortFunc(levels, func(a, b level) int { return cmp.Or(cmp.Compare(a.at, b.at), cmp.Compare(b.running, a.running)) })
+	slices.SortFunc(levels, func(a, b level) int {
+		if a.at != b.at {
+			return cmp.Compare(a.at, b.at)
+		}
+		return b.running - a.running
+	})
 	var busy int64
 	timeAt := make([]int64, len(all)+1)
 	for i := 1; i < len(levels); i++ {

@@ -13,6 +13,7 @@ import (
 	"github.com/steplens/steplens/internal/analysis/incident"
 	"github.com/steplens/steplens/internal/runs"
 	table "github.com/steplens/steplens/internal/summary/rollouts"
+	"github.com/steplens/steplens/internal/support/parallel"
 	"github.com/steplens/steplens/internal/support/words"
 )
 
@@ -53,9 +54,13 @@ func Analyze(t *table.Table, suspects ...Suspect) (*Report, finding.Diagnosis) {
 	a.splitBatches()
 	a.report.Independent = a.independent
 	a.numberTurns()
-	repairs := a.findSlowWorkers(suspects)
-	slowStages := a.findSlowStages(repairs)
-	repairs = slices.Concat(repairs, slowStages, a.findSlowCalls(slowStages))
+	var repairs, slowStages []*repair
+	var tests callTests
+	parallel.Do(func() { tests = a.testCalls() }, func() {
+		repairs = a.findSlowWorkers(suspects)
+		slowStages = a.findSlowStages(repairs)
+	})
+	repairs = slices.Concat(repairs, slowStages, tests.findSlowCalls(slowStages))
 	a.charge(repairs)
 	a.findLongTail(repairs)
 	a.findStuck(a.findHalted())

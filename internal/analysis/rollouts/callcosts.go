@@ -94,16 +94,21 @@ func (t *callTest) hintAtSpread() {
 	if len(t.calls) < hintedCalls || t.function.Inferred {
 		return
 	}
-	lengths, inCalls, inAll := make([]float64, len(t.calls)), 0.0, 0.0
-	seen := map[*table.Attempt]bool{}
+	lengths := make([]float64, len(t.calls))
 	for i, c := range t.calls {
-		lengths[i], inCalls = c.Seconds(), inCalls+c.Seconds()
-		if attempt := t.callers[i].attempt; !seen[attempt] {
-			seen[attempt], inAll = true, inAll+attempt.Seconds()
-		}
+		lengths[i] = c.Seconds()
 	}
 	quick, slow := stats.Quantile(lengths, 0.05), stats.Quantile(lengths, 0.6)
-	if inCalls >= hintedShare*inAll && slow >= max(hintedSpread*quick, quick+calls.ShortestStall) {
+	if slow < max(hintedSpread*quick, quick+calls.ShortestStall) {
+		return
+	}
+	inCalls, inAll, seen := 0.0, 0.0, map[*table.Attempt]bool{}
+	for i, c := range t.callers {
+		if inCalls += lengths[i]; !seen[c.attempt] {
+			seen[c.attempt], inAll = true, inAll+c.attempt.Seconds()
+		}
+	}
+	if inCalls >= hintedShare*inAll {
 		t.hint("Calls of %s take %s of their rollouts' time. Some take %s, but two in five take %s or more. "+
 			"The spans cannot tell whether those do more work, stall, or wait their turn: trace what happens inside one.",
 			t.title(), words.Percent(min(inCalls/inAll, 1)), words.Seconds(quick), words.Seconds(slow))

@@ -64,8 +64,9 @@ type Timeline struct {
 // NewTimeline returns that of a report's rollouts.
 func NewTimeline(r *Report) *Timeline {
 	t := &Timeline{analysis: r.analysis}
-	var ended []*table.Attempt
-	var running, wanted []interval.Interval
+	all := len(r.analysis.Attempts)
+	ended, kept := make([]*table.Attempt, 0, all), make([]*table.Attempt, 0, all)
+	running, wanted := make([]interval.Interval, 0, all), make([]interval.Interval, 0, all)
 	for _, b := range r.analysis.batches {
 		for _, e := range b.entries {
 			attempt := r.analysis.attempt(e)
@@ -74,11 +75,14 @@ func NewTimeline(r *Report) *Timeline {
 			}
 			ended, running = append(ended, attempt), append(running, interval.Interval{Start: e.start, End: e.end})
 			if attempt.State != table.Discarded && attempt.State != table.Unfinished || attempt.Resumed {
-				t.byEnd, wanted = append(t.byEnd, attempt), append(wanted, running[len(running)-1])
+				kept, wanted = append(kept, attempt), append(wanted, running[len(running)-1])
 			}
 		}
 	}
-	slices.SortStableFunc(t.byEnd, func(x, y *table.Attempt) int { return cmp.Compare(x.End, y.End) })
+	t.byEnd = make([]*table.Attempt, len(kept))
+	for i, at := range orderBy(len(kept), func(i int) int64 { return wanted[i].End }) {
+		t.byEnd[i] = kept[at.index]
+	}
 	t.Running, t.Wanted, t.InBatches = interval.Union(running), interval.Union(wanted), areApart(r.analysis.compared)
 	t.Generating = sync.OnceValue(func() interval.Set {
 		var calls []interval.Interval

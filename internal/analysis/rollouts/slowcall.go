@@ -30,20 +30,51 @@ type caller struct {
 	use int
 }
 
-// findSlowCalls returns a repair for each time that a function's calls stalled, or waited for each other.
-// Those in steps in which its whole stage was slow are that finding's.
-func (a *analysis) findSlowCalls(slowStages []*repair) (repairs []*repair) {
+// callTests has a test for each function, and the repairs of those whose calls waited for each other.
+type callTests struct {
+	all    []*callTest
+	queues []*repair
+}
+
+// testCalls needs no other analysis, and so can run beside them.
+func (a *analysis) testCalls() (tests callTests) {
 	uses, scorings := a.listUses()
 	judges := a.newCallTest(scorings)
-	repairs = judges.judgeQueue()
+	tests.queues = judges.judgeQueue()
 	for function, all := range uses {
-		t := a.newCallTest(all)
-		if uses[function] = nil; t.function.Role == table.Tool {
-			repairs = append(repairs, t.judgeQueue()...)
-		} else if judges.queueIsWithin {
+		if uses[function] = nil; len(all) == 0 {
+			continue
+		}
+		t := judges
+		// Mostly there is one judge, whose calls are the scorings.
+		if a.Functions[function].Role != table.Judging || len(all) != len(scorings) || a.countJudges() > 1 {
+			t = a.newCallTest(all)
+		}
+		if t.function.Role == table.Tool {
+			tests.queues = append(tests.queues, t.judgeQueue()...)
+		} else if judges.queueIsWithin && t != judges {
 			t.findQueue()
 		}
-		if repairs = append(repairs, t.judgeStalls(slowStages)...); len(all) > 0 && len(slowStages) == 0 && !isNamed(t.function, repairs) {
+		tests.all = append(tests.all, t)
+	}
+	return tests
+}
+
+func (a *analysis) countJudges() (n int) {
+	for _, f := range a.Functions {
+		if f.Role == table.Judging {
+			n++
+		}
+	}
+	return n
+}
+
+// findSlowCalls returns a repair for each time that a function's calls stalled, or waited for each other.
+// Those in steps in which its whole stage was slow are that finding's.
+func (tests callTests) findSlowCalls(slowStages []*repair) []*repair {
+	repairs := tests.queues
+	for _, t := range tests.all {
+		if repairs = append(repairs, t.judgeStalls(slowStages)...); len(slowStages) == 0 && !isNamed(t.function, repairs) {
 			t.hintAtSpread()
 		}
 	}
@@ -70,6 +101,9 @@ const backToBack = 10_000_000
 // listUses returns the calls of each function. Scorings has them again for all judges together, since those mostly take their turn as one.
 func (a *analysis) listUses() (byFunction [][]use, scorings []use) {
 	byFunction = make([][]use, len(a.Functions))
+	if a.countJudges() > 0 {
+		scorings = make([]use, 0, len(a.Attempts))
+	}
 	for _, b := range a.compared {
 		for _, e := range b.entries {
 			attempt, longest := a.attempt(e), float32(0)
@@ -94,10 +128,10 @@ func (a *analysis) listUses() (byFunction [][]use, scorings []use) {
 
 // newCallTest names some calls after the function that has most of their time.
 func (a *analysis) newCallTest(uses []use) *callTest {
-	slices.SortStableFunc(uses, func(x, y use) int { return cmp.Compare(x.Start, y.Start) })
 	t := &callTest{analysis: a, calls: make([]calls.Call, len(uses)), callers: make([]caller, len(uses))}
 	seconds := make([]float64, len(a.Functions))
-	for i, u := range uses {
+	for i, at := range orderBy(len(uses), func(i int) int64 { return uses[i].Start }) {
+		u := &uses[at.index]
 		t.calls[i], t.callers[i] = u.Call, u.caller
 		seconds[u.function] += u.Seconds()
 	}
@@ -105,6 +139,26 @@ func (a *analysis) newCallTest(uses []use) *callTest {
 		t.function = a.Functions[slices.Index(seconds, slices.Max(seconds))]
 	}
 	return t
+}
+
+type keyed struct {
+	key   int64
+	index int
+}
+
+// orderBy sorts the indexes of a list by a key. That is several times quicker than a stable sort of large or scattered items.
+func orderBy(n int, key func(int) int64) []keyed {
+	order := make([]keyed, n)
+	for i := range order {
+		order[i] = keyed{key(i), i}
+	}
+	slices.SortFunc(order, func(x, y keyed) int {
+		if x.key != y.key {
+			return cmp.Compare(x.key, y.key)
+		}
+		return x.index - y.index
+	})
+	return order
 }
 
 func nanoseconds(seconds float32) int64 { return int64(float64(seconds) * 1e9) }

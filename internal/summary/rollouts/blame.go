@@ -39,7 +39,7 @@ func (a *assembler) culprit(l *Labels, verdicts ...*traits) int32 {
 	wentOn := a.lastProgress()
 	explains := slices.ContainsFunc(verdicts, func(v *traits) bool { return v != nil && v.error != "" })
 	stopped := func(i int32) bool {
-		return a.Nodes[i].End > wentOn && !(explains && a.traitsAt(i).role == Tool && a.outlived(i))
+		return a.Nodes[i].End > wentOn && (!explains || a.traitsAt(i).role != Tool || !a.outlived(i))
 	}
 	for _, sheltered := range [...]bool{false, true} {
 		for _, i := range origins {
