@@ -8,7 +8,6 @@ import (
 	"math"
 	"math/rand/v2"
 	"net/http"
-	"regexp"
 
 	"github.com/steplens/steplens/internal/gateway/jsonscan"
 )
@@ -93,38 +92,20 @@ func (c *call) parseForWorkers() (object, *problem) {
 // minRequestID is where the ids of routers begin; those below are the workers' own.
 const minRequestID = 1 << 40
 
-// unknownRequestID matches the place that a worker from before disagg_request_id names when it refuses that.
-var unknownRequestID = regexp.MustCompile(`disagg_request_id\\?['"][\])]`)
-
 // prefill makes the first leg, and returns its reply with the body read.
 func (c *call) prefill(r *http.Request, request object) (*http.Response, []byte, error) {
 	leg := maps.Clone(request)
 	leg["stream"] = encode(false)
 	delete(leg, "stream_options")
-	for withID := !c.oldWorkers.Load(); ; withID = false {
-		params := map[string]any{"request_type": "context_only"}
-		if withID {
-			params["disagg_request_id"] = minRequestID + rand.Int64N(math.MaxInt64-minRequestID)
-		}
-		leg[paramsMember] = encode(params)
-		reply, err := c.send(r, c.front, c.frontPin(), uploadOf(encode(leg)), c.route.Prefill)
-		if err != nil {
-			return nil, nil, err
-		}
-		body, err := io.ReadAll(http.MaxBytesReader(nil, reply.Body, maxEdited))
-		if reply.Body.Close(); err != nil {
-			return nil, nil, problemf(http.StatusBadGateway, "upstream_cut", "the reply of the prefill server %s cannot be read: %v", c.replica.name, err)
-		}
-		refused := reply.StatusCode == http.StatusBadRequest || reply.StatusCode == http.StatusUnprocessableEntity
-		if withID && refused && unknownRequestID.Match(body) {
-			c.release(false)
-			continue
-		}
-		// Only a success is believed, since an error can quote whatever the client wrote.
-		if !withID && reply.StatusCode == http.StatusOK {
-			c.oldWorkers.Store(true)
-		}
-		reply.Body = io.NopCloser(bytes.NewReader(body))
-		return reply, body, nil
+	leg[paramsMember] = encode(map[string]any{"request_type": "context_only", "disagg_request_id": minRequestID + rand.Int64N(math.MaxInt64-minRequestID)})
+	reply, err := c.send(r, c.front, c.frontPin(), uploadOf(encode(leg)), c.route.Prefill)
+	if err != nil {
+		return nil, nil, err
 	}
+	body, err := io.ReadAll(http.MaxBytesReader(nil, reply.Body, maxEdited))
+	if reply.Body.Close(); err != nil {
+		return nil, nil, problemf(http.StatusBadGateway, "upstream_cut", "the reply of the prefill server %s cannot be read: %v", c.replica.name, err)
+	}
+	reply.Body = io.NopCloser(bytes.NewReader(body))
+	return reply, body, nil
 }

@@ -42,9 +42,9 @@ func selections(span sdktrace.ReadOnlySpan) (all []string) {
 }
 
 func TestTwoLegs(t *testing.T) {
-	for _, worker := range []trtllmtest.Worker{{Key: "key"}, {Old: true}} {
+	for _, worker := range []trtllmtest.Worker{{Key: "key"}, {}} {
 		c := startCluster(t, Config{WorkerKey: worker.Key, IncludeUsage: true}, worker)
-		for i, call := range [][2]string{
+		for _, call := range [][2]string{
 			{chatPath, chatBody},
 			{chatPath, `{"stream":true,"prompt_token_ids":[9],"disaggregated_params":{"request_type":"generation_only","encoded_opaque_state":"forged"}}`},
 			{"/v1/completions", `{"prompt":["a"],"stream":true}`},
@@ -58,9 +58,6 @@ func TestTwoLegs(t *testing.T) {
 			span := c.last(values{input: int64(4), output: int64(3), finish: []string{"stop"}})
 			equal(t, "name", span.Name(), "disaggregated_request")
 			want := []string{"ctx_server.selected " + c.gateway.Prefill[0].Host, "gen_server.selected " + c.gateway.Decode[0].Host}
-			if worker.Old && i == 0 { // It is asked twice once.
-				want = []string{want[0], want[0], want[1]}
-			}
 			equal(t, "events", fmt.Sprint(selections(span)), fmt.Sprint(want))
 
 			first, second := <-c.prefilled, <-c.decoded
@@ -68,7 +65,7 @@ func TestTwoLegs(t *testing.T) {
 				equal(t, "parent", leg.Header.Get("Traceparent"), fmt.Sprintf("00-%s-%s-01", span.SpanContext().TraceID(), span.SpanContext().SpanID()))
 			}
 			id, _ := strconv.ParseInt(string(first.Params["disagg_request_id"]), 10, 64)
-			equal(t, "has a router's id", id >= 1<<40, !worker.Old)
+			equal(t, "has a router's id", id >= 1<<40, true)
 		}
 		equal(t, "busy", c.Busy(), 0)
 	}

@@ -18,7 +18,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"sync/atomic"
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
@@ -62,8 +61,6 @@ type gateway struct {
 	responses *lru.Cache[string, *replica]
 	// via marks the requests that have passed this gateway.
 	via string
-	// oldWorkers is set once a prefill server turned out not to know disagg_request_id.
-	oldWorkers atomic.Bool
 }
 
 func newGateway(config Config, site access.Site) *gateway {

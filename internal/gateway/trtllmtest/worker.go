@@ -20,8 +20,6 @@ import (
 type Worker struct {
 	// Key is its internal_request_auth_key, or empty.
 	Key string
-	// Old workers know only the members of the first release.
-	Old bool
 	// Seen, if not nil, is told of each request that is accepted.
 	Seen func(Request)
 }
@@ -45,17 +43,12 @@ const (
 
 // handoff returns the members that a context-only request is answered with. The id does not fit a float.
 func (w Worker) handoff() map[string]string {
-	params := map[string]string{
+	return map[string]string{
 		"request_type": `"context_only"`, "first_gen_tokens": "[11]", "ctx_request_id": "9223372036854775783",
 		"encoded_opaque_state": `"AB+/="`, "draft_tokens": "null",
+		"disagg_request_id": "9223372036854775783", "ctx_dp_rank": "0", "ctx_info_endpoint": `"tcp://127.0.0.1:5555"`,
+		"first_gen_log_probs": "[-0.10000000149011612]", "schedule_style": "null", "ctx_usage": "null",
 	}
-	if !w.Old {
-		maps.Copy(params, map[string]string{
-			"disagg_request_id": "9223372036854775783", "ctx_dp_rank": "0", "ctx_info_endpoint": `"tcp://127.0.0.1:5555"`,
-			"first_gen_log_probs": "[-0.10000000149011612]", "schedule_style": "null", "ctx_usage": "null",
-		})
-	}
-	return params
 }
 
 func (w Worker) ServeHTTP(rw http.ResponseWriter, r *http.Request) {
@@ -111,9 +104,7 @@ func (w Worker) check(r *Request) error {
 		return nil
 	}
 	want["request_type"] = `"generation_only"`
-	if !w.Old {
-		want["ctx_usage"] = fmt.Sprintf(usage, 1, 5)
-	}
+	want["ctx_usage"] = fmt.Sprintf(usage, 1, 5)
 	for name, value := range want {
 		if !bytes.Equal(canonical(r.Params[name]), canonical([]byte(value))) {
 			return fmt.Errorf("%s is %s, not %s", name, r.Params[name], value)
@@ -123,7 +114,7 @@ func (w Worker) check(r *Request) error {
 		return fmt.Errorf("the prompt is %s%s, not the token ids", r.Prompt, r.PromptTokenIDs)
 	}
 	mac := hmac.New(sha256.New, []byte(w.Key))
-	mac.Write(canonical(fmt.Appendf(nil, `{"encoded_opaque_state":%s,"ctx_info_endpoint":%s}`, want["encoded_opaque_state"], cmp.Or(want["ctx_info_endpoint"], "null"))))
+	mac.Write(canonical(fmt.Appendf(nil, `{"encoded_opaque_state":%s,"ctx_info_endpoint":%s}`, want["encoded_opaque_state"], want["ctx_info_endpoint"])))
 	if w.Key != "" && r.Header.Get("x-trtllm-disagg-auth") != fmt.Sprintf("sha256=%x", mac.Sum(nil)) {
 		return fmt.Errorf("the signature is wrong")
 	}
