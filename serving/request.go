@@ -187,6 +187,13 @@ func (r *Request) SetOutputTokens(tokens int) {
 	r.update(func(s *state) { s.outputTokens = count{tokens, tokens >= 0} })
 }
 
+// SetHiddenTokens says how many of the tokens given to [Request.SetOutputTokens]
+// came before the first output and were never sent, as hidden reasoning is.
+// They are left out of the time per output token, since their time is too.
+func (r *Request) SetHiddenTokens(tokens int) {
+	r.update(func(s *state) { s.hiddenTokens = max(tokens, 0) })
+}
+
 // Fail marks the request as failed, where there is no error to give
 // [Request.End]. Reports group failures by errorType, so it should have few
 // values, such as "timeout" or "503".

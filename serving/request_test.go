@@ -258,3 +258,16 @@ func TestOneWarningWhileTracingIsOff(t *testing.T) {
 		})
 	}
 }
+
+func TestHiddenTokensTakeNoPartInThePace(t *testing.T) {
+	for hidden, want := range map[int]any{0: 0.05, 8: 0.25, 10: nil, 99: nil} {
+		spans := spantest.Record(t)
+		_, r := StartAt(context.Background(), arrival)
+		r.Output(ms(250), 0, 0)
+		r.Output(ms(750), 0, 0)
+		r.SetOutputTokens(11)
+		r.SetHiddenTokens(hidden)
+		r.End(nil)
+		spantest.Has(t, spans.One("llm_request").Attributes(), spantest.Values{"gen_ai.latency.time_per_output_token": want, "gen_ai.usage.output_tokens": int64(11)})
+	}
+}

@@ -20,8 +20,11 @@ type Route struct {
 }
 
 // StartRoute is [Start] for a router. Its span is named disaggregated_request.
-func StartRoute(ctx context.Context) (context.Context, Route) {
-	ctx, r := start(ctx, "disaggregated_request", time.Time{})
+func StartRoute(ctx context.Context) (context.Context, Route) { return StartRouteAt(ctx, time.Time{}) }
+
+// StartRouteAt is [StartAt] for a router.
+func StartRouteAt(ctx context.Context, arrival time.Time) (context.Context, Route) {
+	ctx, r := start(ctx, "disaggregated_request", arrival)
 	if r != nil {
 		r.routed = true
 	}

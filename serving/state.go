@@ -16,6 +16,7 @@ type state struct {
 	scheduled, kvStart, kvEnd time.Time
 	sequences                 []sequence
 	inputTokens, outputTokens count
+	hiddenTokens              int
 	failure                   *instrument.Failure
 	cancelled                 bool
 }
@@ -80,7 +81,7 @@ func (s *state) timePerOutputToken() (_ time.Duration, known bool) {
 	seq := slices.MaxFunc(s.sequences, func(a, b sequence) int { return a.last.Compare(b.last) })
 	tokens := count{seq.tokens, !seq.uncounted}
 	if s.outputTokens.known && len(s.sequences) == 1 && s.params.N <= 1 {
-		tokens = s.outputTokens
+		tokens = count{s.outputTokens.n - s.hiddenTokens, true}
 	}
 	// An answer that came all at once shows no pace.
 	if !tokens.known || tokens.n < 2 || !seq.last.After(seq.first) {
