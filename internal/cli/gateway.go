@@ -35,6 +35,7 @@ func (a *app) gatewayCommand() *cobra.Command {
 		Use:   "gateway [flags] (--upstream URL... | --prefill URL... --decode URL...)",
 		Short: "Trace the calls to OpenAI-compatible model servers, as a proxy",
 		Long: `Pass calls on to OpenAI-compatible model servers, and export a span for each.
+Anthropic's /v1/messages and SGLang's /generate are traced too.
 The spans go to a steplens serve on this host, or to OTEL_EXPORTER_OTLP_ENDPOINT.
 
 To join an agent's calls into one rollout, give it the base URL
@@ -133,6 +134,10 @@ func (a *app) runGateway(ctx context.Context, f *gatewayFlags) error {
 		return err
 	}
 	defer listener.Close()
+	// A report needs every call, whichever traces the callers keep.
+	if c.PassSampling = strings.TrimSpace(os.Getenv("OTEL_TRACES_SAMPLER")) == ""; c.PassSampling {
+		os.Setenv("OTEL_TRACES_SAMPLER", "always_on")
+	}
 	tel, err := a.exportGateway(ctx, c.RecordContent)
 	if err != nil {
 		return err

@@ -1,13 +1,10 @@
 package gateway
 
 import (
-	"bytes"
 	"cmp"
+	"net/http"
 	"slices"
-	"strings"
 	"time"
-
-	"go.opentelemetry.io/otel/attribute"
 
 	"github.com/steplens/steplens/internal/gateway/jsonscan"
 	"github.com/steplens/steplens/serving"
@@ -17,7 +14,7 @@ import (
 const maxTools = 16
 
 // An answer reads a reply's body, or each event of a stream, and tells the
-// request what it learns. The APIs' members do not clash, so one shape reads all.
+// request what it learns. Each family of APIs has a shape that fills it.
 type answer struct {
 	request  *serving.Request
 	streamed bool
@@ -28,13 +25,25 @@ type answer struct {
 
 	id, model string
 	tools     []string
-	// These are the token counts that the request has no place for.
-	cacheReads, cacheWrites, reasoningTokens attribute.KeyValue
+	// prompt includes the cache's tokens, and generated those of reasoning.
+	prompt, cacheReads, cacheWrites, generated, reasoningTokens count
+	// uncached is the rest of the prompt, which Anthropic's API gives in place of the whole.
+	uncached count
+	// results are SGLang's counts for each sequence, and result the one that is being read.
+	results []result
+	result  result
+
+	pace pace
+	// chunks counts the outputs of a stream.
+	chunks                   int
+	showedReasoning, aborted bool
 	// spoke means that a token came, finished that a sequence ended, and done that the stream said it was over.
 	spoke, finished, done bool
 	failure               struct {
 		seen                bool
 		code, kind, message string
+		// status is a code that is a number.
+		status int
 	}
 
 	choice choice
@@ -44,14 +53,30 @@ type answer struct {
 	token []byte
 }
 
+// A count is a number of tokens, if the server gave it.
+type count struct {
+	n     int
+	known bool
+}
+
+func (c *count) read(v jsonscan.Value) {
+	if n, ok := v.Int(); ok && n >= 0 {
+		*c = count{n, true}
+	}
+}
+
+func (c *count) add(other count) { c.n, c.known = c.n+other.n, c.known || other.known }
+
 // choice is what the choice that is being read has said so far.
 type choice struct {
 	index     int
 	hasOutput bool
-	finish    string
+	// tokens are those of the output, or 0 if the API does not tell.
+	tokens int
+	finish string
 }
 
-// item is the same for an item of the Responses API's output.
+// item is the same for an item of the Responses API's output, or a block of Anthropic's content.
 type item struct{ kind, name string }
 
 // event is the same for a whole document.
@@ -59,78 +84,29 @@ type event struct {
 	// index is the last choice's, and outputs counts the pieces of text.
 	choices, index, outputs    int
 	hasUsage, isDelta, isError bool
+	// counted means that its tokens could be counted.
+	counted bool
 	// status and whyIncomplete are those of the Responses API.
 	status, whyIncomplete string
-	// code and message are an error's, if this turns out to be one.
+	// These are an error's, if this turns out to be one.
 	code, message string
+	codeNumber    int
 }
 
-var answerShape = jsonscan.Compile(
-	jsonscan.Paths[answer]{
-		"":  (*answer).endDocument,
-		"#": func(a *answer, v jsonscan.Value) { a.done = a.done || v.Is("DONE") }, // [DONE] scans as an array.
-
-		"choices.#":       (*answer).endChoice,
-		"choices.#.index": func(a *answer, v jsonscan.Value) { a.choice.index, _ = v.Int() },
-		"choices.#.text":  (*answer).output,
-		"choices.#.finish_reason": func(a *answer, v jsonscan.Value) {
-			a.choice.finish = v.Text()
-		},
-
-		// The events of the Responses API; and errors that have no wrapper, as in TensorRT-LLM.
-		"type":    (*answer).kind,
-		"object":  (*answer).kind,
-		"code":    func(a *answer, v jsonscan.Value) { a.event.code = v.Text() },
-		"message": func(a *answer, v jsonscan.Value) { a.event.message = v.Text() },
+// errorPaths find an error in any of the APIs.
+var errorPaths = jsonscan.Paths[answer]{
+	"error": func(a *answer, v jsonscan.Value) {
+		if v.Kind == jsonscan.Object || v.HasText() {
+			a.event.isError, a.event.message = true, cmp.Or(v.Text(), a.event.message)
+		}
 	},
-	jsonscan.Paths[answer]{
-		"content": (*answer).output, "refusal": (*answer).output, "reasoning": (*answer).output, "reasoning_content": (*answer).output,
-		"audio.data": (*answer).output, "audio.transcript": (*answer).output,
-		"tool_calls.#":               func(a *answer, _ jsonscan.Value) { a.choice.hasOutput = true },
-		"tool_calls.#.function.name": (*answer).tool,
-		"tool_calls.#.custom.name":   (*answer).tool,
-		"function_call.name":         (*answer).tool,
-		"function_call.arguments":    (*answer).output,
-	}.Under("choices.#.delta", "choices.#.message"),
-	jsonscan.Paths[answer]{
-		"id": (*answer).name,
-		"model": func(a *answer, v jsonscan.Value) {
-			if a.model == "" {
-				a.model = v.Text()
-			}
-		},
-
-		"usage":                   func(a *answer, v jsonscan.Value) { a.event.hasUsage = v.Kind == jsonscan.Object },
-		"usage.prompt_tokens":     (*answer).inputTokens,
-		"usage.input_tokens":      (*answer).inputTokens,
-		"usage.completion_tokens": (*answer).outputTokens,
-		"usage.output_tokens":     (*answer).outputTokens,
-
-		"usage.prompt_tokens_details.cached_tokens":        (*answer).cached,
-		"usage.input_tokens_details.cached_tokens":         (*answer).cached,
-		"usage.prompt_tokens_details.cache_write_tokens":   (*answer).cacheWritten,
-		"usage.input_tokens_details.cache_write_tokens":    (*answer).cacheWritten,
-		"usage.completion_tokens_details.reasoning_tokens": (*answer).reasoned,
-		"usage.output_tokens_details.reasoning_tokens":     (*answer).reasoned,
-
-		"error": func(a *answer, v jsonscan.Value) {
-			if v.Kind == jsonscan.Object || v.HasText() {
-				a.event.isError, a.event.message = true, cmp.Or(v.Text(), a.event.message)
-			}
-		},
-		"error.code":    func(a *answer, v jsonscan.Value) { a.failure.code = v.Text() },
-		"error.type":    func(a *answer, v jsonscan.Value) { a.failure.kind = v.Text() },
-		"error.message": func(a *answer, v jsonscan.Value) { a.failure.message = v.Text() },
-
-		"status":                    func(a *answer, v jsonscan.Value) { a.event.status = v.Text() },
-		"incomplete_details.reason": func(a *answer, v jsonscan.Value) { a.event.whyIncomplete = v.Text() },
-	}.Under("", "response"),
-	jsonscan.Paths[answer]{
-		"":     (*answer).endItem,
-		"type": func(a *answer, v jsonscan.Value) { a.item.kind = v.Text() },
-		"name": func(a *answer, v jsonscan.Value) { a.item.name = v.Text() },
-	}.Under("item", "output.#", "response.output.#"),
-)
+	"error.code": func(a *answer, v jsonscan.Value) {
+		a.failure.code = v.Text()
+		a.failure.status, _ = v.Int()
+	},
+	"error.type":    func(a *answer, v jsonscan.Value) { a.failure.kind = v.Text() },
+	"error.message": func(a *answer, v jsonscan.Value) { a.failure.message = v.Text() },
+}
 
 // unreadShape is for a body that came compressed, though it was asked not to.
 var unreadShape = jsonscan.Compile[answer]()
@@ -151,21 +127,18 @@ func (a *answer) output(v jsonscan.Value) {
 	}
 }
 
-func (a *answer) tool(v jsonscan.Value) { a.addTool(v.Text()) }
-
-// endItem notes a call that the client is to make. What the server runs itself is part of the answer's time.
-func (a *answer) endItem(jsonscan.Value) {
-	switch kind := a.item.kind; kind {
-	case "mcp_call":
-	case "shell_call", "local_shell_call", "apply_patch_call", "computer_call": // These have no name.
-		a.addTool(strings.TrimSuffix(kind, "_call"))
-	case "shell_call_output": // The shell was the server's.
-		a.tools = slices.DeleteFunc(a.tools, func(name string) bool { return name == "shell" })
-	default:
-		a.addTool(a.item.name)
-	}
-	a.item = item{}
+func (a *answer) reasoning(v jsonscan.Value) {
+	a.showedReasoning = a.showedReasoning || v.HasText()
+	a.output(v)
 }
+
+func (a *answer) nameModel(v jsonscan.Value) {
+	if a.model == "" {
+		a.model = v.Text()
+	}
+}
+
+func (a *answer) tool(v jsonscan.Value) { a.addTool(v.Text()) }
 
 func (a *answer) addTool(name string) {
 	if name != "" && len(a.tools) < maxTools && !slices.Contains(a.tools, name) {
@@ -173,84 +146,74 @@ func (a *answer) addTool(name string) {
 	}
 }
 
-func (a *answer) kind(v jsonscan.Value) {
-	a.event.isDelta = a.event.isDelta || bytes.HasSuffix(v.Raw, []byte(".delta"))
-	a.event.isError = a.event.isError || v.Is("error")
-	if v.Is("response.completed") {
-		a.event.status = cmp.Or(a.event.status, "completed") // Not every server repeats it within.
-	}
-}
+func (a *answer) inputTokens(v jsonscan.Value)  { a.prompt.read(v) }
+func (a *answer) outputTokens(v jsonscan.Value) { a.generated.read(v) }
+func (a *answer) cached(v jsonscan.Value)       { a.cacheReads.read(v) }
+func (a *answer) cacheWritten(v jsonscan.Value) { a.cacheWrites.read(v) }
+func (a *answer) reasoned(v jsonscan.Value)     { a.reasoningTokens.read(v) }
 
-func (a *answer) inputTokens(v jsonscan.Value) {
-	if tokens, ok := v.Int(); ok {
-		a.request.SetInputTokens(tokens)
+// hiddenTokens returns the reasoning tokens of a stream that showed none of them.
+func (a *answer) hiddenTokens() int {
+	// More chunks than there are other tokens mean that the reasoning came as plain text.
+	if a.showedReasoning || a.chunks > a.generated.n-a.reasoningTokens.n+1 {
+		return 0
 	}
-}
-
-func (a *answer) outputTokens(v jsonscan.Value) {
-	if tokens, ok := v.Int(); ok {
-		a.request.SetOutputTokens(tokens)
-	}
-}
-
-func (a *answer) cached(v jsonscan.Value) {
-	if tokens, ok := v.Int(); ok {
-		a.cacheReads = attribute.Int("gen_ai.usage.cache_read.input_tokens", tokens)
-	}
-}
-
-func (a *answer) cacheWritten(v jsonscan.Value) {
-	if tokens, ok := v.Int(); ok {
-		a.cacheWrites = attribute.Int("gen_ai.usage.cache_creation.input_tokens", tokens)
-	}
-}
-
-func (a *answer) reasoned(v jsonscan.Value) {
-	if tokens, ok := v.Int(); ok {
-		a.reasoningTokens = attribute.Int("gen_ai.usage.reasoning.output_tokens", tokens)
-	}
+	return a.reasoningTokens.n
 }
 
 func (a *answer) endChoice(jsonscan.Value) {
 	a.event.choices, a.event.index = a.event.choices+1, a.choice.index
+	a.event.counted = a.event.counted || a.choice.tokens > 0
 	a.advance(a.choice)
 	a.choice = choice{}
 }
 
-// advance notes a step of one sequence. A chunk is not a token, so none is
-// counted. The end of a sequence is its last output, since the token that ends it has no text.
+// advance notes a step of one sequence. The end of a sequence is its last
+// output, since the token that ends it has no text.
 func (a *answer) advance(c choice) {
 	if a.streamed && (c.hasOutput || c.finish != "" && a.spoke) {
 		a.spoke = true
-		a.request.Output(a.now, c.index, 0)
+		a.pace.output(a.now)
+		a.request.Output(a.now, c.index, c.tokens)
+	}
+	if c.hasOutput {
+		a.chunks++
 	}
 	if c.finish != "" {
-		a.finished = true
+		a.finished, a.aborted = true, a.aborted || c.finish == "abort"
 		a.request.Finish(c.index, c.finish)
 	}
 }
 
-func (a *answer) endDocument(jsonscan.Value) {
-	e := &a.event
-	if e.isError || e.status == "failed" {
-		f := &a.failure
-		f.seen, f.code, f.message = true, cmp.Or(f.code, e.code), cmp.Or(f.message, e.message)
+// noteError takes a document that has ended for a failure, if it said so.
+func (a *answer) noteError() {
+	if e, f := &a.event, &a.failure; e.isError {
+		f.seen, f.code, f.message, f.status = true, cmp.Or(f.code, e.code), cmp.Or(f.message, e.message), cmp.Or(f.status, e.codeNumber)
 	}
-	var finish string
-	switch {
-	case e.status == "completed" && len(a.tools) > 0:
-		finish = "tool_calls"
-	case e.status == "completed":
-		finish = "stop"
-	case e.status == "incomplete" && e.whyIncomplete != "max_output_tokens":
-		finish = cmp.Or(e.whyIncomplete, e.status)
-	case e.status == "incomplete":
-		finish = "length"
-	case e.status == "cancelled":
-		finish = e.status
+}
+
+// refusal returns the status of an error within a reply that blames the request, or 0.
+func (a *answer) refusal() int {
+	switch f := &a.failure; {
+	case f.status >= http.StatusBadRequest && f.status < http.StatusInternalServerError:
+		return f.status
+	case f.status == 0 && f.kind == "invalid_request_error":
+		return http.StatusBadRequest
 	}
-	a.done = a.done || finish != ""
-	a.advance(choice{hasOutput: e.isDelta, finish: finish})
+	return 0
+}
+
+// reportTokens tells the request the counts, once all are in.
+func (a *answer) reportTokens(q *question) {
+	a.sumResults(q.params.N)
+	// A call that got no answer may still have shown its prompt's length.
+	if a.prompt.known || q.promptIDs > 0 {
+		a.request.SetInputTokens(cmp.Or(a.prompt.n, q.promptIDs))
+	}
+	if a.generated.known {
+		a.request.SetOutputTokens(a.generated.n)
+		a.request.SetHiddenTokens(a.hiddenTokens())
+	}
 }
 
 // usageOnly reports whether the event is the one that include_usage adds.

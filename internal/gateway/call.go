@@ -12,7 +12,6 @@ import (
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/trace"
 
-	"github.com/steplens/steplens"
 	"github.com/steplens/steplens/rollout"
 	"github.com/steplens/steplens/serving"
 )
@@ -36,11 +35,14 @@ type call struct {
 	relayed bool
 
 	// The rest is for calls that are traced, which have an api.
-	api        *api
-	arrival    time.Time
-	route      serving.Route
-	span       trace.Span
-	question   question
+	api      *api
+	arrival  time.Time
+	route    serving.Route
+	span     trace.Span
+	question question
+	// carrier is the trace context that the body had, and unsampled means that the caller did not sample its trace.
+	carrier    map[string]string
+	unsampled  bool
 	hidesUsage bool
 	answer     answer
 	tap        *tap
@@ -53,11 +55,15 @@ type callKey struct{}
 func callOf(r *http.Request) *call { return r.Context().Value(callKey{}).(*call) }
 
 func (g *gateway) serveCall(w http.ResponseWriter, r *http.Request, id identity, target *url.URL) {
-	c := &call{gateway: g, target: target}
+	c := &call{gateway: g, target: target, arrival: time.Now()}
 	if r.Method == http.MethodPost {
-		c.api = apis[apiPath(target.Path)]
+		if c.api = apis[apiPath(target.Path)]; c.api == nil {
+			g.untraced.note(target.Path)
+		}
 	}
 	ctx := context.WithValue(r.Context(), callKey{}, c)
+	// The body comes first, since it may hold the span's parent.
+	err := c.readRequest(r)
 	if c.api != nil {
 		ctx = c.start(ctx, r.Header, id)
 	} else if id.rollout != "" {
@@ -65,7 +71,7 @@ func (g *gateway) serveCall(w http.ResponseWriter, r *http.Request, id identity,
 	}
 	defer c.end(ctx) // The proxy breaks a reply off by a panic.
 
-	if err := c.readRequest(r); err != nil {
+	if err != nil {
 		c.refuse(ctx, w, err)
 		return
 	}
@@ -74,19 +80,19 @@ func (g *gateway) serveCall(w http.ResponseWriter, r *http.Request, id identity,
 	c.relayed = true
 }
 
-func (c *call) disaggregated() bool { return c.decode != nil && c.api != embeddingsAPI }
+func (c *call) disaggregated() bool { return c.decode != nil && c.api.twoLegs }
 
 // start begins the span, in the caller's trace or else in the rollout's.
 func (c *call) start(ctx context.Context, header http.Header, id identity) context.Context {
-	ctx = steplens.ExtractHeader(ctx, header)
+	ctx = c.callersContext(ctx, header)
 	if id.rollout = cmp.Or(id.rollout, rollout.ID(ctx)); id.rollout != "" && len(id.rollout) <= longestName {
-		c.session, id = c.sessions.join(id)
+		c.session, id = c.sessions.join(id, c.arrival)
 		ctx = id.enter(ctx)
 	}
-	if c.arrival = time.Now(); c.disaggregated() {
-		ctx, c.route = serving.StartRoute(ctx)
+	if c.disaggregated() {
+		ctx, c.route = serving.StartRouteAt(ctx, c.arrival)
 	} else {
-		ctx, c.route.Request = serving.Start(ctx)
+		ctx, c.route.Request = serving.StartAt(ctx, c.arrival)
 	}
 	c.span, c.answer.request = trace.SpanFromContext(ctx), c.route.Request
 	if c.session != nil {
@@ -105,7 +111,7 @@ func (c *call) readRequest(r *http.Request) (err error) {
 	observe := scanner.Scan
 	if c.RecordContent {
 		c.prompt, c.completion = &transcript{}, &transcript{}
-		recorder := promptShape.Scanner(c.prompt, longestText)
+		recorder := c.api.format.prompt.Scanner(c.prompt, longestText)
 		observe = func(p []byte) { scanner.Scan(p); recorder.Scan(p) }
 	}
 	mayAsk := c.IncludeUsage && (c.api == chatAPI || c.api == completionsAPI)
@@ -115,6 +121,9 @@ func (c *call) readRequest(r *http.Request) (err error) {
 	}
 	if c.upload, err = readUpload(r, limit, observe); err != nil {
 		return err
+	}
+	if c.question.hasCarrier && c.upload.whole() {
+		c.takeCarrier()
 	}
 	if q := &c.question; mayAsk && c.upload.whole() && scanner.Done() && q.stream && !q.wantsUsage {
 		if body, ok := q.askForUsage(c.upload.head); ok {
@@ -135,7 +144,7 @@ func (c *call) frontPin() *pin {
 	}
 	if stored != "" {
 		if holder, ok := c.responses.Get(stored); ok {
-			return &pin{holder}
+			return &pin{replica: holder, firm: true}
 		}
 	}
 	if c.session != nil {
@@ -156,14 +165,14 @@ func (c *call) receive(reply *http.Response) {
 	if c.api == nil {
 		return
 	}
-	c.tap = &tap{ReadCloser: reply.Body, call: reply.Request.Context(), answer: &c.answer, scanner: answerShape.Scanner(&c.answer, longestName)}
+	c.tap = &tap{ReadCloser: reply.Body, call: reply.Request.Context(), answer: &c.answer, scanner: c.api.format.answer.Scanner(&c.answer, longestName)}
 	reply.Body = c.tap
 	if encoding := reply.Header.Get("Content-Encoding"); encoding != "" && encoding != "identity" {
 		c.tap.scanner = unreadShape.Scanner(&c.answer, 0)
 		return
 	}
 	if c.completion != nil {
-		c.tap.recorder = completionShape.Scanner(c.completion, longestText)
+		c.tap.recorder = c.api.format.completion.Scanner(c.completion, longestText)
 	}
 	if c.api == responsesAPI && len(c.front.replicas) > 1 && c.decode == nil {
 		// The client may use the id before the reply has ended.

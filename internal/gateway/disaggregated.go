@@ -41,7 +41,7 @@ func (c *call) sendInTwoLegs(r *http.Request) (*http.Response, error) {
 	if !h.pending() {
 		return h.finish(reply, &c.question, c.hidesUsage), nil
 	}
-	c.release(false)
+	c.release(served)
 	// The prompt's length is known even if the generation server never says it.
 	promptUsageShape.Scanner(&c.answer, longestName).Scan(h.reply["usage"])
 

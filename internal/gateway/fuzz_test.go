@@ -1,6 +1,8 @@
 package gateway
 
 import (
+	"encoding/json"
+	"io"
 	"net/http"
 	"net/url"
 	"strings"
@@ -37,6 +39,24 @@ func FuzzHandoff(f *testing.F) {
 				if params := parseObject(parseObject(encode(request))[paramsMember]); params.text("request_type") != "generation_only" || id[0] <= '9' && id[0] != '"' && string(params["ctx_request_id"]) != id {
 					t.Errorf("the request is %s", encode(request))
 				}
+			}
+		}
+	})
+}
+
+// Whatever a server sends, in whichever format it is read, the span's content is JSON.
+func FuzzFormats(f *testing.F) {
+	f.Add(events(messageStart, textStart, blockDelta(0, "partial_json", "{"), `{"content":[{"type":"tool_use","input":{"a":"\xff"}}]}`))
+	f.Add(events(generated("a", 1, "null", `,"index":3`), "["+generated("a", 1, stopped, "")+",[]]", generated("", 0, stopped, `,"index":-1`)))
+	f.Fuzz(func(t *testing.T, stream string) {
+		for _, format := range []*format{openAI, vllm, anthropic, sglang} {
+			tap, _ := tapped(strings.NewReader(stream), false)
+			var content transcript
+			tap.scanner, tap.recorder = format.answer.Scanner(tap.answer, longestName), format.completion.Scanner(&content, longestText)
+			equal(t, "relayed", string(must(io.ReadAll(tap))), stream)
+			tap.answer.reportTokens(&question{})
+			for _, kv := range content.attribute("", "") {
+				equal(t, kv.Value.AsString(), json.Valid([]byte(kv.Value.AsString())), true)
 			}
 		}
 	})

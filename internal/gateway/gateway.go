@@ -1,4 +1,4 @@
-// Package gateway is an OpenAI-compatible proxy that traces what passes.
+// Package gateway is a proxy for model servers that traces what passes.
 //
 // It is an httputil.ReverseProxy whose transport is a [call]: that picks a
 // replica, or a prefill and then a decode server, and taps the bodies as they
@@ -18,6 +18,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
@@ -35,12 +36,15 @@ type Config struct {
 	// RolloutHeader names one more header that may hold a rollout's id.
 	RolloutHeader string
 
+	// PassSampling tells the upstreams not to sample a trace whose caller did not, even if the gateway does.
+	PassSampling bool
+
 	// Token, if set, is what clients must give as their API key. The upstreams then get UpstreamKey, or no key.
 	Token, UpstreamKey string
 	// WorkerKey is the internal_request_auth_key of TensorRT-LLM's workers.
 	WorkerKey string
 
-	// Log is told when an upstream goes down or comes back.
+	// Log is told when an upstream goes down or comes back, and of the kinds of POST that are not traced.
 	Log *slog.Logger
 }
 
@@ -60,11 +64,15 @@ type gateway struct {
 	// responses remembers which replica stores each response of the Responses API.
 	responses *lru.Cache[string, *replica]
 	// via marks the requests that have passed this gateway.
-	via string
+	via      string
+	untraced untracedPaths
+	// longSilence is defaultLongSilence, except in tests.
+	longSilence time.Duration
 }
 
 func newGateway(config Config, site access.Site) *gateway {
 	g := &gateway{Config: config, transport: newTransport(), oneShot: newTransport(), sessions: newSessions(), via: "1.1 steplens-" + rand.Text()[:8]}
+	g.untraced.log, g.longSilence = config.Log, defaultLongSilence
 	g.oneShot.DisableKeepAlives = true
 	g.site, g.removeToken = site, newTokenRemover(config.Token)
 	g.responses, _ = lru.New[string, *replica](maxSessions) // Only a size below one fails.
@@ -89,7 +97,7 @@ func (g *gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		_, _ = io.WriteString(w, "ok\n")
 		return
 	}
-	g.guarded.ServeHTTP(w, r)
+	g.guarded.ServeHTTP(w, withBearer(r, g.Token))
 }
 
 func (g *gateway) route(w http.ResponseWriter, r *http.Request) {
@@ -125,7 +133,7 @@ func (g *gateway) rewrite(r *httputil.ProxyRequest) {
 		delete(header, name)
 	}
 	if g.Token != "" && g.UpstreamKey != "" {
-		header.Set("Authorization", "Bearer "+g.UpstreamKey)
+		giveKey(header, callOf(r.In).target.Path, g.UpstreamKey)
 	}
 }
 

@@ -27,8 +27,12 @@ type replica struct {
 	// The pool's lock guards the rest.
 	busy     int
 	down     bool
-	failures int    // in a row, since the last good health check
-	turn     uint64 // when it was last picked
+	failures int // in a row, since the last good health check
+	// stalls counts the stalled calls since the last one served. No health check clears it.
+	stalls int
+	// nextTrial is when a replica that is set aside may have a call again.
+	nextTrial time.Time
+	turn      uint64 // when it was last picked
 }
 
 func portOf(u *url.URL) int {
@@ -37,21 +41,6 @@ func portOf(u *url.URL) int {
 		return 0
 	}
 	return int(port)
-}
-
-// suspectFailures in a row make a replica the second choice. One that fails at
-// once is never busy, and would else draw all the calls; one failure may be the client's fault.
-const suspectFailures = 3
-
-// trouble ranks a replica: the lower, the better.
-func (r *replica) trouble() int {
-	switch {
-	case r.down:
-		return 2
-	case r.failures >= suspectFailures:
-		return 1
-	}
-	return 0
 }
 
 // A pool is the replicas that can do one job.
@@ -64,7 +53,11 @@ type pool struct {
 }
 
 // A pin keeps calls on one replica of a pool, whose lock guards it.
-type pin struct{ replica *replica }
+type pin struct {
+	replica *replica
+	// firm means that no other replica could answer, so that it is worth trying unless it is down.
+	firm bool
+}
 
 func newPool(urls []*url.URL, log *slog.Logger) *pool {
 	p := &pool{log: log}
@@ -76,36 +69,57 @@ func newPool(urls []*url.URL, log *slog.Logger) *pool {
 }
 
 // acquire picks a replica that was not tried, or returns nil. It is the pinned
-// one unless that is down, and else the least busy of the healthiest, which
-// becomes the pinned one. Those that are down come last, since they may be back.
-func (p *pool) acquire(pin *pin, tried []*replica) *replica {
+// one if that is fit, and else the least busy of the healthiest, which becomes
+// the pinned one. None is ruled out, since the others may be no better.
+// traced says that the call will show whether the replica works.
+func (p *pool) acquire(pin *pin, tried []*replica, traced bool) *replica {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	best := pin.replica
-	if best == nil || best.down || slices.Contains(tried, best) {
+	if best != nil && (best.down || slices.Contains(tried, best)) {
 		best = nil
-		for _, r := range p.replicas {
-			if !slices.Contains(tried, r) && (best == nil ||
-				cmp.Or(cmp.Compare(r.trouble(), best.trouble()), cmp.Compare(r.busy, best.busy), cmp.Compare(r.turn, best.turn)) < 0) {
-				best = r
-			}
+	}
+	if best == nil || !pin.firm && best.trouble(traced) == setAside {
+		// A rollout does not give up its prompt cache for a replica that does as badly.
+		if other := p.choose(tried, traced); best == nil || other.trouble(traced) < setAside {
+			best = other
 		}
 	}
-	if best != nil {
-		p.turns++
-		best.busy, best.turn, pin.replica = best.busy+1, p.turns, best
+	if best == nil {
+		return nil
+	}
+	if traced && best.stalls >= maxStalls {
+		best.nextTrial = time.Now().Add(trialPeriod)
+	}
+	p.turns++
+	best.busy, best.turn, pin.replica = best.busy+1, p.turns, best
+	return best
+}
+
+func (p *pool) choose(tried []*replica, traced bool) (best *replica) {
+	for _, r := range p.replicas {
+		if !slices.Contains(tried, r) && (best == nil ||
+			cmp.Or(cmp.Compare(r.trouble(traced), best.trouble(traced)), cmp.Compare(r.busy, best.busy), cmp.Compare(r.turn, best.turn)) < 0) {
+			best = r
+		}
 	}
 	return best
 }
 
-// release ends a call, which failed or not by the replica's fault.
-func (p *pool) release(r *replica, failed bool) {
+// release ends a call.
+func (p *pool) release(r *replica, how conduct) {
 	p.mu.Lock()
-	defer p.mu.Unlock()
-	if r.busy--; failed {
-		r.failures++
-	} else {
-		r.failures = 0
+	wasAside := r.stalls >= maxStalls
+	r.busy--
+	r.note(how)
+	isAside := r.stalls >= maxStalls
+	p.mu.Unlock()
+	switch {
+	case isAside == wasAside || len(p.replicas) == 1:
+	case isAside:
+		p.log.Warn(fmt.Sprintf("%s is set aside: it aborted %d calls in a row, or was silent until their clients left", r.name, maxStalls))
+	default:
+		p.log.Info(r.name + " answers again")
 	}
 }
 

@@ -107,21 +107,21 @@ func TestHealth(t *testing.T) {
 	first := p.replicas[0]
 	p.replicas[1].busy = 100 // It is never called, and loses unless the first is in trouble.
 	picksFirst := func(pin *pin) bool {
-		r := p.acquire(pin, nil)
+		r := p.acquire(pin, nil, true)
 		r.busy--
 		return r == first
 	}
 	check := func(answer int32) { status.Store(answer); p.check(t.Context(), first, server.Client().Transport) }
 	for _, answer := range []int32{503, 200, 500, 404, 401} {
 		check(answer)
-		equal(t, fmt.Sprint("picked after ", answer), picksFirst(&pin{first}), answer < 500)
+		equal(t, fmt.Sprint("picked after ", answer), picksFirst(&pin{replica: first}), answer < 500)
 	}
 	for range suspectFailures {
 		equal(t, "picked while it may be the clients' fault", picksFirst(&pin{}), true)
-		p.release(p.acquire(&pin{first}, nil), true)
+		p.release(p.acquire(&pin{replica: first}, nil, true), failed)
 	}
 	equal(t, "picked after failing again and again", picksFirst(&pin{}), false)
-	equal(t, "keeps its sessions", picksFirst(&pin{first}), true)
+	equal(t, "keeps its sessions", picksFirst(&pin{replica: first}), true)
 	check(200)
 	equal(t, "picked after a check", picksFirst(&pin{}), true)
 }

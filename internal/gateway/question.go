@@ -4,30 +4,12 @@ import (
 	"bytes"
 	"encoding/json"
 	"slices"
-	"strings"
 
 	"go.opentelemetry.io/otel/attribute"
 
 	"github.com/steplens/steplens/internal/gateway/jsonscan"
 	"github.com/steplens/steplens/serving"
 )
-
-// An api is a route that is traced.
-type api struct{ operation string }
-
-var (
-	chatAPI        = &api{"chat"}
-	completionsAPI = &api{"text_completion"}
-	embeddingsAPI  = &api{"embeddings"}
-	responsesAPI   = &api{"chat"} // as the GenAI conventions have it
-
-	apis = map[string]*api{
-		"/chat/completions": chatAPI, "/completions": completionsAPI, "/embeddings": embeddingsAPI, "/responses": responsesAPI,
-	}
-)
-
-// apiPath returns a path without the version, which some servers do not need.
-func apiPath(path string) string { return strings.TrimPrefix(path, "/v1") }
 
 // longestName cuts the names of models, tools and the like. Reports show no more.
 const longestName = 256
@@ -40,31 +22,53 @@ type question struct {
 	stream, wantsUsage bool
 	hasStreamOptions   bool
 	previousResponse   string
+	hasCarrier         bool
+	// promptIDs counts the tokens of a prompt that is given as their ids.
+	promptIDs int
 }
 
-var questionShape = jsonscan.Compile(jsonscan.Paths[question]{
-	"model":                 func(q *question, v jsonscan.Value) { q.params.Model = v.Text() },
-	"n":                     func(q *question, v jsonscan.Value) { q.params.N, _ = v.Int() },
-	"top_k":                 func(q *question, v jsonscan.Value) { q.params.TopK, _ = v.Int() },
-	"temperature":           func(q *question, v jsonscan.Value) { q.params.Temperature = optionalFloat(v) },
-	"top_p":                 func(q *question, v jsonscan.Value) { q.params.TopP = optionalFloat(v) },
-	"max_tokens":            (*question).limit,
-	"max_completion_tokens": (*question).limit,
-	"max_output_tokens":     (*question).limit,
-	"frequency_penalty":     floatSetting("gen_ai.request.frequency_penalty"),
-	"presence_penalty":      floatSetting("gen_ai.request.presence_penalty"),
-	"repetition_penalty":    floatSetting("gen_ai.request.repetition_penalty"),
-	"min_p":                 floatSetting("gen_ai.request.min_p"),
-	"seed": func(q *question, v jsonscan.Value) {
-		if seed, ok := v.Int(); ok {
-			q.set(attribute.Int("gen_ai.request.seed", seed))
-		}
+var questionShape = jsonscan.Compile(
+	jsonscan.Paths[question]{
+		"model":                        func(q *question, v jsonscan.Value) { q.params.Model = v.Text() },
+		"stream":                       func(q *question, v jsonscan.Value) { q.stream = v.Is("true") },
+		"stream_options":               func(q *question, _ jsonscan.Value) { q.hasStreamOptions = true },
+		"stream_options.include_usage": func(q *question, v jsonscan.Value) { q.wantsUsage = v.Is("true") },
+		"previous_response_id":         func(q *question, v jsonscan.Value) { q.previousResponse = v.Text() },
+		carrierMember:                  func(q *question, _ jsonscan.Value) { q.hasCarrier = true },
+		"input_ids.#":                  (*question).promptID,
+		"input_ids.#.#":                (*question).promptID,
+		"token_ids.#":                  (*question).promptID,
 	},
-	"stream":                       func(q *question, v jsonscan.Value) { q.stream = v.Is("true") },
-	"stream_options":               func(q *question, _ jsonscan.Value) { q.hasStreamOptions = true },
-	"stream_options.include_usage": func(q *question, v jsonscan.Value) { q.wantsUsage = v.Is("true") },
-	"previous_response_id":         func(q *question, v jsonscan.Value) { q.previousResponse = v.Text() },
-})
+	// A batch for SGLang may have settings for each prompt. The last stand for all.
+	jsonscan.Paths[question]{
+		"n":                     func(q *question, v jsonscan.Value) { q.params.N, _ = v.Int() },
+		"top_k":                 func(q *question, v jsonscan.Value) { q.params.TopK, _ = v.Int() },
+		"temperature":           func(q *question, v jsonscan.Value) { q.params.Temperature = optionalFloat(v) },
+		"top_p":                 func(q *question, v jsonscan.Value) { q.params.TopP = optionalFloat(v) },
+		"max_tokens":            (*question).limit,
+		"max_completion_tokens": (*question).limit,
+		"max_output_tokens":     (*question).limit,
+		"max_new_tokens":        (*question).limit,
+		"frequency_penalty":     floatSetting("gen_ai.request.frequency_penalty"),
+		"presence_penalty":      floatSetting("gen_ai.request.presence_penalty"),
+		"repetition_penalty":    floatSetting("gen_ai.request.repetition_penalty"),
+		"min_p":                 floatSetting("gen_ai.request.min_p"),
+		"seed":                  (*question).seed,
+		"sampling_seed":         (*question).seed,
+	}.Under("", "sampling_params", "sampling_params.#"),
+)
+
+func (q *question) promptID(v jsonscan.Value) {
+	if v.Kind == jsonscan.Literal {
+		q.promptIDs++
+	}
+}
+
+func (q *question) seed(v jsonscan.Value) {
+	if seed, ok := v.Int(); ok {
+		q.set(attribute.Int("gen_ai.request.seed", seed))
+	}
+}
 
 func optionalFloat(v jsonscan.Value) *float64 {
 	if f, ok := v.Float(); ok {

@@ -59,12 +59,14 @@ func (c *call) send(r *http.Request, p *pool, pin *pin, body *upload, chosen fun
 	})
 	var tried []*replica
 	for {
-		c.pool, c.replica = p, p.acquire(pin, tried)
+		c.pool, c.replica = p, p.acquire(pin, tried, c.api != nil)
+		c.answer.pace.restart(time.Now())
 		out := r.WithContext(ctx)
 		if chosen != nil {
 			out.Header = r.Header.Clone()
 			chosen(c.replica.name, out.Header)
 		}
+		c.passSampling(ctx, out.Header)
 		out.URL, out.Host = c.replica.locate(c.target), ""
 		body.attach(out)
 		transport := c.transport
@@ -88,7 +90,7 @@ func (c *call) send(r *http.Request, p *pool, pin *pin, body *upload, chosen fun
 		case !closedWhileIdle(err) || !body.whole():
 			return nil, problemf(http.StatusBadGateway, "upstream_failed", "%s gave no answer: %v", c.replica.name, err)
 		case reused.Load(): // That says nothing against the server.
-			c.release(false)
+			c.release(unproven)
 			continue
 		}
 		err = withFix(err)
@@ -96,7 +98,7 @@ func (c *call) send(r *http.Request, p *pool, pin *pin, body *upload, chosen fun
 		if tried = append(tried, c.replica); len(tried) == len(p.replicas) {
 			return nil, problemf(http.StatusBadGateway, "upstream_unreachable", "no upstream can be reached: %v", err)
 		}
-		c.release(true)
+		c.release(failed)
 		c.retries++
 	}
 }
@@ -113,9 +115,9 @@ func withFix(err error) error {
 func closedWhileIdle(err error) bool { return err.Error() == "http: server closed idle connection" }
 
 // release gives back the replica that the call holds, if any.
-func (c *call) release(failed bool) {
+func (c *call) release(how conduct) {
 	if c.pool != nil {
-		c.pool.release(c.replica, failed)
+		c.pool.release(c.replica, how)
 		c.pool = nil
 	}
 }

@@ -132,7 +132,7 @@ func (s *sessions) find(rollout string) *session {
 }
 
 // join counts a call, and completes its identity from the calls before it.
-func (s *sessions) join(id identity) (*session, identity) {
+func (s *sessions) join(id identity, arrival time.Time) (*session, identity) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	found, ok := s.byID.Get(id.rollout)
@@ -141,8 +141,8 @@ func (s *sessions) join(id identity) (*session, identity) {
 		found = &session{identity: identity{rollout: strings.Clone(id.rollout), group: strings.Clone(id.group)}}
 		s.byID.Add(found.rollout, found)
 	}
-	if found.fill(id); found.calls == 0 {
-		found.start = time.Now()
+	if found.fill(id); found.calls == 0 || arrival.Before(found.start) {
+		found.start = arrival
 	}
 	found.calls++
 	return found, found.identity

@@ -29,6 +29,8 @@ func (c *call) verdict(ctx context.Context) (_ *problem, left bool) {
 	switch {
 	case c.status >= http.StatusBadRequest:
 		return c.upstreamProblem(c.status, strconv.Itoa(c.status), "the upstream answered "+strconv.Itoa(c.status)), false
+	case a.failure.seen && a.refusal() != 0: // A stream's status was sent before the request was checked.
+		return c.upstreamProblem(a.refusal(), strconv.Itoa(a.refusal()), "the upstream refused the request in its answer"), false
 	case a.failure.seen:
 		return c.upstreamProblem(http.StatusBadGateway, "upstream_error", "the upstream reported an error in its answer"), false
 	case a.done && a.streamed: // Clients hang up as soon as they have seen the end.
@@ -67,7 +69,7 @@ func (c *call) upstreamProblem(status int, code, message string) *problem {
 
 func (c *call) end(ctx context.Context) {
 	failure, left := c.verdict(ctx)
-	c.release(failure != nil && isServerFault(failure.status))
+	c.release(c.conduct(failure, left))
 	if c.api == nil {
 		return
 	}
@@ -76,8 +78,12 @@ func (c *call) end(ctx context.Context) {
 	}
 	params := c.question.params
 	// The conventions' provider is the API that is spoken, whoever serves it.
-	params.ID, params.Operation, params.Provider = c.answer.id, c.api.operation, "openai"
+	params.ID, params.Operation, params.Provider = c.answer.id, c.api.operation, c.api.format.provider
 	c.route.Describe(params)
+	c.answer.reportTokens(&c.question)
+	if left || failure != nil {
+		c.answer.pace.breakOff(c.answer.now)
+	}
 	if c.span.IsRecording() {
 		c.span.SetAttributes(c.attributes(left)...)
 	}
@@ -105,9 +111,10 @@ func (c *call) attributes(left bool) []attribute.KeyValue {
 	add(c.retries > 0, semconv.HTTPRequestResendCount(c.retries))
 	add(a.id != "", steplens.GenAIResponseID.String(a.id))
 	add(a.model != "", steplens.GenAIResponseModel.String(a.model))
-	add(a.cacheReads.Valid(), a.cacheReads)
-	add(a.cacheWrites.Valid(), a.cacheWrites)
-	add(a.reasoningTokens.Valid(), a.reasoningTokens)
+	add(a.cacheReads.known, attribute.Int("gen_ai.usage.cache_read.input_tokens", a.cacheReads.n))
+	add(a.cacheWrites.known, attribute.Int("gen_ai.usage.cache_creation.input_tokens", a.cacheWrites.n))
+	add(a.reasoningTokens.known, attribute.Int("gen_ai.usage.reasoning.output_tokens", a.reasoningTokens.n))
+	add(a.spoke, attribute.Float64("steplens.gateway.longest_gap_seconds", a.pace.longestGap.Seconds()))
 	add(left, attribute.Bool("steplens.gateway.client_left", true))
 	// The library cannot tell that a router which saw no token stayed to the end.
 	add(c.disaggregated() && !a.spoke, steplens.GenAILatencyE2E.Float64(time.Since(c.arrival).Seconds()))

@@ -24,7 +24,7 @@ import (
 func tapped(body io.Reader, hidesUsage bool) (*tap, *serving.Request) {
 	_, request := serving.Start(context.Background())
 	a := &answer{request: request, streamed: true}
-	return &tap{ReadCloser: io.NopCloser(body), call: context.Background(), answer: a, scanner: answerShape.Scanner(a, longestName), hidesUsage: hidesUsage}, request
+	return &tap{ReadCloser: io.NopCloser(body), call: context.Background(), answer: a, scanner: openAIAnswerShape.Scanner(a, longestName), hidesUsage: hidesUsage}, request
 }
 
 func TestEventsSplitAnywhere(t *testing.T) {
@@ -44,6 +44,7 @@ func TestEventsSplitAnywhere(t *testing.T) {
 				recorder.Reset()
 				tap, request := tapped(reader, hide)
 				equal(t, "relayed", string(must(io.ReadAll(tap))), want)
+				tap.answer.reportTokens(&question{})
 				request.End(nil)
 				spantest.Has(t, recorder.One("llm_request").Attributes(), values{input: int64(5), output: int64(3), finish: []string{"stop"}})
 				if !tap.answer.spoke || !tap.answer.done || t.Failed() {
@@ -88,6 +89,7 @@ func TestRepeatedEvents(t *testing.T) {
 			tap, request := tapped(paced(tokenEvent, tokenEvent+tokenEvent, last), true)
 			equal(t, "relayed", string(must(io.ReadAll(tap))), strings.Repeat(tokenEvent, 3)+last)
 			equal(t, "has a pattern", len(tap.pattern.before) > 0, true)
+			tap.answer.reportTokens(&question{})
 			request.End(nil)
 		})
 		spantest.Has(t, recorder.One("llm_request").Attributes(), values{ttft: 1.0, "gen_ai.latency.e2e": want})
@@ -115,6 +117,7 @@ func TestLatencies(t *testing.T) {
 		equal(t, "waited for a prompt client", tap.clientWait, 0)
 		time.Sleep(5 * time.Second)
 		must(io.ReadAll(tap))
+		tap.answer.reportTokens(&question{})
 		request.End(nil)
 		equal(t, "waited for a slow client", tap.clientWait, 5*time.Second)
 	})

@@ -46,7 +46,8 @@ type tap struct {
 
 func (t *tap) Read(p []byte) (int, error) {
 	if last := t.answer.now; !last.IsZero() {
-		if wait := time.Since(last); wait >= noticeableWait {
+		wait := time.Since(last)
+		if t.answer.pace.skip(wait); wait >= noticeableWait {
 			t.clientWait += wait
 		}
 	}
@@ -70,6 +71,9 @@ func (t *tap) read(p []byte) (n int, _ error) {
 	t.abandoned = t.err != nil && t.call.Err() != nil
 	t.answer.now = time.Now()
 	if !t.answer.streamed {
+		if n > 0 {
+			t.answer.pace.restart(t.answer.now)
+		}
 		t.scan(p[:n])
 		return n, t.err
 	}
@@ -88,11 +92,13 @@ func (t *tap) skipTokens(p []byte) (size int) {
 	if t.inEvent {
 		return 0
 	}
+	events := 0
 	for n := t.pattern.match(p); n > 0; n = t.pattern.match(p[size:]) {
-		size += n
+		size, events = size+n, events+1
 	}
 	if size > 0 {
 		t.lines = lines{}
+		t.answer.chunks += events - 1 // They came at one time, so they make one step.
 		t.answer.advance(choice{index: t.pattern.index, hasOutput: true})
 		if t.hidesUsage {
 			t.ready.Write(p[:size])
@@ -115,10 +121,10 @@ func (t *tap) readEvent(p []byte) (size int) {
 		return size
 	}
 	a := t.answer
-	if e := &a.event; whole && e.choices == 1 && e.outputs == 1 && t.scanner.Done() && t.recorder == nil {
+	if e := &a.event; whole && e.choices == 1 && e.outputs == 1 && !e.counted && t.scanner.Done() && t.recorder == nil {
 		t.pattern.learn(p[:size], a.token, e.index)
 	}
-	a.event, a.choice, a.item = event{}, choice{}, item{}
+	a.event, a.choice, a.item, a.result = event{}, choice{}, item{}, result{}
 	if t.scanner.Reset(); t.recorder != nil {
 		t.recorder.Reset()
 	}

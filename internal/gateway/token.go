@@ -6,7 +6,30 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/steplens/steplens/internal/support/access"
 )
+
+// apiKeyHeader is where clients of Anthropic's API put their key.
+const apiKeyHeader = "X-Api-Key" //nolint:gosec // It is a header's name.
+
+// withBearer makes a token in x-api-key into a bearer token, which is what package access looks for.
+func withBearer(r *http.Request, token string) *http.Request {
+	if key := r.Header.Get(apiKeyHeader); key != "" && access.Matches(key, token) {
+		r = r.Clone(r.Context())
+		r.Header.Set("Authorization", "Bearer "+token)
+	}
+	return r
+}
+
+// giveKey adds the upstream's key to a request. Anthropic's API has it in
+// x-api-key, but vLLM serves that API and reads only the bearer token, so it gets both.
+func giveKey(header http.Header, path, key string) {
+	header.Set("Authorization", "Bearer "+key)
+	if strings.HasPrefix(apiPath(path)+"/", "/messages/") || header.Get("Anthropic-Version") != "" {
+		header.Set(apiKeyHeader, key)
+	}
+}
 
 // tokenRemover keeps the gateway's token from its upstreams. Clients put their key wherever some
 // server wants it: Authorization, x-api-key, api-key, a cookie, a WebSocket's protocols or the query.

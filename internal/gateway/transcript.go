@@ -22,14 +22,18 @@ type transcript struct {
 	messages []*message
 	size     int
 	cut      bool
-	// instructions are those that the Responses API takes apart from the messages.
+	// instructions are those that the Responses API and Anthropic's take apart from the messages.
 	instructions text
 	// deltas is the text of a Responses stream, which stands in if the whole response never comes.
 	deltas text
 
-	// message and call are being read.
+	// inPieces means that a stream of SGLang's has turned out not to repeat its text.
+	inPieces bool
+
+	// These are being read.
 	message message
 	call    part
+	block   block
 }
 
 type message struct {
@@ -50,7 +54,7 @@ type part struct {
 	Arguments text   `json:"arguments,omitempty"`
 	Response  text   `json:"response,omitempty"`
 
-	index int // of a streamed tool call, from 1
+	index int // of a streamed tool call or block, from 1
 }
 
 // text grows without being copied for each token.
@@ -58,7 +62,9 @@ type text []byte
 
 func (t text) MarshalText() ([]byte, error) { return t, nil }
 
-func (p *part) size() int { return len(p.ID) + len(p.Name) + len(p.Content) + len(p.Arguments) }
+func (p *part) size() int {
+	return len(p.ID) + len(p.Name) + len(p.Content) + len(p.Arguments) + len(p.Response)
+}
 
 type paths = jsonscan.Paths[transcript]
 

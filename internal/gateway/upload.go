@@ -79,6 +79,9 @@ func (u *upload) end() error {
 // pending reports whether the client has more to send.
 func (u *upload) pending() bool { return !u.whole() && u.end() == nil }
 
+// arrived reports whether the client has sent all of it.
+func (u *upload) arrived() bool { return !u.pending() && u.failure() == nil }
+
 // failure returns the client's fault, if its body could not be read.
 func (u *upload) failure() error {
 	if err := u.end(); err != nil && err != io.EOF { //nolint:errorlint // A reader returns it as it is.

@@ -14,6 +14,7 @@ import (
 // Paths say what to do with the values at some paths. A path has the names of
 // members, and # for each item of an array, joined by dots; "" is the document.
 // An object or an array is reported when it closes, after what it holds.
+// If its path ends in *, it is reported with its text, and no path leads into it.
 type Paths[T any] map[string]func(*T, Value)
 
 // A Shape is Paths, ready to scan with. It is safe for concurrent use.
@@ -22,6 +23,8 @@ type Shape[T any] struct {
 	visit   func(*T, Value)
 	members []*Shape[T]
 	items   *Shape[T]
+	// whole means that an object or an array is wanted as text.
+	whole bool
 }
 
 // Compile joins paths into one Shape.
@@ -51,6 +54,10 @@ func (p Paths[T]) Under(prefixes ...string) Paths[T] {
 }
 
 func (s *Shape[T]) grow(name string) *Shape[T] {
+	if name == "*" {
+		s.whole = true
+		return s
+	}
 	if name == "#" {
 		if s.items == nil {
 			s.items = &Shape[T]{}
@@ -89,6 +96,10 @@ type Scanner[T any] struct {
 	token   Kind
 	escaped bool
 	partial []byte
+
+	// gathering is the skipped container whose text is wanted, if any, and text what has come of it.
+	gathering container[T]
+	text      []byte
 }
 
 type container[T any] struct {
@@ -105,6 +116,7 @@ func (s *Shape[T]) Scanner(target *T, limit int) *Scanner[T] {
 func (s *Scanner[T]) Reset() {
 	s.open, s.skipped, s.next, s.wantsName, s.done = s.open[:0], 0, s.shape, false, false
 	s.token, s.escaped, s.partial = 0, false, s.partial[:0]
+	s.gathering = container[T]{}
 }
 
 // Done reports whether the document has ended. What follows it is ignored.
@@ -114,6 +126,8 @@ func (s *Scanner[T]) Done() bool { return s.done }
 func (s *Scanner[T]) Scan(p []byte) {
 	for len(p) > 0 && !s.done {
 		switch {
+		case s.gathering.shape != nil:
+			p = s.gather(p)
 		case s.token == String:
 			p = s.string(p)
 		case s.token == Literal:
@@ -157,6 +171,13 @@ func (s *Scanner[T]) structure(p []byte) []byte {
 func (s *Scanner[T]) enter(kind Kind) {
 	if s.next == nil {
 		s.skipped = 1
+		return
+	}
+	if s.next.whole {
+		s.skipped, s.gathering, s.text = 1, container[T]{s.next, kind}, append(s.text[:0], '{')
+		if kind == Array {
+			s.text[0] = '['
+		}
 		return
 	}
 	s.open = append(s.open, container[T]{s.next, kind})
@@ -214,6 +235,21 @@ func (s *Scanner[T]) skip(p []byte) []byte {
 		}
 	}
 	return nil
+}
+
+// gather skips a part of a container, and keeps its text up to the limit.
+func (s *Scanner[T]) gather(p []byte) (rest []byte) {
+	if s.token == String {
+		rest = s.string(p)
+	} else {
+		rest = s.skip(p)
+	}
+	s.text = append(s.text, p[:min(len(p)-len(rest), max(s.limit-len(s.text), 0))]...)
+	if closed := s.gathering; s.skipped == 0 {
+		s.gathering = container[T]{}
+		closed.shape.visit(s.target, Value{closed.kind, s.text})
+	}
+	return rest
 }
 
 func (s *Scanner[T]) string(p []byte) []byte {

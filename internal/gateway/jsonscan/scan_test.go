@@ -103,3 +103,20 @@ func TestNumbers(t *testing.T) {
 		}
 	}
 }
+
+func TestContainersAsText(t *testing.T) {
+	const text = `{"a":{"x":["}\"",{}]},"a":[1, 2],"a":"s","b":3}`
+	for limit, want := range map[int]string{100: `{"x":["}\"",{}]}|[1, 2]|s|3`, 3: `{"x|[1,|s|3`} {
+		for piece := 1; piece <= len(text); piece++ {
+			var seen []string
+			keep := func(seen *[]string, v jsonscan.Value) { *seen = append(*seen, string(v.Raw)) }
+			scanner := jsonscan.Compile(jsonscan.Paths[[]string]{"a.*": keep, "b": keep}).Scanner(&seen, limit)
+			for p := range slices.Chunk([]byte(text), piece) {
+				scanner.Scan(p)
+			}
+			if got := strings.Join(seen, "|"); got != want || !scanner.Done() {
+				t.Errorf("in pieces of %d: got %s, want %s", piece, got, want)
+			}
+		}
+	}
+}

@@ -22,7 +22,8 @@ const (
 // A Value is valid until the function that was given it returns.
 type Value struct {
 	Kind Kind
-	// Raw is a literal, or a string without its quotes and with its escapes. It may have been cut.
+	// Raw is a literal, a string without its quotes and with its escapes, or
+	// the text of a container whose path ends in *. It may have been cut.
 	Raw []byte
 }
 

@@ -1,0 +1,97 @@
+package gateway
+
+import "time"
+
+// A replica whose engine is wedged may still answer /health, list its models and
+// refuse bad requests. Only the calls that it should have generated for tell, so
+// those alone set it aside, and bring it back: it gets one now and then as a trial.
+
+// conduct is what a call showed of its replica.
+type conduct int
+
+const (
+	// unproven is a call that shows nothing, such as one that was refused.
+	unproven conduct = iota
+	served
+	// failed is a server's error, or a broken connection.
+	failed
+	// stalled is a call that was aborted, or that had long been silent when its client left.
+	stalled
+)
+
+const (
+	// defaultLongSilence is many times the gap between two tokens, and less than
+	// clients' time limits. Healthy calls can be as silent, which maxStalls allows for.
+	defaultLongSilence = 3 * time.Second
+	// maxStalls with no call served between them set a replica aside.
+	maxStalls = 3
+	// trialPeriod is the time between trials. Each costs a client its call while the replica is wedged.
+	trialPeriod = 15 * time.Second
+	// suspectFailures in a row make a replica the second choice. One that fails at
+	// once is never busy, and would else draw all the calls; one failure may be the client's fault.
+	suspectFailures = 3
+)
+
+// conduct judges the replica by a call's verdict.
+func (c *call) conduct(failure *problem, left bool) conduct {
+	switch {
+	case failure != nil && isServerFault(failure.status):
+		return failed
+	case failure != nil || c.api == nil || c.pool == nil:
+		return unproven
+	case c.answer.aborted:
+		return stalled
+	case !left:
+		return served
+	case !c.upload.arrived(): // The replica was still waiting for the client.
+		return unproven
+	case c.silence() >= c.longSilence:
+		return stalled
+	case c.answer.spoke:
+		return served
+	}
+	return unproven
+}
+
+// silence is how long the replica had given nothing when the gateway last listened to it.
+func (c *call) silence() time.Duration {
+	if c.answer.now.IsZero() {
+		return c.answer.pace.silence(time.Now())
+	}
+	return c.answer.pace.silence(c.answer.now)
+}
+
+// note counts a call that has ended. The pool's lock must be held.
+func (r *replica) note(how conduct) {
+	switch how {
+	case unproven:
+		r.failures = 0
+	case served:
+		r.failures, r.stalls = 0, 0
+	case failed:
+		r.failures++
+	case stalled:
+		r.stalls, r.nextTrial = r.stalls+1, time.Now().Add(trialPeriod)
+	}
+}
+
+// The ranks of trouble: the lower, the better.
+const (
+	healthy = iota
+	suspect
+	setAside
+	isDown
+)
+
+// trouble ranks a replica for a call. Only one that is traced can be a trial.
+func (r *replica) trouble(traced bool) int {
+	switch {
+	case r.down:
+		return isDown
+	case r.stalls >= maxStalls && (!traced || time.Now().Before(r.nextTrial)):
+		return setAside
+	case r.failures >= suspectFailures:
+		return suspect
+	}
+	return healthy
+}
