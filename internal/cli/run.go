@@ -16,8 +16,10 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/steplens/steplens/internal/analysis/serving"
 	"github.com/steplens/steplens/internal/launch"
 	"github.com/steplens/steplens/internal/receive/ingest"
+	"github.com/steplens/steplens/internal/receive/scrape"
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/report"
 	"github.com/steplens/steplens/internal/report/terminal"
@@ -33,6 +35,9 @@ type jobRun struct {
 	killOnHang    time.Duration
 	profile       bool
 	failOn        *failOnFlag
+	objectives    serving.Objectives
+	// scraper may be nil.
+	scraper *scrape.Scraper
 
 	keeper *keeper
 	// summarizing is the part of the last build that went to new records, and that looking less often would not save.
@@ -59,9 +64,23 @@ On a cluster, start one on each node, with --server or --spool.`,
 	flags.StringVar(&r.spool, "spool", "", "write files to `DIR` for 'steplens report DIR', and keep only a temporary copy beside them")
 	flags.DurationVar(&r.killOnHang, "kill-on-hang", 0, fmt.Sprintf("end the job after `TIME` without progress, such as 10m, and exit with %d", launch.StatusHang))
 	flags.BoolVar(&r.profile, "profile", false, "record the GPU's kernels in 4 steps after the first 11, which pauses the job for some seconds")
-	command.RunE = func(command *cobra.Command, args []string) error {
+	flags.Var(&r.objectives, "slo", "judge requests by these limits, such as ttft=500ms,tpot=50ms,e2e=10s")
+	scraping := addScrapeFlags(command)
+	command.RunE = func(command *cobra.Command, args []string) (err error) {
+		// Flags end at the first argument, so those after a second target are still to be read.
+		for flags.Changed("scrape") && flags.ArgsLenAtDash() < 0 && len(args) > 0 && isTarget(args[0]) {
+			if err := flags.Parse(append([]string{"--scrape"}, args...)); err != nil {
+				return misusef("%w", err)
+			}
+			args = flags.Args()
+		}
+		if r.scraper, _, err = scraping.scraper(nil); err != nil {
+			return err
+		}
 		given := slices.DeleteFunc([]string{"data", "store", "server", "spool"}, func(name string) bool { return !flags.Changed(name) })
 		switch {
+		case len(args) == 0:
+			return misusef("run takes a command after the targets of --scrape")
 		case len(given) > 1:
 			return misusef("give only one of --%s", strings.Join(given, " and --"))
 		case len(given) == 1 && flags.Lookup(given[0]).Value.String() == "":
@@ -93,7 +112,7 @@ func (r *jobRun) run(ctx context.Context, command []string) (err error) {
 	watcher.Go(func() { r.printFindings(watching) })
 	status, err := launch.Run(launch.Config{
 		Command: command, Environ: environ, Stdin: r.In, Stdout: r.Out, Stderr: r.Err,
-		Identity: identity, Dialect: r.data.dialect, Sink: ingest.FromNetwork(r.keeper), Save: r.keeper.save, KillOnHang: r.killOnHang, Profile: r.profile,
+		Identity: identity, Dialect: r.data.dialect, Sink: ingest.FromNetwork(r.keeper), Save: r.keeper.save, KillOnHang: r.killOnHang, Profile: r.profile, Scraper: r.scraper,
 		Log: (&app{Streams: Streams{Err: signed{r.Err}}}).logger(),
 	})
 	stop()
@@ -157,10 +176,10 @@ func (r *jobRun) build(ctx context.Context, filter func(*runs.Run) runs.Filter) 
 	}
 	for _, run := range found {
 		// The launcher's readings of the GPUs are no run by themselves.
-		if run.Activity(record.Traces, record.Logs).Count == 0 {
+		if run.Activity(record.Traces, record.Logs).Count == 0 && r.scraper == nil {
 			continue
 		}
-		built, err := report.Build(ctx, snapshot, run, report.Options{Dialect: r.data.dialect, Filter: filter(run), Now: time.Now()})
+		built, err := report.Build(ctx, snapshot, run, report.Options{Dialect: r.data.dialect, Objectives: r.objectives, Filter: filter(run), Now: time.Now()})
 		if err != nil {
 			return nil, err
 		}
@@ -170,7 +189,7 @@ func (r *jobRun) build(ctx context.Context, filter func(*runs.Run) runs.Filter) 
 }
 
 func (r *jobRun) printReport(ctx context.Context) (reports []*report.Run, err error) {
-	if !r.keeper.heardSpansOrLogs.Load() {
+	if !r.keeper.heardSpansOrLogs.Load() && r.scraper == nil {
 		r.notef("steplens: the job sent no telemetry. The hook needs PyTorch, in a Python 3.10 or later that reads PYTHONPATH (no -I, -E or -S).")
 		return nil, nil
 	}

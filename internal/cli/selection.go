@@ -121,7 +121,9 @@ func (a *app) selectFiles(ctx context.Context, f *dataFlags, paths []string) (_ 
 	if s.source, err = local.At(s.scratch.Path).Snapshot(ctx); err != nil {
 		return nil, err
 	}
-	s.runs, err = runs.All(ctx, s.source, f.dialect)
+	if s.runs, err = runs.All(ctx, s.source, f.dialect); err == nil {
+		s.runs, err = runs.JoinMetered(ctx, s.source, f.dialect, s.runs)
+	}
 	return s, err
 }
 

@@ -12,9 +12,12 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/steplens/steplens/internal/analysis/serving"
 	"github.com/steplens/steplens/internal/receive/ingest"
 	"github.com/steplens/steplens/internal/receive/otlp"
+	"github.com/steplens/steplens/internal/receive/scrape"
 	"github.com/steplens/steplens/internal/receive/tracefile"
+	"github.com/steplens/steplens/internal/record/keyvalue"
 	"github.com/steplens/steplens/internal/server/jaeger"
 	"github.com/steplens/steplens/internal/server/live"
 	"github.com/steplens/steplens/internal/server/retention"
@@ -40,8 +43,11 @@ type server struct {
 	uiURL          urlFlag
 	retain         retention.Policy
 	outletFlags    *outletFlags
+	objectives     serving.Objectives
 
 	outlets *outlets
+	// scraper may be nil.
+	scraper *scrape.Scraper
 	ready   atomic.Bool
 }
 
@@ -63,7 +69,18 @@ Files and folders are read before the server is ready, and then followed as they
 	command.Flags().StringVar(&s.security.writeToken, "write-token", "", "also take telemetry with this `TOKEN`, which cannot read; or set $STEPLENS_WRITE_TOKEN")
 	command.Flags().Var(&s.uiURL, "ui-url", "where a proxy shows the viewer, such as https://hub.example.com/steplens/")
 	command.Flags().Var(&s.retain, "retain", "remove telemetry older than an age, beyond a size, or both: 30d,50GB")
+	command.Flags().Var(&s.objectives, "slo", "judge requests by these limits, such as ttft=500ms,tpot=50ms,e2e=10s")
+	scraping := addScrapeFlags(command)
+	scrapeRun := command.Flags().String("scrape-run", "", "put the scraped metrics in the run with this `ID`, if several serve at once")
 	command.RunE = func(command *cobra.Command, paths []string) (err error) {
+		if s.scraper, paths, err = scraping.scraper(paths); err != nil {
+			return err
+		}
+		if *scrapeRun != "" && s.scraper == nil {
+			return misusef("--scrape-run needs --scrape")
+		} else if *scrapeRun != "" {
+			s.scraper.Attributes = append(s.scraper.Attributes, keyvalue.Of("steplens.run.id", *scrapeRun))
+		}
 		if err := s.loadSecurity(); err != nil {
 			return err
 		}
@@ -116,6 +133,7 @@ func (s *server) serve(ctx context.Context, writer store.Writer, paths []string)
 	}
 	data := live.Open(s.opened, s.data.dialect)
 	defer data.Close()
+	data.Objectives = s.objectives
 	s.outlets.attach(s.opened, data)
 	receiver := otlp.Serve(otlp.Config{
 		Sink: ingest.FromNetwork(s.outlets.tapped(writer, true)), Observe: s.outlets.exporter.CountRequest,
@@ -135,6 +153,13 @@ func (s *server) serve(ctx context.Context, writer store.Writer, paths []string)
 	}
 	running.Go(func() { failed <- s.follow(ctx, writer, paths) })
 	running.Go(func() { s.outlets.run(ctx) })
+	if s.scraper != nil {
+		// The next scrape has what a crash would lose of this one, so none waits for the disk.
+		s.scraper.Sink, s.scraper.Log = ingest.FromFiles(s.outlets.scraped(writer)), s.logger()
+		s.notef("scraping %s every %s", words.Count(len(s.scraper.Targets), "target"), s.scraper.Period)
+		running.Go(func() { s.scraper.Run(ctx) })
+		running.Go(func() { syncEvery(ctx, writer, followPeriod) })
+	}
 	if s.retain != (retention.Policy{}) {
 		keeper := &retention.Keeper{Policy: s.retain, Store: s.opened, Writer: writer, Dialect: s.data.dialect, Log: s.logger()}
 		running.Go(func() { keeper.Run(ctx) })
@@ -155,6 +180,18 @@ func (s *server) serve(ctx context.Context, writer store.Writer, paths []string)
 	ui.Close()
 	running.Wait()
 	return err
+}
+
+// syncEvery lets readers see what was stored without waiting for the disk. A failure shows at the next write.
+func syncEvery(ctx context.Context, writer store.Writer, period time.Duration) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(period):
+			_ = writer.Sync(ctx)
+		}
+	}
 }
 
 // follow reads the paths, makes the server ready, and then reads what they gain until ctx ends.

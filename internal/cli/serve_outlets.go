@@ -185,6 +185,16 @@ func (o *outlets) tapped(writer tap.Store, network bool) ingest.Store {
 	}}
 }
 
+// scraped is tapped for metrics that Prometheus can scrape itself, and so are left out of /metrics.
+func (o *outlets) scraped(writer tap.Store) ingest.Store {
+	return &tap.Tap{Store: writer, Count: o.exporter.CountRecords, New: func(_ context.Context, b *record.Block) {
+		o.summarizer.Hear(b.Process)
+		if o.watcher.Hear(b.Process); o.relay != nil {
+			o.relay.Add(b)
+		}
+	}}
+}
+
 // run summarises what arrives, and watches the live runs, until ctx ends.
 func (o *outlets) run(ctx context.Context) {
 	var running sync.WaitGroup

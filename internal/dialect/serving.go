@@ -1,5 +1,15 @@
 package dialect
 
+import (
+	"cmp"
+	"fmt"
+	"reflect"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
 // Serving is the table of names for inference requests. docs/reference.md explains each key.
 type Serving struct {
 	// Spans that are requests, known by their name.
@@ -11,33 +21,159 @@ type Serving struct {
 	// Requests that say by their name which leg they are.
 	PrefillLegs Patterns `yaml:"prefill_legs"`
 	DecodeLegs  Patterns `yaml:"decode_legs"`
+	// FrontEnds marks the span that a server's HTTP layer puts around its engine's.
+	FrontEnds Mark `yaml:"front_ends"`
+	// Probes are the ids of requests that only check a server's health.
+	Probes Patterns `yaml:"probes"`
 
 	// Attributes of a request. Model may also be on the resource.
-	RequestID     Keys `yaml:"request_id"`
-	LegID         Keys `yaml:"leg_id"`
-	Model         Keys `yaml:"model"`
-	InputTokens   Keys `yaml:"input_tokens"`
-	OutputTokens  Keys `yaml:"output_tokens"`
+	RequestID    Keys `yaml:"request_id"`
+	LegID        Keys `yaml:"leg_id"`
+	Model        Keys `yaml:"model"`
+	InputTokens  Keys `yaml:"input_tokens"`
+	OutputTokens Keys `yaml:"output_tokens"`
+	// CachedTokens are among the input tokens, and ReasoningTokens among the output tokens.
+	CachedTokens    Keys `yaml:"cached_tokens"`
+	ReasoningTokens Keys `yaml:"reasoning_tokens"`
+	// Leg holds "prefill" or "decode".
+	Leg           Keys `yaml:"leg"`
 	FinishReasons Keys `yaml:"finish_reasons"`
 	ErrorType     Keys `yaml:"error_type"`
 	ServerAddress Keys `yaml:"server_address"`
 	ServerPort    Keys `yaml:"server_port"`
 	// ServerURL stands in for the address and the port.
 	ServerURL Keys `yaml:"server_url"`
-	// Attributes that hold seconds.
+	// Attributes that hold seconds, unless Units has them.
 	TTFT       Keys `yaml:"ttft"`
 	TPOT       Keys `yaml:"tpot"`
 	E2E        Keys `yaml:"e2e"`
 	Queue      Keys `yaml:"queue"`
 	KVTransfer Keys `yaml:"kv_transfer"`
+	Prefill    Keys `yaml:"prefill"`
+	LongestGap Keys `yaml:"longest_gap"`
+	// Units are those of attributes and metrics, by their names.
+	Units map[string]Unit `yaml:"units"`
 
 	// UnfinishedReasons are the finish reasons with which a prefill leg hands a request on.
 	UnfinishedReasons Keys `yaml:"unfinished_reasons"`
+	// With CancelledReasons the client left, and with AbortedReasons the server ended the request.
+	CancelledReasons Keys `yaml:"cancelled_reasons"`
+	AbortedReasons   Keys `yaml:"aborted_reasons"`
+	// ClientErrors are the causes of failure that lie in the request.
+	ClientErrors Patterns `yaml:"client_errors"`
 
 	Events  ServingEvents  `yaml:"events"`
 	Stages  ServingStages  `yaml:"stages"`
 	Threads ServingThreads `yaml:"threads"`
+	Metrics ServingMetrics `yaml:"metrics"`
+	Servers []Server       `yaml:"servers"`
 }
+
+// Server is a kind of model server, with the settings that advice names.
+type Server struct {
+	Name string `yaml:"name"`
+	// It is known by the names of its Metrics, or by the Attributes or Scopes of its spans.
+	Metrics    Patterns `yaml:"metrics"`
+	Attributes Keys     `yaml:"attributes"`
+	Scopes     Keys     `yaml:"scopes"`
+
+	// Each of these is what to do about one cause, as a clause: "raise --max-num-seqs".
+	Sequences   string `yaml:"sequences"`
+	KVCache     string `yaml:"kv_cache"`
+	Prefill     string `yaml:"prefill"`
+	LongPrompts string `yaml:"long_prompts"`
+	PrefixCache string `yaml:"prefix_cache"`
+	FrontEnd    string `yaml:"front_end"`
+}
+
+// ServingMetrics names a server's metrics. Of those for one thing, the first that it has counts.
+type ServingMetrics struct {
+	// Gauges.
+	Running   Keys `yaml:"running"`
+	Waiting   Keys `yaml:"waiting"`
+	KVUsage   Keys `yaml:"kv_usage"`
+	StartTime Keys `yaml:"start_time"`
+
+	// Counters. Those of the cache count tokens, and ComputedTokens are the prompt tokens that no cache had.
+	Preemptions    Keys `yaml:"preemptions"`
+	CacheHits      Keys `yaml:"cache_hits"`
+	CacheQueries   Keys `yaml:"cache_queries"`
+	InputTokens    Keys `yaml:"input_tokens"`
+	ComputedTokens Keys `yaml:"computed_tokens"`
+	OutputTokens   Keys `yaml:"output_tokens"`
+	Finished       Keys `yaml:"finished"`
+	Aborted        Keys `yaml:"aborted"`
+	Responses      Keys `yaml:"responses"`
+	PrefillSeconds Keys `yaml:"prefill_seconds"`
+	DecodeSeconds  Keys `yaml:"decode_seconds"`
+
+	// Histograms.
+	TTFT    Keys `yaml:"ttft"`
+	TPOT    Keys `yaml:"tpot"`
+	E2E     Keys `yaml:"e2e"`
+	Queue   Keys `yaml:"queue"`
+	Prefill Keys `yaml:"prefill"`
+
+	Labels MetricLabels `yaml:"labels"`
+}
+
+// Lists returns the names of each thing, in the order of the fields.
+func (m *ServingMetrics) Lists() (lists []Keys) {
+	for _, value := range reflect.ValueOf(*m).Fields() {
+		if names, ok := value.Interface().(Keys); ok {
+			lists = append(lists, names)
+		}
+	}
+	return lists
+}
+
+// Find returns which of the Lists has a metric, and under what name and place. List is -1 if none does.
+// Collectors and releases differ in colons, and in whether a name ends with its type and unit.
+func (m *ServingMetrics) Find(metric string) (list, place int, name string) {
+	metric = strings.TrimSuffix(strings.ReplaceAll(metric, ":", "_"), "_total")
+	for _, spelt := range [...]string{metric, metric + "_seconds"} {
+		for list, names := range m.Lists() {
+			place := slices.IndexFunc(names, func(name string) bool {
+				return strings.TrimSuffix(strings.ReplaceAll(name, ":", "_"), "_total") == spelt
+			})
+			if place >= 0 {
+				return list, place, names[place]
+			}
+		}
+	}
+	return -1, 0, ""
+}
+
+// MetricLabels names the labels of a server's metrics.
+type MetricLabels struct {
+	Model Keys `yaml:"model"`
+	// Engine tells apart the engines behind one address.
+	Engine Keys `yaml:"engine"`
+	// A series repeats another if one of its Copies is neither empty nor 0.
+	Copies Keys `yaml:"copies"`
+	// Breakdowns split a gauge that also has a series in which they are empty.
+	Breakdowns Keys `yaml:"breakdowns"`
+	// Reason is that of Finished. Status and Route are those of Responses, which count if FrontEnds lists the route.
+	Reason Keys `yaml:"reason"`
+	Status Keys `yaml:"status"`
+	Route  Keys `yaml:"route"`
+	// Leg holds "prefill" or "decode".
+	Leg Keys `yaml:"leg"`
+}
+
+// Unit is what a value is multiplied by to give seconds, or a share of one.
+type Unit float64
+
+// UnmarshalYAML implements yaml.Unmarshaler.
+func (u *Unit) UnmarshalYAML(node *yaml.Node) error {
+	if *u = map[string]Unit{"s": 1, "ms": 1e-3, "us": 1e-6, "ns": 1e-9, "percent": 0.01}[node.Value]; *u == 0 {
+		return &yaml.TypeError{Errors: []string{fmt.Sprintf("line %d: want the unit s, ms, us, ns or percent", node.Line)}}
+	}
+	return nil
+}
+
+// Scale returns the factor for an attribute or a metric.
+func (s *Serving) Scale(name string) float64 { return float64(cmp.Or(s.Units[name], 1)) }
 
 // Mark knows a span by the value of an attribute.
 type Mark struct {

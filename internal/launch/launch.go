@@ -15,12 +15,15 @@ import (
 	"os/signal"
 	"path/filepath"
 	"strconv"
+	"sync"
 	"syscall"
 	"time"
 
 	"github.com/steplens/steplens/internal/dialect"
 	"github.com/steplens/steplens/internal/launch/nvml"
+	"github.com/steplens/steplens/internal/receive/scrape"
 	"github.com/steplens/steplens/internal/record"
+	"github.com/steplens/steplens/internal/record/keyvalue"
 	"github.com/steplens/steplens/internal/support/private"
 	"github.com/steplens/steplens/python"
 )
@@ -57,6 +60,8 @@ type Config struct {
 	KillOnHang time.Duration
 	// Profile has the hook record a few steps' kernels.
 	Profile bool
+	// Scraper, unless nil, has the servers whose metrics belong to the job.
+	Scraper *scrape.Scraper
 	Log     *slog.Logger
 
 	// grace replaces torchrunGrace in tests.
@@ -114,7 +119,25 @@ func Run(config Config) (status int, err error) {
 		return status, err
 	}
 	defer sampleGPUs(nvml.Library, reporter, launcherResource(config.Identity, host), s.watcher.ranksByGPU)()
+	if config.Scraper != nil {
+		defer scrapeBeside(*config.Scraper, config, host)()
+	}
 	return s.supervise(min(stall/4, 500*time.Millisecond)), nil
+}
+
+// scrapeBeside puts servers' metrics in the job's run, until stop is called.
+func scrapeBeside(scraper scrape.Scraper, config Config, host string) (stop func()) {
+	scraper.Sink, scraper.Log, scraper.Patient = config.Sink, config.Log, true
+	for _, attribute := range config.Identity.attributes(host) {
+		scraper.Attributes = append(scraper.Attributes, keyvalue.Of(attribute[0], attribute[1]))
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	var running sync.WaitGroup
+	running.Go(func() { scraper.Run(ctx) })
+	return func() {
+		cancel()
+		running.Wait()
+	}
 }
 
 // graceOf returns how long the job may take to end. One that saves on SIGTERM has told torchrun to wait longer.

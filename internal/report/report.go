@@ -118,6 +118,7 @@ func (r *Run) addGeneralHints(run *runs.Run, filter runs.Filter) {
 	case r.Dumps == r.Processes && !filter.Narrows():
 	case r.Dumps == r.Processes:
 		r.Hints = append(r.Hints, "Dumps have no steps, and show only the moment at which a job stopped. Leave out --steps, --since and --until.")
+	case r.Spans == 0 && len(r.Hints) > 0:
 	case r.Spans == 0:
 		r.Hints = append(r.Hints, "This run sent no spans, only metrics or logs. Turn on its trace exporter.")
 	case filter.Narrows():

@@ -11,6 +11,7 @@ import (
 	"github.com/steplens/steplens/internal/analysis/training"
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/runs"
+	"github.com/steplens/steplens/internal/summary/engines"
 	"github.com/steplens/steplens/internal/summary/marks"
 	"github.com/steplens/steplens/internal/summary/requests"
 	attempts "github.com/steplens/steplens/internal/summary/rollouts"
@@ -47,10 +48,14 @@ func (s *sections) make(ctx context.Context) error {
 
 func (s *sections) addServing(ctx context.Context) error {
 	table, err := requests.Reduce(ctx, s.source, s.run, s.Dialect, s.Filter)
-	if table == nil {
+	if err != nil {
 		return err
 	}
-	s.Serving, s.served = serving.Analyze(table, s.Objectives)
+	metered, err := engines.Reduce(ctx, s.source, s.run, s.Dialect, s.Filter)
+	if err != nil || table == nil && metered == nil {
+		return err
+	}
+	s.Serving, s.served = serving.Analyze(table, s.Objectives, metered...)
 	if s.Filter.Steps != nil || s.Filter.LatestStep {
 		s.served.Hints = append(s.served.Hints, "The figures of requests are the whole run's, since --steps does not narrow them. Use --since and --until.")
 	}
@@ -73,6 +78,10 @@ func (s *sections) addRollouts(ctx context.Context) error {
 	}
 	if s.Serving != nil {
 		s.loop.Servers = rl.NewServers(table, s.Serving.Table)
+	}
+	// A loop sends its batch and waits for it, so it offers whatever is served.
+	if s.Serving != nil && table != nil && !table.ByAgents {
+		s.Serving.Capacity = nil
 	}
 	s.Rollouts, s.rolledOut = rollouts.Analyze(table, s.loop.Servers.Suspects(s.served.Findings)...)
 	s.loop.Rollouts = s.Rollouts

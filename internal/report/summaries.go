@@ -8,6 +8,7 @@ import (
 	"github.com/steplens/steplens/internal/dialect"
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/runs"
+	"github.com/steplens/steplens/internal/summary/engines"
 	"github.com/steplens/steplens/internal/summary/marks"
 	"github.com/steplens/steplens/internal/summary/requests"
 	"github.com/steplens/steplens/internal/summary/rollouts"
@@ -29,4 +30,4 @@ func Prepare(ctx context.Context, source record.Source, d *dialect.Dialect, proc
 	return err
 }
 
-var updates = [...]func(context.Context, record.Source, *runs.Run, *dialect.Dialect) error{steps.Update, rollouts.Update, requests.Update, marks.Update}
+var updates = [...]func(context.Context, record.Source, *runs.Run, *dialect.Dialect) error{steps.Update, rollouts.Update, requests.Update, engines.Update, marks.Update}

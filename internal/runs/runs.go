@@ -49,8 +49,11 @@ func Groups(ctx context.Context, source record.Source, d *dialect.Dialect) ([]*R
 func Find(ctx context.Context, source record.Source, d *dialect.Dialect, id string) (*Run, error) {
 	// A run that has an id is found without reading the others. The later jobs under an id add to it.
 	found, err := collect(ctx, source, d, func(run *Run) bool {
-		_, given := Describe(run.Processes[0].Process, d)
-		return given != "" && (strings.HasPrefix(id, run.ID) || slices.Contains(run.Aliases, id))
+		hasID := func(p *Process) bool {
+			_, given := Describe(p.Process, d)
+			return given != ""
+		}
+		return (strings.HasPrefix(id, run.ID) || slices.Contains(run.Aliases, id)) && slices.ContainsFunc(run.Processes, hasID)
 	})
 	if err == nil && WithID(found, id) == nil {
 		found, err = All(ctx, source, d)
@@ -134,7 +137,9 @@ func group(ctx context.Context, source record.Source, d *dialect.Dialect, now ti
 	for _, run := range known {
 		setMisdatedProcessesAside(run, now)
 	}
-	return placeDumps(joinRanks(named), byService), byService, nil
+	named = placeDumps(joinRanks(named), byService)
+	byService, err = placeMetered(ctx, source, d, named, byService)
+	return named, byService, err
 }
 
 // Describe reads a process's resource. The id of its run is empty if it gave none.

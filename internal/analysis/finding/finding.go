@@ -42,6 +42,8 @@ type Finding struct {
 	Waits      []Wait `json:"waits,omitempty"`
 	// Cause is one of the constants below.
 	Cause string `json:"cause,omitempty"`
+	// Limit is what was full in a server that queued, and one of those constants too.
+	Limit string `json:"limit,omitempty"`
 	// Ratio is how many times as long as its peers a worker or a replica took, at equal load.
 	Ratio float64 `json:"ratio,omitempty"`
 	// StepSecondsWithout is the mean that a step would take with this one thing mended.
@@ -93,6 +95,16 @@ const (
 	CauseSerial        = "serial"
 	CauseTrainer       = "trainer"
 	CauseGenerators    = "generators"
+	CauseArrivals      = "arrivals"
+	CauseLongPrompts   = "long_prompts"
+	CausePrefixCache   = "prefix_cache"
+	CauseSlower        = "slower"
+	CauseClient        = "client"
+	CauseServer        = "server"
+
+	LimitSequences = "sequences"
+	LimitKVCache   = "kv_cache"
+	LimitPrefill   = "prefill"
 )
 
 // Advice that both spans and kernels lead to.

@@ -49,6 +49,9 @@ var (
 	SlowReplica = define("slow_replica", ordinary, byReplica, requestSeconds, "scatter", "replicas")
 	KVTransfer  = define("kv_transfer", ordinary, byKindAlone, requestSeconds, "scatter", "parts")
 	Errors      = define("errors", ordinary, byReplica, noCost, "scatter", "request-errors")
+	Abandoned   = define("abandoned", ordinary, byReplica, requestSeconds, "scatter", "load")
+	FrontEnd    = define("front_end", ordinary, byKindAlone, requestSeconds, "scatter", "parts", "load")
+	SLO         = define("slo", ordinary, byKindAlone, noCost, "scatter", "load")
 )
 
 // urgency puts what has stopped a job before what only slows it.

@@ -17,15 +17,18 @@ type measure struct {
 	of func(*request) float32
 	// spent is all of the request's time that the measure stands for.
 	spent func(*request) float32
+	// prompt is the tokens of it on which the time depends.
+	prompt func(*request) int32
 	// terms are what may add to the time. Those that depend on the prompt alone have promptPriors, and all have loadPriors.
 	terms                    func(*observation) loadmodel.Terms
 	promptPriors, loadPriors loadmodel.Terms
 }
 
 var measures = [...]measure{{
-	noun:  "for each token",
-	of:    func(r *request) float32 { return r.TPOT },
-	spent: func(r *request) float32 { return r.E2E - r.TTFT },
+	noun:   "for each token",
+	of:     func(r *request) float32 { return r.TPOT },
+	spent:  func(r *request) float32 { return r.E2E - r.TTFT },
+	prompt: func(r *request) int32 { return r.InputTokens },
 	terms: func(o *observation) loadmodel.Terms {
 		return loadmodel.Terms{float64(o.InputTokens), o.batch - 1, math.Log(o.batch), o.context, o.prefilledPerStep()}
 	},
@@ -40,10 +43,11 @@ var measures = [...]measure{{
 		}
 		return r.Prefill
 	},
-	spent: func(r *request) float32 { return r.Prefill },
+	spent:  func(r *request) float32 { return r.Prefill },
+	prompt: (*request).Computed,
 	terms: func(o *observation) loadmodel.Terms {
-		own := float64(o.InputTokens)
-		return loadmodel.Terms{own, own * own, o.beside, o.prefillBatch}
+		own := float64(o.Computed())
+		return loadmodel.Terms{own, own * float64(o.InputTokens), o.beside, o.prefillBatch}
 	},
 	// Nearly all of a prefill can be the prompt's.
 	promptPriors: loadmodel.Terms{10, 3},
@@ -130,7 +134,7 @@ func besidePeers(values []float64) (pairs [][2]float64) {
 
 // withLikePrompts keeps the observations that have the measure and a prompt like some peers'.
 func withLikePrompts(samples []sample, m *measure) []sample {
-	classOf := func(o observation) int { return int(math.Log(float64(o.InputTokens))/promptStep) + 1 }
+	classOf := func(o observation) int { return int(math.Log(float64(m.prompt(o.request)))/promptStep) + 1 }
 	const classes = 160 // enough for any 32-bit count
 	var everyone [classes]int
 	samples = slices.Clone(samples)

@@ -4,7 +4,6 @@ import (
 	"math"
 
 	"github.com/steplens/steplens/internal/analysis/incident"
-	"github.com/steplens/steplens/internal/summary/requests"
 	"github.com/steplens/steplens/internal/support/stats"
 )
 
@@ -210,7 +209,7 @@ func (s search) afterLag(e episode, cleared int64) int64 {
 	}
 	seconds := s.slowestFailure
 	for _, row := range e.rows[max(len(e.rows)-s.by.of, 0):] {
-		seconds = max(seconds, requests.OrZero(row.E2E))
+		seconds = max(seconds, row.Seconds())
 	}
 	return cleared + int64(min(float64(seconds)*1e9, float64(incident.MinGap/2)))
 }

@@ -97,8 +97,7 @@ func hiddenOutages(bursts []burst, faults []*fault[episode]) (hidden []burst) {
 	}
 	for _, b := range bursts {
 		for _, outage := range b.outages {
-			overlaps := func(p period) bool { return p.first <= outage.last && outage.first <= p.last }
-			if slices.ContainsFunc(steady, overlaps) && !slices.ContainsFunc(plain, overlaps) {
+			if slices.ContainsFunc(steady, outage.overlaps) && !slices.ContainsFunc(plain, outage.overlaps) {
 				hidden = append(hidden, burst{outage, b.ofReplica})
 			}
 		}
@@ -236,6 +235,12 @@ func mainReplica(all []episode, failed test) (main requests.Label, alone bool) {
 	return main, total > 0 && float64(byReplica[main]) >= nearlyAll*float64(total)
 }
 
+const (
+	adviceOnServerErrors = "Read the callers' and the servers' logs from that time. If it is a rate limit or a timeout, lower the load or raise the limit."
+	adviceOnClientErrors = "The server refused the requests as they were written, so mend the client that sent them. " +
+		"Its error says why: often the prompt and the limit on new tokens are longer than the model's context, or a key or a model's name is wrong."
+)
+
 func errorsFinding(t *requests.Table, fleet fleetFailures, cause requests.Label, outage *fault[episode], total int64) finding.Finding {
 	f := outage.finding(finding.Errors, t.Requests)
 	affected, judged := 0, 0
@@ -243,8 +248,10 @@ func errorsFinding(t *requests.Table, fleet fleetFailures, cause requests.Label,
 		affected, judged = affected+e.affected, judged+e.judged
 	}
 	where := ""
-	f.Advice = "Read the callers' and the servers' logs from that time. If it is a rate limit or a timeout, lower the load or raise the limit."
-	if replica, alone := mainReplica(outage.sightings, failedWith(cause)); alone && t.Replicas[replica].Name != "" {
+	f.Cause, f.Advice = finding.CauseServer, adviceOnServerErrors
+	if int(cause) < len(t.ClientErrors) && t.ClientErrors[cause] {
+		f.Cause, f.Advice = finding.CauseClient, adviceOnClientErrors
+	} else if replica, alone := mainReplica(outage.sightings, failedWith(cause)); alone && t.Replicas[replica].Name != "" {
 		where = " to one replica"
 		// Each failure of the run is a place at which a burst could have begun, on whichever replica.
 		if name := t.Replicas[replica].Name; fleet.standsOut(name, cause, outage.periods, float64(total)) {

@@ -90,7 +90,7 @@ func logTimes(slots []slot, m *measure) (byShare [][]float64) {
 			for i := range n {
 				row := s.rows[i*len(s.rows)/n]
 				if value := m.of(row); value > 0 && row.InputTokens > 0 {
-					prompt := math.Log(float64(row.InputTokens))
+					prompt := math.Log(float64(m.prompt(row)))
 					times, prompts, sum = append(times, math.Log(float64(value))), append(prompts, prompt), sum+prompt
 				}
 			}

@@ -11,7 +11,6 @@ import (
 	"github.com/steplens/steplens/internal/analysis/finding"
 	"github.com/steplens/steplens/internal/analysis/incident"
 	"github.com/steplens/steplens/internal/runs"
-	"github.com/steplens/steplens/internal/summary/requests"
 	"github.com/steplens/steplens/internal/support/words"
 )
 
@@ -23,6 +22,10 @@ import (
 type period struct{ first, last int64 }
 
 func (p period) length() int64 { return p.last - p.first }
+
+func (p period) seconds() float64 { return float64(p.length()) / 1e9 }
+
+func (p period) overlaps(other period) bool { return p.first <= other.last && other.first <= p.last }
 
 // during returns the rows that arrived in a period.
 func during(rows []*request, p period) []*request {
@@ -36,7 +39,7 @@ func within(periods []period, arrival int64) bool {
 	return at < len(periods) && periods[at].first <= arrival
 }
 
-func endOf(row *request) int64 { return row.Arrival + int64(requests.OrZero(row.E2E)*1e9) }
+func endOf(row *request) int64 { return row.Arrival + int64(row.Seconds()*1e9) }
 
 // never is when a symptom cleared that has not.
 const never = math.MaxInt64
@@ -88,20 +91,24 @@ func (f *fault[S]) extent() period {
 // It covers most clients' timeouts, and a request that will time out is not in the data yet.
 const maxSettle = int64(5 * time.Minute)
 
-// ongoing reports whether the fault holds at the run's last arrival. One that has cleared must
+// ongoing reports whether the fault holds at the end of the data. One that has cleared must
 // also stay away for a quarter of its own length, and for twice its longest pause.
-func (f *fault[S]) ongoing(run []*request) bool {
+func (f *fault[S]) ongoing(end int64) bool {
 	settle := min(f.extent().length()/4, maxSettle)
 	for i := 1; i < len(f.periods); i++ {
 		settle = max(settle, 2*min(f.periods[i].first-f.periods[i-1].last, incident.MinGap/2))
 	}
-	return run[len(run)-1].Arrival-f.cleared < settle
+	return end-f.cleared < settle
 }
 
 // finding returns one with the fault's times.
 func (f *fault[S]) finding(kind finding.Kind, run []*request) finding.Finding {
+	return f.findingAt(kind, run[len(run)-1].Arrival)
+}
+
+func (f *fault[S]) findingAt(kind finding.Kind, end int64) finding.Finding {
 	began, ended := runs.Instant(f.extent().first), runs.Instant(f.extent().last)
-	return finding.Finding{Kind: kind, Window: &finding.Window{began, ended}, Began: began, Ended: ended, Ongoing: f.ongoing(run)}
+	return finding.Finding{Kind: kind, Window: &finding.Window{began, ended}, Began: began, Ended: ended, Ongoing: f.ongoing(end)}
 }
 
 // minMissed requests that pass a replica by are no chance of routing.

@@ -18,6 +18,7 @@ type station struct {
 	name, service string
 	role          requests.Role
 	served        []*request
+	addresses     []string
 }
 
 func stationsOf(t *requests.Table) []station {
@@ -25,7 +26,7 @@ func stationsOf(t *requests.Table) []station {
 	for _, replica := range t.Replicas {
 		for role, served := range replica.Served {
 			if len(served) > 0 {
-				stations = append(stations, station{replica.Name, replica.Service, requests.Role(role), served})
+				stations = append(stations, station{replica.Name, replica.Service, requests.Role(role), served, replica.Addresses})
 			}
 		}
 	}
@@ -174,17 +175,23 @@ func splitByModel(t *requests.Table, c *counts) ([]requests.Label, [][]*request)
 }
 
 // tally is the room in which one group after another is described.
-type tally struct{ ttft, tpot, e2e, queue, transfer histogram }
+type tally struct{ ttft, tpot, e2e, queue, transfer, gap histogram }
 
 func (t *tally) describe(rows []*request, seconds float64) Figures {
-	f := Figures{Requests: int64(len(rows))}
-	for _, s := range [...]*histogram{&t.ttft, &t.tpot, &t.e2e, &t.queue, &t.transfer} {
+	f, cutOff := Figures{Requests: int64(len(rows))}, 0.0
+	for _, s := range [...]*histogram{&t.ttft, &t.tpot, &t.e2e, &t.queue, &t.transfer, &t.gap} {
 		s.expect(len(rows))
 	}
 	for _, row := range rows {
 		if row.Error != 0 {
 			f.Errors++
 			continue
+		}
+		if row.Ending != requests.Answered {
+			f.Cancelled, cutOff = f.Cancelled+1, cutOff+float64(row.CutOff)
+		}
+		if row.Gap > 0 {
+			t.gap.add(row.Gap)
 		}
 		t.ttft.add(row.TTFT)
 		t.tpot.add(row.TPOT)
@@ -195,11 +202,11 @@ func (t *tally) describe(rows []*request, seconds float64) Figures {
 		f.OutputTokens += int64(max(row.OutputTokens, 0))
 	}
 	if seconds > 0 {
-		f.RequestsPerSecond, f.InFlight = tidy(float64(f.Requests)/seconds), tidy(t.e2e.sum/seconds)
+		f.RequestsPerSecond, f.InFlight = tidy(float64(f.Requests)/seconds), tidy((t.e2e.sum+cutOff)/seconds)
 		f.InputTokensPerSecond, f.OutputTokensPerSecond = tidy(float64(f.InputTokens)/seconds), tidy(float64(f.OutputTokens)/seconds)
 	}
 	f.TTFT, f.TPOT, f.E2E = t.ttft.drain(), t.tpot.drain(), t.e2e.drain()
-	f.Queue, f.KVTransfer = t.queue.drain(), t.transfer.drain()
+	f.Queue, f.KVTransfer, f.LongestGap = t.queue.drain(), t.transfer.drain(), t.gap.drain()
 	return f
 }
 

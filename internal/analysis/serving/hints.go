@@ -2,13 +2,16 @@ package serving
 
 import (
 	"fmt"
+	"slices"
 
+	"github.com/steplens/steplens/internal/summary/engines"
 	"github.com/steplens/steplens/internal/summary/requests"
 	"github.com/steplens/steplens/internal/support/words"
 )
 
 // hints says what the spans leave unsaid and what was left out, with the setting that helps.
-func hints(t *requests.Table, stations []station, c *counts, r *Report) []string {
+func (a *analysis) hints(c *counts, r *Report) []string {
+	t, stations, metered := a.Table, a.stations, len(a.engines) > 0
 	var all []string
 	add := func(when bool, format string, args ...any) {
 		if when {
@@ -52,24 +55,99 @@ func hints(t *requests.Table, stations []station, c *counts, r *Report) []string
 	add(unaddressed > unnamed && (unaddressed == served || r.Errors < unaddressed),
 		"%s the replica, so replicas cannot be told apart or compared. Set server.address on a client's spans, "+
 			"or start each server with OTEL_RESOURCE_ATTRIBUTES=service.instance.id=NAME.", some(unnamed+unaddressed, served))
-	add(c.models[0] > r.Errors || c.models[0] == r.Requests,
-		"%s the model, so replicas are taken to serve the same one. Start each server with OTEL_RESOURCE_ATTRIBUTES=gen_ai.request.model=NAME.",
+	add((c.models[0] > r.Errors || c.models[0] == r.Requests) && !metered,
+		"%s the model, so replicas are compared only if they share a service.name. Start each server with OTEL_RESOURCE_ATTRIBUTES=gen_ai.request.model=NAME.",
 		some(c.models[0], r.Requests))
-	add(gaps.FailuresUnseen && r.Errors == 0,
-		"TensorRT-LLM and vLLM write no span for a request that fails, so failures are not counted. "+
-			"To see them, trace the clients or put steplens gateway in front.")
+	add(gaps.FailuresUnseen && r.Errors == 0 && !metered,
+		"TensorRT-LLM and vLLM write no span for a request that fails or whose client leaves, so those are not counted. "+
+			"To see them, add --scrape URL, trace the clients or put steplens gateway in front.")
 	add(r.TTFT == nil && r.E2E != nil,
 		"No request has a time to first token, so latency cannot be split. Trace the model server, or stream the replies "+
 			"through steplens gateway or a client that sets gen_ai.response.time_to_first_chunk.")
-	add(r.TTFT != nil && r.Queue == nil,
-		"No request has a queue time, so queueing cannot be told from prefill. Turn tracing on in the model server (docs/serving.md).")
+	add(r.TTFT != nil && r.Queue == nil && !metered,
+		"No request has a queue time, so queueing cannot be told from prefill. Turn tracing on in the model server, or add --scrape URL (docs/serving.md).")
 	add(r.TTFT != nil && r.TPOT == nil && r.OutputTokens == 0,
 		"No request has a count of output tokens, so the time for each token is unknown. Have streaming clients set stream_options.include_usage, or start steplens gateway with --include-usage.")
 	add(gaps.Unreadable > 0, "A latency or token count in %s is no number or is impossible, and was taken as unknown.", words.Count(gaps.Unreadable, "span"))
 	add(gaps.Tangled > 0, "The parents of %s form a cycle or nest too deep, so each counts as a request of its own.", words.Count(gaps.Tangled, "span"))
 	add(gaps.Rootless > 0, "The figures leave out %s of requests that have no root span: they had not ended, or it was lost.", words.Count(gaps.Rootless, "thread span"))
-	if g := r.Goodput; g != nil {
-		add(g.Unjudged > 0, "Goodput leaves out %s without a figure that --slo limits.", words.Count(g.Unjudged, "request"))
+	if gap := r.LongestGap; gap != nil && gap.Max >= float64(max(frozen, a.patience.silence)) {
+		count := 0
+		for _, row := range t.Requests {
+			if row.Gap >= max(frozen, a.patience.silence) && row.Ending == requests.Answered {
+				count++
+			}
+		}
+		add(count > 0, "%s froze for %s or more and then went on, which their time for each token hides. The longest silence was %s. "+
+			"Look for preemptions, a long prompt or a weight sync on their replica.", words.Count(count, "stream"), words.Seconds(float64(max(frozen, a.patience.silence))), words.Seconds(gap.Max))
 	}
 	return all
+}
+
+// frozen is the seconds of silence that a reader takes for a fault.
+const frozen = 3
+
+func goodputHints(g *Goodput) []string {
+	if g == nil || g.Unjudged == 0 {
+		return nil
+	}
+	return []string{fmt.Sprintf("Goodput leaves out %s without a figure that --slo limits.", words.Count(g.Unjudged, "request"))}
+}
+
+// namesOf lists the targets of the engines that pass a test.
+func namesOf(all []*engines.Engine, passes func(*engines.Engine) bool) string {
+	var names []string
+	for _, e := range all {
+		if passes(e) && !slices.Contains(names, e.Target) {
+			names = append(names, e.Target)
+		}
+	}
+	if len(names) == 0 {
+		return ""
+	}
+	return words.List(names)
+}
+
+// scrapeHints says which targets' metrics are missing or could not be used.
+func scrapeHints(all []*engines.Engine) (hints []string) {
+	down := 0.0
+	for _, e := range all {
+		down = max(down, e.DownSeconds)
+	}
+	for _, hint := range []struct {
+		format string
+		of     func(*engines.Engine) bool
+	}{
+		{"At the end of the data %s could not be scraped. The server may be down; the log of steplens has the error.", func(e *engines.Engine) bool { return e.Down }},
+		{"For up to " + words.Seconds(down) + ", %s could not be scraped. Requests of that time count only if it did not restart.", func(e *engines.Engine) bool { return e.DownSeconds > 0 && !e.Down }},
+		{"The counters of %s began again, as at a restart. Requests since the scrape before that are missing.", func(e *engines.Engine) bool { return e.Restarts > 0 && !e.Mixed }},
+		{"The counters of %s keep going back, so it is a balancer before several servers, and is left out. Scrape each server at its own address.", func(e *engines.Engine) bool { return e.Mixed }},
+		{"No metric of %s is known as a model server's. Map their names with --dialect FILE (docs/reference.md#dialects).", func(e *engines.Engine) bool { return e.Ticks == nil && !e.Mixed && !e.Down }},
+		{"There is one scrape of %s, so the figures are those since it started, and nothing can be found. Scrape it for a while: steplens serve --scrape URL.", func(e *engines.Engine) bool { return e.SinceStart }},
+	} {
+		if names := namesOf(all, hint.of); names != "" {
+			hints = append(hints, fmt.Sprintf(hint.format, names))
+		}
+	}
+	return hints
+}
+
+// tickHints says what the metrics leave unsaid.
+func (a *analysis) tickHints(r *Report) (hints []string) {
+	if !a.metricsLead {
+		return nil
+	}
+	if len(a.Requests) > 0 {
+		hints = append(hints, fmt.Sprintf("The spans have only %s of about %s, so the figures come from the metrics, and the slowest requests from the spans.",
+			words.Number(len(a.Requests)), words.Count(r.Requests, "request")))
+	}
+	if len(a.answering()) < len(a.engines) {
+		hints = append(hints, "Requests are counted and timed at the decode servers, so their times may leave out prefill.")
+	}
+	if !slices.ContainsFunc(a.engines, func(e *engine) bool { return e.Has(engines.TTFT) }) {
+		hints = append(hints, "These metrics count no requests and time no first tokens, so they show only tokens and the queue. For latencies, put steplens gateway in front.")
+	} else if !slices.ContainsFunc(a.engines, func(e *engine) bool { return e.Has(engines.Waiting) }) {
+		hints = append(hints, "No metric has the running and waiting requests, so nothing says what was full in a queue. TensorRT-LLM needs enable_iter_perf_stats: true.")
+	}
+	return hints
 }

@@ -114,6 +114,10 @@ func (j transferJudge) finding(t *requests.Table, slow *fault[episode]) finding.
 	f.Evidence = append([]string{evidence + "."}, longestOf(slow.periods)...)
 	f.Advice = "Check the link between the prefill and decode servers: whether it fell back from RDMA or NVLink to TCP, " +
 		"what else used it then, and whether the transfer buffers hold the longest prompts."
+	if t.Gaps.QueueAsTransfer {
+		f.Evidence = append(f.Evidence, "These decode servers count the transfer in their queue time. All of that is taken for transfer, unless they were running as many requests as they ever did.")
+		f.Advice += " First see that their KV caches were not full, which would look the same."
+	}
 	return f
 }
 

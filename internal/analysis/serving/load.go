@@ -90,11 +90,11 @@ type phases struct{ prefill, decode extent }
 
 func phasesOf(row *request, originUnixNano int64) phases {
 	arrival := float64(row.Arrival-originUnixNano) / 1e9
-	scheduled := arrival + float64(requests.OrZero(row.Queue)+requests.OrZero(row.KVTransfer))
+	scheduled := arrival + float64(row.FrontEnd+row.Behind+requests.OrZero(row.Queue)+requests.OrZero(row.KVTransfer))
 	firstToken := arrival + float64(row.TTFT)
 	return phases{
 		extent{scheduled, scheduled + float64(requests.OrZero(row.Prefill))},
-		extent{firstToken, math.Max(firstToken, arrival+float64(requests.OrZero(row.E2E)))},
+		extent{firstToken, math.Max(firstToken, arrival+float64(row.Seconds()))},
 	}
 }
 
@@ -111,13 +111,13 @@ func (o *observation) meet(own phases, row *request) {
 		}
 	}
 	if shared := own.decode.overlap(other.prefill); shared > 0 {
-		o.prefillRate += tokens * shared / other.prefill.length() / own.decode.length()
+		o.prefillRate += float64(max(row.Computed(), 0)) * shared / other.prefill.length() / own.decode.length()
 	}
 	if shared := own.prefill.overlap(other.decode); shared > 0 {
 		o.prefillBatch += shared / own.prefill.length()
 	}
 	if shared := own.prefill.overlap(other.prefill); shared > 0 {
-		o.beside += tokens * shared / other.prefill.length()
+		o.beside += float64(max(row.Computed(), 0)) * shared / other.prefill.length()
 	}
 }
 

@@ -3,6 +3,7 @@ package serving
 import (
 	"cmp"
 	"maps"
+	"math"
 	"slices"
 
 	"github.com/steplens/steplens/internal/summary/requests"
@@ -10,13 +11,14 @@ import (
 )
 
 // partNames are the parts of a request's latency, in the order of partsOf.
-var partNames = [...]string{"routing", "queue", "prefill", "kv_transfer", "decode"}
+var partNames = [...]string{"routing", "front_end", "queue", "prefill", "kv_transfer", "decode"}
 
 const decodePart = len(partNames) - 1
 
-// partsOf splits a request's latency. What is not known of the wait for the first token counts as prefill.
+// partsOf splits a request's latency. What is not known of the wait for the first token counts as prefill,
+// and the time behind another's prompt as queue.
 func partsOf(row *request) [len(partNames)]float32 {
-	before := requests.OrZero(row.Routing) + requests.OrZero(row.Queue) + row.Prefill + transferOf(row)
+	before := requests.OrZero(row.Routing) + row.FrontEnd + requests.OrZero(row.Queue) + row.Behind + row.Prefill + transferOf(row)
 	decode := row.E2E - before
 	if decode < 0 {
 		decode = 0
@@ -25,7 +27,29 @@ func partsOf(row *request) [len(partNames)]float32 {
 	if requests.Known(transfer) {
 		transfer = transferOf(row)
 	}
-	return [...]float32{row.Routing, row.Queue, row.Prefill, transfer, decode}
+	front := row.FrontEnd
+	if front == 0 {
+		front = float32(math.NaN())
+	}
+	return [...]float32{row.Routing, front, row.Queue + row.Behind, row.Prefill, transfer, decode}
+}
+
+// Part is one of a request's.
+type Part struct {
+	Name    string  `json:"name"`
+	Seconds float64 `json:"seconds"`
+}
+
+// PartsOf returns those of a request that are known, in order. One that was cut off is taken to its end.
+func PartsOf(row *requests.Request) (parts []Part) {
+	own := *row
+	own.E2E = row.Seconds()
+	for i, seconds := range partsOf(&own) {
+		if seconds > 0 && requests.Known(row.Prefill) {
+			parts = append(parts, Part{partNames[i], tidy(float64(seconds))})
+		}
+	}
+	return parts
 }
 
 // transferOf is the time that the KV transfer added to the first token. SGLang's
@@ -34,7 +58,7 @@ func transferOf(row *request) float32 {
 	if !requests.Known(row.KVTransfer) {
 		return 0
 	}
-	if rest := row.TTFT - requests.OrZero(row.Queue) - row.Prefill; rest < row.KVTransfer {
+	if rest := row.TTFT - row.FrontEnd - row.Behind - requests.OrZero(row.Queue) - row.Prefill; rest < row.KVTransfer {
 		return max(rest, 0)
 	}
 	return row.KVTransfer
@@ -49,11 +73,11 @@ type Tail struct {
 	Examples []Example `json:"examples,omitempty"`
 }
 
-// Breakdown has the means of some requests.
+// Breakdown has the mean times of some requests, and their median tokens.
 type Breakdown struct {
 	Requests int64   `json:"requests"`
 	Seconds  float64 `json:"seconds"`
-	// Parts has those of routing, queue, prefill, kv_transfer and decode that are known.
+	// Parts has those of routing, front_end, queue, prefill, kv_transfer and decode that are known.
 	Parts        map[string]float64 `json:"parts,omitempty"`
 	InputTokens  float64            `json:"input_tokens,omitempty"`
 	OutputTokens float64            `json:"output_tokens,omitempty"`
@@ -77,14 +101,21 @@ func (m *mean) add(value float32) {
 func (m *mean) value() float64 { return m.sum / float64(max(m.n, 1)) }
 
 type breakdownSums struct {
-	seconds, input, output mean
-	parts                  [len(partNames)]mean
+	seconds       mean
+	input, output stats.Sample
+	parts         [len(partNames)]mean
 }
 
 func (s *breakdownSums) add(row *request, seconds float32) {
-	s.seconds.add(seconds)
-	s.input.add(float32(row.InputTokens))
-	s.output.add(float32(row.OutputTokens))
+	if s.seconds.add(seconds); !requests.Known(seconds) {
+		return
+	}
+	if row.InputTokens >= 0 {
+		s.input.Add(float64(row.InputTokens))
+	}
+	if row.OutputTokens >= 0 {
+		s.output.Add(float64(row.OutputTokens))
+	}
 	if requests.Known(row.Prefill) {
 		for i, part := range partsOf(row) {
 			s.parts[i].add(part)
@@ -96,7 +127,7 @@ func (s *breakdownSums) add(row *request, seconds float32) {
 func (s *breakdownSums) breakdown(parts int) Breakdown {
 	b := Breakdown{
 		Requests: s.seconds.n, Seconds: tidy(s.seconds.value()), Parts: map[string]float64{},
-		InputTokens: tidy(s.input.value()), OutputTokens: tidy(s.output.value()),
+		InputTokens: tidy(median(&s.input)), OutputTokens: tidy(median(&s.output)),
 	}
 	split := slices.MaxFunc(s.parts[:], func(a, b mean) int { return cmp.Compare(a.n, b.n) }).n
 	for i, part := range s.parts[:parts] {

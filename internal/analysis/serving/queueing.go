@@ -1,99 +1,225 @@
 package serving
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/steplens/steplens/internal/analysis/finding"
+	"github.com/steplens/steplens/internal/summary/engines"
 	"github.com/steplens/steplens/internal/summary/requests"
+	"github.com/steplens/steplens/internal/support/parallel"
 	"github.com/steplens/steplens/internal/support/stats"
 	"github.com/steplens/steplens/internal/support/words"
 )
 
-// findQueueing looks for stretches in which most of 30 consecutive requests of
-// a replica waited longer than they were served. The cost is the time that
-// those requests waited. Without queue times it finds nothing.
-func findQueueing(t *requests.Table, stations []station, r *Report) finding.Diagnosis {
-	var all []queueEpisode
-	decode := typicalDecode(r)
-	for i, s := range stations {
-		for _, e := range (search{run: t.Requests, rows: s.served, shows: waitedOn(s, decode), by: mostOfThirty}).episodes() {
-			all = append(all, queueEpisode{e, i})
-		}
-	}
-	var d finding.Diagnosis
-	for _, f := range faultsOf(all) {
-		d.Findings = append(d.Findings, queueingFinding(t, stations, f, decode))
-	}
-	return d
-}
-
-// queueEpisode is an episode on the station with that index.
+// queueEpisode is a queue in a station's requests, or else in an engine's ticks.
 type queueEpisode struct {
 	episode
+	// waits is nil for an engine's, and station is then -1.
+	waits   *waits
 	station int
+	engine  *engine
+	// waited is the seconds that it cost.
+	waited float64
 }
 
-// serviceOf is the time that a request was served. A prefill leg is over in a
-// moment, so a typical decode is added, and its wait is set against a whole request's service.
-func serviceOf(row *request, role requests.Role, decode float32) float32 {
-	if role == requests.Prefill {
-		return row.E2E - row.Queue + decode
-	}
-	return row.E2E - row.Queue
+// queue is a finding, with the episodes that speak for it.
+type queue struct {
+	finding.Finding
+	episodes []queueEpisode
 }
 
-func waitedOn(s station, decode float32) test {
-	return func(row *request) (shows, known bool) {
-		served := serviceOf(row, s.role, decode)
-		return row.Queue > served, row.Queue+served >= 0
-	}
-}
-
-func queueingFinding(t *requests.Table, stations []station, overload *fault[queueEpisode], decode float32) finding.Finding {
-	var queue, service stats.Sample
-	var indexes []int
-	for _, e := range overload.sightings {
-		s := stations[e.station]
-		indexes = append(indexes, e.station)
-		eachAffected([]episode{e.episode}, waitedOn(s, decode), func(row *request) {
-			queue.Add(float64(row.Queue))
-			service.Add(float64(max(serviceOf(row, s.role, decode), 0)))
-		})
-	}
-	slices.Sort(indexes)
-	var queueing []station
-	for _, i := range slices.Compact(indexes) {
-		queueing = append(queueing, stations[i])
-	}
-
-	periods, waits := overload.periods, queue.Dist()
-	f := overload.finding(finding.Queueing, t.Requests)
-	f.CostSeconds = tidy(queue.Sum())
-	where := ""
-	if len(queueing) > 1 {
-		where = " on " + words.Count(len(queueing), "replica")
-	} else if queueing[0].name != "" {
-		f.Replica = queueing[0].name
-		where = " on " + f.Replica
-	}
-	f.Summary = fmt.Sprintf("%s%s waited longer than they were served, %s: %s of waiting in all.",
-		words.Count(queue.Count(), "request"), where, when(periods), words.Seconds(f.CostSeconds))
-	f.Evidence = append([]string{fmt.Sprintf("They queued for a median of %s, and at most %s, and were then served in %s.",
-		words.Seconds(waits.P50), words.Seconds(waits.Max), words.Seconds(median(&service)))}, longestOf(periods)...)
-	f.Evidence = append(f.Evidence, arrivalRates(queueing, periods)...)
-
-	var names []string
-	for _, s := range queueing {
-		if s.name != "" {
-			names = append(names, s.name)
+// findQueues looks for stretches in which requests waited for others. The cost is the time that they waited.
+func (a *analysis) findQueues(decode float32) (queues []*queue) {
+	byStation := make([][]queueEpisode, len(a.stations))
+	parallel.Each(len(a.stations), func() func(int) {
+		return func(i int) {
+			w := newWaits(a.stations[i], decode)
+			for _, e := range w.episodes(a.Requests) {
+				own := queueEpisode{episode: e, waits: w, station: i}
+				eachAffected([]episode{e}, w.either, func(row *request) {
+					wait, _ := w.of(row)
+					own.waited += float64(wait)
+				})
+				byStation[i] = append(byStation[i], own)
+			}
+		}
+	})
+	all := slices.Concat(byStation...)
+	timesQueues := slices.ContainsFunc(a.Requests, func(row *request) bool { return requests.Known(row.Queue) })
+	for _, e := range a.engines {
+		if !e.traced || !timesQueues {
+			all = append(all, e.queues()...)
 		}
 	}
-	if len(names) > 1 {
-		f.Evidence = append(f.Evidence, fmt.Sprintf("The replicas were %s.", words.List(names)))
+	for _, f := range faultsOf(all) {
+		queues = append(queues, a.describeQueue(fuller(f), all))
 	}
-	f.Advice = queueingAdvice(queueing, countServing(stations, queueing[0].role, overload.extent()))
-	return f
+	return queues
+}
+
+// fuller keeps the episodes of one source, that which saw more of the waiting, since both may have seen the same.
+func fuller(both *fault[queueEpisode]) *fault[queueEpisode] {
+	var inRequests, inTicks float64
+	for _, e := range both.sightings {
+		if e.engine == nil {
+			inRequests += e.waited
+		} else {
+			inTicks += e.waited
+		}
+	}
+	// Requests say more, so they are preferred unless they lack much.
+	fromTicks := inTicks > 1.5*inRequests
+	kept := &fault[queueEpisode]{cleared: both.cleared}
+	for _, f := range faultsOf(slices.DeleteFunc(slices.Clone(both.sightings), func(e queueEpisode) bool { return (e.engine != nil) != fromTicks })) {
+		kept.sightings, kept.periods = append(kept.sightings, f.sightings...), append(kept.periods, f.periods...)
+	}
+	return kept
+}
+
+// describeQueue is given all of the run's episodes too, which are no calm to compare with.
+func (a *analysis) describeQueue(overload *fault[queueEpisode], all []queueEpisode) *queue {
+	own := overload.sightings
+	q, end := &queue{episodes: own}, a.end
+	if own[0].engine == nil {
+		end = a.Requests[len(a.Requests)-1].Arrival
+	}
+	q.Finding = overload.findingAt(finding.Queueing, end)
+	f := &q.Finding
+	names, roles, count := []string{}, map[requests.Role]bool{}, 0
+	for _, e := range own {
+		f.CostSeconds, count = f.CostSeconds+e.waited, count+e.affected
+		if e.engine != nil {
+			names, roles[e.engine.Role] = append(names, a.nameOf(e.engine)), true
+		} else {
+			names, roles[e.waits.role] = append(names, e.waits.name), true
+		}
+	}
+	slices.Sort(names)
+	names, f.CostSeconds = slices.Compact(names), tidy(f.CostSeconds)
+	where := ""
+	if len(names) > 1 {
+		where = " on " + words.Count(len(names), "replica")
+	} else if f.Replica = names[0]; f.Replica != "" {
+		where = " on " + f.Replica
+	}
+	who := words.Count(count, "request")
+	if own[0].engine != nil {
+		if who = "About " + who; count == 0 {
+			who = "Requests"
+		}
+	}
+	why, full := a.whatChanged(own, all), a.whatWasFull(own)
+	if (why.cause == finding.CauseLongPrompts || why.cause == finding.CausePrefixCache) && full.limit != finding.LimitKVCache && full.prefilling >= busyPrefilling {
+		full.limit, full.evidence = finding.LimitPrefill, full.describePrefill()
+	}
+	periods := waitingPeriods(own)
+	f.Cause, f.Limit = why.cause, full.limit
+	f.Summary = fmt.Sprintf("%s%s queued%s, %s: %s of waiting in all.", who, where, why.clause, when(periods), words.Seconds(f.CostSeconds))
+	f.Evidence = slices.Concat([]string{describeWaits(own)}, longestOf(periods), why.evidence, full.evidence)
+	if named := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return name == "" }); len(named) > 1 {
+		f.Evidence = append(f.Evidence, fmt.Sprintf("The replicas were %s.", words.List(named)))
+	}
+	f.Advice = strings.TrimSpace(a.adviceOnQueue(f) + " " + a.adviceOnPeers(f, len(names), roles, overload.extent()))
+	return q
+}
+
+// waiting runs on to the end of the last wait, where the episode's own period ends with the last arrival.
+func (e queueEpisode) waiting() period {
+	p := e.period
+	for _, row := range e.rows {
+		wait, _ := e.waits.of(row)
+		p.last = max(p.last, row.Arrival+int64(wait*1e9))
+	}
+	return p
+}
+
+func waitingPeriods(all []queueEpisode) (periods []period) {
+	var each []sighting
+	for _, e := range all {
+		each = append(each, sighting{e.waiting(), never})
+	}
+	return faultsOf(each)[0].periods
+}
+
+func describeWaits(all []queueEpisode) string {
+	if e := all[0].engine; e != nil {
+		return describeTickWaits(all)
+	}
+	var queue, service stats.Sample
+	var inferred int64
+	for _, e := range all {
+		eachAffected([]episode{e.episode}, e.waits.either, func(row *request) {
+			wait, _ := e.waits.of(row)
+			if !requests.Known(row.Queue) {
+				inferred++
+			}
+			if queue.Add(float64(wait)); requests.Known(row.E2E) {
+				service.Add(float64(max(e.waits.service(row), 0)))
+			}
+		})
+	}
+	waits, w := queue.Dist(), all[0].waits
+	text := fmt.Sprintf("They waited for a median of %s, and at most %s", words.Seconds(waits.P50), words.Seconds(waits.Max))
+	if w.calm > 0 {
+		text += fmt.Sprintf(", where a first token otherwise takes %s", words.Seconds(float64(w.calm)))
+	}
+	if text += "."; service.Count() > 0 {
+		text += fmt.Sprintf(" They were then served in %s.", words.Seconds(median(&service)))
+	}
+	if 2*inferred > queue.Count() {
+		text += " Their spans have no queue time, so the wait is what their first tokens took beyond those of like prompts."
+	}
+	return text
+}
+
+// adviceOnQueue mends the cause if that is a fault, and else makes room.
+func (a *analysis) adviceOnQueue(f *finding.Finding) string {
+	s := &a.server
+	switch f.Cause {
+	case finding.CausePrefixCache:
+		return fmt.Sprintf("Find what changed at the start of the prompts, such as a time or an id, and send prompts that begin alike to one replica. Also %s. More replicas would only hide it.", s.PrefixCache)
+	case finding.CauseSlower:
+		return "Check the GPUs' clocks, temperature and other tenants, the host's CPUs, and what was deployed then. More room in the queue would not help."
+	case finding.CauseLongPrompts:
+		if f.Limit != finding.LimitKVCache {
+			return fmt.Sprintf("So that short prompts can pass the long ones, %s; or send those to replicas of their own.", s.LongPrompts)
+		}
+	}
+	switch f.Limit {
+	case finding.LimitSequences:
+		return fmt.Sprintf("To run more at once, %s. If tokens then come too slowly, add replicas.", s.Sequences)
+	case finding.LimitKVCache:
+		return fmt.Sprintf("To hold more at once, %s. A higher limit on sequences would not help. Failing that, add replicas.", s.KVCache)
+	case finding.LimitPrefill:
+		return fmt.Sprintf("To read prompts sooner, %s. If the GPU is already busy, add replicas, or servers for prefill alone.", s.Prefill)
+	}
+	if !slices.ContainsFunc(a.engines, func(e *engine) bool { return e.Has(engines.Running) }) {
+		return "The spans do not show what was full, and so which setting to raise. The server's metrics would: add --scrape URL. More replicas help in any case."
+	}
+	return "Nothing that the metrics show was plainly full. If the queue is brief, scrape more often with --scrape-every 1s. More replicas help in any case."
+}
+
+// adviceOnPeers is told how many replicas queued, and in what roles.
+func (a *analysis) adviceOnPeers(f *finding.Finding, queueing int, roles map[requests.Role]bool, p period) string {
+	for role := range roles {
+		metered := 0
+		for _, e := range a.engines {
+			if from, to := e.during(p); e.Role == role && sum(e.Ticks[from:to], engines.OutputTokens) > 0 {
+				metered++
+			}
+		}
+		switch {
+		case len(roles) > 1, cmp.Or(f.Cause, finding.CauseArrivals) != finding.CauseArrivals:
+		case queueing < max(countServing(a.stations, role, p), metered):
+			return "Other replicas did not queue, so first route by load rather than in turn, and compare these replicas' settings with theirs."
+		case role != requests.Whole:
+			return fmt.Sprintf("Only the %s servers queued: add one, or move one over from the other role.", role)
+		}
+	}
+	return ""
 }
 
 // typicalDecode is the time from the first token to the last on the busiest decode replica.
@@ -108,47 +234,10 @@ func typicalDecode(r *Report) float32 {
 	return float32(seconds)
 }
 
-// arrivalRates says whether more requests came than at other times, which tells a burst from a slowdown.
-func arrivalRates(queueing []station, periods []period) []string {
-	var inside, outside, insideSeconds float64
-	life := period{queueing[0].served[0].Arrival, 0}
-	for _, s := range queueing {
-		outside += float64(len(s.served))
-		life = period{min(life.first, s.served[0].Arrival), max(life.last, s.served[len(s.served)-1].Arrival)}
-		for _, p := range periods {
-			inside += float64(len(during(s.served, p)))
-		}
-	}
-	for _, p := range periods {
-		insideSeconds += float64(p.last-p.first) / 1e9
-	}
-	outside -= inside
-	outsideSeconds := float64(life.last-life.first)/1e9 - insideSeconds
-	if insideSeconds <= 0 || outsideSeconds <= 0 || outside < float64(mostOfThirty.of) {
-		return nil
-	}
-	return []string{fmt.Sprintf("Requests arrived there at %s a second then, and %s at other times.",
-		Rate(inside/insideSeconds), Rate(outside/outsideSeconds))}
-}
-
 // Rate writes a number of requests or tokens a second: "0.25", "7.3", "1,200".
 func Rate(perSecond float64) string {
 	if perSecond < 9.95 {
 		return fmt.Sprintf("%.2g", perSecond)
 	}
 	return words.Number(int64(perSecond + 0.5))
-}
-
-// queueingAdvice is told how many replicas served meanwhile, in the role of the first that queued.
-func queueingAdvice(queueing []station, peers int) string {
-	role := queueing[0].role
-	inRole := func(s station) bool { return s.role == role }
-	switch {
-	case slices.ContainsFunc(queueing, func(s station) bool { return !inRole(s) }):
-	case len(queueing) < peers:
-		return "Other replicas did not queue: route by load rather than in turn, and compare these replicas' batch and KV cache limits with the rest."
-	case role != requests.Whole:
-		return fmt.Sprintf("Only the %s servers queued: add one, or move one over from the other role.", role)
-	}
-	return "More came than could be served: add replicas, raise the batch or KV cache limit if memory allows, or turn excess requests away early."
 }

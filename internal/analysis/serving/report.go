@@ -1,12 +1,18 @@
-// Package serving explains a table of inference requests: its latencies, what
+// Package serving explains what model servers did: their latencies, what
 // the slowest requests waited for, and what is wrong. It does no I/O.
+//
+// It reads requests, which come from spans, and engines' ticks, which come from metrics. Either may be missing,
+// and sources.go says which speaks for what. The files named tick_* find in ticks what the others find in requests.
 //
 // docs/serving.md gives each definition and threshold.
 package serving
 
 import (
+	"slices"
+
 	"github.com/steplens/steplens/internal/analysis/finding"
 	"github.com/steplens/steplens/internal/analysis/incident"
+	"github.com/steplens/steplens/internal/summary/engines"
 	"github.com/steplens/steplens/internal/summary/requests"
 	"github.com/steplens/steplens/internal/support/parallel"
 	"github.com/steplens/steplens/internal/support/stats"
@@ -27,25 +33,32 @@ type Report struct {
 	Timeline *Timeline `json:"timeline,omitempty"`
 
 	// SlowestE2E and SlowestTTFT describe the slowest 1% by each measure.
-	SlowestE2E  *Tail    `json:"slowest_e2e,omitempty"`
-	SlowestTTFT *Tail    `json:"slowest_ttft,omitempty"`
-	Goodput     *Goodput `json:"goodput,omitempty"`
+	SlowestE2E  *Tail     `json:"slowest_e2e,omitempty"`
+	SlowestTTFT *Tail     `json:"slowest_ttft,omitempty"`
+	Goodput     *Goodput  `json:"goodput,omitempty"`
+	Capacity    *Capacity `json:"capacity,omitempty"`
 
 	// Series are for comparing runs: "ttft", "tpot", "e2e", and each part of the latency.
 	Series []stats.Series `json:"-"`
-	// Table is what the report was made from, for drawing.
+	// Table is what the report was made from, for drawing. It has no requests if there were only metrics.
 	Table *requests.Table `json:"-"`
 }
 
 // Figures describe some requests. Those that failed count in Requests, and in no distribution.
 type Figures struct {
-	Requests   int64       `json:"requests"`
-	Errors     int64       `json:"errors"`
+	Requests int64 `json:"requests"`
+	Errors   int64 `json:"errors"`
+	// Cancelled requests were cut off by their client or their server, and are not in E2E.
+	Cancelled int64 `json:"cancelled,omitempty"`
+	// Estimated means that the distributions come from histograms. Their counts and means are exact.
+	Estimated  bool        `json:"estimated,omitempty"`
 	TTFT       *stats.Dist `json:"ttft,omitempty"`
 	TPOT       *stats.Dist `json:"tpot,omitempty"`
 	E2E        *stats.Dist `json:"e2e,omitempty"`
 	Queue      *stats.Dist `json:"queue,omitempty"`
 	KVTransfer *stats.Dist `json:"kv_transfer,omitempty"`
+	// LongestGap is each stream's longest silence.
+	LongestGap *stats.Dist `json:"longest_gap,omitempty"`
 
 	InputTokens           int64   `json:"input_tokens,omitempty"`
 	OutputTokens          int64   `json:"output_tokens,omitempty"`
@@ -84,39 +97,57 @@ type Replica struct {
 	Service string `json:"service,omitempty"`
 	// Role is "prefill", "decode", or empty for whole requests.
 	Role string `json:"role,omitempty"`
-	// Verdict is "slow", "busier", "longer prompts" or empty.
+	// Verdict is "slow", "busier", "longer prompts", "cache misses" or empty.
 	Verdict string `json:"verdict,omitempty"`
 	Figures
 }
 
-// Analyze reports on a table that has at least one request.
-func Analyze(t *requests.Table, objectives Objectives) (*Report, finding.Diagnosis) {
-	r := &Report{Table: t}
-	stations := stationsOf(t)
-	counts := count(t.Requests, t)
-	r.Seconds, r.FinishReasons, r.Causes = counts.seconds(), counts.finishReasons(t), counts.causes(t)
-	r.addFigures(t, stations, counts)
-
-	var queueing, transfer, failures, slowness finding.Diagnosis
-	var verdicts []string
-	parallel.Do(
-		func() { slowness, verdicts = compareReplicas(t, stations) },
-		func() { queueing = findQueueing(t, stations, r) },
-		func() { r.Series = seriesOf(t.Requests) },
-		func() { r.SlowestE2E, r.SlowestTTFT = tails(t, r) },
-		func() { r.Timeline.addWork(t.Requests) },
-		func() { transfer = findSlowTransfer(t, stations, r) },
-		func() { failures = findErrors(t, stations, counts) },
-		func() { r.Goodput = goodput(t.Requests, objectives, r.Seconds) },
-	)
-	for i, verdict := range verdicts {
-		r.Replicas[i].Verdict = verdict
+// Analyze reports on a table, which is nil or has requests, and on any engines. The report is nil if none of those served.
+func Analyze(t *requests.Table, objectives Objectives, metered ...*engines.Engine) (*Report, finding.Diagnosis) {
+	a := newAnalysis(t, metered)
+	if len(a.Requests)+len(a.engines) == 0 {
+		return nil, finding.Diagnosis{Hints: scrapeHints(metered)}
+	}
+	t, r, stations := a.Table, &Report{Table: a.Table}, a.stations
+	var queues []*queue
+	var slowness, transfer, failures, abandoned, front finding.Diagnosis
+	var said []string
+	if len(t.Requests) > 0 {
+		counts := count(t.Requests, t)
+		r.Seconds, r.FinishReasons, r.Causes = counts.seconds(), counts.finishReasons(t), counts.causes(t)
+		r.addFigures(t, stations, counts)
+		a.patience = patienceOf(t.Requests)
+		var each []string
+		parallel.Do(
+			func() { slowness, each = a.compareReplicas() },
+			func() { queues = a.findQueues(typicalDecode(r)) },
+			func() { r.Series = seriesOf(t.Requests) },
+			func() { r.SlowestE2E, r.SlowestTTFT = tails(t, r) },
+			func() { r.Timeline.addWork(t.Requests) },
+			func() { transfer = findSlowTransfer(t, stations, r) },
+			func() { failures = findErrors(t, stations, counts) },
+			func() { abandoned, front = a.findAbandoned(), a.findFrontEnd() },
+			func() { r.Goodput = a.goodput(objectives, r.Seconds) },
+		)
+		for i, verdict := range each {
+			r.Replicas[i].Verdict = verdict
+		}
+		said = a.hints(counts, r)
+	} else {
+		queues = a.findQueues(0)
 	}
 	var d finding.Diagnosis
-	for _, part := range []finding.Diagnosis{slowness, queueing, transfer, failures} {
+	for _, q := range queues {
+		d.Findings = append(d.Findings, q.Finding)
+	}
+	for _, part := range []finding.Diagnosis{slowness, transfer, failures, abandoned, front} {
 		d.Findings, d.Hints = append(d.Findings, part.Findings...), append(d.Hints, part.Hints...)
 	}
+	a.findInTicks(&d)
+	a.addEstimates(r, objectives)
+	a.findMissedObjectives(&d, objectives)
+	r.Capacity = a.capacity(r, objectives, queues, d.Findings)
 	incident.Limit(&d)
-	d.Hints = append(d.Hints, hints(t, stations, counts, r)...)
+	d.Hints = slices.Concat(d.Hints, said, a.tickHints(r), scrapeHints(metered), goodputHints(r.Goodput))
 	return r, d
 }

@@ -18,14 +18,14 @@ type member struct {
 	rows, served []*request
 }
 
-// peerGroups returns the groups of two or more stations that served one model in one role.
-func peerGroups(t *requests.Table, stations []station, include func(station) bool) (groups [][]*member) {
+// peerGroups returns the groups of two or more stations that served one model in one role. Where no model is named, they share a service.
+func (a *analysis) peerGroups(include func(station) bool) (groups [][]*member) {
 	type key struct {
-		role  requests.Role
-		model requests.Label
+		role           requests.Role
+		model, service string
 	}
 	byKey := map[key][]*member{}
-	for i, s := range stations {
+	for i, s := range a.stations {
 		if !include(s) {
 			continue
 		}
@@ -38,11 +38,15 @@ func peerGroups(t *requests.Table, stations []station, include func(station) boo
 			byModel[s.served[0].Model] = s.served
 		}
 		for model, rows := range byModel {
-			byKey[key{s.role, model}] = append(byKey[key{s.role, model}], &member{i, model, rows, s.served})
+			k := key{role: s.role, model: cmp.Or(a.Models[model], a.meteredModel(i))}
+			if k.model == "" && isChosen(s.service) {
+				k.service = s.service
+			}
+			byKey[k] = append(byKey[k], &member{i, model, rows, s.served})
 		}
 	}
 	for _, k := range slices.SortedFunc(maps.Keys(byKey), func(a, b key) int {
-		return cmp.Or(cmp.Compare(a.role, b.role), cmp.Compare(t.Models[a.model], t.Models[b.model]))
+		return cmp.Or(cmp.Compare(a.role, b.role), cmp.Compare(a.model, b.model), cmp.Compare(a.service, b.service))
 	}) {
 		if len(byKey[k]) > 1 {
 			groups = append(groups, byKey[k])

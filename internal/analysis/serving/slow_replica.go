@@ -66,7 +66,8 @@ func zFor(comparisons int) float64 {
 
 // compareReplicas finds slow replicas, and returns a verdict for each station.
 // Replicas with no name are neither accused nor peers, since each may be several.
-func compareReplicas(t *requests.Table, stations []station) (finding.Diagnosis, []string) {
+func (a *analysis) compareReplicas() (finding.Diagnosis, []string) {
+	t, stations := a.Table, a.stations
 	named := [requests.Decode + 1]int{}
 	for _, s := range stations {
 		if s.name != "" {
@@ -75,7 +76,7 @@ func compareReplicas(t *requests.Table, stations []station) (finding.Diagnosis, 
 	}
 	hasPeers := func(s station) bool { return s.name != "" && named[s.role] > 1 }
 	var stretches []*stretch
-	for _, group := range peerGroups(t, stations, hasPeers) {
+	for _, group := range a.peerGroups(hasPeers) {
 		stretches = append(stretches, stretchesOf(group)...)
 	}
 	parallel.Each(len(stretches), func() func(int) { return func(i int) { stretches[i].judge() } })
@@ -93,13 +94,21 @@ func compareReplicas(t *requests.Table, stations []station) (finding.Diagnosis, 
 	var uncompared []string
 	verdicts := make([]string, len(stations))
 	for i, s := range stations {
-		faults := faultsOf(slowPieces(t.Requests, s, pieces[i]))
+		slow, doubt := a.withoutDoubtful(i, slowPieces(t.Requests, s, pieces[i]))
+		faults, misses := faultsOf(slow), a.describeMisses(i)
 		for _, f := range faults {
 			d.Findings = append(d.Findings, slowFinding(t, s, f))
 		}
 		switch {
 		case len(faults) > 0:
 			verdicts[i] = "slow"
+		case misses != "" || doubt != "":
+			if misses != "" {
+				verdicts[i] = "cache misses"
+			}
+			if len(d.Hints) < maxExcuses {
+				d.Hints = append(d.Hints, cmp.Or(misses, doubt))
+			}
 		case len(latest[i]) > 0:
 			var hint string
 			verdicts[i], hint = excuse(s, latest[i], zFor(len(stations)*len(measures)))
@@ -166,6 +175,8 @@ func afterWarmUp(served []*request, p period) int64 {
 	return p.first
 }
 
+const adviceOnSlowReplica = "Check its GPUs' clocks, temperature and other tenants, and that its settings match its peers'. Send it less until then."
+
 // slowFinding charges a replica with the time that its requests would have saved at its peers' speed.
 func slowFinding(t *requests.Table, s station, slow *fault[piece]) finding.Finding {
 	slow.periods[0].first = afterWarmUp(s.served, slow.periods[0])
@@ -214,7 +225,7 @@ func slowFinding(t *requests.Table, s station, slow *fault[piece]) finding.Findi
 	} else if s.role != requests.Prefill {
 		f.Evidence = append(f.Evidence, fmt.Sprintf("It got no more traffic than they did, and had %.1f requests in a batch against their %.1f.", worst.batch[0], worst.batch[1]))
 	}
-	f.Advice = "Check its GPUs' clocks, temperature and other tenants, and that its settings match its peers'. Send it less until then."
+	f.Advice = adviceOnSlowReplica
 	if costliest[0].member.model == 0 {
 		f.Advice += " No span names the model, so first make sure that they serve the same one."
 	}

@@ -18,6 +18,12 @@ type Timeline struct {
 type Interval struct {
 	Start time.Time `json:"start"`
 	Figures
+	// Running and Waiting are mean numbers of requests, KVUsage the share of the fullest cache,
+	// and CacheHits the share of the prompts' tokens that were cached.
+	Running   *float64 `json:"running,omitempty"`
+	Waiting   *float64 `json:"waiting,omitempty"`
+	KVUsage   *float64 `json:"kv_usage,omitempty"`
+	CacheHits *float64 `json:"cache_hits,omitempty"`
 }
 
 // A timeline has a character for each interval in a terminal, and enough requests in each for percentiles.
@@ -32,27 +38,32 @@ var roundIntervals = []time.Duration{
 	time.Hour, 2 * time.Hour, 6 * time.Hour, 12 * time.Hour, 24 * time.Hour,
 }
 
-// splitByTime returns nil if there would be only one interval.
-func splitByTime(rows []*request) (*Timeline, [][]*request) {
-	first, last := rows[0].Arrival, rows[len(rows)-1].Arrival
-	most := int64(min(len(rows)/minPerInterval, maxIntervals))
-	if most < 2 {
-		return nil, nil
+// newTimeline returns empty intervals, at most so many, or nil if there would be only one.
+func newTimeline(p period, most int64) *Timeline {
+	if most = min(most, maxIntervals); most < 2 {
+		return nil
 	}
 	var width int64
-	for i := 0; width == 0 || last/width-first/width >= most; i++ {
+	for i := 0; width == 0 || p.last/width-p.first/width >= most; i++ {
 		if width *= 2; i < len(roundIntervals) {
 			width = int64(roundIntervals[i])
 		}
 	}
-	if last/width == first/width {
-		return nil, nil
+	if p.last/width == p.first/width {
+		return nil
 	}
 	timeline := &Timeline{IntervalSeconds: time.Duration(width).Seconds()}
-	var byInterval [][]*request
-	for start := first / width * width; len(rows) > 0; start += width {
-		n := sort.Search(len(rows), func(i int) bool { return rows[i].Arrival >= start+width })
+	for start := p.first / width * width; start <= p.last; start += width {
 		timeline.Intervals = append(timeline.Intervals, Interval{Start: time.Unix(0, start).UTC()})
+	}
+	return timeline
+}
+
+func splitByTime(rows []*request) (timeline *Timeline, byInterval [][]*request) {
+	timeline = newTimeline(period{rows[0].Arrival, rows[len(rows)-1].Arrival}, int64(len(rows)/minPerInterval))
+	for i := 0; timeline != nil && i < len(timeline.Intervals); i++ {
+		end := timeline.period(i).last
+		n := sort.Search(len(rows), func(i int) bool { return rows[i].Arrival >= end })
 		byInterval, rows = append(byInterval, rows[:n]), rows[n:]
 	}
 	return timeline, byInterval
@@ -63,7 +74,11 @@ func (t *Timeline) addWork(rows []*request) {
 	if t == nil {
 		return
 	}
-	type work struct{ input, output, inFlight float64 }
+	type work struct {
+		input, output, inFlight, waiting float64
+		hits                             ratio
+	}
+	queued := false
 	done := make([]work, len(t.Intervals))
 	origin, perSecond := t.Intervals[0].Start.UnixNano(), 1/t.IntervalSeconds
 	for _, row := range rows {
@@ -73,7 +88,15 @@ func (t *Timeline) addWork(rows []*request) {
 		// These count intervals from the origin.
 		arrival := float64(row.Arrival-origin) * 1e-9 * perSecond
 		firstToken := arrival + float64(requests.OrZero(row.TTFT))*perSecond
-		end := arrival + float64(requests.OrZero(row.E2E))*perSecond
+		end := arrival + float64(row.Seconds())*perSecond
+		if at := int(arrival); at < len(done) {
+			done[at].hits.add(float64(row.CachedTokens), float64(row.InputTokens))
+		}
+		queued = queued || requests.Known(row.Queue)
+		wait := extent{arrival, arrival + float64(requests.OrZero(row.Queue)+row.Behind)*perSecond}
+		for at := int(arrival); at < len(done) && float64(at) < wait.to; at++ {
+			done[at].waiting += wait.overlap(extent{float64(at), float64(at + 1)})
+		}
 		if at := int(firstToken); at < len(done) {
 			done[at].input += float64(max(row.InputTokens, 0))
 		}
@@ -89,7 +112,13 @@ func (t *Timeline) addWork(rows []*request) {
 		}
 	}
 	for i, w := range done {
-		f := &t.Intervals[i].Figures
+		f := &t.Intervals[i]
+		if queued {
+			f.Running, f.Waiting = new(tidy(max(w.inFlight-w.waiting, 0))), new(tidy(w.waiting))
+		}
+		if w.hits.per > 0 {
+			f.CacheHits = new(tidy(min(w.hits.value(), 1)))
+		}
 		f.InputTokensPerSecond, f.OutputTokensPerSecond, f.InFlight = tidy(w.input*perSecond), tidy(w.output*perSecond), tidy(w.inFlight)
 	}
 }

@@ -7,7 +7,18 @@ serving:
   model: [gen_ai.request.model, gen_ai.response.model]
   input_tokens: [gen_ai.usage.input_tokens, gen_ai.usage.prompt_tokens]
   output_tokens: [gen_ai.usage.output_tokens, gen_ai.usage.completion_tokens]
+  cached_tokens: [gen_ai.usage.cache_read.input_tokens, gen_ai.usage.cache_read_input_tokens, gen_ai.usage.cached_tokens]
+  reasoning_tokens: [gen_ai.usage.reasoning.output_tokens, gen_ai.usage.reasoning_tokens]
   finish_reasons: gen_ai.response.finish_reasons
+  cancelled_reasons: [cancelled, canceled, Cancelled, Dropped]
+  aborted_reasons: [abort, aborted, timeout]
+  # 408 and 429 are the server's doing.
+  client_errors:
+    ["400", "401", "403", "404", "405", "413", "415", "422", invalid_request*, too_large,
+     "*BadRequest*", "*AuthenticationError", "*PermissionDenied*", "*NotFoundError", "*UnprocessableEntity*", "*ContextWindowExceeded*"]
+  front_ends:
+    attribute: [http.route, http.target]
+    values: [/v1/chat/completions, /v1/completions, /v1/responses, /v1/embeddings, /v1/messages, /generate, /inference/v1/generate]
   error_type: error.type
   server_address: server.address
   server_port: server.port
@@ -22,6 +33,8 @@ serving:
   model: [llm.model_name, embedding.model_name]
   input_tokens: llm.token_count.prompt
   output_tokens: llm.token_count.completion
+  cached_tokens: llm.token_count.prompt_details.cache_read
+  reasoning_tokens: llm.token_count.completion_details.reasoning
   finish_reasons: llm.finish_reason
   events:
     token: First Token Stream Event
@@ -43,6 +56,8 @@ serving:
   tpot: gen_ai.latency.time_per_output_token
   queue: gen_ai.latency.time_in_queue
   kv_transfer: gen_ai.latency.kv_cache_transfer_time
+  prefill: gen_ai.latency.time_in_model_prefill
+  longest_gap: steplens.gateway.longest_gap_seconds
   unfinished_reasons: [length, not_finished]
   events:
     prefill_selected: ctx_server.selected
@@ -57,6 +72,7 @@ serving:
     values: "sglang::request"
   prefill_legs: prefill Req *
   decode_legs: decode Req *
+  probes: HEALTH_CHECK_*
   leg_id: bootstrap_room
   stages:
     queue: prefill_waiting
@@ -72,3 +88,22 @@ serving:
     abort_reason: [reason, message, err_type]
     # What SGLang writes when its garbage collector closes a span.
     harmless_aborts: "have unclosed span*"
+---
+# Dynamo. Its front end has a span for any route.
+serving:
+  calls:
+    attribute: uri
+    values: [/v1/chat/completions, /v1/completions, /v1/responses, /v1/embeddings, /v1/messages]
+  request_spans: engine.generate
+  model: model
+  input_tokens: input_tokens
+  output_tokens: output_tokens
+  server_address: decode_worker_id
+  request_id: [x_request_id, request_id]
+  finish_reasons: finish_reason
+  error_type: error_kind
+  longest_gap: itl_max_ms
+  leg: disagg_role
+  ttft: ttft_ms
+  tpot: avg_itl_ms
+  units: {ttft_ms: ms, avg_itl_ms: ms, itl_max_ms: ms}

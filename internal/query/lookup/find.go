@@ -2,6 +2,7 @@
 package lookup
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/hex"
@@ -195,11 +196,20 @@ func newRequestTest(keys dialect.Keys, id string) func(*record.Block, int) bool 
 	return func(b *record.Block, i int) bool {
 		return slices.ContainsFunc(picker.Pick(b, i), func(v record.Value) bool {
 			if v.Kind() == record.String {
-				return string(v.Bytes()) == id
+				return isRequestID(v.Bytes(), id)
 			}
 			return v.Present() && v.Text() == id
 		})
 	}
+}
+
+// isRequestID also takes the ids that vLLM makes of the one that its client gets, by adding each prompt's number.
+func isRequestID(given []byte, id string) bool {
+	if len(given) < len(id) || string(given[:len(id)]) != id {
+		return false
+	}
+	number, added := bytes.CutPrefix(given[len(id):], []byte("-"))
+	return len(given) == len(id) || added && len(id) >= shortestPrefix && len(number) > 0 && len(bytes.Trim(number, "0123456789")) == 0
 }
 
 func (m *Match) cover(start, end time.Time) {

@@ -23,6 +23,8 @@ type file struct {
 	growing bool     // an unfinished end is waited for
 	saved   position // all before it has been ingested
 	*notes
+	// scrapes is nil unless it holds Prometheus metrics.
+	scrapes *scrapeFile
 }
 
 // notes is what has been said of a file and of any members in it, so that it is said once.
@@ -159,6 +161,8 @@ func (r *reader) read(content *content, in input) error {
 		err = r.readMessage(content.Reader)
 	case dump:
 		return r.readDump(content, in)
+	case scrapes:
+		err = r.readScrapes(content.Reader, in)
 	case unknown:
 		if content.err != nil {
 			err = r.unreadable(content.err)
@@ -196,7 +200,7 @@ func (r *reader) unreadable(err error) error {
 		return err
 	}
 	place := r.here(withoutPath(err))
-	if r.layout.kind == lines {
+	if r.layout.kind == lines || r.layout.kind == scrapes {
 		place.Line = r.line + 1
 	}
 	return r.damage(place)

@@ -31,7 +31,8 @@ const (
 	message // one protobuf request
 	tarArchive
 	zipArchive
-	dump // of PyTorch's flight recorder
+	dump    // of PyTorch's flight recorder
+	scrapes // of Prometheus metrics
 )
 
 type layout struct {
@@ -72,6 +73,8 @@ func unpack(in input) *content {
 	}
 	if flightdump.Starts(head) {
 		c.layout.kind = dump
+	} else if c.layout.kind == lines && startsScrape.Match(head) {
+		c.layout.kind = scrapes
 	}
 	return c
 }

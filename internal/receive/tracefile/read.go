@@ -25,7 +25,7 @@ var (
 	ErrCutOff = errors.New("cut off, as when a job is killed")
 	// ErrNoTelemetry is for a named file, or all the folders, that hold none.
 	ErrNoTelemetry = errors.New("no telemetry found; steplens reads OTLP as JSON or protobuf, the Collector's file exporter, " +
-		"Jaeger and Tempo JSON, the Python SDK's console output, and PyTorch's profiler traces and flight-recorder dumps, each plain, gzip or zstd, or in tar or zip archives")
+		"Jaeger and Tempo JSON, the Python SDK's console output, Prometheus metrics, and PyTorch's profiler traces and flight-recorder dumps, each plain, gzip or zstd, or in tar or zip archives")
 
 	errDocumentTooLarge = fmt.Errorf("one document is over %d MiB; write it as several, one to a line", maxDocumentBytes>>20)
 )
@@ -100,6 +100,8 @@ type job struct {
 	summary               Summary
 	doneBytes, totalBytes int64
 	dumps                 dumps
+	// servers has the name of each whose scrapes were read, by its birth.
+	servers map[float64]string
 }
 
 // Read feeds sink all the telemetry in paths, which are files, folders, pipes

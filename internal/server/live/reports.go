@@ -78,7 +78,7 @@ func (d *Data) lookUp(ctx context.Context, v *View, run *runs.Run, whole bool) (
 
 func (d *Data) build(ctx context.Context, v *View, run *runs.Run) (cachedReport, error) {
 	start := time.Now()
-	built, err := report.Build(ctx, v.Source, run, report.Options{Dialect: d.Dialect, Now: start})
+	built, err := report.Build(ctx, v.Source, run, report.Options{Dialect: d.Dialect, Objectives: d.Objectives, Now: start})
 	if err != nil {
 		return cachedReport{}, err
 	}

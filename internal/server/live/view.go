@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/steplens/steplens/internal/analysis/serving"
 	"github.com/steplens/steplens/internal/dialect"
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/runs"
@@ -39,7 +40,9 @@ func restUntil(start time.Time) time.Time {
 type Data struct {
 	// Dialect is the one that runs and reports are made with.
 	Dialect *dialect.Dialect
-	store   store.Store
+	// Objectives may be set before the first report.
+	Objectives serving.Objectives
+	store      store.Store
 
 	mu      sync.Mutex
 	current *View

@@ -66,6 +66,9 @@ func replicaList(keys []replicaKey) []Replica {
 	replicas := make([]Replica, len(keys))
 	for i, key := range keys {
 		replicas[i] = Replica{Name: key.name, Service: key.service}
+		if key.port != "" {
+			replicas[i].Addresses = []string{net.JoinHostPort(key.name, key.port)}
+		}
 		if key.port != "" && uses[key.name] > 1 {
 			replicas[i].Name = net.JoinHostPort(key.name, key.port)
 		}

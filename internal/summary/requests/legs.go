@@ -67,6 +67,7 @@ func (j *joiner) foldRouter(at int32) {
 	whole.TTFT, whole.E2E, whole.TPOT = either(whole.TTFT, router.TTFT), either(whole.E2E, router.E2E), either(whole.TPOT, router.TPOT)
 	whole.fillFrom(router)
 	whole.Arrival, whole.Error = router.Arrival, cmp.Or(router.Error, whole.Error)
+	whole.Ending, whole.CutOff, whole.Gap = cmp.Or(router.Ending, whole.Ending), cmp.Or(router.CutOff, whole.CutOff), router.Gap
 	whole.kind, whole.marks = router.kind, router.marks
 	*router = whole
 }
@@ -90,6 +91,7 @@ func (j *joiner) joinLegs(prefill, decode *Request, lead float32) Request {
 	}
 	whole.Role = Whole
 	whole.InputTokens, whole.Model = max(decode.InputTokens, prefill.InputTokens), cmp.Or(decode.Model, prefill.Model)
+	whole.CachedTokens = prefill.CachedTokens
 	if prefill.Error != 0 {
 		whole.Error, whole.Replica = prefill.Error, prefill.Replica
 	}
@@ -101,7 +103,7 @@ func (j *joiner) joinLegs(prefill, decode *Request, lead float32) Request {
 	whole.Routing = max(lead-prefill.E2E, 0)
 	lead = either(lead, prefill.E2E)
 	whole.Arrival, whole.TTFT, whole.E2E = prefill.Arrival, lead+decode.TTFT, lead+decode.E2E
-	whole.Queue = prefill.Queue + decode.Queue
+	whole.Queue, whole.FrontEnd, whole.Behind = prefill.Queue+decode.Queue, prefill.FrontEnd+decode.FrontEnd, prefill.Behind+decode.Behind
 	whole.Prefill = restOfFirstToken(&whole)
 	return whole
 }
@@ -116,6 +118,9 @@ func (j *joiner) joinLooseLegs(handsOn func(finish Label) bool) {
 	}
 	keyOf := func(at int32) pairKey {
 		if row := j.row(at); row.kind != rootSpan {
+			if pair, ok := j.pairs[at]; ok {
+				return pairKey{pair, -1}
+			}
 			return pairKey{j.link(at).parent, row.InputTokens}
 		}
 		return pairKey{shared: cmp.Or(j.link(at).shared, j.link(at).parent)}

@@ -22,12 +22,14 @@ type merger struct {
 	spans         spans
 	threads       []thread
 	stages        []stage
+	fronts        []front
 	byE2E, byTTFT slowest
 	byError       map[Label]*example
 	kinds         [routerSpan + 1]int
 	withParent    int
 	anyLegs       bool
 	unreadable    int
+	server        *runs.Process
 	// wouldShowFailures is set by a span of a producer that also writes one for a failure.
 	wouldShowFailures bool
 }
@@ -42,12 +44,15 @@ func (m *merger) merge(p *runs.Process, pieces []summary.Piece) error {
 			s.keep(during)
 		}
 		s.relabel(translate(s.replicaKeys, l.replicas), translate(s.modelNames, l.models), translate(s.finishNames, l.finishes), translate(s.errorNames, l.errors))
-		m.threads, m.stages = append(m.threads, s.threads...), append(m.stages, s.stages...)
+		m.threads, m.stages, m.fronts = append(m.threads, s.threads...), append(m.stages, s.stages...), append(m.fronts, s.fronts...)
 		ids := s.ids
 		for i := range s.entries {
 			e := &s.entries[i]
 			if e.kind != noSpan {
 				m.add(e, ids[:e.idBytes])
+			}
+			if (e.kind == serverSpan || e.kind == rootSpan) && (m.server == nil || p.ID < m.server.ID) {
+				m.server = p
 			}
 			ids = ids[e.idBytes:]
 		}
@@ -64,6 +69,7 @@ func (s *stretch) keep(during record.Interval) {
 	}
 	s.threads = slices.DeleteFunc(s.threads, func(t thread) bool { return !during.Has(t.start) })
 	s.stages = slices.DeleteFunc(s.stages, func(s stage) bool { return !during.Has(s.start) })
+	s.fronts = slices.DeleteFunc(s.fronts, func(f front) bool { return !during.Has(f.start) })
 }
 
 func (m *merger) add(e *entry, requestID []byte) {
@@ -88,7 +94,7 @@ func (m *merger) add(e *entry, requestID []byte) {
 	m.anyLegs = m.anyLegs || e.Role != Whole || e.kind == routerSpan
 	m.wouldShowFailures = m.wouldShowFailures || e.marks&showsFailures != 0
 	found.row = m.spans.add(&e.Request, l)
-	if m.filter.KeepsStart(e.Arrival) {
+	if m.filter.KeepsStart(e.Arrival) && e.marks&probe == 0 && e.Ending == Answered {
 		m.offerExample(&found, requestID)
 	}
 }

@@ -229,7 +229,13 @@ func (j *joiner) wrap(at int32, in *Request, answer int32) {
 	j.passID(out, j.row(answer))
 	replica := j.learnName(answer, out.Replica)
 
-	beforeFirstToken := max(out.TTFT-in.Prefill-OrZero(in.Queue)-OrZero(in.KVTransfer), out.TTFT-in.TTFT, 0)
+	beforeFirstToken := max(out.TTFT-in.Prefill-OrZero(in.Queue)-OrZero(in.KVTransfer)-in.FrontEnd-in.Behind, out.TTFT-in.TTFT, 0)
+	out.FrontEnd, out.Behind, out.Gap = in.FrontEnd, in.Behind, max(out.Gap, in.Gap)
+	// A server calls it an abort when its caller leaves, and the caller knows better.
+	out.Ending, out.CutOff = cmp.Or(out.Ending, in.Ending), cmp.Or(out.CutOff, in.CutOff)
+	if out.CachedTokens >= 0 && in.Role == Whole {
+		j.descend(answer, 0, func(r *Request) { r.CachedTokens = max(r.CachedTokens, out.CachedTokens) })
+	}
 	out.Routing = either(beforeFirstToken, either(max(out.E2E-in.E2E, 0)+OrZero(in.Routing), in.Routing))
 	out.Queue, out.KVTransfer = either(in.Queue, out.Queue), either(in.KVTransfer, out.KVTransfer)
 	out.Prefill = either(in.Prefill, restOfFirstToken(out))
@@ -246,6 +252,9 @@ func (j *joiner) wrap(at int32, in *Request, answer int32) {
 func (r *Request) fillFrom(other *Request) {
 	if r.InputTokens < 0 {
 		r.InputTokens = other.InputTokens
+	}
+	if r.CachedTokens < 0 {
+		r.CachedTokens = other.CachedTokens
 	}
 	if r.OutputTokens < 0 {
 		r.OutputTokens = other.OutputTokens

@@ -34,6 +34,11 @@ const (
 	fieldQueue
 	fieldKVTransfer
 	fieldRollout
+	fieldCached
+	fieldReasoning
+	fieldLeg
+	fieldPrefill
+	fieldGap
 )
 
 func fieldsOf(d *dialect.Dialect) [][]string {
@@ -42,6 +47,7 @@ func fieldsOf(d *dialect.Dialect) [][]string {
 		fieldID: n.RequestID, fieldLegID: n.LegID, fieldModel: n.Model, fieldInput: n.InputTokens, fieldOutput: n.OutputTokens,
 		fieldFinish: n.FinishReasons, fieldError: n.ErrorType, fieldAddress: n.ServerAddress, fieldPort: n.ServerPort, fieldURL: n.ServerURL,
 		fieldTTFT: n.TTFT, fieldTPOT: n.TPOT, fieldE2E: n.E2E, fieldQueue: n.Queue, fieldKVTransfer: n.KVTransfer, fieldRollout: d.Rollouts.ID,
+		fieldCached: n.CachedTokens, fieldReasoning: n.ReasoningTokens, fieldLeg: n.Leg, fieldPrefill: n.Prefill, fieldGap: n.LongestGap,
 	}
 }
 
@@ -50,10 +56,11 @@ const (
 	markCall = iota
 	markRoot
 	markThread
+	markFront
 )
 
 func marksOf(n *dialect.Serving) [][]string {
-	return [][]string{markCall: n.Calls.Attribute, markRoot: n.Roots.Attribute, markThread: n.Threads.Label}
+	return [][]string{markCall: n.Calls.Attribute, markRoot: n.Roots.Attribute, markThread: n.Threads.Label, markFront: n.FrontEnds.Attribute}
 }
 
 // meaning is what a span's name says of it.
@@ -72,9 +79,11 @@ type reader struct {
 
 	meanings                    *record.Memo[meaning]
 	marks, fields, threadFields *record.Picker
-	fronting                    *textCache
-	detail                      record.SpanDetail
-	rawDetail, scratch          []byte
+	fronting, endings           *textCache
+	// scales has each field's factor to seconds, for a set of attributes.
+	scales             *record.Memo[[]float64]
+	detail             record.SpanDetail
+	rawDetail, scratch []byte
 	// misread is set while reading a span that has an unusable value.
 	misread bool
 	spare   summary.Spare[entry]
@@ -93,7 +102,9 @@ func newReader(d *dialect.Dialect) *reader {
 		meanings:     record.NewMemo(func(name string) meaning { return meaningOf(name, names) }),
 		marks:        record.NewPicker(marksOf(names)...),
 		fields:       record.NewPicker(fieldsOf(d)...),
+		scales:       record.NewMemo(func(keys string) []float64 { return scalesOf(keys, d) }),
 		threadFields: record.NewPicker(threadFieldsOf(threads)...),
+		endings:      newTextCache(func(reason string) Label { return Label(endingOf(firstReason(reason), names)) }),
 		fronting: newTextCache(func(label string) Label {
 			if threads.FrontLabels.Match(label) {
 				return 1
@@ -171,6 +182,8 @@ func (r *builder) Add(b *record.Block, from, to int) {
 				r.request(b, i, meaning{kind: rootSpan, role: m.role})
 			case marks[markThread].Present():
 				r.thread(b, i)
+			case listed(r.names.FrontEnds.Values, marks[markFront].Bytes()):
+				r.front(b, i)
 			}
 		}
 	}
@@ -195,17 +208,28 @@ func (r *builder) request(b *record.Block, i int, m meaning) {
 	e.idBytes = int32(len(r.ids) - idStart)
 
 	r.misread, r.scratch = false, appendText(r.scratch[:0], values[fieldRollout])
-	row := &e.Request
+	row, scales := &e.Request, r.scales.At(&b.Keys, i)
+	seconds := func(field int) float32 { return r.seconds(&values[field], scales[field]) }
 	*row = Request{
 		kind: m.kind, Role: m.role, Arrival: b.Start[i], Replica: r.origin.replica, Rollout: rollouts.KeyOf(r.scratch),
-		TTFT: r.seconds(&values[fieldTTFT]), TPOT: r.seconds(&values[fieldTPOT]), E2E: r.seconds(&values[fieldE2E]),
-		Queue: r.seconds(&values[fieldQueue]), Routing: unknown, Prefill: unknown, KVTransfer: unknown,
-		InputTokens: r.tokens(&values[fieldInput]), OutputTokens: r.tokens(&values[fieldOutput]),
+		TTFT: seconds(fieldTTFT), TPOT: seconds(fieldTPOT), E2E: seconds(fieldE2E), Gap: OrZero(seconds(fieldGap)),
+		Queue: seconds(fieldQueue), Routing: unknown, Prefill: unknown, KVTransfer: unknown,
+		InputTokens: r.tokens(&values[fieldInput]), CachedTokens: r.tokens(&values[fieldCached]), OutputTokens: r.tokens(&values[fieldOutput]),
 		Model: cmp.Or(r.models.of(values[fieldModel].Bytes()), r.origin.model),
 	}
-	r.transfer(row, &values[fieldKVTransfer])
-	if r.misread {
+	if leg := values[fieldLeg].Bytes(); len(leg) > 0 {
+		row.Role = cmp.Or(row.Role, legs[string(leg)])
+	}
+	r.transfer(row, &values[fieldKVTransfer], scales[fieldKVTransfer])
+	prefill, reasoning := seconds(fieldPrefill), r.tokens(&values[fieldReasoning])
+	// vLLM works out the times of a request that it never scheduled from instants that are zero.
+	if row.TTFT == 0 && row.OutputTokens == 0 && row.E2E > 0 {
+		row.Ending, row.TTFT, row.Queue = Aborted, unknown, unknown
+	} else if r.misread {
 		row.marks |= unreadable
+	}
+	if r.names.Probes.Match(string(r.ids[idStart:])) {
+		row.marks |= probe
 	}
 	r.place(e, values, detail)
 	if row.marks&clientCall != 0 {
@@ -219,11 +243,17 @@ func (r *builder) request(b *record.Block, i int, m meaning) {
 		row.E2E = float32(float64(b.End[i]-b.Start[i]) / 1e9)
 	}
 	// With several sequences in one span, the tokens are their sum and give no rate.
-	if sequences := r.finish(row, &values[fieldFinish]); !Known(row.TPOT) && sequences <= 1 {
-		row.TPOT = timePerToken(row)
+	if sequences := r.finish(row, &values[fieldFinish]); sequences <= 1 {
+		row.TPOT = timePerToken(row, reasoning)
 	}
 	if row.kind != rootSpan {
 		row.Prefill = restOfFirstToken(row)
+	}
+	if row.kind == serverSpan && prefill > 0 && prefill < row.Prefill {
+		row.FrontEnd, row.Prefill, row.marks = row.Prefill-prefill, prefill, row.marks|timedPrefill
+	}
+	if row.Ending != Answered {
+		row.cutOff(float32(float64(b.End[i]-b.Start[i]) / 1e9))
 	}
 	if detail.Status == record.StatusError || values[fieldError].Present() {
 		row.Error = r.cause(values[fieldError], detail)
@@ -244,7 +274,8 @@ func (r *reader) detailOf(b *record.Block, i int) *record.SpanDetail {
 
 // place settles where a request was served, and by what key its other spans are found.
 func (r *reader) place(row *entry, values []record.Value, detail *record.SpanDetail) {
-	address := values[fieldAddress].Bytes()
+	r.scratch = appendText(r.scratch[:0], values[fieldAddress])
+	address := r.scratch
 	if row.kind == callSpan {
 		row.marks |= clientCall
 	} else if row.kind == serverSpan && (len(address) > 0 || detail.Kind == record.KindClient) {
@@ -253,7 +284,7 @@ func (r *reader) place(row *entry, values []record.Value, detail *record.SpanDet
 	switch row.kind {
 	case callSpan, routerSpan:
 		if row.Replica = 0; len(address) > 0 {
-			r.scratch = appendText(append(append(r.scratch[:0], address...), portSeparator...), values[fieldPort])
+			r.scratch = appendText(append(address, portSeparator...), values[fieldPort])
 			row.Replica = r.replicas.of(r.scratch)
 		} else {
 			row.Replica = r.urls.of(values[fieldURL].Bytes())
@@ -303,14 +334,29 @@ func (r *reader) server(event record.Event) Label {
 	return 0
 }
 
-func timePerToken(row *Request) float32 {
-	if row.OutputTokens < 2 || row.E2E < row.TTFT {
-		return unknown
+var legs = map[string]Role{"prefill": Prefill, "decode": Decode}
+
+// cutOff takes the length of the span. Its end-to-end time, if it gives one, ran to the last output.
+func (r *Request) cutOff(seconds float32) {
+	if r.CutOff = max(seconds, OrZero(r.E2E)); Known(r.TTFT) {
+		r.Gap = max(r.Gap, r.CutOff-either(r.E2E, r.CutOff))
 	}
-	return (row.E2E - row.TTFT) / float32(row.OutputTokens-1)
+}
+
+// timePerToken leaves out reasoning that was not streamed. It shows by a first token that came late enough for all of it.
+func timePerToken(row *Request, reasoning int32) float32 {
+	if row.OutputTokens < 2 || !(row.E2E >= row.TTFT) {
+		return row.TPOT
+	}
+	if shown := row.OutputTokens - reasoning; reasoning > 0 && shown >= 2 {
+		if each := (row.E2E - row.TTFT) / float32(shown-1); row.TTFT >= float32(reasoning)*each/2 {
+			return each
+		}
+	}
+	return either(row.TPOT, (row.E2E-row.TTFT)/float32(row.OutputTokens-1))
 }
 
 // restOfFirstToken is the time to the first token that the other known parts leave.
 func restOfFirstToken(row *Request) float32 {
-	return max(row.TTFT-OrZero(row.Routing)-OrZero(row.Queue)-OrZero(row.KVTransfer), 0)
+	return max(row.TTFT-OrZero(row.Routing)-OrZero(row.Queue)-OrZero(row.KVTransfer)-row.FrontEnd-row.Behind, 0)
 }

@@ -66,6 +66,7 @@ func Reduce(ctx context.Context, source record.Source, run *runs.Run, d *dialect
 	j := &joiner{filter: filter, replicas: t.Replicas, ids: map[*Request]ID{}, behind: make([]Label, len(t.Replicas)), roles: make([]Role, len(t.Replicas))}
 	j.gather(mergers)
 	j.joinWithinServers()
+	j.findPlainLegs()
 	if j.kinds[callSpan]+j.kinds[routerSpan] > 0 {
 		err := j.findDistantParents(func(keys map[uint64]uint64) error { return findParents(ctx, source, run, d, window, keys) })
 		if err != nil {
@@ -86,7 +87,49 @@ func Reduce(ctx context.Context, source record.Source, run *runs.Run, d *dialect
 	if len(t.Requests) == 0 {
 		return nil, nil
 	}
-	return t, nil
+	for _, cause := range t.Errors {
+		t.ClientErrors = append(t.ClientErrors, names.ClientErrors.Match(cause))
+	}
+	if j.server != nil {
+		t.Server, err = serverOf(ctx, source, j.server, names.Servers)
+	}
+	return t, err
+}
+
+// glancedSpans are more than a server writes as it starts.
+const glancedSpans = 10_000
+
+// serverOf returns the first kind of server whose attributes or scope a process's first spans have, or nil.
+func serverOf(ctx context.Context, source record.Source, p *runs.Process, kinds []dialect.Server) (*dialect.Server, error) {
+	best, seen := len(kinds), 0
+	better := func(has func(dialect.Server) bool) {
+		if i := slices.IndexFunc(kinds[:best], has); i >= 0 {
+			best = i
+		}
+	}
+	keys := record.NewMemo(func(keys string) bool {
+		for key := range record.EachKey(keys) {
+			better(func(s dialect.Server) bool { return s.Attributes.Has(key) })
+		}
+		return true
+	})
+	scopes := record.NewMemo(func(envelope string) bool {
+		better(func(s dialect.Server) bool { return s.Scopes.Has(record.ScopeName(envelope)) })
+		return true
+	})
+	query := record.Query{Signal: record.Traces, Processes: []record.ProcessID{p.ID}, Columns: record.Attributes | record.Envelopes}
+	_, err := record.ScanUntil(ctx, source, query, func(b *record.Block) bool {
+		for i := range b.Len() {
+			keys.At(&b.Keys, i)
+			scopes.At(&b.Envelope, i)
+		}
+		seen += b.Len()
+		return best < len(kinds) || seen >= glancedSpans
+	})
+	if best == len(kinds) {
+		return nil, err
+	}
+	return &kinds[best], err
 }
 
 // joiner merges the rows of spans into requests.
@@ -95,18 +138,23 @@ type joiner struct {
 	filter     runs.Filter
 	threads    []thread
 	stages     []stage
+	fronts     []front
 	kinds      [routerSpan + 1]int
 	withParent int
 	anyLegs    bool
 	replicas   []Replica
 	ids        map[*Request]ID
 	gaps       Gaps
+	// server is the first process that is a model server, or nil.
+	server *runs.Process
 
 	bySelf index
 	// families is nil until some request span has another for its parent.
 	families []family
 	// behind has the replica that answers at an address, by the address's label.
 	behind []Label
+	// pairs has a number for each two legs that nothing marked as such, by their places.
+	pairs map[int32]uint64
 	// roles has the role in which each replica served a leg, if it did.
 	roles []Role
 }
@@ -121,6 +169,10 @@ func (j *joiner) gather(mergers []*merger) {
 	for _, r := range mergers {
 		j.rows, j.links = append(j.rows, r.spans.rows...), append(j.links, r.spans.links...)
 		threads, stages = append(threads, r.threads), append(stages, r.stages)
+		j.fronts = append(j.fronts, r.fronts...)
+		if r.server != nil && (j.server == nil || r.server.ID < j.server.ID) {
+			j.server = r.server
+		}
 		for kind, n := range r.kinds {
 			j.kinds[kind] += n
 		}
@@ -136,6 +188,8 @@ func (j *joiner) gather(mergers []*merger) {
 
 // joinWithinServers leaves one row for each request of each server, and links it to its parent.
 func (j *joiner) joinWithinServers() {
+	j.splitOffBehind()
+	j.joinFronts()
 	var indexing sync.WaitGroup
 	indexing.Go(j.indexParents)
 	repeated := j.repeatedIDs()
@@ -172,7 +226,7 @@ func (j *joiner) fill(t *Table) {
 	narrows := j.filter.Narrows()
 	t.SlowestFailure = map[Label]float32{}
 	for _, row := range j.all() {
-		if narrows && !j.filter.KeepsStart(row.Arrival) {
+		if row.marks&probe != 0 || narrows && !j.filter.KeepsStart(row.Arrival) {
 			continue
 		}
 		row.Replica = cmp.Or(j.behind[row.Replica], row.Replica)
@@ -181,9 +235,18 @@ func (j *joiner) fill(t *Table) {
 			t.SlowestFailure[row.Error] = max(t.SlowestFailure[row.Error], OrZero(row.E2E))
 			row.TTFT, row.TPOT, row.E2E = unknown, unknown, unknown
 			row.Routing, row.Queue, row.Prefill, row.KVTransfer = unknown, unknown, unknown, unknown
+			row.FrontEnd, row.Behind, row.Gap, row.CutOff, row.Ending = 0, 0, 0, 0, Answered
+		} else if row.Ending != Answered {
+			j.placeFailure(row)
+			row.E2E, row.CutOff = unknown, max(row.CutOff, OrZero(row.E2E))
 		}
 		if rows = append(rows, row); row.marks&outer == 0 {
 			served[row.Replica][row.Role]++
+		}
+	}
+	for address, replica := range j.behind {
+		if replica != 0 && int(replica) != address {
+			t.Replicas[replica].Addresses = append(t.Replicas[replica].Addresses, t.Replicas[address].Addresses...)
 		}
 	}
 	sortByArrival(rows)

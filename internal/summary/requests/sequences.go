@@ -94,6 +94,8 @@ func (j *joiner) mergeSequence(into, from *Request) {
 	}
 	into.TTFT, into.Queue = least(into.TTFT, from.TTFT), least(into.Queue, from.Queue)
 	into.KVTransfer = least(into.KVTransfer, from.KVTransfer)
+	into.FrontEnd, into.CachedTokens = min(into.FrontEnd, from.FrontEnd), min(into.CachedTokens, from.CachedTokens)
+	into.Ending, into.CutOff = max(into.Ending, from.Ending), max(into.CutOff, from.CutOff)
 	into.Prefill = restOfFirstToken(into)
 	into.InputTokens = max(into.InputTokens, from.InputTokens)
 	if from.OutputTokens >= 0 {

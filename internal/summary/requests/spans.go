@@ -22,7 +22,7 @@ const (
 )
 
 // marks are what joining has learnt of a row.
-type marks uint8
+type marks uint16
 
 const (
 	// inner rows are part of another row's request.
@@ -39,6 +39,10 @@ const (
 	unreadable
 	// showsFailures marks a span of a producer that also writes one for a failure.
 	showsFailures
+	// probe is a check of a server's health, and no request.
+	probe
+	// timedPrefill marks a span that gives the engine's own time for its prompt.
+	timedPrefill
 )
 
 // link is what ties a span to others. It is dropped once they are joined.

@@ -19,6 +19,7 @@ type stretch struct {
 	ids     []byte
 	threads []thread
 	stages  []stage
+	fronts  []front
 	// These are indexed by the labels of the entries and the threads.
 	replicaKeys                         []replicaKey
 	modelNames, finishNames, errorNames []string
@@ -54,6 +55,11 @@ func (s *stretch) code(c *codec.Coder) {
 	codec.FloatField(c, e, func(e *entry) *float32 { return &e.Queue })
 	codec.FloatField(c, e, func(e *entry) *float32 { return &e.Prefill })
 	codec.FloatField(c, e, func(e *entry) *float32 { return &e.KVTransfer })
+	codec.FloatField(c, e, func(e *entry) *float32 { return &e.FrontEnd })
+	codec.FloatField(c, e, func(e *entry) *float32 { return &e.Gap })
+	codec.FloatField(c, e, func(e *entry) *float32 { return &e.CutOff })
+	codec.Field(c, e, func(e *entry) *Ending { return &e.Ending })
+	codec.Field(c, e, func(e *entry) *int32 { return &e.CachedTokens })
 	codec.Field(c, e, func(e *entry) *int32 { return &e.InputTokens })
 	codec.Field(c, e, func(e *entry) *int32 { return &e.OutputTokens })
 	codec.Field(c, e, func(e *entry) *Label { return &e.Replica })
@@ -86,6 +92,12 @@ func (s *stretch) code(c *codec.Coder) {
 	codec.FloatField(c, s.stages, func(s *stage) *float32 { return &s.seconds })
 	codec.Field(c, s.stages, func(s *stage) *stageKind { return &s.kind })
 
+	codec.Length(c, &s.fronts)
+	codec.TimeFields(c, s.fronts, func(f *front) (_, _ *int64) { return &f.start, &f.end })
+	codec.Field(c, s.fronts, func(f *front) *uint64 { return &f.self })
+	codec.Field(c, s.fronts, func(f *front) *uint64 { return &f.parent })
+	codec.Field(c, s.fronts, func(f *front) *Label { return &f.replica })
+
 	codec.List(c, &s.replicaKeys, func(k *replicaKey) {
 		c.Text(&k.name, &k.port, &k.service)
 		codec.Number(c, &k.process)
@@ -104,6 +116,9 @@ func (s *stretch) relabel(replica, model, finish, cause func(Label) Label) {
 	for i := range s.threads {
 		t := &s.threads[i]
 		t.replica, t.cause = replica(t.replica), cause(t.cause)
+	}
+	for i := range s.fronts {
+		s.fronts[i].replica = replica(s.fronts[i].replica)
 	}
 }
 

@@ -3,6 +3,7 @@ package requests
 import (
 	"math"
 
+	"github.com/steplens/steplens/internal/dialect"
 	"github.com/steplens/steplens/internal/summary/rollouts"
 )
 
@@ -15,6 +16,10 @@ type Table struct {
 	Models, Finishes, Errors []string
 	// SlowestFailure has, for each cause, the most seconds that a request took to fail with it.
 	SlowestFailure map[Label]float32
+	// ClientErrors marks the causes of failure that lie in the request.
+	ClientErrors []bool
+	// Server is the kind that wrote the spans, or nil.
+	Server *dialect.Server
 	// IDs has the ids of the slowest requests, and of a failed one for each cause.
 	IDs  map[*Request]ID
 	Gaps Gaps
@@ -47,24 +52,58 @@ type Request struct {
 	// Trace is a record.TraceKey, and Rollout the id that any of its spans has, or rollouts.NoKey. A rollouts.Index takes both.
 	Trace   uint64
 	Rollout rollouts.Key
-	// Lengths of time are in seconds, and NaN where unknown; see Known. A failed request has none.
+	// Lengths of time are in seconds, and NaN where unknown; see Known. A failed request has none,
+	// and one that was cut off has no E2E.
 	TTFT, TPOT, E2E float32
 	// These are the parts of the wait for the first token. Prefill includes those that are unknown.
 	Routing, Queue, Prefill, KVTransfer float32
+	// Two more parts are zero where unknown: the time in the server before its engine, and that for which
+	// the engine could not take the request, since it was reading another's prompt.
+	FrontEnd, Behind float32
+	// Gap is the longest silence of a stream, and CutOff the time after which its Ending came. They too may be zero.
+	Gap, CutOff float32
 	// Token counts are -1 where unknown. OutputTokens sums the sequences.
-	InputTokens, OutputTokens int32
+	InputTokens, CachedTokens, OutputTokens int32
 	// Replica is the one that failed the request, or else made its last token.
 	Replica, Model, Finish Label
 	// Error is the cause of a failure, and zero if there was none.
 	Error Label
 	// Role in Table.Requests is Whole, unless the request's other leg is missing or it failed.
-	Role Role
+	Role   Role
+	Ending Ending
 
 	kind  kind
 	marks marks
 	// prefillServer is the one that a router chose.
 	prefillServer Label
 }
+
+// Ending is how a request that did not fail was cut off.
+type Ending uint8
+
+// The endings.
+const (
+	Answered Ending = iota
+	ClientLeft
+	Aborted
+)
+
+// Seconds is how long the request was under way, or zero if it failed.
+func (r *Request) Seconds() float32 { return max(OrZero(r.E2E), r.CutOff) }
+
+// Computed is the prompt tokens that no cache is known to have had.
+func (r *Request) Computed() int32 {
+	if r.InputTokens > 0 && r.CachedTokens > 0 {
+		return max(r.InputTokens-r.CachedTokens, 1)
+	}
+	return r.InputTokens
+}
+
+// ByClient reports whether the request's outermost span is a client's, which may be far from any server.
+func (r *Request) ByClient() bool { return r.marks&clientCall != 0 }
+
+// ByGateway reports whether it is that of a proxy right before the server.
+func (r *Request) ByGateway() bool { return r.kind == callSpan && !r.ByClient() }
 
 var unknown = float32(math.NaN())
 
@@ -84,6 +123,8 @@ type Replica struct {
 	// Name is empty if the producer gave none. It may then be several servers that look alike.
 	Name    string
 	Service string
+	// Addresses are those at which callers reached it, as host:port.
+	Addresses []string
 	// Served has what it served in each Role, in order of arrival by its own clock.
 	Served [Decode + 1][]*Request
 }
@@ -106,6 +147,8 @@ type Gaps struct {
 	BareRouters int
 	// Rootless counts the threads whose request has no span, as when it has not ended.
 	Rootless int
+	// QueueAsTransfer is set if decode legs do not tell their KV transfer from their queue.
+	QueueAsTransfer bool
 	// FailuresUnseen is set if every span came from a server that writes none when a request fails.
 	FailuresUnseen bool
 }

@@ -3,11 +3,14 @@ package requests
 import (
 	"cmp"
 	"encoding/json"
+	"maps"
 	"math"
+	"slices"
 	"strconv"
 
 	"github.com/zeebo/xxh3"
 
+	"github.com/steplens/steplens/internal/dialect"
 	"github.com/steplens/steplens/internal/record"
 )
 
@@ -17,13 +20,28 @@ const longestSeconds = 366 * 24 * 3600
 // sentinel is how TensorRT-LLM says that it does not know.
 const sentinel = -1
 
-func (r *reader) seconds(value *record.Value) float32 {
+// scalesOf returns the factor of each field, which is that of the first of its attributes among some keys.
+func scalesOf(keys string, d *dialect.Dialect) (scales []float64) {
+	present := maps.Collect(record.EachKey(keys))
+	for _, names := range fieldsOf(d) {
+		scale := 1.0
+		for _, name := range slices.Backward(names) {
+			if _, ok := present[name]; ok {
+				scale = d.Serving.Scale(name)
+			}
+		}
+		scales = append(scales, scale)
+	}
+	return scales
+}
+
+func (r *reader) seconds(value *record.Value, scale float64) float32 {
 	if !value.Present() {
 		return unknown
 	}
 	seconds, ok := value.Float()
-	if ok && seconds >= 0 && seconds <= longestSeconds {
-		return float32(math.Abs(seconds)) // Abs drops the sign of a negative zero.
+	if ok && seconds >= 0 && seconds*scale <= longestSeconds {
+		return float32(math.Abs(seconds * scale)) // Abs drops the sign of a negative zero.
 	}
 	r.misread = r.misread || seconds != sentinel
 	return unknown
@@ -43,12 +61,12 @@ func (r *reader) tokens(value *record.Value) int32 {
 
 // transfer reads the time of a KV transfer. Zero means that there was none, and
 // less that one began and never ended. The span's queue time includes it.
-func (r *reader) transfer(row *Request, value *record.Value) {
+func (r *reader) transfer(row *Request, value *record.Value, scale float64) {
 	seconds, ok := value.Float()
 	if ok && seconds <= 0 || !value.Present() {
 		return
 	}
-	if row.KVTransfer = r.seconds(value); Known(row.KVTransfer) {
+	if row.KVTransfer = r.seconds(value, scale); Known(row.KVTransfer) {
 		row.Queue = max(row.Queue-row.KVTransfer, 0)
 		row.Role = cmp.Or(row.Role, Decode)
 	}
@@ -77,15 +95,26 @@ func appendText(to []byte, value record.Value) []byte {
 // finish reads the first finish reason, and returns how many a real list has.
 func (r *reader) finish(row *Request, value *record.Value) (reasons int) {
 	if value.Kind() != record.Composite {
-		row.Finish = r.finishes.of(value.Bytes())
+		row.Finish, row.Ending = r.finishes.of(value.Bytes()), max(row.Ending, Ending(r.endings.of(value.Bytes())))
 		return 0
 	}
 	for item := range value.Items() {
+		row.Ending = max(row.Ending, Ending(r.endings.of(item.Bytes())))
 		if reasons++; reasons == 1 {
 			row.Finish = r.finishes.of(item.Bytes())
 		}
 	}
 	return reasons
+}
+
+func endingOf(reason string, names *dialect.Serving) Ending {
+	switch {
+	case names.CancelledReasons.Has(reason):
+		return ClientLeft
+	case names.AbortedReasons.Has(reason):
+		return Aborted
+	}
+	return Answered
 }
 
 // cause labels a failure by its type, or else by its status's message.

@@ -1,0 +1,171 @@
+package serving
+
+import (
+	"fmt"
+	"math"
+
+	"github.com/steplens/steplens/internal/analysis/finding"
+	"github.com/steplens/steplens/internal/summary/requests"
+	"github.com/steplens/steplens/internal/summary/rollouts"
+	"github.com/steplens/steplens/internal/support/stats"
+	"github.com/steplens/steplens/internal/support/words"
+)
+
+// patience has the seconds beyond which a client that leaves was being failed. One that leaves sooner had read enough.
+type patience struct{ firstToken, silence, whole float32 }
+
+// leastPatience is what anyone waits for.
+const leastPatience = 1
+
+// patienceOf goes by the quicker of the requests that were answered, since an outage may be most of the run.
+func patienceOf(rows []*request) patience {
+	var ttft, tpot, e2e []float32
+	sampleOf(rows, func(row *request) {
+		if requests.Known(row.TTFT) {
+			ttft = append(ttft, row.TTFT)
+		}
+		if requests.Known(row.TPOT) {
+			tpot = append(tpot, row.TPOT)
+		}
+		if requests.Known(row.E2E) {
+			e2e = append(e2e, row.E2E)
+		}
+	})
+	quick := func(all []float32, q float64) float32 {
+		if len(all) == 0 {
+			return 0
+		}
+		return stats.Quantile(all, q)
+	}
+	p := patience{max(manyTimes*quick(ttft, 0.05), leastPatience), max(20*quick(tpot, 0.25), leastPatience), max(2*quick(e2e, 0.95), leastPatience)}
+	switch {
+	case len(ttft) == 0:
+		p.firstToken = max(quick(e2e, 0.5), leastPatience) // Nothing is streamed.
+	case len(e2e) == 0:
+		p.whole = math.MaxFloat32
+	}
+	return p
+}
+
+// gaveUp is the test for a request that was cut off, and not by a reader who had what they wanted.
+// An RL loop aborts its spare rollouts on purpose, so those are judged like a reader's.
+func (a *analysis) gaveUp(row *request) (shows, known bool) {
+	switch p := a.patience; {
+	case row.Ending == requests.Answered:
+		return false, true
+	case row.Ending == requests.Aborted && row.Rollout == rollouts.NoKey:
+		return true, true
+	case !requests.Known(row.TTFT):
+		return row.CutOff >= p.firstToken, true
+	default:
+		return row.TTFT >= p.firstToken || row.Gap >= p.silence || row.CutOff >= p.whole, true
+	}
+}
+
+// aTenth of the requests of some stretch, and at least leastMissing, make a finding.
+const aTenth, leastMissing = 0.1, 5
+
+// commonIn returns the episodes in which a tenth of some rows showed a symptom.
+func (a *analysis) commonIn(rows []*request, shows test) (found []episode) {
+	var places []int
+	for at, row := range rows {
+		if symptom, known := shows(row); symptom && known {
+			places = append(places, at)
+		}
+	}
+	if len(places) < leastMissing {
+		return nil
+	}
+	s := search{run: a.Requests, rows: rows, shows: shows, by: tenInAHundred}
+	if len(rows) < s.by.of {
+		s.by = rule{max(leastMissing, len(rows)/10), len(rows)}
+	}
+	for _, e := range burstsOf(s, places, int64(len(places))) {
+		if e.share() >= aTenth {
+			found = append(found, e)
+		} else {
+			found = append(found, e.outages...)
+		}
+	}
+	return found
+}
+
+// findAbandoned looks among all requests and among each replica's. The cost is the time for which their clients waited in vain.
+func (a *analysis) findAbandoned() (d finding.Diagnosis) {
+	var all []burst
+	for _, e := range a.commonIn(a.Requests, a.gaveUp) {
+		all = append(all, burst{e, false})
+	}
+	for _, s := range a.stations {
+		if s.name == "" || len(a.stations) == 1 {
+			continue
+		}
+		for _, e := range a.commonIn(s.served, a.gaveUp) {
+			all = append(all, burst{e, true})
+		}
+	}
+	for _, both := range faultsOf(all) {
+		chosen, ofReplicas := viewsOf(both.sightings)
+		if len(chosen) == 0 {
+			chosen = ofReplicas
+		}
+		for _, outage := range faultsOf(chosen) {
+			d.Findings = append(d.Findings, a.abandonedFinding(outage))
+		}
+	}
+	return d
+}
+
+const adviceOnAbandoned = "Mend what slowed the server, which another finding or its log may say. " +
+	"Until then, have it refuse what it cannot serve in time, since work for a client that has left is wasted."
+
+func (a *analysis) abandonedFinding(outage *fault[episode]) finding.Finding {
+	f := outage.finding(finding.Abandoned, a.Requests)
+	var lengths, firstTokens, silences stats.Sample
+	var aborted, judged int64
+	eachAffected(outage.sightings, a.gaveUp, func(row *request) {
+		if lengths.Add(float64(row.CutOff)); row.Ending == requests.Aborted {
+			aborted++
+		}
+		if requests.Known(row.TTFT) {
+			firstTokens.Add(float64(row.TTFT))
+			silences.Add(float64(row.Gap))
+		}
+	})
+	for _, e := range outage.sightings {
+		judged += int64(e.judged)
+	}
+	f.CostSeconds = tidy(lengths.Sum())
+	where, advice := "", adviceOnAbandoned
+	if replica, alone := mainReplica(outage.sightings, a.gaveUp); alone && a.Replicas[replica].Name != "" {
+		f.Replica = a.Replicas[replica].Name
+		if len(a.stations) > 1 {
+			where, advice = " to "+f.Replica, fmt.Sprintf("Other replicas answered. Take %s out of rotation, and read its log from that time.", f.Replica)
+		}
+	}
+	count := lengths.Count()
+	some := fmt.Sprintf("%s of %s%s", words.Number(count), words.Count(judged, "request"), where)
+	if f.Summary = "Clients gave up on " + some; 2*aborted > count {
+		f.Summary = "The server aborted " + some
+		advice = "Read the server's log from that time, which says whether a client left, a time limit passed or memory ran out. " + advice
+	}
+	f.Summary += fmt.Sprintf(", %s: %s of waiting in vain.", when(outage.periods), words.Seconds(f.CostSeconds))
+	length := lengths.Dist()
+	text := fmt.Sprintf("They were cut off after a median of %s", words.Seconds(length.P50))
+	if length.P95 <= 1.02*length.P50 {
+		text += ", which looks like a time limit"
+	}
+	f.Evidence = append([]string{text + "."}, longestOf(outage.periods)...)
+	if unanswered := count - firstTokens.Count(); unanswered > 0 {
+		f.Evidence = append(f.Evidence, fmt.Sprintf("%s of them had had no token by then.", words.Number(unanswered)))
+	}
+	if firstTokens.Count() > 0 {
+		text = fmt.Sprintf("%s had a first token, after a median of %s", words.Number(firstTokens.Count()), words.Seconds(median(&firstTokens)))
+		if silence := median(&silences); silence >= float64(a.patience.silence) {
+			text += fmt.Sprintf(", and then their streams froze for %s", words.Seconds(silence))
+		}
+		f.Evidence = append(f.Evidence, text+".")
+	}
+	f.Advice = advice
+	return f
+}

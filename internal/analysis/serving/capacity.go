@@ -1,0 +1,255 @@
+package serving
+
+import (
+	"cmp"
+	"math"
+	"slices"
+
+	"github.com/steplens/steplens/internal/analysis/finding"
+	"github.com/steplens/steplens/internal/analysis/loadmodel"
+	"github.com/steplens/steplens/internal/summary/engines"
+	"github.com/steplens/steplens/internal/summary/requests"
+)
+
+// Capacity is what the servers were seen to do at each load. Rates are requests a second, and zero if not seen.
+type Capacity struct {
+	// Loads are in ascending order of what was offered.
+	Loads []Load `json:"loads"`
+	// Replicas served the Peak, which is the highest load that lasted.
+	Peak     float64 `json:"peak"`
+	Replicas int     `json:"replicas"`
+	// HighestMet is the highest load on one replica at which GoodShare of the requests were good.
+	HighestMet float64 `json:"highest_met,omitempty"`
+	// Saturated is what one replica served while it had a queue.
+	Saturated float64 `json:"saturated,omitempty"`
+	// ReplicasNeeded would serve the peak: at HighestMet if there are objectives, and else at Saturated.
+	ReplicasNeeded int `json:"replicas_needed,omitempty"`
+}
+
+// Load is the times at which about one rate was offered.
+type Load struct {
+	Seconds float64 `json:"seconds"`
+	Offered float64 `json:"offered"`
+	Served  float64 `json:"served"`
+	// Goodput is the rate of good requests: those that met the objectives, or without any, those that were answered and met no queue.
+	Goodput float64 `json:"goodput"`
+}
+
+// GoodShare of a load's requests must be good.
+const GoodShare = 0.9
+
+// bin is what came in a time, and what was answered in it.
+type bin struct {
+	period
+	arrivals, judged, good, served float64
+	tokens                         ratio
+	replicas                       int
+}
+
+func (b *bin) add(other bin) {
+	b.period = period{cmp.Or(b.first, other.first), other.last}
+	b.arrivals, b.judged, b.good, b.served = b.arrivals+other.arrivals, b.judged+other.judged, b.good+other.good, b.served+other.served
+	b.tokens.add(other.tokens.sum, other.tokens.per)
+}
+
+const (
+	// maxBins keeps the search for levels quick. A level needs leastInLevel requests and leastLevel seconds.
+	maxBins, leastInLevel, leastLevel = 1500, 25, 5
+	// Levels within alikeLoads of each other are shown as one, and requests within alikeSizes are of one kind.
+	alikeLoads, alikeSizes = 1.1, 1.5
+	maxLoads               = 12
+)
+
+// capacity returns nil if the requests are not of one kind of replica, or the load never changed and never filled one.
+func (a *analysis) capacity(r *Report, objectives Objectives, queues []*queue, findings []finding.Finding) *Capacity {
+	apart := slices.ContainsFunc(r.Replicas, func(replica Replica) bool { return replica.Role != "" })
+	if r.Requests < 2*leastInLevel || apart || len(r.Models) > 1 && r.Models[1].Model != "" || !a.metricsLead && a.Requests[0].ByClient() && r.Queue == nil {
+		return nil
+	}
+	var troubled []period
+	for _, f := range findings {
+		if f.Kind == finding.Abandoned {
+			troubled = append(troubled, period{f.Began.UnixNano(), f.Ended.UnixNano()})
+		}
+	}
+	var saturated, saturatedSize ratio
+	for _, q := range queues {
+		for _, e := range q.episodes {
+			// A queue that had another cause says nothing of how many usual requests a replica can serve.
+			if troubled = append(troubled, e.period); q.Cause == finding.CauseArrivals || q.Cause == "" {
+				e.addSaturation(&saturated, &saturatedSize)
+			}
+		}
+	}
+	levels := a.levelsOf(a.binsOf(limitsOf(objectives), troubled))
+	if len(levels) == 0 || len(levels) == 1 && saturated.per == 0 {
+		return nil
+	}
+	rate := func(b bin) float64 { return b.arrivals / b.seconds() }
+	slices.SortStableFunc(levels, func(x, y bin) int { return cmp.Compare(rate(x), rate(y)) })
+	peak := levels[len(levels)-1]
+	c := &Capacity{Loads: loadsOf(levels), Peak: tidy(rate(peak)), Replicas: peak.replicas}
+	alike := func(size ratio) bool {
+		return !(math.Abs(math.Log(size.value()/peak.tokens.value())) > math.Log(alikeSizes))
+	}
+	if saturated.sum >= leastInLevel && alike(saturatedSize) {
+		c.Saturated = tidy(saturated.value())
+	}
+	for _, level := range levels {
+		// For a while a queue can take more than is served, within a generous limit.
+		if each := rate(level) / float64(level.replicas); level.good >= GoodShare*level.judged && level.judged > 0 && alike(level.tokens) {
+			c.HighestMet = max(c.HighestMet, tidy(min(each, cmp.Or(c.Saturated, each))))
+		}
+	}
+	each := c.Saturated
+	if objectives != (Objectives{}) {
+		each = c.HighestMet
+	}
+	// If the peak was served well, how few replicas would do was not seen.
+	if each > 0 && peak.good < GoodShare*peak.judged && c.Peak > each*float64(c.Replicas) {
+		c.ReplicasNeeded = int(math.Ceil(c.Peak / each))
+	}
+	if len(c.Loads) == 1 && c.Saturated == 0 {
+		return nil
+	}
+	return c
+}
+
+// addSaturation adds what was answered while some request always waited, if that lasted.
+func (e queueEpisode) addSaturation(served, tokens *ratio) {
+	if e.engine != nil {
+		from, to := e.engine.during(e.period)
+		for i := from; i < to && e.engine.Has(engines.Finished); i++ {
+			if t := &e.engine.Ticks[i]; t.Of(engines.Waiting) > 0 && e.engine.Ticks[i-1].Of(engines.Waiting) > 0 {
+				served.add(t.Of(engines.Finished), t.Seconds())
+				tokens.add(t.Of(engines.InputTokens)+t.Of(engines.OutputTokens), e.engine.ended(i))
+			}
+		}
+		return
+	}
+	for _, s := range e.waits.spells(e.from, e.end(), e.waits.either) {
+		// Until the first of them can have ended, what ends is what came before.
+		first := e.waits.served[s.from]
+		if p := (period{s.first + int64(max(e.waits.service(first), 0)*1e9), s.last}); p.seconds() >= leastLevel && requests.Known(first.E2E) {
+			served.add(float64(endedDuring(e.waits.served, p)), p.seconds())
+			sampleOf(e.waits.served[s.from:s.to], func(row *request) { tokens.add(tokensOf(row), 1) })
+		}
+	}
+}
+
+// tokensOf is negative if they are unknown.
+func tokensOf(row *request) float64 {
+	if row.InputTokens < 0 || row.OutputTokens < 0 {
+		return -1
+	}
+	return float64(row.InputTokens) + float64(row.OutputTokens)
+}
+
+func (a *analysis) binsOf(l limits, troubled []period) []bin {
+	var life period
+	width := int64(1e9)
+	if a.metricsLead {
+		life = a.meteredLife()
+		width = max(width, a.engines[0].life().length()/int64(len(a.engines[0].Ticks)-1))
+	} else {
+		life = period{a.Requests[0].Arrival, a.Requests[len(a.Requests)-1].Arrival}
+	}
+	width = max(width, life.length()/maxBins)
+	bins := make([]bin, life.length()/width)
+	isTroubled := make([]bool, len(bins))
+	for i := range bins {
+		bins[i].period = period{life.first + int64(i)*width, life.first + int64(i+1)*width}
+		middle := bins[i].first + width/2
+		isTroubled[i] = l == limits{} && slices.ContainsFunc(troubled, period{middle, middle}.overlaps)
+	}
+	for i := 0; !a.metricsLead && i < len(a.Requests); i++ {
+		row := a.Requests[i]
+		if at := (endOf(row) - life.first) / width; at < int64(len(bins)) && requests.Known(row.E2E) {
+			bins[at].served++
+		}
+		if at := (row.Arrival - life.first) / width; at < int64(len(bins)) {
+			b := &bins[at]
+			b.arrivals++
+			b.tokens.add(tokensOf(row), 1)
+			if met, known := a.meets(l, row); known {
+				if b.judged++; met && !isTroubled[at] {
+					b.good++
+				}
+			}
+		}
+	}
+	for _, e := range a.engines {
+		for at := range bins {
+			b := &bins[at]
+			for i, to := e.during(b.period); i < to && !e.SinceStart; i++ {
+				t := &e.Ticks[i]
+				share := float64(max(min(t.End, b.last)-max(t.Start, b.first), 0)) / float64(t.End-t.Start)
+				if !a.metricsLead {
+					// The spans lack those that were cut off.
+					if !e.called {
+						b.arrivals, b.judged = b.arrivals+share*e.lost[i], b.judged+share*e.lost[i]
+					}
+					continue
+				}
+				b.arrivals, b.judged, b.served = b.arrivals+share*e.arrivals(i), b.judged+share*e.ended(i), b.served+share*t.Of(engines.Finished)
+				if b.tokens.add(share*(t.Of(engines.InputTokens)+t.Of(engines.OutputTokens)), share*e.ended(i)); !isTroubled[at] {
+					b.good += share * l.metIn(t)
+				}
+			}
+		}
+	}
+	return bins
+}
+
+// levelsOf joins the bins into times of one rate. The root of a count has the same noise at any rate.
+func (a *analysis) levelsOf(bins []bin) (levels []bin) {
+	readings := make([]reading, len(bins))
+	var changes []float64
+	for i, b := range bins {
+		if readings[i].excess = math.Sqrt(max(b.arrivals, 0) + 3.0/8); i > 0 {
+			changes = append(changes, math.Abs(readings[i].excess-readings[i-1].excess))
+		}
+	}
+	if len(bins) < minReadings {
+		return nil
+	}
+	// A change that is missed blurs two loads, and one that is false only repeats a load, so less is asked than of a replica.
+	const keenness, randomNoise = 0.6, 0.5
+	noise := min(max(loadmodel.DeviationOfChanges(changes), 0.2), max(randomNoise, 0.05*readings[len(readings)/2].excess))
+	for _, run := range splitByLevel(readings, keenness*noise) {
+		var level bin
+		for _, b := range bins[:len(run)] {
+			level.add(b)
+		}
+		if bins = bins[len(run):]; level.arrivals < leastInLevel || level.seconds() < leastLevel {
+			continue
+		}
+		for _, e := range a.engines {
+			if from, to := e.during(level.period); sum(e.Ticks[from:to], engines.Finished) > 0 {
+				level.replicas++
+			}
+		}
+		named := slices.DeleteFunc(slices.Clone(a.stations), func(s station) bool { return s.name == "" })
+		level.replicas = max(level.replicas, countServing(named, requests.Whole, level.period), 1)
+		levels = append(levels, level)
+	}
+	return levels
+}
+
+// loadsOf joins the sorted levels that are alike in rate.
+func loadsOf(levels []bin) (loads []Load) {
+	for alike := alikeLoads; len(loads) == 0 || len(loads) > maxLoads; alike *= alikeLoads {
+		loads = loads[:0]
+		for rest := levels; len(rest) > 0; {
+			var sum bin
+			var seconds float64
+			for first := rest[0].arrivals / rest[0].seconds(); len(rest) > 0 && rest[0].arrivals/rest[0].seconds() <= alike*first; rest = rest[1:] {
+				sum.add(rest[0])
+				seconds += rest[0].seconds()
+			}
+			offered := sum.arrivals / seconds
+			loads = append(loads, Load{tidy(seconds), tidy(offered), tidy(sum.served / seconds), tidy(offered * min(sum.good/max(sum.judged, 1), 1))})
+		}
+	}
+	return loads
+}

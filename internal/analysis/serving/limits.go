@@ -1,0 +1,187 @@
+package serving
+
+import (
+	"fmt"
+	"math"
+	"slices"
+
+	"gonum.org/v1/gonum/stat"
+
+	"github.com/steplens/steplens/internal/analysis/finding"
+	"github.com/steplens/steplens/internal/summary/engines"
+	"github.com/steplens/steplens/internal/summary/requests"
+	"github.com/steplens/steplens/internal/support/stats"
+	"github.com/steplens/steplens/internal/support/words"
+)
+
+// This file says what was full while requests waited. Metrics show it. Spans show it only if requests differ
+// in size: under a limit on sequences their number stays flat, and in a full KV cache their tokens do.
+
+// fullness is what was full. Its limit may be empty.
+type fullness struct {
+	limit    string
+	evidence []string
+	// prefilling is the share of the time in which some prompt was being read, or NaN.
+	prefilling float64
+}
+
+func (f fullness) describePrefill() []string {
+	return []string{fmt.Sprintf("Meanwhile it was reading prompts for %s of the time.", words.Percent(min(f.prefilling, 1)))}
+}
+
+const (
+	// With a prefill under way for alwaysPrefilling of the time, that is the limit. With busyPrefilling it is if the prompts caused the queue.
+	alwaysPrefilling, busyPrefilling = 0.85, 0.4
+	// A cache that one more request would fill to fullCache has no room for it.
+	fullCache = 0.97
+)
+
+// whatWasFull goes by the episode that cost most.
+func (a *analysis) whatWasFull(all []queueEpisode) fullness {
+	worst := all[0]
+	for _, e := range all {
+		if e.waited > worst.waited {
+			worst = e
+		}
+	}
+	if worst.engine != nil {
+		return worst.engine.fullness(worst.period)
+	}
+	fromSpans := worst.fullness()
+	for _, e := range a.enginesOf(worst.station) {
+		if full := e.fullness(worst.waiting()); full.limit != "" {
+			if fromSpans.prefilling >= 0 {
+				full.prefilling = fromSpans.prefilling
+			}
+			return full
+		} else if !e.traced {
+			return fullness{prefilling: fromSpans.prefilling} // A sample of the requests shows no limit.
+		}
+	}
+	return fromSpans
+}
+
+func (e *engine) fullness(p period) fullness {
+	from, to := e.during(p)
+	ticks := e.Ticks[from:to]
+	full := fullness{prefilling: math.NaN()}
+	if len(ticks) > 0 && (e.Has(engines.Prefill) || e.Has(engines.PrefillSeconds)) {
+		full.prefilling = (secondsIn(ticks, engines.Prefill) + sum(ticks, engines.PrefillSeconds)) / period{ticks[0].Start, ticks[len(ticks)-1].End}.seconds()
+	}
+	var running, used, needed []float64
+	most := 0.0
+	before, after := e.during(period{p.first - calmReach, p.last + calmReach})
+	for i := before; i < after; i++ {
+		t := &e.Ticks[i]
+		if most = max(most, t.Of(engines.Running)); i >= from && i < to && t.Of(engines.Waiting) > 0 && t.Of(engines.Running) > 0 {
+			running, used = append(running, t.Of(engines.Running)), append(used, t.Of(engines.KVUsage))
+			needed = append(needed, t.Of(engines.KVUsage)*(1+1/t.Of(engines.Running)))
+		}
+	}
+	if len(running) == 0 {
+		return full
+	}
+	// The gauge is read after a step, when those that ended in it have left.
+	atMost := len(slices.DeleteFunc(slices.Clone(running), func(n float64) bool { return n < math.Ceil(0.97*most) }))
+	preempted, cache := sum(ticks, engines.Preemptions), ""
+	if e.Has(engines.KVUsage) {
+		cache = fmt.Sprintf(", with the KV cache %s full", words.Percent(stats.Median(used)))
+	}
+	switch isFlat := 2*atMost >= len(running) && len(running) > 1; {
+	case stats.Median(needed) >= fullCache && (!isFlat || preempted > 0 || stats.Median(used) >= 0.9) || preempted >= max(5, sum(ticks, engines.Finished)/10):
+		full.limit = finding.LimitKVCache
+		text := fmt.Sprintf("Meanwhile %s ran%s, which left no room for another.", words.Number(int64(stats.Median(running))), cache)
+		if preempted > 0 {
+			text += fmt.Sprintf(" There were %s.", words.Count(int64(preempted), "preemption"))
+		}
+		full.evidence = []string{text}
+	case isFlat:
+		full.limit = finding.LimitSequences
+		full.evidence = []string{fmt.Sprintf("Meanwhile %s ran, and never more%s.", words.Number(int64(most)), cache)}
+	case full.prefilling >= alwaysPrefilling:
+		full.limit = finding.LimitPrefill
+		full.evidence = append(full.describePrefill(), fmt.Sprintf("Only %s ran%s.", words.Number(int64(stats.Median(running))), cache))
+	}
+	return full
+}
+
+// moment is what ran at some instant at which a request waited.
+type moment struct {
+	running, tokens float64
+	prefilling      bool
+	// variance is that of the tokens of one that ran.
+	variance float64
+}
+
+// moments are so many instants of an episode.
+const moments = 200
+
+func (e queueEpisode) moments() (all []moment) {
+	spells, total := e.waits.spells(e.from, e.end(), e.waits.either), int64(0)
+	for _, s := range spells {
+		total += s.length()
+	}
+	var sizes []float64
+	for _, s := range spells {
+		for at := s.first + total/moments/2; at < s.last; at += total/moments + 1 {
+			var m moment
+			arrived := during(e.waits.served, period{0, at})
+			sizes = sizes[:0]
+			for _, row := range arrived[max(len(arrived)-4*maxNeighbours, 0):] {
+				since := float32(float64(at-row.Arrival) / 1e9)
+				if !(since >= row.TTFT-row.Prefill && since < row.Seconds()) {
+					continue
+				}
+				made := max(since-row.TTFT, 0) / max(row.Seconds()-row.TTFT, 1e-9) * float32(max(row.OutputTokens, 0))
+				sizes = append(sizes, float64(max(row.InputTokens, 0))+float64(made))
+				m.running, m.tokens, m.prefilling = m.running+1, m.tokens+sizes[len(sizes)-1], m.prefilling || since < row.TTFT
+			}
+			if len(sizes) > 1 {
+				m.variance = stat.Variance(sizes, nil)
+			}
+			if m.running > 0 {
+				all = append(all, m)
+			}
+		}
+	}
+	return all
+}
+
+// unlikeSizes is the least deviation of the requests' sizes, as a share of their mean, at which a flat number and flat tokens look different.
+const unlikeSizes = 0.2
+
+func (e queueEpisode) fullness() fullness {
+	full := fullness{prefilling: math.NaN()}
+	all := e.moments()
+	if !requests.Known(e.rows[0].Queue) || len(all) < leastCalm {
+		return full
+	}
+	// While a prompt is being read, the next may only be waiting for that.
+	blocked := slices.DeleteFunc(slices.Clone(all), func(m moment) bool { return m.prefilling })
+	if full.prefilling = 1 - float64(len(blocked))/float64(len(all)); full.prefilling >= alwaysPrefilling {
+		blocked = all
+	}
+	var running, tokens, variances []float64
+	for _, m := range blocked {
+		running, tokens, variances = append(running, m.running), append(tokens, m.tokens), append(variances, m.variance)
+	}
+	count, held := stats.Median(running), stats.Median(tokens)
+	isFlat := stats.Quantile(running, 0.2) >= math.Ceil(0.97*stats.Quantile(running, 0.9))
+	// The middle 80% of a sum of so many sizes span this, if nothing bounds the sum.
+	deviation := math.Sqrt(stats.Median(variances))
+	free, spread := 2.56*deviation*math.Sqrt(count), stats.Quantile(tokens, 0.9)-stats.Quantile(tokens, 0.1)
+	describe := func(steady string) []string {
+		return []string{fmt.Sprintf("Meanwhile %s to %s ran, which held %s to %s tokens: the %s stayed level.", Rate(stats.Quantile(running, 0.1)), Rate(stats.Quantile(running, 0.9)),
+			Rate(stats.Quantile(tokens, 0.1)), Rate(stats.Quantile(tokens, 0.9)), steady)}
+	}
+	switch {
+	case full.prefilling >= alwaysPrefilling && !isFlat:
+		full.limit, full.evidence = finding.LimitPrefill, full.describePrefill()
+	case full.prefilling >= alwaysPrefilling, deviation < unlikeSizes*held/count:
+	case isFlat && spread >= 0.6*free:
+		full.limit, full.evidence = finding.LimitSequences, describe("number")
+	case !isFlat && spread <= 0.5*free:
+		full.limit, full.evidence = finding.LimitKVCache, describe("tokens")
+	}
+	return full
+}

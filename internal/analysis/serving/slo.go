@@ -1,0 +1,140 @@
+package serving
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/steplens/steplens/internal/analysis/finding"
+	"github.com/steplens/steplens/internal/summary/engines"
+	"github.com/steplens/steplens/internal/support/words"
+)
+
+// explainedBy returns the periods of the findings that would make requests miss their limits.
+func explainedBy(findings []finding.Finding) (all []period) {
+	for _, f := range findings {
+		if f.Kind != finding.Errors {
+			all = append(all, period{f.Began.UnixNano(), f.Ended.UnixNano()})
+		}
+	}
+	return all
+}
+
+// findMissedObjectives reports the stretches in which a tenth of the requests missed a limit, and no other finding covers most of those.
+func (a *analysis) findMissedObjectives(d *finding.Diagnosis, objectives Objectives) {
+	if objectives == (Objectives{}) {
+		return
+	}
+	l, explained := limitsOf(objectives), explainedBy(d.Findings)
+	isExplained := func(at int64) bool { return slices.ContainsFunc(explained, period{at, at}.overlaps) }
+	if a.metricsLead {
+		a.findMissesInTicks(d, objectives, explained)
+		return
+	}
+	misses := func(row *request) (shows, known bool) {
+		missed, _ := l.missedBy(row)
+		return missed != [3]bool{}, true
+	}
+	all := slices.DeleteFunc(a.commonIn(a.Requests, misses), func(e episode) bool {
+		covered := 0
+		eachAffected([]episode{e}, misses, func(row *request) {
+			if isExplained(row.Arrival) {
+				covered++
+			}
+		})
+		return 2*covered > e.affected
+	})
+	for _, slow := range faultsOf(all) {
+		var counts [len(l)]float64
+		var missing, meeting breakdownSums
+		judged := 0
+		for _, e := range slow.sightings {
+			for _, row := range e.rows {
+				missed, _ := l.missedBy(row)
+				if judged++; missed == [3]bool{} {
+					meeting.add(row, row.E2E)
+					continue
+				}
+				missing.add(row, row.Seconds())
+				for i := range counts {
+					if missed[i] {
+						counts[i]++
+					}
+				}
+			}
+		}
+		f := missFinding(slow.finding(finding.SLO, a.Requests), words.Number(missing.seconds.n), float64(judged), objectives, counts, slow.periods)
+		f.Evidence = append(f.Evidence, describeMisses(missing.breakdown(len(partNames)), meeting.breakdown(len(partNames)))...)
+		d.Findings = append(d.Findings, f)
+	}
+}
+
+func missFinding(f finding.Finding, missed string, of float64, objectives Objectives, counts [3]float64, periods []period) finding.Finding {
+	var each []string
+	for i, o := range objectives.each() {
+		if counts[i] >= 0.5 {
+			each = append(each, fmt.Sprintf("%s missed %s ≤ %s", words.Number(int64(counts[i]+0.5)), o.name, words.Seconds(o.limit.Seconds())))
+		}
+	}
+	f.Summary = fmt.Sprintf("%s of %s missed the limits of --slo, %s, and no queue or fault explains it.", missed, words.Count(int64(of), "request"), when(periods))
+	f.Evidence = append([]string{words.List(each) + "."}, longestOf(periods)...)
+	f.Advice = [...]string{
+		"Prompts take this long to read. Shorten them or let them share a prefix, spread the model over more GPUs, or give long ones a limit of their own.",
+		"Tokens come this slowly in these batches. Lower the limit on sequences and add replicas, or use a smaller type or speculative decoding.",
+		"Answers take this long to make. Lower their token limit, make each token quicker, or limit TTFT and TPOT in place of the whole.",
+	}[slices.Index(counts[:], slices.Max(counts[:]))]
+	return f
+}
+
+func describeMisses(missing, meeting Breakdown) (evidence []string) {
+	var parts []string
+	for _, name := range partNames {
+		if seconds := missing.Parts[name]; seconds >= missing.Seconds/20 {
+			parts = append(parts, fmt.Sprintf("%s in %s", words.Seconds(seconds), name))
+		}
+	}
+	if len(parts) > 0 {
+		evidence = append(evidence, fmt.Sprintf("On average they spent %s.", words.List(parts)))
+	}
+	if missing.InputTokens > 0 && meeting.InputTokens > 0 {
+		evidence = append(evidence, fmt.Sprintf("They had a median of %s tokens in and %s out, and those that met the limits %s and %s.",
+			Rate(missing.InputTokens), Rate(missing.OutputTokens), Rate(meeting.InputTokens), Rate(meeting.OutputTokens)))
+	}
+	return evidence
+}
+
+var limited = [...]engines.Quantity{engines.TTFT, engines.TPOT, engines.E2E}
+
+// missedIn estimates how many of a tick's requests exceeded each limit, and of how many.
+func (l limits) missedIn(t *tick) (missed [3]float64, of float64) {
+	of = max(t.Of(engines.Finished), t.Of(engines.TTFT))
+	for i, q := range limited {
+		for _, b := range t.Histogram(q).Buckets {
+			if l[i] > 0 && b.High > l[i] {
+				missed[i] += float64(b.Count*min((b.High-l[i])/max(b.High-b.Low, 1e-9), 1)) / t.Of(q) * t.Of([...]engines.Quantity{engines.TTFT, engines.Finished, engines.Finished}[i])
+			}
+		}
+	}
+	return missed, of
+}
+
+func (a *analysis) findMissesInTicks(d *finding.Diagnosis, objectives Objectives, explained []period) {
+	l := limitsOf(objectives)
+	all := a.commonInTicks(aTenth, a.answering(), func(e *engine, i int) (float64, float64) {
+		missed, of := l.missedIn(&e.Ticks[i])
+		return slices.Max(missed[:]), of
+	})
+	all = slices.DeleteFunc(all, func(s tickSighting) bool {
+		return slices.ContainsFunc(explained, func(p period) bool { return 2*(min(p.last, s.last)-max(p.first, s.first)) > s.length() })
+	})
+	for _, slow := range faultsOf(all) {
+		var counts [len(l)]float64
+		for _, s := range slow.sightings {
+			for i := range s.ticks {
+				missed, _ := l.missedIn(&s.ticks[i])
+				counts = [...]float64{counts[0] + missed[0], counts[1] + missed[1], counts[2] + missed[2]}
+			}
+		}
+		share := totalOf(slow.sightings)
+		d.Findings = append(d.Findings, missFinding(slow.findingAt(finding.SLO, a.end), "About "+words.Number(int64(share.sum)), share.per, objectives, counts, slow.periods))
+	}
+}

@@ -1,0 +1,228 @@
+package serving
+
+import (
+	"cmp"
+	"math"
+	"slices"
+	"sort"
+
+	"github.com/steplens/steplens/internal/dialect"
+	"github.com/steplens/steplens/internal/summary/engines"
+	"github.com/steplens/steplens/internal/summary/requests"
+)
+
+// analysis is the state of one call of Analyze.
+type analysis struct {
+	*requests.Table
+	stations []station
+	engines  []*engine
+	// end is the last arrival or scrape.
+	end int64
+	// server is the kind that advice is for, with general words where that is not known.
+	server   dialect.Server
+	patience patience
+	// hits has each station's share of cached prompt tokens, once replicas are compared.
+	hits []ratio
+	// metricsLead says that the spans lack many requests that the metrics have.
+	metricsLead bool
+}
+
+// engine is one with what is worked out about it.
+type engine struct {
+	*engines.Engine
+	// station is the index of the one whose spans it wrote, or -1.
+	station int
+	// traced means that spans have most of its requests, and called that they have them as a gateway saw them.
+	traced, called bool
+	// lost has, for each tick, the requests that were cut off in it.
+	lost []float64
+	// calm is its TTFT when nothing waits, or zero.
+	calm float64
+	slow bool
+}
+
+type tick = engines.Tick
+
+func newAnalysis(t *requests.Table, metered []*engines.Engine) *analysis {
+	a := &analysis{Table: cmp.Or(t, &requests.Table{})}
+	a.stations = stationsOf(a.Table)
+	if n := len(a.Requests); n > 0 {
+		a.end = a.Requests[n-1].Arrival
+	}
+	server := a.Server
+	for _, e := range metered {
+		if len(e.Ticks) > 1 {
+			a.engines = append(a.engines, &engine{Engine: e, station: -1, lost: lostOf(e), calm: calmOf(e)})
+			a.end, server = max(a.end, e.Ticks[len(e.Ticks)-1].End), cmp.Or(e.Server, server)
+		}
+	}
+	a.server = withGeneralAdvice(server)
+	a.findPrefillEngines()
+	a.matchEngines()
+	return a
+}
+
+func withGeneralAdvice(known *dialect.Server) dialect.Server {
+	s := *cmp.Or(known, &dialect.Server{})
+	s.Sequences, s.KVCache = cmp.Or(s.Sequences, "raise the limit on sequences"), cmp.Or(s.KVCache, "give the KV cache more memory, or a smaller type")
+	s.Prefill = cmp.Or(s.Prefill, "raise the limit on prompt tokens in a step")
+	s.LongPrompts = cmp.Or(s.LongPrompts, "have the server read long prompts in chunks that leave room for others")
+	s.PrefixCache, s.FrontEnd = cmp.Or(s.PrefixCache, "see that the cache is on"), cmp.Or(s.FrontEnd, "run more front-end processes")
+	return s
+}
+
+// sum adds a quantity up over some ticks.
+func sum(ticks []tick, q engines.Quantity) (total float64) {
+	for i := range ticks {
+		total += ticks[i].Of(q)
+	}
+	return total
+}
+
+// secondsIn adds up a histogram's.
+func secondsIn(ticks []tick, q engines.Quantity) (total float64) {
+	for i := range ticks {
+		total += float64(ticks[i].Histogram(q).Sum)
+	}
+	return total
+}
+
+// during returns the range of the ticks that reach into a period. The first, which has no length, is never among them.
+func (e *engine) during(p period) (from, to int) {
+	from = max(sort.Search(len(e.Ticks), func(i int) bool { return e.Ticks[i].End > p.first }), 1)
+	return from, max(sort.Search(len(e.Ticks), func(i int) bool { return e.Ticks[i].Start > p.last }), from)
+}
+
+func (e *engine) life() period { return period{e.Ticks[0].End, e.Ticks[len(e.Ticks)-1].End} }
+
+// findPrefillEngines takes those that only ever make one token for prefill servers, if others made as many answers.
+func (a *analysis) findPrefillEngines() {
+	var first []*engine
+	var legs, answers float64
+	for _, e := range a.engines {
+		if finished := sum(e.Ticks, engines.Finished); finished > 0 && math.Abs(sum(e.Ticks, engines.OutputTokens)/finished-1) < 0.05 {
+			first, legs = append(first, e), legs+finished
+		} else {
+			answers += finished
+		}
+	}
+	if legs > 0 && math.Abs(answers/legs-1) < 0.2 {
+		for _, e := range a.engines {
+			own := *e.Engine
+			if e.Engine, own.Role = &own, requests.Decode; slices.Contains(first, e) {
+				own.Role = requests.Prefill
+			}
+		}
+	}
+}
+
+const (
+	// mostTraced of an engine's requests have spans, unless those are a sample.
+	mostTraced = 0.9
+	// fewRequests may be missing from either source, since they begin and end apart.
+	fewRequests = 10
+)
+
+// matchEngines finds each target's station: by name or address, by being the only one, or by when its requests ended.
+func (a *analysis) matchEngines() {
+	byTarget := map[string][]*engine{}
+	var targets []string
+	for _, e := range a.engines {
+		if byTarget[e.Target] == nil {
+			targets = append(targets, e.Target)
+		}
+		byTarget[e.Target] = append(byTarget[e.Target], e)
+	}
+	var metered, traced float64
+	for _, target := range targets {
+		own := byTarget[target]
+		at := slices.IndexFunc(a.stations, func(s station) bool {
+			return s.name == target || slices.Contains(s.addresses, own[0].Address)
+		})
+		if at < 0 && len(targets) == 1 && len(a.stations) == 1 {
+			at = 0
+		} else if at < 0 {
+			at = a.stationAlike(own)
+		}
+		finished := 0.0
+		for _, e := range own {
+			finished += sum(e.Ticks, engines.Finished)
+		}
+		if own[0].Role != requests.Prefill {
+			metered += finished
+		}
+		if at < 0 {
+			continue
+		}
+		rows := during(a.stations[at].served, own[0].life())
+		for _, e := range own {
+			e.station, e.traced = at, len(rows) > 0 && float64(len(rows)+fewRequests) >= mostTraced*finished
+		}
+	}
+	traced = float64(len(a.Requests))
+	a.metricsLead = len(a.engines) > 0 && (traced == 0 || traced+fewRequests < mostTraced*metered)
+	called := slices.ContainsFunc(a.Requests, (*request).ByGateway)
+	for _, e := range a.engines {
+		// Where the two have as many requests in all, they are the same ones, whichever replica is which.
+		e.traced = e.traced || e.station < 0 && !a.metricsLead && metered+fewRequests >= mostTraced*traced
+		e.called = called && e.traced
+	}
+}
+
+// comparedTicks that had traffic tell servers apart, even if a balancer deals to them in turn.
+const comparedTicks = 200
+
+// stationAlike returns the station whose requests ended in the same ticks as a target's, or -1.
+func (a *analysis) stationAlike(own []*engine) int {
+	best, misfits := -1, [2]float64{math.Inf(1), math.Inf(1)}
+	ticks := own[0].Ticks
+	from := slices.IndexFunc(ticks, func(t tick) bool {
+		return t.Of(engines.Finished) > 0 && len(a.Requests) > 0 && t.Start >= a.Requests[0].Arrival
+	})
+	if from < 0 {
+		return -1
+	}
+	ticks = ticks[from:min(from+comparedTicks, len(ticks))]
+	for at, s := range a.stations {
+		ended := make([]float64, len(ticks))
+		const longestRequest = 600e9
+		for _, row := range during(s.served, period{ticks[0].Start - longestRequest, ticks[len(ticks)-1].End}) {
+			end := endOf(row)
+			if i := sort.Search(len(ticks), func(i int) bool { return ticks[i].End >= end }); i < len(ticks) && end > ticks[0].Start {
+				ended[i]++
+			}
+		}
+		misfit, total := 0.0, 0.0
+		for i := range ticks {
+			finished := 0.0
+			for _, e := range own {
+				if from+i < len(e.Ticks) {
+					finished += e.Ticks[from+i].Of(engines.Finished)
+				}
+			}
+			misfit, total = misfit+math.Abs(finished-ended[i]), total+finished
+		}
+		if misfit /= total; misfit < misfits[0] {
+			best, misfits = at, [2]float64{misfit, misfits[0]}
+		} else {
+			misfits[1] = min(misfits[1], misfit)
+		}
+	}
+	if misfits[0] > 0.25 || misfits[0] > misfits[1]/2 {
+		return -1
+	}
+	return best
+}
+
+// enginesOf returns those of a station.
+func (a *analysis) enginesOf(station int) []*engine {
+	return slices.DeleteFunc(slices.Clone(a.engines), func(e *engine) bool { return e.station != station })
+}
+
+// nameOf is the one that the spans give an engine, unless it shares that with another.
+func (a *analysis) nameOf(e *engine) string {
+	if e.station >= 0 && e.Name == e.Target {
+		return cmp.Or(a.stations[e.station].name, e.Name)
+	}
+	return e.Name
+}

@@ -1,0 +1,195 @@
+package serving
+
+import (
+	"fmt"
+	"math"
+
+	"github.com/steplens/steplens/internal/summary/engines"
+	"github.com/steplens/steplens/internal/support/stats"
+	"github.com/steplens/steplens/internal/support/words"
+)
+
+// meanOf is that of a histogram in a tick, or NaN.
+func meanOf(t *tick, q engines.Quantity) float64 {
+	return ratio{float64(t.Histogram(q).Sum), t.Of(q)}.value()
+}
+
+// calmOf is the TTFT of an engine's quicker ticks. If it always queued, that is what the queue leaves of the TTFT.
+func calmOf(e *engines.Engine) float64 {
+	var means []float64
+	for i := range e.Ticks {
+		if mean := meanOf(&e.Ticks[i], engines.TTFT); mean > 0 {
+			means = append(means, mean)
+		}
+	}
+	if len(means) == 0 {
+		return 0
+	}
+	calm := stats.Quantile(means, 0.2)
+	if queue := secondsIn(e.Ticks, engines.Queue) / sum(e.Ticks, engines.Queue); queue > 0 {
+		own := secondsIn(e.Ticks, engines.Prefill) / sum(e.Ticks, engines.Prefill)
+		if !(own > 0) {
+			own = max(secondsIn(e.Ticks, engines.TTFT)/sum(e.Ticks, engines.TTFT)-queue, calm/(2*manyTimes))
+		}
+		calm = min(calm, 2*own)
+	}
+	return calm
+}
+
+// isQueueing reports whether requests waited long in a tick. Without a TTFT, they do if as many wait as half of those that run.
+func (e *engine) isQueueing(i int) bool {
+	t, before := &e.Ticks[i], &e.Ticks[i-1]
+	switch {
+	case !e.Has(engines.TTFT):
+		return t.Of(engines.Waiting) >= max(t.Of(engines.Running)/2, 1) && before.Of(engines.Waiting) > 0
+	case t.Of(engines.TTFT) == 0:
+		return t.Of(engines.Waiting) > 0 && before.Of(engines.Waiting) > 0
+	}
+	return meanOf(t, engines.TTFT) >= max(manyTimes*e.calm, noticeableWait)
+}
+
+// longestTick is the longest that a gauge is taken to hold. A longer tick is a gap in the scrapes.
+const longestTick = 15 * 60
+
+// queues returns the times at which an engine queued.
+func (e *engine) queues() (found []queueEpisode) {
+	for from := 1; from < len(e.Ticks) && !e.SinceStart; from++ {
+		if !e.isQueueing(from) {
+			continue
+		}
+		to := from + 1
+		for next := to; next < len(e.Ticks) && e.Ticks[next].Start-e.Ticks[to-1].End <= longestLull; next++ {
+			if e.isQueueing(next) {
+				to = next + 1
+			}
+		}
+		if q, ok := e.queueIn(from, to); ok {
+			found = append(found, q)
+		}
+		from = to
+	}
+	return found
+}
+
+// queueIn asks for evidence that the slow first tokens were waits, and were no brief batch's.
+func (e *engine) queueIn(from, to int) (q queueEpisode, ok bool) {
+	ticks := e.Ticks[from:to]
+	q = queueEpisode{station: -1, engine: e}
+	q.sighting, q.affected = e.sighting(from, to), int(sum(ticks, engines.TTFT))
+	var byGauge, standing, longest float64
+	for i := from; i < to; i++ {
+		t := &e.Ticks[i]
+		now, before := t.Of(engines.Waiting), e.Ticks[i-1].Of(engines.Waiting)
+		if byGauge += (now + before) / 2 * min(t.Seconds(), longestTick); now > 0 && before > 0 {
+			standing += t.Seconds()
+		}
+		for _, b := range t.Histogram(engines.TTFT).Buckets {
+			longest = max(longest, float64(b.Low+b.High)/2)
+		}
+	}
+	lasts := float64(leastWaiting) / 1e9
+	if q.waited = byGauge; !e.Has(engines.TTFT) {
+		return q, standing >= lasts
+	}
+	// Some servers count a wait only once its request has ended.
+	if e.Has(engines.Queue) {
+		q.waited = max(secondsIn(e.Ticks[from:min(to+1, len(e.Ticks))], engines.Queue), byGauge*0.9)
+	}
+	slower := secondsIn(ticks, engines.TTFT) - e.calm*float64(q.affected)
+	if q.affected >= leastWaiters && slower > 0 {
+		q.waited = min(q.waited, max(slower, byGauge))
+	}
+	brief := standing < lasts && (longest < float64(briefBatch)/1e9 || len(ticks) == 1 && longest < lasts)
+	waiters := float64(q.affected) + ticks[len(ticks)-1].Of(engines.Waiting)
+	return q, q.length() >= leastWaiting*9/10 && !brief && waiters >= leastWaiters && q.waited >= max(slower/3, lasts)
+}
+
+// sighting returns that of some ticks. The next one, which lacks the symptom, clears it.
+func (e *engine) sighting(from, to int) sighting {
+	s := sighting{period{e.Ticks[from].Start, e.Ticks[to-1].End - 1}, never}
+	if to < len(e.Ticks) {
+		s.cleared = e.Ticks[to].End
+	}
+	return s
+}
+
+// arrivals are the requests that came in a tick: those that left the server, and those by which it filled.
+func (e *engine) arrivals(i int) float64 {
+	t, before := &e.Ticks[i], &e.Ticks[i-1]
+	present := t.Of(engines.Running) + t.Of(engines.Waiting) - before.Of(engines.Running) - before.Of(engines.Waiting)
+	return e.ended(i) + present
+}
+
+// ended counts the requests that left in a tick, in any way.
+func (e *engine) ended(i int) float64 {
+	t := &e.Ticks[i]
+	return t.Of(engines.Finished) + max(e.lost[i]-t.Of(engines.Aborted), 0)
+}
+
+// growingTicks are an episode's up to its longest queue, and at least half of them.
+func (e queueEpisode) growingTicks() []tick {
+	from, to := e.engine.during(e.period)
+	peak := from
+	for i := from; i < to; i++ {
+		if e.engine.Ticks[i].Of(engines.Waiting) > e.engine.Ticks[peak].Of(engines.Waiting) {
+			peak = i
+		}
+	}
+	return e.engine.Ticks[from : max(peak, (from+to-1)/2)+1]
+}
+
+// addTickConditions takes the sizes from all of the episode, since prompts are counted only once they leave the queue.
+func (e queueEpisode) addTickConditions(c *conditions) {
+	from, to := e.engine.during(e.period)
+	c.addTicks(e.engine.Ticks[from:to])
+	// A batch that arrived at once shows in the gauge a tick before it shows in the TTFT.
+	first := from
+	if from > 1 && e.engine.Ticks[from-1].Of(engines.Waiting) > e.engine.Ticks[to-1].Of(engines.Waiting)+leastWaiters {
+		first--
+	}
+	e.engine.addArrivals(c, first, from+len(e.growingTicks()))
+}
+
+func (e *engine) addArrivals(c *conditions, from, to int) {
+	arrivals := 0.0
+	for i := from; i < to; i++ {
+		arrivals += e.arrivals(i)
+	}
+	if e.Has(engines.Finished) && to > from {
+		c.arrivals.add(max(arrivals, 0), period{e.Ticks[from].Start, e.Ticks[to-1].End}.seconds())
+	}
+}
+
+// addCalm adds the ticks that lie within some periods. That before a queue may have its beginning.
+func (e *engine) addCalm(c *conditions, periods []period) {
+	for _, p := range periods {
+		from, to := e.during(p)
+		for to > from && (e.Ticks[to-1].End > p.last || e.Ticks[to-1].Of(engines.Waiting) > 0) {
+			to--
+		}
+		c.addTicks(e.Ticks[from:to])
+		e.addArrivals(c, from, to)
+	}
+}
+
+func describeTickWaits(all []queueEpisode) string {
+	var ttft ratio
+	most := 0.0
+	for _, e := range all {
+		from, to := e.engine.during(e.period)
+		for i := from; i < to; i++ {
+			t := &e.engine.Ticks[i]
+			ttft.add(float64(t.Histogram(engines.TTFT).Sum), t.Of(engines.TTFT))
+			most = max(most, t.Of(engines.Waiting))
+		}
+	}
+	text := "By the server's metrics, "
+	if !math.IsNaN(ttft.value()) {
+		text += fmt.Sprintf("a first token took %s on average, where it otherwise takes %s", words.Seconds(ttft.value()), words.Seconds(all[0].engine.calm))
+		if most == 0 {
+			return text + "."
+		}
+		text += ", and "
+	}
+	return text + fmt.Sprintf("up to %s waited at once.", words.Number(int64(most)))
+}

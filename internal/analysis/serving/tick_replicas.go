@@ -1,0 +1,132 @@
+package serving
+
+import (
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/steplens/steplens/internal/analysis/finding"
+	"github.com/steplens/steplens/internal/analysis/loadmodel"
+	"github.com/steplens/steplens/internal/summary/engines"
+	"github.com/steplens/steplens/internal/summary/requests"
+	"github.com/steplens/steplens/internal/support/stats"
+	"github.com/steplens/steplens/internal/support/words"
+)
+
+// Engines are compared on their time for each token, as replicas are by their spans, with each tick standing for
+// a request. A gauge shows a tick's load only roughly, so more is asked: see slowByTicks.
+
+const (
+	// comparedSeconds of a run are compared at a time, and an engine needs leastTicks with traffic in them.
+	comparedSeconds, leastTicks = 600, 12
+	slowByTicks                 = 1.35
+)
+
+// slowTicks is a time in which an engine was slow.
+type slowTicks struct {
+	sighting
+	ratio, cost float64
+	peers       int
+	// seconds and batch are its own, and its peers'.
+	seconds, batch [2]float64
+}
+
+// paceOf is an engine's time for each token in a tick, or NaN.
+func paceOf(t *tick) float64 {
+	if t.Of(engines.TPOT) > 0 {
+		return meanOf(t, engines.TPOT)
+	}
+	return ratio{t.Of(engines.DecodeSeconds), t.Of(engines.OutputTokens)}.value()
+}
+
+func (a *analysis) findSlowEngines() (found []finding.Finding) {
+	type key struct {
+		model string
+		role  requests.Role
+	}
+	// Nothing says that engines which name no model serve the same one.
+	groups := map[key][]*engine{}
+	for _, e := range a.engines {
+		if e.Model != "" && e.Role != requests.Prefill && !e.SinceStart {
+			groups[key{e.Model, e.Role}] = append(groups[key{e.Model, e.Role}], e)
+		}
+	}
+	slow := map[*engine][]slowTicks{}
+	for _, group := range groups {
+		// Spans say more, if they have the requests and tell the replicas apart.
+		if len(group) < 2 || !slices.ContainsFunc(group, func(e *engine) bool { return !e.traced || e.station < 0 || e.Name != e.Target }) {
+			continue
+		}
+		life := group[0].life()
+		for _, e := range group {
+			life = period{min(life.first, e.life().first), max(life.last, e.life().last)}
+		}
+		width := max(comparedSeconds*1e9, 3*leastTicks*life.length()/int64(len(group[0].Ticks)))
+		parts := max(life.length()/width, 1)
+		for part := range parts {
+			p := period{life.first + part*width, life.first + (part+1)*width - 1}
+			if part == parts-1 {
+				p.last = life.last
+			}
+			compareEngines(group, p, zFor(len(group)*int(parts)), slow)
+		}
+	}
+	for _, e := range a.engines {
+		for _, fault := range faultsOf(slow[e]) {
+			f, worst := fault.findingAt(finding.SlowReplica, a.end), fault.sightings[0]
+			for _, s := range fault.sightings {
+				if f.CostSeconds += s.cost; s.cost > worst.cost {
+					worst = s
+				}
+			}
+			e.slow, f.Replica, f.Ratio, f.CostSeconds = true, a.nameOf(e), worst.ratio, tidy(f.CostSeconds)
+			f.Summary = fmt.Sprintf("Replica %s took %s as long for each token as its %s, at equal load, roughly %s: %s of its requests' time in all.",
+				f.Replica, words.Times(worst.ratio), words.Count(worst.peers, "peer"), when([]period{fault.extent()}), words.Seconds(f.CostSeconds))
+			f.Evidence = []string{fmt.Sprintf("By the servers' metrics it took %s, against %s, and ran %.1f requests at a time against their %.1f.",
+				words.Seconds(worst.seconds[0]), words.Seconds(worst.seconds[1]), worst.batch[0], worst.batch[1])}
+			f.Advice = adviceOnSlowReplica
+			found = append(found, f)
+		}
+	}
+	return found
+}
+
+// compareEngines notes those that were slow in a period, and were given no more to do than their peers.
+func compareEngines(group []*engine, p period, z float64, slow map[*engine][]slowTicks) {
+	var compared []*engine
+	var replicas []*loadmodel.Group
+	var paces, batches, outputs, prompts []float64
+	for _, e := range group {
+		from, to := e.during(p)
+		g := &loadmodel.Group{Server: len(replicas)}
+		var pace, batch []float64
+		var computed ratio
+		for i := from; i < to; i++ {
+			t := &e.Ticks[i]
+			read := max(t.Of(engines.InputTokens)-t.Of(engines.CacheHits), 0)
+			if computed.add(read, t.Seconds()); paceOf(t) > 0 {
+				running := max((t.Of(engines.Running)+e.Ticks[i-1].Of(engines.Running))/2, 1)
+				g.Calls = append(g.Calls, loadmodel.Call{Seconds: paceOf(t), Terms: loadmodel.Terms{running - 1, math.Log(running), t.Of(engines.KVUsage), read / t.Seconds()}})
+				pace, batch = append(pace, paceOf(t)), append(batch, running)
+			}
+		}
+		if len(g.Calls) >= leastTicks {
+			compared, replicas, paces, batches = append(compared, e), append(replicas, g), append(paces, stats.Median(pace)), append(batches, stats.Median(batch))
+			outputs, prompts = append(outputs, sum(e.Ticks[from:to], engines.OutputTokens)/computed.per), append(prompts, computed.value())
+		}
+	}
+	if len(compared) < 2 {
+		return
+	}
+	pace, batch, output, prompt := besidePeers(paces), besidePeers(batches), besidePeers(outputs), besidePeers(prompts)
+	for i, own := range gapsOf(replicas, loadmodel.Terms{3, 3, 3, 3}) {
+		busier := output[i][0] > moreTraffic*output[i][1] || prompt[i][0] > longerTexts*prompt[i][1]
+		if busier || own.z < z || min(own.ratio, pace[i][0]/pace[i][1]) < slowByTicks {
+			continue
+		}
+		e := compared[i]
+		from, to := e.during(p)
+		cost := sum(e.Ticks[from:to], engines.OutputTokens) * pace[i][0] * (1 - 1/own.ratio)
+		slow[e] = append(slow[e], slowTicks{e.sighting(from, to), own.ratio, cost, len(compared) - 1, pace[i], batch[i]})
+	}
+}

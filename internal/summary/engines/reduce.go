@@ -1,0 +1,271 @@
+package engines
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"net"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/steplens/steplens/internal/dialect"
+	"github.com/steplens/steplens/internal/record"
+	"github.com/steplens/steplens/internal/runs"
+	"github.com/steplens/steplens/internal/summary"
+	"github.com/steplens/steplens/internal/summary/codec"
+	"github.com/steplens/steplens/internal/summary/requests"
+	"github.com/steplens/steplens/internal/support/words"
+)
+
+// Update brings the stored summaries that Reduce reads up to date.
+func Update(ctx context.Context, source record.Source, run *runs.Run, d *dialect.Dialect) error {
+	processes, err := runs.Metered(ctx, source, run.Processes, d)
+	if err != nil || len(processes) == 0 {
+		return err
+	}
+	return summary.Update(ctx, source, kind(d), processes)
+}
+
+const (
+	// lookBack reaches the scrape before a filter's start.
+	lookBack = 5 * time.Minute
+	// maxTicks of all targets together bound a report's memory. A larger run gets longer ticks.
+	maxTicks = 200_000
+)
+
+// Reduce returns a run's engines in order of name, with the ticks that end within the filter's times.
+func Reduce(ctx context.Context, source record.Source, run *runs.Run, d *dialect.Dialect, filter runs.Filter) (all []*Engine, err error) {
+	processes, err := runs.Metered(ctx, source, run.Processes, d)
+	if err != nil || len(processes) == 0 {
+		return nil, err
+	}
+	during := record.Always
+	if !filter.Since.IsZero() {
+		during = record.Since(filter.Since.Add(-lookBack).UnixNano())
+	}
+	shortest := int64(0)
+	for _, p := range processes {
+		life := p.Activity[record.Metrics]
+		shortest += max(life.Last-max(life.First, during.From), 0) / maxTicks
+	}
+	var mu sync.Mutex
+	visit := func(p *runs.Process, pieces []summary.Piece) error {
+		t := &target{process: p, names: &d.Serving, filter: filter, shortest: shortest, series: map[seriesKey][]*series{}}
+		for _, piece := range pieces {
+			var s stretch
+			if err := codec.Decode(piece.Body, s.code); err != nil {
+				return err
+			}
+			for _, each := range s {
+				t.series[each.seriesKey] = append(t.series[each.seriesKey], each)
+			}
+		}
+		found := t.engines()
+		mu.Lock()
+		defer mu.Unlock()
+		all = append(all, found...)
+		return nil
+	}
+	window := func(*runs.Process) record.Interval { return during }
+	if err := summary.Read(ctx, source, kind(d), processes, window, func() summary.Visitor { return visit }); err != nil {
+		return nil, fmt.Errorf("read servers' metrics: %w", err)
+	}
+	began := func(e *Engine) int64 {
+		if len(e.Ticks) == 0 {
+			return 0
+		}
+		return e.Ticks[0].End
+	}
+	slices.SortFunc(all, func(a, b *Engine) int {
+		return cmp.Or(cmp.Compare(len(a.Name), len(b.Name)), cmp.Compare(a.Name, b.Name), cmp.Compare(began(a), began(b)), cmp.Compare(a.Address, b.Address))
+	})
+	return all, nil
+}
+
+// target is the series of one process, each in pieces.
+type target struct {
+	process  *runs.Process
+	names    *dialect.Serving
+	filter   runs.Filter
+	shortest int64
+	series   map[seriesKey][]*series
+}
+
+type engineKey struct{ model, engine string }
+
+// isShared reports whether a quantity is the whole process's. Other programs have those metrics too.
+func isShared(q Quantity) bool { return q == up || q == startTime || q == Responses }
+
+// engines returns one without ticks for a target that has never answered with a server's metrics.
+func (t *target) engines() (all []*Engine) {
+	keys := slices.SortedFunc(maps.Keys(t.series), func(a, b seriesKey) int { return cmp.Compare(fmt.Sprint(a), fmt.Sprint(b)) })
+	// SGLang has a queue for each engine, and times the requests of all of them together.
+	timedApart := !slices.ContainsFunc(keys, func(k seriesKey) bool { return k.quantity == E2E && k.engine == "" })
+	byEngine := map[engineKey][]seriesKey{}
+	var shared []seriesKey
+	for _, k := range keys {
+		switch own := (engineKey{model: k.model}); {
+		case isShared(k.quantity):
+			shared = append(shared, k)
+		case timedApart:
+			own.engine = k.engine
+			fallthrough
+		default:
+			byEngine[own] = append(byEngine[own], k)
+		}
+	}
+	p := t.process
+	const maxNameBytes = 200
+	base := Engine{Target: words.Cut(cmp.Or(p.Instance, p.Host, p.Service), maxNameBytes)}
+	if host := p.Attribute(t.names.ServerAddress...).Text(); host != "" {
+		base.Address = net.JoinHostPort(host, p.Attribute(t.names.ServerPort...).Text())
+	}
+	base.Name = base.Target
+	base.DownSeconds, base.Down = t.downTime(shared)
+	if len(byEngine) == 0 && p.Service == runs.ScrapeService {
+		return []*Engine{&base}
+	}
+	clock := t.newClock(keys)
+	own := slices.SortedFunc(maps.Keys(byEngine), func(a, b engineKey) int {
+		return cmp.Or(cmp.Compare(a.model, b.model), cmp.Compare(a.engine, b.engine))
+	})
+	for i, k := range own {
+		e := base
+		e.Model, e.Restarts, e.Mixed, e.SinceStart = k.model, len(clock.restarts), clock.isMixed(), clock.sinceStart
+		if own[0].model != own[len(own)-1].model {
+			e.Name += "/" + k.model
+		}
+		if slices.ContainsFunc(own, func(other engineKey) bool { return other.model == k.model && other.engine != k.engine }) {
+			e.Name += "/" + k.engine
+		}
+		keys := byEngine[k]
+		if at := slices.IndexFunc(t.names.Servers, func(s dialect.Server) bool { return s.Metrics.Match(keys[0].name) }); at >= 0 {
+			e.Server = &t.names.Servers[at]
+		}
+		if i == 0 {
+			keys = append(keys, shared...)
+		}
+		if !e.Mixed {
+			t.fill(&e, preferred(keys), clock)
+		}
+		if len(e.Ticks) > 1 || e.Mixed || e.Down {
+			all = append(all, &e)
+		}
+	}
+	return all
+}
+
+// preferred leaves out the series that repeat others: those under a later name, and the parts of a total.
+func preferred(keys []seriesKey) []seriesKey {
+	return slices.DeleteFunc(slices.Clone(keys), func(k seriesKey) bool {
+		return slices.ContainsFunc(keys, func(other seriesKey) bool {
+			return other.quantity == k.quantity && (other.place < k.place || other.place == k.place && k.isPart && !other.isPart)
+		})
+	})
+}
+
+func (t *target) downTime(shared []seriesKey) (seconds float64, atEnd bool) {
+	at := slices.IndexFunc(shared, func(k seriesKey) bool { return k.quantity == up })
+	if at < 0 {
+		return 0, false
+	}
+	// A server that has yet to answer is starting.
+	all, answered := t.readings(shared[at]), false
+	for i, r := range all {
+		if answered = answered || r.value() > 0; t.filter.KeepsStart(r.at) {
+			if atEnd = r.value() == 0; atEnd && answered {
+				seconds += float64(r.at-all[i-1].at) / 1e9
+			}
+		}
+	}
+	return seconds, atEnd
+}
+
+// fill gives an engine its ticks.
+func (t *target) fill(e *Engine, keys []seriesKey, c *clock) {
+	ticks := make([]Tick, len(c.ends))
+	for i, end := range c.ends {
+		ticks[i].Start, ticks[i].End = c.ends[max(i-1, 0)], end
+	}
+	from := slices.IndexFunc(c.ends, t.filter.KeepsStart)
+	if from < 0 {
+		return
+	}
+	from, to := max(from-1, 0), len(ticks)
+	for !t.filter.KeepsStart(c.ends[to-1]) {
+		to--
+	}
+	e.Reasons = map[string]float64{}
+	for _, k := range keys {
+		readings := t.readings(k)
+		if len(readings) == 0 || k.quantity == up || k.quantity == startTime {
+			continue
+		}
+		e.Give(k.quantity)
+		e.Role = max(e.Role, map[string]requests.Role{"prefill": requests.Prefill, "decode": requests.Decode}[k.leg])
+		if k.quantity.isGauge() {
+			c.addGauge(ticks, k.quantity, readings)
+			continue
+		}
+		also, counted := t.alsoCounts(k, keys)
+		if counted {
+			e.Give(also)
+		}
+		c.eachGain(k, readings, func(tick int, now, before reading) {
+			if tick <= from || tick >= to {
+				return
+			}
+			if k.quantity.isHistogram() {
+				addHistogram(&ticks[tick], k.quantity, now, before)
+				return
+			}
+			gain := now.value() - before.value()
+			if ticks[tick].Values[k.quantity] += float32(gain); counted {
+				ticks[tick].Values[also] += float32(gain)
+			}
+			if k.quantity == Finished && k.variant != "" && gain > 0 {
+				e.Reasons[k.variant] += gain
+			}
+		})
+	}
+	e.Ticks = ticks[from:to]
+	e.Ticks[0].Start = e.Ticks[0].End
+	complete(e)
+}
+
+// alsoCounts returns what else a series counts, by its reason or status.
+func (t *target) alsoCounts(k seriesKey, all []seriesKey) (_ Quantity, counts bool) {
+	switch {
+	case k.quantity == Finished && k.variant == "error":
+		return Failed, true
+	case k.quantity == Finished && (t.names.AbortedReasons.Has(k.variant) || t.names.CancelledReasons.Has(k.variant)):
+		return Aborted, !slices.ContainsFunc(all, func(k seriesKey) bool { return k.quantity == Aborted })
+	case k.quantity != Responses || k.variant < "4":
+		return 0, false
+	case k.variant == "4xx" || t.names.ClientErrors.Match(k.variant):
+		return ClientErrors, true
+	}
+	return ServerErrors, k.variant != "499"
+}
+
+// complete works out what the server leaves to be.
+func complete(e *Engine) {
+	derive := func(q Quantity, from ...Quantity) {
+		if e.Has(q) || !e.Has(from[0]) {
+			return
+		}
+		e.Give(q)
+		for i := range e.Ticks {
+			for _, part := range from {
+				e.Ticks[i].Values[q] += e.Ticks[i].Values[part]
+			}
+		}
+	}
+	derive(InputTokens, computedTokens, CacheHits)
+	derive(Finished, E2E)
+	if e.Has(CacheHits) {
+		derive(CacheQueries, InputTokens)
+	}
+}

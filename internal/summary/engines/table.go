@@ -1,0 +1,111 @@
+// Package engines reduces model servers' metrics to a series of ticks for each engine.
+//
+// A summary has the points of the metrics that the dialect names, as they came (summary.go). Reduce
+// sorts them among the engines (reduce.go), and turns totals into what happened in each tick (ticks.go).
+package engines
+
+import (
+	"github.com/steplens/steplens/internal/dialect"
+	"github.com/steplens/steplens/internal/summary/requests"
+)
+
+// Quantity is a thing that a metric gives.
+type Quantity uint8
+
+// The quantities up to Prefill are in the order of dialect.ServingMetrics.
+const (
+	Running Quantity = iota
+	Waiting
+	KVUsage
+	startTime
+
+	Preemptions
+	CacheHits
+	CacheQueries
+	InputTokens
+	computedTokens
+	OutputTokens
+	Finished
+	Aborted
+	Responses
+	PrefillSeconds
+	DecodeSeconds
+
+	TTFT
+	TPOT
+	E2E
+	Queue
+	Prefill
+
+	// Failed is of Finished, and the other two are of Responses.
+	Failed
+	ClientErrors
+	ServerErrors
+	up
+	quantities
+)
+
+func (q Quantity) isGauge() bool     { return q <= startTime || q == up }
+func (q Quantity) isHistogram() bool { return q >= TTFT && q <= Prefill }
+
+// Engine is one scheduler with its queue and its cache, or several if their server does not time them apart.
+type Engine struct {
+	// Target names the server, and Name also tells its engines apart. Address is host:port, or empty.
+	Name, Target, Address, Model string
+	// Server may be nil.
+	Server *dialect.Server
+	Role   requests.Role
+	// Ticks follow each other without a gap. The first has no length, and only gauges.
+	Ticks []Tick
+	// Reasons counts the finished requests by reason.
+	Reasons map[string]float64
+
+	// Restarts counts the times that its counters began again.
+	Restarts int
+	// DownSeconds is the time in which it could not be scraped, and Down says that it could not at the end.
+	DownSeconds float64
+	Down        bool
+	// SinceStart means that there was one scrape, so that the second tick is all that the server had done by then. It may have no length.
+	SinceStart bool
+	// Mixed means that several servers answered in turn at one address. It then has no ticks.
+	Mixed bool
+
+	has uint32
+}
+
+// Has reports whether the server gives a quantity.
+func (e *Engine) Has(q Quantity) bool { return e.has&(1<<q) != 0 }
+
+// Give notes that it does.
+func (e *Engine) Give(all ...Quantity) {
+	for _, q := range all {
+		e.has |= 1 << q
+	}
+}
+
+// Tick is the time from one scrape to the next, in Unix nanoseconds.
+type Tick struct {
+	Start, End int64
+	// Values has each gauge at the end, and what each counter gained. For a histogram that is its count.
+	Values [quantities]float32
+	// Histograms is indexed by the quantity less TTFT.
+	Histograms [Prefill - TTFT + 1]Histogram
+}
+
+// Seconds is the tick's length.
+func (t *Tick) Seconds() float64 { return float64(t.End-t.Start) / 1e9 }
+
+// Of returns a value.
+func (t *Tick) Of(q Quantity) float64 { return float64(t.Values[q]) }
+
+// Histogram returns that of a latency.
+func (t *Tick) Histogram(q Quantity) *Histogram { return &t.Histograms[q-TTFT] }
+
+// Histogram has the seconds that were observed in a tick.
+type Histogram struct {
+	Sum     float32
+	Buckets []Bucket
+}
+
+// Bucket is a number of observations that lie between two bounds. Those are as narrow as the sum allows.
+type Bucket struct{ Low, High, Count float32 }
