@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"math"
@@ -22,7 +23,7 @@ type truth struct {
 	Spans                       *float64
 	Training, Rollouts, Serving object
 	Findings                    *[]object
-	Allowed                     []string
+	Allowed, Flags              []string
 	Hints, Error                bool
 }
 
@@ -42,7 +43,7 @@ func TestCapturesGiveTheirTruths(t *testing.T) {
 			decode(t, text, &want)
 			files, _ := filepath.Glob(filepath.Join(filepath.Dir(path), "*"))
 			files = slices.DeleteFunc(files, func(file string) bool { return file == path })
-			args := append([]string{"report", "--json"}, files...)
+			args := slices.Concat([]string{"report", "--json"}, want.Flags, files)
 
 			if want.Error {
 				command := exec.Command(testkit.Binary(t), args...)
@@ -103,6 +104,13 @@ func checkTruth(t *testing.T, want truth, runs []object) {
 }
 
 func checkFigures(t *testing.T, path string, want, got any) {
+	if rule, ok := want.(object); ok && rule["near"] != nil {
+		near, plus := rule["near"].(float64), cmp.Or(rule["plus"], any(0.0)).(float64)
+		if figure, known := got.(float64); !known || math.Abs(figure-near) > rule["within"].(float64)*near+plus {
+			t.Errorf("%s is %v, want %v", path, got, want)
+		}
+		return
+	}
 	if section, ok := want.(object); ok {
 		for key := range section {
 			figures, _ := got.(object)

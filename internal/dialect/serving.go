@@ -106,6 +106,8 @@ type ServingMetrics struct {
 	Responses      Keys `yaml:"responses"`
 	PrefillSeconds Keys `yaml:"prefill_seconds"`
 	DecodeSeconds  Keys `yaml:"decode_seconds"`
+	// Steps may name a histogram that has an entry for each.
+	Steps Keys `yaml:"steps"`
 
 	// Histograms.
 	TTFT    Keys `yaml:"ttft"`

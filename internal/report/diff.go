@@ -106,9 +106,13 @@ func trafficHints(before, after *serving.Report) []string {
 			hints = append(hints, fmt.Sprintf("The traffic differs: %s %s before, and %s after.", serving.Rate(figure.from), figure.name, serving.Rate(figure.to)))
 		}
 	}
-	from, to := float64(before.Errors)/float64(before.Requests), float64(after.Errors)/float64(after.Requests)
+	from, to := float64(before.Errors)/float64(max(before.Requests, 1)), float64(after.Errors)/float64(max(after.Requests, 1))
 	if math.Abs(to-from) >= 0.01 {
 		hints = append(hints, fmt.Sprintf("%s of requests failed before, and %s after. Failed requests are in no latency.", words.Percent(from), words.Percent(to)))
+	}
+	from, to = float64(before.Cancelled)/float64(max(before.Requests, 1)), float64(after.Cancelled)/float64(max(after.Requests, 1))
+	if math.Abs(to-from) >= 0.01 {
+		hints = append(hints, fmt.Sprintf("%s of requests were cut off before, and %s after. Those are in no end-to-end time.", words.Percent(from), words.Percent(to)))
 	}
 	return hints
 }

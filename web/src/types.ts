@@ -74,6 +74,7 @@ export interface Overview extends Summary {
   training?: Training;
   rollouts?: Rollouts;
   serving?: Serving;
+  traced?: boolean;
 }
 
 export interface Budget {
@@ -162,6 +163,9 @@ export interface Rollouts {
 export interface Figures {
   requests: number;
   errors: number;
+  cancelled?: number;
+  estimated?: boolean;
+  longest_gap?: Dist;
   ttft?: Dist;
   tpot?: Dist;
   e2e?: Dist;
@@ -187,10 +191,20 @@ export interface Tail {
   examples?: Example[];
 }
 
+export interface Interval extends Figures {
+  start: string;
+  running?: number;
+  waiting?: number;
+  kv_usage?: number;
+  cache_hits?: number;
+}
+
 export interface Serving extends Figures {
   error_causes?: { cause: string; count: number; example?: Example }[];
   replicas?: (Figures & { replica?: string; service?: string; role?: string; verdict?: string })[];
-  timeline?: { intervals: (Figures & { start: string })[] };
+  timeline?: { interval_seconds: number; intervals: Interval[] };
+  goodput?: { share?: number; estimated?: boolean };
+  capacity?: { loads: { seconds: number; offered: number; served: number; goodput: number }[]; verdict: string };
   slowest_e2e?: Tail;
   slowest_ttft?: Tail;
 }
@@ -273,6 +287,7 @@ export interface Row {
   on_path?: boolean;
   open?: boolean;
   failed?: boolean;
+  parts?: { name: string; seconds: number }[];
 }
 
 export interface Trace {

@@ -2,6 +2,7 @@ package serving
 
 import (
 	"cmp"
+	"fmt"
 	"math"
 	"slices"
 
@@ -9,6 +10,7 @@ import (
 	"github.com/steplens/steplens/internal/analysis/loadmodel"
 	"github.com/steplens/steplens/internal/summary/engines"
 	"github.com/steplens/steplens/internal/summary/requests"
+	"github.com/steplens/steplens/internal/support/words"
 )
 
 // Capacity is what the servers were seen to do at each load. Rates are requests a second, and zero if not seen.
@@ -24,6 +26,8 @@ type Capacity struct {
 	Saturated float64 `json:"saturated,omitempty"`
 	// ReplicasNeeded would serve the peak: at HighestMet if there are objectives, and else at Saturated.
 	ReplicasNeeded int `json:"replicas_needed,omitempty"`
+	// Verdict says all that in words.
+	Verdict string `json:"verdict"`
 }
 
 // Load is the times at which about one rate was offered.
@@ -61,7 +65,7 @@ const (
 )
 
 // capacity returns nil if the requests are not of one kind of replica, or the load never changed and never filled one.
-func (a *analysis) capacity(r *Report, objectives Objectives, queues []*queue, findings []finding.Finding) *Capacity {
+func (a *analysis) capacity(r *Report, objectives Objectives, findings []finding.Finding) *Capacity {
 	apart := slices.ContainsFunc(r.Replicas, func(replica Replica) bool { return replica.Role != "" })
 	if r.Requests < 2*leastInLevel || apart || len(r.Models) > 1 && r.Models[1].Model != "" || !a.metricsLead && a.Requests[0].ByClient() && r.Queue == nil {
 		return nil
@@ -73,10 +77,10 @@ func (a *analysis) capacity(r *Report, objectives Objectives, queues []*queue, f
 		}
 	}
 	var saturated, saturatedSize ratio
-	for _, q := range queues {
+	for _, q := range a.queues {
 		for _, e := range q.episodes {
 			// A queue that had another cause says nothing of how many usual requests a replica can serve.
-			if troubled = append(troubled, e.period); q.Cause == finding.CauseArrivals || q.Cause == "" {
+			if troubled = append(troubled, e.period); q.usual {
 				e.addSaturation(&saturated, &saturatedSize)
 			}
 		}
@@ -112,7 +116,28 @@ func (a *analysis) capacity(r *Report, objectives Objectives, queues []*queue, f
 	if len(c.Loads) == 1 && c.Saturated == 0 {
 		return nil
 	}
+	c.Verdict = c.describe(peak.good >= GoodShare*peak.judged)
 	return c
+}
+
+func (c *Capacity) describe(peakWasGood bool) string {
+	text := "At no load like the peak's were nine in ten good."
+	if c.HighestMet > 0 {
+		text = fmt.Sprintf("The most that a replica was seen to take with nine in ten good is %s a second.", Rate(c.HighestMet))
+	}
+	if c.Saturated > 0 {
+		text += fmt.Sprintf(" With a queue, one served %s.", Rate(c.Saturated))
+	}
+	atLeast := int(math.Ceil(c.Peak / cmp.Or(c.Saturated, math.Inf(1))))
+	switch {
+	case c.ReplicasNeeded > atLeast && atLeast > 0:
+		return text + fmt.Sprintf(" So the peak of %s takes %s at that good rate, and at least %d to keep up; it had %d.", Rate(c.Peak), words.Count(c.ReplicasNeeded, "replica"), atLeast, c.Replicas)
+	case c.ReplicasNeeded > 0:
+		return text + fmt.Sprintf(" So the peak of %s takes %s; it had %d.", Rate(c.Peak), words.Count(c.ReplicasNeeded, "replica"), c.Replicas)
+	case peakWasGood && c.Saturated == 0:
+		return text + " None was seen to fill, so its limit is higher, by how much is not known."
+	}
+	return text
 }
 
 // addSaturation adds what was answered while some request always waited, if that lasted.
@@ -147,14 +172,12 @@ func tokensOf(row *request) float64 {
 
 func (a *analysis) binsOf(l limits, troubled []period) []bin {
 	var life period
-	width := int64(1e9)
 	if a.metricsLead {
 		life = a.meteredLife()
-		width = max(width, a.engines[0].life().length()/int64(len(a.engines[0].Ticks)-1))
 	} else {
 		life = period{a.Requests[0].Arrival, a.Requests[len(a.Requests)-1].Arrival}
 	}
-	width = max(width, life.length()/maxBins)
+	width := max(1e9, life.length()/maxBins)
 	bins := make([]bin, life.length()/width)
 	isTroubled := make([]bool, len(bins))
 	for i := range bins {
@@ -215,7 +238,11 @@ func (a *analysis) levelsOf(bins []bin) (levels []bin) {
 	}
 	// A change that is missed blurs two loads, and one that is false only repeats a load, so less is asked than of a replica.
 	const keenness, randomNoise = 0.6, 0.5
-	noise := min(max(loadmodel.DeviationOfChanges(changes), 0.2), max(randomNoise, 0.05*readings[len(readings)/2].excess))
+	noise := max(randomNoise, 0.05*readings[len(readings)/2].excess)
+	// Requests may come more evenly than at random. The bins of one tick only seem to.
+	if !a.metricsLead {
+		noise = min(noise, max(loadmodel.DeviationOfChanges(changes), 0.2))
+	}
 	for _, run := range splitByLevel(readings, keenness*noise) {
 		var level bin
 		for _, b := range bins[:len(run)] {

@@ -195,7 +195,7 @@ const (
 	fewerHits = 0.1
 )
 
-func (a *analysis) whatChanged(own, all []queueEpisode) change {
+func (a *analysis) whatChanged(own, all []queueEpisode, limit string) change {
 	calm, now := a.conditionsOf(own, all)
 	times := func(of func(*conditions) ratio) float64 { return of(&now).value() / of(&calm).value() }
 	arrivals, input, output := times(func(c *conditions) ratio { return c.arrivals }), times(func(c *conditions) ratio { return c.input }), times(func(c *conditions) ratio { return c.output })
@@ -230,34 +230,44 @@ func (a *analysis) whatChanged(own, all []queueEpisode) change {
 		return change{finding.CauseArrivals, " as more arrived than could be served", usual}
 	case output >= longerTexts:
 		return change{"", " as answers grew longer", slices.Concat(beside("Answers had %s tokens on average, against %s.", Rate, now.output, calm.output), usual)}
-	case math.IsNaN(misses) && prefill >= moreMisses && !(prefill < 2*tpot && tpot < 2*prefill):
+	case math.IsNaN(misses) && prefill >= moreMisses && (limit == finding.LimitPrefill || !(prefill < 2*tpot && tpot < 2*prefill)):
+		// Steps that are full of prompts slow every token too, as a slower GPU would.
 		return change{"", " as prompts took longer to read", append(usual, fmt.Sprintf(
 			"A prompt token took %s as long. That is how a prefix cache looks that has stopped hitting, but nothing here has its hits: add --scrape URL.", words.Times(prefill)))}
 	case tpot >= slowerPace && !(prefill < moreArrivals) && servedLess(own, calm):
 		return change{finding.CauseSlower, " as the server itself slowed down",
 			slices.Concat(beside("A token took %s, against %s, and fewer were made each second.", words.Seconds, now.tpot, calm.tpot), usual)}
+	case tpot >= slowerPace:
+		return change{evidence: append(usual, beside("The traffic did not change enough to explain it. A token took %s, against %s: the server is near its limit, where batches are full, or has slowed.",
+			words.Seconds, now.tpot, calm.tpot)...)}
 	}
 	return change{evidence: append(usual, "Neither the traffic nor the server's pace changed enough to explain it, so the server may just be near its limit.")}
 }
 
-// servedLess reports whether less got done while the queue grew than in the calm. Full batches alone slow each token, and yet make more.
+// servedLess reports whether less got done while the queue grew than in the calm, or than as it drained. Full batches alone slow each token, and yet make more.
 func servedLess(own []queueEpisode, calm conditions) bool {
-	const less = 0.9
-	var done ratio
+	const less, muchLess = 0.9, 0.6
+	var growing, draining ratio
 	for _, e := range own {
 		if e.engine != nil {
-			for _, t := range e.growingTicks() {
-				done.add(t.Of(engines.OutputTokens), t.Seconds())
+			from, to := e.engine.during(e.period)
+			grown := from + len(e.growingTicks())
+			for i := from; i < to; i++ {
+				if t := &e.engine.Ticks[i]; i < grown {
+					growing.add(t.Of(engines.OutputTokens), t.Seconds())
+				} else {
+					draining.add(t.Of(engines.OutputTokens), t.Seconds())
+				}
 			}
 			continue
 		}
 		growth := period{e.first, e.rows[e.peak()].Arrival}
-		done.add(float64(endedDuring(e.waits.served[:e.end()], growth)), growth.seconds())
+		growing.add(float64(endedDuring(e.waits.served[:e.end()], growth)), growth.seconds())
 	}
 	if own[0].engine != nil {
-		return done.value() < less*calm.outputRate.value()
+		return growing.value() < less*calm.outputRate.value() || growing.value() < muchLess*draining.value()
 	}
-	return done.value() < less*calm.arrivals.value()
+	return growing.value() < less*calm.arrivals.value()
 }
 
 // endedDuring counts the rows that were answered in a period.

@@ -44,6 +44,11 @@ func (l limits) missedBy(row *request) (missed [3]bool, judged bool) {
 	return missed, judged
 }
 
+func (l limits) misses(row *request) (shows, known bool) {
+	missed, _ := l.missedBy(row)
+	return missed != [3]bool{}, true
+}
+
 // meets reports whether a request was good, if that can be known.
 func (a *analysis) meets(l limits, row *request) (met, known bool) {
 	missed, judged := l.missedBy(row)

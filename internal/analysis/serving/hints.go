@@ -58,6 +58,9 @@ func (a *analysis) hints(c *counts, r *Report) []string {
 	add((c.models[0] > r.Errors || c.models[0] == r.Requests) && !metered,
 		"%s the model, so replicas are compared only if they share a service.name. Start each server with OTEL_RESOURCE_ATTRIBUTES=gen_ai.request.model=NAME.",
 		some(c.models[0], r.Requests))
+	if hole := a.longestHole(); gaps.FailuresUnseen && !metered {
+		add(hole.length() > 0, "No request that arrived %s has a span, and those just before and after waited long. That is how it looks when clients give up on a queue.", when([]period{hole}))
+	}
 	add(gaps.FailuresUnseen && r.Errors == 0 && !metered,
 		"TensorRT-LLM and vLLM write no span for a request that fails or whose client leaves, so those are not counted. "+
 			"To see them, add --scrape URL, trace the clients or put steplens gateway in front.")
@@ -82,6 +85,21 @@ func (a *analysis) hints(c *counts, r *Report) []string {
 			"Look for preemptions, a long prompt or a weight sync on their replica.", words.Count(count, "stream"), words.Seconds(float64(max(frozen, a.patience.silence))), words.Seconds(gap.Max))
 	}
 	return all
+}
+
+// longestHole returns a time without arrivals between two requests that both waited, which at the rate before would have had many.
+func (a *analysis) longestHole() (longest period) {
+	const many = 20
+	for _, w := range a.waits {
+		for i := many + 1; i < len(w.served); i++ {
+			last, next := w.served[i-1], w.served[i]
+			hole := period{last.Arrival, next.Arrival}
+			if hole.length() > max(longest.length(), leastWaiting, last.Arrival-w.served[i-1-many].Arrival) && min(last.Queue, next.Queue) >= max(manyTimes*w.calm, noticeableWait) {
+				longest = hole
+			}
+		}
+	}
+	return longest
 }
 
 // frozen is the seconds of silence that a reader takes for a fault.

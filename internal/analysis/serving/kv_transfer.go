@@ -73,7 +73,7 @@ type transferJudge struct {
 }
 
 func (j transferJudge) split(row *request) (transfer, firstToken float32, known bool) {
-	transfer, firstToken = transferOf(row), row.TTFT
+	transfer, firstToken = row.Transfer(), row.TTFT
 	if row.Role == requests.Decode {
 		firstToken += j.prefill
 	}

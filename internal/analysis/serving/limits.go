@@ -32,8 +32,10 @@ func (f fullness) describePrefill() []string {
 const (
 	// With a prefill under way for alwaysPrefilling of the time, that is the limit. With busyPrefilling it is if the prompts caused the queue.
 	alwaysPrefilling, busyPrefilling = 0.85, 0.4
-	// A cache that one more request would fill to fullCache has no room for it.
-	fullCache = 0.97
+	// A cache that one more request of the usual size would fill to fullCache has no room for it. From tightCache it may have none for a larger one.
+	fullCache, tightCache = 0.97, 0.75
+	// A number of running requests that is nearly another differs by this share.
+	nearly = 0.03
 )
 
 // whatWasFull goes by the episode that cost most.
@@ -68,41 +70,65 @@ func (e *engine) fullness(p period) fullness {
 	if len(ticks) > 0 && (e.Has(engines.Prefill) || e.Has(engines.PrefillSeconds)) {
 		full.prefilling = (secondsIn(ticks, engines.Prefill) + sum(ticks, engines.PrefillSeconds)) / period{ticks[0].Start, ticks[len(ticks)-1].End}.seconds()
 	}
-	var running, used, needed []float64
+	var running, used, needed, batches []float64
 	most := 0.0
 	before, after := e.during(period{p.first - calmReach, p.last + calmReach})
 	for i := before; i < after; i++ {
+		most = max(most, e.Ticks[i].Of(engines.Running))
+	}
+	for i := from; i < to; i++ {
 		t := &e.Ticks[i]
-		if most = max(most, t.Of(engines.Running)); i >= from && i < to && t.Of(engines.Waiting) > 0 && t.Of(engines.Running) > 0 {
-			running, used = append(running, t.Of(engines.Running)), append(used, t.Of(engines.KVUsage))
-			needed = append(needed, t.Of(engines.KVUsage)*(1+1/t.Of(engines.Running)))
+		count, share := t.Of(engines.Running), t.Of(engines.KVUsage)
+		if t.Of(engines.Waiting) == 0 || count == 0 {
+			continue
 		}
+		// The gauges are read after a step, when those that ended in it have left. A step's new tokens count them too, unless it makes several for each.
+		if batch := t.Of(engines.OutputTokens) / t.Of(engines.Steps); batch <= most+1 && e.Ticks[i-1].Of(engines.Waiting) > 0 {
+			batches = append(batches, batch)
+			count, share = max(count, batch), min(share*max(batch/count, 1), 1)
+		}
+		running, used, needed = append(running, t.Of(engines.Running)), append(used, t.Of(engines.KVUsage)), append(needed, share*(1+1/count))
 	}
 	if len(running) == 0 {
 		return full
 	}
-	// The gauge is read after a step, when those that ended in it have left.
-	atMost := len(slices.DeleteFunc(slices.Clone(running), func(n float64) bool { return n < math.Ceil(0.97*most) }))
 	preempted, cache := sum(ticks, engines.Preemptions), ""
 	if e.Has(engines.KVUsage) {
 		cache = fmt.Sprintf(", with the KV cache %s full", words.Percent(stats.Median(used)))
 	}
-	switch isFlat := 2*atMost >= len(running) && len(running) > 1; {
-	case stats.Median(needed) >= fullCache && (!isFlat || preempted > 0 || stats.Median(used) >= 0.9) || preempted >= max(5, sum(ticks, engines.Finished)/10):
+	atMost := countNear(running, most)
+	isFlat := atMost > 1 && (2*atMost >= len(running) || 4*atMost >= len(running) && full.prefilling < alwaysPrefilling)
+	if len(batches) > 0 {
+		if batch := math.Round(stats.Median(batches)); batch >= (1-nearly)*most && 2*countNear(batches, batch) >= len(batches) {
+			isFlat, most = true, max(most, batch)
+		}
+	}
+	switch room := stats.Median(needed); {
+	case room >= fullCache && (!isFlat || preempted > 0 || stats.Median(used) >= 0.9) || preempted > 0 && room >= tightCache && !isFlat ||
+		preempted >= max(5, sum(ticks, engines.Finished)/10):
 		full.limit = finding.LimitKVCache
 		text := fmt.Sprintf("Meanwhile %s ran%s, which left no room for another.", words.Number(int64(stats.Median(running))), cache)
 		if preempted > 0 {
-			text += fmt.Sprintf(" There were %s.", words.Count(int64(preempted), "preemption"))
+			text += fmt.Sprintf(" It had %s.", words.Count(int64(preempted), "preemption"))
 		}
 		full.evidence = []string{text}
 	case isFlat:
 		full.limit = finding.LimitSequences
-		full.evidence = []string{fmt.Sprintf("Meanwhile %s ran, and never more%s.", words.Number(int64(most)), cache)}
-	case full.prefilling >= alwaysPrefilling:
+		full.evidence = []string{fmt.Sprintf("Meanwhile %s ran again and again, and never more%s.", words.Number(int64(most)), cache)}
+	case full.prefilling >= alwaysPrefilling && room < tightCache:
 		full.limit = finding.LimitPrefill
 		full.evidence = append(full.describePrefill(), fmt.Sprintf("Only %s ran%s.", words.Number(int64(stats.Median(running))), cache))
 	}
 	return full
+}
+
+func countNear(all []float64, value float64) (n int) {
+	for _, each := range all {
+		if math.Abs(each-value) <= nearly*value {
+			n++
+		}
+	}
+	return n
 }
 
 // moment is what ran at some instant at which a request waited.
@@ -166,7 +192,7 @@ func (e queueEpisode) fullness() fullness {
 		running, tokens, variances = append(running, m.running), append(tokens, m.tokens), append(variances, m.variance)
 	}
 	count, held := stats.Median(running), stats.Median(tokens)
-	isFlat := stats.Quantile(running, 0.2) >= math.Ceil(0.97*stats.Quantile(running, 0.9))
+	isFlat := stats.Quantile(running, 0.2) >= math.Ceil((1-nearly)*stats.Quantile(running, 0.9))
 	// The middle 80% of a sum of so many sizes span this, if nothing bounds the sum.
 	deviation := math.Sqrt(stats.Median(variances))
 	free, spread := 2.56*deviation*math.Sqrt(count), stats.Quantile(tokens, 0.9)-stats.Quantile(tokens, 0.1)

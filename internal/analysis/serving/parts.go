@@ -3,66 +3,15 @@ package serving
 import (
 	"cmp"
 	"maps"
-	"math"
 	"slices"
 
 	"github.com/steplens/steplens/internal/summary/requests"
 	"github.com/steplens/steplens/internal/support/stats"
 )
 
-// partNames are the parts of a request's latency, in the order of partsOf.
-var partNames = [...]string{"routing", "front_end", "queue", "prefill", "kv_transfer", "decode"}
+var partNames = requests.PartNames
 
 const decodePart = len(partNames) - 1
-
-// partsOf splits a request's latency. What is not known of the wait for the first token counts as prefill,
-// and the time behind another's prompt as queue.
-func partsOf(row *request) [len(partNames)]float32 {
-	before := requests.OrZero(row.Routing) + row.FrontEnd + requests.OrZero(row.Queue) + row.Behind + row.Prefill + transferOf(row)
-	decode := row.E2E - before
-	if decode < 0 {
-		decode = 0
-	}
-	transfer := row.KVTransfer
-	if requests.Known(transfer) {
-		transfer = transferOf(row)
-	}
-	front := row.FrontEnd
-	if front == 0 {
-		front = float32(math.NaN())
-	}
-	return [...]float32{row.Routing, front, row.Queue + row.Behind, row.Prefill, transfer, decode}
-}
-
-// Part is one of a request's.
-type Part struct {
-	Name    string  `json:"name"`
-	Seconds float64 `json:"seconds"`
-}
-
-// PartsOf returns those of a request that are known, in order. One that was cut off is taken to its end.
-func PartsOf(row *requests.Request) (parts []Part) {
-	own := *row
-	own.E2E = row.Seconds()
-	for i, seconds := range partsOf(&own) {
-		if seconds > 0 && requests.Known(row.Prefill) {
-			parts = append(parts, Part{partNames[i], tidy(float64(seconds))})
-		}
-	}
-	return parts
-}
-
-// transferOf is the time that the KV transfer added to the first token. SGLang's
-// transfer stage also holds the wait for the prefill server, which is no transfer.
-func transferOf(row *request) float32 {
-	if !requests.Known(row.KVTransfer) {
-		return 0
-	}
-	if rest := row.TTFT - row.FrontEnd - row.Behind - requests.OrZero(row.Queue) - row.Prefill; rest < row.KVTransfer {
-		return max(rest, 0)
-	}
-	return row.KVTransfer
-}
 
 // Tail sets the slowest 1% of requests beside the median request.
 type Tail struct {
@@ -117,7 +66,7 @@ func (s *breakdownSums) add(row *request, seconds float32) {
 		s.output.Add(float64(row.OutputTokens))
 	}
 	if requests.Known(row.Prefill) {
-		for i, part := range partsOf(row) {
+		for i, part := range row.Parts() {
 			s.parts[i].add(part)
 		}
 	}
@@ -234,7 +183,7 @@ func seriesOf(rows []*request) []stats.Series {
 			means[0].add(row.TTFT)
 			means[1].add(row.TPOT)
 			means[2].add(row.E2E)
-			for i, part := range partsOf(row) {
+			for i, part := range row.Parts() {
 				means[3+i].add(part)
 			}
 		}

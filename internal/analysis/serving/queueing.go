@@ -29,14 +29,18 @@ type queueEpisode struct {
 type queue struct {
 	finding.Finding
 	episodes []queueEpisode
+	// usual means that the requests and the server were as at other times.
+	usual bool
 }
 
 // findQueues looks for stretches in which requests waited for others. The cost is the time that they waited.
-func (a *analysis) findQueues(decode float32) (queues []*queue) {
+func (a *analysis) findQueues(decode float32) {
 	byStation := make([][]queueEpisode, len(a.stations))
+	a.waits = make([]*waits, len(a.stations))
 	parallel.Each(len(a.stations), func() func(int) {
 		return func(i int) {
 			w := newWaits(a.stations[i], decode)
+			a.waits[i] = w
 			for _, e := range w.episodes(a.Requests) {
 				own := queueEpisode{episode: e, waits: w, station: i}
 				eachAffected([]episode{e}, w.either, func(row *request) {
@@ -50,14 +54,16 @@ func (a *analysis) findQueues(decode float32) (queues []*queue) {
 	all := slices.Concat(byStation...)
 	timesQueues := slices.ContainsFunc(a.Requests, func(row *request) bool { return requests.Known(row.Queue) })
 	for _, e := range a.engines {
-		if !e.traced || !timesQueues {
-			all = append(all, e.queues()...)
+		for _, q := range e.queues() {
+			// Those whose clients left may have no span, and are the ones that waited longest.
+			if !e.traced || !timesQueues || e.lostDuring(q.period) >= aTenth {
+				all = append(all, q)
+			}
 		}
 	}
 	for _, f := range faultsOf(all) {
-		queues = append(queues, a.describeQueue(fuller(f), all))
+		a.queues = append(a.queues, a.describeQueue(fuller(f), all))
 	}
-	return queues
 }
 
 // fuller keeps the episodes of one source, that which saw more of the waiting, since both may have seen the same.
@@ -111,12 +117,13 @@ func (a *analysis) describeQueue(overload *fault[queueEpisode], all []queueEpiso
 			who = "Requests"
 		}
 	}
-	why, full := a.whatChanged(own, all), a.whatWasFull(own)
+	full := a.whatWasFull(own)
+	why := a.whatChanged(own, all, full.limit)
 	if (why.cause == finding.CauseLongPrompts || why.cause == finding.CausePrefixCache) && full.limit != finding.LimitKVCache && full.prefilling >= busyPrefilling {
 		full.limit, full.evidence = finding.LimitPrefill, full.describePrefill()
 	}
 	periods := waitingPeriods(own)
-	f.Cause, f.Limit = why.cause, full.limit
+	f.Cause, f.Limit, q.usual = why.cause, full.limit, why.cause == finding.CauseArrivals || why.clause == ""
 	f.Summary = fmt.Sprintf("%s%s queued%s, %s: %s of waiting in all.", who, where, why.clause, when(periods), words.Seconds(f.CostSeconds))
 	f.Evidence = slices.Concat([]string{describeWaits(own)}, longestOf(periods), why.evidence, full.evidence)
 	if named := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return name == "" }); len(named) > 1 {

@@ -42,6 +42,8 @@ type Report struct {
 	Series []stats.Series `json:"-"`
 	// Table is what the report was made from, for drawing. It has no requests if there were only metrics.
 	Table *requests.Table `json:"-"`
+
+	analysis *analysis
 }
 
 // Figures describe some requests. Those that failed count in Requests, and in no distribution.
@@ -108,8 +110,8 @@ func Analyze(t *requests.Table, objectives Objectives, metered ...*engines.Engin
 	if len(a.Requests)+len(a.engines) == 0 {
 		return nil, finding.Diagnosis{Hints: scrapeHints(metered)}
 	}
-	t, r, stations := a.Table, &Report{Table: a.Table}, a.stations
-	var queues []*queue
+	t, r, stations := a.Table, &Report{Table: a.Table, analysis: a}, a.stations
+	a.limits = limitsOf(objectives)
 	var slowness, transfer, failures, abandoned, front finding.Diagnosis
 	var said []string
 	if len(t.Requests) > 0 {
@@ -120,7 +122,7 @@ func Analyze(t *requests.Table, objectives Objectives, metered ...*engines.Engin
 		var each []string
 		parallel.Do(
 			func() { slowness, each = a.compareReplicas() },
-			func() { queues = a.findQueues(typicalDecode(r)) },
+			func() { a.findQueues(typicalDecode(r)) },
 			func() { r.Series = seriesOf(t.Requests) },
 			func() { r.SlowestE2E, r.SlowestTTFT = tails(t, r) },
 			func() { r.Timeline.addWork(t.Requests) },
@@ -134,10 +136,10 @@ func Analyze(t *requests.Table, objectives Objectives, metered ...*engines.Engin
 		}
 		said = a.hints(counts, r)
 	} else {
-		queues = a.findQueues(0)
+		a.findQueues(0)
 	}
 	var d finding.Diagnosis
-	for _, q := range queues {
+	for _, q := range a.queues {
 		d.Findings = append(d.Findings, q.Finding)
 	}
 	for _, part := range []finding.Diagnosis{slowness, transfer, failures, abandoned, front} {
@@ -146,7 +148,7 @@ func Analyze(t *requests.Table, objectives Objectives, metered ...*engines.Engin
 	a.findInTicks(&d)
 	a.addEstimates(r, objectives)
 	a.findMissedObjectives(&d, objectives)
-	r.Capacity = a.capacity(r, objectives, queues, d.Findings)
+	r.Capacity = a.capacity(r, objectives, d.Findings)
 	incident.Limit(&d)
 	d.Hints = slices.Concat(d.Hints, said, a.tickHints(r), scrapeHints(metered), goodputHints(r.Goodput))
 	return r, d

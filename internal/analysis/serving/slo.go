@@ -30,10 +30,7 @@ func (a *analysis) findMissedObjectives(d *finding.Diagnosis, objectives Objecti
 		a.findMissesInTicks(d, objectives, explained)
 		return
 	}
-	misses := func(row *request) (shows, known bool) {
-		missed, _ := l.missedBy(row)
-		return missed != [3]bool{}, true
-	}
+	misses := l.misses
 	all := slices.DeleteFunc(a.commonIn(a.Requests, misses), func(e episode) bool {
 		covered := 0
 		eachAffected([]episode{e}, misses, func(row *request) {

@@ -21,6 +21,10 @@ type analysis struct {
 	// server is the kind that advice is for, with general words where that is not known.
 	server   dialect.Server
 	patience patience
+	limits   limits
+	// waits has each station's, once queues have been looked for.
+	waits  []*waits
+	queues []*queue
 	// hits has each station's share of cached prompt tokens, once replicas are compared.
 	hits []ratio
 	// metricsLead says that the spans lack many requests that the metrics have.

@@ -126,6 +126,15 @@ func (e *engine) ended(i int) float64 {
 	return t.Of(engines.Finished) + max(e.lost[i]-t.Of(engines.Aborted), 0)
 }
 
+// lostDuring returns the share of the requests that left in a period which were cut off.
+func (e *engine) lostDuring(p period) float64 {
+	var share ratio
+	for i, to := e.during(p); i < to; i++ {
+		share.add(e.lost[i], e.ended(i))
+	}
+	return share.value()
+}
+
 // growingTicks are an episode's up to its longest queue, and at least half of them.
 func (e queueEpisode) growingTicks() []tick {
 	from, to := e.engine.during(e.period)

@@ -64,6 +64,7 @@ serving:
     output_tokens: vllm:generation_tokens_total
     finished: vllm:request_success_total
     responses: http_requests_total
+    steps: vllm:iteration_tokens_total
     ttft: vllm:time_to_first_token_seconds
     tpot: [vllm:request_time_per_output_token_seconds, vllm:inter_token_latency_seconds, vllm:time_per_output_token_seconds]
     e2e: vllm:e2e_request_latency_seconds

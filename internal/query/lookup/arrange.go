@@ -48,6 +48,9 @@ type Span struct {
 	// Placed is set if the span does not stand below its parent.
 	Placed Placement `json:"placed,omitempty"`
 
+	// Parts split the outermost span of a request.
+	Parts []Part `json:"parts,omitempty"`
+
 	Attributes map[string]any `json:"attributes,omitempty"`
 	Events     []Event        `json:"events,omitempty"`
 }
@@ -98,7 +101,7 @@ func (f Finder) Arrange(ctx context.Context, m *Match) (*Tree, error) {
 	t := &Tree{Match: m, Spans: []Span{}}
 	a.draw(t)
 	a.addNotes(t, l.dropped)
-	return t, nil
+	return t, f.addParts(ctx, t)
 }
 
 // arrangement is spans in a forest. Its nodes are the spans', and then one that holds all the tops.

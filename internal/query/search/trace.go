@@ -58,8 +58,9 @@ type Row struct {
 	Critical float32 `json:"critical,omitempty"`
 	OnPath   bool    `json:"on_path,omitempty"`
 
-	Open   bool `json:"open,omitempty"`
-	Failed bool `json:"failed,omitempty"`
+	Open   bool          `json:"open,omitempty"`
+	Failed bool          `json:"failed,omitempty"`
+	Parts  []lookup.Part `json:"parts,omitempty"`
 }
 
 // maxChoices keeps a list of matches to a few screens.
@@ -111,7 +112,7 @@ func outline(tree *lookup.Tree, q TraceQuery) *Trace {
 		return indexes[text]
 	}
 	for i, s := range tree.Spans {
-		row := Row{ID: s.SpanID, Trace: intern(s.TraceID), Name: intern(s.Name), Process: intern(s.Process), Depth: s.Depth, Open: s.Open, Failed: s.Failed}
+		row := Row{ID: s.SpanID, Trace: intern(s.TraceID), Name: intern(s.Name), Process: intern(s.Process), Depth: s.Depth, Open: s.Open, Failed: s.Failed, Parts: s.Parts}
 		if s.Timing != nil {
 			row.At, row.Offset, row.OnPath = s.Start.UnixNano(), s.Offset, s.Critical
 			row.Seconds, row.Self, row.Critical = float32(s.Seconds), float32(s.SelfSeconds), float32(s.CriticalSeconds)

@@ -88,12 +88,21 @@ var rolloutsTable = Table{
 	},
 }
 
+// aboveZero is for a length of time that is zero where there is none.
+func aboveZero(seconds float32) any {
+	if seconds == 0 {
+		return nil
+	}
+	return number(seconds)
+}
+
 var requestsTable = Table{
 	Name: "requests",
 	Columns: []Column{
 		{"run", Text}, {"start_time", Instant}, {"model", Text}, {"replica", Text},
 		{"ttft_seconds", Number}, {"tpot_seconds", Number}, {"e2e_seconds", Number}, {"queue_seconds", Number}, {"kv_transfer_seconds", Number},
 		{"input_tokens", Integer}, {"output_tokens", Integer}, {"finish_reason", Text}, {"error", Text}, {"rollout", Text}, {"step", Integer},
+		{"cached_tokens", Integer}, {"cut_off_seconds", Number}, {"longest_gap_seconds", Number},
 	},
 	rows: func(ctx context.Context, in runInput, emit func(...any) error) error {
 		table, err := requests.Reduce(ctx, in.Source, in.Run, in.Dialect, runs.Filter{})
@@ -110,7 +119,8 @@ var requestsTable = Table{
 			}
 			err = emit(instant(r.Arrival), text(table.Models[r.Model]), text(table.Replicas[r.Replica].Name),
 				number(r.TTFT), number(r.TPOT), number(r.E2E), number(r.Queue), number(r.KVTransfer),
-				count(r.InputTokens), count(r.OutputTokens), text(table.Finishes[r.Finish]), text(table.Errors[r.Error]), rollout, step)
+				count(r.InputTokens), count(r.OutputTokens), text(table.Finishes[r.Finish]), text(table.Errors[r.Error]), rollout, step,
+				count(r.CachedTokens), aboveZero(r.CutOff), aboveZero(r.Gap))
 		}
 		return err
 	},

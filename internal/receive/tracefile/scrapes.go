@@ -63,7 +63,9 @@ func (r *reader) readScrapes(in *bufio.Reader, from input) error {
 		}
 		text = bytes.Trim(text, blank)
 		series := seriesOf(text)
-		if s.series[string(series)] {
+		// Without its newline a line may be cut short, unless it completes its scrape and ends as the one before it does.
+		cut := last && len(text) > 0 && (r.growing || r.scrapes.previous > 0 && (r.scrapes.previous != len(s.lines)+1 || !s.endsLike(text)) || s.series[string(series)] || !isSample.Match(text))
+		if !cut && s.series[string(series)] {
 			dated, err := r.ingestScrape(s, origin, 0)
 			if undated = undated || !dated; err == nil && r.growing {
 				err = r.save()
@@ -77,8 +79,7 @@ func (r *reader) readScrapes(in *bufio.Reader, from input) error {
 		switch {
 		case len(s.text)+len(text) > scrape.MaxBytes:
 			return r.damage(r.here(errScrapeTooLarge))
-		case last && size > 0 && (r.growing || r.scrapes.previous > len(s.lines)+1):
-			// Without its newline, the last number may be cut short.
+		case cut:
 		case len(series) > 0:
 			s.text, s.lines, s.series[string(series)] = append(append(s.text, text...), '\n'), append(s.lines, r.line), true
 		default:
@@ -100,6 +101,15 @@ func (r *reader) readScrapes(in *bufio.Reader, from input) error {
 	}
 	_, err := r.ingestScrape(s, origin, written)
 	return err
+}
+
+var isSample = regexp.MustCompile(`\s[-+\d.eENaInf]+$`)
+
+// endsLike reports whether a line has as many fields after its series as the scrape's last, and as long a time.
+func (s *savedScrape) endsLike(line []byte) bool {
+	before := s.text[bytes.LastIndexByte(s.text[:max(len(s.text)-1, 0)], '\n')+1:]
+	own, other := bytes.Fields(line[len(seriesOf(line)):]), bytes.Fields(before[len(seriesOf(before)):])
+	return len(own) == len(other) && (len(own) < 2 || len(own[1]) == len(other[1]))
 }
 
 // seriesOf returns a sample's name and labels, or nothing for any other line.

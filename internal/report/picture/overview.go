@@ -25,6 +25,8 @@ type Overview struct {
 	// Sampled says that the run has stacks for a flame graph, and Signals names what its steps recorded.
 	Sampled bool     `json:"sampled,omitempty"`
 	Signals []string `json:"signals,omitempty"`
+	// Traced says that there are single requests to draw, and not only metrics.
+	Traced bool `json:"traced,omitempty"`
 }
 
 // Finding is a finding with the pictures that prove it, the best first.
@@ -70,10 +72,14 @@ const (
 // Overview returns the run's overview.
 func (a *Album) Overview() *Overview {
 	o := &Overview{Run: *a.Report, Findings: []Finding{}}
+	o.Traced = o.Serving != nil && len(o.Serving.Table.Requests) > 0
 	o.Joined = o.RL != nil || o.Servers != nil && !o.Rollouts.Independent
 	for i, key := range keysOf(a.Report.Findings) {
 		f := Finding{Finding: a.Report.Findings[i], Key: key, Dates: a.Report.Findings[i].When()}
 		f.Pictures = append([]string{}, f.Kind.Pictures()...)
+		if o.Serving != nil && !o.Traced && slices.Contains(f.Pictures, scatterName) {
+			f.Pictures = slices.Compact(append([]string{"percentiles", "load"}, slices.DeleteFunc(f.Pictures, func(name string) bool { return name != "replicas" })...))
+		}
 		a.withRLStep(&f, o.Joined)
 		f.Example = a.example(newMarks(f.Finding), f.Pictures)
 		if f.Kind.Urgent() {

@@ -105,8 +105,8 @@ func (a *Album) Draw(ctx context.Context, stored Stored, name string, o Options)
 	}
 	r := a.Report
 	switch {
-	case name == scatterName && r.Serving == nil:
-		return nil, absent("this run has no requests")
+	case name == scatterName && (r.Serving == nil || len(r.Serving.Table.Requests) == 0):
+		return nil, absent("this run has no spans of requests")
 	case name == scatterName:
 		return a.scatter(m, o)
 	case (name == rolloutStepsName || name == rolloutBarsName) && r.Rollouts == nil:

@@ -19,8 +19,9 @@ type Scatter struct {
 	Measures []string `json:"measures"`
 	// Role is "prefill" if the points are the prefill legs of requests.
 	Role string `json:"role,omitempty"`
-	// Requests counts those that the points stand for.
-	Requests int `json:"requests"`
+	// Requests counts those that the points stand for, and Cancelled those of them that were cut off.
+	Requests  int `json:"requests"`
+	Cancelled int `json:"cancelled,omitempty"`
 	// Points are in order of arrival.
 	Points []Point `json:"points"`
 }
@@ -29,14 +30,16 @@ type Scatter struct {
 type Point struct {
 	At time.Time `json:"at"`
 	// Seconds is the latency, which a failed request lacks, and E2E helps to find the request again.
-	Seconds      *float32 `json:"seconds,omitempty"`
-	E2E          float32  `json:"e2e,omitempty"`
-	Error        string   `json:"error,omitempty"`
-	Replica      string   `json:"replica,omitempty"`
-	InputTokens  int32    `json:"input_tokens,omitempty"`
-	OutputTokens int32    `json:"output_tokens,omitempty"`
-	Shared       int      `json:"shared"`
-	Marked       bool     `json:"marked,omitempty"`
+	Seconds *float32 `json:"seconds,omitempty"`
+	E2E     float32  `json:"e2e,omitempty"`
+	Error   string   `json:"error,omitempty"`
+	// Cancelled says that it was cut off, after E2E seconds. It is drawn there if it lacks the latency.
+	Cancelled    bool   `json:"cancelled,omitempty"`
+	Replica      string `json:"replica,omitempty"`
+	InputTokens  int32  `json:"input_tokens,omitempty"`
+	OutputTokens int32  `json:"output_tokens,omitempty"`
+	Shared       int    `json:"shared"`
+	Marked       bool   `json:"marked,omitempty"`
 }
 
 type request = requests.Request
@@ -44,13 +47,21 @@ type request = requests.Request
 var (
 	latencyNames = []string{"e2e", "ttft", "tpot", "queue", "kv_transfer"}
 	latencies    = map[string]func(*request) float32{
-		"e2e":         func(r *request) float32 { return r.E2E },
-		"ttft":        func(r *request) float32 { return r.TTFT },
+		"e2e":         func(r *request) float32 { return orCutOff(r, r.E2E) },
+		"ttft":        func(r *request) float32 { return orCutOff(r, r.TTFT) },
 		"tpot":        func(r *request) float32 { return r.TPOT },
 		"queue":       func(r *request) float32 { return r.Queue },
 		"kv_transfer": func(r *request) float32 { return r.KVTransfer },
 	}
 )
+
+// orCutOff stands in for a latency that a request never reached.
+func orCutOff(r *request, seconds float32) float32 {
+	if !requests.Known(seconds) && r.Ending != requests.Answered {
+		return r.CutOff
+	}
+	return seconds
+}
 
 // subject returns the requests and the latency that show a finding, and the latencies that the run has.
 func (a *Album) subject(m marks) (rows []*request, role requests.Role, measure string, measures []string) {
@@ -60,7 +71,7 @@ func (a *Album) subject(m marks) (rows []*request, role requests.Role, measure s
 			measures = append(measures, latencyNames[i])
 		}
 	}
-	rows, measure = r.Table.Requests, map[finding.Kind]string{finding.Queueing: "queue", finding.KVTransfer: "kv_transfer", finding.SlowReplica: "tpot"}[m.Kind]
+	rows, measure = r.Table.Requests, map[finding.Kind]string{finding.Queueing: "ttft", finding.FrontEnd: "ttft", finding.KVTransfer: "kv_transfer", finding.SlowReplica: "tpot"}[m.Kind]
 	// A whole request bears the name of its decode replica only.
 	if slices.ContainsFunc(r.Table.Replicas, func(replica requests.Replica) bool {
 		return m.Replica != "" && replica.Name == m.Replica && len(replica.Served[requests.Prefill]) > len(replica.Served[requests.Decode])+len(replica.Served[requests.Whole])
@@ -71,7 +82,7 @@ func (a *Album) subject(m marks) (rows []*request, role requests.Role, measure s
 		}
 		slices.SortStableFunc(rows, func(x, y *request) int { return cmp.Compare(x.Arrival, y.Arrival) })
 	}
-	if measure == "tpot" && (role == requests.Prefill || a.slowerToFirstToken(m.Replica)) || measure == "queue" && r.Queue == nil {
+	if measure == "tpot" && (role == requests.Prefill || a.slowerToFirstToken(m.Replica)) {
 		measure = "ttft"
 	}
 	if !slices.Contains(measures, measure) {
@@ -91,21 +102,12 @@ func (a *Album) slowerToFirstToken(name string) bool {
 	return true
 }
 
-// accuses returns the test of whether a finding is about a request.
-func (m marks) accuses(t *requests.Table) func(*request) bool {
-	named := make([]bool, len(t.Replicas))
-	for i, replica := range t.Replicas {
-		named[i] = m.replicas[replica.Name]
+// accuses returns the test of whether the finding, or without one any, is about a request.
+func (a *Album) accuses(m marks) func(*request) bool {
+	if m.Kind == "" {
+		return a.Report.Serving.Concerns(a.Report.Findings...)
 	}
-	return func(r *request) bool {
-		switch {
-		case m.Window != nil && (r.Arrival < m.Window[0].UnixNano() || r.Arrival > m.Window[1].UnixNano()):
-			return false
-		case m.Kind == finding.Errors:
-			return r.Error != 0
-		}
-		return named[r.Replica] || m.Window != nil && m.Replica == ""
-	}
+	return a.Report.Serving.Concerns(m.Finding)
 }
 
 // quickest is the foot of the scatter's scale, which is logarithmic. No clock of a server resolves less.
@@ -124,7 +126,7 @@ func (a *Album) scatter(m marks, o Options) (*Scatter, error) {
 	if rows = rows[inside.from:inside.to]; len(rows) == 0 {
 		return nil, absent("no request arrived in that time")
 	}
-	latency, accused := latencies[s.Measure], m.accuses(t)
+	latency, accused := latencies[s.Measure], a.accuses(m)
 	low, high := float32(math.MaxFloat32), float32(quickest)
 	for _, r := range rows {
 		if v := latency(r); requests.Known(v) {
@@ -156,14 +158,16 @@ func (a *Album) scatter(m marks, o Options) (*Scatter, error) {
 			if c.shared++; c.row == nil || latency(r) > latency(c.row) {
 				c.row = r
 			}
-			s.Requests++
+			if s.Requests++; r.Ending != requests.Answered {
+				s.Cancelled++
+			}
 		}
 		for i, c := range cells {
 			if c.row == nil {
 				continue
 			}
 			p := Point{
-				At: runs.Instant(c.row.Arrival), E2E: requests.OrZero(c.row.E2E), Replica: t.Replicas[c.row.Replica].Name,
+				At: runs.Instant(c.row.Arrival), E2E: c.row.Seconds(), Cancelled: c.row.Ending != requests.Answered, Replica: t.Replicas[c.row.Replica].Name,
 				InputTokens: max(c.row.InputTokens, 0), OutputTokens: max(c.row.OutputTokens, 0), Shared: c.shared, Marked: i > levels,
 			}
 			if c.row.Error != 0 {
@@ -182,7 +186,7 @@ func (a *Album) scatter(m marks, o Options) (*Scatter, error) {
 // exampleRequest returns the slowest request that the finding is about.
 func (a *Album) exampleRequest(m marks) *Locator {
 	rows, _, measure, _ := a.subject(m)
-	latency, accused := latencies[measure], m.accuses(a.Report.Serving.Table)
+	latency, accused := latencies[measure], a.accuses(m)
 	var worst *request
 	for _, r := range rows {
 		if accused(r) && (worst == nil || requests.OrZero(latency(r)) > requests.OrZero(latency(worst))) {
@@ -192,5 +196,5 @@ func (a *Album) exampleRequest(m marks) *Locator {
 	if worst == nil {
 		return nil
 	}
-	return &Locator{At: runs.Instant(worst.Arrival), Seconds: float64(requests.OrZero(worst.E2E))}
+	return &Locator{At: runs.Instant(worst.Arrival), Seconds: float64(worst.Seconds())}
 }

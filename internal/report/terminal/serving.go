@@ -18,6 +18,9 @@ const maxServingRows = 16
 
 func servingHeadline(r *serving.Report) string {
 	text := words.Count(r.Requests, "request")
+	if r.Requests == 0 {
+		text = words.Count(r.OutputTokens, "output token")
+	}
 	named := map[string]bool{}
 	for _, replica := range r.Replicas {
 		named[replica.Service+"\x00"+replica.Replica] = true
@@ -32,6 +35,12 @@ func servingHeadline(r *serving.Report) string {
 	if r.Errors > 0 {
 		text += fmt.Sprintf(", %s failed", words.Number(r.Errors))
 	}
+	if r.Cancelled > 0 {
+		text += fmt.Sprintf(", %s cancelled", words.Number(r.Cancelled))
+	}
+	if r.TTFT != nil && r.Estimated {
+		return text + ", median TTFT about " + words.Seconds(r.TTFT.P50)
+	}
 	if r.TTFT != nil {
 		return text + ", median TTFT " + words.Seconds(r.TTFT.P50)
 	}
@@ -42,12 +51,16 @@ func servingHeadline(r *serving.Report) string {
 }
 
 func (p *page) serving(r *serving.Report) {
-	p.heading("Requests")
+	if r.Estimated {
+		p.heading("Requests, from metrics: the percentiles and the max are estimates")
+	} else {
+		p.heading("Requests")
+	}
 	var rows [][]string
 	for _, m := range []struct {
 		name string
 		dist *stats.Dist
-	}{{"ttft", r.TTFT}, {"tpot", r.TPOT}, {"e2e", r.E2E}, {"queue", r.Queue}, {"kv_transfer", r.KVTransfer}} {
+	}{{"ttft", r.TTFT}, {"tpot", r.TPOT}, {"e2e", r.E2E}, {"queue", r.Queue}, {"kv_transfer", r.KVTransfer}, {"longest_gap", r.LongestGap}} {
 		if m.dist != nil {
 			rows = append(rows, slices.Insert(distRow(m.name, m.dist), 5, words.Seconds(m.dist.P99)))
 		}
@@ -59,6 +72,7 @@ func (p *page) serving(r *serving.Report) {
 	p.servingTotals(r)
 	p.servingTail("Slowest 1% end to end", r.SlowestE2E)
 	p.servingTail("Slowest 1% to the first token", r.SlowestTTFT)
+	p.servingCapacity(r.Capacity, r.Goodput != nil)
 	p.servingGroups(r)
 	p.servingTimeline(r.Timeline)
 }
@@ -111,11 +125,17 @@ func goodputText(g *serving.Goodput, failed int64) string {
 	}
 	// Rounding down keeps a few misses from reading as 100%.
 	text := fmt.Sprintf("%.4g%% of requests met %s", float64(int64(*g.Share*1000))/10, words.List(limits))
+	if g.Estimated {
+		text = "at most about " + text
+	}
 	if g.RequestsPerSecond != nil {
 		text += fmt.Sprintf(": %s requests/s", serving.Rate(*g.RequestsPerSecond))
 	}
 	if failed > 0 {
 		misses = append(misses, words.Number(failed)+" failed")
+	}
+	if g.Abandoned > 0 {
+		misses = append(misses, words.Number(g.Abandoned)+" were abandoned")
 	}
 	if len(misses) > 0 {
 		text += "; " + words.List(misses)
@@ -169,6 +189,23 @@ func (p *page) servingTail(title string, t *serving.Tail) {
 		}
 		p.raw("  %s", p.paint(faint, text))
 	}
+}
+
+func (p *page) servingCapacity(c *serving.Capacity, hasLimits bool) {
+	if c == nil {
+		return
+	}
+	if hasLimits {
+		p.heading("Capacity, in requests a second; the good ones met --slo")
+	} else {
+		p.heading("Capacity, in requests a second; the good ones were answered, and met no queue")
+	}
+	var rows [][]string
+	for _, l := range c.Loads {
+		rows = append(rows, []string{serving.Rate(l.Offered), serving.Rate(l.Served), serving.Rate(l.Goodput), words.Percent(l.Goodput / l.Offered), words.Seconds(l.Seconds)})
+	}
+	p.table(2, "rrrrr", []string{"offered", "served", "good", "share", "for"}, rows)
+	p.prose(2, c.Verdict)
 }
 
 func rateOrNothing(value float64) string {
@@ -250,14 +287,17 @@ func (p *page) servingTimeline(t *serving.Timeline) {
 		return
 	}
 	p.heading(fmt.Sprintf("Over time, in intervals of %s from %s UTC", words.Seconds(t.IntervalSeconds), t.Intervals[0].Start.Format(time.DateTime)))
+	draw := func(name string, text func(float64) string, values []float64) {
+		if most := slices.Max(values); most > 0 {
+			p.raw("  %-16s%s  up to %s", name, intervalBars(values, most), text(most))
+		}
+	}
 	line := func(name string, text func(float64) string, of func(f *serving.Figures) float64) {
 		values := make([]float64, len(t.Intervals))
 		for i := range values {
 			values[i] = of(&t.Intervals[i].Figures)
 		}
-		if most := slices.Max(values); most > 0 {
-			p.raw("  %-16s%s  up to %s", name, intervalBars(values, most), text(most))
-		}
+		draw(name, text, values)
 	}
 	latency := func(name string, of func(f *serving.Figures) *stats.Dist) {
 		line("p50 "+name, words.Seconds, func(f *serving.Figures) float64 { return cmp.Or(of(f), &stats.Dist{}).P50 })
@@ -269,6 +309,20 @@ func (p *page) servingTimeline(t *serving.Timeline) {
 	latency("e2e", func(f *serving.Figures) *stats.Dist { return f.E2E })
 	latency("queue", func(f *serving.Figures) *stats.Dist { return f.Queue })
 	latency("kv_transfer", func(f *serving.Figures) *stats.Dist { return f.KVTransfer })
+	gauge := func(name string, text func(float64) string, of func(*serving.Interval) *float64) {
+		values := make([]float64, len(t.Intervals))
+		for i := range values {
+			values[i] = *cmp.Or(of(&t.Intervals[i]), new(0.0))
+		}
+		draw(name, text, values)
+	}
+	gauge("running", serving.Rate, func(i *serving.Interval) *float64 { return i.Running })
+	if slices.ContainsFunc(t.Intervals, func(i serving.Interval) bool { return i.Waiting != nil && *i.Waiting >= 0.1 }) {
+		gauge("waiting", serving.Rate, func(i *serving.Interval) *float64 { return i.Waiting })
+	}
+	gauge("KV cache use", words.Percent, func(i *serving.Interval) *float64 { return i.KVUsage })
+	gauge("cache hits", words.Percent, func(i *serving.Interval) *float64 { return i.CacheHits })
+	line("cancelled", func(n float64) string { return words.Number(int64(n)) }, func(f *serving.Figures) float64 { return float64(f.Cancelled) })
 	line("failed", func(n float64) string { return words.Number(int64(n)) }, func(f *serving.Figures) float64 { return float64(f.Errors) })
 }
 

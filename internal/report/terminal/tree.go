@@ -44,6 +44,7 @@ func Tree(w io.Writer, t *lookup.Tree, options TreeOptions, style Style) error {
 	p.raw("")
 	lines := treeLines(t, options.All)
 	p.treeTable(t, lines, options.Attributes)
+	p.treeParts(t)
 	p.treePath(t)
 	notes := t.Notes
 	if slices.ContainsFunc(lines, func(l treeLine) bool { return l.span == nil }) {
@@ -281,6 +282,31 @@ func (p *page) spanAttributes(s *lookup.Span, indent int) {
 		}
 		p.raw("%*s%s", indent, "", p.paint(faint, "event "+shorten(e.Name, 60)+when))
 		write(indent+2, e.Attributes)
+	}
+}
+
+// maxSplit requests of a tree are drawn part by part: the longest.
+const maxSplit = 3
+
+func (p *page) treeParts(t *lookup.Tree) {
+	split := slices.DeleteFunc(slices.Clone(t.Spans), func(s lookup.Span) bool { return s.Parts == nil })
+	several := len(split) > 1
+	slices.SortStableFunc(split, func(a, b lookup.Span) int { return cmp.Compare(b.Seconds, a.Seconds) })
+	for _, s := range split[:min(len(split), maxSplit)] {
+		title, whole, at := "Where its time went", 0.0, 0.0
+		if several {
+			title = fmt.Sprintf("Where the time of the %s at %s went", shorten(s.Name, 48), words.Seconds(s.Offset))
+		}
+		p.heading(title)
+		for _, part := range s.Parts {
+			whole += part.Seconds
+		}
+		var rows [][]string
+		for _, part := range s.Parts {
+			bar := spanBar(&lookup.Timing{Offset: at, Seconds: part.Seconds, Critical: true}, whole)
+			rows, at = append(rows, []string{part.Name, words.Seconds(part.Seconds), words.Percent(part.Seconds / whole), bar}), at+part.Seconds
+		}
+		p.table(2, "lrrl", []string{"part", "took", "share", ""}, rows)
 	}
 }
 

@@ -107,6 +107,8 @@ type source struct{ name, envelope, keys, values string }
 type stream struct {
 	*series
 	exponential bool
+	// byCount means that a histogram stands for a counter.
+	byCount bool
 }
 
 type builder struct {
@@ -134,6 +136,11 @@ func (s *builder) Add(b *record.Block, from, to int) {
 		case own == nil || own.series == nil:
 		case m.quantity.isHistogram():
 			s.addHistogram(own, b.End[i], b.Detail.At(i), m.scale)
+		case own.byCount:
+			var p metricspb.HistogramDataPoint
+			if proto.Unmarshal(b.Detail.At(i), &p) == nil && p.Flags == 0 {
+				own.points = append(own.points, point{b.End[i], math.Float64bits(float64(p.Count))})
+			}
 		default:
 			if value, ok := record.PointNumber(b.Detail.At(i)).Float(); ok && isUsable(value) {
 				own.points = append(own.points, point{b.End[i], math.Float64bits(value * m.scale)})
@@ -148,7 +155,8 @@ func isUsable(value float64) bool { return value >= 0 && value < 1e18 }
 func (s *builder) begin(b *record.Block, i int, m meaning) *stream {
 	metric, err := b.Metric(i)
 	histogram, exponential := metric.GetHistogram(), metric.GetExponentialHistogram()
-	if err != nil || metric.GetSummary() != nil || m.quantity.isHistogram() != (histogram != nil || exponential != nil) {
+	byCount := m.quantity == Steps && histogram != nil
+	if err != nil || metric.GetSummary() != nil || !byCount && m.quantity.isHistogram() != (histogram != nil || exponential != nil) {
 		return &stream{}
 	}
 	temporality := cmp.Or(metric.GetSum().GetAggregationTemporality(), histogram.GetAggregationTemporality(), exponential.GetAggregationTemporality())
@@ -182,7 +190,7 @@ func (s *builder) begin(b *record.Block, i int, m meaning) *stream {
 	slices.Sort(others)
 	key.others = strings.Join(others, ",")
 	s.stretch = append(s.stretch, &series{seriesKey: key})
-	return &stream{s.stretch[len(s.stretch)-1], exponential != nil}
+	return &stream{s.stretch[len(s.stretch)-1], exponential != nil, byCount}
 }
 
 // hasEngine reports whether a point is of an engine other than the first, whose ranks need not begin with 0.

@@ -30,6 +30,7 @@ const (
 	Responses
 	PrefillSeconds
 	DecodeSeconds
+	Steps
 
 	TTFT
 	TPOT

@@ -15,6 +15,7 @@ import { TracePage } from "./trace";
 
 /** Returns the figures that sum a run up. */
 export function headlines({ training: t, rollouts: r, serving: s }: Overview): [name: string, value: string][] {
+  const about = s?.estimated ? "≈ " : "";
   const all: [string, string | false | 0 | undefined][] = [
     ["Ranks", t && `${whole(t.ranks)}${(t.world_size ?? 0) > t.ranks ? ` of ${whole(t.world_size)}` : ""}`],
     ["Steps", (t?.steps ?? r?.steps) && whole(t?.steps ?? r?.steps)],
@@ -26,16 +27,21 @@ export function headlines({ training: t, rollouts: r, serving: s }: Overview): [
     ["Samples a second", !t?.tokens_per_second && t?.samples_per_second && figure(t.samples_per_second)],
     ["Rollouts", r && whole(r.count)],
     ["Mean reward", r?.mean_reward !== undefined && figure(Number(r.mean_reward.toPrecision(3)))],
-    ["Requests", s && whole(s.requests)],
-    ["Errors", s && whole(s.errors)],
-    ["Median TTFT", s?.ttft && seconds(s.ttft.p50)],
-    ["p99 end to end", s?.e2e && seconds(s.e2e.p99)],
+    ["Requests", s?.requests && whole(s.requests)],
+    ["Errors", s?.requests && whole(s.errors)],
+    ["Cancelled", s?.cancelled && whole(s.cancelled)],
+    ["Met the limits", s?.goodput?.share !== undefined && `${about}${percent(s.goodput.share)}`],
+    ["Median TTFT", s?.ttft && `${about}${seconds(s.ttft.p50)}`],
+    ["p99 end to end", s?.e2e && `${about}${seconds(s.e2e.p99)}`],
+    ["Output tokens a second", !s?.requests && s?.output_tokens_per_second && figure(s.output_tokens_per_second)],
   ];
   return all.flatMap(([name, value]) => (value ? [[name, value]] : []));
 }
 
-const contentsOf = (run: Overview) =>
-  run.dumps && !run.spans ? count(run.dumps, "flight-recorder dump") : `${count(run.spans, "span")} over ${lengthOf(run)}`;
+function contentsOf(run: Overview): string {
+  if (run.dumps && !run.spans) return count(run.dumps, "flight-recorder dump");
+  return `${run.serving && !run.spans ? "Metrics" : count(run.spans, "span")} over ${lengthOf(run)}`;
+}
 
 export function RunTitle({ id, run }: { id: string; run?: Overview }) {
   return (

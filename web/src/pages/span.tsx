@@ -2,8 +2,9 @@ import type { ComponentChildren } from "preact";
 import { useEffect, useState } from "preact/hooks";
 import { useData } from "../data";
 import { instant, seconds, signed } from "../format";
-import { Attributes } from "../parts/layout";
+import { Attributes, Bar } from "../parts/layout";
 import { Loaded } from "../parts/states";
+import { piecesOf } from "../pictures/waterfall";
 import { href } from "../route";
 import type { Attribute, Log, Origin, Row } from "../types";
 import { LogLines } from "./logs";
@@ -52,6 +53,7 @@ export function SpanPanel({ row, texts, run }: { row: Row; texts: string[]; run:
     return () => clearTimeout(timer);
   }, [wanted.trace, wanted.span, wanted.at]);
   const reply = useData<Span>("span", { run, ...asked });
+  const pieces = piecesOf(row);
   const began = Number(row.at) / 1e6;
   const times: [string, string | false | undefined][] = [
     [row.open ? "Open for" : "Duration", row.at ? seconds(row.seconds ?? 0) : "impossible times"],
@@ -65,6 +67,10 @@ export function SpanPanel({ row, texts, run }: { row: Row; texts: string[]; run:
     <aside class="card span" aria-label="The selected span">
       <h3>{texts[row.name ?? 0]}</h3>
       <Attributes of={times.flatMap(([key, value]) => (value ? [{ key, value }] : []))} />
+      <Section title="Where the request's time went" count={pieces.length}>
+        <Bar pieces={pieces} whole={pieces.reduce((sum, [, length]) => sum + length, 0)} />
+        <Attributes of={pieces.map(([key, length]) => ({ key, value: seconds(length) }))} />
+      </Section>
       <Loaded reply={{ ...reply, loading: reply.loading || asked.span !== row.id }}>
         {(span) => (
           <>

@@ -10,7 +10,7 @@ import { RLStep } from "./rl-step";
 import { RolloutBars } from "./rollout-bars";
 import { RolloutErrors, RolloutSteps, Stages, Workers } from "./rollouts";
 import { Scatter } from "./scatter";
-import { Latencies, Load, Parts, Percentiles, Replicas, RequestErrors } from "./serving";
+import { Capacity, Latencies, Load, Parts, Percentiles, Replicas, RequestErrors } from "./serving";
 import { Signals } from "./signals";
 import { Timeline } from "./timeline";
 import { Phases, Progress, Stacks, StepTimes } from "./training";
@@ -50,6 +50,7 @@ export const pictures: Record<Job, Record<string, FunctionComponent<PictureProps
     scatter: Scatter,
     percentiles: Percentiles,
     load: Load,
+    capacity: Capacity,
     parts: Parts,
     replicas: Replicas,
     latencies: Latencies,

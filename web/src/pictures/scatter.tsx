@@ -13,6 +13,7 @@ interface Point {
   seconds?: number;
   e2e?: number;
   error?: string;
+  cancelled?: boolean;
   replica?: string;
   input_tokens?: number;
   output_tokens?: number;
@@ -25,6 +26,7 @@ interface Data {
   measures: Latency[];
   role?: string;
   requests: number;
+  cancelled?: number;
   points: Point[];
 }
 
@@ -33,7 +35,8 @@ const height = 300;
 const quickest = 1e-4;
 
 export function Scatter(props: PictureProps) {
-  const { view, plain } = props;
+  const { run, view, plain } = props;
+  if (!run.traced) return null;
   return (
     <Drawn<Data>
       name="scatter"
@@ -110,6 +113,7 @@ function Points({ data, ...props }: PictureProps & { data: Data }) {
     }));
     for (const { x, y, datum } of marks.toSorted((a, b) => Number(a.datum.marked ?? 0) - Number(b.datum.marked ?? 0))) {
       if (datum.seconds === undefined) pen.text("✕", x + 3, y + 3, "center", "blame");
+      else if (datum.cancelled) pen.text("○", x + 3, y + 3, "center", datum.marked ? "blame" : "series-2");
       else pen.dot(x + 3, y + 3, datum.marked ? "blame" : "series-1", datum.marked);
     }
     // Each is a row, so that the arrow keys go from the failures to the others.
@@ -124,11 +128,7 @@ function Points({ data, ...props }: PictureProps & { data: Data }) {
     ],
   ];
   if (points.some((p) => p.marked && p.seconds !== undefined)) {
-    legend.push([
-      finding?.replica ?? (finding ? "in the finding's window" : "on a replica that a finding names"),
-      "blame",
-      "diamond",
-    ]);
+    legend.push([`those that ${finding ? "the" : "a"} finding is about`, "blame", "diamond"]);
   }
   return (
     <>
@@ -139,6 +139,7 @@ function Points({ data, ...props }: PictureProps & { data: Data }) {
         paint={paint}
         describe={(p) => [
           p.error === undefined ? `${latencyNames[data.measure]}: ${seconds(p.seconds)}` : `Failed: ${p.error}`,
+          p.cancelled && `Cancelled after ${seconds(p.e2e)}`,
           `Arrived at ${instant(p.at, 23)}${p.replica ? ` on ${p.replica}` : ""}`,
           Boolean(p.input_tokens ?? p.output_tokens) && `Tokens: ${whole(p.input_tokens)} in, ${whole(p.output_tokens)} out`,
           p.shared > 1 && `It stands for ${whole(p.shared)} requests`,
@@ -152,6 +153,7 @@ function Points({ data, ...props }: PictureProps & { data: Data }) {
         }
       />
       <Legend items={legend} />
+      {data.cancelled && <p class="aside">○ {whole(data.cancelled)} were cancelled. One that lacks this latency is drawn at its cut-off.</p>}
     </>
   );
 }

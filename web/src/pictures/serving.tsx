@@ -1,9 +1,9 @@
-import { type figure, kindName, latencyNames, seconds, unixSeconds, whole } from "../format";
+import { figure, kindName, latencyNames, percent, seconds, unixSeconds, whole } from "../format";
 import { Bar, DistTable, Figure, Legend, Numbers, type Piece, Table } from "../parts/layout";
 import { type Line, Lines, type Shade } from "../parts/lines";
 import { Empty } from "../parts/states";
-import { type Ink, seriesInk } from "../theme";
-import type { Example, Figures, Latency, Tail } from "../types";
+import { css, type Ink, seriesInk } from "../theme";
+import type { Example, Interval, Latency, Tail } from "../types";
 import { findingsOf, linkTo, type PictureProps } from "./picture";
 
 function OverTime({ title, lines, formatY, ...props }: PictureProps & { title: string; lines: Line[]; formatY?: typeof figure }) {
@@ -20,7 +20,7 @@ function OverTime({ title, lines, formatY, ...props }: PictureProps & { title: s
   );
 }
 
-const lineOf = ({ run }: PictureProps, name: string, ink: Ink, value: (f: Figures) => number | undefined): Line => ({
+const lineOf = ({ run }: PictureProps, name: string, ink: Ink, value: (f: Interval) => number | undefined): Line => ({
   name,
   ink,
   values: (run.serving?.timeline?.intervals ?? []).map((interval) => value(interval) ?? null),
@@ -30,7 +30,14 @@ export function Percentiles(props: PictureProps) {
   const percentiles = (latency: Latency) =>
     (["p99", "p90", "p50"] as const).map((p, i) => lineOf(props, p, seriesInk([3, 1, 0][i] ?? 0), (f) => f[latency]?.[p]));
   return (
-    <Figure title="Latency over time" caption="Of the requests that arrived in each interval (UTC).">
+    <Figure
+      title="Latency over time"
+      caption={
+        props.run.serving?.estimated
+          ? "Estimated from the servers' histograms, as they counted them in each interval (UTC)."
+          : "Of the requests that arrived in each interval (UTC)."
+      }
+    >
       {!props.run.serving?.timeline && <Empty>There are too few requests to show how latency changes.</Empty>}
       <div class="thirds">
         {(["ttft", "tpot", "e2e"] as const).map((latency) => (
@@ -43,24 +50,57 @@ export function Percentiles(props: PictureProps) {
 
 export function Load(props: PictureProps) {
   if (!props.run.serving?.timeline) return null;
-  const line = (name: string, value: (f: Figures) => number | undefined) => lineOf(props, name, "series-1", (f) => value(f) ?? 0);
-  const arrivals = [line("arrived", (f) => f.requests_per_second)];
-  if (props.run.serving.errors > 0) {
-    arrivals.push(lineOf(props, "failed", "series-4", (f) => ((f.requests_per_second ?? 0) * f.errors) / (f.requests || 1)));
-  }
+  const line = (name: string, value: (f: Interval) => number | undefined) => lineOf(props, name, "series-1", (f) => value(f) ?? 0);
+  const { errors, cancelled, timeline } = props.run.serving;
+  const arrivals = [line(props.run.serving.estimated ? "ended" : "arrived", (f) => f.requests_per_second)];
+  if (errors > 0) arrivals.push(lineOf(props, "failed", "series-4", (f) => f.errors / timeline.interval_seconds));
+  if (cancelled) arrivals.push(lineOf(props, "cancelled", "series-2", (f) => (f.cancelled ?? 0) / timeline.interval_seconds));
+  const present = timeline.intervals.some((f) => f.running !== undefined)
+    ? [lineOf(props, "running", "series-1", (f) => f.running), lineOf(props, "waiting", "series-5", (f) => f.waiting)]
+    : [line("in flight", (f) => f.in_flight)];
+  const share = (value: number | null | undefined) => (value === null || value === undefined ? figure(value) : percent(value));
+  const cache = [lineOf(props, "KV use", "series-1", (f) => f.kv_usage), lineOf(props, "hits", "series-3", (f) => f.cache_hits)];
   return (
     <Figure title="Load over time">
       <div class="thirds">
+        <OverTime title={present.length > 1 ? "Running and waiting" : "Requests in flight"} lines={present} {...props} />
+        <OverTime title="KV cache use" lines={cache.slice(0, 1)} formatY={share} {...props} />
+        <OverTime title="Prefix cache hits" lines={cache.slice(1)} formatY={share} {...props} />
         <OverTime title="Requests a second" lines={arrivals} {...props} />
-        <OverTime title="Requests in flight" lines={[line("in flight", (f) => f.in_flight)]} {...props} />
         <OverTime title="Output tokens a second" lines={[line("tokens", (f) => f.output_tokens_per_second)]} {...props} />
       </div>
     </Figure>
   );
 }
 
-const partInks: Record<string, Ink> = {
+export function Capacity({ run }: PictureProps) {
+  const capacity = run.serving?.capacity;
+  if (!capacity) return null;
+  const most = Math.max(...capacity.loads.map((load) => load.offered));
+  const good = run.serving?.goodput ? "met the limits" : "were answered, and met no queue";
+  return (
+    <Figure title="Capacity" caption={`Requests a second at each load that was seen. The good ones ${good}.`}>
+      <p>{capacity.verdict}</p>
+      <Table headings={["Good, of what was offered", "Offered ", "Served ", "Good ", "For "]}>
+        {capacity.loads.map(({ offered, served, goodput, seconds: length }) => (
+          <tr key={offered}>
+            <td class="stretch">
+              <div class="bar" role="img" aria-label={`${percent(goodput / offered)} good`}>
+                <i style={{ width: `${(100 * goodput) / most}%`, background: css("series-1") }} />
+                <i style={{ width: `${(100 * (offered - goodput)) / most}%`, background: css("other") }} />
+              </div>
+            </td>
+            <Numbers of={[...[offered, served, goodput].map((rate) => figure(Number(rate.toPrecision(3)))), seconds(length)]} />
+          </tr>
+        ))}
+      </Table>
+    </Figure>
+  );
+}
+
+export const partInks: Record<string, Ink> = {
   routing: "series-6",
+  front_end: "series-3",
   queue: "series-5",
   prefill: "series-2",
   kv_transfer: "series-4",
@@ -188,9 +228,13 @@ export function Latencies({ run }: PictureProps) {
     const dist = run.serving?.[latency as Latency];
     return dist ? [{ name, dist }] : [];
   });
+  if (run.serving?.longest_gap) rows.push({ name: "Longest gap in a stream", dist: run.serving.longest_gap });
   if (rows.length === 0) return null;
+  const caption = run.serving?.estimated
+    ? "Over the whole run, from the servers' histograms: all but the count and the mean are estimates."
+    : "Over the whole run. Failed requests are left out, and cancelled ones have no end-to-end time.";
   return (
-    <Figure title="Latency" caption="Over the whole run. Failed requests are left out.">
+    <Figure title="Latency" caption={caption}>
       <DistTable of="Measure" rows={rows} />
     </Figure>
   );

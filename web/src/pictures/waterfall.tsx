@@ -1,11 +1,12 @@
 // The spans of a trace. Only the rows in sight exist in the page, so that its length does not matter.
 import { useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
-import { seconds } from "../format";
-import { Legend } from "../parts/layout";
+import { kindName, seconds } from "../format";
+import { Legend, type Piece } from "../parts/layout";
 import { clockSteps, ticks } from "../parts/pen";
 import { Empty } from "../parts/states";
 import { css, seriesCount, seriesInk } from "../theme";
 import type { Range, Row, Trace } from "../types";
+import { partInks } from "./serving";
 
 interface Props {
   trace: Trace;
@@ -32,6 +33,10 @@ export function around({ offset = 0, seconds }: Row): Range {
   const length = seconds || 1e-6;
   return [offset - length * zoomMargin, offset + length * (1 + zoomMargin)];
 }
+
+/** Returns the parts of a request's outermost span. */
+export const piecesOf = ({ parts = [] }: Row): Piece[] =>
+  parts.map(({ name, seconds }) => [kindName(name), seconds, partInks[name] ?? "series-2"]);
 
 const keyOf = (row: Row) => `${row.id} ${row.at}`;
 
@@ -69,6 +74,7 @@ export function Waterfall({ trace, selected, range: [from, to], name, only, sele
     return visible(spans, (row) => Boolean(named[row.name ?? 0] && ofKind(row) && inSight(row)), folded);
   }, [trace, name, only, from, to, folded]);
   const processes = useMemo(() => [...new Set(spans.map((row) => row.process ?? 0))], [trace]);
+  const partKeys = useMemo(() => [...new Map(spans.flatMap(piecesOf).map(([name, , ink]) => [name, ink]))], [trace]);
   const place = useMemo(() => shown.indexOf(selected), [shown, selected]);
   const chosen = spans[selected];
 
@@ -148,7 +154,12 @@ export function Waterfall({ trace, selected, range: [from, to], name, only, sele
         </span>
         <span class="span-length">{row.at ? `${row.open ? "≥ " : ""}${seconds(row.seconds ?? 0)}` : "no times"}</span>
         <span class="span-track">
-          {row.at && (
+          {piecesOf(row).map(([name, length, ink], n, all) => {
+            const start = (row.offset ?? 0) + all.slice(0, n).reduce((sum, [, before]) => sum + before, 0);
+            const style = { left: `${share(start)}%`, width: `${share(start + length) - share(start)}%`, color: css(ink) };
+            return <i key={name} class="part" title={`${name}: ${seconds(length)}`} style={style} />;
+          })}
+          {row.at && !row.parts && (
             <i
               style={{ left: `${left}%`, width: `${right - left}%`, color: css(seriesInk(processes.indexOf(row.process ?? 0))) }}
             />
@@ -189,6 +200,7 @@ export function Waterfall({ trace, selected, range: [from, to], name, only, sele
         <Legend
           items={processes.slice(0, seriesCount).map((process, i) => [texts[process] || "unnamed process", seriesInk(i)])}
         />
+        {partKeys.length > 0 && <Legend items={partKeys} />}
         <span class="aside">Solid bars are on the critical path.</span>
       </footer>
     </div>

@@ -1,0 +1,80 @@
+package tracefile_test
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/steplens/steplens/internal/receive/tracefile"
+)
+
+const (
+	scrapeTypes = "# HELP vllm:e2e Latency.\n# TYPE vllm:e2e histogram\n"
+	firstScrape = 1790000000
+)
+
+// scraped is a histogram with so many observations. Each sample ends with the text given.
+func scraped(count int, end string) string {
+	return fmt.Sprintf("vllm:e2e_bucket{le=\"1\"} 1%[2]s\nvllm:e2e_bucket{le=\"+Inf\"} %[1]d%[2]s\nvllm:e2e_sum 9%[2]s\nvllm:e2e_count %[1]d%[2]s\n", count, end)
+}
+
+func dated(n int, unit string) string { return scraped(n+1, fmt.Sprint(" ", firstScrape+n, unit)) }
+
+func TestScrapesAsPeopleSaveThem(t *testing.T) {
+	clean := scrapeTypes + dated(0, "000") + scrapeTypes + dated(1, "000")
+	s, err := read(t, clean)
+	must(t, err)
+	want := s.json(t)
+	for _, part := range []string{`"timeUnixNano":"1790000001000000000"`, `"bucketCounts":["1","1"]`, `"explicitBounds":[1]`} {
+		if !strings.Contains(want, part) || len(s.requests) != 2 {
+			t.Fatalf("want two scrapes with %s, got %s", part, want)
+		}
+	}
+	for name, content := range map[string]string{
+		"the types only once":        scrapeTypes + dated(0, "000") + dated(1, "000"),
+		"times in seconds":           scrapeTypes + dated(0, "") + scrapeTypes + dated(1, ""),
+		"times in nanoseconds":       scrapeTypes + dated(0, "000000000") + dated(1, "000000000"),
+		"CRLF and a byte-order mark": "\uFEFF" + strings.ReplaceAll(clean, "\n", "\r\n"),
+		"blank lines and comments":   "\n# saved by cron\n" + scrapeTypes + dated(0, "000") + "# EOF\n\n" + dated(1, "000") + "# EOF\n",
+		"no last newline":            strings.TrimSuffix(clean, "\n"),
+		"gzip":                       gz(clean),
+	} {
+		if s, err := read(t, content); err != nil || s.json(t) != want || len(s.warnings) > 0 {
+			t.Errorf("%s: %v, %v, %s", name, err, s.warnings, s.json(t))
+		}
+	}
+	// A writer may be stopped at any byte.
+	third := scrapeTypes + dated(2, "000")
+	for size := range len(third) - 1 {
+		if s, err := read(t, clean+third[:size]); err != nil || s.json(t) != want {
+			t.Fatalf("cut after %q: %v, %s", third[:size], err, s.json(t))
+		}
+	}
+}
+
+func TestScrapesWithoutTimes(t *testing.T) {
+	s, err := read(t, scrapeTypes+scraped(3, "")+scrapeTypes+scraped(7, ""))
+	if got := s.json(t); err != nil || len(s.requests) != 1 || !strings.Contains(got, `"count":"7"`) || !strings.Contains(fmt.Sprint(s.warnings), "only the last is read") {
+		t.Errorf("got %v, %v, %s", err, s.warnings, got)
+	}
+}
+
+func TestADamagedScrapeIsNamedByItsLine(t *testing.T) {
+	_, err := read(t, scrapeTypes+dated(0, "000")+"Thu Jan  1 10:00:00 UTC\n"+dated(1, "000"))
+	if damage, ok := errors.AsType[*tracefile.Error](err); !ok || damage.Line != 7 {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestFilesAreOneServersIfItStartedAtOneTime(t *testing.T) {
+	dir, s := t.TempDir(), new(sink)
+	for name, started := range map[string]int{"a1.prom": 1, "a2.prom": 1, "b/metrics.txt": 2} {
+		write(t, filepath.Join(dir, name), fmt.Sprintf("%s%sprocess_start_time_seconds %d\n", scrapeTypes, scraped(1, ""), firstScrape+started))
+	}
+	_, err := tracefile.Read(t.Context(), []string{dir}, s, s.options())
+	if got := s.json(t); err != nil || strings.Count(got, `"stringValue":"a1"`) != 2 || strings.Count(got, `"stringValue":"b"`) != 1 {
+		t.Errorf("got %v, %s", err, got)
+	}
+}
