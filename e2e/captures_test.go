@@ -24,6 +24,7 @@ type truth struct {
 	Training, Rollouts, Serving object
 	Findings                    *[]object
 	Allowed, Flags              []string
+	Never                       string
 	Hints, Error                bool
 }
 
@@ -88,6 +89,9 @@ func checkTruth(t *testing.T, want truth, runs []object) {
 		t.Error("no hint")
 	}
 	found := runs[0]["findings"].([]any)
+	if want.Never != "" && strings.Contains(fmt.Sprint(found), want.Never) {
+		t.Errorf("%q is in %v", want.Never, found)
+	}
 	for _, finding := range *want.Findings {
 		i := slices.IndexFunc(found, func(got any) bool { return findingAgrees(finding, got.(object)) })
 		if i < 0 {

@@ -120,7 +120,7 @@ func TestViewerLeadsFromEachKindOfFindingToItsTrace(t *testing.T) {
 		{finding.SlowStage, "slow-judge", "rollout-bars", "judger.run", "judger.run"},
 		{finding.Failures, "27001", "rollout-bars", "reward service", "reward service"},
 		{finding.Stuck, "43692", "rollout-bars", "running", "running"},
-		{finding.Queueing, "trt-server", "scatter", "Queue", "time_in_queue"},
+		{finding.Queueing, "trt-server", "scatter", "Time to first token", "time_in_queue"},
 		{finding.SlowReplica, "vllm-server", "scatter", "vllm-2", "vllm-2"},
 		{finding.KVTransfer, "trt-router", "scatter", "KV transfer", "disaggregated_request"},
 		{finding.Errors, "support-agent", "scatter", "RateLimitError", "RateLimitError"},

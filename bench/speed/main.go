@@ -16,6 +16,7 @@
 //	dumps       the report on flight-recorder dumps, beside torchfrtrace
 //	rollouts    the report on a simulated RL run
 //	serving     the report on a simulated model server
+//	scrape      a hundred targets, each with a real vLLM's metrics
 //	sql         a query on one run, in stores of 200 and of 2,000 runs
 //
 // One rank of the training load is slow, and each receiver must name it. "trace" is
@@ -95,7 +96,7 @@ func found(program string) string {
 func (b *bench) run(ctx context.Context, names []string) error {
 	jobs := map[string]func(context.Context) error{
 		"peers": b.peers, "growth": b.embeddedGrowth, "clickhouse": b.clickHouseGrowth, "ranks": b.manyRanks,
-		"hang": b.hang, "launcher": b.launcher, "dumps": b.dumps,
+		"hang": b.hang, "launcher": b.launcher, "scrape": b.scrape, "dumps": b.dumps,
 		"grpc": b.overGRPC, "rollouts": b.simulatedRollouts, "serving": b.simulatedServing, "sql": b.sqlOnOneRun,
 	}
 	for _, name := range names {

@@ -136,6 +136,7 @@ func leastWaitFromLogsQL(ctx context.Context, root string, _ load) (int, error) 
 // reported is the part of a run's report that is read here.
 type reported struct {
 	Spans    int
+	Serving  struct{ Requests int }
 	Findings []struct {
 		Kind  string
 		Ranks []int

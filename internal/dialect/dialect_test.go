@@ -34,11 +34,12 @@ func TestAUsersNamesComeFirstHoweverTheFileIsSaved(t *testing.T) {
 
 func TestMistakesAreExplained(t *testing.T) {
 	for text, want := range map[string]string{
-		"process:\n  rnak: x\n":      `mine.yaml: line 2: unknown key "rnak"; use run, service,`,
-		"process:\n  rank: {a: b}\n": "line 2: want a name or a list of names",
-		"- step\n":                   "line 1: want a table with the keys process, training,",
-		"process: [\n":               "a dialect is YAML or JSON",
-		strings.Repeat("#", 1<<20+1): "over 1 MiB",
+		"process:\n  rnak: x\n":                  `mine.yaml: line 2: unknown key "rnak"; use run, service,`,
+		"process:\n  rank: {a: b}\n":             "line 2: want a name or a list of names",
+		"serving:\n  units: {ttft_ms: millis}\n": "line 2: want the unit s, ms, us, ns or percent",
+		"- step\n":                               "line 1: want a table with the keys process, training,",
+		"process: [\n":                           "a dialect is YAML or JSON",
+		strings.Repeat("#", 1<<20+1):             "over 1 MiB",
 	} {
 		if _, err := load(t, text); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)

@@ -50,6 +50,10 @@ type bin struct {
 	replicas                       int
 }
 
+func (b *bin) rate() float64 { return b.arrivals / b.seconds() }
+
+func (b *bin) isGood() bool { return b.judged > 0 && b.good >= GoodShare*b.judged }
+
 func (b *bin) add(other bin) {
 	b.period = period{cmp.Or(b.first, other.first), other.last}
 	b.arrivals, b.judged, b.good, b.served = b.arrivals+other.arrivals, b.judged+other.judged, b.good+other.good, b.served+other.served
@@ -76,11 +80,12 @@ func (a *analysis) capacity(r *Report, objectives Objectives, findings []finding
 			troubled = append(troubled, period{f.Began.UnixNano(), f.Ended.UnixNano()})
 		}
 	}
+	outages := len(troubled)
 	var saturated, saturatedSize ratio
 	for _, q := range a.queues {
 		for _, e := range q.episodes {
-			// A queue that had another cause says nothing of how many usual requests a replica can serve.
-			if troubled = append(troubled, e.period); q.usual {
+			// A queue that had another cause says nothing of how many usual requests a replica can serve, nor does one whose work was thrown away.
+			if troubled = append(troubled, e.period); q.usual && !slices.ContainsFunc(troubled[:outages], e.overlaps) && !a.lostManyDuring(e) {
 				e.addSaturation(&saturated, &saturatedSize)
 			}
 		}
@@ -89,10 +94,9 @@ func (a *analysis) capacity(r *Report, objectives Objectives, findings []finding
 	if len(levels) == 0 || len(levels) == 1 && saturated.per == 0 {
 		return nil
 	}
-	rate := func(b bin) float64 { return b.arrivals / b.seconds() }
-	slices.SortStableFunc(levels, func(x, y bin) int { return cmp.Compare(rate(x), rate(y)) })
+	slices.SortStableFunc(levels, func(x, y bin) int { return cmp.Compare(x.rate(), y.rate()) })
 	peak := levels[len(levels)-1]
-	c := &Capacity{Loads: loadsOf(levels), Peak: tidy(rate(peak)), Replicas: peak.replicas}
+	c := &Capacity{Loads: loadsOf(levels), Peak: tidy(peak.rate()), Replicas: peak.replicas}
 	alike := func(size ratio) bool {
 		return !(math.Abs(math.Log(size.value()/peak.tokens.value())) > math.Log(alikeSizes))
 	}
@@ -101,7 +105,7 @@ func (a *analysis) capacity(r *Report, objectives Objectives, findings []finding
 	}
 	for _, level := range levels {
 		// For a while a queue can take more than is served, within a generous limit.
-		if each := rate(level) / float64(level.replicas); level.good >= GoodShare*level.judged && level.judged > 0 && alike(level.tokens) {
+		if each := level.rate() / float64(level.replicas); level.isGood() && alike(level.tokens) {
 			c.HighestMet = max(c.HighestMet, tidy(min(each, cmp.Or(c.Saturated, each))))
 		}
 	}
@@ -110,13 +114,13 @@ func (a *analysis) capacity(r *Report, objectives Objectives, findings []finding
 		each = c.HighestMet
 	}
 	// If the peak was served well, how few replicas would do was not seen.
-	if each > 0 && peak.good < GoodShare*peak.judged && c.Peak > each*float64(c.Replicas) {
+	if each > 0 && !peak.isGood() && c.Peak > each*float64(c.Replicas) {
 		c.ReplicasNeeded = int(math.Ceil(c.Peak / each))
 	}
 	if len(c.Loads) == 1 && c.Saturated == 0 {
 		return nil
 	}
-	c.Verdict = c.describe(peak.good >= GoodShare*peak.judged)
+	c.Verdict = c.describe(peak.isGood())
 	return c
 }
 
@@ -138,6 +142,12 @@ func (c *Capacity) describe(peakWasGood bool) string {
 		return text + " None was seen to fill, so its limit is higher, by how much is not known."
 	}
 	return text
+}
+
+func (a *analysis) lostManyDuring(q queueEpisode) bool {
+	return slices.ContainsFunc(a.engines, func(e *engine) bool {
+		return (e == q.engine || q.engine == nil && e.station == q.station) && e.lostDuring(q.period) >= aTenth
+	})
 }
 
 // addSaturation adds what was answered while some request always waited, if that lasted.
@@ -251,6 +261,10 @@ func (a *analysis) levelsOf(bins []bin) (levels []bin) {
 		if bins = bins[len(run):]; level.arrivals < leastInLevel || level.seconds() < leastLevel {
 			continue
 		}
+		// While an earlier queue drains, requests fare worse than their own rate would have them.
+		if !level.isGood() && level.served > alikeLoads*level.arrivals {
+			continue
+		}
 		for _, e := range a.engines {
 			if from, to := e.during(level.period); sum(e.Ticks[from:to], engines.Finished) > 0 {
 				level.replicas++
@@ -270,7 +284,11 @@ func loadsOf(levels []bin) (loads []Load) {
 		for rest := levels; len(rest) > 0; {
 			var sum bin
 			var seconds float64
-			for first := rest[0].arrivals / rest[0].seconds(); len(rest) > 0 && rest[0].arrivals/rest[0].seconds() <= alike*first; rest = rest[1:] {
+			// Good and bad times stay apart, as long as there is room.
+			isLike := func(first, other bin) bool {
+				return other.rate() <= alike*first.rate() && (other.isGood() == first.isGood() || len(levels) > maxLoads)
+			}
+			for first := rest[0]; len(rest) > 0 && isLike(first, rest[0]); rest = rest[1:] {
 				sum.add(rest[0])
 				seconds += rest[0].seconds()
 			}

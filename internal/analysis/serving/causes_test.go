@@ -214,3 +214,13 @@ func TestOnlyTheRequestsThatWaitedAreMarked(t *testing.T) {
 		t.Errorf("%d are marked for %+v", marked, r.Findings)
 	}
 }
+
+func TestSlowFirstTokensWithoutAWaitAreAHint(t *testing.T) {
+	for misses, hinted := range map[float64]bool{0: false, 1: true} {
+		server := enginesim.Run(enginesim.Config{Prefix: 5000, Even: true, Phases: between(1, phase{Misses: misses})})
+		r := build(t, serving.Objectives{}, server.Metrics("a")...)
+		if len(r.Findings) > 0 || strings.Contains(fmt.Sprint(r.Hints), "few requests were seen to wait") != hinted {
+			t.Errorf("with %v misses: %+v and %q", misses, r.Findings, r.Hints)
+		}
+	}
+}

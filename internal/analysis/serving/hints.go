@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/steplens/steplens/internal/analysis/finding"
 	"github.com/steplens/steplens/internal/summary/engines"
 	"github.com/steplens/steplens/internal/summary/requests"
 	"github.com/steplens/steplens/internal/support/words"
@@ -61,7 +62,7 @@ func (a *analysis) hints(c *counts, r *Report) []string {
 	if hole := a.longestHole(); gaps.FailuresUnseen && !metered {
 		add(hole.length() > 0, "No request that arrived %s has a span, and those just before and after waited long. That is how it looks when clients give up on a queue.", when([]period{hole}))
 	}
-	add(gaps.FailuresUnseen && r.Errors == 0 && !metered,
+	add(gaps.FailuresUnseen && r.Errors+r.Cancelled == 0 && !metered,
 		"TensorRT-LLM and vLLM write no span for a request that fails or whose client leaves, so those are not counted. "+
 			"To see them, add --scrape URL, trace the clients or put steplens gateway in front.")
 	add(r.TTFT == nil && r.E2E != nil,
@@ -151,13 +152,19 @@ func scrapeHints(all []*engines.Engine) (hints []string) {
 }
 
 // tickHints says what the metrics leave unsaid.
-func (a *analysis) tickHints(r *Report) (hints []string) {
+func (a *analysis) tickHints(r *Report, findings []finding.Finding) (hints []string) {
 	if !a.metricsLead {
 		return nil
 	}
 	if len(a.Requests) > 0 {
 		hints = append(hints, fmt.Sprintf("The spans have only %s of about %s, so the figures come from the metrics, and the slowest requests from the spans.",
 			words.Number(len(a.Requests)), words.Count(r.Requests, "request")))
+	}
+	if at := slices.IndexFunc(a.engines, func(e *engine) bool {
+		return e.slowSpell.length() > 0 && !slices.ContainsFunc(explainedBy(findings), e.slowSpell.overlaps)
+	}); at >= 0 {
+		hints = append(hints, fmt.Sprintf("First tokens on %s took %d times as long as otherwise, or more, %s, though few requests were seen to wait. "+
+			"Longer prompts would do that. The server's spans would say: see docs/serving.md.", a.nameOf(a.engines[at]), manyTimes, when([]period{a.engines[at].slowSpell})))
 	}
 	if len(a.answering()) < len(a.engines) {
 		hints = append(hints, "Requests are counted and timed at the decode servers, so their times may leave out prefill.")

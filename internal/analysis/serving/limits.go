@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"strings"
 
 	"gonum.org/v1/gonum/stat"
 
@@ -99,8 +100,8 @@ func (e *engine) fullness(p period) fullness {
 	atMost := countNear(running, most)
 	isFlat := atMost > 1 && (2*atMost >= len(running) || 4*atMost >= len(running) && full.prefilling < alwaysPrefilling)
 	if len(batches) > 0 {
-		if batch := math.Round(stats.Median(batches)); batch >= (1-nearly)*most && 2*countNear(batches, batch) >= len(batches) {
-			isFlat, most = true, max(most, batch)
+		if batch := max(math.Round(stats.Median(batches)), most); 4*countNear(batches, batch) >= len(batches) {
+			isFlat, most = true, batch
 		}
 	}
 	switch room := stats.Median(needed); {
@@ -197,8 +198,7 @@ func (e queueEpisode) fullness() fullness {
 	deviation := math.Sqrt(stats.Median(variances))
 	free, spread := 2.56*deviation*math.Sqrt(count), stats.Quantile(tokens, 0.9)-stats.Quantile(tokens, 0.1)
 	describe := func(steady string) []string {
-		return []string{fmt.Sprintf("Meanwhile %s to %s ran, which held %s to %s tokens: the %s stayed level.", Rate(stats.Quantile(running, 0.1)), Rate(stats.Quantile(running, 0.9)),
-			Rate(stats.Quantile(tokens, 0.1)), Rate(stats.Quantile(tokens, 0.9)), steady)}
+		return []string{fmt.Sprintf("Meanwhile %s ran, which held %s tokens: the %s stayed level.", middleOf(running), middleOf(tokens), steady)}
 	}
 	switch {
 	case full.prefilling >= alwaysPrefilling && !isFlat:
@@ -210,4 +210,9 @@ func (e queueEpisode) fullness() fullness {
 		full.limit, full.evidence = finding.LimitKVCache, describe("tokens")
 	}
 	return full
+}
+
+// middleOf writes the range of the middle 80%.
+func middleOf(all []float64) string {
+	return strings.Join(slices.Compact([]string{Rate(stats.Quantile(all, 0.1)), Rate(stats.Quantile(all, 0.9))}), " to ")
 }

@@ -150,6 +150,6 @@ func Analyze(t *requests.Table, objectives Objectives, metered ...*engines.Engin
 	a.findMissedObjectives(&d, objectives)
 	r.Capacity = a.capacity(r, objectives, d.Findings)
 	incident.Limit(&d)
-	d.Hints = slices.Concat(d.Hints, said, a.tickHints(r), scrapeHints(metered), goodputHints(r.Goodput))
+	d.Hints = slices.Concat(d.Hints, said, a.tickHints(r, d.Findings), scrapeHints(metered), goodputHints(r.Goodput))
 	return r, d
 }

@@ -43,6 +43,8 @@ type engine struct {
 	// calm is its TTFT when nothing waits, or zero.
 	calm float64
 	slow bool
+	// slowSpell is its longest time of slow first tokens that was not shown to be a queue.
+	slowSpell period
 }
 
 type tick = engines.Tick

@@ -58,13 +58,18 @@ func (e *engine) queues() (found []queueEpisode) {
 			continue
 		}
 		to := from + 1
-		for next := to; next < len(e.Ticks) && e.Ticks[next].Start-e.Ticks[to-1].End <= longestLull; next++ {
-			if e.isQueueing(next) {
-				to = next + 1
+		for next, lull := to, int64(0); next < len(e.Ticks) && lull <= longestLull; next++ {
+			// A tick that one long step filled is no lull.
+			if t := &e.Ticks[next]; e.isQueueing(next) {
+				to, lull = next+1, 0
+			} else if t.Of(engines.Running) == 0 || t.Of(engines.OutputTokens) > t.Of(engines.Running) {
+				lull += t.End - t.Start
 			}
 		}
 		if q, ok := e.queueIn(from, to); ok {
 			found = append(found, q)
+		} else if q.affected >= 2*leastWaiters && q.length() > max(e.slowSpell.length(), 2*leastWaiting) {
+			e.slowSpell = q.period
 		}
 		from = to
 	}
@@ -95,13 +100,30 @@ func (e *engine) queueIn(from, to int) (q queueEpisode, ok bool) {
 	if e.Has(engines.Queue) {
 		q.waited = max(secondsIn(e.Ticks[from:min(to+1, len(e.Ticks))], engines.Queue), byGauge*0.9)
 	}
+	behind := e.behindPrompts(from, to)
+	q.waited += behind
 	slower := secondsIn(ticks, engines.TTFT) - e.calm*float64(q.affected)
 	if q.affected >= leastWaiters && slower > 0 {
 		q.waited = min(q.waited, max(slower, byGauge))
 	}
 	brief := standing < lasts && (longest < float64(briefBatch)/1e9 || len(ticks) == 1 && longest < lasts)
 	waiters := float64(q.affected) + ticks[len(ticks)-1].Of(engines.Waiting)
-	return q, q.length() >= leastWaiting*9/10 && !brief && waiters >= leastWaiters && q.waited >= max(slower/3, lasts)
+	heldUp := behind >= noticeableWait*float64(q.affected)
+	return q, q.length() >= leastWaiting*9/10 && !brief && waiters >= leastWaiters && q.waited >= lasts && (q.waited >= slower/3 || heldUp)
+}
+
+// behindPrompts returns the seconds that the requests of some ticks waited to be queued, while the engine was in a step that read a long prompt.
+func (e *engine) behindPrompts(from, to int) float64 {
+	ticks := e.Ticks[from:min(to+1, len(e.Ticks))]
+	firstTokens, prefill := secondsIn(ticks, engines.TTFT), secondsIn(ticks, engines.Prefill)
+	// The other parts are counted only once a request has ended, and never if it is cut off.
+	unended := ticks[len(ticks)-1].Of(engines.Running) + e.lostDuring(period{ticks[0].Start, ticks[len(ticks)-1].End - 1})*sum(ticks, engines.TTFT)
+	rest := firstTokens*(1-unended/sum(ticks, engines.TTFT)) - secondsIn(ticks, engines.Queue) - prefill
+	// More than the prefills took is the front end's.
+	if !(rest > 0 && rest <= prefill && e.Has(engines.Queue)) {
+		return 0
+	}
+	return rest
 }
 
 // sighting returns that of some ticks. The next one, which lacks the symptom, clears it.

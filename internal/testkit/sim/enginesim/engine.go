@@ -36,6 +36,8 @@ type Config struct {
 	Sequences, KVTokens, Budget int
 	Phases                      []Phase
 	ScrapeEvery                 float64
+	// Even arrivals keep their distance, where others come at random.
+	Even bool
 }
 
 type request struct {
@@ -81,6 +83,10 @@ func Run(c Config) *Server {
 func (c Config) traffic() (all []*request, end float64) {
 	rng := rand.New(rand.NewPCG(c.Seed, 20))
 	about := func(mean float64) int { return 2 + int(mean*math.Exp(0.5*rng.NormFloat64()-0.125)) }
+	gap := rng.ExpFloat64
+	if c.Even {
+		gap = func() float64 { return 1 }
+	}
 	for _, p := range c.Phases {
 		add := func(at float64) {
 			r := &request{arrival: at, queued: at + p.Front, leaves: at + cmp.Or(p.Patience, 1e9), prompt: c.Prefix + about(400), answer: about(60), quits: rng.Float64() < p.Quits}
@@ -95,7 +101,7 @@ func (c Config) traffic() (all []*request, end float64) {
 		for range p.Batch {
 			add(end)
 		}
-		for at := end + rng.ExpFloat64()/p.Rate; at < end+p.Seconds; at += rng.ExpFloat64() / p.Rate {
+		for at := end + gap()/p.Rate; at < end+p.Seconds; at += gap() / p.Rate {
 			add(at)
 		}
 		end += p.Seconds
