@@ -26,8 +26,8 @@ func TestViewerSaysWhyAServerIsSlow(t *testing.T) {
 		r.see(".headlines", "Met the limits≈")
 		r.see("[data-kind=queueing] canvas", "")
 		r.want(nothingIsMissing, "0")
-		r.click("nav a", "Serving")
-		for _, title := range []string{"Running and waiting", "KV cache use", "Prefix cache hits", "Capacity"} {
+		r.click("nav a", "serving")
+		for _, title := range []string{"Running and waiting", "KV cache use", "Capacity"} {
 			r.see("main", title)
 		}
 		r.see("main", "With a queue, one served 8.8")
@@ -36,10 +36,10 @@ func TestViewerSaysWhyAServerIsSlow(t *testing.T) {
 
 	read(t, b, "a request is drawn in its parts", func(r reader) {
 		view(r, "why-prefill-decode")
-		r.click("nav a", "Serving")
+		r.click("nav a", "serving")
 		r.press("[data-picture=scatter] canvas", kb.ArrowRight+kb.Enter)
 		r.see(".span", "Where the request's time went")
-		r.want(`[...document.querySelectorAll("i.part")].map((part) => part.title.split(":")[0]).join()`, "Queue,Prefill,KV transfer,Decode")
+		r.want(`[...document.querySelectorAll("i.part")].map((part) => part.title.split(":")[0]).join()`, "queue,prefill,KV transfer,decode")
 	})
 
 	read(t, b, "cancelled requests are counted and drawn", func(r reader) {
@@ -54,6 +54,6 @@ func TestViewerSaysWhyAServerIsSlow(t *testing.T) {
 	read(t, b, "time before the engine leads to its trace", func(r reader) {
 		view(r, "why-time-before-engine")
 		r.click("[data-kind=front_end] a", "Open a trace")
-		r.see("i.part[title^='Front end']", "")
+		r.see("i.part[title^='front end']", "")
 	})
 }

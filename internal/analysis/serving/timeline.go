@@ -94,6 +94,13 @@ func (t *Timeline) addWork(rows []*request) {
 		}
 		queued = queued || requests.Known(row.Queue)
 		wait := extent{arrival, arrival + float64(requests.OrZero(row.Queue)+row.Behind)*perSecond}
+		// One that was cut off has no span from the engine, and is taken to have waited until its first token.
+		if row.Ending != requests.Answered && !requests.Known(row.Queue) {
+			wait.to = end
+			if requests.Known(row.TTFT) {
+				wait.to = firstToken
+			}
+		}
 		for at := int(arrival); at < len(done) && float64(at) < wait.to; at++ {
 			done[at].waiting += wait.overlap(extent{float64(at), float64(at + 1)})
 		}
