@@ -1,7 +1,8 @@
 """Sends a model server random arrivals in phases, and prints what the clients saw in each.
 
 Usage: load.py URL MODEL PHASE...
-A phase is settings such as seconds=20,rate=8,prompt=200. It keeps those of the first that it does not give.
+A phase is settings such as seconds=20,rate=8,prompt=200.
+It keeps those of the first that it does not give.
 """
 
 import asyncio
@@ -17,7 +18,8 @@ from urllib.parse import urlsplit
 class Phase:
     seconds: float = 15
     rate: float = 5
-    # Mean tokens of a prompt's own, of the prefix that prompts share, and of an answer. Spread is the share by which they vary.
+    # Mean tokens of a prompt's own, of the prefix that prompts share, and of an answer.
+    # Spread is the share by which they vary.
     prompt: float = 60
     prefix: float = 0
     answer: float = 20
@@ -47,7 +49,9 @@ def body_of(model: str, phase: Phase, rng: random.Random) -> bytes:
         return max(mean * (1 + phase.spread * rng.uniform(-1, 1)), 2)
 
     prefix = tokens(rng if rng.random() < phase.misses else random.Random(0), phase.prefix)
-    prompt = prefix + tokens(rng, phase.long_prompt if rng.random() < phase.long else about(phase.prompt))
+    prompt = prefix + tokens(
+        rng, phase.long_prompt if rng.random() < phase.long else about(phase.prompt)
+    )
     request = {"model": model, "prompt": prompt, "max_tokens": int(about(phase.answer))}
     return json.dumps({**request, "stream": True, "ignore_eos": True}).encode()
 
@@ -56,8 +60,9 @@ async def call(url: str, body: bytes, chunks: int, seen: Seen) -> None:
     server, began = urlsplit(url), time.monotonic()
     reader, writer = await asyncio.open_connection(server.hostname, server.port)
     try:
-        head = f"POST /v1/completions HTTP/1.1\r\nHost: {server.netloc}\r\nContent-Length: {len(body)}\r\n"
-        writer.write(f"{head}Content-Type: application/json\r\nConnection: close\r\n\r\n".encode() + body)
+        head = f"POST /v1/completions HTTP/1.1\r\nHost: {server.netloc}\r\nConnection: close\r\n"
+        head += f"Content-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n"
+        writer.write(head.encode() + body)
         read = 0
         while read != chunks and (line := await reader.readline()):
             if line.startswith(b"data: [DONE]"):
@@ -71,14 +76,19 @@ async def call(url: str, body: bytes, chunks: int, seen: Seen) -> None:
 async def main(url: str, model: str, *settings: str) -> None:
     phases: list[Phase] = []
     for text in settings:
-        given = {name: float(value) for name, _, value in (item.partition("=") for item in text.split(","))}
+        given = {
+            name: float(value)
+            for name, _, value in (item.partition("=") for item in text.split(","))
+        }
         phases.append(replace(phases[0] if phases else Phase(), **given))
     rng, start, calls, results = random.Random(), time.monotonic(), [], []
     for phase in phases:
         seen, at = Seen(), start
         while (at := at + rng.expovariate(phase.rate)) < start + phase.seconds:
             await asyncio.sleep(at - time.monotonic())
-            made = call(url, body_of(model, phase, rng), 3 if rng.random() < phase.quits else -1, seen)
+            made = call(
+                url, body_of(model, phase, rng), 3 if rng.random() < phase.quits else -1, seen
+            )
             calls.append(asyncio.create_task(asyncio.wait_for(made, phase.patience)))
             seen.sent += 1
         results.append((phase, start, seen))

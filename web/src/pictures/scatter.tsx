@@ -153,7 +153,9 @@ function Points({ data, ...props }: PictureProps & { data: Data }) {
         }
       />
       <Legend items={legend} />
-      {data.cancelled && <p class="aside">○ {whole(data.cancelled)} were cancelled. One that lacks this latency is drawn at its cut-off.</p>}
+      {data.cancelled && (
+        <p class="aside">○ {whole(data.cancelled)} were cancelled. One that lacks this latency is drawn at its cut-off.</p>
+      )}
     </>
   );
 }

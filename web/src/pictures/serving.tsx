@@ -50,7 +50,8 @@ export function Percentiles(props: PictureProps) {
 
 export function Load(props: PictureProps) {
   if (!props.run.serving?.timeline) return null;
-  const line = (name: string, value: (f: Interval) => number | undefined) => lineOf(props, name, "series-1", (f) => value(f) ?? 0);
+  const line = (name: string, value: (f: Interval) => number | undefined) =>
+    lineOf(props, name, "series-1", (f) => value(f) ?? 0);
   const { errors, cancelled, timeline } = props.run.serving;
   const arrivals = [line(props.run.serving.estimated ? "ended" : "arrived", (f) => f.requests_per_second)];
   if (errors > 0) arrivals.push(lineOf(props, "failed", "series-4", (f) => f.errors / timeline.interval_seconds));
