@@ -43,7 +43,11 @@ func (a *app) rmCommand() *cobra.Command {
 			return err
 		}
 		for _, run := range doomed {
-			fmt.Fprintf(a.Out, "removed %s, with %s\n", terminal.Clean(run.ID), words.Count(run.Activity(record.Traces).Count, "span"))
+			contents := words.Count(run.Activity(record.Traces).Count, "span")
+			if points := run.Activity(record.Metrics).Count; points > 0 {
+				contents += " and " + words.Count(points, recordNouns[record.Metrics])
+			}
+			fmt.Fprintf(a.Out, "removed %s, with %s\n", terminal.Clean(run.ID), contents)
 		}
 		return nil
 	}

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"os"
+	"regexp"
 	"strings"
 	"time"
 
@@ -19,7 +20,7 @@ type scrapeFlags struct {
 
 func addScrapeFlags(command *cobra.Command) *scrapeFlags {
 	f := &scrapeFlags{command: command}
-	command.Flags().StringSliceVar(&f.texts, "scrape", nil, "read the Prometheus metrics of the model server at `URL`, or NAME=URL; more may follow")
+	command.Flags().StringArrayVar(&f.texts, "scrape", nil, "read the Prometheus metrics of the model server at `URL`, or NAME=URL; more may follow")
 	command.Flags().DurationVar(&f.period, "scrape-every", 5*time.Second, "how often to read them")
 	return f
 }
@@ -48,6 +49,5 @@ func (f *scrapeFlags) scraper(args []string) (_ *scrape.Scraper, rest []string, 
 	return &scrape.Scraper{Targets: targets, Period: f.period, Key: strings.TrimSpace(os.Getenv("STEPLENS_SCRAPE_KEY"))}, args, nil
 }
 
-func isTarget(arg string) bool {
-	return !strings.ContainsRune(arg, ' ') && (strings.Contains(arg, "http://") || strings.Contains(arg, "https://"))
-}
+// isTarget tells one from a command or a path: it has a scheme or a port.
+var isTarget = regexp.MustCompile(`^\S*https?://\S*$|^[^\s/]+:\d+(/\S*)?$`).MatchString

@@ -39,6 +39,8 @@ func (c *call) conduct(failure *problem, left bool) conduct {
 		return failed
 	case failure != nil || c.api == nil || c.pool == nil:
 		return unproven
+	case c.answer.aborted && !c.pool.isNewAbort(c.replica, c.arrival):
+		return unproven
 	case c.answer.aborted:
 		return stalled
 	case !left:
@@ -51,6 +53,17 @@ func (c *call) conduct(failure *problem, left bool) conduct {
 		return served
 	}
 	return unproven
+}
+
+// isNewAbort reports whether a call began after its replica's last abort. An RL loop aborts all calls at once to update the weights, which counts as one.
+func (p *pool) isNewAbort(r *replica, began time.Time) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if r == nil || began.Before(r.lastAbort) {
+		return false
+	}
+	r.lastAbort = time.Now()
+	return true
 }
 
 // silence is how long the replica had given nothing when the gateway last listened to it.

@@ -111,3 +111,9 @@ func TestReplicasThatAllStallAllServe(t *testing.T) {
 		}
 	})
 }
+
+func TestCallsThatAreAbortedTogetherCountOnce(t *testing.T) {
+	p, r, began := &pool{}, &replica{}, time.Now()
+	got := [3]bool{p.isNewAbort(r, began), p.isNewAbort(r, began), p.isNewAbort(r, time.Now())}
+	equal(t, "new aborts", got, [3]bool{true, false, true})
+}

@@ -29,7 +29,8 @@ type replica struct {
 	down     bool
 	failures int // in a row, since the last good health check
 	// stalls counts the stalled calls since the last one served. No health check clears it.
-	stalls int
+	stalls    int
+	lastAbort time.Time
 	// nextTrial is when a replica that is set aside may have a call again.
 	nextTrial time.Time
 	turn      uint64 // when it was last picked

@@ -127,6 +127,7 @@ func (x *splitter) split(run *Run) []*Run {
 			}
 			runs[i] = &Run{ID: id}
 		}
+		runs[i].Borrowed = run.Borrowed
 		for _, s := range chain {
 			runs[i].Processes = append(runs[i].Processes, s.processes...)
 		}

@@ -1,7 +1,7 @@
 package runs
 
 // A model server's metrics seldom name a run, whether they were scraped here or by a Collector.
-// They join the one run that served requests at the same time, and else are a run of their own.
+// They join the one run that served requests at the same time, and else are a run of their own, which lends each of several its part.
 
 import (
 	"cmp"
@@ -18,8 +18,10 @@ const (
 	ScrapeService = "scraped"
 	// UpMetric says whether a scrape succeeded, as in Prometheus.
 	UpMetric = "up"
+	// ScrapeBirth is on the process of a file with one scrape. Those that share it are one server's.
+	ScrapeBirth = "steplens.scrape.birth"
 
-	// glancedPoints are more than one scrape has. They are read of glancedProcesses of each service.
+	// glancedPoints are more than one scrape has. They are read of glancedProcesses of each service, and its last scrapes of the others.
 	glancedPoints, glancedProcesses = 5_000, 4
 	// scrapeSlack is how far apart metrics and spans may be, and still be taken to overlap.
 	scrapeSlack = int64(time.Minute)
@@ -33,8 +35,10 @@ func Metered(ctx context.Context, source record.Source, processes []*Process, d 
 	})
 	metered, glances := map[string]bool{ScrapeService: true}, map[string]int{}
 	processes = slices.DeleteFunc(slices.Clone(processes), func(p *Process) bool { return p.Rank != Unknown || p.Activity[record.Metrics].Count == 0 })
+	others := map[string][]*Process{}
 	for _, p := range processes {
 		if glances[p.Service]++; metered[p.Service] || glances[p.Service] > glancedProcesses {
+			others[p.Service] = append(others[p.Service], p)
 			continue
 		}
 		seen := 0
@@ -50,7 +54,32 @@ func Metered(ctx context.Context, source record.Source, processes []*Process, d 
 			return nil, err
 		}
 	}
+	// A Collector may give one service to every pod of a cluster.
+	for service, rest := range others {
+		if metered[service] {
+			continue
+		}
+		_, err := record.ScanUntil(ctx, source, lastScrapesOf(rest), func(b *record.Block) bool {
+			for i := 0; i < b.Len() && !metered[service]; i++ {
+				metered[service] = names.At(&b.Name, i)
+			}
+			return metered[service]
+		})
+		if err != nil {
+			return nil, err
+		}
+	}
 	return slices.DeleteFunc(processes, func(p *Process) bool { return !metered[p.Service] }), nil
+}
+
+func lastScrapesOf(processes []*Process) record.Query {
+	const most = 1024
+	query := record.Query{Signal: record.Metrics, Columns: record.Names, During: map[record.ProcessID]record.Interval{}}
+	for _, p := range processes[:min(len(processes), most)] {
+		query.Processes, query.During[p.ID] = append(query.Processes, p.ID), record.Since(p.Activity[record.Metrics].Last-scrapeSlack)
+	}
+	slices.Sort(query.Processes)
+	return query
 }
 
 // isOnlyMetered reports whether a run has a server's metrics and nothing else.
@@ -66,17 +95,27 @@ func isOnlyMetered(ctx context.Context, source record.Source, run *Run, d *diale
 func placeMetered(ctx context.Context, source record.Source, d *dialect.Dialect, named, byService []*Run) (left []*Run, _ error) {
 	for _, run := range byService {
 		metered, err := isOnlyMetered(ctx, source, run, d)
-		var home *Run
+		var homes []*Run
 		if metered {
-			home, err = servingBeside(ctx, source, &d.Serving, run, slices.Concat(named, byService))
+			homes, err = servingBeside(ctx, source, &d.Serving, run, slices.Concat(named, byService))
 		}
 		if err != nil {
 			return nil, err
 		}
-		if home == nil {
-			left = append(left, run)
-		} else {
-			home.add(run)
+		if len(homes) == 1 {
+			homes[0].add(run)
+			continue
+		}
+		left = append(left, run)
+		for _, home := range homes {
+			// Nothing says which servers were whose in runs that served side by side.
+			own := home.Activity(record.Traces)
+			if !slices.ContainsFunc(homes, func(other *Run) bool {
+				theirs := other.Activity(record.Traces)
+				return other != home && theirs.First < own.Last && own.First < theirs.Last
+			}) {
+				home.Borrowed = append(home.Borrowed, run.Processes...)
+			}
 		}
 	}
 	return left, nil
@@ -86,9 +125,15 @@ func (r *Run) add(other *Run) {
 	r.Processes = slices.SortedFunc(slices.Values(slices.Concat(r.Processes, other.Processes)), func(a, b *Process) int { return cmp.Compare(a.ID, b.ID) })
 }
 
-// servingBeside returns the one run with servers' spans at the time of some metrics, or else the one with any requests, or nil.
-func servingBeside(ctx context.Context, source record.Source, names *dialect.Serving, metered *Run, all []*Run) (*Run, error) {
-	life := metered.Activity(record.Metrics)
+// servingBeside returns the runs with servers' spans at the time of some metrics, or else those with calls to their addresses.
+func servingBeside(ctx context.Context, source record.Source, names *dialect.Serving, metered *Run, all []*Run) ([]*Run, error) {
+	life, ports := metered.Activity(record.Metrics), map[string]bool{}
+	// A host has many names, so only the port is compared.
+	for _, p := range metered.Processes {
+		if port := p.Attribute(names.ServerPort...).Text(); port != "" {
+			ports[port] = true
+		}
+	}
 	var servers, callers []*Run
 	for _, run := range all {
 		if spans := run.Activity(record.Traces); spans.First == 0 || spans.First > life.Last+scrapeSlack || life.First > spans.Last+scrapeSlack {
@@ -102,12 +147,13 @@ func servingBeside(ctx context.Context, source record.Source, names *dialect.Ser
 			continue
 		}
 		// That may have been other runs' spans, which are stored beside these.
-		picker, serves, calls, seen := record.NewPicker(ofServers, ofCallers), false, false, 0
+		picker, serves, calls, seen := record.NewPicker(ofServers, ofCallers, names.ServerPort), false, false, 0
 		query := record.Query{Signal: record.Traces, Processes: run.ProcessIDs(), Columns: record.Attributes}
 		_, err = record.ScanUntil(ctx, source, query, func(b *record.Block) bool {
 			for i := range b.Len() {
 				if picker.Any(b, i) {
-					serves, calls = serves || picker.Pick(b, i)[0].Present(), true
+					values := picker.Pick(b, i)
+					serves, calls = serves || values[0].Present(), calls || values[1].Present() && ports[values[2].Text()]
 				}
 			}
 			seen += b.Len()
@@ -123,12 +169,9 @@ func servingBeside(ctx context.Context, source record.Source, names *dialect.Ser
 		}
 	}
 	if len(servers) == 0 {
-		servers = callers
+		return callers, nil
 	}
-	if len(servers) != 1 {
-		return nil, nil
-	}
-	return servers[0], nil
+	return servers, nil
 }
 
 // JoinMetered is for runs that were given together. If all but one have only servers' metrics and no id, those join it, whatever their times.

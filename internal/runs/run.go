@@ -28,6 +28,8 @@ type Run struct {
 	DatedID string
 	// Processes are in ascending order of ID.
 	Processes []*Process
+	// Borrowed are another run's, with the metrics of servers that this one used for a time.
+	Borrowed []*Process
 }
 
 // ProcessIDs lists the ids of the run's processes, in ascending order.

@@ -12,7 +12,11 @@ import (
 )
 
 // patience has the seconds beyond which a client that leaves was being failed. One that leaves sooner had read enough.
-type patience struct{ firstToken, silence, whole float32 }
+type patience struct {
+	firstToken, silence, whole float32
+	// longPrompts has the time to the first token for each class of those. The first class, whose length is unknown, gets the longest.
+	longPrompts [classes]float32
+}
 
 // leastPatience is what anyone waits for.
 const leastPatience = 1
@@ -20,7 +24,11 @@ const leastPatience = 1
 // patienceOf goes by the quicker of the requests that were answered, since an outage may be most of the run.
 func patienceOf(rows []*request) patience {
 	var ttft, tpot, e2e []float32
+	var byClass [classes][]float32
 	sampleOf(rows, func(row *request) {
+		if row.Computed() >= 2*cacheable && row.Ending == requests.Answered && requests.Known(row.TTFT) {
+			byClass[classOf(row)] = append(byClass[classOf(row)], row.TTFT)
+		}
 		if requests.Known(row.TTFT) {
 			ttft = append(ttft, row.TTFT)
 		}
@@ -37,7 +45,13 @@ func patienceOf(rows []*request) patience {
 		}
 		return stats.Quantile(all, q)
 	}
-	p := patience{max(manyTimes*quick(ttft, 0.05), leastPatience), max(20*quick(tpot, 0.25), leastPatience), max(2*quick(e2e, 0.95), leastPatience)}
+	p := patience{
+		firstToken: max(manyTimes*quick(ttft, 0.05), leastPatience), silence: max(20*quick(tpot, 0.25), leastPatience), whole: max(2*quick(e2e, 0.95), leastPatience),
+	}
+	for class, own := range byClass {
+		p.longPrompts[class] = 3 * quick(own, 0.05)
+		p.longPrompts[0] = max(p.longPrompts[0], p.longPrompts[class])
+	}
 	switch {
 	case len(ttft) == 0:
 		p.firstToken = max(quick(e2e, 0.5), leastPatience) // Nothing is streamed.
@@ -50,15 +64,16 @@ func patienceOf(rows []*request) patience {
 // gaveUp is the test for a request that was cut off, and not by a reader who had what they wanted.
 // An RL loop aborts its spare rollouts on purpose, so those are judged like a reader's.
 func (a *analysis) gaveUp(row *request) (shows, known bool) {
-	switch p := a.patience; {
+	p := &a.patience
+	switch late := max(p.firstToken, p.longPrompts[classOf(row)]); {
 	case row.Ending == requests.Answered:
 		return false, true
 	case row.Ending == requests.Aborted && row.Rollout == rollouts.NoKey:
 		return true, true
 	case !requests.Known(row.TTFT):
-		return row.CutOff >= p.firstToken, true
+		return row.CutOff >= late, true
 	default:
-		return row.TTFT >= p.firstToken || row.Gap >= p.silence || row.CutOff >= p.whole, true
+		return row.TTFT >= late || row.Gap >= p.silence || row.CutOff >= p.whole, true
 	}
 }
 

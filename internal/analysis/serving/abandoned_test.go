@@ -71,6 +71,26 @@ func TestWhoLeavesAnOutageAndWhoHasReadEnough(t *testing.T) {
 	}
 }
 
+func TestAReaderOfALongPromptHasNotGivenUp(t *testing.T) {
+	for ttft, want := range map[float64]string{2: "", 9: "abandoned"} {
+		r := build(t, serving.Objectives{}, throughGateway(func(n int) (attrs, float64) {
+			switch n % 4 {
+			case 0:
+				return attrs{"gen_ai.usage.input_tokens": 25_000, "gen_ai.latency.time_to_first_token": 2.0, "gen_ai.latency.e2e": 6.0}, 6
+			case 1:
+				return attrs{
+					"gen_ai.response.finish_reasons": []string{"cancelled"}, "gen_ai.usage.input_tokens": nil, "gen_ai.usage.output_tokens": nil,
+					"gen_ai.latency.time_to_first_token": ttft, "gen_ai.latency.e2e": ttft + 1,
+				}, ttft + 1
+			}
+			return nil, 2
+		}))
+		if got := accusations(r); strings.Contains(got, "abandoned") != (want != "") {
+			t.Errorf("with a first token after %v s: %+v", ttft, r.Findings)
+		}
+	}
+}
+
 func TestAStreamThatFrozeAndWentOn(t *testing.T) {
 	for gap, hinted := range map[float64]bool{0.05: false, 12.5: true} {
 		r := build(t, serving.Objectives{}, throughGateway(func(n int) (attrs, float64) {

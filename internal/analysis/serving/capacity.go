@@ -90,7 +90,12 @@ func (a *analysis) capacity(r *Report, objectives Objectives, findings []finding
 			}
 		}
 	}
-	levels := a.levelsOf(a.binsOf(limitsOf(objectives), troubled))
+	// A server takes in a batch far faster than it can go on doing, so a load must outlast some answers.
+	shortest := float64(leastLevel)
+	if r.E2E != nil && r.TTFT != nil {
+		shortest = max(shortest, 2*(r.E2E.P50-r.TTFT.P50))
+	}
+	levels := a.levelsOf(a.binsOf(limitsOf(objectives), troubled), shortest)
 	if len(levels) == 0 || len(levels) == 1 && saturated.per == 0 {
 		return nil
 	}
@@ -105,7 +110,7 @@ func (a *analysis) capacity(r *Report, objectives Objectives, findings []finding
 	}
 	for _, level := range levels {
 		// For a while a queue can take more than is served, within a generous limit.
-		if each := level.rate() / float64(level.replicas); level.isGood() && alike(level.tokens) {
+		if each := min(level.arrivals, level.served) / level.seconds() / float64(level.replicas); level.isGood() && alike(level.tokens) {
 			c.HighestMet = max(c.HighestMet, tidy(min(each, cmp.Or(c.Saturated, each))))
 		}
 	}
@@ -114,18 +119,18 @@ func (a *analysis) capacity(r *Report, objectives Objectives, findings []finding
 		each = c.HighestMet
 	}
 	// If the peak was served well, how few replicas would do was not seen.
-	if each > 0 && !peak.isGood() && c.Peak > each*float64(c.Replicas) {
+	if each > 0 && !peak.isGood() && c.Peak > alikeLoads*each*float64(c.Replicas) {
 		c.ReplicasNeeded = int(math.Ceil(c.Peak / each))
 	}
 	if len(c.Loads) == 1 && c.Saturated == 0 {
 		return nil
 	}
-	c.Verdict = c.describe(peak.isGood())
+	c.Verdict = c.describe(peak.isGood() && len(a.queues) == 0)
 	return c
 }
 
-func (c *Capacity) describe(peakWasGood bool) string {
-	text := "At no load like the peak's were nine in ten good."
+func (c *Capacity) describe(neverFull bool) string {
+	text := "No load that lasted, of requests like the peak's, had nine in ten good."
 	if c.HighestMet > 0 {
 		text = fmt.Sprintf("The most that a replica was seen to take with nine in ten good is %s a second.", Rate(c.HighestMet))
 	}
@@ -138,7 +143,7 @@ func (c *Capacity) describe(peakWasGood bool) string {
 		return text + fmt.Sprintf(" So the peak of %s takes %s at that good rate, and at least %d to keep up; it had %d.", Rate(c.Peak), words.Count(c.ReplicasNeeded, "replica"), atLeast, c.Replicas)
 	case c.ReplicasNeeded > 0:
 		return text + fmt.Sprintf(" So the peak of %s takes %s; it had %d.", Rate(c.Peak), words.Count(c.ReplicasNeeded, "replica"), c.Replicas)
-	case peakWasGood && c.Saturated == 0:
+	case neverFull:
 		return text + " None was seen to fill, so its limit is higher, by how much is not known."
 	}
 	return text
@@ -216,6 +221,9 @@ func (a *analysis) binsOf(l limits, troubled []period) []bin {
 			b := &bins[at]
 			for i, to := e.during(b.period); i < to && !e.SinceStart; i++ {
 				t := &e.Ticks[i]
+				if t.IsGap {
+					continue
+				}
 				share := float64(max(min(t.End, b.last)-max(t.Start, b.first), 0)) / float64(t.End-t.Start)
 				if !a.metricsLead {
 					// The spans lack those that were cut off.
@@ -235,7 +243,7 @@ func (a *analysis) binsOf(l limits, troubled []period) []bin {
 }
 
 // levelsOf joins the bins into times of one rate. The root of a count has the same noise at any rate.
-func (a *analysis) levelsOf(bins []bin) (levels []bin) {
+func (a *analysis) levelsOf(bins []bin, shortest float64) (levels []bin) {
 	readings := make([]reading, len(bins))
 	var changes []float64
 	for i, b := range bins {
@@ -258,7 +266,7 @@ func (a *analysis) levelsOf(bins []bin) (levels []bin) {
 		for _, b := range bins[:len(run)] {
 			level.add(b)
 		}
-		if bins = bins[len(run):]; level.arrivals < leastInLevel || level.seconds() < leastLevel {
+		if bins = bins[len(run):]; level.arrivals < leastInLevel || level.seconds() < shortest {
 			continue
 		}
 		// While an earlier queue drains, requests fare worse than their own rate would have them.

@@ -93,6 +93,9 @@ func TestEachCauseIsNamedFromEachSource(t *testing.T) {
 			config: enginesim.Config{Sequences: 12, Phases: between(4, phase{Rate: 25, Patience: 4})},
 			want:   "abandoned, queueing arrivals sequences", fromSpans: "queueing",
 		},
+		"long answers": {
+			config: enginesim.Config{Sequences: 48, Answer: 1200, Phases: []phase{{Seconds: 200, Rate: 1}, {Seconds: 80, Rate: 5}, {Seconds: 400, Rate: 1}}}, want: "queueing arrivals sequences",
+		},
 		"the front end": {config: enginesim.Config{Phases: between(6, phase{Front: 2})}, want: "front_end"},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -78,6 +78,8 @@ func (c *conditions) addTicks(ticks []tick) {
 const (
 	// leastCalm requests say what is usual. More than mostCalm, or than an hour's, would be of another time of day.
 	leastCalm, mostCalm, calmReach = 15, 2000, int64(3600e9)
+	// Requests that came within briefestCalm seconds are the head of a batch.
+	briefestCalm = 3
 	// A queue's growth is taken to last at least leastGrowth seconds, since a batch arrives in no time.
 	leastGrowth = 1.0
 )
@@ -113,7 +115,7 @@ func (a *analysis) conditionsOf(own, all []queueEpisode) (calm, queued condition
 		}
 	}
 	for _, after := range []bool{false, true} {
-		if calm.arrivals.sum >= leastCalm || calm.outputRate.sum > 0 && calm.input.per == 0 {
+		if calm.arrivals.sum >= leastCalm && calm.arrivals.per >= briefestCalm || calm.outputRate.sum > 0 && calm.input.per == 0 {
 			break
 		}
 		calm, cachedCalm = conditions{}, conditions{}
@@ -193,9 +195,11 @@ const (
 	moreArrivals, longerTexts, moreMisses, slowerPace = 1.3, 1.5, 2, 1.5
 	// fewerHits is the least fall in the share of prompts that the cache had.
 	fewerHits = 0.1
+	// A prompt of fewer tokens than cacheable takes about one step, with a cache or without.
+	cacheable = 512
 )
 
-func (a *analysis) whatChanged(own, all []queueEpisode, limit string) change {
+func (a *analysis) whatChanged(own, all []queueEpisode, full fullness) change {
 	calm, now := a.conditionsOf(own, all)
 	times := func(of func(*conditions) ratio) float64 { return of(&now).value() / of(&calm).value() }
 	arrivals, input, output := times(func(c *conditions) ratio { return c.arrivals }), times(func(c *conditions) ratio { return c.input }), times(func(c *conditions) ratio { return c.output })
@@ -216,7 +220,7 @@ func (a *analysis) whatChanged(own, all []queueEpisode, limit string) change {
 		arrivals, input, rose = min(in, out), in/max(out, 1), min(in, out) >= moreArrivals
 		ofArrivals = beside("It counts no requests, but made %s tokens a second then, and %s otherwise.", Rate, now.outputRate, calm.outputRate)
 		ofInput = beside("It read %s prompt tokens a second, against %s.", Rate, now.inputRate, calm.inputRate)
-	} else if calm.arrivals.sum < leastCalm {
+	} else if calm.arrivals.sum < leastCalm || calm.arrivals.per < briefestCalm {
 		return change{evidence: []string{"Too little of the data is calm to say what changed."}}
 	}
 	usual := slices.Concat(ofArrivals, ofInput)
@@ -230,10 +234,13 @@ func (a *analysis) whatChanged(own, all []queueEpisode, limit string) change {
 		return change{finding.CauseArrivals, " as more arrived than could be served", usual}
 	case output >= longerTexts:
 		return change{"", " as answers grew longer", slices.Concat(beside("Answers had %s tokens on average, against %s.", Rate, now.output, calm.output), usual)}
-	case math.IsNaN(misses) && prefill >= moreMisses && (limit == finding.LimitPrefill || !(prefill < 2*tpot && tpot < 2*prefill)):
-		// Steps that are full of prompts slow every token too, as a slower GPU would.
+	case math.IsNaN(misses) && prefill >= moreMisses && !(prefill < 2*tpot && tpot < 2*prefill):
 		return change{"", " as prompts took longer to read", append(usual, fmt.Sprintf(
 			"A prompt token took %s as long. That is how a prefix cache looks that has stopped hitting, but nothing here has its hits: add --scrape URL.", words.Times(prefill)))}
+	case math.IsNaN(misses) && prefill >= moreMisses && (full.limit == finding.LimitPrefill || full.prefilling >= busyPrefilling && now.input.value() >= cacheable):
+		// Steps that are full of prompts slow every token too, as a slower GPU would.
+		return change{"", " as the same traffic took longer", append(usual, fmt.Sprintf("A prompt token took %s as long, and a new token %s. Either the prefix cache stopped hitting or the server "+
+			"has slowed. Its hits would tell, and nothing here has them: add --scrape URL.", words.Times(prefill), words.Times(tpot)))}
 	case tpot >= slowerPace && !(prefill < moreArrivals) && servedLess(own, calm):
 		return change{finding.CauseSlower, " as the server itself slowed down",
 			slices.Concat(beside("A token took %s, against %s, and fewer were made each second.", words.Seconds, now.tpot, calm.tpot), usual)}

@@ -95,7 +95,7 @@ func (a *analysis) longestHole() (longest period) {
 		for i := many + 1; i < len(w.served); i++ {
 			last, next := w.served[i-1], w.served[i]
 			hole := period{last.Arrival, next.Arrival}
-			if hole.length() > max(longest.length(), leastWaiting, last.Arrival-w.served[i-1-many].Arrival) && min(last.Queue, next.Queue) >= max(manyTimes*w.calm, noticeableWait) {
+			if endOf(last) < next.Arrival && hole.length() > max(longest.length(), leastWaiting, last.Arrival-w.served[i-1-many].Arrival) && min(last.Queue, next.Queue) >= max(manyTimes*w.calm, noticeableWait) {
 				longest = hole
 			}
 		}
@@ -139,6 +139,9 @@ func scrapeHints(all []*engines.Engine) (hints []string) {
 	}{
 		{"At the end of the data %s could not be scraped. The server may be down; the log of steplens has the error.", func(e *engines.Engine) bool { return e.Down }},
 		{"For up to " + words.Seconds(down) + ", %s could not be scraped. Requests of that time count only if it did not restart.", func(e *engines.Engine) bool { return e.DownSeconds > 0 && !e.Down }},
+		{"For a time %s was not scraped. Its requests of that time are counted, but no fault can be seen in it.", func(e *engines.Engine) bool {
+			return e.DownSeconds == 0 && slices.ContainsFunc(e.Ticks, func(t tick) bool { return t.IsGap })
+		}},
 		{"The counters of %s began again, as at a restart. Requests since the scrape before that are missing.", func(e *engines.Engine) bool { return e.Restarts > 0 && !e.Mixed }},
 		{"The counters of %s keep going back, so it is a balancer before several servers, and is left out. Scrape each server at its own address.", func(e *engines.Engine) bool { return e.Mixed }},
 		{"No metric of %s is known as a model server's. Map their names with --dialect FILE (docs/reference.md#dialects).", func(e *engines.Engine) bool { return e.Ticks == nil && !e.Mixed && !e.Down }},
@@ -161,7 +164,7 @@ func (a *analysis) tickHints(r *Report, findings []finding.Finding) (hints []str
 			words.Number(len(a.Requests)), words.Count(r.Requests, "request")))
 	}
 	if at := slices.IndexFunc(a.engines, func(e *engine) bool {
-		return e.slowSpell.length() > 0 && !slices.ContainsFunc(explainedBy(findings), e.slowSpell.overlaps)
+		return e.slowSpell.length() > 0 && !a.explainedBy(findings).cover(e.slowSpell, a.nameOf(e))
 	}); at >= 0 {
 		hints = append(hints, fmt.Sprintf("First tokens on %s took %d times as long as otherwise, or more, %s, though few requests were seen to wait. "+
 			"Longer prompts would do that. The server's spans would say: see docs/serving.md.", a.nameOf(a.engines[at]), manyTimes, when([]period{a.engines[at].slowSpell})))

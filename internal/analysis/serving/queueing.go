@@ -118,7 +118,7 @@ func (a *analysis) describeQueue(overload *fault[queueEpisode], all []queueEpiso
 		}
 	}
 	full := a.whatWasFull(own)
-	why := a.whatChanged(own, all, full.limit)
+	why := a.whatChanged(own, all, full)
 	if (why.cause == finding.CauseLongPrompts || why.cause == finding.CausePrefixCache) && full.limit != finding.LimitKVCache && full.prefilling >= busyPrefilling {
 		full.limit, full.evidence = finding.LimitPrefill, full.describePrefill()
 	}

@@ -6,15 +6,38 @@ import (
 
 	"github.com/steplens/steplens/internal/analysis/finding"
 	"github.com/steplens/steplens/internal/summary/engines"
+	"github.com/steplens/steplens/internal/summary/requests"
 	"github.com/steplens/steplens/internal/support/words"
 )
 
-// explainedBy returns the periods of the findings that would make requests miss their limits.
-func explainedBy(findings []finding.Finding) (all []period) {
+// explanation is a time in which a finding would make requests miss their limits, on one replica or, without a name, on any.
+type explanation struct {
+	period
+	replica string
+}
+
+type explanations []explanation
+
+func (all explanations) cover(p period, replica string) bool {
+	return slices.ContainsFunc(all, func(e explanation) bool { return e.overlaps(p) && (e.replica == "" || e.replica == replica) })
+}
+
+// explainedBy takes a queue's own periods, which may lie far apart.
+func (a *analysis) explainedBy(findings []finding.Finding) (all explanations) {
 	for _, f := range findings {
-		if f.Kind != finding.Errors {
-			all = append(all, period{f.Began.UnixNano(), f.Ended.UnixNano()})
+		if f.Kind != finding.Errors && f.Kind != finding.Queueing {
+			all = append(all, explanation{period{f.Began.UnixNano(), f.Ended.UnixNano()}, f.Replica})
 		}
+	}
+	for _, q := range a.queues {
+		for _, p := range waitingPeriods(q.episodes) {
+			all = append(all, explanation{p, q.Replica})
+		}
+	}
+	// Spans and metrics may have different names for the only replica, and a request with two legs has only one's.
+	apart := slices.ContainsFunc(a.stations, func(s station) bool { return s.role != requests.Whole })
+	for i := 0; i < len(all) && (apart || max(len(a.stations), len(a.engines)) == 1); i++ {
+		all[i].replica = ""
 	}
 	return all
 }
@@ -24,8 +47,7 @@ func (a *analysis) findMissedObjectives(d *finding.Diagnosis, objectives Objecti
 	if objectives == (Objectives{}) {
 		return
 	}
-	l, explained := limitsOf(objectives), explainedBy(d.Findings)
-	isExplained := func(at int64) bool { return slices.ContainsFunc(explained, period{at, at}.overlaps) }
+	l, explained := limitsOf(objectives), a.explainedBy(d.Findings)
 	if a.metricsLead {
 		a.findMissesInTicks(d, objectives, explained)
 		return
@@ -34,7 +56,7 @@ func (a *analysis) findMissedObjectives(d *finding.Diagnosis, objectives Objecti
 	all := slices.DeleteFunc(a.commonIn(a.Requests, misses), func(e episode) bool {
 		covered := 0
 		eachAffected([]episode{e}, misses, func(row *request) {
-			if isExplained(row.Arrival) {
+			if explained.cover(period{row.Arrival, row.Arrival}, a.Replicas[row.Replica].Name) {
 				covered++
 			}
 		})
@@ -114,14 +136,22 @@ func (l limits) missedIn(t *tick) (missed [3]float64, of float64) {
 	return missed, of
 }
 
-func (a *analysis) findMissesInTicks(d *finding.Diagnosis, objectives Objectives, explained []period) {
+func (a *analysis) findMissesInTicks(d *finding.Diagnosis, objectives Objectives, explained explanations) {
 	l := limitsOf(objectives)
 	all := a.commonInTicks(aTenth, a.answering(), func(e *engine, i int) (float64, float64) {
 		missed, of := l.missedIn(&e.Ticks[i])
 		return slices.Max(missed[:]), of
 	})
 	all = slices.DeleteFunc(all, func(s tickSighting) bool {
-		return slices.ContainsFunc(explained, func(p period) bool { return 2*(min(p.last, s.last)-max(p.first, s.first)) > s.length() })
+		var covered ratio
+		for i := range s.ticks {
+			t := &s.ticks[i]
+			missed, _ := l.missedIn(t)
+			if covered.add(0, slices.Max(missed[:])); explained.cover(period{t.Start, t.End}, a.nameOf(s.engine)) {
+				covered.sum += slices.Max(missed[:])
+			}
+		}
+		return covered.value() > 0.5
 	})
 	for _, slow := range faultsOf(all) {
 		var counts [len(l)]float64

@@ -58,11 +58,12 @@ func newAnalysis(t *requests.Table, metered []*engines.Engine) *analysis {
 	server := a.Server
 	for _, e := range metered {
 		if len(e.Ticks) > 1 {
-			a.engines = append(a.engines, &engine{Engine: e, station: -1, lost: lostOf(e), calm: calmOf(e)})
+			a.engines = append(a.engines, &engine{Engine: e, station: -1, calm: calmOf(e)})
 			a.end, server = max(a.end, e.Ticks[len(e.Ticks)-1].End), cmp.Or(e.Server, server)
 		}
 	}
 	a.server = withGeneralAdvice(server)
+	a.countLost()
 	a.findPrefillEngines()
 	a.matchEngines()
 	return a
@@ -101,26 +102,31 @@ func (e *engine) during(p period) (from, to int) {
 
 func (e *engine) life() period { return period{e.Ticks[0].End, e.Ticks[len(e.Ticks)-1].End} }
 
-// findPrefillEngines takes those that only ever make one token for prefill servers, if others made as many answers.
+// findPrefillEngines takes those that only ever make one token for prefill servers, if others of their model began as many answers.
 func (a *analysis) findPrefillEngines() {
-	var first []*engine
-	var legs, answers float64
+	makesOne := func(e *engine) bool {
+		return math.Abs(sum(e.Ticks, engines.OutputTokens)/sum(e.Ticks, engines.Finished)-1) < 0.05
+	}
+	legs, answers := map[string]float64{}, map[string]float64{}
 	for _, e := range a.engines {
-		if finished := sum(e.Ticks, engines.Finished); finished > 0 && math.Abs(sum(e.Ticks, engines.OutputTokens)/finished-1) < 0.05 {
-			first, legs = append(first, e), legs+finished
+		if makesOne(e) {
+			legs[e.Model] += sum(e.Ticks, engines.Finished)
 		} else {
-			answers += finished
+			answers[e.Model] += sum(e.Ticks, engines.Finished) + present(&e.Ticks[len(e.Ticks)-1]) - present(&e.Ticks[0])
 		}
 	}
-	if legs > 0 && math.Abs(answers/legs-1) < 0.2 {
-		for _, e := range a.engines {
+	for _, e := range a.engines {
+		if math.Abs(answers[e.Model]/legs[e.Model]-1) < 0.2 {
 			own := *e.Engine
-			if e.Engine, own.Role = &own, requests.Decode; slices.Contains(first, e) {
+			if e.Engine, own.Role = &own, requests.Decode; makesOne(e) {
 				own.Role = requests.Prefill
 			}
 		}
 	}
 }
+
+// present counts the requests in the server at a tick's end.
+func present(t *tick) float64 { return t.Of(engines.Running) + t.Of(engines.Waiting) }
 
 const (
 	// mostTraced of an engine's requests have spans, unless those are a sample.

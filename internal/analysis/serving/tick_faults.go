@@ -2,31 +2,29 @@ package serving
 
 import (
 	"fmt"
-	"math"
 	"slices"
 
 	"github.com/steplens/steplens/internal/analysis/finding"
 	"github.com/steplens/steplens/internal/summary/engines"
 	"github.com/steplens/steplens/internal/summary/requests"
-	"github.com/steplens/steplens/internal/support/stats"
 	"github.com/steplens/steplens/internal/support/words"
 )
 
 // findInTicks adds what the metrics show and the spans have not.
 func (a *analysis) findInTicks(d *finding.Diagnosis) {
 	known := slices.Clone(d.Findings)
-	hints, found := a.findLost()
-	for _, f := range slices.Concat(found, a.findFailedTicks(), a.findSlowFronts(), a.findSlowEngines()) {
+	lost, still := a.findLost(), a.findStillEngines()
+	for _, f := range slices.Concat(lost.Findings, still.Findings, a.findFailedTicks(), a.findSlowFronts(), a.findSlowEngines()) {
 		same := func(other finding.Finding) bool {
 			explains := other.Kind == f.Kind && (f.Kind != finding.Errors || other.Cause == f.Cause) && (f.Kind != finding.SlowReplica || other.Replica == f.Replica) ||
-				f.Kind == finding.FrontEnd && other.Kind == finding.Queueing && other.Limit == finding.LimitPrefill
+				f.Kind == finding.FrontEnd && other.Kind == finding.Queueing
 			return explains && !f.Began.After(other.Ended) && !other.Began.After(f.Ended)
 		}
 		if !slices.ContainsFunc(known, same) {
 			d.Findings = append(d.Findings, f)
 		}
 	}
-	d.Hints = append(d.Hints, hints...)
+	d.Hints = slices.Concat(d.Hints, lost.Hints, still.Hints)
 }
 
 // answering returns the engines but for prefill servers, whose requests are also another's.
@@ -63,6 +61,9 @@ func (a *analysis) commonInTicks(share float64, all []*engine, of func(e *engine
 			var so, best ratio
 			to, score := from, func(r ratio) float64 { return r.sum - 0.75*share*r.per }
 			for i := from; i < len(e.Ticks) && (i == from || score(so) > 0 && e.Ticks[i].Start-e.Ticks[to-1].End < longestRespite); i++ {
+				if e.Ticks[i].IsGap {
+					break
+				}
 				if so.add(of(e, i)); score(so) > score(best) {
 					best, to = so, i+1
 				}
@@ -82,93 +83,6 @@ func (a *analysis) soleEngine(all []tickSighting) string {
 		return ""
 	}
 	return a.nameOf(all[0].engine)
-}
-
-// lostOf returns the requests that were cut off in each tick. vLLM counts them nowhere, but they had a first
-// token or an HTTP response, and then neither ended nor are still there. It never counts one that may yet end.
-func lostOf(e *engines.Engine) []float64 {
-	n := len(e.Ticks)
-	least, most := make([]float64, n), make([]float64, n)
-	var unended, unanswered, preempted float64
-	byResponses := make([]float64, n)
-	for i := 1; i < n; i++ {
-		t := &e.Ticks[i]
-		if e.Has(engines.TTFT) && e.Has(engines.E2E) && e.Has(engines.Running) {
-			unended += t.Of(engines.TTFT) - t.Of(engines.E2E)
-		}
-		// One that was preempted waits again, with its first token behind it.
-		preempted = min(preempted+t.Of(engines.Preemptions), t.Of(engines.Waiting))
-		least[i], most[i] = max(least[i-1], unended-t.Of(engines.Running)-preempted), unended+e.Ticks[0].Of(engines.Running)
-		if e.Has(engines.Responses) && e.Has(engines.Finished) && e.Name == e.Target {
-			unanswered += t.Of(engines.Responses) - t.Of(engines.ClientErrors) - t.Of(engines.ServerErrors) - t.Of(engines.Finished)
-		}
-		byResponses[i] = unanswered
-	}
-	// A scrape can fall between two counters' updates, so a loss counts only as far as it lasts.
-	for i := n - 2; i >= 0; i-- {
-		most[i], byResponses[i] = min(most[i], most[i+1]), min(byResponses[i], byResponses[i+1])
-	}
-	lost, before, aborted := make([]float64, n), 0.0, 0.0
-	for i := 1; i < n; i++ {
-		aborted += e.Ticks[i].Of(engines.Aborted)
-		sofar := max(before, min(least[i], most[i]), byResponses[i], aborted)
-		lost[i], before = sofar-before, sofar
-	}
-	return lost
-}
-
-// wasSlow reports whether an engine kept its clients waiting in most of the ticks in which they left.
-func (s tickSighting) wasSlow() bool {
-	e := s.engine
-	var paces []float64
-	for i := range e.Ticks {
-		if pace := meanOf(&e.Ticks[i], engines.TPOT); pace > 0 {
-			paces = append(paces, pace)
-		}
-	}
-	usual, slow := math.Inf(1), 0.0
-	if len(paces) > 0 {
-		usual = stats.Quantile(paces, 0.2)
-	}
-	from, to := e.during(s.period)
-	for i := from; i < to; i++ {
-		t := &e.Ticks[i]
-		stalled := t.Of(engines.Running)+t.Of(engines.Waiting) > 0 && t.Of(engines.OutputTokens) == 0 && t.Of(engines.TTFT) == 0
-		if e.isQueueing(i) || e.isQueueing(max(i-1, 1)) || stalled || meanOf(t, engines.TPOT) >= manyTimes*usual {
-			slow += e.lost[i]
-		}
-	}
-	return 2*slow > s.share.sum
-}
-
-// findLost tells an outage from readers who had read enough by whether the engine was slow meanwhile.
-func (a *analysis) findLost() (hints []string, found []finding.Finding) {
-	unseen := slices.DeleteFunc(slices.Clone(a.answering()), func(e *engine) bool { return e.called })
-	var outages, harmless []tickSighting
-	for _, s := range a.commonInTicks(aTenth, unseen, func(e *engine, i int) (float64, float64) { return e.lost[i], e.ended(i) }) {
-		if s.wasSlow() {
-			outages = append(outages, s)
-		} else {
-			harmless = append(harmless, s)
-		}
-	}
-	if len(harmless) > 0 {
-		hints = append(hints, fmt.Sprintf("About %s were cut off while the server answered promptly, as when users stop reading. "+
-			"steplens gateway would show what each had waited for.", words.Count(int64(totalOf(harmless).sum), "request")))
-	}
-	for _, outage := range faultsOf(outages) {
-		f, share := outage.findingAt(finding.Abandoned, a.end), totalOf(outage.sightings)
-		where := ""
-		if f.Replica = a.soleEngine(outage.sightings); f.Replica != "" && len(a.engines) > 1 {
-			where = " to " + f.Replica
-		}
-		f.Summary = fmt.Sprintf("Clients gave up on, or the server aborted, at least %s of %s%s, %s.",
-			words.Number(int64(share.sum)), words.Count(int64(share.per), "request"), where, when(outage.periods))
-		f.Evidence = append([]string{"By the server's metrics they began and never finished, while it kept its clients waiting. They are in no end-to-end time, which so looks better than it was."}, longestOf(outage.periods)...)
-		f.Advice = adviceOnAbandoned
-		found = append(found, f)
-	}
-	return hints, found
 }
 
 func (a *analysis) findFailedTicks() (found []finding.Finding) {
@@ -198,22 +112,34 @@ func (a *analysis) findFailedTicks() (found []finding.Finding) {
 	return found
 }
 
+// beforeEngine is the mean time in the front end of the requests that had their first token in a tick, or zero if that is slight or unknown.
+// Their queue and prefill are counted only as they end, so those are taken at their longest until then.
+func (e *engine) beforeEngine(i int) float64 {
+	t := &e.Ticks[i]
+	if t.Of(engines.Waiting) > t.Of(engines.Running) || t.Of(engines.TTFT)*t.Of(engines.E2E) == 0 {
+		return 0
+	}
+	inEngine := 0.0
+	decode := meanOf(t, engines.E2E) - min(meanOf(t, engines.TTFT), meanOf(t, engines.Queue)+meanOf(t, engines.Prefill))
+	for later, to := e.during(period{t.Start, t.End + int64(1.5e9*decode)}); later < to; later++ {
+		if seconds := meanOf(&e.Ticks[later], engines.Queue) + meanOf(&e.Ticks[later], engines.Prefill); seconds > inEngine {
+			inEngine = seconds
+		}
+	}
+	if seconds := meanOf(t, engines.TTFT) - inEngine; seconds >= max(leastFront, inEngine) {
+		return seconds
+	}
+	return 0
+}
+
 // findSlowFronts takes what the queue and the prefill leave of the time to the first token.
 func (a *analysis) findSlowFronts() (found []finding.Finding) {
 	timed := slices.DeleteFunc(slices.Clone(a.answering()), func(e *engine) bool {
 		return e.traced && a.Server != nil || !e.Has(engines.Queue) || !e.Has(engines.Prefill)
 	})
-	before := func(t *tick) float64 {
-		seconds := meanOf(t, engines.TTFT) - meanOf(t, engines.Queue) - meanOf(t, engines.Prefill)
-		// The TTFT is of other requests than the rest, which matters while a queue grows.
-		if !(seconds >= max(leastFront, meanOf(t, engines.Queue))) || t.Of(engines.Waiting) > t.Of(engines.Running) {
-			return 0
-		}
-		return seconds
-	}
 	all := a.commonInTicks(0.5, timed, func(e *engine, i int) (float64, float64) {
 		t := &e.Ticks[i]
-		if before(t) >= frontShare*meanOf(t, engines.E2E) {
+		if e.beforeEngine(i) >= frontShare*meanOf(t, engines.E2E) {
 			return t.Of(engines.E2E), t.Of(engines.E2E)
 		}
 		return 0, t.Of(engines.E2E)
@@ -221,8 +147,9 @@ func (a *analysis) findSlowFronts() (found []finding.Finding) {
 	for _, slow := range faultsOf(slices.DeleteFunc(all, func(s tickSighting) bool { return s.share.per < float64(mostOfThirty.of) })) {
 		var spent ratio
 		for _, s := range slow.sightings {
-			for i := range s.ticks {
-				spent.add(before(&s.ticks[i])*s.ticks[i].Of(engines.E2E), float64(s.ticks[i].Histogram(engines.E2E).Sum))
+			for i, to := s.engine.during(s.period); i < to; i++ {
+				t := &s.engine.Ticks[i]
+				spent.add(s.engine.beforeEngine(i)*t.Of(engines.E2E), float64(t.Histogram(engines.E2E).Sum))
 			}
 		}
 		f := a.frontEndFinding(slow.findingAt(finding.FrontEnd, a.end), "About "+words.Count(int64(totalOf(slow.sightings).per), "request"), spent.sum, spent.per, slow.periods)

@@ -317,15 +317,27 @@ func (t *Timeline) addGauges(all []*engine) {
 	}
 }
 
-// series are for comparing runs that have only metrics.
-func (t *Timeline) series() []stats.Series {
-	series := []stats.Series{{Name: "ttft"}, {Name: "tpot"}, {Name: "e2e"}, {Name: "queue"}}
-	for _, own := range t.Intervals {
-		for i, d := range []*stats.Dist{own.TTFT, own.TPOT, own.E2E, own.Queue} {
-			if d != nil {
-				series[i].Seconds = append(series[i].Seconds, d.Mean)
+// series are for comparing runs that have only metrics. Each value is the mean of as many requests, and there is one for each interval that has any.
+func (t *Timeline) series() (all []stats.Series) {
+	for i, name := range []string{"ttft", "tpot", "e2e", "queue in the engine"} {
+		var parts []*stats.Dist
+		total := 0.0
+		for _, own := range t.Intervals {
+			if d := [...]*stats.Dist{own.TTFT, own.TPOT, own.E2E, own.Queue}[i]; d != nil && d.Count > 0 {
+				parts, total = append(parts, d), total+float64(d.Count)
 			}
 		}
+		means, at := make([]float64, len(parts)), 0.0
+		for _, d := range parts {
+			share := extent{at, at + float64(d.Count)/total*float64(len(means))}
+			for n := int(at); n < len(means) && float64(n) < share.to; n++ {
+				means[n] += d.Mean * share.overlap(extent{float64(n), float64(n + 1)})
+			}
+			at = share.to
+		}
+		if len(means) > 0 {
+			all = append(all, stats.Series{Name: name, Seconds: means})
+		}
 	}
-	return slices.DeleteFunc(series, func(s stats.Series) bool { return len(s.Seconds) == 0 })
+	return all
 }

@@ -40,6 +40,8 @@ func calmOf(e *engines.Engine) float64 {
 func (e *engine) isQueueing(i int) bool {
 	t, before := &e.Ticks[i], &e.Ticks[i-1]
 	switch {
+	case t.IsGap:
+		return false
 	case !e.Has(engines.TTFT):
 		return t.Of(engines.Waiting) >= max(t.Of(engines.Running)/2, 1) && before.Of(engines.Waiting) > 0
 	case t.Of(engines.TTFT) == 0:
@@ -48,7 +50,7 @@ func (e *engine) isQueueing(i int) bool {
 	return meanOf(t, engines.TTFT) >= max(manyTimes*e.calm, noticeableWait)
 }
 
-// longestTick is the longest that a gauge is taken to hold. A longer tick is a gap in the scrapes.
+// longestTick is the longest that a gauge is taken to hold.
 const longestTick = 15 * 60
 
 // queues returns the times at which an engine queued.
@@ -62,7 +64,7 @@ func (e *engine) queues() (found []queueEpisode) {
 			// A tick that one long step filled is no lull.
 			if t := &e.Ticks[next]; e.isQueueing(next) {
 				to, lull = next+1, 0
-			} else if t.Of(engines.Running) == 0 || t.Of(engines.OutputTokens) > t.Of(engines.Running) {
+			} else if t.IsGap || t.Of(engines.Running) == 0 || t.Of(engines.OutputTokens) > t.Of(engines.Running) {
 				lull += t.End - t.Start
 			}
 		}
@@ -81,10 +83,11 @@ func (e *engine) queueIn(from, to int) (q queueEpisode, ok bool) {
 	ticks := e.Ticks[from:to]
 	q = queueEpisode{station: -1, engine: e}
 	q.sighting, q.affected = e.sighting(from, to), int(sum(ticks, engines.TTFT))
-	var byGauge, standing, longest float64
+	var byGauge, standing, longest, most float64
 	for i := from; i < to; i++ {
 		t := &e.Ticks[i]
 		now, before := t.Of(engines.Waiting), e.Ticks[i-1].Of(engines.Waiting)
+		most = max(most, now)
 		if byGauge += (now + before) / 2 * min(t.Seconds(), longestTick); now > 0 && before > 0 {
 			standing += t.Seconds()
 		}
@@ -98,6 +101,10 @@ func (e *engine) queueIn(from, to int) (q queueEpisode, ok bool) {
 	}
 	// Some servers count a wait only once its request has ended.
 	if e.Has(engines.Queue) {
+		// A scrape that catches one or two waiting says little of the whole tick.
+		if most <= 2 {
+			byGauge = 0
+		}
 		q.waited = max(secondsIn(e.Ticks[from:min(to+1, len(e.Ticks))], engines.Queue), byGauge*0.9)
 	}
 	behind := e.behindPrompts(from, to)
@@ -137,15 +144,13 @@ func (e *engine) sighting(from, to int) sighting {
 
 // arrivals are the requests that came in a tick: those that left the server, and those by which it filled.
 func (e *engine) arrivals(i int) float64 {
-	t, before := &e.Ticks[i], &e.Ticks[i-1]
-	present := t.Of(engines.Running) + t.Of(engines.Waiting) - before.Of(engines.Running) - before.Of(engines.Waiting)
-	return e.ended(i) + present
+	return e.ended(i) + present(&e.Ticks[i]) - present(&e.Ticks[i-1])
 }
 
 // ended counts the requests that left in a tick, in any way.
 func (e *engine) ended(i int) float64 {
 	t := &e.Ticks[i]
-	return t.Of(engines.Finished) + max(e.lost[i]-t.Of(engines.Aborted), 0)
+	return max(t.Of(engines.Finished)+max(e.lost[i]-t.Of(engines.Aborted), 0), e.lost[i])
 }
 
 // lostDuring returns the share of the requests that left in a period which were cut off.
@@ -172,10 +177,16 @@ func (e queueEpisode) growingTicks() []tick {
 // addTickConditions takes the sizes from all of the episode, since prompts are counted only once they leave the queue.
 func (e queueEpisode) addTickConditions(c *conditions) {
 	from, to := e.engine.during(e.period)
-	c.addTicks(e.engine.Ticks[from:to])
+	// A server that had slowed is quick again as its queue drains.
+	var growing conditions
+	growing.addTicks(e.growingTicks())
+	before := *c
+	if c.addTicks(e.engine.Ticks[from:to]); growing.tpot.per > 0 {
+		c.tpot = ratio{before.tpot.sum + growing.tpot.sum, before.tpot.per + growing.tpot.per}
+	}
 	// A batch that arrived at once shows in the gauge a tick before it shows in the TTFT.
 	first := from
-	if from > 1 && e.engine.Ticks[from-1].Of(engines.Waiting) > e.engine.Ticks[to-1].Of(engines.Waiting)+leastWaiters {
+	if from > 1 && !e.engine.Ticks[from-1].IsGap && e.engine.Ticks[from-1].Of(engines.Waiting) > e.engine.Ticks[to-1].Of(engines.Waiting)+leastWaiters {
 		first--
 	}
 	e.engine.addArrivals(c, first, from+len(e.growingTicks()))
@@ -197,6 +208,11 @@ func (e *engine) addCalm(c *conditions, periods []period) {
 		from, to := e.during(p)
 		for to > from && (e.Ticks[to-1].End > p.last || e.Ticks[to-1].Of(engines.Waiting) > 0) {
 			to--
+		}
+		for i := from; i < to; i++ {
+			if e.Ticks[i].IsGap {
+				from = i + 1
+			}
 		}
 		c.addTicks(e.Ticks[from:to])
 		e.addArrivals(c, from, to)

@@ -37,6 +37,9 @@ type waits struct {
 	quick []float32
 }
 
+// Prompts are in classes by the bits of their lengths.
+const classes = 33
+
 func classOf(row *request) int { return bits.Len32(uint32(max(row.Computed(), 0))) }
 
 // sampleOf visits some of the rows, evenly.
@@ -48,7 +51,7 @@ func sampleOf(rows []*request, visit func(*request)) {
 
 func newWaits(s station, decode float32) *waits {
 	w := &waits{station: s, decode: decode}
-	var byClass [33][]float32
+	var byClass [classes][]float32
 	var all []float32
 	sampleOf(s.served, func(row *request) {
 		if (row.ByGateway() || requests.Known(row.Queue)) && requests.Known(row.TTFT) {

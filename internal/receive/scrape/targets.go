@@ -36,7 +36,7 @@ type Target struct {
 func ParseTargets(texts []string) (targets []Target, _ error) {
 	for i, text := range texts {
 		var t Target
-		if name, rest, named := strings.Cut(text, "="); named && !strings.ContainsAny(name, "/?") {
+		if name, rest, named := strings.Cut(text, "="); named && !strings.ContainsAny(name, "/?:@") {
 			t.Name, text = name, rest
 		}
 		if !strings.Contains(text, "://") {
@@ -49,7 +49,7 @@ func ParseTargets(texts []string) (targets []Target, _ error) {
 		if err != nil || t.url.Hostname() == "" || t.url.Scheme != "http" && t.url.Scheme != "https" {
 			return nil, fmt.Errorf("target %d is not a URL such as http://127.0.0.1:8000/metrics, or NAME=URL", i+1)
 		}
-		if t.url.Path == "" || t.url.Path == "/" {
+		if path := strings.TrimSuffix(t.url.Path, "/"); path == "" || path == "/v1" {
 			t.url.Path = "/metrics"
 		}
 		t.Name = cmp.Or(t.Name, net.JoinHostPort(t.url.Hostname(), strconv.Itoa(t.port)))
@@ -78,7 +78,7 @@ type Scraper struct {
 	Patient bool
 }
 
-// lastScrapeTime bounds the scrape that follows the end, so that a short job's last requests count.
+// lastScrapeTime is given to the scrape that follows the end, so that a short job's last requests count. A slow target gets longer.
 const lastScrapeTime = time.Second
 
 // Run scrapes until ctx ends.
@@ -105,6 +105,8 @@ type watch struct {
 	client            *http.Client
 	text              bytes.Buffer
 	answered, failing bool
+	// took is the longest that an answer has been awaited.
+	took time.Duration
 }
 
 // run spreads the targets over the period by a delay, once each has been read.
@@ -119,7 +121,7 @@ func (w *watch) run(ctx context.Context, delay time.Duration) {
 		case <-time.After(time.Until(next)):
 		}
 	}
-	last, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastScrapeTime)
+	last, cancel := context.WithTimeout(context.WithoutCancel(ctx), min(lastScrapeTime+2*w.took, patience/2))
 	defer cancel()
 	w.scrape(last, true)
 }
@@ -128,7 +130,15 @@ func (w *watch) run(ctx context.Context, delay time.Duration) {
 const patience = 10 * time.Second
 
 func (w *watch) scrape(ctx context.Context, last bool) {
+	began := time.Now()
 	scraped, err := w.fetch(ctx)
+	if err == nil {
+		w.took = max(w.took, time.Since(began))
+	}
+	// A server that the job started has ended with it.
+	if err != nil && last && !w.failing && (!w.answered || ctx.Err() != nil) {
+		w.Log.Warn(fmt.Sprintf("cannot scrape %s at the end: %v", w.Name, err))
+	}
 	if err != nil && (last || ctx.Err() != nil) {
 		return
 	}
@@ -172,7 +182,7 @@ func (w *watch) fetch(ctx context.Context) (Scrape, error) {
 	case http.StatusUnauthorized, http.StatusForbidden:
 		return nil, fmt.Errorf("it answers %d; set STEPLENS_SCRAPE_KEY to its API key", reply.StatusCode)
 	case http.StatusNotFound, http.StatusNotImplemented:
-		return nil, fmt.Errorf("it answers %d; start SGLang with --enable-metrics, llama.cpp with --metrics, and TensorRT-LLM with return_perf_metrics: true", reply.StatusCode)
+		return nil, fmt.Errorf("it answers %d; check the path, and start SGLang with --enable-metrics, llama.cpp with --metrics, and TensorRT-LLM with return_perf_metrics: true", reply.StatusCode)
 	default:
 		return nil, fmt.Errorf("it answers %d", reply.StatusCode)
 	}

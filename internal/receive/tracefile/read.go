@@ -100,8 +100,8 @@ type job struct {
 	summary               Summary
 	doneBytes, totalBytes int64
 	dumps                 dumps
-	// servers has the name of each whose scrapes were read, by its birth.
-	servers map[float64]string
+	// servers has the folder of the first file of scrapes that had each name.
+	servers map[string]string
 }
 
 // Read feeds sink all the telemetry in paths, which are files, folders, pipes

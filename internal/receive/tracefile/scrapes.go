@@ -13,19 +13,26 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
 	"github.com/prometheus/common/expfmt"
+	"github.com/prometheus/common/model"
+	commonpb "go.opentelemetry.io/proto/otlp/common/v1"
 
 	"github.com/steplens/steplens/internal/receive/scrape"
+	"github.com/steplens/steplens/internal/record/keyvalue"
+	"github.com/steplens/steplens/internal/runs"
 )
 
-// startsScrape matches a comment of the format, or else a sample that no log's line would be.
-var startsScrape = regexp.MustCompile(`^\s*(#.*\n\s*)*(# (HELP|TYPE) [a-zA-Z_:][\w:]* |([a-z]\w*:[a-z]\w*|[a-zA-Z_:][\w:]*\{\w+=".*\}) [-+\d.eENaInf]+( \d+)?\r?\n)`)
+// startsScrape matches a comment of the format, a sample that no log's line would be, or a type after a few other lines, such as curl's headers.
+var startsScrape = regexp.MustCompile(`^\s*(#.*\n\s*)*(# (HELP|TYPE) [a-zA-Z_:][\w:]* |([a-z]\w*:[a-z]\w*|[a-zA-Z_:][\w:]*\{\w+=".*\}) [-+\d.eENaInf]+( [\d.]+)?\r?\n)|` +
+	`^(.*\n){1,20}# TYPE [a-zA-Z_:][\w:]* (counter|gauge|histogram|summary)\r?\n`)
 
 var (
 	errUndated        = errors.New("it has several scrapes and no times, so only the last is read; end each sample with its time in milliseconds, or use --scrape")
+	errStray          = errors.New("this line is no sample, and is passed over with any others like it")
 	errScrapeTooLarge = fmt.Errorf("one scrape is over %d MiB; save each server's by itself", scrape.MaxBytes>>20)
 )
 
@@ -55,6 +62,7 @@ func (r *reader) readScrapes(in *bufio.Reader, from input) error {
 	}
 	origin, written := r.originOfScrapes(from)
 	s, undated := &savedScrape{series: map[string]bool{}}, false
+	firstStray := 0
 	for {
 		text, size, readErr := readLine(in)
 		last := readErr != nil
@@ -62,9 +70,9 @@ func (r *reader) readScrapes(in *bufio.Reader, from input) error {
 			return r.unreadable(readErr)
 		}
 		text = bytes.Trim(text, blank)
-		series := seriesOf(text)
+		series, sample := sampleOf(text)
 		// Without its newline a line may be cut short, unless it completes its scrape and ends as the one before it does.
-		cut := last && len(text) > 0 && (r.growing || r.scrapes.previous > 0 && (r.scrapes.previous != len(s.lines)+1 || !s.endsLike(text)) || s.series[string(series)] || !isSample.Match(text))
+		cut := last && len(text) > 0 && (r.growing || r.scrapes.previous > 0 && (r.scrapes.previous != len(s.lines)+1 || !s.endsLike(text)) || s.series[string(series)] || series == nil)
 		if !cut && s.series[string(series)] {
 			dated, err := r.ingestScrape(s, origin, 0)
 			if undated = undated || !dated; err == nil && r.growing {
@@ -81,13 +89,19 @@ func (r *reader) readScrapes(in *bufio.Reader, from input) error {
 			return r.damage(r.here(errScrapeTooLarge))
 		case cut:
 		case len(series) > 0:
-			s.text, s.lines, s.series[string(series)] = append(append(s.text, text...), '\n'), append(s.lines, r.line), true
+			s.text, s.lines, s.series[string(series)] = append(append(s.text, sample...), '\n'), append(s.lines, r.line), true
+			r.scrapes.noteBucket(series)
+		case len(text) > 0 && text[0] != '#':
+			firstStray = cmp.Or(firstStray, r.line)
 		default:
 			r.scrapes.noteComment(string(text))
 		}
 		if last {
 			break
 		}
+	}
+	if firstStray > 0 {
+		r.warn(r.at(firstStray, errStray))
 	}
 	// A last scrape that is short may have only some of a histogram's buckets.
 	if len(s.lines) < r.scrapes.previous {
@@ -103,24 +117,48 @@ func (r *reader) readScrapes(in *bufio.Reader, from input) error {
 	return err
 }
 
-var isSample = regexp.MustCompile(`\s[-+\d.eENaInf]+$`)
-
 // endsLike reports whether a line has as many fields after its series as the scrape's last, and as long a time.
 func (s *savedScrape) endsLike(line []byte) bool {
-	before := s.text[bytes.LastIndexByte(s.text[:max(len(s.text)-1, 0)], '\n')+1:]
-	own, other := bytes.Fields(line[len(seriesOf(line)):]), bytes.Fields(before[len(seriesOf(before)):])
+	fieldsOf := func(line []byte) [][]byte {
+		series, sample := sampleOf(line)
+		return bytes.Fields(sample[len(series):])
+	}
+	own, other := fieldsOf(line), fieldsOf(bytes.TrimSpace(s.text[bytes.LastIndexByte(s.text[:max(len(s.text)-1, 0)], '\n')+1:]))
 	return len(own) == len(other) && (len(own) < 2 || len(own[1]) == len(other[1]))
 }
 
-// seriesOf returns a sample's name and labels, or nothing for any other line.
-func seriesOf(line []byte) []byte {
-	if len(line) == 0 || line[0] == '#' {
-		return nil
+// sampleOf returns a sample's name and labels, and the whole of it as Prometheus writes it, or nothing for any other line.
+// OpenMetrics has exemplars, and times in seconds with a fraction.
+func sampleOf(line []byte) (series, sample []byte) {
+	line, _, _ = bytes.Cut(line, []byte(" # {"))
+	end := bytes.IndexAny(line, "{ \t")
+	if end < 0 || end > 0 && (!model.LegacyValidation.IsValidMetricName(string(line[:end])) || line[end-1] == ':') {
+		return nil, nil
 	}
-	if end := bytes.LastIndexByte(line, '}'); end >= 0 {
-		return line[:end+1]
+	end = max(end, bytes.LastIndexByte(line, '}')+1)
+	fields := bytes.Fields(line[end:])
+	if end == 0 || len(fields) == 0 || len(fields) > 2 {
+		return nil, nil
 	}
-	return bytes.Fields(line)[0]
+	var number float64
+	for _, field := range fields {
+		var err error
+		if number, err = strconv.ParseFloat(string(field), 64); err != nil {
+			return nil, nil
+		}
+	}
+	if len(fields) == 2 && bytes.ContainsAny(fields[1], ".eE") {
+		return line[:end], fmt.Appendf(nil, "%s %s %.0f", line[:end], fields[0], number*1000)
+	}
+	return line[:end], line
+}
+
+// noteBucket gives a histogram its type, which grep leaves out.
+func (f *scrapeFile) noteBucket(series []byte) {
+	name, labels, isBucket := bytes.Cut(series, []byte("_bucket{"))
+	if isBucket && f.comments["TYPE"+string(name)] == "" && bytes.Contains(labels, []byte(`le="`)) && !bytes.ContainsRune(name, '{') && f.comments["TYPE"+string(name)+"_bucket"] == "" {
+		f.noteComment("# TYPE " + string(name) + " histogram")
+	}
 }
 
 // noteComment passes over the types that only OpenMetrics has.
@@ -134,23 +172,42 @@ func (f *scrapeFile) noteComment(line string) {
 	}
 }
 
-// originOfScrapes names a server after its file, or after its folder if the file's name says only what it holds.
+var (
+	// unixTime is in seconds or milliseconds, and longNumber any time or count within a name.
+	unixTime   = regexp.MustCompile(`(?:^|\D)(1\d{9})(\d{3})?(?:\D|$)`)
+	longNumber = regexp.MustCompile(`[-_. ]*(\d{6,}|\d{4}-\d\d-\d\d)[-_.:TZ\d]*`)
+	// nameless is a name that says only what a file holds.
+	nameless = regexp.MustCompile(`^(metrics|scrapes?|)[-_.\d]*$`)
+)
+
+// originOfScrapes names a server after its file, or else after its folder. A scrape without times has that in its file's name, or else the file's own.
 func (r *reader) originOfScrapes(in input) (_ scrape.Origin, written int64) {
+	name := filepath.Base(r.path)
 	written = time.Now().UnixNano()
-	if in.regular != nil {
+	if at := unixTime.FindStringSubmatch(name); at != nil {
+		milliseconds, _ := strconv.ParseInt(at[1]+cmp.Or(at[2], "000"), 10, 64) // They are 13 digits.
+		written = milliseconds * 1e6
+	} else if in.regular != nil {
 		if info, err := in.regular.Stat(); err == nil {
 			written = info.ModTime().UnixNano()
 		}
 	}
-	name := filepath.Base(r.path)
+	path, err := filepath.Abs(r.path)
+	if r.path == stdinPath || err != nil {
+		return scrape.Origin{Name: "server"}, written
+	}
 	for _, ending := range []string{".gz", ".zst", ".prom", ".txt", ".metrics"} {
 		name = strings.TrimSuffix(name, ending)
 	}
-	if path, err := filepath.Abs(r.path); err == nil && (name == "metrics" || name == "scrape" || name == "scrapes") {
-		name = filepath.Base(filepath.Dir(path))
+	folder := filepath.Dir(path)
+	if name = longNumber.ReplaceAllString(name, ""); nameless.MatchString(name) {
+		name = filepath.Base(folder)
 	}
-	if r.path == stdinPath {
-		name = "server"
+	if r.servers == nil {
+		r.servers = map[string]string{}
+	}
+	if r.servers[name] = cmp.Or(r.servers[name], folder); r.servers[name] != folder {
+		name = filepath.Join(filepath.Base(folder), name)
 	}
 	return scrape.Origin{Name: name}, written
 }
@@ -169,20 +226,15 @@ func (r *reader) ingestScrape(s *savedScrape, from scrape.Origin, unixNano int64
 		}
 		return true, r.damage(r.at(line, fmt.Errorf("this is not Prometheus's text, as the lines before it are: %s", fault.Msg)))
 	}
-	alone := r.scrapes.previous == 0 && unixNano != 0 && !r.growing
+	alone := r.scrapes.previous == 0 && unixNano != 0
 	if r.scrapes.previous = len(s.lines); err != nil || len(s.lines) == 0 {
 		return true, err
 	}
 	if dated = scraped.IsDated(); !dated && unixNano == 0 {
 		return false, nil
 	}
-	// Files that each hold one scrape of one server go by the name of the first.
 	if birth := scraped.Birth(); birth != 0 && alone {
-		if r.servers == nil {
-			r.servers = map[float64]string{}
-		}
-		r.servers[birth] = cmp.Or(r.servers[birth], from.Name)
-		from.Name = r.servers[birth]
+		from.Attributes = []*commonpb.KeyValue{keyvalue.Of(runs.ScrapeBirth, strconv.FormatFloat(birth, 'f', -1, 64))}
 	}
 	request, err := scraped.Request(from, cmp.Or(unixNano, time.Now().UnixNano()))
 	if err != nil {

@@ -39,6 +39,7 @@ func TestScrapesAsPeopleSaveThem(t *testing.T) {
 		"CRLF and a byte-order mark": "\uFEFF" + strings.ReplaceAll(clean, "\n", "\r\n"),
 		"blank lines and comments":   "\n# saved by cron\n" + scrapeTypes + dated(0, "000") + "# EOF\n\n" + dated(1, "000") + "# EOF\n",
 		"no last newline":            strings.TrimSuffix(clean, "\n"),
+		"OpenMetrics":                scrapeTypes + strings.ReplaceAll(dated(0, ".000"), ".000\n", ".000 # {trace=\"a\"} 1\n") + dated(1, ".000") + "# EOF\n",
 		"gzip":                       gz(clean),
 	} {
 		if s, err := read(t, content); err != nil || s.json(t) != want || len(s.warnings) > 0 {
@@ -61,20 +62,39 @@ func TestScrapesWithoutTimes(t *testing.T) {
 	}
 }
 
+func TestLinesThatAreNoSamplesArePassedOver(t *testing.T) {
+	clean, err := read(t, scrapeTypes+dated(0, "000")+dated(1, "000"))
+	must(t, err)
+	for _, content := range []string{
+		scrapeTypes + dated(0, "000") + "Internal Server Error 1790000000\n" + dated(1, "000"),
+		"HTTP/1.1 200 OK\r\nAge: 5\r\n\r\n" + scrapeTypes + dated(0, "000") + "Thu Jan  1 10:00:00 UTC\n" + dated(1, "000"),
+	} {
+		if s, err := read(t, content); err != nil || s.json(t) != clean.json(t) || len(s.warnings) != 1 {
+			t.Errorf("got %v and %v from %s", err, s.warnings, content)
+		}
+	}
+	if s, err := read(t, dated(0, "000")+dated(1, "000")); err != nil || !strings.Contains(s.json(t), `"bucketCounts":["1","1"]`) {
+		t.Errorf("without types: %v, %s", err, s.json(t))
+	}
+}
+
 func TestADamagedScrapeIsNamedByItsLine(t *testing.T) {
-	_, err := read(t, scrapeTypes+dated(0, "000")+"Thu Jan  1 10:00:00 UTC\n"+dated(1, "000"))
+	_, err := read(t, scrapeTypes+dated(0, "000")+"vllm:running{model=a} 1\n"+dated(1, "000"))
 	if damage, ok := errors.AsType[*tracefile.Error](err); !ok || damage.Line != 7 {
 		t.Errorf("got %v", err)
 	}
 }
 
-func TestFilesAreOneServersIfItStartedAtOneTime(t *testing.T) {
+func TestServersAreNamedAfterTheirFiles(t *testing.T) {
 	dir, s := t.TempDir(), new(sink)
-	for name, started := range map[string]int{"a1.prom": 1, "a2.prom": 1, "b/metrics.txt": 2} {
-		write(t, filepath.Join(dir, name), fmt.Sprintf("%s%sprocess_start_time_seconds %d\n", scrapeTypes, scraped(1, ""), firstScrape+started))
+	for _, name := range []string{"a/gpu-1790000001.prom", "a/gpu-1790000002.prom", "b/gpu.prom", "c/metrics.txt", "d/001.prom"} {
+		write(t, filepath.Join(dir, name), scrapeTypes+scraped(1, ""))
 	}
 	_, err := tracefile.Read(t.Context(), []string{dir}, s, s.options())
-	if got := s.json(t); err != nil || strings.Count(got, `"stringValue":"a1"`) != 2 || strings.Count(got, `"stringValue":"b"`) != 1 {
-		t.Errorf("got %v, %s", err, got)
+	must(t, err)
+	for part, count := range map[string]int{`"gpu"`: 2, `"b/gpu"`: 1, `"c"`: 1, `"d"`: 1, `"1790000002000000000"`: 1} {
+		if got := strings.Count(s.json(t), ":"+part); got != count {
+			t.Errorf("%s is there %d times, want %d", part, got, count)
+		}
 	}
 }

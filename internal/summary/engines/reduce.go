@@ -38,6 +38,10 @@ const (
 // Reduce returns a run's engines in order of name, with the ticks that end within the filter's times.
 func Reduce(ctx context.Context, source record.Source, run *runs.Run, d *dialect.Dialect, filter runs.Filter) (all []*Engine, err error) {
 	processes, err := runs.Metered(ctx, source, run.Processes, d)
+	if err == nil && len(processes) == 0 && len(run.Borrowed) > 0 {
+		processes, err = runs.Metered(ctx, source, run.Borrowed, d)
+		filter = within(filter, run.Activity(record.Traces))
+	}
 	if err != nil || len(processes) == 0 {
 		return nil, err
 	}
@@ -51,6 +55,8 @@ func Reduce(ctx context.Context, source record.Source, run *runs.Run, d *dialect
 		shortest += max(life.Last-max(life.First, during.From), 0) / maxTicks
 	}
 	var mu sync.Mutex
+	// A server whose scrapes are in several files is read once all of those have been.
+	births, inParts := birthsOf(processes), map[string]*target{}
 	visit := func(p *runs.Process, pieces []summary.Piece) error {
 		t := &target{process: p, names: &d.Serving, filter: filter, shortest: shortest, series: map[seriesKey][]*series{}}
 		for _, piece := range pieces {
@@ -62,16 +68,36 @@ func Reduce(ctx context.Context, source record.Source, run *runs.Run, d *dialect
 				t.series[each.seriesKey] = append(t.series[each.seriesKey], each)
 			}
 		}
-		found := t.engines()
+		var found []*Engine
+		birth := births[p.Instance]
+		if own := p.Attribute(runs.ScrapeBirth).Text(); own != "" {
+			birth = own
+		}
+		if birth == "" {
+			found = t.engines()
+		}
 		mu.Lock()
 		defer mu.Unlock()
-		all = append(all, found...)
+		if all = append(all, found...); birth != "" {
+			inParts[birth] = t.join(inParts[birth])
+		}
 		return nil
 	}
 	window := func(*runs.Process) record.Interval { return during }
 	if err := summary.Read(ctx, source, kind(d), processes, window, func() summary.Visitor { return visit }); err != nil {
 		return nil, fmt.Errorf("read servers' metrics: %w", err)
 	}
+	for _, t := range inParts {
+		all = append(all, t.engines()...)
+	}
+	// A target whose samples name their own instances leaves only its state under its name.
+	answered := map[string]bool{}
+	for _, e := range all {
+		answered[e.Address] = answered[e.Address] || e.Ticks != nil && e.Address != ""
+	}
+	all = slices.DeleteFunc(all, func(e *Engine) bool {
+		return e.Ticks == nil && answered[e.Address] && !e.Mixed && !e.Down && e.DownSeconds == 0
+	})
 	began := func(e *Engine) int64 {
 		if len(e.Ticks) == 0 {
 			return 0
@@ -82,6 +108,43 @@ func Reduce(ctx context.Context, source record.Source, run *runs.Run, d *dialect
 		return cmp.Or(cmp.Compare(len(a.Name), len(b.Name)), cmp.Compare(a.Name, b.Name), cmp.Compare(began(a), began(b)), cmp.Compare(a.Address, b.Address))
 	})
 	return all, nil
+}
+
+// within narrows a filter to the time of some spans, and the scrape that follows them.
+func within(filter runs.Filter, spans record.Activity) runs.Filter {
+	const nextScrape = 5 * time.Second
+	if first := runs.Instant(spans.First); filter.Since.Before(first) {
+		filter.Since = first
+	}
+	if last := runs.Instant(spans.Last).Add(nextScrape); filter.Until.IsZero() || filter.Until.After(last) {
+		filter.Until = last
+	}
+	return filter
+}
+
+// birthsOf is by name. A file that grows has one scrape at first.
+func birthsOf(processes []*runs.Process) map[string]string {
+	births := map[string]string{}
+	for _, p := range processes {
+		if birth := p.Attribute(runs.ScrapeBirth).Text(); birth != "" {
+			births[p.Instance] = birth
+		}
+	}
+	return births
+}
+
+// join adds the series of another, which may be nil. The earlier of the two gives the name.
+func (t *target) join(other *target) *target {
+	if other == nil {
+		return t
+	}
+	for key, pieces := range t.series {
+		other.series[key] = append(other.series[key], pieces...)
+	}
+	if cmp.Or(cmp.Compare(t.process.Activity[record.Metrics].First, other.process.Activity[record.Metrics].First), cmp.Compare(t.process.Instance, other.process.Instance)) < 0 {
+		other.process = t.process
+	}
+	return other
 }
 
 // target is the series of one process, each in pieces.
@@ -127,7 +190,7 @@ func (t *target) engines() (all []*Engine) {
 	if len(byEngine) == 0 && p.Service == runs.ScrapeService {
 		return []*Engine{&base}
 	}
-	clock := t.newClock(keys)
+	clock := t.newClock(keys, base.Address != "")
 	own := slices.SortedFunc(maps.Keys(byEngine), func(a, b engineKey) int {
 		return cmp.Or(cmp.Compare(a.model, b.model), cmp.Compare(a.engine, b.engine))
 	})
@@ -232,6 +295,7 @@ func (t *target) fill(e *Engine, keys []seriesKey, c *clock) {
 	}
 	e.Ticks = ticks[from:to]
 	e.Ticks[0].Start = e.Ticks[0].End
+	markGaps(e.Ticks)
 	complete(e)
 }
 

@@ -91,6 +91,8 @@ type Tick struct {
 	Values [quantities]float32
 	// Histograms is indexed by the quantity less TTFT.
 	Histograms [Prefill - TTFT + 1]Histogram
+	// IsGap marks one that is far longer than the others. Its counts are right, but not when they were made.
+	IsGap bool
 }
 
 // Seconds is the tick's length.

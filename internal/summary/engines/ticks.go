@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/steplens/steplens/internal/record"
+	"github.com/steplens/steplens/internal/support/stats"
 )
 
 // reading is a point of a series. The zero reading is that of a counter that has just begun.
@@ -48,20 +49,27 @@ const together = int64(50 * time.Millisecond)
 type clock struct {
 	// ends are those of the ticks. A scrape is in the first that ends no earlier.
 	ends []int64
-	// scrapes counts them, and first is the end of the first.
-	scrapes int
-	first   int64
+	// scrapes counts them, and first and second are the ends of those.
+	scrapes       int
+	first, second int64
+	// hadServed says that something had been counted by the first, and given which quantities that had.
+	hadServed bool
+	given     [quantities]bool
 	// restarts are the first scrapes after each, in order.
 	restarts   []int64
 	sinceStart bool
 }
 
-func (t *target) newClock(keys []seriesKey) *clock {
+// newClock is told whether the target is live, and so will be scraped again.
+func (t *target) newClock(keys []seriesKey, live bool) *clock {
 	var times, restarts []int64
-	started, delta := int64(0), false
+	started, delta, firsts := int64(0), false, map[seriesKey]reading{}
 	for _, k := range keys {
 		all := t.readings(k)
 		for i, r := range all {
+			if i == 0 {
+				firsts[k] = r
+			}
 			if !isShared(k.quantity) {
 				times, delta = append(times, r.at), delta || k.delta
 			}
@@ -85,15 +93,36 @@ func (t *target) newClock(keys []seriesKey) *clock {
 		}
 	}
 	if len(times) > 0 {
-		c.first = times[0]
+		c.first, c.second = times[0], times[min(1, len(times)-1)]
 	}
-	if c.sinceStart = len(times) == 1 && !delta && !t.filter.Narrows(); c.sinceStart {
+	for k, r := range firsts {
+		if r.at <= c.first {
+			c.given[k.quantity], c.hadServed = true, c.hadServed || r.value() > 0 && !k.quantity.isGauge()
+		}
+	}
+	if c.sinceStart = len(times) == 1 && !delta && !live && !t.filter.Narrows(); c.sinceStart {
 		if !record.Timed(started, c.first) {
 			started = c.first
 		}
 		c.ends = []int64{started, c.first}
 	}
 	return c
+}
+
+// markGaps finds the times in which nothing was scraped.
+func markGaps(ticks []Tick) {
+	const manyTimes, leastSeconds = 10, 60
+	var lengths []float64
+	for i := 1; i < len(ticks); i++ {
+		lengths = append(lengths, ticks[i].Seconds())
+	}
+	if len(lengths) == 0 {
+		return
+	}
+	longest := max(manyTimes*stats.Median(lengths), leastSeconds)
+	for i := range ticks {
+		ticks[i].IsGap = ticks[i].Seconds() > longest
+	}
 }
 
 // lastOfEach keeps the last of the sorted instants of each scrape.
@@ -128,9 +157,11 @@ func (c *clock) eachGain(k seriesKey, all []reading, visit func(tick int, now, b
 	for i, r := range all {
 		var before reading
 		switch {
-		case k.delta || c.sinceStart:
-		case i == 0 && r.at <= c.first:
+		case k.delta || c.sinceStart && i == len(all)-1:
+		case c.sinceStart, i == 0 && r.at <= c.first:
 			continue
+		case i == 0 && r.at <= c.second && c.hadServed && !c.given[k.quantity]:
+			continue // The first scrape was cut short, as by tail.
 		case i > 0:
 			// A series that first shows in a later scrape began from zero, and so did all of them at a restart.
 			next := sort.Search(len(c.restarts), func(n int) bool { return c.restarts[n] > all[i-1].at+together })

@@ -41,18 +41,24 @@ func (j *joiner) findPlainLegs() {
 		return
 	}
 	var first []int32
-	second := map[int32][]int32{}
+	second, others := map[int32][]int32{}, 0
 	for at, row := range j.all() {
 		switch {
 		case !isPlain(row):
 		case !prefills(row.Replica):
-			second[row.InputTokens] = append(second[row.InputTokens], at)
+			second[row.InputTokens], others = append(second[row.InputTokens], at), others+1
 		case row.OutputTokens == 1:
 			first = append(first, at)
 		}
 	}
 	pairs := j.pairUp(first, second)
-	if len(pairs) == 0 || float64(len(pairs)) < mostPaired*float64(len(first)) {
+	// Decode legs that are still running have no span yet, so it is enough that most of the others have a prefill leg.
+	const manyPairs = 10
+	legs := len(first)
+	if len(pairs) >= manyPairs {
+		legs = min(legs, others)
+	}
+	if len(pairs) == 0 || float64(len(pairs)) < mostPaired*float64(legs) {
 		return
 	}
 	j.pairs, j.anyLegs, j.gaps.QueueAsTransfer = map[int32]uint64{}, true, true

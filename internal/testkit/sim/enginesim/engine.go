@@ -31,8 +31,8 @@ type Phase struct {
 type Config struct {
 	Seed uint64
 	Name string
-	// Prompts have 400 tokens on average, after a shared Prefix, and answers 60.
-	Prefix                      int
+	// Prompts have 400 tokens on average, after a shared Prefix, and answers 60 unless Answer says.
+	Prefix, Answer              int
 	Sequences, KVTokens, Budget int
 	Phases                      []Phase
 	ScrapeEvery                 float64
@@ -89,7 +89,7 @@ func (c Config) traffic() (all []*request, end float64) {
 	}
 	for _, p := range c.Phases {
 		add := func(at float64) {
-			r := &request{arrival: at, queued: at + p.Front, leaves: at + cmp.Or(p.Patience, 1e9), prompt: c.Prefix + about(400), answer: about(60), quits: rng.Float64() < p.Quits}
+			r := &request{arrival: at, queued: at + p.Front, leaves: at + cmp.Or(p.Patience, 1e9), prompt: c.Prefix + about(400), answer: about(float64(cmp.Or(c.Answer, 60))), quits: rng.Float64() < p.Quits}
 			if rng.Float64() < p.Long {
 				r.prompt += 30_000
 			}
