@@ -116,7 +116,7 @@ func (e *engine) queueIn(from, to int) (q queueEpisode, ok bool) {
 	brief := standing < lasts && (longest < float64(briefBatch)/1e9 || len(ticks) == 1 && longest < lasts)
 	waiters := float64(q.affected) + ticks[len(ticks)-1].Of(engines.Waiting)
 	heldUp := behind >= noticeableWait*float64(q.affected)
-	return q, q.length() >= leastWaiting*9/10 && !brief && waiters >= leastWaiters && q.waited >= lasts && (q.waited >= slower/3 || heldUp)
+	return q, q.length() >= leastWaiting*9/10 && !brief && waiters >= beyondChance(from) && q.waited >= lasts && (q.waited >= slower/3 || heldUp)
 }
 
 // behindPrompts returns the seconds that the requests of some ticks waited to be queued, while the engine was in a step that read a long prompt.

@@ -26,6 +26,11 @@ const (
 	sampled = 20_000
 )
 
+// beyondChance is how many must wait, after so many requests or ticks. In a long run a few long prompts come together now and then.
+func beyondChance(before int) float64 {
+	return leastWaiters + 2*max(math.Log10(float64(before)/1000), 0)
+}
+
 // waits says how long a station's requests waited for others.
 type waits struct {
 	station
@@ -155,7 +160,7 @@ func (w *waits) episodes(run []*request) (found []episode) {
 			waiting, waiters = waiting+all[n].length(), waiters+all[n].waiters
 		}
 		from, to := all[0].from, all[n-1].to
-		if waiters >= leastWaiters && waiting >= leastWaiting && float64(waiters) >= leastWaitingShare*float64(to-from) {
+		if float64(waiters) >= beyondChance(from) && waiting >= leastWaiting && float64(waiters) >= leastWaitingShare*float64(to-from) {
 			ranges = append(ranges, [2]int{from, to})
 		}
 		all = all[n:]
