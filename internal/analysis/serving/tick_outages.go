@@ -176,7 +176,8 @@ func (a *analysis) findStillEngines() (d finding.Diagnosis) {
 	for _, e := range a.engines {
 		var still []tickSighting
 		limit := e.stillness()
-		for from, to := 1, 1; from < len(e.Ticks) && e.Has(engines.OutputTokens) && !e.SinceStart; from = to + 1 {
+		var to int
+		for from := 1; from < len(e.Ticks) && e.Has(engines.OutputTokens) && !e.SinceStart; from = to + 1 {
 			for to = from; to < len(e.Ticks) && standsStill(&e.Ticks[to]); {
 				to++
 			}
