@@ -169,7 +169,7 @@ func (w *waits) episodes(run []*request) (found []episode) {
 	s := search{run: run, rows: w.served, shows: w.either, by: mostOfThirty}
 	for len(ranges) > 0 {
 		from, to := ranges[0][0], ranges[0][1]
-		for ; len(ranges) > 0 && ranges[0][0] <= to; ranges = ranges[1:] {
+		for ; len(ranges) > 0 && (ranges[0][0] <= to || isSilence(w.served[to-1:ranges[0][0]+1])); ranges = ranges[1:] {
 			to = max(to, ranges[0][1])
 		}
 		e := episode{rows: w.served[from:to], from: from, judged: to - from}
@@ -179,4 +179,16 @@ func (w *waits) episodes(run []*request) (found []episode) {
 		found = append(found, e)
 	}
 	return found
+}
+
+// isSilence reports whether the time between two queues is mostly one without requests, which does not show that the first was over.
+func isSilence(between []*request) bool {
+	const least = int64(60e9)
+	whole := between[len(between)-1].Arrival - between[0].Arrival
+	for i := 1; i < len(between) && len(between) < tenInAHundred.of; i++ {
+		if between[i].Arrival-between[i-1].Arrival > max(least, whole/2) {
+			return true
+		}
+	}
+	return false
 }
