@@ -3,17 +3,27 @@ PYTHON := $(TOOLS)/python/bin/python
 GOLANGCI_VERSION := 2.12.2
 GOLANGCI := $(TOOLS)/golangci-lint-$(GOLANGCI_VERSION)/bin/golangci-lint
 
-.PHONY: web web-lint package build demo test test-slow test-python python llama prometheus clickhouse lint bench
+.PHONY: web web-lint wheel package build notebooks demo test test-slow test-python python llama prometheus clickhouse lint bench
 
 build:
 	go build -o bin/steplens ./cmd/steplens
 
-# The binary links the C++ runtime, so a package is for the system that built it.
+# The wheel and the package have the same portable binary, which takes micromamba, mamba or conda for its compiler.
+wheel: $(TOOLS)/wheel/installed
+	rm -f dist/*.whl
+	$(TOOLS)/wheel/bin/python -m build --wheel --outdir dist .
+	$(TOOLS)/wheel/bin/python scripts/check_wheel.py dist/*.whl
+
+$(TOOLS)/wheel/installed: scripts/requirements-wheel.txt
+	scripts/conda-env "$(CURDIR)/$(TOOLS)/wheel" python=3.10 pip
+	$(TOOLS)/wheel/bin/python -m pip install --quiet --root-user-action ignore --requirement $<
+	touch "$@"
+
 package: VERSION ?= $(shell git describe --tags --always --dirty)
 package: NAME = steplens-$(VERSION)-$(shell go env GOOS)-$(shell go env GOARCH)
 package:
 	rm -rf "dist/$(NAME)"
-	go build -trimpath -ldflags "-s -X github.com/steplens/steplens/internal/cli.release=$(VERSION)" -o "dist/$(NAME)/steplens" ./cmd/steplens
+	scripts/portable-binary "dist/$(NAME)/steplens" "$(VERSION)"
 	cp -R LICENSE README.md CHANGELOG.md docs deploy "dist/$(NAME)"
 	tar -C dist -czf "dist/$(NAME).tar.gz" "$(NAME)"
 
@@ -48,6 +58,8 @@ SLOW_TESTS = TestEveryCaptureGivesTheSameReport|TestContractOnTwoShards
 test: export STEPLENS_TEST_BINARY = $(CURDIR)/bin/steplens
 test: build
 	$(MAKE) python $(if $(CI),,|| echo "The tests that need Python will be skipped.")
+	$(MAKE) notebooks $(if $(CI),,|| echo "The tests that need Jupyter or a tracker will be skipped.")
+	$(MAKE) wheel $(if $(CI),,|| echo "The tests of the wheel will be skipped.")
 	$(MAKE) llama $(if $(CI),,|| echo "The tests that need llama.cpp will be skipped.")
 	$(MAKE) prometheus $(if $(CI),,|| echo "The tests that need Prometheus will be skipped.")
 	$(MAKE) clickhouse $(if $(CI),,|| echo "The tests that need ClickHouse will be skipped.")
@@ -66,6 +78,13 @@ python: $(TOOLS)/python/installed
 
 $(TOOLS)/python/installed: scripts/python-env scripts/requirements.txt
 	scripts/python-env "$(CURDIR)/$(TOOLS)/python"
+	touch "$@"
+
+notebooks: $(TOOLS)/notebooks/installed
+
+$(TOOLS)/notebooks/installed: $(TOOLS)/python/installed scripts/requirements-notebooks.txt
+	$(PYTHON) -m venv --clear --system-site-packages $(TOOLS)/notebooks
+	$(TOOLS)/notebooks/bin/python -m pip install --quiet --no-compile --requirement scripts/requirements-notebooks.txt
 	touch "$@"
 
 llama: $(TOOLS)/llama/installed

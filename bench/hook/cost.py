@@ -73,6 +73,24 @@ def span_round(side: str) -> tuple[Round, Callable[[], object]]:
     return hook_spans, lambda: hook.report_exit({}, final=False)
 
 
+def block_round(side: str) -> tuple[Round, Callable[[], object]]:
+    """A round of blocks that the job names itself, with steplens on or off."""
+    import torch  # noqa: F401
+
+    sys.path.insert(0, str(Path(__file__).parents[2] / "python"))
+    import steplens
+
+    hook = install() if side == "on" else None
+
+    def blocks() -> int:
+        for _ in range(SPANS):
+            with steplens.span("augment"):
+                pass
+        return SPANS
+
+    return blocks, lambda: hook and hook.report_exit({}, final=False)
+
+
 def step_round(side: str) -> tuple[Round, Callable[[], object]]:
     """A round of real DDP steps, with many modules and so little arithmetic that the hook shows."""
     import torch
@@ -142,7 +160,8 @@ def install() -> Any:
 
 def serve_rounds(kind: str, side: str) -> None:
     """Run a round for each line of input, and answer with microseconds for a span or step."""
-    work, send = {"span": span_round, "step": step_round, "token": token_round}[kind](side)
+    kinds = {"span": span_round, "block": block_round, "step": step_round, "token": token_round}
+    work, send = kinds[kind](side)
     for _ in sys.stdin:
         caller, total = time.thread_time(), time.process_time()
         count = work()
@@ -216,6 +235,11 @@ def main() -> int:
     endpoint = f"http://127.0.0.1:{server.server_port}"
     spans = compare("span", ["hook", "nemo-lens"], args.rounds, endpoint)
     hook, lens = (medians(rounds[1:]) for rounds in spans)
+    blocks = compare("block", ["on", "off"], args.rounds, endpoint)
+    on, off = (medians(rounds[1:])[0] for rounds in blocks)
+    print(
+        f"a block, µs of CPU in the caller: {on:.2f} on, {off:.2f} off, and nemo-lens {lens[0]:.2f}"
+    )
     steps = compare("step", ["hook", "plain"], STEP_ROUNDS, endpoint)
     tokens = compare("token", ["hook", "plain"], TOKEN_ROUNDS, endpoint)
 

@@ -32,6 +32,8 @@ type app struct {
 	Streams
 	// opened is nil until the command needs its store.
 	opened store.Store
+	// progress is that of the last files read, or nil.
+	progress *progressLine
 }
 
 // Exit statuses, beside 0.

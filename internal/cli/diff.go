@@ -1,9 +1,11 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"math"
 	"slices"
 	"strconv"
@@ -27,11 +29,11 @@ Each argument is a stored run, or a file or folder that holds one run.`,
 	}
 	data := addDataFlags(command)
 	filter := addFilterFlags(command)
-	asJSON := command.Flags().Bool("json", false, "print JSON")
+	form := addFormFlags(command)
 	var limit percentage
 	command.Flags().Var(&limit, "fail-over", "exit with 1 if something that matters got worse by more than this, such as 5%")
 	command.RunE = func(command *cobra.Command, args []string) error {
-		if err := filter.check(); err != nil {
+		if err := cmp.Or(filter.check(), form.check()); err != nil {
 			return err
 		}
 		if args[0] == "-" && args[1] == "-" {
@@ -51,12 +53,7 @@ Each argument is a stored run, or a file or folder that holds one run.`,
 		if command.Flags().Changed("fail-over") {
 			d.ApplyGate(float64(limit) / 100)
 		}
-		var err error
-		if *asJSON {
-			err = a.printJSON(d)
-		} else {
-			err = terminal.Diff(a.Out, d, styleOf(a.Out))
-		}
+		err := a.printIn(form, d, "", func(w io.Writer, style terminal.Style) error { return terminal.Diff(w, d, style) })
 		if err == nil && d.Gate != nil && !d.Gate.Passed {
 			err = fmt.Errorf("--fail-over %v%%:\n%s", float64(limit), strings.Join(d.Gate.Reasons, "\n"))
 		}
@@ -77,12 +74,17 @@ func (a *app) reportOnOne(ctx context.Context, data *dataFlags, filter *filterFl
 	defer selected.close()
 	reports := make([]*report.Run, len(selected.runs))
 	for i, run := range selected.runs {
-		if reports[i], err = report.Build(ctx, selected.source, run, report.Options{Dialect: data.dialect, Filter: filter.of(run)}); err != nil {
+		if reports[i], err = a.buildReport(ctx, selected, run, report.Options{Dialect: data.dialect, Filter: filter.of(run)}); err != nil {
 			return nil, err
 		}
 	}
+	return soleReport(reports, arg)
+}
+
+// soleReport passes over the runs that have nothing to analyze, if another has.
+func soleReport(reports []*report.Run, arg string) (*report.Run, error) {
 	if slices.ContainsFunc(reports, (*report.Run).Analyzed) {
-		reports = slices.DeleteFunc(reports, func(r *report.Run) bool { return !r.Analyzed() })
+		reports = slices.DeleteFunc(slices.Clone(reports), func(r *report.Run) bool { return !r.Analyzed() })
 	}
 	switch len(reports) {
 	case 0:

@@ -24,7 +24,8 @@ standard input (-).
 
 Files are told apart by their content: OTLP as JSON or protobuf, the Collector's
 file exporter, Jaeger or Tempo JSON, the Python SDK's console output within a log,
-or PyTorch's profiler traces and flight-recorder dumps; each plain, gzip or zstd.
+Prometheus text, or PyTorch's profiler traces and flight-recorder dumps; each
+plain, gzip or zstd.
 What is stored already is not stored again. If a file is damaged, the others are
 still stored, and the exit status is 1.`,
 		Args: arguments(1, -1, "one or more files or folders, or - for standard input"),
@@ -58,6 +59,7 @@ still stored, and the exit status is 1.`,
 
 // prepareReports summarises some processes, for readers that may not write. Without that their reports only take longer.
 func (a *app) prepareReports(ctx context.Context, data *dataFlags, processes map[record.ProcessID]bool) {
+	defer a.progress.goOnTo("preparing its reports")()
 	if snapshot, err := a.opened.Snapshot(ctx); err == nil {
 		defer snapshot.Close()
 		_ = report.Prepare(ctx, snapshot, data.dialect, processes)

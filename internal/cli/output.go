@@ -8,12 +8,10 @@ import (
 	"log/slog"
 	"os"
 	"strings"
-	"time"
 
 	"golang.org/x/term"
 
 	"github.com/steplens/steplens/internal/report/terminal"
-	"github.com/steplens/steplens/internal/support/words"
 )
 
 func isTerminal(w io.Writer) bool {
@@ -45,40 +43,6 @@ type cleanJSON struct{ io.Writer }
 func (c cleanJSON) Write(value []byte) (int, error) {
 	_, err := c.Writer.Write(terminal.CleanJSON(value))
 	return len(value), err
-}
-
-// progressLine shows how far a long read has come, on a terminal only.
-type progressLine struct {
-	w     io.Writer
-	next  time.Time
-	shown bool
-}
-
-func (a *app) newProgressLine() *progressLine {
-	if !isTerminal(a.Err) {
-		return &progressLine{w: io.Discard}
-	}
-	return &progressLine{w: a.Err, next: time.Now().Add(500 * time.Millisecond)}
-}
-
-func (p *progressLine) update(doneBytes, totalBytes int64) {
-	now := time.Now()
-	if now.Before(p.next) {
-		return
-	}
-	p.next, p.shown = now.Add(100*time.Millisecond), true
-	text := words.Bytes(doneBytes)
-	if 0 < totalBytes && doneBytes <= totalBytes {
-		text += fmt.Sprintf(" of %s (%d%%)", words.Bytes(totalBytes), 100*doneBytes/totalBytes)
-	}
-	fmt.Fprintf(p.w, "\r\x1b[Kreading: %s", text)
-}
-
-func (p *progressLine) clear() {
-	if p.shown {
-		fmt.Fprint(p.w, "\r\x1b[K")
-		p.shown = false
-	}
 }
 
 // logger writes the warnings of the store and the receiver as plain lines, like the command's own.

@@ -2,12 +2,17 @@ package cli
 
 import (
 	"cmp"
+	"context"
+	"io"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/steplens/steplens/internal/report"
 	"github.com/steplens/steplens/internal/report/terminal"
+	"github.com/steplens/steplens/internal/runs"
 )
 
 func (a *app) reportCommand() *cobra.Command {
@@ -25,11 +30,11 @@ folders, report on every run in them; that needs no server and stores nothing.`,
 	var options report.Options
 	command.Flags().Var(&options.Objectives, "slo", "count the requests that meet these limits, such as ttft=500ms,tpot=50ms,e2e=10s")
 	failOn := addFailOnFlag(command)
-	asJSON := command.Flags().Bool("json", false, "print JSON")
+	form := addFormFlags(command)
 	htmlPath := command.Flags().String("html", "", "also write the findings and their pictures to `FILE`, a page that needs no server")
 	command.RunE = func(command *cobra.Command, args []string) error {
 		ctx := command.Context()
-		if err := filter.check(); err != nil {
+		if err := cmp.Or(filter.check(), form.check()); err != nil {
 			return err
 		}
 		if *htmlPath == "" && command.Flags().Changed("html") {
@@ -48,7 +53,7 @@ folders, report on every run in them; that needs no server and stores nothing.`,
 		reports := make([]*report.Run, len(selected.runs))
 		for i, run := range selected.runs {
 			options.Dialect, options.Filter = data.dialect, filter.of(run)
-			if reports[i], err = report.Build(ctx, selected.source, run, options); err != nil {
+			if reports[i], err = a.buildReport(ctx, selected, run, options); err != nil {
 				return err
 			}
 		}
@@ -57,15 +62,29 @@ folders, report on every run in them; that needs no server and stores nothing.`,
 				return err
 			}
 		}
-		if *asJSON {
-			err = a.printJSON(runList[*report.Run]{reports})
-		} else {
-			if len(reports) == 0 {
-				a.notef("The files hold no spans, metrics or logs.")
+		var value any = runList[*report.Run]{reports}
+		var page []byte
+		if form.every {
+			sole, err := soleReport(reports, strings.Join(args, " "))
+			if err != nil {
+				return err
 			}
-			err = terminal.Report(a.Out, reports, styleOf(a.Out))
+			at := slices.Index(reports, sole)
+			value, reports, selected.runs = sole, reports[at:at+1], selected.runs[at:at+1]
+			if page, err = pageOf(ctx, reports, selected, data.dialect); err != nil {
+				return err
+			}
 		}
+		if len(reports) == 0 && !form.json {
+			a.notef("The files hold no spans, metrics or logs.")
+		}
+		err = a.printIn(form, value, string(page), func(w io.Writer, style terminal.Style) error { return terminal.Report(w, reports, style) })
 		return cmp.Or(err, failOn.check(reports))
 	}
 	return command
+}
+
+func (a *app) buildReport(ctx context.Context, selected *selection, run *runs.Run, options report.Options) (*report.Run, error) {
+	defer a.progress.goOnTo("making the report")()
+	return report.Build(ctx, selected.source, run, options)
 }

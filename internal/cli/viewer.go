@@ -57,17 +57,23 @@ func (a *app) writeHTML(ctx context.Context, path string, reports []*report.Run,
 	if isOtherThanPage(path) {
 		return misusef("--html would overwrite %s, which is not a web page; give the file to write, as in --html report.html", path)
 	}
+	page, err := pageOf(ctx, reports, selected, d)
+	if err != nil {
+		return err
+	}
+	if err := os.WriteFile(path, page, 0o666); err != nil {
+		return fmt.Errorf("--html: %w", err)
+	}
+	a.notef("wrote %s", path)
+	return nil
+}
+
+func pageOf(ctx context.Context, reports []*report.Run, selected *selection, d *dialect.Dialect) ([]byte, error) {
 	var stored []picture.Stored
 	for _, run := range selected.runs {
 		stored = append(stored, picture.Stored{Source: selected.source, Run: run, Dialect: d})
 	}
 	var page bytes.Buffer
-	if err := viewer.WriteFile(ctx, &page, reports, stored); err != nil {
-		return err
-	}
-	if err := os.WriteFile(path, page.Bytes(), 0o666); err != nil {
-		return fmt.Errorf("--html: %w", err)
-	}
-	a.notef("wrote %s", path)
-	return nil
+	err := viewer.WriteFile(ctx, &page, reports, stored)
+	return page.Bytes(), err
 }

@@ -83,6 +83,8 @@ func (e environment) prepare(identity Identity, host string, at places, stall ti
 	runID := identity.RunID
 	e["_STEPLENS_ENDPOINT"], e["_STEPLENS_KEY"], e["_STEPLENS_HOST"], e["_STEPLENS_FOLDER"] = at.endpoint, at.key, host, at.states
 	e["_STEPLENS_STALL_SECONDS"] = fmt.Sprint(stall.Seconds())
+	// The job's `import steplens` finds this binary's package, which must call this binary.
+	e["_STEPLENS_COMMAND"], _ = os.Executable()
 	if at.profile {
 		e["_STEPLENS_PROFILE"] = "1"
 	}

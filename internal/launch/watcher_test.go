@@ -20,8 +20,9 @@ import (
 // rankScript drives the hook's own recorder and watchdog, without PyTorch.
 const rankScript = `
 import ctypes, sys, time
-from steplens import _otlp, _recorder, _state, _watchdog
+from steplens import _otlp, _recorder, _start, _state, _watchdog
 
+_start.exporting = True
 recorder = _recorder.Recorder(lambda: True)
 recorder.state = state = _state.State(sys.argv[1])
 recorder.claim()
@@ -31,7 +32,7 @@ state.describe("gpu", b"fake-1")
 state.words[_state.ITERATION], state.words[_state.COLLECTIVES] = 7, 9
 recorder.set_root(recorder.new_root("step", recorder.now()))
 recorder.open("forward")
-_watchdog.Watchdog(recorder, resource, None).start(dict)
+_watchdog.Watchdog(recorder, {"dl.rank": 3}, None).start(dict)
 while not state.words[_state.STACK_THREAD]:
     time.sleep(0.01)
 

@@ -1,45 +1,55 @@
-"""Times the steps of an unmodified PyTorch job, and sends them to steplens as OTLP."""
+"""Says where a PyTorch job's time went. docs/python.md is the guide.
 
-from time import monotonic_ns as _now
+`steplens run -- python train.py` needs none of this. Use span and figure to name your own phases and numbers,
+record to time a job from within, and report, diff, runs and sql to read what is stored.
+"""
 
-from . import _imports
+from ._start import install
 
-__all__ = ["install"]
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from ._command import Error
+    from ._marks import figure, set_span_groups, span
+    from ._reading import diff, report, runs, sql
+    from ._recording import Recording, record
+    from ._results import Budget, Diff, Finding, Report, Run
+else:
+    # Every process of a job imports this package, so each name is loaded only when it is asked for.
+    _MODULES = {
+        "_command": ("Error",),
+        "_marks": ("figure", "set_span_groups", "span"),
+        "_reading": ("diff", "report", "runs", "sql"),
+        "_recording": ("Recording", "record"),
+        "_results": ("Budget", "Diff", "Finding", "Report", "Run"),
+    }
 
-# On the monotonic clock. Under `steplens run` that is when Python started.
-_installed_at = 0
+    def __getattr__(name: str) -> object:
+        for module, names in _MODULES.items():
+            if name in names:
+                globals()[name] = value = getattr(__import__(f"{__name__}.{module}", fromlist=names), name)
+                return value
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
-
-def install() -> None:
-    """Start timing this process, now if it has imported torch and otherwise once it does.
-
-    Call it before the job builds its model and process group. It never raises, and further
-    calls do nothing, so it is safe under `steplens run`, which has called it already.
-    Outside `steplens run`, OTEL_SDK_DISABLED=true keeps it off.
-    """
-    global _installed_at
-    if not _installed_at:
-        _installed_at = _now()
-        _imports.after_import("torch", _attach)
-        _imports.after_import("ray._private.function_manager", lambda module: _attach_ray("attach_executor", module))
-        _imports.after_import("ray._private.worker", lambda module: _attach_ray("attach_waits", module))
-        _imports.after_import("ray.actor", lambda module: _attach_ray("attach_calls", module))
-
-
-def _attach_ray(name: str, module: object) -> None:
-    from . import _settings
-
-    # Only the launcher reaches Ray's workers, and takes spans from a process that has no PyTorch.
-    if _settings.launcher_folder():
-        from . import _ray
-
-        getattr(_ray, name)(module)
+    def __dir__() -> list[str]:
+        return __all__
 
 
-def _attach(torch: object) -> None:
-    from . import _settings
-
-    if not _settings.disabled():
-        from ._hook import attach
-
-        attach(torch, _now() - _installed_at)
+__all__ = [
+    "Budget",
+    "Diff",
+    "Error",
+    "Finding",
+    "Recording",
+    "Report",
+    "Run",
+    "diff",
+    "figure",
+    "install",
+    "record",
+    "report",
+    "runs",
+    "set_span_groups",
+    "span",
+    "sql",
+]
+del TYPE_CHECKING

@@ -13,6 +13,7 @@ from __future__ import annotations
 import bisect
 import contextlib
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -168,6 +169,13 @@ class DeviceClock:
                 self._emit(pending.popleft())
         except Exception as error:
             self._fail(error)
+
+    def wait(self, seconds: float) -> None:
+        """Give the GPU that long at most to pass the spans that have ended."""
+        deadline = time.monotonic() + seconds
+        while self._pending and self.usable() and time.monotonic() < deadline:
+            time.sleep(0.002)
+            self.collect()
 
     def drain(self) -> None:
         """Emit every span, with device time if it is known by now."""

@@ -12,9 +12,10 @@ from threading import get_ident
 from types import CodeType, FrameType, FunctionType
 from typing import Any
 
-from . import _compiling, _compute, _flops, _frameworks, _otlp, _outbox, _settings, _state
+from . import _compiling, _compute, _flops, _frameworks, _otlp, _outbox, _settings, _start, _state
+from ._blocks import Blocks
 from ._collectives import Collectives
-from ._exits import Exits
+from ._exits import Exits, describe
 from ._flight import Flight
 from ._imports import after_import
 from ._jobspans import JobSpans
@@ -41,22 +42,33 @@ _COMMAND_LINE_KEYS = ("process.command_line", "process.command_args")
 # What gloo and NCCL say when a peer never came, or has gone.
 _WAIT_FAILED = re.compile("timed out|timeout|by peer", re.IGNORECASE)
 
-# The hook of this process, for tests and benchmarks.
+_EXIT = "steplens.process.exit"
+
+# How long the end of a recording waits for the GPU to finish its last steps.
+_LAST_STEPS_SECONDS = 5
+
+# The hook of this process. Once attached it stays so, and is only turned off.
 current: Hook | None = None
 
 
-def attach(torch: Any, age: int) -> None:
-    """age is the nanoseconds for which the process has been starting."""
+def turn_on(torch: Any, age: int) -> Hook:
+    """age is the nanoseconds for which the job has been starting."""
     global current
-    current = Hook(torch, age)
-    current.attach()
+    if current is None:
+        current = Hook(torch, age)
+        current.attach()
+    elif current.blocks is None:
+        current.steps.reset(age)
+        current.recorder.owner = get_ident()
+    current.take_blocks()
+    return current
 
 
 class Hook:
     def __init__(self, torch: Any, age: int) -> None:
         self.torch = torch
         self._is_compiling = torch.compiler.is_compiling
-        self.recorder = Recorder(self._start)
+        self.recorder = Recorder(self._begin)
         self.steps = Steps(torch, self.recorder, self.after_step, age)
         self.setup = Setup(torch, self.recorder)
         self.sampler = Sampler(self.recorder, self.steps)
@@ -66,6 +78,8 @@ class Hook:
         self.flight = Flight(self)
         self.exits = Exits(self)
         self.job_spans = JobSpans(self)
+        # None while the hook is off.
+        self.blocks: Blocks | None = None
         self._watchdog: Watchdog | None = None
         self._rank: tuple[int, int] | tuple[()] = ()
         self._job_resource: dict[str, object] | None = None
@@ -94,7 +108,10 @@ class Hook:
         self._at_exit = Part("reporting of the exit").callback(self.exits.at_exit)
         atexit.register(self._at_exit)
         if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self.forget)
+            os.register_at_fork(after_in_child=self._forget_parent)
+
+    def take_blocks(self) -> None:
+        self.blocks = _start.blocks = self.blocks or Blocks(self)
 
     def after_step(self) -> None:
         if self.steps.finished > 1 and (models := self.steps.models):
@@ -153,6 +170,30 @@ class Hook:
             with Part("describing of the job's layout"):
                 self.setup.send()
 
+    def cut(self) -> None:
+        """Pass on all that is known of the steps so far, so that a recording begins or ends here."""
+        if self._watchdog:
+            self.sampler.cut()
+            self.recorder.device.wait(_LAST_STEPS_SECONDS)
+            self._watchdog.take_queued()
+
+    def end_recording(self, error: Exception | None) -> None:
+        """If the hook was on only for the recording, turn it off."""
+        ending = describe(error) if error else {}
+        if _start.exporting:
+            self.steps.begin_idle()
+            self.cut()
+            if self._watchdog:
+                self._watchdog.add_to_recording("logs", [_otlp.event(_EXIT, self.recorder.now(), ending)])
+            return
+        try:
+            if self.recorder.started:
+                self.recorder.device.wait(_LAST_STEPS_SECONDS)
+                self.end_process()
+                self.report_exit(ending, final=True)
+        finally:
+            self.forget()
+
     def report_exit(self, attributes: dict[str, object], final: bool) -> None:
         if self._watchdog:
             recorder = self.recorder
@@ -161,7 +202,7 @@ class Hook:
             attributes = {**attributes, **self.steps.loaders.attributes()}
             if _WAIT_FAILED.search(str(attributes.get("exception.message"))):
                 self.flight.hand_over(failed=True)
-            self._watchdog.flush(_otlp.event("steplens.process.exit", recorder.now(), attributes), stop=final)
+            self._watchdog.flush(_otlp.event(_EXIT, recorder.now(), attributes), stop=final)
             recorder.state.words[_state.EXITED] = int(final)
 
     def inspect(self) -> dict[str, object]:
@@ -180,20 +221,22 @@ class Hook:
             attributes["steplens.loop.left"] = True
         return attributes
 
-    def _resource(self) -> bytes:
-        return _otlp.resource(self._job_resource or _settings.resource(*self._rank))
+    def _resource(self) -> dict[str, object]:
+        return self._job_resource or _settings.resource(*self._rank)
 
     def _describe(self) -> None:
         if self._watchdog:
-            self._watchdog.resource = _outbox.journal.resource = self._resource()
+            self._watchdog.describe(self._resource())
+            _outbox.journal.resource = self._watchdog.resource
             self.recorder.state.describe("resource", self._watchdog.resource)
 
-    def _start(self) -> bool:
+    def _begin(self) -> bool:
         recorder = self.recorder
         recorder.owner = 0
         # A loader's worker may run modules, as transforms, and has inherited the rank.
-        if self.torch.utils.data.get_worker_info() is not None:
+        if self.torch.utils.data.get_worker_info() is not None or not (_start.exporting or _start.spool):
             return False
+        self.take_blocks()
         with Part("the hook"):
             with Part("sharing of the phase with the launcher"):
                 recorder.state = _state.State(_settings.launcher_folder())
@@ -214,8 +257,14 @@ class Hook:
         recorder.owner, recorder.started = 0, False
         return False
 
+    def _forget_parent(self) -> None:
+        """A forked child has the parent's spans, page, locks and recording, but not its threads."""
+        _start.spool = None
+        self.forget()
+
     def forget(self) -> None:
-        """Switch off after a fork: the child has the parent's spans, page and locks, but not its threads."""
+        """Turn off, and be as new."""
+        self.blocks = _start.blocks = None
         # CUDA events cannot be destroyed in a forked process, so what holds them is kept.
         self._inherited = vars(self.recorder).copy(), vars(self.steps).copy()
         self.recorder.reset()

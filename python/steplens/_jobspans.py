@@ -13,7 +13,7 @@ from __future__ import annotations
 import sys
 from typing import TYPE_CHECKING, Any
 
-from . import _names, _settings, _span, _state
+from . import _names, _settings, _span, _start, _state
 from ._span import Span
 
 if TYPE_CHECKING:
@@ -61,7 +61,7 @@ class JobSpans:
         if theirs.resource is not self._resource:
             self._resource = theirs.resource
             attributes = dict(theirs.resource.attributes)
-            self._shared = _settings.job_exports_here() and hook.share_resource(attributes)
+            self._shared = _start.exporting and _settings.job_exports_here() and hook.share_resource(attributes)
         if not self._shared or len(recorder.job_spans) >= len(_state.JOB_SLOTS) or not recorder.is_mine():
             return
         name, context, now = theirs.name, theirs.get_span_context(), recorder.now()
@@ -82,9 +82,7 @@ class JobSpans:
             span.hidden = False
         self.read_iteration()
         self._open[context.span_id] = (span, kind)
-        recorder.state.show(_state.JOB_SLOTS[len(recorder.job_spans)], span)
-        recorder.job_spans.append(span)
-        recorder.state.words[_state.PROGRESS] = now
+        recorder.add_job_span(span)
 
     def _learn(self, name: str) -> str:
         kind = _names.kind_of(name)
@@ -101,14 +99,8 @@ class JobSpans:
         if known is None:
             return None
         (span, kind), recorder = known, self._hook.recorder
-        spans, state, now = recorder.job_spans, recorder.state, recorder.now()
-        # They need not end in order.
-        place = spans.index(span)
-        del spans[place]
-        for i in range(place, len(spans)):
-            state.show(_state.JOB_SLOTS[i], spans[i])
-        state.clear(_state.JOB_SLOTS[len(spans)])
-        state.words[_state.PROGRESS] = now
+        state, now = recorder.state, recorder.now()
+        recorder.remove_job_span(span)
         if span.waits and recorder.count_collectives:
             state.words[_state.COLLECTIVES] = recorder.count_collectives()
         if span.first_event is not None:

@@ -57,6 +57,10 @@ def exact_role(name: str) -> str:
     return next((role for pattern, role, loose in _rules() if not loose and pattern.fullmatch(name)), "")
 
 
+def role_of(name: str) -> str:
+    return next((role for pattern, role, _ in _rules() if pattern.fullmatch(name)), "work")
+
+
 def kind_of(name: str) -> str:
     """Which of the hook's spans a span of this name stands for, or WAIT, or "" for neither."""
     role, loose = next(((role, loose) for pattern, role, loose in _rules() if pattern.fullmatch(name)), ("work", False))

@@ -140,9 +140,31 @@ class Recorder:
         if span.waits and self.count_collectives:
             state.words[COLLECTIVES] = self.count_collectives()
 
+    def add_job_span(self, span: Span) -> None:
+        self.state.show(_state.JOB_SLOTS[len(self.job_spans)], span)
+        self.job_spans.append(span)
+        self.state.words[PROGRESS] = span.start
+
+    def remove_job_span(self, span: Span) -> None:
+        """They need not end in order."""
+        spans, state = self.job_spans, self.state
+        place = spans.index(span)
+        del spans[place]
+        for i in range(place, len(spans)):
+            state.show(_state.JOB_SLOTS[i], spans[i])
+        state.clear(_state.JOB_SLOTS[len(spans)])
+        state.words[PROGRESS] = self.now()
+
+    def set_blocks_aside(self) -> None:
+        """The named blocks that are still open as a step ends are no phases of one, and must not hide its own time."""
+        for span in [span for span in self.job_spans if span.named]:
+            self.remove_job_span(span)
+            self.device.end(span, record=False)
+            span.name, span.first_event, span.parent = f"{span.name} (across steps)", None, 0
+
     def finish(self, span: Span) -> None:
         """Pass on a span that has ended."""
-        if span.hidden or self.discarding:
+        if span.hidden or (self.discarding and not span.named):
             return
         if self.held is not None:
             self.held.append(span)

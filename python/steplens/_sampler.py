@@ -90,6 +90,16 @@ class Sampler:
                     self._first_number = self._recorder.iteration
             self._lock.release()
 
+    def cut(self) -> None:
+        """End the window with the last step, and go on."""
+        last = self._steps.last
+        if self._part.on and last and last.end > self._start and self._lock.acquire(timeout=1):
+            with self._part:
+                self._merge(last.end)
+                self._close_window(last.end, last.iteration)
+                self._first_number, self._steps_before = last.iteration + 1, self._steps.finished
+            self._lock.release()
+
     def _run(self) -> None:
         with self._part:
             _machine.block_signals()

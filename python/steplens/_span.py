@@ -24,6 +24,8 @@ WORK = "steplens.work"
 BETWEEN_STEPS = "between steps"
 # Carries the device time of one of the job's own spans.
 DEVICE_TIME = "steplens.device"
+# Carries a figure that the job recorded for a step.
+FIGURE = "steplens.figure"
 GRAPH_REPLAY = "graph_replay"
 # The parts of an RL step.
 GENERATION = "generation"
@@ -53,6 +55,7 @@ class Span:
         "last_event",
         "last_mark",
         "name",
+        "named",
         "once_passed",
         "only_times",
         "parent",
@@ -74,6 +77,8 @@ class Span:
         self.iteration = iteration
         # Tracked, so that what is nested in it is understood, but never sent.
         self.hidden = False
+        # A block that the job named.
+        self.named = False
         # A wait for a collective.
         self.waits = False
         # A step whose update the gradient scaler left out.

@@ -236,8 +236,11 @@ def _innermost_of_library(stack: Stack, inner: range) -> tuple[int, int]:
 
 
 def short_file(frame: Frame) -> str:
-    """A library's file is named from its package on."""
+    """A library's file is named from its package on, and a notebook's cell as its user sees it."""
     file = frame.code.co_filename
+    shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+    if shell and (cell := getattr(shell.compile, "format_code_name", lambda _: None)(file)):
+        return str(cell[1])
     for folder in _INSTALLED:
         file = file.rpartition(folder)[2]
     return file

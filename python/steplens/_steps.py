@@ -101,6 +101,8 @@ class Steps:
         # Optimizers that another follows at once, and which so do not end the step.
         self._followed: set[int] = set()
         self._end_due = False
+        # How many blocks are open that the job has named as a step.
+        self._marked = 0
 
     def number_from(self, iteration: int) -> None:
         """Number the first step, as when a job resumes. Later calls are not resumptions."""
@@ -147,6 +149,7 @@ class Steps:
         """The job's own step is over. Until its next, a stall is put down to that one."""
         recorder = self.recorder
         self.generation.settle()
+        recorder.set_blocks_aside()
         # The job's span is only read, so the figures go on one of ours within it.
         figures = Span(WORK, now, step.trace, recorder.new_root(WORK, now).id, step.id, recorder.iteration)
         figures.end = now
@@ -273,7 +276,7 @@ class Steps:
         self.recorder.close(span)
         if self.optimizer_depth and not self._in_closure:
             self._optimizer_span = self.recorder.open(OPTIMIZER)
-        elif self._end_due and not self.optimizer_depth:
+        elif self._end_due and not self.optimizer_depth and not self._marked:
             self._end_step()
 
     def begin_part(self, name: str, trains: bool = False) -> Span | None:
@@ -368,7 +371,7 @@ class Steps:
         if self._just_stepped not in (0, id(optimizer)):
             if len(self._followed) < _MAX_REMEMBERED:
                 self._followed.add(self._just_stepped)
-        elif self._end_due:
+        elif self._end_due and not self._marked:
             self._end_step()
         self._optimizer_span = recorder.open(OPTIMIZER)
 
@@ -393,8 +396,41 @@ class Steps:
         self._train()
         step.skipped = step.skipped or skipped
         self._end_due = True
-        if self._optimizer_id not in self._followed:
+        self._end_step_if_due()
+
+    def _end_step_if_due(self) -> None:
+        """A block that holds the optimizer is part of its step, which ends with the block or the next phase."""
+        step, blocks = self._step, self.recorder.job_spans
+        if not step or not self._end_due or self._marked or self._optimizer_id in self._followed:
+            return
+        if not (blocks and any(span.named and span.start >= step.start for span in blocks)):
             self._end_step()
+
+    def after_block(self) -> None:
+        if self._just_stepped and not self.recorder.stack:
+            self._end_step_if_due()
+
+    def begin_marked_step(self) -> int:
+        """The job says itself where its steps end. This returns the steps so far."""
+        if not self._marked and not self.recorder.stack:
+            self._before_phase()
+            self._train()
+        self._marked += 1
+        return self.finished
+
+    def end_marked_step(self, finished_before: int, whole: bool) -> None:
+        self._marked -= 1
+        if whole and not self._marked and not self.recorder.stack and self.finished == finished_before:
+            self._just_stepped = 0
+            self.generation.settle()
+            self._end_step()
+
+    def just_finished(self) -> Span | None:
+        """The last step, while nothing shows that another has begun."""
+        if self.job_counts:
+            return self.last if self.recorder.root else None
+        has_fetched = self._loaded and not (self._evaluation or self._inferred_at)
+        return None if self._training or has_fetched else self.last
 
     def abandon_optimizer(self) -> None:
         """Leave the optimizer without ending the step, as after an exception in it."""
@@ -479,7 +515,7 @@ class Steps:
         self.breaks.end_all()
         if self._optimizer_span:
             self._pause_optimizer()
-        if self._end_due:
+        if self._end_due and not self._marked:
             self._end_step()
         elif self._step is None:
             self._begin_step(self.recorder.now())
@@ -535,6 +571,7 @@ class Steps:
         self.generation.note_training()
         now = recorder.now()
         if step and not self.job_counts:
+            recorder.set_blocks_aside()
             step.end, step.iteration = now, recorder.iteration
             self.work.finish(step)
             if step.first_event is not None:
@@ -577,13 +614,21 @@ class Steps:
             self._begin_step(end)
             return
         if self._evaluation is None:
-            start = min((span.start for span in recorder.held or ()), default=end)
+            start = min((span.start for span in recorder.held or () if not span.named), default=end)
             self._evaluation = recorder.new_root(EVALUATE, start)
             self._evaluation.end = end
             self.breaks.note(self._evaluation)
             recorder.set_root(self._evaluation if self.has_trained else None)
         self._evaluation.end = end
         self.work.forget()
+        # It swallows the hook's spans, but not the job's blocks.
+        recorder.held = [span for span in recorder.held or () if span.named]
+        for span in recorder.held:
+            span.trace, span.parent = (
+                self._evaluation.trace,
+                self._evaluation.id * (span.start >= self._evaluation.start),
+            )
+        recorder.release()
         self._begin_step(end)
 
     def _end_evaluation(self) -> None:

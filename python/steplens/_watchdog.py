@@ -11,7 +11,7 @@ from collections.abc import Callable
 from types import FrameType
 from typing import TYPE_CHECKING
 
-from . import _machine, _otlp, _settings, _state
+from . import _machine, _otlp, _settings, _start, _state
 from ._parts import Part
 from ._recorder import Recorder
 from ._sender import Sender
@@ -40,8 +40,8 @@ def format_stack(frames: list[tuple[FrameType, int]]) -> str:
 
 
 class Watchdog:
-    def __init__(self, recorder: Recorder, resource: bytes, hook: Hook) -> None:
-        self.resource = resource
+    def __init__(self, recorder: Recorder, resource: dict[str, object], hook: Hook) -> None:
+        self.describe(resource)
         self._recorder = recorder
         self._hook = hook
         self._sender = Sender()
@@ -51,6 +51,9 @@ class Watchdog:
         self._reported_at = 0
         self._reported_progress = 0
         self._reporting = Part("reporting of hangs")
+
+    def describe(self, resource: dict[str, object]) -> None:
+        self._attributes, self.resource = resource, _otlp.resource(resource)
 
     def start(self, on_waking: Callable[[], None]) -> None:
         threading.Thread(target=self._run, args=(on_waking,), name="steplens", daemon=True).start()
@@ -62,10 +65,27 @@ class Watchdog:
         if self._sending.acquire(timeout=_FLUSH_SECONDS / 2):
             try:
                 self._encode_queued()
-                self._sender.add("logs", _otlp.request(self.resource, [event]))
+                self._add("logs", [event])
                 self._sender.send(_FLUSH_SECONDS / 2, urgent=True, last_chance=stop)
             finally:
                 self._sending.release()
+
+    def take_queued(self) -> None:
+        """Pass on what is queued, from the caller's thread, and send nothing."""
+        if self._sending.acquire(timeout=_SEND_SECONDS + 1):
+            try:
+                self._encode_queued()
+            finally:
+                self._sending.release()
+
+    def add_to_recording(self, signal: str, entries: list[bytes]) -> None:
+        if spool := _start.spool:
+            spool.add(signal, self._attributes, entries)
+
+    def _add(self, signal: str, entries: list[bytes]) -> None:
+        self.add_to_recording(signal, entries)
+        if _start.exporting:
+            self._sender.add(signal, _otlp.request(self.resource, entries))
 
     def _run(self, on_waking: Callable[[], None]) -> None:
         with Part("sending"):
@@ -86,6 +106,9 @@ class Watchdog:
                 if words[_state.PROGRESS] and self._recorder.now() - words[_state.PROGRESS] >= self._stall * 0.7:
                     self._hook.flight.hand_over()
                 with self._sending:
+                    # The queue may be the next recording's by now.
+                    if self._stopped.is_set():
+                        return
                     self._encode_queued()
                     if self._reporting.on:
                         with self._reporting:
@@ -108,10 +131,10 @@ class Watchdog:
         left = len(queue)
         while left > 0:
             spans = [_otlp.span(queue.popleft()) for _ in range(min(left, _SPANS_PER_REQUEST))]
-            self._sender.add("traces", _otlp.request(self.resource, spans))
+            self._add("traces", spans)
             left -= len(spans)
         if events := self._recorder.events:
-            self._sender.add("logs", _otlp.request(self.resource, [events.popleft() for _ in range(len(events))]))
+            self._add("logs", [events.popleft() for _ in range(len(events))])
 
     def _report_open_spans(self) -> None:
         recorder = self._recorder
@@ -144,4 +167,4 @@ class Watchdog:
             own = {"steplens.span.name": span.name, "steplens.span.start_unix_nano": span.start}
             attributes = {**own, **shared, **(innermost if span is spans[-1] else {})}
             events.append(_otlp.event("steplens.span.open", now, attributes, span))
-        self._sender.add("logs", _otlp.request(self.resource, events))
+        self._add("logs", events)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from . import _machine
@@ -45,7 +45,7 @@ class Work:
         self._integers = (torch.int64, torch.int32)
         self._counting, self._losses = Part("counting of tokens"), Part("reading of the loss")
         self._host, self._gpu = Part("reading of the host's memory"), Part("reading of the GPU's memory")
-        # Pinned memory for losses on their way from the GPU. Each has a backward pass that is pending too.
+        # Pinned memory for numbers on their way from the GPU. Each has a span that is pending too.
         self._copies: Any = None
         self._slots = itertools.cycle(range(MAX_PENDING))
         self._read_at = self._limit_read_at = self._retries = 0
@@ -56,7 +56,7 @@ class Work:
         """Begin anew, as when the batches so far were an evaluation's."""
         self._signals: dict[str, float] = {}
         self._model = 0
-        self._copied: list[tuple[int, float]] = []
+        self._copied: list[tuple[Callable[[], float], float]] = []
         self._loss_is_noted = False
 
     def note_batch(self, module: object, args: tuple[object, ...], kwargs: dict[str, object]) -> None:
@@ -106,11 +106,15 @@ class Work:
             if loss.is_cpu and not self._torch._C._functorch.is_functorch_wrapped_tensor(loss):
                 self.add(LOSS, loss.item().real * weight)
             elif loss.is_cuda and self._recorder.device.usable():
-                if self._copies is None:
-                    self._copies = self._torch.empty(MAX_PENDING, dtype=self._torch.float32, device="cpu").pin_memory()
-                slot = next(self._slots)
-                self._copies[slot].copy_(loss.detach().reshape(()), non_blocking=True)
-                self._copied.append((slot, weight))
+                self._copied.append((self.read_later(loss), weight))
+
+    def read_later(self, tensor: Any) -> Callable[[], float]:
+        """Copy a number out behind the work that makes it. Call the result once the GPU has passed this point."""
+        if self._copies is None:
+            self._copies = self._torch.empty(MAX_PENDING, dtype=self._torch.float32, device="cpu").pin_memory()
+        copy = self._copies[next(self._slots)]
+        copy.copy_(tensor.detach().reshape(()), non_blocking=True)
+        return lambda: float(copy.item())
 
     def note_optimizer(self, optimizer: object) -> None:
         groups = getattr(optimizer, "param_groups", None)
@@ -123,7 +127,7 @@ class Work:
         """Put the figures of the step that has just ended on a span."""
         span.signals = signals = self._signals
         if copied := self._copied:
-            span.once_passed = lambda: signals.update({LOSS: sum(self._copies[i].item() * by for i, by in copied)})
+            span.once_passed = lambda: signals.update({LOSS: sum(read() * by for read, by in copied)})
         self.forget()
         if span.end - self._read_at < _READ_EVERY:
             return

@@ -22,9 +22,10 @@ def hook():
 
     torch.set_num_threads(1)
     steplens.install()
-    from steplens._hook import current
+    from steplens._hook import current, turn_on
 
     current.forget()
+    turn_on(torch, 0)
     current.recorder.claim()
     current.recorder.started = True
     yield current

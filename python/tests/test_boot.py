@@ -1,5 +1,7 @@
 """Getting into a process."""
 
+from pathlib import Path
+
 import pytest
 
 
@@ -8,7 +10,7 @@ def test_a_process_without_torch_loads_next_to_nothing(job, receiver):
     threads, *with_hook = job(script).stdout.split()
     without = job(script, hooked=False).stdout.split()
     assert threads == "1"
-    assert set(with_hook) - set(without) - {"sitecustomize"} == {"steplens", "steplens._imports"}
+    assert set(with_hook) - set(without) - {"sitecustomize"} == {"steplens", "steplens._imports", "steplens._start"}
     assert receiver.headers == []
 
 
@@ -46,7 +48,11 @@ def test_the_standard_switch_turns_the_hook_off_except_under_the_launcher(job, t
     assert job(script, OTEL_SDK_DISABLED="True", _STEPLENS_ENDPOINT=endpoint).stdout.strip() == str(hooked)
 
 
-def test_install_is_the_only_public_name():
+def test_the_public_names_are_documented_and_no_others_show():
     import steplens
 
-    assert [name for name in vars(steplens) if not name.startswith("_")] == steplens.__all__ == ["install"]
+    guide = (Path(__file__).parents[2] / "docs" / "python.md").read_text()
+    for name in steplens.__all__:
+        assert getattr(steplens, name).__doc__
+        assert f"`{name}" in guide
+    assert sorted(name for name in vars(steplens) if not name.startswith("_")) == steplens.__all__

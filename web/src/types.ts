@@ -68,6 +68,7 @@ export interface Overview extends Summary {
   phases?: { name: string; waits?: boolean; untraced?: boolean; seconds: number }[];
   sampled?: boolean;
   signals?: string[];
+  figures?: string[];
   budget?: Budget;
   rl?: RL;
   joined?: boolean;
@@ -81,6 +82,7 @@ export interface Budget {
   seconds: number;
   parts: Record<string, number>;
   code?: { function: string; place: string; part: string; seconds: number; library?: boolean }[];
+  phases?: { name: string; part: string; seconds: number }[];
   unknown_spans?: { name: string; seconds: number }[];
   gap_seconds?: number;
   idle_seconds?: number;

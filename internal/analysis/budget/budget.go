@@ -39,6 +39,8 @@ type Budget struct {
 	Parts   map[Part]float64 `json:"parts"`
 	// Code has the lines that took most of the time, in any part, the longest first.
 	Code []Line `json:"code,omitempty"`
+	// Phases has the self time of the spans that the job named itself, the longest first.
+	Phases []Phase `json:"phases,omitempty"`
 	// UnknownSpans has the spans that hold most of Unknown, the longest first.
 	UnknownSpans []Span `json:"unknown_spans,omitempty"`
 	// GapSeconds is how much of Unknown is steps whose spans did not arrive.
@@ -55,6 +57,15 @@ type Line struct {
 	Seconds  float64 `json:"seconds"`
 	// Library says that it is not the job's own code.
 	Library bool `json:"library,omitempty"`
+}
+
+// Phase is the self time of the spans of one name, within one part.
+type Phase struct {
+	Name    string  `json:"name"`
+	Part    Part    `json:"part"`
+	Seconds float64 `json:"seconds"`
+	// OnDevice says that the time is the GPU's, and not the host's.
+	OnDevice bool `json:"on_device,omitempty"`
 }
 
 // Span is the self time of the spans of one name.

@@ -44,6 +44,8 @@ type origin struct {
 	role   dialect.Role
 	// warmUp marks a worker's first step.
 	warmUp bool
+	// own marks a phase that the job named, beside those of the hook.
+	own bool
 }
 
 // ledger adds a budget up.
@@ -55,8 +57,11 @@ type ledger struct {
 	charged map[origin]float64
 	// unknownInSteps is the part of Unknown in or between the steps that arrived, but for passes that were timed as one.
 	unknownInSteps float64
-	lines          map[budget.Line]float64
-	unknownSpans   map[string]float64
+	// codeOnDevice is the part of Code in which the GPU worked.
+	codeOnDevice float64
+	lines        map[budget.Line]float64
+	phases       map[budget.Phase]float64
+	unknownSpans map[string]float64
 	// updates has those of unknownSpans in which a driver waited for others to train.
 	updates map[string]float64
 }
@@ -65,7 +70,7 @@ type ledger struct {
 func (j *job) account(silence float64) *ledger {
 	l := &ledger{
 		budget: budget.Budget{Parts: map[budget.Part]float64{}}, charged: map[origin]float64{},
-		lines: map[budget.Line]float64{}, unknownSpans: map[string]float64{}, updates: map[string]float64{},
+		lines: map[budget.Line]float64{}, phases: map[budget.Phase]float64{}, unknownSpans: map[string]float64{}, updates: map[string]float64{},
 	}
 	var waits map[columnKey]bool
 	if j.grid != nil {
@@ -185,7 +190,7 @@ func (l *ledger) takeSteps(p *criticalPath, count int, seconds float64, waits ma
 	for i, w := range p.workers {
 		for c, sum := range sums[i] {
 			for later, value := range sum {
-				l.charge(origin{w, w.Columns[c].Name, w.Columns[c].Role, later == 0}, scale*value)
+				l.charge(origin{w, w.Columns[c].Name, w.Columns[c].Role, later == 0, w.IsOwnPhase(&w.Columns[c])}, scale*value)
 			}
 		}
 	}

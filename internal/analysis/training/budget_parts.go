@@ -56,6 +56,14 @@ func (l *ledger) close(j *job) {
 	}
 
 	l.listLines()
+	for phase, seconds := range l.phases {
+		phase.Seconds = seconds
+		b.Phases = append(b.Phases, phase)
+	}
+	slices.SortFunc(b.Phases, func(x, y budget.Phase) int {
+		return cmp.Or(cmp.Compare(y.Seconds, x.Seconds), cmp.Compare(x.Name, y.Name), cmp.Compare(x.Part, y.Part))
+	})
+	b.Phases = b.Phases[:min(len(b.Phases), maxInBudget)]
 	for name, seconds := range l.unknownSpans {
 		if seconds >= leastInBudget*b.Seconds {
 			b.UnknownSpans = append(b.UnknownSpans, budget.Span{Name: name, Seconds: seconds})
@@ -126,6 +134,13 @@ func (l *ledger) share(o origin, seconds float64, sampled *profile) {
 		l.settle(o, part, own)
 		left -= own
 	}
+	if whole == budget.Unknown && o.own && left > 0 {
+		// The GPU worked in a phase that the job named. That is known time, and no overhead.
+		l.add(budget.Code, &l.goodput.Steps, left)
+		l.codeOnDevice += left
+		l.phases[budget.Phase{Name: o.name, Part: budget.Code, OnDevice: true}] += left
+		return
+	}
 	l.settle(o, whole, left)
 }
 
@@ -134,7 +149,9 @@ func (l *ledger) settle(o origin, part budget.Part, seconds float64) {
 	if !(seconds > 0) {
 		return
 	}
-	l.budget.Parts[part] += seconds
+	if l.budget.Parts[part] += seconds; o.own {
+		l.phases[budget.Phase{Name: o.name, Part: part, OnDevice: o.worker.DeviceTimed}] += seconds
+	}
 	if part == budget.Unknown {
 		switch o.role {
 		case dialect.RolePasses, dialect.RoleWaiting:

@@ -122,7 +122,7 @@ func (j *job) hintAtBudget() {
 		j.hint("The spans do not say what %s of the time in steps is, so a loss that all ranks share could hide there. "+
 			"Use `steplens run`, which names it down to the line, or trace the phases and map their names with --dialect.", words.Percent(share))
 	}
-	if share := b.Parts[budget.Code] / inSteps; hooked && share >= 2*sharedLoss && !has(func(f finding.Finding) bool { return f.Function != "" }) {
+	if share := (b.Parts[budget.Code] - l.codeOnDevice) / inSteps; hooked && share >= 2*sharedLoss && !has(func(f finding.Finding) bool { return f.Function != "" }) {
 		j.hint("Python outside the passes takes %s of the time in steps, but no one function takes a tenth. The viewer's flame graph shows what it does.", words.Percent(min(1, share)))
 	}
 	if spread := g.unexplainedSpread(); spread > 0 {

@@ -23,7 +23,7 @@ training:
     generation_length: steplens.generation.length
   open_spans_metric: otel.sdk.span.live
   progress_metric: otel.sdk.span.started
-  background: ["* (async)", "* (ray)", "ray.get *", "steplens.rollout*", steplens.work, steplens.device, compiled graph]
+  background: ["* (async)", "* (across steps)", steplens.figure, "* (ray)", "ray.get *", "steplens.rollout*", steplens.work, steplens.device, compiled graph]
   step: [step, train_step, training_step, training.step]
   job: [job, train, training]
   generation: [generation, generate, waiting for rollouts]

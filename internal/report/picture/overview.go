@@ -25,6 +25,8 @@ type Overview struct {
 	// Sampled says that the run has stacks for a flame graph, and Signals names what its steps recorded.
 	Sampled bool     `json:"sampled,omitempty"`
 	Signals []string `json:"signals,omitempty"`
+	// Figures are those of the Signals that the job named itself.
+	Figures []string `json:"figures,omitempty"`
 	// Traced says that there are single requests to draw, and not only metrics.
 	Traced bool `json:"traced,omitempty"`
 }
@@ -100,8 +102,9 @@ func (a *Album) Overview() *Overview {
 		for _, w := range slices.Concat(o.Training.Layout.Attempts...) {
 			o.Sampled = o.Sampled || len(w.Samples) > 0
 			maps.Copy(signals, w.Signals)
+			o.Figures = append(o.Figures, w.Figures...)
 		}
-		o.Signals = slices.Sorted(maps.Keys(signals))
+		o.Signals, o.Figures = slices.Sorted(maps.Keys(signals)), slices.Compact(slices.Sorted(slices.Values(o.Figures)))
 		for _, p := range a.Report.Training.Layout.Phases() {
 			o.Phases = append(o.Phases, Phase{p.Name, p.Waits, p.Untraced, band{0, len(p.Seconds)}.mean(p.Seconds)})
 		}

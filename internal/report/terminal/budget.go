@@ -46,13 +46,19 @@ func (p *page) budget(b *budget.Budget, r *training.Report, loop *rl.Report) {
 	for _, part := range parts {
 		seconds := b.Parts[part]
 		rows = append(rows, []string{partTitle(part), words.Seconds(seconds), words.Percent(seconds / b.Seconds), bar(seconds / b.Parts[parts[0]]), within(b, part)})
+		for _, phase := range b.Phases {
+			if phase.Part == part && phase.Seconds >= leastShown*b.Seconds {
+				clock := map[bool]string{true: "GPU time"}[phase.OnDevice]
+				rows = append(rows, []string{"  " + shorten(phase.Name, 24), words.Seconds(phase.Seconds), words.Percent(phase.Seconds / b.Seconds), bar(phase.Seconds / b.Parts[parts[0]]), clock})
+			}
+		}
 	}
 	p.table(2, "lrrll", nil, rows)
 	if loop != nil {
 		p.prose(2, sides(loop))
 	}
 	if b.IdleSeconds > 0 {
-		p.raw("  %s", p.paint(faint, fmt.Sprintf("It was also idle for %s, between cells.", words.Seconds(b.IdleSeconds))))
+		p.remark(faint, fmt.Sprintf("It was also idle for %s, between cells.", words.Seconds(b.IdleSeconds)))
 	}
 }
 

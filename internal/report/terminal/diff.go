@@ -15,7 +15,7 @@ import (
 // Diff writes what changed between two runs, and then every measure.
 func Diff(w io.Writer, d *report.Diff, style Style) error {
 	p := &page{style: style}
-	p.raw("%s → %s", p.paint(bold, "run "+shorten(d.Before.ID, width/2-6)), p.paint(bold, "run "+shorten(d.After.ID, width/2-6)))
+	p.title("run "+shorten(d.Before.ID, width/2-6)+" → run "+shorten(d.After.ID, width/2-6), "")
 	p.raw("")
 	const indent = 11
 	say := func(t tint, label, text string) {
@@ -37,9 +37,9 @@ func Diff(w io.Writer, d *report.Diff, style Style) error {
 	switch {
 	case changed:
 	case slices.ContainsFunc(d.Measures, func(m diff.Measure) bool { return m.Compared() }):
-		p.raw("  %s", p.paint(green, "Nothing changed beyond noise."))
+		p.remark(green, "Nothing changed beyond noise.")
 	default:
-		p.raw("  Nothing could be compared.")
+		p.remark(plain, "Nothing could be compared.")
 	}
 	if len(d.Differences) > 0 {
 		p.raw("")
@@ -69,7 +69,13 @@ func Diff(w io.Writer, d *report.Diff, style Style) error {
 		rest = rest[n:]
 	}
 	if d.Gate != nil && d.Gate.Passed {
-		p.raw("\n  %s", p.paint(green, fmt.Sprintf("Passed: nothing that matters got more than %s worse beyond noise.", words.Percent(d.Gate.Limit))))
+		p.raw("")
+		p.remark(green, fmt.Sprintf("Passed: nothing that matters got more than %s worse beyond noise.", words.Percent(d.Gate.Limit)))
+	} else if d.Gate != nil && style.Markdown {
+		// On a terminal the reasons are the command's error, which a pull request does not show.
+		for _, reason := range d.Gate.Reasons {
+			p.paragraph("failed", reason)
+		}
 	}
 	return p.writeTo(w)
 }

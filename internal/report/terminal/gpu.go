@@ -75,7 +75,7 @@ func (p *page) split(g *gpu.Report) {
 	}
 	p.table(2, "lrrrrl", []string{"", "time", "█ compute", "▒ communication", "· idle", ""}, rows)
 	if len(g.Ranks) > maxGPURanks {
-		p.raw("  %s", p.paint(faint, fmt.Sprintf("These are the ranks that communicate least and most; --json has all %s", words.Number(len(g.Ranks)))))
+		p.remark(faint, fmt.Sprintf("These are the ranks that communicate least and most; --json has all %s", words.Number(len(g.Ranks))))
 	}
 }
 
@@ -169,6 +169,6 @@ func (p *page) collectives(g *gpu.Report) {
 	p.heading("Collectives")
 	p.filledTable(2, "llrrrrrr", []string{"operation", "group", "calls", "each", "exposed", "on the wire", "waiting", "bus bandwidth"}, rows)
 	if unsure {
-		p.raw("  %s", p.paint(faint, "≤ may include waiting for a late rank"))
+		p.remark(faint, "≤ may include waiting for a late rank")
 	}
 }

@@ -1,4 +1,4 @@
-// Package terminal writes reports as text for a terminal or a chat.
+// Package terminal writes reports as text for a terminal or a chat, or as Markdown.
 package terminal
 
 import (
@@ -19,6 +19,8 @@ import (
 type Style struct {
 	// Colour allows ANSI colours.
 	Colour bool
+	// Markdown asks for that in place of plain text.
+	Markdown bool
 }
 
 // width is the widest that prose and pictures get: it fits a chat's code block.
@@ -41,9 +43,12 @@ const (
 type page struct {
 	strings.Builder
 	style Style
+	// picture has the lines of Markdown's next code block.
+	picture []string
 }
 
 func (p *page) writeTo(w io.Writer) error {
+	p.endPicture()
 	_, err := io.WriteString(w, p.String())
 	return err
 }
@@ -56,13 +61,43 @@ func (p *page) paint(t tint, text string) string {
 	return "\x1b[" + string(t) + "m" + text + "\x1b[0m"
 }
 
-// raw writes one line of text that is already clean.
+// raw writes one line of text that is already clean. In Markdown it is part of a code block.
 func (p *page) raw(format string, args ...any) {
-	p.WriteString(strings.TrimRight(fmt.Sprintf(format, args...), " ") + "\n")
+	line := strings.TrimRight(fmt.Sprintf(format, args...), " ")
+	if p.style.Markdown {
+		p.picture = append(p.picture, line)
+		return
+	}
+	p.WriteString(line + "\n")
+}
+
+// title begins a report, with a few figures beside it.
+func (p *page) title(text, figures string) {
+	if p.style.Markdown {
+		p.block("## " + escape(text))
+		p.block(escape(figures))
+		return
+	}
+	p.raw("%s   %s", p.paint(bold, text), Clean(figures))
 }
 
 // heading starts a section.
-func (p *page) heading(text string) { p.raw("\n%s", p.paint(bold, text)) }
+func (p *page) heading(text string) {
+	if p.style.Markdown {
+		p.block("### " + escape(text))
+		return
+	}
+	p.raw("\n%s", p.paint(bold, text))
+}
+
+// remark writes one line by itself.
+func (p *page) remark(t tint, text string) {
+	if p.style.Markdown {
+		p.block(escape(text))
+		return
+	}
+	p.raw("  %s", p.paint(t, text))
+}
 
 // prose writes text wrapped to the page, after an indent.
 func (p *page) prose(indent int, text string) {
@@ -74,6 +109,10 @@ var unbreakable = regexp.MustCompile(`\S*\d (?:µs|ms|s|min|h)\b(?: \d+ (?:s|min
 
 // labelled writes wrapped text in a column that starts at indent, with a clean label of that width before its first line.
 func (p *page) labelled(label string, indent int, t tint, text string) {
+	if p.style.Markdown {
+		p.paragraph(label, text)
+		return
+	}
 	line := ""
 	for _, word := range unbreakable.FindAllString(Clean(text), -1) {
 		if line != "" && indent+cells(line)+1+cells(word) > width {
@@ -87,6 +126,10 @@ func (p *page) labelled(label string, indent int, t tint, text string) {
 
 // table writes rows under a header, which may be nil. Each letter of align is a column: l for left, r for right.
 func (p *page) table(indent int, align string, header []string, rows [][]string) {
+	if p.style.Markdown {
+		p.pipeTable(align, header, rows)
+		return
+	}
 	widths := make([]int, len(align))
 	if header != nil {
 		rows = append([][]string{header}, rows...)

@@ -14,7 +14,7 @@ import (
 func Report(w io.Writer, runs []*report.Run, style Style) error {
 	p := &page{style: style}
 	for i, run := range runs {
-		if i > 0 {
+		if i > 0 && !style.Markdown {
 			p.raw("\n%s\n", p.paint(faint, strings.Repeat("─", width)))
 		}
 		p.run(run)
@@ -39,7 +39,7 @@ func (p *page) run(r *report.Run) {
 	if r.Dumps > 0 {
 		headlines = append(headlines, words.Count(r.Dumps, "flight-recorder dump"))
 	}
-	p.raw("%s   %s", p.paint(bold, "run "+shorten(r.ID, width)), Clean(strings.Join(headlines, "; ")))
+	p.title("run "+shorten(r.ID, width), strings.Join(headlines, "; "))
 
 	p.verdict(r)
 	if r.Budget != nil {
@@ -85,9 +85,11 @@ func (p *page) verdict(r *report.Run) {
 	switch {
 	case len(r.Findings) > 0 || !r.Analyzed():
 	case len(r.Hints) > 0:
-		p.raw("\n  No findings in what was recorded.")
+		p.raw("")
+		p.remark(plain, "No findings in what was recorded.")
 	default:
-		p.raw("\n  %s", p.paint(green, "No findings."))
+		p.raw("")
+		p.remark(green, "No findings.")
 	}
 	for _, hint := range r.Hints {
 		p.raw("")
@@ -98,7 +100,12 @@ func (p *page) verdict(r *report.Run) {
 // evidence wraps a fact's first line, and keeps any others, such as a stack, as they are.
 func (p *page) evidence(indent int, text string) {
 	first, rest, _ := strings.Cut(text, "\n")
-	p.prose(indent, first)
+	if p.style.Markdown {
+		p.block("- " + escape(first))
+		indent = 0
+	} else {
+		p.prose(indent, first)
+	}
 	for line := range strings.Lines(rest) {
 		p.raw("%s  %s", strings.Repeat(" ", indent), p.paint(faint, shorten(strings.TrimRight(line, "\r\n"), 2*width)))
 	}

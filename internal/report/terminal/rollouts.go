@@ -76,7 +76,7 @@ func (p *page) criticalPaths(list []rollouts.Rollout) {
 // leftOut ends a table that was cut short.
 func (p *page) leftOut(rows int, where string) {
 	if rows > 0 {
-		p.raw("  %s", p.paint(faint, fmt.Sprintf("and %s more, which %s", words.Number(rows), where)))
+		p.remark(faint, fmt.Sprintf("and %s more, which %s", words.Number(rows), where))
 	}
 }
 

@@ -187,7 +187,7 @@ func (p *page) servingTail(title string, t *serving.Tail) {
 		if len(e.RequestID) < 12 && e.TraceID != "" {
 			text += "  trace " + e.TraceID
 		}
-		p.raw("  %s", p.paint(faint, text))
+		p.remark(faint, text)
 	}
 }
 
@@ -278,7 +278,7 @@ func (p *page) figuresTable(first string, rows [][]string) {
 	}
 	p.table(2, align, header, rows)
 	if more > 0 {
-		p.raw("  %s", p.paint(faint, fmt.Sprintf("and %s more, which --json has", words.Number(more))))
+		p.remark(faint, fmt.Sprintf("and %s more, which --json has", words.Number(more)))
 	}
 }
 

@@ -74,6 +74,6 @@ func (p *page) phases(r *training.Report) {
 	p.heading("Phases, with the time nested in them")
 	p.table(2, distAlign+"l", append(distHeader("span"), ""), rows)
 	if len(names) > maxPhases {
-		p.raw("  %s", p.paint(faint, fmt.Sprintf("and %d with less time; --json has them", len(names)-maxPhases)))
+		p.remark(faint, fmt.Sprintf("and %d with less time; --json has them", len(names)-maxPhases))
 	}
 }

@@ -46,9 +46,12 @@ func (r *merger) fill(p *runs.Process, l *life) error {
 		r.narrow(l, from, to)
 	}
 	if r.withSignals {
-		l.setSignals(signalNames(&r.dialect.Training), l.readings, func(name string) bool {
+		wanted := func(name string) bool {
 			return r.everyRanks == nil || l.Rank <= 0 || slices.Contains(r.everyRanks, name)
-		})
+		}
+		l.setSignals(signalNames(&r.dialect.Training), l.readings, wanted)
+		// The job may record a figure on any one rank.
+		l.setFigures(l.figures, func(name string) bool { return wanted(name) || len(r.run.Processes) <= fewProcesses })
 	}
 	for i := range l.spans {
 		if one := &l.spans[i]; one.isPhase() && (!narrows || l.covers(one.start)) {
@@ -193,3 +196,6 @@ func (l *life) before(row int) (past Past) {
 }
 
 func (w *Worker) covers(instant int64) bool { return instant >= w.First && instant < w.Last }
+
+// fewProcesses can all keep their figures.
+const fewProcesses = 64

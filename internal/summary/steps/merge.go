@@ -40,6 +40,7 @@ type life struct {
 	sheets []*sheet
 	// readings are those of its lane. Only the lane's last life has its unfinished spans.
 	readings   readings
+	figures    figures
 	last       bool
 	unfinished []span
 	// end is for Table.Ends.
@@ -93,7 +94,7 @@ func (r *merger) joinLanes(p *runs.Process, pieces []summary.Piece) (lanes []*la
 		for i := range s.lanes {
 			l := &s.lanes[i]
 			if r.withSignals && piece.Body != nil {
-				if err := codec.Decode(l.packedReadings, l.readings.code); err != nil {
+				if err := codec.Decode(l.packedReadings, l.codeReadings); err != nil {
 					return nil, false, err
 				}
 			}
@@ -150,7 +151,7 @@ func (r *merger) livesOf(p *runs.Process, l *lane, leftOut *LeftOut) (lives []*l
 	parts, counted := splitLives(spans)
 	sheets := l.sheets
 	for _, spans := range parts {
-		one := &life{spans: spans, readings: l.readings, Worker: &Worker{
+		one := &life{spans: spans, readings: l.readings, figures: l.figures, Worker: &Worker{
 			Rank: l.rank, WorldSize: p.WorldSize, PID: p.PID, Host: p.Host, Service: p.Service,
 			Counted: counted,
 		}}

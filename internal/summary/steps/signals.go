@@ -39,6 +39,11 @@ func (r *readings) code(c *codec.Coder) {
 	})
 }
 
+func (l *lane) codeReadings(c *codec.Coder) {
+	l.readings.code(c)
+	l.figures.code(c)
+}
+
 func signalNames(t *dialect.Training) []string { return slices.Sorted(maps.Keys(t.Signals)) }
 
 func newSignalPicker(t *dialect.Training) *record.Picker {
@@ -55,14 +60,9 @@ func (l *lane) read(start int64, values []record.Value) {
 		l.readings = make(readings, len(values))
 	}
 	for signal, value := range values {
-		number, finite := value.Float()
-		if !finite && value.Kind() != record.Double {
-			continue
+		if number, ok := readingOf(value); ok {
+			*summary.Extend(&l.readings[signal]) = reading{start, number}
 		}
-		if !finite || math.Abs(number) > math.MaxFloat32 {
-			number = math.Inf(1)
-		}
-		*summary.Extend(&l.readings[signal]) = reading{start, float32(number)}
 	}
 }
 

@@ -34,6 +34,7 @@ type lane struct {
 	sheets []*sheet
 	// packedReadings are unpacked only for a reader that wants the signals.
 	readings       readings
+	figures        figures
 	packedReadings []byte
 }
 
@@ -95,7 +96,8 @@ func spansKind(d *dialect.Dialect, sumUp bool) summary.Kind {
 			t := &d.Training
 			s := &summarizer{
 				dialect: t, sumUp: sumUp, marks: record.NewPicker(t.DeviceSeconds, t.Truncated), numbers: record.NewPicker(t.StepNumber),
-				ranks: record.NewPicker(d.Process.Rank), signals: newSignalPicker(t), rollouts: record.NewPicker(d.Rollouts.ID),
+				ranks: record.NewPicker(d.Process.Rank), signals: newSignalPicker(t), figures: record.NewPicker([]string{figureName}, []string{figureValue}),
+				rollouts: record.NewPicker(d.Rollouts.ID),
 			}
 			return s.begin
 		},
@@ -104,9 +106,9 @@ func spansKind(d *dialect.Dialect, sumUp bool) summary.Kind {
 
 // summarizer is what the stretches of one goroutine share.
 type summarizer struct {
-	dialect                                  *dialect.Training
-	sumUp                                    bool
-	marks, numbers, ranks, signals, rollouts *record.Picker
+	dialect                                           *dialect.Training
+	sumUp                                             bool
+	marks, numbers, ranks, signals, figures, rollouts *record.Picker
 
 	process *runs.Process
 	names   *names
@@ -159,6 +161,9 @@ func (b *builder) Add(block *record.Block, from, to int) {
 		s := summary.Extend(&into.spans)
 		if b.decode(block, i, s); (s.role == dialect.RoleStep || s.role == dialect.RoleBackground) && b.signals.Any(block, i) {
 			into.read(s.start, b.signals.Pick(block, i))
+		} else if s.role == dialect.RoleBackground && b.figures.Any(block, i) {
+			into.figures.read(s.start, b.figures.Pick(block, i))
+			into.spans = into.spans[:len(into.spans)-1]
 		}
 	}
 }
@@ -207,7 +212,7 @@ func (b *builder) Finish() (head, body []byte) {
 	}
 	for i := range s.lanes {
 		l := &s.lanes[i]
-		l.packedReadings = codec.Encode(l.readings.code)
+		l.packedReadings = codec.Encode(l.codeReadings)
 		b.names.sort(l.spans)
 		l.spans = b.names.takeDeviceTimes(l.spans)
 		if b.sumUp {
@@ -231,6 +236,9 @@ func (b *builder) Finish() (head, body []byte) {
 // add takes in a later stretch of the same rank, or the spans that name no rank.
 func (l *lane) add(other *lane) {
 	l.spans, l.sheets = append(l.spans, other.spans...), append(l.sheets, other.sheets...)
+	for name, readings := range other.figures {
+		l.figures.add(name, readings...)
+	}
 	for signal, readings := range other.readings {
 		if signal == len(l.readings) {
 			l.readings = append(l.readings, readings)

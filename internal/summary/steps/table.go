@@ -9,6 +9,7 @@ package steps
 import (
 	"cmp"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/steplens/steplens/internal/dialect"
@@ -68,7 +69,9 @@ type Worker struct {
 	Columns []Column
 	// Signals has a value for each step, for those of the dialect's signals that some step has: see ReduceWithSignals.
 	// It is NaN where a step has none, and infinite where the producer's was not finite.
-	Signals       map[string][]float32
+	Signals map[string][]float32
+	// Figures names those of the Signals that the job recorded itself.
+	Figures       []string
 	Interruptions []Interruption
 	Tail          Tail
 	// Earlier is set in Table.Ends, for the steps that the filter has cut off.
@@ -84,6 +87,21 @@ type Worker struct {
 
 // Hooked reports whether the Python hook watched the worker, so that its time outside the phases is known to be Python's.
 func (w *Worker) Hooked() bool { return w.Setup != nil || len(w.Samples) > 0 }
+
+// hooksNames begin the names of the hook's phases. Those of its steps, interruptions and waits have roles that say so.
+var hooksNames = []string{
+	"data_load", "forward", "backward", "optimizer", "graph_replay", "compile", "gc", "generation", "log_probs", "reward", "tool", "weight_sync", "waiting for",
+	"between steps", "verl.",
+}
+
+// IsOwnPhase reports whether a column is one that the job named itself, in a worker that the hook watched.
+func (w *Worker) IsOwnPhase(c *Column) bool {
+	isHooks := func(name string) bool {
+		rest, found := strings.CutPrefix(c.Name, name)
+		return found && (rest == "" || rest == "s" || rest == ".epoch" || rest[0] == ' ' && c.Role != dialect.RoleWork || name == "verl.")
+	}
+	return w.Hooked() && c.Name != Untraced && c.Role != dialect.RoleStep && !c.Role.Waits() && !c.Elsewhere && !slices.ContainsFunc(hooksNames, isHooks)
+}
 
 // StepsBefore counts the steps that began before an instant.
 func (w *Worker) StepsBefore(instant int64) int {

@@ -36,7 +36,7 @@ const partsOf = (budget: Data) =>
 
 const piecesOf = (budget: Data) => partsOf(budget).map(([part, s]): Piece => [partName(part), s, partInk(part)]);
 
-/** Returns the lines that take most of a part. For unknown time they are spans, and the gaps. */
+/** Returns the job's own phases in a part, and the lines that take most of it. For unknown time they are spans, and the gaps. */
 function within(budget: Data, part: string): [name: string, seconds: number][] {
   const all: [string, number][] =
     part === "unknown"
@@ -45,7 +45,10 @@ function within(budget: Data, part: string): [name: string, seconds: number][] {
           ...(budget.unknown_spans ?? []).map((s): [string, number] => [`in ${s.name}`, s.seconds]),
         ]
       : (budget.code ?? []).filter((line) => line.part === part).map((line) => [`${line.function} ${line.place}`, line.seconds]);
-  return all.filter(([, s]) => s >= budget.seconds / 100).slice(0, 3);
+  const phases = (budget.phases ?? [])
+    .filter((phase) => phase.part === part)
+    .map((phase): [string, number] => [`in ${phase.name}`, phase.seconds]);
+  return [...phases, ...all.filter(([, s]) => s >= budget.seconds / 100).slice(0, 3)];
 }
 
 /** Says how long each side of an RL loop was idle. */

@@ -20,7 +20,10 @@ const charts: [signal: string, title: string, unit: number][] = [
 export function Signals(props: PictureProps) {
   const finding = findingOf(props);
   const proof = finding?.kind === "diverged" ? "loss" : finding?.kind === "memory_growth" && `${finding.cause}_memory_bytes`;
-  const shown = charts.filter(([signal]) => props.run.signals?.includes(signal) && (!props.plain || !proof || signal === proof));
+  const own = (props.run.figures ?? []).filter((name) => !charts.some(([signal]) => signal === name));
+  const shown = [...charts, ...own.map((name): (typeof charts)[0] => [name, name, 1])].filter(
+    ([signal]) => props.run.signals?.includes(signal) && (!props.plain || !proof || signal === proof),
+  );
   if (shown.length === 0) return null;
   return (
     <Drawn<{ rank: number; steps: number[]; values: Record<string, Values> }>
