@@ -20,9 +20,8 @@ import (
 // rankScript drives the hook's own recorder and watchdog, without PyTorch.
 const rankScript = `
 import ctypes, sys, time
-from steplens import _otlp, _recorder, _start, _state, _watchdog
+from steplens import _otlp, _recorder, _state, _watchdog
 
-_start.exporting = True
 recorder = _recorder.Recorder(lambda: True)
 recorder.state = state = _state.State(sys.argv[1])
 recorder.claim()
