@@ -49,7 +49,7 @@ func TestTwoRecordingsAreTwoRuns(t *testing.T) {
 func TestRecordingsTakeNothingFromALauncher(t *testing.T) {
 	data := t.TempDir()
 	launch(t, "STEPLENS_DATA="+t.TempDir(), "PYTHONDONTWRITEBYTECODE=1", "--data", data, "--", testkit.Python(t), pythonScript("recordings.py")).wantStatus(0)
-	if r := testkit.Report(t, "--data", data); r.Training.Steps != 79 {
+	if r := testkit.Report(t, "--data", data); r.Training.Steps != 99 {
 		t.Errorf("the launcher saw %d steps", r.Training.Steps)
 	}
 }
@@ -74,4 +74,12 @@ func TestAReportShowsInJupyter(t *testing.T) {
 func TestAReportGoesToEachTracker(t *testing.T) {
 	t.Parallel()
 	withPackage(t, notebookPython(t), pythonScript("trackers.py"), captureFolder("hook-loop-gil"))
+}
+
+func TestARecordingThatIsNeverStoppedHasItsCrash(t *testing.T) {
+	data := t.TempDir()
+	script := "import steplens; steplens.record(); import job; job.train(5, False); 1 / 0"
+	output(t, []string{"PYTHONPATH=" + testkit.Path("python") + ":" + pythonScript(""), "STEPLENS_DATA=" + data, "_STEPLENS_COMMAND=" + testkit.Binary(t)},
+		"sh", "-c", `! "$0" -c "$1"`, testkit.Python(t), script)
+	wantFinding(t, testkit.Report(t, "--data", data), "crash [0]", "ZeroDivisionError")
 }

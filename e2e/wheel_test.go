@@ -45,6 +45,9 @@ func TestTheWheelWorksOutsideTheCheckout(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer binary.Close()
+	if binary.Type != elf.ET_EXEC {
+		t.Error("it would be relocated as it starts, which SELinux may refuse")
+	}
 	for _, tag := range []elf.DynTag{elf.DT_RPATH, elf.DT_RUNPATH} {
 		if paths, _ := binary.DynString(tag); len(paths) > 0 {
 			t.Errorf("it looks for libraries in %s", paths)

@@ -1,6 +1,7 @@
 """Records the phases and figures that the job names itself.
 
 A block is kept among the job's own spans, and not on the hook's stack, so that the passes within it are still timed.
+It is no sign of progress, since a job that hangs may be polling in one.
 """
 
 from __future__ import annotations
@@ -9,7 +10,7 @@ import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from . import _names, _outbox, _span, _state
+from . import _names, _outbox, _state
 from ._parts import Part, warn
 from ._span import FIGURE, Span
 
@@ -21,6 +22,8 @@ _MAX_NAMES, _MAX_LENGTH = 256, 100
 _OTHERS = "other blocks"
 # A span with one of these roles would be taken for a step, or for no phase at all.
 _NO_PHASE = ("step", "job", "idle")
+# One with these lies between steps.
+_BREAKS = ("checkpoint", "evaluate", "startup")
 
 
 class Token:
@@ -48,7 +51,7 @@ class Blocks:
     def __init__(self, hook: Hook) -> None:
         self._hook, self._recorder, self._steps = hook, hook.recorder, hook.steps
         self._timing, self._reading = Part("timing of named blocks"), Part("recording of figures")
-        # For each name, the one that its span gets, and which of the hook's spans it stands for.
+        # For each name, the one that its span gets, and its role.
         self._known: dict[str, tuple[str, str]] = {}
         self._figures: set[str] = set()
         self._refused: set[str] = set()
@@ -65,8 +68,9 @@ class Blocks:
             self._refuse(_OTHERS, f"blocks have over {_MAX_NAMES} names, so the rest are called {_OTHERS!r}")
             return _OTHERS, ""
         shown = name[:_MAX_LENGTH] or _OTHERS
-        kind = _names.kind_of(shown) if shown == _span.STEP or _names.role_of(shown) not in _NO_PHASE else ""
-        self._known[name] = known = (f"{shown} (block)" if _names.role_of(shown) in _NO_PHASE else shown, kind)
+        role = _names.role_of(shown)
+        self._known[name] = known = (f"{shown} (block)" if role in _NO_PHASE else shown, role)
+        self._recorder.block_names.add(known[0])
         return known
 
     def _refuse(self, what: str, why: str) -> None:
@@ -74,17 +78,12 @@ class Blocks:
             self._refused.add(what)
             warn(why)
 
-    def _begin(self, name: str, kind: str, concurrent: bool) -> Callable[[BaseException | None], object]:
+    def _begin(self, name: str, role: str, concurrent: bool) -> Callable[[BaseException | None], object]:
         recorder, steps = self._recorder, self._steps
         if concurrent or not self._hook.acts_for_training_thread() or len(recorder.job_spans) >= len(_state.JOB_SLOTS):
             return functools.partial(self._end_aside, _outbox.begin(f"{name} (async)"))
-        if kind == _span.STEP and not steps.job_counts:
-            finished = steps.begin_marked_step()
-            return lambda error: steps.end_marked_step(finished, whole=error is None)
-        if kind == _span.EVALUATE and (evaluation := steps.begin_evaluation()):
-            return lambda _: steps.end_evaluation(evaluation)
-        if kind == _span.CHECKPOINT and (save := steps.begin_checkpoint()):
-            return lambda _: steps.end_checkpoint(save)
+        if role == "data":
+            steps.note_named_fetch()
         span = recorder.child(name, recorder.now())
         span.named = True
         if recorder.device.on:
@@ -92,9 +91,10 @@ class Blocks:
         # The hook's spans of some kinds give way to the job's, and those on a side stream are hidden. This is neither.
         span.hidden = False
         recorder.add_job_span(span)
-        return functools.partial(self._end, span, recorder.root)
+        return functools.partial(self._end, span, recorder.root, steps.trained_passes if role in _BREAKS else None)
 
-    def _end(self, span: Span, root: Span | None, error: BaseException | None) -> None:
+    def _end(self, span: Span, root: Span | None, passes_before: int | None, error: BaseException | None) -> None:
+        """passes_before is given for a block whose name is that of a break."""
         recorder = self._recorder
         if span not in recorder.job_spans:
             self._end_aside(span, error)
@@ -107,7 +107,13 @@ class Blocks:
         # A step that was only guessed at is not sent if a save or an evaluation took its place.
         if root is not None and root is not recorder.root and span.parent == root.id:
             span.parent = 0
+        # "checkpoint" may also be a layer's, and then it is no save.
+        is_break = passes_before == self._steps.trained_passes and not recorder.stack
+        if passes_before is not None and not is_break:
+            span.name += " (block)"
         recorder.finish(span)
+        if is_break:
+            self._steps.after_named_break(span)
         self._steps.after_block()
 
     def _end_aside(self, span: Span, error: BaseException | None) -> None:

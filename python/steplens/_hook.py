@@ -181,10 +181,9 @@ class Hook:
         """If the hook was on only for the recording, turn it off."""
         ending = describe(error) if error else {}
         if _start.exporting:
-            self.steps.begin_idle()
             self.cut()
             if self._watchdog:
-                self._watchdog.add_to_recording("logs", [_otlp.event(_EXIT, self.recorder.now(), ending)])
+                self._watchdog.add_to_recording([_otlp.event(_EXIT, self.recorder.now(), ending)])
             return
         try:
             if self.recorder.started:

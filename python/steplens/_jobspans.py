@@ -83,6 +83,7 @@ class JobSpans:
         self.read_iteration()
         self._open[context.span_id] = (span, kind)
         recorder.add_job_span(span)
+        recorder.state.words[_state.PROGRESS] = now
 
     def _learn(self, name: str) -> str:
         kind = _names.kind_of(name)
@@ -101,6 +102,7 @@ class JobSpans:
         (span, kind), recorder = known, self._hook.recorder
         state, now = recorder.state, recorder.now()
         recorder.remove_job_span(span)
+        state.words[_state.PROGRESS] = now
         if span.waits and recorder.count_collectives:
             state.words[_state.COLLECTIVES] = recorder.count_collectives()
         if span.first_event is not None:
@@ -116,6 +118,11 @@ class JobSpans:
 
     def _ended(self, ending: tuple[Any, Span, bool]) -> None:
         (theirs, span, ends_step), recorder = ending, self._hook.recorder
+        if spool := _start.spool:
+            # The job sends its own span elsewhere, and the hook makes none of that kind.
+            copy = Span(span.name, theirs.start_time, span.trace, span.id, 0, span.iteration)
+            copy.end, copy.attributes = theirs.end_time, {"dl.iteration": span.iteration} if ends_step else None
+            spool.job_spans.append(copy)
         if span.last_event is not None:
             # Until the GPU has passed it, it has the job's name, for the report of a stall.
             carrier = recorder.new_root(span.name, theirs.start_time)

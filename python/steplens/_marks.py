@@ -72,7 +72,15 @@ class Block:
         if self._open and not _is_compiling() and (tokens := self._open.get(get_ident())) and (token := tokens.pop()):
             token.end(error)
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return Block, (self._name, self._group)
+
     def __call__(self, function: Function) -> Function:
+        if isinstance(function, (staticmethod, classmethod)):
+            return cast(Function, type(function)(self(function.__func__)))
+        # A module that became a function would lose its parameters, and a class its identity.
+        if not (inspect.isroutine(function) or isinstance(function, functools.partial)):
+            raise TypeError(f"span decorates functions, not {function!r}: decorate its method, or use `with span(...)`")
         wrap: Callable[[Any], Callable[..., Any]] = self._around
         if inspect.iscoroutinefunction(function):
             wrap = self._around_coroutine
@@ -135,8 +143,6 @@ def span(name: str | Callable[..., Any], *, group: str | None = None) -> object:
     Within a compiled function it does nothing, and breaks no graph.
     """
     if not isinstance(name, str):
-        if not callable(name):
-            raise TypeError(f"span takes a name or a function, not {name!r}")
         return Block(getattr(name, "__name__", type(name).__name__), group)(name)
     # The compiler can resume after a graph break within this context, and not within one of ours.
     return contextlib.nullcontext() if _is_compiling() else Block(name, group)

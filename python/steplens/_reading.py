@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import dataclasses
 import json
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from . import _command
-from ._command import Path
-from ._results import Diff, Report, Run
+from ._command import Error, Path
+from ._results import Diff, Report, Run, Source
 
 
 def _ask(command: str, flags: Mapping[str, object], data: Path | None, *arguments: Path) -> Any:
@@ -20,8 +21,17 @@ def _ask(command: str, flags: Mapping[str, object], data: Path | None, *argument
     return json.loads(output)
 
 
-def _name_of(run: Report | Run | Path) -> Path:
-    return run.id if isinstance(run, (Report, Run)) else run
+def _argument(run: Run | Path) -> str:
+    if isinstance(run, Run):
+        return run.id
+    if not isinstance(run, (str, os.PathLike)):
+        raise TypeError(f"give a run's id, a path or a Run, and of a recording its report, not {run!r}")
+    return os.fspath(run)
+
+
+def _source(run: Iterable[Run | Path], data: Path | None, **narrowing: str | None) -> Source:
+    given = {flag: value for flag, value in narrowing.items() if value is not None}
+    return Source(tuple(map(_argument, run)), None if data is None else os.path.abspath(data), given)
 
 
 def report(
@@ -36,15 +46,35 @@ def report(
 
     steps, since, until and slo are written as the command's flags are: "20-59", "10m", "ttft=500ms".
     """
-    flags = {"every-form": True, "steps": steps, "since": since, "until": until, "slo": slo}
-    return Report._of(_ask("report", flags, data, *map(_name_of, run)))
+    if len(run) > 1 and any(isinstance(each, Run) for each in run):
+        raise Error("a report is on one stored run: use diff to compare two")
+    source = _source(run, data, steps=steps, since=since, until=until)
+    forms = _ask("report", {"every-form": True, "slo": slo, **source.narrowing}, source.data, *source.arguments)
+    # The job may change its folder, and another run may become the last.
+    id = forms["json"]["id"]
+    arguments = tuple(
+        each if each == id or not os.path.exists(each) else os.path.abspath(each) for each in source.arguments
+    )
+    return Report._of(forms, dataclasses.replace(source, arguments=arguments or (id,)))
 
 
 def diff(
     before: Report | Run | Path, after: Report | Run | Path, *, steps: str | None = None, data: Path | None = None
 ) -> Diff:
-    """Say what got slower or faster between two runs, each of which is stored, or is a file or a folder."""
-    return Diff(**_ask("diff", {"every-form": True, "steps": steps}, data, _name_of(before), _name_of(after)))
+    """Say what got slower or faster between two runs, each of which is stored, or is a file or a folder.
+
+    A report stands for what it was made from, which is read again.
+    """
+    sides = [side._source if isinstance(side, Report) else _source([side], data) for side in (before, after)]
+    folders = {side.data for side in sides if not os.path.isabs(side.arguments[0])}
+    if any(len(side.arguments) > 1 for side in sides):
+        raise Error("diff takes one file or folder for each run: put a run's files in a folder")
+    if sides[0].narrowing != sides[1].narrowing:
+        raise Error("diff takes the same steps and times of both runs, and these reports were narrowed differently")
+    if len(folders) > 1:
+        raise Error("diff takes two runs of one data folder: give it as data, or export one run and give the file")
+    flags = {"every-form": True, **sides[0].narrowing, **({"steps": steps} if steps else {})}
+    return Diff(**_ask("diff", flags, folders.pop() if folders else data, *(side.arguments[0] for side in sides)))
 
 
 def runs(*, data: Path | None = None) -> list[Run]:

@@ -59,6 +59,7 @@ class Recorder:
         # The job's own open spans, and the names of ours that it makes itself.
         self.job_spans: list[Span] = []
         self.duplicates: set[str] = set()
+        self.block_names: set[str] = set()
         # Lengths come from the monotonic clock, so a step in the wall clock cannot bend them.
         self._epoch = time.time_ns() - self._clock()
         # From the system, since the job's generators are seeded and must not advance.
@@ -143,7 +144,6 @@ class Recorder:
     def add_job_span(self, span: Span) -> None:
         self.state.show(_state.JOB_SLOTS[len(self.job_spans)], span)
         self.job_spans.append(span)
-        self.state.words[PROGRESS] = span.start
 
     def remove_job_span(self, span: Span) -> None:
         """They need not end in order."""
@@ -153,7 +153,6 @@ class Recorder:
         for i in range(place, len(spans)):
             state.show(_state.JOB_SLOTS[i], spans[i])
         state.clear(_state.JOB_SLOTS[len(spans)])
-        state.words[PROGRESS] = self.now()
 
     def set_blocks_aside(self) -> None:
         """The named blocks that are still open as a step ends are no phases of one, and must not hide its own time."""

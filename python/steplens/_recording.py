@@ -26,7 +26,10 @@ class Recording:
         #: The run's id, for report, diff, sql and the command.
         self.id = f"{name}{time.strftime('-%Y%m%d-%H%M%S-')}{os.urandom(2).hex()}"
         self._data = None if data is None else os.path.abspath(data)
-        self._spool, self._pid = Spool(self.id), os.getpid()
+        try:
+            self._spool, self._pid = Spool(self.id), os.getpid()
+        except OSError as error:
+            raise Error(f"a recording needs a temporary folder, so set TMPDIR: {error}") from None
         self._began, self._thread = time.monotonic_ns(), get_ident()
         self._stopped = self._stored = False
         self._report: Report | None = None
@@ -35,7 +38,7 @@ class Recording:
                 hook.cut()
         _start.spool = self._spool
         _imports.after_import("torch", self._turn_on)
-        atexit.register(self._end)
+        atexit.register(self._at_exit)
 
     def _turn_on(self, torch: object) -> None:
         if not self._stopped and not _start.exporting:
@@ -65,12 +68,16 @@ class Recording:
             self._report = _reading.report(self.id if self._stored else self._spool.folder, data=self._data)
         return self._report
 
+    def _at_exit(self) -> None:
+        # The interpreter leaves an uncaught exception here. A prompt does too, and goes on.
+        self._end(None if hasattr(sys, "ps1") else getattr(sys, "last_value", None))
+
     def _end(self, error: BaseException | None = None) -> None:
         # A forked child has a copy of the recording, which is the parent's to end.
         if self._stopped or os.getpid() != self._pid:
             return
         self._stopped = True
-        atexit.unregister(self._end)
+        atexit.unregister(self._at_exit)
         try:
             if hook := _outbox.current_hook():
                 with Part("ending of the recording"):

@@ -22,6 +22,15 @@ def _instant(text: str | None) -> datetime | None:
 
 
 @dataclass(frozen=True)
+class Source:
+    """What the command was given for a report: an id or paths, the data folder, and the flags that narrow it."""
+
+    arguments: tuple[str, ...]
+    data: str | None = None
+    narrowing: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class Run:
     """A stored run."""
 
@@ -86,13 +95,14 @@ class Report:
     markdown: str
     #: A page that needs no server.
     html: str
+    _source: Source
 
     @classmethod
-    def _of(cls, forms: dict[str, Any]) -> Report:
+    def _of(cls, forms: dict[str, Any], source: Source) -> Report:
         run = forms["json"]
         findings = [Finding(**_known(Finding, each)) for each in run["findings"]]
         budget = Budget._of(run["budget"]) if "budget" in run else None
-        return cls(run["id"], findings, run.get("hints", []), budget, **forms)
+        return cls(run["id"], findings, run.get("hints", []), budget, **forms, _source=source)
 
     def __repr__(self) -> str:
         return self.text.rstrip()

@@ -88,6 +88,9 @@ class Sampler:
                     self._merge(end)
                     self._close_window(end, last.iteration if last else self._recorder.iteration)
                     self._first_number = self._recorder.iteration
+                    # That time is the job's own, whatever blocks it is in.
+                    blocks = self._recorder.block_names
+                    self._waiting = deque(s._replace(phase="") if s.phase in blocks else s for s in self._waiting)
             self._lock.release()
 
     def cut(self) -> None:

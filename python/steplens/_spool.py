@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import copy
 import os
 import tempfile
+from collections import deque
 
-from . import _otlp
+from . import _otlp, _outbox
 from ._parts import Part
+from ._span import Span
 
 # These tie a process to a launcher's run, or to nemo-lens's.
 _OF_ANOTHER_RUN = ("steplens.launch.", "nemo.run.id", "run.id")
+_MAX_JOB_SPANS = 100_000
 
 
 class Spool:
@@ -17,6 +21,21 @@ class Spool:
         self.run = run
         self.folder = tempfile.mkdtemp(prefix="steplens-recording-")
         self._part = Part("writing of the recording")
+        self._began = _outbox.now()
+        # Copies of those that the job's own SDK has ended.
+        self.job_spans: deque[Span] = deque(maxlen=_MAX_JOB_SPANS)
+
+    def add_spans(self, resource: dict[str, object], spans: list[Span]) -> None:
+        """The hook may have been on before the recording, which takes only its own time of a span."""
+        entries = []
+        for span in (*spans, *(self.job_spans.popleft() for _ in range(len(self.job_spans)))):
+            if span.start < self._began < span.end:
+                span = copy.copy(span)
+                span.start, span.device_seconds = self._began, None
+            if span.start >= self._began:
+                entries.append(_otlp.span(span))
+        if entries:
+            self.add("traces", resource, entries)
 
     def add(self, signal: str, resource: dict[str, object], entries: list[bytes]) -> None:
         if self._part.on:

@@ -101,8 +101,8 @@ class Steps:
         # Optimizers that another follows at once, and which so do not end the step.
         self._followed: set[int] = set()
         self._end_due = False
-        # How many blocks are open that the job has named as a step.
-        self._marked = 0
+        # Counts the passes that trained, and says whether the job's own loader has fetched in this step.
+        self.trained_passes, self._named_fetch = 0, False
 
     def number_from(self, iteration: int) -> None:
         """Number the first step, as when a job resumes. Later calls are not resumptions."""
@@ -276,7 +276,7 @@ class Steps:
         self.recorder.close(span)
         if self.optimizer_depth and not self._in_closure:
             self._optimizer_span = self.recorder.open(OPTIMIZER)
-        elif self._end_due and not self.optimizer_depth and not self._marked:
+        elif self._end_due and not self.optimizer_depth:
             self._end_step()
 
     def begin_part(self, name: str, trains: bool = False) -> Span | None:
@@ -371,7 +371,7 @@ class Steps:
         if self._just_stepped not in (0, id(optimizer)):
             if len(self._followed) < _MAX_REMEMBERED:
                 self._followed.add(self._just_stepped)
-        elif self._end_due and not self._marked:
+        elif self._end_due:
             self._end_step()
         self._optimizer_span = recorder.open(OPTIMIZER)
 
@@ -401,7 +401,7 @@ class Steps:
     def _end_step_if_due(self) -> None:
         """A block that holds the optimizer is part of its step, which ends with the block or the next phase."""
         step, blocks = self._step, self.recorder.job_spans
-        if not step or not self._end_due or self._marked or self._optimizer_id in self._followed:
+        if not step or not self._end_due or self._optimizer_id in self._followed:
             return
         if not (blocks and any(span.named and span.start >= step.start for span in blocks)):
             self._end_step()
@@ -410,26 +410,20 @@ class Steps:
         if self._just_stepped and not self.recorder.stack:
             self._end_step_if_due()
 
-    def begin_marked_step(self) -> int:
-        """The job says itself where its steps end. This returns the steps so far."""
-        if not self._marked and not self.recorder.stack:
-            self._before_phase()
-            self._train()
-        self._marked += 1
-        return self.finished
+    def after_named_break(self, span: Span) -> None:
+        """The job's own save or evaluation may go on after what the hook saw of it."""
+        if self._step and not self._training and self._step.start > span.start and not self.recorder.stack:
+            self.recorder.release()
+            self._begin_step(span.end)
 
-    def end_marked_step(self, finished_before: int, whole: bool) -> None:
-        self._marked -= 1
-        if whole and not self._marked and not self.recorder.stack and self.finished == finished_before:
-            self._just_stepped = 0
-            self.generation.settle()
-            self._end_step()
+    def note_named_fetch(self) -> None:
+        self._named_fetch = True
 
     def just_finished(self) -> Span | None:
         """The last step, while nothing shows that another has begun."""
         if self.job_counts:
             return self.last if self.recorder.root else None
-        has_fetched = self._loaded and not (self._evaluation or self._inferred_at)
+        has_fetched = (self._loaded or self._named_fetch) and not (self._evaluation or self._inferred_at)
         return None if self._training or has_fetched else self.last
 
     def abandon_optimizer(self) -> None:
@@ -515,7 +509,7 @@ class Steps:
         self.breaks.end_all()
         if self._optimizer_span:
             self._pause_optimizer()
-        if self._end_due and not self._marked:
+        if self._end_due:
             self._end_step()
         elif self._step is None:
             self._begin_step(self.recorder.now())
@@ -526,6 +520,7 @@ class Steps:
             self.recorder.close(span)
 
     def _train(self) -> None:
+        self.trained_passes += 1
         if not self._training:
             self._training = self.has_trained = True
             self.recorder.state.words[BETWEEN_STEPS] = 0
@@ -538,7 +533,7 @@ class Steps:
     def _begin_step(self, start: int) -> None:
         recorder = self.recorder
         self._step = step = recorder.new_root(STEP, start)
-        self._training = self._loaded = False
+        self._training = self._loaded = self._named_fetch = False
         recorder.state.words[BETWEEN_STEPS] = int(self.has_trained)
         self._inferred_at = 0
         recorder.held = []

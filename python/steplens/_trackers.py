@@ -21,7 +21,7 @@ def log(report: Report, tracker: Any) -> None:
     libraries = {name.partition(".")[0] for name in names}
     if "wandb" in libraries:
         _log_to_wandb(report, tracker.run if isinstance(tracker, ModuleType) else tracker)
-    elif "mlflow" in libraries:
+    elif "mlflow" in libraries and (isinstance(tracker, ModuleType) or hasattr(tracker, "info")):
         _log_to_mlflow(report, tracker.active_run() if isinstance(tracker, ModuleType) else tracker)
     elif hasattr(tracker, "add_text") and hasattr(tracker, "add_scalar"):
         _log_to_tensorboard(report, tracker)
@@ -34,8 +34,7 @@ def _figures(report: Report) -> dict[str, float]:
     if budget := report.budget:
         figures["seconds"] = budget.seconds
         figures.update((f"budget/{part}", seconds) for part, seconds in budget.parts.items())
-        # MLflow refuses most punctuation in a name.
-        figures.update(("phases/" + re.sub(r"[^\w -]", "_", name), seconds) for name, seconds in budget.phases.items())
+        figures.update((f"phases/{name}", seconds) for name, seconds in budget.phases.items())
     if goodput := report.json.get("training", {}).get("goodput", {}).get("share"):
         figures["goodput"] = goodput
     return {f"steplens/{name}": value for name, value in figures.items()}
@@ -61,7 +60,12 @@ def _log_to_mlflow(report: Report, run: Any) -> None:
     if run is None:
         raise Error("MLflow has no active run: call log_to within mlflow.start_run()")
     client, id = importlib.import_module("mlflow").MlflowClient(), run.info.run_id
+    metrics: dict[str, float] = {}
     for name, value in _figures(report).items():
+        # MLflow refuses most punctuation, and a name that could be read as another path.
+        name = re.sub(r"[^\w ./-]|(?<=/)[./]|/$", "_", name)
+        metrics[name] = metrics.get(name, 0) + value
+    for name, value in metrics.items():
         client.log_metric(id, name, value)
     client.log_dict(id, {"columns": _COLUMNS, "data": _rows(report)}, "steplens/findings.json")
     client.log_text(id, report.markdown, "steplens/report.md")

@@ -65,7 +65,7 @@ class Watchdog:
         if self._sending.acquire(timeout=_FLUSH_SECONDS / 2):
             try:
                 self._encode_queued()
-                self._add("logs", [event])
+                self._add_events([event])
                 self._sender.send(_FLUSH_SECONDS / 2, urgent=True, last_chance=stop)
             finally:
                 self._sending.release()
@@ -78,14 +78,14 @@ class Watchdog:
             finally:
                 self._sending.release()
 
-    def add_to_recording(self, signal: str, entries: list[bytes]) -> None:
+    def add_to_recording(self, events: list[bytes]) -> None:
         if spool := _start.spool:
-            spool.add(signal, self._attributes, entries)
+            spool.add("logs", self._attributes, events)
 
-    def _add(self, signal: str, entries: list[bytes]) -> None:
-        self.add_to_recording(signal, entries)
+    def _add_events(self, events: list[bytes]) -> None:
+        self.add_to_recording(events)
         if _start.exporting:
-            self._sender.add(signal, _otlp.request(self.resource, entries))
+            self._sender.add("logs", _otlp.request(self.resource, events))
 
     def _run(self, on_waking: Callable[[], None]) -> None:
         with Part("sending"):
@@ -129,12 +129,16 @@ class Watchdog:
     def _encode_queued(self) -> None:
         queue = self._recorder.queue
         left = len(queue)
-        while left > 0:
-            spans = [_otlp.span(queue.popleft()) for _ in range(min(left, _SPANS_PER_REQUEST))]
-            self._add("traces", spans)
-            left -= len(spans)
+        while True:
+            spans = [queue.popleft() for _ in range(min(left, _SPANS_PER_REQUEST))]
+            if spool := _start.spool:
+                spool.add_spans(self._attributes, spans)
+            if spans and _start.exporting:
+                self._sender.add("traces", _otlp.request(self.resource, map(_otlp.span, spans)))
+            if (left := left - len(spans)) == 0:
+                break
         if events := self._recorder.events:
-            self._add("logs", [events.popleft() for _ in range(len(events))])
+            self._add_events([events.popleft() for _ in range(len(events))])
 
     def _report_open_spans(self) -> None:
         recorder = self._recorder
@@ -167,4 +171,4 @@ class Watchdog:
             own = {"steplens.span.name": span.name, "steplens.span.start_unix_nano": span.start}
             attributes = {**own, **shared, **(innermost if span is spans[-1] else {})}
             events.append(_otlp.event("steplens.span.open", now, attributes, span))
-        self._add("logs", events)
+        self._add_events(events)

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import steplens
-from steplens import span
+from steplens import _state, span
 
 
 @pytest.fixture
@@ -53,7 +53,7 @@ def test_a_block_holds_the_phases_within_it(spans, step):
     ]
 
 
-@pytest.mark.parametrize("name", ["update", "train_step"])
+@pytest.mark.parametrize("name", ["update", "step"])
 def test_a_step_ends_with_the_block_that_holds_its_optimizer(spans, step, name):
     step()
     for _ in range(3):
@@ -63,7 +63,7 @@ def test_a_step_ends_with_the_block_that_holds_its_optimizer(spans, step, name):
     found = spans("forward", "backward", "optimizer")
     steps, blocks = [s for s in found if s.name == "step"], [s for s in found if s.named]
     assert len(steps) == 4
-    assert [block.name for block in blocks] == [name if name == "update" else "train_step (block)"] * 3
+    assert [block.name for block in blocks] == [name if name == "update" else "step (block)"] * 3
     for own, block in zip(steps[1:], blocks, strict=True):
         assert own.start <= block.start < block.end <= own.end
 
@@ -83,14 +83,52 @@ def test_blocks_change_no_count_of_steps(hook, step):
     assert not hook.recorder.job_spans
 
 
-@pytest.mark.parametrize("updates", [0, 1, 2])
-def test_a_block_called_step_is_one(spans, step, updates):
-    for _ in range(3):
-        with span("step"):
-            step.model(torch.ones(2, 2)).sum().backward()
-            for _ in range(updates):
-                step()
-    assert tree(spans("forward", "backward", "optimizer")) == ["step 0", "step 1", "step 2"]
+def test_a_block_with_the_name_of_a_break_is_one_unless_it_trains(spans, step, tmp_path):
+    step()
+    with span("checkpoint"):
+        torch.save({}, tmp_path / "weights")
+        time.sleep(0.002)
+    with span("checkpoint"):
+        step()
+    found = spans("forward", "backward", "optimizer")
+    assert [s.name for s in found] == ["step", "checkpoint", "checkpoint", "step", "checkpoint (block)"]
+    assert found[1].named
+    assert found[1].end == found[3].start
+
+
+def test_a_block_is_no_sign_of_progress(hook, step):
+    step()
+    before = hook.recorder.state.words[_state.PROGRESS]
+    with span("poll"):
+        pass
+    assert hook.recorder.state.words[_state.PROGRESS] == before
+
+
+def test_only_functions_and_methods_are_decorated():
+    class Model:
+        @span
+        @staticmethod
+        def one():
+            return 1
+
+        @span("two")
+        @classmethod
+        def two(cls):
+            return cls
+
+    assert (Model().one(), Model().two()) == (1, Model)
+    for other in (Model, torch.nn.Linear(1, 1), 3):
+        with pytest.raises(TypeError, match="decorate its method"):
+            span(other)
+
+
+def test_a_figure_follows_the_jobs_own_loader(spans, step):
+    for _ in range(2):
+        with span("data"):
+            steplens.figure("size", 1)
+        step()
+    found = spans()
+    assert [s for s in found if s.name == "steplens.figure"][1].start >= [s for s in found if s.name == "step"][1].start
 
 
 def test_an_evaluation_swallows_no_block(spans, step):

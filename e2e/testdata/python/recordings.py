@@ -27,6 +27,12 @@ assert abs(sum(report.budget.parts.values()) - report.budget.seconds) < 0.001
 assert str(report).startswith(f"run {slow.id} ") and report.markdown.startswith("## run job-")
 assert "better" in str(steplens.diff(report, quick))
 
+with steplens.record(data="other") as first:
+    job.train(10, slow=False)
+with steplens.record(data="other") as second:
+    job.train(10, slow=True)
+assert "worse" in str(steplens.diff(first.report, second.report))
+
 runs = pandas.DataFrame(steplens.runs()).set_index("id")
 assert runs.start[report.id] < runs.start[quick.id]
 query = f"SELECT step, signals FROM steps WHERE run = '{quick.id}' ORDER BY step"
@@ -45,6 +51,8 @@ else:
 
 for mistake, cause in (
     (lambda: steplens.report("absent"), 'no stored run is named "absent"'),
+    (lambda: steplens.diff(report, steplens.report(quick.id, steps="0-9")), "narrowed"),
+    (lambda: steplens.diff(report, first.report), "one data folder"),
     (lambda: steplens.sql("DROP VIEW spans"), "SELECT"),
     (lambda: steplens.record().stop(), "nothing was recorded" if alone else ""),
 ):

@@ -57,11 +57,11 @@ type ledger struct {
 	charged map[origin]float64
 	// unknownInSteps is the part of Unknown in or between the steps that arrived, but for passes that were timed as one.
 	unknownInSteps float64
-	// codeOnDevice is the part of Code in which the GPU worked.
-	codeOnDevice float64
-	lines        map[budget.Line]float64
-	phases       map[budget.Phase]float64
-	unknownSpans map[string]float64
+	// codeOnDevice is the part of Code in which the GPU worked, and afterSteps that from the last step to the exit.
+	codeOnDevice, afterSteps float64
+	lines                    map[budget.Line]float64
+	phases                   map[budget.Phase]float64
+	unknownSpans             map[string]float64
 	// updates has those of unknownSpans in which a driver waited for others to train.
 	updates map[string]float64
 }
@@ -257,6 +257,7 @@ func (l *ledger) takeEnd(j *job, p *criticalPath, from int64, silence float64) {
 		l.add(budget.Stalled, &l.goodput.Stalled, max(seconds, silence))
 	case end > p.last && !midway:
 		l.charge(origin{worker: latest, name: steps.Untraced}, seconds)
+		l.afterSteps = seconds
 	case j.sampled:
 		l.add(budget.Unknown, &l.goodput.Other, seconds)
 		l.budget.GapSeconds += seconds

@@ -122,8 +122,12 @@ func (j *job) hintAtBudget() {
 		j.hint("The spans do not say what %s of the time in steps is, so a loss that all ranks share could hide there. "+
 			"Use `steplens run`, which names it down to the line, or trace the phases and map their names with --dialect.", words.Percent(share))
 	}
-	if share := (b.Parts[budget.Code] - l.codeOnDevice) / inSteps; hooked && share >= 2*sharedLoss && !has(func(f finding.Finding) bool { return f.Function != "" }) {
-		j.hint("Python outside the passes takes %s of the time in steps, but no one function takes a tenth. The viewer's flame graph shows what it does.", words.Percent(min(1, share)))
+	if share := (b.Parts[budget.Code] - l.codeOnDevice - l.afterSteps) / inSteps; hooked && share >= 2*sharedLoss && !has(func(f finding.Finding) bool { return f.Function != "" }) {
+		why := "no one function takes a tenth. The viewer's flame graph shows what it does"
+		if !slices.ContainsFunc(b.Code, func(line budget.Line) bool { return line.Part == budget.Code }) {
+			why = "too few stacks were sampled to say which line. Run more steps"
+		}
+		j.hint("Python outside the passes takes %s of the time in steps, but %s.", words.Percent(min(1, share)), why)
 	}
 	if spread := g.unexplainedSpread(); spread > 0 {
 		j.hint("Steps wait %s on average for a busiest rank that changes, though all ranks have the same number of tokens. "+

@@ -63,12 +63,14 @@ var (
 		"$", "&#36;", "://", "&#58;//", "www.", "www&#46;", "@", "@&#8203;", "#", `\#&#8203;`)
 	// An underscore within a word stresses nothing.
 	outerUnderscores = regexp.MustCompile(`\b_+|_+\b`)
+	emoji            = regexp.MustCompile(`:([a-z+][\w+-]*:)`)
 	startsAList      = regexp.MustCompile(`^(\d*)([-+.)])( |$|-)`)
 )
 
 // escape makes untrusted text stay text in Markdown.
 func escape(text string) string {
 	text = escaper.Replace(strings.TrimSpace(Clean(text)))
+	text = emoji.ReplaceAllString(text, ":&#8203;$1")
 	text = outerUnderscores.ReplaceAllStringFunc(text, func(run string) string { return strings.Repeat(`\_`, len(run)) })
 	if len(text) == 1 {
 		return text
