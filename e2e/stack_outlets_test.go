@@ -25,7 +25,7 @@ func TestWebhookPostsALiveHangOnceAndNothingOld(t *testing.T) {
 	data, flags := t.TempDir(), []string{"--webhook", slack.URL + "/secret", captureFolder("train-gc-pauses")}
 	testkit.Run(t, "import", "--data", data, captureFolder("rl-long-tail"))
 	// Each life of the server must post one finding. One that it should not post would be due no later, and show as a second.
-	for _, life := range []struct{ capture, want string }{{"train-hang", "Rank 6 (node-b) stopped the job"}, {"serve-trtllm-overload", "queueing in run"}} {
+	for _, life := range []struct{ capture, want string }{{"train-hang", "Rank 6 (node-b) stopped the job"}, {"why-vllm-kv", "queueing in run"}} {
 		server := testkit.ServeData(t, data, flags...)
 		job := exporterSink{t: t, server: server}
 		if life.capture != "train-hang" {
