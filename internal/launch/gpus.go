@@ -14,6 +14,7 @@ import (
 	"github.com/steplens/steplens/internal/launch/nvml"
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/record/keyvalue"
+	"github.com/steplens/steplens/internal/support/unknown"
 )
 
 // gpuPeriod is short beside the minutes for which a GPU throttles, and makes some 16 points a second on a full node.
@@ -85,7 +86,7 @@ var gpuGauges = []struct {
 	{busyProcessesGauge, "{process}", 1, func(r nvml.Reading) int64 { return r.BusyProcesses }},
 	{throttledGauge, "1", 1, func(r nvml.Reading) int64 {
 		if r.Throttling == nil {
-			return nvml.Unknown
+			return unknown.Int
 		}
 		return int64(min(len(r.Throttling), 1))
 	}},
@@ -109,7 +110,7 @@ func gpuMetrics(readings []nvml.Reading, ranks map[string][]int64, at time.Time)
 		var points []*metricspb.NumberDataPoint
 		for _, r := range readings {
 			value := gauge.value(r)
-			if value == nvml.Unknown {
+			if value == unknown.Int {
 				continue
 			}
 			attributes := []*commonpb.KeyValue{

@@ -7,6 +7,7 @@ import (
 	"github.com/steplens/steplens/internal/analysis/training"
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/runs"
+	"github.com/steplens/steplens/internal/support/unknown"
 )
 
 func isProfile(run *runs.Run) bool {
@@ -24,9 +25,9 @@ func profileHints(source record.Source, run *runs.Run) (hints []string) {
 	name := first.Attribute(runs.ProfileName)
 	others := otherTraces(source, run)
 	switch {
-	case name.Present() && first.Rank != runs.Unknown:
+	case name.Present() && first.Rank != unknown.Int:
 		hints = append(hints, fmt.Sprintf("These traces state no rank, so each has the number in its file's name: %s is rank %d.", name.Text(), first.Rank))
-	case first.Rank == runs.Unknown && (name.Present() || others.rankless):
+	case first.Rank == unknown.Int && (name.Present() || others.rankless):
 		hints = append(hints, "This trace states no rank, so it is compared with no other. If it is one of a job's ranks, "+
 			"name the files rank0.json, rank1.json and so on and give them as paths, or start the profiler after init_process_group.")
 	case others.otherRank && isLoneRank(run):
@@ -53,7 +54,7 @@ func profileHints(source record.Source, run *runs.Run) (hints []string) {
 // isLoneRank reports whether a run is one rank of a job of unknown size. With a size, the analysis tells which ranks are missing.
 func isLoneRank(run *runs.Run) bool {
 	first := firstTraced(run)
-	return first.Rank != runs.Unknown && first.WorldSize == runs.Unknown &&
+	return first.Rank != unknown.Int && first.WorldSize == unknown.Int &&
 		!slices.ContainsFunc(run.Processes, func(p *runs.Process) bool { return p.Rank != first.Rank })
 }
 

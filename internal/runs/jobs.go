@@ -15,6 +15,7 @@ import (
 
 	"github.com/steplens/steplens/internal/dialect"
 	"github.com/steplens/steplens/internal/record"
+	"github.com/steplens/steplens/internal/support/unknown"
 )
 
 // maxStarts bounds the work of comparing them. A run with more is one whose processes come and go, and stays whole.
@@ -38,7 +39,7 @@ func newStart(p *Process) *start {
 		processes: []*Process{p}, lead: p, life: p.Life(),
 		ranks: map[int]bool{}, hosts: map[string]bool{p.Host: true}, launchers: map[string]bool{},
 	}
-	if p.Rank != Unknown {
+	if p.Rank != unknown.Int {
 		s.ranksLife, s.ranks[p.Rank] = s.life, true
 	}
 	if id := p.Attribute(LaunchID).Text(); id != "" {
@@ -223,7 +224,7 @@ func (x *splitter) continued(chains [][]*start, s *start, inherited bool) int {
 		}
 	}
 	// Without a launcher or numbered steps, nothing tells another job from a server that has started again.
-	if len(chains) > 0 && len(s.launchers) == 0 && x.progressOf(s).firstStep == Unknown {
+	if len(chains) > 0 && len(s.launchers) == 0 && x.progressOf(s).firstStep == unknown.Int {
 		return len(chains) - 1
 	}
 	var candidates []int
@@ -270,7 +271,7 @@ func (x *splitter) startsOver(before, s *start) bool {
 		return false
 	}
 	first := x.progressOf(s).firstStep
-	return first != Unknown && first <= x.progressOf(before).firstStep
+	return first != unknown.Int && first <= x.progressOf(before).firstStep
 }
 
 // resumes reports whether a start took up the steps of a run. Jobs count from 0 or from 1.
@@ -286,6 +287,6 @@ func (x *splitter) resumes(chain []*start, s *start) bool {
 	// Two jobs may tune one model, so beginning where the run itself began is a new try only after a failure.
 	return x.endingOf(before).failed || slices.ContainsFunc(chain, func(earlier *start) bool {
 		began := x.progressOf(earlier).firstStep
-		return began != Unknown && began < first
+		return began != unknown.Int && began < first
 	})
 }

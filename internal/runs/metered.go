@@ -11,6 +11,7 @@ import (
 
 	"github.com/steplens/steplens/internal/dialect"
 	"github.com/steplens/steplens/internal/record"
+	"github.com/steplens/steplens/internal/support/unknown"
 )
 
 const (
@@ -34,7 +35,7 @@ func Metered(ctx context.Context, source record.Source, processes []*Process, d 
 		return list >= 0 && !d.Serving.Metrics.StartTime.Has(known) && !d.Serving.Metrics.Responses.Has(known)
 	})
 	metered, glances := map[string]bool{ScrapeService: true}, map[string]int{}
-	processes = slices.DeleteFunc(slices.Clone(processes), func(p *Process) bool { return p.Rank != Unknown || p.Activity[record.Metrics].Count == 0 })
+	processes = slices.DeleteFunc(slices.Clone(processes), func(p *Process) bool { return p.Rank != unknown.Int || p.Activity[record.Metrics].Count == 0 })
 	others := map[string][]*Process{}
 	for _, p := range processes {
 		if glances[p.Service]++; metered[p.Service] || glances[p.Service] > glancedProcesses {

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/steplens/steplens/internal/record"
+	"github.com/steplens/steplens/internal/support/unknown"
 )
 
 const (
@@ -34,7 +35,7 @@ func joinProfiles(traces []*Run) (ranked, others []*Run) {
 	var named []process
 	for _, p := range joinCycles(traces) {
 		switch {
-		case p.first.Rank != Unknown:
+		case p.first.Rank != unknown.Int:
 			ranked = append(ranked, p.run)
 		case p.first.Attribute(ProfileName).Present():
 			named = append(named, p)
@@ -123,7 +124,7 @@ func continues(before, after *Process) bool {
 		n, _ := p.Attribute(key).Int() // Without a schedule there is none, and no step is later than another.
 		return n
 	}
-	if after.PID == Unknown || !before.Attribute(ProfileLastStep).Present() {
+	if after.PID == unknown.Int || !before.Attribute(ProfileLastStep).Present() {
 		return false
 	}
 	// A job that is run again in a container has the same process ids, but counts its events from the start.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/record/recordtest"
+	"github.com/steplens/steplens/internal/support/unknown"
 )
 
 // trace is a profiler trace of ten steps of a second each.
@@ -42,7 +43,7 @@ func named(names ...string) (traces []trace) {
 }
 
 func TestProfilesOfOneJob(t *testing.T) {
-	const none = Unknown
+	const none = unknown.Int
 	for name, c := range map[string]struct {
 		traces []trace
 		want   [][]int // each run's ranks

@@ -8,6 +8,7 @@ import (
 
 	"github.com/steplens/steplens/internal/dialect"
 	"github.com/steplens/steplens/internal/record"
+	"github.com/steplens/steplens/internal/support/unknown"
 )
 
 const (
@@ -22,7 +23,7 @@ const (
 // progress is where a job began.
 type progress struct {
 	trains bool
-	// firstStep is Unknown if the steps have no numbers, or there are none.
+	// firstStep is unknown.Int if the steps have no numbers, or there are none.
 	firstStep int64
 }
 
@@ -71,33 +72,33 @@ func (x *splitter) progressOf(s *start) progress {
 			return found
 		}
 	}
-	return progress{firstStep: Unknown}
+	return progress{firstStep: unknown.Int}
 }
 
 // lastStepOf reads all the spans of a process, so it is for choosing among several runs only.
 func (x *splitter) lastStepOf(s *start) int64 {
 	for _, p := range s.witnesses(record.Traces) {
 		last := remembered(x, lastSteps, p, record.Traces, func() (int64, error) {
-			last := int64(Unknown)
+			last := int64(unknown.Int)
 			err := x.scanSteps(p, func(_ *record.Block, numbers []int64) bool {
 				last = slices.Max(append(numbers, last))
 				return true
 			})
 			return last, err
 		})
-		if last != Unknown {
+		if last != unknown.Int {
 			return last
 		}
 	}
-	return Unknown
+	return unknown.Int
 }
 
 func (x *splitter) readProgress(p *Process) (progress, error) {
-	found, spans, sawBeginning := progress{firstStep: Unknown}, 0, false
+	found, spans, sawBeginning := progress{firstStep: unknown.Int}, 0, false
 	err := x.scanSteps(p, func(b *record.Block, numbers []int64) bool {
 		for _, n := range numbers {
 			found.trains = true
-			if n != Unknown && (found.firstStep == Unknown || n < found.firstStep) {
+			if n != unknown.Int && (found.firstStep == unknown.Int || n < found.firstStep) {
 				found.firstStep = n
 			}
 		}
@@ -110,7 +111,7 @@ func (x *splitter) readProgress(p *Process) (progress, error) {
 	return found, err
 }
 
-// scanSteps visits each block of a process's spans with the numbers of its steps, which may be Unknown, until visit returns false.
+// scanSteps visits each block of a process's spans with the numbers of its steps, which may be unknown.Int, until visit returns false.
 func (x *splitter) scanSteps(p *Process, visit func(b *record.Block, numbers []int64) bool) error {
 	picker := record.NewPicker(x.names.StepNumber)
 	isStep := record.NewMemo(func(name string) bool { return x.names.Role(name) == dialect.RoleStep })
@@ -123,7 +124,7 @@ func (x *splitter) scanSteps(p *Process, visit func(b *record.Block, numbers []i
 			}
 			n, ok := picker.Pick(b, i)[0].Int()
 			if !ok || n < 0 {
-				n = Unknown
+				n = unknown.Int
 			}
 			numbers = append(numbers, n)
 		}
@@ -138,7 +139,7 @@ func (x *splitter) endingOf(s *start) (all ending) {
 	for _, p := range s.witnesses(record.Logs) {
 		end := remembered(x, endings, p, record.Logs, func() (ending, error) { return x.readEnding(p) })
 		all = ending{all.exited || end.exited, all.failed || end.failed}
-		silentRank = silentRank || !end.exited && p.Rank != Unknown
+		silentRank = silentRank || !end.exited && p.Rank != unknown.Int
 	}
 	return ending{all.exited && !silentRank, all.failed}
 }

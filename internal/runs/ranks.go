@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/steplens/steplens/internal/record"
+	"github.com/steplens/steplens/internal/support/unknown"
 )
 
 // Outside Slurm, nemo-lens gives each process an id of this form, drawn at random.
@@ -23,7 +24,7 @@ func isProfile(run *Run) bool {
 // An id that several ranks share was chosen, whatever it looks like.
 func hasDrawnID(run *Run) bool {
 	first := run.Processes[0]
-	if !drawnID.MatchString(run.ID) || first.Rank == Unknown {
+	if !drawnID.MatchString(run.ID) || first.Rank == unknown.Int {
 		return false
 	}
 	for _, p := range run.Processes {

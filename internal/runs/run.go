@@ -6,9 +6,6 @@ import (
 	"github.com/steplens/steplens/internal/record"
 )
 
-// Unknown stands for a rank, size or pid that a process did not give.
-const Unknown = -1
-
 // Process is a stored process with its resource read through a dialect.
 type Process struct {
 	*record.Process

@@ -14,6 +14,7 @@ import (
 
 	"github.com/steplens/steplens/internal/dialect"
 	"github.com/steplens/steplens/internal/record"
+	"github.com/steplens/steplens/internal/support/unknown"
 )
 
 // unnamedService is what OpenTelemetry calls a service that gave no name.
@@ -175,7 +176,7 @@ func Describe(stored *record.Process, d *dialect.Dialect) (p *Process, runID str
 				return int(n)
 			}
 		}
-		return Unknown
+		return unknown.Int
 	}
 	names := &d.Process
 	return &Process{

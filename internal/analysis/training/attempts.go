@@ -5,8 +5,8 @@ import (
 	"slices"
 
 	"github.com/steplens/steplens/internal/dialect"
-	"github.com/steplens/steplens/internal/runs"
 	"github.com/steplens/steplens/internal/summary/steps"
+	"github.com/steplens/steplens/internal/support/unknown"
 )
 
 // chooseWorkers returns each rank's lives in order of time. It leaves out the
@@ -14,8 +14,8 @@ import (
 // checkpoints, or a second instrumentation of the same steps.
 func (j *job) chooseWorkers() (ranks [][]*steps.Worker) {
 	workers := j.table.Workers
-	if slices.ContainsFunc(workers, func(w *steps.Worker) bool { return w.Rank != runs.Unknown && trains(w) }) {
-		workers = slices.DeleteFunc(slices.Clone(workers), func(w *steps.Worker) bool { return w.Rank == runs.Unknown })
+	if slices.ContainsFunc(workers, func(w *steps.Worker) bool { return w.Rank != unknown.Int && trains(w) }) {
+		workers = slices.DeleteFunc(slices.Clone(workers), func(w *steps.Worker) bool { return w.Rank == unknown.Int })
 	}
 	for len(workers) > 0 {
 		n := 1
@@ -46,7 +46,7 @@ func (j *job) chooseLives(workers []*steps.Worker) (lives []*steps.Worker) {
 		if compareDetail(w, lives[last]) > 0 {
 			lives[last] = w
 		}
-		if together++; w.Rank == runs.Unknown {
+		if together++; w.Rank == unknown.Int {
 			j.unranked = max(j.unranked, together)
 		}
 	}
@@ -61,7 +61,7 @@ func trains(w *steps.Worker) bool {
 // concurrent reports whether b, which began no earlier, ran mostly beside a.
 // A rank that moved to another host has another clock, and did not.
 func concurrent(a, b *steps.Worker) bool {
-	if a.Rank != runs.Unknown && a.Host != b.Host && a.Host != "" && b.Host != "" {
+	if a.Rank != unknown.Int && a.Host != b.Host && a.Host != "" && b.Host != "" {
 		return false
 	}
 	if a.First == 0 {

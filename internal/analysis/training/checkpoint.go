@@ -11,12 +11,13 @@ import (
 	"github.com/steplens/steplens/internal/runs"
 	"github.com/steplens/steplens/internal/summary/samples"
 	"github.com/steplens/steplens/internal/summary/steps"
+	"github.com/steplens/steplens/internal/support/unknown"
 	"github.com/steplens/steplens/internal/support/words"
 )
 
 // save is one checkpoint of the whole job.
 type save struct {
-	// number may be runs.Unknown. Start and end are on the clock of its attempt's first rank.
+	// number may be unknown.Int. Start and end are on the clock of its attempt's first rank.
 	number, start, end int64
 	// blocked is the seconds that it took its slowest rank, for which the others wait.
 	blocked float64
@@ -71,7 +72,7 @@ func (j *job) listSaves() (saves []save) {
 					continue
 				}
 				key := span.Number
-				if key == runs.Unknown {
+				if key == unknown.Int {
 					key = int64(-1 - i)
 				}
 				s, known := byKey[key]
@@ -172,7 +173,7 @@ func (j *job) describeSaves(saves []save, price string, ongoing bool) finding.Fi
 	var longest float64
 	for _, s := range saves {
 		f.CostSeconds, longest = f.CostSeconds+s.blocked, max(longest, s.blocked)
-		if s.number == runs.Unknown {
+		if s.number == unknown.Int {
 			continue
 		}
 		if f.Steps == nil {

@@ -12,6 +12,7 @@ import (
 	"github.com/steplens/steplens/internal/runs"
 	"github.com/steplens/steplens/internal/summary/steps"
 	"github.com/steplens/steplens/internal/support/traceback"
+	"github.com/steplens/steplens/internal/support/unknown"
 	"github.com/steplens/steplens/internal/support/words"
 )
 
@@ -164,7 +165,7 @@ func groupEpisodes(fates []*steps.Fate) (episodes [][]*steps.Fate) {
 	for _, f := range fates {
 		n := len(episodes) - 1
 		ended, again := ranks[f.Rank]
-		if n < 0 || again && f.Rank != runs.Unknown && (f.First == 0 || f.First > ended) || f.First > episodes[n][0].Ended+clockSlack {
+		if n < 0 || again && f.Rank != unknown.Int && (f.First == 0 || f.First > ended) || f.First > episodes[n][0].Ended+clockSlack {
 			episodes, ranks, n = append(episodes, nil), map[int]int64{}, n+1
 		}
 		episodes[n], ranks[f.Rank] = append(episodes[n], f), f.Ended
@@ -207,7 +208,7 @@ func manner(f *steps.Fate) string {
 		return "raised " + cmp.Or(f.Exception.Type, "an exception")
 	case f.Signal != "":
 		return "died of " + f.Signal
-	case f.Code != runs.Unknown:
+	case f.Code != unknown.Int:
 		return fmt.Sprintf("exited with status %d", f.Code)
 	case f.Vanished:
 		return "vanished"
@@ -247,7 +248,7 @@ func (j *job) describeCrash(culprits, episode []*steps.Fate) finding.Finding {
 	if f.Ranks, f.Host = ranksOfFates(culprits); len(f.Ranks) > 0 {
 		subject = f.Who()
 	}
-	if first.Step != runs.Unknown {
+	if first.Step != unknown.Int {
 		f.Steps, when = &runs.Steps{first.Step, first.Step}, fmt.Sprintf(" in step %d", first.Step)
 	}
 	f.Summary = fmt.Sprintf("%s %s%s.", subject, manner(first), when)
@@ -321,7 +322,7 @@ func describeLoss(episode []*steps.Fate) finding.Finding {
 		Evidence: []string{"The first said: " + firstLine(cmp.Or(exceptionText(victims[0]), manner(victims[0])))},
 		Advice:   "Look for a rank that is not among those: its node may have gone down, or lost its network.",
 	}
-	if step := victims[0].Step; step != runs.Unknown {
+	if step := victims[0].Step; step != unknown.Int {
 		f.Steps = &runs.Steps{step, step}
 	}
 	return f

@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	"github.com/steplens/steplens/internal/dialect"
-	"github.com/steplens/steplens/internal/runs"
+	"github.com/steplens/steplens/internal/support/unknown"
 )
 
 // sharesPipeline reports whether two culprits are stages of one pipeline that
@@ -16,7 +16,7 @@ func (c *culprit) sharesPipeline(other *culprit) bool {
 // mayWaitFor reports whether a culprit's lead is in a span that also holds its waits for the other, a stage of its pipeline.
 func (c *culprit) mayWaitFor(other *culprit) bool {
 	a, b := c.members[0], other.members[0]
-	return c.phase.Role == dialect.RolePasses && a.stage != b.stage && a.place.Pipeline != runs.Unknown && a.place.Pipeline == b.place.Pipeline
+	return c.phase.Role == dialect.RolePasses && a.stage != b.stage && a.place.Pipeline != unknown.Int && a.place.Pipeline == b.place.Pipeline
 }
 
 // explainedBy reports whether the other culprit's lead, in a phase that is plainly work, is enough to have caused this one's.
@@ -121,7 +121,7 @@ func (c *culprit) resembles(other *culprit) bool {
 func (c *culprit) neighbours(other *culprit) bool {
 	a, b := c.members[0], other.members[0]
 	return a.host != "" && a.host == b.host || c.sharesPipeline(other) ||
-		a.place.TensorGroup != runs.Unknown && a.place.TensorGroup == b.place.TensorGroup
+		a.place.TensorGroup != unknown.Int && a.place.TensorGroup == b.place.TensorGroup
 }
 
 // keepCostly clears the culprits whose lead over the slowest healthy rank is

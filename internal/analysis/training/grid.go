@@ -9,6 +9,7 @@ import (
 	"github.com/steplens/steplens/internal/dialect"
 	"github.com/steplens/steplens/internal/runs"
 	"github.com/steplens/steplens/internal/summary/steps"
+	"github.com/steplens/steplens/internal/support/unknown"
 	"github.com/steplens/steplens/internal/support/words"
 )
 
@@ -234,7 +235,7 @@ func (g *grid) formStages(members []*member) {
 	guesses, byNumber := map[string]int{}, map[int]*stage{}
 	for _, m := range members {
 		number := m.place.Stage
-		if number == runs.Unknown {
+		if number == unknown.Int {
 			var exchanges []string
 			for _, c := range m.lives[0].Columns {
 				if c.Role == dialect.RoleExchange && !c.Earlier {

@@ -12,6 +12,7 @@ import (
 	"github.com/steplens/steplens/internal/dialect"
 	"github.com/steplens/steplens/internal/runs"
 	"github.com/steplens/steplens/internal/support/traceback"
+	"github.com/steplens/steplens/internal/support/unknown"
 	"github.com/steplens/steplens/internal/support/words"
 )
 
@@ -93,7 +94,7 @@ func (h *standstill) stuck() (all []*stop, first *stop) {
 // locate sets the finding's step, phase and line, where the stuck ranks agree on them. It also returns them as parts of a sentence.
 func (h *standstill) locate(f *finding.Finding) (when, where string) {
 	stuck, first := h.stuck()
-	if first.step != runs.Unknown {
+	if first.step != unknown.Int {
 		f.Steps, when = &runs.Steps{first.step, first.step}, fmt.Sprintf(" in step %d", first.step)
 	}
 	// That step is only a guess until some rank trains in it.
@@ -142,7 +143,7 @@ func waitsByPlace(victims []*stop, culprits []int) (waits []finding.Wait) {
 		link := finding.Wait{For: culprits, Depth: 1, Collective: s.phase, Place: traceback.Read(s.stack).Place}
 		at := slices.IndexFunc(waits, func(w finding.Wait) bool { return w.Collective == link.Collective && w.Place == link.Place })
 		switch {
-		case s.Rank == runs.Unknown, !s.waits, at < 0 && len(waits) == maxPlaces:
+		case s.Rank == unknown.Int, !s.waits, at < 0 && len(waits) == maxPlaces:
 			continue
 		case at < 0:
 			at, waits = len(waits), append(waits, link)
@@ -154,7 +155,7 @@ func waitsByPlace(victims []*stop, culprits []int) (waits []finding.Wait) {
 
 func ranksOfStops(stops []*stop) (ranks []int, host string) {
 	for i, s := range stops {
-		if s.Rank != runs.Unknown {
+		if s.Rank != unknown.Int {
 			ranks = append(ranks, s.Rank)
 		}
 		if i == 0 {

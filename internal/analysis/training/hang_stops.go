@@ -6,8 +6,8 @@ import (
 	"slices"
 
 	"github.com/steplens/steplens/internal/dialect"
-	"github.com/steplens/steplens/internal/runs"
 	"github.com/steplens/steplens/internal/summary/steps"
+	"github.com/steplens/steplens/internal/support/unknown"
 )
 
 // stop is where a rank's telemetry ends.
@@ -28,7 +28,7 @@ type stop struct {
 }
 
 func (j *job) locate(w *steps.Worker, offset int64) *stop {
-	s := &stop{Worker: w, step: runs.Unknown}
+	s := &stop{Worker: w, step: unknown.Int}
 	if n := len(w.Steps); n > 0 {
 		s.step = w.Steps[n-1].Number + offset + 1
 	}
@@ -38,7 +38,7 @@ func (j *job) locate(w *steps.Worker, offset int64) *stop {
 		if o.Role != dialect.RoleJob {
 			s.phase, s.role, active = o.Name, o.Role, max(active, o.Start)
 		}
-		if s.stack = cmp.Or(o.Stack, s.stack); o.Step != runs.Unknown && !w.Counted && !o.Role.Interrupts() {
+		if s.stack = cmp.Or(o.Stack, s.stack); o.Step != unknown.Int && !w.Counted && !o.Role.Interrupts() {
 			s.step = o.Step
 		}
 	}
@@ -91,7 +91,7 @@ func (s *stop) unfinished() bool {
 	if s.reported() || s.Tail.OpenSpans > 0 {
 		return true
 	}
-	return s.Tail.OpenSpans == runs.Unknown && s.midway()
+	return s.Tail.OpenSpans == unknown.Int && s.midway()
 }
 
 // midway reports whether the rank is known to have begun a step, or a save or evaluation, that it did not finish.
@@ -114,7 +114,7 @@ func (s *stop) within(role dialect.Role) bool {
 
 func (s *stop) where() string {
 	step := ""
-	if s.step != runs.Unknown {
+	if s.step != unknown.Int {
 		step = fmt.Sprintf(" of step %d", s.step)
 	}
 	switch n := len(s.Tail.Since); {
@@ -211,7 +211,7 @@ func hasInput(stops []*stop) func(*stop) bool {
 			from = s.Place.Stage + 1
 		}
 		source := at[[2]int{s.Place.Pipeline, from}]
-		if !s.role.IsPass() || s.reported() || source == nil || s.Place.Stage == runs.Unknown {
+		if !s.role.IsPass() || s.reported() || source == nil || s.Place.Stage == unknown.Int {
 			return true
 		}
 		return cmp.Or(cmp.Compare(source.step, s.step), cmp.Compare(source.passes(s.role), s.passes(s.role))) > 0
@@ -226,7 +226,7 @@ func oddOnesOut(stops []*stop) []*stop {
 	}
 	deepest := slices.MaxFunc(stops, func(a, b *stop) int { return cmp.Compare(a.Tail.OpenSpans, b.Tail.OpenSpans) })
 	odd := slices.DeleteFunc(slices.Clone(stops), func(s *stop) bool {
-		return s.Tail.OpenSpans == runs.Unknown || s.Tail.OpenSpans == deepest.Tail.OpenSpans
+		return s.Tail.OpenSpans == unknown.Int || s.Tail.OpenSpans == deepest.Tail.OpenSpans
 	})
 	if len(odd) > 0 && (2*len(odd) <= len(stops) && deepest.waits || 2*len(odd) < len(stops)) {
 		for _, s := range odd {

@@ -8,9 +8,9 @@ import (
 	"strings"
 
 	"github.com/steplens/steplens/internal/analysis/waitgraph"
-	"github.com/steplens/steplens/internal/runs"
 	"github.com/steplens/steplens/internal/runs/flight"
 	"github.com/steplens/steplens/internal/summary/steps"
+	"github.com/steplens/steplens/internal/support/unknown"
 	"github.com/steplens/steplens/internal/support/words"
 )
 
@@ -59,7 +59,7 @@ func judgeWaits(stops []*stop) waitgraph.Verdict {
 		if stall := s.stall(); !recorded && stall != nil && len(stall.Collectives) > 0 {
 			r.Record = waitgraph.Counted(stall.Collectives, finished, s.collectiveOfAll(), s.stack)
 		}
-		if s.Rank != runs.Unknown && s.Rank < flight.MaxRanks {
+		if s.Rank != unknown.Int && s.Rank < flight.MaxRanks {
 			ranks = append(ranks, r)
 		}
 	}
@@ -142,7 +142,7 @@ const adviceOnUnevenData = "Give all ranks as many batches, as DistributedSample
 func countsByGroup(stops []*stop) map[string]map[int64][]int {
 	groups := map[string]map[int64][]int{}
 	for _, s := range stops {
-		if stall := s.stall(); stall != nil && s.Rank != runs.Unknown {
+		if stall := s.stall(); stall != nil && s.Rank != unknown.Int {
 			for name, count := range stall.Collectives {
 				if groups[name] == nil {
 					groups[name] = map[int64][]int{}

@@ -7,8 +7,8 @@ import (
 	"github.com/steplens/steplens/internal/analysis/budget"
 	"github.com/steplens/steplens/internal/analysis/finding"
 	"github.com/steplens/steplens/internal/dialect"
-	"github.com/steplens/steplens/internal/runs"
 	"github.com/steplens/steplens/internal/summary/steps"
+	"github.com/steplens/steplens/internal/support/unknown"
 	"github.com/steplens/steplens/internal/support/words"
 )
 
@@ -50,7 +50,7 @@ func (j *job) hintAtExport(r *Report) {
 	switch workers := j.table.Workers; {
 	case j.unranked > 1:
 		j.hint("%d processes ran steps side by side without a rank, so only one was analysed. Set the resource attribute dl.rank, or map yours with --dialect.", j.unranked)
-	case r.Ranks == 1 && r.WorldSize > 1 && workers[len(workers)-1].Rank != runs.Unknown:
+	case r.Ranks == 1 && r.WorldSize > 1 && workers[len(workers)-1].Rank != unknown.Int:
 		j.hint("Only rank %d of %s exported, so ranks cannot be compared. %s", workers[len(workers)-1].Rank, words.Number(r.WorldSize), allRanks)
 	case r.Ranks < r.WorldSize:
 		j.hint("Only %s of %s ranks exported, and a slow one among the rest would show at most as a slowdown. %s",

@@ -8,7 +8,7 @@ import (
 
 	"github.com/steplens/steplens/internal/analysis/finding"
 	"github.com/steplens/steplens/internal/dialect"
-	"github.com/steplens/steplens/internal/runs"
+	"github.com/steplens/steplens/internal/support/unknown"
 	"github.com/steplens/steplens/internal/support/words"
 )
 
@@ -25,7 +25,7 @@ func (s stall) marked() bool { return s.member.slow != nil && s.member.slow[s.ro
 
 // sharedInPipeline reports whether a stall is in a span that also holds the waits for other stages, which therefore stall together.
 func (s stall) sharedInPipeline() bool {
-	return s.phase.Role == dialect.RolePasses && s.member.place.Stages > 1 && s.member.place.Pipeline != runs.Unknown
+	return s.phase.Role == dialect.RolePasses && s.member.place.Stages > 1 && s.member.place.Pipeline != unknown.Int
 }
 
 // stageLeads is the leads of a stage's members in one phase, or in all work.

@@ -20,9 +20,9 @@ import (
 	"github.com/steplens/steplens/internal/analysis/finding"
 	"github.com/steplens/steplens/internal/analysis/gpu"
 	"github.com/steplens/steplens/internal/analysis/incident"
-	"github.com/steplens/steplens/internal/runs"
 	"github.com/steplens/steplens/internal/summary/steps"
 	"github.com/steplens/steplens/internal/support/stats"
+	"github.com/steplens/steplens/internal/support/unknown"
 	"github.com/steplens/steplens/internal/support/words"
 )
 
@@ -238,7 +238,7 @@ func (j *job) describe(teams []*job) *Report {
 	}
 	ranks, hosts := map[int]bool{}, map[string]bool{}
 	for _, w := range j.table.Workers {
-		if w.Rank != runs.Unknown {
+		if w.Rank != unknown.Int {
 			ranks[w.Rank] = true
 		}
 		if w.Host != "" {

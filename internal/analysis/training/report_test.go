@@ -15,6 +15,7 @@ import (
 	"github.com/steplens/steplens/internal/record/recordtest"
 	"github.com/steplens/steplens/internal/runs"
 	"github.com/steplens/steplens/internal/support/stats"
+	"github.com/steplens/steplens/internal/support/unknown"
 	sim "github.com/steplens/steplens/internal/testkit/sim/trainingsim"
 )
 
@@ -226,7 +227,7 @@ func TestGarbageGivesSaneFigures(t *testing.T) {
 		filter := []runs.Filter{{}, {}, {Steps: stepRange(3, 20)}, {LatestStep: true}}[random.IntN(4)]
 		_, diagnosis := analyze(t, recordtest.Load(garbage(random)...), filter)
 		for _, f := range diagnosis.Findings {
-			if f.CostSeconds < 0 || f.Steps != nil && f.Steps[0] > f.Steps[1] || slices.Contains(f.Ranks, runs.Unknown) {
+			if f.CostSeconds < 0 || f.Steps != nil && f.Steps[0] > f.Steps[1] || slices.Contains(f.Ranks, unknown.Int) {
 				t.Errorf("seed %d: %+v", seed, f)
 			}
 		}

@@ -8,7 +8,7 @@ import (
 
 	"github.com/steplens/steplens/internal/analysis/finding"
 	"github.com/steplens/steplens/internal/dialect"
-	"github.com/steplens/steplens/internal/runs"
+	"github.com/steplens/steplens/internal/support/unknown"
 	"github.com/steplens/steplens/internal/support/words"
 )
 
@@ -234,7 +234,7 @@ func (g *grid) advise(c *culprit, host string) string {
 	switch {
 	case c.phase.Role == dialect.RoleData:
 		return "Check that loader: its shards, its workers, and the storage that it reads."
-	case first.place.TensorGroup != runs.Unknown && inGroup == len(c.members) &&
+	case first.place.TensorGroup != unknown.Int && inGroup == len(c.members) &&
 		all(func(m *member) bool { return m.place.TensorGroup == first.place.TensorGroup }):
 		return "These are one tensor group, whose ranks wait for each other within a pass, so one may be slowing the rest: check each GPU's " + hardware + "."
 	case c.phase.Role == dialect.RolePasses && len(g.stages) > 1 && all(func(m *member) bool { return m.place.Pipeline == first.place.Pipeline }):

@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/steplens/steplens/internal/runs"
 	"github.com/steplens/steplens/internal/summary/steps"
+	"github.com/steplens/steplens/internal/support/unknown"
 )
 
 // A run may train several models side by side, as an actor and a critic: in worlds of their own that each have a
@@ -50,8 +50,8 @@ func splitWorlds(workers []*steps.Worker) (lanes [][]*steps.Worker) {
 	clash := false
 	for i := 1; i < len(workers); i++ {
 		a, b := workers[i-1], workers[i]
-		twoProcesses := a.PID != runs.Unknown && b.PID != runs.Unknown && (a.PID != b.PID || a.Host != b.Host)
-		clash = clash || a.Rank == b.Rank && a.Rank != runs.Unknown && twoProcesses && worldOf(a) != worldOf(b) &&
+		twoProcesses := a.PID != unknown.Int && b.PID != unknown.Int && (a.PID != b.PID || a.Host != b.Host)
+		clash = clash || a.Rank == b.Rank && a.Rank != unknown.Int && twoProcesses && worldOf(a) != worldOf(b) &&
 			min(a.Last, b.Last)-b.Steps[0].Start >= min(a.Last-a.Steps[0].Start, b.Last-b.Steps[0].Start)/2
 	}
 	if !clash {

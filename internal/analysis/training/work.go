@@ -7,8 +7,8 @@ import (
 	"slices"
 
 	"github.com/steplens/steplens/internal/dialect"
-	"github.com/steplens/steplens/internal/runs"
 	"github.com/steplens/steplens/internal/summary/steps"
+	"github.com/steplens/steplens/internal/support/unknown"
 	"github.com/steplens/steplens/internal/support/words"
 )
 
@@ -184,7 +184,7 @@ func (g *grid) unexplainedSpread() float64 {
 
 // feedsTheModel reports whether a worker's batches are its own. Later stages and the rest of a tensor group see those of another.
 func feedsTheModel(w *steps.Worker) bool {
-	return w.Place.Stage <= 0 && (w.Place.TensorGroup == runs.Unknown || w.Place.TensorGroup == w.Rank)
+	return w.Place.Stage <= 0 && (w.Place.TensorGroup == unknown.Int || w.Place.TensorGroup == w.Rank)
 }
 
 // keptSteps counts a worker's steps, of the attempt with that index, that no later attempt repeated.

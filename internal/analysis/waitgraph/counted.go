@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/steplens/steplens/internal/runs/flight"
+	"github.com/steplens/steplens/internal/support/unknown"
 )
 
 // Counted makes a record for a rank that has only counted its collectives. The counts are by the groups' names,
@@ -13,7 +14,7 @@ func Counted(begun, finished map[string]int64, operation, stack string) *flight.
 	r := &flight.Record{Stacks: []string{stack}}
 	for _, name := range slices.Sorted(maps.Keys(begun)) {
 		g := flight.Group{Name: name, Begun: begun[name], Finished: finished[name]}
-		c := flight.Call{Group: len(r.Groups), Number: g.Finished + 1, Peer: flight.Unknown, Elements: flight.Unknown, Pending: true}
+		c := flight.Call{Group: len(r.Groups), Number: g.Finished + 1, Peer: unknown.Int, Elements: unknown.Int, Pending: true}
 		if name == "" {
 			g.Description, c.Operation, c.Stack, c.New = defaultGroup, operation, 1, true
 		}

@@ -13,6 +13,7 @@ import (
 	"slices"
 
 	"github.com/steplens/steplens/internal/runs/flight"
+	"github.com/steplens/steplens/internal/support/unknown"
 )
 
 // Rank is what is known of one.
@@ -228,7 +229,7 @@ func (g *graph) connect() {
 			if c.IsExchange() {
 				k.operation, k.from, k.to = c.Operation, r.Number, c.Peer
 			}
-			if !c.Pending || seen[k] || c.IsExchange() && c.Peer == flight.Unknown {
+			if !c.Pending || seen[k] || c.IsExchange() && c.Peer == unknown.Int {
 				continue
 			}
 			if seen[k] = true; !c.IsExchange() && !c.group.Miscounted {

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/steplens/steplens/internal/runs/flight"
+	"github.com/steplens/steplens/internal/support/unknown"
 	"github.com/steplens/steplens/internal/support/words"
 )
 
@@ -19,7 +20,7 @@ func (c *call) agrees(other *call) bool {
 	if c.Operation == "" || other.Operation == "" {
 		return true
 	}
-	sized := c.Elements != flight.Unknown && other.Elements != flight.Unknown
+	sized := c.Elements != unknown.Int && other.Elements != unknown.Int
 	typed := (sized || c.Operation == "all_to_all") && c.Type != "" && other.Type != ""
 	return (c.Operation == other.Operation || c.IsExchange() && other.IsExchange()) &&
 		(!sized || c.Elements == other.Elements) && (!typed || c.Type == other.Type)

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/ebitengine/purego"
+	"github.com/steplens/steplens/internal/support/unknown"
 )
 
 // Library is the name under which the driver installs NVML.
@@ -18,11 +19,8 @@ const Library = "libnvidia-ml.so.1"
 // ErrAbsent means that this machine has no NVIDIA driver or no GPU.
 var ErrAbsent = errors.New("no NVIDIA driver")
 
-// Unknown stands for a value that a GPU does not report.
-const Unknown = -1
-
 // Reading is one GPU or MIG instance at one moment. An instance has its own memory and processes, and the rest from its GPU.
-// Each number may be Unknown.
+// Each number may be unknown.Int.
 type Reading struct {
 	Index      int
 	UUID, Name string
@@ -188,7 +186,7 @@ func (g *GPUs) withInstances(device uintptr, whole Reading) []Reading {
 		r.UUID, r.Name, r.MemoryUsedBytes, r.MemoryTotalBytes = own.UUID, cmp.Or(own.Name, whole.Name), own.MemoryUsedBytes, own.MemoryTotalBytes
 		r.BusyPercent, r.Processes, r.BusyProcesses = own.BusyPercent, own.Processes, own.BusyProcesses
 		// Processes in different instances take nothing from each other.
-		readings[0].Processes, readings[0].BusyProcesses = Unknown, Unknown
+		readings[0].Processes, readings[0].BusyProcesses = unknown.Int, unknown.Int
 		if r.UUID != "" {
 			readings = append(readings, r)
 		}
@@ -198,7 +196,7 @@ func (g *GPUs) withInstances(device uintptr, whole Reading) []Reading {
 
 // countProcesses gives only counts. NVML's process ids are the host's, which mean nothing in a container.
 func (g *GPUs) countProcesses(device uintptr) (all, busy int64) {
-	all, busy = Unknown, Unknown
+	all, busy = unknown.Int, unknown.Int
 	if count, infos := uint32(maxProcesses), new([maxProcesses]processInfo); g.processes != nil && g.processes(device, &count, &infos[0]) == success {
 		all = int64(count)
 	}
@@ -233,14 +231,14 @@ func (g *GPUs) read(device uintptr) Reading {
 	number := func(get func(uintptr, int32, *uint32) int32, which int32) int64 {
 		var value uint32
 		if get == nil || get(device, which, &value) != success {
-			return Unknown
+			return unknown.Int
 		}
 		return int64(value)
 	}
 	r := Reading{
 		UUID: text(g.uuid), Name: text(g.name),
 		ClockMHz: number(g.clock, clockSM), MaxClockMHz: number(g.maxClock, clockSM), Celsius: number(g.temperature, sensorDie),
-		MemoryUsedBytes: Unknown, MemoryTotalBytes: Unknown, Milliwatts: Unknown, BusyPercent: Unknown,
+		MemoryUsedBytes: unknown.Int, MemoryTotalBytes: unknown.Int, Milliwatts: unknown.Int, BusyPercent: unknown.Int,
 	}
 	r.Processes, r.BusyProcesses = g.countProcesses(device)
 	// CUDA 14 drops the older call.

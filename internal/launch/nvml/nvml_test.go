@@ -10,6 +10,7 @@ import (
 
 	"github.com/steplens/steplens/internal/launch/nvml"
 	"github.com/steplens/steplens/internal/launch/nvml/nvmltest"
+	"github.com/steplens/steplens/internal/support/unknown"
 )
 
 func TestReadGivesWhatEachGPUReports(t *testing.T) {
@@ -18,7 +19,7 @@ func TestReadGivesWhatEachGPUReports(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer gpus.Close()
-	const unknown = nvml.Unknown
+	const unknown = unknown.Int
 	want := []nvml.Reading{
 		{
 			Index: 0, UUID: "GPU-fake-0", Name: "Fake 100", MemoryUsedBytes: 60 << 30, MemoryTotalBytes: 80 << 30,

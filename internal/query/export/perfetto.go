@@ -15,6 +15,7 @@ import (
 
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/runs"
+	"github.com/steplens/steplens/internal/support/unknown"
 )
 
 // traceEvent is one event of the Trace Event Format.
@@ -84,9 +85,9 @@ func (p *perfetto) nameProcesses(run *runs.Run) {
 // nameOf has the process's own pid where little else would tell it from its peers: the trace's pids are made up.
 func nameOf(p *runs.Process) string {
 	name, place := cmp.Or(p.Instance, p.Service, "process"), p.Host
-	if p.Rank != runs.Unknown && p.WorldSize != 1 {
+	if p.Rank != unknown.Int && p.WorldSize != 1 {
 		name = fmt.Sprint("rank ", p.Rank)
-	} else if p.PID != runs.Unknown {
+	} else if p.PID != unknown.Int {
 		place += fmt.Sprint(":", p.PID)
 	}
 	return strings.TrimSpace(name + " " + place)

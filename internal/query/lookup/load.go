@@ -10,6 +10,7 @@ import (
 	"github.com/steplens/steplens/internal/runs"
 	"github.com/steplens/steplens/internal/summary/openspan"
 	reduce "github.com/steplens/steplens/internal/summary/rollouts"
+	"github.com/steplens/steplens/internal/support/unknown"
 )
 
 // maxSpans bounds the memory of a trace that holds a whole job. The longest are kept, which keeps the top of the tree.
@@ -131,11 +132,11 @@ func processName(run *runs.Run, id record.ProcessID) string { return describe(pr
 // describe names a process in few words.
 func describe(p *runs.Process) string {
 	switch {
-	case p.Rank != runs.Unknown && p.Host != "":
+	case p.Rank != unknown.Int && p.Host != "":
 		return fmt.Sprintf("rank %d on %s", p.Rank, p.Host)
-	case p.Rank != runs.Unknown:
+	case p.Rank != unknown.Int:
 		return fmt.Sprintf("rank %d", p.Rank)
-	case p.Host != "" && p.PID != runs.Unknown:
+	case p.Host != "" && p.PID != unknown.Int:
 		return fmt.Sprintf("%s:%d", p.Host, p.PID)
 	}
 	return cmp.Or(p.Instance, p.Service, p.Host)

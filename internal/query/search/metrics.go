@@ -10,7 +10,7 @@ import (
 	"strings"
 
 	"github.com/steplens/steplens/internal/record"
-	"github.com/steplens/steplens/internal/runs"
+	"github.com/steplens/steplens/internal/support/unknown"
 )
 
 // MetricQuery chooses a page of metrics.
@@ -213,7 +213,7 @@ func (c *charter) visit(b *record.Block) (err error) {
 
 func seriesName(from sender, b *record.Block, i int) string {
 	parts := []string{cmp.Or(from.Instance, from.Host, from.Service)}
-	if from.Rank != runs.Unknown {
+	if from.Rank != unknown.Int {
 		parts[0] = fmt.Sprintf("rank %d", from.Rank)
 	}
 	for _, a := range attributesOf(b.Attributes(i)) {

@@ -15,6 +15,7 @@ import (
 
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/runs"
+	"github.com/steplens/steplens/internal/support/unknown"
 )
 
 // Term is one condition of a search, such as dl.iteration=41.
@@ -116,7 +117,7 @@ func (f *Found) trim() {
 // Search returns the spans of which every term holds. An attribute that a span lacks is sought in its resource.
 func (s Scope) Search(ctx context.Context, terms []Term) (*Found, error) {
 	processes, senders := s.senders(record.Traces, func(p *runs.Process) bool {
-		return p.Rank == runs.Unknown || !slices.ContainsFunc(terms, func(t Term) bool { return t.key == keyRank && !t.holdsOfNumber(float64(p.Rank)) })
+		return p.Rank == unknown.Int || !slices.ContainsFunc(terms, func(t Term) bool { return t.key == keyRank && !t.holdsOfNumber(float64(p.Rank)) })
 	})
 	query := record.Query{Signal: record.Traces, Processes: processes, Columns: record.IDs | record.Times | record.Names}
 	keys := make([][]string, len(terms))

@@ -14,6 +14,7 @@ import (
 	"github.com/steplens/steplens/internal/dialect"
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/runs"
+	"github.com/steplens/steplens/internal/support/unknown"
 	"github.com/steplens/steplens/internal/support/words"
 )
 
@@ -42,7 +43,7 @@ type sender struct {
 
 func (s sender) origin() Origin {
 	o := Origin{Run: s.run.ID, Service: s.Service, Host: s.Host}
-	if s.Rank != runs.Unknown {
+	if s.Rank != unknown.Int {
 		o.Rank = &s.Rank
 	}
 	return o

@@ -13,6 +13,7 @@ import (
 	"github.com/steplens/steplens/internal/query/lookup"
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/runs"
+	"github.com/steplens/steplens/internal/support/unknown"
 )
 
 // TraceQuery names a trace, rollout or request. It needs an ID or an At.
@@ -138,7 +139,7 @@ type located struct {
 // spanAt returns the span that began at the query's instant: the one nearest its length, or else the longest.
 func (s Scope) spanAt(ctx context.Context, q TraceQuery) (located, error) {
 	processes, _ := s.senders(record.Traces, func(p *runs.Process) bool {
-		return q.Rank == nil || p.Rank == runs.Unknown || int64(p.Rank) == *q.Rank
+		return q.Rank == nil || p.Rank == unknown.Int || int64(p.Rank) == *q.Rank
 	})
 	at, best := q.At.UnixNano(), located{misfit: math.Inf(1)}
 	var mu sync.Mutex

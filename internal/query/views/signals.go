@@ -8,6 +8,7 @@ import (
 
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/runs"
+	"github.com/steplens/steplens/internal/support/unknown"
 )
 
 var metricsTable = Table{
@@ -86,7 +87,7 @@ var logsTable = Table{
 		return in.scan(ctx, record.Logs, func(p *runs.Process, b *record.Block, i int) error {
 			level, severity := record.LogSeverity(b.Detail.At(i))
 			if level == 0 {
-				level = runs.Unknown
+				level = unknown.Int
 			}
 			return emit(count(p.Rank), text(p.Host), text(p.Service), instant(b.Time(i)), text(severity), count(level),
 				text(b.Name.At(i)), text(record.LogBody(b.Detail.At(i)).Text()), traceID(b.TraceID[i]), spanID(b.SpanID[i]), attributes(b.Attributes(i)))

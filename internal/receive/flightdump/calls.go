@@ -8,6 +8,7 @@ import (
 
 	"github.com/steplens/steplens/internal/runs/flight"
 	"github.com/steplens/steplens/internal/support/traceback"
+	"github.com/steplens/steplens/internal/support/unknown"
 )
 
 const (
@@ -44,7 +45,7 @@ func familyOf(operation string) string {
 // call describes an entry of a group with those ranks.
 func (e *entry) call(ranks []int) flight.Call {
 	_, operation, ends := e.parts()
-	c := flight.Call{Operation: familyOf(operation), Number: e.collectives, Peer: flight.Unknown, Elements: flight.Unknown, At: e.at, Started: e.started}
+	c := flight.Call{Operation: familyOf(operation), Number: e.collectives, Peer: unknown.Int, Elements: unknown.Int, At: e.at, Started: e.started}
 	if c.IsExchange() {
 		// Both "0->3" and "0<-3" end with the peer's place in the group.
 		if place, err := strconv.Atoi(ends[strings.LastIndexAny(ends, ">-")+1:]); err == nil && place >= 0 && place < len(ranks) {

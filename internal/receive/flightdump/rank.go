@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/steplens/steplens/internal/runs/flight"
+	"github.com/steplens/steplens/internal/support/unknown"
 )
 
 // A dump does not say whose it is. Its file's name does, and its groups can rule some numbers out.
@@ -25,7 +26,7 @@ func (d *Dump) MayBeOf(numbers []int) []bool {
 	return possible
 }
 
-// SoleRank returns the one rank that is in all the dump's groups, or flight.Unknown.
+// SoleRank returns the one rank that is in all the dump's groups, or unknown.Int.
 func (d *Dump) SoleRank() int {
 	var lists [][]int
 	for _, c := range d.configs {
@@ -45,7 +46,7 @@ func (d *Dump) SoleRank() int {
 		common = kept
 	}
 	if len(common) != 1 {
-		return flight.Unknown
+		return unknown.Int
 	}
 	return slices.Collect(maps.Keys(common))[0]
 }

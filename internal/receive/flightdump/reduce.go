@@ -11,6 +11,7 @@ import (
 
 	"github.com/steplens/steplens/internal/record/keyvalue"
 	"github.com/steplens/steplens/internal/runs/flight"
+	"github.com/steplens/steplens/internal/support/unknown"
 )
 
 const (
@@ -83,7 +84,7 @@ func (d *Dump) Record() *flight.Record {
 		if c.Group, c.Pending = m.lane, m.pending; c.IsExchange() {
 			c.Number = int64(m.closer)
 		} else if m.inBatch {
-			c.Shape, c.Elements = "", flight.Unknown // Its parts are in no order that ranks must share.
+			c.Shape, c.Elements = "", unknown.Int // Its parts are in no order that ranks must share.
 		}
 		if m.explained {
 			d.explain(r, &c, m)

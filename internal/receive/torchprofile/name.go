@@ -6,7 +6,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/steplens/steplens/internal/runs"
+	"github.com/steplens/steplens/internal/support/unknown"
 	"github.com/steplens/steplens/internal/support/words"
 )
 
@@ -30,7 +30,7 @@ func (t *Trace) name(file string) string {
 	return words.Cut(name, maxNameBytes)
 }
 
-// rankIn returns the rank that a name such as "rank3" states, or runs.Unknown.
+// rankIn returns the rank that a name such as "rank3" states, or unknown.Int.
 func rankIn(name string) int64 {
 	for _, match := range namedRank.FindAllStringSubmatch(name, -1) {
 		if match[1] == "" {
@@ -38,5 +38,5 @@ func rankIn(name string) int64 {
 			return rank
 		}
 	}
-	return runs.Unknown
+	return unknown.Int
 }

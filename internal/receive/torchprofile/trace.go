@@ -8,8 +8,8 @@ package torchprofile
 import (
 	"bytes"
 
-	"github.com/steplens/steplens/internal/runs"
 	"github.com/steplens/steplens/internal/runs/gpustep"
+	"github.com/steplens/steplens/internal/support/unknown"
 )
 
 // Trace is what is kept of one trace.
@@ -17,7 +17,7 @@ type Trace struct {
 	// Steady says that the profiler ran before the first step and after the last, so that the GPU's idling at the edges counts too.
 	Steady bool
 
-	// rank and worldSize are runs.Unknown if the trace does not give them.
+	// rank and worldSize are unknown.Int if the trace does not give them.
 	rank, worldSize int64
 	host            string
 	// writtenAs is the path that the profiler wrote to.
@@ -108,7 +108,7 @@ type description struct {
 
 func newTrace(isArray bool) *Trace {
 	return &Trace{
-		rank: runs.Unknown, worldSize: runs.Unknown, isArray: isArray,
+		rank: unknown.Int, worldSize: unknown.Int, isArray: isArray,
 		threads: map[threadID]*thread{}, descriptions: map[int64]description{}, kernelNames: map[string]int32{},
 	}
 }

@@ -14,7 +14,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/steplens/steplens/internal/runs/flight"
+	"github.com/steplens/steplens/internal/support/unknown"
 )
 
 var (
@@ -45,7 +45,7 @@ func nameOfDump(path string) dumpName {
 	for i, at := range numbers.FindAllStringIndex(text, -1) {
 		number, err := strconv.Atoi(text[at[0]:at[1]])
 		if err != nil {
-			number = flight.Unknown
+			number = unknown.Int
 		}
 		if n.numbers = append(n.numbers, number); beforeRank.MatchString(text[:at[0]]) && !beforeLocal.MatchString(text[:at[0]]) {
 			n.labelled = i
@@ -75,7 +75,7 @@ func sortDumps(all []*dumpFile) (series [][]*dumpFile) {
 		column := rankColumn(alike)
 		for _, d := range alike {
 			switch d.rank = d.soleRank; {
-			case d.rank != flight.Unknown:
+			case d.rank != unknown.Int:
 			case column >= 0:
 				d.rank = d.name.numbers[column]
 			default:

@@ -163,7 +163,7 @@ func (r *reader) read(content *content, in input) error {
 		return r.readDump(content, in)
 	case scrapes:
 		err = r.readScrapes(content.Reader, in)
-	case unknown:
+	case unrecognized:
 		if content.err != nil {
 			err = r.unreadable(content.err)
 		}

@@ -25,7 +25,7 @@ const (
 type kind uint8
 
 const (
-	unknown kind = iota
+	unrecognized kind = iota
 	lines
 	frames  // each behind a four-byte length
 	message // one protobuf request
@@ -90,7 +90,7 @@ func kindOf(head []byte) kind {
 	case startsRequest(head):
 		return message
 	case isBinary(head) && !hasByteOrderMark(head):
-		return unknown
+		return unrecognized
 	}
 	return lines
 }

@@ -9,9 +9,9 @@ import (
 
 	"github.com/steplens/steplens/internal/analysis/gpu"
 	"github.com/steplens/steplens/internal/record"
-	"github.com/steplens/steplens/internal/runs"
 	"github.com/steplens/steplens/internal/runs/gpustep"
 	"github.com/steplens/steplens/internal/summary/steps"
+	"github.com/steplens/steplens/internal/support/unknown"
 )
 
 // Lanes is one profiled step of one rank: the host, and each of the GPU's streams. Times are seconds from when the host began the step.
@@ -141,7 +141,7 @@ func (a *Album) profiledTurns(m marks, o Options) (turns []profiledTurn) {
 func readLanes(ctx context.Context, stored Stored, turn profiledTurn) (lanes gpustep.Lanes, err error) {
 	query := record.Query{Signal: record.Logs, Columns: record.Times | record.Names | record.Attributes}
 	for _, p := range stored.Run.Processes {
-		if turn.PID == p.PID && turn.Host == p.Host && (turn.Rank == p.Rank || p.Rank == runs.Unknown) {
+		if turn.PID == p.PID && turn.Host == p.Host && (turn.Rank == p.Rank || p.Rank == unknown.Int) {
 			query.Processes = append(query.Processes, p.ID)
 		}
 	}

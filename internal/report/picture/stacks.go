@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"github.com/steplens/steplens/internal/dialect"
-	"github.com/steplens/steplens/internal/runs"
+	"github.com/steplens/steplens/internal/support/unknown"
 	"github.com/steplens/steplens/internal/support/words"
 )
 
@@ -63,7 +63,7 @@ func (a *Album) stacks(m marks) *Stacks {
 			known[k], s.Places = len(s.Places), append(s.Places, p)
 		}
 		place := &s.Places[known[k]]
-		if place.Count++; w.Rank != runs.Unknown {
+		if place.Count++; w.Rank != unknown.Int {
 			place.ranks = append(place.ranks, w.Rank)
 		}
 	}

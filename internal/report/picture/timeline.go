@@ -12,6 +12,7 @@ import (
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/runs"
 	"github.com/steplens/steplens/internal/summary/steps"
+	"github.com/steplens/steplens/internal/support/unknown"
 )
 
 // Timeline is one step of every rank. Each row counts from its own start of the step, so no clocks are compared.
@@ -118,14 +119,14 @@ func readTurns(ctx context.Context, stored Stored, turns []*turn) error {
 	var processes []record.ProcessID
 	for _, p := range stored.Run.Processes {
 		for _, t := range turns {
-			if t.PID == p.PID && t.Host == p.Host && (t.Rank == p.Rank || p.Rank == runs.Unknown) {
+			if t.PID == p.PID && t.Host == p.Host && (t.Rank == p.Rank || p.Rank == unknown.Int) {
 				owners[p.ID] = append(owners[p.ID], t)
 			}
 		}
 		if len(owners[p.ID]) > 0 {
 			processes = append(processes, p.ID)
 		}
-		if len(owners[p.ID]) > 0 && p.Rank == runs.Unknown {
+		if len(owners[p.ID]) > 0 && p.Rank == unknown.Int {
 			// Its spans may give their ranks.
 			columns |= record.Attributes
 		}
@@ -139,7 +140,7 @@ func readTurns(ctx context.Context, stored Stored, turns []*turn) error {
 					if start < t.start || start >= t.end || !record.Timed(start, b.End[i]) || b.Name.At(i) == steps.DeviceTime {
 						continue
 					}
-					if columns&record.Attributes != 0 && t.Rank != runs.Unknown {
+					if columns&record.Attributes != 0 && t.Rank != unknown.Int {
 						if rank, ok := ranks.Pick(b, i)[0].Int(); ok && int(rank) != t.Rank {
 							continue
 						}

@@ -8,6 +8,7 @@ import (
 	"github.com/steplens/steplens/internal/dialect"
 	"github.com/steplens/steplens/internal/runs"
 	"github.com/steplens/steplens/internal/summary/steps"
+	"github.com/steplens/steplens/internal/support/unknown"
 )
 
 // tellingStep returns the longest of the finding's steps in which its ranks led, or one of median length if there is no finding.
@@ -107,7 +108,7 @@ func (a *Album) lastTurns(m marks) (number int64, turns []turn) {
 
 func lastNumber(w *steps.Worker) int64 {
 	if len(w.Steps) == 0 {
-		return runs.Unknown
+		return unknown.Int
 	}
 	return w.Steps[len(w.Steps)-1].Number
 }
@@ -150,7 +151,7 @@ func (a *Album) exampleStep(m marks) *Locator {
 		last := t.Steps[len(t.Steps)-1]
 		example.At, example.Before = runs.Instant(last.Start), new(last.Number+l.Offsets[a.stoppedAttempt(m)])
 	}
-	if t.Rank != runs.Unknown {
+	if t.Rank != unknown.Int {
 		example.Rank = &t.Rank
 	}
 	return example

@@ -6,6 +6,8 @@ package flight
 import (
 	"encoding/json"
 	"slices"
+
+	"github.com/steplens/steplens/internal/support/unknown"
 )
 
 // The event, and its attribute that holds a Record.
@@ -20,9 +22,6 @@ const (
 	MaxGroups = 64
 	MaxCalls  = 1200
 )
-
-// Unknown stands for a peer, a count or a size that a dump does not give.
-const Unknown = -1
 
 // Gloo is the backend for CPUs. It records no sends and receives, and retires a call that fails like one that succeeds.
 const Gloo = "gloo"
@@ -84,9 +83,9 @@ type Call struct {
 	Operation string `json:"operation"`
 	// Number counts the group's collectives. For sends and receives it only tells one batch from another.
 	Number int64 `json:"number"`
-	// Peer is the other end's rank in the job, or Unknown.
+	// Peer is the other end's rank in the job, or unknown.Int.
 	Peer int `json:"peer"`
-	// Shape and Type are those of the input. Elements is Unknown unless all ranks must agree on it.
+	// Shape and Type are those of the input. Elements is unknown.Int unless all ranks must agree on it.
 	Shape    string `json:"shape,omitempty"`
 	Type     string `json:"type,omitempty"`
 	Elements int64  `json:"elements"`
@@ -170,7 +169,7 @@ func Decode(text []byte) *Record {
 	}
 	unsound := slices.ContainsFunc(r.Groups, func(g Group) bool { return !g.Ranks.areBelow(r.WorldSize) }) ||
 		slices.ContainsFunc(r.Calls, func(c Call) bool {
-			return c.Group < 0 || c.Group >= len(r.Groups) || c.Stack < 0 || c.Stack > len(r.Stacks) || c.Peer < Unknown || c.Peer >= r.WorldSize
+			return c.Group < 0 || c.Group >= len(r.Groups) || c.Stack < 0 || c.Stack > len(r.Stacks) || c.Peer < unknown.Int || c.Peer >= r.WorldSize
 		})
 	if unsound {
 		return nil

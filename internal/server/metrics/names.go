@@ -16,6 +16,7 @@ import (
 	"github.com/steplens/steplens/internal/dialect"
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/runs"
+	"github.com/steplens/steplens/internal/support/unknown"
 )
 
 // metric is how one producer's description of a metric is read.
@@ -115,7 +116,7 @@ func originOf(b *record.Block, d *dialect.Dialect) origin {
 	if p.Instance == "" {
 		labels[labelInstance] = fmt.Sprintf("%016x", uint64(p.ID))
 	}
-	if p.Rank != runs.Unknown {
+	if p.Rank != unknown.Int {
 		labels["rank"] = fmt.Sprint(p.Rank)
 	}
 	return origin{cmp.Or(run, p.Service), labels}

@@ -3,6 +3,8 @@ package requests
 import (
 	"cmp"
 	"slices"
+
+	"github.com/steplens/steplens/internal/support/unknown"
 )
 
 // pickLegs sorts a row's children into roles, and returns the one that answered
@@ -84,7 +86,7 @@ func (j *joiner) joinLegs(prefill, decode *Request, lead float32) Request {
 	whole := *decode
 	if prefill == nil {
 		if Known(lead) {
-			whole.Role, whole.TTFT, whole.E2E, whole.Queue = Whole, lead+decode.TTFT, lead+decode.E2E, unknown
+			whole.Role, whole.TTFT, whole.E2E, whole.Queue = Whole, lead+decode.TTFT, lead+decode.E2E, unknown.Float32
 			whole.Prefill = restOfFirstToken(&whole)
 		}
 		return whole
@@ -137,7 +139,7 @@ func (j *joiner) joinLooseLegs(handsOn func(finish Label) bool) {
 		if queue := waiting[key]; len(queue) > 0 {
 			prefill, decode := j.row(queue[0]), j.row(at)
 			waiting[key] = queue[1:]
-			whole := j.add(new(j.joinLegs(prefill, decode, unknown)), link{})
+			whole := j.add(new(j.joinLegs(prefill, decode, unknown.Float32)), link{})
 			whole.marks = outer
 			j.passID(whole, decode)
 			j.passID(whole, prefill)
@@ -201,7 +203,7 @@ func (j *joiner) dropLooseRouters(looseLegs int) {
 		if row.kind != routerSpan || row.marks&outer != 0 {
 			continue
 		}
-		if row.Routing, row.Prefill = unknown, row.TTFT; row.Error == 0 && row.marks&inner == 0 {
+		if row.Routing, row.Prefill = unknown.Float32, row.TTFT; row.Error == 0 && row.marks&inner == 0 {
 			loose = append(loose, at)
 		}
 	}

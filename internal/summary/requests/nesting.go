@@ -5,6 +5,7 @@ import (
 	"math"
 
 	"github.com/steplens/steplens/internal/summary/rollouts"
+	"github.com/steplens/steplens/internal/support/unknown"
 )
 
 // A request that crosses services is a tree of spans: a client's call over a
@@ -173,7 +174,7 @@ func (j *joiner) fold(at int32, depth int) {
 		j.foldRouter(at)
 	case anyLeg && children > 1:
 		prefill, decode := j.pickLegs(at)
-		both := j.joinLegs(j.rowOrNil(prefill), j.rowOrNil(decode), unknown)
+		both := j.joinLegs(j.rowOrNil(prefill), j.rowOrNil(decode), unknown.Float32)
 		j.wrap(at, &both, cmp.Or(decode+1, prefill+1)-1)
 	default:
 		answer := none

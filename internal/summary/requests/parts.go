@@ -1,6 +1,10 @@
 package requests
 
-import "cmp"
+import (
+	"cmp"
+
+	"github.com/steplens/steplens/internal/support/unknown"
+)
 
 // PartNames are the parts of a request's latency, in the order in which it meets them.
 var PartNames = [...]string{"routing", "front_end", "queue", "prefill", "kv_transfer", "decode"}
@@ -13,7 +17,7 @@ func (r *Request) Parts() [len(PartNames)]float32 {
 	if Known(transfer) {
 		transfer = r.Transfer()
 	}
-	return [...]float32{r.Routing, cmp.Or(r.FrontEnd, unknown), r.Queue + r.Behind, r.Prefill, transfer, max(r.E2E-before, 0)}
+	return [...]float32{r.Routing, cmp.Or(r.FrontEnd, unknown.Float32), r.Queue + r.Behind, r.Prefill, transfer, max(r.E2E-before, 0)}
 }
 
 // Transfer is the time that the KV transfer added to the first token. SGLang's

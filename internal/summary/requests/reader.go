@@ -14,6 +14,7 @@ import (
 	"github.com/steplens/steplens/internal/summary"
 	"github.com/steplens/steplens/internal/summary/rollouts"
 	"github.com/steplens/steplens/internal/support/secret"
+	"github.com/steplens/steplens/internal/support/unknown"
 )
 
 // The fields of a request's span, in the order given to its Picker.
@@ -139,7 +140,7 @@ func originOf(p *runs.Process, names *dialect.Serving, l *labels) origin {
 	key := replicaKey{name: cut(cmp.Or(p.Instance, p.Host)), service: cut(p.Service)}
 	if key.name == "" {
 		key.process = p.ID
-	} else if p.Instance == "" && p.PID != runs.Unknown {
+	} else if p.Instance == "" && p.PID != unknown.Int {
 		key.name = fmt.Sprintf("%s:%d", key.name, p.PID)
 	}
 	return origin{l.replicas.label(key), l.models.label(cut(p.Attribute(names.Model...).Text()))}
@@ -213,7 +214,7 @@ func (r *builder) request(b *record.Block, i int, m meaning) {
 	*row = Request{
 		kind: m.kind, Role: m.role, Arrival: b.Start[i], Replica: r.origin.replica, Rollout: rollouts.KeyOf(r.scratch),
 		TTFT: seconds(fieldTTFT), TPOT: seconds(fieldTPOT), E2E: seconds(fieldE2E), Gap: OrZero(seconds(fieldGap)),
-		Queue: seconds(fieldQueue), Routing: unknown, Prefill: unknown, KVTransfer: unknown,
+		Queue: seconds(fieldQueue), Routing: unknown.Float32, Prefill: unknown.Float32, KVTransfer: unknown.Float32,
 		InputTokens: r.tokens(&values[fieldInput]), CachedTokens: r.tokens(&values[fieldCached]), OutputTokens: r.tokens(&values[fieldOutput]),
 		Model: cmp.Or(r.models.of(values[fieldModel].Bytes()), r.origin.model),
 	}
@@ -224,7 +225,7 @@ func (r *builder) request(b *record.Block, i int, m meaning) {
 	prefill, reasoning := seconds(fieldPrefill), r.tokens(&values[fieldReasoning])
 	// vLLM works out the times of a request that it never scheduled from instants that are zero.
 	if row.TTFT == 0 && row.OutputTokens == 0 && row.E2E > 0 {
-		row.Ending, row.TTFT, row.Queue = Aborted, unknown, unknown
+		row.Ending, row.TTFT, row.Queue = Aborted, unknown.Float32, unknown.Float32
 	} else if r.misread {
 		row.marks |= unreadable
 	}

@@ -18,6 +18,7 @@ import (
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/runs"
 	"github.com/steplens/steplens/internal/summary"
+	"github.com/steplens/steplens/internal/support/unknown"
 )
 
 // lookBack is how long before a filter's start spans are still read, since they may be parts of later requests.
@@ -233,12 +234,12 @@ func (j *joiner) fill(t *Table) {
 		if row.Error != 0 {
 			j.placeFailure(row)
 			t.SlowestFailure[row.Error] = max(t.SlowestFailure[row.Error], OrZero(row.E2E))
-			row.TTFT, row.TPOT, row.E2E = unknown, unknown, unknown
-			row.Routing, row.Queue, row.Prefill, row.KVTransfer = unknown, unknown, unknown, unknown
+			row.TTFT, row.TPOT, row.E2E = unknown.Float32, unknown.Float32, unknown.Float32
+			row.Routing, row.Queue, row.Prefill, row.KVTransfer = unknown.Float32, unknown.Float32, unknown.Float32, unknown.Float32
 			row.FrontEnd, row.Behind, row.Gap, row.CutOff, row.Ending = 0, 0, 0, 0, Answered
 		} else if row.Ending != Answered {
 			j.placeFailure(row)
-			row.E2E, row.CutOff = unknown, max(row.CutOff, OrZero(row.E2E))
+			row.E2E, row.CutOff = unknown.Float32, max(row.CutOff, OrZero(row.E2E))
 		}
 		if rows = append(rows, row); row.marks&outer == 0 {
 			served[row.Replica][row.Role]++

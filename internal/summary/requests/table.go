@@ -105,8 +105,6 @@ func (r *Request) ByClient() bool { return r.marks&clientCall != 0 }
 // ByGateway reports whether it is that of a proxy right before the server.
 func (r *Request) ByGateway() bool { return r.kind == callSpan && !r.ByClient() }
 
-var unknown = float32(math.NaN())
-
 // Known reports whether a length of time is known.
 func Known(seconds float32) bool { return seconds >= 0 }
 

@@ -12,6 +12,7 @@ import (
 
 	"github.com/steplens/steplens/internal/dialect"
 	"github.com/steplens/steplens/internal/record"
+	"github.com/steplens/steplens/internal/support/unknown"
 )
 
 // longestSeconds is a year. A greater latency is a timestamp or garbage.
@@ -37,14 +38,14 @@ func scalesOf(keys string, d *dialect.Dialect) (scales []float64) {
 
 func (r *reader) seconds(value *record.Value, scale float64) float32 {
 	if !value.Present() {
-		return unknown
+		return unknown.Float32
 	}
 	seconds, ok := value.Float()
 	if ok && seconds >= 0 && seconds*scale <= longestSeconds {
 		return float32(math.Abs(seconds * scale)) // Abs drops the sign of a negative zero.
 	}
 	r.misread = r.misread || seconds != sentinel
-	return unknown
+	return unknown.Float32
 }
 
 func (r *reader) tokens(value *record.Value) int32 {

@@ -13,6 +13,7 @@ import (
 	"github.com/steplens/steplens/internal/dialect"
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/runs"
+	"github.com/steplens/steplens/internal/support/unknown"
 )
 
 // traits is all that is text or a flag in a span. Spans with equal traits share them.
@@ -236,7 +237,7 @@ func (r *reduction) describeProcesses() {
 }
 
 func workerOf(p *runs.Process, names *dialect.Rollouts) Worker {
-	located := p.Host != "" && p.PID != runs.Unknown
+	located := p.Host != "" && p.PID != unknown.Int
 	place := p.Host
 	if located {
 		place = fmt.Sprintf("%s:%d", p.Host, p.PID)

@@ -16,6 +16,7 @@ import (
 	"github.com/steplens/steplens/internal/summary"
 	"github.com/steplens/steplens/internal/summary/openspan"
 	"github.com/steplens/steplens/internal/support/secret"
+	"github.com/steplens/steplens/internal/support/unknown"
 )
 
 // events is what a process's log events say of its setup, its stalls and its end, in one stretch or in
@@ -53,7 +54,7 @@ type ending struct {
 	// StoppedFor is set if it was told to. The rest are an exit's.
 	Stopped    bool
 	StoppedFor StopReason
-	// Step and Code may be runs.Unknown.
+	// Step and Code may be unknown.Int.
 	Step, Code int64
 	Signal     string
 	Vanished   bool
@@ -220,12 +221,12 @@ func loaderOf(values []record.Value) Loader {
 	return Loader{count(eventEpoch), count(eventBatches), count(eventAllBatches), max(count(eventLength), count(eventBatches)), values[eventExhausted].True()}
 }
 
-// countOf is runs.Unknown for anything but a whole number that is not negative.
+// countOf is unknown.Int for anything but a whole number that is not negative.
 func countOf(value record.Value) int64 {
 	if n, ok := value.Int(); ok && n >= 0 {
 		return n
 	}
-	return runs.Unknown
+	return unknown.Int
 }
 
 // maxGroups is more process groups than a rank belongs to under any kind of parallelism.

@@ -9,11 +9,12 @@ import (
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/runs"
 	"github.com/steplens/steplens/internal/runs/flight"
+	"github.com/steplens/steplens/internal/support/unknown"
 )
 
 // Fate is what a process, its parent and its launcher said of how it stalled or ended.
 type Fate struct {
-	// Rank and PID may be runs.Unknown.
+	// Rank and PID may be unknown.Int.
 	Rank, PID int
 	Host      string
 	// First and Last bound its spans, and are zero if it has none.
@@ -24,7 +25,7 @@ type Fate struct {
 
 	// Ended is when it raised its exception, or else when it was found to have ended, or else zero.
 	Ended int64
-	// Step is the one that it was in, and Code its exit code. Either may be runs.Unknown.
+	// Step is the one that it was in, and Code its exit code. Either may be unknown.Int.
 	Step, Code int64
 	Exception  *Exception
 	Signal     string
@@ -107,7 +108,7 @@ func (e *events) fate(p *runs.Process) *Fate {
 	if e == nil || e.Latest == nil && len(e.Endings) == 0 {
 		return nil
 	}
-	f := &Fate{Step: runs.Unknown, Code: runs.Unknown}
+	f := &Fate{Step: unknown.Int, Code: unknown.Int}
 	for _, end := range e.Endings {
 		if !end.Stopped {
 			f.addExit(end)
@@ -145,17 +146,17 @@ func (f *Fate) KilledNear(at, before int64) bool {
 
 // addExit takes the reports of exits in order of time. A process, its parent and its launcher may each make one.
 func (f *Fate) addExit(exit ending) {
-	if f.Step != runs.Unknown && exit.Step > f.Step && exit.At > f.Ended {
+	if f.Step != unknown.Int && exit.Step > f.Step && exit.At > f.Ended {
 		// It went on training, so that was not its end.
-		*f = Fate{Step: exit.Step, Code: runs.Unknown, Stopped: f.Stopped, StoppedFor: f.StoppedFor}
-	} else if f.Step == runs.Unknown {
+		*f = Fate{Step: exit.Step, Code: unknown.Int, Stopped: f.Stopped, StoppedFor: f.StoppedFor}
+	} else if f.Step == unknown.Int {
 		f.Step = exit.Step
 	}
-	if exit.Code != runs.Unknown {
+	if exit.Code != unknown.Int {
 		f.Code = exit.Code
 	}
 	f.Signal, f.Loader = cmp.Or(exit.Signal, f.Signal), cmp.Or(exit.Loader, f.Loader)
-	f.Vanished = (f.Vanished || exit.Vanished) && f.Signal == "" && f.Code == runs.Unknown
+	f.Vanished = (f.Vanished || exit.Vanished) && f.Signal == "" && f.Code == unknown.Int
 
 	switch raised := exit.Raised; {
 	case raised == Exception{}:
@@ -199,7 +200,7 @@ func (s *Stall) Began() int64 { return s.Seen - int64(s.IdleSeconds*1e9) }
 
 // WaitsToStart reports whether a rank stalled where no step shows that it trains.
 func (f *Fate) WaitsToStart() bool {
-	return f != nil && f.Rank != runs.Unknown && f.Stall != nil &&
+	return f != nil && f.Rank != unknown.Int && f.Stall != nil &&
 		slices.ContainsFunc(f.Stall.Open, func(o Open) bool { return o.Role == dialect.RoleStartup })
 }
 
@@ -230,7 +231,7 @@ func (r *reduction) withFates(table *Table) *Table {
 		if f := r.fates[p.ID]; f != nil {
 			fates = append(fates, f)
 		}
-		if e := r.events[p.ID]; p.IsDump() && p.Rank != runs.Unknown && p.Rank < flight.MaxRanks && e != nil && e.Flight != nil {
+		if e := r.events[p.ID]; p.IsDump() && p.Rank != unknown.Int && p.Rank < flight.MaxRanks && e != nil && e.Flight != nil {
 			dumps = append(dumps, Flight{p.Rank, e.Flight.At, e.Flight.Record})
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"github.com/steplens/steplens/internal/dialect"
 	"github.com/steplens/steplens/internal/runs"
 	"github.com/steplens/steplens/internal/summary/codec"
+	"github.com/steplens/steplens/internal/support/unknown"
 )
 
 // fill sweeps a life's spans around its sheets, and gives its worker the steps that the filter keeps.
@@ -128,7 +129,7 @@ func (w *Worker) setInterruptions(found []interruption) {
 		if i.Number == noNumber && i.row >= 0 {
 			i.Number = w.Steps[i.row].Number
 		} else if i.Number == noNumber {
-			i.Number = runs.Unknown
+			i.Number = unknown.Int
 		}
 		if i.shortens {
 			w.Steps[i.row].Interrupted = true
@@ -163,7 +164,7 @@ func (r *merger) narrow(l *life, from, to int) {
 		end.Earlier = l.before(len(l.Steps) - len(end.Steps))
 		end.Interruptions = slices.Clone(l.Interruptions)
 		for i := range end.Interruptions {
-			end.Interruptions[i].Number = runs.Unknown // Its step may be in a sheet that was not read.
+			end.Interruptions[i].Number = unknown.Int // Its step may be in a sheet that was not read.
 		}
 	}
 	if from == to {

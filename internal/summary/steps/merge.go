@@ -9,6 +9,7 @@ import (
 	"github.com/steplens/steplens/internal/runs"
 	"github.com/steplens/steplens/internal/summary"
 	"github.com/steplens/steplens/internal/summary/codec"
+	"github.com/steplens/steplens/internal/support/unknown"
 )
 
 // merger makes the workers of a share of a run's processes from their summaries.
@@ -99,7 +100,7 @@ func (r *merger) joinLanes(p *runs.Process, pieces []summary.Piece) (lanes []*la
 				}
 			}
 			switch {
-			case l.rank == runs.Unknown:
+			case l.rank == unknown.Int:
 				rest.add(l)
 			case byRank[l.rank] == nil:
 				byRank[l.rank] = l
@@ -129,7 +130,7 @@ func (r *merger) joinLanes(p *runs.Process, pieces []summary.Piece) (lanes []*la
 
 func (r *merger) trains(p *runs.Process, l *lane) bool {
 	return isLensRank(p) && len(l.spans) > 0 || r.events[p.ID].inStep() || r.fates[p.ID].WaitsToStart() || slices.ContainsFunc(l.spans, func(s span) bool {
-		return s.role == dialect.RoleStep || l.rank != runs.Unknown && marksTraining(s.role)
+		return s.role == dialect.RoleStep || l.rank != unknown.Int && marksTraining(s.role)
 	})
 }
 

@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/steplens/steplens/internal/dialect"
-	"github.com/steplens/steplens/internal/runs"
+	"github.com/steplens/steplens/internal/support/unknown"
 )
 
 // Open is a span that had not ended when it was last heard of: one that its
@@ -14,7 +14,7 @@ type Open struct {
 	Name        string
 	Role        dialect.Role
 	Start, Seen int64
-	// Step is runs.Unknown, and Stack empty, unless the process gave them.
+	// Step is unknown.Int, and Stack empty, unless the process gave them.
 	Step  int64
 	Stack string
 }
@@ -85,7 +85,7 @@ func (e *events) stillOpen(finished, unfinished []span, names *names) []Open {
 		open = slices.DeleteFunc(slices.Clone(e.Open), func(o Open) bool { return o.Seen <= outdated || ended(o, finished, names) })
 	}
 	for _, s := range unfinished[:min(len(unfinished), maxOpen)] {
-		o := Open{Name: names.texts[s.id], Role: s.role, Start: s.start, Seen: s.end, Step: max(s.number, runs.Unknown)}
+		o := Open{Name: names.texts[s.id], Role: s.role, Start: s.start, Seen: s.end, Step: max(s.number, unknown.Int)}
 		if i := slices.IndexFunc(open, func(reported Open) bool { return reported.is(s, names) }); i >= 0 {
 			open[i].Seen = max(open[i].Seen, s.end)
 		} else {

@@ -11,6 +11,7 @@ import (
 	"github.com/steplens/steplens/internal/runs"
 	"github.com/steplens/steplens/internal/summary"
 	"github.com/steplens/steplens/internal/summary/samples"
+	"github.com/steplens/steplens/internal/support/unknown"
 )
 
 // Reduce returns the table of a run, or nil if it is not a training run or the filter leaves nothing.
@@ -105,7 +106,7 @@ func (r *reduction) mayBeTraining(ctx context.Context) (bool, error) {
 		if isLensRank(p) || r.events[p.ID].inStep() || r.fates[p.ID].WaitsToStart() {
 			return true, nil
 		}
-		ranked = ranked || p.Rank != runs.Unknown
+		ranked = ranked || p.Rank != unknown.Int
 	}
 	return r.source.Mentions(ctx, r.run.ProcessIDs(), func(name string) bool {
 		role := r.dialect.Training.Role(name)
@@ -119,7 +120,7 @@ func marksTraining(role dialect.Role) bool { return role == dialect.RoleJob || r
 // isLensRank reports whether nemo-lens itself set the process up as one of several ranks.
 // Its users name their own spans, and by default none of them is a step.
 func isLensRank(p *runs.Process) bool {
-	return p.Rank != runs.Unknown && p.WorldSize > 1 &&
+	return p.Rank != unknown.Int && p.WorldSize > 1 &&
 		p.Attribute("nemo.run.id").Present() && !p.Attribute("steplens.run.id").Present()
 }
 

@@ -18,6 +18,7 @@ import (
 	"github.com/steplens/steplens/internal/record/recordtest"
 	"github.com/steplens/steplens/internal/runs"
 	"github.com/steplens/steplens/internal/summary/steps"
+	"github.com/steplens/steplens/internal/support/unknown"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -260,7 +261,7 @@ func TestRanksOnSpans(t *testing.T) {
 }
 
 func TestPlace(t *testing.T) {
-	const u = runs.Unknown
+	const u = unknown.Int
 	for _, c := range []struct {
 		resource attributes
 		want     steps.Place

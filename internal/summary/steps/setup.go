@@ -8,6 +8,7 @@ import (
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/runs"
 	"github.com/steplens/steplens/internal/summary/samples"
+	"github.com/steplens/steplens/internal/support/unknown"
 	"github.com/steplens/steplens/internal/support/words"
 )
 
@@ -26,7 +27,7 @@ type Setup struct {
 	SeparateGenerators bool
 	// FLOPsPerToken is an estimate for the whole model, or zero.
 	FLOPsPerToken float64
-	// Axes are the rank's stage, the number of stages, its tensor rank and the tensor size. They may be runs.Unknown.
+	// Axes are the rank's stage, the number of stages, its tensor rank and the tensor size. They may be unknown.Int.
 	Axes [4]int
 }
 
@@ -96,7 +97,7 @@ func axisOf(value record.Value) int {
 	if n, ok := value.Int(); ok && n >= 0 && n < 1<<20 {
 		return int(n)
 	}
-	return runs.Unknown
+	return unknown.Int
 }
 
 // place reads a rank's place from its resource, or else from its setup. Megatron gives sizes only, and
@@ -104,26 +105,26 @@ func axisOf(value record.Value) int {
 func place(p *runs.Process, setup *Setup, rank int, names *dialect.Training) Place {
 	var axes [4]int
 	for axis, keys := range []dialect.Keys{names.Stage, names.Stages, names.TensorRank, names.TensorSize} {
-		if axes[axis] = axisOf(p.Attribute(keys...)); axes[axis] == runs.Unknown && setup != nil {
+		if axes[axis] = axisOf(p.Attribute(keys...)); axes[axis] == unknown.Int && setup != nil {
 			axes[axis] = setup.Axes[axis]
 		}
 	}
-	at := Place{Stage: axes[0], Stages: axes[1], Pipeline: axisOf(p.Attribute(names.DataRank...)), TensorGroup: runs.Unknown}
-	if rank == runs.Unknown {
+	at := Place{Stage: axes[0], Stages: axes[1], Pipeline: axisOf(p.Attribute(names.DataRank...)), TensorGroup: unknown.Int}
+	if rank == unknown.Int {
 		return at
 	}
 	tensorRank, tensorSize := axes[2], axes[3]
-	if tensorRank != runs.Unknown && tensorRank <= rank {
+	if tensorRank != unknown.Int && tensorRank <= rank {
 		at.TensorGroup = rank - tensorRank
 	} else if tensorSize > 1 {
 		at.TensorGroup = rank - rank%tensorSize
 	}
 	if at.Stages > 0 && rank < p.WorldSize && p.WorldSize%at.Stages == 0 {
 		perStage := p.WorldSize / at.Stages
-		if at.Stage == runs.Unknown {
+		if at.Stage == unknown.Int {
 			at.Stage = rank / perStage
 		}
-		if at.Pipeline == runs.Unknown {
+		if at.Pipeline == unknown.Int {
 			at.Pipeline = rank % perStage / max(tensorSize, 1)
 		}
 	}

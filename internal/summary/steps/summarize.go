@@ -10,6 +10,7 @@ import (
 	"github.com/steplens/steplens/internal/runs"
 	"github.com/steplens/steplens/internal/summary"
 	"github.com/steplens/steplens/internal/summary/codec"
+	"github.com/steplens/steplens/internal/support/unknown"
 )
 
 // stretch is the summary of one process's spans that ended in one interval.
@@ -28,7 +29,7 @@ const minForeignSpans = 1024
 
 // lane is what a stretch has of one rank: sheets of steps that were summed up, and the spans that are in none.
 type lane struct {
-	// rank is the one that the spans name themselves, or runs.Unknown.
+	// rank is the one that the spans name themselves, or unknown.Int.
 	rank   int
 	spans  []span
 	sheets []*sheet
@@ -131,7 +132,7 @@ func (s *summarizer) begin(p *runs.Process) summary.Builder {
 		s.labels = record.NewMemo(s.names.label)
 	}
 	s.process = p
-	return &builder{summarizer: s, ranked: p.Rank != runs.Unknown, rest: lane{rank: runs.Unknown, spans: s.spare.Take()}, byRank: map[int]*lane{}}
+	return &builder{summarizer: s, ranked: p.Rank != unknown.Int, rest: lane{rank: unknown.Int, spans: s.spare.Take()}, byRank: map[int]*lane{}}
 }
 
 // builder collects the spans of a stretch.

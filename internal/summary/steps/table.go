@@ -50,7 +50,7 @@ type LeftOut struct {
 // Worker is one rank from a start to the next restart. A process that resumes
 // from an earlier step is two workers; one that only saves has no steps.
 type Worker struct {
-	// Rank, WorldSize and PID may be runs.Unknown.
+	// Rank, WorldSize and PID may be unknown.Int.
 	Rank, WorldSize, PID int
 	Host, Service        string
 	Place                Place
@@ -114,7 +114,7 @@ func (w *Worker) FindStep(number int64) (at int, found bool) {
 	return slices.BinarySearchFunc(w.Steps, number, func(s Step, n int64) int { return cmp.Compare(s.Number, n) })
 }
 
-// Place is where a rank stands in the job's parallelism. What is not known is runs.Unknown.
+// Place is where a rank stands in the job's parallelism. What is not known is unknown.Int.
 type Place struct {
 	Stage, Stages int
 	// Pipeline is the data-parallel rank, which the stages of one pipeline share.
@@ -164,7 +164,7 @@ type Column struct {
 type Interruption struct {
 	Role       dialect.Role
 	Start, End int64
-	// Number is the step number on the span, else that of the step before it, else runs.Unknown.
+	// Number is the step number on the span, else that of the step before it, else unknown.Int.
 	Number int64
 }
 

@@ -8,6 +8,7 @@ import (
 	"github.com/steplens/steplens/internal/dialect"
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/runs"
+	"github.com/steplens/steplens/internal/support/unknown"
 )
 
 // Tail is how a worker's telemetry ends, which is all that shows of a hang.
@@ -19,7 +20,7 @@ type Tail struct {
 	Open []Open
 	// Heard is when the process last showed that it was alive, by any signal.
 	Heard int64
-	// OpenSpans is the most spans that its metrics counted as open after its last span, or runs.Unknown.
+	// OpenSpans is the most spans that its metrics counted as open after its last span, or unknown.Int.
 	OpenSpans int
 	// Advancing says that its metrics counted more steps or spans after its last span.
 	Advancing bool
@@ -41,7 +42,7 @@ const maxFinished = 4096
 const settling = 1e9
 
 func (r *merger) tail(p *runs.Process, w *Worker, spans, unfinished []span) Tail {
-	t := Tail{OpenSpans: runs.Unknown, Open: r.events[p.ID].stillOpen(spans, unfinished, r.names)}
+	t := Tail{OpenSpans: unknown.Int, Open: r.events[p.ID].stillOpen(spans, unfinished, r.names)}
 	for _, activity := range p.Activity {
 		t.Heard = max(t.Heard, activity.Last)
 	}

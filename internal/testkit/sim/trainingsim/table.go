@@ -6,8 +6,8 @@ import (
 
 	"github.com/steplens/steplens/internal/dialect"
 	"github.com/steplens/steplens/internal/record/recordtest"
-	"github.com/steplens/steplens/internal/runs"
 	"github.com/steplens/steplens/internal/summary/steps"
+	"github.com/steplens/steplens/internal/support/unknown"
 )
 
 // roles has those of the spans within a step that have one.
@@ -25,9 +25,9 @@ func (s *Simulation) Table() *steps.Table {
 	table, tallies := &steps.Table{}, make([]tally, s.Ranks)
 	for rank := range tallies {
 		w := &steps.Worker{
-			Rank: rank, WorldSize: s.Ranks, PID: runs.Unknown, Host: s.Host(rank), First: s.instant(0), Steps: make([]steps.Step, 0, s.Steps),
-			Place: steps.Place{Stage: s.Stage(rank), Stages: s.Stages, Pipeline: rank % s.perStage(), TensorGroup: runs.Unknown},
-			Tail:  steps.Tail{OpenSpans: runs.Unknown},
+			Rank: rank, WorldSize: s.Ranks, PID: unknown.Int, Host: s.Host(rank), First: s.instant(0), Steps: make([]steps.Step, 0, s.Steps),
+			Place: steps.Place{Stage: s.Stage(rank), Stages: s.Stages, Pipeline: rank % s.perStage(), TensorGroup: unknown.Int},
+			Tail:  steps.Tail{OpenSpans: unknown.Int},
 		}
 		tallies[rank], table.Workers = tally{Simulation: s, worker: w}, append(table.Workers, w)
 	}
