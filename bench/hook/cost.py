@@ -22,8 +22,8 @@ from pathlib import Path
 from typing import Any
 
 STEP_SECONDS = 0.1
-MOST_OF_A_STEP = 0.01
-MOST_OF_LENS = 0.2
+MAX_SHARE_OF_STEP = 0.01
+MAX_RATIO_TO_LENS = 0.2
 # Under the 2,048 that the SDK's batch processor holds, so that nemo-lens drops none.
 SPANS = 2000
 STEPS = 20
@@ -248,19 +248,21 @@ def main() -> int:
     for name, ours, theirs, ratio in zip(
         ("in the caller", "with its export"), hook, lens, ratios, strict=True
     ):
-        print(f"  {name:26} {ours:9.2f} {theirs:10.2f} {ratio:7.3f}   at most {MOST_OF_LENS}")
+        print(f"  {name:26} {ours:9.2f} {theirs:10.2f} {ratio:7.3f}   at most {MAX_RATIO_TO_LENS}")
     print(f"{'a step, µs of CPU':28} {'hook':>9} {'no hook':>10} {'added':>7}")
     shares = []
     for label, chosen in (("in the first seconds", EARLY_ROUNDS), ("from 40 s on", LATE_ROUNDS)):
         # Means, since only some rounds send a window of samples.
         hooked, plain = (statistics.mean(r[1] for r in rounds[chosen]) for rounds in steps)
-        shares.append(share := (hooked - plain) / 1e6 / STEP_SECONDS)
-        target = f"under {MOST_OF_A_STEP:.0%} of 100 ms"
+        share = (hooked - plain) / 1e6 / STEP_SECONDS
+        shares.append(share)
+        target = f"under {MAX_SHARE_OF_STEP:.0%} of 100 ms"
         print(f"  {label:26} {hooked:9.0f} {plain:10.0f} {share:7.2%}   {target}")
     hooked, plain = (statistics.mean(r[1] for r in rounds[2:]) for rounds in tokens)
-    shares.append(share := (hooked - plain) / 1e6 / TOKEN_SECONDS)
+    share = (hooked - plain) / 1e6 / TOKEN_SECONDS
+    shares.append(share)
     print(f"{'a token, µs of CPU':28} {hooked:9.0f} {plain:10.0f} {share:7.2%}   under 1% of 10 ms")
-    return int(max(ratios) > MOST_OF_LENS or max(shares) >= MOST_OF_A_STEP)
+    return int(max(ratios) > MAX_RATIO_TO_LENS or max(shares) >= MAX_SHARE_OF_STEP)
 
 
 if __name__ == "__main__":

@@ -15,8 +15,8 @@ from typing import Any
 
 ROOT = Path(__file__).resolve().parents[2]
 JOBS = ROOT / "e2e" / "testdata" / "run"
-MOST_ERROR = 0.1
-MOST_GROWTH = 2.0
+MAX_ERROR = 0.1
+MAX_GROWTH = 2.0
 
 # A shape of loops.py, its ranks, and the finding that it must give.
 FAULTS = [
@@ -60,7 +60,7 @@ def check_predictions(scratch: Path) -> bool:
         print(
             f"{shape:12} {kind:14} {predicted:9.4f}s {mended:8.4f}s {errors[-1]:+7.1%}", flush=True
         )
-    return max(map(abs, errors)) <= MOST_ERROR
+    return max(map(abs, errors)) <= MAX_ERROR
 
 
 def stored_bytes(data: Path, lines: list[str]) -> int:
@@ -97,7 +97,7 @@ def check_sizes(scratch: Path) -> bool:
         bare = stored_bytes(scratch / f"bare-{len(ratios)}", list(map(without_samples, lines)))
         ratios.append(whole / bare)
         print(f"{name:27} {whole:12,} {bare:9,} {ratios[-1]:6.2f}", flush=True)
-    return max(ratios) <= MOST_GROWTH
+    return max(ratios) <= MAX_GROWTH
 
 
 def main() -> int:

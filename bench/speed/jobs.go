@@ -8,18 +8,19 @@ import (
 // compare sends one load to the receiver that only decodes, to steplens and to some others, and prints the ratios.
 func (b *bench) compare(ctx context.Context, job string, l load, others ...contender) (failures error) {
 	printHead(job, l)
-	var limit, own result
+	var decoding, own result
 	for i, c := range append([]contender{b.decodeOnly(), b.embedded()}, others...) {
 		results, err := b.measure(ctx, job, c, l)
-		if failures = errors.Join(failures, err); results == nil {
+		failures = errors.Join(failures, err)
+		if results == nil {
 			continue
 		}
 		switch i {
 		case 0:
-			limit = results[0]
+			decoding = results[0]
 		case 1:
 			own = results[0]
-			printRatios("  steplens / decoding only", own, limit)
+			printRatios("  steplens / decoding only", own, decoding)
 		default:
 			printRatios("  "+c.name+" / steplens", results[0], own)
 		}
@@ -45,16 +46,16 @@ func (b *bench) growth(ctx context.Context, job string, c contender, connections
 	l.longest = b.longest
 	printHead(job, l)
 	// Decoding keeps nothing, so a tenth shows its cost.
-	limit, limitErr := b.measure(ctx, job, b.decodeOnly(), tenth)
+	decoding, decodingErr := b.measure(ctx, job, b.decodeOnly(), tenth)
 	results, err := b.measure(ctx, job, c, l, tenth.steps)
 	if results == nil {
-		return result{}, errors.Join(limitErr, err)
+		return result{}, errors.Join(decodingErr, err)
 	}
 	printRatios("  all / a tenth", results[1], results[0])
-	if limit != nil {
-		printRatios("  all / decoding only", results[1], limit[0])
+	if decoding != nil {
+		printRatios("  all / decoding only", results[1], decoding[0])
 	}
-	return results[1], errors.Join(limitErr, err)
+	return results[1], errors.Join(decodingErr, err)
 }
 
 func (b *bench) embeddedGrowth(ctx context.Context) (err error) {

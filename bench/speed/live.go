@@ -28,7 +28,7 @@ import (
 // lastMinutes is the end of the load that a report is narrowed to.
 const lastMinutes = 10 * time.Minute
 
-// liveChecks are made, and their mean counts.
+// liveChecks is how many looks for a hang are timed. Their mean counts.
 const liveChecks = 5
 
 // liveCheck measures what a monitor does at each round, for a run that has grown. It is done here, since a server's CPU is also its receiver's.
@@ -174,15 +174,16 @@ func runAsJob(ctx context.Context, steps int, ended string) error {
 	return errors.Join(err, os.WriteFile(ended, nil, 0o600))
 }
 
-// leastOf measures something brief three times, since the system counts CPU in ticks and neighbours add to it.
-func leastOf(measure func() (usage, error)) (least usage, err error) {
+// cheapestOfThree measures something brief three times, since the system counts CPU in ticks and neighbours add to it.
+func cheapestOfThree(measure func() (usage, error)) (cheapest usage, err error) {
 	for i := 0; i < 3 && err == nil; i++ {
 		var used usage
-		if used, err = measure(); i == 0 || used.cpu < least.cpu {
-			least = used
+		used, err = measure()
+		if i == 0 || used.cpu < cheapest.cpu {
+			cheapest = used
 		}
 	}
-	return least, err
+	return cheapest, err
 }
 
 // storeOf returns the store that --data or --store names.

@@ -118,7 +118,8 @@ func (j *job) plan() {
 			if i == slowPhase && rank == j.slowRank() {
 				p.ms *= slowness
 			}
-			if r.lengths[i] = int64(p.ms * 1e6 * (1 + 0.01*j.random.NormFloat64())); i < waitPhase {
+			r.lengths[i] = int64(p.ms * 1e6 * (1 + 0.01*j.random.NormFloat64()))
+			if i < waitPhase {
 				arrivals[rank] += r.lengths[i]
 			}
 		}
@@ -159,7 +160,8 @@ func (j *job) takeStep(rank int, emit func(rank int, request []byte) error) erro
 		}
 		j.attributes, j.span = a, append(j.span, a...)
 		r.pending = appendBytes(r.pending, 2, j.span)
-		if r.pendingSpans++; r.pendingSpans == j.batch {
+		r.pendingSpans++
+		if r.pendingSpans == j.batch {
 			if err := emit(rank, r.request(j.scope)); err != nil {
 				return err
 			}

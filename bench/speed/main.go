@@ -19,9 +19,9 @@
 //	scrape      a hundred targets, each with a real vLLM's metrics
 //	sql         a query on one run, in stores of 200 and of 2,000 runs
 //
-// One rank of the training load is slow, and each receiver must name it. "trace" is
-// a trace by its id through Jaeger's route, and "viewer" the same through the viewer's. "last 10m" is the
-// CPU of a report with --since, and "live check" that of the monitor's look for a hang.
+// One rank of the training load is slow, and each receiver must name it. In the tables, "trace" is the
+// time to fetch a trace by its id through Jaeger's route, and "viewer" the same through the viewer's.
+// "last 10m" is the CPU of a report with --since, and "live check" that of the monitor's look for a hang.
 package main
 
 import (
@@ -56,9 +56,9 @@ func main() {
 	var b bench
 	flag.IntVar(&b.spans, "spans", 10_000_000, "training spans for growth and clickhouse")
 	flag.DurationVar(&b.longest, "longest", 0, "in those, end each of the two sendings after this long, and measure what was sent")
-	flag.IntVar(&b.peerSpans, "peer-spans", 1_000_000, "training spans for peers")
+	flag.IntVar(&b.peerSpans, "peer-spans", 5_000_000, "training spans for peers")
 	flag.IntVar(&b.ranks, "ranks", 1024, "ranks that send them")
-	flag.IntVar(&b.maxRanks, "most-ranks", 16384, "ranks for the job of that name")
+	flag.IntVar(&b.maxRanks, "max-ranks", 16384, "ranks for the job of that name")
 	flag.IntVar(&b.inFlight, "in-flight", 1024, "how many of those send at one moment, since their timers differ; 0 for all")
 	flag.IntVar(&b.rollouts, "rollouts", 1_000_000, "rollouts to report on")
 	flag.IntVar(&b.requests, "requests", 5_000_000, "requests to report on")
@@ -81,7 +81,8 @@ func main() {
 	} else {
 		err = b.run(ctx, strings.Split(*only, ","))
 	}
-	if stop(); err != nil {
+	stop()
+	if err != nil {
 		fmt.Fprintln(os.Stderr, "speed:", err)
 		os.Exit(1)
 	}
@@ -136,7 +137,8 @@ func (b *bench) run(ctx context.Context, names []string) error {
 func (b *bench) build(ctx context.Context, dir string) error {
 	const module = "github.com/steplens/steplens/"
 	args := []string{"build", "-o", dir, module + "bench/decodeonly"}
-	if b.decodeOnlyPath = filepath.Join(dir, "decodeonly"); b.steplensPath == "" {
+	b.decodeOnlyPath = filepath.Join(dir, "decodeonly")
+	if b.steplensPath == "" {
 		b.steplensPath, args = filepath.Join(dir, "steplens"), append(args, module+"cmd/steplens")
 	}
 	if output, err := exec.CommandContext(ctx, "go", args...).CombinedOutput(); err != nil {

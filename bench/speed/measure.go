@@ -25,7 +25,7 @@ type result struct {
 	lastMinutes, liveCheck usage
 }
 
-// measure sends a load to a new receiver, and prints a result at each of some steps, the last being the load's.
+// measure sends a load to a new receiver. It prints a result after each of earlierSteps, and after the whole load.
 func (b *bench) measure(ctx context.Context, job string, c contender, l load, earlierSteps ...int) (results []result, err error) {
 	dir, err := b.emptyFolder(job + "-" + strings.ToLower(strings.ReplaceAll(c.name, " ", "-")))
 	if err != nil {
@@ -57,7 +57,8 @@ func (b *bench) measure(ctx context.Context, job string, c contender, l load, ea
 		if steps == l.steps {
 			failed = errors.Join(failed, sum.finish(context.WithoutCancel(ctx), r))
 		}
-		if sum.print(); failed != nil {
+		sum.print()
+		if failed != nil {
 			err = errors.Join(err, fmt.Errorf("%s: %w", c.name, failed))
 		}
 		results = append(results, sum)
@@ -73,7 +74,9 @@ func (s *result) receive(ctx context.Context, r *receiver, j *job, steps int) er
 	used, err := r.processes.during(func() error {
 		start := time.Now()
 		refusals, err := send(ctx, j, steps, r)
-		s.spans, s.sending, s.refusals = j.spans(j.step), s.sending+time.Since(start), s.refusals+refusals
+		s.spans = j.spans(j.step)
+		s.sending += time.Since(start)
+		s.refusals += refusals
 		if err == nil && r.flushURL != "" {
 			err = get(ctx, r.flushURL, nil)
 		}
@@ -85,18 +88,21 @@ func (s *result) receive(ctx context.Context, r *receiver, j *job, steps int) er
 }
 
 func (s *result) ask(ctx context.Context, r *receiver, j *job) error {
-	failures := [5]error{2: s.askSlowRank(ctx, r, j)}
+	var lastMinutesErr, liveCheckErr, jaegerErr, viewerErr error
+	slowRankErr := s.askSlowRank(ctx, r, j)
 	if r.lastMinutes != nil {
-		s.lastMinutes, failures[3] = r.lastMinutes(ctx, time.Unix(0, j.states[0].clock).Add(-lastMinutes))
-		s.liveCheck, failures[4] = r.liveCheck(ctx)
+		s.lastMinutes, lastMinutesErr = r.lastMinutes(ctx, time.Unix(0, j.states[0].clock).Add(-lastMinutes))
+		s.liveCheck, liveCheckErr = r.liveCheck(ctx)
 	}
 	if r.jaegerURL != "" {
-		s.byJaeger, failures[0] = timeLookups(j.traces, func(id [16]byte) (int, error) { return r.traceFromJaeger(ctx, id) })
+		s.byJaeger, jaegerErr = timeLookups(j.traces, func(id [16]byte) (int, error) { return r.traceFromJaeger(ctx, id) })
 	}
 	if r.viewerURL != "" {
-		s.byViewer, failures[1] = timeLookups(j.traces[len(j.traces)/20:], func(id [16]byte) (int, error) { return r.traceFromViewer(ctx, id) })
+		// Other traces than Jaeger's route fetched, so that no cache has them.
+		others := j.traces[len(j.traces)/20:]
+		s.byViewer, viewerErr = timeLookups(others, func(id [16]byte) (int, error) { return r.traceFromViewer(ctx, id) })
 	}
-	return errors.Join(failures[:]...)
+	return errors.Join(slowRankErr, lastMinutesErr, liveCheckErr, jaegerErr, viewerErr)
 }
 
 func (s *result) askSlowRank(ctx context.Context, r *receiver, j *job) error {

@@ -57,7 +57,8 @@ func (p *process) failure() error {
 
 // wait returns once it has ended, with an error unless that was well.
 func (p *process) wait() error {
-	if <-p.ended; !p.command.ProcessState.Success() {
+	<-p.ended
+	if !p.command.ProcessState.Success() {
 		return p.failure()
 	}
 	return nil

@@ -149,7 +149,7 @@ func (b *bench) serve(ctx context.Context, r *receiver, storeFlag string, more .
 		return rank, used, err
 	}
 	r.lastMinutes = func(ctx context.Context, since time.Time) (usage, error) {
-		return leastOf(func() (usage, error) {
+		return cheapestOfThree(func() (usage, error) {
 			_, used, err := b.report(ctx, storeFlag, engine, "--since="+since.UTC().Format(time.RFC3339))
 			return used, err
 		})

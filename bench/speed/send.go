@@ -55,7 +55,8 @@ func send(ctx context.Context, j *job, steps int, to *receiver) (refusals int64,
 			for request := range queues[i] {
 				inFlight <- struct{}{}
 				err = deliver(ctx, c, request, &refused)
-				if <-inFlight; err != nil {
+				<-inFlight
+				if err != nil {
 					break
 				}
 			}

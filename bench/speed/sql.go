@@ -49,7 +49,8 @@ func (b *bench) sqlOnOneRun(ctx context.Context) error {
 
 	var stores [2]sqlStore
 	for i, name := range [...]string{"few", "many"} {
-		if stores[i], err = newSQLStore("--data=" + filepath.Join(dir, name)); err != nil {
+		stores[i], err = newSQLStore("--data=" + filepath.Join(dir, name))
+		if err != nil {
 			return err
 		}
 		defer stores[i].Close()
@@ -72,7 +73,8 @@ func (b *bench) sqlOnOneRun(ctx context.Context) error {
 		return err
 	}
 	for i, name := range [...]string{"few", "many"} {
-		if stores[i], err = newSQLStore("--store=clickhouse://" + a.spare + "/" + name); err != nil {
+		stores[i], err = newSQLStore("--store=clickhouse://" + a.spare + "/" + name)
+		if err != nil {
 			return err
 		}
 		defer stores[i].Close()
@@ -145,7 +147,8 @@ func (b *bench) countRows(ctx context.Context, storeFlag, query string, want int
 	if err != nil {
 		return usage{}, err
 	}
-	if <-p.ended; !p.command.ProcessState.Success() {
+	<-p.ended
+	if !p.command.ProcessState.Success() {
 		return usage{}, p.failure()
 	}
 	wall := time.Since(start)

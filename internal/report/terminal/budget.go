@@ -16,8 +16,8 @@ import (
 // partCells is the width of the longest part's bar.
 const partCells = 24
 
-// leastShown is the share of a run from which a part gets a line.
-const leastShown = 0.001
+// minShownShare is the share of a run from which a part gets a line.
+const minShownShare = 0.001
 
 func partTitle(part budget.Part) string {
 	switch part {
@@ -41,29 +41,36 @@ func (p *page) budget(b *budget.Budget, r *training.Report, loop *rl.Report) {
 		title += fmt.Sprintf(", with the GPU computing in about %s of the steps' time", words.Percent(r.GPU.Compute))
 	}
 	p.heading(title)
-	parts := slices.DeleteFunc(b.Longest(), func(part budget.Part) bool { return b.Parts[part] < leastShown*b.Seconds })
+	parts := slices.DeleteFunc(b.Longest(), func(part budget.Part) bool { return b.Parts[part] < minShownShare*b.Seconds })
 	var rows [][]string
+	add := func(name string, seconds float64, note string) {
+		longest := b.Parts[parts[0]]
+		rows = append(rows, []string{name, words.Seconds(seconds), words.Percent(seconds / b.Seconds), bar(seconds / longest), note})
+	}
 	for _, part := range parts {
-		seconds := b.Parts[part]
-		rows = append(rows, []string{partTitle(part), words.Seconds(seconds), words.Percent(seconds / b.Seconds), bar(seconds / b.Parts[parts[0]]), within(b, part)})
+		add(partTitle(part), b.Parts[part], largestWithin(b, part))
 		for _, phase := range b.Phases {
-			if phase.Part == part && phase.Seconds >= leastShown*b.Seconds {
-				clock := map[bool]string{true: "GPU time"}[phase.OnDevice]
-				rows = append(rows, []string{"  " + shorten(phase.Name, 24), words.Seconds(phase.Seconds), words.Percent(phase.Seconds / b.Seconds), bar(phase.Seconds / b.Parts[parts[0]]), clock})
+			if phase.Part != part || phase.Seconds < minShownShare*b.Seconds {
+				continue
 			}
+			note := ""
+			if phase.OnDevice {
+				note = "GPU time"
+			}
+			add("  "+shorten(phase.Name, 24), phase.Seconds, note)
 		}
 	}
 	p.table(2, "lrrll", nil, rows)
 	if loop != nil {
-		p.prose(2, sides(loop))
+		p.prose(2, idleSidesText(loop))
 	}
 	if b.IdleSeconds > 0 {
 		p.remark(faint, fmt.Sprintf("It was also idle for %s, between cells.", words.Seconds(b.IdleSeconds)))
 	}
 }
 
-// sides says how long each side of an RL loop was idle.
-func sides(r *rl.Report) string {
+// idleSidesText says how long each side of an RL loop was idle.
+func idleSidesText(r *rl.Report) string {
 	trainer := words.Percent(r.TrainerIdle / r.Seconds)
 	if r.Colocated {
 		return fmt.Sprintf("The trainer generates for itself. Generation, tools and rewards took %s of its steps.", trainer)
@@ -83,8 +90,9 @@ func bar(share float64) string {
 	return strings.Repeat("█", eighths/8) + [...]string{"", "▏", "▎", "▍", "▌", "▋", "▊", "▉"}[eighths%8]
 }
 
-// within names what holds a fifth or more of a part that matters: a line, or for unknown time a span or the gaps.
-func within(b *budget.Budget, part budget.Part) string {
+// largestWithin names the largest thing in a part: a line of code, or for unknown time a span or the missing steps.
+// It returns "" if that is under a fifth of the part, or under 2% of the run.
+func largestWithin(b *budget.Budget, part budget.Part) string {
 	whole := b.Parts[part]
 	name, seconds := "", 0.0
 	if at := slices.IndexFunc(b.Code, func(l budget.Line) bool { return l.Part == part && (!l.Library || part == budget.Code) }); at >= 0 {
@@ -96,7 +104,8 @@ func within(b *budget.Budget, part budget.Part) string {
 	if part == budget.Unknown && b.GapSeconds > seconds {
 		name, seconds = "steps that did not arrive", b.GapSeconds
 	}
-	switch name = shorten(name, 36); {
+	name = shorten(name, 36)
+	switch {
 	case seconds < max(whole/5, b.Seconds/50):
 		return ""
 	case seconds < 0.9*whole:

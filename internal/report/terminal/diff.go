@@ -23,13 +23,13 @@ func Diff(w io.Writer, d *report.Diff, style Style) error {
 	}
 
 	changed := false
-	for _, verdict := range []struct {
-		is diff.Verdict
-		t  tint
+	for _, shown := range []struct {
+		verdict diff.Verdict
+		tint    tint
 	}{{diff.Worse, red}, {diff.Better, green}} {
 		for _, m := range d.Measures {
-			if m.Verdict == verdict.is {
-				say(verdict.t, string(m.Verdict), changeText(&m))
+			if m.Verdict == shown.verdict {
+				say(shown.tint, string(m.Verdict), changeText(&m))
 				changed = true
 			}
 		}
@@ -125,7 +125,7 @@ func (p *page) budgets(before, after report.Spending) {
 	changes := &budget.Budget{Parts: map[budget.Part]float64{}}
 	for _, run := range []report.Spending{before, after} {
 		for part, seconds := range run.Parts {
-			if seconds >= leastShown*run.Seconds {
+			if seconds >= minShownShare*run.Seconds {
 				changes.Parts[part] = math.Abs(after.Parts[part] - before.Parts[part])
 			}
 		}

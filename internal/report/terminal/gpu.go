@@ -12,11 +12,16 @@ import (
 	"github.com/steplens/steplens/internal/support/words"
 )
 
-// A terminal gets so many rows of each table. The JSON report has more.
-const maxGPURanks, maxGPUPhases, maxKernelKinds, maxCollectiveRows = 8, 5, 6, 6
+// These are the most rows that a terminal gets of each table. The JSON report has more.
+const (
+	maxGPURanks       = 8
+	maxGPUPhases      = 5
+	maxKernelKinds    = 6
+	maxCollectiveRows = 6
+)
 
-// leastGPUShare is the share of the steps from which something gets a row.
-const leastGPUShare = 0.005
+// minGPUShare is the share of the steps from which something gets a row.
+const minGPUShare = 0.005
 
 func (p *page) gpu(r *training.Report) {
 	g := r.GPU
@@ -66,7 +71,7 @@ func (p *page) split(g *gpu.Report) {
 		}
 	}
 	for i, phase := range g.Phases {
-		if i < maxGPUPhases && phase.Seconds >= leastGPUShare*g.Seconds && len(g.Phases) > 1 {
+		if i < maxGPUPhases && phase.Seconds >= minGPUShare*g.Seconds && len(g.Phases) > 1 {
 			rows = append(rows, row(phaseName(phase.Phase), phase.Split))
 		}
 	}
@@ -100,7 +105,7 @@ var causeTitles = map[gpu.Cause]string{
 func (p *page) idleCauses(g *gpu.Report) {
 	var rows [][]string
 	for _, c := range g.IdleCauses {
-		if c.Seconds < leastGPUShare*g.Seconds {
+		if c.Seconds < minGPUShare*g.Seconds {
 			continue
 		}
 		where := ""
@@ -109,7 +114,8 @@ func (p *page) idleCauses(g *gpu.Report) {
 			if len(parts) < 2 && main.Phase != gpu.OwnTime {
 				parts = append(parts, "in "+main.Phase)
 			}
-			if where = shorten(strings.Join(parts, ", "), 48); where != "" && main.Seconds < 0.9*c.Seconds {
+			where = shorten(strings.Join(parts, ", "), 48)
+			if where != "" && main.Seconds < 0.9*c.Seconds {
 				where += fmt.Sprintf(" (%s)", words.Seconds(main.Seconds))
 			}
 		}
@@ -144,9 +150,10 @@ func (p *page) collectives(g *gpu.Report) {
 	var rows [][]string
 	unsure := false
 	for _, c := range g.Collectives[:min(len(g.Collectives), maxCollectiveRows)] {
-		size, bandwidth, atMost, atLeast := "", "", "", ""
+		var size, bandwidth, atMost, atLeast string
 		if c.MayIncludeWaiting {
-			unsure, atMost, atLeast = true, "≤ ", "≥ "
+			unsure = true
+			atMost, atLeast = "≤ ", "≥ "
 		}
 		if c.Bytes > 0 {
 			size = words.Bytes(int64(float64(c.Bytes) / c.Calls))
@@ -167,7 +174,7 @@ func (p *page) collectives(g *gpu.Report) {
 		return
 	}
 	p.heading("Collectives")
-	p.filledTable(2, "llrrrrrr", []string{"operation", "group", "calls", "each", "exposed", "on the wire", "waiting", "bus bandwidth"}, rows)
+	p.sparseTable(2, "llrrrrrr", []string{"operation", "group", "calls", "each", "exposed", "on the wire", "waiting", "bus bandwidth"}, rows)
 	if unsure {
 		p.remark(faint, "≤ may include waiting for a late rank")
 	}

@@ -7,7 +7,8 @@ import (
 
 // block writes some Markdown, apart from what came before.
 func (p *page) block(text string) {
-	if p.endPicture(); text == "" {
+	p.endCodeBlock()
+	if text == "" {
 		return
 	}
 	if p.Len() > 0 {
@@ -16,10 +17,11 @@ func (p *page) block(text string) {
 	p.WriteString(text + "\n")
 }
 
-// endPicture writes the raw lines so far, within a fence that none of them can close.
-func (p *page) endPicture() {
-	text, fence := strings.Trim(strings.Join(p.picture, "\n"), "\n"), "```"
-	if p.picture = nil; text == "" {
+// endCodeBlock writes the raw lines so far, within a fence that none of them can close.
+func (p *page) endCodeBlock() {
+	text, fence := strings.Trim(strings.Join(p.codeBlock, "\n"), "\n"), "```"
+	p.codeBlock = nil
+	if text == "" {
 		return
 	}
 	for strings.Contains(text, fence) {
@@ -29,11 +31,12 @@ func (p *page) endPicture() {
 }
 
 func (p *page) paragraph(label, text string) {
-	if label = strings.TrimSpace(label); label != "" {
-		p.block("**" + escape(label) + "** " + escape(text))
+	label = strings.TrimSpace(label)
+	if label != "" {
+		p.block("**" + escape(label) + "** " + escapeProse(text))
 		return
 	}
-	p.block(escape(text))
+	p.block(escapeProse(text))
 }
 
 // pipeTable gives a table without a header an empty one, which Markdown needs.
@@ -76,4 +79,13 @@ func escape(text string) string {
 		return text
 	}
 	return startsAList.ReplaceAllString(text, `$1\$2$3`)
+}
+
+// quotedCode is a command or a setting between backticks, as hints and advice have them. Its characters are
+// those that need no escape, so that it is the same text inside a code span and outside one.
+var quotedCode = regexp.MustCompile("(^| |\\()\\\\`([A-Za-z0-9-][\\w =,./-]*)\\\\`")
+
+// escapeProse is escape, but what stands between backticks becomes a code span.
+func escapeProse(text string) string {
+	return quotedCode.ReplaceAllStringFunc(escape(text), func(quoted string) string { return strings.ReplaceAll(quoted, `\`, "") })
 }

@@ -2,15 +2,11 @@
 package terminal
 
 import (
-	"bytes"
 	"fmt"
 	"io"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
-	"unicode"
-	"unicode/utf8"
 
 	"github.com/rivo/uniseg"
 )
@@ -43,19 +39,20 @@ const (
 type page struct {
 	strings.Builder
 	style Style
-	// picture has the lines of Markdown's next code block.
-	picture []string
+	// codeBlock has the raw lines that Markdown has yet to fence.
+	codeBlock []string
 }
 
 func (p *page) writeTo(w io.Writer) error {
-	p.endPicture()
+	p.endCodeBlock()
 	_, err := io.WriteString(w, p.String())
 	return err
 }
 
 // paint cleans text and, where colour is allowed, tints it.
 func (p *page) paint(t tint, text string) string {
-	if text = Clean(text); !p.style.Colour || t == plain {
+	text = Clean(text)
+	if !p.style.Colour || t == plain {
 		return text
 	}
 	return "\x1b[" + string(t) + "m" + text + "\x1b[0m"
@@ -65,7 +62,7 @@ func (p *page) paint(t tint, text string) string {
 func (p *page) raw(format string, args ...any) {
 	line := strings.TrimRight(fmt.Sprintf(format, args...), " ")
 	if p.style.Markdown {
-		p.picture = append(p.picture, line)
+		p.codeBlock = append(p.codeBlock, line)
 		return
 	}
 	p.WriteString(line + "\n")
@@ -143,8 +140,10 @@ func (p *page) table(indent int, align string, header []string, rows [][]string)
 		padded := make([]string, len(row))
 		for i, cell := range row {
 			gap := strings.Repeat(" ", widths[i]-cells(Clean(cell)))
-			if padded[i] = cell + gap; align[i] == 'r' {
+			if align[i] == 'r' {
 				padded[i] = gap + cell
+			} else {
+				padded[i] = cell + gap
 			}
 		}
 		t := plain
@@ -155,8 +154,8 @@ func (p *page) table(indent int, align string, header []string, rows [][]string)
 	}
 }
 
-// filledTable is table without the columns that are empty in every row.
-func (p *page) filledTable(indent int, align string, header []string, rows [][]string) {
+// sparseTable is table without the columns that are empty in every row.
+func (p *page) sparseTable(indent int, align string, header []string, rows [][]string) {
 	align, header = dropEmptyColumns(align, header, rows)
 	p.table(indent, align, header, rows)
 }
@@ -167,7 +166,8 @@ func dropEmptyColumns(align string, header []string, rows [][]string) (string, [
 		if slices.ContainsFunc(rows, func(row []string) bool { return row[column] != "" }) {
 			continue
 		}
-		align, header = align[:column]+align[column+1:], slices.Delete(header, column, column+1)
+		align = align[:column] + align[column+1:]
+		header = slices.Delete(header, column, column+1)
 		for i := range rows {
 			rows[i] = slices.Delete(rows[i], column, column+1)
 		}
@@ -179,48 +179,12 @@ func dropEmptyColumns(align string, header []string, rows [][]string) (string, [
 func cells(text string) int { return uniseg.StringWidth(text) }
 
 // shorten cuts text to at most that many characters, dropping its middle.
-func shorten(text string, most int) string {
+func shorten(text string, limit int) string {
 	runes := []rune(text)
-	if len(runes) <= most {
+	if len(runes) <= limit {
 		return text
 	}
-	return string(runes[:most/2]) + "…" + string(runes[len(runes)-(most-most/2-1):])
-}
-
-// Clean makes untrusted text safe for one line of a terminal: control
-// characters, and those that reorder text, are shown as escapes.
-func Clean(text string) string {
-	if text = strings.ToValidUTF8(text, "\uFFFD"); !strings.ContainsFunc(text, steersTerminal) {
-		return text
-	}
-	var clean strings.Builder
-	for _, r := range text {
-		if steersTerminal(r) {
-			clean.WriteString(strings.Trim(strconv.QuoteRuneToASCII(r), "'"))
-		} else {
-			clean.WriteRune(r)
-		}
-	}
-	return clean.String()
-}
-
-func steersTerminal(r rune) bool {
-	return unicode.In(r, unicode.Cc, unicode.Bidi_Control, unicode.Zl, unicode.Zp)
-}
-
-// CleanJSON escapes the characters that JSON allows in a string, and that can still steer a terminal. The value stays the same.
-func CleanJSON(encoded []byte) []byte {
-	needsEscape := func(r rune) bool { return r > '~' && steersTerminal(r) }
-	if !bytes.ContainsFunc(encoded, needsEscape) {
-		return encoded
-	}
-	var clean []byte
-	for _, r := range string(encoded) {
-		if needsEscape(r) {
-			clean = fmt.Appendf(clean, `\u%04x`, r)
-		} else {
-			clean = utf8.AppendRune(clean, r)
-		}
-	}
-	return clean
+	head := limit / 2
+	tail := limit - head - 1
+	return string(runes[:head]) + "…" + string(runes[len(runes)-tail:])
 }

@@ -1,7 +1,10 @@
 package terminal
 
 import (
+	"cmp"
 	"io"
+	"maps"
+	"slices"
 	"strings"
 	"time"
 
@@ -82,14 +85,13 @@ func (p *page) verdict(r *report.Run) {
 			p.prose(indent, f.Advice)
 		}
 	}
-	switch {
-	case len(r.Findings) > 0 || !r.Analyzed():
-	case len(r.Hints) > 0:
+	if len(r.Findings) == 0 && r.Analyzed() {
 		p.raw("")
-		p.remark(plain, "No findings in what was recorded.")
-	default:
-		p.raw("")
-		p.remark(green, "No findings.")
+		if len(r.Hints) > 0 {
+			p.remark(plain, "No findings in what was recorded.")
+		} else {
+			p.remark(green, "No findings.")
+		}
 	}
 	for _, hint := range r.Hints {
 		p.raw("")
@@ -101,7 +103,7 @@ func (p *page) verdict(r *report.Run) {
 func (p *page) evidence(indent int, text string) {
 	first, rest, _ := strings.Cut(text, "\n")
 	if p.style.Markdown {
-		p.block("- " + escape(first))
+		p.block("- " + escapeProse(first))
 		indent = 0
 	} else {
 		p.prose(indent, first)
@@ -121,4 +123,13 @@ func distRow(name string, d *stats.Dist) []string {
 		shorten(name, 48), words.Number(d.Count),
 		words.Seconds(d.Mean), words.Seconds(d.P50), words.Seconds(d.P95), words.Seconds(d.Max),
 	}
+}
+
+func totalSeconds(d *stats.Dist) float64 { return d.Mean * float64(d.Count) }
+
+// largestFirst returns a map's keys in the order of their values' sizes. Equal ones are in alphabetical order.
+func largestFirst[V any](values map[string]V, size func(V) float64) []string {
+	return slices.SortedFunc(maps.Keys(values), func(a, b string) int {
+		return cmp.Or(cmp.Compare(size(values[b]), size(values[a])), cmp.Compare(a, b))
+	})
 }

@@ -19,6 +19,8 @@ const (
 	maxRolloutSteps   = 12
 	maxRolloutErrors  = 5
 	maxRolloutWorkers = 8
+	maxRolloutTools   = 8
+	maxLongestRuns    = 5
 	maxRolloutsListed = 15
 )
 
@@ -61,7 +63,7 @@ func (p *page) longestRuns(r *rollouts.Report) {
 	slices.SortStableFunc(runs, func(x, y rollouts.Rollout) int { return cmp.Compare(*y.Seconds, *x.Seconds) })
 	if len(runs) > 0 {
 		p.heading("The longest of the latest " + words.Count(len(runs), "rollout"))
-		p.criticalPaths(runs[:min(len(runs), maxRolloutErrors)])
+		p.criticalPaths(runs[:min(len(runs), maxLongestRuns)])
 	}
 }
 
@@ -70,7 +72,7 @@ func (p *page) criticalPaths(list []rollouts.Rollout) {
 	for _, r := range list {
 		rows = append(rows, []string{shorten(r.ID, 36), optional(r.Seconds, words.Seconds), optional(r.OutputTokens, words.Number), criticalPath(r)})
 	}
-	p.filledTable(2, "lrrl", []string{"rollout", "took", "tokens", "waited for"}, rows)
+	p.sparseTable(2, "lrrl", []string{"rollout", "took", "tokens", "waited for"}, rows)
 }
 
 // leftOut ends a table that was cut short.
@@ -80,9 +82,9 @@ func (p *page) leftOut(rows int, where string) {
 	}
 }
 
-// tally writes counts, the largest first: "250 completed, 6 failed".
-func tally(counts map[string]int) string {
-	labels := slices.SortedFunc(maps.Keys(counts), func(a, b string) int { return cmp.Or(cmp.Compare(counts[b], counts[a]), cmp.Compare(a, b)) })
+// countsText writes counts, the largest first: "250 completed, 6 failed".
+func countsText(counts map[string]int) string {
+	labels := largestFirst(counts, func(count int) float64 { return float64(count) })
 	for i, label := range labels {
 		labels[i] = words.Number(counts[label]) + " " + shorten(label, 24)
 	}
@@ -94,7 +96,7 @@ func (p *page) rolloutTotals(r *rollouts.Report) {
 	line := func(label, format string, args ...any) {
 		p.labelled(fmt.Sprintf("  %-11s", label), 13, plain, fmt.Sprintf(format, args...))
 	}
-	status := tally(r.Status)
+	status := countsText(r.Status)
 	if r.Resumed > 0 {
 		status += "; " + words.Number(r.Resumed) + " resumed or retried"
 	}
@@ -107,7 +109,7 @@ func (p *page) rolloutTotals(r *rollouts.Report) {
 		line("tokens out", "%s", text)
 	}
 	if len(r.FinishReasons) > 0 {
-		line("finish", "%s", tally(r.FinishReasons))
+		line("finish", "%s", countsText(r.FinishReasons))
 	}
 	if r.MeanReward != nil {
 		line("reward", "mean %.3g", *r.MeanReward)
@@ -197,18 +199,16 @@ func (p *page) rolloutAgents(a *rollouts.Agents) {
 	add("sandbox set-up", a.SandboxSeconds)
 	p.table(2, distAlign+"r", append(distHeader("for each rollout"), "sum"), rows)
 
-	sum := func(d *stats.Dist) float64 { return d.Mean * float64(d.Count) }
 	all := map[string]*stats.Dist{}
 	maps.Copy(all, a.Tools)
 	for name, d := range a.InferredTools {
 		all[name+" (inferred)"] = d
 	}
-	tools := slices.SortedFunc(maps.Keys(all), func(x, y string) int {
-		return cmp.Or(cmp.Compare(sum(all[y]), sum(all[x])), cmp.Compare(x, y))
-	})
-	if rows = nil; len(tools) > 0 {
-		for _, tool := range tools[:min(len(tools), maxRolloutWorkers)] {
-			add(tool, &rollouts.Total{Dist: all[tool], Sum: sum(all[tool])})
+	tools := largestFirst(all, totalSeconds)
+	if len(tools) > 0 {
+		rows = nil
+		for _, tool := range tools[:min(len(tools), maxRolloutTools)] {
+			add(tool, &rollouts.Total{Dist: all[tool], Sum: totalSeconds(all[tool])})
 		}
 		p.raw("")
 		p.table(2, distAlign+"r", append(distHeader("tool"), "sum"), rows)
@@ -241,20 +241,21 @@ func (p *page) rolloutSteps(r *rollouts.Report) {
 	for i, s := range shown {
 		others := maps.Clone(s.Status)
 		delete(others, "completed")
-		row := []string{stepName(s), words.Number(s.Count), "", "", "", "", tally(others)}
+		row := []string{stepName(s), words.Number(s.Count), "", "", "", "", countsText(others)}
 		if s.Tail != nil {
-			row[2], row[3], row[4], row[5] = words.Seconds(s.Seconds), words.Seconds(s.Without5), runningBars(s.Curve), shorten(s.Last[0].ID, 12)
+			copy(row[2:], []string{words.Seconds(s.Seconds), words.Seconds(s.Without5), runningBars(s.Curve), shorten(s.Last[0].ID, 12)})
 			if !s.Open && (slowest == nil || s.Seconds > slowest.Seconds) {
 				slowest = &shown[i]
 			}
 		}
 		rows = append(rows, row)
 	}
-	p.filledTable(2, "lrrrlll", []string{"step", "rollouts", "took", "95% by", "yet to end", "last", "not completed"}, rows)
+	p.sparseTable(2, "lrrrlll", []string{"step", "rollouts", "took", "95% by", "yet to end", "last", "not completed"}, rows)
 	if slowest == nil {
 		return
 	}
-	if p.raw(""); len(shown) > 1 {
+	p.raw("")
+	if len(shown) > 1 {
 		p.prose(2, fmt.Sprintf("Step %s took longest of these. The critical paths of the rollouts that ended it:", stepName(*slowest)))
 	} else {
 		p.prose(2, "Critical paths of the rollouts that ended the step:")
@@ -324,6 +325,6 @@ func (p *page) rolloutWorkers(r *rollouts.Report) {
 			fmt.Sprintf("%.1f", w.Load), words.Seconds(w.SecondsPerToken), ratio,
 		})
 	}
-	p.filledTable(2, "llrrrrr", []string{"worker", "on", "calls", "tokens", "at a time", "a token", "vs peers"}, rows)
+	p.sparseTable(2, "llrrrrr", []string{"worker", "on", "calls", "tokens", "at a time", "a token", "vs peers"}, rows)
 	p.leftOut(len(r.Workers)+r.WorkersCut-len(rows), "--json has")
 }

@@ -25,11 +25,13 @@ func Rollouts(w io.Writer, run string, list iter.Seq[rollouts.Rollout], style St
 			p.raw("%s", p.paint(bold, "run "+shorten(run, width)))
 		}
 		p.rolloutTable(0, held)
-		count, held = count+len(held), held[:0]
+		count += len(held)
+		held = held[:0]
 		return p.writeTo(w)
 	}
 	for r := range list {
-		if held = append(held, r); len(held) == rowsPerTable {
+		held = append(held, r)
+		if len(held) == rowsPerTable {
 			if err := flush(); err != nil {
 				return count, err
 			}
@@ -63,7 +65,8 @@ func rolloutCells(r rollouts.Rollout) []string {
 	}
 	var path []string
 	for _, v := range r.Path[:min(len(r.Path), maxRolloutStages)] {
-		if path = append(path, v.Stage); v.Spans > 1 {
+		path = append(path, v.Stage)
+		if v.Spans > 1 {
 			path[len(path)-1] += fmt.Sprintf(" ×%d", v.Spans)
 		}
 	}
@@ -98,7 +101,7 @@ func (p *page) rolloutTable(indent int, list []rollouts.Rollout) {
 	if len(rows) == 0 {
 		return
 	}
-	p.filledTable(indent, rolloutAlign, slices.Clone(rolloutColumns), rows)
+	p.sparseTable(indent, rolloutAlign, slices.Clone(rolloutColumns), rows)
 	for at, path := range paths {
 		p.labelled(fmt.Sprintf("%*spath %c: ", indent, "", 'A'+at), indent+8, faint, path)
 	}

@@ -31,12 +31,13 @@ func cellText(value any) (text string, number bool) {
 const tableRows = 10_000
 
 type table struct {
-	w      io.Writer
-	style  Style
-	names  []string
-	align  []byte
-	rows   [][]string
-	silent bool // until there are more rows
+	w     io.Writer
+	style Style
+	names []string
+	align []byte
+	rows  [][]string
+	// written says that the header and all rows so far are out.
+	written bool
 }
 
 // NewTable returns Rows for a person to read.
@@ -51,25 +52,29 @@ func (t *table) Row(values []any) error {
 	row := make([]string, len(values))
 	for i, value := range values {
 		var number bool
-		if row[i], number = cellText(value); number {
+		row[i], number = cellText(value)
+		if number {
 			t.align[i] = 'r'
 		} else if value == nil {
 			row[i] = "NULL"
 		}
 	}
-	if t.rows, t.silent = append(t.rows, row), false; len(t.rows) == tableRows {
+	t.rows = append(t.rows, row)
+	t.written = false
+	if len(t.rows) == tableRows {
 		return t.Close()
 	}
 	return nil
 }
 
 func (t *table) Close() error {
-	if t.silent {
+	if t.written {
 		return nil
 	}
 	p := &page{style: t.style}
 	p.table(0, string(t.align), t.names, t.rows)
-	t.rows, t.silent = t.rows[:0], true
+	t.rows = t.rows[:0]
+	t.written = true
 	return p.writeTo(t.w)
 }
 
@@ -138,7 +143,8 @@ func (j *jsonRows) Header(names []string) error {
 
 func (j *jsonRows) Row(values []any) error {
 	line := []byte(",\n  {")
-	if j.rows++; j.rows == 1 {
+	j.rows++
+	if j.rows == 1 {
 		line = line[1:]
 	}
 	for i, value := range values {

@@ -3,7 +3,6 @@ package terminal
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -94,9 +93,7 @@ func (p *page) servingTotals(r *serving.Report) {
 		}
 	}
 	fact("throughput", rates)
-	for _, reason := range slices.SortedFunc(maps.Keys(r.FinishReasons), func(a, b string) int {
-		return cmp.Or(cmp.Compare(r.FinishReasons[b], r.FinishReasons[a]), cmp.Compare(a, b))
-	}) {
+	for _, reason := range largestFirst(r.FinishReasons, func(count int64) float64 { return float64(count) }) {
 		reasons = append(reasons, words.Number(r.FinishReasons[reason])+" "+shorten(reason, 40))
 	}
 	fact("finished", reasons)
@@ -161,7 +158,9 @@ func (p *page) servingTail(title string, t *serving.Tail) {
 	rows := [][]string{{"median request", words.Seconds(t.Median.Seconds)}, {"slowest " + words.Number(t.Slowest.Requests), words.Seconds(t.Slowest.Seconds)}}
 	column := func(title string, text func(b *serving.Breakdown) string) {
 		if median, slowest := text(&t.Median), text(&t.Slowest); median != "" || slowest != "" {
-			header, rows[0], rows[1] = append(header, title), append(rows[0], cmp.Or(median, "-")), append(rows[1], cmp.Or(slowest, "-"))
+			header = append(header, title)
+			rows[0] = append(rows[0], cmp.Or(median, "-"))
+			rows[1] = append(rows[1], cmp.Or(slowest, "-"))
 		}
 	}
 	for _, part := range serving.PartNames() {
@@ -277,9 +276,7 @@ func (p *page) figuresTable(first string, rows [][]string) {
 		}
 	}
 	p.table(2, align, header, rows)
-	if more > 0 {
-		p.remark(faint, fmt.Sprintf("and %s more, which --json has", words.Number(more)))
-	}
+	p.leftOut(more, "--json has")
 }
 
 func (p *page) servingTimeline(t *serving.Timeline) {
@@ -288,8 +285,8 @@ func (p *page) servingTimeline(t *serving.Timeline) {
 	}
 	p.heading(fmt.Sprintf("Over time, in intervals of %s from %s UTC", words.Seconds(t.IntervalSeconds), t.Intervals[0].Start.Format(time.DateTime)))
 	draw := func(name string, text func(float64) string, values []float64) {
-		if most := slices.Max(values); most > 0 {
-			p.raw("  %-16s%s  up to %s", name, intervalBars(values, most), text(most))
+		if peak := slices.Max(values); peak > 0 {
+			p.raw("  %-16s%s  up to %s", name, intervalBars(values, peak), text(peak))
 		}
 	}
 	line := func(name string, text func(float64) string, of func(f *serving.Figures) float64) {
@@ -326,13 +323,14 @@ func (p *page) servingTimeline(t *serving.Timeline) {
 	line("failed", func(n float64) string { return words.Number(int64(n)) }, func(f *serving.Figures) float64 { return float64(f.Errors) })
 }
 
-// intervalBars draws values from zero to most, with a space where there is nothing.
-func intervalBars(values []float64, most float64) string {
+// intervalBars draws values from zero to peak, with a space where there is nothing.
+func intervalBars(values []float64, peak float64) string {
 	heights := []rune("▁▂▃▄▅▆▇█")
 	drawn := make([]rune, len(values))
 	for i, value := range values {
-		if drawn[i] = ' '; value > 0 {
-			drawn[i] = heights[min(int(value/most*float64(len(heights))), len(heights)-1)]
+		drawn[i] = ' '
+		if value > 0 {
+			drawn[i] = heights[min(int(value/peak*float64(len(heights))), len(heights)-1)]
 		}
 	}
 	return string(drawn)

@@ -1,9 +1,7 @@
 package terminal
 
 import (
-	"cmp"
 	"fmt"
-	"maps"
 	"math"
 	"slices"
 	"strconv"
@@ -53,10 +51,7 @@ func (p *page) training(r *training.Report, findings []finding.Finding) {
 const maxPhases = 10
 
 func (p *page) phases(r *training.Report) {
-	total := func(name string) float64 { return r.Phases[name].Mean * float64(r.Phases[name].Count) }
-	names := slices.SortedFunc(maps.Keys(r.Phases), func(a, b string) int {
-		return cmp.Or(cmp.Compare(total(b), total(a)), cmp.Compare(a, b))
-	})
+	names := largestFirst(r.Phases, totalSeconds)
 	var rows [][]string
 	if r.StepSeconds != nil {
 		rows = append(rows, append(distRow("step", r.StepSeconds), ""))

@@ -3,13 +3,13 @@ package terminal
 import (
 	"cmp"
 	"fmt"
-	"math"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/steplens/steplens/internal/analysis/finding"
 	"github.com/steplens/steplens/internal/analysis/training"
+	"github.com/steplens/steplens/internal/support/unknown"
 	"github.com/steplens/steplens/internal/support/words"
 )
 
@@ -20,12 +20,14 @@ const (
 	heatColumns, widestHost = 64, 14
 )
 
-// shades go from no lead to a large one. Each is drawn from its share of a step on.
-var shades = []struct {
+// shade is how a lead is drawn if it is at least that share of a step.
+type shade struct {
 	from  float32
 	glyph string
 	tint  tint
-}{{0, "·", faint}, {0.05, "░", plain}, {0.10, "▒", yellow}, {0.20, "▓", red}, {0.40, "█", red}}
+}
+
+var shades = []shade{{0, "·", faint}, {0.05, "░", plain}, {0.10, "▒", yellow}, {0.20, "▓", red}, {0.40, "█", red}}
 
 // heatLine is a line of the picture: one rank, or the largest values of several.
 type heatLine struct {
@@ -75,7 +77,7 @@ func (p *page) heatmap(steps []int64, lines []heatLine) {
 		if line.accused {
 			pointer = p.paint(red, " <")
 		}
-		p.raw("%s%s%s", margin(line.label, line.host), p.shade(line.cells), pointer)
+		p.raw("%s%s%s", margin(line.label, line.host), p.shaded(line.cells), pointer)
 	}
 
 	legend := shades[0].glyph + " under " + words.Percent(float64(shades[1].from))
@@ -83,27 +85,36 @@ func (p *page) heatmap(steps []int64, lines []heatLine) {
 		legend += "  " + s.glyph + " " + words.Percent(float64(s.from))
 	}
 	legend += " of a step"
+	if slices.ContainsFunc(lines, func(line heatLine) bool { return slices.ContainsFunc(line.cells, unknown.Is) }) {
+		legend += "; blank: no data"
+	}
 	if perCell := stepsPerCell(len(steps)); perCell > 1 {
 		legend += fmt.Sprintf("; each mark is the mean of %s", words.Count(perCell, "step"))
 	}
 	p.raw("  %s", p.paint(faint, legend))
 }
 
-// rankLine has the means of a rank's leads, as shares of a step. A step that the rank lacks adds nothing.
+// rankLine has the means of a rank's leads, as shares of a step. A cell in which the rank has no step is unknown.
 func rankLine(rank training.Rank, leads []float32, stepSeconds float32) heatLine {
 	line := heatLine{rank: rank.Rank, label: fmt.Sprintf("rank %d", rank.Rank), host: Clean(rank.Host)}
-	for most := widestHost; cells(line.host) > widestHost; most-- {
-		line.host = shorten(line.host, most)
+	for limit := widestHost; cells(line.host) > widestHost; limit-- {
+		line.host = shorten(line.host, limit)
 	}
 	for cell := range slices.Chunk(leads, stepsPerCell(len(leads))) {
-		var total float32
+		var total, count float32
 		for _, lead := range cell {
-			if !math.IsNaN(float64(lead)) {
+			if !unknown.Is(lead) {
 				total += lead
+				count++
 			}
 		}
-		mean := total / float32(len(cell)) / stepSeconds
-		line.cells, line.excess = append(line.cells, mean), line.excess+max(mean, 0)
+		if count == 0 {
+			line.cells = append(line.cells, unknown.Float32)
+			continue
+		}
+		mean := total / count / stepSeconds
+		line.cells = append(line.cells, mean)
+		line.excess += max(mean, 0)
 	}
 	return line
 }
@@ -123,7 +134,7 @@ func condense(lines []heatLine) (condensed []heatLine) {
 	}
 	slices.SortStableFunc(order, func(a, b int) int { return cmp.Compare(weight(b), weight(a)) })
 	count := 0
-	for count < slowestRanks && (lines[order[count]].accused || slices.Max(lines[order[count]].cells) >= shades[1].from) {
+	for count < slowestRanks && (lines[order[count]].accused || slices.ContainsFunc(lines[order[count]].cells, isShaded)) {
 		count++
 	}
 	slowest, rest := slices.Sorted(slices.Values(order[:count])), slices.Sorted(slices.Values(order[count:]))
@@ -131,14 +142,17 @@ func condense(lines []heatLine) (condensed []heatLine) {
 		condensed = append(condensed, lines[i])
 	}
 	for band := range slices.Chunk(rest, (len(rest)+rankBands-1)/rankBands) {
-		line := heatLine{label: fmt.Sprintf("%d-%d", lines[band[0]].rank, lines[band[len(band)-1]].rank), host: "worst", cells: make([]float32, len(lines[0].cells))}
+		line := heatLine{label: fmt.Sprintf("%d-%d", lines[band[0]].rank, lines[band[len(band)-1]].rank), host: "worst"}
+		line.cells = slices.Repeat([]float32{unknown.Float32}, len(lines[0].cells))
 		if count > 0 {
 			line.host = "worst other"
 		}
 		for _, i := range band {
 			line.accused = line.accused || lines[i].accused
 			for at, value := range lines[i].cells {
-				line.cells[at] = max(line.cells[at], value)
+				if unknown.Is(line.cells[at]) || value > line.cells[at] {
+					line.cells[at] = value
+				}
 			}
 		}
 		condensed = append(condensed, line)
@@ -146,22 +160,28 @@ func condense(lines []heatLine) (condensed []heatLine) {
 	return condensed
 }
 
-// shade draws values, with one colour code for each run of a shade.
-func (p *page) shade(values []float32) string {
-	shadeOf := func(value float32) int {
-		i := 0
-		for i+1 < len(shades) && value >= shades[i+1].from {
-			i++
-		}
-		return i
+func isShaded(value float32) bool { return value >= shades[1].from }
+
+func shadeOf(value float32) shade {
+	if unknown.Is(value) {
+		return shade{glyph: " "}
 	}
+	i := 0
+	for i+1 < len(shades) && value >= shades[i+1].from {
+		i++
+	}
+	return shades[i]
+}
+
+// shaded draws values, with one colour code for each run of a shade.
+func (p *page) shaded(values []float32) string {
 	var text strings.Builder
 	for from := 0; from < len(values); {
 		to, s := from+1, shadeOf(values[from])
 		for to < len(values) && shadeOf(values[to]) == s {
 			to++
 		}
-		text.WriteString(p.paint(shades[s].tint, strings.Repeat(shades[s].glyph, to-from)))
+		text.WriteString(p.paint(s.tint, strings.Repeat(s.glyph, to-from)))
 		from = to
 	}
 	return text.String()

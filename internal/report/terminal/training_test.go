@@ -98,6 +98,18 @@ func TestHeatmapBandsShowTheirWorstRank(t *testing.T) {
 	}
 }
 
+func TestHeatmapLeavesStepsThatNeverArrivedBlank(t *testing.T) {
+	leads := noLeads(2, 6)
+	if whole := drawLeads(leads, "").String(); strings.Contains(whole, "blank") {
+		t.Errorf("got\n%s", whole)
+	}
+	leads[1][2], leads[1][3] = float32(math.NaN()), float32(math.NaN())
+	got := drawLeads(leads, "").String()
+	if !strings.Contains(got, "rank 0  ······\n  rank 1  ··  ··\n") || !strings.Contains(got, "blank: no data") {
+		t.Errorf("got\n%s", got)
+	}
+}
+
 func TestBudgetSection(t *testing.T) {
 	p := &page{}
 	p.budget(&budget.Budget{

@@ -93,12 +93,16 @@ type treeLine struct {
 	text  string
 }
 
-// chosenSpans marks the spans that matter most, with all above them, and returns each span's parent.
-func chosenSpans(spans []lookup.Span, most int) (chosen []bool, parents []int) {
+// chosenSpans picks the spans to show, no more than there is room for: the failed, matched and open ones first,
+// then the longest, each with its ancestors. It also returns the index of each span's parent.
+func chosenSpans(spans []lookup.Span, room int) (chosen []bool, parents []int) {
 	chosen, parents = make([]bool, len(spans)), make([]int, len(spans))
-	order, above := make([]int, len(spans)), []int{-1}
+	order := make([]int, len(spans))
+	ancestors := []int{-1}
 	for i, s := range spans {
-		order[i], parents[i], above = i, above[s.Depth], append(above[:s.Depth+1], i)
+		order[i] = i
+		parents[i] = ancestors[s.Depth]
+		ancestors = append(ancestors[:s.Depth+1], i)
 	}
 	weight := func(s *lookup.Span) (urgency int, seconds float64) {
 		if s.Failed || s.Matched || s.Open {
@@ -119,22 +123,23 @@ func chosenSpans(spans []lookup.Span, most int) (chosen []bool, parents []int) {
 	})
 	var chain []int
 	for _, i := range order {
-		for chain = chain[:0]; most > 0 && i >= 0 && !chosen[i]; i = parents[i] {
+		for chain = chain[:0]; room > 0 && i >= 0 && !chosen[i]; i = parents[i] {
 			chain = append(chain, i)
 		}
-		for _, i := range slices.Backward(chain[max(len(chain)-most, 0):]) {
-			chosen[i], most = true, most-1
+		for _, i := range slices.Backward(chain[max(len(chain)-room, 0):]) {
+			chosen[i] = true
+			room--
 		}
 	}
 	return chosen, parents
 }
 
 func treeLines(t *lookup.Tree, all bool) (lines []treeLine) {
-	most := maxTreeSpans
+	room := maxTreeSpans
 	if all {
-		most = len(t.Spans)
+		room = len(t.Spans)
 	}
-	chosen, parents := chosenSpans(t.Spans, most)
+	chosen, parents := chosenSpans(t.Spans, room)
 	// folded counts, by name, the spans hidden below each chosen one, and below none at -1.
 	folded, under := map[int]map[string]int{}, slices.Clone(parents)
 	for i, s := range t.Spans {
@@ -160,7 +165,8 @@ func treeLines(t *lookup.Tree, all bool) (lines []treeLine) {
 	for i := range t.Spans {
 		if s := &t.Spans[i]; chosen[i] {
 			closeTo(s.Depth + 1)
-			lines, open = append(lines, treeLine{s, s.Depth, shorten(s.Name, 48)}), append(open, i)
+			lines = append(lines, treeLine{s, s.Depth, shorten(s.Name, 48)})
+			open = append(open, i)
 		}
 	}
 	closeTo(0)
@@ -186,7 +192,16 @@ func branches(lines []treeLine) []string {
 	for i, line := range slices.Backward(lines) {
 		depth := min(line.depth, deepestIndent)
 		for d := 1; d <= depth; d++ {
-			drawn[i] += map[[2]bool]string{{false, false}: "  ", {false, true}: "│ ", {true, false}: "└ ", {true, true}: "├ "}[[2]bool{d == depth, continues[d]}]
+			switch {
+			case d == depth && continues[d]:
+				drawn[i] += "├ "
+			case d == depth:
+				drawn[i] += "└ "
+			case continues[d]:
+				drawn[i] += "│ "
+			default:
+				drawn[i] += "  "
+			}
 		}
 		if line.depth > depth {
 			drawn[i] += fmt.Sprintf("[%d] ", line.depth)
@@ -204,12 +219,13 @@ func (p *page) treeTable(t *lookup.Tree, lines []treeLine, attributes bool) {
 		row := []string{"", branch + lines[i].text, "", "", "", "", "", ""}
 		if s := lines[i].span; s != nil {
 			if s.Timing != nil {
-				row[2], row[3], row[4], row[5] = words.Seconds(s.Offset), words.Seconds(s.Seconds), words.Seconds(s.SelfSeconds), spanBar(s.Timing, t.Seconds)
+				copy(row[2:], []string{words.Seconds(s.Offset), words.Seconds(s.Seconds), words.Seconds(s.SelfSeconds), spanBar(s.Timing, t.Seconds)})
 				if s.Critical {
 					row[0] = "*"
 				}
 			}
-			if row[7] = spanRemarks(s); manyProcesses {
+			row[7] = spanRemarks(s)
+			if manyProcesses {
 				row[6] = shorten(s.Process, 24)
 			}
 		}
@@ -219,7 +235,7 @@ func (p *page) treeTable(t *lookup.Tree, lines []treeLine, attributes bool) {
 		return
 	}
 	table := &page{style: p.style}
-	table.filledTable(0, "llrrrlll", []string{"", "span", "start", "took", "self", "", "process", ""}, rows)
+	table.sparseTable(0, "llrrrlll", []string{"", "span", "start", "took", "self", "", "process", ""}, rows)
 	written := slices.Collect(strings.Lines(table.String()))
 	p.WriteString(written[0])
 	for i, line := range lines {
@@ -285,7 +301,7 @@ func (p *page) spanAttributes(s *lookup.Span, indent int) {
 	}
 }
 
-// maxSplit requests of a tree are drawn part by part: the longest.
+// maxSplit is how many of a tree's requests, the longest first, are drawn part by part.
 const maxSplit = 3
 
 func (p *page) treeParts(t *lookup.Tree) {
@@ -304,7 +320,8 @@ func (p *page) treeParts(t *lookup.Tree) {
 		var rows [][]string
 		for _, part := range s.Parts {
 			bar := spanBar(&lookup.Timing{Offset: at, Seconds: part.Seconds, Critical: true}, whole)
-			rows, at = append(rows, []string{part.Name, words.Seconds(part.Seconds), words.Percent(part.Seconds / whole), bar}), at+part.Seconds
+			rows = append(rows, []string{part.Name, words.Seconds(part.Seconds), words.Percent(part.Seconds / whole), bar})
+			at += part.Seconds
 		}
 		p.table(2, "lrrl", []string{"part", "took", "share", ""}, rows)
 	}
@@ -322,17 +339,19 @@ func (p *page) treePath(t *lookup.Tree) {
 			seconds[s.Name] += s.CriticalSeconds
 		}
 		if !traces[s.TraceID] {
-			traces[s.TraceID], ids = true, append(ids, s.TraceID)
+			traces[s.TraceID] = true
+			ids = append(ids, s.TraceID)
 		}
 	}
-	names := slices.SortedFunc(maps.Keys(seconds), func(a, b string) int { return cmp.Or(cmp.Compare(seconds[b], seconds[a]), cmp.Compare(a, b)) })
+	names := largestFirst(seconds, func(total float64) float64 { return total })
 	var parts []string
 	for _, name := range names[:min(len(names), maxPathParts)] {
 		if share := seconds[name] / t.Seconds; share >= 0.005 || len(parts) == 0 {
 			parts = append(parts, fmt.Sprintf("%s %s (%s)", shorten(name, 48), words.Seconds(seconds[name]), words.Percent(share)))
 		}
 	}
-	if p.raw(""); len(parts) > 0 {
+	p.raw("")
+	if len(parts) > 0 {
 		p.labelled("*  ", 3, plain, "critical path: "+strings.Join(parts, ", "))
 	}
 	if t.Kind != lookup.Trace && len(ids) > 0 {
