@@ -2,6 +2,7 @@ package dialect
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -54,6 +55,15 @@ func (p *Patterns) UnmarshalYAML(node *yaml.Node) error {
 
 // Match reports whether any pattern matches the name.
 func (p Patterns) Match(name string) bool { return Best(name, p) == 0 }
+
+// Regexp returns a regular expression in RE2's syntax that does what Match does.
+func (p Patterns) Regexp() string {
+	choices := []string{`[^\s\S]`} // This matches nothing, as an empty list must.
+	for _, each := range p {
+		choices = append(choices, strings.ReplaceAll(regexp.QuoteMeta(strings.Join(each.parts, "*")), `\*`, ".*"))
+	}
+	return "(?s)^(?:" + strings.Join(choices, "|") + ")$"
+}
 
 // Best returns the index of the list that matches a name best, or -1. A user's
 // pattern beats a built-in one, then a plain name beats one with a star, and

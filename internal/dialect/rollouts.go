@@ -77,6 +77,25 @@ func (r Rollouts) Within(s *RolloutScope) *Rollouts {
 	return &r
 }
 
+// IsStatus reports whether an attribute holds the status on spans of that name.
+func (r *Rollouts) IsStatus(span, key string) bool {
+	for i := range r.Scopes {
+		if s := &r.Scopes[i]; s.Status.Has(key) && s.Spans.Match(span) {
+			return true
+		}
+	}
+	return r.Status.Has(key)
+}
+
+// FailureKeys lists every attribute that can say that a span failed.
+func (r *Rollouts) FailureKeys() Keys {
+	keys := slices.Concat(r.Raised, r.Status)
+	for i := range r.Scopes {
+		keys = append(keys, r.Scopes[i].Status...)
+	}
+	return keys
+}
+
 // RolloutSpans lists span names.
 type RolloutSpans struct {
 	// Unnamed are rollouts that have no id. They count only in a run where none has one.

@@ -172,8 +172,8 @@ func Describe(stored *record.Process, d *dialect.Dialect) (p *Process, runID str
 	}
 	number := func(keys dialect.Keys) int {
 		for _, key := range keys {
-			if n, ok := valueOf(key).Int(); ok && n >= 0 && n <= math.MaxInt32 {
-				return int(n)
+			if n, ok := wholeNumber(valueOf(key)); ok {
+				return n
 			}
 		}
 		return unknown.Int

@@ -248,6 +248,8 @@ export interface Origin {
   service?: string;
   host?: string;
   rank?: number;
+  /** This tells apart the processes and ranks whose ids are the same. */
+  sender?: string;
 }
 
 export interface Attribute {
@@ -280,6 +282,7 @@ export interface Row {
   trace?: number;
   name?: number;
   process?: number;
+  sender?: number;
   depth?: number;
   at?: string;
   offset?: number;

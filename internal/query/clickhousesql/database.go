@@ -137,14 +137,19 @@ func (d *DB) withViews(ctx context.Context, query string, tokens []token, inputs
 		}
 		var table *ext.Table
 		if view.Name == views.Spans.Name {
-			with = append(with, "spans AS ("+d.spansView(inputs[view.Name].Runs, tokens)+")")
+			var definition string
+			if definition, err = d.spansView(ctx, inputs[view.Name].Runs, tokens); err != nil {
+				return "", nil, err
+			}
+			with = append(with, "spans AS ("+definition+")")
 			table, err = processes(inputs[view.Name].Runs)
 		} else {
 			table, err = external(ctx, view, inputs[view.Name])
 		}
-		if sent = append(sent, table); err != nil {
+		if err != nil {
 			return "", nil, err
 		}
+		sent = append(sent, table)
 	}
 	for _, table := range d.server.tables {
 		if _, isView := views.Find(table); !isView && slices.ContainsFunc(tokens, func(t token) bool { return t.isName() && t.text == table }) {

@@ -1,6 +1,7 @@
 package clickhousesql
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"strings"
@@ -10,7 +11,7 @@ import (
 	"github.com/steplens/steplens/internal/store/clickhouse/remote"
 )
 
-// processesTable is sent with each query that reads spans. Its columns are those of tables.EachProcess.
+// processesTable is sent with each query that reads spans. Its columns are those of views.EachProcess.
 const processesTable = "steplens_processes"
 
 // attributesJSON writes a span's attributes as Go would: in order of key, with NaN and the infinities by name.
@@ -33,29 +34,38 @@ var attributesJSON = fmt.Sprintf(`concat('{', arrayStringConcat(arraySort((item,
 // run that the query mentions therefore gets a branch that reads only its own
 // processes, and one more has the rest. Where a filter leaves a branch no
 // process to join, the server does not read it.
-func (d *DB) spansView(of []*runs.Run, tokens []token) string {
+func (d *DB) spansView(ctx context.Context, of []*runs.Run, tokens []token) (string, error) {
+	ranksOnSpans, err := runs.HaveRanksOnSpans(ctx, d.source, of, d.dialect)
+	if err != nil {
+		return "", err
+	}
 	var branches, mentioned []string
 	var rest []record.ProcessID
 	for _, run := range of {
 		if len(branches) < maxBranches && slices.Contains(tokens, token{literal, run.ID}) {
 			mentioned = append(mentioned, remote.Quote(run.ID))
-			branches = append(branches, d.spansOf(run.ProcessIDs(), "run = "+remote.Quote(run.ID)))
+			branches = append(branches, d.spansOf(run.ProcessIDs(), "run = "+remote.Quote(run.ID), ranksOnSpans))
 		} else {
 			rest = append(rest, run.ProcessIDs()...)
 		}
 	}
 	if len(rest) > 0 || len(branches) == 0 {
-		branches = append(branches, d.spansOf(rest, fmt.Sprintf("NOT has([%s], run)", strings.Join(mentioned, ", "))))
+		branches = append(branches, d.spansOf(rest, fmt.Sprintf("NOT has([%s], run)", strings.Join(mentioned, ", ")), ranksOnSpans))
 	}
-	return strings.Join(branches, " UNION ALL ")
+	return strings.Join(branches, " UNION ALL "), nil
 }
 
 // maxBranches is more runs than a person compares at once. Each takes the server some milliseconds to plan.
 const maxBranches = 8
 
-func (d *DB) spansOf(processes []record.ProcessID, condition string) string {
-	return fmt.Sprintf(`SELECT p.run AS run, s.trace AS trace_id, s.span AS span_id, s.parent AS parent_span_id, s.span_name AS name, p.rank AS rank,
-	s.start_time AS start_time, s.seconds AS duration_seconds, p.service AS service, p.host AS host,
+func (d *DB) spansOf(processes []record.ProcessID, condition string, ranksOnSpans bool) string {
+	// A plain column is much faster to filter and group by.
+	rank := "p.rank"
+	if ranksOnSpans {
+		rank = "coalesce(p.rank, s.own_rank)"
+	}
+	return fmt.Sprintf(`SELECT p.run AS run, s.trace AS trace_id, s.span AS span_id, s.parent AS parent_span_id, s.span_name AS name,
+	%s AS rank, s.start_time AS start_time, s.seconds AS duration_seconds, p.service AS service, p.host AS host,
 	s.status_name AS status, s.json AS attributes, p.resource AS resource
 FROM (SELECT process,
 	nullIf(lower(hex(trace_id)), repeat('0', 32)) AS trace,
@@ -64,9 +74,11 @@ FROM (SELECT process,
 	name AS span_name,
 	if(start_unix_nano > 0, fromUnixTimestamp64Micro(intDiv(start_unix_nano, 1000), 'UTC'), NULL) AS start_time,
 	if(timed, since_start / 1e9, NULL) AS seconds,
-	multiIf(status = %d, 'ok', status = %d, 'error', 'unset') AS status_name,
+	%s AS own_rank,
+	%s AS status_name,
 	%s AS json
 	FROM `+"`%s`"+`.%s) AS s
 ALL INNER JOIN (SELECT * FROM %s WHERE %s) AS p ON s.process = p.process`,
-		record.StatusOK, record.StatusError, attributesJSON, d.records.Conn.Database, d.records.Select(record.Traces, processes), processesTable, condition)
+		rank, rankSQL(d.dialect), statusSQL(&d.dialect.Rollouts), attributesJSON,
+		d.records.Conn.Database, d.records.Select(record.Traces, processes), processesTable, condition)
 }

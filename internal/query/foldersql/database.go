@@ -56,7 +56,7 @@ func Query(ctx context.Context, snapshot Snapshot, names *dialect.Dialect, query
 	if err != nil {
 		return err
 	}
-	if err := prepare(ctx, conn, snapshot, inputs[views.Spans.Name].Runs, scratch.Path); err != nil {
+	if err := prepare(ctx, conn, snapshot, inputs[views.Spans.Name], scratch.Path); err != nil {
 		return fmt.Errorf("prepare the SQL views: %w", err)
 	}
 	if err := fill(ctx, conn, inputs); err != nil {
@@ -66,8 +66,8 @@ func Query(ctx context.Context, snapshot Snapshot, names *dialect.Dialect, query
 }
 
 // prepare defines the views, with the spans of some runs, and shuts the database off from all files but theirs.
-func prepare(ctx context.Context, conn *sql.Conn, snapshot Snapshot, spansOf []*runs.Run, scratch string) error {
-	files, err := spanFiles(ctx, snapshot, spansOf, scratch)
+func prepare(ctx context.Context, conn *sql.Conn, snapshot Snapshot, spans views.Input, scratch string) error {
+	files, err := spanFiles(ctx, snapshot, spans.Runs, scratch)
 	if err != nil {
 		return err
 	}
@@ -75,10 +75,14 @@ func prepare(ctx context.Context, conn *sql.Conn, snapshot Snapshot, spansOf []*
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(registerFunctions(conn), loadProcesses(ctx, conn, spansOf)); err != nil {
+	if err := errors.Join(registerFunctions(conn, spans.Dialect), loadProcesses(ctx, conn, spans.Runs)); err != nil {
 		return err
 	}
-	definitions := []string{spansView(links)}
+	ranksOnSpans, err := runs.HaveRanksOnSpans(ctx, snapshot, spans.Runs, spans.Dialect)
+	if err != nil {
+		return err
+	}
+	definitions := []string{spansView(links, ranksOnSpans)}
 	for _, table := range views.Filled {
 		definitions = append(definitions, tableView(table))
 	}

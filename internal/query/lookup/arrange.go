@@ -53,6 +53,9 @@ type Span struct {
 
 	Attributes map[string]any `json:"attributes,omitempty"`
 	Events     []Event        `json:"events,omitempty"`
+
+	// Identity tells the span from others that have its ids.
+	Identity Namesake `json:"-"`
 }
 
 // Timing is when a span ran.
@@ -116,17 +119,19 @@ func (a *arrangement) top() int32 { return int32(len(a.spans)) }
 
 func (a *arrangement) link(m *Match) {
 	all := tree.Node{Start: math.MaxInt64, Open: true}
-	clocks, indexOf := map[string]int32{"": 0}, map[reduce.Ref]int32{}
+	clocks, senders, indexOf := map[string]int32{"": 0}, map[runs.Sender]int32{}, map[reduce.Ref]int32{}
 	a.Nodes, a.placed = a.Nodes[:0], make([]Placement, len(a.spans))
 	for i, s := range a.spans {
-		if _, ok := clocks[s.process.Host]; !ok {
-			clocks[s.process.Host] = int32(len(clocks))
+		n := tree.Node{
+			Trace: s.ref().Trace, ID: s.id, ParentID: s.parent,
+			Clock: numberOf(clocks, s.Sender.Host), Process: numberOf(senders, s.Sender), Open: s.Open || !s.timed(),
 		}
-		n := tree.Node{Trace: s.ref().Trace, ID: s.id, ParentID: s.parent, Clock: clocks[s.process.Host], Open: s.open || !s.timed()}
 		if s.timed() {
-			n.Start, n.End, all.Start, all.End = s.start, s.end, min(all.Start, s.start), max(all.End, s.end)
+			n.Start, n.End = s.Start, s.End
+			all.Start, all.End = min(all.Start, s.Start), max(all.End, s.End)
 		}
-		a.Nodes, indexOf[s.ref()] = append(a.Nodes, n), int32(i)
+		a.Nodes = append(a.Nodes, n)
+		indexOf[s.ref()] = int32(i)
 	}
 	all.Start = min(all.Start, all.End)
 	a.Link()
@@ -147,8 +152,9 @@ func (a *arrangement) link(m *Match) {
 		}
 		if !s.timed() {
 			// It takes no time, at a place where it moves nothing.
-			if n.Start = all.Start; n.Parent != tree.None && a.spans[n.Parent].timed() {
-				n.Start = a.spans[n.Parent].start
+			n.Start = all.Start
+			if n.Parent != tree.None && a.spans[n.Parent].timed() {
+				n.Start = a.spans[n.Parent].Start
 			}
 			n.End = n.Start
 		}
@@ -159,6 +165,14 @@ func (a *arrangement) link(m *Match) {
 	all.Parent = tree.None
 	a.Nodes = append(a.Nodes, all)
 	a.Measure()
+}
+
+// numberOf gives each new key the next number.
+func numberOf[K comparable](numbers map[K]int32, key K) int32 {
+	if _, ok := numbers[key]; !ok {
+		numbers[key] = int32(len(numbers))
+	}
+	return numbers[key]
 }
 
 func (a *arrangement) descends(node, from int32) bool {
@@ -175,14 +189,15 @@ func (a *arrangement) relevant(m *Match) (kept []*loaded) {
 	keep, shared := make([]bool, len(a.Nodes)), make([]bool, len(a.Nodes))
 	servers := map[*runs.Process]bool{}
 	for i, s := range a.spans {
-		if keep[i] = s.wanted || m.Kind == Rollout && s.own; s.wanted {
-			servers[s.process] = true
+		keep[i] = s.wanted || m.Kind == Rollout && s.own
+		if s.wanted {
+			servers[s.Sender.Process] = true
 		}
 	}
 	shared[a.top()] = true
 	for _, i := range slices.Backward(a.Order[1:]) {
 		s, parent := a.spans[i], a.Nodes[i].Parent
-		if servers[s.process] && !s.wanted && !keep[i] {
+		if servers[s.Sender.Process] && !s.wanted && !keep[i] {
 			for key := range record.EachKey(s.keys) {
 				shared[i] = shared[i] || a.Dialect.Serving.RequestID.Has(key)
 			}
@@ -193,7 +208,8 @@ func (a *arrangement) relevant(m *Match) (kept []*loaded) {
 	for _, i := range a.Order[1:] {
 		s, parent := a.spans[i], a.Nodes[i].Parent
 		within := parent != a.top() && keep[parent]
-		if keep[i] = within || keep[i] && (s.wanted || !shared[i]); keep[i] {
+		keep[i] = within || keep[i] && (s.wanted || !shared[i])
+		if keep[i] {
 			s.below = s.below || parent != a.top() && !within
 			kept = append(kept, s)
 		}
@@ -234,10 +250,12 @@ const minOnPath = 0.01
 
 func (a *arrangement) describe(i int32, depth int, origin int64) Span {
 	s, n, detail := a.spans[i], &a.Nodes[i], record.ReadSpanDetail(a.spans[i].detail)
+	attributes := record.Unpack(s.keys, s.values)
 	span := Span{
 		TraceID: hex.EncodeToString(s.trace[:]), SpanID: fmt.Sprintf("%016x", s.id), Depth: depth, Name: s.name,
-		Service: s.process.Service, Process: describe(s.process), Open: s.open, Matched: s.wanted, Placed: a.placed[i],
-		Failed: detail.Status == record.StatusError, Error: string(detail.Message), Attributes: record.PlainMap(record.Unpack(s.keys, s.values)),
+		Service: s.Sender.Service, Process: describe(s.Sender), Identity: s.Namesake, Open: s.Open, Matched: s.wanted, Placed: a.placed[i],
+		Failed: runs.SpanStatus(s.name, detail.Status, attributes, a.Dialect) == record.StatusError,
+		Error:  string(detail.Message), Attributes: record.PlainMap(attributes),
 	}
 	if s.parent != 0 {
 		span.ParentSpanID = fmt.Sprintf("%016x", s.parent)
@@ -245,16 +263,14 @@ func (a *arrangement) describe(i int32, depth int, origin int64) Span {
 	if s.timed() {
 		onPath := n.PathEnd - n.PathStart
 		span.Timing = &Timing{
-			Start: runs.Instant(s.start), Offset: float64(n.Start-origin) / 1e9, Shift: float64(n.Shift) / 1e9,
+			Start: runs.Instant(s.Start), Offset: float64(n.Start-origin) / 1e9, Shift: float64(n.Shift) / 1e9,
 			Seconds: float64(n.End-n.Start) / 1e9, SelfSeconds: float64(n.Self) / 1e9,
 			Critical: onPath > 0 && float64(onPath) >= minOnPath*float64(n.End-n.Start), CriticalSeconds: float64(n.Critical) / 1e9,
 		}
 	}
 	names, message := &a.Dialect.Rollouts, ""
-	for key, value := range record.Unpack(s.keys, s.values) {
+	for key, value := range attributes {
 		switch {
-		case names.Status.Has(key):
-			span.Failed = span.Failed || names.Statuses.Failed.Has(value.Text())
 		case names.Truncated.Has(key):
 			span.Open = span.Open || value.True()
 		case names.ErrorMessage.Has(key) || names.ErrorType.Has(key) && message == "":
@@ -294,7 +310,7 @@ func (a *arrangement) addNotes(t *Tree, dropped int) {
 	note(placed[ParentMissing], "No parent arrived for %s: it is still open, was not exported, or was lost.")
 	note(placed[JoinedByID], "No trace context reached %s, so the rollout's id and the times give the place.")
 	note(placed[CycleCut], "Parents form a cycle, which is cut above %s.")
-	note(repeated, "An id is used again by %s. A child stands below the nearest in time.")
+	note(repeated, "An id is used again by %s. A child stands below the one of its own process, or else the nearest in time.")
 	note(shifted, "Clocks disagree, so %s had to be moved to fit a parent. Lengths are as sent.")
 	note(untimed, "Impossible times keep %s out of the figures.")
 }

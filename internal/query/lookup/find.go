@@ -57,8 +57,8 @@ type Finder struct {
 }
 
 const (
-	// shortestPrefix of a trace id keeps a mistyped rollout number from matching traces.
-	shortestPrefix = 4
+	// minPrefix of a trace id keeps a mistyped rollout number from matching traces.
+	minPrefix = 4
 	// maxMatches in one run is more than anyone would choose among.
 	maxMatches = 1000
 )
@@ -113,7 +113,8 @@ func (f Finder) findRollouts(ctx context.Context, run *runs.Run, id string) (mat
 	var members []reduce.Member
 	first := 0
 	for i, spans := range found {
-		if members = append(members, spans...); !table.Attempts[i].Resumed {
+		members = append(members, spans...)
+		if !table.Attempts[i].Resumed {
 			r := rollouts.Describe(table, table.Attempts[first:i+1])
 			matches = append(matches, &Match{Kind: Rollout, ID: r.ID, Run: run.ID, Start: r.Start, Rollout: &r, runs: []*runs.Run{run}, members: members})
 			members, first = nil, i+1
@@ -125,7 +126,7 @@ func (f Finder) findRollouts(ctx context.Context, run *runs.Run, id string) (mat
 // traceDigits returns an id's hex digits as a trace id's are written, or "" if it cannot be the start of one.
 func traceDigits(id string) string {
 	digits := strings.TrimPrefix(strings.ToLower(id), "0x")
-	if len(digits) < shortestPrefix || len(digits) > 32 || strings.Trim(digits, "0123456789abcdef") != "" {
+	if len(digits) < minPrefix || len(digits) > 32 || strings.Trim(digits, "0123456789abcdef") != "" {
 		return ""
 	}
 	return digits
@@ -159,9 +160,11 @@ func (f Finder) findSpans(ctx context.Context, run *runs.Run, id string) (matche
 				return
 			}
 			m = &Match{Kind: kind, ID: id, Run: run.ID, runs: []*runs.Run{run}, trace: b.TraceID[i]}
-			if known[key{kind, m.trace}], matches = m, append(matches, m); kind == Request {
-				m.Process = processName(run, b.Process)
+			if kind == Request {
+				m.Process = describe(processOf(run, b.Process).SenderOf(b.Attributes(i), f.Dialect))
 			}
+			known[key{kind, m.trace}] = m
+			matches = append(matches, m)
 		}
 		if record.Timed(b.Start[i], b.End[i]) {
 			m.cover(runs.Instant(b.Start[i]), runs.Instant(b.End[i]))
@@ -174,7 +177,8 @@ func (f Finder) findSpans(ctx context.Context, run *runs.Run, id string) (matche
 			if f.within != nil && b.TraceID[i] != f.within[0] {
 				continue
 			}
-			if hex.Encode(text[:], b.TraceID[i][:]); digits != "" && string(text[:len(digits)]) == digits || whole && b.TraceID[i] == trace {
+			hex.Encode(text[:], b.TraceID[i][:])
+			if digits != "" && string(text[:len(digits)]) == digits || whole && b.TraceID[i] == trace {
 				note(Trace, string(text[:]), b, i)
 			}
 			if serves && isRequest(b, i) {
@@ -209,7 +213,7 @@ func isRequestID(given []byte, id string) bool {
 		return false
 	}
 	number, added := bytes.CutPrefix(given[len(id):], []byte("-"))
-	return len(given) == len(id) || added && len(id) >= shortestPrefix && len(number) > 0 && len(bytes.Trim(number, "0123456789")) == 0
+	return len(given) == len(id) || added && len(id) >= minPrefix && len(number) > 0 && len(bytes.Trim(number, "0123456789")) == 0
 }
 
 func (m *Match) cover(start, end time.Time) {

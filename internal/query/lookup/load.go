@@ -18,30 +18,31 @@ const maxSpans = 100_000
 
 // loaded is a span as it was stored.
 type loaded struct {
+	Namesake
 	trace      [16]byte
 	id, parent uint64
-	start, end int64
 	name       string
-	process    *runs.Process
 	// keys, values and detail are its row of those columns.
 	keys           string
 	values, detail []byte
 
 	// own marks a span of the match's own runs, and wanted one that has the request's id.
-	own, wanted, open bool
+	own, wanted bool
 	// below means that its parent did arrive, but is no part of the match.
 	below bool
 }
 
 func (s *loaded) ref() reduce.Ref { return reduce.RefOf(s.trace, s.id) }
 
-func (s *loaded) timed() bool { return record.Timed(s.start, s.end) }
+func (s *loaded) timed() bool { return record.Timed(s.Start, s.End) }
 
 // loader collects the spans of a match's traces.
 type loader struct {
 	spans []*loaded
 	// dropped counts the spans beyond maxSpans.
 	dropped int
+	// open has the latest report of each open span, by its ids.
+	open map[reduce.Ref][]*loaded
 }
 
 // load reads the match's traces from its own runs, and from the others what happened meanwhile.
@@ -53,7 +54,7 @@ func (f Finder) load(ctx context.Context, m *Match) (*loader, error) {
 	if m.Kind != Rollout {
 		traces[reduce.RefOf(m.trace, 0).Trace] = true
 	}
-	l, open := &loader{}, map[reduce.Ref]*loaded{}
+	l := &loader{open: map[reduce.Ref][]*loaded{}}
 	isRequest, events := newRequestTest(f.Dialect.Serving.RequestID, m.ID), openspan.NewReader()
 	for _, run := range f.Runs {
 		own, life := slices.Contains(m.runs, run), run.Activity(record.Traces)
@@ -71,17 +72,20 @@ func (f Finder) load(ctx context.Context, m *Match) (*loader, error) {
 					if !traces[ref.Trace] || own && m.Kind == Rollout && members[ref] == nil {
 						continue
 					}
+					sender := processOf(run, b.Process).SenderOf(b.Attributes(i), f.Dialect)
 					s := &loaded{
-						trace: b.TraceID[i], id: b.SpanID[i], parent: b.ParentID[i], start: b.Start[i], end: b.End[i], name: b.Name.At(i),
-						process: processOf(run, b.Process), keys: b.Keys.At(i), values: slices.Clone(b.Values.At(i)),
+						Namesake: Namesake{Sender: sender, Start: b.Start[i], End: b.End[i]},
+						trace:    b.TraceID[i], id: b.SpanID[i], parent: b.ParentID[i], name: b.Name.At(i),
+						keys: b.Keys.At(i), values: slices.Clone(b.Values.At(i)),
 						own: own, wanted: own && m.Kind == Request && isRequest(b, i), below: members[ref] != nil && members[ref].Whole,
 					}
 					if signal == record.Traces {
 						s.detail = slices.Clone(b.Detail.At(i))
 						l.add(s)
-					} else if span, ok := events.Read(b, i); ok && (open[ref] == nil || open[ref].end < span.Seen) {
-						s.name, s.parent, s.start, s.end, s.open = span.Name, span.ParentID, span.Start, span.Seen, true
-						open[ref] = s
+					} else if report, ok := events.Read(b, i); ok {
+						s.name, s.parent = report.Name, report.ParentID
+						s.Namesake = Namesake{Sender: sender, Start: report.Start, End: report.Seen, Open: true}
+						l.addOpen(s)
 					}
 				}
 				return nil
@@ -92,21 +96,37 @@ func (f Finder) load(ctx context.Context, m *Match) (*loader, error) {
 		}
 	}
 	for _, s := range l.spans {
-		delete(open, s.ref())
+		if reports := l.open[s.ref()]; reports != nil {
+			l.open[s.ref()] = slices.DeleteFunc(reports, func(report *loaded) bool { return s.Finishes(report.Namesake) })
+		}
 	}
-	for _, s := range open {
-		l.add(s)
+	for _, reports := range l.open {
+		for _, s := range reports {
+			l.add(s)
+		}
 	}
 	l.prune()
 	slices.SortFunc(l.spans, func(a, b *loaded) int {
-		return cmp.Or(cmp.Compare(a.start, b.start), cmp.Compare(b.end, a.end), cmp.Compare(a.id, b.id))
+		return cmp.Or(cmp.Compare(a.Start, b.Start), cmp.Compare(b.End, a.End), cmp.Compare(a.id, b.id),
+			cmp.Compare(a.Sender.Rank, b.Sender.Rank), cmp.Compare(a.Sender.ID, b.Sender.ID))
 	})
 	return l, nil
 }
 
 func (l *loader) add(s *loaded) {
-	if l.spans = append(l.spans, s); len(l.spans) == 2*maxSpans {
+	l.spans = append(l.spans, s)
+	if len(l.spans) == 2*maxSpans {
 		l.prune()
+	}
+}
+
+func (l *loader) addOpen(s *loaded) {
+	reports := l.open[s.ref()]
+	at := slices.IndexFunc(reports, func(other *loaded) bool { return other.Sender == s.Sender })
+	if at < 0 {
+		l.open[s.ref()] = append(reports, s)
+	} else if reports[at].End < s.End {
+		reports[at] = s
 	}
 }
 
@@ -118,19 +138,17 @@ func (l *loader) prune() {
 		if s.wanted {
 			return 1 << 62
 		}
-		return s.end - s.start
+		return s.End - s.Start
 	}
 	slices.SortFunc(l.spans, func(a, b *loaded) int {
-		return cmp.Or(cmp.Compare(weight(b), weight(a)), cmp.Compare(a.start, b.start))
+		return cmp.Or(cmp.Compare(weight(b), weight(a)), cmp.Compare(a.Start, b.Start))
 	})
 	l.dropped += len(l.spans) - maxSpans
 	l.spans = slices.Delete(l.spans, maxSpans, len(l.spans))
 }
 
-func processName(run *runs.Run, id record.ProcessID) string { return describe(processOf(run, id)) }
-
-// describe names a process in few words.
-func describe(p *runs.Process) string {
+// describe names a sender in few words.
+func describe(p runs.Sender) string {
 	switch {
 	case p.Rank != unknown.Int && p.Host != "":
 		return fmt.Sprintf("rank %d on %s", p.Rank, p.Host)

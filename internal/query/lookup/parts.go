@@ -32,7 +32,8 @@ func (f Finder) addParts(ctx context.Context, t *Tree) error {
 			continue
 		}
 		trace, _ := hex.DecodeString(s.TraceID) // It was written from these bytes.
-		spans[place{record.TraceKey((*[16]byte)(trace)), s.Start.UnixNano()}], starts = s, append(starts, s.Start)
+		spans[place{record.TraceKey((*[16]byte)(trace)), s.Start.UnixNano()}] = s
+		starts = append(starts, s.Start)
 		timed = timed || slices.ContainsFunc(slices.Collect(maps.Keys(s.Attributes)), f.Dialect.Serving.TTFT.Has)
 	}
 	if !timed {

@@ -14,22 +14,21 @@ import (
 	"github.com/steplens/steplens/internal/summary/samples"
 )
 
-// Severities are OpenTelemetry's, the least first. Each has four numbers.
+// Severities are OpenTelemetry's, the lowest first. Each has four numbers.
 var Severities = []string{"trace", "debug", "info", "warn", "error", "fatal"}
 
 // LogQuery filters logs. What is left out does not filter.
 type LogQuery struct {
 	Rank *int64
-	// Severity is the least of Severities to keep.
+	// Severity is the lowest of Severities to keep.
 	Severity string
 	// Text is sought in the body, the event's name and the attributes' values, in any letter case.
 	Text          string
 	NewestFirst   bool
 	Offset, Limit int
 
-	ofSpan bool
-	trace  [16]byte
-	span   uint64
+	// span, unless it is nil, keeps the records that were made within that span.
+	span *chosenSpan
 }
 
 // Logs is one page of log records.
@@ -53,18 +52,22 @@ type Log struct {
 // Logs returns a page of the records that match, in order of time. It scans
 // twice, so as to hold only the times of the matches and the records of the page.
 func (s Scope) Logs(ctx context.Context, q LogQuery) (*Logs, error) {
-	processes, senders := s.senders(record.Logs, func(p *runs.Process) bool { return q.Rank == nil || int64(p.Rank) == *q.Rank })
+	processes, senders := s.senders(record.Logs, mayHaveRank(q.Rank))
 	query := record.Query{Signal: record.Logs, Processes: processes, Columns: record.AllColumns &^ record.Envelopes}
-	if q.ofSpan {
-		query.Traces = [][16]byte{q.trace}
+	if q.span != nil {
+		query.Traces = [][16]byte{q.span.trace}
+	}
+	senderOf := func(b *record.Block, i int) runs.Sender {
+		return senders[b.Process].SenderOf(b.Attributes(i), s.Dialect)
 	}
 	// A match is known by its place in a scan, which is the same each time.
 	type match struct{ time, place int64 }
 	var matches []match
-	place, keeps := int64(0), q.test()
+	place, keeps := int64(0), q.test(senderOf)
 	err := s.Source.Scan(ctx, query, func(b *record.Block) error {
 		for i := range b.Len() {
-			if place++; keeps(b, i) {
+			place++
+			if keeps(b, i) {
 				matches = append(matches, match{b.Time(i), place})
 			}
 		}
@@ -88,19 +91,23 @@ func (s Scope) Logs(ctx context.Context, q LogQuery) (*Logs, error) {
 	place = 0
 	return logs, s.Source.Scan(ctx, query, func(b *record.Block) error {
 		for i := range b.Len() {
-			if place++; wanted[place] != nil {
-				*wanted[place] = readLog(b, i, senders[b.Process])
+			place++
+			if log := wanted[place]; log != nil {
+				*log = readLog(b, i, senders[b.Process].origin(senderOf(b, i).Rank))
 			}
 		}
 		return nil
 	})
 }
 
-func (q LogQuery) test() func(*record.Block, int) bool {
-	least, text := slices.Index(Severities, q.Severity), strings.ToLower(q.Text)
+func (q LogQuery) test(senderOf func(*record.Block, int) runs.Sender) func(*record.Block, int) bool {
+	minSeverity, text := slices.Index(Severities, q.Severity), strings.ToLower(q.Text)
 	has := func(s string) bool { return strings.Contains(strings.ToLower(s), text) }
 	return func(b *record.Block, i int) bool {
-		if q.ofSpan && (b.SpanID[i] != q.span || b.TraceID[i] != q.trace) || least >= 0 && slices.Index(Severities, severityOf(b, i)) < least {
+		switch {
+		case q.span != nil && !(q.span.hasIDs(b, i) && q.span.owns(senderOf(b, i), b.Time(i))),
+			q.Rank != nil && (*q.Rank < 0 || int64(senderOf(b, i).Rank) != *q.Rank),
+			minSeverity >= 0 && slices.Index(Severities, severityOf(b, i)) < minSeverity:
 			return false
 		}
 		// Stack samples are numbers for flame graphs, and would bury the rest. Their name finds them.
@@ -134,9 +141,9 @@ func severityOf(b *record.Block, i int) string {
 	return ""
 }
 
-func readLog(b *record.Block, i int, from sender) Log {
+func readLog(b *record.Block, i int, from Origin) Log {
 	log := Log{
-		Origin: from.origin(), Time: runs.Instant(b.Time(i)), Severity: severityOf(b, i), Event: clip(b.Name.At(i)),
+		Origin: from, Time: runs.Instant(b.Time(i)), Severity: severityOf(b, i), Event: clip(b.Name.At(i)),
 		Body: clip(record.LogBody(b.Detail.At(i)).Text()), Attributes: attributesOf(b.Attributes(i)),
 	}
 	if b.TraceID[i] != [16]byte{} {

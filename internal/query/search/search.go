@@ -1,103 +1,33 @@
 package search
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"encoding/hex"
-	"errors"
 	"fmt"
-	"regexp"
 	"slices"
-	"strconv"
-	"strings"
 	"time"
 
+	"github.com/steplens/steplens/internal/dialect"
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/runs"
 	"github.com/steplens/steplens/internal/support/unknown"
 )
-
-// Term is one condition of a search, such as dl.iteration=41.
-type Term struct {
-	key, operator, text string
-	number              float64
-	isNumber            bool
-}
-
-// The keys that stand for a span's own fields.
-const (
-	keyName     = "name"
-	keyDuration = "duration"
-	keyStatus   = "status"
-	keyRank     = "rank"
-)
-
-var termPattern = regexp.MustCompile(`^\s*([^\s=<>~!]+)\s*(=|!=|<=|>=|<|>|~)\s*("[^"]*"|[^\s"]+)`)
-
-// maxTerms bounds the work for each span.
-const maxTerms = 16
-
-// ParseSearch reads terms such as: name=forward rank=5 duration>100ms error.type~"timed out".
-func ParseSearch(text string) (terms []Term, err error) {
-	for rest := strings.TrimSpace(text); rest != ""; {
-		parts := termPattern.FindStringSubmatch(rest)
-		if parts == nil || len(terms) == maxTerms {
-			return nil, fmt.Errorf("cannot read %q; write up to %d terms such as key=value, key~part or key>3, with quotes around a value that has spaces", strings.TrimSpace(rest), maxTerms)
-		}
-		t := Term{key: parts[1], operator: parts[2], text: strings.Trim(parts[3], `"`)}
-		t.number, err = strconv.ParseFloat(t.text, 64)
-		if length, unitErr := time.ParseDuration(t.text); t.key == keyDuration && unitErr == nil {
-			t.number, err = length.Seconds(), nil
-		}
-		if t.isNumber = err == nil; !t.isNumber && (t.key == keyDuration || strings.ContainsAny(t.operator, "<>")) {
-			return nil, fmt.Errorf("%s%s needs a number, or for duration a length such as 250ms", t.key, t.operator)
-		}
-		terms, rest = append(terms, t), rest[len(parts[0]):]
-	}
-	if len(terms) == 0 {
-		return nil, errors.New("the search is empty")
-	}
-	return terms, nil
-}
-
-func (t *Term) holdsOfText(text []byte) bool {
-	if t.operator == "~" {
-		return bytes.Contains(bytes.ToLower(text), []byte(strings.ToLower(t.text)))
-	}
-	return t.operator == "=" && string(text) == t.text || t.operator == "!=" && string(text) != t.text
-}
-
-func (t *Term) holdsOfNumber(n float64) bool {
-	return n < t.number && (t.operator[0] == '<' || t.operator == "!=") || n > t.number && (t.operator[0] == '>' || t.operator == "!=") ||
-		n == t.number && t.operator != "!=" && strings.HasSuffix(t.operator, "=")
-}
-
-func (t *Term) holds(v record.Value) bool {
-	// Past this, a float64 cannot tell neighbouring ids apart.
-	const exact = 1 << 53
-	if t.isNumber && t.operator != "~" && (t.number < exact || strings.ContainsAny(t.operator, "<>")) {
-		if n, ok := v.Float(); ok {
-			return t.holdsOfNumber(n)
-		}
-	}
-	if v.Kind() == record.String {
-		return t.holdsOfText(v.Bytes())
-	}
-	return v.Present() && t.holdsOfText([]byte(v.Text()))
-}
 
 // Found is the outcome of a search.
 type Found struct {
 	Total int `json:"total"`
 	// Spans are the longest of the matches, the longest first.
 	Spans []Hit `json:"spans"`
+	// Notes say why nothing matches.
+	Notes []string `json:"notes,omitempty"`
 }
 
 // Hit is a span that a search found.
 type Hit struct {
 	Origin
-	Name    string    `json:"name"`
+	Name string `json:"name"`
+	// Start and Seconds are zero if the span's times are impossible.
 	Start   time.Time `json:"start,omitzero"`
 	Seconds float64   `json:"seconds,omitempty"`
 	TraceID string    `json:"trace_id"`
@@ -115,103 +45,198 @@ func (f *Found) trim() {
 }
 
 // Search returns the spans of which every term holds. An attribute that a span lacks is sought in its resource.
+// A span's own fields are what the SQL view spans has, and no term holds of one that is NULL there.
 func (s Scope) Search(ctx context.Context, terms []Term) (*Found, error) {
-	processes, senders := s.senders(record.Traces, func(p *runs.Process) bool {
-		return p.Rank == unknown.Int || !slices.ContainsFunc(terms, func(t Term) bool { return t.key == keyRank && !t.holdsOfNumber(float64(p.Rank)) })
-	})
-	query := record.Query{Signal: record.Traces, Processes: processes, Columns: record.IDs | record.Times | record.Names}
-	keys := make([][]string, len(terms))
-	for i, t := range terms {
-		switch t.key {
-		case keyName, keyDuration:
-		case keyStatus:
-			query.Columns |= record.Details
-		case keyRank:
-			keys[i], query.Columns = s.Dialect.Process.Rank, query.Columns|record.Attributes
-		default:
-			keys[i], query.Columns = []string{t.key}, query.Columns|record.Attributes
-		}
+	ranksOnSpans, err := runs.HaveRanksOnSpans(ctx, s.Source, s.Runs, s.Dialect)
+	if err != nil {
+		return nil, err
 	}
-	var shares []*searcher
-	err := ScanInShares(ctx, s.Source, query, func() func(*record.Block) {
-		shares = append(shares, newSearcher(terms, keys, senders))
-		return shares[len(shares)-1].visit
+	processes, senders := s.senders(record.Traces, func(p *runs.Process) bool {
+		return p.Rank == unknown.Int || !slices.ContainsFunc(terms, func(t Term) bool { return t.field == fieldRank && !t.holdsOfNumber(float64(p.Rank)) })
 	})
+	query := record.Query{Signal: record.Traces, Processes: processes, Columns: columnsFor(terms, ranksOnSpans)}
+	var shares []*searcher
+	err = ScanInShares(ctx, s.Source, query, func() func(*record.Block) {
+		share := &searcher{tester: newTester(terms, s.Dialect, ranksOnSpans), senders: senders, minSeconds: -1}
+		shares = append(shares, share)
+		return share.visit
+	})
+	if err != nil {
+		return nil, err
+	}
 	found := &Found{Spans: []Hit{}}
 	for _, share := range shares {
-		found.Total, found.Spans = found.Total+share.Total, append(found.Spans, share.Spans...)
+		found.Total += share.Total
+		found.Spans = append(found.Spans, share.Spans...)
 	}
 	found.trim()
+	if found.Total == 0 {
+		found.Notes, err = s.explainNoMatch(ctx, terms, ranksOnSpans)
+	}
 	return found, err
+}
+
+func columnsFor(terms []Term, ranksOnSpans bool) record.Columns {
+	columns := record.IDs | record.Times | record.Names
+	for _, t := range terms {
+		if t.field == fieldStatus {
+			columns |= record.Details
+		}
+		if t.field == fieldStatus || t.field == fieldAttribute || ranksOnSpans {
+			columns |= record.Attributes
+		}
+	}
+	return columns
 }
 
 // searcher is one core's share of a search.
 type searcher struct {
 	Found
-	terms   []Term
-	keys    [][]string
+	*tester
 	senders map[record.ProcessID]sender
-	picker  *record.Picker
-	named   *record.Memo[bool]
-	// inherited says of each term whether it holds of the block's resource.
-	inherited []bool
-	// floor is the length that a hit must reach, once there are enough.
-	floor float64
-}
-
-func newSearcher(terms []Term, keys [][]string, senders map[record.ProcessID]sender) *searcher {
-	return &searcher{
-		terms: terms, keys: keys, senders: senders, picker: record.NewPicker(keys...), inherited: make([]bool, len(terms)), floor: -1,
-		named: record.NewMemo(func(name string) bool {
-			return !slices.ContainsFunc(terms, func(t Term) bool { return t.key == keyName && !t.holdsOfText([]byte(name)) })
-		}),
-	}
+	// minSeconds is the length that a hit must exceed to be listed, once there are enough.
+	minSeconds float64
 }
 
 func (s *searcher) visit(b *record.Block) {
-	from := s.senders[b.Process]
-	for n := range s.terms {
-		s.inherited[n] = s.terms[n].holds(from.Attribute(s.keys[n]...))
-	}
+	s.enter(b, s.senders[b.Process])
 	for i := range b.Len() {
-		seconds := 0.0
-		if record.Timed(b.Start[i], b.End[i]) {
-			seconds = float64(b.End[i]-b.Start[i]) / 1e9
-		}
-		if !s.named.At(&b.Name, i) || !s.matches(b, i, seconds) {
+		if !s.allHold(i) {
 			continue
 		}
-		if s.Total++; seconds <= s.floor {
+		s.Total++
+		seconds, timed := s.number(fieldDuration, i)
+		if seconds <= s.minSeconds {
 			continue
 		}
-		s.Spans = append(s.Spans, Hit{
-			from.origin(), clip(b.Name.At(i)), runs.Instant(b.Start[i]), seconds, hex.EncodeToString(b.TraceID[i][:]), fmt.Sprintf("%016x", b.SpanID[i]),
-		})
+		hit := Hit{
+			Origin: s.from.origin(s.rank(i)), Name: clip(b.Name.At(i)), Seconds: seconds,
+			TraceID: hex.EncodeToString(b.TraceID[i][:]), SpanID: fmt.Sprintf("%016x", b.SpanID[i]),
+		}
+		if timed {
+			hit.Start = runs.Instant(b.Start[i])
+		}
+		s.Spans = append(s.Spans, hit)
 		if len(s.Spans) == 2*maxHits {
 			s.trim()
-			s.floor = s.Spans[maxHits-1].Seconds
+			s.minSeconds = s.Spans[maxHits-1].Seconds
 		}
 	}
 }
 
-func (s *searcher) matches(b *record.Block, i int, seconds float64) bool {
-	var values []record.Value
-	for n := range s.terms {
-		t, holds := &s.terms[n], true
-		switch {
-		case s.keys[n] != nil:
-			if values == nil {
-				values = s.picker.Pick(b, i)
-			}
-			holds = values[n].Present() && t.holds(values[n]) || !values[n].Present() && s.inherited[n]
-		case t.key == keyDuration:
-			holds = t.holdsOfNumber(seconds)
-		case t.key == keyStatus:
-			holds = t.holdsOfText([]byte(record.ReadSpanDetail(b.Detail.At(i)).Status.String()))
-		}
-		if !holds {
+// tester tests terms against the spans of one block at a time. It is not safe for concurrent use.
+type tester struct {
+	terms        []Term
+	dialect      *dialect.Dialect
+	ranksOnSpans bool
+	// attributes has a field for each term, and failures one for all that can say that a span failed.
+	attributes, failures *record.Picker
+	// byName remembers, for each term about the name, which names it holds of.
+	byName []*record.Memo[bool]
+
+	block *record.Block
+	from  sender
+	// inherited is the value of each term's attribute in the block's resource.
+	inherited []record.Value
+}
+
+func newTester(terms []Term, d *dialect.Dialect, ranksOnSpans bool) *tester {
+	t := &tester{
+		terms: terms, dialect: d, ranksOnSpans: ranksOnSpans, failures: record.NewPicker(d.Rollouts.FailureKeys()),
+		inherited: make([]record.Value, len(terms)),
+	}
+	var keys [][]string
+	for _, term := range terms {
+		keys = append(keys, term.attributeKeys())
+		t.byName = append(t.byName, record.NewMemo(term.holdsOfText))
+	}
+	t.attributes = record.NewPicker(keys...)
+	return t
+}
+
+// enter makes the other methods read a block.
+func (t *tester) enter(b *record.Block, from sender) {
+	t.block, t.from = b, from
+	for n := range t.terms {
+		t.inherited[n] = from.Attribute(t.terms[n].attributeKeys()...)
+	}
+}
+
+func (t *tester) allHold(i int) bool {
+	for n := range t.terms {
+		if !t.holds(n, i) {
 			return false
 		}
 	}
 	return true
+}
+
+// holds reports whether term n holds of span i.
+func (t *tester) holds(n, i int) bool {
+	term := &t.terms[n]
+	switch term.field {
+	case fieldAttribute:
+		return term.holdsOfValue(t.attribute(n, i))
+	case fieldName:
+		return t.byName[n].At(&t.block.Name, i)
+	case fieldDuration, fieldRank:
+		number, known := t.number(term.field, i)
+		return known && term.holdsOfNumber(number)
+	}
+	text := t.text(term.field, i)
+	return text != "" && term.holdsOfText(text)
+}
+
+func (t *tester) attribute(n, i int) record.Value {
+	if value := t.attributes.Pick(t.block, i)[n]; value.Present() {
+		return value
+	}
+	return t.inherited[n]
+}
+
+func (t *tester) rank(i int) int {
+	if !t.ranksOnSpans {
+		return t.from.Rank
+	}
+	return t.from.SenderOf(t.block.Attributes(i), t.dialect).Rank
+}
+
+// number returns the rank or the duration in seconds.
+func (t *tester) number(f field, i int) (n float64, known bool) {
+	if f == fieldRank {
+		rank := t.rank(i)
+		return float64(rank), rank != unknown.Int
+	}
+	if b := t.block; record.Timed(b.Start[i], b.End[i]) {
+		return float64(b.End[i]-b.Start[i]) / 1e9, true
+	}
+	return 0, false
+}
+
+// text returns any field that is text, or "" if the span lacks it.
+func (t *tester) text(f field, i int) string {
+	b := t.block
+	switch {
+	case f == fieldName:
+		return b.Name.At(i)
+	case f == fieldStatus:
+		status := record.ReadSpanDetail(b.Detail.At(i)).Status
+		if t.failures.Any(b, i) {
+			status = runs.SpanStatus(b.Name.At(i), status, b.Attributes(i), t.dialect)
+		}
+		return status.String()
+	case f == fieldHost:
+		return t.from.Host
+	case f == fieldService:
+		return t.from.Service
+	case f == fieldRun:
+		return t.from.run.ID
+	case f == fieldTraceID && b.TraceID[i] != [16]byte{}:
+		return hex.EncodeToString(b.TraceID[i][:])
+	case f == fieldSpanID && b.SpanID[i] != 0:
+		return fmt.Sprintf("%016x", b.SpanID[i])
+	case f == fieldParentID && b.ParentID[i] != 0:
+		return fmt.Sprintf("%016x", b.ParentID[i])
+	}
+	return ""
 }

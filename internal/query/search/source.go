@@ -8,6 +8,8 @@ import (
 	"errors"
 	"runtime"
 	"slices"
+	"strconv"
+	"strings"
 
 	"golang.org/x/sync/errgroup"
 
@@ -34,6 +36,8 @@ type Origin struct {
 	Service string `json:"service,omitempty"`
 	Host    string `json:"host,omitempty"`
 	Rank    *int   `json:"rank,omitempty"`
+	// Sender is a runs.Sender's Key.
+	Sender string `json:"sender"`
 }
 
 type sender struct {
@@ -41,12 +45,35 @@ type sender struct {
 	run *runs.Run
 }
 
-func (s sender) origin() Origin {
-	o := Origin{Run: s.run.ID, Service: s.Service, Host: s.Host}
-	if s.Rank != unknown.Int {
-		o.Rank = &s.Rank
+// origin takes the rank of the record, which its process may lack.
+func (s sender) origin(rank int) Origin {
+	o := Origin{Run: s.run.ID, Service: s.Service, Host: s.Host, Sender: runs.Sender{Process: s.Process, Rank: rank}.Key()}
+	if rank != unknown.Int {
+		o.Rank = &rank
 	}
 	return o
+}
+
+// mayHaveRank keeps the processes that can have records of a rank. A nil rank keeps all.
+func mayHaveRank(rank *int64) func(*runs.Process) bool {
+	return func(p *runs.Process) bool { return rank == nil || p.Rank == unknown.Int || int64(p.Rank) == *rank }
+}
+
+// senderWithKey is the inverse of runs.Sender's Key.
+func (s Scope) senderWithKey(key string) (runs.Sender, bool) {
+	process, rankText, _ := strings.Cut(key, "-")
+	rank, err := strconv.Atoi(rankText)
+	if err != nil {
+		rank = unknown.Int
+	}
+	for _, run := range s.Runs {
+		for _, p := range run.Processes {
+			if runs.ProcessKey(p.ID) == process {
+				return runs.Sender{Process: p, Rank: rank}, true
+			}
+		}
+	}
+	return runs.Sender{}, false
 }
 
 // senders returns the processes that sent a signal and pass a test, which may be nil.
@@ -55,7 +82,8 @@ func (s Scope) senders(signal record.Signal, keep func(*runs.Process) bool) (ids
 	for _, run := range s.Runs {
 		for _, p := range run.Processes {
 			if p.Activity[signal].Count > 0 && (keep == nil || keep(p)) {
-				ids, byID[p.ID] = append(ids, p.ID), sender{p, run}
+				ids = append(ids, p.ID)
+				byID[p.ID] = sender{p, run}
 			}
 		}
 	}
@@ -78,14 +106,14 @@ func ScanInShares(ctx context.Context, source record.Source, query record.Query,
 	return group.Wait()
 }
 
-// longestText keeps one huge attribute or log from swelling a reply. It is enough for a deep stack.
-const longestText = 16 << 10
+// maxTextBytes keeps one huge attribute or log from swelling a reply. It is enough for a deep stack.
+const maxTextBytes = 16 << 10
 
 func clip(text string) string {
-	if len(text) <= longestText {
+	if len(text) <= maxTextBytes {
 		return text
 	}
-	return words.Cut(text, longestText) + " (cut; steplens export has it whole)"
+	return words.Cut(text, maxTextBytes) + " (cut; steplens export has it whole)"
 }
 
 // Attribute is an attribute with its value as text, in which JavaScript cannot round a number.

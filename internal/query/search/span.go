@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/hex"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -12,8 +13,10 @@ import (
 	tracepb "go.opentelemetry.io/proto/otlp/trace/v1"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/steplens/steplens/internal/query/lookup"
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/runs"
+	"github.com/steplens/steplens/internal/summary/openspan"
 )
 
 // Span is all that is stored of one span. One that is still open has only its logs.
@@ -46,39 +49,107 @@ type Link struct {
 // maxEvents, which also bounds links and logs, is the SDKs' default limit.
 const maxEvents = 128
 
-// Span returns the span with those ids, in hex. Of several, it takes the one that began at that instant.
-func (s Scope) Span(ctx context.Context, traceHex, spanHex string, at time.Time) (*Span, error) {
-	trace, ok := traceID(traceHex)
-	id, err := strconv.ParseUint(spanHex, 16, 64)
+// SpanQuery names a span.
+type SpanQuery struct {
+	// Trace and Span are its ids, in hex.
+	Trace, Span string
+	// Sender and At, which is its start, choose among the spans that have those ids. Either may be left out.
+	Sender string
+	At     time.Time
+}
+
+// chosenSpan is one span, and the others that have its ids.
+type chosenSpan struct {
+	trace     [16]byte
+	id        uint64
+	namesakes []lookup.Namesake
+	// index is its place in namesakes, or -1 if it has not arrived.
+	index int
+}
+
+func (c *chosenSpan) hasIDs(b *record.Block, i int) bool {
+	return b.SpanID[i] == c.id && b.TraceID[i] == c.trace
+}
+
+// owns reports whether a log record with the span's ids was made within it.
+func (c *chosenSpan) owns(from runs.Sender, unixNano int64) bool {
+	// The first test spares most records the comparison with every namesake.
+	return (c.index < 0 || c.namesakes[c.index].MayOwn(from, unixNano)) && lookup.Owner(c.namesakes, from, unixNano) == c.index
+}
+
+// offer adds a span that has the ids, and reports whether it is now the chosen one.
+func (c *chosenSpan) offer(n lookup.Namesake, q SpanQuery) bool {
+	c.namesakes = append(c.namesakes, n)
+	chosen := (q.Sender == "" || q.Sender == n.Sender.Key()) && (c.index < 0 || n.Start == q.At.UnixNano())
+	if chosen {
+		c.index = len(c.namesakes) - 1
+	}
+	return chosen
+}
+
+// Span returns the span that a query names, with its own logs.
+func (s Scope) Span(ctx context.Context, q SpanQuery) (*Span, error) {
+	trace, ok := traceID(q.Trace)
+	id, err := strconv.ParseUint(q.Span, 16, 64)
 	if !ok || err != nil {
 		return nil, fmt.Errorf("%w: a trace id has 32 hex digits, and a span id 16", ErrNotFound)
 	}
-	span := &Span{}
-	processes, senders := s.senders(record.Traces, nil)
-	query := record.Query{Signal: record.Traces, Processes: processes, Columns: record.AllColumns, Traces: [][16]byte{trace}}
-	err = s.Source.Scan(ctx, query, func(b *record.Block) error {
-		for i := range b.Len() {
-			if b.SpanID[i] == id && b.TraceID[i] == trace && (span.Origin == nil || b.Start[i] == at.UnixNano()) {
-				if err := span.read(b, i, senders[b.Process]); err != nil {
-					return err
-				}
-			}
+	span, chosen := &Span{}, &chosenSpan{trace: trace, id: id, index: -1}
+	err = s.scanIDs(ctx, record.Traces, chosen, func(b *record.Block, i int, from sender) error {
+		n := lookup.Namesake{Sender: from.SenderOf(b.Attributes(i), s.Dialect), Start: b.Start[i], End: b.End[i]}
+		if chosen.offer(n, q) {
+			return span.read(b, i, from, n.Sender.Rank)
 		}
 		return nil
 	})
 	if err != nil {
 		return nil, err
 	}
-	if span.Logs, err = s.Logs(ctx, LogQuery{trace: trace, span: id, ofSpan: true, Limit: maxEvents}); err != nil {
+	reports := openspan.NewReader()
+	err = s.scanIDs(ctx, record.Logs, chosen, func(b *record.Block, i int, from sender) error {
+		report, ok := reports.Read(b, i)
+		if !ok {
+			return nil
+		}
+		open := lookup.Namesake{Sender: from.SenderOf(b.Attributes(i), s.Dialect), Start: report.Start, End: report.Seen, Open: true}
+		isKnown := func(n lookup.Namesake) bool {
+			return n.Finishes(open) || n.Sender == open.Sender && n.Start == open.Start
+		}
+		if !slices.ContainsFunc(chosen.namesakes, isKnown) && chosen.offer(open, q) {
+			*span = Span{}
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	if span.Logs, err = s.Logs(ctx, LogQuery{span: chosen, Limit: maxEvents}); err != nil {
 		return nil, err
 	}
 	if span.Origin == nil && span.Logs.Total == 0 {
-		return nil, fmt.Errorf("%w: trace %s has no span %s", ErrNotFound, traceHex, spanHex)
+		return nil, fmt.Errorf("%w: trace %s has no span %s", ErrNotFound, q.Trace, q.Span)
 	}
 	return span, nil
 }
 
-func (s *Span) read(b *record.Block, i int, from sender) error {
+// scanIDs visits the records of a signal that have a span's ids.
+func (s Scope) scanIDs(ctx context.Context, signal record.Signal, of *chosenSpan, visit func(*record.Block, int, sender) error) error {
+	processes, senders := s.senders(signal, nil)
+	query := record.Query{Signal: signal, Processes: processes, Columns: record.AllColumns, Traces: [][16]byte{of.trace}}
+	return s.Source.Scan(ctx, query, func(b *record.Block) error {
+		for i := range b.Len() {
+			if !of.hasIDs(b, i) {
+				continue
+			}
+			if err := visit(b, i, senders[b.Process]); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+func (s *Span) read(b *record.Block, i int, from sender, rank int) error {
 	request := &tracepb.TracesData{}
 	if err := proto.Unmarshal(b.Request(i, i+1).Proto, request); err != nil {
 		return err
@@ -86,7 +157,7 @@ func (s *Span) read(b *record.Block, i int, from sender) error {
 	scope := request.GetResourceSpans()[0].GetScopeSpans()[0]
 	sent := scope.GetSpans()[0]
 	*s = Span{
-		Origin: new(from.origin()), Scope: clip(strings.TrimSpace(scope.GetScope().GetName() + " " + scope.GetScope().GetVersion())),
+		Origin: new(from.origin(rank)), Scope: clip(strings.TrimSpace(scope.GetScope().GetName() + " " + scope.GetScope().GetVersion())),
 		Error: clip(sent.GetStatus().GetMessage()), Attributes: attributesOf(b.Attributes(i)), Resource: attributesOf(from.Attributes()),
 	}
 	if sent.GetKind() > tracepb.Span_SPAN_KIND_INTERNAL {

@@ -12,8 +12,6 @@ import (
 
 	"github.com/steplens/steplens/internal/query/lookup"
 	"github.com/steplens/steplens/internal/record"
-	"github.com/steplens/steplens/internal/runs"
-	"github.com/steplens/steplens/internal/support/unknown"
 )
 
 // TraceQuery names a trace, rollout or request. It needs an ID or an At.
@@ -27,6 +25,9 @@ type TraceQuery struct {
 	Seconds float64
 	// Span is the id of the span to select.
 	Span string
+	// LogSender, if set, says that Span and At are those of a log record, and is that record's Sender.
+	// The span within which the record was made is then selected.
+	LogSender string
 }
 
 // Trace is a tree of spans without their attributes, or else the things to choose among.
@@ -36,7 +37,7 @@ type Trace struct {
 	Match   *lookup.Match `json:"match,omitempty"`
 	Seconds float64       `json:"seconds,omitempty"`
 	Notes   []string      `json:"notes,omitempty"`
-	// Texts holds the names, processes and trace ids, which spans give as indexes.
+	// Texts holds the names, processes, senders and trace ids, which spans give as indexes.
 	Texts []string `json:"texts,omitempty"`
 	// Spans are in the order of a drawing: each is followed by those below it.
 	Spans []Row `json:"spans,omitempty"`
@@ -50,6 +51,7 @@ type Row struct {
 	Trace   int    `json:"trace,omitempty"`
 	Name    int    `json:"name,omitempty"`
 	Process int    `json:"process,omitempty"`
+	Sender  int    `json:"sender,omitempty"`
 	Depth   int    `json:"depth,omitempty"`
 	// These are lookup.Timing's, and zero for a span whose times are impossible.
 	At       int64   `json:"at,omitempty,string"`
@@ -70,9 +72,10 @@ const maxChoices = 100
 // Trace returns the tree that a query names.
 func (s Scope) Trace(ctx context.Context, q TraceQuery) (*Trace, error) {
 	finder := lookup.Finder{Source: s.Source, Runs: s.Runs, Dialect: s.Dialect}
+	var found located
 	if q.ID == "" {
-		found, err := s.spanAt(ctx, q)
-		if err != nil {
+		var err error
+		if found, err = s.spanAt(ctx, q); err != nil {
 			return nil, err
 		}
 		q.Span = cmp.Or(q.Span, fmt.Sprintf("%016x", found.id))
@@ -95,33 +98,83 @@ func (s Scope) Trace(ctx context.Context, q TraceQuery) (*Trace, error) {
 	if err != nil {
 		return nil, err
 	}
-	return outline(tree, q), nil
+	trace := outline(tree)
+	if q.LogSender == "" {
+		trace.Selected = selectSpan(tree, q, found.process)
+		return trace, nil
+	}
+	trace.Selected = s.selectOwner(tree, q)
+	if trace.Selected == nil {
+		trace.Notes = slices.Insert(trace.Notes, 0, "The span in which this log was made has not arrived: it is still open, was not exported, or was lost.")
+	}
+	return trace, nil
+}
+
+// selectSpan returns the index of the span with the query's span id. If several have it,
+// one that began at the query's instant comes first, and then one of the process.
+func selectSpan(tree *lookup.Tree, q TraceQuery, process record.ProcessID) (selected *int) {
+	beganThen := false
+	for i := range tree.Spans {
+		s := &tree.Spans[i]
+		if s.SpanID != q.Span {
+			continue
+		}
+		then := s.Identity.Start == q.At.UnixNano()
+		if selected == nil || then && (!beganThen || s.Identity.Sender.ID == process) {
+			selected, beganThen = &i, then
+		}
+	}
+	return selected
+}
+
+// selectOwner returns the index of the span within which the query's log record was made.
+func (s Scope) selectOwner(tree *lookup.Tree, q TraceQuery) *int {
+	from, ok := s.senderWithKey(q.LogSender)
+	if !ok {
+		return nil
+	}
+	var indexes []int
+	var namesakes []lookup.Namesake
+	for i := range tree.Spans {
+		if tree.Spans[i].SpanID == q.Span {
+			indexes = append(indexes, i)
+			namesakes = append(namesakes, tree.Spans[i].Identity)
+		}
+	}
+	if owner := lookup.Owner(namesakes, from, q.At.UnixNano()); owner >= 0 {
+		return &indexes[owner]
+	}
+	return nil
 }
 
 func traceID(text string) (id [16]byte, ok bool) {
 	decoded, err := hex.DecodeString(text)
-	return id, err == nil && len(decoded) == len(id) && copy(id[:], decoded) > 0
+	if err != nil || len(decoded) != len(id) {
+		return id, false
+	}
+	return [16]byte(decoded), true
 }
 
-func outline(tree *lookup.Tree, q TraceQuery) *Trace {
+func outline(tree *lookup.Tree) *Trace {
 	t := &Trace{Match: tree.Match, Seconds: tree.Seconds, Notes: tree.Notes, Spans: make([]Row, len(tree.Spans))}
 	indexes := map[string]int{}
 	intern := func(text string) int {
 		if _, ok := indexes[text]; !ok {
-			indexes[text], t.Texts = len(t.Texts), append(t.Texts, clip(text))
+			indexes[text] = len(t.Texts)
+			t.Texts = append(t.Texts, clip(text))
 		}
 		return indexes[text]
 	}
 	for i, s := range tree.Spans {
-		row := Row{ID: s.SpanID, Trace: intern(s.TraceID), Name: intern(s.Name), Process: intern(s.Process), Depth: s.Depth, Open: s.Open, Failed: s.Failed, Parts: s.Parts}
+		row := Row{
+			ID: s.SpanID, Trace: intern(s.TraceID), Name: intern(s.Name), Process: intern(s.Process), Sender: intern(s.Identity.Sender.Key()),
+			Depth: s.Depth, Open: s.Open, Failed: s.Failed, Parts: s.Parts,
+		}
 		if s.Timing != nil {
 			row.At, row.Offset, row.OnPath = s.Start.UnixNano(), s.Offset, s.Critical
 			row.Seconds, row.Self, row.Critical = float32(s.Seconds), float32(s.SelfSeconds), float32(s.CriticalSeconds)
 		}
-		// Ids repeat in a seeded job, so the instant has the last word.
-		if t.Spans[i] = row; s.SpanID == q.Span && (t.Selected == nil || row.At == q.At.UnixNano()) {
-			t.Selected = &i
-		}
+		t.Spans[i] = row
 	}
 	return t
 }
@@ -138,9 +191,7 @@ type located struct {
 
 // spanAt returns the span that began at the query's instant: the one nearest its length, or else the longest.
 func (s Scope) spanAt(ctx context.Context, q TraceQuery) (located, error) {
-	processes, _ := s.senders(record.Traces, func(p *runs.Process) bool {
-		return q.Rank == nil || p.Rank == unknown.Int || int64(p.Rank) == *q.Rank
-	})
+	processes, _ := s.senders(record.Traces, mayHaveRank(q.Rank))
 	at, best := q.At.UnixNano(), located{misfit: math.Inf(1)}
 	var mu sync.Mutex
 	query := record.Query{Signal: record.Traces, Processes: processes, Columns: record.IDs | record.Times}

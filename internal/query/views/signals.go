@@ -24,7 +24,7 @@ var metricsTable = Table{
 				return err
 			}
 			at := pointOf(metric)
-			return emit(count(p.Rank), text(p.Host), text(p.Service), metric.Name, instant(b.Time(i)), text(metric.Unit),
+			return emit(in.rank(p, b, i), text(p.Host), text(p.Service), metric.Name, instant(b.Time(i)), text(metric.Unit),
 				at.kind, temporalities[at.temporality], at.value, at.count, at.sum, attributes(b.Attributes(i)))
 		})
 	},
@@ -89,7 +89,7 @@ var logsTable = Table{
 			if level == 0 {
 				level = unknown.Int
 			}
-			return emit(count(p.Rank), text(p.Host), text(p.Service), instant(b.Time(i)), text(severity), count(level),
+			return emit(in.rank(p, b, i), text(p.Host), text(p.Service), instant(b.Time(i)), text(severity), count(level),
 				text(b.Name.At(i)), text(record.LogBody(b.Detail.At(i)).Text()), traceID(b.TraceID[i]), spanID(b.SpanID[i]), attributes(b.Attributes(i)))
 		})
 	},

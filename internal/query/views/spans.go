@@ -27,9 +27,9 @@ var Spans = Table{
 			if b.Timed(i) {
 				seconds = float64(b.End[i]-b.Start[i]) / 1e9
 			}
-			return emit(traceID(b.TraceID[i]), spanID(b.SpanID[i]), spanID(b.ParentID[i]), b.Name.At(i), count(p.Rank),
-				instant(b.Start[i]), seconds, text(p.Service), text(p.Host), record.ReadSpanDetail(b.Detail.At(i)).Status.String(),
-				attributes(b.Attributes(i)), resource)
+			status := runs.SpanStatus(b.Name.At(i), record.ReadSpanDetail(b.Detail.At(i)).Status, b.Attributes(i), in.Dialect)
+			return emit(traceID(b.TraceID[i]), spanID(b.SpanID[i]), spanID(b.ParentID[i]), b.Name.At(i), in.rank(p, b, i),
+				instant(b.Start[i]), seconds, text(p.Service), text(p.Host), status.String(), attributes(b.Attributes(i)), resource)
 		})
 	},
 }

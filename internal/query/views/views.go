@@ -110,6 +110,10 @@ func (in runInput) scan(ctx context.Context, signal record.Signal, visit func(p 
 	})
 }
 
+func (in runInput) rank(p *runs.Process, b *record.Block, i int) any {
+	return count(p.SenderOf(b.Attributes(i), in.Dialect).Rank)
+}
+
 func text(s string) any {
 	if s == "" {
 		return nil

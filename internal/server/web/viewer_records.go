@@ -32,7 +32,9 @@ func (v *viewerRoutes) logs(c *call) (any, error) {
 }
 
 func (v *viewerRoutes) trace(c *call) (any, error) {
-	query := search.TraceQuery{ID: strings.TrimSpace(c.text("id")), At: c.instant("at"), Rank: c.integer("rank"), Span: c.text("span")}
+	query := search.TraceQuery{
+		ID: strings.TrimSpace(c.text("id")), At: c.instant("at"), Rank: c.integer("rank"), Span: c.text("span"), LogSender: c.text("log_sender"),
+	}
 	if seconds := c.number("seconds"); seconds != nil {
 		query.Seconds = *seconds
 	}
@@ -47,12 +49,12 @@ func (v *viewerRoutes) trace(c *call) (any, error) {
 }
 
 func (v *viewerRoutes) span(c *call) (any, error) {
-	at := c.instant("at")
+	query := search.SpanQuery{Trace: c.text("trace"), Span: c.text("span"), Sender: c.text("sender"), At: c.instant("at")}
 	scope, err := v.scope(c)
 	if err != nil {
 		return nil, err
 	}
-	return scope.Span(c, c.text("trace"), c.text("span"), at)
+	return scope.Span(c, query)
 }
 
 func (v *viewerRoutes) search(c *call) (any, error) {

@@ -67,7 +67,7 @@ func TestBadParametersAreNamed(t *testing.T) {
 	for target, want := range map[string]string{
 		"run": `run is \"\"`, "heatmap?run=r&width=100000": "from 16 to 4096", "heatmap?run=r&steps=9..2": "such as 20..59",
 		"timeline?run=r&step=x": "step is", "rollouts?run=r&min_reward=NaN": "a number", "rollouts?run=r&sort=colour": "one of seconds",
-		"logs?limit=0": "limit is", "runs?offset=-1": "offset is", "trace": "id is", "trace?at=noon": "RFC 3339", "search?text=word": "key=value",
+		"logs?limit=0": "limit is", "runs?offset=-1": "offset is", "trace": "id is", "trace?at=noon": "RFC 3339", "search?text=a%3D": "key=value",
 	} {
 		if reply := get(t, Config{}, "/data/"+target, ""); reply.Code != http.StatusBadRequest || !strings.Contains(reply.Body.String(), want) {
 			t.Errorf("%s gives %d %s, want 400 and %q", target, reply.Code, reply.Body, want)

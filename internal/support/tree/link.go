@@ -22,6 +22,8 @@ type Node struct {
 	Start, End int64
 	// Clock is the same for the nodes of one host, and zero if the host is unknown.
 	Clock int32
+	// Process is the same for the nodes of one process. It only helps to choose among parents that share an id, and may be left zero.
+	Process int32
 	// Open means that the span went on after End.
 	Open bool
 
@@ -61,7 +63,7 @@ const maxNamesakes = 8
 const smallForest = 12
 
 // Link sets each node's Parent. Of several spans with the parent's id, it takes
-// the one nearest in time.
+// one that the same process was running at the time, and else the nearest in time.
 func (f *Forest) Link() {
 	nodes := f.Nodes
 	byID := f.scratch[:0]
@@ -69,31 +71,44 @@ func (f *Forest) Link() {
 		byID = append(byID, int32(i))
 	}
 	f.scratch = byID
-	compare := func(n *Node, trace, id uint64, start int64) int {
-		return cmp.Or(cmp.Compare(n.ID, id), cmp.Compare(n.Trace, trace), cmp.Compare(n.Start, start))
+	// compare orders a node against one that has the given id and is otherwise like other.
+	compare := func(n *Node, id uint64, other *Node) int {
+		return cmp.Or(cmp.Compare(n.ID, id), cmp.Compare(n.Trace, other.Trace),
+			cmp.Compare(n.Process, other.Process), cmp.Compare(n.Start, other.Start))
 	}
 	if len(nodes) > smallForest {
-		slices.SortFunc(byID, func(a, b int32) int { return compare(&nodes[a], nodes[b].Trace, nodes[b].ID, nodes[b].Start) })
+		slices.SortFunc(byID, func(a, b int32) int { return compare(&nodes[a], nodes[b].ID, &nodes[b]) })
 	}
 	for i := range nodes {
 		n := &nodes[i]
-		if n.Parent, n.Cut = None, false; n.ParentID == 0 {
+		n.Parent, n.Cut = None, false
+		if n.ParentID == 0 {
 			continue
 		}
 		candidates := byID
 		if len(nodes) > smallForest {
-			at, _ := slices.BinarySearchFunc(byID, n, func(j int32, n *Node) int { return compare(&nodes[j], n.Trace, n.ParentID, n.Start) })
+			at, _ := slices.BinarySearchFunc(byID, n, func(j int32, n *Node) int { return compare(&nodes[j], n.ParentID, n) })
 			candidates = byID[max(at-maxNamesakes, 0):min(at+maxNamesakes, len(byID))]
 		}
 		for _, j := range candidates {
-			if p := &nodes[j]; p.ID == n.ParentID && p.Trace == n.Trace && p != n &&
-				(n.Parent == None || overhang(n, p) < overhang(n, &nodes[n.Parent])) {
+			p := &nodes[j]
+			if p.ID == n.ParentID && p.Trace == n.Trace && p != n && (n.Parent == None || isBetterParent(n, p, &nodes[n.Parent])) {
 				n.Parent = j
 			}
 		}
 		n.Cut = n.Parent == None && n.ParentID == n.ID
 	}
 	f.breakCycles()
+}
+
+func isBetterParent(child, a, b *Node) bool {
+	isOwn := func(p *Node) bool {
+		return p.Process == child.Process && p.Start <= child.Start && child.Start <= p.End
+	}
+	if isOwn(a) != isOwn(b) {
+		return isOwn(a)
+	}
+	return overhang(child, a) < overhang(child, b)
 }
 
 // overhang is how much of a child lies outside a parent.

@@ -51,6 +51,10 @@ export function Logs({ view }: { view: View }) {
   );
 }
 
+/** Ranks may share ids, so the server is told whose log it is and when it was made. */
+const traceOf = (log: Log) =>
+  href("trace", { run: log.run, id: log.trace_id, at: log.time, log_span: log.span_id, log_sender: log.sender });
+
 export function LogLines({ logs, linked }: { logs: Log[]; linked?: boolean }) {
   const seen = new Map<string, number>();
   return (
@@ -71,9 +75,7 @@ export function LogLines({ logs, linked }: { logs: Log[]; linked?: boolean }) {
             </summary>
             {log.body && <pre>{log.body}</pre>}
             <Attributes of={log.attributes} />
-            {linked && log.trace_id && (
-              <a href={href("trace", { run: log.run, id: log.trace_id, span: log.span_id })}>Open its trace</a>
-            )}
+            {linked && log.trace_id && <a href={traceOf(log)}>Open its trace</a>}
           </details>
         );
       })}

@@ -46,12 +46,12 @@ function Section({
 }
 
 export function SpanPanel({ row, texts, run }: { row: Row; texts: string[]; run: string | undefined }) {
-  const wanted = { trace: texts[row.trace ?? 0], span: row.id, at: row.at };
+  const wanted = { trace: texts[row.trace ?? 0], span: row.id, sender: texts[row.sender ?? 0], at: row.at };
   const [asked, setAsked] = useState(wanted);
   useEffect(() => {
     const timer = setTimeout(() => setAsked(wanted), settling);
     return () => clearTimeout(timer);
-  }, [wanted.trace, wanted.span, wanted.at]);
+  }, [wanted.trace, wanted.span, wanted.sender, wanted.at]);
   const reply = useData<Span>("span", { run, ...asked });
   const pieces = piecesOf(row);
   const began = Number(row.at) / 1e6;
@@ -71,7 +71,12 @@ export function SpanPanel({ row, texts, run }: { row: Row; texts: string[]; run:
         <Bar pieces={pieces} whole={pieces.reduce((sum, [, length]) => sum + length, 0)} />
         <Attributes of={pieces.map(([key, length]) => ({ key, value: seconds(length) }))} />
       </Section>
-      <Loaded reply={{ ...reply, loading: reply.loading || asked.span !== row.id }}>
+      <Loaded
+        reply={{
+          ...reply,
+          loading: reply.loading || asked.span !== row.id || asked.sender !== wanted.sender || asked.at !== row.at,
+        }}
+      >
         {(span) => (
           <>
             {span.error && <pre class="failed">{span.error}</pre>}

@@ -7,11 +7,20 @@ import { Empty, Loaded, Notes } from "../parts/states";
 import { around, Waterfall } from "../pictures/waterfall";
 import { change, href, type View } from "../route";
 import type { Match, Range, Row, Trace } from "../types";
+import { Hits } from "./search";
 import { SpanPanel } from "./span";
 
 export function TracePage({ view }: { view: View }) {
-  const { run, id, at, rank, seconds } = view;
-  const reply = useData<Trace>("trace", { run, id, at, rank, seconds });
+  const { run, id, at, rank, seconds, log_span, log_sender } = view;
+  const reply = useData<Trace>("trace", { run, id, at, rank, seconds, span: log_span, log_sender });
+  if (id && view.or_name && reply.failure?.absent) {
+    return (
+      <>
+        <Empty>{reply.failure.message} Spans were searched by name instead.</Empty>
+        <Hits run={run} text={id} />
+      </>
+    );
+  }
   return (
     <Loaded reply={reply} doing="Finding the trace">
       {(trace) =>
@@ -61,25 +70,24 @@ function Choices({ choices }: { choices: Match[] }) {
   );
 }
 
-/** Returns the index of the span that the URL names. Ids may repeat, so the instant has the last word. */
-function selectedIn(trace: Trace, { span, began, at }: View): number {
-  const spans = trace.spans ?? [];
-  if (!span)
-    return (
-      trace.selected ??
-      Math.max(
-        spans.findIndex((row) => row.failed && row.depth),
-        0,
-      )
-    );
-  const instant = began ? Number(began) / 1e6 : Date.parse(at ?? "");
-  const exact = spans.findIndex((row) => row.id === span && Math.abs(Number(row.at) / 1e6 - instant) < 1);
-  return exact >= 0
-    ? exact
-    : Math.max(
-        spans.findIndex((row) => row.id === span),
-        0,
-      );
+/**
+ * Returns the index of the span that the URL names, or -1 for a log whose span has not arrived.
+ * Ids may repeat, so the sender and then the start decide among the spans that have the id.
+ */
+function selectedIn({ spans = [], texts = [], selected }: Trace, { span, sender, began, at, log_sender }: View): number {
+  if (!span) {
+    const failed = spans.findIndex((row) => row.failed && row.depth);
+    return selected ?? (log_sender ? -1 : Math.max(failed, 0));
+  }
+  const milliseconds = began ? Number(began) / 1e6 : Date.parse(at ?? "");
+  let [best, bestDistance] = [0, Infinity];
+  spans.forEach((row, i) => {
+    if (row.id !== span || (sender && texts[row.sender ?? 0] !== sender)) return;
+    const apart = Math.abs(Number(row.at) / 1e6 - milliseconds);
+    const distance = began && row.at === began ? -1 : Number.isNaN(apart) ? Number.MAX_VALUE : apart;
+    if (distance < bestDistance) [best, bestDistance] = [i, distance];
+  });
+  return best;
 }
 
 /** A span that would be drawn narrower than this share of the trace is zoomed in on at first. */
@@ -87,7 +95,7 @@ const tooNarrow = 0.05;
 
 function Tree({ trace, match, view }: { trace: Trace; match: Match; view: View }) {
   const { spans = [], texts = [], seconds: total = 0 } = trace;
-  const selected = useMemo(() => selectedIn(trace, view), [trace, view.span, view.began]);
+  const selected = useMemo(() => selectedIn(trace, view), [trace, view.span, view.sender, view.began]);
   // One trace may hold a whole job. The first zoom is on the outermost span around the one sought that is still short.
   const first = useMemo((): Range | undefined => {
     let [at, depth] = [-1, Infinity];
@@ -152,7 +160,7 @@ function Tree({ trace, match, view }: { trace: Trace; match: Match; view: View }
         </div>
       </div>
       <Notes label="Note" notes={trace.notes} />
-      {row ? (
+      {spans.length > 0 ? (
         <div class="trace-panes">
           <Waterfall
             trace={trace}
@@ -160,10 +168,10 @@ function Tree({ trace, match, view }: { trace: Trace; match: Match; view: View }
             range={zoom ?? [0, total || 1e-6]}
             name={view.name}
             only={view.only}
-            select={(row) => change({ span: row.id, began: row.at }, true)}
+            select={(row) => change({ span: row.id, sender: texts[row.sender ?? 0], began: row.at }, true)}
             zoom={(range) => change(zoomTo(range))}
           />
-          <SpanPanel row={row} texts={texts} run={view.run} />
+          {row && <SpanPanel row={row} texts={texts} run={view.run} />}
         </div>
       ) : (
         <Empty>None of its spans has arrived yet.</Empty>

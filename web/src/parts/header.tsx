@@ -46,9 +46,9 @@ export function Header({ route }: { route: Route }) {
   );
 }
 
-/** A search with a comparison in it is for attributes. Any other is an id. */
+/** A search with a comparison in it is for attributes. Any other is tried as an id, and then as part of a span's name. */
 export const searchLink = (text: string, run?: string) =>
-  /[=<>~]/.test(text) ? href("search", { run, text }) : href("trace", { run, id: text });
+  /[=<>~]/.test(text) ? href("search", { run, text }) : href("trace", { run, id: text, or_name: true });
 
 function SearchBox() {
   const input = useRef<HTMLInputElement>(null);
