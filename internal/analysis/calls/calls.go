@@ -3,10 +3,12 @@
 package calls
 
 import (
+	"fmt"
 	"math"
 	"slices"
 
 	"github.com/steplens/steplens/internal/support/stats"
+	"github.com/steplens/steplens/internal/support/words"
 )
 
 // Call is one call. Instants are Unix nanoseconds.
@@ -20,6 +22,15 @@ type Call struct {
 // Seconds is the call's length.
 func (c Call) Seconds() float64 { return seconds(c.End - c.Start) }
 
+// Lengths returns the seconds of each call, in a new slice.
+func Lengths(all []Call) []float64 {
+	lengths := make([]float64, len(all))
+	for i, c := range all {
+		lengths[i] = c.Seconds()
+	}
+	return lengths
+}
+
 func seconds(nanoseconds int64) float64 { return float64(nanoseconds) / 1e9 }
 
 // MinShare of the time must be lost for a finding.
@@ -30,8 +41,8 @@ const (
 	minCalls = 8
 	// A stall takes stallFactor times the median, and lies stallSigmas above it in the spread of the logarithms.
 	stallFactor, stallSigmas = 4, 3
-	// ShortestStall is longer than a busy host delays a thread.
-	ShortestStall = 0.1
+	// minStallSeconds is longer than a busy host delays a thread.
+	minStallSeconds = 0.1
 	// MinStalls tell a habit from an accident.
 	MinStalls = 2
 	// So many slow calls in a row, over so many steps, are a lasting change and no stalls.
@@ -44,14 +55,11 @@ func Stalls(all []Call) (usual float64, excess []float64) {
 	if len(all) < minCalls {
 		return 0, nil
 	}
-	lengths := make([]float64, len(all))
-	for i, c := range all {
-		lengths[i] = c.Seconds()
-	}
+	lengths := Lengths(all)
 	usual = stats.Median(lengths)
 	// The stalls themselves may be a third of the calls, so the spread is taken from the quicker half. A quartile is 0.67 deviations out.
 	deviation := math.Log(usual/stats.Quantile(lengths, 0.25)) / 0.67
-	limit := max(stallFactor*usual, usual+ShortestStall)
+	limit := max(stallFactor*usual, usual+minStallSeconds)
 	if deviation > 0 {
 		limit = max(limit, usual*math.Exp(stallSigmas*deviation))
 	}
@@ -78,4 +86,38 @@ func Stalls(all []Call) (usual float64, excess []float64) {
 		}
 	}
 	return usual, excess
+}
+
+// DescribeStalls returns the evidence for a finding of stalls. It takes the usual length of a function's count calls, and the
+// excess of each that stalled.
+func DescribeStalls(usual float64, excess []float64, count int) string {
+	return fmt.Sprintf("They typically took %s, and at most %s. The median of all %s took %s.",
+		words.Seconds(usual+stats.Median(slices.Clone(excess))), words.Seconds(usual+slices.Max(excess)),
+		words.Number(count), words.Seconds(usual))
+}
+
+// mixedFactor is twice stallFactor, because it is measured from the quickest calls and not from the median.
+const mixedFactor = 2 * stallFactor
+
+// Mix describes calls of which so many are slow that the median says nothing of what is usual, so that Stalls may find none.
+type Mix struct {
+	// Quick is the length in seconds of the quickest calls, and two calls in five take Slow or longer.
+	Quick, Slow float64
+}
+
+// FindMix reports whether some calls are such a mix of quick and slow ones.
+func FindMix(all []Call) (_ Mix, found bool) {
+	if len(all) < minCalls {
+		return Mix{}, false
+	}
+	lengths := Lengths(all)
+	m := Mix{Quick: stats.Quantile(lengths, 0.05), Slow: stats.Quantile(lengths, 0.6)}
+	return m, m.Slow >= max(mixedFactor*m.Quick, m.Quick+minStallSeconds)
+}
+
+// Describe returns the sentences of a hint that follow the function's name and its share of the time.
+func (m Mix) Describe() string {
+	return fmt.Sprintf("Some take %s, but two in five take %s or more. "+
+		"The spans cannot tell whether those do more work, stall, or wait their turn: trace what happens inside one.",
+		words.Seconds(m.Quick), words.Seconds(m.Slow))
 }

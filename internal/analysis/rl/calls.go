@@ -13,7 +13,6 @@ import (
 	"github.com/steplens/steplens/internal/dialect"
 	"github.com/steplens/steplens/internal/summary/marks"
 	"github.com/steplens/steplens/internal/support/interval"
-	"github.com/steplens/steplens/internal/support/stats"
 	"github.com/steplens/steplens/internal/support/words"
 )
 
@@ -73,14 +72,45 @@ func (j *join) turnOf(at int64) int {
 	return -1
 }
 
-// findStalls charges the time in which some rank's call had outlasted the usual.
-func (j *join) findStalls(f function) {
-	var all []calls.Call
+// callsInSteps returns the calls of a function that began within a step.
+func (j *join) callsInSteps(f function) (all []calls.Call) {
 	for _, span := range f.spans {
 		if turn := j.turnOf(span.Start); turn >= 0 {
 			all = append(all, calls.Call{Start: span.Start, End: span.End, Turn: turn})
 		}
 	}
+	return all
+}
+
+// hintAtMixes points out each function with too many slow calls for any to count as a stall, if they would be a finding as stalls.
+func (j *join) hintAtMixes(role dialect.Role) {
+	explained := slices.ContainsFunc(j.Findings, func(f finding.Finding) bool {
+		return f.Kind == finding.SlowCall && f.Stage == string(training.PartOf(role)) || f.Phase != "" && j.roleOf(f.Phase) == role
+	})
+	if explained {
+		return
+	}
+	for _, f := range j.functions(role) {
+		all := j.callsInSteps(f)
+		mix, found := calls.FindMix(all)
+		if !found || !j.isOwn(f.Function) {
+			continue
+		}
+		var whole, excess []interval.Interval
+		for _, c := range all {
+			whole = append(whole, interval.Interval{Start: c.Start, End: c.End})
+			excess = append(excess, interval.Interval{Start: min(c.Start+int64(mix.Quick*1e9), c.End), End: c.End})
+		}
+		if seconds := sumOf(j.report.Steps, length); interval.Union(excess).Seconds() >= calls.MinShare*seconds {
+			share := min(interval.Union(whole).Seconds()/seconds, 1)
+			j.hint("Calls of %s take %s of the time in steps. %s", title(f.Function), words.Percent(share), mix.Describe())
+		}
+	}
+}
+
+// findStalls charges the time during which a call on any rank was running beyond the usual length.
+func (j *join) findStalls(f function) {
+	all := j.callsInSteps(f)
 	usual, excess := calls.Stalls(all)
 	var lost []interval.Interval
 	for i, seconds := range excess {
@@ -88,7 +118,6 @@ func (j *join) findStalls(f function) {
 			lost = append(lost, interval.Interval{Start: all[i].End - int64(seconds*1e9), End: all[i].End})
 		}
 	}
-	lost = slices.Clip(lost)
 	set := interval.Union(slices.Clone(lost))
 	cost := func(in []Step) float64 { return set.Within(in[0].Start, in[len(in)-1].End) }
 	for _, in := range j.spells(calls.MinShare, cost) {
@@ -96,16 +125,15 @@ func (j *join) findStalls(f function) {
 		if len(stalls) < calls.MinStalls {
 			continue
 		}
-		var lengths []float64
+		var excesses []float64
 		for _, span := range lost {
 			if span.End > in[0].Start && span.Start < in[len(in)-1].End {
-				lengths = append(lengths, usual+span.Seconds())
+				excesses = append(excesses, span.Seconds())
 			}
 		}
 		found := j.slowCall(f.Function, finding.CauseStalls, in, cost(in), stalls)
-		found.Summary = fmt.Sprintf("%s of %s stalled, which cost %s.", words.Count(len(lengths), "call"), title(f.Function), j.price(found.CostSeconds))
-		found.Evidence = []string{fmt.Sprintf("They typically took %s, and at most %s. The median of all %s took %s.",
-			words.Seconds(stats.Median(lengths)), words.Seconds(slices.Max(lengths)), words.Number(len(all)), words.Seconds(usual))}
+		found.Summary = fmt.Sprintf("%s of %s stalled, which cost %s.", words.Count(len(excesses), "call"), title(f.Function), j.price(found.CostSeconds))
+		found.Evidence = []string{calls.DescribeStalls(usual, excesses, len(all))}
 		found.Advice = "Give it a time limit, and see what the slow calls were given. The whole step waits for it."
 		j.nameLine(&found, in)
 		j.add(found, in)

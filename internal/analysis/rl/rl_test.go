@@ -8,6 +8,7 @@ import (
 	"github.com/steplens/steplens/internal/analysis/budget"
 	"github.com/steplens/steplens/internal/analysis/finding"
 	"github.com/steplens/steplens/internal/record/recordtest"
+	"github.com/steplens/steplens/internal/report"
 )
 
 func TestTheBudgetFollowsTheRolloutsWhetherOrNotTheWaitHasASpan(t *testing.T) {
@@ -164,4 +165,71 @@ func TestAgentsThatATrainerWaitsForAreItsRollouts(t *testing.T) {
 		}
 	}
 	wantNear(t, "the cost", only(t, build(t, l.requests()), finding.LongTail, "").CostSeconds, 36*stepCount, 0.01)
+}
+
+// trainerWith returns 16 steps that each begin with spans of some names and lengths, and then train for 2 s.
+func trainerWith(names []string, seconds func(name string, step int) float64) *loop {
+	l := &loop{spans: map[string][]recordtest.Span{}}
+	now := 0.0
+	for step := range 16 {
+		end := now + 2
+		for _, name := range names {
+			end += seconds(name, step)
+		}
+		trace := l.ids + 1
+		root := l.span("rank-0", trace, 0, "step", now, end, attrs{"dl.iteration": step})
+		for _, name := range names {
+			l.span("rank-0", trace, root, name, now, now+seconds(name, step), nil)
+			now += seconds(name, step)
+		}
+		l.span("rank-0", trace, root, "backward", now, end, nil)
+		now = end
+	}
+	return l
+}
+
+func hasHint(r *report.Run, part string) bool {
+	return strings.Contains(strings.Join(r.Hints, "\n"), part)
+}
+
+func TestAPhaseNamedGenerateDoesNotMakeAJobRL(t *testing.T) {
+	steady := func(string, int) float64 { return 3 }
+	plain := build(t, trainerWith([]string{"generate"}, steady).requests())
+	wantNone(t, plain)
+	if plain.RL != nil || hasHint(plain, "rollout") {
+		t.Errorf("got %+v and the hints %q", plain.RL, plain.Hints)
+	}
+	wantNear(t, "generation", plain.Budget.Parts[budget.Generation], 3*16, 0.01)
+
+	if r := build(t, trainerWith([]string{"generate", "reward"}, steady).requests()); r.RL == nil {
+		t.Error("a loop that generates and scores has no RL section")
+	}
+}
+
+func TestATrainersRewardThatIsSlowInHalfItsCallsGetsAHint(t *testing.T) {
+	for slow, want := range map[float64]bool{0.06: false, 3: true} {
+		l := trainerWith([]string{"generate", "reward"}, func(name string, step int) float64 {
+			switch {
+			case name == "generate":
+				return 3
+			case step%2 == 1:
+				return slow
+			}
+			return 0.05
+		})
+		r := build(t, l.requests())
+		wantNone(t, r)
+		if hasHint(r, "Some take 50 ms, but two in five take") != want {
+			t.Errorf("with calls of %v s, got the hints %q", slow, r.Hints)
+		}
+	}
+}
+
+func TestAnIdleSideSaysWhenItReliesOnClocks(t *testing.T) {
+	for _, declared := range []bool{false, true} {
+		f := only(t, (&loop{ahead: true, train: 1, ownGPUs: declared}).run(t), finding.IdleSide, finding.CauseTrainer)
+		if strings.Contains(strings.Join(f.Evidence, "\n"), "clocks") == declared {
+			t.Errorf("with the GPUs declared: %v, got %q", declared, f.Evidence)
+		}
+	}
 }

@@ -42,10 +42,9 @@ func (j *join) unexplained(in []Step) float64 {
 	return max(1-charged/sumOf(in, waited), 0)
 }
 
-// haveOwnGPUs reports whether the two sides are known not to share theirs: their framework says so, or they work at the same time.
+// haveOwnGPUs reports whether the two sides are known not to share GPUs: their framework says so, or they work at the same time.
 func (j *join) haveOwnGPUs() bool {
-	setup := j.report.Steps[0].Worker.Setup
-	return !j.report.Colocated && (j.asynchronous || setup != nil && setup.SeparateGenerators)
+	return !j.report.Colocated && (j.asynchronous || hasSeparateGenerators(j.report.Steps[0].Worker))
 }
 
 // idleGenerators is the share from which they are worth a finding in an asynchronous loop, where one side always waits a little.
@@ -69,7 +68,7 @@ func (j *join) findIdleSide() {
 		for _, in := range j.spells(calls.MinShare, starved) {
 			f := j.finding(finding.IdleSide, in, starved(in))
 			f.Cause, f.Summary = finding.CauseTrainer, fmt.Sprintf("The trainer waited for rollouts, which cost %s.", j.price(f.CostSeconds))
-			f.Evidence = []string{j.describeIdling(in)}
+			f.Evidence = j.describeIdling(in)
 			f.Advice = "Rollouts come more slowly than it uses them. Move GPUs from the trainer to the generators, or let more rollouts run at once."
 			if idle, known := j.generatorsIdle(in); known && idle >= idleGenerators*sumOf(in, length) {
 				f.Advice = "The generators idle too, so more of them would not help. Let more rollouts run at once, so that some generate while others are in tools or rewards."
@@ -79,7 +78,7 @@ func (j *join) findIdleSide() {
 		for _, in := range j.spells(idleGenerators, j.heldBack) {
 			f := j.finding(finding.IdleSide, in, 0)
 			f.Cause, f.Summary = finding.CauseGenerators, fmt.Sprintf("The generators waited for the trainer, for %s.", j.price(j.heldBack(in)))
-			f.Evidence = []string{j.describeIdling(in)}
+			f.Evidence = j.describeIdling(in)
 			f.Advice = "Move GPUs from the generators to the trainer, or give them up: steps would be no slower."
 			j.add(f, in)
 		}
@@ -102,18 +101,25 @@ func (j *join) reportTurns(in []Step) {
 		f.Cause = finding.CauseGenerators
 	}
 	f.Summary = fmt.Sprintf("The trainer and the generators have GPUs of their own and take turns, which cost %s.", j.price(f.CostSeconds))
-	f.Evidence = []string{j.describeIdling(in)}
+	f.Evidence = j.describeIdling(in)
 	f.Advice = "Generate the next batch while training on this one, if the algorithm can bear weights a step old. Otherwise let both sides share all the GPUs."
 	j.add(f, in)
 }
 
-func (j *join) describeIdling(in []Step) string {
+// describeIdling returns the evidence for an idle side in some steps.
+func (j *join) describeIdling(in []Step) []string {
 	seconds := sumOf(in, length)
-	text := fmt.Sprintf("In %s the trainer waited for %s of the time", words.Steps(in[0].Number, in[len(in)-1].Number), words.Percent(sumOf(in, waited)/seconds))
+	text := fmt.Sprintf("In %s the trainer waited for %s of the time",
+		words.Steps(in[0].Number, in[len(in)-1].Number), words.Percent(sumOf(in, waited)/seconds))
 	if idle, known := j.generatorsIdle(in); known {
 		text += ", and the generators had nothing to do for " + words.Percent(idle/seconds)
 	}
-	return text + "."
+	evidence := []string{text + "."}
+	if !hasSeparateGenerators(in[0].Worker) {
+		evidence = append(evidence, "The two sides are taken to have GPUs of their own because they work at the same time. "+
+			"Hosts whose clocks differ by a large part of a step would look the same.")
+	}
+	return evidence
 }
 
 // largeShare of the time is worth a word, even where the job may have chosen it.
@@ -124,6 +130,8 @@ func (j *join) addHints() {
 	if saved := j.overlapSaves(r.Steps); !r.Colocated && !j.haveOwnGPUs() && j.Training.GPU != nil && saved >= calls.MinShare*seconds {
 		j.hint("The trainer and the generators take turns, and nothing says whether they share GPUs. If each has its own, letting them work at once would save up to %s.", j.price(saved))
 	}
+	j.hintAtMixes(dialect.RoleReward)
+	j.hintAtMixes(dialect.RoleTool)
 	if j.Rollouts == nil && !r.Colocated && b.Parts[budget.Generation] >= largeShare*seconds {
 		j.hint("No single rollout was traced, so a long tail, a slow tool or a slow server could hide in the %s of generation. docs/rollouts.md says how to trace them.",
 			words.Seconds(b.Parts[budget.Generation]))

@@ -32,7 +32,7 @@ const maxCompared = 16
 func (j *join) describeSteps() {
 	layout := j.Training.Longest
 	r := &Report{Asynchronous: j.asynchronous, Marks: j.Marks}
-	isRL := false
+	generates, showsRL := false, j.Rollouts != nil
 	for i, attempt := range layout.Attempts {
 		reference := slices.MaxFunc(attempt, func(a, b *steps.Worker) int { return cmp.Compare(len(a.Steps), len(b.Steps)) })
 		r.Colocated = r.Colocated || generatesItself(reference)
@@ -41,11 +41,12 @@ func (j *join) describeSteps() {
 			for _, w := range attempt[:min(len(attempt), maxCompared)] {
 				s.take(w, own.Number)
 			}
-			isRL = isRL || s.generated > 0
+			generates = generates || s.generated > 0
 			r.Steps = append(r.Steps, s)
 		}
+		showsRL = showsRL || slices.ContainsFunc(attempt, hasSignOfRL)
 	}
-	if !isRL {
+	if !generates || !showsRL {
 		return
 	}
 	warm := slices.DeleteFunc(slices.Clone(r.Steps), func(s Step) bool { return s.Worker.Steps[s.Row].WarmUp })
@@ -56,6 +57,14 @@ func (j *join) describeSteps() {
 	if idle, known := j.generatorsIdle(warm); known {
 		r.GeneratorsIdle = &idle
 	}
+}
+
+// hasSignOfRL reports whether a worker shows more of an RL loop than a phase that is named for generation.
+// Any job may have such a phase, to make its data or to print samples.
+func hasSignOfRL(w *steps.Worker) bool {
+	return w.Signals[steps.SignalGenerated] != nil || hasSeparateGenerators(w) || slices.ContainsFunc(w.Columns, func(c steps.Column) bool {
+		return c.Elsewhere || c.Role.InLoop() && c.Role != dialect.RoleGeneration
+	})
 }
 
 // take raises a step's figures to those of one rank.
@@ -98,7 +107,7 @@ func (j *join) generatorsIdle(in []Step) (seconds float64, known bool) {
 // takesTurns reports whether the trainer is known to wait for all of the generation.
 func (j *join) takesTurns() bool {
 	w := j.report.Steps[0].Worker
-	return !j.asynchronous && (w.Signals[steps.SignalGenerated] != nil || w.Setup == nil || !w.Setup.SeparateGenerators || j.timeline != nil)
+	return !j.asynchronous && (w.Signals[steps.SignalGenerated] != nil || !hasSeparateGenerators(w) || j.timeline != nil)
 }
 
 // between returns the steps that overlap a finding's time.

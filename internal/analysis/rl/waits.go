@@ -79,9 +79,12 @@ func (o *outside) between(from, to int64) (s shares) {
 	return s
 }
 
+// hasSeparateGenerators reports whether a worker's framework says that other GPUs generate for it.
+func hasSeparateGenerators(w *steps.Worker) bool { return w.Setup != nil && w.Setup.SeparateGenerators }
+
 // generatesItself reports whether a worker's own passes make the rollouts.
 func generatesItself(w *steps.Worker) bool {
-	return w.Signals[steps.SignalGenerated] != nil && (w.Setup == nil || !w.Setup.SeparateGenerators)
+	return w.Signals[steps.SignalGenerated] != nil && !hasSeparateGenerators(w)
 }
 
 // says reports whether a column is known to be a wait, and may whether it can hide one.

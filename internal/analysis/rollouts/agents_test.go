@@ -92,9 +92,34 @@ func TestASlowCallInEveryRolloutIsItsWork(t *testing.T) {
 }
 
 func TestCallsOfWhichHalfAreSlowGetAHint(t *testing.T) {
-	r := analyze(t, job(toolRuns(func(run int) map[string]float64 { return map[string]float64{"search": 0.2 + 8*float64(run%2)} })...))
-	r.wantKinds(t)
-	r.wantHint(t, "Some take 200 ms, but two in five take 8.2 s or more")
+	for name, c := range map[string]struct {
+		runs int
+		// slow is the length of every other call, and work that of the model's answer.
+		slow, work float64
+		hinted     bool
+	}{
+		"most of the time":    {30, 8.2, 1, true},
+		"a fifth of the time": {30, 8.2, 16, true},
+		"a short run":         {12, 8.2, 1, true},
+		"too little to count": {30, 8.2, 80, false},
+		"steady calls":        {30, 0.3, 1, false},
+	} {
+		names := instrumentations["the GenAI conventions"]
+		var spans []recordtest.Span
+		for run := range c.runs {
+			trace, at := uint64(run+1), float64(run*100)
+			end := at + c.work + [...]float64{0.2, c.slow}[run%2]
+			spans = append(spans,
+				span(trace, 1, 0, "helper", at, end, names.agent),
+				span(trace, 2, 1, "ask", at, at+c.work, names.model),
+				span(trace, 3, 1, "call", at+c.work, end, names.tool))
+		}
+		r := analyze(t, job(spans...))
+		r.wantKinds(t)
+		if strings.Contains(strings.Join(r.Hints, "\n"), "Some take 200 ms, but two in five take") != c.hinted {
+			t.Errorf("%s: got the hints %q", name, r.Hints)
+		}
+	}
 }
 
 func TestAStallIsNamedWithinAnAgentThatIsATool(t *testing.T) {

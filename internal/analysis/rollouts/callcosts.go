@@ -6,7 +6,6 @@ import (
 	"github.com/steplens/steplens/internal/analysis/calls"
 	table "github.com/steplens/steplens/internal/summary/rollouts"
 	"github.com/steplens/steplens/internal/support/interval"
-	"github.com/steplens/steplens/internal/support/stats"
 	"github.com/steplens/steplens/internal/support/words"
 )
 
@@ -83,34 +82,23 @@ func (t *callTest) innerTool(excess []float64) (_ table.Function, found bool) {
 	return inner, 2*most > stalls && inner.Name != "" && inner.Name != t.function.Name
 }
 
-const (
-	// A function is worth a hint if it has hintedShare of the rollouts' summed time, and its calls differ by hintedSpread.
-	hintedShare, hintedSpread = 1.0 / 3, 8
-	hintedCalls               = 20
-)
-
-// hintAtSpread is for calls of which so many are slow that nothing says what is usual.
-func (t *callTest) hintAtSpread() {
-	if len(t.calls) < hintedCalls || t.function.Inferred {
+// hintAtMix points out a function with too many slow calls for any to count as a stall, if they would be a finding as stalls.
+func (t *callTest) hintAtMix() {
+	mix, found := calls.FindMix(t.calls)
+	if !found {
 		return
 	}
-	lengths := make([]float64, len(t.calls))
-	for i, c := range t.calls {
-		lengths[i] = c.Seconds()
-	}
-	quick, slow := stats.Quantile(lengths, 0.05), stats.Quantile(lengths, 0.6)
-	if slow < max(hintedSpread*quick, quick+calls.ShortestStall) {
-		return
-	}
-	inCalls, inAll, seen := 0.0, 0.0, map[*table.Attempt]bool{}
+	var inCalls, excess, inRollouts float64
+	seen := map[*table.Attempt]bool{}
 	for i, c := range t.callers {
-		if inCalls += lengths[i]; !seen[c.attempt] {
-			seen[c.attempt], inAll = true, inAll+c.attempt.Seconds()
+		inCalls += t.calls[i].Seconds()
+		excess += max(t.calls[i].Seconds()-mix.Quick, 0)
+		if !seen[c.attempt] {
+			seen[c.attempt] = true
+			inRollouts += c.attempt.Seconds()
 		}
 	}
-	if inCalls >= hintedShare*inAll {
-		t.hint("Calls of %s take %s of their rollouts' time. Some take %s, but two in five take %s or more. "+
-			"The spans cannot tell whether those do more work, stall, or wait their turn: trace what happens inside one.",
-			t.title(), words.Percent(min(inCalls/inAll, 1)), words.Seconds(quick), words.Seconds(slow))
+	if excess >= calls.MinShare*inRollouts {
+		t.hint("Calls of %s take %s of their rollouts' time. %s", t.title(), words.Percent(min(inCalls/inRollouts, 1)), mix.Describe())
 	}
 }

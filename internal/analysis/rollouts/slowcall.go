@@ -9,6 +9,7 @@ import (
 	"github.com/steplens/steplens/internal/analysis/calls"
 	"github.com/steplens/steplens/internal/analysis/finding"
 	table "github.com/steplens/steplens/internal/summary/rollouts"
+	"github.com/steplens/steplens/internal/support/stats"
 	"github.com/steplens/steplens/internal/support/words"
 )
 
@@ -75,7 +76,7 @@ func (tests callTests) findSlowCalls(slowStages []*repair) []*repair {
 	repairs := tests.queues
 	for _, t := range tests.all {
 		if repairs = append(repairs, t.judgeStalls(slowStages)...); len(slowStages) == 0 && !isNamed(t.function, repairs) {
-			t.hintAtSpread()
+			t.hintAtMix()
 		}
 	}
 	slices.SortStableFunc(repairs, func(x, y *repair) int {
@@ -196,8 +197,8 @@ func (t *callTest) judgeQueue() (repairs []*repair) {
 		f := &l.finding
 		f.Cause, f.Summary = finding.CauseSerial, fmt.Sprintf("Calls of %s ran %s%s", t.title(), pace, l.batches.steps().in())
 		f.Evidence = []string{fmt.Sprintf("A call took %s, and %s of them first waited for others: typically %s, and at most %s.",
-			words.Seconds(medianOf(t.calls, func(c calls.Call) (float64, bool) { return c.Seconds(), true })),
-			words.Number(len(l.seconds)), words.Seconds(l.typical()), words.Seconds(slices.Max(l.seconds)))}
+			words.Seconds(stats.Median(calls.Lengths(t.calls))),
+			words.Number(len(l.seconds)), words.Seconds(stats.Median(l.seconds)), words.Seconds(slices.Max(l.seconds)))}
 		f.Advice = "Run more of them at once: look for a lock, a loop or a small pool before it, or a blocking call in async code."
 		f.Evidence = append(f.Evidence, t.describeStallsInQueue()...)
 		repairs = append(repairs, l.repair)
@@ -239,8 +240,7 @@ func (t *callTest) judgeStalls(slowStages []*repair) (repairs []*repair) {
 		}
 		f.Cause, f.Rollouts = finding.CauseStalls, t.ids(l.attempts)
 		f.Summary = fmt.Sprintf("%s of %s stalled%s", words.Count(len(l.seconds), "call"), title, l.batches.steps().in())
-		f.Evidence = []string{fmt.Sprintf("They typically took %s, and at most %s. The median of all %s took %s.",
-			words.Seconds(usual+l.typical()), words.Seconds(usual+slices.Max(l.seconds)), words.Number(len(t.calls)), words.Seconds(usual))}
+		f.Evidence = []string{calls.DescribeStalls(usual, l.seconds, len(t.calls))}
 		if t.function.Inferred {
 			f.Evidence = append(f.Evidence, "No span timed them: these are the gaps between an agent's calls to the model.")
 		}
@@ -265,10 +265,6 @@ type callLoss struct {
 	*repair
 	attempts []*table.Attempt
 	seconds  []float64
-}
-
-func (l callLoss) typical() float64 {
-	return medianOf(l.seconds, func(s float64) (float64, bool) { return s, true })
 }
 
 // losses takes the seconds that each call lost, or nil, and what that cost each attempt. It returns the faults that cost enough.
