@@ -66,10 +66,11 @@ func valueOf(v reflect.Value) (attribute.Value, bool) {
 	}
 	items := make([]attribute.Value, v.Len())
 	for i := range items {
-		var ok bool
-		if items[i], ok = scalarOf(v.Index(i)); !ok {
+		item, ok := scalarOf(v.Index(i))
+		if !ok {
 			return attribute.Value{}, false
 		}
+		items[i] = item
 	}
 	return attribute.SliceValue(items...), true
 }

@@ -24,7 +24,8 @@ func MarshalContext(ctx context.Context) []byte {
 // than 64 KiB of them, leave ctx as it is.
 func UnmarshalContext(ctx context.Context, data []byte) context.Context {
 	var m map[string]string
-	if data = bytes.TrimRight(data, "\x00"); len(data) > maxContextBytes || json.Unmarshal(data, &m) != nil {
+	data = bytes.TrimRight(data, "\x00")
+	if len(data) > maxContextBytes || json.Unmarshal(data, &m) != nil {
 		return ctx
 	}
 	return ExtractMap(ctx, m)

@@ -81,7 +81,8 @@ func NewGroup(name string, presets ...string) *Group {
 		r.groups[name] = g
 	}
 	for _, preset := range presets {
-		if preset = r.mustPreset(preset); !slices.Contains(r.presets[preset], g) {
+		preset = r.mustPreset(preset)
+		if !slices.Contains(r.presets[preset], g) {
 			r.presets[preset] = append(r.presets[preset], g)
 		}
 	}
@@ -96,7 +97,8 @@ func DefinePreset(name string, groups ...*Group) {
 	r := &registry
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if name = r.mustPreset(name); name == presetAll {
+	name = r.mustPreset(name)
+	if name == presetAll {
 		panic(`steplens: the preset "all" cannot be redefined`)
 	}
 	r.presets[name] = slices.Clone(groups)
@@ -114,7 +116,8 @@ func SetGroups(spec string) error {
 	defer r.mu.Unlock()
 	var selected []string
 	for name := range strings.SplitSeq(strings.ToLower(spec), ",") {
-		if name = strings.TrimSpace(name); name == "" {
+		name = strings.TrimSpace(name)
+		if name == "" {
 			continue
 		}
 		if _, preset := r.presets[name]; !preset && r.groups[name] == nil {

@@ -23,7 +23,8 @@ type transport struct{ base http.RoundTripper }
 
 func (t transport) RoundTrip(r *http.Request) (*http.Response, error) {
 	// A transport may not change the request that it is given.
-	if r = r.Clone(r.Context()); r.Header == nil {
+	r = r.Clone(r.Context())
+	if r.Header == nil {
 		r.Header = http.Header{}
 	}
 	InjectHeader(r.Context(), r.Header)

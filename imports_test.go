@@ -33,7 +33,10 @@ func dependencies(t *testing.T, packages ...string) map[string]bool {
 }
 
 func TestLibraryImportsNeitherCgoNorTheServer(t *testing.T) {
-	library := []string{module, module + "/telemetry", module + "/rollout", module + "/serving", module + "/internal/instrument", module + "/internal/support/secret"}
+	library := []string{
+		module, module + "/telemetry", module + "/rollout", module + "/serving",
+		module + "/internal/instrument", module + "/internal/support/secret", module + "/internal/support/unknown",
+	}
 	for path, cgo := range dependencies(t, library...) {
 		server := strings.HasPrefix(path, module) && !slices.Contains(library, path)
 		if cgo || server || strings.Contains(path, "duckdb") {

@@ -69,8 +69,8 @@ func (a adder) Record(ctx context.Context, value float64, opts ...metric.RecordO
 	a.Add(ctx, value, metric.WithAttributeSet(metric.NewRecordConfig(opts).Attributes()))
 }
 
-// histogram has 24 buckets that double from the first bound. The SDK's own stop
-// at 10,000, which is less than many a rollout in milliseconds.
+// histogram returns an instrument with 24 buckets that double from the first bound. The SDK's default buckets stop at 10,000,
+// and many rollouts take more milliseconds than that.
 func histogram[V int | time.Duration](name, unit, description string, divisor V, firstBound float64) *Instrument[V] {
 	bounds := make([]float64, 24)
 	for i := range bounds {

@@ -30,7 +30,8 @@ func fieldsOf(ctx context.Context) fields {
 // supersedes reports whether f makes the field of that name, in any letter
 // case, stale. A tracestate goes with its traceparent.
 func supersedes(f fields, name string) bool {
-	if name = strings.ToLower(name); name == tracestateField {
+	name = strings.ToLower(name)
+	if name == tracestateField {
 		name = traceparentField
 	}
 	return f[name] != ""
@@ -39,7 +40,8 @@ func supersedes(f fields, name string) bool {
 // collect adds one value to f if name is a W3C field in any letter case.
 // Repeated values are joined, which makes two traceparents that differ invalid.
 func collect(f fields, name, value string) {
-	name, value = strings.ToLower(name), strings.TrimSpace(value)
+	name = strings.ToLower(name)
+	value = strings.TrimSpace(value)
 	switch {
 	case name != traceparentField && name != tracestateField && name != baggageField, value == "":
 	case f[name] == "":
@@ -53,9 +55,11 @@ func collect(f fields, name, value string) {
 func extract(ctx context.Context, f fields) context.Context {
 	// A receiver is to ignore the flags that it does not know, all but the lowest
 	// two, but OpenTelemetry's propagator refuses the whole field for them.
-	const hex, flagsAt = "0123456789abcdef", 53
+	const hex = "0123456789abcdef"
+	const flagsAt = len("00-") + 32 + len("-") + 16 + len("-") // after the version, the trace's id and the span's
 	if parent := f[traceparentField]; len(parent) == flagsAt+2 {
-		high, low := strings.IndexByte(hex, parent[flagsAt]), strings.IndexByte(hex, parent[flagsAt+1])
+		high := strings.IndexByte(hex, parent[flagsAt])
+		low := strings.IndexByte(hex, parent[flagsAt+1])
 		if high >= 0 && low >= 0 && high<<4|low > 3 {
 			f[traceparentField] = parent[:flagsAt] + "0" + hex[low&3:][:1]
 		}
@@ -113,7 +117,8 @@ func ExtractHeader(ctx context.Context, h http.Header) context.Context {
 func InjectEnv(ctx context.Context, env []string) []string {
 	f := fieldsOf(ctx)
 	if run := instrument.CurrentRun(); run.ID != "" {
-		if f["nemo_lens_run_id"] = run.ID; !run.Drawn {
+		f["nemo_lens_run_id"] = run.ID
+		if !run.Drawn {
 			f["steplens_run_id"] = run.ID
 		}
 	}

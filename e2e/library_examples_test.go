@@ -86,7 +86,8 @@ type examples struct {
 func (e examples) command(t *testing.T, line, env string) *exec.Cmd {
 	words := strings.Fields(line)
 	cmd := exec.CommandContext(t.Context(), filepath.Join(e.folder, words[0]), words[1:]...)
-	cmd.Env, cmd.Stderr = strings.Fields("OTEL_EXPORTER_OTLP_ENDPOINT="+e.server.GRPC+" "+env), t.Output()
+	cmd.Env = strings.Fields("OTEL_EXPORTER_OTLP_ENDPOINT=" + e.server.GRPC + " " + env)
+	cmd.Stderr = t.Output()
 	return cmd
 }
 

@@ -26,7 +26,8 @@ func TestLibraryWorksWithRealNemoLens(t *testing.T) {
 	defer tel.Shutdown(t.Context()) //nolint:errcheck // checked below, unless the test stops early
 
 	ctx, before := steplens.Start(t.Context(), steplens.Job, "go.before")
-	if ctx, err = steplens.WithBaggage(ctx, "greeting", "grüezi,you"); err != nil {
+	ctx, err = steplens.WithBaggage(ctx, "greeting", "grüezi,you")
+	if err != nil {
 		t.Fatal(err)
 	}
 	rates := []string{"0", "0.0001", "0.1", "0.3", "0.9999", "1"}

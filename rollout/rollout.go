@@ -91,11 +91,11 @@ func Amend(ctx context.Context, set func(*Span)) {
 }
 
 // role is what a span stands for.
-type role bool
+type role int
 
 const (
-	root role = true  // an attempt at the rollout
-	part role = false // something within it
+	part role = iota // something within an attempt
+	root             // an attempt at the rollout
 )
 
 func start(ctx context.Context, r role, name string, opts []Option, own ...attribute.KeyValue) (context.Context, *Span) {

@@ -22,7 +22,6 @@ func (c Clock) Time(reading time.Duration) time.Time {
 	return c.at.Add(reading - c.reading)
 }
 
-// place puts t on the wall clock as anchor saw it, at the distance that the
-// monotonic clock gives. Setting the wall clock between the two then neither
-// stretches a span nor moves its events out of it.
-func place(t, anchor time.Time) time.Time { return anchor.Add(t.Sub(anchor)) }
+// onWallClock returns t as the anchor's wall-clock time plus the monotonic time between the two. Setting the wall clock in
+// between then neither stretches a span nor moves its events out of it.
+func onWallClock(t, anchor time.Time) time.Time { return anchor.Add(t.Sub(anchor)) }

@@ -19,17 +19,17 @@ func (r *Request) end(at time.Time, err *error, recovered any) {
 		defer panic(recovered)
 	}
 	r.mu.Lock()
-	again := r.ended
-	r.ended = true // from here on the state is ours alone
+	alreadyEnded := r.ended
+	r.ended = true // no other call changes the state from here on, so it needs no lock
 	r.mu.Unlock()
-	if again {
+	if alreadyEnded {
 		return
 	}
 	r.settle(err, recovered)
 	if at.IsZero() {
 		at = time.Now()
 	}
-	at = place(latest(at, r.arrival), r.arrival)
+	at = onWallClock(latest(at, r.arrival), r.arrival)
 	if r.span.IsRecording() {
 		r.writeSpan(at)
 	}
@@ -43,8 +43,8 @@ func (r *Request) settle(err *error, recovered any) {
 	aborted := recovered == http.ErrAbortHandler //nolint:errorlint // as net/http compares it
 	switch {
 	case aborted && instrument.Is(r.ctx.Err(), context.Canceled):
-		s.cancelled = true // how a proxy gives up on a client that left
-	case s.failure != nil: // Fail knew better
+		s.cancelled = true // a reverse proxy aborts like this when its client leaves
+	case s.failure != nil: // the failure that Fail gave is kept
 	case aborted:
 		s.fail("aborted", "the handler broke the response off")
 	case recovered != nil:
@@ -90,8 +90,8 @@ func (r *Request) writeSpan(end time.Time) {
 		attrs = append(attrs, steplens.GenAILatencyTimePerOutputToken.Float64(tpot.Seconds()))
 	}
 	if attrs.latency(steplens.GenAILatencyKVCacheTransferTime, s.kvStart, s.kvEnd) {
-		r.span.AddEvent("kv_cache_transfer_start", trace.WithTimestamp(place(s.kvStart, r.arrival)))
-		r.span.AddEvent("kv_cache_transfer_end", trace.WithTimestamp(place(s.kvEnd, r.arrival)))
+		r.span.AddEvent("kv_cache_transfer_start", trace.WithTimestamp(onWallClock(s.kvStart, r.arrival)))
+		r.span.AddEvent("kv_cache_transfer_end", trace.WithTimestamp(onWallClock(s.kvEnd, r.arrival)))
 	}
 	r.span.SetAttributes(attrs...)
 	if s.failure != nil {

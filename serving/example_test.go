@@ -62,7 +62,8 @@ func ExampleStartRoute() {
 func ExampleClock() {
 	// The engine's clock counts from the machine's boot.
 	clock := serving.NewClock(90 * time.Hour)
-	arrived, firstToken := clock.Time(90*time.Hour-time.Second), clock.Time(90*time.Hour-800*time.Millisecond)
+	arrived := clock.Time(90*time.Hour - time.Second)
+	firstToken := clock.Time(90*time.Hour - 800*time.Millisecond)
 
 	_, req := serving.StartAt(context.Background(), arrived)
 	req.Output(firstToken, 0, 1)

@@ -34,7 +34,8 @@ func TestMiddlewareStatus(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			spans := spantest.Record(t)
-			w, r := httptest.NewRecorder(), httptest.NewRequest(http.MethodPost, "/v1/completions?key=secret", nil)
+			w := httptest.NewRecorder()
+			r := httptest.NewRequest(http.MethodPost, "/v1/completions?key=secret", nil)
 			r.Header["TRACEPARENT"] = []string{traceparent}
 			if got := spantest.Panic(func() { Middleware(c.handler).ServeHTTP(w, r) }); got != c.panics || w.Code != c.status {
 				t.Errorf("panic %v, status %d", got, w.Code)

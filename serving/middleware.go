@@ -37,7 +37,7 @@ func Middleware(next http.Handler) http.Handler {
 		status := httpsnoop.CaptureMetrics(next, w, r.WithContext(ctx)).Code
 		req.SetAttributes(semconv.HTTPResponseStatusCode(status))
 		if errors.Is(ctx.Err(), context.Canceled) {
-			err = context.Canceled // whatever status the handler then wrote, to nobody
+			err = context.Canceled // the client has left, so the status that the handler wrote reached nobody
 		} else if status >= http.StatusBadRequest {
 			req.update(func(s *state) {
 				if s.failure == nil {

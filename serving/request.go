@@ -97,7 +97,7 @@ func start(ctx context.Context, name string, arrival time.Time) (context.Context
 	r := &Request{span: noop.Span{}, arrival: time.Now()}
 	if !arrival.IsZero() {
 		// The wall clock may have been set since arrival was read.
-		r.arrival = place(arrival, r.arrival)
+		r.arrival = onWallClock(arrival, r.arrival)
 	}
 	if traced {
 		ctx, r.span = instrument.Tracer().Start(ctx, name, trace.WithSpanKind(trace.SpanKindServer), trace.WithTimestamp(r.arrival))
@@ -159,7 +159,8 @@ func (r *Request) KVTransfer(start, end time.Time) {
 func (r *Request) Output(at time.Time, index, tokens int) {
 	r.update(func(s *state) {
 		if seq := s.sequence(index); seq != nil && !at.IsZero() {
-			seq.first, seq.last = earliest(seq.first, at), latest(seq.last, at)
+			seq.first = earliest(seq.first, at)
+			seq.last = latest(seq.last, at)
 			seq.tokens += max(tokens, 0)
 			seq.uncounted = seq.uncounted || tokens <= 0
 		}

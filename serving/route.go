@@ -49,7 +49,7 @@ func (r Route) selected(event, server string, header http.Header) {
 		steplens.InjectHeader(r.ctx, header)
 	}
 	if r.Request != nil {
-		r.span.AddEvent(event, trace.WithTimestamp(place(time.Now(), r.arrival)),
+		r.span.AddEvent(event, trace.WithTimestamp(onWallClock(time.Now(), r.arrival)),
 			trace.WithAttributes(attribute.String("server", server)))
 	}
 }

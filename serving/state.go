@@ -1,6 +1,7 @@
 package serving
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -52,7 +53,8 @@ func (s *state) sequence(index int) *sequence {
 // which are zero if there was none.
 func (s *state) outputs() (first, last time.Time) {
 	for _, seq := range s.sequences {
-		first, last = earliest(first, seq.first), latest(last, seq.last)
+		first = earliest(first, seq.first)
+		last = latest(last, seq.last)
 	}
 	return first, last
 }
@@ -95,15 +97,13 @@ func (s *state) finishReasons() []string {
 	unfinished := "not_finished"
 	if s.cancelled {
 		unfinished = finishCancelled
-		s.sequence(0)
+		s.sequence(0) // A request that had no output still needs a sequence to carry the reason.
 	} else if !slices.ContainsFunc(s.sequences, func(seq sequence) bool { return seq.finishReason != "" }) {
 		return nil
 	}
 	reasons := make([]string, len(s.sequences))
 	for i, seq := range s.sequences {
-		if reasons[i] = seq.finishReason; reasons[i] == "" {
-			reasons[i] = unfinished
-		}
+		reasons[i] = cmp.Or(seq.finishReason, unfinished)
 	}
 	return reasons
 }

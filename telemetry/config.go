@@ -16,6 +16,8 @@ import (
 	sdklog "go.opentelemetry.io/otel/sdk/log"
 	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
+
+	"github.com/steplens/steplens/internal/support/unknown"
 )
 
 // config is all that Setup is told. It is filled in layers, each over the last:
@@ -28,8 +30,8 @@ type config struct {
 	groups                         setting
 
 	service     bool
-	place       *place // nil if neither an option nor a launcher gave a rank
-	localRank   int    // -1 if unknown
+	placement   *placement // nil if neither an option nor a launcher gave a rank
+	localRank   int        // unknown.Int if no launcher gave it
 	strategy    setting
 	strategies  map[string]Strategy
 	exportRank  int
@@ -57,7 +59,7 @@ func defaultConfig() *config {
 		traces:         true,
 		metrics:        true,
 		groups:         setting{value: "default"},
-		localRank:      -1,
+		localRank:      unknown.Int,
 		strategy:       setting{value: "single_rank"},
 		strategies:     builtinStrategies(),
 		exportRank:     -1,
@@ -98,10 +100,11 @@ func loadConfig(opts []Option) (*config, error) {
 		c.prefix = given.prefix
 	}
 
+	// own gathers the errors in the library's variables, and foreign those in the variables that others read too.
 	var own, foreign parser
 	c.readStandardEnv(&foreign)
 	c.readOwnEnv(&own)
-	if given.place == nil && !given.service && !c.service {
+	if given.placement == nil && !given.service && !c.service {
 		c.readLauncherRank(&foreign)
 	}
 	foreign.integer(&c.localRank, lookup(localRankVariables...))
@@ -120,7 +123,7 @@ func loadConfig(opts []Option) (*config, error) {
 	if !c.enabled {
 		return c, errors.Join(own.errs...)
 	}
-	own.check(c.checkPlace())
+	own.check(c.checkPlacement())
 	c.propagator, err = environmentPropagator()
 	foreign.check(err)
 	if c.wantsTraces() {
@@ -229,7 +232,8 @@ func (c *config) routeEvents() {
 		}
 	default:
 		*logs = *spans
-		if logs.signal = "logs"; spans.exactEndpoint && usual {
+		logs.signal = "logs"
+		if spans.exactEndpoint && usual {
 			logs.endpoint.value = base + "/v1/logs"
 		}
 	}

@@ -25,7 +25,7 @@ func (c *console) RoundTrip(r *http.Request) (*http.Response, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	// One write, so that the program's own output does not land within the line.
-	if err := guard(func() error { _, err := c.w.Write(append(line, '\n')); return err }); err != nil {
+	if err := catchPanic(func() error { _, err := c.w.Write(append(line, '\n')); return err }); err != nil {
 		return nil, fmt.Errorf("write to the console: %w", err)
 	}
 	return &http.Response{StatusCode: http.StatusOK, Body: http.NoBody, Request: r}, nil

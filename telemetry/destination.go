@@ -100,7 +100,8 @@ func parseHeaders(s setting) (map[string]string, error) {
 		}
 		key, encoded, found := strings.Cut(pair, "=")
 		value, err := url.PathUnescape(strings.TrimSpace(encoded))
-		if key = strings.TrimSpace(key); !found || key == "" || err != nil {
+		key = strings.TrimSpace(key)
+		if !found || key == "" || err != nil {
 			return nil, fmt.Errorf("%s cannot be read: want key=value pairs, separated by commas, with percent-encoded values", s.source)
 		}
 		headers[key] = value
@@ -121,21 +122,26 @@ func (d *destination) checkHeaders() error {
 
 // resolve checks the destination, and works out its URL and TLS settings.
 func (d *destination) resolve() (err error) {
-	if d.exporter.value, err = d.exporter.oneOf(exporterOTLP, exporterConsole, exporterNone); d.exporter.value != exporterOTLP {
+	d.exporter.value, err = d.exporter.oneOf(exporterOTLP, exporterConsole, exporterNone)
+	if err != nil || d.exporter.value != exporterOTLP {
 		return err
 	}
-	if d.protocol.value, err = d.protocol.oneOf(protocolGRPC, "http/protobuf", protocolJSON); err != nil {
+	d.protocol.value, err = d.protocol.oneOf(protocolGRPC, "http/protobuf", protocolJSON)
+	if err != nil {
 		return err
 	}
-	if d.compression.value, err = d.compression.oneOf(compressionGzip, "none"); err != nil {
+	d.compression.value, err = d.compression.oneOf(compressionGzip, "none")
+	if err != nil {
 		return err
 	}
 	if err := d.checkHeaders(); err != nil {
 		return err
 	}
-	// The scheme decides. A cluster's certificates may be set for all, and this job sent to a receiver beside it.
+	// An http:// endpoint ignores the certificates. They may be set for a whole cluster, while this job sends to a receiver
+	// beside it.
 	if d.tlsFiles != (tlsFiles{}) && !strings.HasPrefix(normalize(d.endpoint.value), "http://") {
-		if d.tls, err = d.tlsFiles.load(); err != nil {
+		d.tls, err = d.tlsFiles.load()
+		if err != nil {
 			return err
 		}
 	}
@@ -165,7 +171,8 @@ func (d *destination) resolve() (err error) {
 func (d *destination) parseEndpoint() (*url.URL, error) {
 	endpoint := d.endpoint.value
 	if endpoint == "" {
-		if endpoint = "127.0.0.1:4318"; d.protocol.value == protocolGRPC {
+		endpoint = "127.0.0.1:4318"
+		if d.protocol.value == protocolGRPC {
 			endpoint = "127.0.0.1:4317"
 		}
 	}
@@ -207,7 +214,8 @@ func (f tlsFiles) load() (*tls.Config, error) {
 		if err != nil {
 			return nil, fmt.Errorf("read %s: %w", f.authorities.source, err)
 		}
-		if cfg.RootCAs = x509.NewCertPool(); !cfg.RootCAs.AppendCertsFromPEM(pem) {
+		cfg.RootCAs = x509.NewCertPool()
+		if !cfg.RootCAs.AppendCertsFromPEM(pem) {
 			return nil, f.authorities.invalid("a file of PEM certificates")
 		}
 	}

@@ -80,7 +80,7 @@ func (p *parser) boolean(dst *bool, s setting) {
 	}
 }
 
-// standardBoolean is for OTEL_* variables, of which only "true" is true.
+// standardBoolean reads an OTEL_* variable, which must be "true" or "false".
 func (p *parser) standardBoolean(dst *bool, s setting) {
 	parse(p, dst, s, "true or false", func(text string) (bool, bool) {
 		return normalize(text) == "true", normalize(text) == "true" || normalize(text) == "false"
@@ -104,7 +104,7 @@ func (p *parser) positive(dst *int, s setting) {
 // interval reads a time between exports. A ticker cannot have the interval 0, so that is a millisecond.
 func (p *parser) interval(dst *time.Duration, s setting) { p.milliseconds(dst, s, 1) }
 
-// timeout reads a limit, of which 0 is none. The standard lets 24 days stand for that.
+// timeout reads a limit, where 0 means none. The standard allows the largest 32-bit value, about 24 days, to stand for that.
 func (p *parser) timeout(dst *time.Duration, s setting) { p.milliseconds(dst, s, math.MaxInt32) }
 
 func (p *parser) milliseconds(dst *time.Duration, s setting, forZero int64) {

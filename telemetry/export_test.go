@@ -100,7 +100,8 @@ func (c *collector) start(t *testing.T, cfg *tls.Config) *collector {
 		c.Listener = c.listener
 	}
 	c.Config.ErrorLog = log.New(io.Discard, "", 0)
-	if c.TLS, c.EnableHTTP2 = cfg, true; cfg != nil {
+	c.TLS, c.EnableHTTP2 = cfg, true
+	if cfg != nil {
 		c.StartTLS()
 	} else {
 		c.Config.Protocols = new(http.Protocols)

@@ -19,8 +19,7 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 )
 
-// retry begins far sooner than the exporters' 5 s, which would not fit one
-// second attempt into a Shutdown.
+// retry first waits far less than the exporters' default of 5 s, with which no second attempt would fit into a Shutdown.
 var retry = otlptracegrpc.RetryConfig{
 	Enabled:         true,
 	InitialInterval: 250 * time.Millisecond,
@@ -28,19 +27,19 @@ var retry = otlptracegrpc.RetryConfig{
 	MaxElapsedTime:  30 * time.Second,
 }
 
-// exporters builds the exporter of each signal. None of them connects before
-// its first export. They read the environment too, so each setting is given to
-// overrule that: an HTTP exporter has no TLS settings, which are its client's.
+// exporters builds the exporter of each signal. None of them connects before its first export. They also read the environment
+// themselves, so every setting is passed to overrule that. An HTTP exporter gets nil TLS settings, because its client has
+// them.
 type exporters struct {
-	console *console
-	links   []*link
+	console     *console
+	connections []*connection
 }
 
 func (e *exporters) spans(ctx context.Context, d destination) (sdktrace.SpanExporter, error) {
 	if d.isGRPC() {
 		return otlptracegrpc.New(ctx, otlptracegrpc.WithEndpointURL(d.url), otlptracegrpc.WithTLSCredentials(d.credentials()),
 			otlptracegrpc.WithHeaders(d.headers), otlptracegrpc.WithCompressor(d.compression.value), otlptracegrpc.WithRetry(retry),
-			otlptracegrpc.WithTimeout(d.totalTimeout()), otlptracegrpc.WithDialOption(e.link(d).dialOptions()...))
+			otlptracegrpc.WithTimeout(d.totalTimeout()), otlptracegrpc.WithDialOption(e.newConnection(d).dialOptions()...))
 	}
 	return otlptracehttp.New(ctx, otlptracehttp.WithEndpointURL(d.httpURL()), otlptracehttp.WithHTTPClient(e.client(d)),
 		otlptracehttp.WithTLSClientConfig(nil), otlptracehttp.WithCompression(compression(d, otlptracehttp.GzipCompression)),
@@ -52,7 +51,7 @@ func (e *exporters) metrics(ctx context.Context, d destination) (sdkmetric.Expor
 	if d.isGRPC() {
 		return otlpmetricgrpc.New(ctx, otlpmetricgrpc.WithEndpointURL(d.url), otlpmetricgrpc.WithTLSCredentials(d.credentials()),
 			otlpmetricgrpc.WithHeaders(d.headers), otlpmetricgrpc.WithCompressor(d.compression.value), otlpmetricgrpc.WithRetry(otlpmetricgrpc.RetryConfig(retry)),
-			otlpmetricgrpc.WithTimeout(d.totalTimeout()), otlpmetricgrpc.WithDialOption(e.link(d).dialOptions()...))
+			otlpmetricgrpc.WithTimeout(d.totalTimeout()), otlpmetricgrpc.WithDialOption(e.newConnection(d).dialOptions()...))
 	}
 	return otlpmetrichttp.New(ctx, otlpmetrichttp.WithEndpointURL(d.httpURL()), otlpmetrichttp.WithHTTPClient(e.client(d)),
 		otlpmetrichttp.WithTLSClientConfig(nil), otlpmetrichttp.WithCompression(compression(d, otlpmetrichttp.GzipCompression)),
@@ -63,7 +62,7 @@ func (e *exporters) logs(ctx context.Context, d destination) (sdklog.Exporter, e
 	if d.isGRPC() {
 		return otlploggrpc.New(ctx, otlploggrpc.WithEndpointURL(d.url), otlploggrpc.WithTLSCredentials(d.credentials()),
 			otlploggrpc.WithHeaders(d.headers), otlploggrpc.WithCompressor(d.compression.value), otlploggrpc.WithRetry(otlploggrpc.RetryConfig(retry)),
-			otlploggrpc.WithTimeout(d.totalTimeout()), otlploggrpc.WithDialOption(e.link(d).dialOptions()...))
+			otlploggrpc.WithTimeout(d.totalTimeout()), otlploggrpc.WithDialOption(e.newConnection(d).dialOptions()...))
 	}
 	return otlploghttp.New(ctx, otlploghttp.WithEndpointURL(d.httpURL()), otlploghttp.WithHTTPClient(e.client(d)),
 		otlploghttp.WithTLSClientConfig(nil), otlploghttp.WithCompression(compression(d, otlploghttp.GzipCompression)),
@@ -78,10 +77,10 @@ func compression[T ~int](d destination, gzip T) (none T) {
 	return none
 }
 
-func (e *exporters) link(d destination) *link {
-	l := &link{destination: d}
-	e.links = append(e.links, l)
-	return l
+func (e *exporters) newConnection(d destination) *connection {
+	c := &connection{destination: d}
+	e.connections = append(e.connections, c)
+	return c
 }
 
 // client returns an HTTP client of our own, whose connections close can reach.
@@ -90,28 +89,28 @@ func (e *exporters) client(d destination) *http.Client {
 	if d.exporter.value == exporterConsole {
 		return &http.Client{Transport: jsonTransport{d.signal, e.console}}
 	}
-	l := e.link(d)
-	l.transport = &http.Transport{Proxy: http.ProxyFromEnvironment, TLSClientConfig: d.tls.Clone(), ForceAttemptHTTP2: true}
+	c := e.newConnection(d)
+	c.transport = &http.Transport{Proxy: http.ProxyFromEnvironment, TLSClientConfig: d.tls.Clone(), ForceAttemptHTTP2: true}
 	if d.protocol.value == protocolJSON {
-		return &http.Client{Transport: jsonTransport{d.signal, l}, Timeout: d.timeout}
+		return &http.Client{Transport: jsonTransport{d.signal, c}, Timeout: d.timeout}
 	}
-	return &http.Client{Transport: l, Timeout: d.timeout}
+	return &http.Client{Transport: c, Timeout: d.timeout}
 }
 
-// trouble returns, in brackets, what is wrong with the collector: the first
-// failure that is known, else that it is slow. It is empty if there is no link.
-func (e *exporters) trouble() string {
-	if len(e.links) == 0 {
+// describeFailure returns, in brackets, what is wrong with the collector: the first failure that is known, or else that it is
+// slow. It is empty if nothing is sent over the network.
+func (e *exporters) describeFailure() string {
+	if len(e.connections) == 0 {
 		return ""
 	}
-	failed := slices.IndexFunc(e.links, func(l *link) bool { return l.failure.Load() != nil })
-	return " (" + e.links[max(failed, 0)].trouble() + ")"
+	failed := slices.IndexFunc(e.connections, func(c *connection) bool { return c.failure.Load() != nil })
+	return " (" + e.connections[max(failed, 0)].describeFailure() + ")"
 }
 
 func (e *exporters) close() {
-	for _, l := range e.links {
-		if l.transport != nil {
-			l.transport.CloseIdleConnections()
+	for _, c := range e.connections {
+		if c.transport != nil {
+			c.transport.CloseIdleConnections()
 		}
 	}
 }

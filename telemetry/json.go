@@ -49,7 +49,8 @@ func (t jsonTransport) RoundTrip(r *http.Request) (*http.Response, error) {
 	r = r.Clone(r.Context())
 	r.Header.Set("Content-Type", "application/json")
 	r.GetBody = func() (io.ReadCloser, error) { return bodyOf(data), nil }
-	r.Body, r.ContentLength = bodyOf(data), int64(len(data))
+	r.Body = bodyOf(data)
+	r.ContentLength = int64(len(data))
 
 	response, err := t.next.RoundTrip(r)
 	if err != nil || response.StatusCode != http.StatusOK || !strings.HasPrefix(response.Header.Get("Content-Type"), "application/json") {
@@ -62,7 +63,8 @@ func (t jsonTransport) RoundTrip(r *http.Request) (*http.Response, error) {
 		encoded, _ = reply.MarshalProto()
 	}
 	response.Header.Set("Content-Type", "application/x-protobuf")
-	response.Body, response.ContentLength = bodyOf(encoded), int64(len(encoded))
+	response.Body = bodyOf(encoded)
+	response.ContentLength = int64(len(encoded))
 	return response, nil
 }
 
@@ -75,7 +77,8 @@ func jsonBody(r *http.Request, request otlpMessage) ([]byte, error) {
 	if err := request.UnmarshalProto(data); err != nil {
 		return nil, err
 	}
-	if data, err = request.MarshalJSON(); err != nil || !isCompressed(r) {
+	data, err = request.MarshalJSON()
+	if err != nil || !isCompressed(r) {
 		return data, err
 	}
 	var compressed bytes.Buffer
@@ -90,7 +93,8 @@ func plainBody(r *http.Request) (_ []byte, err error) {
 	defer r.Body.Close()
 	var body io.Reader = r.Body
 	if isCompressed(r) {
-		if body, err = gzip.NewReader(body); err != nil {
+		body, err = gzip.NewReader(body)
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -13,14 +13,14 @@ import (
 	"github.com/steplens/steplens/internal/instrument"
 )
 
-// place is where a process stands in its job.
-type place struct {
+// placement is a process's rank in its job, with the variables or the option that gave it.
+type placement struct {
 	rank, worldSize int
 	source          string
 }
 
-// launchers lists the inner launchers first: torchrun and mpirun are started by
-// Slurm, whose variables then count nodes and not ranks.
+// launchers lists the inner launchers first. Where Slurm starts torchrun or mpirun, Slurm's variables count nodes and not
+// ranks.
 var launchers = []struct {
 	rank      string
 	worldSize []string
@@ -40,9 +40,9 @@ func (c *config) readLauncherRank(p *parser) {
 	for _, l := range launchers {
 		rank, worldSize := lookup(l.rank), lookup(l.worldSize...)
 		if rank.value != "" && worldSize.value != "" && !isBatchScript(worldSize) {
-			c.place = &place{worldSize: 1, source: rank.source + " and " + worldSize.source}
-			p.integer(&c.place.rank, rank)
-			p.positive(&c.place.worldSize, worldSize)
+			c.placement = &placement{worldSize: 1, source: rank.source + " and " + worldSize.source}
+			p.integer(&c.placement.rank, rank)
+			p.positive(&c.placement.worldSize, worldSize)
 			return
 		}
 	}
@@ -56,8 +56,8 @@ func isBatchScript(worldSize setting) bool {
 		lookup("SLURM_PROCID").value == "0" && lookup("SLURM_STEP_ID").value == ""
 }
 
-func (c *config) checkPlace() error {
-	switch at := c.place; {
+func (c *config) checkPlacement() error {
+	switch at := c.placement; {
 	case at == nil || c.service:
 	case at.rank < 0 || at.rank >= at.worldSize:
 		return fmt.Errorf("rank %d of %d, from %s: want a rank from 0 to one below the world size", at.rank, at.worldSize, at.source)
@@ -70,8 +70,9 @@ func (c *config) checkPlace() error {
 // process returns what a strategy is told.
 func (c *config) process() Process {
 	p := Process{WorldSize: 1, LocalRank: max(c.localRank, 0), ExportRank: c.exportRank, SampleRate: c.sampleRate}
-	if c.place != nil && !c.service {
-		p.Rank, p.WorldSize = c.place.rank, c.place.worldSize
+	if c.placement != nil && !c.service {
+		p.Rank = c.placement.rank
+		p.WorldSize = c.placement.worldSize
 	}
 	return p
 }

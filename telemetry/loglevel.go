@@ -5,7 +5,7 @@ import (
 	"log/slog"
 )
 
-// levelHandler gives a handler a least level, which the bridge lacks.
+// levelHandler gives a handler a minimum level, which OpenTelemetry's bridge to slog lacks.
 type levelHandler struct {
 	slog.Handler
 	level slog.Leveler

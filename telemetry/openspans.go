@@ -25,7 +25,7 @@ const (
 	openSpanEvent = "steplens.span.open"
 	truncatedKey  = "nemo.span.truncated"
 
-	// reportEvery is how long a span is open before it is reported, and again.
+	// reportEvery is how long a span is open before it is first reported, and the time between its reports.
 	reportEvery = 10 * time.Second
 	// scanEvery bounds how late a report is.
 	scanEvery = 250 * time.Millisecond
@@ -111,7 +111,7 @@ func (o *openSpans) due(now time.Time) (due []sdktrace.ReadWriteSpan) {
 			}
 			if !now.Before(open.due) && len(due) < maxReportsPerScan {
 				due = append(due, open.span)
-				// Keep to the span's own beat, and skip the turns that were missed.
+				// Keep the reports at whole intervals from the span's start, and skip those that were missed.
 				open.due = open.due.Add(now.Sub(open.due).Truncate(reportEvery) + reportEvery)
 				spans[id] = open
 			}
@@ -153,7 +153,7 @@ func (o *openSpans) report(span sdktrace.ReadWriteSpan, now time.Time) log.Recor
 	if iteration, ok := o.iteration(span); ok {
 		record.AddAttributes(iteration)
 	}
-	// A rollout that is stuck is known by nothing else.
+	// A stuck rollout has no finished span, so only these attributes identify it.
 	for _, kv := range span.Attributes() {
 		if strings.HasPrefix(string(kv.Key), "steplens.rollout.") {
 			record.AddAttributes(kv)

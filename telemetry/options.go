@@ -56,7 +56,7 @@ func WithSpanGroups(spec string) Option {
 // WithRank gives this process's rank, counted from 0, and the number of ranks.
 // By default they come from torchrun, MPI or Slurm, and else are 0 and 1.
 func WithRank(rank, worldSize int) Option {
-	return Option{func(c *config) { c.place = &place{rank: rank, worldSize: worldSize, source: "WithRank"} }}
+	return Option{func(c *config) { c.placement = &placement{rank: rank, worldSize: worldSize, source: "WithRank"} }}
 }
 
 // AsService says that the process is a server and not a rank of a job. It then
@@ -115,7 +115,8 @@ func WithResourceAttributes(attrs ...attribute.KeyValue) Option {
 func WithEndpoint(url string) Option {
 	return ifGiven(url, everySignal(func(d *destination) {
 		d.choose(setting{exporterOTLP, "WithEndpoint"})
-		d.endpoint, d.exactEndpoint = setting{strings.TrimSpace(url), "WithEndpoint"}, false
+		d.endpoint = setting{strings.TrimSpace(url), "WithEndpoint"}
+		d.exactEndpoint = false
 	}))
 }
 
@@ -128,7 +129,10 @@ func WithProtocol(protocol string) Option {
 // WithHeaders gives the headers of each export, such as a credential, in place
 // of those in OTEL_EXPORTER_OTLP_HEADERS.
 func WithHeaders(headers map[string]string) Option {
-	return everySignal(func(d *destination) { d.headers, d.headersSource = maps.Clone(headers), "WithHeaders" })
+	return everySignal(func(d *destination) {
+		d.headers = maps.Clone(headers)
+		d.headersSource = "WithHeaders"
+	})
 }
 
 // WithTLS sets the authorities to trust and the certificate to present, as

@@ -44,7 +44,8 @@ type provider interface {
 
 func newPipeline(ctx context.Context, c *config, res *resource.Resource) (*pipeline, error) {
 	p := &pipeline{exporters: exporters{console: &console{w: c.console}}}
-	defer c.spellOutEndpoints()()
+	restore := c.spellOutEndpoints()
+	defer restore()
 	// Metrics come last, for they observe the other two.
 	for _, build := range []func(context.Context, *config, *resource.Resource) error{p.buildTraces, p.buildLogs, p.buildMetrics} {
 		if err := build(ctx, c, res); err != nil {
@@ -63,7 +64,8 @@ func (p *pipeline) buildTraces(ctx context.Context, c *config, res *resource.Res
 	}
 	exporter := c.spanExporter
 	if exporter == nil {
-		if exporter, err = p.exporters.spans(ctx, c.spanDest); err != nil {
+		exporter, err = p.exporters.spans(ctx, c.spanDest)
+		if err != nil {
 			return fmt.Errorf("create the span exporter: %w", err)
 		}
 	}
@@ -83,7 +85,8 @@ func (p *pipeline) buildLogs(ctx context.Context, c *config, res *resource.Resou
 	}
 	exporter := c.logExporter
 	if exporter == nil {
-		if exporter, err = p.exporters.logs(ctx, c.logDest); err != nil {
+		exporter, err = p.exporters.logs(ctx, c.logDest)
+		if err != nil {
 			return fmt.Errorf("create the log exporter: %w", err)
 		}
 	}
@@ -179,7 +182,7 @@ func (p *pipeline) shutdown(ctx context.Context) error {
 	}
 	p.exporters.close()
 	if drops := p.dropped(); drops != (Drops{}) {
-		otel.Handle(fmt.Errorf("steplens: dropped %d spans and %d log records%s", drops.Spans, drops.Logs, p.exporters.trouble()))
+		otel.Handle(fmt.Errorf("steplens: dropped %d spans and %d log records%s", drops.Spans, drops.Logs, p.exporters.describeFailure()))
 	}
 	return err
 }
@@ -196,7 +199,7 @@ func (p *pipeline) each(ctx context.Context, action func(provider, context.Conte
 	defer cancel()
 	results := make(chan error, len(p.providers))
 	for _, pr := range p.providers {
-		go func() { results <- guard(func() error { return action(pr, ctx) }) }()
+		go func() { results <- catchPanic(func() error { return action(pr, ctx) }) }()
 	}
 	var err error
 	for range p.providers {
@@ -208,7 +211,7 @@ func (p *pipeline) each(ctx context.Context, action func(provider, context.Conte
 		}
 	}
 	if err != nil && ctx.Err() != nil {
-		return fmt.Errorf("the collector did not take everything in time%s: %w", p.exporters.trouble(), ctx.Err())
+		return fmt.Errorf("the collector did not take everything in time%s: %w", p.exporters.describeFailure(), ctx.Err())
 	}
 	return err
 }

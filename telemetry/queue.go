@@ -128,7 +128,7 @@ func (q *queue[T]) drain(ctx context.Context) (first error) {
 func (q *queue[T]) send(ctx context.Context, batch []T) error {
 	exportCtx, cancel := context.WithTimeout(ctx, q.timeout)
 	defer cancel()
-	err := guard(func() error { return q.export(exportCtx, batch) })
+	err := catchPanic(func() error { return q.export(exportCtx, batch) })
 	if half := len(batch) / 2; half > 0 && err != nil && tooLarge.MatchString(err.Error()) {
 		// A few long attributes must not cost the rest of their batch.
 		return cmp.Or(q.send(ctx, batch[:half:half]), q.send(ctx, batch[half:]))
@@ -212,13 +212,14 @@ func (q *queue[T]) abandon() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.dropped.Add(uint64(q.waiting))
-	q.items, q.waiting, q.closed = nil, 0, true
+	q.items = nil
+	q.waiting = 0
+	q.closed = true
 	q.cancel()
 }
 
-// guard turns a panic of the user's exporter into an error, for on one of our
-// goroutines it would end the job.
-func guard(fn func() error) (err error) {
+// catchPanic turns a panic of the user's exporter into an error. On one of this package's goroutines it would end the job.
+func catchPanic(fn func() error) (err error) {
 	defer func() {
 		if recovered := recover(); recovered != nil {
 			err = fmt.Errorf("panic: %v", recovered)

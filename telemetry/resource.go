@@ -26,7 +26,7 @@ const (
 	nemoRunKey   attribute.Key = "nemo.run.id"
 )
 
-// runIDKeys are those that name a run, the one that wins first.
+// runIDKeys are the keys that name a run, in order of precedence.
 var runIDKeys = []attribute.Key{chosenRunKey, nemoRunKey, "run.id"}
 
 // A variableAttribute is an attribute that is copied from the first of its
@@ -81,7 +81,7 @@ func (c *config) resource(ctx context.Context, run instrument.Run) *resource.Res
 			attrs = append(attrs, steplens.DLLocalRank.Int(c.localRank))
 		}
 		// Processes that were given no rank are all rank 0, and must not look alike.
-		if c.place != nil {
+		if c.placement != nil {
 			instance = fmt.Sprintf("%s-rank%d", run.ID, p.Rank)
 		}
 	}
@@ -99,7 +99,8 @@ func (c *config) resource(ctx context.Context, run instrument.Run) *resource.Res
 	}
 	attrs = append(attrs, steplens.Redact(c.attributes...)...)
 	if run.ID != "" {
-		if attrs = append(attrs, nemoRunKey.String(run.ID)); !run.Drawn {
+		attrs = append(attrs, nemoRunKey.String(run.ID))
+		if !run.Drawn {
 			attrs = append(attrs, chosenRunKey.String(run.ID))
 		}
 	}
@@ -127,7 +128,8 @@ func gpuCount(deviceDir string) (count int, known bool) {
 		}
 		// As in CUDA, the list ends at the first entry that names no device.
 		for entry := range strings.SplitSeq(list, ",") {
-			if entry = strings.TrimSpace(entry); entry == "" || entry[0] == '-' || entry == "NoDevFiles" {
+			entry = strings.TrimSpace(entry)
+			if entry == "" || entry[0] == '-' || entry == "NoDevFiles" {
 				break
 			}
 			count++

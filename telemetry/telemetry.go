@@ -113,7 +113,8 @@ func setup(ctx context.Context, opts []Option) (_ *Telemetry, err error) {
 		_ = steplens.SetGroups("") // cannot fail
 	}
 	if exports {
-		if t.pipeline, err = newPipeline(ctx, c, c.resource(ctx, t.run)); err != nil {
+		t.pipeline, err = newPipeline(ctx, c, c.resource(ctx, t.run))
+		if err != nil {
 			_ = steplens.SetGroups(before) // they are all known
 			return nil, err
 		}

@@ -39,11 +39,14 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 	var measure func(context.Context, *suite.Suite) error
 	switch args[0] {
 	case "training":
-		s, measure = suite.Suite{Runs: 50, Months: 4, Seed: 1_000_000}, training.AddFlags(flags).Measure
+		s = suite.Suite{Runs: 50, Months: 4, Seed: 1_000_000}
+		measure = training.AddFlags(flags).Measure
 	case "rollouts":
-		s, measure = suite.Suite{Runs: 500, Months: 10, Live: 10, Seed: 1}, rollouts.Measure
+		s = suite.Suite{Runs: 500, Months: 10, Live: 10, Seed: 1}
+		measure = rollouts.Measure
 	case "serving":
-		s, measure = suite.Suite{Runs: 300, Months: 10, Live: 2, Seed: 1}, serving.Measure
+		s = suite.Suite{Runs: 300, Months: 10, Live: 2, Seed: 1}
+		measure = serving.Measure
 	default:
 		return errUsage
 	}

@@ -91,7 +91,8 @@ func (d driver) sampleGroup(ctx context.Context, step, group int) error {
 			if err := d.act(ctx, d.workers[n%workers]); err != nil {
 				return err
 			}
-			contexts[i], rewards[i] = ctx, judge(rollout.ID(ctx), n)
+			contexts[i] = ctx
+			rewards[i] = judge(rollout.ID(ctx), n)
 			r.SetReward(rewards[i])
 			return nil
 		})

@@ -84,7 +84,8 @@ type trainer struct {
 }
 
 func (t *trainer) train(ctx context.Context) (err error) {
-	if t.peers, err = join(*hubAddr); err != nil {
+	t.peers, err = join(*hubAddr)
+	if err != nil {
 		return err
 	}
 	defer t.peers.close()

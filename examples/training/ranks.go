@@ -44,7 +44,8 @@ func launch(ctx context.Context, n int) error {
 		cmd := exec.CommandContext(ctx, self, append(os.Args[1:], "-ranks=1", "-hub="+listener.Addr().String())...)
 		cmd.Env = append(os.Environ(), "TORCHELASTIC_RUN_ID="+job,
 			fmt.Sprint("RANK=", rank), fmt.Sprint("LOCAL_RANK=", rank), fmt.Sprint("WORLD_SIZE=", n))
-		cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
+		cmd.Stdout = os.Stdout
+		cmd.Stderr = os.Stderr
 		// Leave the rank time to send its last spans.
 		cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
 		cmd.WaitDelay = 10 * time.Second
@@ -74,7 +75,8 @@ func (h *Hub) Mean(value float64, mean *float64) error {
 	}
 	r := h.round
 	r.sum += value
-	if r.arrived++; r.arrived == h.size {
+	r.arrived++
+	if r.arrived == h.size {
 		h.round = nil
 		close(r.done)
 	}

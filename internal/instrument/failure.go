@@ -36,22 +36,23 @@ func PanicFailure(recovered any) Failure {
 	return Failure{Type: "panic", Message: fmt.Sprint(recovered), Stack: panicStack()}
 }
 
-// relay matches the functions that lie on the stack above the one that panicked:
-// the runtime's, and those of ours that recovered the panic and raised it again.
-var relay = regexp.MustCompile(`^(runtime|` + regexp.QuoteMeta(Scope) + `(/telemetry|/rollout|/serving|/internal/instrument)?)\.`)
+// panicHandlers matches the functions that lie on the stack above the one that panicked: the runtime's, and those of the library
+// that recovered the panic and raised it again.
+var panicHandlers = regexp.MustCompile(`^(runtime|` + regexp.QuoteMeta(Scope) + `(/telemetry|/rollout|/serving|/internal/instrument)?)\.`)
 
-// maxFrames is as many as the runtime prints, with room for the relays.
+// maxFrames is as many as the runtime prints, with room for those functions.
 const maxFrames = 128
 
-// panicStack begins at the function that panicked, for a report shows only the
-// first frames, and each enclosing span adds two above it.
+// panicStack returns the stack from the function that panicked. A report shows only the first frames, and each enclosing span
+// adds two above that function.
 func panicStack() string {
 	var stack strings.Builder
 	callers := make([]uintptr, maxFrames)
 	frames := runtime.CallersFrames(callers[:runtime.Callers(0, callers)])
 	for more := true; more; {
 		var frame runtime.Frame
-		if frame, more = frames.Next(); stack.Len() > 0 || !relay.MatchString(frame.Function) {
+		frame, more = frames.Next()
+		if stack.Len() > 0 || !panicHandlers.MatchString(frame.Function) {
 			fmt.Fprintf(&stack, "%s(...)\n\t%s:%d\n", frame.Function, frame.File, frame.Line)
 		}
 	}

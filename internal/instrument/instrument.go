@@ -18,7 +18,7 @@ const Scope = "github.com/steplens/steplens"
 
 // Cache remembers a value that was derived from a global provider, for as long
 // as that provider stays installed. Asking a provider for a tracer or an
-// instrument takes a lock, which is too dear for every span. The zero value is
+// instrument takes a lock, which is too costly for every span. The zero value is
 // ready, and safe for concurrent use.
 type Cache[P, V any] struct {
 	last atomic.Pointer[derived[V]]

@@ -15,7 +15,7 @@ import (
 // nothing up still passes context on.
 var W3C = propagation.NewCompositeTextMapPropagator(propagation.TraceContext{}, boundedBaggage{})
 
-// The most baggage that W3C obliges a receiver to take.
+// The limits of the baggage that W3C obliges a receiver to take.
 const (
 	MaxBaggageMembers = 64
 	MaxBaggageBytes   = 8192
@@ -41,7 +41,8 @@ func (b boundedBaggage) Inject(ctx context.Context, carrier propagation.TextMapC
 	}
 }
 
-// whatFits keeps the library's own members before the others, and of each kind the short ones first.
+// whatFits returns the members that fit within the limits, as a header. The library's own come before the others, and among
+// each the short ones first.
 func whatFits(members []string) string {
 	rank := func(member string) int {
 		if strings.HasPrefix(member, "steplens.") {
@@ -54,7 +55,8 @@ func whatFits(members []string) string {
 	room := MaxBaggageBytes
 	for _, member := range members {
 		if len(member) <= room && len(kept) < MaxBaggageMembers {
-			kept, room = append(kept, member), room-len(member)-len(",")
+			kept = append(kept, member)
+			room = room - len(member) - len(",")
 		}
 	}
 	return strings.Join(kept, ",")

@@ -12,8 +12,8 @@ import (
 	"github.com/steplens/steplens/internal/testkit/tally"
 )
 
-// watch reports on growing runs of so many steps, once in each step, and at another moment of each.
-// The fault lasts for the second and third fifths.
+// watch reports on n growing runs, once in each of their steps, and at a different moment of each step. The fault lasts from
+// one fifth of the run to three fifths.
 func (s monthScenario) watch(firstSeed uint64, n, steps int) tally.Live[int] {
 	return tally.SumLive(firstSeed, n, func(seed uint64) tally.Live[int] { return s.watchOne(seed, steps) })
 }
@@ -21,8 +21,10 @@ func (s monthScenario) watch(firstSeed uint64, n, steps int) tally.Live[int] {
 func (s monthScenario) watchOne(seed uint64, steps int) (o tally.Live[int]) {
 	c, _ := s.draw(seed, 1)
 	fault := s.fault
-	fault.From, fault.To = steps/5, 3*steps/5
-	c.Steps, c.LongRun = steps, sim.LongRun{Faults: []sim.Fault{fault}}
+	fault.From = steps / 5
+	fault.To = 3 * steps / 5
+	c.Steps = steps
+	c.LongRun = sim.LongRun{Faults: []sim.Fault{fault}}
 	table := sim.Table(c)
 	o.Opened, o.Closed = steps, steps
 	for step := 2; step <= steps; step++ {

@@ -53,7 +53,8 @@ var monthScenarios = []monthScenario{
 // draw returns a run of some days, and its faults: one at its start, one in its middle and one at its end.
 func (s monthScenario) draw(seed uint64, days int) (c sim.Config, planted []sim.Fault) {
 	r := rand.New(rand.NewPCG(seed, 4))
-	workers, steps := suite.Pick(r, 2, 4, 8), days*stepsInDay
+	workers := suite.Pick(r, 2, 4, 8)
+	steps := days * stepsInDay
 	c = sim.Config{
 		Seed: seed, Steps: steps, Workers: make([]sim.Worker, workers), Rollouts: max(8*workers, 32),
 		Sigma: suite.Pick(r, 0.3, 0.5, 0.7), BatchCost: suite.Pick(r, 0.3, 1, 2), Routing: suite.Pick(r, sim.InTurn, sim.ByGroup, sim.Random),
@@ -62,18 +63,19 @@ func (s monthScenario) draw(seed uint64, days int) (c sim.Config, planted []sim.
 		},
 	}
 	for place := 0; s.kind != "" && place < 3; place++ {
-		f, lasts := s.fault, min(suite.Pick(r, s.lengths...), steps/12)
-		// A brief one lies within one life of its worker, since each life is judged by itself.
+		f := s.fault
+		lasts := min(suite.Pick(r, s.lengths...), steps/12)
+		// A brief fault must not span a daily restart, since a worker is judged anew under each name.
 		middle := days*2/3*stepsInDay + 10 + r.IntN(stepsInDay/2)
-		f.Worker, f.From = r.IntN(workers), [...]int{1, middle, steps - lasts + 1}[place]
+		f.Worker = r.IntN(workers)
+		f.From = [...]int{1, middle, steps - lasts + 1}[place]
 		f.To = f.From + lasts - 1
 		planted = append(planted, f)
 	}
-	background := s.background
-	background.To = steps
-	c.Faults = append(slices.Clone(planted), background)
-	if s.background.Chance == 0 {
-		c.Faults = planted
+	c.Faults = slices.Clone(planted)
+	if background := s.background; background.Chance > 0 {
+		background.To = steps
+		c.Faults = append(c.Faults, background)
 	}
 	return c, planted
 }
@@ -86,27 +88,27 @@ func (s monthScenario) measure(firstSeed uint64, n, days int) tally.Months {
 	})
 }
 
-// slack is how many steps a finding's ends may lie from its fault's: as many as keep two faults apart.
-const slack = 10
+// maxOffset is how many steps a finding's ends may lie from its fault's. It is the gap that keeps two faults apart.
+const maxOffset = 10
 
-// score counts a fault as found if findings of its kind cover it from its beginning to its end, one
-// for each life of a slow worker. Any other finding is a false alarm.
+// score counts a fault as found if findings of its kind cover it from its beginning to its end, with one for each name that a
+// slow worker had. Any other finding is a false alarm.
 func (s monthScenario) score(c sim.Config, planted []sim.Fault, findings []finding.Finding) (o tally.Months) {
 	problem := func(format string, args ...any) {
 		setting := fmt.Sprintf("seed %d, %d workers, sigma %v, batch cost %v, routing %q: ", c.Seed, len(c.Workers), c.Sigma, c.BatchCost, c.Routing)
 		o.Problems = append(o.Problems, setting+fmt.Sprintf(format, args...))
 	}
 	for _, fault := range planted {
-		var lives []string
+		var names []string
 		for step := fault.From; step <= fault.To; step++ {
-			lives = append(lives, c.WorkerAt(fault.Worker, step))
+			names = append(names, c.WorkerAt(fault.Worker, step))
 		}
-		lives = slices.Compact(lives)
+		names = slices.Compact(names)
 		if s.kind != finding.SlowWorker {
-			lives = []string{""}
+			names = []string{""}
 		}
 		isOwn := func(f finding.Finding) bool {
-			return f.Kind == s.kind && slices.Contains(lives, f.Worker) && int(f.Steps[0]) <= fault.To && int(f.Steps[1]) >= fault.From
+			return f.Kind == s.kind && slices.Contains(names, f.Worker) && int(f.Steps[0]) <= fault.To && int(f.Steps[1]) >= fault.From
 		}
 		own := slices.DeleteFunc(slices.Clone(findings), func(f finding.Finding) bool { return !isOwn(f) })
 		findings = slices.DeleteFunc(findings, isOwn)
@@ -118,7 +120,7 @@ func (s monthScenario) score(c sim.Config, planted []sim.Fault, findings []findi
 		}
 		last := own[len(own)-1]
 		from, to := int(own[0].Steps[0]), int(last.Steps[1])
-		if len(own) > len(lives) || max(from-fault.From, fault.From-from, to-fault.To, fault.To-to) > slack {
+		if len(own) > len(names) || max(from-fault.From, fault.From-from, to-fault.To, fault.To-to) > maxOffset {
 			problem("%+v gave %d findings from step %d to %d", fault, len(own), from, to)
 			continue
 		}

@@ -28,8 +28,11 @@ type scenario struct {
 func (s scenario) slow() bool { return s.subject.Slowdown > 1 }
 
 var (
-	slow     = rolloutsim.Worker{Slowdown: 1.3}
-	agents   = func(c *rolloutsim.Config) { c.Turns, c.NoContext = 4, c.Seed%2 == 0 }
+	slow   = rolloutsim.Worker{Slowdown: 1.3}
+	agents = func(c *rolloutsim.Config) {
+		c.Turns = 4
+		c.NoContext = c.Seed%2 == 0
+	}
 	atRandom = func(c *rolloutsim.Config) { c.Routing = rolloutsim.Random }
 	queued   = func(c *rolloutsim.Config) { c.MaxBatch = c.Rollouts / len(c.Workers) * 3 / 4 }
 )
@@ -37,8 +40,14 @@ var (
 var scenarios = []scenario{
 	{name: "healthy"},
 	{name: "healthy agents", change: agents},
-	{name: "healthy, 200 steps", change: func(c *rolloutsim.Config) { c.Steps, c.Rollouts = 200, 8*len(c.Workers) }},
-	{name: "healthy, 128 workers", change: func(c *rolloutsim.Config) { c.Workers, c.Rollouts = make([]rolloutsim.Worker, 128), 1024 }},
+	{name: "healthy, 200 steps", change: func(c *rolloutsim.Config) {
+		c.Steps = 200
+		c.Rollouts = 8 * len(c.Workers)
+	}},
+	{name: "healthy, 128 workers", change: func(c *rolloutsim.Config) {
+		c.Workers = make([]rolloutsim.Worker, 128)
+		c.Rollouts = 1024
+	}},
 	{name: "healthy, calls queue", change: queued},
 	{name: "answers twice as long", subject: rolloutsim.Worker{Answers: 2}},
 	{name: "prompts four times as long", subject: rolloutsim.Worker{Prompts: 4}},
@@ -93,7 +102,9 @@ func (s scenario) score(ctx context.Context, firstSeed uint64, n int) (sum score
 			sum.faults = append(sum.faults, fmt.Sprintf("seed %d, %d steps of %d on %d workers, sigma %v, batch cost %v, routing %q: %s",
 				c.Seed, c.Steps, c.Rollouts, len(c.Workers), c.Sigma, c.BatchCost, c.Routing, what))
 		}
-		named, accusation, stage := false, "", ""
+		named := false
+		accusation := ""
+		stage := ""
 		for _, f := range found {
 			switch {
 			case f.Kind == finding.SlowWorker && f.Worker == subject && s.slow():

@@ -28,7 +28,7 @@ type Suite struct {
 	missed []error
 }
 
-// Wants reports whether to run a scenario of which there are so many simulations.
+// Wants reports whether to run a scenario, given its name and its number of simulations.
 func (s *Suite) Wants(name string, simulations int) bool {
 	wanted := simulations > 0 && (s.Only == nil || s.Only.MatchString(name))
 	s.ran = s.ran || wanted
@@ -83,7 +83,7 @@ func Percent(part, whole int, applies bool) string {
 	return fmt.Sprintf("%.1f%%", 100*float64(part)/float64(whole))
 }
 
-// LongScenario is a scenario of rollouts or serving that lasts a month. T counts steps or time.
+// LongScenario is a scenario of rollouts or serving that lasts a month. T is the unit of its delays: steps or time.
 type LongScenario[T ~int | ~int64] struct {
 	// Name begins with "month".
 	Name   string

@@ -15,8 +15,8 @@ import (
 type Call struct {
 	// Ready is when it could have begun.
 	Ready, Start, End int64
-	// Turn counts the steps in the order in which they were run.
-	Turn int
+	// Ordinal is its step's place in the order in which the steps were run, whatever their numbers.
+	Ordinal int
 }
 
 // Seconds is the call's length.
@@ -33,31 +33,39 @@ func Lengths(all []Call) []float64 {
 
 func seconds(nanoseconds int64) float64 { return float64(nanoseconds) / 1e9 }
 
-// MinShare of the time must be lost for a finding.
+// MinShare is the share of the time that must be lost for a finding.
 const MinShare = 0.1
 
 const (
-	// minCalls say what is usual.
+	// Tolerance is the nanoseconds by which rounding may make one call seem to run into the next.
+	Tolerance = 1_000_000
+	// MaxGap is the longest pause, in nanoseconds, between two calls that are made one directly after the other.
+	MaxGap = 10_000_000
+)
+
+const (
+	// minCalls is the number of calls that it takes to know their usual length.
 	minCalls = 8
-	// A stall takes stallFactor times the median, and lies stallSigmas above it in the spread of the logarithms.
+	// A stall takes over stallFactor times the median, and its logarithm lies stallSigmas deviations above the median's.
 	stallFactor, stallSigmas = 4, 3
 	// minStallSeconds is longer than a busy host delays a thread.
 	minStallSeconds = 0.1
-	// MinStalls tell a habit from an accident.
+	// MinStalls keeps a single accident from being a finding.
 	MinStalls = 2
-	// So many slow calls in a row, over so many steps, are a lasting change and no stalls.
-	lastingCalls, lastingTurns = 5, 3
+	// lastingCalls slow calls in a row, over lastingSteps steps or more, are a lasting change and not stalls.
+	lastingCalls, lastingSteps = 5, 3
 )
 
-// Stalls returns the usual length of some calls, which are in order of start, and by how much each that stalled exceeded it.
-// The excess is nil if none did.
+// Stalls takes calls in order of start. It returns their median length in seconds, and for each call the seconds by which it
+// exceeded that, if it stalled, or else zero. The excess is nil if no call stalled.
 func Stalls(all []Call) (usual float64, excess []float64) {
 	if len(all) < minCalls {
 		return 0, nil
 	}
 	lengths := Lengths(all)
 	usual = stats.Median(lengths)
-	// The stalls themselves may be a third of the calls, so the spread is taken from the quicker half. A quartile is 0.67 deviations out.
+	// Stalls may be a third of the calls, so the deviation is taken from the quicker half. The lower quartile of a normal
+	// distribution lies 0.67 deviations below its median.
 	deviation := math.Log(usual/stats.Quantile(lengths, 0.25)) / 0.67
 	limit := max(stallFactor*usual, usual+minStallSeconds)
 	if deviation > 0 {
@@ -68,7 +76,7 @@ func Stalls(all []Call) (usual float64, excess []float64) {
 		for to < len(all) && all[to].Seconds() > limit {
 			to++
 		}
-		if to > from && (to-from < lastingCalls || all[to-1].Turn-all[from].Turn+1 < lastingTurns) {
+		if to > from && (to-from < lastingCalls || all[to-1].Ordinal-all[from].Ordinal+1 < lastingSteps) {
 			if excess == nil {
 				excess = make([]float64, len(all))
 			}
@@ -79,8 +87,8 @@ func Stalls(all []Call) (usual float64, excess []float64) {
 		from = to
 	}
 	// Calls that are slow only in the first of several steps were warming up.
-	if first := all[0].Turn; excess != nil && all[len(all)-1].Turn > first {
-		later := slices.IndexFunc(all, func(c Call) bool { return c.Turn > first })
+	if first := all[0].Ordinal; excess != nil && all[len(all)-1].Ordinal > first {
+		later := slices.IndexFunc(all, func(c Call) bool { return c.Ordinal > first })
 		if slices.Max(excess[later:]) == 0 {
 			return usual, nil
 		}

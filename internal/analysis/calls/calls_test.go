@@ -8,11 +8,11 @@ import (
 	"testing"
 )
 
-// inTurns returns a call of each length, each in a step of its own.
-func inTurns(lengths ...float64) (all []Call) {
-	for turn, length := range lengths {
-		start := int64(turn) * 100e9
-		all = append(all, Call{start, start, start + int64(length*1e9), turn})
+// inSteps returns a call of each length, each in a step of its own.
+func inSteps(lengths ...float64) (all []Call) {
+	for n, length := range lengths {
+		start := int64(n) * 100e9
+		all = append(all, Call{start, start, start + int64(length*1e9), n})
 	}
 	return all
 }
@@ -30,7 +30,7 @@ func TestStalls(t *testing.T) {
 		"a busy host delays a thread":  {[]float64{0.001, 0.001, 0.05, 0.001, 0.001, 0.08, 0.001, 0.001}, 0},
 		"too few to say what is usual": {[]float64{1, 9, 1, 9, 1}, 0},
 	} {
-		_, excess := Stalls(inTurns(c.lengths...))
+		_, excess := Stalls(inSteps(c.lengths...))
 		if lost := sum(excess); math.Abs(lost-c.lost) > 1e-6 {
 			t.Errorf("%s: %v s lost, want %v", name, lost, c.lost)
 		}
@@ -47,8 +47,8 @@ func sum(values []float64) (total float64) {
 // throughPool returns batches of calls that a pool of some size serves, and the seconds that they waited for it.
 // If the spans include the wait, they begin when the calls are ready.
 func throughPool(rng *rand.Rand, size int, spansIncludeWait bool) (all []Call, waited float64) {
-	for turn := range 6 {
-		free, ready := make([]int64, size), int64(turn)*1000e9
+	for n := range 6 {
+		free, ready := make([]int64, size), int64(n)*1000e9
 		for range 32 {
 			ready += rng.Int64N(100e6)
 			slot := &free[slices.Index(free, slices.Min(free))]
@@ -57,7 +57,7 @@ func throughPool(rng *rand.Rand, size int, spansIncludeWait bool) (all []Call, w
 			if spansIncludeWait {
 				start = ready
 			}
-			all = append(all, Call{ready, start, *slot, turn})
+			all = append(all, Call{ready, start, *slot, n})
 		}
 	}
 	slices.SortFunc(all, func(a, b Call) int { return cmp.Compare(a.Start, b.Start) })
@@ -116,8 +116,8 @@ func TestALockThatIsNotFair(t *testing.T) {
 	rng := rand.New(rand.NewPCG(1, 3))
 	all := sideBySide(rng, 0.0005, func(float64) float64 { return 0 })
 	for step := range slices.Chunk(all, 32) {
-		for i, turn := range rng.Perm(32) {
-			step[i].End += int64(turn+1) * 2e9
+		for i, n := range rng.Perm(32) {
+			step[i].End += int64(n+1) * 2e9
 		}
 	}
 	if q := FindQueue(all); q == nil || q.AtOnce != 1 || math.Abs(sum(q.Waits)-6*31*32) > 1 {

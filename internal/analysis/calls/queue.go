@@ -9,12 +9,13 @@ import (
 	"github.com/steplens/steplens/internal/support/stats"
 )
 
-// Queue is calls that waited for each other.
+// Queue describes calls that waited for each other.
 type Queue struct {
 	// AtOnce is how many ran at a time.
 	AtOnce int
-	// Waits has the seconds that each call waited. Within says that those are part of its span, as with a lock inside it.
-	Waits  []float64
+	// Waits has the seconds that each call waited.
+	Waits []float64
+	// Within says that the waits are part of the calls' spans, as when the function itself takes a lock.
 	Within bool
 }
 
@@ -29,24 +30,22 @@ func FindQueue(all []Call) *Queue {
 	return queueBefore(all)
 }
 
-// overlap is how long one call may seem to run into the next, by rounding.
-const overlap = 1_000_000
-
-// level is how many calls ran from an instant until the next level's.
+// level is the number of calls that ran from an instant until the next level's.
 type level struct {
 	at      int64
 	running int
 }
 
-// queueBefore finds a limit on how many run at once. Calls under a limit spend half their time at it, where
-// free ones seldom reach their peak. A call then waited for as long as it was ready and the limit was reached.
+// queueBefore finds calls that waited before their spans began, because only so many may run at once. Under such a limit, that
+// many run for at least half of the busy time, whereas unlimited calls seldom reach their peak. A call is taken to have waited
+// for as long as it was ready and the limit was reached.
 func queueBefore(all []Call) *Queue {
-	if !slices.ContainsFunc(all, func(c Call) bool { return c.Start-c.Ready > overlap }) {
+	if !slices.ContainsFunc(all, func(c Call) bool { return c.Start-c.Ready > Tolerance }) {
 		return nil
 	}
 	levels := make([]level, 0, 2*len(all))
 	for _, c := range all {
-		levels = append(levels, level{c.Start, 1}, level{max(c.End-overlap, (c.Start+c.End)/2), -1})
+		levels = append(levels, level{c.Start, 1}, level{max(c.End-Tolerance, (c.Start+c.End)/2), -1})
 	}
 	slices.SortFunc(levels, func(a, b level) int {
 		if a.at != b.at {
@@ -58,11 +57,13 @@ func queueBefore(all []Call) *Queue {
 	timeAt := make([]int64, len(all)+1)
 	for i := 1; i < len(levels); i++ {
 		before := levels[i-1]
-		if levels[i].running += before.running; before.running > 0 {
+		levels[i].running += before.running
+		if before.running > 0 {
 			timeAt[before.running] += levels[i].at - before.at
 			busy += levels[i].at - before.at
 		}
 	}
+	// The limit is the highest level but for the top 1% of the time.
 	limit := len(all)
 	for above := int64(0); limit > 1 && above+timeAt[limit] < busy/100; limit-- {
 		above += timeAt[limit]
@@ -73,7 +74,8 @@ func queueBefore(all []Call) *Queue {
 	// full has the time at the limit up to each level.
 	full := make([]int64, len(levels))
 	for i := 1; i < len(levels); i++ {
-		if full[i] = full[i-1]; levels[i-1].running >= limit {
+		full[i] = full[i-1]
+		if levels[i-1].running >= limit {
 			full[i] += levels[i].at - levels[i-1].at
 		}
 	}
@@ -94,56 +96,74 @@ func queueBefore(all []Call) *Queue {
 	return q
 }
 
-// minBehind calls that had to wait show a pattern.
+// minBehind is the number of calls that must have found others under way, to show a pattern.
 const minBehind = 2 * minCalls
 
 // maxPool is the largest limit that is looked for within spans.
 const maxPool = 64
 
-// queueWithin finds calls whose spans overlap, and that yet are served only so many at a time.
+// queueWithin finds calls whose spans overlap, but which are served only so many at a time.
 func queueWithin(all []Call) *Queue {
-	// The first to end after a pause found none ahead of it, and says how long a call takes by itself.
-	var alone, lengths []float64
-	busy, busyUntil, firstEnd := 0.0, int64(0), int64(0)
+	// Of the calls between two pauses, the first to end had none ahead of it. So it shows how long a call takes by itself.
+	var alone, overlapping []float64
+	var busySeconds float64
+	var busyUntil, firstEnd int64
 	for _, c := range all {
-		if c.Start+overlap >= busyUntil {
-			alone, firstEnd = append(alone, c.Seconds()), c.End
-		} else if lengths = append(lengths, c.Seconds()); c.End < firstEnd {
-			alone[len(alone)-1], firstEnd = c.Seconds(), c.End
+		if c.Start+Tolerance >= busyUntil {
+			alone = append(alone, c.Seconds())
+			firstEnd = c.End
+		} else {
+			overlapping = append(overlapping, c.Seconds())
+			if c.End < firstEnd {
+				alone[len(alone)-1] = c.Seconds()
+				firstEnd = c.End
+			}
 		}
-		busy, busyUntil = busy+seconds(max(c.End-max(c.Start, busyUntil), 0)), max(busyUntil, c.End)
+		busySeconds += seconds(max(c.End-max(c.Start, busyUntil), 0))
+		busyUntil = max(busyUntil, c.End)
 	}
-	own := stats.Median(alone)
-	if len(lengths) < minBehind || stats.Median(lengths) < 2*own {
+	solo := stats.Median(alone)
+	if len(overlapping) < minBehind || stats.Median(overlapping) < 2*solo {
 		return nil
 	}
-	// So many places would get through the calls in the time that it took. The first to end is a quick one, so this is low.
-	least := max(int(own*float64(len(all))/busy), 1)
+	// A pool of minSize would get through the calls in the time that they took. The first call to end is a quick one,
+	// so the true size may be larger.
+	minSize := max(int(solo*float64(len(all))/busySeconds), 1)
 	var best *Queue
-	closest := math.Inf(1)
-	for places := least; places <= min(2*least+1, maxPool); places++ {
-		if q, misfit := inOrderOfArrival(all, places, own); q != nil && misfit < closest {
-			best, closest = q, misfit
+	minMisfit := math.Inf(1)
+	for size := minSize; size <= min(2*minSize+1, maxPool); size++ {
+		if q, misfit := inOrderOfArrival(all, size, solo); q != nil && misfit < minMisfit {
+			best, minMisfit = q, misfit
 		}
 	}
 	if best == nil {
-		return oneAfterAnother(all, own)
+		return oneAfterAnother(all, solo)
 	}
 	return best
 }
 
-// inOrderShare of the calls that take turns end after a place fell free for them. Of free ones half do.
+// inOrderShare is the share of the calls that found a pool full which must end after a slot fell free for them. Of calls that
+// wait for nothing, about half do.
 const inOrderShare = 0.9
 
-// inOrderOfArrival tries a number of places. It fits if the calls that found none free then took as long as those that did.
-func inOrderOfArrival(all []Call, places int, own float64) (_ *Queue, misfit float64) {
-	var direct, served, behind []float64
-	q, freeAt := &Queue{AtOnce: places, Waits: make([]float64, len(all)), Within: true}, make([]int64, places)
+// inOrderOfArrival tests whether a pool of some size served the calls, first come first served. It fits if the calls that
+// found it full took as long, once a slot fell free, as those that did not wait. Solo is the seconds that a call takes by itself.
+// The queue is nil if the size does not fit, and a lower misfit is a better fit.
+func inOrderOfArrival(all []Call, size int, solo float64) (_ *Queue, misfit float64) {
+	// direct and behind have the lengths of the calls that found a slot free, and of those that did not.
+	// served has the time from when a slot fell free for one of the latter to its end.
+	var direct, behind, served []float64
+	q := &Queue{AtOnce: size, Waits: make([]float64, len(all)), Within: true}
+	freeAt := make([]int64, size)
 	for i, c := range all {
-		if c.Start+overlap >= freeAt[0] {
+		if c.Start+Tolerance >= freeAt[0] {
 			direct = append(direct, c.Seconds())
-		} else if behind = append(behind, c.Seconds()); c.End > freeAt[0] {
-			served, q.Waits[i] = append(served, seconds(c.End-freeAt[0])), seconds(freeAt[0]-c.Start)
+		} else {
+			behind = append(behind, c.Seconds())
+			if c.End > freeAt[0] {
+				served = append(served, seconds(c.End-freeAt[0]))
+				q.Waits[i] = seconds(freeAt[0] - c.Start)
+			}
 		}
 		freeAt[0] = max(freeAt[0], c.End)
 		slices.Sort(freeAt)
@@ -151,28 +171,33 @@ func inOrderOfArrival(all []Call, places int, own float64) (_ *Queue, misfit flo
 	if len(behind) < minBehind || float64(len(served)) < inOrderShare*float64(len(behind)) {
 		return nil, 0
 	}
+	usual, service, withWait := stats.Median(direct), stats.Median(served), stats.Median(behind)
+	misfit = math.Abs(service/usual - 1)
 	// Calls that merely grow longer as a step goes on end in order too, but at uneven gaps.
-	usual, turn, waiting := stats.Median(direct), stats.Median(served), stats.Median(behind)
-	misfit, even := math.Abs(turn/usual-1), stats.Quantile(served, 0.05) >= turn/2
-	isLock := places == 1 && turn >= own/2 && float64(len(served)) >= lockedShare*float64(len(behind)) && (even || waiting >= deepQueue*own)
-	if isLock || misfit <= poolFit && even && waiting >= 3*usual {
-		// With a wrong number of places, turns hold parts of other calls and so differ more.
-		return q, misfit + (stats.Quantile(served, 0.95)-stats.Quantile(served, 0.05))/turn
+	even := stats.Quantile(served, 0.05) >= service/2
+	isLock := size == 1 && service >= solo/2 && float64(len(served)) >= lockedShare*float64(len(behind)) &&
+		(even || withWait >= deepQueue*solo)
+	if isLock || misfit <= poolFit && even && withWait >= 3*usual {
+		// With a wrong size, the times of service hold parts of other calls and so vary more.
+		return q, misfit + (stats.Quantile(served, 0.95)-stats.Quantile(served, 0.05))/service
 	}
 	return nil, 0
 }
 
 const (
-	// lockedShare is asked of one place, since of calls in a pool of two nine in ten can end in order.
+	// lockedShare replaces inOrderShare for a lock, since in a pool of two, nine calls in ten can end in order as well.
 	lockedShare = 0.98
-	// poolFit is how far a turn may differ from a call that did not wait. With deepQueue calls ahead, turns may be of any length.
-	poolFit, deepQueue = 0.15, 8
-	// evenGaps is the least that the quick tenth of the gaps between ends may be of their median. By chance it is 0.15.
+	// poolFit is the share by which the median time of service may differ from that of the calls that did not wait.
+	poolFit = 0.15
+	// Where calls typically find deepQueue others ahead at a lock, their times of service need not be even.
+	deepQueue = 8
+	// evenGaps is the minimum ratio of the 10th percentile of the gaps between ends to their median. Random ends give 0.15.
 	evenGaps = 0.55
 )
 
-// oneAfterAnother finds a lock that is not taken in order of arrival. Its calls end evenly, each as long after the last as one takes alone.
-func oneAfterAnother(all []Call, own float64) *Queue {
+// oneAfterAnother finds a lock that is not taken in order of arrival. Its calls end at even gaps, each as long as the solo
+// seconds that one call takes by itself.
+func oneAfterAnother(all []Call, solo float64) *Queue {
 	order := make([]int, len(all))
 	for i := range order {
 		order[i] = i
@@ -181,11 +206,12 @@ func oneAfterAnother(all []Call, own float64) *Queue {
 	var gaps []float64
 	q := &Queue{AtOnce: 1, Waits: make([]float64, len(all)), Within: true}
 	for n, i := range order[1:] {
-		if freed := all[order[n]].End; all[i].Start+overlap < freed {
-			gaps, q.Waits[i] = append(gaps, seconds(all[i].End-freed)), seconds(freed-all[i].Start)
+		if freed := all[order[n]].End; all[i].Start+Tolerance < freed {
+			gaps = append(gaps, seconds(all[i].End-freed))
+			q.Waits[i] = seconds(freed - all[i].Start)
 		}
 	}
-	if gap := stats.Median(gaps); len(gaps) < 2*minBehind || math.Abs(gap/own-1) > 2*poolFit || stats.Quantile(gaps, 0.1) < evenGaps*gap {
+	if gap := stats.Median(gaps); len(gaps) < 2*minBehind || math.Abs(gap/solo-1) > 2*poolFit || stats.Quantile(gaps, 0.1) < evenGaps*gap {
 		return nil
 	}
 	return q

@@ -1,6 +1,8 @@
 package rl
 
 import (
+	"slices"
+
 	"github.com/steplens/steplens/internal/analysis/budget"
 	"github.com/steplens/steplens/internal/analysis/calls"
 	"github.com/steplens/steplens/internal/support/words"
@@ -12,8 +14,8 @@ func (j *join) fillStartup() {
 	if len(w.Steps) == 0 || !w.Steps[0].WarmUp || generatesItself(w) {
 		return
 	}
-	parts := j.outsideOf(w.Service).between(w.First, w.Steps[0].Start)
-	for i, part := range [...]budget.Part{0: budget.Generation, 1: budget.Tools, 2: budget.Reward} {
+	parts := j.otherWorkOf(w.Service).between(w.First, w.Steps[0].Start)
+	for i, part := range [...]budget.Part{generationColumn: budget.Generation, toolsColumn: budget.Tools, rewardColumn: budget.Reward} {
 		if seconds := min(parts[i], b.Parts[budget.Startup], j.Training.Goodput.Startup); seconds > 0 {
 			b.Take(budget.Startup, seconds)
 			b.Parts[part] += seconds
@@ -22,7 +24,10 @@ func (j *join) fillStartup() {
 	}
 }
 
-// budgetOfRollouts is for a run whose trainer sent nothing. It is nil unless the rollouts have steps.
+// minListedShare of the run makes a part of the unknown time worth naming.
+const minListedShare = 0.01
+
+// budgetOfRollouts returns the budget of a run whose trainer sent nothing. It is nil unless the rollouts have steps.
 func (j *join) budgetOfRollouts() *budget.Budget {
 	if j.timeline == nil || j.Rollouts.Steps == 0 || len(j.timeline.Running) == 0 {
 		return nil
@@ -35,20 +40,25 @@ func (j *join) budgetOfRollouts() *budget.Budget {
 		b.Parts[budget.Generation] += p.Generation
 		b.Parts[budget.Tools] += p.Tools
 		b.Parts[budget.Reward] += p.Reward
-		if within += stretch.Seconds() - p.Generation - p.Tools - p.Reward; i > 0 {
+		within += stretch.Seconds() - p.Generation - p.Tools - p.Reward
+		if i > 0 {
 			between += float64(stretch.Start-running[i-1].End) / 1e9
 		}
 	}
 	b.Parts[budget.Unknown] = within + between
+	// Taking nothing from a part removes it if it is negligible.
 	for _, part := range b.Longest() {
 		b.Take(part, 0)
 	}
-	unknown := []budget.Span{{Name: "the pauses between rollouts", Seconds: between}, {Name: elsewhere[3].Name, Seconds: within}}
-	if within > between {
-		unknown[0], unknown[1] = unknown[1], unknown[0]
+	unexplained := []budget.Span{
+		{Name: "the pauses between rollouts", Seconds: between},
+		{Name: waitColumns[otherColumn].Name, Seconds: within},
 	}
-	for _, span := range unknown {
-		if span.Seconds >= calls.MinShare/10*b.Seconds {
+	if within > between {
+		slices.Reverse(unexplained)
+	}
+	for _, span := range unexplained {
+		if span.Seconds >= minListedShare*b.Seconds {
 			b.UnknownSpans = append(b.UnknownSpans, span)
 		}
 	}

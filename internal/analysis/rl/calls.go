@@ -16,7 +16,8 @@ import (
 	"github.com/steplens/steplens/internal/support/words"
 )
 
-// The calls here are the trainer's own, which hold it up for as long as they take. Those within rollouts are that analysis's.
+// This file judges the calls that the trainer itself makes, which hold it up for as long as they take. Package rollouts judges
+// the calls within rollouts.
 
 // function is one function's calls on all ranks, in order of start.
 type function struct {
@@ -24,12 +25,14 @@ type function struct {
 	spans []interval.Interval
 }
 
-// functions returns those of a role. A span that names none, such as that around all rewards, counts only if no other does.
+// functions returns the functions of a role. Spans that name no function, such as one around all rewards, count only if no
+// span names one.
 func (j *join) functions(role dialect.Role) (all []function) {
-	named := slices.ContainsFunc(j.Marks, func(c marks.Calls) bool { return c.Role == role && c.Named })
+	named := j.hasNamedFunction(role)
+	witnesses := j.Training.Longest.Witness
 	for _, c := range j.Marks {
-		isTrainers := c.Remote && len(j.Training.Longest.Witness) > 0 && strings.HasPrefix(c.Name, j.Training.Longest.Witness[0].Service+".")
-		if c.Role != role || c.Named != named || isTrainers {
+		isTrainerMethod := c.Remote && len(witnesses) > 0 && strings.HasPrefix(c.Name, witnesses[0].Service+".")
+		if c.Role != role || c.Named != named || isTrainerMethod {
 			continue
 		}
 		if len(all) == 0 || all[len(all)-1].Name != c.Name {
@@ -43,6 +46,10 @@ func (j *join) functions(role dialect.Role) (all []function) {
 	return all
 }
 
+func (j *join) hasNamedFunction(role dialect.Role) bool {
+	return slices.ContainsFunc(j.Marks, func(c marks.Calls) bool { return c.Role == role && c.Named })
+}
+
 func (j *join) findSlowCalls() {
 	for _, role := range [...]dialect.Role{dialect.RoleReward, dialect.RoleTool} {
 		for _, f := range j.functions(role) {
@@ -52,19 +59,21 @@ func (j *join) findSlowCalls() {
 		}
 	}
 	j.findLoops(dialect.RoleTool, 2)
-	j.findLoops(dialect.RoleReward, answersInALoop)
+	j.findLoops(dialect.RoleReward, minRewardLoop)
 }
 
-// answersInALoop calls in a row are one for each answer. Fewer are a batch's several reward functions.
-const answersInALoop = 8
+// minRewardLoop is the number of reward calls in a row that shows a loop over the answers. Fewer may be several reward
+// functions that each score the whole batch.
+const minRewardLoop = 8
 
-// isOwn is false for a rollout's spans that have no id, and so look like the trainer's.
+// isOwn reports whether a function's spans are the trainer's. Where rollouts are traced, spans that name no function may be
+// stages of those.
 func (j *join) isOwn(f marks.Function) bool {
 	return f.Named || j.timeline == nil || len(j.timeline.Running) == 0
 }
 
-// turnOf returns the index of the step in which an instant lies, or -1.
-func (j *join) turnOf(at int64) int {
+// ordinalAt returns the index of the step in which an instant lies, or -1.
+func (j *join) ordinalAt(at int64) int {
 	all := j.report.Steps
 	if i := sort.Search(len(all), func(i int) bool { return all[i].End > at }); i < len(all) && all[i].Start <= at {
 		return i
@@ -75,8 +84,8 @@ func (j *join) turnOf(at int64) int {
 // callsInSteps returns the calls of a function that began within a step.
 func (j *join) callsInSteps(f function) (all []calls.Call) {
 	for _, span := range f.spans {
-		if turn := j.turnOf(span.Start); turn >= 0 {
-			all = append(all, calls.Call{Start: span.Start, End: span.End, Turn: turn})
+		if ordinal := j.ordinalAt(span.Start); ordinal >= 0 {
+			all = append(all, calls.Call{Start: span.Start, End: span.End, Ordinal: ordinal})
 		}
 	}
 	return all
@@ -120,7 +129,7 @@ func (j *join) findStalls(f function) {
 	}
 	set := interval.Union(slices.Clone(lost))
 	cost := func(in []Step) float64 { return set.Within(in[0].Start, in[len(in)-1].End) }
-	for _, in := range j.spells(calls.MinShare, cost) {
+	for _, in := range j.lossyRuns(calls.MinShare, cost) {
 		stalls := set.Overlapping(in[0].Start, in[len(in)-1].End)
 		if len(stalls) < calls.MinStalls {
 			continue
@@ -147,17 +156,19 @@ func title(f marks.Function) string {
 	return f.Name
 }
 
-// quietFactor times the mean pause between losses, with none, ends a fault.
+// A fault is over once it has not shown for quietFactor times its mean pause.
 const quietFactor = 12
 
-// slowCall returns a finding for some steps, narrowed to those from its first loss to its last.
+// slowCall returns a finding that covers the given steps from the first with a loss to the last.
 func (j *join) slowCall(f marks.Function, cause string, in []Step, cost float64, losses interval.Set) finding.Finding {
-	struck := slices.DeleteFunc(slices.Clone(in), func(s Step) bool { return len(losses.Overlapping(s.Start, s.End)) == 0 })
-	found := j.finding(finding.SlowCall, struck, cost)
-	found.Cause, found.Function, found.Stage = cause, f.Name, string(training.PartOf(f.Role))
+	affected := slices.DeleteFunc(slices.Clone(in), func(s Step) bool { return len(losses.Overlapping(s.Start, s.End)) == 0 })
+	found := j.finding(finding.SlowCall, affected, cost)
+	found.Cause = cause
+	found.Function = f.Name
+	found.Stage = string(training.PartOf(f.Role))
 	found.Phase = found.Stage
-	first, last := j.turnOf(struck[0].Start), j.turnOf(struck[len(struck)-1].Start)
-	found.Ongoing = len(j.report.Steps)-1-last <= minSteps+quietFactor*(last-first+1-len(struck))/len(struck)
+	first, last := j.ordinalAt(affected[0].Start), j.ordinalAt(affected[len(affected)-1].Start)
+	found.Ongoing = len(j.report.Steps)-1-last <= minSteps+quietFactor*(last-first+1-len(affected))/len(affected)
 	return found
 }
 
@@ -166,21 +177,22 @@ func (j *join) nameLine(f *finding.Finding, in []Step) {
 	seconds, whole := map[string]float64{}, 0.0
 	for _, window := range in[0].Worker.Samples {
 		for _, t := range window.Tallies {
-			if _, name, _ := strings.Cut(t.Phase, " "); name == f.Function && t.Place.Own && window.End > in[0].Start && window.Start < in[len(in)-1].End {
-				seconds[t.Place.Place()], whole = seconds[t.Place.Place()]+float64(t.Seconds), whole+float64(t.Seconds)
+			_, name, _ := strings.Cut(t.Phase, " ")
+			if name == f.Function && t.Place.Own && window.End > in[0].Start && window.Start < in[len(in)-1].End {
+				seconds[t.Place.Place()] += float64(t.Seconds)
+				whole += float64(t.Seconds)
 			}
 		}
 	}
 	for place, own := range seconds {
 		if own > whole/2 && own >= f.CostSeconds/2 {
-			f.Place, f.Evidence = place, append(f.Evidence, fmt.Sprintf("Most of that time is at %s.", place))
+			f.Place = place
+			f.Evidence = append(f.Evidence, fmt.Sprintf("Most of that time is at %s.", place))
 		}
 	}
 }
 
-// backToBack is the most that lies between two calls of one loop over the tools.
-const backToBack = 10_000_000
-
+// call is one call that a trainer made.
 type call struct {
 	interval.Interval
 	function marks.Function
@@ -191,17 +203,21 @@ type round []call
 
 func (r round) seconds() float64 { return float64(r[len(r)-1].End-r[0].Start) / 1e9 }
 
-// roundsOf returns those of a role that have at least so many calls. A round of rewards calls one function.
-func (j *join) roundsOf(role dialect.Role, least int) (rounds []round) {
-	named := slices.ContainsFunc(j.Marks, func(c marks.Calls) bool { return c.Role == role && c.Named })
+// roundsOf returns the rounds of a role that have at least minCalls calls, in order of start.
+// A round of rewards calls one function, and a round of tools may call several.
+func (j *join) roundsOf(role dialect.Role, minCalls int) (rounds []round) {
+	named := j.hasNamedFunction(role)
 	byProcess := map[any][]call{}
 	for _, c := range j.Marks {
-		for i := 0; c.Role == role && c.Named == named && j.isOwn(c.Function) && !c.Async && i < len(c.Spans); i++ {
-			byProcess[c.Process] = append(byProcess[c.Process], call{c.Spans[i], c.Function})
+		if c.Role != role || c.Named != named || !j.isOwn(c.Function) || c.Async {
+			continue
+		}
+		for _, span := range c.Spans {
+			byProcess[c.Process] = append(byProcess[c.Process], call{span, c.Function})
 		}
 	}
 	follows := func(a, b call) bool {
-		return b.Start >= a.End-slack && b.Start-a.End < backToBack && (role == dialect.RoleTool || a.function == b.function)
+		return b.Start >= a.End-calls.Tolerance && b.Start-a.End < calls.MaxGap && (role == dialect.RoleTool || a.function == b.function)
 	}
 	for _, all := range byProcess {
 		slices.SortFunc(all, func(a, b call) int { return cmp.Compare(a.Start, b.Start) })
@@ -210,7 +226,7 @@ func (j *join) roundsOf(role dialect.Role, least int) (rounds []round) {
 			for n < len(all) && follows(all[n-1], all[n]) {
 				n++
 			}
-			if n >= least {
+			if n >= minCalls {
 				rounds = append(rounds, all[:n])
 			}
 			all = all[n:]
@@ -220,9 +236,10 @@ func (j *join) roundsOf(role dialect.Role, least int) (rounds []round) {
 	return rounds
 }
 
-// findLoops finds what a trainer calls for one rollout after another. Made together, the calls would take as long as the longest.
-func (j *join) findLoops(role dialect.Role, least int) {
-	rounds := j.roundsOf(role, least)
+// findLoops reports calls that a trainer makes for one rollout after another. The cost assumes that, made at once, they would
+// take as long as the longest.
+func (j *join) findLoops(role dialect.Role, minCalls int) {
+	rounds := j.roundsOf(role, minCalls)
 	var lost []interval.Interval
 	for _, r := range rounds {
 		longest := slices.MaxFunc(r, func(a, b call) int { return cmp.Compare(a.Seconds(), b.Seconds()) })
@@ -230,7 +247,7 @@ func (j *join) findLoops(role dialect.Role, least int) {
 	}
 	set := interval.Union(lost)
 	cost := func(in []Step) float64 { return set.Within(in[0].Start, in[len(in)-1].End) }
-	for _, in := range j.spells(calls.MinShare, cost) {
+	for _, in := range j.lossyRuns(calls.MinShare, cost) {
 		var longest round
 		for _, r := range rounds {
 			if r[len(r)-1].End > in[0].Start && r[0].Start < in[len(in)-1].End && (longest == nil || r.seconds() > longest.seconds()) {
@@ -243,9 +260,11 @@ func (j *join) findLoops(role dialect.Role, least int) {
 		}
 		main := slices.MaxFunc(longest, func(a, b call) int { return cmp.Compare(seconds[a.function], seconds[b.function]) }).function
 		f := j.slowCall(main, finding.CauseSerial, in, cost(in), set)
-		// Side by side, stalls would overlap too.
+		// The time that a finding of stalls has been charged with is not there to be saved again.
 		if stalls := j.during(&f, finding.SlowCall); stalls != nil && stalls.Stage == f.Stage {
-			if f.CostSeconds = min(f.CostSeconds, sumOf(in, waited)-sumOf(in, func(s Step) float64 { return s.generated })-stalls.CostSeconds); f.CostSeconds < calls.MinShare*sumOf(in, length) {
+			inCalls := sumOf(in, waited) - sumOf(in, func(s Step) float64 { return s.generated })
+			f.CostSeconds = min(f.CostSeconds, inCalls-stalls.CostSeconds)
+			if f.CostSeconds < calls.MinShare*sumOf(in, length) {
 				continue
 			}
 		}

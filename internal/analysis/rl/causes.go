@@ -12,13 +12,15 @@ import (
 	"github.com/steplens/steplens/internal/dialect"
 	"github.com/steplens/steplens/internal/summary/steps"
 	"github.com/steplens/steplens/internal/support/stats"
+	"github.com/steplens/steplens/internal/support/unknown"
 	"github.com/steplens/steplens/internal/support/words"
 )
 
-// leastShare of its steps' time keeps a finding that the trainer hardly felt.
-const leastShare = 0.03
+// A finding whose cost falls below minFeltShare of its steps' time is kept, but with no cost.
+const minFeltShare = 0.03
 
-// capByWaiting is for an asynchronous loop, where slow rollouts cost no more than the trainer waited.
+// capByWaiting scales down the costs of slow rollouts in an asynchronous loop, so that together they are no more than the
+// trainer waited.
 func (j *join) capByWaiting() {
 	if !j.asynchronous {
 		return
@@ -42,17 +44,19 @@ func (j *join) capByWaiting() {
 			return false
 		}
 		f.CostSeconds *= wait / max(total[f], wait)
-		if felt := f.CostSeconds >= leastShare*sumOf(in, length); felt {
+		if f.CostSeconds >= minFeltShare*sumOf(in, length) {
 			f.Summary = fmt.Sprintf("%s, which cost up to %s.", f.Claim(), j.price(f.CostSeconds))
 		} else {
-			f.Summary, f.CostSeconds = f.Claim()+", though the trainer hardly waited.", 0
+			f.Summary = f.Claim() + ", though the trainer hardly waited."
+			f.CostSeconds = 0
 		}
 		f.Evidence = append(f.Evidence, fmt.Sprintf("The loop is asynchronous, and the trainer waited for %s in all meanwhile.", words.Seconds(wait)))
 		return f.Kind == finding.LongTail && f.CostSeconds == 0
 	})
 }
 
-// priceInRun gives the findings of rollouts the same measure as the rest, but for those set against their own part of a long run.
+// priceInRun restates the costs of the rollouts' findings as shares of the run, like all others. A finding that is set against
+// its own part of a long run keeps its wording.
 func (j *join) priceInRun() {
 	for i := range j.Findings {
 		f := &j.Findings[i]
@@ -82,7 +86,8 @@ func (j *join) roleOf(phase string) dialect.Role {
 	return dialect.RoleWork
 }
 
-// chargeOnce sets right what the analysis of training made of an RL step's other parts, which to it are phases like any other.
+// chargeOnce drops or rewrites the findings of training that are really about generation, rewards, tools or weight sync. The
+// analysis of training takes those for ordinary phases.
 func (j *join) chargeOnce() {
 	j.drop(func(f *finding.Finding) bool {
 		if f.Kind == finding.UnevenWork && j.report.Colocated {
@@ -94,10 +99,11 @@ func (j *join) chargeOnce() {
 		}
 		switch {
 		case c.Role == dialect.RoleWeightSync:
-			return f.Kind != finding.Slowdown || len(j.spells(calls.MinShare, synced)) > 0
+			return f.Kind != finding.Slowdown || len(j.lossyRuns(calls.MinShare, synced)) > 0
 		case c.Role == dialect.RoleWaiting, c.Elsewhere:
 			// Every rank waits for the same rollouts, whose own analysis knows their lengths.
-			return f.Kind != finding.Slowdown || j.Rollouts != nil && c.Role != dialect.RoleWaiting || j.during(f, append(ofRollouts, finding.Slowdown)...) != nil
+			return f.Kind != finding.Slowdown || j.Rollouts != nil && c.Role != dialect.RoleWaiting ||
+				j.during(f, append(rolloutKinds, finding.Slowdown)...) != nil
 		case c.Role == dialect.RoleReward, c.Role == dialect.RoleTool:
 			other := j.during(f, finding.SlowCall)
 			return other != nil && (other.Phase == "" || other.Phase == string(training.PartOf(c.Role)))
@@ -108,17 +114,19 @@ func (j *join) chargeOnce() {
 		}
 		return false
 	})
-	// A rank that generates for itself is a worker too.
+	// A rank that generates for itself is a worker too, so a straggler and a slow worker may be one fault.
 	j.drop(func(f *finding.Finding) bool {
+		isWorker := func(rank int) bool { return f.Worker == fmt.Sprint("rank ", rank) }
 		return f.Kind == finding.SlowWorker && slices.ContainsFunc(j.Findings, func(s finding.Finding) bool {
-			return s.Kind == finding.Straggler && overlap(f, &s) && slices.ContainsFunc(s.Ranks, func(rank int) bool { return f.Worker == fmt.Sprint("rank ", rank) })
+			return s.Kind == finding.Straggler && overlap(f, &s) && slices.ContainsFunc(s.Ranks, isWorker)
 		})
 	})
 }
 
 const adviceOnTail = "A rank's batch is generated as one, and all ranks wait for the longest answer. Lower the token limit, or generate asynchronously."
 
-// explainUnevenWork lays the uneven batches of a trainer that generates at the door of its answers' lengths.
+// explainUnevenWork handles uneven work in a trainer that generates for itself, where it comes from the lengths of the
+// answers. It adds the cost to a long tail if there is one, and reports whether it did.
 func (j *join) explainUnevenWork(f *finding.Finding) (charged bool) {
 	tail := j.during(f, finding.LongTail)
 	if tail == nil {
@@ -131,11 +139,11 @@ func (j *join) explainUnevenWork(f *finding.Finding) (charged bool) {
 	return true
 }
 
-// generationOf returns a rank's seconds of generation in a step, and the tokens of its longest answer, which are NaN if unknown.
+// generationOf returns a rank's seconds of generation in a step, and the tokens of its longest answer, which may be unknown.
 func generationOf(w *steps.Worker, number int64) (seconds, tokens float64) {
 	row, found := w.FindStep(number)
 	if !found || w.Signals[steps.SignalGenerated] == nil {
-		return 0, math.NaN()
+		return 0, unknown.Float64
 	}
 	for i := range w.Columns {
 		if c := &w.Columns[i]; c.Role == dialect.RoleGeneration {
@@ -153,7 +161,8 @@ func (j *join) explainLateRanks(f *finding.Finding) (charged bool) {
 		at := slices.IndexFunc(j.Training.Longest.Attempts, func(attempt []*steps.Worker) bool { return slices.Contains(attempt, s.Worker) })
 		for _, w := range j.Training.Longest.Attempts[at] {
 			if own, longest := generationOf(w, s.Worker.Steps[s.Row].Number); longest > 0 {
-				seconds, tokens = append(seconds, own), append(tokens, longest)
+				seconds = append(seconds, own)
+				tokens = append(tokens, longest)
 			}
 		}
 		if len(seconds) < 2 {
@@ -161,8 +170,10 @@ func (j *join) explainLateRanks(f *finding.Finding) (charged bool) {
 		}
 		last := slices.Index(seconds, slices.Max(seconds))
 		own, longest := seconds[last], tokens[last]
-		usual, usualTokens := stats.Median(slices.Delete(seconds, last, last+1)), stats.Median(slices.Delete(tokens, last, last+1))
-		lead, explained = lead+own-usual, explained+min(own-usual, max(longest/usualTokens-1, 0)*usual)
+		usual := stats.Median(slices.Delete(seconds, last, last+1))
+		usualTokens := stats.Median(slices.Delete(tokens, last, last+1))
+		lead = lead + own - usual
+		explained += min(own-usual, max(longest/usualTokens-1, 0)*usual)
 	}
 	if !(explained > lead/2) {
 		return false
@@ -173,33 +184,46 @@ func (j *join) explainLateRanks(f *finding.Finding) (charged bool) {
 	f.Summary = fmt.Sprintf("Ranks waited for whichever had the longest answer, which cost %s.", j.price(f.CostSeconds))
 	f.Evidence = []string{fmt.Sprintf("In %s, longer answers explain %s of the time by which the last rank's generation outlasted the others'.",
 		words.Steps(f.Steps[0], f.Steps[1]), words.Percent(explained/lead))}
-	f.Kind, f.Stage, f.Advice = finding.LongTail, f.Phase, adviceOnTail
-	f.Ranks, f.Host, f.Phase, f.Cause, f.Function, f.Place = nil, "", "", "", "", ""
+	f.Kind = finding.LongTail
+	f.Stage = f.Phase
+	f.Advice = adviceOnTail
+	// A long tail accuses no rank and no line.
+	f.Ranks = nil
+	f.Host = ""
+	f.Phase = ""
+	f.Cause = ""
+	f.Function = ""
+	f.Place = ""
 	return false
 }
 
-// explainLongerSteps clears a slowdown in generation if the answers grew longer, as they do when a model learns to reason.
+// explainLongerSteps reports whether longer answers explain a slowdown in generation, as when a model learns to reason, or
+// another finding does.
 func (j *join) explainLongerSteps(f *finding.Finding) (cleared bool) {
 	if j.during(f, finding.SlowStage, finding.SlowWorker, finding.SlowCall) != nil {
 		return true
 	}
-	// These are sums for the other steps, and for the finding's.
-	var seconds, tokens, count [2]float64
+	var usual, slow struct{ seconds, tokens, count float64 }
 	for _, s := range j.report.Steps[1:] {
-		side := 0
-		if s.Number >= f.Steps[0] && s.Number <= f.Steps[1] && (f.Steps[0] > j.report.Steps[1].Number || 2*s.Number > f.Steps[0]+f.Steps[1]) {
-			side = 1
+		// A slowdown that began with the run has no steps before it, so its second half is compared with its first.
+		hasPast := f.Steps[0] > j.report.Steps[1].Number
+		sum := &usual
+		if s.Number >= f.Steps[0] && s.Number <= f.Steps[1] && (hasPast || 2*s.Number > f.Steps[0]+f.Steps[1]) {
+			sum = &slow
 		}
 		if own, longest := generationOf(s.Worker, s.Worker.Steps[s.Row].Number); longest > 0 {
-			seconds[side], tokens[side], count[side] = seconds[side]+own, tokens[side]+longest, count[side]+1
+			sum.seconds += own
+			sum.tokens += longest
+			sum.count++
 		}
 	}
-	if count[0] == 0 || count[1] == 0 {
+	if usual.count == 0 || slow.count == 0 {
 		if strings.HasPrefix(f.Advice, "The data does not show why") {
 			f.Advice = "The answers may only have grown longer, and their tokens were not recorded. Compare their lengths then with those before."
 		}
 		return false
 	}
-	slower, longer := seconds[1]/count[1]/(seconds[0]/count[0]), tokens[1]/count[1]/(tokens[0]/count[0])
+	slower := slow.seconds / slow.count / (usual.seconds / usual.count)
+	longer := slow.tokens / slow.count / (usual.tokens / usual.count)
 	return math.Abs(longer-1) >= math.Abs(slower-1)/2 && (longer > 1) == (slower > 1)
 }

@@ -114,8 +114,12 @@ func (l *loop) run(t *testing.T) *report.Run {
 			l.span(rank, trace, root, "weight_sync", began+train, end, nil)
 		}
 		l.waited, now = l.waited+began-now, end
-		if step+1 < stepCount {
-			ready = l.rollOut(step+1, map[bool]float64{true: began, false: end}[l.ahead])
+		switch {
+		case step+1 == stepCount:
+		case l.ahead:
+			ready = l.rollOut(step+1, began)
+		default:
+			ready = l.rollOut(step+1, end)
 		}
 	}
 	l.seconds = now
@@ -127,7 +131,8 @@ func (l *loop) requests() (requests []record.Request) {
 		service, number, _ := strings.Cut(process, "-")
 		resource := attrs{"steplens.run.id": "loop", "service.name": service, "service.instance.id": process}
 		if service == "rank" {
-			if resource["dl.rank"] = int(number[0] - '0'); l.noTrainer {
+			resource["dl.rank"] = int(number[0] - '0')
+			if l.noTrainer {
 				continue
 			}
 			if l.ownGPUs {

@@ -9,22 +9,26 @@ import (
 	"github.com/steplens/steplens/internal/runs"
 	"github.com/steplens/steplens/internal/summary/requests"
 	table "github.com/steplens/steplens/internal/summary/rollouts"
+	"github.com/steplens/steplens/internal/support/unknown"
 	"github.com/steplens/steplens/internal/support/words"
 )
 
 const adviceOnRouting = "Send each request to the replica that has the fewest under way, and see that all have the same limit on sequences."
 
-// priceQueue is for a queue of rollouts' requests, whose cost is not the sum of their waits but what their steps lost.
-// A loop sends a whole batch at once, so a queue on every replica is no fault: it becomes a hint, and is charged.
-func (j *join) priceQueue(f *finding.Finding) (charged bool) {
+// priceQueue prices a queue of rollouts' requests by what their steps lost, and not by the sum of their waits. A loop sends a
+// whole batch at once, so a queue on every replica is no fault. That becomes a hint, and the result says to drop the finding.
+func (j *join) priceQueue(f *finding.Finding) (drop bool) {
 	s := j.Servers
-	all, queued, replicas := 0, map[*table.Attempt]float64{}, map[requests.Label]load{}
+	all := 0
+	queued := map[*table.Attempt]float64{}
+	replicas := map[requests.Label]load{}
 	var whole load
 	for _, request := range s.requests.Requests {
-		if request.Arrival < f.Began.UnixNano() || request.Arrival > f.Ended.UnixNano() {
+		if !arrivedDuring(request, f) {
 			continue
 		}
-		if all++; s.Of[request] != nil {
+		all++
+		if s.Of[request] != nil {
 			replica := replicas[request.Replica]
 			replica.add(request)
 			whole.add(request)
@@ -44,7 +48,8 @@ func (j *join) priceQueue(f *finding.Finding) (charged bool) {
 		return true
 	}
 	f.Evidence = slices.Insert(f.Evidence, 0, f.Summary)
-	f.CostSeconds, f.Steps = saved, steps
+	f.CostSeconds = saved
+	f.Steps = steps
 	f.Summary = fmt.Sprintf("Rollouts queued on some replicas while others had room, which cost up to %s.", words.Seconds(saved))
 	if f.Replica != "" {
 		f.Summary = fmt.Sprintf("Rollouts queued on replica %s while others had room, which cost up to %s.", f.Replica, words.Seconds(saved))
@@ -53,11 +58,12 @@ func (j *join) priceQueue(f *finding.Finding) (charged bool) {
 	return false
 }
 
-// withoutQueues returns how much sooner steps would have ended if some attempts had not waited, and those steps, or nil.
+// withoutQueues takes the seconds that attempts spent in queues. It returns how much sooner their steps would have ended
+// without those, and the range of the steps that would have, or nil.
 func (s *Servers) withoutQueues(queued map[*table.Attempt]float64) (saved float64, steps *runs.Steps) {
 	ends, sooner := map[int32]int64{}, map[int32]int64{}
 	for _, attempt := range s.rollouts.Attempts {
-		if attempt.Step != table.Unknown {
+		if attempt.Step != unknown.Int {
 			ends[attempt.Step] = max(ends[attempt.Step], attempt.End)
 			sooner[attempt.Step] = max(sooner[attempt.Step], attempt.Start, attempt.End-int64(queued[attempt]*1e9))
 		}
@@ -67,7 +73,8 @@ func (s *Servers) withoutQueues(queued map[*table.Attempt]float64) (saved float6
 			if steps == nil {
 				steps = &runs.Steps{int64(step)}
 			}
-			saved, steps[1] = saved+float64(ends[step]-sooner[step])/1e9, int64(step)
+			saved += float64(ends[step]-sooner[step]) / 1e9
+			steps[1] = int64(step)
 		}
 	}
 	return saved, steps

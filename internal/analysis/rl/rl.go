@@ -39,7 +39,7 @@ type Report struct {
 	Marks []marks.Calls `json:"-"`
 }
 
-// Run is what is known of one. Any of its exported parts may be missing.
+// Run holds the three analyses of one run, and the trainer's calls. Any of them may be missing.
 type Run struct {
 	Training *training.Report
 	Rollouts *rollouts.Report
@@ -66,7 +66,8 @@ func (r *Run) Join(d *finding.Diagnosis) (*Report, *budget.Budget) {
 		return nil, j.budgetOfRollouts()
 	}
 	j.hintAtWaiting()
-	if j.describeSteps(); j.report == nil {
+	j.describeSteps()
+	if j.report == nil {
 		return nil, r.Training.Budget
 	}
 	j.fillStartup()
@@ -80,13 +81,14 @@ func (r *Run) Join(d *finding.Diagnosis) (*Report, *budget.Budget) {
 	return j.report, r.Training.Budget
 }
 
-// holdsUpRollouts reports whether a finding's cost is part of the trainer's wait. A queue has steps if it is the rollouts'.
+// holdsUpRollouts reports whether a finding's cost is part of the trainer's wait. A queue has steps only once priceQueue has
+// tied it to rollouts.
 func holdsUpRollouts(f *finding.Finding) bool {
-	return slices.Contains(ofRollouts, f.Kind) || f.Kind == finding.Queueing && f.Steps != nil
+	return slices.Contains(rolloutKinds, f.Kind) || f.Kind == finding.Queueing && f.Steps != nil
 }
 
-// ofRollouts are the kinds that the analysis of rollouts prices.
-var ofRollouts = []finding.Kind{finding.LongTail, finding.SlowWorker, finding.SlowStage, finding.SlowCall}
+// rolloutKinds are the kinds that the analysis of rollouts prices.
+var rolloutKinds = []finding.Kind{finding.LongTail, finding.SlowWorker, finding.SlowStage, finding.SlowCall}
 
 func (j *join) hint(format string, args ...any) {
 	j.Hints = append(j.Hints, fmt.Sprintf(format, args...))
@@ -109,7 +111,8 @@ func (j *join) during(f *finding.Finding, kinds ...finding.Kind) *finding.Findin
 
 func overlap(a, b *finding.Finding) bool { return !a.Began.After(b.Ended) && !b.Began.After(a.Ended) }
 
-// drop removes the findings that another accounts for. The test may change any finding.
+// drop removes the findings for which explained is true. That function may change any finding, and sees them all, since none
+// is removed until the end.
 func (j *join) drop(explained func(*finding.Finding) bool) {
 	var dropped []int
 	for i := range j.Findings {

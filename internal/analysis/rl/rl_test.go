@@ -42,9 +42,11 @@ func TestOneSlowGPUIsOneFinding(t *testing.T) {
 }
 
 func TestASlowReplicaCostsAnAsynchronousLoopWhatItsTrainerWaited(t *testing.T) {
-	healthy, slow := &loop{ahead: true, train: 3.5}, &loop{ahead: true, train: 3.5, slowReplica: 1.8}
+	healthy := &loop{ahead: true, train: 3.5}
+	slow := &loop{ahead: true, train: 3.5, slowReplica: 1.8}
 	r := healthy.run(t)
-	if wantNone(t, r); !r.RL.Asynchronous {
+	wantNone(t, r)
+	if !r.RL.Asynchronous {
 		t.Errorf("got %+v", r.RL)
 	}
 	f := only(t, slow.run(t), finding.SlowWorker, "")
@@ -64,7 +66,8 @@ func TestIdleSides(t *testing.T) {
 	f = only(t, starved.run(t), finding.IdleSide, finding.CauseTrainer)
 	wantNear(t, "the cost of starving", f.CostSeconds, starved.waited*(stepCount-1)/stepCount, 0.1)
 
-	if f = only(t, (&loop{ahead: true, train: 10}).run(t), finding.IdleSide, finding.CauseGenerators); f.CostSeconds != 0 {
+	f = only(t, (&loop{ahead: true, train: 10}).run(t), finding.IdleSide, finding.CauseGenerators)
+	if f.CostSeconds != 0 {
 		t.Errorf("spare generators make no step longer, yet cost %v", f.CostSeconds)
 	}
 }
@@ -75,16 +78,22 @@ func TestWeightSync(t *testing.T) {
 	wantNear(t, "the cost", f.CostSeconds, 2*(stepCount-1), 0.01)
 }
 
-func TestAJudgeThatStallsIsNeitherATailNorAPause(t *testing.T) {
-	healthy, stalling := &loop{}, &loop{judge: func(step, n int) float64 {
+// stallsFor returns a judge that takes so many seconds for one rollout in every third step.
+func stallsFor(seconds float64) func(step, n int) float64 {
+	return func(step, n int) float64 {
 		if step%3 == 1 && n == 7 {
-			return 12
+			return seconds
 		}
 		return 0.1
-	}}
+	}
+}
+
+func TestAJudgeThatStallsIsNeitherATailNorAPause(t *testing.T) {
+	healthy, stalling := &loop{}, &loop{judge: stallsFor(12)}
 	healthy.run(t)
 	f := only(t, stalling.run(t), finding.SlowCall, finding.CauseStalls)
-	if wantNear(t, "the cost", f.CostSeconds, stalling.seconds-healthy.seconds, 0.05); f.Function != "run_tests" {
+	wantNear(t, "the cost", f.CostSeconds, stalling.seconds-healthy.seconds, 0.05)
+	if f.Function != "run_tests" {
 		t.Errorf("got %+v", f)
 	}
 }
@@ -92,7 +101,7 @@ func TestAJudgeThatStallsIsNeitherATailNorAPause(t *testing.T) {
 func TestWithoutATrainerThePausesAreUnknown(t *testing.T) {
 	r := (&loop{noTrainer: true}).run(t)
 	wantNear(t, "unknown", r.Budget.Parts[budget.Unknown], 2.1*(stepCount-1), 0.01)
-	if r.RL != nil || !strings.Contains(strings.Join(r.Hints, "\n"), "Start it with `steplens run`") {
+	if r.RL != nil || !hasHint(r, "Start it with `steplens run`") {
 		t.Errorf("got %+v and the hints %q", r.RL, r.Hints)
 	}
 }
@@ -100,7 +109,8 @@ func TestWithoutATrainerThePausesAreUnknown(t *testing.T) {
 func TestAQueueIsAFaultOnlyIfOtherReplicasHaveRoom(t *testing.T) {
 	even, lopsided := &loop{}, &loop{lopsided: true}
 	r := even.run(t)
-	if wantNone(t, r); !strings.Contains(strings.Join(r.Hints, "\n"), "50% of their time in the servers' queues") {
+	wantNone(t, r)
+	if !hasHint(r, "50% of their time in the servers' queues") {
 		t.Errorf("got the hints %q", r.Hints)
 	}
 	// The replica is as quick as its peers, though its calls take four times as long.
@@ -124,7 +134,7 @@ func TestALoopThatWorksOneBatchAheadStillWaitsForItsTail(t *testing.T) {
 }
 
 func TestAnAsynchronousBudgetHasWhatTheTrainerWaitedFor(t *testing.T) {
-	l := &loop{ahead: true, train: 6, judge: func(step, n int) float64 { return map[bool]float64{true: 20, false: 0.1}[step%3 == 1 && n == 7] }}
+	l := &loop{ahead: true, train: 6, judge: stallsFor(20)}
 	parts := l.run(t).Budget.Parts
 	// Only the first batch's generation is waited for.
 	wantNear(t, "generation", parts[budget.Generation], 3.1, 0.1)
@@ -159,7 +169,10 @@ func TestAgentsThatATrainerWaitsForAreItsRollouts(t *testing.T) {
 		root := l.span("rank-0", trace, 0, "step", at, at+42, attrs{"dl.iteration": step})
 		l.span("rank-0", trace, root, "backward", at+40, at+42, nil)
 		for n := range batchSize {
-			seconds, trace := map[bool]float64{true: 40, false: 4}[n == 3], l.ids+1
+			seconds, trace := 4.0, l.ids+1
+			if n == 3 {
+				seconds = 40
+			}
 			root := l.span("agents", trace, 0, "helper", at, at+seconds, attrs{"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": "helper"})
 			l.span("agents", trace, root, "ask", at, at+seconds, attrs{"gen_ai.operation.name": "chat", "gen_ai.usage.output_tokens": int(50 * seconds)})
 		}

@@ -19,42 +19,48 @@ import (
 type Servers struct {
 	rollouts *table.Table
 	requests *requests.Table
-	// Of has the attempt that made each request, if any did.
+	// Of maps each request that a rollout made to the attempt that made it.
 	Of map[*requests.Request]*table.Attempt
-	// replicas has, by a worker's name, that of the replica which it is, if rollouts made most of that one's requests.
+	// replicas maps a worker's name to its replica's, if rollouts made most of that replica's requests.
 	replicas map[string]string
 }
 
-// mostly is the share of a replica's requests that must be rollouts' for their steps to be the measure of it.
+// mostly is the share from which one source is taken to account for a whole: rollouts for a replica's requests,
+// or waiting for the extra time that those took.
 const mostly = 0.8
 
-// NewServers returns nil unless some requests are rollouts'. If all asked for one model, it names the replica of each
-// as the worker of its call where the rollouts' table has none.
+// NewServers returns nil unless rollouts made some of the requests. It changes the rollouts' table: if all requests asked for
+// one model, a call that names no worker gets its request's replica as its worker.
 func NewServers(t *table.Table, r *requests.Table) *Servers {
 	if t == nil || r == nil {
 		return nil
 	}
 	s := &Servers{rollouts: t, requests: r, Of: map[*requests.Request]*table.Attempt{}, replicas: map[string]string{}}
-	index, models := table.NewIndex(t), map[requests.Label]bool{}
+	index := table.NewIndex(t)
+	models := map[requests.Label]bool{}
 	all := map[requests.Label]int{}
 	for _, request := range r.Requests {
 		all[request.Replica]++
 		if attempt := index.Find(request.Rollout, request.Trace, request.Arrival); attempt != nil {
-			s.Of[request], models[request.Model] = attempt, true
+			s.Of[request] = attempt
+			models[request.Model] = true
 		}
 	}
 	if len(s.Of) == 0 {
 		return nil
 	}
-	votes, added := map[int32]map[requests.Label]int{}, map[requests.Label]int32{}
+	votes := map[int32]map[requests.Label]int{}
+	added := map[requests.Label]int32{}
 	for _, request := range r.Requests {
-		call, name := callOf(s.Of[request], request), r.Replicas[request.Replica].Name
+		call := callOf(s.Of[request], request)
+		name := r.Replicas[request.Replica].Name
 		if call == nil || name == "" {
 			continue
 		}
 		if call.Worker == 0 && len(models) == 1 {
 			if added[request.Replica] == 0 {
-				added[request.Replica], t.Workers = int32(len(t.Workers)), append(t.Workers, table.Worker{Name: name})
+				added[request.Replica] = int32(len(t.Workers))
+				t.Workers = append(t.Workers, table.Worker{Name: name})
 			}
 			call.Worker = added[request.Replica]
 		}
@@ -81,14 +87,16 @@ func callOf(attempt *table.Attempt, request *requests.Request) (call *table.Call
 	nearest := math.Inf(1)
 	for i := range attempt.Calls {
 		c := &attempt.Calls[i]
-		if apart := math.Abs(float64(request.Arrival-attempt.Start)/1e9-float64(c.Offset)) + math.Abs(float64(requests.OrZero(request.E2E)-c.Seconds)); apart < nearest {
+		inStart := float64(request.Arrival-attempt.Start)/1e9 - float64(c.Offset)
+		inLength := float64(requests.OrZero(request.E2E) - c.Seconds)
+		if apart := math.Abs(inStart) + math.Abs(inLength); apart < nearest {
 			call, nearest = c, apart
 		}
 	}
 	return call
 }
 
-// Suspects returns the workers that some findings of serving call slow. S may be nil.
+// Suspects returns the workers whose replicas the findings of serving call slow. The receiver may be nil.
 func (s *Servers) Suspects(findings []finding.Finding) (suspects []rollouts.Suspect) {
 	if s == nil {
 		return nil
@@ -103,7 +111,7 @@ func (s *Servers) Suspects(findings []finding.Finding) (suspects []rollouts.Susp
 	return suspects
 }
 
-// load is some of the rollouts' requests.
+// load sums up some of the rollouts' requests.
 type load struct {
 	attempts map[*table.Attempt]bool
 	count    int
@@ -115,30 +123,38 @@ type load struct {
 }
 
 func (l *load) add(request *requests.Request) {
-	l.count, l.queued, l.seconds = l.count+1, l.queued+float64(requests.OrZero(request.Queue)), l.seconds+float64(requests.OrZero(request.E2E))
+	l.count++
+	l.queued += float64(requests.OrZero(request.Queue))
+	l.seconds += float64(requests.OrZero(request.E2E))
 }
 
-// loadOf sums up the rollouts' requests during a finding that pass a test.
+// loadOf sums up the wanted requests among those that rollouts made during a finding.
 func (s *Servers) loadOf(f *finding.Finding, wanted func(replica string, attempt *table.Attempt) bool) load {
 	l := load{attempts: map[*table.Attempt]bool{}}
 	for _, request := range s.requests.Requests {
 		attempt := s.Of[request]
-		if attempt == nil || request.Arrival < f.Began.UnixNano() || request.Arrival > f.Ended.UnixNano() || !wanted(s.requests.Replicas[request.Replica].Name, attempt) {
+		if attempt == nil || !arrivedDuring(request, f) || !wanted(s.requests.Replicas[request.Replica].Name, attempt) {
 			continue
 		}
 		l.attempts[attempt] = true
 		l.add(request)
 		if requests.Known(request.TTFT) {
-			l.waits, l.waited = append(l.waits, float64(request.TTFT)), l.waited+float64(request.TTFT)
+			l.waits = append(l.waits, float64(request.TTFT))
+			l.waited += float64(request.TTFT)
 		}
 	}
 	return l
 }
 
-// queuedShare of some requests' time makes the queue a part of their story.
+func arrivedDuring(request *requests.Request, f *finding.Finding) bool {
+	return request.Arrival >= f.Began.UnixNano() && request.Arrival <= f.Ended.UnixNano()
+}
+
+// queuedShare is the share of their time that requests must spend in a queue for a finding to mention it.
 const queuedShare = 0.2
 
-// followToServers makes one finding of a slow worker, its replica, the queue there and the tail that it made.
+// followToServers merges the findings that one slow replica causes: the slow worker, the slow replica, its queue and the long
+// tail.
 func (j *join) followToServers() {
 	s := j.Servers
 	if s == nil || j.Rollouts == nil || j.Rollouts.Independent {
@@ -157,14 +173,14 @@ func (j *join) followToServers() {
 			}
 			switch {
 			case f.Kind == finding.SlowReplica && f.Replica == cause.Replica:
-				// A worker that only its requests showed to be slow has no measure of its own.
+				// Equal ratios mean that the worker was only a suspect, whose evidence is the replica's.
 				if cause.Ratio == f.Ratio {
 					cause.Evidence = slices.Insert(cause.Evidence, 0, f.Evidence[0])
 				}
 				return true
 			case f.Kind == finding.Queueing && f.Steps == nil && f.Replica == cause.Replica:
 				return true
-			case f.Kind == finding.LongTail && s.ranOn(f, cause.Replica):
+			case f.Kind == finding.LongTail && s.queuedOn(f, cause.Replica):
 				cause.CostSeconds += f.CostSeconds
 				cause.Evidence = append(cause.Evidence, fmt.Sprintf("Of the cost, %s is the tail of %s behind its queue.", words.Seconds(f.CostSeconds), words.Count(len(f.Rollouts), "rollout")))
 				return true
@@ -174,7 +190,8 @@ func (j *join) followToServers() {
 	})
 }
 
-// describeChain adds what its requests show to a slow worker. One that only kept them waiting is a queue, and is not called slow.
+// describeChain adds the evidence of its requests to a slow worker's finding. If the requests only waited longer, and were
+// served as fast as others, the finding becomes one of queueing.
 func (j *join) describeChain(f *finding.Finding) {
 	s := j.Servers
 	f.Replica = s.replicas[f.Worker]
@@ -201,20 +218,24 @@ func (j *join) describeChain(f *finding.Finding) {
 		f.Evidence = append(f.Evidence, waits)
 		return
 	}
-	f.Kind, f.Worker, f.Stage, f.Ratio = finding.Queueing, "", "", 0
+	f.Kind = finding.Queueing
+	f.Worker = ""
+	f.Stage = ""
+	f.Ratio = 0
 	f.Summary = fmt.Sprintf("Rollouts waited for their turn on replica %s, which cost %s.", f.Replica, words.Seconds(f.CostSeconds))
 	f.Evidence = []string{waits, fmt.Sprintf("It had %s of the rollouts' requests, and is not shown to be slower once it has begun one.", words.Percent(float64(own.count)/float64(own.count+others.count)))}
 	f.Advice = adviceOnRouting
 }
 
-// summarizeChains comes last, when their costs are settled.
+// summarizeChains writes the summary of each slow worker that is a replica. It must run last, when the costs are settled.
 func (j *join) summarizeChains() {
 	for i := range j.Findings {
 		f := &j.Findings[i]
 		if f.Kind != finding.SlowWorker || f.Replica == "" || f.CostSeconds == 0 || f.Steps == nil {
 			continue
 		}
-		own, verb := j.Servers.loadOf(f, func(replica string, _ *table.Attempt) bool { return replica == f.Replica }), "ran on"
+		own := j.Servers.loadOf(f, func(replica string, _ *table.Attempt) bool { return replica == f.Replica })
+		verb := "ran on"
 		if own.queued >= queuedShare*own.seconds {
 			verb = "queued on"
 		}
@@ -223,7 +244,7 @@ func (j *join) summarizeChains() {
 	}
 }
 
-// late returns the test of whether an attempt is one of a tail's.
+// late returns a function that reports whether an attempt is one of a long tail's.
 func (s *Servers) late(tail *finding.Finding) func(*table.Attempt) bool {
 	ids := map[string]bool{}
 	for _, id := range tail.Rollouts {
@@ -232,13 +253,14 @@ func (s *Servers) late(tail *finding.Finding) func(*table.Attempt) bool {
 	return func(attempt *table.Attempt) bool { return ids[s.rollouts.Text(attempt.ID)] }
 }
 
-// ranOn reports whether a tail's rollouts spent half their time in one replica's queue.
-func (s *Servers) ranOn(tail *finding.Finding, replica string) bool {
+// queuedOn reports whether a tail's rollouts spent half their time in one replica's queue.
+func (s *Servers) queuedOn(tail *finding.Finding, replica string) bool {
 	isLate := s.late(tail)
 	there := s.loadOf(tail, func(name string, attempt *table.Attempt) bool { return name == replica && isLate(attempt) })
 	return there.queued > s.timeOfTail(tail)/2
 }
 
+// timeOfTail sums the lengths of a long tail's attempts. It sorts them, so that rounding does not depend on a map's order.
 func (s *Servers) timeOfTail(tail *finding.Finding) (seconds float64) {
 	isLate := s.late(tail)
 	attempts := s.loadOf(tail, func(_ string, attempt *table.Attempt) bool { return isLate(attempt) }).attempts
@@ -251,10 +273,11 @@ func (s *Servers) timeOfTail(tail *finding.Finding) (seconds float64) {
 // explainTail makes a queue the cause of a long tail, if that is where its rollouts were.
 func (j *join) explainTail(queue *finding.Finding) (charged bool) {
 	tail := j.during(queue, finding.LongTail)
-	if tail == nil || queue.Replica == "" || !j.Servers.ranOn(tail, queue.Replica) {
+	if tail == nil || queue.Replica == "" || !j.Servers.queuedOn(tail, queue.Replica) {
 		return false
 	}
-	tail.Replica, tail.Advice = queue.Replica, queue.Advice
+	tail.Replica = queue.Replica
+	tail.Advice = queue.Advice
 	tail.Evidence = append(tail.Evidence, fmt.Sprintf("Their requests queued on replica %s, which is not shown to be slow. %s", queue.Replica, queue.Evidence[0]))
 	return true
 }

@@ -16,7 +16,7 @@ func synced(in []Step) float64 { return sumOf(in, func(s Step) float64 { return 
 
 // findWeightSync reports the stretches in which moving weights takes a tenth of the step.
 func (j *join) findWeightSync() {
-	for _, in := range j.spells(calls.MinShare, synced) {
+	for _, in := range j.lossyRuns(calls.MinShare, synced) {
 		f := j.finding(finding.WeightSync, in, synced(in))
 		syncs := len(slices.DeleteFunc(slices.Clone(in), func(s Step) bool { return s.synced == 0 }))
 		f.Summary = fmt.Sprintf("Moving weights to the generators cost %s.", j.price(f.CostSeconds))
@@ -47,8 +47,9 @@ func (j *join) haveOwnGPUs() bool {
 	return !j.report.Colocated && (j.asynchronous || hasSeparateGenerators(j.report.Steps[0].Worker))
 }
 
-// idleGenerators is the share from which they are worth a finding in an asynchronous loop, where one side always waits a little.
-const idleGenerators = 1.0 / 3
+// minGeneratorsIdle is the share of the time that generators must idle for a finding in an asynchronous loop. One side always
+// waits a little.
+const minGeneratorsIdle = 1.0 / 3
 
 // overlapSaves is how much shorter some steps would be if each side worked while the other does.
 func (j *join) overlapSaves(in []Step) float64 {
@@ -60,24 +61,26 @@ func (j *join) findIdleSide() {
 	switch {
 	case !j.haveOwnGPUs():
 	case j.takesTurns():
-		for _, in := range j.spells(calls.MinShare, j.overlapSaves) {
+		for _, in := range j.lossyRuns(calls.MinShare, j.overlapSaves) {
 			j.reportTurns(in)
 		}
 	default:
-		starved := func(in []Step) float64 { return sumOf(in, waited) * j.unexplained(in) }
-		for _, in := range j.spells(calls.MinShare, starved) {
-			f := j.finding(finding.IdleSide, in, starved(in))
-			f.Cause, f.Summary = finding.CauseTrainer, fmt.Sprintf("The trainer waited for rollouts, which cost %s.", j.price(f.CostSeconds))
+		trainerWaited := func(in []Step) float64 { return sumOf(in, waited) * j.unexplained(in) }
+		for _, in := range j.lossyRuns(calls.MinShare, trainerWaited) {
+			f := j.finding(finding.IdleSide, in, trainerWaited(in))
+			f.Cause = finding.CauseTrainer
+			f.Summary = fmt.Sprintf("The trainer waited for rollouts, which cost %s.", j.price(f.CostSeconds))
 			f.Evidence = j.describeIdling(in)
 			f.Advice = "Rollouts come more slowly than it uses them. Move GPUs from the trainer to the generators, or let more rollouts run at once."
-			if idle, known := j.generatorsIdle(in); known && idle >= idleGenerators*sumOf(in, length) {
+			if idle, known := j.generatorsIdle(in); known && idle >= minGeneratorsIdle*sumOf(in, length) {
 				f.Advice = "The generators idle too, so more of them would not help. Let more rollouts run at once, so that some generate while others are in tools or rewards."
 			}
 			j.add(f, in)
 		}
-		for _, in := range j.spells(idleGenerators, j.heldBack) {
+		for _, in := range j.lossyRuns(minGeneratorsIdle, j.generatorsWaited) {
 			f := j.finding(finding.IdleSide, in, 0)
-			f.Cause, f.Summary = finding.CauseGenerators, fmt.Sprintf("The generators waited for the trainer, for %s.", j.price(j.heldBack(in)))
+			f.Cause = finding.CauseGenerators
+			f.Summary = fmt.Sprintf("The generators waited for the trainer, for %s.", j.price(j.generatorsWaited(in)))
 			f.Evidence = j.describeIdling(in)
 			f.Advice = "Move GPUs from the generators to the trainer, or give them up: steps would be no slower."
 			j.add(f, in)
@@ -85,8 +88,8 @@ func (j *join) findIdleSide() {
 	}
 }
 
-// heldBack is the time in some steps in which no rollout ran, though the trainer wanted none.
-func (j *join) heldBack(in []Step) float64 {
+// generatorsWaited is the time in some steps in which no rollout ran. It is zero if the trainer was short of rollouts meanwhile.
+func (j *join) generatorsWaited(in []Step) float64 {
 	// Rollouts that make no tokens may be an environment's, which has no GPU to spare.
 	if j.timeline == nil || j.Rollouts.OutputTokens == nil || sumOf(in, waited) > calls.MinShare*sumOf(in, length) {
 		return 0
@@ -122,11 +125,13 @@ func (j *join) describeIdling(in []Step) []string {
 	return evidence
 }
 
-// largeShare of the time is worth a word, even where the job may have chosen it.
+// A part with largeShare of the time gets a hint, even though the job may have chosen that work.
 const largeShare = 1.0 / 3
 
 func (j *join) addHints() {
-	r, b, seconds := j.report, j.Training.Budget, sumOf(j.report.Steps, length)
+	r := j.report
+	b := j.Training.Budget
+	seconds := sumOf(j.report.Steps, length)
 	if saved := j.overlapSaves(r.Steps); !r.Colocated && !j.haveOwnGPUs() && j.Training.GPU != nil && saved >= calls.MinShare*seconds {
 		j.hint("The trainer and the generators take turns, and nothing says whether they share GPUs. If each has its own, letting them work at once would save up to %s.", j.price(saved))
 	}
@@ -136,7 +141,8 @@ func (j *join) addHints() {
 		j.hint("No single rollout was traced, so a long tail, a slow tool or a slow server could hide in the %s of generation. docs/rollouts.md says how to trace them.",
 			words.Seconds(b.Parts[budget.Generation]))
 	}
-	if b.Parts[budget.Reward] >= largeShare*seconds && !slices.ContainsFunc(j.Findings, func(f finding.Finding) bool { return f.Kind == finding.SlowCall }) {
+	hasSlowCall := slices.ContainsFunc(j.Findings, func(f finding.Finding) bool { return f.Kind == finding.SlowCall })
+	if b.Parts[budget.Reward] >= largeShare*seconds && !hasSlowCall {
 		if f, ok := j.longest(dialect.RoleReward); ok && !f.Remote {
 			j.hint("Rewards take %s of the time in steps, mostly in %s, which is given a whole batch. If it scores one answer after another, score them side by side.",
 				words.Percent(min(1, b.Parts[budget.Reward]/seconds)), f.Name)
@@ -161,15 +167,16 @@ func (j *join) hintAtWaiting() {
 
 // longest returns the function of a role whose calls took longest, other than the trainer's own methods.
 func (j *join) longest(role dialect.Role) (longest marks.Function, found bool) {
-	most := 0.0
+	maxSeconds := 0.0
 	for _, f := range j.functions(role) {
 		seconds := 0.0
 		for _, c := range f.spans {
 			seconds += c.Seconds()
 		}
-		if seconds > most {
-			longest, most = f.Function, seconds
+		if seconds > maxSeconds {
+			longest = f.Function
+			maxSeconds = seconds
 		}
 	}
-	return longest, most > 0
+	return longest, maxSeconds > 0
 }

@@ -21,14 +21,15 @@ type Step struct {
 	Worker *steps.Worker
 	Row    int
 
-	// waited is for generation, tools and rewards, and generated is the first of those.
+	// waited is the seconds of generation, tools and rewards, generated those of generation alone, and synced those of weight
+	// sync.
 	waited, generated, synced float64
 }
 
-// maxCompared ranks show what any of them waited for. Often rank 0 alone moves the weights.
+// maxCompared is how many ranks are read for each step. One would not do, since often rank 0 alone moves the weights.
 const maxCompared = 16
 
-// describeSteps leaves the report nil for a run that is no RL.
+// describeSteps lists the trainer's steps in j.report, which stays nil if the run is not RL.
 func (j *join) describeSteps() {
 	layout := j.Training.Longest
 	r := &Report{Asynchronous: j.asynchronous, Marks: j.Marks}
@@ -37,7 +38,10 @@ func (j *join) describeSteps() {
 		reference := slices.MaxFunc(attempt, func(a, b *steps.Worker) int { return cmp.Compare(len(a.Steps), len(b.Steps)) })
 		r.Colocated = r.Colocated || generatesItself(reference)
 		for row, own := range reference.Steps {
-			s := Step{own.Number + layout.Offsets[i], interval.Interval{Start: own.Start, End: reference.CycleEnd(row)}, float64(own.Seconds), reference, row, 0, 0, 0}
+			s := Step{
+				Number: own.Number + layout.Offsets[i], Interval: interval.Interval{Start: own.Start, End: reference.CycleEnd(row)},
+				Seconds: float64(own.Seconds), Worker: reference, Row: row,
+			}
 			for _, w := range attempt[:min(len(attempt), maxCompared)] {
 				s.take(w, own.Number)
 			}
@@ -53,7 +57,9 @@ func (j *join) describeSteps() {
 	if len(warm) == 0 {
 		warm = r.Steps
 	}
-	j.report, r.Seconds, r.TrainerIdle = r, sumOf(warm, length), sumOf(warm, waited)
+	j.report = r
+	r.Seconds = sumOf(warm, length)
+	r.TrainerIdle = sumOf(warm, waited)
 	if idle, known := j.generatorsIdle(warm); known {
 		r.GeneratorsIdle = &idle
 	}
@@ -67,7 +73,7 @@ func hasSignOfRL(w *steps.Worker) bool {
 	})
 }
 
-// take raises a step's figures to those of one rank.
+// take raises each of a step's figures to one rank's, if that is higher.
 func (s *Step) take(w *steps.Worker, number int64) {
 	row, found := w.FindStep(number)
 	if !found {
@@ -84,11 +90,13 @@ func (s *Step) take(w *steps.Worker, number int64) {
 			waited += float64(c.Seconds[row])
 		}
 	}
-	s.waited, s.generated, s.synced = max(s.waited, min(waited+generated, s.Seconds)), max(s.generated, generated), max(s.synced, synced)
+	s.waited = max(s.waited, min(waited+generated, s.Seconds))
+	s.generated = max(s.generated, generated)
+	s.synced = max(s.synced, synced)
 }
 
-// generatorsIdle is the time in some steps in which no generation was under way. Without the rollouts' own spans
-// that is all but the trainer's wait for it, if the two are known to take turns.
+// generatorsIdle returns the time in some steps in which no generation was under way. Without the rollouts' own spans it is
+// the time outside the trainer's wait for generation, which is known only if the two sides take turns.
 func (j *join) generatorsIdle(in []Step) (seconds float64, known bool) {
 	var generating interval.Set
 	if j.timeline != nil {
@@ -126,40 +134,45 @@ func sumOf(in []Step, seconds func(Step) float64) (sum float64) {
 func length(s Step) float64 { return s.Seconds }
 func waited(s Step) float64 { return s.waited }
 
-// judgedSteps make one stretch. A loss is set against its own stretches, so that a healthy past does not hide it.
+// judgedSteps is the length of a stretch. A loss is set against its own stretches, so that a healthy past does not hide it.
 const judgedSteps = 100
 
-// minSteps are the fewest that are judged, besides the first, which warms up.
+// minSteps is the number of steps, after the first, below which nothing is judged.
 const minSteps = 3
 
-// spells returns the runs of stretches in which a loss reaches some share of the time.
-func (j *join) spells(share float64, loss func([]Step) float64) (spells [][]Step) {
+// lossyRuns cuts the steps after the first into stretches. It returns each run of consecutive stretches in which
+// a loss is over some share of the time.
+func (j *join) lossyRuns(share float64, loss func([]Step) float64) (found [][]Step) {
 	all := j.report.Steps[1:]
-	begun := -1
-	for from, to := 0, 0; from < len(all) && len(all) >= minSteps; from = to {
-		if to = from + judgedSteps; len(all)-to < judgedSteps/4 {
-			to = len(all)
+	if len(all) < minSteps {
+		return nil
+	}
+	inRun, runStart := false, 0
+	for from, to := 0, 0; from < len(all); from = to {
+		to = from + judgedSteps
+		if len(all)-to < judgedSteps/4 {
+			to = len(all) // The rest is too short to be judged by itself.
 		}
 		switch stretch := all[from:to]; {
 		case !(loss(stretch) > share*sumOf(stretch, length)):
-			begun = -1
-		case begun < 0:
-			begun, spells = from, append(spells, stretch)
+			inRun = false
+		case inRun:
+			found[len(found)-1] = all[runStart:to]
 		default:
-			spells[len(spells)-1] = all[begun:to]
+			inRun, runStart = true, from
+			found = append(found, stretch)
 		}
 	}
-	return spells
+	return found
 }
 
-// finding returns one with the numbers and times of some steps.
+// finding returns a finding with the numbers and times of some steps.
 func (j *join) finding(kind finding.Kind, in []Step, cost float64) finding.Finding {
 	first, last := in[0], in[len(in)-1]
-	f := finding.Finding{
+	return finding.Finding{
 		Kind: kind, CostSeconds: cost, Steps: &runs.Steps{min(first.Number, last.Number), max(first.Number, last.Number)},
 		Began: runs.Instant(first.Start), Ended: runs.Instant(last.End), Ongoing: last.End == j.report.Steps[len(j.report.Steps)-1].End,
 	}
-	return f
 }
 
 // add reports a finding about some steps, with what a step would take without it.

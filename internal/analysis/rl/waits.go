@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/steplens/steplens/internal/analysis/calls"
 	"github.com/steplens/steplens/internal/analysis/rollouts"
 	"github.com/steplens/steplens/internal/dialect"
 	"github.com/steplens/steplens/internal/summary/samples"
@@ -12,52 +13,65 @@ import (
 	"github.com/steplens/steplens/internal/support/interval"
 )
 
-// A trainer that waits for rollouts is in a span that says so, or in its own code, or in a collective while one rank
-// collects them. As much of that time as rollouts were running is moved to columns of their parts.
+// A trainer that waits for rollouts may be in a span that is named for the wait, in its own code, or in a collective while one
+// rank collects the rollouts. As much of that time as rollouts were running is moved to new columns, one for each part of a
+// rollout.
 
-// The columns that FillWaits adds. The first four are those of a rollouts.Path.
-var elsewhere = [...]steps.Column{
-	{Name: "rollouts' generation", Role: dialect.RoleGeneration},
-	{Name: "rollouts' tools", Role: dialect.RoleTool},
-	{Name: "rollouts' reward", Role: dialect.RoleReward},
-	{Name: "rollouts, between their spans", Role: dialect.RoleWaiting},
-	{Name: "actors' weight sync", Role: dialect.RoleWeightSync},
+// The indexes of waitColumns. The first four are the parts of a rollouts.Path.
+const (
+	generationColumn = iota
+	toolsColumn
+	rewardColumn
+	otherColumn
+	syncColumn
+)
+
+// waitColumns are the columns that FillWaits adds to a worker.
+var waitColumns = [...]steps.Column{
+	generationColumn: {Name: "rollouts' generation", Role: dialect.RoleGeneration},
+	toolsColumn:      {Name: "rollouts' tools", Role: dialect.RoleTool},
+	rewardColumn:     {Name: "rollouts' reward", Role: dialect.RoleReward},
+	otherColumn:      {Name: "rollouts, between their spans", Role: dialect.RoleWaiting},
+	syncColumn:       {Name: "actors' weight sync", Role: dialect.RoleWeightSync},
 }
 
-// shares are seconds for each of those columns.
-type shares [len(elsewhere)]float64
+// columnSeconds has a number of seconds for each of waitColumns.
+type columnSeconds [len(waitColumns)]float64
 
-func (s *shares) sum() (seconds float64) {
+func (s *columnSeconds) sum() (seconds float64) {
 	for _, part := range s {
 		seconds += part
 	}
 	return seconds
 }
 
-// outside is what other threads and processes did, as one trainer sees it.
-type outside struct {
+// otherWork is the work of other threads and processes that one trainer may have waited for.
+type otherWork struct {
 	timeline *rollouts.Timeline
-	// layers each add the waits for one kind of actor to the time that the rollouts and the earlier layers cover.
+	// layers has an entry for each role of the actors that the driver waited for.
 	layers []layer
 }
 
 type layer struct {
-	column  int
+	// column is an index of waitColumns.
+	column int
+	// covered is the waits for this role, together with the time of the rollouts and of the earlier layers.
 	covered interval.Set
 }
 
-// outsideOf leaves out the waits for the trainer's own methods.
-func (r *Run) outsideOf(service string) *outside {
-	o := &outside{timeline: r.timeline}
+// otherWorkOf returns the work beside the trainer of that service. The driver's waits for the trainer's own methods are no part
+// of it.
+func (r *Run) otherWorkOf(service string) *otherWork {
+	o := &otherWork{timeline: r.timeline}
 	var covered interval.Set
 	if r.timeline != nil {
 		covered = r.timeline.Running
 	}
-	for column, c := range elsewhere {
+	for column, c := range waitColumns {
 		var waits []interval.Interval
-		for _, calls := range r.Marks {
-			if calls.Remote && calls.Role == c.Role && c.Role != dialect.RoleWaiting && !strings.HasPrefix(calls.Name, service+".") {
-				waits = append(waits, calls.Spans...)
+		for _, m := range r.Marks {
+			if m.Remote && m.Role == c.Role && c.Role != dialect.RoleWaiting && !strings.HasPrefix(m.Name, service+".") {
+				waits = append(waits, m.Spans...)
 			}
 		}
 		if len(waits) > 0 {
@@ -68,10 +82,11 @@ func (r *Run) outsideOf(service string) *outside {
 	return o
 }
 
-func (o *outside) between(from, to int64) (s shares) {
+// between splits the time between two instants in which any other work ran.
+func (o *otherWork) between(from, to int64) (s columnSeconds) {
 	if o.timeline != nil {
 		p := o.timeline.Path(from, to)
-		s = shares{p.Generation, p.Tools, p.Reward, p.Other}
+		s = columnSeconds{p.Generation, p.Tools, p.Reward, p.Other}
 	}
 	for _, l := range o.layers {
 		s[l.column] += max(l.covered.Within(from, to)-s.sum(), 0)
@@ -87,16 +102,18 @@ func generatesItself(w *steps.Worker) bool {
 	return w.Signals[steps.SignalGenerated] != nil && !hasSeparateGenerators(w)
 }
 
-// says reports whether a column is known to be a wait, and may whether it can hide one.
-func says(c *steps.Column) bool {
+// isWait reports whether a column is known to be a wait for rollouts.
+func isWait(c *steps.Column) bool {
 	return c.Role == dialect.RoleGeneration || c.Role == dialect.RoleWaiting
 }
 
-func may(c *steps.Column) bool {
+// mayHideWait reports whether a column may hold a wait for rollouts that no span names.
+func mayHideWait(c *steps.Column) bool {
 	return c.Role == dialect.RoleStep || c.Role == dialect.RoleWork || c.Role == dialect.RoleCode || c.Role.Waits()
 }
 
-// FillWaits rewrites the columns of a table, which may be nil, before it is analysed.
+// FillWaits moves the time in which each trainer waited for rollouts to columns of its own. Call it before the table is
+// analysed. The table may be nil.
 func (r *Run) FillWaits(t *steps.Table) {
 	if r.Rollouts != nil && !r.Rollouts.Independent {
 		r.timeline = rollouts.NewTimeline(r.Rollouts)
@@ -104,15 +121,16 @@ func (r *Run) FillWaits(t *steps.Table) {
 	if t == nil {
 		return
 	}
-	outsides := map[string]*outside{}
+	byService := map[string]*otherWork{}
 	for _, w := range t.Workers {
 		if len(w.Steps) == 0 || generatesItself(w) {
 			continue
 		}
-		o := outsides[w.Service]
+		o := byService[w.Service]
 		if o == nil {
-			o = r.outsideOf(w.Service)
-			outsides[w.Service], r.asynchronous = o, r.asynchronous || o.overlapsTraining(w)
+			o = r.otherWorkOf(w.Service)
+			byService[w.Service] = o
+			r.asynchronous = r.asynchronous || o.overlapsTraining(w)
 		}
 		if len(o.layers) > 0 || o.timeline != nil && len(o.timeline.Running) > 0 {
 			r.fill(w, o)
@@ -120,12 +138,13 @@ func (r *Run) FillWaits(t *steps.Table) {
 	}
 }
 
-// busyRoles, like the passes, are never a wait for rollouts.
+// busyRoles are the roles, besides the forward and backward passes, that are never a wait for rollouts.
 var busyRoles = []dialect.Role{dialect.RolePasses, dialect.RoleOptimizer, dialect.RoleUpdate, dialect.RoleWeightSync}
 
-// overlapsTraining reports whether rollouts ran during a worker's passes and weight sync, for a quarter of the time that they could have.
-// They did for as long as they outlasted all its other time.
-func (o *outside) overlapsTraining(w *steps.Worker) bool {
+// overlapsTraining reports whether rollouts ran while a worker trained or synced weights, for over a quarter of the time in
+// which they could have. Only the columns' lengths are known, so a step's overlap is the time by which the rollouts outlasted
+// the worker's other time.
+func (o *otherWork) overlapsTraining(w *steps.Worker) bool {
 	var possible, overlapped float64
 	for row := 0; row < len(w.Steps) && o.timeline != nil; row++ {
 		passes := 0.0
@@ -136,47 +155,58 @@ func (o *outside) overlapsTraining(w *steps.Worker) bool {
 		}
 		from, to := w.Steps[row].Start, w.CycleEnd(row)
 		running := o.timeline.Wanted.Within(from, to)
-		possible, overlapped = possible+min(passes, running), overlapped+max(running-(steps.Seconds(to-from)-passes), 0)
+		possible += min(passes, running)
+		overlapped += max(running-(steps.Seconds(to-from)-passes), 0)
 	}
 	return overlapped > possible/4
 }
 
-// slack is for the rounding of a wait, which ends when a rollout does.
-const slack = 1_000_000
-
-func (r *Run) fill(w *steps.Worker, o *outside) {
-	added := elsewhere
+// fill moves one worker's waits, step by step, from the columns that hold them to waitColumns.
+func (r *Run) fill(w *steps.Worker, o *otherWork) {
+	added := waitColumns
 	for i := range added {
-		added[i].Elsewhere, added[i].Calls, added[i].Seconds = true, 1, make([]float32, len(w.Steps))
+		added[i].Elsewhere = true
+		added[i].Calls = 1
+		added[i].Seconds = make([]float32, len(w.Steps))
 	}
 	var sources []*steps.Column
 	for i := range w.Columns {
-		if c := &w.Columns[i]; says(c) || may(c) {
+		if c := &w.Columns[i]; isWait(c) || mayHideWait(c) {
 			sources = append(sources, c)
 		}
 	}
-	blocked, moved := blockedShares(w), map[*steps.Column]float64{}
+	blocked := blockedShares(w)
+	moved := map[*steps.Column]float64{}
 	for row := range w.Steps {
 		parts := o.between(w.Steps[row].Start, w.CycleEnd(row))
 		covered := parts.sum()
 		// What is known to be a wait goes first, and then the longest.
 		slices.SortStableFunc(sources, func(a, b *steps.Column) int {
-			return cmp.Or(compareBools(says(b), says(a)), cmp.Compare(b.Seconds[row], a.Seconds[row]))
+			switch {
+			case isWait(a) == isWait(b):
+				return cmp.Compare(b.Seconds[row], a.Seconds[row])
+			case isWait(a):
+				return -1
+			}
+			return 1
 		})
 		left := covered
 		for _, c := range sources {
 			waited := float64(c.Seconds[row])
 			// Beside an asynchronous trainer rollouts always run, so only its stack tells a wait from its own work.
-			if r.asynchronous && !says(c) {
+			if r.asynchronous && !isWait(c) {
 				waited *= blocked[samples.PhaseOf(c.Name, c.Role)]
 			}
 			waited = min(waited, left)
-			c.Seconds[row], left, moved[c] = c.Seconds[row]-float32(waited), left-waited, moved[c]+waited
+			c.Seconds[row] -= float32(waited)
+			left -= waited
+			moved[c] += waited
 		}
 		waited := covered - left
-		// Rollouts go on after an asynchronous trainer has its batch, for which it waits as a step begins.
+		// An asynchronous trainer waits at the start of a step, and rollouts go on after that. So only the start says what it
+		// waited for.
 		if r.asynchronous && waited > 0 {
-			if early := o.between(w.Steps[row].Start, w.Steps[row].Start+int64(waited*1e9)+slack); early.sum() > 0 {
+			if early := o.between(w.Steps[row].Start, w.Steps[row].Start+int64(waited*1e9)+calls.Tolerance); early.sum() > 0 {
 				parts = early
 			}
 		}
@@ -188,33 +218,26 @@ func (r *Run) fill(w *steps.Worker, o *outside) {
 		return
 	}
 	main := slices.MaxFunc(sources, func(a, b *steps.Column) int { return cmp.Compare(moved[a], moved[b]) })
-	if moved[main] > 0 && !says(main) {
+	if moved[main] > 0 && !isWait(main) {
 		relabelSamples(w, main, moved[main])
 	}
 	ends := main.Ends
 	for _, c := range added {
-		if c.Ends = ends; slices.Max(c.Seconds) > 0 {
+		c.Ends = ends
+		if slices.Max(c.Seconds) > 0 {
 			w.Columns = append(w.Columns, c)
 		}
 	}
 }
 
-func compareBools(a, b bool) int {
-	switch {
-	case a == b:
-		return 0
-	case b:
-		return -1
-	}
-	return 1
-}
-
 // blockedShares returns, by phase, the share of a worker's samples at which it waited for another thread or process.
 func blockedShares(w *steps.Worker) map[string]float64 {
-	blocked, all := map[string]float64{}, map[string]float64{}
+	blocked := map[string]float64{}
+	all := map[string]float64{}
 	for _, window := range w.Samples {
 		for _, t := range window.Tallies {
-			if all[t.Phase] += float64(t.Seconds); t.Blocked && t.Seconds > 0 {
+			all[t.Phase] += float64(t.Seconds)
+			if t.Blocked && t.Seconds > 0 {
 				blocked[t.Phase] += float64(t.Seconds)
 			}
 		}
@@ -225,10 +248,12 @@ func blockedShares(w *steps.Worker) map[string]float64 {
 	return blocked
 }
 
-// relabelSamples takes the lines at which a worker waited out of the column that its waits were moved from,
-// or they would be blamed for what is left of it. If its own thread ran the rollouts, no line can be told from theirs.
+// relabelSamples gives the stack samples of a worker's waits to the column of generation. Left with the column that the waits
+// were moved from, their lines would be blamed for the rest of its time. If the worker's own thread ran the rollouts, their
+// lines cannot be told from its own, so all of the column's samples move.
 func relabelSamples(w *steps.Worker, from *steps.Column, moved float64) {
-	phase, left := samples.PhaseOf(from.Name, from.Role), 0.0
+	phase := samples.PhaseOf(from.Name, from.Role)
+	left := 0.0
 	for _, seconds := range from.Seconds {
 		left += float64(seconds)
 	}
@@ -244,7 +269,7 @@ func relabelSamples(w *steps.Worker, from *steps.Column, moved float64) {
 			}
 			if relabelled[t.Site] == nil {
 				relabelled[t.Site] = new(*t.Site)
-				relabelled[t.Site].Phase = elsewhere[0].Name
+				relabelled[t.Site].Phase = waitColumns[generationColumn].Name
 			}
 			tallies[at].Site = relabelled[t.Site]
 		}

@@ -55,7 +55,7 @@ func TestAnAgentsRunIsARolloutAndItsToolsAreNamed(t *testing.T) {
 			wantJSON(t, r.Report, `'count':30`, `'search'`)
 			wantJSON(t, r.list[0], `'output_tokens':40`, `'turns':2`)
 
-			r = analyze(t, job(agents(names, func(run int) float64 { return map[bool]float64{true: 7.3, false: 0.3}[run%13 == 9] })...))
+			r = analyze(t, job(agents(names, func(run int) float64 { return pick(run%13 == 9, 7.3, 0.3) })...))
 			r.wantKinds(t, finding.SlowCall)
 			wantJSON(t, r.Findings, `'function':'search'`, `'cause':'stalls'`)
 			wantNear(t, "the cost", r.Findings[0].CostSeconds, 14, 0.01)
@@ -78,7 +78,7 @@ func toolRuns(tools func(run int) map[string]float64) (spans []recordtest.Span) 
 }
 
 func TestAStallCostsWhatItsRolloutWaitedForIt(t *testing.T) {
-	stalling := func(run int) float64 { return map[bool]float64{true: 8.2, false: 0.2}[run%6 == 1] }
+	stalling := func(run int) float64 { return pick(run%6 == 1, 8.2, 0.2) }
 	analyze(t, job(toolRuns(func(run int) map[string]float64 { return map[string]float64{"search": stalling(run), "build": 10} })...)).wantKinds(t)
 	r := analyze(t, job(toolRuns(func(run int) map[string]float64 {
 		return map[string]float64{"search": stalling(run), "search ": stalling(run), "build": 1.2}
@@ -123,7 +123,7 @@ func TestCallsOfWhichHalfAreSlowGetAHint(t *testing.T) {
 }
 
 func TestAStallIsNamedWithinAnAgentThatIsATool(t *testing.T) {
-	length := func(run int) float64 { return map[bool]float64{true: 9, false: 1}[run%6 == 1] }
+	length := func(run int) float64 { return pick(run%6 == 1, 9, 1) }
 	spans := toolRuns(func(run int) map[string]float64 { return map[string]float64{"researcher": length(run)} })
 	for run := range 30 {
 		at := float64(run*100) + 1
@@ -135,7 +135,8 @@ func TestAStallIsNamedWithinAnAgentThatIsATool(t *testing.T) {
 func TestRLInsightsSpansHaveNoParents(t *testing.T) {
 	var spans []recordtest.Span
 	for n := range uint64(16) {
-		id, at := attrs{"global_steps": int(n / 8), "sample": int(n % 8 / 4), "session": int(n % 4)}, float64(n/8*10)
+		id := attrs{"global_steps": int(n / 8), "sample": int(n % 8 / 4), "session": int(n % 4)}
+		at := float64(n / 8 * 10)
 		spans = append(spans,
 			span(3*n+1, 1, 0, "agent_session", at, at+3, id, attrs{"status": "success"}),
 			span(3*n+2, 1, 0, "agent_task", at, at+3, id, attrs{"status": "success", "reward": 1.0}),
@@ -153,9 +154,9 @@ func scored(atOnce int) (spans []recordtest.Span) {
 		generated := at + 2 + 0.001*float64(n%16)
 		judged := max(generated, at+2+float64(n%16/atOnce))
 		spans = append(spans,
-			span(trace, 1, 0, "rollout", at, judged+1, ours("id", fmt.Sprint(n), "step", n/16)),
-			span(trace, 2, 1, "generate", at, generated, ours("stage", "generation")),
-			span(trace, 3, 1, "score", judged, judged+1, ours("stage", "judge")))
+			span(trace, 1, 0, "rollout", at, judged+1, rolloutAttrs("id", fmt.Sprint(n), "step", n/16)),
+			span(trace, 2, 1, "generate", at, generated, rolloutAttrs("stage", "generation")),
+			span(trace, 3, 1, "score", judged, judged+1, rolloutAttrs("stage", "judge")))
 	}
 	return spans
 }
@@ -173,14 +174,17 @@ func TestAFailedRolloutIsBlamedOnTheErrorThatEndedIt(t *testing.T) {
 	rollouts := func(judgeError, rootError string) (spans []recordtest.Span) {
 		for n := range 16 {
 			trace := uint64(n + 1)
-			root, judge := span(trace, 1, 0, "rollout", 0, 5, ours("id", fmt.Sprint(n), "step", 0, "status", "completed")), span(trace, 5, 1, "score", 3, 5, ours("stage", "judge"))
+			root := span(trace, 1, 0, "rollout", 0, 5, rolloutAttrs("id", fmt.Sprint(n), "step", 0, "status", "completed"))
+			judge := span(trace, 5, 1, "score", 3, 5, rolloutAttrs("stage", "judge"))
 			if n < 4 {
-				root.Attributes["steplens.rollout.status"], root.Error, judge.Error = "failed", rootError, judgeError
+				root.Attributes["steplens.rollout.status"] = "failed"
+				root.Error = rootError
+				judge.Error = judgeError
 			}
 			spans = append(spans, root, judge,
-				span(trace, 2, 1, "generate", 0, 1, ours("stage", "generation")),
-				failing(span(trace, 3, 1, "grep", 1, 2, ours("stage", "tool")), "grep: no match"),
-				span(trace, 4, 1, "generate", 2, 3, ours("stage", "generation")))
+				span(trace, 2, 1, "generate", 0, 1, rolloutAttrs("stage", "generation")),
+				failing(span(trace, 3, 1, "grep", 1, 2, rolloutAttrs("stage", "tool")), "grep: no match"),
+				span(trace, 4, 1, "generate", 2, 3, rolloutAttrs("stage", "generation")))
 		}
 		return spans
 	}
@@ -209,9 +213,9 @@ func TestAnErrorThatARolloutLongOutlivedDidNotEndIt(t *testing.T) {
 		{"grep: no match", "the rollout failed", 4.9, "grep: no match"},
 	} {
 		r := analyze(t, job(
-			failing(span(1, 1, 0, "rollout", 0, 5, ours("id", "a", "step", 0, "status", "failed")), c.root),
-			span(1, 2, 1, "generate", 0, 1, ours("stage", "generation")),
-			failing(span(1, 3, 1, "grep", 1, c.failedAt, ours("stage", "tool")), c.grep)))
+			failing(span(1, 1, 0, "rollout", 0, 5, rolloutAttrs("id", "a", "step", 0, "status", "failed")), c.root),
+			span(1, 2, 1, "generate", 0, 1, rolloutAttrs("stage", "generation")),
+			failing(span(1, 3, 1, "grep", 1, c.failedAt, rolloutAttrs("stage", "tool")), c.grep)))
 		if got := r.list[0].Error; got != c.want {
 			t.Errorf("%+v gave %q", c, got)
 		}

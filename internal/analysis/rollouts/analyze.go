@@ -1,8 +1,8 @@
 // Package rollouts explains where the time of an RL run's rollouts went.
 //
-// A step waits for its last rollout, so every cost is a fall in the steps'
-// lengths. Slow workers, stages and calls are found first, and the tail is charged
-// only with what repairing them would leave. docs/rollouts.md gives each rule.
+// The rollouts are split into batches, each of which one step waited for (batches.go). A step waits for its last rollout, so
+// every cost is a fall in the steps' lengths. Slow workers, stages and calls are found first, each as a repair that can be
+// priced (whatif.go). The long tail is charged only with what those repairs would leave. docs/rollouts.md gives each rule.
 package rollouts
 
 import (
@@ -14,6 +14,7 @@ import (
 	"github.com/steplens/steplens/internal/runs"
 	table "github.com/steplens/steplens/internal/summary/rollouts"
 	"github.com/steplens/steplens/internal/support/parallel"
+	"github.com/steplens/steplens/internal/support/unknown"
 	"github.com/steplens/steplens/internal/support/words"
 )
 
@@ -24,11 +25,12 @@ type analysis struct {
 	// compared are the batches that finished, and seconds is their summed length.
 	compared []*batch
 	seconds  float64
-	turns    []turn
-	// longest is the length of the longest finished attempt of late, in nanoseconds.
+	// totals has an entry for each step in order of time, and one more for the end of the run.
+	totals []stepTotals
+	// longest is the length of the longest attempt that finished in the last day, in nanoseconds.
 	longest int64
-	// endless means that nothing marks the end of any rollout, so that its last span stands in.
-	endless bool
+	// rootless means that no span marks the end of any rollout, so that each one's last span stands in.
+	rootless bool
 	// usual marks the stages that nearly every completed rollout has, and perToken those that make tokens.
 	usual, perToken []bool
 	usualCount      int
@@ -41,19 +43,20 @@ type analysis struct {
 	finding.Diagnosis
 }
 
-// Analyze reports on a table. The report is nil if the table is nil or has no rollouts.
+// Analyze reports on a table. Suspects are workers that the analysis of their requests found slow. The report is nil if the
+// table is nil or has no rollouts.
 func Analyze(t *table.Table, suspects ...Suspect) (*Report, finding.Diagnosis) {
 	if t == nil || len(t.Attempts) == 0 {
 		return nil, finding.Diagnosis{Hints: emptyHints(t)}
 	}
 	a := &analysis{Table: t, report: &Report{Table: t}, queued: map[*table.Attempt]Path{}}
 	a.report.analysis = a
-	var totals sync.WaitGroup
-	totals.Go(a.describeTotals)
+	var describing sync.WaitGroup
+	describing.Go(a.describeTotals)
 	a.surveyStages()
 	a.splitBatches()
 	a.report.Independent = a.independent
-	a.numberTurns()
+	a.orderSteps()
 	var repairs, slowStages []*repair
 	var tests callTests
 	parallel.Do(func() { tests = a.testCalls() }, func() {
@@ -66,7 +69,7 @@ func Analyze(t *table.Table, suspects ...Suspect) (*Report, finding.Diagnosis) {
 	a.findStuck(a.findHalted())
 	a.describeSteps()
 	a.describeGroups()
-	totals.Wait()
+	describing.Wait()
 	a.findFailures()
 	incident.Limit(&a.Diagnosis)
 	a.addHints()
@@ -86,14 +89,14 @@ func (a *analysis) cutLists() {
 	}
 }
 
-// share says what part of the time spent on rollouts some seconds are: of the
-// whole run's, or of the fault's own if that is a small part of a long run.
-func (a *analysis) share(seconds float64, f fault) string {
+// formatCost writes some seconds with their share of the rollout time. That is the whole run's, or the fault's own if the
+// fault covers a small part of a long run.
+func (a *analysis) formatCost(seconds float64, f fault) string {
 	whole := " of the rollout time"
 	if a.independent {
 		whole = " of the agents' time"
 	}
-	if own := a.secondsAround(f, 0); a.turnCount() > judgedTurns && own < a.seconds/2 {
+	if own := a.secondsAround(f, 0); a.stepCount() > judgedSteps && own < a.seconds/2 {
 		return words.Seconds(seconds) + ", " + words.Percent(seconds/own) + whole + " then"
 	}
 	return words.Seconds(seconds) + ", " + words.Percent(seconds/a.seconds) + whole
@@ -104,7 +107,7 @@ type stepRange struct{ steps *runs.Steps }
 
 func (r *stepRange) add(step int32) {
 	switch n := int64(step); {
-	case step == table.Unknown:
+	case step == unknown.Int:
 	case r.steps == nil:
 		r.steps = &runs.Steps{n, n}
 	default:

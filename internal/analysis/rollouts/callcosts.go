@@ -9,11 +9,12 @@ import (
 	"github.com/steplens/steplens/internal/support/words"
 )
 
-// A rollout's calls may run side by side, so what they lost is not what the rollout did.
+// A rollout's calls may run side by side, so the time that a rollout lost can be less than the sum of what its calls lost.
 
 // waitsOf returns the seconds for which some call of each attempt waited its turn.
 func (t *callTest) waitsOf(waits []float64) map[*table.Attempt]float64 {
-	lists, seconds := map[*table.Attempt][]interval.Interval{}, map[*table.Attempt]float64{}
+	lists := map[*table.Attempt][]interval.Interval{}
+	seconds := map[*table.Attempt]float64{}
 	for i, wait := range waits {
 		if attempt, start := t.callers[i].attempt, t.calls[i].Start; wait > 0 {
 			lists[attempt] = append(lists[attempt], interval.Interval{Start: start - int64(wait*1e9), End: start})
@@ -27,7 +28,8 @@ func (t *callTest) waitsOf(waits []float64) map[*table.Attempt]float64 {
 
 // stallsOf returns the seconds for which each attempt had only stalled calls under way.
 func (t *callTest) stallsOf(excess []float64) map[*table.Attempt]float64 {
-	cuts, seconds := map[*table.Attempt][]float64{}, map[*table.Attempt]float64{}
+	cuts := map[*table.Attempt][]float64{}
+	seconds := map[*table.Attempt]float64{}
 	for i, cut := range excess {
 		if c := t.callers[i]; cut > 0 {
 			if cuts[c.attempt] == nil {
@@ -39,19 +41,23 @@ func (t *callTest) stallsOf(excess []float64) map[*table.Attempt]float64 {
 	for attempt, cut := range cuts {
 		var whole, kept []interval.Interval
 		for i, u := range attempt.Uses {
-			start, end := nanoseconds(u.Offset), nanoseconds(u.Offset)+nanoseconds(u.Seconds)
-			whole, kept = append(whole, interval.Interval{Start: start, End: end}), append(kept, interval.Interval{Start: start, End: end - int64(cut[i]*1e9)})
+			start := nanoseconds(u.Offset)
+			end := nanoseconds(u.Offset) + nanoseconds(u.Seconds)
+			whole = append(whole, interval.Interval{Start: start, End: end})
+			kept = append(kept, interval.Interval{Start: start, End: end - int64(cut[i]*1e9)})
 		}
 		seconds[attempt] = interval.Union(whole).Seconds() - interval.Union(kept).Seconds()
 	}
 	return seconds
 }
 
-// nearlyEach is the share of rollouts that make a thing their habit. Stalls that strike at random give no one count so often.
-const nearlyEach = 0.8
+// routineShare is the share of the rollouts that must have the same number of slow calls for those to be routine work. Stalls
+// that strike at random do not give one number so often.
+const routineShare = 0.8
 
-// isPartOfEach reports whether nearly each rollout has the same number of slow calls, as when one command of several runs the tests.
-func (t *callTest) isPartOfEach(excess []float64) bool {
+// isRoutine reports whether nearly every rollout has the same number of slow calls, as when one command of several runs the
+// tests.
+func (t *callTest) isRoutine(excess []float64) bool {
 	slow, having := map[*table.Attempt]int{}, map[int]int{}
 	for i, seconds := range excess {
 		n := slow[t.callers[i].attempt]
@@ -61,14 +67,16 @@ func (t *callTest) isPartOfEach(excess []float64) bool {
 		slow[t.callers[i].attempt] = n
 	}
 	for _, n := range slow {
-		if having[n]++; n > 0 && len(slow) >= smallestRound && float64(having[n]) >= nearlyEach*float64(len(slow)) {
+		having[n]++
+		if n > 0 && len(slow) >= minBatchSize && float64(having[n]) >= routineShare*float64(len(slow)) {
 			return true
 		}
 	}
 	return false
 }
 
-// innerTool returns the tool within the function that took the time of most of its stalls, as under an agent that is a tool.
+// innerTool returns the nested tool that took the time of most of the function's stalls, if there is one. That happens where
+// the function is an agent that another calls as a tool.
 func (t *callTest) innerTool(excess []float64) (_ table.Function, found bool) {
 	stalls, within := 0, make([]int, len(t.Functions))
 	for i, seconds := range excess {
@@ -77,9 +85,9 @@ func (t *callTest) innerTool(excess []float64) (_ table.Function, found bool) {
 			within[c.attempt.Uses[c.use].Inner]++
 		}
 	}
-	most := slices.Max(within)
-	inner := t.Functions[slices.Index(within, most)]
-	return inner, 2*most > stalls && inner.Name != "" && inner.Name != t.function.Name
+	maxCount := slices.Max(within)
+	inner := t.Functions[slices.Index(within, maxCount)]
+	return inner, 2*maxCount > stalls && inner.Name != "" && inner.Name != t.function.Name
 }
 
 // hintAtMix points out a function with too many slow calls for any to count as a stall, if they would be a finding as stalls.

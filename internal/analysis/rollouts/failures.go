@@ -12,22 +12,24 @@ import (
 )
 
 const (
-	// minFailures with one cause are no longer chance.
+	// minFailures with one cause are needed for a finding, since one or two may be chance.
 	minFailures = 3
-	// maxErrors keeps the report short where messages quote their input, so that causes abound.
+	// maxErrors keeps the report short where messages quote their input, so that each has a cause of its own.
 	maxErrors = 20
 )
 
 // cause is the attempts whose first error ended a span of one stage, with one message once its numbers are masked.
 type cause struct {
 	Error
+	// first is when the attempt that gave the example began.
 	first  int64
-	failed struck
+	failed affected
 }
 
-// findFailures lists the commonest errors, and reports each time that one failed three rollouts or more.
+// findFailures lists the commonest errors. It reports each period in which one cause failed minFailures rollouts or more.
 func (a *analysis) findFailures() {
-	byText, byLabels := map[[2]string]*cause{}, map[*table.Labels]*cause{}
+	byText := map[[2]string]*cause{}
+	byLabels := map[*table.Labels]*cause{}
 	var batchOf []*batch
 	for i, attempt := range a.Attempts {
 		if attempt.Error == "" {
@@ -41,13 +43,15 @@ func (a *analysis) findFailures() {
 			key := [2]string{attempt.ErrorStage, table.Cause(attempt.Error)}
 			c = byText[key]
 			if c == nil {
-				c = &cause{Error: Error{Stage: key[0], Cause: key[1]}, failed: struck{}}
+				c = &cause{Error: Error{Stage: key[0], Cause: key[1]}, failed: affected{}}
 			}
-			byText[key], byLabels[attempt.Labels] = c, c
+			byText[key] = c
+			byLabels[attempt.Labels] = c
 		}
 		c.Count++
 		if c.Count == 1 || attempt.Start < c.first {
-			c.first, c.Example = attempt.Start, attempt.Error
+			c.first = attempt.Start
+			c.Example = attempt.Error
 		}
 		if attempt.State == table.Failed {
 			c.Failed++
@@ -87,7 +91,9 @@ func (a *analysis) batchOfEach() []*batch {
 }
 
 func (a *analysis) failures(stage string, during fault, failed []*table.Attempt, ids []string) finding.Finding {
-	seconds, retried, workers := 0.0, 0, map[string]int{}
+	seconds := 0.0
+	retried := 0
+	workers := map[string]int{}
 	for _, attempt := range failed {
 		seconds += attempt.Seconds()
 		if attempt.Resumed {
@@ -100,8 +106,8 @@ func (a *analysis) failures(stage string, during fault, failed []*table.Attempt,
 		where = " in " + stage
 	}
 	share := words.Percent(float64(len(ids))/float64(a.report.Count)) + " of all"
-	if a.turnCount() > judgedTurns {
-		begun := a.turns[during[len(during)-1].turn+1].attemptsBefore - a.turns[during[0].turn].attemptsBefore
+	if a.stepCount() > judgedSteps {
+		begun := a.totals[during[len(during)-1].ordinal+1].attemptsBefore - a.totals[during[0].ordinal].attemptsBefore
 		share = words.Percent(float64(len(failed))/float64(begun)) + " of those then"
 	}
 	f := a.finding(finding.Failures, during)

@@ -7,10 +7,11 @@ import (
 
 	table "github.com/steplens/steplens/internal/summary/rollouts"
 	"github.com/steplens/steplens/internal/support/parallel"
+	"github.com/steplens/steplens/internal/support/unknown"
 	"github.com/steplens/steplens/internal/support/words"
 )
 
-// groupKey tells a batch's groups apart. A group is of the batch in which its rollouts first began.
+// groupKey tells a batch's groups apart. A group belongs to the batch in which its rollouts first began.
 type groupKey struct {
 	task  string
 	group table.Key
@@ -21,14 +22,15 @@ type group struct {
 	groupKey
 	Spent
 	running, failed bool
-	// rewarded counts the rollouts that were kept and have a reward, and kept is their cost.
-	rewarded        int
-	lowest, highest float32
-	kept            Spent
+	// rewarded counts the rollouts that were kept and have a reward.
+	rewarded             int
+	minReward, maxReward float32
+	// kept is the cost of the rollouts that were kept.
+	kept Spent
 	// discarded is the cost of the others, by reason.
 	discarded map[string]Spent
-	// lowestID and highestID are of its rollouts.
-	lowestID, highestID table.Key
+	// minID and maxID are the lowest and the highest id of its rollouts.
+	minID, maxID table.Key
 }
 
 func (s *Spent) add(other Spent) {
@@ -43,8 +45,9 @@ type batchGroups struct {
 	all, equal, discarded Spent
 	mixed                 int
 	reasons               map[string]Spent
-	// sizes counts the groups of each size, if their ids are numbered group by group.
-	sizes    map[int]int
+	// sizes counts the groups of each size.
+	sizes map[int]int
+	// numbered says that the ids count up group by group, so that an id divided by the size of a group is its group.
 	numbered bool
 }
 
@@ -98,16 +101,17 @@ func (a *analysis) listGroups(b *batch, groups []group) []group {
 		for i := e.index; ; i++ {
 			attempt = a.Attempts[i]
 			spent.Seconds += attempt.Seconds()
-			if spent.OutputTokens += int64(max(attempt.OutputTokens, 0)); !attempt.Resumed {
+			spent.OutputTokens += int64(max(attempt.OutputTokens, 0))
+			if !attempt.Resumed {
 				break
 			}
 		}
 		if key := (groupKey{attempt.Task, attempt.Group}); at < 0 || groups[at].groupKey != key {
-			var ok bool
-			if at, ok = indexOf[key]; !ok {
-				at, indexOf[key] = len(groups), len(groups)
-				groups = append(groups, group{groupKey: key, lowestID: table.NoKey, lowest: math.MaxFloat32, highest: -math.MaxFloat32})
+			if _, listed := indexOf[key]; !listed {
+				indexOf[key] = len(groups)
+				groups = append(groups, group{groupKey: key, minID: table.NoKey, minReward: math.MaxFloat32, maxReward: -math.MaxFloat32})
 			}
+			at = indexOf[key]
 		}
 		groups[at].take(attempt, spent)
 	}
@@ -117,26 +121,32 @@ func (a *analysis) listGroups(b *batch, groups []group) []group {
 // take adds a rollout, by its last attempt.
 func (g *group) take(last *table.Attempt, spent Spent) {
 	g.add(spent)
-	g.lowestID, g.highestID = min(g.lowestID, last.ID), max(g.highestID, last.ID)
+	g.minID, g.maxID = min(g.minID, last.ID), max(g.maxID, last.ID)
 	switch {
 	case last.State == table.Discarded || last.Excluded || last.Status == "expired":
-		if g.discarded == nil {
-			g.discarded = map[string]Spent{}
-		}
 		reason := cmp.Or(last.DropReason, last.FilterReason, last.Status)
 		if last.DropReason == "" && last.FilterReason == "" && last.State == table.Completed {
 			reason = "no reason given"
 		}
-		addReason(g.discarded, reason, spent)
+		g.discard(reason, spent)
 		return
 	case last.State == table.Failed:
 		g.failed = true
 	case last.State != table.Completed:
 		g.running = true
-	case !math.IsNaN(float64(last.Reward)):
-		g.rewarded, g.lowest, g.highest = g.rewarded+1, min(g.lowest, last.Reward), max(g.highest, last.Reward)
+	case !unknown.Is(last.Reward):
+		g.rewarded++
+		g.minReward = min(g.minReward, last.Reward)
+		g.maxReward = max(g.maxReward, last.Reward)
 	}
 	g.kept.add(spent)
+}
+
+func (g *group) discard(reason string, spent Spent) {
+	if g.discarded == nil {
+		g.discarded = map[string]Spent{}
+	}
+	addReason(g.discarded, reason, spent)
 }
 
 func sumGroups(groups []group) batchGroups {
@@ -146,14 +156,12 @@ func sumGroups(groups []group) batchGroups {
 		g, count := &groups[i], 0
 		grouped := g.group != table.NoKey
 		if grouped {
-			count, size = 1, max(size, g.Rollouts)
+			count = 1
+			size = max(size, g.Rollouts)
 			sum.sizes[g.Rollouts]++
 		}
 		if g.failed && grouped {
-			if g.discarded == nil {
-				g.discarded = map[string]Spent{}
-			}
-			addReason(g.discarded, failedGroup, g.kept)
+			g.discard(failedGroup, g.kept)
 		}
 		for reason, spent := range g.discarded {
 			sum.discarded.add(spent)
@@ -167,16 +175,17 @@ func sumGroups(groups []group) batchGroups {
 			continue
 		}
 		g.Groups, g.kept.Groups = 1, 1
-		switch sum.all.add(g.Spent); {
+		sum.all.add(g.Spent)
+		switch {
 		case g.failed || g.rewarded < 2 || g.rewarded < g.kept.Rollouts:
-		case g.lowest == g.highest:
+		case g.minReward == g.maxReward:
 			sum.equal.add(g.kept)
 		default:
 			sum.mixed++
 		}
 	}
 	sum.numbered = size > 1 && !slices.ContainsFunc(groups, func(g group) bool {
-		return g.lowestID/table.Key(size) != g.group || g.highestID/table.Key(size) != g.group
+		return g.minID/table.Key(size) != g.group || g.maxID/table.Key(size) != g.group
 	})
 	return sum
 }

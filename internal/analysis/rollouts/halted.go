@@ -1,7 +1,7 @@
 package rollouts
 
-// A synchronous job waits for its step's last rollout. If that never ends, the run sends no more spans, and so
-// nothing in them shows how long it has been. Reports of open spans and metrics do, and else only the clock.
+// A synchronous job waits for its step's last rollout. If that never ends, the run sends no more spans, so the spans cannot
+// show how long it has waited. Reports of open spans and metrics can. Without those, only the clock does.
 
 import (
 	"cmp"
@@ -15,10 +15,11 @@ import (
 )
 
 const (
-	// longAnswerFactor stands for stuckFactor where a rollout may be generating, since one answer can be many times the longest so far.
+	// longAnswerFactor replaces stuckFactor where a rollout may be generating, since one answer can take many times the
+	// longest so far.
 	longAnswerFactor = 5
-	// mostFinished is the share of a step that must have finished. With less, the job was likelier killed than held up.
-	mostFinished = 0.75
+	// minFinishedShare of a step must have finished. With less, the job was more likely killed than held up.
+	minFinishedShare = 0.75
 )
 
 // findHalted reports the rollouts that the whole run is waiting for, and returns their batch, or nil.
@@ -33,11 +34,14 @@ func (a *analysis) findHalted() *batch {
 		factor = longAnswerFactor
 	}
 	since := max(a.End, b.last)
-	due, silentUntil := since+max(factor*a.longest, exportLag), a.Heard
-	// A process that sends signs of life and has stopped has ended. After a day, so has any.
-	byClock := a.Heard == 0 && a.Now != 0 && a.Now-since < ofLate
+	due := since + max(factor*a.longest, exportLag)
+	silentUntil := a.Heard
+	// Only the clock is left if the job sends no metrics and no reports of open spans. After a day of silence it is taken to
+	// have ended.
+	byClock := a.Heard == 0 && a.Now != 0 && a.Now-since < recentTime
 	if byClock {
-		silentUntil, a.Expires = a.Now, time.Unix(0, max(due, a.Now+max(a.Now-since, exportLag)/10))
+		silentUntil = a.Now
+		a.Expires = time.Unix(0, max(due, a.Now+max(a.Now-since, exportLag)/10))
 	}
 	silence := words.Seconds(float64(silentUntil-since) / 1e9)
 	switch named := words.LowerFirst(listRollouts(a.ids(held))); {
@@ -58,7 +62,8 @@ func (a *analysis) findHalted() *batch {
 	f.Steps = steps.steps
 	where := ""
 	if stage != nil {
-		f.Stage, where = stage.Name, " in "+stage.Name
+		f.Stage = stage.Name
+		where = " in " + stage.Name
 	}
 	f.Summary = fmt.Sprintf("The run has stopped%s, and has waited %s for %s%s.", steps.in(), silence, words.LowerFirst(listRollouts(f.Rollouts)), where)
 	f.Evidence = []string{fmt.Sprintf("%s of the step finished; the longest so far took %s.", words.Count(len(b.ends), "rollout"), words.Seconds(float64(a.longest)/1e9))}
@@ -77,12 +82,12 @@ func (a *analysis) findHalted() *batch {
 	return b
 }
 
-// heldRollouts returns the last batch and its unfinished rollouts, and whether they seem to be all that holds it up.
+// heldRollouts returns the last batch and its unfinished rollouts. IsLikely says that they seem to be all that holds it up.
 func (a *analysis) heldRollouts() (last *batch, held []*table.Attempt, isLikely bool) {
-	if a.endless || a.longest == 0 {
+	if a.rootless || a.longest == 0 {
 		return nil, nil, false
 	}
-	last = slices.MaxFunc(a.batches, func(x, y *batch) int { return cmp.Compare(x.start, y.start) })
+	last = slices.MaxFunc(a.batches, byStart)
 	var before *batch
 	for _, b := range a.batches {
 		for _, e := range b.entries {
@@ -98,8 +103,9 @@ func (a *analysis) heldRollouts() (last *batch, held []*table.Attempt, isLikely 
 			before = b
 		}
 	}
-	// Those with only their roots open wait their turn behind the rest.
-	if inner := slices.DeleteFunc(slices.Clone(held), func(attempt *table.Attempt) bool { return !a.waitsOutside(attempt) }); len(inner) > 0 {
+	// If some are known to be in a tool or a judge, the others are only waiting behind those.
+	inner := slices.DeleteFunc(slices.Clone(held), func(attempt *table.Attempt) bool { return !a.waitsOutside(attempt) })
+	if len(inner) > 0 {
 		return last, inner, true
 	}
 	size := len(last.entries)
@@ -109,7 +115,7 @@ func (a *analysis) heldRollouts() (last *batch, held []*table.Attempt, isLikely 
 	// All may wait for one call that judges them together, or for their turns at it.
 	stage, _ := a.stageOfHeld(held)
 	allAwaitJudge := before != nil && len(last.entries) == size && stage != nil && stage.Role == table.Judging
-	return last, held, float64(len(last.ends)) >= mostFinished*float64(size) || allAwaitJudge ||
+	return last, held, float64(len(last.ends)) >= minFinishedShare*float64(size) || allAwaitJudge ||
 		slices.ContainsFunc(held, a.isStuck) || stage != nil && before != nil && before.isSerial()
 }
 
@@ -140,7 +146,8 @@ func (a *analysis) stageNamed(name string) *table.Stage {
 func (a *analysis) stageOfHeld(held []*table.Attempt) (stage *table.Stage, isOpen bool) {
 	for i, attempt := range held {
 		own := a.stageNamed(attempt.OpenStage)
-		if isOpen = own != nil && own != a.rootStage(); !isOpen {
+		isOpen = own != nil && own != a.rootStage()
+		if !isOpen {
 			own = a.nextStage(attempt)
 		}
 		if i > 0 && own != stage {
@@ -160,11 +167,11 @@ func (a *analysis) rootStage() *table.Stage {
 	return &a.Stages[a.Attempts[at].Visits[0].Stage]
 }
 
-// comparedAttempts is as many completed attempts as nextStage goes by.
-const comparedAttempts = 256
+// maxExamples bounds the completed attempts from which nextStage learns the order of the stages.
+const maxExamples = 256
 
-// nextStage returns the stage that follows those of a running attempt in every completed one, or nil.
-// If some went through one of its stages more often, it may be in that again.
+// nextStage returns the stage that comes after those of a running attempt in every completed one, or nil. It is also nil if a
+// completed attempt went through one of those stages more often, since the running one may be in that again.
 func (a *analysis) nextStage(running *table.Attempt) (next *table.Stage) {
 	count := 0
 	for _, attempt := range a.Attempts {
@@ -172,7 +179,8 @@ func (a *analysis) nextStage(running *table.Attempt) (next *table.Stage) {
 			continue
 		}
 		var own *table.Stage
-		// The first is the root. Others that it lacks, and that began before one that it has, are open around it too.
+		// The first visit is the root's. A stage that the running attempt lacks, but that began before one that it has, is
+		// still open around that one, and so is not the next.
 		for _, v := range attempt.Visits[1:] {
 			switch at := slices.IndexFunc(running.Visits, func(seen table.Visit) bool { return seen.Stage == v.Stage }); {
 			case at < 0:
@@ -186,7 +194,8 @@ func (a *analysis) nextStage(running *table.Attempt) (next *table.Stage) {
 		if own == nil || next != nil && own != next {
 			return nil
 		}
-		if next, count = own, count+1; count == comparedAttempts {
+		next, count = own, count+1
+		if count == maxExamples {
 			break
 		}
 	}

@@ -19,7 +19,7 @@ import (
 func synchronous(stages []string, through int, held ...int) record.Request {
 	var spans []recordtest.Span
 	for id := range 32 {
-		trace, start, own := uint64(id+1), float64(id/8*2), ours("id", id, "step", id/8)
+		trace, start, own := uint64(id+1), float64(id/8*2), rolloutAttrs("id", id, "step", id/8)
 		isHeld := slices.Contains(held, id)
 		for i, stage := range stages {
 			if !isHeld || i < through {
@@ -27,7 +27,7 @@ func synchronous(stages []string, through int, held ...int) record.Request {
 			}
 		}
 		if !isHeld {
-			spans = append(spans, span(trace, 1, 0, "rollout", start, start+1, own, ours("status", "completed")))
+			spans = append(spans, span(trace, 1, 0, "rollout", start, start+1, own, rolloutAttrs("status", "completed")))
 		}
 	}
 	return job(spans...)
@@ -42,12 +42,14 @@ func pooled(workers int) record.Request {
 			free = slices.Repeat([]float64{slices.Max(free)}, workers)
 		}
 		worker := slices.Index(free, slices.Min(free))
-		trace, start, own := uint64(id+1), free[worker], ours("id", id, "step", id/8)
+		trace, start, own := uint64(id+1), free[worker], rolloutAttrs("id", id, "step", id/8)
 		if math.IsInf(start, 1) {
 			break
 		}
-		if spans, free[worker] = append(spans, span(trace, 2, 1, "generate", start, start+0.25, own)), math.Inf(1); id != 10 {
-			spans = append(spans, span(trace, 3, 1, "reward", start+0.25, start+0.5, own), span(trace, 1, 0, "rollout", start, start+0.5, own, ours("status", "completed")))
+		spans = append(spans, span(trace, 2, 1, "generate", start, start+0.25, own))
+		free[worker] = math.Inf(1)
+		if id != 10 {
+			spans = append(spans, span(trace, 3, 1, "reward", start+0.25, start+0.5, own), span(trace, 1, 0, "rollout", start, start+0.5, own, rolloutAttrs("status", "completed")))
 			free[worker] = start + 0.5
 		}
 	}
@@ -55,11 +57,13 @@ func pooled(workers int) record.Request {
 }
 
 func TestARunThatWaitsForARollout(t *testing.T) {
-	single, multiple := []string{"generate", "reward"}, []string{"generate", "tool", "generate", "reward"}
+	single := []string{"generate", "reward"}
+	multiple := []string{"generate", "tool", "generate", "reward"}
 	metrics := func(at time.Duration) record.Request { return recordtest.Gauge(attrs{"run.id": "job"}, "queue", at, 1) }
 	open := func(at time.Duration, name string, id uint64, start time.Duration) record.Request {
-		with := ours("id", 27, "step", 3)
-		with["steplens.span.name"], with["steplens.span.start_unix_nano"] = name, recordtest.Epoch.Add(start).UnixNano()
+		with := rolloutAttrs("id", 27, "step", 3)
+		with["steplens.span.name"] = name
+		with["steplens.span.start_unix_nano"] = recordtest.Epoch.Add(start).UnixNano()
 		return recordtest.Logs(attrs{"run.id": "job"}, recordtest.Event{Name: "steplens.span.open", At: at, Trace: 28, Span: id, Attributes: with})
 	}
 	for name, c := range map[string]struct {
@@ -96,7 +100,8 @@ func TestARunThatWaitsForARollout(t *testing.T) {
 			}
 			got := ""
 			for _, f := range r.Findings {
-				if got = strings.TrimSpace(fmt.Sprint(f.Rollouts, " ", f.Stage)); f.Kind != "stuck" || !f.Ongoing {
+				got = strings.TrimSpace(fmt.Sprint(f.Rollouts, " ", f.Stage))
+				if f.Kind != "stuck" || !f.Ongoing {
 					t.Errorf("got %+v", f)
 				}
 			}

@@ -83,8 +83,8 @@ func job(spans ...recordtest.Span) record.Request {
 	return recordtest.Spans(attrs{"run.id": "job"}, spans...)
 }
 
-// ours prefixes each key with steplens.rollout.
-func ours(pairs ...any) attrs {
+// rolloutAttrs takes keys and values in turn, and prefixes each key with steplens.rollout.
+func rolloutAttrs(pairs ...any) attrs {
 	set := attrs{}
 	for pair := range slices.Chunk(pairs, 2) {
 		set["steplens.rollout."+pair[0].(string)] = pair[1]
@@ -142,4 +142,12 @@ func wantNear(t *testing.T, what string, got, want, share float64) {
 	if !(math.Abs(got-want) <= share*want) {
 		t.Errorf("%s is %v, want %v", what, got, want)
 	}
+}
+
+// pick is a conditional expression.
+func pick(condition bool, then, otherwise float64) float64 {
+	if condition {
+		return then
+	}
+	return otherwise
 }

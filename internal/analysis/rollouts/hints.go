@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	table "github.com/steplens/steplens/internal/summary/rollouts"
+	"github.com/steplens/steplens/internal/support/unknown"
 	"github.com/steplens/steplens/internal/support/words"
 )
 
@@ -44,7 +45,7 @@ func (a *analysis) addHints() {
 	case len(r.Workers) == 1 && !a.Attempts[0].Batched:
 		a.hint("The only worker is %s, so none are compared. If it stands for several, name each in steplens.rollout.worker, or give each to steplens gateway as an --upstream.", r.Workers[0].Name)
 	}
-	if a.endless {
+	if a.rootless {
 		a.hint("No span covers a whole rollout, so all count as running, and steps are timed by their last spans. Send a root span with steplens.rollout.status for each.")
 	}
 	a.hintAtLostNodes()
@@ -55,7 +56,7 @@ func (a *analysis) addHints() {
 	var open stepRange
 	strays := 0
 	for _, b := range a.batches {
-		if b.step == table.Unknown && r.Steps > 0 {
+		if b.step == unknown.Int && r.Steps > 0 {
 			strays += len(b.entries)
 		}
 		if b.open {

@@ -11,6 +11,7 @@ import (
 	"github.com/steplens/steplens/internal/analysis/rollouts"
 	"github.com/steplens/steplens/internal/record/recordtest"
 	table "github.com/steplens/steplens/internal/summary/rollouts"
+	"github.com/steplens/steplens/internal/support/unknown"
 	sim "github.com/steplens/steplens/internal/testkit/sim/rolloutsim"
 )
 
@@ -83,7 +84,7 @@ func TestRolloutsThatNeverPauseAreJudgedByTheHour(t *testing.T) {
 			TrainSeconds: -10, Faults: []sim.Fault{{Kind: sim.SlowWorker, From: 1250, To: 1500, Amount: slowdown}},
 		}})
 		for _, attempt := range run.Attempts {
-			attempt.Step = table.Unknown
+			attempt.Step = unknown.Int
 		}
 		_, d := rollouts.Analyze(run)
 		if len(d.Findings) != int(slowdown)-1 || slowdown > 1 && (d.Findings[0].Worker != sim.WorkerName(0) || !d.Findings[0].Ongoing) {

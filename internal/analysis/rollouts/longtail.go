@@ -10,18 +10,21 @@ import (
 	"github.com/steplens/steplens/internal/analysis/incident"
 	table "github.com/steplens/steplens/internal/summary/rollouts"
 	"github.com/steplens/steplens/internal/support/stats"
+	"github.com/steplens/steplens/internal/support/unknown"
 	"github.com/steplens/steplens/internal/support/words"
 )
 
 const (
-	// tailFactor times the time by which 95% of a step's rollouts had ended is where its long tail begins.
+	// A step's long tail begins at tailFactor times the time by which 95% of its rollouts had ended.
 	tailFactor = 2
-	// minTailShare of the rollout time around them keeps a few chance tails from being a finding.
+	// minTailShare is the share of the rollout time around them that tails must cost, so that a few chance ones are no
+	// finding.
 	minTailShare = 0.03
-	// minSmallTailShare is asked of small batches, in which chance makes more of the last rollout.
+	// minSmallTailShare replaces it for small batches, whose last rollout is more often late by chance.
 	minSmallTailShare = 0.1
-	// loneTailTurns is what a tail that may be chance is set against. It takes 30 steps' time to stand out there.
-	loneTailTurns = 1000
+	// loneTailSteps is the number of steps against which a tail that may be chance is set. It must then cost as much as 30
+	// steps.
+	loneTailSteps = 1000
 )
 
 // findLongTail reports the steps that took over twice as long as 95% of their
@@ -35,21 +38,22 @@ func (a *analysis) findLongTail(repairs []*repair) {
 	costs := map[*batch]float64{}
 	for _, b := range a.compared {
 		if cost := a.tailCost(b, repairs); cost > 0 {
-			tailed, costs[b] = append(tailed, b), cost
+			tailed = append(tailed, b)
+			costs[b] = cost
 		}
 	}
 	slices.SortStableFunc(tailed, byStart)
-	// report is told the turns that a fault is set against, and the part of its cost that is sure.
-	report := func(f fault, turns int, sure float64) bool {
+	// report adds a finding if the sure share of a fault's cost is enough, set against that many steps around it.
+	report := func(f fault, steps int, sure float64) bool {
 		cost := 0.0
 		for _, b := range f {
 			cost += costs[b]
 		}
-		least := minTailShare
+		minShare := minTailShare
 		if a.isSmall(f[0]) {
-			least = minSmallTailShare
+			minShare = minSmallTailShare
 		}
-		if sure*cost < least*a.secondsAround(f, turns) {
+		if sure*cost < minShare*a.secondsAround(f, steps) {
 			return false
 		}
 		a.Findings = append(a.Findings, a.longTail(f, cost))
@@ -57,52 +61,54 @@ func (a *analysis) findLongTail(repairs []*repair) {
 	}
 	bursts, trickles := a.sporadic(tailed, func(*batch) int { return 1 })
 	for _, f := range bursts {
-		report(f, judgedTurns, 1)
+		report(f, judgedSteps, 1)
 	}
 	for _, trickle := range trickles {
 		// A long run has many stretches in which chance can heap up tails, so two standard errors are taken off their number.
 		sure := 1.0
-		if a.turnCount() > loneTailTurns {
+		if a.stepCount() > loneTailSteps {
 			sure -= 2 / math.Sqrt(float64(len(trickle)))
 		}
-		if report(trickle, loneTailTurns, sure) {
+		if report(trickle, loneTailSteps, sure) {
 			continue
 		}
 		for _, f := range trickle.split(incident.MinGap) {
-			report(f, loneTailTurns, 1)
+			report(f, loneTailSteps, 1)
 		}
 	}
 }
 
-// isSmall reports whether a batch was generated as one, and has too few rollouts for 5% of them to be one.
+// isSmall reports whether a batch was generated as one, and is so small that 5% of it is less than one rollout.
 func (a *analysis) isSmall(b *batch) bool {
 	return len(b.ends) < 20 && len(b.ends) >= 4 && a.attempt(b.entries[0]).Batched
 }
 
-// most is the time by which 95% of a batch's rollouts had ended, or in a small one all but the last. The ends are sorted.
-func (a *analysis) most(b *batch, ends []float64) float64 {
+// bulkEnd returns the time by which 95% of a batch's rollouts had ended, or in a small batch all but the last. The ends are
+// sorted.
+func (a *analysis) bulkEnd(b *batch, ends []float64) float64 {
 	if a.isSmall(b) {
 		return ends[len(ends)-2]
 	}
-	return by(ends, 95)
+	return percentile(ends, 95)
 }
 
 // tailCost is zero for a batch with no long tail.
 func (a *analysis) tailCost(b *batch, repairs []*repair) float64 {
-	if b.seconds() <= tailFactor*a.most(b, b.ends) {
+	if b.seconds() <= tailFactor*a.bulkEnd(b, b.ends) {
 		return 0
 	}
-	p, ends := a.repairerOf(b, repairs), make([]float64, 0, len(b.ends))
+	p := a.repairerOf(b, repairs)
+	ends := make([]float64, 0, len(b.ends))
 	for _, e := range b.entries {
 		if e.ended {
 			ends = append(ends, p.end(e))
 		}
 	}
 	slices.Sort(ends)
-	if by(ends, 100) <= tailFactor*a.most(b, ends) {
+	if percentile(ends, 100) <= tailFactor*a.bulkEnd(b, ends) {
 		return 0
 	}
-	return min(b.seconds()-a.most(b, b.ends), by(ends, 100)-a.most(b, ends))
+	return min(b.seconds()-a.bulkEnd(b, b.ends), percentile(ends, 100)-a.bulkEnd(b, ends))
 }
 
 func (a *analysis) longTail(tailed fault, cost float64) finding.Finding {
@@ -111,7 +117,7 @@ func (a *analysis) longTail(tailed fault, cost float64) finding.Finding {
 		for _, e := range b.entries {
 			switch {
 			case !e.ended:
-			case b.since(e.end) > tailFactor*a.most(b, b.ends):
+			case b.since(e.end) > tailFactor*a.bulkEnd(b, b.ends):
 				late = append(late, a.attempt(e))
 			default:
 				rest = append(rest, a.attempt(e))
@@ -119,7 +125,7 @@ func (a *analysis) longTail(tailed fault, cost float64) finding.Finding {
 		}
 	}
 	worst := slices.MaxFunc(tailed, func(x, y *batch) int {
-		return cmp.Compare(x.seconds()-a.most(x, x.ends), y.seconds()-a.most(y, y.ends))
+		return cmp.Compare(x.seconds()-a.bulkEnd(x, x.ends), y.seconds()-a.bulkEnd(y, y.ends))
 	})
 	others := "95%"
 	if a.isSmall(worst) {
@@ -127,11 +133,13 @@ func (a *analysis) longTail(tailed fault, cost float64) finding.Finding {
 	}
 	stage, share := a.heaviestStage(late)
 	f := a.finding(finding.LongTail, tailed)
-	f.CostSeconds, f.Rollouts, f.Stage = cost, a.ids(late), a.Stages[stage].Name
+	f.CostSeconds = cost
+	f.Rollouts = a.ids(late)
+	f.Stage = a.Stages[stage].Name
 	f.Summary = fmt.Sprintf("%s%s ran on long after the rest, which cost %s.",
-		words.Count(len(f.Rollouts), "rollout"), tailed.steps().in(), a.share(cost, tailed))
+		words.Count(len(f.Rollouts), "rollout"), tailed.steps().in(), a.formatCost(cost, tailed))
 	f.Evidence = []string{
-		fmt.Sprintf("%s took %s, though %s of its rollouts had ended after %s.", worst.title(), words.Seconds(worst.seconds()), others, words.Seconds(a.most(worst, worst.ends))),
+		fmt.Sprintf("%s took %s, though %s of its rollouts had ended after %s.", worst.title(), words.Seconds(worst.seconds()), others, words.Seconds(a.bulkEnd(worst, worst.ends))),
 		fmt.Sprintf("%s spent %s of the time in %s.", listRollouts(f.Rollouts), words.Percent(share), f.Stage),
 	}
 	f.Advice = fmt.Sprintf("See what one waited for with `steplens show %s`, and give that stage a time limit.", f.Rollouts[0])
@@ -141,7 +149,7 @@ func (a *analysis) longTail(tailed fault, cost float64) finding.Finding {
 		f.Advice = fmt.Sprintf("That is usually a tool: give tools a time limit. `steplens show %s` has the turn that it followed.", f.Rollouts[0])
 	}
 	tokens := func(attempt *table.Attempt) (float64, bool) {
-		return float64(attempt.OutputTokens), attempt.OutputTokens != table.Unknown
+		return float64(attempt.OutputTokens), attempt.OutputTokens != unknown.Int
 	}
 	if long, usual := medianOf(late, tokens), medianOf(rest, tokens); a.perToken[stage] && long > 0 && usual > 0 {
 		f.Evidence = append(f.Evidence, fmt.Sprintf("The median answer among them had %s tokens, and among the others %s.", words.Number(int64(long)), words.Number(int64(usual))))
@@ -157,7 +165,7 @@ func (a *analysis) longTail(tailed fault, cost float64) finding.Finding {
 
 func (b *batch) title() string {
 	switch {
-	case b.step == table.Unknown:
+	case b.step == unknown.Int:
 		return "One batch"
 	case b.round > 0:
 		return fmt.Sprintf("A later round of step %d", b.step)
@@ -182,12 +190,13 @@ func (a *analysis) heaviestStage(attempts []*table.Attempt) (stage int, share fl
 func shareOfGaps(attempts []*table.Attempt) float64 {
 	var gaps, total float64
 	for _, attempt := range attempts {
-		gaps, total = gaps+float64(attempt.GapSeconds), total+attempt.Seconds()
+		gaps += float64(attempt.GapSeconds)
+		total += attempt.Seconds()
 	}
 	return gaps / total
 }
 
-// medianOf returns the median of the values that are known, or NaN.
+// medianOf returns the median of the values that are known. It is unknown if none is.
 func medianOf[T any](items []T, value func(T) (float64, bool)) float64 {
 	values := make([]float64, 0, len(items))
 	for _, item := range items {

@@ -13,9 +13,11 @@ import (
 const loopbackAdvice = "XTuner's actors send to a loopback address, so spans from other nodes are lost unless each node runs a collector that forwards them."
 
 const (
-	// lostShare is that of one node in fifty. An exporter's queue drops fewer, and only now and then.
+	// lostShare is the share of the spans that one node in fifty sends. A full exporter's queue drops fewer, and only now and
+	// then.
 	lostShare = 0.02
-	// lostRootsShare of each of lostSteps steps or more is too many for rollouts that hang, since the steps went on without them.
+	// Where lostRootsShare of the rollouts in every step, over lostSteps steps or more, have no root, the roots were probably
+	// lost. Steps would not go on without so many rollouts.
 	lostRootsShare, lostSteps = 0.1, 3
 )
 
@@ -27,7 +29,8 @@ func (a *analysis) hintAtLostNodes() {
 	dispatched, lost := 0, 0
 	for _, attempt := range a.Attempts {
 		if attempt.State == table.Completed && attempt.End < a.End-exportLag && has(attempt, table.Dispatch) {
-			if dispatched++; !has(attempt, table.Generation) {
+			dispatched++
+			if !has(attempt, table.Generation) {
 				lost++
 			}
 		}
@@ -38,12 +41,13 @@ func (a *analysis) hintAtLostNodes() {
 	}
 }
 
-// lacksRoots reports whether the rollouts that seem stuck have only lost their roots, and says so.
-func (a *analysis) lacksRoots(stuck struck) bool {
+// lacksRoots reports whether the rollouts that seem stuck may only have lost their root spans. If so, it adds a hint.
+func (a *analysis) lacksRoots(stuck affected) bool {
 	settled, lacking, count := 0, 0, 0
 	for _, b := range a.batches {
 		if a.End-b.last > stuckFactor*a.longest {
-			settled, count = settled+1, count+len(stuck[b])
+			settled++
+			count += len(stuck[b])
 			open := slices.ContainsFunc(stuck[b], func(attempt *table.Attempt) bool { return attempt.OpenStage != "" })
 			if !open && float64(len(stuck[b])) >= lostRootsShare*float64(len(b.entries)) {
 				lacking++

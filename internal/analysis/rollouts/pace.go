@@ -10,34 +10,35 @@ func termsOf(c *call) *loadmodel.Terms {
 	return &loadmodel.Terms{max(c.load-1, 0), c.held, input + output/2, 1 / output, input / output, ahead * ahead * ahead / output}
 }
 
-// priors say that load and queues can multiply the time, and that the rest add a little.
+// priors are the expected sizes of the terms' weights: load and queues can multiply the time, and the rest add a little.
 var priors = loadmodel.Terms{3, 3, 0.5, 0.05, 0.1, 1}
 
-// fittedCalls pin six weights down well, and keep the fit's cost fixed.
+// fittedCalls is the size of the sample. It is enough to fit six weights, and keeps the fit's cost fixed.
 const fittedCalls = 20_000
 
 // fitPace fits the model of load to an even sample of the batches.
 func fitPace(byBatch [][]*workload) *loadmodel.Model {
 	total, taken, passed := 0, 0, 0
 	for _, workloads := range byBatch {
-		for _, s := range workloads {
-			total += len(s.timed)
+		for _, w := range workloads {
+			total += len(w.timed)
 		}
 	}
 	var rounds [][]*loadmodel.Group
 	for _, workloads := range byBatch {
 		var round []*loadmodel.Group
 		wanted := taken*total <= passed*fittedCalls
-		for _, s := range workloads {
-			passed += len(s.timed)
-			if !wanted || len(s.timed) == 0 {
+		for _, w := range workloads {
+			passed += len(w.timed)
+			if !wanted || len(w.timed) == 0 {
 				continue
 			}
-			calls := make([]loadmodel.Call, min(len(s.timed), 2+fittedCalls/2/len(workloads)))
+			calls := make([]loadmodel.Call, min(len(w.timed), 2+fittedCalls/2/len(workloads)))
 			for i := range calls {
-				calls[i] = loadmodel.Call{Seconds: s.timed[i].perToken(), Terms: *termsOf(&s.timed[i])}
+				calls[i] = loadmodel.Call{Seconds: w.timed[i].perToken(), Terms: *termsOf(&w.timed[i])}
 			}
-			round, taken = append(round, &loadmodel.Group{Server: int(s.worker), Calls: calls}), taken+len(calls)
+			round = append(round, &loadmodel.Group{Server: int(w.worker), Calls: calls})
+			taken += len(calls)
 		}
 		if round != nil {
 			rounds = append(rounds, round)
@@ -46,8 +47,9 @@ func fitPace(byBatch [][]*workload) *loadmodel.Model {
 	return loadmodel.Fit(rounds, priors)
 }
 
-// doubt is the standard error that the model lends to the difference in pace between two sets of calls.
-func doubt(m *loadmodel.Model, own, others []*call) float64 {
+// modelError returns the standard error that the model's uncertain weights add to the difference in pace between two sets of
+// calls.
+func modelError(m *loadmodel.Model, own, others []*call) float64 {
 	var apart loadmodel.Terms
 	for _, c := range own {
 		apart.Add(1/float64(len(own)), new(m.Slope(termsOf(c))))

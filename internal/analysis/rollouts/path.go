@@ -1,7 +1,6 @@
 package rollouts
 
 import (
-	"cmp"
 	"slices"
 	"sort"
 	"sync"
@@ -10,20 +9,23 @@ import (
 	"github.com/steplens/steplens/internal/support/interval"
 )
 
-// Path is seconds on the critical path through some rollouts. Other is their time in no span with a role.
+// Path splits the seconds on the critical path through some rollouts. Other is the time in no span with a role.
 type Path struct{ Generation, Tools, Reward, Other float64 }
 
-// Seconds is the sum of its parts.
-func (p Path) Seconds() float64 { return p.Generation + p.Tools + p.Reward + p.Other }
+func (p Path) seconds() float64 { return p.Generation + p.Tools + p.Reward + p.Other }
 
-// Add adds another path, scaled to some seconds.
-func (p *Path) Add(other Path, seconds float64) {
-	if whole := other.Seconds(); whole > 0 {
-		by := seconds / whole
-		*p = Path{p.Generation + by*other.Generation, p.Tools + by*other.Tools, p.Reward + by*other.Reward, p.Other + by*other.Other}
+// addScaled adds another path, scaled so that its parts sum to some seconds.
+func (p *Path) addScaled(other Path, seconds float64) {
+	if whole := other.seconds(); whole > 0 {
+		scale := seconds / whole
+		p.Generation += scale * other.Generation
+		p.Tools += scale * other.Tools
+		p.Reward += scale * other.Reward
+		p.Other += scale * other.Other
 	}
 }
 
+// plus returns the path with some seconds added to the part of a judge or of a tool.
 func (p Path) plus(role table.Role, seconds float64) Path {
 	if role == table.Judging {
 		p.Reward += seconds
@@ -33,6 +35,7 @@ func (p Path) plus(role table.Role, seconds float64) Path {
 	return p
 }
 
+// of returns the part of a judge or of a tool.
 func (p Path) of(role table.Role) float64 {
 	if role == table.Judging {
 		return p.Reward
@@ -40,28 +43,28 @@ func (p Path) of(role table.Role) float64 {
 	return p.Tools
 }
 
-// pathOf counts an attempt's wait for its turn at a tool or a judge as that one's.
+// pathOf returns an attempt's path. Time in which it queued for a tool or a judge counts as the tool's or the judge's.
 func (a *analysis) pathOf(attempt *table.Attempt) Path {
 	own, queued := attempt.Path, a.queued[attempt]
 	p := Path{Generation: float64(own.Generation), Tools: float64(own.Tools) + queued.Tools, Reward: float64(own.Reward) + queued.Reward}
-	p.Other = max(attempt.Seconds()-p.Seconds(), 0)
+	p.Other = max(attempt.Seconds()-p.seconds(), 0)
 	return p
 }
 
-// Timeline tells what someone who waited for rollouts was waiting for.
+// Timeline says when rollouts ran, and what they were doing, so that a trainer's waits can be explained.
 type Timeline struct {
 	analysis *analysis
-	// byEnd has the wanted attempts that have ended, but for those that a trainer generated in batches.
+	// byEnd has the wanted attempts that have ended, in order of end. Those that a trainer generated in batches are left out.
 	byEnd []*table.Attempt
-	// Running is when any of them ran, and Wanted leaves out those that were given up, as the spare ones of a batch are.
+	// Running is when any attempt ran. Wanted leaves out the attempts that were given up, such as the spare ones of a batch.
 	Running, Wanted interval.Set
 	// InBatches says that most steps' rollouts had all ended before the next step's began.
 	InBatches bool
-	// Generating returns when any of their generations did.
+	// Generating returns when any generation ran. It is worked out at the first call.
 	Generating func() interval.Set
 }
 
-// NewTimeline returns that of a report's rollouts.
+// NewTimeline returns the timeline of a report's rollouts.
 func NewTimeline(r *Report) *Timeline {
 	t := &Timeline{analysis: r.analysis}
 	all := len(r.analysis.Attempts)
@@ -73,9 +76,11 @@ func NewTimeline(r *Report) *Timeline {
 			if !e.ended || attempt.Batched {
 				continue
 			}
-			ended, running = append(ended, attempt), append(running, interval.Interval{Start: e.start, End: e.end})
+			ended = append(ended, attempt)
+			running = append(running, interval.Interval{Start: e.start, End: e.end})
 			if attempt.State != table.Discarded && attempt.State != table.Unfinished || attempt.Resumed {
-				kept, wanted = append(kept, attempt), append(wanted, running[len(running)-1])
+				kept = append(kept, attempt)
+				wanted = append(wanted, running[len(running)-1])
 			}
 		}
 	}
@@ -83,7 +88,9 @@ func NewTimeline(r *Report) *Timeline {
 	for i, at := range orderBy(len(kept), func(i int) int64 { return wanted[i].End }) {
 		t.byEnd[i] = kept[at.index]
 	}
-	t.Running, t.Wanted, t.InBatches = interval.Union(running), interval.Union(wanted), areApart(r.analysis.compared)
+	t.Running = interval.Union(running)
+	t.Wanted = interval.Union(wanted)
+	t.InBatches = areApart(r.analysis.compared)
 	t.Generating = sync.OnceValue(func() interval.Set {
 		var calls []interval.Interval
 		for _, attempt := range ended {
@@ -97,21 +104,23 @@ func NewTimeline(r *Report) *Timeline {
 	return t
 }
 
+// areApart reports whether most batches began after the one before had ended.
 func areApart(batches []*batch) bool {
-	batches = slices.SortedFunc(slices.Values(batches), func(x, y *batch) int { return cmp.Compare(x.start, y.start) })
+	batches = slices.SortedFunc(slices.Values(batches), byStart)
 	apart := 0
 	for i := 1; i < len(batches); i++ {
-		if batches[i].start >= batches[i-1].last-together {
+		if batches[i].start >= batches[i-1].last-sameEnd {
 			apart++
 		}
 	}
 	return 2*apart > len(batches)
 }
 
-// together is how far apart the ends of a group's rollouts may be, when one reward ends them all.
-const together = 10_000_000
+// sameEnd is the nanoseconds within which the rollouts of a group end, when one reward ends them all.
+const sameEnd = 10_000_000
 
-// Path goes back from an instant to an earlier one, each time through the rollout that ended last. Its seconds are those in which any ran.
+// Path returns the critical path between two instants. It goes back from the later one, each time through the rollout that
+// ended last. The parts sum to the time in which any rollout ran.
 func (t *Timeline) Path(from, to int64) (path Path) {
 	var walked Path
 	for at := to; at > from; {
@@ -123,21 +132,22 @@ func (t *Timeline) Path(from, to int64) (path Path) {
 			}
 			break
 		}
-		// Of those that ended together, the rest were waiting for the one that idled least.
+		// Of rollouts that ended together, the one with the least time outside any stage is the one that the rest waited for.
 		last := t.byEnd[n-1]
 		own := t.analysis.pathOf(last)
-		for i := n - 2; i >= 0 && t.byEnd[n-1].End-t.byEnd[i].End < together; i-- {
-			if other := t.analysis.pathOf(t.byEnd[i]); other.Other < own.Other && other.Seconds() > own.Seconds()-own.Other {
+		for i := n - 2; i >= 0 && t.byEnd[n-1].End-t.byEnd[i].End < sameEnd; i-- {
+			if other := t.analysis.pathOf(t.byEnd[i]); other.Other < own.Other && other.seconds() > own.seconds()-own.Other {
 				last, own = t.byEnd[i], other
 			}
 		}
 		// Where only the end of a rollout is on the path, its reward is, since that comes last.
 		seconds := float64(last.End-max(last.Start, from)) / 1e9
 		reward := min(own.Reward, seconds)
-		walked.Reward, own.Reward = walked.Reward+reward, 0
-		walked.Add(own, seconds-reward)
+		walked.Reward += reward
+		own.Reward = 0
+		walked.addScaled(own, seconds-reward)
 		at = min(last.Start, last.End-1)
 	}
-	path.Add(walked, t.Running.Within(from, to))
+	path.addScaled(walked, t.Running.Within(from, to))
 	return path
 }

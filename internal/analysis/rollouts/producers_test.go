@@ -48,15 +48,16 @@ func TestExceptionBeatsTheStatusWithWhichASpanBegan(t *testing.T) {
 
 func TestCancellationIsNoFailure(t *testing.T) {
 	r := analyze(t, job(xtuner(1, 0, 10, 0, 1, "init", 50, 0, attrs{"error": true, "error.type": "CancelledError"})...))
-	if wantJSON(t, r.Status, `{'aborted':1}`); r.Errors != nil {
+	wantJSON(t, r.Status, `{'aborted':1}`)
+	if r.Errors != nil {
 		t.Errorf("errors %+v", r.Errors)
 	}
 }
 
 func TestVerdictsWithoutTheirRolloutsAreNeitherTailNorStuck(t *testing.T) {
 	r := analyze(t, job(append(evenStep(1, 40, 200),
-		span(1, 1, 0, "rollout.outcome", 900, 900, ours("id", "late", "step", 1, "status", "filtered")),
-		span(2, 1, 0, "rollout.outcome", 0, 0, ours("id", "early", "reward", 1)))...))
+		span(1, 1, 0, "rollout.outcome", 900, 900, rolloutAttrs("id", "late", "step", 1, "status", "filtered")),
+		span(2, 1, 0, "rollout.outcome", 0, 0, rolloutAttrs("id", "early", "reward", 1)))...))
 	r.wantKinds(t)
 	r.wantHint(t, "1 rollout with no step")
 	wantJSON(t, r.Tail, `{'seconds':40,`)
@@ -88,19 +89,20 @@ func TestRequestsThatKnowOnlyTheSessionFindTheirRollout(t *testing.T) {
 }
 
 func TestLibraryRetryWithNestedStagesAndALateVerdict(t *testing.T) {
-	first, second := ours("id", "a", "step", 5, "attempt", 0, "group", "g"), ours("id", "a", "step", 5, "attempt", 1, "group", "g")
+	first := rolloutAttrs("id", "a", "step", 5, "attempt", 0, "group", "g")
+	second := rolloutAttrs("id", "a", "step", 5, "attempt", 1, "group", "g")
 	tokens := attrs{"gen_ai.usage.input_tokens": 10, "gen_ai.usage.output_tokens": 100}
 	r := analyze(t, job(
-		failing(span(1, 1, 0, "rollout", 0, 2, first, ours("root", true, "status", "failed")), "no sandbox"),
+		failing(span(1, 1, 0, "rollout", 0, 2, first, rolloutAttrs("root", true, "status", "failed")), "no sandbox"),
 		failing(span(1, 2, 1, "sandbox", 0, 2, first), "no sandbox"),
-		span(1, 3, 0, "rollout", 3, 20, second, ours("root", true, "status", "completed", "reward", 1.0), attrs{"gen_ai.usage.output_tokens": 200}),
+		span(1, 3, 0, "rollout", 3, 20, second, rolloutAttrs("root", true, "status", "completed", "reward", 1.0), attrs{"gen_ai.usage.output_tokens": 200}),
 		span(1, 4, 3, "sandbox", 3, 19, second),
 		span(1, 5, 4, "agent_loop", 4, 19, second),
-		span(1, 6, 5, "generation", 4, 8, second, tokens, ours("model_step", 3, "worker", "w1"), attrs{"gen_ai.tool.name": "bash"}),
+		span(1, 6, 5, "generation", 4, 8, second, tokens, rolloutAttrs("model_step", 3, "worker", "w1"), attrs{"gen_ai.tool.name": "bash"}),
 		span(1, 7, 6, "llm_request", 4, 8, tokens),
 		failing(span(1, 8, 5, "tool", 8, 14, second, attrs{"gen_ai.tool.name": "bash"}), "exit 1"),
-		span(1, 9, 5, "generation", 15, 19, second, tokens, ours("model_step", 4, "worker", "w2", "finish_reason", "stop")),
-		span(1, 10, 0, "rollout.outcome", 60, 60, ours("id", "a", "status", "filtered", "reward", 0.5, "filter.decision", "drop", "filter.reason", "easy")),
+		span(1, 9, 5, "generation", 15, 19, second, tokens, rolloutAttrs("model_step", 4, "worker", "w2", "finish_reason", "stop")),
+		span(1, 10, 0, "rollout.outcome", 60, 60, rolloutAttrs("id", "a", "status", "filtered", "reward", 0.5, "filter.decision", "drop", "filter.reason", "easy")),
 	))
 	wantJSON(t, r.list, `[{'id':'a','status':'filtered','step':5,'group':'g','attempts':2`,
 		`'seconds':19,'reward':0.5,'workers':['w1','w2'],'input_tokens':20,'output_tokens':200,'finish_reason':'stop','model_step':3,'staleness':2`,
@@ -113,17 +115,17 @@ func TestLibraryRetryWithNestedStagesAndALateVerdict(t *testing.T) {
 }
 
 func TestSixAttributesAreEnough(t *testing.T) {
-	done := ours("status", "completed", "reward", 1)
+	done := rolloutAttrs("status", "completed", "reward", 1)
 	for name, spans := range map[string][]recordtest.Span{
-		"one span":     {span(1, 1, 0, "x", 0, 5, ours("id", 1, "stage", "generation"), done)},
-		"a plain root": {span(1, 1, 0, "episode", 0, 5, ours("id", 1), done), span(1, 2, 1, "x", 1, 4, ours("id", 1, "stage", "think"))},
+		"one span":     {span(1, 1, 0, "x", 0, 5, rolloutAttrs("id", 1, "stage", "generation"), done)},
+		"a plain root": {span(1, 1, 0, "episode", 0, 5, rolloutAttrs("id", 1), done), span(1, 2, 1, "x", 1, 4, rolloutAttrs("id", 1, "stage", "think"))},
 		"stages side by side": {
-			span(1, 1, 0, "x", 0, 4, ours("id", 1, "stage", "think")), span(2, 1, 0, "x", 4, 5, ours("id", 1, "stage", "score"), done),
+			span(1, 1, 0, "x", 0, 4, rolloutAttrs("id", 1, "stage", "think")), span(2, 1, 0, "x", 4, 5, rolloutAttrs("id", 1, "stage", "score"), done),
 		},
 		"known stages side by side": {
-			span(1, 1, 0, "x", 0, 4, ours("id", 1, "stage", "generation"), ours("status", "completed")), span(2, 1, 0, "x", 4, 5, ours("id", 1, "stage", "score"), done),
+			span(1, 1, 0, "x", 0, 4, rolloutAttrs("id", 1, "stage", "generation"), rolloutAttrs("status", "completed")), span(2, 1, 0, "x", 4, 5, rolloutAttrs("id", 1, "stage", "score"), done),
 		},
-		"under a step": {span(1, 9, 0, "step", 0, 9), span(1, 8, 9, "optimizer", 6, 9), span(1, 1, 9, "episode", 0, 5, ours("id", 1, "reward", 1))},
+		"under a step": {span(1, 9, 0, "step", 0, 9), span(1, 8, 9, "optimizer", 6, 9), span(1, 1, 9, "episode", 0, 5, rolloutAttrs("id", 1, "reward", 1))},
 	} {
 		r := analyze(t, job(spans...))
 		if r.Count != 1 || r.Stages["optimizer"] != nil || r.Stages["step"] != nil {
@@ -134,17 +136,17 @@ func TestSixAttributesAreEnough(t *testing.T) {
 }
 
 func TestGatewayCallsRunUntilTheirRootComes(t *testing.T) {
-	call := ours("id", "a", "stage", "generation", "step", 1)
+	call := rolloutAttrs("id", "a", "stage", "generation", "step", 1)
 	// The agent begins a trace of its own for each turn, and exports no span.
 	calls := job(span(7, 1, 9, "chat", 1, 3, call, attrs{"gen_ai.usage.input_tokens": 10, "gen_ai.tool.name": "bash"}),
-		span(8, 2, 9, "chat", 6, 9, call, attrs{"gen_ai.usage.input_tokens": 50}), span(2, 1, 0, "chat", 500, 501, call, ours("id", "b")))
+		span(8, 2, 9, "chat", 6, 9, call, attrs{"gen_ai.usage.input_tokens": 50}), span(2, 1, 0, "chat", 500, 501, call, rolloutAttrs("id", "b")))
 	r := analyze(t, calls)
 	r.wantKinds(t)
 	r.wantHint(t, "No span covers a whole rollout")
 	wantJSON(t, r.list[0], `'status':'running'`, `'turns':2,'model_seconds':5,'inferred_tool_seconds':3`)
 	wantJSON(t, r.Agents, `'inferred_tools':{'bash':{'count':1,'mean':3`)
 
-	r = analyze(t, calls, job(span(1, 3, 0, "rollout", 0, 10, ours("id", "a", "root", true, "status", "completed"))))
+	r = analyze(t, calls, job(span(1, 3, 0, "rollout", 0, 10, rolloutAttrs("id", "a", "root", true, "status", "completed"))))
 	wantJSON(t, r.list, `'status':'completed'`, `'rollout','spans':1,'self_seconds':5`, `'id':'b','status':'running'`)
 }
 
@@ -152,12 +154,12 @@ func TestATailBetweenGatewayCallsIsSaidToBeThere(t *testing.T) {
 	for want, last := range map[string][2]float64{"between calls to the model": {19, 20}, "of the time in generation": {2, 20}} {
 		var spans []recordtest.Span
 		for n := range uint64(21) {
-			id, second := ours("id", int(n), "step", 1), [2]float64{2, 3}
+			id, second := rolloutAttrs("id", int(n), "step", 1), [2]float64{2, 3}
 			if n == 7 {
 				second = last
 			}
-			spans = append(spans, span(n+1, 1, 0, "rollout", 0, second[1], id, ours("root", true, "status", "completed")),
-				span(n+1, 2, 1, "chat", 0, 1, id, ours("stage", "generation")), span(n+1, 3, 1, "chat", second[0], second[1], id, ours("stage", "generation")))
+			spans = append(spans, span(n+1, 1, 0, "rollout", 0, second[1], id, rolloutAttrs("root", true, "status", "completed")),
+				span(n+1, 2, 1, "chat", 0, 1, id, rolloutAttrs("stage", "generation")), span(n+1, 3, 1, "chat", second[0], second[1], id, rolloutAttrs("stage", "generation")))
 		}
 		wantJSON(t, analyze(t, job(spans...)).Findings, `'kind':'long_tail'`, want)
 	}
@@ -169,13 +171,13 @@ func TestOpenSpansShowWhereARolloutIsStuck(t *testing.T) {
 		set["steplens.span.start_unix_nano"] = recordtest.Epoch.Add(start).UnixNano()
 		return recordtest.Event{Name: "steplens.span.open", Trace: trace, Span: id, At: at, Attributes: set}
 	}
-	root := func(id string) attrs { return ours("id", id, "root", true, "step", 1) }
+	root := func(id string) attrs { return rolloutAttrs("id", id, "root", true, "step", 1) }
 	r := analyze(t,
-		job(span(1, 1, 0, "rollout", 0, 15, root("done")), span(3, 1, 0, "rollout", 90, 100, root("late"), ours("step", 2))),
+		job(span(1, 1, 0, "rollout", 0, 15, root("done")), span(3, 1, 0, "rollout", 90, 100, root("late"), rolloutAttrs("step", 2))),
 		recordtest.Logs(attrs{"run.id": "job"},
 			open(1, 1, "", "rollout", 0, 10*time.Second, root("done")),
 			open(2, 1, "", "rollout", 0, 10*time.Second, root("hung")), open(2, 1, "", "rollout", 0, 99*time.Second, root("hung")),
-			open(2, 2, "0000000000000001", "tool", time.Second, 99*time.Second, ours("id", "hung"))))
+			open(2, 2, "0000000000000001", "tool", time.Second, 99*time.Second, rolloutAttrs("id", "hung"))))
 	r.wantKinds(t, finding.Stuck)
 	wantJSON(t, r.Findings, `'stage':'tool','rollouts':['hung']`)
 	wantJSON(t, r.Report, `'status':{'completed':2,'running':1},'stages':{'rollout':{'count':2,`)
@@ -199,7 +201,8 @@ func TestNeMoGymTakesItsStepFromNeMoRL(t *testing.T) {
 func TestNeMoRL(t *testing.T) {
 	step := span(1, 1, 0, "rl.sc.step", 0, 30, attrs{"rl.iteration": 4})
 	r := analyze(t, job(step))
-	if r.wantHint(t, "per_prompt"); r.Report != nil {
+	r.wantHint(t, "per_prompt")
+	if r.Report != nil {
 		t.Errorf("a report without rollouts: %+v", r.Report)
 	}
 	attempt := attrs{"rl.rollout.attempt": 0}
@@ -212,7 +215,8 @@ func TestAgentLightningNamesRolloutsOnResources(t *testing.T) {
 	attempt := func(rollout, attempt string, spans ...recordtest.Span) record.Request {
 		return recordtest.Spans(attrs{"service.name": "agent", "agentlightning.rollout_id": rollout, "agentlightning.attempt_id": attempt}, spans...)
 	}
-	tokens, reward := attrs{"gen_ai.usage.completion_tokens": 40}, attrs{"agentlightning.reward.0.value": 1.0}
+	tokens := attrs{"gen_ai.usage.completion_tokens": 40}
+	reward := attrs{"agentlightning.reward.0.value": 1.0}
 	r := analyze(t,
 		attempt("ro-1", "at-1", span(1, 1, 9, "openai.chat.completion", 0, 2, tokens)), // It timed out.
 		attempt("ro-1", "at-2", span(2, 1, 0, "ro-1.session", 50, 60), span(2, 2, 1, "openai.chat.completion", 51, 55, tokens),
@@ -233,8 +237,8 @@ func TestRunWithoutRolloutsHasNoSection(t *testing.T) {
 // TestDamagedSpans checks that no damage breaks a report, and that the report says what it left out.
 func TestDamagedSpans(t *testing.T) {
 	r := analyze(t, job(
-		span(1, 1, 2, "episode", 0, 9, ours("id", 1, "step", "first", "reward", math.NaN())), span(1, 2, 1, "think", 1, 2, ours("id", 1)),
-		span(2, 1, 0, "episode", 5, 4, ours("id", 2)),
+		span(1, 1, 2, "episode", 0, 9, rolloutAttrs("id", 1, "step", "first", "reward", math.NaN())), span(1, 2, 1, "think", 1, 2, rolloutAttrs("id", 1)),
+		span(2, 1, 0, "episode", 5, 4, rolloutAttrs("id", 2)),
 	))
 	r.wantHint(t, "1 cycle")
 	r.wantHint(t, "2 attributes")

@@ -52,6 +52,7 @@ type Report struct {
 	Latest    []Rollout `json:"latest"`
 	LatestCut int       `json:"latest_cut,omitempty"`
 
+	// Series are the measures by which two runs are compared.
 	Series []stats.Series `json:"-"`
 	// Table is what the report was made from, for drawing.
 	Table *table.Table `json:"-"`

@@ -18,18 +18,20 @@ type rise struct {
 }
 
 const (
-	// minRiseSteps are more than a hiccup, and as many that are back to usual end a rise.
+	// minRiseSteps is the length from which a rise can be a fault. As many steps that are back to usual end it.
 	minRiseSteps = 3
-	// stepsForNoise steps show how much their medians differ.
+	// stepsForNoise is the number of steps that it takes to know how much their medians vary.
 	stepsForNoise = 20
-	// recentTime has both day and night, so that a stage which follows the clock is set against its mean.
+	// recentTime is how far back the past counts as recent. It holds both a day and a night, so that a stage which follows the
+	// clock is set against its mean.
 	recentTime = int64(24 * time.Hour)
 )
 
-// risesOf goes through a stage's steps once. A rise begins with a step that takes stageFactor
-// times as long as usual, and ends when the steps are over halfway back. Only earlier steps
-// decide, so a rise that has ended stays as it is while the run grows.
+// risesOf returns the rises among a stage's steps. A rise begins with a step that takes stageFactor times as long as usual,
+// and ends when the steps are over halfway back. Only earlier steps decide what is usual, so a rise that has ended stays as it
+// is while the run grows.
 func risesOf(steps []stageStep) (rises []rise) {
+	// calm has the steps so far that are in no fault, and usual those of them that the next step is set against.
 	var calm, usual []stageStep
 	var median float64
 	for at, stale := 0, 0; at < len(steps); {
@@ -39,7 +41,9 @@ func risesOf(steps []stageStep) (rises []rise) {
 			stale = 1 + len(recentOf(calm))/16
 		}
 		if len(calm) == 0 || steps[at].median == 0 || steps[at].median < stageFactor*median {
-			calm, at, stale = append(calm, steps[at]), at+1, stale-1
+			calm = append(calm, steps[at])
+			at++
+			stale--
 			continue
 		}
 		n := riseLength(steps[at:], median)
@@ -51,7 +55,8 @@ func risesOf(steps []stageStep) (rises []rise) {
 		rises = append(rises, rise{steps[at : at+n], usual, at+n == len(steps)})
 		// A rise too short or too low to be a fault is part of what is usual. Without each day's peak, the usual would sink.
 		if n < minRiseSteps || medianOfSteps(steps[at:at+n]) < stageFactor*median {
-			calm, stale = append(calm, steps[at:at+n]...), stale-n
+			calm = append(calm, steps[at:at+n]...)
+			stale -= n
 		}
 		at += n
 	}
@@ -64,14 +69,16 @@ func riseLength(steps []stageStep, usual float64) (n int) {
 	for i := 0; i < len(steps) && i < n+minRiseSteps; i++ {
 		ratio := steps[i].median / usual
 		if i == 0 || ratio >= min(stageFactor, math.Exp(sum/count/2)) {
-			n, sum, count = i+1, sum+math.Log(ratio), count+1
+			n = i + 1
+			sum += math.Log(ratio)
+			count++
 		}
 	}
 	return n
 }
 
-// usualOf returns the latest steps or all of them, whichever were quicker, and their median.
-// The latest do not let a slow past hide a fault, and all of them do not let a slow drift hide itself.
+// usualOf returns the recent steps or all of them, whichever were quicker, and their median. Against all steps alone, a slow
+// past would hide a fault. Against the recent ones alone, a slow drift would never show.
 func usualOf(calm []stageStep) ([]stageStep, float64) {
 	recent := recentOf(calm)
 	ofRecent, ofAll := medianOfSteps(recent), medianOfSteps(calm)
@@ -95,8 +102,8 @@ func medianOfSteps(steps []stageStep) float64 {
 	return stats.Median(medians)
 }
 
-// maxOpening is the share of a run that a slow beginning may take. One that lasts
-// longer is taken for how the stage was until someone made it faster.
+// maxOpening is the share of a run that a slow beginning may take. A longer one is taken to be the stage's normal pace, before
+// someone made it faster.
 const maxOpening = 0.1
 
 // openingRise returns the first steps of a run if they were slow. Nothing came before, so they are set against those that follow.

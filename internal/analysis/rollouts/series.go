@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"slices"
 
-	table "github.com/steplens/steplens/internal/summary/rollouts"
 	"github.com/steplens/steplens/internal/support/stats"
+	"github.com/steplens/steplens/internal/support/unknown"
 )
 
 const (
@@ -21,11 +21,12 @@ func (a *analysis) series() []stats.Series {
 	self := make([][]float64, len(a.Stages))
 	stride, passed := 1+len(a.Attempts)/seriesAttempts, 0
 	for _, b := range a.compared {
-		if b.round == 0 || b.step == table.Unknown {
+		if b.round == 0 || b.step == unknown.Int {
 			lengths = append(lengths, b.seconds())
 		}
 		for _, e := range b.entries {
-			if passed++; passed%stride != 0 || !e.ended || !e.whole {
+			passed++
+			if passed%stride != 0 || !e.ended || !e.complete {
 				continue
 			}
 			attempt := a.attempt(e)

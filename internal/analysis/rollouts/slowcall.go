@@ -24,6 +24,7 @@ type callTest struct {
 	queueIsWithin bool
 }
 
+// caller says where a call came from.
 type caller struct {
 	attempt *table.Attempt
 	batch   *batch
@@ -37,17 +38,18 @@ type callTests struct {
 	queues []*repair
 }
 
-// testCalls needs no other analysis, and so can run beside them.
+// testCalls makes the tests, and looks for queues. It needs no other detector's result, and so can run beside them.
 func (a *analysis) testCalls() (tests callTests) {
 	uses, scorings := a.listUses()
 	judges := a.newCallTest(scorings)
 	tests.queues = judges.judgeQueue()
 	for function, all := range uses {
-		if uses[function] = nil; len(all) == 0 {
+		uses[function] = nil // The test has its own copy, and a large run's lists take much memory.
+		if len(all) == 0 {
 			continue
 		}
 		t := judges
-		// Mostly there is one judge, whose calls are the scorings.
+		// A run usually has one judge. Its calls are then the scorings, and need no second test.
 		if a.Functions[function].Role != table.Judging || len(all) != len(scorings) || a.countJudges() > 1 {
 			t = a.newCallTest(all)
 		}
@@ -70,12 +72,13 @@ func (a *analysis) countJudges() (n int) {
 	return n
 }
 
-// findSlowCalls returns a repair for each time that a function's calls stalled, or waited for each other.
-// Those in steps in which its whole stage was slow are that finding's.
+// findSlowCalls returns a repair for each period in which a function's calls stalled, or waited for each other. Stalls in
+// steps in which their whole stage was slow are left to that stage's finding.
 func (tests callTests) findSlowCalls(slowStages []*repair) []*repair {
 	repairs := tests.queues
 	for _, t := range tests.all {
-		if repairs = append(repairs, t.judgeStalls(slowStages)...); len(slowStages) == 0 && !isNamed(t.function, repairs) {
+		repairs = append(repairs, t.judgeStalls(slowStages)...)
+		if len(slowStages) == 0 && !isNamed(t.function, repairs) {
 			t.hintAtMix()
 		}
 	}
@@ -85,6 +88,7 @@ func (tests callTests) findSlowCalls(slowStages []*repair) []*repair {
 	return repairs
 }
 
+// isNamed reports whether a repair names the function, or is about a queue, which makes calls slow without naming them all.
 func isNamed(f table.Function, repairs []*repair) bool {
 	return slices.ContainsFunc(repairs, func(r *repair) bool { return r.finding.Function == f.Name || r.finding.Cause == finding.CauseSerial })
 }
@@ -96,10 +100,8 @@ type use struct {
 	function uint16
 }
 
-// backToBack is the most that lies between two judges which score a rollout in one turn.
-const backToBack = 10_000_000
-
-// listUses returns the calls of each function. Scorings has them again for all judges together, since those mostly take their turn as one.
+// listUses returns the calls of each function. It also returns the scorings: a rollout's calls of judges that follow each
+// other directly, joined into one, because a rollout usually queues once for all its judges.
 func (a *analysis) listUses() (byFunction [][]use, scorings []use) {
 	byFunction = make([][]use, len(a.Functions))
 	if a.countJudges() > 0 {
@@ -110,14 +112,17 @@ func (a *analysis) listUses() (byFunction [][]use, scorings []use) {
 			attempt, longest := a.attempt(e), float32(0)
 			for i, u := range attempt.Uses {
 				start := e.start + nanoseconds(u.Offset)
-				own := use{calls.Call{Ready: start - nanoseconds(u.Waited), Start: start, End: start + nanoseconds(u.Seconds), Turn: b.turn}, caller{attempt, b, i}, u.Function}
+				own := use{calls.Call{Ready: start - nanoseconds(u.Waited), Start: start, End: start + nanoseconds(u.Seconds), Ordinal: b.ordinal}, caller{attempt, b, i}, u.Function}
 				byFunction[u.Function] = append(byFunction[u.Function], own)
 				switch n := len(scorings) - 1; {
 				case a.Functions[u.Function].Role != table.Judging:
-				case n < 0 || scorings[n].attempt != attempt || start-scorings[n].End > backToBack:
-					scorings, longest = append(scorings, own), u.Seconds
+				case n < 0 || scorings[n].attempt != attempt || start-scorings[n].End > calls.MaxGap:
+					scorings = append(scorings, own)
+					longest = u.Seconds
 				case u.Seconds > longest:
-					scorings[n].End, scorings[n].function, longest = max(scorings[n].End, own.End), u.Function, u.Seconds
+					scorings[n].End = max(scorings[n].End, own.End)
+					scorings[n].function = u.Function
+					longest = u.Seconds
 				default:
 					scorings[n].End = max(scorings[n].End, own.End)
 				}
@@ -127,13 +132,14 @@ func (a *analysis) listUses() (byFunction [][]use, scorings []use) {
 	return byFunction, scorings
 }
 
-// newCallTest names some calls after the function that has most of their time.
+// newCallTest returns the test of some calls, which it attributes to the function that has most of their time.
 func (a *analysis) newCallTest(uses []use) *callTest {
 	t := &callTest{analysis: a, calls: make([]calls.Call, len(uses)), callers: make([]caller, len(uses))}
 	seconds := make([]float64, len(a.Functions))
 	for i, at := range orderBy(len(uses), func(i int) int64 { return uses[i].Start }) {
 		u := &uses[at.index]
-		t.calls[i], t.callers[i] = u.Call, u.caller
+		t.calls[i] = u.Call
+		t.callers[i] = u.caller
 		seconds[u.function] += u.Seconds()
 	}
 	if len(uses) > 0 {
@@ -164,10 +170,12 @@ func orderBy(n int, key func(int) int64) []keyed {
 
 func nanoseconds(seconds float32) int64 { return int64(float64(seconds) * 1e9) }
 
-// findQueue takes any waits out of the calls' lengths, where they would look like stalls.
+// findQueue returns the calls' queue, or nil. It takes waits within the calls out of their lengths, where they would look like
+// stalls.
 func (t *callTest) findQueue() *calls.Queue {
 	q := calls.FindQueue(t.calls)
-	if t.queueIsWithin = q != nil && q.Within; t.queueIsWithin {
+	t.queueIsWithin = q != nil && q.Within
+	if t.queueIsWithin {
 		for i, wait := range q.Waits {
 			t.calls[i].Start += int64(wait * 1e9)
 		}
@@ -175,7 +183,8 @@ func (t *callTest) findQueue() *calls.Queue {
 	return q
 }
 
-// judgeQueue also notes the waits for the budget.
+// judgeQueue returns a repair for each period in which the calls waited for each other. It also notes the waits for the
+// budget.
 func (t *callTest) judgeQueue() (repairs []*repair) {
 	if t.function.Inferred {
 		return nil
@@ -195,7 +204,8 @@ func (t *callTest) judgeQueue() (repairs []*repair) {
 	}
 	for _, l := range t.losses(q.Waits, t.waitsOf(q.Waits)) {
 		f := &l.finding
-		f.Cause, f.Summary = finding.CauseSerial, fmt.Sprintf("Calls of %s ran %s%s", t.title(), pace, l.batches.steps().in())
+		f.Cause = finding.CauseSerial
+		f.Summary = fmt.Sprintf("Calls of %s ran %s%s", t.title(), pace, l.batches.steps().in())
 		f.Evidence = []string{fmt.Sprintf("A call took %s, and %s of them first waited for others: typically %s, and at most %s.",
 			words.Seconds(stats.Median(calls.Lengths(t.calls))),
 			words.Number(len(l.seconds)), words.Seconds(stats.Median(l.seconds)), words.Seconds(slices.Max(l.seconds)))}
@@ -206,12 +216,14 @@ func (t *callTest) judgeQueue() (repairs []*repair) {
 	return repairs
 }
 
-// describeStallsInQueue is for calls that hold up all those behind them, if they take half of the time.
+// describeStallsInQueue returns evidence of the stalls among queued calls, if they take half of the calls' time. A stall holds
+// up all the calls behind it.
 func (t *callTest) describeStallsInQueue() []string {
 	usual, excess := calls.Stalls(t.calls)
 	var stalled, whole float64
 	for i, seconds := range excess {
-		stalled, whole = stalled+seconds, whole+t.calls[i].Seconds()
+		stalled += seconds
+		whole += t.calls[i].Seconds()
 	}
 	if !(stalled > whole/2) {
 		return nil
@@ -220,9 +232,10 @@ func (t *callTest) describeStallsInQueue() []string {
 		words.Seconds(usual+slices.Max(excess)), words.Percent(stalled/whole))}
 }
 
+// judgeStalls returns a repair for each period in which the calls stalled.
 func (t *callTest) judgeStalls(slowStages []*repair) (repairs []*repair) {
 	usual, excess := calls.Stalls(t.calls)
-	if t.isPartOfEach(excess) {
+	if t.isRoutine(excess) {
 		return nil
 	}
 	for _, r := range slowStages {
@@ -236,9 +249,11 @@ func (t *callTest) judgeStalls(slowStages []*repair) (repairs []*repair) {
 		f := &l.finding
 		title := t.title()
 		if inner, ok := t.innerTool(excess); ok {
-			f.Function, title = inner.Name, fmt.Sprintf("the tool %s, within %s,", inner.Name, t.function.Name)
+			f.Function = inner.Name
+			title = fmt.Sprintf("the tool %s, within %s,", inner.Name, t.function.Name)
 		}
-		f.Cause, f.Rollouts = finding.CauseStalls, t.ids(l.attempts)
+		f.Cause = finding.CauseStalls
+		f.Rollouts = t.ids(l.attempts)
 		f.Summary = fmt.Sprintf("%s of %s stalled%s", words.Count(len(l.seconds), "call"), title, l.batches.steps().in())
 		f.Evidence = []string{calls.DescribeStalls(usual, l.seconds, len(t.calls))}
 		if t.function.Inferred {
@@ -260,7 +275,7 @@ func (t *callTest) title() string {
 	return t.function.Name
 }
 
-// callLoss is a fault of a function's, with the attempts that it struck and the seconds that each call lost.
+// callLoss is one fault of a function, with the attempts that it affected and the seconds that each affected call lost.
 type callLoss struct {
 	*repair
 	attempts []*table.Attempt
@@ -269,13 +284,16 @@ type callLoss struct {
 
 // losses takes the seconds that each call lost, or nil, and what that cost each attempt. It returns the faults that cost enough.
 func (t *callTest) losses(lost []float64, byAttempt map[*table.Attempt]float64) (losses []callLoss) {
-	hit, seen, byBatch := struck{}, map[*table.Attempt]bool{}, map[*batch][]float64{}
+	hit := affected{}
+	seen := map[*table.Attempt]bool{}
+	byBatch := map[*batch][]float64{}
 	for i, seconds := range lost {
 		if c := t.callers[i]; seconds > 0 {
 			if !seen[c.attempt] {
 				hit[c.batch] = append(hit[c.batch], c.attempt)
 			}
-			seen[c.attempt], byBatch[c.batch] = true, append(byBatch[c.batch], seconds)
+			seen[c.attempt] = true
+			byBatch[c.batch] = append(byBatch[c.batch], seconds)
 		}
 	}
 	saved := func(attempt *table.Attempt) float64 {
@@ -284,13 +302,15 @@ func (t *callTest) losses(lost []float64, byAttempt map[*table.Attempt]float64) 
 	for _, f := range hit.faults(t.analysis, 1) {
 		l := callLoss{repair: &repair{batches: f, ratios: map[*batch]float64{}, seconds: saved}, attempts: hit.during(f)}
 		for _, b := range f {
-			l.ratios[b], l.seconds = math.Inf(1), append(l.seconds, byBatch[b]...)
+			l.ratios[b] = math.Inf(1)
+			l.seconds = append(l.seconds, byBatch[b]...)
 		}
-		if len(l.seconds) < calls.MinStalls || t.saving(l.repair) < calls.MinShare*t.secondsAround(f, judgedTurns) {
+		if len(l.seconds) < calls.MinStalls || t.saving(l.repair) < calls.MinShare*t.secondsAround(f, judgedSteps) {
 			continue
 		}
 		l.finding = t.finding(finding.SlowCall, f)
-		if l.finding.Function = t.function.Name; !t.function.Inferred {
+		l.finding.Function = t.function.Name
+		if !t.function.Inferred {
 			l.finding.Stage = t.Stages[t.function.Stage].Name
 		}
 		losses = append(losses, l)

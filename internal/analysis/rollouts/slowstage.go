@@ -13,6 +13,7 @@ import (
 	table "github.com/steplens/steplens/internal/summary/rollouts"
 	"github.com/steplens/steplens/internal/support/parallel"
 	"github.com/steplens/steplens/internal/support/stats"
+	"github.com/steplens/steplens/internal/support/unknown"
 	"github.com/steplens/steplens/internal/support/words"
 )
 
@@ -22,27 +23,26 @@ const (
 	minStageShare = 0.05
 	// stageSigmas keeps steps of a few rollouts, whose medians wander, from making a finding.
 	stageSigmas = 4
-	// stepSigmas is asked against the noise between steps, at every step of a month.
+	// stepSigmas is the same limit for the noise between steps. It is higher, because a month has many steps to test.
 	stepSigmas = 6
-	// minForMedian values make a step's median worth comparing.
+	// minForMedian is the number of values that makes a step's median worth comparing.
 	minForMedian = 3
-	// In a run of over maxExact attempts, up to enoughForMedian of each step give its median.
+	// In a run of over maxExact attempts, each step's median is taken from a sample of about enoughForMedian.
 	maxExact, enoughForMedian = 200_000, 250
 )
 
-// stageStep is one stage's self times in one step: for a span, or for a token if the stage makes them.
+// stageStep has one stage's self times in one step, in seconds for each span, or for each token if the stage makes tokens.
 type stageStep struct {
 	batch  *batch
 	values []float32
 	median float64
 }
 
-// findSlowStages returns a repair for each time that a stage's median self time
-// was half as much again as usual. Rollouts on a slow worker say nothing of
-// generation at large, and are left out of it.
+// findSlowStages returns a repair for each period in which a stage's median self time was stageFactor times the usual.
+// Rollouts on a slow worker say nothing about generation as a whole, and are left out of its figures.
 func (a *analysis) findSlowStages(slowWorkers []*repair) (repairs []*repair) {
 	// A step's later rounds are evaluation, with prompts and a load of its own.
-	steps := slices.DeleteFunc(slices.Clone(a.compared), func(b *batch) bool { return b.round > 0 && b.step != table.Unknown })
+	steps := slices.DeleteFunc(slices.Clone(a.compared), func(b *batch) bool { return b.round > 0 && b.step != unknown.Int })
 	if len(steps) < 2 {
 		return nil
 	}
@@ -78,14 +78,15 @@ func (a *analysis) stageSteps(b *batch, slowWorkers []*repair, values [][]float3
 	}
 	for i := 0; i < len(b.entries); i += stride {
 		e, attempt := b.entries[i], a.attempt(b.entries[i])
-		if !e.ended || !e.whole || attempt.State == table.Failed {
+		if !e.ended || !e.complete || attempt.State == table.Failed {
 			continue
 		}
 		onSlowWorker := slices.ContainsFunc(slowWorkers, func(r *repair) bool { return r.seconds(attempt) > 0 })
 		for _, v := range attempt.Visits {
 			units := v.Spans
 			if a.perToken[v.Stage] {
-				if units = attempt.OutputTokens; units <= 0 || onSlowWorker {
+				units = attempt.OutputTokens
+				if units <= 0 || onSlowWorker {
 					continue
 				}
 			}
@@ -105,7 +106,7 @@ func (a *analysis) stageSteps(b *batch, slowWorkers []*repair, values [][]float3
 	return stages
 }
 
-// maxLevelSteps, spread evenly, fix a level well and bound the time that it takes.
+// maxLevelSteps bounds the even sample of steps from which a median is taken.
 const maxLevelSteps = 200
 
 // level returns the median of the steps' values, and the standard error of its logarithm.
@@ -146,7 +147,8 @@ func (t stageTest) judge(steps []stageStep) (repairs []*repair) {
 	var slow []slowRise
 	if opening, ok := openingRise(steps); ok {
 		if s, ok := t.confirm(opening); ok {
-			slow, steps = append(slow, s), steps[len(opening.steps):]
+			slow = append(slow, s)
+			steps = steps[len(opening.steps):]
 		}
 	}
 	slow = append(slow, t.slowRises(steps)...)
@@ -157,7 +159,8 @@ func (t stageTest) judge(steps []stageStep) (repairs []*repair) {
 			maps.Copy(r.ratios, slow[n].repair.ratios)
 		}
 		r.finding = t.describe(r.batches, slow[:n])
-		repairs, slow = append(repairs, r), slow[n:]
+		repairs = append(repairs, r)
+		slow = slow[n:]
 	}
 	return repairs
 }
@@ -177,7 +180,7 @@ func (t stageTest) slowRises(steps []stageStep) (slow []slowRise) {
 // confirm tests a rise against the noise within steps and between them, and prices it.
 func (t stageTest) confirm(r rise) (slowRise, bool) {
 	// In a run of a few steps the last one or two are a large part, and nothing says yet that they will pass.
-	endsShortRun := r.unfinished && t.turnCount() < stepsForNoise
+	endsShortRun := r.unfinished && t.stepCount() < stepsForNoise
 	if len(r.steps) < minRiseSteps && !endsShortRun {
 		return slowRise{}, false
 	}
@@ -189,8 +192,8 @@ func (t stageTest) confirm(r rise) (slowRise, bool) {
 		return slowRise{}, false
 	}
 	from, _ := slices.BinarySearchFunc(t.inOrder, r.steps[0].batch, byStart)
-	lastTurn := r.steps[len(r.steps)-1].batch.turn
-	to := sort.Search(len(t.inOrder), func(i int) bool { return t.inOrder[i].turn > lastTurn })
+	lastOrdinal := r.steps[len(r.steps)-1].batch.ordinal
+	to := sort.Search(len(t.inOrder), func(i int) bool { return t.inOrder[i].ordinal > lastOrdinal })
 	fix := &repair{batches: t.inOrder[from:to:to], ratios: map[*batch]float64{}, generation: t.perToken[t.stage], seconds: t.criticalSeconds}
 	for _, b := range fix.batches {
 		fix.ratios[b] = ratio
@@ -220,7 +223,8 @@ func (t stageTest) describe(batches fault, rises []slowRise) finding.Finding {
 	f.Advice = "Look at what changed then in the service or the code behind that stage."
 	switch {
 	case t.perToken[t.stage]:
-		unit, f.Advice = " a token", "Longer answers do not explain it. Look at what changed then in the engines: their load, cache use, weights or settings."
+		unit = " a token"
+		f.Advice = "Longer answers do not explain it. Look at what changed then in the engines: their load, cache use, weights or settings."
 	case t.Stages[t.stage].Role == table.Root:
 		f.Advice = "That is time in which no traced stage ran, such as an agent's tools. Look at what changed then, or give that work a span."
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/steplens/steplens/internal/analysis/loadmodel"
 	table "github.com/steplens/steplens/internal/summary/rollouts"
 	"github.com/steplens/steplens/internal/support/parallel"
+	"github.com/steplens/steplens/internal/support/unknown"
 	"github.com/steplens/steplens/internal/support/words"
 )
 
@@ -18,11 +19,11 @@ import (
 var (
 	// soughtExcess is the slowness that the test is tuned to find.
 	soughtExcess = math.Log(1.3)
-	// plainExcess marks a step as slow by itself, if it is beyond noise.
+	// plainExcess makes a single step count as slow, if it is also beyond noise.
 	plainExcess = math.Log(1.25)
-	// minExcess is the least, over all its slow steps, for which a worker is named.
+	// minExcess must be reached over all of a worker's slow steps together for it to be named.
 	minExcess = math.Log(1.18)
-	// sureExcess must remain with the model's doubt taken off, and among calls that cannot have queued.
+	// sureExcess must remain when twice the model's error is taken off, and also among the calls that cannot have queued.
 	sureExcess = math.Log(1.1)
 )
 
@@ -43,11 +44,12 @@ type workerTest struct {
 	model *loadmodel.Model
 	// drift is the deviation of a healthy workload's excess, beyond what its calls' noise gives.
 	drift float64
-	// odds is the evidence that one of this many workloads must reach.
+	// odds is the evidence that a finding needs. It grows with the number of workloads that are tested.
 	odds float64
 }
 
-// findSlowWorkers returns a repair for each time that a worker took longer for a token than its peers did in two steps or more.
+// findSlowWorkers returns a repair for each period of two steps or more in which a worker took longer for a token than its
+// peers. It also fills in the report's workers.
 func (a *analysis) findSlowWorkers(suspects []Suspect) (repairs []*repair) {
 	byBatch, byWorker := a.listWorkloads()
 	t := &workerTest{analysis: a, model: fitPace(byBatch)}
@@ -62,7 +64,7 @@ func (a *analysis) findSlowWorkers(suspects []Suspect) (repairs []*repair) {
 	}
 
 	for worker, workloads := range byWorker {
-		workloads = slices.DeleteFunc(workloads, func(s *workload) bool { return s.peerCalls == 0 || !s.batch.compared })
+		workloads = slices.DeleteFunc(workloads, func(w *workload) bool { return w.peerCalls == 0 || !w.batch.compared })
 		slices.SortStableFunc(workloads, func(x, y *workload) int { return byStart(x.batch, y.batch) })
 		byWorker[worker] = workloads
 	}
@@ -71,7 +73,7 @@ func (a *analysis) findSlowWorkers(suspects []Suspect) (repairs []*repair) {
 	for worker, workloads := range byWorker {
 		if found := t.addSuspects(t.judge(workloads), workloads, suspects); len(found) > 0 {
 			repairs = append(repairs, found...)
-		} else if len(workloads) > 1 && medianOf(workloads, func(s *workload) (float64, bool) { return s.rawExcess, true }) >= plainExcess {
+		} else if len(workloads) > 1 && medianOf(workloads, func(w *workload) (float64, bool) { return w.rawExcess, true }) >= plainExcess {
 			busier = append(busier, a.Workers[worker].Name)
 		}
 	}
@@ -88,10 +90,11 @@ func (t *workerTest) calibrate(byWorker [][]*workload) {
 	var changes []float64
 	count, noise := 0, 0.0
 	for _, workloads := range byWorker {
-		for i, s := range workloads {
-			count, noise = count+1, noise+t.variance(s)
+		for i, w := range workloads {
+			count++
+			noise += t.variance(w)
 			if i > 0 {
-				changes = append(changes, math.Abs(s.excess-workloads[i-1].excess))
+				changes = append(changes, math.Abs(w.excess-workloads[i-1].excess))
 			}
 		}
 	}
@@ -103,21 +106,21 @@ func (t *workerTest) calibrate(byWorker [][]*workload) {
 }
 
 // variance is that of a healthy workload's excess. A median's is π/2 times a mean's.
-func (t *workerTest) variance(s *workload) float64 {
-	return math.Pi/2*t.model.Deviation*t.model.Deviation*(1/float64(len(s.timed))+1/float64(s.peerCalls)) + t.drift*t.drift
+func (t *workerTest) variance(w *workload) float64 {
+	return math.Pi/2*t.model.Deviation*t.model.Deviation*(1/float64(len(w.timed))+1/float64(w.peerCalls)) + t.drift*t.drift
 }
 
 // evidence is the log of the odds that a workload is slow rather than healthy.
-func (t *workerTest) evidence(s *workload) float64 {
-	return soughtExcess * (max(s.excess, 0) - soughtExcess/2) / t.variance(s)
+func (t *workerTest) evidence(w *workload) float64 {
+	return soughtExcess * (max(w.excess, 0) - soughtExcess/2) / t.variance(w)
 }
 
 // judge returns a repair for each fault among one worker's workloads.
 func (t *workerTest) judge(workloads []*workload) (repairs []*repair) {
 	slow := t.slowWorkloads(workloads)
 	var batches fault
-	for _, s := range slow {
-		batches = append(batches, s.batch)
+	for _, w := range slow {
+		batches = append(batches, w.batch)
 	}
 	for _, each := range batches.split(incident.MinGap) {
 		batches, kept := withoutStrays(slow[:len(each)])
@@ -130,13 +133,15 @@ func (t *workerTest) judge(workloads []*workload) (repairs []*repair) {
 	return repairs
 }
 
-// withoutStrays drops a lone slow workload that comes once a lasting fault is over. One step accuses no worker, and so brings back no fault.
+// withoutStrays drops each lone slow workload that comes after a lasting fault is over. A single step accuses no worker, so it
+// does not reopen a fault either.
 func withoutStrays(slow []*workload) (batches fault, kept []*workload) {
-	for i, s := range slow {
-		over := len(kept) >= minQuiet && s.batch.turn-batches[len(batches)-1].turn > batches.quietNeeded()
-		lone := i+1 == len(slow) || slow[i+1].batch.turn-s.batch.turn > minQuiet
+	for i, w := range slow {
+		over := len(kept) >= minQuiet && w.batch.ordinal-batches[len(batches)-1].ordinal > batches.quietNeeded()
+		lone := i+1 == len(slow) || slow[i+1].batch.ordinal-w.batch.ordinal > minQuiet
 		if !over || !lone {
-			batches, kept = append(batches, s.batch), append(kept, s)
+			batches = append(batches, w.batch)
+			kept = append(kept, w)
 		}
 	}
 	return batches, kept
@@ -145,12 +150,12 @@ func withoutStrays(slow []*workload) (batches fault, kept []*workload) {
 // inDoubt reports whether a worker is still at work, and its workloads since a slow one are too noisy to clear it.
 func (t *workerTest) inDoubt(workloads []*workload, last *workload) bool {
 	healthy := 0.0
-	for _, s := range workloads[slices.Index(workloads, last)+1:] {
+	for _, w := range workloads[slices.Index(workloads, last)+1:] {
 		// A step that still runs has sent only its quickest calls, which would clear a worker too soon.
-		if !t.settled(s.batch) {
+		if !t.settled(w.batch) {
 			continue
 		}
-		healthy = max(healthy-t.evidence(s), 0)
+		healthy = max(healthy-t.evidence(w), 0)
 		if healthy >= t.odds {
 			return false
 		}
@@ -162,22 +167,24 @@ func (t *workerTest) inDoubt(workloads []*workload, last *workload) bool {
 // with enough evidence for it, and any others that are slow beyond doubt alone.
 func (t *workerTest) slowWorkloads(workloads []*workload) (slow []*workload) {
 	for len(workloads) > 0 {
-		// A run goes as far as its evidence is highest, and is over once that has fallen by as much as a finding takes.
+		// This is a cumulative sum. A run of slow steps ends where the sum peaks, and the search stops once the sum has fallen
+		// well below that.
 		var sum, best, strongest float64
 		seen, to := 0, 0
 		for seen == 0 || seen < len(workloads) && sum > max(best-2*t.odds, 0) {
-			sum, seen = sum+t.evidence(workloads[seen]), seen+1
+			sum += t.evidence(workloads[seen])
+			seen++
 			if sum > best {
 				best, to = sum, seen
 			}
 		}
-		for _, s := range workloads[:to] {
-			strongest = max(strongest, t.evidence(s))
+		for _, w := range workloads[:to] {
+			strongest = max(strongest, t.evidence(w))
 		}
 		lasting := best >= t.odds && best-strongest >= secondStepOdds
-		for i, s := range workloads[:seen] {
-			if lasting && i < to && t.evidence(s) > 0 || s.excess >= plainExcess && s.excess*s.excess/t.variance(s) >= 2*t.odds {
-				slow = append(slow, s)
+		for i, w := range workloads[:seen] {
+			if lasting && i < to && t.evidence(w) > 0 || w.excess >= plainExcess && w.excess*w.excess/t.variance(w) >= 2*t.odds {
+				slow = append(slow, w)
 			}
 		}
 		workloads = workloads[seen:]
@@ -188,18 +195,20 @@ func (t *workerTest) slowWorkloads(workloads []*workload) (slow []*workload) {
 // accuse returns the repair of a worker with slow workloads in those batches, or nil if they do not make it slow.
 func (t *workerTest) accuse(batches fault, slow []*workload) *repair {
 	// A run without steps may be one long batch, which is then all the evidence that there can be.
-	if first, last := slow[0].batch, slow[len(slow)-1].batch; first.step == last.step && (first.step != table.Unknown || first == last && len(t.compared) > 1) {
+	if first, last := slow[0].batch, slow[len(slow)-1].batch; first.step == last.step && (first.step != unknown.Int || first == last && len(t.compared) > 1) {
 		return nil
 	}
 	var own, others []*call
 	var excess, rawExcess, calls float64
 	stride := 1 + len(slow)*(len(slow[0].timed)+slow[0].peerCalls)/maxCompared
-	for at, s := range slow {
-		n, sampled := float64(len(s.timed)), at%stride == 0
-		excess, rawExcess, calls = excess+n*s.excess, rawExcess+n*s.rawExcess, calls+n
-		for _, peer := range s.peers {
+	for at, w := range slow {
+		n, sampled := float64(len(w.timed)), at%stride == 0
+		excess += n * w.excess
+		rawExcess += n * w.rawExcess
+		calls += n
+		for _, peer := range w.peers {
 			side := &others
-			if peer == s {
+			if peer == w {
 				side = &own
 			}
 			// Both sides come from the same batches, since the fleet's own pace may change within a long fault.
@@ -208,9 +217,10 @@ func (t *workerTest) accuse(batches fault, slow []*workload) *repair {
 			}
 		}
 	}
-	excess, rawExcess = excess/calls, rawExcess/calls
+	excess /= calls
+	rawExcess /= calls
 	// A worker whose tokens came no slower than the others' held nobody up, however light its load.
-	if excess < minExcess || rawExcess <= 0 || !(excess-2*doubt(t.model, own, others) >= sureExcess) || earlyExcess(own, others) < sureExcess {
+	if excess < minExcess || rawExcess <= 0 || !(excess-2*modelError(t.model, own, others) >= sureExcess) || earlyExcess(own, others) < sureExcess {
 		return nil
 	}
 
@@ -222,9 +232,12 @@ func (t *workerTest) accuse(batches fault, slow []*workload) *repair {
 	median := func(calls []*call, value func(*call) float64) float64 {
 		return medianOf(calls, func(c *call) (float64, bool) { return value(c), true })
 	}
-	tokens, load := func(c *call) float64 { return float64(c.Output) }, func(c *call) float64 { return c.load }
+	tokens := func(c *call) float64 { return float64(c.Output) }
+	load := func(c *call) float64 { return c.load }
 	f := t.finding(finding.SlowWorker, batches)
-	f.Worker, f.Stage, f.Ratio = worker.Name, t.slowestStage(slow, r), math.Exp(excess)
+	f.Worker = worker.Name
+	f.Stage = t.slowestStage(slow, r)
+	f.Ratio = math.Exp(excess)
 	f.Summary = fmt.Sprintf("Worker %s took %s as long for a token as its peers%s", name, words.Times(math.Exp(excess)), batches.steps().in())
 	f.Evidence = []string{
 		fmt.Sprintf("It was slow in %s, with a median of %s a token; its %s took %s.", words.Count(len(slow), "step"),
@@ -250,14 +263,14 @@ func workerRepair(batches fault, slow []*workload) *repair {
 		}
 		return seconds
 	}}
-	for _, s := range slow {
-		r.ratios[s.batch] = math.Exp(s.excess)
+	for _, w := range slow {
+		r.ratios[w.batch] = math.Exp(w.excess)
 	}
 	return r
 }
 
-// earlyExcess compares only the calls that found their workers emptiest. They
-// cannot have queued, so a worker that only has a longer queue shows none.
+// earlyExcess returns the excess among only those calls that found few others under way. They cannot have queued, so a worker
+// that merely has a longer queue shows none.
 func earlyExcess(own, others []*call) float64 {
 	ahead := func(c *call) (float64, bool) { return float64(c.ahead), true }
 	maxAhead := medianOf(others, ahead)
@@ -273,9 +286,11 @@ func (t *workerTest) slowestStage(slow []*workload, r *repair) string {
 	own, others := make([]float64, len(t.Stages)), make([]float64, len(t.Stages))
 	var ownTokens, otherTokens float64
 	seen := 0
-	for _, s := range slow {
-		for _, e := range s.batch.entries {
-			attempt, self, tokens := t.attempt(e), others, &otherTokens
+	for _, w := range slow {
+		for _, e := range w.batch.entries {
+			attempt := t.attempt(e)
+			self := others
+			tokens := &otherTokens
 			if r.seconds(attempt) > 0 {
 				self, tokens = own, &ownTokens
 			}
@@ -286,14 +301,16 @@ func (t *workerTest) slowestStage(slow []*workload, r *repair) string {
 				}
 			}
 		}
-		if seen += len(s.batch.entries); seen > maxCompared {
+		seen += len(w.batch.entries)
+		if seen > maxCompared {
 			break
 		}
 	}
 	name, maxLost := "", math.Inf(-1)
 	for stage, self := range own {
 		if lost := self - others[stage]*ownTokens/max(otherTokens, 1); self > 0 && lost > maxLost {
-			name, maxLost = t.Stages[stage].Name, lost
+			name = t.Stages[stage].Name
+			maxLost = lost
 		}
 	}
 	return name
@@ -302,23 +319,26 @@ func (t *workerTest) slowestStage(slow []*workload, r *repair) string {
 func (a *analysis) describeWorkers(byWorker [][]*workload) {
 	var workers []Worker
 	for index, workloads := range byWorker {
-		w := Worker{Name: a.Workers[index].Name, Place: a.Workers[index].Place}
-		for _, s := range workloads {
-			for i := range s.timed {
-				w.Calls, w.OutputTokens, w.Load = w.Calls+1, w.OutputTokens+int64(s.timed[i].Output), w.Load+s.timed[i].load
+		described := Worker{Name: a.Workers[index].Name, Place: a.Workers[index].Place}
+		for _, w := range workloads {
+			for i := range w.timed {
+				described.Calls++
+				described.OutputTokens += int64(w.timed[i].Output)
+				described.Load += w.timed[i].load
 			}
 		}
-		if w.Calls == 0 {
+		if described.Calls == 0 {
 			continue
 		}
-		w.Load /= float64(w.Calls)
-		w.SecondsPerToken = math.Exp(medianOf(workloads, func(s *workload) (float64, bool) { return s.raw, len(s.timed) > 0 }))
-		if excess := medianOf(workloads, func(s *workload) (float64, bool) { return s.excess, s.peerCalls > 0 }); !math.IsNaN(excess) {
-			w.Ratio = math.Exp(excess)
+		described.Load /= float64(described.Calls)
+		described.SecondsPerToken = math.Exp(medianOf(workloads, func(w *workload) (float64, bool) { return w.raw, len(w.timed) > 0 }))
+		if excess := medianOf(workloads, func(w *workload) (float64, bool) { return w.excess, w.peerCalls > 0 }); !unknown.Is(excess) {
+			described.Ratio = math.Exp(excess)
 		}
-		workers = append(workers, w)
+		workers = append(workers, described)
 	}
 	slices.SortFunc(workers, func(x, y Worker) int { return cmp.Or(cmp.Compare(y.Ratio, x.Ratio), cmp.Compare(x.Name, y.Name)) })
 	kept := min(len(workers), maxWorkers)
-	a.report.Workers, a.report.WorkersCut = workers[:kept], len(workers)-kept
+	a.report.Workers = workers[:kept]
+	a.report.WorkersCut = len(workers) - kept
 }

@@ -5,9 +5,9 @@ import (
 	"slices"
 
 	"github.com/steplens/steplens/internal/runs"
-	table "github.com/steplens/steplens/internal/summary/rollouts"
 	"github.com/steplens/steplens/internal/support/parallel"
 	"github.com/steplens/steplens/internal/support/stats"
+	"github.com/steplens/steplens/internal/support/unknown"
 )
 
 // These keep the JSON of the largest run to about a megabyte.
@@ -25,8 +25,8 @@ func tailOf(b *batch) *Tail {
 		return nil
 	}
 	return &Tail{
-		Seconds: b.seconds(), Without1: by(b.ends, 99), Without5: by(b.ends, 95), Without10: by(b.ends, 90),
-		Cost: b.seconds() - by(b.ends, 95),
+		Seconds: b.seconds(), Without1: percentile(b.ends, 99), Without5: percentile(b.ends, 95), Without10: percentile(b.ends, 90),
+		Cost: b.seconds() - percentile(b.ends, 95),
 	}
 }
 
@@ -39,11 +39,12 @@ func (a *analysis) describeSteps() {
 		lengths.Add(t.Seconds)
 		sum = Tail{sum.Seconds + t.Seconds, sum.Without1 + t.Without1, sum.Without5 + t.Without5, sum.Without10 + t.Without10, sum.Cost + t.Cost}
 	}
-	if r.StepSeconds = lengths.Dist(); r.StepSeconds != nil {
+	r.StepSeconds = lengths.Dist()
+	if r.StepSeconds != nil {
 		r.Tail = &sum
 	}
 	for _, b := range a.batches {
-		if b.round == 0 && b.step != table.Unknown {
+		if b.round == 0 && b.step != unknown.Int {
 			r.Steps++
 		}
 	}
@@ -56,7 +57,8 @@ func (a *analysis) describeSteps() {
 
 	var latest []entry
 	for _, b := range slices.Backward(a.batches) {
-		if latest = append(latest, b.entries...); b.round == 0 || b.step == table.Unknown {
+		latest = append(latest, b.entries...)
+		if b.round == 0 || b.step == unknown.Int {
 			break
 		}
 	}
@@ -75,19 +77,20 @@ func (a *analysis) describeStep(b *batch) Step {
 		s.Round = b.round + 1
 	}
 	var reward mean
-	tokens := int64(table.Unknown)
+	tokens := int64(unknown.Int)
 	for _, e := range b.entries {
 		attempt := a.attempt(e)
 		s.Status[bounded(s.Status, attempt.Status)]++
 		reward.add(attempt.Reward)
 		tokens = addTokens(tokens, attempt.OutputTokens)
 	}
-	s.MeanReward, s.OutputTokens = reward.value(), known(tokens)
+	s.MeanReward = reward.value()
+	s.OutputTokens = known(tokens)
 	if len(b.ends) == 0 {
 		return s
 	}
 	for point := 1; point <= curvePoints; point++ {
-		s.Curve = append(s.Curve, by(b.ends, 100*point/curvePoints))
+		s.Curve = append(s.Curve, percentile(b.ends, 100*point/curvePoints))
 	}
 	var last []entry
 	for _, e := range b.entries {
@@ -103,18 +106,19 @@ func (a *analysis) describeStep(b *batch) Step {
 	return s
 }
 
-// lastToEnd describes some of the entries' rollouts: those still running, then the last to end.
-func (a *analysis) lastToEnd(entries []entry, most int) []Rollout {
+// lastToEnd describes up to limit of the entries' rollouts: those still running, then the last to end.
+func (a *analysis) lastToEnd(entries []entry, limit int) []Rollout {
 	slices.SortFunc(entries, func(x, y entry) int {
-		if x.ended != y.ended && x.ended {
+		switch {
+		case x.ended == y.ended:
+			return cmp.Or(cmp.Compare(y.end, x.end), cmp.Compare(x.index, y.index))
+		case x.ended:
 			return 1
-		} else if x.ended != y.ended {
-			return -1
 		}
-		return cmp.Or(cmp.Compare(y.end, x.end), cmp.Compare(x.index, y.index))
+		return -1
 	})
 	list := []Rollout{}
-	for _, e := range entries[:min(len(entries), most)] {
+	for _, e := range entries[:min(len(entries), limit)] {
 		list = append(list, Describe(a.Table, AttemptsUpTo(a.Table, int(e.index))))
 	}
 	return list

@@ -5,25 +5,21 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"time"
 
 	"github.com/steplens/steplens/internal/analysis/finding"
 	table "github.com/steplens/steplens/internal/summary/rollouts"
 	"github.com/steplens/steplens/internal/support/words"
 )
 
-// stuckFactor times the longest finished rollout is how long one may be silent while the run goes on.
+// A rollout is stuck once the run has gone on without word of it for stuckFactor times the longest finished rollout.
 const stuckFactor = 2
 
-// ofLate is how far back from the end a long rollout excuses a silent one.
-const ofLate = int64(24 * time.Hour)
-
-// longestOfLate returns the length of the longest attempt that finished in the last day.
-// The table's own figure serves for a shorter run, since it holds whatever the filter.
-func (a *analysis) longestOfLate() (longest int64) {
+// longestRecent returns the length of the longest attempt that finished in the last day. For a run shorter than a day that is
+// the table's own figure, which also counts the attempts that a filter left out.
+func (a *analysis) longestRecent() (longest int64) {
 	older := false
 	for _, b := range a.batches {
-		if b.last < a.End-ofLate {
+		if b.last < a.End-recentTime {
 			older = true
 			continue
 		}
@@ -47,7 +43,7 @@ func (a *analysis) isStuck(attempt *table.Attempt) bool {
 // findStuck reports the rollouts that have no finished root, and of which nothing has been heard for too long.
 // Those of the halted batch, which may be nil, have been reported.
 func (a *analysis) findStuck(halted *batch) {
-	stuck := struck{}
+	stuck := affected{}
 	for _, b := range a.batches {
 		for _, e := range b.entries {
 			if b != halted && !e.ended && a.isStuck(a.attempt(e)) {
@@ -76,7 +72,8 @@ func (a *analysis) stuck(during fault, stuck []*table.Attempt) finding.Finding {
 	narrowTo(&f, stuck)
 	// Many steps may finish before a rollout counts as stuck, and a finding that is over when it first shows would alert nobody.
 	f.Ongoing = f.Ongoing || a.End-f.Ended.UnixNano() <= (stuckFactor+1)*a.longest
-	f.Rollouts, f.Stage = a.ids(stuck), commonest(open)
+	f.Rollouts = a.ids(stuck)
+	f.Stage = commonest(open)
 	longest := "the longest finished rollout"
 	if a.longest < a.Longest {
 		longest += " of the last day"
@@ -96,7 +93,8 @@ func (a *analysis) stuck(during fault, stuck []*table.Attempt) finding.Finding {
 	return f
 }
 
-// lastStage is the last of an attempt's stages to begin, of those that no generation holds.
+// lastStage returns the name of an attempt's last stage to begin, or "". Stages without a role within a generation do not
+// count.
 func (a *analysis) lastStage(attempt *table.Attempt) string {
 	for _, v := range slices.Backward(attempt.Visits) {
 		if stage := a.Stages[v.Stage]; !v.Generating || stage.Role != table.Other {

@@ -2,19 +2,20 @@ package rollouts
 
 import (
 	"cmp"
-	"math"
 	"slices"
 
 	table "github.com/steplens/steplens/internal/summary/rollouts"
 	"github.com/steplens/steplens/internal/support/stats"
+	"github.com/steplens/steplens/internal/support/unknown"
 )
 
 // mean averages the rewards that are known.
 type mean struct{ sum, count float64 }
 
 func (m *mean) add(reward float32) {
-	if !math.IsNaN(float64(reward)) {
-		m.sum, m.count = m.sum+float64(reward), m.count+1
+	if !unknown.Is(reward) {
+		m.sum += float64(reward)
+		m.count++
 	}
 }
 
@@ -25,7 +26,7 @@ func (m *mean) value() *float64 {
 	return new(m.sum / m.count)
 }
 
-// maxLabels bounds a table of counts whose labels, against their purpose, hold ids.
+// maxLabels bounds a table of counts, in case a producer puts ids into its labels.
 const maxLabels = 50
 
 // bounded returns the label under which to count in a table of at most maxLabels.
@@ -46,9 +47,13 @@ func (a *analysis) describeTotals() {
 	var reward mean
 	var agents agentSamples
 	agentic := slices.ContainsFunc(a.Attempts, isAgentic)
-	self, position, visits := make([]float64, len(a.Stages)), make([]float64, len(a.Stages)), make([]float64, len(a.Stages))
-	r.Status, r.FinishReasons = map[string]int{}, map[string]int{}
-	tokens, oldest := int64(table.Unknown), int32(table.Unknown)
+	self := make([]float64, len(a.Stages))
+	position := make([]float64, len(a.Stages))
+	visits := make([]float64, len(a.Stages))
+	r.Status = map[string]int{}
+	r.FinishReasons = map[string]int{}
+	// These collect the figures of a rollout's attempts, which are adjacent, until its last.
+	tokens, oldest := int64(unknown.Int), int32(unknown.Int)
 	for _, attempt := range a.Attempts {
 		for i, v := range attempt.Visits {
 			self[v.Stage] += float64(v.Self)
@@ -63,10 +68,13 @@ func (a *analysis) describeTotals() {
 		if agentic && (attempt.State != table.Running || !a.Rooted) {
 			agents.add(attempt)
 		}
-		if tokens, oldest = addTokens(tokens, attempt.OutputTokens), older(oldest, attempt.ModelStep); attempt.Resumed {
+		tokens = addTokens(tokens, attempt.OutputTokens)
+		oldest = older(oldest, attempt.ModelStep)
+		if attempt.Resumed {
 			continue
 		}
-		if r.Count++; attempt.Resumes {
+		r.Count++
+		if attempt.Resumes {
 			r.Resumed++
 		}
 		r.Status[bounded(r.Status, attempt.Status)]++
@@ -74,27 +82,35 @@ func (a *analysis) describeTotals() {
 			r.FinishReasons[bounded(r.FinishReasons, attempt.FinishReason)]++
 		}
 		reward.add(attempt.Reward)
-		if attempt.InputTokens != table.Unknown {
+		if attempt.InputTokens != unknown.Int {
 			input.Add(float64(attempt.InputTokens))
 		}
-		if tokens != table.Unknown {
+		if tokens != unknown.Int {
 			output.Add(float64(tokens))
 		}
 		if lag := stalenessOf(attempt.Step, oldest); lag != nil {
 			staleness.Add(float64(*lag))
 		}
-		tokens, oldest = table.Unknown, table.Unknown
+		tokens = unknown.Int
+		oldest = unknown.Int
 	}
-	r.InputTokens, r.OutputTokens, r.SecondsPerToken, r.Staleness = input.Dist(), output.Dist(), perToken.Dist(), staleness.Dist()
-	if r.MeanReward = reward.value(); agentic {
+	r.InputTokens = input.Dist()
+	r.OutputTokens = output.Dist()
+	r.SecondsPerToken = perToken.Dist()
+	r.Staleness = staleness.Dist()
+	r.MeanReward = reward.value()
+	if agentic {
 		r.Agents = agents.describe(a.Table)
 	}
 
-	r.Stages, r.SelfSeconds = map[string]*stats.Dist{}, map[string]float64{}
+	r.Stages = map[string]*stats.Dist{}
+	r.SelfSeconds = map[string]float64{}
 	positions := map[string]float64{}
 	for i, stage := range a.Stages {
 		if stage.Seconds != nil {
-			r.Stages[stage.Name], r.SelfSeconds[stage.Name], positions[stage.Name] = stage.Seconds, self[i], position[i]/visits[i]
+			r.Stages[stage.Name] = stage.Seconds
+			r.SelfSeconds[stage.Name] = self[i]
+			positions[stage.Name] = position[i] / visits[i]
 			r.StageOrder = append(r.StageOrder, stage.Name)
 		}
 	}
@@ -103,7 +119,7 @@ func (a *analysis) describeTotals() {
 
 // addTokens adds a count to a sum, either of which may be unknown.
 func addTokens(sum int64, n int32) int64 {
-	if n == table.Unknown {
+	if n == unknown.Int {
 		return sum
 	}
 	return max(sum, 0) + int64(n)
@@ -111,7 +127,7 @@ func addTokens(sum int64, n int32) int64 {
 
 // older returns the earlier of two steps, either of which may be unknown.
 func older(a, b int32) int32 {
-	if a == table.Unknown || b == table.Unknown {
+	if a == unknown.Int || b == unknown.Int {
 		return max(a, b)
 	}
 	return min(a, b)
@@ -119,7 +135,7 @@ func older(a, b int32) int32 {
 
 // stalenessOf is how many steps the oldest weights that made a rollout were behind its step.
 func stalenessOf(step, modelStep int32) *int64 {
-	if step == table.Unknown || modelStep == table.Unknown {
+	if step == unknown.Int || modelStep == unknown.Int {
 		return nil
 	}
 	return new(max(int64(step)-int64(modelStep), 0))

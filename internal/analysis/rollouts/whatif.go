@@ -16,7 +16,7 @@ type repair struct {
 	finding finding.Finding
 	// batches are those that it touches.
 	batches fault
-	// ratios has, for each batch that the repair touches, how many times too long the spans were.
+	// ratios has, for each batch that the repair touches, how many times too long the spans were. Infinity removes them.
 	ratios map[*batch]float64
 	// seconds returns the time of an attempt that the ratio applies to.
 	seconds func(*table.Attempt) float64
@@ -28,7 +28,7 @@ type repair struct {
 type repairer struct {
 	*analysis
 	batch *batch
-	// repairs are those that touch the batch, and shares the part of its time that each saves.
+	// repairs are those that touch the batch, and shares has the share of its spans' time that each saves.
 	repairs []*repair
 	shares  []float64
 }
@@ -37,7 +37,8 @@ func (a *analysis) repairerOf(b *batch, repairs []*repair) repairer {
 	p := repairer{analysis: a, batch: b}
 	for _, r := range repairs {
 		if ratio := r.ratios[b]; ratio > 1 {
-			p.repairs, p.shares = append(p.repairs, r), append(p.shares, 1-1/ratio)
+			p.repairs = append(p.repairs, r)
+			p.shares = append(p.shares, 1-1/ratio)
 		}
 	}
 	return p
@@ -65,7 +66,8 @@ func (a *analysis) saving(repairs ...*repair) (seconds float64) {
 	for _, r := range repairs {
 		for _, b := range r.batches {
 			if !seen[b] {
-				seen[b], seconds = true, seconds+a.savingIn(b, repairs)
+				seen[b] = true
+				seconds += a.savingIn(b, repairs)
 			}
 		}
 	}
@@ -93,9 +95,9 @@ func (a *analysis) savingIn(b *batch, repairs []*repair) float64 {
 func (a *analysis) charge(repairs []*repair) {
 	rest := slices.SortedStableFunc(slices.Values(repairs), func(x, y *repair) int { return byStart(x.batches[0], y.batches[0]) })
 	for len(rest) > 0 {
-		n, last := 0, rest[0].batches[0].turn
-		for ; n < len(rest) && rest[n].batches[0].turn <= last; n++ {
-			last = max(last, rest[n].batches[len(rest[n].batches)-1].turn)
+		n, last := 0, rest[0].batches[0].ordinal
+		for ; n < len(rest) && rest[n].batches[0].ordinal <= last; n++ {
+			last = max(last, rest[n].batches[len(rest[n].batches)-1].ordinal)
 		}
 		a.price(rest[:n])
 		rest = rest[n:]
@@ -122,7 +124,7 @@ func (a *analysis) price(repairs []*repair) {
 			f.CostSeconds *= together / sum
 		}
 		if f.CostSeconds > 0 {
-			f.Summary += ", which cost " + a.share(f.CostSeconds, r.batches) + "."
+			f.Summary += ", which cost " + a.formatCost(f.CostSeconds, r.batches) + "."
 		} else {
 			f.Summary += ", though its steps waited for other rollouts."
 		}

@@ -1,6 +1,7 @@
 package rollouts
 
 import (
+	"cmp"
 	"math"
 	"slices"
 
@@ -33,14 +34,14 @@ func (c *call) perToken() float64 { return float64(c.Seconds) / float64(c.Output
 type workload struct {
 	batch  *batch
 	worker int32
-	// calls begins with the timed ones.
+	// calls has all of them. Timed is its first part: the calls whose tokens and lengths are known.
 	calls, timed []call
 	// peers are all workloads of the batch that have timed calls.
 	peers []*workload
 
-	// pace is the logarithm of the median of its calls', and excess how far that is above its peers'.
+	// pace is the logarithm of its calls' median pace, and excess is how far that lies above the median of its peers'.
 	pace, excess float64
-	// rawExcess is as excess, with nothing explained away.
+	// raw and rawExcess are the same figures for the plain seconds per token, with no allowance for load or lengths.
 	raw, rawExcess float64
 	// peerCalls counts the peers' timed calls. It is zero if the workload is not compared.
 	peerCalls int
@@ -64,8 +65,8 @@ func (a *analysis) listWorkloads() (byBatch, byWorker [][]*workload) {
 		}
 	})
 	for _, workloads := range byBatch {
-		for _, s := range workloads {
-			byWorker[s.worker] = append(byWorker[s.worker], s)
+		for _, w := range workloads {
+			byWorker[w.worker] = append(byWorker[w.worker], w)
 		}
 	}
 	parallel.Each(len(byWorker), func() func(int) {
@@ -88,13 +89,16 @@ func splitWorkloads(b *batch, calls []call) (workloads []*workload) {
 			if c.timed() != timed {
 				continue
 			}
-			s := byWorker[c.Worker]
-			if s == nil {
-				s = &workload{batch: b, worker: c.Worker, calls: room[:0]}
-				byWorker[c.Worker], workloads, room = s, append(workloads, s), room[counts[c.Worker]:]
+			w := byWorker[c.Worker]
+			if w == nil {
+				w = &workload{batch: b, worker: c.Worker, calls: room[:0]}
+				byWorker[c.Worker] = w
+				workloads = append(workloads, w)
+				room = room[counts[c.Worker]:]
 			}
-			if s.calls = append(s.calls, *c); timed {
-				s.timed = s.calls
+			w.calls = append(w.calls, *c)
+			if timed {
+				w.timed = w.calls
 			}
 		}
 	}
@@ -116,11 +120,12 @@ func measureLoad(workloads []*workload, events []event) []event {
 		for ; to < len(workloads) && (to == from || workloads[to].calls[0].start < busyUntil); to++ {
 			for i := range workloads[to].calls {
 				c := &workloads[to].calls[i]
-				events, busyUntil = append(events, event{c.start, c}, event{c.end(), c}), max(busyUntil, c.end())
+				events = append(events, event{c.start, c}, event{c.end(), c})
+				busyUntil = max(busyUntil, c.end())
 			}
 		}
 		from = to
-		slices.SortFunc(events, func(x, y event) int { return int(x.at - y.at) })
+		slices.SortFunc(events, func(x, y event) int { return cmp.Compare(x.at, y.at) })
 		sweep(events)
 	}
 	return events
@@ -131,48 +136,64 @@ func measureLoad(workloads []*workload, events []event) []event {
 func sweep(events []event) {
 	var running, held, rate, runningArea, heldArea float64
 	for i, e := range events {
-		c, elapsed := e.call, float64(e.at-events[max(i-1, 0)].at)/1e9
-		runningArea, heldArea, held = runningArea+running*elapsed, heldArea+(held+rate*elapsed/2)*elapsed, held+rate*elapsed
-		input, output, seconds := float64(c.Input), float64(max(c.Output, 0)), float64(c.end()-c.start)/1e9
+		c := e.call
+		elapsed := float64(e.at-events[max(i-1, 0)].at) / 1e9
+		runningArea += running * elapsed
+		heldArea += (held + rate*elapsed/2) * elapsed
+		held += rate * elapsed
+		input := float64(c.Input)
+		output := float64(max(c.Output, 0))
+		seconds := float64(c.end()-c.start) / 1e9
 		if e.at == c.start {
-			c.ahead, c.load, c.held = float32(running), runningArea, heldArea
-			running, held, rate = running+1, held+input, rate+output/seconds
+			c.ahead = float32(running)
+			// Until the call ends, these hold the integrals at its start.
+			c.load = runningArea
+			c.held = heldArea
+			running++
+			held += input
+			rate += output / seconds
 		} else {
-			c.load, c.held = (runningArea-c.load)/seconds, max(heldArea-c.held, 0)/seconds
-			running, held, rate = running-1, held-input-output, rate-output/seconds
+			c.load = (runningArea - c.load) / seconds
+			c.held = max(heldArea-c.held, 0) / seconds
+			running--
+			held = held - input - output
+			rate -= output / seconds
 		}
 	}
 }
 
 // compareWorkloads sets the paces of one batch's calls and workloads, and each workload's excess over the median of the others.
 func compareWorkloads(workloads []*workload, m *loadmodel.Model, scratch []float64) []float64 {
-	peers := slices.DeleteFunc(slices.Clone(workloads), func(s *workload) bool { return len(s.timed) == 0 })
+	peers := slices.DeleteFunc(slices.Clone(workloads), func(w *workload) bool { return len(w.timed) == 0 })
 	total := 0
-	for _, s := range peers {
+	for _, w := range peers {
 		scratch = scratch[:0]
-		for i := range s.timed {
-			c := &s.timed[i]
+		for i := range w.timed {
+			c := &w.timed[i]
 			c.pace = float32(c.perToken() / m.Factor(termsOf(c)))
 			scratch = append(scratch, float64(c.pace))
 		}
-		s.pace = math.Log(stats.Median(scratch))
-		for i := range s.timed {
-			scratch[i] = s.timed[i].perToken()
+		w.pace = math.Log(stats.Median(scratch))
+		for i := range w.timed {
+			scratch[i] = w.timed[i].perToken()
 		}
-		s.raw, s.peers, total = math.Log(stats.Median(scratch)), peers, total+len(s.timed)
+		w.raw = math.Log(stats.Median(scratch))
+		w.peers = peers
+		total += len(w.timed)
 	}
 	if len(peers) < 2 {
 		return scratch
 	}
 	paces, raws := make([]float64, len(peers)), make([]float64, len(peers))
-	for i, s := range peers {
-		paces[i], raws[i] = s.pace, s.raw
+	for i, w := range peers {
+		paces[i], raws[i] = w.pace, w.raw
 	}
 	slices.Sort(paces)
 	slices.Sort(raws)
-	for _, s := range peers {
-		s.excess, s.rawExcess = s.pace-loadmodel.MedianWithout(paces, s.pace), s.raw-loadmodel.MedianWithout(raws, s.raw)
-		s.peerCalls = total - len(s.timed)
+	for _, w := range peers {
+		w.excess = w.pace - loadmodel.MedianWithout(paces, w.pace)
+		w.rawExcess = w.raw - loadmodel.MedianWithout(raws, w.raw)
+		w.peerCalls = total - len(w.timed)
 	}
 	return scratch
 }

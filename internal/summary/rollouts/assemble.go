@@ -9,26 +9,27 @@ import (
 
 	"github.com/steplens/steplens/internal/support/stats"
 	"github.com/steplens/steplens/internal/support/tree"
+	"github.com/steplens/steplens/internal/support/unknown"
 )
 
-// lookAround is how many attempts with one id are tried, on each side in time,
-// as the home of a span or the past of an attempt. It keeps the work linear
-// where every step reuses the ids.
-const lookAround = 16
+// maxNeighbours is how many attempts with one id are tried, on each side in time, when looking for the attempt that a span
+// belongs to or that another resumes. It keeps the work linear where every step reuses the ids.
+const maxNeighbours = 16
 
 // maxSkew is how far outside a root a span of another trace may lie and yet belong to it.
 const maxSkew = int64(30 * time.Second)
 
-// assembler sorts the rows of one id after another into attempts.
+// assembler groups rows into attempts, one id after another. It links an id's rows into trees, makes a piece of each tree, and
+// joins the pieces that belong together into drafts. Each draft becomes an attempt.
 type assembler struct {
 	*reduction
-	family
+	forest
 	grouper grouper
 
-	// rows are one id's, in order of start; the family's nodes have the same indexes.
+	// rows are those of the current id, in order of start. The forest's nodes have the same indexes.
 	shardRows, rows []*row
 	pieces, drafts  []draft
-	// pieceOf is indexed by the top of a tree.
+	// pieceOf maps the index of a tree's top row to that of its piece.
 	pieceOf []int32
 	attemptMaker
 
@@ -53,40 +54,48 @@ type draft struct {
 	trace      uint64
 	start, end int64
 	identity
-	// home is the draft that a piece has gone to.
-	home int32
+	// owner is the index of the draft that a piece has been joined to.
+	owner int32
 	// whole means that the top has no parent, so that no span is missing above it.
-	whole, outcome bool
+	whole bool
+	// outcome means that the top only amends an attempt's outcome, after its end.
+	outcome bool
 }
 
 // identity is what tells two rollouts with one id apart. Its parts may be unknown.
 type identity struct {
-	group        Key
-	task         string
+	group Key
+	task  string
+	// prompt counts the input tokens.
 	step, prompt int32
-	instance     uint32
-	numbered     bool
+	// instance is as in a row, and numbered says that it comes from an attempt's number.
+	instance uint32
+	numbered bool
 }
 
-func agree[T comparable](a, b, unknown T) bool { return a == b || a == unknown || b == unknown }
+// agree reports whether two values are equal, or either is the one that stands for "not given".
+func agree[T comparable](a, b, unset T) bool { return a == b || a == unset || b == unset }
 
-func fill[T comparable](into *T, value, unknown T) {
-	if *into == unknown {
+// fill sets a variable unless it has been given a value.
+func fill[T comparable](into *T, value, unset T) {
+	if *into == unset {
 		*into = value
 	}
 }
 
 func (id *identity) sameAttempt(other *identity) bool {
-	return agree(id.group, other.group, NoKey) && agree(id.task, other.task, "") && agree(id.step, other.step, Unknown) &&
+	return agree(id.group, other.group, NoKey) && agree(id.task, other.task, "") && agree(id.step, other.step, unknown.Int) &&
 		(id.numbered != other.numbered || agree(id.instance, other.instance, 0))
 }
 
+// learn fills in the parts that only the other identity has.
 func (id *identity) learn(other *identity) {
 	fill(&id.group, other.group, NoKey)
 	fill(&id.task, other.task, "")
-	fill(&id.step, other.step, Unknown)
+	fill(&id.step, other.step, unknown.Int)
 	if id.instance == 0 {
-		id.instance, id.numbered = other.instance, other.numbered
+		id.instance = other.instance
+		id.numbered = other.numbered
 	}
 }
 
@@ -126,23 +135,22 @@ func (r *reduction) survey() {
 		r.expected[stage] = count * (total/max(seen, 1) + 1)
 	}
 	for row := range r.named() {
-		if r.rooted = r.rooted || r.looksLikeRoot(row); r.rooted {
+		r.rooted = r.rooted || r.looksLikeRoot(row)
+		if r.rooted {
 			break
 		}
 	}
 }
 
-// looksLikeRoot judges the top of a tree, for producers that do not mark their roots.
+// looksLikeRoot reports whether the top of a tree seems to cover an attempt. It is for producers that do not mark their roots.
 func (r *reduction) looksLikeRoot(top *row) bool {
 	t := r.traits[top.traits]
 	if t.role != Other || t.outcome || r.nested[t.stage] && top.parent != 0 {
 		return false
 	}
 	// The producers that name a rollout on the resource give every call a trace of its own.
-	return top.parent == 0 && r.processes[top.process].id == "" || t.state != Running || hasReward(top.reward)
+	return top.parent == 0 && r.processes[top.process].id == "" || t.state != Running || !unknown.Is(top.reward)
 }
-
-func hasReward(reward float32) bool { return !math.IsNaN(float64(reward)) }
 
 // shard returns the attempts of one shard, and frees its rows.
 func (a *assembler) shard(shard int) []Attempt {
@@ -163,7 +171,8 @@ func (a *assembler) shard(shard int) []Attempt {
 	return slices.Clone(a.attempts)
 }
 
-// arrange sorts and links one id's rows, less the reports that a span was open if a later word of it came.
+// arrange sorts and links one id's rows. It drops each report of an open span that a later report, or the span itself,
+// supersedes.
 func (a *assembler) arrange(rows []*row) {
 	open := func(r *row) bool { return a.traits[r.traits].open }
 	if a.anyOpen && slices.ContainsFunc(rows, open) {
@@ -182,33 +191,50 @@ func (a *assembler) arrange(rows []*row) {
 		return x.start < y.start || x.start == y.start && (x.end > y.end || x.end == y.end && x.span < y.span)
 	})
 	a.rows = rows
-	a.nestTwins(rows)
+	a.nestDuplicates(rows)
 	a.link(rows)
 	for i, r := range rows {
 		n := &a.Nodes[i]
-		if n.Clock, n.Open = a.processes[r.process].clock, open(r); n.Cut {
+		n.Clock = a.processes[r.process].clock
+		n.Open = open(r)
+		if n.Cut {
 			a.cycles++
 		}
 	}
 }
 
-// twinShare of a span is the least that its twin lasts.
-const twinShare = 0.8
+// duplicateShare is the share of a span's length that a second span of the same call must have.
+const duplicateShare = 0.8
 
-// nestTwins puts one span under another if two instrumentations traced one call side by side. The rows are in order of start.
-func (a *assembler) nestTwins(rows []*row) {
+// nestDuplicates puts one span under another if two instrumentations traced one call side by side. The rows are in order of start.
+func (a *assembler) nestDuplicates(rows []*row) {
 	for i, inner := range rows {
-		t := a.traits[inner.traits]
-		for at := i - 1; at >= max(i-lookAround, 0) && (t.role == Generation || t.role == Tool); at-- {
-			outer, o := rows[at], a.traits[rows[at].traits]
-			if outer.parent == inner.parent && outer.trace == inner.trace && outer.process == inner.process && o.role == t.role && o.stage != t.stage &&
-				inner.end <= outer.end && float64(inner.end-inner.start) >= twinShare*float64(outer.end-outer.start) &&
-				(t.role == Tool && t.tool != "" && t.tool == o.tool || t.role == Generation && inner.input == outer.input && inner.output == outer.output) {
+		if role := a.traits[inner.traits].role; role != Generation && role != Tool {
+			continue
+		}
+		for _, outer := range slices.Backward(rows[max(i-maxNeighbours, 0):i]) {
+			if a.isDuplicate(outer, inner) {
 				inner.parent = outer.span
 				break
 			}
 		}
 	}
+}
+
+// isDuplicate reports whether a generation or a call of a tool is the same call as a sibling that began before it.
+func (a *assembler) isDuplicate(outer, inner *row) bool {
+	o, t := a.traits[outer.traits], a.traits[inner.traits]
+	switch {
+	case outer.parent != inner.parent || outer.trace != inner.trace || outer.process != inner.process:
+		return false
+	case o.role != t.role || o.stage == t.stage:
+		return false
+	case inner.end > outer.end || float64(inner.end-inner.start) < duplicateShare*float64(outer.end-outer.start):
+		return false
+	case t.role == Tool:
+		return t.tool != "" && t.tool == o.tool
+	}
+	return inner.input == outer.input && inner.output == outer.output
 }
 
 func compareBools(a, b bool) int {
@@ -223,36 +249,43 @@ func compareBools(a, b bool) int {
 
 // cutPieces makes a piece of each tree.
 func (a *assembler) cutPieces() {
-	a.pieces, a.pieceOf = a.pieces[:0], zeroed(a.pieceOf, len(a.rows))
+	a.pieces = a.pieces[:0]
+	a.pieceOf = zeroed(a.pieceOf, len(a.rows))
 	for i, r := range a.rows {
 		t, n := a.traits[r.traits], &a.Nodes[i]
 		if t.outcome {
-			n.Parent, a.tops[i] = tree.None, int32(i)
+			n.Parent = tree.None
+			a.tops[i] = int32(i)
 		}
 		if n.Parent != tree.None {
 			continue
 		}
 		p := draft{
 			top: int32(i), root: tree.None, trace: r.trace, start: r.start, end: r.end, whole: r.parent == 0 || n.Cut, outcome: t.outcome,
-			identity: identity{group: NoKey, step: Unknown, prompt: r.input},
+			identity: identity{group: NoKey, step: unknown.Int, prompt: r.input},
 		}
 		if t.root || a.looksLikeRoot(r) {
 			p.root = p.top
 		}
-		a.pieceOf[i], a.pieces = int32(len(a.pieces)), append(a.pieces, p)
+		a.pieceOf[i] = int32(len(a.pieces))
+		a.pieces = append(a.pieces, p)
 	}
 	for i, r := range a.rows {
-		t, p := a.traits[r.traits], &a.pieces[a.pieceOf[a.tops[i]]]
+		t := a.traits[r.traits]
+		p := &a.pieces[a.pieceOf[a.tops[i]]]
 		p.learn(&identity{group: r.group, task: t.task, step: r.step, instance: r.instance, numbered: t.numbered})
 		if t.root && (p.root == tree.None || !a.traitsAt(p.root).root) {
-			p.root, p.start, p.end = int32(i), r.start, r.end
+			p.root = int32(i)
+			p.start = r.start
+			p.end = r.end
 		}
 	}
 }
 
 func (a *assembler) traitsAt(i int32) *traits { return a.traits[a.rows[i].traits] }
 
-// joinPieces makes a draft of each marked root, then of each likely one that has no home, then of what is left.
+// joinPieces makes the drafts, in four rounds: from the pieces with marked roots, from those with likely roots, from those
+// with none, and from outcomes. After the first round, a piece becomes a draft only if it fits into no earlier one.
 func (a *assembler) joinPieces() {
 	a.drafts = a.drafts[:0]
 	if len(a.pieces) == 1 {
@@ -270,7 +303,7 @@ func (a *assembler) joinPieces() {
 		}
 		return 0
 	}
-	// Each round's drafts are in order of start.
+	// The drafts of round n are a.drafts[rounds[n]:rounds[n+1]], in order of start.
 	var rounds [5]int
 	for round := range 4 {
 		for i := range a.pieces {
@@ -278,27 +311,29 @@ func (a *assembler) joinPieces() {
 			if rank(p) != round {
 				continue
 			}
-			if p.home = tree.None; round > 0 {
+			p.owner = tree.None
+			if round > 0 {
 				rounds[round+1] = len(a.drafts)
-				p.home = a.homeOf(p, rounds[:round+2])
+				p.owner = a.ownerOf(p, rounds[:round+2])
 			}
-			if p.home == tree.None {
-				p.home, a.drafts = int32(len(a.drafts)), append(a.drafts, *p)
+			if p.owner == tree.None {
+				p.owner = int32(len(a.drafts))
+				a.drafts = append(a.drafts, *p)
 			} else {
-				a.absorb(&a.drafts[p.home], p)
+				a.absorb(&a.drafts[p.owner], p)
 			}
 		}
 		rounds[round+1] = len(a.drafts)
 	}
 }
 
-// homeOf returns the draft that a piece is part of: the nearest in time of those that fit.
-func (a *assembler) homeOf(p *draft, rounds []int) int32 {
-	home, nearest := int32(tree.None), int64(math.MaxInt64)
+// ownerOf returns the index of the draft that a piece is part of: the nearest in time of those that fit, or tree.None.
+func (a *assembler) ownerOf(p *draft, rounds []int) int32 {
+	owner, nearest := int32(tree.None), int64(math.MaxInt64)
 	for round := 1; round < len(rounds); round++ {
 		from, to := rounds[round-1], rounds[round]
 		at, _ := slices.BinarySearchFunc(a.drafts[from:to], p.start, func(d draft, start int64) int { return cmp.Compare(d.start, start) })
-		for i := max(from+at-lookAround, from); i < min(from+at+lookAround, to); i++ {
+		for i := max(from+at-maxNeighbours, from); i < min(from+at+maxNeighbours, to); i++ {
 			d := &a.drafts[i]
 			gap := distance(p.start, p.end, d.start, d.end)
 			if !d.sameAttempt(&p.identity) || !a.fits(p, d, gap) {
@@ -308,16 +343,17 @@ func (a *assembler) homeOf(p *draft, rounds []int) int32 {
 				gap += maxSkew
 			}
 			if gap <= nearest {
-				home, nearest = int32(i), gap
+				owner, nearest = int32(i), gap
 			}
 		}
 	}
-	return home
+	return owner
 }
 
 // fits reports whether a piece can be part of a draft whose identity agrees with its own.
 func (a *assembler) fits(p, d *draft, gap int64) bool {
-	sameTrace, samePrompt := p.trace == d.trace, agree(p.prompt, d.prompt, Unknown)
+	sameTrace := p.trace == d.trace
+	samePrompt := agree(p.prompt, d.prompt, unknown.Int)
 	sameInstance := p.instance != 0 && p.instance == d.instance
 	// An agent's prompt grows, and it may begin a trace of its own for each turn.
 	samePrompt = samePrompt || p.root == tree.None && a.traitsAt(p.top).role == Generation && a.traitsAt(p.top).state == Running
@@ -325,14 +361,14 @@ func (a *assembler) fits(p, d *draft, gap int64) bool {
 	case p.outcome:
 		return true
 	case d.root == tree.None:
-		// Trees that lack their parents in two traces lack two roots, unless they are an agent's turns.
-		return sameTrace || sameInstance || p.whole || d.whole || p.step == Unknown || samePrompt
+		// Trees of two traces that both lack their parents belong to two attempts, unless they are turns of one agent.
+		return sameTrace || sameInstance || p.whole || d.whole || p.step == unknown.Int || samePrompt
 	case p.root != tree.None:
 		first := a.traitsAt(d.root)
 		if a.traitsAt(p.root).stage == first.stage {
 			return sameTrace && first.state == Running && !first.failed
 		}
-		return sameTrace || sameInstance || samePrompt && (gap <= maxSkew || p.step != Unknown)
+		return sameTrace || sameInstance || samePrompt && (gap <= maxSkew || p.step != unknown.Int)
 	case sameTrace:
 		// Retries may share a trace, and the one under way has no root yet.
 		return p.whole || gap == 0 || sameInstance

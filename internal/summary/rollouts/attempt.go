@@ -6,6 +6,7 @@ import (
 
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/support/tree"
+	"github.com/steplens/steplens/internal/support/unknown"
 )
 
 // attemptMaker is the part of an assembler that turns drafts into attempts.
@@ -19,7 +20,7 @@ type attemptMaker struct {
 	sorted   []int32
 	places   []place
 
-	// visitOf is indexed by stage, and is one more than an index of visits.
+	// visitOf maps a stage to one more than its index in visits, or to zero.
 	visitOf []int32
 	visits  []Visit
 	calls   []Call
@@ -38,12 +39,12 @@ func newAttemptMaker(stages int) attemptMaker {
 	return attemptMaker{visitOf: make([]int32, stages), labels: map[Labels]*Labels{}, lastLabels: &Labels{}}
 }
 
-// sketch is an attempt whose place among the others with its id is being settled.
+// sketch is an attempt whose links to the others with its id are not yet known.
 type sketch struct {
 	Attempt
 	// previous and next are indexes of the sketches, or tree.None.
 	previous, next int32
-	// soFar is the count of output tokens with those of earlier attempts, or Unknown.
+	// soFar counts the output tokens of this attempt and the earlier ones, or is unknown.Int.
 	soFar int32
 }
 
@@ -53,27 +54,29 @@ type place struct {
 	within uint8
 	// counted means that an ancestor gave the tokens of this turn.
 	counted bool
-	// sheltered means that an ancestor did not fail, and passing that a descendant did.
-	sheltered, passing bool
+	// caught means that an ancestor did not fail, and failedBelow that a child failed.
+	caught, failedBelow bool
 }
 
 func (p place) in(role Role) bool { return p.within&(1<<role) != 0 }
 
 func (p place) inTurn() bool { return p.in(Dispatch) || p.in(Generation) }
 
-// makeAttempts appends the attempts of one id that the filter keeps, each rollout's together.
+// makeAttempts appends those attempts of one id that the filter keeps. The attempts at one rollout are adjacent.
 func (a *assembler) makeAttempts() {
 	a.listMembers()
-	a.sketches, a.order = zeroed(a.sketches, len(a.drafts)), a.order[:0]
+	a.sketches = zeroed(a.sketches, len(a.drafts))
+	a.order = a.order[:0]
 	for i := range a.drafts {
 		a.sketch(&a.sketches[i], &a.drafts[i], a.members[i])
 		a.order = append(a.order, int32(i))
 	}
 	tree.Sort(a.order, func(x, y int32) bool { return a.sketches[x].Start < a.sketches[y].Start })
 	for n, i := range a.order {
-		for _, earlier := range slices.Backward(a.order[max(n-lookAround, 0):n]) {
+		for _, earlier := range slices.Backward(a.order[max(n-maxNeighbours, 0):n]) {
 			if a.sketches[earlier].next == tree.None && a.resumes(i, earlier) {
-				a.sketches[earlier].next, a.sketches[i].previous = i, earlier
+				a.sketches[earlier].next = i
+				a.sketches[i].previous = earlier
 				break
 			}
 		}
@@ -92,10 +95,13 @@ func (a *assembler) makeAttempts() {
 				continue
 			}
 			a.measure(s, a.members[i])
-			if s.Reused, s.Resumes = n > 0, len(a.attempts) > from; s.Resumes {
+			s.Reused = n > 0
+			s.Resumes = len(a.attempts) > from
+			if s.Resumes {
 				a.attempts[len(a.attempts)-1].Resumed = true
 			}
-			if a.attempts = append(a.attempts, s.Attempt); a.only != NoKey {
+			a.attempts = append(a.attempts, s.Attempt)
+			if a.only != NoKey {
 				a.found = append(a.found, a.refs(a.members[i]))
 			}
 		}
@@ -104,7 +110,7 @@ func (a *assembler) makeAttempts() {
 
 func (a *assembler) keeps(attempt *Attempt) bool {
 	return !a.filter.Narrows() ||
-		a.filter.KeepsStart(attempt.Start) && (a.filter.Steps == nil || attempt.Step != Unknown && a.filter.KeepsStep(int64(attempt.Step)))
+		a.filter.KeepsStart(attempt.Start) && (a.filter.Steps == nil || attempt.Step != unknown.Int && a.filter.KeepsStep(int64(attempt.Step)))
 }
 
 // listMembers sorts the rows among the drafts, and finds each one's place.
@@ -117,15 +123,15 @@ func (a *assembler) listMembers() {
 	}
 	a.places = zeroed(a.places, len(a.rows))
 	for _, i := range a.Order {
-		home := a.pieces[a.pieceOf[a.tops[i]]].home
-		a.members[home] = append(a.members[home], i)
+		owner := a.pieces[a.pieceOf[a.tops[i]]].owner
+		a.members[owner] = append(a.members[owner], i)
 		if parent := a.Nodes[i].Parent; parent != tree.None {
 			above, t := &a.places[parent], a.traitsAt(parent)
-			above.passing = above.passing || a.traitsAt(i).failed
+			above.failedBelow = above.failedBelow || a.traitsAt(i).failed
 			inTurn := above.inTurn() || t.role == Dispatch || t.role == Generation
 			a.places[i] = place{
-				within: above.within | 1<<t.role, sheltered: above.sheltered || !t.failed,
-				counted: above.counted || inTurn && a.rows[parent].output != Unknown,
+				within: above.within | 1<<t.role, caught: above.caught || !t.failed,
+				counted: above.counted || inTurn && a.rows[parent].output != unknown.Int,
 			}
 		}
 	}
@@ -148,32 +154,37 @@ func (a *assembler) resumes(later, earlier int32) bool {
 		return true
 	default:
 		// Only the prompt tells a resumed rollout from one of evaluation that has its id.
-		return state == Unfinished && (now.root == tree.None && now.whole || agree(now.prompt, before.prompt, Unknown))
+		return state == Unfinished && (now.root == tree.None && now.whole || agree(now.prompt, before.prompt, unknown.Int))
 	}
 }
 
-// sketch settles an attempt's identity, times and outcome.
+// sketch fills in an attempt's identity, times and outcome.
 func (a *assembler) sketch(s *sketch, d *draft, members []int32) {
 	s.Attempt = Attempt{
-		ID: a.rows[0].id, Group: d.group, Trace: d.trace, Start: d.start, End: d.end, Step: d.step, ModelStep: Unknown, Reward: noReward,
+		ID: a.rows[0].id, Group: d.group, Trace: d.trace, Start: d.start, End: d.end, Step: d.step, ModelStep: unknown.Int, Reward: unknown.Float32,
 	}
-	s.previous, s.next, s.soFar = tree.None, tree.None, Unknown
+	s.previous = tree.None
+	s.next = tree.None
+	s.soFar = unknown.Int
 	l := Labels{Task: d.task}
 	if d.root != tree.None {
 		a.heard = max(a.heard, a.run.Processes[a.rows[d.root].process].Activity[record.Metrics].Last)
 	}
-	// The last word counts, and a parent ends after its children.
+	// The spans are read in order of end, with a parent after its children, so that later values replace earlier ones.
 	a.sorted = append(a.sorted[:0], members...)
 	slices.Reverse(a.sorted)
 	tree.Sort(a.sorted, func(x, y int32) bool { return a.Nodes[x].End < a.Nodes[y].End })
+	// verdict is the span that gives the attempt's status, and amendment an outcome that was sent after it.
 	var verdict, amendment *traits
-	open, judgeFailed, anyFailed := int32(tree.None), false, false
+	open := int32(tree.None)
+	judgeFailed := false
+	anyFailed := false
 	for _, i := range a.sorted {
 		r, t := a.rows[i], a.traitsAt(i)
-		if hasReward(r.reward) && (t.outcome || amendment == nil || !hasReward(s.Reward)) {
+		if !unknown.Is(r.reward) && (t.outcome || amendment == nil || unknown.Is(s.Reward)) {
 			s.Reward = r.reward
 		}
-		if r.modelStep != Unknown && (s.ModelStep == Unknown || r.modelStep < s.ModelStep) {
+		if r.modelStep != unknown.Int && (s.ModelStep == unknown.Int || r.modelStep < s.ModelStep) {
 			s.ModelStep = r.modelStep
 		}
 		if t.batch != "" {
@@ -183,10 +194,13 @@ func (a *assembler) sketch(s *sketch, d *draft, members []int32) {
 			l.FinishReason = t.finish
 		}
 		if t.excluded || t.filterDecision != "" || t.filterReason != "" {
-			l.FilterDecision, l.FilterReason = cmp.Or(t.filterDecision, l.FilterDecision), cmp.Or(t.filterReason, l.FilterReason)
-			l.DropReason, l.Excluded = cmp.Or(t.dropReason, l.DropReason), l.Excluded || t.excluded
+			l.FilterDecision = cmp.Or(t.filterDecision, l.FilterDecision)
+			l.FilterReason = cmp.Or(t.filterReason, l.FilterReason)
+			l.DropReason = cmp.Or(t.dropReason, l.DropReason)
+			l.Excluded = l.Excluded || t.excluded
 		}
-		judgeFailed, anyFailed = judgeFailed || t.failed && t.role == Judging, anyFailed || t.failed
+		judgeFailed = judgeFailed || t.failed && t.role == Judging
+		anyFailed = anyFailed || t.failed
 		l.Batched = l.Batched || t.inferred && t.role == Generation
 		switch {
 		case t.open:
@@ -205,14 +219,16 @@ func (a *assembler) sketch(s *sketch, d *draft, members []int32) {
 
 	switch {
 	case verdict != nil && (open == tree.None || d.root != tree.None && !a.traitsAt(d.root).open):
-		l.State, l.Status = conclude(verdict, judgeFailed && !hasReward(s.Reward))
-	case amendment != nil && hasReward(s.Reward) && (!a.rooted || a.processes[a.rows[d.top].process].id != ""):
-		l.State, l.Status = Completed, "completed"
+		l.State, l.Status = conclude(verdict, judgeFailed && unknown.Is(s.Reward))
+	case amendment != nil && !unknown.Is(s.Reward) && (!a.rooted || a.processes[a.rows[d.top].process].id != ""):
+		l.State = Completed
+		l.Status = "completed"
 	default:
 		l.Status = "running"
 	}
 	if amendment != nil && amendment.state != Running {
-		l.State, l.Status = amendment.state, amendment.status
+		l.State = amendment.state
+		l.Status = amendment.status
 	}
 	if l.State == Running {
 		a.boundRunning(s, members)
@@ -223,12 +239,13 @@ func (a *assembler) sketch(s *sketch, d *draft, members []int32) {
 	if anyFailed {
 		a.blame(&l, a.culprit(&l, amendment, verdict))
 	}
-	if s.Step == Unknown {
-		if s.Step = stepAt(a.steps.spans, s.Start); s.Step == Unknown && l.State == Running {
+	if s.Step == unknown.Int {
+		s.Step = stepAt(a.steps.spans, s.Start)
+		if s.Step == unknown.Int && l.State == Running {
 			s.Step = stepAt(a.steps.firsts, s.Start)
 		}
 	}
-	s.Labels = a.share(&l)
+	s.Labels = a.internLabels(&l)
 }
 
 // speaksForAttempt reports whether a tree's top gives the attempt's status, as it does where no span is marked as the root.
@@ -238,11 +255,11 @@ func (a *assembler) speaksForAttempt(d *draft, top int32) bool {
 		return !a.traitsAt(d.root).root && (t.state != Running || t.failed)
 	}
 	r := a.rows[top]
-	return !a.rooted && r.parent == 0 && (t.state != Running || hasReward(r.reward))
+	return !a.rooted && r.parent == 0 && (t.state != Running || !unknown.Is(r.reward))
 }
 
-// conclude reads the status from the span that ends an attempt. A span that an
-// exception ended keeps the status with which it began, so the exception wins.
+// conclude reads the status from the span that ends an attempt. A span that an exception ended keeps the status with which it
+// began, so the exception wins. Unjudged means that a judge failed and there is no reward, which fails the attempt too.
 func conclude(t *traits, unjudged bool) (State, string) {
 	switch {
 	case t.state == Failed:
@@ -266,7 +283,8 @@ func (a *assembler) boundRunning(s *sketch, members []int32) {
 	}
 }
 
-func (a *assembler) share(l *Labels) *Labels {
+// internLabels returns the one shared copy of some labels.
+func (a *assembler) internLabels(l *Labels) *Labels {
 	if *l != *a.lastLabels {
 		shared := a.labels[*l]
 		if shared == nil {

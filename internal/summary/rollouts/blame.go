@@ -17,7 +17,7 @@ import (
 func (a *assembler) culprit(l *Labels, verdicts ...*traits) int32 {
 	var origins []int32
 	for _, i := range a.sorted {
-		if a.traitsAt(i).failed && !a.places[i].passing {
+		if a.traitsAt(i).failed && !a.places[i].failedBelow {
 			origins = append(origins, i)
 		}
 	}
@@ -25,12 +25,12 @@ func (a *assembler) culprit(l *Labels, verdicts ...*traits) int32 {
 		return tree.None
 	}
 	if l.State != Failed {
-		return origins[max(slices.IndexFunc(origins, func(i int32) bool { return !a.places[i].sheltered }), 0)]
+		return origins[max(slices.IndexFunc(origins, func(i int32) bool { return !a.places[i].caught }), 0)]
 	}
 	for _, i := range slices.Backward(origins) {
 		own := a.traitsAt(i)
 		repeats := func(v *traits) bool {
-			return v != nil && v != own && len(own.error) >= shortestQuote && strings.Contains(v.error, own.error)
+			return v != nil && v != own && len(own.error) >= minQuoteLength && strings.Contains(v.error, own.error)
 		}
 		if slices.ContainsFunc(verdicts, repeats) {
 			return i
@@ -41,9 +41,9 @@ func (a *assembler) culprit(l *Labels, verdicts ...*traits) int32 {
 	stopped := func(i int32) bool {
 		return a.Nodes[i].End > wentOn && (!explains || a.traitsAt(i).role != Tool || !a.outlived(i))
 	}
-	for _, sheltered := range [...]bool{false, true} {
+	for _, caught := range [...]bool{false, true} {
 		for _, i := range origins {
-			if a.places[i].sheltered == sheltered && stopped(i) {
+			if a.places[i].caught == caught && stopped(i) {
 				return i
 			}
 		}
@@ -56,16 +56,18 @@ func (a *assembler) culprit(l *Labels, verdicts ...*traits) int32 {
 	return origins[len(origins)-1]
 }
 
-// shortestQuote keeps an error that is only an exit status from being found in any message.
-const shortestQuote = 6
+// minQuoteLength keeps an error that is only an exit status from being found in any message.
+const minQuoteLength = 6
 
 // outlived reports whether the attempt went on after a span for longer than passing an error up takes: half a second,
 // and a tenth of its length. Spans that begin in that time may be its cleaning up.
 func (a *assembler) outlived(i int32) bool {
-	first, last := a.Nodes[i].Start, a.Nodes[a.sorted[len(a.sorted)-1]].End
+	first := a.Nodes[i].Start
+	last := a.Nodes[a.sorted[len(a.sorted)-1]].End
 	next := last
 	for _, other := range a.sorted {
-		if first = min(first, a.Nodes[other].Start); other != i && a.Nodes[other].Start >= a.Nodes[i].End {
+		first = min(first, a.Nodes[other].Start)
+		if other != i && a.Nodes[other].Start >= a.Nodes[i].End {
 			next = min(next, a.Nodes[other].Start)
 		}
 	}

@@ -3,6 +3,7 @@ package rollouts
 import (
 	"cmp"
 	"iter"
+	"math"
 	"math/bits"
 	"slices"
 	"sync"
@@ -12,11 +13,11 @@ import (
 	"github.com/steplens/steplens/internal/support/tree"
 )
 
-// named yields the rows that have been dealt to a shard.
+// named yields the rows that are in a shard, all of which have an id.
 func (r *reduction) named() iter.Seq[*row] {
 	return func(yield func(*row) bool) {
-		for _, s := range r.mergers {
-			for _, shard := range &s.shards {
+		for _, m := range r.mergers {
+			for _, shard := range &m.shards {
 				for row := range shard.all() {
 					if !yield(row) {
 						return
@@ -29,8 +30,8 @@ func (r *reduction) named() iter.Seq[*row] {
 
 func (r *reduction) agents() iter.Seq[*row] {
 	return func(yield func(*row) bool) {
-		for _, s := range r.mergers {
-			for row := range s.agents.all() {
+		for _, m := range r.mergers {
+			for row := range m.agents.all() {
 				if !yield(row) {
 					return
 				}
@@ -40,8 +41,8 @@ func (r *reduction) agents() iter.Seq[*row] {
 }
 
 func (r *reduction) countNamed() (n int) {
-	for _, s := range r.mergers {
-		for _, shard := range &s.shards {
+	for _, m := range r.mergers {
+		for _, shard := range &m.shards {
 			for _, chunk := range shard {
 				n += len(chunk)
 			}
@@ -50,13 +51,13 @@ func (r *reduction) countNamed() (n int) {
 	return n
 }
 
-// settleIDs deals out the rows that have no rollout id of their own. One that
-// has a session's takes the id of that session's rollout, if another span tells it.
-func (r *reduction) settleIDs() {
+// resolveIDs moves the rows that have no rollout id of their own into the shards. A row with a session's id takes the id of
+// that session's nearest rollout, if another span gives one. Whole rollouts without an id count only if no span has one.
+func (r *reduction) resolveIDs() {
 	// Each of a session's rollouts is one row, stretched over all its spans.
 	rollouts := map[uint32][]row{}
-	for _, s := range r.mergers {
-		for row := range s.bySession.all() {
+	for _, m := range r.mergers {
+		for row := range m.bySession.all() {
 			rollouts[row.instance] = nil
 		}
 	}
@@ -68,32 +69,34 @@ func (r *reduction) settleIDs() {
 		}
 	}
 	anyID := len(rollouts) > 0 || r.countNamed() > 0
-	for _, s := range r.mergers {
-		for row := range s.bySession.all() {
-			nearest := int64(-1)
+	for _, m := range r.mergers {
+		for row := range m.bySession.all() {
+			nearest := int64(math.MaxInt64)
 			for _, other := range rollouts[row.instance] {
-				if d := distance(row.start, row.end, other.start, other.end); nearest < 0 || d < nearest {
+				if d := distance(row.start, row.end, other.start, other.end); d < nearest {
 					row.id, nearest = other.id, d
 				}
 			}
-			s.deal(row, false)
+			m.addRow(row, false)
 		}
-		for row := range s.unnamed.all() {
-			if !anyID {
-				s.deal(row, false)
+		if !anyID {
+			for row := range m.unnamed.all() {
+				m.addRow(row, false)
 			}
 		}
-		s.bySession, s.unnamed = nil, nil
+		m.bySession, m.unnamed = nil, nil
 	}
 }
 
-// widen widens the row that has the span's id, in a list of the lowest few ids.
+// widen stretches the row that has the span's id over the span, or adds one. The list is sorted by id, and keeps the lowest
+// maxNeighbours.
 func widen(known []row, span *row) []row {
 	at, found := slices.BinarySearchFunc(known, span.id, func(r row, id Key) int { return cmp.Compare(r.id, id) })
 	if !found {
-		return slices.Insert(known, at, *span)[:min(len(known)+1, lookAround)]
+		return slices.Insert(known, at, *span)[:min(len(known)+1, maxNeighbours)]
 	}
-	known[at].start, known[at].end = min(known[at].start, span.start), max(known[at].end, span.end)
+	known[at].start = min(known[at].start, span.start)
+	known[at].end = max(known[at].end, span.end)
 	return known
 }
 
@@ -102,13 +105,14 @@ func distance(start, end, otherStart, otherEnd int64) int64 {
 	return max(otherStart-end, start-otherEnd, 0)
 }
 
-// inherit deals out the spans that name no rollout but descend from one that does.
-// Most runs that have such spans have millions that belong to training, so only those of the rollouts' traces become rows.
+// inherit moves the spans that name no rollout, but descend from one that does, into the shards. A run may have millions of
+// other spans that belong to training, so only those in the rollouts' traces become rows.
 func (r *reduction) inherit() error {
-	count, founders := r.countNamed(), r.named()
-	if r.byAgents = count == 0; r.byAgents {
-		founders = r.agents()
-		for range founders {
+	count, ancestors := r.countNamed(), r.named()
+	r.byAgents = count == 0
+	if r.byAgents {
+		ancestors = r.agents()
+		for range ancestors {
 			count++
 		}
 	}
@@ -116,25 +120,26 @@ func (r *reduction) inherit() error {
 		return nil
 	}
 	traces := newTraceFilter(count)
-	for row := range founders {
+	for row := range ancestors {
 		traces.add(row.trace)
 	}
-	// The filter's false claims would add stages that no rollout has.
-	exactly := sync.OnceValue(func() map[uint64]bool {
+	// The filter is only a quick first test. Its false positives would add stages that no rollout has.
+	exactTraces := sync.OnceValue(func() map[uint64]bool {
 		set, last := map[uint64]bool{}, uint64(0)
-		for row := range founders {
+		for row := range ancestors {
 			if row.trace != last || len(set) == 0 {
-				set[row.trace], last = true, row.trace
+				set[row.trace] = true
+				last = row.trace
 			}
 		}
 		return set
 	})
-	isKin := func(e *entry) bool { return traces.mayHave(e.trace) && exactly()[e.trace] }
+	inRolloutTrace := func(e *entry) bool { return traces.mayHave(e.trace) && exactTraces()[e.trace] }
 	var group errgroup.Group
 	for _, m := range r.mergers {
 		group.Go(func() (err error) {
 			for i := 0; i < len(m.rest) && err == nil; i++ {
-				err = m.eachEntry(m.rest[i], isKin, func(e *entry, _ *spelledTraits) { m.heirs.add(&e.row) })
+				err = m.eachEntry(m.rest[i], inRolloutTrace, func(e *entry, _ *textTraits) { m.candidates.add(&e.row) })
 				m.rest[i].data = nil
 			}
 			return err
@@ -143,11 +148,11 @@ func (r *reduction) inherit() error {
 	if err := group.Wait(); err != nil {
 		return err
 	}
-	r.adoptHeirs()
+	r.assignAncestorIDs()
 	return nil
 }
 
-// traceFilter is a set of traces that may claim a few that it does not have.
+// traceFilter is a Bloom filter of traces, with one bit for each.
 type traceFilter struct {
 	words []uint64
 	shift int
@@ -164,64 +169,70 @@ func (f traceFilter) mayHave(trace uint64) bool {
 	return f.words[trace>>f.shift/64]&(1<<(trace>>f.shift%64)) != 0
 }
 
-// adoptHeirs gives each heir the id of its nearest named ancestor, trace by trace.
-func (r *reduction) adoptHeirs() {
-	// Trace ids are hashes, so their top bits make shares that are small enough to sort quickly.
-	var shares [shardCount][]*row
+// assignAncestorIDs gives each candidate the id of its nearest ancestor that has one, trace by trace, and moves it into its
+// shard.
+func (r *reduction) assignAncestorIDs() {
+	// Trace ids are hashes, so their top bits split the rows into buckets that are small enough to sort quickly.
+	var buckets [shardCount][]*row
 	count := 0
-	for _, s := range r.mergers {
-		s.heirs, s.agents = append(s.heirs, s.agents...), nil
-		for _, chunk := range s.heirs {
+	for _, m := range r.mergers {
+		m.candidates = append(m.candidates, m.agents...)
+		m.agents = nil
+		for _, chunk := range m.candidates {
 			count += len(chunk)
 		}
 	}
 	traces := newTraceFilter(count)
-	for _, s := range r.mergers {
-		for heir := range s.heirs.all() {
-			if !r.byAgents || !r.traits[heir.traits].agent {
-				heir.id = NoKey
+	for _, m := range r.mergers {
+		for candidate := range m.candidates.all() {
+			if !r.byAgents || !r.traits[candidate.traits].agent {
+				candidate.id = NoKey
 			}
-			traces.add(heir.trace)
-			shares[heir.trace>>(64-shardBits)] = append(shares[heir.trace>>(64-shardBits)], heir)
+			traces.add(candidate.trace)
+			buckets[candidate.trace>>(64-shardBits)] = append(buckets[candidate.trace>>(64-shardBits)], candidate)
 		}
 	}
 	for row := range r.named() {
 		if traces.mayHave(row.trace) {
-			shares[row.trace>>(64-shardBits)] = append(shares[row.trace>>(64-shardBits)], row)
+			buckets[row.trace>>(64-shardBits)] = append(buckets[row.trace>>(64-shardBits)], row)
 		}
 	}
-	var family family
+	var trees forest
 	var grouper grouper
-	for _, share := range &shares {
-		for spans := range grouper.group(share, func(r *row) uint64 { return r.trace }) {
-			if family.arrange(spans); r.byAgents {
-				r.keepOutermostAgents(&family, spans)
+	for _, bucket := range &buckets {
+		for spans := range grouper.group(bucket, func(r *row) uint64 { return r.trace }) {
+			trees.arrange(spans)
+			if r.byAgents {
+				r.keepOutermostAgents(&trees, spans)
 			}
-			family.settle(spans, r.mergers[0].noteStep)
+			trees.passDownIDs(spans, r.mergers[0].noteStep)
 		}
 	}
-	for _, s := range r.mergers {
-		for i := range s.heirs {
-			for heir := range s.heirs[i : i+1].all() {
-				if heir.id != NoKey {
-					s.shards[shardOf(heir.id)].add(heir)
+	for _, m := range r.mergers {
+		for i := range m.candidates {
+			for candidate := range m.candidates[i : i+1].all() {
+				if candidate.id != NoKey {
+					m.shards[shardOf(candidate.id)].add(candidate)
 				}
 			}
-			s.heirs[i] = nil
+			m.candidates[i] = nil
 		}
 	}
 }
 
-// keepOutermostAgents makes roots of the agents in one trace that no other has called, and takes the id from the rest.
-func (r *reduction) keepOutermostAgents(f *family, spans []*row) {
+// keepOutermostAgents makes roots of those agents in one trace that no other agent called. The spans below them lose their own
+// ids.
+func (r *reduction) keepOutermostAgents(f *forest, spans []*row) {
 	within := make([]bool, len(spans))
 	for _, i := range f.Order {
 		parent, span := f.Nodes[i].Parent, spans[i]
-		switch within[i] = parent != tree.None && within[parent]; {
+		within[i] = parent != tree.None && within[parent]
+		switch {
 		case within[i]:
 			span.id = NoKey
 		case span.id != NoKey:
-			within[i], span.traits = true, r.asRoot(span.traits)
+			within[i] = true
+			span.traits = r.asRoot(span.traits)
 			r.mergers[0].noteStep(span)
 		}
 	}

@@ -24,7 +24,8 @@ func NewIndex(t *Table) Index {
 		if others := x.byTrace[a.Trace]; len(others) > 0 && others[0].ID != a.ID {
 			shared[a.Trace] = true
 		}
-		x.byID[a.ID], x.byTrace[a.Trace] = appendLater(x.byID[a.ID], a), appendLater(x.byTrace[a.Trace], a)
+		x.byID[a.ID] = appendLater(x.byID[a.ID], a)
+		x.byTrace[a.Trace] = appendLater(x.byTrace[a.Trace], a)
 	}
 	for trace := range shared {
 		delete(x.byTrace, trace)
@@ -39,8 +40,8 @@ func appendLater(attempts []*Attempt, a *Attempt) []*Attempt {
 	return append(attempts, a)
 }
 
-// Find takes the rollout's id that a span has, or NoKey, with its record.TraceKey and its start. It returns the nearest
-// attempt of that id. Without one it goes by the trace, and returns nil if that has no rollout or several.
+// Find returns the attempt that a span belongs to, given its rollout's id or NoKey, its record.TraceKey and its start. That is
+// the nearest attempt with the id. Without an id it goes by the trace, and returns nil if that has no rollout or several.
 func (x Index) Find(id Key, trace uint64, start int64) *Attempt {
 	attempts := x.byID[id]
 	if id == NoKey {

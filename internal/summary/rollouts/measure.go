@@ -6,13 +6,14 @@ import (
 
 	"github.com/steplens/steplens/internal/support/stats"
 	"github.com/steplens/steplens/internal/support/tree"
+	"github.com/steplens/steplens/internal/support/unknown"
 )
 
 func seconds(nanoseconds int64) float32 { return float32(float64(nanoseconds) / 1e9) }
 
-// addCount adds counts of tokens, either of which may be Unknown.
+// addCount adds counts of tokens, either of which may be unknown.
 func addCount(sum, n int32) int32 {
-	if sum == Unknown || n == Unknown {
+	if sum == unknown.Int || n == unknown.Int {
 		return max(sum, n)
 	}
 	return int32(min(int64(sum)+int64(n), math.MaxInt32))
@@ -22,7 +23,9 @@ func addCount(sum, n int32) int32 {
 func (a *assembler) measure(s *sketch, members []int32) {
 	a.sorted = append(a.sorted[:0], members...)
 	tree.Sort(a.sorted, func(x, y int32) bool { return a.Nodes[x].Start < a.Nodes[y].Start })
-	a.visits, a.calls, a.uses = a.visits[:0], a.calls[:0], a.uses[:0]
+	a.visits = a.visits[:0]
+	a.calls = a.calls[:0]
+	a.uses = a.uses[:0]
 	shifted := false
 	for _, i := range a.sorted {
 		if t := a.traitsAt(i); !t.outcome {
@@ -44,11 +47,14 @@ func (a *assembler) measure(s *sketch, members []int32) {
 		s.OutputTokens -= earlier
 		for i := range a.calls {
 			if c := &a.calls[i]; c.Output >= earlier {
-				c.Input, c.Output = addCount(c.Input, earlier), c.Output-earlier
+				c.Input = addCount(c.Input, earlier)
+				c.Output -= earlier
 			}
 		}
 	}
-	s.Visits, s.Calls, s.Uses = store(&a.visitArena, a.visits), store(&a.callArena, a.calls), store(&a.useArena, a.uses)
+	s.Visits = store(&a.visitArena, a.visits)
+	s.Calls = store(&a.callArena, a.calls)
+	s.Uses = store(&a.useArena, a.uses)
 }
 
 // arenaSize is large enough to make allocations rare, and small enough not to matter to a small run.
@@ -64,6 +70,7 @@ func store[T any](arena *[]T, items []T) []T {
 	return slices.Clip((*arena)[from:])
 }
 
+// visit adds span i to the attempt's visit of its stage, and to the figures of the stage and the tool.
 func (a *assembler) visit(i int32, t *traits) {
 	if a.visitOf[t.stage] == 0 {
 		a.visits = append(a.visits, Visit{Stage: t.stage})
@@ -91,10 +98,12 @@ func (a *assembler) repeatsTool(i int32) bool {
 	return parent != tree.None && a.traitsAt(parent).role == Tool && a.traitsAt(parent).tool == a.traitsAt(i).tool
 }
 
-// followPath adds a span's critical time to the outermost of its roles. A sandbox may hold a whole agent.
+// followPath adds a span's critical time to the part of the path that it and its ancestors belong to. A judge wins over a
+// tool, and a tool over a turn. A sandbox counts as a tool only outside turns, since it may hold a whole agent.
 func (a *assembler) followPath(path *Path, i int32, t *traits) {
 	p, critical := a.places[i], seconds(a.Nodes[i].Critical)
-	switch p.within |= 1 << t.role; {
+	p.within |= 1 << t.role
+	switch {
 	case p.in(Judging):
 		path.Reward += critical
 	case p.in(Tool), p.in(Sandbox) && !p.inTurn():
@@ -129,11 +138,13 @@ func (a *assembler) call(s *sketch, i int32, t *traits) {
 	}
 	// A client's span may hold the server's, which knows better who served it.
 	r, worker := a.rows[i], t.worker
-	input, output, innermost := r.input, r.output, i
+	input := r.input
+	output := r.output
+	innermost := i
 	for inner := a.onlyGeneration(i); inner != tree.None; inner = a.onlyGeneration(inner) {
 		fill(&worker, a.traitsAt(inner).worker, 0)
-		fill(&input, a.rows[inner].input, Unknown)
-		fill(&output, a.rows[inner].output, Unknown)
+		fill(&input, a.rows[inner].input, unknown.Int)
+		fill(&output, a.rows[inner].output, unknown.Int)
 		innermost = inner
 	}
 	fill(&worker, a.ownWorker(innermost), 0)
@@ -143,10 +154,12 @@ func (a *assembler) call(s *sketch, i int32, t *traits) {
 	})
 }
 
-// ownWorker is a generation's process, unless that is an agent's, which only called the model.
+// ownWorker returns the worker that a generation's process stands for. It is zero for an agent's process, which only called
+// the model.
 func (a *assembler) ownWorker(i int32) int32 {
 	process := a.rows[i].process
-	if isClient := a.byAgents || a.stages[a.traitsAt(i).stage].named != Generation; isClient && process == a.rows[a.tops[i]].process && !a.processes[process].isWorker {
+	isClient := a.byAgents || a.stages[a.traitsAt(i).stage].named != Generation
+	if isClient && process == a.rows[a.tops[i]].process && !a.processes[process].isWorker {
 		return 0
 	}
 	return a.processes[process].worker
@@ -170,11 +183,15 @@ func (a *assembler) onlyGeneration(parent int32) int32 {
 // no span is a tool's, what lies between two turns is taken for the time of
 // the tools that the model called in the first.
 func (a *assembler) splitByRole(attempt *Attempt) {
+	// pending is the idle time since the last turn, and gaps sums that between all turns.
 	var busyUntil, pending, gaps int64
-	tools, called := slices.ContainsFunc(a.visits, func(v Visit) bool { return a.stages[v.Stage].Role == Tool }), (*traits)(nil)
+	var lastTurn *traits
+	hasTools := slices.ContainsFunc(a.visits, func(v Visit) bool { return a.stages[v.Stage].Role == Tool })
 	idleSince := attempt.Start
 	for _, i := range a.sorted {
-		t, n, p := a.traitsAt(i), &a.Nodes[i], a.places[i]
+		t := a.traitsAt(i)
+		n := &a.Nodes[i]
+		p := a.places[i]
 		length, waited := seconds(n.End-n.Start), seconds(max(n.Start-idleSince, 0))
 		if t.role >= Dispatch && t.role != Sandbox || len(a.Children(i)) == 0 {
 			idleSince = max(idleSince, n.End)
@@ -184,8 +201,10 @@ func (a *assembler) splitByRole(attempt *Attempt) {
 		}
 		if (t.role == Tool || t.role == Judging) && !t.open && !p.in(Tool) && !p.in(Judging) {
 			a.uses = append(a.uses, Use{t.function, t.function, seconds(n.Start - attempt.Start), length, waited})
-		} else if last := len(a.uses) - 1; t.role == Tool && p.in(Tool) && last >= 0 && length > a.uses[last].Seconds/2 && a.isWithin(i, a.uses[last].Function) {
-			a.uses[last].Inner = t.function
+		} else if t.role == Tool && p.in(Tool) && len(a.uses) > 0 {
+			if outer := &a.uses[len(a.uses)-1]; length > outer.Seconds/2 && a.isWithin(i, outer.Function) {
+				outer.Inner = t.function
+			}
 		}
 		if attempt.Turns > 0 {
 			pending += max(n.Start-busyUntil, 0)
@@ -197,11 +216,17 @@ func (a *assembler) splitByRole(attempt *Attempt) {
 		case t.role == Dispatch || t.role == Generation:
 			attempt.Turns++
 			attempt.ModelSeconds += length
-			if !tools && pending > 0 {
-				a.addTool(tool{called.tool, true}, float64(pending)/1e9)
-				a.uses = append(a.uses, Use{Function: called.function, Inner: called.function, Offset: seconds(n.Start - pending - attempt.Start), Seconds: seconds(pending)})
+			if !hasTools && pending > 0 {
+				a.addTool(tool{lastTurn.tool, true}, float64(pending)/1e9)
+				a.uses = append(a.uses, Use{
+					Function: lastTurn.function, Inner: lastTurn.function,
+					Offset: seconds(n.Start - pending - attempt.Start), Seconds: seconds(pending),
+				})
 			}
-			gaps, pending, busyUntil, called = gaps+pending, 0, max(busyUntil, n.End), t
+			gaps += pending
+			pending = 0
+			busyUntil = max(busyUntil, n.End)
+			lastTurn = t
 		case t.role == Tool && t.inferred:
 			attempt.GapSeconds += length
 		case t.role == Tool:
@@ -210,7 +235,7 @@ func (a *assembler) splitByRole(attempt *Attempt) {
 			attempt.SandboxSeconds += seconds(a.ownTime(i))
 		}
 	}
-	if !tools {
+	if !hasTools {
 		attempt.GapSeconds = seconds(gaps)
 		attempt.Path.Tools += attempt.GapSeconds
 	}
@@ -238,39 +263,45 @@ func (a *assembler) ownTime(i int32) int64 {
 	return a.Nodes[i].End - a.Nodes[i].Start
 }
 
-// tokens counts each turn's tokens once, though the spans around it repeat them.
+// tokens counts each turn's tokens once, though the spans around it repeat them. If the producer's count of output tokens
+// includes those of earlier attempts, soFar has it too. Each result may be unknown.
 func (a *assembler) tokens(members []int32, turns int32) (input, output, soFar int32) {
-	input, output = Unknown, Unknown
-	outerInput, outerOutput, cumulative := int32(Unknown), int32(Unknown), false
+	input = unknown.Int
+	output = unknown.Int
+	outerInput := int32(unknown.Int)
+	outerOutput := int32(unknown.Int)
+	cumulative := false
 	for _, i := range members {
-		r, t, p := a.rows[i], a.traitsAt(i), a.places[i]
+		r := a.rows[i]
+		t := a.traitsAt(i)
+		p := a.places[i]
 		cumulative = cumulative || t.soFar
 		switch {
 		case p.in(Tool) || p.in(Judging):
 		case !p.inTurn() && t.role != Dispatch && t.role != Generation:
-			fill(&outerInput, r.input, Unknown)
-			fill(&outerOutput, r.output, Unknown)
-		case !p.counted && r.output != Unknown:
+			fill(&outerInput, r.input, unknown.Int)
+			fill(&outerOutput, r.output, unknown.Int)
+		case !p.counted && r.output != unknown.Int:
 			input, output = addCount(input, r.input), addCount(output, r.output)
-		case input == Unknown:
-			fill(&outerInput, r.input, Unknown)
+		case input == unknown.Int:
+			fill(&outerInput, r.input, unknown.Int)
 		}
 	}
-	fill(&input, outerInput, Unknown)
-	fill(&output, outerOutput, Unknown)
+	fill(&input, outerInput, unknown.Int)
+	fill(&output, outerOutput, unknown.Int)
 	if cumulative && turns <= 1 {
 		return input, output, output
 	}
-	return input, output, Unknown
+	return input, output, unknown.Int
 }
 
 // earlierTokens returns how many of an attempt's output tokens the one before it made.
 func (a *assembler) earlierTokens(s *sketch) int32 {
-	if s.previous == tree.None || s.soFar == Unknown || a.sketches[s.previous].State != Unfinished {
+	if s.previous == tree.None || s.soFar == unknown.Int || a.sketches[s.previous].State != Unfinished {
 		return 0
 	}
 	// The filter may have kept that attempt from being measured. Fewer tokens than before mean a fresh start.
-	if _, _, earlier := a.tokens(a.members[s.previous], s.Turns); earlier != Unknown && earlier <= s.soFar {
+	if _, _, earlier := a.tokens(a.members[s.previous], s.Turns); earlier != unknown.Int && earlier <= s.soFar {
 		return earlier
 	}
 	return 0

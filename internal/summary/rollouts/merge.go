@@ -11,18 +11,20 @@ import (
 	"github.com/steplens/steplens/internal/runs"
 	"github.com/steplens/steplens/internal/summary"
 	"github.com/steplens/steplens/internal/summary/codec"
+	"github.com/steplens/steplens/internal/support/unknown"
 )
 
 // lookBack is how long before a filter's start spans are still read. A rollout may be resumed some steps after it began.
 const lookBack = 6 * time.Hour
 
-// merger deals out the rows of one goroutine's share of the summaries.
+// merger sorts the rows of one goroutine's share of the summaries into shards.
 type merger struct {
 	*reduction
 	shards [shardCount]rows
-	// bySession have only a session's id, unnamed and agents have no id at all, and heirs may inherit one.
-	bySession, unnamed, agents, heirs rows
-	// rest has the sections that heirs are looked for in.
+	// These rows are not yet in a shard. Those of bySession have only a session's id, unnamed and agents have no id at all,
+	// and candidates may inherit one from an ancestor.
+	bySession, unnamed, agents, candidates rows
+	// rest has the spans that name no rollout, still encoded. The candidates come from there.
 	rest     []packedSection
 	keyNames map[Key]string
 	mistimed []Key
@@ -31,7 +33,7 @@ type merger struct {
 	stepSpans  []stepSpan
 	stepStarts map[int32]int64
 	lastStep   stepSpan // spares most spans a look-up in stepStarts
-	// section is memory to use again.
+	// section is scratch space for decoding.
 	section section
 }
 
@@ -40,14 +42,15 @@ type packedSection struct {
 	data    []byte
 }
 
-// readSummaries leaves the rows with the mergers.
+// readSummaries reads the rows of the run's spans, and of its reports of open spans, into r.mergers.
 func (r *reduction) readSummaries(ctx context.Context) error {
 	r.window = summary.Around(r.run, r.filter, lookBack)
 	for _, signal := range []record.Signal{record.Traces, record.Logs} {
 		readers := 0
 		err := summary.Read(ctx, r.source, kindOf(signal, r.dialect), r.run.Processes, r.window, func() summary.Visitor {
-			if readers++; readers > len(r.mergers) {
-				r.mergers = append(r.mergers, &merger{reduction: r, keyNames: map[Key]string{}, stepStarts: map[int32]int64{}, lastStep: stepSpan{step: Unknown}})
+			readers++
+			if readers > len(r.mergers) {
+				r.mergers = append(r.mergers, &merger{reduction: r, keyNames: map[Key]string{}, stepStarts: map[int32]int64{}, lastStep: stepSpan{step: unknown.Int}})
 			}
 			return r.mergers[readers-1].merge
 		})
@@ -59,7 +62,9 @@ func (r *reduction) readSummaries(ctx context.Context) error {
 }
 
 func (m *merger) merge(p *runs.Process, pieces []summary.Piece) error {
-	process, during, open := m.indexOf[p.ID], m.window(p), map[Ref]row{}
+	process := m.indexOf[p.ID]
+	during := m.window(p)
+	open := map[Ref]row{}
 	for _, piece := range pieces {
 		var s stretch
 		if err := codec.Decode(piece.Body, s.code); err != nil {
@@ -70,7 +75,7 @@ func (m *merger) merge(p *runs.Process, pieces []summary.Piece) error {
 		if len(s.rest) > 0 {
 			m.rest = append(m.rest, packedSection{process, bytes.Clone(s.rest)})
 		}
-		err := m.eachEntry(packedSection{process, s.own}, nil, func(e *entry, t *spelledTraits) {
+		err := m.eachEntry(packedSection{process, s.own}, nil, func(e *entry, t *textTraits) {
 			switch {
 			case t.reported:
 				open[Ref{e.trace, e.span}] = e.row // A later stretch has a later report.
@@ -79,7 +84,7 @@ func (m *merger) merge(p *runs.Process, pieces []summary.Piece) error {
 			case e.class == agent:
 				m.agents.add(&e.row)
 			default:
-				m.deal(&e.row, e.class == bySession)
+				m.addRow(&e.row, e.class == bySession)
 			}
 		})
 		if err != nil {
@@ -87,13 +92,14 @@ func (m *merger) merge(p *runs.Process, pieces []summary.Piece) error {
 		}
 	}
 	for _, r := range open {
-		m.deal(&r, false)
+		m.addRow(&r, false)
 	}
 	return nil
 }
 
-// eachEntry visits the entries that are wanted, or all, once their rows have the run's numbers.
-func (m *merger) eachEntry(packed packedSection, wanted func(*entry) bool, visit func(*entry, *spelledTraits)) error {
+// eachEntry decodes a section, and visits the entries that are wanted, or all if wanted is nil. It first changes their indexes
+// of traits and processes to those of the whole run.
+func (m *merger) eachEntry(packed packedSection, wanted func(*entry) bool, visit func(*entry, *textTraits)) error {
 	if len(packed.data) == 0 {
 		return nil
 	}
@@ -116,14 +122,16 @@ func (m *merger) eachEntry(packed packedSection, wanted func(*entry) bool, visit
 		if *number < 0 {
 			*number = m.intern(t)
 		}
-		e.traits, e.process, m.mistyped = *number, packed.process, m.mistyped+int(e.mistyped)
+		e.traits = *number
+		e.process = packed.process
+		m.mistyped += int(e.mistyped)
 		visit(e, t)
 	}
 	return nil
 }
 
-// deal puts a row in its shard.
-func (m *merger) deal(r *row, bySession bool) {
+// addRow puts a row in its shard, or among those that wait for their session's rollout to be known.
+func (m *merger) addRow(r *row, bySession bool) {
 	switch {
 	case r.id == NoKey:
 		m.mistyped++
@@ -136,8 +144,9 @@ func (m *merger) deal(r *row, bySession bool) {
 	m.noteStep(r)
 }
 
+// noteStep keeps the earliest start of each step's rows.
 func (m *merger) noteStep(r *row) {
-	if r.step != Unknown && (r.step != m.lastStep.step || r.start < m.lastStep.start) {
+	if r.step != unknown.Int && (r.step != m.lastStep.step || r.start < m.lastStep.start) {
 		m.lastStep = stepSpan{step: r.step, start: min(r.start, cmp.Or(m.stepStarts[r.step], r.start))}
 		m.stepStarts[r.step] = m.lastStep.start
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/runs"
 	"github.com/steplens/steplens/internal/support/secret"
+	"github.com/steplens/steplens/internal/support/unknown"
 	"github.com/steplens/steplens/internal/support/words"
 )
 
@@ -62,11 +63,12 @@ func fieldsOf(n *dialect.Rollouts) [][]string {
 	}
 }
 
-// fieldReader has a sieve, which reads values of the usual types, and a picker, which is slower, for the rest and the labels not yet met.
+// fieldReader reads the fields of a record. The sieve is quick, and reads values of the usual types. The picker is slower, and
+// reads other types, and the labels of traits that are new.
 type fieldReader struct {
 	sieve  *record.Sieve
 	picker *record.Picker
-	// idParts is nil but for a scope.
+	// idParts reads the attributes that make up an id. It is nil except in one of the dialect's scopes.
 	idParts *record.Picker
 }
 
@@ -81,16 +83,16 @@ type reader struct {
 	// byScope is indexed by spanName.scope, and fieldReader is that of the record being read.
 	byScope []fieldReader
 	fieldReader
-	// processID and processAttempt are the resource's, for producers that have one for each attempt.
+	// processID and processAttempt come from the resource, for producers that have a resource for each attempt.
 	processID, processAttempt string
 
-	// block and index are the record being read, and kinds are its fields'.
+	// block and index locate the record being read, and kinds has the types of its fields.
 	block *record.Block
 	index int
 	kinds []record.Kind
 
 	// traits are those of the process so far. knownTraits has their indexes, and lastSignature spares most spans a look-up.
-	traits                   []spelledTraits
+	traits                   []textTraits
 	knownTraits              map[string]int32
 	signature, lastSignature []byte
 	lastTraits               int32
@@ -117,17 +119,24 @@ func newReader(names *dialect.Rollouts) reader {
 }
 
 func (s *reader) beginProcess(p *runs.Process) {
-	s.processID, s.processAttempt = p.Attribute(s.names.ID...).Text(), p.Attribute(s.names.Attempt...).Text()
-	s.traits, s.knownTraits, s.lastSignature, s.keyNames = nil, map[string]int32{}, nil, map[Key]string{}
+	s.processID = p.Attribute(s.names.ID...).Text()
+	s.processAttempt = p.Attribute(s.names.Attempt...).Text()
+	s.traits = nil
+	s.knownTraits = map[string]int32{}
+	s.lastSignature = nil
+	s.keyNames = map[Key]string{}
 }
 
 // damaged is the kinds of a record whose values cannot be read.
 var damaged = make([]record.Kind, fieldStage)
 
-// sift begins on record i.
+// sift makes record i the one being read.
 func (s *reader) sift(b *record.Block, i int, name *spanName) {
-	s.block, s.index, s.fieldReader = b, i, s.byScope[name.scope]
-	if s.kinds, s.signature = s.sieve.Sift(b, i, s.signature[:0]); s.kinds == nil {
+	s.block = b
+	s.index = i
+	s.fieldReader = s.byScope[name.scope]
+	s.kinds, s.signature = s.sieve.Sift(b, i, s.signature[:0])
+	if s.kinds == nil {
 		s.kinds = damaged
 	}
 }
@@ -139,13 +148,23 @@ func (s *reader) value(field int) record.Value { return s.picker.Pick(s.block, s
 // read fills a row from the record, and reports whether its id is only its session's.
 func (s *reader) read(r *row, name *spanName, open bool) (bySession bool) {
 	b, i := s.block, s.index
-	r.id, r.group, r.instance = s.namedKey(fieldID), s.namedKey(fieldGroup), 0
-	r.trace, r.span, r.parent = record.TraceKey(&b.TraceID[i]), foldSpan(b.SpanID[i]), foldSpan(b.ParentID[i])
-	r.start, r.end, r.reward = b.Start[i], b.End[i], s.reward()
-	r.step, r.modelStep, r.input, r.output = s.count(fieldStep), s.count(fieldModelStep), s.count(fieldInput), s.count(fieldOutput)
+	r.id = s.namedKey(fieldID)
+	r.group = s.namedKey(fieldGroup)
+	r.instance = 0
+	r.trace = record.TraceKey(&b.TraceID[i])
+	r.span = foldSpan(b.SpanID[i])
+	r.parent = foldSpan(b.ParentID[i])
+	r.start = b.Start[i]
+	r.end = b.End[i]
+	r.reward = s.reward()
+	r.step = s.count(fieldStep)
+	r.modelStep = s.count(fieldModelStep)
+	r.input = s.count(fieldInput)
+	r.output = s.count(fieldOutput)
 	var f flags
-	if r.output == Unknown && s.has(fieldOutputSoFar) {
-		r.output, f = s.count(fieldOutputSoFar), f|flagSoFar
+	if r.output == unknown.Int && s.has(fieldOutputSoFar) {
+		r.output = s.count(fieldOutputSoFar)
+		f |= flagSoFar
 	}
 	if r.id == NoKey && s.idParts != nil {
 		r.id = s.idOfParts()
@@ -155,22 +174,26 @@ func (s *reader) read(r *row, name *spanName, open bool) (bySession bool) {
 	}
 	if s.has(fieldSession) {
 		session := s.key(fieldSession)
-		if r.instance = instanceOf(session); r.id == NoKey && r.parent == 0 {
+		r.instance = instanceOf(session)
+		if r.id == NoKey && r.parent == 0 {
 			r.id = s.namedKey(fieldSession)
 		}
 		bySession = r.id == session
 	}
 	if s.has(fieldAttempt) {
-		r.instance, f = instanceOf(s.key(fieldAttempt)), f|flagNumbered
+		r.instance = instanceOf(s.key(fieldAttempt))
+		f |= flagNumbered
 	} else if s.processAttempt != "" {
-		r.instance, f = instanceOf(KeyOf([]byte(s.processAttempt))), f|flagNumbered
+		r.instance = instanceOf(KeyOf([]byte(s.processAttempt)))
+		f |= flagNumbered
 	}
 	var message string
 	if open {
 		f |= flagOpen
 	} else if raw := b.Detail.At(i); !bytes.Equal(raw, s.plainDetail) {
 		if detail := record.ReadSpanDetail(raw); detail.Status == record.StatusError {
-			f, message = f|flagFailed, messageOf(detail)
+			f |= flagFailed
+			message = messageOf(detail)
 		} else {
 			s.plainDetail = append(s.plainDetail[:0], raw...)
 		}
@@ -191,10 +214,11 @@ func (s *reader) idOfParts() Key {
 
 func instanceOf(key Key) uint32 { return foldSpan(uint64(key) + 1) }
 
-// count reads a step or a number of tokens. Producers write -1, or no text, for unknown.
+// count reads a step or a number of tokens. Producers write -1 or an empty text for unknown, and any negative number counts as
+// that.
 func (s *reader) count(field int) int32 {
 	if s.kinds[field] == record.Absent || s.kinds[field] == record.String && len(s.sieve.Bytes[field]) == 0 {
-		return Unknown
+		return unknown.Int
 	}
 	n, ok := int64(s.sieve.Bits[field]), true
 	if s.kinds[field] != record.Int {
@@ -205,16 +229,15 @@ func (s *reader) count(field int) int32 {
 	} else if n >= 0 {
 		return int32(n)
 	}
-	return Unknown
+	return unknown.Int
 }
-
-var noReward = float32(math.NaN())
 
 func (s *reader) reward() float32 {
 	if !s.has(fieldReward) {
-		return noReward
+		return unknown.Float32
 	}
-	reward, ok := math.Float64frombits(s.sieve.Bits[fieldReward]), true
+	reward := math.Float64frombits(s.sieve.Bits[fieldReward])
+	ok := true
 	if s.kinds[fieldReward] != record.Double {
 		reward, ok = s.value(fieldReward).Float()
 	}
@@ -222,7 +245,7 @@ func (s *reader) reward() float32 {
 		return float32(reward)
 	}
 	s.mistyped++
-	return noReward
+	return unknown.Float32
 }
 
 // key reads an id.
@@ -246,24 +269,25 @@ func (s *reader) text(field int) []byte {
 // namedKey reads an id that a report may have to print.
 func (s *reader) namedKey(field int) Key {
 	key := s.key(field)
-	if key >= hashed && key != NoKey && s.keyNames[key] == "" {
+	if key.isHash() && s.keyNames[key] == "" {
 		s.keyNames[key] = clip(string(s.text(field)))
 	}
 	return key
 }
 
+// remember returns the key of an id, and keeps its text.
 func (s *reader) remember(id []byte) Key {
 	key := KeyOf(id)
-	if key >= hashed && key != NoKey && s.keyNames[key] == "" {
+	if key.isHash() && s.keyNames[key] == "" {
 		s.keyNames[key] = clip(string(id))
 	}
 	return key
 }
 
-// longestText keeps an error that quotes a whole response from filling memory.
-const longestText = 300
+// maxTextLength keeps an error that quotes a whole response from filling memory.
+const maxTextLength = 300
 
-func clip(text string) string { return words.Cut(text, longestText) }
+func clip(text string) string { return words.Cut(text, maxTextLength) }
 
 // flags are the traits that no label gives.
 type flags uint8
@@ -283,12 +307,14 @@ func (s *reader) traitsOf(name *spanName, f flags, message string) int32 {
 	}
 	index, ok := s.knownTraits[string(s.signature)]
 	if !ok {
-		index, s.traits = int32(len(s.traits)), append(s.traits, s.newTraits(name, f, message))
-		if len(s.signature) <= 4*longestText {
+		index = int32(len(s.traits))
+		s.traits = append(s.traits, s.newTraits(name, f, message))
+		if len(s.signature) <= 4*maxTextLength {
 			s.knownTraits[string(s.signature)] = index
 		}
 	}
-	s.signature, s.lastSignature, s.lastTraits = s.lastSignature, s.signature, index
+	s.signature, s.lastSignature = s.lastSignature, s.signature
+	s.lastTraits = index
 	return index
 }
 
@@ -315,7 +341,7 @@ func messageOf(detail record.SpanDetail) string {
 	return ""
 }
 
-func (s *reader) newTraits(name *spanName, f flags, message string) spelledTraits {
+func (s *reader) newTraits(name *spanName, f flags, message string) textTraits {
 	values := s.picker.Pick(s.block, s.index)
 	text := func(field int) string { return label(values[field]) }
 	t := traits{
@@ -325,14 +351,18 @@ func (s *reader) newTraits(name *spanName, f flags, message string) spelledTrait
 		root: values[fieldRoot].True(), outcome: name.outcome, raised: values[fieldRaised].True(), inferred: values[fieldInferred].True(),
 		open: f&flagOpen != 0 || values[fieldTruncated].True(), numbered: f&flagNumbered != 0, soFar: f&flagSoFar != 0,
 	}
-	// A scope's statuses are as much its own as its attributes.
-	if t.state = stateOf(t.status, s.names); name.scope > 0 {
+	// The producers in a scope have their own words for a status, which become the usual ones.
+	t.state = stateOf(t.status, s.names)
+	if name.scope > 0 {
 		t.status = cmp.Or(map[State]string{Completed: "completed", Failed: "failed"}[t.state], t.status)
 	}
 	t.excluded = values[fieldIncluded].Present() && !values[fieldIncluded].True() || t.dropReason != "" || t.filterDecision == "drop"
 	if s.names.Statuses.Cancelled.Has(text(fieldErrorType)) {
-		t.state, t.status, t.raised = Unfinished, "aborted", false
-	} else if t.failed = f&flagFailed != 0 || t.raised || t.state == Failed; t.failed {
+		t.state = Unfinished
+		t.status = "aborted"
+		t.raised = false
+	} else if f&flagFailed != 0 || t.raised || t.state == Failed {
+		t.failed = true
 		t.error = secret.Mask(cmp.Or(text(fieldErrorMessage), message, text(fieldErrorType)))
 	}
 	switch kind, kinds := text(fieldKind), &s.names.Kinds; {
@@ -343,5 +373,5 @@ func (s *reader) newTraits(name *spanName, f flags, message string) spelledTrait
 	case kinds.Tool.Has(kind):
 		t.role = Tool
 	}
-	return spelledTraits{t, cmp.Or(text(fieldStage), clip(name.stage)), text(fieldWorker), f&flagOpen != 0}
+	return textTraits{t, cmp.Or(text(fieldStage), clip(name.stage)), text(fieldWorker), f&flagOpen != 0}
 }

@@ -1,17 +1,14 @@
 // Package rollouts reduces a run's spans to a table with a row for each attempt at a rollout.
 //
-// A rollout's spans come from many processes, in any order, and often from
-// several traces. So a summary packs each span into a small row (summary.go), which
-// is later dealt to a shard by its rollout's id (merge.go). Spans that name no rollout
-// follow their ancestors (inherit.go). Each id's rows are then sorted into attempts
-// (assemble.go), and each attempt is summed up (attempt.go). The shards are shared among the cores.
+// A rollout's spans come from many processes, in any order, and often from several traces. So a summary packs each span into a
+// small row (summary.go), and the rows are later sorted into shards by their rollouts' ids (merge.go). Spans that name no
+// rollout take the id of an ancestor (inherit.go). Each id's rows are then grouped into attempts (assemble.go), and each
+// attempt is summed up (attempt.go, measure.go). The shards are shared among the cores.
 package rollouts
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"math"
 	"runtime"
 	"slices"
 	"sync/atomic"
@@ -22,7 +19,9 @@ import (
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/runs"
 	"github.com/steplens/steplens/internal/summary"
+	"github.com/steplens/steplens/internal/support/parallel"
 	"github.com/steplens/steplens/internal/support/stats"
+	"github.com/steplens/steplens/internal/support/unknown"
 )
 
 // maxCores bounds the assemblers, each of which has its own samples of every stage.
@@ -34,7 +33,7 @@ type reduction struct {
 	run     *runs.Run
 	dialect *dialect.Dialect
 	filter  runs.Filter
-	// window has the ends of the spans that are read.
+	// window bounds the end times of the spans that are read.
 	window summary.Window
 	// only, unless it is NoKey, is the one id whose attempts Find wants.
 	only Key
@@ -46,9 +45,11 @@ type reduction struct {
 	steps     stepClock
 	// byAgents says that no rollout has an id, so that each run of an agent is one.
 	byAgents bool
-	// These are what survey learns. Expected is about how many spans each stage has.
-	expected        []int
-	nested          []bool
+	// The rest is what survey learns. Expected is about how many spans each stage has, and nested marks
+	// the stages that lie within others.
+	expected []int
+	nested   []bool
+	// rooted says that some span covers a whole attempt, and anyOpen that some span had not ended.
 	rooted, anyOpen bool
 }
 
@@ -62,7 +63,7 @@ func Reduce(ctx context.Context, source record.Source, run *runs.Run, d *dialect
 // Member is a span of an attempt.
 type Member struct {
 	Ref
-	// Under is set if the span's place in the attempt is not told by its parent's id.
+	// Under is the span's parent in the attempt, where that is not the one that its parent id names.
 	Under *Ref
 	// Whole means that it has no parent within the rollout, though it may have one outside.
 	Whole bool
@@ -95,12 +96,12 @@ func (r *reduction) reduce(ctx context.Context) (*Table, [][]Member, error) {
 	if err := r.readSummaries(ctx); err != nil {
 		return nil, nil, err
 	}
-	r.settleIDs()
+	r.resolveIDs()
 	if err := r.inherit(); err != nil {
 		return nil, nil, err
 	}
 	r.steps = newStepClock(r.mergers)
-	if r.filter.LatestStep && r.steps.latest != Unknown {
+	if r.filter.LatestStep && r.steps.latest != unknown.Int {
 		r.filter.Steps = &runs.Steps{int64(r.steps.latest), int64(r.steps.latest)}
 	}
 	r.survey()
@@ -110,7 +111,10 @@ func (r *reduction) reduce(ctx context.Context) (*Table, [][]Member, error) {
 // isMentioned cheaply rules out a run that has no rollouts.
 func isMentioned(ctx context.Context, source record.Source, run *runs.Run, names *dialect.Rollouts) (bool, error) {
 	// Until its first rollout ends, a run has only log events to show for it.
-	if run.Activity(record.Traces).Count == 0 || slices.ContainsFunc(run.Processes, func(p *runs.Process) bool { return p.Attribute(names.ID...).Text() != "" }) {
+	if run.Activity(record.Traces).Count == 0 {
+		return true, nil
+	}
+	if slices.ContainsFunc(run.Processes, func(p *runs.Process) bool { return p.Attribute(names.ID...).Text() != "" }) {
 		return true, nil
 	}
 	return source.Mentions(ctx, run.ProcessIDs(),
@@ -147,8 +151,11 @@ func (r *reduction) assembleShards(ctx context.Context) (*Table, [][]Member, err
 		return nil, nil, err
 	}
 
-	t := &Table{Stages: r.stages, Functions: r.functions, ByAgents: r.byAgents, Workers: r.workers, End: r.run.Activity(record.Traces).Last, Rooted: r.rooted, StepSpans: len(r.steps.spans)}
-	t.Narrowed = !r.filter.Since.IsZero() || !r.filter.Until.IsZero()
+	t := &Table{
+		Stages: r.stages, Functions: r.functions, Workers: r.workers,
+		End: r.run.Activity(record.Traces).Last, StepSpans: len(r.steps.spans),
+		Rooted: r.rooted, ByAgents: r.byAgents, Narrowed: !r.filter.Since.IsZero() || !r.filter.Until.IsZero(),
+	}
 	count := 0
 	for _, shard := range attempts {
 		count += len(shard)
@@ -160,36 +167,37 @@ func (r *reduction) assembleShards(ctx context.Context) (*Table, [][]Member, err
 		}
 	}
 	t.Mistimed = map[Key]bool{}
-	for _, s := range r.mergers {
-		t.Names, t.Mistyped = append(t.Names, s.keyNames), t.Mistyped+s.mistyped
-		for _, id := range s.mistimed {
+	for _, m := range r.mergers {
+		t.Names = append(t.Names, m.keyNames)
+		t.Mistyped += m.mistyped
+		for _, id := range m.mistimed {
 			t.Mistimed[id] = true
 		}
 	}
 	delete(t.Mistimed, NoKey)
 	var found [][]Member
 	for _, a := range assemblers {
-		t.Longest, t.Cycles, t.Shifted = max(t.Longest, a.longest), t.Cycles+a.cycles, t.Shifted+a.shifted
-		found, t.Heard = append(found, a.found...), max(t.Heard, a.heard)
+		t.Longest = max(t.Longest, a.longest)
+		t.Cycles += a.cycles
+		t.Shifted += a.shifted
+		found = append(found, a.found...)
+		t.Heard = max(t.Heard, a.heard)
 	}
 	describeStages(t, assemblers)
 	return t, found, nil
 }
 
+// describeStages merges the assemblers' samples of each stage and tool into the table.
 func describeStages(t *Table, assemblers []*assembler) {
-	var group errgroup.Group
-	group.SetLimit(len(assemblers))
-	for stage := range t.Stages {
-		group.Go(func() error {
+	parallel.Each(len(t.Stages), func() func(int) {
+		return func(stage int) {
 			all := &assemblers[0].stageSeconds[stage]
 			for _, a := range assemblers[1:] {
 				all.Merge(&a.stageSeconds[stage])
 			}
 			t.Stages[stage].Seconds = all.Dist()
-			return nil
-		})
-	}
-	_ = group.Wait() // None fails.
+		}
+	})
 
 	tools := map[tool]*stats.Sample{}
 	for _, a := range assemblers {
@@ -201,7 +209,8 @@ func describeStages(t *Table, assemblers []*assembler) {
 			}
 		}
 	}
-	t.Tools, t.InferredTools = map[string]*stats.Dist{}, map[string]*stats.Dist{}
+	t.Tools = map[string]*stats.Dist{}
+	t.InferredTools = map[string]*stats.Dist{}
 	for tool, sample := range tools {
 		if tool.inferred {
 			t.InferredTools[tool.name] = sample.Dist()
@@ -209,50 +218,4 @@ func describeStages(t *Table, assemblers []*assembler) {
 			t.Tools[tool.name] = sample.Dist()
 		}
 	}
-}
-
-// stepClock tells which step was under way at an instant.
-type stepClock struct {
-	// spans are the trainer's own, and firsts say when each step's first rollout began. Both are in order of start.
-	spans, firsts []stepSpan
-	latest        int32
-}
-
-type stepSpan struct {
-	start, end int64
-	step       int32
-}
-
-func newStepClock(mergers []*merger) stepClock {
-	c := stepClock{latest: Unknown}
-	firsts := map[int32]int64{}
-	for _, s := range mergers {
-		c.spans = append(c.spans, s.stepSpans...)
-		for step, start := range s.stepStarts {
-			firsts[step] = min(start, cmp.Or(firsts[step], start))
-		}
-	}
-	for step, start := range firsts {
-		c.firsts = append(c.firsts, stepSpan{start, math.MaxInt64, step})
-	}
-	for _, list := range [...][]stepSpan{c.spans, c.firsts} {
-		slices.SortFunc(list, func(a, b stepSpan) int { return cmp.Or(cmp.Compare(a.start, b.start), cmp.Compare(a.step, b.step)) })
-	}
-	numbered := c.firsts
-	if len(numbered) == 0 {
-		numbered = c.spans
-	}
-	for _, s := range numbered {
-		c.latest = max(c.latest, s.step)
-	}
-	return c
-}
-
-// stepAt returns the step of the last span to begin by then, if it had not ended.
-func stepAt(spans []stepSpan, unixNano int64) int32 {
-	after, _ := slices.BinarySearchFunc(spans, unixNano+1, func(s stepSpan, t int64) int { return cmp.Compare(s.start, t) })
-	if after == 0 || spans[after-1].end < unixNano {
-		return Unknown
-	}
-	return spans[after-1].step
 }

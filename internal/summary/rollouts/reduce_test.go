@@ -15,6 +15,7 @@ import (
 	"github.com/steplens/steplens/internal/record/recordtest"
 	"github.com/steplens/steplens/internal/runs"
 	"github.com/steplens/steplens/internal/summary/rollouts"
+	"github.com/steplens/steplens/internal/support/unknown"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -56,6 +57,20 @@ func TestIDsMatchAcrossTypes(t *testing.T) {
 	}
 	if got := fmt.Sprint(turns); got != "map[07:1 261167324974947087558756405882282382411:1 7:3]" || len(table.Attempts) != 3 {
 		t.Errorf("%d attempts, with turns %s", len(table.Attempts), got)
+	}
+}
+
+func TestANegativeStepOrCountIsUnknown(t *testing.T) {
+	for given, want := range map[int]int32{0: 0, 3: 3, -1: unknown.Int, -7: unknown.Int} {
+		table, err := reduce(t.Context(), recordtest.Span{Trace: 1, ID: 1, Name: "generation", Attributes: recordtest.Attributes{
+			"steplens.rollout.id": 1, "steplens.rollout.step": given, "steplens.rollout.model_step": given, "gen_ai.usage.output_tokens": given,
+		}})
+		if err != nil {
+			t.Fatal(err)
+		}
+		if a := table.Attempts[0]; a.Step != want || a.ModelStep != want || a.OutputTokens != want || table.Mistyped != 0 {
+			t.Errorf("%d gave %+v", given, a)
+		}
 	}
 }
 

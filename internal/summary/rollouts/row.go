@@ -20,15 +20,15 @@ type Ref struct {
 // RefOf returns the Ref of the span with those ids.
 func RefOf(trace [16]byte, span uint64) Ref { return Ref{record.TraceKey(&trace), foldSpan(span)} }
 
-// golden spreads the bits of ids that are counters.
-const golden = 0x9e3779b97f4a7c15
+// goldenRatio is the multiplier of Fibonacci hashing, which spreads the bits of ids that are counters.
+const goldenRatio = 0x9e3779b97f4a7c15
 
-// foldSpan keeps zero, which means no span, to itself.
+// foldSpan hashes a span's id to 32 bits. Only zero, which means no span, gives zero.
 func foldSpan(id uint64) uint32 {
 	if id == 0 {
 		return 0
 	}
-	return cmp.Or(uint32(id*golden>>32), 1)
+	return cmp.Or(uint32(id*goldenRatio>>32), 1)
 }
 
 // row is a span. It is 80 bytes and has no pointers, so that millions fit in
@@ -70,18 +70,18 @@ const (
 // side by side in memory, which halves the time of all that reads them.
 const neighbourBits = 8
 
-func shardOf(id Key) int { return int(uint64(id) >> neighbourBits * golden >> (64 - shardBits)) }
+func shardOf(id Key) int { return int(uint64(id) >> neighbourBits * goldenRatio >> (64 - shardBits)) }
 
-// rows grows without copying, which would double the memory held.
+// rows is a list in chunks. It grows without copying, which would double the memory held.
 type rows [][]row
 
 // Chunks start small for the sake of small runs, and end at a size that wastes little when half full.
-const smallestChunk, largestChunk = 8, 400
+const minChunk, maxChunk = 8, 400
 
 func (r *rows) add(item *row) {
 	last := len(*r) - 1
 	if last < 0 || len((*r)[last]) == cap((*r)[last]) {
-		*r = append(*r, make([]row, 0, min(smallestChunk<<min(last+1, 8), largestChunk)))
+		*r = append(*r, make([]row, 0, min(minChunk<<min(last+1, 8), maxChunk)))
 		last++
 	}
 	(*r)[last] = append((*r)[last], *item)

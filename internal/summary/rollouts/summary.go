@@ -11,6 +11,7 @@ import (
 	"github.com/steplens/steplens/internal/summary"
 	"github.com/steplens/steplens/internal/summary/codec"
 	"github.com/steplens/steplens/internal/summary/openspan"
+	"github.com/steplens/steplens/internal/support/unknown"
 )
 
 // Whether a span is a rollout's may depend on spans of other processes, so a summary has a row for every span.
@@ -39,14 +40,14 @@ type entry struct {
 // section is some entries, with the texts that they refer to.
 type section struct {
 	entries []entry
-	traits  []spelledTraits
-	// keys are those of names, which has their texts.
+	traits  []textTraits
+	// names has the text of each of the keys.
 	keys  []Key
 	names []string
 }
 
-// spelledTraits have their stage and worker as text, and not yet as the run's numbers.
-type spelledTraits struct {
+// textTraits have their stage and worker as text, and not yet as the run's numbers.
+type textTraits struct {
 	traits
 	stageName, workerName string
 	// reported marks a row that was made from a report of an open span.
@@ -71,7 +72,7 @@ func (s *section) code(c *codec.Coder) {
 	codec.FloatField(c, e, func(e *entry) *float32 { return &e.reward })
 	codec.Field(c, e, func(e *entry) *class { return &e.class })
 	codec.Field(c, e, func(e *entry) *uint8 { return &e.mistyped })
-	codec.List(c, &s.traits, func(t *spelledTraits) {
+	codec.List(c, &s.traits, func(t *textTraits) {
 		c.Text(&t.stageName, &t.workerName, &t.status, &t.task, &t.batch, &t.finish, &t.tool, &t.code, &t.error, &t.filterDecision, &t.filterReason, &t.dropReason)
 		c.Flag(&t.root, &t.agent, &t.outcome, &t.failed, &t.raised, &t.excluded, &t.inferred, &t.open, &t.numbered, &t.soFar, &t.reported)
 		codec.Number(c, &t.state)
@@ -83,7 +84,8 @@ func (s *section) code(c *codec.Coder) {
 
 // stretch is the summary of one process's spans, or of its reports of open spans, in one interval.
 type stretch struct {
-	// own is a section of the spans that name a rollout or are one, and rest of the others, which are read only if there are rollouts.
+	// own and rest are encoded sections. Own has the spans that name a rollout or are one. Rest has the others, and is decoded
+	// only if the run has rollouts.
 	own, rest []byte
 	// steps are those of rest that mark a step.
 	steps []stepSpan
@@ -163,19 +165,23 @@ func (b *builder) addSpan(block *record.Block, i int) {
 	b.sift(block, i, name)
 	b.mistyped = 0
 	onlySession := b.read(&e.row, name, false)
-	switch e.mistyped = uint8(b.mistyped); {
-	case b.processID != "" || name.scope > 0 && e.id != NoKey || b.idPicker.Any(block, i) || block.ParentID[i] == 0 && b.sessionPicker.Any(block, i):
+	e.mistyped = uint8(b.mistyped)
+	switch {
+	case b.processID != "", name.scope > 0 && e.id != NoKey, b.idPicker.Any(block, i),
+		block.ParentID[i] == 0 && b.sessionPicker.Any(block, i):
 		if onlySession {
 			e.class = bySession
 		}
 		*summary.Extend(&b.ownEntries) = e
 	case name.unnamed || b.traits[e.traits].agent:
-		if e.class, e.id = unnamed, b.remember(fmt.Appendf(nil, "%016x", block.SpanID[i])); !name.unnamed {
+		e.id = b.remember(fmt.Appendf(nil, "%016x", block.SpanID[i]))
+		e.class = unnamed
+		if !name.unnamed {
 			e.class = agent
 		}
 		*summary.Extend(&b.ownEntries) = e
 	default:
-		if name.step && e.step != Unknown {
+		if name.step && e.step != unknown.Int {
 			b.steps = append(b.steps, stepSpan{e.start, e.end, e.step})
 		}
 		*summary.Extend(&b.restEntries) = e
@@ -194,14 +200,17 @@ func (b *builder) addOpen(block *record.Block, i int) {
 	ref := RefOf(block.TraceID[i], block.SpanID[i])
 	at, known := b.open[ref]
 	if !known {
-		at, b.ownEntries = len(b.ownEntries), append(b.ownEntries, entry{})
+		at = len(b.ownEntries)
+		b.ownEntries = append(b.ownEntries, entry{})
 		b.open[ref] = at
 	}
 	if r := &b.ownEntries[at].row; report.Seen > r.end {
 		name := new(readName(report.Name, b.names))
 		b.sift(block, i, name)
 		b.read(r, name, true)
-		r.start, r.end, r.parent = report.Start, report.Seen, foldSpan(report.ParentID)
+		r.start = report.Start
+		r.end = report.Seen
+		r.parent = foldSpan(report.ParentID)
 	}
 }
 
@@ -218,17 +227,20 @@ func (b *builder) encode(entries []entry) []byte {
 	if len(entries) == 0 {
 		return nil
 	}
-	s, places, names := section{entries: entries}, map[int32]int32{}, map[Key]string{}
+	s := section{entries: entries}
+	places := map[int32]int32{}
+	names := map[Key]string{}
 	for i := range entries {
 		e := &entries[i]
 		place, known := places[e.traits]
 		if !known {
-			place, s.traits = int32(len(s.traits)), append(s.traits, b.traits[e.traits])
+			place = int32(len(s.traits))
+			s.traits = append(s.traits, b.traits[e.traits])
 			places[e.traits] = place
 		}
 		e.traits = place
 		for _, key := range [...]Key{e.id, e.group} {
-			if key >= hashed && key != NoKey {
+			if key.isHash() {
 				names[key] = b.keyNames[key]
 			}
 		}

@@ -5,10 +5,11 @@ import (
 	"strconv"
 
 	"github.com/steplens/steplens/internal/support/stats"
+	"github.com/steplens/steplens/internal/support/unknown"
 )
 
-// Unknown stands for a step or a count of tokens that no span gave.
-const Unknown = math.MinInt32
+// Unknown stands for a step or a count of tokens that no span gave. A producer's negative one is unknown too.
+const Unknown = unknown.Int
 
 // Table is a run's rollouts, with a row for each attempt at one.
 type Table struct {
@@ -29,9 +30,9 @@ type Table struct {
 	End, Longest int64
 	// Heard is when a process that runs rollouts last sent metrics or reported an open span, or zero if none does either.
 	Heard int64
-	// Now is for a reader to set, if the run may still be arriving.
+	// Now is the present, in Unix nanoseconds. The caller of Reduce sets it if the run may still be arriving.
 	Now int64
-	// Trained is for a reader to set, if a trainer runs beside rollouts that are ByAgents.
+	// Trained says that a trainer runs beside rollouts that are ByAgents. The caller of Reduce sets it.
 	Trained bool
 	// Rooted reports whether any span covers a whole attempt.
 	Rooted bool
@@ -60,6 +61,9 @@ const (
 
 // Number returns the id if it is a number.
 func (k Key) Number() (int64, bool) { return int64(k), k < hashed }
+
+// isHash reports whether the key stands for a text, which must then be kept beside it.
+func (k Key) isHash() bool { return k >= hashed && k != NoKey }
 
 // Text returns an id as its producer wrote it.
 func (t *Table) Text(k Key) string {
@@ -90,17 +94,18 @@ type Attempt struct {
 	// Uses are the calls of tools and judges, in order.
 	Uses []Use
 
+	// Step is the step that waited for it, and ModelStep that of the oldest weights which generated it. Either may be unknown.Int.
 	Step, ModelStep int32
-	// InputTokens and OutputTokens are this attempt's own.
+	// InputTokens and OutputTokens leave out those of earlier attempts. Either may be unknown.Int.
 	InputTokens, OutputTokens int32
-	// Reward is NaN if there is none.
+	// Reward is unknown if no span gave one.
 	Reward float32
 	// Turns counts the calls to the model.
 	Turns int32
 	// Seconds in the outermost spans of each role. GapSeconds is tool time that
 	// is inferred: by the producer, or from the gaps between turns.
 	ModelSeconds, ToolSeconds, GapSeconds, SandboxSeconds float32
-	// Path splits the seconds that its end waited for. The rest of its length is in no span with a role.
+	// Path splits the seconds on its critical path. The rest of its length is in no span with a role.
 	Path Path
 
 	// Resumes marks an attempt that follows another, and Resumed one that is followed.
@@ -163,7 +168,7 @@ type Call struct {
 	Worker int32
 	// Offset is the seconds from the attempt's start to the call's, which is by the worker's clock.
 	Offset, Seconds float32
-	// Input is zero if it is not known, and Output is Unknown.
+	// Input and Output count tokens. If no span gives them, Input is zero and Output is unknown.Int.
 	Input, Output int32
 }
 

@@ -10,13 +10,14 @@ import (
 type sequence struct {
 	*rollout
 	turn int
-	// due orders sequences: the second at which a waiting one is ready, or the count of decoded tokens at which a running one ends.
+	// due is the key by which a queue sorts. For a waiting sequence it is the second at which it is ready. For a running one
+	// it is the worker's count of decoded tokens at which it ends.
 	due float64
-	// offset is a running one's length, less that count.
+	// offset plus the worker's count of decoded tokens is a running sequence's length.
 	offset float64
 }
 
-// queue holds sequences with the first due last.
+// queue holds sequences in descending order of due, so that the next is the last.
 type queue []sequence
 
 func (q *queue) push(s sequence) {
@@ -25,7 +26,8 @@ func (q *queue) push(s sequence) {
 }
 
 func (q *queue) pop() (s sequence) {
-	s, *q = (*q)[len(*q)-1], (*q)[:len(*q)-1]
+	s = (*q)[len(*q)-1]
+	*q = (*q)[:len(*q)-1]
 	return s
 }
 
@@ -53,7 +55,9 @@ func (s *simulation) serve(rollouts []*rollout, slowdown float64) {
 	now, decoded, offsets := 0.0, 0.0, 0.0
 	for len(waiting)+len(running) > 0 {
 		n := float64(len(running))
-		ready, ends, perToken := max(waiting.next(), now), math.Inf(1), 1.0
+		ready := max(waiting.next(), now)
+		ends := math.Inf(1)
+		perToken := 1.0
 		if s.MaxBatch > 0 && len(running) >= s.MaxBatch {
 			ready = math.Inf(1)
 		}
@@ -68,14 +72,19 @@ func (s *simulation) serve(rollouts []*rollout, slowdown float64) {
 			}
 			q := waiting.pop()
 			t := q.turns[q.turn]
-			q.due, q.offset = decoded+s.logNormal(float64(t.answer), callNoise), float64(t.prompt)-decoded
-			now, offsets = ready, offsets+q.offset
+			q.due = decoded + s.logNormal(float64(t.answer), callNoise)
+			q.offset = float64(t.prompt) - decoded
+			now = ready
+			offsets += q.offset
 			running.push(q)
 			continue
 		}
 		q := running.pop()
-		now, decoded, offsets = ends, q.due, offsets-q.offset
-		if q.turns[q.turn].end = now; q.turn+1 < len(q.turns) {
+		now = ends
+		decoded = q.due
+		offsets -= q.offset
+		q.turns[q.turn].end = now
+		if q.turn+1 < len(q.turns) {
 			arrive(q.rollout, q.turn+1, now+q.turns[q.turn].pause)
 		}
 	}

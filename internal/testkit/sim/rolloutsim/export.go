@@ -11,6 +11,14 @@ import (
 
 const workersPerHost = 4
 
+// The names of XTuner's spans for a rollout of one turn.
+const (
+	rootName       = "single_turn_agent_loop.run"
+	controllerName = "rollout.controller.generate"
+	generationName = "rollout.worker.generate"
+	judgerName     = "judger.run"
+)
+
 func hostOf(worker int) string { return fmt.Sprintf("node-%d", worker/workersPerHost) }
 
 // WorkerName is the name by which a report knows a worker.
@@ -45,7 +53,8 @@ func newExporter(ctx context.Context, sink record.Sink, s *simulation) *exporter
 const batchSpans = 4096
 
 func (e *exporter) end(b *spanwire.Batch) {
-	if b.End(); b.Len() >= batchSpans {
+	b.End()
+	if b.Len() >= batchSpans {
 		e.flush(b)
 	}
 }
@@ -91,8 +100,14 @@ func (e *exporter) rollout(r *rollout) {
 }
 
 func (e *exporter) singleTurn(r *rollout) {
-	const root, controller, worker, judger = "single_turn_agent_loop.run", "rollout.controller.generate", "rollout.worker.generate", "judger.run"
-	t, skew, trace := r.turns[0], e.skews[r.worker/workersPerHost], e.spanID(r, 0)
+	const (
+		controllerPath = rootName + " -> " + controllerName
+		workerPath     = controllerPath + " -> " + generationName
+		judgerPath     = workerPath + " -> " + judgerName
+	)
+	t := r.turns[0]
+	skew := e.skews[r.worker/workersPerHost]
+	trace := e.spanID(r, 0)
 	finish := "stop"
 	if t.answer >= r.limit {
 		finish = "length"
@@ -103,17 +118,18 @@ func (e *exporter) singleTurn(r *rollout) {
 		b.Text("xtuner.span_name_path", path)
 		judged := span == rootSpan || span == judgerSpan
 		e.describe(b, r, span, judged)
-		if b.Integer("prompt.tokens", t.prompt); !judged || !r.raises {
+		b.Integer("prompt.tokens", t.prompt)
+		if !judged || !r.raises {
 			b.Text("finish_reason", finish)
 			b.Integer("completion.tokens", t.answer)
 		}
 		e.end(b)
 	}
-	write(e.workers[r.worker], firstTurnSpan, e.spanID(r, controllerSpan), worker, root+" -> "+controller+" -> "+worker, t.arrival+skew, t.end+skew)
-	write(e.controller, controllerSpan, e.spanID(r, rootSpan), controller, root+" -> "+controller, t.arrival-hop, t.end+hop)
+	write(e.workers[r.worker], firstTurnSpan, e.spanID(r, controllerSpan), generationName, workerPath, t.arrival+skew, t.end+skew)
+	write(e.controller, controllerSpan, e.spanID(r, rootSpan), controllerName, controllerPath, t.arrival-hop, t.end+hop)
 	if !r.sticks {
-		write(e.driver, judgerSpan, e.spanID(r, rootSpan), judger, root+" -> "+controller+" -> "+worker+" -> "+judger, t.end+2*hop, r.end)
-		write(e.driver, rootSpan, 0, root, root, r.start, r.end)
+		write(e.driver, judgerSpan, e.spanID(r, rootSpan), judgerName, judgerPath, t.end+2*hop, r.end)
+		write(e.driver, rootSpan, 0, rootName, rootName, r.start, r.end)
 	}
 }
 
@@ -140,9 +156,13 @@ func (e *exporter) describe(b *spanwire.Batch, r *rollout, span int, judged bool
 
 // agent writes the spans of XTuner's recipe for black-box agents, in which the session server stands for the worker.
 func (e *exporter) agent(r *rollout) {
-	b, skew, session := e.workers[r.worker], e.skews[r.worker/workersPerHost], strconv.FormatUint(e.spanID(r, 0), 10)
+	b := e.workers[r.worker]
+	skew := e.skews[r.worker/workersPerHost]
+	session := strconv.FormatUint(e.spanID(r, 0), 10)
 	for i, t := range r.turns {
-		trace, request, parent := e.spanID(r, 0), e.spanID(r, firstTurnSpan+2*i), e.spanID(r, rootSpan)
+		trace := e.spanID(r, 0)
+		request := e.spanID(r, firstTurnSpan+2*i)
+		parent := e.spanID(r, rootSpan)
 		if e.NoContext {
 			trace, parent = request, 0
 		}

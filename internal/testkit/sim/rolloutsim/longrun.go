@@ -5,13 +5,13 @@ import (
 	"math"
 )
 
-// LongRun describes what befalls a job that runs for weeks.
+// LongRun describes what happens to a job that runs for weeks.
 type LongRun struct {
 	// TrainSeconds (20) lie between one step's rollouts and the next's.
 	TrainSeconds float64
 	// DailySwing is how far the answers' lengths and the judger's time rise by day and fall by night, as a share.
 	DailySwing float64
-	// RestartEvery so many steps, each worker is replaced by one with a new name. Only Table shows that.
+	// RestartEvery is the number of steps after which each worker is replaced by one with a new name. Only Table shows that.
 	RestartEvery int
 	// From step UpgradeAt on, every worker takes Upgrade times as long.
 	UpgradeAt int
@@ -47,7 +47,7 @@ func (s *simulation) strikes(f Fault, step int) bool {
 	return f.From <= step && step <= f.To && (f.Chance == 0 || s.random.Float64() < f.Chance)
 }
 
-// amount sums those of the faults of a kind that strike in a step.
+// amount sums the amounts of the faults of one kind that strike in a step.
 func (s *simulation) amount(kind FaultKind, step int) (sum float64) {
 	for _, f := range s.Faults {
 		if f.Kind == kind && s.strikes(f, step) {
@@ -73,6 +73,7 @@ func (s *simulation) upgrade(step int) float64 {
 	return s.Upgrade
 }
 
+// daylight returns the factor by which the time of day scales the answers' lengths and the judger's time.
 func (s *simulation) daylight() float64 {
 	const day = 24 * 3600
 	return 1 + s.DailySwing*math.Sin(2*math.Pi*s.now/day)

@@ -15,14 +15,14 @@ import (
 	"github.com/steplens/steplens/internal/record"
 )
 
-// Config describes a run. A zero field means the default, or no such fault.
+// Config describes a run. A zero field means no such fault, or the default, which its comment gives in brackets.
 type Config struct {
 	Seed uint64
-	// Run is the run's id: "simulated".
+	// Run ("simulated") is the run's id.
 	Run string
 	// Steps (6) of Rollouts (128) each, in groups of GroupSize (8).
 	Steps, Rollouts, GroupSize int
-	// Workers are eight ordinary ones.
+	// Workers (eight ordinary ones) generate the answers.
 	Workers []Worker
 	Routing Routing
 	// Sigma (0.5) is the deviation of the logarithm of an answer's length. The token limit is what 5% of answers reach.
@@ -36,7 +36,7 @@ type Config struct {
 
 	// Evaluation is how many rollouts evaluate after each step, with its number and with ids that count from zero.
 	Evaluation int
-	// Skew is the most seconds by which the clock of a workers' host is off.
+	// Skew is the maximum number of seconds by which the clock of a workers' host is off.
 	Skew float64
 	// Unnamed leaves hosts and pids out, as XTuner does by default. NoContext keeps agents from passing trace context.
 	Unnamed, NoContext bool
@@ -88,7 +88,7 @@ const (
 	hop           = 0.003
 	callNoise     = 0.03 // the deviation of the logarithm of a call's speed
 	driftNoise    = 0.02 // and of a worker's in a step
-	longestFactor = 8
+	runawayFactor = 8    // times the token limit
 )
 
 // rollout is one rollout, with its times in seconds from the run's start.
@@ -130,7 +130,9 @@ func Run(ctx context.Context, c Config, sink record.Sink) error {
 func newSimulation(c Config) *simulation {
 	c.TrainSeconds = cmp.Or(c.TrainSeconds, trainSeconds)
 	c.Run, c.Sigma = cmp.Or(c.Run, "simulated"), cmp.Or(c.Sigma, 0.5)
-	c.Steps, c.Rollouts, c.GroupSize = cmp.Or(c.Steps, 6), cmp.Or(c.Rollouts, 128), cmp.Or(c.GroupSize, 8)
+	c.Steps = cmp.Or(c.Steps, 6)
+	c.Rollouts = cmp.Or(c.Rollouts, 128)
+	c.GroupSize = cmp.Or(c.GroupSize, 8)
 	if len(c.Workers) == 0 {
 		c.Workers = make([]Worker, 8)
 	}
@@ -159,14 +161,17 @@ func (s *simulation) logNormal(median, sigma float64) float64 {
 
 // draw makes up a batch of rollouts. Half the variance of their lengths is between groups.
 func (s *simulation) draw(step, firstID, count int, faulty bool) []rollout {
-	batch, sigma := make([]rollout, count), s.Sigma/math.Sqrt2
+	batch := make([]rollout, count)
+	sigma := s.Sigma / math.Sqrt2
 	daylight := s.daylight()
 	limit := int(medianAnswer * daylight * math.Exp(1.645*s.Sigma))
 	var prompt, answer, skill float64
 	s.turns = s.turns[:0]
 	for i := range batch {
 		if i%s.GroupSize == 0 {
-			prompt, answer, skill = s.logNormal(medianPrompt, 0.5), s.logNormal(medianAnswer*daylight, sigma), s.random.Float64()
+			prompt = s.logNormal(medianPrompt, 0.5)
+			answer = s.logNormal(medianAnswer*daylight, sigma)
+			skill = s.random.Float64()
 		}
 		s.serial++
 		r := &batch[i]
@@ -178,10 +183,12 @@ func (s *simulation) draw(step, firstID, count int, faulty bool) []rollout {
 		if s.Turns > 1 {
 			turns = s.Turns - 1 + s.random.IntN(3)
 		}
-		from, context := len(s.turns), int(prompt*cmp.Or(w.Prompts, 1))
+		from := len(s.turns)
+		context := int(prompt * cmp.Or(w.Prompts, 1))
 		for range turns {
 			tokens := min(int(s.logNormal(answer, sigma)*cmp.Or(w.Answers, 1)), limit)/turns + 1
-			s.turns, context = append(s.turns, turn{prompt: context, answer: tokens, pause: s.logNormal(toolSeconds, 0.4)}), context+tokens
+			s.turns = append(s.turns, turn{prompt: context, answer: tokens, pause: s.logNormal(toolSeconds, 0.4)})
+			context += tokens
 		}
 		r.turns = s.turns[from:]
 	}
@@ -202,7 +209,8 @@ func (s *simulation) route(i int) int {
 		}
 		at := s.random.Float64() * total
 		for worker, w := range s.Workers {
-			if at -= cmp.Or(w.Share, 1); at < 0 {
+			at -= cmp.Or(w.Share, 1)
+			if at < 0 {
 				return worker
 			}
 		}
@@ -213,9 +221,12 @@ func (s *simulation) route(i int) int {
 // plantFaults gives the faults to a step's first rollouts: the runaways, then those that raise, then those that stick.
 func (s *simulation) plantFaults(batch []rollout) {
 	step := batch[0].step
-	runaways, raising, stuck := int(s.amount(Runaways, step)), int(s.amount(Raising, step)), int(s.amount(Stuck, step))
+	runaways := int(s.amount(Runaways, step))
+	raising := int(s.amount(Raising, step))
+	stuck := int(s.amount(Stuck, step))
 	if step >= s.FaultFrom {
-		runaways, raising = runaways+s.Runaways, raising+s.Raising
+		runaways += s.Runaways
+		raising += s.Raising
 	}
 	if step == s.FaultFrom {
 		stuck += s.Stuck
@@ -223,7 +234,7 @@ func (s *simulation) plantFaults(batch []rollout) {
 	for i := range batch {
 		switch r := &batch[i]; {
 		case i < runaways:
-			r.limit *= longestFactor
+			r.limit *= runawayFactor
 			r.turns[0].answer = r.limit
 		case i < runaways+raising:
 			r.raises = true
@@ -235,15 +246,18 @@ func (s *simulation) plantFaults(batch []rollout) {
 
 // play runs a batch to its end, and exports it.
 func (s *simulation) play(ended func(*rollout), batch []rollout) {
-	step, assigned := batch[0].step, make([][]*rollout, len(s.Workers))
+	step := batch[0].step
+	assigned := make([][]*rollout, len(s.Workers))
 	for i := range batch {
 		assigned[batch[i].worker] = append(assigned[batch[i].worker], &batch[i])
 	}
 	slowdown, judging := 1.0, 0.0
 	if step >= s.FaultFrom {
-		slowdown, judging = cmp.Or(s.Slowdown, 1), s.JudgeSeconds
+		slowdown = cmp.Or(s.Slowdown, 1)
+		judging = s.JudgeSeconds
 	}
-	slowdown, judging = slowdown*cmp.Or(s.amount(SlowEngines, step), 1)*s.upgrade(step), judging+s.amount(SlowJudge, step)
+	slowdown = slowdown * cmp.Or(s.amount(SlowEngines, step), 1) * s.upgrade(step)
+	judging += s.amount(SlowJudge, step)
 	daylight := s.daylight()
 	for i, w := range s.Workers {
 		speed := s.logNormal(slowdown, driftNoise) * s.slowdownOf(i, step)

@@ -42,7 +42,9 @@ func fieldSize(size int) int { return 1 + protowire.SizeBytes(size) }
 
 // appendKey begins a KeyValue whose AnyValue has that size.
 func appendKey(to []byte, field protowire.Number, key string, size int) []byte {
-	return appendHeader(record.AppendField(appendHeader(to, field, fieldSize(len(key))+fieldSize(size)), 1, key), 2, size)
+	to = appendHeader(to, field, fieldSize(len(key))+fieldSize(size))
+	to = record.AppendField(to, 1, key)
+	return appendHeader(to, 2, size)
 }
 
 func appendText(to []byte, field protowire.Number, key, value string) []byte {
@@ -51,7 +53,10 @@ func appendText(to []byte, field protowire.Number, key, value string) []byte {
 
 // Begin starts a span, which End finishes. A parent of zero means none.
 func (b *Batch) Begin(trace, span, parent uint64, name string, kind record.SpanKind, start, end float64) {
-	s := binary.BigEndian.AppendUint64(binary.LittleEndian.AppendUint64(appendHeader(b.span[:0], 1, 16), trace*0x9e3779b97f4a7c15), trace)
+	// The first half of the trace's id is a hash of the second, so that ids which count up look random.
+	s := appendHeader(b.span[:0], 1, 16)
+	s = binary.LittleEndian.AppendUint64(s, trace*0x9e3779b97f4a7c15)
+	s = binary.BigEndian.AppendUint64(s, trace)
 	s = binary.BigEndian.AppendUint64(appendHeader(s, 2, 8), span)
 	if parent != 0 {
 		s = binary.BigEndian.AppendUint64(appendHeader(s, 4, 8), parent)
@@ -93,9 +98,12 @@ func (b *Batch) Fail(message string) {
 }
 
 // End adds the span to the batch.
-func (b *Batch) End() { b.spans, b.count = record.AppendField(b.spans, 2, b.span), b.count+1 }
+func (b *Batch) End() {
+	b.spans = record.AppendField(b.spans, 2, b.span)
+	b.count++
+}
 
-// Take empties the batch. The request is valid until the next take.
+// Take returns the batch as a request, which is valid until the next call, and empties it.
 func (b *Batch) Take() record.Request {
 	b.request = appendHeader(b.request[:0], 1, fieldSize(len(b.resource))+fieldSize(len(b.spans)))
 	b.request = record.AppendField(record.AppendField(b.request, 1, b.resource), 2, b.spans)
