@@ -114,7 +114,8 @@ func parseHeaders(s setting) (map[string]string, error) {
 func (d *destination) checkHeaders() error {
 	for key, value := range d.headers {
 		if !httpguts.ValidHeaderFieldName(key) || !httpguts.ValidHeaderFieldValue(value) {
-			return fmt.Errorf("%s has a header that cannot be sent: want a name with no space or colon, and a value on one line, as in authorization=Bearer%%20TOKEN", d.headersSource)
+			return fmt.Errorf("%s has a header that cannot be sent: "+
+				"want a name with no space or colon, and a value on one line, as in authorization=Bearer%%20TOKEN", d.headersSource)
 		}
 	}
 	return nil

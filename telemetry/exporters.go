@@ -50,7 +50,8 @@ func (e *exporters) spans(ctx context.Context, d destination) (sdktrace.SpanExpo
 func (e *exporters) metrics(ctx context.Context, d destination) (sdkmetric.Exporter, error) {
 	if d.isGRPC() {
 		return otlpmetricgrpc.New(ctx, otlpmetricgrpc.WithEndpointURL(d.url), otlpmetricgrpc.WithTLSCredentials(d.credentials()),
-			otlpmetricgrpc.WithHeaders(d.headers), otlpmetricgrpc.WithCompressor(d.compression.value), otlpmetricgrpc.WithRetry(otlpmetricgrpc.RetryConfig(retry)),
+			otlpmetricgrpc.WithHeaders(d.headers), otlpmetricgrpc.WithCompressor(d.compression.value),
+			otlpmetricgrpc.WithRetry(otlpmetricgrpc.RetryConfig(retry)),
 			otlpmetricgrpc.WithTimeout(d.totalTimeout()), otlpmetricgrpc.WithDialOption(e.newConnection(d).dialOptions()...))
 	}
 	return otlpmetrichttp.New(ctx, otlpmetrichttp.WithEndpointURL(d.httpURL()), otlpmetrichttp.WithHTTPClient(e.client(d)),
@@ -61,7 +62,8 @@ func (e *exporters) metrics(ctx context.Context, d destination) (sdkmetric.Expor
 func (e *exporters) logs(ctx context.Context, d destination) (sdklog.Exporter, error) {
 	if d.isGRPC() {
 		return otlploggrpc.New(ctx, otlploggrpc.WithEndpointURL(d.url), otlploggrpc.WithTLSCredentials(d.credentials()),
-			otlploggrpc.WithHeaders(d.headers), otlploggrpc.WithCompressor(d.compression.value), otlploggrpc.WithRetry(otlploggrpc.RetryConfig(retry)),
+			otlploggrpc.WithHeaders(d.headers), otlploggrpc.WithCompressor(d.compression.value),
+			otlploggrpc.WithRetry(otlploggrpc.RetryConfig(retry)),
 			otlploggrpc.WithTimeout(d.totalTimeout()), otlploggrpc.WithDialOption(e.newConnection(d).dialOptions()...))
 	}
 	return otlploghttp.New(ctx, otlploghttp.WithEndpointURL(d.httpURL()), otlploghttp.WithHTTPClient(e.client(d)),

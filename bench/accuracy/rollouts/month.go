@@ -45,7 +45,8 @@ var monthScenarios = []monthScenario{
 	{name: "month, 1.3 times slower", kind: finding.SlowWorker, fault: sim.Fault{Kind: sim.SlowWorker, Amount: 1.3}, lengths: minutesToDays},
 	{name: "month, slow engines", kind: finding.SlowStage, fault: sim.Fault{Kind: sim.SlowEngines, Amount: 2}, lengths: minutesToDays},
 	{name: "month, slow judger", kind: finding.SlowStage, fault: sim.Fault{Kind: sim.SlowJudge, Amount: 30}, lengths: minutesToDays},
-	{name: "month, runaways", kind: finding.LongTail, fault: sim.Fault{Kind: sim.Runaways, Amount: 1}, lengths: minutesToDays, background: chanceTails},
+	{name: "month, runaways", kind: finding.LongTail, fault: sim.Fault{Kind: sim.Runaways, Amount: 1}, lengths: minutesToDays,
+		background: chanceTails},
 	{name: "month, failures", kind: finding.Failures, fault: sim.Fault{Kind: sim.Raising, Amount: 2}, lengths: minutesToDays},
 	{name: "month, stuck", kind: finding.Stuck, fault: sim.Fault{Kind: sim.Stuck, Amount: 1}, lengths: minutesToDays},
 }
@@ -59,7 +60,8 @@ func (s monthScenario) draw(seed uint64, days int) (c sim.Config, planted []sim.
 		Seed: seed, Steps: steps, Workers: make([]sim.Worker, workers), Rollouts: max(8*workers, 32),
 		Sigma: suite.Pick(r, 0.3, 0.5, 0.7), BatchCost: suite.Pick(r, 0.3, 1, 2), Routing: suite.Pick(r, sim.InTurn, sim.ByGroup, sim.Random),
 		LongRun: sim.LongRun{
-			TrainSeconds: trainSeconds, DailySwing: 0.3, RestartEvery: suite.Pick(r, 0, stepsInDay), Upgrade: 0.6, UpgradeAt: steps/5 + r.IntN(steps/5),
+			TrainSeconds: trainSeconds, DailySwing: 0.3, RestartEvery: suite.Pick(r, 0, stepsInDay), Upgrade: 0.6,
+			UpgradeAt: steps/5 + r.IntN(steps/5),
 		},
 	}
 	for place := 0; s.kind != "" && place < 3; place++ {

@@ -65,7 +65,8 @@ func (s scenario) draw(seed uint64) (rolloutsim.Config, string) {
 	workers := suite.Pick(r, 2, 4, 8, 16)
 	c := rolloutsim.Config{
 		Seed: seed, Steps: suite.Pick(r, 6, 8, 12), Workers: make([]rolloutsim.Worker, workers), Rollouts: workers * suite.Pick(r, 8, 16, 32),
-		Sigma: suite.Pick(r, 0.3, 0.5, 0.7, 1), BatchCost: suite.Pick(r, 0.3, 1, 2), Routing: suite.Pick(r, rolloutsim.InTurn, rolloutsim.ByGroup, rolloutsim.Random),
+		Sigma: suite.Pick(r, 0.3, 0.5, 0.7, 1), BatchCost: suite.Pick(r, 0.3, 1, 2),
+		Routing: suite.Pick(r, rolloutsim.InTurn, rolloutsim.ByGroup, rolloutsim.Random),
 	}
 	if s.change != nil {
 		s.change(&c)

@@ -63,7 +63,8 @@ func (j *join) budgetOfRollouts() *budget.Budget {
 		}
 	}
 	if between >= calls.MinShare*b.Seconds {
-		j.hint("No rollout ran for %s of the time, in which the trainer sent no steps. Start it with `steplens run`, under the same run id, to see training and weight sync.",
+		j.hint("No rollout ran for %s of the time, in which the trainer sent no steps. "+
+			"Start it with `steplens run`, under the same run id, to see training and weight sync.",
 			words.Percent(between/b.Seconds))
 	}
 	return b

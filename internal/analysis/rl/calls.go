@@ -141,7 +141,8 @@ func (j *join) findStalls(f function) {
 			}
 		}
 		found := j.slowCall(f.Function, finding.CauseStalls, in, cost(in), stalls)
-		found.Summary = fmt.Sprintf("%s of %s stalled, which cost %s.", words.Count(len(excesses), "call"), title(f.Function), j.price(found.CostSeconds))
+		found.Summary = fmt.Sprintf("%s of %s stalled, which cost %s.", words.Count(len(excesses), "call"), title(f.Function),
+			j.price(found.CostSeconds))
 		found.Evidence = []string{calls.DescribeStalls(usual, excesses, len(all))}
 		found.Advice = "Give it a time limit, and see what the slow calls were given. The whole step waits for it."
 		j.nameLine(&found, in)
@@ -269,7 +270,8 @@ func (j *join) findLoops(role dialect.Role, minCalls int) {
 			}
 		}
 		f.Summary = fmt.Sprintf("Calls of %s ran one at a time, which cost %s.", title(main), j.price(f.CostSeconds))
-		f.Evidence = []string{fmt.Sprintf("The longest round had %s in a row, and took %s.", words.Count(len(longest), "call"), words.Seconds(longest.seconds()))}
+		f.Evidence = []string{fmt.Sprintf("The longest round had %s in a row, and took %s.",
+			words.Count(len(longest), "call"), words.Seconds(longest.seconds()))}
 		f.Advice = "Make the calls side by side, in a pool of threads or processes."
 		if role == dialect.RoleTool && main.Named {
 			f.Advice = "Declare the tool with `async def`, and await what it waits for: TRL runs those side by side."

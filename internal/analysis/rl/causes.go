@@ -123,7 +123,8 @@ func (j *join) chargeOnce() {
 	})
 }
 
-const adviceOnTail = "A rank's batch is generated as one, and all ranks wait for the longest answer. Lower the token limit, or generate asynchronously."
+const adviceOnTail = "A rank's batch is generated as one, and all ranks wait for the longest answer. " +
+	"Lower the token limit, or generate asynchronously."
 
 // explainUnevenWork handles uneven work in a trainer that generates for itself, where it comes from the lengths of the
 // answers. It adds the cost to a long tail if there is one, and reports whether it did.
@@ -135,7 +136,8 @@ func (j *join) explainUnevenWork(f *finding.Finding) (charged bool) {
 	}
 	tail.CostSeconds += f.CostSeconds
 	tail.Summary = fmt.Sprintf("%s, which cost %s.", tail.Claim(), j.price(tail.CostSeconds))
-	tail.Evidence = append(tail.Evidence, fmt.Sprintf("Of that cost, %s is the other ranks' wait while one trained on its longer answers.", words.Seconds(f.CostSeconds)))
+	tail.Evidence = append(tail.Evidence, fmt.Sprintf("Of that cost, %s is the other ranks' wait while one trained on its longer answers.",
+		words.Seconds(f.CostSeconds)))
 	return true
 }
 

@@ -54,7 +54,8 @@ const stepCount, batchSize, slots = 12, 36, 4
 func (l *loop) span(process string, trace, parent uint64, name string, from, to float64, a attrs) uint64 {
 	at := func(seconds float64) time.Duration { return time.Duration(seconds * 1e9) }
 	l.ids++
-	l.spans[process] = append(l.spans[process], recordtest.Span{Trace: cmp.Or(trace, l.ids), ID: l.ids, Parent: parent, Name: name, Start: at(from), End: at(to), Attributes: a})
+	l.spans[process] = append(l.spans[process], recordtest.Span{Trace: cmp.Or(trace, l.ids), ID: l.ids, Parent: parent, Name: name,
+		Start: at(from), End: at(to), Attributes: a})
 	return l.ids
 }
 
@@ -80,7 +81,8 @@ func (l *loop) rollOut(step int, from float64) (end float64) {
 			judged = *slot + l.judge(step, n)
 		}
 		trace := l.ids + 1
-		root := l.span("agents", trace, 0, "rollout", from, judged, attrs{"steplens.rollout.id": fmt.Sprint(step, "-", n), "steplens.rollout.step": step, "steplens.rollout.status": "completed"})
+		root := l.span("agents", trace, 0, "rollout", from, judged,
+			attrs{"steplens.rollout.id": fmt.Sprint(step, "-", n), "steplens.rollout.step": step, "steplens.rollout.status": "completed"})
 		call := l.span("agents", trace, root, "generate", from, *slot, attrs{"steplens.rollout.stage": "generation", "gen_ai.usage.output_tokens": tokens})
 		l.span("agents", trace, root, "judge", *slot, judged, attrs{"steplens.rollout.stage": "judge", "code.function.name": "run_tests"})
 		l.span(fmt.Sprint("server-", server), trace, call, "llm_request", from, *slot, attrs{
@@ -90,7 +92,8 @@ func (l *loop) rollOut(step int, from float64) (end float64) {
 		end = max(end, judged)
 	}
 	if l.spare {
-		l.span("agents", 0, 0, "rollout", from, end+1, attrs{"steplens.rollout.id": fmt.Sprint(step, "-spare"), "steplens.rollout.step": step, "steplens.rollout.status": "aborted"})
+		l.span("agents", 0, 0, "rollout", from, end+1, attrs{"steplens.rollout.id": fmt.Sprint(step, "-spare"),
+			"steplens.rollout.step": step, "steplens.rollout.status": "aborted"})
 	}
 	return end
 }
@@ -136,7 +139,8 @@ func (l *loop) requests() (requests []record.Request) {
 				continue
 			}
 			if l.ownGPUs {
-				requests = append(requests, recordtest.Logs(resource, recordtest.Event{Name: "steplens.process.setup", Attributes: attrs{"steplens.generators": "separate"}}))
+				requests = append(requests, recordtest.Logs(resource,
+					recordtest.Event{Name: "steplens.process.setup", Attributes: attrs{"steplens.generators": "separate"}}))
 			}
 		}
 		requests = append(requests, recordtest.Spans(resource, spans...))

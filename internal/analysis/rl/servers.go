@@ -182,7 +182,8 @@ func (j *join) followToServers() {
 				return true
 			case f.Kind == finding.LongTail && s.queuedOn(f, cause.Replica):
 				cause.CostSeconds += f.CostSeconds
-				cause.Evidence = append(cause.Evidence, fmt.Sprintf("Of the cost, %s is the tail of %s behind its queue.", words.Seconds(f.CostSeconds), words.Count(len(f.Rollouts), "rollout")))
+				cause.Evidence = append(cause.Evidence, fmt.Sprintf("Of the cost, %s is the tail of %s behind its queue.",
+					words.Seconds(f.CostSeconds), words.Count(len(f.Rollouts), "rollout")))
 				return true
 			}
 		}
@@ -203,10 +204,12 @@ func (j *join) describeChain(f *finding.Finding) {
 	case own.count == 0 || others.count == 0:
 		return
 	case own.queued >= queuedShare*own.seconds:
-		waits = fmt.Sprintf("Its requests spent %s of their time in its queue, and the others' %s.", words.Percent(own.queued/own.seconds), words.Percent(others.queued/others.seconds))
+		waits = fmt.Sprintf("Its requests spent %s of their time in its queue, and the others' %s.",
+			words.Percent(own.queued/own.seconds), words.Percent(others.queued/others.seconds))
 		longer = own.queued/float64(own.count) - others.queued/float64(others.count)
 	case len(own.waits) > 0 && len(others.waits) > 0:
-		waits = fmt.Sprintf("Its requests waited a median of %s for their first token, and the others' %s.", words.Seconds(stats.Median(own.waits)), words.Seconds(stats.Median(others.waits)))
+		waits = fmt.Sprintf("Its requests waited a median of %s for their first token, and the others' %s.",
+			words.Seconds(stats.Median(own.waits)), words.Seconds(stats.Median(others.waits)))
 		longer = own.waited/float64(len(own.waits)) - others.waited/float64(len(others.waits))
 	default:
 		return
@@ -223,7 +226,8 @@ func (j *join) describeChain(f *finding.Finding) {
 	f.Stage = ""
 	f.Ratio = 0
 	f.Summary = fmt.Sprintf("Rollouts waited for their turn on replica %s, which cost %s.", f.Replica, words.Seconds(f.CostSeconds))
-	f.Evidence = []string{waits, fmt.Sprintf("It had %s of the rollouts' requests, and is not shown to be slower once it has begun one.", words.Percent(float64(own.count)/float64(own.count+others.count)))}
+	f.Evidence = []string{waits, fmt.Sprintf("It had %s of the rollouts' requests, and is not shown to be slower once it has begun one.",
+		words.Percent(float64(own.count)/float64(own.count+others.count)))}
 	f.Advice = adviceOnRouting
 }
 
@@ -240,7 +244,8 @@ func (j *join) summarizeChains() {
 			verb = "queued on"
 		}
 		f.Summary = fmt.Sprintf("S%s waited %s for %s, whose requests %s replica %s, which took %s as long as its peers.",
-			words.Steps(f.Steps[0], f.Steps[1])[1:], words.Seconds(f.CostSeconds), words.Count(len(own.attempts), "rollout"), verb, f.Replica, words.Times(f.Ratio))
+			words.Steps(f.Steps[0], f.Steps[1])[1:], words.Seconds(f.CostSeconds), words.Count(len(own.attempts), "rollout"), verb,
+			f.Replica, words.Times(f.Ratio))
 	}
 }
 
@@ -278,6 +283,7 @@ func (j *join) explainTail(queue *finding.Finding) (charged bool) {
 	}
 	tail.Replica = queue.Replica
 	tail.Advice = queue.Advice
-	tail.Evidence = append(tail.Evidence, fmt.Sprintf("Their requests queued on replica %s, which is not shown to be slow. %s", queue.Replica, queue.Evidence[0]))
+	tail.Evidence = append(tail.Evidence, fmt.Sprintf("Their requests queued on replica %s, which is not shown to be slow. %s",
+		queue.Replica, queue.Evidence[0]))
 	return true
 }

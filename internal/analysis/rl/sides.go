@@ -21,8 +21,10 @@ func (j *join) findWeightSync() {
 		syncs := len(slices.DeleteFunc(slices.Clone(in), func(s Step) bool { return s.synced == 0 }))
 		f.Summary = fmt.Sprintf("Moving weights to the generators cost %s.", j.price(f.CostSeconds))
 		f.Evidence = []string{fmt.Sprintf("That was in %s of %s, and took %s each time: %s of the time in those steps.",
-			words.Number(syncs), words.Count(len(in), "step"), words.Seconds(f.CostSeconds/float64(syncs)), words.Percent(f.CostSeconds/sumOf(in, length)))}
-		f.Advice = "Sync less often, send only an adapter's weights, or send them from GPU to GPU in large buckets and not through a disk or the host."
+			words.Number(syncs), words.Count(len(in), "step"), words.Seconds(f.CostSeconds/float64(syncs)),
+			words.Percent(f.CostSeconds/sumOf(in, length)))}
+		f.Advice = "Sync less often, send only an adapter's weights, " +
+			"or send them from GPU to GPU in large buckets and not through a disk or the host."
 		j.add(f, in)
 	}
 }
@@ -73,7 +75,8 @@ func (j *join) findIdleSide() {
 			f.Evidence = j.describeIdling(in)
 			f.Advice = "Rollouts come more slowly than it uses them. Move GPUs from the trainer to the generators, or let more rollouts run at once."
 			if idle, known := j.generatorsIdle(in); known && idle >= minGeneratorsIdle*sumOf(in, length) {
-				f.Advice = "The generators idle too, so more of them would not help. Let more rollouts run at once, so that some generate while others are in tools or rewards."
+				f.Advice = "The generators idle too, so more of them would not help. " +
+					"Let more rollouts run at once, so that some generate while others are in tools or rewards."
 			}
 			j.add(f, in)
 		}
@@ -105,7 +108,8 @@ func (j *join) reportTurns(in []Step) {
 	}
 	f.Summary = fmt.Sprintf("The trainer and the generators have GPUs of their own and take turns, which cost %s.", j.price(f.CostSeconds))
 	f.Evidence = j.describeIdling(in)
-	f.Advice = "Generate the next batch while training on this one, if the algorithm can bear weights a step old. Otherwise let both sides share all the GPUs."
+	f.Advice = "Generate the next batch while training on this one, if the algorithm can bear weights a step old. " +
+		"Otherwise let both sides share all the GPUs."
 	j.add(f, in)
 }
 
@@ -133,18 +137,21 @@ func (j *join) addHints() {
 	b := j.Training.Budget
 	seconds := sumOf(j.report.Steps, length)
 	if saved := j.overlapSaves(r.Steps); !r.Colocated && !j.haveOwnGPUs() && j.Training.GPU != nil && saved >= calls.MinShare*seconds {
-		j.hint("The trainer and the generators take turns, and nothing says whether they share GPUs. If each has its own, letting them work at once would save up to %s.", j.price(saved))
+		j.hint("The trainer and the generators take turns, and nothing says whether they share GPUs. "+
+			"If each has its own, letting them work at once would save up to %s.", j.price(saved))
 	}
 	j.hintAtMixes(dialect.RoleReward)
 	j.hintAtMixes(dialect.RoleTool)
 	if j.Rollouts == nil && !r.Colocated && b.Parts[budget.Generation] >= largeShare*seconds {
-		j.hint("No single rollout was traced, so a long tail, a slow tool or a slow server could hide in the %s of generation. docs/rollouts.md says how to trace them.",
+		j.hint("No single rollout was traced, so a long tail, a slow tool or a slow server could hide in the %s of generation. "+
+			"docs/rollouts.md says how to trace them.",
 			words.Seconds(b.Parts[budget.Generation]))
 	}
 	hasSlowCall := slices.ContainsFunc(j.Findings, func(f finding.Finding) bool { return f.Kind == finding.SlowCall })
 	if b.Parts[budget.Reward] >= largeShare*seconds && !hasSlowCall {
 		if f, ok := j.longest(dialect.RoleReward); ok && !f.Remote {
-			j.hint("Rewards take %s of the time in steps, mostly in %s, which is given a whole batch. If it scores one answer after another, score them side by side.",
+			j.hint("Rewards take %s of the time in steps, mostly in %s, which is given a whole batch. "+
+				"If it scores one answer after another, score them side by side.",
 				words.Percent(min(1, b.Parts[budget.Reward]/seconds)), f.Name)
 		}
 	}
@@ -159,7 +166,8 @@ func (j *join) hintAtWaiting() {
 		}
 		text := fmt.Sprintf("For %s the trainer waited for others, in time that no span explains (%s).", j.price(span.Seconds), span.Name)
 		if f, ok := j.longest(dialect.RoleWaiting); ok {
-			text += fmt.Sprintf(" Of the other actors' methods, its driver waited longest for %s. A --dialect can say which part of the step that is.", f.Name)
+			text += fmt.Sprintf(" Of the other actors' methods, its driver waited longest for %s. "+
+				"A --dialect can say which part of the step that is.", f.Name)
 		}
 		j.hint("%s", text)
 	}

@@ -70,7 +70,8 @@ func toolRuns(tools func(run int) map[string]float64) (spans []recordtest.Span) 
 		trace, at, longest, id := uint64(run+1), float64(run*100), 0.0, uint64(2)
 		for name, seconds := range tools(run) {
 			id, longest = id+1, max(longest, seconds)
-			spans = append(spans, span(trace, id, 1, "call", at+1, at+1+seconds, attrs{"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": strings.TrimSpace(name)}))
+			spans = append(spans, span(trace, id, 1, "call", at+1, at+1+seconds,
+				attrs{"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": strings.TrimSpace(name)}))
 		}
 		spans = append(spans, span(trace, 1, 0, "helper", at, at+1+longest, names.agent), span(trace, 2, 1, "ask", at, at+1, names.model))
 	}

@@ -75,7 +75,8 @@ func (a *analysis) findFailures() {
 		}
 	}
 	if len(causes) > maxErrors {
-		a.hint("Errors have %s causes, and only the %d commonest are listed. `steplens rollouts --status failed` lists every failure.", words.Number(len(causes)), maxErrors)
+		a.hint("Errors have %s causes, and only the %d commonest are listed. `steplens rollouts --status failed` lists every failure.",
+			words.Number(len(causes)), maxErrors)
 	}
 }
 

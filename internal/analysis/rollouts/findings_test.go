@@ -25,7 +25,8 @@ func TestTailAndGroupsByHand(t *testing.T) {
 	r.wantKinds(t)
 	wantJSON(t, r.ByStep, `'seconds':96,'without_slowest_1_percent':96,'without_slowest_5_percent':92,'without_slowest_10_percent':87,'tail_seconds':4`,
 		`'finishing_curve':[5,10,15,20,24,`, `'last':[{'id':'1095'`)
-	wantJSON(t, r.Groups, `{'count':12,'rollouts':96,'rollout_seconds':4656`, `'mixed_rewards':6,'equal_rewards':{'count':6,'rollouts':48,'rollout_seconds':2136,'output_tokens':106800}`)
+	wantJSON(t, r.Groups, `{'count':12,'rollouts':96,'rollout_seconds':4656`,
+		`'mixed_rewards':6,'equal_rewards':{'count':6,'rollouts':48,'rollout_seconds':2136,'output_tokens':106800}`)
 
 	r = analyze(t, job(append(evenStep(1, 99, 0), xtuner(7, 0, 300, 7, 1, "completed", 50, 15000)...)...))
 	r.wantKinds(t, finding.LongTail)
@@ -59,11 +60,13 @@ func TestCostsAreWhatTheFaultsAdd(t *testing.T) {
 		kinds  []finding.Kind
 		json   string
 	}{
-		"worker":         {rolloutsim.Config{Workers: slow}, []finding.Kind{finding.SlowWorker}, `'worker':'node-1:1005','stage':'rollout.worker.generate','steps':[3,6]`},
+		"worker": {rolloutsim.Config{Workers: slow}, []finding.Kind{finding.SlowWorker},
+			`'worker':'node-1:1005','stage':'rollout.worker.generate','steps':[3,6]`},
 		"worker, skewed": {rolloutsim.Config{Workers: slow, Skew: 60}, []finding.Kind{finding.SlowWorker}, `'steps':[3,6]`},
 		"judger":         {rolloutsim.Config{FaultFrom: 4, JudgeSeconds: 9}, []finding.Kind{finding.SlowStage}, `'stage':'judger.run','steps':[4,6]`},
-		"engines":        {rolloutsim.Config{FaultFrom: 2, Slowdown: 2, Unnamed: true, Skew: 3}, []finding.Kind{finding.SlowStage}, `'stage':'rollout.worker.generate','steps':[2,6]`},
-		"both":           {rolloutsim.Config{Workers: slow, FaultFrom: 5, Slowdown: 2}, []finding.Kind{finding.SlowWorker, finding.SlowStage}, `'steps':[5,6]`},
+		"engines": {rolloutsim.Config{FaultFrom: 2, Slowdown: 2, Unnamed: true, Skew: 3}, []finding.Kind{finding.SlowStage},
+			`'stage':'rollout.worker.generate','steps':[2,6]`},
+		"both": {rolloutsim.Config{Workers: slow, FaultFrom: 5, Slowdown: 2}, []finding.Kind{finding.SlowWorker, finding.SlowStage}, `'steps':[5,6]`},
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := simulate(t, c.config, runs.Filter{})

@@ -212,7 +212,8 @@ func (a *analysis) hintAtGaps(results []batchGroups) {
 		}
 	}
 	if missing > 0 {
-		a.hint("Gaps in their groups' ids show %s%s that sent no span. A rollout that hangs in a worker sends none until its time limit, and spans from a node with no collector are lost.",
+		a.hint("Gaps in their groups' ids show %s%s that sent no span. "+
+			"A rollout that hangs in a worker sends none until its time limit, and spans from a node with no collector are lost.",
 			words.Count(missing, "rollout"), steps.in())
 	}
 }

@@ -56,7 +56,10 @@ func (a *analysis) findHalted() *batch {
 		return nil
 	}
 
-	f := finding.Finding{Kind: finding.Stuck, Rollouts: a.ids(held), Ongoing: true, Began: time.Unix(0, since).UTC(), Ended: time.Unix(0, silentUntil).UTC()}
+	f := finding.Finding{
+		Kind: finding.Stuck, Rollouts: a.ids(held), Ongoing: true,
+		Began: time.Unix(0, since).UTC(), Ended: time.Unix(0, silentUntil).UTC(),
+	}
 	var steps stepRange
 	steps.add(b.step)
 	f.Steps = steps.steps
@@ -65,17 +68,21 @@ func (a *analysis) findHalted() *batch {
 		f.Stage = stage.Name
 		where = " in " + stage.Name
 	}
-	f.Summary = fmt.Sprintf("The run has stopped%s, and has waited %s for %s%s.", steps.in(), silence, words.LowerFirst(listRollouts(f.Rollouts)), where)
-	f.Evidence = []string{fmt.Sprintf("%s of the step finished; the longest so far took %s.", words.Count(len(b.ends), "rollout"), words.Seconds(float64(a.longest)/1e9))}
+	f.Summary = fmt.Sprintf("The run has stopped%s, and has waited %s for %s%s.",
+		steps.in(), silence, words.LowerFirst(listRollouts(f.Rollouts)), where)
+	f.Evidence = []string{fmt.Sprintf("%s of the step finished; the longest so far took %s.",
+		words.Count(len(b.ends), "rollout"), words.Seconds(float64(a.longest)/1e9))}
 	switch last := a.lastStage(held[0]); {
 	case isOpen:
 	case stage != nil:
-		f.Evidence = append(f.Evidence, fmt.Sprintf("A span is sent when it ends. The last was %s, and in every finished rollout %s comes next.", last, stage.Name))
+		f.Evidence = append(f.Evidence, fmt.Sprintf("A span is sent when it ends. "+
+			"The last was %s, and in every finished rollout %s comes next.", last, stage.Name))
 	case last != "":
 		f.Evidence = append(f.Evidence, fmt.Sprintf("It got through %s. A span is sent when it ends, so the open one is not known.", last))
 	}
 	if byClock {
-		f.Evidence = append(f.Evidence, "The job sends no metrics and no reports of open spans, so it would look the same if it had been killed then.")
+		f.Evidence = append(f.Evidence, "The job sends no metrics and no reports of open spans, "+
+			"so it would look the same if it had been killed then.")
 	}
 	f.Advice = fmt.Sprintf("Give %s a time limit. `steplens show %s` shows how far it got.", cmp.Or(f.Stage, "what comes next"), f.Rollouts[0])
 	a.Findings = append(a.Findings, f)

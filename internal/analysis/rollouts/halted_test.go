@@ -49,7 +49,8 @@ func pooled(workers int) record.Request {
 		spans = append(spans, span(trace, 2, 1, "generate", start, start+0.25, own))
 		free[worker] = math.Inf(1)
 		if id != 10 {
-			spans = append(spans, span(trace, 3, 1, "reward", start+0.25, start+0.5, own), span(trace, 1, 0, "rollout", start, start+0.5, own, rolloutAttrs("status", "completed")))
+			spans = append(spans, span(trace, 3, 1, "reward", start+0.25, start+0.5, own),
+				span(trace, 1, 0, "rollout", start, start+0.5, own, rolloutAttrs("status", "completed")))
 			free[worker] = start + 0.5
 		}
 	}

@@ -139,25 +139,30 @@ func (a *analysis) longTail(tailed fault, cost float64) finding.Finding {
 	f.Summary = fmt.Sprintf("%s%s ran on long after the rest, which cost %s.",
 		words.Count(len(f.Rollouts), "rollout"), tailed.steps().in(), a.formatCost(cost, tailed))
 	f.Evidence = []string{
-		fmt.Sprintf("%s took %s, though %s of its rollouts had ended after %s.", worst.title(), words.Seconds(worst.seconds()), others, words.Seconds(a.bulkEnd(worst, worst.ends))),
+		fmt.Sprintf("%s took %s, though %s of its rollouts had ended after %s.",
+			worst.title(), words.Seconds(worst.seconds()), others, words.Seconds(a.bulkEnd(worst, worst.ends))),
 		fmt.Sprintf("%s spent %s of the time in %s.", listRollouts(f.Rollouts), words.Percent(share), f.Stage),
 	}
 	f.Advice = fmt.Sprintf("See what one waited for with `steplens show %s`, and give that stage a time limit.", f.Rollouts[0])
 	// For an agent that only the gateway sees, the stage is the whole rollout, which tells nothing.
 	if gaps := shareOfGaps(late); gaps > 0.5 && a.Stages[stage].Role != table.Tool {
-		f.Evidence[1] = fmt.Sprintf("%s spent %s of the time between calls to the model, where no span says what ran.", listRollouts(f.Rollouts), words.Percent(gaps))
+		f.Evidence[1] = fmt.Sprintf("%s spent %s of the time between calls to the model, where no span says what ran.",
+			listRollouts(f.Rollouts), words.Percent(gaps))
 		f.Advice = fmt.Sprintf("That is usually a tool: give tools a time limit. `steplens show %s` has the turn that it followed.", f.Rollouts[0])
 	}
 	tokens := func(attempt *table.Attempt) (float64, bool) {
 		return float64(attempt.OutputTokens), attempt.OutputTokens != unknown.Int
 	}
 	if long, usual := medianOf(late, tokens), medianOf(rest, tokens); a.perToken[stage] && long > 0 && usual > 0 {
-		f.Evidence = append(f.Evidence, fmt.Sprintf("The median answer among them had %s tokens, and among the others %s.", words.Number(int64(long)), words.Number(int64(usual))))
+		f.Evidence = append(f.Evidence, fmt.Sprintf("The median answer among them had %s tokens, and among the others %s.",
+			words.Number(int64(long)), words.Number(int64(usual))))
 		if long > tailFactor*usual {
-			f.Advice = "The answers are long. Lower the token limit, or start extra rollouts and resume the unfinished ones in the next step (partial rollout)."
+			f.Advice = "The answers are long. Lower the token limit, " +
+				"or start extra rollouts and resume the unfinished ones in the next step (partial rollout)."
 		}
 		if late[0].Batched {
-			f.Advice = "The batch is generated as one, and waits for its longest answer. Lower the token limit, or generate asynchronously, so that training goes on meanwhile."
+			f.Advice = "The batch is generated as one, and waits for its longest answer. " +
+				"Lower the token limit, or generate asynchronously, so that training goes on meanwhile."
 		}
 	}
 	return f

@@ -10,7 +10,8 @@ import (
 // A node whose spans are lost leaves a mark in every step: calls that were dispatched and have no worker's span,
 // or rollouts that have no root though the run went on.
 
-const loopbackAdvice = "XTuner's actors send to a loopback address, so spans from other nodes are lost unless each node runs a collector that forwards them."
+const loopbackAdvice = "XTuner's actors send to a loopback address, " +
+	"so spans from other nodes are lost unless each node runs a collector that forwards them."
 
 const (
 	// lostShare is the share of the spans that one node in fifty sends. A full exporter's queue drops fewer, and only now and

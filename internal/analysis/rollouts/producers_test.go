@@ -123,7 +123,8 @@ func TestSixAttributesAreEnough(t *testing.T) {
 			span(1, 1, 0, "x", 0, 4, rolloutAttrs("id", 1, "stage", "think")), span(2, 1, 0, "x", 4, 5, rolloutAttrs("id", 1, "stage", "score"), done),
 		},
 		"known stages side by side": {
-			span(1, 1, 0, "x", 0, 4, rolloutAttrs("id", 1, "stage", "generation"), rolloutAttrs("status", "completed")), span(2, 1, 0, "x", 4, 5, rolloutAttrs("id", 1, "stage", "score"), done),
+			span(1, 1, 0, "x", 0, 4, rolloutAttrs("id", 1, "stage", "generation"), rolloutAttrs("status", "completed")),
+			span(2, 1, 0, "x", 4, 5, rolloutAttrs("id", 1, "stage", "score"), done),
 		},
 		"under a step": {span(1, 9, 0, "step", 0, 9), span(1, 8, 9, "optimizer", 6, 9), span(1, 1, 9, "episode", 0, 5, rolloutAttrs("id", 1, "reward", 1))},
 	} {
@@ -159,7 +160,8 @@ func TestATailBetweenGatewayCallsIsSaidToBeThere(t *testing.T) {
 				second = last
 			}
 			spans = append(spans, span(n+1, 1, 0, "rollout", 0, second[1], id, rolloutAttrs("root", true, "status", "completed")),
-				span(n+1, 2, 1, "chat", 0, 1, id, rolloutAttrs("stage", "generation")), span(n+1, 3, 1, "chat", second[0], second[1], id, rolloutAttrs("stage", "generation")))
+				span(n+1, 2, 1, "chat", 0, 1, id, rolloutAttrs("stage", "generation")),
+				span(n+1, 3, 1, "chat", second[0], second[1], id, rolloutAttrs("stage", "generation")))
 		}
 		wantJSON(t, analyze(t, job(spans...)).Findings, `'kind':'long_tail'`, want)
 	}

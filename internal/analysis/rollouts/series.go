@@ -45,6 +45,9 @@ func (a *analysis) series() []stats.Series {
 		stages = append(stages, stats.Series{Name: "stage " + a.Stages[stage].Name, Seconds: stats.BlockMeans(values, seriesPoints)})
 	}
 	slices.SortFunc(stages, func(x, y stats.Series) int { return cmp.Compare(x.Name, y.Name) })
-	all := append([]stats.Series{{Name: "step", Seconds: stats.BlockMeans(lengths, seriesPoints)}, {Name: "per token", Seconds: stats.BlockMeans(perToken, seriesPoints)}}, stages...)
+	all := append([]stats.Series{
+		{Name: "step", Seconds: stats.BlockMeans(lengths, seriesPoints)},
+		{Name: "per token", Seconds: stats.BlockMeans(perToken, seriesPoints)},
+	}, stages...)
 	return slices.DeleteFunc(all, func(s stats.Series) bool { return len(s.Seconds) == 0 })
 }

@@ -83,7 +83,8 @@ func (tests callTests) findSlowCalls(slowStages []*repair) []*repair {
 		}
 	}
 	slices.SortStableFunc(repairs, func(x, y *repair) int {
-		return cmp.Or(cmp.Compare(x.finding.Function, y.finding.Function), cmp.Compare(x.finding.Cause, y.finding.Cause), cmp.Compare(x.finding.Stage, y.finding.Stage))
+		return cmp.Or(cmp.Compare(x.finding.Function, y.finding.Function), cmp.Compare(x.finding.Cause, y.finding.Cause),
+			cmp.Compare(x.finding.Stage, y.finding.Stage))
 	})
 	return repairs
 }
@@ -112,7 +113,10 @@ func (a *analysis) listUses() (byFunction [][]use, scorings []use) {
 			attempt, longest := a.attempt(e), float32(0)
 			for i, u := range attempt.Uses {
 				start := e.start + nanoseconds(u.Offset)
-				own := use{calls.Call{Ready: start - nanoseconds(u.Waited), Start: start, End: start + nanoseconds(u.Seconds), Ordinal: b.ordinal}, caller{attempt, b, i}, u.Function}
+				own := use{
+					Call:   calls.Call{Ready: start - nanoseconds(u.Waited), Start: start, End: start + nanoseconds(u.Seconds), Ordinal: b.ordinal},
+					caller: caller{attempt, b, i}, function: u.Function,
+				}
 				byFunction[u.Function] = append(byFunction[u.Function], own)
 				switch n := len(scorings) - 1; {
 				case a.Functions[u.Function].Role != table.Judging:

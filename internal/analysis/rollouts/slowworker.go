@@ -79,7 +79,8 @@ func (a *analysis) findSlowWorkers(suspects []Suspect) (repairs []*repair) {
 	}
 	slices.Sort(busier)
 	if len(busier) > 0 {
-		a.hint("Tokens took longer on %s, but fuller batches, the lengths or chance may explain it, so no worker is called slow for that. Spread the rollouts more evenly.", words.List(busier))
+		a.hint("Tokens took longer on %s, but fuller batches, the lengths or chance may explain it, so no worker is called slow for that. "+
+			"Spread the rollouts more evenly.", words.List(busier))
 	}
 	slices.SortStableFunc(repairs, func(x, y *repair) int { return cmp.Compare(x.finding.Worker, y.finding.Worker) })
 	return repairs
@@ -195,7 +196,8 @@ func (t *workerTest) slowWorkloads(workloads []*workload) (slow []*workload) {
 // accuse returns the repair of a worker with slow workloads in those batches, or nil if they do not make it slow.
 func (t *workerTest) accuse(batches fault, slow []*workload) *repair {
 	// A run without steps may be one long batch, which is then all the evidence that there can be.
-	if first, last := slow[0].batch, slow[len(slow)-1].batch; first.step == last.step && (first.step != unknown.Int || first == last && len(t.compared) > 1) {
+	first, last := slow[0].batch, slow[len(slow)-1].batch
+	if first.step == last.step && (first.step != unknown.Int || first == last && len(t.compared) > 1) {
 		return nil
 	}
 	var own, others []*call

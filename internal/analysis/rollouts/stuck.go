@@ -86,9 +86,11 @@ func (a *analysis) stuck(during fault, stuck []*table.Attempt) finding.Finding {
 		f.Advice = fmt.Sprintf("Give %s a time limit. `steplens show %s` shows how far one got.", f.Stage, f.Rollouts[0])
 	} else {
 		if stage := commonest(reached); stage != "" {
-			f.Evidence = append(f.Evidence, fmt.Sprintf("%s of them got through %s. A span is sent when it ends, so the open one is not known.", words.Number(reached[stage]), stage))
+			f.Evidence = append(f.Evidence, fmt.Sprintf("%s of them got through %s. "+
+				"A span is sent when it ends, so the open one is not known.", words.Number(reached[stage]), stage))
 		}
-		f.Advice = fmt.Sprintf("Look at what comes next, and give it a time limit; or check that the root spans' process still exports. `steplens show %s` shows how far one got.", f.Rollouts[0])
+		f.Advice = fmt.Sprintf("Look at what comes next, and give it a time limit; or check that the root spans' process still exports. "+
+			"`steplens show %s` shows how far one got.", f.Rollouts[0])
 	}
 	return f
 }

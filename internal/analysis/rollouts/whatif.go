@@ -129,7 +129,8 @@ func (a *analysis) price(repairs []*repair) {
 			f.Summary += ", though its steps waited for other rollouts."
 		}
 		if together > 1.1*sum {
-			f.Evidence = append(f.Evidence, fmt.Sprintf("The slow workers, stages and calls hide each other: repairing all %d would save %s.", len(repairs), words.Seconds(together)))
+			f.Evidence = append(f.Evidence, fmt.Sprintf("The slow workers, stages and calls hide each other: repairing all %d would save %s.",
+				len(repairs), words.Seconds(together)))
 		}
 	}
 }

@@ -50,7 +50,9 @@ func (r *reduction) readSummaries(ctx context.Context) error {
 		err := summary.Read(ctx, r.source, kindOf(signal, r.dialect), r.run.Processes, r.window, func() summary.Visitor {
 			readers++
 			if readers > len(r.mergers) {
-				r.mergers = append(r.mergers, &merger{reduction: r, keyNames: map[Key]string{}, stepStarts: map[int32]int64{}, lastStep: stepSpan{step: unknown.Int}})
+				r.mergers = append(r.mergers, &merger{
+					reduction: r, keyNames: map[Key]string{}, stepStarts: map[int32]int64{}, lastStep: stepSpan{step: unknown.Int},
+				})
 			}
 			return r.mergers[readers-1].merge
 		})

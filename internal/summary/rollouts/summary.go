@@ -73,7 +73,8 @@ func (s *section) code(c *codec.Coder) {
 	codec.Field(c, e, func(e *entry) *class { return &e.class })
 	codec.Field(c, e, func(e *entry) *uint8 { return &e.mistyped })
 	codec.List(c, &s.traits, func(t *textTraits) {
-		c.Text(&t.stageName, &t.workerName, &t.status, &t.task, &t.batch, &t.finish, &t.tool, &t.code, &t.error, &t.filterDecision, &t.filterReason, &t.dropReason)
+		c.Text(&t.stageName, &t.workerName, &t.status, &t.task, &t.batch, &t.finish, &t.tool, &t.code, &t.error, &t.filterDecision,
+			&t.filterReason, &t.dropReason)
 		c.Flag(&t.root, &t.agent, &t.outcome, &t.failed, &t.raised, &t.excluded, &t.inferred, &t.open, &t.numbered, &t.soFar, &t.reported)
 		codec.Number(c, &t.state)
 		codec.Number(c, &t.role)
@@ -111,8 +112,9 @@ func kindOf(signal record.Signal, d *dialect.Dialect) summary.Kind {
 	kind.NewSummarizer = func() summary.Summarizer {
 		names := &d.Rollouts
 		s := &summarizer{
-			reader: newReader(names), events: openspan.NewReader(), idPicker: record.NewPicker(names.ID), sessionPicker: record.NewPicker(names.Session),
-			spanNames: record.NewMemo(func(name string) *spanName { return new(readName(name, names)) }),
+			reader: newReader(names), events: openspan.NewReader(), idPicker: record.NewPicker(names.ID),
+			sessionPicker: record.NewPicker(names.Session),
+			spanNames:     record.NewMemo(func(name string) *spanName { return new(readName(name, names)) }),
 		}
 		return s.begin
 	}
