@@ -47,8 +47,10 @@ func (s *Spool) create(signal record.Signal) (*os.File, error) {
 // Send implements Destination. It syncs, or other nodes might not see the request for a long time.
 func (s *Spool) Send(_ context.Context, request record.Request) (err error) {
 	file := s.files[request.Signal]
-	if file == nil {
-		if file, err = s.create(request.Signal); err != nil {
+	isNew := file == nil
+	if isNew {
+		file, err = s.create(request.Signal)
+		if err != nil {
 			return err
 		}
 		s.files[request.Signal] = file
@@ -58,12 +60,12 @@ func (s *Spool) Send(_ context.Context, request record.Request) (err error) {
 		err = file.Sync()
 	}
 	if err != nil {
-		// Readers forgive half a request at a file's end and nowhere else, so the next try gets a new file.
-		if info, statErr := file.Stat(); statErr == nil && info.Size() <= int64(cap(frame)) {
-			os.Remove(file.Name())
-		}
+		// A partial request is harmless only at a file's end, so the next attempt gets a new file.
 		file.Close()
 		s.files[request.Signal] = nil
+		if isNew {
+			os.Remove(file.Name()) // Otherwise a full disk would get an empty file at each attempt.
+		}
 	}
 	return err
 }
