@@ -131,6 +131,9 @@ func sharingASync(paths []string) (count int) {
 	return max(count, 1)
 }
 
+var errRemovalWaits = errors.New("a run that was removed and then stored again still shows its old records, " +
+	"because the steplens command that has the data folder open is stopped; let that go on, or end it")
+
 // pendingChanges is what the pending requests add and remove.
 type pendingChanges struct {
 	blocks   []*record.Block
@@ -155,8 +158,11 @@ func (p *pendingChanges) read(path string) error {
 	if filepath.Ext(path) == appendSuffix {
 		blocks, err := readAppend(path)
 		p.blocks = append(p.blocks, blocks...)
-		// A process that is stored again after its removal is shown, if for now with its old records too.
+		// A snapshot can hide only whole processes, so one that is stored again after its removal shows its old records too.
 		for _, b := range blocks {
+			if p.removed[b.Process] && !slices.Contains(p.warnings, errRemovalWaits) {
+				p.warnings = append(p.warnings, errRemovalWaits)
+			}
 			delete(p.removed, b.Process)
 		}
 		return err

@@ -2,6 +2,7 @@ package local
 
 import (
 	"os"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -47,7 +48,9 @@ func TestAStoppedWriterCostsOthersNothing(t *testing.T) {
 	if err := second.Remove(t.Context(), store.Removal{Processes: processOf(1)}); err != nil {
 		t.Fatal(err)
 	}
-	expectStored(t, dir, kept)
+	if warnings := expectStored(t, dir, kept); len(warnings) > 0 {
+		t.Errorf("after a plain removal, the warnings are %v", warnings)
+	}
 	if err := second.Remove(t.Context(), store.Removal{Before: 1}); err == nil || !strings.Contains(err.Error(), "is stopped") {
 		t.Errorf("a removal by age gives %v", err)
 	}
@@ -56,7 +59,9 @@ func TestAStoppedWriterCostsOthersNothing(t *testing.T) {
 		t.Fatal(err)
 	}
 	mustAppend(t, second, spans(2, 1))
-	expectStored(t, dir, kept)
+	if warnings := expectStored(t, dir, kept); !slices.Equal(warnings, []error{errRemovalWaits}) {
+		t.Errorf("after storing a removed process again, the warnings are %v", warnings)
+	}
 
 	// The next writer carries out the removals before it stores anything.
 	closeStore(t, second)
