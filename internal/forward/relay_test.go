@@ -9,6 +9,7 @@ import (
 	"log"
 	"net/http"
 	"net/http/httptest"
+	"net/url"
 	"strings"
 	"sync"
 	"testing"
@@ -236,4 +237,17 @@ func TestAnUntrustedServerGetsNothingAndErrorsHoldNoCredentials(t *testing.T) {
 			t.Errorf("%+v: %v", remote, err)
 		}
 	}
+}
+
+// A back end's reply to a success may be anything, and must never cause a retry or a negative count.
+func FuzzSuccessReply(f *testing.F) {
+	rejection, _ := proto.Marshal(partial)
+	f.Add(rejection)
+	f.Add([]byte("{}"))
+	f.Fuzz(func(t *testing.T, body []byte) {
+		err := readSuccess(&url.URL{}, record.Traces, body)
+		if partly, ok := errors.AsType[*partialError](err); err != nil && (!ok || partly.rejected < 0) {
+			t.Errorf("got %#v", err)
+		}
+	})
 }

@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"io"
 	"regexp"
+	"slices"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -38,6 +39,12 @@ func Starts(head []byte) bool { return (isPickle(head) || jsonStart.Match(head))
 // Load reads all of a dump, or as much as shows that it is too large.
 func Load(in io.Reader) ([]byte, error) {
 	return io.ReadAll(io.LimitReader(in, MaxBytes+1))
+}
+
+// IsDamage reports whether an error from Parse means that the dump's bytes are wrong. It is false for a sound dump that is
+// too large, too old or joined to another.
+func IsDamage(err error) bool {
+	return err != nil && !slices.Contains([]error{errTooLarge, errTooMany, errTooOld, errJoined}, err)
 }
 
 // Parse reads a dump. The error for one that is cut off is io.ErrUnexpectedEOF.

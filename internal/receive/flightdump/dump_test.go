@@ -124,20 +124,39 @@ func TestBadDumpsAreRefused(t *testing.T) {
 	}
 }
 
-func FuzzParse(f *testing.F) {
+// checkParse requires that whatever is kept of a dump can be read again.
+func checkParse(t *testing.T, content []byte) {
+	dump, err := flightdump.Parse(content)
+	if err != nil {
+		return
+	}
+	dump.MayBeOf([]int{dump.SoleRank()})
+	if stored, _ := json.Marshal(dump.Record()); flight.Decode(stored) == nil {
+		t.Errorf("what is kept of it would not be read again: %s", stored)
+	}
+}
+
+func smallDump() sim.Dump {
 	job := hung(1)
 	job.Batched, job.Ring = true, 6
-	text, _ := json.Marshal(dumpOf(job, 4))
+	return dumpOf(job, 4)
+}
+
+func FuzzJSON(f *testing.F) {
+	text, _ := json.Marshal(smallDump())
 	f.Add(text)
-	f.Add(sim.Pickle(dumpOf(job, 4)))
-	f.Fuzz(func(t *testing.T, content []byte) {
-		dump, err := flightdump.Parse(content)
-		if err != nil {
-			return
-		}
-		dump.MayBeOf([]int{dump.SoleRank()})
-		if stored, _ := json.Marshal(dump.Record()); flight.Decode(stored) == nil {
-			t.Errorf("what is kept of it would not be read again: %s", stored)
-		}
-	})
+	f.Add([]byte(`{"pg_config":{"0":{"ranks":[0,"1"]}},"pg_status":{"0":{"last_enqueued_collective":"2"}},"entries":[` +
+		`{"process_group":["0",""],"collective_seq_id":2,"profiling_name":"gloo:send 0->1","input_sizes":[[1e18,9]]}]}`))
+	f.Fuzz(checkParse)
+}
+
+func FuzzPickle(f *testing.F) {
+	f.Add(sim.Pickle(smallDump()))
+	// A ring of over 400 entries is shortened before it is unpickled.
+	long := hung(60)
+	long.Ring, long.Stacks = 401, false
+	f.Add(sim.Pickle(dumpOf(long, 4)))
+	// Python's protocol 4 has frames, short strings and references to earlier values.
+	f.Add([]byte("\x80\x04\x95\x20\x00\x00\x00\x00\x00\x00\x00}\x94(\x8c\x09pg_config\x94}\x94\x8c\x07entries\x94]\x94u."))
+	f.Fuzz(checkParse)
 }

@@ -87,6 +87,8 @@ func checkPickle(content []byte, ring *ring) error {
 			containers++
 		}
 		switch {
+		case code == opStop && depth != 0:
+			return errMalformed
 		case code == opStop && len(bytes.TrimSpace(content[at:])) > 0:
 			return errJoined
 		case code == opStop:

@@ -1,9 +1,11 @@
 package torchprofile
 
 import (
+	"encoding/json"
 	"io"
 	"strings"
 	"testing"
+	"unicode/utf8"
 
 	"github.com/steplens/steplens/internal/dialect"
 	"github.com/steplens/steplens/internal/runs/gpustep"
@@ -56,4 +58,19 @@ func checkSpans(t *testing.T, trace *Trace) {
 		}
 		earlier[string(span.SpanId)] = true
 	}
+}
+
+// Errors give offsets in the file, so mending must never move a byte. It must also leave valid JSON as it is.
+func FuzzMendNames(f *testing.F) {
+	for _, name := range []string{"plain", `f("a", "b")`, `torch\cuda\memory.py(2): use`, `escaped \"well\"`} {
+		f.Add(name)
+	}
+	f.Fuzz(func(t *testing.T, name string) {
+		text := asKinetoWrites(name)
+		mended, err := io.ReadAll(mendNames(strings.NewReader(text)))
+		isValid := utf8.ValidString(name) && json.Valid([]byte(`"`+name+`"`))
+		if err != nil || len(mended) != len(text) || isValid && string(mended) != text {
+			t.Errorf("%q became %q (%v)", text, mended, err)
+		}
+	})
 }

@@ -15,6 +15,7 @@ import (
 	"path"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/steplens/steplens/internal/support/words"
 )
@@ -116,11 +117,19 @@ func (r *reader) skipOnce(path string, why error) {
 	}
 }
 
+// memberHeader is what an archive states about one member.
+type memberHeader struct {
+	name     string
+	mode     fs.FileMode
+	size     uint64
+	modified time.Time
+}
+
 // readMember reads one member, unless it is past a limit. An error ends the archive.
-func (a *archive) readMember(name string, mode fs.FileMode, size uint64, open func() (io.Reader, error)) error {
+func (a *archive) readMember(h memberHeader, open func() (io.Reader, error)) error {
 	disk := a.in.disk
 	disk.members++
-	disk.memberBytes += min(size, maxArchiveBytes+1)
+	disk.memberBytes += min(h.size, maxArchiveBytes+1)
 	switch {
 	case disk.members > maxMembers:
 		return errTooManyMembers
@@ -128,17 +137,20 @@ func (a *archive) readMember(name string, mode fs.FileMode, size uint64, open fu
 		return errArchiveTooLarge
 	case disk.isBomb():
 		return errBomb
-	case mode.IsDir(), isMacMetadata(name):
+	case h.mode.IsDir(), isMacMetadata(h.name):
 		return a.ctx.Err()
 	}
 
-	member := &file{path: a.name() + ": " + shownName(name), growing: a.growing, notes: a.notes}
+	member := &file{path: a.name() + ": " + shownName(h.name), growing: a.growing, notes: a.notes}
 	src, why := io.Reader(nil), errNotRegular
-	if mode.IsRegular() {
+	if h.mode.IsRegular() {
 		src, why = open()
 	}
 	if why == nil {
-		in := input{Reader: &memberReader{src, disk}, base: path.Base(name), size: int64(size), disk: disk, depth: a.in.depth + 1}
+		in := input{
+			Reader: &memberReader{src, disk}, base: path.Base(h.name), size: int64(h.size), modified: h.modified,
+			disk: disk, depth: a.in.depth + 1,
+		}
 		var err error
 		why, err = a.readInput(member, in)
 		a.stop = a.goOnAfter(err)

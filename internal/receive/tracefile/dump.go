@@ -25,9 +25,10 @@ import (
 
 // dumps are those that one job has read.
 type dumps struct {
-	all     []*dumpFile
-	stumps  []stump
-	parsing sync.WaitGroup
+	all []*dumpFile
+	// suspects hold no telemetry, but may prove by their names to be dumps that are damaged from their start.
+	suspects []suspectFile
+	parsing  sync.WaitGroup
 	// room bounds the bytes that are being parsed, since their values take many times as much.
 	room *semaphore.Weighted
 }
@@ -43,29 +44,36 @@ type dumpFile struct {
 	event                     *logspb.LogRecord
 	// lastCall is zero if it has none with a possible time.
 	lastCall int64
-	err      error
+	// err says why it is left out, and damaged that the cause is in its bytes.
+	err     error
+	damaged bool
 }
 
-// stump is a file that is too short to be known for anything, and why it was passed over.
-type stump struct {
+// suspectFile is a file that was not recognised, and the reason.
+type suspectFile struct {
 	entry
 	why error
 }
 
-// maxStumpBytes is less than a dump needs to show what it is.
-const maxStumpBytes = 64
+// minDumpBytes is the size below which a file cannot be recognised as a dump.
+const minDumpBytes = 64
+
+// mayBeDamagedDump reports whether a file without telemetry could be what a failing rank left of its dump.
+func mayBeDamagedDump(e entry) bool {
+	return e.isRegular() && (e.size() < minDumpBytes || nameOfDump(e.path).inBase > 0)
+}
 
 func (r *reader) readDump(content io.Reader, in input) error {
 	data, err := flightdump.Load(content)
-	if err != nil {
+	if err != nil && (r.ctx.Err() != nil || errors.Is(err, errBomb)) {
 		return r.unreadable(err)
 	}
 	r.found = true
-	d := &dumpFile{file: r.file, name: nameOfDump(r.path), written: time.Now().UnixNano()}
-	if in.regular != nil {
-		if info, err := in.regular.Stat(); err == nil {
-			d.written = info.ModTime().UnixNano()
-		}
+	d := &dumpFile{file: r.file, name: nameOfDump(r.path), written: in.writtenAt()}
+	if err != nil {
+		d.err, d.damaged = err, true
+		r.dumps.all = append(r.dumps.all, d)
+		return nil
 	}
 	if r.dumps.room == nil {
 		r.dumps.room = semaphore.NewWeighted(flightdump.MaxBytes)
@@ -84,7 +92,8 @@ func (r *reader) readDump(content io.Reader, in input) error {
 
 func (d *dumpFile) parse(data []byte) {
 	dump, err := flightdump.Parse(data)
-	if d.err = err; err != nil {
+	if err != nil {
+		d.err, d.damaged = err, flightdump.IsDamage(err)
 		return
 	}
 	kept := dump.Record()
@@ -97,21 +106,9 @@ func (d *dumpFile) parse(data []byte) {
 // ingestDumps ends a job's reading.
 func (j *job) ingestDumps() error {
 	j.dumps.parsing.Wait()
-	series, patterns := sortDumps(j.dumps.all), map[string]bool{}
-	for _, d := range j.dumps.all {
-		if patterns[d.name.pattern()] = true; d.err != nil {
-			j.summary.Files--
-			if err := j.goOnAfter(j.readerOf(d.file).refuseDump(d.err)); err != nil {
-				return err
-			}
-		}
-	}
-	for _, s := range j.dumps.stumps {
-		if patterns[nameOfDump(s.path).pattern()] {
-			j.opts.Warn(&Error{Path: s.path, Offset: -1, Err: errCutDump})
-		} else if err := j.passOver(s.entry, s.why); err != nil {
-			return err
-		}
+	series := sortDumps(j.dumps.all)
+	if err := j.reportUnusedDumps(len(series) > 0); err != nil {
+		return err
 	}
 	var beside []*commonpb.KeyValue
 	if len(series) > 0 && j.opts.OneRun != nil {
@@ -175,15 +172,55 @@ func (j *job) ingestSeries(series []*dumpFile, ended int64, more []*commonpb.Key
 	return r.flush()
 }
 
-var errCutDump = fmt.Errorf("this flight-recorder dump is %w; it is left out", ErrCutOff)
+var (
+	errCutDump     = fmt.Errorf("this flight-recorder dump is %w; it is left out", ErrCutOff)
+	errNoDumpStart = errors.New("it is named like the other dumps, and does not start like one")
+)
 
-// refuseDump returns nil if the other dumps are still to be used. One that is cut off is often that of the rank which failed.
-func (r *reader) refuseDump(why error) error {
-	switch {
-	case !errors.Is(why, io.ErrUnexpectedEOF):
-		return r.damage(r.whole(fmt.Errorf("this flight-recorder dump cannot be read: %w", why)))
-	case !r.growing:
-		r.warn(r.whole(errCutDump))
+// reportUnusedDumps warns of each dump that is left out, or returns an error if reading must stop.
+func (j *job) reportUnusedDumps(othersAreSound bool) error {
+	patterns := map[string]bool{}
+	for _, d := range j.dumps.all {
+		patterns[d.name.pattern()] = true
+		if d.err == nil {
+			continue
+		}
+		j.summary.Files--
+		if err := j.leaveOutDump(d.file, d.err, d.damaged && othersAreSound); err != nil {
+			return err
+		}
+	}
+	for _, s := range j.dumps.suspects {
+		var err error
+		switch {
+		case !patterns[nameOfDump(s.path).pattern()]:
+			err = j.passOver(s.entry, s.why)
+		case s.size() < minDumpBytes:
+			err = j.leaveOutDump(newFile(s.path), io.ErrUnexpectedEOF, othersAreSound)
+		default:
+			err = j.leaveOutDump(newFile(s.path), errNoDumpStart, othersAreSound)
+		}
+		if err != nil {
+			return err
+		}
 	}
 	return nil
+}
+
+// leaveOutDump returns nil if reading goes on. A cut-off dump is only a warning, since the rank that failed often leaves
+// one. So is a tolerable error, unless the caller collects failures: one bad copy must not hide what the other ranks show.
+func (j *job) leaveOutDump(f *file, why error, tolerable bool) error {
+	r := j.readerOf(f)
+	switch {
+	case errors.Is(why, io.ErrUnexpectedEOF):
+		if !r.growing {
+			r.warn(r.whole(errCutDump))
+		}
+		return nil
+	case tolerable && j.opts.Failed == nil:
+		r.warn(r.whole(fmt.Errorf("this flight-recorder dump cannot be read (%w) and is left out; "+
+			"if the report names its rank for having no dump, that is no evidence against the rank", why)))
+		return nil
+	}
+	return j.goOnAfter(r.damage(r.whole(fmt.Errorf("this flight-recorder dump cannot be read: %w", why))))
 }

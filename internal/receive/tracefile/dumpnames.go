@@ -11,7 +11,6 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/steplens/steplens/internal/support/unknown"
@@ -38,8 +37,7 @@ type dumpName struct {
 }
 
 func nameOfDump(path string) dumpName {
-	// A member of an archive has the archive's path before its own.
-	folder, base := filepath.Split(fileEndings.ReplaceAllString(strings.ReplaceAll(path, ": ", "/"), ""))
+	folder, base := filepath.Split(fileEndings.ReplaceAllString(unpackedPath(path), ""))
 	n := dumpName{folder: folder, base: base, inBase: len(numbers.FindAllString(base, -1)), labelled: -1}
 	text := filepath.Base(folder) + "/" + base
 	for i, at := range numbers.FindAllStringIndex(text, -1) {

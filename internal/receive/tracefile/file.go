@@ -10,8 +10,10 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/steplens/steplens/internal/record"
+	"github.com/steplens/steplens/internal/support/unknown"
 )
 
 // maxWarnings for one file, so that one damaged throughout does not flood the log.
@@ -29,6 +31,10 @@ type file struct {
 
 // notes is what has been said of a file and of any members in it, so that it is said once.
 type notes struct{ warned, skipped map[string]bool }
+
+func newFile(path string) *file {
+	return &file{path: path, notes: &notes{warned: map[string]bool{}, skipped: map[string]bool{}}}
+}
 
 // position is a place in a file's content, with all that is needed to go on from it.
 type position struct {
@@ -56,6 +62,9 @@ func (f *file) name() string {
 	}
 	return f.path
 }
+
+// unpackedPath is the path that the file would have if each archive around it were a folder.
+func unpackedPath(path string) string { return strings.ReplaceAll(path, ": ", "/") }
 
 // locate adds the file's name to an error that lacks it.
 func (f *file) locate(err error) error {
@@ -96,16 +105,16 @@ func (j *job) read(f *file, e entry) (why, err error) {
 		defer src.Close()
 	}
 	disk := &meter{job: j, src: src}
-	in := input{Reader: disk, size: -1, disk: disk}
+	in := input{Reader: disk, size: unknown.Int, disk: disk}
 	if e.isRegular() {
-		in.base, in.size, in.regular = filepath.Base(e.path), e.size(), src
+		in.base = filepath.Base(e.path)
+		in.size = e.size()
+		in.modified = e.info.ModTime()
+		in.regular = src
 	} else {
 		pipe := newInterruptible(j.ctx, src)
 		defer pipe.Close()
 		disk.src = pipe
-	}
-	if f.notes == nil {
-		f.notes = &notes{warned: map[string]bool{}, skipped: map[string]bool{}}
 	}
 	return j.readInput(f, in)
 }

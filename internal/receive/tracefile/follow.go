@@ -62,7 +62,7 @@ func (f *Follower) Poll(ctx context.Context) (Summary, error) {
 	for _, e := range entries {
 		state := f.files[e.path]
 		if state.saved.offset > 0 && (e.size() < state.info.Size() || state.sum != sumEnds(e.path, state.info.Size())) {
-			state.file = file{path: e.path} // it was rewritten
+			state.file = *newFile(e.path) // it was rewritten
 		}
 		j.totalBytes += e.size() - state.skippable()
 	}
@@ -129,7 +129,7 @@ func (f *Follower) match(entries []entry) []entry {
 		if f.files[e.path] != nil {
 			continue
 		}
-		state := new(followed)
+		state := &followed{file: *newFile(e.path)}
 		for path, lost := range before {
 			if os.SameFile(lost.info, e.info) {
 				state = lost

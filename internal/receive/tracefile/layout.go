@@ -73,7 +73,7 @@ func unpack(in input) *content {
 	}
 	if flightdump.Starts(head) {
 		c.layout.kind = dump
-	} else if c.layout.kind == lines && startsScrape.Match(head) {
+	} else if c.layout.kind == lines && startsScrapes(head) {
 		c.layout.kind = scrapes
 	}
 	return c

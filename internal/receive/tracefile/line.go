@@ -45,12 +45,12 @@ func readLine(in *bufio.Reader) (text []byte, size int64, err error) {
 	}
 }
 
-// clean drops terminal codes, and blanks at the end.
-func clean(text []byte) []byte {
-	if bytes.IndexByte(text, escape) >= 0 {
-		text = terminalCode.ReplaceAll(text, nil)
+// withoutTerminalCodes drops colours and the like. It copies text only if it has some.
+func withoutTerminalCodes(text []byte) []byte {
+	if bytes.IndexByte(text, escape) < 0 {
+		return text
 	}
-	return bytes.TrimRight(text, blank)
+	return terminalCode.ReplaceAll(text, nil)
 }
 
 // line is a line of text, taken as a launcher's prefix and then JSON.

@@ -121,13 +121,12 @@ func Read(ctx context.Context, paths []string, sink record.Sink, opts Options) (
 		j.totalBytes += e.size()
 	}
 	for _, e := range entries {
-		f := &file{path: e.path}
-		why, err := j.read(f, e)
+		why, err := j.read(newFile(e.path), e)
 		switch {
 		case err != nil:
 			err = j.goOnAfter(err)
-		case errors.Is(why, ErrNoTelemetry) && e.isRegular() && e.size() < maxStumpBytes:
-			j.dumps.stumps = append(j.dumps.stumps, stump{e, why}) // The rank that failed may have left it.
+		case errors.Is(why, ErrNoTelemetry) && mayBeDamagedDump(e):
+			j.dumps.suspects = append(j.dumps.suspects, suspectFile{e, why})
 		case why != nil:
 			err = j.passOver(e, why)
 		}
@@ -146,11 +145,14 @@ func Read(ctx context.Context, paths []string, sink record.Sink, opts Options) (
 
 // passOver takes a file that holds no telemetry, which is a fault if the user named it.
 func (j *job) passOver(e entry, why error) error {
-	if e.named {
-		return j.fail((&file{path: e.path}).locate(why))
+	if !e.named {
+		j.skip(e.path, why)
+		return nil
 	}
-	j.skip(e.path, why)
-	return nil
+	if e.isRegular() && e.size() == 0 && errors.Is(why, ErrNoTelemetry) {
+		why = fmt.Errorf("the file is empty: %w", why)
+	}
+	return j.fail(newFile(e.path).locate(why))
 }
 
 // fail returns the fault of one file, or nil if the others are still to be read.

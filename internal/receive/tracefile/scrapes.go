@@ -1,7 +1,5 @@
 package tracefile
 
-// Prometheus's parser takes one scrape. A file may have many, end to end, so it is cut wherever a series comes again.
-
 import (
 	"bufio"
 	"bytes"
@@ -26,14 +24,26 @@ import (
 	"github.com/steplens/steplens/internal/runs"
 )
 
-// startsScrape matches a comment of the format, a sample that no log's line would be, or a type after a few other lines, such as curl's headers.
-var startsScrape = regexp.MustCompile(`^\s*(#.*\n\s*)*(# (HELP|TYPE) [a-zA-Z_:][\w:]* |([a-z]\w*:[a-z]\w*|[a-zA-Z_:][\w:]*\{\w+=".*\}) [-+\d.eENaInf]+( [\d.]+)?\r?\n)|` +
-	`^(.*\n){1,20}# TYPE [a-zA-Z_:][\w:]* (counter|gauge|histogram|summary)\r?\n`)
+// Prometheus's parser takes one scrape. A file may hold many, end to end, so it is cut wherever a series comes again.
+
+const (
+	metricName = `[a-zA-Z_:][\w:]*`
+	// distinctSample is a sample that no line of a log looks like: its name has a colon, or it has labels.
+	distinctSample = `([a-z]\w*:[a-z]\w*|` + metricName + `\{\w+=".*\}) [-+\d.eENaInf]+( [\d.]+)?\r?\n`
+)
+
+// scrapeStart matches HELP, TYPE or a sample after any comments, or TYPE after a few other lines, such as curl's headers.
+var scrapeStart = regexp.MustCompile(`^\s*(#.*\n\s*)*(# (HELP|TYPE) ` + metricName + ` |` + distinctSample + `)|` +
+	`^(.*\n){1,20}# TYPE ` + metricName + ` (counter|gauge|histogram|summary)\r?\n`)
+
+func startsScrapes(head []byte) bool { return scrapeStart.Match(withoutTerminalCodes(head)) }
 
 var (
-	errUndated        = errors.New("it has several scrapes and no times, so only the last is read; end each sample with its time in milliseconds, or use --scrape")
+	errUndated = errors.New("it has several scrapes and no times, so only the last is read; " +
+		"end each sample with its time in milliseconds, or use --scrape")
 	errStray          = errors.New("this line is no sample, and is passed over with any others like it")
 	errScrapeTooLarge = fmt.Errorf("one scrape is over %d MiB; save each server's by itself", scrape.MaxBytes>>20)
+	errNoSamples      = errors.New("it starts as Prometheus's text, but has no sample on a line of its own; lines must end in LF or CRLF")
 )
 
 // maxFamilies bounds the comments that are kept for a file.
@@ -47,7 +57,7 @@ type scrapeFile struct {
 	previous int
 }
 
-// savedScrape is one that is being read.
+// savedScrape is the scrape that is being read.
 type savedScrape struct {
 	text []byte
 	// lines has the number of each sample's line, and series what stands before each one's value.
@@ -55,50 +65,67 @@ type savedScrape struct {
 	series map[string]bool
 }
 
+func (s *savedScrape) add(series, sample []byte, line int) {
+	s.text = append(append(s.text, sample...), '\n')
+	s.lines = append(s.lines, line)
+	s.series[string(series)] = true
+}
+
+// isWholeSample judges a file's last line, which has no newline and so may be cut short. It is trusted only if it is a new
+// sample and, after an earlier scrape, if it also completes this one and ends as the sample before it does.
+func (r *reader) isWholeSample(s *savedScrape, series, line []byte) bool {
+	if r.growing || series == nil || s.series[string(series)] {
+		return false
+	}
+	return r.scrapes.previous == 0 || r.scrapes.previous == len(s.lines)+1 && s.endsLike(line)
+}
+
 func (r *reader) readScrapes(in *bufio.Reader, from input) error {
-	r.found = true
 	if r.scrapes == nil {
 		r.scrapes = &scrapeFile{comments: map[string]string{}}
 	}
-	origin, written := r.originOfScrapes(from)
-	s, undated := &savedScrape{series: map[string]bool{}}, false
-	firstStray := 0
-	for {
+	origin, written := scrape.Origin{Name: r.serverName()}, r.timeOfUndatedScrape(from)
+	s := &savedScrape{series: map[string]bool{}}
+	undated, firstStray := false, 0
+	for last := false; !last; {
 		text, size, readErr := readLine(in)
-		last := readErr != nil
+		last = readErr != nil
 		if last && !errors.Is(readErr, io.EOF) {
 			return r.unreadable(readErr)
 		}
-		text = bytes.Trim(text, blank)
+		text = bytes.Trim(withoutTerminalCodes(text), blank)
 		series, sample := sampleOf(text)
-		// Without its newline a line may be cut short, unless it completes its scrape and ends as the one before it does.
-		cut := last && len(text) > 0 && (r.growing || r.scrapes.previous > 0 && (r.scrapes.previous != len(s.lines)+1 || !s.endsLike(text)) || s.series[string(series)] || series == nil)
+		cut := last && len(text) > 0 && !r.isWholeSample(s, series, text)
 		if !cut && s.series[string(series)] {
 			dated, err := r.ingestScrape(s, origin, 0)
-			if undated = undated || !dated; err == nil && r.growing {
+			if err == nil && r.growing {
 				err = r.save()
 			}
 			if err != nil {
 				return err
 			}
+			undated = undated || !dated
 			s = &savedScrape{text: s.text[:0], series: map[string]bool{}}
 		}
-		r.line, r.offset = r.line+1, r.offset+size
+		r.line++
+		r.offset += size
 		switch {
 		case len(s.text)+len(text) > scrape.MaxBytes:
 			return r.damage(r.here(errScrapeTooLarge))
 		case cut:
 		case len(series) > 0:
-			s.text, s.lines, s.series[string(series)] = append(append(s.text, sample...), '\n'), append(s.lines, r.line), true
+			r.found = true
+			s.add(series, sample, r.line)
 			r.scrapes.noteBucket(series)
 		case len(text) > 0 && text[0] != '#':
 			firstStray = cmp.Or(firstStray, r.line)
 		default:
 			r.scrapes.noteComment(string(text))
 		}
-		if last {
-			break
-		}
+	}
+	if !r.found {
+		r.doubt = r.whole(errNoSamples)
+		return nil
 	}
 	if firstStray > 0 {
 		r.warn(r.at(firstStray, errStray))
@@ -173,43 +200,44 @@ func (f *scrapeFile) noteComment(line string) {
 }
 
 var (
-	// unixTime is in seconds or milliseconds, and longNumber any time or count within a name.
-	unixTime   = regexp.MustCompile(`(?:^|\D)(1\d{9})(\d{3})?(?:\D|$)`)
-	longNumber = regexp.MustCompile(`[-_. ]*(\d{6,}|\d{4}-\d\d-\d\d)[-_.:TZ\d]*`)
-	// nameless is a name that says only what a file holds.
-	nameless = regexp.MustCompile(`^(metrics|scrapes?|)[-_.\d]*$`)
+	// unixTime is in seconds or milliseconds.
+	unixTime = regexp.MustCompile(`(?:^|\D)(1\d{9})(\d{3})?(?:\D|$)`)
+	// longNumber is a time or a count within a file's name.
+	longNumber    = regexp.MustCompile(`[-_. ]*(\d{6,}|\d{4}-\d\d-\d\d)[-_.:TZ\d]*`)
+	scrapeEndings = regexp.MustCompile(`(?i)(\.(gz|zst|prom|txt|metrics))+$`)
+	// genericName says only what a file holds, and not which server it is from.
+	genericName = regexp.MustCompile(`(?i)^(metrics|scrapes?|)[-_.\d]*$`)
 )
 
-// originOfScrapes names a server after its file, or else after its folder. A scrape without times has that in its file's name, or else the file's own.
-func (r *reader) originOfScrapes(in input) (_ scrape.Origin, written int64) {
-	name := filepath.Base(r.path)
-	written = time.Now().UnixNano()
-	if at := unixTime.FindStringSubmatch(name); at != nil {
-		milliseconds, _ := strconv.ParseInt(at[1]+cmp.Or(at[2], "000"), 10, 64) // They are 13 digits.
-		written = milliseconds * 1e6
-	} else if in.regular != nil {
-		if info, err := in.regular.Stat(); err == nil {
-			written = info.ModTime().UnixNano()
-		}
+// timeOfUndatedScrape returns the Unix time in the file's name, or else when the file was written, in nanoseconds.
+func (r *reader) timeOfUndatedScrape(in input) int64 {
+	at := unixTime.FindStringSubmatch(filepath.Base(unpackedPath(r.path)))
+	if at == nil {
+		return in.writtenAt()
 	}
-	path, err := filepath.Abs(r.path)
+	milliseconds, _ := strconv.ParseInt(at[1]+cmp.Or(at[2], "000"), 10, 64) // They are 13 digits.
+	return milliseconds * 1e6
+}
+
+// serverName names a server after its file, or else after its folder. Files of one name in different folders are different servers.
+func (r *reader) serverName() string {
+	path, err := filepath.Abs(unpackedPath(r.path))
 	if r.path == stdinPath || err != nil {
-		return scrape.Origin{Name: "server"}, written
-	}
-	for _, ending := range []string{".gz", ".zst", ".prom", ".txt", ".metrics"} {
-		name = strings.TrimSuffix(name, ending)
+		return "server"
 	}
 	folder := filepath.Dir(path)
-	if name = longNumber.ReplaceAllString(name, ""); nameless.MatchString(name) {
+	name := longNumber.ReplaceAllString(scrapeEndings.ReplaceAllString(filepath.Base(path), ""), "")
+	if genericName.MatchString(name) {
 		name = filepath.Base(folder)
 	}
 	if r.servers == nil {
 		r.servers = map[string]string{}
 	}
-	if r.servers[name] = cmp.Or(r.servers[name], folder); r.servers[name] != folder {
-		name = filepath.Join(filepath.Base(folder), name)
+	r.servers[name] = cmp.Or(r.servers[name], folder)
+	if r.servers[name] != folder {
+		return filepath.Join(filepath.Base(folder), name)
 	}
-	return scrape.Origin{Name: name}, written
+	return name
 }
 
 // ingestScrape leaves out one that has no time, unless it is given one.

@@ -1,11 +1,16 @@
 package tracefile_test
 
 import (
+	"archive/tar"
+	"bytes"
 	"errors"
 	"fmt"
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
+
+	"golang.org/x/text/encoding/unicode"
 
 	"github.com/steplens/steplens/internal/receive/tracefile"
 )
@@ -40,6 +45,8 @@ func TestScrapesAsPeopleSaveThem(t *testing.T) {
 		"blank lines and comments":   "\n# saved by cron\n" + scrapeTypes + dated(0, "000") + "# EOF\n\n" + dated(1, "000") + "# EOF\n",
 		"no last newline":            strings.TrimSuffix(clean, "\n"),
 		"OpenMetrics":                scrapeTypes + strings.ReplaceAll(dated(0, ".000"), ".000\n", ".000 # {trace=\"a\"} 1\n") + dated(1, ".000") + "# EOF\n",
+		"coloured by grep":           strings.ReplaceAll(clean, "vllm", "\x1b[01;31m\x1b[Kvllm\x1b[m\x1b[K"),
+		"UTF-16, from PowerShell":    utf16(unicode.LittleEndian, unicode.UseBOM, strings.ReplaceAll(clean, "\n", "\r\n")),
 		"gzip":                       gz(clean),
 	} {
 		if s, err := read(t, content); err != nil || s.json(t) != want || len(s.warnings) > 0 {
@@ -87,14 +94,43 @@ func TestADamagedScrapeIsNamedByItsLine(t *testing.T) {
 
 func TestServersAreNamedAfterTheirFiles(t *testing.T) {
 	dir, s := t.TempDir(), new(sink)
-	for _, name := range []string{"a/gpu-1790000001.prom", "a/gpu-1790000002.prom", "b/gpu.prom", "c/metrics.txt", "d/001.prom"} {
+	for _, name := range []string{"a/gpu-1790000001.prom", "a/gpu-1790000002.prom", "b/gpu.prom", "c/metrics.txt", "d/001.prom", "e/GPU-7.PROM"} {
 		write(t, filepath.Join(dir, name), scrapeTypes+scraped(1, ""))
 	}
 	_, err := tracefile.Read(t.Context(), []string{dir}, s, s.options())
 	must(t, err)
-	for part, count := range map[string]int{`"gpu"`: 2, `"b/gpu"`: 1, `"c"`: 1, `"d"`: 1, `"1790000002000000000"`: 1} {
+	for part, count := range map[string]int{`"gpu"`: 2, `"b/gpu"`: 1, `"c"`: 1, `"d"`: 1, `"GPU-7"`: 1, `"1790000002000000000"`: 1} {
 		if got := strings.Count(s.json(t), ":"+part); got != count {
 			t.Errorf("%s is there %d times, want %d", part, got, count)
 		}
 	}
+}
+
+func TestAFileWithoutSamplesIsRefusedWithTheCause(t *testing.T) {
+	for content, want := range map[string]string{
+		"":          "the file is empty",
+		scrapeTypes: "has no sample",
+		strings.ReplaceAll(scrapeTypes+dated(0, "000"), "\n", "\r"): "lines must end in LF or CRLF",
+	} {
+		if _, err := read(t, content); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%q: error %v, want %q", content, err, want)
+		}
+		_, warnings, err := reportFiles(t, map[string]string{"a.prom": content, "b.prom": scrapeTypes + dated(0, "000")})
+		if err != nil || len(warnings) > 0 {
+			t.Errorf("%q beside a sound file in a folder: warnings %v, error %v", content, warnings, err)
+		}
+	}
+}
+
+func TestScrapesInAnArchiveAreNamedAndDatedAsInAFolder(t *testing.T) {
+	var archive bytes.Buffer
+	w := tar.NewWriter(&archive)
+	content := scrapeTypes + scraped(1, "")
+	must(t, w.WriteHeader(&tar.Header{Name: "gpu-0.prom", Size: int64(len(content)), ModTime: time.Unix(firstScrape, 0)}))
+	_, err := w.Write([]byte(content))
+	must(t, errors.Join(err, w.Close()))
+
+	s, err := read(t, archive.String())
+	must(t, err)
+	wantAll(t, s.json(t), `"stringValue":"gpu-0"`, `"timeUnixNano":"1790000000000000000"`)
 }

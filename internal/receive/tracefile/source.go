@@ -4,16 +4,28 @@ import (
 	"context"
 	"io"
 	"os"
+	"time"
+
+	"github.com/steplens/steplens/internal/record"
 )
 
 // input is the bytes of one file: on disk, from a pipe, or in an archive.
 type input struct {
 	io.Reader
-	base    string   // its name without the folder, or empty for a pipe
-	size    int64    // or -1 for a pipe
-	regular *os.File // if it is on disk, and so can be sought in
-	disk    *meter
-	depth   int // how many archives it is within
+	base     string    // its name without the folder, or empty for a pipe
+	size     int64     // unknown.Int for a pipe
+	modified time.Time // zero for a pipe
+	regular  *os.File  // if it is on disk, and so can be sought in
+	disk     *meter
+	depth    int // how many archives it is within
+}
+
+// writtenAt returns when the file was last written, in Unix nanoseconds, or the present if that is not recorded.
+func (in input) writtenAt() int64 {
+	if in.modified.Before(time.Unix(0, record.EarliestUnixNano)) {
+		return time.Now().UnixNano()
+	}
+	return in.modified.UnixNano()
 }
 
 // bufferSize spares the many small members of an archive a large buffer each.

@@ -49,7 +49,7 @@ func (a *archive) readTar(content *content) error {
 			mode = fs.ModeDir // Like a folder's entry, these have no content: a hard link's came earlier.
 		}
 		open := func() (io.Reader, error) { return members, nil }
-		if err := a.readMember(header.Name, mode, uint64(header.Size), open); err != nil {
+		if err := a.readMember(memberHeader{header.Name, mode, uint64(header.Size), header.ModTime}, open); err != nil {
 			return err
 		}
 	}

@@ -80,7 +80,8 @@ func (r *reader) textLine(text []byte, size int64) error {
 		}
 		return nil
 	}
-	if text = clean(text); len(text) == 0 {
+	text = bytes.TrimRight(withoutTerminalCodes(text), blank)
+	if len(text) == 0 {
 		return nil
 	}
 	if !isOTLP(text) && hasProfileEvents(text) {

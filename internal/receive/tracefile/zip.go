@@ -66,11 +66,23 @@ func (a *archive) readZip(content *content) error {
 	}
 	for _, member := range list.File {
 		open := func() (io.Reader, error) { return openZipMember(member) }
-		if err := a.readMember(member.Name, member.Mode(), member.UncompressedSize64, open); err != nil {
+		if err := a.readMember(memberHeader{member.Name, member.Mode(), member.UncompressedSize64, member.Modified}, open); err != nil {
 			return err
 		}
 	}
+	if hasDataAfterEnd(src, len(list.Comment)) {
+		return errors.New("other data follows the zip archive; name each file, and do not join them")
+	}
 	return nil
+}
+
+// hasDataAfterEnd reports whether more than padding follows a zip archive's last record. The library ignores up to 65 KiB there.
+func hasDataAfterEnd(src *io.SectionReader, commentBytes int) bool {
+	const endMagic, endRecordBytes = "PK\x05\x06", 22
+	tail := make([]byte, min(src.Size(), 65<<10))
+	n, _ := src.ReadAt(tail, src.Size()-int64(len(tail))) // The library has just read these bytes.
+	at := bytes.LastIndex(tail[:n], []byte(endMagic))
+	return at >= 0 && len(bytes.Trim(tail[min(n, at+endRecordBytes+commentBytes):n], blank)) > 0
 }
 
 // boundedReaderAt stops the reading of a list of members, which is kept in memory whole.
