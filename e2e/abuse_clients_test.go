@@ -19,14 +19,14 @@ import (
 	"github.com/steplens/steplens/internal/record/recordtest"
 )
 
-// open connects, and says its piece. The connection lasts until the test ends.
-func (v *victim) open(url, piece string) (net.Conn, error) {
-	conn, err := net.DialTimeout("tcp", strings.TrimPrefix(url, "http://"), abusePatience)
+// open connects and sends some text. The connection lasts until the test ends.
+func (v *cappedServer) open(url, piece string) (net.Conn, error) {
+	conn, err := net.DialTimeout("tcp", strings.TrimPrefix(url, "http://"), abuseTimeout)
 	if err != nil {
 		return nil, err
 	}
 	v.t.Cleanup(func() { conn.Close() })
-	_ = conn.SetDeadline(time.Now().Add(abusePatience))
+	_ = conn.SetDeadline(time.Now().Add(abuseTimeout))
 	_, err = conn.Write([]byte(piece))
 	return conn, err
 }
@@ -35,7 +35,9 @@ func (v *victim) open(url, piece string) (net.Conn, error) {
 func grpcCall(message []byte, whole bool) string {
 	var headers bytes.Buffer
 	encoder := hpack.NewEncoder(&headers)
-	for _, field := range [][2]string{{":method", "POST"}, {":scheme", "http"}, {":path", exportSpans}, {":authority", "localhost"}, {"content-type", "application/grpc"}} {
+	for _, field := range [][2]string{
+		{":method", "POST"}, {":scheme", "http"}, {":path", exportSpans}, {":authority", "localhost"}, {"content-type", "application/grpc"},
+	} {
 		_ = encoder.WriteField(hpack.HeaderField{Name: field[0], Value: field[1]})
 	}
 	out := bytes.NewBufferString(http2.ClientPreface)
@@ -49,7 +51,7 @@ func grpcCall(message []byte, whole bool) string {
 const stalledUpload = "POST /v1/traces HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/x-protobuf\r\nContent-Length: 60000000\r\n\r\n\n"
 
 func TestAbuseMoreHungClientsThanFiles(t *testing.T) {
-	besideOthers(t)
+	parallelUnlessFull(t)
 	data := t.TempDir()
 	v := serveWatched(t, data)
 	const files = 256
@@ -58,7 +60,10 @@ func TestAbuseMoreHungClientsThanFiles(t *testing.T) {
 	for url, pieces := range map[string][]string{
 		v.HTTP: {"", "POST /v1/tra", stalledUpload},
 		v.GRPC: {"", http2.ClientPreface, grpcCall([]byte{0, 0, 1, 0, 0, '\n'}, false)},
-		v.UI:   {"", "GET /data/ru", "GET / HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n", strings.Repeat("GET / HTTP/1.1\r\nHost: localhost\r\n\r\n", 50)},
+		v.UI: {
+			"", "GET /data/ru", "GET / HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n",
+			strings.Repeat("GET / HTTP/1.1\r\nHost: localhost\r\n\r\n", 50),
+		},
 	} {
 		count := sized(files/2, 2*files)
 		if url == v.UI {
@@ -75,14 +80,15 @@ func TestAbuseMoreHungClientsThanFiles(t *testing.T) {
 	v.deliver(plainBatch(1))
 	v.view("/data/run?run=kept")
 	v.end(syscall.SIGTERM)
-	if output := v.Output(); opened <= files || !strings.Contains(output, "raise ulimit -n") || !strings.Contains(output, "connections to the viewer") {
+	if output := v.Output(); opened <= files || !strings.Contains(output, "raise ulimit -n") ||
+		!strings.Contains(output, "connections to the viewer") {
 		t.Errorf("after %d connections, the server says:\n%s", opened, output)
 	}
 	wantSpans(t, data, 2*spansPerBatch)
 }
 
 func TestAbuseStalledUploadsThatHoldAllTheMemory(t *testing.T) {
-	besideOthers(t)
+	parallelUnlessFull(t)
 	if !*fullAbuse {
 		t.Skip("it waits for seconds, and the receiver's own tests have it small")
 	}
@@ -102,14 +108,15 @@ func TestAbuseStalledUploadsThatHoldAllTheMemory(t *testing.T) {
 }
 
 func TestAbuseAConnectionForEachRank(t *testing.T) {
-	besideOthers(t)
+	parallelUnlessFull(t)
 	data, ranks := t.TempDir(), sized(256, 16_384)
 	v := serveWatched(t, data)
 	var clients errgroup.Group
 	clients.SetLimit(256)
 	for rank := range ranks {
 		clients.Go(func() error {
-			request := recordtest.Spans(recordtest.Attributes{"steplens.run.id": "wide", "dl.rank": rank}, recordtest.Span{Trace: 1, ID: 1, Name: "step", End: time.Second})
+			request := recordtest.Spans(recordtest.Attributes{"steplens.run.id": "wide", "dl.rank": rank},
+				recordtest.Span{Trace: 1, ID: 1, Name: "step", End: time.Second})
 			conn, err := v.open(v.GRPC, grpcCall(grpcMessage(0, request.Proto), true))
 			for frames := http2.NewFramer(conn, conn); err == nil; {
 				var frame http2.Frame

@@ -43,8 +43,8 @@ func sized(small, full int) int {
 	return small
 }
 
-// besideOthers runs a test in parallel, unless at full size, where each takes the machine.
-func besideOthers(t *testing.T) {
+// parallelUnlessFull runs a test in parallel, except at full size, where each test needs the whole machine.
+func parallelUnlessFull(t *testing.T) {
 	if !*fullAbuse {
 		t.Parallel()
 	}
@@ -53,14 +53,14 @@ func besideOthers(t *testing.T) {
 const (
 	// memoryCap is checked against each process's peak resident size, which needs no right to make a cgroup.
 	memoryCap = 1 << 30
-	// abusePatience is for what takes seconds on an idle machine.
-	abusePatience = 3 * time.Minute
+	// abuseTimeout is for what takes seconds on an idle machine.
+	abuseTimeout = 3 * time.Minute
 )
 
 var crashed = regexp.MustCompile(`(?m)^(panic: |fatal error: |goroutine \d+ )|panic serving|too many open files`)
 
-// victim is a server that must not crash or outgrow the cap, with someone using its viewer.
-type victim struct {
+// cappedServer is a server that must neither crash nor exceed memoryCap.
+type cappedServer struct {
 	*testkit.Server
 	t       *testing.T
 	ending  atomic.Bool
@@ -69,9 +69,9 @@ type victim struct {
 	peak    int64
 }
 
-func serveVictim(t *testing.T, data string, args ...string) *victim {
+func serveCapped(t *testing.T, data string, args ...string) *cappedServer {
 	t.Helper()
-	v := &victim{Server: testkit.ServeData(t, data, args...), t: t}
+	v := &cappedServer{Server: testkit.ServeData(t, data, args...), t: t}
 	t.Cleanup(func() { v.end(syscall.SIGKILL) })
 	return v
 }
@@ -79,7 +79,7 @@ func serveVictim(t *testing.T, data string, args ...string) *victim {
 var peakLine = regexp.MustCompile(`VmHWM:\s*(\d+) kB`)
 
 // end stops the server, which must still be running.
-func (v *victim) end(signal syscall.Signal) {
+func (v *cappedServer) end(signal syscall.Signal) {
 	v.ended.Do(func() {
 		v.ending.Store(true)
 		state, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", v.Process.Pid))
@@ -91,13 +91,14 @@ func (v *victim) end(signal syscall.Signal) {
 			return
 		}
 		kibibytes, _ := strconv.ParseInt(string(peak[1]), 10, 64)
-		if v.peak = kibibytes << 10; v.peak > memoryCap {
+		v.peak = kibibytes << 10
+		if v.peak > memoryCap {
 			v.t.Errorf("the server took %d MiB", v.peak>>20)
 		}
 	})
 }
 
-func (v *victim) limit(resource int, soft uint64) {
+func (v *cappedServer) limit(resource int, soft uint64) {
 	var limit unix.Rlimit
 	err := unix.Prlimit(v.Process.Pid, resource, nil, &limit)
 	limit.Cur = min(soft, limit.Max)
@@ -107,15 +108,19 @@ func (v *victim) limit(resource int, soft uint64) {
 }
 
 func viewerRoutes(run string) []string {
-	routes := []string{"/data/runs?findings=true", "/data/version", "/metrics", "/api/services", "/api/operations?service=job", "/api/traces?service=job&limit=1"}
-	for _, route := range []string{"run?", "heatmap?", "timeline?", "metrics?", "logs?", "search?text=name%3Dstep&", "trace?id=00000000000000000000000000000001&"} {
+	routes := []string{
+		"/data/runs?findings=true", "/data/version", "/metrics", "/api/services", "/api/operations?service=job", "/api/traces?service=job&limit=1",
+	}
+	for _, route := range []string{
+		"run?", "heatmap?", "timeline?", "metrics?", "logs?", "search?text=name%3Dstep&", "trace?id=00000000000000000000000000000001&",
+	} {
 		routes = append(routes, "/data/"+route+"run="+url.QueryEscape(run))
 	}
 	return routes
 }
 
 // view asks for a route, which may have nothing to show or run out of its time, but must not fail.
-func (v *victim) view(route string) {
+func (v *cappedServer) view(route string) {
 	r, _ := http.NewRequest(http.MethodGet, v.UI+route, nil)
 	switch got := ask(patientClient, r); {
 	case got.status == http.StatusOK, got.status == http.StatusNotFound, got.status == 0 && v.ending.Load():
@@ -130,7 +135,7 @@ func (v *victim) view(route string) {
 const readerPause = 20 * time.Millisecond
 
 // keepViewing goes through the viewer's routes until the server ends.
-func (v *victim) keepViewing(run string) *victim {
+func (v *cappedServer) keepViewing(run string) *cappedServer {
 	v.viewing.Go(func() {
 		routes := viewerRoutes(run)
 		for i := rand.IntN(len(routes)); !v.ending.Load(); i++ {
@@ -159,7 +164,7 @@ func keepReporting(t *testing.T, data, run string) {
 	})
 }
 
-type ending struct {
+type cappedResult struct {
 	stdout []byte
 	stderr string
 	err    error
@@ -167,15 +172,15 @@ type ending struct {
 }
 
 // runCapped runs a command, which may fail, but must not crash, hang or outgrow the cap.
-func runCapped(t *testing.T, args ...string) ending {
+func runCapped(t *testing.T, args ...string) cappedResult {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(context.Background(), abusePatience)
+	ctx, cancel := context.WithTimeout(context.Background(), abuseTimeout)
 	defer cancel()
 	var stderr strings.Builder
 	command := exec.CommandContext(ctx, testkit.Binary(t), args...)
 	command.Stderr = &stderr
 	stdout, err := command.Output()
-	got := ending{stdout: stdout, stderr: stderr.String(), err: err}
+	got := cappedResult{stdout: stdout, stderr: stderr.String(), err: err}
 	if command.ProcessState != nil {
 		got.peak = command.ProcessState.SysUsage().(*syscall.Rusage).Maxrss << 10
 	}
@@ -196,11 +201,11 @@ const grpcStatuses = 1000
 func (a answer) String() string { return fmt.Sprintf("%d %.300q", a.status, a.text) }
 
 var (
-	patientClient = &http.Client{Timeout: abusePatience, Transport: &http.Transport{MaxIdleConnsPerHost: 8}}
+	patientClient = &http.Client{Timeout: abuseTimeout, Transport: &http.Transport{MaxIdleConnsPerHost: 8}}
 	grpcClient    = sync.OnceValue(func() *http.Client {
 		transport := &http.Transport{Protocols: new(http.Protocols)}
 		transport.Protocols.SetUnencryptedHTTP2(true)
-		return &http.Client{Timeout: abusePatience, Transport: transport}
+		return &http.Client{Timeout: abuseTimeout, Transport: transport}
 	})
 )
 
@@ -222,7 +227,7 @@ func ask(client *http.Client, r *http.Request) answer {
 }
 
 // send posts a request whose bytes are in the given compression, if any.
-func (v *victim) send(request record.Request, encoding string) answer {
+func (v *cappedServer) send(request record.Request, encoding string) answer {
 	r, _ := http.NewRequest(http.MethodPost, v.HTTP+"/v1/"+request.Signal.String(), bytes.NewReader(request.Proto))
 	r.Header = http.Header{"Content-Type": {"application/x-protobuf"}, "Content-Encoding": {encoding}}
 	return ask(patientClient, r)
@@ -234,21 +239,21 @@ func grpcMessage(compressed byte, body []byte) []byte {
 	return append(binary.BigEndian.AppendUint32([]byte{compressed}, uint32(len(body))), body...)
 }
 
-func (v *victim) call(compressed []byte, encoding string) answer {
+func (v *cappedServer) call(compressed []byte, encoding string) answer {
 	r, _ := http.NewRequest(http.MethodPost, v.GRPC+exportSpans, bytes.NewReader(grpcMessage(1, compressed)))
 	r.Header = http.Header{"Content-Type": {"application/grpc"}, "Grpc-Encoding": {encoding}}
 	return ask(grpcClient(), r)
 }
 
 // deliver retries as an exporter does, until the request is acknowledged.
-func (v *victim) deliver(request record.Request) {
+func (v *cappedServer) deliver(request record.Request) {
 	v.t.Helper()
 	for began := time.Now(); ; time.Sleep(readerPause) {
 		got := v.send(request, "")
 		if got.status == http.StatusOK {
 			return
 		}
-		if got.status != http.StatusServiceUnavailable && got.status != 0 || time.Since(began) > abusePatience {
+		if got.status != http.StatusServiceUnavailable && got.status != 0 || time.Since(began) > abuseTimeout {
 			v.t.Fatalf("a sound request got %v\n%s", got, v.Output())
 		}
 	}
@@ -257,7 +262,7 @@ func (v *victim) deliver(request record.Request) {
 // recently is a time that no retention here removes, counted from recordtest.Epoch.
 var recently = time.Since(recordtest.Epoch) - time.Minute
 
-// trainingBatch is the n-th request of a rank: ten steps and their phases, each with the same padding.
+// trainingBatch is the n-th request of a rank: ten steps and their phases, each with an attribute from padding.
 func trainingBatch(run string, rank, n int, from time.Duration, padding func() string) record.Request {
 	const spansPerStep = spansPerBatch / 10
 	spans := make([]recordtest.Span, spansPerBatch)
@@ -282,9 +287,9 @@ func plainBatch(n int) record.Request {
 }
 
 // serveWatched starts a server with the first plainBatch stored, and with reports and the viewer in use.
-func serveWatched(t *testing.T, data string) *victim {
+func serveWatched(t *testing.T, data string) *cappedServer {
 	t.Helper()
-	v := serveVictim(t, data)
+	v := serveCapped(t, data)
 	v.deliver(plainBatch(0))
 	keepReporting(t, data, "kept")
 	return v.keepViewing("kept")

@@ -24,7 +24,7 @@ import (
 	"github.com/steplens/steplens/internal/record/recordtest"
 )
 
-func squeeze(encoding string, content []byte) []byte {
+func compressAs(encoding string, content []byte) []byte {
 	var out bytes.Buffer
 	if encoding == "zstd" {
 		w, _ := zstd.NewWriter(nil, zstd.WithEncoderConcurrency(1))
@@ -38,17 +38,17 @@ func squeeze(encoding string, content []byte) []byte {
 
 // bomb decompresses to a start, and then to a filling over and over for so many MiB.
 func bomb(encoding, start, filling string, mebibytes int) []byte {
-	rest := squeeze(encoding, bytes.Repeat([]byte(filling), 1<<20/len(filling)))
-	return append(squeeze(encoding, []byte(start+filling)), bytes.Repeat(rest, mebibytes)...)
+	rest := compressAs(encoding, bytes.Repeat([]byte(filling), 1<<20/len(filling)))
+	return append(compressAs(encoding, []byte(start+filling)), bytes.Repeat(rest, mebibytes)...)
 }
 
 func TestAbuseBombsOnTheNetwork(t *testing.T) {
-	besideOthers(t)
+	parallelUnlessFull(t)
 	data := t.TempDir()
 	v := serveWatched(t, data)
 	var senders sync.WaitGroup
-	// throw sends until the server has had time to look.
-	throw := func(send func() answer, want int, cause string) {
+	// expectAnswer retries in the background while the server is busy, and checks its final answer.
+	expectAnswer := func(send func() answer, want int, cause string) {
 		senders.Go(func() {
 			got := send()
 			for got.status == http.StatusServiceUnavailable || got.status == grpcStatuses+int(codes.Unavailable) {
@@ -60,22 +60,22 @@ func TestAbuseBombsOnTheNetwork(t *testing.T) {
 			}
 		})
 	}
-	// A million empty spans are within every limit, and are one span a million times.
+	// A million empty spans are within every limit. They are all repeats, so one is stored.
 	crowd := bytes.Repeat([]byte("\x12\x00"), sized(1<<17, 1<<20-8))
 	for _, tag := range []byte{0x12, 0x0a} {
 		crowd = protowire.AppendBytes([]byte{tag}, crowd)
 	}
 	for _, encoding := range []string{"gzip", "zstd"} {
-		huge, crowded := bomb(encoding, "", "\x00", 1<<10), squeeze(encoding, crowd)
+		huge, crowded := bomb(encoding, "", "\x00", 1<<10), compressAs(encoding, crowd)
 		for range sized(1, 4) {
-			throw(func() answer { return v.send(record.Request{Proto: huge}, encoding) }, http.StatusRequestEntityTooLarge, "over 64 MiB")
-			throw(func() answer { return v.call(huge, encoding) }, grpcStatuses+int(codes.ResourceExhausted), "over 64 MiB")
-			throw(func() answer { return v.send(record.Request{Proto: crowded}, encoding) }, http.StatusOK, "")
+			expectAnswer(func() answer { return v.send(record.Request{Proto: huge}, encoding) }, http.StatusRequestEntityTooLarge, "over 64 MiB")
+			expectAnswer(func() answer { return v.call(huge, encoding) }, grpcStatuses+int(codes.ResourceExhausted), "over 64 MiB")
+			expectAnswer(func() answer { return v.send(record.Request{Proto: crowded}, encoding) }, http.StatusOK, "")
 		}
 	}
 	if *fullAbuse {
-		scopes := squeeze("gzip", protowire.AppendBytes([]byte{0x0a}, bytes.Repeat([]byte("\x12\x00"), 31<<20)))
-		throw(func() answer { return v.send(record.Request{Proto: scopes}, "gzip") }, http.StatusRequestEntityTooLarge, "smaller batches")
+		scopes := compressAs("gzip", protowire.AppendBytes([]byte{0x0a}, bytes.Repeat([]byte("\x12\x00"), 31<<20)))
+		expectAnswer(func() answer { return v.send(record.Request{Proto: scopes}, "gzip") }, http.StatusRequestEntityTooLarge, "smaller batches")
 	}
 	v.deliver(plainBatch(1))
 	senders.Wait()
@@ -85,7 +85,7 @@ func TestAbuseBombsOnTheNetwork(t *testing.T) {
 }
 
 func TestAbuseBombsInFiles(t *testing.T) {
-	besideOthers(t)
+	parallelUnlessFull(t)
 	const (
 		spans   = `{"resourceSpans":[{"scopeSpans":[{"spans":[`
 		profile = `{"schemaVersion":1,"deviceProperties":[],"traceEvents":[`
@@ -101,7 +101,7 @@ func TestAbuseBombsInFiles(t *testing.T) {
 		{"frames", framed, tooMuch},
 		{"one name in zstd", bomb("zstd", spans+`{"name":"`, "x", 10<<10), tooMuch},
 		{"one name in gzip", bomb("gzip", spans+`{"name":"`, "x", 1<<10), "MiB"},
-		{"gzip in gzip", squeeze("gzip", bomb("gzip", spans, " ", 10<<10)), "compressed twice"},
+		{"gzip in gzip", compressAs("gzip", bomb("gzip", spans, " ", 10<<10)), "compressed twice"},
 		{"brackets", bomb("gzip", spans+`{"a":`, "[", 200), "nest more than"},
 		{"a document of many lines", bomb("zstd", spans+"\n", "{},                             \n", 1<<10), tooMuch},
 		{"empty spans", bomb("gzip", spans, "{},", 200), "cut off"},
@@ -123,7 +123,7 @@ func TestAbuseBombsInFiles(t *testing.T) {
 
 // Each flood has one record for each of a million names, where a job has dozens.
 func TestAbuseAMillionDistinctNames(t *testing.T) {
-	besideOthers(t)
+	parallelUnlessFull(t)
 	const perRequest = 5000
 	count := sized(perRequest, 1_000_000)
 	job := recordtest.Attributes{"service.name": "job", "steplens.run.id": "flood", "dl.rank": 0}
@@ -131,8 +131,11 @@ func TestAbuseAMillionDistinctNames(t *testing.T) {
 	span := func(i int, name, key string) recordtest.Span {
 		s := recordtest.Span{Trace: uint64(i/100 + 1), ID: uint64(i + 1), Name: name, Attributes: recordtest.Attributes{key: i}}
 		s.Start = recently + time.Duration(i)*time.Microsecond
-		if s.End = s.Start + time.Microsecond; i%100 == 99 {
-			s.Name, s.Start, s.Attributes["dl.iteration"] = "step", s.Start-99*time.Microsecond, i/100
+		s.End = s.Start + time.Microsecond
+		if i%100 == 99 {
+			s.Name = "step"
+			s.Start -= 99 * time.Microsecond
+			s.Attributes["dl.iteration"] = i / 100
 		}
 		return s
 	}
@@ -141,7 +144,8 @@ func TestAbuseAMillionDistinctNames(t *testing.T) {
 		"attribute keys": func(i int) record.Request { return recordtest.Spans(job, span(i, "forward", fmt.Sprint("key.", i))) },
 		"metric names":   func(i int) record.Request { return recordtest.Gauge(job, fmt.Sprint("metric.", i), recently, 1) },
 		"resources": func(i int) record.Request {
-			return recordtest.Spans(recordtest.Attributes{"service.name": "job", "steplens.run.id": "flood", "process.pid": i}, span(i, "forward", "key"))
+			return recordtest.Spans(recordtest.Attributes{"service.name": "job", "steplens.run.id": "flood", "process.pid": i},
+				span(i, "forward", "key"))
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -150,7 +154,7 @@ func TestAbuseAMillionDistinctNames(t *testing.T) {
 				// A million resources make the server's soft limit rise. In a cgroup of the cap, it would stop here.
 				t.Setenv("GOMEMLIMIT", fmt.Sprint(memoryCap/10*9))
 			}
-			v := serveVictim(t, data)
+			v := serveCapped(t, data)
 			if *fullAbuse {
 				t.Setenv("GOMEMLIMIT", "")
 			}
@@ -163,13 +167,16 @@ func TestAbuseAMillionDistinctNames(t *testing.T) {
 			}
 			for _, route := range viewerRoutes("flood") {
 				began := time.Now()
-				if v.view(route); time.Since(began) > time.Second {
+				v.view(route)
+				if time.Since(began) > time.Second {
 					t.Logf("%s: %.1f s", route, time.Since(began).Seconds())
 				}
 			}
 			v.end(syscall.SIGTERM)
 			t.Logf("serve: a peak of %d MiB", v.peak>>20)
-			for _, args := range [][]string{{"runs"}, {"report"}, {"sql", "--format", "csv", "SELECT (SELECT count(*) FROM spans) + (SELECT count(*) FROM metrics) AS n"}} {
+			for _, args := range [][]string{
+				{"runs"}, {"report"}, {"sql", "--format", "csv", "SELECT (SELECT count(*) FROM spans) + (SELECT count(*) FROM metrics) AS n"},
+			} {
 				began := time.Now()
 				got := runCapped(t, append(args, "--data", data)...)
 				// A report is for a person to read, however much there is.

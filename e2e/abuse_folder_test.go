@@ -26,7 +26,8 @@ import (
 // tinyDisk returns a folder on a file system of its own, mounted where only this test's processes look.
 func tinyDisk(t *testing.T, size string) string {
 	dir := t.TempDir()
-	holder := exec.Command("unshare", "--map-root-user", "--mount", "sh", "-c", `mount -t tmpfs -o size="$1" tmpfs "$0" && echo && exec cat`, dir, size)
+	holder := exec.Command("unshare", "--map-root-user", "--mount", "sh", "-c",
+		`mount -t tmpfs -o size="$1" tmpfs "$0" && echo && exec cat`, dir, size)
 	input, _ := holder.StdinPipe()
 	output, _ := holder.StdoutPipe()
 	err := holder.Start()
@@ -43,7 +44,7 @@ func tinyDisk(t *testing.T, size string) string {
 	return fmt.Sprintf("/proc/%d/root%s", holder.Process.Pid, dir)
 }
 
-func (v *victim) wantRetryLater(request record.Request, cause string) {
+func (v *cappedServer) wantRetryLater(request record.Request, cause string) {
 	v.t.Helper()
 	if got := v.send(request, ""); got.status != http.StatusServiceUnavailable || !strings.Contains(got.text, cause) {
 		v.t.Errorf("got %v, want 503 and %q", got, cause)
@@ -58,14 +59,14 @@ func awaitSweep(t *testing.T, data string) {
 		if len(parts) == len(partFile.FindAll(manifest, -1)) {
 			return
 		}
-		if time.Since(began) > abusePatience {
+		if time.Since(began) > abuseTimeout {
 			t.Fatalf("removed parts stay on the disk: %v", parts)
 		}
 	}
 }
 
 func TestAbuseAFullDisk(t *testing.T) {
-	besideOthers(t)
+	parallelUnlessFull(t)
 	disk := tinyDisk(t, "3m")
 	data := filepath.Join(disk, "data")
 	v := serveWatched(t, data)
@@ -96,10 +97,11 @@ func TestAbuseAFullDisk(t *testing.T) {
 	}
 	v.wantRetryLater(bulk(0), "the disk is full")
 	v.end(syscall.SIGKILL)
-	v = serveVictim(t, data).keepViewing("kept")
+	v = serveCapped(t, data).keepViewing("kept")
 	v.wantRetryLater(bulk(0), "the disk is full")
 	wantSpans(t, data, 2*spansPerBatch)
-	if got := runCapped(t, "import", "--data", data, testkit.Path("testdata", "captures", "train-healthy", "otlp.jsonl.gz")); !strings.Contains(got.stderr, "the disk is full") {
+	capture := testkit.Path("testdata", "captures", "train-healthy", "otlp.jsonl.gz")
+	if got := runCapped(t, "import", "--data", data, capture); !strings.Contains(got.stderr, "the disk is full") {
 		t.Errorf("an import gave %v: %s", got.err, got.stderr)
 	}
 	os.Remove(filler)
@@ -110,7 +112,7 @@ func TestAbuseAFullDisk(t *testing.T) {
 
 // Unlike a full disk, this cannot be seen coming, and cuts a write short.
 func TestAbuseALimitOnFileSizes(t *testing.T) {
-	besideOthers(t)
+	parallelUnlessFull(t)
 	data := t.TempDir()
 	v := serveWatched(t, data)
 	v.limit(unix.RLIMIT_FSIZE, uint64(len(plainBatch(0).Proto)))
@@ -122,7 +124,7 @@ func TestAbuseALimitOnFileSizes(t *testing.T) {
 }
 
 func TestAbuseTwoServersOnOneFolder(t *testing.T) {
-	besideOthers(t)
+	parallelUnlessFull(t)
 	data := t.TempDir()
 	first := serveWatched(t, data)
 	got := runCapped(t, "serve", "--data", data, "--otlp-grpc", "off", "--otlp-http", "off", "--ui", "off")
@@ -134,7 +136,7 @@ func TestAbuseTwoServersOnOneFolder(t *testing.T) {
 	if err := errors.Join(os.Remove(filepath.Join(data, "server.lock")), os.Remove(filepath.Join(data, "writer.lock"))); err != nil {
 		t.Fatal(err)
 	}
-	second := serveVictim(t, data).keepViewing("kept")
+	second := serveCapped(t, data).keepViewing("kept")
 	for n := 1; n <= 2; n++ {
 		second.deliver(plainBatch(n))
 		first.deliver(plainBatch(n))
@@ -146,13 +148,13 @@ func TestAbuseTwoServersOnOneFolder(t *testing.T) {
 }
 
 func TestAbuseDamagedAndMissingFiles(t *testing.T) {
-	besideOthers(t)
+	parallelUnlessFull(t)
 	// The folder has a batch in a part, and two in a log.
 	sound := t.TempDir()
-	v := serveVictim(t, sound)
+	v := serveCapped(t, sound)
 	v.deliver(plainBatch(0))
 	v.end(syscall.SIGTERM)
-	v = serveVictim(t, sound)
+	v = serveCapped(t, sound)
 	v.deliver(plainBatch(1))
 	v.deliver(plainBatch(2))
 	v.end(syscall.SIGKILL)
@@ -177,19 +179,20 @@ func TestAbuseDamagedAndMissingFiles(t *testing.T) {
 				err := os.CopyFS(data, os.DirFS(sound))
 				paths, _ := filepath.Glob(filepath.Join(data, c.file))
 				for _, path := range paths {
-					err = errors.Join(err, spoil(path, deleted == 1))
+					err = errors.Join(err, damageFile(path, deleted == 1))
 				}
 				if err != nil || paths == nil {
-					t.Fatalf("spoiling %q: %v", paths, err)
+					t.Fatalf("damaging %q: %v", paths, err)
 				}
 				got := runCapped(t, "report", "--data", data, "kept")
 				if got.err != nil || strings.Contains(got.stderr, paths[0]) != c.named {
 					t.Errorf("report gave %v: %s", got.err, got.stderr)
 				}
-				v := serveVictim(t, data)
+				v := serveCapped(t, data)
 				v.deliver(plainBatch(3))
 				v.view("/data/run?run=kept")
-				if v.end(syscall.SIGTERM); c.named && !strings.Contains(v.Output(), paths[0]) {
+				v.end(syscall.SIGTERM)
+				if c.named && !strings.Contains(v.Output(), paths[0]) {
 					t.Errorf("serve does not name it:\n%s", v.Output())
 				}
 				wantSpans(t, data, (4-c.lost[deleted])*spansPerBatch)
@@ -198,15 +201,16 @@ func TestAbuseDamagedAndMissingFiles(t *testing.T) {
 	}
 }
 
-// spoil deletes a file, or overwrites some of it, or leaves garbled requests in a folder.
-func spoil(path string, deleted bool) error {
+// damageFile deletes a file, or overwrites some of it, or leaves garbled requests in a folder.
+func damageFile(path string, deleted bool) error {
 	garbage := bytes.Repeat([]byte{0xa5}, 16)
 	content, err := os.ReadFile(path)
 	switch {
 	case deleted:
 		return os.Remove(path)
 	case errors.Is(err, syscall.EISDIR):
-		return errors.Join(os.WriteFile(filepath.Join(path, "a.append"), garbage, 0o600), os.WriteFile(filepath.Join(path, "b.remove"), garbage, 0o600))
+		return errors.Join(os.WriteFile(filepath.Join(path, "a.append"), garbage, 0o600),
+			os.WriteFile(filepath.Join(path, "b.remove"), garbage, 0o600))
 	}
 	return errors.Join(err, os.WriteFile(path, append(content[:max(0, len(content)-len(garbage))], garbage...), 0o600))
 }

@@ -27,8 +27,8 @@ import (
 
 const killedRanks = 3
 
-// killings is a folder whose servers are killed, and what their senders were told.
-type killings struct {
+// killedFolder is a folder whose servers are killed, and what their senders were told.
+type killedFolder struct {
 	t    *testing.T
 	data string
 	rng  *rand.Rand
@@ -42,7 +42,7 @@ type killings struct {
 // The padding fills logs soon.
 var longPadding = strings.Repeat("x", 1500)
 
-func (k *killings) nextBatch(rank int) record.Request {
+func (k *killedFolder) nextBatch(rank int) record.Request {
 	return trainingBatch("kept", rank, k.acknowledged[rank], recently, func() string { return longPadding })
 }
 
@@ -50,16 +50,16 @@ func (k *killings) nextBatch(rank int) record.Request {
 // end, a missing span was lost after its acknowledgement, and an extra one was
 // stored twice. Every other server has old records to remove from among them.
 func TestAbuseKillsLoseNothingAcknowledged(t *testing.T) {
-	besideOthers(t)
-	k := &killings{t: t, data: t.TempDir(), rng: rand.New(rand.NewPCG(1, 1)), landed: map[string]int{}}
-	first := serveVictim(t, k.data)
+	parallelUnlessFull(t)
+	k := &killedFolder{t: t, data: t.TempDir(), rng: rand.New(rand.NewPCG(1, 1)), landed: map[string]int{}}
+	first := serveCapped(t, k.data)
 	first.deliver(k.nextBatch(0))
 	first.end(syscall.SIGKILL)
 	keepReporting(t, k.data, "kept")
 
 	cycles := 0
-	for least := sized(16, 200); !t.Failed() && (cycles < least || k.landed["compaction"] == 0 || k.landed["retention"] == 0); cycles++ {
-		if cycles == 10*least {
+	for minCycles := sized(16, 200); !t.Failed() && (cycles < minCycles || k.landed["compaction"] == 0 || k.landed["retention"] == 0); cycles++ {
+		if cycles == 10*minCycles {
 			t.Fatalf("the kills landed only in %v", k.landed)
 		}
 		if k.rng.IntN(5) == 0 {
@@ -68,14 +68,14 @@ func TestAbuseKillsLoseNothingAcknowledged(t *testing.T) {
 		k.cycle(cycles)
 	}
 
-	last := serveVictim(t, k.data, "--retain", "1d")
+	last := serveCapped(t, k.data, "--retain", "1d")
 	want := 0
 	for rank := range killedRanks {
 		last.deliver(k.nextBatch(rank))
 		want += (k.acknowledged[rank] + 1) * spansPerBatch
 	}
 	for began := time.Now(); k.stored("expired") > 0; time.Sleep(readerPause) {
-		if time.Since(began) > abusePatience {
+		if time.Since(began) > abuseTimeout {
 			t.Fatalf("retention never finished:\n%s", last.Output())
 		}
 	}
@@ -88,7 +88,7 @@ func TestAbuseKillsLoseNothingAcknowledged(t *testing.T) {
 	t.Logf("%d cycles, %d spans, a peak of %d MiB; the kills landed in %v", cycles, want, k.peak>>20, k.landed)
 }
 
-func (k *killings) killWhileStarting() {
+func (k *killedFolder) killWhileStarting() {
 	command := exec.Command(testkit.Binary(k.t), "serve", "--data", k.data, "--otlp-grpc", "off", "--otlp-http", "off", "--ui", "off")
 	if err := command.Start(); err != nil {
 		k.t.Fatal(err)
@@ -101,13 +101,13 @@ func (k *killings) killWhileStarting() {
 	k.landed["an extra start"]++
 }
 
-func (k *killings) cycle(n int) {
+func (k *killedFolder) cycle(n int) {
 	retaining, expired, before := n%2 == 1, k.stored("expired"), k.unpublishedParts()
 	var args []string
 	if retaining {
 		args = []string{"--retain", "1d"}
 	}
-	v := serveVictim(k.t, k.data, args...).keepViewing("kept")
+	v := serveCapped(k.t, k.data, args...).keepViewing("kept")
 	var (
 		senders sync.WaitGroup
 		batches atomic.Int64
@@ -158,12 +158,12 @@ func (k *killings) cycle(n int) {
 	default:
 		k.landed["neither"]++
 	}
-	least := 0
+	minSpans := 0
 	for _, batches := range k.acknowledged {
-		least += batches * spansPerBatch
+		minSpans += batches * spansPerBatch
 	}
-	if got := k.stored("kept"); got < least || got > least+killedRanks*spansPerBatch || warnsOfDamage(v.Output()) {
-		k.t.Errorf("after kill %d, %d spans are stored of %d acknowledged:\n%s", n, got, least, v.Output())
+	if got := k.stored("kept"); got < minSpans || got > minSpans+killedRanks*spansPerBatch || warnsOfDamage(v.Output()) {
+		k.t.Errorf("after kill %d, %d spans are stored of %d acknowledged:\n%s", n, got, minSpans, v.Output())
 	}
 }
 
@@ -177,7 +177,7 @@ func warnsOfDamage(output string) bool {
 var partFile = regexp.MustCompile(`\d+-\w+\.parquet`)
 
 // unpublishedParts are newer than all that the manifest lists, and so were being written.
-func (k *killings) unpublishedParts() []string {
+func (k *killedFolder) unpublishedParts() []string {
 	paths, _ := filepath.Glob(filepath.Join(k.data, "parts", "*"))
 	manifest, err := os.ReadFile(filepath.Join(k.data, "manifest.json"))
 	if err != nil {
@@ -187,7 +187,7 @@ func (k *killings) unpublishedParts() []string {
 	return slices.DeleteFunc(paths, func(path string) bool { return filepath.Base(path) <= newest })
 }
 
-func (k *killings) stored(run string) (spans int) {
+func (k *killedFolder) stored(run string) (spans int) {
 	snapshot, err := local.OpenSnapshot(k.data)
 	if err == nil {
 		defer snapshot.Close()

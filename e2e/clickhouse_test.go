@@ -51,7 +51,8 @@ func TestClickHouseLosesNothingWhenItOrAReceiverIsKilled(t *testing.T) {
 			for n, try := 0, rank; ctx.Err() == nil; try++ {
 				switch code := post(http.DefaultClient, receivers[try%2].HTTP, numberedBatch(rank, n)); code {
 				case http.StatusOK:
-					if acknowledged.Add(1); ending.Load() {
+					acknowledged.Add(1)
+					if ending.Load() {
 						return
 					}
 					n++
@@ -90,7 +91,8 @@ func TestClickHouseLosesNothingWhenItOrAReceiverIsKilled(t *testing.T) {
 	if run := receivers[1].Report(t); run.Spans != want || run.Processes != ranks || counts[0].Spans != want || counts[0].Different != want {
 		t.Errorf("the run has %d spans of %d processes, and SQL finds %+v; want %d of %d", run.Spans, run.Processes, counts[0], want, ranks)
 	}
-	if output := receivers[1].Output(); !strings.Contains(output, "senders are told to retry") || !strings.Contains(output, "storing telemetry again") {
+	if output := receivers[1].Output(); !strings.Contains(output, "senders are told to retry") ||
+		!strings.Contains(output, "storing telemetry again") {
 		t.Errorf("the outage is not in the log:\n%s", output)
 	}
 }
@@ -121,7 +123,8 @@ func (b *balancer) replay(capture string) {
 	ctx, cancel := context.WithTimeout(b.t.Context(), time.Minute)
 	defer cancel()
 	_, err := tracefile.Read(ctx, []string{captureFolder(capture)}, b, tracefile.Options{})
-	if b.sending.Wait(); err != nil || ctx.Err() != nil {
+	b.sending.Wait()
+	if err != nil || ctx.Err() != nil {
 		b.t.Fatal(err, ctx.Err())
 	}
 }
@@ -218,7 +221,8 @@ func TestCommandsWorkOnClickHouse(t *testing.T) {
 		t.Errorf("after rm there are these spans:\n%s", left)
 	}
 
-	fresh := recordtest.Spans(recordtest.Attributes{"service.name": "fresh"}, recordtest.Span{Trace: 1, ID: 1, Start: time.Since(recordtest.Epoch), End: time.Since(recordtest.Epoch)})
+	fresh := recordtest.Spans(recordtest.Attributes{"service.name": "fresh"},
+		recordtest.Span{Trace: 1, ID: 1, Start: time.Since(recordtest.Epoch), End: time.Since(recordtest.Epoch)})
 	run(there, "import", file)
 	server := testkit.ServeData(t, url, "--retain", "1h")
 	pollUntil(t, "a span is stored", func() bool { return post(http.DefaultClient, server.HTTP, fresh) == http.StatusOK })
@@ -227,14 +231,16 @@ func TestCommandsWorkOnClickHouse(t *testing.T) {
 		decode(t, []byte(run(there, "runs", "--json")), &list)
 		return len(list.Runs) == 1 && list.Runs[0].ID == "fresh"
 	})
-	if err := server.Stop(syscall.SIGTERM); err != nil || strings.Contains(server.Output(), password) || !strings.Contains(server.Output(), e.URL("lab")) {
+	if err := server.Stop(syscall.SIGTERM); err != nil || strings.Contains(server.Output(), password) ||
+		!strings.Contains(server.Output(), e.URL("lab")) {
 		t.Errorf("%v\n%s", err, server.Output())
 	}
 
 	// The second command finds the engine gone.
 	for _, want := range []string{"refuses the user or the password", "check that ClickHouse is running"} {
 		output, err := exec.Command(testkit.Binary(t), "runs", "--store", strings.Replace(url, password, password+"-not", 1)).CombinedOutput()
-		if e.Kill(); err == nil || !strings.Contains(string(output), want) || strings.Contains(string(output), password) {
+		e.Kill()
+		if err == nil || !strings.Contains(string(output), want) || strings.Contains(string(output), password) {
 			t.Errorf("got %v, want %q: %s", err, want, output)
 		}
 	}

@@ -28,9 +28,10 @@ func TestASavedPageMasksTheCredentialsOfAnyProducer(t *testing.T) {
 	}
 	for i := range uint64(300) {
 		failed := recordtest.Span{Trace: i + 1, ID: 1, Name: "llm_request", End: time.Second, Error: leak(2 * int(i))}
-		rollout := recordtest.Span{Trace: i + 1000, ID: 1, Name: "rollout", End: time.Second, Error: leak(179 * int(i%2)), Attributes: recordtest.Attributes{
-			"steplens.rollout.id": int(i), "steplens.rollout.status": "failed",
-		}}
+		rollout := recordtest.Span{
+			Trace: i + 1000, ID: 1, Name: "rollout", End: time.Second, Error: leak(179 * int(i%2)),
+			Attributes: recordtest.Attributes{"steplens.rollout.id": int(i), "steplens.rollout.status": "failed"},
+		}
 		requests = append(requests, recordtest.Spans(run, failed, rollout))
 	}
 	server, path := testkit.Serve(t), filepath.Join(t.TempDir(), "report.html")
@@ -58,7 +59,8 @@ func TestASpanDatedInTheFutureIsInNoFigure(t *testing.T) {
 	spans = append(spans, recordtest.Span{Name: "evaluate", Start: future, End: future + time.Second})
 	sendTo(t, server, recordtest.Spans(recordtest.Attributes{"dl.rank": 0}, spans...))
 	run := server.Report(t)
-	if run.Spans != 11 || run.End.Sub(run.Start) != 10*time.Second || run.Training.Goodput.Total != 10 || !strings.Contains(strings.Join(run.Hints, ""), "a date in the future") {
+	if run.Spans != 11 || run.End.Sub(run.Start) != 10*time.Second || run.Training.Goodput.Total != 10 ||
+		!strings.Contains(strings.Join(run.Hints, ""), "a date in the future") {
 		t.Errorf("got %+v, with %+v", run, run.Training.Goodput)
 	}
 }

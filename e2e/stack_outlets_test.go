@@ -24,7 +24,8 @@ func TestWebhookPostsALiveHangOnceAndNothingOld(t *testing.T) {
 	slack, messages := fakeSlack(t)
 	data, flags := t.TempDir(), []string{"--webhook", slack.URL + "/secret", captureFolder("train-gc-pauses")}
 	testkit.Run(t, "import", "--data", data, captureFolder("rl-long-tail"))
-	// Each life of the server must post one finding. One that it should not post would be due no later, and show as a second.
+	// Each start of the server must post exactly one finding. A wrong one would be due no later, and so would show as a
+	// second message.
 	for _, life := range []struct{ capture, want string }{{"train-hang", "Rank 6 (node-b) stopped the job"}, {"why-vllm-kv", "queueing in run"}} {
 		server := testkit.ServeData(t, data, flags...)
 		job := exporterSink{t: t, server: server}
@@ -56,9 +57,11 @@ func TestForwardPassesEverythingOnOnce(t *testing.T) {
 			flags = append(flags, "--forward", strings.Replace(backEnd.GRPC, "http", "grpc", 1))
 		} else {
 			target, _ := url.Parse(backEnd.HTTP)
-			front, authority := httptest.NewTLSServer(httputil.NewSingleHostReverseProxy(target)), filepath.Join(t.TempDir(), "ca.pem")
+			front := httptest.NewTLSServer(httputil.NewSingleHostReverseProxy(target))
+			authority := filepath.Join(t.TempDir(), "ca.pem")
 			defer front.Close()
-			if err := os.WriteFile(authority, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: front.Certificate().Raw}), 0o666); err != nil {
+			certificate := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: front.Certificate().Raw})
+			if err := os.WriteFile(authority, certificate, 0o666); err != nil {
 				t.Fatal(err)
 			}
 			flags = append(flags, "--forward", front.URL, "--forward-ca", authority)
@@ -71,7 +74,8 @@ func TestForwardPassesEverythingOnOnce(t *testing.T) {
 				t.Errorf("%v\n%s", err, server.Output())
 			}
 		}
-		want, got := testkit.Run(t, "runs", "--json", "--data", data), testkit.Run(t, "runs", "--json", "--data", backEnd.Data)
+		want := testkit.Run(t, "runs", "--json", "--data", data)
+		got := testkit.Run(t, "runs", "--json", "--data", backEnd.Data)
 		if string(got) != string(want) || !strings.Contains(string(got), `"logs"`) || !strings.Contains(string(got), `"metric_points"`) {
 			t.Errorf("%s: the back end has\n%s\nwant\n%s", protocol, got, want)
 		}
@@ -96,7 +100,8 @@ func TestAHungBackEndHoldsUpNeitherIngestNorExit(t *testing.T) {
 	if waiting := sumOfSeries(t, server, "steplens_forward_waiting_records"); waiting != 5*spansPerBatch {
 		t.Errorf("%d records wait", waiting)
 	}
-	if err := server.Stop(syscall.SIGTERM); err != nil || !strings.Contains(server.Output(), "1,000 spans not forwarded") || storedSpans(t, server.Data) != 5*spansPerBatch {
+	if err := server.Stop(syscall.SIGTERM); err != nil || !strings.Contains(server.Output(), "1,000 spans not forwarded") ||
+		storedSpans(t, server.Data) != 5*spansPerBatch {
 		t.Errorf("%v\n%s", err, server.Output())
 	}
 }
@@ -129,7 +134,8 @@ func TestOutletMisuse(t *testing.T) {
 	} {
 		line := append([]string{"serve", "--data", t.TempDir(), "--otlp-grpc", "off", "--ui", "off", "--otlp-http", address}, strings.Fields(args)...)
 		output, err := exec.CommandContext(t.Context(), testkit.Binary(t), line...).CombinedOutput()
-		if exit, ok := errors.AsType[*exec.ExitError](err); !ok || exit.ExitCode() != 2 || !strings.Contains(string(output), want) || strings.Contains(string(output), "secret") {
+		if exit, ok := errors.AsType[*exec.ExitError](err); !ok || exit.ExitCode() != 2 ||
+			!strings.Contains(string(output), want) || strings.Contains(string(output), "secret") {
 			t.Errorf("%s: %v\n%s", args, err, output)
 		}
 	}
@@ -140,11 +146,13 @@ func TestJaegerClientsCanFollowARolloutFromSearchToLink(t *testing.T) {
 	var services struct{ Data []string }
 	var traces struct{ Data []struct{ TraceID string } }
 	_, text := fetchText(t, server.UI+"/api/services")
-	if decode(t, []byte(text), &services); len(services.Data) == 0 {
+	decode(t, []byte(text), &services)
+	if len(services.Data) == 0 {
 		t.Fatalf("got %s", text)
 	}
 	_, text = fetchText(t, server.UI+"/api/traces?start=0&end=9000000000000000&limit=3&service="+url.QueryEscape(services.Data[0]))
-	if decode(t, []byte(text), &traces); len(traces.Data) != 3 {
+	decode(t, []byte(text), &traces)
+	if len(traces.Data) != 3 {
 		t.Fatalf("got %.500s", text)
 	}
 	for _, route := range []string{"/api/traces/", "/api/v3/traces/", "/trace/"} {

@@ -55,7 +55,8 @@ func startPrometheus(t *testing.T, server *testkit.Server, token string) func(st
 	if err := os.WriteFile(filepath.Join(dir, "config.yml"), []byte(config), 0o666); err != nil {
 		t.Fatal(err)
 	}
-	command := prometheusTool(t, "prometheus", "--config.file", filepath.Join(dir, "config.yml"), "--storage.tsdb.path", dir, "--web.listen-address", address, "--log.level=warn")
+	command := prometheusTool(t, "prometheus", "--config.file", filepath.Join(dir, "config.yml"),
+		"--storage.tsdb.path", dir, "--web.listen-address", address, "--log.level=warn")
 	command.Stderr = t.Output()
 	if err := command.Start(); err != nil {
 		t.Fatal(err)
@@ -82,7 +83,8 @@ func startPrometheus(t *testing.T, server *testkit.Server, token string) func(st
 }
 
 func TestAlertRules(t *testing.T) {
-	if output, err := prometheusTool(t, "promtool", "test", "rules", testkit.Path("deploy", "prometheus", "alerts_test.yml")).CombinedOutput(); err != nil {
+	rules := testkit.Path("deploy", "prometheus", "alerts_test.yml")
+	if output, err := prometheusTool(t, "promtool", "test", "rules", rules).CombinedOutput(); err != nil {
 		t.Errorf("%v\n%s", err, output)
 	}
 }
@@ -110,9 +112,16 @@ func TestPrometheusScrapesAlertsAndFeedsTheDashboard(t *testing.T) {
 	post(http.DefaultClient, server.HTTP, record.Request{Proto: []byte("nonsense")}, "Authorization", "Bearer "+token)
 
 	for question, want := range map[string]string{
-		`steplens_run_finding{kind="hang",subject="rank 6 on node-b"}`: "1", `count(ALERTS{alertname="RunHung"})`: "1", `sum(steplens_run_findings)`: "1",
-		`max(steplens_run_steps_total)`: "41", `steplens_live_runs`: "4", `up`: "1", `job_up{run="odd\n\"job"}`: "2.5", `loss`: "2.5",
-		`steplens_otlp_refused_requests_total{cause="token"}`: "1", `steplens_otlp_refused_requests_total{cause="malformed"}`: "1",
+		`steplens_run_finding{kind="hang",subject="rank 6 on node-b"}`: "1",
+		`count(ALERTS{alertname="RunHung"})`:                           "1",
+		`sum(steplens_run_findings)`:                                   "1",
+		`max(steplens_run_steps_total)`:                                "41",
+		`steplens_live_runs`:                                           "4",
+		`up`:                                                           "1",
+		`job_up{run="odd\n\"job"}`:                                     "2.5",
+		`loss`:                                                         "2.5",
+		`steplens_otlp_refused_requests_total{cause="token"}`:                                                      "1",
+		`steplens_otlp_refused_requests_total{cause="malformed"}`:                                                  "1",
 		`sum(steplens_records_total{outcome="stored"}) - sum(steplens_forward_records_total{outcome="delivered"})`: "0",
 		`count(count by (rank) (otel_sdk_span_live{rank!=""}))`:                                                    "8",
 	} {

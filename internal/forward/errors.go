@@ -11,7 +11,7 @@ import (
 	"github.com/steplens/steplens/internal/record"
 )
 
-// ErrRefused marks a request that it is no use to send again.
+// ErrRefused marks a request that must not be sent again, because it would be refused again.
 var ErrRefused = errors.New("refused")
 
 // busyError is a failure that says how long to wait.
@@ -20,7 +20,7 @@ type busyError struct {
 	wait time.Duration
 }
 
-// partialError is a success for all but some records, if any, which must not be sent again.
+// partialError means that the server took a request, but rejected some of its records or sent a warning. It is not retried.
 type partialError struct {
 	error
 	rejected int64
@@ -28,7 +28,8 @@ type partialError struct {
 
 func (*partialError) Is(target error) bool { return target == ErrRefused }
 
-// readSuccess returns an error if an Export*ServiceResponse rejects records, or warns. Each signal's has one wire form.
+// readSuccess returns a *partialError if an Export*ServiceResponse rejects records or has a warning. The responses of all
+// signals are encoded alike, so the one for traces reads them all.
 func readSuccess(server fmt.Stringer, signal record.Signal, body []byte) error {
 	var reply collectorpb.ExportTraceServiceResponse
 	// Some servers answer in JSON or plain text, and their status alone says that they took it.
@@ -37,7 +38,8 @@ func readSuccess(server fmt.Stringer, signal record.Signal, body []byte) error {
 	}
 	switch partial := reply.PartialSuccess; {
 	case partial.GetRejectedSpans() > 0:
-		return &partialError{fmt.Errorf("%s rejected %d records of %s: %.200q", server, partial.RejectedSpans, signal, partial.ErrorMessage), partial.RejectedSpans}
+		err := fmt.Errorf("%s rejected %d records of %s: %.200q", server, partial.RejectedSpans, signal, partial.ErrorMessage)
+		return &partialError{err, partial.RejectedSpans}
 	case partial.GetErrorMessage() != "":
 		return &partialError{error: fmt.Errorf("%s took the %s, and warns: %.200q", server, signal, partial.ErrorMessage)}
 	}

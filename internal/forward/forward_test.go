@@ -28,7 +28,9 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 func span(name string) record.Request {
 	data, _ := proto.Marshal(&tracepb.TracesData{ResourceSpans: []*tracepb.ResourceSpans{{ScopeSpans: []*tracepb.ScopeSpans{{
-		Spans: []*tracepb.Span{{Name: name, TraceId: []byte("0123456789abcdef"), SpanId: []byte("01234567"), StartTimeUnixNano: 1e18, EndTimeUnixNano: 2e18}},
+		Spans: []*tracepb.Span{
+			{Name: name, TraceId: []byte("0123456789abcdef"), SpanId: []byte("01234567"), StartTimeUnixNano: 1e18, EndTimeUnixNano: 2e18},
+		},
 	}}}}})
 	return record.Request{Signal: record.Traces, Proto: data}
 }
@@ -42,7 +44,8 @@ type collector struct {
 func (c *collector) Send(_ context.Context, request record.Request) error {
 	if len(c.failures) > 0 {
 		err := c.failures[0]
-		if c.failures = c.failures[1:]; err != nil {
+		c.failures = c.failures[1:]
+		if err != nil {
 			return err
 		}
 	}
@@ -91,7 +94,8 @@ func TestQueue(t *testing.T) {
 				lost, counts := queue.Close(t.Context()), queue.Counts()
 				want := forward.Counts{Delivered: int64(len(c.want)), Refused: c.refused, Dropped: c.dropped, Failures: int64(len(c.failures))}
 				if destination.got != c.want || warnings != c.warnings || counts != want || (lost > 0) != (c.refused+c.dropped > 0) {
-					t.Errorf("got %q, %d warnings, %+v and %d bytes lost; want %q, %d and %+v", destination.got, warnings, counts, lost, c.want, c.warnings, want)
+					t.Errorf("got %q, %d warnings, %+v and %d bytes lost; want %q, %d and %+v",
+						destination.got, warnings, counts, lost, c.want, c.warnings, want)
 				}
 			})
 		})
@@ -114,7 +118,9 @@ func TestQueueRefusesNonsenseAndCountsWhatIsLeftAtClose(t *testing.T) {
 }
 
 func TestServerTellsWhatIsWorthRetrying(t *testing.T) {
-	for status, want := range map[int]string{200: "sent", 503: "retry", 429: "retry", 400: "refused", 401: "refused", 404: "refused", 302: "refused"} {
+	for status, want := range map[int]string{
+		200: "sent", 503: "retry", 429: "retry", 400: "refused", 401: "refused", 404: "refused", 302: "refused",
+	} {
 		remote := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			body, _ := io.ReadAll(r.Body)
 			if r.URL.Path != "/otlp/v1/traces" || r.Header.Get("Authorization") != "Bearer secret" || string(body) != string(span("a").Proto) {
@@ -147,7 +153,9 @@ func TestServerTellsWhatIsWorthRetrying(t *testing.T) {
 }
 
 func TestServerPassesOnAWarningAndNamesARedirect(t *testing.T) {
-	warning, _ := proto.Marshal(&collectorpb.ExportTraceServiceResponse{PartialSuccess: &collectorpb.ExportTracePartialSuccess{ErrorMessage: "quota is low"}})
+	warning, _ := proto.Marshal(&collectorpb.ExportTraceServiceResponse{
+		PartialSuccess: &collectorpb.ExportTracePartialSuccess{ErrorMessage: "quota is low"},
+	})
 	for status, want := range map[int]string{http.StatusOK: "quota is low", http.StatusPermanentRedirect: "redirects are not followed"} {
 		remote := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			if r.UserAgent() != "steplens" {
@@ -161,7 +169,8 @@ func TestServerPassesOnAWarningAndNamesARedirect(t *testing.T) {
 		queue := forward.NewQueue(server, func(err error) { warned = err })
 		_, _ = ingest.FromFiles(queue).Ingest(t.Context(), span("a"))
 		queue.Close(t.Context())
-		if counts := queue.Counts(); warned == nil || !strings.Contains(warned.Error(), want) || (counts == forward.Counts{Delivered: 1}) != (status == http.StatusOK) {
+		if counts := queue.Counts(); warned == nil || !strings.Contains(warned.Error(), want) ||
+			(counts == forward.Counts{Delivered: 1}) != (status == http.StatusOK) {
 			t.Errorf("status %d: %+v, and the warning %v", status, counts, warned)
 		}
 		server.Close()

@@ -32,8 +32,8 @@ var exportMethods = [...]string{
 	record.Logs:    "/opentelemetry.proto.collector.logs.v1.LogsService/Export",
 }
 
-// passingCodes are those after which the specification has a client try again.
-var passingCodes = []codes.Code{codes.Canceled, codes.DeadlineExceeded, codes.Aborted, codes.OutOfRange, codes.Unavailable, codes.DataLoss}
+// retryableCodes are those after which the specification has a client try again.
+var retryableCodes = []codes.Code{codes.Canceled, codes.DeadlineExceeded, codes.Aborted, codes.OutOfRange, codes.Unavailable, codes.DataLoss}
 
 // grpcServer is a Destination that speaks OTLP/gRPC. It is safe for concurrent use.
 type grpcServer struct {
@@ -42,14 +42,14 @@ type grpcServer struct {
 	connection *grpc.ClientConn
 }
 
-func newGRPCServer(root *url.URL, header http.Header, security *tls.Config) (*grpcServer, error) {
+func newGRPCServer(root *url.URL, header http.Header, tlsConfig *tls.Config) (*grpcServer, error) {
 	s := &grpcServer{root: root, metadata: metadata.MD{}}
 	for key, values := range header {
 		s.metadata.Append(key, values...)
 	}
 	transport := insecure.NewCredentials()
 	if root.Scheme == "grpcs" {
-		transport = credentials.NewTLS(security)
+		transport = credentials.NewTLS(tlsConfig)
 	}
 	// The queue paces the attempts. Left alone, gRPC would wait up to two minutes to notice a server that is back.
 	redial := backoff.DefaultConfig
@@ -74,14 +74,16 @@ func (s *grpcServer) Send(ctx context.Context, request record.Request) error {
 	}
 	failure := status.Convert(err)
 	code := failure.Code()
-	busy, passing := &busyError{error: fmt.Errorf("%s did not take %s: %s: %.200q", s, request.Signal, code, failure.Message())}, slices.Contains(passingCodes, code)
+	busy := &busyError{error: fmt.Errorf("%s did not take %s: %s: %.200q", s, request.Signal, code, failure.Message())}
+	retryable := slices.Contains(retryableCodes, code)
 	for _, detail := range failure.Details() {
 		if info, ok := detail.(*errdetails.RetryInfo); ok {
-			busy.wait, passing = info.RetryDelay.AsDuration(), passing || code == codes.ResourceExhausted
+			busy.wait = info.RetryDelay.AsDuration()
+			retryable = retryable || code == codes.ResourceExhausted
 		}
 	}
 	switch {
-	case passing:
+	case retryable:
 		return busy
 	case code == codes.Unauthenticated, code == codes.PermissionDenied:
 		return fmt.Errorf("%s %w the token; %s", s, ErrRefused, headersFix)

@@ -26,10 +26,10 @@ type Destination interface {
 const (
 	// maxQueuedBytes holds over half a million ordinary spans. Past it the oldest go.
 	maxQueuedBytes = 64 << 20
-	// parcelBytes is what a parcel takes beyond its data.
-	parcelBytes = 64
-	// lastWait is for a write to a dead shared disk, which cannot be interrupted.
-	lastWait = time.Second
+	// blockOverheadBytes is the memory that a queued block takes beyond its data.
+	blockOverheadBytes = 64
+	// closeWait ends Close if the last write hangs, as one to a dead shared disk can. Such a write cannot be interrupted.
+	closeWait = time.Second
 	// warnPeriod spaces out warnings about a destination that fails on and off.
 	warnPeriod = time.Minute
 )
@@ -47,14 +47,14 @@ type Counts struct {
 	Failures int64
 }
 
-// parcel is one block in its binary form.
-type parcel struct {
+// queuedBlock is one block in its binary form.
+type queuedBlock struct {
 	signal  record.Signal
 	records int64
 	data    []byte
 }
 
-func (p parcel) size() int { return len(p.data) + parcelBytes }
+func (p queuedBlock) size() int { return len(p.data) + blockOverheadBytes }
 
 // Queue delivers records in the background, in order, and tries again after a failure.
 type Queue struct {
@@ -67,15 +67,15 @@ type Queue struct {
 
 	mu      sync.Mutex
 	changed chan struct{} // closed and replaced at each change
-	waiting []parcel
-	// bytes counts the parcels in flight too.
+	waiting []queuedBlock
+	// bytes counts the blocks in flight too.
 	bytes  int
 	counts Counts
-	// takenBytes is the size of all the records that were ever queued.
-	takenBytes int64
+	// everQueuedBytes is the size of all the records that were ever queued.
+	everQueuedBytes int64
 	// flushing counts the callers that wait for the queue to empty.
 	flushing int
-	// stalled is set by a pace that ran out of patience, until the queue has room again.
+	// stalled is set when pace has waited in vain, and cleared when the queue has room again.
 	stalled bool
 }
 
@@ -84,7 +84,7 @@ type Queue struct {
 func NewQueue(destination Destination, warn func(error)) *Queue {
 	ctx, stop := context.WithCancel(context.Background())
 	q := &Queue{destination: destination, warn: warn, limit: maxQueuedBytes, stop: stop, done: make(chan struct{}), changed: make(chan struct{})}
-	c := &courier{Queue: q, failureWarnings: rate.Sometimes{Interval: warnPeriod}, fullWarnings: rate.Sometimes{Interval: 10 * warnPeriod}}
+	c := &sender{Queue: q, failureWarnings: rate.Sometimes{Interval: warnPeriod}, fullWarnings: rate.Sometimes{Interval: 10 * warnPeriod}}
 	go c.run(ctx)
 	return q
 }
@@ -98,14 +98,17 @@ func (q *Queue) Append(_ context.Context, blocks []*record.Block, _ bool) error 
 }
 
 func (q *Queue) add(b *record.Block) {
-	p := parcel{b.Signal, int64(b.Len()), b.AppendBinary(nil)}
+	p := queuedBlock{b.Signal, int64(b.Len()), b.AppendBinary(nil)}
 	q.change(func() {
 		q.waiting = append(q.waiting, p)
-		q.counts.Waiting, q.takenBytes = q.counts.Waiting+p.records, q.takenBytes+int64(len(p.data))
-		for q.bytes += p.size(); q.bytes > q.limit && len(q.waiting) > 1; {
-			oldest := q.take()
+		q.counts.Waiting += p.records
+		q.everQueuedBytes += int64(len(p.data))
+		q.bytes += p.size()
+		for q.bytes > q.limit && len(q.waiting) > 1 {
+			oldest := q.popOldest()
 			q.bytes -= oldest.size()
-			q.counts.Waiting, q.counts.Dropped = q.counts.Waiting-oldest.records, q.counts.Dropped+oldest.records
+			q.counts.Waiting -= oldest.records
+			q.counts.Dropped += oldest.records
 		}
 	})
 }
@@ -113,21 +116,22 @@ func (q *Queue) add(b *record.Block) {
 // paceWait is how long a healthy destination may take over one batch.
 const paceWait = time.Second
 
-// pace is for a sender that can wait, as a reader of files can. While the queue
-// is nearly full, it waits for as long as batches keep leaving. An outage costs it paceWait, once.
+// pace slows down a producer that can wait, such as a reader of files. It blocks while the queue is nearly full and the
+// destination keeps taking batches. If none leaves within paceWait, it stops blocking until the queue has room again.
 func (q *Queue) pace(ctx context.Context) {
 	for ctx.Err() == nil {
 		q.mu.Lock()
-		before, roomy := q.counts, q.bytes < q.limit*3/4
-		q.stalled = q.stalled && !roomy
-		goOn := roomy || q.stalled
+		before, hasRoom := q.counts, q.bytes < q.limit*3/4
+		q.stalled = q.stalled && !hasRoom
+		goOn := hasRoom || q.stalled
 		q.mu.Unlock()
 		if goOn {
 			return
 		}
 		brief, cancel := context.WithTimeout(ctx, paceWait)
 		err := q.await(brief, func() bool { return q.counts.Delivered > before.Delivered })
-		if cancel(); errors.Is(err, context.DeadlineExceeded) {
+		cancel()
+		if errors.Is(err, context.DeadlineExceeded) {
 			q.change(func() { q.stalled = true })
 		}
 	}
@@ -153,20 +157,21 @@ func (q *Queue) Close(ctx context.Context) (lostBytes int) {
 	q.stop()
 	select {
 	case <-q.done:
-	case <-time.After(lastWait):
+	case <-time.After(closeWait):
 	}
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	lost := q.counts.Refused + q.counts.Dropped + q.counts.Waiting
-	return int(lost * (q.takenBytes / max(1, lost+q.counts.Delivered)))
+	return int(lost * (q.everQueuedBytes / max(1, lost+q.counts.Delivered)))
 }
 
-func (q *Queue) take() parcel {
+func (q *Queue) popOldest() queuedBlock {
 	p := q.waiting[0]
-	q.waiting[0], q.waiting = parcel{}, q.waiting[1:]
+	q.waiting[0], q.waiting = queuedBlock{}, q.waiting[1:]
 	return p
 }
 
+// change runs apply under the lock, and wakes all callers of await.
 func (q *Queue) change(apply func()) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -175,6 +180,7 @@ func (q *Queue) change(apply func()) {
 	q.changed = make(chan struct{})
 }
 
+// await returns once condition, which runs under the lock, is true, or ctx ends.
 func (q *Queue) await(ctx context.Context, condition func() bool) error {
 	for {
 		q.mu.Lock()

@@ -60,10 +60,12 @@ func NewRelay(remote Remote, warn func(error)) (*Relay, error) {
 		return nil, fmt.Errorf("certificates are given, but %s:// has no TLS; use %[1]ss://", scheme)
 	case scheme == "http" || scheme == "https":
 		// Back ends often give the address of their traces route.
-		root.Path, root.RawPath = strings.TrimSuffix(strings.TrimRight(root.Path, "/"), "/v1/traces"), ""
+		root.Path = strings.TrimSuffix(strings.TrimRight(root.Path, "/"), "/v1/traces")
+		root.RawPath = ""
 		r.server = newServer(root, header, remote.TLS, headersFix)
 	case (scheme == "grpc" || scheme == "grpcs") && strings.Trim(root.Path, "/") == "":
-		if r.server, err = newGRPCServer(root, header, remote.TLS); err != nil {
+		r.server, err = newGRPCServer(root, header, remote.TLS)
+		if err != nil {
 			return nil, err
 		}
 	default:
@@ -83,7 +85,8 @@ func parseHeaders(pairs []string, user *url.Userinfo) (http.Header, error) {
 	}
 	for i, pair := range pairs {
 		name, value, ok := strings.Cut(pair, "=")
-		if name, value = strings.TrimSpace(name), strings.TrimSpace(value); !ok || !httpguts.ValidHeaderFieldName(name) || !httpguts.ValidHeaderFieldValue(value) {
+		name, value = strings.TrimSpace(name), strings.TrimSpace(value)
+		if !ok || !httpguts.ValidHeaderFieldName(name) || !httpguts.ValidHeaderFieldValue(value) {
 			return nil, fmt.Errorf("header %d of %d is not NAME=VALUE on one line", i+1, len(pairs))
 		}
 		header.Set(name, value)

@@ -131,7 +131,8 @@ func TestEverySignalArrivesByEachProtocol(t *testing.T) {
 	for _, scheme := range []string{"http", "https", "grpc", "grpcs"} {
 		b := &backEnd{}
 		remote := b.start(t, scheme)
-		if remote.Headers = []string{"authorization=old", "Authorization = Bearer a=b"}; scheme == "http" {
+		remote.Headers = []string{"authorization=old", "Authorization = Bearer a=b"}
+		if scheme == "http" {
 			remote.URL += "/v1/traces"
 		}
 		relay := relayTo(t, remote, everySignal()...)
@@ -214,7 +215,8 @@ func TestOneSignalsOutageDoesNotHoldUpTheOthers(t *testing.T) {
 		t.Error(err)
 	}
 	cancel()
-	if relay.Close(ctx); relay.Counts(record.Traces).Waiting != 500 || relay.Counts(record.Logs).Delivered != 1 {
+	relay.Close(ctx)
+	if relay.Counts(record.Traces).Waiting != 500 || relay.Counts(record.Logs).Delivered != 1 {
 		t.Errorf("traces %+v, logs %+v", relay.Counts(record.Traces), relay.Counts(record.Logs))
 	}
 }
@@ -224,13 +226,15 @@ func TestAnUntrustedServerGetsNothingAndErrorsHoldNoCredentials(t *testing.T) {
 		b := &backEnd{}
 		remote := b.start(t, scheme)
 		remote.URL, remote.TLS.RootCAs = strings.Replace(remote.URL, "//", "//secret:secret@", 1)+"?key=secret", nil
-		if got, err := verdict(t, remote); got != "retry" || strings.Contains(err.Error(), "secret") || !strings.Contains(err.Error(), "certificate") {
+		if got, err := verdict(t, remote); got != "retry" || strings.Contains(err.Error(), "secret") ||
+			!strings.Contains(err.Error(), "certificate") {
 			t.Errorf("%s: %s, %v", scheme, got, err)
 		}
 	}
 	for _, remote := range []Remote{
 		{URL: "127.0.0.1:4317"}, {URL: "ftp://secret@127.0.0.1"}, {URL: "grpc://127.0.0.1/secret"}, {URL: "http://secret:%zz@127.0.0.1"},
-		{URL: "http://127.0.0.1", Headers: []string{"Authorization: Bearer secret="}}, {URL: "http://127.0.0.1", Headers: []string{"a=secret\r\nb: c"}},
+		{URL: "http://127.0.0.1", Headers: []string{"Authorization: Bearer secret="}},
+		{URL: "http://127.0.0.1", Headers: []string{"a=secret\r\nb: c"}},
 		{URL: "grpc://127.0.0.1", TLS: &tls.Config{}},
 	} {
 		if _, err := NewRelay(remote, nil); err == nil || strings.Contains(err.Error(), "secret") {

@@ -30,7 +30,7 @@ type Server struct {
 	root   *url.URL
 	header http.Header
 	client *http.Client
-	// credentialsFix says how to give the server what it wants.
+	// credentialsFix is the advice given when the server refuses the credentials.
 	credentialsFix string
 }
 
@@ -47,10 +47,10 @@ func NewServer(root, token string) (*Server, error) {
 	return newServer(u, header, nil, "set STEPLENS_WRITE_TOKEN to the server's"), nil
 }
 
-func newServer(root *url.URL, header http.Header, security *tls.Config, credentialsFix string) *Server {
+func newServer(root *url.URL, header http.Header, tlsConfig *tls.Config, credentialsFix string) *Server {
 	header.Set("Content-Type", "application/x-protobuf")
 	header.Set("User-Agent", cmp.Or(header.Get("User-Agent"), userAgent))
-	return &Server{root, header, post.NewClient(sendTimeout, security), credentialsFix}
+	return &Server{root, header, post.NewClient(sendTimeout, tlsConfig), credentialsFix}
 }
 
 // String gives the URL without its credentials.
@@ -62,7 +62,8 @@ func publicURL(u *url.URL) string {
 
 // Send implements Destination.
 func (s *Server) Send(ctx context.Context, request record.Request) error {
-	export, err := http.NewRequestWithContext(ctx, http.MethodPost, s.root.JoinPath("v1", request.Signal.String()).String(), bytes.NewReader(request.Proto))
+	route := s.root.JoinPath("v1", request.Signal.String())
+	export, err := http.NewRequestWithContext(ctx, http.MethodPost, route.String(), bytes.NewReader(request.Proto))
 	if err != nil {
 		return post.WithoutURL(err)
 	}
@@ -82,7 +83,8 @@ func (s *Server) Send(ctx context.Context, request record.Request) error {
 	case code == http.StatusTooManyRequests, code >= http.StatusBadGateway && code <= http.StatusGatewayTimeout:
 		return &busyError{fmt.Errorf("%s answered %s", s, reply.Status), post.RetryAfter(reply)}
 	case code < http.StatusBadRequest:
-		return fmt.Errorf("%s %w %s with %s, and redirects are not followed; give the URL that it leads to", s, ErrRefused, request.Signal, reply.Status)
+		return fmt.Errorf("%s %w %s with %s, and redirects are not followed; give the URL that it leads to",
+			s, ErrRefused, request.Signal, reply.Status)
 	case code == http.StatusUnauthorized, code == http.StatusForbidden:
 		return fmt.Errorf("%s %w the token; %s", s, ErrRefused, s.credentialsFix)
 	}

@@ -28,7 +28,7 @@ var anyValueSchema = schemaOf((&commonpb.AnyValue{}).ProtoReflect().Descriptor()
 func (s *Splitter) attribute(keyValue *schema, message []byte, depth int) error {
 	key, value, ok := cutShortKeyValue(message)
 	if !ok {
-		f := fields{rest: message}
+		f := fieldReader{rest: message}
 		for f.next() {
 			switch {
 			case f.delimited(fieldKey):
@@ -65,7 +65,7 @@ func (s *Splitter) attribute(keyValue *schema, message []byte, depth int) error 
 	return nil
 }
 
-// cutShortKeyValue reads a KeyValue message as nearly all are: a key and then a value, each under 128 bytes.
+// cutShortKeyValue is the fast path for the usual KeyValue message: a key and then a value, each under 128 bytes.
 func cutShortKeyValue(message []byte) (key, value []byte, ok bool) {
 	const keyTag, valueTag = fieldKey<<3 | byte(protowire.BytesType), fieldValue<<3 | byte(protowire.BytesType)
 	if len(message) < 4 || message[0] != keyTag {
@@ -97,7 +97,7 @@ func valueOf(message []byte) Value {
 			return Value{kind: Int, bits: bits}
 		}
 	}
-	if f := (fields{rest: message}); f.next() && len(f.rest) == 0 {
+	if f := (fieldReader{rest: message}); f.next() && len(f.rest) == 0 {
 		switch {
 		case f.delimited(anyString):
 			return Value{kind: String, bytes: f.bytes}
@@ -164,7 +164,8 @@ func EachKey(keys string) iter.Seq2[string, Kind] {
 	return func(yield func(string, Kind) bool) {
 		for rest := []byte(keys); len(rest) > 0; rest = rest[1:] {
 			var key []byte
-			if key, rest = cutSized(rest); len(rest) == 0 || !yield(string(key), Kind(rest[0])) {
+			key, rest = cutSized(rest)
+			if len(rest) == 0 || !yield(string(key), Kind(rest[0])) {
 				return
 			}
 		}
@@ -177,7 +178,8 @@ func Unpack(keys string, values []byte) iter.Seq2[string, Value] {
 		rest := values
 		for key, kind := range EachKey(keys) {
 			var v Value
-			if rest = v.unpack(kind, rest); !yield(key, v) {
+			rest = v.unpack(kind, rest)
+			if !yield(key, v) {
 				return
 			}
 		}
@@ -192,7 +194,7 @@ func (b *Block) Attributes(i int) iter.Seq2[string, Value] {
 // eachKeyValue yields the attributes that a message has under a field number.
 func eachKeyValue(message []byte, number protowire.Number) iter.Seq2[string, Value] {
 	return func(yield func(string, Value) bool) {
-		for f := (fields{rest: message}); f.next(); {
+		for f := (fieldReader{rest: message}); f.next(); {
 			if f.delimited(number) && !yield(string(field(f.bytes, fieldKey)), valueOf(field(f.bytes, fieldValue))) {
 				return
 			}

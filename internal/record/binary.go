@@ -49,14 +49,16 @@ func PeekBinary(data []byte) (Signal, ProcessID, error) {
 func DecodeBinary(data []byte) (*Block, error) {
 	b := &Block{}
 	var err error
-	if b.Signal, b.Process, err = PeekBinary(data); err != nil {
+	b.Signal, b.Process, err = PeekBinary(data)
+	if err != nil {
 		return nil, err
 	}
-	d := decoder{rest: data[9:]}
+	d := binaryDecoder{rest: data[9:]}
 	b.Resource = d.take(d.below(len(d.rest)))
 	b.rows = d.below(len(d.rest)/fixedRowBytes + 1)
 	for _, column := range b.dictionaryColumns() {
-		column.Index, column.Dict = make([]int32, b.rows), &Dictionary{make([]string, d.below(len(d.rest)))}
+		column.Index = make([]int32, b.rows)
+		column.Dict = &Dictionary{make([]string, d.below(len(d.rest)))}
 		for i := range column.Dict.Values {
 			column.Dict.Values[i] = string(d.take(d.below(len(d.rest))))
 		}
@@ -64,7 +66,8 @@ func DecodeBinary(data []byte) (*Block, error) {
 	b.TraceID = make([][16]byte, b.rows)
 	b.SpanID, b.ParentID = make([]uint64, b.rows), make([]uint64, b.rows)
 	b.Start, b.End = make([]int64, b.rows), make([]int64, b.rows)
-	b.Values.Offsets, b.Detail.Offsets = make([]uint32, b.rows+1), make([]uint32, b.rows+1)
+	b.Values.Offsets = make([]uint32, b.rows+1)
+	b.Detail.Offsets = make([]uint32, b.rows+1)
 	valueBytes, detailBytes := 0, 0
 	for i := range b.rows {
 		fixed := d.take(fixedRowBytes)
@@ -72,14 +75,17 @@ func DecodeBinary(data []byte) (*Block, error) {
 			return nil, errDamagedBlock
 		}
 		b.TraceID[i] = [16]byte(fixed)
-		b.SpanID[i], b.ParentID[i] = binary.LittleEndian.Uint64(fixed[16:]), binary.LittleEndian.Uint64(fixed[24:])
-		b.Start[i], b.End[i] = int64(binary.LittleEndian.Uint64(fixed[32:])), int64(binary.LittleEndian.Uint64(fixed[40:]))
+		b.SpanID[i] = binary.LittleEndian.Uint64(fixed[16:])
+		b.ParentID[i] = binary.LittleEndian.Uint64(fixed[24:])
+		b.Start[i] = int64(binary.LittleEndian.Uint64(fixed[32:]))
+		b.End[i] = int64(binary.LittleEndian.Uint64(fixed[40:]))
 		b.Name.Index[i] = int32(d.below(len(b.Name.Dict.Values)))
 		b.Keys.Index[i] = int32(d.below(len(b.Keys.Dict.Values)))
 		b.Envelope.Index[i] = int32(d.below(len(b.Envelope.Dict.Values)))
 		valueBytes += d.below(len(d.rest))
 		detailBytes += d.below(len(d.rest))
-		b.Values.Offsets[i+1], b.Detail.Offsets[i+1] = uint32(valueBytes), uint32(detailBytes)
+		b.Values.Offsets[i+1] = uint32(valueBytes)
+		b.Detail.Offsets[i+1] = uint32(detailBytes)
 	}
 	b.Values.Data, b.Detail.Data = d.take(valueBytes), d.take(detailBytes)
 	if d.broken || len(d.rest) > 0 {
@@ -88,13 +94,13 @@ func DecodeBinary(data []byte) (*Block, error) {
 	return b, nil
 }
 
-type decoder struct {
+type binaryDecoder struct {
 	rest   []byte
 	broken bool
 }
 
 // below reads a varint that must be under a limit.
-func (d *decoder) below(limit int) int {
+func (d *binaryDecoder) below(limit int) int {
 	value, n := binary.Uvarint(d.rest)
 	if n <= 0 || value >= uint64(limit) {
 		d.broken = true
@@ -104,7 +110,7 @@ func (d *decoder) below(limit int) int {
 	return int(value)
 }
 
-func (d *decoder) take(size int) []byte {
+func (d *binaryDecoder) take(size int) []byte {
 	if size > len(d.rest) {
 		d.broken = true
 		return nil

@@ -85,8 +85,8 @@ func keep[T any](column []T, rows []int) []T {
 	return column[:len(rows)]
 }
 
-// Times outside these bounds come from a monotonic clock, a missing field or
-// an unsigned subtraction, and would make a run seem decades long.
+// EarliestUnixNano and LatestUnixNano bound the possible times. One outside them comes from a monotonic clock, a missing
+// field or an unsigned subtraction, and would make a run seem decades long.
 var (
 	EarliestUnixNano = time.Date(2000, 1, 1, 0, 0, 0, 0, time.UTC).UnixNano()
 	LatestUnixNano   = time.Date(2200, 1, 1, 0, 0, 0, 0, time.UTC).UnixNano()
@@ -101,7 +101,7 @@ func Timed(start, end int64) bool {
 	return start >= EarliestUnixNano && end >= start && start < LatestUnixNano && end-start <= int64(LongestSpan)
 }
 
-// Size is about the bytes that the block's columns take. It needs them all.
+// Size estimates the bytes that the block's columns take. The block must have all its columns.
 func (b *Block) Size() int {
 	const indexesAndOffsets = 5 * 4
 	return b.rows*(fixedRowBytes+indexesAndOffsets) + b.Values.size() + b.Detail.size()

@@ -100,7 +100,7 @@ func (s *schema) check(message []byte, depth int) error {
 	if depth > MaxDepth {
 		return ErrTooDeep
 	}
-	f := fields{rest: message}
+	f := fieldReader{rest: message}
 	for f.next() {
 		if err := s.checkField(&f, depth); err != nil {
 			return err
@@ -109,7 +109,7 @@ func (s *schema) check(message []byte, depth int) error {
 	return s.ended(&f)
 }
 
-func (s *schema) checkField(f *fields, depth int) error {
+func (s *schema) checkField(f *fieldReader, depth int) error {
 	switch known := s.field(f.number); {
 	case known.name == "":
 		return nil
@@ -126,8 +126,8 @@ func (s *schema) checkField(f *fields, depth int) error {
 	return nil
 }
 
-func (s *schema) ended(f *fields) error {
-	if f.broken {
+func (s *schema) ended(f *fieldReader) error {
+	if f.malformed {
 		return fmt.Errorf("%w: a %s message is cut off or garbled", ErrMalformed, s.name)
 	}
 	return nil
@@ -139,7 +139,7 @@ func (s *schema) mend(message []byte, depth int) ([]byte, error) {
 		return message, err
 	}
 	mended := make([]byte, 0, len(message)+utf8.UTFMax)
-	f := fields{rest: message}
+	f := fieldReader{rest: message}
 	for f.next() {
 		err := s.checkField(&f, depth)
 		switch known := s.field(f.number); {
@@ -166,7 +166,7 @@ func (s *schema) mend(message []byte, depth int) ([]byte, error) {
 func (s *schema) appendCanonical(b, message []byte) []byte {
 	var present uint64 // OTLP's field numbers are below 64.
 	var unknown []byte
-	for f := (fields{rest: message}); f.next(); {
+	for f := (fieldReader{rest: message}); f.next(); {
 		if s.field(f.number).name == "" {
 			unknown = append(unknown, f.raw...)
 		} else {
@@ -176,7 +176,7 @@ func (s *schema) appendCanonical(b, message []byte) []byte {
 	for ; present != 0; present &= present - 1 {
 		number := protowire.Number(bits.TrailingZeros64(present))
 		known := s.field(number)
-		for f := (fields{rest: message}); f.next(); {
+		for f := (fieldReader{rest: message}); f.next(); {
 			if f.number != number {
 				continue
 			}

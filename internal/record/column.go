@@ -25,7 +25,10 @@ func (c *Bytes) At(i int) []byte { return c.Data[c.Offsets[i]:c.Offsets[i+1]] }
 
 func (c *Bytes) size() int { return int(c.Offsets[len(c.Offsets)-1] - c.Offsets[0]) }
 
-func (c *Bytes) reset() { c.Offsets, c.Data = append(c.Offsets[:0], 0), c.Data[:0] }
+func (c *Bytes) reset() {
+	c.Offsets = append(c.Offsets[:0], 0)
+	c.Data = c.Data[:0]
+}
 
 // endRow makes a row of what was appended to Data since the last one.
 func (c *Bytes) endRow() { c.Offsets = append(c.Offsets, uint32(len(c.Data))) }
@@ -41,11 +44,12 @@ func (c *Bytes) keep(rows []int) {
 		size += uint32(copy(c.Data[size:], row))
 	}
 	c.Offsets[len(rows)] = size
-	c.Offsets, c.Data = c.Offsets[:len(rows)+1], c.Data[:size]
+	c.Offsets = c.Offsets[:len(rows)+1]
+	c.Data = c.Data[:size]
 }
 
-// memoSize bounds a Memo where values do not repeat, as when span names hold request ids.
-const memoSize = 1 << 14
+// maxMemoValues bounds a Memo where values do not repeat, as when span names hold request ids.
+const maxMemoValues = 1 << 14
 
 // Memo caches a function of a Strings column's values, so that looking up a
 // row costs an array access. It is not safe for concurrent use.
@@ -88,7 +92,7 @@ func (m *Memo[T]) lookUp(value string) T {
 	result, ok := m.byValue[value]
 	if !ok {
 		result = m.compute(value)
-		if len(m.byValue) < memoSize {
+		if len(m.byValue) < maxMemoValues {
 			m.byValue[value] = result
 		}
 	}
@@ -99,7 +103,8 @@ func (m *Memo[T]) lookUp(value string) T {
 type interner struct {
 	column *Strings
 	index  map[string]int32
-	// follows has, for each value, the one that came after it last. Spans come in cycles, so that is mostly the next.
+	// follows has, for each value, the value that last came after it. Spans come in cycles, so that usually predicts the
+	// next row without hashing.
 	follows []int32
 }
 
@@ -119,7 +124,8 @@ func (t *interner) intern(value []byte) int32 {
 		dict := t.column.Dict
 		i = int32(len(dict.Values))
 		dict.Values = append(dict.Values, string(value))
-		t.index[dict.Values[i]], t.follows = i, append(t.follows, i)
+		t.index[dict.Values[i]] = i
+		t.follows = append(t.follows, i)
 	}
 	return i
 }
@@ -134,7 +140,7 @@ func (t *interner) add(value []byte) (first bool) {
 	}
 	last := c.Index[len(c.Index)-1]
 	if c.Dict.Values[t.follows[last]] != string(value) {
-		next := t.intern(value)
+		next := t.intern(value) // This may move t.follows.
 		t.follows[last] = next
 	}
 	c.Index = append(c.Index, t.follows[last])

@@ -16,7 +16,7 @@ func withoutCommandLine(resource []byte) []byte {
 		return resource
 	}
 	var kept []byte
-	for f := (fields{rest: resource}); f.next(); {
+	for f := (fieldReader{rest: resource}); f.next(); {
 		if !f.delimited(fieldAttributes) || !isCommandLine(field(f.bytes, fieldKey)) {
 			kept = append(kept, f.raw...)
 		}

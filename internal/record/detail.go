@@ -3,6 +3,8 @@ package record
 import (
 	"iter"
 
+	logspb "go.opentelemetry.io/proto/otlp/logs/v1"
+
 	"google.golang.org/protobuf/encoding/protowire"
 )
 
@@ -70,14 +72,15 @@ type SpanDetail struct {
 // ReadSpanDetail reads one row of a span block's Detail column.
 func ReadSpanDetail(detail []byte) SpanDetail {
 	d := SpanDetail{raw: detail}
-	for f := (fields{rest: detail}); f.next(); {
+	for f := (fieldReader{rest: detail}); f.next(); {
 		switch {
 		case f.number == fieldSpanKind && f.typ == protowire.VarintType:
 			d.Kind = SpanKind(f.scalar)
 		case f.delimited(fieldSpanEvents):
 			d.HasEvents = true
 		case f.delimited(fieldSpanStatus):
-			d.Status, d.Message = StatusCode(scalar(f.bytes, fieldStatusCode)), field(f.bytes, fieldStatusMessage)
+			d.Status = StatusCode(scalar(f.bytes, fieldStatusCode))
+			d.Message = field(f.bytes, fieldStatusMessage)
 		}
 	}
 	return d
@@ -94,7 +97,7 @@ type Event struct {
 // Events yields the span's events.
 func (d SpanDetail) Events() iter.Seq[Event] {
 	return func(yield func(Event) bool) {
-		for f := (fields{rest: d.raw}); f.next(); {
+		for f := (fieldReader{rest: d.raw}); f.next(); {
 			if f.delimited(fieldSpanEvents) && !yield(Event{field(f.bytes, fieldEventName), int64(scalar(f.bytes, fieldEventTime)), f.bytes}) {
 				return
 			}
@@ -115,6 +118,18 @@ func LogBody(detail []byte) Value {
 	return Value{}
 }
 
+// LogSeverity reads the severity from one row of a log block's Detail column.
+// The number is 0 if there is none. The text is the producer's, else the number's name.
+func LogSeverity(detail []byte) (number int, text string) {
+	const fieldSeverityNumber, fieldSeverityText = 2, 3
+	number = int(int32(scalar(detail, fieldSeverityNumber)))
+	text = string(field(detail, fieldSeverityText))
+	if name, known := logspb.SeverityNumber_name[int32(number)]; text == "" && number != 0 && known {
+		text = name[len("SEVERITY_NUMBER_"):]
+	}
+	return number, text
+}
+
 // ScopeName reads the instrumentation scope's name from one row of an Envelope column.
 func ScopeName(envelope string) string {
 	return string(field(field(field([]byte(envelope), envelopeScopeGroup), fieldScope), fieldScopeName))
@@ -122,7 +137,7 @@ func ScopeName(envelope string) string {
 
 // scalar returns the last numeric field of that number.
 func scalar(message []byte, number protowire.Number) (value uint64) {
-	for f := (fields{rest: message}); f.next(); {
+	for f := (fieldReader{rest: message}); f.next(); {
 		if f.number == number && f.typ != protowire.BytesType {
 			value = f.scalar
 		}

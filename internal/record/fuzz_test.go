@@ -40,7 +40,8 @@ func FuzzSplitAgreesWithProtobuf(f *testing.F) {
 		if err != nil {
 			// Fields that OTLP has retired are unknown to the reference, which therefore does not look into them.
 			known := emptyRequest(signal)
-			if (proto.UnmarshalOptions{DiscardUnknown: true, RecursionLimit: record.MaxDepth / 2}).Unmarshal(encoded, known) == nil && len(encoded) < 64<<10 {
+			if (proto.UnmarshalOptions{DiscardUnknown: true, RecursionLimit: record.MaxDepth / 2}).Unmarshal(encoded, known) == nil &&
+				len(encoded) < 64<<10 {
 				if _, _, err := new(record.Splitter).Split(encode(t, signal, known)); err != nil {
 					t.Errorf("a valid request is refused: %v", err)
 				}

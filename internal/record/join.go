@@ -41,7 +41,7 @@ func (b *Block) scopeGroup(envelope []byte, from, to int) []byte {
 		}
 		return scope
 	}
-	data := fields{rest: field(envelope, envelopeData)}
+	data := fieldReader{rest: field(envelope, envelopeData)}
 	data.next()
 	points := bytes.Clone(data.bytes)
 	for i := from; i < to; i++ {

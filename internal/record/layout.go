@@ -13,7 +13,7 @@ const (
 	fieldAttributes    = 1 // in Resource
 	fieldKey           = 1 // in KeyValue
 	fieldValue         = 2
-	// OTLP before 0.19 kept the scopes here, in messages of the same wire form.
+	// Early versions of OTLP had the scopes here, in messages of the same wire form.
 	fieldRetiredScopeGroup = 1000
 )
 

@@ -78,28 +78,3 @@ func (m *Memory) Mentions(_ context.Context, processes []ProcessID, name, key fu
 	}
 	return false, nil
 }
-
-// SortedProcesses returns the query's processes in the order of a scan.
-func (q Query) SortedProcesses() []ProcessID {
-	return slices.Compact(slices.Sorted(slices.Values(q.Processes)))
-}
-
-// Takes reports whether the n-th piece of a source falls in the query's share.
-func (q Query) Takes(n uint64) bool { return q.Parts <= 1 || n%uint64(q.Parts) == uint64(q.Part) }
-
-// IntervalOf returns the times that are wanted of a process.
-func (q Query) IntervalOf(id ProcessID) Interval {
-	if interval, narrowed := q.During[id]; narrowed {
-		return interval
-	}
-	return Always
-}
-
-// Within returns the query for the same interval of all its processes.
-func (q Query) Within(interval Interval) Query {
-	q.During = make(map[ProcessID]Interval, len(q.Processes))
-	for _, id := range q.Processes {
-		q.During[id] = interval
-	}
-	return q
-}

@@ -2,7 +2,7 @@ package record
 
 // These are for a store that keeps attributes in columns of its own.
 
-// RawValue returns the value of which Raw gave the parts.
+// RawValue builds a value from the parts that Raw returns.
 func RawValue(kind Kind, bits uint64, bytes []byte) Value { return Value{kind, bits, bytes} }
 
 // Raw returns the bits of a number or a boolean, or else a String's text or a Composite's AnyValue message.

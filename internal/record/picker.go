@@ -34,7 +34,8 @@ func planPick(keys string, fields [][]string) []pickStep {
 	var names []string
 	var steps []pickStep
 	for name, kind := range EachKey(keys) {
-		names, steps = append(names, name), append(steps, pickStep{kind: kind})
+		names = append(names, name)
+		steps = append(steps, pickStep{kind: kind})
 	}
 	needed := 0
 	for field, candidates := range fields {
@@ -59,7 +60,8 @@ func (p *Picker) Pick(b *Block, i int) []Value {
 	// A plan sets the same fields each time, so the others need clearing only when it changes.
 	if len(plan) == 0 || &plan[0] != p.lastPlan {
 		clear(p.values)
-		if p.lastPlan = nil; len(plan) > 0 {
+		p.lastPlan = nil
+		if len(plan) > 0 {
 			p.lastPlan = &plan[0]
 		}
 	}
@@ -70,7 +72,9 @@ func (p *Picker) Pick(b *Block, i int) []Value {
 			v = &p.values[step.fields[0]]
 		}
 		if step.kind == Double && len(rest) >= 8 {
-			v.kind, v.bits, rest = Double, binary.LittleEndian.Uint64(rest), rest[8:]
+			v.kind = Double
+			v.bits = binary.LittleEndian.Uint64(rest)
+			rest = rest[8:]
 		} else {
 			rest = v.unpack(step.kind, rest)
 		}

@@ -3,8 +3,8 @@ package record
 import (
 	"fmt"
 
-	logspb "go.opentelemetry.io/proto/otlp/logs/v1"
 	metricspb "go.opentelemetry.io/proto/otlp/metrics/v1"
+	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 )
 
@@ -18,13 +18,18 @@ func (b *Block) Metric(i int) (*metricspb.Metric, error) {
 	return scope.Metrics[0], nil
 }
 
-// LogSeverity reads the severity from one row of a log block's Detail column.
-// The number is 0 if there is none. The text is the producer's, else the number's name.
-func LogSeverity(detail []byte) (number int, text string) {
-	const fieldSeverityNumber, fieldSeverityText = 2, 3
-	number, text = int(int32(scalar(detail, fieldSeverityNumber))), string(field(detail, fieldSeverityText))
-	if name, known := logspb.SeverityNumber_name[int32(number)]; text == "" && number != 0 && known {
-		text = name[len("SEVERITY_NUMBER_"):]
+// PointNumber reads the value of a gauge's or a sum's point from one row of a Detail column.
+// A histogram keeps its count where they keep a double, so that comes as a Double's raw bits.
+func PointNumber(detail []byte) Value {
+	const fieldDoubleOrCount, fieldInt = 4, 6
+	for f := (fieldReader{rest: detail}); f.next(); {
+		switch {
+		case f.typ != protowire.Fixed64Type:
+		case f.number == fieldInt:
+			return Value{kind: Int, bits: f.scalar}
+		case f.number == fieldDoubleOrCount:
+			return Value{kind: Double, bits: f.scalar}
+		}
 	}
-	return number, text
+	return Value{}
 }

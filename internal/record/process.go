@@ -2,6 +2,7 @@ package record
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"iter"
 	"slices"
@@ -12,6 +13,15 @@ import (
 // ProcessID names a resource. It is a hash of the resource's attributes, so
 // receivers agree on it without talking to each other.
 type ProcessID uint64
+
+// FindProcess returns the process with an id from a list in ascending order of ID, or nil.
+func FindProcess(sorted []*Process, id ProcessID) *Process {
+	at, found := slices.BinarySearchFunc(sorted, id, func(p *Process, id ProcessID) int { return cmp.Compare(p.ID, id) })
+	if !found {
+		return nil
+	}
+	return sorted[at]
+}
 
 // Process is what a store knows of one resource. Producers that do not name
 // their processes share one.
@@ -30,7 +40,7 @@ func (p *Process) Attributes() iter.Seq2[string, Value] {
 // Attribute returns the value of the first of the keys that the resource has.
 func (p *Process) Attribute(keys ...string) Value {
 	best, found := len(keys), []byte(nil)
-	for f := (fields{rest: p.Resource}); best > 0 && f.next(); {
+	for f := (fieldReader{rest: p.Resource}); best > 0 && f.next(); {
 		if !f.delimited(fieldAttributes) {
 			continue
 		}
@@ -74,7 +84,7 @@ func (b *Block) Activity() Activity {
 	return sum
 }
 
-// ActivityOf is that of record i alone.
+// ActivityOf sums up record i alone.
 func (b *Block) ActivityOf(i int) Activity {
 	if start, end := b.interval(i); Timed(start, end) {
 		return Activity{Count: 1, First: start, Last: end}
@@ -97,7 +107,7 @@ func (a *Activity) Add(other Activity) {
 func identify(resource []byte) ProcessID {
 	packed := make([]byte, 0, len(resource))
 	attributes := make([][]byte, 0, 32)
-	for f := (fields{rest: resource}); f.next(); {
+	for f := (fieldReader{rest: resource}); f.next(); {
 		if f.delimited(fieldAttributes) {
 			from, value := len(packed), valueOf(field(f.bytes, fieldValue))
 			if value.kind == Composite {

@@ -6,10 +6,9 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 )
 
-// Sieve is a Picker for the hottest loops. It decodes only the first few fields,
-// and into bare numbers; the others, labels that take few values, it copies
-// undecoded into a signature by which a caller can remember what they mean.
-// It is not safe for concurrent use.
+// Sieve is a faster Picker for the hottest loops. It decodes only its first few fields, into bare numbers. The other fields
+// are labels, which take few distinct values. Their bytes are copied undecoded into a signature, which a caller can use as
+// the key of a cache. It is not safe for concurrent use.
 type Sieve struct {
 	// Bits has each decoded field's value if it is an Int or a Bool, or its bits if it is a Double, and Bytes if it is a String.
 	Bits  []uint64
@@ -20,7 +19,7 @@ type Sieve struct {
 type sievePlan struct {
 	steps []sieveStep
 	kinds []Kind
-	// labels begins a signature: it numbers the list of the labels that follow, with their kinds.
+	// labels is a number for the list of labels, with their kinds, that such a record has. Each signature starts with it.
 	labels uint32
 }
 
@@ -32,7 +31,7 @@ type sieveStep struct {
 	aliases []int
 }
 
-// NewSieve returns a Sieve of fields as NewPicker takes them, of which it decodes the first so many.
+// NewSieve takes fields as NewPicker does. The first decoded of them are decoded, and the rest are labels.
 func NewSieve(decoded int, fields ...[]string) *Sieve {
 	lists := map[string]uint32{}
 	return &Sieve{Bits: make([]uint64, decoded), Bytes: make([][]byte, decoded), plans: NewMemo(func(keys string) *sievePlan {
@@ -43,11 +42,13 @@ func NewSieve(decoded int, fields ...[]string) *Sieve {
 			for _, field := range pick.fields {
 				switch {
 				case field >= decoded:
-					step.label, labels = true, append(binary.AppendUvarint(labels, uint64(field)+1), byte(pick.kind))
+					step.label = true
+					labels = append(binary.AppendUvarint(labels, uint64(field)+1), byte(pick.kind))
 				case step.field < 0:
 					step.field, plan.kinds[field] = field, pick.kind
 				default:
-					step.aliases, plan.kinds[field] = append(step.aliases, field), pick.kind
+					step.aliases = append(step.aliases, field)
+					plan.kinds[field] = pick.kind
 				}
 			}
 			if step.label {
@@ -74,17 +75,21 @@ func (s *Sieve) Sift(b *Block, i int, signature []byte) ([]Kind, []byte) {
 		var bits uint64
 		switch {
 		case step.kind == Double:
-			if at += 8; at > len(data) {
+			at += 8
+			if at > len(data) {
 				return nil, signature
 			}
 			bits = binary.LittleEndian.Uint64(data[from:])
 		case at < len(data) && data[at] < 0x80:
-			bits, at = uint64(data[at]), at+1
+			bits = uint64(data[at])
+			at++
 		case at+1 < len(data) && data[at+1] < 0x80:
-			bits, at = uint64(data[at]&0x7f)|uint64(data[at+1])<<7, at+2
+			bits = uint64(data[at]&0x7f) | uint64(data[at+1])<<7
+			at += 2
 		default:
 			var size int
-			if bits, size = binary.Uvarint(data[at:]); size <= 0 {
+			bits, size = binary.Uvarint(data[at:])
+			if size <= 0 {
 				return nil, signature
 			}
 			at += size
@@ -96,7 +101,8 @@ func (s *Sieve) Sift(b *Block, i int, signature []byte) ([]Kind, []byte) {
 			if bits > uint64(len(data)-at) {
 				return nil, signature
 			}
-			if at += int(bits); step.field >= 0 {
+			at += int(bits)
+			if step.field >= 0 {
 				s.Bytes[step.field] = data[at-int(bits) : at]
 			}
 		}

@@ -24,7 +24,8 @@ func TestSieveDecodesFieldsAndSignsLabels(t *testing.T) {
 	s := record.NewSieve(3, []string{"a"}, []string{"b"}, []string{"c", "a"}, []string{"x"}, []string{"y"})
 
 	kinds, first := s.Sift(b, 0, nil)
-	if !slices.Equal(kinds, []record.Kind{record.Int, record.String, record.Int}) || int64(s.Bits[0]) != -300 || string(s.Bytes[1]) != "text" || s.Bits[2] != s.Bits[0] {
+	if !slices.Equal(kinds, []record.Kind{record.Int, record.String, record.Int}) || int64(s.Bits[0]) != -300 ||
+		string(s.Bytes[1]) != "text" || s.Bits[2] != s.Bits[0] {
 		t.Errorf("kinds %v, bits %v, bytes %q", kinds, s.Bits, s.Bytes)
 	}
 	kinds, second := s.Sift(b, 1, nil)

@@ -25,7 +25,7 @@ const (
 	maxScopeBytes = 64 << 10
 )
 
-// tooLarge is an ErrTooLarge with its own words.
+// tooLarge matches ErrTooLarge, and has a more exact message.
 type tooLarge string
 
 func (e tooLarge) Error() string { return string(e) }

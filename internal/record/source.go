@@ -3,6 +3,7 @@ package record
 import (
 	"context"
 	"errors"
+	"slices"
 )
 
 // Columns is a set of a block's columns.
@@ -26,14 +27,40 @@ type Query struct {
 	Processes []ProcessID
 	// Columns not asked for may be empty.
 	Columns Columns
-	// Part of Parts splits the records into disjoint shares that goroutines can
-	// scan side by side, even if one process has them all. Zero Parts means all.
+	// Parts, if it is over 1, divides the records into that many disjoint shares, and Part picks one of them, from 0.
+	// Goroutines can then scan the shares side by side.
 	Part, Parts int
 	// Traces, unless it is empty, says that only the records of these traces are
 	// wanted. A source may pass over the others, so the caller must still check.
 	Traces [][16]byte
-	// During narrows what is wanted in the same way, to an interval for each process that it has.
+	// During gives some processes an interval, outside which their records are not wanted. As with Traces, the caller must
+	// still check.
 	During map[ProcessID]Interval
+}
+
+// SortedProcesses returns the query's processes in the order of a scan.
+func (q Query) SortedProcesses() []ProcessID {
+	return slices.Compact(slices.Sorted(slices.Values(q.Processes)))
+}
+
+// Takes reports whether the n-th piece of a source falls in the query's share.
+func (q Query) Takes(n uint64) bool { return q.Parts <= 1 || n%uint64(q.Parts) == uint64(q.Part) }
+
+// IntervalOf returns the times that are wanted of a process.
+func (q Query) IntervalOf(id ProcessID) Interval {
+	if interval, narrowed := q.During[id]; narrowed {
+		return interval
+	}
+	return Always
+}
+
+// Within returns the query for the same interval of all its processes.
+func (q Query) Within(interval Interval) Query {
+	q.During = make(map[ProcessID]Interval, len(q.Processes))
+	for _, id := range q.Processes {
+		q.During[id] = interval
+	}
+	return q
 }
 
 // Source is a fixed view of stored telemetry. It is safe for concurrent use.
@@ -73,7 +100,7 @@ func Mentions(names, keySets *Dictionary, name, key func(string) bool) bool {
 
 var errEnough = errors.New("enough was read")
 
-// ScanUntil is Scan that ends as soon as a visit has had enough, and reports whether one did.
+// ScanUntil scans until visit returns true, and reports whether it did.
 func ScanUntil(ctx context.Context, source Source, query Query, visit func(*Block) (enough bool)) (bool, error) {
 	err := source.Scan(ctx, query, func(b *Block) error {
 		if visit(b) {

@@ -42,7 +42,8 @@ func (s *Splitter) Split(request Request) ([]*Block, Outcome, error) {
 	}
 	err := s.request(request)
 	if errors.Is(err, errInvalidText) {
-		if request.Proto, err = requestSchemas[request.Signal].mend(request.Proto, 0); err == nil {
+		request.Proto, err = requestSchemas[request.Signal].mend(request.Proto, 0)
+		if err == nil {
 			err = s.request(request)
 		}
 	}
@@ -59,10 +60,12 @@ func (s *Splitter) Split(request Request) ([]*Block, Outcome, error) {
 }
 
 func (s *Splitter) request(request Request) error {
-	s.signal, s.used, s.outcome, s.records, s.groups, s.envelopeBytes = request.Signal, 0, Outcome{}, 0, 0, 0
+	s.signal = request.Signal
+	s.outcome = Outcome{}
+	s.used, s.records, s.groups, s.envelopeBytes = 0, 0, 0, 0
 	s.byProcess = map[ProcessID]*builder{}
 	root := requestSchemas[request.Signal]
-	f := fields{rest: request.Proto}
+	f := fieldReader{rest: request.Proto}
 	for f.next() {
 		var err error
 		if f.delimited(fieldResourceGroup) {
@@ -77,12 +80,14 @@ func (s *Splitter) request(request Request) error {
 	return root.ended(&f)
 }
 
-// remainder checks the fields of a message around records that wanted does not take, and returns them.
-func (s *Splitter) remainder(of *schema, message []byte, depth int, wanted func(*fields) bool) (rest []byte, err error) {
-	if s.groups++; s.groups > maxGroups {
+// remainder returns, checked and in canonical form, the fields of a resource, scope or metric for which wanted returns
+// false.
+func (s *Splitter) remainder(of *schema, message []byte, depth int, wanted func(*fieldReader) bool) (rest []byte, err error) {
+	s.groups++
+	if s.groups > maxGroups {
 		return nil, errTooManyGroups
 	}
-	f := fields{rest: message}
+	f := fieldReader{rest: message}
 	for f.next() {
 		if wanted(&f) {
 			continue
@@ -101,7 +106,7 @@ func (s *Splitter) remainder(of *schema, message []byte, depth int, wanted func(
 func (s *Splitter) resourceGroup(group *schema, message []byte) error {
 	var resource []byte
 	scopeField := protowire.Number(fieldRetiredScopeGroup)
-	rest, err := s.remainder(group, message, 1, func(f *fields) bool {
+	rest, err := s.remainder(group, message, 1, func(f *fieldReader) bool {
 		switch {
 		case f.delimited(fieldResource):
 			resource = f.bytes
@@ -123,7 +128,7 @@ func (s *Splitter) resourceGroup(group *schema, message []byte) error {
 		return errTooManyProcesses
 	}
 	envelope := AppendField(nil, envelopeResourceGroup, rest)
-	for f := (fields{rest: message}); err == nil && f.next(); {
+	for f := (fieldReader{rest: message}); err == nil && f.next(); {
 		if f.delimited(scopeField) {
 			err = s.scopeGroup(group.field(fieldScopeGroup).message, f.bytes, envelope)
 		}
@@ -131,9 +136,11 @@ func (s *Splitter) resourceGroup(group *schema, message []byte) error {
 	return err
 }
 
+// useProcess makes the block of a resource the current one, and starts it if it is new.
 func (s *Splitter) useProcess(resource []byte) {
 	id := identify(resource)
-	if s.builder = s.byProcess[id]; s.builder != nil {
+	s.builder = s.byProcess[id]
+	if s.builder != nil {
 		return
 	}
 	if s.used == len(s.builders) {
@@ -144,8 +151,15 @@ func (s *Splitter) useProcess(resource []byte) {
 	s.used++
 
 	b := &s.block
-	b.Signal, b.Process, b.Resource, b.rows = s.signal, id, resource, 0
-	b.TraceID, b.SpanID, b.ParentID, b.Start, b.End = b.TraceID[:0], b.SpanID[:0], b.ParentID[:0], b.Start[:0], b.End[:0]
+	b.Signal = s.signal
+	b.Process = id
+	b.Resource = resource
+	b.rows = 0
+	b.TraceID = b.TraceID[:0]
+	b.SpanID = b.SpanID[:0]
+	b.ParentID = b.ParentID[:0]
+	b.Start = b.Start[:0]
+	b.End = b.End[:0]
 	b.Values.reset()
 	b.Detail.reset()
 	s.names.start(&b.Name)
@@ -154,7 +168,7 @@ func (s *Splitter) useProcess(resource []byte) {
 }
 
 func (s *Splitter) scopeGroup(group *schema, message, envelope []byte) error {
-	rest, err := s.remainder(group, message, 2, func(f *fields) bool { return f.delimited(fieldRecords) })
+	rest, err := s.remainder(group, message, 2, func(f *fieldReader) bool { return f.delimited(fieldRecords) })
 	if err != nil {
 		return err
 	}
@@ -166,7 +180,7 @@ func (s *Splitter) scopeGroup(group *schema, message, envelope []byte) error {
 	if s.signal != Metrics {
 		err = s.useEnvelope(envelope)
 	}
-	for f := (fields{rest: message}); err == nil && f.next(); {
+	for f := (fieldReader{rest: message}); err == nil && f.next(); {
 		switch {
 		case !f.delimited(fieldRecords):
 		case s.signal == Metrics:
@@ -179,7 +193,8 @@ func (s *Splitter) scopeGroup(group *schema, message, envelope []byte) error {
 }
 
 func (s *Splitter) useEnvelope(envelope []byte) error {
-	if s.envelopeBytes += len(envelope); s.envelopeBytes > MaxRequestBytes {
+	s.envelopeBytes += len(envelope)
+	if s.envelopeBytes > MaxRequestBytes {
 		return errScopeTooLarge
 	}
 	s.envelope = s.envelopes.intern(envelope)
@@ -189,7 +204,7 @@ func (s *Splitter) useEnvelope(envelope []byte) error {
 func (s *Splitter) metric(metric *schema, message, envelope []byte) error {
 	var name, data []byte
 	var kind protowire.Number
-	rest, err := s.remainder(metric, message, 3, func(f *fields) bool {
+	rest, err := s.remainder(metric, message, 3, func(f *fieldReader) bool {
 		switch {
 		case f.delimited(fieldMetricName):
 			name = f.bytes
@@ -204,12 +219,12 @@ func (s *Splitter) metric(metric *schema, message, envelope []byte) error {
 		return err
 	}
 	of := metric.field(kind).message
-	dataRest, err := s.remainder(of, data, 4, func(f *fields) bool { return f.delimited(fieldPoints) })
+	dataRest, err := s.remainder(of, data, 4, func(f *fieldReader) bool { return f.delimited(fieldPoints) })
 	if err == nil {
 		envelope = AppendField(envelope, envelopeMetric, rest)
 		err = s.useEnvelope(AppendField(envelope, envelopeData, AppendField(nil, kind, dataRest)))
 	}
-	for f := (fields{rest: data}); err == nil && f.next(); {
+	for f := (fieldReader{rest: data}); err == nil && f.next(); {
 		if f.delimited(fieldPoints) {
 			err = s.record(of.field(fieldPoints).message, pointLayouts[kind], f.bytes, name, 5)
 		}
@@ -220,13 +235,14 @@ func (s *Splitter) metric(metric *schema, message, envelope []byte) error {
 // record adds one span, point or log record to the current block.
 func (s *Splitter) record(of *schema, columns *layout, message, name []byte, depth int) error {
 	b := &s.block
-	if s.records++; s.records > maxRecords {
+	s.records++
+	if s.records > maxRecords {
 		return errTooManyRecords
 	}
 	s.keys, s.detail = s.keys[:0], s.detail[:0]
 	var traceID, spanID, parentID []byte
 	var start, end uint64
-	f := fields{rest: message}
+	f := fieldReader{rest: message}
 	for f.next() {
 		switch {
 		case f.delimited(columns.attributes):
@@ -255,9 +271,10 @@ func (s *Splitter) record(of *schema, columns *layout, message, name []byte, dep
 	if err := of.ended(&f); err != nil {
 		return err
 	}
-	if reason := badIDs(s.signal, traceID, spanID, parentID, s.detail); reason != "" {
+	if reason := checkIDs(s.signal, traceID, spanID, parentID, s.detail); reason != "" {
 		b.Values.dropOpenRow()
-		if s.outcome.Rejected++; s.outcome.Reason == "" {
+		s.outcome.Rejected++
+		if s.outcome.Reason == "" {
 			s.outcome.Reason = fmt.Sprintf("%s %.80q %s", of.name, name, reason)
 		}
 		return nil
@@ -266,8 +283,10 @@ func (s *Splitter) record(of *schema, columns *layout, message, name []byte, dep
 	var trace [16]byte
 	copy(trace[:], traceID)
 	b.TraceID = append(b.TraceID, trace)
-	b.SpanID, b.ParentID = append(b.SpanID, spanNumber(spanID)), append(b.ParentID, spanNumber(parentID))
-	b.Start, b.End = append(b.Start, int64(start)), append(b.End, int64(end))
+	b.SpanID = append(b.SpanID, spanNumber(spanID))
+	b.ParentID = append(b.ParentID, spanNumber(parentID))
+	b.Start = append(b.Start, int64(start))
+	b.End = append(b.End, int64(end))
 	if s.names.add(name) && !utf8.Valid(name) || s.keySets.add(s.keys) && !validKeys(s.keys) {
 		return errInvalidText
 	}
@@ -286,6 +305,7 @@ func (s *Splitter) record(of *schema, columns *layout, message, name []byte, dep
 	return nil
 }
 
+// numberIfIdentical numbers the last log record if its scope already has an equal one, so that it is not taken for a repeat.
 func (s *Splitter) numberIfIdentical() {
 	b := &s.block
 	fingerprint := b.Fingerprint(b.rows - 1)
@@ -303,9 +323,9 @@ func spanNumber(id []byte) uint64 {
 	return binary.BigEndian.Uint64(id)
 }
 
-// badIDs says what is wrong with a record's ids, if anything. Empty ids are
+// checkIDs says what is wrong with a record's ids, if anything. Empty ids are
 // allowed. Those of links are checked too, or the record could not be exported.
-func badIDs(signal Signal, traceID, spanID, parentID, detail []byte) string {
+func checkIDs(signal Signal, traceID, spanID, parentID, detail []byte) string {
 	if n := len(traceID); n != 0 && n != 16 {
 		return fmt.Sprintf("has a trace id of %d bytes, not 16", n)
 	}
@@ -314,9 +334,9 @@ func badIDs(signal Signal, traceID, spanID, parentID, detail []byte) string {
 			return fmt.Sprintf("has a span id of %d bytes, not 8", n)
 		}
 	}
-	for f := (fields{rest: detail}); signal == Traces && f.next(); {
+	for f := (fieldReader{rest: detail}); signal == Traces && f.next(); {
 		if f.delimited(fieldSpanLinks) {
-			if reason := badIDs(Logs, field(f.bytes, spanLayout.traceID), field(f.bytes, spanLayout.spanID), nil, nil); reason != "" {
+			if reason := checkIDs(Logs, field(f.bytes, spanLayout.traceID), field(f.bytes, spanLayout.spanID), nil, nil); reason != "" {
 				return "has a link that " + reason
 			}
 		}

@@ -64,7 +64,8 @@ func (v Value) Float() (float64, bool) {
 		f = math.Float64frombits(v.bits)
 	case String:
 		var err error
-		if f, err = strconv.ParseFloat(strings.TrimSpace(string(v.bytes)), 64); err != nil {
+		f, err = strconv.ParseFloat(strings.TrimSpace(string(v.bytes)), 64)
+		if err != nil {
 			return 0, false
 		}
 	default:
@@ -128,7 +129,7 @@ func (v Value) Items() iter.Seq[Value] {
 		if v.kind != Composite {
 			return
 		}
-		for f := (fields{rest: field(v.bytes, anyArray)}); f.next(); {
+		for f := (fieldReader{rest: field(v.bytes, anyArray)}); f.next(); {
 			if f.delimited(fieldItem) && !yield(valueOf(f.bytes)) {
 				return
 			}
@@ -149,7 +150,7 @@ func (v Value) Plain() any {
 	case Double:
 		return PlainFloat(math.Float64frombits(v.bits))
 	}
-	for f := (fields{rest: v.bytes}); v.kind == Composite && f.next(); {
+	for f := (fieldReader{rest: v.bytes}); v.kind == Composite && f.next(); {
 		switch {
 		case f.delimited(anyArray):
 			items := []any{}
@@ -186,4 +187,10 @@ func PlainMap(attributes iter.Seq2[string, Value]) map[string]any {
 		plain[key] = value.Plain()
 	}
 	return plain
+}
+
+// Widen converts a float32 by way of its shortest text, so that 0.1 does not become 0.10000000149.
+func Widen(narrow float32) float64 {
+	wide, _ := strconv.ParseFloat(strconv.FormatFloat(float64(narrow), 'g', -1, 32), 64) // It was just written.
+	return wide
 }

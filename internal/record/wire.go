@@ -7,11 +7,11 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 )
 
-// fields walks a protobuf message. It is the hot loop of ingest, and so takes
+// fieldReader walks a protobuf message. It is the hot loop of ingest, and so takes
 // one-byte tags and lengths without a call.
-type fields struct {
-	rest   []byte
-	broken bool
+type fieldReader struct {
+	rest      []byte
+	malformed bool
 
 	number protowire.Number
 	typ    protowire.Type
@@ -21,12 +21,12 @@ type fields struct {
 }
 
 // next moves to the next field. After it returns false, broken tells damage from the end.
-func (f *fields) next() bool {
+func (f *fieldReader) next() bool {
 	b := f.rest
 	if len(b) >= 2 && b[0] < 0x80 && b[0] >= 8 && b[1] < 0x80 && b[0]&7 == byte(protowire.BytesType) {
 		end := 2 + int(b[1])
 		if end > len(b) {
-			f.broken = true
+			f.malformed = true
 			return false
 		}
 		f.number, f.typ = protowire.Number(b[0]>>3), protowire.BytesType
@@ -36,9 +36,11 @@ func (f *fields) next() bool {
 	return len(b) > 0 && f.nextOfAnyKind()
 }
 
-func (f *fields) nextOfAnyKind() bool {
+func (f *fieldReader) nextOfAnyKind() bool {
 	b := f.rest
-	number, typ, tagSize := protowire.Number(b[0]>>3), protowire.Type(b[0]&7), 1
+	number := protowire.Number(b[0] >> 3)
+	typ := protowire.Type(b[0] & 7)
+	tagSize := 1
 	if b[0] >= 0x80 || number == 0 {
 		number, typ, tagSize = protowire.ConsumeTag(b)
 	}
@@ -60,21 +62,24 @@ func (f *fields) nextOfAnyKind() bool {
 		}
 	}
 	if size < 0 {
-		f.broken = true
+		f.malformed = true
 		return false
 	}
-	f.number, f.typ, f.raw, f.rest = number, typ, b[:tagSize+size], b[tagSize+size:]
+	f.number = number
+	f.typ = typ
+	f.raw = b[:tagSize+size]
+	f.rest = b[tagSize+size:]
 	return true
 }
 
 // delimited reports whether the field is the length-delimited one of that number.
-func (f *fields) delimited(number protowire.Number) bool {
+func (f *fieldReader) delimited(number protowire.Number) bool {
 	return f.number == number && f.typ == protowire.BytesType
 }
 
 // field returns the last length-delimited field of that number.
 func field(message []byte, number protowire.Number) (value []byte) {
-	for f := (fields{rest: message}); f.next(); {
+	for f := (fieldReader{rest: message}); f.next(); {
 		if f.delimited(number) {
 			value = f.bytes
 		}
@@ -93,7 +98,7 @@ type WireField struct {
 // WireFields yields a message's fields. A malformed rest comes as field 0.
 func WireFields(message []byte) iter.Seq[WireField] {
 	return func(yield func(WireField) bool) {
-		f := fields{rest: message}
+		f := fieldReader{rest: message}
 		for f.next() {
 			each := WireField{Number: f.number, Type: f.typ, Whole: f.raw}
 			if f.typ == protowire.BytesType {
@@ -103,7 +108,7 @@ func WireFields(message []byte) iter.Seq[WireField] {
 				return
 			}
 		}
-		if f.broken {
+		if f.malformed {
 			yield(WireField{Whole: f.rest})
 		}
 	}

@@ -30,11 +30,11 @@ type Store interface {
 	Size(ctx context.Context) (int64, error)
 
 	Notes
-	// Alone returns when ctx ends. Until then it runs work whenever this server
-	// is the only one of the store's to do that duty, and ends work's context before that changes.
+	// Alone runs work whenever this server holds a duty, which only one of the store's servers does at a time. It cancels
+	// work's context before another server can take the duty, and returns when ctx ends.
 	Alone(ctx context.Context, duty string, work func(context.Context))
 
-	// Close comes after that of the writers and snapshots.
+	// Close must be called after the writers and snapshots are closed.
 	Close()
 }
 
@@ -105,8 +105,8 @@ type Snapshot interface {
 	Warnings() []error
 	// BytesOf estimates the share of the store's size that some processes have.
 	BytesOf(processes []record.ProcessID) int64
-	// CutoffFor estimates the Removal.Before that leaves the given size, or is zero if the records fit as they are.
-	// Ends has the true end of each process that has records dated in the future, which would draw the cutoff after them.
+	// CutoffFor estimates the Removal.Before that leaves the given size, or returns zero if the records already fit. ends
+	// has the true end of each process with records dated in the future, which would otherwise move the cutoff too late.
 	CutoffFor(size int64, ends map[record.ProcessID]int64) int64
 	Close()
 }
@@ -117,8 +117,8 @@ type Shared interface {
 	Heard() map[record.ProcessID]time.Time
 }
 
-// ShareSince estimates how much of the records between two instants a Removal.Before spares, taking them to be spread evenly.
-// End, unless zero, is when they really ended at the latest.
+// ShareSince estimates the share of the records from first to last that lie at or after cutoff, assuming that they are
+// spread evenly. end, unless it is zero, caps both first and last.
 func ShareSince(cutoff, first, last, end int64) float64 {
 	if end != 0 {
 		first, last = min(first, end), min(last, end)

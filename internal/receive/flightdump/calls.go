@@ -12,21 +12,24 @@ import (
 )
 
 const (
-	// maxFrames are the innermost. The job's own line is seldom further from a collective.
+	// maxFrames is how many of a stack's innermost frames are kept. The job's own line is seldom further from a collective.
 	maxFrames = 64
-	// maxTensors and maxDimensions of a call are read.
+	// maxFrameFields is more than a real frame has, and bounds the time that a crafted one takes.
+	maxFrameFields = 8
+	// maxTensors and maxDimensions bound how much of a call's sizes is read.
 	maxTensors, maxDimensions = 1024, 16
 )
 
-// families gives one name to the calls that can pair with each other, by the start of PyTorch's names. The first match counts.
+// families maps a prefix of PyTorch's name for an operation to one name for all the variants that can pair with each other.
+// The first match counts.
 var families = [][2]string{
 	{"allreducebarrier", flight.Barrier}, {"allreduce", "all_reduce"}, {"allgather", "all_gather"},
 	{"reducescatter", "reduce_scatter"}, {"alltoall", "all_to_all"}, {"broadcast", "broadcast"}, {"reduce", "reduce"},
 	{"send", flight.Send}, {"recv", flight.Recv},
 }
 
-// evenOperations are those in which every rank's input has as many elements.
-var evenOperations = []string{
+// equalSizeOperations are those in which every rank's input has as many elements.
+var equalSizeOperations = []string{
 	"all_reduce", "allreduce_coalesced", "broadcast", "reduce", "all_gather", "_all_gather_base", "all_gather_single",
 	"reduce_scatter", "_reduce_scatter_base", "reduce_scatter_single", "gather",
 	"all_gather_into_tensor_coalesced", "reduce_scatter_tensor_coalesced", flight.Send, flight.Recv,
@@ -39,10 +42,10 @@ func familyOf(operation string) string {
 			return family[1]
 		}
 	}
-	return lineOf(operation)
+	return oneLine(operation)
 }
 
-// call describes an entry of a group with those ranks.
+// call converts the entry. ranks lists the members of its group.
 func (e *entry) call(ranks []int) flight.Call {
 	_, operation, ends := e.parts()
 	c := flight.Call{Operation: familyOf(operation), Number: e.collectives, Peer: unknown.Int, Elements: unknown.Int, At: e.at, Started: e.started}
@@ -56,14 +59,15 @@ func (e *entry) call(ranks []int) flight.Call {
 		return c
 	}
 	shape, elements := shapeOf(e.sizes)
-	if c.Shape = shape; c.Operation == "all_to_all" && len(items(e.outputSizes)) > 0 {
+	c.Shape = shape
+	if c.Operation == "all_to_all" && len(items(e.outputSizes)) > 0 {
 		_, received := shapeOf(e.outputSizes)
 		c.Surplus = elements - received
 	}
 	if types := items(e.types); len(types) > 0 {
-		c.Type = lineOf(rawText(types[0]))
+		c.Type = oneLine(rawText(types[0]))
 	}
-	if shape != "" && slices.Contains(evenOperations, operation) {
+	if shape != "" && slices.Contains(equalSizeOperations, operation) {
 		c.Elements = elements
 	}
 	return c
@@ -76,11 +80,13 @@ func shapeOf(sizes any) (text string, elements int64) {
 		sizes, product := items(tensor), int64(1)
 		var written []string
 		for _, size := range sizes[:min(len(sizes), maxDimensions)] {
-			if product *= count(size); i == 0 {
-				written = append(written, strconv.FormatInt(count(size), 10))
+			product *= countOf(size)
+			if i == 0 {
+				written = append(written, strconv.FormatInt(countOf(size), 10))
 			}
 		}
-		if elements += product; i == 0 {
+		elements += product
+		if i == 0 {
 			text = "[" + strings.Join(written, ", ") + "]"
 		}
 	}
@@ -90,7 +96,8 @@ func shapeOf(sizes any) (text string, elements int64) {
 	return text, elements
 }
 
-// stack is empty if the dump has none, and for a call from one of autograd's threads.
+// stack returns the call's Python traceback. It is empty if the dump has no stacks, or if one of autograd's threads made the
+// call.
 func (e *entry) stack() string {
 	var lines []string
 	frames := items(e.frames)
@@ -100,7 +107,7 @@ func (e *entry) stack() string {
 		// With TORCH_FR_CPP_STACK, frames of C++ come among those of Python.
 		isPython := strings.HasSuffix(file, ".py") || strings.HasPrefix(file, "<")
 		if isPython && !traceback.IsHook(file) && len(lines) < maxFrames {
-			lines = append(lines, traceback.Frame(lineOf(file), f.line, lineOf(f.function)))
+			lines = append(lines, traceback.Frame(oneLine(file), f.line, oneLine(f.function)))
 		}
 	}
 	slices.Reverse(lines)
@@ -116,7 +123,7 @@ func (e *entry) isLike(other *entry) bool {
 	if len(own) == 0 && len(others) == 0 {
 		return startsAlike(items(e.types), items(other.types), 1, func(a, b any) bool { return rawText(a) == rawText(b) }) &&
 			startsAlike(items(e.sizes), items(other.sizes), 1, func(a, b any) bool {
-				return startsAlike(items(a), items(b), maxDimensions, func(a, b any) bool { return count(a) == count(b) })
+				return startsAlike(items(a), items(b), maxDimensions, func(a, b any) bool { return countOf(a) == countOf(b) })
 			})
 	}
 	return startsAlike(own, others, maxFrames, func(a, b any) bool {
@@ -125,7 +132,7 @@ func (e *entry) isLike(other *entry) bool {
 	})
 }
 
-// startsAlike compares the lengths of two lists, and so many of their items.
+// startsAlike reports whether two lists have the same length, and their first n items are equal.
 func startsAlike(a, b []any, n int, equal func(a, b any) bool) bool {
 	return len(a) == len(b) && slices.EqualFunc(a[:min(len(a), n)], b[:min(len(a), n)], equal)
 }
@@ -135,7 +142,6 @@ type frame struct {
 	line           int64
 }
 
-// frameOf reads only as many fields as a frame has.
 func frameOf(value any) (f frame) {
 	read := 0
 	for key, v := range fields(value) {
@@ -145,9 +151,10 @@ func frameOf(value any) (f frame) {
 		case "filename":
 			f.file = rawText(v)
 		case "line":
-			f.line = count(v)
+			f.line = countOf(v)
 		}
-		if read++; read == 8 {
+		read++
+		if read == maxFrameFields {
 			break
 		}
 	}

@@ -16,7 +16,8 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 )
 
-// MaxBytes is a pickle of 180,000 entries, or JSON of 75,000. PyTorch's own ring has 2,000.
+// MaxBytes is the largest dump that is read: about 180,000 entries as a pickle, or 75,000 as JSON. PyTorch's default ring
+// has 2,000.
 const MaxBytes = 32 << 20
 
 var (
@@ -26,7 +27,7 @@ var (
 	// Python's pickler puts a frame's length after the protocol, and PyTorch's does not.
 	pickleStart = regexp.MustCompile(`(?s)^[\x02-\x05](.{1,9})?[}\]]`)
 	jsonStart   = regexp.MustCompile(`^\s*\{\s*"(version|entries|comm_lib_version|nccl_version|nccl_comm_state|pg_config|pg_status)"\s*:`)
-	ownKey      = regexp.MustCompile(`pg_config|pg_status|nccl_comm_state|collective_seq_id|profiling_name`)
+	dumpKey     = regexp.MustCompile(`pg_config|pg_status|nccl_comm_state|collective_seq_id|profiling_name`)
 )
 
 func isPickle(head []byte) bool {
@@ -34,7 +35,9 @@ func isPickle(head []byte) bool {
 }
 
 // Starts reports whether the first few kilobytes of a file are those of a dump.
-func Starts(head []byte) bool { return (isPickle(head) || jsonStart.Match(head)) && ownKey.Match(head) }
+func Starts(head []byte) bool {
+	return (isPickle(head) || jsonStart.Match(head)) && dumpKey.Match(head)
+}
 
 // Load reads all of a dump, or as much as shows that it is too large.
 func Load(in io.Reader) ([]byte, error) {
@@ -53,10 +56,12 @@ func Parse(content []byte) (*Dump, error) {
 		return nil, errTooLarge
 	}
 	// A node that goes down can leave a file's end as zeros.
-	switch content = bytes.TrimRight(content, "\x00"); {
+	content = bytes.TrimRight(content, "\x00")
+	switch {
 	case isPickle(content):
 		return parsePickle(content)
-	case bytes.Count(content, []byte("["))+bytes.Count(content, []byte("{")) > maxContainers/2: // JSON's take twice the memory.
+	// A list or a dictionary takes twice the memory when it comes from JSON.
+	case bytes.Count(content, []byte("["))+bytes.Count(content, []byte("{")) > maxContainers/2:
 		return nil, errTooMany
 	}
 	var root any

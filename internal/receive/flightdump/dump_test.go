@@ -44,7 +44,8 @@ func TestALongPickleReadsLikeItsJSON(t *testing.T) {
 	r := rand.New(rand.NewPCG(1, 2))
 	for range 12 {
 		job := hung(60)
-		job.Batched, job.Faults = r.IntN(2) == 0, []sim.Fault{{Kind: sim.Kind(2 + r.IntN(5)), Rank: r.IntN(8), At: r.IntN(14)}}
+		job.Batched = r.IntN(2) == 0
+		job.Faults = []sim.Fault{{Kind: sim.Kind(2 + r.IntN(5)), Rank: r.IntN(8), At: r.IntN(14)}}
 		dump := dumpOf(job, r.IntN(8))
 		text, _ := json.MarshalIndent(dump, "", " ")
 		want, got := recordOf(t, text), recordOf(t, sim.Pickle(dump))
@@ -117,7 +118,10 @@ func TestBadDumpsAreRefused(t *testing.T) {
 		}
 	}
 	text, _ := json.Marshal(dumpOf(hung(1), 0))
-	for _, cut := range [][]byte{good[:len(good)/2], good[:len(good)-1], append(good[:len(good)/2:len(good)/2], make([]byte, 999)...), text[:len(text)/2], []byte(start + "X\xff\xff\xff\xffab")} {
+	for _, cut := range [][]byte{
+		good[:len(good)/2], good[:len(good)-1], append(good[:len(good)/2:len(good)/2], make([]byte, 999)...),
+		text[:len(text)/2], []byte(start + "X\xff\xff\xff\xffab"),
+	} {
 		if _, err := flightdump.Parse(cut); !errors.Is(err, io.ErrUnexpectedEOF) {
 			t.Errorf("cut off at %d bytes: got %v", len(cut), err)
 		}

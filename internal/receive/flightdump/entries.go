@@ -10,12 +10,13 @@ import (
 	"github.com/steplens/steplens/internal/runs/flight"
 )
 
-// Dump is one rank's, as it was written.
+// Dump is one rank's flight-recorder dump.
 type Dump struct {
 	configs  map[string]config
 	statuses []flight.Status
 	entries  []entry
-	// older counts the first entries, if they are only some of those before the rest.
+	// older is how many of the first entries are only a sample of the ring's start, which a shortened pickle kept. They
+	// serve only to tell whether a call is new.
 	older int
 }
 
@@ -27,7 +28,7 @@ type config struct {
 
 // entry is one call in the ring.
 type entry struct {
-	// groupID is a number of this rank's own, and groupName the same on all.
+	// groupID is local to this rank, and groupName is the same on all ranks.
 	groupID                int64
 	groupName, description string
 	// name is such as "nccl:all_reduce" or "nccl:send 0->3".
@@ -42,9 +43,9 @@ type entry struct {
 }
 
 const (
-	// maxEntries are the latest that are read, which is all that fit in MaxBytes.
+	// maxEntries is how many of the latest entries are read. No more fit in MaxBytes.
 	maxEntries = 200_000
-	// maxListedRanks, over all of a rank's groups, allows for a hundred that each have all of 100,000.
+	// maxListedRanks bounds the members of all of a rank's groups together. It allows a hundred groups of 100,000 ranks.
 	maxListedRanks = 10_000_000
 )
 
@@ -66,14 +67,16 @@ func readDump(root any) (*Dump, error) {
 	listed := 0
 	for name, group := range fields(configs) {
 		ranks, ok := readRanks(field(group, "ranks"))
-		if listed += len(ranks); !ok || listed > maxListedRanks {
+		listed += len(ranks)
+		if !ok || listed > maxListedRanks {
 			return nil, errBadRanks
 		}
 		d.configs[rawText(name)] = config{rawText(field(group, "desc")), ranks}
 	}
 	for key, status := range fields(field(root, "pg_status")) {
 		if id, ok := number(key); ok {
-			begun, finished := count(field(status, "last_enqueued_collective")), count(field(status, "last_completed_collective"))
+			begun := countOf(field(status, "last_enqueued_collective"))
+			finished := countOf(field(status, "last_completed_collective"))
 			d.statuses = append(d.statuses, flight.Status{ID: id, Begun: begun, Finished: finished})
 		}
 	}
@@ -109,28 +112,30 @@ func readRanks(value any) (ranks []int, ok bool) {
 	return ranks, true
 }
 
-// read reports whether the entry has what every version since 2.0 gives.
+// read fills in the entry, and reports whether it has the fields that every format since 2.0 gives.
 func (e *entry) read(value any) bool {
 	numbered, grouped := false, false
 	for key, v := range fields(value) {
 		switch key {
 		case "pg_id":
-			e.groupID = count(v)
+			e.groupID = countOf(v)
 		case "process_group":
 			if pair := items(v); len(pair) == 2 {
-				e.groupName, e.description, grouped = rawText(pair[0]), rawText(pair[1]), true
+				e.groupName = rawText(pair[0])
+				e.description = rawText(pair[1])
+				grouped = true
 			}
 		case "profiling_name":
 			e.name = rawText(v)
 		case "collective_seq_id":
 			_, numbered = number(v)
-			e.collectives = count(v)
+			e.collectives = countOf(v)
 		case "p2p_seq_id":
-			e.exchanges = count(v)
+			e.exchanges = countOf(v)
 		case "op_id":
-			e.operations = count(v)
+			e.operations = countOf(v)
 		case "time_created_ns":
-			e.at = count(v)
+			e.at = countOf(v)
 		case "is_p2p":
 			e.isExchange = v == true
 		case "state":
@@ -142,7 +147,7 @@ func (e *entry) read(value any) bool {
 		case "output_sizes":
 			e.outputSizes = v
 		case "timeout_ms":
-			e.timeoutMillis = count(v)
+			e.timeoutMillis = countOf(v)
 		case "input_dtypes":
 			e.types = v
 		case "frames":

@@ -1,7 +1,7 @@
 package flightdump
 
-// A pickle is a program. The library runs it on plain Go values, and no Python is involved. But it
-// believes any length that it is told, so a pickle is first checked to hold only plain data of a sane size.
+// A pickle is a program. The library runs it on plain Go values, with no Python involved, but it trusts every length in it.
+// So checkPickle first makes sure that the pickle holds only plain data of a bounded size.
 
 import (
 	"bytes"
@@ -32,14 +32,15 @@ var (
 	errMalformed = errors.New("it is damaged; copy it again")
 )
 
-// opcode describes one of those that make plain data.
+// opcode describes one of the pickle instructions that build plain data.
 type opcode struct {
 	known bool
-	// fixed is the size of its argument, and counted that of the length which comes before one of any size.
+	// fixed is the size of a fixed-size argument. counted is the size of the length that precedes a variable-size argument.
 	fixed, counted uint8
-	// container says that it makes one, and closes that it takes all since the last mark.
+	// container says that it builds a list, tuple or dictionary. closes says that it consumes the values since the last
+	// mark.
 	container, closes bool
-	// remembers says that later opcodes may depend on it.
+	// remembers says that later opcodes may depend on it, as on an entry in the memo.
 	remembers bool
 }
 
@@ -58,8 +59,8 @@ var opcodes = func() (table [256]opcode) {
 	return table
 }()
 
-// checkPickle walks over the opcodes without running any, and shows each to the ring.
-func checkPickle(content []byte, ring *ring) error {
+// checkPickle walks over the opcodes without running any, and passes them to the finder of entries.
+func checkPickle(content []byte, finder *entryFinder) error {
 	depth, containers, frameEnd := 0, 0, 0
 	for at, count := 0, 0; at < len(content); count++ {
 		code, op := content[at], &opcodes[content[at]]
@@ -67,7 +68,8 @@ func checkPickle(content []byte, ring *ring) error {
 			return fmt.Errorf("byte %d is no instruction for plain data, which is all that a dump holds; if the file is one, copy it again", at)
 		}
 		argument := at + 1
-		if at = argument + int(op.fixed+op.counted); at > len(content) {
+		at = argument + int(op.fixed+op.counted)
+		if at > len(content) {
 			break
 		}
 		if op.counted > 0 || code == opFrame {
@@ -102,8 +104,8 @@ func checkPickle(content []byte, ring *ring) error {
 		case op.closes:
 			depth--
 		}
-		if depth <= entryDepth-1 || op.remembers {
-			ring.see(code, op.remembers, depth, argument-1)
+		if depth < entryDepth || op.remembers {
+			finder.see(code, op.remembers, depth, argument-1)
 		}
 	}
 	return io.ErrUnexpectedEOF
@@ -117,12 +119,12 @@ func littleEndian(digits []byte) (n uint64) {
 }
 
 func parsePickle(content []byte) (*Dump, error) {
-	var ring ring
-	if err := checkPickle(content, &ring); err != nil {
+	var finder entryFinder
+	if err := checkPickle(content, &finder); err != nil {
 		return nil, err
 	}
-	if short, older, ok := ring.shorten(content); ok {
-		if d, err := unpickle(short); err == nil && d.setAside(older) {
+	if short, older, ok := finder.shorten(content); ok {
+		if d, err := unpickle(short); err == nil && d.markOlder(older) {
 			return d, nil
 		}
 	}
@@ -130,14 +132,14 @@ func parsePickle(content []byte) (*Dump, error) {
 }
 
 func unpickle(content []byte) (*Dump, error) {
-	root, err := run(content)
+	root, err := runPickle(content)
 	if err != nil {
 		return nil, err
 	}
 	return readDump(root)
 }
 
-func run(content []byte) (root any, err error) {
+func runPickle(content []byte) (root any, err error) {
 	// The library panics on some programs that make no sense, such as a dictionary with a key and no value.
 	defer func() {
 		if recover() != nil || err != nil {

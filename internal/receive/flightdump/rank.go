@@ -8,7 +8,8 @@ import (
 	"github.com/steplens/steplens/internal/support/unknown"
 )
 
-// A dump does not say whose it is. Its file's name does, and its groups can rule some numbers out.
+// A dump does not record its own rank. That comes from its file's name, and the dump's groups can rule out some of the
+// numbers there.
 
 // MayBeOf reports for each of some numbers whether it is a rank of every group that has entries.
 func (d *Dump) MayBeOf(numbers []int) []bool {

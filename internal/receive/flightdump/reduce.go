@@ -15,39 +15,40 @@ import (
 )
 
 const (
-	// keptFinished and keptPending are as many calls of each group as are kept: the last that finished, and the first that did not.
+	// For each group, the last keptFinished finished calls and the first keptPending unfinished ones are kept.
 	keptFinished, keptPending = 6, 8
-	// keptInBatch is as many sends and receives as are kept of the first batch that is unfinished, since any one may be what it lacks.
+	// keptInBatch bounds the sends and receives that are kept of the first unfinished batch. Any of them may be the one that
+	// blocks it.
 	keptInBatch = 1024
-	// maxExplained calls get a stack.
-	maxExplained = 128
-	// maxLookedBack is as many entries as are searched for one like a call: several steps of any job.
-	maxLookedBack = 2000
+	// maxStacks is how many calls keep their stack.
+	maxStacks = 128
+	// maxLookBack is how many earlier entries are searched for a similar call. It covers several steps of any job.
+	maxLookBack = 2000
 	// maxOvertaken is more sends and receives than a rank leaves waiting while later ones finish.
 	maxOvertaken = 4
 )
 
-// lane is one group's entries.
-type lane struct {
+// groupCalls is the calls of one process group.
+type groupCalls struct {
 	flight.Group
 	ranks []int
 	// calls are in order. The entry that closes a batch of sends and receives is not among them.
-	calls []*marked
-	// batched says that some were made in batches.
+	calls []*trackedCall
+	// batched says that some of its sends and receives were made in batches.
 	batched bool
 }
 
-// marked is an entry with what has been worked out about it.
-type marked struct {
+// trackedCall is an entry, and what has been worked out about it.
+type trackedCall struct {
 	*entry
-	index int
-	lane  int
+	// index is its place among the dump's entries, and groupIndex that of its group in the record.
+	index, groupIndex int
 	// inBatch says that its state is that of a later entry, which closed its batch.
 	inBatch, pending bool
 	// closer is the index of that entry, or its own.
 	closer int
-	// explained says that it is worth a stack.
-	explained bool
+	// needsStack says that a report may quote it, so that its stack is kept.
+	needsStack bool
 }
 
 // Record returns what is kept of the dump.
@@ -58,88 +59,97 @@ func (d *Dump) Record() *flight.Record {
 			r.WorldSize = max(r.WorldSize, slices.Max(c.ranks)+1)
 		}
 	}
-	lanes := d.lanes()
-	var kept []*marked
-	for _, l := range lanes {
-		l.settle(d.statuses)
-		r.Groups, kept = append(r.Groups, l.Group), append(kept, l.worthKeeping()...)
+	groups := d.callsByGroup()
+	var kept []*trackedCall
+	for _, l := range groups {
+		l.findPending(d.statuses)
+		r.Groups = append(r.Groups, l.Group)
+		kept = append(kept, l.worthKeeping()...)
 	}
-	r.Partial = d.isPartial(lanes)
-	// If they are too many, those that explain something stay, and then the latest.
-	slices.SortFunc(kept, func(a, b *marked) int {
-		if a.explained != b.explained && a.explained {
+	r.Partial = d.isPartial(groups)
+	// If there are too many calls, those that need a stack are kept first, and then the latest.
+	slices.SortFunc(kept, func(a, b *trackedCall) int {
+		switch {
+		case a.needsStack == b.needsStack:
+			return cmp.Compare(b.index, a.index)
+		case a.needsStack:
 			return -1
-		} else if a.explained != b.explained {
-			return 1
 		}
-		return cmp.Compare(b.index, a.index)
+		return 1
 	})
 	kept = kept[:min(len(kept), flight.MaxCalls)]
-	for _, m := range kept[min(len(kept), maxExplained):] {
-		m.explained = false
+	for _, m := range kept[min(len(kept), maxStacks):] {
+		m.needsStack = false
 	}
-	slices.SortFunc(kept, func(a, b *marked) int { return cmp.Compare(a.index, b.index) })
+	slices.SortFunc(kept, func(a, b *trackedCall) int { return cmp.Compare(a.index, b.index) })
 	for _, m := range kept {
-		c := m.call(lanes[m.lane].ranks)
-		if c.Group, c.Pending = m.lane, m.pending; c.IsExchange() {
+		c := m.call(groups[m.groupIndex].ranks)
+		c.Group, c.Pending = m.groupIndex, m.pending
+		if c.IsExchange() {
 			c.Number = int64(m.closer)
 		} else if m.inBatch {
-			c.Shape, c.Elements = "", unknown.Int // Its parts are in no order that ranks must share.
+			c.Shape, c.Elements = "", unknown.Int // Ranks may order the parts of a batch differently.
 		}
-		if m.explained {
-			d.explain(r, &c, m)
+		if m.needsStack {
+			d.addStack(r, &c, m)
 		}
-		r.Calls, r.TimeoutSeconds = append(r.Calls, c), max(r.TimeoutSeconds, float64(m.timeoutMillis)/1000)
+		r.Calls = append(r.Calls, c)
+		r.TimeoutSeconds = max(r.TimeoutSeconds, float64(m.timeoutMillis)/1000)
 	}
 	return r
 }
 
-func (d *Dump) explain(r *flight.Record, c *flight.Call, m *marked) {
+// addStack gives a call its stack, and says whether it is the first of its kind.
+func (d *Dump) addStack(r *flight.Record, c *flight.Call, m *trackedCall) {
 	c.New = true
-	for i := m.index - 1; i >= max(0, m.index-maxLookedBack) && c.New; i-- {
+	for i := m.index - 1; i >= max(0, m.index-maxLookBack) && c.New; i-- {
 		c.New = !m.isLike(&d.entries[i])
 	}
 	if stack := m.stack(); stack != "" {
-		if c.Stack = slices.Index(r.Stacks, stack) + 1; c.Stack == 0 {
+		c.Stack = slices.Index(r.Stacks, stack) + 1
+		if c.Stack == 0 {
 			r.Stacks = append(r.Stacks, stack)
 			c.Stack = len(r.Stacks)
 		}
 	}
 }
 
-// lanes sorts the entries by group. If there are too many groups, those that were used last stay.
-// A job that has made its groups anew has their names twice, and the later counts.
-func (d *Dump) lanes() (lanes []*lane) {
+// callsByGroup divides the entries by group. If there are too many groups, it keeps those that were used last. A job that has
+// re-created its groups has each name twice, and only the later group counts.
+func (d *Dump) callsByGroup() (groups []*groupCalls) {
 	type key struct {
 		name, backend string
 	}
-	known, all := map[key]int{}, make([]marked, len(d.entries))
+	known, all := map[key]int{}, make([]trackedCall, len(d.entries))
 	for i := len(d.entries) - 1; i >= d.older; i-- {
 		e := &d.entries[i]
 		backend, _, _ := e.parts()
 		k := key{e.groupName, backend}
 		at, found := known[k]
-		if !found && len(lanes) < flight.MaxGroups {
-			at, found, known[k] = len(lanes), true, len(lanes)
+		if !found && len(groups) < flight.MaxGroups {
+			at, found = len(groups), true
+			known[k] = at
 			ranks := d.configs[e.groupName].ranks
-			lanes = append(lanes, &lane{ranks: ranks, Group: flight.Group{
-				Name: lineOf(e.groupName), ID: e.groupID, Description: lineOf(e.description), Backend: lineOf(backend), Ranks: flight.RanksOf(ranks),
+			groups = append(groups, &groupCalls{ranks: ranks, Group: flight.Group{
+				Name: oneLine(e.groupName), ID: e.groupID, Description: oneLine(e.description),
+				Backend: oneLine(backend), Ranks: flight.RanksOf(ranks),
 			}})
 		}
-		if all[i] = (marked{entry: e, index: i, closer: i, lane: at}); found && lanes[at].ID == e.groupID {
-			lanes[at].calls = append(lanes[at].calls, &all[i])
+		all[i] = trackedCall{entry: e, index: i, closer: i, groupIndex: at}
+		if found && groups[at].ID == e.groupID {
+			groups[at].calls = append(groups[at].calls, &all[i])
 		}
 	}
-	for _, l := range lanes {
+	for _, l := range groups {
 		slices.Reverse(l.calls)
 	}
-	return lanes
+	return groups
 }
 
-// settle works out which calls are unfinished, and how far the group has got.
-func (l *lane) settle(statuses []flight.Status) {
+// findPending works out which calls are unfinished, and how far the group has got.
+func (l *groupCalls) findPending(statuses []flight.Status) {
 	l.Begun = l.calls[len(l.calls)-1].collectives
-	l.foldBatches()
+	l.mergeBatches()
 	l.Finished = l.Begun
 	overtaken := false
 	for _, m := range slices.Backward(l.calls) {
@@ -152,50 +162,57 @@ func (l *lane) settle(statuses []flight.Status) {
 		}
 	}
 	if at := slices.IndexFunc(statuses, func(s flight.Status) bool { return s.ID == l.ID }); at >= 0 && l.Backend != flight.Gloo {
-		l.dropLeftovers(statuses[at])
+		l.clearFinishedParts(statuses[at])
 	}
 }
 
-// foldBatches gives the calls of a batch the state of the entry that closes it, since they have none of their own.
-func (l *lane) foldBatches() {
-	var calls []*marked
+// mergeBatches gives the calls of a batch the state of the entry that closes it, since they have none of their own.
+func (l *groupCalls) mergeBatches() {
+	var calls []*trackedCall
 	for _, m := range l.calls {
 		// NCCL's watchdog also retires a call that has failed. Backends without events never say that one has completed.
 		m.pending = !m.completed && (!m.retired || strings.HasSuffix(l.Backend, "ccl"))
 		_, operation, _ := m.parts()
 		m.isExchange = m.isExchange || operation == flight.Send || operation == flight.Recv
+		closes := func(part *trackedCall) bool {
+			return !part.inBatch && part.collectives == m.collectives && part.exchanges == m.exchanges
+		}
 		first := len(calls)
-		for first > 0 && !calls[first-1].inBatch && calls[first-1].collectives == m.collectives && calls[first-1].exchanges == m.exchanges &&
-			strings.HasSuffix(operation, "coalesced") {
+		for strings.HasSuffix(operation, "coalesced") && first > 0 && closes(calls[first-1]) {
 			first--
 		}
 		batch := calls[first:]
 		for _, part := range batch {
 			part.inBatch, part.closer = true, m.index
-			part.pending, part.started, part.completed = m.pending, m.started, m.completed
+			part.pending = m.pending
+			part.started = m.started
+			part.completed = m.completed
 		}
 		switch {
 		case len(batch) > 0 && batch[0].isExchange:
-			l.batched, l.Miscounted = true, l.Miscounted || first > 0 && calls[first-1].collectives < m.collectives
+			l.batched = true
+			l.Miscounted = l.Miscounted || first > 0 && calls[first-1].collectives < m.collectives
 		case operation == "coalesced" && len(batch) > 0:
 			calls = calls[:first+1]
 		case operation != "coalesced":
-			m.inBatch, calls = len(batch) > 0, append(calls[:first], m)
+			m.inBatch = len(batch) > 0
+			calls = append(calls[:first], m)
 		}
 	}
 	l.calls = calls
 }
 
-// dropLeftovers is for a dump of only the active calls. That leaves out the entry which closed a finished batch, and keeps its parts.
-func (l *lane) dropLeftovers(status flight.Status) {
-	var overtaken []*marked
+// clearFinishedParts corrects a dump that has only the active calls. Such a dump omits the entry that closed a finished batch but
+// keeps the batch's parts, which would then look unfinished.
+func (l *groupCalls) clearFinishedParts(status flight.Status) {
+	var overtaken []*trackedCall
 	for i, m := range l.calls {
 		switch {
 		case !m.pending || m.inBatch || m.retired:
 		case m.isExchange && m.exchanges <= status.Finished:
 			overtaken = append(overtaken, m)
 			l.batched = l.batched || i > 0 && l.calls[i-1].isExchange && l.calls[i-1].exchanges == m.exchanges
-		case !m.isExchange && !l.Exchanges && m.collectives <= status.Finished && status.Finished <= l.Begun+maxLookedBack:
+		case !m.isExchange && !l.Exchanges && m.collectives <= status.Finished && status.Finished <= l.Begun+maxLookBack:
 			m.pending, l.Finished = false, status.Finished
 			l.Begun = max(l.Begun, l.Finished)
 		}
@@ -205,30 +222,44 @@ func (l *lane) dropLeftovers(status flight.Status) {
 	}
 }
 
-func (l *lane) worthKeeping() (kept []*marked) {
+// worthKeeping returns the group's last finished calls and its first unfinished ones.
+func (l *groupCalls) worthKeeping() (kept []*trackedCall) {
 	finished, pending := 0, 0
-	// Where a group has stopped, its ranks may have disagreed some calls before. One of gloo's may have, with none pending.
+	// If a group has stopped, its ranks may have disagreed a few calls earlier. A gloo group can stop with no call pending.
 	mayHaveStopped := l.Finished < l.Begun || l.Backend == flight.Gloo
 	for _, m := range slices.Backward(l.calls) {
 		if !m.pending && (len(kept) == 0 || mayHaveStopped && !m.isExchange && finished < keptFinished) {
-			m.explained, kept, finished = true, append(kept, m), finished+1
+			m.needsStack = true
+			kept = append(kept, m)
+			finished++
 		}
 	}
-	waitsAlready := false
+	hasPendingCollective := false
 	for _, m := range l.calls {
-		if m.pending && (pending < keptPending || pending < keptInBatch && m.closer == kept[len(kept)-pending].closer) {
-			// Later collectives only queue behind the first.
-			m.explained, kept, pending = m.isExchange && pending < keptPending || !m.isExchange && !waitsAlready, append(kept, m), pending+1
-			waitsAlready = waitsAlready || !m.isExchange
+		if !m.pending {
+			continue
 		}
+		inFirstBatch := pending > 0 && m.closer == kept[len(kept)-pending].closer
+		if pending >= keptInBatch || pending >= keptPending && !inFirstBatch {
+			continue
+		}
+		if m.isExchange {
+			m.needsStack = pending < keptPending
+		} else {
+			m.needsStack = !hasPendingCollective // Later collectives only queue behind the first.
+			hasPendingCollective = true
+		}
+		kept = append(kept, m)
+		pending++
 	}
 	return kept
 }
 
-// isPartial reports whether gloo has made sends and receives: they skip numbers, or have a group that shows nowhere.
-// The hook adds the one that its rank waits in, and lists the groups, which gloo does not.
-func (d *Dump) isPartial(lanes []*lane) bool {
-	return slices.ContainsFunc(lanes, func(l *lane) bool {
+// isPartial reports whether the rank has made sends or receives on gloo, which records none. They show as gaps in a group's
+// operation numbers, or as a group that has no status. Dumps from the hook list their groups' ranks and include the call
+// that the rank waits in, so they are never partial.
+func (d *Dump) isPartial(groups []*groupCalls) bool {
+	return slices.ContainsFunc(groups, func(l *groupCalls) bool {
 		if l.Backend != flight.Gloo || len(l.ranks) > 0 || len(l.calls) == 0 {
 			return false
 		}

@@ -1,7 +1,7 @@
 package flightdump
 
-// Nearly all the time of reading a dump goes into making values of entries that finished long before the job stopped.
-// So the library is first given a pickle without most of those. Only if that does not show all that is unfinished is the whole one read.
+// Reading a dump is dominated by building values for entries that finished long before the job stopped. So the library is
+// first given a pickle without most of those. The whole pickle is read only if the short one may lack an unfinished call.
 
 import "slices"
 
@@ -12,59 +12,65 @@ const (
 	entryDepth = 3
 )
 
-// ring finds the entries in a pickle as PyTorch writes it: the dictionaries in the one list that the dump holds.
-type ring struct {
-	entries []extent
+// entryFinder finds the entries in a pickle as PyTorch writes it: the dictionaries in the one list that the dump holds.
+type entryFinder struct {
+	entries []entryBytes
 	// previous is the last opcode outside any entry.
-	previous       byte
-	inList, within bool
-	// odd says that the pickle is laid out in some other way.
-	odd bool
+	previous        byte
+	inList, inEntry bool
+	// unusual says that the pickle is not laid out as PyTorch's are, and so cannot be shortened.
+	unusual bool
 }
 
-type extent struct {
+// entryBytes is the bytes of one entry within the pickle.
+type entryBytes struct {
 	from, to int
-	// needed says that it is the first to have some name or frame, to which later entries only refer.
+	// needed says that the entry defines a value, such as a name or a frame, that later entries refer to.
 	needed bool
 }
 
-// see takes the opcodes outside the entries, and those within that remember something. Depth is that after the opcode.
-func (r *ring) see(code byte, remembers bool, depth, at int) {
+// see is called for each opcode outside the entries, and for those within that later ones may depend on. depth is the
+// nesting after the opcode.
+func (r *entryFinder) see(code byte, remembers bool, depth, at int) {
 	switch {
 	case code == opFrame:
-		r.odd = true
-	case r.within && remembers:
+		r.unusual = true
+	case r.inEntry && remembers:
 		r.entries[len(r.entries)-1].needed = true
-	case r.within:
-		r.entries[len(r.entries)-1].to, r.within, r.odd = at+1, false, r.odd || code != 'u'
+	case r.inEntry:
+		r.entries[len(r.entries)-1].to = at + 1
+		r.inEntry = false
+		r.unusual = r.unusual || code != 'u'
 	case r.inList && code == '}':
-		r.entries, r.within = append(r.entries, extent{from: at}), true
+		r.entries = append(r.entries, entryBytes{from: at})
+		r.inEntry = true
 	case r.inList:
-		r.inList, r.odd = false, r.odd || code != 'e'
+		r.inList, r.unusual = false, r.unusual || code != 'e'
 	case code == opMark && r.previous == ']' && depth == entryDepth-1:
-		r.inList, r.odd = true, r.odd || len(r.entries) > 0
+		r.inList, r.unusual = true, r.unusual || len(r.entries) > 0
 	}
 	r.previous = code
 }
 
 // shorten returns the pickle with only the latest entries and those that they need, and how many of the latter there are.
-func (r *ring) shorten(content []byte) (short []byte, older int, ok bool) {
-	if r.odd || r.within || len(r.entries) <= 2*latestEntries {
+func (r *entryFinder) shorten(content []byte) (short []byte, older int, ok bool) {
+	if r.unusual || r.inEntry || len(r.entries) <= 2*latestEntries {
 		return nil, 0, false
 	}
 	first := len(r.entries) - latestEntries
 	short = slices.Clone(content[:r.entries[0].from])
 	for _, e := range r.entries[:first] {
 		if e.needed {
-			short, older = append(short, content[e.from:e.to]...), older+1
+			short = append(short, content[e.from:e.to]...)
+			older++
 		}
 	}
 	return append(short, content[r.entries[first].from:]...), older, true
 }
 
-// setAside leaves the first entries to tell only whether a call is new. It reports whether the rest are enough:
-// they must hold the first unfinished call of every group, and the dump must list the ranks of its groups.
-func (d *Dump) setAside(older int) bool {
+// markOlder marks the first entries as only a sample of the ring's start, and reports whether the others are enough. They are
+// if they hold the first unfinished call of every group, and the dump lists the ranks of its groups.
+func (d *Dump) markOlder(older int) bool {
 	if len(d.statuses) == 0 || len(d.entries) != older+latestEntries ||
 		slices.ContainsFunc(d.entries, func(e entry) bool { return len(d.configs[e.groupName].ranks) == 0 }) {
 		return false

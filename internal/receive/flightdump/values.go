@@ -1,6 +1,7 @@
 package flightdump
 
-// These read the values of either decoder alike. One of the wrong type reads as empty.
+// These functions read the values from the pickle decoder and the JSON decoder alike. A value of the wrong type reads as
+// empty.
 
 import (
 	"iter"
@@ -14,7 +15,7 @@ import (
 )
 
 const (
-	// maxKeys of a dictionary are read. A pickle can refer to one huge value a million times.
+	// maxKeys bounds the keys that are read of a dictionary, since a pickle can refer to one huge value a million times.
 	maxKeys = 256
 	// maxTextBytes holds any name, and the path of any file.
 	maxTextBytes = 500
@@ -65,8 +66,8 @@ func rawText(value any) string {
 	return text[:min(len(text), maxTextBytes)]
 }
 
-// lineOf makes text valid, and fit to be stored and shown within one line.
-func lineOf(text string) string {
+// oneLine makes text valid, and fit to be stored and shown within one line.
+func oneLine(text string) string {
 	return strings.Map(func(r rune) rune {
 		if unicode.IsControl(r) {
 			return ' '
@@ -89,8 +90,8 @@ func number(value any) (n int64, ok bool) {
 	return 0, false
 }
 
-// count is zero for anything but a number that is not negative.
-func count(value any) int64 {
+// countOf reads a number, and returns zero if it is negative or no number.
+func countOf(value any) int64 {
 	if n, ok := number(value); ok && n > 0 {
 		return n
 	}

@@ -1,5 +1,4 @@
-// Package ingest is the one door to the store: it checks requests, splits them
-// into blocks, and has those stored.
+// Package ingest is how all telemetry reaches a store: it checks requests, splits them into blocks, and appends those.
 package ingest
 
 import (
@@ -17,9 +16,9 @@ type Store interface {
 	Append(ctx context.Context, blocks []*record.Block, durable bool) error
 }
 
-// patience is how long a sender waits for a slow store before it is told to
+// storeTimeout is how long a sender waits for a slow store before it is told to
 // retry. The Collector gives an attempt 5 s, and the Python SDK all of them 10 s.
-const patience = 4 * time.Second
+const storeTimeout = 4 * time.Second
 
 var errSlow = errors.New("the store is not keeping up")
 
@@ -52,7 +51,7 @@ func (s sink) Ingest(ctx context.Context, request record.Request) (record.Outcom
 	}
 	if s.network {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeoutCause(ctx, patience, errSlow)
+		ctx, cancel = context.WithTimeoutCause(ctx, storeTimeout, errSlow)
 		defer cancel()
 	}
 	if err := s.store.Append(ctx, blocks, s.network); err != nil {

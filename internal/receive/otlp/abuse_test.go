@@ -17,9 +17,9 @@ import (
 
 func TestStalledUploadsGiveWayWhenMemoryRunsOut(t *testing.T) {
 	lim := defaultLimits
-	lim.heldBytes, lim.stall = trustedBytes, time.Millisecond
+	lim.heldBytes, lim.stall = maxPreallocatedBytes, time.Millisecond
 	h := start(t, Config{}, lim, nil)
-	stalled := h.announce(trustedBytes)
+	stalled := h.announce(maxPreallocatedBytes)
 	for h.receiver.budget.held.Load() == 0 {
 		runtime.Gosched()
 	}
@@ -86,7 +86,7 @@ func TestWeightCoversWhatSplittingKeeps(t *testing.T) {
 
 func TestHeavyRequestsAreStoredInTurn(t *testing.T) {
 	lim := defaultLimits
-	lim.storingBytes, lim.turn = 1, time.Millisecond
+	lim.storingBytes, lim.queueWait = 1, time.Millisecond
 	a, entered, release := blocking()
 	h := start(t, Config{}, lim, a)
 	first := h.exportInBackground("a")

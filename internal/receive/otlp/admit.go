@@ -18,7 +18,8 @@ func (rc *receiver) admit(r *http.Request, isGRPC bool) error {
 	// Browsers cannot speak gRPC, and its clients put all sorts of names in Host.
 	site := access.Site{Loopback: !isGRPC && r.Context().Value(loopbackKey{}) == true, Proxy: rc.proxy}
 	if header := site.ForeignUnless(r, rc.tokens...); header != "" {
-		return refuse(forbidden, "the %s may be another site's web page: send to 127.0.0.1, or set STEPLENS_WRITE_TOKEN on the server and send that", header)
+		return refuse(forbidden,
+			"the %s may be another site's web page: send to 127.0.0.1, or set STEPLENS_WRITE_TOKEN on the server and send that", header)
 	}
 	if rc.check == nil {
 		return nil

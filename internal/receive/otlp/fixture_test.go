@@ -90,7 +90,9 @@ func start(t *testing.T, cfg Config, lim limits, a answer) *harness {
 	h := &harness{t: t, answer: a, client: &http.Client{Transport: new(http.Transport)}}
 	cfg.GRPC, cfg.HTTP = must(net.Listen("tcp", "127.0.0.1:0")), must(net.Listen("tcp", "127.0.0.1:0"))
 	cfg.Sink, cfg.Log = h, slog.New(slog.NewTextHandler(h, nil))
-	h.grpcAddr, h.httpAddr, h.Server = cfg.GRPC.Addr().String(), cfg.HTTP.Addr().String(), serve(cfg, lim)
+	h.grpcAddr = cfg.GRPC.Addr().String()
+	h.httpAddr = cfg.HTTP.Addr().String()
+	h.Server = serve(cfg, lim)
 	t.Cleanup(func() {
 		h.client.CloseIdleConnections()
 		must(0, h.Shutdown(context.Background()))

@@ -27,7 +27,8 @@ func (s *checkingSink) Ingest(_ context.Context, r record.Request) (record.Outco
 func receiveOne(t *testing.T, r *http.Request) (*httptest.ResponseRecorder, []byte) {
 	sink, reply := &checkingSink{}, httptest.NewRecorder()
 	rc := newReceiver(Config{Sink: sink}, defaultLimits, slog.New(slog.DiscardHandler))
-	if rc.ServeHTTP(reply, r); rc.budget.held.Load() != 0 {
+	rc.ServeHTTP(reply, r)
+	if rc.budget.held.Load() != 0 {
 		t.Errorf("%d bytes are still held", rc.budget.held.Load())
 	}
 	return reply, sink.last

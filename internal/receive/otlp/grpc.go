@@ -32,7 +32,8 @@ type grpcProtocol struct{}
 
 func (grpcProtocol) read(r *http.Request, held *lease) (p payload, err error) {
 	var ok bool
-	if p.signal, ok = methods[r.URL.Path]; !ok || r.Method != http.MethodPost {
+	p.signal, ok = methods[r.URL.Path]
+	if !ok || r.Method != http.MethodPost {
 		return p, refuse(noRoute, "%.120q is not the Export method of OTLP's trace, metrics or logs service", r.URL.Path)
 	}
 	if t, _, _ := strings.Cut(r.Header.Get("Content-Type"), ";"); t != grpcType && t != grpcType+"+proto" {
@@ -42,13 +43,14 @@ func (grpcProtocol) read(r *http.Request, held *lease) (p payload, err error) {
 	if _, err := io.ReadFull(r.Body, prefix[:]); errors.Is(err, io.EOF) {
 		return p, refuse(badData, "the call has no message")
 	} else if err != nil {
-		return p, brokenOff(err)
+		return p, asInterrupted(err)
 	}
 	if prefix[0] > 1 {
 		return p, refuse(badFrame, "the message's compressed flag is %d, not 0 or 1", prefix[0])
 	}
 	if prefix[0] == 1 {
-		if p.inflate, err = inflaterFor(r.Header.Get("Grpc-Encoding")); err != nil {
+		p.inflate, err = inflaterFor(r.Header.Get("Grpc-Encoding"))
+		if err != nil {
 			return p, err
 		}
 		if p.inflate == nil {
@@ -59,8 +61,9 @@ func (grpcProtocol) read(r *http.Request, held *lease) (p payload, err error) {
 	if size > record.MaxRequestBytes {
 		return p, errTooLarge
 	}
-	if p.body, err = held.readAll(r.Body, int(size)); err != nil {
-		return p, brokenOff(err)
+	p.body, err = held.readAll(r.Body, int(size))
+	if err != nil {
+		return p, asInterrupted(err)
 	}
 	if len(p.body) != int(size) {
 		return p, refuse(badData, "the call announces one message of %d bytes, but holds %d", size, len(p.body))

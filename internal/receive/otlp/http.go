@@ -51,19 +51,22 @@ func (h *httpProtocol) read(r *http.Request, held *lease) (p payload, err error)
 	case r.Method != http.MethodPost:
 		return p, refuse(wrongMethod, "OTLP needs POST, not %.20s", r.Method)
 	case !h.isProtobuf && !h.isJSON:
-		return p, refuse(unsupported, "Content-Type is %.80q: send %s or %s, or gRPC over HTTP/2", r.Header.Get("Content-Type"), protobufType, jsonType)
+		return p, refuse(unsupported, "Content-Type is %.80q: send %s or %s, or gRPC over HTTP/2",
+			r.Header.Get("Content-Type"), protobufType, jsonType)
 	}
 	p = payload{signal: signal, isJSON: h.isJSON}
-	if p.inflate, err = inflaterFor(r.Header.Get("Content-Encoding")); err != nil {
+	p.inflate, err = inflaterFor(r.Header.Get("Content-Encoding"))
+	if err != nil {
 		return p, err
 	}
 	if r.ContentLength > record.MaxRequestBytes {
 		return p, errTooLarge
 	}
-	if p.body, err = held.readAll(r.Body, int(r.ContentLength)); err == nil {
+	p.body, err = held.readAll(r.Body, int(r.ContentLength))
+	if err == nil {
 		h.bodyRead = true
 	}
-	return p, brokenOff(err)
+	return p, asInterrupted(err)
 }
 
 func (h *httpProtocol) accept(w http.ResponseWriter, signal record.Signal, outcome record.Outcome) {
@@ -80,7 +83,7 @@ func (h *httpProtocol) accept(w http.ResponseWriter, signal record.Signal, outco
 }
 
 func (h *httpProtocol) refuse(w http.ResponseWriter, request *http.Request, r *refusal) {
-	switch r.ground {
+	switch r.refusalKind {
 	case retryLater:
 		w.Header().Set("Retry-After", strconv.Itoa(int(retryDelay.Seconds())))
 	case wrongMethod:

@@ -14,7 +14,7 @@ import (
 	"github.com/steplens/steplens/internal/record"
 )
 
-// inflater decompresses a body into memory of the lease's.
+// inflater decompresses a body into buffers that are charged to the request's lease.
 type inflater func(body []byte, held *lease) ([]byte, error)
 
 const encodings = "gzip,deflate,zstd"

@@ -44,20 +44,20 @@ func (l *lease) release() {
 }
 
 const (
-	// minBuffer also stands for what a request costs beside its body.
-	minBuffer = 16 << 10
-	// trustedBytes is as much as is set aside on a sender's word, so that one
-	// that announces much and sends nothing holds little. It fits a usual batch.
-	trustedBytes = 256 << 10
-	// maxPooled keeps rare giants from staying in memory outside the budget.
-	maxPooled = 4 << 20
+	// minBufferBytes is the least that a request is charged, which also covers its memory apart from the body.
+	minBufferBytes = 16 << 10
+	// maxPreallocatedBytes is the most that is allocated for an announced size before the bytes arrive, so that a sender that
+	// announces much and sends nothing holds little. A usual batch fits.
+	maxPreallocatedBytes = 256 << 10
+	// maxPooledBytes keeps rare huge buffers from staying in memory outside the budget.
+	maxPooledBytes = 4 << 20
 )
 
 // pools[n] holds buffers of 1<<n bytes.
 var pools [bits.UintSize]sync.Pool
 
 func (l *lease) borrow(size int) (*[]byte, error) {
-	class := bits.Len(uint(max(size, minBuffer) - 1))
+	class := bits.Len(uint(max(size, minBufferBytes) - 1))
 	if err := l.charge(1 << class); err != nil {
 		return nil, err
 	}
@@ -69,7 +69,7 @@ func (l *lease) borrow(size int) (*[]byte, error) {
 }
 
 func recycle(b *[]byte) {
-	if len(*b) <= maxPooled {
+	if len(*b) <= maxPooledBytes {
 		pools[bits.Len(uint(len(*b)-1))].Put(b)
 	}
 }
@@ -77,7 +77,7 @@ func recycle(b *[]byte) {
 // readAll reads r to its end, up to record.MaxRequestBytes. expected is a
 // guess at the size, or negative.
 func (l *lease) readAll(r io.Reader, expected int) ([]byte, error) {
-	buffer, err := l.borrow(min(expected, trustedBytes))
+	buffer, err := l.borrow(min(expected, maxPreallocatedBytes))
 	if err != nil {
 		return nil, err
 	}
@@ -89,14 +89,16 @@ func (l *lease) readAll(r io.Reader, expected int) ([]byte, error) {
 		} else {
 			// Grow only for a byte that really came.
 			var next [1]byte
-			if n, err = r.Read(next[:]); n > 0 {
+			n, err = r.Read(next[:])
+			if n > 0 {
 				if err := l.grow(&buffer); err != nil {
 					return nil, err
 				}
 				(*buffer)[size] = next[0]
 			}
 		}
-		if size += n; errors.Is(err, io.EOF) {
+		size += n
+		if errors.Is(err, io.EOF) {
 			return (*buffer)[:size], nil
 		} else if err != nil {
 			return nil, err

@@ -40,8 +40,8 @@ type payload struct {
 // working memory, such as a zstd window of up to 64 MiB, the budget cannot see.
 const maxDecoding = 2
 
-// maxStoring requests at once fill a sync. With thousands more, each would run
-// out of time after its work was done, and be sent again.
+// maxStoring bounds the requests that are being stored at once. That many already share one sync. With thousands more, each
+// would time out after its work was done, and be sent again.
 const maxStoring = 1024
 
 type receiver struct {
@@ -93,7 +93,8 @@ func (rc *receiver) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	if outcome.Reason != "" {
-		rc.log.Warn("rejected part of an OTLP request", "from", r.RemoteAddr, "signal", signal.String(), "records", outcome.Rejected, "cause", outcome.Reason)
+		rc.log.Warn("rejected part of an OTLP request",
+			"from", r.RemoteAddr, "signal", signal.String(), "records", outcome.Rejected, "cause", outcome.Reason)
 	}
 	outcome.Reason = strings.ToValidUTF8(outcome.Reason, "\uFFFD")
 	rc.observe(http.StatusOK, signal, outcome)
@@ -131,22 +132,22 @@ func (rc *receiver) read(w http.ResponseWriter, r *http.Request, proto protocol,
 	return proto.read(r, held)
 }
 
-// takeTurn waits for a share of something, but not for so long that the sender gives up.
-func (rc *receiver) takeTurn(ctx context.Context, of *semaphore.Weighted, share int64) error {
-	if of.TryAcquire(share) {
+// acquire acquires a share of a semaphore. It gives up early enough for the sender to retry.
+func (rc *receiver) acquire(ctx context.Context, limit *semaphore.Weighted, share int64) error {
+	if limit.TryAcquire(share) {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, rc.limits.turn)
+	ctx, cancel := context.WithTimeout(ctx, rc.limits.queueWait)
 	defer cancel()
-	if of.Acquire(ctx, share) != nil {
+	if limit.Acquire(ctx, share) != nil {
 		return refuse(retryLater, "requests arrive faster than the server can unpack and store them: retry shortly")
 	}
 	return nil
 }
 
 func (rc *receiver) store(ctx context.Context, request record.Request) (record.Outcome, error) {
-	weight := min(max(weigh(request), rc.limits.storingBytes/maxStoring), rc.limits.storingBytes) // The heaviest go alone.
-	if err := rc.takeTurn(ctx, rc.storing, weight); err != nil {
+	weight := min(max(weigh(request), rc.limits.storingBytes/maxStoring), rc.limits.storingBytes) // The heaviest are stored one at a time.
+	if err := rc.acquire(ctx, rc.storing, weight); err != nil {
 		return record.Outcome{}, err
 	}
 	defer rc.storing.Release(weight)
@@ -155,12 +156,13 @@ func (rc *receiver) store(ctx context.Context, request record.Request) (record.O
 
 // decode turns a payload's body into plain protobuf.
 func (rc *receiver) decode(ctx context.Context, p *payload, held *lease) (err error) {
-	if err := rc.takeTurn(ctx, rc.decoding, 1); err != nil {
+	if err := rc.acquire(ctx, rc.decoding, 1); err != nil {
 		return err
 	}
 	defer rc.decoding.Release(1)
 	if p.inflate != nil {
-		if p.body, err = p.inflate(p.body, held); err != nil {
+		p.body, err = p.inflate(p.body, held)
+		if err != nil {
 			return err
 		}
 	}
@@ -180,11 +182,12 @@ func (rc *receiver) decode(ctx context.Context, p *payload, held *lease) (err er
 	return held.charge(max(0, cap(p.body)-size))
 }
 
-// translate reads JSON as the specification says. Only if that finds nothing does it
-// look further, as it would in a file, so that nothing is acknowledged and then dropped.
+// translate converts a JSON body as the specification says. If that finds no records, it searches the body as it would a
+// file, so that a request in a wrapper is not acknowledged and then dropped.
 func (p *payload) translate() error {
 	if proto, hasOthers := otlpjson.RequestToProto(p.signal, p.body); len(proto) > 0 {
-		if p.body = proto; hasOthers {
+		p.body = proto
+		if hasOthers {
 			p.warning = fmt.Sprintf("only the body's %s were taken: send each other signal to its own route", p.signal)
 		}
 		return nil
@@ -213,9 +216,9 @@ func appendResponse(b []byte, outcome record.Outcome) []byte {
 	return protowire.AppendBytes(protowire.AppendTag(b, 1, protowire.BytesType), partial)
 }
 
-// brokenOff is for a body that stopped arriving, which says nothing against its data.
-func brokenOff(err error) error {
-	if err == nil || asRefusal(err).ground != internal {
+// asInterrupted turns a failure to read a body into a refusal that the sender retries, since its data may be sound.
+func asInterrupted(err error) error {
+	if err == nil || asRefusal(err).refusalKind != internal {
 		return err
 	}
 	return refuse(retryLater, "the request stalled, or did not arrive whole: %v", err)

@@ -21,35 +21,35 @@ import (
 // retryDelay is short because the Python exporter allows 10 s for all attempts.
 const retryDelay = time.Second
 
-// ground is one reason to refuse a request, as each protocol states it.
-type ground struct {
+// refusalKind is a kind of refusal, as its status in each protocol.
+type refusalKind struct {
 	http int
 	grpc code.Code
 }
 
 var (
-	badData     = ground{http.StatusBadRequest, code.Code_INVALID_ARGUMENT}
-	badFrame    = ground{http.StatusBadRequest, code.Code_INTERNAL} // as gRPC's compression.md demands
-	noToken     = ground{http.StatusUnauthorized, code.Code_UNAUTHENTICATED}
-	forbidden   = ground{http.StatusForbidden, code.Code_PERMISSION_DENIED}
-	noRoute     = ground{http.StatusNotFound, code.Code_UNIMPLEMENTED}
-	wrongMethod = ground{http.StatusMethodNotAllowed, code.Code_UNIMPLEMENTED}
-	tooLarge    = ground{http.StatusRequestEntityTooLarge, code.Code_RESOURCE_EXHAUSTED}
-	unsupported = ground{http.StatusUnsupportedMediaType, code.Code_UNIMPLEMENTED}
-	internal    = ground{http.StatusInternalServerError, code.Code_INTERNAL}
+	badData     = refusalKind{http.StatusBadRequest, code.Code_INVALID_ARGUMENT}
+	badFrame    = refusalKind{http.StatusBadRequest, code.Code_INTERNAL} // as gRPC's compression.md demands
+	noToken     = refusalKind{http.StatusUnauthorized, code.Code_UNAUTHENTICATED}
+	forbidden   = refusalKind{http.StatusForbidden, code.Code_PERMISSION_DENIED}
+	noRoute     = refusalKind{http.StatusNotFound, code.Code_UNIMPLEMENTED}
+	wrongMethod = refusalKind{http.StatusMethodNotAllowed, code.Code_UNIMPLEMENTED}
+	tooLarge    = refusalKind{http.StatusRequestEntityTooLarge, code.Code_RESOURCE_EXHAUSTED}
+	unsupported = refusalKind{http.StatusUnsupportedMediaType, code.Code_UNIMPLEMENTED}
+	internal    = refusalKind{http.StatusInternalServerError, code.Code_INTERNAL}
 	// Never 429, on which the Python exporter drops its batch.
-	retryLater = ground{http.StatusServiceUnavailable, code.Code_UNAVAILABLE}
+	retryLater = refusalKind{http.StatusServiceUnavailable, code.Code_UNAVAILABLE}
 )
 
-// refusal is an error with its place in the protocols.
+// refusal is an error that says how to answer the sender.
 type refusal struct {
-	ground
+	refusalKind
 	message string
 }
 
 func (r *refusal) Error() string { return r.message }
 
-func refuse(g ground, format string, args ...any) *refusal {
+func refuse(g refusalKind, format string, args ...any) *refusal {
 	return &refusal{g, strings.ToValidUTF8(fmt.Sprintf(format, args...), "\uFFFD")}
 }
 
@@ -74,7 +74,7 @@ func asRefusal(err error) *refusal {
 func (r *refusal) status() *status.Status {
 	s := &status.Status{Code: int32(r.grpc), Message: r.message}
 	var detail proto.Message
-	switch r.ground {
+	switch r.refusalKind {
 	case retryLater:
 		detail = &errdetails.RetryInfo{RetryDelay: durationpb.New(retryDelay)}
 	case badData:

@@ -50,7 +50,7 @@ type Config struct {
 type limits struct {
 	heldBytes, storingBytes  int64
 	header, body, idle, send time.Duration
-	stall, turn              time.Duration
+	stall, queueWait         time.Duration
 }
 
 var defaultLimits = limits{
@@ -62,7 +62,7 @@ var defaultLimits = limits{
 	// A usual batch arrives in milliseconds.
 	stall: 3 * time.Second,
 	// Leaves the sender time to retry.
-	turn: 3 * time.Second,
+	queueWait: 3 * time.Second,
 	// Exporters give up after 10 s, so none is cut off while it still waits.
 	header: 15 * time.Second,
 	// Admits the largest request at about 1 MB/s.
@@ -112,7 +112,7 @@ func serve(cfg Config, lim limits) *Server {
 	s.http.Protocols.SetHTTP1(true)
 	s.http.Protocols.SetHTTP2(true)
 	s.http.Protocols.SetUnencryptedHTTP2(true)
-	places := connlimit.ForSenders(cfg.Log)
+	connections := connlimit.ForSenders(cfg.Log)
 	for _, listener := range []net.Listener{cfg.GRPC, cfg.HTTP} {
 		if listener == nil {
 			continue
@@ -120,9 +120,9 @@ func serve(cfg Config, lim limits) *Server {
 		s.serving.Go(func() {
 			var err error
 			if cfg.TLS != nil {
-				err = s.http.ServeTLS(places.Listener(listener), "", "")
+				err = s.http.ServeTLS(connections.Listener(listener), "", "")
 			} else {
-				err = s.http.Serve(places.Listener(plainListener{listener, log}))
+				err = s.http.Serve(connections.Listener(plainListener{listener, log}))
 			}
 			if !errors.Is(err, http.ErrServerClosed) {
 				_ = listener.Close() // ServeTLS leaves it open if it has no certificate
@@ -167,7 +167,7 @@ func (s *Server) Shutdown(ctx context.Context) error {
 	return err
 }
 
-// gate counts the requests in flight, and admits none once closed.
+// gate counts the requests in flight, and admits none once it is closed.
 type gate struct {
 	mu      sync.Mutex
 	inside  int
@@ -187,7 +187,8 @@ func (g *gate) enter() bool {
 func (g *gate) leave() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.inside--; g.closed && g.inside == 0 {
+	g.inside--
+	if g.closed && g.inside == 0 {
 		close(g.drained)
 	}
 }

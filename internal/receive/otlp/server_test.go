@@ -79,7 +79,8 @@ func TestEverySignalOnEitherPort(t *testing.T) {
 		conn := h.dial(addr)
 		h.httpAddr = addr
 		for signal, service := range []string{"trace.v1.TraceService", "metrics.v1.MetricsService", "logs.v1.LogsService"} {
-			must(0, conn.Invoke(t.Context(), "/opentelemetry.proto.collector."+service+"/Export", traces("a"), new(tracesvc.ExportTraceServiceResponse)))
+			must(0, conn.Invoke(t.Context(), "/opentelemetry.proto.collector."+service+"/Export",
+				traces("a"), new(tracesvc.ExportTraceServiceResponse)))
 			h.wantOnly(service, record.Signal(signal), wire("a"))
 			h.post("/v1/"+record.Signal(signal).String(), wire("a"))
 			h.wantOnly(service+" over HTTP", record.Signal(signal), wire("a"))
@@ -393,10 +394,18 @@ func TestStockExporters(t *testing.T) {
 		server *harness
 		client otlptrace.Client
 	}{
-		"gRPC":     {plain, otlptracegrpc.NewClient(otlptracegrpc.WithEndpointURL("http://" + plain.grpcAddr))},
-		"HTTP":     {plain, otlptracehttp.NewClient(otlptracehttp.WithEndpointURL("http://"+plain.httpAddr+"/v1/traces"), otlptracehttp.WithCompression(otlptracehttp.GzipCompression))},
-		"gRPC TLS": {secure, otlptracegrpc.NewClient(otlptracegrpc.WithEndpoint(secure.grpcAddr), otlptracegrpc.WithTLSCredentials(credentials.NewTLS(trusting)))},
-		"HTTP TLS": {secure, otlptracehttp.NewClient(otlptracehttp.WithEndpoint(secure.httpAddr), otlptracehttp.WithTLSClientConfig(trusting.Clone()))},
+		"gRPC": {plain, otlptracegrpc.NewClient(otlptracegrpc.WithEndpointURL("http://" + plain.grpcAddr))},
+		"HTTP": {
+			plain, otlptracehttp.NewClient(otlptracehttp.WithEndpointURL("http://"+plain.httpAddr+"/v1/traces"),
+				otlptracehttp.WithCompression(otlptracehttp.GzipCompression)),
+		},
+		"gRPC TLS": {
+			secure, otlptracegrpc.NewClient(otlptracegrpc.WithEndpoint(secure.grpcAddr),
+				otlptracegrpc.WithTLSCredentials(credentials.NewTLS(trusting))),
+		},
+		"HTTP TLS": {
+			secure, otlptracehttp.NewClient(otlptracehttp.WithEndpoint(secure.httpAddr), otlptracehttp.WithTLSClientConfig(trusting.Clone())),
+		},
 	} {
 		ctx := t.Context()
 		if err := errors.Join(c.client.Start(ctx), c.client.UploadTraces(ctx, traces("a").ResourceSpans), c.client.Stop(ctx)); err != nil {

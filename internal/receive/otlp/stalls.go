@@ -6,9 +6,8 @@ import (
 	"time"
 )
 
-// uploads are the requests whose bodies are still arriving. Each holds memory,
-// so when that runs out, those that have stalled give way: otherwise the ranks
-// behind one dead switch would keep all others out until their time was up.
+// uploads tracks the requests whose bodies are still arriving. Each holds memory, so when the budget runs out, those that
+// have stalled are cut off. Otherwise the ranks behind one dead switch would keep all others out until they timed out.
 type uploads struct {
 	stall time.Duration
 
@@ -34,7 +33,7 @@ func (u *uploads) begin(w http.ResponseWriter) (end func()) {
 func (u *uploads) cutStalled() {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	// Thousands of requests may be refused at once, and one look does for all.
+	// Thousands of requests may be refused at once, and one check serves them all.
 	now := time.Now()
 	if now.Sub(u.checked) < u.stall/10 {
 		return

@@ -11,11 +11,12 @@ import (
 // request is weighed first, by a walk that skips over its records.
 
 const (
-	// copies of the bytes are made: in the columns and in the log's entry, each with room to grow.
+	// copies is how many times a request's bytes are held: in the columns and in the log's entry, each with room to grow.
 	copies = 3
-	// recordWeight is a row in both of those, with its fingerprint, and groupWeight a resource's or scope's empty columns.
+	// recordWeight is the bytes of a record's row in both of those, with its fingerprint.
 	recordWeight = 300
-	groupWeight  = 2 << 10
+	// groupWeight is the bytes of a resource's empty columns. It halves at each level below.
+	groupWeight = 2 << 10
 )
 
 // paths has, level by level, the set of the field numbers that lead to a signal's records.
@@ -25,7 +26,7 @@ var paths = [...][]uint64{
 	record.Logs:    {1 << 1, 1 << 2, 1 << 2},
 }
 
-// retiredScopes is where scopes stood before OTLP 0.15.
+// retiredScopes is the field in which early versions of OTLP had the scopes.
 const retiredScopes = 1000
 
 // weigh estimates the memory that storing a request takes. Whether it is well formed is for the sink to say.
@@ -34,7 +35,8 @@ func weigh(request record.Request) int64 {
 	return weight + copies*int64(len(request.Proto))
 }
 
-// weighGroup also counts the innermost groups, each of which gets a copy of what stands around it.
+// weighGroup weighs a message at some level of a request. It also counts the innermost groups of records, since each of them
+// stores a copy of the fields around it.
 func weighGroup(message []byte, path []uint64, level int) (weight, innermost int64) {
 	around := int64(0)
 	for f := range record.WireFields(message) {

@@ -30,8 +30,8 @@ type Tap struct {
 func (t *Tap) Append(ctx context.Context, blocks []*record.Block, durable bool) error {
 	offered := rows(blocks)
 	err := t.Store.AppendNew(ctx, blocks, durable)
-	// A write that its sender gave up on may still be done, and then the retry is not
-	// new. Showing a record twice is the lesser harm than never showing it.
+	// A write that its sender gave up on may still complete, and the retry would then count as a repeat. So its records are
+	// passed on now: twice is better than never.
 	abandoned := ctx.Err() != nil && errors.Is(err, context.Cause(ctx))
 	if err != nil && !abandoned || offered == 0 {
 		return err

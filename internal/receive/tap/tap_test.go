@@ -16,7 +16,9 @@ import (
 func spans(names string) record.Request {
 	var list []recordtest.Span
 	for _, name := range names {
-		list = append(list, recordtest.Span{Trace: 1, ID: uint64(name), Name: string(name), End: 1, Attributes: recordtest.Attributes{"of": string(name)}})
+		list = append(list, recordtest.Span{
+			Trace: 1, ID: uint64(name), Name: string(name), End: 1, Attributes: recordtest.Attributes{"of": string(name)},
+		})
 	}
 	return recordtest.Spans(nil, list...)
 }

@@ -8,9 +8,11 @@ import (
 	"github.com/steplens/steplens/internal/runs/gpustep"
 )
 
+// operations maps a part of a name, in lower case and without underscores, to an operation. The first match counts.
 var operations = [][2]string{
 	{"allreduce", "all_reduce"}, {"allgather", "all_gather"}, {"reducescatter", "reduce_scatter"}, {"alltoall", "all_to_all"},
-	{"crossdevicereduce", "all_reduce"}, {"deepep", "all_to_all"}, {"broadcast", "broadcast"}, {"reduce", "reduce"}, {"gather", "gather"}, {"scatter", "scatter"}, {"barrier", "barrier"},
+	{"crossdevicereduce", "all_reduce"}, {"deepep", "all_to_all"}, {"broadcast", "broadcast"}, {"reduce", "reduce"},
+	{"gather", "gather"}, {"scatter", "scatter"}, {"barrier", "barrier"},
 	{"send", gpustep.PointToPoint}, {"recv", gpustep.PointToPoint},
 }
 
@@ -25,7 +27,7 @@ func operationIn(name string) string {
 	return ""
 }
 
-// elementBytes has PyTorch's names for types, other than those of 8 bits that begin with Float8.
+// elementBytes is the size of each of PyTorch's types, except the one-byte types whose names begin with Float8.
 var elementBytes = map[string]int64{
 	"Bool": 1, "Byte": 1, "Char": 1, "Short": 2, "Half": 2, "BFloat16": 2, "Int": 4, "Float": 4, "Long": 8, "Double": 8, "ComplexFloat": 8,
 }
@@ -40,7 +42,8 @@ func describe(args value) (d description) {
 		case "In msg nelems", "Out msg nelems":
 			elements = max(elements, min(numberOf(v).orZero(), 1<<44))
 		case "dtype":
-			if size = elementBytes[v.Text()]; strings.HasPrefix(v.Text(), "Float8") {
+			size = elementBytes[v.Text()]
+			if strings.HasPrefix(v.Text(), "Float8") {
 				size = 1
 			}
 		case "Group size":
@@ -57,17 +60,17 @@ func describe(args value) (d description) {
 	return d
 }
 
-// addAnnouncements lets annotations such as nccl:all_to_all describe the calls that nothing else does.
-// The kernel's name may say less: all-to-all is made of sends, and AMD has one kernel for everything.
-func (t *Trace) addAnnouncements() {
-	announced := map[threadID][]labelled[description]{}
+// describeByAnnotations describes collectives by annotations such as nccl:all_to_all, where the trace has nothing better. Those
+// say more than a kernel's name: all-to-all is made of sends, and AMD has one kernel for every operation.
+func (t *Trace) describeByAnnotations() {
+	annotated := map[threadID][]labelled[description]{}
 	for _, a := range t.annotations {
 		if operation := operationIn(a.name); strings.HasPrefix(a.name, "nccl:") && operation != "" {
-			announced[a.thread] = append(announced[a.thread], labelled[description]{a.interval, description{operation: operation}})
+			annotated[a.thread] = append(annotated[a.thread], labelled[description]{a.interval, description{operation: operation}})
 		}
 	}
 	for id, on := range t.threads {
-		all := append(on.described, announced[id]...)
+		all := append(on.described, annotated[id]...)
 		slices.SortStableFunc(all, outermostFirst)
 		on.described = flatten(all, func(c labelled[description], outer description) description {
 			if outer.group != (gpustep.Group{}) && c.label.group == (gpustep.Group{}) {
@@ -78,7 +81,8 @@ func (t *Trace) addAnnouncements() {
 	}
 }
 
-// descriptionOf returns the best that the trace has of a collective's kernel.
+// descriptionOf describes a collective's kernel by its own arguments, or else by the call that launched it, or else by its
+// name.
 func (t *Trace) descriptionOf(k *kernel, l *launch) description {
 	if d, known := t.descriptions[k.correlation]; known {
 		return d

@@ -17,16 +17,17 @@ type device struct {
 	*Trace
 	// launches are in order of their correlation ids.
 	launches []launch
-	// computing is the time in which some kernel ran that is no collective's, and communicating that in which one of those did.
+	// computing is the time in which any kernel other than a collective ran, and communicating the time in which a
+	// collective did.
 	computing, communicating []interval
 	// collective says of each name whether it is a collective's kernel.
 	collective []bool
 
-	// clock has the launches on the stream that computes most, in order, each up to when all so far had finished.
-	// Other streams prefetch and copy beside it, and hold the step up only where they stall it.
+	// clock has an interval for each kernel on the stream that computes most, from its launch until it and all earlier ones
+	// had finished. Other streams prefetch and copy, and delay the step only where they stall this one.
 	clock []interval
-	// free is when the GPU had finished the work from before the trace.
-	free int64
+	// readyAt is when the GPU had finished the work from before the trace.
+	readyAt int64
 }
 
 // launch is a call with its thread.
@@ -68,15 +69,18 @@ func (t *Trace) device() *device {
 			d.computing, busy[k.stream] = extend(d.computing, k.interval), busy[k.stream]+k.length()
 		}
 	}
-	if d.setClock(int32(slices.Index(busy, slices.Max(busy)))); len(d.clock) == 0 {
+	d.setClock(int32(slices.Index(busy, slices.Max(busy))))
+	if len(d.clock) == 0 {
 		return nil
 	}
 	return d
 }
 
-// promptly is how soon after its launch a kernel starts if nothing is in its way. It usually takes 10 µs.
-const promptly = 50_000
+// maxLaunchDelay bounds the nanoseconds from a kernel's launch to its start when nothing is queued before it. It usually takes 10
+// µs.
+const maxLaunchDelay = 50_000
 
+// setClock fills in clock and readyAt from the kernels of one stream.
 func (d *device) setClock(stream int32) {
 	for i := range d.kernels {
 		k := &d.kernels[i]
@@ -87,14 +91,14 @@ func (d *device) setClock(stream int32) {
 		switch {
 		case len(d.clock) > 0:
 		case l == nil:
-			d.free = k.end
-		case k.start-l.start > 4*promptly:
-			// It waited for work that the trace may not show, and so did a synchronisation before it.
-			d.free = k.start
+			d.readyAt = k.end
+		case k.start-l.start > 4*maxLaunchDelay:
+			// The first kernel was queued behind work that the trace does not show.
+			d.readyAt = k.start
 		default:
 			for _, c := range l.thread.calls {
-				if c.end <= l.start && strings.Contains(d.names.values[c.name], "Synchronize") && c.length() > 4*promptly {
-					d.free = max(d.free, c.end)
+				if c.end <= l.start && strings.Contains(d.names.values[c.name], "Synchronize") && c.length() > 4*maxLaunchDelay {
+					d.readyAt = max(d.readyAt, c.end)
 				}
 			}
 		}
@@ -122,7 +126,7 @@ func (d *device) launchOf(k *kernel) *launch {
 	return &d.launches[at]
 }
 
-// silenceBefore is the time for which the host had not called the runtime before a launch, which may be nil.
+// silenceBefore returns how long the host had made no call to the runtime before a launch. It is zero if l is nil.
 func (d *device) silenceBefore(l *launch) int64 {
 	if l == nil {
 		return 0
@@ -134,17 +138,17 @@ func (d *device) launchesBefore(host int64) int {
 	return sort.Search(len(d.clock), func(i int) bool { return d.clock[i].start >= host })
 }
 
-// launchedIn may be asked of nil.
+// launchedIn reports whether the host launched compute within an interval. d may be nil.
 func (d *device) launchedIn(host interval) bool {
 	return d != nil && d.launchesBefore(host.end) > d.launchesBefore(host.start)
 }
 
-// at returns when the GPU reached a moment of the host's.
-func (d *device) at(host int64) int64 {
+// toDeviceTime converts a time on the host to the time at which the GPU had finished all that was launched before it.
+func (d *device) toDeviceTime(host int64) int64 {
 	if before := d.launchesBefore(host); before > 0 {
-		return max(host, d.free, d.clock[before-1].end)
+		return max(host, d.readyAt, d.clock[before-1].end)
 	}
-	return max(host, d.free)
+	return max(host, d.readyAt)
 }
 
 // timeline moves the host's phases to the GPU's clock, and accounts for each step. It has no steps if none has its kernels.
@@ -157,18 +161,20 @@ func (d *device) timeline(phases, async []span, backward []interval) *timeline {
 	slices.SortStableFunc(phases, outermostFirst)
 	for i := range phases {
 		s := &phases[i]
-		s.host, s.interval = s.interval, interval{d.at(s.start), d.at(s.end)}
+		s.host, s.interval = s.interval, interval{d.toDeviceTime(s.start), d.toDeviceTime(s.end)}
 	}
-	a := newAccountant(d, phases, async)
+	a := newSummarizer(d, phases, async)
 	if a == nil {
 		return &timeline{incomplete: incomplete}
 	}
-	line := a.account()
-	line.incomplete, line.began, line.spans = incomplete, phases[0].host.start, slices.Concat(phases, line.spans, async)
+	line := a.summarize()
+	line.incomplete = incomplete
+	line.began = phases[0].host.start
+	line.spans = slices.Concat(phases, line.spans, async)
 	return line
 }
 
-// asOneStep takes all that a trace without steps launched for one.
+// asOneStep adds one step around all the launches of a trace that has no steps.
 func (d *device) asOneStep(phases []span, backward []interval) []span {
 	whole := span{interval: interval{d.clock[0].start, d.clock[len(d.clock)-1].start + 1}, name: stepName}
 	for _, l := range d.launches {
@@ -195,13 +201,15 @@ func (d *device) withinSteps(phases []span) (kept []span) {
 		}
 		switch {
 		case isStep(s) && s.start >= current.end && s.length() > 0:
-			steps, kept = append(steps, len(kept)), append(kept, s)
+			steps = append(steps, len(kept))
+			kept = append(kept, s)
 		case !isStep(s) && s.start < current.end && s.end > current.start:
 			s.interval = s.overlap(current)
 			kept = append(kept, s)
 		}
 	}
-	// PyTorch 1 stops the profiler within the last step. So that one idles no longer at its end than the others.
+	// PyTorch 1 stops the profiler within the last step, which would look like idling. So that step's idle end is cut to the
+	// longest of the other steps.
 	var longest int64
 	for n, at := range steps {
 		step := &kept[at]

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/steplens/steplens/internal/support/unknown"
+
 	"github.com/steplens/steplens/internal/support/words"
 )
 
@@ -16,14 +18,14 @@ func (t *Trace) add(e *event, at interval) {
 	if string(e.pid.Raw) == `"CPU functions"` { // as in the array that the profiler's list of events exports
 		category = []byte("cpu_op")
 	}
-	// PyTorch 1 began them with capitals.
+	// PyTorch 1 writes the categories with capitals.
 	switch string(category) {
 	case "Trace", "trace":
 		if bytes.HasPrefix(name, []byte("PyTorch Profiler")) {
 			t.recorded = append(t.recorded, at)
 		}
 	case "overhead":
-		// The other kinds include a full launch queue and the loading of kernels, which are the job's.
+		// Other overhead, such as a full launch queue or the loading of kernels, is the job's own and not the profiler's.
 		if containsAny(name, "Buffer Request", "Buffer Flush", "Instrumentation") {
 			t.overhead = append(t.overhead, at)
 		}
@@ -121,7 +123,7 @@ func (t *Trace) addOperator(e *event, name []byte, at interval) {
 	if isBackward {
 		name = bytes.TrimPrefix(node, []byte(": "))
 	}
-	op := operator{at, t.nameOf(name), none}
+	op := operator{at, t.nameOf(name), unknown.Int}
 	for key, v := range e.args.Members() {
 		switch string(key) {
 		case "Sequence number":
@@ -143,11 +145,14 @@ func (t *Trace) addOperator(e *event, name []byte, at interval) {
 func (t *Trace) addKernel(e *event, name []byte, at interval) {
 	short, known := t.kernelNames[string(name)]
 	if !known {
-		if short = t.nameOf([]byte(kernelName(string(name)))); len(t.kernelNames) < maxNames/16 && len(name) < 8<<10 {
+		short = t.nameOf([]byte(kernelName(string(name))))
+		if len(t.kernelNames) < maxNames/16 && len(name) < 8<<10 {
 			t.kernelNames[string(name)] = short
 		}
 	}
-	k, stream, described := kernel{interval: at, name: short}, streamID{}, false
+	k := kernel{interval: at, name: short}
+	stream := streamID{}
+	described := false
 	for key, v := range e.args.Members() {
 		switch string(key) {
 		case "correlation":

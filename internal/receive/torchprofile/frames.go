@@ -71,7 +71,7 @@ func (t *Trace) addCallStack(on *thread, stack []byte, at interval) {
 	}
 }
 
-// line is where the host was. Each is the name of a frame, or empty.
+// line is where the host was in Python. Each field is the name of a frame, or empty.
 type line struct {
 	// place is the innermost frame of the job's own code, or else the library's that its loop called.
 	place string
@@ -79,7 +79,8 @@ type line struct {
 	callee string
 }
 
-// lines flattens a thread's frames. A library's frame around a whole step is the training loop, and the job's call of it names nothing.
+// lines returns the line that a thread was at over time. A library's frame that holds a whole step is the training loop, so
+// neither it nor the job's call of it counts as a place.
 func (t *Trace) lines(on *thread, firstStep interval) []labelled[line] {
 	slices.SortStableFunc(on.frames, outermostFirst)
 	return flatten(on.frames, func(f frame, outer line) line {

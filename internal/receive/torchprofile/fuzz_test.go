@@ -47,7 +47,8 @@ func FuzzParse(f *testing.F) {
 func checkSpans(t *testing.T, trace *Trace) {
 	_, spans := trace.OTLP("")
 	for event := range trace.Events() {
-		if _, sound := gpustep.Decode([]byte(event.Attributes[1].Value.GetStringValue()), dialect.Builtin().Training.Role); !sound && trace.result().spans[0].end < 1<<49 && trace.kernels[len(trace.kernels)-1].end < 1<<40 {
+		if _, sound := gpustep.Decode([]byte(event.Attributes[1].Value.GetStringValue()), dialect.Builtin().Training.Role); !sound &&
+			trace.result().spans[0].end < 1<<49 && trace.kernels[len(trace.kernels)-1].end < 1<<40 {
 			t.Errorf("an event that would be left out: %v", event)
 		}
 	}

@@ -10,32 +10,34 @@ import (
 	"github.com/steplens/steplens/internal/runs/gpustep"
 )
 
-// A gap is the host's if the kernel that ends it was launched only after the gap began. The GPU has then caught up,
-// so the two clocks agree, and the gap is charged to what the host was doing.
+// A gap in the GPU's compute is the host's fault if the kernel that ends it was launched after the gap began. The GPU has
+// then caught up with the host, so their clocks agree, and the gap is charged to what the host was doing.
 //
-// A host that waits for the GPU gives up its lead. Had it kept that, it could have been late by as long as it
-// waited, unseen. So that much of the lateness that follows is charged to the synchronisation, and not to the launches.
+// A host that waits for the GPU loses its lead over it. With that lead, later slow launches would have caused no gap. So the
+// gaps after a wait, up to the wait's length, are charged to the synchronisation and not to the launches.
 
-// minAbsence is a gap that no launch explains: an operator takes some tens of microseconds.
-// Under a profiler a compiled graph may take two milliseconds, so within a pass only minStall tells.
-const minAbsence, minStall = 1_000_000, 5_000_000
+const (
+	// minAbsence is the nanoseconds from which a gap is too long for slow launches: an operator takes tens of microseconds.
+	minAbsence = 1_000_000
+	// minStall is the same within a pass, where a compiled graph may take two milliseconds under the profiler.
+	minStall = 5_000_000
+	// maxGaps is how many of a step's gaps keep their operator and line. The rest keep only their phase and reason.
+	maxGaps = 100
+)
 
-// maxGaps are the places that a step keeps. The rest keep only their phase and their reason.
-const maxGaps = 100
-
-// hostSide is what the threads that train were doing: the main one, and autograd's while that waits.
+// hostSide is what the training threads were doing: the main thread, and autograd's threads during the backward pass.
 type hostSide struct {
 	// operators has their outermost operators, and the runtime's long calls if they allocate or are outside any.
 	operators []labelled[string]
 	lines     []labelled[line]
 	// waits are the calls in which they waited for the GPU.
 	waits []labelled[string]
-	// excuses are the times in which the host could not launch.
-	excuses []labelled[gpustep.Reason]
+	// hindrances are the times in which something other than the job's code kept the host from launching.
+	hindrances []labelled[gpustep.Reason]
 
-	// lead is how far ahead the host would be had it never waited, as of the waits before passed.
-	lead   int64
-	passed int
+	// lead is how far ahead of the GPU the host would be had it never waited. waitsCounted is how many waits it includes so far.
+	lead         int64
+	waitsCounted int
 }
 
 func newHostSide(d *device, firstStep interval, collectives []span) *hostSide {
@@ -74,14 +76,14 @@ func newHostSide(d *device, firstStep interval, collectives []span) *hostSide {
 		return outer
 	})
 	h.waits = flattened(h.waits)
-	h.excuses = d.unseenWork(h.waits)
+	h.hindrances = d.unseenWork(h.waits)
 	for _, c := range collectives {
-		h.excuses = append(h.excuses, labelled[gpustep.Reason]{c.interval, gpustep.HostCollective})
+		h.hindrances = append(h.hindrances, labelled[gpustep.Reason]{c.interval, gpustep.HostCollective})
 	}
 	for _, at := range d.overhead {
-		h.excuses = append(h.excuses, labelled[gpustep.Reason]{at, gpustep.Profiler})
+		h.hindrances = append(h.hindrances, labelled[gpustep.Reason]{at, gpustep.Profiler})
 	}
-	h.excuses = flattened(h.excuses)
+	h.hindrances = flattened(h.hindrances)
 	return h
 }
 
@@ -105,6 +107,7 @@ func (d *device) unseenWork(waits []labelled[string]) (found []labelled[gpustep.
 	return found
 }
 
+// flattened sorts nested items, and gives each moment the label of the innermost.
 func flattened[L any](items []labelled[L]) []labelled[L] {
 	slices.SortStableFunc(items, outermostFirst)
 	return flatten(items, func(item labelled[L], _ L) L { return item.label })
@@ -125,14 +128,14 @@ func labelAt[L any](list []labelled[L], at int64) (label L) {
 }
 
 type gapKey struct {
-	place    *place
+	phase    *phaseNode
 	reason   gpustep.Reason
 	operator string
 	line     string
 }
 
 // explainGaps charges all of a step's time without compute, and notes where a collective blocked it.
-func (a *accountant) explainGaps(s *stepAccount) {
+func (a *summarizer) explainGaps(s *stepSummary) {
 	for gap, computed := range pieces(a.computing, s.interval) {
 		if computed != nil {
 			continue
@@ -145,7 +148,7 @@ func (a *accountant) explainGaps(s *stepAccount) {
 			switch {
 			case ran == nil:
 				a.explainIdle(s, part, whole)
-			case launched == nil || launched.end <= part.start || next.start-launched.end > promptly:
+			case launched == nil || launched.end <= part.start || next.start-launched.end > maxLaunchDelay:
 				a.blocked = append(a.blocked, part)
 			default:
 				// The collective only ran meanwhile, unless the host itself waited for it.
@@ -161,8 +164,8 @@ func (a *accountant) explainGaps(s *stepAccount) {
 	}
 }
 
-// wholeGap returns the time without compute around some, as far as the steps reach.
-func (a *accountant) wholeGap(part interval) interval {
+// wholeGap extends a part of a gap in the compute to all of that gap, within the steps.
+func (a *summarizer) wholeGap(part interval) interval {
 	whole := interval{a.steps[0].start, a.steps[len(a.steps)-1].end}
 	next := sort.Search(len(a.computing), func(i int) bool { return a.computing[i].start >= part.end })
 	if next < len(a.computing) {
@@ -175,7 +178,7 @@ func (a *accountant) wholeGap(part interval) interval {
 }
 
 // kernelAt returns the first kernel from a time on, and its launch. Either may be nil.
-func (a *accountant) kernelAt(at int64, orCollective bool) (*kernel, *launch) {
+func (a *summarizer) kernelAt(at int64, orCollective bool) (*kernel, *launch) {
 	for i := sort.Search(len(a.kernels), func(i int) bool { return a.kernels[i].start >= at }); i < len(a.kernels); i++ {
 		if k := &a.kernels[i]; orCollective || !a.collective[k.name] {
 			return k, a.launchOf(k)
@@ -185,14 +188,14 @@ func (a *accountant) kernelAt(at int64, orCollective bool) (*kernel, *launch) {
 }
 
 // explainIdle charges time in which no kernel ran, which is within a gap in the compute.
-func (a *accountant) explainIdle(s *stepAccount, idle, gap interval) {
+func (a *summarizer) explainIdle(s *stepSummary, idle, gap interval) {
 	next, launched := a.kernelAt(idle.end, true)
 	late := idle
 	switch {
 	case next == nil:
 	case launched == nil || launched.end <= idle.start:
 		late.end = late.start
-	case next.start-launched.end > promptly:
+	case next.start-launched.end > maxLaunchDelay:
 		late.end = min(late.end, launched.end)
 	}
 	if late.length() > 0 {
@@ -205,39 +208,41 @@ func (a *accountant) explainIdle(s *stepAccount, idle, gap interval) {
 		a.chargeHost(s, late, max(gap.length(), late.length()), launched, true)
 	}
 	if queued := (interval{late.end, idle.end}); queued.length() > 0 {
-		a.charge(s, gapKey{place: labelAt(a.onDevice, queued.start), reason: gpustep.Queued}, queued, true)
+		a.charge(s, gapKey{phase: labelAt(a.onDevice, queued.start), reason: gpustep.Queued}, queued, true)
 	}
 }
 
-// chargeHost charges some of a time for which the host was away, which ended with a launch unless that is nil.
-func (a *accountant) chargeHost(s *stepAccount, late interval, away int64, launched *launch, idle bool) {
+// chargeHost charges an interval to what the host was doing. It is part of a gap in which the host launched nothing for away
+// nanoseconds. launched, if not nil, ended that gap. idle says that no collective ran either.
+func (a *summarizer) chargeHost(s *stepSummary, late interval, away int64, launched *launch, idle bool) {
 	h := a.host
-	for ; h.passed < len(h.waits) && h.waits[h.passed].start < late.end; h.passed++ {
+	for ; h.waitsCounted < len(h.waits) && h.waits[h.waitsCounted].start < late.end; h.waitsCounted++ {
 		// The launch queue lets no host get further ahead than about a step.
-		h.lead = min(h.lead+h.waits[h.passed].length(), s.length())
+		h.lead = min(h.lead+h.waits[h.waitsCounted].length(), s.length())
 	}
 	hidden := interval{late.start, min(late.end, late.start+h.lead)}
 	h.lead -= hidden.length()
 
 	for inPhase, phase := range pieces(a.onHost, late) {
-		for part, excuse := range pieces(h.excuses, inPhase) {
-			key := gapKey{place: labelOf(phase), reason: labelOf(excuse)}
+		for part, hindrance := range pieces(h.hindrances, inPhase) {
+			key := gapKey{phase: labelOf(phase), reason: labelOf(hindrance)}
 			switch {
-			case excuse != nil:
+			case hindrance != nil:
 				a.charge(s, key, part, idle)
 			case away >= minStall, away >= minAbsence && a.silenceBefore(launched) >= minStall:
-				a.chargeAbsence(s, key.place, gpustep.Stalled, part, idle)
+				a.chargeAbsence(s, key.phase, gpustep.Stalled, part, idle)
 			case away >= minAbsence:
-				a.chargeAbsence(s, key.place, gpustep.Absent, part, idle)
+				a.chargeAbsence(s, key.phase, gpustep.Absent, part, idle)
 			default:
 				if lost := part.overlap(hidden); lost.length() > 0 {
-					at := h.waits[h.passed-1].start
-					a.charge(s, gapKey{key.place, gpustep.Syncs, labelAt(h.operators, at), labelAt(h.lines, at).place}, lost, idle)
+					at := h.waits[h.waitsCounted-1].start
+					a.charge(s, gapKey{key.phase, gpustep.Syncs, labelAt(h.operators, at), labelAt(h.lines, at).place}, lost, idle)
 					part.start = lost.end
 				}
 				key.reason = gpustep.Launches
 				if launched != nil {
-					key.operator, key.line = labelAt(h.operators, launched.start), labelAt(h.lines, launched.start).place
+					key.operator = labelAt(h.operators, launched.start)
+					key.line = labelAt(h.lines, launched.start).place
 				}
 				a.charge(s, key, part, idle)
 			}
@@ -245,7 +250,7 @@ func (a *accountant) chargeHost(s *stepAccount, late interval, away int64, launc
 	}
 }
 
-func (a *accountant) chargeAbsence(s *stepAccount, in *place, reason gpustep.Reason, late interval, idle bool) {
+func (a *summarizer) chargeAbsence(s *stepSummary, in *phaseNode, reason gpustep.Reason, late interval, idle bool) {
 	for atLine, line := range pieces(a.host.lines, late) {
 		callee, _ := splitFrame(labelOf(line).callee)
 		for part, op := range pieces(a.host.operators, atLine) {
@@ -257,31 +262,35 @@ func (a *accountant) chargeAbsence(s *stepAccount, in *place, reason gpustep.Rea
 	}
 }
 
-func (a *accountant) charge(s *stepAccount, key gapKey, at interval, idle bool) {
+func (a *summarizer) charge(s *stepSummary, key gapKey, at interval, idle bool) {
 	if at.length() <= 0 {
 		return
 	}
 	gap := s.gaps[key]
 	if gap == nil {
 		gap = &gpustep.Gap{Reason: key.reason, Operator: key.operator}
-		if key.place != nil {
-			gap.Path = key.place.path
+		if key.phase != nil {
+			gap.Path = key.phase.path
 		}
 		gap.Function, gap.Place = splitFrame(key.line)
 		s.gaps[key] = gap
 	}
-	if gap.Count, gap.Lost = gap.Count+1, gap.Lost+at.length(); idle {
+	gap.Count++
+	gap.Lost += at.length()
+	if idle {
 		gap.Idle += max(0, at.overlap(a.window).length())
 	}
 }
 
+// largestGaps returns the maxGaps costliest gaps, and then the rest summed by phase and reason.
 func largestGaps(byKey map[gapKey]*gpustep.Gap) (gaps []gpustep.Gap) {
 	keys := slices.SortedFunc(maps.Keys(byKey), func(a, b gapKey) int {
 		x, y := byKey[a], byKey[b]
 		if x.Lost != y.Lost {
 			return cmp.Compare(y.Lost, x.Lost)
 		}
-		return cmp.Or(slices.Compare(x.Path, y.Path), cmp.Compare(a.reason, b.reason), cmp.Compare(a.operator, b.operator), cmp.Compare(a.line, b.line))
+		return cmp.Or(slices.Compare(x.Path, y.Path), cmp.Compare(a.reason, b.reason),
+			cmp.Compare(a.operator, b.operator), cmp.Compare(a.line, b.line))
 	})
 	rests := map[gapKey]int{}
 	for i, key := range keys {
@@ -290,12 +299,15 @@ func largestGaps(byKey map[gapKey]*gpustep.Gap) (gaps []gpustep.Gap) {
 			gaps = append(gaps, *gap)
 			continue
 		}
-		key = gapKey{place: key.place, reason: key.reason}
+		key = gapKey{phase: key.phase, reason: key.reason}
 		if _, known := rests[key]; !known {
-			rests[key], gaps = len(gaps), append(gaps, gpustep.Gap{Phase: gap.Phase, Reason: gap.Reason})
+			rests[key] = len(gaps)
+			gaps = append(gaps, gpustep.Gap{Phase: gap.Phase, Reason: gap.Reason})
 		}
 		rest := &gaps[rests[key]]
-		rest.Count, rest.Lost, rest.Idle = rest.Count+gap.Count, rest.Lost+gap.Lost, rest.Idle+gap.Idle
+		rest.Count += gap.Count
+		rest.Lost += gap.Lost
+		rest.Idle += gap.Idle
 	}
 	return gaps
 }

@@ -62,7 +62,7 @@ func touching[T timed](list []T, bounds interval) []T {
 	return list[:n]
 }
 
-// covered is how much of an interval some items cover, which are as for touching.
+// covered returns how much of an interval some items cover. They must be in order, and not overlap.
 func covered[T timed](list []T, bounds interval) (total int64) {
 	for _, item := range touching(list, bounds) {
 		total += max(0, item.bounds().overlap(bounds).length())
@@ -70,7 +70,8 @@ func covered[T timed](list []T, bounds interval) (total int64) {
 	return total
 }
 
-// pieces cuts an interval at the edges of some items, which are as for touching. A piece between them has no item.
+// pieces cuts an interval at the edges of some items, and yields each piece with its item, or nil between items. The items
+// must be in order, and not overlap.
 func pieces[T timed](list []T, bounds interval) iter.Seq2[interval, *T] {
 	return func(yield func(interval, *T) bool) {
 		at, inside := bounds.start, touching(list, bounds)
@@ -105,7 +106,8 @@ func flatten[T timed, L any](items []T, labelOf func(item T, outer L) L) (flat [
 		for len(open) > 0 {
 			top := open[len(open)-1]
 			if end := min(top.end, until); end > at {
-				flat, at = append(flat, labelled[L]{interval{at, end}, top.label}), end
+				flat = append(flat, labelled[L]{interval{at, end}, top.label})
+				at = end
 			}
 			if top.end > until {
 				break

@@ -10,12 +10,12 @@ import (
 const (
 	// laneBlocks is about how many blocks fit in a lane, at two pixels each.
 	laneBlocks = 500
-	// maxStreams are the busiest.
+	// maxStreams is how many of the busiest streams are drawn.
 	maxStreams = 8
 )
 
 // lanes draws a step from when the host began it.
-func (a *accountant) lanes(s *stepAccount) gpustep.Lanes {
+func (a *summarizer) lanes(s *stepSummary) gpustep.Lanes {
 	shown := interval{s.host.start, s.end}
 	byStream := map[int32][]labelled[string]{}
 	var streams []int32
@@ -28,7 +28,7 @@ func (a *accountant) lanes(s *stepAccount) gpustep.Lanes {
 		byStream[k.stream] = append(byStream[k.stream], labelled[string]{k.interval, a.names.values[k.name]})
 		shown.end, busy[k.stream] = max(shown.end, k.end), busy[k.stream]+k.length()
 	}
-	var names table[string]
+	var names numbering[string]
 	lanes := gpustep.Lanes{Length: shown.length(), Began: s.start - shown.start}
 	var phases, waits []labelled[string]
 	for _, in := range touching(a.onHost, s.host) {
@@ -57,19 +57,28 @@ func (a *accountant) lanes(s *stepAccount) gpustep.Lanes {
 }
 
 // blocks joins the items that are too short to be drawn apart. They are in order of their starts.
-func blocks(items []labelled[string], shown interval, names *table[string]) (all []gpustep.Block) {
-	least := shown.length() / laneBlocks
+func blocks(items []labelled[string], shown interval, names *numbering[string]) (all []gpustep.Block) {
+	minLength := shown.length() / laneBlocks
 	for len(items) > 0 {
-		whole, longest, busy, n := items[0].overlap(shown), items[0], int64(0), 0
-		for ; n == 0 || n < len(items) && items[n].start < whole.start+least && items[n].length() < least; n++ {
+		whole := items[0].overlap(shown)
+		longest := items[0]
+		busy := int64(0)
+		n := 0
+		joins := func(item labelled[string]) bool {
+			return item.start < whole.start+minLength && item.length() < minLength
+		}
+		for ; n == 0 || n < len(items) && joins(items[n]); n++ {
 			if items[n].length() > longest.length() {
 				longest = items[n]
 			}
 			part := items[n].overlap(shown)
 			whole.end, busy = max(whole.end, part.end), busy+max(0, part.length())
 		}
-		if items = items[n:]; whole.length() > 0 {
-			all = append(all, gpustep.Block{whole.start - shown.start, whole.length(), min(busy, whole.length()), int64(n), int64(names.index(longest.label))})
+		items = items[n:]
+		if whole.length() > 0 {
+			all = append(all, gpustep.Block{
+				whole.start - shown.start, whole.length(), min(busy, whole.length()), int64(n), int64(names.index(longest.label)),
+			})
 		}
 	}
 	return all

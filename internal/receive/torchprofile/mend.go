@@ -21,16 +21,17 @@ var (
 )
 
 const (
-	// longestMended has room for a module's docstring, which is the longest text that becomes a name.
-	longestMended = 32 << 10
-	// mendingBytes is enough more that little is moved from one read to the next.
-	mendingBytes = 8 * longestMended
+	// maxMendedNameBytes has room for a module's docstring, which is the longest text that becomes a name.
+	maxMendedNameBytes = 32 << 10
+	// mendBufferBytes is the buffer's size. It is much larger than a name, so that little is carried over from one read to the
+	// next.
+	mendBufferBytes = 8 * maxMendedNameBytes
 )
 
 // mendNames returns r with stand-ins for the bytes of names that JSON forbids. Valid JSON stays as it is, and so do offsets.
 func mendNames(r io.Reader) io.Reader {
 	pieces := bufio.NewScanner(r)
-	pieces.Buffer(make([]byte, mendingBytes), mendingBytes)
+	pieces.Buffer(make([]byte, mendBufferBytes), mendBufferBytes)
 	pieces.Split(mendPiece)
 	return &mender{pieces: pieces}
 }
@@ -54,8 +55,9 @@ func (m *mender) Read(p []byte) (int, error) {
 
 // mendPiece is a bufio.SplitFunc. It leaves the end of data for the next call, since a name may go on beyond it.
 func mendPiece(data []byte, atEOF bool) (size int, piece []byte, _ error) {
-	if size = len(data); !atEOF {
-		size -= longestMended + len(beforeName)
+	size = len(data)
+	if !atEOF {
+		size -= maxMendedNameBytes + len(beforeName)
 	}
 	if size <= 0 {
 		return 0, nil, nil
@@ -66,7 +68,7 @@ func mendPiece(data []byte, atEOF bool) (size int, piece []byte, _ error) {
 			return size, data[:size], nil
 		}
 		at += next + len(beforeName)
-		mend(data[at:min(at+longestMended, len(data))])
+		mend(data[at:min(at+maxMendedNameBytes, len(data))])
 	}
 }
 

@@ -13,7 +13,8 @@ import (
 func asKinetoWrites(name string) string {
 	var events []string
 	for i, name := range []string{"ProfilerStep#1", name, "ProfilerStep#2"} {
-		events = append(events, fmt.Sprintf("{\n"+`"ph": "X", "cat": "user_annotation", "name": "%s", "pid": 7, "tid": 7,`+"\n"+`"ts": %d, "dur": 1`+"\n}", name, i))
+		events = append(events,
+			fmt.Sprintf("{\n"+`"ph": "X", "cat": "user_annotation", "name": "%s", "pid": 7, "tid": 7,`+"\n"+`"ts": %d, "dur": 1`+"\n}", name, i))
 	}
 	return `{"schemaVersion": 1, "traceEvents": [` + strings.Join(events, ",") + "]}"
 }
@@ -36,8 +37,9 @@ func TestNamesThatTheProfilerDidNotEscape(t *testing.T) {
 		"config.py(0): \x01":           "config.py(0):  ",
 		`escaped \"well\" \u00e9\\`:    `escaped "well" é\`,
 	} {
-		for _, spaces := range []int{0, mendingBytes - 150} {
-			trace, err := parse(iotest.HalfReader(strings.NewReader(strings.Replace(asKinetoWrites(written), "[", strings.Repeat(" ", spaces)+"[", 1))))
+		for _, spaces := range []int{0, mendBufferBytes - 150} {
+			text := strings.Replace(asKinetoWrites(written), "[", strings.Repeat(" ", spaces)+"[", 1)
+			trace, err := parse(iotest.HalfReader(strings.NewReader(text)))
 			if err != nil || len(trace.annotations) != 3 || trace.annotations[1].name != want {
 				t.Errorf("%q after %d spaces: got %+v, %v", written, spaces, trace.annotations, err)
 			}
@@ -48,7 +50,7 @@ func TestNamesThatTheProfilerDidNotEscape(t *testing.T) {
 func TestMendingLeavesValidJSONAndErrorsAlone(t *testing.T) {
 	// As another tool may save a trace: the first names are not the ones that the pid follows.
 	valid := `[{"ph": "M", "name": "a", "ts": 1}, {"ph": "M", "name": "b"}, {"cat": "c", "name": "\"", "k\"": 1}, {"x": "y", "pid": 1}]` +
-		asKinetoWrites(strings.Repeat("n", 2*mendingBytes))
+		asKinetoWrites(strings.Repeat("n", 2*mendBufferBytes))
 	got, err := io.ReadAll(mendNames(io.MultiReader(strings.NewReader(valid), iotest.ErrReader(io.ErrClosedPipe))))
 	if string(got) != valid || !errors.Is(err, io.ErrClosedPipe) {
 		t.Errorf("got %.200s, %v", got, err)

@@ -8,8 +8,8 @@ import (
 // The profiler drops kernels when its buffers are full, or when their times fall outside the trace's, and keeps their
 // launches. The GPU would seem idle in their place, and the host be blamed.
 
-// mostMissing is the share of a step's launches that may lack a kernel.
-const mostMissing = 0.02
+// maxMissingShare is the share of a step's launches that may lack a kernel.
+const maxMissingShare = 0.02
 
 // withoutIncompleteSteps takes sorted phases, and counts the steps that lack kernels. It also
 // leaves out the step after each of those, since it is unknown when the GPU reached that.
@@ -22,7 +22,8 @@ func (t *Trace) withoutIncompleteSteps(phases []span) (kept []span, incomplete i
 	var all, missing []int64
 	for _, on := range t.threads {
 		for _, c := range on.calls {
-			if name := t.names.values[c.name]; strings.Contains(name, "Launch") && (strings.Contains(name, "Kernel") || strings.Contains(name, "Graph")) {
+			name := t.names.values[c.name]
+			if strings.Contains(name, "Launch") && (strings.Contains(name, "Kernel") || strings.Contains(name, "Graph")) {
 				if _, found := slices.BinarySearch(ran, c.correlation); !found {
 					missing = append(missing, c.start)
 				}
@@ -37,14 +38,16 @@ func (t *Trace) withoutIncompleteSteps(phases []span) (kept []span, incomplete i
 		to, _ := slices.BinarySearch(starts, in.end)
 		return float64(to - from)
 	}
-	var lacks, lacked bool
+	var isIncomplete, followsIncomplete bool
 	for _, s := range phases {
 		if isStep(s) {
-			if lacked, lacks = lacks, count(missing, s.interval) > mostMissing*count(all, s.interval); lacks {
+			followsIncomplete = isIncomplete
+			isIncomplete = count(missing, s.interval) > maxMissingShare*count(all, s.interval)
+			if isIncomplete {
 				incomplete++
 			}
 		}
-		if !lacks && !lacked {
+		if !isIncomplete && !followsIncomplete {
 			kept = append(kept, s)
 		}
 	}

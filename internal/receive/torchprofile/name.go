@@ -16,7 +16,7 @@ const maxNameBytes = 255
 var (
 	// endings are the extensions, and the time that tensorboard_trace_handler puts after the worker's name.
 	endings = regexp.MustCompile(`(\.\d{9,}\.pt\.trace)?(\.(pt|trace|json|gz|zst))*$`)
-	// namedRank has the word before it, if that makes it something else than the rank in the whole job.
+	// namedRank matches a rank in a name. Its first group is set if a word such as "local" makes it another kind of rank.
 	namedRank = regexp.MustCompile(`(?i)(?:^|[^a-z])(?:(local|node|lora|dp|tp|pp)[-_]?|global|world)?rank[-_]?(\d{1,7})`)
 )
 
@@ -24,8 +24,8 @@ var (
 // that was piped in, or joined to others, may still say what it was written as.
 func (t *Trace) name(file string) string {
 	name := endings.ReplaceAllString(file, "")
-	if !strings.ContainsAny(name, "0123456789") && t.writtenAs != "" {
-		name = endings.ReplaceAllString(path.Base(t.writtenAs), "")
+	if !strings.ContainsAny(name, "0123456789") && t.originalPath != "" {
+		name = endings.ReplaceAllString(path.Base(t.originalPath), "")
 	}
 	return words.Cut(name, maxNameBytes)
 }

@@ -9,6 +9,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/steplens/steplens/internal/support/unknown"
+
 	"github.com/zeebo/xxh3"
 	commonpb "go.opentelemetry.io/proto/otlp/common/v1"
 	logspb "go.opentelemetry.io/proto/otlp/logs/v1"
@@ -28,7 +30,8 @@ func (t *Trace) MayBeForeign() bool { return t.isArray && len(t.result().spans) 
 
 func (t *Trace) isDated() bool { return t.base+t.result().began >= record.EarliestUnixNano }
 
-// origin is what to add to the trace's times. Reports leave out those before 2000, and traces from one clock keep their distance.
+// origin is what to add to the trace's times to get Unix nanoseconds. An undated trace is moved to the year 2000, since
+// reports leave out earlier times. All get the same offset, so traces from one clock stay aligned.
 func (t *Trace) origin() int64 {
 	if t.isDated() {
 		return t.base
@@ -65,7 +68,8 @@ func (t *Trace) OTLP(file string) (resource []*commonpb.KeyValue, spans []*trace
 			StartTimeUnixNano: uint64(base + s.start), EndTimeUnixNano: uint64(base + s.end),
 		}
 		// A collective may outlast the span that it began in.
-		async, until := strings.HasSuffix(s.name, asyncSuffix), max(out.EndTimeUnixNano, out.StartTimeUnixNano+1)
+		async := strings.HasSuffix(s.name, asyncSuffix)
+		until := max(out.EndTimeUnixNano, out.StartTimeUnixNano+1)
 		if async {
 			until = out.StartTimeUnixNano + 1
 		}
@@ -90,7 +94,8 @@ func (t *Trace) OTLP(file string) (resource []*commonpb.KeyValue, spans []*trace
 		if isStep(s) && len(line.steps) > 0 {
 			addSeconds("steplens.gpu.idle_seconds", idle[s.start])
 		}
-		if spans = append(spans, out); !async {
+		spans = append(spans, out)
+		if !async {
 			open = append(open, out)
 		}
 	}
@@ -111,7 +116,8 @@ func (t *Trace) Events() iter.Seq[*logspb.LogRecord] {
 			if !yield(&logspb.LogRecord{
 				EventName: gpustep.EventName, TimeUnixNano: uint64(step.Start), SeverityNumber: logspb.SeverityNumber_SEVERITY_NUMBER_INFO,
 				Attributes: []*commonpb.KeyValue{
-					keyvalue.Of("dl.iteration", step.Number), keyvalue.Of(gpustep.FiguresKey, string(figures)), keyvalue.Of(gpustep.LanesKey, string(lanes)),
+					keyvalue.Of("dl.iteration", step.Number), keyvalue.Of(gpustep.FiguresKey, string(figures)),
+					keyvalue.Of(gpustep.LanesKey, string(lanes)),
 				},
 			}) {
 				return
@@ -157,7 +163,7 @@ func (t *Trace) resource(name string, all []span) []*commonpb.KeyValue {
 			list = append(list, keyvalue.Of(runs.ProfileUnmarked, true))
 		}
 	}
-	if slices.ContainsFunc(t.annotations, func(a annotation) bool { return stepOf(a) != none }) {
+	if slices.ContainsFunc(t.annotations, func(a annotation) bool { return stepOf(a) != unknown.Int }) {
 		first, last := stepRange(all)
 		list = append(list, keyvalue.Of(runs.ProfileFirstStep, first), keyvalue.Of(runs.ProfileLastStep, last),
 			keyvalue.Of(runs.ProfileFirstEvent, t.firstEvent))
@@ -167,12 +173,12 @@ func (t *Trace) resource(name string, all []span) []*commonpb.KeyValue {
 
 // stepRange returns the numbers of the first and the last step.
 func stepRange(all []span) (first, last int64) {
-	first, last = none, none
+	first, last = unknown.Int, unknown.Int
 	for _, s := range all {
-		if s.step == none {
+		if s.step == unknown.Int {
 			continue
 		}
-		if first == none {
+		if first == unknown.Int {
 			first = s.step
 		}
 		last = s.step

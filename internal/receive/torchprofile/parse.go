@@ -46,11 +46,12 @@ func (t *Trace) readMember(key string, decoder *jsontext.Decoder) error {
 	case key == "host_name" && v.IsString():
 		t.host = v.Text()
 	case key == "traceName" && v.IsString():
-		t.writtenAs = v.Text()
+		t.originalPath = v.Text()
 	case key == "baseTimeNanoseconds":
 		return numberOf(v).readInto(&t.base, key)
 	case key == "distributedInfo":
-		return cmp.Or(numberOf(member(v, "rank")).readInto(&t.rank, "the rank"), numberOf(member(v, "world_size")).readInto(&t.worldSize, "world_size"))
+		return cmp.Or(numberOf(member(v, "rank")).readInto(&t.rank, "the rank"),
+			numberOf(member(v, "world_size")).readInto(&t.worldSize, "world_size"))
 	case key == "deviceProperties":
 		for device := range v.Elements() {
 			t.devices = append(t.devices, deviceProperties{
@@ -100,7 +101,8 @@ func (t *Trace) readEvent(object value) error {
 	for key, v := range object.Members() {
 		switch string(key) {
 		case "ph":
-			if e.phase = v; string(v.Raw) != `"X"` {
+			e.phase = v
+			if string(v.Raw) != `"X"` {
 				return nil
 			}
 		case "cat":

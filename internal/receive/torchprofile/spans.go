@@ -7,10 +7,12 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/steplens/steplens/internal/support/unknown"
+
 	"github.com/steplens/steplens/internal/runs/gpustep"
 )
 
-// The names of the spans that no annotation gives, or none in these words.
+// The names of the spans that are inferred or renamed here.
 const (
 	stepName     = "step"
 	forwardName  = "forward"
@@ -26,19 +28,17 @@ const (
 	asyncSuffix = " (async)"
 )
 
-const none = -1
-
 // span is on the host's clock, until a device moves it to its own.
 type span struct {
 	interval
 	name string
-	// step is a step's number, or none.
+	// step is a step's number, or unknown.Int.
 	step int64
-	// host is where it was before it was moved.
+	// host is its interval on the host's clock. It is zero unless the span was moved.
 	host interval
 }
 
-func newSpan(at interval, name string) span { return span{interval: at, name: name, step: none} }
+func newSpan(at interval, name string) span { return span{interval: at, name: name, step: unknown.Int} }
 
 // timeline is all that is made of a trace.
 type timeline struct {
@@ -53,19 +53,19 @@ type timeline struct {
 	incomplete int
 }
 
-// stepOf returns the number of a step's annotation, or none.
+// stepOf returns the number of a step's annotation, or unknown.Int.
 func stepOf(a annotation) int64 {
 	digits, ok := strings.CutPrefix(a.name, "ProfilerStep#")
 	if n, err := strconv.ParseInt(digits, 10, 50); ok && err == nil && n >= 0 {
 		return n
 	}
-	return none
+	return unknown.Int
 }
 
 const optimizerPrefix = "Optimizer.step#"
 
 func marksStep(a annotation) bool {
-	return stepOf(a) != none || strings.HasPrefix(a.name, optimizerPrefix)
+	return stepOf(a) != unknown.Int || strings.HasPrefix(a.name, optimizerPrefix)
 }
 
 // HasSteps reports whether the profiler or an optimizer marked any step.
@@ -107,11 +107,13 @@ func (t *Trace) makeTimeline() *timeline {
 		}
 		for _, op := range outermost {
 			// All that autograd's own threads do is the backward pass, such as DDP's copies after the last gradient.
-			if operators = append(operators, op.interval); on != main && len(on.backward) > 0 {
+			operators = append(operators, op.interval)
+			if on != main && len(on.backward) > 0 {
 				backward = append(backward, op.interval)
 			}
 		}
-		on.operators, backward = outermost, append(backward, on.backward...)
+		on.operators = outermost
+		backward = append(backward, on.backward...)
 	}
 	operators, backward = union(operators), union(backward)
 
@@ -121,13 +123,18 @@ func (t *Trace) makeTimeline() *timeline {
 	slices.SortStableFunc(phases, outermostFirst)
 	d := t.device()
 	// The profiler opens one more step after the last, and closes it when it stops.
-	if last := len(phases) - 1; last > 0 && phases[last].step != none && covered(operators, phases[last].interval) == 0 && !d.launchedIn(phases[last].interval) {
-		phases = phases[:last]
+	if n := len(phases); n > 1 {
+		if last := phases[n-1]; isStep(last) && covered(operators, last.interval) == 0 && !d.launchedIn(last.interval) {
+			phases = phases[:n-1]
+		}
 	}
 	line := &timeline{}
 	if d == nil {
 		_, line.incomplete = t.withoutIncompleteSteps(phases)
-	} else if line = d.timeline(phases, async, backward); len(line.steps) > 0 {
+	} else {
+		line = d.timeline(phases, async, backward)
+	}
+	if len(line.steps) > 0 {
 		return line
 	}
 	if len(t.annotations) == 0 {
@@ -151,7 +158,7 @@ func (t *Trace) annotated() (phases, async []span) {
 		case strings.HasPrefix(a.name, "gloo:"):
 			async = append(async, newSpan(a.interval, a.name+asyncSuffix))
 		case a.thread != main || strings.HasPrefix(a.name, "nccl:"): // The latter only launch a kernel.
-		case step != none:
+		case step != unknown.Int:
 			phases = append(phases, span{interval: a.interval, name: stepName, step: step})
 		default:
 			phases = append(phases, newSpan(a.interval, a.name))
@@ -160,10 +167,10 @@ func (t *Trace) annotated() (phases, async []span) {
 	return phases, async
 }
 
-func isStep(s span) bool { return s.step != none }
+func isStep(s span) bool { return s.step != unknown.Int }
 
-// optimizerSteps stands in for the steps that a profiler with no schedule does
-// not mark. Each ends when the optimizer does that runs last.
+// optimizerSteps infers the steps for a profiler without a schedule, which marks none. Each step ends with a call of the
+// optimizer that runs last.
 func optimizerSteps(phases []span) (steps []span) {
 	if len(phases) == 0 || slices.ContainsFunc(phases, isStep) {
 		return nil
@@ -171,13 +178,15 @@ func optimizerSteps(phases []span) (steps []span) {
 	slices.SortStableFunc(phases, func(a, b span) int { return cmp.Compare(a.end, b.end) })
 	last, start := "", phases[0].start
 	for _, s := range phases {
-		if start = min(start, s.start); strings.HasPrefix(s.name, optimizerPrefix) {
+		start = min(start, s.start)
+		if strings.HasPrefix(s.name, optimizerPrefix) {
 			last = s.name
 		}
 	}
 	for _, s := range phases {
 		if s.name == last && last != "" {
-			steps, start = append(steps, span{interval: interval{start, s.end}, name: stepName, step: int64(len(steps))}), s.end
+			steps = append(steps, span{interval: interval{start, s.end}, name: stepName, step: int64(len(steps))})
+			start = s.end
 		}
 	}
 	return steps
@@ -218,7 +227,7 @@ func inferredPasses(name string, phases []span, operators []interval) (passes []
 func forwardOperators(on *thread, backward []interval) (found []interval) {
 	var before *operator
 	for i := range on.operators {
-		if op := &on.operators[i]; op.sequence != none && covered(backward, op.interval) == 0 {
+		if op := &on.operators[i]; op.sequence != unknown.Int && covered(backward, op.interval) == 0 {
 			if before != nil && op.sequence > before.sequence {
 				found = append(found, before.interval)
 			}
@@ -231,8 +240,9 @@ func forwardOperators(on *thread, backward []interval) (found []interval) {
 	return union(found)
 }
 
-// hostWaits returns the time in which a rank on CPUs stood idle for a collective: the gaps in its work that last until
-// about the collective's end, which a busy host stamps late. Where work runs on well past a gap, the collective was hidden.
+// hostWaits returns the times in which a rank on CPUs stood idle for a collective. These are the gaps in its work that last
+// until about the collective's end; a busy host records that end late. If work goes on well after a gap, the collective
+// overlapped it and cost nothing.
 func hostWaits(moments []int64, work []interval, collectives []span) (spans []span) {
 	var idle []interval
 	for _, c := range collectives {

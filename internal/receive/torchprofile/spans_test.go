@@ -43,8 +43,13 @@ func TestALineIsTheJobsUnlessALibraryRunsItsLoop(t *testing.T) {
 		frames []string
 		want   line
 	}{
-		"its own loop":     {[]string{"train.py(1): main", "train.py(9): log", "json/__init__.py(3): dumps"}, line{"train.py(9): log", "json/__init__.py(3): dumps"}},
-		"a library's loop": {[]string{"train.py(1): main", "transformers/trainer.py(5): train", "wandb/run.py(7): log"}, line{"wandb/run.py(7): log", "wandb/run.py(7): log"}},
+		"its own loop": {
+			[]string{"train.py(1): main", "train.py(9): log", "json/__init__.py(3): dumps"}, line{"train.py(9): log", "json/__init__.py(3): dumps"},
+		},
+		"a library's loop": {
+			[]string{"train.py(1): main", "transformers/trainer.py(5): train", "wandb/run.py(7): log"},
+			line{"wandb/run.py(7): log", "wandb/run.py(7): log"},
+		},
 	} {
 		trace := newTrace(false)
 		on := trace.threadOf(nil, nil)

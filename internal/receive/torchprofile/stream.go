@@ -16,11 +16,11 @@ import (
 // events. The largest that occur list a job's process groups.
 const MaxValueBytes = 64 << 20
 
-// form is how a trace is saved.
-type form uint8
+// traceForm is how a trace is saved.
+type traceForm uint8
 
 const (
-	notATrace form = iota
+	notATrace traceForm = iota
 	asObject
 	// asArray is the events alone, without the members that give the rank and the date.
 	asArray
@@ -32,7 +32,7 @@ type Stream struct {
 	in        *pushback.Reader
 	offset    int64
 	lines     int
-	next      form
+	next      traceForm
 	mending   bool
 	undecided bool
 }
@@ -79,7 +79,8 @@ func (s *Stream) Next() bool {
 			break
 		}
 	}
-	switch s.next = finder.form; {
+	s.next = finder.form
+	switch {
 	case finder.atEvents:
 		seen = append(finder.head, seen[finder.memberAt:]...)
 	case s.next == asObject:
@@ -118,7 +119,7 @@ func (s *Stream) Trace() (*Trace, error) {
 // since any member may come first, at any size, and need not be valid: the profiler
 // writes a job's metadata with stray quotes, and with Python's NaN and Infinity.
 type startFinder struct {
-	form form
+	form traceForm
 	// objectAt is where the object starts, and arrayAt where an array of which it is the first element does, or -1.
 	objectAt, arrayAt int
 	// head is the object up to memberAt, without the members that are not read.
@@ -160,7 +161,8 @@ func (f *startFinder) scan(text []byte, from int) (decided bool) {
 			if f.isRead {
 				f.head = append(f.head, text[f.memberAt:i+1]...)
 			}
-			f.memberAt, f.isRead = i+1, false
+			f.memberAt = i + 1
+			f.isRead = false
 		case c == ':' && f.depth == 1:
 			f.takeKey(string(f.lastString))
 			if f.atEvents || f.form == asArray {
@@ -171,12 +173,13 @@ func (f *startFinder) scan(text []byte, from int) (decided bool) {
 	return false
 }
 
-// before takes a byte that comes before the object's keys, and reports whether it may.
+// before takes a byte that precedes the object, and reports whether a trace can still follow.
 func (f *startFinder) before(c byte, at int) bool {
 	switch c {
 	case '{':
 		f.objectAt, f.depth = at, 1
-		f.head, f.memberAt = []byte{c}, at+1
+		f.head = []byte{c}
+		f.memberAt = at + 1
 	case '[':
 		f.arrayAt = at
 	case ']', ',':

@@ -2,7 +2,7 @@
 //
 // A trace has an event for every operator and kernel, and can be gigabytes long. It is read as a stream (parse.go)
 // into a few numbers for each. Its steps and annotations become spans (spans.go), on the GPU's clock if there is one
-// (device.go). The kernels are summed up by step (account.go), with the reason for each gap between them (gaps.go).
+// (device.go). The kernels are summed up by step (summarize.go), with the reason for each gap between them (gaps.go).
 package torchprofile
 
 import (
@@ -20,14 +20,14 @@ type Trace struct {
 	// rank and worldSize are unknown.Int if the trace does not give them.
 	rank, worldSize int64
 	host            string
-	// writtenAs is the path that the profiler wrote to.
-	writtenAs string
-	isArray   bool
-	base      int64
-	devices   []deviceProperties
+	// originalPath is the path that the profiler wrote to.
+	originalPath string
+	isArray      bool
+	base         int64
+	devices      []deviceProperties
 	// recorded is the time that the profiler says it was on, and overhead its own work.
 	recorded, overhead []interval
-	// firstEvent is the least id of an annotation, or 0.
+	// firstEvent is the lowest "External id" of any annotation, or 0.
 	firstEvent  int64
 	annotations []annotation
 
@@ -37,8 +37,8 @@ type Trace struct {
 	kernels []kernel
 	// descriptions are those that collectives' kernels carry themselves, by correlation id.
 	descriptions map[int64]description
-	streams      table[streamID]
-	names        table[string]
+	streams      numbering[streamID]
+	names        numbering[string]
 	// kernelNames has the index of each name's short form.
 	kernelNames map[string]int32
 	hasLines    bool
@@ -64,7 +64,7 @@ type annotation struct {
 	thread threadID
 }
 
-// thread has the events of one of the host's.
+// thread has the events of one thread on the host.
 type thread struct {
 	id threadID
 	// operators are the outermost.
@@ -82,11 +82,11 @@ type thread struct {
 type operator struct {
 	interval
 	name int32
-	// sequence is the number that autograd would give its next node when the operator began, or none.
+	// sequence is the number that autograd would give its next node when the operator began, or unknown.Int.
 	sequence int32
 }
 
-// call is one of the GPU's runtime that launches work or waits for it.
+// call is a call to the GPU's runtime that launches work or waits for it.
 type call struct {
 	interval
 	correlation int64
@@ -128,7 +128,7 @@ func (t *Trace) threadOf(pid, tid []byte) *thread {
 // addOperator keeps only the outermost, whether a parent comes before its children or after them.
 func addOperator(list []operator, next operator) []operator {
 	merged := func(outer, inner operator) operator {
-		if outer.sequence == none || inner.sequence != none && inner.sequence < outer.sequence {
+		if outer.sequence == unknown.Int || inner.sequence != unknown.Int && inner.sequence < outer.sequence {
 			outer.sequence = inner.sequence
 		}
 		return outer
@@ -143,20 +143,21 @@ func addOperator(list []operator, next operator) []operator {
 	return append(list, next)
 }
 
-// table numbers the distinct values that it is given. The zero value is ready.
-type table[T comparable] struct {
+// numbering numbers the distinct values that it is given. The zero value is ready.
+type numbering[T comparable] struct {
 	values  []T
 	indexes map[T]int32
 }
 
-func (t *table[T]) index(value T) int32 {
+func (t *numbering[T]) index(value T) int32 {
 	at, known := t.indexes[value]
 	if !known {
 		if t.indexes == nil {
 			t.indexes = map[T]int32{}
 		}
 		at = int32(len(t.values))
-		t.indexes[value], t.values = at, append(t.values, value)
+		t.indexes[value] = at
+		t.values = append(t.values, value)
 	}
 	return at
 }

@@ -52,26 +52,26 @@ var (
 type archive struct {
 	*reader
 	in input
-	// passed has the members that held no telemetry.
-	passed []passedMember
-	// stop is an error that ends the reading, and is no fault of the archive's.
+	// withoutTelemetry has the members that held no telemetry, with the reason.
+	withoutTelemetry []skippedMember
+	// stop is an error that ends all reading, such as the store's. It does not mean that the archive is damaged.
 	stop error
 }
 
-type passedMember struct {
+type skippedMember struct {
 	path string
 	why  error
 }
 
-// readArchive reads every member. If none holds telemetry, why says so: a
-// folder may have archives of anything, and what is wrong with those is no damage.
+// readArchive reads every member. If none holds telemetry, it returns the reason as why, and reports no damage: a folder may
+// have archives of anything.
 func (r *reader) readArchive(content *content, in input) (why, err error) {
 	if in.depth == maxArchiveDepth {
 		return errArchiveTooDeep, nil
 	}
 	a := &archive{reader: r, in: in}
 	var fault error
-	if content.layout.kind == tarArchive {
+	if content.layout.kind == tarKind {
 		fault = a.readTar(content)
 	} else {
 		fault = a.readZip(content)
@@ -82,22 +82,22 @@ func (r *reader) readArchive(content *content, in input) (why, err error) {
 	if !r.found {
 		return cmp.Or(fault, a.firstReason()), nil
 	}
-	for _, member := range a.passed {
+	for _, member := range a.withoutTelemetry {
 		r.skipOnce(member.path, member.why)
 	}
 	switch {
 	case fault == nil:
 	case !errors.Is(fault, ErrCutOff):
-		return nil, r.damage(r.whole(fault))
+		return nil, r.damage(r.wholeFileError(fault))
 	case !r.growing:
-		r.warn(r.whole(fmt.Errorf("%w; what it held is read", fault)))
+		r.warn(r.wholeFileError(fmt.Errorf("%w; what it held is read", fault)))
 	}
 	return nil, nil
 }
 
 // firstReason says why no member was read.
 func (a *archive) firstReason() error {
-	for _, member := range a.passed {
+	for _, member := range a.withoutTelemetry {
 		if errors.Is(member.why, ErrNoTelemetry) || errors.Is(member.why, errNotRegular) {
 			continue
 		}
@@ -109,7 +109,7 @@ func (a *archive) firstReason() error {
 	return ErrNoTelemetry
 }
 
-// skipOnce spares a follower from listing a member again each time that the archive grows.
+// skipOnce lists a skipped member only once, although a follower reads the archive again each time that it grows.
 func (r *reader) skipOnce(path string, why error) {
 	if !r.skipped[path] {
 		r.skipped[path] = true
@@ -141,7 +141,7 @@ func (a *archive) readMember(h memberHeader, open func() (io.Reader, error)) err
 		return a.ctx.Err()
 	}
 
-	member := &file{path: a.name() + ": " + shownName(h.name), growing: a.growing, notes: a.notes}
+	member := &file{path: a.name() + ": " + shownName(h.name), growing: a.growing, reported: a.reported}
 	src, why := io.Reader(nil), errNotRegular
 	if h.mode.IsRegular() {
 		src, why = open()
@@ -158,7 +158,7 @@ func (a *archive) readMember(h memberHeader, open func() (io.Reader, error)) err
 	if why == nil {
 		a.found = true
 	} else {
-		a.passed = append(a.passed, passedMember{member.path, why})
+		a.withoutTelemetry = append(a.withoutTelemetry, skippedMember{member.path, why})
 	}
 	return a.stop
 }

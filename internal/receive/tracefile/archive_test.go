@@ -142,7 +142,7 @@ func TestLinksInAnArchiveAreNotFollowed(t *testing.T) {
 
 func TestArchiveThatIsCutOff(t *testing.T) {
 	whole := tarOf(memberA, member{"b", otlp("b") + otlp(fmt.Sprintf("%x", noise(900)))})
-	for name, content := range map[string]string{"tar": whole[:2200], "tar.gz": gzipStump(whole[:2200], whole[2200:])} {
+	for name, content := range map[string]string{"tar": whole[:2200], "tar.gz": cutGzip(whole[:2200], whole[2200:])} {
 		s, err := read(t, content)
 		if err != nil || s.spans() != "a b" || len(s.warnings) != 2 || !strings.Contains(s.warnings[1].Error(), "in: the archive is cut off") {
 			t.Errorf("%s: spans %q, warnings %v, error %v", name, s.spans(), s.warnings, err)
@@ -161,18 +161,23 @@ func TestArchivesThatAreRefused(t *testing.T) {
 		"a damaged header":   {tarOf(memberA)[:1024] + noise(512), "in: the tar archive is damaged"},
 		"gzip's checksum":    {packed[:len(packed)-8] + "12345678", "the gzip data is damaged"},
 		"more after the tar": {packed + otlp("b"), "the gzip data is damaged"},
-		"zip's checksum":     {zipStating(zip.FileHeader{Name: "x", CRC32: 1, UncompressedSize64: uint64(len(twoLines))}, twoLines), "in: x: line 3: the archive is damaged here"},
-		"half a zip":         {sound[:len(sound)/2], "in: the zip archive is cut off or damaged"},
-		"joined zips":        {zipOf(memberA) + zipOf(memberB), "several zip archives end to end"},
-		"more after a zip":   {zipOf(memberA) + otlp("b"), "other data follows the zip archive"},
-		"a password":         {zipStating(zip.FileHeader{Name: "x", Flags: 1}, "secret"), "in: x: it is encrypted"},
-		"another method":     {zipStating(zip.FileHeader{Name: "x", Method: 14}, "lzma"), "in: x: it is compressed with another method"},
-		"members of a tar":   {zst(tarOf(many...)), "over 100,000 members; unpack it"},
-		"members of a zip":   {zipOf(many...), "over 100,000 members; unpack it"},
-		"the size of a tar":  {tarHeader(tar.Header{Name: "x", Size: 65 << 30}), "holds over 64 GiB; unpack it"},
-		"the size of a zip":  {zipStating(zip.FileHeader{Name: "x", UncompressedSize64: 1<<64 - 1}, "x"), "holds over 64 GiB; unpack it"},
-		"nesting":            {tarOf(member{"1", zipOf(member{"2", tarOf(member{"3", sound})})}), "in: 1: 2: 3: archives are nested more than 3 deep"},
-		"a bomb in pieces":   {zipOf(large, large, large), "expands more than 1000 times"},
+		"zip's checksum": {
+			zipStating(zip.FileHeader{Name: "x", CRC32: 1, UncompressedSize64: uint64(len(twoLines))}, twoLines),
+			"in: x: line 3: the archive is damaged here",
+		},
+		"half a zip":        {sound[:len(sound)/2], "in: the zip archive is cut off or damaged"},
+		"joined zips":       {zipOf(memberA) + zipOf(memberB), "several zip archives end to end"},
+		"more after a zip":  {zipOf(memberA) + otlp("b"), "other data follows the zip archive"},
+		"a password":        {zipStating(zip.FileHeader{Name: "x", Flags: 1}, "secret"), "in: x: it is encrypted"},
+		"another method":    {zipStating(zip.FileHeader{Name: "x", Method: 14}, "lzma"), "in: x: it is compressed with another method"},
+		"members of a tar":  {zst(tarOf(many...)), "over 100,000 members; unpack it"},
+		"members of a zip":  {zipOf(many...), "over 100,000 members; unpack it"},
+		"the size of a tar": {tarHeader(tar.Header{Name: "x", Size: 65 << 30}), "holds over 64 GiB; unpack it"},
+		"the size of a zip": {zipStating(zip.FileHeader{Name: "x", UncompressedSize64: 1<<64 - 1}, "x"), "holds over 64 GiB; unpack it"},
+		"nesting": {
+			tarOf(member{"1", zipOf(member{"2", tarOf(member{"3", sound})})}), "in: 1: 2: 3: archives are nested more than 3 deep",
+		},
+		"a bomb in pieces": {zipOf(large, large, large), "expands more than 1000 times"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			if _, err := read(t, c.content); err == nil || !strings.Contains(err.Error(), c.want) {

@@ -60,7 +60,8 @@ func findFrame(buffer *bytes.Buffer, end int, in io.Reader) int {
 		// Bytes within a request can look like a frame's start, but then its
 		// length does not lead to another.
 		next := i + lengthBytes + int(binary.BigEndian.Uint32(b[i:]))
-		if b = have(next + headBytes); next == len(b) || next < len(b) && startsFrames(b[next:]) {
+		b = have(next + headBytes)
+		if next == len(b) || next < len(b) && startsFrames(b[next:]) {
 			return i
 		}
 	}
@@ -71,11 +72,11 @@ func findFrame(buffer *bytes.Buffer, end int, in io.Reader) int {
 func (r *reader) readFrames(content io.Reader, disk *meter) error {
 	r.found = true
 	var (
-		frame   bytes.Buffer
-		last    bytes.Buffer // the frame before, if it could be read
-		in      = pushback.NewReader(content)
-		decoder = &frameDecoder{Decoder: newZstd(nil), disk: disk}
-		lost    bool // whether the last length was impossible
+		frame     bytes.Buffer
+		last      bytes.Buffer // the frame before, if it could be read
+		in        = pushback.NewReader(content)
+		decoder   = &frameDecoder{Decoder: newZstd(nil), disk: disk}
+		searching bool // whether a length was impossible, and no frame has been found since
 	)
 	for {
 		if err := r.save(); err != nil {
@@ -89,14 +90,15 @@ func (r *reader) readFrames(content io.Reader, disk *meter) error {
 			return r.endRecords(frame.Len(), err)
 		}
 		size, fault := int64(binary.BigEndian.Uint32(frame.Bytes())), errNoFrame
-		impossible := lost || size > maxDocumentBytes
+		impossible := searching || size > maxDocumentBytes
 		if impossible {
 			size = bufferBytes // to search in
 		}
 		_, readErr := io.CopyN(&frame, in, size)
 		if readErr == nil && !impossible {
 			var err error
-			if fault, err = r.frame(frame.Bytes()[lengthBytes:], decoder); err != nil {
+			fault, err = r.ingestFrame(frame.Bytes()[lengthBytes:], decoder)
+			if err != nil {
 				return err
 			}
 		}
@@ -106,14 +108,14 @@ func (r *reader) readFrames(content io.Reader, disk *meter) error {
 			frame, last = last, frame
 			continue
 		}
-		if r.backUp(&last, frame.Bytes(), in) {
+		if r.rereadAfterCutFrame(&last, frame.Bytes(), in) {
 			continue
 		}
 
-		// A later run may have appended its frames to a stump of this one.
+		// This frame may have been cut off, and a later run may have appended its own frames to it.
 		next := findFrame(&frame, taken, in)
 		switch {
-		case lost:
+		case searching:
 		case next > 0 && !impossible:
 			r.warn(r.here(errCutRecord))
 		case readErr != nil && !impossible:
@@ -123,7 +125,8 @@ func (r *reader) readFrames(content io.Reader, disk *meter) error {
 				return err
 			}
 		}
-		if lost = impossible && next < 0; next > 0 {
+		searching = impossible && next < 0
+		if next > 0 {
 			taken = next
 		}
 		in.Unread(frame.Bytes()[taken:])
@@ -131,9 +134,9 @@ func (r *reader) readFrames(content io.Reader, disk *meter) error {
 	}
 }
 
-// backUp reports whether the last frame was a stump, whose missing end was taken
-// from the start of an appended frame. If so, that one is read next. It empties last.
-func (r *reader) backUp(last *bytes.Buffer, taken []byte, in *pushback.Reader) bool {
+// rereadAfterCutFrame handles a previous frame that was cut off but still decoded, because the start of an appended frame filled its end.
+// If it finds a frame that starts within last, it arranges for that to be read next, and returns true. It empties last.
+func (r *reader) rereadAfterCutFrame(last *bytes.Buffer, taken []byte, in *pushback.Reader) bool {
 	defer last.Reset()
 	end := last.Len()
 	last.Write(taken)
@@ -148,7 +151,7 @@ func (r *reader) backUp(last *bytes.Buffer, taken []byte, in *pushback.Reader) b
 	return true
 }
 
-// endRecords ends a binary file, of whose last record only so many bytes came.
+// endRecords handles the error that ended a binary file, after so many bytes of an unfinished record.
 func (r *reader) endRecords(bytes int, err error) error {
 	if !errors.Is(err, io.EOF) {
 		return r.unreadable(err)
@@ -179,10 +182,11 @@ func (d *frameDecoder) decode(payload []byte) (content []byte, err error) {
 	return content, nil
 }
 
-// frame ingests one frame's payload, unless a fault keeps it from being decoded.
-func (r *reader) frame(payload []byte, decoder *frameDecoder) (fault, err error) {
+// ingestFrame ingests one frame's payload, unless a fault keeps it from being decoded.
+func (r *reader) ingestFrame(payload []byte, decoder *frameDecoder) (fault, err error) {
 	if hasPrefix(payload, zstdMagic) {
-		if payload, fault = decoder.decode(payload); fault != nil {
+		payload, fault = decoder.decode(payload)
+		if fault != nil {
 			return fault, nil
 		}
 	}

@@ -33,7 +33,7 @@ func (c *converter) consoleMetrics(o object) error {
 // metric infers a metric's type, which is not printed, from its fields.
 func (c *converter) metric(o object) *metricspb.Metric {
 	data := members(o.get("data"))
-	temporality := metricspb.AggregationTemporality(c.whole(data.get("aggregation_temporality")))
+	temporality := metricspb.AggregationTemporality(c.wholeNumber(data.get("aggregation_temporality")))
 	var (
 		numbers      []*metricspb.NumberDataPoint
 		histograms   []*metricspb.HistogramDataPoint
@@ -58,7 +58,9 @@ func (c *converter) metric(o object) *metricspb.Metric {
 	case histograms != nil:
 		m.Data = &metricspb.Metric_Histogram{Histogram: &metricspb.Histogram{DataPoints: histograms, AggregationTemporality: temporality}}
 	case monotonic.Exists():
-		m.Data = &metricspb.Metric_Sum{Sum: &metricspb.Sum{DataPoints: numbers, AggregationTemporality: temporality, IsMonotonic: monotonic.Text() == "true"}}
+		m.Data = &metricspb.Metric_Sum{
+			Sum: &metricspb.Sum{DataPoints: numbers, AggregationTemporality: temporality, IsMonotonic: monotonic.Text() == "true"},
+		}
 	default:
 		m.Data = &metricspb.Metric_Gauge{Gauge: &metricspb.Gauge{DataPoints: numbers}}
 	}
@@ -68,8 +70,8 @@ func (c *converter) metric(o object) *metricspb.Metric {
 func (c *converter) numberPoint(o object) *metricspb.NumberDataPoint {
 	point := &metricspb.NumberDataPoint{
 		Attributes:        c.keyValues(o.get("attributes"), 0),
-		StartTimeUnixNano: uint64(c.whole(o.get("start_time_unix_nano"))),
-		TimeUnixNano:      uint64(c.whole(o.get("time_unix_nano"))),
+		StartTimeUnixNano: uint64(c.wholeNumber(o.get("start_time_unix_nano"))),
+		TimeUnixNano:      uint64(c.wholeNumber(o.get("time_unix_nano"))),
 		Exemplars:         c.exemplars(o),
 		Value:             &metricspb.NumberDataPoint_AsDouble{AsDouble: number(o.get("value"))},
 	}
@@ -82,10 +84,10 @@ func (c *converter) numberPoint(o object) *metricspb.NumberDataPoint {
 func (c *converter) histogramPoint(o object) *metricspb.HistogramDataPoint {
 	point := &metricspb.HistogramDataPoint{
 		Attributes:        c.keyValues(o.get("attributes"), 0),
-		StartTimeUnixNano: uint64(c.whole(o.get("start_time_unix_nano"))),
-		TimeUnixNano:      uint64(c.whole(o.get("time_unix_nano"))),
+		StartTimeUnixNano: uint64(c.wholeNumber(o.get("start_time_unix_nano"))),
+		TimeUnixNano:      uint64(c.wholeNumber(o.get("time_unix_nano"))),
 		Exemplars:         c.exemplars(o),
-		Count:             uint64(c.whole(o.get("count"))),
+		Count:             uint64(c.wholeNumber(o.get("count"))),
 		Sum:               optionalNumber(o.get("sum")),
 		Min:               optionalNumber(o.get("min")),
 		Max:               optionalNumber(o.get("max")),
@@ -100,7 +102,7 @@ func (c *converter) histogramPoint(o object) *metricspb.HistogramDataPoint {
 func (c *converter) exponentialPoint(o object) *metricspb.ExponentialHistogramDataPoint {
 	buckets := func(key string) *metricspb.ExponentialHistogramDataPoint_Buckets {
 		side := members(o.get(key))
-		return &metricspb.ExponentialHistogramDataPoint_Buckets{Offset: int32(c.whole(side.get("offset"))), BucketCounts: c.bucketCounts(side)}
+		return &metricspb.ExponentialHistogramDataPoint_Buckets{Offset: int32(c.wholeNumber(side.get("offset"))), BucketCounts: c.bucketCounts(side)}
 	}
 	common := c.histogramPoint(o)
 	return &metricspb.ExponentialHistogramDataPoint{
@@ -112,9 +114,9 @@ func (c *converter) exponentialPoint(o object) *metricspb.ExponentialHistogramDa
 		Sum:               common.Sum,
 		Min:               common.Min,
 		Max:               common.Max,
-		Scale:             int32(c.whole(o.get("scale"))),
-		ZeroCount:         uint64(c.whole(o.get("zero_count"))),
-		Flags:             uint32(c.whole(o.get("flags"))),
+		Scale:             int32(c.wholeNumber(o.get("scale"))),
+		ZeroCount:         uint64(c.wholeNumber(o.get("zero_count"))),
+		Flags:             uint32(c.wholeNumber(o.get("flags"))),
 		Positive:          buckets("positive"),
 		Negative:          buckets("negative"),
 	}
@@ -125,7 +127,7 @@ func (c *converter) exemplars(point object) (list []*metricspb.Exemplar) {
 		o := members(v)
 		exemplar := &metricspb.Exemplar{
 			FilteredAttributes: c.keyValues(o.get("filtered_attributes"), 0),
-			TimeUnixNano:       uint64(c.whole(o.get("time_unix_nano"))),
+			TimeUnixNano:       uint64(c.wholeNumber(o.get("time_unix_nano"))),
 			TraceId:            decimalID(o.get("trace_id"), traceIDBytes),
 			SpanId:             decimalID(o.get("span_id"), spanIDBytes),
 			Value:              &metricspb.Exemplar_AsDouble{AsDouble: number(o.get("value"))},
@@ -152,7 +154,7 @@ func decimalID(v value, size int) []byte {
 
 func (c *converter) bucketCounts(o object) (counts []uint64) {
 	for count := range o.get("bucket_counts").Elements() {
-		counts = append(counts, uint64(c.whole(count)))
+		counts = append(counts, uint64(c.wholeNumber(count)))
 	}
 	return counts
 }

@@ -73,7 +73,7 @@ func integer(v value) (int64, bool) {
 // is kept, so that its fields can be read without a check for each.
 type converter struct {
 	reader *reader
-	doc    *pending
+	doc    *openDocument
 	fault  error
 	offset int // of the fault
 }
@@ -106,8 +106,8 @@ func (c *converter) id(v value, size int) []byte {
 	return id
 }
 
-// whole reads a whole number; null is 0.
-func (c *converter) whole(v value) int64 {
+// wholeNumber reads a whole number; null is 0.
+func (c *converter) wholeNumber(v value) int64 {
 	n, ok := integer(v)
 	if !ok && !v.IsNull() {
 		c.fail(v, fmt.Errorf("%.40s is not a whole number", v.Raw))

@@ -70,7 +70,8 @@ func TestJaeger(t *testing.T) {
 		`"traceId":"000000000000000000000000000000a1","spanId":"00000000000000b2","parentSpanId":"0000000000000002","name":"op","kind":3,"startTimeUnixNano":"1000000","endTimeUnixNano":"990000"`,
 		`"attributes":[{"key":"big","value":{"intValue":"9223372036854775222"}},{"key":"whole","value":{"doubleValue":3}},{"key":"nan","value":{"doubleValue":"NaN"}},{"key":"blob","value":{"bytesValue":"AAE="}}]`,
 		`"events":[{"timeUnixNano":"1001000","name":"retry","attributes":[{"key":"n","value":{"intValue":"2"}}]}]`,
-		`"links":[{"traceId":"000000000000000000000000000000ff","spanId":"0000000000000001"`, `"spanId":"0000000000000003","attributes":[{"key":"opentracing.ref_type","value":{"stringValue":"follows_from"}}]`,
+		`"links":[{"traceId":"000000000000000000000000000000ff","spanId":"0000000000000001"`,
+		`"spanId":"0000000000000003","attributes":[{"key":"opentracing.ref_type","value":{"stringValue":"follows_from"}}]`,
 		`"status":{"message":"boom","code":2}`)
 	if len(s.warnings) != 1 || !strings.Contains(s.warnings[0].Error(), "shard down") {
 		t.Errorf("warnings %v", s.warnings)
@@ -109,7 +110,9 @@ func TestSignalOfProtobuf(t *testing.T) {
 }
 
 func BenchmarkRead(b *testing.B) {
-	for _, name := range []string{"file-seeded-ids/traces.jsonl", "train-console/train.log", "file-console-in-log/train.log", "file-jaeger-download/traces.json"} {
+	for _, name := range []string{
+		"file-seeded-ids/traces.jsonl", "train-console/train.log", "file-console-in-log/train.log", "file-jaeger-download/traces.json",
+	} {
 		b.Run(name, func(b *testing.B) {
 			content, err := os.ReadFile("../../../testdata/captures/" + name)
 			must(b, err)

@@ -11,9 +11,8 @@ import (
 )
 
 const (
-	// maxRatio of content to file, once past maxDocumentBytes. Telemetry shrinks
-	// 10 to 50 times, or some hundreds with repeated prompts; one byte over and
-	// over shrinks 1,030 times in gzip.
+	// maxRatio bounds how many times a file may expand, once it has given maxDocumentBytes. Telemetry compresses 10 to 50
+	// times, or some hundreds with repeated prompts. A run of one byte compresses 1,030 times in gzip.
 	maxRatio = 1000
 	// maxWindow is what `zstd --long` uses.
 	maxWindow = 128 << 20

@@ -55,7 +55,7 @@ func startsDocument(text []byte) bool {
 	return at != nil && at[0] == 0
 }
 
-// mayStartRecord reports whether a stump too short to bear a mark starts as a record does.
+// mayStartRecord reports whether cut-off text, too short to have a mark, starts as a record does.
 func mayStartRecord(text []byte) bool {
 	key := string(bytes.TrimSpace(text[1:]))
 	return slices.ContainsFunc([]string{`"name"`, `"body"`, `"resource`}, func(first string) bool {
@@ -75,7 +75,7 @@ func hasOTLPField(text []byte) bool {
 }
 
 // document reads an object whose brackets balance, and reports whether it is telemetry.
-func (r *reader) document(doc *pending) (isTelemetry bool, err error) {
+func (r *reader) document(doc *openDocument) (isTelemetry bool, err error) {
 	var fault error
 	if doc.lines > 0 { // one line has been checked already
 		_, fault = otlpjson.ValueLen(doc.text)
@@ -98,10 +98,10 @@ func (r *reader) document(doc *pending) (isTelemetry bool, err error) {
 	switch {
 	case fault != nil && r.isTelemetry(doc):
 		doc.fault = fault
-		if doc.stray > 0 && doc.stray < doc.lineAt(offsetOf(fault)) {
-			return true, r.damage(r.at(doc.stray, errNotJSON))
+		if doc.firstStrayLine > 0 && doc.firstStrayLine < doc.lineAt(offsetOf(fault)) {
+			return true, r.damage(r.at(doc.firstStrayLine, errNotJSON))
 		}
-		return true, r.damage(r.within(doc, fault))
+		return true, r.damage(r.faultInDocument(doc, fault))
 	case len(requests) == 0:
 		return false, nil
 	}
@@ -111,7 +111,7 @@ func (r *reader) document(doc *pending) (isTelemetry bool, err error) {
 	return true, r.ingestAll(requests, doc.first)
 }
 
-func (r *reader) convert(doc *pending, f format, root object) error {
+func (r *reader) convert(doc *openDocument, f format, root object) error {
 	if err := r.noteTelemetry(doc, f.isExport); err != nil {
 		return err
 	}

@@ -1,7 +1,7 @@
 package tracefile
 
-// A flight-recorder dump names neither its job nor, if it has no entries, a time. Both come from the dumps
-// beside it, so dumps are ingested once all files have been read. Meanwhile they are parsed on all cores.
+// A flight-recorder dump does not name its job, and has no time if it has no entries. Both come from the dumps beside it, so
+// dumps are ingested only once all files have been read. Meanwhile they are parsed on all cores.
 
 import (
 	"cmp"
@@ -23,7 +23,7 @@ import (
 	"github.com/steplens/steplens/internal/runs"
 )
 
-// dumps are those that one job has read.
+// dumps collects the dumps of one pass over the files.
 type dumps struct {
 	all []*dumpFile
 	// suspects hold no telemetry, but may prove by their names to be dumps that are damaged from their start.
@@ -38,11 +38,11 @@ type dumpFile struct {
 	name    dumpName
 	written int64
 
-	// mayBeOf has an answer for each of the name's numbers.
+	// mayBeOf says of each number in the name whether it could be the dump's rank.
 	mayBeOf                   []bool
 	rank, soleRank, worldSize int
 	event                     *logspb.LogRecord
-	// lastCall is zero if it has none with a possible time.
+	// lastCall is when its last call was made, in Unix nanoseconds, or zero if it has no call with a possible time.
 	lastCall int64
 	// err says why it is left out, and damaged that the cause is in its bytes.
 	err     error
@@ -97,14 +97,17 @@ func (d *dumpFile) parse(data []byte) {
 		return
 	}
 	kept := dump.Record()
-	d.mayBeOf, d.soleRank, d.worldSize, d.event = dump.MayBeOf(d.name.numbers), dump.SoleRank(), kept.WorldSize, flightdump.Event(kept, 0)
+	d.mayBeOf = dump.MayBeOf(d.name.numbers)
+	d.soleRank = dump.SoleRank()
+	d.worldSize = kept.WorldSize
+	d.event = flightdump.Event(kept, 0)
 	if at := kept.LastAt(); record.Timed(at, at) && at <= time.Now().Add(time.Hour).UnixNano() {
 		d.lastCall = at
 	}
 }
 
-// ingestDumps ends a job's reading.
-func (j *job) ingestDumps() error {
+// ingestDumps sorts the dumps into training jobs and ingests them. It is called after all files have been read.
+func (j *readJob) ingestDumps() error {
 	j.dumps.parsing.Wait()
 	series := sortDumps(j.dumps.all)
 	if err := j.reportUnusedDumps(len(series) > 0); err != nil {
@@ -117,15 +120,19 @@ func (j *job) ingestDumps() error {
 		}
 	}
 	for _, own := range series {
-		if err := j.ingestSeries(own, cmp.Or(lastCallOf(own), lastCallOfRest(own, series)), beside); err != nil {
+		ended := lastCallOf(own)
+		if ended == 0 {
+			ended = lastCallOfRest(own, series)
+		}
+		if err := j.ingestSeries(own, ended, beside); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (j *job) readerOf(f *file) *reader {
-	return &reader{job: j, file: f, position: position{found: true}}
+func (j *readJob) readerOf(f *file) *reader {
+	return &reader{readJob: j, file: f, position: position{found: true}}
 }
 
 func lastCallOf(series []*dumpFile) (at int64) {
@@ -135,29 +142,31 @@ func lastCallOf(series []*dumpFile) (at int64) {
 	return at
 }
 
-// lastCallOfRest dates dumps that have no entries by the latest series that lacks their ranks, or returns zero.
+// lastCallOfRest finds a time for a series of dumps that have no entries. They probably belong with a series that lacks
+// their rank, so it returns the last call of any such series, or zero.
 func lastCallOfRest(undated []*dumpFile, all [][]*dumpFile) (at int64) {
-	for i := 0; i < len(all) && lastCallOf(undated) == 0; i++ {
-		if !slices.ContainsFunc(all[i], func(d *dumpFile) bool { return d.rank == undated[0].rank }) {
-			at = max(at, lastCallOf(all[i]))
+	for _, series := range all {
+		if !slices.ContainsFunc(series, func(d *dumpFile) bool { return d.rank == undated[0].rank }) {
+			at = max(at, lastCallOf(series))
 		}
 	}
 	return at
 }
 
 // ingestSeries takes the dumps of one job, and the time of its last call if that is known.
-func (j *job) ingestSeries(series []*dumpFile, ended int64, more []*commonpb.KeyValue) error {
+func (j *readJob) ingestSeries(series []*dumpFile, ended int64, more []*commonpb.KeyValue) error {
 	var written int64
 	worldSize := 0
 	for _, d := range series {
-		written, worldSize = max(written, d.written), max(worldSize, d.worldSize, d.rank+1)
+		written = max(written, d.written)
+		worldSize = max(worldSize, d.worldSize, d.rank+1)
 	}
 	ended = cmp.Or(ended, written)
 	r := j.readerOf(series[0].file)
 	c := &converter{reader: r}
 	scope := c.scope(&commonpb.InstrumentationScope{Name: "torch.distributed.flight_recorder"}, "")
 	for _, d := range series {
-		// One with no entries is from the same moment as the rest, unless its file is hours older.
+		// A dump with no entries is dated like the rest, unless its file is hours older.
 		age := time.Duration(written - d.written).Truncate(time.Hour)
 		d.event.TimeUnixNano = uint64(cmp.Or(d.lastCall, ended-int64(age)))
 		resource := append([]*commonpb.KeyValue{
@@ -178,7 +187,7 @@ var (
 )
 
 // reportUnusedDumps warns of each dump that is left out, or returns an error if reading must stop.
-func (j *job) reportUnusedDumps(othersAreSound bool) error {
+func (j *readJob) reportUnusedDumps(othersAreSound bool) error {
 	patterns := map[string]bool{}
 	for _, d := range j.dumps.all {
 		patterns[d.name.pattern()] = true
@@ -209,18 +218,18 @@ func (j *job) reportUnusedDumps(othersAreSound bool) error {
 
 // leaveOutDump returns nil if reading goes on. A cut-off dump is only a warning, since the rank that failed often leaves
 // one. So is a tolerable error, unless the caller collects failures: one bad copy must not hide what the other ranks show.
-func (j *job) leaveOutDump(f *file, why error, tolerable bool) error {
+func (j *readJob) leaveOutDump(f *file, why error, tolerable bool) error {
 	r := j.readerOf(f)
 	switch {
 	case errors.Is(why, io.ErrUnexpectedEOF):
 		if !r.growing {
-			r.warn(r.whole(errCutDump))
+			r.warn(r.wholeFileError(errCutDump))
 		}
 		return nil
 	case tolerable && j.opts.Failed == nil:
-		r.warn(r.whole(fmt.Errorf("this flight-recorder dump cannot be read (%w) and is left out; "+
+		r.warn(r.wholeFileError(fmt.Errorf("this flight-recorder dump cannot be read (%w) and is left out; "+
 			"if the report names its rank for having no dump, that is no evidence against the rank", why)))
 		return nil
 	}
-	return j.goOnAfter(r.damage(r.whole(fmt.Errorf("this flight-recorder dump cannot be read: %w", why))))
+	return j.goOnAfter(r.damage(r.wholeFileError(fmt.Errorf("this flight-recorder dump cannot be read: %w", why))))
 }

@@ -1,7 +1,7 @@
 package tracefile
 
-// Only the names of dumps' files say whose each is, and which belong together. A name may also hold the
-// number of a host, a job or a day, so the rank's is told by comparing the names that are alike but for their numbers.
+// A dump's rank, and which dumps belong together, can be told only from the names of their files. A name may also hold the
+// number of a host, a job or a day. So the rank is found by comparing the names that differ only in their numbers.
 
 import (
 	"cmp"
@@ -29,10 +29,10 @@ var (
 // dumpName is a file's path, without its endings.
 type dumpName struct {
 	folder, base string
-	// numbers are those of the folder's own name and of the base, which has the last inBase of them.
+	// numbers has those in the folder's own name, and then the inBase numbers in base.
 	numbers []int
 	inBase  int
-	// labelled is the index of the last that follows the word "rank", or -1.
+	// labelled is the index of the last number that follows the word "rank", or -1.
 	labelled int
 }
 
@@ -45,7 +45,8 @@ func nameOfDump(path string) dumpName {
 		if err != nil {
 			number = unknown.Int
 		}
-		if n.numbers = append(n.numbers, number); beforeRank.MatchString(text[:at[0]]) && !beforeLocal.MatchString(text[:at[0]]) {
+		n.numbers = append(n.numbers, number)
+		if beforeRank.MatchString(text[:at[0]]) && !beforeLocal.MatchString(text[:at[0]]) {
 			n.labelled = i
 		}
 	}
@@ -59,20 +60,22 @@ func groupDumps(all []*dumpFile, key func(*dumpFile) string) (groups [][]*dumpFi
 	at := map[string]int{}
 	for _, d := range all {
 		if _, known := at[key(d)]; !known {
-			at[key(d)], groups = len(groups), append(groups, nil)
+			at[key(d)] = len(groups)
+			groups = append(groups, nil)
 		}
 		groups[at[key(d)]] = append(groups[at[key(d)]], d)
 	}
 	return groups
 }
 
-// sortDumps gives each dump its rank or an error, and returns the sound ones in series that each are of one job.
+// sortDumps gives each dump a rank or an error, and divides the usable ones into series, one for each training job.
 func sortDumps(all []*dumpFile) (series [][]*dumpFile) {
 	isFaulty := func(d *dumpFile) bool { return d.err != nil }
 	for _, alike := range groupDumps(slices.DeleteFunc(slices.Clone(all), isFaulty), func(d *dumpFile) string { return d.name.pattern() }) {
 		column := rankColumn(alike)
 		for _, d := range alike {
-			switch d.rank = d.soleRank; {
+			d.rank = d.soleRank
+			switch {
 			case d.rank != unknown.Int:
 			case column >= 0:
 				d.rank = d.name.numbers[column]
@@ -80,7 +83,8 @@ func sortDumps(all []*dumpFile) (series [][]*dumpFile) {
 				d.err = errNoRank
 			}
 		}
-		if alike = slices.DeleteFunc(alike, isFaulty); haveLocalRanks(alike) {
+		alike = slices.DeleteFunc(alike, isFaulty)
+		if haveLocalRanks(alike) {
 			for _, d := range alike {
 				d.err = errLocalRanks
 			}
@@ -104,7 +108,9 @@ func rankColumn(alike []*dumpFile) int {
 		distinct, largest, possible := map[int]bool{}, 0, true
 		for _, d := range alike {
 			number := d.name.numbers[column]
-			distinct[number], largest, possible = true, max(largest, number), possible && d.mayBeOf[column]
+			distinct[number] = true
+			largest = max(largest, number)
+			possible = possible && d.mayBeOf[column]
 		}
 		switch {
 		case !possible:
@@ -112,17 +118,26 @@ func rankColumn(alike []*dumpFile) int {
 			return column
 		case column < len(name.numbers)-name.inBase && len(distinct) == 1: // One folder's number is no rank.
 		case len(distinct) > bestDistinct, len(distinct) == bestDistinct && bestDistinct > 1 && largest < bestLargest:
-			best, bestDistinct, bestLargest = column, len(distinct), largest
+			best = column
+			bestDistinct = len(distinct)
+			bestLargest = largest
 		}
 	}
 	return best
 }
 
-// repeats returns two different dumps of one rank, if there are any. A pickle and its JSON are the same dump.
+// isSameDump reports whether two files of one rank hold one dump, as a pickle and its JSON do.
+// Dumps without a time are the same only if their paths differ in nothing but the ending.
+func (d *dumpFile) isSameDump(other *dumpFile) bool {
+	sameName := d.name.folder == other.name.folder && d.name.base == other.name.base
+	return time.Duration(d.lastCall-other.lastCall).Abs() <= time.Microsecond && (d.lastCall != 0 || sameName)
+}
+
+// repeats returns two different dumps of one rank, if there are any.
 func repeats(dumps []*dumpFile) (first, second *dumpFile) {
 	byRank := map[int]*dumpFile{}
 	for _, d := range dumps {
-		if other := byRank[d.rank]; other != nil && (time.Duration(d.lastCall-other.lastCall).Abs() > time.Microsecond || d.name.folder+d.name.base != other.name.folder+other.name.base && d.lastCall == 0) {
+		if other := byRank[d.rank]; other != nil && !d.isSameDump(other) {
 			return other, d
 		}
 		byRank[d.rank] = d

@@ -24,16 +24,16 @@ type file struct {
 	path    string
 	growing bool     // an unfinished end is waited for
 	saved   position // all before it has been ingested
-	*notes
+	*reported
 	// scrapes is nil unless it holds Prometheus metrics.
 	scrapes *scrapeFile
 }
 
-// notes is what has been said of a file and of any members in it, so that it is said once.
-type notes struct{ warned, skipped map[string]bool }
+// reported has the warnings and skipped members that were reported for a file, so that each is reported once.
+type reported struct{ warned, skipped map[string]bool }
 
 func newFile(path string) *file {
-	return &file{path: path, notes: &notes{warned: map[string]bool{}, skipped: map[string]bool{}}}
+	return &file{path: path, reported: &reported{warned: map[string]bool{}, skipped: map[string]bool{}}}
 }
 
 // position is a place in a file's content, with all that is needed to go on from it.
@@ -41,13 +41,16 @@ type position struct {
 	layout layout
 	offset int64 // in the decompressed, decoded content
 	found  bool  // whether telemetry has been seen
-	// readAgain says that the text ended where a profiler trace may yet start, and that is read only whole.
+	// readAgain says that the text ended before it was clear whether a profiler trace starts there. A trace is read only
+	// from its start.
 	readAgain bool
 	textState
 }
 
 func (p position) clone() position {
-	p.open, p.printed, p.recent = maps.Clone(p.open), maps.Clone(p.printed), slices.Clone(p.recent)
+	p.open = maps.Clone(p.open)
+	p.indentingWriters = maps.Clone(p.indentingWriters)
+	p.recent = slices.Clone(p.recent)
 	for key, doc := range p.open {
 		copied := *doc // its text is only appended to, and can be shared
 		copied.nesting = slices.Clone(doc.nesting)
@@ -76,7 +79,7 @@ func (f *file) locate(err error) error {
 
 // reader reads one file once, from its saved position.
 type reader struct {
-	*job
+	*readJob
 	*file
 	position
 	batch     batch
@@ -85,7 +88,7 @@ type reader struct {
 }
 
 // read reads what is new in f. If f holds no telemetry, why says so.
-func (j *job) read(f *file, e entry) (why, err error) {
+func (j *readJob) read(f *file, e entry) (why, err error) {
 	if err := j.ctx.Err(); err != nil {
 		return nil, err
 	}
@@ -99,7 +102,8 @@ func (j *job) read(f *file, e entry) (why, err error) {
 	}
 	src := os.Stdin
 	if e.path != stdinPath {
-		if src, why = os.Open(e.path); why != nil {
+		src, why = os.Open(e.path)
+		if why != nil {
 			return withoutPath(why), nil
 		}
 		defer src.Close()
@@ -120,8 +124,8 @@ func (j *job) read(f *file, e entry) (why, err error) {
 }
 
 // readInput reads a file that is open, or a member of an archive.
-func (j *job) readInput(f *file, in input) (why, err error) {
-	r := &reader{job: j, file: f, position: f.saved.clone()}
+func (j *readJob) readInput(f *file, in input) (why, err error) {
+	r := &reader{readJob: j, file: f, position: f.saved.clone()}
 	content := unpack(in)
 	if content.layout != r.layout || r.readAgain {
 		r.position = position{layout: content.layout}
@@ -129,7 +133,7 @@ func (j *job) readInput(f *file, in input) (why, err error) {
 	switch {
 	case content.refusal != nil:
 		return content.refusal, nil
-	case content.layout.kind == tarArchive, content.layout.kind == zipArchive:
+	case content.layout.kind == tarKind, content.layout.kind == zipKind:
 		return r.readArchive(content, in)
 	}
 	err = r.read(content, in)
@@ -142,8 +146,8 @@ func (j *job) readInput(f *file, in input) (why, err error) {
 	switch {
 	case err != nil, r.found:
 		return nil, err
-	case r.doubt != nil:
-		return r.doubt, nil
+	case r.deferredDamage != nil:
+		return r.deferredDamage, nil
 	}
 	return ErrNoTelemetry, nil
 }
@@ -162,23 +166,23 @@ func (r *reader) read(content *content, in input) error {
 	}
 	var err error
 	switch content.layout.kind {
-	case lines:
+	case textKind:
 		err = r.readProfilesAndText(content.Reader, in.base)
-	case frames:
+	case framesKind:
 		err = r.readFrames(content.Reader, in.disk)
-	case message:
+	case protobufKind:
 		err = r.readMessage(content.Reader)
-	case dump:
+	case dumpKind:
 		return r.readDump(content, in)
-	case scrapes:
+	case scrapesKind:
 		err = r.readScrapes(content.Reader, in)
-	case unrecognized:
+	case unknownKind:
 		if content.err != nil {
 			err = r.unreadable(content.err)
 		}
 	}
 	if err == nil && content.wasCut() && !r.cutOff && !r.growing {
-		r.found = r.found || r.offset == 0 && content.layout.kind == lines // nothing shows that it is not telemetry
+		r.found = r.found || r.offset == 0 && content.layout.kind == textKind // nothing shows that it is not telemetry
 		if r.found {
 			r.warn(r.here(fmt.Errorf("the compressed data is %w; what it held is read", ErrCutOff)))
 		}
@@ -209,7 +213,7 @@ func (r *reader) unreadable(err error) error {
 		return err
 	}
 	place := r.here(withoutPath(err))
-	if r.layout.kind == lines || r.layout.kind == scrapes {
+	if r.layout.kind == textKind || r.layout.kind == scrapesKind {
 		place.Line = r.line + 1
 	}
 	return r.damage(place)
@@ -224,24 +228,26 @@ func (r *reader) save() error {
 	return err
 }
 
-// here places err at the current line or, in a binary file, record.
+// here makes an Error at the current line or, in a binary file, the current record.
 func (r *reader) here(err error) *Error { return r.at(r.line, err) }
 
 func (r *reader) at(line int, err error) *Error {
 	return &Error{Path: r.name(), Line: line, Offset: r.offset, Err: err}
 }
 
-// whole places err at no one place in the file.
-func (r *reader) whole(err error) *Error { return &Error{Path: r.name(), Offset: -1, Err: err} }
+// wholeFileError makes an Error about the file as a whole.
+func (r *reader) wholeFileError(err error) *Error {
+	return &Error{Path: r.name(), Offset: unknown.Int, Err: err}
+}
 
 // damage returns err, or nil if reading should go on.
 func (r *reader) damage(err *Error) error {
 	switch {
 	case r.tentative:
-	case !r.found && r.foreign:
+	case !r.found && r.startsWithOtherText:
 		// So far this may be a script or a note that only mentions telemetry.
-		if r.doubt == nil {
-			r.doubt = err
+		if r.deferredDamage == nil {
+			r.deferredDamage = err
 		}
 	case r.opts.KeepGoing:
 		r.found = true

@@ -36,7 +36,8 @@ type sink struct {
 
 func (s *sink) Ingest(_ context.Context, r record.Request) (out record.Outcome, err error) {
 	if s.refuse != nil {
-		if out, err = s.refuse(r); err != nil || out.Rejected > 0 {
+		out, err = s.refuse(r)
+		if err != nil || out.Rejected > 0 {
 			return out, err
 		}
 	}

@@ -28,12 +28,12 @@ type Follower struct {
 // followed is a file as it was when it was last read.
 type followed struct {
 	file
-	info      fs.FileInfo
-	named     bool
-	sum       uint32 // of both ends, to tell growth from rewriting
-	caughtUp  bool
-	reported  bool      // as holding no telemetry
-	notBefore time.Time // for the next read
+	info         fs.FileInfo
+	named        bool
+	sum          uint32 // of both ends, to tell growth from rewriting
+	caughtUp     bool
+	skipReported bool      // as holding no telemetry
+	notBefore    time.Time // for the next read
 }
 
 // NewFollower returns a Follower that has read nothing yet. Damage is always a
@@ -50,7 +50,7 @@ func NewFollower(paths []string, sink record.Sink, opts Options) *Follower {
 // It fails if a path is missing at the first poll, if ctx ends, or if the sink
 // fails. Nothing is lost by that: the next poll takes up what was not ingested.
 func (f *Follower) Poll(ctx context.Context) (Summary, error) {
-	j := &job{ctx: ctx, sink: f.sink, opts: f.opts}
+	j := &readJob{ctx: ctx, sink: f.sink, opts: f.opts}
 	entries, missing := list(f.paths, f.opts.Ignore)
 	if missing != nil && !f.started {
 		return j.summary, errors.Join(missing...)
@@ -73,7 +73,8 @@ func (f *Follower) Poll(ctx context.Context) (Summary, error) {
 	if err == nil {
 		err = j.ingestDumps()
 	}
-	if j.dumps.parsing.Wait(); err != nil && len(j.dumps.all) > 0 {
+	j.dumps.parsing.Wait()
+	if err != nil && len(j.dumps.all) > 0 {
 		// Dumps are ingested last, so any of the files may have some that were not.
 		for _, e := range entries {
 			f.files[e.path].caughtUp = false
@@ -137,7 +138,9 @@ func (f *Follower) match(entries []entry) []entry {
 				break
 			}
 		}
-		state.path, state.named, f.files[e.path] = e.path, e.named, state
+		state.path = e.path
+		state.named = e.named
+		f.files[e.path] = state
 	}
 	return entries
 }
@@ -152,7 +155,7 @@ func (s *followed) isDue(e entry) bool {
 	return e.info.Size() != s.info.Size() || !e.info.ModTime().Equal(s.info.ModTime()) || e.info.Mode() != s.info.Mode()
 }
 
-func (s *followed) read(j *job, e entry) error {
+func (s *followed) read(j *readJob, e entry) error {
 	isRereading := s.info != nil && s.skippable() == 0
 	// Taken first, so that whatever is written during the read shows as a change.
 	s.info, s.growing, s.caughtUp = e.info, e.isRegular(), false
@@ -165,15 +168,16 @@ func (s *followed) read(j *job, e entry) error {
 		return err
 	}
 	s.caughtUp = true
-	// A compressed file, an archive or a profiler trace is read from its start each
-	// time. Once that is slow, it gets a fifth of one core.
+	// A compressed file, an archive or a profiler trace is read from its start each time. If that is slow, reads are spaced
+	// out to take at most a fifth of one core.
 	if took := time.Since(start); isRereading && took > time.Second {
 		s.notBefore = time.Now().Add(4 * took)
 	}
-	if why == nil || s.reported || e.isRegular() && e.size() == 0 {
+	if why == nil || s.skipReported || e.isRegular() && e.size() == 0 {
 		return nil
 	}
-	if s.reported = true; e.named {
+	s.skipReported = true
+	if e.named {
 		j.opts.Warn(s.locate(why))
 	} else {
 		j.skip(e.path, why)

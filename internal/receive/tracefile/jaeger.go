@@ -174,12 +174,12 @@ func (c *converter) microseconds(v value) uint64 {
 		return 0
 	}
 	digits := strings.TrimSuffix(v.Text(), ".0") // as after a trip through pandas
-	n, err := strconv.ParseUint(digits, 10, 64)
-	if err != nil {
-		signed, err := strconv.ParseInt(digits, 10, 64)
-		if n = uint64(signed); err != nil {
-			c.fail(v, fmt.Errorf("%.40q is not a whole number of microseconds", v.Text()))
-		}
+	if n, err := strconv.ParseUint(digits, 10, 64); err == nil {
+		return n * 1000
 	}
-	return n * 1000
+	signed, err := strconv.ParseInt(digits, 10, 64)
+	if err != nil {
+		c.fail(v, fmt.Errorf("%.40q is not a whole number of microseconds", v.Text()))
+	}
+	return uint64(signed) * 1000
 }

@@ -25,14 +25,14 @@ const (
 type kind uint8
 
 const (
-	unrecognized kind = iota
-	lines
-	frames  // each behind a four-byte length
-	message // one protobuf request
-	tarArchive
-	zipArchive
-	dump    // of PyTorch's flight recorder
-	scrapes // of Prometheus metrics
+	unknownKind kind = iota
+	textKind
+	framesKind   // each behind a four-byte length
+	protobufKind // one protobuf request
+	tarKind
+	zipKind
+	dumpKind    // of PyTorch's flight recorder
+	scrapesKind // of Prometheus metrics
 )
 
 type layout struct {
@@ -62,19 +62,20 @@ func unpack(in input) *content {
 	if !errors.Is(err, io.EOF) {
 		c.err = err
 	}
-	if c.refusal = refusalOf(head); c.refusal != nil {
+	c.refusal = refusalOf(head)
+	if c.refusal != nil {
 		return c
 	}
 	c.layout = layout{kind: kindOf(head), direct: c.inflater == nil}
-	if c.layout.kind == lines && hasByteOrderMark(head) {
+	if c.layout.kind == textKind && hasByteOrderMark(head) {
 		c.Reader = bufio.NewReaderSize(transform.NewReader(c.Reader, unicode.BOMOverride(transform.Nop)), c.Size())
 		c.layout.direct = false
 		head, _ = c.Peek(headBytes) // An error comes again with the next read.
 	}
 	if flightdump.Starts(head) {
-		c.layout.kind = dump
-	} else if c.layout.kind == lines && startsScrapes(head) {
-		c.layout.kind = scrapes
+		c.layout.kind = dumpKind
+	} else if c.layout.kind == textKind && startsScrapes(head) {
+		c.layout.kind = scrapesKind
 	}
 	return c
 }
@@ -82,21 +83,21 @@ func unpack(in input) *content {
 func kindOf(head []byte) kind {
 	switch {
 	case startsTar(head):
-		return tarArchive
+		return tarKind
 	case startsZip(head):
-		return zipArchive
+		return zipKind
 	case startsFrames(head):
-		return frames
+		return framesKind
 	case startsRequest(head):
-		return message
+		return protobufKind
 	case isBinary(head) && !hasByteOrderMark(head):
-		return unrecognized
+		return unknownKind
 	}
-	return lines
+	return textKind
 }
 
-// isBinary spares a search through checkpoints and data sets. A log may have
-// zeros too, after a crash or from two writers, but among lines of text.
+// isBinary recognises files such as checkpoints and data sets, so that they are not searched for JSON. A log may have zeros
+// too, after a crash or from two writers, but only after lines of text.
 func isBinary(head []byte) bool {
 	before, _, hasZero := bytes.Cut(head, []byte{0})
 	return hasZero && (!bytes.Contains(before, []byte("\n")) || !utf8.Valid(before))

@@ -81,8 +81,8 @@ func splitPrefixed(text []byte) line {
 	if i := bytes.IndexAny(text, `"{}`); i >= 0 {
 		return splitAt(text, i)
 	}
-	const longestTail = 40 // bounds the search in ordinary log lines
-	from := max(0, len(text)-longestTail)
+	const maxTailBytes = 40 // bounds the search in ordinary log lines
+	from := max(0, len(text)-maxTailBytes)
 	tail := jsonTail.FindIndex(text[from:])
 	if tail == nil {
 		return line{prefix: text}

@@ -46,7 +46,8 @@ func (r *reader) readProfilesAndText(in *bufio.Reader, name string) error {
 		if ok, err := r.checkProfile(trace, traces.Offset(), err); !ok {
 			return err
 		}
-		if more = traces.Next(); more {
+		more = traces.Next()
+		if more {
 			name = "" // The name of a file of several traces tells nothing of any one's rank.
 		}
 		if err := r.ingestProfile(trace, name); err != nil {
@@ -68,7 +69,7 @@ func (r *reader) checkProfile(trace *torchprofile.Trace, offset int64, err error
 	case err == nil:
 		return true, nil
 	case !errors.Is(err, io.ErrUnexpectedEOF):
-		r.foreign = trace.MayBeForeign()
+		r.startsWithOtherText = trace.MayBeForeign()
 		return false, r.damage(place(fmt.Errorf("this profiler trace cannot be read: %w", err)))
 	case trace.MayBeForeign() && !r.found:
 		return false, nil
@@ -90,10 +91,10 @@ func (r *reader) ingestProfile(trace *torchprofile.Trace, name string) error {
 	if len(spans) == 0 {
 		return nil
 	}
-	// A file that starts with a trace is no log, so that nothing joined on to it is passed over in silence.
+	// A file that starts with a trace is not a log, so any other text in it is reported as damage.
 	r.found, r.strict = true, true
 	if !trace.HasSteps() {
-		r.warn(r.whole(errNoSteps))
+		r.warn(r.wholeFileError(errNoSteps))
 	}
 	c := &converter{reader: r}
 	from := origin{record.Traces, c.resource(resource, ""), c.scope(&commonpb.InstrumentationScope{Name: "torch.profiler"}, "")}

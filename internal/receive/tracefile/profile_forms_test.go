@@ -98,7 +98,8 @@ func TestEveryFormOfAJobsProfilesGivesItsVerdict(t *testing.T) {
 					t.Fatalf("%d runs, %v, %v", len(reports), warnings, err)
 				}
 				r := reports[0]
-				if r.Training.Ranks != 4 || r.Training.Steps != profiledSteps || c.hint == "" && r.Hints != nil || c.hint != "" && !hasHint(r, c.hint) {
+				if r.Training.Ranks != 4 || r.Training.Steps != profiledSteps ||
+					c.hint == "" && r.Hints != nil || c.hint != "" && !hasHint(r, c.hint) {
 					t.Errorf("%+v, with hints %q", r.Training, r.Hints)
 				}
 				blamed := len(r.Findings) == 1 && r.Findings[0].Kind == finding.Straggler && slices.Equal(r.Findings[0].Ranks, []int{2})
@@ -185,28 +186,29 @@ func TestNothingAroundAProfileIsDroppedWithoutAWord(t *testing.T) {
 		t.Error("gzip after a trace: neither an error nor a warning")
 	}
 	lineAfter := strings.Count(whole, "\n") + 2
-	for want, content := range map[string]string{
-		"this profiler trace follows other text":                                                 twoLines + whole,
-		"line 4: this profiler trace follows other text":                                         `{"lr": 0.1}` + strings.Replace(whole, "{", "{\"a\": 1,", 1),
-		"line 5: this profiler trace follows other text":                                         twoLines + "\n" + eventsOf(whole),
-		"line 3: this profiler trace follows other text":                                         `{"lr": 0.1}` + "\n" + eventsOf(whole),
-		fmt.Sprintf("byte %d: this profiler trace cannot be read", strings.Index(whole, "\n],")): strings.Replace(whole, "\n],", "?],", 1),
-		"it is not valid JSON from here on":                                                      `[{"ph": "X", "ts": NaN}]`,
-		"it is cut off, and another is joined on to it":                                          whole[:strings.Index(whole, "},\n{")+3] + whole,
-		fmt.Sprintf("line %d: this is not JSON", lineAfter):                                      whole + otlp("a") + "garbage\n" + otlp("b"),
-		`the rank is "first", and must be a number`:                                              strings.Replace(whole, `"rank": 0`, `"rank": "first"`, 1),
-		`an event's dur is "100,5", and must be a number`:                                        strings.Replace(whole, `"dur": 100000.000`, `"dur": "100,5"`, 1),
-		`an event's ts is "1.234,5", and must be a number`:                                       strings.Replace(whole, `"ts": 0.000`, `"ts": "1.234,5"`, 1),
-		`baseTimeNanoseconds is "now", and must be a number`:                                     strings.Replace(whole, fmt.Sprint(profileBase, "000000000"), `"now"`, 1),
+	for _, c := range []struct{ want, content string }{
+		{"this profiler trace follows other text", twoLines + whole},
+		{"line 4: this profiler trace follows other text", `{"lr": 0.1}` + strings.Replace(whole, "{", "{\"a\": 1,", 1)},
+		{"line 5: this profiler trace follows other text", twoLines + "\n" + eventsOf(whole)},
+		{"line 3: this profiler trace follows other text", `{"lr": 0.1}` + "\n" + eventsOf(whole)},
+		{fmt.Sprintf("byte %d: this profiler trace cannot be read", strings.Index(whole, "\n],")), strings.Replace(whole, "\n],", "?],", 1)},
+		{"it is not valid JSON from here on", `[{"ph": "X", "ts": NaN}]`},
+		{"it is cut off, and another is joined on to it", whole[:strings.Index(whole, "},\n{")+3] + whole},
+		{fmt.Sprintf("line %d: this is not JSON", lineAfter), whole + otlp("a") + "garbage\n" + otlp("b")},
+		{`the rank is "first", and must be a number`, strings.Replace(whole, `"rank": 0`, `"rank": "first"`, 1)},
+		{`an event's dur is "100,5", and must be a number`, strings.Replace(whole, `"dur": 100000.000`, `"dur": "100,5"`, 1)},
+		{`an event's ts is "1.234,5", and must be a number`, strings.Replace(whole, `"ts": 0.000`, `"ts": "1.234,5"`, 1)},
+		{`baseTimeNanoseconds is "now", and must be a number`, strings.Replace(whole, fmt.Sprint(profileBase, "000000000"), `"now"`, 1)},
 	} {
-		if _, err := read(t, content); err == nil || !strings.Contains(err.Error(), want) {
-			t.Errorf("error %v, want %q", err, want)
+		if _, err := read(t, c.content); err == nil || !strings.Contains(err.Error(), c.want) {
+			t.Errorf("error %v, want %q", err, c.want)
 		}
 	}
 }
 
 func TestFollowProfilesAsTheyAreWritten(t *testing.T) {
-	content := beginWith("\n\"notes\": \""+strings.Repeat("x", 9000)+"\"\n")(gpuProfile(0, 0, true, profileBase)) + gpuProfile(1, 0, true, profileBase)
+	content := beginWith("\n\"notes\": \""+strings.Repeat("x", 9000)+"\"\n")(gpuProfile(0, 0, true, profileBase)) +
+		gpuProfile(1, 0, true, profileBase)
 	want, err := read(t, content)
 	must(t, err)
 	dir := t.TempDir()

@@ -74,7 +74,8 @@ func reportFiles(t *testing.T, files map[string]string) (reports []*report.Run, 
 	for name, content := range files {
 		write(t, filepath.Join(dir, name), content)
 	}
-	if _, err := tracefile.Read(t.Context(), []string{dir}, store, tracefile.Options{Warn: func(err error) { warnings = append(warnings, err) }}); err != nil {
+	opts := tracefile.Options{Warn: func(err error) { warnings = append(warnings, err) }}
+	if _, err := tracefile.Read(t.Context(), []string{dir}, store, opts); err != nil {
 		return nil, warnings, err
 	}
 	all, err := runs.All(t.Context(), store, dialect.Builtin())
@@ -103,7 +104,9 @@ func TestProfilesNameASlowGPUThatTheHostCannotSee(t *testing.T) {
 		if len(healthy.Findings) > 0 || healthy.Training.Ranks != 4 || healthy.Training.Steps != profiledSteps {
 			t.Errorf("scheduled %v, healthy: %+v of %+v", scheduled, healthy.Findings, healthy.Training)
 		}
-		for phase, want := range map[string]float64{"DistributedDataParallel.forward": 0.0306, "backward": 0.050, "nccl:all_reduce (async)": 0.0159, "collective wait": 0.0059} {
+		for phase, want := range map[string]float64{
+			"DistributedDataParallel.forward": 0.0306, "backward": 0.050, "nccl:all_reduce (async)": 0.0159, "collective wait": 0.0059,
+		} {
 			if got := healthy.Training.Phases[phase]; got == nil || math.Abs(got.P50-want) > 0.0002 {
 				t.Errorf("scheduled %v: %s took %+v, want %v", scheduled, phase, got, want)
 			}
@@ -120,13 +123,16 @@ func TestProfilesNameASlowGPUThatTheHostCannotSee(t *testing.T) {
 
 func TestOddProfiles(t *testing.T) {
 	whole := gpuProfile(0, 0, true, profileBase)
-	if reports, _, err := reportProfiles(t, "\uFEFF"+strings.ReplaceAll(whole, "\n", "\r\n")); err != nil || reports[0].Training.Steps != profiledSteps {
+	if reports, _, err := reportProfiles(t, "\uFEFF"+strings.ReplaceAll(whole, "\n", "\r\n")); err != nil ||
+		reports[0].Training.Steps != profiledSteps {
 		t.Errorf("as Windows saves it: %v", err)
 	}
-	if reports, warnings, err := reportProfiles(t, whole, whole[:len(whole)/2]); err != nil || len(reports) != 1 || len(warnings) != 1 || !errors.Is(warnings[0], tracefile.ErrCutOff) {
+	if reports, warnings, err := reportProfiles(t, whole, whole[:len(whole)/2]); err != nil || len(reports) != 1 ||
+		len(warnings) != 1 || !errors.Is(warnings[0], tracefile.ErrCutOff) {
 		t.Errorf("cut off: %d runs, %v, %v", len(reports), warnings, err)
 	}
-	if _, _, err := reportProfiles(t, strings.Replace(whole, `"sgd"`, `sgd`, 1)); err == nil || !strings.Contains(err.Error(), "this profiler trace cannot be read") {
+	if _, _, err := reportProfiles(t, strings.Replace(whole, `"sgd"`, `sgd`, 1)); err == nil ||
+		!strings.Contains(err.Error(), "this profiler trace cannot be read") {
 		t.Errorf("damaged: %v", err)
 	}
 }

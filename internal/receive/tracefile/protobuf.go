@@ -64,7 +64,8 @@ func enter(b []byte, tag byte) (value, rest []byte, ok bool) {
 // itself, and checks it. Its first record gives the answer: spans and log
 // records have times in fields where the others have none.
 func signalOf(request []byte) (record.Signal, error) {
-	// A record without times is a metric if it can be. Else a span has ids.
+	// A record without times is tried as a metric first. Failing that it is a span if it has field 1, the trace id, and
+	// otherwise a log record.
 	signal, other := record.Metrics, record.Logs
 	for f := range record.WireFields(firstRecord(request, listFields)) {
 		isTime, isNumber := f.Type == protowire.Fixed64Type, f.Type == protowire.VarintType

@@ -41,7 +41,8 @@ func TestSplitKeepsEachSpanWithItsResourceAndScope(t *testing.T) {
 	const limit = 1000
 	var got []string
 	for part := range split(wire, limit) {
-		if got = append(got, flatten(part)...); len(part) > limit {
+		got = append(got, flatten(part)...)
+		if len(part) > limit {
 			t.Errorf("a part has %d bytes", len(part))
 		}
 	}

@@ -13,6 +13,8 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/steplens/steplens/internal/support/unknown"
+
 	"github.com/steplens/steplens/internal/record"
 )
 
@@ -25,7 +27,8 @@ var (
 	ErrCutOff = errors.New("cut off, as when a job is killed")
 	// ErrNoTelemetry is for a named file, or all the folders, that hold none.
 	ErrNoTelemetry = errors.New("no telemetry found; steplens reads OTLP as JSON or protobuf, the Collector's file exporter, " +
-		"Jaeger and Tempo JSON, the Python SDK's console output, Prometheus metrics, and PyTorch's profiler traces and flight-recorder dumps, each plain, gzip or zstd, or in tar or zip archives")
+		"Jaeger and Tempo JSON, the Python SDK's console output, Prometheus metrics, " +
+		"and PyTorch's profiler traces and flight-recorder dumps, each plain, gzip or zstd, or in tar or zip archives")
 
 	errDocumentTooLarge = fmt.Errorf("one document is over %d MiB; write it as several, one to a line", maxDocumentBytes>>20)
 )
@@ -34,7 +37,7 @@ var (
 type Error struct {
 	Path   string
 	Line   int   // from 1, or 0 in a file that is not text
-	Offset int64 // in bytes, where Line is 0; or -1 for the file as a whole
+	Offset int64 // in bytes, where Line is 0; or unknown.Int for the file as a whole
 	Err    error
 }
 
@@ -42,7 +45,7 @@ func (e *Error) Error() string {
 	if e.Line > 0 {
 		return fmt.Sprintf("%s: line %d: %v", e.Path, e.Line, e.Err)
 	}
-	if e.Offset < 0 {
+	if e.Offset == unknown.Int {
 		return fmt.Sprintf("%s: %v", e.Path, e.Err)
 	}
 	return fmt.Sprintf("%s: byte %d: %v", e.Path, e.Offset, e.Err)
@@ -62,10 +65,11 @@ type Options struct {
 	Progress func(doneBytes, totalBytes int64)
 	// Ignore picks files and folders within a folder to leave out without a word.
 	Ignore func(path string) bool
-	// Failed, if it is set, is told of each path that is missing, damaged or
-	// named in vain, and Read goes on with the next file in place of failing.
+	// Failed, if it is set, is told of each path that is missing, is damaged, or was named and holds no telemetry. Read then
+	// goes on with the next file instead of failing.
 	Failed func(error)
-	// OneRun returns a process of the run that all other telemetry so far is in, if that is one. Dumps name no run, and join it.
+	// OneRun returns a process of the run that holds all telemetry read so far, and false unless there is exactly one such
+	// run. Dumps name no run, so they join that one.
 	OneRun func() (record.ProcessID, bool)
 	// KeepGoing turns damage into a warning.
 	KeepGoing bool
@@ -92,8 +96,8 @@ type Summary struct {
 	Outcomes [len(record.Signals)]record.Outcome // by signal
 }
 
-// job is one pass over a list of files.
-type job struct {
+// readJob is one pass over a list of files.
+type readJob struct {
 	ctx                   context.Context
 	sink                  record.Sink
 	opts                  Options
@@ -108,14 +112,14 @@ type job struct {
 // or "-" for standard input. It stops at the first damage, with an *Error,
 // unless opts say otherwise. What came before an error has been ingested, but for dumps.
 func Read(ctx context.Context, paths []string, sink record.Sink, opts Options) (Summary, error) {
-	j := &job{ctx: ctx, sink: sink, opts: opts.withDefaults()}
+	j := &readJob{ctx: ctx, sink: sink, opts: opts.withDefaults()}
 	defer j.dumps.parsing.Wait()
 	entries, missing := list(paths, opts.Ignore)
 	if missing != nil && opts.Failed == nil {
 		return j.summary, errors.Join(missing...)
 	}
 	for _, err := range missing {
-		_ = j.fail(err) // It has been told.
+		_ = j.fail(err) // It returns nil, since opts.Failed is set.
 	}
 	for _, e := range entries {
 		j.totalBytes += e.size()
@@ -144,7 +148,7 @@ func Read(ctx context.Context, paths []string, sink record.Sink, opts Options) (
 }
 
 // passOver takes a file that holds no telemetry, which is a fault if the user named it.
-func (j *job) passOver(e entry, why error) error {
+func (j *readJob) passOver(e entry, why error) error {
 	if !e.named {
 		j.skip(e.path, why)
 		return nil
@@ -156,7 +160,7 @@ func (j *job) passOver(e entry, why error) error {
 }
 
 // fail returns the fault of one file, or nil if the others are still to be read.
-func (j *job) fail(err error) error {
+func (j *readJob) fail(err error) error {
 	if j.opts.Failed == nil {
 		return err
 	}
@@ -166,14 +170,14 @@ func (j *job) fail(err error) error {
 }
 
 // goOnAfter is fail for damage. Any other error, such as the store's, ends the job.
-func (j *job) goOnAfter(err error) error {
+func (j *readJob) goOnAfter(err error) error {
 	if _, damaged := errors.AsType[*Error](err); damaged {
 		return j.fail(err)
 	}
 	return err
 }
 
-func (j *job) skip(path string, why error) {
+func (j *readJob) skip(path string, why error) {
 	j.summary.Skipped++
 	reason := why.Error()
 	if damage, ok := errors.AsType[*Error](why); ok {

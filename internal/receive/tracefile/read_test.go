@@ -55,8 +55,8 @@ func utf16(order unicode.Endianness, bom unicode.BOMPolicy, content string) stri
 	return out
 }
 
-// gzipStump is gzip as a killed writer leaves it: flushed once, then cut.
-func gzipStump(flushed, lost string) string {
+// cutGzip is gzip as a killed writer leaves it: flushed once, then cut.
+func cutGzip(flushed, lost string) string {
 	var b bytes.Buffer
 	w := gzip.NewWriter(&b)
 	_, _ = w.Write([]byte(flushed))
@@ -127,7 +127,8 @@ var (
 		"one rank unprefixed":  ranks("", "[rank1]:"),
 		"progress bar":         prefixed("[rank0]:", "\r 10%|#  | 1/10 [00:01<00:09]"+indented(console("a"))+"\r 20%|## |"+console("b")),
 		"logger":               "INFO span: " + indented(console("a")) + "INFO span: " + console("b"),
-		"lines within a span":  strings.Replace(indented(console("a")), "\n", "\nstep 1\n", 1) + strings.Replace(indented(console("b")), "},\n", "},\n{\"event\": 1}\n7\n", 1),
+		"lines within a span": strings.Replace(indented(console("a")), "\n", "\nstep 1\n", 1) +
+			strings.Replace(indented(console("b")), "},\n", "},\n{\"event\": 1}\n7\n", 1),
 	}
 )
 
@@ -138,7 +139,8 @@ func TestLayouts(t *testing.T) {
 			if err != nil || s.spans() != "a b" || len(s.warnings) > 0 {
 				t.Errorf("spans %q, warnings %v, error %v", s.spans(), s.warnings, err)
 			}
-			if got := s.json(t); strings.Contains(got, "shape") && strings.Count(got, `[{"intValue":"1"},{"doubleValue":-2.5e-07},{"boolValue":true},{}]`) != 2 {
+			if got := s.json(t); strings.Contains(got, "shape") &&
+				strings.Count(got, `[{"intValue":"1"},{"doubleValue":-2.5e-07},{"boolValue":true},{}]`) != 2 {
 				t.Errorf("lines were lost from %s", got)
 			}
 		})
@@ -155,7 +157,7 @@ func TestCutOff(t *testing.T) {
 		"then a newline":            twoLines + otlp("x")[:150] + "\n\n",
 		"then zeros":                twoLines + otlp("x")[:150] + "\x00\x00\x00",
 		"indented":                  twoLines + indented(otlp("x"))[:400],
-		"gzip":                      gzipStump(twoLines, long),
+		"gzip":                      cutGzip(twoLines, long),
 		"gzip without its trailer":  strings.TrimSuffix(gz(twoLines), gz(twoLines)[len(gz(twoLines))-8:]),
 		"zstd":                      zst(twoLines) + zst(otlp("x"))[:40],
 		"frame":                     frame(pb("a")) + frame(pb("b")) + frame(pb("x"))[:40],
@@ -182,11 +184,11 @@ func TestCutOff(t *testing.T) {
 
 // The last bytes of a request may be any, so that the start of what is appended can pass for them.
 func TestFrameCutAtEveryByteAndAppendedTo(t *testing.T) {
-	stump := frame(pb("x"))
-	for size := 1; size < len(stump); size++ {
-		s, err := read(t, frame(pb("a"))+stump[:size]+frame(pb("b"))+frame(pb("c")))
+	cutOff := frame(pb("x"))
+	for size := 1; size < len(cutOff); size++ {
+		s, err := read(t, frame(pb("a"))+cutOff[:size]+frame(pb("b"))+frame(pb("c")))
 		if err != nil || strings.Replace(s.spans(), " x", "", 1) != "a b c" || len(s.warnings) != 1 {
-			t.Errorf("cut after %d of %d bytes: spans %q, warnings %v, error %v", size, len(stump), s.spans(), s.warnings, err)
+			t.Errorf("cut after %d of %d bytes: spans %q, warnings %v, error %v", size, len(cutOff), s.spans(), s.warnings, err)
 		}
 	}
 }
@@ -243,11 +245,13 @@ func TestDamage(t *testing.T) {
 		"console id":           {between(console, "0x0102030405060708\"", "0xzz\""), `line 2: "0xzz" is not an id`},
 		"console nesting":      {between(console, "true", deep), "line 2: messages nest"},
 		"json nesting":         {between(otlp, `"name"`, `"n":`+strings.Repeat("[", 1000)), "line 2: JSON at byte 411: messages nest"},
-		"jaeger process":       {jaeger("a") + "\n" + strings.Replace(jaeger("x"), "p1", "p9", 1) + "\n" + jaeger("b"), `line 2: a span's processID is "p9"`},
-		"frame":                {frame(pb("a")) + frame("\x0a\x7f.") + frame(pb("b")), "byte 84: not valid OTLP"},
-		"frame's length":       {frame(pb("a")) + "\xff\xff\xff\xff" + pb("x") + frame(pb("b")), "byte 84: no length"},
-		"frame's zstd":         {frame(pb("a")) + frame(zst(pb("x"))[:30]) + frame(pb("b")), "byte 84: the zstd data is damaged"},
-		"gzip checksum":        {gz(twoLines)[:len(gz(twoLines))-8] + "12345678", "line 3: the gzip data is damaged"},
+		"jaeger process": {
+			jaeger("a") + "\n" + strings.Replace(jaeger("x"), "p1", "p9", 1) + "\n" + jaeger("b"), `line 2: a span's processID is "p9"`,
+		},
+		"frame":          {frame(pb("a")) + frame("\x0a\x7f.") + frame(pb("b")), "byte 84: not valid OTLP"},
+		"frame's length": {frame(pb("a")) + "\xff\xff\xff\xff" + pb("x") + frame(pb("b")), "byte 84: no length"},
+		"frame's zstd":   {frame(pb("a")) + frame(zst(pb("x"))[:30]) + frame(pb("b")), "byte 84: the zstd data is damaged"},
+		"gzip checksum":  {gz(twoLines)[:len(gz(twoLines))-8] + "12345678", "line 3: the gzip data is damaged"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			_, err := read(t, c.content)
@@ -353,7 +357,8 @@ func TestFolder(t *testing.T) {
 		done, total = d, all
 	}
 	summary, err := tracefile.Read(t.Context(), []string{dir}, s, opts)
-	if want := len(notTelemetry) + 2; err != nil || s.spans() != "a b" || summary.Files != 2 || summary.Skipped != want || len(s.skipped) != want || len(s.warnings) > 0 {
+	if want := len(notTelemetry) + 2; err != nil || s.spans() != "a b" || summary.Files != 2 ||
+		summary.Skipped != want || len(s.skipped) != want || len(s.warnings) > 0 {
 		t.Errorf("spans %q, %+v, skipped %q, warnings %v, error %v", s.spans(), summary, s.skipped, s.warnings, err)
 	}
 	if done != total || total == 0 {
@@ -389,18 +394,18 @@ func TestBomb(t *testing.T) {
 	}
 }
 
-func TestCompressedStumpThatWasAppendedToIsDamageWithItsOffset(t *testing.T) {
+func TestCutCompressedFileThatWasAppendedToIsDamageWithItsOffset(t *testing.T) {
 	long := otlp(fmt.Sprintf("%x", noise(500)))
-	for name, c := range map[string]struct{ stump, later string }{
-		"gzip": {gzipStump(otlp("a"), long), gz(otlp("b"))},
+	for name, c := range map[string]struct{ cutOff, later string }{
+		"gzip": {cutGzip(otlp("a"), long), gz(otlp("b"))},
 		"zstd": {zst(otlp("a")) + zst(otlp("x"))[:40], zst(otlp("b"))},
 	} {
-		s, err := read(t, c.stump+c.later)
+		s, err := read(t, c.cutOff+c.later)
 		_, place, _ := strings.Cut(fmt.Sprint(err), "the "+name+" data is damaged at or before byte ")
 		var offset int
 		_, _ = fmt.Sscan(place, &offset)
-		if s.spans() != "a" || offset < len(c.stump) || offset > len(c.stump+c.later) {
-			t.Errorf("%s with a stump of %d bytes: spans %q, error %v", name, len(c.stump), s.spans(), err)
+		if s.spans() != "a" || offset < len(c.cutOff) || offset > len(c.cutOff+c.later) {
+			t.Errorf("%s with a stump of %d bytes: spans %q, error %v", name, len(c.cutOff), s.spans(), err)
 		}
 	}
 }

@@ -53,8 +53,8 @@ const maxFamilies = 1 << 16
 type scrapeFile struct {
 	// comments has each family's HELP and TYPE, which a file may give only once.
 	comments map[string]string
-	// previous counts the samples of the last scrape that was read.
-	previous int
+	// previousSamples counts the samples of the last scrape that was read.
+	previousSamples int
 }
 
 // savedScrape is the scrape that is being read.
@@ -77,7 +77,7 @@ func (r *reader) isWholeSample(s *savedScrape, series, line []byte) bool {
 	if r.growing || series == nil || s.series[string(series)] {
 		return false
 	}
-	return r.scrapes.previous == 0 || r.scrapes.previous == len(s.lines)+1 && s.endsLike(line)
+	return r.scrapes.previousSamples == 0 || r.scrapes.previousSamples == len(s.lines)+1 && s.endsLike(line)
 }
 
 func (r *reader) readScrapes(in *bufio.Reader, from input) error {
@@ -124,21 +124,21 @@ func (r *reader) readScrapes(in *bufio.Reader, from input) error {
 		}
 	}
 	if !r.found {
-		r.doubt = r.whole(errNoSamples)
+		r.deferredDamage = r.wholeFileError(errNoSamples)
 		return nil
 	}
 	if firstStray > 0 {
 		r.warn(r.at(firstStray, errStray))
 	}
 	// A last scrape that is short may have only some of a histogram's buckets.
-	if len(s.lines) < r.scrapes.previous {
+	if len(s.lines) < r.scrapes.previousSamples {
 		if !r.growing {
 			r.warn(r.here(fmt.Errorf("the last scrape is %w; the others are read", ErrCutOff)))
 		}
 		return nil
 	}
 	if undated {
-		r.warn(r.whole(errUndated))
+		r.warn(r.wholeFileError(errUndated))
 	}
 	_, err := r.ingestScrape(s, origin, written)
 	return err
@@ -150,7 +150,8 @@ func (s *savedScrape) endsLike(line []byte) bool {
 		series, sample := sampleOf(line)
 		return bytes.Fields(sample[len(series):])
 	}
-	own, other := fieldsOf(line), fieldsOf(bytes.TrimSpace(s.text[bytes.LastIndexByte(s.text[:max(len(s.text)-1, 0)], '\n')+1:]))
+	text := bytes.TrimSpace(s.text)
+	own, other := fieldsOf(line), fieldsOf(text[bytes.LastIndexByte(text, '\n')+1:])
 	return len(own) == len(other) && (len(own) < 2 || len(own[1]) == len(other[1]))
 }
 
@@ -170,7 +171,8 @@ func sampleOf(line []byte) (series, sample []byte) {
 	var number float64
 	for _, field := range fields {
 		var err error
-		if number, err = strconv.ParseFloat(string(field), 64); err != nil {
+		number, err = strconv.ParseFloat(string(field), 64)
+		if err != nil {
 			return nil, nil
 		}
 	}
@@ -180,15 +182,18 @@ func sampleOf(line []byte) (series, sample []byte) {
 	return line[:end], line
 }
 
-// noteBucket gives a histogram its type, which grep leaves out.
+// noteBucket infers a histogram's TYPE from one of its buckets, for a file whose comments were filtered out.
 func (f *scrapeFile) noteBucket(series []byte) {
 	name, labels, isBucket := bytes.Cut(series, []byte("_bucket{"))
-	if isBucket && f.comments["TYPE"+string(name)] == "" && bytes.Contains(labels, []byte(`le="`)) && !bytes.ContainsRune(name, '{') && f.comments["TYPE"+string(name)+"_bucket"] == "" {
+	if !isBucket || f.comments["TYPE"+string(name)] != "" || f.comments["TYPE"+string(name)+"_bucket"] != "" {
+		return
+	}
+	if bytes.Contains(labels, []byte(`le="`)) && !bytes.ContainsRune(name, '{') {
 		f.noteComment("# TYPE " + string(name) + " histogram")
 	}
 }
 
-// noteComment passes over the types that only OpenMetrics has.
+// noteComment keeps a HELP or TYPE line. It drops the types that only OpenMetrics has, which the parser would refuse.
 func (f *scrapeFile) noteComment(line string) {
 	words := strings.Fields(line)
 	if len(words) < 4 || len(f.comments) >= maxFamilies {
@@ -240,7 +245,8 @@ func (r *reader) serverName() string {
 	return name
 }
 
-// ingestScrape leaves out one that has no time, unless it is given one.
+// ingestScrape ingests one scrape, and reports whether its samples have times. If they have none it uses unixNano, or leaves
+// the scrape out if that is zero.
 func (r *reader) ingestScrape(s *savedScrape, from scrape.Origin, unixNano int64) (dated bool, _ error) {
 	var text []byte
 	for _, key := range slices.Sorted(maps.Keys(r.scrapes.comments)) {
@@ -254,11 +260,13 @@ func (r *reader) ingestScrape(s *savedScrape, from scrape.Origin, unixNano int64
 		}
 		return true, r.damage(r.at(line, fmt.Errorf("this is not Prometheus's text, as the lines before it are: %s", fault.Msg)))
 	}
-	alone := r.scrapes.previous == 0 && unixNano != 0
-	if r.scrapes.previous = len(s.lines); err != nil || len(s.lines) == 0 {
+	alone := r.scrapes.previousSamples == 0 && unixNano != 0
+	r.scrapes.previousSamples = len(s.lines)
+	if err != nil || len(s.lines) == 0 {
 		return true, err
 	}
-	if dated = scraped.IsDated(); !dated && unixNano == 0 {
+	dated = scraped.IsDated()
+	if !dated && unixNano == 0 {
 		return false, nil
 	}
 	if birth := scraped.Birth(); birth != 0 && alone {

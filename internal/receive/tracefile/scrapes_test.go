@@ -44,10 +44,11 @@ func TestScrapesAsPeopleSaveThem(t *testing.T) {
 		"CRLF and a byte-order mark": "\uFEFF" + strings.ReplaceAll(clean, "\n", "\r\n"),
 		"blank lines and comments":   "\n# saved by cron\n" + scrapeTypes + dated(0, "000") + "# EOF\n\n" + dated(1, "000") + "# EOF\n",
 		"no last newline":            strings.TrimSuffix(clean, "\n"),
-		"OpenMetrics":                scrapeTypes + strings.ReplaceAll(dated(0, ".000"), ".000\n", ".000 # {trace=\"a\"} 1\n") + dated(1, ".000") + "# EOF\n",
-		"coloured by grep":           strings.ReplaceAll(clean, "vllm", "\x1b[01;31m\x1b[Kvllm\x1b[m\x1b[K"),
-		"UTF-16, from PowerShell":    utf16(unicode.LittleEndian, unicode.UseBOM, strings.ReplaceAll(clean, "\n", "\r\n")),
-		"gzip":                       gz(clean),
+		"OpenMetrics": scrapeTypes + strings.ReplaceAll(dated(0, ".000"), ".000\n", ".000 # {trace=\"a\"} 1\n") +
+			dated(1, ".000") + "# EOF\n",
+		"coloured by grep":        strings.ReplaceAll(clean, "vllm", "\x1b[01;31m\x1b[Kvllm\x1b[m\x1b[K"),
+		"UTF-16, from PowerShell": utf16(unicode.LittleEndian, unicode.UseBOM, strings.ReplaceAll(clean, "\n", "\r\n")),
+		"gzip":                    gz(clean),
 	} {
 		if s, err := read(t, content); err != nil || s.json(t) != want || len(s.warnings) > 0 {
 			t.Errorf("%s: %v, %v, %s", name, err, s.warnings, s.json(t))
@@ -64,7 +65,8 @@ func TestScrapesAsPeopleSaveThem(t *testing.T) {
 
 func TestScrapesWithoutTimes(t *testing.T) {
 	s, err := read(t, scrapeTypes+scraped(3, "")+scrapeTypes+scraped(7, ""))
-	if got := s.json(t); err != nil || len(s.requests) != 1 || !strings.Contains(got, `"count":"7"`) || !strings.Contains(fmt.Sprint(s.warnings), "only the last is read") {
+	if got := s.json(t); err != nil || len(s.requests) != 1 || !strings.Contains(got, `"count":"7"`) ||
+		!strings.Contains(fmt.Sprint(s.warnings), "only the last is read") {
 		t.Errorf("got %v, %v, %s", err, s.warnings, got)
 	}
 }

@@ -28,7 +28,7 @@ func (in input) writtenAt() int64 {
 	return in.modified.UnixNano()
 }
 
-// bufferSize spares the many small members of an archive a large buffer each.
+// bufferSize is smaller for a small member of an archive, since there may be very many.
 func (in input) bufferSize() int {
 	if in.depth == 0 {
 		return bufferBytes
@@ -39,7 +39,8 @@ func (in input) bufferSize() int {
 // section reads a regular file from its start, or anywhere.
 func (in input) section() *io.SectionReader { return io.NewSectionReader(in, 0, in.size) }
 
-// ReadAt counts no more than the file has, or reading one place many times would hide a bomb.
+// ReadAt counts at most the file's size as read. Otherwise reading one place many times would hide how much the file
+// expands.
 func (in input) ReadAt(p []byte, offset int64) (int, error) {
 	if err := in.disk.job.ctx.Err(); err != nil {
 		return 0, err
@@ -52,7 +53,7 @@ func (in input) ReadAt(p []byte, offset int64) (int, error) {
 // meter reports progress as a file is read, and stops when the job is cancelled.
 // It also totals what the file expands to, for the limits on that.
 type meter struct {
-	job   *job
+	job   *readJob
 	src   io.Reader
 	bytes int64
 	// inflated came out of decompression, and extracted out of archives.

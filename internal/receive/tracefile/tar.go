@@ -28,7 +28,8 @@ func (a *archive) readTar(content *content) error {
 		header, err := members.Next()
 		if errors.Is(err, io.EOF) {
 			var block []byte
-			if block, err = afterPadding(src); err == nil {
+			block, err = afterPadding(src)
+			if err == nil {
 				members = tar.NewReader(io.MultiReader(bytes.NewReader(block), src))
 				continue
 			}

@@ -1,13 +1,11 @@
 package tracefile
 
-// Text is read as JSON objects among other lines. That covers JSON lines,
-// indented documents, arrays of documents and training logs alike. An object
-// that does not end on its line stays open under its writer, the line's prefix,
-// and takes that writer's further lines (pending.go), so ranks can alternate.
+// Text is read as JSON objects among other lines. That covers JSON lines, indented documents, arrays of documents and
+// training logs alike. A line's prefix, such as "[rank3]:", names its writer. An object that does not end on its line stays
+// open and takes that writer's further lines (opendocument.go), so ranks can alternate.
 //
-// Broken JSON is damage only if it bears telemetry's marks, since logs are full
-// of braces. A file that starts with a bare OTLP or Jaeger document is no log,
-// and there any other text is damage too.
+// Broken JSON is damage only if it has a mark of telemetry (document.go), since logs are full of braces. A file that starts
+// with a bare OTLP or Jaeger document is not a log, and there any other text is damage too.
 
 import (
 	"bufio"
@@ -19,7 +17,7 @@ import (
 	"github.com/steplens/steplens/internal/record/otlpjson"
 )
 
-// saveBytes is as much as a follower reads again after the store was unavailable.
+// saveBytes is how often a follower saves its position, and so the most that it reads again after the store was unavailable.
 const saveBytes = 8 << 20
 
 var (
@@ -29,15 +27,15 @@ var (
 
 // textState is the part of a position that only text has.
 type textState struct {
-	line        int                 // the number of lines read
-	open        map[string]*pending // by writer
-	openBytes   int
-	recent      []string        // writers of the latest documents to be opened
-	printed     map[string]bool // writers of indented telemetry
-	foreign     bool            // text that is not telemetry came before any that is
-	strict      bool            // the file is all telemetry
-	lastForeign int             // the latest line that was not telemetry
-	doubt       *Error          // damage that counts only if telemetry follows
+	line                int                      // the number of lines read
+	open                map[string]*openDocument // by writer
+	openBytes           int
+	recent              []string        // writers of the latest documents to be opened
+	indentingWriters    map[string]bool // writers of indented telemetry
+	startsWithOtherText bool            // text that is not telemetry came before any that is
+	strict              bool            // the file is all telemetry
+	lastOtherLine       int             // the latest line that was not telemetry
+	deferredDamage      *Error          // damage that counts only if telemetry follows
 }
 
 func (r *reader) readText(in *bufio.Reader) error {
@@ -113,7 +111,7 @@ func (r *reader) scan(text []byte, writer string, from int) error {
 			break
 		}
 		from += i
-		doc := &pending{writer: writer, text: text[from:], first: r.line, last: r.line}
+		doc := &openDocument{writer: writer, text: text[from:], first: r.line, last: r.line}
 		if isOTLP(doc.text) { // the common case, in one pass
 			if requests, err := otlpjson.ToProto(doc.text); err == nil {
 				if err := r.noteTelemetry(doc, true); err != nil {
@@ -146,11 +144,12 @@ func (r *reader) scan(text []byte, writer string, from int) error {
 			from, isWhole = from+len(skipped), false
 		}
 	}
-	switch isWhole = isWhole && sawJSON && isPunctuation(text[from:]); {
+	isWhole = isWhole && sawJSON && isPunctuation(text[from:])
+	switch {
 	case sawTelemetry:
 		return nil
 	case isWhole && (!r.strict || !hasOTLPField(text)):
-		r.noteForeign()
+		r.noteOtherText()
 		return nil
 	}
 	return r.otherLine(text)
@@ -161,7 +160,7 @@ func (r *reader) otherLine(text []byte) error {
 	if isPunctuation(text) {
 		return nil
 	}
-	r.noteForeign()
+	r.noteOtherText()
 	switch {
 	case bytes.Contains(text, []byte(`"kind": "SpanKind.`)):
 		// A log that was rotated or tailed starts in the middle of a span.
@@ -169,7 +168,7 @@ func (r *reader) otherLine(text []byte) error {
 		if r.open[writerOf(l.prefix)].isBroken() {
 			return nil // the rest of a span that is already to be reported
 		}
-		if !r.found || bytes.HasPrefix(l.body, []byte(`"kind"`)) && !r.printed[writerOf(l.prefix)] {
+		if !r.found || bytes.HasPrefix(l.body, []byte(`"kind"`)) && !r.indentingWriters[writerOf(l.prefix)] {
 			r.warn(r.here(fmt.Errorf("%w; the others are read", errHeadless)))
 			return nil
 		}
@@ -177,7 +176,7 @@ func (r *reader) otherLine(text []byte) error {
 	case r.strict:
 		// Whether this is damage or a cut-off end shows in what follows.
 		if r.open[""] == nil {
-			return r.begin(&pending{first: r.line, last: r.line, fault: errNotJSON})
+			return r.begin(&openDocument{first: r.line, last: r.line, fault: errNotJSON})
 		}
 	case hasOTLPField(text) && r.open[""] == nil:
 		return r.damage(r.here(errHeadless))
@@ -185,42 +184,42 @@ func (r *reader) otherLine(text []byte) error {
 	return nil
 }
 
-// noteForeign records that the current line is not telemetry.
-func (r *reader) noteForeign() {
-	if doc := r.open[""]; doc != nil && doc.fault == nil && !r.foreign {
-		if doc.stray == 0 {
-			doc.stray = r.line
+// noteOtherText records that the current line is not telemetry.
+func (r *reader) noteOtherText() {
+	if doc := r.open[""]; doc != nil && doc.fault == nil && !r.startsWithOtherText {
+		if doc.firstStrayLine == 0 {
+			doc.firstStrayLine = r.line
 		}
 	} else if !r.found {
-		r.foreign = true
+		r.startsWithOtherText = true
 	}
-	r.lastForeign = r.line
+	r.lastOtherLine = r.line
 }
 
 // noteTelemetry records that doc is telemetry, which settles what came before
 // it. isExport says that its format is written to files of its own, not to logs.
-func (r *reader) noteTelemetry(doc *pending, isExport bool) error {
+func (r *reader) noteTelemetry(doc *openDocument, isExport bool) error {
 	if before := r.open[doc.writer]; before != nil {
 		if err := r.abandon(before, false); err != nil {
 			return err
 		}
 	}
 	if doc.last > doc.first {
-		if r.printed == nil {
-			r.printed = map[string]bool{}
+		if r.indentingWriters == nil {
+			r.indentingWriters = map[string]bool{}
 		}
-		r.printed[doc.writer] = true
+		r.indentingWriters[doc.writer] = true
 	}
 	if !r.found {
-		r.found, r.strict = true, isExport && !r.foreign && doc.writer == ""
-		if r.doubt != nil {
-			if err := r.damage(r.doubt); err != nil {
+		r.found, r.strict = true, isExport && !r.startsWithOtherText && doc.writer == ""
+		if r.deferredDamage != nil {
+			if err := r.damage(r.deferredDamage); err != nil {
 				return err
 			}
 		}
 	}
-	if r.strict && doc.stray > 0 {
-		return r.damage(r.at(doc.stray, errNotJSON))
+	if r.strict && doc.firstStrayLine > 0 {
+		return r.damage(r.at(doc.firstStrayLine, errNotJSON))
 	}
 	return nil
 }

@@ -61,7 +61,8 @@ func (p *printer) message(m *message, wire []byte, depth int) error {
 		if err := p.member(f, values[:n], depth); err != nil {
 			return err
 		}
-		if values = values[n:]; len(values) > 0 {
+		values = values[n:]
+		if len(values) > 0 {
 			p.out = append(p.out, ',')
 		}
 	}
@@ -89,7 +90,8 @@ func (p *printer) push(m *message, wire []byte) error {
 			p.stack = append(p.stack, v)
 		case f.repeated && typ == protowire.BytesType:
 			for packed := v.bytes; len(packed) > 0; packed = packed[size:] {
-				if v, size = consume(number, f.wire, packed); size < 0 {
+				v, size = consume(number, f.wire, packed)
+				if size < 0 {
 					return record.ErrMalformed
 				}
 				v.field = f
@@ -132,7 +134,8 @@ func (p *printer) member(f *field, values []value, depth int) error {
 	}
 	separator := byte('[')
 	for _, v := range values {
-		p.out, separator = append(p.out, separator), ','
+		p.out = append(p.out, separator)
+		separator = ','
 		if err := p.value(v, depth); err != nil {
 			return err
 		}

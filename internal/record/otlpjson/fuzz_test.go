@@ -20,7 +20,9 @@ func FuzzScalarsAgreeWithProtojson(f *testing.F) {
 		`"attributes":[{"value":{"doubleValue":%s}}]`, `"attributes":[{"value":{"boolValue":%s}}]`, `"attributes":[{"value":{"bytesValue":%s}}]`,
 	}
 	for i := range members {
-		for _, value := range []string{`"\ud83d\ude00\n"`, `"SPAN_KIND_SERVER"`, `2`, `"-9223372036854775808"`, `1.5e3`, `-0`, `"-Infinity"`, `true`, `"_-8="`, `null`} {
+		for _, value := range []string{
+			`"\ud83d\ude00\n"`, `"SPAN_KIND_SERVER"`, `2`, `"-9223372036854775808"`, `1.5e3`, `-0`, `"-Infinity"`, `true`, `"_-8="`, `null`,
+		} {
 			f.Add(uint8(i), value)
 		}
 	}

@@ -46,11 +46,17 @@ func nested(levels int) string {
 
 var oddInputs = map[string]struct{ in, want string }{
 	"ids in either case": {withSpan(`"spanId":"0A0b0C0d0E0f1011","parentSpanId":""`), withSpan(`"spanId":"0a0b0c0d0e0f1011"`)},
-	"base64 ids":         {withSpan(`"traceId":"AQIDBAUGBwgJCgsMDQ4P/w==","spanId":"AQIDBAUGB_8"`), withSpan(`"traceId":"0102030405060708090a0b0c0d0e0fff","spanId":"01020304050607ff"`)},
-	"a short id":         {withSpan(`"spanId":"0102"`), withSpan(`"spanId":"0102"`)},
-	"snake case":         {`{"resource_spans":[{"scope_spans":[{"spans":[{"end_time_unix_nano":18446744073709551615}]}]}]}`, withSpan(`"endTimeUnixNano":"18446744073709551615"`)},
-	"enum names":         {withSpan(`"kind":"SPAN_KIND_CLIENT","status":{"code":"Error"}`), withSpan(`"kind":3,"status":{"code":2}`)},
-	"an unknown enum":    {withSpan(`"kind":"SPAN_KIND_NEW"`), withSpan(``)},
+	"base64 ids": {
+		withSpan(`"traceId":"AQIDBAUGBwgJCgsMDQ4P/w==","spanId":"AQIDBAUGB_8"`),
+		withSpan(`"traceId":"0102030405060708090a0b0c0d0e0fff","spanId":"01020304050607ff"`),
+	},
+	"a short id": {withSpan(`"spanId":"0102"`), withSpan(`"spanId":"0102"`)},
+	"snake case": {
+		`{"resource_spans":[{"scope_spans":[{"spans":[{"end_time_unix_nano":18446744073709551615}]}]}]}`,
+		withSpan(`"endTimeUnixNano":"18446744073709551615"`),
+	},
+	"enum names":      {withSpan(`"kind":"SPAN_KIND_CLIENT","status":{"code":"Error"}`), withSpan(`"kind":3,"status":{"code":2}`)},
+	"an unknown enum": {withSpan(`"kind":"SPAN_KIND_NEW"`), withSpan(``)},
 	"retired names": {
 		`{"resourceLogs":[{"instrumentationLibraryLogs":[{"instrumentationLibrary":{"name":"n"},"logs":[{}]}]}]}`,
 		`{"resourceLogs":[{"scopeLogs":[{"scope":{"name":"n"},"logRecords":[{}]}]}]}`,
@@ -68,9 +74,11 @@ var oddInputs = map[string]struct{ in, want string }{
 	"least integer":  {withValue(`"intValue":-9223372036854775808`), withValue(`"intValue":"-9223372036854775808"`)},
 	"an exponent":    {withValue(`"intValue":1.700000000000000001e18`), withValue(`"intValue":"1700000000000000001"`)},
 	"empty bytes":    {withValue(`"bytesValue":""`), withValue(`"bytesValue":""`)},
-	"broken text":    {withSpan(`"n\u0061me":"\ud83d\u4f60\ud83d\ude00\ude00` + "\x00" + `\n"`), withSpan(`"name":"` + "\uFFFD你😀\uFFFD" + `\u0000\n"`)},
-	"invalid UTF-8":  {withSpan(`"name":"a` + "\xe5" + `"`), withSpan(`"name":"a\ufffd"`)},
-	"deep enough":    {nested(45), nested(45)},
+	"broken text": {
+		withSpan(`"n\u0061me":"\ud83d\u4f60\ud83d\ude00\ude00` + "\x00" + `\n"`), withSpan(`"name":"` + "\uFFFD你😀\uFFFD" + `\u0000\n"`),
+	},
+	"invalid UTF-8": {withSpan(`"name":"a` + "\xe5" + `"`), withSpan(`"name":"a\ufffd"`)},
+	"deep enough":   {nested(45), nested(45)},
 }
 
 func TestOddInputs(t *testing.T) {

@@ -76,6 +76,12 @@ func (s *scanner) peek() byte {
 	return 0
 }
 
+// atEnd skips white space, and reports whether the text ends there.
+func (s *scanner) atEnd() bool {
+	s.peek()
+	return s.pos >= len(s.text)
+}
+
 // enter opens an object or array, and reports whether it has a first member.
 // Use it as in: for ok := s.enter('[', ']'); ok; ok = s.next(']').
 func (s *scanner) enter(opener, closer byte) bool {

@@ -25,7 +25,7 @@ func ToProto(doc []byte) ([]record.Request, error) {
 	if bom := "\uFEFF"; bytes.HasPrefix(doc, []byte(bom)) {
 		t.pos = len(bom)
 	}
-	for t.peek(); t.pos < len(doc); t.peek() {
+	for !t.atEnd() {
 		if c := t.peek(); c != '{' && c != '[' {
 			t.unexpected("a JSON object")
 		}
@@ -50,7 +50,7 @@ func RequestToProto(signal record.Signal, doc []byte) (proto []byte, hasOthers b
 			t.skip()
 		}
 	}
-	if t.peek(); t.err != nil || t.pos < len(doc) {
+	if t.err != nil || !t.atEnd() {
 		return nil, false
 	}
 	return t.out, hasOthers
@@ -180,7 +180,8 @@ func (t *transcoder) message(f *field) {
 		t.unexpected("an object for " + f.name)
 		return
 	}
-	if t.depth++; t.depth > record.MaxDepth {
+	t.depth++
+	if t.depth > record.MaxDepth {
 		t.fail(t.pos, record.ErrTooDeep)
 	}
 	for ok := t.enter('{', '}'); ok; ok = t.next('}') {

@@ -22,7 +22,7 @@ type identity struct {
 	record.Fingerprint
 }
 
-// repeat is in place of a row for a record that its batch had already.
+// repeat stands in for the row of a record that is already in its batch.
 const repeat = -1
 
 // batch is the records of one insert, each once, in the table's columns.
@@ -33,16 +33,16 @@ type batch struct {
 	timed                         proto.ColBool
 	traces                        proto.ColFixedStr16
 	spans, parents, attributeEnds proto.ColUInt64
-	names, envelopes              *words
+	names, envelopes              *dictionaryColumn
 	attributes                    attributeColumns
 	details                       proto.ColStr
 
 	// stored says of each row whether the database had it already, once that has been looked up.
 	stored []bool
 
-	bytes   int
-	has     map[identity]struct{}
-	sources map[record.ProcessID]*source
+	bytes     int
+	has       map[identity]struct{}
+	byProcess map[record.ProcessID]*batchProcess
 	// latest has the greatest time in each period.
 	latest map[period]int64
 
@@ -50,8 +50,9 @@ type batch struct {
 	keySets                      *record.Memo[[]attributeKey]
 }
 
-// source is what a batch says of a process. Names and keys are its spans', as indexes of the batch's dictionaries.
-type source struct {
+// batchProcess is what a batch knows of one process. names and keys are those of its spans, as indexes into the batch's
+// dictionaries.
+type batchProcess struct {
 	resource    []byte
 	names, keys []uint32
 }
@@ -61,21 +62,22 @@ type attributeKey struct {
 	kind  record.Kind
 }
 
-// newBatch has room for as much as the last one held, since growing its columns costs as much as filling them.
+// newBatch allocates columns as large as those of the last batch, since growing them costs as much as filling them.
 func newBatch(last *batch) *batch {
 	b := &batch{
-		signals: like(last.signals), kinds: like(last.kinds), statuses: like(last.statuses),
-		processes: like(last.processes), fingerprints: like(last.fingerprints),
-		times: like(last.times), sinceStarts: like(last.sinceStarts), untilEnds: like(last.untilEnds), timed: like(last.timed),
-		traces: like(last.traces), spans: like(last.spans), parents: like(last.parents), attributeEnds: like(last.attributeEnds),
-		names: newWords(), envelopes: newWords(), details: textsLike(last.details),
+		signals: emptyLike(last.signals), kinds: emptyLike(last.kinds), statuses: emptyLike(last.statuses),
+		processes: emptyLike(last.processes), fingerprints: emptyLike(last.fingerprints),
+		times: emptyLike(last.times), sinceStarts: emptyLike(last.sinceStarts), untilEnds: emptyLike(last.untilEnds), timed: emptyLike(last.timed),
+		traces: emptyLike(last.traces), spans: emptyLike(last.spans), parents: emptyLike(last.parents), attributeEnds: emptyLike(last.attributeEnds),
+		names: newDictionaryColumn(), envelopes: newDictionaryColumn(), details: emptyTextsLike(last.details),
 		attributes: attributeColumns{
-			keys: newWords(), kinds: like(last.attributes.kinds), numbers: like(last.attributes.numbers),
-			texts: textsLike(last.attributes.texts), messages: textsLike(last.attributes.messages),
+			keys: newDictionaryColumn(), kinds: emptyLike(last.attributes.kinds), numbers: emptyLike(last.attributes.numbers),
+			texts: emptyTextsLike(last.attributes.texts), messages: emptyTextsLike(last.attributes.messages),
 		},
-		has: make(map[identity]struct{}, cap(last.times)*3/4), sources: map[record.ProcessID]*source{}, latest: map[period]int64{},
+		has: make(map[identity]struct{}, cap(last.times)*3/4), byProcess: map[record.ProcessID]*batchProcess{}, latest: map[period]int64{},
 	}
-	b.nameIndexes, b.envelopeIndexes = record.NewMemo(b.names.intern), record.NewMemo(b.envelopes.intern)
+	b.nameIndexes = record.NewMemo(b.names.intern)
+	b.envelopeIndexes = record.NewMemo(b.envelopes.intern)
 	b.keySets = record.NewMemo(func(keys string) (set []attributeKey) {
 		for key, kind := range record.EachKey(keys) {
 			set = append(set, attributeKey{b.attributes.keys.intern(key), kind})
@@ -85,30 +87,35 @@ func newBatch(last *batch) *batch {
 	return b
 }
 
-// like lets the room shrink slowly, as large and small batches tend to alternate.
-func like[S ~[]E, E any](column S) S { return make(S, 0, max(len(column)*17/16, cap(column)*7/8)) }
+// emptyLike returns an empty column with about the capacity of another. Capacity shrinks slowly, as large and small batches tend
+// to alternate.
+func emptyLike[S ~[]E, E any](column S) S { return make(S, 0, max(len(column)*17/16, cap(column)*7/8)) }
 
-func textsLike(c proto.ColStr) proto.ColStr { return proto.ColStr{Buf: like(c.Buf), Pos: like(c.Pos)} }
+func emptyTextsLike(c proto.ColStr) proto.ColStr {
+	return proto.ColStr{Buf: emptyLike(c.Buf), Pos: emptyLike(c.Pos)}
+}
 
 func (b *batch) rows() int { return len(b.times) }
 
 func (b *batch) identity(row int) identity {
-	return identity{stream{record.Signal(b.signals[row]), record.ProcessID(b.processes[row])}, record.Fingerprint{Time: b.times[row], Hash: b.fingerprints[row]}}
+	of := stream{record.Signal(b.signals[row]), record.ProcessID(b.processes[row])}
+	return identity{of, record.Fingerprint{Time: b.times[row], Hash: b.fingerprints[row]}}
 }
 
 // add copies the blocks' records, and returns the row of each, or repeat.
 func (b *batch) add(blocks []*record.Block) (rows []int) {
 	for _, block := range blocks {
-		from := b.sources[block.Process]
+		from := b.byProcess[block.Process]
 		if from == nil {
-			from = &source{resource: bytes.Clone(block.Resource)}
-			b.sources[block.Process] = from
+			from = &batchProcess{resource: bytes.Clone(block.Resource)}
+			b.byProcess[block.Process] = from
 			b.bytes += len(block.Resource)
 		}
 		rows = slices.Grow(rows, block.Len())
 		for i := range block.Len() {
 			id, had := identity{stream{block.Signal, block.Process}, block.Fingerprint(i)}, len(b.has)
-			if b.has[id] = struct{}{}; len(b.has) == had {
+			b.has[id] = struct{}{}
+			if len(b.has) == had {
 				rows = append(rows, repeat)
 				continue
 			}
@@ -122,12 +129,17 @@ func (b *batch) add(blocks []*record.Block) (rows []int) {
 // The memory of a row's and an attribute's fixed columns, and of what finds repeats.
 const rowBytes, attributeBytes = 160, 48
 
-func (b *batch) addRow(block *record.Block, i int, id identity, from *source) {
-	b.signals, b.processes = append(b.signals, uint8(id.signal)), append(b.processes, uint64(id.process))
-	b.times, b.fingerprints = append(b.times, id.Time), append(b.fingerprints, id.Hash)
-	b.sinceStarts, b.untilEnds = append(b.sinceStarts, id.Time-block.Start[i]), append(b.untilEnds, block.End[i]-id.Time)
+func (b *batch) addRow(block *record.Block, i int, id identity, from *batchProcess) {
+	b.signals = append(b.signals, uint8(id.signal))
+	b.processes = append(b.processes, uint64(id.process))
+	b.times = append(b.times, id.Time)
+	b.fingerprints = append(b.fingerprints, id.Hash)
+	b.sinceStarts = append(b.sinceStarts, id.Time-block.Start[i])
+	b.untilEnds = append(b.untilEnds, block.End[i]-id.Time)
 	b.timed = append(b.timed, block.Timed(i))
-	b.traces, b.spans, b.parents = append(b.traces, block.TraceID[i]), append(b.spans, block.SpanID[i]), append(b.parents, block.ParentID[i])
+	b.traces = append(b.traces, block.TraceID[i])
+	b.spans = append(b.spans, block.SpanID[i])
+	b.parents = append(b.parents, block.ParentID[i])
 	name, keys := b.nameIndexes.At(&block.Name, i), b.keySets.At(&block.Keys, i)
 	b.names.Keys32 = append(b.names.Keys32, name)
 	b.envelopes.Keys32 = append(b.envelopes.Keys32, b.envelopeIndexes.At(&block.Envelope, i))
@@ -144,12 +156,13 @@ func (b *batch) addRow(block *record.Block, i int, id identity, from *source) {
 
 	var detail record.SpanDetail
 	if id.signal == record.Traces {
-		detail, from.names = record.ReadSpanDetail(block.Detail.At(i)), listed(from.names, name)
+		detail, from.names = record.ReadSpanDetail(block.Detail.At(i)), addToSet(from.names, name)
 		for _, key := range keys {
-			from.keys = listed(from.keys, key.index)
+			from.keys = addToSet(from.keys, key.index)
 		}
 	}
-	b.kinds, b.statuses = append(b.kinds, uint8(detail.Kind)), append(b.statuses, uint8(detail.Status))
+	b.kinds = append(b.kinds, uint8(detail.Kind))
+	b.statuses = append(b.statuses, uint8(detail.Status))
 
 	within := period{id.stream, id.Time / periodNanos}
 	if latest, known := b.latest[within]; !known || id.Time > latest {
@@ -157,8 +170,8 @@ func (b *batch) addRow(block *record.Block, i int, id identity, from *source) {
 	}
 }
 
-// listed keeps the list in order, and no longer than the catalogue's.
-func listed(list []uint32, word uint32) []uint32 {
+// addToSet adds an index to a sorted set, unless that already has the remote.MaxWords that the table processes keeps.
+func addToSet(list []uint32, word uint32) []uint32 {
 	if at, found := slices.BinarySearch(list, word); !found && len(list) < remote.MaxWords {
 		return slices.Insert(list, at, word)
 	}

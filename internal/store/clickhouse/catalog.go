@@ -29,7 +29,9 @@ type periodColumns struct {
 }
 
 func (c *periodColumns) add(p period) {
-	c.signals, c.processes, c.numbers = append(c.signals, uint8(p.signal)), append(c.processes, uint64(p.process)), append(c.numbers, p.number)
+	c.signals = append(c.signals, uint8(p.signal))
+	c.processes = append(c.processes, uint64(p.process))
+	c.numbers = append(c.numbers, p.number)
 }
 
 func (c *periodColumns) at(row int) period {
@@ -61,7 +63,7 @@ func (c *activityColumns) results() []proto.ColResult {
 	return []proto.ColResult{&c[0], &c[1], &c[2], &c[3]}
 }
 
-// catalog is what each stream has.
+// catalog has the number and the time range of each stream's records.
 type catalog struct {
 	activity map[stream]record.Activity
 	// arrived is when each stream was last added to, and lastArrived when any was.
@@ -81,9 +83,12 @@ func (s *Store) readCatalog(ctx context.Context, l *layout) (*catalog, error) {
 		activity activityColumns
 		arrived  proto.ColInt64
 	)
-	numbers, stamps, changes := new(proto.ColInt64).Array(), new(proto.ColUInt64).Array(), new(proto.ColInt64).Array()
+	numbers := new(proto.ColInt64).Array()
+	stamps := new(proto.ColUInt64).Array()
+	changes := new(proto.ColInt64).Array()
 	var unsettled []period
-	c, untallied := &catalog{activity: map[stream]record.Activity{}, arrived: map[stream]int64{}}, map[period]uint64{}
+	c := &catalog{activity: map[stream]record.Activity{}, arrived: map[stream]int64{}}
+	untallied := map[period]uint64{}
 	const query = `WITH tally.stamp = stamp AS holds
 		SELECT signal, process, toInt64(max(arrived)), groupArrayIf(period, NOT holds), groupArrayIf(toUInt64(stamp), NOT holds),
 			groupArrayIf(toInt64(arrived), NOT holds),
@@ -92,7 +97,9 @@ func (s *Store) readCatalog(ctx context.Context, l *layout) (*catalog, error) {
 	results := append([]proto.ColResult{&keys.signals, &keys.processes, &arrived, numbers, stamps, changes}, activity.results()...)
 	err := s.conn.Each(ctx, ch.Query{Body: query}, results, func(row int) {
 		of := stream{record.Signal(keys.signals[row]), record.ProcessID(keys.processes[row])}
-		c.activity[of], c.arrived[of], c.lastArrived = activity.at(row), arrived[row], max(c.lastArrived, arrived[row])
+		c.activity[of] = activity.at(row)
+		c.arrived[of] = arrived[row]
+		c.lastArrived = max(c.lastArrived, arrived[row])
 		rowStamps, rowChanges := stamps.Row(row), changes.Row(row)
 		for i, number := range numbers.Row(row) {
 			untallied[period{of, number}] = rowStamps[i]
@@ -123,7 +130,7 @@ func (s *Store) readCatalog(ctx context.Context, l *layout) (*catalog, error) {
 // It may have a period's stamp before its records, so until then a tally is not saved.
 const replicaLag = 5 * time.Minute
 
-// count leaves out the periods that have no records.
+// count reads the records of some periods and sums them up. A period without records is not in the result.
 func (s *Store) count(ctx context.Context, periods map[period]uint64, lastArrived int64) (map[period]record.Activity, error) {
 	var (
 		sent, keys periodColumns
@@ -157,7 +164,8 @@ func (s *Store) saveTallies(ctx context.Context, l *layout, stamps map[period]ui
 	}
 	sent := append(keys.input(), proto.Input{
 		{Name: "counted", Data: of},
-		{Name: "records", Data: activity[0]}, {Name: "untimed", Data: activity[1]}, {Name: "first", Data: activity[2]}, {Name: "last", Data: activity[3]},
+		{Name: "records", Data: activity[0]}, {Name: "untimed", Data: activity[1]},
+		{Name: "first", Data: activity[2]}, {Name: "last", Data: activity[3]},
 	}...)
 	return s.insertSelect(ctx, "periods (signal, process, period, tally)",
 		"signal, process, period, (toUnixTimestamp64Nano(now64(9)), counted, records, untimed, first, last)", sent, l.inserting())

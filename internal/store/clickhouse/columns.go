@@ -6,21 +6,21 @@ import (
 	"github.com/steplens/steplens/internal/record"
 )
 
-// words is a LowCardinality(String) column that shows its dictionary, as a record.Strings does.
-// The client's own kind hashes every row's text.
-type words struct {
+// dictionaryColumn is a LowCardinality(String) column with direct access to its dictionary, like a record.Strings. The client's own
+// type hashes the text of every row.
+type dictionaryColumn struct {
 	proto.ColLowCardinalityRaw
 	texts   proto.ColStr
 	indexOf map[string]uint32
 }
 
-func newWords() *words {
-	w := &words{}
+func newDictionaryColumn() *dictionaryColumn {
+	w := &dictionaryColumn{}
 	w.Index, w.Key = &w.texts, proto.KeyUInt32
 	return w
 }
 
-func (w *words) intern(text string) uint32 {
+func (w *dictionaryColumn) intern(text string) uint32 {
 	i, known := w.indexOf[text]
 	if !known {
 		if w.indexOf == nil {
@@ -34,7 +34,7 @@ func (w *words) intern(text string) uint32 {
 }
 
 // indexes appends each row's place in the dictionary.
-func (w *words) indexes(to []int32) []int32 {
+func (w *dictionaryColumn) indexes(to []int32) []int32 {
 	switch w.Key {
 	case proto.KeyUInt8:
 		return widen(to, w.Keys8)
@@ -53,19 +53,31 @@ func widen[T uint8 | uint16 | uint32 | uint64](to []int32, from []T) []int32 {
 	return to
 }
 
-// readInto makes the column into a record's.
-func (w *words) readInto(column *record.Strings) {
-	column.Index, column.Dict = w.indexes(column.Index[:0]), &record.Dictionary{Values: make([]string, w.texts.Rows())}
+// readInto copies the column into a record.Strings.
+func (w *dictionaryColumn) readInto(column *record.Strings) {
+	column.Index = w.indexes(column.Index[:0])
+	column.Dict = &record.Dictionary{Values: make([]string, w.texts.Rows())}
 	for i := range column.Dict.Values {
 		column.Dict.Values[i] = w.texts.Row(i)
 	}
 }
 
-// Row, Append and AppendArr let it be an array's elements.
+// Row, Append and AppendArr implement proto.ColumnOf, which the elements of an array must.
 
-func (w *words) Row(i int) string   { return w.texts.Row(int(w.indexes(nil)[i])) }
-func (w *words) Append(text string) { w.Keys32 = append(w.Keys32, w.intern(text)) }
-func (w *words) AppendArr(texts []string) {
+func (w *dictionaryColumn) Row(i int) string {
+	switch w.Key {
+	case proto.KeyUInt8:
+		return w.texts.Row(int(w.Keys8[i]))
+	case proto.KeyUInt16:
+		return w.texts.Row(int(w.Keys16[i]))
+	case proto.KeyUInt32:
+		return w.texts.Row(int(w.Keys32[i]))
+	}
+	return w.texts.Row(int(w.Keys64[i]))
+}
+
+func (w *dictionaryColumn) Append(text string) { w.Keys32 = append(w.Keys32, w.intern(text)) }
+func (w *dictionaryColumn) AppendArr(texts []string) {
 	for _, text := range texts {
 		w.Append(text)
 	}
@@ -73,7 +85,7 @@ func (w *words) AppendArr(texts []string) {
 
 // attributeColumns are the five arrays of a record's attributes, flattened.
 type attributeColumns struct {
-	keys            *words
+	keys            *dictionaryColumn
 	kinds           proto.ColUInt8
 	numbers         proto.ColInt64
 	texts, messages proto.ColStr
@@ -89,7 +101,9 @@ func (a *attributeColumns) arrays(ends proto.ColUInt64) (keys *proto.ColArr[stri
 
 func (a *attributeColumns) add(key uint32, v record.Value) {
 	bits, bytes := v.Raw()
-	a.keys.Keys32, a.kinds, a.numbers = append(a.keys.Keys32, key), append(a.kinds, uint8(v.Kind())), append(a.numbers, int64(bits))
+	a.keys.Keys32 = append(a.keys.Keys32, key)
+	a.kinds = append(a.kinds, uint8(v.Kind()))
+	a.numbers = append(a.numbers, int64(bits))
 	if v.Kind() == record.Composite {
 		a.texts.Append(v.Text())
 		a.messages.AppendBytes(bytes)

@@ -24,7 +24,8 @@ func TestContract(t *testing.T) { storetest.Run(t, databases(engine.URL)) }
 func TestContractOnTwoShards(t *testing.T) { storetest.Run(t, databases(engine.ShardedURL)) }
 
 func TestEveryCaptureGivesTheSameReport(t *testing.T) {
-	if storetest.RunCaptures(t, databases(engine.URL)); *full {
+	storetest.RunCaptures(t, databases(engine.URL))
+	if *full {
 		storetest.RunCaptures(t, databases(engine.ShardedURL))
 	}
 }

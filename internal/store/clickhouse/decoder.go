@@ -17,7 +17,7 @@ type decoder struct {
 	processes, spans, parents proto.ColUInt64
 	traces                    proto.ColFixedStr16
 	starts, ends              proto.ColInt64
-	names, envelopes          *words
+	names, envelopes          *dictionaryColumn
 	attributes                attributeColumns
 	attributeKeys             *proto.ColArr[string]
 	details                   proto.ColStr
@@ -28,12 +28,11 @@ type decoder struct {
 }
 
 func newDecoder(columns record.Columns) *decoder {
-	d := &decoder{columns: columns, names: newWords(), envelopes: newWords(), attributes: attributeColumns{keys: newWords()}}
+	d := &decoder{
+		columns: columns, names: newDictionaryColumn(), envelopes: newDictionaryColumn(), attributes: attributeColumns{keys: newDictionaryColumn()},
+	}
 	keys, rest := d.attributes.arrays(nil)
 	d.attributeKeys = keys
-	add := func(expression string, result proto.ColResult) {
-		d.expressions, d.results = append(d.expressions, expression), append(d.results, proto.ResultColumn{Data: result})
-	}
 	for _, c := range []struct {
 		of         record.Columns
 		expression string
@@ -43,13 +42,15 @@ func newDecoder(columns record.Columns) *decoder {
 		{record.IDs, "trace_id", &d.traces}, {record.IDs, "span_id", &d.spans}, {record.IDs, "parent_span_id", &d.parents},
 		{record.Times, "start_unix_nano", &d.starts}, {record.Times, "end_unix_nano", &d.ends},
 		{record.Names, "name", d.names},
-		{record.Attributes, "attributes.key", keys}, {record.Attributes, "attributes.kind", rest[0]}, {record.Attributes, "attributes.number", rest[1]},
+		{record.Attributes, "attributes.key", keys}, {record.Attributes, "attributes.kind", rest[0]},
+		{record.Attributes, "attributes.number", rest[1]},
 		{record.Attributes, "attributes.text", rest[2]}, {record.Attributes, "attributes.message", rest[3]},
 		{record.Details, "detail", &d.details},
 		{record.Envelopes, "envelope", d.envelopes},
 	} {
 		if c.of&^d.columns == 0 {
-			add(c.expression, c.result)
+			d.expressions = append(d.expressions, c.expression)
+			d.results = append(d.results, proto.ResultColumn{Data: c.result})
 		}
 	}
 	return d
@@ -95,7 +96,7 @@ func (d *decoder) eachBlock(visit func(*record.Block) error) error {
 	return nil
 }
 
-// within returns nil of a column that was not asked for.
+// within returns some rows of a column, or nil if the column was not asked for.
 func within[T any](column []T, from, to int) []T {
 	if len(column) == 0 {
 		return nil
@@ -107,8 +108,9 @@ func (d *decoder) packAttributes() {
 	a, keys, values := &d.attributes, &d.all.Keys, &d.all.Values
 	d.keyIndexes = a.keys.indexes(d.keyIndexes[:0])
 	keys.Index, keys.Dict = keys.Index[:0], &record.Dictionary{}
-	values.Offsets, values.Data = append(values.Offsets[:0], 0), values.Data[:0]
-	// A row's keys are known again by their indexes and kinds, which is cheaper than by their text.
+	values.Offsets = append(values.Offsets[:0], 0)
+	values.Data = values.Data[:0]
+	// A set of keys is looked up by the keys' indexes and kinds, which is cheaper than by their text.
 	sets := map[string]int32{}
 	var signature []byte
 	from := 0
@@ -124,9 +126,12 @@ func (d *decoder) packAttributes() {
 			for i := from; i < int(end); i++ {
 				packed = record.AppendKey(packed, a.keys.texts.RowBytes(int(d.keyIndexes[i])), record.Kind(a.kinds[i]))
 			}
-			set, keys.Dict.Values = int32(len(sets)), append(keys.Dict.Values, string(packed))
+			set = int32(len(sets))
+			keys.Dict.Values = append(keys.Dict.Values, string(packed))
 			sets[string(signature)] = set
 		}
-		keys.Index, values.Offsets, from = append(keys.Index, set), append(values.Offsets, uint32(len(values.Data))), int(end)
+		keys.Index = append(keys.Index, set)
+		values.Offsets = append(values.Offsets, uint32(len(values.Data)))
+		from = int(end)
 	}
 }

@@ -12,21 +12,24 @@ import (
 
 // Each insert makes a part that ClickHouse must sync and later merge, so it wants few and large ones.
 const (
-	// fullBytes is some 130,000 training spans. One batch is inserted while the next fills, and no more are held.
-	fullBytes = 32 << 20
-	// A sender waits for the insert before its own, and gives up after 4 s. So while inserts take
-	// longer than briskTime batches shrink, down to minFullBytes, or no answer would come in time.
-	briskTime, minFullBytes = 1200 * time.Millisecond, 2 << 20
-	// A batch that is not full goes once no request has joined it for a lull, or it has waited for maxWait.
-	lull, maxWait = 10 * time.Millisecond, 250 * time.Millisecond
-	// One of under smallRows also lets smallGap pass since the last insert began.
-	smallRows, smallGap = 4096, 100 * time.Millisecond
-	// insertTime ends the wait for a server that has stopped answering.
-	insertTime = 30 * time.Second
+	// maxBatchBytes is some 130,000 training spans. One batch is inserted while the next fills, and no more are held.
+	maxBatchBytes = 32 << 20
+	// A sender waits for the previous insert and then its own, and gives up after 4 s. So batches shrink, down to
+	// minBatchBytes, while inserts take longer than targetInsertTime.
+	targetInsertTime = 1200 * time.Millisecond
+	minBatchBytes    = 2 << 20
+	// A batch that is not full is inserted once no request has joined it for lull, or it has waited for maxWait.
+	quietTime = 10 * time.Millisecond
+	maxWait   = 250 * time.Millisecond
+	// A batch of under smallRows also waits until smallGap after the last insert began.
+	smallRows = 4096
+	smallGap  = 100 * time.Millisecond
+	// insertTimeout ends the wait for a server that has stopped answering.
+	insertTimeout = 30 * time.Second
 )
 
 var (
-	errNoAnswer = errors.New("it did not answer an insert within " + insertTime.String())
+	errNoAnswer = errors.New("it did not answer an insert within " + insertTimeout.String())
 	errBehind   = errors.New("ClickHouse is not keeping up")
 )
 
@@ -42,9 +45,9 @@ type gatherer struct {
 
 	mu   sync.Mutex
 	open *group
-	// full is the size at which it stops growing, and took is how long the last insert that succeeded did.
-	full int
-	took time.Duration
+	// sizeLimit is the size at which the open group stops growing. took is how long the last successful insert took.
+	sizeLimit      int
+	lastInsertTime time.Duration
 }
 
 // group is the callers of one insert.
@@ -63,23 +66,27 @@ func newGatherer(insert func(context.Context, *batch) error, log *slog.Logger) *
 	if log == nil {
 		log = slog.New(slog.DiscardHandler)
 	}
-	g := &gatherer{insert: insert, log: log, joined: make(chan struct{}, 1), stopped: make(chan struct{}), open: newGroup(&batch{}), full: fullBytes}
+	g := &gatherer{
+		insert: insert, log: log, joined: make(chan struct{}, 1), stopped: make(chan struct{}), open: newGroup(&batch{}), sizeLimit: maxBatchBytes,
+	}
 	g.closing, g.stop = context.WithCancelCause(context.Background())
 	go g.run()
 	return g
 }
 
-// add returns once the blocks are stored, with what batch.add gave and the batch's stored.
+// add returns once the blocks are stored. rows is batch.add's result, and stored says of each row whether the database had
+// it already.
 func (g *gatherer) add(ctx context.Context, blocks []*record.Block) (rows []int, stored []bool, err error) {
 	for waited := false; ; waited = true {
 		g.mu.Lock()
-		// What is stored after its sender has given up is sent again, and takes the place of another's.
-		if deadline, ok := ctx.Deadline(); ok && waited && time.Until(deadline) < 2*g.took {
+		// Refuse a request that would be stored only after its sender has given up. It would be sent again, and crowd out
+		// another.
+		if deadline, ok := ctx.Deadline(); ok && waited && time.Until(deadline) < 2*g.lastInsertTime {
 			g.mu.Unlock()
 			return nil, nil, errBehind
 		}
 		open := g.open
-		room, awaited := open.size() < g.full, open.taken
+		room, awaited := open.size() < g.sizeLimit, open.taken
 		if room {
 			rows, awaited = open.add(blocks), open.done
 		}
@@ -110,17 +117,18 @@ func (g *gatherer) run() {
 		g.open = newGroup(taken.batch)
 		g.mu.Unlock()
 		close(taken.taken)
-		if len(taken.sources) == 0 {
+		if len(taken.byProcess) == 0 {
 			close(taken.done)
 			continue
 		}
 
 		last = time.Now()
-		ctx, cancel := context.WithTimeoutCause(g.closing, insertTime, errNoAnswer)
+		ctx, cancel := context.WithTimeoutCause(g.closing, insertTimeout, errNoAnswer)
 		taken.err = g.insert(ctx, taken.batch)
 		cancel()
-		if close(taken.done); taken.err == nil {
-			g.pace(taken.size(), time.Since(last))
+		close(taken.done)
+		if taken.err == nil {
+			g.resize(taken.size(), time.Since(last))
 		}
 		if taken.err != nil && !failing && g.closing.Err() == nil {
 			g.log.Warn("cannot store telemetry; senders are told to retry", "error", taken.err)
@@ -131,13 +139,15 @@ func (g *gatherer) run() {
 	}
 }
 
-func (g *gatherer) pace(size int, took time.Duration) {
+// resize sets the size of later batches from how long an insert took.
+func (g *gatherer) resize(size int, took time.Duration) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	// A small insert that was quick says nothing against a large one.
-	brisk := float64(size) * briskTime.Seconds() / max(took.Seconds(), 1e-3)
-	if g.took = took; took > briskTime || brisk > float64(g.full) {
-		g.full = int(min(max(brisk, minFullBytes), fullBytes))
+	targetBytes := float64(size) * targetInsertTime.Seconds() / max(took.Seconds(), 1e-3)
+	g.lastInsertTime = took
+	if took > targetInsertTime || targetBytes > float64(g.sizeLimit) {
+		g.sizeLimit = int(min(max(targetBytes, minBatchBytes), maxBatchBytes))
 	}
 }
 
@@ -155,15 +165,16 @@ func (g *gatherer) await(lastInsert time.Time) bool {
 			return false
 		}
 		g.mu.Lock()
-		rows, isFull := g.open.rows(), g.open.size() >= g.full
+		rows, isFull := g.open.rows(), g.open.size() >= g.sizeLimit
 		g.mu.Unlock()
-		wait := lull
+		wait := quietTime
 		if isFull {
 			return true
 		} else if rows < smallRows {
 			wait = max(wait, smallGap-time.Since(lastInsert))
 		}
-		if due = time.After(wait); overdue == nil {
+		due = time.After(wait)
+		if overdue == nil {
 			overdue = time.After(maxWait)
 		}
 	}

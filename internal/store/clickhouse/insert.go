@@ -15,9 +15,8 @@ import (
 
 // insert stores a batch. heard says that it came over the network.
 //
-// The periods go last, since they are what makes records visible. Repeats of
-// stored records are inserted too: the first copy may be of an insert that
-// failed halfway, and so no promise rests on having found it.
+// The periods are written last, since they make the records visible. Repeats of stored records are inserted too, because the
+// first copy may be from an insert that failed halfway.
 func (s *Store) insert(ctx context.Context, b *batch, heard bool) (err error) {
 	defer func() {
 		if err != nil {
@@ -28,7 +27,7 @@ func (s *Store) insert(ctx context.Context, b *batch, heard bool) (err error) {
 	if err != nil {
 		return err
 	}
-	if err := s.judge(ctx, b); err != nil {
+	if err := s.markStored(ctx, b); err != nil {
 		return err
 	}
 	arrived := time.Now().UnixNano()
@@ -52,7 +51,8 @@ func (s *Store) insert(ctx context.Context, b *batch, heard bool) (err error) {
 	)
 	for p, last := range b.latest {
 		keys.add(p)
-		stamps, latest = append(stamps, rand.Uint64()), append(latest, last)
+		stamps = append(stamps, rand.Uint64())
+		latest = append(latest, last)
 	}
 	return s.insertSelect(ctx, "periods (signal, process, period, stamp, latest, arrived)", fmt.Sprintf("*, %d", arrived),
 		append(keys.input(), proto.Input{{Name: "stamp", Data: stamps}, {Name: "latest", Data: latest}}...), l.inserting())
@@ -71,19 +71,23 @@ func (s *Store) insertProcesses(ctx context.Context, l *layout, b *batch, arrive
 		times     proto.ColInt64
 	)
 	names, keys := new(proto.ColStr).Array(), new(proto.ColStr).Array()
-	list := func(to *proto.ColArr[string], from *words, indexes []uint32) {
+	list := func(to *proto.ColArr[string], from *dictionaryColumn, indexes []uint32) {
 		for _, i := range indexes {
 			to.Data.(*proto.ColStr).AppendBytes(from.texts.RowBytes(int(i)))
 		}
 		to.Offsets = append(to.Offsets, uint64(to.Data.Rows()))
 	}
-	for id, from := range b.sources {
-		ids, times = append(ids, uint64(id)), append(times, heardAt[id])
+	for id, from := range b.byProcess {
+		ids = append(ids, uint64(id))
+		times = append(times, heardAt[id])
 		resources.AppendBytes(from.resource)
 		list(names, b.names, from.names)
 		list(keys, b.attributes.keys, from.keys)
 	}
-	return s.insertSelect(ctx, "processes (process, resource, span_names, attribute_keys, heard, arrived)", fmt.Sprintf("*, %d", arrived), proto.Input{
-		{Name: "process", Data: ids}, {Name: "resource", Data: &resources}, {Name: "names", Data: names}, {Name: "keys", Data: keys}, {Name: "heard", Data: times},
-	}, l.inserting())
+	sent := proto.Input{
+		{Name: "process", Data: ids}, {Name: "resource", Data: &resources}, {Name: "names", Data: names},
+		{Name: "keys", Data: keys}, {Name: "heard", Data: times},
+	}
+	const into = "processes (process, resource, span_names, attribute_keys, heard, arrived)"
+	return s.insertSelect(ctx, into, fmt.Sprintf("*, %d", arrived), sent, l.inserting())
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/ClickHouse/ch-go"
 	"github.com/ClickHouse/ch-go/proto"
@@ -17,24 +18,19 @@ import (
 type layout struct {
 	format  int
 	cluster string
-	// nodes has one with no address if there is no cluster.
+	// nodes has a single entry, without an address, if there is no cluster.
 	nodes []node
 }
 
 type node struct {
 	address string
-	form
+	serverLayout
 }
 
 func (l *layout) shards() uint32 { return l.nodes[len(l.nodes)-1].shard }
 
 func (l *layout) replicated() bool {
-	for _, n := range l.nodes {
-		if n.replica != 0 {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(l.nodes, func(n node) bool { return n.replica != 0 })
 }
 
 // inserting returns the settings under which an insert's success means that it is stored.
@@ -50,7 +46,8 @@ func (l *layout) inserting(more ...ch.Setting) []ch.Setting {
 	return append(settings, more...)
 }
 
-// ready returns the layout once it has this build's format. Only if create is set does it make a new one.
+// ready returns the layout, after migrating the database to this build's format. It creates the database only if create is
+// set.
 func (s *Store) ready(ctx context.Context, create bool) (*layout, error) {
 	if l := s.layout.Load(); l != nil {
 		return l, nil
@@ -68,13 +65,15 @@ func (s *Store) ready(ctx context.Context, create bool) (*layout, error) {
 		return nil, fmt.Errorf("%s was made for %s, not for the cluster %s; leave that option out, or name a new database",
 			s, cmp.Or(l.cluster, "a single server"), s.conn.Cluster)
 	}
-	if l.nodes, err = s.listNodes(ctx, l.cluster); err != nil {
+	l.nodes, err = s.listNodes(ctx, l.cluster)
+	if err != nil {
 		return nil, err
 	}
-	// Repeats are merged within a shard.
+	// Repeats are merged only within a shard, so a process must always go to the same one.
 	if l.format > 0 && l.shards() != shards {
 		return nil, fmt.Errorf("%s was made for %d shards, and the cluster %s now has %d; "+
-			"keep a cluster of the old shards under that name, and move the runs to a new database with export and import", s, shards, l.cluster, l.shards())
+			"keep a cluster of the old shards under that name, and move the runs to a new database with export and import",
+			s, shards, l.cluster, l.shards())
 	}
 	for l.format < len(s.migrations) {
 		if err := s.migrate(ctx, l); err != nil {
@@ -104,7 +103,7 @@ func (s *Store) readFormat(ctx context.Context) (l *layout, shards uint32, err e
 // listNodes returns the servers in the order of their shards.
 func (s *Store) listNodes(ctx context.Context, cluster string) (nodes []node, err error) {
 	if cluster == "" {
-		return []node{{form: form{database: s.conn.Database, shard: 1}}}, nil
+		return []node{{serverLayout: serverLayout{database: s.conn.Database, shard: 1}}}, nil
 	}
 	var (
 		host                 proto.ColStr
@@ -120,7 +119,7 @@ func (s *Store) listNodes(ctx context.Context, cluster string) (nodes []node, er
 			FROM system.clusters WHERE cluster = {cluster:String} ORDER BY shard_num, replica_num`,
 		Parameters: ch.Parameters(map[string]any{"cluster": cluster}),
 	}, []proto.ColResult{&host, &port, &shard, &replica, &alone, &selfReplicate}, func(row int) {
-		n := node{s.conn.Node(host.Row(row), port[row]), form{database: s.conn.Database, cluster: cluster, shard: shard[row]}}
+		n := node{s.conn.Node(host.Row(row), port[row]), serverLayout{database: s.conn.Database, cluster: cluster, shard: shard[row]}}
 		if alone[row] == 0 {
 			n.replica, misconfigured = replica[row], misconfigured || selfReplicate[row] == 0
 		}
@@ -137,15 +136,16 @@ func (s *Store) listNodes(ctx context.Context, cluster string) (nodes []node, er
 	return nodes, nil
 }
 
-// migrate takes every server to the next format. It visits each itself, since ON CLUSTER needs Keeper, which shards alone do not.
+// migrate takes every server to the next format. It connects to each in turn, because ON CLUSTER needs Keeper, which a
+// cluster without replicas may not have.
 func (s *Store) migrate(ctx context.Context, l *layout) error {
 	for _, n := range l.nodes {
 		err := s.execOn(ctx, n, s.conn.Database, nil, "USE `"+s.conn.Database+"`")
-		if ch.IsErr(err, proto.ErrUnknownDatabase) { // One that exists needs no right to make it.
+		if ch.IsErr(err, proto.ErrUnknownDatabase) { // A user of an existing database may lack the right to create one.
 			err = s.execOn(ctx, n, "system", nil, fmt.Sprintf("CREATE DATABASE IF NOT EXISTS `%s`", s.conn.Database))
 		}
 		if err == nil {
-			err = s.execOn(ctx, n, s.conn.Database, nil, s.migrations[l.format](n.form)...)
+			err = s.execOn(ctx, n, s.conn.Database, nil, s.migrations[l.format](n.serverLayout)...)
 		}
 		if err != nil {
 			return err
@@ -154,7 +154,8 @@ func (s *Store) migrate(ctx context.Context, l *layout) error {
 	// No server shows the new format until all have it.
 	for _, n := range l.nodes {
 		err := s.execOn(ctx, n, s.conn.Database, []ch.Setting{{Key: "async_insert", Value: "0"}},
-			"CREATE TABLE IF NOT EXISTS formats (format UInt32, cluster String, shards UInt32) ENGINE = ReplacingMergeTree ORDER BY format SETTINGS "+durably,
+			"CREATE TABLE IF NOT EXISTS formats (format UInt32, cluster String, shards UInt32) "+
+				"ENGINE = ReplacingMergeTree ORDER BY format SETTINGS "+syncSettings,
 			fmt.Sprintf("INSERT INTO formats SELECT %d, '%s', %d", l.format+1, l.cluster, l.shards()))
 		if err != nil {
 			return err

@@ -60,7 +60,7 @@ func TestAnOlderFormatIsMigratedOnEveryShardAndANewerOneRefused(t *testing.T) {
 	check(t, openWriter(t, at(t, url)).Append(t.Context(), slices.Concat(spans(0, 0, 5), spans(1, 0, 5), spans(2, 0, 5)), true))
 	newer := func(column string) *Store {
 		s := at(t, url)
-		s.migrations = append(slices.Clone(migrations), func(f form) []string {
+		s.migrations = append(slices.Clone(migrations), func(f serverLayout) []string {
 			const statement = "ALTER TABLE %s ADD COLUMN IF NOT EXISTS %s"
 			return []string{fmt.Sprintf(statement, f.local("records"), column), fmt.Sprintf(statement, "records", column)}
 		})
@@ -93,7 +93,8 @@ func TestTheWrongClusterIsRefused(t *testing.T) {
 func TestFormat1StaysAsReleased(t *testing.T) {
 	want, err := os.ReadFile("testdata/format1.sql")
 	check(t, err)
-	if diff := cmp.Diff(string(want), strings.Join(migrations[0](form{database: "runs", cluster: "lab", shard: 1}), ";\n")+";\n"); diff != "" {
+	statements := migrations[0](serverLayout{database: "runs", cluster: "lab", shard: 1})
+	if diff := cmp.Diff(string(want), strings.Join(statements, ";\n")+";\n"); diff != "" {
 		t.Error(diff)
 	}
 }
@@ -103,7 +104,7 @@ func TestReplicasOfAShardShareItsPath(t *testing.T) {
 	t.Parallel()
 	s := at(t, engine.URL(t))
 	openWriter(t, s)
-	statements := createTables(form{database: "runs", cluster: "lab", shard: 2, replica: 3})
+	statements := createTables(serverLayout{database: "runs", cluster: "lab", shard: 2, replica: 3})
 	var parsed proto.ColStr
 	var got []string
 	for _, statement := range statements {
@@ -111,7 +112,8 @@ func TestReplicasOfAShardShareItsPath(t *testing.T) {
 		check(t, s.conn.Each(t.Context(), query, []proto.ColResult{&parsed}, func(row int) { got = append(got, parsed.Row(row)) }))
 	}
 	if want := []string{
-		"ReplicatedReplacingMergeTree('/clickhouse/steplens/lab/runs/2/records', '3', precedence)", "Distributed('lab', 'runs', 'records_local', process)",
+		"ReplicatedReplacingMergeTree('/clickhouse/steplens/lab/runs/2/records', '3', precedence)",
+		"Distributed('lab', 'runs', 'records_local', process)",
 		"ReplicatedAggregatingMergeTree('/clickhouse/steplens/lab/runs/2/processes', '3')",
 	}; !slices.Equal(got[:3], want) {
 		t.Errorf("got %q, want %q", got, want)

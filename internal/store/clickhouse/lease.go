@@ -6,9 +6,9 @@ import (
 	"time"
 )
 
-// A lease is a note that its holder keeps rewriting. No two clocks are compared:
-// the holder stops if it has not renewed for a while, and another takes over
-// only once it has itself watched the note stand still for longer.
+// leaseTimes are the periods of a lease, which is a note that its holder keeps rewriting. No two clocks are compared. The
+// holder renews it every renew, and stops work if it has failed to for stop. Another server takes over once it has seen the
+// note unchanged for takeOver.
 type leaseTimes struct{ renew, stop, takeOver time.Duration }
 
 // Between stop and takeOver, the holder's work has time to save where it was.
@@ -32,7 +32,8 @@ func (s *Store) Alone(ctx context.Context, duty string, work func(context.Contex
 		if err == nil && (len(last.value) == 0 || time.Since(since) > s.lease.takeOver) {
 			last, won, _ = s.swapNote(brief, name, last, []byte("held")) // A failure is tried again.
 		}
-		if cancel(); won {
+		cancel()
+		if won {
 			s.hold(ctx, name, last, asked, work)
 		}
 		select {
@@ -45,18 +46,18 @@ func (s *Store) Alone(ctx context.Context, duty string, work func(context.Contex
 
 // hold runs work for as long as it can renew the lease, which was taken no earlier than asked.
 func (s *Store) hold(ctx context.Context, name string, held note, asked time.Time, work func(context.Context)) {
-	leading, stop := context.WithCancel(ctx)
+	holding, stop := context.WithCancel(ctx)
 	defer stop()
 	expiry := time.AfterFunc(s.lease.stop-time.Since(asked), stop)
 	defer expiry.Stop()
 	var working sync.WaitGroup
-	working.Go(func() { work(leading) })
-	for leading.Err() == nil {
+	working.Go(func() { work(holding) })
+	for holding.Err() == nil {
 		select {
-		case <-leading.Done():
+		case <-holding.Done():
 		case <-time.After(s.lease.renew):
 			asked = time.Now()
-			if last, won, err := s.swapNote(leading, name, held, held.value); won {
+			if last, won, err := s.swapNote(holding, name, held, held.value); won {
 				held = last
 				expiry.Reset(s.lease.stop - time.Since(asked))
 			} else if err == nil {

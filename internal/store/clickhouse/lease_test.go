@@ -33,7 +33,8 @@ func TestOneOfManyWritersOfAVersionWins(t *testing.T) {
 				})
 			}
 			writers.Wait()
-			if seen, err = s.readNote(t.Context(), "contested"); err != nil || winners.Load() != 1 {
+			seen, err = s.readNote(t.Context(), "contested")
+			if err != nil || winners.Load() != 1 {
 				t.Fatalf("%s: %d writers won version %d (%v)", url, winners.Load(), seen.version, err)
 			}
 		}

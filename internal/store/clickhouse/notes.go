@@ -7,13 +7,15 @@ import (
 	"fmt"
 	"math/rand/v2"
 
+	"github.com/steplens/steplens/internal/store/clickhouse/remote"
+
 	"github.com/ClickHouse/ch-go"
 	"github.com/ClickHouse/ch-go/proto"
 
 	"github.com/steplens/steplens/internal/store"
 )
 
-// note is the last version of a value. Zero means that there is none.
+// note is the latest version of a named value. Its version is zero if none was ever written.
 type note struct {
 	version, writer uint64
 	value           []byte
@@ -46,7 +48,7 @@ func (s *Store) readNote(ctx context.Context, name string) (n note, err error) {
 		values            proto.ColStr
 	)
 	err = s.conn.Each(ctx, ch.Query{
-		Body:     fmt.Sprintf("SELECT version, writer, value FROM notes WHERE name = x'%x' ORDER BY version DESC LIMIT 1", name),
+		Body:     "SELECT version, writer, value FROM notes WHERE name = " + remote.Quote(name) + " ORDER BY version DESC LIMIT 1",
 		Settings: []ch.Setting{{Key: "select_sequential_consistency", Value: "1"}},
 	}, []proto.ColResult{&versions, &writers, &values}, func(row int) {
 		n = note{versions[row], writers[row], bytes.Clone(values.RowBytes(row))}

@@ -29,8 +29,10 @@ func (w *writer) Remove(ctx context.Context, removal store.Removal) error {
 	if err != nil {
 		return err
 	}
-	// These processes lose everything. What they send meanwhile is spared, in every table alike.
-	named, gone, arrived := slices.Sorted(slices.Values(removal.Processes)), map[record.ProcessID]bool{}, int64(0)
+	// The processes in gone lose all their records, except those that arrive during the removal.
+	named := slices.Sorted(slices.Values(removal.Processes))
+	gone := map[record.ProcessID]bool{}
+	arrived := int64(0)
 	for of := range before.catalog.arrived {
 		last := int64(0)
 		for _, signal := range record.Signals {
@@ -40,9 +42,12 @@ func (w *writer) Remove(ctx context.Context, removal store.Removal) error {
 			gone[of.process], arrived = true, max(arrived, before.catalog.arrived[of])
 		}
 	}
-	listed := among(slices.Sorted(maps.Keys(gone)))
+	listed := processCondition(slices.Sorted(maps.Keys(gone)))
 	wholly := fmt.Sprintf("%s AND arrived <= %d", listed, arrived)
-	records, periods, summaries, touched := wholly, wholly, listed, listed
+	records := wholly
+	periods := wholly
+	summaries := listed
+	touched := listed
 	if removal.Before != 0 {
 		// A record with a time before 2000 has no age, and stays for as long as its process.
 		first, last := record.EarliestUnixNano/periodNanos, removal.Before/periodNanos
@@ -54,7 +59,7 @@ func (w *writer) Remove(ctx context.Context, removal store.Removal) error {
 				cut = append(cut, p.ID)
 			}
 		}
-		summaries += fmt.Sprintf(" OR %s AND since < %d", among(cut), removal.Before)
+		summaries += fmt.Sprintf(" OR %s AND since < %d", processCondition(cut), removal.Before)
 		touched += fmt.Sprintf(" OR period BETWEEN %d AND %d", first, last)
 	}
 
@@ -62,7 +67,7 @@ func (w *writer) Remove(ctx context.Context, removal store.Removal) error {
 	if err := s.deleteRows(ctx, l, "records", records); err != nil {
 		return err
 	}
-	// The want of a right to this table must not keep the disk from being freed.
+	// A user without the right to change this table must still be able to free the disk.
 	summariesErr := s.deleteRows(ctx, l, "summaries", summaries)
 	for _, deletion := range [][2]string{{"periods", periods}, {"processes", wholly}} {
 		if err := s.deleteRows(ctx, l, deletion[0], deletion[1]); err != nil {
@@ -70,8 +75,8 @@ func (w *writer) Remove(ctx context.Context, removal store.Removal) error {
 		}
 	}
 	// What is left of the periods must be counted again.
-	err = s.conn.Exec(ctx, "INSERT INTO periods (signal, process, period, stamp) SELECT signal, process, period, rand64() FROM periods WHERE "+touched, l.inserting()...)
-	if err != nil {
+	const restamp = "INSERT INTO periods (signal, process, period, stamp) SELECT signal, process, period, rand64() FROM periods WHERE "
+	if err := s.conn.Exec(ctx, restamp+touched, l.inserting()...); err != nil {
 		return err
 	}
 	if err := cmp.Or(summariesErr, s.removeOrphanedSummaries(ctx, l, "true")); err != nil && !ch.IsErr(err, proto.ErrUnknownTable) {
@@ -85,8 +90,9 @@ func (s *Store) deleteRows(ctx context.Context, l *layout, table, condition stri
 	return s.execOnShards(ctx, l, []ch.Setting{{Key: "mutations_sync", Value: "2", Important: true}}, statement)
 }
 
-// among is the condition that a row is of some processes. ClickHouse fails on an empty list in a deletion that it has compiled, as it does from the third time on.
-func among(processes []record.ProcessID) string {
+// processCondition returns the condition that a row belongs to one of the processes. It avoids an empty list, on which ClickHouse fails
+// once it compiles a deletion, from its third use on.
+func processCondition(processes []record.ProcessID) string {
 	if len(processes) == 0 {
 		return "0"
 	}

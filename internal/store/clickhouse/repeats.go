@@ -14,8 +14,8 @@ import (
 	"github.com/steplens/steplens/internal/store/clickhouse/remote"
 )
 
-// judge fills in the rest of a batch's stored.
-func (s *Store) judge(ctx context.Context, b *batch) error {
+// markStored extends b.stored to the rows that have not been looked up yet.
+func (s *Store) markStored(ctx context.Context, b *batch) error {
 	judged := len(b.stored)
 	stored, err := s.findStored(ctx, b.rows()-judged, func(i int) identity { return b.identity(judged + i) })
 	if err == nil {
@@ -46,8 +46,10 @@ func (s *Store) findStored(ctx context.Context, count int, at func(int) identity
 	for i := range count {
 		id := at(i)
 		if last, known := latest[period{id.stream, id.Time / periodNanos}]; known && id.Time <= last {
-			signals, processes = append(signals, uint8(id.signal)), append(processes, uint64(id.process))
-			times, hashes = append(times, id.Time), append(hashes, id.Hash)
+			signals = append(signals, uint8(id.signal))
+			processes = append(processes, uint64(id.process))
+			times = append(times, id.Time)
+			hashes = append(hashes, id.Hash)
 		}
 	}
 	if len(times) == 0 {
@@ -72,10 +74,13 @@ func (s *Store) findStored(ctx context.Context, count int, at func(int) identity
 
 // readLatest returns the greatest time in the periods that may have a repeat of the records.
 func (s *Store) readLatest(ctx context.Context, count int, at func(int) identity) (map[period]int64, error) {
-	processes, earliest, last := map[record.ProcessID]bool{}, int64(math.MaxInt64), int64(math.MinInt64)
+	processes := map[record.ProcessID]bool{}
+	earliest := int64(math.MaxInt64)
+	latestTime := int64(math.MinInt64)
 	for i := range count {
 		id := at(i)
-		if earliest, last = min(earliest, id.Time), max(last, id.Time); i == 0 || id.process != at(i-1).process {
+		earliest, latestTime = min(earliest, id.Time), max(latestTime, id.Time)
+		if i == 0 || id.process != at(i-1).process {
 			processes[id.process] = true
 		}
 	}
@@ -86,7 +91,7 @@ func (s *Store) readLatest(ctx context.Context, count int, at func(int) identity
 	latest := map[period]int64{}
 	query := fmt.Sprintf(`SELECT signal, process, period, toInt64(max(latest)) FROM periods
 		WHERE signal IN (0, 1, 2) AND process IN %s AND period BETWEEN %d AND %d AND latest >= %d GROUP BY ALL`,
-		remote.List(slices.Collect(maps.Keys(processes))), earliest/periodNanos, last/periodNanos, earliest)
+		remote.List(slices.Collect(maps.Keys(processes))), earliest/periodNanos, latestTime/periodNanos, earliest)
 	err := s.conn.Each(ctx, ch.Query{Body: query}, append(keys.results(), &times), func(row int) { latest[keys.at(row)] = times[row] })
 	return latest, err
 }

@@ -1,7 +1,6 @@
 package clickhouse
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -19,7 +18,7 @@ import (
 func (s *Snapshot) Scan(ctx context.Context, query record.Query, visit func(*record.Block) error) error {
 	var ids []record.ProcessID
 	for _, id := range query.SortedProcesses() {
-		if s.count(query.Signal, id) > 0 && s.process(id) != nil {
+		if s.count(query.Signal, id) > 0 && record.FindProcess(s.processes, id) != nil {
 			ids = append(ids, id)
 		}
 	}
@@ -34,12 +33,12 @@ func (s *Snapshot) Scan(ctx context.Context, query record.Query, visit func(*rec
 	}
 	for len(ids) > 0 {
 		n, rows := 1, s.estimate(query, ids[0])
-		for ; n < len(ids) && rows+s.estimate(query, ids[n]) <= sortedRows; n++ {
+		for ; n < len(ids) && rows+s.estimate(query, ids[n]) <= maxSortedRows; n++ {
 			rows += s.estimate(query, ids[n])
 		}
 		order := inOrder
-		if rows > sortedRows {
-			order = "" // It is one process.
+		if rows > maxSortedRows {
+			order = "" // This is a single process, whose records may come in any order.
 		}
 		if err := s.scan(ctx, query, ids[:n], order, visit); err != nil {
 			return err
@@ -51,16 +50,16 @@ func (s *Snapshot) Scan(ctx context.Context, query record.Query, visit func(*rec
 
 const (
 	inOrder = " ORDER BY process, time, fingerprint"
-	// sortedRows at a time bound the server's memory. Streaming in the table's own order would
-	// need no sort, but takes four times the CPU, since FINAL then copies arrays row by row.
-	sortedRows = 500_000
+	// maxSortedRows bounds the rows that the server sorts in one query, and so its memory. Reading in the table's own order
+	// would need no sort, but takes four times the CPU, since FINAL then copies arrays row by row.
+	maxSortedRows = 500_000
 )
 
 func (s *Snapshot) count(signal record.Signal, id record.ProcessID) int64 {
 	return s.catalog.activity[stream{signal, id}].Count
 }
 
-// estimate takes a process's records to be spread evenly over its life.
+// estimate guesses how many of a process's records a query reads, assuming that they are spread evenly over its life.
 func (s *Snapshot) estimate(query record.Query, id record.ProcessID) int64 {
 	a := s.catalog.activity[stream{query.Signal, id}]
 	return int64(float64(a.Count) * store.ShareSince(max(query.IntervalOf(id).From, a.First), a.First, a.Last, 0))
@@ -69,8 +68,8 @@ func (s *Snapshot) estimate(query record.Query, id record.ProcessID) int64 {
 // roughNanos, about 4 s, is what intervals are widened to, so that most processes of a job share one condition.
 const roughNanos = 1 << 32
 
-// during returns the condition on the times of some processes.
-func during(query record.Query, ids []record.ProcessID) string {
+// timeCondition returns the condition on the times of some processes.
+func timeCondition(query record.Query, ids []record.ProcessID) string {
 	alike := map[record.Interval][]record.ProcessID{}
 	for _, id := range ids {
 		exact := query.IntervalOf(id)
@@ -98,7 +97,7 @@ func (s *Snapshot) scan(ctx context.Context, query record.Query, ids []record.Pr
 		from += fmt.Sprintf(" AND trace_id IN (%s)", strings.Join(traces, ","))
 	}
 	if query.During != nil {
-		from += " AND " + during(query, ids)
+		from += " AND " + timeCondition(query, ids)
 	}
 	return s.Records.Conn.Do(ctx, ch.Query{
 		Body:   fmt.Sprintf("SELECT %s FROM %s%s", strings.Join(d.expressions, ", "), from, order),
@@ -113,16 +112,9 @@ func (s *Snapshot) scan(ctx context.Context, query record.Query, ids []record.Pr
 				if _, asked := slices.BinarySearch(ids, b.Process); !asked {
 					return nil
 				}
-				b.Signal, b.Resource = query.Signal, s.process(b.Process).Resource
+				b.Signal, b.Resource = query.Signal, record.FindProcess(s.processes, b.Process).Resource
 				return visit(b)
 			})
 		},
 	})
-}
-
-func (s *Snapshot) process(id record.ProcessID) *record.Process {
-	if at, found := slices.BinarySearchFunc(s.processes, id, func(p *record.Process, id record.ProcessID) int { return cmp.Compare(p.ID, id) }); found {
-		return s.processes[at]
-	}
-	return nil
 }

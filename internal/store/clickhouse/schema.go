@@ -10,7 +10,7 @@ import (
 // A migration returns the statements that take one server from the format
 // before to the next. They may be run again, and by two programs at once.
 // A released one never changes.
-type migration func(form) []string
+type migration func(serverLayout) []string
 
 // migrations has one entry for each format, the first of which makes the tables.
 var migrations = []migration{createTables}
@@ -18,7 +18,7 @@ var migrations = []migration{createTables}
 // periodNanos, some 18 minutes, is the stretch of a process's records that is counted as one; see catalog.go.
 const periodNanos = 1 << 40
 
-func createTables(f form) []string {
+func createTables(f serverLayout) []string {
 	var statements []string
 	for _, t := range []table{{
 		name: "records", shardBy: "process", engine: "ReplacingMergeTree", version: "precedence",
@@ -48,7 +48,8 @@ func createTables(f form) []string {
 	detail String COMMENT 'The other fields, in OTLP protobuf' CODEC(ZSTD(1)),
 	envelope LowCardinality(String) COMMENT 'The scope, and the metric of a point' CODEC(ZSTD(1))`,
 		indexes: ", INDEX by_trace trace_id TYPE bloom_filter(0.001) GRANULARITY 1",
-		// Retention rewrites only the days that it touches. They go round, so that wild clocks cannot make partitions without end.
+		// Partitions are days, so retention rewrites only those that it touches. They wrap around after 64, so that wrong
+		// clocks cannot create ever more.
 		keys: "PARTITION BY positiveModulo(intDiv(time, 86400000000000), 64) ORDER BY (signal, process, time, fingerprint)",
 	}, {
 		name: "processes", shardBy: "process", engine: "AggregatingMergeTree", keys: "ORDER BY process",
@@ -86,12 +87,12 @@ type table struct {
 	keys, shardBy             string
 }
 
-// durably makes ClickHouse sync each part, which by default it leaves to the system.
+// syncSettings makes ClickHouse sync each part, which by default it leaves to the system.
 // Merged parts are synced too, so their sources need not be kept for the default eight minutes.
-const durably = "fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1, old_parts_lifetime = 5"
+const syncSettings = "fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1, old_parts_lifetime = 5"
 
-// form is how the tables are laid out on one server.
-type form struct {
+// serverLayout says how the tables are laid out on one server.
+type serverLayout struct {
 	database string
 	// cluster is empty if there is only the one server.
 	cluster string
@@ -100,24 +101,26 @@ type form struct {
 }
 
 // local returns the name of the table that holds a server's own rows.
-func (f form) local(table string) string {
+func (f serverLayout) local(table string) string {
 	if f.cluster == "" {
 		return table
 	}
 	return table + "_local"
 }
 
-func (f form) create(t table) []string {
+func (f serverLayout) create(t table) []string {
 	var arguments []string
 	if f.replica != 0 {
 		t.engine = "Replicated" + t.engine
-		arguments = []string{fmt.Sprintf("'/clickhouse/steplens/%s/%s/%d/%s'", f.cluster, f.database, f.shard, t.name), fmt.Sprintf("'%d'", f.replica)}
+		arguments = []string{
+			fmt.Sprintf("'/clickhouse/steplens/%s/%s/%d/%s'", f.cluster, f.database, f.shard, t.name), fmt.Sprintf("'%d'", f.replica),
+		}
 	}
 	if t.version != "" {
 		arguments = append(arguments, t.version)
 	}
 	statements := []string{fmt.Sprintf("CREATE TABLE IF NOT EXISTS %s (%s%s) ENGINE = %s(%s) %s SETTINGS %s%s",
-		f.local(t.name), t.columns, t.indexes, t.engine, strings.Join(arguments, ", "), t.keys, durably, t.settings)}
+		f.local(t.name), t.columns, t.indexes, t.engine, strings.Join(arguments, ", "), t.keys, syncSettings, t.settings)}
 	if f.cluster != "" {
 		statements = append(statements, fmt.Sprintf("CREATE TABLE IF NOT EXISTS %s (%s) ENGINE = Distributed('%s', '%s', '%s', %s)",
 			t.name, t.columns, f.cluster, f.database, f.local(t.name), t.shardBy))

@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 	"sort"
+	"sync"
 	"time"
 
 	"github.com/ClickHouse/ch-go"
@@ -15,7 +16,7 @@ import (
 	"github.com/steplens/steplens/internal/store/clickhouse/remote"
 )
 
-// Snapshot implements store.Snapshot. It holds nothing in place, so records that are removed meanwhile leave it too.
+// Snapshot implements store.Snapshot. It locks nothing, so records that are removed while it is open disappear from it too.
 type Snapshot struct {
 	Records remote.Records
 
@@ -23,8 +24,8 @@ type Snapshot struct {
 	processes []*record.Process
 	catalog   *catalog
 	heard     map[record.ProcessID]time.Time
-	// bytesEach is what a record takes, on average.
-	bytesEach float64
+	// bytesEach returns the average size of a record. Only retention needs it, so it is read on first use.
+	bytesEach func() float64
 }
 
 // Snapshot implements store.Store.
@@ -45,7 +46,9 @@ func (s *Store) snapshot(ctx context.Context) (*Snapshot, error) {
 	if err != nil {
 		return nil, err
 	}
-	snapshot := &Snapshot{Records: remote.Records{Conn: s.conn, Arrived: c.lastArrived}, store: s, catalog: c, heard: map[record.ProcessID]time.Time{}}
+	snapshot := &Snapshot{
+		Records: remote.Records{Conn: s.conn, Arrived: c.lastArrived}, store: s, catalog: c, heard: map[record.ProcessID]time.Time{},
+	}
 	var (
 		ids       proto.ColUInt64
 		resources proto.ColStr
@@ -54,7 +57,8 @@ func (s *Store) snapshot(ctx context.Context) (*Snapshot, error) {
 	)
 	const query = "SELECT process, toString(any(resource)), toInt64(max(heard)) FROM processes GROUP BY process ORDER BY process"
 	err = s.conn.Each(ctx, ch.Query{Body: query}, []proto.ColResult{&ids, &resources, &heard}, func(row int) {
-		p, before := &record.Process{ID: record.ProcessID(ids[row]), Resource: bytes.Clone(resources.RowBytes(row))}, records
+		p := &record.Process{ID: record.ProcessID(ids[row]), Resource: bytes.Clone(resources.RowBytes(row))}
+		before := records
 		for _, signal := range record.Signals {
 			p.Activity[signal] = c.activity[stream{signal, p.ID}]
 			records += p.Activity[signal].Count
@@ -69,9 +73,10 @@ func (s *Store) snapshot(ctx context.Context) (*Snapshot, error) {
 	if err != nil {
 		return nil, err
 	}
-	// Only retention needs the size, and it asks Size first, which says why if system.parts may not be read.
-	size, _ := s.Size(ctx)
-	snapshot.bytesEach = float64(size) / float64(max(records, 1))
+	snapshot.bytesEach = sync.OnceValue(func() float64 {
+		size, _ := s.Size(ctx) // With zero, retention removes nothing. It calls Size itself first, and reports the error.
+		return float64(size) / float64(max(records, 1))
+	})
 	return snapshot, nil
 }
 
@@ -101,7 +106,7 @@ func (s *Snapshot) BytesOf(processes []record.ProcessID) int64 {
 			records += s.count(signal, id)
 		}
 	}
-	return int64(float64(records) * s.bytesEach)
+	return int64(float64(records) * s.bytesEach())
 }
 
 // CutoffFor implements store.Snapshot.
@@ -111,6 +116,6 @@ func (s *Snapshot) CutoffFor(size int64, ends map[record.ProcessID]int64) int64 
 		for of, a := range s.catalog.activity {
 			left += float64(a.Count) * store.ShareSince(int64(cutoff), a.First, a.Last, ends[of.process])
 		}
-		return left*s.bytesEach <= float64(size)
+		return left*s.bytesEach() <= float64(size)
 	}))
 }

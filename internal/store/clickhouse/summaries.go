@@ -29,7 +29,8 @@ var summariesTable = table{
 	records Int64 COMMENT 'Zero once the summary has been dropped',
 	head String CODEC(LZ4),
 	body String CODEC(LZ4)`,
-	// A dropping row has done its work once it is merged. If it goes sooner, the next reader drops that summary again.
+	// A row that drops a summary is not needed once it is merged. If it expires sooner, the next reader drops that summary
+	// again.
 	keys: "ORDER BY (" + summaryKey + ") TTL toDateTime(intDiv(made, 1000000000)) + INTERVAL 1 HOUR DELETE WHERE records = 0",
 	// Rows are large, and a reader of the last minutes wants few of them.
 	settings: ", index_granularity = 16",
@@ -46,20 +47,23 @@ func (s *Store) createSummariesTable(ctx context.Context, l *layout) error {
 	return nil
 }
 
-// removeOrphanedSummaries removes those of processes that have no records, among the ones that meet a condition.
-// Summaries hold names and errors, and a reader may save one from a snapshot that is older than a removal.
-// So both call this once they have done their own part, and whichever is later finds it.
+// removeOrphanedSummaries removes the summaries that meet a condition and whose processes have no records. Summaries hold
+// names and errors, and a reader may save one from a snapshot that is older than a removal. So both the reader and the
+// removal call this at their end, and whichever is later removes it.
 func (s *Store) removeOrphanedSummaries(ctx context.Context, l *layout, condition string) error {
 	var (
 		found   proto.ColUInt64
 		orphans []record.ProcessID
 	)
-	query := fmt.Sprintf("SELECT DISTINCT process FROM summaries WHERE %s AND process GLOBAL NOT IN (SELECT process FROM processes WHERE %[1]s)", condition)
-	err := s.conn.Each(ctx, ch.Query{Body: query}, []proto.ColResult{&found}, func(row int) { orphans = append(orphans, record.ProcessID(found[row])) })
+	query := fmt.Sprintf("SELECT DISTINCT process FROM summaries WHERE %s "+
+		"AND process GLOBAL NOT IN (SELECT process FROM processes WHERE %[1]s)", condition)
+	err := s.conn.Each(ctx, ch.Query{Body: query}, []proto.ColResult{&found}, func(row int) {
+		orphans = append(orphans, record.ProcessID(found[row]))
+	})
 	if err != nil || orphans == nil {
 		return err
 	}
-	return s.deleteRows(ctx, l, "summaries", among(orphans))
+	return s.deleteRows(ctx, l, "summaries", processCondition(orphans))
 }
 
 type summaryKeys struct {
@@ -71,7 +75,9 @@ type summaryKeys struct {
 func (k *summaryKeys) add(s *store.Summary) {
 	k.kinds.Append(s.Kind)
 	k.recipes.Append(s.Recipe)
-	k.processes, k.sinces, k.throughs = append(k.processes, uint64(s.Process)), append(k.sinces, s.From), append(k.throughs, s.Through)
+	k.processes = append(k.processes, uint64(s.Process))
+	k.sinces = append(k.sinces, s.From)
+	k.throughs = append(k.throughs, s.Through)
 }
 
 func (k *summaryKeys) input() proto.Input {
@@ -91,7 +97,8 @@ func (s *Snapshot) list(ctx context.Context, kind string, processes []record.Pro
 		keys    summaryKeys
 		records proto.ColInt64
 	)
-	query := fmt.Sprintf("SELECT CAST(recipe, 'String'), process, since, through, records FROM summaries FINAL WHERE kind = %s AND process IN %s AND records > 0 AND %s",
+	query := fmt.Sprintf("SELECT CAST(recipe, 'String'), process, since, through, records FROM summaries FINAL "+
+		"WHERE kind = %s AND process IN %s AND records > 0 AND %s",
 		remote.Quote(kind), remote.List(processes), condition)
 	results := []proto.ColResult{&keys.recipes, &keys.processes, &keys.sinces, &keys.throughs, &records}
 	err = s.store.conn.Each(ctx, ch.Query{Body: query}, results, func(row int) {
@@ -149,9 +156,11 @@ func (s *Snapshot) load(ctx context.Context, summaries []*store.Summary, withBod
 		sent.add(summary)
 		wanted[version{summary.Process, summary.From, summary.Through, summary.Records}] = summary
 	}
-	columns, results := "process, since, through, records, head", []proto.ColResult{&keys.processes, &keys.sinces, &keys.throughs, &records, &heads}
+	columns := "process, since, through, records, head"
+	results := []proto.ColResult{&keys.processes, &keys.sinces, &keys.throughs, &records, &heads}
 	if withBody {
-		columns, results = columns+", body", append(results, &bodies)
+		columns += ", body"
+		results = append(results, &bodies)
 	}
 	return s.store.conn.Each(ctx, ch.Query{
 		Body:           fmt.Sprintf("SELECT %s FROM summaries WHERE (%s) GLOBAL IN (SELECT * FROM sent) ORDER BY made", columns, summaryKey),
@@ -183,7 +192,8 @@ func (s *Snapshot) SaveSummaries(ctx context.Context, made, dropped []*store.Sum
 	)
 	add := func(summary *store.Summary, at int64) {
 		keys.add(summary)
-		times, records = append(times, at), append(records, summary.Records)
+		times = append(times, at)
+		records = append(records, summary.Records)
 		heads.AppendBytes(summary.Head)
 		bodies.AppendBytes(summary.Body)
 	}
@@ -210,5 +220,5 @@ func (s *Snapshot) SaveSummaries(ctx context.Context, made, dropped []*store.Sum
 	for _, summary := range made {
 		processes = append(processes, summary.Process)
 	}
-	return s.store.removeOrphanedSummaries(ctx, l, among(slices.Compact(processes)))
+	return s.store.removeOrphanedSummaries(ctx, l, processCondition(slices.Compact(processes)))
 }

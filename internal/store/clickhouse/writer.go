@@ -20,9 +20,10 @@ type writer struct {
 	store    *Store
 	gatherer *gatherer
 
-	// holding guards held, and unlike a mutex can be given up on.
+	// holding guards held. Unlike with a mutex, a caller can stop waiting for it.
 	holding *semaphore.Weighted
-	// held stays, if its insert fails, for the next try.
+	// held has the records that need not be durable yet. It is kept for the next try if its insert fails, and is nil after
+	// Close.
 	held *batch
 
 	mu    sync.Mutex
@@ -57,21 +58,22 @@ func (w *writer) AppendNew(ctx context.Context, blocks []*record.Block, durable 
 				kept = append(kept, i)
 			}
 		}
-		if at += b.Len(); len(kept) < b.Len() {
+		at += b.Len()
+		if len(kept) < b.Len() {
 			b.Keep(kept)
 		}
 	}
 	return nil
 }
 
-// append's result, if it is asked to judge, says whether the n-th of all the blocks' records was new.
-func (w *writer) append(ctx context.Context, blocks []*record.Block, durable, judge bool) (isNew func(n int) bool, err error) {
+// append stores the blocks. If judge is set, isNew says whether the n-th of all their records was new.
+func (w *writer) append(ctx context.Context, blocks []*record.Block, durable, findNew bool) (isNew func(n int) bool, err error) {
 	var (
 		rows   []int
 		stored []bool
 	)
 	if !durable {
-		rows, stored, err = w.hold(ctx, blocks, judge)
+		rows, stored, err = w.hold(ctx, blocks, findNew)
 	} else if err = w.withHeld(ctx, 0, nil); err == nil && len(blocks) > 0 {
 		rows, stored, err = w.gatherer.add(ctx, blocks)
 	}
@@ -81,21 +83,22 @@ func (w *writer) append(ctx context.Context, blocks []*record.Block, durable, ju
 	return func(n int) bool { return rows[n] != repeat && !stored[rows[n]] }, nil
 }
 
-func (w *writer) hold(ctx context.Context, blocks []*record.Block, judge bool) (rows []int, stored []bool, err error) {
-	err = w.withHeld(ctx, fullBytes, func(b *batch) error {
+func (w *writer) hold(ctx context.Context, blocks []*record.Block, findNew bool) (rows []int, stored []bool, err error) {
+	err = w.withHeld(ctx, maxBatchBytes, func(b *batch) error {
 		// The lookup comes first, so that a call that fails has added nothing.
 		var found []bool
-		if judge {
+		if findNew {
 			var ids []identity
 			for _, block := range blocks {
 				for i := range block.Len() {
 					ids = append(ids, identity{stream{block.Signal, block.Process}, block.Fingerprint(i)})
 				}
 			}
-			if err := w.store.judge(ctx, b); err != nil {
+			if err := w.store.markStored(ctx, b); err != nil {
 				return err
 			}
-			if found, err = w.store.findStored(ctx, len(ids), func(i int) identity { return ids[i] }); err != nil {
+			found, err = w.store.findStored(ctx, len(ids), func(i int) identity { return ids[i] })
+			if err != nil {
 				return err
 			}
 		}
@@ -111,7 +114,8 @@ func (w *writer) hold(ctx context.Context, blocks []*record.Block, judge bool) (
 	return rows, stored, err
 }
 
-// withHeld inserts what is held if that is over some size, and then lets use, unless it is nil, add more.
+// withHeld inserts the held batch if it is larger than bytes. It then calls use, if that is not nil, with the lock still
+// held.
 func (w *writer) withHeld(ctx context.Context, bytes int, use func(*batch) error) error {
 	if err := w.holding.Acquire(ctx, 1); err != nil {
 		return context.Cause(ctx)
@@ -121,7 +125,7 @@ func (w *writer) withHeld(ctx context.Context, bytes int, use func(*batch) error
 		return errClosed
 	}
 	if w.held.rows() > 0 && w.held.size() > bytes {
-		bounded, cancel := context.WithTimeoutCause(ctx, insertTime, errNoAnswer)
+		bounded, cancel := context.WithTimeoutCause(ctx, insertTimeout, errNoAnswer)
 		defer cancel()
 		if err := w.insert(bounded, w.held, false); err != nil {
 			return err

@@ -55,7 +55,8 @@ func TestSmallRequestsShareInserts(t *testing.T) {
 }
 
 func TestASilentServerHoldsTwoBatchesAtMost(t *testing.T) {
-	large, _, _ := new(record.Splitter).Split(recordtest.Spans(nil, recordtest.Span{Attributes: recordtest.Attributes{"text": strings.Repeat("x", fullBytes/4)}}))
+	large, _, _ := new(record.Splitter).Split(recordtest.Spans(nil,
+		recordtest.Span{Attributes: recordtest.Attributes{"text": strings.Repeat("x", maxBatchBytes/4)}}))
 	synctest.Test(t, func(t *testing.T) {
 		var log strings.Builder
 		answer := make(chan struct{})
@@ -115,8 +116,8 @@ func TestASlowServerStoresLittleInVain(t *testing.T) {
 		}
 		senders.Wait()
 		g.close()
-		if most := int64(length.Seconds()) * bytesASecond / requestBytes; acknowledged.Load() < most/2 {
-			t.Errorf("%d requests were acknowledged, of the %d that the server can store", acknowledged.Load(), most)
+		if capacity := int64(length.Seconds()) * bytesASecond / requestBytes; acknowledged.Load() < capacity/2 {
+			t.Errorf("%d requests were acknowledged, of the %d that the server can store", acknowledged.Load(), capacity)
 		}
 	})
 }
@@ -130,7 +131,8 @@ func TestAnOutageIsARefusalAndTheServerMayComeBackEmpty(t *testing.T) {
 	check(t, w.Append(t.Context(), spans(0, 0, 10), true))
 	check(t, w.Append(t.Context(), spans(1, 0, 5), false))
 	e.Kill()
-	if err := w.Append(t.Context(), spans(0, 10, 10), true); !errors.Is(err, record.ErrUnavailable) || !strings.Contains(err.Error(), "ClickHouse is running") {
+	if err := w.Append(t.Context(), spans(0, 10, 10), true); !errors.Is(err, record.ErrUnavailable) ||
+		!strings.Contains(err.Error(), "ClickHouse is running") {
 		t.Fatalf("got %v, want a refusal that names the cause", err)
 	}
 	check(t, e.Start())
@@ -156,7 +158,8 @@ func TestAnInsertThatFailsHalfwayIsMendedByItsRetry(t *testing.T) {
 	check(t, s.conn.Exec(t.Context(), "ALTER TABLE periods DROP CONSTRAINT broken"))
 	retry := spans(0, 10, 10)
 	check(t, w.AppendNew(t.Context(), retry, true))
-	if wantSpans(t, s, 20); retry[0].Len() != 10 {
+	wantSpans(t, s, 20)
+	if retry[0].Len() != 10 {
 		t.Errorf("%d of the spans that were refused are new, want all", retry[0].Len())
 	}
 }

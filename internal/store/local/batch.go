@@ -27,13 +27,13 @@ type batch struct {
 	endsLog bool
 
 	added store.Counts
-	// thinned, unless nil, is filled in for the caller.
-	thinned thinned
+	// newRowsByBlock, unless it is nil, is filled in for the caller.
+	newRows newRowsByBlock
 	done    chan error
 }
 
-// thinned has the rows that were new, by the index of each block that had repeats.
-type thinned map[int][]int
+// newRowsByBlock maps the index of each block that had repeats to its rows that were new.
+type newRowsByBlock map[int][]int
 
 type batchBlock struct {
 	stream

@@ -19,8 +19,8 @@ type activeLog struct {
 	// size is where the next entry goes, and synced how much is known to be on disk.
 	size, synced int64
 	entries      int
-	// overlong means that a failed commit left bytes beyond size.
-	overlong bool
+	// hasExtraBytes means that a failed commit left bytes beyond size.
+	hasExtraBytes bool
 }
 
 // commitLoop commits all the batches that are waiting together, so that they share one sync.
@@ -77,10 +77,10 @@ func (w *writer) commit(group []*batch) error {
 	if err := w.lock.check(); err != nil {
 		return err
 	}
-	if err := w.keepRoom(incoming); err != nil {
+	if err := w.ensureDiskRoom(incoming); err != nil {
 		return err
 	}
-	if err := w.makeRoom(); err != nil {
+	if err := w.ensureActiveLog(); err != nil {
 		return err
 	}
 	log := w.active
@@ -90,7 +90,8 @@ func (w *writer) commit(group []*batch) error {
 	durable := false
 	for i := 0; i < len(group) && err == nil; i++ {
 		var entries []byte
-		if entries, err = w.dropRepeats(group[i], &undo); err == nil {
+		entries, err = w.dropRepeats(group[i], &undo)
+		if err == nil {
 			_, err = log.file.WriteAt(entries, log.size)
 		}
 		log.size += int64(len(entries))
@@ -104,7 +105,7 @@ func (w *writer) commit(group []*batch) error {
 		for _, forget := range slices.Backward(undo) {
 			forget()
 		}
-		log.size, log.overlong = before, true
+		log.size, log.hasExtraBytes = before, true
 		// Should this fail too, nothing more is written until it succeeds.
 		return errors.Join(err, log.trim())
 	}
@@ -123,19 +124,20 @@ func (w *writer) dropRepeats(b *batch, undo *[]func()) ([]byte, error) {
 		block := &b.blocks[i]
 		entry := wal.Entry(b.log[logStart:block.logEnd])
 		all := b.fingerprints[fingerprintsStart:block.fingerprintsEnd]
-		index, earlier := w.active.index.of(block.stream), w.earlier(block)
+		index, earlier := w.active.index.of(block.stream), w.earlierLookups(block)
 		fresh := all[:0]
 		rows = slices.Grow(rows[:0], len(all))
 		for row, f := range all {
 			if !index.has(f) && !anyHas(earlier, f) {
 				index.add(f)
-				fresh, rows = append(fresh, f), append(rows, row)
+				fresh = append(fresh, f)
+				rows = append(rows, row)
 			}
 		}
 		*undo = append(*undo, func() { index.forget(fresh) })
 		b.added[block.signal] += int64(len(fresh))
-		if b.thinned != nil && len(fresh) < len(all) {
-			b.thinned[i] = slices.Clone(rows)
+		if b.newRows != nil && len(fresh) < len(all) {
+			b.newRows[i] = slices.Clone(rows)
 		}
 
 		if len(fresh) < len(all) && rewritten == nil {
@@ -168,8 +170,8 @@ func anyHas(tests []func(record.Fingerprint) bool, f record.Fingerprint) bool {
 	return false
 }
 
-// makeRoom leaves an active log that can take more, waiting for the compactor if it is behind.
-func (w *writer) makeRoom() error {
+// ensureActiveLog makes sure that there is an active log that is not full. It waits for the compactor if that is behind.
+func (w *writer) ensureActiveLog() error {
 	if w.active != nil && w.active.size < w.limits.logBytes && w.active.entries < maxLogEntries {
 		return errors.Join(w.restoreActive(), w.active.trim())
 	}
@@ -227,11 +229,11 @@ func (w *writer) backlog() (full bool, err error) {
 }
 
 func (l *activeLog) trim() error {
-	if !l.overlong {
+	if !l.hasExtraBytes {
 		return nil
 	}
 	err := l.file.Truncate(l.size)
-	l.overlong = err != nil
+	l.hasExtraBytes = err != nil
 	return err
 }
 

@@ -35,7 +35,7 @@ func (w *writer) compactLoop() {
 		}
 		failing = err
 		var again <-chan time.Time
-		if clean := w.sweep(); worked && err == nil {
+		if clean := w.removeUnlisted(); worked && err == nil {
 			again = time.After(0)
 		} else if err != nil || !clean {
 			again = time.After(retryPeriod)
@@ -46,7 +46,7 @@ func (w *writer) compactLoop() {
 		case <-w.sealedOne:
 		case <-again:
 		case job := <-w.removals:
-			job.done <- w.carryOut(job)
+			job.done <- w.runRemoval(job)
 		}
 	}
 }
@@ -55,7 +55,8 @@ func (w *writer) compactLoop() {
 func (w *writer) compact(ctx context.Context) error {
 	for {
 		worked, err := w.compactOnce(ctx)
-		if w.sweep(); !worked || err != nil {
+		w.removeUnlisted()
+		if !worked || err != nil {
 			return err
 		}
 	}
@@ -154,7 +155,8 @@ func (w *writer) smallParts() []*livePart {
 		}
 		size := int64(0)
 		for i, p := range small {
-			if size += p.RawBytes; size > w.limits.partBytes {
+			size += p.RawBytes
+			if size > w.limits.partBytes {
 				return small[:i]
 			}
 		}
@@ -197,7 +199,9 @@ func (w *writer) writePart(ctx context.Context, signal record.Signal, each func(
 			return err
 		}
 		err := out.Close()
-		entry.Records, entry.RawBytes, entry.Checksums = out.Rows(), out.RawBytes(), out.Checksums()
+		entry.Records = out.Rows()
+		entry.RawBytes = out.RawBytes()
+		entry.Checksums = out.Checksums()
 		return err
 	})
 	if err != nil {
@@ -229,12 +233,12 @@ func (w *writer) publish(firstLog uint64, made, replaced []*livePart) error {
 	if err == nil {
 		err = w.disk.writeManifest(w.folder, m)
 	}
-	if err != nil && !errors.Is(err, errUnsure) {
+	if err != nil && !errors.Is(err, errManifestUnsynced) {
 		discard(made)
 		return err
 	}
-	// While it is unsure which manifest a power cut would leave, the files of both must stay.
-	w.unsure = err != nil
+	// If the manifest was not synced, a power cut could leave the old one or the new one, so the files of both must stay.
+	w.manifestUnsynced = err != nil
 
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -247,13 +251,14 @@ func (w *writer) publish(firstLog uint64, made, replaced []*livePart) error {
 	return err
 }
 
-// sweep removes the logs and parts that the manifest no longer lists, or never did.
-// What fails, or is still being read, is left for the next sweep.
-func (w *writer) sweep() (clean bool) {
-	if w.unsure {
-		if w.unsure = w.disk.syncPath(string(w.folder)) != nil; w.unsure {
+// removeUnlisted removes the logs and parts that the manifest no longer lists, or never did.
+// What fails, or is still being read, is left for the next call.
+func (w *writer) removeUnlisted() (clean bool) {
+	if w.manifestUnsynced {
+		if w.disk.syncPath(string(w.folder)) != nil {
 			return false
 		}
+		w.manifestUnsynced = false
 	}
 	clean = true
 	logs, _ := w.folder.list(logsName, logNamePattern)

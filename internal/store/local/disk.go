@@ -2,9 +2,7 @@ package local
 
 import (
 	"errors"
-	"io/fs"
 	"os"
-	"syscall"
 
 	"github.com/steplens/steplens/internal/support/private"
 )
@@ -31,6 +29,14 @@ func (d disk) writeFile(path string, write func(*os.File) error) error {
 	return err
 }
 
+// writeBytes is writeFile for content that is already in memory.
+func (d disk) writeBytes(path string, content []byte) error {
+	return d.writeFile(path, func(file *os.File) error {
+		_, err := file.Write(content)
+		return err
+	})
+}
+
 // syncPath syncs a file or a folder.
 func (d disk) syncPath(path string) error {
 	file, err := os.Open(path)
@@ -38,48 +44,4 @@ func (d disk) syncPath(path string) error {
 		return err
 	}
 	return errors.Join(d.sync(file), file.Close())
-}
-
-var errLocked = errors.New("locked by another process")
-
-// lock opens a file with a lock that lasts until it is closed or the process dies.
-func lock(path string, flag, how int) (*os.File, error) {
-	file, err := private.OpenFile(path, flag)
-	if err != nil {
-		return nil, err
-	}
-	if err = syscall.Flock(int(file.Fd()), how|syscall.LOCK_NB); err == nil {
-		return file, nil
-	}
-	file.Close()
-	if errors.Is(err, syscall.EWOULDBLOCK) {
-		return nil, errLocked
-	}
-	return nil, &fs.PathError{Op: "lock", Path: path, Err: err}
-}
-
-// openShared opens a part so that removeUnread will spare it.
-func openShared(path string) (*os.File, error) {
-	file, err := lock(path, os.O_RDONLY, syscall.LOCK_SH)
-	if errors.Is(err, errLocked) { // It is being removed.
-		return nil, fs.ErrNotExist
-	}
-	if err != nil {
-		return nil, err
-	}
-	// It may have been removed between the opening and the locking.
-	if _, err := os.Stat(path); err != nil {
-		file.Close()
-		return nil, err
-	}
-	return file, nil
-}
-
-// removeUnread removes a part unless a reader has it open.
-func removeUnread(path string) error {
-	file, err := lock(path, os.O_RDWR, syscall.LOCK_EX)
-	if err != nil {
-		return err
-	}
-	return errors.Join(os.Remove(path), file.Close())
 }

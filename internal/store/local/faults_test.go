@@ -52,7 +52,8 @@ func TestAFullDiskIsARefusalThatARetryMends(t *testing.T) {
 	mustAppend(t, s, spans(0, 1, 2))
 
 	full.Store(true)
-	if err := tryAppend(t.Context(), s, spans(0, 2, 3)); !errors.Is(err, record.ErrUnavailable) || !strings.Contains(err.Error(), "the disk is full") {
+	if err := tryAppend(t.Context(), s, spans(0, 2, 3)); !errors.Is(err, record.ErrUnavailable) ||
+		!strings.Contains(err.Error(), "the disk is full") {
 		t.Fatalf("got %v", err)
 	}
 	expectStored(t, dir, labels(0, 1, 2))
@@ -81,7 +82,8 @@ func TestSyncsThatFailAtRandomLoseAndRepeatNothing(t *testing.T) {
 		s, err := open(dir, store.Options{}, flaky, tinyLimits)
 		for tries := 0; err == nil && tries < 60; tries++ {
 			if tryAppend(t.Context(), s, spans(0, n, n+1, n+2)) == nil {
-				want, n = append(want, labels(0, n, n+1, n+2)...), n+3
+				want = append(want, labels(0, n, n+1, n+2)...)
+				n += 3
 			}
 		}
 		if err == nil {

@@ -67,8 +67,8 @@ func Owns(path string) bool {
 	return slices.Contains(ownNames, strings.TrimSuffix(filepath.Base(path), newSuffix)) && IsDataFolder(filepath.Dir(path))
 }
 
-// correctRights follows a change of who the folder is for, and closes files that were written for all to read.
-// The folder itself is left alone, since it may hold other things.
+// correctRights gives the store's files the permissions that the folder calls for, as after it was shared with a group. The
+// folder itself is left alone, since it may hold other things.
 func (f folder) correctRights() {
 	if !IsDataFolder(string(f)) {
 		return
@@ -83,7 +83,7 @@ func (f folder) correctRights() {
 			private.Correct(f.path(subfolder, file.name))
 		}
 	}
-	// Summaries can be very many, and nobody reaches them but through their folder.
+	// Summaries are too many to correct one by one, so they are deleted if their folder's permissions changed.
 	if now, err := os.Stat(f.path(summariesName)); err == nil && before != nil && (now.Mode() != before.Mode() || groupOf(now) != groupOf(before)) {
 		_ = f.removeSummaries(func(record.ProcessID) int64 { return math.MaxInt64 }) // They are made again, with the new rights.
 	}

@@ -25,7 +25,8 @@ func FuzzManifest(f *testing.F) {
 		}
 		text, err := m.encode()
 		again, sound := decodeManifest(text)
-		if again.Checksum = m.Checksum; err != nil || !sound || !reflect.DeepEqual(m, again) {
+		again.Checksum = m.Checksum
+		if err != nil || !sound || !reflect.DeepEqual(m, again) {
 			t.Errorf("%+v comes back as %+v (%v)", m, again, err)
 		}
 	})

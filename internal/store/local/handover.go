@@ -18,8 +18,8 @@ import (
 const (
 	// handOverTimeout ends the wait for a writer that is at work and gets nowhere, as on a disk that hangs.
 	handOverTimeout = 2 * time.Minute
-	// silenceLimit without an answer or a sign of activity means that the writer is stopped.
-	// It is well under the 4 s after which a sender on the network is told to retry.
+	// A writer that neither answers nor shows activity for silenceLimit is taken to be stopped. That is well under the 4 s
+	// after which a sender on the network is told to retry.
 	silenceLimit = 1500 * time.Millisecond
 )
 
@@ -56,26 +56,26 @@ func (s *Store) handOver(ctx context.Context, r request) (store.Counts, error) {
 	if err := os.Rename(draft, path); err != nil {
 		return store.Counts{}, err
 	}
-	// Looks are counted, and not time, so that a pause of this process is not taken for the writer's silence.
+	// Silence is measured in polls and not by the clock, so that a pause of this process is not blamed on the writer.
 	const period = inboxPeriod / 5
-	activity, silentLooks := s.folder.lastActivity(), 0
+	activity, silentPolls := s.folder.lastActivity(), 0
 	for {
 		select {
 		case <-ctx.Done():
 			return store.Counts{}, context.Cause(ctx)
 		case <-time.After(period):
 		}
-		own, err := s.tryToLead()
+		own, err := s.tryToBecomeWriter()
 		if err != nil {
 			return store.Counts{}, err
 		}
 		if _, err := os.Stat(path); err != nil {
 			return s.readAnswer(id)
 		}
-		silentLooks++
+		silentPolls++
 		if now := s.folder.lastActivity(); own != nil || !now.Equal(activity) {
-			activity, silentLooks = now, 0
-		} else if silentLooks >= int(silenceLimit/period) || s.stopped.isKnown(activity) {
+			activity, silentPolls = now, 0
+		} else if silentPolls >= int(silenceLimit/period) || s.stopped.isKnown(activity) {
 			// If the file has gone, the writer has just answered.
 			if err := s.leavePending(path, r, activity); !errors.Is(err, fs.ErrNotExist) {
 				return r.records, err
@@ -99,7 +99,7 @@ func (f folder) lastActivity() time.Time {
 	return info.ModTime()
 }
 
-// readAnswer finds the name that the writer has given a request.
+// readAnswer reads the writer's answer from the name that it gave the request's file, and removes that file.
 func (s *Store) readAnswer(id string) (added store.Counts, err error) {
 	entries, err := os.ReadDir(s.folder.path(inboxName))
 	if err != nil {

@@ -136,7 +136,8 @@ func readAppend(path string) (blocks []*record.Block, err error) {
 	soundBytes := 0
 	for _, entry := range entries {
 		if b, err := entry.Block(); err == nil {
-			blocks, soundBytes = append(blocks, b), soundBytes+len(entry)
+			blocks = append(blocks, b)
+			soundBytes += len(entry)
 		}
 	}
 	// Unlike a log, it was whole when it got its name, so a torn end is damage too.

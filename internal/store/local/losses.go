@@ -7,14 +7,12 @@ import (
 	"io"
 	"io/fs"
 	"os"
-	"syscall"
 
 	"github.com/steplens/steplens/internal/support/private"
 )
 
-// People and scripts that free a disk delete *.log and *.lock. This file has
-// what notices that, so that no record is lost without a word, and none is
-// acknowledged into a file that is gone.
+// People and scripts that free a disk delete *.log and *.lock. The code here notices that, so that no record is lost
+// silently, and none is acknowledged into a deleted file.
 
 // listLogs notes which logs there are. The list only serves to name one that
 // goes missing, so it is not synced, and a failure to write it stops nothing.
@@ -31,7 +29,7 @@ func (w *writer) listLogs() {
 	}
 }
 
-// losses names a lost copy of the manifest, and the live logs that are missing.
+// losses returns a warning for a lost copy of the manifest, and for each live log that is missing.
 func (f folder) losses(m manifest) (warnings []error) {
 	if m.fault != "" {
 		warnings = append(warnings, fmt.Errorf("%s; its copy stands in, so nothing is lost, and the next command that writes mends it", m.fault))
@@ -49,7 +47,8 @@ func (f folder) losses(m manifest) (warnings []error) {
 }
 
 func (f folder) missingLog(number uint64) error {
-	return fmt.Errorf("%s is missing, so its records are left out; the files in %s are data, and must not be cleared", f.logPath(number), f.path(logsName))
+	return fmt.Errorf("%s is missing, so its records are left out; the files in %s are data, and must not be cleared",
+		f.logPath(number), f.path(logsName))
 }
 
 // openSealed opens a log for the compactor. One that is gone reads as empty, or it would hold up all later ones.
@@ -81,43 +80,5 @@ func (w *writer) restoreActive() error {
 	log.file.Close()
 	log.file, log.synced = file, log.size
 	w.log.Warn(file.Name() + " was deleted while in use, and has been written again; it is data, and must not be cleared")
-	return nil
-}
-
-// writerLock makes a process the folder's writer. It locks the folder as well as the lock
-// file, which could be deleted; the file is for NFS, which does not pass on a folder's locks.
-type writerLock struct{ file, folder *os.File }
-
-func (f folder) lockForWriter() (l writerLock, err error) {
-	if l.file, err = lock(f.path(writerLockName), os.O_RDWR|os.O_CREATE, syscall.LOCK_EX); err != nil {
-		return l, err
-	}
-	// On a file system that cannot lock a folder, the file has to do.
-	if l.folder, err = lock(string(f), os.O_RDONLY, syscall.LOCK_EX); errors.Is(err, errLocked) {
-		l.file.Close()
-		return l, err
-	}
-	return l, nil
-}
-
-func (l writerLock) release() {
-	if l.folder != nil {
-		l.folder.Close()
-	}
-	l.file.Close()
-}
-
-// check fails if the folder's path no longer leads to the folder that is locked.
-func (l writerLock) check() error {
-	if l.folder == nil {
-		return nil
-	}
-	locked, err := l.folder.Stat()
-	if err != nil {
-		return err
-	}
-	if now, err := os.Stat(l.folder.Name()); err != nil || !os.SameFile(locked, now) {
-		return fmt.Errorf("%s was deleted or moved while in use; put it back, or restart steplens", l.folder.Name())
-	}
 	return nil
 }

@@ -41,14 +41,15 @@ func TestEitherCopyOfTheManifestStandsInForTheOther(t *testing.T) {
 			storeAlone(t, dir, 1)
 			old, _ := os.ReadFile(path)
 			storeAlone(t, dir, 2)
-			if rewrite(t, path, func(now []byte) []byte { return []byte(change(string(now), string(old))) }); how == "missing" {
+			rewrite(t, path, func(now []byte) []byte { return []byte(change(string(now), string(old))) })
+			if how == "missing" {
 				os.Remove(path)
 			}
 			if warnings := expectStored(t, dir, labels(0, 1, 2)); how != "old" && !strings.Contains(fmt.Sprint(warnings), path+" is "+how) {
 				t.Errorf("%s %s: the warnings are %v", how, name, warnings)
 			}
 			closeStore(t, openStore(t, dir, scratchDisk, defaultLimits))
-			if m, err := folder(dir).readManifest(); err != nil || m.uneven || expectStored(t, dir, labels(0, 1, 2)) != nil {
+			if m, err := folder(dir).readManifest(); err != nil || m.copiesDiffer || expectStored(t, dir, labels(0, 1, 2)) != nil {
 				t.Errorf("%s %s: a writer left %+v, %v", how, name, m, err)
 			}
 		}

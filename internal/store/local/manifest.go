@@ -30,9 +30,9 @@ type manifest struct {
 	// Checksum is the CRC-32C of the text before its key.
 	Checksum uint32 `json:"crc32c"`
 
-	// uneven means that the copies differ, and fault that one is lost.
-	uneven bool
-	fault  string
+	// copiesDiffer means that the two copies differ. fault, if it is not empty, says which is missing or damaged.
+	copiesDiffer bool
+	fault        string
 }
 
 type partEntry struct {
@@ -119,7 +119,7 @@ func (f folder) readManifest() (manifest, error) {
 		}
 	}
 	if latestText != nil {
-		latest.uneven = agreed < len(manifestNames)
+		latest.copiesDiffer = agreed < len(manifestNames)
 		// A new folder's copies appear one after the other.
 		if latest.Generation > 1 || missing == 0 {
 			latest.fault = fault
@@ -136,8 +136,8 @@ func (f folder) readManifest() (manifest, error) {
 	return manifest{}, fmt.Errorf("%s, and there is no sound copy; restore the whole folder from a backup, or use another --data", fault)
 }
 
-// errUnsure means that a new manifest is in place, but may not outlast a power cut.
-var errUnsure = errors.New("the manifest was replaced but not synced")
+// errManifestUnsynced means that a new manifest is in place, but may not outlast a power cut.
+var errManifestUnsynced = errors.New("the manifest was replaced but not synced")
 
 // writeManifest gives m its generation, and replaces both copies.
 func (d disk) writeManifest(f folder, m manifest) error {
@@ -148,11 +148,7 @@ func (d disk) writeManifest(f folder, m manifest) error {
 		return err
 	}
 	for _, name := range manifestNames {
-		err := d.writeFile(f.path(name+newSuffix), func(file *os.File) error {
-			_, err := file.Write(text)
-			return err
-		})
-		if err != nil {
+		if err := d.writeBytes(f.path(name+newSuffix), text); err != nil {
 			return err
 		}
 	}
@@ -163,7 +159,7 @@ func (d disk) writeManifest(f folder, m manifest) error {
 		os.Remove(f.path(manifestCopyName)) // None is safer than an old one.
 	}
 	if err = errors.Join(err, d.syncPath(string(f))); err != nil {
-		return fmt.Errorf("%w: %w", errUnsure, err)
+		return fmt.Errorf("%w: %w", errManifestUnsynced, err)
 	}
 	return nil
 }

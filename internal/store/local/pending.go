@@ -15,10 +15,10 @@ import (
 	"github.com/steplens/steplens/internal/record"
 )
 
-// A writer that is stopped, by SIGSTOP, a debugger or a scheduler, keeps its lock. Others must
-// not lose their records to that. So a sender that hears nothing syncs its request, renames it
-// TIME-NAME.pending.append or .remove, and takes it as done. Snapshots show the effect of
-// pending requests, and the next writer that runs carries them out in the order of their names.
+// A writer that is stopped by SIGSTOP, a debugger or a scheduler keeps its lock, and other processes must not lose records
+// because of that. So a sender that gets no answer syncs its request, renames it to TIME-NAME.pending.append or .remove, and
+// treats it as done. Snapshots include pending requests, and the next running writer carries them out in the order of their
+// names.
 
 const (
 	pendingMark = ".pending"
@@ -95,7 +95,7 @@ func (w *writer) takePending(paths []string) {
 	for together := true; len(paths) > 0; {
 		count := 1
 		if together {
-			count = sharingASync(paths)
+			count = countJoinable(paths)
 		}
 		_, err := w.carryOutRequests(paths[:count]...)
 		damaged := errors.Is(err, errDamagedRequest)
@@ -120,8 +120,8 @@ func (w *writer) takePending(paths []string) {
 	}
 }
 
-// sharingASync counts the first requests that can be carried out as one.
-func sharingASync(paths []string) (count int) {
+// countJoinable counts the first requests that can be carried out as one.
+func countJoinable(paths []string) (count int) {
 	for size := int64(0); count < len(paths) && size < handOverBytes && filepath.Ext(paths[count]) == appendSuffix; count++ {
 		size += pendingFileBytes
 		if info, err := os.Stat(paths[count]); err == nil {

@@ -12,6 +12,7 @@ import (
 // At returns the store in a data folder, which need not exist yet.
 func At(dir string) store.Store { return place(dir) }
 
+// place implements store.Store for the path of a data folder.
 type place string
 
 func (p place) String() string { return string(p) }
@@ -36,7 +37,7 @@ func (p place) Stamp(context.Context) (string, error) { return Stamp(string(p)),
 
 func (p place) Size(context.Context) (int64, error) { return Size(string(p)) }
 
-// Alone has no rival, since a folder has one server.
+// Alone runs work at once, since a folder has only one server.
 func (place) Alone(ctx context.Context, _ string, work func(context.Context)) {
 	work(ctx)
 	<-ctx.Done()
@@ -51,15 +52,10 @@ func (p place) ReadNote(_ context.Context, name string) ([]byte, error) {
 }
 
 func (p place) WriteNote(_ context.Context, name string, value []byte) error {
-	path := folder(p).path(name)
-	err := realDisk.writeFile(path+".new", func(file *os.File) error {
-		_, err := file.Write(value)
-		return err
-	})
-	if err != nil {
+	if err := realDisk.writeBytes(folder(p).path(name+newSuffix), value); err != nil {
 		return err
 	}
-	return os.Rename(path+".new", path)
+	return folder(p).replace(name)
 }
 
 func (place) Close() {}

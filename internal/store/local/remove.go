@@ -20,7 +20,8 @@ import (
 func (s *Store) Remove(ctx context.Context, removal store.Removal) error {
 	err := s.remove(ctx, removal)
 	if isFull(err) {
-		return fmt.Errorf("the disk is full, and removing takes room to rewrite a file; first free up to %s some other way: %w", words.Bytes(s.limits.partBytes), err)
+		return fmt.Errorf("the disk is full, and removing takes room to rewrite a file; first free up to %s some other way: %w",
+			words.Bytes(s.limits.partBytes), err)
 	}
 	return err
 }
@@ -28,7 +29,7 @@ func (s *Store) Remove(ctx context.Context, removal store.Removal) error {
 func (s *Store) remove(ctx context.Context, removal store.Removal) error {
 	s.inUse.RLock()
 	defer s.inUse.RUnlock()
-	w, err := s.tryToLead()
+	w, err := s.tryToBecomeWriter()
 	if err != nil {
 		return err
 	}
@@ -58,7 +59,7 @@ func (w *writer) remove(ctx context.Context, removal store.Removal) error {
 	if _, err := w.submit(ctx, last); err != nil {
 		return err
 	}
-	slices.Sort(removal.Processes)
+	removal.Processes = slices.Sorted(slices.Values(removal.Processes))
 	job := removalJob{sortedRemoval(removal), ctx, make(chan error, 1)}
 	select {
 	case w.removals <- job:
@@ -70,7 +71,7 @@ func (w *writer) remove(ctx context.Context, removal store.Removal) error {
 	}
 }
 
-func (w *writer) carryOut(job removalJob) (err error) {
+func (w *writer) runRemoval(job removalJob) (err error) {
 	ctx, cancel := context.WithCancel(job.ctx)
 	defer cancel()
 	defer context.AfterFunc(w.closing, cancel)()
@@ -93,7 +94,7 @@ func (w *writer) carryOut(job removalJob) (err error) {
 
 // removeFromParts notes in lost the processes that lose records.
 func (w *writer) removeFromParts(ctx context.Context, r sortedRemoval, lost map[record.ProcessID]bool) error {
-	defer w.sweep()
+	defer w.removeUnlisted()
 	var whole, partly []*livePart
 	for _, p := range w.parts {
 		touched := false
@@ -118,7 +119,7 @@ func (w *writer) removeFromParts(ctx context.Context, r sortedRemoval, lost map[
 	// A damaged part must not keep the others from shrinking.
 	var damage error
 	for _, p := range partly {
-		w.sweep()
+		w.removeUnlisted()
 		rest, err := w.writePart(ctx, p.Signal, func(add func(*record.Block) error) error { return r.copySpared(p.Part, add) })
 		if errors.Is(err, part.ErrDamaged) {
 			if _, gone := os.Stat(p.Path()); gone == nil { // Its error says to move it away.
@@ -156,13 +157,14 @@ func (r sortedRemoval) copySpared(p *part.Part, add func(*record.Block) error) e
 	defer cursor.Close()
 	for i := 0; i < len(p.Extents) && err == nil; i++ {
 		if r.spares(p.Extents[i]) {
-			err = cursor.Read(&p.Extents[i], resources[i], func(b *record.Block) error { return r.addRecent(b, add) })
+			err = cursor.Read(&p.Extents[i], resources[i], func(b *record.Block) error { return r.addSpared(b, add) })
 		}
 	}
 	return err
 }
 
-func (r sortedRemoval) addRecent(b *record.Block, add func(*record.Block) error) error {
+// addSpared passes on those of a block's records that a removal by age spares.
+func (r sortedRemoval) addSpared(b *record.Block, add func(*record.Block) error) error {
 	var rows []int
 	for i := range b.Len() {
 		if b.Time(i) >= r.Before || !b.Timed(i) {

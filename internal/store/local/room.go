@@ -10,14 +10,15 @@ import (
 	"github.com/steplens/steplens/internal/support/words"
 )
 
-// Freeing the disk takes room: a log has to become parts, and a part has to be
-// rewritten, before the old file can go. So the writer never takes the last of it.
+// Freeing disk space needs some: a log has to become parts, or a part has to be rewritten, before the old file can be
+// deleted. So the writer always leaves enough for that.
 
 const (
 	// manifestRoom, and manifestRoomPerPart more for each part, holds a new manifest, its copy and an inbox request.
 	manifestRoom        = 128 << 10
 	manifestRoomPerPart = 2 << 10
-	// The room of ampleParts is several times what all the logs and a part can take, so nothing need be measured.
+	// With free space for ampleParts parts, which is several times what the logs and a rewrite can take, nothing needs
+	// measuring.
 	ampleParts = 16
 	// shrinkTime is several times what the logs take to become parts, and shrinkPeriod how often that is looked for.
 	shrinkTime   = 30 * time.Second
@@ -33,9 +34,9 @@ func freeBytes(dir string) int64 {
 	return int64(min(float64(info.Bavail)*float64(info.Bsize), 1<<62))
 }
 
-// keepRoom refuses entries that would leave too little of the disk to free it
+// ensureDiskRoom refuses entries that would leave too little of the disk to free it
 // again. It first has the logs become parts, which are several times smaller.
-func (w *writer) keepRoom(incoming int64) error {
+func (w *writer) ensureDiskRoom(incoming int64) error {
 	if w.disk.free == nil || incoming == 0 {
 		return nil
 	}
@@ -47,7 +48,8 @@ func (w *writer) keepRoom(incoming int64) error {
 		}
 		// The logs are measured first, so that room which they give up meanwhile is not missed.
 		logs := w.folder.logBytes()
-		if needed += logs + w.rewriteRoom(); w.disk.free(string(w.folder)) >= needed {
+		needed += logs + w.rewriteRoom()
+		if w.disk.free(string(w.folder)) >= needed {
 			return nil
 		}
 		if _, err := w.backlog(); logs == 0 || err != nil || time.Now().After(deadline) {

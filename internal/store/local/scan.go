@@ -13,9 +13,9 @@ import (
 // Scan implements record.Source. Every part is sorted by process, so it walks them all in step.
 func (s *Snapshot) Scan(ctx context.Context, query record.Query, visit func(*record.Block) error) error {
 	ids := query.SortedProcesses()
-	var readings []*reading
+	var scans []*partScan
 	defer func() {
-		for _, r := range readings {
+		for _, r := range scans {
 			r.close()
 		}
 	}()
@@ -28,7 +28,8 @@ func (s *Snapshot) Scan(ctx context.Context, query record.Query, visit func(*rec
 		if p.Signal != query.Signal || p.MaxTime < earliest || !p.Holds(ids) {
 			continue
 		}
-		if holders++; !query.Takes(holders) {
+		holders++
+		if !query.Takes(holders) {
 			continue
 		}
 		extents, err := p.Select(ids, query.Traces)
@@ -42,18 +43,18 @@ func (s *Snapshot) Scan(ctx context.Context, query record.Query, visit func(*rec
 			})
 		}
 		if len(extents) > 0 {
-			readings = append(readings, &reading{part: p, extents: extents})
+			scans = append(scans, &partScan{part: p, extents: extents})
 		}
 	}
 	visitRecent := ofTraces(query.Traces, visit)
 
 	for _, id := range ids {
-		at, found := slices.BinarySearchFunc(s.processes, id, func(p *record.Process, id record.ProcessID) int { return cmp.Compare(p.ID, id) })
-		if !found {
+		process := record.FindProcess(s.processes, id)
+		if process == nil {
 			continue
 		}
-		for _, r := range readings {
-			if err := r.read(ctx, s.processes[at], query.Columns, visit); err != nil {
+		for _, r := range scans {
+			if err := r.read(ctx, process, query.Columns, visit); err != nil {
 				return err
 			}
 		}
@@ -68,15 +69,15 @@ func (s *Snapshot) Scan(ctx context.Context, query record.Query, visit func(*rec
 	return nil
 }
 
-// reading is a part with records that are still to come.
-type reading struct {
+// partScan is a scan's place in one part. extents has what is still to be read.
+type partScan struct {
 	part    *part.Part
 	cursor  *part.Cursor
 	extents []*part.Extent
 }
 
 // read visits a process's records, if they are the next. It holds pages only while there are more.
-func (r *reading) read(ctx context.Context, process *record.Process, columns record.Columns, visit func(*record.Block) error) error {
+func (r *partScan) read(ctx context.Context, process *record.Process, columns record.Columns, visit func(*record.Block) error) error {
 	for len(r.extents) > 0 && r.extents[0].Process == process.ID {
 		if r.cursor == nil {
 			r.cursor = r.part.Cursor(columns)
@@ -84,21 +85,22 @@ func (r *reading) read(ctx context.Context, process *record.Process, columns rec
 		if err := cmp.Or(ctx.Err(), r.cursor.Read(r.extents[0], process.Resource, visit)); err != nil {
 			return err
 		}
-		if r.extents = r.extents[1:]; len(r.extents) == 0 {
+		r.extents = r.extents[1:]
+		if len(r.extents) == 0 {
 			r.close()
 		}
 	}
 	return nil
 }
 
-func (r *reading) close() {
+func (r *partScan) close() {
 	if r.cursor != nil {
 		r.cursor.Close()
 		r.cursor = nil
 	}
 }
 
-// ofTraces passes over the blocks of the logs that have none of the traces, if any are given.
+// ofTraces wraps visit so that it skips the blocks that have none of the traces, if any are given.
 func ofTraces(traces [][16]byte, visit func(*record.Block) error) func(*record.Block) error {
 	if len(traces) == 0 {
 		return visit

@@ -123,12 +123,13 @@ func (x *partIndex) load(p *part.Part, extent *part.Extent) []record.Fingerprint
 		x.size -= len(x.sorted[x.order[0]])
 		delete(x.sorted, x.order[0])
 	}
-	x.sorted[extent], x.order = sorted, append(x.order, extent)
+	x.sorted[extent] = sorted
+	x.order = append(x.order, extent)
 	return sorted
 }
 
-// earlier returns tests for the sealed logs and the parts that could hold some of a block. The caller holds w.mu.
-func (w *writer) earlier(b *batchBlock) (tests []func(record.Fingerprint) bool) {
+// earlierLookups returns tests for the sealed logs and the parts that could hold some of a block. The caller holds w.mu.
+func (w *writer) earlierLookups(b *batchBlock) (tests []func(record.Fingerprint) bool) {
 	for _, sealed := range w.sealed {
 		if s := sealed.index[b.stream]; s != nil && s.minTime <= b.maxTime && b.minTime <= s.maxTime {
 			tests = append(tests, s.has)

@@ -61,6 +61,7 @@ func statAll(paths []string) (infos []os.FileInfo) {
 	return infos
 }
 
+// measureSummaries returns the size of the parts and the summaries together, divided by that of the parts.
 func (s *Snapshot) measureSummaries() float64 {
 	var parts, summaries int64
 	for _, p := range s.parts {

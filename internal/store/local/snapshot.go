@@ -26,9 +26,9 @@ type Snapshot struct {
 	parts     []*part.Part
 	recent    record.Memory // what is still in the logs
 	processes []*record.Process
-	// lastRemoval was read before anything else.
+	// lastRemoval is the folder's removal mark from before the snapshot was made; see summaries_remove.go.
 	lastRemoval string
-	// withSummaries is the size of the parts and the summaries, over that of the parts.
+	// withSummaries caches measureSummaries.
 	withSummaries func() float64
 }
 
@@ -47,7 +47,7 @@ func OpenSnapshot(dir string) (*Snapshot, error) {
 		}
 		s := &Snapshot{folder: f, lastRemoval: lastRemoval}
 		s.withSummaries = sync.OnceValue(s.measureSummaries)
-		parts, logs, err := s.openFiles(f, m)
+		parts, logs, err := s.openFiles(m)
 		// If the manifest still stands, the writer has removed none of its files yet.
 		again, againErr := f.readManifest()
 		settled := againErr != nil || reflect.DeepEqual(m, again)
@@ -61,7 +61,8 @@ func OpenSnapshot(dir string) (*Snapshot, error) {
 		if settled && err == nil {
 			return s, nil
 		}
-		if s.Close(); settled {
+		s.Close()
+		if settled {
 			return nil, err
 		}
 	}
@@ -77,7 +78,8 @@ func closeAll(files []*os.File) {
 }
 
 // openFiles opens a manifest's parts, with nil for those that are missing, and its logs.
-func (s *Snapshot) openFiles(f folder, m manifest) (parts, logs []*os.File, err error) {
+func (s *Snapshot) openFiles(m manifest) (parts, logs []*os.File, err error) {
+	f := s.folder
 	s.warnings = f.losses(m)
 	for _, entry := range m.Parts {
 		file, err := f.openPartFile(entry)
@@ -176,7 +178,8 @@ func (s *Snapshot) listProcesses() error {
 			if process == nil {
 				if resources == nil {
 					var err error
-					if resources, err = p.Resources(); err != nil {
+					resources, err = p.Resources()
+					if err != nil {
 						return err
 					}
 				}
@@ -244,7 +247,8 @@ func (s *Snapshot) ParquetFiles(ctx context.Context, signal record.Signal, dir s
 	paths := []string{recent}
 	for _, p := range s.parts {
 		if p.Signal == signal {
-			paths, err = append(paths, p.Path()), cmp.Or(err, p.Verify())
+			paths = append(paths, p.Path())
+			err = cmp.Or(err, p.Verify())
 		}
 	}
 	return paths, err

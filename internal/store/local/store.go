@@ -76,7 +76,7 @@ func open(dir string, options store.Options, d disk, l limits) (*Store, error) {
 		}
 	}
 	if err == nil {
-		_, err = s.tryToLead()
+		_, err = s.tryToBecomeWriter()
 	}
 	if err != nil {
 		s.unlockServer()
@@ -85,8 +85,8 @@ func open(dir string, options store.Options, d disk, l limits) (*Store, error) {
 	return s, nil
 }
 
-// tryToLead returns this store's writer, and nil while another process is the writer.
-func (s *Store) tryToLead() (*writer, error) {
+// tryToBecomeWriter returns this store's writer, and nil while another process is the writer.
+func (s *Store) tryToBecomeWriter() (*writer, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.closed {
@@ -109,7 +109,7 @@ func (s *Store) Append(ctx context.Context, blocks []*record.Block, durable bool
 
 // AppendNew implements store.Writer. While another process is the writer, it cannot tell, and leaves all the records.
 func (s *Store) AppendNew(ctx context.Context, blocks []*record.Block, durable bool) error {
-	newRows := thinned{}
+	newRows := newRowsByBlock{}
 	if err := s.appendCounted(ctx, blocks, durable, newRows); err != nil {
 		return err
 	}
@@ -119,7 +119,7 @@ func (s *Store) AppendNew(ctx context.Context, blocks []*record.Block, durable b
 	return nil
 }
 
-func (s *Store) appendCounted(ctx context.Context, blocks []*record.Block, durable bool, newRows thinned) error {
+func (s *Store) appendCounted(ctx context.Context, blocks []*record.Block, durable bool, newRows newRowsByBlock) error {
 	added, err := s.append(ctx, blocks, durable, newRows)
 	if err != nil {
 		if isFull(err) {
@@ -133,11 +133,13 @@ func (s *Store) appendCounted(ctx context.Context, blocks []*record.Block, durab
 	return nil
 }
 
-func (s *Store) append(ctx context.Context, blocks []*record.Block, durable bool, newRows thinned) (store.Counts, error) {
+func (s *Store) append(ctx context.Context, blocks []*record.Block, durable bool, newRows newRowsByBlock) (store.Counts, error) {
 	s.inUse.RLock()
 	defer s.inUse.RUnlock()
 	s.mu.Lock()
-	w, earlier, earlierRecords := s.writer, len(s.held), s.heldRecords
+	w := s.writer
+	earlier := len(s.held)
+	earlierRecords := s.heldRecords
 	if w != nil && earlier == 0 {
 		s.mu.Unlock()
 		return w.append(ctx, blocks, durable, newRows)
@@ -199,7 +201,7 @@ func (s *Store) StepAside(meanwhile func()) {
 		}
 	}
 	meanwhile()
-	_, _ = s.tryToLead() // The next write tries again, and says what is wrong.
+	_, _ = s.tryToBecomeWriter() // The next write tries again, and says what is wrong.
 }
 
 // Close syncs, and compacts for as long as ctx allows. What that leaves undone is safe in the log.

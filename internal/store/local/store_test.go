@@ -77,7 +77,8 @@ func TestMetricsAndLogsSentTwiceCountOnce(t *testing.T) {
 		mustAppend(t, s, recordtest.Gauge(nil, "loss", 1, 2.5))
 		mustAppend(t, s, recordtest.Gauge(nil, "loss", 1, 2.6))
 		mustAppend(t, s, recordtest.Logs(nil, line, line))
-		if closeStore(t, s); s.Added() != want {
+		closeStore(t, s)
+		if s.Added() != want {
 			t.Errorf("added %v, want %v", s.Added(), want)
 		}
 	}
@@ -176,7 +177,8 @@ func TestFoldersThatCannotBeUsedAreRefusedUntouched(t *testing.T) {
 		storeAlone(t, dir, 1)
 		for _, name := range manifestNames {
 			path := folder(dir).path(name)
-			if rewrite(t, path, func([]byte) []byte { return []byte(manifest) }); manifest == "" {
+			rewrite(t, path, func([]byte) []byte { return []byte(manifest) })
+			if manifest == "" {
 				os.Remove(path)
 			}
 		}

@@ -45,7 +45,8 @@ func summaryNamed(id record.ProcessID, name string) *store.Summary {
 	s := &store.Summary{Process: id, Kind: fields[0], Recipe: fields[1]}
 	for i, number := range []*int64{&s.From, &s.Through, &s.Records} {
 		var err error
-		if *number, err = strconv.ParseInt(fields[2+i], 10, 64); err != nil {
+		*number, err = strconv.ParseInt(fields[2+i], 10, 64)
+		if err != nil {
 			return nil
 		}
 	}
@@ -85,7 +86,7 @@ func (s *Snapshot) LoadSummaries(ctx context.Context, summaries []*store.Summary
 
 // readSummary returns nil for a file that cannot be read, whatever the reason.
 func readSummary(path string, withBody bool) (head, body []byte) {
-	// Go would otherwise set that flag and clear it again, which takes as long as the reading.
+	// Without O_NONBLOCK, Go sets that flag and clears it again, which takes as long as the read.
 	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
 	if err != nil {
 		return nil, nil

@@ -13,9 +13,9 @@ import (
 	"github.com/steplens/steplens/internal/support/private"
 )
 
-// Summaries hold names and errors, so none may outlive its records. Yet a reader saves them without a lock,
-// from a snapshot that may be older than a removal. So a removal takes the records, then changes a mark,
-// and then takes the summaries. A reader takes back what it has saved if the mark has changed since its snapshot.
+// Summaries hold names and errors, so none may outlive its records. But a reader saves them without a lock, from a snapshot
+// that may be older than a removal. So a removal deletes the records, then changes a mark, and then deletes the summaries. A
+// reader deletes what it has just saved if the mark has changed since its snapshot.
 
 const removalMarkName = "last-removal"
 
@@ -24,7 +24,8 @@ func (f folder) lastRemoval() string {
 	return string(mark)
 }
 
-// removeSummariesAfter follows a removal, in which some processes lost records. It also takes those of any process that has none.
+// removeSummariesAfter deletes the summaries of what a removal took from the processes in lost, and those of any process
+// that has no records.
 func (w *writer) removeSummariesAfter(removal sortedRemoval, lost map[record.ProcessID]bool) error {
 	if len(lost) > 0 {
 		// If there is no room for the mark, there is none for summaries.
@@ -61,7 +62,8 @@ func (w *writer) storedProcesses() map[record.ProcessID]bool {
 	return stored
 }
 
-// removeSummaries removes those of each process that begin before an instant. With the last instant, its folder goes too.
+// removeSummaries deletes each process's summaries that begin before the instant that before gives for it. For math.MaxInt64
+// it deletes the process's folder too.
 func (f folder) removeSummaries(before func(record.ProcessID) int64) (err error) {
 	remove := func(path string) {
 		if failure := os.Remove(path); !errors.Is(failure, fs.ErrNotExist) {

@@ -44,7 +44,8 @@ func TestAWriterRemovesOnlySummariesWithoutRecords(t *testing.T) {
 	if err := f.writeSummary(orphan); err != nil {
 		t.Fatal(err)
 	}
-	if writeTo(t, f); !exists(kept) || exists(f.summaryFolder(orphan.Process)) {
+	writeTo(t, f)
+	if !exists(kept) || exists(f.summaryFolder(orphan.Process)) {
 		t.Errorf("the summaries are %q", f.summaryPaths())
 	}
 }
@@ -60,7 +61,8 @@ func TestNewRightsRemoveSummariesAndNothingElse(t *testing.T) {
 	if err := os.Chmod(string(f), 0o770); err != nil {
 		t.Fatal(err)
 	}
-	if writeTo(t, f); exists(summary) || !exists(others[0]) || !exists(others[1]) {
+	writeTo(t, f)
+	if exists(summary) || !exists(others[0]) || !exists(others[1]) {
 		t.Errorf("there are %q", files(t, string(f), "summar*/*/*"))
 	}
 }

@@ -59,8 +59,8 @@ type writer struct {
 	queuedBytes *semaphore.Weighted
 	active      *activeLog // the committing goroutine's
 	// These two are the compacting goroutine's.
-	firstLog uint64
-	unsure   bool // whether the manifest is on disk
+	firstLog         uint64
+	manifestUnsynced bool // whether the latest manifest may not be on disk yet
 
 	// Only the compacting goroutine changes parts, so it reads them without mu.
 	mu        sync.Mutex
@@ -144,13 +144,13 @@ func (w *writer) recover() error {
 	for _, loss := range w.folder.losses(m) {
 		w.log.Warn(loss.Error())
 	}
-	if m.uneven {
+	if m.copiesDiffer {
 		// This must not keep a full disk from being freed, and the next change tries again.
 		if err := w.disk.writeManifest(w.folder, m); err != nil {
 			w.log.Warn("cannot mend the manifest", "error", err)
 		}
 	}
-	w.firstLog, w.unsure = m.FirstLog, true
+	w.firstLog, w.manifestUnsynced = m.FirstLog, true
 	for _, entry := range m.Parts {
 		p, err := w.folder.openPart(entry)
 		if err != nil {
@@ -224,9 +224,9 @@ func eachBlock(path string, entries []wal.Entry, visit func(*record.Block) error
 var errClosed = errors.New("it is shutting down")
 
 // append stores the blocks' new records, and counts them. If ctx ends first, they may yet be stored.
-func (w *writer) append(ctx context.Context, blocks []*record.Block, durable bool, newRows thinned) (store.Counts, error) {
+func (w *writer) append(ctx context.Context, blocks []*record.Block, durable bool, newRows newRowsByBlock) (store.Counts, error) {
 	b := newBatch(blocks, durable)
-	b.thinned = newRows
+	b.newRows = newRows
 	return w.submit(ctx, b)
 }
 

@@ -33,20 +33,22 @@ func (r *reference) Append(_ context.Context, blocks []*record.Block, _ bool) er
 		var rows []int
 		for i := range b.Len() {
 			if key := [3]any{b.Signal, b.Process, b.Fingerprint(i)}; !r.seen[key] {
-				r.seen[key], rows = true, append(rows, i)
+				r.seen[key] = true
+				rows = append(rows, i)
 			}
 		}
-		if b.Keep(rows); b.Len() > 0 {
+		b.Keep(rows)
+		if b.Len() > 0 {
 			r.Add(b)
 		}
 	}
 	return nil
 }
 
-// both lets a capture be parsed once.
-type both [2]ingest.Store
+// twoStores lets a capture be parsed once.
+type twoStores [2]ingest.Store
 
-func (stores both) Append(ctx context.Context, blocks []*record.Block, durable bool) error {
+func (stores twoStores) Append(ctx context.Context, blocks []*record.Block, durable bool) error {
 	if err := stores[0].Append(ctx, blocks, durable); err != nil {
 		return err
 	}
@@ -66,10 +68,10 @@ func RunCaptures(t *testing.T, newPlace NewPlace) {
 		}
 		t.Run(entry.Name(), func(t *testing.T) {
 			t.Parallel()
-			p := place{t, newPlace(t)}
+			p := fixture{t, newPlace(t)}
 			w, plain := p.writer(), &reference{seen: map[[3]any]bool{}}
 			// A follower reads on past damage.
-			follower := tracefile.NewFollower([]string{filepath.Join(root, entry.Name())}, ingest.FromFiles(both{plain, w}), tracefile.Options{})
+			follower := tracefile.NewFollower([]string{filepath.Join(root, entry.Name())}, ingest.FromFiles(twoStores{plain, w}), tracefile.Options{})
 			_, err := follower.Poll(t.Context())
 			p.check(err)
 			p.check(w.Close(t.Context()))
@@ -80,10 +82,11 @@ func RunCaptures(t *testing.T, newPlace NewPlace) {
 	}
 }
 
-func (p place) reports(source record.Source) string {
+func (p fixture) reports(source record.Source) string {
 	p.Helper()
 	all, err := runs.All(p.Context(), source, dialect.Builtin())
-	if p.check(err); len(all) == 0 {
+	p.check(err)
+	if len(all) == 0 {
 		p.Fatal("there is no run")
 	}
 	var reports []*report.Run

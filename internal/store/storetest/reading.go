@@ -14,7 +14,7 @@ import (
 )
 
 // dump returns a line with all of each record and each resource.
-func (p place) dump(source record.Source) (lines []string) {
+func (p fixture) dump(source record.Source) (lines []string) {
 	p.Helper()
 	for _, process := range source.Processes() {
 		lines = append(lines, fmt.Sprintf("%d %+v", process.ID, process.Activity))
@@ -23,25 +23,28 @@ func (p place) dump(source record.Source) (lines []string) {
 		}
 	}
 	for _, signal := range record.Signals {
-		p.check(source.Scan(p.Context(), record.Query{Signal: signal, Processes: idsOf(source), Columns: record.AllColumns}, func(b *record.Block) error {
-			for i := range b.Len() {
-				lines = append(lines, fmt.Sprintf("%v %d %x %x %x %d %d %q %q %q %q %q", b.Signal, b.Process, b.TraceID[i], b.SpanID[i], b.ParentID[i],
-					b.Start[i], b.End[i], b.Name.At(i), b.Keys.At(i), b.Values.At(i), b.Detail.At(i), b.Envelope.At(i)))
-			}
-			return nil
-		}))
+		p.check(source.Scan(p.Context(), record.Query{Signal: signal, Processes: idsOf(source), Columns: record.AllColumns},
+			func(b *record.Block) error {
+				for i := range b.Len() {
+					lines = append(lines, fmt.Sprintf("%v %d %x %x %x %d %d %q %q %q %q %q",
+						b.Signal, b.Process, b.TraceID[i], b.SpanID[i], b.ParentID[i],
+						b.Start[i], b.End[i], b.Name.At(i), b.Keys.At(i), b.Values.At(i), b.Detail.At(i), b.Envelope.At(i)))
+				}
+				return nil
+			}))
 	}
 	return lines
 }
 
-func everyFieldComesBack(p place) {
+func everyFieldComesBack(p fixture) {
 	const awkward = "it's \"a\\\" \x00\t\n{name:String} $1 ? -- é🙂"
 	attributes := recordtest.Attributes{
 		"": "", awkward: awkward, "long": strings.Repeat("x", 1<<20), "least": int64(math.MinInt64), "most": int64(math.MaxInt64),
 		"nan": math.NaN(), "minus zero": math.Copysign(0, -1), "true": true, "false": false, "list": []string{"a", awkward}, "none": []string{},
 	}
 	sinceZero := -time.Duration(recordtest.Epoch.UnixNano())
-	resource, event := recordtest.Attributes{"service.name": awkward}, recordtest.Event{Name: awkward, At: 5, Attributes: attributes, Trace: 1, Span: 2}
+	resource := recordtest.Attributes{"service.name": awkward}
+	event := recordtest.Event{Name: awkward, At: 5, Attributes: attributes, Trace: 1, Span: 2}
 	requests := []record.Request{
 		recordtest.Spans(resource,
 			recordtest.Span{
@@ -63,7 +66,7 @@ func everyFieldComesBack(p place) {
 	p.same("reopened", want, p.dump(p.snapshot()))
 }
 
-func aSnapshotStandsStill(p place) {
+func aSnapshotStandsStill(p fixture) {
 	w := p.writer()
 	p.add(w, spans(0, 1, 5))
 	early := p.snapshot()
@@ -72,7 +75,7 @@ func aSnapshotStandsStill(p place) {
 	p.expect(early, labels(0, 1, 5))
 }
 
-func scansSelectAndShare(p place) {
+func scansSelectAndShare(p fixture) {
 	w := p.writer()
 	for _, numbers := range [][]int{{4, 5}, {1, 200}} {
 		for rank := range 7 {
@@ -114,7 +117,7 @@ func scansSelectAndShare(p place) {
 	}
 }
 
-func aHugeTraceIsFoundByItsID(p place) {
+func aHugeTraceIsFoundByItsID(p fixture) {
 	const size = 30_000
 	w := p.writer()
 	for rank := range 2 {
@@ -128,7 +131,8 @@ func aHugeTraceIsFoundByItsID(p place) {
 	p.check(w.Close(p.Context()))
 	s := p.snapshot()
 	for trace, want := range map[uint64]int{1: 2 * size / 3, size: 2, 4: 0} {
-		id, got := p.split(recordtest.Spans(nil, recordtest.Span{Trace: trace, ID: 1}))[0].TraceID[0], 0
+		id := p.split(recordtest.Spans(nil, recordtest.Span{Trace: trace, ID: 1}))[0].TraceID[0]
+		got := 0
 		p.check(s.Scan(p.Context(), record.Query{Processes: idsOf(s), Columns: record.IDs, Traces: [][16]byte{id}}, func(b *record.Block) error {
 			for _, other := range b.TraceID {
 				if other == id {
@@ -143,7 +147,7 @@ func aHugeTraceIsFoundByItsID(p place) {
 	}
 }
 
-func mentionsNeverMisses(p place) {
+func mentionsNeverMisses(p fixture) {
 	w := p.writer()
 	p.add(w, spans(0, 1, 2))
 	mentions := func(name, key string) bool {
@@ -157,7 +161,9 @@ func mentionsNeverMisses(p place) {
 	}
 	var flood []recordtest.Span
 	for i := range 3000 {
-		flood = append(flood, recordtest.Span{Trace: 1, ID: 1, Name: fmt.Sprint("request ", i), Attributes: recordtest.Attributes{fmt.Sprint("key ", i): i}})
+		flood = append(flood, recordtest.Span{
+			Trace: 1, ID: 1, Name: fmt.Sprint("request ", i), Attributes: recordtest.Attributes{fmt.Sprint("key ", i): i},
+		})
 	}
 	p.add(w, recordtest.Spans(recordtest.Attributes{"dl.rank": 0}, flood...))
 	if !mentions("request 2999", "") || !mentions("", "key 2999") {

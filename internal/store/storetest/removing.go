@@ -9,15 +9,16 @@ import (
 	"github.com/steplens/steplens/internal/store"
 )
 
-func (p place) processOf(rank int) record.ProcessID { return p.split(spans(rank, 1))[0].Process }
+func (p fixture) processOf(rank int) record.ProcessID { return p.split(spans(rank, 1))[0].Process }
 
-func removingProcesses(p place) {
+func removingProcesses(p fixture) {
 	w := p.writer()
 	p.add(w, spans(0, 1, 2), spans(1, 1, 90), spans(2, 1), recordtest.Gauge(recordtest.Attributes{"dl.rank": 1}, "loss", 0, 1))
 	p.expect(p.snapshot(), labels(0, 1, 2), labels(1, 1, 90), labels(2, 1))
 	p.check(p.writer().Remove(p.Context(), store.Removal{Processes: []record.ProcessID{p.processOf(2), p.processOf(1), 12345}}))
 	s := p.snapshot()
-	if p.expect(s, labels(0, 1, 2)); len(s.Processes()) != 1 {
+	p.expect(s, labels(0, 1, 2))
+	if len(s.Processes()) != 1 {
 		p.Fatalf("%d processes are left, want 1", len(s.Processes()))
 	}
 	// What was removed is new again.
@@ -27,10 +28,11 @@ func removingProcesses(p place) {
 	p.expect(p.snapshot(), labels(0, 1, 2), labels(1, 1))
 }
 
-func removingByAge(p place) {
+func removingByAge(p fixture) {
 	untimed := func(rank int, label string) record.Request {
 		never := -time.Duration(recordtest.Epoch.UnixNano())
-		return recordtest.Spans(recordtest.Attributes{"dl.rank": rank}, recordtest.Span{Trace: 2, ID: 1, End: never, Attributes: recordtest.Attributes{"label": label}})
+		return recordtest.Spans(recordtest.Attributes{"dl.rank": rank},
+			recordtest.Span{Trace: 2, ID: 1, End: never, Attributes: recordtest.Attributes{"label": label}})
 	}
 	edge := recordtest.Spans(recordtest.Attributes{"dl.rank": 0},
 		recordtest.Span{Trace: 3, ID: 1, End: hour(10) - 1, Attributes: recordtest.Attributes{"label": "just before"}})
@@ -39,14 +41,17 @@ func removingByAge(p place) {
 	p.snapshot() // A store may remember its counts.
 	p.check(w.Remove(p.Context(), store.Removal{Before: recordtest.Epoch.Add(hour(10)).UnixNano()}))
 	s := p.snapshot()
-	if p.expect(s, labels(0, 30, 90), []string{"stays"}); len(s.Processes()) != 1 {
+	p.expect(s, labels(0, 30, 90), []string{"stays"})
+	if len(s.Processes()) != 1 {
 		p.Fatalf("%d processes are left, want 1", len(s.Processes()))
 	}
 }
 
-func sizesGuideRetention(p place) {
+func sizesGuideRetention(p fixture) {
 	const count = 10_000
-	rng, w, s := rand.New(rand.NewPCG(1, 1)), p.writer(), p.store()
+	rng := rand.New(rand.NewPCG(1, 1))
+	w := p.writer()
+	s := p.store()
 	for rank := range 2 {
 		list := make([]recordtest.Span, count)
 		for i := range list {

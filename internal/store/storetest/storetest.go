@@ -15,12 +15,12 @@ import (
 	"github.com/steplens/steplens/internal/store"
 )
 
-// NewPlace makes an empty place. Each call of its result reaches that place anew, as another program would.
+// NewPlace makes an empty store. Each call of its result opens that store anew, as another program would.
 type NewPlace func(*testing.T) func() store.Store
 
 // Run runs the suite, but for RunCaptures.
 func Run(t *testing.T, newPlace NewPlace) {
-	for name, test := range map[string]func(place){
+	for name, test := range map[string]func(fixture){
 		"NothingWasEverStored":                      nothingWasEverStored,
 		"AcknowledgedIsSeenAtOnceAndStays":          acknowledgedIsSeenAtOnceAndStays,
 		"EveryFieldComesBack":                       everyFieldComesBack,
@@ -50,31 +50,31 @@ func Run(t *testing.T, newPlace NewPlace) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			test(place{t, newPlace(t)})
+			test(fixture{t, newPlace(t)})
 		})
 	}
 }
 
-// place is one test's store.
-type place struct {
+// fixture is one test's store.
+type fixture struct {
 	*testing.T
 	reach func() store.Store
 }
 
-func (p place) check(err error) {
+func (p fixture) check(err error) {
 	p.Helper()
 	if err != nil {
 		p.Fatal(err)
 	}
 }
 
-func (p place) store() store.Store {
+func (p fixture) store() store.Store {
 	s := p.reach()
 	p.Cleanup(s.Close)
 	return s
 }
 
-func (p place) writer() store.Writer {
+func (p fixture) writer() store.Writer {
 	p.Helper()
 	w, err := p.store().OpenWriter(p.Context(), store.Options{})
 	p.check(err)
@@ -82,7 +82,7 @@ func (p place) writer() store.Writer {
 	return w
 }
 
-func (p place) snapshot() store.Snapshot {
+func (p fixture) snapshot() store.Snapshot {
 	p.Helper()
 	s, err := p.store().Snapshot(p.Context())
 	p.check(err)
@@ -90,7 +90,7 @@ func (p place) snapshot() store.Snapshot {
 	return s
 }
 
-func (p place) split(request record.Request) []*record.Block {
+func (p fixture) split(request record.Request) []*record.Block {
 	p.Helper()
 	blocks, _, err := new(record.Splitter).Split(request)
 	p.check(err)
@@ -98,7 +98,7 @@ func (p place) split(request record.Request) []*record.Block {
 }
 
 // add stores the requests, and syncs once.
-func (p place) add(w store.Writer, requests ...record.Request) {
+func (p fixture) add(w store.Writer, requests ...record.Request) {
 	p.Helper()
 	for _, request := range requests {
 		p.check(w.Append(p.Context(), p.split(request), false))
@@ -144,7 +144,7 @@ func idsOf(source record.Source) (ids []record.ProcessID) {
 	return ids
 }
 
-func (p place) scanLabels(source record.Source, query record.Query) (list []string) {
+func (p fixture) scanLabels(source record.Source, query record.Query) (list []string) {
 	p.Helper()
 	query.Columns |= record.Attributes
 	p.check(source.Scan(p.Context(), query, func(b *record.Block) error {
@@ -154,7 +154,7 @@ func (p place) scanLabels(source record.Source, query record.Query) (list []stri
 	return list
 }
 
-func (p place) same(what string, want, got []string) {
+func (p fixture) same(what string, want, got []string) {
 	p.Helper()
 	if diff := cmp.Diff(slices.Sorted(slices.Values(want)), slices.Sorted(slices.Values(got))); diff != "" {
 		p.Fatalf("%s (-want +got):\n%s", what, diff)
@@ -162,7 +162,7 @@ func (p place) same(what string, want, got []string) {
 }
 
 // expect checks the source's spans, and that each process is summed up as its records are.
-func (p place) expect(source record.Source, want ...[]string) {
+func (p fixture) expect(source record.Source, want ...[]string) {
 	p.Helper()
 	p.same("spans", slices.Concat(want...), p.scanLabels(source, record.Query{Processes: idsOf(source)}))
 	scanned := map[record.ProcessID][len(record.Signals)]record.Activity{}

@@ -29,13 +29,15 @@ func training(rank, from, to int) record.Request {
 		list = append(list,
 			recordtest.Span{Trace: 1, ID: 2, Name: "forward", Start: start, End: middle},
 			recordtest.Span{Trace: 1, ID: 3, Name: "all_reduce", Start: middle, End: start + 900*time.Millisecond},
-			recordtest.Span{Trace: 1, ID: 1, Name: "step", Start: start, End: start + 950*time.Millisecond, Attributes: recordtest.Attributes{"dl.iteration": n}})
+			recordtest.Span{
+				Trace: 1, ID: 1, Name: "step", Start: start, End: start + 950*time.Millisecond, Attributes: recordtest.Attributes{"dl.iteration": n},
+			})
 	}
 	return recordtest.Spans(recordtest.Attributes{"run.id": "r", "dl.rank": rank}, list...)
 }
 
 // expectReport checks that the store's report is that of some requests, and returns how many spans it read.
-func (p place) expectReport(options report.Options, requests ...record.Request) (spansRead int64) {
+func (p fixture) expectReport(options report.Options, requests ...record.Request) (spansRead int64) {
 	p.Helper()
 	if options.Dialect == nil {
 		options.Dialect = dialect.Builtin()
@@ -56,14 +58,14 @@ func (p place) expectReport(options report.Options, requests ...record.Request) 
 	return counting.Spans.Load()
 }
 
-func (p place) expectToRead(what string, minSpans, maxSpans int64, requests ...record.Request) {
+func (p fixture) expectToRead(what string, minSpans, maxSpans int64, requests ...record.Request) {
 	p.Helper()
 	if read := p.expectReport(report.Options{}, requests...); read < minSpans || read > maxSpans {
 		p.Fatalf("%s, a report read %d spans, and not %d to %d", what, read, minSpans, maxSpans)
 	}
 }
 
-func summariesSpareReadingAgain(p place) {
+func summariesSpareReadingAgain(p fixture) {
 	w, first := p.writer(), []record.Request{training(0, 0, 200), training(1, 0, 200)}
 	p.add(w, first...)
 	p.expectToRead("at first", 400*spansPerStep, 400*spansPerStep, first...)
@@ -77,8 +79,9 @@ func summariesSpareReadingAgain(p place) {
 	}
 }
 
-func aLateSpanRemakesItsSummary(p place) {
-	w, all := p.writer(), []record.Request{training(0, 0, 50), training(0, 51, 200), training(1, 0, 200)}
+func aLateSpanRemakesItsSummary(p fixture) {
+	w := p.writer()
+	all := []record.Request{training(0, 0, 50), training(0, 51, 200), training(1, 0, 200)}
 	p.add(w, all...)
 	p.expectReport(report.Options{}, all...)
 	all = append(all, training(0, 200, 300))
@@ -91,7 +94,7 @@ func aLateSpanRemakesItsSummary(p place) {
 	p.expectToRead("after that", 0, 0, all...)
 }
 
-func anotherDialectHasSummariesOfItsOwn(p place) {
+func anotherDialectHasSummariesOfItsOwn(p fixture) {
 	path := filepath.Join(p.TempDir(), "dialect.yaml")
 	p.check(os.WriteFile(path, []byte("training: {checkpoint: forward}"), 0o600))
 	other, err := dialect.Load(path)
@@ -122,11 +125,13 @@ func (d damaging) SaveSummaries(ctx context.Context, made, dropped []*store.Summ
 	return d.Snapshot.SaveSummaries(ctx, copies, dropped)
 }
 
-func aDamagedSummaryIsMadeAgain(p place) {
+func aDamagedSummaryIsMadeAgain(p fixture) {
 	all := []record.Request{training(0, 0, 200), training(1, 0, 200)}
 	p.add(p.writer(), all...)
 	s := p.snapshot()
-	for i, part := range []func(*store.Summary) []byte{func(s *store.Summary) []byte { return s.Head }, func(s *store.Summary) []byte { return s.Body }} {
+	for i, part := range []func(*store.Summary) []byte{
+		func(s *store.Summary) []byte { return s.Head }, func(s *store.Summary) []byte { return s.Body },
+	} {
 		p.check(report.Prepare(p.Context(), damaging{s, part}, dialect.Builtin(), map[record.ProcessID]bool{idsOf(s)[i]: true}))
 	}
 	p.expectToRead("with damaged summaries", 400*spansPerStep, 400*spansPerStep, all...)
@@ -145,7 +150,7 @@ func (n *noting) ListSummaries(ctx context.Context, kind, recipe string, process
 }
 
 // summarize stores the summaries of every process, and lists those of some.
-func (p place) summarize(listed ...record.ProcessID) []*store.Summary {
+func (p fixture) summarize(listed ...record.ProcessID) []*store.Summary {
 	p.Helper()
 	s, all := &noting{Snapshot: p.snapshot()}, map[record.ProcessID]bool{}
 	for _, id := range idsOf(s) {
@@ -157,7 +162,7 @@ func (p place) summarize(listed ...record.ProcessID) []*store.Summary {
 	return list
 }
 
-func smallSummariesAreJoined(p place) {
+func smallSummariesAreJoined(p fixture) {
 	const passes, stepsEach = 18, 100
 	w, id := p.writer(), p.split(training(0, 0, 1))[0].Process
 	var stored []*store.Summary
@@ -171,7 +176,7 @@ func smallSummariesAreJoined(p place) {
 	p.expectToRead("after they were joined", 0, 0, training(0, 0, passes*stepsEach))
 }
 
-func summariesGoWithTheirRecords(p place) {
+func summariesGoWithTheirRecords(p fixture) {
 	w, gone := p.writer(), p.split(training(1, 0, 1))[0].Process
 	p.add(w, training(0, 0, 200), training(1, 0, 200))
 	p.summarize()
@@ -189,7 +194,7 @@ func summariesGoWithTheirRecords(p place) {
 	}
 }
 
-func aRemovalSparesOtherSummaries(p place) {
+func aRemovalSparesOtherSummaries(p fixture) {
 	w := p.writer()
 	p.add(w, training(0, 0, 200), training(1, 500, 700))
 	p.summarize()
@@ -197,7 +202,7 @@ func aRemovalSparesOtherSummaries(p place) {
 	p.expectToRead("after the removal of older records", 0, 0, training(1, 500, 700))
 }
 
-func aLongLivedProcessIsTrimmedAgainAndAgain(p place) {
+func aLongLivedProcessIsTrimmedAgainAndAgain(p fixture) {
 	w := p.writer()
 	p.add(w, training(0, 0, 400))
 	p.summarize()
@@ -219,7 +224,7 @@ func (r removing) SaveSummaries(ctx context.Context, made, dropped []*store.Summ
 	return r.Snapshot.SaveSummaries(ctx, made, dropped)
 }
 
-func aSummaryThatIsSavedAfterItsRemovalGoesToo(p place) {
+func aSummaryThatIsSavedAfterItsRemovalGoesToo(p fixture) {
 	w := p.writer()
 	p.add(w, training(0, 0, 200))
 	s := p.snapshot()
@@ -230,7 +235,7 @@ func aSummaryThatIsSavedAfterItsRemovalGoesToo(p place) {
 	p.expectToRead("when the same records had come again", 200*spansPerStep, 200*spansPerStep, training(0, 0, 200))
 }
 
-func aScanIsNarrowedByTime(p place) {
+func aScanIsNarrowedByTime(p fixture) {
 	w := p.writer()
 	p.add(w, spans(0, 0, 1, 2), spans(1, 0, 1, 2))
 	p.check(w.Remove(p.Context(), store.Removal{}))

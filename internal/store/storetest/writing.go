@@ -14,7 +14,7 @@ import (
 	"github.com/steplens/steplens/internal/store"
 )
 
-func nothingWasEverStored(p place) {
+func nothingWasEverStored(p fixture) {
 	s := p.store()
 	if _, err := s.Snapshot(p.Context()); !errors.Is(err, store.ErrNoData) {
 		p.Fatalf("got %v, want ErrNoData", err)
@@ -25,7 +25,7 @@ func nothingWasEverStored(p place) {
 	p.expect(p.snapshot())
 }
 
-func acknowledgedIsSeenAtOnceAndStays(p place) {
+func acknowledgedIsSeenAtOnceAndStays(p fixture) {
 	w, reader := p.writer(), p.store()
 	stamp := func() string {
 		text, err := reader.Stamp(p.Context())
@@ -47,7 +47,7 @@ func acknowledgedIsSeenAtOnceAndStays(p place) {
 	p.expect(p.snapshot(), labels(0, 1, 2, 3, 4), labels(1, 1))
 }
 
-func aClosedWriterRefuses(p place) {
+func aClosedWriterRefuses(p fixture) {
 	w := p.writer()
 	p.check(w.Close(p.Context()))
 	if err := w.Append(p.Context(), p.split(spans(0, 1)), true); !errors.Is(err, record.ErrUnavailable) {
@@ -56,7 +56,7 @@ func aClosedWriterRefuses(p place) {
 	p.expect(p.snapshot())
 }
 
-func repeatsCountOnceInAnyOrder(p place) {
+func repeatsCountOnceInAnyOrder(p fixture) {
 	rng, w := rand.New(rand.NewPCG(9, 9)), p.writer()
 	sent := map[string]bool{}
 	var want []string
@@ -69,11 +69,13 @@ func repeatsCountOnceInAnyOrder(p place) {
 			p.check(w.Append(p.Context(), p.split(spans(rank, numbers...)), false))
 			for _, label := range labels(rank, numbers...) {
 				if !sent[label] {
-					sent[label], want = true, append(want, label)
+					sent[label] = true
+					want = append(want, label)
 				}
 			}
 		}
-		if p.check(w.Sync(p.Context())); round%2 == 1 {
+		p.check(w.Sync(p.Context()))
+		if round%2 == 1 {
 			p.check(w.Close(p.Context()))
 			w = p.writer()
 		}
@@ -89,7 +91,7 @@ func repeatsCountOnceInAnyOrder(p place) {
 	p.expect(p.snapshot(), want, []string{"first", "other name", "other time"})
 }
 
-func twoWritersAtOnceCountASpanOnce(p place) {
+func twoWritersAtOnceCountASpanOnce(p fixture) {
 	var (
 		group errgroup.Group
 		want  [][]string
@@ -109,7 +111,7 @@ func twoWritersAtOnceCountASpanOnce(p place) {
 	p.expect(p.snapshot(), want...)
 }
 
-func onlyNewRecordsAreCalledNew(p place) {
+func onlyNewRecordsAreCalledNew(p fixture) {
 	w := p.writer()
 	offer := func(durable bool, numbers []int, want ...int) {
 		p.Helper()
@@ -133,7 +135,7 @@ func onlyNewRecordsAreCalledNew(p place) {
 	offer(false, []int{9, 15}, 15)
 }
 
-func notesOutlastTheirWriter(p place) {
+func notesOutlastTheirWriter(p fixture) {
 	const name = "note.json"
 	read := func() string {
 		value, err := p.store().ReadNote(p.Context(), name)
@@ -151,7 +153,7 @@ func notesOutlastTheirWriter(p place) {
 	}
 }
 
-func aLoneServerDoesItsDuty(p place) {
+func aLoneServerDoesItsDuty(p fixture) {
 	p.writer()
 	// The second finds that the first has left, and so does not wait.
 	for range 2 {
@@ -162,7 +164,8 @@ func aLoneServerDoesItsDuty(p place) {
 			cancel()
 			<-ctx.Done()
 		})
-		if cancel(); !worked {
+		cancel()
+		if !worked {
 			p.Fatal("the duty was not done")
 		}
 	}

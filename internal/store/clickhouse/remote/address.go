@@ -83,7 +83,8 @@ func ParseAddress(text string, getenv func(string) string) (*Address, error) {
 	if query.Has("secure") && query.Get("secure") == "" {
 		query.Set("secure", "true") // A bare ?secure must not mean plain text.
 	}
-	if a.tls, err = loadTLS(option); err != nil {
+	a.tls, err = loadTLS(option)
+	if err != nil {
 		return nil, err
 	}
 	return a, a.setHosts(authority[at+1:])
@@ -93,7 +94,8 @@ func (a *Address) setHosts(list string) error {
 	for item := range strings.SplitSeq(list, ",") {
 		host, port, err := net.SplitHostPort(item)
 		if err != nil {
-			if host, port = strings.Trim(item, "[]"), plainPort; a.tls != nil {
+			host, port = strings.Trim(item, "[]"), plainPort
+			if a.tls != nil {
 				port = securePort
 			}
 		}
@@ -108,7 +110,9 @@ func (a *Address) setHosts(list string) error {
 
 // loadTLS returns nil for plain text. Naming a certificate turns TLS on.
 func loadTLS(option func(string) string) (*tls.Config, error) {
-	authority, certificate, key := option("ca"), option("cert"), option("key")
+	authority := option("ca")
+	certificate := option("cert")
+	key := option("key")
 	named := authority+certificate+key != ""
 	secure, err := strconv.ParseBool(cmp.Or(option("secure"), strconv.FormatBool(named)))
 	switch {
@@ -134,14 +138,15 @@ func loadTLS(option func(string) string) (*tls.Config, error) {
 		if err != nil {
 			return nil, fmt.Errorf("the option ca names a PEM file: %w", withoutPath(err))
 		}
-		if config.RootCAs = x509.NewCertPool(); !config.RootCAs.AppendCertsFromPEM(pem) {
+		config.RootCAs = x509.NewCertPool()
+		if !config.RootCAs.AppendCertsFromPEM(pem) {
 			return nil, errors.New("the file that the option ca names has no PEM certificate")
 		}
 	}
 	return config, nil
 }
 
-// withoutPath is for a key that was given in place of its file's name.
+// withoutPath drops the path from an error, in case a private key was given in place of its file's name.
 func withoutPath(err error) error {
 	if failed, ok := errors.AsType[*os.PathError](err); ok {
 		return failed.Err

@@ -28,7 +28,10 @@ func TestAddresses(t *testing.T) {
 		{"clickhouse://me:a%2Fb@c@one:1,[::1]:2,[::2]/runs?cluster=lab", nil, "clickhouse://one:1,[::1]:2,[::2]:9000/runs me:a/b@c false lab"},
 		{"clickhouse://db/runs?user=me&password=a%26b", nil, "clickhouse://db:9000/runs me:a&b false "},
 		{"clickhouse://db/runs", []string{"USER", "you", "PASSWORD", "/?#", "SECURE", "1"}, "clickhouse://db:9440/runs you:/?# true "},
-		{"clickhouse://me@db/runs?secure=false", []string{"USER", "you", "PASSWORD", "word", "SECURE", "1"}, "clickhouse://db:9000/runs me:word false "},
+		{
+			"clickhouse://me@db/runs?secure=false", []string{"USER", "you", "PASSWORD", "word", "SECURE", "1"},
+			"clickhouse://db:9000/runs me:word false ",
+		},
 	} {
 		a, err := ParseAddress(c.url, variables(c.variables...))
 		if err != nil {

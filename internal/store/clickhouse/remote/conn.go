@@ -21,10 +21,11 @@ import (
 )
 
 const (
-	// dialTime leaves a sender's 4 s of patience room for a second host.
-	dialTime = 2 * time.Second
-	// greetTime is how long a busy server may take over a login or a trifle. A cancelled query may wait as long for a silent one.
-	greetTime = 5 * time.Second
+	// dialTimeout is short enough to try a second host within the 4 s that a sender waits.
+	dialTimeout = 2 * time.Second
+	// replyTimeout is how long a busy server may take over a login or a trivial query. A cancelled query may wait as long for a
+	// server that does not answer.
+	replyTimeout = 5 * time.Second
 	// maxConnections is more than a report's scans, which may nest, and the writer need together.
 	maxConnections = 64
 )
@@ -52,9 +53,9 @@ func Open(address *Address) *Conn {
 	c := &Conn{Address: address}
 	options := ch.Options{
 		Database: "system", User: address.user, Password: address.password, ClientName: "steplens",
-		Dialer: dialer{c}, HandshakeTimeout: greetTime, ReadTimeout: greetTime, Compression: ch.CompressionLZ4,
+		Dialer: dialer{c}, HandshakeTimeout: replyTimeout, ReadTimeout: replyTimeout, Compression: ch.CompressionLZ4,
 	}
-	if !slices.ContainsFunc(address.Hosts, isAway) {
+	if !slices.ContainsFunc(address.Hosts, isRemote) {
 		options.Compression = ch.CompressionDisabled
 	}
 	for key, value := range Settings {
@@ -65,7 +66,7 @@ func Open(address *Address) *Conn {
 	return c
 }
 
-func isAway(address string) bool {
+func isRemote(address string) bool {
 	host, _, _ := net.SplitHostPort(address)
 	return host != "localhost" && !net.ParseIP(host).IsLoopback()
 }
@@ -76,14 +77,15 @@ func (c *Conn) Close() { c.pool.Close() }
 type dialer struct{ *Conn }
 
 func (d dialer) DialContext(ctx context.Context, network, _ string) (conn net.Conn, err error) {
-	plain := &net.Dialer{Timeout: dialTime}
+	plain := &net.Dialer{Timeout: dialTimeout}
 	var via ch.Dialer = plain
 	if d.tls != nil {
 		via = &tls.Dialer{NetDialer: plain, Config: d.tls}
 	}
 	first := d.preferred.Load()
 	for i := range int64(len(d.Hosts)) {
-		if conn, err = via.DialContext(ctx, network, d.Hosts[(first+i)%int64(len(d.Hosts))]); err == nil {
+		conn, err = via.DialContext(ctx, network, d.Hosts[(first+i)%int64(len(d.Hosts))])
+		if err == nil {
 			d.preferred.Store(first + i)
 			break
 		}
@@ -115,15 +117,16 @@ func (c *Conn) Do(ctx context.Context, query ch.Query) error {
 	return c.Explain(ctx, err)
 }
 
-// acquire returns a connection that works, which those in the pool do not after their server's restart.
-// Choosing the database is the test, and leaves logging in to need none.
+// acquire returns a working connection. Those in the pool are dead after a restart of their server, so each is tested by
+// choosing the database. Logging in then needs no database, which may not exist yet.
 func (c *Conn) acquire(ctx context.Context) (*chpool.Client, error) {
 	for tries := c.pool.Stat().IdleResources() + int32(len(c.Hosts)); ; tries-- {
 		client, err := c.pool.Acquire(ctx)
 		if err == nil {
-			brief, cancel := context.WithTimeout(ctx, greetTime)
+			brief, cancel := context.WithTimeout(ctx, replyTimeout)
 			err = client.Do(brief, ch.Query{Body: "USE `" + c.Database + "`"})
-			if cancel(); err == nil {
+			cancel()
+			if err == nil {
 				return client, nil
 			}
 			_ = client.Close()
@@ -165,7 +168,7 @@ func (c *Conn) DriverOptions() *clickhouse.Options {
 		settings[key] = value
 	}
 	return &clickhouse.Options{
-		Addr: c.Hosts, TLS: c.tls, DialTimeout: dialTime, Settings: settings,
+		Addr: c.Hosts, TLS: c.tls, DialTimeout: dialTimeout, Settings: settings,
 		Auth: clickhouse.Auth{Database: c.Database, Username: c.user, Password: c.password},
 	}
 }
@@ -186,8 +189,8 @@ const (
 	codeAuthenticationFailed proto.Error = 516
 )
 
-// Explain names the database and the fix. It rewords the errors that name the user. None has the password,
-// and blanking that out of the text would give a short one away.
+// Explain adds the database's address and a fix to an error, and rewords the errors that name the user. It does not mask the
+// password: no error has it, and masking a short one within other text would reveal it.
 func (c *Conn) Explain(ctx context.Context, err error) error {
 	if ctx.Err() != nil {
 		err = context.Cause(ctx)

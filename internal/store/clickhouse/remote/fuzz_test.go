@@ -14,7 +14,8 @@ func FuzzParseAddress(f *testing.F) {
 	f.Fuzz(func(t *testing.T, before, after string) {
 		unset := func(string) string { return "" }
 		// These options would open the files that they name.
-		if text := before + after; strings.Contains(text, "ca") || strings.Contains(text, "key") || strings.Contains(text, "%") || strings.Contains(text, secret) {
+		if text := before + after; strings.Contains(text, "ca") || strings.Contains(text, "key") ||
+			strings.Contains(text, "%") || strings.Contains(text, secret) {
 			return
 		}
 		a, err := ParseAddress(scheme+before+secret+after, unset)

@@ -14,8 +14,8 @@ import (
 // Records is the table of records as one snapshot has it.
 type Records struct {
 	Conn *Conn
-	// Arrived is when the last of them did, in Unix nanoseconds. Later ones are left out, so that two scans
-	// agree, but for an insert that was under way when the snapshot was made.
+	// Arrived is when the snapshot's last record arrived, in Unix nanoseconds. Later records are left out, so that two scans
+	// agree, except on an insert that was under way when the snapshot was made.
 	Arrived int64
 }
 

@@ -18,7 +18,7 @@ import (
 // read at each opening and stays in memory.
 const keyAppendix = "steplens.appendix"
 
-// The sections, in their order. What is read most lies nearest the footer, in the same stretch.
+// The sections, in their order. The most-read lie nearest the footer, so that one checksum often covers both.
 const (
 	sectionEnvelopes = iota
 	sectionResources
@@ -30,14 +30,14 @@ const (
 // trailerBytes end a Parquet file: the footer's length, and a mark.
 const trailerBytes = 4 + 4
 
-// tailKeeper passes writes on until it is told to hold them.
-type tailKeeper struct {
+// footerBuffer passes writes on until holding is set, and then buffers them, so that the appendix can go before the footer.
+type footerBuffer struct {
 	out     io.Writer
 	holding bool
 	held    []byte
 }
 
-func (t *tailKeeper) Write(data []byte) (int, error) {
+func (t *footerBuffer) Write(data []byte) (int, error) {
 	if !t.holding {
 		return t.out.Write(data)
 	}
@@ -46,7 +46,7 @@ func (t *tailKeeper) Write(data []byte) (int, error) {
 }
 
 // closeWithAppendix finishes a file that writes to tail. No offset points at the footer, so it can move.
-func closeWithAppendix(file *parquet.GenericWriter[any], tail *tailKeeper, sections [sectionCount][]byte) error {
+func closeWithAppendix(file *parquet.GenericWriter[any], tail *footerBuffer, sections [sectionCount][]byte) error {
 	var sizes [sectionCount]int
 	for i, section := range sections {
 		sizes[i] = len(section)
@@ -80,7 +80,8 @@ func findAppendix(reader io.ReaderAt, file *parquet.File) (a appendix, err error
 	}
 	end := file.Size() - trailerBytes - int64(binary.LittleEndian.Uint32(trailer[:]))
 	for i, size := range slices.Backward(sizes[:]) {
-		if end -= int64(size); end < 0 {
+		end -= int64(size)
+		if end < 0 {
 			return a, errors.New("the appendix is larger than the file")
 		}
 		a[i] = io.NewSectionReader(reader, end, int64(size))
@@ -115,7 +116,8 @@ func (a *appendix) readList(section int) (list [][]byte, err error) {
 		if size < 0 {
 			return nil, errors.New("a list in the appendix is cut off")
 		}
-		list, rest = append(list, item), rest[size:]
+		list = append(list, item)
+		rest = rest[size:]
 	}
 	return list, err
 }

@@ -44,7 +44,9 @@ func (p *Part) Cursor(columns record.Columns) *Cursor {
 // Read visits an extent's records, as blocks that carry the given resource.
 // Extents must be read in their order.
 func (c *Cursor) Read(extent *Extent, resource []byte, visit func(*record.Block) error) error {
-	c.block.Signal, c.block.Process, c.block.Resource = c.part.Signal, extent.Process, resource
+	c.block.Signal = c.part.Signal
+	c.block.Process = extent.Process
+	c.block.Resource = resource
 	for from, end := extent.FirstRow, extent.FirstRow+extent.Count; from < end; from += int64(c.block.Len()) {
 		if err := c.fill(from, end); err != nil {
 			return err
@@ -62,7 +64,8 @@ func (c *Cursor) fill(from, end int64) error {
 	for _, column := range c.columns {
 		if read := c.part.dictionaries[column.index]; read != nil {
 			var err error
-			if dictionaries[column.index], err = read(); err != nil {
+			dictionaries[column.index], err = read()
+			if err != nil {
 				return err
 			}
 		}
@@ -80,14 +83,15 @@ func (c *Cursor) fill(from, end int64) error {
 			end = min(end, column.end)
 		}
 		for _, column := range c.columns {
-			c.point(column, from-column.first, end-column.first)
+			c.setColumn(column, from-column.first, end-column.first)
 		}
 		c.block.SetLen(int(end - from))
 		return nil
 	})
 }
 
-func (c *Cursor) point(column *columnCursor, from, to int64) {
+// setColumn makes one of the block's columns refer to some rows of that column's page.
+func (c *Cursor) setColumn(column *columnCursor, from, to int64) {
 	b, values := &c.block, column.page.Data()
 	strings := func() record.Strings {
 		return record.Strings{Index: column.strings.Index[from:to], Dict: column.strings.Dict}
@@ -140,23 +144,27 @@ func (c *columnCursor) advance(chunk parquet.ColumnChunk, row int64) error {
 			return err
 		}
 		page := sort.Search(index.NumPages(), func(i int) bool { return index.FirstRowIndex(i) > row }) - 1
-		if c.first = index.FirstRowIndex(page); c.first != c.end {
+		c.first = index.FirstRowIndex(page)
+		if c.first != c.end {
 			if err := c.pages.SeekToRow(c.first); err != nil {
 				return err
 			}
 		}
 	}
 	var err error
-	if c.page, err = c.pages.ReadPage(); err != nil {
+	c.page, err = c.pages.ReadPage()
+	if err != nil {
 		return err
 	}
-	if c.end = c.first + c.page.NumRows(); row >= c.end {
+	c.end = c.first + c.page.NumRows()
+	if row >= c.end {
 		return errors.New("a page is shorter than the index says")
 	}
 	return nil
 }
 
-// resolve makes strings of the page. One that came after the dictionary was full is a dictionary of its own.
+// resolve turns the page into a record.Strings. A page that was written after the dictionary filled up holds its values
+// itself.
 func (c *columnCursor) resolve(dictionary *record.Dictionary) error {
 	values := c.page.Data()
 	if values.Kind() == encoding.ByteArray {

@@ -11,7 +11,9 @@ import (
 )
 
 func FuzzExtents(f *testing.F) {
-	f.Add(encodeExtents([]Extent{{Process: 1, Activity: record.Activity{Count: 2, First: 5, Last: 9}}, {Process: 1 << 63, Activity: record.Activity{Count: 1}}}), int64(3))
+	f.Add(encodeExtents([]Extent{
+		{Process: 1, Activity: record.Activity{Count: 2, First: 5, Last: 9}}, {Process: 1 << 63, Activity: record.Activity{Count: 1}},
+	}), int64(3))
 	f.Fuzz(func(t *testing.T, encoded []byte, rows int64) {
 		extents, err := decodeExtents(encoded, rows)
 		if err != nil {

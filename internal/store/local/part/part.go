@@ -52,7 +52,8 @@ func Open(file *os.File, signal record.Signal, sums Checksums) (*Part, error) {
 }
 
 func (p *Part) readFooter(size int64, sums Checksums) (err error) {
-	if p.reader, err = newCheckedReader(p.file, size, sums); err != nil {
+	p.reader, err = newCheckedReader(p.file, size, sums)
+	if err != nil {
 		return err
 	}
 	p.parquet, err = parquet.OpenFile(p.reader, size, parquet.SkipMagicBytes(true), parquet.SkipPageIndex(true), parquet.SkipBloomFilters(true))
@@ -64,18 +65,21 @@ func (p *Part) readFooter(size int64, sums Checksums) (err error) {
 		return errors.New("it does not have the columns of a part")
 	}
 	p.chunks = groups[0].ColumnChunks()
-	if p.appendix, err = findAppendix(p.reader, p.parquet); err != nil {
+	p.appendix, err = findAppendix(p.reader, p.parquet)
+	if err != nil {
 		return err
 	}
 	encoded, err := p.appendix.read(sectionExtents)
 	if err != nil {
 		return err
 	}
-	if p.Extents, err = decodeExtents(encoded, p.parquet.NumRows()); err != nil {
+	p.Extents, err = decodeExtents(encoded, p.parquet.NumRows())
+	if err != nil {
 		return err
 	}
 	for i := range p.Extents {
-		p.MinTime, p.MaxTime = min(p.MinTime, p.Extents[i].MinTime), max(p.MaxTime, p.Extents[i].MaxTime)
+		p.MinTime = min(p.MinTime, p.Extents[i].MinTime)
+		p.MaxTime = max(p.MaxTime, p.Extents[i].MaxTime)
 	}
 	return nil
 }
@@ -132,8 +136,8 @@ func (p *Part) readEnvelopes() (*record.Dictionary, error) {
 // Verify checks the whole file, for a reader that will not do so itself.
 func (p *Part) Verify() error {
 	return p.guard(func() error {
-		for stretch := range p.reader.checked {
-			if err := p.reader.check(int64(stretch)); err != nil {
+		for chunk := range p.reader.checked {
+			if err := p.reader.check(int64(chunk)); err != nil {
 				return err
 			}
 		}
@@ -158,7 +162,8 @@ func (p *Part) Close() error { return p.file.Close() }
 // Resources returns each extent's resource.
 func (p *Part) Resources() (resources [][]byte, err error) {
 	err = p.guard(func() error {
-		if resources, err = p.appendix.readList(sectionResources); err == nil && len(resources) != len(p.Extents) {
+		resources, err = p.appendix.readList(sectionResources)
+		if err == nil && len(resources) != len(p.Extents) {
 			return errors.New("it has not one resource for each process")
 		}
 		return err

@@ -35,7 +35,7 @@ func written(t *testing.T, requests ...record.Request) (file []byte, ids []recor
 // opened opens any bytes as a part, with checksums that agree with them.
 func opened(t *testing.T, content []byte) (*Part, error) {
 	t.Helper()
-	path, sums := filepath.Join(t.TempDir(), "part"), &summer{Writer: io.Discard}
+	path, sums := filepath.Join(t.TempDir(), "part"), &checksumWriter{Writer: io.Discard}
 	_, err := sums.Write(content)
 	if err = errors.Join(err, os.WriteFile(path, content, 0o600)); err != nil {
 		t.Fatal(err)
@@ -95,10 +95,14 @@ func TestTheIndexGivesAllOfATraceAndLittleElse(t *testing.T) {
 		var list [][16]byte
 		for range count {
 			id := traceID(first)
-			list, wanted[id], want, first = append(list, id), true, want+spansOf[id], first+1
+			list = append(list, id)
+			wanted[id] = true
+			want += spansOf[id]
+			first++
 		}
 		err := eachRow(p, ids, list, func(b *record.Block, i int) {
-			if read++; wanted[b.TraceID[i]] {
+			read++
+			if wanted[b.TraceID[i]] {
 				got++
 			}
 		})
@@ -106,10 +110,11 @@ func TestTheIndexGivesAllOfATraceAndLittleElse(t *testing.T) {
 			t.Fatalf("%d traces up to %d: %d spans of %d, error %v", count, first, got, want, err)
 		}
 	}
-	if most := int(first) * processes * spansEach / zones; read > most {
-		t.Errorf("%d traces took reading %d rows; want at most a zone each, %d", first, read, most)
+	if maxRows := int(first) * processes * spansEach / zones; read > maxRows {
+		t.Errorf("%d traces took reading %d rows; want at most a zone each, %d", first, read, maxRows)
 	}
-	if pieces, err := p.Select(ids[1:2], [][16]byte{{}}); err != nil || len(pieces) == 0 || slices.ContainsFunc(pieces, func(e *Extent) bool { return e.Process != ids[1] }) {
+	if pieces, err := p.Select(ids[1:2], [][16]byte{{}}); err != nil || len(pieces) == 0 ||
+		slices.ContainsFunc(pieces, func(e *Extent) bool { return e.Process != ids[1] }) {
 		t.Errorf("one process's share of a trace is %v, error %v", pieces, err)
 	}
 }

@@ -12,8 +12,8 @@ import (
 	"github.com/steplens/steplens/internal/record"
 )
 
-// row declares the columns. Span ids are random, so compressing them would only cost time. Of a
-// duration only the low bytes are, so the bytes are stored apart. The writer gives the values' codec.
+// row declares the columns. Span ids are random, so compressing them would only cost time. Only a duration's low bytes are
+// random, so it is split into byte streams. NewWriter sets the codec for Values.
 type row struct {
 	Process  uint64   `parquet:"process,delta,zstd"`
 	TraceID  [16]byte `parquet:"trace_id,plain,zstd"`

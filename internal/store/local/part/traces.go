@@ -26,7 +26,7 @@ const (
 // traceKey is a hash of a trace's id in all but its low byte, which is left for a zone.
 func traceKey(id *[16]byte) uint64 { return xxh3.Hash(id[:]) &^ (zones - 1) }
 
-// bucketOf keeps the order of keys.
+// bucketOf maps a key to a bucket. A greater key never gets an earlier bucket.
 func bucketOf(key uint64, buckets uint32) int64 { return int64(key >> 32 * uint64(buckets) >> 32) }
 
 func zoneRows(rows int64) int64 { return rows/zones + 1 }
@@ -41,7 +41,9 @@ type traceRuns struct {
 func (t *traceRuns) add(ids [][16]byte, firstRow int64) {
 	for i := range ids {
 		if ids[i] != t.last || len(t.keys) == 0 {
-			t.last, t.keys, t.firstRows = ids[i], append(t.keys, traceKey(&ids[i])), append(t.firstRows, firstRow+int64(i))
+			t.last = ids[i]
+			t.keys = append(t.keys, traceKey(&ids[i]))
+			t.firstRows = append(t.firstRows, firstRow+int64(i))
 		}
 	}
 }
@@ -100,7 +102,8 @@ func (p *Part) zonesOf(traces [][16]byte) (marked [zones]bool, err error) {
 		if err != nil {
 			return marked, err
 		}
-		first, end := int64(binary.LittleEndian.Uint32(bounds)), int64(binary.LittleEndian.Uint32(bounds[4:]))
+		first := int64(binary.LittleEndian.Uint32(bounds))
+		end := int64(binary.LittleEndian.Uint32(bounds[4:]))
 		entries, err := read(entriesAt+first*entryBytes, entriesAt+end*entryBytes)
 		if err != nil {
 			return marked, err
@@ -114,11 +117,11 @@ func (p *Part) zonesOf(traces [][16]byte) (marked [zones]bool, err error) {
 	return marked, nil
 }
 
-// smallReadBytes could be copied in the time that a small read takes.
+// smallReadBytes is about how much can be copied in the time that one small read takes.
 const smallReadBytes = 8 << 10
 
-// Select returns the rows of some processes, given in ascending order. Given traces, it leaves out most rows
-// of other traces: the extents are then pieces, of which only Process, FirstRow and Count hold.
+// Select returns the rows of some processes, which must be in ascending order. If traces are given, it leaves out most rows
+// of other traces. The results are then pieces of extents, in which only Process, FirstRow and Count are set.
 func (p *Part) Select(ids []record.ProcessID, traces [][16]byte) (pieces []*Extent, err error) {
 	if len(traces) == 0 || !p.Holds(ids) {
 		return p.ExtentsOf(ids), nil

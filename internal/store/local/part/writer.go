@@ -29,8 +29,8 @@ var fastZstd = &zstd.Codec{Level: zstd.SpeedFastest}
 
 // Writer writes one part.
 type Writer struct {
-	out      *summer
-	tail     *tailKeeper
+	out      *checksumWriter
+	tail     *footerBuffer
 	file     *parquet.GenericWriter[any]
 	columns  []*parquet.ColumnWriter
 	values   []parquet.Value
@@ -46,14 +46,15 @@ type Writer struct {
 // NewWriter starts a part. Nothing is complete until Close.
 func NewWriter(out io.Writer) *Writer {
 	options := []parquet.WriterOption{
-		schema, parquet.Compression(fastZstd), parquet.PageBufferSize(pageBytes), parquet.DictionaryMaxBytes(dictionaryBytes), parquet.DataPageStatistics(false),
+		schema, parquet.Compression(fastZstd), parquet.PageBufferSize(pageBytes),
+		parquet.DictionaryMaxBytes(dictionaryBytes), parquet.DataPageStatistics(false),
 	}
 	// Bounds of these would help no query, and a long value would be copied into the footer.
 	for _, name := range []string{"trace_id", "span_id", "parent_span_id", "name", "attribute_keys", "attribute_values", "detail", "envelope"} {
 		options = append(options, parquet.SkipPageBounds(name))
 	}
-	w := &Writer{out: &summer{Writer: out}}
-	w.tail = &tailKeeper{out: w.out}
+	w := &Writer{out: &checksumWriter{Writer: out}}
+	w.tail = &footerBuffer{out: w.out}
 	w.file = parquet.NewGenericWriter[any](w.tail, options...)
 	w.columns = w.file.ColumnWriters()
 	known := map[string]int32{}

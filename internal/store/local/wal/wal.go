@@ -46,7 +46,8 @@ func Parse(log []byte) (entries []Entry, damagedBytes int) {
 	for len(log) > 0 {
 		size, sound := measure(log)
 		if sound {
-			entries, log = append(entries, Entry(log[:size])), log[size:]
+			entries = append(entries, Entry(log[:size]))
+			log = log[size:]
 			continue
 		}
 		skip := nextSound(log)

@@ -17,35 +17,36 @@ import (
 const (
 	// maxOpen documents is twice the ranks of the largest jobs.
 	maxOpen = 32 << 10
-	// maxRecent bounds the search for a document whose first line had more before it.
+	// maxRecent is how many of the latest documents are searched for one whose first line has a longer prefix than its
+	// others.
 	maxRecent = 16
 	// maxPrefix is the most that a launcher puts before a line.
 	maxPrefix = 256
 )
 
-// pending is a JSON document on its way to being read.
-type pending struct {
-	writer      string
-	text        []byte // its lines, without prefixes or indentation
-	first, last int    // lines
-	gaps        []gap
-	lines       int    // after the first
-	nesting     []byte // the brackets that are open
-	indent      int    // of its members, or 0 if it is not indented
-	stray       int    // the first line within it that was not its own
-	fault       error  // why it can never be finished
-	goesOn      bool   // whether more of its members came after the fault
+// openDocument is a JSON document that is being collected from lines of text.
+type openDocument struct {
+	writer              string
+	text                []byte // its lines, without prefixes or indentation
+	first, last         int    // lines
+	gaps                []lineGap
+	lines               int    // after the first
+	nesting             []byte // the brackets that are open
+	indent              int    // of its members, or 0 if it is not indented
+	firstStrayLine      int    // the first line within it that was not its own
+	fault               error  // why it can never be finished
+	continuedAfterFault bool   // whether more of its members came after the fault
 }
 
-func (d *pending) isBroken() bool { return d != nil && d.fault != nil }
+func (d *openDocument) isBroken() bool { return d != nil && d.fault != nil }
 
-// gap says that a document's line at index is not the one after its last.
-type gap struct{ index, line int }
+// lineGap notes that other lines came within a document: its line at index is that line of the file.
+type lineGap struct{ index, line int }
 
 // lineAt returns the file's line for an offset in the text.
-func (d *pending) lineAt(offset int) int {
+func (d *openDocument) lineAt(offset int) int {
 	index := bytes.Count(d.text[:min(offset, len(d.text))], []byte("\n"))
-	from := gap{0, d.first}
+	from := lineGap{0, d.first}
 	for _, g := range d.gaps {
 		if g.index <= index {
 			from = g
@@ -54,8 +55,8 @@ func (d *pending) lineAt(offset int) int {
 	return from.line + index - from.index
 }
 
-// follow tracks brackets through a line, and returns how much of it is the document's.
-func (d *pending) follow(body []byte) (size int, inString bool) {
+// trackBrackets tracks brackets through a line, and returns how much of it is the document's.
+func (d *openDocument) trackBrackets(body []byte) (size int, inString bool) {
 	for i := 0; i < len(body); i++ {
 		switch c := body[i]; {
 		case inString && c == '\\':
@@ -66,7 +67,8 @@ func (d *pending) follow(body []byte) (size int, inString bool) {
 		case c == '{' || c == '[':
 			d.nesting = append(d.nesting, c)
 		case c == '}' || c == ']':
-			if d.nesting = d.nesting[:len(d.nesting)-1]; len(d.nesting) == 0 {
+			d.nesting = d.nesting[:len(d.nesting)-1]
+			if len(d.nesting) == 0 {
 				return i + 1, false
 			}
 		}
@@ -74,8 +76,8 @@ func (d *pending) follow(body []byte) (size int, inString bool) {
 	return len(body), inString
 }
 
-// takes reports whether a line of the document's writer goes on with it.
-func (d *pending) takes(l line) bool {
+// isContinuedBy reports whether a line of the document's writer goes on with it.
+func (d *openDocument) isContinuedBy(l line) bool {
 	if d == nil || d.fault != nil || len(l.body) == 0 {
 		return false
 	}
@@ -92,12 +94,12 @@ func (d *pending) takes(l line) bool {
 }
 
 // continued finds the open document, if any, that a line goes on with.
-func (r *reader) continued(text []byte) (*pending, line) {
+func (r *reader) continued(text []byte) (*openDocument, line) {
 	if len(r.open) == 0 {
 		return nil, line{}
 	}
 	if doc := r.open[""]; doc != nil {
-		if l, ok := splitUnprefixed(text); ok && doc.takes(l) {
+		if l, ok := splitUnprefixed(text); ok && doc.isContinuedBy(l) {
 			return doc, l
 		}
 	}
@@ -109,18 +111,18 @@ func (r *reader) continued(text []byte) (*pending, line) {
 	beforeBar, _, hasBar := bytes.Cut(l.prefix, []byte("\r"))
 	writer := writerOf(l.prefix)
 	if doc := r.open[writer]; doc != nil {
-		if doc.takes(l) {
+		if doc.isContinuedBy(l) {
 			return doc, l
 		}
-		doc.goesOn = doc.goesOn || doc.fault != nil && l.body[0] == '"' && r.line == doc.last+1
+		doc.continuedAfterFault = doc.continuedAfterFault || doc.fault != nil && l.body[0] == '"' && r.line == doc.last+1
 		return nil, l
 	}
-	if doc := r.open[writerOf(beforeBar)]; hasBar && doc.takes(l) {
+	if doc := r.open[writerOf(beforeBar)]; hasBar && doc.isContinuedBy(l) {
 		return doc, l
 	}
-	// So may one, or a logger's preamble, on the first line only.
+	// A progress bar or a logger's preamble may also stand on a document's first line only.
 	for _, key := range slices.Backward(r.recent) {
-		if doc := r.open[key]; l.body[0] == '"' && doc.takes(l) && doc.lines == 0 && strings.Contains(key, writer) {
+		if doc := r.open[key]; l.body[0] == '"' && doc.isContinuedBy(l) && doc.lines == 0 && strings.Contains(key, writer) {
 			delete(r.open, key)
 			doc.writer, r.open[writer] = writer, doc
 			return doc, l
@@ -130,7 +132,7 @@ func (r *reader) continued(text []byte) (*pending, line) {
 }
 
 // begin opens a document that is not whole on its first line.
-func (r *reader) begin(doc *pending) error {
+func (r *reader) begin(doc *openDocument) error {
 	if before := r.open[doc.writer]; before != nil {
 		if err := r.abandon(before, false); err != nil {
 			return err
@@ -142,34 +144,36 @@ func (r *reader) begin(doc *pending) error {
 		}
 	}
 	if r.open == nil {
-		r.open = map[string]*pending{}
+		r.open = map[string]*openDocument{}
 	}
 	doc.text = bytes.Clone(doc.text)
 	r.open[doc.writer] = doc
 	r.openBytes += len(doc.text)
 	r.recent = append(r.recent[max(0, len(r.recent)-maxRecent+1):], doc.writer)
 	if doc.fault == nil {
-		if _, inString := doc.follow(doc.text); inString {
+		if _, inString := doc.trackBrackets(doc.text); inString {
 			doc.fault = io.ErrUnexpectedEOF
 		}
 	}
 	// A line that ends as a document does, yet is broken, was not cut off there.
-	if doc.fault != nil && bytes.HasSuffix(doc.text, []byte("}")) && !errors.Is(doc.fault, io.ErrUnexpectedEOF) || r.openBytes > maxDocumentBytes {
+	isDamaged := doc.fault != nil && bytes.HasSuffix(doc.text, []byte("}")) && !errors.Is(doc.fault, io.ErrUnexpectedEOF)
+	if isDamaged || r.openBytes > maxDocumentBytes {
 		return r.abandon(doc, false)
 	}
 	return nil
 }
 
 // extend adds a line to a document, and returns what follows if that ends it.
-func (r *reader) extend(doc *pending, l line) (rest []byte, err error) {
+func (r *reader) extend(doc *openDocument, l line) (rest []byte, err error) {
 	if len(doc.text) == 1 { // a lone brace
 		doc.indent = l.indent
 	}
-	if doc.lines++; r.line != doc.last+1 {
-		doc.gaps = append(doc.gaps, gap{doc.lines, r.line})
+	doc.lines++
+	if r.line != doc.last+1 {
+		doc.gaps = append(doc.gaps, lineGap{doc.lines, r.line})
 	}
 	doc.last = r.line
-	size, inString := doc.follow(l.body)
+	size, inString := doc.trackBrackets(l.body)
 	wasSmall := len(doc.text) < markBytes
 	doc.text = append(append(doc.text, '\n'), l.body[:size]...)
 	r.openBytes += 1 + size
@@ -179,7 +183,7 @@ func (r *reader) extend(doc *pending, l line) (rest []byte, err error) {
 		r.remove(doc)
 		isTelemetry, err := r.document(doc)
 		if !isTelemetry && doc.fault == nil {
-			r.noteForeign()
+			r.noteOtherText()
 		}
 		return l.body[size:], err
 	case inString && bytes.HasSuffix(l.body, []byte("{")): // a later run starts in the middle of the line
@@ -192,7 +196,7 @@ func (r *reader) extend(doc *pending, l line) (rest []byte, err error) {
 		doc.fault = io.ErrUnexpectedEOF
 	case wasSmall && len(doc.text) >= markBytes && !isMarked(doc.text):
 		r.remove(doc)
-		r.noteForeign()
+		r.noteOtherText()
 	case r.openBytes > maxDocumentBytes:
 		r.openBytes -= len(doc.text)
 		doc.text, doc.fault = nil, errDocumentTooLarge
@@ -201,17 +205,17 @@ func (r *reader) extend(doc *pending, l line) (rest []byte, err error) {
 	return nil, nil
 }
 
-func (r *reader) remove(doc *pending) {
+func (r *reader) remove(doc *openDocument) {
 	delete(r.open, doc.writer)
 	r.openBytes -= len(doc.text)
 }
 
 // isTelemetry judges a document that cannot be decoded.
-func (r *reader) isTelemetry(doc *pending) bool { return r.strict || isMarked(doc.text) }
+func (r *reader) isTelemetry(doc *openDocument) bool { return r.strict || isMarked(doc.text) }
 
 // abandonAll gives up every open document, as at the end of the file.
 func (r *reader) abandonAll() error {
-	byLine := func(a, b *pending) int { return cmp.Compare(a.first, b.first) }
+	byLine := func(a, b *openDocument) int { return cmp.Compare(a.first, b.first) }
 	for _, doc := range slices.SortedFunc(maps.Values(r.open), byLine) {
 		if err := r.abandon(doc, true); err != nil {
 			return err
@@ -222,7 +226,7 @@ func (r *reader) abandonAll() error {
 
 // abandon gives up a document that was never finished. It was cut off if it is
 // its writer's last, or if a later run visibly follows; otherwise it is damage.
-func (r *reader) abandon(doc *pending, atEnd bool) error {
+func (r *reader) abandon(doc *openDocument, atEnd bool) error {
 	r.remove(doc)
 	switch {
 	case errors.Is(doc.fault, errDocumentTooLarge): // and already reported
@@ -236,7 +240,7 @@ func (r *reader) abandon(doc *pending, atEnd bool) error {
 		if atEnd && r.found && doc.last == r.line && mayStartRecord(doc.text) {
 			r.warn(r.at(doc.first, errCutRecord))
 		}
-		r.foreign = r.foreign || !r.found
+		r.startsWithOtherText = r.startsWithOtherText || !r.found
 		return nil
 	}
 
@@ -247,12 +251,12 @@ func (r *reader) abandon(doc *pending, atEnd bool) error {
 		return err
 	}
 	stops := errors.Is(fault, io.ErrUnexpectedEOF)
-	// A log's next line may have been written onto the stump.
+	// A log's next line may have been appended to the cut-off text.
 	stopsInLastLine := stops || !errors.Is(fault, record.ErrTooDeep) &&
 		doc.lineAt(offsetOf(fault)) == doc.last && !bytes.HasSuffix(doc.text, []byte("}"))
-	restarted := !r.strict && r.lastForeign > doc.last
-	if stopsInLastLine && !doc.goesOn && (atEnd || restarted) {
-		r.found = r.found || !r.foreign
+	restarted := !r.strict && r.lastOtherLine > doc.last
+	if stopsInLastLine && !doc.continuedAfterFault && (atEnd || restarted) {
+		r.found = r.found || !r.startsWithOtherText
 		if r.found || !atEnd {
 			r.warn(r.at(doc.first, errCutRecord))
 			return nil
@@ -261,25 +265,25 @@ func (r *reader) abandon(doc *pending, atEnd bool) error {
 	if stops {
 		return r.damage(r.at(doc.last, errors.New("the JSON stops short here, and more follows")))
 	}
-	return r.damage(r.within(doc, fault))
+	return r.damage(r.faultInDocument(doc, fault))
 }
 
-// appendedTo returns the whole document, if there is one, that a later run
-// wrote straight after the stump of doc. The stump is sound up to faultAt.
-func appendedTo(doc *pending, faultAt int) *pending {
+// appendedTo returns the whole document, if there is one, that a later run appended to doc after doc was cut off. doc's text
+// is valid up to faultAt.
+func appendedTo(doc *openDocument, faultAt int) *openDocument {
 	const maxTries = 4 // keeps the search linear
 	starts := documentStart.FindAllIndex(doc.text[1:min(len(doc.text), faultAt+2*maxPrefix)], -1)
 	for _, start := range starts[max(0, len(starts)-maxTries):] {
 		text := doc.text[1+start[0]:]
 		if size, err := otlpjson.ValueLen(text); err == nil && size == len(text) {
-			return &pending{writer: doc.writer, text: text, first: doc.lineAt(1 + start[0]), last: doc.last}
+			return &openDocument{writer: doc.writer, text: text, first: doc.lineAt(1 + start[0]), last: doc.last}
 		}
 	}
 	return nil
 }
 
-// within places a fault from the JSON reader in the file.
-func (r *reader) within(doc *pending, fault error) *Error {
+// faultInDocument makes an Error at the line of the file where the JSON reader found a fault in doc.
+func (r *reader) faultInDocument(doc *openDocument, fault error) *Error {
 	e, ok := errors.AsType[*otlpjson.Error](fault)
 	if !ok || doc.lines == 0 {
 		return r.at(doc.first, fault)

@@ -51,8 +51,8 @@ func TestPausesGrowObeyTheServerAndShortenForAFlush(t *testing.T) {
 		_, _ = ingest.FromFiles(q).Ingest(t.Context(), spansOf(1, 1))
 		<-reached
 		q.Close(t.Context())
-		if pauses[1] > 2*firstPause || pauses[2] != time.Minute || pauses[3] != longestAskedPause ||
-			pauses[11] < longestPause/2 || pauses[11] > longestPause*3/2 || pauses[12] > firstPause {
+		if pauses[1] > 2*firstPause || pauses[2] != time.Minute || pauses[3] != maxRetryAfter ||
+			pauses[11] < maxPause/2 || pauses[11] > maxPause*3/2 || pauses[12] > firstPause {
 			t.Errorf("paused for %v", pauses[1:])
 		}
 	})
@@ -66,7 +66,8 @@ func TestLargeRequestsAreSplitAndSmallOnesJoined(t *testing.T) {
 		q := NewQueue(sendFunc(func(ctx context.Context, request record.Request) error {
 			<-open
 			outcome, err := got.Ingest(ctx, request)
-			if sent++; len(request.Proto) > batchBytes && outcome.Added > 1 {
+			sent++
+			if len(request.Proto) > batchBytes && outcome.Added > 1 {
 				t.Errorf("%s: a request has %d bytes", name, len(request.Proto))
 			}
 			return err
@@ -77,7 +78,8 @@ func TestLargeRequestsAreSplitAndSmallOnesJoined(t *testing.T) {
 		close(open)
 		q.Close(t.Context())
 		want := int64(c.requests * c.spans)
-		if n := got.Processes()[0].Activity[record.Traces].Count; n != want || q.Counts() != (Counts{Delivered: want}) || sent < c.minSent || sent > c.maxSent {
+		if n := got.Processes()[0].Activity[record.Traces].Count; n != want ||
+			q.Counts() != (Counts{Delivered: want}) || sent < c.minSent || sent > c.maxSent {
 			t.Errorf("%s: %d spans arrived in %d requests, and %+v", name, n, sent, q.Counts())
 		}
 	}
