@@ -71,8 +71,7 @@ func (r *reader) readDump(content io.Reader, in input) error {
 	r.found = true
 	d := &dumpFile{file: r.file, name: nameOfDump(r.path), written: in.writtenAt()}
 	if err != nil {
-		d.err, d.damaged = err, true
-		r.dumps.all = append(r.dumps.all, d)
+		r.dumps.addDamaged(d, err)
 		return nil
 	}
 	if r.dumps.room == nil {
@@ -88,6 +87,11 @@ func (r *reader) readDump(content io.Reader, in input) error {
 		d.parse(data)
 	})
 	return nil
+}
+
+func (s *dumps) addDamaged(d *dumpFile, cause error) {
+	d.err, d.damaged = cause, true
+	s.all = append(s.all, d)
 }
 
 func (d *dumpFile) parse(data []byte) {
