@@ -4,7 +4,9 @@ import (
 	"encoding/json"
 	"io"
 	"net/http"
+	"net/http/httptest"
 	"net/url"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -58,6 +60,45 @@ func FuzzFormats(f *testing.F) {
 			for _, kv := range content.attribute("", "") {
 				equal(t, kv.Value.AsString(), json.Valid([]byte(kv.Value.AsString())), true)
 			}
+		}
+	})
+}
+
+// A request's body is scanned in any format to content that is JSON, and is still JSON once it asks for usage.
+func FuzzRequestBodies(f *testing.F) {
+	f.Add(streamBody)
+	f.Add(`{"stream":true,"stream_options":{"include_usage":false},"` + carrierMember + `":{"traceparent":3},"prompt":[[1],"a"]}`)
+	f.Add(`{"system":[{"text":"a"}],"messages":[{"content":[{"type":"tool_use","input":{"a":"\ud83d"}}]}],"sampling_params":[{"n":1e99}]}`)
+	f.Add("\xff[}")
+	f.Fuzz(func(t *testing.T, body string) {
+		for path, api := range apis {
+			c := &call{gateway: &gateway{Config: Config{IncludeUsage: true, RecordContent: true}}, api: api}
+			if err := c.readRequest(httptest.NewRequest(http.MethodPost, path, strings.NewReader(body))); err != nil {
+				t.Fatal(err)
+			}
+			if c.upload.whole() && json.Valid([]byte(body)) && !json.Valid(c.upload.head) {
+				t.Errorf("%s would be sent %s", path, c.upload.head)
+			}
+			for _, kv := range c.prompt.attribute("", "") {
+				equal(t, kv.Value.AsString(), json.Valid([]byte(kv.Value.AsString())), true)
+			}
+			if request, problem := c.parseForWorkers(); problem == nil && !json.Valid(encode(request)) {
+				t.Errorf("a prefill server would be sent %s", encode(request))
+			}
+		}
+	})
+}
+
+// An outcome is refused as the client's fault, or has a known status and times that are in order.
+func FuzzOutcomes(f *testing.F) {
+	f.Add(`{"status":"aborted","reward":0.5,"start":"2026-01-01T00:00:00Z","end":"2026-01-01T01:01:00+01:00"}`)
+	f.Add(`{"error":"x"}{}`)
+	f.Fuzz(func(t *testing.T, body string) {
+		o, problem := readOutcome(httptest.NewRecorder(), httptest.NewRequest(http.MethodPost, "/", strings.NewReader(body)))
+		if problem != nil {
+			equal(t, "the class of the status", problem.status/100, 4)
+		} else if o.Status != "" && !slices.Contains(statuses, o.Status) || !o.End.IsZero() && o.End.Before(o.Start) {
+			t.Errorf("accepted %+v", o)
 		}
 	})
 }
