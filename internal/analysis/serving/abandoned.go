@@ -91,7 +91,7 @@ func (a *analysis) commonIn(rows []*request, shows test) (found []episode) {
 	if len(places) < leastMissing {
 		return nil
 	}
-	s := search{run: a.Requests, rows: rows, shows: shows, by: tenInAHundred}
+	s := search{run: a.Requests, rows: rows, shows: shows, by: tenInAHundred, minSteadyShare: aTenth}
 	if len(rows) < s.by.of {
 		s.by = rule{max(leastMissing, len(rows)/10), len(rows)}
 	}

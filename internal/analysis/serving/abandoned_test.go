@@ -2,13 +2,16 @@ package serving_test
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/steplens/steplens/internal/analysis/finding"
 	"github.com/steplens/steplens/internal/analysis/serving"
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/record/recordtest"
+	"github.com/steplens/steplens/internal/summary/requests"
 )
 
 type attrs = recordtest.Attributes
@@ -118,5 +121,21 @@ func TestTheMedianRequestHasMedianTokens(t *testing.T) {
 	}))
 	if got := r.Serving.SlowestE2E.Median.InputTokens; got != 67 {
 		t.Errorf("it has %v", got)
+	}
+}
+
+// Calls are given up at a rate just over a tenth from the 500th on, either for 250 calls or to the end of the run.
+func TestGivingUpIsOngoingOnlyWhileItLasts(t *testing.T) {
+	const calls = 1000
+	for until, wantOngoing := range map[int]bool{750: false, calls: true} {
+		rows := slices.Repeat([]requests.Request{row(0, 0.01)}, calls)
+		for i := 500; i < until; i += 9 {
+			rows[i] = untimed(0)
+			rows[i].Ending, rows[i].CutOff = requests.ClientLeft, 5
+		}
+		got := findingsOf(tableOf(rows...))
+		if len(got) != 1 || got[0].Kind != finding.Abandoned || got[0].Ongoing != wantOngoing {
+			t.Errorf("until call %d: got %+v", until, got)
+		}
 	}
 }

@@ -140,16 +140,10 @@ func TestEstimatesAreNearTheSpansFigures(t *testing.T) {
 }
 
 func TestASlowEngineIsToldFromABusyOne(t *testing.T) {
-	fleet := func(last phase) (servers []*enginesim.Server) {
-		for i, p := range []phase{{Rate: 6}, {Rate: 6}, last} {
-			p.Seconds = 200
-			servers = append(servers, enginesim.Run(enginesim.Config{Seed: uint64(i), Name: fmt.Sprint("gpu-", i), Phases: []phase{p}}))
-		}
-		return servers
-	}
 	for last, slow := range map[phase]bool{{Rate: 6}: false, {Rate: 20}: false, {Rate: 6, Slower: 1.8}: true} {
+		last.Seconds = 200
 		var metrics, spans []record.Request
-		for i, s := range fleet(last) {
+		for i, s := range threeServers(last) {
 			metrics, spans = append(metrics, s.Metrics(fmt.Sprint("host:800", i))...), append(spans, s.Spans(1))
 		}
 		for replica, r := range map[string]*report.Run{"host:8002": build(t, serving.Objectives{}, metrics...), "gpu-2": build(t, serving.Objectives{}, append(spans, metrics...)...)} {

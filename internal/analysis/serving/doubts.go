@@ -1,6 +1,7 @@
 package serving
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -57,6 +58,51 @@ func (a *analysis) describeMisses(station int) string {
 		"Send prompts that begin alike to one replica, and %s.", s.name, words.Percent(own.value()), words.Percent(peers.value()), a.server.PrefixCache)
 }
 
+// lacksSpans reports whether the metrics show that many of a station's requests have no span.
+func (a *analysis) lacksSpans(station int) bool {
+	own := a.enginesOf(station)
+	if len(own) == 0 {
+		return a.metricsLead
+	}
+	return slices.ContainsFunc(own, func(e *engine) bool { return !e.traced })
+}
+
+// busierByMetrics reports whether a station's engines made more tokens in a period than the other engines of their model and role.
+func (a *analysis) busierByMetrics(station int, p period) bool {
+	matched := a.enginesOf(station)
+	if len(matched) == 0 {
+		return false
+	}
+	var own, peers ratio
+	for _, e := range a.engines {
+		if e.Model != matched[0].Model || e.Role != matched[0].Role {
+			continue
+		}
+		rate := &peers
+		if e.station == station {
+			rate = &own
+		}
+		for i, to := e.during(p); i < to; i++ {
+			rate.add(e.Ticks[i].Of(engines.OutputTokens), e.Ticks[i].Seconds())
+		}
+	}
+	return own.value() >= moreTraffic*peers.value()
+}
+
+// limitsOfEvidence returns what a finding of a slow replica must add about what the data does not show.
+func (a *analysis) limitsOfEvidence(station int, pieces []piece, ongoing bool) (evidence []string) {
+	served := a.stations[station].served
+	if first := served[0]; (first.ByClient() || first.ByGateway()) && len(a.enginesOf(station)) == 0 {
+		evidence = append(evidence, "Its load is known only from its callers' spans. Requests of other clients would slow it in the same way: "+
+			"to rule those out, add --scrape URL.")
+	}
+	lastCompared := slices.MaxFunc(pieces, func(x, y piece) int { return cmp.Compare(x.last, y.last) }).last
+	if ongoing && served[len(served)-1].Arrival-lastCompared > maxSettle {
+		evidence = append(evidence, "It has had no peer to be compared with since then, so whether it is still slow is not known.")
+	}
+	return evidence
+}
+
 // beyondThrottling is more than a GPU's prefill slows by while its tokens keep their pace.
 const beyondThrottling = 2.5
 
@@ -69,6 +115,10 @@ func (a *analysis) withoutDoubtful(station int, slow []piece) (_ []piece, doubt 
 	looks := fmt.Sprintf("Replica %s took %s as long %s as the others", s.name, words.Times(c.atEqualLoad.ratio), c.measure.noun)
 	if slow[0].member.model == 0 && a.meteredModel(station) == "" && !isChosen(s.service) {
 		return nil, looks + ", but nothing says that they serve the same model. If they do, it is slow."
+	}
+	if a.lacksSpans(station) && (c.busier() || a.busierByMetrics(station, period{slow[0].first, slow[len(slow)-1].last})) {
+		return nil, looks + ", but it got more traffic, and by the metrics its spans lack many of its requests. So load alone may explain it. " +
+			"To tell, trace every request, or spread the load evenly."
 	}
 	hits, inSpans := a.hitsOf(station)
 	onlyPrefill := !slices.ContainsFunc(slow, func(p piece) bool { return p.measure == &measures[0] })

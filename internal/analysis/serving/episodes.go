@@ -102,6 +102,8 @@ type search struct {
 	by        rule
 	// slowestFailure is how many seconds a request may take to show the symptom, if it does so by failing.
 	slowestFailure float32
+	// minSteadyShare is the share from which the symptom is a finding however evenly it is spread. Only burstsOf reads it.
+	minSteadyShare float64
 }
 
 // episodes finds the stretches covered by windows that meet the rule.

@@ -38,7 +38,7 @@ func findErrors(t *requests.Table, stations []station, c *counts) finding.Diagno
 		}
 	}
 	burstsIn := func(rows []*request, cause requests.Label, places []int) []episode {
-		return burstsOf(search{t.Requests, rows, failedWith(cause), tenInAHundred, t.SlowestFailure[cause]}, places, c.errors[cause])
+		return burstsOf(search{t.Requests, rows, failedWith(cause), tenInAHundred, t.SlowestFailure[cause], steadyShare}, places, c.errors[cause])
 	}
 	for cause, places := range failuresIn(t.Requests) {
 		for _, e := range burstsIn(t.Requests, cause, places) {
@@ -153,7 +153,7 @@ func burstsOf(s search, places []int, inRun int64) []episode {
 			doubtful = append(doubtful, e)
 		}
 	}
-	common := slices.DeleteFunc(doubtful, func(e episode) bool { return shareNear(e, places, len(s.rows), sudden) < steadyShare })
+	common := slices.DeleteFunc(doubtful, func(e episode) bool { return shareNear(e, places, len(s.rows), sudden) < s.minSteadyShare })
 	steady := s.steadyEpisodes(found, places, total)
 	var apart []episode
 	for _, e := range append(sudden, common...) {

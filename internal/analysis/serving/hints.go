@@ -142,6 +142,7 @@ func scrapeHints(all []*engines.Engine) (hints []string) {
 		{"For a time %s was not scraped. Its requests of that time are counted, but no fault can be seen in it.", func(e *engines.Engine) bool {
 			return e.DownSeconds == 0 && slices.ContainsFunc(e.Ticks, func(t tick) bool { return t.IsGap })
 		}},
+		{"The scrapes of %s are too many for one report, so neighbours were joined, and brief queues may be missed. Narrow it with --since and --until.", func(e *engines.Engine) bool { return e.Joined }},
 		{"The counters of %s began again, as at a restart. Requests since the scrape before that are missing.", func(e *engines.Engine) bool { return e.Restarts > 0 && !e.Mixed }},
 		{"The counters of %s keep going back, so it is a balancer before several servers, and is left out. Scrape each server at its own address.", func(e *engines.Engine) bool { return e.Mixed }},
 		{"No metric of %s is known as a model server's. Map their names with --dialect FILE (docs/reference.md#dialects).", func(e *engines.Engine) bool { return e.Ticks == nil && !e.Mixed && !e.Down }},

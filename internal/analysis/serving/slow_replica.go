@@ -96,8 +96,10 @@ func (a *analysis) compareReplicas() (finding.Diagnosis, []string) {
 	for i, s := range stations {
 		slow, doubt := a.withoutDoubtful(i, slowPieces(t.Requests, s, pieces[i]))
 		faults, misses := faultsOf(slow), a.describeMisses(i)
-		for _, f := range faults {
-			d.Findings = append(d.Findings, slowFinding(t, s, f))
+		for _, fault := range faults {
+			f := slowFinding(t, s, fault)
+			f.Evidence = append(f.Evidence, a.limitsOfEvidence(i, pieces[i], f.Ongoing)...)
+			d.Findings = append(d.Findings, f)
 		}
 		switch {
 		case len(faults) > 0:
@@ -221,7 +223,7 @@ func slowFinding(t *requests.Table, s station, slow *fault[piece]) finding.Findi
 	f.Summary = fmt.Sprintf("Replica %s took %s as long %s as its %s, for the same tokens and load%s: %s of its requests' time in all.",
 		s.name, words.Times(worst.atEqualLoad.ratio), worst.measure.noun, words.Count(worst.peers, "peer"), roughly, words.Seconds(f.CostSeconds))
 	if worst.busier() {
-		f.Evidence = append(f.Evidence, fmt.Sprintf("It also got %s their traffic. That is allowed for, if all of its requests were traced.", words.Times(worst.traffic)))
+		f.Evidence = append(f.Evidence, fmt.Sprintf("It also got %s their traffic. That is allowed for, if all of its requests were traced; with --scrape URL, that is checked.", words.Times(worst.traffic)))
 	} else if s.role != requests.Prefill {
 		f.Evidence = append(f.Evidence, fmt.Sprintf("It got no more traffic than they did, and had %.1f requests in a batch against their %.1f.", worst.batch[0], worst.batch[1]))
 	}

@@ -43,6 +43,9 @@ type engine struct {
 	// calm is its TTFT when nothing waits, or zero.
 	calm float64
 	slow bool
+	// compared means that its speed was set against its peers' by the metrics, and
+	// busierAndSlower that it was slower than they were at a time when it also got more traffic.
+	compared, busierAndSlower bool
 	// slowSpell is its longest time of slow first tokens that was not shown to be a queue.
 	slowSpell period
 }

@@ -12,11 +12,11 @@ import (
 // overstates the rate, and the ordinary requests after it would pass for a recovery. So this file
 // follows the failures from one of them until the rate has really fallen, and makes that one episode.
 
-// Wald's test tells a rate that goes on from one that has fallen. They balance at 4%, which is
-// below steadyShare, so that a rate which is high enough to open a finding cannot also close it.
+// Wald's test tells a rate that goes on from one that has fallen. These two rates are multiples of a search's minSteadyShare.
+// They balance at 0.8 of it, so that a rate which is high enough to open a finding cannot also close it.
 const (
-	lastingShare = 0.06
-	fallenShare  = 0.025
+	lastingFactor = 1.2
+	fallenFactor  = 0.5
 )
 
 const (
@@ -29,8 +29,8 @@ const (
 )
 
 // severe reports whether no steady rate near the rule's would give an episode. It then says by itself when it cleared.
-func severe(e episode) bool {
-	return aboveRule(e, 1) || e.share() >= denseShare && incident.BeyondChance(float64(e.affected), lastingShare*float64(e.judged), 1)
+func (s search) severe(e episode) bool {
+	return aboveRule(e, 1) || e.share() >= denseShare && incident.BeyondChance(float64(e.affected), lastingFactor*s.minSteadyShare*float64(e.judged), 1)
 }
 
 // aboveRule reports whether an episode proves a rate above the rule's, in so many tries.
@@ -60,27 +60,27 @@ func (s search) outagesIn(e episode, total float64) []episode {
 	return []episode{outage}
 }
 
-// steadyEpisodes returns the stretches in which at least steadyShare of the requests went on failing, in order.
+// steadyEpisodes returns the stretches in which at least minSteadyShare of the requests went on failing, in order.
 // The episodes are in order, and places and total are as for burstsOf.
 func (s search) steadyEpisodes(all []episode, places []int, total float64) (steady []episode) {
-	outages := slices.DeleteFunc(slices.Clone(all), func(e episode) bool { return !severe(e) })
+	outages := slices.DeleteFunc(slices.Clone(all), func(e episode) bool { return !s.severe(e) })
 	// What is already explained is no part of the rate near a later episode.
 	explained, followedTo := slices.Clone(outages), 0
 	for _, first := range all {
-		if first.from < followedTo || severe(first) {
+		if first.from < followedTo || s.severe(first) {
 			continue
 		}
 		// One that has proved itself stays, or a lower rate later would take it out of the past.
 		proved := false
 		e, affected, judged := s.follow(first, outages, func(e episode, affected, judged int) {
-			proved = proved || provedByThen(e, failureCount{float64(affected), float64(judged)}, places, explained, total)
+			proved = proved || s.provedByThen(e, failureCount{float64(affected), float64(judged)}, places, explained, total)
 		})
 		followedTo, e.steady = e.end(), judged >= minSteady
-		if !proved && float64(affected) < steadyShare*float64(judged) {
+		if !proved && float64(affected) < s.minSteadyShare*float64(judged) {
 			continue
 		}
 		usual := shareNear(e, places, len(s.rows), []episode{e})
-		if proved || incident.BeyondChance(float64(affected), usual*float64(judged), total) || shareNear(e, places, len(s.rows), explained) >= steadyShare {
+		if proved || incident.BeyondChance(float64(affected), usual*float64(judged), total) || shareNear(e, places, len(s.rows), explained) >= s.minSteadyShare {
 			from := sort.Search(len(explained), func(i int) bool { return explained[i].from >= e.from })
 			to := sort.Search(len(explained), func(i int) bool { return explained[i].from >= e.end() })
 			steady, explained = append(steady, e), slices.Replace(explained, from, to, e)
@@ -91,20 +91,21 @@ func (s search) steadyEpisodes(all []episode, places []int, total float64) (stea
 
 // provedByThen reports whether an episode was a finding beyond doubt by the requests up to its end alone.
 // The verdict is never taken back, so it allows for a past that had few failures by luck.
-func provedByThen(e episode, own failureCount, places []int, explained []episode, total float64) bool {
-	if own.failed < steadyShare*own.served {
+func (s search) provedByThen(e episode, own failureCount, places []int, explained []episode, total float64) bool {
+	if own.failed < s.minSteadyShare*own.served {
 		return false
 	}
 	before := float64(min(e.from, nearby))
 	past := failureCount{before * shareNear(e, places, e.end(), []episode{e}), before}
 	tries := total * float64(sort.SearchInts(places, e.end())) / float64(len(places))
-	return own.exceeds(past, tries) || e.end() >= minWithoutPast && shareNear(e, places, e.end(), explained) >= steadyShare
+	return own.exceeds(past, tries) || e.end() >= minWithoutPast && shareNear(e, places, e.end(), explained) >= s.minSteadyShare
 }
 
 // follow extends an episode to the last failure before the rate fell, and sets when that was shown.
 // Outages on the way say nothing of the steady rate, so it also returns the episode's counts without them.
 // It calls grown with the same each time that the episode grows.
 func (s search) follow(e episode, outages []episode, grown func(e episode, affected, judged int)) (_ episode, affected, judged int) {
+	lastingShare, fallenShare := lastingFactor*s.minSteadyShare, fallenFactor*s.minSteadyShare
 	ifFailed, ifNot := math.Log(fallenShare/lastingShare), math.Log((1-fallenShare)/(1-lastingShare))
 	e.cleared = goneAt(s.run, s.rows)
 	affected, judged = e.affected, e.judged

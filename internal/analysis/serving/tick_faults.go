@@ -13,8 +13,8 @@ import (
 // findInTicks adds what the metrics show and the spans have not.
 func (a *analysis) findInTicks(d *finding.Diagnosis) {
 	known := slices.Clone(d.Findings)
-	lost, still := a.findLost(), a.findStillEngines()
-	for _, f := range slices.Concat(lost.Findings, still.Findings, a.findFailedTicks(), a.findSlowFronts(), a.findSlowEngines()) {
+	lost, still, slow := a.findLost(), a.findStillEngines(), a.findSlowEngines()
+	for _, f := range slices.Concat(lost.Findings, still.Findings, a.findFailedTicks(), a.findSlowFronts(), slow.Findings) {
 		same := func(other finding.Finding) bool {
 			explains := other.Kind == f.Kind && (f.Kind != finding.Errors || other.Cause == f.Cause) && (f.Kind != finding.SlowReplica || other.Replica == f.Replica) ||
 				f.Kind == finding.FrontEnd && other.Kind == finding.Queueing
@@ -24,7 +24,7 @@ func (a *analysis) findInTicks(d *finding.Diagnosis) {
 			d.Findings = append(d.Findings, f)
 		}
 	}
-	d.Hints = slices.Concat(d.Hints, lost.Hints, still.Hints)
+	d.Hints = slices.Concat(d.Hints, lost.Hints, still.Hints, slow.Hints)
 }
 
 // answering returns the engines but for prefill servers, whose requests are also another's.

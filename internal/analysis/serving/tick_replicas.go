@@ -39,7 +39,8 @@ func paceOf(t *tick) float64 {
 	return ratio{t.Of(engines.DecodeSeconds), t.Of(engines.OutputTokens)}.value()
 }
 
-func (a *analysis) findSlowEngines() (found []finding.Finding) {
+// findSlowEngines compares the engines of one model and role, unless their spans have done that.
+func (a *analysis) findSlowEngines() (d finding.Diagnosis) {
 	type key struct {
 		model string
 		role  requests.Role
@@ -52,6 +53,7 @@ func (a *analysis) findSlowEngines() (found []finding.Finding) {
 		}
 	}
 	slow := map[*engine][]slowTicks{}
+	hasPeers := map[*engine]bool{}
 	for _, group := range groups {
 		// Spans say more, if they have the requests and tell the replicas apart.
 		if len(group) < 2 || !slices.ContainsFunc(group, func(e *engine) bool { return !e.traced || e.station < 0 || e.Name != e.Target }) {
@@ -59,6 +61,7 @@ func (a *analysis) findSlowEngines() (found []finding.Finding) {
 		}
 		life := group[0].life()
 		for _, e := range group {
+			hasPeers[e] = true
 			life = period{min(life.first, e.life().first), max(life.last, e.life().last)}
 		}
 		width := max(comparedSeconds*1e9, 3*leastTicks*life.length()/int64(len(group[0].Ticks)))
@@ -85,10 +88,35 @@ func (a *analysis) findSlowEngines() (found []finding.Finding) {
 			f.Evidence = []string{fmt.Sprintf("By the servers' metrics it took %s, against %s, and ran %.1f requests at a time against their %.1f.",
 				words.Seconds(worst.seconds[0]), words.Seconds(worst.seconds[1]), worst.batch[0], worst.batch[1])}
 			f.Advice = adviceOnSlowReplica
-			found = append(found, f)
+			d.Findings = append(d.Findings, f)
 		}
 	}
-	return found
+	d.Hints = a.speedHints(hasPeers)
+	return d
+}
+
+// speedHints names the engines that have peers, and that the metrics can neither accuse nor clear.
+func (a *analysis) speedHints(hasPeers map[*engine]bool) (hints []string) {
+	var uncompared, busier []string
+	for _, e := range a.engines {
+		switch {
+		case !hasPeers[e] || e.slow || e.traced:
+		case e.busierAndSlower:
+			busier = append(busier, a.nameOf(e))
+		case !e.compared && sum(e.Ticks, engines.OutputTokens) > 0:
+			uncompared = append(uncompared, a.nameOf(e))
+		}
+	}
+	if len(busier) > 0 {
+		hints = append(hints, fmt.Sprintf("By the metrics, %s took at least a third longer for each token than the other replicas, but also got more traffic. "+
+			"Metrics show load too roughly to tell slow from busy. Spread the load evenly, or trace every request: see docs/serving.md.",
+			words.List(busier)))
+	}
+	if len(uncompared) > 0 {
+		hints = append(hints, fmt.Sprintf("The speed of %s was not compared. From metrics, that takes %d scrapes with traffic, and a peer that served "+
+			"at the same time. Scrape for longer, or more often with --scrape-every 1s.", words.List(uncompared), leastTicks))
+	}
+	return hints
 }
 
 // compareEngines notes those that were slow in a period, and were given no more to do than their peers.
@@ -121,10 +149,15 @@ func compareEngines(group []*engine, p period, z float64, slow map[*engine][]slo
 	pace, batch, output, prompt := besidePeers(paces), besidePeers(batches), besidePeers(outputs), besidePeers(prompts)
 	for i, own := range gapsOf(replicas, loadmodel.Terms{3, 3, 3, 3}) {
 		busier := output[i][0] > moreTraffic*output[i][1] || prompt[i][0] > longerTexts*prompt[i][1]
-		if busier || own.z < z || min(own.ratio, pace[i][0]/pace[i][1]) < slowByTicks {
+		e := compared[i]
+		e.compared = true
+		if own.z < z || min(own.ratio, pace[i][0]/pace[i][1]) < slowByTicks {
 			continue
 		}
-		e := compared[i]
+		if busier {
+			e.busierAndSlower = true
+			continue
+		}
 		from, to := e.during(p)
 		cost := sum(e.Ticks[from:to], engines.OutputTokens) * pace[i][0] * (1 - 1/own.ratio)
 		slow[e] = append(slow[e], slowTicks{e.sighting(from, to), own.ratio, cost, len(compared) - 1, pace[i], batch[i]})

@@ -49,16 +49,16 @@ func Reduce(ctx context.Context, source record.Source, run *runs.Run, d *dialect
 	if !filter.Since.IsZero() {
 		during = record.Since(filter.Since.Add(-lookBack).UnixNano())
 	}
-	shortest := int64(0)
+	joining := joining{maxScrapes: maxTicks / len(processes)}
 	for _, p := range processes {
 		life := p.Activity[record.Metrics]
-		shortest += max(life.Last-max(life.First, during.From), 0) / maxTicks
+		joining.minTickNanos += max(life.Last-max(life.First, during.From), 0) / maxTicks
 	}
 	var mu sync.Mutex
 	// A server whose scrapes are in several files is read once all of those have been.
 	births, inParts := birthsOf(processes), map[string]*target{}
 	visit := func(p *runs.Process, pieces []summary.Piece) error {
-		t := &target{process: p, names: &d.Serving, filter: filter, shortest: shortest, series: map[seriesKey][]*series{}}
+		t := &target{process: p, names: &d.Serving, filter: filter, joining: joining, series: map[seriesKey][]*series{}}
 		for _, piece := range pieces {
 			var s stretch
 			if err := codec.Decode(piece.Body, s.code); err != nil {
@@ -147,13 +147,19 @@ func (t *target) join(other *target) *target {
 	return other
 }
 
+// joining limits a target's ticks. If it has over maxScrapes, neighbours are joined into ticks of at least minTickNanos.
+type joining struct {
+	maxScrapes   int
+	minTickNanos int64
+}
+
 // target is the series of one process, each in pieces.
 type target struct {
-	process  *runs.Process
-	names    *dialect.Serving
-	filter   runs.Filter
-	shortest int64
-	series   map[seriesKey][]*series
+	process *runs.Process
+	names   *dialect.Serving
+	filter  runs.Filter
+	joining joining
+	series  map[seriesKey][]*series
 }
 
 type engineKey struct{ model, engine string }
@@ -197,6 +203,7 @@ func (t *target) engines() (all []*Engine) {
 	for i, k := range own {
 		e := base
 		e.Model, e.Restarts, e.Mixed, e.SinceStart = k.model, len(clock.restarts), clock.isMixed(), clock.sinceStart
+		e.Joined = len(clock.ends) < clock.scrapes
 		if own[0].model != own[len(own)-1].model {
 			e.Name += "/" + k.model
 		}

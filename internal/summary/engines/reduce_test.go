@@ -169,3 +169,33 @@ func TestTheQuantitiesAreInTheDialectsOrder(t *testing.T) {
 		}
 	}
 }
+
+// gaugeAt returns one request with a reading of a gauge at each of some times of the run.
+func gaugeAt(t *testing.T, times []time.Duration) record.Request {
+	t.Helper()
+	request := scrapes("vllm:num_requests_waiting 0")[0]
+	var data metricspb.MetricsData
+	if err := proto.Unmarshal(request.Proto, &data); err != nil {
+		t.Fatal(err)
+	}
+	gauge := data.ResourceMetrics[0].ScopeMetrics[0].Metrics[0].GetGauge()
+	value := gauge.DataPoints[0].Value
+	gauge.DataPoints = nil
+	for _, at := range times {
+		gauge.DataPoints = append(gauge.DataPoints, &metricspb.NumberDataPoint{TimeUnixNano: uint64(recordtest.Epoch.Add(at).UnixNano()), Value: value})
+	}
+	request.Proto, _ = proto.Marshal(&data)
+	return request
+}
+
+func TestScrapesAreJoinedOnlyIfTheyAreTooMany(t *testing.T) {
+	for count, wantJoined := range map[int]bool{100: false, 200_001: true} {
+		times := []time.Duration{-60 * 24 * time.Hour}
+		for i := range count - 1 {
+			times = append(times, time.Duration(i)*5*time.Second)
+		}
+		if e := reduce(t, runs.Filter{}, gaugeAt(t, times))[0]; e.Joined != wantJoined || (len(e.Ticks) < count) != wantJoined {
+			t.Errorf("%d scrapes gave %d ticks, and Joined is %v", count, len(e.Ticks), e.Joined)
+		}
+	}
+}

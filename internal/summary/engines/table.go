@@ -70,6 +70,8 @@ type Engine struct {
 	SinceStart bool
 	// Mixed means that several servers answered in turn at one address. It then has no ticks.
 	Mixed bool
+	// Joined means that it had too many scrapes for a tick each, so that a tick covers several.
+	Joined bool
 
 	has uint32
 }

@@ -87,8 +87,9 @@ func (t *target) newClock(keys []seriesKey, live bool) *clock {
 	times = lastOfEach(times)
 	slices.Sort(restarts)
 	c := &clock{scrapes: len(times), restarts: lastOfEach(restarts)}
+	keepAll := len(times) <= t.joining.maxScrapes
 	for i, at := range times {
-		if n := len(c.ends); n == 0 || at-c.ends[n-1] >= t.shortest || i == len(times)-1 {
+		if n := len(c.ends); keepAll || n == 0 || at-c.ends[n-1] >= t.joining.minTickNanos || i == len(times)-1 {
 			c.ends = append(c.ends, at)
 		}
 	}
