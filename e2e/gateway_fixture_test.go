@@ -121,7 +121,8 @@ func llamaServers(t *testing.T) func(*testing.T) *daemon {
 	runScript(t, "examples/agents/tiny_model.py", model)
 	return func(t *testing.T) *daemon {
 		// Without its prompt cache, the server gives the same answer each time.
-		return startDaemon(t, exec.Command(binary, "--model", model, "--host", "127.0.0.1", "--port", "0", "--threads", "1", "--parallel", "1", "--threads-http", "32",
+		return startDaemon(t, exec.Command(binary, "--model", model, "--host", "127.0.0.1", "--port", "0", "--threads", "1", "--parallel",
+			"1", "--threads-http", "32",
 			"--embeddings", "--pooling", "mean", "--no-cache-prompt", "--cache-ram", "0", "--metrics"), "server is listening on")
 	}
 }

@@ -19,7 +19,8 @@ func TestGatewayBeforeLlamaCpp(t *testing.T) {
 	startLlama := llamaServers(t)
 
 	t.Run("every API", func(t *testing.T) {
-		server, llama := testkit.Serve(t), startLlama(t)
+		server := testkit.Serve(t)
+		llama := startLlama(t)
 		gateway := startGateway(t, exportTo(server.GRPC), "--upstream", llama.url, "--include-usage")
 		openAIClient(t, "apis", gateway.url, llama.url)
 		llama.await("cancel task")
@@ -30,7 +31,8 @@ func TestGatewayBeforeLlamaCpp(t *testing.T) {
 		run := server.Report(t)
 		s := run.Serving
 		// Of five streams, the one that was left has no token count.
-		got := fmt.Sprintf("%s: %d requests, %d errors, %d ttft, %d tpot, %d tokens", run.ID, s.Requests, s.Errors, s.TTFT.Count, s.TPOT.Count, s.OutputTokens)
+		got := fmt.Sprintf("%s: %d requests, %d errors, %d ttft, %d tpot, %d tokens",
+			run.ID, s.Requests, s.Errors, s.TTFT.Count, s.TPOT.Count, s.OutputTokens)
 		if want := "steplens-gateway: 11 requests, 2 errors, 5 ttft, 4 tpot, 112 tokens"; got != want {
 			t.Errorf("got  %s\nwant %s", got, want)
 		}
@@ -85,10 +87,12 @@ func TestGatewayBeforeLlamaCpp(t *testing.T) {
 func TestGatewayBeforePrefillAndDecode(t *testing.T) {
 	t.Parallel()
 	server := testkit.Serve(t)
-	prefill, decode := httptest.NewServer(trtllmtest.Worker{Key: "key"}), httptest.NewServer(trtllmtest.Worker{Key: "key"})
+	prefill := httptest.NewServer(trtllmtest.Worker{Key: "key"})
+	decode := httptest.NewServer(trtllmtest.Worker{Key: "key"})
 	defer prefill.Close()
 	defer decode.Close()
-	gateway := startGateway(t, append(exportTo(server.GRPC), "STEPLENS_WORKER_KEY=key"), "--prefill", prefill.URL, "--decode", decode.URL, "--include-usage")
+	gateway := startGateway(t, append(exportTo(server.GRPC), "STEPLENS_WORKER_KEY=key"), "--prefill", prefill.URL, "--decode", decode.URL,
+		"--include-usage")
 	openAIClient(t, "two_legs", gateway.url)
 	gateway.finish()
 	if s := server.Report(t).Serving; s.Requests != 4 || s.Errors != 0 || s.OutputTokens != 8 || s.TTFT.Count != 2 || s.E2E.Count != 4 {

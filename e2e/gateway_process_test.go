@@ -87,7 +87,8 @@ func TestGatewayOutlivesItsCollector(t *testing.T) {
 	gateway := startGateway(t, append(exportTo("http://"+collector.Addr().String()), "OTEL_BSP_MAX_QUEUE_SIZE=16"), "--upstream", upstream)
 	ended := make(chan error, 1)
 	for range 100 {
-		if openStream(t, gateway, ended); <-ended != nil {
+		openStream(t, gateway, ended)
+		if <-ended != nil {
 			t.Fatal("a stream did not come whole")
 		}
 	}

@@ -34,10 +34,12 @@ func callGateway(t *testing.T, url, body string, header [2]string) string {
 
 func TestGatewayTracesMessagesOfLlamaCpp(t *testing.T) {
 	t.Parallel()
-	startLlama, server := llamaServers(t), testkit.Serve(t)
+	startLlama := llamaServers(t)
+	server := testkit.Serve(t)
 	gateway := startGateway(t, exportTo(server.GRPC), "--upstream", startLlama(t).url, startLlama(t).url, "--token", "sesame", "--record-content")
 	const request = `{"model":"tiny","max_tokens":8,"stream":%v,"messages":[{"role":"user","content":"a private question"}]}`
-	key, messages := [2]string{"X-Api-Key", "sesame"}, gateway.url+"/rollouts/r/v1/messages"
+	key := [2]string{"X-Api-Key", "sesame"}
+	messages := gateway.url + "/rollouts/r/v1/messages"
 	for _, stream := range []bool{false, true, true} {
 		callGateway(t, messages, fmt.Sprintf(request, stream), key)
 	}
@@ -52,7 +54,8 @@ func TestGatewayTracesMessagesOfLlamaCpp(t *testing.T) {
 	if want := "3 requests on 1, 0 errors, 2 ttft, 3 at length, 24 out, " + counted; got != want {
 		t.Errorf("got  %s\nwant %s", got, want)
 	}
-	if exported := testkit.Run(t, "export", "--data", server.Data, run.ID); !bytes.Contains(exported, []byte("a private question")) || bytes.Contains(exported, []byte("sesame")) {
+	if exported := testkit.Run(t, "export", "--data", server.Data, run.ID); !bytes.Contains(exported, []byte("a private question")) ||
+		bytes.Contains(exported, []byte("sesame")) {
 		t.Errorf("want the prompt, and not the token:\n%s", exported)
 	}
 }
@@ -64,12 +67,15 @@ func TestGatewayCountsCallsThatWereNotSampled(t *testing.T) {
 		fmt.Fprint(w, parent[strings.LastIndex(parent, "-"):])
 	}))
 	defer upstream.Close()
-	for sampler, want := range map[string]string{"": "2 requests, flags -00-01", "always_on": "2 requests, flags -01-01", "parentbased_always_on": "1 requests, flags -00-01"} {
+	for sampler, want := range map[string]string{
+		"": "2 requests, flags -00-01", "always_on": "2 requests, flags -01-01", "parentbased_always_on": "1 requests, flags -00-01",
+	} {
 		server := testkit.Serve(t)
 		gateway := startGateway(t, append(exportTo(server.GRPC), "OTEL_TRACES_SAMPLER="+sampler), "--upstream", upstream.URL)
 		var passed string
 		for _, flags := range []string{"00", "01"} {
-			passed += callGateway(t, gateway.url+"/v1/completions", "{}", [2]string{"Traceparent", "00-0af7651916cd43dd8448eb211c8031" + flags + "-b7ad6b7169203331-" + flags})
+			passed += callGateway(t, gateway.url+"/v1/completions", "{}",
+				[2]string{"Traceparent", "00-0af7651916cd43dd8448eb211c8031" + flags + "-b7ad6b7169203331-" + flags})
 		}
 		gateway.finish()
 		if got := fmt.Sprintf("%d requests, flags %s", server.Report(t).Serving.Requests, passed); got != want {

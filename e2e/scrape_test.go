@@ -21,7 +21,8 @@ func keepBusy(t *testing.T, url string, clients int, length time.Duration) (answ
 	for range clients {
 		asking.Go(func() {
 			for time.Now().Before(end) {
-				request, _ := http.NewRequest(http.MethodPost, url+"/v1/completions", strings.NewReader(`{"prompt": "Hello", "max_tokens": 32, "ignore_eos": true}`))
+				request, _ := http.NewRequest(http.MethodPost, url+"/v1/completions",
+					strings.NewReader(`{"prompt": "Hello", "max_tokens": 32, "ignore_eos": true}`))
 				request.Close = true
 				if got := status(http.DefaultClient, request); got != http.StatusOK {
 					t.Errorf("the server answered %d", got)
@@ -41,7 +42,8 @@ func TestALiveServerIsScraped(t *testing.T) {
 	start := llamaServers(t)
 	calm, flooded := start(t), start(t)
 	server := testkit.Serve(t, "--scrape-every", "500ms", "--scrape", "calm="+calm.url, "flooded="+flooded.url)
-	job := launch(t, "--scrape", calm.url, flooded.url, "--scrape-every", "500ms", "--data", t.TempDir(), "--", "sh", "-c", "echo begun >&2; exec sleep 600")
+	job := launch(t, "--scrape", calm.url, flooded.url, "--scrape-every", "500ms", "--data", t.TempDir(), "--", "sh", "-c",
+		"echo begun >&2; exec sleep 600")
 	job.await("begun")
 	// The counters of a first scrape are the past, so both must have had theirs.
 	time.Sleep(time.Second)
@@ -53,7 +55,8 @@ func TestALiveServerIsScraped(t *testing.T) {
 	if s := r.Serving; s == nil || s.OutputTokens != 32*answered || !s.Estimated || len(s.Replicas) != 2 {
 		t.Fatalf("%d answers of 32 tokens gave %+v", answered, s)
 	}
-	if len(r.Findings) != 1 || r.Findings[0].Kind != finding.Queueing || r.Findings[0].Replica != "flooded" || r.Findings[0].Limit != finding.LimitSequences ||
+	if len(r.Findings) != 1 || r.Findings[0].Kind != finding.Queueing || r.Findings[0].Replica != "flooded" ||
+		r.Findings[0].Limit != finding.LimitSequences ||
 		!strings.Contains(r.Findings[0].Advice, "--parallel") {
 		t.Errorf("got %+v", r.Findings)
 	}

@@ -71,7 +71,8 @@ func run(binary string, parts []string, rounds int) error {
 		default:
 			err = fmt.Errorf("no part is named %q", part)
 		}
-		if fmt.Fprintln(table); err != nil {
+		fmt.Fprintln(table)
+		if err != nil {
 			return err
 		}
 		table.Flush()
@@ -115,7 +116,9 @@ type work struct {
 // add keeps the clients calling until they have made roundCalls.
 func (sum *work) add(w *way, l load) error {
 	var begun atomic.Int64
-	start, proxyCPU, ownCPU := time.Now(), w.cpuTime(), cpuTime(os.Getpid())
+	start := time.Now()
+	proxyCPU := w.cpuTime()
+	ownCPU := cpuTime(os.Getpid())
 	err := inParallel(clients, func(int) (err error) {
 		for err == nil && begun.Add(1) <= l.roundCalls {
 			_, err = w.call(l, nil)
@@ -145,7 +148,8 @@ func throughput(table *tabwriter.Writer, ways []*way, l load, rounds int) error 
 	fmt.Fprintf(table, "%s, %d clients\tcalls/s\tof the bare proxy's\tby CPU time\tproxy's CPU for a call\n", l.name, clients)
 	for i, w := range ways {
 		s, bare := sums[i], sums[1]
-		fmt.Fprintf(table, "  %s\t%.0f\t%.0f%%\t%.0f%%\t%.0f µs\n", w.kind, s.calls/s.elapsed.Seconds(), 100*bare.elapsed.Seconds()/s.elapsed.Seconds(),
+		fmt.Fprintf(table, "  %s\t%.0f\t%.0f%%\t%.0f%%\t%.0f µs\n",
+			w.kind, s.calls/s.elapsed.Seconds(), 100*bare.elapsed.Seconds()/s.elapsed.Seconds(),
 			100*(bare.proxyCPU+bare.ownCPU).Seconds()/(s.proxyCPU+s.ownCPU).Seconds(), s.proxyCPU.Seconds()*1e6/s.calls)
 	}
 	return nil

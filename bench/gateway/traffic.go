@@ -56,13 +56,15 @@ func serveModel(w http.ResponseWriter, r *http.Request) {
 	tokens, _ := strconv.Atoi(r.URL.RawQuery)
 	if !bytes.Contains(body, []byte(`"stream":true`)) {
 		w.Header().Set("Content-Type", "application/json")
-		fmt.Fprint(w, head, `{"index":0,"message":{"role":"assistant","content":"`, strings.Repeat(" word", tokens), `"},"finish_reason":"stop"}],`, usage)
+		fmt.Fprint(w, head, `{"index":0,"message":{"role":"assistant","content":"`, strings.Repeat(" word", tokens),
+			`"},"finish_reason":"stop"}],`, usage)
 		return
 	}
 	w.Header().Set("Content-Type", "text/event-stream")
 	for sent := 0; sent != tokens && r.Context().Err() == nil; sent++ {
 		fmt.Fprint(w, token)
-		if w.(http.Flusher).Flush(); tokens < 0 {
+		w.(http.Flusher).Flush()
+		if tokens < 0 {
 			if sent == 0 {
 				allOpen.Wait()
 				time.Sleep(rand.N(tokenPeriod)) // They are not to run in step.
@@ -70,7 +72,8 @@ func serveModel(w http.ResponseWriter, r *http.Request) {
 			time.Sleep(tokenPeriod)
 		}
 	}
-	if fmt.Fprint(w, stop); bytes.Contains(body, []byte(`"include_usage":true`)) {
+	fmt.Fprint(w, stop)
+	if bytes.Contains(body, []byte(`"include_usage":true`)) {
 		fmt.Fprint(w, "data: ", head, "],", usage, "\n\n")
 	}
 	fmt.Fprint(w, done)
@@ -93,14 +96,17 @@ func (w *way) call(l load, more func() bool) (first time.Duration, err error) {
 	size := 0
 	for err == nil {
 		var line []byte
-		if line, err = lines.ReadSlice('\n'); size == 0 {
+		line, err = lines.ReadSlice('\n')
+		if size == 0 {
 			first = time.Since(start)
 		}
-		if size += len(line); more != nil && err == nil && reply.StatusCode == http.StatusOK && !more() {
+		size += len(line)
+		if more != nil && err == nil && reply.StatusCode == http.StatusOK && !more() {
 			return first, nil
 		}
 	}
-	if err != io.EOF || reply.StatusCode != http.StatusOK || l.stream && size != l.tokens*len(token)+len(stop+done) { //nolint:errorlint // A reader returns it as it is.
+	if err != io.EOF || reply.StatusCode != http.StatusOK ||
+		l.stream && size != l.tokens*len(token)+len(stop+done) { //nolint:errorlint // A reader returns it as it is.
 		return 0, fmt.Errorf("%s: status %d and %d bytes, then %w", w.kind, reply.StatusCode, size, err)
 	}
 	return first, nil

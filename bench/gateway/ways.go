@@ -33,7 +33,7 @@ const (
 	gatewayWithUsage kind = "gateway --include-usage"
 )
 
-// A way leads to the model server.
+// A way is one path to the model server: direct, or through one of the proxies.
 type way struct {
 	kind    kind
 	url     string
@@ -114,7 +114,8 @@ func (w *way) launch() error {
 // stop ends the proxies, and returns the calls that the gateways among them took.
 func (b *bench) stop() (calls int64) {
 	for _, w := range b.ways {
-		if w.client.CloseIdleConnections(); w.command != nil {
+		w.client.CloseIdleConnections()
+		if w.command != nil {
 			_ = w.command.Process.Signal(os.Interrupt)
 			_ = w.command.Wait() // The signal is the bare proxy's end.
 		}

@@ -13,15 +13,15 @@ import (
 // maxTools bounds the distinct tool names of one answer.
 const maxTools = 16
 
-// An answer reads a reply's body, or each event of a stream, and tells the
-// request what it learns. Each family of APIs has a shape that fills it.
+// An answer holds what has been read of a reply's body, or of a stream's events, and reports outputs to the request's span. Each
+// family of APIs has a jsonscan.Shape that fills it.
 type answer struct {
 	request  *serving.Request
 	streamed bool
 	// now is when the piece that is being read arrived.
 	now time.Time
-	// named, if not nil, is told the id as soon as it is known.
-	named func(id string)
+	// onID, if not nil, is called with the id as soon as that is known.
+	onID func(id string)
 
 	id, model string
 	tools     []string
@@ -37,12 +37,12 @@ type answer struct {
 	// chunks counts the outputs of a stream.
 	chunks                   int
 	showedReasoning, aborted bool
-	// spoke means that a token came, finished that a sequence ended, and done that the stream said it was over.
-	spoke, finished, done bool
-	failure               struct {
+	// hadOutput means that a token came, finished that a sequence ended, and done that the stream said it was over.
+	hadOutput, finished, done bool
+	failure                   struct {
 		seen                bool
 		code, kind, message string
-		// status is a code that is a number.
+		// status is the error's code, if that is a number.
 		status int
 	}
 
@@ -65,7 +65,10 @@ func (c *count) read(v jsonscan.Value) {
 	}
 }
 
-func (c *count) add(other count) { c.n, c.known = c.n+other.n, c.known || other.known }
+func (c *count) add(other count) {
+	c.n += other.n
+	c.known = c.known || other.known
+}
 
 // choice is what the choice that is being read has said so far.
 type choice struct {
@@ -76,10 +79,10 @@ type choice struct {
 	finish string
 }
 
-// item is the same for an item of the Responses API's output, or a block of Anthropic's content.
+// item is what has been read of an item of the Responses API's output, or of a block of Anthropic's content.
 type item struct{ kind, name string }
 
-// event is the same for a whole document.
+// event is what has been read of the current JSON document: a whole body, or one event of a stream.
 type event struct {
 	// index is the last choice's, and outputs counts the pieces of text.
 	choices, index, outputs    int
@@ -88,7 +91,7 @@ type event struct {
 	counted bool
 	// status and whyIncomplete are those of the Responses API.
 	status, whyIncomplete string
-	// These are an error's, if this turns out to be one.
+	// These describe the error, if the document turns out to be one.
 	code, message string
 	codeNumber    int
 }
@@ -97,7 +100,8 @@ type event struct {
 var errorPaths = jsonscan.Paths[answer]{
 	"error": func(a *answer, v jsonscan.Value) {
 		if v.Kind == jsonscan.Object || v.HasText() {
-			a.event.isError, a.event.message = true, cmp.Or(v.Text(), a.event.message)
+			a.event.isError = true
+			a.event.message = cmp.Or(v.Text(), a.event.message)
 		}
 	},
 	"error.code": func(a *answer, v jsonscan.Value) {
@@ -108,13 +112,14 @@ var errorPaths = jsonscan.Paths[answer]{
 	"error.message": func(a *answer, v jsonscan.Value) { a.failure.message = v.Text() },
 }
 
-// unreadShape is for a body that came compressed, though it was asked not to.
+// unreadShape reads nothing. It is for a body that came compressed, though the gateway asked for none.
 var unreadShape = jsonscan.Compile[answer]()
 
-func (a *answer) name(v jsonscan.Value) {
+func (a *answer) setID(v jsonscan.Value) {
 	if a.id == "" && v.HasText() {
-		if a.id = v.Text(); a.named != nil {
-			a.named(a.id)
+		a.id = v.Text()
+		if a.onID != nil {
+			a.onID(a.id)
 		}
 	}
 }
@@ -132,7 +137,7 @@ func (a *answer) reasoning(v jsonscan.Value) {
 	a.output(v)
 }
 
-func (a *answer) nameModel(v jsonscan.Value) {
+func (a *answer) setModel(v jsonscan.Value) {
 	if a.model == "" {
 		a.model = v.Text()
 	}
@@ -146,11 +151,11 @@ func (a *answer) addTool(name string) {
 	}
 }
 
-func (a *answer) inputTokens(v jsonscan.Value)  { a.prompt.read(v) }
-func (a *answer) outputTokens(v jsonscan.Value) { a.generated.read(v) }
-func (a *answer) cached(v jsonscan.Value)       { a.cacheReads.read(v) }
-func (a *answer) cacheWritten(v jsonscan.Value) { a.cacheWrites.read(v) }
-func (a *answer) reasoned(v jsonscan.Value)     { a.reasoningTokens.read(v) }
+func (a *answer) inputTokens(v jsonscan.Value)      { a.prompt.read(v) }
+func (a *answer) outputTokens(v jsonscan.Value)     { a.generated.read(v) }
+func (a *answer) countCacheReads(v jsonscan.Value)  { a.cacheReads.read(v) }
+func (a *answer) countCacheWrites(v jsonscan.Value) { a.cacheWrites.read(v) }
+func (a *answer) countReasoning(v jsonscan.Value)   { a.reasoningTokens.read(v) }
 
 // hiddenTokens returns the reasoning tokens of a stream that showed none of them.
 func (a *answer) hiddenTokens() int {
@@ -162,7 +167,8 @@ func (a *answer) hiddenTokens() int {
 }
 
 func (a *answer) endChoice(jsonscan.Value) {
-	a.event.choices, a.event.index = a.event.choices+1, a.choice.index
+	a.event.choices++
+	a.event.index = a.choice.index
 	a.event.counted = a.event.counted || a.choice.tokens > 0
 	a.advance(a.choice)
 	a.choice = choice{}
@@ -171,8 +177,8 @@ func (a *answer) endChoice(jsonscan.Value) {
 // advance notes a step of one sequence. The end of a sequence is its last
 // output, since the token that ends it has no text.
 func (a *answer) advance(c choice) {
-	if a.streamed && (c.hasOutput || c.finish != "" && a.spoke) {
-		a.spoke = true
+	if a.streamed && (c.hasOutput || c.finish != "" && a.hadOutput) {
+		a.hadOutput = true
 		a.pace.output(a.now)
 		a.request.Output(a.now, c.index, c.tokens)
 	}
@@ -180,15 +186,19 @@ func (a *answer) advance(c choice) {
 		a.chunks++
 	}
 	if c.finish != "" {
-		a.finished, a.aborted = true, a.aborted || c.finish == "abort"
+		a.finished = true
+		a.aborted = a.aborted || c.finish == "abort"
 		a.request.Finish(c.index, c.finish)
 	}
 }
 
-// noteError takes a document that has ended for a failure, if it said so.
+// noteError records a failure, if the document that has just ended was an error.
 func (a *answer) noteError() {
 	if e, f := &a.event, &a.failure; e.isError {
-		f.seen, f.code, f.message, f.status = true, cmp.Or(f.code, e.code), cmp.Or(f.message, e.message), cmp.Or(f.status, e.codeNumber)
+		f.seen = true
+		f.code = cmp.Or(f.code, e.code)
+		f.message = cmp.Or(f.message, e.message)
+		f.status = cmp.Or(f.status, e.codeNumber)
 	}
 }
 
@@ -203,8 +213,8 @@ func (a *answer) refusal() int {
 	return 0
 }
 
-// reportTokens tells the request the counts, once all are in.
-func (a *answer) reportTokens(q *question) {
+// reportTokens sets the span's token counts. It is called once the reply has ended.
+func (a *answer) reportTokens(q *requestInfo) {
 	a.sumResults(q.params.N)
 	// A call that got no answer may still have shown its prompt's length.
 	if a.prompt.known || q.promptIDs > 0 {

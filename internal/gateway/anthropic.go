@@ -16,7 +16,8 @@ var anthropicAnswerShape = jsonscan.Compile(
 	jsonscan.Paths[answer]{
 		"": func(a *answer, _ jsonscan.Value) { a.noteError(); a.endChoice(jsonscan.Value{}) },
 		"type": func(a *answer, v jsonscan.Value) {
-			a.done, a.event.isError = a.done || v.Is("message_stop"), a.event.isError || v.Is("error")
+			a.done = a.done || v.Is("message_stop")
+			a.event.isError = a.event.isError || v.Is("error")
 		},
 		"stop_reason":        (*answer).stopReason,
 		"delta.stop_reason":  (*answer).stopReason,
@@ -26,15 +27,15 @@ var anthropicAnswerShape = jsonscan.Compile(
 
 		// The count in a stream's first event is not the answer's, so it is not read.
 		"usage.output_tokens":                         (*answer).outputTokens,
-		"usage.output_tokens_details.thinking_tokens": (*answer).reasoned,
+		"usage.output_tokens_details.thinking_tokens": (*answer).countReasoning,
 	},
 	jsonscan.Paths[answer]{
-		"id":                                (*answer).name,
-		"model":                             (*answer).nameModel,
+		"id":                                (*answer).setID,
+		"model":                             (*answer).setModel,
 		"usage":                             (*answer).sumPrompt,
 		"usage.input_tokens":                func(a *answer, v jsonscan.Value) { a.uncached.read(v) },
-		"usage.cache_read_input_tokens":     (*answer).cached,
-		"usage.cache_creation_input_tokens": (*answer).cacheWritten,
+		"usage.cache_read_input_tokens":     (*answer).countCacheReads,
+		"usage.cache_creation_input_tokens": (*answer).countCacheWrites,
 	}.Under("", "message"),
 	jsonscan.Paths[answer]{
 		"":         (*answer).endBlock,
@@ -65,7 +66,8 @@ func (a *answer) sumPrompt(jsonscan.Value) {
 	}
 }
 
-// endBlock notes a call that the client is to make. Those that the server makes have longer types.
+// endBlock notes a tool call that the client is to make. Those that the server makes itself have a prefix in their type, as in
+// server_tool_use.
 func (a *answer) endBlock(jsonscan.Value) {
 	if a.item.kind == "tool_use" {
 		a.addTool(a.item.name)
@@ -74,7 +76,7 @@ func (a *answer) endBlock(jsonscan.Value) {
 	a.item = item{}
 }
 
-// A block is what a transcript has read of one block, or of a delta. Its members come in any order.
+// A block is what a transcript has read of one block of content, or of a delta. Its JSON members may come in any order.
 type block struct {
 	kind, id, name string
 	input, result  text
@@ -93,7 +95,7 @@ var (
 	// wholeBlockPaths are left out for a streamed block, whose start has an empty input.
 	wholeBlockPaths = paths{
 		"input.*": func(t *transcript, v jsonscan.Value) {
-			t.cut = t.cut || len(v.Raw) == longestText
+			t.cut = t.cut || len(v.Raw) == maxTextBytes
 			t.block.input = text(string(v.Raw))
 		},
 		"tool_use_id":    func(t *transcript, v jsonscan.Value) { t.block.id = v.Text() },
@@ -127,7 +129,7 @@ var (
 func (t *transcript) extend(to *text, v jsonscan.Value) {
 	switch {
 	case !v.HasText():
-	case len(*to) >= longestText:
+	case len(*to) >= maxTextBytes:
 		t.cut = true
 	case len(*to) > 0:
 		*to = append(append(*to, '\n'), t.textOf(v)...)
@@ -151,7 +153,8 @@ func (t *transcript) endEvent(v jsonscan.Value) {
 	for i := range t.message.Parts {
 		t.message.Parts[i].index = t.block.index + i + 1
 	}
-	if t.block = (block{}); len(t.message.Parts) > 0 || t.message.FinishReason != "" {
+	t.block = (block{})
+	if len(t.message.Parts) > 0 || t.message.FinishReason != "" {
 		t.endChoice(v)
 	}
 }

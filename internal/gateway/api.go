@@ -51,11 +51,11 @@ func apiPath(path string) string { return strings.TrimPrefix(path, "/v1") }
 const (
 	// maxUntraced is more routes than a job posts to. Paths that hold ids would else fill the log.
 	maxUntraced = 32
-	// longestPath fits on a line.
-	longestPath = 100
+	// maxPathBytes fits on a line.
+	maxPathBytes = 100
 )
 
-// untracedPaths says once of each path that its POSTs pass without a span, so that nobody looks for them in a report.
+// untracedPaths logs once for each path that its POSTs pass without a span, so that nobody looks for them in a report.
 type untracedPaths struct {
 	log *slog.Logger
 
@@ -64,7 +64,7 @@ type untracedPaths struct {
 }
 
 func (u *untracedPaths) note(path string) {
-	path = path[:min(len(path), longestPath)]
+	path = path[:min(len(path), maxPathBytes)]
 	switch place := u.add(path); {
 	case place > maxUntraced:
 		u.log.Info("POSTs to more paths are passed on, but not traced; no more will be named")

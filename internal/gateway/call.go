@@ -24,22 +24,23 @@ type call struct {
 	upload  *upload
 	session *session // or nil
 
-	// replica is the last one chosen, and pool its pool for as long as the call holds it.
+	// replica is the last one chosen. pool is its pool until the call releases it, and then nil.
 	replica *replica
 	pool    *pool
 	retries int
 
-	// status is the reply's, problem why there was none, and relayed whether the proxy came to its end.
+	// status is the upstream's HTTP status, and problem says why there was no reply. relayed means that the proxy returned
+	// without aborting.
 	status  int
 	problem *problem
 	relayed bool
 
 	// The rest is for calls that are traced, which have an api.
-	api      *api
-	arrival  time.Time
-	route    serving.Route
-	span     trace.Span
-	question question
+	api     *api
+	arrival time.Time
+	route   serving.Route
+	span    trace.Span
+	info    requestInfo
 	// carrier is the trace context that the body had, and unsampled means that the caller did not sample its trace.
 	carrier    map[string]string
 	unsampled  bool
@@ -57,7 +58,8 @@ func callOf(r *http.Request) *call { return r.Context().Value(callKey{}).(*call)
 func (g *gateway) serveCall(w http.ResponseWriter, r *http.Request, id identity, target *url.URL) {
 	c := &call{gateway: g, target: target, arrival: time.Now()}
 	if r.Method == http.MethodPost {
-		if c.api = apis[apiPath(target.Path)]; c.api == nil {
+		c.api = apis[apiPath(target.Path)]
+		if c.api == nil {
 			g.untraced.note(target.Path)
 		}
 	}
@@ -85,7 +87,8 @@ func (c *call) disaggregated() bool { return c.decode != nil && c.api.twoLegs }
 // start begins the span, in the caller's trace or else in the rollout's.
 func (c *call) start(ctx context.Context, header http.Header, id identity) context.Context {
 	ctx = c.callersContext(ctx, header)
-	if id.rollout = cmp.Or(id.rollout, rollout.ID(ctx)); id.rollout != "" && len(id.rollout) <= longestName {
+	id.rollout = cmp.Or(id.rollout, rollout.ID(ctx))
+	if id.rollout != "" && len(id.rollout) <= maxNameBytes {
 		c.session, id = c.sessions.join(id, c.arrival)
 		ctx = id.enter(ctx)
 	}
@@ -94,9 +97,10 @@ func (c *call) start(ctx context.Context, header http.Header, id identity) conte
 	} else {
 		ctx, c.route.Request = serving.StartAt(ctx, c.arrival)
 	}
-	c.span, c.answer.request = trace.SpanFromContext(ctx), c.route.Request
+	c.span = trace.SpanFromContext(ctx)
+	c.answer.request = c.route.Request
 	if c.session != nil {
-		// Now, so that the reports of a span that stays open have them.
+		// These are set at the start, so that the reports of a span that stays open have them.
 		c.span.SetAttributes(append(rollout.Attributes(ctx), attribute.String("steplens.rollout.stage", string(rollout.Generation)))...)
 	}
 	return ctx
@@ -107,44 +111,48 @@ func (c *call) readRequest(r *http.Request) (err error) {
 		c.upload, err = readUpload(r, 0, nil)
 		return err
 	}
-	scanner := questionShape.Scanner(&c.question, longestName)
+	scanner := requestInfoShape.Scanner(&c.info, maxNameBytes)
 	observe := scanner.Scan
 	if c.RecordContent {
-		c.prompt, c.completion = &transcript{}, &transcript{}
-		recorder := c.api.format.prompt.Scanner(c.prompt, longestText)
+		c.prompt = &transcript{}
+		c.completion = &transcript{}
+		recorder := c.api.format.prompt.Scanner(c.prompt, maxTextBytes)
 		observe = func(p []byte) { scanner.Scan(p); recorder.Scan(p) }
 	}
 	mayAsk := c.IncludeUsage && (c.api == chatAPI || c.api == completionsAPI)
-	limit := int64(maxHeld)
-	if (mayAsk || c.disaggregated()) && r.ContentLength <= maxEdited {
-		limit = maxEdited
+	limit := int64(maxHeldBytes)
+	if (mayAsk || c.disaggregated()) && r.ContentLength <= maxEditedBytes {
+		limit = maxEditedBytes
 	}
-	if c.upload, err = readUpload(r, limit, observe); err != nil {
+	c.upload, err = readUpload(r, limit, observe)
+	if err != nil {
 		return err
 	}
-	if c.question.hasCarrier && c.upload.whole() {
+	if c.info.hasCarrier && c.upload.whole() {
 		c.takeCarrier()
 	}
-	if q := &c.question; mayAsk && c.upload.whole() && scanner.Done() && q.stream && !q.wantsUsage {
+	if q := &c.info; mayAsk && c.upload.whole() && scanner.Done() && q.stream && !q.wantsUsage {
 		if body, ok := q.askForUsage(c.upload.head); ok {
-			c.upload, c.hidesUsage = uploadOf(body), true
+			c.upload = uploadOf(body)
+			c.hidesUsage = true
 		}
 	}
 	return nil
 }
 
-// frontPin keeps a call with the stored response that it names, or else with its session.
+// frontPin returns the pin that keeps a call on one replica: the one that stores the response which the call names, or else its
+// session's.
 func (c *call) frontPin() *pin {
 	var stored string
-	if c.upload.whole() { // Else the question is still being read.
-		stored = c.question.previousResponse
+	if c.upload.whole() { // Else the body is still being read.
+		stored = c.info.previousResponse
 	}
 	if rest, ok := strings.CutPrefix(apiPath(c.target.Path), "/responses/"); ok {
 		stored, _, _ = strings.Cut(rest, "/")
 	}
 	if stored != "" {
 		if holder, ok := c.responses.Get(stored); ok {
-			return &pin{replica: holder, firm: true}
+			return &pin{replica: holder, required: true}
 		}
 	}
 	if c.session != nil {
@@ -153,9 +161,10 @@ func (c *call) frontPin() *pin {
 	return &pin{}
 }
 
-// receive taps a reply before the proxy relays it.
+// receive wraps a reply's body in a tap, before the proxy relays it.
 func (c *call) receive(reply *http.Response) {
-	if c.status = reply.StatusCode; c.status == http.StatusSwitchingProtocols {
+	c.status = reply.StatusCode
+	if c.status == http.StatusSwitchingProtocols {
 		return
 	}
 	if c.upload.pending() {
@@ -165,21 +174,23 @@ func (c *call) receive(reply *http.Response) {
 	if c.api == nil {
 		return
 	}
-	c.tap = &tap{ReadCloser: reply.Body, call: reply.Request.Context(), answer: &c.answer, scanner: c.api.format.answer.Scanner(&c.answer, longestName)}
+	scanner := c.api.format.answer.Scanner(&c.answer, maxNameBytes)
+	c.tap = &tap{ReadCloser: reply.Body, callContext: reply.Request.Context(), answer: &c.answer, scanner: scanner}
 	reply.Body = c.tap
 	if encoding := reply.Header.Get("Content-Encoding"); encoding != "" && encoding != "identity" {
 		c.tap.scanner = unreadShape.Scanner(&c.answer, 0)
 		return
 	}
 	if c.completion != nil {
-		c.tap.recorder = c.api.format.completion.Scanner(c.completion, longestText)
+		c.tap.recorder = c.api.format.completion.Scanner(c.completion, maxTextBytes)
 	}
 	if c.api == responsesAPI && len(c.front.replicas) > 1 && c.decode == nil {
 		// The client may use the id before the reply has ended.
-		c.answer.named = func(id string) { c.responses.Add(id, c.replica) }
+		c.answer.onID = func(id string) { c.responses.Add(id, c.replica) }
 	}
 	c.answer.streamed = strings.HasPrefix(strings.ToLower(reply.Header.Get("Content-Type")), "text/event-stream")
-	if c.tap.hidesUsage = c.hidesUsage && c.answer.streamed; c.tap.hidesUsage {
+	c.tap.hidesUsage = c.hidesUsage && c.answer.streamed
+	if c.tap.hidesUsage {
 		reply.Header.Del("Content-Length")
 	}
 }

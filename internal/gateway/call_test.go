@@ -36,7 +36,8 @@ func TestEachAPIIsRelayedAndTraced(t *testing.T) {
 			request: `{"messages":[{"model":"not this"}], "model":"m","temperature":0,"top_p":0.9,"top_k":40,"n":2,"max_tokens":null,"max_completion_tokens":64,"seed":7,"presence_penalty":0.5}`,
 			want: values{
 				"gen_ai.operation.name": "chat", "gen_ai.request.model": "m", "gen_ai.response.model": "m-2", "gen_ai.request.id": "c1",
-				"gen_ai.response.id": "c1", "gen_ai.provider.name": "openai", "gen_ai.request.choice.count": int64(2), "gen_ai.usage.cache_creation.input_tokens": int64(1),
+				"gen_ai.response.id": "c1", "gen_ai.provider.name": "openai",
+				"gen_ai.request.choice.count": int64(2), "gen_ai.usage.cache_creation.input_tokens": int64(1),
 				"gen_ai.request.temperature": 0.0, "gen_ai.request.top_p": 0.9, "gen_ai.request.top_k": int64(40), "gen_ai.request.n": int64(2),
 				"gen_ai.request.max_tokens": int64(64), "gen_ai.request.seed": int64(7), "gen_ai.request.presence_penalty": 0.5,
 				input: int64(5), output: int64(9), finish: []string{"tool_calls", "length"}, "gen_ai.tool.name": "read+search", tpot: nil,
@@ -44,8 +45,11 @@ func TestEachAPIIsRelayedAndTraced(t *testing.T) {
 			},
 		},
 		"chat stream without usage": {
-			path: chatPath, request: streamBody, reply: roleEvent + tokenEvent + tokenEvent + stopEvent + doneEvent + "event: metrics\ndata: {}\n\n", timed: true,
-			want: values{input: nil, output: nil, tpot: nil, finish: []string{"stop"}, "gen_ai.request.stream": true, "gen_ai.request.temperature": nil},
+			path: chatPath, request: streamBody,
+			reply: roleEvent + tokenEvent + tokenEvent + stopEvent + doneEvent + "event: metrics\ndata: {}\n\n", timed: true,
+			want: values{
+				input: nil, output: nil, tpot: nil, finish: []string{"stop"}, "gen_ai.request.stream": true, "gen_ai.request.temperature": nil,
+			},
 		},
 		"a role is no token": {path: chatPath, request: streamBody, reply: roleEvent + stopEvent + doneEvent, want: values{finish: []string{"stop"}}},
 		"streamed tool call": {
@@ -55,8 +59,9 @@ func TestEachAPIIsRelayedAndTraced(t *testing.T) {
 		},
 		"completion stream": {
 			path: "/v1/completions", request: `{"prompt":"a","stream":true}`, timed: true,
-			reply: events(`{"choices":[{"text":"b"}]}`, `{"choices":[{"text":"c","finish_reason":"length"}],"usage":{"prompt_tokens":1,"completion_tokens":2}}`, "[DONE]"),
-			want:  values{"gen_ai.operation.name": "text_completion", output: int64(2), finish: []string{"length"}},
+			reply: events(`{"choices":[{"text":"b"}]}`,
+				`{"choices":[{"text":"c","finish_reason":"length"}],"usage":{"prompt_tokens":1,"completion_tokens":2}}`, "[DONE]"),
+			want: values{"gen_ai.operation.name": "text_completion", output: int64(2), finish: []string{"length"}},
 		},
 		"embeddings": {
 			path: "/v1/embeddings", request: `{"model":"e","input":["a"]}`, reply: `{"data":[{"embedding":[0.1,0.2]}],"usage":{"prompt_tokens":3}}`,
@@ -70,7 +75,8 @@ func TestEachAPIIsRelayedAndTraced(t *testing.T) {
 		"response stream": {
 			path: "/v1/responses", request: `{"input":"a","stream":true}`, timed: true,
 			reply: "event: response.created\n" + events(`{"type":"response.created","response":{"id":"r1","status":"in_progress","usage":null}}`,
-				`{"type":"response.output_item.added","item":{"id":"i","type":"function_call","name":"bash"}}`, `{"type":"response.function_call_arguments.delta","delta":"{}"}`,
+				`{"type":"response.output_item.added","item":{"id":"i","type":"function_call","name":"bash"}}`,
+				`{"type":"response.function_call_arguments.delta","delta":"{}"}`,
 				`{"type":"response.completed","response":{"status":"completed","usage":{"input_tokens":1,"output_tokens":4}}}`),
 			want: values{"gen_ai.request.id": "r1", output: int64(4), finish: []string{"tool_calls"}, "gen_ai.tool.name": "bash"},
 		},
@@ -80,7 +86,8 @@ func TestEachAPIIsRelayedAndTraced(t *testing.T) {
 		},
 		"tools that the server ran": {
 			path: "/v1/responses", request: `{"input":"a","stream":true}`, want: values{finish: []string{"stop"}, "gen_ai.tool.name": nil},
-			reply: events(`{"type":"response.output_item.added","item":{"name":"search","type":"mcp_call"}}`, `{"type":"response.output_item.added","item":{"type":"shell_call"}}`,
+			reply: events(`{"type":"response.output_item.added","item":{"name":"search","type":"mcp_call"}}`,
+				`{"type":"response.output_item.added","item":{"type":"shell_call"}}`,
 				`{"type":"response.completed","response":{"output":[{"type":"mcp_call","name":"search"},{"type":"shell_call"},{"type":"shell_call_output"},{"type":"message"}]}}`),
 		},
 		"failed response": {
@@ -88,11 +95,14 @@ func TestEachAPIIsRelayedAndTraced(t *testing.T) {
 			reply: events(`{"type":"response.failed","response":{"status":"failed","error":{"code":"server_error"}}}`),
 		},
 		"error within a stream": {
-			path: chatPath, request: streamBody, reply: tokenEvent + events(`{"error":{"message":"out of memory","code":500}}`, "[DONE]"), timed: true,
-			want: values{"error.type": "upstream_error"},
+			path: chatPath, request: streamBody, reply: tokenEvent + events(`{"error":{"message":"out of memory","code":500}}`, "[DONE]"),
+			timed: true,
+			want:  values{"error.type": "upstream_error"},
 		},
-		"stream that just stops": {path: chatPath, request: streamBody, reply: tokenEvent + `data: {"cho`, timed: true, want: values{"error.type": "upstream_cut"}},
-		"no JSON either way":     {path: chatPath, request: "\xff[}", reply: "{]\"\x00", want: values{"gen_ai.request.model": nil, finish: nil}},
+		"stream that just stops": {
+			path: chatPath, request: streamBody, reply: tokenEvent + `data: {"cho`, timed: true, want: values{"error.type": "upstream_cut"},
+		},
+		"no JSON either way": {path: chatPath, request: "\xff[}", reply: "{]\"\x00", want: values{"gen_ai.request.model": nil, finish: nil}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			server := upstream(t, func(w http.ResponseWriter, r *http.Request) {
@@ -199,7 +209,8 @@ func TestTheTokenReachesNoUpstream(t *testing.T) {
 	}))
 	for _, path := range []string{chatPath, "/rollouts/r" + chatPath, "/v1/files"} {
 		seen := f.post(200, path+"?a=%20&key=se%2Bsame&api_key=se+same&se+same&z", chatBody, "Authorization", "Bearer se+same",
-			"X-Api-Key", "se+same", "Api-Key", "se+same", "Cookie", "a=b; key=se+same", "X-Escaped", "k=se%2Bsame", "X-Other", "Token se+same", "X-Theirs", "base+same")
+			"X-Api-Key", "se+same", "Api-Key", "se+same", "Cookie", "a=b; key=se+same", "X-Escaped", "k=se%2Bsame", "X-Other", "Token se+same",
+			"X-Theirs", "base+same")
 		if strings.Count(seen, "same") != 1 || !strings.HasPrefix(seen, "a=%20&z\n") || !strings.Contains(seen, "X-Theirs: base+same") {
 			t.Errorf("%s: the upstream got:\n%s", path, seen)
 		}
@@ -222,7 +233,8 @@ func TestOtherSitesPagesReachNoUpstream(t *testing.T) {
 		var reached atomic.Bool
 		f := start(t, Config{Token: c.token}, upstream(t, func(http.ResponseWriter, *http.Request) { reached.Store(true) }))
 		request := must(http.NewRequest(http.MethodPost, f.url+chatPath, strings.NewReader(chatBody)))
-		request.Host, request.Header = c.host, http.Header{"Origin": {c.origin}, "Authorization": {c.authorization}}
+		request.Host = c.host
+		request.Header = http.Header{"Origin": {c.origin}, "Authorization": {c.authorization}}
 		reply, err := f.client.Do(request)
 		if err != nil {
 			t.Fatal(err)

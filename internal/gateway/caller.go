@@ -31,7 +31,8 @@ func (c *call) callersContext(ctx context.Context, header http.Header) context.C
 		ctx = steplens.ExtractMap(ctx, c.carrier)
 	}
 	caller := trace.SpanContextFromContext(ctx)
-	c.carrier, c.unsampled = nil, caller.IsValid() && !caller.IsSampled()
+	c.carrier = nil
+	c.unsampled = caller.IsValid() && !caller.IsSampled()
 	return ctx
 }
 

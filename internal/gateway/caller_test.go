@@ -31,7 +31,9 @@ func TestTraceContextInTheBody(t *testing.T) {
 	equal(t, "the header's parent wins", f.last(values{rolloutID: nil}).Parent().SpanID().String(), otherSpan)
 
 	nested := `{"b": 1, "a":{"` + carrierMember + `":` + carrier + `}}`
-	for body, want := range map[string]string{with("[3]"): rest, with(`{"traceparent":"x"}`): rest, nested: nested, with(carrier) + "x": with(carrier) + "x"} {
+	for body, want := range map[string]string{
+		with("[3]"): rest, with(`{"traceparent":"x"}`): rest, nested: nested, with(carrier) + "x": with(carrier) + "x",
+	} {
 		equal(t, "passed on", f.post(200, chatPath, body), want)
 		equal(t, "has a parent", f.last(nil).Parent().IsValid(), false)
 	}
@@ -43,7 +45,8 @@ func TestUpstreamsGetTheCallersChoiceToSample(t *testing.T) {
 		caller, want string
 	}{{true, "00", "00"}, {true, "01", "01"}, {true, "", "01"}, {false, "00", "01"}} {
 		cluster := startCluster(t, Config{PassSampling: c.pass}, trtllmtest.Worker{})
-		otel.SetTracerProvider(sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(cluster.recorder), sdktrace.WithSampler(sdktrace.AlwaysSample())))
+		otel.SetTracerProvider(sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(cluster.recorder),
+			sdktrace.WithSampler(sdktrace.AlwaysSample())))
 		cluster.post(200, chatPath, chatBody, "Traceparent", "00-"+callersTrace+"-"+callersSpan+"-"+c.caller)
 		own := cluster.last(nil).SpanContext()
 		for _, leg := range []trtllmtest.Request{<-cluster.prefilled, <-cluster.decoded} {

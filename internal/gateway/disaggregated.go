@@ -39,11 +39,11 @@ func (c *call) sendInTwoLegs(r *http.Request) (*http.Response, error) {
 		return nil, problemf(http.StatusBadGateway, "bad_handoff", "the prefill server %s %v", c.replica.name, err)
 	}
 	if !h.pending() {
-		return h.finish(reply, &c.question, c.hidesUsage), nil
+		return h.finish(reply, &c.info, c.hidesUsage), nil
 	}
 	c.release(served)
 	// The prompt's length is known even if the generation server never says it.
-	promptUsageShape.Scanner(&c.answer, longestName).Scan(h.reply["usage"])
+	promptUsageShape.Scanner(&c.answer, maxNameBytes).Scan(h.reply["usage"])
 
 	h.apply(request)
 	if c.WorkerKey != "" {
@@ -60,9 +60,10 @@ var promptUsageShape = jsonscan.Compile(jsonscan.Paths[answer]{"prompt_tokens": 
 
 // parseForWorkers refuses what TensorRT-LLM's own router does.
 func (c *call) parseForWorkers() (object, *problem) {
-	defer c.upload.forget()
+	defer c.upload.dropHead()
 	if !c.upload.whole() {
-		return nil, problemf(http.StatusRequestEntityTooLarge, "too_large", "with prefill and decode servers, a request may have %d MiB at most", maxEdited>>20)
+		return nil, problemf(http.StatusRequestEntityTooLarge, "too_large",
+			"with prefill and decode servers, a request may have %d MiB at most", maxEditedBytes>>20)
 	}
 	request := parseObject(c.upload.head)
 	if request == nil {
@@ -80,7 +81,8 @@ func (c *call) parseForWorkers() (object, *problem) {
 		request["prompt"] = items[0]
 	case responsesAPI:
 		if request.has("previous_response_id") {
-			return nil, badRequestf("with prefill and decode servers, no response is stored: send the earlier turns in input, not previous_response_id")
+			return nil, badRequestf("with prefill and decode servers, no response is stored: send the earlier turns in input, " +
+				"not previous_response_id")
 		}
 		request["store"] = encode(false)
 		delete(request, "prompt_token_ids")
@@ -97,13 +99,16 @@ func (c *call) prefill(r *http.Request, request object) (*http.Response, []byte,
 	leg := maps.Clone(request)
 	leg["stream"] = encode(false)
 	delete(leg, "stream_options")
-	leg[paramsMember] = encode(map[string]any{"request_type": "context_only", "disagg_request_id": minRequestID + rand.Int64N(math.MaxInt64-minRequestID)})
+	leg[paramsMember] = encode(map[string]any{
+		"request_type": "context_only", "disagg_request_id": minRequestID + rand.Int64N(math.MaxInt64-minRequestID),
+	})
 	reply, err := c.send(r, c.front, c.frontPin(), uploadOf(encode(leg)), c.route.Prefill)
 	if err != nil {
 		return nil, nil, err
 	}
-	body, err := io.ReadAll(http.MaxBytesReader(nil, reply.Body, maxEdited))
-	if reply.Body.Close(); err != nil {
+	body, err := io.ReadAll(http.MaxBytesReader(nil, reply.Body, maxEditedBytes))
+	reply.Body.Close()
+	if err != nil {
 		return nil, nil, problemf(http.StatusBadGateway, "upstream_cut", "the reply of the prefill server %s cannot be read: %v", c.replica.name, err)
 	}
 	reply.Body = io.NopCloser(bytes.NewReader(body))

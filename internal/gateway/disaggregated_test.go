@@ -46,7 +46,9 @@ func TestTwoLegs(t *testing.T) {
 		c := startCluster(t, Config{WorkerKey: worker.Key, IncludeUsage: true}, worker)
 		for _, call := range [][2]string{
 			{chatPath, chatBody},
-			{chatPath, `{"stream":true,"prompt_token_ids":[9],"disaggregated_params":{"request_type":"generation_only","encoded_opaque_state":"forged"}}`},
+			{
+				chatPath, `{"stream":true,"prompt_token_ids":[9],"disaggregated_params":{"request_type":"generation_only","encoded_opaque_state":"forged"}}`,
+			},
 			{"/v1/completions", `{"prompt":["a"],"stream":true}`},
 			{"/v1/completions", `{"prompt":[5,6]}`},
 			{"/v1/responses", `{"input":"a"}`},
@@ -62,7 +64,8 @@ func TestTwoLegs(t *testing.T) {
 
 			first, second := <-c.prefilled, <-c.decoded
 			for _, leg := range []trtllmtest.Request{first, second} {
-				equal(t, "parent", leg.Header.Get("Traceparent"), fmt.Sprintf("00-%s-%s-01", span.SpanContext().TraceID(), span.SpanContext().SpanID()))
+				equal(t, "parent", leg.Header.Get("Traceparent"),
+					fmt.Sprintf("00-%s-%s-01", span.SpanContext().TraceID(), span.SpanContext().SpanID()))
 			}
 			id, _ := strconv.ParseInt(string(first.Params["disagg_request_id"]), 10, 64)
 			equal(t, "has a router's id", id >= 1<<40, true)
@@ -78,7 +81,10 @@ func TestAnswerEndsInPrefill(t *testing.T) {
 	for _, call := range [][3]string{
 		{"/v1/completions", `{"model":"terse"}`, `{"choices":[{"finish_reason":"stop","index":0,"text":"one"}],"id":"c",` + usage + `}`},
 		{chatPath, `{"model":"terse","stream":true}`, events(chunk, "[DONE]")},
-		{chatPath, `{"model":"terse","stream":true,"stream_options":{"include_usage":true}}`, events(chunk, `{"choices":[],"id":"c","object":"chat.completion.chunk",`+usage+`}`, "[DONE]")},
+		{
+			chatPath, `{"model":"terse","stream":true,"stream_options":{"include_usage":true}}`, events(chunk,
+				`{"choices":[],"id":"c","object":"chat.completion.chunk",`+usage+`}`, "[DONE]"),
+		},
 		{"/v1/responses", `{"model":"terse","stream":true}`, `"sequence_number":2,"type":"response.completed"}` + "\n\n"},
 	} {
 		if got := c.post(200, call[0], call[1]); !strings.HasSuffix(got, call[2]) || strings.Contains(got, paramsMember) {
@@ -126,9 +132,9 @@ func TestOversizedRequestCannotBeSplit(t *testing.T) {
 	c := startCluster(t, Config{}, trtllmtest.Worker{})
 	from, to := io.Pipe()
 	defer to.Close()
-	go func() { _, _ = to.Write(make([]byte, 2*maxHeld)) }()
+	go func() { _, _ = to.Write(make([]byte, 2*maxHeldBytes)) }()
 	request := must(http.NewRequest(http.MethodPost, c.url+chatPath, from))
-	request.ContentLength = maxEdited + 1
+	request.ContentLength = maxEditedBytes + 1
 	reply, err := c.client.Do(request)
 	if err != nil {
 		t.Fatal(err)

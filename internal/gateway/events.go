@@ -6,8 +6,8 @@ import "bytes"
 type lines struct {
 	// column counts the bytes of the current line, as far as those of dataField.
 	column int
-	// other means that the line is no data, and afterCR that the last byte was a carriage return.
-	other, afterCR bool
+	// notData means that the current line is not a data field, and afterCR that the last byte was a carriage return.
+	notData, afterCR bool
 }
 
 const dataField = "data:"
@@ -17,15 +17,16 @@ type piece struct {
 	size int
 	// data is the part of it that is an event's data.
 	data []byte
-	// endsEvent is an empty line, and endsLast the line feed after a carriage return.
-	endsEvent, endsLast bool
+	// endsEvent marks an empty line. completesCRLF marks a line feed that follows the carriage return which ended the last line.
+	endsEvent, completesCRLF bool
 }
 
 // next returns the piece that p, which is not empty, begins with.
 func (l *lines) next(p []byte) piece {
 	afterCR := l.afterCR
-	if l.afterCR = false; afterCR && p[0] == '\n' {
-		return piece{size: 1, endsLast: true}
+	l.afterCR = false
+	if afterCR && p[0] == '\n' {
+		return piece{size: 1, completesCRLF: true}
 	}
 	line := p
 	if end := bytes.IndexByte(line, '\n'); end >= 0 {
@@ -36,8 +37,9 @@ func (l *lines) next(p []byte) piece {
 	}
 	found := piece{size: min(len(line)+1, len(p))}
 	name := line[:min(len(line), len(dataField)-l.column)]
-	l.other = l.other || string(name) != dataField[l.column:l.column+len(name)]
-	if l.column += len(name); !l.other {
+	l.notData = l.notData || string(name) != dataField[l.column:l.column+len(name)]
+	l.column += len(name)
+	if !l.notData {
 		found.data = line[len(name):]
 	}
 	if len(line) < len(p) {
@@ -47,8 +49,8 @@ func (l *lines) next(p []byte) piece {
 	return found
 }
 
-// A pattern is an event with a hole where its token was. Most servers write one
-// token's event after another alike, and matching takes a fifth of the time of scanning.
+// A pattern is the text of an event before and after its token. Most servers write events that differ only in the token, and
+// matching one takes a fifth of the time of scanning it.
 type pattern struct {
 	before, after []byte
 	// index is the sequence that such events belong to.
@@ -60,21 +62,23 @@ type pattern struct {
 const (
 	// maxUnused gives up on a stream whose events all differ, as they do with log probabilities.
 	maxUnused = 4
-	// longestPattern bounds what a stream keeps. A token's event has some 250 bytes.
-	longestPattern = 1 << 10
+	// maxPatternBytes bounds what a stream keeps. A token's event has some 250 bytes.
+	maxPatternBytes = 1 << 10
 )
 
-// learn takes a whole event that had one token, which is given with its quotes.
+// learn makes the pattern from a whole event that had one token. The token is given with its quotes.
 func (p *pattern) learn(event, token []byte, index int) {
-	if p.unused == maxUnused || len(event) > longestPattern || event[len(event)-1] != '\n' {
+	if p.unused == maxUnused || len(event) > maxPatternBytes || event[len(event)-1] != '\n' {
 		return
 	}
 	at := bytes.Index(event, token)
 	if at < 0 || bytes.Contains(event[at+1:], token) {
 		return
 	}
-	p.before, p.after = append(p.before[:0], event[:at+1]...), append(p.after[:0], event[at+len(token)-1:]...)
-	p.index, p.unused = index, p.unused+1
+	p.before = append(p.before[:0], event[:at+1]...)
+	p.after = append(p.after[:0], event[at+len(token)-1:]...)
+	p.index = index
+	p.unused++
 }
 
 // match returns the size of the event that text begins with, or 0 if it is not one more token.

@@ -95,7 +95,8 @@ func start(t *testing.T, config Config, upstreams ...*url.URL) *fixture {
 }
 
 func startOn(t *testing.T, listener net.Listener, config Config, upstreams ...*url.URL) *fixture {
-	config.Upstreams, config.Log = upstreams, slog.New(slog.DiscardHandler)
+	config.Upstreams = upstreams
+	config.Log = slog.New(slog.DiscardHandler)
 	f := &fixture{t: t, url: "http://" + listener.Addr().String(), recorder: spantest.Record(t)}
 	f.client = &http.Client{Transport: &http.Transport{DisableCompression: true}}
 	f.Server = Serve(listener, config)
@@ -196,7 +197,7 @@ type puppet struct {
 	url               *url.URL
 }
 
-// breakOff makes a puppet drop its connection.
+// endGap makes a puppet drop its connection.
 const breakOff = "break off"
 
 func newPuppet(t *testing.T, first ...string) *puppet {

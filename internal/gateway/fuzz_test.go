@@ -36,9 +36,11 @@ func FuzzHandoff(f *testing.F) {
 	f.Fuzz(func(t *testing.T, reply string) {
 		for _, api := range []*api{completionsAPI, responsesAPI} {
 			if h, err := readHandoff([]byte(reply), api); err == nil && h.pending() {
-				request, id := object{}, string(h.params["ctx_request_id"])
+				request := object{}
+				id := string(h.params["ctx_request_id"])
 				h.apply(request)
-				if params := parseObject(parseObject(encode(request))[paramsMember]); params.text("request_type") != "generation_only" || id[0] <= '9' && id[0] != '"' && string(params["ctx_request_id"]) != id {
+				if params := parseObject(parseObject(encode(request))[paramsMember]); params.text("request_type") != "generation_only" ||
+					id[0] <= '9' && id[0] != '"' && string(params["ctx_request_id"]) != id {
 					t.Errorf("the request is %s", encode(request))
 				}
 			}
@@ -54,9 +56,10 @@ func FuzzFormats(f *testing.F) {
 		for _, format := range []*format{openAI, vllm, anthropic, sglang} {
 			tap, _ := tapped(strings.NewReader(stream), false)
 			var content transcript
-			tap.scanner, tap.recorder = format.answer.Scanner(tap.answer, longestName), format.completion.Scanner(&content, longestText)
+			tap.scanner = format.answer.Scanner(tap.answer, maxNameBytes)
+			tap.recorder = format.completion.Scanner(&content, maxTextBytes)
 			equal(t, "relayed", string(must(io.ReadAll(tap))), stream)
-			tap.answer.reportTokens(&question{})
+			tap.answer.reportTokens(&requestInfo{})
 			for _, kv := range content.attribute("", "") {
 				equal(t, kv.Value.AsString(), json.Valid([]byte(kv.Value.AsString())), true)
 			}

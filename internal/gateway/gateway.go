@@ -1,7 +1,7 @@
 // Package gateway is a proxy for model servers that traces what passes.
 //
 // It is an httputil.ReverseProxy whose transport is a [call]: that picks a
-// replica, or a prefill and then a decode server, and taps the bodies as they
+// replica, or a prefill and then a decode server, and reads the bodies as they
 // pass. Spans go through the library, so the caller sets up package telemetry.
 package gateway
 
@@ -54,7 +54,7 @@ type gateway struct {
 	// front has the upstreams, or the prefill servers if there is a decode pool.
 	front, decode *pool
 	transport     *http.Transport
-	// oneShot uses no connection twice.
+	// oneShot is a transport that opens a new connection for each request.
 	oneShot     *http.Transport
 	proxy       *httputil.ReverseProxy
 	guarded     http.Handler
@@ -72,9 +72,11 @@ type gateway struct {
 
 func newGateway(config Config, site access.Site) *gateway {
 	g := &gateway{Config: config, transport: newTransport(), oneShot: newTransport(), sessions: newSessions(), via: "1.1 steplens-" + rand.Text()[:8]}
-	g.untraced.log, g.longSilence = config.Log, defaultLongSilence
+	g.untraced.log = config.Log
+	g.longSilence = defaultLongSilence
 	g.oneShot.DisableKeepAlives = true
-	g.site, g.removeToken = site, newTokenRemover(config.Token)
+	g.site = site
+	g.removeToken = newTokenRemover(config.Token)
 	g.responses, _ = lru.New[string, *replica](maxSessions) // Only a size below one fails.
 	g.front = newPool(slices.Concat(config.Upstreams, config.Prefill), config.Log)
 	if len(config.Decode) > 0 {
@@ -140,7 +142,7 @@ func (g *gateway) rewrite(r *httputil.ProxyRequest) {
 // watch starts to check the replicas' health, until ctx ends.
 func (g *gateway) watch(ctx context.Context, watching *sync.WaitGroup) {
 	for _, p := range []*pool{g.front, g.decode} {
-		// With one replica there is no choice to inform.
+		// With one replica there is no choice to make, so its health is not checked.
 		if p != nil && len(p.replicas) > 1 {
 			for _, r := range p.replicas {
 				watching.Go(func() { p.watch(ctx, r, g.transport) })

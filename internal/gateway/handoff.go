@@ -18,24 +18,24 @@ import (
 type handoff struct {
 	api   *api
 	reply object
-	// slots hold a finish reason and parameters each: the choices, or in the Responses API the reply itself.
-	slots []object
-	// params are the first slot's.
+	// choices hold a finish reason and parameters each. In the Responses API the only one is the reply itself.
+	choices []object
+	// params are the first choice's.
 	params object
 }
 
 func readHandoff(body []byte, api *api) (*handoff, error) {
 	h := &handoff{api: api, reply: parseObject(body)}
 	if api == responsesAPI {
-		h.slots = []object{h.reply}
-	} else if json.Unmarshal(h.reply["choices"], &h.slots) != nil {
-		h.slots = nil
+		h.choices = []object{h.reply}
+	} else if json.Unmarshal(h.reply["choices"], &h.choices) != nil {
+		h.choices = nil
 	}
-	if len(h.slots) == 0 || h.slots[0] == nil {
+	if len(h.choices) == 0 || h.choices[0] == nil {
 		return nil, errors.New("did not answer with a completion")
 	}
-	h.params = parseObject(h.slots[0][paramsMember])
-	if (h.pending() || !h.slots[0].has("finish_reason")) && !h.params.has("ctx_request_id") {
+	h.params = parseObject(h.choices[0][paramsMember])
+	if (h.pending() || !h.choices[0].has("finish_reason")) && !h.params.has("ctx_request_id") {
 		return nil, errors.New("returned no disaggregated_params.ctx_request_id; it must be trtllm-serve, with a cache_transceiver_config")
 	}
 	return h, nil
@@ -43,11 +43,11 @@ func readHandoff(body []byte, api *api) (*handoff, error) {
 
 // pending reports whether the answer is yet to be generated.
 func (h *handoff) pending() bool {
-	reason := h.slots[0].text("finish_reason")
+	reason := h.choices[0].text("finish_reason")
 	return reason == "length" || reason == "not_finished" || h.params.has("remote_tail_start")
 }
 
-// apply makes the client's request into the generation-only one.
+// apply turns the client's request into the generation-only request.
 func (h *handoff) apply(request object) {
 	h.params["request_type"] = encode("generation_only")
 	// A worker returns every member that it knows, so null shows that this one may be set.
@@ -79,24 +79,25 @@ func (h *handoff) usage() json.RawMessage {
 	return encode(usage)
 }
 
-// finish makes the reply of an answer that ended with its first token into the client's.
-func (h *handoff) finish(reply *http.Response, q *question, askedForUsage bool) *http.Response {
-	for _, slot := range h.slots {
-		delete(slot, paramsMember)
+// finish turns the prefill server's reply into the client's, for an answer that ended with its first token.
+func (h *handoff) finish(reply *http.Response, q *requestInfo, askedForUsage bool) *http.Response {
+	for _, choice := range h.choices {
+		delete(choice, paramsMember)
 	}
 	delete(h.reply, "prompt_token_ids")
 	delete(h.reply, "prompt_token_ids_b64")
 	if h.api == responsesAPI {
 		delete(h.reply, "finish_reason")
 	} else {
-		h.reply["choices"] = encode(h.slots)
+		h.reply["choices"] = encode(h.choices)
 	}
 	body := []byte(encode(h.reply))
 	if q.stream {
 		body = h.events(q.wantsUsage || askedForUsage)
 		reply.Header.Set("Content-Type", "text/event-stream")
 	}
-	reply.Body, reply.ContentLength = io.NopCloser(bytes.NewReader(body)), int64(len(body))
+	reply.Body = io.NopCloser(bytes.NewReader(body))
+	reply.ContentLength = int64(len(body))
 	reply.Header.Set("Content-Length", strconv.Itoa(len(body)))
 	return reply
 }
@@ -111,22 +112,25 @@ func (h *handoff) events(withUsage bool) (stream []byte) {
 		for i, kind := range []string{"response.created", "response.in_progress", last} {
 			response := maps.Clone(h.reply)
 			if kind != last {
-				response["status"], response["output"], response["usage"] = encode("in_progress"), json.RawMessage("[]"), nil
+				response["status"] = encode("in_progress")
+				response["output"] = json.RawMessage("[]")
+				response["usage"] = nil
 			}
-			stream = fmt.Appendf(stream, "event: %s\ndata: %s\n\n", kind, encode(map[string]any{"type": kind, "sequence_number": i, "response": response}))
+			stream = fmt.Appendf(stream, "event: %s\ndata: %s\n\n", kind,
+				encode(map[string]any{"type": kind, "sequence_number": i, "response": response}))
 		}
 		return stream
 	}
 	chunk := maps.Clone(h.reply)
 	delete(chunk, "usage")
 	if h.api == chatAPI {
-		for _, choice := range h.slots {
+		for _, choice := range h.choices {
 			if choice.has("message") {
 				choice["delta"] = choice["message"]
 				delete(choice, "message")
 			}
 		}
-		chunk["object"], chunk["choices"] = encode("chat.completion.chunk"), encode(h.slots)
+		chunk["object"], chunk["choices"] = encode("chat.completion.chunk"), encode(h.choices)
 	}
 	stream = fmt.Appendf(stream, "data: %s\n\n", encode(chunk))
 	if withUsage && h.reply.has("usage") {

@@ -42,8 +42,8 @@ var openAIPaths = []jsonscan.Paths[answer]{
 	}.Under("choices.#.delta", "choices.#.message"),
 	errorPaths.Under("", "response"),
 	jsonscan.Paths[answer]{
-		"id":    (*answer).name,
-		"model": (*answer).nameModel,
+		"id":    (*answer).setID,
+		"model": (*answer).setModel,
 
 		"usage":                   func(a *answer, v jsonscan.Value) { a.event.hasUsage = v.Kind == jsonscan.Object },
 		"usage.prompt_tokens":     (*answer).inputTokens,
@@ -51,12 +51,12 @@ var openAIPaths = []jsonscan.Paths[answer]{
 		"usage.completion_tokens": (*answer).outputTokens,
 		"usage.output_tokens":     (*answer).outputTokens,
 
-		"usage.prompt_tokens_details.cached_tokens":        (*answer).cached,
-		"usage.input_tokens_details.cached_tokens":         (*answer).cached,
-		"usage.prompt_tokens_details.cache_write_tokens":   (*answer).cacheWritten,
-		"usage.input_tokens_details.cache_write_tokens":    (*answer).cacheWritten,
-		"usage.completion_tokens_details.reasoning_tokens": (*answer).reasoned,
-		"usage.output_tokens_details.reasoning_tokens":     (*answer).reasoned,
+		"usage.prompt_tokens_details.cached_tokens":        (*answer).countCacheReads,
+		"usage.input_tokens_details.cached_tokens":         (*answer).countCacheReads,
+		"usage.prompt_tokens_details.cache_write_tokens":   (*answer).countCacheWrites,
+		"usage.input_tokens_details.cache_write_tokens":    (*answer).countCacheWrites,
+		"usage.completion_tokens_details.reasoning_tokens": (*answer).countReasoning,
+		"usage.output_tokens_details.reasoning_tokens":     (*answer).countReasoning,
 
 		"status":                    func(a *answer, v jsonscan.Value) { a.event.status = v.Text() },
 		"incomplete_details.reason": func(a *answer, v jsonscan.Value) { a.event.whyIncomplete = v.Text() },
@@ -73,8 +73,11 @@ var (
 
 	// vLLM's /inference/v1/generate answers as a completion does, but with the tokens' ids.
 	vllmAnswerShape = jsonscan.Compile(append(slices.Clip(openAIPaths), jsonscan.Paths[answer]{
-		"request_id":            (*answer).name,
-		"choices.#.token_ids.#": func(a *answer, _ jsonscan.Value) { a.choice.hasOutput, a.choice.tokens = true, a.choice.tokens+1 },
+		"request_id": (*answer).setID,
+		"choices.#.token_ids.#": func(a *answer, _ jsonscan.Value) {
+			a.choice.hasOutput = true
+			a.choice.tokens++
+		},
 	})...)
 )
 

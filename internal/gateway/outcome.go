@@ -22,8 +22,8 @@ type outcome struct {
 	End    time.Time      `json:"end"`
 }
 
-// longestOutcome leaves room for a traceback.
-const longestOutcome = 64 << 10
+// maxOutcomeBytes leaves room for a traceback.
+const maxOutcomeBytes = 64 << 10
 
 var statuses = []rollout.Status{rollout.Completed, rollout.Failed, rollout.Aborted, rollout.Expired, rollout.Filtered}
 
@@ -34,7 +34,7 @@ func (s *sessions) serveOutcome(w http.ResponseWriter, r *http.Request, id ident
 		bad.write(w)
 		return
 	}
-	calls, start := s.settle(&id)
+	calls, start := s.takeCalls(&id)
 	ctx := id.enter(r.Context())
 	if calls > 0 || !o.Start.IsZero() {
 		start, end := cmp.Or(o.Start, start), cmp.Or(o.End, time.Now())
@@ -54,11 +54,11 @@ func readOutcome(w http.ResponseWriter, r *http.Request) (o outcome, _ *problem)
 		w.Header().Set("Allow", http.MethodPost)
 		return o, problemf(http.StatusMethodNotAllowed, "invalid_request", "POST an outcome such as %s here, or add /v1 for a base URL", example)
 	}
-	decoder := json.NewDecoder(http.MaxBytesReader(w, r.Body, longestOutcome))
+	decoder := json.NewDecoder(http.MaxBytesReader(w, r.Body, maxOutcomeBytes))
 	decoder.DisallowUnknownFields()
 	switch err := decoder.Decode(&o); {
 	case errors.As(err, new(*http.MaxBytesError)):
-		return o, problemf(http.StatusRequestEntityTooLarge, "too_large", "an outcome may have %d KiB at most", longestOutcome>>10)
+		return o, problemf(http.StatusRequestEntityTooLarge, "too_large", "an outcome may have %d KiB at most", maxOutcomeBytes>>10)
 	case err != nil:
 		return o, badRequestf("want an outcome such as %s, which may also have error, start and end: %v", example, err)
 	case decoder.More():

@@ -7,7 +7,7 @@ import "time"
 type pace struct {
 	// since is when the current silence began, moved on by the waits for the client.
 	since time.Time
-	// begun means that an output has come. The wait for the first is no gap.
+	// begun means that an output has come. The wait for the first output does not count as a gap.
 	begun      bool
 	longestGap time.Duration
 }
@@ -19,12 +19,12 @@ func (p *pace) skip(wait time.Duration) { p.since = p.since.Add(wait) }
 func (p *pace) silence(now time.Time) time.Duration { return now.Sub(p.since) }
 
 func (p *pace) output(now time.Time) {
-	p.breakOff(now)
+	p.endGap(now)
 	p.since, p.begun = now, true
 }
 
-// breakOff takes the silence so far for a gap.
-func (p *pace) breakOff(now time.Time) {
+// endGap counts the silence so far as a gap.
+func (p *pace) endGap(now time.Time) {
 	if p.begun {
 		p.longestGap = max(p.longestGap, p.silence(now))
 	}

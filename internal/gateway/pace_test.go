@@ -59,12 +59,19 @@ func play(t *testing.T, path string, pieces ...string) (values, *replica) {
 	synctest.Test(t, func(*testing.T) {
 		ctx, cancel := context.WithCancel(context.Background())
 		defer cancel()
-		c := &call{gateway: &gateway{front: p, longSilence: defaultLongSilence}, api: apis[apiPath(path)], target: &url.URL{}, upload: uploadOf(nil), arrival: time.Now()}
+		c := &call{
+			gateway: &gateway{front: p, longSilence: defaultLongSilence}, api: apis[apiPath(path)], target: &url.URL{}, upload: uploadOf(nil),
+			arrival: time.Now(),
+		}
 		ctx = c.start(ctx, nil, identity{})
-		c.pool, c.replica = p, p.acquire(&pin{}, nil, true)
+		c.pool = p
+		c.replica = p.acquire(&pin{}, nil, true)
 		c.answer.pace.restart(time.Now())
 		s := &script{pieces, cancel}
-		reply := &http.Response{StatusCode: http.StatusOK, Header: http.Header{"Content-Type": {"text/event-stream"}}, Body: io.NopCloser(s), Request: new(http.Request).WithContext(ctx)}
+		reply := &http.Response{
+			StatusCode: http.StatusOK, Header: http.Header{"Content-Type": {"text/event-stream"}}, Body: io.NopCloser(s),
+			Request: new(http.Request).WithContext(ctx),
+		}
 		c.receive(reply)
 		for buffer := make([]byte, bufferBytes); c.tap.err == nil; {
 			if _, _ = reply.Body.Read(buffer); s.next(slowClient) {

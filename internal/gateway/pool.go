@@ -21,8 +21,8 @@ type replica struct {
 	url  *url.URL
 	port int
 	name string // host:port
-	// hangsUp marks a server that closes a connection after each stream, though it has promised to keep it.
-	hangsUp atomic.Bool
+	// closesAfterStream marks a server that closes a connection after each stream, though it has promised to keep it.
+	closesAfterStream atomic.Bool
 
 	// The pool's lock guards the rest.
 	busy     int
@@ -33,7 +33,7 @@ type replica struct {
 	lastAbort time.Time
 	// nextTrial is when a replica that is set aside may have a call again.
 	nextTrial time.Time
-	turn      uint64 // when it was last picked
+	lastPick  uint64 // when it was last picked
 }
 
 func portOf(u *url.URL) int {
@@ -50,14 +50,14 @@ type pool struct {
 	log      *slog.Logger
 
 	mu    sync.Mutex
-	turns uint64
+	picks uint64
 }
 
 // A pin keeps calls on one replica of a pool, whose lock guards it.
 type pin struct {
 	replica *replica
-	// firm means that no other replica could answer, so that it is worth trying unless it is down.
-	firm bool
+	// required means that no other replica could answer, so this one is tried unless it is down.
+	required bool
 }
 
 func newPool(urls []*url.URL, log *slog.Logger) *pool {
@@ -69,10 +69,9 @@ func newPool(urls []*url.URL, log *slog.Logger) *pool {
 	return p
 }
 
-// acquire picks a replica that was not tried, or returns nil. It is the pinned
-// one if that is fit, and else the least busy of the healthiest, which becomes
-// the pinned one. None is ruled out, since the others may be no better.
-// traced says that the call will show whether the replica works.
+// acquire picks a replica that was not tried, or returns nil. It keeps the pinned replica if that is fit. Otherwise it picks the
+// least busy of those in the best condition, and pins that. Even a replica that is down can be picked, since the others may be
+// no better. traced says that the call will show whether the replica works.
 func (p *pool) acquire(pin *pin, tried []*replica, traced bool) *replica {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -80,9 +79,9 @@ func (p *pool) acquire(pin *pin, tried []*replica, traced bool) *replica {
 	if best != nil && (best.down || slices.Contains(tried, best)) {
 		best = nil
 	}
-	if best == nil || !pin.firm && best.trouble(traced) == setAside {
-		// A rollout does not give up its prompt cache for a replica that does as badly.
-		if other := p.choose(tried, traced); best == nil || other.trouble(traced) < setAside {
+	if best == nil || !pin.required && best.condition(traced) == setAside {
+		// A rollout keeps its replica, and so its prompt cache, if the others are set aside too.
+		if other := p.choose(tried, traced); best == nil || other.condition(traced) < setAside {
 			best = other
 		}
 	}
@@ -92,27 +91,34 @@ func (p *pool) acquire(pin *pin, tried []*replica, traced bool) *replica {
 	if traced && best.stalls >= maxStalls {
 		best.nextTrial = time.Now().Add(trialPeriod)
 	}
-	p.turns++
-	best.busy, best.turn, pin.replica = best.busy+1, p.turns, best
+	p.picks++
+	best.busy++
+	best.lastPick = p.picks
+	pin.replica = best
 	return best
 }
 
 func (p *pool) choose(tried []*replica, traced bool) (best *replica) {
 	for _, r := range p.replicas {
-		if !slices.Contains(tried, r) && (best == nil ||
-			cmp.Or(cmp.Compare(r.trouble(traced), best.trouble(traced)), cmp.Compare(r.busy, best.busy), cmp.Compare(r.turn, best.turn)) < 0) {
+		if !slices.Contains(tried, r) && (best == nil || r.compare(best, traced) < 0) {
 			best = r
 		}
 	}
 	return best
 }
 
+// compare puts the better replica for a call first: the healthier, the less busy, and then the one picked longer ago.
+func (r *replica) compare(other *replica, traced bool) int {
+	return cmp.Or(cmp.Compare(r.condition(traced), other.condition(traced)),
+		cmp.Compare(r.busy, other.busy), cmp.Compare(r.lastPick, other.lastPick))
+}
+
 // release ends a call.
-func (p *pool) release(r *replica, how conduct) {
+func (p *pool) release(r *replica, result callResult) {
 	p.mu.Lock()
 	wasAside := r.stalls >= maxStalls
 	r.busy--
-	r.note(how)
+	r.note(result)
 	isAside := r.stalls >= maxStalls
 	p.mu.Unlock()
 	switch {
@@ -173,13 +179,15 @@ func (p *pool) check(ctx context.Context, r *replica, transport http.RoundTrippe
 	reply, err := transport.RoundTrip(request)
 	if err == nil {
 		_, _ = io.CopyN(io.Discard, reply.Body, bufferBytes) // So that the connection can be used again.
-		if reply.Body.Close(); isServerFault(reply.StatusCode) {
+		reply.Body.Close()
+		if isServerFault(reply.StatusCode) {
 			err = fmt.Errorf("/health answers %d", reply.StatusCode)
 		}
 	} else if ctx.Err() != nil {
 		return // A slow answer says only that the server is busy.
 	}
-	if p.mark(r, withFix(err)); err == nil {
+	p.mark(r, withFix(err))
+	if err == nil {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		r.failures = 0
@@ -193,7 +201,8 @@ func isServerFault(status int) bool {
 // locate returns the URL of a path and a query at the replica.
 func (r *replica) locate(target *url.URL) *url.URL {
 	u := *r.url
-	u.Path, u.RawQuery = u.Path+target.Path, target.RawQuery
+	u.Path += target.Path
+	u.RawQuery = target.RawQuery
 	if u.RawPath != "" || target.RawPath != "" {
 		u.RawPath = r.url.EscapedPath() + target.EscapedPath()
 	}

@@ -62,7 +62,7 @@ func TestUnreachableReplicaIsPassedOver(t *testing.T) {
 	for _, c := range []struct {
 		path string
 		size int
-	}{{chatPath, 10}, {chatPath, 2 * smallBytes}, {chatPath, 2 * maxHeld}, {"/other", 10}} {
+	}{{chatPath, 10}, {chatPath, 2 * smallBytes}, {chatPath, 2 * maxHeldBytes}, {"/other", 10}} {
 		f := start(t, Config{}, deadUpstream(t))
 		// Added now, so that no health check finds the dead one first.
 		f.gateway.front.replicas = append(f.gateway.front.replicas, newPool([]*url.URL{alive}, nil).replicas...)

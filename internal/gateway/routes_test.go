@@ -55,8 +55,10 @@ func TestRoutesBeyondOpenAIs(t *testing.T) {
 				`{"type":"tool_use","id":"t2","name":"cat","input":{"name":"x"}}],"stop_reason":"tool_use",` +
 				`"usage":{"input_tokens":3,"cache_read_input_tokens":20,"cache_creation_input_tokens":null,"output_tokens":7}}`,
 			want: values{
-				"gen_ai.provider.name": "anthropic", "gen_ai.operation.name": "chat", "gen_ai.request.max_tokens": int64(9), "gen_ai.response.id": "m1", "gen_ai.response.model": "served",
-				input: int64(23), cacheReads: int64(20), cacheWrites: nil, output: int64(7), finish: []string{"tool_calls"}, "gen_ai.tool.name": "cat",
+				"gen_ai.provider.name": "anthropic", "gen_ai.operation.name": "chat",
+				"gen_ai.request.max_tokens": int64(9), "gen_ai.response.id": "m1", "gen_ai.response.model": "served",
+				input: int64(23), cacheReads: int64(20), cacheWrites: nil, output: int64(7), finish: []string{"tool_calls"},
+				"gen_ai.tool.name": "cat",
 			},
 			prompt: `[{"role":"user","parts":[{"type":"text","content":"hi"}]},{"role":"assistant","parts":[{"type":"tool_call","id":"t1","name":"ls","arguments":"{\"a\":[\"}\"]}"}]},` +
 				`{"role":"user","parts":[{"type":"tool_call_response","id":"t1","response":"a.txt"}]}]`,
@@ -65,10 +67,16 @@ func TestRoutesBeyondOpenAIs(t *testing.T) {
 		},
 		"a streamed message": {
 			path: messagesPath, request: `{"stream":true}`, timed: true,
-			reply: "event: message_start\n" + events(messageStart, `{"type":"ping"}`, blockDelta(0, "thinking", "h"), blockDelta(0, "thinking", "m"), blockDelta(0, "signature", "s"),
-				blockDelta(1, "text", "ok"), `{"type":"content_block_start","index":2,"content_block":{"type":"tool_use","id":"t2","name":"cat","input":{}}}`,
-				blockDelta(2, "partial_json", `{"a"`), blockDelta(2, "partial_json", `:1}`), messageDelta("tool_use", `{"output_tokens":7}`), messageStop),
-			want: values{"gen_ai.response.id": "m1", input: int64(123), cacheWrites: int64(100), output: int64(7), finish: []string{"tool_calls"}, "gen_ai.tool.name": "cat"},
+			reply: "event: message_start\n" + events(messageStart, `{"type":"ping"}`, blockDelta(0, "thinking", "h"),
+				blockDelta(0, "thinking", "m"), blockDelta(0, "signature", "s"),
+				blockDelta(1, "text", "ok"),
+				`{"type":"content_block_start","index":2,"content_block":{"type":"tool_use","id":"t2","name":"cat","input":{}}}`,
+				blockDelta(2, "partial_json", `{"a"`), blockDelta(2, "partial_json", `:1}`), messageDelta("tool_use", `{"output_tokens":7}`),
+				messageStop),
+			want: values{
+				"gen_ai.response.id": "m1", input: int64(123), cacheWrites: int64(100), output: int64(7), finish: []string{"tool_calls"},
+				"gen_ai.tool.name": "cat",
+			},
 			completion: `[{"role":"assistant","parts":[{"type":"reasoning","content":"hm"},{"type":"text","content":"ok"},` +
 				`{"type":"tool_call","id":"t2","name":"cat","arguments":"{\"a\":1}"}],"finish_reason":"tool_calls"}]`,
 		},
@@ -89,15 +97,20 @@ func TestRoutesBeyondOpenAIs(t *testing.T) {
 			want: values{"error.type": "upstream_cut", output: nil},
 		},
 		"a result": {
-			path: generatePath, request: `{"input_ids":[1,2,3],"sampling_params":{"max_new_tokens":3,"temperature":0.5,"sampling_seed":7}}`, reply: generated("abc", 3, atLength, ""),
+			path: generatePath, request: `{"input_ids":[1,2,3],"sampling_params":{"max_new_tokens":3,"temperature":0.5,"sampling_seed":7}}`,
+			reply: generated("abc", 3, atLength, ""),
 			want: values{
-				"gen_ai.provider.name": "sglang", "gen_ai.response.id": "g1", "gen_ai.request.max_tokens": int64(3), "gen_ai.request.temperature": 0.5, "gen_ai.request.seed": int64(7),
-				input: int64(10), cacheReads: int64(4), output: int64(3), finish: []string{"length"},
+				"gen_ai.provider.name": "sglang",
+				"gen_ai.response.id":   "g1", "gen_ai.request.max_tokens": int64(3), "gen_ai.request.temperature": 0.5,
+				"gen_ai.request.seed": int64(7),
+				input:                 int64(10), cacheReads: int64(4), output: int64(3), finish: []string{"length"},
 			},
 		},
 		"a batch, twice each": {
 			path: generatePath, request: `{"text":["p","q"],"sampling_params":[{"n":2},{"n":2}]}`,
-			reply:  "[" + strings.Join([]string{generated("a", 1, stopped, ""), generated("b", 2, stopped, ""), generated("c", 3, atLength, ""), generated("d", 1, stopped, "")}, ",") + "]",
+			reply: "[" + strings.Join([]string{
+				generated("a", 1, stopped, ""), generated("b", 2, stopped, ""), generated("c", 3, atLength, ""), generated("d", 1, stopped, ""),
+			}, ",") + "]",
 			want:   values{input: int64(20), cacheReads: int64(8), output: int64(7), finish: []string{"stop", "stop", "length", "stop"}},
 			prompt: `[{"role":"user","parts":[{"type":"text","content":"p"}]},{"role":"user","parts":[{"type":"text","content":"q"}]}]`,
 		},
@@ -111,12 +124,14 @@ func TestRoutesBeyondOpenAIs(t *testing.T) {
 		},
 		"a stream of what is new, aborted": {
 			path: generatePath, request: "{}", timed: true,
-			reply:      events(generated("a", 1, "null", ""), generated("b", 2, "null", ""), generated("abc", 3, "null", ""), generated("", 3, `{"type":"abort","status_code":null}`, ""), "[DONE]"),
+			reply: events(generated("a", 1, "null", ""), generated("b", 2, "null", ""), generated("abc", 3, "null", ""),
+				generated("", 3, `{"type":"abort","status_code":null}`, ""), "[DONE]"),
 			want:       values{output: int64(3), finish: []string{"abort"}},
 			completion: `[{"role":"assistant","parts":[{"type":"text","content":"ababc"}],"finish_reason":"abort"}]`,
 		},
 		"a prompt that is refused": {
-			path: generatePath, request: "{}", reply: events(generated("", 0, `{"type":"abort","message":"too long","status_code":400}`, ""), "[DONE]"),
+			path: generatePath, request: "{}", reply: events(generated("", 0, `{"type":"abort","message":"too long","status_code":400}`, ""),
+				"[DONE]"),
 			want: values{"error.type": "400"},
 		},
 		"an error, for a prompt of ids": {
@@ -127,7 +142,9 @@ func TestRoutesBeyondOpenAIs(t *testing.T) {
 			path: tokensPath, request: `{"token_ids":[1,2],"stream":true,"sampling_params":{"max_tokens":4}}`, timed: true,
 			reply: strings.Repeat(events(`{"request_id":"v1","choices":[{"index":0,"token_ids":[5],"text":"a"}]}`), 2) +
 				events(`{"request_id":"v1","choices":[{"index":0,"token_ids":[6,7],"finish_reason":"length"}]}`, "[DONE]"),
-			want: values{"gen_ai.response.id": "v1", "gen_ai.request.max_tokens": int64(4), input: int64(2), output: int64(4), finish: []string{"length"}},
+			want: values{
+				"gen_ai.response.id": "v1", "gen_ai.request.max_tokens": int64(4), input: int64(2), output: int64(4), finish: []string{"length"},
+			},
 		},
 	} {
 		for _, record := range []bool{false, true} {
@@ -185,7 +202,8 @@ func TestUntracedPostsAreNamedOnce(t *testing.T) {
 		f.servedBy(prefix+messagesPath+"/count_tokens?key=secret", "{}", 1)
 	}
 	equal(t, "spans", len(f.spans()), 1)
-	equal(t, log.String(), strings.Count(log.String(), "\n") == 1 && strings.Contains(log.String(), "/count_tokens") && !strings.Contains(log.String(), "secret"), true)
+	equal(t, log.String(), strings.Count(log.String(), "\n") == 1 && strings.Contains(log.String(),
+		"/count_tokens") && !strings.Contains(log.String(), "secret"), true)
 
 	for i := range 2 * maxUntraced {
 		f.servedBy(fmt.Sprintf("/%d%%0A%s", i, strings.Repeat("x", 1000)), "{}", 1)

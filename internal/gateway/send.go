@@ -14,7 +14,7 @@ import (
 )
 
 func newTransport() *http.Transport {
-	// Two lost handshakes fit in this time; after it, another replica is the better hope.
+	// This allows for two lost handshake packets. After that, another replica is more likely to answer.
 	const connectTime = 5 * time.Second
 	return &http.Transport{
 		Proxy:               http.ProxyFromEnvironment,
@@ -22,9 +22,10 @@ func newTransport() *http.Transport {
 		TLSHandshakeTimeout: connectTime,
 		ForceAttemptHTTP2:   true,
 		DisableCompression:  true,
-		// A batch of rollouts comes back all at once.
+		// A whole batch of rollouts may end its calls at once.
 		MaxIdleConnsPerHost: 1024,
-		// Uvicorn and llama.cpp hang up after 5 s, and a call that meets that moment cannot be sent again.
+		// Uvicorn and llama.cpp close an idle connection after 5 s. A call that is sent at that moment fails, and cannot be sent
+		// again.
 		IdleConnTimeout: 4 * time.Second,
 	}
 }
@@ -51,7 +52,7 @@ func (callTransport) RoundTrip(r *http.Request) (*http.Response, error) {
 // It tries another only if no server can have seen the request. chosen, if not
 // nil, is told of each choice.
 func (c *call) send(r *http.Request, p *pool, pin *pin, body *upload, chosen func(string, http.Header)) (*http.Response, error) {
-	defer body.forget()
+	defer body.dropHead()
 	var connected, reused atomic.Bool
 	ctx := httptrace.WithClientTrace(r.Context(), &httptrace.ClientTrace{
 		GetConn: func(string) { connected.Store(false) },
@@ -59,7 +60,8 @@ func (c *call) send(r *http.Request, p *pool, pin *pin, body *upload, chosen fun
 	})
 	var tried []*replica
 	for {
-		c.pool, c.replica = p, p.acquire(pin, tried, c.api != nil)
+		c.pool = p
+		c.replica = p.acquire(pin, tried, c.api != nil)
 		c.answer.pace.restart(time.Now())
 		out := r.WithContext(ctx)
 		if chosen != nil {
@@ -67,18 +69,19 @@ func (c *call) send(r *http.Request, p *pool, pin *pin, body *upload, chosen fun
 			chosen(c.replica.name, out.Header)
 		}
 		c.passSampling(ctx, out.Header)
-		out.URL, out.Host = c.replica.locate(c.target), ""
+		out.URL = c.replica.locate(c.target)
+		out.Host = ""
 		body.attach(out)
 		transport := c.transport
-		if c.replica.hangsUp.Load() {
+		if c.replica.closesAfterStream.Load() {
 			transport = c.oneShot
 		}
 		reply, err := transport.RoundTrip(out)
 		switch {
 		case err == nil:
-			// A call that took such a connection as it closed would be lost, and could not be sent again.
+			// llama.cpp closes the connection after each stream. A call that reused it at that moment would be lost.
 			if reply.Header.Get("Server") == "llama.cpp" && reply.ContentLength < 0 {
-				c.replica.hangsUp.Store(true)
+				c.replica.closesAfterStream.Store(true)
 			}
 			p.answered(c.replica)
 			return reply, nil
@@ -90,12 +93,13 @@ func (c *call) send(r *http.Request, p *pool, pin *pin, body *upload, chosen fun
 		case !closedWhileIdle(err) || !body.whole():
 			return nil, problemf(http.StatusBadGateway, "upstream_failed", "%s gave no answer: %v", c.replica.name, err)
 		case reused.Load(): // That says nothing against the server.
-			c.release(unproven)
+			c.release(inconclusive)
 			continue
 		}
 		err = withFix(err)
 		p.mark(c.replica, err)
-		if tried = append(tried, c.replica); len(tried) == len(p.replicas) {
+		tried = append(tried, c.replica)
+		if len(tried) == len(p.replicas) {
 			return nil, problemf(http.StatusBadGateway, "upstream_unreachable", "no upstream can be reached: %v", err)
 		}
 		c.release(failed)
@@ -115,9 +119,9 @@ func withFix(err error) error {
 func closedWhileIdle(err error) bool { return err.Error() == "http: server closed idle connection" }
 
 // release gives back the replica that the call holds, if any.
-func (c *call) release(how conduct) {
+func (c *call) release(result callResult) {
 	if c.pool != nil {
-		c.pool.release(c.replica, how)
+		c.pool.release(c.replica, result)
 		c.pool = nil
 	}
 }

@@ -17,8 +17,8 @@ type Server struct {
 	gateway *gateway
 	http    *http.Server
 	failed  chan error
-	// cut cancels every call and every health check.
-	cut context.CancelCauseFunc
+	// cancel ends every call and every health check.
+	cancel context.CancelCauseFunc
 	// handling is read-locked by each handler, so that Shutdown can wait for their spans.
 	handling sync.RWMutex
 	running  sync.WaitGroup
@@ -26,8 +26,8 @@ type Server struct {
 
 // Serve starts a gateway on the listener. The caller must shut it down.
 func Serve(listener net.Listener, config Config) *Server {
-	ctx, cut := context.WithCancelCause(context.Background())
-	s := &Server{gateway: newGateway(config, access.Site{Loopback: access.OnLoopback(listener)}), failed: make(chan error, 1), cut: cut}
+	ctx, cancel := context.WithCancelCause(context.Background())
+	s := &Server{gateway: newGateway(config, access.Site{Loopback: access.OnLoopback(listener)}), failed: make(chan error, 1), cancel: cancel}
 	s.http = &http.Server{
 		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			s.handling.RLock()
@@ -50,19 +50,19 @@ func (s *Server) Failed() <-chan error { return s.failed }
 // Busy counts the calls that the upstreams are working on.
 func (s *Server) Busy() int { return s.gateway.front.busy() + s.gateway.decode.busy() }
 
-// farewellTime lets the calls that are cut off send their error.
-const farewellTime = time.Second
+// errorReplyTime is how long the calls that are cut off get to send their error.
+const errorReplyTime = time.Second
 
 // Shutdown stops listening, and lets calls finish until ctx ends. It then cuts
 // the rest off, and returns how many they were. All spans have ended when it returns.
 func (s *Server) Shutdown(ctx context.Context) (cutOff int) {
 	err := s.http.Shutdown(ctx)
 	cutOff = s.Busy()
-	s.cut(shuttingDown)
+	s.cancel(shuttingDown)
 	if err != nil {
-		farewell, cancel := context.WithTimeout(context.Background(), farewellTime)
+		grace, cancel := context.WithTimeout(context.Background(), errorReplyTime)
 		defer cancel()
-		_ = s.http.Shutdown(farewell) // Close deals with what is left.
+		_ = s.http.Shutdown(grace) // Close deals with what is left.
 	}
 	s.http.Close()
 	s.handling.Lock()

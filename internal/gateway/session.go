@@ -39,7 +39,8 @@ func readIdentity(r *http.Request, otherHeader string) (id identity, target *url
 			segment, _ = url.PathUnescape(segment) // EscapedPath is well formed.
 			return segment
 		}
-		if id.rollout = next(); id.rollout == "" {
+		id.rollout = next()
+		if id.rollout == "" {
 			return id, nil, badRequestf("the path has no rollout id: use %sID/v1", rolloutPrefix)
 		}
 		for strings.HasPrefix(rest, "step/") || strings.HasPrefix(rest, "group/") {
@@ -50,7 +51,8 @@ func readIdentity(r *http.Request, otherHeader string) (id identity, target *url
 			}
 		}
 		target = &url.URL{RawQuery: r.URL.RawQuery}
-		if rest = strings.TrimLeft(rest, "/"); rest != "" {
+		rest = strings.TrimLeft(rest, "/")
+		if rest != "" {
 			target.RawPath = "/" + rest
 			target.Path, _ = url.PathUnescape(target.RawPath)
 		}
@@ -66,8 +68,8 @@ func (id *identity) fill(from identity) {
 // check refuses what reports could not show, and writes the step in one way.
 func (id *identity) check() *problem {
 	for _, name := range []string{id.rollout, id.group} {
-		if len(name) > longestName || !utf8.ValidString(name) {
-			return badRequestf("a rollout's id and group must be UTF-8 of at most %d bytes", longestName)
+		if len(name) > maxNameBytes || !utf8.ValidString(name) {
+			return badRequestf("a rollout's id and group must be UTF-8 of at most %d bytes", maxNameBytes)
 		}
 	}
 	if id.step != "" {
@@ -101,8 +103,8 @@ func (id identity) enter(ctx context.Context) context.Context {
 	return rollout.Join(ctx, id.rollout, options...)
 }
 
-// maxSessions is several steps of the largest RL jobs, in some 20 MB. The session
-// that was idle longest then loses its replica and its start, but its calls still join.
+// maxSessions is several steps of the largest RL jobs, in some 20 MB. Beyond it, the session that was idle longest loses its
+// replica and its start time. Its calls still join its rollout.
 const maxSessions = 1 << 16
 
 // sessions are the rollouts that have called lately.
@@ -137,19 +139,21 @@ func (s *sessions) join(id identity, arrival time.Time) (*session, identity) {
 	defer s.mu.Unlock()
 	found, ok := s.byID.Get(id.rollout)
 	if !ok || found.contradicts(id) {
-		// The copies let go of the request that they were cut from.
+		// The strings are copied so that the session does not keep the whole request in memory.
 		found = &session{identity: identity{rollout: strings.Clone(id.rollout), group: strings.Clone(id.group)}}
 		s.byID.Add(found.rollout, found)
 	}
-	if found.fill(id); found.calls == 0 || arrival.Before(found.start) {
+	found.fill(id)
+	if found.calls == 0 || arrival.Before(found.start) {
 		found.start = arrival
 	}
 	found.calls++
 	return found, found.identity
 }
 
-// settle returns the calls of a rollout since its last outcome, and the start of the first. It completes id.
-func (s *sessions) settle(id *identity) (calls int, start time.Time) {
+// takeCalls returns the number of a rollout's calls since its last outcome and the start of the first, and resets the count. It
+// completes id from the session.
+func (s *sessions) takeCalls(id *identity) (calls int, start time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	found, ok := s.byID.Get(id.rollout)
@@ -157,6 +161,8 @@ func (s *sessions) settle(id *identity) (calls int, start time.Time) {
 		return 0, time.Time{}
 	}
 	found.fill(*id)
-	*id, calls, found.calls = found.identity, found.calls, 0
+	*id = found.identity
+	calls = found.calls
+	found.calls = 0
 	return calls, found.start
 }

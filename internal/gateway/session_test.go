@@ -33,11 +33,14 @@ func TestWaysToNameARollout(t *testing.T) {
 	} {
 		f.post(200, c.prefix+chatPath+"?a=1", chatBody, c.header...)
 		span := f.last(values{
-			rolloutID: c.id, rolloutStep: c.step, rolloutGroup: c.group, "steplens.rollout.stage": "generation", "steplens.rollout.worker": server.Host,
+			rolloutID: c.id, rolloutStep: c.step, rolloutGroup: c.group, "steplens.rollout.stage": "generation",
+			"steplens.rollout.worker": server.Host,
 		})
 		equal(t, "trace", span.SpanContext().TraceID(), rollout.TraceID("", c.id))
 	}
-	for _, prefix := range []string{"/rollouts/", "/rollouts/a/step/x", "/rollouts/a/step/-1", "/rollouts/%ff", "/rollouts/" + strings.Repeat("a", 300)} {
+	for _, prefix := range []string{
+		"/rollouts/", "/rollouts/a/step/x", "/rollouts/a/step/-1", "/rollouts/%ff", "/rollouts/" + strings.Repeat("a", 300),
+	} {
 		f.refused(400, "invalid_request", prefix+chatPath, chatBody)
 	}
 }
@@ -70,7 +73,7 @@ func TestOutcomes(t *testing.T) {
 	} {
 		f.refused(400, "invalid_request", "/rollouts/r", body)
 	}
-	f.refused(413, "too_large", "/rollouts/r", `{"error":"`+strings.Repeat("x", longestOutcome)+`"}`)
+	f.refused(413, "too_large", "/rollouts/r", `{"error":"`+strings.Repeat("x", maxOutcomeBytes)+`"}`)
 	f.refused(403, "invalid_request", "/rollouts/r", "{}", "Sec-Fetch-Site", "cross-site")
 	equal(t, "spans of what was refused", len(f.spans()), before)
 }

@@ -40,7 +40,7 @@ var sglangAnswerShape = jsonscan.Compile(
 	jsonscan.Paths[answer]{
 		"text":                                func(a *answer, v jsonscan.Value) { a.choice.hasOutput = v.HasText() },
 		"meta_info":                           func(a *answer, _ jsonscan.Value) { a.result.seen = true },
-		"meta_info.id":                        (*answer).name,
+		"meta_info.id":                        (*answer).setID,
 		"meta_info.prompt_tokens":             func(a *answer, v jsonscan.Value) { a.result.prompt.read(v) },
 		"meta_info.cached_tokens":             func(a *answer, v jsonscan.Value) { a.result.cached.read(v) },
 		"meta_info.completion_tokens":         func(a *answer, v jsonscan.Value) { a.result.generated.read(v) },
@@ -71,7 +71,9 @@ func (a *answer) endResult() {
 	}
 	// A stream says by an abort that it refuses a prompt, such as one that is too long.
 	if f := &a.failure; r.status >= http.StatusBadRequest && r.status < http.StatusInternalServerError {
-		f.seen, f.status, f.message = true, r.status, r.message
+		f.seen = true
+		f.status = r.status
+		f.message = r.message
 	}
 	*kept, a.showedReasoning = r, true // Nothing parses the reasoning out of the text.
 	a.advance(c)
@@ -104,8 +106,8 @@ var (
 		}.Under("", "#"))
 )
 
-// endResult joins a result to what came before with its index. Nothing says whether
-// a stream repeats its text, so it is taken to until an event shows otherwise.
+// endResult joins a result to what came before with its index. Nothing says whether a stream repeats its text in each event, so
+// that is assumed until an event shows otherwise.
 func (t *transcript) endResult(v jsonscan.Value) {
 	m := &t.message
 	if len(m.Parts) == 0 && m.FinishReason == "" {
@@ -114,7 +116,8 @@ func (t *transcript) endResult(v jsonscan.Value) {
 	}
 	at := slices.IndexFunc(t.messages, func(other *message) bool { return other.index == m.index })
 	if at >= 0 && !t.inPieces && len(m.Parts) > 0 && len(t.messages[at].Parts) > 0 {
-		before, now := &t.messages[at].Parts[0].Content, m.Parts[0].Content
+		before := &t.messages[at].Parts[0].Content
+		now := m.Parts[0].Content
 		switch {
 		case bytes.HasPrefix(now, *before):
 			m.Parts[0].Content = now[len(*before):]

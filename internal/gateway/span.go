@@ -18,7 +18,7 @@ import (
 	"github.com/steplens/steplens"
 )
 
-// verdict says how the call ended: by a problem, by the client's leaving, or well.
+// verdict says how the call ended: with a problem, with the client leaving, or with neither, which is a success.
 func (c *call) verdict(ctx context.Context) (_ *problem, left bool) {
 	a := &c.answer
 	var readErr error
@@ -55,7 +55,8 @@ func (c *call) verdict(ctx context.Context) (_ *problem, left bool) {
 // identifier matches the codes of errors, and no sentence.
 var identifier = regexp.MustCompile(`^[A-Za-z_.]{1,64}$`)
 
-// upstreamProblem adds what is safe of the upstream's own words. Its messages quote prompts, and keys that it refuses.
+// upstreamProblem describes an upstream's error, with its code. Its message may quote a prompt or a refused key, so that is
+// added only if content is recorded and the error is not about a key.
 func (c *call) upstreamProblem(status int, code, message string) *problem {
 	f := &c.answer.failure
 	if theirs := cmp.Or(f.code, f.kind); identifier.MatchString(theirs) {
@@ -69,20 +70,22 @@ func (c *call) upstreamProblem(status int, code, message string) *problem {
 
 func (c *call) end(ctx context.Context) {
 	failure, left := c.verdict(ctx)
-	c.release(c.conduct(failure, left))
+	c.release(c.result(failure, left))
 	if c.api == nil {
 		return
 	}
 	if c.upload != nil {
 		c.upload.stopObserving()
 	}
-	params := c.question.params
+	params := c.info.params
 	// The conventions' provider is the API that is spoken, whoever serves it.
-	params.ID, params.Operation, params.Provider = c.answer.id, c.api.operation, c.api.format.provider
+	params.ID = c.answer.id
+	params.Operation = c.api.operation
+	params.Provider = c.api.format.provider
 	c.route.Describe(params)
-	c.answer.reportTokens(&c.question)
+	c.answer.reportTokens(&c.info)
 	if left || failure != nil {
-		c.answer.pace.breakOff(c.answer.now)
+		c.answer.pace.endGap(c.answer.now)
 	}
 	if c.span.IsRecording() {
 		c.span.SetAttributes(c.attributes(left)...)
@@ -99,14 +102,14 @@ func (c *call) end(ctx context.Context) {
 // attributes are those that the library does not write.
 func (c *call) attributes(left bool) []attribute.KeyValue {
 	a := &c.answer
-	attrs := append(make([]attribute.KeyValue, 0, 16), c.question.settings...)
+	attrs := append(make([]attribute.KeyValue, 0, 16), c.info.settings...)
 	add := func(known bool, kv attribute.KeyValue) {
 		if known {
 			attrs = append(attrs, kv)
 		}
 	}
 	add(true, semconv.URLPath(c.target.Path))
-	add(c.question.stream, attribute.Bool("gen_ai.request.stream", true))
+	add(c.info.stream, attribute.Bool("gen_ai.request.stream", true))
 	add(c.status != 0, semconv.HTTPResponseStatusCode(c.status))
 	add(c.retries > 0, semconv.HTTPRequestResendCount(c.retries))
 	add(a.id != "", steplens.GenAIResponseID.String(a.id))
@@ -114,11 +117,11 @@ func (c *call) attributes(left bool) []attribute.KeyValue {
 	add(a.cacheReads.known, attribute.Int("gen_ai.usage.cache_read.input_tokens", a.cacheReads.n))
 	add(a.cacheWrites.known, attribute.Int("gen_ai.usage.cache_creation.input_tokens", a.cacheWrites.n))
 	add(a.reasoningTokens.known, attribute.Int("gen_ai.usage.reasoning.output_tokens", a.reasoningTokens.n))
-	add(a.spoke, attribute.Float64("steplens.gateway.longest_gap_seconds", a.pace.longestGap.Seconds()))
+	add(a.hadOutput, attribute.Float64("steplens.gateway.longest_gap_seconds", a.pace.longestGap.Seconds()))
 	add(left, attribute.Bool("steplens.gateway.client_left", true))
-	// The library cannot tell that a router which saw no token stayed to the end.
-	add(c.disaggregated() && !a.spoke, steplens.GenAILatencyE2E.Float64(time.Since(c.arrival).Seconds()))
-	// The gap that follows belongs to all the tools at once.
+	// The library takes a router's end-to-end time from its tokens, so a call that streamed none needs it set here.
+	add(c.disaggregated() && !a.hadOutput, steplens.GenAILatencyE2E.Float64(time.Since(c.arrival).Seconds()))
+	// The time until the rollout's next call is charged to all these tools together.
 	slices.Sort(a.tools)
 	add(len(a.tools) > 0, steplens.GenAIToolName.String(strings.Join(a.tools, "+")))
 	if r := c.replica; r != nil {
@@ -129,7 +132,8 @@ func (c *call) attributes(left bool) []attribute.KeyValue {
 		add(c.tap.clientWait > 0, attribute.Float64("steplens.gateway.client_wait_seconds", c.tap.clientWait.Seconds()))
 	}
 	if c.RecordContent {
-		add(len(c.prompt.instructions) > 0, attribute.String("gen_ai.system_instructions", string(encode([]part{{Type: "text", Content: c.prompt.instructions}}))))
+		add(len(c.prompt.instructions) > 0,
+			attribute.String("gen_ai.system_instructions", string(encode([]part{{Type: "text", Content: c.prompt.instructions}}))))
 		attrs = append(attrs, c.prompt.attribute("gen_ai.input.messages", "user")...)
 		attrs = append(attrs, c.completion.attribute("gen_ai.output.messages", "assistant")...)
 		add(c.prompt.cut || c.completion.cut, attribute.Bool("steplens.gateway.content_cut", true))

@@ -24,7 +24,10 @@ import (
 func tapped(body io.Reader, hidesUsage bool) (*tap, *serving.Request) {
 	_, request := serving.Start(context.Background())
 	a := &answer{request: request, streamed: true}
-	return &tap{ReadCloser: io.NopCloser(body), call: context.Background(), answer: a, scanner: openAIAnswerShape.Scanner(a, longestName), hidesUsage: hidesUsage}, request
+	return &tap{
+		ReadCloser: io.NopCloser(body), callContext: context.Background(), answer: a, scanner: openAIAnswerShape.Scanner(a, maxNameBytes),
+		hidesUsage: hidesUsage,
+	}, request
 }
 
 func TestEventsSplitAnywhere(t *testing.T) {
@@ -33,7 +36,8 @@ func TestEventsSplitAnywhere(t *testing.T) {
 	recorder := spantest.Record(t)
 	for _, newline := range []string{"\n", "\r\n", "\r"} {
 		lines := strings.NewReplacer("\n", newline)
-		before, after := lines.Replace(filterEvent+roleEvent+multiline+stopEvent), lines.Replace(doneEvent+"data: cut")
+		before := lines.Replace(filterEvent + roleEvent + multiline + stopEvent)
+		after := lines.Replace(doneEvent + "data: cut")
 		stream := before + lines.Replace(usageEvent) + after
 		for hide, want := range map[bool]string{false: stream, true: before + after} {
 			readers := []io.Reader{iotest.OneByteReader(strings.NewReader(stream)), iotest.DataErrReader(strings.NewReader(stream))}
@@ -44,10 +48,10 @@ func TestEventsSplitAnywhere(t *testing.T) {
 				recorder.Reset()
 				tap, request := tapped(reader, hide)
 				equal(t, "relayed", string(must(io.ReadAll(tap))), want)
-				tap.answer.reportTokens(&question{})
+				tap.answer.reportTokens(&requestInfo{})
 				request.End(nil)
 				spantest.Has(t, recorder.One("llm_request").Attributes(), values{input: int64(5), output: int64(3), finish: []string{"stop"}})
-				if !tap.answer.spoke || !tap.answer.done || t.Failed() {
+				if !tap.answer.hadOutput || !tap.answer.done || t.Failed() {
 					t.Fatalf("reader %d, newline %q, hiding %v: %+v", i, newline, hide, tap.answer)
 				}
 			}
@@ -63,7 +67,7 @@ func FuzzTapRelaysAllButUsage(f *testing.F) {
 		relay := func(hide bool, pieces ...io.Reader) string {
 			tap, _ := tapped(io.MultiReader(pieces...), hide)
 			if len(pieces) == 2 { // This also keeps it from matching patterns.
-				tap.recorder = completionShape.Scanner(&transcript{}, longestText)
+				tap.recorder = completionShape.Scanner(&transcript{}, maxTextBytes)
 			}
 			return string(must(io.ReadAll(tap)))
 		}
@@ -89,7 +93,7 @@ func TestRepeatedEvents(t *testing.T) {
 			tap, request := tapped(paced(tokenEvent, tokenEvent+tokenEvent, last), true)
 			equal(t, "relayed", string(must(io.ReadAll(tap))), strings.Repeat(tokenEvent, 3)+last)
 			equal(t, "has a pattern", len(tap.pattern.before) > 0, true)
-			tap.answer.reportTokens(&question{})
+			tap.answer.reportTokens(&requestInfo{})
 			request.End(nil)
 		})
 		spantest.Has(t, recorder.One("llm_request").Attributes(), values{ttft: 1.0, "gen_ai.latency.e2e": want})
@@ -117,7 +121,7 @@ func TestLatencies(t *testing.T) {
 		equal(t, "waited for a prompt client", tap.clientWait, 0)
 		time.Sleep(5 * time.Second)
 		must(io.ReadAll(tap))
-		tap.answer.reportTokens(&question{})
+		tap.answer.reportTokens(&requestInfo{})
 		request.End(nil)
 		equal(t, "waited for a slow client", tap.clientWait, 5*time.Second)
 	})
@@ -146,7 +150,8 @@ func TestIncludeUsage(t *testing.T) {
 		`{"stream":true,"stream_options":null,"x":9007199254740993}`:       `{"stream":true,"stream_options":{"include_usage":true},"x":9007199254740993}`,
 		`{"stream":true,"stream_options":{"include_usage":false,"a":"<"}}`: `{"stream":true,"stream_options":{"a":"<","include_usage":true}}`,
 		// These are left alone.
-		`{"stream":true,"stream_options":{"include_usage":true}}`: "", `{"stream":false}`: "", `{"stream":true,"stream_options":3}`: "", `{"stream":true,`: "",
+		`{"stream":true,"stream_options":{"include_usage":true}}`: "", `{"stream":false}`: "", `{"stream":true,"stream_options":3}`: "",
+		`{"stream":true,`: "",
 	} {
 		f := start(t, Config{IncludeUsage: true}, upstream(t, func(w http.ResponseWriter, r *http.Request) {
 			if got := string(must(io.ReadAll(r.Body))); got != want && (want != "" || got != request) {
@@ -180,7 +185,8 @@ func TestWhetherTheClientLeftFirstIsDecidedWhenTheStreamEnds(t *testing.T) {
 	for _, leftFirst := range []bool{false, true} {
 		ctx, leave := context.WithCancel(t.Context())
 		body, _ := tapped(strings.NewReader(tokenEvent), false)
-		if body.call = ctx; leftFirst {
+		body.callContext = ctx
+		if leftFirst {
 			leave()
 		}
 		must(io.ReadAll(body))
@@ -228,7 +234,8 @@ func TestClientLeaves(t *testing.T) {
 func TestShutdownLetsAStreamFinish(t *testing.T) {
 	p := newPuppet(t, tokenEvent)
 	f := start(t, Config{}, p.url)
-	body, cutOff := f.stream(), make(chan int)
+	body := f.stream()
+	cutOff := make(chan int)
 	go func() { cutOff <- f.Shutdown(t.Context()) }()
 	equal(t, "the listener's end", <-f.Failed(), http.ErrServerClosed)
 	p.events <- stopEvent + doneEvent
@@ -259,7 +266,7 @@ func TestShutdownCutsOffWhatIsLeft(t *testing.T) {
 
 // A client that stops reading must stop its upstream, and neither fill the gateway nor hold up others or a shutdown.
 func TestSlowReader(t *testing.T) {
-	const most = 256 << 20 // far more than sockets hold
+	const maxBytes = 256 << 20 // far more than sockets hold
 	stalled := make(chan bool, 1)
 	f := start(t, Config{IncludeUsage: true}, upstream(t, func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Path != chatPath {
@@ -269,7 +276,7 @@ func TestSlowReader(t *testing.T) {
 		_, _ = io.Copy(io.Discard, r.Body)
 		emit(w, roleEvent)
 		event := []byte(strings.Replace(tokenEvent, "hi", strings.Repeat("x", 64<<10), 1))
-		for sent := 0; sent < most; sent += len(event) {
+		for sent := 0; sent < maxBytes; sent += len(event) {
 			timer := time.AfterFunc(300*time.Millisecond, func() { stalled <- true })
 			if _, err := w.Write(event); !timer.Stop() || err != nil {
 				<-r.Context().Done()
@@ -286,7 +293,7 @@ func TestSlowReader(t *testing.T) {
 }
 
 func TestVeryLargeBodies(t *testing.T) {
-	const size = maxEdited + 1<<20
+	const size = maxEditedBytes + 1<<20
 	padding := bytes.Repeat([]byte("x"), 32<<10)
 	around := func(before, after string) io.Reader {
 		pieces := []io.Reader{strings.NewReader(before)}
@@ -318,7 +325,8 @@ func TestVeryLargeBodies(t *testing.T) {
 		equal(t, "reply's checksum", sum(got.Body), sum(reply()))
 		got.Body.Close()
 		f.last(values{"gen_ai.request.model": "last", input: int64(7), "steplens.gateway.content_cut": true})
-		if runtime.ReadMemStats(&after); after.TotalAlloc-before.TotalAlloc > size/2 {
+		runtime.ReadMemStats(&after)
+		if after.TotalAlloc-before.TotalAlloc > size/2 {
 			t.Errorf("%s: allocated %d MiB", kind, (after.TotalAlloc-before.TotalAlloc)>>20)
 		}
 	}
@@ -344,7 +352,8 @@ func BenchmarkTapEvent(b *testing.B) {
 	const event = `data: {"id":"chatcmpl-6f1d2c3b4a5e6f708192a3b4c5d6e7f8","object":"chat.completion.chunk","created":1766000000,` +
 		`"model":"llama-3.1-8b","choices":[{"index":0,"delta":{"content":" word"},"logprobs":null,"finish_reason":null}]}` + "\n\n"
 	spantest.Record(b)
-	body, buffer := strings.NewReader(""), make([]byte, bufferBytes)
+	body := strings.NewReader("")
+	buffer := make([]byte, bufferBytes)
 	tap, _ := tapped(body, false)
 	b.ReportAllocs()
 	for b.Loop() {

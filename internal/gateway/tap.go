@@ -10,15 +10,14 @@ import (
 )
 
 const (
-	// longestUsageEvent is far above the few hundred bytes that servers send. A longer event is not held to be hidden.
-	longestUsageEvent = 16 << 10
+	// maxUsageEventBytes is far above the few hundred bytes that servers send. A longer event is not held to be hidden.
+	maxUsageEventBytes = 16 << 10
 	// noticeableWait is longer than a write takes unless the client has stopped reading.
 	noticeableWait = 100 * time.Millisecond
 )
 
-// A tap is a reply's body that shows the answer all that is read from it. It
-// never waits for more than the upstream has sent, unless it hides usage: then
-// the start of an event waits until the event is known to be something else.
+// A tap wraps a reply's body, and scans all that is read from it into the answer. It passes on each piece as soon as the
+// upstream has sent it, unless it hides usage. Then the start of an event is held until the event is known not to be the usage.
 type tap struct {
 	io.ReadCloser
 	answer  *answer
@@ -37,9 +36,9 @@ type tap struct {
 	passing, hid bool
 
 	// err is what ended the body, and abandoned says that the call had been given up by then.
-	err       error
-	abandoned bool
-	call      context.Context
+	err         error
+	abandoned   bool
+	callContext context.Context
 	// clientWait sums the noticeable times between reads, in which the proxy waited for its client.
 	clientWait time.Duration
 }
@@ -47,7 +46,8 @@ type tap struct {
 func (t *tap) Read(p []byte) (int, error) {
 	if last := t.answer.now; !last.IsZero() {
 		wait := time.Since(last)
-		if t.answer.pace.skip(wait); wait >= noticeableWait {
+		t.answer.pace.skip(wait)
+		if wait >= noticeableWait {
 			t.clientWait += wait
 		}
 	}
@@ -68,7 +68,7 @@ func (t *tap) Read(p []byte) (int, error) {
 
 func (t *tap) read(p []byte) (n int, _ error) {
 	n, t.err = t.ReadCloser.Read(p)
-	t.abandoned = t.err != nil && t.call.Err() != nil
+	t.abandoned = t.err != nil && t.callContext.Err() != nil
 	t.answer.now = time.Now()
 	if !t.answer.streamed {
 		if n > 0 {
@@ -94,7 +94,8 @@ func (t *tap) skipTokens(p []byte) (size int) {
 	}
 	events := 0
 	for n := t.pattern.match(p); n > 0; n = t.pattern.match(p[size:]) {
-		size, events = size+n, events+1
+		size += n
+		events++
 	}
 	if size > 0 {
 		t.lines = lines{}
@@ -112,10 +113,12 @@ func (t *tap) readEvent(p []byte) (size int) {
 	whole := !t.inEvent && !t.lines.afterCR
 	for t.inEvent = true; t.inEvent && size < len(p); {
 		piece := t.lines.next(p[size:])
-		if t.scan(piece.data); t.hidesUsage {
-			t.sift(p[size:size+piece.size], piece)
+		t.scan(piece.data)
+		if t.hidesUsage {
+			t.filterUsage(p[size:size+piece.size], piece)
 		}
-		size, t.inEvent = size+piece.size, !piece.endsEvent
+		size += piece.size
+		t.inEvent = !piece.endsEvent
 	}
 	if t.inEvent {
 		return size
@@ -124,22 +127,27 @@ func (t *tap) readEvent(p []byte) (size int) {
 	if e := &a.event; whole && e.choices == 1 && e.outputs == 1 && !e.counted && t.scanner.Done() && t.recorder == nil {
 		t.pattern.learn(p[:size], a.token, e.index)
 	}
-	a.event, a.choice, a.item, a.result = event{}, choice{}, item{}, result{}
-	if t.scanner.Reset(); t.recorder != nil {
+	a.event = event{}
+	a.choice = choice{}
+	a.item = item{}
+	a.result = result{}
+	t.scanner.Reset()
+	if t.recorder != nil {
 		t.recorder.Reset()
 	}
 	return size
 }
 
 func (t *tap) scan(p []byte) {
-	if t.scanner.Scan(p); t.recorder != nil {
+	t.scanner.Scan(p)
+	if t.recorder != nil {
 		t.recorder.Scan(p)
 	}
 }
 
-// sift holds, hides or passes a piece that has been scanned.
-func (t *tap) sift(text []byte, p piece) {
-	if p.endsLast && len(t.held) == 0 {
+// filterUsage holds, drops or passes on a piece that has been scanned.
+func (t *tap) filterUsage(text []byte, p piece) {
+	if p.completesCRLF && len(t.held) == 0 {
 		if !t.hid {
 			t.ready.Write(text)
 		}
@@ -147,9 +155,10 @@ func (t *tap) sift(text []byte, p piece) {
 	}
 	t.held = append(t.held, text...)
 	e := &t.answer.event
-	if t.hid = p.endsEvent && !t.passing && e.usageOnly(); t.hid {
+	t.hid = p.endsEvent && !t.passing && e.usageOnly()
+	if t.hid {
 		t.held = t.held[:0]
-	} else if t.passing || p.endsEvent || e.choices > 0 || t.answer.choice.hasOutput || len(t.held) > longestUsageEvent {
+	} else if t.passing || p.endsEvent || e.choices > 0 || t.answer.choice.hasOutput || len(t.held) > maxUsageEventBytes {
 		t.pass()
 		t.passing = !p.endsEvent
 	}

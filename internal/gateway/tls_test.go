@@ -17,7 +17,8 @@ import (
 // secureUpstream starts a server that takes TLS alone, and offers HTTP/2 or not.
 func secureUpstream(t *testing.T, http2 bool, handle http.HandlerFunc) *httptest.Server {
 	server := httptest.NewUnstartedServer(handle)
-	server.EnableHTTP2, server.Config.ErrorLog = http2, log.New(io.Discard, "", 0)
+	server.EnableHTTP2 = http2
+	server.Config.ErrorLog = log.New(io.Discard, "", 0)
 	server.StartTLS()
 	t.Cleanup(server.Close)
 	return server
@@ -46,7 +47,7 @@ func TestBodiesOfAnySizePassOverTLS(t *testing.T) {
 		f := startSecure(t, secureUpstream(t, version == 2, func(w http.ResponseWriter, r *http.Request) {
 			fmt.Fprintf(w, `{"id":"HTTP/%d %d"}`, r.ProtoMajor, must(io.Copy(io.Discard, r.Body)))
 		}))
-		for _, size := range []int{0, 10, 2 * maxHeld} {
+		for _, size := range []int{0, 10, 2 * maxHeldBytes} {
 			id := fmt.Sprintf("HTTP/%d %d", version, size)
 			equal(t, "reply", f.post(200, chatPath, strings.Repeat(" ", size)), `{"id":"`+id+`"}`)
 			f.last(values{"gen_ai.response.id": id})

@@ -10,10 +10,11 @@ import (
 )
 
 const (
-	// longestText bounds each of a span's prompt and answer, at some 16,000 tokens,
+	// maxTextBytes bounds each of a span's prompt and answer, at some 16,000 tokens,
 	// since spans wait in memory. A prompt loses its oldest messages, an answer its end.
-	longestText = 64 << 10
-	// partBytes is what a part or a message is charged beyond its text, so that empty ones are bounded too.
+	maxTextBytes = 64 << 10
+	// partBytes is the size that a part or a message counts for beyond its text, so that the number of empty ones is bounded
+	// too.
 	partBytes = 48
 )
 
@@ -42,8 +43,8 @@ type message struct {
 	FinishReason string `json:"finish_reason,omitempty"`
 
 	index, size int
-	// answers is the id of the tool call whose result this is.
-	answers string
+	// toolCallID names the tool call whose result this message is.
+	toolCallID string
 }
 
 type part struct {
@@ -80,7 +81,7 @@ var (
 		"refusal":           addText("text"),
 		"reasoning":         addText("reasoning"),
 		"reasoning_content": addText("reasoning"),
-		"tool_call_id":      func(t *transcript, v jsonscan.Value) { t.message.answers = v.Text() },
+		"tool_call_id":      func(t *transcript, v jsonscan.Value) { t.message.toolCallID = v.Text() },
 		"tool_calls.#":      func(t *transcript, _ jsonscan.Value) { t.endCall() },
 		"tool_calls.#.id":   (*transcript).callID,
 		"tool_calls.#.index": func(t *transcript, v jsonscan.Value) {
@@ -115,7 +116,7 @@ var (
 			"choices.#.index":         func(t *transcript, v jsonscan.Value) { t.message.index, _ = v.Int() },
 			"choices.#.finish_reason": func(t *transcript, v jsonscan.Value) { t.message.FinishReason = v.Text() },
 			"delta": func(t *transcript, v jsonscan.Value) {
-				if len(t.deltas) < longestText {
+				if len(t.deltas) < maxTextBytes {
 					t.deltas = append(t.deltas, v.Text()...)
 				}
 			},
@@ -123,7 +124,7 @@ var (
 )
 
 func (t *transcript) textOf(v jsonscan.Value) text {
-	t.cut = t.cut || len(v.Raw) == longestText
+	t.cut = t.cut || len(v.Raw) == maxTextBytes
 	return text(v.Text())
 }
 
@@ -136,8 +137,9 @@ func addText(kind string) func(*transcript, jsonscan.Value) {
 }
 
 func (t *transcript) add(p part) {
-	if m := &t.message; m.size < longestText {
-		m.Parts, m.size = append(m.Parts, p), m.size+partBytes+p.size()
+	if m := &t.message; m.size < maxTextBytes {
+		m.Parts = append(m.Parts, p)
+		m.size = m.size + partBytes + p.size()
 	} else {
 		t.cut = true
 	}
@@ -156,7 +158,8 @@ func (t *transcript) endCall() {
 // take returns the message that has been read.
 func (t *transcript) take() message {
 	if t.call.Arguments == nil { // A bare name is the speaker's.
-		t.message.answers, t.call = cmp.Or(t.message.answers, t.call.ID), part{}
+		t.message.toolCallID = cmp.Or(t.message.toolCallID, t.call.ID)
+		t.call = part{}
 	}
 	t.endCall()
 	m := t.message
@@ -172,14 +175,17 @@ func (t *transcript) endPrompt(v jsonscan.Value) {
 	}
 	if m.Role == "tool" {
 		for i, p := range m.Parts {
-			m.Parts[i] = part{Type: "tool_call_response", ID: m.answers, Response: p.Content}
+			m.Parts[i] = part{Type: "tool_call_response", ID: m.toolCallID, Response: p.Content}
 		}
 	}
-	m.size += len(m.Role) + len(m.answers)*len(m.Parts)
-	t.messages, t.size = append(t.messages, &m), t.size+m.size
-	for t.size > longestText && len(t.messages) > 1 {
-		t.size, t.cut = t.size-t.messages[0].size, true
-		t.messages[0], t.messages = nil, t.messages[1:]
+	m.size += len(m.Role) + len(m.toolCallID)*len(m.Parts)
+	t.messages = append(t.messages, &m)
+	t.size += m.size
+	for t.size > maxTextBytes && len(t.messages) > 1 {
+		t.size -= t.messages[0].size
+		t.cut = true
+		t.messages[0] = nil
+		t.messages = t.messages[1:]
 	}
 }
 
@@ -188,34 +194,39 @@ func (t *transcript) endChoice(jsonscan.Value) {
 	chunk := t.take()
 	at := slices.IndexFunc(t.messages, func(m *message) bool { return m.index == chunk.index })
 	if at < 0 {
-		if !t.spend(partBytes) {
+		if !t.reserve(partBytes) {
 			return
 		}
-		at, t.messages = len(t.messages), append(t.messages, &message{index: chunk.index, Parts: []part{}})
+		at = len(t.messages)
+		t.messages = append(t.messages, &message{index: chunk.index, Parts: []part{}})
 	}
 	m := t.messages[at]
-	m.FinishReason = cmp.Or(chunk.FinishReason[:min(len(chunk.FinishReason), longestName)], m.FinishReason)
+	m.FinishReason = cmp.Or(chunk.FinishReason[:min(len(chunk.FinishReason), maxNameBytes)], m.FinishReason)
 	for _, p := range chunk.Parts {
-		if !t.spend(p.size()) {
+		if !t.reserve(p.size()) {
 			return
 		}
 		at := slices.IndexFunc(m.Parts, func(q part) bool {
 			return q.Type == p.Type && q.index == p.index && (p.index > 0 || p.Type != "tool_call")
 		})
 		if at < 0 {
-			t.size, m.Parts = t.size+partBytes, append(m.Parts, p)
+			t.size += partBytes
+			m.Parts = append(m.Parts, p)
 			continue
 		}
 		q := &m.Parts[at]
-		q.ID, q.Name = cmp.Or(q.ID, p.ID), cmp.Or(q.Name, p.Name)
-		q.Content, q.Arguments = append(q.Content, p.Content...), append(q.Arguments, p.Arguments...)
+		q.ID = cmp.Or(q.ID, p.ID)
+		q.Name = cmp.Or(q.Name, p.Name)
+		q.Content = append(q.Content, p.Content...)
+		q.Arguments = append(q.Arguments, p.Arguments...)
 	}
 }
 
-// spend reports whether there is room left, and takes some.
-func (t *transcript) spend(bytes int) bool {
-	room := t.size < longestText
-	t.size, t.cut = t.size+bytes, t.cut || !room
+// reserve adds to the transcript's size, and reports whether there was room left before.
+func (t *transcript) reserve(bytes int) bool {
+	room := t.size < maxTextBytes
+	t.size += bytes
+	t.cut = t.cut || !room
 	return room
 }
 

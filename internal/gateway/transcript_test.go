@@ -19,7 +19,8 @@ func TestContentIsRecordedOnlyIfAskedFor(t *testing.T) {
 			chatPath, `{"messages":[{"role":"user","name":"u","content":[{"type":"text","text":"é\n"},{"type":"image_url","image_url":{"url":"data:"}}]},` +
 				`{"role":"assistant","content":null,"tool_calls":[{"id":"t1","type":"function","function":{"name":"ls","arguments":"{}"}}]},` +
 				`{"role":"tool","tool_call_id":"t1","content":"a.txt"}]}`,
-			events(`{"choices":[{"delta":{"content":"x"},"index":1},{"delta":{"reasoning_content":"hm"}}]}`, `{"choices":[{"delta":{"content":"y"},"index":1}]}`,
+			events(`{"choices":[{"delta":{"content":"x"},"index":1},{"delta":{"reasoning_content":"hm"}}]}`,
+				`{"choices":[{"delta":{"content":"y"},"index":1}]}`,
 				`{"choices":[{"delta":{"tool_calls":[{"index":0,"id":"t2","function":{"name":"cat","arguments":"{"}}]}}]}`,
 				`{"choices":[{"delta":{"tool_calls":[{"index":0,"function":{"arguments":"}"}}]},"finish_reason":"tool_calls"}]}`),
 			`[{"role":"user","parts":[{"type":"text","content":"é\n"}]},` + toolTurns + `]`,
@@ -28,17 +29,21 @@ func TestContentIsRecordedOnlyIfAskedFor(t *testing.T) {
 		},
 		{
 			"/v1/completions", `{"prompt":"a"}`, `{"choices":[{"text":"b","finish_reason":"stop"}]}`,
-			`[{"role":"user","parts":[{"type":"text","content":"a"}]}]`, `[{"role":"assistant","parts":[{"type":"text","content":"b"}],"finish_reason":"stop"}]`,
+			`[{"role":"user","parts":[{"type":"text","content":"a"}]}]`,
+			`[{"role":"assistant","parts":[{"type":"text","content":"b"}],"finish_reason":"stop"}]`,
 		},
 		{
 			"/v1/responses", `{"instructions":"be brief","input":[{"type":"function_call","call_id":"t1","name":"ls","arguments":"{}"},` +
 				`{"type":"function_call_output","call_id":"t1","output":"a.txt"}]}`,
-			events(`{"type":"response.output_text.delta","delta":"ok"}`, `{"type":"response.completed","response":{"output":[{"role":"assistant","content":[{"text":"ok"}]}]}}`),
+			events(`{"type":"response.output_text.delta","delta":"ok"}`,
+				`{"type":"response.completed","response":{"output":[{"role":"assistant","content":[{"text":"ok"}]}]}}`),
 			`[` + toolTurns + `]`, `[{"role":"assistant","parts":[{"type":"text","content":"ok"}]}]`,
 		},
 	} {
 		for record, want := range map[bool]values{
-			false: {inputMessages: nil, outputMessages: nil}, true: {inputMessages: c.prompt, outputMessages: c.completion, "steplens.gateway.content_cut": nil},
+			false: {inputMessages: nil, outputMessages: nil}, true: {
+				inputMessages: c.prompt, outputMessages: c.completion, "steplens.gateway.content_cut": nil,
+			},
 		} {
 			f := start(t, Config{RecordContent: record}, upstream(t, replying(c.reply)))
 			f.post(200, c.path, c.request)
@@ -57,7 +62,7 @@ func TestLongContentIsBounded(t *testing.T) {
 	f.post(200, chatPath, `{"messages":[`+strings.Join(turns, ",")+`]}`)
 	got := spantest.ValuesOf(f.last(values{"steplens.gateway.content_cut": true}).Attributes())
 	for key, kept := range map[string]string{inputMessages: "turn 4999", outputMessages: `"finish_reason":"stop"`} {
-		if text := got[key].(string); len(text) > longestText*3/2 || !json.Valid([]byte(text)) || !strings.Contains(text, kept) {
+		if text := got[key].(string); len(text) > maxTextBytes*3/2 || !json.Valid([]byte(text)) || !strings.Contains(text, kept) {
 			t.Errorf("%s has %d bytes, and ends in %s", key, len(text), text[len(text)-100:])
 		}
 	}

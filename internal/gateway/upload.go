@@ -9,11 +9,11 @@ import (
 )
 
 const (
-	// maxHeld is how much of a request is read before it is sent on. It covers a
+	// maxHeldBytes is how much of a request is read before it is sent on. It covers a
 	// prompt of 200,000 tokens; the rest of a larger one is scanned as it passes.
-	maxHeld = 1 << 20
-	// maxEdited is that for a request that must be changed, and so held whole. It leaves room for some photographs.
-	maxEdited = 64 << 20
+	maxHeldBytes = 1 << 20
+	// maxEditedBytes is the limit for a request that must be changed, and so held whole. It leaves room for some photographs.
+	maxEditedBytes = 64 << 20
 	// smallBytes fit in one write with the headers, and cost little to keep while the answer lasts.
 	smallBytes = 4 << 10
 )
@@ -24,7 +24,7 @@ const (
 type upload struct {
 	head   []byte
 	rest   io.Reader
-	length int64 // or -1
+	length int64 // -1 if unknown, as in http.Request
 
 	mu sync.Mutex
 	// observe, if not nil, is shown the rest as it passes.
@@ -34,7 +34,7 @@ type upload struct {
 
 func uploadOf(body []byte) *upload { return &upload{head: body, length: int64(len(body))} }
 
-// readUpload reads some limit bytes of a body, and shows them to observe.
+// readUpload reads a body into memory, up to just over limit bytes, and shows those to observe.
 func readUpload(r *http.Request, limit int64, observe func([]byte)) (*upload, error) {
 	u := &upload{rest: r.Body, length: r.ContentLength, observe: observe}
 	if r.ContentLength == 0 {
@@ -43,13 +43,15 @@ func readUpload(r *http.Request, limit int64, observe func([]byte)) (*upload, er
 	if limit == 0 {
 		return u, nil
 	}
-	// The length is only a claim, so it reserves little.
-	head := bytes.NewBuffer(make([]byte, 0, min(max(r.ContentLength, 0), maxHeld)+bytes.MinRead))
+	// The client may claim any length, so no more than maxHeldBytes are allocated in advance.
+	head := bytes.NewBuffer(make([]byte, 0, min(max(r.ContentLength, 0), maxHeldBytes)+bytes.MinRead))
 	if _, err := head.ReadFrom(io.LimitReader(u, limit+1)); err != nil {
 		return nil, u.failure()
 	}
-	if u.head = head.Bytes(); int64(head.Len()) <= limit {
-		u.rest, u.length = nil, int64(head.Len())
+	u.head = head.Bytes()
+	if int64(head.Len()) <= limit {
+		u.rest = nil
+		u.length = int64(head.Len())
 	}
 	return u, nil
 }
@@ -64,7 +66,8 @@ func (u *upload) Read(p []byte) (int, error) {
 	n, err := u.rest.Read(p)
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	if u.err = err; u.observe != nil {
+	u.err = err
+	if u.observe != nil {
 		u.observe(p[:n])
 	}
 	return n, err
@@ -99,18 +102,22 @@ func (u *upload) stopObserving() {
 
 // attach gives a request the body, from its start.
 func (u *upload) attach(r *http.Request) {
-	r.Body, r.GetBody, r.ContentLength, r.TransferEncoding = nil, nil, u.length, nil
+	r.Body = nil
+	r.GetBody = nil
+	r.ContentLength = u.length
+	r.TransferEncoding = nil
 	if u.length == 0 {
 		return
 	}
 	r.Body = u.open()
-	// The transport then resends what met a dead connection. With one of these headers it would resend more.
+	// With GetBody, the transport resends a request that met a closed connection. With an idempotency key it would also resend
+	// one that the server may have seen.
 	if u.whole() && r.Header["Idempotency-Key"] == nil && r.Header["X-Idempotency-Key"] == nil {
 		r.GetBody = func() (io.ReadCloser, error) { return u.open(), nil }
 	}
 }
 
-// open relies on net.Buffers to let go of what has been read.
+// open returns a reader of the body from its start. It uses net.Buffers, which drops its reference to what has been read.
 func (u *upload) open() io.ReadCloser {
 	switch {
 	case !u.whole():
@@ -121,5 +128,5 @@ func (u *upload) open() io.ReadCloser {
 	return io.NopCloser(&net.Buffers{u.head})
 }
 
-// forget frees the head, so that a long answer does not keep a long prompt in memory.
-func (u *upload) forget() { u.head = nil }
+// dropHead frees the head, so that a long answer does not keep a long prompt in memory.
+func (u *upload) dropHead() { u.head = nil }

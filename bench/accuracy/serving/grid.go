@@ -37,7 +37,10 @@ var scenarios = []scenario{
 	{name: "one is 1.3x slower", subject: servingsim.Replica{Slowdown: 1.3}, slow: true},
 	{name: "one prefill server is 1.3x slower", subject: servingsim.Replica{Slowdown: 1.3}, slow: true, prefill: true},
 	{name: "one is 1.3x slower, with 1.5x the traffic", subject: servingsim.Replica{Slowdown: 1.3, Traffic: 1.5}, slow: true},
-	{name: "one is 1.8x slower for the last 40%", subject: servingsim.Replica{Throttled: servingsim.Spell{From: 0.6, To: 1, Factor: 1.8}}, slow: true},
+	{
+		name:    "one is 1.8x slower for the last 40%",
+		subject: servingsim.Replica{Throttled: servingsim.Spell{From: 0.6, To: 1, Factor: 1.8}}, slow: true,
+	},
 	{name: "one is 1.8x slower", subject: servingsim.Replica{Slowdown: 1.8}, slow: true},
 }
 
@@ -47,7 +50,8 @@ func (s scenario) draw(seed uint64) (c servingsim.Config, subject string) {
 	replicas := suite.Pick(rng, 2, 3, 4, 8, 16)
 	load := suite.Pick(rng, [2]float64{1, 1}, [2]float64{3, 1}, [2]float64{4, 1}, [2]float64{2, 3}, [2]float64{1, 6})
 	c = servingsim.Config{
-		Seed: seed, Producer: suite.Pick(rng, servingsim.Producers...), Routing: suite.Pick(rng, servingsim.Random, servingsim.InTurn, servingsim.LeastLoaded),
+		Seed: seed, Producer: suite.Pick(rng, servingsim.Producers...),
+		Routing:  suite.Pick(rng, servingsim.Random, servingsim.InTurn, servingsim.LeastLoaded),
 		Requests: replicas * suite.Pick(rng, 150, 300, 1000), Replicas: make([]servingsim.Replica, replicas), Rate: load[0], BatchCost: load[1],
 	}
 	if s.subject.Traffic != 0 {
@@ -58,7 +62,8 @@ func (s scenario) draw(seed uint64) (c servingsim.Config, subject string) {
 	}
 	at := rng.IntN(replicas)
 	if s.prefill {
-		c.Producer, c.Prefills = servingsim.Disaggregated, make([]servingsim.Replica, replicas)
+		c.Producer = servingsim.Disaggregated
+		c.Prefills = make([]servingsim.Replica, replicas)
 		c.Prefills[at] = s.subject
 		return c, servingsim.PrefillName(at)
 	}
@@ -115,14 +120,16 @@ func (s scenario) score(sum *outcome, c servingsim.Config, subject string, repor
 			sum.busier++
 		}
 	}
-	setting := fmt.Sprintf("seed %d, %s, %d replicas, %d requests, %s, rate %v, batch cost %v", c.Seed, c.Producer, len(c.Replicas), c.Requests, c.Routing, c.Rate, c.BatchCost)
+	setting := fmt.Sprintf("seed %d, %s, %d replicas, %d requests, %s, rate %v, batch cost %v",
+		c.Seed, c.Producer, len(c.Replicas), c.Requests, c.Routing, c.Rate, c.BatchCost)
 	if named {
 		sum.named++
 	} else if s.slow {
 		sum.faults = append(sum.faults, fmt.Sprintf("%s: missed %s", setting, subject))
 	}
 	if accused != "" {
-		sum.accused, sum.faults = sum.accused+1, append(sum.faults, setting+": "+accused)
+		sum.accused++
+		sum.faults = append(sum.faults, setting+": "+accused)
 	}
 }
 

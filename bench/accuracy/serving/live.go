@@ -18,12 +18,15 @@ func (s monthScenario) watch(firstSeed uint64, n int, length, interval time.Dura
 }
 
 func (s monthScenario) watchOne(seed uint64, length, interval time.Duration) (o tally.Live[time.Duration]) {
-	c, fault := s.draw(seed, 1), s.fault
+	c := s.draw(seed, 1)
+	fault := s.fault
 	fault.From, fault.To = length/5, 3*length/5
 	if fault.Kind == sim.SmallBatch {
 		fault.Factor = 3 // With less, the queue would outlast the run.
 	}
-	c.LongRun = sim.LongRun{Length: length, TimeScale: 2 * c.Rate, Faults: []sim.Fault{fault}, Silence: [2]time.Duration{2 * length / 5, 2*length/5 + 10*time.Minute}}
+	c.LongRun = sim.LongRun{
+		Length: length, TimeScale: 2 * c.Rate, Faults: []sim.Fault{fault}, Silence: [2]time.Duration{2 * length / 5, 2*length/5 + 10*time.Minute},
+	}
 	table := sim.Table(c)
 	o.Opened, o.Closed = length, length
 	for at := interval; at <= length; at += interval {

@@ -34,7 +34,9 @@ var (
 var monthScenarios = []monthScenario{
 	{name: "month, healthy"},
 	{name: "month, one has 2x the traffic", change: func(c *sim.Config) {
-		c.Routing, c.Rate, c.Replicas[0].Traffic = sim.Random, 0.6*c.Rate, 2
+		c.Routing = sim.Random
+		c.Rate = 0.6 * c.Rate
+		c.Replicas[0].Traffic = 2
 	}},
 	{name: "month, 2% fail throughout", change: func(c *sim.Config) {
 		c.Replicas = slices.Repeat([]sim.Replica{{Failing: sim.Spell{To: 1, Factor: 0.02}}}, len(c.Replicas))
@@ -44,7 +46,12 @@ var monthScenarios = []monthScenario{
 	{name: "month, outages", kind: finding.Errors, fault: sim.Fault{Kind: sim.Failing, Factor: 0.6}, lengths: minutesToDays},
 	{
 		name: "month, queues", kind: finding.Queueing, fault: sim.Fault{Kind: sim.SmallBatch, Factor: 1}, lengths: minutesToDays[:2],
-		change: func(c *sim.Config) { c.Routing, c.Rate, c.BatchCost, c.DailySwing = sim.Random, 3, 1, 0.3 },
+		change: func(c *sim.Config) {
+			c.Routing = sim.Random
+			c.Rate = 3
+			c.BatchCost = 1
+			c.DailySwing = 0.3
+		},
 	},
 	{
 		name: "month, slow transfers", kind: finding.KVTransfer, fault: sim.Fault{Kind: sim.SlowTransfer, Factor: 40}, lengths: minutesToDays,
@@ -58,7 +65,8 @@ const secondsBetweenRequests = 10
 // draw returns a run of some days, with a fault at its start, one in its middle and one at its end.
 func (s monthScenario) draw(seed uint64, days int) sim.Config {
 	rng := rand.New(rand.NewPCG(seed, 4))
-	load, length := suite.Pick(rng, [2]float64{1, 1}, [2]float64{3, 1}, [2]float64{1.5, 3}), time.Duration(days)*sim.Day
+	load := suite.Pick(rng, [2]float64{1, 1}, [2]float64{3, 1}, [2]float64{1.5, 3})
+	length := time.Duration(days) * sim.Day
 	c := sim.Config{
 		Seed: seed, Routing: suite.Pick(rng, sim.Random, sim.InTurn, sim.LeastLoaded), Replicas: make([]sim.Replica, suite.Pick(rng, 2, 3, 4)),
 		Rate: load[0], BatchCost: load[1],
@@ -72,10 +80,12 @@ func (s monthScenario) draw(seed uint64, days int) sim.Config {
 	}
 	c.TimeScale = c.Rate * secondsBetweenRequests
 	for place := 0; s.kind != "" && place < 3; place++ {
-		f, lasts := s.fault, min(suite.Pick(rng, s.lengths...), length/8)
+		f := s.fault
+		lasts := min(suite.Pick(rng, s.lengths...), length/8)
 		// A brief one lies within one life of its replica, since each life is judged by itself.
 		middle := length/2/sim.Day*sim.Day + time.Hour + time.Duration(rng.Int64N(int64(sim.Day/2)))
-		f.Replica, f.From = rng.IntN(len(c.Replicas)), [...]time.Duration{0, middle, length - lasts}[place]
+		f.Replica = rng.IntN(len(c.Replicas))
+		f.From = [...]time.Duration{0, middle, length - lasts}[place]
 		f.To = f.From + lasts
 		if place == 2 {
 			f.To += sim.Day // It outlasts the requests that are still being served.
@@ -107,7 +117,8 @@ func (s monthScenario) score(c sim.Config, findings []finding.Finding) (o tally.
 		o.Problems = append(o.Problems, setting+fmt.Sprintf(format, args...))
 	}
 	for _, fault := range c.Faults {
-		to, slack := min(fault.To, c.Length), slack(fault, c)
+		to := min(fault.To, c.Length)
+		slack := slack(fault, c)
 		var lives []string
 		for life := c.Life(fault.Replica, fault.From); life <= c.Life(fault.Replica, to-1); life++ {
 			lives = append(lives, sim.ProcessName(c.Producer, fault.Replica, life))

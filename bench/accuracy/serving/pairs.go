@@ -18,9 +18,11 @@ func measureDiff(ctx context.Context, firstSeed uint64, n int) (differed, caught
 		c, _ := scenario{}.draw(firstSeed + i)
 		var runs [3]report.Run
 		for side := range runs {
-			c.Seed, c.Requests = 3*(firstSeed+i)+uint64(side), 1200
+			c.Seed = 3*(firstSeed+i) + uint64(side)
+			c.Requests = 1200
 			c.Replicas = slices.Repeat([]servingsim.Replica{{Slowdown: [...]float64{1, 1, 1.2}[side]}}, 8)
-			if runs[side].Serving, _, err = analyze(ctx, c); err != nil {
+			runs[side].Serving, _, err = analyze(ctx, c)
+			if err != nil {
 				return 0, 0, err
 			}
 		}
@@ -30,7 +32,8 @@ func measureDiff(ctx context.Context, firstSeed uint64, n int) (differed, caught
 			differed++
 		}
 		slower := report.Compare(&runs[0], &runs[2])
-		if slower.ApplyGate(0.05); !slower.Gate.Passed {
+		slower.ApplyGate(0.05)
+		if !slower.Gate.Passed {
 			caught++
 		}
 	}

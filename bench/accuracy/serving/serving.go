@@ -32,7 +32,8 @@ func Measure(ctx context.Context, s *suite.Suite) error {
 		if err != nil {
 			return err
 		}
-		fmt.Fprintf(s.Out, "%s: of %d pairs, %d of one setting differed, and %d with a 1.2x slower fleet failed a gate of 5%%\n\n", pairsName, s.Runs, differed, caught)
+		fmt.Fprintf(s.Out, "%s: of %d pairs, %d of one setting differed, and %d with a 1.2x slower fleet failed a gate of 5%%\n\n",
+			pairsName, s.Runs, differed, caught)
 	}
 
 	long := make([]suite.LongScenario[time.Duration], len(monthScenarios))

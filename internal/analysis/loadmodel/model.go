@@ -34,13 +34,13 @@ type Group struct {
 	// and Residuals how far each call lies above it.
 	Level     float64
 	Residuals []float64
-	// Slope is the mean of the calls'; see Model.Slope.
+	// Slope is the mean of Model.Slope over the calls.
 	Slope Terms
 }
 
 // Model is the fitted model.
 type Model struct {
-	// Deviation is that of the logarithm of a call's time, within its group.
+	// Deviation is the standard deviation of the logarithm of a call's time, within its group.
 	Deviation float64
 
 	weights Terms
@@ -57,8 +57,8 @@ func (m *Model) Slope(terms *Terms) (slope Terms) {
 	return slope
 }
 
-// Doubt is the standard error that the weights lend to the difference between two levels, given the
-// difference between their mean slopes. It grows with how far the model must reach from one load to the other.
+// Doubt is the standard error that the uncertainty of the weights adds to the difference between two groups' levels, given the
+// difference between their mean slopes. It grows with the distance between their loads.
 func (m *Model) Doubt(apart *Terms) float64 {
 	var product Terms
 	for i := range product {
@@ -84,8 +84,8 @@ const (
 
 // Fit fits the model to rounds in order of time. A round is the groups that ran at the same time.
 //
-// Priors are the deviations of each term's effect at its mean, which is all that is known of it if
-// calls do not differ. A term whose prior is zero is left out.
+// priors has a standard deviation for each term: that of its effect on the factor, at the term's mean value.
+// Where calls do not differ in a term, nothing else is known of it. A term whose prior is zero is left out.
 func Fit(rounds [][]*Group, priors Terms) *Model {
 	groups := slices.Concat(rounds...)
 	means := meanTerms(groups)
@@ -168,8 +168,10 @@ func (m *Model) addGroup(e *equations, g *Group) {
 	var total, mean float64
 	var sum Terms
 	for i, residual := range g.Residuals {
-		weight, slope := min(outlier*m.Deviation/math.Abs(residual), 1), m.Slope(&g.Calls[i].Terms)
-		total, mean = total+weight, mean+weight*residual
+		weight := min(outlier*m.Deviation/math.Abs(residual), 1)
+		slope := m.Slope(&g.Calls[i].Terms)
+		total += weight
+		mean += weight * residual
 		sum.Add(weight, &slope)
 		e.add(weight, residual, &slope)
 	}
@@ -204,7 +206,8 @@ func (m *Model) addChanges(e *equations, rounds [][]*Group) {
 			if before, ok := last[g.Server]; ok {
 				change := point{now.level - before.level, now.slope}
 				change.slope.Add(-1, &before.slope)
-				changes, sizes = append(changes, change), append(sizes, math.Abs(change.level))
+				changes = append(changes, change)
+				sizes = append(sizes, math.Abs(change.level))
 			}
 			last[g.Server] = now
 		}

@@ -21,7 +21,9 @@ func server(rng *rand.Rand, index int, speed, load, loadRange float64) *loadmode
 
 func TestSlowIsToldFromBusier(t *testing.T) {
 	rng := rand.New(rand.NewPCG(1, 1))
-	usual, busier, slow := server(rng, 0, 1, 0, 10), server(rng, 1, 1, 40, 10), server(rng, 2, 1.3, 10, 10)
+	usual := server(rng, 0, 1, 0, 10)
+	busier := server(rng, 1, 1, 40, 10)
+	slow := server(rng, 2, 1.3, 10, 10)
 	m := loadmodel.Fit([][]*loadmodel.Group{{usual, busier, slow}}, loadmodel.Terms{3, 3})
 	for g, want := range map[*loadmodel.Group]float64{busier: 1, slow: 1.3} {
 		if got := math.Exp(g.Level - usual.Level); math.Abs(got/want-1) > 0.03 {

@@ -10,8 +10,8 @@ import (
 // MADToDeviation turns a median absolute value into a normal deviation.
 const MADToDeviation = 1.4826
 
-// DeviationOfChanges estimates a normal deviation from the sizes of differences between
-// its draws, which a change of level hardly moves. It reorders them, and is zero for none.
+// DeviationOfChanges estimates the standard deviation of normal noise from the absolute differences between its values. A change
+// of level hardly moves the estimate. It reorders sizes, and returns zero if there are none.
 func DeviationOfChanges(sizes []float64) float64 {
 	if len(sizes) == 0 {
 		return 0
@@ -19,7 +19,7 @@ func DeviationOfChanges(sizes []float64) float64 {
 	return stats.Quantile(sizes, 0.5) * MADToDeviation / math.Sqrt2
 }
 
-// MedianWithout returns the median of sorted values, less one of them.
+// MedianWithout returns the median of two or more sorted values, leaving out the given one of them.
 func MedianWithout(sorted []float64, value float64) float64 {
 	skipped, _ := slices.BinarySearch(sorted, value)
 	at := func(i int) float64 {

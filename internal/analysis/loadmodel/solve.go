@@ -50,7 +50,8 @@ func (e *equations) solve(from, priors Terms) (weights Terms, inverse matrix, ok
 	var free [maxTerms]bool
 	target := e.target
 	for i, prior := range priors {
-		free[i], target[i] = prior > 0, target[i]+e.normal[i].dot(&from)
+		free[i] = prior > 0
+		target[i] += e.normal[i].dot(&from)
 	}
 	inverse, ok = e.invert(free)
 	// No set of free weights comes twice, so only rounding could use up the tries.

@@ -11,22 +11,25 @@ import (
 	"github.com/steplens/steplens/internal/support/words"
 )
 
-// patience has the seconds beyond which a client that leaves was being failed. One that leaves sooner had read enough.
-type patience struct {
+// giveUpLimits has the seconds of waiting after which a client that leaves counts as having given up. One that leaves sooner is
+// taken to have read enough.
+type giveUpLimits struct {
+	// These limit the wait for the first token, a stream's silence, and the whole request.
 	firstToken, silence, whole float32
-	// longPrompts has the time to the first token for each class of those. The first class, whose length is unknown, gets the longest.
-	longPrompts [classes]float32
+	// longPrompts has a longer limit on the first token for each class of long prompts. Class 0, whose length is unknown, gets
+	// the longest.
+	longPrompts [promptClasses]float32
 }
 
-// leastPatience is what anyone waits for.
-const leastPatience = 1
+// minGiveUpSeconds is the shortest wait that counts as giving up.
+const minGiveUpSeconds = 1
 
-// patienceOf goes by the quicker of the requests that were answered, since an outage may be most of the run.
-func patienceOf(rows []*request) patience {
+// giveUpLimitsOf derives the limits from the quicker requests, since an outage may be most of the run.
+func giveUpLimitsOf(rows []*request) giveUpLimits {
 	var ttft, tpot, e2e []float32
-	var byClass [classes][]float32
+	var byClass [promptClasses][]float32
 	sampleOf(rows, func(row *request) {
-		if row.Computed() >= 2*cacheable && row.Ending == requests.Answered && requests.Known(row.TTFT) {
+		if row.Computed() >= 2*longPromptTokens && row.Ending == requests.Answered && requests.Known(row.TTFT) {
 			byClass[classOf(row)] = append(byClass[classOf(row)], row.TTFT)
 		}
 		if requests.Known(row.TTFT) {
@@ -39,32 +42,34 @@ func patienceOf(rows []*request) patience {
 			e2e = append(e2e, row.E2E)
 		}
 	})
-	quick := func(all []float32, q float64) float32 {
+	quantileOrZero := func(all []float32, q float64) float32 {
 		if len(all) == 0 {
 			return 0
 		}
 		return stats.Quantile(all, q)
 	}
-	p := patience{
-		firstToken: max(manyTimes*quick(ttft, 0.05), leastPatience), silence: max(20*quick(tpot, 0.25), leastPatience), whole: max(2*quick(e2e, 0.95), leastPatience),
+	p := giveUpLimits{
+		firstToken: max(slowFactor*quantileOrZero(ttft, 0.05), minGiveUpSeconds),
+		silence:    max(20*quantileOrZero(tpot, 0.25), minGiveUpSeconds),
+		whole:      max(2*quantileOrZero(e2e, 0.95), minGiveUpSeconds),
 	}
 	for class, own := range byClass {
-		p.longPrompts[class] = 3 * quick(own, 0.05)
+		p.longPrompts[class] = 3 * quantileOrZero(own, 0.05)
 		p.longPrompts[0] = max(p.longPrompts[0], p.longPrompts[class])
 	}
 	switch {
 	case len(ttft) == 0:
-		p.firstToken = max(quick(e2e, 0.5), leastPatience) // Nothing is streamed.
+		p.firstToken = max(quantileOrZero(e2e, 0.5), minGiveUpSeconds) // Nothing is streamed.
 	case len(e2e) == 0:
 		p.whole = math.MaxFloat32
 	}
 	return p
 }
 
-// gaveUp is the test for a request that was cut off, and not by a reader who had what they wanted.
-// An RL loop aborts its spare rollouts on purpose, so those are judged like a reader's.
+// gaveUp tests whether a request was cut off because the server failed it, and not by a reader who had read enough. An RL loop
+// aborts its spare rollouts on purpose, so an aborted rollout counts only if it had waited too long.
 func (a *analysis) gaveUp(row *request) (shows, known bool) {
-	p := &a.patience
+	p := &a.giveUp
 	switch late := max(p.firstToken, p.longPrompts[classOf(row)]); {
 	case row.Ending == requests.Answered:
 		return false, true
@@ -77,26 +82,29 @@ func (a *analysis) gaveUp(row *request) (shows, known bool) {
 	}
 }
 
-// aTenth of the requests of some stretch, and at least leastMissing, make a finding.
-const aTenth, leastMissing = 0.1, 5
+// A symptom is a finding if minAffectedShare of the requests of some period show it, and at least minAffected of them.
+const (
+	minAffectedShare = 0.1
+	minAffected      = 5
+)
 
-// commonIn returns the episodes in which a tenth of some rows showed a symptom.
+// commonIn returns the episodes in which minAffectedShare of the rows showed a symptom.
 func (a *analysis) commonIn(rows []*request, shows test) (found []episode) {
 	var places []int
 	for at, row := range rows {
-		if symptom, known := shows(row); symptom && known {
+		if shows.holds(row) {
 			places = append(places, at)
 		}
 	}
-	if len(places) < leastMissing {
+	if len(places) < minAffected {
 		return nil
 	}
-	s := search{run: a.Requests, rows: rows, shows: shows, by: tenInAHundred, minSteadyShare: aTenth}
+	s := search{run: a.Requests, rows: rows, shows: shows, by: tenInAHundred, minSteadyShare: minAffectedShare}
 	if len(rows) < s.by.of {
-		s.by = rule{max(leastMissing, len(rows)/10), len(rows)}
+		s.by = rule{max(minAffected, len(rows)/10), len(rows)}
 	}
 	for _, e := range burstsOf(s, places, int64(len(places))) {
-		if e.share() >= aTenth {
+		if e.share() >= minAffectedShare {
 			found = append(found, e)
 		} else {
 			found = append(found, e.outages...)
@@ -120,7 +128,7 @@ func (a *analysis) findAbandoned() (d finding.Diagnosis) {
 		}
 	}
 	for _, both := range faultsOf(all) {
-		chosen, ofReplicas := viewsOf(both.sightings)
+		chosen, ofReplicas := splitBursts(both.sightings)
 		if len(chosen) == 0 {
 			chosen = ofReplicas
 		}
@@ -139,7 +147,8 @@ func (a *analysis) abandonedFinding(outage *fault[episode]) finding.Finding {
 	var lengths, firstTokens, silences stats.Sample
 	var aborted, judged int64
 	eachAffected(outage.sightings, a.gaveUp, func(row *request) {
-		if lengths.Add(float64(row.CutOff)); row.Ending == requests.Aborted {
+		lengths.Add(float64(row.CutOff))
+		if row.Ending == requests.Aborted {
 			aborted++
 		}
 		if requests.Known(row.TTFT) {
@@ -151,16 +160,19 @@ func (a *analysis) abandonedFinding(outage *fault[episode]) finding.Finding {
 		judged += int64(e.judged)
 	}
 	f.CostSeconds = tidy(lengths.Sum())
-	where, advice := "", adviceOnAbandoned
+	where := ""
+	advice := adviceOnAbandoned
 	if replica, alone := mainReplica(outage.sightings, a.gaveUp); alone && a.Replicas[replica].Name != "" {
 		f.Replica = a.Replicas[replica].Name
 		if len(a.stations) > 1 {
-			where, advice = " to "+f.Replica, fmt.Sprintf("Other replicas answered. Take %s out of rotation, and read its log from that time.", f.Replica)
+			where = " to " + f.Replica
+			advice = fmt.Sprintf("Other replicas answered. Take %s out of rotation, and read its log from that time.", f.Replica)
 		}
 	}
 	count := lengths.Count()
 	some := fmt.Sprintf("%s of %s%s", words.Number(count), words.Count(judged, "request"), where)
-	if f.Summary = "Clients gave up on " + some; 2*aborted > count {
+	f.Summary = "Clients gave up on " + some
+	if 2*aborted > count {
 		f.Summary = "The server aborted " + some
 		advice = "Read the server's log from that time, which says whether a client left, a time limit passed or memory ran out. " + advice
 	}
@@ -176,7 +188,7 @@ func (a *analysis) abandonedFinding(outage *fault[episode]) finding.Finding {
 	}
 	if firstTokens.Count() > 0 {
 		text = fmt.Sprintf("%s had a first token, after a median of %s", words.Number(firstTokens.Count()), words.Seconds(median(&firstTokens)))
-		if silence := median(&silences); silence >= float64(a.patience.silence) {
+		if silence := median(&silences); silence >= float64(a.giveUp.silence) {
 			text += fmt.Sprintf(", and then their streams froze for %s", words.Seconds(silence))
 		}
 		f.Evidence = append(f.Evidence, text+".")

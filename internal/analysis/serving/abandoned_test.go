@@ -22,24 +22,31 @@ func throughGateway(change func(n int) (attrs, float64)) record.Request {
 	var spans []recordtest.Span
 	for n := range 200 {
 		all := attrs{
-			"gen_ai.request.model": "llama", "server.address": fmt.Sprint("gpu-", n%2), "gen_ai.usage.input_tokens": 100, "gen_ai.usage.output_tokens": 100,
+			"gen_ai.request.model": "llama",
+			"server.address":       fmt.Sprint("gpu-", n%2), "gen_ai.usage.input_tokens": 100, "gen_ai.usage.output_tokens": 100,
 			"gen_ai.latency.time_to_first_token": 0.1, "gen_ai.latency.e2e": 2.0, "gen_ai.response.finish_reasons": []string{"stop"},
 		}
 		changes, seconds := change(n)
 		for key, value := range changes {
-			if all[key] = value; value == nil {
+			all[key] = value
+			if value == nil {
 				delete(all, key)
 			}
 		}
 		start := time.Duration(n) * time.Second
-		spans = append(spans, recordtest.Span{Trace: uint64(n + 1), ID: 1, Name: "llm_request", Start: start, End: start + time.Duration(seconds*1e9), Attributes: all})
+		spans = append(spans, recordtest.Span{
+			Trace: uint64(n + 1), ID: 1, Name: "llm_request", Start: start, End: start + time.Duration(seconds*1e9), Attributes: all,
+		})
 	}
 	return recordtest.Spans(attrs{"service.name": "steplens-gateway"}, spans...)
 }
 
 func TestWhoLeavesAnOutageAndWhoHasReadEnough(t *testing.T) {
 	ended := func(reason string, ttft any, lastOutput float64) attrs {
-		return attrs{"gen_ai.response.finish_reasons": []string{reason}, "gen_ai.latency.time_to_first_token": ttft, "gen_ai.latency.e2e": lastOutput, "gen_ai.usage.output_tokens": nil}
+		return attrs{
+			"gen_ai.response.finish_reasons": []string{reason}, "gen_ai.latency.time_to_first_token": ttft, "gen_ai.latency.e2e": lastOutput,
+			"gen_ai.usage.output_tokens": nil,
+		}
 	}
 	for name, c := range map[string]struct {
 		attrs
@@ -54,7 +61,7 @@ func TestWhoLeavesAnOutageAndWhoHasReadEnough(t *testing.T) {
 		"the first token comes late":    {ended("cancelled", 4.0, 5), 5, 3, "abandoned", ""},
 		"the stream freezes":            {ended("cancelled", 0.1, 0.3), 3, 3, "abandoned", ""},
 		"the server aborts":             {ended("abort", 0.1, 1), 1, 3, "abandoned", ""},
-		"one replica is wedged":         {ended("cancelled", nil, 30), 30, 2, "abandoned", "gpu-0"},
+		"one replica has hung":          {ended("cancelled", nil, 30), 30, 2, "abandoned", "gpu-0"},
 		"one in thirty gives up":        {ended("cancelled", nil, 30), 30, 30, "", ""},
 		"a client's requests are wrong": {attrs{"error.type": "400"}, 0.01, 2, "errors client", ""},
 		"a replica fails":               {attrs{"error.type": "500"}, 0.01, 2, "errors server", "gpu-0"},
@@ -99,7 +106,8 @@ func TestAStreamThatFrozeAndWentOn(t *testing.T) {
 		r := build(t, serving.Objectives{}, throughGateway(func(n int) (attrs, float64) {
 			return attrs{"steplens.gateway.longest_gap_seconds": map[bool]float64{true: gap, false: 0.04}[n == 7]}, 2
 		}))
-		if wantNear(t, "the longest gap", r.Serving.LongestGap.Max, gap, 0.001); strings.Contains(fmt.Sprint(r.Hints), "1 stream froze") != hinted {
+		wantNear(t, "the longest gap", r.Serving.LongestGap.Max, gap, 0.001)
+		if strings.Contains(fmt.Sprint(r.Hints), "1 stream froze") != hinted {
 			t.Errorf("a gap of %v s gave %q", gap, r.Hints)
 		}
 	}
@@ -109,7 +117,10 @@ func TestReasoningCountsInTPOTOnlyIfItWasStreamed(t *testing.T) {
 	// Each token takes 20 ms, and 900 of 1,000 are reasoning.
 	for _, ttft := range []float64{0.1, 18.1} {
 		r := build(t, serving.Objectives{}, throughGateway(func(int) (attrs, float64) {
-			return attrs{"gen_ai.usage.output_tokens": 1000, "gen_ai.usage.reasoning.output_tokens": 900, "gen_ai.latency.time_to_first_token": ttft, "gen_ai.latency.e2e": 20.08}, 20.08
+			return attrs{
+				"gen_ai.usage.output_tokens": 1000, "gen_ai.usage.reasoning.output_tokens": 900, "gen_ai.latency.time_to_first_token": ttft,
+				"gen_ai.latency.e2e": 20.08,
+			}, 20.08
 		}))
 		wantNear(t, fmt.Sprint("TPOT with a first token after ", ttft), r.Serving.TPOT.P50, 0.02, 0.001)
 	}
@@ -131,7 +142,8 @@ func TestGivingUpIsOngoingOnlyWhileItLasts(t *testing.T) {
 		rows := slices.Repeat([]requests.Request{row(0, 0.01)}, calls)
 		for i := 500; i < until; i += 9 {
 			rows[i] = untimed(0)
-			rows[i].Ending, rows[i].CutOff = requests.ClientLeft, 5
+			rows[i].Ending = requests.ClientLeft
+			rows[i].CutOff = 5
 		}
 		got := findingsOf(tableOf(rows...))
 		if len(got) != 1 || got[0].Kind != finding.Abandoned || got[0].Ongoing != wantOngoing {

@@ -10,6 +10,7 @@ import (
 	"github.com/steplens/steplens/internal/analysis/loadmodel"
 	"github.com/steplens/steplens/internal/summary/engines"
 	"github.com/steplens/steplens/internal/summary/requests"
+	"github.com/steplens/steplens/internal/support/unknown"
 	"github.com/steplens/steplens/internal/support/words"
 )
 
@@ -20,7 +21,7 @@ type Capacity struct {
 	// Replicas served the Peak, which is the highest load that lasted.
 	Peak     float64 `json:"peak"`
 	Replicas int     `json:"replicas"`
-	// HighestMet is the highest load on one replica at which GoodShare of the requests were good.
+	// HighestMet is the highest load on one replica at which nine in ten of the requests were good.
 	HighestMet float64 `json:"highest_met,omitempty"`
 	// Saturated is what one replica served while it had a queue.
 	Saturated float64 `json:"saturated,omitempty"`
@@ -39,39 +40,52 @@ type Load struct {
 	Goodput float64 `json:"goodput"`
 }
 
-// GoodShare of a load's requests must be good.
-const GoodShare = 0.9
+// A load is served well if goodShare of its requests are good.
+const goodShare = 0.9
 
-// bin is what came in a time, and what was answered in it.
+// bin counts the requests of a period. Of its arrivals, some can be judged and some of those are good. served counts the answers
+// that ended in it, and tokens is the mean size of a request.
 type bin struct {
 	period
 	arrivals, judged, good, served float64
 	tokens                         ratio
 	replicas                       int
+	// troubled means that none of its requests count as good.
+	troubled bool
 }
 
 func (b *bin) rate() float64 { return b.arrivals / b.seconds() }
 
-func (b *bin) isGood() bool { return b.judged > 0 && b.good >= GoodShare*b.judged }
+func (b *bin) isGood() bool { return b.judged > 0 && b.good >= goodShare*b.judged }
 
 func (b *bin) add(other bin) {
 	b.period = period{cmp.Or(b.first, other.first), other.last}
-	b.arrivals, b.judged, b.good, b.served = b.arrivals+other.arrivals, b.judged+other.judged, b.good+other.good, b.served+other.served
+	b.arrivals += other.arrivals
+	b.judged += other.judged
+	b.good += other.good
+	b.served += other.served
 	b.tokens.add(other.tokens.sum, other.tokens.per)
 }
 
 const (
-	// maxBins keeps the search for levels quick. A level needs leastInLevel requests and leastLevel seconds.
-	maxBins, leastInLevel, leastLevel = 1500, 25, 5
-	// Levels within alikeLoads of each other are shown as one, and requests within alikeSizes are of one kind.
-	alikeLoads, alikeSizes = 1.1, 1.5
-	maxLoads               = 12
+	// maxBins keeps the search for levels quick. A level is a period with one rate of arrivals. It needs minLevelRequests and
+	// minLevelSeconds.
+	maxBins          = 1500
+	minLevelRequests = 25
+	minLevelSeconds  = 5
+	// Levels whose rates are within the factor alikeLoads are shown as one. Requests whose sizes are within alikeSizes are
+	// comparable.
+	alikeLoads = 1.1
+	alikeSizes = 1.5
+	maxLoads   = 12
 )
 
-// capacity returns nil if the requests are not of one kind of replica, or the load never changed and never filled one.
+// capacity returns nil if there are too few requests, if they are of several models or roles, if only clients saw them, or if
+// the load never changed and never filled a replica.
 func (a *analysis) capacity(r *Report, objectives Objectives, findings []finding.Finding) *Capacity {
-	apart := slices.ContainsFunc(r.Replicas, func(replica Replica) bool { return replica.Role != "" })
-	if r.Requests < 2*leastInLevel || apart || len(r.Models) > 1 && r.Models[1].Model != "" || !a.metricsLead && a.Requests[0].ByClient() && r.Queue == nil {
+	disaggregated := slices.ContainsFunc(r.Replicas, func(replica Replica) bool { return replica.Role != "" })
+	if r.Requests < 2*minLevelRequests || disaggregated || len(r.Models) > 1 && r.Models[1].Model != "" ||
+		!a.figuresFromMetrics && a.Requests[0].ByClient() && r.Queue == nil {
 		return nil
 	}
 	var troubled []period
@@ -84,18 +98,20 @@ func (a *analysis) capacity(r *Report, objectives Objectives, findings []finding
 	var saturated, saturatedSize ratio
 	for _, q := range a.queues {
 		for _, e := range q.episodes {
-			// A queue that had another cause says nothing of how many usual requests a replica can serve, nor does one whose work was thrown away.
-			if troubled = append(troubled, e.period); q.usual && !slices.ContainsFunc(troubled[:outages], e.overlaps) && !a.lostManyDuring(e) {
+			// A queue shows how many usual requests a replica can serve only if arrivals alone caused it, and its clients stayed
+			// for their answers.
+			troubled = append(troubled, e.period)
+			if q.usual && !slices.ContainsFunc(troubled[:outages], e.overlaps) && !a.lostManyDuring(e) {
 				e.addSaturation(&saturated, &saturatedSize)
 			}
 		}
 	}
-	// A server takes in a batch far faster than it can go on doing, so a load must outlast some answers.
-	shortest := float64(leastLevel)
+	// A server takes in one batch far faster than it can keep serving, so a load must last for two answers' time.
+	shortest := float64(minLevelSeconds)
 	if r.E2E != nil && r.TTFT != nil {
 		shortest = max(shortest, 2*(r.E2E.P50-r.TTFT.P50))
 	}
-	levels := a.levelsOf(a.binsOf(limitsOf(objectives), troubled), shortest)
+	levels := a.levelsOf(a.binsOf(troubled), shortest)
 	if len(levels) == 0 || len(levels) == 1 && saturated.per == 0 {
 		return nil
 	}
@@ -105,11 +121,11 @@ func (a *analysis) capacity(r *Report, objectives Objectives, findings []finding
 	alike := func(size ratio) bool {
 		return !(math.Abs(math.Log(size.value()/peak.tokens.value())) > math.Log(alikeSizes))
 	}
-	if saturated.sum >= leastInLevel && alike(saturatedSize) {
+	if saturated.sum >= minLevelRequests && alike(saturatedSize) {
 		c.Saturated = tidy(saturated.value())
 	}
 	for _, level := range levels {
-		// For a while a queue can take more than is served, within a generous limit.
+		// With a generous limit, requests can be good while a queue grows. So the rate is capped by what was served.
 		if each := min(level.arrivals, level.served) / level.seconds() / float64(level.replicas); level.isGood() && alike(level.tokens) {
 			c.HighestMet = max(c.HighestMet, tidy(min(each, cmp.Or(c.Saturated, each))))
 		}
@@ -118,7 +134,7 @@ func (a *analysis) capacity(r *Report, objectives Objectives, findings []finding
 	if objectives != (Objectives{}) {
 		each = c.HighestMet
 	}
-	// If the peak was served well, how few replicas would do was not seen.
+	// If the peak was served well, the data does not show how few replicas would do.
 	if each > 0 && !peak.isGood() && c.Peak > alikeLoads*each*float64(c.Replicas) {
 		c.ReplicasNeeded = int(math.Ceil(c.Peak / each))
 	}
@@ -140,7 +156,8 @@ func (c *Capacity) describe(neverFull bool) string {
 	atLeast := int(math.Ceil(c.Peak / cmp.Or(c.Saturated, math.Inf(1))))
 	switch {
 	case c.ReplicasNeeded > atLeast && atLeast > 0:
-		return text + fmt.Sprintf(" So the peak of %s takes %s at that good rate, and at least %d to keep up; it had %d.", Rate(c.Peak), words.Count(c.ReplicasNeeded, "replica"), atLeast, c.Replicas)
+		return text + fmt.Sprintf(" So the peak of %s takes %s at that good rate, and at least %d to keep up; it had %d.",
+			Rate(c.Peak), words.Count(c.ReplicasNeeded, "replica"), atLeast, c.Replicas)
 	case c.ReplicasNeeded > 0:
 		return text + fmt.Sprintf(" So the peak of %s takes %s; it had %d.", Rate(c.Peak), words.Count(c.ReplicasNeeded, "replica"), c.Replicas)
 	case neverFull:
@@ -149,13 +166,14 @@ func (c *Capacity) describe(neverFull bool) string {
 	return text
 }
 
+// lostManyDuring reports whether the metrics show that many of a queue's requests were cut off.
 func (a *analysis) lostManyDuring(q queueEpisode) bool {
 	return slices.ContainsFunc(a.engines, func(e *engine) bool {
-		return (e == q.engine || q.engine == nil && e.station == q.station) && e.lostDuring(q.period) >= aTenth
+		return (e == q.engine || q.engine == nil && e.station == q.station) && e.lostDuring(q.period) >= minAffectedShare
 	})
 }
 
-// addSaturation adds what was answered while some request always waited, if that lasted.
+// addSaturation adds the rate of answers, and their sizes, over the times of a queue in which some request was always waiting.
 func (e queueEpisode) addSaturation(served, tokens *ratio) {
 	if e.engine != nil {
 		from, to := e.engine.during(e.period)
@@ -167,106 +185,123 @@ func (e queueEpisode) addSaturation(served, tokens *ratio) {
 		}
 		return
 	}
-	for _, s := range e.waits.spells(e.from, e.end(), e.waits.either) {
-		// Until the first of them can have ended, what ends is what came before.
+	for _, s := range e.waits.backlogs(e.from, e.end(), e.waits.queued) {
+		// The answers that end before the first waiter's belong to the time before the queue, so that part is skipped.
 		first := e.waits.served[s.from]
-		if p := (period{s.first + int64(max(e.waits.service(first), 0)*1e9), s.last}); p.seconds() >= leastLevel && requests.Known(first.E2E) {
+		if p := (period{s.first + int64(max(e.waits.service(first), 0)*1e9), s.last}); p.seconds() >= minLevelSeconds && requests.Known(first.E2E) {
 			served.add(float64(endedDuring(e.waits.served, p)), p.seconds())
 			sampleOf(e.waits.served[s.from:s.to], func(row *request) { tokens.add(tokensOf(row), 1) })
 		}
 	}
 }
 
-// tokensOf is negative if they are unknown.
+// tokensOf returns a request's input and output tokens together, which may be unknown.
 func tokensOf(row *request) float64 {
 	if row.InputTokens < 0 || row.OutputTokens < 0 {
-		return -1
+		return unknown.Float64
 	}
 	return float64(row.InputTokens) + float64(row.OutputTokens)
 }
 
-func (a *analysis) binsOf(l limits, troubled []period) []bin {
+// binsOf cuts the run into equal bins. Without limits, no request is good in a troubled period, which is one with a queue or an outage.
+func (a *analysis) binsOf(troubled []period) []bin {
 	var life period
-	if a.metricsLead {
-		life = a.meteredLife()
+	if a.figuresFromMetrics {
+		life = lifeOf(a.engines)
 	} else {
 		life = period{a.Requests[0].Arrival, a.Requests[len(a.Requests)-1].Arrival}
 	}
 	width := max(1e9, life.length()/maxBins)
 	bins := make([]bin, life.length()/width)
-	isTroubled := make([]bool, len(bins))
 	for i := range bins {
-		bins[i].period = period{life.first + int64(i)*width, life.first + int64(i+1)*width}
-		middle := bins[i].first + width/2
-		isTroubled[i] = l == limits{} && slices.ContainsFunc(troubled, period{middle, middle}.overlaps)
+		b := &bins[i]
+		b.period = period{life.first + int64(i)*width, life.first + int64(i+1)*width}
+		b.troubled = a.limits == limits{} && slices.ContainsFunc(troubled, func(p period) bool { return p.has(b.first + width/2) })
 	}
-	for i := 0; !a.metricsLead && i < len(a.Requests); i++ {
-		row := a.Requests[i]
-		if at := (endOf(row) - life.first) / width; at < int64(len(bins)) && requests.Known(row.E2E) {
-			bins[at].served++
-		}
-		if at := (row.Arrival - life.first) / width; at < int64(len(bins)) {
-			b := &bins[at]
-			b.arrivals++
-			b.tokens.add(tokensOf(row), 1)
-			if met, known := a.meets(l, row); known {
-				if b.judged++; met && !isTroubled[at] {
-					b.good++
-				}
+	if !a.figuresFromMetrics {
+		for _, row := range a.Requests {
+			if at := (endOf(row) - life.first) / width; at < int64(len(bins)) && requests.Known(row.E2E) {
+				bins[at].served++
+			}
+			if at := (row.Arrival - life.first) / width; at < int64(len(bins)) {
+				a.addArrival(&bins[at], row)
 			}
 		}
 	}
 	for _, e := range a.engines {
 		for at := range bins {
-			b := &bins[at]
-			for i, to := e.during(b.period); i < to && !e.SinceStart; i++ {
-				t := &e.Ticks[i]
-				if t.IsGap {
-					continue
-				}
-				share := float64(max(min(t.End, b.last)-max(t.Start, b.first), 0)) / float64(t.End-t.Start)
-				if !a.metricsLead {
-					// The spans lack those that were cut off.
-					if !e.called {
-						b.arrivals, b.judged = b.arrivals+share*e.lost[i], b.judged+share*e.lost[i]
-					}
-					continue
-				}
-				b.arrivals, b.judged, b.served = b.arrivals+share*e.arrivals(i), b.judged+share*e.ended(i), b.served+share*t.Of(engines.Finished)
-				if b.tokens.add(share*(t.Of(engines.InputTokens)+t.Of(engines.OutputTokens)), share*e.ended(i)); !isTroubled[at] {
-					b.good += share * l.metIn(t)
-				}
-			}
+			a.addTicks(&bins[at], e)
 		}
 	}
 	return bins
 }
 
-// levelsOf joins the bins into times of one rate. The root of a count has the same noise at any rate.
+func (a *analysis) addArrival(b *bin, row *request) {
+	b.arrivals++
+	b.tokens.add(tokensOf(row), 1)
+	if met, known := a.meets(row); known {
+		b.judged++
+		if met && !b.troubled {
+			b.good++
+		}
+	}
+}
+
+// addTicks adds to a bin its share of each of an engine's ticks that reach into it.
+func (a *analysis) addTicks(b *bin, e *engine) {
+	for i, to := e.during(b.period); i < to && !e.SinceStart; i++ {
+		t := &e.Ticks[i]
+		share := float64(max(min(t.End, b.last)-max(t.Start, b.first), 0)) / float64(t.End-t.Start)
+		switch {
+		case t.IsGap:
+		case a.figuresFromMetrics:
+			b.arrivals += share * e.arrivals(i)
+			b.judged += share * e.ended(i)
+			b.served += share * t.Of(engines.Finished)
+			b.tokens.add(share*(t.Of(engines.InputTokens)+t.Of(engines.OutputTokens)), share*e.ended(i))
+			if !b.troubled {
+				b.good += share * a.limits.metIn(t)
+			}
+		case !e.behindGateway: // A server's own spans lack the requests that were cut off.
+			b.arrivals += share * e.lost[i]
+			b.judged += share * e.lost[i]
+		}
+	}
+}
+
+// levelsOf joins neighbouring bins into levels. It compares the square roots of the counts (Anscombe's transform), whose noise
+// is the same at any rate.
 func (a *analysis) levelsOf(bins []bin, shortest float64) (levels []bin) {
 	readings := make([]reading, len(bins))
 	var changes []float64
 	for i, b := range bins {
-		if readings[i].excess = math.Sqrt(max(b.arrivals, 0) + 3.0/8); i > 0 {
+		readings[i].excess = math.Sqrt(max(b.arrivals, 0) + 3.0/8)
+		if i > 0 {
 			changes = append(changes, math.Abs(readings[i].excess-readings[i-1].excess))
 		}
 	}
 	if len(bins) < minReadings {
 		return nil
 	}
-	// A change that is missed blurs two loads, and one that is false only repeats a load, so less is asked than of a replica.
-	const keenness, randomNoise = 0.6, 0.5
+	// A missed change blurs two loads, while a false one only repeats a load. So the noise is scaled down, to find changes more
+	// readily than for replicas. randomNoise is the deviation of the transformed count for random arrivals.
+	const (
+		noiseScale  = 0.6
+		randomNoise = 0.5
+	)
 	noise := max(randomNoise, 0.05*readings[len(readings)/2].excess)
-	// Requests may come more evenly than at random. The bins of one tick only seem to.
-	if !a.metricsLead {
+	// Requests may come more evenly than at random, which lowers the noise. Metrics cannot show that, since one tick is spread
+	// evenly over its bins.
+	if !a.figuresFromMetrics {
 		noise = min(noise, max(loadmodel.DeviationOfChanges(changes), 0.2))
 	}
-	for _, run := range splitByLevel(readings, keenness*noise) {
+	for _, run := range splitByLevel(readings, noiseScale*noise) {
 		var level bin
 		for _, b := range bins[:len(run)] {
 			level.add(b)
 		}
-		if bins = bins[len(run):]; level.arrivals < leastInLevel || level.seconds() < shortest {
+		bins = bins[len(run):]
+		if level.arrivals < minLevelRequests || level.seconds() < shortest {
 			continue
 		}
 		// While an earlier queue drains, requests fare worse than their own rate would have them.
@@ -292,7 +327,7 @@ func loadsOf(levels []bin) (loads []Load) {
 		for rest := levels; len(rest) > 0; {
 			var sum bin
 			var seconds float64
-			// Good and bad times stay apart, as long as there is room.
+			// Good and bad levels are kept apart, unless there are too many levels to show.
 			isLike := func(first, other bin) bool {
 				return other.rate() <= alike*first.rate() && (other.isGood() == first.isGood() || len(levels) > maxLoads)
 			}

@@ -65,7 +65,8 @@ func wantNear(t *testing.T, what string, got, want, share float64) {
 
 // between puts a fault between two calms.
 func between(rate float64, fault phase) []phase {
-	if fault.Seconds = 40; fault.Rate == 0 {
+	fault.Seconds = 40
+	if fault.Rate == 0 {
 		fault.Rate = rate
 	}
 	return []phase{{Seconds: 90, Rate: rate}, fault, {Seconds: 90, Rate: rate}}
@@ -86,7 +87,8 @@ func TestEachCauseIsNamedFromEachSource(t *testing.T) {
 		"the token budget":       {config: enginesim.Config{Budget: 64, Phases: between(2, phase{Rate: 14})}, want: "queueing arrivals prefill"},
 		"long prompts":           {config: enginesim.Config{Phases: between(6, phase{Long: 0.07})}, want: "queueing long_prompts prefill"},
 		"the prefix cache": {
-			config: enginesim.Config{Prefix: 4000, Phases: between(5, phase{Misses: 1})}, want: "queueing prefix_cache prefill", fromSpans: "queueing prefill",
+			config: enginesim.Config{Prefix: 4000, Phases: between(5, phase{Misses: 1})}, want: "queueing prefix_cache prefill",
+			fromSpans: "queueing prefill",
 		},
 		"a slower GPU": {config: enginesim.Config{Sequences: 12, Phases: between(6, phase{Slower: 3})}, want: "queueing slower sequences"},
 		"clients give up": {
@@ -94,7 +96,9 @@ func TestEachCauseIsNamedFromEachSource(t *testing.T) {
 			want:   "abandoned, queueing arrivals sequences", fromSpans: "queueing",
 		},
 		"long answers": {
-			config: enginesim.Config{Sequences: 48, Answer: 1200, Phases: []phase{{Seconds: 200, Rate: 1}, {Seconds: 80, Rate: 5}, {Seconds: 400, Rate: 1}}}, want: "queueing arrivals sequences",
+			config: enginesim.Config{
+				Sequences: 48, Answer: 1200, Phases: []phase{{Seconds: 200, Rate: 1}, {Seconds: 80, Rate: 5}, {Seconds: 400, Rate: 1}},
+			}, want: "queueing arrivals sequences",
 		},
 		"the front end": {config: enginesim.Config{Phases: between(6, phase{Front: 2})}, want: "front_end"},
 	} {
@@ -104,7 +108,8 @@ func TestEachCauseIsNamedFromEachSource(t *testing.T) {
 				c.config.Seed = seed
 				server := enginesim.Run(c.config)
 				for source, of := range sources {
-					r, want := build(t, serving.Objectives{}, of(server)...), c.want
+					r := build(t, serving.Objectives{}, of(server)...)
+					want := c.want
 					if source == "spans" && c.fromSpans != "" {
 						want = c.fromSpans
 					}
@@ -129,7 +134,8 @@ const seeds = 3
 
 func TestEstimatesAreNearTheSpansFigures(t *testing.T) {
 	server := enginesim.Run(enginesim.Config{Sequences: 12, Phases: between(4, phase{Rate: 15})})
-	exact, estimated := build(t, serving.Objectives{TTFT: time.Second}, server.Spans(1)).Serving, build(t, serving.Objectives{TTFT: time.Second}, server.Metrics("a")...).Serving
+	exact := build(t, serving.Objectives{TTFT: time.Second}, server.Spans(1)).Serving
+	estimated := build(t, serving.Objectives{TTFT: time.Second}, server.Metrics("a")...).Serving
 	if exact.Estimated || !estimated.Estimated {
 		t.Error("only figures from metrics are estimates")
 	}
@@ -144,10 +150,14 @@ func TestASlowEngineIsToldFromABusyOne(t *testing.T) {
 		last.Seconds = 200
 		var metrics, spans []record.Request
 		for i, s := range threeServers(last) {
-			metrics, spans = append(metrics, s.Metrics(fmt.Sprint("host:800", i))...), append(spans, s.Spans(1))
+			metrics = append(metrics, s.Metrics(fmt.Sprint("host:800", i))...)
+			spans = append(spans, s.Spans(1))
 		}
-		for replica, r := range map[string]*report.Run{"host:8002": build(t, serving.Objectives{}, metrics...), "gpu-2": build(t, serving.Objectives{}, append(spans, metrics...)...)} {
-			if slow != (len(r.Findings) == 1) || len(r.Serving.Replicas) != 3 || slow && (r.Findings[0].Kind != finding.SlowReplica || r.Findings[0].Replica != replica) {
+		for replica, r := range map[string]*report.Run{
+			"host:8002": build(t, serving.Objectives{}, metrics...), "gpu-2": build(t, serving.Objectives{}, append(spans, metrics...)...),
+		} {
+			if slow != (len(r.Findings) == 1) || len(r.Serving.Replicas) != 3 ||
+				slow && (r.Findings[0].Kind != finding.SlowReplica || r.Findings[0].Replica != replica) {
 				t.Errorf("%+v gave %d replicas and %+v", last, len(r.Serving.Replicas), r.Findings)
 			}
 		}
@@ -189,11 +199,13 @@ func TestCapacityIsWhatASweepShowed(t *testing.T) {
 		c := build(t, serving.Objectives{TTFT: time.Second}, of(sweep(0.25, 0.5, 0.75, 1.3, 1.8))...).Serving.Capacity
 		wantNear(t, source+"' saturated rate", c.Saturated, limit, 0.05)
 		wantNear(t, source+"' highest good rate", c.HighestMet, 0.75*limit, 0.15)
-		if wantNear(t, source+"' peak", c.Peak, 1.8*limit, 0.1); c.ReplicasNeeded != 3 {
+		wantNear(t, source+"' peak", c.Peak, 1.8*limit, 0.1)
+		if c.ReplicasNeeded != 3 {
 			t.Errorf("from %s: %+v", source, c)
 		}
 		// Nothing is said of loads that were not seen.
-		if c = build(t, serving.Objectives{}, of(sweep(0.25, 0.5))...).Serving.Capacity; c.Saturated != 0 || c.ReplicasNeeded != 0 || c.HighestMet > 0.6*limit {
+		c = build(t, serving.Objectives{}, of(sweep(0.25, 0.5))...).Serving.Capacity
+		if c.Saturated != 0 || c.ReplicasNeeded != 0 || c.HighestMet > 0.6*limit {
 			t.Errorf("from %s: %+v", source, c)
 		}
 	}
@@ -201,7 +213,8 @@ func TestCapacityIsWhatASweepShowed(t *testing.T) {
 
 func TestOnlyTheRequestsThatWaitedAreMarked(t *testing.T) {
 	r := build(t, serving.Objectives{}, enginesim.Run(enginesim.Config{Phases: between(6, phase{Long: 0.07})}).Spans(1))
-	concerns, marked := r.Serving.Concerns(r.Findings...), 0
+	concerns := r.Serving.Concerns(r.Findings...)
+	marked := 0
 	for _, row := range r.Serving.Table.Requests {
 		if concerns(row) {
 			marked++

@@ -13,11 +13,11 @@ import (
 type measure struct {
 	// noun completes "it took so long ...".
 	noun string
-	// of returns the time, which is NaN or zero if the request does not have it.
+	// of returns the time, which is unknown or zero if the request does not have it.
 	of func(*request) float32
 	// spent is all of the request's time that the measure stands for.
 	spent func(*request) float32
-	// prompt is the tokens of it on which the time depends.
+	// prompt returns the number of prompt tokens on which the time depends.
 	prompt func(*request) int32
 	// terms are what may add to the time. Those that depend on the prompt alone have promptPriors, and all have loadPriors.
 	terms                    func(*observation) loadmodel.Terms
@@ -47,7 +47,7 @@ var measures = [...]measure{{
 	prompt: (*request).Computed,
 	terms: func(o *observation) loadmodel.Terms {
 		own := float64(o.Computed())
-		return loadmodel.Terms{own, own * float64(o.InputTokens), o.beside, o.prefillBatch}
+		return loadmodel.Terms{own, own * float64(o.InputTokens), o.prefilledBeside, o.prefillBatch}
 	},
 	// Nearly all of a prefill can be the prompt's.
 	promptPriors: loadmodel.Terms{10, 3},
@@ -55,10 +55,11 @@ var measures = [...]measure{{
 }}
 
 const (
-	// A replica needs minCompared requests whose prompts are like minAlike of its peers'.
+	// To be judged, a replica needs minCompared requests, each with a prompt about as long as those of minAlike requests of its
+	// peers.
 	minCompared = 30
 	minAlike    = 3
-	// A replica with too few to be accused may still have enough to be a peer.
+	// A replica with too few requests to be judged may still have enough to be a peer.
 	minOfPeer = minCompared / 2
 	// promptStep is the width of a class of prompt lengths, 15%. Neighbouring classes are alike.
 	promptStep = 0.14
@@ -69,10 +70,11 @@ type comparison struct {
 	peers   int
 	measure *measure
 	// atEqualPrompts says whether it looks slow, and atEqualLoad, which allows for prompts too, whether it is.
-	atEqualPrompts, atEqualLoad gap
-	// These are the replica's own, and the median of its peers'.
-	seconds, batch [2]float64
-	// Ratios to its peers.
+	atEqualPrompts, atEqualLoad lead
+	// These are the medians of the measure and of the batch size.
+	seconds, batch versus
+	// These are ratios to the peers. requests is that of the rate of requests or of output tokens, whichever is higher, and
+	// traffic also considers the rate of input tokens.
 	traffic, requests float64
 }
 
@@ -97,17 +99,22 @@ func compare(samples []sample, m *measure) map[*member]*comparison {
 		for i := range calls {
 			o := &s.observations[i]
 			calls[i] = loadmodel.Call{Seconds: float64(m.of(o.request)), Terms: m.terms(o)}
-			values, batch = append(values, calls[i].Seconds), append(batch, o.batch)
+			values = append(values, calls[i].Seconds)
+			batch = append(batch, o.batch)
 		}
 		replicas = append(replicas, &loadmodel.Group{Server: s.member.station, Calls: calls})
-		seconds, batches = append(seconds, stats.Median(values)), append(batches, stats.Median(batch))
+		seconds = append(seconds, stats.Median(values))
+		batches = append(batches, stats.Median(batch))
 		requestRates = append(requestRates, s.traffic.requests)
-		inputRates, outputRates = append(inputRates, s.traffic.inputTokens), append(outputRates, s.traffic.outputTokens)
+		inputRates = append(inputRates, s.traffic.inputTokens)
+		outputRates = append(outputRates, s.traffic.outputTokens)
 	}
-	byPrompt, byLoad := gapsOf(replicas, m.promptPriors), gapsOf(replicas, m.loadPriors)
+	byPrompt := leadsOf(replicas, m.promptPriors)
+	byLoad := leadsOf(replicas, m.loadPriors)
 	secondsOf, batchOf := besidePeers(seconds), besidePeers(batches)
-	requestsOf, inputOf, outputOf := besidePeers(requestRates), besidePeers(inputRates), besidePeers(outputRates)
-	ratio := func(pair [2]float64) float64 { return pair[0] / max(pair[1], 1e-9) }
+	requestsOf := besidePeers(requestRates)
+	inputOf := besidePeers(inputRates)
+	outputOf := besidePeers(outputRates)
 	all := map[*member]*comparison{}
 	for i, s := range samples {
 		if len(s.observations) < minCompared {
@@ -115,43 +122,48 @@ func compare(samples []sample, m *measure) map[*member]*comparison {
 		}
 		c := &comparison{
 			peers: len(samples) - 1, measure: m, atEqualPrompts: byPrompt[i], atEqualLoad: byLoad[i],
-			seconds: secondsOf[i], batch: batchOf[i], requests: max(ratio(requestsOf[i]), ratio(outputOf[i])),
+			seconds: secondsOf[i], batch: batchOf[i], requests: max(requestsOf[i].ratio(), outputOf[i].ratio()),
 		}
-		c.traffic = max(c.requests, ratio(inputOf[i]))
+		c.traffic = max(c.requests, inputOf[i].ratio())
 		all[s.member] = c
 	}
 	return all
 }
 
+// versus is a replica's own value, and the median of its peers'.
+type versus struct{ own, peers float64 }
+
+func (v versus) ratio() float64 { return v.own / max(v.peers, 1e-9) }
+
 // besidePeers pairs each value with the median of the others.
-func besidePeers(values []float64) (pairs [][2]float64) {
+func besidePeers(values []float64) (pairs []versus) {
 	sorted := slices.Sorted(slices.Values(values))
 	for _, value := range values {
-		pairs = append(pairs, [2]float64{value, loadmodel.MedianWithout(sorted, value)})
+		pairs = append(pairs, versus{value, loadmodel.MedianWithout(sorted, value)})
 	}
 	return pairs
 }
 
 // withLikePrompts keeps the observations that have the measure and a prompt like some peers'.
 func withLikePrompts(samples []sample, m *measure) []sample {
-	classOf := func(o observation) int { return int(math.Log(float64(m.prompt(o.request)))/promptStep) + 1 }
-	const classes = 160 // enough for any 32-bit count
-	var everyone [classes]int
+	fineClassOf := func(o observation) int { return int(math.Log(float64(m.prompt(o.request)))/promptStep) + 1 }
+	var everyone [160]int // enough classes for any 32-bit count
 	samples = slices.Clone(samples)
 	for i := range samples {
 		s := &samples[i]
 		s.observations = slices.DeleteFunc(slices.Clone(s.observations), func(o observation) bool { return !(m.of(o.request) > 0) })
 		for _, o := range s.observations {
-			everyone[classOf(o)]++
+			everyone[fineClassOf(o)]++
 		}
 	}
 	for i := range samples {
-		s, peers := &samples[i], everyone
+		s := &samples[i]
+		peers := everyone
 		for _, o := range s.observations {
-			peers[classOf(o)]--
+			peers[fineClassOf(o)]--
 		}
 		s.observations = slices.DeleteFunc(s.observations, func(o observation) bool {
-			class := classOf(o)
+			class := fineClassOf(o)
 			return peers[class-1]+peers[class]+peers[class+1] < minAlike
 		})
 	}

@@ -9,29 +9,23 @@ import (
 	"github.com/steplens/steplens/internal/summary/requests"
 )
 
-// Concerns returns the test of whether any of some findings is about a request.
+// Concerns returns a function that reports whether any of the findings is about a request.
 func (r *Report) Concerns(findings ...finding.Finding) func(*requests.Request) bool {
 	var tests []func(*request) bool
 	for _, f := range findings {
 		shows := r.analysis.symptomOf(f)
-		during := period{f.Began.UnixNano(), f.Ended.UnixNano()}
 		if shows == nil {
 			continue
 		}
-		tests = append(tests, func(row *request) bool {
-			if row.Arrival < during.first || row.Arrival > during.last {
-				return false
-			}
-			symptom, known := shows(row)
-			return symptom && known
-		})
+		p := period{f.Began.UnixNano(), f.Ended.UnixNano()}
+		tests = append(tests, func(row *request) bool { return p.has(row.Arrival) && shows.holds(row) })
 	}
 	return func(row *request) bool {
 		return slices.ContainsFunc(tests, func(test func(*request) bool) bool { return test(row) })
 	}
 }
 
-// symptomOf is nil for a finding that is about no requests.
+// symptomOf returns the test for the requests that a finding is about, or nil if it is about none.
 func (a *analysis) symptomOf(f finding.Finding) test {
 	isThere := func(row *request) bool { return f.Replica == "" || a.Replicas[row.Replica].Name == f.Replica }
 	there := func(shows test) test {
@@ -55,9 +49,9 @@ func (a *analysis) symptomOf(f finding.Finding) test {
 			if w == nil {
 				return false, false
 			}
-			waited, known := w.either(row)
+			waited, known := w.queued(row)
 			return waited && slices.ContainsFunc(episodes, func(e queueEpisode) bool {
-				return (e.waits == w || e.waits == nil) && e.overlaps(period{row.Arrival, row.Arrival})
+				return (e.waits == w || e.waits == nil) && e.has(row.Arrival)
 			}), known
 		})
 	case finding.Errors:

@@ -11,12 +11,13 @@ import (
 	"github.com/steplens/steplens/internal/support/words"
 )
 
-// A replica may look slow because it serves a larger model, or gets the prompts that no cache has.
+// A replica may look slow because it serves a larger model, gets the prompts that no cache has, or has load that the spans do
+// not show. This file rules those out, or says what would.
 
-// isChosen is false for the service that OpenTelemetry's SDKs name when nobody does.
-func isChosen(service string) bool { return !strings.HasPrefix(service, "unknown_service") }
+// isNamedService is false for the default name that OpenTelemetry's SDKs give a service.
+func isNamedService(service string) bool { return !strings.HasPrefix(service, "unknown_service") }
 
-// meteredModel is the one that a station's metrics name, or empty.
+// meteredModel returns the model that a station's metrics name, or "".
 func (a *analysis) meteredModel(station int) string {
 	if own := a.enginesOf(station); len(own) > 0 {
 		return own[0].Model
@@ -24,7 +25,7 @@ func (a *analysis) meteredModel(station int) string {
 	return ""
 }
 
-// hitsOf returns the share of a station's prompt tokens that were cached, and whether each of its spans says.
+// hitsOf returns the share of a station's prompt tokens that were cached, and whether that comes from its spans, not its metrics.
 func (a *analysis) hitsOf(station int) (hits ratio, inSpans bool) {
 	sampleOf(a.stations[station].served, func(row *request) { hits.add(float64(row.CachedTokens), float64(row.InputTokens)) })
 	if hits.per > 0 {
@@ -36,8 +37,9 @@ func (a *analysis) hitsOf(station int) (hits ratio, inSpans bool) {
 	return hits, false
 }
 
-// describeMisses is empty unless a station's cache had much less of its prompts than the others of its role had of theirs.
-func (a *analysis) describeMisses(station int) string {
+// describeCacheMisses returns a hint if a station's cache had much less of its prompts than its peers' caches had of theirs, and
+// else "".
+func (a *analysis) describeCacheMisses(station int) string {
 	if a.hits == nil {
 		for i := range a.stations {
 			hits, _ := a.hitsOf(i)
@@ -51,18 +53,20 @@ func (a *analysis) describeMisses(station int) string {
 			peers.add(a.hits[i].sum, a.hits[i].per)
 		}
 	}
-	if s.name == "" || len(s.served) < minCompared || !(1-own.value() >= longerTexts*(1-peers.value()) && peers.value()-own.value() >= fewerHits) {
+	missesMore := 1-own.value() >= muchMore*(1-peers.value()) && peers.value()-own.value() >= minHitRateDrop
+	if s.name == "" || len(s.served) < minCompared || !missesMore {
 		return ""
 	}
-	return fmt.Sprintf("The prefix cache of replica %s had %s of its prompts' tokens, and those of its peers %s. So it has more to prefill, which does not show it to be slow. "+
-		"Send prompts that begin alike to one replica, and %s.", s.name, words.Percent(own.value()), words.Percent(peers.value()), a.server.PrefixCache)
+	return fmt.Sprintf("The prefix cache of replica %s had %s of its prompts' tokens, and those of its peers %s. "+
+		"So it has more to prefill, which does not show it to be slow. Send prompts that begin alike to one replica, and %s.",
+		s.name, words.Percent(own.value()), words.Percent(peers.value()), a.server.PrefixCache)
 }
 
 // lacksSpans reports whether the metrics show that many of a station's requests have no span.
 func (a *analysis) lacksSpans(station int) bool {
 	own := a.enginesOf(station)
 	if len(own) == 0 {
-		return a.metricsLead
+		return a.figuresFromMetrics
 	}
 	return slices.ContainsFunc(own, func(e *engine) bool { return !e.traced })
 }
@@ -103,31 +107,35 @@ func (a *analysis) limitsOfEvidence(station int, pieces []piece, ongoing bool) (
 	return evidence
 }
 
-// beyondThrottling is more than a GPU's prefill slows by while its tokens keep their pace.
-const beyondThrottling = 2.5
+// A throttled GPU slows its tokens too. If only prefill is slow, by maxPrefillOnlyRatio or more, cache misses are the likelier
+// cause.
+const maxPrefillOnlyRatio = 2.5
 
-// withoutDoubtful leaves out the pieces in which a station may only have looked slow, and says what would tell.
-func (a *analysis) withoutDoubtful(station int, slow []piece) (_ []piece, doubt string) {
+// withoutDoubtful returns a station's slow pieces, or none if something else may explain them. The hint then says what would
+// tell.
+func (a *analysis) withoutDoubtful(station int, slow []piece) (_ []piece, hint string) {
 	if len(slow) == 0 {
 		return nil, ""
 	}
-	s, c := a.stations[station], slow[0].slow
-	looks := fmt.Sprintf("Replica %s took %s as long %s as the others", s.name, words.Times(c.atEqualLoad.ratio), c.measure.noun)
-	if slow[0].member.model == 0 && a.meteredModel(station) == "" && !isChosen(s.service) {
-		return nil, looks + ", but nothing says that they serve the same model. If they do, it is slow."
+	s := a.stations[station]
+	c := slow[0].slow
+	observed := fmt.Sprintf("Replica %s took %s as long %s as the others", s.name, words.Times(c.atEqualLoad.ratio), c.measure.noun)
+	if slow[0].member.model == 0 && a.meteredModel(station) == "" && !isNamedService(s.service) {
+		return nil, observed + ", but nothing says that they serve the same model. If they do, it is slow."
 	}
 	if a.lacksSpans(station) && (c.busier() || a.busierByMetrics(station, period{slow[0].first, slow[len(slow)-1].last})) {
-		return nil, looks + ", but it got more traffic, and by the metrics its spans lack many of its requests. So load alone may explain it. " +
+		return nil, observed + ", but it got more traffic, and by the metrics its spans lack many of its requests. So load alone may explain it. " +
 			"To tell, trace every request, or spread the load evenly."
 	}
 	hits, inSpans := a.hitsOf(station)
 	onlyPrefill := !slices.ContainsFunc(slow, func(p piece) bool { return p.measure == &measures[0] })
 	switch {
-	case inSpans:
-	case a.describeMisses(station) != "":
+	case inSpans: // The comparison has allowed for the cached tokens.
+	case a.describeCacheMisses(station) != "":
 		return nil, ""
-	case hits.per == 0 && onlyPrefill && s.role == requests.Whole && c.atEqualLoad.ratio >= beyondThrottling:
-		return nil, looks + ", and no longer for each token. That is how misses of the prefix cache look, and its spans do not have the hits: add --scrape URL."
+	case hits.per == 0 && onlyPrefill && s.role == requests.Whole && c.atEqualLoad.ratio >= maxPrefillOnlyRatio:
+		return nil, observed + ", and no longer for each token. That is how misses of the prefix cache look, " +
+			"and its spans do not have the hits: add --scrape URL."
 	}
 	return slow, ""
 }

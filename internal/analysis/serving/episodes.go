@@ -10,21 +10,27 @@ import (
 // A test says of one request whether it shows a symptom, and whether that can be known.
 type test func(*request) (shows, known bool)
 
+// holds reports whether a request is known to show the symptom.
+func (t test) holds(row *request) bool {
+	shows, known := t(row)
+	return shows && known
+}
+
 // A rule says how many of how many consecutive requests must show a symptom.
 type rule struct{ atLeast, of int }
 
-// mostOfThirty is a median over 30 requests: more than half lie beyond a limit just when their median does.
-var mostOfThirty = rule{16, 30}
+// majorityOfThirty is a median over 30 requests: more than half lie beyond a limit just when their median does.
+var majorityOfThirty = rule{16, 30}
 
 // episode is a stretch of requests in which a symptom was common. It begins and ends with one that showed it.
 type episode struct {
 	sighting
-	// rows are those of the search from index from on.
+	// rows is a slice of the search's rows, which begins at the index from.
 	rows []*request
 	from int
-	// affected counts those that showed it, among the judged.
+	// judged counts the rows of which the symptom is known, and affected those that showed it.
 	affected, judged int
-	// These are for failures alone: whether it is a steady rate that lasted, and the outages in it.
+	// These are set only by burstsOf. steady marks a lasting rate, and outages has the much denser parts of the episode.
 	steady  bool
 	outages []episode
 }
@@ -34,8 +40,8 @@ func (e episode) end() int { return e.from + len(e.rows) }
 
 func (e episode) share() float64 { return float64(e.affected) / float64(e.judged) }
 
-// nearby requests on each side of an episode say what is usual then. So many tell a share of 4% from one of 5%.
-const nearby = 10_000
+// nearbyRequests on each side of an episode give the usual rate at that time. So many can tell a share of 4% from one of 5%.
+const nearbyRequests = 10_000
 
 // burst is an episode among the run's requests, or among one replica's. A fault often shows as both.
 type burst struct {
@@ -43,7 +49,8 @@ type burst struct {
 	ofReplica bool
 }
 
-func viewsOf(bursts []burst) (ofRun, ofReplicas []episode) {
+// splitBursts separates the episodes that were found among all the requests from those that were found among one replica's.
+func splitBursts(bursts []burst) (ofRun, ofReplicas []episode) {
 	for _, b := range bursts {
 		if b.ofReplica {
 			ofReplicas = append(ofReplicas, b.episode)
@@ -66,8 +73,8 @@ func patchy(ofRun, ofReplicas []episode) bool {
 	return 2*affected(ofRun) < affected(ofReplicas)
 }
 
-// outlasting returns what is left of the replicas' episodes after the last of the run's, where that is enough for
-// the rule. One replica of many may keep a symptom that the others have lost, and is too few of the run's requests to show.
+// outlasting returns the parts of the replicas' episodes that follow the run's last episode and still meet the rule. One replica
+// of many may keep a symptom that the others have lost, while its requests are too few to show among the run's.
 func outlasting(ofRun, ofReplicas []episode, shows test, by rule) (left []episode) {
 	last := int64(0)
 	for _, e := range ofRun {
@@ -75,11 +82,16 @@ func outlasting(ofRun, ofReplicas []episode, shows test, by rule) (left []episod
 	}
 	for _, e := range ofReplicas {
 		rest := during(e.rows, period{last + 1, never})
-		e.from, e.rows, e.affected, e.judged = e.end()-len(rest), nil, 0, 0
+		e.from = e.end() - len(rest)
+		e.rows = nil
+		e.affected = 0
+		e.judged = 0
 		for i, row := range rest {
 			symptom, known := shows(row)
 			if symptom && known && e.rows == nil {
-				e.from, e.rows, e.first = e.from+i, rest[i:], row.Arrival
+				e.from += i
+				e.rows = rest[i:]
+				e.first = row.Arrival
 			}
 			if known && e.rows != nil {
 				e.judged++
@@ -114,7 +126,11 @@ func (s search) episodes() []episode {
 	}
 	var found []episode
 	window := make([]seen, s.by.of)
-	oldest, filled, showing, from, to := 0, 0, 0, -1, -1
+	oldest := 0
+	filled := 0
+	showing := 0
+	from := -1
+	to := -1
 	for at, row := range s.rows {
 		symptom, known := s.shows(row)
 		if !known {
@@ -127,7 +143,8 @@ func (s search) episodes() []episode {
 			showing++
 		}
 		window[oldest] = seen{at, symptom}
-		oldest, filled = oldest+1, filled+1
+		oldest++
+		filled++
 		if oldest == s.by.of {
 			oldest = 0
 		}
@@ -148,8 +165,8 @@ func (s search) episodes() []episode {
 	return found
 }
 
-// episodesIn makes an episode of rows that windows cover. Where requests are few,
-// one window can hold two faults that are hours apart, which are then cut apart.
+// episodesIn makes episodes of a range of rows that is covered by windows which meet the rule. That is usually one episode. But
+// where requests are few, one window can hold two faults that are hours apart, and those are separated.
 func (s search) episodesIn(from, to int) []episode {
 	whole := s.trim(from, to)
 	var found []episode
@@ -160,7 +177,9 @@ func (s search) episodesIn(from, to int) []episode {
 		}
 	}
 	oddsOfEach := -math.Log1p(-whole.share())
-	start, healthy, lastShown := whole.from, 0.0, whole.first
+	start := whole.from
+	healthy := 0.0
+	lastShown := whole.first
 	for i, row := range whole.rows {
 		switch symptom, known := s.shows(row); {
 		case !known:
@@ -171,7 +190,8 @@ func (s search) episodesIn(from, to int) []episode {
 				add(s.trim(start, whole.from+i))
 				start = whole.from + i
 			}
-			healthy, lastShown = 0, row.Arrival
+			healthy = 0
+			lastShown = row.Arrival
 		}
 	}
 	add(s.trim(start, whole.end()))
@@ -189,22 +209,29 @@ func (s search) trim(from, to int) episode {
 			continue
 		}
 		if score <= 0 {
-			score, start, affected, judged = 0, at, 0, 0
+			score = 0
+			start = at
+			affected = 0
+			judged = 0
 		}
-		score, judged = score-s.by.atLeast, judged+1
+		score -= s.by.atLeast
+		judged++
 		if symptom {
-			score, affected = score+2*s.by.of, affected+1
+			score += 2 * s.by.of
+			affected++
 		}
 		if score > bestScore {
-			best, bestScore = episode{rows: s.rows[start : at+1], from: start, affected: affected, judged: judged}, score
+			best = episode{rows: s.rows[start : at+1], from: start, affected: affected, judged: judged}
+			bestScore = score
 		}
 	}
 	best.period = period{best.rows[0].Arrival, best.rows[len(best.rows)-1].Arrival}
 	return best
 }
 
-// afterLag adds to the time at which an episode cleared how long a request with the symptom takes to end. Until then that is not in
-// the data, though quicker ones that came after it are, and they alone would clear a fault that lasts. One odd request cannot make it long.
+// afterLag delays the time at which an episode cleared by how long a request with the symptom takes to end. Such a request is
+// not in the data until it ends, while quicker ones that came after it are, and those alone would clear a fault that lasts. The
+// delay is capped, so that one odd request cannot make it long.
 func (s search) afterLag(e episode, cleared int64) int64 {
 	if cleared == never {
 		return never
@@ -229,8 +256,8 @@ func (s search) clearedAt(e episode) int64 {
 	odds, after := 0.0, e.end()
 	for at := after; at < len(s.rows); at++ {
 		row := s.rows[at]
-		if gone := s.goneBefore(at); gone != never {
-			return gone
+		if stopped := s.stoppedBefore(at); stopped != never {
+			return stopped
 		}
 		switch symptom, known := s.shows(row); {
 		case known && symptom:
@@ -242,14 +269,15 @@ func (s search) clearedAt(e episode) int64 {
 			return row.Arrival
 		}
 	}
-	return goneAt(s.run, s.rows)
+	return stoppedAt(s.run, s.rows)
 }
 
-// goneBefore returns when the rows' replica counted as stopped, if that was just before the row at an index, or else never.
-func (s search) goneBefore(at int) int64 {
+// stoppedBefore returns when the rows' replica counted as stopped, if it did so between the row at an index and the one before.
+// Otherwise it returns never.
+func (s search) stoppedBefore(at int) int64 {
 	if arrival := s.rows[at].Arrival; arrival-s.rows[at-1].Arrival > maxSettle {
-		if gone := goneAt(s.run, s.rows[:at]); gone < arrival {
-			return gone
+		if stopped := stoppedAt(s.run, s.rows[:at]); stopped < arrival {
+			return stopped
 		}
 	}
 	return never
@@ -259,7 +287,7 @@ func (s search) goneBefore(at int) int64 {
 func eachAffected(all []episode, shows test, visit func(*request)) {
 	for _, e := range all {
 		for _, row := range e.rows {
-			if symptom, known := shows(row); symptom && known {
+			if shows.holds(row) {
 				visit(row)
 			}
 		}

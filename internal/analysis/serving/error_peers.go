@@ -60,7 +60,8 @@ func (f fleetFailures) compare(name string, cause requests.Label, periods ...per
 	var roles []requests.Role
 	for _, s := range f {
 		if s.name == name {
-			own, roles = own.plus(s.count(cause, periods)), append(roles, s.role)
+			own = own.plus(s.count(cause, periods))
+			roles = append(roles, s.role)
 		}
 	}
 	for _, s := range f {
@@ -71,11 +72,11 @@ func (f fleetFailures) compare(name string, cause requests.Label, periods ...per
 	return own, peers
 }
 
-// sharesTrickle reports whether the peers' failures at the time are too few for
-// a finding, and would yet give a replica's episode by chance in so many tries.
+// sharesTrickle reports whether a replica's episode is only bad luck. That is so if its peers had a low rate of the same
+// failure, which would give such an episode by chance in so many tries.
 func (f fleetFailures) sharesTrickle(name string, cause requests.Label, e episode, tries float64) bool {
 	_, peers := f.compare(name, cause, e.period)
-	return peers.failed > 0 && peers.failed < steadyShare*peers.served &&
+	return peers.failed > 0 && peers.failed < minSteadyFailures*peers.served &&
 		!incident.BeyondChance(float64(e.affected), peers.failed/peers.served*float64(e.judged), tries)
 }
 

@@ -24,11 +24,13 @@ func failingBy(seed uint64, replicas, count int, chance func(int, requests.Label
 	table := tableOf(slices.Repeat([]requests.Request{untimed(0)}, count)...)
 	table.Replicas = make([]requests.Replica, 1+replicas)
 	for i, r := range table.Requests {
-		if r.Replica = requests.Label(1 + rng.IntN(replicas)); rng.Float64() < chance(i, r.Replica) {
+		r.Replica = requests.Label(1 + rng.IntN(replicas))
+		if rng.Float64() < chance(i, r.Replica) {
 			r.Error = 1
 		}
 		replica := &table.Replicas[r.Replica]
-		replica.Name, replica.Served[requests.Whole] = fmt.Sprint("replica-", r.Replica), append(replica.Served[requests.Whole], r)
+		replica.Name = fmt.Sprint("replica-", r.Replica)
+		replica.Served[requests.Whole] = append(replica.Served[requests.Whole], r)
 	}
 	return table
 }

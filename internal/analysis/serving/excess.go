@@ -12,7 +12,7 @@ import (
 // This file finds where: it follows how far each replica lies above the peers
 // that served beside it, and cuts that series wherever its level changes.
 
-// reading is a member's excess over its peers in one slot, or in a few if it got little traffic.
+// reading is how far a member lay above its peers in one slot, or in a few slots if it got little traffic.
 type reading struct {
 	period
 	// excess is the logarithm of the ratio, at equal prompt lengths.
@@ -56,11 +56,14 @@ func readingsOf(slots []slot, m *measure) map[*member][]reading {
 				excesses = append(excesses, v-peers)
 			}
 			r := &series[len(series)-1]
-			r.last, r.excess, r.requests = s.rows[len(s.rows)-1].Arrival, stats.Median(excesses), len(excesses)
+			r.last = s.rows[len(s.rows)-1].Arrival
+			r.excess = stats.Median(excesses)
+			r.requests = len(excesses)
 			if len(excesses) >= minInReading {
 				excesses = excesses[:0]
 			}
-			readings[s.member], pending[s.member] = series, excesses
+			readings[s.member] = series
+			pending[s.member] = excesses
 		}
 	}
 	// The last few requests go with the reading before them.
@@ -73,8 +76,8 @@ func readingsOf(slots []slot, m *measure) map[*member][]reading {
 	return readings
 }
 
-// logTimes samples each share of each slot. It returns the logarithms of the measure, less what the
-// prompts' lengths explain. That slope comes from within the shares, where time and replica are the same.
+// logTimes returns a sample of each allotment of each slot: the logarithms of the measure, less what the prompts' lengths
+// explain. The effect of length is fitted within the allotments, where the time and the replica are the same.
 func logTimes(slots []slot, m *measure) (byShare [][]float64) {
 	total := 0
 	for _, slot := range slots {
@@ -86,17 +89,22 @@ func logTimes(slots []slot, m *measure) (byShare [][]float64) {
 	var products, squares float64
 	for _, slot := range slots {
 		for _, s := range slot {
-			from, n, sum := len(times), min(len(s.rows), slotRequests), 0.0
+			from := len(times)
+			n := min(len(s.rows), slotRequests)
+			sum := 0.0
 			for i := range n {
 				row := s.rows[i*len(s.rows)/n]
 				if value := m.of(row); value > 0 && row.InputTokens > 0 {
 					prompt := math.Log(float64(m.prompt(row)))
-					times, prompts, sum = append(times, math.Log(float64(value))), append(prompts, prompt), sum+prompt
+					times = append(times, math.Log(float64(value)))
+					prompts = append(prompts, prompt)
+					sum += prompt
 				}
 			}
 			for i := from; i < len(times); i++ {
 				centred := prompts[i] - sum/float64(len(times)-from)
-				products, squares = products+centred*times[i], squares+centred*centred
+				products += centred * times[i]
+				squares += centred * centred
 			}
 			byShare = append(byShare, times[from:])
 		}
@@ -118,7 +126,8 @@ const (
 	minNoise = 0.05
 )
 
-// noiseOf estimates the deviation of a reading. Neighbours share a batch's luck, so it compares each with the next but one.
+// noiseOf estimates the deviation of a reading. It compares each with the next but one, since neighbours share batches and so
+// are alike.
 func noiseOf(readings []reading) float64 {
 	var changes []float64
 	for i := 2; i < len(readings); i++ {
@@ -130,7 +139,8 @@ func noiseOf(readings []reading) float64 {
 // splitByLevel cuts readings into runs of one level. It finds the cuts with the least squared error
 // plus a price for each, by dynamic programming (optimal partitioning).
 func splitByLevel(readings []reading, noise float64) (runs [][]reading) {
-	n, price := len(readings), changeSigmas*changeSigmas*noise*noise
+	n := len(readings)
+	price := changeSigmas * changeSigmas * noise * noise
 	sums := make([]float64, n+1)
 	for i, r := range readings {
 		sums[i+1] = sums[i] + r.excess

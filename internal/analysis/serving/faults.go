@@ -25,6 +25,8 @@ func (p period) length() int64 { return p.last - p.first }
 
 func (p period) seconds() float64 { return float64(p.length()) / 1e9 }
 
+func (p period) has(at int64) bool { return p.first <= at && at <= p.last }
+
 func (p period) overlaps(other period) bool { return p.first <= other.last && other.first <= p.last }
 
 // during returns the rows that arrived in a period.
@@ -41,7 +43,7 @@ func within(periods []period, arrival int64) bool {
 
 func endOf(row *request) int64 { return row.Arrival + int64(row.Seconds()*1e9) }
 
-// never is when a symptom cleared that has not.
+// never is the time of something that has not happened, such as the clearing of a symptom that lasts.
 const never = math.MaxInt64
 
 // sighting is a period in which a symptom showed.
@@ -73,7 +75,8 @@ func faultsOf[S interface{ sighted() sighting }](all []S) []*fault[S] {
 			f = &fault[S]{}
 			faults = append(faults, f)
 		}
-		f.sightings, f.cleared = append(f.sightings, each), max(f.cleared, s.cleared)
+		f.sightings = append(f.sightings, each)
+		f.cleared = max(f.cleared, s.cleared)
 		if n := len(f.periods); n > 0 && s.first <= f.periods[n-1].last+1 {
 			f.periods[n-1].last = max(f.periods[n-1].last, s.last)
 		} else {
@@ -101,22 +104,23 @@ func (f *fault[S]) ongoing(end int64) bool {
 	return end-f.cleared < settle
 }
 
-// finding returns one with the fault's times.
+// finding returns a finding with the fault's times, given all of the run's requests.
 func (f *fault[S]) finding(kind finding.Kind, run []*request) finding.Finding {
 	return f.findingAt(kind, run[len(run)-1].Arrival)
 }
 
+// findingAt is like finding, given the time at which the data ends.
 func (f *fault[S]) findingAt(kind finding.Kind, end int64) finding.Finding {
 	began, ended := runs.Instant(f.extent().first), runs.Instant(f.extent().last)
 	return finding.Finding{Kind: kind, Window: &finding.Window{began, ended}, Began: began, Ended: ended, Ongoing: f.ongoing(end)}
 }
 
-// minMissed requests that pass a replica by are no chance of routing.
+// A replica counts as stopped only once it would have been sent minMissed requests. Fewer may pass it by chance.
 const minMissed = 30
 
-// goneAt returns when a replica that fell silent after some rows counts as stopped, or never:
+// stoppedAt returns when a replica that fell silent after some rows counts as stopped, or never:
 // once the run has gone on for maxSettle, and for long enough to have sent it minMissed more.
-func goneAt(run, rows []*request) int64 {
+func stoppedAt(run, rows []*request) int64 {
 	rows = rows[max(len(rows)-minMissed, 0):]
 	silent := int64(0)
 	for _, row := range rows {

@@ -147,7 +147,7 @@ func (r *Report) addFigures(t *requests.Table, stations []station, c *counts) {
 	}
 
 	parallel.Each(len(groups), func() func(int) {
-		own := new(tally)
+		own := new(figureBuffers)
 		return func(i int) { *groups[i].into = own.describe(groups[i].rows, groups[i].seconds) }
 	})
 	for _, into := range likeAll {
@@ -157,7 +157,8 @@ func (r *Report) addFigures(t *requests.Table, stations []station, c *counts) {
 
 // splitByModel returns nothing if no request names its model.
 func splitByModel(t *requests.Table, c *counts) ([]requests.Label, [][]*request) {
-	labels, byModel := commonest(c.models, t.Models), make([][]*request, len(t.Models))
+	labels := commonest(c.models, t.Models)
+	byModel := make([][]*request, len(t.Models))
 	if len(labels) > 0 && c.models[0] > 0 {
 		labels = append(labels, 0)
 	}
@@ -174,11 +175,12 @@ func splitByModel(t *requests.Table, c *counts) ([]requests.Label, [][]*request)
 	return labels, byModel
 }
 
-// tally is the room in which one group after another is described.
-type tally struct{ ttft, tpot, e2e, queue, transfer, gap histogram }
+// figureBuffers is the memory in which one group of requests after another is described.
+type figureBuffers struct{ ttft, tpot, e2e, queue, transfer, gap histogram }
 
-func (t *tally) describe(rows []*request, seconds float64) Figures {
-	f, cutOff := Figures{Requests: int64(len(rows))}, 0.0
+func (t *figureBuffers) describe(rows []*request, seconds float64) Figures {
+	f := Figures{Requests: int64(len(rows))}
+	cutOff := 0.0
 	for _, s := range [...]*histogram{&t.ttft, &t.tpot, &t.e2e, &t.queue, &t.transfer, &t.gap} {
 		s.expect(len(rows))
 	}
@@ -188,7 +190,8 @@ func (t *tally) describe(rows []*request, seconds float64) Figures {
 			continue
 		}
 		if row.Ending != requests.Answered {
-			f.Cancelled, cutOff = f.Cancelled+1, cutOff+float64(row.CutOff)
+			f.Cancelled++
+			cutOff += float64(row.CutOff)
 		}
 		if row.Gap > 0 {
 			t.gap.add(row.Gap)
@@ -202,11 +205,17 @@ func (t *tally) describe(rows []*request, seconds float64) Figures {
 		f.OutputTokens += int64(max(row.OutputTokens, 0))
 	}
 	if seconds > 0 {
-		f.RequestsPerSecond, f.InFlight = tidy(float64(f.Requests)/seconds), tidy((t.e2e.sum+cutOff)/seconds)
-		f.InputTokensPerSecond, f.OutputTokensPerSecond = tidy(float64(f.InputTokens)/seconds), tidy(float64(f.OutputTokens)/seconds)
+		f.RequestsPerSecond = tidy(float64(f.Requests) / seconds)
+		f.InFlight = tidy((t.e2e.sum + cutOff) / seconds)
+		f.InputTokensPerSecond = tidy(float64(f.InputTokens) / seconds)
+		f.OutputTokensPerSecond = tidy(float64(f.OutputTokens) / seconds)
 	}
-	f.TTFT, f.TPOT, f.E2E = t.ttft.drain(), t.tpot.drain(), t.e2e.drain()
-	f.Queue, f.KVTransfer, f.LongestGap = t.queue.drain(), t.transfer.drain(), t.gap.drain()
+	f.TTFT = t.ttft.drain()
+	f.TPOT = t.tpot.drain()
+	f.E2E = t.e2e.drain()
+	f.Queue = t.queue.drain()
+	f.KVTransfer = t.transfer.drain()
+	f.LongestGap = t.gap.drain()
 	return f
 }
 

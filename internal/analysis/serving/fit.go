@@ -8,44 +8,48 @@ import (
 	"github.com/steplens/steplens/internal/support/stats"
 )
 
-// gap is how far a replica's level lies above the median of its peers'.
-type gap struct {
+// lead is how far a replica's level lies above the median of its peers'.
+type lead struct {
 	ratio float64
 	// logError is the standard error of the ratio's logarithm, and z that logarithm in such errors.
 	logError, z float64
 }
 
-// gapsOf fits the terms that have priors to the replicas' requests, and returns each replica's gap.
-func gapsOf(replicas []*loadmodel.Group, priors loadmodel.Terms) []gap {
+// leadsOf fits the terms that have priors to the replicas' requests, and returns each replica's lead.
+func leadsOf(replicas []*loadmodel.Group, priors loadmodel.Terms) []lead {
 	model := loadmodel.Fit([][]*loadmodel.Group{replicas}, priors)
 	var levels []float64
 	var slopes loadmodel.Terms
 	total := 0
 	for _, r := range replicas {
-		levels, total = append(levels, r.Level), total+len(r.Calls)
+		levels = append(levels, r.Level)
+		total += len(r.Calls)
 		slopes.Add(1, &r.Slope)
 	}
 	slices.Sort(levels)
-	noise, peers := levelNoise(replicas), float64(len(replicas)-1)
-	gaps := make([]gap, len(replicas))
+	noise := levelNoise(replicas)
+	peers := float64(len(replicas) - 1)
+	leads := make([]lead, len(replicas))
 	for i, r := range replicas {
 		var apart loadmodel.Terms
 		apart.Add(1+1/peers, &r.Slope)
 		apart.Add(-1/peers, &slopes)
-		// The model takes requests to be independent, so its doubt is too small by as much as its deviation is.
+		// The model assumes that requests are independent. Its error is therefore taken relative to its own deviation, and
+		// scaled by the measured noise below.
 		doubt := model.Doubt(&apart) / model.Deviation
 		variance := 1/float64(len(r.Calls)) + math.Pi/2/float64(total-len(r.Calls)) + doubt*doubt
-		excess, logError := r.Level-loadmodel.MedianWithout(levels, r.Level), max(noise*math.Sqrt(variance), 1e-9)
-		gaps[i] = gap{math.Exp(excess), logError, excess / logError}
+		excess := r.Level - loadmodel.MedianWithout(levels, r.Level)
+		logError := max(noise*math.Sqrt(variance), 1e-9)
+		leads[i] = lead{math.Exp(excess), logError, excess / logError}
 	}
-	return gaps
+	return leads
 }
 
 const (
 	// medianToMean is how much noisier a median is than a mean.
 	medianToMean = 1.2533
-	// blocks is few enough that a block outlasts a batch, whose requests are all slow together.
-	blocks = 10
+	// noiseBlocks is few enough that a block outlasts a batch, whose requests are all slow together.
+	noiseBlocks = 10
 )
 
 // levelNoise is the deviation that one request adds to a level, allowing for its likeness to its neighbours. That
@@ -56,7 +60,7 @@ func levelNoise(replicas []*loadmodel.Group) float64 {
 		for _, residual := range r.Residuals {
 			sizes = append(sizes, math.Abs(residual))
 		}
-		size := max(len(r.Residuals)/blocks, 3)
+		size := max(len(r.Residuals)/noiseBlocks, 3)
 		for at := size; at+size <= len(r.Residuals); at += size {
 			change := stats.Median(r.Residuals[at:at+size]) - stats.Median(r.Residuals[at-size:at])
 			changes = append(changes, math.Abs(change)*math.Sqrt(float64(size)))

@@ -12,7 +12,8 @@ type Goodput struct {
 	Met        int64              `json:"met"`
 	// Abandoned requests were given up or aborted, and meet none either.
 	Abandoned int64 `json:"abandoned,omitempty"`
-	// Estimated means that it comes from histograms, which cannot say that one request missed two limits. It is then the most that can have met them.
+	// Estimated means that it comes from histograms, which cannot say that one request missed two limits. It is then the most that
+	// can have met them.
 	Estimated bool `json:"estimated,omitempty"`
 	// Unjudged requests missed nothing, but lack a figure that has a limit. Share leaves them out.
 	Unjudged int64 `json:"unjudged,omitempty"`
@@ -21,7 +22,7 @@ type Goodput struct {
 	RequestsPerSecond *float64 `json:"requests_per_second,omitempty"`
 }
 
-// limits are the objectives in seconds, in their order.
+// limits are the objectives in seconds: TTFT, TPOT and E2E. Zero means no limit.
 type limits [3]float32
 
 func limitsOf(o Objectives) limits {
@@ -39,7 +40,8 @@ func (l limits) missedBy(row *request) (missed [3]bool, judged bool) {
 	}
 	judged = true
 	for i, value := range values {
-		missed[i], judged = l[i] > 0 && value > l[i], judged && (l[i] == 0 || requests.Known(value))
+		missed[i] = l[i] > 0 && value > l[i]
+		judged = judged && (l[i] == 0 || requests.Known(value))
 	}
 	return missed, judged
 }
@@ -50,8 +52,8 @@ func (l limits) misses(row *request) (shows, known bool) {
 }
 
 // meets reports whether a request was good, if that can be known.
-func (a *analysis) meets(l limits, row *request) (met, known bool) {
-	missed, judged := l.missedBy(row)
+func (a *analysis) meets(row *request) (met, known bool) {
+	missed, judged := a.limits.missedBy(row)
 	if gaveUp, _ := a.gaveUp(row); gaveUp || row.Error != 0 || missed != [3]bool{} {
 		return false, true
 	}
@@ -62,7 +64,7 @@ func (a *analysis) goodput(objectives Objectives, seconds float64) *Goodput {
 	if objectives == (Objectives{}) {
 		return nil
 	}
-	rows, l := a.Requests, limitsOf(objectives)
+	rows, l := a.Requests, a.limits
 	g := &Goodput{Objectives: map[string]float64{}, Missed: map[string]int64{}}
 	var missed [len(l)]int64
 	for _, row := range rows {
@@ -75,7 +77,7 @@ func (a *analysis) goodput(objectives Objectives, seconds float64) *Goodput {
 		if gaveUp, _ := a.gaveUp(row); gaveUp {
 			g.Abandoned++
 		}
-		if met, known := a.meets(l, row); met {
+		if met, known := a.meets(row); met {
 			g.Met++
 		} else if !known {
 			g.Unjudged++
@@ -84,7 +86,8 @@ func (a *analysis) goodput(objectives Objectives, seconds float64) *Goodput {
 	anyMissed := false
 	for i, o := range objectives.each() {
 		if *o.limit > 0 {
-			g.Objectives[o.name], g.Missed[o.name] = o.limit.Seconds(), missed[i]
+			g.Objectives[o.name] = o.limit.Seconds()
+			g.Missed[o.name] = missed[i]
 			anyMissed = anyMissed || missed[i] > 0
 		}
 	}

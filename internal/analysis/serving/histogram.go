@@ -35,7 +35,8 @@ func bucketOf(value float32) int { return int(math.Float32bits(value) << 1 >> (b
 // expect prepares an empty histogram for so many values.
 func (s *histogram) expect(n int) {
 	s.min = math.MaxFloat32
-	if s.exact = n <= exactUpTo; s.exact {
+	s.exact = n <= exactUpTo
+	if s.exact {
 		s.values = slices.Grow(s.values, n)
 	}
 }
@@ -65,7 +66,8 @@ func (s *histogram) drain() *stats.Dist {
 		return nil
 	}
 	d := &stats.Dist{Count: int64(s.count), Mean: tidy(s.sum / float64(s.count)), Max: tidy(float64(s.max))}
-	bucket, below := bucketOf(s.min), 0
+	bucket := bucketOf(s.min)
+	below := 0
 	for i, into := range [...]*float64{&d.P50, &d.P90, &d.P95, &d.P99} {
 		rank := (s.count*[...]int{50, 90, 95, 99}[i]+99)/100 - 1
 		for ; below+int(s.buckets[bucket]) <= rank; bucket++ {
@@ -74,7 +76,10 @@ func (s *histogram) drain() *stats.Dist {
 		*into = tidy(float64(s.within(bucket, rank-below)))
 	}
 	clear(s.buckets[bucketOf(s.min) : bucketOf(s.max)+1])
-	s.count, s.sum, s.max, s.values = 0, 0, 0, s.values[:0]
+	s.count = 0
+	s.sum = 0
+	s.max = 0
+	s.values = s.values[:0]
 	return d
 }
 

@@ -28,7 +28,7 @@ func findSlowTransfer(t *requests.Table, stations []station, r *Report) finding.
 	var j transferJudge
 	j.prefill, j.prefillKnown = typicalPrefill(r)
 	var all []burst
-	for _, e := range (search{run: t.Requests, rows: t.Requests, shows: j.large, by: mostOfThirty}).episodes() {
+	for _, e := range (search{run: t.Requests, rows: t.Requests, shows: j.large, by: majorityOfThirty}).episodes() {
 		all = append(all, burst{e, false})
 	}
 	byReplica := make([][]*request, len(t.Replicas))
@@ -38,20 +38,20 @@ func findSlowTransfer(t *requests.Table, stations []station, r *Report) finding.
 		}
 	}
 	for _, rows := range byReplica {
-		for _, e := range (search{run: t.Requests, rows: rows, shows: j.large, by: mostOfThirty}).episodes() {
+		for _, e := range (search{run: t.Requests, rows: rows, shows: j.large, by: majorityOfThirty}).episodes() {
 			all = append(all, burst{e, true})
 		}
 	}
 
 	var d finding.Diagnosis
 	for _, both := range faultsOf(all) {
-		chosen, ofReplicas := viewsOf(both.sightings)
+		chosen, ofReplicas := splitBursts(both.sightings)
 		oneLink := len(ofReplicas) > 0 &&
 			!slices.ContainsFunc(ofReplicas, func(e episode) bool { return e.rows[0].Replica != ofReplicas[0].rows[0].Replica })
 		if oneLink || patchy(chosen, ofReplicas) {
 			chosen = ofReplicas
 		} else {
-			chosen = append(chosen, outlasting(chosen, ofReplicas, j.large, mostOfThirty)...)
+			chosen = append(chosen, outlasting(chosen, ofReplicas, j.large, majorityOfThirty)...)
 		}
 		for _, slow := range faultsOf(chosen) {
 			f := j.finding(t, slow)
@@ -73,7 +73,8 @@ type transferJudge struct {
 }
 
 func (j transferJudge) split(row *request) (transfer, firstToken float32, known bool) {
-	transfer, firstToken = row.Transfer(), row.TTFT
+	transfer = row.Transfer()
+	firstToken = row.TTFT
 	if row.Role == requests.Decode {
 		firstToken += j.prefill
 	}
@@ -95,7 +96,7 @@ func (j transferJudge) finding(t *requests.Table, slow *fault[episode]) finding.
 	})
 	from := len(during(t.Requests, period{0, slow.extent().first}))
 	to := len(during(t.Requests, period{0, slow.extent().last}))
-	for _, row := range t.Requests[max(from-nearby, 0):min(to+nearby, len(t.Requests))] {
+	for _, row := range t.Requests[max(from-nearbyRequests, 0):min(to+nearbyRequests, len(t.Requests))] {
 		if transfer, firstToken, known := j.split(row); known && !within(slow.periods, row.Arrival) {
 			usual.Add(float64(transfer))
 			usualShares.Add(float64(transfer / firstToken))
@@ -104,7 +105,7 @@ func (j transferJudge) finding(t *requests.Table, slow *fault[episode]) finding.
 	f := slow.finding(finding.KVTransfer, t.Requests)
 	f.CostSeconds = transfers.Sum()
 	evidence := fmt.Sprintf("Those transfers took a median of %s", words.Seconds(median(&transfers)))
-	if share := median(&usualShares); usual.Count() >= int64(mostOfThirty.of) && share < largeShare {
+	if share := median(&usualShares); usual.Count() >= int64(majorityOfThirty.of) && share < largeShare {
 		f.CostSeconds -= firstTokens.Sum() * share / (1 - share)
 		evidence += fmt.Sprintf("; at other times they took %s, %s of the time to first token", words.Seconds(median(&usual)), words.Percent(share))
 	}
@@ -115,7 +116,8 @@ func (j transferJudge) finding(t *requests.Table, slow *fault[episode]) finding.
 	f.Advice = "Check the link between the prefill and decode servers: whether it fell back from RDMA or NVLink to TCP, " +
 		"what else used it then, and whether the transfer buffers hold the longest prompts."
 	if t.Gaps.QueueAsTransfer {
-		f.Evidence = append(f.Evidence, "These decode servers count the transfer in their queue time. All of that is taken for transfer, unless they were running as many requests as they ever did.")
+		f.Evidence = append(f.Evidence, "These decode servers count the transfer in their queue time. "+
+			"All of that is taken for transfer, unless they were running as many requests as they ever did.")
 		f.Advice += " First see that their KV caches were not full, which would look the same."
 	}
 	return f
@@ -126,7 +128,8 @@ func typicalPrefill(r *Report) (seconds float32, known bool) {
 	var maxRequests int64
 	for _, replica := range r.Replicas {
 		if replica.Role == requests.Prefill.String() && replica.E2E != nil && replica.Requests > maxRequests {
-			seconds, maxRequests = float32(replica.E2E.P50), replica.Requests
+			seconds = float32(replica.E2E.P50)
+			maxRequests = replica.Requests
 		}
 	}
 	return seconds, maxRequests > 0

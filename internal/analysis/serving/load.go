@@ -19,7 +19,7 @@ type observation struct {
 	// othersTPOT is the time for each token of those that decoded beside it.
 	othersTPOT weightedMean
 	// While it prefilled: the mean number of requests decoding, and the prompt tokens prefilled beside its own.
-	prefillBatch, beside float64
+	prefillBatch, prefilledBeside float64
 }
 
 type weightedMean struct{ sum, weight float64 }
@@ -36,8 +36,8 @@ func (o *observation) prefilledPerStep() float64 {
 const (
 	// maxNeighbours on each side bounds the time that one observation takes.
 	maxNeighbours = 4_096
-	// A request is taken to last at most twice this quantile of the observed ones.
-	longestButOutliers = 0.999
+	// Neighbours are sought back to twice this quantile of the observed requests' lengths.
+	reachQuantile = 0.999
 )
 
 // observe returns up to n observations, spread evenly over some of the rows that a replica served.
@@ -47,7 +47,7 @@ func observe(served, rows []*request, n int) []observation {
 	for i := range lengths {
 		lengths[i] = requests.OrZero(rows[i*len(rows)/n].E2E)
 	}
-	reach := 2 * float64(stats.Quantile(lengths, longestButOutliers))
+	reach := 2 * float64(stats.Quantile(lengths, reachQuantile))
 
 	observations := make([]observation, 0, n)
 	for i := range n {
@@ -62,14 +62,14 @@ func observe(served, rows []*request, n int) []observation {
 			if float64(row.Arrival-other.Arrival)/1e9 > reach {
 				break
 			}
-			o.meet(own, other)
+			o.addNeighbour(own, other)
 		}
 		for _, other := range served[at:min(at+maxNeighbours, len(served))] {
 			if float64(other.Arrival-row.Arrival)/1e9 > own.decode.to {
 				break
 			}
 			if other != row {
-				o.meet(own, other)
+				o.addNeighbour(own, other)
 			}
 		}
 		observations = append(observations, o)
@@ -98,11 +98,13 @@ func phasesOf(row *request, originUnixNano int64) phases {
 	}
 }
 
-func (o *observation) meet(own phases, row *request) {
+// addNeighbour adds the load that another request put on the replica during the observed one's phases.
+func (o *observation) addNeighbour(own phases, row *request) {
 	if !requests.Known(row.TTFT) {
 		return
 	}
-	other, tokens := phasesOf(row, o.Arrival), float64(max(row.InputTokens, 0))
+	other := phasesOf(row, o.Arrival)
+	tokens := float64(max(row.InputTokens, 0))
 	if shared := own.decode.overlap(other.decode); shared > 0 {
 		o.batch += shared / own.decode.length()
 		o.context += tokens * shared / own.decode.length()
@@ -117,7 +119,7 @@ func (o *observation) meet(own phases, row *request) {
 		o.prefillBatch += shared / own.prefill.length()
 	}
 	if shared := own.prefill.overlap(other.prefill); shared > 0 {
-		o.beside += float64(max(row.Computed(), 0)) * shared / other.prefill.length()
+		o.prefilledBeside += float64(max(row.Computed(), 0)) * shared / other.prefill.length()
 	}
 }
 

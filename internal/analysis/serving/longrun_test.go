@@ -13,17 +13,20 @@ import (
 	"github.com/steplens/steplens/internal/analysis/serving"
 	"github.com/steplens/steplens/internal/record/recordtest"
 	"github.com/steplens/steplens/internal/summary/requests"
+	"github.com/steplens/steplens/internal/support/unknown"
 	sim "github.com/steplens/steplens/internal/testkit/sim/servingsim"
 )
 
 // days returns a run of four replicas, each of which gets a request a minute.
 func days(n int, run sim.LongRun) *requests.Table {
-	run.Length, run.TimeScale, run.DailySwing = time.Duration(n)*sim.Day, 60, 0.5
+	run.Length = time.Duration(n) * sim.Day
+	run.TimeScale = 60
+	run.DailySwing = 0.5
 	return sim.Table(sim.Config{Replicas: make([]sim.Replica, 4), Rate: 1, LongRun: run})
 }
 
-// told writes each finding with the hours of the run at which it began and ended.
-func told(table *requests.Table) (all []string) {
+// describeFindings writes each finding with the hours of the run at which it began and ended.
+func describeFindings(table *requests.Table) (all []string) {
 	_, d := serving.Analyze(table, serving.Objectives{})
 	hour := func(t time.Time) float64 { return t.Sub(recordtest.Epoch).Hours() }
 	for _, f := range d.Findings {
@@ -65,7 +68,7 @@ func TestLongRuns(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			if got := told(days(c.days, c.run)); !slices.Equal(got, c.want) {
+			if got := describeFindings(days(c.days, c.run)); !slices.Equal(got, c.want) {
 				t.Errorf("found %q, want %q", got, c.want)
 			}
 		})
@@ -80,7 +83,8 @@ func TestAFaultThatComesAndGoesIsOneFinding(t *testing.T) {
 		}
 		table := sim.Table(sim.Config{Replicas: make([]sim.Replica, 2), Rate: 1, LongRun: run})
 		for at, ongoing := range map[time.Duration]bool{104 * time.Minute: true, 4 * time.Hour: false} {
-			if got, want := told(sim.Cut(table, at)), fmt.Sprintf("%s replica-0 1-2 ongoing=%v", want, ongoing); !slices.Equal(got, []string{want}) {
+			if got, want := describeFindings(sim.Cut(table, at)), fmt.Sprintf("%s replica-0 1-2 ongoing=%v", want, ongoing); !slices.Equal(got,
+				[]string{want}) {
 				t.Errorf("after %v, found %q, want %q", at, got, want)
 			}
 		}
@@ -107,7 +111,7 @@ func TestOldCausesHideNoNewOne(t *testing.T) {
 	for i := range 10 {
 		table.Errors = append(table.Errors, fmt.Sprint("old ", i))
 	}
-	if got := told(table); got != nil {
+	if got := describeFindings(table); got != nil {
 		t.Errorf("trickles gave %q", got)
 	}
 	for _, r := range table.Requests[len(rows)-20:] {
@@ -121,9 +125,10 @@ func TestOldCausesHideNoNewOne(t *testing.T) {
 // A queue that drains fills batches as no peer's ever are, and so does a replica that is slow.
 func TestFullBatchesAreSlowOnlyOnASlowReplica(t *testing.T) {
 	for fault, want := range map[sim.Fault]bool{{Kind: sim.SmallBatch, Factor: 1}: false, {Kind: sim.Slow, Factor: 5}: true} {
-		fault.From, fault.To = 20*time.Minute, 50*time.Minute
+		fault.From = 20 * time.Minute
+		fault.To = 50 * time.Minute
 		c := sim.Config{Replicas: make([]sim.Replica, 3), Rate: 4, LongRun: sim.LongRun{Length: 2 * time.Hour, Faults: []sim.Fault{fault}}}
-		got := told(sim.Table(c))
+		got := describeFindings(sim.Table(c))
 		if slices.ContainsFunc(got, func(f string) bool { return strings.HasPrefix(f, "slow_replica") }) != want {
 			t.Errorf("%+v gave %q", fault, got)
 		}
@@ -136,9 +141,10 @@ func TestNoisyTokensHideNoSlowReplica(t *testing.T) {
 		table := sim.Table(sim.Config{Replicas: []sim.Replica{{Slowdown: slowdown}, {}, {}}, Rate: 6, Requests: 6000})
 		rng := rand.New(rand.NewPCG(1, 1))
 		for _, r := range table.Requests {
-			r.TPOT, r.Queue = r.TPOT*float32(math.Exp(0.4*rng.NormFloat64())), unknown
+			r.TPOT = r.TPOT * float32(math.Exp(0.4*rng.NormFloat64()))
+			r.Queue = unknown.Float32
 		}
-		if got := told(table); len(got) != want {
+		if got := describeFindings(table); len(got) != want {
 			t.Errorf("a replica %v times as slow gave %q", slowdown, got)
 		}
 	}
@@ -154,7 +160,8 @@ func TestTimeoutsThatHaveNotEndedKeepAFaultOngoing(t *testing.T) {
 				Attributes: recordtest.Attributes{"gen_ai.operation.name": "chat", "server.address": "a"},
 			}
 			if len(calls)%3 == 0 && at > 20*time.Minute && at < 50*time.Minute {
-				call.End, call.Error = at+failsAfter, "no answer"
+				call.End = at + failsAfter
+				call.Error = "no answer"
 			}
 			calls = append(calls, call)
 		}
@@ -171,7 +178,8 @@ func minutes(n time.Duration, warmedUp int, fleet ...sim.Replica) *requests.Tabl
 		served := &table.Replicas[i+1].Served[requests.Whole]
 		early := *(*served)[0]
 		early.Arrival = recordtest.Epoch.Add(-time.Hour).UnixNano()
-		*served, table.Requests = slices.Insert(*served, 0, &early), slices.Insert(table.Requests, 0, &early)
+		*served = slices.Insert(*served, 0, &early)
+		table.Requests = slices.Insert(table.Requests, 0, &early)
 	}
 	return table
 }
@@ -230,7 +238,8 @@ func TestAReplicaThatJoinsLateIsJudgedLikeTheOthers(t *testing.T) {
 			return r.Replica == 1 && r.Arrival < recordtest.Epoch.Add(2*time.Minute).UnixNano()
 		}
 		served := &table.Replicas[1].Served[requests.Whole]
-		*served, table.Requests = slices.DeleteFunc(*served, early), slices.DeleteFunc(table.Requests, early)
+		*served = slices.DeleteFunc(*served, early)
+		table.Requests = slices.DeleteFunc(table.Requests, early)
 		if got := verdicts(table); !slices.Equal(got, []string{want, "", ""}) {
 			t.Errorf("a replica %v times as slow gave %q", slowdown, got)
 		}
@@ -258,7 +267,7 @@ func TestAFaultThatStaysOnOneReplicaIsOngoing(t *testing.T) {
 			config.Faults = append(config.Faults, sim.Fault{Kind: c.kind, Replica: i, From: 5 * time.Minute, To: 15 * time.Minute, Factor: c.all})
 		}
 		config.Faults = append(config.Faults, sim.Fault{Kind: c.kind, Replica: 1, From: 15 * time.Minute, To: time.Hour, Factor: c.lasted})
-		if got := told(sim.Table(config)); !slices.Equal(got, c.want) {
+		if got := describeFindings(sim.Table(config)); !slices.Equal(got, c.want) {
 			t.Errorf("%+v gave %q", c, got)
 		}
 	}

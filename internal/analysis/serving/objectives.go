@@ -25,7 +25,8 @@ func (o *Objectives) Set(text string) error {
 	next := *o
 	for item := range strings.SplitSeq(text, ",") {
 		name, value, _ := strings.Cut(item, "=")
-		name, value = strings.ToLower(strings.TrimSpace(name)), strings.TrimSpace(value)
+		name = strings.ToLower(strings.TrimSpace(name))
+		value = strings.TrimSpace(value)
 		var into *time.Duration
 		for _, known := range next.each() {
 			if known.name == name {

@@ -2,7 +2,6 @@ package serving
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 
 	"github.com/steplens/steplens/internal/summary/requests"
@@ -40,10 +39,11 @@ type mean struct {
 	n   int64
 }
 
-// add skips what is unknown: a NaN or a negative count.
+// add skips what is unknown: a time, or a count of tokens.
 func (m *mean) add(value float32) {
-	if requests.Known(value) {
-		m.sum, m.n = m.sum+float64(value), m.n+1
+	if value >= 0 {
+		m.sum += float64(value)
+		m.n++
 	}
 }
 
@@ -56,7 +56,8 @@ type breakdownSums struct {
 }
 
 func (s *breakdownSums) add(row *request, seconds float32) {
-	if s.seconds.add(seconds); !requests.Known(seconds) {
+	s.seconds.add(seconds)
+	if !requests.Known(seconds) {
 		return
 	}
 	if row.InputTokens >= 0 {
@@ -72,7 +73,8 @@ func (s *breakdownSums) add(row *request, seconds float32) {
 	}
 }
 
-// breakdown divides every part by the number of requests that can be split, so that the parts add up.
+// breakdown gives the first so many parts. It divides each by the number of requests that can be split, so that the parts add
+// up.
 func (s *breakdownSums) breakdown(parts int) Breakdown {
 	b := Breakdown{
 		Requests: s.seconds.n, Seconds: tidy(s.seconds.value()), Parts: map[string]float64{},
@@ -125,10 +127,11 @@ func (s *tailSums) tail(parts int) *Tail {
 	}
 	slices.SortStableFunc(s.examples, func(a, b Example) int { return cmp.Compare(b.Seconds, a.Seconds) })
 	t := &Tail{Median: s.median.breakdown(parts), Slowest: s.slowest.breakdown(parts), Examples: s.examples[:min(len(s.examples), maxExamples)]}
-	most := 0.0
+	maxGrowth := 0.0
 	for _, name := range partNames {
-		if before, ok := t.Median.Parts[name]; ok && t.Slowest.Parts[name]-before > most {
-			t.Part, most = name, t.Slowest.Parts[name]-before
+		if before, ok := t.Median.Parts[name]; ok && t.Slowest.Parts[name]-before > maxGrowth {
+			t.Part = name
+			maxGrowth = t.Slowest.Parts[name] - before
 		}
 	}
 	return t
@@ -146,7 +149,7 @@ func tails(t *requests.Table, r *Report) (byE2E, byTTFT *Tail) {
 // earliestFailure returns the first request that failed with a cause, of those whose ids were kept, or nil.
 func earliestFailure(t *requests.Table, cause requests.Label) *request {
 	var earliest *request
-	for row := range maps.Keys(t.IDs) {
+	for row := range t.IDs {
 		if row.Error == cause && (earliest == nil || row.Arrival < earliest.Arrival ||
 			row.Arrival == earliest.Arrival && t.IDs[row].Trace < t.IDs[earliest].Trace) {
 			earliest = row

@@ -17,7 +17,7 @@ import (
 // queueEpisode is a queue in a station's requests, or else in an engine's ticks.
 type queueEpisode struct {
 	episode
-	// waits is nil for an engine's, and station is then -1.
+	// An episode from spans has waits and the index of its station. One from metrics has an engine, and noStation.
 	waits   *waits
 	station int
 	engine  *engine
@@ -25,7 +25,7 @@ type queueEpisode struct {
 	waited float64
 }
 
-// queue is a finding, with the episodes that speak for it.
+// queue is a queueing finding, with the episodes that it was made from.
 type queue struct {
 	finding.Finding
 	episodes []queueEpisode
@@ -43,7 +43,7 @@ func (a *analysis) findQueues(decode float32) {
 			a.waits[i] = w
 			for _, e := range w.episodes(a.Requests) {
 				own := queueEpisode{episode: e, waits: w, station: i}
-				eachAffected([]episode{e}, w.either, func(row *request) {
+				eachAffected([]episode{e}, w.queued, func(row *request) {
 					wait, _ := w.of(row)
 					own.waited += float64(wait)
 				})
@@ -56,18 +56,18 @@ func (a *analysis) findQueues(decode float32) {
 	for _, e := range a.engines {
 		for _, q := range e.queues() {
 			// Those whose clients left may have no span, and are the ones that waited longest.
-			if !e.traced || !timesQueues || e.lostDuring(q.period) >= aTenth {
+			if !e.traced || !timesQueues || e.lostDuring(q.period) >= minAffectedShare {
 				all = append(all, q)
 			}
 		}
 	}
 	for _, f := range faultsOf(all) {
-		a.queues = append(a.queues, a.describeQueue(fuller(f), all))
+		a.queues = append(a.queues, a.describeQueue(fromFullerSource(f), all))
 	}
 }
 
-// fuller keeps the episodes of one source, that which saw more of the waiting, since both may have seen the same.
-func fuller(both *fault[queueEpisode]) *fault[queueEpisode] {
+// fromFullerSource keeps a fault's episodes from only one source, spans or metrics, since both may have seen the same waiting.
+func fromFullerSource(both *fault[queueEpisode]) *fault[queueEpisode] {
 	var inRequests, inTicks float64
 	for _, e := range both.sightings {
 		if e.engine == nil {
@@ -76,54 +76,67 @@ func fuller(both *fault[queueEpisode]) *fault[queueEpisode] {
 			inTicks += e.waited
 		}
 	}
-	// Requests say more, so they are preferred unless they lack much.
+	// Spans give more detail, so they are preferred unless they miss much of the waiting.
 	fromTicks := inTicks > 1.5*inRequests
 	kept := &fault[queueEpisode]{cleared: both.cleared}
 	for _, f := range faultsOf(slices.DeleteFunc(slices.Clone(both.sightings), func(e queueEpisode) bool { return (e.engine != nil) != fromTicks })) {
-		kept.sightings, kept.periods = append(kept.sightings, f.sightings...), append(kept.periods, f.periods...)
+		kept.sightings = append(kept.sightings, f.sightings...)
+		kept.periods = append(kept.periods, f.periods...)
 	}
 	return kept
 }
 
-// describeQueue is given all of the run's episodes too, which are no calm to compare with.
+// describeQueue makes the finding of a fault. all has every episode of the run, so that none is mistaken for calm.
 func (a *analysis) describeQueue(overload *fault[queueEpisode], all []queueEpisode) *queue {
 	own := overload.sightings
-	q, end := &queue{episodes: own}, a.end
+	q := &queue{episodes: own}
+	end := a.end
 	if own[0].engine == nil {
 		end = a.Requests[len(a.Requests)-1].Arrival
 	}
 	q.Finding = overload.findingAt(finding.Queueing, end)
 	f := &q.Finding
-	names, roles, count := []string{}, map[requests.Role]bool{}, 0
+	names := []string{}
+	roles := map[requests.Role]bool{}
+	count := 0
 	for _, e := range own {
-		f.CostSeconds, count = f.CostSeconds+e.waited, count+e.affected
+		f.CostSeconds += e.waited
+		count += e.affected
 		if e.engine != nil {
-			names, roles[e.engine.Role] = append(names, a.nameOf(e.engine)), true
+			names = append(names, a.nameOf(e.engine))
+			roles[e.engine.Role] = true
 		} else {
-			names, roles[e.waits.role] = append(names, e.waits.name), true
+			names = append(names, e.waits.name)
+			roles[e.waits.role] = true
 		}
 	}
 	slices.Sort(names)
-	names, f.CostSeconds = slices.Compact(names), tidy(f.CostSeconds)
+	names = slices.Compact(names)
+	f.CostSeconds = tidy(f.CostSeconds)
 	where := ""
 	if len(names) > 1 {
 		where = " on " + words.Count(len(names), "replica")
-	} else if f.Replica = names[0]; f.Replica != "" {
+	} else if names[0] != "" {
+		f.Replica = names[0]
 		where = " on " + f.Replica
 	}
 	who := words.Count(count, "request")
 	if own[0].engine != nil {
-		if who = "About " + who; count == 0 {
+		who = "About " + who
+		if count == 0 {
 			who = "Requests"
 		}
 	}
 	full := a.whatWasFull(own)
 	why := a.whatChanged(own, all, full)
-	if (why.cause == finding.CauseLongPrompts || why.cause == finding.CausePrefixCache) && full.limit != finding.LimitKVCache && full.prefilling >= busyPrefilling {
+	if (why.cause == finding.CauseLongPrompts || why.cause == finding.CausePrefixCache) && full.limit != finding.LimitKVCache &&
+		full.prefilling >= busyPrefilling {
 		full.limit, full.evidence = finding.LimitPrefill, full.describePrefill()
 	}
 	periods := waitingPeriods(own)
-	f.Cause, f.Limit, q.usual = why.cause, full.limit, why.cause == finding.CauseArrivals || why.clause == ""
+	f.Cause = why.cause
+	f.Limit = full.limit
+	q.usual = why.cause == finding.CauseArrivals || why.clause == ""
 	f.Summary = fmt.Sprintf("%s%s queued%s, %s: %s of waiting in all.", who, where, why.clause, when(periods), words.Seconds(f.CostSeconds))
 	f.Evidence = slices.Concat([]string{describeWaits(own)}, longestOf(periods), why.evidence, full.evidence)
 	if named := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return name == "" }); len(named) > 1 {
@@ -133,7 +146,7 @@ func (a *analysis) describeQueue(overload *fault[queueEpisode], all []queueEpiso
 	return q
 }
 
-// waiting runs on to the end of the last wait, where the episode's own period ends with the last arrival.
+// waiting returns the episode's period up to the end of its last wait. The episode's own period ends with its last arrival.
 func (e queueEpisode) waiting() period {
 	p := e.period
 	for _, row := range e.rows {
@@ -152,28 +165,31 @@ func waitingPeriods(all []queueEpisode) (periods []period) {
 }
 
 func describeWaits(all []queueEpisode) string {
-	if e := all[0].engine; e != nil {
+	if all[0].engine != nil {
 		return describeTickWaits(all)
 	}
 	var queue, service stats.Sample
 	var inferred int64
 	for _, e := range all {
-		eachAffected([]episode{e.episode}, e.waits.either, func(row *request) {
+		eachAffected([]episode{e.episode}, e.waits.queued, func(row *request) {
 			wait, _ := e.waits.of(row)
 			if !requests.Known(row.Queue) {
 				inferred++
 			}
-			if queue.Add(float64(wait)); requests.Known(row.E2E) {
+			queue.Add(float64(wait))
+			if requests.Known(row.E2E) {
 				service.Add(float64(max(e.waits.service(row), 0)))
 			}
 		})
 	}
-	waits, w := queue.Dist(), all[0].waits
+	waits := queue.Dist()
+	w := all[0].waits
 	text := fmt.Sprintf("They waited for a median of %s, and at most %s", words.Seconds(waits.P50), words.Seconds(waits.Max))
 	if w.calm > 0 {
 		text += fmt.Sprintf(", where a first token otherwise takes %s", words.Seconds(float64(w.calm)))
 	}
-	if text += "."; service.Count() > 0 {
+	text += "."
+	if service.Count() > 0 {
 		text += fmt.Sprintf(" They were then served in %s.", words.Seconds(median(&service)))
 	}
 	if 2*inferred > queue.Count() {
@@ -182,14 +198,16 @@ func describeWaits(all []queueEpisode) string {
 	return text
 }
 
-// adviceOnQueue mends the cause if that is a fault, and else makes room.
+// adviceOnQueue says how to mend the cause, if that is a fault, and otherwise how to raise the limit that was hit.
 func (a *analysis) adviceOnQueue(f *finding.Finding) string {
 	s := &a.server
 	switch f.Cause {
 	case finding.CausePrefixCache:
-		return fmt.Sprintf("Find what changed at the start of the prompts, such as a time or an id, and send prompts that begin alike to one replica. Also %s. More replicas would only hide it.", s.PrefixCache)
+		return fmt.Sprintf("Find what changed at the start of the prompts, such as a time or an id, and send prompts that begin alike to "+
+			"one replica. Also %s. More replicas would only hide it.", s.PrefixCache)
 	case finding.CauseSlower:
-		return "Check the GPUs' clocks, temperature and other tenants, the host's CPUs, and what was deployed then. More room in the queue would not help."
+		return "Check the GPUs' clocks, temperature and other tenants, the host's CPUs, and what was deployed then. " +
+			"More room in the queue would not help."
 	case finding.CauseLongPrompts:
 		if f.Limit != finding.LimitKVCache {
 			return fmt.Sprintf("So that short prompts can pass the long ones, %s; or send those to replicas of their own.", s.LongPrompts)
@@ -204,12 +222,14 @@ func (a *analysis) adviceOnQueue(f *finding.Finding) string {
 		return fmt.Sprintf("To read prompts sooner, %s. If the GPU is already busy, add replicas, or servers for prefill alone.", s.Prefill)
 	}
 	if !slices.ContainsFunc(a.engines, func(e *engine) bool { return e.Has(engines.Running) }) {
-		return "The spans do not show what was full, and so which setting to raise. The server's metrics would: add --scrape URL. More replicas help in any case."
+		return "The spans do not show what was full, and so which setting to raise. The server's metrics would: add --scrape URL. " +
+			"More replicas help in any case."
 	}
-	return "Nothing that the metrics show was plainly full. If the queue is brief, scrape more often with --scrape-every 1s. More replicas help in any case."
+	return "Nothing that the metrics show was plainly full. If the queue is brief, scrape more often with --scrape-every 1s. " +
+		"More replicas help in any case."
 }
 
-// adviceOnPeers is told how many replicas queued, and in what roles.
+// adviceOnPeers adds advice if only some replicas, or only those of one role, queued in a period.
 func (a *analysis) adviceOnPeers(f *finding.Finding, queueing int, roles map[requests.Role]bool, p period) string {
 	for role := range roles {
 		metered := 0
@@ -235,7 +255,8 @@ func typicalDecode(r *Report) float32 {
 	var maxRequests int64
 	for _, replica := range r.Replicas {
 		if replica.Role == requests.Decode.String() && replica.E2E != nil && replica.TTFT != nil && replica.Requests > maxRequests {
-			seconds, maxRequests = max(replica.E2E.P50-replica.TTFT.P50, 0), replica.Requests
+			seconds = max(replica.E2E.P50-replica.TTFT.P50, 0)
+			maxRequests = replica.Requests
 		}
 	}
 	return float32(seconds)

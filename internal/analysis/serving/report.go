@@ -2,7 +2,16 @@
 // the slowest requests waited for, and what is wrong. It does no I/O.
 //
 // It reads requests, which come from spans, and engines' ticks, which come from metrics. Either may be missing,
-// and sources.go says which speaks for what. The files named tick_* find in ticks what the others find in requests.
+// and sources.go matches the two. The files named tick_* find in ticks what the others find in requests.
+//
+// These words have one meaning throughout:
+//
+//   - A station is one replica in one role (whole requests, prefill or decode), as spans show it.
+//   - An engine is one scheduler, as metrics show it. A tick is the time between two of its scrapes.
+//   - A symptom is something wrong with one request, such as a failure or a long wait.
+//   - A sighting is a period in which a symptom showed, and an episode is a sighting with its requests.
+//   - A fault is the sightings that make one finding.
+//   - The calm is the time around a queue in which nothing queued.
 //
 // docs/serving.md gives each definition and threshold.
 package serving
@@ -110,46 +119,63 @@ func Analyze(t *requests.Table, objectives Objectives, metered ...*engines.Engin
 	if len(a.Requests)+len(a.engines) == 0 {
 		return nil, finding.Diagnosis{Hints: scrapeHints(metered)}
 	}
-	t, r, stations := a.Table, &Report{Table: a.Table, analysis: a}, a.stations
+	r := &Report{Table: a.Table, analysis: a}
 	a.limits = limitsOf(objectives)
-	var slowness, transfer, failures, abandoned, front finding.Diagnosis
-	var said []string
-	if len(t.Requests) > 0 {
-		counts := count(t.Requests, t)
-		r.Seconds, r.FinishReasons, r.Causes = counts.seconds(), counts.finishReasons(t), counts.causes(t)
-		r.addFigures(t, stations, counts)
-		a.patience = patienceOf(t.Requests)
-		var each []string
-		parallel.Do(
-			func() { slowness, each = a.compareReplicas() },
-			func() { a.findQueues(typicalDecode(r)) },
-			func() { r.Series = seriesOf(t.Requests) },
-			func() { r.SlowestE2E, r.SlowestTTFT = tails(t, r) },
-			func() { r.Timeline.addWork(t.Requests) },
-			func() { transfer = findSlowTransfer(t, stations, r) },
-			func() { failures = findErrors(t, stations, counts) },
-			func() { abandoned, front = a.findAbandoned(), a.findFrontEnd() },
-			func() { r.Goodput = a.goodput(objectives, r.Seconds) },
-		)
-		for i, verdict := range each {
-			r.Replicas[i].Verdict = verdict
-		}
-		said = a.hints(counts, r)
+	var d finding.Diagnosis
+	var spanHints []string
+	if len(a.Requests) > 0 {
+		d, spanHints = a.analyzeRequests(r, objectives)
 	} else {
 		a.findQueues(0)
-	}
-	var d finding.Diagnosis
-	for _, q := range a.queues {
-		d.Findings = append(d.Findings, q.Finding)
-	}
-	for _, part := range []finding.Diagnosis{slowness, transfer, failures, abandoned, front} {
-		d.Findings, d.Hints = append(d.Findings, part.Findings...), append(d.Hints, part.Hints...)
+		d = a.queueFindings()
 	}
 	a.findInTicks(&d)
 	a.addEstimates(r, objectives)
 	a.findMissedObjectives(&d, objectives)
 	r.Capacity = a.capacity(r, objectives, d.Findings)
 	incident.Limit(&d)
-	d.Hints = slices.Concat(d.Hints, said, a.tickHints(r, d.Findings), scrapeHints(metered), goodputHints(r.Goodput))
+	d.Hints = slices.Concat(d.Hints, spanHints, a.tickHints(r, d.Findings), scrapeHints(metered), goodputHints(r.Goodput))
 	return r, d
+}
+
+// analyzeRequests fills in the figures that come from spans. It returns the findings in them, and hints on what the spans lack.
+func (a *analysis) analyzeRequests(r *Report, objectives Objectives) (finding.Diagnosis, []string) {
+	t := a.Table
+	counts := count(t.Requests, t)
+	r.Seconds = counts.seconds()
+	r.FinishReasons = counts.finishReasons(t)
+	r.Causes = counts.causes(t)
+	r.addFigures(t, a.stations, counts)
+	a.giveUp = giveUpLimitsOf(t.Requests)
+
+	var slowness, transfer, failures, abandoned, front finding.Diagnosis
+	var verdicts []string
+	parallel.Do(
+		func() { slowness, verdicts = a.compareReplicas() },
+		func() { a.findQueues(typicalDecode(r)) },
+		func() { r.Series = seriesOf(t.Requests) },
+		func() { r.SlowestE2E, r.SlowestTTFT = tails(t, r) },
+		func() { r.Timeline.addWork(t.Requests) },
+		func() { transfer = findSlowTransfer(t, a.stations, r) },
+		func() { failures = findErrors(t, a.stations, counts) },
+		func() { abandoned = a.findAbandoned() },
+		func() { front = a.findFrontEnd() },
+		func() { r.Goodput = a.goodput(objectives, r.Seconds) },
+	)
+	for i, verdict := range verdicts {
+		r.Replicas[i].Verdict = verdict
+	}
+	d := a.queueFindings()
+	for _, part := range []finding.Diagnosis{slowness, transfer, failures, abandoned, front} {
+		d.Findings = append(d.Findings, part.Findings...)
+		d.Hints = append(d.Hints, part.Hints...)
+	}
+	return d, a.hints(counts, r)
+}
+
+func (a *analysis) queueFindings() (d finding.Diagnosis) {
+	for _, q := range a.queues {
+		d.Findings = append(d.Findings, q.Finding)
+	}
+	return d
 }

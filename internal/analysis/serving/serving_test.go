@@ -21,15 +21,13 @@ import (
 	"github.com/steplens/steplens/internal/runs"
 	"github.com/steplens/steplens/internal/summary/requests"
 	"github.com/steplens/steplens/internal/support/stats"
+	"github.com/steplens/steplens/internal/support/unknown"
 	sim "github.com/steplens/steplens/internal/testkit/sim/servingsim"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-var (
-	unknown = float32(math.NaN())
-	about   = cmpopts.EquateApprox(1e-5, 0)
-)
+var about = cmpopts.EquateApprox(1e-5, 0)
 
 func analyze(t *testing.T, store *recordtest.Store) (*serving.Report, finding.Diagnosis) {
 	t.Helper()
@@ -67,10 +65,11 @@ func TestFindings(t *testing.T) {
 		window        bool
 		hint, verdict string
 	}
-	cases := map[string]struct {
+	type testCase struct {
 		config sim.Config
 		want
-	}{
+	}
+	cases := map[string]testCase{
 		"a burst": {
 			sim.Config{Replicas: fleet(sim.Replica{}), Burst: midway(12), MaxBatch: 12, Routing: sim.InTurn},
 			want{findings: []string{"queueing "}},
@@ -125,9 +124,7 @@ func TestFindings(t *testing.T) {
 	}
 	for _, p := range sim.Producers {
 		add := func(name string, second sim.Replica, w want) {
-			c := cases[name]
-			c.config, c.want = sim.Config{Producer: p, Replicas: fleet(second)}, w
-			cases[fmt.Sprint(p, " ", name)] = c
+			cases[fmt.Sprint(p, " ", name)] = testCase{sim.Config{Producer: p, Replicas: fleet(second)}, w}
 		}
 		add("healthy", sim.Replica{}, want{})
 		add("slow", sim.Replica{Slowdown: 1.3}, want{findings: []string{"slow_replica " + sim.ReplicaName(p, 1)}, verdict: "slow"})
@@ -189,8 +186,10 @@ func tableOf(rows ...requests.Request) *requests.Table {
 		Models: []string{"", "small", "big"}, Finishes: []string{"", "stop"}, Errors: []string{"", "Timeout"},
 	}
 	for i := range rows {
-		rows[i].Arrival, rows[i].Replica = recordtest.Epoch.Add(time.Duration(i)*time.Second).UnixNano(), 1
-		t.Requests, t.IDs[&rows[i]] = append(t.Requests, &rows[i]), requests.ID{Request: fmt.Sprint("r", i)}
+		rows[i].Arrival = recordtest.Epoch.Add(time.Duration(i) * time.Second).UnixNano()
+		rows[i].Replica = 1
+		t.Requests = append(t.Requests, &rows[i])
+		t.IDs[&rows[i]] = requests.ID{Request: fmt.Sprint("r", i)}
 	}
 	t.Replicas[1].Served[requests.Whole] = t.Requests
 	return t
@@ -199,15 +198,16 @@ func tableOf(rows ...requests.Request) *requests.Table {
 // row prefills for 0.1 s and makes 11 tokens.
 func row(queue, tpot float32) requests.Request {
 	return requests.Request{
-		Queue: queue, Prefill: 0.1, TTFT: queue + 0.1, TPOT: tpot, E2E: queue + 0.1 + 10*tpot, Routing: unknown, KVTransfer: unknown,
+		Queue: queue, Prefill: 0.1, TTFT: queue + 0.1, TPOT: tpot, E2E: queue + 0.1 + 10*tpot, Routing: unknown.Float32, KVTransfer: unknown.Float32,
 		InputTokens: 100, OutputTokens: 11, Model: 1, Finish: 1,
 	}
 }
 
 func untimed(cause requests.Label) requests.Request {
 	return requests.Request{
-		Queue: unknown, Prefill: unknown, TTFT: unknown, TPOT: unknown, E2E: unknown, Routing: unknown, KVTransfer: unknown,
-		InputTokens: -1, OutputTokens: -1, Model: 2, Error: cause,
+		Queue: unknown.Float32, Prefill: unknown.Float32, TTFT: unknown.Float32, TPOT: unknown.Float32, E2E: unknown.Float32,
+		Routing: unknown.Float32, KVTransfer: unknown.Float32,
+		InputTokens: unknown.Int, OutputTokens: unknown.Int, Model: 2, Error: cause,
 	}
 }
 
@@ -233,15 +233,20 @@ func TestFiguresWorkedByHand(t *testing.T) {
 		Met: 96, Unjudged: 1, Share: new(96.0 / 99), RequestsPerSecond: new(0.96),
 	}, r.Goodput)
 	check("tail", &serving.Tail{
-		Median:  serving.Breakdown{Requests: 96, Seconds: 1, Parts: map[string]float64{"queue": 0, "prefill": 0.1, "decode": 0.9}, InputTokens: 100, OutputTokens: 11},
-		Slowest: serving.Breakdown{Requests: 1, Seconds: 6, Parts: map[string]float64{"queue": 5, "prefill": 0.1, "decode": 0.9}, InputTokens: 100, OutputTokens: 11},
-		Part:    "queue", Examples: []serving.Example{{RequestID: "r10", Replica: "a", Seconds: 6}},
+		Median: serving.Breakdown{
+			Requests: 96, Seconds: 1, Parts: map[string]float64{"queue": 0, "prefill": 0.1, "decode": 0.9}, InputTokens: 100, OutputTokens: 11,
+		},
+		Slowest: serving.Breakdown{
+			Requests: 1, Seconds: 6, Parts: map[string]float64{"queue": 5, "prefill": 0.1, "decode": 0.9}, InputTokens: 100, OutputTokens: 11,
+		},
+		Part: "queue", Examples: []serving.Example{{RequestID: "r10", Replica: "a", Seconds: 6}},
 	}, r.SlowestE2E)
 
 	var arrived int64
 	var tokens float64
 	for _, interval := range r.Timeline.Intervals {
-		arrived, tokens = arrived+interval.Requests, tokens+interval.OutputTokensPerSecond*r.Timeline.IntervalSeconds
+		arrived += interval.Requests
+		tokens += interval.OutputTokensPerSecond * r.Timeline.IntervalSeconds
 	}
 	check("timeline", []float64{10, 100, 1078}, []float64{r.Timeline.IntervalSeconds, float64(arrived), tokens})
 }
@@ -262,7 +267,8 @@ func TestPercentilesAgreeWithSorting(t *testing.T) {
 			distinct[i].E2E = float32(math.Exp(3 * rng.NormFloat64()))
 		}
 		table := tableOf(distinct...)
-		table.Replicas[1].Served[requests.Whole], table.Requests = nil, make([]*requests.Request, n)
+		table.Replicas[1].Served[requests.Whole] = nil
+		table.Requests = make([]*requests.Request, n)
 		for i := range n {
 			table.Requests[i] = &distinct[i*len(distinct)/n]
 		}
@@ -273,7 +279,8 @@ func TestPercentilesAgreeWithSorting(t *testing.T) {
 		slices.Sort(values)
 		at := func(percent int) float64 { return values[(len(values)*percent+99)/100-1] }
 		r, _ := serving.Analyze(table, serving.Objectives{})
-		want, got := []float64{at(50), at(90), at(95), at(99), at(100)}, []float64{r.E2E.P50, r.E2E.P90, r.E2E.P95, r.E2E.P99, r.E2E.Max}
+		want := []float64{at(50), at(90), at(95), at(99), at(100)}
+		got := []float64{r.E2E.P50, r.E2E.P90, r.E2E.P95, r.E2E.P99, r.E2E.Max}
 		if diff := cmp.Diff(want, got, cmpopts.EquateApprox(tolerance, 0)); diff != "" {
 			t.Errorf("%d values: %s", n, diff)
 		}
@@ -284,7 +291,8 @@ func TestPercentilesAgreeWithSorting(t *testing.T) {
 func TestWaitingForPrefillIsNoSlowTransfer(t *testing.T) {
 	for prefill, findings := range map[float32]int{0.09: 0, 0.02: 1} {
 		r := row(0, 0.01)
-		r.Prefill, r.KVTransfer = prefill, 0.095
+		r.Prefill = prefill
+		r.KVTransfer = 0.095
 		if _, d := serving.Analyze(tableOf(slices.Repeat([]requests.Request{r}, 50)...), serving.Objectives{}); len(d.Findings) != findings {
 			t.Errorf("with %v s of prefill in 0.1 s, found %+v", prefill, d.Findings)
 		}
@@ -296,7 +304,9 @@ func TestHintsGiveTheSetting(t *testing.T) {
 		"gen_ai.latency.time_to_first_token": 0.1, "gen_ai.latency.time_in_queue": 0.0, "gen_ai.usage.completion_tokens": 5,
 	}}
 	_, bare := analyze(t, recordtest.Load(recordtest.Spans(nil, span)))
-	_, named := analyze(t, recordtest.Load(recordtest.Spans(recordtest.Attributes{"host.name": "h", "process.pid": 1, "gen_ai.request.model": "m"}, span)))
+	_, named := analyze(t, recordtest.Load(recordtest.Spans(recordtest.Attributes{
+		"host.name": "h", "process.pid": 1, "gen_ai.request.model": "m",
+	}, span)))
 	for setting, helps := range map[string]bool{"service.instance.id=NAME": true, "gen_ai.request.model=NAME": true, "steplens gateway": false} {
 		has := func(d finding.Diagnosis) bool { return strings.Contains(strings.Join(d.Hints, "\n"), setting) }
 		if !has(bare) || has(named) == helps {

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 
+	"gonum.org/v1/gonum/floats"
+
 	"github.com/steplens/steplens/internal/analysis/finding"
 	"github.com/steplens/steplens/internal/summary/engines"
 	"github.com/steplens/steplens/internal/summary/requests"
@@ -22,7 +24,7 @@ func (all explanations) cover(p period, replica string) bool {
 	return slices.ContainsFunc(all, func(e explanation) bool { return e.overlaps(p) && (e.replica == "" || e.replica == replica) })
 }
 
-// explainedBy takes a queue's own periods, which may lie far apart.
+// explainedBy returns the times that the findings explain. A queue explains only its own periods, and not the calm between them.
 func (a *analysis) explainedBy(findings []finding.Finding) (all explanations) {
 	for _, f := range findings {
 		if f.Kind != finding.Errors && f.Kind != finding.Queueing {
@@ -34,10 +36,13 @@ func (a *analysis) explainedBy(findings []finding.Finding) (all explanations) {
 			all = append(all, explanation{p, q.Replica})
 		}
 	}
-	// Spans and metrics may have different names for the only replica, and a request with two legs has only one's.
-	apart := slices.ContainsFunc(a.stations, func(s station) bool { return s.role != requests.Whole })
-	for i := 0; i < len(all) && (apart || max(len(a.stations), len(a.engines)) == 1); i++ {
-		all[i].replica = ""
+	// Replicas' names are ignored where they cannot be matched. Spans and metrics may have different names for the only replica,
+	// and a request with two legs names only one of its replicas.
+	disaggregated := slices.ContainsFunc(a.stations, func(s station) bool { return s.role != requests.Whole })
+	if disaggregated || max(len(a.stations), len(a.engines)) == 1 {
+		for i := range all {
+			all[i].replica = ""
+		}
 	}
 	return all
 }
@@ -47,15 +52,15 @@ func (a *analysis) findMissedObjectives(d *finding.Diagnosis, objectives Objecti
 	if objectives == (Objectives{}) {
 		return
 	}
-	l, explained := limitsOf(objectives), a.explainedBy(d.Findings)
-	if a.metricsLead {
+	l := a.limits
+	explained := a.explainedBy(d.Findings)
+	if a.figuresFromMetrics {
 		a.findMissesInTicks(d, objectives, explained)
 		return
 	}
-	misses := l.misses
-	all := slices.DeleteFunc(a.commonIn(a.Requests, misses), func(e episode) bool {
+	all := slices.DeleteFunc(a.commonIn(a.Requests, l.misses), func(e episode) bool {
 		covered := 0
-		eachAffected([]episode{e}, misses, func(row *request) {
+		eachAffected([]episode{e}, l.misses, func(row *request) {
 			if explained.cover(period{row.Arrival, row.Arrival}, a.Replicas[row.Replica].Name) {
 				covered++
 			}
@@ -69,7 +74,8 @@ func (a *analysis) findMissedObjectives(d *finding.Diagnosis, objectives Objecti
 		for _, e := range slow.sightings {
 			for _, row := range e.rows {
 				missed, _ := l.missedBy(row)
-				if judged++; missed == [3]bool{} {
+				judged++
+				if missed == [3]bool{} {
 					meeting.add(row, row.E2E)
 					continue
 				}
@@ -82,7 +88,7 @@ func (a *analysis) findMissedObjectives(d *finding.Diagnosis, objectives Objecti
 			}
 		}
 		f := missFinding(slow.finding(finding.SLO, a.Requests), words.Number(missing.seconds.n), float64(judged), objectives, counts, slow.periods)
-		f.Evidence = append(f.Evidence, describeMisses(missing.breakdown(len(partNames)), meeting.breakdown(len(partNames)))...)
+		f.Evidence = append(f.Evidence, describeMissedLimits(missing.breakdown(len(partNames)), meeting.breakdown(len(partNames)))...)
 		d.Findings = append(d.Findings, f)
 	}
 }
@@ -94,17 +100,19 @@ func missFinding(f finding.Finding, missed string, of float64, objectives Object
 			each = append(each, fmt.Sprintf("%s missed %s ≤ %s", words.Number(int64(counts[i]+0.5)), o.name, words.Seconds(o.limit.Seconds())))
 		}
 	}
-	f.Summary = fmt.Sprintf("%s of %s missed the limits of --slo, %s, and no queue or fault explains it.", missed, words.Count(int64(of), "request"), when(periods))
+	f.Summary = fmt.Sprintf("%s of %s missed the limits of --slo, %s, and no queue or fault explains it.",
+		missed, words.Count(int64(of), "request"), when(periods))
 	f.Evidence = append([]string{words.List(each) + "."}, longestOf(periods)...)
 	f.Advice = [...]string{
-		"Prompts take this long to read. Shorten them or let them share a prefix, spread the model over more GPUs, or give long ones a limit of their own.",
+		"Prompts take this long to read. Shorten them or let them share a prefix, spread the model over more GPUs, " +
+			"or give long ones a limit of their own.",
 		"Tokens come this slowly in these batches. Lower the limit on sequences and add replicas, or use a smaller type or speculative decoding.",
 		"Answers take this long to make. Lower their token limit, make each token quicker, or limit TTFT and TPOT in place of the whole.",
 	}[slices.Index(counts[:], slices.Max(counts[:]))]
 	return f
 }
 
-func describeMisses(missing, meeting Breakdown) (evidence []string) {
+func describeMissedLimits(missing, meeting Breakdown) (evidence []string) {
 	var parts []string
 	for _, name := range partNames {
 		if seconds := missing.Parts[name]; seconds >= missing.Seconds/20 {
@@ -121,15 +129,22 @@ func describeMisses(missing, meeting Breakdown) (evidence []string) {
 	return evidence
 }
 
-var limited = [...]engines.Quantity{engines.TTFT, engines.TPOT, engines.E2E}
+// limitedHistograms has the histogram that each of the limits applies to.
+var limitedHistograms = [...]engines.Quantity{engines.TTFT, engines.TPOT, engines.E2E}
 
 // missedIn estimates how many of a tick's requests exceeded each limit, and of how many.
 func (l limits) missedIn(t *tick) (missed [3]float64, of float64) {
 	of = max(t.Of(engines.Finished), t.Of(engines.TTFT))
-	for i, q := range limited {
+	for i, q := range limitedHistograms {
+		// Some servers observe TPOT for each token, so each histogram's share is applied to a count of requests.
+		count := t.Of(engines.Finished)
+		if q == engines.TTFT {
+			count = t.Of(engines.TTFT)
+		}
 		for _, b := range t.Histogram(q).Buckets {
 			if l[i] > 0 && b.High > l[i] {
-				missed[i] += float64(b.Count*min((b.High-l[i])/max(b.High-b.Low, 1e-9), 1)) / t.Of(q) * t.Of([...]engines.Quantity{engines.TTFT, engines.Finished, engines.Finished}[i])
+				over := b.Count * min((b.High-l[i])/max(b.High-b.Low, 1e-9), 1)
+				missed[i] += float64(over) / t.Of(q) * count
 			}
 		}
 	}
@@ -137,8 +152,8 @@ func (l limits) missedIn(t *tick) (missed [3]float64, of float64) {
 }
 
 func (a *analysis) findMissesInTicks(d *finding.Diagnosis, objectives Objectives, explained explanations) {
-	l := limitsOf(objectives)
-	all := a.commonInTicks(aTenth, a.answering(), func(e *engine, i int) (float64, float64) {
+	l := a.limits
+	all := a.commonInTicks(minAffectedShare, a.answering(), func(e *engine, i int) (float64, float64) {
 		missed, of := l.missedIn(&e.Ticks[i])
 		return slices.Max(missed[:]), of
 	})
@@ -147,7 +162,8 @@ func (a *analysis) findMissesInTicks(d *finding.Diagnosis, objectives Objectives
 		for i := range s.ticks {
 			t := &s.ticks[i]
 			missed, _ := l.missedIn(t)
-			if covered.add(0, slices.Max(missed[:])); explained.cover(period{t.Start, t.End}, a.nameOf(s.engine)) {
+			covered.add(0, slices.Max(missed[:]))
+			if explained.cover(period{t.Start, t.End}, a.nameOf(s.engine)) {
 				covered.sum += slices.Max(missed[:])
 			}
 		}
@@ -158,10 +174,11 @@ func (a *analysis) findMissesInTicks(d *finding.Diagnosis, objectives Objectives
 		for _, s := range slow.sightings {
 			for i := range s.ticks {
 				missed, _ := l.missedIn(&s.ticks[i])
-				counts = [...]float64{counts[0] + missed[0], counts[1] + missed[1], counts[2] + missed[2]}
+				floats.Add(counts[:], missed[:])
 			}
 		}
 		share := totalOf(slow.sightings)
-		d.Findings = append(d.Findings, missFinding(slow.findingAt(finding.SLO, a.end), "About "+words.Number(int64(share.sum)), share.per, objectives, counts, slow.periods))
+		d.Findings = append(d.Findings,
+			missFinding(slow.findingAt(finding.SLO, a.end), "About "+words.Number(int64(share.sum)), share.per, objectives, counts, slow.periods))
 	}
 }

@@ -39,7 +39,7 @@ func (a *analysis) peerGroups(include func(station) bool) (groups [][]*member) {
 		}
 		for model, rows := range byModel {
 			k := key{role: s.role, model: cmp.Or(a.Models[model], a.meteredModel(i))}
-			if k.model == "" && isChosen(s.service) {
+			if k.model == "" && isNamedService(s.service) {
 				k.service = s.service
 			}
 			byKey[k] = append(byKey[k], &member{i, model, rows, s.served})
@@ -56,10 +56,10 @@ func (a *analysis) peerGroups(include func(station) bool) (groups [][]*member) {
 }
 
 // slot is what each member of a group was sent in one short time. Those in one slot served at the same time.
-type slot []share
+type slot []allotment
 
-// share is one member's part of a slot.
-type share struct {
+// allotment is one member's part of a slot.
+type allotment struct {
 	member *member
 	rows   []*request
 }
@@ -79,23 +79,25 @@ func stretchesOf(group []*member) (stretches []*stretch) {
 	slots := slotsOf(group)
 	several := len(slots) >= stretchSlots*3/2
 	for len(slots) >= stretchSlots*3/2 {
-		stretches, slots = append(stretches, &stretch{slots: slots[:stretchSlots], oneOfMany: true}), slots[stretchSlots:]
+		stretches = append(stretches, &stretch{slots: slots[:stretchSlots], oneOfMany: true})
+		slots = slots[stretchSlots:]
 	}
 	return append(stretches, &stretch{slots: slots, oneOfMany: several, latest: true})
 }
 
 func slotsOf(group []*member) (slots []slot) {
 	// Both lists have the rows that are in no slot yet: of the members that have not begun, and of those that have.
-	var waiting, serving []share
+	var waiting, serving []allotment
 	last := int64(0)
 	for _, m := range group {
-		waiting, last = append(waiting, share{m, m.rows}), max(last, m.rows[len(m.rows)-1].Arrival)
+		waiting = append(waiting, allotment{m, m.rows})
+		last = max(last, m.rows[len(m.rows)-1].Arrival)
 	}
-	slices.SortStableFunc(waiting, func(a, b share) int { return cmp.Compare(a.rows[0].Arrival, b.rows[0].Arrival) })
+	slices.SortStableFunc(waiting, func(a, b allotment) int { return cmp.Compare(a.rows[0].Arrival, b.rows[0].Arrival) })
 	length := min(slotLength, (last-waiting[0].rows[0].Arrival)/minSlots)
 	for len(waiting)+len(serving) > 0 {
 		start, full := last, last
-		consider := func(s share) {
+		consider := func(s allotment) {
 			start = min(start, s.rows[0].Arrival)
 			if len(s.rows) >= slotRequests {
 				full = min(full, s.rows[slotRequests-1].Arrival)
@@ -108,18 +110,21 @@ func slotsOf(group []*member) (slots []slot) {
 			consider(waiting[0])
 			serving = append(serving, waiting[0])
 		}
-		end, next := max(full, start+length), make(slot, 0, len(serving))
+		end := max(full, start+length)
+		next := make(slot, 0, len(serving))
 		for i, s := range serving {
 			if n := countUntil(s.rows, end); n > 0 {
-				next, serving[i].rows = append(next, share{s.member, s.rows[:n]}), s.rows[n:]
+				next = append(next, allotment{s.member, s.rows[:n]})
+				serving[i].rows = s.rows[n:]
 			}
 		}
-		slots, serving = append(slots, next), slices.DeleteFunc(serving, func(s share) bool { return len(s.rows) == 0 })
+		slots = append(slots, next)
+		serving = slices.DeleteFunc(serving, func(s allotment) bool { return len(s.rows) == 0 })
 	}
 	return slots
 }
 
-// countUntil counts the rows that arrived by a time. They are few, so it searches from the start.
+// countUntil counts the rows that arrived by a time. Those are few, so it first finds an upper bound by doubling from the start.
 func countUntil(rows []*request, end int64) int {
 	limit := slotRequests
 	for limit < len(rows) && rows[limit].Arrival <= end {

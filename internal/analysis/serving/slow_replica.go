@@ -26,17 +26,21 @@ import (
 const (
 	// slowRatio lies midway between healthy replicas, which differ by some 5%, and one that is 1.3 times slower.
 	slowRatio = 1.16
-	// plainlySlow needs less allowance for load if the replica got no more traffic: its batches are then its own doing.
+	// A replica that got no more traffic than its peers has full batches only because it is slow. From plainlySlow at equal
+	// prompt lengths, it need show less at equal load.
 	plainlySlow = 1.25
-	// slowInPart is asked of a brief period, in which a healthy replica drifts further.
-	slowInPart = 1.35
-	// noticeable is the least ratio that either comparison must show.
-	noticeable = 1.1
+	// briefSlowRatio is the ratio that a brief period must show, since a healthy replica drifts further in one.
+	briefSlowRatio = 1.35
+	// minSlowRatio is the ratio that both comparisons must show.
+	minSlowRatio = 1.1
 	// moreTraffic is beyond what dealing requests at random gives.
 	moreTraffic = 1.2
-	// ownShare of how slow a busier replica looks must remain once load is allowed for, as no fit is exact.
+	// muchMore is the ratio to its peers from which a replica's requests, prompts or cache misses set it apart.
+	muchMore = 1.5
+	// Of the excess that a busier replica shows at equal prompt lengths, ownShare must remain at equal load, since no fit is
+	// exact.
 	ownShare = 1.0 / 3
-	// minOwnShare must remain for any replica. One that works off a queue has batches far beyond its peers'.
+	// For any replica, minOwnShare must remain. One that is draining a queue has batches far larger than its peers'.
 	minOwnShare = 1.0 / 6
 	// falseAlarms is the chance that noise alone passes the test in a run, however many replicas it has.
 	falseAlarms = 0.004
@@ -49,10 +53,10 @@ func (c *comparison) slow(z float64, brief bool) bool {
 	apparent, own := c.atEqualPrompts, c.atEqualLoad
 	mostlyOwn := math.Log(own.ratio) >= ownShare*math.Log(apparent.ratio)
 	switch {
-	case apparent.ratio < noticeable || own.ratio < noticeable || math.Log(own.ratio) < minOwnShare*math.Log(apparent.ratio):
+	case apparent.ratio < minSlowRatio || own.ratio < minSlowRatio || math.Log(own.ratio) < minOwnShare*math.Log(apparent.ratio):
 		return false
 	case brief:
-		return min(own.ratio, apparent.ratio) >= slowInPart && own.z >= z && mostlyOwn
+		return min(own.ratio, apparent.ratio) >= briefSlowRatio && own.z >= z && mostlyOwn
 	case c.busier():
 		return own.ratio >= slowRatio && own.z >= z && mostlyOwn
 	}
@@ -81,7 +85,8 @@ func (a *analysis) compareReplicas() (finding.Diagnosis, []string) {
 	}
 	parallel.Each(len(stretches), func() func(int) { return func(i int) { stretches[i].judge() } })
 
-	pieces, latest := make([][]piece, len(stations)), make([][]*comparison, len(stations))
+	pieces := make([][]piece, len(stations))
+	latest := make([][]*comparison, len(stations))
 	for _, s := range stretches {
 		for _, p := range s.pieces {
 			pieces[p.member.station] = append(pieces[p.member.station], p)
@@ -95,7 +100,8 @@ func (a *analysis) compareReplicas() (finding.Diagnosis, []string) {
 	verdicts := make([]string, len(stations))
 	for i, s := range stations {
 		slow, doubt := a.withoutDoubtful(i, slowPieces(t.Requests, s, pieces[i]))
-		faults, misses := faultsOf(slow), a.describeMisses(i)
+		faults := faultsOf(slow)
+		misses := a.describeCacheMisses(i)
 		for _, fault := range faults {
 			f := slowFinding(t, s, fault)
 			f.Evidence = append(f.Evidence, a.limitsOfEvidence(i, pieces[i], f.Ongoing)...)
@@ -108,29 +114,30 @@ func (a *analysis) compareReplicas() (finding.Diagnosis, []string) {
 			if misses != "" {
 				verdicts[i] = "cache misses"
 			}
-			if len(d.Hints) < maxExcuses {
+			if len(d.Hints) < maxReplicaHints {
 				d.Hints = append(d.Hints, cmp.Or(misses, doubt))
 			}
 		case len(latest[i]) > 0:
 			var hint string
-			verdicts[i], hint = excuse(s, latest[i], zFor(len(stations)*len(measures)))
-			if hint != "" && len(d.Hints) < maxExcuses {
+			verdicts[i], hint = explainLoad(s, latest[i], zFor(len(stations)*len(measures)))
+			if hint != "" && len(d.Hints) < maxReplicaHints {
 				d.Hints = append(d.Hints, hint)
 			}
-		case slices.ContainsFunc(pieces[i], func(p piece) bool { return p.judged }):
+		case slices.ContainsFunc(pieces[i], func(p piece) bool { return p.judged }): // It was compared earlier in the run.
 		case hasPeers(s) && slices.ContainsFunc(s.served, func(r *request) bool { return r.Error == 0 }):
 			uncompared = append(uncompared, s.name)
 		}
 	}
 	if len(uncompared) > 0 {
-		d.Hints = append(d.Hints, fmt.Sprintf("The speed of %s was not compared. That takes %d requests with token counts and a time to first token, "+
-			"and another replica that served the same model at the same time, with prompts of like length.", words.List(uncompared), minCompared))
+		d.Hints = append(d.Hints, fmt.Sprintf("The speed of %s was not compared. That takes %d requests with token counts and a time to "+
+			"first token, and another replica that served the same model at the same time, with prompts of like length.",
+			words.List(uncompared), minCompared))
 	}
 	return d, verdicts
 }
 
-// maxExcuses keeps a large fleet's hints short. The table of replicas has every verdict.
-const maxExcuses = 3
+// maxReplicaHints keeps a large fleet's hints short. The table of replicas has every verdict.
+const maxReplicaHints = 3
 
 // slowPieces returns those of a station's pieces in which it was slow, and sets when each cleared:
 // at the first later piece, of its model and measure, in which less than half of the excess was left.
@@ -139,13 +146,13 @@ func slowPieces(run []*request, s station, pieces []piece) (slow []piece) {
 		if p.slow == nil {
 			continue
 		}
-		p.cleared = goneAt(run, p.member.rows)
+		p.cleared = stoppedAt(run, p.member.rows)
 		for _, later := range pieces[i+1:] {
 			if later.member != p.member || later.measure != p.measure {
 				continue
 			}
 			if later.first-p.last > maxSettle {
-				p.cleared = min(p.cleared, goneAt(run, during(s.served, period{0, later.first - 1})))
+				p.cleared = min(p.cleared, stoppedAt(run, during(s.served, period{0, later.first - 1})))
 			}
 			// A later piece that is slow carries the fault on, and says itself when it cleared.
 			if later.slow != nil || later.maxExcess < math.Log(p.slow.atEqualLoad.ratio)/2 {
@@ -158,11 +165,11 @@ func slowPieces(run []*request, s station, pieces []piece) (slow []piece) {
 	return slow
 }
 
-// throughout is the share of a run from which a fault is given no window.
-const throughout = 0.9
+// A fault that lasts for wholeRunShare of the run is given no window.
+const wholeRunShare = 0.9
 
-// loneGap times the usual time between a replica's requests is no chance of routing.
-const loneGap = 30
+// A pause of warmUpGap times the usual time between a replica's requests is too long to be a chance of routing.
+const warmUpGap = 30
 
 // afterWarmUp returns when a replica's traffic began in a period. A warm-up request that came long
 // before the others is in one reading with them, though it cannot tell whether the replica was slow then.
@@ -170,7 +177,7 @@ func afterWarmUp(served []*request, p period) int64 {
 	rows := during(served, p)
 	for i := min(minInReading, len(rows)/2) - 1; i > 0; i-- {
 		usual := (p.last - rows[i].Arrival) / int64(len(rows)-i)
-		if (rows[i].Arrival-rows[i-1].Arrival)/loneGap > usual {
+		if (rows[i].Arrival-rows[i-1].Arrival)/warmUpGap > usual {
 			return rows[i].Arrival
 		}
 	}
@@ -184,7 +191,7 @@ func slowFinding(t *requests.Table, s station, slow *fault[piece]) finding.Findi
 	slow.periods[0].first = afterWarmUp(s.served, slow.periods[0])
 	f := slow.finding(finding.SlowReplica, t.Requests)
 	f.Replica = s.name
-	// The costliest piece of each model and measure speaks for it.
+	// The evidence quotes the costliest piece of each model and measure.
 	type charged struct {
 		piece
 		cost float64
@@ -211,21 +218,27 @@ func slowFinding(t *requests.Table, s station, slow *fault[piece]) finding.Findi
 		if len(t.Models) > 2 && p.member.model != 0 {
 			of = " of " + t.Models[p.member.model]
 		}
-		f.Evidence = append(f.Evidence, fmt.Sprintf("It took a median of %s %s%s, against %s: %s as long at equal prompt lengths, and %s at equal load too.",
-			words.Seconds(c.seconds[0]), c.measure.noun, of, words.Seconds(c.seconds[1]), words.Times(c.atEqualPrompts.ratio), words.Times(c.atEqualLoad.ratio)))
+		f.Evidence = append(f.Evidence, fmt.Sprintf("It took a median of %s %s%s, against %s: %s as long at equal prompt lengths, "+
+			"and %s at equal load too.",
+			words.Seconds(c.seconds.own), c.measure.noun, of, words.Seconds(c.seconds.peers), words.Times(c.atEqualPrompts.ratio),
+			words.Times(c.atEqualLoad.ratio)))
 	}
 	f.CostSeconds = tidy(f.CostSeconds)
-	worst, roughly := costliest[0].slow, ", roughly "+when([]period{slow.extent()})
+	worst := costliest[0].slow
+	roughly := ", roughly " + when([]period{slow.extent()})
 	f.Ratio = worst.atEqualLoad.ratio
-	if float64(slow.extent().length()) >= throughout*float64(t.Requests[len(t.Requests)-1].Arrival-t.Requests[0].Arrival) {
+	if float64(slow.extent().length()) >= wholeRunShare*float64(t.Requests[len(t.Requests)-1].Arrival-t.Requests[0].Arrival) {
 		f.Window, roughly = nil, ""
 	}
 	f.Summary = fmt.Sprintf("Replica %s took %s as long %s as its %s, for the same tokens and load%s: %s of its requests' time in all.",
 		s.name, words.Times(worst.atEqualLoad.ratio), worst.measure.noun, words.Count(worst.peers, "peer"), roughly, words.Seconds(f.CostSeconds))
 	if worst.busier() {
-		f.Evidence = append(f.Evidence, fmt.Sprintf("It also got %s their traffic. That is allowed for, if all of its requests were traced; with --scrape URL, that is checked.", words.Times(worst.traffic)))
+		f.Evidence = append(f.Evidence, fmt.Sprintf("It also got %s their traffic. "+
+			"That is allowed for, if all of its requests were traced; with --scrape URL, that is checked.", words.Times(worst.traffic)))
 	} else if s.role != requests.Prefill {
-		f.Evidence = append(f.Evidence, fmt.Sprintf("It got no more traffic than they did, and had %.1f requests in a batch against their %.1f.", worst.batch[0], worst.batch[1]))
+		f.Evidence = append(f.Evidence,
+			fmt.Sprintf("It got no more traffic than they did, and had %.1f requests in a batch against their %.1f.",
+				worst.batch.own, worst.batch.peers))
 	}
 	f.Advice = adviceOnSlowReplica
 	if costliest[0].member.model == 0 {
@@ -234,22 +247,22 @@ func slowFinding(t *requests.Table, s station, slow *fault[piece]) finding.Findi
 	return f
 }
 
-// excuse explains a replica that looks slower than its peers and is not accused.
-func excuse(s station, all []*comparison, z float64) (verdict, hint string) {
+// explainLoad returns the verdict on a replica that is not accused but has more work than its peers, and a hint if that makes it
+// look slow.
+func explainLoad(s station, all []*comparison, z float64) (verdict, hint string) {
 	c := slices.MaxFunc(all, func(a, b *comparison) int {
-		return cmp.Compare(max(a.atEqualPrompts.ratio, a.seconds[0]/a.seconds[1]), max(b.atEqualPrompts.ratio, b.seconds[0]/b.seconds[1]))
+		return cmp.Compare(max(a.atEqualPrompts.ratio, a.seconds.own/a.seconds.peers), max(b.atEqualPrompts.ratio, b.seconds.own/b.seconds.peers))
 	})
-	if i := slices.IndexFunc(all, func(c *comparison) bool { return c.atEqualPrompts.ratio >= noticeable && c.atEqualPrompts.z >= z }); i >= 0 {
+	if i := slices.IndexFunc(all, func(c *comparison) bool { return c.atEqualPrompts.ratio >= minSlowRatio && c.atEqualPrompts.z >= z }); i >= 0 {
 		c = all[i]
 	}
-	const muchMore = 1.5
-	looksSlow := c.atEqualPrompts.ratio >= noticeable && c.atEqualPrompts.z >= z
+	looksSlow := c.atEqualPrompts.ratio >= minSlowRatio && c.atEqualPrompts.z >= z
 	switch {
 	case c.requests >= muchMore || c.requests >= moreTraffic && looksSlow:
 		verdict = "busier"
 		hint = fmt.Sprintf("Replica %s is busier than its peers: it got %s their traffic", s.name, words.Times(c.requests))
 		if s.role != requests.Prefill {
-			hint += fmt.Sprintf(", and had %.1f requests in a batch against their %.1f", c.batch[0], c.batch[1])
+			hint += fmt.Sprintf(", and had %.1f requests in a batch against their %.1f", c.batch.own, c.batch.peers)
 		}
 	case c.traffic/c.requests >= muchMore:
 		verdict = "longer prompts"

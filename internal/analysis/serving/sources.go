@@ -18,39 +18,44 @@ type analysis struct {
 	engines  []*engine
 	// end is the last arrival or scrape.
 	end int64
-	// server is the kind that advice is for, with general words where that is not known.
-	server   dialect.Server
-	patience patience
-	limits   limits
+	// server has the advice for the kind of server, or general advice where the kind is not known.
+	server dialect.Server
+	giveUp giveUpLimits
+	limits limits
 	// waits has each station's, once queues have been looked for.
 	waits  []*waits
 	queues []*queue
 	// hits has each station's share of cached prompt tokens, once replicas are compared.
 	hits []ratio
-	// metricsLead says that the spans lack many requests that the metrics have.
-	metricsLead bool
+	// figuresFromMetrics says that the spans lack many requests that the metrics have.
+	figuresFromMetrics bool
 }
 
-// engine is one with what is worked out about it.
+// engine is an engines.Engine with what the analysis has worked out about it.
 type engine struct {
 	*engines.Engine
-	// station is the index of the one whose spans it wrote, or -1.
+	// station is the index of the station that has its spans, or noStation.
 	station int
-	// traced means that spans have most of its requests, and called that they have them as a gateway saw them.
-	traced, called bool
+	// traced means that spans have most of its requests. behindGateway means that they are a gateway's spans, which include the
+	// requests that failed or were cut off.
+	traced, behindGateway bool
 	// lost has, for each tick, the requests that were cut off in it.
 	lost []float64
 	// calm is its TTFT when nothing waits, or zero.
 	calm float64
+	// slow means that a finding from the metrics names it.
 	slow bool
 	// compared means that its speed was set against its peers' by the metrics, and
 	// busierAndSlower that it was slower than they were at a time when it also got more traffic.
 	compared, busierAndSlower bool
-	// slowSpell is its longest time of slow first tokens that was not shown to be a queue.
-	slowSpell period
+	// slowPeriod is its longest time of slow first tokens that was not shown to be a queue.
+	slowPeriod period
 }
 
 type tick = engines.Tick
+
+// noStation is the index of a station that was not found.
+const noStation = -1
 
 func newAnalysis(t *requests.Table, metered []*engines.Engine) *analysis {
 	a := &analysis{Table: cmp.Or(t, &requests.Table{})}
@@ -61,8 +66,9 @@ func newAnalysis(t *requests.Table, metered []*engines.Engine) *analysis {
 	server := a.Server
 	for _, e := range metered {
 		if len(e.Ticks) > 1 {
-			a.engines = append(a.engines, &engine{Engine: e, station: -1, calm: calmOf(e)})
-			a.end, server = max(a.end, e.Ticks[len(e.Ticks)-1].End), cmp.Or(e.Server, server)
+			a.engines = append(a.engines, &engine{Engine: e, station: noStation, calm: calmOf(e)})
+			a.end = max(a.end, e.Ticks[len(e.Ticks)-1].End)
+			server = cmp.Or(e.Server, server)
 		}
 	}
 	a.server = withGeneralAdvice(server)
@@ -74,10 +80,12 @@ func newAnalysis(t *requests.Table, metered []*engines.Engine) *analysis {
 
 func withGeneralAdvice(known *dialect.Server) dialect.Server {
 	s := *cmp.Or(known, &dialect.Server{})
-	s.Sequences, s.KVCache = cmp.Or(s.Sequences, "raise the limit on sequences"), cmp.Or(s.KVCache, "give the KV cache more memory, or a smaller type")
+	s.Sequences = cmp.Or(s.Sequences, "raise the limit on sequences")
+	s.KVCache = cmp.Or(s.KVCache, "give the KV cache more memory, or a smaller type")
 	s.Prefill = cmp.Or(s.Prefill, "raise the limit on prompt tokens in a step")
 	s.LongPrompts = cmp.Or(s.LongPrompts, "have the server read long prompts in chunks that leave room for others")
-	s.PrefixCache, s.FrontEnd = cmp.Or(s.PrefixCache, "see that the cache is on"), cmp.Or(s.FrontEnd, "run more front-end processes")
+	s.PrefixCache = cmp.Or(s.PrefixCache, "see that the cache is on")
+	s.FrontEnd = cmp.Or(s.FrontEnd, "run more front-end processes")
 	return s
 }
 
@@ -89,7 +97,7 @@ func sum(ticks []tick, q engines.Quantity) (total float64) {
 	return total
 }
 
-// secondsIn adds up a histogram's.
+// secondsIn adds up the seconds that a histogram observed over some ticks.
 func secondsIn(ticks []tick, q engines.Quantity) (total float64) {
 	for i := range ticks {
 		total += float64(ticks[i].Histogram(q).Sum)
@@ -105,7 +113,17 @@ func (e *engine) during(p period) (from, to int) {
 
 func (e *engine) life() period { return period{e.Ticks[0].End, e.Ticks[len(e.Ticks)-1].End} }
 
-// findPrefillEngines takes those that only ever make one token for prefill servers, if others of their model began as many answers.
+// lifeOf returns the time from the first scrape of any of some engines to the last.
+func lifeOf(all []*engine) period {
+	life := all[0].life()
+	for _, e := range all {
+		life = period{min(life.first, e.life().first), max(life.last, e.life().last)}
+	}
+	return life
+}
+
+// findPrefillEngines infers the roles that metrics do not give. Engines that make only one token for each request are prefill
+// servers, if the other engines of their model began about as many answers.
 func (a *analysis) findPrefillEngines() {
 	makesOne := func(e *engine) bool {
 		return math.Abs(sum(e.Ticks, engines.OutputTokens)/sum(e.Ticks, engines.Finished)-1) < 0.05
@@ -120,9 +138,10 @@ func (a *analysis) findPrefillEngines() {
 	}
 	for _, e := range a.engines {
 		if math.Abs(answers[e.Model]/legs[e.Model]-1) < 0.2 {
-			own := *e.Engine
-			if e.Engine, own.Role = &own, requests.Decode; makesOne(e) {
-				own.Role = requests.Prefill
+			e.Engine = new(*e.Engine) // The caller's engine is left as it is.
+			e.Role = requests.Decode
+			if makesOne(e) {
+				e.Role = requests.Prefill
 			}
 		}
 	}
@@ -132,10 +151,10 @@ func (a *analysis) findPrefillEngines() {
 func present(t *tick) float64 { return t.Of(engines.Running) + t.Of(engines.Waiting) }
 
 const (
-	// mostTraced of an engine's requests have spans, unless those are a sample.
-	mostTraced = 0.9
-	// fewRequests may be missing from either source, since they begin and end apart.
-	fewRequests = 10
+	// An engine counts as traced if minTracedShare of its requests have spans.
+	minTracedShare = 0.9
+	// edgeRequests may be missing from either source, since the two begin and end at different times.
+	edgeRequests = 10
 )
 
 // matchEngines finds each target's station: by name or address, by being the only one, or by when its requests ended.
@@ -148,7 +167,7 @@ func (a *analysis) matchEngines() {
 		}
 		byTarget[e.Target] = append(byTarget[e.Target], e)
 	}
-	var metered, traced float64
+	var metered float64
 	for _, target := range targets {
 		own := byTarget[target]
 		at := slices.IndexFunc(a.stations, func(s station) bool {
@@ -171,37 +190,39 @@ func (a *analysis) matchEngines() {
 		}
 		rows := during(a.stations[at].served, own[0].life())
 		for _, e := range own {
-			e.station, e.traced = at, len(rows) > 0 && float64(len(rows)+fewRequests) >= mostTraced*finished
+			e.station = at
+			e.traced = len(rows) > 0 && float64(len(rows)+edgeRequests) >= minTracedShare*finished
 		}
 	}
-	traced = float64(len(a.Requests))
-	a.metricsLead = len(a.engines) > 0 && (traced == 0 || traced+fewRequests < mostTraced*metered)
-	called := slices.ContainsFunc(a.Requests, (*request).ByGateway)
+	traced := float64(len(a.Requests))
+	a.figuresFromMetrics = len(a.engines) > 0 && (traced == 0 || traced+edgeRequests < minTracedShare*metered)
+	behindGateway := slices.ContainsFunc(a.Requests, (*request).ByGateway)
 	for _, e := range a.engines {
 		// Where the two have as many requests in all, they are the same ones, whichever replica is which.
-		e.traced = e.traced || e.station < 0 && !a.metricsLead && metered+fewRequests >= mostTraced*traced
-		e.called = called && e.traced
+		e.traced = e.traced || e.station < 0 && !a.figuresFromMetrics && metered+edgeRequests >= minTracedShare*traced
+		e.behindGateway = behindGateway && e.traced
 	}
 }
 
-// comparedTicks that had traffic tell servers apart, even if a balancer deals to them in turn.
-const comparedTicks = 200
+// maxMatchedTicks are enough to tell servers apart, even if a balancer sends them requests in turn.
+const maxMatchedTicks = 200
 
-// stationAlike returns the station whose requests ended in the same ticks as a target's, or -1.
+// stationAlike returns the station whose requests ended in the same ticks as a target's, or noStation.
 func (a *analysis) stationAlike(own []*engine) int {
-	best, misfits := -1, [2]float64{math.Inf(1), math.Inf(1)}
+	best := noStation
+	misfits := [2]float64{math.Inf(1), math.Inf(1)}
 	ticks := own[0].Ticks
 	from := slices.IndexFunc(ticks, func(t tick) bool {
 		return t.Of(engines.Finished) > 0 && len(a.Requests) > 0 && t.Start >= a.Requests[0].Arrival
 	})
 	if from < 0 {
-		return -1
+		return noStation
 	}
-	ticks = ticks[from:min(from+comparedTicks, len(ticks))]
+	ticks = ticks[from:min(from+maxMatchedTicks, len(ticks))]
 	for at, s := range a.stations {
 		ended := make([]float64, len(ticks))
-		const longestRequest = 600e9
-		for _, row := range during(s.served, period{ticks[0].Start - longestRequest, ticks[len(ticks)-1].End}) {
+		const maxRequestNanos = 600e9
+		for _, row := range during(s.served, period{ticks[0].Start - maxRequestNanos, ticks[len(ticks)-1].End}) {
 			end := endOf(row)
 			if i := sort.Search(len(ticks), func(i int) bool { return ticks[i].End >= end }); i < len(ticks) && end > ticks[0].Start {
 				ended[i]++
@@ -215,26 +236,35 @@ func (a *analysis) stationAlike(own []*engine) int {
 					finished += e.Ticks[from+i].Of(engines.Finished)
 				}
 			}
-			misfit, total = misfit+math.Abs(finished-ended[i]), total+finished
+			misfit += math.Abs(finished - ended[i])
+			total += finished
 		}
-		if misfit /= total; misfit < misfits[0] {
-			best, misfits = at, [2]float64{misfit, misfits[0]}
+		misfit /= total
+		if misfit < misfits[0] {
+			best = at
+			misfits = [2]float64{misfit, misfits[0]}
 		} else {
 			misfits[1] = min(misfits[1], misfit)
 		}
 	}
 	if misfits[0] > 0.25 || misfits[0] > misfits[1]/2 {
-		return -1
+		return noStation
 	}
 	return best
 }
 
-// enginesOf returns those of a station.
+// enginesOf returns the engines that were matched to a station.
 func (a *analysis) enginesOf(station int) []*engine {
 	return slices.DeleteFunc(slices.Clone(a.engines), func(e *engine) bool { return e.station != station })
 }
 
-// nameOf is the one that the spans give an engine, unless it shares that with another.
+// unseenByGateway returns the engines whose failed and cut-off requests are in no gateway's spans.
+func unseenByGateway(all []*engine) []*engine {
+	return slices.DeleteFunc(slices.Clone(all), func(e *engine) bool { return e.behindGateway })
+}
+
+// nameOf returns the name of an engine's station. It returns the engine's own name if it has no station, or shares one with
+// other engines.
 func (a *analysis) nameOf(e *engine) string {
 	if e.station >= 0 && e.Name == e.Target {
 		return cmp.Or(a.stations[e.station].name, e.Name)

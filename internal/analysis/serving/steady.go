@@ -20,17 +20,20 @@ const (
 )
 
 const (
-	// denseShare is twice the rule's, and far above any rate that meets the rule only now and then.
+	// denseShare is twice the share that the rule asks for, and far above any rate that meets the rule only now and then.
 	denseShare = 0.2
-	// minSteady requests beside its outages make an episode a steady rate, and not the edge of an outage.
-	minSteady = 300
-	// minWithoutPast requests of a run prove a steady rate by their share alone. In fewer, 4% often looks like 5%.
+	// An episode is a steady rate, and not the edge of an outage, if it has minSteadyRequests outside its outages.
+	minSteadyRequests = 300
+	// In a run of minWithoutPast requests, the share alone proves a steady rate, with no lower rate before it. In fewer, 4%
+	// often looks like 5%.
 	minWithoutPast = 3000
 )
 
-// severe reports whether no steady rate near the rule's would give an episode. It then says by itself when it cleared.
+// severe reports whether an episode is too dense to come from a steady rate near the rule's. Such an episode is not followed,
+// and keeps its own time of clearing.
 func (s search) severe(e episode) bool {
-	return aboveRule(e, 1) || e.share() >= denseShare && incident.BeyondChance(float64(e.affected), lastingFactor*s.minSteadyShare*float64(e.judged), 1)
+	expected := lastingFactor * s.minSteadyShare * float64(e.judged)
+	return aboveRule(e, 1) || e.share() >= denseShare && incident.BeyondChance(float64(e.affected), expected, 1)
 }
 
 // aboveRule reports whether an episode proves a rate above the rule's, in so many tries.
@@ -41,15 +44,17 @@ func aboveRule(e episode, tries float64) bool {
 // outagesIn returns the densest part of an episode, if that is an outage.
 // The episode's own ends will not do, since a steady rate on either side stretches them.
 func (s search) outagesIn(e episode, total float64) []episode {
-	// Trimming goes by half of this share: half the episode's own, and at least 15%.
+	// trim keeps the part in which at least half of the rule's share fails. Here that is half the episode's own share, and at
+	// least 15%.
 	dense := s
 	dense.by = rule{max(30, int(100*e.share())), 100}
 	outage := dense.trim(e.from, e.end())
 	// Within a high steady rate, it must stand out from that.
-	if rest := e.judged - outage.judged; rest >= minSteady {
+	if rest := e.judged - outage.judged; rest >= minSteadyRequests {
 		around := float64(e.affected-outage.affected) / float64(rest)
 		dense.by.atLeast = max(dense.by.atLeast, int(100*min(3*around, 1)))
-		if outage = dense.trim(e.from, e.end()); !incident.BeyondChance(float64(outage.affected), around*float64(outage.judged), total) {
+		outage = dense.trim(e.from, e.end())
+		if !incident.BeyondChance(float64(outage.affected), around*float64(outage.judged), total) {
 			return nil
 		}
 	}
@@ -65,25 +70,29 @@ func (s search) outagesIn(e episode, total float64) []episode {
 func (s search) steadyEpisodes(all []episode, places []int, total float64) (steady []episode) {
 	outages := slices.DeleteFunc(slices.Clone(all), func(e episode) bool { return !s.severe(e) })
 	// What is already explained is no part of the rate near a later episode.
-	explained, followedTo := slices.Clone(outages), 0
+	explained := slices.Clone(outages)
+	followedTo := 0
 	for _, first := range all {
 		if first.from < followedTo || s.severe(first) {
 			continue
 		}
-		// One that has proved itself stays, or a lower rate later would take it out of the past.
+		// An episode that was once proved is kept. Otherwise a lower rate later would remove a finding from the past.
 		proved := false
 		e, affected, judged := s.follow(first, outages, func(e episode, affected, judged int) {
 			proved = proved || s.provedByThen(e, failureCount{float64(affected), float64(judged)}, places, explained, total)
 		})
-		followedTo, e.steady = e.end(), judged >= minSteady
+		followedTo = e.end()
+		e.steady = judged >= minSteadyRequests
 		if !proved && float64(affected) < s.minSteadyShare*float64(judged) {
 			continue
 		}
 		usual := shareNear(e, places, len(s.rows), []episode{e})
-		if proved || incident.BeyondChance(float64(affected), usual*float64(judged), total) || shareNear(e, places, len(s.rows), explained) >= s.minSteadyShare {
+		if proved || incident.BeyondChance(float64(affected), usual*float64(judged), total) ||
+			shareNear(e, places, len(s.rows), explained) >= s.minSteadyShare {
 			from := sort.Search(len(explained), func(i int) bool { return explained[i].from >= e.from })
 			to := sort.Search(len(explained), func(i int) bool { return explained[i].from >= e.end() })
-			steady, explained = append(steady, e), slices.Replace(explained, from, to, e)
+			steady = append(steady, e)
+			explained = slices.Replace(explained, from, to, e)
 		}
 	}
 	return steady
@@ -95,7 +104,7 @@ func (s search) provedByThen(e episode, own failureCount, places []int, explaine
 	if own.failed < s.minSteadyShare*own.served {
 		return false
 	}
-	before := float64(min(e.from, nearby))
+	before := float64(min(e.from, nearbyRequests))
 	past := failureCount{before * shareNear(e, places, e.end(), []episode{e}), before}
 	tries := total * float64(sort.SearchInts(places, e.end())) / float64(len(places))
 	return own.exceeds(past, tries) || e.end() >= minWithoutPast && shareNear(e, places, e.end(), explained) >= s.minSteadyShare
@@ -105,32 +114,39 @@ func (s search) provedByThen(e episode, own failureCount, places []int, explaine
 // Outages on the way say nothing of the steady rate, so it also returns the episode's counts without them.
 // It calls grown with the same each time that the episode grows.
 func (s search) follow(e episode, outages []episode, grown func(e episode, affected, judged int)) (_ episode, affected, judged int) {
-	lastingShare, fallenShare := lastingFactor*s.minSteadyShare, fallenFactor*s.minSteadyShare
-	ifFailed, ifNot := math.Log(fallenShare/lastingShare), math.Log((1-fallenShare)/(1-lastingShare))
-	e.cleared = goneAt(s.run, s.rows)
+	lastingShare := lastingFactor * s.minSteadyShare
+	fallenShare := fallenFactor * s.minSteadyShare
+	ifFailed := math.Log(fallenShare / lastingShare)
+	ifNot := math.Log((1 - fallenShare) / (1 - lastingShare))
+	e.cleared = stoppedAt(s.run, s.rows)
 	affected, judged = e.affected, e.judged
 	// These are of the requests since the episode's end so far.
 	odds, failed, seen, failedInOutages := 0.0, 0, 0, 0
-	healthy, lastFailure := 0.0, e.last
+	healthy := 0.0
+	lastFailure := e.last
 	for at := e.end(); at < len(s.rows); at++ {
-		if gone := s.goneBefore(at); gone != never {
-			e.cleared = gone
+		if stopped := s.stoppedBefore(at); stopped != never {
+			e.cleared = stopped
 			break
 		}
 		for len(outages) > 0 && outages[0].from < at {
 			outages = outages[1:]
 		}
 		if len(outages) > 0 && outages[0].from == at {
-			failedInOutages, at = failedInOutages+outages[0].affected, outages[0].end()-1
+			failedInOutages += outages[0].affected
+			at = outages[0].end() - 1
 			continue
 		}
 		row := s.rows[at]
 		seen++
 		if shows, _ := s.shows(row); shows {
-			odds, failed = odds+ifFailed, failed+1
-			healthy, lastFailure = 0, row.Arrival
+			odds += ifFailed
+			failed++
+			healthy = 0
+			lastFailure = row.Arrival
 		} else {
-			odds, healthy = odds+ifNot, healthy+1
+			odds += ifNot
+			healthy++
 		}
 		// A long time without any failure ends it sooner, by the rule that cuts episodes apart.
 		paused := row.Arrival-lastFailure >= incident.MinGap && -healthy*math.Log1p(-lastingShare) >= incident.ClearOdds
@@ -139,9 +155,12 @@ func (s search) follow(e episode, outages []episode, grown func(e episode, affec
 			break
 		}
 		if odds <= 0 {
-			e.rows, e.last = s.rows[e.from:at+1], row.Arrival
-			e.affected, e.judged = e.affected+failed+failedInOutages, len(e.rows)
-			affected, judged = affected+failed, judged+seen
+			e.rows = s.rows[e.from : at+1]
+			e.last = row.Arrival
+			e.affected += failed + failedInOutages
+			e.judged = len(e.rows)
+			affected += failed
+			judged += seen
 			odds, failed, seen, failedInOutages = 0, 0, 0, 0
 			grown(e, affected, judged)
 		}

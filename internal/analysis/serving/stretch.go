@@ -39,16 +39,20 @@ type piece struct {
 }
 
 const (
-	// worthComparing lies below noticeable by as much as readings and comparisons differ.
+	// worthComparing is the ratio from which readings lead to a comparison. It is below minSlowRatio by as much as readings and
+	// comparisons differ.
 	worthComparing = 1.06
 	// briefReadings, a quarter of an hour or more, average out a healthy replica's drift.
 	briefReadings = 32
-	// monthOfStretches is how many a long run is taken to have. The true number would change old verdicts as the run grew.
+	// A long run is assumed to have monthOfStretches, when allowing for the number of comparisons. The true number would change
+	// old verdicts as the run grew.
 	monthOfStretches = 200
 	// Observations are spread evenly over each replica's requests. A few hundred
 	// fix a median to a percent or two, and their number bounds the time taken.
-	minObservations, maxObservations, observationsInAll = 200, 2_000, 12_000
-	// maxPeers in a comparison for one replica's sake keep a large fleet from taking quadratic time.
+	minObservations   = 200
+	maxObservations   = 2_000
+	observationsInAll = 12_000
+	// maxPeers bounds a comparison that is made for one replica alone, so that a large fleet does not take quadratic time.
 	maxPeers = 8
 )
 
@@ -59,13 +63,15 @@ func (s *stretch) judge() {
 		for _, each := range slot {
 			s.period = period{min(s.first, each.rows[0].Arrival), max(s.last, each.rows[len(each.rows)-1].Arrival)}
 			if !seen[each.member] {
-				seen[each.member], s.members = true, append(s.members, each.member)
+				seen[each.member] = true
+				s.members = append(s.members, each.member)
 			}
 		}
 		s.ends = append(s.ends, s.last)
 	}
 	slices.SortFunc(s.members, func(a, b *member) int { return cmp.Compare(a.station, b.station) })
-	s.overall, s.shared = map[*member][]*comparison{}, map[*measure]map[*member]*comparison{}
+	s.overall = map[*member][]*comparison{}
+	s.shared = map[*measure]map[*member]*comparison{}
 	for i := range measures {
 		readings := readingsOf(s.slots, &measures[i])
 		for _, m := range s.members {
@@ -85,28 +91,28 @@ func (s *stretch) judgeMember(m *member, by *measure, readings []reading) {
 		comparisons *= monthOfStretches
 	}
 	looksSlow := func(readings []reading) bool { return levelOf(readings) >= math.Log(worthComparing) }
-	spans := s.spannedBy(periodOf(readings))
+	coversStretch := s.isCoveredBy(periodOf(readings))
 	var whole *comparison
-	wanted := looksSlow(readings) || s.latest && spans
+	wanted := looksSlow(readings) || s.latest && coversStretch
 	if wanted {
 		whole = s.compareDuring(periodOf(readings), m, by)
 	}
 	if whole != nil && s.latest {
 		s.overall[m] = append(s.overall[m], whole)
 	}
-	brief := !spans && s.shareOfSlots(periodOf(readings)) <= 0.5 && len(readings) < briefReadings
+	brief := !coversStretch && s.shareOfSlots(periodOf(readings)) <= 0.5 && len(readings) < briefReadings
 	wholeSlow := whole != nil && looksSlow(readings) && whole.slow(zFor(comparisons), brief)
 
 	noise := noiseOf(readings)
 	for _, run := range splitByLevel(readings, noise) {
 		// Three standard errors keep a few lucky readings from clearing a fault.
-		doubt := 3 * noise / math.Sqrt(float64(len(run)))
-		p := piece{sighting: sighting{period: periodOf(run)}, member: m, measure: by, maxExcess: levelOf(run) + doubt}
+		margin := 3 * noise / math.Sqrt(float64(len(run)))
+		p := piece{sighting: sighting{period: periodOf(run)}, member: m, measure: by, maxExcess: levelOf(run) + margin}
 		p.judged = whole != nil || !wanted && len(during(m.rows, periodOf(readings))) >= minCompared
 		c := whole
 		if looksSlow(run) && len(run) < len(readings) {
 			c = s.compareDuring(p.period, m, by)
-			// The run was picked from about as many as there are readings.
+			// These readings were picked from about as many candidates as there are readings, which the test allows for.
 			if c != nil && c.slow(zFor(comparisons*len(readings)/minReadings), len(run) < briefReadings) {
 				p.slow = c
 			}
@@ -121,9 +127,9 @@ func (s *stretch) judgeMember(m *member, by *measure, readings []reading) {
 	}
 }
 
-// spannedBy reports whether a period is all of the stretch, give or take the luck of routing.
-func (s *stretch) spannedBy(p period) bool {
-	return float64(p.length()) >= throughout*float64(s.length()) || s.shareOfSlots(p) >= throughout
+// isCoveredBy reports whether a period is all of the stretch, give or take the luck of routing.
+func (s *stretch) isCoveredBy(p period) bool {
+	return float64(p.length()) >= wholeRunShare*float64(s.length()) || s.shareOfSlots(p) >= wholeRunShare
 }
 
 // shareOfSlots is the share that a period reaches into. Unlike the stretch's length,
@@ -136,7 +142,7 @@ func (s *stretch) shareOfSlots(p period) float64 {
 
 // compareDuring compares a member with the peers that served in a period. It returns nil if there were too few requests.
 func (s *stretch) compareDuring(p period, m *member, by *measure) *comparison {
-	if !s.spannedBy(p) {
+	if !s.isCoveredBy(p) {
 		peers := slices.DeleteFunc(s.servingDuring(p, m), func(peer *member) bool { return peer == m })
 		chosen := []*member{m}
 		for i := range min(len(peers), maxPeers) {
@@ -149,7 +155,8 @@ func (s *stretch) compareDuring(p period, m *member, by *measure) *comparison {
 		return c
 	}
 	if s.samples == nil {
-		members, each := s.servingDuring(s.period, nil), 2*minObservations
+		members := s.servingDuring(s.period, nil)
+		each := 2 * minObservations
 		if s.latest {
 			each = min(max(observationsInAll/max(len(members), 1), minObservations), maxObservations)
 		}

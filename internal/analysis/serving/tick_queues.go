@@ -2,14 +2,14 @@ package serving
 
 import (
 	"fmt"
-	"math"
 
 	"github.com/steplens/steplens/internal/summary/engines"
 	"github.com/steplens/steplens/internal/support/stats"
+	"github.com/steplens/steplens/internal/support/unknown"
 	"github.com/steplens/steplens/internal/support/words"
 )
 
-// meanOf is that of a histogram in a tick, or NaN.
+// meanOf returns the mean of a histogram in a tick, which is unknown if nothing was observed.
 func meanOf(t *tick, q engines.Quantity) float64 {
 	return ratio{float64(t.Histogram(q).Sum), t.Of(q)}.value()
 }
@@ -29,7 +29,7 @@ func calmOf(e *engines.Engine) float64 {
 	if queue := secondsIn(e.Ticks, engines.Queue) / sum(e.Ticks, engines.Queue); queue > 0 {
 		own := secondsIn(e.Ticks, engines.Prefill) / sum(e.Ticks, engines.Prefill)
 		if !(own > 0) {
-			own = max(secondsIn(e.Ticks, engines.TTFT)/sum(e.Ticks, engines.TTFT)-queue, calm/(2*manyTimes))
+			own = max(secondsIn(e.Ticks, engines.TTFT)/sum(e.Ticks, engines.TTFT)-queue, calm/(2*slowFactor))
 		}
 		calm = min(calm, 2*own)
 	}
@@ -47,11 +47,11 @@ func (e *engine) isQueueing(i int) bool {
 	case t.Of(engines.TTFT) == 0:
 		return t.Of(engines.Waiting) > 0 && before.Of(engines.Waiting) > 0
 	}
-	return meanOf(t, engines.TTFT) >= max(manyTimes*e.calm, noticeableWait)
+	return meanOf(t, engines.TTFT) >= max(slowFactor*e.calm, minWaitSeconds)
 }
 
-// longestTick is the longest that a gauge is taken to hold.
-const longestTick = 15 * 60
+// maxGaugeSeconds is the longest that a gauge is taken to hold.
+const maxGaugeSeconds = 15 * 60
 
 // queues returns the times at which an engine queued.
 func (e *engine) queues() (found []queueEpisode) {
@@ -60,7 +60,7 @@ func (e *engine) queues() (found []queueEpisode) {
 			continue
 		}
 		to := from + 1
-		for next, lull := to, int64(0); next < len(e.Ticks) && lull <= longestLull; next++ {
+		for next, lull := to, int64(0); next < len(e.Ticks) && lull <= maxLullNanos; next++ {
 			// A tick that one long step filled is no lull.
 			if t := &e.Ticks[next]; e.isQueueing(next) {
 				to, lull = next+1, 0
@@ -70,39 +70,43 @@ func (e *engine) queues() (found []queueEpisode) {
 		}
 		if q, ok := e.queueIn(from, to); ok {
 			found = append(found, q)
-		} else if q.affected >= 2*leastWaiters && q.length() > max(e.slowSpell.length(), 2*leastWaiting) {
-			e.slowSpell = q.period
+		} else if q.affected >= 2*minWaiters && q.length() > max(e.slowPeriod.length(), 2*minQueueNanos) {
+			e.slowPeriod = q.period
 		}
 		from = to
 	}
 	return found
 }
 
-// queueIn asks for evidence that the slow first tokens were waits, and were no brief batch's.
+// queueIn returns the episode of a range of ticks with slow first tokens, and whether it is a queue. That takes evidence that
+// the requests waited, and for longer than one brief batch does.
 func (e *engine) queueIn(from, to int) (q queueEpisode, ok bool) {
 	ticks := e.Ticks[from:to]
-	q = queueEpisode{station: -1, engine: e}
-	q.sighting, q.affected = e.sighting(from, to), int(sum(ticks, engines.TTFT))
-	var byGauge, standing, longest, most float64
+	q = queueEpisode{station: noStation, engine: e}
+	q.sighting = e.sighting(from, to)
+	q.affected = int(sum(ticks, engines.TTFT))
+	var byGauge, standing, longest, maxWaiting float64
 	for i := from; i < to; i++ {
 		t := &e.Ticks[i]
 		now, before := t.Of(engines.Waiting), e.Ticks[i-1].Of(engines.Waiting)
-		most = max(most, now)
-		if byGauge += (now + before) / 2 * min(t.Seconds(), longestTick); now > 0 && before > 0 {
+		maxWaiting = max(maxWaiting, now)
+		byGauge += (now + before) / 2 * min(t.Seconds(), maxGaugeSeconds)
+		if now > 0 && before > 0 {
 			standing += t.Seconds()
 		}
 		for _, b := range t.Histogram(engines.TTFT).Buckets {
 			longest = max(longest, float64(b.Low+b.High)/2)
 		}
 	}
-	lasts := float64(leastWaiting) / 1e9
-	if q.waited = byGauge; !e.Has(engines.TTFT) {
+	lasts := float64(minQueueNanos) / 1e9
+	q.waited = byGauge
+	if !e.Has(engines.TTFT) {
 		return q, standing >= lasts
 	}
 	// Some servers count a wait only once its request has ended.
 	if e.Has(engines.Queue) {
 		// A scrape that catches one or two waiting says little of the whole tick.
-		if most <= 2 {
+		if maxWaiting <= 2 {
 			byGauge = 0
 		}
 		q.waited = max(secondsIn(e.Ticks[from:min(to+1, len(e.Ticks))], engines.Queue), byGauge*0.9)
@@ -110,30 +114,32 @@ func (e *engine) queueIn(from, to int) (q queueEpisode, ok bool) {
 	behind := e.behindPrompts(from, to)
 	q.waited += behind
 	slower := secondsIn(ticks, engines.TTFT) - e.calm*float64(q.affected)
-	if q.affected >= leastWaiters && slower > 0 {
+	if q.affected >= minWaiters && slower > 0 {
 		q.waited = min(q.waited, max(slower, byGauge))
 	}
-	brief := standing < lasts && (longest < float64(briefBatch)/1e9 || len(ticks) == 1 && longest < lasts)
+	brief := standing < lasts && (longest < float64(briefBatchNanos)/1e9 || len(ticks) == 1 && longest < lasts)
 	waiters := float64(q.affected) + ticks[len(ticks)-1].Of(engines.Waiting)
-	heldUp := behind >= noticeableWait*float64(q.affected)
-	return q, q.length() >= leastWaiting*9/10 && !brief && waiters >= beyondChance(from) && q.waited >= lasts && (q.waited >= slower/3 || heldUp)
+	heldUp := behind >= minWaitSeconds*float64(q.affected)
+	return q, q.length() >= minQueueNanos*9/10 && !brief && waiters >= minWaitersAfter(from) && q.waited >= lasts && (q.waited >= slower/3 || heldUp)
 }
 
-// behindPrompts returns the seconds that the requests of some ticks waited to be queued, while the engine was in a step that read a long prompt.
+// behindPrompts returns the seconds for which the requests of some ticks waited to be queued, because the engine was in a step
+// that read a long prompt.
 func (e *engine) behindPrompts(from, to int) float64 {
 	ticks := e.Ticks[from:min(to+1, len(e.Ticks))]
-	firstTokens, prefill := secondsIn(ticks, engines.TTFT), secondsIn(ticks, engines.Prefill)
+	firstTokens := secondsIn(ticks, engines.TTFT)
+	prefill := secondsIn(ticks, engines.Prefill)
 	// The other parts are counted only once a request has ended, and never if it is cut off.
 	unended := ticks[len(ticks)-1].Of(engines.Running) + e.lostDuring(period{ticks[0].Start, ticks[len(ticks)-1].End - 1})*sum(ticks, engines.TTFT)
 	rest := firstTokens*(1-unended/sum(ticks, engines.TTFT)) - secondsIn(ticks, engines.Queue) - prefill
-	// More than the prefills took is the front end's.
+	// A remainder that is longer than all the prefills cannot have been spent behind them. It is the front end's.
 	if !(rest > 0 && rest <= prefill && e.Has(engines.Queue)) {
 		return 0
 	}
 	return rest
 }
 
-// sighting returns that of some ticks. The next one, which lacks the symptom, clears it.
+// sighting returns the sighting that a range of ticks makes. The next tick, which lacks the symptom, clears it.
 func (e *engine) sighting(from, to int) sighting {
 	s := sighting{period{e.Ticks[from].Start, e.Ticks[to-1].End - 1}, never}
 	if to < len(e.Ticks) {
@@ -162,7 +168,7 @@ func (e *engine) lostDuring(p period) float64 {
 	return share.value()
 }
 
-// growingTicks are an episode's up to its longest queue, and at least half of them.
+// growingTicks returns an episode's ticks up to its longest queue, and at least half of them.
 func (e queueEpisode) growingTicks() []tick {
 	from, to := e.engine.during(e.period)
 	peak := from
@@ -174,19 +180,21 @@ func (e queueEpisode) growingTicks() []tick {
 	return e.engine.Ticks[from : max(peak, (from+to-1)/2)+1]
 }
 
-// addTickConditions takes the sizes from all of the episode, since prompts are counted only once they leave the queue.
+// addTickConditions adds the conditions of an episode from metrics. The sizes come from all of its ticks, since prompts are
+// counted only once they leave the queue.
 func (e queueEpisode) addTickConditions(c *conditions) {
 	from, to := e.engine.during(e.period)
-	// A server that had slowed is quick again as its queue drains.
+	// The pace comes only from the growth of the queue, since a server that had slowed is quick again as its queue drains.
 	var growing conditions
 	growing.addTicks(e.growingTicks())
 	before := *c
-	if c.addTicks(e.engine.Ticks[from:to]); growing.tpot.per > 0 {
+	c.addTicks(e.engine.Ticks[from:to])
+	if growing.tpot.per > 0 {
 		c.tpot = ratio{before.tpot.sum + growing.tpot.sum, before.tpot.per + growing.tpot.per}
 	}
 	// A batch that arrived at once shows in the gauge a tick before it shows in the TTFT.
 	first := from
-	if from > 1 && !e.engine.Ticks[from-1].IsGap && e.engine.Ticks[from-1].Of(engines.Waiting) > e.engine.Ticks[to-1].Of(engines.Waiting)+leastWaiters {
+	if from > 1 && !e.engine.Ticks[from-1].IsGap && e.engine.Ticks[from-1].Of(engines.Waiting) > e.engine.Ticks[to-1].Of(engines.Waiting)+minWaiters {
 		first--
 	}
 	e.engine.addArrivals(c, first, from+len(e.growingTicks()))
@@ -202,7 +210,7 @@ func (e *engine) addArrivals(c *conditions, from, to int) {
 	}
 }
 
-// addCalm adds the ticks that lie within some periods. That before a queue may have its beginning.
+// addCalm adds the ticks that lie within some periods. It leaves out those at a period's end in which requests already waited.
 func (e *engine) addCalm(c *conditions, periods []period) {
 	for _, p := range periods {
 		from, to := e.during(p)
@@ -221,22 +229,23 @@ func (e *engine) addCalm(c *conditions, periods []period) {
 
 func describeTickWaits(all []queueEpisode) string {
 	var ttft ratio
-	most := 0.0
+	maxWaiting := 0.0
 	for _, e := range all {
 		from, to := e.engine.during(e.period)
 		for i := from; i < to; i++ {
 			t := &e.engine.Ticks[i]
 			ttft.add(float64(t.Histogram(engines.TTFT).Sum), t.Of(engines.TTFT))
-			most = max(most, t.Of(engines.Waiting))
+			maxWaiting = max(maxWaiting, t.Of(engines.Waiting))
 		}
 	}
 	text := "By the server's metrics, "
-	if !math.IsNaN(ttft.value()) {
-		text += fmt.Sprintf("a first token took %s on average, where it otherwise takes %s", words.Seconds(ttft.value()), words.Seconds(all[0].engine.calm))
-		if most == 0 {
+	if !unknown.Is(ttft.value()) {
+		text += fmt.Sprintf("a first token took %s on average, where it otherwise takes %s",
+			words.Seconds(ttft.value()), words.Seconds(all[0].engine.calm))
+		if maxWaiting == 0 {
 			return text + "."
 		}
 		text += ", and "
 	}
-	return text + fmt.Sprintf("up to %s waited at once.", words.Number(int64(most)))
+	return text + fmt.Sprintf("up to %s waited at once.", words.Number(int64(maxWaiting)))
 }

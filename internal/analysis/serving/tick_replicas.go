@@ -13,13 +13,14 @@ import (
 	"github.com/steplens/steplens/internal/support/words"
 )
 
-// Engines are compared on their time for each token, as replicas are by their spans, with each tick standing for
-// a request. A gauge shows a tick's load only roughly, so more is asked: see slowByTicks.
+// Engines are compared on their time for each token, as replicas are by their spans, with each tick standing for a request. A
+// gauge shows a tick's load only roughly, so the ratio must be higher than for spans.
 
 const (
-	// comparedSeconds of a run are compared at a time, and an engine needs leastTicks with traffic in them.
-	comparedSeconds, leastTicks = 600, 12
-	slowByTicks                 = 1.35
+	// comparedSeconds of a run are compared at a time, and an engine needs minComparedTicks with traffic in them.
+	comparedSeconds  = 600
+	minComparedTicks = 12
+	tickSlowRatio    = 1.35
 )
 
 // slowTicks is a time in which an engine was slow.
@@ -27,11 +28,11 @@ type slowTicks struct {
 	sighting
 	ratio, cost float64
 	peers       int
-	// seconds and batch are its own, and its peers'.
-	seconds, batch [2]float64
+	// seconds and batch are the medians of the time for each token and of the running requests.
+	seconds, batch versus
 }
 
-// paceOf is an engine's time for each token in a tick, or NaN.
+// paceOf is an engine's time for each token in a tick. It may be unknown.
 func paceOf(t *tick) float64 {
 	if t.Of(engines.TPOT) > 0 {
 		return meanOf(t, engines.TPOT)
@@ -59,12 +60,11 @@ func (a *analysis) findSlowEngines() (d finding.Diagnosis) {
 		if len(group) < 2 || !slices.ContainsFunc(group, func(e *engine) bool { return !e.traced || e.station < 0 || e.Name != e.Target }) {
 			continue
 		}
-		life := group[0].life()
+		life := lifeOf(group)
 		for _, e := range group {
 			hasPeers[e] = true
-			life = period{min(life.first, e.life().first), max(life.last, e.life().last)}
 		}
-		width := max(comparedSeconds*1e9, 3*leastTicks*life.length()/int64(len(group[0].Ticks)))
+		width := max(comparedSeconds*1e9, 3*minComparedTicks*life.length()/int64(len(group[0].Ticks)))
 		parts := max(life.length()/width, 1)
 		for part := range parts {
 			p := period{life.first + part*width, life.first + (part+1)*width - 1}
@@ -76,17 +76,23 @@ func (a *analysis) findSlowEngines() (d finding.Diagnosis) {
 	}
 	for _, e := range a.engines {
 		for _, fault := range faultsOf(slow[e]) {
-			f, worst := fault.findingAt(finding.SlowReplica, a.end), fault.sightings[0]
+			f := fault.findingAt(finding.SlowReplica, a.end)
+			worst := fault.sightings[0]
 			for _, s := range fault.sightings {
-				if f.CostSeconds += s.cost; s.cost > worst.cost {
+				f.CostSeconds += s.cost
+				if s.cost > worst.cost {
 					worst = s
 				}
 			}
-			e.slow, f.Replica, f.Ratio, f.CostSeconds = true, a.nameOf(e), worst.ratio, tidy(f.CostSeconds)
-			f.Summary = fmt.Sprintf("Replica %s took %s as long for each token as its %s, at equal load, roughly %s: %s of its requests' time in all.",
+			e.slow = true
+			f.Replica = a.nameOf(e)
+			f.Ratio = worst.ratio
+			f.CostSeconds = tidy(f.CostSeconds)
+			f.Summary = fmt.Sprintf("Replica %s took %s as long for each token as its %s, at equal load, roughly %s: "+
+				"%s of its requests' time in all.",
 				f.Replica, words.Times(worst.ratio), words.Count(worst.peers, "peer"), when([]period{fault.extent()}), words.Seconds(f.CostSeconds))
 			f.Evidence = []string{fmt.Sprintf("By the servers' metrics it took %s, against %s, and ran %.1f requests at a time against their %.1f.",
-				words.Seconds(worst.seconds[0]), words.Seconds(worst.seconds[1]), worst.batch[0], worst.batch[1])}
+				words.Seconds(worst.seconds.own), words.Seconds(worst.seconds.peers), worst.batch.own, worst.batch.peers)}
 			f.Advice = adviceOnSlowReplica
 			d.Findings = append(d.Findings, f)
 		}
@@ -108,18 +114,20 @@ func (a *analysis) speedHints(hasPeers map[*engine]bool) (hints []string) {
 		}
 	}
 	if len(busier) > 0 {
-		hints = append(hints, fmt.Sprintf("By the metrics, %s took at least a third longer for each token than the other replicas, but also got more traffic. "+
-			"Metrics show load too roughly to tell slow from busy. Spread the load evenly, or trace every request: see docs/serving.md.",
+		hints = append(hints, fmt.Sprintf("By the metrics, %s took at least a third longer for each token than the other replicas, "+
+			"but also got more traffic. Metrics show load too roughly to tell slow from busy. "+
+			"Spread the load evenly, or trace every request: see docs/serving.md.",
 			words.List(busier)))
 	}
 	if len(uncompared) > 0 {
-		hints = append(hints, fmt.Sprintf("The speed of %s was not compared. From metrics, that takes %d scrapes with traffic, and a peer that served "+
-			"at the same time. Scrape for longer, or more often with --scrape-every 1s.", words.List(uncompared), leastTicks))
+		hints = append(hints, fmt.Sprintf("The speed of %s was not compared. From metrics, that takes %d scrapes with traffic, "+
+			"and a peer that served at the same time. Scrape for longer, or more often with --scrape-every 1s.",
+			words.List(uncompared), minComparedTicks))
 	}
 	return hints
 }
 
-// compareEngines notes those that were slow in a period, and were given no more to do than their peers.
+// compareEngines adds to slow the engines that were slow in a period, and were given no more to do than their peers.
 func compareEngines(group []*engine, p period, z float64, slow map[*engine][]slowTicks) {
 	var compared []*engine
 	var replicas []*loadmodel.Group
@@ -132,26 +140,36 @@ func compareEngines(group []*engine, p period, z float64, slow map[*engine][]slo
 		for i := from; i < to; i++ {
 			t := &e.Ticks[i]
 			read := max(t.Of(engines.InputTokens)-t.Of(engines.CacheHits), 0)
-			if computed.add(read, t.Seconds()); paceOf(t) > 0 {
+			computed.add(read, t.Seconds())
+			if paceOf(t) > 0 {
 				running := max((t.Of(engines.Running)+e.Ticks[i-1].Of(engines.Running))/2, 1)
-				g.Calls = append(g.Calls, loadmodel.Call{Seconds: paceOf(t), Terms: loadmodel.Terms{running - 1, math.Log(running), t.Of(engines.KVUsage), read / t.Seconds()}})
-				pace, batch = append(pace, paceOf(t)), append(batch, running)
+				terms := loadmodel.Terms{running - 1, math.Log(running), t.Of(engines.KVUsage), read / t.Seconds()}
+				g.Calls = append(g.Calls, loadmodel.Call{Seconds: paceOf(t), Terms: terms})
+				pace = append(pace, paceOf(t))
+				batch = append(batch, running)
 			}
 		}
-		if len(g.Calls) >= leastTicks {
-			compared, replicas, paces, batches = append(compared, e), append(replicas, g), append(paces, stats.Median(pace)), append(batches, stats.Median(batch))
-			outputs, prompts = append(outputs, sum(e.Ticks[from:to], engines.OutputTokens)/computed.per), append(prompts, computed.value())
+		if len(g.Calls) >= minComparedTicks {
+			compared = append(compared, e)
+			replicas = append(replicas, g)
+			paces = append(paces, stats.Median(pace))
+			batches = append(batches, stats.Median(batch))
+			outputs = append(outputs, sum(e.Ticks[from:to], engines.OutputTokens)/computed.per)
+			prompts = append(prompts, computed.value())
 		}
 	}
 	if len(compared) < 2 {
 		return
 	}
-	pace, batch, output, prompt := besidePeers(paces), besidePeers(batches), besidePeers(outputs), besidePeers(prompts)
-	for i, own := range gapsOf(replicas, loadmodel.Terms{3, 3, 3, 3}) {
-		busier := output[i][0] > moreTraffic*output[i][1] || prompt[i][0] > longerTexts*prompt[i][1]
+	pace := besidePeers(paces)
+	batch := besidePeers(batches)
+	output := besidePeers(outputs)
+	prompt := besidePeers(prompts)
+	for i, own := range leadsOf(replicas, loadmodel.Terms{3, 3, 3, 3}) {
+		busier := output[i].own > moreTraffic*output[i].peers || prompt[i].own > muchMore*prompt[i].peers
 		e := compared[i]
 		e.compared = true
-		if own.z < z || min(own.ratio, pace[i][0]/pace[i][1]) < slowByTicks {
+		if own.z < z || min(own.ratio, pace[i].own/pace[i].peers) < tickSlowRatio {
 			continue
 		}
 		if busier {
@@ -159,7 +177,7 @@ func compareEngines(group []*engine, p period, z float64, slow map[*engine][]slo
 			continue
 		}
 		from, to := e.during(p)
-		cost := sum(e.Ticks[from:to], engines.OutputTokens) * pace[i][0] * (1 - 1/own.ratio)
+		cost := sum(e.Ticks[from:to], engines.OutputTokens) * pace[i].own * (1 - 1/own.ratio)
 		slow[e] = append(slow[e], slowTicks{e.sighting(from, to), own.ratio, cost, len(compared) - 1, pace[i], batch[i]})
 	}
 }

@@ -15,7 +15,8 @@ func TestAnEngineThatStandsStillIsNamedAndAnIdleOneIsNot(t *testing.T) {
 	for pause, want := range map[phase]bool{{Seconds: 200, Rate: 1e-9}: false, {Seconds: 1, Rate: 8, Slower: 15_000}: true} {
 		server := enginesim.Run(enginesim.Config{Phases: []phase{{Seconds: 60, Rate: 8}, pause, {Seconds: 1, Rate: 8}}})
 		r := build(t, serving.Objectives{}, server.Metrics("a")...)
-		if got := fmt.Sprint(r.Findings); strings.Contains(got, "Replica a made no token at all") != want || !want && len(r.Findings)+len(r.Hints) > 0 {
+		if got := fmt.Sprint(r.Findings); strings.Contains(got, "Replica a made no token at all") != want ||
+			!want && len(r.Findings)+len(r.Hints) > 0 {
 			t.Errorf("%+v gave %s and %q", pause, got, r.Hints)
 		}
 	}
@@ -32,7 +33,9 @@ func TestAGapInTheScrapesIsCountedAndNotJudged(t *testing.T) {
 func TestQueuesExplainOnlyTheMissesOfTheirOwnTimes(t *testing.T) {
 	calm, burst := phase{Seconds: 60, Rate: 2}, phase{Seconds: 8, Rate: 25}
 	for slower, want := range map[float64]string{1: "queueing arrivals sequences", 2: "queueing arrivals sequences, slo"} {
-		server := enginesim.Run(enginesim.Config{Sequences: 12, Phases: []phase{calm, burst, calm, {Seconds: 300, Rate: 2, Slower: slower}, calm, burst, calm}})
+		server := enginesim.Run(enginesim.Config{
+			Sequences: 12, Phases: []phase{calm, burst, calm, {Seconds: 300, Rate: 2, Slower: slower}, calm, burst, calm},
+		})
 		for _, source := range []string{"spans", "metrics"} {
 			if got := accusations(build(t, serving.Objectives{TPOT: 22 * time.Millisecond}, sources[source](server)...)); got != want {
 				t.Errorf("%v times slower, from %s: got %q", slower, source, got)

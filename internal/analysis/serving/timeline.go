@@ -38,14 +38,16 @@ var roundIntervals = []time.Duration{
 	time.Hour, 2 * time.Hour, 6 * time.Hour, 12 * time.Hour, 24 * time.Hour,
 }
 
-// newTimeline returns empty intervals, at most so many, or nil if there would be only one.
-func newTimeline(p period, most int64) *Timeline {
-	if most = min(most, maxIntervals); most < 2 {
+// newTimeline returns up to limit empty intervals of a round length, or nil if there would be only one.
+func newTimeline(p period, limit int64) *Timeline {
+	limit = min(limit, maxIntervals)
+	if limit < 2 {
 		return nil
 	}
 	var width int64
-	for i := 0; width == 0 || p.last/width-p.first/width >= most; i++ {
-		if width *= 2; i < len(roundIntervals) {
+	for i := 0; width == 0 || p.last/width-p.first/width >= limit; i++ {
+		width *= 2
+		if i < len(roundIntervals) {
 			width = int64(roundIntervals[i])
 		}
 	}
@@ -64,7 +66,8 @@ func splitByTime(rows []*request) (timeline *Timeline, byInterval [][]*request) 
 	for i := 0; timeline != nil && i < len(timeline.Intervals); i++ {
 		end := timeline.period(i).last
 		n := sort.Search(len(rows), func(i int) bool { return rows[i].Arrival >= end })
-		byInterval, rows = append(byInterval, rows[:n]), rows[n:]
+		byInterval = append(byInterval, rows[:n])
+		rows = rows[n:]
 	}
 	return timeline, byInterval
 }
@@ -80,12 +83,13 @@ func (t *Timeline) addWork(rows []*request) {
 	}
 	queued := false
 	done := make([]work, len(t.Intervals))
-	origin, perSecond := t.Intervals[0].Start.UnixNano(), 1/t.IntervalSeconds
+	origin := t.Intervals[0].Start.UnixNano()
+	perSecond := 1 / t.IntervalSeconds
 	for _, row := range rows {
 		if row.Error != 0 {
 			continue
 		}
-		// These count intervals from the origin.
+		// These times are in intervals since the origin.
 		arrival := float64(row.Arrival-origin) * 1e-9 * perSecond
 		firstToken := arrival + float64(requests.OrZero(row.TTFT))*perSecond
 		end := arrival + float64(row.Seconds())*perSecond
@@ -109,7 +113,8 @@ func (t *Timeline) addWork(rows []*request) {
 		}
 		tokens := float64(max(row.OutputTokens, 0))
 		if at := int(arrival); at < len(done) && (end < float64(at+1) || end <= firstToken) {
-			done[at].output, done[at].inFlight = done[at].output+tokens, done[at].inFlight+end-arrival
+			done[at].output += tokens
+			done[at].inFlight = done[at].inFlight + end - arrival
 			continue
 		}
 		for at := int(arrival); at < len(done) && float64(at) < end; at++ {
@@ -121,11 +126,14 @@ func (t *Timeline) addWork(rows []*request) {
 	for i, w := range done {
 		f := &t.Intervals[i]
 		if queued {
-			f.Running, f.Waiting = new(tidy(max(w.inFlight-w.waiting, 0))), new(tidy(w.waiting))
+			f.Running = new(tidy(max(w.inFlight-w.waiting, 0)))
+			f.Waiting = new(tidy(w.waiting))
 		}
 		if w.hits.per > 0 {
 			f.CacheHits = new(tidy(min(w.hits.value(), 1)))
 		}
-		f.InputTokensPerSecond, f.OutputTokensPerSecond, f.InFlight = tidy(w.input*perSecond), tidy(w.output*perSecond), tidy(w.inFlight)
+		f.InputTokensPerSecond = tidy(w.input * perSecond)
+		f.OutputTokensPerSecond = tidy(w.output * perSecond)
+		f.InFlight = tidy(w.inFlight)
 	}
 }

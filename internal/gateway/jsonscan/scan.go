@@ -92,7 +92,8 @@ type Scanner[T any] struct {
 	next            *Shape[T]
 	wantsName, done bool
 
-	// token is the kind of a string or a literal that the last piece ended in, and partial its start.
+	// token is the kind of the string or literal that the last piece ended in, if any, and partial is the part of it that has
+	// come.
 	token   Kind
 	escaped bool
 	partial []byte
@@ -114,8 +115,14 @@ func (s *Shape[T]) Scanner(target *T, limit int) *Scanner[T] {
 
 // Reset makes the scanner ready for another document.
 func (s *Scanner[T]) Reset() {
-	s.open, s.skipped, s.next, s.wantsName, s.done = s.open[:0], 0, s.shape, false, false
-	s.token, s.escaped, s.partial = 0, false, s.partial[:0]
+	s.open = s.open[:0]
+	s.skipped = 0
+	s.next = s.shape
+	s.wantsName = false
+	s.done = false
+	s.token = 0
+	s.escaped = false
+	s.partial = s.partial[:0]
 	s.gathering = container[T]{}
 }
 
@@ -174,7 +181,9 @@ func (s *Scanner[T]) enter(kind Kind) {
 		return
 	}
 	if s.next.whole {
-		s.skipped, s.gathering, s.text = 1, container[T]{s.next, kind}, append(s.text[:0], '{')
+		s.skipped = 1
+		s.gathering = container[T]{s.next, kind}
+		s.text = append(s.text[:0], '{')
 		if kind == Array {
 			s.text[0] = '['
 		}
@@ -187,7 +196,8 @@ func (s *Scanner[T]) enter(kind Kind) {
 func (s *Scanner[T]) leave() {
 	if last := len(s.open) - 1; last >= 0 {
 		closed := s.open[last]
-		if s.open = s.open[:last]; closed.shape.visit != nil {
+		s.open = s.open[:last]
+		if closed.shape.visit != nil {
 			closed.shape.visit(s.target, Value{Kind: closed.kind})
 		}
 	}
@@ -228,7 +238,8 @@ func (s *Scanner[T]) skip(p []byte) []byte {
 		case c == '{' || c == '[':
 			s.skipped++
 		default:
-			if s.skipped--; s.skipped == 0 {
+			s.skipped--
+			if s.skipped == 0 {
 				s.advance()
 				return p[i+1:]
 			}
@@ -301,7 +312,8 @@ func (s *Scanner[T]) keep(p []byte) {
 func (s *Scanner[T]) report(p []byte) {
 	if len(s.partial) > 0 {
 		s.keep(p)
-		p, s.partial = s.partial, s.partial[:0]
+		p = s.partial
+		s.partial = s.partial[:0]
 	}
 	value := Value{s.token, p[:min(len(p), s.limit)]}
 	s.token = 0
@@ -309,7 +321,9 @@ func (s *Scanner[T]) report(p []byte) {
 	case s.skipped > 0:
 	case s.wantsName:
 		in := s.open[len(s.open)-1].shape
-		if s.next, s.wantsName = in.member(value.Raw), false; s.next == nil && bytes.IndexByte(value.Raw, '\\') >= 0 {
+		s.next = in.member(value.Raw)
+		s.wantsName = false
+		if s.next == nil && bytes.IndexByte(value.Raw, '\\') >= 0 {
 			s.next = in.member([]byte(value.Text()))
 		}
 	default:

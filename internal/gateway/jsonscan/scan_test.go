@@ -18,7 +18,9 @@ func scan(text []byte, piece, limit int) (seen []string, done bool) {
 	wanted := jsonscan.Paths[[]string]{}
 	for _, path := range paths {
 		wanted[path] = func(seen *[]string, v jsonscan.Value) {
-			shown := map[jsonscan.Kind]string{jsonscan.Literal: string(v.Raw), jsonscan.String: "'" + v.Text(), jsonscan.Object: "}", jsonscan.Array: "]"}
+			shown := map[jsonscan.Kind]string{
+				jsonscan.Literal: string(v.Raw), jsonscan.String: "'" + v.Text(), jsonscan.Object: "}", jsonscan.Array: "]",
+			}
 			*seen = append(*seen, path+"="+shown[v.Kind])
 		}
 	}
@@ -43,7 +45,8 @@ func decode(d *json.Decoder, path []string, seen *[]string) {
 			name := "#"
 			if token == '{' {
 				key, _ := d.Token()
-				if name = key.(string); name == "" || strings.ContainsAny(name, ".#") {
+				name = key.(string)
+				if name == "" || strings.ContainsAny(name, ".#") {
 					name = "other"
 				}
 			}
@@ -78,7 +81,8 @@ func FuzzScanAgreesWithTheDecoder(f *testing.F) {
 		var want []string
 		d := json.NewDecoder(bytes.NewReader(text))
 		d.UseNumber()
-		if decode(d, nil, &want); !slices.Equal(whole, want) || !done {
+		decode(d, nil, &want)
+		if !slices.Equal(whole, want) || !done {
 			t.Fatalf("got %q (done: %v), want %q", whole, done, want)
 		}
 	})

@@ -76,7 +76,8 @@ func (w Worker) ServeHTTP(rw http.ResponseWriter, r *http.Request) {
 		}
 		reason := "length"
 		if request.Model == "terse" {
-			reason, params["ctx_request_id"] = "stop", nil
+			reason = "stop"
+			params["ctx_request_id"] = nil
 		}
 		encoded, _ := json.Marshal(params)
 		a.whole("one", reason, `,"disaggregated_params":`+string(encoded), `,"prompt_token_ids":`+promptTokenIDs)
@@ -114,7 +115,8 @@ func (w Worker) check(r *Request) error {
 		return fmt.Errorf("the prompt is %s%s, not the token ids", r.Prompt, r.PromptTokenIDs)
 	}
 	mac := hmac.New(sha256.New, []byte(w.Key))
-	mac.Write(canonical(fmt.Appendf(nil, `{"encoded_opaque_state":%s,"ctx_info_endpoint":%s}`, want["encoded_opaque_state"], want["ctx_info_endpoint"])))
+	mac.Write(canonical(fmt.Appendf(nil, `{"encoded_opaque_state":%s,"ctx_info_endpoint":%s}`, want["encoded_opaque_state"],
+		want["ctx_info_endpoint"])))
 	if w.Key != "" && r.Header.Get("x-trtllm-disagg-auth") != fmt.Sprintf("sha256=%x", mac.Sum(nil)) {
 		return fmt.Errorf("the signature is wrong")
 	}
@@ -153,7 +155,8 @@ func (a answer) whole(text, reason, params, tokenIDs string) {
 			`"usage":{"input_tokens":4,"output_tokens":%d,"total_tokens":%d}%s%s}`, text, reason, tokens, 4+tokens, params, tokenIDs)
 		return
 	}
-	fmt.Fprintf(a.w, `{"id":"c","choices":[{%s%s}],"usage":`+usage+`%s}`, a.choice("message", text, `"`+reason+`"`), params, tokens, 4+tokens, tokenIDs)
+	fmt.Fprintf(a.w, `{"id":"c","choices":[{%s%s}],"usage":`+usage+`%s}`, a.choice("message", text, `"`+reason+`"`), params, tokens, 4+tokens,
+		tokenIDs)
 }
 
 func (a answer) stream(withUsage bool) {

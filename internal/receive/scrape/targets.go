@@ -32,7 +32,7 @@ type Target struct {
 	port int
 }
 
-// ParseTargets reads URLs, each of which may follow a name and "=". Errors do not repeat one, since it may hold a password.
+// ParseTargets reads URLs, each of which may follow a name and "=". Errors do not quote a URL, since it may hold a password.
 func ParseTargets(texts []string) (targets []Target, _ error) {
 	for i, text := range texts {
 		var t Target
@@ -43,7 +43,8 @@ func ParseTargets(texts []string) (targets []Target, _ error) {
 			text = "http://" + text
 		}
 		var err error
-		if t.url, err = url.Parse(text); err == nil {
+		t.url, err = url.Parse(text)
+		if err == nil {
 			t.port, err = strconv.Atoi(cmp.Or(t.url.Port(), map[string]string{"http": "80", "https": "443"}[t.url.Scheme]))
 		}
 		if err != nil || t.url.Hostname() == "" || t.url.Scheme != "http" && t.url.Scheme != "https" {
@@ -64,7 +65,7 @@ func ParseTargets(texts []string) (targets []Target, _ error) {
 	return targets, nil
 }
 
-// Scraper reads its targets again and again.
+// Scraper reads each of its targets once in every Period, and gives the metrics to its Sink.
 type Scraper struct {
 	Targets []Target
 	Period  time.Duration
@@ -73,17 +74,20 @@ type Scraper struct {
 	// Attributes are added to each target's resource.
 	Attributes []*commonpb.KeyValue
 	Sink       record.Sink
-	// Log is told when a target fails, and when it is back. With Patient, one that refuses connections at first is starting.
-	Log     *slog.Logger
+	// Log is told when a target fails, and when it is back.
+	Log *slog.Logger
+	// Patient means that a target which cannot be reached before its first answer is still starting, and is not logged.
 	Patient bool
 }
 
-// lastScrapeTime is given to the scrape that follows the end, so that a short job's last requests count. A slow target gets longer.
-const lastScrapeTime = time.Second
+// lastScrapeTimeout limits the one scrape that follows the end, which lets a short job's last requests count. A slow target gets
+// longer.
+const lastScrapeTimeout = time.Second
 
 // Run scrapes until ctx ends.
 func (s *Scraper) Run(ctx context.Context) {
-	transport := &http.Transport{Proxy: http.ProxyFromEnvironment, DisableKeepAlives: true} // Uvicorn hangs up after 5 s, just as the next is due.
+	// Uvicorn closes an idle connection after 5 s, just as the next scrape is due.
+	transport := &http.Transport{Proxy: http.ProxyFromEnvironment, DisableKeepAlives: true}
 	client := &http.Client{Transport: transport, CheckRedirect: func(next *http.Request, past []*http.Request) error {
 		if next.URL.Host != past[0].URL.Host || next.URL.Scheme != past[0].URL.Scheme || len(past) > 2 {
 			return errors.New("it redirects elsewhere; give that URL if it is the right one")
@@ -92,28 +96,30 @@ func (s *Scraper) Run(ctx context.Context) {
 	}}
 	var running sync.WaitGroup
 	for i, target := range s.Targets {
-		w := &watch{Scraper: s, Target: target, client: client}
-		running.Go(func() { w.run(ctx, s.Period*time.Duration(i)/time.Duration(len(s.Targets))) })
+		p := &poller{Scraper: s, Target: target, client: client}
+		running.Go(func() { p.run(ctx, s.Period*time.Duration(i)/time.Duration(len(s.Targets))) })
 	}
 	running.Wait()
 }
 
-// watch follows one target.
-type watch struct {
+// poller scrapes one target.
+type poller struct {
 	*Scraper
 	Target
 	client            *http.Client
 	text              bytes.Buffer
 	answered, failing bool
-	// took is the longest that an answer has been awaited.
-	took time.Duration
+	// slowest is the longest that a successful scrape has taken.
+	slowest time.Duration
 }
 
-// run spreads the targets over the period by a delay, once each has been read.
-func (w *watch) run(ctx context.Context, delay time.Duration) {
+// run scrapes at once, and then in every period. The delay shifts the later scrapes, so that the targets are spread over the
+// period.
+func (p *poller) run(ctx context.Context, delay time.Duration) {
 	for next := time.Now().Add(delay); ctx.Err() == nil; {
-		w.scrape(ctx, false)
-		if next = next.Add(w.Period); next.Before(time.Now()) {
+		p.scrape(ctx, false)
+		next = next.Add(p.Period)
+		if next.Before(time.Now()) {
 			next = time.Now()
 		}
 		select {
@@ -121,23 +127,23 @@ func (w *watch) run(ctx context.Context, delay time.Duration) {
 		case <-time.After(time.Until(next)):
 		}
 	}
-	last, cancel := context.WithTimeout(context.WithoutCancel(ctx), min(lastScrapeTime+2*w.took, patience/2))
+	last, cancel := context.WithTimeout(context.WithoutCancel(ctx), min(lastScrapeTimeout+2*p.slowest, scrapeTimeout/2))
 	defer cancel()
-	w.scrape(last, true)
+	p.scrape(last, true)
 }
 
-// patience is Prometheus's own. A busy server is slow to answer, and that is when its metrics matter most.
-const patience = 10 * time.Second
+// scrapeTimeout is Prometheus's default. A busy server is slow to answer, and that is when its metrics matter most.
+const scrapeTimeout = 10 * time.Second
 
-func (w *watch) scrape(ctx context.Context, last bool) {
+func (p *poller) scrape(ctx context.Context, last bool) {
 	began := time.Now()
-	scraped, err := w.fetch(ctx)
+	scraped, err := p.fetch(ctx)
 	if err == nil {
-		w.took = max(w.took, time.Since(began))
+		p.slowest = max(p.slowest, time.Since(began))
 	}
-	// A server that the job started has ended with it.
-	if err != nil && last && !w.failing && (!w.answered || ctx.Err() != nil) {
-		w.Log.Warn(fmt.Sprintf("cannot scrape %s at the end: %v", w.Name, err))
+	// The last scrape fails quietly if the server had answered before, since a server that the job started has ended with it.
+	if err != nil && last && !p.failing && (!p.answered || ctx.Err() != nil) {
+		p.Log.Warn(fmt.Sprintf("cannot scrape %s at the end: %v", p.Name, err))
 	}
 	if err != nil && (last || ctx.Err() != nil) {
 		return
@@ -145,34 +151,42 @@ func (w *watch) scrape(ctx context.Context, last bool) {
 	if err != nil {
 		scraped = Scrape{}
 	}
-	scraped[runs.UpMetric] = &dto.MetricFamily{Name: new(runs.UpMetric), Type: dto.MetricType_GAUGE.Enum(), Metric: []*dto.Metric{{Gauge: &dto.Gauge{Value: new(float64(min(len(scraped), 1)))}}}}
-	attributes := append([]*commonpb.KeyValue{keyvalue.Of("server.address", w.url.Hostname()), keyvalue.Of("server.port", w.port)}, w.Attributes...)
-	request, lost := scraped.Request(Origin{w.Name, attributes}, time.Now().UnixNano())
-	if lost == nil {
-		_, lost = w.Sink.Ingest(ctx, request)
+	storeErr := p.store(ctx, scraped)
+	if err == nil && storeErr != nil && ctx.Err() == nil {
+		err = fmt.Errorf("its metrics were not stored: %w", storeErr)
 	}
-	if err == nil && lost != nil && ctx.Err() == nil {
-		err = fmt.Errorf("its metrics were not stored: %w", lost)
-	}
-	switch starting := w.Patient && !w.answered && errors.As(err, new(*net.OpError)); {
+	switch starting := p.Patient && !p.answered && errors.As(err, new(*net.OpError)); {
 	case starting:
 		return
-	case err != nil && !w.failing:
-		w.Log.Warn(fmt.Sprintf("cannot scrape %s, and will keep trying: %v", w.Name, err))
-	case err == nil && w.failing:
-		w.Log.Info(w.Name + " is scraped again")
+	case err != nil && !p.failing:
+		p.Log.Warn(fmt.Sprintf("cannot scrape %s, and will keep trying: %v", p.Name, err))
+	case err == nil && p.failing:
+		p.Log.Info(p.Name + " is scraped again")
 	}
-	w.answered, w.failing = w.answered || err == nil, err != nil
+	p.answered = p.answered || err == nil
+	p.failing = err != nil
 }
 
-func (w *watch) fetch(ctx context.Context) (Scrape, error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
-	request := (&http.Request{Method: http.MethodGet, URL: w.url, Header: http.Header{"Accept": {"text/plain;version=0.0.4"}}}).WithContext(ctx)
-	if w.Key != "" {
-		request.Header.Set("Authorization", "Bearer "+w.Key)
+// store gives the sink a scrape, which is empty if it failed, with a gauge that says whether the target was up.
+func (p *poller) store(ctx context.Context, scraped Scrape) error {
+	up := &dto.Gauge{Value: new(float64(min(len(scraped), 1)))}
+	scraped[runs.UpMetric] = &dto.MetricFamily{Name: new(runs.UpMetric), Type: dto.MetricType_GAUGE.Enum(), Metric: []*dto.Metric{{Gauge: up}}}
+	address := []*commonpb.KeyValue{keyvalue.Of("server.address", p.url.Hostname()), keyvalue.Of("server.port", p.port)}
+	request, err := scraped.Request(Origin{p.Name, append(address, p.Attributes...)}, time.Now().UnixNano())
+	if err == nil {
+		_, err = p.Sink.Ingest(ctx, request)
 	}
-	reply, err := w.client.Do(request)
+	return err
+}
+
+func (p *poller) fetch(ctx context.Context) (Scrape, error) {
+	ctx, cancel := context.WithTimeout(ctx, scrapeTimeout)
+	defer cancel()
+	request := (&http.Request{Method: http.MethodGet, URL: p.url, Header: http.Header{"Accept": {"text/plain;version=0.0.4"}}}).WithContext(ctx)
+	if p.Key != "" {
+		request.Header.Set("Authorization", "Bearer "+p.Key)
+	}
+	reply, err := p.client.Do(request)
 	if err != nil {
 		return nil, errors.Unwrap(err) // The rest repeats the URL.
 	}
@@ -182,19 +196,20 @@ func (w *watch) fetch(ctx context.Context) (Scrape, error) {
 	case http.StatusUnauthorized, http.StatusForbidden:
 		return nil, fmt.Errorf("it answers %d; set STEPLENS_SCRAPE_KEY to its API key", reply.StatusCode)
 	case http.StatusNotFound, http.StatusNotImplemented:
-		return nil, fmt.Errorf("it answers %d; check the path, and start SGLang with --enable-metrics, llama.cpp with --metrics, and TensorRT-LLM with return_perf_metrics: true", reply.StatusCode)
+		return nil, fmt.Errorf("it answers %d; check the path, and start SGLang with --enable-metrics, llama.cpp with --metrics, "+
+			"and TensorRT-LLM with return_perf_metrics: true", reply.StatusCode)
 	default:
 		return nil, fmt.Errorf("it answers %d", reply.StatusCode)
 	}
-	w.text.Reset()
-	if _, err := w.text.ReadFrom(io.LimitReader(reply.Body, MaxBytes+1)); err != nil {
+	p.text.Reset()
+	if _, err := p.text.ReadFrom(io.LimitReader(reply.Body, MaxBytes+1)); err != nil {
 		return nil, err
 	}
-	if w.text.Len() > MaxBytes {
-		w.text = bytes.Buffer{}
+	if p.text.Len() > MaxBytes {
+		p.text = bytes.Buffer{}
 		return nil, fmt.Errorf("its answer is over %d MiB; give the URL of one server's metrics", MaxBytes>>20)
 	}
-	scraped, err := Parse(w.text.Bytes())
+	scraped, err := Parse(p.text.Bytes())
 	if err != nil || len(scraped) == 0 {
 		return nil, errors.New("its answer is not Prometheus's text; give the URL of its metrics, which in TensorRT-LLM is /prometheus/metrics")
 	}

@@ -29,7 +29,8 @@ func TestTargets(t *testing.T) {
 		for _, target := range targets {
 			names = append(names, target.Name)
 		}
-		if got := strings.Join(names, " "); got != want && (err == nil || !strings.HasPrefix(err.Error(), want) || strings.Contains(err.Error(), "secret")) {
+		if got := strings.Join(names,
+			" "); got != want && (err == nil || !strings.HasPrefix(err.Error(), want) || strings.Contains(err.Error(), "secret")) {
 			t.Errorf("%s gave %q, %v", given, got, err)
 		}
 	}
@@ -43,7 +44,9 @@ type sink struct {
 }
 
 func (s *sink) Ingest(_ context.Context, r record.Request) (record.Outcome, error) {
-	if s.sent, s.left = append(s.sent, string(r.Proto)), s.left-1; s.left == 0 {
+	s.sent = append(s.sent, string(r.Proto))
+	s.left--
+	if s.left == 0 {
 		s.stop()
 	}
 	return record.Outcome{}, nil
@@ -57,7 +60,8 @@ func scrapeEach(t *testing.T, answers ...http.HandlerFunc) (sent []string, log s
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		mu.Lock()
 		defer mu.Unlock()
-		if answers[0](w, r); len(answers) > 1 {
+		answers[0](w, r)
+		if len(answers) > 1 {
 			answers = answers[1:]
 		}
 	}))
@@ -92,7 +96,8 @@ func TestAFailureIsToldOnceWithItsFix(t *testing.T) {
 		},
 	} {
 		sent, log := scrapeEach(t, fail, fail, healthy)
-		if strings.Count(log, fix) != 1 || !strings.Contains(log, "gpu is scraped again") || strings.Contains(sent[0], "running") || !strings.Contains(sent[2], "running") {
+		if strings.Count(log, fix) != 1 || !strings.Contains(log, "gpu is scraped again") || strings.Contains(sent[0], "running") ||
+			!strings.Contains(sent[2], "running") {
 			t.Errorf("want %q once, got %q", fix, log)
 		}
 	}

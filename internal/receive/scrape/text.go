@@ -22,7 +22,7 @@ import (
 	"github.com/steplens/steplens/internal/runs"
 )
 
-// MaxBytes bounds one scrape. That of a vLLM with one engine has 60 KB.
+// MaxBytes bounds one scrape. A vLLM with one engine gives about 60 KB.
 const MaxBytes = 32 << 20
 
 // Scrape is the metrics that a server gave at one time.
@@ -44,7 +44,7 @@ func (s Scrape) IsDated() bool {
 	return false
 }
 
-// Birth tells one start of a server from any other, and is zero if nothing does.
+// Birth returns when the server started, which tells one start from any other. It is zero if no metric gives that.
 func (s Scrape) Birth() (unixSeconds float64) {
 	for name, family := range s {
 		if name == "process_start_time_seconds" || strings.HasSuffix(name, "_created") {
@@ -73,10 +73,12 @@ func (s Scrape) Request(from Origin, unixNano int64) (record.Request, error) {
 		if strings.HasSuffix(name, "_created") {
 			continue
 		}
-		family, metrics := s[name], map[string]*metricspb.Metric{}
+		family := s[name]
+		metrics := map[string]*metricspb.Metric{}
 		for _, m := range family.Metric {
 			instance, attributes := labelsOf(m)
-			if instance = cmp.Or(instance, from.Name); metrics[instance] == nil {
+			instance = cmp.Or(instance, from.Name)
+			if metrics[instance] == nil {
 				metrics[instance] = newMetric(family)
 				byInstance[instance] = cmp.Or(byInstance[instance], &metricspb.ScopeMetrics{})
 				byInstance[instance].Metrics = append(byInstance[instance].Metrics, metrics[instance])
@@ -86,7 +88,8 @@ func (s Scrape) Request(from Origin, unixNano int64) (record.Request, error) {
 	}
 	var data metricspb.MetricsData
 	for _, instance := range slices.Sorted(maps.Keys(byInstance)) {
-		resource := append([]*commonpb.KeyValue{keyvalue.Of("service.name", runs.ScrapeService), keyvalue.Of("service.instance.id", instance)}, from.Attributes...)
+		resource := append([]*commonpb.KeyValue{keyvalue.Of("service.name", runs.ScrapeService), keyvalue.Of("service.instance.id", instance)},
+			from.Attributes...)
 		data.ResourceMetrics = append(data.ResourceMetrics, &metricspb.ResourceMetrics{
 			Resource: &resourcepb.Resource{Attributes: resource}, ScopeMetrics: []*metricspb.ScopeMetrics{byInstance[instance]},
 		})
@@ -95,7 +98,8 @@ func (s Scrape) Request(from Origin, unixNano int64) (record.Request, error) {
 	return record.Request{Signal: record.Metrics, Proto: wire}, err
 }
 
-// timeOf also takes seconds and nanoseconds, which is what date prints. As milliseconds those would be no possible time.
+// timeOf returns a sample's time, or zero. The format asks for milliseconds, but date prints seconds or nanoseconds, so it takes
+// the unit that gives a possible time.
 func timeOf(m *dto.Metric) (unixNano int64) {
 	for at := m.GetTimestampMs(); at > 0 && at < record.LatestUnixNano; at *= 1000 {
 		if at >= record.EarliestUnixNano {
@@ -146,25 +150,33 @@ func addPoint(to *metricspb.Metric, m *dto.Metric, attributes []*commonpb.KeyVal
 		data.Gauge.DataPoints = append(data.Gauge.DataPoints, number(m.GetGauge().GetValue()+m.GetUntyped().GetValue()))
 	case *metricspb.Metric_Histogram:
 		point := histogramOf(m.GetHistogram())
-		point.Attributes, point.TimeUnixNano = attributes, at
+		point.Attributes = attributes
+		point.TimeUnixNano = at
 		data.Histogram.DataPoints = append(data.Histogram.DataPoints, point)
 	case *metricspb.Metric_Summary:
-		point := &metricspb.SummaryDataPoint{Attributes: attributes, TimeUnixNano: at, Count: m.GetSummary().GetSampleCount(), Sum: m.GetSummary().GetSampleSum()}
+		point := &metricspb.SummaryDataPoint{
+			Attributes: attributes, TimeUnixNano: at, Count: m.GetSummary().GetSampleCount(), Sum: m.GetSummary().GetSampleSum(),
+		}
 		for _, q := range m.GetSummary().GetQuantile() {
-			point.QuantileValues = append(point.QuantileValues, &metricspb.SummaryDataPoint_ValueAtQuantile{Quantile: q.GetQuantile(), Value: q.GetValue()})
+			point.QuantileValues = append(point.QuantileValues,
+				&metricspb.SummaryDataPoint_ValueAtQuantile{Quantile: q.GetQuantile(), Value: q.GetValue()})
 		}
 		data.Summary.DataPoints = append(data.Summary.DataPoints, point)
 	}
 }
 
-// histogramOf gives each bucket its own count, where Prometheus's also count those below.
+// histogramOf converts Prometheus's cumulative buckets to OTLP's, each of which has only its own count.
 func histogramOf(h *dto.Histogram) *metricspb.HistogramDataPoint {
 	point := &metricspb.HistogramDataPoint{Count: max(h.GetSampleCount(), uint64(h.GetSampleCountFloat())), Sum: h.SampleSum}
 	below := uint64(0)
-	for _, b := range slices.SortedFunc(slices.Values(h.GetBucket()), func(a, b *dto.Bucket) int { return cmp.Compare(a.GetUpperBound(), b.GetUpperBound()) }) {
+	byBound := func(a, b *dto.Bucket) int { return cmp.Compare(a.GetUpperBound(), b.GetUpperBound()) }
+	for _, b := range slices.SortedFunc(slices.Values(h.GetBucket()), byBound) {
 		count := max(b.GetCumulativeCount(), uint64(b.GetCumulativeCountFloat()), below)
-		if point.Count = max(point.Count, count); !math.IsInf(b.GetUpperBound(), 1) {
-			point.ExplicitBounds, point.BucketCounts, below = append(point.ExplicitBounds, b.GetUpperBound()), append(point.BucketCounts, count-below), count
+		point.Count = max(point.Count, count)
+		if !math.IsInf(b.GetUpperBound(), 1) {
+			point.ExplicitBounds = append(point.ExplicitBounds, b.GetUpperBound())
+			point.BucketCounts = append(point.BucketCounts, count-below)
+			below = count
 		}
 	}
 	point.BucketCounts = append(point.BucketCounts, point.Count-below)

@@ -29,7 +29,7 @@ func Update(ctx context.Context, source record.Source, run *runs.Run, d *dialect
 }
 
 const (
-	// lookBack reaches the scrape before a filter's start.
+	// lookBack is long enough to include the last scrape before a filter's start, which the counters are subtracted from.
 	lookBack = 5 * time.Minute
 	// maxTicks of all targets together bound a report's memory. A larger run gets longer ticks.
 	maxTicks = 200_000
@@ -56,7 +56,8 @@ func Reduce(ctx context.Context, source record.Source, run *runs.Run, d *dialect
 	}
 	var mu sync.Mutex
 	// A server whose scrapes are in several files is read once all of those have been.
-	births, inParts := birthsOf(processes), map[string]*target{}
+	births := birthsOf(processes)
+	inParts := map[string]*target{}
 	visit := func(p *runs.Process, pieces []summary.Piece) error {
 		t := &target{process: p, names: &d.Serving, filter: filter, joining: joining, series: map[seriesKey][]*series{}}
 		for _, piece := range pieces {
@@ -78,7 +79,8 @@ func Reduce(ctx context.Context, source record.Source, run *runs.Run, d *dialect
 		}
 		mu.Lock()
 		defer mu.Unlock()
-		if all = append(all, found...); birth != "" {
+		all = append(all, found...)
+		if birth != "" {
 			inParts[birth] = t.join(inParts[birth])
 		}
 		return nil
@@ -90,7 +92,8 @@ func Reduce(ctx context.Context, source record.Source, run *runs.Run, d *dialect
 	for _, t := range inParts {
 		all = append(all, t.engines()...)
 	}
-	// A target whose samples name their own instances leaves only its state under its name.
+	// If a target's samples name their own instances, only its "up" metric is left under its own name. That is dropped, unless
+	// it shows a problem.
 	answered := map[string]bool{}
 	for _, e := range all {
 		answered[e.Address] = answered[e.Address] || e.Ticks != nil && e.Address != ""
@@ -105,7 +108,8 @@ func Reduce(ctx context.Context, source record.Source, run *runs.Run, d *dialect
 		return e.Ticks[0].End
 	}
 	slices.SortFunc(all, func(a, b *Engine) int {
-		return cmp.Or(cmp.Compare(len(a.Name), len(b.Name)), cmp.Compare(a.Name, b.Name), cmp.Compare(began(a), began(b)), cmp.Compare(a.Address, b.Address))
+		return cmp.Or(cmp.Compare(len(a.Name), len(b.Name)), cmp.Compare(a.Name, b.Name), cmp.Compare(began(a), began(b)),
+			cmp.Compare(a.Address, b.Address))
 	})
 	return all, nil
 }
@@ -122,7 +126,8 @@ func within(filter runs.Filter, spans record.Activity) runs.Filter {
 	return filter
 }
 
-// birthsOf is by name. A file that grows has one scrape at first.
+// birthsOf returns the start time of each server that has one, by the server's name. It is looked up by name because a growing
+// file is first read as a single scrape, which carries the start time, and later as a series, which does not.
 func birthsOf(processes []*runs.Process) map[string]string {
 	births := map[string]string{}
 	for _, p := range processes {
@@ -133,7 +138,8 @@ func birthsOf(processes []*runs.Process) map[string]string {
 	return births
 }
 
-// join adds the series of another, which may be nil. The earlier of the two gives the name.
+// join merges the series of two targets that are one server, and returns the result. other may be nil. The target that began
+// earlier gives the name.
 func (t *target) join(other *target) *target {
 	if other == nil {
 		return t
@@ -141,7 +147,8 @@ func (t *target) join(other *target) *target {
 	for key, pieces := range t.series {
 		other.series[key] = append(other.series[key], pieces...)
 	}
-	if cmp.Or(cmp.Compare(t.process.Activity[record.Metrics].First, other.process.Activity[record.Metrics].First), cmp.Compare(t.process.Instance, other.process.Instance)) < 0 {
+	first, otherFirst := t.process.Activity[record.Metrics].First, other.process.Activity[record.Metrics].First
+	if cmp.Or(cmp.Compare(first, otherFirst), cmp.Compare(t.process.Instance, other.process.Instance)) < 0 {
 		other.process = t.process
 	}
 	return other
@@ -164,10 +171,12 @@ type target struct {
 
 type engineKey struct{ model, engine string }
 
-// isShared reports whether a quantity is the whole process's. Other programs have those metrics too.
+// isShared reports whether a quantity belongs to the whole process, and not to one engine. Programs that are no model servers
+// have these metrics too.
 func isShared(q Quantity) bool { return q == up || q == startTime || q == Responses }
 
-// engines returns one without ticks for a target that has never answered with a server's metrics.
+// engines sorts a target's series among its engines. A scraped target that has never given a model server's metrics gets one
+// engine without ticks.
 func (t *target) engines() (all []*Engine) {
 	keys := slices.SortedFunc(maps.Keys(t.series), func(a, b seriesKey) int { return cmp.Compare(fmt.Sprint(a), fmt.Sprint(b)) })
 	// SGLang has a queue for each engine, and times the requests of all of them together.
@@ -175,15 +184,15 @@ func (t *target) engines() (all []*Engine) {
 	byEngine := map[engineKey][]seriesKey{}
 	var shared []seriesKey
 	for _, k := range keys {
-		switch own := (engineKey{model: k.model}); {
-		case isShared(k.quantity):
+		if isShared(k.quantity) {
 			shared = append(shared, k)
-		case timedApart:
-			own.engine = k.engine
-			fallthrough
-		default:
-			byEngine[own] = append(byEngine[own], k)
+			continue
 		}
+		own := engineKey{model: k.model}
+		if timedApart {
+			own.engine = k.engine
+		}
+		byEngine[own] = append(byEngine[own], k)
 	}
 	p := t.process
 	const maxNameBytes = 200
@@ -196,14 +205,17 @@ func (t *target) engines() (all []*Engine) {
 	if len(byEngine) == 0 && p.Service == runs.ScrapeService {
 		return []*Engine{&base}
 	}
-	clock := t.newClock(keys, base.Address != "")
+	scrapes := t.newSchedule(keys, base.Address != "")
 	own := slices.SortedFunc(maps.Keys(byEngine), func(a, b engineKey) int {
 		return cmp.Or(cmp.Compare(a.model, b.model), cmp.Compare(a.engine, b.engine))
 	})
 	for i, k := range own {
 		e := base
-		e.Model, e.Restarts, e.Mixed, e.SinceStart = k.model, len(clock.restarts), clock.isMixed(), clock.sinceStart
-		e.Joined = len(clock.ends) < clock.scrapes
+		e.Model = k.model
+		e.Restarts = len(scrapes.restarts)
+		e.Mixed = scrapes.isMixed()
+		e.SinceStart = scrapes.sinceStart
+		e.Joined = len(scrapes.ends) < scrapes.scrapes
 		if own[0].model != own[len(own)-1].model {
 			e.Name += "/" + k.model
 		}
@@ -218,7 +230,7 @@ func (t *target) engines() (all []*Engine) {
 			keys = append(keys, shared...)
 		}
 		if !e.Mixed {
-			t.fill(&e, preferred(keys), clock)
+			t.fill(&e, preferred(keys), scrapes)
 		}
 		if len(e.Ticks) > 1 || e.Mixed || e.Down {
 			all = append(all, &e)
@@ -227,25 +239,29 @@ func (t *target) engines() (all []*Engine) {
 	return all
 }
 
-// preferred leaves out the series that repeat others: those under a later name, and the parts of a total.
+// preferred leaves out the series that repeat others: those under a name that the dialect lists later, and the parts of a total.
 func preferred(keys []seriesKey) []seriesKey {
 	return slices.DeleteFunc(slices.Clone(keys), func(k seriesKey) bool {
 		return slices.ContainsFunc(keys, func(other seriesKey) bool {
-			return other.quantity == k.quantity && (other.place < k.place || other.place == k.place && k.isPart && !other.isPart)
+			return other.quantity == k.quantity && (other.preference < k.preference || other.preference == k.preference && k.isPart && !other.isPart)
 		})
 	})
 }
 
+// downTime returns how long the target could not be scraped, and whether it could not at the end.
 func (t *target) downTime(shared []seriesKey) (seconds float64, atEnd bool) {
 	at := slices.IndexFunc(shared, func(k seriesKey) bool { return k.quantity == up })
 	if at < 0 {
 		return 0, false
 	}
-	// A server that has yet to answer is starting.
-	all, answered := t.readings(shared[at]), false
+	// Failures before the first answer do not count, since the server was still starting.
+	all := t.readings(shared[at])
+	answered := false
 	for i, r := range all {
-		if answered = answered || r.value() > 0; t.filter.KeepsStart(r.at) {
-			if atEnd = r.value() == 0; atEnd && answered {
+		answered = answered || r.value() > 0
+		if t.filter.KeepsStart(r.at) {
+			atEnd = r.value() == 0
+			if atEnd && answered {
 				seconds += float64(r.at-all[i-1].at) / 1e9
 			}
 		}
@@ -254,17 +270,19 @@ func (t *target) downTime(shared []seriesKey) (seconds float64, atEnd bool) {
 }
 
 // fill gives an engine its ticks.
-func (t *target) fill(e *Engine, keys []seriesKey, c *clock) {
-	ticks := make([]Tick, len(c.ends))
-	for i, end := range c.ends {
-		ticks[i].Start, ticks[i].End = c.ends[max(i-1, 0)], end
+func (t *target) fill(e *Engine, keys []seriesKey, scrapes *schedule) {
+	ticks := make([]Tick, len(scrapes.ends))
+	for i, end := range scrapes.ends {
+		ticks[i].Start = scrapes.ends[max(i-1, 0)]
+		ticks[i].End = end
 	}
-	from := slices.IndexFunc(c.ends, t.filter.KeepsStart)
+	from := slices.IndexFunc(scrapes.ends, t.filter.KeepsStart)
 	if from < 0 {
 		return
 	}
-	from, to := max(from-1, 0), len(ticks)
-	for !t.filter.KeepsStart(c.ends[to-1]) {
+	from = max(from-1, 0)
+	to := len(ticks)
+	for !t.filter.KeepsStart(scrapes.ends[to-1]) {
 		to--
 	}
 	e.Reasons = map[string]float64{}
@@ -273,17 +291,17 @@ func (t *target) fill(e *Engine, keys []seriesKey, c *clock) {
 		if len(readings) == 0 || k.quantity == up || k.quantity == startTime {
 			continue
 		}
-		e.Give(k.quantity)
+		e.provide(k.quantity)
 		e.Role = max(e.Role, map[string]requests.Role{"prefill": requests.Prefill, "decode": requests.Decode}[k.leg])
 		if k.quantity.isGauge() {
-			c.addGauge(ticks, k.quantity, readings)
+			scrapes.addGauge(ticks, k.quantity, readings)
 			continue
 		}
 		also, counted := t.alsoCounts(k, keys)
 		if counted {
-			e.Give(also)
+			e.provide(also)
 		}
-		c.eachGain(k, readings, func(tick int, now, before reading) {
+		scrapes.eachGain(k, readings, func(tick int, now, before reading) {
 			if tick <= from || tick >= to {
 				return
 			}
@@ -292,7 +310,8 @@ func (t *target) fill(e *Engine, keys []seriesKey, c *clock) {
 				return
 			}
 			gain := now.value() - before.value()
-			if ticks[tick].Values[k.quantity] += float32(gain); counted {
+			ticks[tick].Values[k.quantity] += float32(gain)
+			if counted {
 				ticks[tick].Values[also] += float32(gain)
 			}
 			if k.quantity == Finished && k.variant != "" && gain > 0 {
@@ -303,10 +322,10 @@ func (t *target) fill(e *Engine, keys []seriesKey, c *clock) {
 	e.Ticks = ticks[from:to]
 	e.Ticks[0].Start = e.Ticks[0].End
 	markGaps(e.Ticks)
-	complete(e)
+	deriveMissing(e)
 }
 
-// alsoCounts returns what else a series counts, by its reason or status.
+// alsoCounts returns the second quantity, if any, that a series adds to because of its finish reason or HTTP status.
 func (t *target) alsoCounts(k seriesKey, all []seriesKey) (_ Quantity, counts bool) {
 	switch {
 	case k.quantity == Finished && k.variant == "error":
@@ -318,16 +337,16 @@ func (t *target) alsoCounts(k seriesKey, all []seriesKey) (_ Quantity, counts bo
 	case k.variant == "4xx" || t.names.ClientErrors.Match(k.variant):
 		return ClientErrors, true
 	}
-	return ServerErrors, k.variant != "499"
+	return ServerErrors, k.variant != "499" // That status means that the client left.
 }
 
-// complete works out what the server leaves to be.
-func complete(e *Engine) {
+// deriveMissing works out the quantities that a server does not give from those that it does.
+func deriveMissing(e *Engine) {
 	derive := func(q Quantity, from ...Quantity) {
 		if e.Has(q) || !e.Has(from[0]) {
 			return
 		}
-		e.Give(q)
+		e.provide(q)
 		for i := range e.Ticks {
 			for _, part := range from {
 				e.Ticks[i].Values[q] += e.Ticks[i].Values[part]

@@ -20,8 +20,8 @@ import (
 // seriesKey is what a series means, and what tells it from others.
 type seriesKey struct {
 	quantity Quantity
-	// place is that of its name among the quantity's.
-	place               int
+	// preference is the index of its name in the dialect's list for the quantity. The lowest is used.
+	preference          int
 	name, model, engine string
 	// variant is the reason or the status, and others has the rest of the labels.
 	variant, leg, others string
@@ -37,7 +37,7 @@ type series struct {
 	counts [][]int64
 }
 
-// point has a histogram's sum as its value.
+// point is a reading at a time in Unix nanoseconds. For a histogram its value is the sum.
 type point struct {
 	at   int64
 	bits uint64
@@ -45,7 +45,7 @@ type point struct {
 
 func (p point) value() float64 { return math.Float64frombits(p.bits) }
 
-// stretch is the summary.
+// stretch is the summary of one process over one interval.
 type stretch []*series
 
 func (s *stretch) code(c *codec.Coder) {
@@ -55,7 +55,7 @@ func (s *stretch) code(c *codec.Coder) {
 		}
 		s := *each
 		codec.Number(c, &s.quantity)
-		codec.Number(c, &s.place)
+		codec.Number(c, &s.preference)
 		c.Text(&s.name, &s.model, &s.engine, &s.variant, &s.leg, &s.others)
 		c.Flag(&s.delta, &s.isPart)
 		codec.Length(c, &s.points)
@@ -84,30 +84,30 @@ func kind(d *dialect.Dialect) summary.Kind {
 
 // meaning is what a metric's name says. Scale is zero for one that is not wanted.
 type meaning struct {
-	quantity Quantity
-	place    int
-	scale    float64
+	quantity   Quantity
+	preference int
+	scale      float64
 }
 
 func meaningOf(metric string, names *dialect.Serving) meaning {
 	if metric == runs.UpMetric {
 		return meaning{quantity: up, scale: 1}
 	}
-	list, place, name := names.Metrics.Find(metric)
+	list, preference, name := names.Metrics.Find(metric)
 	if list < 0 {
 		return meaning{}
 	}
-	return meaning{Quantity(list), place, names.Scale(name)}
+	return meaning{Quantity(list), preference, names.Scale(name)}
 }
 
-// source is a series as it is stored.
+// source identifies a series by its stored columns.
 type source struct{ name, envelope, keys, values string }
 
 // stream is a series that is being read. Its series is nil if it is not wanted.
 type stream struct {
 	*series
 	exponential bool
-	// byCount means that a histogram stands for a counter.
+	// byCount means that the metric is a histogram, of which only the count is wanted.
 	byCount bool
 }
 
@@ -119,7 +119,10 @@ type builder struct {
 }
 
 // maxSeries is room for a hundred engines behind one address, and maxBuckets ten times what servers have.
-const maxSeries, maxBuckets = 10_000, 512
+const (
+	maxSeries  = 10_000
+	maxBuckets = 512
+)
 
 func (s *builder) Add(b *record.Block, from, to int) {
 	for i := from; i < to; i++ {
@@ -127,11 +130,7 @@ func (s *builder) Add(b *record.Block, from, to int) {
 		if m.scale == 0 || !b.Timed(i) {
 			continue
 		}
-		own := s.known[source{b.Name.At(i), b.Envelope.At(i), b.Keys.At(i), string(b.Values.At(i))}]
-		if own == nil && len(s.known) < maxSeries {
-			own = s.begin(b, i, m)
-			s.known[source{b.Name.At(i), b.Envelope.At(i), b.Keys.At(i), string(b.Values.At(i))}] = own
-		}
+		own := s.streamOf(b, i, m)
 		switch {
 		case own == nil || own.series == nil:
 		case m.quantity.isHistogram():
@@ -149,24 +148,42 @@ func (s *builder) Add(b *record.Block, from, to int) {
 	}
 }
 
+// streamOf returns the stream that a point belongs to, or nil if there are too many.
+func (s *builder) streamOf(b *record.Block, i int, m meaning) *stream {
+	// The key is written twice so that the lookup does not copy the values.
+	own := s.known[source{b.Name.At(i), b.Envelope.At(i), b.Keys.At(i), string(b.Values.At(i))}]
+	if own == nil && len(s.known) < maxSeries {
+		own = s.begin(b, i, m)
+		s.known[source{b.Name.At(i), b.Envelope.At(i), b.Keys.At(i), string(b.Values.At(i))}] = own
+	}
+	return own
+}
+
 // isUsable is false for NaN, which marks a series as gone.
 func isUsable(value float64) bool { return value >= 0 && value < 1e18 }
 
+// begin starts the stream of a series from its first point. The stream has no series if the point is of the wrong type or
+// repeats another rank's.
 func (s *builder) begin(b *record.Block, i int, m meaning) *stream {
 	metric, err := b.Metric(i)
-	histogram, exponential := metric.GetHistogram(), metric.GetExponentialHistogram()
+	histogram := metric.GetHistogram()
+	exponential := metric.GetExponentialHistogram()
 	byCount := m.quantity == Steps && histogram != nil
 	if err != nil || metric.GetSummary() != nil || !byCount && m.quantity.isHistogram() != (histogram != nil || exponential != nil) {
 		return &stream{}
 	}
 	temporality := cmp.Or(metric.GetSum().GetAggregationTemporality(), histogram.GetAggregationTemporality(), exponential.GetAggregationTemporality())
-	key := seriesKey{quantity: m.quantity, place: m.place, name: b.Name.At(i), delta: temporality == metricspb.AggregationTemporality_AGGREGATION_TEMPORALITY_DELTA}
-	labels, routed := &s.names.Metrics.Labels, false
+	key := seriesKey{
+		quantity: m.quantity, preference: m.preference, name: b.Name.At(i),
+		delta: temporality == metricspb.AggregationTemporality_AGGREGATION_TEMPORALITY_DELTA,
+	}
+	labels := &s.names.Metrics.Labels
+	routed := false
 	var others []string
 	for label, value := range b.Attributes(i) {
 		const maxLabelBytes = 200
 		switch text := words.Cut(value.Text(), maxLabelBytes); {
-		case labels.Copies.Has(label) && text != "" && text != "0" && !hasEngine(b, i, labels):
+		case labels.Copies.Has(label) && text != "" && text != "0" && !isLaterEngine(b, i, labels):
 			return &stream{}
 		case labels.Model.Has(label):
 			key.model = text
@@ -193,9 +210,9 @@ func (s *builder) begin(b *record.Block, i int, m meaning) *stream {
 	return &stream{s.stretch[len(s.stretch)-1], exponential != nil, byCount}
 }
 
-// hasEngine reports whether a point is of an engine other than the first, whose ranks need not begin with 0.
-// The copies of its gauges then have one key, and so count once.
-func hasEngine(b *record.Block, i int, labels *dialect.MetricLabels) bool {
+// isLaterEngine reports whether a point belongs to an engine other than the first. Such an engine may have no rank 0, so all of
+// its ranks are kept. Their copies of a gauge share one key, and so count once.
+func isLaterEngine(b *record.Block, i int, labels *dialect.MetricLabels) bool {
 	for label, value := range b.Attributes(i) {
 		if text := value.Text(); labels.Engine.Has(label) && text != "" && text != "0" {
 			return true
@@ -204,7 +221,7 @@ func hasEngine(b *record.Block, i int, labels *dialect.MetricLabels) bool {
 	return false
 }
 
-// addHistogram keeps only the count and the sum of an exponential one, as of one with a single bucket.
+// addHistogram adds a histogram's point. An exponential histogram is kept as a single bucket, with its count and sum.
 func (s *builder) addHistogram(own *stream, at int64, detail []byte, scale float64) {
 	var p metricspb.HistogramDataPoint
 	if own.exponential {
@@ -212,7 +229,9 @@ func (s *builder) addHistogram(own *stream, at int64, detail []byte, scale float
 		if proto.Unmarshal(detail, &e) != nil {
 			return
 		}
-		p.Count, p.Sum, p.Flags = e.Count, e.Sum, e.Flags
+		p.Count = e.Count
+		p.Sum = e.Sum
+		p.Flags = e.Flags
 	} else if proto.Unmarshal(detail, &p) != nil {
 		return
 	}
@@ -220,7 +239,8 @@ func (s *builder) addHistogram(own *stream, at int64, detail []byte, scale float
 		return
 	}
 	if len(p.BucketCounts) != len(p.ExplicitBounds)+1 || len(p.BucketCounts) > maxBuckets || !slices.IsSorted(p.ExplicitBounds) {
-		p.ExplicitBounds, p.BucketCounts = nil, []uint64{p.Count}
+		p.ExplicitBounds = nil
+		p.BucketCounts = []uint64{p.Count}
 	}
 	// A server that has restarted may have other bounds.
 	if own.counts != nil && !slices.EqualFunc(own.bounds, p.ExplicitBounds, func(x float32, y float64) bool { return x == float32(y*scale) }) {

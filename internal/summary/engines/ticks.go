@@ -17,14 +17,16 @@ type reading struct {
 	index int
 }
 
-// count returns a bucket's, or with -1 the whole histogram's.
-func (r reading) count(bucket int) (n int64) {
+// count returns the observations in one bucket of a histogram.
+func (r reading) count(bucket int) int64 {
 	if r.of == nil {
 		return 0
 	}
-	if bucket >= 0 {
-		return r.of.counts[bucket][r.index]
-	}
+	return r.of.counts[bucket][r.index]
+}
+
+// total returns the observations in all the buckets.
+func (r reading) total() (n int64) {
 	for _, counts := range r.of.counts {
 		n += counts[r.index]
 	}
@@ -42,28 +44,31 @@ func (t *target) readings(k seriesKey) (all []reading) {
 	return slices.CompactFunc(all, func(a, b reading) bool { return a.at == b.at })
 }
 
-// together is how far apart the points of one scrape may be dated.
-const together = int64(50 * time.Millisecond)
+// sameScrapeNanos is how far apart the points of one scrape may be dated.
+const sameScrapeNanos = int64(50 * time.Millisecond)
 
-// clock has a target's scrapes.
-type clock struct {
-	// ends are those of the ticks. A scrape is in the first that ends no earlier.
+// schedule has the times of a target's scrapes and restarts, in Unix nanoseconds.
+type schedule struct {
+	// ends has the end of each tick. A scrape belongs to the first tick that does not end before it.
 	ends []int64
-	// scrapes counts them, and first and second are the ends of those.
+	// scrapes counts the scrapes, and first and second are the times of the first two.
 	scrapes       int
 	first, second int64
-	// hadServed says that something had been counted by the first, and given which quantities that had.
+	// hadServed says that some counter was above zero in the first scrape, and inFirst which quantities that scrape had.
 	hadServed bool
-	given     [quantities]bool
-	// restarts are the first scrapes after each, in order.
+	inFirst   [quantities]bool
+	// restarts has the time of the first scrape after each restart, in order.
 	restarts   []int64
 	sinceStart bool
 }
 
-// newClock is told whether the target is live, and so will be scraped again.
-func (t *target) newClock(keys []seriesKey, live bool) *clock {
+// newSchedule finds the scrapes and restarts in a target's series. A target is live if it was scraped over HTTP, and so will be
+// scraped again.
+func (t *target) newSchedule(keys []seriesKey, live bool) *schedule {
 	var times, restarts []int64
-	started, delta, firsts := int64(0), false, map[seriesKey]reading{}
+	started := int64(0)
+	delta := false
+	firsts := map[seriesKey]reading{}
 	for _, k := range keys {
 		all := t.readings(k)
 		for i, r := range all {
@@ -71,12 +76,13 @@ func (t *target) newClock(keys []seriesKey, live bool) *clock {
 				firsts[k] = r
 			}
 			if !isShared(k.quantity) {
-				times, delta = append(times, r.at), delta || k.delta
+				times = append(times, r.at)
+				delta = delta || k.delta
 			}
 			if k.quantity == startTime {
 				started = int64(min(r.value(), float64(r.at)/1e9) * 1e9)
 			}
-			// A process works its start out from the time of the boot, which drifts by a second.
+			// A process derives its start time from the time of the boot, which can drift by a second.
 			if i > 0 && (k.quantity == startTime && r.value() > all[i-1].value()+2 || !k.quantity.isGauge() && !k.delta && hasFallen(r, all[i-1])) {
 				restarts = append(restarts, r.at)
 			}
@@ -86,7 +92,7 @@ func (t *target) newClock(keys []seriesKey, live bool) *clock {
 	}
 	times = lastOfEach(times)
 	slices.Sort(restarts)
-	c := &clock{scrapes: len(times), restarts: lastOfEach(restarts)}
+	c := &schedule{scrapes: len(times), restarts: lastOfEach(restarts)}
 	keepAll := len(times) <= t.joining.maxScrapes
 	for i, at := range times {
 		if n := len(c.ends); keepAll || n == 0 || at-c.ends[n-1] >= t.joining.minTickNanos || i == len(times)-1 {
@@ -94,14 +100,17 @@ func (t *target) newClock(keys []seriesKey, live bool) *clock {
 		}
 	}
 	if len(times) > 0 {
-		c.first, c.second = times[0], times[min(1, len(times)-1)]
+		c.first = times[0]
+		c.second = times[min(1, len(times)-1)]
 	}
 	for k, r := range firsts {
 		if r.at <= c.first {
-			c.given[k.quantity], c.hadServed = true, c.hadServed || r.value() > 0 && !k.quantity.isGauge()
+			c.inFirst[k.quantity] = true
+			c.hadServed = c.hadServed || r.value() > 0 && !k.quantity.isGauge()
 		}
 	}
-	if c.sinceStart = len(times) == 1 && !delta && !live && !t.filter.Narrows(); c.sinceStart {
+	c.sinceStart = len(times) == 1 && !delta && !live && !t.filter.Narrows()
+	if c.sinceStart {
 		if !record.Timed(started, c.first) {
 			started = c.first
 		}
@@ -112,7 +121,10 @@ func (t *target) newClock(keys []seriesKey, live bool) *clock {
 
 // markGaps finds the times in which nothing was scraped.
 func markGaps(ticks []Tick) {
-	const manyTimes, leastSeconds = 10, 60
+	const (
+		gapFactor  = 10
+		minSeconds = 60
+	)
 	var lengths []float64
 	for i := 1; i < len(ticks); i++ {
 		lengths = append(lengths, ticks[i].Seconds())
@@ -120,16 +132,16 @@ func markGaps(ticks []Tick) {
 	if len(lengths) == 0 {
 		return
 	}
-	longest := max(manyTimes*stats.Median(lengths), leastSeconds)
+	longest := max(gapFactor*stats.Median(lengths), minSeconds)
 	for i := range ticks {
 		ticks[i].IsGap = ticks[i].Seconds() > longest
 	}
 }
 
-// lastOfEach keeps the last of the sorted instants of each scrape.
+// lastOfEach groups sorted instants into scrapes, and returns the last instant of each.
 func lastOfEach(times []int64) (kept []int64) {
 	for i, at := range times {
-		if i == len(times)-1 || times[i+1]-at > together {
+		if i == len(times)-1 || times[i+1]-at > sameScrapeNanos {
 			kept = append(kept, at)
 		}
 	}
@@ -138,35 +150,35 @@ func lastOfEach(times []int64) (kept []int64) {
 
 func hasFallen(now, before reading) bool {
 	if now.of.counts != nil {
-		return now.count(-1) < before.count(-1) || !slices.Equal(now.of.bounds, before.of.bounds)
+		return now.total() < before.total() || !slices.Equal(now.of.bounds, before.of.bounds)
 	}
 	return now.value() < before.value()
 }
 
 // isMixed reports whether the counters fall too often for restarts. No server starts within a few scrapes.
-func (c *clock) isMixed() bool { return len(c.restarts) >= 3 && len(c.restarts) > c.scrapes/8 }
+func (c *schedule) isMixed() bool { return len(c.restarts) >= 3 && len(c.restarts) > c.scrapes/8 }
 
-func (c *clock) tickOf(at int64) int {
+func (c *schedule) tickOf(at int64) int {
 	if c.sinceStart {
 		return 1
 	}
 	return min(sort.Search(len(c.ends), func(i int) bool { return c.ends[i] >= at }), len(c.ends)-1)
 }
 
-// eachGain visits each reading with the one that it has grown from.
-func (c *clock) eachGain(k seriesKey, all []reading, visit func(tick int, now, before reading)) {
+// eachGain visits each reading of a counter, with its tick and the reading that must be subtracted from it.
+func (c *schedule) eachGain(k seriesKey, all []reading, visit func(tick int, now, before reading)) {
 	for i, r := range all {
 		var before reading
 		switch {
 		case k.delta || c.sinceStart && i == len(all)-1:
 		case c.sinceStart, i == 0 && r.at <= c.first:
 			continue
-		case i == 0 && r.at <= c.second && c.hadServed && !c.given[k.quantity]:
-			continue // The first scrape was cut short, as by tail.
+		case i == 0 && r.at <= c.second && c.hadServed && !c.inFirst[k.quantity]:
+			continue // The first scrape was incomplete, as when a file's head was cut off.
 		case i > 0:
 			// A series that first shows in a later scrape began from zero, and so did all of them at a restart.
-			next := sort.Search(len(c.restarts), func(n int) bool { return c.restarts[n] > all[i-1].at+together })
-			if !hasFallen(r, all[i-1]) && (next == len(c.restarts) || c.restarts[next] > r.at+together) {
+			next := sort.Search(len(c.restarts), func(n int) bool { return c.restarts[n] > all[i-1].at+sameScrapeNanos })
+			if !hasFallen(r, all[i-1]) && (next == len(c.restarts) || c.restarts[next] > r.at+sameScrapeNanos) {
 				before = all[i-1]
 			}
 		}
@@ -175,7 +187,7 @@ func (c *clock) eachGain(k seriesKey, all []reading, visit func(tick int, now, b
 }
 
 // addGauge adds the last reading in each tick. Of several engines' caches the fullest counts.
-func (c *clock) addGauge(ticks []Tick, q Quantity, all []reading) {
+func (c *schedule) addGauge(ticks []Tick, q Quantity, all []reading) {
 	for i, r := range all {
 		tick := c.tickOf(r.at)
 		if i+1 < len(all) && c.tickOf(all[i+1].at) == tick {
@@ -189,11 +201,13 @@ func (c *clock) addGauge(ticks []Tick, q Quantity, all []reading) {
 	}
 }
 
-// addHistogram adds what was observed between two readings. Servers' buckets are wide, and the first often has everything.
-// But the sum is exact, and says how far up their buckets the observations lie on average.
+// addHistogram adds what was observed between two readings. Servers' buckets are wide, and the first often holds everything. But
+// the sum is exact and says how high in their buckets the observations lie on average, so the buckets are narrowed around that.
 func addHistogram(tick *Tick, q Quantity, now, before reading) {
-	h, bounds := tick.Histogram(q), now.of.bounds
-	from, sum := len(h.Buckets), float32(max(now.value()-before.value(), 0))
+	h := tick.Histogram(q)
+	bounds := now.of.bounds
+	from := len(h.Buckets)
+	sum := float32(max(now.value()-before.value(), 0))
 	var lows, widths float32
 	for i := range now.of.counts {
 		b := Bucket{Count: float32(now.count(i) - before.count(i))}
@@ -203,17 +217,22 @@ func addHistogram(tick *Tick, q Quantity, now, before reading) {
 		if i > 0 {
 			b.Low = max(bounds[i-1], 0)
 		}
-		if b.High = b.Low + 2*max(sum/b.Count-b.Low, 0); i < len(bounds) {
+		b.High = b.Low + 2*max(sum/b.Count-b.Low, 0)
+		if i < len(bounds) {
 			b.High = max(bounds[i], b.Low)
 		}
-		h.Buckets, lows, widths = append(h.Buckets, b), lows+b.Count*b.Low, widths+b.Count*(b.High-b.Low)
+		h.Buckets = append(h.Buckets, b)
+		lows += b.Count * b.Low
+		widths += b.Count * (b.High - b.Low)
 		tick.Values[q] += b.Count
 	}
-	if h.Sum += sum; widths == 0 {
+	h.Sum += sum
+	if widths == 0 {
 		return
 	}
 	level := min(max((sum-lows)/widths, 0), 1)
-	// One observation is known exactly. Several are spread as widely as stays within the bucket, and as latencies do.
+	// A single observation is known exactly. Several are spread around their mean, within the bucket and by at most half of the
+	// mean.
 	for i := from; i < len(h.Buckets); i++ {
 		b := &h.Buckets[i]
 		middle := b.Low + level*(b.High-b.Low)
@@ -224,17 +243,18 @@ func addHistogram(tick *Tick, q Quantity, now, before reading) {
 		b.Low, b.High = middle-reach, middle+reach
 	}
 	// Where a tick has many scrapes, neighbours are joined so that it stays small.
-	if len(h.Buckets) > maxInTick {
+	if len(h.Buckets) > maxBucketsInTick {
 		slices.SortFunc(h.Buckets, func(a, b Bucket) int { return cmp.Compare(a.Low+a.High, b.Low+b.High) })
 		h.Buckets = joinNeighbours(h.Buckets)
 	}
 }
 
-const maxInTick = 24
+const maxBucketsInTick = 24
 
-// joinNeighbours joins the sorted buckets whose middles are within a factor, which it raises until half are left.
+// joinNeighbours merges sorted buckets whose middles are within some factor of each other. It raises the factor until half of
+// maxBucketsInTick are left.
 func joinNeighbours(all []Bucket) []Bucket {
-	for factor := float32(1.1); len(all) > maxInTick/2; factor *= factor {
+	for factor := float32(1.1); len(all) > maxBucketsInTick/2; factor *= factor {
 		kept := all[:1]
 		for _, b := range all[1:] {
 			last := &kept[len(kept)-1]

@@ -28,7 +28,8 @@ func (e *example) compare(other *example) int {
 		bytes.Compare(e.trace[:], other.trace[:]), cmp.Compare(e.span, other.span))
 }
 
-// replaceBy keeps the other example, with its request's id, if it is the better.
+// replaceBy makes e a copy of the other example, with the given request id, if that is the better one. It reports whether it
+// did.
 func (e *example) replaceBy(other *example, request []byte) bool {
 	if e.row != nil && e.compare(other) <= 0 {
 		return false
@@ -47,27 +48,29 @@ func (e *example) id() ID {
 	return id
 }
 
-// slowest keeps the ids of the slowest spans, which spares the table those of the rest.
+// slowest keeps the ids of the slowest spans, so that the table need not hold the ids of all of them.
 type slowest struct {
 	kept [slowestKept]example
-	// least is the index of the quickest.
-	least int
+	// quickest is the index of the example that a slower span would replace.
+	quickest int
 }
 
 func (s *slowest) offer(seconds float32, e *example, request []byte) {
-	if !(seconds > 0 && seconds >= s.kept[s.least].seconds) {
+	if !(seconds > 0 && seconds >= s.kept[s.quickest].seconds) {
 		return
 	}
-	if e.seconds = seconds; !s.kept[s.least].replaceBy(e, request) {
+	e.seconds = seconds
+	if !s.kept[s.quickest].replaceBy(e, request) {
 		return
 	}
 	for i := range s.kept {
-		if s.kept[i].compare(&s.kept[s.least]) > 0 {
-			s.least = i
+		if s.kept[i].compare(&s.kept[s.quickest]) > 0 {
+			s.quickest = i
 		}
 	}
 }
 
+// offerExample keeps a span's ids if it is among the slowest, or is the earliest failure with its cause.
 func (m *merger) offerExample(e *example, request []byte) {
 	row := e.row
 	if row.Error == 0 {
@@ -81,15 +84,16 @@ func (m *merger) offerExample(e *example, request []byte) {
 	m.byError[row.Error].replaceBy(e, request)
 }
 
-// keepExamples keeps the examples that one merger would have, had it read every span.
+// keepExamples combines the mergers' examples. The result does not depend on how the spans were divided among them.
 func (j *joiner) keepExamples(mergers []*merger) {
 	var byE2E, byTTFT []*example
 	byError := map[Label]*example{}
-	for _, r := range mergers {
+	for _, m := range mergers {
 		for i := range slowestKept {
-			byE2E, byTTFT = append(byE2E, &r.byE2E.kept[i]), append(byTTFT, &r.byTTFT.kept[i])
+			byE2E = append(byE2E, &m.byE2E.kept[i])
+			byTTFT = append(byTTFT, &m.byTTFT.kept[i])
 		}
-		for cause, e := range r.byError {
+		for cause, e := range m.byError {
 			if first := byError[cause]; first == nil || e.compare(first) < 0 {
 				byError[cause] = e
 			}
@@ -105,7 +109,7 @@ func (j *joiner) keepExamples(mergers []*merger) {
 	}
 }
 
-// passID lets a request be found by the ids of one of its spans.
+// passID gives a request the kept ids of one of its spans, unless it already has a request id.
 func (j *joiner) passID(to, from *Request) {
 	if from.marks&hasID != 0 && j.ids[to].Request == "" {
 		j.ids[to] = j.ids[from]

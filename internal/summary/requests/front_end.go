@@ -4,12 +4,13 @@ import (
 	"cmp"
 	"slices"
 	"sort"
+	"time"
 
 	"github.com/steplens/steplens/internal/record"
 )
 
-// A request spends time in a server before the engine queues it: in the HTTP layer, which may
-// have a span, and after the engine's span has begun, where only the other parts show it.
+// A request spends time in a server before the engine queues it. Some of that is in the HTTP layer, which may have a span of its
+// own. The rest lies within the engine's span, and is what the queue and the prefill leave of the TTFT.
 
 // front is the span of a server's HTTP layer.
 type front struct {
@@ -20,11 +21,12 @@ type front struct {
 
 func (r *builder) front(b *record.Block, i int) {
 	if r.detailOf(b, i).Kind != record.KindClient {
-		r.fronts = append(r.fronts, front{record.SpanKey(&b.TraceID[i], b.SpanID[i]), record.SpanKey(&b.TraceID[i], b.ParentID[i]), b.Start[i], b.End[i], r.origin.replica})
+		self, parent := spanKeys(b, i)
+		r.fronts = append(r.fronts, front{self, parent, b.Start[i], b.End[i], r.origin.replica})
 	}
 }
 
-// joinFronts makes each engine's span begin with the one around it in its own process.
+// joinFronts extends each engine's span back to the start of its parent, if that is the same server's HTTP span.
 func (j *joiner) joinFronts() {
 	if len(j.fronts) == 0 {
 		return
@@ -37,11 +39,15 @@ func (j *joiner) joinFronts() {
 		link := j.link(at)
 		for i := range bySelf.candidates(link.parent) {
 			f := &j.fronts[i]
-			if f.self != link.parent || f.replica != row.Replica || row.kind != serverSpan && row.kind != rootSpan || row.Arrival < f.start || row.Arrival > f.end {
+			encloses := f.self == link.parent && f.replica == row.Replica && f.start <= row.Arrival && row.Arrival <= f.end
+			if !encloses || row.kind != serverSpan && row.kind != rootSpan {
 				continue
 			}
-			before := float32(float64(row.Arrival-f.start) / 1e9)
-			row.Arrival, row.FrontEnd, row.TTFT, row.E2E = f.start, row.FrontEnd+before, row.TTFT+before, row.E2E+before
+			before := secondsBetween(f.start, row.Arrival)
+			row.Arrival = f.start
+			row.FrontEnd += before
+			row.TTFT += before
+			row.E2E += before
 			link.parent = f.parent
 			break
 		}
@@ -49,19 +55,20 @@ func (j *joiner) joinFronts() {
 	j.fronts = nil
 }
 
-// stepSlack is how long after a prefill's last token the engine may take in what has arrived.
-const stepSlack = 20_000_000
+// stepSlack is how long after the end of a prefill the engine may take to queue what has arrived.
+const stepSlack = int64(20 * time.Millisecond)
 
-// prefill is the time in which a prompt of so many tokens was read.
+// prefill is the interval in which one prompt was read, in Unix nanoseconds.
 type prefill struct {
 	start, end int64
 	tokens     int32
-	// reach is the latest end so far, by which a search finds the earliest that was still under way.
-	reach int64
+	// latestEnd is the latest end of this prefill and all that began before it. It never falls, so it can be searched.
+	latestEnd int64
 }
 
-// splitOffBehind finds the time that was spent behind another request's prefill. An engine takes in requests only between its steps,
-// and one that reads a long prompt lasts. A short prompt that shares such a step also has its first token only at that step's end.
+// splitOffBehind sets each request's Behind, taking that time out of its FrontEnd and its Prefill. An engine queues requests
+// only between its steps, and a step that reads a long prompt takes long. A short prompt that shares such a step also gets its
+// first token only when the step ends.
 func (j *joiner) splitOffBehind() {
 	prefillOf := func(row *Request) prefill {
 		end := row.Arrival + int64(row.TTFT*1e9)
@@ -79,32 +86,42 @@ func (j *joiner) splitOffBehind() {
 	for _, all := range byReplica {
 		slices.SortFunc(all, func(a, b prefill) int { return cmp.Compare(a.start, b.start) })
 		for i := 1; i < len(all); i++ {
-			all[i].reach = max(all[i].end, all[i-1].reach)
+			all[i].latestEnd = max(all[i].end, all[i-1].latestEnd)
 		}
 	}
 	for _, row := range j.all() {
 		if row.marks&timedPrefill == 0 {
 			continue
 		}
-		all, queued := byReplica[row.Replica], row.Arrival+int64(row.FrontEnd*1e9)
-		if i := sort.Search(len(all), func(i int) bool { return all[i].reach >= queued-stepSlack }); i < len(all) {
-			row.Behind = min(float32(float64(max(min(queued, all[i].reach)-max(all[i].start, row.Arrival), 0))/1e9), row.FrontEnd)
+		all := byReplica[row.Replica]
+		queued := row.Arrival + int64(row.FrontEnd*1e9)
+		if i := sort.Search(len(all), func(i int) bool { return all[i].latestEnd >= queued-stepSlack }); i < len(all) {
+			blocked := secondsBetween(max(all[i].start, row.Arrival), min(queued, all[i].latestEnd))
+			row.Behind = min(max(blocked, 0), row.FrontEnd)
 			row.FrontEnd -= row.Behind
 		}
 		shared := min(prefillOf(row).sharedWithLonger(all), row.Prefill)
-		row.Behind, row.Prefill = row.Behind+shared, row.Prefill-shared
+		row.Behind += shared
+		row.Prefill -= shared
 	}
 }
 
-// sharedWithLonger returns the seconds of a prefill that went on a far longer prompt. Its own tokens are taken to be read at that one's pace.
+// sharedWithLonger returns the seconds of a prefill that were spent on a far longer prompt in the same step. The prefill's own
+// tokens are assumed to be read at the same pace as that prompt's.
 func (own prefill) sharedWithLonger(all []prefill) (seconds float32) {
-	// A shorter time may be what any step takes.
-	const timesLonger, tokensMore, least, mostAtOnce = 8, 1000, 100_000_000, 256
-	if own.end-own.start < least || own.tokens <= 0 {
+	const (
+		timesLonger = 8
+		tokensMore  = 1000
+		// A shorter prefill may be no more than what any step takes.
+		minNanos = int64(100 * time.Millisecond)
+		// maxAtOnce bounds the time that one request's search takes.
+		maxAtOnce = 256
+	)
+	if own.end-own.start < minNanos || own.tokens <= 0 {
 		return 0
 	}
-	all = all[sort.Search(len(all), func(i int) bool { return all[i].reach > own.start }):]
-	for _, other := range all[:min(len(all), mostAtOnce)] {
+	all = all[sort.Search(len(all), func(i int) bool { return all[i].latestEnd > own.start }):]
+	for _, other := range all[:min(len(all), maxAtOnce)] {
 		if other.start >= own.end {
 			break
 		}

@@ -26,15 +26,17 @@ func (l *labeller[T]) label(value T) Label {
 	defer l.mu.Unlock()
 	label, ok := l.labels[value]
 	if !ok {
-		if label = Label(len(l.values)); label == Overflow {
+		label = Label(len(l.values))
+		if label == Overflow {
 			return Overflow
 		}
-		l.labels[value], l.values = label, append(l.values, value)
+		l.labels[value] = label
+		l.values = append(l.values, value)
 	}
 	return label
 }
 
-// list returns the values by label, with rest standing for Overflow if it may have been used.
+// list returns the values by label. If the list is full, rest is added as the value of Overflow.
 func (l *labeller[T]) list(rest T) []T {
 	if len(l.values) == int(Overflow) {
 		return append(l.values, rest)
@@ -76,10 +78,10 @@ func replicaList(keys []replicaKey) []Replica {
 	return replicas
 }
 
-// longestText cuts a name or a message, which may hold a whole stack, to a few lines of a terminal.
-const longestText = 200
+// maxTextBytes cuts a name or a message, which may hold a whole stack, to a few lines of a terminal.
+const maxTextBytes = 200
 
-func cut(text string) string { return words.Cut(text, longestText) }
+func cut(text string) string { return words.Cut(text, maxTextBytes) }
 
 // textCache remembers the labels of one reader's texts, so that looking one up allocates nothing.
 type textCache struct {
@@ -104,10 +106,11 @@ func (c *textCache) of(text []byte) Label {
 	label, ok := c.known[string(text)]
 	if !ok {
 		label = c.compute(string(text))
-		if len(c.known) < int(Overflow) && len(text) <= longestText {
+		if len(c.known) < int(Overflow) && len(text) <= maxTextBytes {
 			c.known[string(text)] = label
 		}
 	}
-	c.last, c.label = append(c.last[:0], text...), label
+	c.last = append(c.last[:0], text...)
+	c.label = label
 	return label
 }

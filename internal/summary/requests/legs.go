@@ -7,11 +7,12 @@ import (
 	"github.com/steplens/steplens/internal/support/unknown"
 )
 
-// pickLegs sorts a row's children into roles, and returns the one that answered
-// in each. A leg that does not say is a prefill leg if it made at most one token.
+// pickLegs gives each child of a row a role, and returns the child that answered in each role, or none. A leg whose span gives
+// no role is a prefill leg if it made at most one token.
 func (j *joiner) pickLegs(at int32) (prefill, decode int32) {
 	prefill, decode = none, none
-	first, oneToken := j.families[at].firstChild, false
+	first := j.families[at].firstChild
+	oneToken := false
 	for child := first; child != none; child = j.families[child].nextSibling {
 		oneToken = oneToken || j.row(child).Role != Decode && j.row(child).OutputTokens == 1
 	}
@@ -20,7 +21,8 @@ func (j *joiner) pickLegs(at int32) (prefill, decode int32) {
 		role := row.Role
 		if role == Whole {
 			// A decode leg that was cancelled or failed has no tokens, and comes after the prefill leg's one.
-			if role = Decode; row.OutputTokens == 1 || row.OutputTokens < 1 && !oneToken && j.isEarliest(child, first) {
+			role = Decode
+			if row.OutputTokens == 1 || row.OutputTokens < 1 && !oneToken && j.isEarliest(child, first) {
 				role = Prefill
 			}
 			j.descend(child, 0, func(r *Request) { r.Role = role })
@@ -34,7 +36,8 @@ func (j *joiner) pickLegs(at int32) (prefill, decode int32) {
 	return prefill, decode
 }
 
-// isEarliest compares a row with its first few siblings: a router has two legs, and a few more if it retried.
+// isEarliest reports whether a row arrived no later than its siblings. It looks only at the first few, since a router has two
+// legs, and a few more if it retried.
 func (j *joiner) isEarliest(at, first int32) bool {
 	for other, seen := first, 0; other != none && seen < maxAlike; other, seen = j.families[other].nextSibling, seen+1 {
 		if j.row(other).Arrival < j.row(at).Arrival {
@@ -44,6 +47,7 @@ func (j *joiner) isEarliest(at, first int32) bool {
 	return true
 }
 
+// foldRouter replaces a router's row by the whole request that it and its legs make.
 func (j *joiner) foldRouter(at int32) {
 	router := j.row(at)
 	prefill, decode := j.pickLegs(at)
@@ -60,23 +64,31 @@ func (j *joiner) foldRouter(at int32) {
 	whole := j.joinLegs(j.rowOrNil(prefill), j.rowOrNil(decode), router.Routing)
 	if decode == none && Known(router.E2E) {
 		// The router timed the whole request, and the decode server did not export.
-		whole.TTFT, whole.TPOT, whole.E2E = router.TTFT, router.TPOT, router.E2E
-		whole.OutputTokens, whole.Finish = router.OutputTokens, router.Finish
+		whole.TTFT = router.TTFT
+		whole.TPOT = router.TPOT
+		whole.E2E = router.E2E
+		whole.OutputTokens = router.OutputTokens
+		whole.Finish = router.Finish
 	}
 	if decode == none && router.Error != 0 && whole.Error == 0 && Known(router.Routing) {
 		whole.Replica = cmp.Or(router.Replica, whole.Replica) // It failed after the decode server was chosen.
 	}
-	whole.TTFT, whole.E2E, whole.TPOT = either(whole.TTFT, router.TTFT), either(whole.E2E, router.E2E), either(whole.TPOT, router.TPOT)
+	whole.TTFT = either(whole.TTFT, router.TTFT)
+	whole.E2E = either(whole.E2E, router.E2E)
+	whole.TPOT = either(whole.TPOT, router.TPOT)
 	whole.fillFrom(router)
-	whole.Arrival, whole.Error = router.Arrival, cmp.Or(router.Error, whole.Error)
-	whole.Ending, whole.CutOff, whole.Gap = cmp.Or(router.Ending, whole.Ending), cmp.Or(router.CutOff, whole.CutOff), router.Gap
-	whole.kind, whole.marks = router.kind, router.marks
+	whole.Arrival = router.Arrival
+	whole.Error = cmp.Or(router.Error, whole.Error)
+	whole.Ending = cmp.Or(router.Ending, whole.Ending)
+	whole.CutOff = cmp.Or(router.CutOff, whole.CutOff)
+	whole.Gap = router.Gap
+	whole.kind = router.kind
+	whole.marks = router.marks
 	*router = whole
 }
 
-// joinLegs returns the request that two legs make, of which one may be nil.
-// Lead is the router's time until it chose the decode server. Only lengths of
-// time are added up: the clocks of two servers are never compared.
+// joinLegs returns the request that two legs make, of which one may be nil. lead is the router's time until it chose the decode
+// server, and may be unknown. Only lengths of time are added up: the clocks of two servers are never compared.
 func (j *joiner) joinLegs(prefill, decode *Request, lead float32) Request {
 	if decode == nil {
 		whole := *prefill
@@ -86,26 +98,36 @@ func (j *joiner) joinLegs(prefill, decode *Request, lead float32) Request {
 	whole := *decode
 	if prefill == nil {
 		if Known(lead) {
-			whole.Role, whole.TTFT, whole.E2E, whole.Queue = Whole, lead+decode.TTFT, lead+decode.E2E, unknown.Float32
+			whole.Role = Whole
+			whole.TTFT = lead + decode.TTFT
+			whole.E2E = lead + decode.E2E
+			whole.Queue = unknown.Float32
 			whole.Prefill = restOfFirstToken(&whole)
 		}
 		return whole
 	}
 	whole.Role = Whole
-	whole.InputTokens, whole.Model = max(decode.InputTokens, prefill.InputTokens), cmp.Or(decode.Model, prefill.Model)
+	whole.InputTokens = max(decode.InputTokens, prefill.InputTokens)
+	whole.Model = cmp.Or(decode.Model, prefill.Model)
 	whole.CachedTokens = prefill.CachedTokens
 	if prefill.Error != 0 {
-		whole.Error, whole.Replica = prefill.Error, prefill.Replica
+		whole.Error = prefill.Error
+		whole.Replica = prefill.Replica
 	}
 	if decode.kind == rootSpan {
 		// SGLang sends both legs at once, so the decode leg's times already hold the prefill.
-		whole.Queue, whole.Prefill = prefill.Queue, prefill.Prefill
+		whole.Queue = prefill.Queue
+		whole.Prefill = prefill.Prefill
 		return whole
 	}
 	whole.Routing = max(lead-prefill.E2E, 0)
 	lead = either(lead, prefill.E2E)
-	whole.Arrival, whole.TTFT, whole.E2E = prefill.Arrival, lead+decode.TTFT, lead+decode.E2E
-	whole.Queue, whole.FrontEnd, whole.Behind = prefill.Queue+decode.Queue, prefill.FrontEnd+decode.FrontEnd, prefill.Behind+decode.Behind
+	whole.Arrival = prefill.Arrival
+	whole.TTFT = lead + decode.TTFT
+	whole.E2E = lead + decode.E2E
+	whole.Queue = prefill.Queue + decode.Queue
+	whole.FrontEnd = prefill.FrontEnd + decode.FrontEnd
+	whole.Behind = prefill.Behind + decode.Behind
 	whole.Prefill = restOfFirstToken(&whole)
 	return whole
 }
@@ -113,7 +135,7 @@ func (j *joiner) joinLegs(prefill, decode *Request, lead float32) Request {
 // joinLooseLegs deals with the legs that have no router's span above them.
 // Those that share an id, or a parent and a prompt's length, are paired in
 // order of arrival. Of the rest the decode leg counts as the request.
-func (j *joiner) joinLooseLegs(handsOn func(finish Label) bool) {
+func (j *joiner) joinLooseLegs(isUnfinished func(finish Label) bool) {
 	type pairKey struct {
 		shared uint64
 		tokens int32
@@ -121,7 +143,7 @@ func (j *joiner) joinLooseLegs(handsOn func(finish Label) bool) {
 	keyOf := func(at int32) pairKey {
 		if row := j.row(at); row.kind != rootSpan {
 			if pair, ok := j.pairs[at]; ok {
-				return pairKey{pair, -1}
+				return pairKey{pair, unknown.Int}
 			}
 			return pairKey{j.link(at).parent, row.InputTokens}
 		}
@@ -130,7 +152,7 @@ func (j *joiner) joinLooseLegs(handsOn func(finish Label) bool) {
 	prefills, decodes := j.looseLegs()
 	waiting := map[pairKey][]int32{}
 	for _, at := range prefills {
-		if key := keyOf(at); key.shared != 0 && j.handedOn(j.row(at), handsOn) {
+		if key := keyOf(at); key.shared != 0 && j.handedOn(j.row(at), isUnfinished) {
 			waiting[key] = append(waiting[key], at)
 		}
 	}
@@ -143,7 +165,8 @@ func (j *joiner) joinLooseLegs(handsOn func(finish Label) bool) {
 			whole.marks = outer
 			j.passID(whole, decode)
 			j.passID(whole, prefill)
-			prefill.marks, decode.marks = prefill.marks|inner, decode.marks|inner
+			prefill.marks |= inner
+			decode.marks |= inner
 		}
 	}
 	// Each decode leg that is still alone accounts for one prefill leg.
@@ -154,7 +177,7 @@ func (j *joiner) joinLooseLegs(handsOn func(finish Label) bool) {
 		}
 	}
 	for _, at := range prefills {
-		if row := j.row(at); row.marks&inner == 0 && row.Error == 0 && j.handedOn(row, handsOn) && alone > 0 {
+		if row := j.row(at); row.marks&inner == 0 && row.Error == 0 && j.handedOn(row, isUnfinished) && alone > 0 {
 			row.marks |= inner
 			j.gaps.LoosePrefills++
 		}
@@ -162,8 +185,9 @@ func (j *joiner) joinLooseLegs(handsOn func(finish Label) bool) {
 	j.dropLooseRouters(len(prefills) + len(decodes))
 }
 
-func (j *joiner) handedOn(row *Request, handsOn func(Label) bool) bool {
-	return row.kind == rootSpan || row.Finish == 0 || handsOn(row.Finish)
+// handedOn reports whether a prefill leg left its answer for a decode leg to finish.
+func (j *joiner) handedOn(row *Request, isUnfinished func(Label) bool) bool {
+	return row.kind == rootSpan || row.Finish == 0 || isUnfinished(row.Finish)
 }
 
 // looseLegs lists the legs that are part of no request yet, in order of
@@ -195,15 +219,17 @@ func (j *joiner) looseLegs() (prefills, decodes []int32) {
 	return prefills, decodes
 }
 
-// dropLooseRouters keeps a router's span with no legs from counting its request
-// again, when there are as many legs with no router. Its failures stay, since a server writes none.
+// dropLooseRouters drops up to one router's span without legs for each leg without a router, since the two are probably one
+// request. Routers that failed are kept, because a server writes no span for a failure.
 func (j *joiner) dropLooseRouters(looseLegs int) {
 	var loose []int32
 	for at, row := range j.all() {
 		if row.kind != routerSpan || row.marks&outer != 0 {
 			continue
 		}
-		if row.Routing, row.Prefill = unknown.Float32, row.TTFT; row.Error == 0 && row.marks&inner == 0 {
+		row.Routing = unknown.Float32
+		row.Prefill = row.TTFT
+		if row.Error == 0 && row.marks&inner == 0 {
 			loose = append(loose, at)
 		}
 	}

@@ -16,7 +16,7 @@ type merger struct {
 	filter runs.Filter
 	// window has the starts of the spans that are taken.
 	window summary.Window
-	// stretch is memory to use again.
+	// stretch is the buffer that each summary is decoded into.
 	stretch stretch
 
 	spans         spans
@@ -43,8 +43,11 @@ func (m *merger) merge(p *runs.Process, pieces []summary.Piece) error {
 		if during := m.window(p); during != record.Always {
 			s.keep(during)
 		}
-		s.relabel(translate(s.replicaKeys, l.replicas), translate(s.modelNames, l.models), translate(s.finishNames, l.finishes), translate(s.errorNames, l.errors))
-		m.threads, m.stages, m.fronts = append(m.threads, s.threads...), append(m.stages, s.stages...), append(m.fronts, s.fronts...)
+		s.relabel(translate(s.replicaKeys, l.replicas), translate(s.modelNames, l.models), translate(s.finishNames, l.finishes),
+			translate(s.errorNames, l.errors))
+		m.threads = append(m.threads, s.threads...)
+		m.stages = append(m.stages, s.stages...)
+		m.fronts = append(m.fronts, s.fronts...)
 		ids := s.ids
 		for i := range s.entries {
 			e := &s.entries[i]
@@ -60,7 +63,8 @@ func (m *merger) merge(p *runs.Process, pieces []summary.Piece) error {
 	return nil
 }
 
-// keep drops what began outside an interval. Entries are only emptied, since their ids are found by their places.
+// keep drops what began outside an interval. Entries are emptied and not removed, since their request ids are found by adding up
+// the idBytes of the entries before.
 func (s *stretch) keep(during record.Interval) {
 	for i := range s.entries {
 		if e := &s.entries[i]; !during.Has(e.Arrival) {

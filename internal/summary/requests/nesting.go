@@ -12,14 +12,14 @@ import (
 // gateway's, over a router's, over two legs. Each tree is folded from its
 // leaves up into its top row, and the leaves remain as what the replicas served.
 
-// maxNested is twice the deepest tree above. A longer chain is taken for a cycle.
+// maxNested is twice the depth of the tree described above. A longer chain is taken for a cycle.
 const maxNested = 8
 
 // maxHops is how many other spans, such as those of an HTTP client and
 // server, may stand between a call and the request that it made.
 const maxHops = 3
 
-// indexParents lets find work, for the keys that some span, thread or stage names as its parent.
+// indexParents builds the index that find uses. It holds only the spans that some span, thread or stage names as its parent.
 func (j *joiner) indexParents() {
 	wanted := j.withParent + len(j.threads) + len(j.stages)
 	if wanted == 0 {
@@ -38,7 +38,7 @@ func (j *joiner) indexParents() {
 	for _, s := range j.stages {
 		parents.add(s.parent)
 	}
-	j.index(j.sift(parents, func(l *link) uint64 { return l.self }))
+	j.index(j.placesIn(parents, func(l *link) uint64 { return l.self }))
 }
 
 func (j *joiner) index(places []int32) {
@@ -50,7 +50,8 @@ func (j *joiner) index(places []int32) {
 
 // find returns the place of the span with a key. Seeded jobs repeat ids, so of several it takes the nearest in time.
 func (j *joiner) find(key uint64, near int64) int32 {
-	found, gap := none, int64(math.MaxInt64)
+	found := none
+	gap := int64(math.MaxInt64)
 	for at := range j.bySelf.candidates(key) {
 		row := j.row(at)
 		if apart := max(row.Arrival-near, near-row.Arrival); apart < gap && row.kind != noSpan && j.link(at).self == key {
@@ -91,16 +92,19 @@ func (j *joiner) setParent(child, parent int32) {
 			return
 		}
 	}
-	j.families[child].parent, j.families[child].nextSibling = parent, j.families[parent].firstChild
+	j.families[child].parent = parent
+	j.families[child].nextSibling = j.families[parent].firstChild
 	j.families[parent].firstChild = child
 	j.row(child).marks |= inner
 	j.row(parent).marks |= outer
 }
 
-// findDistantParents looks above the spans that are no requests. It reads
-// more summaries, so it runs only if a call has nothing under it and a server's span has
-// a parent that was not found. A client's call is never adopted this way: one
-// made by a tool, under the call that asked for the tool, is a request of its own.
+// findDistantParents links a server's span to a call above it when other spans, which are no requests, stand between them. That
+// reads more summaries, so it is done only if some call has nothing under it and some server's span has a parent that was not
+// found.
+//
+// A client's call is never linked in this way. One that a tool makes, under the call that asked for the tool, is a request of
+// its own.
 func (j *joiner) findDistantParents(findParents func(keys map[uint64]uint64) error) error {
 	type search struct {
 		child int32
@@ -111,7 +115,8 @@ func (j *joiner) findDistantParents(findParents func(keys map[uint64]uint64) err
 	childless := false
 	for at, row := range j.all() {
 		if row.kind == callSpan || row.kind == routerSpan {
-			callers, childless = append(callers, at), childless || row.marks&outer == 0 && row.Error == 0
+			callers = append(callers, at)
+			childless = childless || row.marks&outer == 0 && row.Error == 0
 		}
 		if key := j.link(at).parent; key != 0 && row.marks&(inner|clientCall) == 0 {
 			searches = append(searches, search{at, key})
@@ -131,7 +136,8 @@ func (j *joiner) findDistantParents(findParents func(keys map[uint64]uint64) err
 		}
 		rest := searches[:0]
 		for _, s := range searches {
-			if s.key = above[s.key]; s.key == 0 {
+			s.key = above[s.key]
+			if s.key == 0 {
 				continue
 			}
 			if parent := j.find(s.key, j.row(s.child).Arrival); parent != none {
@@ -153,6 +159,7 @@ func (j *joiner) foldTrees() {
 	}
 }
 
+// fold completes a row with the figures of the rows under it, from the leaves up.
 func (j *joiner) fold(at int32, depth int) {
 	row := j.row(at)
 	if row.marks&outer == 0 {
@@ -161,11 +168,12 @@ func (j *joiner) fold(at int32, depth int) {
 	children, anyLeg := 0, false
 	for child := j.families[at].firstChild; child != none; child = j.families[child].nextSibling {
 		if depth == maxNested {
-			j.cutOff(child)
+			j.detach(child)
 			continue
 		}
 		j.fold(child, depth+1)
-		children, anyLeg = children+1, anyLeg || j.row(child).Role != Whole
+		children++
+		anyLeg = anyLeg || j.row(child).Role != Whole
 	}
 	switch {
 	case children == 0:
@@ -175,7 +183,11 @@ func (j *joiner) fold(at int32, depth int) {
 	case anyLeg && children > 1:
 		prefill, decode := j.pickLegs(at)
 		both := j.joinLegs(j.rowOrNil(prefill), j.rowOrNil(decode), unknown.Float32)
-		j.wrap(at, &both, cmp.Or(decode+1, prefill+1)-1)
+		answer := decode
+		if answer == none {
+			answer = prefill
+		}
+		j.wrap(at, &both, answer)
 	default:
 		answer := none
 		for child := j.families[at].firstChild; child != none; child = j.families[child].nextSibling {
@@ -185,8 +197,8 @@ func (j *joiner) fold(at int32, depth int) {
 	}
 }
 
-// cutOff makes requests of their own of a row and all that is under it.
-func (j *joiner) cutOff(top int32) {
+// detach makes a separate request of a row and of each row under it.
+func (j *joiner) detach(top int32) {
 	for rest := []int32{top}; len(rest) > 0; {
 		at := rest[len(rest)-1]
 		rest = rest[:len(rest)-1]
@@ -205,7 +217,7 @@ func (j *joiner) rowOrNil(at int32) *Request {
 	return j.row(at)
 }
 
-// better picks of two attempts the one that answered: not failed, the longer, and the later.
+// better returns the one of two attempts that answered. It prefers one that did not fail, then the longer, then the later.
 func (j *joiner) better(a, b int32) int32 {
 	if a == none {
 		return b
@@ -231,22 +243,29 @@ func (j *joiner) wrap(at int32, in *Request, answer int32) {
 	replica := j.learnName(answer, out.Replica)
 
 	beforeFirstToken := max(out.TTFT-in.Prefill-OrZero(in.Queue)-OrZero(in.KVTransfer)-in.FrontEnd-in.Behind, out.TTFT-in.TTFT, 0)
-	out.FrontEnd, out.Behind, out.Gap = in.FrontEnd, in.Behind, max(out.Gap, in.Gap)
-	// A server calls it an abort when its caller leaves, and the caller knows better.
-	out.Ending, out.CutOff = cmp.Or(out.Ending, in.Ending), cmp.Or(out.CutOff, in.CutOff)
+	out.FrontEnd = in.FrontEnd
+	out.Behind = in.Behind
+	out.Gap = max(out.Gap, in.Gap)
+	// A server reports an abort when its caller leaves, so the caller's ending is preferred.
+	out.Ending = cmp.Or(out.Ending, in.Ending)
+	out.CutOff = cmp.Or(out.CutOff, in.CutOff)
 	if out.CachedTokens >= 0 && in.Role == Whole {
 		j.descend(answer, 0, func(r *Request) { r.CachedTokens = max(r.CachedTokens, out.CachedTokens) })
 	}
 	out.Routing = either(beforeFirstToken, either(max(out.E2E-in.E2E, 0)+OrZero(in.Routing), in.Routing))
-	out.Queue, out.KVTransfer = either(in.Queue, out.Queue), either(in.KVTransfer, out.KVTransfer)
+	out.Queue = either(in.Queue, out.Queue)
+	out.KVTransfer = either(in.KVTransfer, out.KVTransfer)
 	out.Prefill = either(in.Prefill, restOfFirstToken(out))
 	out.Role = in.Role
 	if Known(out.TTFT) && in.Role == Decode && out.kind != routerSpan && out.marks&inner == 0 {
 		out.Role = Whole // The caller's TTFT holds the missing leg.
 	}
-	out.TTFT, out.E2E, out.TPOT = either(out.TTFT, in.TTFT), either(out.E2E, in.E2E), either(in.TPOT, out.TPOT)
+	out.TTFT = either(out.TTFT, in.TTFT)
+	out.E2E = either(out.E2E, in.E2E)
+	out.TPOT = either(in.TPOT, out.TPOT)
 	out.fillFrom(in)
-	out.Replica, out.Error = cmp.Or(replica, out.Replica), cmp.Or(out.Error, in.Error)
+	out.Replica = cmp.Or(replica, out.Replica)
+	out.Error = cmp.Or(out.Error, in.Error)
 }
 
 // fillFrom takes from another span of the request the tokens, labels and rollout that are unknown.
@@ -263,12 +282,13 @@ func (r *Request) fillFrom(other *Request) {
 	if r.Rollout == rollouts.NoKey {
 		r.Rollout = other.Rollout
 	}
-	r.Model, r.Finish = cmp.Or(r.Model, other.Model), cmp.Or(r.Finish, other.Finish)
+	r.Model = cmp.Or(r.Model, other.Model)
+	r.Finish = cmp.Or(r.Finish, other.Finish)
 }
 
-// learnName relates the address that a caller used to the replica that
-// answered. One with no name takes the address; one with a name will also be
-// charged with the calls to that address which left no span in it.
+// learnName relates the address that a caller used to the replica that answered, and returns that replica. A replica with no
+// name takes the address as its name. One with a name is noted in replicaAt, so that calls to the address which left no span in
+// the server are charged to it too.
 func (j *joiner) learnName(at int32, address Label) (replica Label) {
 	row := j.row(at)
 	switch {
@@ -280,11 +300,11 @@ func (j *joiner) learnName(at int32, address Label) (replica Label) {
 			}
 		})
 	case address == row.Replica:
-	case j.replicas[address].Service != "": // A server's own name stands for no other, whatever one span's parent says.
-	case j.behind[address] == 0:
-		j.behind[address] = row.Replica
-	case j.behind[address] != row.Replica:
-		j.behind[address] = address // A balancer, which stands for no one replica.
+	case j.replicas[address].Service != "": // The parent is a server's own span, and its name is no address.
+	case j.replicaAt[address] == 0:
+		j.replicaAt[address] = row.Replica
+	case j.replicaAt[address] != row.Replica:
+		j.replicaAt[address] = address // Several replicas answer here, so it is a balancer.
 	}
 	return row.Replica
 }

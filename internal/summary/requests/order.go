@@ -8,11 +8,11 @@ import (
 	"sync"
 )
 
-// sortByArrival deals the rows into ranges of time, again and again. On
-// millions of rows that is several times quicker than comparing them.
+// sortByArrival is a parallel radix sort: it partitions the rows into ranges of time, and then each range in turn. On millions
+// of rows that is several times quicker than comparing them.
 func sortByArrival(rows []*Request) {
 	spare := make([]*Request, len(rows))
-	bounds := deal(rows, spare)
+	bounds := partition(rows, spare)
 	workers := runtime.GOMAXPROCS(0)
 	var wg sync.WaitGroup
 	for w := range workers {
@@ -29,7 +29,7 @@ func sortByArrival(rows []*Request) {
 }
 
 func sortRange(rows, spare []*Request) {
-	bounds := deal(rows, spare)
+	bounds := partition(rows, spare)
 	for i := 1; i < len(bounds); i++ {
 		if from, to := bounds[i-1], bounds[i]; to-from > 1 {
 			sortRange(rows[from:to], spare[from:to])
@@ -37,19 +37,22 @@ func sortRange(rows, spare []*Request) {
 	}
 }
 
-// Below fewRows comparing is quicker. Above 2^maxRangeBits ranges, their ends would leave the cache.
+// Up to maxComparedRows, a comparison sort is quicker. With over 2^maxRangeBits ranges, their bounds would not fit in the
+// processor's cache.
 const (
-	fewRows      = 24
-	maxRangeBits = 11
+	maxComparedRows = 24
+	maxRangeBits    = 11
 )
 
-// deal orders rows by range and returns the ranges' bounds, or sorts them and returns nil.
-func deal(rows, spare []*Request) []int32 {
+// partition groups the rows by range of time, and returns the indexes at which the ranges begin and end. If the rows are few, or
+// all arrived at once, it sorts them fully and returns nil.
+func partition(rows, spare []*Request) []int32 {
 	var first, last int64
-	if len(rows) > fewRows {
+	if len(rows) > maxComparedRows {
 		first, last = rows[0].Arrival, rows[0].Arrival
 		for _, row := range rows {
-			first, last = min(first, row.Arrival), max(last, row.Arrival)
+			first = min(first, row.Arrival)
+			last = max(last, row.Arrival)
 		}
 	}
 	if first == last {

@@ -10,7 +10,7 @@ import (
 var PartNames = [...]string{"routing", "front_end", "queue", "prefill", "kv_transfer", "decode"}
 
 // Parts splits a request's latency. What is not known of the wait for the first token counts
-// as prefill, and the time behind another's prompt as queue. An unknown part is NaN.
+// as prefill, and the time behind another's prompt as queue. A part may be unknown.
 func (r *Request) Parts() [len(PartNames)]float32 {
 	before := OrZero(r.Routing) + r.FrontEnd + OrZero(r.Queue) + r.Behind + r.Prefill + r.Transfer()
 	transfer := r.KVTransfer

@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"net/url"
+	"slices"
 	"strings"
 
 	"github.com/steplens/steplens/internal/dialect"
@@ -71,7 +72,7 @@ type meaning struct {
 	stage stageKind
 }
 
-// origin is what a process's resource says of its requests.
+// origin is what a process's resource says of all its requests.
 type origin struct{ replica, model Label }
 
 // reader turns spans into rows, one process after another.
@@ -80,7 +81,8 @@ type reader struct {
 
 	meanings                    *record.Memo[meaning]
 	marks, fields, threadFields *record.Picker
-	fronting, endings           *textCache
+	// fronting gives 1 for the label of a thread that names the replica, and endings gives a finish reason's Ending.
+	fronting, endings *textCache
 	// scales has each field's factor to seconds, for a set of attributes.
 	scales             *record.Memo[[]float64]
 	detail             record.SpanDetail
@@ -89,7 +91,7 @@ type reader struct {
 	misread bool
 	spare   summary.Spare[entry]
 
-	// These are the process's.
+	// The rest belongs to the process that is being read, and is reset by begin.
 	process                                  *runs.Process
 	origin                                   origin
 	labels                                   *labels
@@ -118,7 +120,9 @@ func newReader(d *dialect.Dialect) *reader {
 func (r *reader) begin(p *runs.Process) summary.Builder {
 	if p != r.process {
 		l := newLabels()
-		r.process, r.labels, r.origin = p, l, originOf(p, r.names, l)
+		r.process = p
+		r.labels = l
+		r.origin = originOf(p, r.names, l)
 		r.models = newTextCache(func(text string) Label { return l.models.label(cut(text)) })
 		r.finishes = newTextCache(func(text string) Label { return l.finishes.label(cut(firstReason(text))) })
 		r.errors = newTextCache(func(text string) Label { return l.errors.label(secret.Mask(cut(text))) })
@@ -190,17 +194,15 @@ func (r *builder) Add(b *record.Block, from, to int) {
 	}
 }
 
+// listed is Keys.Has for bytes, without an allocation.
 func listed(names dialect.Keys, text []byte) bool {
-	for _, name := range names {
-		if name == string(text) {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(names, func(name string) bool { return name == string(text) })
 }
 
+// request adds the row of a span that is a request, a leg or a call.
 func (r *builder) request(b *record.Block, i int, m meaning) {
-	values, detail := r.fields.Pick(b, i), r.detailOf(b, i)
+	values := r.fields.Pick(b, i)
+	detail := r.detailOf(b, i)
 	e := summary.Extend(&r.entries)
 	e.trace = [2]uint64{binary.LittleEndian.Uint64(b.TraceID[i][:]), binary.LittleEndian.Uint64(b.TraceID[i][8:])}
 	e.span, e.parent = b.SpanID[i], b.ParentID[i]
@@ -208,8 +210,10 @@ func (r *builder) request(b *record.Block, i int, m meaning) {
 	r.ids = appendText(r.ids, values[fieldID])
 	e.idBytes = int32(len(r.ids) - idStart)
 
-	r.misread, r.scratch = false, appendText(r.scratch[:0], values[fieldRollout])
-	row, scales := &e.Request, r.scales.At(&b.Keys, i)
+	r.misread = false
+	r.scratch = appendText(r.scratch[:0], values[fieldRollout])
+	row := &e.Request
+	scales := r.scales.At(&b.Keys, i)
 	seconds := func(field int) float32 { return r.seconds(&values[field], scales[field]) }
 	*row = Request{
 		kind: m.kind, Role: m.role, Arrival: b.Start[i], Replica: r.origin.replica, Rollout: rollouts.KeyOf(r.scratch),
@@ -219,13 +223,16 @@ func (r *builder) request(b *record.Block, i int, m meaning) {
 		Model: cmp.Or(r.models.of(values[fieldModel].Bytes()), r.origin.model),
 	}
 	if leg := values[fieldLeg].Bytes(); len(leg) > 0 {
-		row.Role = cmp.Or(row.Role, legs[string(leg)])
+		row.Role = cmp.Or(row.Role, rolesByName[string(leg)])
 	}
 	r.transfer(row, &values[fieldKVTransfer], scales[fieldKVTransfer])
-	prefill, reasoning := seconds(fieldPrefill), r.tokens(&values[fieldReasoning])
-	// vLLM works out the times of a request that it never scheduled from instants that are zero.
+	prefill := seconds(fieldPrefill)
+	reasoning := r.tokens(&values[fieldReasoning])
+	// For a request that it never scheduled, vLLM subtracts timestamps that are still zero, so those latencies mean nothing.
 	if row.TTFT == 0 && row.OutputTokens == 0 && row.E2E > 0 {
-		row.Ending, row.TTFT, row.Queue = Aborted, unknown.Float32, unknown.Float32
+		row.Ending = Aborted
+		row.TTFT = unknown.Float32
+		row.Queue = unknown.Float32
 	} else if r.misread {
 		row.marks |= unreadable
 	}
@@ -241,7 +248,7 @@ func (r *builder) request(b *record.Block, i int, m meaning) {
 	}
 	// A router's span may end before generation begins, and a root leaves out what it does not know.
 	if !values[fieldE2E].Present() && (row.kind == serverSpan || row.kind == callSpan) {
-		row.E2E = float32(float64(b.End[i]-b.Start[i]) / 1e9)
+		row.E2E = secondsBetween(b.Start[i], b.End[i])
 	}
 	// With several sequences in one span, the tokens are their sum and give no rate.
 	if sequences := r.finish(row, &values[fieldFinish]); sequences <= 1 {
@@ -251,10 +258,12 @@ func (r *builder) request(b *record.Block, i int, m meaning) {
 		row.Prefill = restOfFirstToken(row)
 	}
 	if row.kind == serverSpan && prefill > 0 && prefill < row.Prefill {
-		row.FrontEnd, row.Prefill, row.marks = row.Prefill-prefill, prefill, row.marks|timedPrefill
+		row.FrontEnd = row.Prefill - prefill
+		row.Prefill = prefill
+		row.marks |= timedPrefill
 	}
 	if row.Ending != Answered {
-		row.cutOff(float32(float64(b.End[i]-b.Start[i]) / 1e9))
+		row.cutOff(secondsBetween(b.Start[i], b.End[i]))
 	}
 	if detail.Status == record.StatusError || values[fieldError].Present() {
 		row.Error = r.cause(values[fieldError], detail)
@@ -264,7 +273,7 @@ func (r *builder) request(b *record.Block, i int, m meaning) {
 	}
 }
 
-// detailOf spares reading a span's detail if it is the last one's, as it nearly always is.
+// detailOf decodes a span's detail. It reuses the last result if the bytes are the same, as they nearly always are.
 func (r *reader) detailOf(b *record.Block, i int) *record.SpanDetail {
 	if raw := b.Detail.At(i); !bytes.Equal(raw, r.rawDetail) {
 		r.rawDetail = append(r.rawDetail[:0], raw...)
@@ -273,7 +282,7 @@ func (r *reader) detailOf(b *record.Block, i int) *record.SpanDetail {
 	return &r.detail
 }
 
-// place settles where a request was served, and by what key its other spans are found.
+// place sets the replica at which a call was served, and the key by which a request's other spans are found.
 func (r *reader) place(row *entry, values []record.Value, detail *record.SpanDetail) {
 	r.scratch = appendText(r.scratch[:0], values[fieldAddress])
 	address := r.scratch
@@ -284,7 +293,8 @@ func (r *reader) place(row *entry, values []record.Value, detail *record.SpanDet
 	}
 	switch row.kind {
 	case callSpan, routerSpan:
-		if row.Replica = 0; len(address) > 0 {
+		row.Replica = 0
+		if len(address) > 0 {
 			r.scratch = appendText(append(address, portSeparator...), values[fieldPort])
 			row.Replica = r.replicas.of(r.scratch)
 		} else {
@@ -299,8 +309,8 @@ func (r *reader) place(row *entry, values []record.Value, detail *record.SpanDet
 	}
 }
 
-// events reads the first token's time, and what tells a router and a decode leg. A router's Routing holds
-// its lead, the time until it chose a decode server, until its legs are joined.
+// events reads the first token's time, and the events that mark a router or a decode leg. Until a router's legs are joined, its
+// Routing holds the time until it chose a decode server.
 func (r *reader) events(row *entry, detail *record.SpanDetail) {
 	names := &r.names.Events
 	var prefillServer, decodeServer Label
@@ -308,21 +318,25 @@ func (r *reader) events(row *entry, detail *record.SpanDetail) {
 		switch {
 		case listed(names.Token, event.Name):
 			if !Known(row.TTFT) && record.Timed(row.Arrival, event.UnixNano) {
-				row.TTFT = float32(float64(event.UnixNano-row.Arrival) / 1e9)
+				row.TTFT = secondsBetween(row.Arrival, event.UnixNano)
 			}
 		case listed(names.KVTransfer, event.Name):
 			row.Role = cmp.Or(row.Role, Decode)
 		case listed(names.PrefillSelected, event.Name):
-			row.kind, prefillServer = routerSpan, r.server(event)
+			row.kind = routerSpan
+			prefillServer = r.server(event)
 		case listed(names.DecodeSelected, event.Name):
-			row.kind, decodeServer = routerSpan, r.server(event)
+			row.kind = routerSpan
+			decodeServer = r.server(event)
 			if record.Timed(row.Arrival, event.UnixNano) {
-				row.Routing = float32(float64(event.UnixNano-row.Arrival) / 1e9)
+				row.Routing = secondsBetween(row.Arrival, event.UnixNano)
 			}
 		}
 	}
 	if row.kind == routerSpan {
-		row.Role, row.Replica, row.prefillServer = Whole, cmp.Or(decodeServer, prefillServer), prefillServer
+		row.Role = Whole
+		row.Replica = cmp.Or(decodeServer, prefillServer)
+		row.prefillServer = prefillServer
 	}
 }
 
@@ -335,16 +349,19 @@ func (r *reader) server(event record.Event) Label {
 	return 0
 }
 
-var legs = map[string]Role{"prefill": Prefill, "decode": Decode}
+var rolesByName = map[string]Role{"prefill": Prefill, "decode": Decode}
 
-// cutOff takes the length of the span. Its end-to-end time, if it gives one, ran to the last output.
+// detach sets the times of a request that was cut off, given the length of its span. If the span has an end-to-end time, that
+// ran to the last output, so the rest of the span was a silence.
 func (r *Request) cutOff(seconds float32) {
-	if r.CutOff = max(seconds, OrZero(r.E2E)); Known(r.TTFT) {
+	r.CutOff = max(seconds, OrZero(r.E2E))
+	if Known(r.TTFT) {
 		r.Gap = max(r.Gap, r.CutOff-either(r.E2E, r.CutOff))
 	}
 }
 
-// timePerToken leaves out reasoning that was not streamed. It shows by a first token that came late enough for all of it.
+// timePerToken returns a request's TPOT without the reasoning tokens that were not streamed. Reasoning counts as not streamed if
+// the first token came late enough for it to have been made before.
 func timePerToken(row *Request, reasoning int32) float32 {
 	if row.OutputTokens < 2 || !(row.E2E >= row.TTFT) {
 		return row.TPOT

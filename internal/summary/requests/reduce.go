@@ -45,7 +45,8 @@ func Reduce(ctx context.Context, source record.Source, run *runs.Run, d *dialect
 	if mentioned, err := isMentioned(ctx, source, run, names); err != nil || !mentioned {
 		return nil, err
 	}
-	l, window := newLabels(), summary.Around(run, filter, lookBack)
+	l := newLabels()
+	window := summary.Around(run, filter, lookBack)
 	for _, p := range run.Processes {
 		originOf(p, names, l) // This numbers the servers in the order of their processes.
 	}
@@ -64,10 +65,12 @@ func Reduce(ctx context.Context, source record.Source, run *runs.Run, d *dialect
 		Replicas: replicaList(l.replicas.list(replicaKey{})),
 		Models:   l.models.list(rest), Finishes: l.finishes.list(rest), Errors: l.errors.list(rest),
 	}
-	j := &joiner{filter: filter, replicas: t.Replicas, ids: map[*Request]ID{}, behind: make([]Label, len(t.Replicas)), roles: make([]Role, len(t.Replicas))}
+	j := &joiner{
+		filter: filter, replicas: t.Replicas, ids: map[*Request]ID{}, replicaAt: make([]Label, len(t.Replicas)), roles: make([]Role, len(t.Replicas)),
+	}
 	j.gather(mergers)
 	j.joinWithinServers()
-	j.findPlainLegs()
+	j.inferLegs()
 	if j.kinds[callSpan]+j.kinds[routerSpan] > 0 {
 		err := j.findDistantParents(func(keys map[uint64]uint64) error { return findParents(ctx, source, run, d, window, keys) })
 		if err != nil {
@@ -97,10 +100,10 @@ func Reduce(ctx context.Context, source record.Source, run *runs.Run, d *dialect
 	return t, err
 }
 
-// glancedSpans are more than a server writes as it starts.
-const glancedSpans = 10_000
+// maxSpansForServer is how many of a process's spans serverOf reads. It is more than a server writes as it starts.
+const maxSpansForServer = 10_000
 
-// serverOf returns the first kind of server whose attributes or scope a process's first spans have, or nil.
+// serverOf returns the first kind of server whose attributes or scope are on a process's first spans, or nil.
 func serverOf(ctx context.Context, source record.Source, p *runs.Process, kinds []dialect.Server) (*dialect.Server, error) {
 	best, seen := len(kinds), 0
 	better := func(has func(dialect.Server) bool) {
@@ -125,7 +128,7 @@ func serverOf(ctx context.Context, source record.Source, p *runs.Process, kinds 
 			scopes.At(&b.Envelope, i)
 		}
 		seen += b.Len()
-		return best < len(kinds) || seen >= glancedSpans
+		return best < len(kinds) || seen >= maxSpansForServer
 	})
 	if best == len(kinds) {
 		return nil, err
@@ -152,9 +155,9 @@ type joiner struct {
 	bySelf index
 	// families is nil until some request span has another for its parent.
 	families []family
-	// behind has the replica that answers at an address, by the address's label.
-	behind []Label
-	// pairs has a number for each two legs that nothing marked as such, by their places.
+	// replicaAt has the replica that answers at an address, by the address's label. A balancer maps to itself.
+	replicaAt []Label
+	// pairs gives the two legs of each inferred pair one number, by their places.
 	pairs map[int32]uint64
 	// roles has the role in which each replica served a leg, if it did.
 	roles []Role
@@ -167,23 +170,26 @@ func (j *joiner) gather(mergers []*merger) {
 	j.gaps.FailuresUnseen = true
 	var threads [][]thread
 	var stages [][]stage
-	for _, r := range mergers {
-		j.rows, j.links = append(j.rows, r.spans.rows...), append(j.links, r.spans.links...)
-		threads, stages = append(threads, r.threads), append(stages, r.stages)
-		j.fronts = append(j.fronts, r.fronts...)
-		if r.server != nil && (j.server == nil || r.server.ID < j.server.ID) {
-			j.server = r.server
+	for _, m := range mergers {
+		j.rows = append(j.rows, m.spans.rows...)
+		j.links = append(j.links, m.spans.links...)
+		threads = append(threads, m.threads)
+		stages = append(stages, m.stages)
+		j.fronts = append(j.fronts, m.fronts...)
+		if m.server != nil && (j.server == nil || m.server.ID < j.server.ID) {
+			j.server = m.server
 		}
-		for kind, n := range r.kinds {
+		for kind, n := range m.kinds {
 			j.kinds[kind] += n
 		}
-		j.anyLegs = j.anyLegs || r.anyLegs
-		j.withParent += r.withParent
-		j.gaps.Unreadable += r.unreadable
-		j.gaps.FailuresUnseen = j.gaps.FailuresUnseen && !r.wouldShowFailures
+		j.anyLegs = j.anyLegs || m.anyLegs
+		j.withParent += m.withParent
+		j.gaps.Unreadable += m.unreadable
+		j.gaps.FailuresUnseen = j.gaps.FailuresUnseen && !m.wouldShowFailures
 	}
 	j.keepExamples(mergers)
-	j.threads, j.stages = slices.Concat(threads...), slices.Concat(stages...)
+	j.threads = slices.Concat(threads...)
+	j.stages = slices.Concat(stages...)
 	clear(mergers)
 }
 
@@ -201,19 +207,19 @@ func (j *joiner) joinWithinServers() {
 		j.threads, j.stages = nil, nil
 	}
 	if j.kinds[rootSpan] > 0 {
-		j.settleRoots()
+		j.setRootPrefills()
 	}
 	j.findParents()
 }
 
-// placeFailure puts a failed call, which left no span in a server, among what that
-// server did serve. Where that is not known it names no replica: alone under
-// an address, a few failures would look like a replica that always fails.
+// placeFailure decides which replica, and in which role, is charged with a call that failed or was cut off and left no span in a
+// server. If that is not known it charges none. A few failures alone under an address would look like a replica that always
+// fails.
 func (j *joiner) placeFailure(row *Request) {
 	if row.marks&outer != 0 || row.kind != callSpan && row.kind != routerSpan {
 		return
 	}
-	if balancer := j.behind[row.Replica] == row.Replica; balancer || row.kind == routerSpan && j.gaps.LooseRouters > 0 {
+	if balancer := j.replicaAt[row.Replica] == row.Replica; balancer || row.kind == routerSpan && j.gaps.LooseRouters > 0 {
 		row.Replica = 0
 	} else if row.Replica != 0 {
 		row.Role = cmp.Or(row.Role, j.roles[row.Replica])
@@ -230,22 +236,33 @@ func (j *joiner) fill(t *Table) {
 		if row.marks&probe != 0 || narrows && !j.filter.KeepsStart(row.Arrival) {
 			continue
 		}
-		row.Replica = cmp.Or(j.behind[row.Replica], row.Replica)
+		row.Replica = cmp.Or(j.replicaAt[row.Replica], row.Replica)
 		if row.Error != 0 {
 			j.placeFailure(row)
 			t.SlowestFailure[row.Error] = max(t.SlowestFailure[row.Error], OrZero(row.E2E))
-			row.TTFT, row.TPOT, row.E2E = unknown.Float32, unknown.Float32, unknown.Float32
-			row.Routing, row.Queue, row.Prefill, row.KVTransfer = unknown.Float32, unknown.Float32, unknown.Float32, unknown.Float32
-			row.FrontEnd, row.Behind, row.Gap, row.CutOff, row.Ending = 0, 0, 0, 0, Answered
+			row.TTFT = unknown.Float32
+			row.TPOT = unknown.Float32
+			row.E2E = unknown.Float32
+			row.Routing = unknown.Float32
+			row.Queue = unknown.Float32
+			row.Prefill = unknown.Float32
+			row.KVTransfer = unknown.Float32
+			row.FrontEnd = 0
+			row.Behind = 0
+			row.Gap = 0
+			row.CutOff = 0
+			row.Ending = Answered
 		} else if row.Ending != Answered {
 			j.placeFailure(row)
-			row.E2E, row.CutOff = unknown.Float32, max(row.CutOff, OrZero(row.E2E))
+			row.CutOff = max(row.CutOff, OrZero(row.E2E))
+			row.E2E = unknown.Float32
 		}
-		if rows = append(rows, row); row.marks&outer == 0 {
+		rows = append(rows, row)
+		if row.marks&outer == 0 {
 			served[row.Replica][row.Role]++
 		}
 	}
-	for address, replica := range j.behind {
+	for address, replica := range j.replicaAt {
 		if replica != 0 && int(replica) != address {
 			t.Replicas[replica].Addresses = append(t.Replicas[replica].Addresses, t.Replicas[address].Addresses...)
 		}
@@ -256,7 +273,9 @@ func (j *joiner) fill(t *Table) {
 			t.Replicas[replica].Served[role] = slices.Grow([]*Request(nil), n)
 		}
 	}
-	t.Requests, t.IDs, t.Gaps = rows[:0], j.ids, j.gaps
+	t.Requests = rows[:0]
+	t.IDs = j.ids
+	t.Gaps = j.gaps
 	for _, row := range rows {
 		if row.marks&outer == 0 {
 			list := &t.Replicas[row.Replica].Served[row.Role]

@@ -44,12 +44,15 @@ func on(replica string, spans ...span) record.Request {
 func served(id, parent uint64, start time.Duration, tokens int, ttft, e2e, queue float64, more attrs) span {
 	a := attrs{"gen_ai.request.id": int(id), "gen_ai.usage.prompt_tokens": 100, "gen_ai.usage.completion_tokens": tokens}
 	for key, value := range map[string]float64{"time_to_first_token": ttft, "e2e": e2e, "time_in_queue": queue} {
-		if a["gen_ai.latency."+key] = value / 1000; value < 0 {
+		a["gen_ai.latency."+key] = value / 1000
+		if value < 0 {
 			a["gen_ai.latency."+key] = -1
 		}
 	}
 	maps.Copy(a, more)
-	return span{Trace: 1, ID: id, Parent: parent, Name: "llm_request", Kind: record.KindServer, Start: start, End: start + 5*time.Second, Attributes: a}
+	return span{
+		Trace: 1, ID: id, Parent: parent, Name: "llm_request", Kind: record.KindServer, Start: start, End: start + 5*time.Second, Attributes: a,
+	}
 }
 
 func call(id, parent uint64, length time.Duration, more attrs) span {
@@ -59,7 +62,10 @@ func call(id, parent uint64, length time.Duration, more attrs) span {
 }
 
 func gateway(id, parent uint64, length time.Duration, port int, failure string) span {
-	return span{Trace: 1, ID: id, Parent: parent, Name: "llm_request", End: length, Error: failure, Attributes: attrs{"server.address": "10.0.0.1", "server.port": port}}
+	return span{
+		Trace: 1, ID: id, Parent: parent, Name: "llm_request", End: length, Error: failure,
+		Attributes: attrs{"server.address": "10.0.0.1", "server.port": port},
+	}
 }
 
 func router(id uint64, lead time.Duration) span {
@@ -75,11 +81,13 @@ func router(id uint64, lead time.Duration) span {
 
 // The legs' clocks are an hour apart, and both ways from the router's.
 func prefillLeg(id, parent uint64, finish string) span {
-	return served(id, parent, time.Hour, 1, 50, 50, 5, attrs{"gen_ai.response.finish_reasons": `["` + finish + `"]`, "gen_ai.latency.kv_cache_transfer_time": 0.0})
+	return served(id, parent, time.Hour, 1, 50, 50,
+		5, attrs{"gen_ai.response.finish_reasons": `["` + finish + `"]`, "gen_ai.latency.kv_cache_transfer_time": 0.0})
 }
 
 func decodeLeg(id, parent uint64) span {
-	return served(id, parent, -time.Hour, 11, 30, 130, 20, attrs{"gen_ai.response.finish_reasons": `["stop"]`, "gen_ai.latency.kv_cache_transfer_time": 0.008})
+	return served(id, parent, -time.Hour, 11, 30, 130, 20,
+		attrs{"gen_ai.response.finish_reasons": `["stop"]`, "gen_ai.latency.kv_cache_transfer_time": 0.008})
 }
 
 // sglang is a root with two ranks, of which the higher comes first and has stages twice as long.
@@ -91,13 +99,18 @@ func sglang(trace uint64, role string, pid int, root attrs, stages map[string]ti
 		{Trace: trace, ID: 2, Parent: 1, Name: "Tokenizer", Attributes: attrs{"thread_label": "Tokenizer", "host_id": "h", "pid": pid}},
 	}
 	for _, rank := range []int{1, 0} {
-		thread := span{Trace: trace, ID: uint64(10 + rank), Parent: 1, Name: "Scheduler", Attributes: attrs{"thread_label": "Scheduler", "host_id": "h", "pid": 9, "tp_rank": rank}}
+		thread := span{
+			Trace: trace, ID: uint64(10 + rank), Parent: 1, Name: "Scheduler",
+			Attributes: attrs{"thread_label": "Scheduler", "host_id": "h", "pid": 9, "tp_rank": rank},
+		}
 		if abort != "" {
 			thread.Error, thread.Attributes["reason"] = abort, abort
 		}
 		spans = append(spans, thread, span{Trace: trace, ID: 99, Parent: thread.ID, Name: "decode_loop", End: ms})
 		for name, length := range stages {
-			spans = append(spans, span{Trace: trace, ID: uint64(100 + len(spans)), Parent: thread.ID, Name: name, End: length * time.Duration(1+rank)})
+			spans = append(spans, span{
+				Trace: trace, ID: uint64(100 + len(spans)), Parent: thread.ID, Name: name, End: length * time.Duration(1+rank),
+			})
 		}
 	}
 	return spans
@@ -129,7 +142,9 @@ func describe(table *requests.Table) (lines []string) {
 		if r.OutputTokens >= 0 {
 			parts = append(parts, fmt.Sprint("out=", r.OutputTokens))
 		}
-		for i, text := range []string{table.Replicas[r.Replica].Name, table.Models[r.Model], table.Finishes[r.Finish], table.Errors[r.Error], r.Role.String()} {
+		for i, text := range []string{
+			table.Replicas[r.Replica].Name, table.Models[r.Model], table.Finishes[r.Finish], table.Errors[r.Error], r.Role.String(),
+		} {
 			if text != "" {
 				parts = append(parts, []string{"on", "model", "finish", "error", "only"}[i]+"="+text)
 			}
@@ -158,15 +173,21 @@ func TestEachRequestCountsOnce(t *testing.T) {
 		gaps  requests.Gaps
 	}{
 		"sentinels are unknown, and the span's length does not replace them": {
-			input: []record.Request{on("a", served(1, 0, 0, 0, -1, -1, -1, attrs{"gen_ai.response.finish_reasons": `["cancelled"]`, "gen_ai.latency.kv_cache_transfer_time": -5.0}))},
-			want:  []string{"out=0 on=a finish=cancelled"},
+			input: []record.Request{
+				on("a", served(1, 0, 0, 0, -1, -1,
+					-1, attrs{"gen_ai.response.finish_reasons": `["cancelled"]`, "gen_ai.latency.kv_cache_transfer_time": -5.0})),
+			},
+			want: []string{"out=0 on=a finish=cancelled"},
 		},
 		"one token has no rate": {
 			input: []record.Request{on("a", served(1, 0, 0, 1, 30, 30, 2, nil))}, want: []string{"ttft=30 e2e=30 queue=2 out=1 on=a"},
 		},
 		"wrong types are counted, and numbers in strings are read": {
-			input: []record.Request{on("a", one(1, 0, 0, attrs{"gen_ai.latency.e2e": "soon", "gen_ai.latency.time_in_queue": 1e300, "gen_ai.usage.completion_tokens": "11"}))},
-			want:  []string{"ttft=30 out=11 on=a"}, gaps: requests.Gaps{Unreadable: 1},
+			input: []record.Request{
+				on("a", one(1, 0, 0,
+					attrs{"gen_ai.latency.e2e": "soon", "gen_ai.latency.time_in_queue": 1e300, "gen_ai.usage.completion_tokens": "11"})),
+			},
+			want: []string{"ttft=30 out=11 on=a"}, gaps: requests.Gaps{Unreadable: 1},
 		},
 		"sequences merge": {
 			input: []record.Request{on("a", served(1, 0, 0, 11, 30, 130, 3, sameID), served(2, 0, 0, 21, 40, 440, 2, sameID))},
@@ -199,11 +220,15 @@ func TestEachRequestCountsOnce(t *testing.T) {
 			want:  []string{"ttft=50 e2e=50 queue=5 out=1 on=p finish=stop"},
 		},
 		"a cancelled decode leg": {
-			input: []record.Request{on("r", router(1, 60*ms)), on("p", prefillLeg(2, 1, "length")), on("d", served(3, 1, -time.Hour, 0, -1, -1, -1, nil))},
-			want:  []string{"routing=10 out=0 on=d"},
+			input: []record.Request{
+				on("r", router(1, 60*ms)), on("p", prefillLeg(2, 1, "length")), on("d", served(3, 1, -time.Hour, 0, -1, -1, -1, nil)),
+			},
+			want: []string{"routing=10 out=0 on=d"},
 		},
 		"a router that fails": {input: []record.Request{on("r", failedRouter)}, want: []string{"error=no server"}},
-		"a router alone":      {input: []record.Request{on("r", router(1, 60*ms))}, want: []string{"on=http://d"}, gaps: requests.Gaps{BareRouters: 1}},
+		"a router alone": {
+			input: []record.Request{on("r", router(1, 60*ms))}, want: []string{"on=http://d"}, gaps: requests.Gaps{BareRouters: 1},
+		},
 		"legs whose router has no span": {
 			input: []record.Request{on("p", prefillLeg(2, 1, "length")), on("d", decodeLeg(3, 1))},
 			want:  []string{"ttft=80 tpot=10 e2e=180 queue=17 kv=8 out=11 on=d finish=stop"},
@@ -212,7 +237,10 @@ func TestEachRequestCountsOnce(t *testing.T) {
 			input: []record.Request{
 				on("r", router(1, 0), router(5, 0)), on("p", prefillLeg(2, 0, "length"), prefillLeg(4, 0, "stop")), on("d", decodeLeg(3, 0)),
 			},
-			want: []string{"ttft=30 tpot=10 e2e=130 queue=12 kv=8 out=11 on=d finish=stop only=decode", "ttft=50 e2e=50 queue=5 out=1 on=p finish=stop only=prefill"},
+			want: []string{
+				"ttft=30 tpot=10 e2e=130 queue=12 kv=8 out=11 on=d finish=stop only=decode",
+				"ttft=50 e2e=50 queue=5 out=1 on=p finish=stop only=prefill",
+			},
 			gaps: requests.Gaps{LoosePrefills: 1, LooseRouters: 2},
 		},
 		"client spans in old and new names, beside an agent's": {
@@ -221,7 +249,10 @@ func TestEachRequestCountsOnce(t *testing.T) {
 				call(2, 1, 130*ms, attrs{"gen_ai.usage.completion_tokens": 11, "gen_ai.response.finish_reasons": []string{"stop"}}),
 				call(3, 1, 130*ms, attrs{"gen_ai.usage.output_tokens": 11, "gen_ai.response.time_to_first_chunk": 0.03}),
 				call(4, 1, 9*ms, attrs{"error.type": "429"}))},
-			want: []string{"e2e=130 out=11 on=llm.example model=m finish=stop", "on=llm.example model=m error=429", "ttft=30 tpot=10 e2e=130 out=11 on=llm.example model=m"},
+			want: []string{
+				"e2e=130 out=11 on=llm.example model=m finish=stop", "on=llm.example model=m error=429",
+				"ttft=30 tpot=10 e2e=130 out=11 on=llm.example model=m",
+			},
 		},
 		"tokens summed over sequences give no rate": {
 			input: []record.Request{on("a", one(1, 0, 0, attrs{"gen_ai.response.finish_reasons": []string{"stop", "length"}}),
@@ -230,7 +261,8 @@ func TestEachRequestCountsOnce(t *testing.T) {
 		},
 		"a client over a gateway over a server": {
 			input: []record.Request{
-				on("agent", call(1, 0, 140*ms, attrs{"gen_ai.response.time_to_first_chunk": 0.04})), on("gateway", gateway(2, 1, 134*ms, 80, "")), on("a", one(3, 2, 0, nil)),
+				on("agent", call(1, 0, 140*ms, attrs{"gen_ai.response.time_to_first_chunk": 0.04})), on("gateway",
+					gateway(2, 1, 134*ms, 80, "")), on("a", one(3, 2, 0, nil)),
 			},
 			want: []string{"ttft=40 tpot=10 e2e=140 routing=10 queue=2 out=11 on=a model=m"},
 		},
@@ -242,12 +274,16 @@ func TestEachRequestCountsOnce(t *testing.T) {
 			want: []string{"ttft=30 tpot=10 e2e=140 routing=10 queue=2 out=11 on=a model=m"},
 		},
 		"a tool's call under a call is its own": {
-			input: []record.Request{on("agent", call(1, 0, 140*ms, nil), span{Trace: 1, ID: 2, Parent: 1, Name: "execute_tool"}, call(3, 2, 50*ms, nil))},
-			want:  []string{"e2e=140 on=llm.example model=m", "e2e=50 on=llm.example model=m"},
+			input: []record.Request{
+				on("agent", call(1, 0, 140*ms, nil), span{Trace: 1, ID: 2, Parent: 1, Name: "execute_tool"}, call(3, 2, 50*ms, nil)),
+			},
+			want: []string{"e2e=140 on=llm.example model=m", "e2e=50 on=llm.example model=m"},
 		},
 		"a retry that succeeded is no failure": {
-			input: []record.Request{on("agent", call(1, 0, 140*ms, nil)), on("gateway", gateway(2, 1, 900*ms, 81, "refused"), gateway(3, 1, 130*ms, 82, ""))},
-			want:  []string{"e2e=140 routing=10 on=10.0.0.1:82 model=m"},
+			input: []record.Request{
+				on("agent", call(1, 0, 140*ms, nil)), on("gateway", gateway(2, 1, 900*ms, 81, "refused"), gateway(3, 1, 130*ms, 82, "")),
+			},
+			want: []string{"e2e=140 routing=10 on=10.0.0.1:82 model=m"},
 		},
 		"a failure that left no span in its server is charged to it": {
 			input: []record.Request{on("gateway", gateway(1, 0, 130*ms, 80, ""), gateway(3, 0, ms, 80, "503")), on("a", one(2, 1, 0, nil))},
@@ -255,24 +291,33 @@ func TestEachRequestCountsOnce(t *testing.T) {
 		},
 		"a balancer's failure is no replica's": {
 			input: []record.Request{
-				on("gateway", gateway(1, 0, 130*ms, 80, ""), gateway(2, 0, 130*ms, 80, ""), gateway(3, 0, ms, 80, "503")), on("a", one(4, 1, 0, nil)), on("b", one(5, 2, 0, nil)),
+				on("gateway", gateway(1, 0, 130*ms, 80, ""), gateway(2, 0, 130*ms, 80, ""), gateway(3, 0, ms, 80, "503")), on("a",
+					one(4, 1, 0, nil)), on("b", one(5, 2, 0, nil)),
 			},
-			want: []string{"error=503", "ttft=30 tpot=10 e2e=130 routing=0 queue=2 out=11 on=a", "ttft=30 tpot=10 e2e=130 routing=0 queue=2 out=11 on=b"},
+			want: []string{
+				"error=503", "ttft=30 tpot=10 e2e=130 routing=0 queue=2 out=11 on=a", "ttft=30 tpot=10 e2e=130 routing=0 queue=2 out=11 on=b",
+			},
 		},
 		"a span that is its own parent": {
 			input: []record.Request{on("a", one(1, 1, 0, nil))}, want: []string{plain + " on=a"}, gaps: requests.Gaps{Tangled: 1},
 		},
 		"SGLang takes the lowest rank's queue": {
-			input: []record.Request{on("", sglang(1, "", 7, latencies, map[string]time.Duration{"prefill_waiting": 4 * ms, "decode_waiting": ms}, "")...)},
-			want:  []string{"ttft=100 tpot=10 e2e=300 queue=4 out=21 on=h:7"},
+			input: []record.Request{
+				on("", sglang(1, "", 7, latencies, map[string]time.Duration{"prefill_waiting": 4 * ms, "decode_waiting": ms}, "")...),
+			},
+			want: []string{"ttft=100 tpot=10 e2e=300 queue=4 out=21 on=h:7"},
 		},
 		"SGLang aborts on a thread": {
-			input: []record.Request{on("", slices.Concat(sglang(1, "", 7, nil, nil, "queue full"), sglang(2, "", 7, latencies, nil, "have unclosed span, auto closed"))...)},
-			want:  []string{"on=h:7 error=queue full", "ttft=100 tpot=10 e2e=300 out=21 on=h:7"},
+			input: []record.Request{
+				on("", slices.Concat(sglang(1, "", 7, nil, nil, "queue full"),
+					sglang(2, "", 7, latencies, nil, "have unclosed span, auto closed"))...),
+			},
+			want: []string{"on=h:7 error=queue full", "ttft=100 tpot=10 e2e=300 out=21 on=h:7"},
 		},
 		"SGLang's legs share a room": {
 			input: []record.Request{on("", slices.Concat(
-				sglang(1, "prefill", 7, attrs{"bootstrap_room": "0x1f"}, map[string]time.Duration{"prefill_waiting": 4 * ms, "prefill_forward": 60 * ms}, ""),
+				sglang(1, "prefill", 7, attrs{"bootstrap_room": "0x1f"},
+					map[string]time.Duration{"prefill_waiting": 4 * ms, "prefill_forward": 60 * ms}, ""),
 				sglang(2, "decode", 8, room, map[string]time.Duration{"decode_transferred": 80 * ms}, ""),
 				sglang(3, "", 7, nil, nil, "")[1:])...)},
 			want: []string{"ttft=100 tpot=10 e2e=300 queue=4 kv=80 out=21 on=h:8"}, gaps: requests.Gaps{Rootless: 3},
@@ -283,7 +328,8 @@ func TestEachRequestCountsOnce(t *testing.T) {
 			if diff := cmp.Diff(c.want, describe(table)); diff != "" {
 				t.Error(diff)
 			}
-			if table.Gaps.FailuresUnseen = false; table.Gaps != c.gaps {
+			table.Gaps.FailuresUnseen = false
+			if table.Gaps != c.gaps {
 				t.Errorf("gaps are %+v, want %+v", table.Gaps, c.gaps)
 			}
 		})
@@ -293,7 +339,8 @@ func TestEachRequestCountsOnce(t *testing.T) {
 func TestOnlyADecodeServerQueuesInDecodeWaiting(t *testing.T) {
 	stages := map[string]time.Duration{"prefill_waiting": 4 * ms, "decode_waiting": 50 * ms}
 	for role, want := range map[string]string{"decode": "queue=50 ", "": "queue=4 "} {
-		if got := describe(reduce(t, dialect.Builtin(), runs.Filter{}, on("", sglang(1, role, 7, nil, stages, "")...))); len(got) != 1 || !strings.Contains(got[0], want) {
+		if got := describe(reduce(t, dialect.Builtin(), runs.Filter{}, on("", sglang(1, role, 7, nil, stages, "")...))); len(got) != 1 ||
+			!strings.Contains(got[0], want) {
 			t.Errorf("a server with the role %q has %q, want %q", role, got, want)
 		}
 	}
@@ -302,7 +349,8 @@ func TestOnlyADecodeServerQueuesInDecodeWaiting(t *testing.T) {
 func TestOneWrongParentRenamesNoReplica(t *testing.T) {
 	for _, parent := range []uint64{0, 1} {
 		got := describe(reduce(t, dialect.Builtin(), runs.Filter{},
-			on("a", served(1, 0, 0, 11, 30, 130, 5, nil), served(2, 0, time.Minute, 21, 30, 230, 5, nil)), on("b", served(3, parent, 0, 11, 30, 130, 5, nil))))
+			on("a", served(1, 0, 0, 11, 30, 130, 5, nil), served(2, 0, time.Minute, 21, 30, 230, 5, nil)),
+			on("b", served(3, parent, 0, 11, 30, 130, 5, nil))))
 		if want := "ttft=30 tpot=10 e2e=230 queue=5 out=21 on=a"; !slices.Contains(got, want) {
 			t.Errorf("with parent %d, no %q in %q", parent, want, got)
 		}
@@ -330,7 +378,8 @@ func TestFilterKeepsWholeRequests(t *testing.T) {
 
 func TestAUsersDialect(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "names.yaml")
-	if err := os.WriteFile(path, []byte("serving: {request_spans: infer *, ttft: first_s, output_tokens: n, stages: {queue: wait}}"), 0o600); err != nil {
+	if err := os.WriteFile(path, []byte("serving: {request_spans: infer *, ttft: first_s, output_tokens: n, stages: {queue: wait}}"),
+		0o600); err != nil {
 		t.Fatal(err)
 	}
 	d, err := dialect.Load(path)
@@ -338,7 +387,8 @@ func TestAUsersDialect(t *testing.T) {
 		t.Fatal(err)
 	}
 	table := reduce(t, d, runs.Filter{}, on("a",
-		span{Trace: 1, ID: 1, Name: "infer x", End: 130 * ms, Attributes: attrs{"first_s": 0.03, "n": 11}}, span{Trace: 1, ID: 2, Parent: 1, Name: "wait", End: 2 * ms}))
+		span{Trace: 1, ID: 1, Name: "infer x", End: 130 * ms, Attributes: attrs{"first_s": 0.03, "n": 11}},
+		span{Trace: 1, ID: 2, Parent: 1, Name: "wait", End: 2 * ms}))
 	if diff := cmp.Diff([]string{"ttft=30 tpot=10 e2e=130 queue=2 out=11 on=a"}, describe(table)); diff != "" {
 		t.Error(diff)
 	}
@@ -375,7 +425,8 @@ func TestRandomParents(t *testing.T) {
 		n := 2 + rng.IntN(40)
 		var spans []span
 		for i := range uint64(n) {
-			id, parent := i+1, uint64(rng.IntN(n+1))
+			id := i + 1
+			parent := uint64(rng.IntN(n + 1))
 			if seed%3 == 0 {
 				parent = (i+1)%uint64(n) + 1 // one long cycle
 			}
@@ -401,10 +452,16 @@ func TestRandomParents(t *testing.T) {
 
 func TestACallThatTwoInstrumentationsTracedCountsOnce(t *testing.T) {
 	chain := func(id uint64, start time.Duration, tokens int) span {
-		return span{Trace: id, ID: id, Name: "ChatOpenAI", Start: start, End: start + 200*ms, Attributes: attrs{"openinference.span.kind": "LLM", "llm.token_count.completion": tokens}}
+		return span{
+			Trace: id, ID: id, Name: "ChatOpenAI", Start: start, End: start + 200*ms,
+			Attributes: attrs{"openinference.span.kind": "LLM", "llm.token_count.completion": tokens},
+		}
 	}
 	client := func(id uint64, start time.Duration, tokens int) span {
-		return span{Trace: id, ID: id, Name: "openai.chat", Start: start, End: start + 190*ms, Attributes: attrs{"llm.request.type": "chat", "gen_ai.usage.completion_tokens": tokens}}
+		return span{
+			Trace: id, ID: id, Name: "openai.chat", Start: start, End: start + 190*ms,
+			Attributes: attrs{"llm.request.type": "chat", "gen_ai.usage.completion_tokens": tokens},
+		}
 	}
 	for name, c := range map[string]struct {
 		spans []span

@@ -25,10 +25,10 @@ func (j *joiner) repeatedIDs() []int32 {
 	for _, key := range again {
 		repeated.add(key)
 	}
-	return j.sift(repeated, func(l *link) uint64 { return l.shared })
+	return j.placesIn(repeated, func(l *link) uint64 { return l.shared })
 }
 
-// joinSequences merges those of some spans that one replica wrote for one request id.
+// joinSequences looks among some places for spans that one replica wrote for one request, and merges them.
 func (j *joiner) joinSequences(places []int32) {
 	type sequence struct {
 		id      uint64
@@ -55,7 +55,9 @@ func (j *joiner) joinSequences(places []int32) {
 		if i > 0 && sequences[i-1].id != s.id {
 			firsts = firsts[:0]
 		}
-		row, link, latest := j.row(s.at), j.link(s.at), firsts[max(len(firsts)-maxAlike, 0):]
+		row := j.row(s.at)
+		link := j.link(s.at)
+		latest := firsts[max(len(firsts)-maxAlike, 0):]
 		n := slices.IndexFunc(latest, func(other int32) bool {
 			first := j.link(other)
 			return first.self != link.parent && first.parent != link.self && j.oneRequest(j.row(other), row)
@@ -70,32 +72,38 @@ func (j *joiner) joinSequences(places []int32) {
 	}
 }
 
-// together is how far apart the sequences of one request may arrive.
-const together = time.Millisecond
+// simultaneous is how far apart the sequences of one request may arrive.
+const simultaneous = time.Millisecond
 
-// oneRequest, for a span b that arrived no earlier than a, tells sequences from
-// requests that only repeat an id: a server counts from the start again when it
-// restarts, and servers with no name, which cannot be told apart, count side by side.
+// oneRequest reports whether two spans with one id are sequences of one request. b arrived no earlier than a.
+//
+// Separate requests can share an id. A server's counter begins again when it restarts, and servers with no name, which cannot be
+// told apart, count side by side.
 func (j *joiner) oneRequest(a, b *Request) bool {
 	if a.Role != b.Role {
 		return false
 	}
 	apart := time.Duration(b.Arrival - a.Arrival)
 	if a.marks&localID != 0 && !j.named(a.Replica) {
-		return apart <= together && a.InputTokens == b.InputTokens
+		return apart <= simultaneous && a.InputTokens == b.InputTokens
 	}
-	return apart <= together || apart.Seconds() <= float64(a.E2E)
+	return apart <= simultaneous || apart.Seconds() <= float64(a.E2E)
 }
 
-// mergeSequence keeps the least TTFT and queue, and the rest from the sequence that ended last.
+// mergeSequence keeps the shortest TTFT and queue, sums the output tokens, and takes the rest from the sequence that ended last.
 func (j *joiner) mergeSequence(into, from *Request) {
 	if from.E2E > into.E2E || !Known(into.E2E) {
-		into.E2E, into.TPOT, into.Finish = from.E2E, from.TPOT, from.Finish
+		into.E2E = from.E2E
+		into.TPOT = from.TPOT
+		into.Finish = from.Finish
 	}
-	into.TTFT, into.Queue = least(into.TTFT, from.TTFT), least(into.Queue, from.Queue)
-	into.KVTransfer = least(into.KVTransfer, from.KVTransfer)
-	into.FrontEnd, into.CachedTokens = min(into.FrontEnd, from.FrontEnd), min(into.CachedTokens, from.CachedTokens)
-	into.Ending, into.CutOff = max(into.Ending, from.Ending), max(into.CutOff, from.CutOff)
+	into.TTFT = minKnown(into.TTFT, from.TTFT)
+	into.Queue = minKnown(into.Queue, from.Queue)
+	into.KVTransfer = minKnown(into.KVTransfer, from.KVTransfer)
+	into.FrontEnd = min(into.FrontEnd, from.FrontEnd)
+	into.CachedTokens = min(into.CachedTokens, from.CachedTokens)
+	into.Ending = max(into.Ending, from.Ending)
+	into.CutOff = max(into.CutOff, from.CutOff)
 	into.Prefill = restOfFirstToken(into)
 	into.InputTokens = max(into.InputTokens, from.InputTokens)
 	if from.OutputTokens >= 0 {
@@ -106,7 +114,8 @@ func (j *joiner) mergeSequence(into, from *Request) {
 	from.kind = noSpan
 }
 
-func least(a, b float32) float32 {
+// minKnown returns the shorter of two lengths of time, or the only one that is known.
+func minKnown(a, b float32) float32 {
 	if b < a || !Known(a) {
 		return b
 	}

@@ -1,12 +1,8 @@
 package requests
 
 import (
-	"context"
-	"sync"
-
 	"github.com/steplens/steplens/internal/dialect"
 	"github.com/steplens/steplens/internal/record"
-	"github.com/steplens/steplens/internal/runs"
 	"github.com/steplens/steplens/internal/summary"
 	"github.com/steplens/steplens/internal/summary/codec"
 	"github.com/steplens/steplens/internal/summary/rollouts"
@@ -43,6 +39,7 @@ func rowsKind(d *dialect.Dialect) summary.Kind {
 	}
 }
 
+// code both writes and reads the summary, depending on the Coder.
 func (s *stretch) code(c *codec.Coder) {
 	codec.Length(c, &s.entries)
 	e := s.entries
@@ -111,18 +108,24 @@ func (s *stretch) code(c *codec.Coder) {
 func (s *stretch) relabel(replica, model, finish, cause func(Label) Label) {
 	for i := range s.entries {
 		e := &s.entries[i]
-		e.Replica, e.prefillServer, e.Model, e.Finish, e.Error = replica(e.Replica), replica(e.prefillServer), model(e.Model), finish(e.Finish), cause(e.Error)
+		e.Replica = replica(e.Replica)
+		e.prefillServer = replica(e.prefillServer)
+		e.Model = model(e.Model)
+		e.Finish = finish(e.Finish)
+		e.Error = cause(e.Error)
 	}
 	for i := range s.threads {
 		t := &s.threads[i]
-		t.replica, t.cause = replica(t.replica), cause(t.cause)
+		t.replica = replica(t.replica)
+		t.cause = cause(t.cause)
 	}
 	for i := range s.fronts {
 		s.fronts[i].replica = replica(s.fronts[i].replica)
 	}
 }
 
-// translate returns a function from the labels of a list to those of a labeller, which gets only the values that are asked for.
+// translate returns a function that maps the labels of a list to those of a labeller. The labeller is given only the values
+// whose labels are looked up.
 func translate[T comparable](values []T, to *labeller[T]) func(Label) Label {
 	known := make([]Label, len(values))
 	return func(label Label) Label {
@@ -137,58 +140,14 @@ func translate[T comparable](values []T, to *labeller[T]) func(Label) Label {
 }
 
 func (r *builder) Finish() (head, body []byte) {
-	from, own := r.labels, newLabels()
+	from := r.labels
+	own := newLabels()
 	r.relabel(translate(from.replicas.values, own.replicas), translate(from.models.values, own.models),
 		translate(from.finishes.values, own.finishes), translate(from.errors.values, own.errors))
-	r.replicaKeys, r.modelNames, r.finishNames, r.errorNames = own.replicas.values, own.models.values, own.finishes.values, own.errors.values
+	r.replicaKeys = own.replicas.values
+	r.modelNames = own.models.values
+	r.finishNames = own.finishes.values
+	r.errorNames = own.errors.values
 	defer r.spare.Give(r.entries)
 	return nil, codec.Encode(r.code)
-}
-
-// A second kind of summary has the parent of every span. Few runs need it, so it is first made when one does.
-
-type parentage struct{ self, parent uint64 }
-
-type parentages []parentage
-
-func (p *parentages) code(c *codec.Coder) {
-	codec.Length(c, (*[]parentage)(p))
-	codec.Field(c, *p, func(p *parentage) *uint64 { return &p.self })
-	codec.Field(c, *p, func(p *parentage) *uint64 { return &p.parent })
-}
-
-func (p *parentages) Add(b *record.Block, from, to int) {
-	for i := from; i < to; i++ {
-		if b.ParentID[i] != 0 {
-			*p = append(*p, parentage{record.SpanKey(&b.TraceID[i], b.SpanID[i]), record.SpanKey(&b.TraceID[i], b.ParentID[i])})
-		}
-	}
-}
-
-func (p *parentages) Finish() (head, body []byte) { return nil, codec.Encode(p.code) }
-
-// findParents fills in the key of the parent of each of some spans, where there is one.
-func findParents(ctx context.Context, source record.Source, run *runs.Run, d *dialect.Dialect, window summary.Window, keys map[uint64]uint64) error {
-	kind := summary.Kind{
-		Name: "parents", Dialect: d, Signal: record.Traces, Columns: record.IDs | record.Times,
-		NewSummarizer: func() summary.Summarizer { return func(*runs.Process) summary.Builder { return &parentages{} } },
-	}
-	var mu sync.Mutex
-	visit := func(_ *runs.Process, pieces []summary.Piece) error {
-		mu.Lock()
-		defer mu.Unlock()
-		var list parentages
-		for _, piece := range pieces {
-			if err := codec.Decode(piece.Body, list.code); err != nil {
-				return err
-			}
-			for _, p := range list {
-				if other, wanted := keys[p.self]; wanted {
-					keys[p.self] = max(other, p.parent) // Ids may repeat.
-				}
-			}
-		}
-		return nil
-	}
-	return summary.Read(ctx, source, kind, run.Processes, window, func() summary.Visitor { return visit })
 }

@@ -5,6 +5,7 @@ import (
 
 	"github.com/steplens/steplens/internal/dialect"
 	"github.com/steplens/steplens/internal/summary/rollouts"
+	"github.com/steplens/steplens/internal/support/unknown"
 )
 
 // Table is a run's requests, each once however many spans it has.
@@ -52,17 +53,18 @@ type Request struct {
 	// Trace is a record.TraceKey, and Rollout the id that any of its spans has, or rollouts.NoKey. A rollouts.Index takes both.
 	Trace   uint64
 	Rollout rollouts.Key
-	// Lengths of time are in seconds, and NaN where unknown; see Known. A failed request has none,
-	// and one that was cut off has no E2E.
+	// Lengths of time are in seconds, and may be unknown; see Known. A failed request has none, and one that was cut off has no
+	// E2E.
 	TTFT, TPOT, E2E float32
-	// These are the parts of the wait for the first token. Prefill includes those that are unknown.
+	// These are the parts of the wait for the first token. The time of any part that is unknown is counted in Prefill.
 	Routing, Queue, Prefill, KVTransfer float32
-	// Two more parts are zero where unknown: the time in the server before its engine, and that for which
-	// the engine could not take the request, since it was reading another's prompt.
+	// Two more parts are zero where unknown. FrontEnd is the time in the server before its engine. Behind is the time for which
+	// the engine could not take the request, because it was reading another request's prompt.
 	FrontEnd, Behind float32
-	// Gap is the longest silence of a stream, and CutOff the time after which its Ending came. They too may be zero.
+	// Gap is the longest silence of a stream. CutOff is the time from arrival until the client left or the server aborted. Both
+	// are zero where they do not apply.
 	Gap, CutOff float32
-	// Token counts are -1 where unknown. OutputTokens sums the sequences.
+	// Token counts may be unknown.Int. OutputTokens is the sum over the request's sequences.
 	InputTokens, CachedTokens, OutputTokens int32
 	// Replica is the one that failed the request, or else made its last token.
 	Replica, Model, Finish Label
@@ -78,7 +80,7 @@ type Request struct {
 	prefillServer Label
 }
 
-// Ending is how a request that did not fail was cut off.
+// Ending says whether a request that did not fail was answered, or else who cut it off.
 type Ending uint8
 
 // The endings.
@@ -91,7 +93,7 @@ const (
 // Seconds is how long the request was under way, or zero if it failed.
 func (r *Request) Seconds() float32 { return max(OrZero(r.E2E), r.CutOff) }
 
-// Computed is the prompt tokens that no cache is known to have had.
+// Computed returns the number of prompt tokens that the server had to prefill: all but those known to be cached.
 func (r *Request) Computed() int32 {
 	if r.InputTokens > 0 && r.CachedTokens > 0 {
 		return max(r.InputTokens-r.CachedTokens, 1)
@@ -102,13 +104,13 @@ func (r *Request) Computed() int32 {
 // ByClient reports whether the request's outermost span is a client's, which may be far from any server.
 func (r *Request) ByClient() bool { return r.marks&clientCall != 0 }
 
-// ByGateway reports whether it is that of a proxy right before the server.
+// ByGateway reports whether the request's outermost span is that of a proxy right in front of the server.
 func (r *Request) ByGateway() bool { return r.kind == callSpan && !r.ByClient() }
 
 // Known reports whether a length of time is known.
-func Known(seconds float32) bool { return seconds >= 0 }
+func Known(seconds float32) bool { return !unknown.Is(seconds) }
 
-// OrZero is for sums in which an unknown part is counted elsewhere.
+// OrZero returns zero for an unknown time. It is for sums in which that time is counted in another part.
 func OrZero(seconds float32) float32 {
 	if Known(seconds) {
 		return seconds
@@ -133,7 +135,7 @@ type ID struct {
 	Request, Trace string
 }
 
-// Gaps counts what the spans left unsaid, and what could not be used.
+// Gaps counts what the spans lack, and what could not be used.
 type Gaps struct {
 	// Unreadable spans had a latency or a token count that is no number or is impossible.
 	Unreadable int

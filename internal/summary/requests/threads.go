@@ -49,12 +49,13 @@ type stage struct {
 }
 
 func (r *builder) stage(b *record.Block, i int, kind stageKind) {
-	r.stages = append(r.stages, stage{record.SpanKey(&b.TraceID[i], b.ParentID[i]), b.Start[i], float32(float64(b.End[i]-b.Start[i]) / 1e9), kind})
+	r.stages = append(r.stages, stage{record.SpanKey(&b.TraceID[i], b.ParentID[i]), b.Start[i], secondsBetween(b.Start[i], b.End[i]), kind})
 }
 
 func (r *builder) thread(b *record.Block, i int) {
 	values := r.threadFields.Pick(b, i)
-	t := thread{self: record.SpanKey(&b.TraceID[i], b.SpanID[i]), parent: record.SpanKey(&b.TraceID[i], b.ParentID[i]), start: b.Start[i], end: b.End[i]}
+	t := thread{start: b.Start[i], end: b.End[i]}
+	t.self, t.parent = spanKeys(b, i)
 	if rank, ok := values[threadRank].Int(); ok {
 		t.rank = int32(min(max(rank, 0), math.MaxInt32))
 	}
@@ -74,29 +75,34 @@ func (r *builder) thread(b *record.Block, i int) {
 	r.threads = append(r.threads, t)
 }
 
-// joinThreads gives each request what its threads and stages say. Where threads
-// disagree, the first to end knows the cause and the last the replica.
+// joinThreads gives each request what its threads and stages say. Where threads disagree, the first to end gives the cause of a
+// failure, and the last to end gives the replica.
 func (j *joiner) joinThreads(threads []thread, stages []stage) {
-	bySelf, requestOf := newIndex(len(threads)), make([]int32, len(threads))
-	// These have one more than the index of the thread that speaks for each request.
-	blames, places := make([]int32, j.places()), make([]int32, j.places())
+	bySelf := newIndex(len(threads))
+	requestOf := make([]int32, len(threads))
+	// For each request, these have the index of the thread that gave its cause and its replica, plus one, so that zero means
+	// none.
+	causeFrom, replicaFrom := make([]int32, j.places()), make([]int32, j.places())
 	earlier := func(a, b *thread) bool { return a.end < b.end || a.end == b.end && a.self < b.self }
 	for i := range threads {
 		t := &threads[i]
 		at := j.find(t.parent, 0)
 		bySelf.add(t.self, int32(i))
-		if requestOf[i] = at; at == none {
+		requestOf[i] = at
+		if at == none {
 			if j.filter.KeepsStart(t.start) {
 				j.gaps.Rootless++
 			}
 			continue
 		}
 		row := j.row(at)
-		if t.replica != 0 && (places[at] == 0 || earlier(&threads[places[at]-1], t)) {
-			row.Replica, places[at] = t.replica, int32(i+1)
+		if t.replica != 0 && (replicaFrom[at] == 0 || earlier(&threads[replicaFrom[at]-1], t)) {
+			row.Replica = t.replica
+			replicaFrom[at] = int32(i + 1)
 		}
-		if t.cause != 0 && (row.Error == 0 || blames[at] != 0 && earlier(t, &threads[blames[at]-1])) {
-			row.Error, blames[at] = t.cause, int32(i+1)
+		if t.cause != 0 && (row.Error == 0 || causeFrom[at] != 0 && earlier(t, &threads[causeFrom[at]-1])) {
+			row.Error = t.cause
+			causeFrom[at] = int32(i + 1)
 		}
 	}
 	j.joinStages(stages, func(parent uint64) (at, rank int32) {
@@ -109,8 +115,8 @@ func (j *joiner) joinThreads(threads []thread, stages []stage) {
 	})
 }
 
-// joinStages gives each request one stage of each kind. Every tensor-parallel rank
-// repeats the stages, and so does a request that is put back: the lowest rank's first stands.
+// joinStages gives each request one stage of each kind. Every tensor-parallel rank repeats the stages, and so does a request
+// that was preempted. The first stage of the lowest rank is used.
 func (j *joiner) joinStages(stages []stage, locate func(parent uint64) (at, rank int32)) {
 	type choice struct{ rank, after int32 } // after is one more than an index of stages
 	chosen := make([][decodeQueueStage]choice, j.places())
@@ -120,7 +126,8 @@ func (j *joiner) joinStages(stages []stage, locate func(parent uint64) (at, rank
 			continue
 		}
 		c := &chosen[at][s.kind-1]
-		if c.after == 0 || cmp.Or(cmp.Compare(rank, c.rank), cmp.Compare(s.start, stages[c.after-1].start), cmp.Compare(s.seconds, stages[c.after-1].seconds)) < 0 {
+		if c.after == 0 || cmp.Or(cmp.Compare(rank, c.rank), cmp.Compare(s.start, stages[c.after-1].start),
+			cmp.Compare(s.seconds, stages[c.after-1].seconds)) < 0 {
 			*c = choice{rank, int32(i + 1)}
 		}
 	}
@@ -151,9 +158,9 @@ func (r *Request) setStage(s stage) {
 	}
 }
 
-// settleRoots works out each root's prefill, now that its queue is known. A
-// prefill leg's first token also waits for the transfer, so its stage stands.
-func (j *joiner) settleRoots() {
+// setRootPrefills works out each root's prefill from its TTFT and its queue. A prefill leg keeps the length of its prefill stage,
+// since its first token also waits for the transfer.
+func (j *joiner) setRootPrefills() {
 	for _, row := range j.all() {
 		if row.kind == rootSpan && (row.Role != Prefill || !Known(row.Prefill)) {
 			row.Prefill = restOfFirstToken(row)

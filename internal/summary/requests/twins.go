@@ -9,21 +9,23 @@ import (
 	"github.com/steplens/steplens/internal/record"
 )
 
-// Two instrumentations in one process each trace a call. If the outer one passes no context on, as LangChain's
-// callbacks do not, its span is no parent of the inner one's, and only their times and tokens show that they are twins.
+// Two instrumentations in one process may each trace the same call. Their two spans are called twins here. If the outer one
+// passes no context on, as with LangChain's callbacks, its span is not the inner one's parent, and only their times and token
+// counts match them.
 
 // tracerKey has a client's process in its upper half. The lower has the name of the span, which tells instrumentations apart.
 func tracerKey(process record.ProcessID, spanName string) uint64 {
 	return uint64(process)<<32 | xxh3.HashString(spanName)>>32 | 1
 }
 
-// twinShare of the outer span is the least that the inner one lasts.
-const twinShare = 0.8
+// An inner twin lasts at least minTwinShare of the outer one.
+const minTwinShare = 0.8
 
 // joinTwins puts the inner span of each pair under the outer one.
 func (j *joiner) joinTwins() {
 	isCandidate := func(row *Request) bool { return row.kind == callSpan && row.marks&(clientCall|inner) == clientCall }
-	firstTracer, mixed := map[uint64]uint64{}, false
+	firstTracer := map[uint64]uint64{}
+	mixed := false
 	for at, row := range j.all() {
 		if key := j.link(at).shared; isCandidate(row) && !mixed {
 			firstTracer[key>>32] = cmp.Or(firstTracer[key>>32], key)
@@ -46,19 +48,22 @@ func (j *joiner) joinTwins() {
 	})
 	taken := map[int32]bool{}
 	for i, at := range calls {
-		for _, outer := range calls[max(i-maxAlike, 0):i] {
-			if !taken[outer] && j.areTwins(outer, at) {
-				j.setParent(at, outer)
-				taken[outer] = true
+		for _, outerAt := range calls[max(i-maxAlike, 0):i] {
+			if !taken[outerAt] && j.areTwins(outerAt, at) {
+				j.setParent(at, outerAt)
+				taken[outerAt] = true
 				break
 			}
 		}
 	}
 }
 
-func (j *joiner) areTwins(outer, inner int32) bool {
-	x, y, first, second := j.row(outer), j.row(inner), j.link(outer).shared, j.link(inner).shared
-	overhang := float32(float64(y.Arrival-x.Arrival)/1e9) + y.E2E - x.E2E
+func (j *joiner) areTwins(outerAt, innerAt int32) bool {
+	x := j.row(outerAt)
+	y := j.row(innerAt)
+	first := j.link(outerAt).shared
+	second := j.link(innerAt).shared
+	overhang := secondsBetween(x.Arrival, y.Arrival) + y.E2E - x.E2E
 	return first != second && first>>32 == second>>32 && x.InputTokens == y.InputTokens && x.OutputTokens == y.OutputTokens &&
-		y.E2E >= twinShare*x.E2E && overhang <= float32(together.Seconds())
+		y.E2E >= minTwinShare*x.E2E && overhang <= float32(simultaneous.Seconds())
 }

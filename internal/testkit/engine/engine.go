@@ -22,13 +22,13 @@ type Engine struct {
 
 	program string
 	process *os.Process
-	// lifeline is its standard input, at whose end it exits.
-	lifeline io.Closer
-	exited   chan struct{}
+	// stdin is its standard input. It exits when that is closed, which happens when this program ends.
+	stdin  io.Closer
+	exited chan struct{}
 }
 
-// startTime is generous, for a loaded machine that has yet to read 500 MB of engine from its disk.
-const startTime = 2 * time.Minute
+// startTimeout is generous, for a loaded machine that has yet to read 500 MB of engine from its disk.
+const startTimeout = 2 * time.Minute
 
 // New returns an Engine that has a port, and is yet to be started. program is what `make clickhouse` installs.
 func New(program, folder string) (*Engine, error) {
@@ -63,19 +63,21 @@ func (e *Engine) Start() (err error) {
 	}
 	var output strings.Builder
 	command.Stdout, command.Stderr = &output, &output
-	if e.lifeline, err = command.StdinPipe(); err == nil {
+	e.stdin, err = command.StdinPipe()
+	if err == nil {
 		err = command.Start()
 	}
 	if err != nil {
 		return err
 	}
 	exited := make(chan struct{})
-	e.process, e.exited = command.Process, exited
+	e.process = command.Process
+	e.exited = exited
 	go func() {
 		_ = command.Wait() // It only ever ends by being killed, or with a message.
 		close(exited)
 	}()
-	for deadline := time.Now().Add(startTime); time.Now().Before(deadline); {
+	for deadline := time.Now().Add(startTimeout); time.Now().Before(deadline); {
 		if conn, err := net.Dial("tcp", e.Address()); err == nil {
 			return conn.Close()
 		}
@@ -86,13 +88,13 @@ func (e *Engine) Start() (err error) {
 		}
 	}
 	e.Kill()
-	return fmt.Errorf("ClickHouse did not listen within %v: %s", startTime, &output)
+	return fmt.Errorf("ClickHouse did not listen within %v: %s", startTimeout, &output)
 }
 
 // Process is the running server's.
 func (e *Engine) Process() *os.Process { return e.process }
 
-// Kill is kill -9.
+// Kill ends the server with SIGKILL, and waits until it has exited.
 func (e *Engine) Kill() {
 	if e.process != nil {
 		_ = e.process.Kill() // It may be dead already.

@@ -37,7 +37,7 @@ var shared struct {
 	databases atomic.Int64
 }
 
-// URL returns that of a new database, in an engine that the test binary shares. Its TestMain must call Stop.
+// URL returns that of a new database, in an engine that the test binary shares. Its TestMain must use Stopping.
 func URL(t testing.TB) string {
 	t.Helper()
 	return sharedURL(t, 1)
@@ -81,8 +81,8 @@ func prepareShared(program string) (err error) {
 	return errors.Join(shared.engines[0].Configure(cluster), shared.engines[1].Configure(cluster))
 }
 
-// Stop ends the shared engines, and removes their data.
-func Stop() {
+// stopShared ends the shared engines, and removes their data.
+func stopShared() {
 	shared.Lock()
 	defer shared.Unlock()
 	for _, e := range shared.engines {
@@ -93,12 +93,12 @@ func Stop() {
 	os.RemoveAll(shared.folder)
 }
 
-// Stopping returns tests that call Stop after they have run, for goleak.VerifyTestMain.
+// Stopping returns tests that stop the shared engines after they have run, for goleak.VerifyTestMain.
 func Stopping(m *testing.M) interface{ Run() int } { return stopping{m} }
 
 type stopping struct{ *testing.M }
 
 func (s stopping) Run() int {
-	defer Stop()
+	defer stopShared()
 	return s.M.Run()
 }

@@ -19,7 +19,8 @@ import (
 // Phase is a time with one kind of traffic. Times are seconds.
 type Phase struct {
 	Seconds, Rate float64
-	// Long is the share of prompts with 30,000 tokens, Misses that whose prefix is not cached, and Quits that whose reader leaves after five tokens.
+	// Long is the share of prompts with 30,000 tokens, Misses that whose prefix is not cached, and Quits that whose reader leaves
+	// after five tokens.
 	Long, Misses, Quits float64
 	// Slower multiplies the time of a step, Front is added before the engine, and clients give up after Patience.
 	Slower, Front, Patience float64
@@ -64,15 +65,20 @@ type Server struct {
 
 // Run returns the server once every request has ended.
 func Run(c Config) *Server {
-	c.Name, c.ScrapeEvery = cmp.Or(c.Name, "gpu-0"), cmp.Or(c.ScrapeEvery, 5)
-	c.Sequences, c.KVTokens, c.Budget = cmp.Or(c.Sequences, 256), cmp.Or(c.KVTokens, 2_000_000), cmp.Or(c.Budget, 8192)
+	c.Name = cmp.Or(c.Name, "gpu-0")
+	c.ScrapeEvery = cmp.Or(c.ScrapeEvery, 5)
+	c.Sequences = cmp.Or(c.Sequences, 256)
+	c.KVTokens = cmp.Or(c.KVTokens, 2_000_000)
+	c.Budget = cmp.Or(c.Budget, 8192)
 	s := &Server{Config: c, counters: map[string]float64{}, histograms: map[string][]float64{}}
 	coming, end := c.traffic()
 	for due := 0.0; len(coming)+len(s.waiting)+len(s.running) > 0 || s.now < end; {
 		for ; len(coming) > 0 && coming[0].queued <= s.now; coming = coming[1:] {
-			coming[0].queued, s.waiting = s.now, append(s.waiting, coming[0])
+			coming[0].queued = s.now
+			s.waiting = append(s.waiting, coming[0])
 		}
-		for s.step(); due <= s.now; due += c.ScrapeEvery {
+		s.step()
+		for ; due <= s.now; due += c.ScrapeEvery {
 			s.scrape(due)
 		}
 	}
@@ -89,7 +95,10 @@ func (c Config) traffic() (all []*request, end float64) {
 	}
 	for _, p := range c.Phases {
 		add := func(at float64) {
-			r := &request{arrival: at, queued: at + p.Front, leaves: at + cmp.Or(p.Patience, 1e9), prompt: c.Prefix + about(400), answer: about(float64(cmp.Or(c.Answer, 60))), quits: rng.Float64() < p.Quits}
+			r := &request{
+				arrival: at, queued: at + p.Front, leaves: at + cmp.Or(p.Patience, 1e9), prompt: c.Prefix + about(400),
+				answer: about(float64(cmp.Or(c.Answer, 60))), quits: rng.Float64() < p.Quits,
+			}
 			if rng.Float64() < p.Long {
 				r.prompt += 30_000
 			}
@@ -120,7 +129,8 @@ func (s *Server) held() (tokens int) {
 func (s *Server) slower() float64 {
 	at := 0.0
 	for _, p := range s.Phases {
-		if at += p.Seconds; s.now < at {
+		at += p.Seconds
+		if s.now < at {
 			return cmp.Or(p.Slower, 1)
 		}
 	}
@@ -131,11 +141,13 @@ func (s *Server) step() {
 	hasLeft := func(r *request) bool {
 		left := s.now > r.leaves || r.quits && r.made >= 5
 		if left {
-			s.Left, s.counters["responses"] = s.Left+1, s.counters["responses"]+1
+			s.Left++
+			s.counters["responses"]++
 		}
 		return left
 	}
-	s.waiting, s.running = slices.DeleteFunc(s.waiting, hasLeft), slices.DeleteFunc(s.running, hasLeft)
+	s.waiting = slices.DeleteFunc(s.waiting, hasLeft)
+	s.running = slices.DeleteFunc(s.running, hasLeft)
 	room, read := s.Budget, 0
 	for i := 0; room > 0; i++ {
 		if i == len(s.running) && !s.admit() {
@@ -143,7 +155,9 @@ func (s *Server) step() {
 		}
 		r := s.running[i]
 		chunk := min(r.prompt-r.read, room)
-		r.read, read, room = r.read+chunk, read+chunk, room-chunk
+		r.read += chunk
+		read += chunk
+		room -= chunk
 	}
 	if len(s.running) > 0 {
 		s.counters["iteration_tokens"]++
@@ -153,11 +167,14 @@ func (s *Server) step() {
 		if r.read < r.prompt {
 			return false
 		}
-		if r.made++; r.made == 1 {
-			r.first, s.counters["prompt_tokens"] = s.now, s.counters["prompt_tokens"]+float64(r.prompt)
+		r.made++
+		if r.made == 1 {
+			r.first = s.now
+			s.counters["prompt_tokens"] += float64(r.prompt)
 			s.observe("time_to_first_token", s.now-r.arrival)
 		}
-		if s.counters["generation_tokens"]++; r.made == r.answer {
+		s.counters["generation_tokens"]++
+		if r.made == r.answer {
 			s.finish(r)
 		}
 		return r.made == r.answer
@@ -172,14 +189,18 @@ func (s *Server) admit() bool {
 	if s.held()+r.prompt-r.cached+r.answer > s.KVTokens {
 		return false
 	}
-	r.scheduled, r.read, s.waiting, s.running = s.now, r.cached, s.waiting[1:], append(s.running, r)
+	r.scheduled = s.now
+	r.read = r.cached
+	s.waiting = s.waiting[1:]
+	s.running = append(s.running, r)
 	s.counters["prefix_cache_queries"] += float64(r.prompt)
 	s.counters["prefix_cache_hits"] += float64(r.cached)
 	return true
 }
 
 func (s *Server) finish(r *request) {
-	s.Answered, s.Waited = s.Answered+1, s.Waited+r.scheduled-r.queued
+	s.Answered++
+	s.Waited = s.Waited + r.scheduled - r.queued
 	s.counters["request_success"]++
 	s.counters["responses"]++
 	s.observe("e2e_request_latency", s.now-r.arrival)
@@ -187,11 +208,14 @@ func (s *Server) finish(r *request) {
 	s.observe("request_prefill_time", r.first-r.scheduled)
 	s.observe("request_time_per_output_token", (s.now-r.first)/float64(r.made-1))
 	id := uint64(len(s.spans)+1) + s.Seed<<32
-	s.spans = append(s.spans, recordtest.Span{Trace: id, ID: id, Name: "llm_request", Start: duration(r.arrival), End: duration(s.now), Attributes: recordtest.Attributes{
-		"gen_ai.request.id": fmt.Sprintf("cmpl-%016x-0", id), "gen_ai.usage.prompt_tokens": r.prompt, "gen_ai.usage.completion_tokens": r.made,
-		"gen_ai.latency.time_in_queue": r.scheduled - r.queued, "gen_ai.latency.time_in_model_prefill": r.first - r.scheduled,
-		"gen_ai.latency.time_to_first_token": r.first - r.arrival, "gen_ai.latency.e2e": s.now - r.arrival,
-	}})
+	s.spans = append(s.spans, recordtest.Span{
+		Trace: id, ID: id, Name: "llm_request", Start: duration(r.arrival), End: duration(s.now),
+		Attributes: recordtest.Attributes{
+			"gen_ai.request.id": fmt.Sprintf("cmpl-%016x-0", id), "gen_ai.usage.prompt_tokens": r.prompt, "gen_ai.usage.completion_tokens": r.made,
+			"gen_ai.latency.time_in_queue": r.scheduled - r.queued, "gen_ai.latency.time_in_model_prefill": r.first - r.scheduled,
+			"gen_ai.latency.time_to_first_token": r.first - r.arrival, "gen_ai.latency.e2e": s.now - r.arrival,
+		},
+	})
 }
 
 func duration(seconds float64) time.Duration { return time.Duration(seconds * 1e9) }
@@ -219,12 +243,16 @@ func (s *Server) scrape(at float64) {
 	sample("vllm:num_requests_running", labels, float64(len(s.running)))
 	sample("vllm:num_requests_waiting", labels, float64(len(s.waiting)))
 	sample("vllm:kv_cache_usage_perc", labels, float64(s.held())/float64(s.KVTokens))
-	for _, name := range []string{"prompt_tokens", "generation_tokens", "prefix_cache_queries", "prefix_cache_hits", "request_success", "iteration_tokens"} {
+	for _, name := range []string{
+		"prompt_tokens", "generation_tokens", "prefix_cache_queries", "prefix_cache_hits", "request_success", "iteration_tokens",
+	} {
 		fmt.Fprintf(&text, "# TYPE vllm:%s_total counter\n", name)
 		sample("vllm:"+name+"_total", labels, s.counters[name])
 	}
 	sample("http_requests_total", `handler="/v1/completions",status="2xx"`, s.counters["responses"])
-	for _, name := range []string{"time_to_first_token", "e2e_request_latency", "request_queue_time", "request_prefill_time", "request_time_per_output_token"} {
+	for _, name := range []string{
+		"time_to_first_token", "e2e_request_latency", "request_queue_time", "request_prefill_time", "request_time_per_output_token",
+	} {
 		counts := append(slices.Clone(s.histograms[name]), make([]float64, len(bounds)+1)...)
 		fmt.Fprintf(&text, "# TYPE vllm:%s_seconds histogram\n", name)
 		for i, bound := range bounds {
@@ -236,7 +264,7 @@ func (s *Server) scrape(at float64) {
 	s.scrapes = append(s.scrapes, text.String())
 }
 
-// Spans returns one of each so many.
+// Spans returns the spans of one request in every oneIn, as a sampler would.
 func (s *Server) Spans(oneIn int) record.Request {
 	var kept []recordtest.Span
 	for i := 0; i < len(s.spans); i += oneIn {

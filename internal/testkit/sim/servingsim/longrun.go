@@ -8,7 +8,7 @@ import (
 // Day is the period of the load and of the restarts.
 const Day = 24 * time.Hour
 
-// LongRun describes a run by the clock, and what befalls a fleet that serves for weeks.
+// LongRun describes a run by the clock, and the events in a fleet that serves for weeks.
 type LongRun struct {
 	// Length, if set, ends the run in place of Config.Requests.
 	Length time.Duration
@@ -90,7 +90,8 @@ func (v *server) upgrade() float64 {
 func (s *simulation) restart(now float64) {
 	for i, old := range s.servers {
 		if life := s.Life(i, s.clock(now)); life > old.life {
-			s.servers[i], s.stopping = s.newServer(s.Replicas[i], i, life, false), append(s.stopping, old)
+			s.servers[i] = s.newServer(s.Replicas[i], i, life, false)
+			s.stopping = append(s.stopping, old)
 		}
 	}
 }

@@ -51,7 +51,8 @@ func (e *exporter) batchOf(v *server) *spanwire.Batch {
 const batchSpans = 4096
 
 func (e *exporter) end(b *spanwire.Batch) {
-	if b.End(); b.Len() >= batchSpans {
+	b.End()
+	if b.Len() >= batchSpans {
 		e.flush(b)
 	}
 }
@@ -98,7 +99,8 @@ func (e *exporter) id(r *request, span int) uint64 {
 func (e *exporter) begin(b *spanwire.Batch, r *request, span, parent int, name string, kind record.SpanKind, start, end float64) {
 	trace := e.id(r, topSpan)
 	if e.sim.Unjoined {
-		trace, parent = e.id(r, span), noParent
+		trace = e.id(r, span)
+		parent = noParent
 	}
 	b.Begin(trace, e.id(r, span), e.id(r, parent), name, kind, start, end)
 }
@@ -128,11 +130,17 @@ func (e *exporter) requestID(r *request) string {
 }
 
 func (e *exporter) llmRequest(r *request, v *server) {
-	b, span, parent := v.spans, topSpan, noParent
-	tokens, reason := r.answer, `["stop"]`
+	b := v.spans
+	span := topSpan
+	parent := noParent
+	tokens := r.answer
+	reason := `["stop"]`
 	switch {
 	case v == r.prefiller:
-		span, parent, tokens, reason = prefillSpan, topSpan, 1, `["length"]`
+		span = prefillSpan
+		parent = topSpan
+		tokens = 1
+		reason = `["length"]`
 		e.router(r, v.now+hop)
 	case r.prefiller != nil:
 		span, parent = decodeSpan, topSpan
@@ -205,7 +213,9 @@ func sglangPID(replica int) int { return 100 * (replica + 1) }
 
 // sglang writes a request at trace level 1: a root, a span for each thread, and each rank's stages.
 func (e *exporter) sglang(r *request, v *server) {
-	b, id, end := e.shared, e.requestID(r), v.now
+	b := e.shared
+	id := e.requestID(r)
+	end := v.now
 	if r.failed {
 		end = r.arrival + hop
 	}

@@ -57,7 +57,9 @@ type running struct {
 }
 
 func (s *simulation) newServer(r Replica, index, life int, prefill bool) *server {
-	r.Slowdown, r.Traffic, r.PromptLength = cmp.Or(r.Slowdown, 1), cmp.Or(r.Traffic, 1), cmp.Or(r.PromptLength, 1)
+	r.Slowdown = cmp.Or(r.Slowdown, 1)
+	r.Traffic = cmp.Or(r.Traffic, 1)
+	r.PromptLength = cmp.Or(r.PromptLength, 1)
 	r.Model = cmp.Or(r.Model, "demo-8b")
 	v := &server{Replica: r, sim: s, index: index, life: life, prefills: prefill, name: ProcessName(s.Producer, index, life)}
 	if prefill {
@@ -68,7 +70,9 @@ func (s *simulation) newServer(r Replica, index, life int, prefill bool) *server
 			v.faults = append(v.faults, f)
 		}
 	}
-	v.speed, v.drift, v.skew = r.Slowdown*s.spread(ownSpread), driftSpread*s.rng.NormFloat64(), 0.05*s.rng.NormFloat64()
+	v.speed = r.Slowdown * s.spread(ownSpread)
+	v.drift = driftSpread * s.rng.NormFloat64()
+	v.skew = 0.05 * s.rng.NormFloat64()
 	s.out.started(v)
 	return v
 }
@@ -125,13 +129,16 @@ func (v *server) advance(until float64) {
 			}
 			steps = int(max(min(math.Ceil((next-v.now)/seconds), float64(v.running[len(v.running)-1].lastStep-v.step)), 1))
 		}
-		v.now, v.step = v.now+seconds*float64(steps), v.step+steps
+		v.now += seconds * float64(steps)
+		v.step += steps
 		for _, r := range admitted {
 			r.firstToken = v.now
 		}
 		for n := len(v.running); n > 0 && v.running[n-1].lastStep <= v.step; n-- {
 			done := v.running[n-1]
-			v.running, v.context, v.served = v.running[:n-1], v.context-done.prompt, v.served+1
+			v.running = v.running[:n-1]
+			v.context -= done.prompt
+			v.served++
 			v.sim.finish(done.request, v)
 		}
 	}
@@ -150,7 +157,9 @@ func (v *server) admit() (admitted []*request, prompts int) {
 			prompts += r.prompt
 		}
 		at, _ := slices.BinarySearchFunc(v.running, entry, func(a, b running) int { return cmp.Compare(b.lastStep, a.lastStep) })
-		r.scheduled, v.running, v.context = v.now, slices.Insert(v.running, at, entry), v.context+r.prompt
+		r.scheduled = v.now
+		v.running = slices.Insert(v.running, at, entry)
+		v.context += r.prompt
 	}
 	admitted, v.waiting = v.waiting[:n], v.waiting[n:]
 	return admitted, prompts
@@ -159,7 +168,8 @@ func (v *server) admit() (admitted []*request, prompts int) {
 func (v *server) stepSeconds(decoding, prompts int) float64 {
 	if elapsed := v.now - v.driftedAt; elapsed > 1 {
 		kept := math.Exp(-elapsed / driftTime)
-		v.drift, v.driftedAt = kept*v.drift+driftSpread*math.Sqrt(1-kept*kept)*v.sim.rng.NormFloat64(), v.now
+		v.drift = kept*v.drift + driftSpread*math.Sqrt(1-kept*kept)*v.sim.rng.NormFloat64()
+		v.driftedAt = v.now
 	}
 	batch := v.sim.BatchCost * (stepPerRequest*float64(decoding) + stepPerContext*float64(v.context))
 	noise := math.Exp(v.drift + stepSpread*v.sim.rng.NormFloat64())

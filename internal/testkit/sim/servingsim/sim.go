@@ -133,8 +133,12 @@ func Run(ctx context.Context, c Config, sink record.Sink) error {
 
 func newSimulation(c Config) *simulation {
 	c.TimeScale = cmp.Or(c.TimeScale, 1)
-	c.Run, c.Producer, c.Routing = cmp.Or(c.Run, "serving-sim"), cmp.Or(c.Producer, TensorRT), cmp.Or(c.Routing, Random)
-	c.Rate, c.BatchCost, c.MaxBatch = cmp.Or(c.Rate, 3), cmp.Or(c.BatchCost, 1), cmp.Or(c.MaxBatch, 256)
+	c.Run = cmp.Or(c.Run, "serving-sim")
+	c.Producer = cmp.Or(c.Producer, TensorRT)
+	c.Routing = cmp.Or(c.Routing, Random)
+	c.Rate = cmp.Or(c.Rate, 3)
+	c.BatchCost = cmp.Or(c.BatchCost, 1)
+	c.MaxBatch = cmp.Or(c.MaxBatch, 256)
 	if len(c.Replicas) == 0 {
 		c.Replicas = make([]Replica, 1)
 	}
@@ -200,7 +204,8 @@ func (s *simulation) send(r *request) {
 	first, length := r.decoder, r.decoder.PromptLength
 	if s.prefills != nil {
 		r.prefiller = s.route(s.prefills, r.number)
-		first, length = r.prefiller, length*r.prefiller.PromptLength
+		first = r.prefiller
+		length = length * r.prefiller.PromptLength
 	}
 	r.prompt = int(min(max(600*length*s.spread(0.7), 8), 32_000))
 	r.answer = int(min(max(100*s.spread(0.6), 2), 400))
@@ -225,7 +230,8 @@ func (s *simulation) route(servers []*server, number int) *server {
 	case Random:
 		total := 0.0
 		for _, server := range servers {
-			if total += server.Traffic; s.rng.Float64()*total < server.Traffic {
+			total += server.Traffic
+			if s.rng.Float64()*total < server.Traffic {
 				chosen = server
 			}
 		}
@@ -239,7 +245,8 @@ func (s *simulation) finish(r *request, on *server) {
 	if on == r.prefiller {
 		const perToken = 3e-6
 		r.arrival = on.now + 2*hop
-		r.ready = r.arrival + (0.001+perToken*float64(r.prompt))*s.spread(0.2)*r.decoder.factor(SlowTransfer, on.now, s.SlowTransfer.at(r.progress, 1))
+		slowdown := r.decoder.factor(SlowTransfer, on.now, s.SlowTransfer.at(r.progress, 1))
+		r.ready = r.arrival + (0.001+perToken*float64(r.prompt))*s.spread(0.2)*slowdown
 		r.decoder.accept(r)
 	}
 }

@@ -2,12 +2,12 @@ package servingsim
 
 import (
 	"cmp"
-	"math"
 	"slices"
 	"time"
 
 	"github.com/steplens/steplens/internal/record/recordtest"
 	"github.com/steplens/steplens/internal/summary/requests"
+	"github.com/steplens/steplens/internal/support/unknown"
 )
 
 // Table returns a simulation's requests without going through spans, which for a month would
@@ -36,7 +36,8 @@ func Cut(t *requests.Table, at time.Duration) *requests.Table {
 		return slices.DeleteFunc(slices.Clone(rows[:n]), func(r *requests.Request) bool { return r.Arrival+int64(requests.OrZero(r.E2E)*1e9) > end })
 	}
 	cut := *t
-	cut.Requests, cut.Replicas = ended(t.Requests), slices.Clone(t.Replicas)
+	cut.Requests = ended(t.Requests)
+	cut.Replicas = slices.Clone(t.Replicas)
 	for i := range cut.Replicas {
 		for role, served := range cut.Replicas[i].Served {
 			cut.Replicas[i].Served[role] = ended(served)
@@ -53,19 +54,20 @@ type tabulator struct {
 	prefillLegs map[*request]*requests.Request
 }
 
-var unknown = float32(math.NaN())
-
 func (w *tabulator) stopped() bool { return false }
 
 func (w *tabulator) started(v *server) {
-	w.labels[v], w.table.Replicas = requests.Label(len(w.table.Replicas)), append(w.table.Replicas, requests.Replica{Name: v.name})
+	w.labels[v] = requests.Label(len(w.table.Replicas))
+	w.table.Replicas = append(w.table.Replicas, requests.Replica{Name: v.name})
 }
 
 // add files a row with no times under its server.
 func (w *tabulator) add(r *request, v *server) *requests.Request {
 	row := &requests.Request{
-		Arrival: recordtest.Epoch.Add(w.clock(r.arrival)).UnixNano(), Replica: w.labels[v], Model: 1, InputTokens: -1, OutputTokens: -1,
-		TTFT: unknown, TPOT: unknown, E2E: unknown, Routing: unknown, Queue: unknown, Prefill: unknown, KVTransfer: unknown,
+		Arrival: recordtest.Epoch.Add(w.clock(r.arrival)).UnixNano(), Replica: w.labels[v], Model: 1,
+		InputTokens: unknown.Int, OutputTokens: unknown.Int,
+		TTFT: unknown.Float32, TPOT: unknown.Float32, E2E: unknown.Float32,
+		Routing: unknown.Float32, Queue: unknown.Float32, Prefill: unknown.Float32, KVTransfer: unknown.Float32,
 	}
 	if v.prefills {
 		row.Role = requests.Prefill
@@ -79,25 +81,35 @@ func (w *tabulator) add(r *request, v *server) *requests.Request {
 
 func (w *tabulator) failure(r *request) {
 	row := w.add(r, r.decoder)
-	row.Error, w.table.Requests = 1, append(w.table.Requests, row)
+	row.Error = 1
+	w.table.Requests = append(w.table.Requests, row)
 }
 
 func (w *tabulator) served(r *request, v *server) {
 	seconds := func(from, to float64) float32 { return float32((to - from) * w.TimeScale) }
 	row := w.add(r, v)
-	row.TTFT, row.E2E, row.Queue = seconds(r.arrival, r.firstToken), seconds(r.arrival, v.now), seconds(r.ready, r.scheduled)
-	row.Prefill, row.InputTokens, row.OutputTokens = seconds(r.scheduled, r.firstToken), int32(r.prompt), 1
+	row.TTFT = seconds(r.arrival, r.firstToken)
+	row.E2E = seconds(r.arrival, v.now)
+	row.Queue = seconds(r.ready, r.scheduled)
+	row.Prefill = seconds(r.scheduled, r.firstToken)
+	row.InputTokens = int32(r.prompt)
+	row.OutputTokens = 1
 	if v.prefills {
 		w.prefillLegs[r] = row
 		return
 	}
-	row.TPOT, row.OutputTokens = (row.E2E-row.TTFT)/float32(r.answer-1), int32(r.answer)
+	row.TPOT = (row.E2E - row.TTFT) / float32(r.answer-1)
+	row.OutputTokens = int32(r.answer)
 	if first := w.prefillLegs[r]; first != nil {
 		delete(w.prefillLegs, r)
 		row.KVTransfer = seconds(r.arrival, r.ready)
 		row = new(*row)
-		row.Arrival, row.Role, row.TTFT, row.E2E = first.Arrival, requests.Whole, first.E2E+row.TTFT, first.E2E+row.E2E
-		row.Queue, row.Prefill = first.Queue+row.Queue, first.Prefill+row.Prefill
+		row.Arrival = first.Arrival
+		row.Role = requests.Whole
+		row.TTFT = first.E2E + row.TTFT
+		row.E2E = first.E2E + row.E2E
+		row.Queue = first.Queue + row.Queue
+		row.Prefill = first.Prefill + row.Prefill
 	}
 	w.table.Requests = append(w.table.Requests, row)
 }

@@ -2,16 +2,15 @@ package gateway
 
 import "time"
 
-// A replica whose engine is wedged may still answer /health, list its models and
-// refuse bad requests. Only the calls that it should have generated for tell, so
-// those alone set it aside, and bring it back: it gets one now and then as a trial.
+// A replica whose engine has hung may still answer /health, list its models and refuse bad requests. Only calls that need
+// generation show whether it works. So only those set a replica aside, and bring it back: now and then it gets one as a trial.
 
-// conduct is what a call showed of its replica.
-type conduct int
+// callResult is what a call showed of its replica's health.
+type callResult int
 
 const (
-	// unproven is a call that shows nothing, such as one that was refused.
-	unproven conduct = iota
+	// inconclusive is a call that shows nothing, such as one that was refused.
+	inconclusive callResult = iota
 	served
 	// failed is a server's error, or a broken connection.
 	failed
@@ -25,37 +24,38 @@ const (
 	defaultLongSilence = 3 * time.Second
 	// maxStalls with no call served between them set a replica aside.
 	maxStalls = 3
-	// trialPeriod is the time between trials. Each costs a client its call while the replica is wedged.
+	// trialPeriod is the time between trials. Each costs a client its call while the replica has hung.
 	trialPeriod = 15 * time.Second
-	// suspectFailures in a row make a replica the second choice. One that fails at
-	// once is never busy, and would else draw all the calls; one failure may be the client's fault.
+	// suspectFailures in a row make a replica the second choice. A replica that fails at once is never busy, and would otherwise
+	// get all the calls. A single failure may be the client's fault.
 	suspectFailures = 3
 )
 
-// conduct judges the replica by a call's verdict.
-func (c *call) conduct(failure *problem, left bool) conduct {
+// result says what a call showed of its replica, given how the call ended.
+func (c *call) result(failure *problem, left bool) callResult {
 	switch {
 	case failure != nil && isServerFault(failure.status):
 		return failed
 	case failure != nil || c.api == nil || c.pool == nil:
-		return unproven
+		return inconclusive
 	case c.answer.aborted && !c.pool.isNewAbort(c.replica, c.arrival):
-		return unproven
+		return inconclusive
 	case c.answer.aborted:
 		return stalled
 	case !left:
 		return served
 	case !c.upload.arrived(): // The replica was still waiting for the client.
-		return unproven
+		return inconclusive
 	case c.silence() >= c.longSilence:
 		return stalled
-	case c.answer.spoke:
+	case c.answer.hadOutput:
 		return served
 	}
-	return unproven
+	return inconclusive
 }
 
-// isNewAbort reports whether a call began after its replica's last abort. An RL loop aborts all calls at once to update the weights, which counts as one.
+// isNewAbort reports whether a call began after its replica's last abort. An RL loop aborts all calls at once to update the
+// weights, which counts as one.
 func (p *pool) isNewAbort(r *replica, began time.Time) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -75,20 +75,21 @@ func (c *call) silence() time.Duration {
 }
 
 // note counts a call that has ended. The pool's lock must be held.
-func (r *replica) note(how conduct) {
-	switch how {
-	case unproven:
+func (r *replica) note(result callResult) {
+	switch result {
+	case inconclusive:
 		r.failures = 0
 	case served:
 		r.failures, r.stalls = 0, 0
 	case failed:
 		r.failures++
 	case stalled:
-		r.stalls, r.nextTrial = r.stalls+1, time.Now().Add(trialPeriod)
+		r.stalls++
+		r.nextTrial = time.Now().Add(trialPeriod)
 	}
 }
 
-// The ranks of trouble: the lower, the better.
+// A replica's condition is one of these. The lower is the better.
 const (
 	healthy = iota
 	suspect
@@ -96,8 +97,8 @@ const (
 	isDown
 )
 
-// trouble ranks a replica for a call. Only one that is traced can be a trial.
-func (r *replica) trouble(traced bool) int {
+// condition ranks a replica for a call. Only a traced call can be a trial.
+func (r *replica) condition(traced bool) int {
 	switch {
 	case r.down:
 		return isDown

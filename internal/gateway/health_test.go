@@ -13,8 +13,8 @@ import (
 	"time"
 )
 
-func TestAWedgedReplicaLosesItsRollouts(t *testing.T) {
-	// The clients leave at once, which is after a long silence or not by how that is set.
+func TestAHungReplicaLosesItsRollouts(t *testing.T) {
+	// The clients leave at once. Whether that counts as a long silence depends on the gateway's longSilence.
 	for longSilence, want := range map[time.Duration]string{0: "bb", time.Hour: "aa"} {
 		p := newPuppet(t)
 		f := start(t, Config{}, upstream(t, func(w http.ResponseWriter, r *http.Request) {
@@ -69,24 +69,24 @@ func TestWhichAnswersCountAgainstAReplica(t *testing.T) {
 }
 
 // twoReplicas returns a pool whose replicas are never called, and a function that stalls one until it is set aside.
-func twoReplicas() (p *pool, a, b *replica, wedge func(*replica)) {
+func twoReplicas() (p *pool, a, b *replica, stall func(*replica)) {
 	p = newPool([]*url.URL{{Host: "127.0.0.1:1"}, {Host: "127.0.0.1:2"}}, slog.New(slog.DiscardHandler))
 	return p, p.replicas[0], p.replicas[1], func(r *replica) {
 		for range maxStalls {
-			p.release(p.acquire(&pin{replica: r, firm: true}, nil, true), stalled)
+			p.release(p.acquire(&pin{replica: r, required: true}, nil, true), stalled)
 		}
 	}
 }
 
 func TestAReplicaComesBackByATrial(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		p, a, b, wedge := twoReplicas()
+		p, a, b, stall := twoReplicas()
 		b.busy = 100 // It loses unless the other is in trouble.
 		pick := func() *replica { return p.acquire(&pin{}, nil, true) }
-		wedge(a)
+		stall(a)
 		equal(t, "set aside", pick(), b)
-		equal(t, "for a response that it stores", p.acquire(&pin{replica: a, firm: true}, nil, false), a)
-		for _, trial := range []conduct{stalled, served} {
+		equal(t, "for a response that it stores", p.acquire(&pin{replica: a, required: true}, nil, false), a)
+		for _, trial := range []callResult{stalled, served} {
 			time.Sleep(trialPeriod)
 			equal(t, "for a call that proves nothing", p.acquire(&pin{}, nil, false), b)
 			equal(t, "the trial", pick(), a)
@@ -100,9 +100,9 @@ func TestAReplicaComesBackByATrial(t *testing.T) {
 
 func TestReplicasThatAllStallAllServe(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		p, a, b, wedge := twoReplicas()
-		wedge(a)
-		wedge(b)
+		p, a, b, stall := twoReplicas()
+		stall(a)
+		stall(b)
 		for _, want := range []*replica{a, b, a, b} {
 			equal(t, "a call", p.acquire(&pin{}, nil, true), want)
 		}
@@ -113,7 +113,9 @@ func TestReplicasThatAllStallAllServe(t *testing.T) {
 }
 
 func TestCallsThatAreAbortedTogetherCountOnce(t *testing.T) {
-	p, r, began := &pool{}, &replica{}, time.Now()
+	p := &pool{}
+	r := &replica{}
+	began := time.Now()
 	got := [3]bool{p.isNewAbort(r, began), p.isNewAbort(r, began), p.isNewAbort(r, time.Now())}
 	equal(t, "new aborts", got, [3]bool{true, false, true})
 }

@@ -1,23 +1,27 @@
 package requests
 
 import (
+	"math"
 	"slices"
 	"sort"
 	"time"
 )
 
-// vLLM writes the same span for a leg as for a whole request. Only their pattern shows prefill and decode apart:
-// some servers make one token of each answer, and then the same prompt comes to another.
+// vLLM writes the same span for a leg as for a whole request, so nothing marks prefill and decode. This file infers them: some
+// servers make only one token of each answer, and right after that a prompt of the same length arrives at another server.
 
 const (
-	// nearlyAll of a prefill server's requests make one token, and mostPaired of those have a decode leg.
-	nearlyAll, mostPaired = 0.9, 0.7
-	// A decode leg arrives within handOver of its prefill leg's end, by clocks that may differ by clockSlack.
-	handOver, clockSlack = int64(2 * time.Second), int64(100 * time.Millisecond)
+	// A server is a prefill server if minOneTokenShare of its requests make one token, and minPairedShare of those have a decode
+	// leg.
+	minOneTokenShare = 0.9
+	minPairedShare   = 0.7
+	// A decode leg arrives within maxHandoff of its prefill leg's end, by clocks that may differ by clockSlack.
+	maxHandoff = int64(2 * time.Second)
+	clockSlack = int64(100 * time.Millisecond)
 )
 
-// findPlainLegs gives such spans their roles, and numbers the pairs.
-func (j *joiner) findPlainLegs() {
+// inferLegs gives such spans their roles, and numbers the pairs.
+func (j *joiner) inferLegs() {
 	isPlain := func(row *Request) bool { return row.kind == serverSpan && row.Role == Whole && row.Error == 0 }
 	served, oneToken := make([]int, len(j.replicas)), make([]int, len(j.replicas))
 	for _, row := range j.all() {
@@ -25,13 +29,14 @@ func (j *joiner) findPlainLegs() {
 			return // The producer says which is which.
 		}
 		if isPlain(row) {
-			if served[row.Replica]++; row.OutputTokens == 1 {
+			served[row.Replica]++
+			if row.OutputTokens == 1 {
 				oneToken[row.Replica]++
 			}
 		}
 	}
 	prefills := func(replica Label) bool {
-		return oneToken[replica] > 0 && float64(oneToken[replica]) >= nearlyAll*float64(served[replica])
+		return oneToken[replica] > 0 && float64(oneToken[replica]) >= minOneTokenShare*float64(served[replica])
 	}
 	anyPrefills := false
 	for replica := range served {
@@ -41,12 +46,14 @@ func (j *joiner) findPlainLegs() {
 		return
 	}
 	var first []int32
-	second, others := map[int32][]int32{}, 0
+	second := map[int32][]int32{}
+	others := 0
 	for at, row := range j.all() {
 		switch {
 		case !isPlain(row):
 		case !prefills(row.Replica):
-			second[row.InputTokens], others = append(second[row.InputTokens], at), others+1
+			second[row.InputTokens] = append(second[row.InputTokens], at)
+			others++
 		case row.OutputTokens == 1:
 			first = append(first, at)
 		}
@@ -58,13 +65,16 @@ func (j *joiner) findPlainLegs() {
 	if len(pairs) >= manyPairs {
 		legs = min(legs, others)
 	}
-	if len(pairs) == 0 || float64(len(pairs)) < mostPaired*float64(legs) {
+	if len(pairs) == 0 || float64(len(pairs)) < minPairedShare*float64(legs) {
 		return
 	}
-	j.pairs, j.anyLegs, j.gaps.QueueAsTransfer = map[int32]uint64{}, true, true
+	j.pairs = map[int32]uint64{}
+	j.anyLegs = true
+	j.gaps.QueueAsTransfer = true
 	var decodes []int32
 	for n, pair := range pairs {
-		j.row(pair[1]).Role, decodes = Decode, append(decodes, pair[1])
+		j.row(pair[1]).Role = Decode
+		decodes = append(decodes, pair[1])
 		j.pairs[pair[0]], j.pairs[pair[1]] = uint64(n+1), uint64(n+1)
 	}
 	for _, at := range first {
@@ -88,29 +98,37 @@ func (j *joiner) pairUp(first []int32, second map[int32][]int32) (pairs [][2]int
 	pair := func(at int32, candidates []int32, latest int64) bool {
 		row := j.row(at)
 		for _, other := range candidates {
-			if leg := j.row(other); leg.Arrival > latest {
+			leg := j.row(other)
+			if leg.Arrival > latest {
 				break
-			} else if !taken[other] && leg.InputTokens == row.InputTokens && leg.Model == row.Model {
-				taken[other], pairs = true, append(pairs, [2]int32{at, other})
+			}
+			if !taken[other] && leg.InputTokens == row.InputTokens && leg.Model == row.Model {
+				taken[other] = true
+				pairs = append(pairs, [2]int32{at, other})
 				return true
 			}
 		}
 		return false
 	}
-	first = slices.DeleteFunc(slices.Clone(first), func(at int32) bool { return pair(at, byTrace[j.row(at).Trace], 1<<62) })
+	first = slices.DeleteFunc(slices.Clone(first), func(at int32) bool { return pair(at, byTrace[j.row(at).Trace], math.MaxInt64) })
 	for _, at := range first {
 		row := j.row(at)
-		end, places := row.Arrival+int64(row.Seconds()*1e9), second[row.InputTokens]
+		end := row.Arrival + int64(row.Seconds()*1e9)
+		places := second[row.InputTokens]
 		from := sort.Search(len(places), func(i int) bool { return j.row(places[i]).Arrival >= end-clockSlack })
-		pair(at, places[from:min(from+maxAlike*maxAlike, len(places))], end+handOver)
+		pair(at, places[from:min(from+maxAlike*maxAlike, len(places))], end+maxHandoff)
 	}
 	return pairs
 }
 
-// fullShare of the most that a server ever ran is taken for its limit, if that is leastLimit or more.
-const fullShare, leastLimit = 0.95, 4
+// A server counts as full from fullShare of the most requests that it ever ran at once, if that peak is at least minFullBatch.
+const (
+	fullShare    = 0.95
+	minFullBatch = 4
+)
 
-// splitOffTransfers takes a decode leg's queue time for its KV transfer, which it holds, unless the server was full when the leg arrived.
+// splitOffTransfers counts a decode leg's queue time as KV transfer, since vLLM includes the one in the other. If the server was
+// full when the leg arrived, the time stays a queue.
 func (j *joiner) splitOffTransfers(decodes []int32) {
 	byReplica := map[Label][]*Request{}
 	for _, at := range decodes {
@@ -121,7 +139,8 @@ func (j *joiner) splitOffTransfers(decodes []int32) {
 	for _, rows := range byReplica {
 		starts, ends := make([]int64, len(rows)), make([]int64, len(rows))
 		for i, row := range rows {
-			starts[i], ends[i] = row.Arrival+int64((row.FrontEnd+row.Behind+row.Queue)*1e9), row.Arrival+int64(row.Seconds()*1e9)
+			starts[i] = row.Arrival + int64((row.FrontEnd+row.Behind+row.Queue)*1e9)
+			ends[i] = row.Arrival + int64(row.Seconds()*1e9)
 		}
 		slices.Sort(starts)
 		slices.Sort(ends)
@@ -130,13 +149,14 @@ func (j *joiner) splitOffTransfers(decodes []int32) {
 			ended, _ := slices.BinarySearch(ends, at+1)
 			return begun - ended
 		}
-		most := 0
+		peak := 0
 		for _, at := range starts {
-			most = max(most, running(at))
+			peak = max(peak, running(at))
 		}
 		for _, row := range rows {
-			if most < leastLimit || running(row.Arrival) < min(int(fullShare*float64(most)), most-1) {
-				row.KVTransfer, row.Queue = row.Queue, 0
+			if peak < minFullBatch || running(row.Arrival) < min(int(fullShare*float64(peak)), peak-1) {
+				row.KVTransfer = row.Queue
+				row.Queue = 0
 			}
 		}
 	}
