@@ -1,10 +1,13 @@
 package serving
 
 import (
+	"cmp"
 	"fmt"
 	"math"
+	"slices"
 
 	"github.com/steplens/steplens/internal/analysis/finding"
+	"github.com/steplens/steplens/internal/analysis/incident"
 	"github.com/steplens/steplens/internal/summary/requests"
 	"github.com/steplens/steplens/internal/summary/rollouts"
 	"github.com/steplens/steplens/internal/support/stats"
@@ -110,7 +113,17 @@ func (a *analysis) commonIn(rows []*request, shows test) (found []episode) {
 			found = append(found, e.outages...)
 		}
 	}
-	return found
+	return withoutChance(found, places, len(rows))
+}
+
+// withoutChance drops the episodes that a steady rate just under minAffectedShare gives by luck. Such a rate meets the rule
+// so often that burstsOf, which leaves every such window out of the usual rate, takes that rate to be far lower than it is.
+func withoutChance(found []episode, places []int, rows int) []episode {
+	slices.SortFunc(found, func(a, b episode) int { return cmp.Compare(a.from, b.from) })
+	return slices.DeleteFunc(slices.Clone(found), func(e episode) bool {
+		expected := shareNear(e, places, rows, found) * float64(e.judged)
+		return shareNear(e, places, rows, nil) < minAffectedShare && !incident.BeyondChance(float64(e.affected), expected, float64(len(places)))
+	})
 }
 
 // findAbandoned looks among all requests and among each replica's. The cost is the time for which their clients waited in vain.

@@ -151,3 +151,20 @@ func TestGivingUpIsOngoingOnlyWhileItLasts(t *testing.T) {
 		}
 	}
 }
+
+func TestASteadyRateOfGivingUpIsOneFindingFromATenth(t *testing.T) {
+	for share, want := range map[float64]int{0.04: 0, 0.07: 0, 0.13: 1} {
+		for seed := range uint64(10) {
+			table := failingAt(seed, 1, share, share)
+			for _, r := range table.Requests {
+				if r.Error != 0 {
+					r.Error = 0
+					r.Ending, r.CutOff = requests.ClientLeft, 5
+				}
+			}
+			if got := findingsOf(table); len(got) != want || want == 1 && !got[0].Ongoing {
+				t.Errorf("a share of %v, seed %d: got %+v", share, seed, got)
+			}
+		}
+	}
+}
