@@ -83,13 +83,14 @@ func (p *phases) add(id nameID, nanoseconds ...int64) {
 	p[id].Add(nanoseconds)
 }
 
-// hooksRollouts begins the names of the rollouts' spans that the hook sends from a trainer. They have a table of their own.
-const hooksRollouts = "steplens.rollout"
+// ownPrefix begins the names of steplens's own spans, which are no phases of the job: they carry signals, mark idle
+// time, or belong to rollouts.
+const ownPrefix = "steplens."
 
 func (p *phases) dists(n *names) map[string]*stats.Dist {
 	var ids []nameID
 	for id := range n.used {
-		if p[id].Count() > 0 && !strings.HasPrefix(n.texts[id], hooksRollouts) {
+		if p[id].Count() > 0 && !strings.HasPrefix(n.texts[id], ownPrefix) {
 			ids = append(ids, id)
 		}
 	}

@@ -208,6 +208,8 @@ func TestANameTakesTheRoleThatItsParentsShare(t *testing.T) {
 
 func TestPhasesIncludeNestedTime(t *testing.T) {
 	spans := []recordtest.Span{at("train", 0, 100), step(0, 0, 100), at("backward", 10, 90), at("all_reduce", 70, 90), at("x (async)", 0, 50)}
+	// The hook's own spans are no phases.
+	spans = append(spans, at("steplens.work", 1, 2), at("steplens.idle", 100, 900))
 	got := map[string]string{}
 	for name, d := range reduce(t, runs.Filter{}, ofRank(0, spans...), ofRank(1, spans...)).Phases {
 		got[name] = fmt.Sprint(d.Count, d.P50)
