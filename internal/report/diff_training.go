@@ -104,7 +104,7 @@ func (d *Diff) addTraining(before, after *Run) {
 	if from == nil || to == nil {
 		return
 	}
-	if before.Budget != nil && after.Budget != nil && before.Training != nil && after.Training != nil {
+	if from.Budget != nil && to.Budget != nil {
 		d.Budgets = &Budgets{before.spending(), after.spending()}
 	}
 	waits, untraced := map[string]bool{}, map[string]bool{}

@@ -61,3 +61,15 @@ func TestDifferencesInSetupAreListed(t *testing.T) {
 		t.Errorf("got %v", got)
 	}
 }
+
+// Where the training spans take no time, a run's budget is that of its rollouts, and it has no goodput.
+func TestOnlyBudgetsOfTrainingAreCompared(t *testing.T) {
+	before, after := simulated(t, sim.Job{Ranks: 2, Steps: 10}), simulated(t, sim.Job{Ranks: 2, Steps: 10})
+	if Compare(before, after).Budgets == nil {
+		t.Error("two training runs have no budgets")
+	}
+	after.Training.Budget, after.Training.Goodput = nil, nil
+	if budgets := Compare(before, after).Budgets; budgets != nil {
+		t.Errorf("got %+v", budgets)
+	}
+}
