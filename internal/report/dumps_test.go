@@ -67,7 +67,7 @@ func TestDumpsAreSortedIntoRanksAndRunsByTheirNames(t *testing.T) {
 			[]dumped{{named("job1001_rank_RANK"), other, 20 * time.Minute, true}, {named("job1002_rank_RANK"), stuck, 0, true}}, "8:[1] 8:[6]",
 		},
 		"a dead rank's is from yesterday": {
-			[]dumped{{name: named("rank_RANK"), fault: other, age: 24 * time.Hour}, {name: named("rank_RANK"), fault: sim.Fault{Kind: sim.Dead, Rank: 6}}}, "8:[6]",
+			[]dumped{{name: named("rank_RANK"), fault: other, age: 24 * time.Hour}, {name: named("rank_RANK"), fault: sim.Fault{Kind: sim.Dead, Rank: 6}}}, "8:[]",
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

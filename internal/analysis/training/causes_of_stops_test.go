@@ -156,15 +156,17 @@ func TestCausesOfStops(t *testing.T) {
 	}
 }
 
+// dumps has each rank's flight-recorder dump, in which it is in an operation, or in none if that is "".
+func dumps(seconds float64, operations ...string) (requests []record.Request) {
+	for rank, operation := range operations {
+		resource := attributes{"service.name": runs.DumpService, "steplens.run.id": "job", "dl.rank": rank}
+		requests = append(requests, recordtest.Logs(resource, story{}.at(seconds, flight.EventName, lastCall(operation, 10, false))...))
+	}
+	return requests
+}
+
 // Spans alone cannot tell a hang from a job that was killed, and dumps alone have no steps.
 func TestDumpsBesideARun(t *testing.T) {
-	dumps := func(seconds float64, operations ...string) (requests []record.Request) {
-		for rank, operation := range operations {
-			resource := attributes{"service.name": runs.DumpService, "steplens.run.id": "job", "dl.rank": rank}
-			requests = append(requests, recordtest.Logs(resource, story{}.at(seconds, flight.EventName, lastCall(operation, 10, false))...))
-		}
-		return requests
-	}
 	for name, c := range map[string]struct {
 		requests []record.Request
 		want     string

@@ -41,6 +41,9 @@ func (j *job) findHangInDumps() {
 	f.Ongoing = !slices.ContainsFunc(j.table.Workers, func(w *steps.Worker) bool { return w.StepsBefore(last+dumpLag) < len(w.Steps) })
 	at := slices.IndexFunc(j.Findings, func(f finding.Finding) bool { return f.Kind == finding.Hang && f.Ongoing })
 	if at < 0 || !f.Ongoing {
+		if v.Reason != waitgraph.Mismatch && v.Reason != waitgraph.Stalled {
+			f.Evidence = append(f.Evidence, "That holds if the job had stopped, as after a timeout. Dumps of a running job can look the same.")
+		}
 		j.report(f)
 		return
 	}
@@ -115,21 +118,25 @@ func describeDumps(v waitgraph.Verdict) finding.Finding {
 	}
 	suspects := words.Numbered("rank", v.Suspects)
 	f.Summary = fmt.Sprintf("%s stopped the job by never beginning %s.", f.Who(), v.Call)
-	f.Advice = "Look at the output of each rank named, and at what follows its last collective. `steplens run` gives the line at which it is stuck."
+	f.Advice = "Look at the output of each rank named, and at what follows its last collective. " +
+		"Dumps do not show a wait to connect a new group: `steplens run` does, and gives each rank's line."
 	switch {
 	case v.Reason == waitgraph.Absent && len(f.Ranks) > 0 && (f.Collective == flight.Send || f.Collective == flight.Recv):
 		f.Summary = fmt.Sprintf("%s stopped the job by never answering a %s.", f.Who(), v.Call)
 	case v.Reason == waitgraph.Mismatch:
 		f.Cause, f.Summary, f.Advice = finding.CauseMismatch, mismatchSummary(&f, v, "")+".", adviceOnMismatch
+		if len(f.Ranks) == 0 {
+			f.Advice += " `steplens run` also counts each rank's batches, and names one that ran out."
+		}
 	case v.Reason == waitgraph.Stalled:
 		f.Summary = fmt.Sprintf("The GPU of %s stopped, and with it the job, in %s.", words.Numbered("rank", f.Ranks), v.Call)
 		if len(f.Ranks) > 1 {
 			f.Summary = fmt.Sprintf("The GPUs of %s stopped, and with them the job, in %s.", words.Numbered("rank", f.Ranks), v.Call)
 		}
 		f.Advice = "Look for a CUDA error in the output of each, and for Xid errors in its host's kernel log."
-	case v.Reason == waitgraph.Unheard && len(f.Ranks) > 0:
-		// It may have died or stuck, and some may only have failed to write.
-		f.Cause, f.Summary = "", fmt.Sprintf("%s wrote no dump, and nobody else is missing from %s.", f.Who(), v.Call)
+	case v.Reason == waitgraph.Unheard && len(v.Suspects) == 1:
+		f.Summary = fmt.Sprintf("Rank %d wrote no dump that could be read, and no other rank is missing from %s.", v.Suspects[0], v.Call)
+		f.Evidence = append(f.Evidence, "Without its dump, a rank that died cannot be told from one that is in that call too, or waits for another rank.")
 		f.Advice = "A rank that has crashed writes none: look at its output, and at its host's kernel log. If it has a dump, add that."
 	case v.Reason == waitgraph.Unheard:
 		f.Summary = fmt.Sprintf("The job stopped in %s, and the dumps of %s, which would say why, are missing.", v.Call, suspects)

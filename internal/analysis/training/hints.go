@@ -24,6 +24,8 @@ func (j *job) addHints(r *Report, teams []*job) {
 		t.hintAtDetail()
 		t.hintAtBudget()
 		t.hintAtRetries()
+		t.hintAtFastRanks()
+		t.hintAtOtherStages()
 		for _, hint := range t.Hints {
 			if !slices.Contains(j.Hints, hint) {
 				j.Hints = append(j.Hints, hint)
@@ -31,6 +33,7 @@ func (j *job) addHints(r *Report, teams []*job) {
 		}
 	}
 	j.hintAtIdling(r.GPU)
+	j.hintAtUnseenHang()
 	if n := j.table.LeftOut.Overlapping; n > 0 {
 		j.hint("%s ran beside other steps of the same process, and were left out. If several ranks share one resource, give each its own dl.rank.",
 			words.Count(n, "step span"))
@@ -139,6 +142,74 @@ func (j *job) hintAtBudget() {
 	waited := g.meanSignal(someOf(g.members()), signalCPUWait, g.allRows()) * float64(len(g.numbers)) / g.total
 	if waited >= sharedLoss && !has(func(f finding.Finding) bool { return f.Cause == finding.CauseCPUContention }) {
 		j.hint("The host's CPUs were contended: for %s of the time in steps, the training thread was ready to run and had none. %s", words.Percent(min(1, waited)), adviceOnContention)
+	}
+}
+
+// hintAtFastRanks covers a job in which most ranks are slow. Their median is then slow too, so no rank leads it.
+func (j *job) hintAtFastRanks() {
+	g := j.grid
+	if g == nil || len(g.numbers) < minSpell {
+		return
+	}
+	for _, s := range g.compared() {
+		means := make([]float64, len(s.members))
+		for i, work := range s.work {
+			means[i] = quickSum(work) / float64(len(work))
+		}
+		typical := median(means)
+		fast := slices.DeleteFunc(slices.Clone(s.members), func(m *member) bool { return typical-means[m.index] < sharedLoss*g.step })
+		if len(fast) > 0 && 2*len(fast) < len(s.members) {
+			ranks, _ := ranksOf(fast)
+			j.hint("Most ranks work up to %s a step longer than %s. If all have as much to do, the others are slow: "+
+				"compare their hardware and their batches.", words.Seconds(typical-slices.Min(means)), words.Numbered("rank", ranks))
+			return
+		}
+	}
+}
+
+// hintAtOtherStages covers slow code on a stage that is not the busiest, where findSlowCode does not look.
+func (j *job) hintAtOtherStages() {
+	g := j.grid
+	if g == nil || len(g.numbers) < minRows {
+		return
+	}
+	onAllRanks := func(f finding.Finding) bool { return f.Kind == finding.SlowCode && f.Ranks == nil }
+	if len(g.stages) == 1 || slices.ContainsFunc(j.Findings, onAllRanks) {
+		return
+	}
+	codeSeconds := func(s *stage) (seconds float64) {
+		for _, p := range s.phases {
+			if p.Role == dialect.RoleCode || p.hooked && p.holdsCode() && !s.members[0].lives[0].DeviceTimed {
+				seconds += meanOf(p.seconds)
+			}
+		}
+		return seconds
+	}
+	onBusiest := codeSeconds(g.busiestStage())
+	for _, s := range g.stages {
+		if extra := codeSeconds(s) - onBusiest; extra >= sharedLoss*g.step {
+			j.hint("Pipeline stage %d spends %s more of a step in the job's own code than the busiest stage does. "+
+				"The bubble may hide that time: `steplens diff` on a run without it would tell.", s.number, words.Seconds(extra))
+			return
+		}
+	}
+}
+
+// hintAtUnseenHang covers spans that end within a step, from processes that would send nothing if they hung.
+func (j *job) hintAtUnseenHang() {
+	if len(j.attempts) == 0 || j.table.Filtered || j.sampled || j.isTrace() || len(j.table.Dumps) > 0 {
+		return
+	}
+	workers := j.attempts[len(j.attempts)-1]
+	wouldShowHang := func(w *steps.Worker) bool {
+		return w.Hooked() || w.Tail.HasMetrics || w.Tail.Fate != nil || len(w.Tail.Open) > 0
+	}
+	endsInStep := func(w *steps.Worker) bool {
+		return len(w.Steps) > 0 && slices.ContainsFunc(w.Tail.Since, func(f steps.Finished) bool { return f.Role.IsPass() })
+	}
+	if !slices.ContainsFunc(workers, wouldShowHang) && slices.ContainsFunc(workers, endsInStep) {
+		j.hint("The spans end within a step, and the job sent no metrics. If it has stopped, a hang cannot be told from a kill. " +
+			"Use `steplens run`, or set OTEL_PYTHON_SDK_INTERNAL_METRICS_ENABLED=true.")
 	}
 }
 

@@ -21,6 +21,8 @@ type piece struct {
 	seconds        float64
 	// hidden says that the GPU still has work meanwhile.
 	hidden bool
+	// unsampled says that no sample falls in it.
+	unsampled bool
 }
 
 // hookedJob makes the telemetry that the Python hook would. Each step has its pieces, then forward for a second with
@@ -101,7 +103,10 @@ func (j hookedJob) requests() (requests []record.Request) {
 func sampleEvent(pieces []piece, start, end float64, last int, onDevice bool) recordtest.Event {
 	seconds, order := map[piece]float64{}, []piece{}
 	for _, p := range pieces {
-		key := piece{p.span, p.function, 0, p.hidden}
+		if p.unsampled {
+			continue
+		}
+		key := piece{span: p.span, function: p.function, hidden: p.hidden}
 		if _, known := seconds[key]; !known {
 			order = append(order, key)
 		}

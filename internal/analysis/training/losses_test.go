@@ -229,6 +229,7 @@ func TestTokensProveUnevenWorkOrRuleItOut(t *testing.T) {
 		if !counted {
 			expectHint(t, diagnosis, "the same number of tokens")
 		}
+		expectSays(t, diagnosis, "Uneven batches cost", counted)
 	}
 }
 

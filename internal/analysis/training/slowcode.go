@@ -51,6 +51,10 @@ type slowCode struct {
 	// line took most of its time.
 	line    samples.Frame
 	breadth breadth
+	// someStages says that only some stages of a pipeline run it, so that the bubble may hide a part of its cost.
+	someStages bool
+	// unsampled is the seconds of a step in phases that could hold it, but in which no sample fell.
+	unsampled float64
 }
 
 // breadth is how much code is tried as one.
@@ -90,17 +94,19 @@ func (g *grid) findSlowCode() (sightings []sighting[slowCode]) {
 	s := g.busiestStage()
 	members := someOf(s.unrepaired())
 	var stakes []stake
+	var unsampled float64
 	for _, p := range s.phases {
 		before := len(stakes)
 		for i := 0; p.holdsCode() && i < len(members); i++ {
 			stakes = append(stakes, g.stakesOf(members[i], p)...)
 		}
-		if p.Role == dialect.RoleGC || p.Role == dialect.RoleCode && len(stakes) == before {
-			whole := make([]stake, len(members))
-			for i, m := range members {
-				whole[i] = stake{sampledSite{&samples.Site{}, 0, minSamples}, m, p, p.seconds[m.index], g.allRows(), 1, quickSum(p.seconds[m.index]), minSamples}
-			}
-			sightings = append(sightings, g.try(s, slowCode{suspect: suspect{span: p.Name, role: p.Role}}, whole)...)
+		hasSamples := len(stakes) > before
+		switch {
+		case p.Role == dialect.RoleGC, p.Role == dialect.RoleCode && !hasSamples:
+			code := slowCode{suspect: suspect{span: p.Name, role: p.Role}}
+			sightings = append(sightings, g.try(s, code, g.wholePhase(members, p))...)
+		case p.holdsCode() && !hasSamples && !members[0].lives[0].DeviceTimed:
+			unsampled += meanOf(p.seconds.of(members))
 		}
 	}
 	stakes = slices.DeleteFunc(stakes, func(st stake) bool { return st.Activity != "" && st.Activity != string(budget.Data) })
@@ -113,7 +119,7 @@ func (g *grid) findSlowCode() (sightings []sighting[slowCode]) {
 			line := heaviest(own, breadth.frameOf, func(st stake) float64 { return st.took })
 			var found []sighting[slowCode]
 			if breadth != wholeLoop || line.Own && line.InLoop {
-				found = g.try(s, slowCode{breadth.suspectOf(own[0]), line, breadth}, own)
+				found = g.try(s, slowCode{suspect: breadth.suspectOf(own[0]), line: line, breadth: breadth, unsampled: unsampled}, own)
 			}
 			if sightings = append(sightings, found...); len(found) == 0 {
 				stakes = append(stakes, own...)
@@ -121,6 +127,18 @@ func (g *grid) findSlowCode() (sightings []sighting[slowCode]) {
 		}
 	}
 	return sightings
+}
+
+// wholePhase gives each member's whole time in a phase to one site, for a phase that is judged by its name and not by samples.
+func (g *grid) wholePhase(members []*member, p *phase) (stakes []stake) {
+	for _, m := range members {
+		seconds := p.seconds[m.index]
+		stakes = append(stakes, stake{
+			sampledSite: sampledSite{Site: &samples.Site{}, count: minSamples},
+			member:      m, phase: p, whole: seconds, rows: g.allRows(), share: 1, took: quickSum(seconds), among: minSamples,
+		})
+	}
+	return stakes
 }
 
 // unrepaired returns the members whose times are still their own, or all if there are none.
@@ -223,8 +241,10 @@ func (g *grid) try(s *stage, code slowCode, stakes []stake) (sightings []sightin
 		if r.loss < minCodeSeconds*float64(r.count()) || r.loss*(1-errors*doubt(stakes, r.rowRange)) < least {
 			continue
 		}
+		code.someStages = !g.inEveryStage(code, r)
 		seen := newSighting(g, r, g.charge(loss, r.rowRange), code)
-		if seen.spells = g.spellsIn(r.rowRange, heldUp); len(took) < len(s.unrepaired()) && len(s.members) <= maxProfiled || !g.inEveryStage(code, r.rowRange) {
+		seen.spells = g.spellsIn(r.rowRange, heldUp)
+		if code.someStages || len(took) < len(s.unrepaired()) && len(s.members) <= maxProfiled {
 			seen.ranks, seen.host = ranksOf(slices.Collect(maps.Keys(took)))
 		}
 		for _, p := range s.phases {
@@ -238,10 +258,14 @@ func (g *grid) try(s *stage, code slowCode, stakes []stake) (sightings []sightin
 	return sightings
 }
 
-// inEveryStage reports whether each stage of a pipeline was seen in a suspect.
-func (g *grid) inEveryStage(code slowCode, rows rowRange) bool {
-	return len(g.stages) == 1 || code.span != "" || !slices.ContainsFunc(g.stages, func(s *stage) bool {
-		return countOf(code.among(g.profileIn(someOf(s.members), rows).sites)) < minSamples
+// inEveryStage reports whether every stage of a pipeline runs the code in a range of rows.
+func (g *grid) inEveryStage(code slowCode, r costlyRange) bool {
+	return len(g.stages) == 1 || !slices.ContainsFunc(g.stages, func(s *stage) bool {
+		if code.span == "" {
+			return countOf(code.among(g.profileIn(someOf(s.members), r.rowRange).sites)) < minSamples
+		}
+		p := named(s.phases, code.span)
+		return p == nil || sum(p.seconds.within(r.rowRange).largest()) < r.loss/2
 	})
 }
 

@@ -23,6 +23,9 @@ func describeSlowCode(j *job, g *grid, e episode[slowCode]) finding.Finding {
 	e.cost += beside
 	f, price := newFinding(j, g, finding.SlowCode, e)
 	code, subject := e.measured, e.measured.span
+	if code.someStages {
+		price = "up to " + price
+	}
 	if f.Phase = code.span; code.span == "" {
 		f.SetLine(code.line.Function, code.line.Place())
 		subject = code.line.String()
@@ -47,7 +50,16 @@ func describeSlowCode(j *job, g *grid, e episode[slowCode]) finding.Finding {
 	if beside >= e.cost/20 {
 		f.Evidence = append(f.Evidence, fmt.Sprintf("Of its cost, %s was in evaluations or after the last step.", words.Seconds(beside)))
 	}
-	g.predict(&f, e.covered, inSteps)
+	if code.unsampled*float64(e.covered.count()) >= inSteps/10 {
+		f.Evidence = append(f.Evidence, fmt.Sprintf("No sample fell in phases that take another %s of a step, so it may cost more. "+
+			"More steps would tell.", words.Seconds(code.unsampled)))
+	}
+	if code.someStages {
+		f.Evidence = append(f.Evidence, "Not every pipeline stage runs it, so the bubble may hide some of that time. "+
+			"`steplens diff` on a run without it would tell how much.")
+	} else {
+		g.predict(&f, e.covered, inSteps)
+	}
 	switch {
 	case code.role == dialect.RoleGC:
 		f.Cause, f.Summary = finding.CauseGC, fmt.Sprintf("Python's garbage collector held up %s and cost %s.", heldUp, price)

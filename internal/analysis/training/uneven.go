@@ -123,6 +123,8 @@ func (j *job) reportUnevenWork(g *grid, sightings []sighting[unevenBatches]) {
 		}
 		f.Advice = adviceOnBatches
 		if !e.measured.counted {
+			f.Summary = fmt.Sprintf("Ranks took unequal times from step to step, as with uneven batches, which cost %s.", price)
+			f.AddFacts("Without token counts, that cannot be told from noise that slows a rank for a whole step.")
 			f.Advice = "Compare the ranks' token counts, which `steplens run` or the attribute dl.tokens would give. If they differ, " + words.LowerFirst(f.Advice)
 			blameContention(&f, g.meanSignal(someOf(g.members()), signalCPUWait, e.extent()), e.cost/float64(e.rows()))
 		}

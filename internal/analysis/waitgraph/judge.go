@@ -204,10 +204,8 @@ func (g *graph) findStale() (stale []int, evidence []string) {
 	return stale, evidence
 }
 
-// maxUnheardShare of the ranks may be named for having no dump. More are likelier to have been left out by whoever copied them.
-const maxUnheardShare = 0.25
-
-// judgeUnheard names the ranks without a record, if they are all that a call lacks. Any of them may only have waited for another.
+// judgeUnheard finds calls that lack only ranks without a record. Those are suspects and never culprits,
+// since such a rank may be in the call too, or wait for another rank.
 func (g *graph) judgeUnheard() Verdict {
 	var lacks []*wait
 	for _, w := range g.waits {
@@ -226,13 +224,5 @@ func (g *graph) judgeUnheard() Verdict {
 			suspects = ascending(slices.Concat(suspects, w.unheard))
 		}
 	}
-	return g.unheardVerdict(suspects, g.firstWaitFor(suspects))
-}
-
-func (g *graph) unheardVerdict(suspects []int, w *wait) Verdict {
-	v := Verdict{Reason: Unheard, Suspects: suspects, Call: w.describe()}
-	if missing := len(g.missing()); missing == 1 || float64(missing) <= maxUnheardShare*float64(g.worldSize) {
-		v.Culprits = suspects
-	}
-	return v
+	return Verdict{Reason: Unheard, Suspects: suspects, Call: g.firstWaitFor(suspects).describe()}
 }

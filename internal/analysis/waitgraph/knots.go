@@ -130,7 +130,7 @@ func (g *graph) judgeInside(w *wait) Verdict {
 		v.Reason, v.Culprits = Stalled, v.Suspects
 		v.Evidence = []string{fmt.Sprintf("%s finished that call, and %s did not.", words.Numbered("Rank", w.passed), words.Numbered("rank", v.Culprits))}
 	case !w.group.listed && len(missing) > 0:
-		return g.unheardVerdict(missing, w)
+		return Verdict{Reason: Unheard, Suspects: missing, Call: w.describe()}
 	case !w.group.listed && (w.Number == 1 || len(w.group.members) == 1):
 		return g.judgeUnjoined(w)
 	case w.IsExchange() && len(calls) > 1:

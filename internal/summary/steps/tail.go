@@ -20,6 +20,8 @@ type Tail struct {
 	Open []Open
 	// Heard is when the process last showed that it was alive, by any signal.
 	Heard int64
+	// HasMetrics says that the process sent any metrics.
+	HasMetrics bool
 	// OpenSpans is the most spans that its metrics counted as open after its last span, or unknown.Int.
 	OpenSpans int
 	// Advancing says that its metrics counted more steps or spans after its last span.
@@ -43,6 +45,7 @@ const settling = 1e9
 
 func (r *merger) tail(p *runs.Process, w *Worker, spans, unfinished []span) Tail {
 	t := Tail{OpenSpans: unknown.Int, Open: r.events[p.ID].stillOpen(spans, unfinished, r.names)}
+	t.HasMetrics = p.Activity[record.Metrics].Count > 0
 	for _, activity := range p.Activity {
 		t.Heard = max(t.Heard, activity.Last)
 	}
