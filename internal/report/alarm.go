@@ -12,14 +12,14 @@ import (
 	"github.com/steplens/steplens/internal/summary/steps"
 )
 
-// alarmTime is the end of a run that is read whole. The rest is judged by its summaries' heads.
+// alarmTime is how much of a run's end is read whole. The rest is judged by its summaries' heads.
 const alarmTime = time.Minute
 
-// Alarm is what the end of a run shows of a hang or a crash, and is empty if that is nothing. It reads only
-// the heads of older summaries, so it can be asked for often. A change says that the whole report is worth making at once.
+// Alarm identifies the ongoing hangs and crashes of a run, and is empty if there are none. When it changes, the whole report is
+// worth making at once.
 type Alarm string
 
-// CheckAlarm returns a run's Alarm.
+// CheckAlarm returns a run's Alarm. It reads only the heads of older summaries, so it is cheap enough to call often.
 func CheckAlarm(ctx context.Context, source record.Source, run *runs.Run, d *dialect.Dialect) (Alarm, error) {
 	table, err := steps.Reduce(ctx, source, run, d, runs.Filter{Since: Summarize(run).End.Add(-alarmTime)})
 	if table == nil || err != nil {

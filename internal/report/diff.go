@@ -61,7 +61,7 @@ func Compare(before, after *Run) *Diff {
 	return d
 }
 
-// whyNotAnalyzed is the last hint, or for a run that has only its hang or crash, that.
+// whyNotAnalyzed returns the run's last hint, or else the summary of its hang or crash.
 func (r *Run) whyNotAnalyzed() string {
 	switch {
 	case len(r.Hints) > 0:
@@ -102,7 +102,7 @@ func trafficHints(before, after *serving.Report) []string {
 		{"input tokens a request", perRequest(before, before.InputTokens), perRequest(after, after.InputTokens)},
 		{"output tokens a request", perRequest(before, before.OutputTokens), perRequest(after, after.OutputTokens)},
 	} {
-		if least := min(figure.from, figure.to); least > 0 && max(figure.from, figure.to) > unlike*least {
+		if lower := min(figure.from, figure.to); lower > 0 && max(figure.from, figure.to) > unlike*lower {
 			hints = append(hints, fmt.Sprintf("The traffic differs: %s %s before, and %s after.", serving.Rate(figure.from), figure.name, serving.Rate(figure.to)))
 		}
 	}

@@ -27,7 +27,7 @@ type Spending struct {
 	GPU              *gpu.Split              `json:"gpu,omitempty"`
 }
 
-// Budgets are those of two training runs.
+// Budgets are the budgets of two training runs.
 type Budgets struct {
 	Before Spending `json:"before"`
 	After  Spending `json:"after"`
@@ -43,7 +43,7 @@ type Difference struct {
 // unlikeWork is the share by which two runs' steps must differ in size before only their throughput is judged.
 const unlikeWork = 0.05
 
-// work is what a step of each of two runs trains on, in the best unit that both have. Its unit is empty if they have none.
+// work is how much a step trains on in each of two runs, in the best unit that both have. The unit is empty if they share none.
 type work struct {
 	unit          string
 	before, after float64
@@ -98,7 +98,7 @@ func (r *Run) trainingSide() diff.Side {
 	return diff.Side{Series: r.Training.Longest.Series(), Size: int64(r.Training.Steps)}
 }
 
-// addTraining adds to the measures what they cannot say alone.
+// addTraining adds the budgets and the differences in setup, and marks the measures that are waits.
 func (d *Diff) addTraining(before, after *Run) {
 	from, to := before.Training, after.Training
 	if from == nil || to == nil {
@@ -118,7 +118,8 @@ func (d *Diff) addTraining(before, after *Run) {
 			continue
 		}
 		m.Matters = m.Matters && (!w.differs() || m.Name == "per "+w.unit)
-		switch m.Waits, m.Untraced = waits[m.Name], untraced[m.Name]; {
+		m.Waits, m.Untraced = waits[m.Name], untraced[m.Name]
+		switch {
 		case m.Waits && m.Verdict == diff.Worse:
 			m.Behind = to.Longest.Behind(from.Longest, *m.AfterSeconds-*m.BeforeSeconds)
 		case m.Waits && m.Verdict == diff.Better:

@@ -58,7 +58,7 @@ func isLoneRank(run *runs.Run) bool {
 		!slices.ContainsFunc(run.Processes, func(p *runs.Process) bool { return p.Rank != first.Rank })
 }
 
-// nearby says which traces are stored outside a run.
+// nearby says which other profiler traces are in the source, but not in the run.
 type nearby struct {
 	rankless  bool // one without a rank, taken at the same time
 	otherRank bool // one of another rank, and of no stated world size

@@ -18,7 +18,8 @@ import (
 	"github.com/steplens/steplens/internal/summary/steps"
 )
 
-// sections makes those of one report. In RL each part waits for the one before, and is analysed knowing what that one showed.
+// sections makes the sections of one report. In RL the trainer waits for rollouts, which wait for servers. So they are analysed
+// from the servers up, and each analysis is told what the one before found.
 type sections struct {
 	*Run
 	Options
@@ -93,8 +94,13 @@ func (s *sections) addTraining(ctx context.Context) error {
 	if table != nil && err == nil {
 		s.loop.Marks, err = marks.Reduce(ctx, s.source, s.run, s.Dialect, s.Filter)
 	}
-	if s.loop.FillWaits(table); table == nil || err != nil {
+	if err != nil {
 		return err
+	}
+	// This also prepares the rollouts' timeline, which a run without training needs too.
+	s.loop.FillWaits(table)
+	if table == nil {
+		return nil
 	}
 	s.Training, s.trained = training.Analyze(table)
 	s.loop.Training = s.Training

@@ -20,9 +20,12 @@ func Prepare(ctx context.Context, source record.Source, d *dialect.Dialect, proc
 	groups, err := runs.Groups(ctx, source, d)
 	for _, group := range groups {
 		group.Processes = slices.DeleteFunc(group.Processes, func(p *runs.Process) bool { return !processes[p.ID] })
-		for i := 0; i < len(updates) && len(group.Processes) > 0 && ctx.Err() == nil; i++ {
+		for _, update := range updates {
+			if len(group.Processes) == 0 || ctx.Err() != nil {
+				break
+			}
 			// One run that cannot be read must not hold up the others.
-			if failure := updates[i](ctx, source, group, d); failure != nil && err == nil {
+			if failure := update(ctx, source, group, d); failure != nil && err == nil {
 				err = fmt.Errorf("summarise run %q: %w", group.ID, failure)
 			}
 		}

@@ -41,7 +41,7 @@ func (g grid) settings() (all []setting) {
 	return all
 }
 
-// runsOf thins the settings that take longest.
+// runsOf returns how many runs a setting gets, which is fewer for those that take longest.
 func (g grid) runsOf(s setting) int {
 	switch size := s.ranks * s.steps; {
 	case size > 10_000:
@@ -74,7 +74,8 @@ func (g grid) run() (results, error) {
 				mu.Lock()
 				defer mu.Unlock()
 				t := all[s]
-				if t.runs++; o.right {
+				t.runs++
+				if o.right {
 					t.right++
 				} else {
 					fmt.Fprintf(g.Log, "%s, %d ranks, %d steps, %s, seed %d:", s.fault.name, s.ranks, s.steps, noiseNames[s.noise], own)
@@ -105,9 +106,9 @@ func (r results) total(picks func(setting) bool) (sum tally) {
 
 // target is the least share of some runs that must be right.
 type target struct {
-	name  string
-	picks func(setting) bool
-	least float64
+	name     string
+	picks    func(setting) bool
+	minShare float64
 }
 
 var targets = []target{
@@ -150,7 +151,7 @@ func (r results) print(out *suite.Suite) {
 	for _, target := range targets {
 		t := r.total(target.picks)
 		fmt.Fprintf(out.Out, "%s: %d of %d\n", target.name, t.right, t.runs)
-		out.Judge(target.name, float64(t.right) >= target.least*float64(t.runs), fmt.Sprintf("%.0f%%", 100*target.least))
+		out.Judge(target.name, float64(t.right) >= target.minShare*float64(t.runs), fmt.Sprintf("%.0f%%", 100*target.minShare))
 	}
 	fmt.Fprintln(out.Out)
 }

@@ -67,7 +67,7 @@ var longFaults = []*longFault{
 	}},
 }
 
-// month is one run of the bench, and what it was told.
+// month is one run of the bench, with its outcome.
 type month struct {
 	noise sim.Noise
 	// fault is nil in a healthy run, and length is its seconds each time.
@@ -75,7 +75,7 @@ type month struct {
 	length float64
 	seed   uint64
 
-	// found says of each time whether one finding has its kind, its ranks, its steps and whether it still holds.
+	// found says, for each of the fault's three times, whether a finding has the right kind, ranks, steps and Ongoing.
 	found [3]bool
 	// others are the findings that match none.
 	others []finding.Finding

@@ -18,7 +18,7 @@ func TestSampleOfTheGrid(t *testing.T) {
 	}
 	results.print(s)
 	for _, target := range targets {
-		if total := results.total(target.picks); total.runs < 30 || float64(total.right+1) < target.least*float64(total.runs) {
+		if total := results.total(target.picks); total.runs < 30 || float64(total.right+1) < target.minShare*float64(total.runs) {
 			t.Errorf("%s: %d of %d\n%s%s", target.name, total.right, total.runs, &table, &wrong)
 		}
 	}

@@ -90,7 +90,7 @@ func slow(job *sim.Job, random *rand.Rand, ranks []int) (func(float64) sim.Fault
 	return func(size float64) sim.Fault { return sim.Slow(where, size) }, ranks
 }
 
-// outcome is what one run was told.
+// outcome is how the analysis did on one run.
 type outcome struct {
 	// right means no finding in a healthy run. Otherwise it means the fault's
 	// kind, with exactly its ranks, and no other rank called a straggler.

@@ -1,4 +1,4 @@
-// Package budget is the account of a run's wall time, in which every second belongs to one named part.
+// Package budget divides a run's wall time among named parts, so that every second belongs to exactly one.
 package budget
 
 import (
@@ -32,7 +32,7 @@ const (
 	Unknown       Part = "unknown"
 )
 
-// Budget is wall time on the critical path: in each step, that of whoever the rest waited for.
+// Budget is the wall time on the critical path. Each step counts as it was on the process that the rest waited for.
 type Budget struct {
 	// Seconds is the sum of the Parts.
 	Seconds float64          `json:"seconds"`

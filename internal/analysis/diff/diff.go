@@ -10,6 +10,7 @@ import (
 
 	"github.com/steplens/steplens/internal/analysis/training"
 	"github.com/steplens/steplens/internal/support/stats"
+	"github.com/steplens/steplens/internal/support/unknown"
 	"github.com/steplens/steplens/internal/support/words"
 )
 
@@ -62,7 +63,7 @@ type Measure struct {
 	InPart bool `json:"in_part,omitempty"`
 	// Matters is set for a headline, and for a part that is a twentieth of its headline in either run.
 	Matters bool `json:"matters,omitempty"`
-	// Waits marks a phase in which ranks wait for each other, and Behind is the work that changed it, if one stands out.
+	// Waits marks a phase in which ranks wait for each other. Behind is the work that changed that wait, if any stands out.
 	Waits  bool             `json:"waits,omitempty"`
 	Behind *training.Behind `json:"behind,omitempty"`
 	// Untraced marks the time that is in none of a step's phases.
@@ -95,8 +96,8 @@ const (
 	falseAlarms = 0.005
 	// minValues is the fewest from which noise can be guessed at all.
 	minValues = 3
-	// A part matters from mattersShare of its whole. Its change counts from
-	// negligibleShare of the whole, however sure: microseconds differ between any two runs.
+	// A part matters if it takes mattersShare of its whole. A change in it counts only from negligibleShare of the whole, however
+	// certain it is, since any two runs differ by microseconds.
 	mattersShare    = 0.05
 	negligibleShare = 0.005
 )
@@ -135,10 +136,10 @@ func Compare(jobs []Job) []Measure {
 func summarize(side Side) map[string]*summary {
 	summaries := map[string]*summary{}
 	for _, series := range side.Series {
-		values := slices.DeleteFunc(slices.Clone(series.Seconds), func(v float64) bool { return math.IsNaN(v) || math.IsInf(v, 0) })
+		values := slices.DeleteFunc(slices.Clone(series.Seconds), func(v float64) bool { return unknown.Is(v) || math.IsInf(v, 0) })
 		if len(values) > 0 {
 			summaries[series.Name] = summaryOf(values, side.Size)
-			summaries[series.Name].unshown = series.Error
+			summaries[series.Name].extraError = series.Error
 		}
 	}
 	return summaries
@@ -174,13 +175,16 @@ func (m *Measure) judge(before, after *summary, wholeBefore, wholeAfter, alpha f
 		return
 	}
 
-	from, to, noise := before.centre, after.centre, math.NaN()
-	if m.Verdict = TooFew; min(len(before.batches), len(after.batches)) >= minValues {
+	from, to := before.centre, after.centre
+	noise := unknown.Float64
+	m.Verdict = TooFew
+	if min(len(before.batches), len(after.batches)) >= minValues {
 		noise = margin(before, after, alpha)
 		switch size := math.Abs(to - from); {
 		case size <= noise:
 			m.Verdict = Same
-		// A large change stirs the small parts beside it, as a loader's workers do the copy of a batch.
+		// A large change in one part also moves the small parts beside it, as adding a loader's workers slows the copy of a
+		// batch.
 		case size <= negligibleShare*max(wholeBefore, wholeAfter), !m.Matters && size <= mattersShare*math.Abs(wholeAfter-wholeBefore):
 			m.Verdict = Negligible
 		case to > from:

@@ -11,10 +11,10 @@ import (
 )
 
 // noisy returns values around a level, each like the one before by the given correlation.
-func noisy(rng *rand.Rand, n int, level, spread, likeness float64) []float64 {
+func noisy(rng *rand.Rand, n int, level, spread, correlation float64) []float64 {
 	values, x := make([]float64, n), rng.NormFloat64()
 	for i := range values {
-		x = likeness*x + math.Sqrt(1-likeness*likeness)*rng.NormFloat64()
+		x = correlation*x + math.Sqrt(1-correlation*correlation)*rng.NormFloat64()
 		values[i] = level * math.Exp(spread*x)
 	}
 	return values
@@ -48,8 +48,8 @@ func compare(before, after run) map[string]diff.Measure {
 func TestRunsOfOneSettingAlmostNeverDiffer(t *testing.T) {
 	const pairs = 300
 	for _, c := range []struct {
-		before, after    int
-		spread, likeness float64
+		before, after       int
+		spread, correlation float64
 	}{
 		{4, 4, 0.2, 0}, {12, 12, 0.1, 0}, {60, 60, 0.05, 0.5}, {200, 200, 0.1, 0.9}, {400, 400, 1, 0.5}, {1000, 40, 0.3, 0.3},
 	} {
@@ -57,7 +57,7 @@ func TestRunsOfOneSettingAlmostNeverDiffer(t *testing.T) {
 		draw := func(n int) run {
 			r := run{}
 			for _, name := range []string{"step", "a", "b", "c", "d", "e"} {
-				r[name] = noisy(rng, n, 1, c.spread, c.likeness)
+				r[name] = noisy(rng, n, 1, c.spread, c.correlation)
 			}
 			return r
 		}

@@ -17,25 +17,25 @@ const (
 	maxBatches = 20
 	// trimShare of the batches is left out at each end.
 	trimShare = 0.1
-	// maxLikeness caps the correlation of neighbouring batches, which so few measure poorly.
-	maxLikeness = 0.7
-	// betweenRuns is how far two runs of one setting differ in ways that neither shows within itself.
+	// maxCorrelation caps the correlation of neighbouring batches, which so few batches measure poorly.
+	maxCorrelation = 0.7
+	// betweenRuns is the share by which two runs of one setting may differ without any sign of it within either run.
 	betweenRuns = 0.01
-	// quietByLuck widens the variance of the quieter run, which may just have had no burst.
-	quietByLuck = 3
+	// quietVarianceFactor widens the variance of the quieter run, which may be quiet only by luck.
+	quietVarianceFactor = 3
 )
 
-// summary describes one series.
+// summary describes one series. Its centre is the trimmed mean of its batches.
 type summary struct {
 	// batches are in ascending order.
 	batches []float64
 	// size is the number of steps, rollouts or requests behind them.
 	size         float64
 	mean, centre float64
-	// deviation is that of a batch, and variance and freedom are those of the centre.
+	// deviation is the standard deviation of a batch. Variance and freedom, the degrees of freedom, are those of the centre.
 	deviation, variance, freedom float64
-	// unshown is a further standard error of the centre.
-	unshown float64
+	// extraError is a standard error of the centre that the series itself does not show.
+	extraError float64
 }
 
 func summaryOf(values []float64, size int64) *summary {
@@ -53,17 +53,18 @@ func summaryOf(values []float64, size int64) *summary {
 	for i, batch := range inOrder {
 		inOrder[i] = min(max(batch, kept[0]), kept[len(kept)-1])
 	}
-	// What likeness remains between batches counts as if there were fewer.
-	likeness, h := likenessOf(inOrder), float64(len(kept))
-	fewer := (1 - likeness) / (1 + likeness)
+	// Batches that are still correlated count as fewer independent ones.
+	correlation := autocorrelation(inOrder)
+	fewer := (1 - correlation) / (1 + correlation)
+	h := float64(len(kept))
 	squares := stat.Variance(inOrder, nil) * float64(n-1)
 	s.deviation, s.variance = math.Sqrt(squares*float64(n)/(h*(h-1))), squares/(h*(h-1))/fewer
 	s.freedom = max((h-1)*math.Sqrt(fewer), 2)
 	return s
 }
 
-// likenessOf is the correlation of each value with the next, corrected for being too low in a short series.
-func likenessOf(values []float64) float64 {
+// autocorrelation is the correlation of each value with the next, corrected for being too low in a short series.
+func autocorrelation(values []float64) float64 {
 	centre := mean(values)
 	var products, squares float64
 	for i, value := range values {
@@ -75,7 +76,7 @@ func likenessOf(values []float64) float64 {
 		return 0
 	}
 	r := products / squares
-	return min(max(r+(1+3*r)/float64(len(values)), 0), maxLikeness)
+	return min(max(r+(1+3*r)/float64(len(values)), 0), maxCorrelation)
 }
 
 // margin is the difference of two centres that noise exceeds with the chance alpha.
@@ -84,7 +85,7 @@ func likenessOf(values []float64) float64 {
 // very change. But two runs of one setting have the same noise, so a difference
 // also counts if it is far beyond what the quieter run's noise would give both.
 func margin(a, b *summary, alpha float64) float64 {
-	unseen := distuv.UnitNormal.Quantile(1-alpha/2) * math.Hypot(betweenRuns*min(a.centre, b.centre), math.Hypot(a.unshown, b.unshown))
+	unseen := distuv.UnitNormal.Quantile(1-alpha/2) * math.Hypot(betweenRuns*min(a.centre, b.centre), math.Hypot(a.extraError, b.extraError))
 	if a.size < b.size {
 		a, b = b, a
 	}
@@ -101,7 +102,7 @@ func margin(a, b *summary, alpha float64) float64 {
 		return distuv.StudentsT{Sigma: 1, Nu: freedom}.Quantile(1-alpha/2) * math.Sqrt(variance)
 	}
 	likeOwn := func(quiet, other *summary) float64 {
-		return beyond(quietByLuck*quiet.variance*(1+max(quiet.size/other.size, 1)), quiet.freedom)
+		return beyond(quietVarianceFactor*quiet.variance*(1+max(quiet.size/other.size, 1)), quiet.freedom)
 	}
 	x, y := a.variance/variance, shorter/variance
 	return math.Hypot(min(beyond(variance, 1/(x*x/a.freedom+y*y/b.freedom)), likeOwn(a, b), likeOwn(b, a)), unseen)

@@ -7,8 +7,9 @@ import (
 	"github.com/steplens/steplens/internal/runs/gpustep"
 )
 
-// A collective's kernel runs from when its rank is ready until all have finished. So the last rank to come has the
-// shortest, and that is the time on the wire; the others' excess is their wait for it. No clocks are compared.
+// A collective's kernel runs from when its rank is ready until all ranks have finished. So the last rank to arrive has the
+// shortest kernel, and that length is the time on the wire. What the other ranks spend beyond it is their wait for that rank. No
+// clocks are compared.
 
 // Collective is one operation in one process group. Its figures are for all the profiled steps, as means over its ranks.
 type Collective struct {
@@ -45,7 +46,8 @@ type flow struct {
 	calls, bytes, time, exposed, onWire float64
 	// wireByRow has the mean rank's seconds on the wire in each step, by the step's number.
 	wireByRow map[int64]float64
-	unsure    bool
+	// unsure says that onWire may include waiting, because ranks are missing or their calls do not match.
+	unsure bool
 }
 
 type participant struct {
@@ -81,7 +83,7 @@ func (p *Profile) matchCollectives() {
 	}
 }
 
-// match shares the calls of one step between the wire and waiting.
+// match divides the time of one step's calls between the wire and waiting for a late rank.
 func (p *Profile) match(f *flow, r row, all []participant) {
 	matched := f.operation != gpustep.PointToPoint && !slices.ContainsFunc(all, func(other participant) bool { return len(other.calls) != len(all[0].calls) })
 	complete := p.worldSize > 0 && len(r.cells) >= p.worldSize || f.group.Size > 0 && int64(len(all)) >= f.group.Size
@@ -100,7 +102,7 @@ func (p *Profile) match(f *flow, r row, all []participant) {
 			f.calls, f.bytes, f.time = f.calls+1, f.bytes+float64(call.Bytes), f.time+seconds(call.Time)
 			f.exposed, f.onWire = f.exposed+seconds(call.Exposed), f.onWire+seconds(wire)
 			f.wireByRow[r.number] += seconds(wire) / float64(len(all))
-			// With every rank's trace, what still cannot be matched is as likely a pipeline's bubble.
+			// If the calls do not match although every rank's trace is here, their time may as well be a pipeline's bubble.
 			if !matched && complete {
 				own.undecided += seconds(call.Blocked)
 				continue

@@ -12,19 +12,21 @@ import (
 	"github.com/steplens/steplens/internal/support/words"
 )
 
-// slowerGroup is how many times as long as its like a group must be on the wire. Links of one kind differ by some percent.
+// slowerGroup is how many times as long as comparable groups a slow group is on the wire. Links of one kind differ by a few
+// percent.
 const slowerGroup = 1.5
 
-// isLike reports whether another group sends the same, for the same purpose, among other ranks.
-func (f *flow) isLike(other *flow) bool {
+// isComparable reports whether another flow sends the same data, for the same purpose, among other ranks.
+func (f *flow) isComparable(other *flow) bool {
 	return !f.unsure && !other.unsure && f.operation == other.operation && f.group.Size == other.group.Size &&
 		f.group.Description == other.group.Description && f.calls == other.calls && f.bytes > 0 && math.Abs(other.bytes/f.bytes-1) <= 0.05 &&
 		!slices.ContainsFunc(f.ranks, func(rank int) bool { return slices.Contains(other.ranks, rank) })
 }
 
-// slowness returns how many times as long as its like a flow is on the wire, in the median step, and counts those.
-func (p *Profile) slowness(f *flow) (ratio float64, like int) {
-	others := slices.DeleteFunc(slices.Clone(p.flows), func(other *flow) bool { return !f.isLike(other) })
+// slowness returns how many times as long as comparable flows a flow is on the wire, in the median step, and the number of those
+// flows.
+func (p *Profile) slowness(f *flow) (ratio float64, compared int) {
+	others := slices.DeleteFunc(slices.Clone(p.flows), func(other *flow) bool { return !f.isComparable(other) })
 	var ratios []float64
 	for _, r := range p.rows {
 		var theirs []float64
@@ -45,15 +47,17 @@ func (p *Profile) slowness(f *flow) (ratio float64, like int) {
 	return ratios[(len(ratios)-1)/2], len(others)
 }
 
-// findSlowGroups names the process groups that move the same data more slowly than their like. They are mended together, as each may hide the other.
+// findSlowGroups names the process groups that move the same data more slowly than comparable ones. They are priced together,
+// since each may hide the other.
 func (d *diagnosis) findSlowGroups() {
 	ratios := map[*flow]float64{}
 	var worst *flow
-	var likeWorst int
+	var comparedWith int
 	for _, f := range d.flows {
-		if ratio, like := d.slowness(f); ratio >= slowerGroup {
-			if ratios[f] = ratio; worst == nil || f.exposed*(1-1/ratio) > worst.exposed*(1-1/ratios[worst]) {
-				worst, likeWorst = f, like
+		if ratio, compared := d.slowness(f); ratio >= slowerGroup {
+			ratios[f] = ratio
+			if worst == nil || f.exposed*(1-1/ratio) > worst.exposed*(1-1/ratios[worst]) {
+				worst, comparedWith = f, compared
 			}
 		}
 	}
@@ -72,7 +76,7 @@ func (d *diagnosis) findSlowGroups() {
 	f.Summary = fmt.Sprintf("%s, of %s, moves data more slowly than its like, which cost %s.", worst.groupTitle("Process group"), words.Numbered("rank", worst.ranks), price)
 	f.Evidence = []string{
 		fmt.Sprintf("Its %s is %s as long on the wire as that of %s with the same sizes. Waits for late ranks are not in that.",
-			worst.operation, words.Times(ratios[worst]), words.Count(likeWorst, "other group")),
+			worst.operation, words.Times(ratios[worst]), words.Count(comparedWith, "other group")),
 		d.describeFlow(worst),
 	}
 	others := map[gpustep.Group]bool{}
@@ -118,12 +122,12 @@ func (d *diagnosis) findCommunication() {
 	if 2*l.heldUp <= len(d.rows) {
 		f.Evidence = append(f.Evidence, fmt.Sprintf("Those are means, and most of it was in %d of the %s.", l.heldUp, words.Count(len(d.rows), "step")))
 	}
-	for i, main := range flows.largest() {
+	for i, main := range flows.descending() {
 		if i == 0 || i < 3 && main.value >= flows.total/10 {
 			f.Evidence = append(f.Evidence, d.describeFlow(main.key))
 		}
 	}
-	f.Advice = adviseOn(flows.first().key.operation)
+	f.Advice = adviseOn(flows.top().key.operation)
 	switch waited := d.perCell(l, late); {
 	case unsure >= flows.total/10:
 		f.Summary = fmt.Sprintf("Collectives ran with no compute beside them, which cost up to %s.", price)
@@ -156,7 +160,7 @@ func (d *diagnosis) communicatingPhase(l *loss) string {
 			}
 		}
 	}
-	return phases.first().key
+	return phases.top().key
 }
 
 // groupTitle is as in "group 3 (mesh_tp)".
@@ -186,7 +190,7 @@ func (d *diagnosis) describeFlow(f *flow) string {
 	return text + "."
 }
 
-// hintAtWaits tells of waiting that no finding explains.
+// hintAtWaits mentions waiting that no finding explains.
 func (d *diagnosis) hintAtWaits() {
 	var late sums[int]
 	var undecided, paused, all float64
@@ -205,13 +209,13 @@ func (d *diagnosis) hintAtWaits() {
 		return
 	}
 	// A save or an evaluation on one rank has a finding of its own.
-	most, each := late.first().value, all/float64(len(d.ranks))
-	if !d.ComparePeers || most-paused < sharedLoss*each || slices.ContainsFunc(d.Findings, func(f finding.Finding) bool { return len(f.Ranks) > 0 }) {
+	maxLate, each := late.top().value, all/float64(len(d.ranks))
+	if !d.ComparePeers || maxLate-paused < sharedLoss*each || slices.ContainsFunc(d.Findings, func(f finding.Finding) bool { return len(f.Ranks) > 0 }) {
 		return
 	}
 	whom := "one in turn"
-	if ranks := slices.DeleteFunc(slices.Clone(d.ranks), func(rank int) bool { return late.of(rank) >= most/4 }); len(ranks) > 0 {
+	if ranks := slices.DeleteFunc(slices.Clone(d.ranks), func(rank int) bool { return late.of(rank) >= maxLate/4 }); len(ranks) > 0 {
 		whom = "one: mostly " + words.Numbered("rank", ranks)
 	}
-	d.hint("For up to %s of the profiled steps ranks waited for a late %s. These steps do not show why; profile a dozen or more.", words.Percent(min(1, most/each)), whom)
+	d.hint("For up to %s of the profiled steps ranks waited for a late %s. These steps do not show why; profile a dozen or more.", words.Percent(min(1, maxLate/each)), whom)
 }

@@ -32,8 +32,9 @@ func (d *diagnosis) idling(wanted func(Site) bool) (*loss, *sums[Site]) {
 	return l, sites
 }
 
-// holds reports whether some idling matters, once it is cut to what samples found in the whole run. The profiled steps may have been unlike the rest.
-func (d *diagnosis) holds(l *loss) bool {
+// mattersInRun caps a loss at the idling that samples found in the whole run, and reports whether it still matters. The profiled
+// steps may have been unlike the rest.
+func (d *diagnosis) mattersInRun(l *loss) bool {
 	if d.Unprofiled != nil {
 		l.perStep = min(l.perStep, d.Unprofiled.IdleSeconds)
 	}
@@ -62,9 +63,9 @@ func phaseTitle(phase string) string {
 	return phase
 }
 
-// nameLine gives a finding the line that has a third of its sites' time, and reports whether there is one.
+// nameLine gives a finding the line that has a third of the sites' time, and reports whether there is one.
 func nameLine(f *finding.Finding, sites *sums[Site]) bool {
-	line := regroup(sites, lineOf).first()
+	line := regroup(sites, lineOf).top()
 	if line.key.Place == "" || line.value < sites.total/3 {
 		return false
 	}
@@ -76,7 +77,7 @@ func nameLine(f *finding.Finding, sites *sums[Site]) bool {
 // mainOperators lists those with a tenth of some sites' time: "aten::item (80%) and aten::to (12%)".
 func mainOperators(sites *sums[Site]) string {
 	var names []string
-	for _, op := range regroup(sites, operatorOf).largest() {
+	for _, op := range regroup(sites, operatorOf).descending() {
 		if op.key != "" && op.value >= sites.total/10 && len(names) < 3 {
 			names = append(names, fmt.Sprintf("%s (%s)", words.Cut(op.key, 60), words.Percent(op.value/sites.total)))
 		}
@@ -97,7 +98,7 @@ func (d *diagnosis) findDataWaits() {
 		return
 	}
 	f, price := d.charge(l, finding.InputBound)
-	f.Phase, f.Summary = regroup(sites, phaseOf).first().key, fmt.Sprintf("Waiting for data%s cost %s.", l.on(), price)
+	f.Phase, f.Summary = regroup(sites, phaseOf).top().key, fmt.Sprintf("Waiting for data%s cost %s.", l.on(), price)
 	waited := d.perCell(l, sites.total)
 	f.Evidence = []string{fmt.Sprintf("The GPU was idle for %s of a step, or %s, while the host was in %s.", words.Seconds(waited), words.Percent(min(1, waited/d.step)), f.Phase)}
 	f.Advice = finding.AdviceOnData
@@ -111,7 +112,7 @@ func (d *diagnosis) findDataWaits() {
 	d.report(f, l)
 }
 
-// ownCode is the phase of a finding of slow code that is in no phase.
+// ownCode is the Phase of a slow_code finding whose code is in no phase.
 const ownCode = "host code"
 
 // findSlowCode tries each function, or without stacks each phase, and then all that is left together.
@@ -126,14 +127,14 @@ func (d *diagnosis) findSlowCode() {
 	_, all := d.idling(isCode)
 	found := map[Site]bool{}
 	// No more than ten can each take a tenth.
-	routines := regroup(all, routineOf).largest()
+	routines := regroup(all, routineOf).descending()
 	for _, routine := range routines[:min(len(routines), 10)] {
-		if l, sites := d.idling(func(s Site) bool { return isCode(s) && routineOf(s) == routine.key }); d.holds(l) {
+		if l, sites := d.idling(func(s Site) bool { return isCode(s) && routineOf(s) == routine.key }); d.mattersInRun(l) {
 			found[routine.key] = true
 			d.reportSlowCode(l, sites)
 		}
 	}
-	if l, sites := d.idling(func(s Site) bool { return isCode(s) && !found[routineOf(s)] }); d.holds(l) {
+	if l, sites := d.idling(func(s Site) bool { return isCode(s) && !found[routineOf(s)] }); d.mattersInRun(l) {
 		d.reportSlowCode(l, sites)
 	}
 }
@@ -142,13 +143,15 @@ func (d *diagnosis) reportSlowCode(l *loss, sites *sums[Site]) {
 	f, price := d.charge(l, finding.SlowCode)
 	subject, away := "The host's code outside the passes", d.perCell(l, sites.total)
 	f.Phase, f.Advice = ownCode, finding.AdviceOnCode
-	if phase := regroup(sites, phaseOf).first(); phase.key != OwnTime && phase.value >= sites.total/2 {
-		if f.Phase, subject = phase.key, phase.key; d.passes[phase.key] {
+	if phase := regroup(sites, phaseOf).top(); phase.key != OwnTime && phase.value >= sites.total/2 {
+		f.Phase = phase.key
+		subject = phase.key
+		if d.passes[phase.key] {
 			subject = "The host's code in " + phase.key
 		}
 	}
 	f.Evidence = []string{fmt.Sprintf("For %s of a step, or %s, the host launched nothing and the GPU had run out of work.", words.Seconds(away), words.Percent(min(1, away/d.step)))}
-	if line := regroup(sites, lineOf).first(); line.key.Place != "" && line.value >= 0.9*sites.total {
+	if line := regroup(sites, lineOf).top(); line.key.Place != "" && line.value >= 0.9*sites.total {
 		f.SetLine(line.key.Function, line.key.Place)
 		subject = line.key.line()
 	} else if !nameLine(&f, sites) && !l.first.cells[0].HasLines && d.Unprofiled == nil {
@@ -168,18 +171,18 @@ func (d *diagnosis) reportSlowCode(l *loss, sites *sums[Site]) {
 func (d *diagnosis) findHostBound() {
 	l, all := d.idling(ofCause(Launches, Syncs))
 	// A profiler slows only the host, so what it added to a step is among these gaps.
-	if l.perStep = max(0, l.perStep-d.slowedBy); !d.holds(l) {
+	if l.perStep = max(0, l.perStep-d.slowedBy); !d.mattersInRun(l) {
 		return
 	}
 	f, price := d.charge(l, finding.HostBound)
 	causes, sites := regroup(all, func(s Site) Cause { return s.Cause }), &sums[Site]{}
-	cause := causes.first().key
+	cause := causes.top().key
 	for _, site := range all.entries {
 		if site.key.Cause == cause {
 			sites.add(site.key, site.value)
 		}
 	}
-	phase := regroup(sites, phaseOf).first()
+	phase := regroup(sites, phaseOf).top()
 	f.Cause, f.Phase = string(cause), phase.key
 	f.Evidence = []string{fmt.Sprintf("The GPU was without work for %s of a step, most of all in %s (%s).",
 		words.Seconds(d.perCell(l, all.total)), phaseTitle(phase.key), words.Seconds(d.perCell(l, regroup(all, phaseOf).of(phase.key))))}
@@ -222,7 +225,7 @@ func (d *diagnosis) adviseOnLaunches(l *loss, phase string) string {
 	return `Launch fewer and larger kernels: with larger batches, torch.compile, or CUDA graphs, as in mode="reduce-overhead".`
 }
 
-// hintAtIdling keeps "No findings" from being said of a GPU that idles for reasons that have no finding.
+// hintAtIdling mentions idle time whose cause has no kind of finding, so that "No findings" is not taken for an all-clear.
 func (d *diagnosis) hintAtIdling() {
 	for _, h := range []struct {
 		cause Cause

@@ -29,7 +29,8 @@ const (
 	convolution = "convolution"
 )
 
-// kinds are tried in order on a name in lower case. They follow the names that cuBLAS, cuDNN, CUTLASS, ROCm, Triton and PyTorch give.
+// kinds are matched in order against a kernel's name in lower case. They follow the names that cuBLAS, cuDNN, CUTLASS, ROCm,
+// Triton and PyTorch give.
 var kinds = []struct {
 	name    string
 	pattern *regexp.Regexp
@@ -73,10 +74,10 @@ func (p *Profile) sumKernels() (times, calls *sums[string]) {
 
 func (p *Profile) describeKernels() (byKind []KernelKind, longest []Kernel) {
 	times, calls := p.sumKernels()
-	for _, kind := range regroup(times, KindOf).largest() {
+	for _, kind := range regroup(times, KindOf).descending() {
 		byKind = append(byKind, KernelKind{kind.key, kind.value})
 	}
-	all := times.largest()
+	all := times.descending()
 	for _, k := range all[:min(len(all), maxKernels)] {
 		longest = append(longest, Kernel{k.key, KindOf(k.key), calls.of(k.key), k.value})
 	}
@@ -94,7 +95,8 @@ func isPlainFloatProduct(kernel string) bool {
 	return (kind == matmul || kind == convolution) && plainFloat.MatchString(name) && !lowerPrecision.MatchString(name)
 }
 
-// tensorCoreGain is assumed of a product that moves to them. Their peak is 8 to 16 times as high, and a real product gains less.
+// tensorCoreGain is how many times as fast a product is assumed to be on tensor cores. Their peak is 8 to 16 times as high, and a
+// real product gains less.
 const tensorCoreGain = 4
 
 func (d *diagnosis) findPrecision() {
@@ -120,19 +122,19 @@ func (d *diagnosis) findPrecision() {
 	f, price := d.charge(l, finding.Precision)
 	f.Summary = fmt.Sprintf("Matrix products run in plain fp32, without the GPU's tensor cores, which cost about %s.", price)
 	f.Evidence = []string{
-		fmt.Sprintf("They take %s of a step on the %s; the longest is %s.", words.Seconds(plain.total/float64(len(d.rows))), d.Model(), words.Cut(plain.first().key, 80)),
+		fmt.Sprintf("They take %s of a step on the %s; the longest is %s.", words.Seconds(plain.total/float64(len(d.rows))), d.Model(), words.Cut(plain.top().key, 80)),
 		fmt.Sprintf("The cost is an estimate: that tensor cores are %d times as fast, and that the host keeps up.", tensorCoreGain),
 	}
 	f.Advice = `Train under torch.autocast. From Ampere on, torch.set_float32_matmul_precision("high") also does it, with TF32. Both round more coarsely, so watch the loss.`
 	d.report(f, l)
 }
 
-// hintAtKernels tells of what counts as compute, and is no reason to be content.
+// hintAtKernels mentions time that counts as compute but may still be wasted.
 func (d *diagnosis) hintAtKernels() {
 	var copying, all float64
-	most := 0
+	maxDevices := 0
 	for c := range d.cells {
-		all, most = all+seconds(c.Length), max(most, c.Devices)
+		all, maxDevices = all+seconds(c.Length), max(maxDevices, c.Devices)
 		for _, k := range c.Kernels {
 			if gpustep.IsPageableCopy(k.Name) {
 				copying += seconds(k.Time)
@@ -143,7 +145,7 @@ func (d *diagnosis) hintAtKernels() {
 		d.hint("Copies from or to pageable memory took %s of the profiled steps, and count as compute. "+
 			"Pin that memory, as with pin_memory=True, and copy the next batch on another stream.", words.Percent(min(1, copying/all)))
 	}
-	if most > 1 {
-		d.hint("One process runs kernels on %d GPUs. The split counts the time in which any of them worked, so each may be idle for much longer.", most)
+	if maxDevices > 1 {
+		d.hint("One process runs kernels on %d GPUs. The split counts the time in which any of them worked, so each may be idle for much longer.", maxDevices)
 	}
 }

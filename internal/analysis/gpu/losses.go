@@ -10,21 +10,24 @@ import (
 	"github.com/steplens/steplens/internal/support/words"
 )
 
-// A step is as long as the own time of its busiest rank. A loss costs what that largest time falls by when the loss
-// is taken from every rank. It then stays taken, so that no second is charged twice.
+// A rank's own time is its step without its waits for late ranks, and a step is as long as the largest own time. A loss costs
+// what that largest time falls by when the loss is subtracted on every rank. The loss then stays subtracted, so that no second is
+// charged twice.
 
 const (
 	// sharedLoss is the share of the steps from which any loss is a finding.
 	sharedLoss = 0.1
-	// steadyLoss is enough for one that the same few ranks have in each of minSteady steps or more.
+	// steadyLoss is the smaller share that is enough if the same few ranks have the loss in every step, and there are minSteady
+	// steps or more.
 	steadyLoss, minSteady = 0.05, 3
 )
 
 // Options say what is already known of the run.
 type Options struct {
-	// ComparePeers asks for the ranks that compute for longer than their like. With many steps, spans tell that better.
+	// ComparePeers asks for the ranks that compute for longer than their peers. With many steps, spans tell that better.
 	ComparePeers bool
-	// Unprofiled is set if the steps are a few of a run that the hook watched whole. Data, and code outside the passes, are then left to that.
+	// Unprofiled is set if the profiled steps are a few of a run that the hook watched whole. Waits for data, and code outside
+	// the passes, are then left to the analysis of that run.
 	Unprofiled *Unprofiled
 	// Price writes a cost with its share of the run.
 	Price func(seconds float64) string
@@ -34,7 +37,8 @@ type Options struct {
 type Unprofiled struct {
 	Steps       int
 	StepSeconds float64
-	// IdleSeconds is what samples found of a mean step, on the rank that idled most. It is infinite if they cannot say.
+	// IdleSeconds is the idle time that samples found in a mean step, on the rank that idled most. It is infinite without
+	// samples.
 	IdleSeconds float64
 }
 
@@ -42,11 +46,11 @@ type diagnosis struct {
 	*Profile
 	Options
 	finding.Diagnosis
-	// step is the mean seconds of one as the job usually runs, and slowedBy what the profiler added to that.
+	// step is the mean seconds of a step as the job usually runs, and slowedBy what the profiler added to that.
 	step, slowedBy float64
 }
 
-// Diagnose finds what could be won back of the steps. It may be called once.
+// Diagnose finds the time in the steps that could be saved. It changes the profile, so it may be called only once.
 func (p *Profile) Diagnose(o Options) finding.Diagnosis {
 	d := &diagnosis{Profile: p, Options: o}
 	for _, r := range p.rows {
@@ -76,7 +80,7 @@ type loss struct {
 	of func(*cell) float64
 	// perStep is what it costs a step, and share that over a step's length.
 	perStep, share float64
-	// ranks have it, and are nil if that is all of them. Steady says that they have it in each step.
+	// ranks are those that have the loss, or nil if all do. Steady says that they have it in every step.
 	ranks  []int
 	steady bool
 	// heldUp counts the steps in which it matters, of which first and last are the outer ones.
@@ -84,6 +88,7 @@ type loss struct {
 	first, last *row
 }
 
+// measure prices a loss, given its seconds in each cell. It changes nothing.
 func (d *diagnosis) measure(of func(*cell) float64) *loss {
 	l := &loss{of: of}
 	var byRank sums[int]
@@ -102,13 +107,13 @@ func (d *diagnosis) measure(of func(*cell) float64) *loss {
 	}
 	l.share = l.perStep / d.step
 	l.first, l.last = cmp.Or(l.first, &d.rows[0]), cmp.Or(l.last, &d.rows[len(d.rows)-1])
-	most := byRank.first().value
-	if l.ranks = slices.DeleteFunc(slices.Clone(d.ranks), func(rank int) bool { return byRank.of(rank) < most/2 }); len(l.ranks) == len(d.ranks) {
+	maxLoss := byRank.top().value
+	if l.ranks = slices.DeleteFunc(slices.Clone(d.ranks), func(rank int) bool { return byRank.of(rank) < maxLoss/2 }); len(l.ranks) == len(d.ranks) {
 		l.ranks = nil
 	}
 	l.steady = l.ranks != nil && l.heldUp == len(d.rows)
 	for c := range d.cells {
-		l.steady = l.steady && (!l.has(c) || of(c) >= most/float64(len(d.rows))/8)
+		l.steady = l.steady && (!l.has(c) || of(c) >= maxLoss/float64(len(d.rows))/8)
 	}
 	return l
 }

@@ -5,7 +5,7 @@ import (
 	"strings"
 )
 
-// peaks are the makers' figures for dense products of 16-bit floats, in TFLOP/s. The first that matches a GPU's name holds.
+// peaks are the makers' figures for dense products of 16-bit floats, in TFLOP/s. The first that matches a GPU's name is used.
 var peaks = []struct {
 	name      *regexp.Regexp
 	teraFLOPs float64
@@ -19,7 +19,7 @@ var peaks = []struct {
 
 func named(pattern string) *regexp.Regexp { return regexp.MustCompile(`\b(?:` + pattern + `)\b`) }
 
-// PeakFLOPs returns a GPU's peak in operations a second, or zero if it is not known. That of a MIG instance is not.
+// PeakFLOPs returns a GPU's peak in operations a second, or zero if it is not known, as for a MIG instance.
 func PeakFLOPs(model string) float64 {
 	for _, peak := range peaks {
 		if peak.name.MatchString(model) && !strings.Contains(model, "MIG") {

@@ -11,13 +11,13 @@ import (
 	"github.com/steplens/steplens/internal/support/words"
 )
 
-// A trace does not say which ranks do the same work. They are taken to if they run the same collectives and the same
-// kernels: a pipeline's first and last stages have kernels of their own.
+// A trace does not say which ranks do the same work. Ranks count as peers if they run the same collectives and the same kernels.
+// That keeps apart a pipeline's first and last stages, which have kernels of their own.
 
 // unlikeKernels is the share of two peers' kernel time that may be in launches which only one of them makes.
 const unlikeKernels = 0.05
 
-// maxPeers are enough for a median.
+// maxPeers is enough peers for a median.
 const maxPeers = 16
 
 // leadOver returns how much longer a cell took than another over the kernels that both run equally often, and whether the two are peers.
@@ -60,8 +60,8 @@ func (r *row) leads(c *cell) (leads []float64) {
 	return leads
 }
 
-// Refutes reports whether the kernels speak against some ranks having held the others up by some seconds, in a range of steps.
-// Spans alone take a pipeline's stages for peers, and a part of its bubble for work.
+// Refutes reports whether the kernels contradict a finding that some ranks held the others up by cost seconds, in a range of
+// steps. An analysis of spans alone takes a pipeline's stages for peers, and a part of its bubble for work.
 func (p *Profile) Refutes(ranks []int, steps runs.Steps, cost float64) bool {
 	var lead float64
 	var exchanges, hasPeers bool
@@ -135,7 +135,7 @@ func (d *diagnosis) findSlowGPUs() {
 	for _, phase := range own.entries {
 		excess.add(phase.key, phase.value/accused-others.of(phase.key)/rest)
 	}
-	f.Phase = excess.first().key
+	f.Phase = excess.top().key
 	f.Summary = f.StragglerSummary(price)
 	f.Evidence = []string{fmt.Sprintf("The same kernels took %s a step there, and %s on the other ranks, in %s. Most of the difference is in %s.",
 		words.Seconds(own.total/accused), words.Seconds(others.total/rest), words.Steps(l.first.number, l.last.number), phaseTitle(f.Phase))}
@@ -143,7 +143,7 @@ func (d *diagnosis) findSlowGPUs() {
 	d.report(f, l)
 }
 
-// peerStride has no factor in common with a count, so that its multiples reach every index.
+// peerStride returns a stride that has no factor in common with count, so that its multiples reach every index.
 func peerStride(count int) int {
 	primes := []int{61, 67, 71, 73, 79, 83}
 	return primes[slices.IndexFunc(primes, func(prime int) bool { return count%prime != 0 })]

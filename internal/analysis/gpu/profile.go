@@ -9,7 +9,8 @@ import (
 	"github.com/steplens/steplens/internal/runs/gpustep"
 )
 
-// Rank is some steps of one rank whose kernels were recorded. A rank may be given several times.
+// Rank holds steps of one rank whose kernels were recorded. The same rank may be given several times, once for each start of the
+// job.
 type Rank struct {
 	Rank  int
 	Host  string
@@ -18,7 +19,7 @@ type Rank struct {
 	Offset int64
 }
 
-// Profile lines the ranks' steps up.
+// Profile has the ranks' profiled steps, lined up by step number.
 type Profile struct {
 	rows []row
 	// ranks are in ascending order.
@@ -38,6 +39,7 @@ type row struct {
 	length float64
 }
 
+// cell is one rank's step.
 type cell struct {
 	*gpustep.Step
 	rank int
@@ -45,7 +47,8 @@ type cell struct {
 	own float64
 	// wire has the seconds for which compute waited while data moved, by flow.
 	wire sums[*flow]
-	// late is the seconds for which it waited for another rank, and undecided those that may have been either.
+	// late is the seconds for which compute waited for another rank. Undecided is the seconds that may have been either that or
+	// the wire.
 	late, undecided float64
 }
 
@@ -87,7 +90,7 @@ func inPass(role dialect.Role) bool {
 	return role.IsPass() || role == dialect.RolePasses || role == dialect.RoleOptimizer
 }
 
-// Model is that of the first rank's GPU, or empty.
+// Model returns the model of the first rank's GPU, or "".
 func (p *Profile) Model() string { return p.rows[0].cells[0].Model }
 
 func (p *Profile) cells(yield func(*cell) bool) {
@@ -140,7 +143,7 @@ func (p *Profile) siteOf(gap *gpustep.Gap) Site {
 	return site
 }
 
-// Describe gives a report all that the profile has.
+// Describe fills in a report's split, kernels and collectives.
 func (p *Profile) Describe(r *Report) {
 	var tally Tally
 	for c := range p.cells {

@@ -45,25 +45,25 @@ type Split struct {
 	Seconds       float64 `json:"seconds"`
 }
 
-// RankSplit is one rank's. They are in order of rank.
+// RankSplit is the split of one rank. A report has them in order of rank.
 type RankSplit struct {
 	Rank int `json:"rank"`
 	Split
 }
 
-// PhaseSplit is that of a phase's own time.
+// PhaseSplit is the split of a phase's self time.
 type PhaseSplit struct {
 	Phase string `json:"phase"`
 	Split
 }
 
-// ProfiledSplit is that of some steps.
+// ProfiledSplit is the split of the steps that a profiler recorded.
 type ProfiledSplit struct {
 	Steps int `json:"steps"`
 	Split
 }
 
-// Memory is that of the rank that had least left.
+// Memory describes the GPU memory of the rank that had least left.
 type Memory struct {
 	Rank      int   `json:"rank"`
 	PeakBytes int64 `json:"peak_bytes"`
@@ -115,7 +115,7 @@ type IdleSite struct {
 	Seconds float64 `json:"seconds"`
 }
 
-// A report lists so many of each.
+// A report lists at most this many of each.
 const maxPhases, maxSites, maxKernels, maxCollectives = 30, 8, 20, 50
 
 // Tally adds a split up. The zero value is ready.
@@ -125,7 +125,7 @@ type Tally struct {
 	idle   sums[Site]
 }
 
-// Add takes some seconds of a rank in a phase.
+// Add adds the seconds that a rank spent in a phase.
 func (t *Tally) Add(rank int, phase string, compute, communication, idle float64) {
 	seconds := compute + communication + idle
 	if !(seconds > 0) {
@@ -143,7 +143,7 @@ func (t *Tally) Add(rank int, phase string, compute, communication, idle float64
 // AddIdle says where some of the idle seconds were.
 func (t *Tally) AddIdle(site Site, seconds float64) { t.idle.add(site, seconds) }
 
-// Describe gives a report the split, if there is one.
+// Describe fills in a report's split, unless nothing was added.
 func (t *Tally) Describe(r *Report, source string) {
 	if len(t.ranks) == 0 {
 		return
@@ -164,8 +164,8 @@ func (t *Tally) Describe(r *Report, source string) {
 	slices.SortStableFunc(r.Phases, func(a, b PhaseSplit) int { return cmp.Compare(b.Seconds, a.Seconds) })
 	r.Phases = r.Phases[:min(len(r.Phases), maxPhases)]
 
-	sites := t.idle.largest()
-	for _, cause := range regroup(&t.idle, func(s Site) Cause { return s.Cause }).largest() {
+	sites := t.idle.descending()
+	for _, cause := range regroup(&t.idle, func(s Site) Cause { return s.Cause }).descending() {
 		c := IdleCause{Cause: cause.key, Seconds: cause.value / ranks}
 		for _, site := range sites {
 			if site.key.Cause == c.Cause && len(c.Sites) < maxSites {

@@ -5,8 +5,8 @@ import (
 	"slices"
 )
 
-// sums adds up positive values by key. It keeps the keys in the order in which they came, so that no result depends on a map's.
-// The zero value is ready.
+// sums adds up positive values by key. It keeps the keys in the order in which they came, so that no result depends on the order
+// of a map. The zero value is ready.
 type sums[K comparable] struct {
 	entries []sum[K]
 	indexes map[K]int
@@ -41,18 +41,18 @@ func (s *sums[K]) of(key K) float64 {
 	return 0
 }
 
-func (s *sums[K]) largest() []sum[K] {
+func (s *sums[K]) descending() []sum[K] {
 	return slices.SortedStableFunc(slices.Values(s.entries), func(a, b sum[K]) int { return cmp.Compare(b.value, a.value) })
 }
 
-// first is the largest, or zero if there is none.
-func (s *sums[K]) first() (first sum[K]) {
+// top returns the largest entry, or the zero value if there is none.
+func (s *sums[K]) top() (top sum[K]) {
 	for _, entry := range s.entries {
-		if entry.value > first.value {
-			first = entry
+		if entry.value > top.value {
+			top = entry
 		}
 	}
-	return first
+	return top
 }
 
 func regroup[K, G comparable](s *sums[K], groupOf func(K) G) *sums[G] {

@@ -1,6 +1,5 @@
-// Package incident has the rules that the analyses share
-// for faults in a long run: when two are separate, when one is beyond chance, when
-// one is over, and how many are reported.
+// Package incident has the rules that all analyses share for faults in a long run: when two are separate, when one is beyond
+// chance, when one is over, and how many are reported.
 package incident
 
 import (
@@ -14,28 +13,28 @@ import (
 	"github.com/steplens/steplens/internal/support/words"
 )
 
-// MinGap is the least healthy time between two findings of one fault, in nanoseconds.
-// Whoever looks into a fault would call one that is back sooner the same.
+// MinGap is the least healthy time between two findings of one fault, in nanoseconds. A fault that is back sooner counts as the
+// same one.
 const MinGap = int64(30 * time.Minute)
 
-// ClearOdds is the evidence that a symptom is gone, as a logarithm: 100,000 to 1,
-// since a live run is asked that many times while a fault lasts.
+// ClearOdds is the evidence needed to say that a symptom is gone, as the logarithm of 100,000 to 1. It is that high because a
+// live run is checked about that many times while a fault lasts.
 const ClearOdds = 11.5
 
-// falseBursts is how often a steady trickle may be taken for a burst, in a run of any length.
+// falseBursts is the accepted chance that a steady rate of events is taken for a burst, in a run of any length.
 const falseBursts = 0.001
 
-// BeyondChance reports whether a count is too high for a trickle that would give
-// the expected count, wherever among the run's total it began. It uses Chernoff's bound.
+// BeyondChance reports whether a count of events is too high for a steady rate that would give the expected count. It allows for
+// a burst beginning at any of the run's total events, and uses Chernoff's bound.
 func BeyondChance(count, expected, total float64) bool {
 	return count > expected && OddsBeyondChance(count*math.Log(count/expected)+expected-count, total)
 }
 
-// OddsBeyondChance reports whether odds against chance, as a logarithm, hold after so many tries.
+// OddsBeyondChance reports whether odds against chance, given as a logarithm, are still convincing after that many tries.
 func OddsBeyondChance(odds, tries float64) bool { return math.Log(tries)-odds <= math.Log(falseBursts) }
 
 const (
-	// maxListed findings of a kind are as many as anyone reads of faults that are over.
+	// maxListed is how many findings of a kind are kept if they are over. Nobody reads more.
 	maxListed = 10
 	// maxOngoing is higher, since each ongoing finding is an alert that would clear if it were left out.
 	maxOngoing = 50

@@ -9,9 +9,8 @@ import (
 	"github.com/steplens/steplens/internal/support/unknown"
 )
 
-// chooseWorkers returns each rank's lives in order of time. It leaves out the
-// processes that run beside a rank under its number: one that writes its
-// checkpoints, or a second instrumentation of the same steps.
+// chooseWorkers returns each rank's workers in order of time, one for each start of the job. It leaves out other processes that
+// have the same rank at the same time, such as one that writes checkpoints, or a second instrumentation of the same steps.
 func (j *job) chooseWorkers() (ranks [][]*steps.Worker) {
 	workers := j.table.Workers
 	if slices.ContainsFunc(workers, func(w *steps.Worker) bool { return w.Rank != unknown.Int && trains(w) }) {
@@ -30,6 +29,7 @@ func (j *job) chooseWorkers() (ranks [][]*steps.Worker) {
 	return ranks
 }
 
+// chooseLives chooses among the workers of one rank. Of those that ran at the same time, it keeps the most detailed.
 func (j *job) chooseLives(workers []*steps.Worker) (lives []*steps.Worker) {
 	anyTrains := slices.ContainsFunc(workers, trains)
 	together := 0
@@ -53,13 +53,19 @@ func (j *job) chooseLives(workers []*steps.Worker) (lives []*steps.Worker) {
 	return lives
 }
 
+func hasSteps(w *steps.Worker) bool { return len(w.Steps) > 0 }
+
+// hasCountedSteps reports whether a worker has steps, and their spans gave no usable numbers.
+func hasCountedSteps(w *steps.Worker) bool { return w.Counted && hasSteps(w) }
+
+// trains reports whether a worker has finished a step, is in one, or waits for the other ranks to start.
 func trains(w *steps.Worker) bool {
-	return len(w.Steps) > 0 || slices.ContainsFunc(w.Tail.Open, func(o steps.Open) bool { return o.Role == dialect.RoleStep }) ||
+	return hasSteps(w) || slices.ContainsFunc(w.Tail.Open, func(o steps.Open) bool { return o.Role == dialect.RoleStep }) ||
 		w.Tail.Fate.WaitsToStart()
 }
 
-// concurrent reports whether b, which began no earlier, ran mostly beside a.
-// A rank that moved to another host has another clock, and did not.
+// concurrent reports whether b, which began no earlier than a, ran mostly at the same time. A rank that moved to another host has
+// another clock, so it is taken to have run later.
 func concurrent(a, b *steps.Worker) bool {
 	if a.Rank != unknown.Int && a.Host != b.Host && a.Host != "" && b.Host != "" {
 		return false
@@ -70,12 +76,14 @@ func concurrent(a, b *steps.Worker) bool {
 	return min(a.Last, b.Last)-b.First >= min(a.Last-a.First, b.Last-b.First)/2
 }
 
-// compareDetail orders two records of one rank by how much they show, and alike on every rank.
+// compareDetail orders two workers of one rank by how much they recorded. Ties go by the step span's name, so that every rank
+// chooses the same instrumentation.
 func compareDetail(a, b *steps.Worker) int {
 	key := func(w *steps.Worker) (detail int, stepName string) {
 		waits := false
 		for _, c := range w.Columns {
-			if waits = waits || c.Role.Waits(); c.Role == dialect.RoleStep {
+			waits = waits || c.Role.Waits()
+			if c.Role == dialect.RoleStep {
 				stepName = c.Name
 			}
 		}
@@ -91,8 +99,8 @@ func compareDetail(a, b *steps.Worker) int {
 	return cmp.Or(cmp.Compare(aDetail, bDetail), cmp.Compare(aName, bName))
 }
 
-// groupAttempts puts together the lives that trained together. Counting
-// needs no clocks, but works only if every rank was heard from every time.
+// groupAttempts groups the workers by attempt, which is one start of the job. If all ranks have the same number of workers, their
+// order is enough and no clocks are compared.
 func groupAttempts(ranks [][]*steps.Worker) (attempts [][]*steps.Worker) {
 	if len(ranks) == 0 {
 		return nil
@@ -106,18 +114,18 @@ func groupAttempts(ranks [][]*steps.Worker) (attempts [][]*steps.Worker) {
 		}
 		return attempts
 	}
-	// Each life joins the nearest life of the rank that has most.
-	most := slices.MaxFunc(ranks, func(a, b []*steps.Worker) int { return cmp.Compare(len(a), len(b)) })
-	attempts = make([][]*steps.Worker, len(most))
-	distance := func(i int, w *steps.Worker) int64 { return max(most[i].First-w.First, w.First-most[i].First) }
+	// Otherwise the rank with most workers defines the attempts, and each other worker joins the one that began nearest in time.
+	starts := slices.MaxFunc(ranks, func(a, b []*steps.Worker) int { return cmp.Compare(len(a), len(b)) })
+	attempts = make([][]*steps.Worker, len(starts))
+	distance := func(i int, w *steps.Worker) int64 { return max(starts[i].First-w.First, w.First-starts[i].First) }
 	for _, lives := range ranks {
 		next := 0
 		for n, w := range lives {
-			i, _ := slices.BinarySearchFunc(most, w.First, func(m *steps.Worker, at int64) int { return cmp.Compare(m.First, at) })
-			if i == len(most) || i > 0 && distance(i-1, w) < distance(i, w) {
+			i, _ := slices.BinarySearchFunc(starts, w.First, func(m *steps.Worker, at int64) int { return cmp.Compare(m.First, at) })
+			if i == len(starts) || i > 0 && distance(i-1, w) < distance(i, w) {
 				i--
 			}
-			i = min(max(i, next), len(most)-len(lives)+n)
+			i = min(max(i, next), len(starts)-len(lives)+n)
 			attempts[i], next = append(attempts[i], w), i+1
 		}
 	}
@@ -139,11 +147,12 @@ func keepSteps(attempts [][]*steps.Worker) []keptAttempt {
 	kept, taken := make([]keptAttempt, len(attempts)), map[int64]bool{}
 	for a, offset := range slices.Backward(numberOffsets(attempts)) {
 		k := keptAttempt{workers: attempts[a], inStep: groupBySteps(attempts[a]), offset: offset}
-		tallies, most := tallySteps([]keptAttempt{k}, func(step steps.Step) bool { return !step.WarmUp }), 0
+		tallies := tallySteps([]keptAttempt{k}, func(step steps.Step) bool { return !step.WarmUp })
+		maxWorkers := 0
 		for _, t := range tallies {
-			most = max(most, t.workers)
+			maxWorkers = max(maxWorkers, t.workers)
 		}
-		tallies = slices.DeleteFunc(tallies, func(t stepTally) bool { return 2*t.workers <= most })
+		tallies = slices.DeleteFunc(tallies, func(t stepTally) bool { return 2*t.workers <= maxWorkers })
 		k.numbers = make([]int64, 0, countSteps(tallies))
 		for _, t := range tallies {
 			for number := t.from; number < t.to; number++ {
@@ -151,7 +160,7 @@ func keepSteps(attempts [][]*steps.Worker) []keptAttempt {
 					continue
 				}
 				k.numbers = append(k.numbers, number)
-				// No attempt comes before the first, which is usually the only one.
+				// Only earlier attempts look in taken. Most runs have one attempt, and need not fill it.
 				if a > 0 {
 					taken[number] = true
 				}
@@ -211,7 +220,7 @@ func numberOffsets(attempts [][]*steps.Worker) []int64 {
 	offsets := make([]int64, len(attempts))
 	var next int64
 	for a, attempt := range attempts {
-		if slices.ContainsFunc(attempt, func(w *steps.Worker) bool { return w.Counted && len(w.Steps) > 0 }) {
+		if slices.ContainsFunc(attempt, hasCountedSteps) {
 			offsets[a] = next
 		}
 		for _, w := range attempt {

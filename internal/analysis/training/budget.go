@@ -8,8 +8,8 @@ import (
 	"github.com/steplens/steplens/internal/summary/steps"
 )
 
-// The budget walks along each attempt's critical path. The clock says how long the steps took together, and the
-// columns of the ranks that each step waited for say how that time is shared. Samples then share a column among lines.
+// The budget follows each attempt's critical path. The clock gives the total time of the steps. That total is divided among span
+// names by the columns of the rank that each step waited for. Stack samples then divide each name's time among lines of code.
 
 // Goodput sums up the budget, in seconds. The parts from Steps to Other add up to Total.
 type Goodput struct {
@@ -30,14 +30,14 @@ type Goodput struct {
 	Other float64 `json:"other_seconds,omitempty"`
 }
 
-// MoveStartupToSteps is for start-up that turns out to have been the first step's work. Unseen is the budget's GapSeconds.
+// MoveStartupToSteps counts some seconds of start-up as the first step's work. Unseen is the budget's GapSeconds.
 func (g *Goodput) MoveStartupToSteps(seconds, unseen float64) {
 	if g.Startup, g.Steps = g.Startup-seconds, g.Steps+seconds; g.Share > 0 {
 		g.Share = (g.Steps - g.Overhead) / (g.Total - unseen)
 	}
 }
 
-// origin of some time is a worker's span name, or the role of an interruption.
+// origin is where some time was spent: in a worker's spans of one name, or in its interruptions of one role.
 type origin struct {
 	worker *steps.Worker
 	name   string
@@ -52,22 +52,23 @@ type origin struct {
 type ledger struct {
 	budget  budget.Budget
 	goodput Goodput
-	// origins are in the order in which they were first charged, so that sums do not depend on a map's.
+	// origins lists the keys of charged in the order of their first charge, so that sums do not depend on the order of a map.
 	origins []origin
 	charged map[origin]float64
-	// unknownInSteps is the part of Unknown in or between the steps that arrived, but for passes that were timed as one.
+	// unknownInSteps is the part of Unknown that lies in or between the steps that arrived. It leaves out spans that hold both
+	// passes, since those are known to be training.
 	unknownInSteps float64
 	// codeOnDevice is the part of Code in which the GPU worked, and afterSteps that from the last step to the exit.
 	codeOnDevice, afterSteps float64
 	lines                    map[budget.Line]float64
 	phases                   map[budget.Phase]float64
 	unknownSpans             map[string]float64
-	// updates has those of unknownSpans in which a driver waited for others to train.
+	// updates has the entries of unknownSpans in which an RL driver waited for other processes to train.
 	updates map[string]float64
 }
 
-// account returns nil if the job's spans take no time. Silence is that of a hang at its end.
-func (j *job) account(silence float64) *ledger {
+// makeBudget returns nil if the job's spans take no time. Silence is the length in seconds of a hang at the job's end.
+func (j *job) makeBudget(silence float64) *ledger {
 	l := &ledger{
 		budget: budget.Budget{Parts: map[budget.Part]float64{}}, charged: map[origin]float64{},
 		lines: map[budget.Line]float64{}, phases: map[budget.Phase]float64{}, unknownSpans: map[string]float64{}, updates: map[string]float64{},
@@ -84,27 +85,27 @@ func (j *job) account(silence float64) *ledger {
 	}
 	for i, p := range paths {
 		kept := p.keptBefore(paths[i+1:])
-		end := l.walk(j, p, kept, i > 0, i == len(paths)-1, waits)
+		end := l.chargeAttempt(j, p, kept, i > 0, i == len(paths)-1, waits)
 		switch {
 		case i == len(paths)-1:
-			l.takeEnd(j, p, end, silence)
+			l.chargeEnd(j, p, end, silence)
 		case j.inCycles():
-			l.takeGap(p, end, paths[i+1].first)
+			l.chargeGap(p, end, paths[i+1].first)
 		default:
-			l.takeRestart(j, p, kept, end, paths[i+1])
+			l.chargeRestart(j, p, kept, end, paths[i+1])
 		}
 	}
-	if l.close(j); !(l.budget.Seconds > 0) {
+	l.finish(j)
+	if !(l.budget.Seconds > 0) {
 		return nil
 	}
 	return l
 }
 
-// keptBefore counts the steps that the next attempt to run any did not repeat.
+// keptBefore counts the path's steps that were not run again by the next attempt that has any steps.
 func (p *criticalPath) keptBefore(later []*criticalPath) int {
-	counted := func(w *steps.Worker) bool { return w.Counted && len(w.Steps) > 0 }
 	for _, next := range later {
-		if slices.ContainsFunc(p.workers, counted) || slices.ContainsFunc(next.workers, counted) {
+		if slices.ContainsFunc(p.workers, hasCountedSteps) || slices.ContainsFunc(next.workers, hasCountedSteps) {
 			break
 		}
 		if len(next.steps) > 0 {
@@ -114,16 +115,16 @@ func (p *criticalPath) keptBefore(later []*criticalPath) int {
 	return len(p.steps)
 }
 
-// walk takes an attempt's start-up and the steps that were kept, and returns where those end.
-func (l *ledger) walk(j *job, p *criticalPath, kept int, resumed, final bool, waits map[columnKey]bool) int64 {
+// chargeAttempt charges an attempt's start-up and its first kept steps, and returns the instant at which those end.
+func (l *ledger) chargeAttempt(j *job, p *criticalPath, kept int, resumed, final bool, waits map[columnKey]bool) int64 {
 	if len(p.steps) == 0 {
 		return p.first
 	}
 	at, startupBefore := p.steps[0].start, l.goodput.Startup
 	if j.sampled {
-		l.takeGap(p, p.first, at)
+		l.chargeGap(p, p.first, at)
 	} else {
-		l.add(budget.Startup, &l.goodput.Startup, l.takeBreaks(p, p.first, at))
+		l.add(budget.Startup, &l.goodput.Startup, l.chargeInterruptions(p, p.first, at))
 	}
 	if resumed {
 		l.goodput.Restart, l.goodput.Startup = l.goodput.Restart+l.goodput.Startup-startupBefore, startupBefore
@@ -138,8 +139,8 @@ func (l *ledger) walk(j *job, p *criticalPath, kept int, resumed, final bool, wa
 		if to == len(p.steps) && j.table.Filtered {
 			end = max(end, p.last) // The last step's columns reach to the start of the next.
 		}
-		l.takeGap(p, at, start)
-		inSteps, at = inSteps+l.takeBreaks(p, start, end), end
+		l.chargeGap(p, at, start)
+		inSteps, at = inSteps+l.chargeInterruptions(p, start, end), end
 	}
 	if final && p.workers[0].DeviceTimed {
 		// The GPU may run the last steps after the host has left them.
@@ -149,15 +150,15 @@ func (l *ledger) walk(j *job, p *criticalPath, kept int, resumed, final bool, wa
 		}
 		_, exit := p.exit(j)
 		if end := min(at+int64(behind*1e9), exit); end > at {
-			inSteps, at = inSteps+l.takeBreaks(p, at, end), end
+			inSteps, at = inSteps+l.chargeInterruptions(p, at, end), end
 		}
 	}
-	l.takeSteps(p, kept, inSteps, waits)
+	l.chargeSteps(p, kept, inSteps, waits)
 	return at
 }
 
-// takeSteps shares some seconds among the columns of the ranks that the first steps waited for.
-func (l *ledger) takeSteps(p *criticalPath, count int, seconds float64, waits map[columnKey]bool) {
+// chargeSteps divides some seconds among the columns of the path's first count steps.
+func (l *ledger) chargeSteps(p *criticalPath, count int, seconds float64, waits map[columnKey]bool) {
 	// For each worker and column, the sums of its first step and of the rest.
 	sums, classesOf := make([][][2]float64, len(p.workers)), make([][]class, len(p.workers))
 	for i, w := range p.workers {
@@ -185,12 +186,13 @@ func (l *ledger) takeSteps(p *criticalPath, count int, seconds float64, waits ma
 		}
 	}
 
-	// Ranks that are not quite in step can be the busiest in turn, and add up to more than the clock.
+	// If ranks are not quite in step, each can be the busiest in turn, and the columns then add up to more than the clock.
 	scale := min(1, seconds/total)
 	for i, w := range p.workers {
 		for c, sum := range sums[i] {
 			for later, value := range sum {
-				l.charge(origin{w, w.Columns[c].Name, w.Columns[c].Role, later == 0, w.IsOwnPhase(&w.Columns[c])}, scale*value)
+				column := &w.Columns[c]
+				l.charge(origin{worker: w, name: column.Name, role: column.Role, warmUp: later == 0, own: w.IsOwnPhase(column)}, scale*value)
 			}
 		}
 	}
@@ -202,10 +204,10 @@ func (l *ledger) takeSteps(p *criticalPath, count int, seconds float64, waits ma
 	}
 }
 
-// takeBreaks takes the interruptions between two instants, and returns the seconds that are left.
-func (l *ledger) takeBreaks(p *criticalPath, from, to int64) float64 {
+// chargeInterruptions charges the interruptions between two instants, and returns the seconds that are left.
+func (l *ledger) chargeInterruptions(p *criticalPath, from, to int64) float64 {
 	left := max(0, to-from)
-	for _, b := range p.breaksIn(from, to) {
+	for _, b := range p.interruptionsIn(from, to) {
 		length := min(left, min(b.End, to)-max(b.Start, from))
 		l.charge(origin{worker: p.workers[b.worker], role: b.Role}, steps.Seconds(length))
 		left -= length
@@ -213,24 +215,27 @@ func (l *ledger) takeBreaks(p *criticalPath, from, to int64) float64 {
 	return steps.Seconds(left)
 }
 
-// takeGap takes time in which steps ran that did not arrive.
-func (l *ledger) takeGap(p *criticalPath, from, to int64) {
-	seconds := l.takeBreaks(p, from, to)
+// chargeGap charges time in which the job ran steps whose spans did not arrive.
+func (l *ledger) chargeGap(p *criticalPath, from, to int64) {
+	l.addGap(l.chargeInterruptions(p, from, to))
+}
+
+func (l *ledger) addGap(seconds float64) {
 	l.add(budget.Unknown, &l.goodput.Other, seconds)
 	l.budget.GapSeconds += seconds
 }
 
-// takeRestart takes the time from the last step that was kept to the first span of the next attempt.
-func (l *ledger) takeRestart(j *job, p *criticalPath, kept int, from int64, next *criticalPath) {
+// chargeRestart charges the time from the last step that was kept to the first span of the next attempt.
+func (l *ledger) chargeRestart(j *job, p *criticalPath, kept int, from int64, next *criticalPath) {
 	lost := p.last
 	if kept < len(p.steps) {
 		lost = max(from, p.steps[kept].start)
 	}
-	l.add(budget.Stalled, &l.goodput.Restart, l.takeBreaks(p, from, lost))
+	l.add(budget.Stalled, &l.goodput.Restart, l.chargeInterruptions(p, from, lost))
 	l.add(budget.Repeated, &l.goodput.Restart, steps.Seconds(p.last-lost))
 	// A filter may have left out steps that ran in between.
 	if j.table.Filtered || !slices.ContainsFunc(next.workers, func(w *steps.Worker) bool { return len(w.Steps) == 0 || w.Steps[0].WarmUp }) {
-		l.takeGap(p, p.last, next.first)
+		l.chargeGap(p, p.last, next.first)
 	} else {
 		l.add(budget.Stalled, &l.goodput.Restart, steps.Seconds(next.first-p.last))
 	}
@@ -247,10 +252,10 @@ func (p *criticalPath) exit(j *job) (latest *steps.Worker, end int64) {
 	return latest, end
 }
 
-// takeEnd takes the time after the last step.
-func (l *ledger) takeEnd(j *job, p *criticalPath, from int64, silence float64) {
+// chargeEnd charges the time after the last step.
+func (l *ledger) chargeEnd(j *job, p *criticalPath, from int64, silence float64) {
 	latest, end := p.exit(j)
-	seconds := l.takeBreaks(p, from, end)
+	seconds := l.chargeInterruptions(p, from, end)
 	midway := slices.ContainsFunc(latest.Tail.Since, func(f steps.Finished) bool { return f.Role.IsPass() || f.Role == dialect.RoleGeneration })
 	switch {
 	case silence > 0:
@@ -259,13 +264,13 @@ func (l *ledger) takeEnd(j *job, p *criticalPath, from int64, silence float64) {
 		l.charge(origin{worker: latest, name: steps.Untraced}, seconds)
 		l.afterSteps = seconds
 	case j.sampled:
-		l.add(budget.Unknown, &l.goodput.Other, seconds)
-		l.budget.GapSeconds += seconds
+		l.addGap(seconds)
 	default:
 		l.add(budget.Unknown, &l.goodput.Other, seconds)
 	}
 }
 
+// add puts seconds in a part of the budget, and in a field of its goodput.
 func (l *ledger) add(part budget.Part, inGoodput *float64, seconds float64) {
 	if seconds > 0 {
 		l.budget.Parts[part] += seconds
@@ -273,7 +278,8 @@ func (l *ledger) add(part budget.Part, inGoodput *float64, seconds float64) {
 	}
 }
 
-// charge takes an interruption at once. It keeps the rest for close, which has to read each worker's samples only once.
+// charge notes seconds for finish to divide among parts and lines, so that each worker's samples are read only once. It adds
+// interruptions to goodput at once.
 func (l *ledger) charge(from origin, seconds float64) {
 	if !(seconds > 0) {
 		return

@@ -23,7 +23,8 @@ var partsByRole = map[dialect.Role]budget.Part{
 // PartOf returns the part of a budget that a role's time is, or "" if that depends on what else is known.
 func PartOf(role dialect.Role) budget.Part { return partsByRole[role] }
 
-// part is unknown for time that no role explains, unless the hook was there to time all else.
+// part returns the part of the budget that the origin's time belongs to. Time whose role has no part is the job's code if the
+// hook watched the worker, since the hook times everything else. Otherwise it is unknown.
 func (o origin) part() budget.Part {
 	switch part, known := partsByRole[o.role]; {
 	case known:
@@ -36,14 +37,14 @@ func (o origin) part() budget.Part {
 	return budget.Code
 }
 
-// close shares what was charged among parts and lines.
-func (l *ledger) close(j *job) {
+// finish divides what was charged among parts and lines.
+func (l *ledger) finish(j *job) {
 	profiles := map[*steps.Worker]*profile{}
 	for _, o := range l.origins {
 		if profiles[o.worker] == nil {
 			profiles[o.worker] = profileOf(o.worker, o.worker.Samples)
 		}
-		l.share(o, l.charged[o], profiles[o.worker])
+		l.divide(o, l.charged[o], profiles[o.worker])
 	}
 	b, g := &l.budget, &l.goodput
 	for _, part := range b.Longest() {
@@ -65,7 +66,7 @@ func (l *ledger) close(j *job) {
 	})
 	b.Phases = b.Phases[:min(len(b.Phases), maxInBudget)]
 	for name, seconds := range l.unknownSpans {
-		if seconds >= leastInBudget*b.Seconds {
+		if seconds >= minBudgetShare*b.Seconds {
 			b.UnknownSpans = append(b.UnknownSpans, budget.Span{Name: name, Seconds: seconds})
 		}
 	}
@@ -83,7 +84,7 @@ func (l *ledger) listLines() {
 	b := &l.budget
 	b.Code = nil
 	for line, seconds := range l.lines {
-		if line.Seconds = seconds; seconds >= leastInBudget*b.Seconds {
+		if line.Seconds = seconds; seconds >= minBudgetShare*b.Seconds {
 			b.Code = append(b.Code, line)
 		}
 	}
@@ -93,13 +94,14 @@ func (l *ledger) listLines() {
 	b.Code = b.Code[:min(len(b.Code), maxInBudget)]
 }
 
-// A budget lists so many lines and spans, of at least this share of the run.
-const maxInBudget, leastInBudget = 30, 0.002
+// A budget lists at most maxInBudget lines, phases and spans. A line or a span must take minBudgetShare of the run.
+const maxInBudget, minBudgetShare = 30, 0.002
 
-// activities are the parts that a stack can show time outside the phases to be.
+// activities are the parts to which a sampled stack can move time that lies outside the phases.
 var activities = []budget.Part{budget.Data, budget.Forward, budget.Backward, budget.Optimizer, budget.Communication}
 
-func (l *ledger) share(o origin, seconds float64, sampled *profile) {
+// divide splits an origin's seconds among the lines that were sampled in it, and adds each to its part.
+func (l *ledger) divide(o origin, seconds float64, sampled *profile) {
 	whole, phase := o.part(), samples.PhaseOf(o.name, o.role)
 	if whole == budget.Startup {
 		phase = samples.PhaseOf("", dialect.RoleStartup)
@@ -113,9 +115,9 @@ func (l *ledger) share(o origin, seconds float64, sampled *profile) {
 	if whole == budget.Startup {
 		seen = max(seen, seconds)
 	}
-	// A device's time is the host's only as far as samples show that the device had run out of work.
+	// With times from the GPU, the host's lines explain only the share in which samples found the GPU idle.
 	if o.worker.DeviceTimed && !o.role.Interrupts() && whole != budget.Startup {
-		if seen = sampled.whole(phase); whole == budget.Code && o.worker.Hooked() {
+		if seen = sampled.phaseSeconds(phase); whole == budget.Code && o.worker.Hooked() {
 			whole = budget.Unknown
 		} else if whole != budget.Data {
 			sites = nil
@@ -131,7 +133,7 @@ func (l *ledger) share(o origin, seconds float64, sampled *profile) {
 		if count >= minSamples {
 			l.lines[budget.Line{Function: s.Place.Function, Place: s.Place.Place(), Part: part, Library: !s.Place.Own}] += own
 		}
-		l.settle(o, part, own)
+		l.addCharged(o, part, own)
 		left -= own
 	}
 	if whole == budget.Unknown && o.own && left > 0 {
@@ -141,11 +143,11 @@ func (l *ledger) share(o origin, seconds float64, sampled *profile) {
 		l.phases[budget.Phase{Name: o.name, Part: budget.Code, OnDevice: true}] += left
 		return
 	}
-	l.settle(o, whole, left)
+	l.addCharged(o, whole, left)
 }
 
-// settle puts seconds that were charged into their part, and those of steps into goodput too.
-func (l *ledger) settle(o origin, part budget.Part, seconds float64) {
+// addCharged adds charged seconds to their part. It adds those of steps to goodput too.
+func (l *ledger) addCharged(o origin, part budget.Part, seconds float64) {
 	if !(seconds > 0) {
 		return
 	}

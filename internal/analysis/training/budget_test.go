@@ -92,15 +92,15 @@ func TestTimeInNoSpanIsNoStep(t *testing.T) {
 }
 
 func TestStepsThatNeverArrivedAreAGap(t *testing.T) {
-	most := func(step int) bool { return step != 4 && step != 5 }
-	r, diagnosis := analyze(t, recordtest.Load(loop(0, 19, 0, most)), runs.Filter{})
+	arrives := func(step int) bool { return step != 4 && step != 5 }
+	r, diagnosis := analyze(t, recordtest.Load(loop(0, 19, 0, arrives)), runs.Filter{})
 	expectParts(t, r, parts{budget.Startup: 1, budget.Forward: 8, budget.Unknown: 2})
 	expectHint(t, diagnosis, "never arrived")
 	if math.Abs(r.Budget.GapSeconds-2) > 1e-3 || math.Abs(r.Goodput.Share-8.0/9) > 1e-3 {
 		t.Errorf("got %+v and %+v", r.Budget, r.Goodput)
 	}
 	// They are no gap if another rank has them.
-	r, _ = analyze(t, recordtest.Load(loop(0, 19, 0, most), loop(1, 19, 0, every)), runs.Filter{})
+	r, _ = analyze(t, recordtest.Load(loop(0, 19, 0, arrives), loop(1, 19, 0, every)), runs.Filter{})
 	expectParts(t, r, parts{budget.Startup: 1, budget.Forward: 10})
 }
 

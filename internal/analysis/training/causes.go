@@ -14,13 +14,6 @@ import (
 // A finding names a cause only if it was measured and accounts for half of the loss: a wait for the host's CPUs,
 // larger batches, or a line of the job's code. Otherwise its advice says what would tell.
 
-func (g *grid) members() (all []*member) {
-	for _, s := range g.stages {
-		all = append(all, s.members...)
-	}
-	return all
-}
-
 // accusedAndPeers returns some of the members that have the given ranks, and some others of their stage.
 func (g *grid) accusedAndPeers(ranks []int) (accused, peers []*member) {
 	isAccused := func(m *member) bool { return slices.Contains(ranks, m.rank) }
@@ -31,12 +24,13 @@ func (g *grid) accusedAndPeers(ranks []int) (accused, peers []*member) {
 	return someOf(accused), someOf(slices.DeleteFunc(slices.Clone(accused[0].stage.members), isAccused))
 }
 
-// showsLines reports whether the host's stack says where a phase's time went. In a GPU's own work it does not.
+// showsLines reports whether the host's stack says where a phase's time went. It does not if that is the GPU's own work.
 func showsLines(p *phase, members []*member) bool {
 	return len(members) > 0 && (!members[0].lives[0].DeviceTimed || p.holdsCode() || p.Role == dialect.RoleData || p.Role == dialect.RoleReward || p.Role == dialect.RoleTool)
 }
 
-// blameContention names the host's CPUs as the cause if waiting for them, in seconds a step, explains a loss.
+// blameContention names the host's CPUs as the cause if the wait for them explains half of a loss, and reports whether it does.
+// Both are in seconds a step.
 func blameContention(f *finding.Finding, waited, loss float64) bool {
 	if !(waited > 0 && waited >= loss/2) {
 		return false
@@ -54,8 +48,8 @@ func nameLine(f *finding.Finding, line samples.Frame, what string) {
 	f.Evidence = append(f.Evidence, fmt.Sprintf("Most of %s is at %s.", what, line))
 }
 
-// explainStraggler looks for why some ranks were slower than their peers in a phase, which took them own seconds and the others
-// theirs, in each of slowRows steps.
+// explainStraggler looks for why the finding's ranks were slower than their peers in a phase. They were slow in slowRows of the
+// rows. In each of those the phase took them own seconds, and their peers others seconds.
 func (g *grid) explainStraggler(f *finding.Finding, p *phase, rows rowRange, slowRows int, own, others float64) {
 	accused, peers := g.accusedAndPeers(f.Ranks)
 	if len(accused) == 0 || len(peers) == 0 {
@@ -65,8 +59,8 @@ func (g *grid) explainStraggler(f *finding.Finding, p *phase, rows rowRange, slo
 	if blameContention(f, g.meanSignal(accused, signalCPUWait, rows)-g.meanSignal(peers, signalCPUWait, rows), lost/float64(rows.count())) {
 		return
 	}
-	for _, measure := range measures {
-		given, usual := g.meanCount(accused, measure[0], rows), g.meanCount(peers, measure[0], rows)
+	for _, measure := range workMeasures {
+		given, usual := g.meanCount(accused, measure.signal, rows), g.meanCount(peers, measure.signal, rows)
 		if !(usual > 0) || !p.Role.IsPass() && p.Role != dialect.RolePasses {
 			continue
 		}
@@ -74,13 +68,13 @@ func (g *grid) explainStraggler(f *finding.Finding, p *phase, rows rowRange, slo
 			break
 		}
 		f.Kind, f.Advice = finding.UnevenWork, adviceOnBatches
-		f.Evidence = append(f.Evidence, fmt.Sprintf("A step there had %s %s, and on a peer %s.", words.Number(int64(given)), measure[1], words.Number(int64(usual))))
+		f.Evidence = append(f.Evidence, fmt.Sprintf("A step there had %s %s, and on a peer %s.", words.Number(int64(given)), measure.noun, words.Number(int64(usual))))
 		return
 	}
 	if !showsLines(p, accused) {
 		return
 	}
-	if line, ok := g.profileIn(accused, rows).explain(lost*float64(len(accused)), g.profileIn(peers, rows), p.sampledAs()); ok {
+	if line, ok := g.profileIn(accused, rows).lineBehind(lost*float64(len(accused)), g.profileIn(peers, rows), p.sampledAs()); ok {
 		nameLine(f, line, "the difference")
 		if p.holdsCode() {
 			f.Advice = adviceOnOneRanksCode
@@ -99,7 +93,8 @@ func (g *grid) explainSlowdown(f *finding.Finding, measured slowerSteps, rows, r
 	if blameContention(f, g.meanSignal(members, signalCPUWait, rows)-g.meanSignal(members, signalCPUWait, reference), loss) {
 		return
 	}
-	if idled := g.meanSignal(members, steps.SignalIdle, rows) - g.meanSignal(members, steps.SignalIdle, reference); idled >= loss/2 && f.Cause == "" && measured.phase != nil && !showsLines(measured.phase, members) {
+	idled := g.meanSignal(members, steps.SignalIdle, rows) - g.meanSignal(members, steps.SignalIdle, reference)
+	if idled >= loss/2 && f.Cause == "" && measured.phase != nil && !showsLines(measured.phase, members) {
 		f.Evidence = append(f.Evidence, fmt.Sprintf("The GPU was without work for %s more of each step.", words.Seconds(idled)))
 		f.Advice = "The host fell behind the GPU. Look for what gave it more to do then, or fewer CPUs."
 	}
@@ -108,23 +103,24 @@ func (g *grid) explainSlowdown(f *finding.Finding, measured slowerSteps, rows, r
 	}
 	slowest := rows
 	if measured.gradual {
-		// A steady rise is at its mean in the middle, and has hardly begun before.
+		// A steady rise is clearest between its second half and its first quarter.
 		slowest.first, reference.last = rows.first+rows.count()/2, rows.first+rows.count()/4
 	}
 	slow, usual := g.profilesAround(members, slowest, reference)
 	if slow.steps == 0 || usual.steps == 0 {
 		return
 	}
-	// A window may have steps of both kinds, so only the difference in their shares can show.
+	// A window of samples may hold both slow and usual steps, so only the difference between the two profiles' shares of slow
+	// steps can show.
 	lost := measured.phaseRise * (float64(slow.marked) - float64(usual.marked*slow.steps)/float64(usual.steps))
-	if line, ok := slow.explain(lost, usual, measured.phase.sampledAs()); ok && lost > 0 {
+	if line, ok := slow.lineBehind(lost, usual, measured.phase.sampledAs()); ok && lost > 0 {
 		nameLine(f, line, "that rise")
 		f.Advice = "Look for what made that line slower then: more to do there, or something slower that it waits for."
 	}
 }
 
-// profilesAround sums the windows of some rows and those of a reference, with the steps of the rows marked.
-// A window that has both goes with the reference, unless most of its steps are in the rows.
+// profilesAround sums the windows of samples that cover some rows, and those that cover a reference. A window that covers both
+// goes with the reference, unless most of its steps are in the rows. Each profile's marked counts its steps that are in the rows.
 func (g *grid) profilesAround(members []*member, rows, reference rowRange) (inRows, inReference *profile) {
 	inRows, inReference = &profile{}, &profile{}
 	for _, m := range members {
@@ -184,7 +180,7 @@ func (g *grid) explainStalls(stalls []stall, offsets []int, p *phase) (line samp
 	waited -= g.meanSignal(members, signalCPUWait, extent)
 	// With nothing to compare with, a pass's usual line would be named.
 	if showsLines(p, members) && (rest.steps > 0 || p.holdsCode()) {
-		line, ok = stalled.explain(lost, rest, p.sampledAs())
+		line, ok = stalled.lineBehind(lost, rest, p.sampledAs())
 	}
 	return line, ok, waited
 }

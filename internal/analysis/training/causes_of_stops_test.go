@@ -12,6 +12,7 @@ import (
 	"github.com/steplens/steplens/internal/record/recordtest"
 	"github.com/steplens/steplens/internal/runs"
 	"github.com/steplens/steplens/internal/runs/flight"
+	"github.com/steplens/steplens/internal/support/unknown"
 )
 
 // lastCall is a record of a rank of two that has finished eight collectives, and is in a ninth unless the operation is "".
@@ -22,7 +23,7 @@ func lastCall(operation string, line int, isNew bool) attributes {
 	}
 	if operation != "" {
 		r.Groups[0].Begun++
-		r.Calls = []flight.Call{{Operation: operation, Number: 9, Peer: -1, Elements: -1, Pending: true, Stack: 1, New: isNew}}
+		r.Calls = []flight.Call{{Operation: operation, Number: 9, Peer: unknown.Int, Elements: unknown.Int, Pending: true, Stack: 1, New: isNew}}
 	}
 	text, _ := json.Marshal(r)
 	return attributes{flight.RecordKey: string(text)}

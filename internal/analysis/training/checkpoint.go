@@ -21,7 +21,7 @@ type save struct {
 	number, start, end int64
 	// blocked is the seconds that it took its slowest rank, for which the others wait.
 	blocked float64
-	// cycle is the seconds from one save to the next about then.
+	// cycle is the usual seconds between saves at that time.
 	cycle float64
 }
 
@@ -90,7 +90,8 @@ func (j *job) listSaves() (saves []save) {
 		})...)
 	}
 
-	// Each cycle is at least the median of its neighbours', so that one save right after another is not slow for that.
+	// A cycle is at least the median of its neighbours, so that a save does not count as slow only because it came right after
+	// another.
 	cycles := make([]float64, len(saves))
 	previous, _ := j.bounds()
 	previous += int64(j.goodput.Startup * 1e9)
@@ -128,7 +129,7 @@ func (j *job) bounds() (first, last int64) {
 	return first, last
 }
 
-// maxQuickSaves is how many quick saves in a row do not show that the fault is over.
+// maxQuickSaves is the most quick saves in a row that may come within one fault.
 const maxQuickSaves = 1
 
 // slowSeries groups the slow saves that have only a few quick ones, or less than a stretch, between them.
@@ -156,7 +157,8 @@ func sumSaves(saves []save) (blocked, lasted float64) {
 	return blocked, lasted
 }
 
-// stillSlow reports whether the job has neither saved quickly since its last slow save, nor given up saving that often.
+// stillSlow reports whether the fault still holds. It does not if the job has saved quickly since its last slow save, or has
+// stopped saving that often.
 func (j *job) stillSlow(saves []save, last int) bool {
 	_, end := j.bounds()
 	since := steps.Seconds(end - saves[last].end)

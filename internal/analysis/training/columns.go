@@ -6,10 +6,11 @@ import (
 
 	"github.com/steplens/steplens/internal/dialect"
 	"github.com/steplens/steplens/internal/summary/steps"
+	"github.com/steplens/steplens/internal/support/unknown"
 )
 
-// Ranks could each have names of their own. The longest get a column, as many
-// as fit in 128 MiB, but no fewer than an ordinary step has.
+// Each rank could have span names of its own, so the columns are bounded. The longest names get one, as many as fit in maxCells
+// (128 MiB), but no fewer than an ordinary step has.
 const (
 	maxCells   = 32 << 20
 	minColumns = 16
@@ -76,7 +77,7 @@ func (g *grid) fill(s *stage, ranks int, interrupted []bool) []*phase {
 			c.seconds.fillMissing()
 		}
 		if c.hooked = s.members[0].lives[0].Hooked(); !c.hooked && (c.Name == steps.Untraced || c.Role == dialect.RoleStep) {
-			c.seconds.calm(interrupted)
+			c.seconds.capAtMedian(interrupted)
 		}
 	}
 	return columns
@@ -98,7 +99,7 @@ func (l life) unbroken(rows int) (first int, ok bool) {
 	return first, l.count == rows && int(l.rows[first+rows-1]) == rows-1
 }
 
-// rows counts those that a rank has.
+// rows counts the grid's rows that the member has a step for.
 func (m *member) rows() (count int) {
 	for _, l := range m.lives {
 		count += l.count
@@ -106,20 +107,21 @@ func (m *member) rows() (count int) {
 	return count
 }
 
-// blank returns zeros, and NaN in the rows that a rank lacks.
+// blank returns a value for each row: zero, or unknown in the rows that the member lacks.
 func (m *member) blank(rows int) []float32 {
 	values := make([]float32, rows)
 	m.markMissing(values)
 	return values
 }
 
-// markMissing puts NaN in the rows that a rank lacks, and reports whether there are any.
+// markMissing reports whether the member lacks any rows. If so, it sets the values to unknown in those rows, and to zero in the
+// rest.
 func (m *member) markMissing(values []float32) bool {
 	if m.rows() == len(values) {
 		return false
 	}
 	for row := range values {
-		values[row] = missing
+		values[row] = unknown.Float32
 	}
 	for _, l := range m.lives {
 		for _, row := range l.rows {

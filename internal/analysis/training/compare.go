@@ -22,8 +22,8 @@ const (
 	SeriesEvaluation = "evaluation"
 )
 
-// longestSeries is the most values that a stats.Series has.
-const longestSeries = 2048
+// maxSeriesLength is the most values that a stats.Series has.
+const maxSeriesLength = 2048
 
 // SeriesName is the phase's name among the series.
 func (p Phase) SeriesName() string {
@@ -41,18 +41,20 @@ func (l *Layout) Series() []stats.Series {
 	}
 	var phases []stats.Series
 	for _, p := range l.Phases() {
-		phases = append(phases, stats.Series{Name: p.SeriesName(), Seconds: stats.BlockMeans(p.Seconds, longestSeries)})
+		phases = append(phases, stats.Series{Name: p.SeriesName(), Seconds: stats.BlockMeans(p.Seconds, maxSeriesLength)})
 	}
 	slices.SortFunc(phases, func(a, b stats.Series) int { return cmp.Compare(a.Name, b.Name) })
 	wall, breaks := l.wallSeries()
-	return slices.Concat([]stats.Series{{Name: SeriesStep, Seconds: stats.BlockMeans(l.Seconds, longestSeries)}, wall}, phases, breaks)
+	return slices.Concat([]stats.Series{{Name: SeriesStep, Seconds: stats.BlockMeans(l.Seconds, maxSeriesLength)}, wall}, phases, breaks)
 }
 
-// leastSpread is how much a save or an evaluation is taken to vary from one run to the next, however alike its few times are.
-const leastSpread = 0.1
+// minBreakVariation is the least share by which a save or an evaluation is taken to vary from one run to the next, even if its
+// few times within a run are alike.
+const minBreakVariation = 0.1
 
-// wallSeries follows the rank that saves and evaluates most, whose steps hold no waiting for another's. It spreads those
-// evenly over the steps: left where they fell, they would be trimmed away as stalls.
+// wallSeries returns each step's wall time with its share of saves and evaluations, and those shares by themselves. It follows
+// the rank that saves and evaluates most, since that rank's steps hold no wait for another's save. The shares are the same in
+// every step, because a comparison would trim a few long steps away as outliers.
 func (l *Layout) wallSeries() (wall stats.Series, breaks []stats.Series) {
 	var lengths []float64
 	byRole := map[dialect.Role][]float64{}
@@ -68,19 +70,20 @@ func (l *Layout) wallSeries() (wall stats.Series, breaks []stats.Series) {
 			}
 		}
 	}
-	wall = stats.Series{Name: SeriesWall, Seconds: stats.BlockMeans(lengths, longestSeries)}
+	wall = stats.Series{Name: SeriesWall, Seconds: stats.BlockMeans(lengths, maxSeriesLength)}
 	for i, role := range []dialect.Role{dialect.RoleCheckpoint, dialect.RoleEvaluate} {
 		times := byRole[role]
 		if len(times) == 0 || len(lengths) == 0 {
 			continue
 		}
-		each, spread := sum(times)/float64(len(lengths)), leastSpread
-		if mean, deviation := stat.MeanStdDev(times, nil); deviation/mean > spread {
-			spread = deviation / mean
+		each := sum(times) / float64(len(lengths))
+		variation := minBreakVariation
+		if mean, deviation := stat.MeanStdDev(times, nil); deviation/mean > variation {
+			variation = deviation / mean
 		}
 		own := stats.Series{
 			Name: [...]string{SeriesCheckpoint, SeriesEvaluation}[i], Seconds: slices.Repeat([]float64{each}, len(wall.Seconds)),
-			Error: each * spread / math.Sqrt(float64(len(times))),
+			Error: each * variation / math.Sqrt(float64(len(times))),
 		}
 		for at := range wall.Seconds {
 			wall.Seconds[at] += each
@@ -90,7 +93,7 @@ func (l *Layout) wallSeries() (wall stats.Series, breaks []stats.Series) {
 	return wall, breaks
 }
 
-// Behind is the work that others wait for.
+// Behind is the ranks and the phase whose extra work made the other ranks wait longer.
 type Behind struct {
 	Ranks []int  `json:"ranks"`
 	Phase string `json:"phase"`
@@ -101,9 +104,10 @@ type Behind struct {
 	AfterSeconds  float64 `json:"after_seconds"`
 }
 
-// Behind returns the ranks whose work in one phase rose since an earlier run, beyond the typical rank's, if that explains half of a rise in waiting.
+// Behind looks for the cause of a rise in waiting since an earlier run, in seconds a step. It returns the ranks whose work in one
+// phase rose by more than the typical rank's, or nil if no phase explains half of the rise.
 func (l *Layout) Behind(earlier *Layout, rise float64) (found *Behind) {
-	most := rise / 2
+	maxExcess := rise / 2
 	for _, p := range l.Phases() {
 		if p.Waits {
 			continue
@@ -119,12 +123,12 @@ func (l *Layout) Behind(earlier *Layout, rise float64) (found *Behind) {
 		}
 		// The lower median, so that one of two ranks stands out.
 		typical, top := slices.Sorted(slices.Values(rises))[(len(rises)-1)/2], slices.Max(rises)
-		if !(top-typical > most) {
+		if !(top-typical > maxExcess) {
 			continue
 		}
-		most, found = top-typical, &Behind{Phase: p.Name, Untraced: p.Untraced}
+		maxExcess, found = top-typical, &Behind{Phase: p.Name, Untraced: p.Untraced}
 		for i, r := range l.Ranks {
-			if rises[i]-typical >= most/2 {
+			if rises[i]-typical >= maxExcess/2 {
 				found.Ranks = append(found.Ranks, r.Rank)
 				found.BeforeSeconds, found.AfterSeconds = found.BeforeSeconds+before[r.Rank], found.AfterSeconds+after[r.Rank]
 			}

@@ -11,10 +11,11 @@ import (
 // workerDied matches what a DataLoader raises when SIGKILL, or something unknown, has ended one of its workers.
 var workerDied = regexp.MustCompile(`DataLoader worker \(pid.*(is killed by signal: Killed|exited unexpectedly($|[^ ]))`)
 
-// workerNoticeLag is how long a rank may be in other things before it misses a worker, in nanoseconds.
+// workerNoticeLag is how long a rank may take to notice that a worker of its loader has died, in nanoseconds.
 const workerNoticeLag = 60e9
 
-// explainByMemory says so if the kernel killed the process, or its loader's worker, for memory. That takes the kernel's own count.
+// explainByMemory names the cause if the kernel killed the process, or a worker of its loader, for memory. It does so only if the
+// kernel's count of such kills rose.
 func explainByMemory(f *finding.Finding, fate *steps.Fate, subject, when string) {
 	const evidence = "The kernel's count of such kills rose at that moment."
 	lostWorker := workerDied.MatchString(exceptionText(fate))
@@ -35,12 +36,12 @@ func explainByMemory(f *finding.Finding, fate *steps.Fate, subject, when string)
 	}
 }
 
-// explainByData says so if the process left because its loader had ended before those of the others.
-func explainByData(f *finding.Finding, fate *steps.Fate, episode []*steps.Fate) {
+// explainByData names the cause if the process left because its loader had ended before those of the others.
+func explainByData(f *finding.Finding, fate *steps.Fate, deaths []*steps.Fate) {
 	if fate.Failed() {
 		return
 	}
-	for _, other := range episode {
+	for _, other := range deaths {
 		if endedBefore(fate.Loader, other.Loader) {
 			f.Cause, f.Advice = finding.CauseOutOfData, adviceOnUnevenData
 			f.Evidence = append(f.Evidence, describeLoaders(fate, other))

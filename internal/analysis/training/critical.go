@@ -8,36 +8,37 @@ import (
 	"github.com/steplens/steplens/internal/summary/steps"
 )
 
-// criticalPath is that of one attempt: its steps and interruptions on one clock, and for each step the rank
-// that the rest waited for. No rank's view is preferred, so it is the same whichever is read first.
+// criticalPath has one attempt's steps and interruptions on one clock, and for each step the rank that the rest waited for. It
+// does not depend on the order of the workers.
 type criticalPath struct {
 	workers []*steps.Worker
-	// skews are what to add to each worker's times, and first and last bound all their spans.
+	// skews are what to add to each worker's times to have them on that clock. First and last bound all the workers' spans.
 	skews       []int64
 	first, last int64
 	// steps are those that any rank finished, in order.
 	steps []pathStep
-	// breaks are in order, and do not overlap.
-	breaks []pathBreak
+	// interruptions are in order, and do not overlap.
+	interruptions []pathInterruption
 }
 
 type pathStep struct {
 	number int64
 	// start and end are those of the latest rank.
 	start, end int64
-	// cells has the rank whose time counts for each class, and seconds that time. Usually they are one rank.
+	// cells has, for each class, the rank whose time counts, and seconds has that time. Usually it is one rank for all classes.
 	cells   [classes]cell
 	seconds [classes]float32
 }
 
-// class says whose time counts for a column.
+// class says which rank's time in a column is on the critical path.
 type class int
 
 const (
 	// working is taken from the rank that had most of it, and waiting from the one that had least.
 	working class = iota
 	waiting
-	// draining is a pipeline's optimizer, in which a stage may also wait, unseen, for the stages that are still at work.
+	// draining is a pipeline's optimizer, which may include an untraced wait for the stages that are still at work. It too is
+	// taken from the rank that had least.
 	draining
 	classes
 )
@@ -52,10 +53,10 @@ func classOf(w *steps.Worker, c *steps.Column, waits map[columnKey]bool) class {
 	return working
 }
 
-// cell is a row of a worker.
+// cell is one step of one worker, as indexes.
 type cell struct{ worker, row int32 }
 
-type pathBreak struct {
+type pathInterruption struct {
 	steps.Interruption
 	worker int
 }
@@ -85,13 +86,13 @@ func newPath(attempt keptAttempt, waits map[columnKey]bool) *criticalPath {
 	var sums [classes][]float32
 	for i, w := range p.workers {
 		sumColumns(w, waits, &sums)
-		p.takeSteps(i, &sums)
+		p.addSteps(i, &sums)
 	}
-	p.takeBreaks(waits)
+	p.addInterruptions(waits)
 	return p
 }
 
-// sumColumns replaces some sums with a worker's time of each class in each step.
+// sumColumns fills sums with a worker's time in each class and step. It reuses their memory.
 func sumColumns(w *steps.Worker, waits map[columnKey]bool, sums *[classes][]float32) {
 	for c := range sums {
 		sums[c] = append(sums[c][:0], make([]float32, len(w.Steps))...)
@@ -109,7 +110,7 @@ func (p *criticalPath) indexOf(number int64) int {
 	return at
 }
 
-func (p *criticalPath) takeSteps(worker int, sums *[classes][]float32) {
+func (p *criticalPath) addSteps(worker int, sums *[classes][]float32) {
 	at, skew := 0, p.skews[worker]
 	for row, step := range p.workers[worker].Steps {
 		if at >= len(p.steps) || p.steps[at].number != step.Number {
@@ -126,16 +127,16 @@ func (p *criticalPath) takeSteps(worker int, sums *[classes][]float32) {
 	}
 }
 
-// takeBreaks keeps, of the interruptions that overlap, those of the rank that they held up longest.
-func (p *criticalPath) takeBreaks(waits map[columnKey]bool) {
-	var all []pathBreak
+// addInterruptions lists the interruptions. Where several ranks' overlap, it keeps those of the rank that spent longest in them.
+func (p *criticalPath) addInterruptions(waits map[columnKey]bool) {
+	var all []pathInterruption
 	for i, w := range p.workers {
 		for _, span := range w.Interruptions {
 			span.Start, span.End = span.Start+p.skews[i], span.End+p.skews[i]
-			all = append(all, pathBreak{span, i})
+			all = append(all, pathInterruption{span, i})
 		}
 	}
-	slices.SortStableFunc(all, func(a, b pathBreak) int { return cmp.Compare(a.Start, b.Start) })
+	slices.SortStableFunc(all, func(a, b pathInterruption) int { return cmp.Compare(a.Start, b.Start) })
 	lengths := map[int]int64{}
 	for len(all) > 0 {
 		n, end, longest := 0, all[0].Start+1, all[0].worker
@@ -148,7 +149,7 @@ func (p *criticalPath) takeBreaks(waits map[columnKey]bool) {
 		}
 		for _, b := range all[:n] {
 			if b.worker == longest {
-				p.breaks = append(p.breaks, b)
+				p.interruptions = append(p.interruptions, b)
 				p.followInterrupted(b, lengths, waits)
 			}
 		}
@@ -156,9 +157,9 @@ func (p *criticalPath) takeBreaks(waits map[columnKey]bool) {
 	}
 }
 
-// followInterrupted makes a rank that saved or evaluated the busiest of its step, if the one that seemed so
-// may only have idled meanwhile, in no span. Lengths has each worker's nanoseconds in the interruption.
-func (p *criticalPath) followInterrupted(b pathBreak, lengths map[int]int64, waits map[columnKey]bool) {
+// followInterrupted makes a rank that saved or evaluated the busiest of its step, if the rank that seemed busiest may only have
+// waited for it outside any span. Lengths has each worker's nanoseconds in the interruption.
+func (p *criticalPath) followInterrupted(b pathInterruption, lengths map[int]int64, waits map[columnKey]bool) {
 	w := p.workers[b.worker]
 	row := w.StepsBefore(b.Start-p.skews[b.worker]) - 1
 	if b.Role == dialect.RoleStartup || row < 0 || !w.Steps[row].Interrupted {
@@ -177,12 +178,12 @@ func (p *criticalPath) followInterrupted(b pathBreak, lengths map[int]int64, wai
 	}
 }
 
-// breaksIn returns the breaks that overlap the time from one instant up to another.
-func (p *criticalPath) breaksIn(from, to int64) []pathBreak {
-	first, _ := slices.BinarySearchFunc(p.breaks, from+1, func(b pathBreak, at int64) int { return cmp.Compare(b.End, at) })
+// interruptionsIn returns the interruptions that overlap the time from one instant up to another.
+func (p *criticalPath) interruptionsIn(from, to int64) []pathInterruption {
+	first, _ := slices.BinarySearchFunc(p.interruptions, from+1, func(b pathInterruption, at int64) int { return cmp.Compare(b.End, at) })
 	end := first
-	for end < len(p.breaks) && p.breaks[end].Start < to {
+	for end < len(p.interruptions) && p.interruptions[end].Start < to {
 		end++
 	}
-	return p.breaks[first:end]
+	return p.interruptions[first:end]
 }

@@ -19,7 +19,8 @@ func (c *culprit) mayWaitFor(other *culprit) bool {
 	return c.phase.Role == dialect.RolePasses && a.stage != b.stage && a.place.Pipeline != unknown.Int && a.place.Pipeline == b.place.Pipeline
 }
 
-// explainedBy reports whether the other culprit's lead, in a phase that is plainly work, is enough to have caused this one's.
+// explainedBy reports whether this culprit's lead may be only a wait for the other, whose lead is known to be work, is large
+// enough, and falls in the same rows.
 func (c *culprit) explainedBy(other *culprit) bool {
 	if !c.mayWaitFor(other) || other.mayWaitFor(c) || c.lead > 1.5*other.lead {
 		return false
@@ -37,9 +38,8 @@ func (c *culprit) explainedBy(other *culprit) bool {
 // maxCompared bounds the pairs that are compared. More suspects than this are a slow part of the cluster.
 const maxCompared = 512
 
-// dropVictims clears the stages that are slow only with their pipeline. They
-// also spend longer than their peers in exchanges, and the culprit does not, or
-// else the culprit is slow outside the passes.
+// dropVictims clears the culprits that only wait for another stage of their pipeline. Such a rank spends longer in exchanges than
+// its peers do, while the true culprit does not, or is slow outside the passes.
 func dropVictims(culprits []*culprit) []*culprit {
 	if len(culprits) > maxCompared {
 		return culprits
@@ -60,7 +60,7 @@ func dropVictims(culprits []*culprit) []*culprit {
 	}))
 }
 
-// dropExplained removes the culprits' own stalls, and those of the stages that wait for them unseen.
+// dropExplained removes the culprits' own stalls, and those of the stages whose untraced waits are for a culprit.
 func dropExplained(stalls []stall, culprits []*culprit) []stall {
 	byPipeline := map[int][]*member{}
 	for _, c := range culprits {
@@ -73,7 +73,7 @@ func dropExplained(stalls []stall, culprits []*culprit) []stall {
 	})
 }
 
-// clearAllBut unmarks the culprits that are not kept, which must be in the same order.
+// clearAllBut unmarks the culprits that are not in kept, and returns kept. Both lists must be in the same order.
 func clearAllBut(culprits, kept []*culprit) []*culprit {
 	rest := kept
 	for _, c := range culprits {
@@ -102,6 +102,7 @@ func merge(culprits []*culprit) (merged []*culprit) {
 	return merged
 }
 
+// resembles reports whether two culprits are slow in the same phase, by similar amounts, and in mostly the same rows.
 func (c *culprit) resembles(other *culprit) bool {
 	passes := c.phase.Role.IsPass() && other.phase.Role.IsPass()
 	if c.phase.Name != other.phase.Name && !passes || c.lead > 3*other.lead || other.lead > 3*c.lead {
@@ -124,11 +125,11 @@ func (c *culprit) neighbours(other *culprit) bool {
 		a.place.TensorGroup != unknown.Int && a.place.TensorGroup == b.place.TensorGroup
 }
 
-// keepCostly clears the culprits whose lead over the slowest healthy rank is
-// below the floor. Each that is cleared counts as healthy again, so it repeats.
+// keepCostly clears the culprits whose lead over the slowest healthy rank is below the floor. A cleared rank counts as healthy
+// again, which may lower the others' leads, so it repeats until nothing changes.
 func (g *grid) keepCostly(culprits []*culprit) []*culprit {
-	for before := -1; before != len(culprits); {
-		before = len(culprits)
+	for {
+		before := len(culprits)
 		rest := map[*stage][]float64{}
 		for _, c := range culprits {
 			c.over = make([]float64, len(g.numbers))
@@ -158,12 +159,14 @@ func (g *grid) keepCostly(culprits []*culprit) []*culprit {
 			})
 		})
 		culprits = clearAllBut(culprits, kept)
+		if len(culprits) == before {
+			return culprits
+		}
 	}
-	return culprits
 }
 
-// steadyLosses is the culprit's lead over the slowest healthy rank, without
-// the stalls that happen to fall on a rank that is only a little slow.
+// steadyLosses returns the culprit's lead over the slowest healthy rank in each row. It caps those, so that stalls which happen
+// to fall on a slightly slow rank do not make it a straggler.
 func (c *culprit) steadyLosses() []float64 {
 	losses := make([]float64, len(c.over))
 	for row, over := range c.over {

@@ -16,7 +16,8 @@ import (
 	"github.com/steplens/steplens/internal/support/words"
 )
 
-// What the GPUs did is known from a profiler's kernels, or estimated from the hook's samples. Here both are handed to package gpu.
+// What the GPUs did is known from a profiler's kernels, or estimated from the hook's samples. This file hands both to package
+// gpu.
 
 // profileKernels returns nil if no step's kernels were recorded.
 func (j *job) profileKernels() *gpu.Profile {
@@ -41,7 +42,7 @@ func (j *job) judgedByKernels() bool {
 func (j *job) findInKernels() {
 	options := gpu.Options{ComparePeers: j.judgedByKernels(), Price: j.price}
 	if g := j.grid; !j.isTrace() && g != nil {
-		options.Unprofiled = &gpu.Unprofiled{Steps: len(g.numbers), StepSeconds: g.stepAround(j.firstProfiled()), IdleSeconds: g.mostIdling()}
+		options.Unprofiled = &gpu.Unprofiled{Steps: len(g.numbers), StepSeconds: g.stepAround(j.firstProfiled()), IdleSeconds: g.maxIdleSeconds()}
 	}
 	found := j.kernels.Diagnose(options)
 	j.Hints = append(j.Hints, found.Hints...)
@@ -54,7 +55,7 @@ func (j *job) findInKernels() {
 			f.Steps, f.Ongoing = g.stepsOf(0, len(g.numbers)-1), true
 			f.Began, f.Ended = g.timesOf(g.allRows(), f.Ranks)
 		}
-		if !absorb(j.Findings[:fromSpans], f) {
+		if !mergeKernelFinding(j.Findings[:fromSpans], f) {
 			j.report(f)
 		}
 	}
@@ -78,8 +79,9 @@ func (g *grid) stepAround(number int64) float64 {
 	return g.seconds(near) / float64(near.count())
 }
 
-// mostIdling is the seconds of a mean step in which samples found a rank's GPU idle, for the rank with most.
-func (g *grid) mostIdling() (seconds float64) {
+// maxIdleSeconds is the longest that samples found any rank's GPU idle, in a mean step. It is infinite if a rank has no such
+// samples.
+func (g *grid) maxIdleSeconds() (seconds float64) {
 	for _, m := range g.members() {
 		if m.lives[0].Signals[steps.SignalIdle] == nil {
 			return math.Inf(1)
@@ -89,8 +91,9 @@ func (g *grid) mostIdling() (seconds float64) {
 	return seconds
 }
 
-// absorb explains one of the spans' findings with one of the kernels', and reports whether they are the same loss.
-func absorb(known []finding.Finding, f finding.Finding) bool {
+// mergeKernelFinding merges a finding from kernels into a known finding from spans that is about the same loss. It reports
+// whether there was one.
+func mergeKernelFinding(known []finding.Finding, f finding.Finding) bool {
 	for i := range known {
 		same := &known[i]
 		switch {
@@ -168,8 +171,8 @@ func (l *ledger) applyKernels(r *gpu.Report) {
 	}
 }
 
-// countGPUs takes each rank that did not export to have one of its own.
-func (j *job) countGPUs() (most int) {
+// countGPUs returns the most GPUs that any attempt had. A rank that did not export is assumed to have a GPU of its own.
+func (j *job) countGPUs() (maxCount int) {
 	for _, attempt := range j.attempts {
 		ids, missing := map[string]bool{}, 0
 		for _, w := range attempt {
@@ -181,19 +184,19 @@ func (j *job) countGPUs() (most int) {
 			}
 		}
 		if count := len(ids) + missing; count > 0 && j.whole {
-			most = max(most, count+max(0, attempt[0].WorldSize-len(attempt)))
+			maxCount = max(maxCount, count+max(0, attempt[0].WorldSize-len(attempt)))
 		} else {
-			most = max(most, count)
+			maxCount = max(maxCount, count)
 		}
 	}
-	return most
+	return maxCount
 }
 
-// minDeviceSamples are the fewest of a rank from which its split is given.
+// minDeviceSamples is the fewest samples from which a rank's split is given.
 const minDeviceSamples = 20
 
-// tallySamples adds a worker's split, and shares each phase's idle time among the lines at which the GPU was found idle.
-// It returns how many samples it went by.
+// tallySamples adds a worker's split to a tally, and divides each phase's idle time among the lines at which the GPU was found
+// idle. It returns the number of samples used.
 func tallySamples(tally *gpu.Tally, w *steps.Worker) (count int) {
 	for _, window := range w.Samples {
 		for _, t := range window.Tallies {
@@ -245,7 +248,7 @@ func tallySamples(tally *gpu.Tally, w *steps.Worker) (count int) {
 	return count
 }
 
-// hintAtIdling tells of a GPU that samples found idle within the phases. Only kernels say why, so it is no finding.
+// hintAtIdling mentions a GPU that samples found idle within the phases. Only kernels could say why, so it is not a finding.
 func (j *job) hintAtIdling(r *gpu.Report) {
 	if r == nil || r.Source != "samples" || r.Profiled != nil {
 		return
@@ -260,37 +263,4 @@ func (j *job) hintAtIdling(r *gpu.Report) {
 	}
 	j.hint("Samples found the GPU without work for about %s of the time in steps, while the host was in a pass or the optimizer%s. "+
 		"`steplens run --profile` tells whether the host launches too slowly or synchronises.", words.Percent(r.IdleCauses[at].Seconds/r.Seconds), where)
-}
-
-// Utilization is what a model's FLOPs utilisation was estimated from.
-type Utilization struct {
-	// Estimate is always true, so that the JSON says so.
-	Estimate      bool    `json:"estimate"`
-	FLOPsPerToken float64 `json:"flops_per_token"`
-	// PeakFLOPs is what one GPU is assumed to do in a second.
-	PeakFLOPs float64 `json:"peak_flops"`
-}
-
-// estimateUtilization is over the time in steps. It gives nothing for a pipeline, whose ranks each see a part of the model.
-func (j *job) estimateUtilization(r *Report) {
-	g := j.grid
-	if g == nil || r.Tokens == 0 || r.GPU == nil || r.Stages > 1 || !j.whole {
-		return
-	}
-	members := g.members()
-	setup := members[0].lives[0].Setup
-	unlike := func(m *member) bool {
-		own := m.lives[0].Setup
-		return own == nil || own.GPU != setup.GPU || own.FLOPsPerToken != setup.FLOPsPerToken
-	}
-	if setup == nil || slices.ContainsFunc(members, unlike) {
-		return
-	}
-	feeding := slices.DeleteFunc(slices.Clone(members), func(m *member) bool { return !feedsTheModel(m.lives[0].Worker) })
-	tokens := g.meanCount(someOf(feeding), signalTokens, g.allRows()) * float64(len(feeding)*len(g.numbers))
-	peak := gpu.PeakFLOPs(setup.GPU)
-	// Over 1, an assumption is wrong: ranks may see the same tokens, or the products be of 8 bits.
-	if share := tokens * setup.FLOPsPerToken / (g.total * float64(r.GPU.Count) * peak); share >= 0.001 && share <= 1 {
-		r.MFU, r.MFUBasis = share, &Utilization{true, setup.FLOPsPerToken, peak}
-	}
 }

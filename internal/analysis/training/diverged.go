@@ -11,8 +11,8 @@ import (
 	"github.com/steplens/steplens/internal/support/words"
 )
 
-// A bad batch makes a loss or two that are not finite, and the job gets over them. So many in a row show that it
-// has diverged, and half as many at the end of the data.
+// minDiverged is how many losses in a row must be infinite or NaN, since a job recovers from the one or two that a bad batch
+// causes. At the end of the data, half as many are enough.
 const minDiverged = 10
 
 // findDivergence reports each run of steps whose loss was not finite. The cost is their time, in which nothing was learned.
@@ -32,6 +32,7 @@ func (j *job) findDivergence() {
 	}
 }
 
+// lossSpell is a run of a worker's steps whose loss was not finite.
 type lossSpell struct {
 	*steps.Worker
 	rowRange
@@ -46,7 +47,7 @@ func stepsIn(spells []lossSpell) (count int) {
 	return count
 }
 
-// divergedSpells passes over the steps that have no loss.
+// divergedSpells ignores steps that recorded no loss. A loss that was not finite is stored as infinity.
 func divergedSpells(w *steps.Worker) (spells []lossSpell) {
 	var open rowRange
 	count := 0
@@ -58,9 +59,11 @@ func divergedSpells(w *steps.Worker) (spells []lossSpell) {
 			}
 			count = 0
 		case math.IsInf(float64(loss), 0):
-			if open.last, count = row, count+1; count == 1 {
+			if count == 0 {
 				open.first = row
 			}
+			open.last = row
+			count++
 		}
 	}
 	if count >= minDiverged/2 {
@@ -69,7 +72,7 @@ func divergedSpells(w *steps.Worker) (spells []lossSpell) {
 	return spells
 }
 
-// describeDivergence leaves the steps from kept on to the restart that repeated them.
+// describeDivergence charges only the worker's first kept steps. Later ones were run again, and are charged to the restart.
 func (j *job) describeDivergence(s lossSpell, kept int) finding.Finding {
 	first, last := s.Steps[s.first], s.Steps[s.last]
 	f := finding.Finding{
@@ -80,7 +83,7 @@ func (j *job) describeDivergence(s lossSpell, kept int) finding.Finding {
 	for _, step := range s.Steps[s.first:max(s.first, min(s.last+1, kept))] {
 		f.CostSeconds += float64(step.Seconds)
 	}
-	// What other findings have in these steps stays theirs.
+	// Time that other findings have explained in these steps is not charged again.
 	if g := j.grid; g != nil && !s.Counted {
 		from, _ := slices.BinarySearch(g.numbers, first.Number)
 		to, _ := slices.BinarySearch(g.numbers, last.Number+1)

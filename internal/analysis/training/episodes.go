@@ -9,16 +9,16 @@ import (
 	"github.com/steplens/steplens/internal/support/words"
 )
 
-// sighting is a fault as one stretch shows it. E is what its kind measures for the evidence.
+// sighting is a fault as one stretch shows it. E holds what was measured for the evidence, which differs by kind.
 type sighting[E any] struct {
-	// spells are the rows of the run in which it showed, in order. There is at least one.
+	// spells are the runs of rows in which it showed, in order and as rows of the whole run. There is at least one.
 	spells []rowRange
 	// covered is all the rows that its cost is from.
 	covered rowRange
 	// ranks are in ascending order, and nil for a kind that accuses nobody.
 	ranks []int
 	host  string
-	// loss and enough are those of its costlyRange. Cost is less if it shares the loss with another fault.
+	// loss and enough are copied from its costlyRange. Cost is less than loss if another fault shares the loss.
 	loss, cost float64
 	enough     bool
 	measured   E
@@ -47,7 +47,7 @@ func (s sighting[E]) extent() rowRange {
 	return rowRange{s.spells[0].first, s.spells[len(s.spells)-1].last}
 }
 
-// rows counts those in which it showed.
+// rows counts the rows in which the fault showed.
 func (s sighting[E]) rows() (count int) {
 	for _, spell := range s.spells {
 		count += spell.count()
@@ -55,12 +55,12 @@ func (s sighting[E]) rows() (count int) {
 	return count
 }
 
-// episode is one fault from its beginning to its end, and becomes one finding.
-// It is the sum of its parts, with what was measured in the costliest.
+// episode is one fault from its beginning to its end, and becomes one finding. The embedded sighting sums its parts, and has the
+// measurements of the costliest.
 type episode[E any] struct {
 	sighting[E]
 	parts []sighting[E]
-	// cycle is set for a fault that comes in spikes far apart. It is the seconds up to the last from the one before.
+	// cycle is set for a fault that comes in spikes far apart. It is the seconds between the last two.
 	cycle float64
 }
 
@@ -99,7 +99,7 @@ func joinSightings[E any](g *grid, sightings []sighting[E]) (episodes []episode[
 	}
 	for _, e := range append(closed, open...) {
 		if e.enough || e.loss >= max(g.floor, costFloor*g.seconds(e.extent())) {
-			episodes = append(episodes, e.settled())
+			episodes = append(episodes, e.summarized())
 		}
 	}
 	return episodes
@@ -131,8 +131,8 @@ func (e episode[E]) followedBy(later episode[E]) episode[E] {
 	return e
 }
 
-// settled takes what was measured from the costliest part, and names the ranks that were accused for at least half of the loss.
-func (e episode[E]) settled() episode[E] {
+// summarized takes the measurements from the costliest part, and names the ranks that were accused for at least half of the loss.
+func (e episode[E]) summarized() episode[E] {
 	e.measured = slices.MaxFunc(e.parts, func(a, b sighting[E]) int { return cmp.Compare(a.cost, b.cost) }).measured
 	losses := map[int]float64{}
 	for _, part := range e.parts {

@@ -54,9 +54,12 @@ func TestFaultsInALongRun(t *testing.T) {
 		faults []sim.Fault
 		wants  []want
 	}{
-		"a blip under the floor":            {[]sim.Fault{slowRank(1, 5200, 5239)}, nil},
-		"under the floor in each half":      {[]sim.Fault{slowRank(1, 4950, 5049)}, straggler(on(1), forward, 4950, 5049, 100)},
-		"far apart":                         {[]sim.Fault{slowRank(1, 1000, 1199), slowRank(1, 7000, 7099)}, append(straggler(on(1), forward, 1000, 1199, 200), straggler(on(1), forward, 7000, 7099, 100)...)},
+		"a blip under the floor":       {[]sim.Fault{slowRank(1, 5200, 5239)}, nil},
+		"under the floor in each half": {[]sim.Fault{slowRank(1, 4950, 5049)}, straggler(on(1), forward, 4950, 5049, 100)},
+		"far apart": {
+			[]sim.Fault{slowRank(1, 1000, 1199), slowRank(1, 7000, 7099)},
+			append(straggler(on(1), forward, 1000, 1199, 200), straggler(on(1), forward, 7000, 7099, 100)...),
+		},
 		"comes and goes":                    {[]sim.Fault{slowRank(1, 1050, 1119), slowRank(1, 1300, 1369), slowRank(1, 1600, 1669)}, straggler(on(1), forward, 1050, 1669, 210)},
 		"one rank after another":            {[]sim.Fault{slowRank(1, 1000, 1699), slowRank(2, 1700, 2399)}, append(straggler(on(1), forward, 1000, 1699, 700), straggler(on(2), forward, 1700, 2399, 700)...)},
 		"a slowdown within a slowdown":      {[]sim.Fault{slowAll(2000, 0, 0.25), slowAll(7000, 7199, 0.25)}, []want{slowdown(2000, 9999, 8000*0.8), slowdown(7000, 7199, 200)}},

@@ -11,7 +11,7 @@ import (
 	"github.com/steplens/steplens/internal/support/words"
 )
 
-// loneEvaluation is one that only some ranks ran.
+// loneEvaluation is an evaluation that only some ranks ran.
 type loneEvaluation struct {
 	// seconds is the longest that it took one of its members.
 	seconds float64
@@ -74,8 +74,8 @@ func (j *job) findLoneEvaluations(g *grid) {
 	}
 }
 
-// waitedAfter returns how long the ranks that did not evaluate after a row stood waiting, beyond those that did.
-// If they went on to something that is in no span, such as an evaluation that they do not trace, that is not a wait.
+// waitedAfter returns how much longer the ranks that did not evaluate after a row waited than those that did. Time in no span
+// does not count as waiting, since it may be an evaluation that those ranks do not trace.
 func (g *grid) waitedAfter(row int, evaluating, all []*member) float64 {
 	waited := func(members []*member) (each []float64) {
 		for _, m := range someOf(members) {

@@ -16,8 +16,8 @@ import (
 
 type attributes = recordtest.Attributes
 
-// story is what the hook and the launcher say of one rank that has trained
-// steps 0-4, a second each. Times count from the end of those.
+// story is the events that the hook and the launcher send for one rank, which has trained steps 0-4 of a second each. Their times
+// count from the end of those steps.
 type story []recordtest.Event
 
 func (s story) at(seconds float64, name string, with attributes) story {
@@ -78,6 +78,7 @@ func stackAt(line int) string {
 		"  File \"/env/site-packages/torch/b.py\", line 2, in inner\n", line)
 }
 
+// tell returns the telemetry of a job that has a rank for each story, and has trained that many steps.
 func tell(trained int, stories ...story) (requests []record.Request) {
 	for rank, s := range stories {
 		resource := attributes{"steplens.run.id": "job", "dl.rank": rank, "dl.world_size": len(stories), "host.name": "node"}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"flag"
 	"fmt"
+	"math"
 	"testing"
 
 	"github.com/steplens/steplens/internal/analysis/finding"
@@ -26,7 +27,7 @@ type faultCase struct {
 }
 
 // added stands for what the faults add to the run's length.
-const added = -1
+const added = math.MaxFloat64
 
 func fixed(faults ...sim.Fault) func(sim.Job) []sim.Fault {
 	return func(sim.Job) []sim.Fault { return faults }

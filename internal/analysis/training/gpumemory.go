@@ -20,7 +20,8 @@ const (
 
 func asBytes(value float32) int64 { return int64(min(max(value, 0), 1<<62)) }
 
-// peakOf returns a worker's highest peak and what that left. A job may reset the allocator's peak, so the last is not enough.
+// peakOf returns a worker's highest peak, and the bytes that were free then. A job may reset the allocator's peak, so the last
+// value need not be the highest.
 func peakOf(w *steps.Worker) (peak, free int64, ok bool) {
 	peaks, frees := w.Signals[signalGPUPeak], w.Signals[signalGPUFree]
 	for i := range min(len(peaks), len(frees)) {
@@ -31,7 +32,8 @@ func peakOf(w *steps.Worker) (peak, free int64, ok bool) {
 	return peak, free, ok
 }
 
-// roomBelowAnOldPeak is how much more may be free than a worker's peak left, if that peak did not rise with its last steps' leak.
+// roomBelowAnOldPeak returns the bytes between a worker's peak and its present use, if the peak did not rise in its last steps.
+// Free memory is measured at the peak, so up to that much more may be free.
 func (k memoryKind) roomBelowAnOldPeak(w *steps.Worker) float64 {
 	peaks, used := w.Signals[k.peak], w.Signals[k.used]
 	if last := lastFinite(peaks); last >= 0 && finite(used[last]) && peaks[last] == peaks[last-last/leakBlocks] {
@@ -40,7 +42,7 @@ func (k memoryKind) roomBelowAnOldPeak(w *steps.Worker) float64 {
 	return 0
 }
 
-// retriesOf counts a worker's, and the steps that had any.
+// retriesOf counts the allocator's retries on a worker, and the steps that had any.
 func retriesOf(w *steps.Worker) (retries int64, inSteps int) {
 	for _, count := range w.Signals[signalGPURetries] {
 		if finite(count) && count >= 1 {
@@ -66,18 +68,18 @@ func (j *job) gpuMemory() (m *gpu.Memory) {
 	return m
 }
 
-// hintAtRetries tells of an allocator that often runs out of room.
+// hintAtRetries mentions an allocator that often runs out of room.
 func (j *job) hintAtRetries() {
 	var worst *steps.Worker
-	most := 0
+	maxSteps := 0
 	for _, w := range slices.Concat(j.attempts...) {
-		if _, inSteps := retriesOf(w); inSteps > most && inSteps >= max(minRows, len(w.Steps)/20) {
-			worst, most = w, inSteps
+		if _, inSteps := retriesOf(w); inSteps > maxSteps && inSteps >= max(minRows, len(w.Steps)/20) {
+			worst, maxSteps = w, inSteps
 		}
 	}
 	if worst != nil {
 		j.hint("On rank %d the GPU's allocator found no room in %s of %s, and had to wait for the GPU and give its cache back. "+
-			"Use a little less memory, or set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True.", worst.Rank, words.Number(most), words.Count(len(worst.Steps), "step"))
+			"Use a little less memory, or set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True.", worst.Rank, words.Number(maxSteps), words.Count(len(worst.Steps), "step"))
 	}
 }
 
@@ -106,8 +108,10 @@ func (j *job) quoteGPUMemory(f *steps.Fate) (evidence []string, advice string) {
 	advice = "What it held between steps did not grow. If the exception shows that another process has the memory, end that one. " +
 		"Else that step needed more: look at its batch, or use smaller ones or activation checkpointing."
 	if grown := float64(used[last] - used[first]); grown >= max(minLeakBytes, minLeakShare*float64(used[first])) {
-		evidence[0] = fmt.Sprintf("Tensors held %s of GPU memory after step %d, and %s after step %d: %s more with each step.", words.Bytes(held-int64(min(grown, 1<<62))),
-			w.Steps[first].Number, words.Bytes(held), w.Steps[last].Number, words.Bytes(int64(min(grown, 1<<62))/(w.Steps[last].Number-w.Steps[first].Number)))
+		grownBytes := int64(min(grown, 1<<62))
+		from, to := w.Steps[first].Number, w.Steps[last].Number
+		evidence[0] = fmt.Sprintf("Tensors held %s of GPU memory after step %d, and %s after step %d: %s more with each step.",
+			words.Bytes(held-grownBytes), from, words.Bytes(held), to, words.Bytes(grownBytes/(to-from)))
 		advice = adviceOnGPULeaks
 	}
 	if peak, free, ok := peakOf(w); ok {
@@ -116,7 +120,7 @@ func (j *job) quoteGPUMemory(f *steps.Fate) (evidence []string, advice string) {
 	return append(evidence, describeRetries(w)...), advice
 }
 
-// describeRetries has a sentence if the worker counted them.
+// describeRetries returns one sentence, or none if the worker did not count retries.
 func describeRetries(w *steps.Worker) []string {
 	if lastFinite(w.Signals[signalGPURetries]) < 0 {
 		return nil

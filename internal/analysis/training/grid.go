@@ -25,7 +25,7 @@ type grid struct {
 	charged []float64
 	// guessedStages says that stages were told apart by their spans, not by their resources.
 	guessedStages bool
-	// waits are the columns in which some stage waits. A slice lacks them.
+	// waits are the columns in which some stage waits. It is nil in a slice.
 	waits map[columnKey]bool
 
 	// elapsed has the seconds before each row, and after the last. Only differences mean anything.
@@ -33,7 +33,7 @@ type grid struct {
 	// floor is the least cost that is reported, and short says that the run is judged as a whole.
 	floor float64
 	short bool
-	// superseded says that the job went on after the last row, in another shape.
+	// superseded says that the job went on after the last row, with another number of ranks or stages.
 	superseded bool
 	// regroupings are the rows at which the job resumed with other ranks, or on other hosts.
 	regroupings []int
@@ -41,8 +41,8 @@ type grid struct {
 	// stalls are those that no finding has explained yet.
 	stalls []stall
 
-	// A slice has the grid that it was cut from as its source, and offset is its first row in the run.
-	// Follows and precedes say that the source has rows before it, and after it.
+	// A slice is a grid of some of another grid's rows. Source is that other grid, and offset the slice's first row in the run.
+	// Follows and precedes say that the source has rows before the slice, and after it.
 	source            *grid
 	offset            int
 	follows, precedes bool
@@ -52,9 +52,10 @@ type grid struct {
 type stage struct {
 	number  int
 	members []*member
-	// phases are work, and waits are not. A name is in both if only its last occurrence waits.
+	// phases are the columns that are work, and waits those in which ranks wait for each other. A name is in both if only its
+	// last occurrence in a step is a wait.
 	phases, waits []*phase
-	// work is the sum of the phases, as repaired so far, and slowest its largest value in each row as run.
+	// work is the sum of the phases, with the repairs made so far. Slowest is each row's largest work before any repair.
 	work    matrix
 	slowest []float64
 	// source is set in a slice.
@@ -71,15 +72,15 @@ type member struct {
 	lives []life
 	// slow marks the rows in which the rank is under suspicion, and is nil if there are none.
 	slow []bool
-	// faintLead is its lead in those rows, if that is so small that the suspicion may be dropped, and else zero.
+	// faintLead is the rank's lead in those rows if it is so small that the suspicion may be dropped, and otherwise zero.
 	faintLead float64
-	// repaired says that some of its times are its peers' by now, so that its samples no longer match them.
+	// repaired says that some of its times were replaced by its peers', so that its stack samples do not match them.
 	repaired bool
 	// source is set in a slice.
 	source *member
 }
 
-// life is a worker with the grid's row for each of its steps, or -1.
+// life is one start of a rank: its worker, with the grid's row for each of the worker's steps, or -1.
 type life struct {
 	*steps.Worker
 	// rows may be shared with other lives, and count is how many of them are not -1.
@@ -97,7 +98,8 @@ type phase struct {
 	steps.Column
 	// seconds may point into the table: see matrix.own.
 	seconds matrix
-	// scale turns what is seen of a name into all its work, if its last occurrence is hidden in a wait.
+	// scale is over 1 if the name's last occurrence in a step is a wait, which hides the work in that occurrence. It turns the
+	// work of the earlier occurrences into that of all.
 	scale float64
 	// hooked says that the hook timed all else, so that a step's own time is the job's code.
 	hooked bool
@@ -110,7 +112,7 @@ type columnKey struct {
 	earlier bool
 }
 
-// minRows is the least in which a lead can be told from noise.
+// minRows is the fewest rows in which a lead can be told from noise.
 const minRows = 3
 
 // newGrid lines up some attempts. It returns nil if they have no rows.
@@ -229,8 +231,8 @@ func (g *grid) rowsOf(w *steps.Worker, offset int64, ofAttempt func(row int) boo
 	return l
 }
 
-// formStages groups ranks by their stage. If none is given, ranks that
-// exchange with other neighbours must still be in other stages.
+// formStages groups ranks by their pipeline stage. Where that is not given, ranks whose exchange spans have different names are
+// put in different stages.
 func (g *grid) formStages(members []*member) {
 	guesses, byNumber := map[string]int{}, map[int]*stage{}
 	for _, m := range members {
@@ -284,13 +286,20 @@ func (g *grid) measureRows(members []*member) (interrupted []bool) {
 	return interrupted
 }
 
+func (g *grid) members() (all []*member) {
+	for _, s := range g.stages {
+		all = append(all, s.members...)
+	}
+	return all
+}
+
 // compared returns the stages whose ranks can be compared.
 func (g *grid) compared() []*stage {
 	return slices.DeleteFunc(slices.Clone(g.stages), func(s *stage) bool { return !g.compares(s) })
 }
 
-// compares reports whether a stage's ranks can be compared. Ranks that wait
-// nowhere are not in step, or wait unseen within their work.
+// compares reports whether a stage's ranks can be compared. That takes a wait: without one, the ranks are either not in step, or
+// their waits are hidden within their work.
 func (g *grid) compares(s *stage) bool {
 	return len(g.numbers) >= minRows && len(s.members) >= 2 && len(s.waits) > 0 && len(s.phases) > 0
 }

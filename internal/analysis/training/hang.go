@@ -14,15 +14,16 @@ import (
 	"github.com/steplens/steplens/internal/support/words"
 )
 
+// These are in seconds.
 const (
-	// shortestHang is twice the interval at which spans are flushed. It is a
+	// minHangSeconds is twice the interval at which spans are flushed. It is a
 	// little under 10 s, after which open spans are first reported.
-	shortestHang = 9
-	// patience is for what may rightly take long the first time: the first step,
+	minHangSeconds = 9
+	// graceSeconds is allowed for what may rightly take long the first time: the first step,
 	// compiling, a save, an evaluation. It is PyTorch's timeout for NCCL collectives.
-	patience = 600
-	// reportsDue is when every rank that stalled with the first has said so too.
-	reportsDue = 15
+	graceSeconds = 600
+	// reportsDueSeconds is the silence by which all ranks that stalled together have reported it.
+	reportsDueSeconds = 15
 )
 
 // standstill is a job that has stopped, which may be a hang.
@@ -31,7 +32,7 @@ type standstill struct {
 	silence         float64
 	// verdict is what the ranks' last collectives show.
 	verdict waitgraph.Verdict
-	// fullest is set if the culprits ran out of data. It is a rank that had more.
+	// fullest is set if the culprits ran out of data. It is a rank whose loader had more batches.
 	fullest *stop
 }
 
@@ -41,16 +42,18 @@ func (j *job) findHangs() {
 	superseded := false
 	for i := len(j.attempts) - 1; i >= max(0, len(j.attempts)-maxCrashes) && !j.table.Filtered; i-- {
 		isLast := i == len(j.attempts)-1
-		if isLast || isJudged(j.attempts[i]) {
+		if isLast || declaredHung(j.attempts[i]) {
 			if f := j.findHang(i); f != nil && (isLast || !f.Ended.Before(j.table.Since)) {
-				if f.Ongoing, superseded = !superseded, true; !isLast {
+				f.Ongoing = !superseded
+				superseded = true
+				if !isLast {
 					f.CostSeconds = 0 // That time is the restart's.
 				}
 				j.hangs[i] = *f
 				j.report(*f)
 			}
 		}
-		superseded = superseded || slices.ContainsFunc(j.attempts[i], func(w *steps.Worker) bool { return len(w.Steps) > 0 })
+		superseded = superseded || slices.ContainsFunc(j.attempts[i], hasSteps)
 	}
 }
 
@@ -60,7 +63,7 @@ func (j *job) findHang(attempt int) *finding.Finding {
 	var stops, silent []*stop
 	offset := numberOffsets(j.attempts)[attempt]
 	usual, timedOut := j.usualSilence(), 0
-	judged := isJudged(j.attempts[attempt])
+	declared := declaredHung(j.attempts[attempt])
 	for _, w := range j.attempts[attempt] {
 		if w.Tail.Advancing {
 			return nil
@@ -68,14 +71,16 @@ func (j *job) findHang(attempt int) *finding.Finding {
 		if w.Tail.Heard == 0 {
 			continue
 		}
-		s := j.locate(w, offset)
-		if stops = append(stops, s); (s.silence >= max(usual, s.precedent()) || judged && s.stall() != nil) && s.unfinished() && !s.left() {
+		s := j.findStop(w, offset)
+		stops = append(stops, s)
+		overdue := s.silence >= max(usual, s.allowedStall()) || declared && s.stall() != nil
+		if overdue && s.unfinished() && !s.left() {
 			silent = append(silent, s)
 		} else if n := len(w.Steps); n > 0 && steps.Seconds(w.Steps[n-1].End-w.Steps[n-1].Start) >= usual {
 			timedOut++ // Its collective gave up, and the error ended its spans.
 		}
 	}
-	if len(silent) == 0 && judged {
+	if len(silent) == 0 && declared {
 		return findHangAfterTimeouts(stops)
 	}
 	if len(silent) == 0 || 2*(len(silent)+timedOut) < len(stops) && !slices.ContainsFunc(silent, (*stop).reported) {
@@ -91,13 +96,14 @@ func (j *job) findHang(attempt int) *finding.Finding {
 
 	longest := slices.MaxFunc(silent, bySilence)
 	h := newStandstill(stops, longest.silence)
-	if !judged && j.isExcused(h) {
+	if !declared && j.mayGoOn(h) {
 		return nil
 	}
 	return h.hang(longest)
 }
 
-// findHangAfterTimeouts is for ranks that all gave up before any had stalled for long. It takes their collectives to show why.
+// findHangAfterTimeouts covers ranks that all timed out before any had stalled for long. It returns a hang only if their last
+// collectives show the cause.
 func findHangAfterTimeouts(stops []*stop) *finding.Finding {
 	if !slices.ContainsFunc(stops, (*stop).hasRecord) {
 		return nil
@@ -111,7 +117,7 @@ func findHangAfterTimeouts(stops []*stop) *finding.Finding {
 
 func bySilence(a, b *stop) int { return cmp.Compare(a.silence, b.silence) }
 
-// hang is dated by the rank that has been silent longest.
+// hang returns the finding, with the times of the rank that has been silent longest.
 func (h *standstill) hang(longest *stop) *finding.Finding {
 	f := h.describe()
 	f.Ended = runs.Instant(longest.Tail.Heard)
@@ -135,26 +141,26 @@ func newStandstill(stops []*stop, silence float64) *standstill {
 	return h
 }
 
-// isExcused reports whether the job may yet go on, or has only nothing to do. It leaves a hint of that.
-func (j *job) isExcused(h *standstill) bool {
+// mayGoOn reports whether the standstill is not yet a hang, because the job may still go on or is only idle. It then adds a hint.
+func (j *job) mayGoOn(h *standstill) bool {
 	silence, ended := words.Seconds(h.silence), all(h.stops, (*stop).ended)
 	switch cause := h.cause(); {
 	case all(h.stops, func(s *stop) bool { return s.left() || s.inOwnCode() && s.stall().LeftLoop }):
-		if h.silence >= patience {
+		if h.silence >= graceSeconds {
 			j.hint("The job has been idle for %s, outside its training code. If it is not done, look at whatever gives it work.", silence)
 		}
-	case h.silence >= patience, cause == finding.CauseMismatch, cause == finding.CauseOutOfData:
+	case h.silence >= graceSeconds, cause == finding.CauseMismatch, cause == finding.CauseOutOfData:
 		return false
 	case h.awaitsReports():
 	case len(h.culprits) > 0 && len(h.culprits) < len(h.stops) && all(h.culprits, (*stop).inOwnCode):
 		j.notePause(h, ended)
-	case j.excuse(h) == "":
+	case j.slowActivity(h) == "":
 		return false
 	case ended && all(h.stops, func(s *stop) bool { return s.left() || s.inOwnCode() }):
 		when, where := h.locate(&finding.Finding{})
 		j.hint("The job was ended %s%s%s. No rank waited for another, so it may only have been idle.", silence, when, where)
 	default:
-		text := fmt.Sprintf("No span has ended for %s, but the job may only be %s.", silence, j.excuse(h))
+		text := fmt.Sprintf("No span has ended for %s, but the job may only be %s.", silence, j.slowActivity(h))
 		f := finding.Finding{}
 		f.Ranks, f.Host = ranksOfStops(h.culprits)
 		_, where := h.locate(&f)
@@ -162,7 +168,7 @@ func (j *job) isExcused(h *standstill) bool {
 			text += fmt.Sprintf(" The others wait for %s%s.", words.LowerFirst(f.Who()), where)
 			j.Pause = &finding.Pause{Step: h.culprits[0].step, Text: text}
 		}
-		j.hint("%s That counts as a hang after %s.", text, words.Seconds(patience))
+		j.hint("%s That counts as a hang after %s.", text, words.Seconds(graceSeconds))
 	}
 	return true
 }
@@ -173,7 +179,7 @@ func all(stops []*stop, holds func(*stop) bool) bool {
 
 // awaitsReports reports whether some ranks have only just said that they are stalled, and others are about to.
 func (h *standstill) awaitsReports() bool {
-	return h.silence < reportsDue && slices.ContainsFunc(h.stops, func(s *stop) bool { return s.stall() != nil }) &&
+	return h.silence < reportsDueSeconds && slices.ContainsFunc(h.stops, func(s *stop) bool { return s.stall() != nil }) &&
 		slices.ContainsFunc(h.stops, func(s *stop) bool { return s.Hooked() && !s.ended() && (s.stall() == nil || s.stack == "") })
 }
 
@@ -189,16 +195,16 @@ func (j *job) notePause(h *standstill, ended bool) {
 	_, first := h.stuck()
 	text := fmt.Sprintf("%s kept %s waiting for %s", f.Who(), words.Numbered("rank", waiting), words.Seconds(h.silence))
 	if where = fmt.Sprintf("in the job's own code after step %d%s", first.step-1, where); ended {
-		j.hint("%s, %s, until the job was ended. That would have been a hang after %s.", text, where, words.Seconds(patience))
+		j.hint("%s, %s, until the job was ended. That would have been a hang after %s.", text, where, words.Seconds(graceSeconds))
 		return
 	}
-	j.Pause = &finding.Pause{Step: first.step, Text: fmt.Sprintf("%s so far, %s. That counts as a hang after %s.", text, where, words.Seconds(patience))}
+	j.Pause = &finding.Pause{Step: first.step, Text: fmt.Sprintf("%s so far, %s. That counts as a hang after %s.", text, where, words.Seconds(graceSeconds))}
 	j.hint("%s", j.Pause.Text)
 }
 
 // usualSilence is the longest that the job could rightly be silent, to judge by its past.
 func (j *job) usualSilence() float64 {
-	longest := float64(shortestHang)
+	longest := float64(minHangSeconds)
 	for _, w := range j.witness() {
 		past := w.Past()
 		usual := past.MedianStep()
@@ -215,8 +221,9 @@ func (j *job) usualSilence() float64 {
 	return longest
 }
 
-// excuse returns what a silent job may be doing that has no precedent to be measured by, or "".
-func (j *job) excuse(h *standstill) string {
+// slowActivity names what a silent job may be doing that can take long, and that it has not done before. It returns "" if there
+// is no such thing.
+func (j *job) slowActivity(h *standstill) string {
 	stops, culprits := h.stops, h.culprits
 	before := map[dialect.Role]bool{}
 	for _, w := range j.witness() {
@@ -226,7 +233,8 @@ func (j *job) excuse(h *standstill) string {
 			}
 		}
 	}
-	// A rank that writes what its peers write can be measured by them. The first of a stage may write for all.
+	// If a few ranks are still saving and their peers have finished, this save is not treated as the first. That does not hold
+	// for the first rank of a stage, which may write for all.
 	if len(culprits) > 0 && 2*len(culprits) <= len(stops) && !slices.ContainsFunc(culprits, func(s *stop) bool {
 		return s.Rank <= 0 || s.Place.Pipeline == 0 || !s.within(dialect.RoleCheckpoint)
 	}) {

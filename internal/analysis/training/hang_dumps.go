@@ -24,8 +24,9 @@ func (j *job) findHangInDumps() {
 		return
 	}
 	v := waitgraph.Judge(ranks, 0)
-	if v.Outdated = slices.Sorted(slices.Values(append(outdated, v.Outdated...))); len(v.Outdated) > 0 {
-		j.hint("The dumps of %s are from an earlier time than the rest, and were left out.", words.Numbered("rank", v.Outdated))
+	outdated = slices.Sorted(slices.Values(append(outdated, v.Outdated...)))
+	if len(outdated) > 0 {
+		j.hint("The dumps of %s are from an earlier time than the rest, and were left out.", words.Numbered("rank", outdated))
 	}
 	switch v.Reason {
 	case waitgraph.Moving:
@@ -60,8 +61,8 @@ func (j *job) findHangInDumps() {
 	}
 }
 
-// latestDumps takes each rank's latest and, of two from one moment, that with stacks. It also returns the ranks
-// whose dumps an earlier job left behind, and when the last call was made.
+// latestDumps returns each rank's latest dump, preferring one with stacks among those of the same moment. It also returns the
+// ranks whose dumps an earlier job left behind, and the time of the last call in any dump.
 func latestDumps(dumps []steps.Flight) (ranks []waitgraph.Rank, outdated []int, last int64) {
 	// JSON's times are read to the microsecond.
 	const sameMoment = 1e6
@@ -73,7 +74,7 @@ func latestDumps(dumps []steps.Flight) (ranks []waitgraph.Rank, outdated []int, 
 		}
 	}
 	for _, rank := range slices.Sorted(maps.Keys(byRank)) {
-		if d := byRank[rank]; steps.Seconds(last-d.At) > longestLead(d) {
+		if d := byRank[rank]; steps.Seconds(last-d.At) > maxSecondsAfter(d) {
 			outdated = append(outdated, rank)
 		} else {
 			ranks = append(ranks, waitgraph.Rank{Number: rank, Record: d.Record})
@@ -82,11 +83,11 @@ func latestDumps(dumps []steps.Flight) (ranks []waitgraph.Rank, outdated []int, 
 	return ranks, outdated, last
 }
 
-// longestLead is the most seconds by which a job can have gone on after a rank's last call. One that waits times out.
-// One that does not may have stuck while the others were busy without it.
-func longestLead(d steps.Flight) float64 {
+// maxSecondsAfter is the longest that a job can have gone on after the last call in a rank's dump. A rank with an unfinished call
+// would have timed out. One without may have been stuck for long while the others did not need it.
+func maxSecondsAfter(d steps.Flight) float64 {
 	const clockSlack, longestUnnoticed = 60, 3600
-	lead := cmp.Or(d.TimeoutSeconds, patience) + clockSlack
+	lead := cmp.Or(d.TimeoutSeconds, graceSeconds) + clockSlack
 	if !slices.ContainsFunc(d.Calls, func(c flight.Call) bool { return c.Pending }) {
 		return max(lead, longestUnnoticed-clockSlack)
 	}
@@ -134,11 +135,11 @@ func describeDumps(v waitgraph.Verdict) finding.Finding {
 			f.Summary = fmt.Sprintf("The GPUs of %s stopped, and with them the job, in %s.", words.Numbered("rank", f.Ranks), v.Call)
 		}
 		f.Advice = "Look for a CUDA error in the output of each, and for Xid errors in its host's kernel log."
-	case v.Reason == waitgraph.Unheard && len(v.Suspects) == 1:
+	case v.Reason == waitgraph.Unrecorded && len(v.Suspects) == 1:
 		f.Summary = fmt.Sprintf("Rank %d wrote no dump that could be read, and no other rank is missing from %s.", v.Suspects[0], v.Call)
 		f.Evidence = append(f.Evidence, "Without its dump, a rank that died cannot be told from one that is in that call too, or waits for another rank.")
 		f.Advice = "A rank that has crashed writes none: look at its output, and at its host's kernel log. If it has a dump, add that."
-	case v.Reason == waitgraph.Unheard:
+	case v.Reason == waitgraph.Unrecorded:
 		f.Summary = fmt.Sprintf("The job stopped in %s, and the dumps of %s, which would say why, are missing.", v.Call, suspects)
 		f.Advice = "Add the dumps of every node. If those ranks wrote none, their nodes may have gone down."
 	case v.Reason == waitgraph.Inside:
@@ -152,15 +153,16 @@ func describeDumps(v waitgraph.Verdict) finding.Finding {
 	if v.Call.Stack.Text != "" {
 		f.Evidence = append(f.Evidence, fmt.Sprintf("That %s was called from\n%s", cmp.Or(f.Collective, "collective"), v.Call.Stack.Text))
 	}
-	if others := slices.DeleteFunc(slices.Clone(v.Missing), func(rank int) bool {
-		return slices.Contains(v.Suspects, rank) && v.Reason == waitgraph.Unheard
-	}); len(others) > 0 {
+	others := slices.DeleteFunc(slices.Clone(v.Missing), func(rank int) bool {
+		return v.Reason == waitgraph.Unrecorded && slices.Contains(v.Suspects, rank)
+	})
+	if len(others) > 0 {
 		f.Evidence = append(f.Evidence, fmt.Sprintf("There is no dump of %s, which may have failed too.", words.Numbered("rank", others)))
 	}
 	return f
 }
 
-// mismatchSummary lacks its full stop. When is such as " in step 7".
+// mismatchSummary returns a sentence without its full stop. When is empty, or such as " in step 7".
 func mismatchSummary(f *finding.Finding, v waitgraph.Verdict, when string) string {
 	if len(f.Ranks) == 0 {
 		return fmt.Sprintf("The job stopped%s because %s are in calls that do not match", when, words.Numbered("rank", v.Suspects))

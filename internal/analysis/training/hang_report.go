@@ -83,7 +83,7 @@ func (h *standstill) victims() []*stop {
 	return slices.DeleteFunc(slices.Clone(h.stops), func(s *stop) bool { return s.culprit })
 }
 
-// stuck returns the culprits, or all if there are none, and the one that is least far on.
+// stuck returns the culprits, or all ranks if there are none, and the one of them that is in the earliest step.
 func (h *standstill) stuck() (all []*stop, first *stop) {
 	if all = h.culprits; len(all) == 0 {
 		all = h.stops
@@ -97,7 +97,7 @@ func (h *standstill) locate(f *finding.Finding) (when, where string) {
 	if first.step != unknown.Int {
 		f.Steps, when = &runs.Steps{first.step, first.step}, fmt.Sprintf(" in step %d", first.step)
 	}
-	// That step is only a guess until some rank trains in it.
+	// If all ranks are between steps, the next step has not begun, so the finished one is named.
 	if first.step > 0 && len(first.Steps) > 0 && !slices.ContainsFunc(h.stops, func(s *stop) bool { return !s.betweenSteps() }) {
 		when = fmt.Sprintf(" after step %d", first.step-1)
 	}
@@ -137,7 +137,8 @@ func (h *standstill) advice() string {
 // isAloneInDDP reports whether the rank waits in the broadcast with which DDP begins a forward pass.
 func (s *stop) isAloneInDDP() bool { return strings.Contains(s.stack, ", in _sync_buffers\n") }
 
-// waitsByPlace has the other ranks wait for the culprits directly, where nothing says through whom.
+// waitsByPlace groups the waiting ranks by their phase and line. Without records of collectives it is not known whom each waits
+// for, so all are shown as waiting for the culprits.
 func waitsByPlace(victims []*stop, culprits []int) (waits []finding.Wait) {
 	for _, s := range victims {
 		link := finding.Wait{For: culprits, Depth: 1, Collective: s.phase, Place: traceback.Read(s.stack).Place}

@@ -10,8 +10,8 @@ import (
 	"github.com/steplens/steplens/internal/support/words"
 )
 
-// What the Python hook and the launcher add to a hang: for how long each rank
-// has been idle, where its GPU is, and how it ended.
+// This file has what the Python hook and the launcher add to a hang: for how long each rank has been idle, where its GPU is, and
+// how it ended.
 
 func (s *stop) stall() *steps.Stall {
 	if s.Tail.Fate == nil {
@@ -26,9 +26,9 @@ func (s *stop) left() bool {
 	return f != nil && f.Ended != 0 && f.Stopped == 0 && f.Exception == nil && f.Signal == "" && !f.Vanished
 }
 
-// precedent is how long a rank may stall, given that it has done so before and gone on. The hook's
-// steps take in whatever lies between them, such as an evaluation that it does not recognize.
-func (s *stop) precedent() (seconds float64) {
+// allowedStall is how many seconds a rank may stall, judged by its longest earlier step. The hook's steps include whatever lies
+// between them, such as an evaluation that it does not recognize.
+func (s *stop) allowedStall() (seconds float64) {
 	if s.stall() == nil {
 		return 0
 	}
@@ -48,18 +48,19 @@ func (s *stop) useFate() {
 		return
 	}
 	if stall != nil {
-		// A report has a stack only in a stall, which has then lasted to the end, if that came before the next report.
+		// Only a report of a stall has a stack. If the process ended before the next report was due, the stall lasted until that
+		// end.
 		if s.silence = stall.IdleSeconds; s.stack != "" {
-			s.silence += min(steps.Seconds(max(fate.Stopped, fate.Ended, stall.Seen)-stall.Seen), shortestHang)
+			s.silence += min(steps.Seconds(max(fate.Stopped, fate.Ended, stall.Seen)-stall.Seen), minHangSeconds)
 		}
-		// The host runs ahead of the GPU, so its place is only where it next needed a result.
+		// The host runs ahead of the GPU, so the host's span only shows where it next needed a result.
 		if on := stall.OnDevice; on.Name != "" {
 			s.phase, s.role, s.waits = on.Name, on.Role, on.Role.Waits()
 		}
 	} else if fate.Ended != 0 && !s.reported() {
 		s.silence = 0
 	}
-	// Its timeout was too short for a stall to be reported.
+	// The rank timed out before a stall could be reported, so its last collective dates the silence.
 	if stall == nil && s.hasRecord() && fate.Exception != nil {
 		s.silence, s.stack = max(0, steps.Seconds(fate.Ended-cmp.Or(s.record().LastAt(), fate.Ended))), fate.Exception.Stack
 	}
@@ -75,9 +76,9 @@ func stalledAlike(stops []*stop) bool {
 	})
 }
 
-// isJudged reports whether someone has called the stall a hang already:
-// the launcher on the user's orders, or a collective's own timeout.
-func isJudged(workers []*steps.Worker) bool {
+// declaredHung reports whether the stall has been treated as a hang already: by the launcher under --kill-on-hang, or by a
+// collective's own timeout.
+func declaredHung(workers []*steps.Worker) bool {
 	return slices.ContainsFunc(workers, func(w *steps.Worker) bool {
 		f := w.Tail.Fate
 		return f != nil && (f.StoppedFor == steps.StoppedForHang || peerNeverCame.MatchString(exceptionText(f)))
@@ -98,19 +99,19 @@ func (s *stop) betweenSteps() bool {
 	return stall.BetweenSteps || !slices.ContainsFunc(stall.Open, inPass) && !slices.ContainsFunc(s.Tail.Since, func(f steps.Finished) bool { return f.Role.IsPass() })
 }
 
-// inOwnCode reports whether the rank is between steps and in no phase, as it is in whatever follows the last step.
+// inOwnCode reports whether the rank is in the job's own code between steps, or after the last step.
 func (s *stop) inOwnCode() bool {
 	return s.stall() != nil && s.betweenSteps() && !s.waits && (len(s.Steps) > 0 || s.stall().BetweenSteps) &&
 		(s.role == dialect.RoleStep || s.role == dialect.RoleCode ||
 			(s.role == dialect.RoleWork || s.role == dialect.RoleEvaluate) && s.stall().BetweenSteps && s.stack != "")
 }
 
-// knownPlace says where a rank is, if its fate says more than its spans do.
+// knownPlace says where a rank is, if the reports of its stall or its end say more than its spans do. Otherwise it returns "".
 func (s *stop) knownPlace(step string) string {
 	stall := s.stall()
 	switch fate := s.Tail.Fate; {
 	case s.left():
-		return manner(fate) + " while the others went on"
+		return describeEnding(fate) + " while the others went on"
 	case stall == nil && gaveUp(fate):
 		return "gave up waiting"
 	case stall == nil:
@@ -129,10 +130,11 @@ func describeStalls(stops []*stop) (evidence []string) {
 	ended := false
 	for _, s := range stops {
 		if fate := s.Tail.Fate; fate != nil {
-			if ended = ended || fate.StoppedFor == steps.StoppedForHang; fate.Stall != nil && fate.Stall.Frozen {
+			ended = ended || fate.StoppedFor == steps.StoppedForHang
+			if fate.Stall != nil && fate.Stall.Frozen {
 				frozen = append(frozen, fate)
 			}
-			if struck(fate) {
+			if diedOfSignal(fate) {
 				killed = append(killed, fate)
 			}
 		}
@@ -141,7 +143,7 @@ func describeStalls(stops []*stop) (evidence []string) {
 		evidence = append(evidence, subjectOf(frozen)+" can run no Python at all: native code holds the GIL, or the process is stopped.")
 	}
 	if len(killed) > 0 {
-		evidence = append(evidence, fmt.Sprintf("%s then %s.", subjectOf(killed), manner(killed[0])))
+		evidence = append(evidence, fmt.Sprintf("%s then %s.", subjectOf(killed), describeEnding(killed[0])))
 	}
 	if ended {
 		evidence = append(evidence, "The launcher then ended the job, as --kill-on-hang asks.")

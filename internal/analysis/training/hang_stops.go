@@ -13,9 +13,9 @@ import (
 // stop is where a rank's telemetry ends.
 type stop struct {
 	*steps.Worker
-	// silence is for how long it lived on without a span ending or, as far as is known, starting.
+	// silence is the seconds for which it stayed alive after the last span that is known to have begun or ended.
 	silence float64
-	// step is the one that it did not finish, and done counts that step's spans that it did.
+	// step is the step that it did not finish, and done counts the spans that it finished within that step.
 	step int64
 	done int
 	// phase is its innermost open span if it reported that, else the span that was due to end next.
@@ -27,7 +27,8 @@ type stop struct {
 	culprit bool
 }
 
-func (j *job) locate(w *steps.Worker, offset int64) *stop {
+// findStop works out where a worker stopped. Offset is added to its step numbers.
+func (j *job) findStop(w *steps.Worker, offset int64) *stop {
 	s := &stop{Worker: w, step: unknown.Int}
 	if n := len(w.Steps); n > 0 {
 		s.step = w.Steps[n-1].Number + offset + 1
@@ -50,7 +51,8 @@ func (j *job) locate(w *steps.Worker, offset int64) *stop {
 	lasts := true
 	if !s.reported() && due != nil && !s.within(dialect.RoleCheckpoint) && !s.within(dialect.RoleEvaluate) {
 		s.phase, s.role = due.Name, due.Role
-		// A first stage's receive returns at once, and a rank that has not finished it has not reached it.
+		// A wait that usually returns at once, such as a first stage's receive, is not where a rank waits. A rank that has not
+		// finished it has not reached it.
 		lasts = j.grid == nil || float64(due.Seconds) > j.grid.step/1000
 	}
 	// Between its passes, a pipeline's stage waits for its neighbours.
@@ -81,12 +83,12 @@ func (s *stop) countDone() (due *steps.Finished) {
 	return nil
 }
 
-// reported says that the rank named an open span below the job's own.
+// reported reports whether the rank has named an open span, other than the one around the whole job.
 func (s *stop) reported() bool {
 	return slices.ContainsFunc(s.Tail.Open, func(o steps.Open) bool { return o.Role != dialect.RoleJob })
 }
 
-// unfinished tells a rank with more to do from one that lingers after its last step.
+// unfinished reports whether the rank has more to do, and is not just still alive after its last step.
 func (s *stop) unfinished() bool {
 	if s.reported() || s.Tail.OpenSpans > 0 {
 		return true
@@ -124,7 +126,7 @@ func (s *stop) where() string {
 		return "in no phase" + step
 	case s.reported():
 		return "in " + s.phase + step
-	case s.silence < shortestHang:
+	case s.silence < minHangSeconds:
 		return "no sign of life since the job stopped"
 	case s.phase != "":
 		return "never finished " + s.phase + step
@@ -143,8 +145,8 @@ func (s *stop) passes(role dialect.Role) (count int) {
 	return count
 }
 
-// findCulprits returns the ranks that the rest wait for, or none if all look
-// alike. Each sign narrows the field, unless it would leave nobody. The suspects are those of their collectives.
+// findCulprits returns the ranks that the rest wait for, or none if all look alike. Each test narrows the candidates, unless it
+// would leave none. Suspects are the ranks that their last collectives point to.
 func findCulprits(stops []*stop, suspects []int) []*stop {
 	if len(stops) == 1 {
 		if stops[0].waits || stops[0].WorldSize > 1 && !stops[0].reported() {
@@ -159,13 +161,14 @@ func findCulprits(stops []*stop, suspects []int) []*stop {
 		}
 	}
 	isSuspect := func(s *stop) bool { return slices.Contains(suspects, s.Rank) }
-	// A record also shows the waits that have no span. Counts do not show who has yet to leave one.
+	// Records of collectives also show waits that have no span, so they go first. Mere counts do not show who is still within a
+	// collective, so they come after the spans.
 	if slices.ContainsFunc(stops, (*stop).hasRecord) {
 		narrow(isSuspect)
 	}
 	narrow(func(s *stop) bool { return !gaveUp(s.Tail.Fate) && (!s.reported() || !s.waits) })
 	narrow(isSuspect)
-	// Ranks that all said they are stuck at one line are stuck alike, whatever spans each got to send.
+	// If all ranks report the same line, none stands out, even if some sent more spans than others.
 	if len(field) == len(stops) && stalledAlike(stops) {
 		return nil
 	}
@@ -175,8 +178,8 @@ func findCulprits(stops []*stop, suspects []int) []*stop {
 	first := slices.MinFunc(field, func(a, b *stop) int { return cmp.Compare(a.step, b.step) }).step
 	narrow(func(s *stop) bool { return s.step == first })
 	// A rank that died sends nothing, while those that wait for it live on.
-	narrow(func(s *stop) bool { return s.stall() == nil && s.silence < shortestHang })
-	// Whatever follows the passes may wait for them.
+	narrow(func(s *stop) bool { return s.stall() == nil && s.silence < minHangSeconds })
+	// A phase that follows the passes may be waiting for another rank's pass.
 	narrow(func(s *stop) bool { return s.role.IsPass() || s.role == dialect.RoleData })
 	if len(field) == len(stops) {
 		field = oddOnesOut(stops)
@@ -186,7 +189,7 @@ func findCulprits(stops []*stop, suspects []int) []*stop {
 	return field
 }
 
-// behindPeers tells the ranks that finished less than the furthest of their stage.
+// behindPeers returns a test for ranks that finished less than the furthest rank of their stage.
 func behindPeers(stops []*stop) func(*stop) bool {
 	compare := func(a, b *stop) int { return cmp.Or(cmp.Compare(a.step, b.step), cmp.Compare(a.done, b.done)) }
 	furthest := map[int]*stop{}
@@ -198,8 +201,8 @@ func behindPeers(stops []*stop) func(*stop) bool {
 	return func(s *stop) bool { return compare(s, furthest[s.Place.Stage]) < 0 }
 }
 
-// hasInput tells the stages of a pipeline whose next pass has what it needs
-// from a neighbour. The others wait in an exchange, which may have no span.
+// hasInput returns a test for pipeline stages whose next pass has its input from a neighbour. The other stages wait in an
+// exchange, which may have no span.
 func hasInput(stops []*stop) func(*stop) bool {
 	at := map[[2]int]*stop{}
 	for _, s := range stops {
@@ -218,8 +221,8 @@ func hasInput(stops []*stop) func(*stop) bool {
 	}
 }
 
-// oddOnesOut returns those of ranks that finished the same spans which have not
-// gone as deep, as one stuck just before a collective, or are a minority at another line.
+// oddOnesOut chooses among ranks that all finished the same spans. It returns those with fewer open spans, as a rank has that is
+// stuck just before a collective. Failing that, it returns a minority that is at another line.
 func oddOnesOut(stops []*stop) []*stop {
 	if slices.ContainsFunc(stops, func(s *stop) bool { return s.Place.Stage != stops[0].Place.Stage }) {
 		return nil

@@ -51,8 +51,8 @@ func TestHangs(t *testing.T) {
 	}{
 		"in the optimizer, a step behind": {sim.Job{Ranks: 4}, sim.Site{Rank: 2, Phase: sim.Optimizer}, hang(on(2), sim.Optimizer.Name(), 10)},
 		"between steps":                   {sim.Job{Ranks: 4}, sim.Site{Rank: 0, Phase: sim.Log}, hang(on(0), sim.Log.Name(), 11)},
-		"in the network":                  {sim.Job{Ranks: 4}, sim.Site{Rank: -1, Phase: sim.Collective}, hang(nil, sim.Collective.Name(), 10)},
-		"in the network, reported":        {sim.Job{Ranks: 4, Tracing: events}, sim.Site{Rank: -1, Phase: sim.Collective}, hang(nil, sim.Collective.Name(), 10)},
+		"in the network":                  {sim.Job{Ranks: 4}, sim.Site{Rank: sim.AllRanks, Phase: sim.Collective}, hang(nil, sim.Collective.Name(), 10)},
+		"in the network, reported":        {sim.Job{Ranks: 4, Tracing: events}, sim.Site{Rank: sim.AllRanks, Phase: sim.Collective}, hang(nil, sim.Collective.Name(), 10)},
 		"alone, reported":                 {sim.Job{Ranks: 1, Tracing: events}, sim.Site{Phase: sim.Backward}, hang(on(0), sim.Backward.Name(), 10)},
 		"a rank that does not export":     {sim.Job{Ranks: 4, Tracing: sim.Tracing{EveryRank: 2}}, sim.Site{Rank: 1, Phase: sim.Forward}, hang(nil, "", 10)},
 		"one span for all passes":         {sim.Job{Ranks: 4, Tracing: sim.Tracing{Detail: sim.AllPasses}}, sim.Site{Rank: 1, Phase: sim.Forward}, hang(on(1), "", 10)},

@@ -14,7 +14,7 @@ import (
 	"github.com/steplens/steplens/internal/support/words"
 )
 
-// What the ranks' last collectives and their loaders add to a hang. The waitgraph package judges the first.
+// This file has what the ranks' last collectives and their loaders add to a hang. Package waitgraph judges the collectives.
 
 // record returns the rank's last collectives, unless it has gone on since they were taken.
 func (s *stop) record() *flight.Record {
@@ -47,7 +47,7 @@ func judgeWaits(stops []*stop) waitgraph.Verdict {
 	for name, counts := range countsByGroup(stops) {
 		finished[name] = slices.Min(slices.Collect(maps.Keys(counts)))
 	}
-	// If a rank that has begun fewest is still in its last, nobody has finished that.
+	// If the rank that has begun the fewest collectives is still in its last one, no rank has finished that one.
 	if slices.ContainsFunc(stops, func(s *stop) bool {
 		return s.stall() != nil && s.collectiveOfAll() != "" && s.stall().Collectives[""] == finished[""]
 	}) {
@@ -55,7 +55,7 @@ func judgeWaits(stops []*stop) waitgraph.Verdict {
 	}
 	var ranks []waitgraph.Rank
 	for _, s := range stops {
-		r := waitgraph.Rank{Number: s.Rank, Record: s.record(), State: s.state(), Astray: s.isAloneInDDP() && s.betweenSteps()}
+		r := waitgraph.Rank{Number: s.Rank, Record: s.record(), State: s.state(), ActsAlone: s.isAloneInDDP() && s.betweenSteps()}
 		if stall := s.stall(); !recorded && stall != nil && len(stall.Collectives) > 0 {
 			r.Record = waitgraph.Counted(stall.Collectives, finished, s.collectiveOfAll(), s.stack)
 		}
@@ -64,8 +64,9 @@ func judgeWaits(stops []*stop) waitgraph.Verdict {
 		}
 	}
 	v := waitgraph.Judge(ranks, min(stops[0].WorldSize, flight.MaxRanks))
-	// Counts are coarse, and a rank may lack a record only because it has not stalled for long enough.
-	if v.Reason == waitgraph.Unheard || !recorded && v.Reason != waitgraph.Mismatch {
+	// Counts are too coarse to name a culprit, except in a mismatch. A rank may lack a record only because it has not stalled for
+	// long enough.
+	if v.Reason == waitgraph.Unrecorded || !recorded && v.Reason != waitgraph.Mismatch {
 		v.Culprits, v.Suspects, v.Evidence = nil, slices.Concat(v.Culprits, v.Suspects), nil
 	}
 	return v
@@ -92,7 +93,7 @@ func (s *stop) loader() steps.Loader {
 // findShortOfData returns the ranks whose loaders ended while others had a batch to train on, and one of those others.
 func findShortOfData(stops []*stop, v waitgraph.Verdict) (short []*stop, longest *stop) {
 	for _, s := range stops {
-		// One that has just fetched a batch may wait before it trains on it.
+		// A rank that has just fetched a batch may be in a wait before it trains on it.
 		own := s.loader()
 		if own.Epoch > 0 && (!s.betweenSteps() || s.waits && !own.Ended) && (longest == nil || own.ByEpochEnd() > longest.loader().ByEpochEnd()) {
 			longest = s
@@ -103,7 +104,7 @@ func findShortOfData(stops []*stop, v waitgraph.Verdict) (short []*stop, longest
 	}
 	implicated := slices.Concat(v.Culprits, v.Suspects)
 	for _, s := range stops {
-		// One that is only busy after its epoch may yet come back with another.
+		// A rank that is merely busy after its epoch may still come back with another epoch.
 		hasMovedOn := s.waits || s.left() || v.Reason == waitgraph.Mismatch || strings.Contains(s.stack, ", in destroy_process_group\n")
 		if endedBefore(s.loader(), longest.loader()) && hasMovedOn && (len(implicated) == 0 || slices.Contains(implicated, s.Rank)) {
 			short = append(short, s)
@@ -128,7 +129,7 @@ func describeLoaders(short, full *steps.Fate) string {
 		words.Count(own.Epoch, "epoch"), words.Number(own.AllBatches), short.Rank, words.Number(other.ByEpochEnd()), orMore(other), full.Rank)
 }
 
-// orMore allows for a loader whose length the job never asked for.
+// orMore qualifies the count of a loader whose length is not known.
 func orMore(l steps.Loader) string {
 	if l.Ended || l.Length > l.Batches {
 		return ""

@@ -45,7 +45,7 @@ func (j *job) addHints(r *Report, teams []*job) {
 }
 
 func (j *job) hintAtExport(r *Report) {
-	// Our own library reads nemo-lens's variables too.
+	// The Go library reads nemo-lens's variables too, so this advice fits it as well.
 	allRanks := "Set NEMO_LENS_EXPORT_STRATEGY=all_ranks, or use `steplens run` on every host."
 	if j.isTrace() {
 		allRanks = "Import one profiler trace for each rank."
@@ -72,7 +72,7 @@ func (j *job) hintAtExport(r *Report) {
 		j.hint("There are too few steps to judge: that takes %d which most ranks finished, besides each rank's first.", minRows)
 	case j.sampled:
 		j.hint("Only some steps were traced. Costs count those, and are not extrapolated.")
-	case slices.ContainsFunc(all, func(w *steps.Worker) bool { return w.Counted && len(w.Steps) > 0 }):
+	case slices.ContainsFunc(all, hasCountedSteps):
 		j.hint("Step numbers are missing or begin again, so steps were counted from 0 and restarts cannot be seen. Put a running count in dl.iteration.")
 	}
 }
@@ -108,7 +108,8 @@ func (j *job) hintAtDetail() {
 	}
 }
 
-// hintAtBudget keeps "No findings" from being said of time that was not seen, or that no one thing explains.
+// hintAtBudget mentions time that was not seen, or that no single finding explains, so that "No findings" is not taken for an
+// all-clear.
 func (j *job) hintAtBudget() {
 	l, g := j.ledger, j.grid
 	if l == nil || g == nil || len(g.numbers) < minRows {
@@ -125,16 +126,17 @@ func (j *job) hintAtBudget() {
 		j.hint("The spans do not say what %s of the time in steps is, so a loss that all ranks share could hide there. "+
 			"Use `steplens run`, which names it down to the line, or trace the phases and map their names with --dialect.", words.Percent(share))
 	}
-	if share := (b.Parts[budget.Code] - l.codeOnDevice - l.afterSteps) / inSteps; hooked && share >= 2*sharedLoss && !has(func(f finding.Finding) bool { return f.Function != "" }) {
+	codeShare := (b.Parts[budget.Code] - l.codeOnDevice - l.afterSteps) / inSteps
+	if hooked && codeShare >= 2*sharedLoss && !has(func(f finding.Finding) bool { return f.Function != "" }) {
 		why := "no one function takes a tenth. The viewer's flame graph shows what it does"
 		if !slices.ContainsFunc(b.Code, func(line budget.Line) bool { return line.Part == budget.Code }) {
 			why = "too few stacks were sampled to say which line. Run more steps"
 		}
-		j.hint("Python outside the passes takes %s of the time in steps, but %s.", words.Percent(min(1, share)), why)
+		j.hint("Python outside the passes takes %s of the time in steps, but %s.", words.Percent(min(1, codeShare)), why)
 	}
-	if spread := g.unexplainedSpread(); spread > 0 {
+	if waited := g.unexplainedImbalance(); waited > 0 {
 		j.hint("Steps wait %s on average for a busiest rank that changes, though all ranks have the same number of tokens. "+
-			"Packed documents of unlike lengths, or the routing to experts, would do that. A profiler trace would tell.", words.Seconds(spread))
+			"Packed documents of unlike lengths, or the routing to experts, would do that. A profiler trace would tell.", words.Seconds(waited))
 	}
 	if b.GapSeconds >= costFloor*b.Seconds && !j.sampled {
 		j.hint("Steps that took %s never arrived, or were filtered out. That time is unknown, and is not counted as lost.", words.Seconds(b.GapSeconds))
@@ -225,7 +227,8 @@ func (j *job) forMegatron(setting string) string {
 	return " (Megatron: " + setting + ")"
 }
 
-// blindSpot returns a span that holds both the wait and a large part of a step on the rank that waits least.
+// blindSpot returns a span in which ranks both wait and do a large part of a step's work, or nil. A rank that is slow only there
+// looks like its peers.
 func (g *grid) blindSpot(s *stage) *phase {
 	for _, wait := range s.waits {
 		if !wait.Role.Waits() && !wait.HoldsPasses && median(wait.seconds.smallest()) >= g.step/5 {

@@ -15,7 +15,7 @@ import (
 	"github.com/steplens/steplens/internal/runs"
 )
 
-// piece is some seconds of a step at a function's line. Its span is empty for the job's own code.
+// piece is some seconds of a step, spent in a function. Its span is empty for the job's own code.
 type piece struct {
 	span, function string
 	seconds        float64

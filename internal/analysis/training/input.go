@@ -27,7 +27,7 @@ func (g *grid) findInputBound() (sightings []sighting[dataWait]) {
 	var typical []float64
 	for _, s := range g.stages {
 		if data := s.dataPhases(); len(data) > 0 {
-			if waited := sumOf(data, spread(len(s.members), maxSampled)).medians(); worst == nil || sum(waited) > sum(typical) {
+			if waited := sumOf(data, sampleIndexes(len(s.members), maxSampled)).medians(); worst == nil || sum(waited) > sum(typical) {
 				worst, typical = s, waited
 			}
 		}
@@ -43,7 +43,7 @@ func (g *grid) findInputBound() (sightings []sighting[dataWait]) {
 
 	g.stalls = slices.DeleteFunc(g.stalls, func(st stall) bool { return st.phase.Role == dialect.RoleData && inAny(ranges, st.row) })
 	main, starved := worst.mainDataPhase(), g.overShare(typical)
-	saved := worst.feed(ranges)
+	saved := worst.removeDataWaits(ranges)
 	for _, r := range ranges {
 		rows := float64(r.count())
 		measured := dataWait{phase: main, waited: r.loss / rows, step: g.seconds(r.rowRange) / rows, steady: 2*countMarks(within(starved, r.rowRange)) >= r.count()}
@@ -52,7 +52,8 @@ func (g *grid) findInputBound() (sightings []sighting[dataWait]) {
 	return sightings
 }
 
-// findSlowEpochStarts finds the waits for each epoch's first batch, beyond a usual one, and takes them out of the typical waits.
+// findSlowEpochStarts finds the extra wait for each epoch's first batch. It takes that out of the stage, and out of typical,
+// which has the typical rank's wait in each row.
 func (g *grid) findSlowEpochStarts(s *stage, typical []float64) (sightings []sighting[dataWait]) {
 	starts := g.signal(someOf(s.members), signalEpochStart, g.allRows())
 	if starts == nil {
@@ -79,7 +80,7 @@ func (g *grid) findSlowEpochStarts(s *stage, typical []float64) (sightings []sig
 		left := slices.Clone(loss)
 		for _, p := range s.dataPhases() {
 			had := p.seconds.medians()
-			s.lighten(p, left, r.rowRange)
+			s.subtract(p, left, r.rowRange)
 			for row := range left {
 				left[row] = max(0, left[row]-had[row])
 			}
@@ -109,11 +110,11 @@ func (g *grid) starvedRanges(waited []float64) (ranges []costlyRange) {
 	return ranges
 }
 
-// feed takes the wait for data out of some ranges, and returns how much shorter each of their rows would have been.
-func (s *stage) feed(ranges []costlyRange) []float64 {
+// removeDataWaits takes the wait for data out of some ranges, and returns how much shorter each of their rows would have been.
+func (s *stage) removeDataWaits(ranges []costlyRange) []float64 {
 	saved := s.work.largest()
 	for _, p := range s.dataPhases() {
-		// The slowdown that is sought next must not see the step between these rows and the rest.
+		// These rows get the usual wait and not zero, or the later search for a slowdown would find a jump at their edge.
 		var outside []float64
 		for row, typical := range p.seconds.medians() {
 			if !inAny(ranges, row) {
@@ -147,7 +148,8 @@ func (j *job) reportInputBound(g *grid, sightings []sighting[dataWait]) {
 	for _, alike := range groupInOrder(sightings, func(s sighting[dataWait]) bool { return s.measured.atEpochStart }) {
 		for _, e := range joinRecurring(g, alike) {
 			f, price := newFinding(j, g, finding.InputBound, e)
-			if f.Phase = e.measured.phase.Name; e.measured.atEpochStart {
+			f.Phase = e.measured.phase.Name
+			if e.measured.atEpochStart {
 				describeEpochStarts(&f, g, e, price)
 			} else {
 				describeDataWaits(&f, g, e, price)

@@ -9,9 +9,8 @@ import (
 	"github.com/steplens/steplens/internal/summary/steps"
 )
 
-// Layout is a run lined up as Analyze sees it, before any repair, for drawing and for comparing runs.
-// It shares the analysis's columns, and its methods work out the rest only for those who ask.
-// It is safe for concurrent use.
+// Layout has a run's ranks and steps as Analyze lines them up, before any repair, for drawing and for comparing runs. It shares
+// memory with the analysis, and works out the rest on demand. It is safe for concurrent use.
 type Layout struct {
 	// Steps has the number of each step that was compared, and Seconds its length.
 	Steps   []int64
@@ -23,7 +22,7 @@ type Layout struct {
 	// Attempts has the workers of each start of the job, and Offsets what to add to their step numbers.
 	Attempts [][]*steps.Worker
 	Offsets  []int64
-	// Witness is the lives of the rank that saw most of the run.
+	// Witness has the workers, in order of time, of the rank that saw most of the run.
 	Witness []*steps.Worker
 
 	stages []*stage
@@ -71,7 +70,7 @@ func (j *job) layout() *Layout {
 	}
 	l.Steps, l.Seconds, l.MedianSeconds = g.numbers, g.length, g.step
 	for _, s := range g.stages {
-		// These are new, so that a report does not hold on to what the search for faults adds to them.
+		// The stages and members are copies, so that a report does not keep what the search for faults adds to them.
 		kept := &stage{phases: unrepaired(s.phases), waits: unrepaired(s.waits)}
 		for i, m := range s.members {
 			kept.members = append(kept.members, &member{stage: kept, index: i, lives: m.lives})
@@ -97,7 +96,7 @@ func (l *Layout) Compared() bool {
 	return slices.ContainsFunc(l.Ranks, func(r Rank) bool { return r.Compared })
 }
 
-// Phases are in the order in which they end within a step. They must not be changed.
+// Phases returns the phases in the order in which they end within a step. They must not be changed.
 func (l *Layout) Phases() []Phase { return l.phases() }
 
 func (l *Layout) averagePhases() (phases []Phase) {
@@ -120,9 +119,9 @@ func (l *Layout) averagePhases() (phases []Phase) {
 	return phases
 }
 
-// Measure returns the seconds of each of Ranks in each of Steps, and NaN for
-// a step that the rank lacks. They are a phase's self time, or if the name is
-// empty all work but the waits. If relative, they are less the peers' median.
+// Measure returns seconds for each of Ranks and each of Steps, which are unknown for a step that the rank lacks. They are the
+// self time of a phase, or all work but the waits if the name is empty. If relative is set, the median of the rank's peers is
+// subtracted.
 func (l *Layout) Measure(phase string, relative bool) [][]float32 {
 	byStage := map[*stage]matrix{}
 	for _, s := range l.stages {
@@ -146,7 +145,8 @@ func (l *Layout) Measure(phase string, relative bool) [][]float32 {
 	}
 	all, gaps := make([][]float32, len(l.Ranks)), make([]float32, len(l.Steps))
 	for i, r := range l.Ranks {
-		if all[i] = byStage[r.member.stage][r.member.index]; r.member.markMissing(gaps) {
+		all[i] = byStage[r.member.stage][r.member.index]
+		if r.member.markMissing(gaps) {
 			for row, gap := range gaps {
 				all[i][row] += gap
 			}

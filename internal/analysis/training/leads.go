@@ -10,14 +10,14 @@ import (
 // Among many members it is worked out when read, which spares a copy of a large run.
 type leads struct {
 	values matrix
-	// less is taken from each row.
+	// less has the value to subtract in each row.
 	less []float32
 }
 
 // manyMembers is the number beyond which one of them hardly moves the median.
 const manyMembers = 32
 
-// leads holds only until m changes.
+// leads returns the members' leads, which are valid only until m changes.
 func (m matrix) leads() leads {
 	n, less := len(m), make([]float32, len(m[0]))
 	if n > manyMembers {
@@ -43,7 +43,8 @@ func (m matrix) leads() leads {
 	return leads{exact, less}
 }
 
-// pick returns a if first holds, and else b. It takes no branch, which for half of all leads would be guessed wrongly.
+// pick returns a if first is true, and otherwise b. It compiles without a branch, which the processor would mispredict for half
+// of all leads.
 func pick(first bool, a, b float32) float32 {
 	bits, aBits := math.Float32bits(b), math.Float32bits(a)
 	if first {
@@ -65,9 +66,8 @@ func (l leads) of(member int, buffer []float32) []float32 {
 	return buffer
 }
 
-// jitter estimates the standard deviation of noise from a quantile of the
-// changes over some rows, which a lasting fault hardly moves. The lower
-// quartile is not moved by frequent stalls either.
+// jitter estimates the standard deviation of noise from a quantile of the changes between rows that are lag apart. A lasting
+// fault hardly moves that, and frequent stalls do not move the lower quartile.
 func (l leads) jitter(lag int, quantile float64) float64 {
 	if len(l.less) <= lag {
 		return 0
@@ -75,7 +75,7 @@ func (l leads) jitter(lag int, quantile float64) float64 {
 	// The constant size keeps this off the heap.
 	const maxRows, maxMembers = 512, 32
 	changes, stride := make([]float32, 0, maxRows*maxMembers), strideFor(len(l.less)-lag, maxRows)
-	for _, i := range spread(len(l.values), maxMembers) {
+	for _, i := range sampleIndexes(len(l.values), maxMembers) {
 		values := l.values[i]
 		for row := 0; row+lag < len(l.less); row += stride {
 			change := (values[row+lag] - l.less[row+lag]) - (values[row] - l.less[row])

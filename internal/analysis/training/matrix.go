@@ -1,7 +1,6 @@
 package training
 
 import (
-	"math"
 	"slices"
 
 	"github.com/steplens/steplens/internal/support/parallel"
@@ -11,8 +10,6 @@ import (
 // matrix holds seconds for each member of a stage, and each row of the grid.
 type matrix [][]float32
 
-var missing = float32(math.NaN())
-
 func newMatrix(members, rows int) matrix {
 	all, m := make([]float32, members*rows), make(matrix, members)
 	for i := range m {
@@ -21,7 +18,8 @@ func newMatrix(members, rows int) matrix {
 	return m
 }
 
-// eachBlock shares the rows of a large matrix among the cores. A block's part of a member fits in the nearest cache.
+// eachBlock calls work for ranges of rows, in parallel if the matrix is large. One member's values in a range fit in the
+// processor's nearest cache.
 func (m matrix) eachBlock(work func(from, to int)) {
 	const largeCells, blockRows = 1 << 18, 512
 	rows := len(m[0])
@@ -35,7 +33,8 @@ func (m matrix) eachBlock(work func(from, to int)) {
 	})
 }
 
-// own returns a member's values for changing. Those of a phase may be the table's, and are copied first.
+// own gives a member a copy of its values, and returns that for changing. A phase's values may be the table's, which must stay as
+// it is.
 func (m matrix) own(member int) []float32 {
 	m[member] = slices.Clone(m[member])
 	return m[member]
@@ -50,7 +49,7 @@ func (m matrix) within(rows rowRange) matrix {
 	return part
 }
 
-// add changes m in place, so m must be from newMatrix.
+// add adds another matrix to m in place, so m must come from newMatrix.
 func (m matrix) add(other matrix) {
 	m.eachBlock(func(from, to int) {
 		for i := range m {
@@ -83,7 +82,7 @@ func (m matrix) extreme(sign float64) []float64 {
 	return all
 }
 
-// reaches reports whether any value is at least so large.
+// reaches reports whether any value is at least height.
 func (m matrix) reaches(height float32) bool {
 	for _, values := range m {
 		for _, v := range values {
@@ -112,8 +111,9 @@ func (m matrix) mean() []float64 {
 	return all
 }
 
-// calm caps the marked rows at each member's median: while one rank saves, the others idle in no span.
-func (m matrix) calm(rows []bool) {
+// capAtMedian caps each member's values at its median in the marked rows. That removes the untraced time in which ranks idle
+// while another one saves.
+func (m matrix) capAtMedian(rows []bool) {
 	if !slices.Contains(rows, true) {
 		return
 	}

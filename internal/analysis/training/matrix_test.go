@@ -4,6 +4,8 @@ import (
 	"math/rand/v2"
 	"slices"
 	"testing"
+
+	"github.com/steplens/steplens/internal/support/unknown"
 )
 
 // Rows are independent, so a matrix that is shared among the cores must give what its small pieces do.
@@ -53,7 +55,7 @@ func randomMatrix(members, rows int) matrix {
 func medianBySorting(m matrix, row int, leaveOut func(member int) bool) float32 {
 	var values []float32
 	for i := range m {
-		if v := m[i][row]; v == v && !leaveOut(i) {
+		if v := m[i][row]; !unknown.Is(v) && !leaveOut(i) {
 			values = append(values, v)
 		}
 	}
@@ -80,7 +82,7 @@ func TestMediansLeaveOutWhatIsMissingOrMarked(t *testing.T) {
 		m, marks := randomMatrix(members, 150), make([][]bool, members)
 		marks[1] = make([]bool, 150)
 		for i := range members {
-			m[i][i], marks[1][100+i] = missing, true
+			m[i][i], marks[1][100+i] = unknown.Float32, true
 		}
 		medians, unmarked := m.medians(), m.unmarkedMedians(marks)
 		for row, marked := range marks[1] {

@@ -1,21 +1,21 @@
 package training
 
 import (
-	"math"
 	"slices"
 
 	"github.com/steplens/steplens/internal/support/stats"
+	"github.com/steplens/steplens/internal/support/unknown"
 )
 
-// maxSampled peers give a median to a ninth of their spread.
+// maxSampled is how many peers a median is taken from. Its error is then a ninth of their standard deviation.
 const maxSampled = 127
 
-// strideFor is the distance between at most so many of n indexes that are taken from all over.
-// It is odd, so that it does not fall on the same place in each host.
+// strideFor returns a stride that visits at most limit of n indexes. It is odd, so that it does not pick the same local rank on
+// every host.
 func strideFor(n, limit int) int { return (n+limit-1)/limit | 1 }
 
-// spread picks at most that many of n indexes, from all over.
-func spread(n, limit int) []int {
+// sampleIndexes picks at most limit of n indexes, evenly spaced.
+func sampleIndexes(n, limit int) []int {
 	stride := strideFor(n, limit)
 	indexes := make([]int, 0, min(n, limit))
 	for i := 0; i < n; i += stride {
@@ -24,9 +24,9 @@ func spread(n, limit int) []int {
 	return indexes
 }
 
-// medians returns each row's median, without the missing values. A row that has none takes that of the row before.
+// medians returns each row's median, without the unknown values. A row that has only those gets the median of the row before.
 func (m matrix) medians() []float64 {
-	medians, sample := make([]float64, len(m[0])), spread(len(m), maxSampled)
+	medians, sample := make([]float64, len(m[0])), sampleIndexes(len(m), maxSampled)
 	if len(m) <= maxSorted {
 		m.eachSorted(func(from int, sorted matrix) {
 			lower, upper := sorted[(len(m)-1)/2], sorted[len(m)/2]
@@ -38,14 +38,14 @@ func (m matrix) medians() []float64 {
 	m.eachBlock(func(from, to int) {
 		values := make([]float32, 0, len(sample))
 		for row := from; row < to; row++ {
-			if len(m) > maxSorted || math.IsNaN(medians[row]) {
+			if len(m) > maxSorted || unknown.Is(medians[row]) {
 				medians[row] = m.medianOf(row, sample, values)
 			}
 		}
 	})
 	before := 0.0
 	for row := range medians {
-		if math.IsNaN(medians[row]) {
+		if unknown.Is(medians[row]) {
 			medians[row] = before
 		}
 		before = medians[row]
@@ -53,16 +53,17 @@ func (m matrix) medians() []float64 {
 	return medians
 }
 
-// medianOf returns the median of some members in a row, or of all if those have no values, or else NaN.
+// medianOf returns the median of some members in a row. If none of them has a value it uses all members, and if none of those
+// has, the result is unknown.
 func (m matrix) medianOf(row int, members []int, scratch []float32) float64 {
 	values := scratch[:0]
 	for _, i := range members {
-		if v := m[i][row]; v == v {
+		if v := m[i][row]; !unknown.Is(v) {
 			values = append(values, v)
 		}
 	}
 	for i := 0; len(values) == 0 && i < len(m); i++ {
-		if v := m[i][row]; v == v {
+		if v := m[i][row]; !unknown.Is(v) {
 			values = append(values, v)
 		}
 	}
@@ -79,7 +80,7 @@ func (m matrix) unmarkedMedians(marks [][]bool) []float64 {
 		}
 	}
 	var healthy, suspects []int
-	for _, i := range spread(len(m), maxSampled) {
+	for _, i := range sampleIndexes(len(m), maxSampled) {
 		if marks[i] == nil {
 			healthy = append(healthy, i)
 		} else {
@@ -108,7 +109,7 @@ func (m matrix) fillMissing() {
 	typical := m.medians()
 	for _, values := range m {
 		for row, v := range values {
-			if v != v {
+			if unknown.Is(v) {
 				values[row] = float32(typical[row])
 			}
 		}

@@ -3,28 +3,29 @@ package training
 import (
 	"cmp"
 	"fmt"
-	"math"
 	"slices"
 
 	"github.com/steplens/steplens/internal/analysis/finding"
 	"github.com/steplens/steplens/internal/runs"
 	"github.com/steplens/steplens/internal/summary/steps"
+	"github.com/steplens/steplens/internal/support/unknown"
 	"github.com/steplens/steplens/internal/support/words"
 )
 
-// A leak raises the least memory that a process holds, steadily and up to the end. Caches and allocators also
-// grow, but level off, and batches of unlike sizes move only the peaks.
+// A leak raises the minimum of the memory that a process holds, steadily and up to the end. Caches and allocators also grow, but
+// level off. Batches of different sizes move only the peaks.
 
 const (
-	// The steps are cut into leakBlocks of at least minLeakBlock, and the least of each must be above that of the one before.
+	// The steps are cut into leakBlocks blocks of at least minLeakBlock steps. Each block's minimum must be above that of the
+	// block before.
 	leakBlocks, minLeakBlock = 6, 4
-	// It must have grown by both of these, or by the last if the limit is not known.
+	// Memory must grow by minLeakBytes and by minLeakShare of itself, or by minBlindLeakShare if the limit is not known.
 	minLeakBytes, minLeakShare, minBlindLeakShare = 64 << 20, 0.05, 0.25
-	// A leak that leaves the job a week, and ten times as long as it has run, harms nobody.
+	// A leak is not reported if the job has a week left, and ten times as long as it has run.
 	leakHorizonSeconds, leakHorizonRuns = 7 * 86400, 10
 )
 
-// memoryKind names its signals. Peak is empty if there is none.
+// memoryKind is host or GPU memory. Used, free and peak name its signals, and peak is empty if there is no such signal.
 type memoryKind struct{ cause, used, free, peak, title, advice string }
 
 var memoryKinds = []memoryKind{
@@ -39,7 +40,7 @@ const adviceOnGPULeaks = "Look for tensors that are kept from step to step, such
 type leak struct {
 	*steps.Worker
 	from int
-	// rate is in bytes a step. Free is the bytes left at the end, or NaN.
+	// First and last are the bytes in use, and rate is in bytes a step. Free is the bytes left at the end, and may be unknown.
 	first, last, rate, free float64
 }
 
@@ -76,12 +77,12 @@ func findLeak(w *steps.Worker, kind memoryKind) (leak, bool) {
 		from := len(used) - count
 		levels, size := blockMinima(used[from:])
 		grown, recent := levels[leakBlocks-1]-levels[0], levels[leakBlocks-1]-levels[leakBlocks-2]
-		steady := slices.IsSorted(levels) && !slices.ContainsFunc(levels, math.IsNaN) && len(slices.Compact(slices.Clone(levels))) == leakBlocks
+		steady := slices.IsSorted(levels) && !slices.ContainsFunc(levels, unknown.Is) && len(slices.Compact(slices.Clone(levels))) == leakBlocks
 		// One large allocation among small ones is no leak either.
 		if !steady || recent < grown/(leakBlocks-1)/2 || recent > grown*0.7 || grown < max(minLeakBytes, minLeakShare*levels[0]) {
 			continue
 		}
-		// A cache may have filled only just.
+		// A cache that has only just filled shows as a flat end within the last block.
 		if end, _ := blockMinima(used[len(used)-max(int(size), leakBlocks):]); slices.Min(end[leakBlocks-2:]) < levels[leakBlocks-1]+recent/4 {
 			continue
 		}
@@ -91,35 +92,37 @@ func findLeak(w *steps.Worker, kind memoryKind) (leak, bool) {
 			continue
 		}
 		numbers := float64(w.Steps[len(used)-1].Number-w.Steps[from].Number) / float64(count-1)
-		l := leak{Worker: w, from: from, first: levels[0], rate: (levels[leakBlocks-1] - levels[leakBlocks/2-1]) / (leakBlocks / 2 * size * numbers), free: math.NaN()}
+		rate := (levels[leakBlocks-1] - levels[leakBlocks/2-1]) / (leakBlocks / 2 * size * numbers)
+		l := leak{Worker: w, from: from, first: levels[0], rate: rate, free: unknown.Float64}
 		at := lastFinite(used)
 		l.last = float64(used[at])
 		if known := lastFinite(w.Signals[kind.free]); known >= 0 {
 			l.free = max(0, float64(w.Signals[kind.free][known])-l.rate*float64(w.Steps[at].Number-w.Steps[known].Number))
 		}
-		return l, !math.IsNaN(l.free) || grown >= minBlindLeakShare*levels[0]
+		return l, !unknown.Is(l.free) || grown >= minBlindLeakShare*levels[0]
 	}
 	return leak{}, false
 }
 
-// blockMinima returns the least value in each of leakBlocks, or NaN, and their mean size.
+// blockMinima cuts values into leakBlocks blocks. It returns the minimum of each, which is unknown for a block without values,
+// and their mean size.
 func blockMinima(values []float32) (levels []float64, size float64) {
 	for block := range leakBlocks {
-		least := math.NaN()
+		level := unknown.Float64
 		for _, v := range values[block*len(values)/leakBlocks : (block+1)*len(values)/leakBlocks] {
-			if finite(v) && !(float64(v) >= least) {
-				least = float64(v)
+			if finite(v) && (unknown.Is(level) || float64(v) < level) {
+				level = float64(v)
 			}
 		}
-		levels = append(levels, least)
+		levels = append(levels, level)
 	}
 	return levels, float64(len(values)) / leakBlocks
 }
 
 // grewWithTheWork reports whether batches grew as steadily as memory did, and by as large a share.
 func grewWithTheWork(w *steps.Worker, from int, share float64) bool {
-	for _, measure := range measures {
-		if counts := w.Signals[measure[0]]; counts != nil {
+	for _, measure := range workMeasures {
+		if counts := w.Signals[measure.signal]; counts != nil {
 			levels, _ := blockMinima(counts[from:])
 			return slices.IsSorted(levels) && levels[leakBlocks-1] >= (1+share)*levels[0]
 		}
@@ -171,7 +174,7 @@ func describeLeaks(leaks []leak, kind memoryKind, workers int, step float64) (f 
 	}
 	f.Summary = fmt.Sprintf("%s%s grows by %s a step, and does not level off.", kind.title, where, words.Bytes(int64(worst.rate)))
 	f.Evidence = []string{fmt.Sprintf("In %s it went from %s to %s.", words.Steps(first.Number, last.Number), words.Bytes(int64(worst.first)), words.Bytes(int64(worst.last)))}
-	if math.IsNaN(left) {
+	if unknown.Is(left) {
 		f.Evidence = append(f.Evidence, "The limit is not known.")
 	} else {
 		f.StepsLeft = new(int64(left))
@@ -195,7 +198,7 @@ func describeLeaks(leaks []leak, kind memoryKind, workers int, step float64) (f 
 	return f, true
 }
 
-// sameStep is for a fault that does not make steps longer.
+// sameStep is the prediction for a fault that does not make steps longer.
 func sameStep(seconds float64) string {
 	return fmt.Sprintf("Without it a step would still take %s.", words.Seconds(seconds))
 }

@@ -10,10 +10,11 @@ import (
 
 // profile sums up some windows of samples, without the time that a GPU hid.
 type profile struct {
-	// sites are in the order in which they were first seen, so that sums do not depend on a map's.
+	// sites are in the order in which they were first seen, so that sums do not depend on the order of a map.
 	sites   []sampledSite
 	indexes map[*samples.Site]int
-	// steps counts those that began in the windows, for all the workers. Marked is for the caller to count some of them.
+	// steps counts the steps that began in the windows, over all workers. Marked counts those of them that the caller cares
+	// about.
 	steps, marked int
 	// device has where the GPU was.
 	device []samples.DeviceTally
@@ -62,8 +63,9 @@ func (p *profile) in(phases ...string) (sites []sampledSite) {
 	return sites
 }
 
-// whole returns what the seconds of a phase's sites are a share of. On a GPU that includes the samples at which it worked in that phase.
-func (p *profile) whole(phase string) float64 {
+// phaseSeconds returns the total of which a phase's sites are shares. On a GPU that includes the samples at which the GPU was
+// working in that phase.
+func (p *profile) phaseSeconds(phase string) float64 {
 	seen := secondsOf(p.in(phase))
 	if idle, known := samples.IdleShare(p.device, phase); known && idle > 0 {
 		return seen / idle
@@ -78,7 +80,8 @@ func secondsOf(sites []sampledSite) (seconds float64) {
 	return seconds
 }
 
-// routine is what a user would mend as one: a function, or one line if the function is the training loop, whose lines do unlike things.
+// routine returns the code that a user would mend as one: the frame's function, or its line if the function is the training loop,
+// whose lines do different things.
 func routine(f samples.Frame) samples.Frame {
 	if !f.InLoop {
 		f.Line = 0
@@ -86,12 +89,12 @@ func routine(f samples.Frame) samples.Frame {
 	return f
 }
 
-// minSamples are the fewest on which a line is named.
+// minSamples is the fewest samples from which a line is named.
 const minSamples = 5
 
-// explain returns the line of the job's own code that accounts for half of some seconds which a profile has in a
-// phase beyond another's, step for step. The other may be nil.
-func (p *profile) explain(seconds float64, usual *profile, phase string) (_ samples.Frame, ok bool) {
+// lineBehind looks for the job's own routine that explains half of some extra seconds in a phase, and returns its main line. The
+// extra time is measured against a usual profile, scaled to the same number of steps. Usual may be nil.
+func (p *profile) lineBehind(seconds float64, usual *profile, phase string) (_ samples.Frame, ok bool) {
 	excess, counts := map[samples.Frame]float64{}, map[samples.Frame]int{}
 	sites := slices.DeleteFunc(p.in(phase), func(s sampledSite) bool { return !s.Place.Own })
 	for _, s := range sites {
@@ -122,21 +125,22 @@ func (p *profile) explain(seconds float64, usual *profile, phase string) (_ samp
 // mainLine returns the line of the job's own code that takes half of a phase. The line of the loop that calls for
 // a save or waits for a batch says nothing new, and is not returned.
 func (p *profile) mainLine(phase string) (_ samples.Frame, ok bool) {
-	line, ok := p.explain(secondsOf(p.in(phase)), nil, phase)
+	line, ok := p.lineBehind(secondsOf(p.in(phase)), nil, phase)
 	return line, ok && !line.InLoop
 }
 
 // maxProfiled is how many ranks are enough to show where a stage's time goes.
 const maxProfiled = 8
 
+// someOf picks at most maxProfiled members, evenly spaced.
 func someOf(members []*member) (some []*member) {
-	for _, i := range spread(len(members), maxProfiled) {
+	for _, i := range sampleIndexes(len(members), maxProfiled) {
 		some = append(some, members[i])
 	}
 	return some
 }
 
-// eachLife visits the steps that each of a member's lives has in some rows, as indexes from one up to another.
+// eachLife visits each of a member's lives that has steps in some rows, with the half-open range of those steps' indexes.
 func (g *grid) eachLife(m *member, rows rowRange, visit func(l life, from, to int)) {
 	for _, l := range m.lives {
 		first, last := max(rows.first, l.extent.first-g.offset), min(rows.last, l.extent.last-g.offset)
@@ -150,7 +154,8 @@ func (g *grid) eachLife(m *member, rows rowRange, visit func(l life, from, to in
 	}
 }
 
-// windows returns those in which the steps from one up to another began. The one after the last step is no step's.
+// windows returns the windows of samples in which a half-open range of steps began. That leaves out any window after the last
+// step.
 func (l life) windows(from, to int) []samples.Window {
 	return samples.Between(l.Samples, l.Steps[from].Start, l.Steps[to-1].Start+1)
 }

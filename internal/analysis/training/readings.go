@@ -19,13 +19,13 @@ import (
 // The launcher reads each GPU every few seconds. A month of that is not held in memory: the readings are
 // fetched for the run's last minutes, and for the time of each finding that a GPU could explain.
 
-// Readings returns the ranks' GPUs as they were between two instants.
+// Readings returns each rank's GPU readings between two instants.
 type Readings func(from, to int64) (map[int]*steps.GPU, error)
 
 const (
 	// maxGPUs is how many of a finding's GPUs are quoted one by one.
 	maxGPUs = 4
-	// readingWindow is enough readings to go by, in nanoseconds.
+	// readingWindow is how much time is read for one comparison, in nanoseconds.
 	readingWindow = int64(10 * time.Minute)
 )
 
@@ -76,7 +76,8 @@ func onGPU(table *steps.Table, f *finding.Finding) bool {
 	return f.Cause == "" && f.Function == ""
 }
 
-// explainByReadings sets each GPU that a finding may be about against itself at another time, and against the peers' GPUs.
+// explainByReadings compares each GPU that a finding may be about with the peers' GPUs, or else with itself at another time. Slow
+// has the readings during the fault, and usual those before or after it.
 func explainByReadings(f *finding.Finding, slow, usual map[int]*steps.GPU, onGPU bool) {
 	ranks, facts := f.Ranks, quoteGPUs(f.Ranks, slow)
 	if f.Kind == finding.Slowdown {
@@ -113,7 +114,8 @@ func explainByReadings(f *finding.Finding, slow, usual map[int]*steps.GPU, onGPU
 		if g.Throttled.Value() >= 0.5 && clock/g.ClockMHz.Value()-1 >= longer/2 {
 			throttled, clocks = append(throttled, rank), append(clocks, [2]float64{g.ClockMHz.Value(), clock})
 		}
-		// A process that only has a context there takes no time. So a mere count tells only if it rose just then.
+		// A process that only holds a context takes no GPU time. So where busy processes are not counted, the plain count matters
+		// only if it rose just then.
 		if g.BusyOthers.Value()-busyOthers >= 0.5 || g.BusyOthers.Count == 0 && g.Others.Value()-before.Others.Value() >= 0.5 {
 			shared = append(shared, rank)
 		}
@@ -137,7 +139,7 @@ func megahertz(clock float64) string { return words.Number(int64(math.Round(cloc
 // lowClock is the share of its highest clock below which a throttled GPU is worth a hint. At their power cap, healthy ones keep more.
 const lowClock = 0.65
 
-// hintAtReadings tells of what may slow all steps alike, and so has no finding.
+// hintAtReadings mentions throttling or sharing that may slow all steps alike, and so causes no finding.
 func hintAtReadings(d *finding.Diagnosis, gpus map[int]*steps.GPU) {
 	var throttled, shared []int
 	for _, rank := range slices.Sorted(maps.Keys(gpus)) {

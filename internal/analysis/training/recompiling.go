@@ -11,7 +11,8 @@ import (
 	"github.com/steplens/steplens/internal/support/words"
 )
 
-// settlingSteps may compile after a process's first: a second shape makes PyTorch compile once more, for any shape.
+// settlingSteps is how many steps after a process's first may compile without being a fault. A second input shape makes PyTorch
+// compile once more, this time for any shape.
 const settlingSteps = 2
 
 // findRecompiling finds steps that compile, long after the first. The cost is how much shorter they would have been without.
@@ -49,13 +50,17 @@ func (g *grid) findRecompiling() (sightings []sighting[struct{}]) {
 	if len(own) == 0 {
 		return nil
 	}
+	longest := map[*stage][]float64{}
+	for s, seconds := range own {
+		longest[s] = seconds.largest()
+	}
 	for _, r := range g.sharedRanges(loss, minRows) {
 		seen := newSighting(g, r, g.charge(loss, r.rowRange), struct{}{})
 		seen.spells = g.spellsIn(r.rowRange, g.overShare(loss))
 		for s := range own {
 			for _, p := range s.phases {
 				if isCompile(p) {
-					s.lighten(p, own[s].largest(), r.rowRange)
+					s.subtract(p, longest[s], r.rowRange)
 				}
 			}
 		}

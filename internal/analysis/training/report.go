@@ -1,19 +1,17 @@
 // Package training says where a training run's time went.
 //
-// In synchronous training every rank's step is as long as the slowest rank's,
-// so step times accuse nobody. The analysis learns in which phases ranks wait
-// for each other, calls the rest work, and compares each rank's work with that
-// of its peers, the ranks of its pipeline stage. Each finding repairs what it
-// explains before the next is sought, so that no second is charged twice.
-// A loss that all ranks share shows in the budget (budget.go), and samples of their stacks name its line (slowcode.go).
-// What the GPUs did is in device.go.
-// A long run is judged stretch by stretch: see stretch.go.
-// docs/architecture.md gives the method.
+// In synchronous training every rank's step is as long as the slowest rank's, so step times accuse nobody. The analysis learns in
+// which phases ranks wait for each other, calls the rest work, and compares each rank's work with that of its peers, the ranks of
+// its pipeline stage. A rank's lead is its work less the median of its peers'. Each finding repairs the times that it explains
+// before the next is sought, so that no second is charged twice.
+//
+// A loss that all ranks share shows in the budget (budget.go), and samples of their stacks name its line (slowcode.go). A long
+// run is judged stretch by stretch (stretch.go). Hangs and crashes are in hang.go and crash.go, and what the GPUs did is in
+// device.go. docs/architecture.md gives the method.
 package training
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 
 	"github.com/steplens/steplens/internal/analysis/budget"
@@ -23,7 +21,6 @@ import (
 	"github.com/steplens/steplens/internal/summary/steps"
 	"github.com/steplens/steplens/internal/support/stats"
 	"github.com/steplens/steplens/internal/support/unknown"
-	"github.com/steplens/steplens/internal/support/words"
 )
 
 // Report is the training section of a run's report. What is unknown has its zero value.
@@ -58,7 +55,8 @@ type Report struct {
 	Budget *budget.Budget `json:"-"`
 	// Layout has the steps of each rank, from which pictures and series are made.
 	Layout *Layout `json:"-"`
-	// Longest is the same, unless there are several teams. Then it is that of the budget's team, which runs are compared by.
+	// Longest equals Layout unless several teams train. It is then the layout of the team that the budget is of, which is the one
+	// that runs are compared by.
 	Longest *Layout `json:"-"`
 }
 
@@ -101,127 +99,14 @@ func Analyze(table *steps.Table) (*Report, finding.Diagnosis) {
 	return r, whole.Diagnosis
 }
 
-// teams returns a job for each team, which is the whole one if there is only one.
-func (j *job) teams() (jobs []*job) {
-	for _, t := range splitTeams(j.table.Workers) {
-		table := *j.table
-		table.Workers = t.workers
-		own := newJob(&table)
-		own.title, jobs = t.title, append(jobs, own)
-	}
-	if jobs == nil {
-		j.whole = true
-		return []*job{j}
-	}
-	return jobs
-}
-
-// findLosses makes a team's budget and finds what could be won back of it. Silence is that of a hang at the run's end.
-func (j *job) findLosses(silence float64) {
-	// This comes before the grid, so that the memory of the two does not add up.
-	j.stepSeconds = describeSteps(slices.Concat(j.attempts...))
-	j.kept = keepSteps(j.attempts)
-	j.grid = newGrid(j.kept)
-	if j.ledger = j.account(silence); j.ledger != nil {
-		j.goodput = &j.ledger.goodput
-	}
-	j.unrepaired = j.layout()
-	j.findRestarts()
-	j.findCheckpoints()
-	j.kernels = j.profileKernels()
-	if j.grid != nil && !j.judgedByKernels() {
-		j.eachShape(j.findSlowness)
-	}
-	if j.kernels != nil {
-		j.findInKernels()
-	}
-	j.findMemoryGrowth()
-	j.findDivergence()
-}
-
-// findSlowness seeks each kind in what the kinds before it have left. Peers are compared stretch by
-// stretch. A stage, or the whole job, is compared with its own past, which takes a series for the whole run.
-func (j *job) findSlowness(run *grid) {
-	j.findLoneEvaluations(run)
-	j.reportRecompiling(run, slices.Concat(inEachStretch(run, (*grid).findRecompiling)...))
-	stragglers := slices.Concat(inEachStretch(run, (*grid).findStragglers)...)
-	j.findSlowStages(run)
-	type rest struct {
-		uneven    []sighting[unevenBatches]
-		input     []sighting[dataWait]
-		code      []sighting[slowCode]
-		pauses    []sighting[stallTally]
-		imbalance []sighting[heavyStage]
-	}
-	findRest := func(g *grid) rest {
-		return rest{g.findUnevenWork(), g.findInputBound(), g.findSlowCode(), g.findPauses(), g.findStageImbalance()}
-	}
-	var all rest
-	for _, r := range inEachStretch(run, findRest) {
-		all.uneven, all.input = append(all.uneven, r.uneven...), append(all.input, r.input...)
-		all.code = append(all.code, r.code...)
-		all.pauses, all.imbalance = append(all.pauses, r.pauses...), append(all.imbalance, r.imbalance...)
-	}
-	adopted, unowned := adoptPauses(run, stragglers, all.pauses)
-	pauses, stalling := splitPauses(joinSightings(run, unowned))
-	j.reportStragglers(run, slices.Concat(stragglers, adopted, stalling))
-	j.reportUnevenWork(run, all.uneven)
-	j.reportInputBound(run, all.input)
-	j.reportSlowCode(run, all.code)
-	j.reportPauses(run, pauses)
-	j.reportStageImbalance(run, all.imbalance)
-	j.findSlowdown(run)
-}
-
-// job is a run under analysis.
-type job struct {
-	finding.Diagnosis
-	table *steps.Table
-	// attempts has the workers of each start of the job, in order of rank.
-	attempts [][]*steps.Worker
-	// grid is nil if there are too few steps to analyse.
-	grid *grid
-	// ledger and its goodput are nil if the spans take no time.
-	ledger      *ledger
-	goodput     *Goodput
-	unrepaired  *Layout
-	stepSeconds *stats.Dist
-	// sampled says that steps are missing, so that costs are shares of the traced ones.
-	sampled bool
-	// unranked counts processes that ran steps side by side without saying which rank they are.
-	unranked int
-	// kept has the steps of each attempt that are in the grid.
-	kept []keptAttempt
-	// title is its team's, and whole says that the run has no other team.
-	title string
-	whole bool
-	// hangs has those that were reported, by their attempts.
-	hangs map[int]finding.Finding
-	// kernels is nil unless a profiler recorded some.
-	kernels *gpu.Profile
-}
-
-func newJob(table *steps.Table) *job {
-	j := &job{table: table}
-	j.attempts = groupAttempts(j.chooseWorkers())
-	for _, attempt := range j.attempts {
-		j.sampled = j.sampled || slices.ContainsFunc(attempt, func(w *steps.Worker) bool { return w.Sampled })
-	}
-	j.sampled = j.sampled || j.inCycles()
-	return j
-}
-
-// inCycles reports whether the attempts are the cycles of a profiler, between which the job trained on unseen.
-func (j *job) inCycles() bool {
-	return len(j.attempts) > 1 && j.isTrace()
-}
-
-// describe takes the steps and the budget from an RL run's driver, or else from the team that ran longest, and the pictures from the one that lost most.
+// describe makes the report. The steps and the budget are those of an RL run's driver, or else of the team that ran longest.
+// Pictures show the team with the costliest finding.
 func (j *job) describe(teams []*job) *Report {
 	total := func(t *job) float64 { return cmp.Or(t.goodput, &Goodput{}).Total }
 	drives := func(t *job) int { return min(len(cmp.Or(t.ledger, &ledger{}).updates), 1) }
 	main := slices.MaxFunc(teams, func(a, b *job) int { return cmp.Or(cmp.Compare(drives(a), drives(b)), cmp.Compare(total(a), total(b))) })
-	if driven := slices.DeleteFunc(slices.Clone(teams), func(t *job) bool { return t == main || t.ledger == nil }); drives(main) > 0 && len(driven) > 0 {
+	driven := slices.DeleteFunc(slices.Clone(teams), func(t *job) bool { return t == main || t.ledger == nil })
+	if drives(main) > 0 && len(driven) > 0 {
 		main.ledger.splitUpdates(slices.MaxFunc(driven, func(a, b *job) int { return cmp.Compare(total(a), total(b)) }).ledger)
 	}
 	r := &Report{StepSeconds: main.stepSeconds, Phases: j.table.Phases, Goodput: main.goodput, Layout: main.unrepaired, Longest: main.unrepaired}
@@ -271,7 +156,7 @@ func (j *job) describe(teams []*job) *Report {
 	return r
 }
 
-// countWork gives no figure unless all ranks exported.
+// countWork sets the totals and rates of tokens and samples, but only if all ranks exported.
 func (r *Report) countWork(teams []*job) {
 	var tokens, samples float64
 	for i := 0; r.Ranks >= r.WorldSize && i < len(teams); i++ {
@@ -291,7 +176,7 @@ func describeSteps(workers []*steps.Worker) *stats.Dist {
 	lengths.Grow(count)
 	for _, w := range workers {
 		for _, step := range w.Steps {
-			// On a GPU, the host may leave a step of the job's own long before the device does, and wait between two.
+			// On a GPU the host may leave a step's span long before the device does, so the span's own length would mislead.
 			if w.DeviceTimed && w.Hooked() {
 				lengths.Add(float64(step.Seconds))
 			} else {
@@ -300,34 +185,4 @@ func describeSteps(workers []*steps.Worker) *stats.Dist {
 		}
 	}
 	return lengths.Dist()
-}
-
-func (j *job) report(f finding.Finding) {
-	if j.title != "" {
-		f.Evidence = append(f.Evidence, fmt.Sprintf("The run has several jobs with the same ranks. This is in %s.", j.title))
-	}
-	j.Findings = append(j.Findings, f)
-}
-
-func (j *job) hint(format string, args ...any) {
-	j.Hints = append(j.Hints, fmt.Sprintf(format, args...))
-}
-
-// price writes a cost with its share: "4.1 s, 17% of the run".
-func (j *job) price(seconds float64) string {
-	if j.sampled && j.grid != nil {
-		return priceOf(seconds, j.grid.total, "the traced steps")
-	}
-	return j.priceInRun(seconds)
-}
-
-func (j *job) priceInRun(seconds float64) string {
-	if j.goodput == nil {
-		return words.Seconds(seconds)
-	}
-	return priceOf(seconds, j.goodput.Total, "the run")
-}
-
-func priceOf(seconds, whole float64, what string) string {
-	return fmt.Sprintf("%s, %s of %s", words.Seconds(seconds), words.Percent(min(1, seconds/whole)), what)
 }

@@ -16,7 +16,8 @@ func sum[T stats.Float](values []T) (total float64) {
 	return total
 }
 
-// quickSum adds in another order than sum, in which each addition need not wait for the one before it.
+// quickSum is a faster sum. It adds four values at a time, so that the processor can overlap the additions, and rounds
+// differently.
 func quickSum(values []float32) (total float64) {
 	for ; len(values) >= 4; values = values[4:] {
 		total += (float64(values[0]) + float64(values[1])) + (float64(values[2]) + float64(values[3]))
@@ -24,7 +25,7 @@ func quickSum(values []float32) (total float64) {
 	return total + sum(values)
 }
 
-// median leaves the values as they are.
+// median returns the median, without reordering the values.
 func median[T stats.Float](values []T) float64 { return float64(stats.Median(slices.Clone(values))) }
 
 func widen(values []float32) []float64 {
@@ -59,7 +60,7 @@ func bestRun[T stats.Float](values []T, allowance, limit float64) (first, last i
 	return first, last
 }
 
-// positiveRuns returns, in order, the runs of values that have a positive sum and gain nothing from growing.
+// positiveRuns returns, in order, the runs of values that have a positive sum which extending them would not raise.
 func positiveRuns(values []float64) (runs []rowRange) {
 	for first := 0; first < len(values); first++ {
 		var best, total float64

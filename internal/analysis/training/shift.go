@@ -29,7 +29,8 @@ const (
 	minZ              = 4
 )
 
-// before is a series' earlier level. A steady rise may begin at once, so its level is fitted.
+// before returns a series' level before the shift. A steady rise may begin in the first row, so its level comes from the fitted
+// line.
 func (s shift) before(series []float64) float64 {
 	if !s.gradual {
 		return median(within(series, s.reference))
@@ -51,7 +52,8 @@ func (s shift) rise(series []float64) float64 {
 	return median(series[s.first:s.last+1]) - s.before(series)
 }
 
-// excess sums each of the shift's rows over the earlier median. What stands above a jump is not the jump's.
+// excess sums how far each of the shift's rows is above the earlier level. For a jump it counts at most the jump's own height,
+// since further rises within it are other shifts.
 func (s shift) excess(series []float64) float64 {
 	excess := sum(within(series, s.rowRange)) - s.before(series)*float64(s.count())
 	if s.jump {
@@ -60,7 +62,7 @@ func (s shift) excess(series []float64) float64 {
 	return excess
 }
 
-// levels is before and rise for the series that reduce makes of a matrix. It reads only the rows that it needs.
+// levels returns before and rise for the series that reduce makes of a matrix. It reads only the rows that it needs.
 func (s shift) levels(m matrix, reduce func(matrix) []float64) (before, rise float64) {
 	if s.gradual {
 		series := reduce(m)
@@ -70,9 +72,9 @@ func (s shift) levels(m matrix, reduce func(matrix) []float64) (before, rise flo
 	return before, median(reduce(m.within(s.rowRange))) - before
 }
 
-// level takes a shift out of a series, so that it is neither found nor charged again.
-// Under a jump the series keeps its shape, where other rises may still be found.
-func (s shift) level(series []float64) {
+// removeFrom takes the shift out of a series, so that it is neither found nor charged again.
+// A jump is only subtracted, so that other rises within it can still be found.
+func (s shift) removeFrom(series []float64) {
 	before, rise := s.before(series), s.rise(series)
 	for row := s.first; row <= s.last; row++ {
 		if s.jump {
@@ -111,13 +113,15 @@ func despike(series []float64) []float64 {
 // maxEdges bounds the search for edges, which are then refitted row by row.
 const maxEdges = 128
 
+// fitLevel finds the run of rows that stands highest above the rows before it. Misfit is the sum of the absolute
+// residuals, and ok says that the rise matters and is beyond chance. Smooth is the series without its spikes.
 func fitLevel(series, smooth []float64) (s shift, misfit float64, ok bool) {
 	n := len(series)
 	sums := make([]float64, n+1)
 	for i, v := range smooth {
 		sums[i+1] = sums[i] + v
 	}
-	edges := append(spread(n, maxEdges), n)
+	edges := append(sampleIndexes(n, maxEdges), n)
 	var best float64
 	for i, from := range edges {
 		for _, to := range edges[i+1:] {
@@ -162,11 +166,12 @@ func fitLevel(series, smooth []float64) (s shift, misfit float64, ok bool) {
 	return s, misfit, rise >= minRise*base && s.z >= minZ
 }
 
+// fitRamp is fitLevel for a steady rise from some row to the end.
 func fitRamp(series, smooth []float64) (s shift, misfit float64, ok bool) {
 	n := len(series)
 	var best ramp
 	mean := sum(smooth) / float64(n)
-	for _, from := range spread(n-minPassing, maxEdges/2) {
+	for _, from := range sampleIndexes(n-minPassing, maxEdges/2) {
 		if r := fitRampFrom(from, smooth, mean); r.slope > 0 && r.explained() > best.explained() {
 			best, s = r, shift{rowRange: rowRange{from, n - 1}, gradual: true}
 		}

@@ -16,7 +16,8 @@ const (
 	minBlockRows, minBlockSeconds = stretchRows / 50, stretchSeconds / 100
 	// edgeBlocks in a row begin or end a rise, so that one odd block does neither.
 	edgeBlocks = 3
-	// A jump is measured from referenceBlocks. It must also stand above pastBlocks, or it is only the end of a fast spell.
+	// A jump is measured against the referenceBlocks before it. It must also stand above the pastBlocks before it, or it is only
+	// the end of a fast spell.
 	referenceBlocks, pastBlocks = 50, 500
 	// minJump is a little under minRise, since a few blocks measure a rise only roughly.
 	minJump = 0.04
@@ -29,8 +30,8 @@ const (
 	maxNesting = 8
 )
 
-// eachShift offers the rises in a series to take, which says whether it has charged for one. A
-// rise is offered after those within it. If it is taken, take must level the series.
+// eachShift calls take for each rise in a series, with the least cost that it must have. A rise comes after those within it. If
+// take charges for a rise, it must remove that from the series and return true.
 func (g *grid) eachShift(series []float64, take func(s shift, floor float64) bool) {
 	var b *blocks
 	if g.total > g.stretchLength() {
@@ -47,10 +48,10 @@ func (g *grid) eachShift(series []float64, take func(s shift, floor float64) boo
 	}
 }
 
-// blocks is a series in coarse.
+// blocks is a series cut into blocks of rows, with the median of each.
 type blocks struct {
 	series []float64
-	// starts has each block's first row, and the number of rows. Levels has their medians.
+	// starts has each block's first row, and then the number of rows. Levels has the blocks' medians.
 	starts []int
 	levels []float64
 	floor  float64
@@ -59,7 +60,7 @@ type blocks struct {
 
 func (g *grid) cutBlocks(series []float64, take func(shift, float64) bool) *blocks {
 	var changes []float64
-	for _, row := range spread(len(series)-1, 2048) {
+	for _, row := range sampleIndexes(len(series)-1, 2048) {
 		if level := series[row] + series[row+1]; level > 0 {
 			changes = append(changes, 2*math.Abs(series[row+1]-series[row])/level)
 		}
@@ -83,7 +84,7 @@ func (g *grid) cutBlocks(series []float64, take func(shift, float64) bool) *bloc
 	return b
 }
 
-// rows returns those of the blocks from one up to another, as far as there are any.
+// rows returns the rows of a half-open range of blocks, which may reach beyond either end.
 func (b *blocks) rows(from, to int) rowRange {
 	return rowRange{b.starts[max(from, 0)], b.starts[min(to, len(b.levels))] - 1}
 }
@@ -96,14 +97,14 @@ func (b *blocks) measure(from, to int) {
 
 // findJumps offers the sudden rises in the blocks from one up to another.
 func (b *blocks) findJumps(from, to, depth int) {
-	calm := from
+	afterJump := from
 	for at := from + edgeBlocks; at+edgeBlocks <= to; at++ {
 		before := b.levels[at-edgeBlocks : at]
 		after := slices.Min(b.levels[at : at+edgeBlocks])
 		if after < (1+minJump)*slices.Min(before) || after < (1+minJump)*median(before) {
 			continue
 		}
-		since := max(calm, at-referenceBlocks)
+		since := max(afterJump, at-referenceBlocks)
 		base := median(b.levels[since:at])
 		if !(base > 0) || after < (1+minJump)*base || after < (1+minJump/2)*median(b.levels[max(from, at-pastBlocks):at]) {
 			continue
@@ -115,7 +116,7 @@ func (b *blocks) findJumps(from, to, depth int) {
 		}
 		// Small jumps are offered too, since several near each other may reach the floor.
 		b.offer(at, end, shift{reference: b.rows(since, at), jump: true}, b.floor/4)
-		calm, at = end, end+edgeBlocks-1
+		afterJump, at = end, end+edgeBlocks-1
 	}
 }
 

@@ -11,27 +11,27 @@ import (
 	"github.com/steplens/steplens/internal/summary/samples"
 )
 
-// Spans give each step's time outside the phases exactly. The samples of a window share that time among routines, which
-// gives each routine a series over the steps. One that takes a tenth of the time is a finding.
+// Spans give each step's time outside the phases exactly. Stack samples divide that time among routines, window by window, which
+// gives each routine a series over the steps. A routine that takes a tenth of the time is a finding.
 
 const (
-	// minPooled samples in a phase give shares that mean something. Windows are joined until they have that many.
+	// minPooled is the fewest samples in a phase from which shares are taken. Windows are joined until they have that many.
 	minPooled = 8
-	// minCodeSeconds is the least a step that is held against a routine. Below it, the hook's own cost would count.
+	// minCodeSeconds is the least time in a step for which a routine is reported. Below it, the hook's own cost would count.
 	minCodeSeconds = 0.001
 )
 
 // suspect is code that may be slow: a routine, or else the spans of one name.
 type suspect struct {
 	routine samples.Frame
-	// loads says that it feeds the loop.
+	// loads says that its stacks show it fetching data for the loop.
 	loads bool
 	span  string
 	role  dialect.Role
 }
 
-// stake is a site's share of a member's time in a phase, over some rows.
-type stake struct {
+// siteShare is one site's share of a member's time in a phase, over some rows.
+type siteShare struct {
 	sampledSite
 	member *member
 	phase  *phase
@@ -41,40 +41,40 @@ type stake struct {
 	share float64
 	// took is the seconds that the share comes to.
 	took float64
-	// among counts all the samples that the share is of.
-	among int
+	// poolSize counts all the samples that the share was taken from.
+	poolSize int
 }
 
 // slowCode is what is measured of a suspect.
 type slowCode struct {
 	suspect
 	// line took most of its time.
-	line    samples.Frame
-	breadth breadth
+	line  samples.Frame
+	scope scope
 	// someStages says that only some stages of a pipeline run it, so that the bubble may hide a part of its cost.
 	someStages bool
 	// unsampled is the seconds of a step in phases that could hold it, but in which no sample fell.
 	unsampled float64
 }
 
-// breadth is how much code is tried as one.
-type breadth int
+// scope is how much code is treated as one suspect.
+type scope int
 
 const (
-	oneRoutine breadth = iota
+	oneRoutine scope = iota
 	// oneCall is all that a line of the loop calls, and wholeLoop all the lines of a function of the loop.
 	oneCall
 	wholeLoop
 )
 
-func (b breadth) frameOf(st stake) samples.Frame {
+func (b scope) frameOf(st siteShare) samples.Frame {
 	if b == oneRoutine {
 		return st.Place
 	}
 	return st.Entry
 }
 
-func (b breadth) suspectOf(st stake) suspect {
+func (b scope) suspectOf(st siteShare) suspect {
 	s := suspect{routine: routine(b.frameOf(st)), loads: st.Activity != ""}
 	if b == wholeLoop {
 		s.routine.Line = 0
@@ -82,47 +82,49 @@ func (b breadth) suspectOf(st stake) suspect {
 	return s
 }
 
+// holdsCode reports whether a phase's self time may be the job's own Python.
 func (p *phase) holdsCode() bool {
 	return p.Role == dialect.RoleStep || p.Role == dialect.RoleWork || p.Role == dialect.RoleCode || p.hooked && p.Role == dialect.RolePasses
 }
 
-// findSlowCode finds the code that holds up all ranks. The cost is its time. In a pipeline only the busiest stage's counts.
+// findSlowCode finds the code that holds up all ranks. The cost is its time. In a pipeline it looks only at the busiest stage,
+// since the bubble may hide the others' code.
 func (g *grid) findSlowCode() (sightings []sighting[slowCode]) {
 	if len(g.numbers) < minRows {
 		return nil
 	}
 	s := g.busiestStage()
 	members := someOf(s.unrepaired())
-	var stakes []stake
+	var shares []siteShare
 	var unsampled float64
 	for _, p := range s.phases {
-		before := len(stakes)
+		before := len(shares)
 		for i := 0; p.holdsCode() && i < len(members); i++ {
-			stakes = append(stakes, g.stakesOf(members[i], p)...)
+			shares = append(shares, g.sharesOf(members[i], p)...)
 		}
-		hasSamples := len(stakes) > before
+		hasSamples := len(shares) > before
 		switch {
 		case p.Role == dialect.RoleGC, p.Role == dialect.RoleCode && !hasSamples:
 			code := slowCode{suspect: suspect{span: p.Name, role: p.Role}}
-			sightings = append(sightings, g.try(s, code, g.wholePhase(members, p))...)
+			sightings = append(sightings, g.testSuspect(s, code, g.wholePhase(members, p))...)
 		case p.holdsCode() && !hasSamples && !members[0].lives[0].DeviceTimed:
 			unsampled += meanOf(p.seconds.of(members))
 		}
 	}
-	stakes = slices.DeleteFunc(stakes, func(st stake) bool { return st.Activity != "" && st.Activity != string(budget.Data) })
+	shares = slices.DeleteFunc(shares, func(st siteShare) bool { return st.Activity != "" && st.Activity != string(budget.Data) })
 
-	// What is too little in each function may be enough for the one line that calls them all, or for the loop's lines together.
-	for _, breadth := range []breadth{oneRoutine, oneCall, wholeLoop} {
-		groups := groupInOrder(stakes, breadth.suspectOf)
-		stakes = nil
+	// Functions that are each too small may be large enough together: under the line that calls them all, or as the whole loop.
+	for _, scope := range []scope{oneRoutine, oneCall, wholeLoop} {
+		groups := groupInOrder(shares, scope.suspectOf)
+		shares = nil
 		for _, own := range groups {
-			line := heaviest(own, breadth.frameOf, func(st stake) float64 { return st.took })
+			line := heaviest(own, scope.frameOf, func(st siteShare) float64 { return st.took })
 			var found []sighting[slowCode]
-			if breadth != wholeLoop || line.Own && line.InLoop {
-				found = g.try(s, slowCode{suspect: breadth.suspectOf(own[0]), line: line, breadth: breadth, unsampled: unsampled}, own)
+			if scope != wholeLoop || line.Own && line.InLoop {
+				found = g.testSuspect(s, slowCode{suspect: scope.suspectOf(own[0]), line: line, scope: scope, unsampled: unsampled}, own)
 			}
 			if sightings = append(sightings, found...); len(found) == 0 {
-				stakes = append(stakes, own...)
+				shares = append(shares, own...)
 			}
 		}
 	}
@@ -130,15 +132,15 @@ func (g *grid) findSlowCode() (sightings []sighting[slowCode]) {
 }
 
 // wholePhase gives each member's whole time in a phase to one site, for a phase that is judged by its name and not by samples.
-func (g *grid) wholePhase(members []*member, p *phase) (stakes []stake) {
+func (g *grid) wholePhase(members []*member, p *phase) (shares []siteShare) {
 	for _, m := range members {
 		seconds := p.seconds[m.index]
-		stakes = append(stakes, stake{
+		shares = append(shares, siteShare{
 			sampledSite: sampledSite{Site: &samples.Site{}, count: minSamples},
-			member:      m, phase: p, whole: seconds, rows: g.allRows(), share: 1, took: quickSum(seconds), among: minSamples,
+			member:      m, phase: p, whole: seconds, rows: g.allRows(), share: 1, took: quickSum(seconds), poolSize: minSamples,
 		})
 	}
-	return stakes
+	return shares
 }
 
 // unrepaired returns the members whose times are still their own, or all if there are none.
@@ -153,8 +155,8 @@ func (g *grid) busiestStage() *stage {
 	return slices.MaxFunc(g.stages, func(a, b *stage) int { return cmp.Compare(sum(a.slowest), sum(b.slowest)) })
 }
 
-// stakesOf shares a member's time in a phase among the sites that were sampled there.
-func (g *grid) stakesOf(m *member, p *phase) (stakes []stake) {
+// sharesOf divides a member's time in a phase among the sites that were sampled there.
+func (g *grid) sharesOf(m *member, p *phase) (shares []siteShare) {
 	g.eachLife(m, g.allRows(), func(l life, from, to int) {
 		windows := l.windows(from, to)
 		var before []sampledSite
@@ -175,16 +177,19 @@ func (g *grid) stakesOf(m *member, p *phase) (stakes []stake) {
 				took, seen := quickSum(within(p.seconds[m.index], rows)), secondsOf(sites)
 				if l.DeviceTimed {
 					// The rest is the GPU's own work between the phases.
-					seen = pool.whole(p.sampledAs())
+					seen = pool.phaseSeconds(p.sampledAs())
 				}
 				for _, s := range sites {
-					stakes = append(stakes, stake{s, m, p, p.seconds[m.index], rows, s.seconds / seen, took * s.seconds / seen, countOf(sites)})
+					shares = append(shares, siteShare{
+						sampledSite: s, member: m, phase: p, whole: p.seconds[m.index], rows: rows,
+						share: s.seconds / seen, took: took * s.seconds / seen, poolSize: countOf(sites),
+					})
 				}
 			}
 			from, before, pool = max(from, end), sites, &profile{}
 		}
 	})
-	return stakes
+	return shares
 }
 
 func countOf(sites []sampledSite) (count int) {
@@ -204,21 +209,21 @@ func (g *grid) rowsBetween(l life, from, to int) (_ rowRange, ok bool) {
 	return rowRange{first, end - 1}, first < end
 }
 
-// try reports where some stakes take a tenth of the time, and takes them out of the stage there.
-func (g *grid) try(s *stage, code slowCode, stakes []stake) (sightings []sighting[slowCode]) {
+// testSuspect returns the sightings in which some shares take a tenth of the time, and subtracts those from the stage.
+func (g *grid) testSuspect(s *stage, code slowCode, shares []siteShare) (sightings []sighting[slowCode]) {
 	took, count := map[*member]float64{}, 0
-	for _, st := range stakes {
+	for _, st := range shares {
 		took[st.member], count = took[st.member]+st.took, count+st.count
 	}
-	most := slices.Max(slices.Collect(maps.Values(took)))
-	if count < minSamples || most < min(g.floor, sharedLoss*g.total)/2 {
+	maxTook := slices.Max(slices.Collect(maps.Values(took)))
+	if count < minSamples || maxTook < min(g.floor, sharedLoss*g.total)/2 {
 		return nil
 	}
-	// Ranks that wait nowhere are not compared, so this may be only some of them.
-	maps.DeleteFunc(took, func(_ *member, seconds float64) bool { return seconds < most/2 })
+	// Ranks without a wait are not searched for stragglers, so the code may run on only some of them.
+	maps.DeleteFunc(took, func(_ *member, seconds float64) bool { return seconds < maxTook/2 })
 	losses := map[*phase][]float64{}
 	loss := make([]float64, len(g.numbers))
-	for _, st := range stakes {
+	for _, st := range shares {
 		if losses[st.phase] == nil {
 			losses[st.phase] = make([]float64, len(g.numbers))
 		}
@@ -230,15 +235,17 @@ func (g *grid) try(s *stage, code slowCode, stakes []stake) (sightings []sightin
 	}
 	heldUp := g.overShare(loss)
 	for _, r := range g.sharedRanges(loss, 1) {
-		// Every loop has some small lines, so together they must take twice as much. Among many ranges, one is always ahead by chance.
-		least, errors := sharedLoss*g.seconds(r.rowRange), 2.0
-		if code.breadth == wholeLoop {
-			least *= 2
+		// Every loop has some small lines, so together they must take twice as much. A range that is only part of the rows needs
+		// more standard errors, because one of many ranges is always ahead by chance.
+		minLoss := sharedLoss * g.seconds(r.rowRange)
+		if code.scope == wholeLoop {
+			minLoss *= 2
 		}
+		standardErrors := 2.0
 		if r.count() < len(g.numbers) {
-			errors = 4
+			standardErrors = 4
 		}
-		if r.loss < minCodeSeconds*float64(r.count()) || r.loss*(1-errors*doubt(stakes, r.rowRange)) < least {
+		if r.loss < minCodeSeconds*float64(r.count()) || r.loss*(1-standardErrors*relativeError(shares, r.rowRange)) < minLoss {
 			continue
 		}
 		code.someStages = !g.inEveryStage(code, r)
@@ -249,7 +256,7 @@ func (g *grid) try(s *stage, code slowCode, stakes []stake) (sightings []sightin
 		}
 		for _, p := range s.phases {
 			if losses[p] != nil {
-				s.lighten(p, losses[p], r.rowRange)
+				s.subtract(p, losses[p], r.rowRange)
 			}
 		}
 		g.stalls = slices.DeleteFunc(g.stalls, func(st stall) bool { return r.has(st.row) && losses[st.phase] != nil && heldUp[st.row] })
@@ -269,14 +276,14 @@ func (g *grid) inEveryStage(code slowCode, r costlyRange) bool {
 	})
 }
 
-// among returns the sites that are a suspect's.
+// among returns those of some sites that belong to the suspect.
 func (c slowCode) among(sites []sampledSite) []sampledSite {
-	return slices.DeleteFunc(slices.Clone(sites), func(s sampledSite) bool { return c.breadth.suspectOf(stake{sampledSite: s}).routine != c.routine })
+	return slices.DeleteFunc(slices.Clone(sites), func(s sampledSite) bool { return c.scope.suspectOf(siteShare{sampledSite: s}).routine != c.routine })
 }
 
-// doubt is the standard error of a suspect's share of the samples in some rows, as a part of that share.
-// It is nothing for one that has them all, since the phase's time is exact.
-func doubt(stakes []stake, rows rowRange) float64 {
+// relativeError is the standard error of a suspect's share of the samples in some rows, relative to that share. It is zero for a
+// suspect that has all the samples, since the phase's time is exact.
+func relativeError(shares []siteShare, rows rowRange) float64 {
 	type pool struct {
 		member *member
 		phase  *phase
@@ -284,20 +291,20 @@ func doubt(stakes []stake, rows rowRange) float64 {
 	}
 	var own, all float64
 	counted := map[pool]bool{}
-	for _, st := range stakes {
+	for _, st := range shares {
 		if st.rows.first > rows.last || st.rows.last < rows.first {
 			continue
 		}
 		own += float64(st.count)
 		if key := (pool{st.member, st.phase, st.rows.first}); !counted[key] {
-			counted[key], all = true, all+float64(st.among)
+			counted[key], all = true, all+float64(st.poolSize)
 		}
 	}
 	return math.Sqrt(max(0, 1-own/all) / own)
 }
 
-// lighten takes some seconds out of a phase on all members, as far as they have them.
-func (s *stage) lighten(p *phase, seconds []float64, rows rowRange) {
+// subtract takes some seconds in each row out of a phase, on all members, without going below zero.
+func (s *stage) subtract(p *phase, seconds []float64, rows rowRange) {
 	for i := range p.seconds {
 		values := p.seconds.own(i)
 		for row := rows.first; row <= rows.last; row++ {

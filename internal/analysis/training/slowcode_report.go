@@ -41,7 +41,7 @@ func describeSlowCode(j *job, g *grid, e episode[slowCode]) finding.Finding {
 	}
 	f.Summary = fmt.Sprintf("%s held up %s and cost %s.", subject, heldUp, price)
 	f.Evidence = []string{fmt.Sprintf("It took about %s each time, in %s.", words.Seconds(inSteps/float64(e.rows())), g.someSteps(e.rows(), e.extent()))}
-	switch code.breadth {
+	switch code.scope {
 	case oneCall:
 		f.Evidence = append(f.Evidence, "That time is spread over the functions that it calls.")
 	case wholeLoop:
@@ -82,7 +82,7 @@ func describeSlowCode(j *job, g *grid, e episode[slowCode]) finding.Finding {
 
 // besideSteps is the seconds that a suspect took in the evaluations among some rows, and after the job's last step if it went on until then.
 func (g *grid) besideSteps(code slowCode, ranks []int, rows rowRange, toTheEnd bool) (seconds float64) {
-	if code.span != "" || code.breadth == wholeLoop {
+	if code.span != "" || code.scope == wholeLoop {
 		return 0
 	}
 	members := someOf(g.members())

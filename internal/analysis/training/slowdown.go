@@ -24,7 +24,8 @@ type slowerSteps struct {
 // findSlowdown reports that all ranks got slower. The cost is each later
 // step's excess over the earlier median, less what other findings explain.
 func (j *job) findSlowdown(g *grid) {
-	// work is the typical rank's, and paced the step without what its slowest rank added.
+	// Work is the typical rank's work. Paced is the step's length without what its slowest rank added. Unexplained is the step's
+	// length without what findings have been charged.
 	work, paced := make([]float64, len(g.numbers)), slices.Clone(g.length)
 	length, unexplained := slices.Clone(g.length), slices.Clone(g.length)
 	for _, s := range g.stages {
@@ -40,7 +41,7 @@ func (j *job) findSlowdown(g *grid) {
 	var sightings []sighting[slowerSteps]
 	level := func(change shift) {
 		for _, series := range [][]float64{work, paced, length, unexplained} {
-			change.level(series)
+			change.removeFrom(series)
 		}
 	}
 	take := func(change shift, floor float64, inWork bool) bool {
@@ -51,9 +52,10 @@ func (j *job) findSlowdown(g *grid) {
 			return false
 		}
 		// Steps that do more may take longer, and only the rest is a loss.
-		if more := g.allowance(change.rowRange, change.baseline()) - 1; more > 0 {
+		if more := g.workGrowth(change.rowRange, change.baseline()) - 1; more > 0 {
 			rows := float64(change.count())
-			if cost = max(cost-more*before*rows, min(cost, g.riseBesidePasses(change, more)*rows)); cost < max(floor, minRise*g.seconds(change.rowRange)) {
+			cost = max(cost-more*before*rows, min(cost, g.riseBesidePasses(change, more)*rows))
+			if cost < max(floor, minRise*g.seconds(change.rowRange)) {
 				level(change)
 				return true
 			}
@@ -127,7 +129,9 @@ func (j *job) reportSlowdown(g *grid, e episode[slowerSteps]) {
 // riseBesidePasses is the seconds a step by which the phases other than passes and data rose beyond a share of themselves.
 func (g *grid) riseBesidePasses(change shift, share float64) (seconds float64) {
 	for _, p := range g.busiestStage().phases {
-		if !p.Role.IsPass() && p.Role != dialect.RolePasses && p.Role != dialect.RoleData && (p.hooked || p.Role != dialect.RoleStep && p.Role != dialect.RoleWork) {
+		growsWithBatch := p.Role.IsPass() || p.Role == dialect.RolePasses || p.Role == dialect.RoleData
+		mayHidePasses := !p.hooked && (p.Role == dialect.RoleStep || p.Role == dialect.RoleWork)
+		if !growsWithBatch && !mayHidePasses {
 			before, rise := change.levels(p.seconds, matrix.medians)
 			seconds += max(0, rise-share*before)
 		}
@@ -135,9 +139,8 @@ func (g *grid) riseBesidePasses(change shift, share float64) (seconds float64) {
 	return seconds
 }
 
-// standsOut reports whether a rise outside the work is one to report. The time
-// of collectives wanders with the load on the network and the host, and
-// whatever a straggler loses within a wait is already laid at its door.
+// standsOut reports whether a rise outside the work is worth reporting. It must be well beyond noise, since the time of
+// collectives varies with the load on the network and the host. It must also not be what a straggler was already charged for.
 func (j *job) standsOut(g *grid, change shift, paced []float64) bool {
 	steps := g.stepsOf(change.first, change.last)
 	rise := change.rise(paced)

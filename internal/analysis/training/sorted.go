@@ -1,8 +1,8 @@
 package training
 
-// A few values are quickest sorted by a network: a fixed series of pairs, each of which is put
-// in order. Every row of a matrix takes the same pairs, so many rows are sorted at once, reading
-// each member's values in order and with no branch that the processor could guess wrongly.
+// A few values are sorted fastest by a sorting network: a fixed series of pairs, each of which is put in order. Every row of a
+// matrix uses the same pairs, so many rows are sorted at once. That reads each member's values in order, and has no branch to
+// mispredict.
 
 // maxSorted is the number of members up to which sorting every row is quicker than selecting a median from each.
 const maxSorted = 16

@@ -9,9 +9,8 @@ import (
 	"github.com/steplens/steplens/internal/support/words"
 )
 
-// comparablePhases returns the phases by which stages can be compared: their
-// passes if those are traced, since the optimizer may wait for other stages
-// unseen. There are none if one span holds both the passes and the exchanges.
+// comparablePhases returns the phases by which stages can be compared. Those are the passes if they are traced, since the
+// optimizer may hold an untraced wait for other stages. There are none if one span holds both the passes and the exchanges.
 func (s *stage) comparablePhases() []*phase {
 	passes := slices.DeleteFunc(slices.Clone(s.phases), func(p *phase) bool { return !p.Role.IsPass() })
 	if len(passes) > 0 {
@@ -136,16 +135,16 @@ func (j *job) findSlowStages(g *grid) {
 				}
 			}
 			// A light stage can slow a little before the step does.
-			felt := min(1, change.rise(g.length)/rise)
-			cost := felt * change.excess(load)
+			shareInStep := min(1, change.rise(g.length)/rise)
+			cost := shareInStep * change.excess(load)
 			if cost < max(floor, costFloor*g.seconds(change.rowRange)) {
 				return false
 			}
 			for row := change.first; row <= change.last; row++ {
-				g.charged[row] += felt * (load[row] - base)
+				g.charged[row] += shareInStep * (load[row] - base)
 				load[row] = base
 			}
-			seen := newSighting(g, costlyRange{change.rowRange, cost, cost >= g.floor}, cost, s.relieve(change))
+			seen := newSighting(g, costlyRange{change.rowRange, cost, cost >= g.floor}, cost, s.removeShift(change))
 			seen.ranks, seen.host = ranks, host
 			sightings = append(sightings, seen)
 			return true
@@ -187,8 +186,8 @@ func (s *stage) everOnOneHost() bool {
 	})
 }
 
-// relieve takes a shift out of all of a stage's phases, and returns the one that rose most, with its levels.
-func (s *stage) relieve(change shift) slowStage {
+// removeShift takes a shift out of all of a stage's phases, and returns the phase that rose most, with its levels.
+func (s *stage) removeShift(change shift) slowStage {
 	main := slowStage{number: s.number}
 	for _, p := range s.phases {
 		base, rise := change.levels(p.seconds, matrix.medians)

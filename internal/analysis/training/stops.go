@@ -13,7 +13,7 @@ func FindStops(table *steps.Table) []finding.Finding {
 	return j.Findings
 }
 
-// findStops judges how the job ended by all its workers, also where a filter has left some of them no step.
+// findStops finds the job's hangs and crashes. It uses all workers, even those that a filter has left without steps.
 func (j *job) findStops() {
 	whole := *j
 	if j.table.Ends != nil {
@@ -26,7 +26,7 @@ func (j *job) findStops() {
 	j.Diagnosis = whole.Diagnosis
 }
 
-// endsOf returns the table with its Ends for workers, if it has those.
+// endsOf returns a table whose workers are the given table's Ends, or that table itself if it has none.
 func endsOf(table *steps.Table) *steps.Table {
 	if table.Ends == nil {
 		return table

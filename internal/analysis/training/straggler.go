@@ -139,7 +139,8 @@ func describeSuspects(s *stage, groups [][]*member) (culprits []*culprit) {
 		for i, p := range s.phases {
 			own, peers := meanWhenSlow(members, p.seconds, typical[i])
 			leads[i] = own - peers
-			if c.lead += leads[i]; c.phase == nil || p.scale*leads[i] > c.phase.scale*(c.own-c.peers) {
+			c.lead += leads[i]
+			if c.phase == nil || p.scale*leads[i] > c.phase.scale*(c.own-c.peers) {
 				c.phase, c.own, c.peers = p, own, peers
 			}
 		}
@@ -175,8 +176,8 @@ func meanWhenSlow(members []*member, seconds matrix, typical []float64) (own, pe
 	return own / n, peers / n
 }
 
-// addHiddenLead takes a rank that is slow in a phase's earlier occurrences to
-// be as slow in the last, which cannot be seen because its peers wait in it.
+// addHiddenLead adds to the members' work their lead in a phase's last occurrence. That cannot be measured, because the peers
+// wait in it, so it is assumed to equal their lead in each earlier occurrence.
 func addHiddenLead(members []*member, p *phase, typical []float64) {
 	for _, m := range members {
 		s := m.stage

@@ -15,13 +15,13 @@ const (
 	// reported. It guards against more false findings than any test does: at 2%,
 	// several healthy runs in a hundred have one.
 	costFloor = 0.03
-	// A stretch is at least this long in both time and steps, and costFloor of it is the least that
-	// a fault in a long run must cost: a minute, and 15 steps. Nobody would act on less. A month
-	// has up to 1,300 stretches, and with fewer steps in each some healthy one would pass a test.
+	// A stretch is at least this long in both time and steps. A fault in a long run must cost costFloor of a stretch, which is a
+	// minute and 15 steps, since nobody would act on less. A month has up to 1,300 stretches, and with fewer steps in each, some
+	// healthy one would pass a test by chance.
 	stretchSeconds = 2000
 	stretchRows    = 500
-	// stretchOdds is how seldom chance may accuse a rank in one stretch: about once in a hundred months.
-	// The floor is no guard there, since uneven batches or pauses carry any rank over it.
+	// stretchOdds is the chance of accusing a healthy rank in one stretch: about once in a hundred months. The floor does not
+	// prevent that, since uneven batches or pauses can carry any rank over it.
 	stretchOdds = 1e-5
 )
 
@@ -55,8 +55,8 @@ func (g *grid) seconds(r rowRange) float64 {
 // stretchLength is the seconds in a stretch of typical steps.
 func (g *grid) stretchLength() float64 { return max(stretchSeconds, stretchRows*g.step) }
 
-// cutStretches cuts from the first row on, so that finished stretches stay as they are while the
-// run grows. A rest of under half a stretch joins the one before it. None spans a change of peers.
+// cutStretches cuts from the first row on, so that finished stretches stay as they are while the run grows. A remainder of under
+// half a stretch joins the one before it. No stretch spans a change of peers.
 func (g *grid) cutStretches() (stretches []rowRange) {
 	full := func(r rowRange, share float64) bool {
 		return float64(r.count()) >= share*stretchRows && g.seconds(r) >= share*stretchSeconds
@@ -73,8 +73,8 @@ func (g *grid) cutStretches() (stretches []rowRange) {
 	return stretches
 }
 
-// inEachStretch searches the stretches side by side, and returns what they show in order.
-// Each sees the repairs made to the run so far, and the run then gets those made to it.
+// inEachStretch searches the stretches in parallel, and returns the results in order. Each search sees the repairs made to the
+// run so far, and its own repairs are then copied back to the run.
 func inEachStretch[T any](run *grid, search func(*grid) T) []T {
 	if run.stretches == nil {
 		run.stretches = run.sliceStretches()
@@ -85,7 +85,7 @@ func inEachStretch[T any](run *grid, search func(*grid) T) []T {
 	results := make([]T, len(run.stretches))
 	parallel.Each(len(results), func() func(int) {
 		return func(i int) {
-			run.stretches[i].point()
+			run.stretches[i].refreshViews()
 			results[i] = search(run.stretches[i])
 		}
 	})
@@ -138,12 +138,12 @@ func (g *grid) slice(rows rowRange) *grid {
 		into.phases, into.waits, into.work = blank(s.phases), blank(s.waits), make(matrix, len(into.members))
 		part.stages = append(part.stages, into)
 	}
-	part.point()
+	part.refreshViews()
 	return part
 }
 
-// point makes a slice's matrices show the present values of the grid that it was cut from.
-func (g *grid) point() {
+// refreshViews makes a slice's matrices refer to the present values of the grid that it was cut from.
+func (g *grid) refreshViews() {
 	rows := g.allRows().moved(g.offset - g.source.offset)
 	for _, s := range g.stages {
 		share := func(part, whole matrix) {
@@ -188,10 +188,11 @@ func (g *grid) writeBack() {
 		}
 	}
 	// This frees the slice's own copies.
-	g.point()
+	g.refreshViews()
 }
 
-// ownOnce is matrix.own for a whole run, which would be copied again for each of its stretches.
+// ownOnce is like matrix.own, but copies a member's values only the first time. Otherwise a whole run would be copied again for
+// each of its stretches.
 func (p *phase) ownOnce(member int) []float32 {
 	if p.owned == nil {
 		p.owned = make([]bool, len(p.seconds))
@@ -211,9 +212,8 @@ type costlyRange struct {
 	enough bool
 }
 
-// costlyRanges returns the ranges in which a loss matters: those that reach the floor, and those
-// so near another stretch that the fault may go on there. A short run is one range or none.
-// Slack scales both the floor and its share.
+// costlyRanges returns the ranges in which a loss matters: those that reach the floor, and those so near another stretch that the
+// fault may go on there. A short run gives one range or none. Slack multiplies both the floor and costFloor.
 func (g *grid) costlyRanges(losses []float64, slack float64) (ranges []costlyRange) {
 	share, floor := slack*costFloor, slack*g.floor
 	if g.short {
@@ -236,7 +236,7 @@ func (g *grid) costlyRanges(losses []float64, slack float64) (ranges []costlyRan
 	return ranges
 }
 
-// nearAnother reports whether all of some rows are within so many seconds of the stretch before or after.
+// nearAnother reports whether all of some rows are within the given seconds of the stretch before or after.
 func (g *grid) nearAnother(r rowRange, seconds float64) bool {
 	return g.follows && g.seconds(rowRange{0, r.last}) <= seconds ||
 		g.precedes && g.seconds(rowRange{r.first, len(g.numbers) - 1}) <= seconds

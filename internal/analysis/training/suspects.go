@@ -17,9 +17,9 @@ type leadTest struct {
 	noise, correlation float64
 	// variety is the standard deviation of healthy units' speeds, where there are enough to tell.
 	variety float64
-	// odds is how seldom chance may give a window.
+	// odds is the accepted chance that noise alone gives a window.
 	odds float64
-	// long says that there are rows enough for a fault to return, or for a part of them to be noisier than the rest.
+	// long says that there are enough rows for a fault to return, or for some of them to be noisier than the rest.
 	long   bool
 	buffer []float32
 }
@@ -27,11 +27,11 @@ type leadTest struct {
 // minLead is the share of a step within which healthy ranks differ.
 const minLead = 0.02
 
-// runOdds is how seldom chance may give a window in a run that is judged as a whole.
+// runOdds is the accepted chance that noise gives a window, in a run that is judged as a whole.
 const runOdds = 0.01
 
-// window is the rows, first and last, in which a unit leads, and its median lead.
-type window struct {
+// leadWindow is the rows in which a unit leads, and its median lead there.
+type leadWindow struct {
 	rowRange
 	level float64
 }
@@ -50,7 +50,7 @@ func (g *grid) newLeadTest(work matrix) *leadTest {
 	}
 	if len(work) >= 16 {
 		var levels, distances []float64
-		for _, i := range spread(len(work), 32) {
+		for _, i := range sampleIndexes(len(work), 32) {
 			level := median(t.leads.of(i, nil))
 			for _, other := range levels {
 				distances = append(distances, math.Abs(level-other))
@@ -65,7 +65,7 @@ func (g *grid) newLeadTest(work matrix) *leadTest {
 
 // slowRows returns the rows in which a unit is slow, or nil, and its clearest window.
 // If there are many rows, those beside each window are searched again.
-func (t *leadTest) slowRows(unit int) (slow []bool, main window) {
+func (t *leadTest) slowRows(unit int) (slow []bool, main leadWindow) {
 	t.buffer = t.leads.of(unit, t.buffer)
 	main, ok := t.find(unit, rowRange{0, len(t.buffer) - 1})
 	if !ok {
@@ -86,28 +86,28 @@ func (t *leadTest) slowRows(unit int) (slow []bool, main window) {
 }
 
 // faint reports whether a window's lead is so near the floor that its cost may be under it.
-func (t *leadTest) faint(w window) bool { return w.level < 2*costFloor*t.step }
+func (t *leadTest) faint(w leadWindow) bool { return w.level < 2*costFloor*t.step }
 
 // maxSearches bounds the time spent on one unit. A fault with more windows than that is found as one that recurs.
 const maxSearches = 16
 
 // find returns a window among some rows of the leads in the buffer, if the unit's lead there both matters and is beyond chance.
-func (t *leadTest) find(unit int, rows rowRange) (window, bool) {
+func (t *leadTest) find(unit int, rows rowRange) (leadWindow, bool) {
 	leads := within(t.buffer, rows)
 	first, last := bestRun(leads, 0.015*t.step+t.noise/4, max(0.04*t.step, 2.5*t.noise))
 	if last-first+1 < minRows {
-		return window{}, false
+		return leadWindow{}, false
 	}
 	level := median(leads[first : last+1])
 	if level < minLead*t.step {
-		return window{}, false
+		return leadWindow{}, false
 	}
 	first, last = bestRun(leads, level/2, max(level/2, 1.5*t.noise))
 	n := last - first + 1
 	if n < minRows {
-		return window{}, false
+		return leadWindow{}, false
 	}
-	w := window{rowRange{first, last}.moved(rows.first), median(leads[first : last+1])}
+	w := leadWindow{rowRange{first, last}.moved(rows.first), median(leads[first : last+1])}
 
 	// Among many ranks and many places for a window, one is always ahead.
 	chances := float64(t.units) * float64(len(t.buffer)) / float64(n)
@@ -117,15 +117,15 @@ func (t *leadTest) find(unit int, rows rowRange) (window, bool) {
 		// Noise is drawn again in each stretch, and the ranks' speeds are not.
 		return level >= max(math.Sqrt(2*math.Log(chances/t.odds))*standardError, math.Sqrt(2*math.Log(chances/runOdds))*t.variety)
 	}
-	// The window may be noisier than the rest. Few get as far as having that measured.
+	// The window may be noisier than the other rows. That is measured last, since it is costly and few windows get this far.
 	if w.level < minLead*t.step || !beyond(t.noise) || t.long && !beyond(t.leads.within(w.rowRange).jitter(1, 0.5)) {
-		return window{}, false
+		return leadWindow{}, false
 	}
 	return w, t.lasts(unit, t.buffer, w)
 }
 
-// lasts reports whether a window is more than stalls that happened to fall near each other.
-func (t *leadTest) lasts(unit int, leads []float32, w window) bool {
+// lasts reports whether a window is a lasting lead, and not just stalls that happened to fall near each other.
+func (t *leadTest) lasts(unit int, leads []float32, w leadWindow) bool {
 	height := w.level / 2
 	rate, seen := t.leads.othersRate(unit, height)
 	if t.long {
@@ -145,7 +145,7 @@ func (t *leadTest) lasts(unit int, leads []float32, w window) bool {
 func (l leads) othersRate(unit int, height float64) (rate float64, seen int) {
 	count, of := 0, 0
 	var leads []float32
-	for _, i := range spread(len(l.values), 32) {
+	for _, i := range sampleIndexes(len(l.values), 32) {
 		if i != unit {
 			leads = l.of(i, leads)
 			count, of = count+countAbove(leads, height), of+len(leads)
@@ -163,18 +163,18 @@ func countAbove(values []float32, height float64) (count int) {
 	return count
 }
 
-// rowsOf returns the rows in which a unit is slow. Those are its window's, unless
-// the fault comes and goes far beyond the noise: then they are its own, in and out of the window.
-func (t *leadTest) rowsOf(unit int, w window) []bool {
+// rowsOf returns the rows in which a unit is slow. Usually those are its window's. If the fault comes and goes, and is far beyond
+// the noise, they are the single rows that show it, within the window and outside it.
+func (t *leadTest) rowsOf(unit int, w leadWindow) []bool {
 	leads, slow := t.leads.of(unit, nil), make([]bool, len(t.leads.less))
 	inside := leads[w.first : w.last+1]
 	high := float64(stats.Quantile(slices.Clone(inside), 0.75))
-	plain := high >= 8*t.leads.jitter(2, 0.25)
-	comesAndGoes := plain && 4*countAbove(inside, high/4) <= 3*len(inside)
+	farBeyondNoise := high >= 8*t.leads.jitter(2, 0.25)
+	comesAndGoes := farBeyondNoise && 4*countAbove(inside, high/4) <= 3*len(inside)
 	rate, _ := t.leads.othersRate(unit, 0.7*high)
 	alike := func(values []float32) int { return countAbove(values, 0.7*high) - countAbove(values, 1.5*high) }
 	again := alike(leads) - alike(inside)
-	recurs := plain && again >= 2 && binomialTail(again, len(leads)-len(inside), rate) < 0.005
+	recurs := farBeyondNoise && again >= 2 && binomialTail(again, len(leads)-len(inside), rate) < 0.005
 	for row, lead := range leads {
 		if w.first <= row && row <= w.last {
 			slow[row] = !comesAndGoes || float64(lead) >= high/4
@@ -185,27 +185,20 @@ func (t *leadTest) rowsOf(unit int, w window) []bool {
 	return slow
 }
 
-// markLasting marks the members of a stage that lead for a run of steps, and
-// returns those that do so as a host: its ranks would hide each other.
+// markLasting marks the members of a stage that lead for a run of steps. It also tests whole hosts, whose ranks would hide each
+// other by moving the median, and returns the slow members of each slow host.
 func (g *grid) markLasting(s *stage) (hosts [][]*member) {
 	whole := s.wholeWork()
 	t := g.newLeadTest(whole)
 	for i, m := range s.members {
-		var w window
+		var w leadWindow
 		m.slow, w = t.slowRows(i)
 		if m.slow != nil && t.faint(w) {
 			m.faintLead = w.level
 		}
 	}
 
-	var units [][]*member
-	indexes := map[string]int{}
-	for _, m := range s.members {
-		if _, ok := indexes[m.host]; !ok {
-			indexes[m.host], units = len(units), append(units, nil)
-		}
-		units[indexes[m.host]] = append(units[indexes[m.host]], m)
-	}
+	units := groupInOrder(s.members, func(m *member) string { return m.host })
 	if len(units) < 2 || len(units) == len(s.members) {
 		return nil
 	}
@@ -252,34 +245,35 @@ func (m matrix) of(members []*member) matrix {
 	return part
 }
 
-// source is what a stall is laid to: a member, or its whole pipeline if stages wait for each other unseen.
-type source struct {
+// stallOwner is who a stall is attributed to: a member, or its whole pipeline if the stages' waits for each other are untraced.
+type stallOwner struct {
 	member   *member
 	pipeline int
 }
 
-// source also returns among how many sources chance would spread the stalls.
-func (s stall) source(ranks int) (source, float64) {
+// owner returns a stall's owner, and the number of owners that stalls by chance would be spread over.
+func (s stall) owner(ranks int) (stallOwner, float64) {
 	if s.sharedInPipeline() {
-		return source{pipeline: s.member.place.Pipeline}, float64(len(s.member.stage.members))
+		return stallOwner{pipeline: s.member.place.Pipeline}, float64(len(s.member.stage.members))
 	}
-	return source{member: s.member}, float64(ranks)
+	return stallOwner{member: s.member}, float64(ranks)
 }
 
-// ownShare of the stalled time on one rank makes the stalls that rank's own.
+// ownShare is the share of the stalled time that one rank must have for the stalls to count as its own.
 const ownShare = 0.8
 
-// markIntermittent marks the stalls of the sources that have far more than
-// their share of them.
+// markIntermittent marks the stalls of the owners that have far more than their share of them.
 func (g *grid) markIntermittent(stalls []stall, ranks int) {
 	type event struct {
-		source
-		row int
+		owner stallOwner
+		row   int
 	}
-	events, counts, seconds := map[event]bool{}, map[source]int{}, map[source]float64{}
+	events := map[event]bool{}
+	counts := map[stallOwner]int{}
+	seconds := map[stallOwner]float64{}
 	var all float64
 	for _, st := range stalls {
-		from, _ := st.source(ranks)
+		from, _ := st.owner(ranks)
 		if e := (event{from, st.row}); !events[e] {
 			events[e] = true
 			counts[from]++
@@ -288,12 +282,13 @@ func (g *grid) markIntermittent(stalls []stall, ranks int) {
 		all += st.seconds
 	}
 	for _, st := range stalls {
-		from, peers := st.source(ranks)
+		from, peers := st.owner(ranks)
 		chance := peers * binomialTail(counts[from], len(events), 1/peers)
 		beyondChance := chance < stretchOdds || g.short && (chance < 1e-4 || chance < 0.02 && seconds[from] >= ownShare*all)
 		if counts[from] >= minRows && beyondChance {
 			m := st.member
-			// A faint lead that is the lesser fault would make the stalls look like its noise.
+			// If the rank also has a faint lead that costs less than its stalls, that is dropped. Otherwise the stalls would be
+			// taken for noise in that lead.
 			if m.faintLead > 0 && m.faintLead*float64(countMarks(m.slow)) < seconds[from] {
 				clear(m.slow)
 			}

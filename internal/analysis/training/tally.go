@@ -7,7 +7,7 @@ import (
 	"github.com/steplens/steplens/internal/summary/steps"
 )
 
-// stepTally is the step numbers from one up to another, each of which the same number of workers finished.
+// stepTally is a half-open range of step numbers, each of which the same number of workers finished.
 type stepTally struct {
 	from, to int64
 	workers  int

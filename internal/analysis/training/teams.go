@@ -14,7 +14,7 @@ import (
 
 type team struct {
 	workers []*steps.Worker
-	// title tells it from another world's team, whose ranks have the same numbers. It is empty if there is no other.
+	// title tells the team from that of another world, whose ranks have the same numbers. It is empty if there is no other world.
 	title string
 }
 
@@ -45,8 +45,9 @@ func worldOf(w *steps.Worker) string {
 	return w.Service
 }
 
-// splitWorlds parts the workers only if two processes of unlike worlds had one rank at one time. A restart makes a new world too.
-func splitWorlds(workers []*steps.Worker) (lanes [][]*steps.Worker) {
+// splitWorlds separates the workers only if two processes of different worlds had the same rank at the same time. A restart also
+// makes a new world, so a world that resumes another's steps stays with that one.
+func splitWorlds(workers []*steps.Worker) (separated [][]*steps.Worker) {
 	clash := false
 	for i := 1; i < len(workers); i++ {
 		a, b := workers[i-1], workers[i]
@@ -60,21 +61,22 @@ func splitWorlds(workers []*steps.Worker) (lanes [][]*steps.Worker) {
 	worlds := groupInOrder(workers, worldOf)
 	slices.SortStableFunc(worlds, func(a, b []*steps.Worker) int { return cmp.Compare(a[0].First, b[0].First) })
 	var latest []*steps.Worker
-	laneOf := map[string]int{}
+	indexOf := map[string]int{}
 	for _, world := range worlds {
 		first := world[0]
-		lane := slices.IndexFunc(latest, func(w *steps.Worker) bool {
+		index := slices.IndexFunc(latest, func(w *steps.Worker) bool {
 			return w.Service == first.Service && w.Last <= first.First && first.Steps[0].Number > w.Steps[0].Number
 		})
-		if lane < 0 {
-			lane, latest = len(latest), append(latest, nil)
+		if index < 0 {
+			index, latest = len(latest), append(latest, nil)
 		}
-		latest[lane], laneOf[worldOf(first)] = first, lane
+		latest[index], indexOf[worldOf(first)] = first, index
 	}
-	return groupInOrder(workers, func(w *steps.Worker) int { return laneOf[worldOf(w)] })
+	return groupInOrder(workers, func(w *steps.Worker) int { return indexOf[worldOf(w)] })
 }
 
-// splitGroups parts the ranks of a world that no chain of process groups joins. A pipeline's stages are joined by its exchanges.
+// splitGroups separates the ranks of a world that no chain of process groups joins. A pipeline stays together, since exchanges
+// join its stages.
 func splitGroups(workers []*steps.Worker) [][]*steps.Worker {
 	if len(workers) == 0 || slices.ContainsFunc(workers, func(w *steps.Worker) bool {
 		return w.Setup == nil || len(w.Setup.Groups) == 0 || w.Place.Stages > 1

@@ -14,12 +14,12 @@ import (
 
 // unevenBatches is what is measured of uneven work.
 type unevenBatches struct {
-	// busiest of the peers were the busiest in some row.
+	// busiest counts the ranks that had the most work in some row, and peers counts all that were compared.
 	busiest, peers int
 	unevenReason
 }
 
-// unevenReason is a sentence of evidence. Counted says that it is from the sizes of the batches.
+// unevenReason is a sentence of evidence. Counted says that it rests on the sizes of the batches, and not on times alone.
 type unevenReason struct {
 	reason  string
 	counted bool
@@ -71,7 +71,7 @@ func (g *grid) findUnevenWork() (sightings []sighting[unevenBatches]) {
 	if g.short {
 		return nil
 	}
-	// Noise alone has a busiest rank too, so only what the calmest rows lack shows where the fault is.
+	// Noise alone also makes one rank the busiest, so the fault lies where the excess is above that of the calmest rows.
 	noise := sum(within(excess, calmest)) / float64(calmest.count())
 	raised := make([]float64, len(excess))
 	for row, e := range excess {
@@ -134,7 +134,7 @@ func (j *job) reportUnevenWork(g *grid, sightings []sighting[unevenBatches]) {
 
 const adviceOnBatches = "Pack or bucket sequences so that each rank gets the same work."
 
-// wholeWork is work with what is hidden in the waits. It must not be changed.
+// wholeWork returns the stage's work, with the estimated work that is hidden in its waits. It must not be changed.
 func (s *stage) wholeWork() matrix {
 	if !slices.ContainsFunc(s.phases, func(p *phase) bool { return p.scale > 1 }) {
 		return s.work
@@ -151,8 +151,8 @@ func (s *stage) wholeWork() matrix {
 	return work
 }
 
-// batchWork is wholeWork without an RL step's other parts, and what the hook has shown to be the job's code or the garbage collector.
-// It must not be changed.
+// batchWork returns the work that depends on the batch. That is wholeWork without the other parts of an RL step, and without what
+// the hook has shown to be the job's code or the garbage collector. It must not be changed.
 func (s *stage) batchWork() matrix {
 	others := slices.DeleteFunc(slices.Clone(s.phases), func(p *phase) bool {
 		return !p.Role.InLoop() && (!p.hooked || !p.holdsCode() && p.Role != dialect.RoleGC)
@@ -183,7 +183,7 @@ func (g *grid) bubbleFactor(s *stage) float64 {
 	return 1
 }
 
-// unevenShare returns the part of the peers' spread that is due to their batches, or zero, and the reason.
+// unevenShare returns the share of the differences between peers that their batches cause, or zero, and the evidence.
 func (g *grid) unevenShare(stages []*stage) (float64, unevenReason) {
 	if len(stages) > 0 {
 		if share, evidence, settled := g.unevenByCounts(stages[0]); settled {
@@ -209,20 +209,20 @@ func (c *covariance) add(x, y []float64, members int) {
 	c.independent += float64(len(x)) * (1 - 1/float64(members)) / 1.5
 }
 
-// correlation also reports whether it is both plain and beyond chance.
+// correlation returns the correlation, and whether it is both strong and beyond chance.
 func (c *covariance) correlation() (_ float64, ok bool) {
 	r := c.xy / math.Sqrt(c.xx*c.yy)
 	return r, r >= 0.35 && math.Atanh(min(r, 0.999))*math.Sqrt(c.independent) >= 3.5
 }
 
-// minUnevenSpread is a share of a step. Batches that cost costFloor vary by twice as much even among a thousand ranks.
-const minUnevenSpread = 0.005
+// minUnevenDeviation is a share of a step. Batches that cost costFloor vary by twice as much even among a thousand ranks.
+const minUnevenDeviation = 0.005
 
 func (g *grid) unevenByTimes(stages []*stage) (share float64, evidence string) {
 	var a, b []*phase
 	var both covariance
 	for _, s := range stages {
-		members := spread(len(s.members), 64)
+		members := sampleIndexes(len(s.members), 64)
 		a, b = computePhases(s)
 		if len(a) == 0 {
 			return 0, ""
@@ -238,7 +238,7 @@ func (g *grid) unevenByTimes(stages []*stage) (share float64, evidence string) {
 	}
 	// A host's jitter also moves both passes together, but by far too little to explain a loss.
 	correlation, ok := both.correlation()
-	if !ok || math.Sqrt((both.xx+both.yy)/float64(both.count)) < minUnevenSpread*g.step {
+	if !ok || math.Sqrt((both.xx+both.yy)/float64(both.count)) < minUnevenDeviation*g.step {
 		return 0, ""
 	}
 	return math.Sqrt(correlation), fmt.Sprintf("A rank's %s and %s rise and fall together (correlation %.2f), as they do with the length of sequences.",
@@ -289,7 +289,7 @@ func sumOf(phases []*phase, members []int) matrix {
 // are clipped, so that a few hiccups of a host make no correlation.
 func fluctuations(m matrix) []float64 {
 	typical := m.medians()
-	rows := spread(len(typical)-1, 512)
+	rows := sampleIndexes(len(typical)-1, 512)
 	changes, sizes := make([]float64, 0, len(m)*len(rows)), make([]float64, 0, len(m)*len(rows))
 	for _, values := range m {
 		for _, row := range rows {
@@ -320,4 +320,50 @@ func busyRows(values []float64) (first, last int) {
 		last = len(values) - 1
 	}
 	return first, last
+}
+
+// unevenByCounts returns the share of the differences between peers that their counts of work explain, and the evidence. Settled
+// says that the counts decide the question. Equal counts of tokens do, while equal counts of anything else do not, since samples
+// may differ in their cost.
+func (g *grid) unevenByCounts(s *stage) (share float64, evidence string, settled bool) {
+	indexes := sampleIndexes(len(s.members), 64)
+	var members []*member
+	for _, i := range indexes {
+		members = append(members, s.members[i])
+	}
+	forward, backward := computePhases(s)
+	for _, measure := range workMeasures {
+		counts := g.counts(members, measure.signal, g.allRows())
+		if counts == nil || len(forward) == 0 {
+			continue
+		}
+		var both covariance
+		both.add(fluctuations(counts), fluctuations(sumOf(slices.Concat(forward, backward), indexes)), len(members))
+		if correlation, ok := both.correlation(); ok {
+			rows := float64(len(g.numbers))
+			return correlation, fmt.Sprintf("A step's fullest rank had %s %s on average, and the mean rank %s. Their times follow those counts (correlation %.2f).",
+				words.Number(int64(sum(counts.largest())/rows)), measure.noun, words.Number(int64(sum(counts.mean())/rows)), correlation), true
+		}
+		return 0, "", measure.signal == signalTokens && sum(counts.largest()) <= (1+minLead)*sum(counts.mean())
+	}
+	return 0, "", false
+}
+
+// unexplainedImbalance returns the seconds a step that times alone would charge to uneven work, if equal token counts have ruled
+// that out. Otherwise it returns zero. It looks only at the last stretch, since it is only for a hint.
+func (g *grid) unexplainedImbalance() float64 {
+	recent := g.slice(rowRange{max(0, len(g.numbers)-stretchRows), len(g.numbers) - 1})
+	stages := recent.compared()
+	if len(stages) == 0 {
+		return 0
+	}
+	if share, _, settled := recent.unevenByCounts(stages[0]); !settled || share > 0 {
+		return 0
+	}
+	work := stages[0].batchWork()
+	share, _ := recent.unevenByTimes(stages)
+	if excess := share * (sum(work.largest()) - sum(work.mean())); excess >= costFloor*recent.total {
+		return excess / float64(len(recent.numbers))
+	}
+	return 0
 }

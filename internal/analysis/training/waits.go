@@ -9,9 +9,9 @@ import (
 	"github.com/steplens/steplens/internal/summary/steps"
 )
 
-// findWaits adds the columns in which a stage waits to those of the others,
-// which run the same code. Names are only a prior: on a GPU a collective's span
-// just launches it, and the wait shows in whichever span next reads a result.
+// findWaits adds the columns in which a stage waits to known, which all stages share because they run the same code. A span's
+// name is only a first guess: on a GPU a collective's span just launches it, and the wait shows in whichever span next reads a
+// result.
 func (g *grid) findWaits(s *stage, columns []*phase, known map[columnKey]bool) {
 	// Between the passes of a pipeline, up to the last, a stage waits for its neighbours.
 	pipeline := len(g.stages) > 1 || s.members[0].place.Stages > 1
@@ -50,7 +50,7 @@ func (g *grid) findWaits(s *stage, columns []*phase, known map[columnKey]bool) {
 				waits[i] = !works[i]
 			}
 		}
-		g.learnFromOffsets(columns, waits, works, falls)
+		g.learnFromCompensation(columns, waits, works, falls)
 	}
 	for i, c := range columns {
 		if waits[i] {
@@ -59,7 +59,7 @@ func (g *grid) findWaits(s *stage, columns []*phase, known map[columnKey]bool) {
 	}
 }
 
-// divide makes a stage's phases and waits of its columns.
+// divide sorts a stage's columns into its phases and its waits.
 func (s *stage) divide(columns []*phase, waits map[columnKey]bool) {
 	for _, c := range columns {
 		list := &s.phases
@@ -89,22 +89,22 @@ func named(phases []*phase, name string) *phase {
 	return nil
 }
 
-// keepsOthersWaiting reports whether the ranks that are long in a column are
-// short in the named waits, by far more than the scatter falls across it. In a
-// quiet job a little jitter can fall into step by chance, and that outweighs it.
+// keepsOthersWaiting reports whether a column is work although the peers' scatter falls across it, as it can by chance in a quiet
+// job. It is work if the ranks that are long in it are short in the named waits, by far more than the scatter falls.
 func (g *grid) keepsOthersWaiting(columns []*phase, column int, named []bool, f fall) bool {
 	if !slices.Contains(named, true) {
 		return false
 	}
-	kept := g.madeUpInWaits(columns, column, named)
+	kept := g.compensatedInWaits(columns, column, named)
 	return kept >= costFloor*g.total && kept >= 10*f.seconds*float64(len(g.numbers))
 }
 
-// fall is by how much peers come into step across a column.
+// fall is by how much the peers' scatter falls across a column.
 type fall struct {
 	// share is seconds over the largest scatter anywhere in the step.
 	share, seconds float64
-	marked         bool
+	// marked says that it is large enough to mark a wait.
+	marked bool
 }
 
 // scatterFalls finds the columns across which peers fall into step. Ranks leave
@@ -112,7 +112,7 @@ type fall struct {
 // next step is the same on all; work only scatters them. This needs no fault
 // and no common clock: noise is enough.
 func (g *grid) scatterFalls(columns []*phase) []fall {
-	members, rows := spread(len(columns[0].seconds), 64), spread(len(g.numbers)-1, 256)
+	members, rows := sampleIndexes(len(columns[0].seconds), 64), sampleIndexes(len(g.numbers)-1, 256)
 	// scatter[i] is the mean deviation of the time from the start of column i to its next start.
 	scatter, cycles := make([]float64, len(columns)+1), make([]float64, len(members))
 	for _, row := range rows {
@@ -135,11 +135,11 @@ func (g *grid) scatterFalls(columns []*phase) []fall {
 	falls, largest := make([]fall, len(columns)), slices.Max(scatter)
 	// In real jobs the main wait gave 39 to 100% of the largest scatter, and no work over 10%.
 	// A handful of steps can give more by chance.
-	least := largest * max(0.15, 1.5/math.Sqrt(float64(len(rows)*(len(members)-1))))
+	minDrop := largest * max(0.15, 1.5/math.Sqrt(float64(len(rows)*(len(members)-1))))
 	for i := range falls {
 		// Less than this is the rounding of a job without noise.
 		if drop := scatter[i] - scatter[i+1]; math.Abs(drop) >= 1e-5*g.step {
-			falls[i] = fall{drop / largest, drop, drop >= max(least, scatter[i]/5)}
+			falls[i] = fall{drop / largest, drop, drop >= max(minDrop, scatter[i]/5)}
 		}
 	}
 	return falls

@@ -37,7 +37,7 @@ const (
 	// A fault is over after a quarter as many quiet steps as it lasted, within these bounds. Noise
 	// that is alike from step to step can hide a small lead for dozens of steps.
 	minQuietRows, maxQuietRows = 5, 50
-	// maxQuietSeconds takes over from maxQuietRows where steps are so quick that those pass in a moment.
+	// maxQuietSeconds replaces maxQuietRows where that many steps take less time.
 	maxQuietSeconds = 30
 	// A fault that comes and goes must also stay away for this many times its longest recent gap.
 	// Of stalls at random times, one in 800 comes later than that after 15 gaps have been seen.

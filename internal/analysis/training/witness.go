@@ -8,8 +8,8 @@ import (
 	"github.com/steplens/steplens/internal/summary/steps"
 )
 
-// witness returns the lives of the rank that saw most of the run: the most
-// steps, and then the most time in saves, since often one rank saves for all.
+// witness returns the workers of the rank that saw most of the run. That is the rank with the most steps, and among those the one
+// with the most time in saves, since often one rank saves for all.
 func (j *job) witness() []*steps.Worker {
 	type view struct {
 		lives       []*steps.Worker

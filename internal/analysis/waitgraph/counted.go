@@ -8,8 +8,8 @@ import (
 	"github.com/steplens/steplens/internal/support/unknown"
 )
 
-// Counted makes a record for a rank that has only counted its collectives. The counts are by the groups' names,
-// and the default group's is "". Operation and stack, unless empty, are those of the default group's that the rank is in.
+// Counted makes a record for a rank that has only counted its collectives. The counts are keyed by group name, with "" for the
+// default group. Operation and stack describe the default group's collective that the rank is in, and may be empty.
 func Counted(begun, finished map[string]int64, operation, stack string) *flight.Record {
 	r := &flight.Record{Stacks: []string{stack}}
 	for _, name := range slices.Sorted(maps.Keys(begun)) {
@@ -18,7 +18,8 @@ func Counted(begun, finished map[string]int64, operation, stack string) *flight.
 		if name == "" {
 			g.Description, c.Operation, c.Stack, c.New = defaultGroup, operation, 1, true
 		}
-		if r.Groups = append(r.Groups, g); g.Begun > g.Finished {
+		r.Groups = append(r.Groups, g)
+		if g.Begun > g.Finished {
 			r.Calls = append(r.Calls, c)
 		}
 	}

@@ -17,7 +17,7 @@ const (
 	maxLinks = 32
 )
 
-// Call is one, as a report names it.
+// Call is a collective, a send or a receive, as a report names it.
 type Call struct {
 	// Operation is empty if only the number is known.
 	Operation string
@@ -83,7 +83,8 @@ func verb(subject string, ranks []int, singular, plural string) string {
 	return subject + " " + plural
 }
 
-// describeIdle says what the ranks that wait for nobody did last, unless their own stacks will.
+// describeIdle says what the ranks that wait for nobody did last. It skips ranks whose state is known, since the report shows
+// their stacks.
 func (g *graph) describeIdle(idle []int) (evidence []string) {
 	byLast, order := map[string][]int{}, []string{}
 	for _, number := range idle {
@@ -104,7 +105,8 @@ func (g *graph) describeIdle(idle []int) (evidence []string) {
 	return evidence
 }
 
-// chain goes outwards from some ranks. Ranks that are as far from them, and wait in like calls, are one link.
+// chain lists who waits for some ranks, then who waits for those, and so on. Ranks at the same depth that wait in like calls form
+// one link.
 func (g *graph) chain(from []int) (links []finding.Wait) {
 	reached, waitsFor := map[int]bool{}, map[int][]*wait{}
 	for _, number := range from {
@@ -133,8 +135,8 @@ func (g *graph) chain(from []int) (links []finding.Wait) {
 		front = nil
 		for _, w := range g.waits {
 			for _, c := range w.in {
-				// A rank is shown in the call that holds it, unless that leads to nobody.
-				if awaited[w] == nil || reached[c.rank.Number] || !c.isHead() && len(c.rank.waits[0].awaited()) > 0 {
+				// A rank is shown in its first unfinished call, unless that call waits for nobody.
+				if awaited[w] == nil || reached[c.rank.Number] || !c.isFirstPending() && len(c.rank.waits[0].awaited()) > 0 {
 					continue
 				}
 				reached[c.rank.Number], front = true, append(front, c.rank.Number)
@@ -150,14 +152,15 @@ func (g *graph) chain(from []int) (links []finding.Wait) {
 	return links[:min(len(links), maxLinks)]
 }
 
-// join adds a call to its link, which is one of those from first on.
+// join adds a call to the matching link from index first on, or starts a new link.
 func join(links []finding.Wait, first int, c *call, awaited []int, depth int) []finding.Wait {
 	described := c.describe()
 	at := first + slices.IndexFunc(links[first:], func(link finding.Wait) bool {
 		return link.Collective == described.Operation && link.Place == described.Stack.Place && link.Group == described.Group
 	})
 	if at < first {
-		if at = len(links); at-first == maxLinks {
+		at = len(links)
+		if at-first == maxLinks {
 			return links
 		}
 		links = append(links, finding.Wait{Collective: described.Operation, Group: described.Group, Place: described.Stack.Place, Depth: depth})
@@ -185,7 +188,7 @@ func Sentences(links []finding.Wait) (evidence []string) {
 	return evidence
 }
 
-// Where says what a link's ranks are in.
+// Where describes the call that a link's ranks wait in.
 func Where(link finding.Wait) string {
 	c := Call{Operation: link.Collective, Group: link.Group, Stack: traceback.Brief{Place: link.Place}}
 	if link.Group == "" {

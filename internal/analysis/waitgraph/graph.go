@@ -16,14 +16,14 @@ import (
 	"github.com/steplens/steplens/internal/support/unknown"
 )
 
-// Rank is what is known of one.
+// Rank is what is known of one rank.
 type Rank struct {
 	Number int
 	// Record is nil if it has given none.
 	Record *flight.Record
 	State  State
-	// Astray says that it does something which is not for all ranks, and so is at fault in a tie.
-	Astray bool
+	// ActsAlone says that it runs code which is not meant for all ranks, and so is at fault in a tie.
+	ActsAlone bool
 }
 
 // State is what a rank's host is doing, which a dump does not say.
@@ -32,10 +32,10 @@ type State int
 // The states.
 const (
 	Unknown State = iota
-	// Busy is in no wait for another rank.
+	// Busy means that it is not waiting for another rank.
 	Busy
 	Waiting
-	// GaveUp has failed for want of a peer.
+	// GaveUp means that it failed because a peer had gone or never came.
 	GaveUp
 )
 
@@ -54,7 +54,7 @@ type rank struct {
 	Rank
 	// calls are the record's, with their groups.
 	calls []*call
-	// waits has its first unfinished call in each group, and with each peer. The first is the one that holds it.
+	// waits has its first unfinished call in each group, and with each peer. The first of those is the one that blocks it.
 	waits []*wait
 }
 
@@ -67,16 +67,16 @@ type call struct {
 type group struct {
 	flight.Group
 	// members are in ascending order. If no dump lists them, they are those whose dumps have the group.
-	members []int
-	listed  bool
-	places  map[int]*place
+	members  []int
+	listed   bool
+	progress map[int]*progress
 }
 
-// place is how far one rank has got in a group.
-type place struct {
+// progress is how far one rank has got in a group.
+type progress struct {
 	flight.Group
 	calls []*call
-	// guessed says that the counts are a Status's, which was matched to the group by the like of another rank.
+	// guessed says that the counts come from a Status, which was matched to the group through another rank's dump.
 	guessed bool
 }
 
@@ -84,8 +84,9 @@ type place struct {
 type wait struct {
 	*call
 	in []*call
-	// absent have not begun it, queued have earlier calls to finish first, and unheard have no record.
-	absent, queued, unheard []int
+	// These are the group's other members. The absent have not begun the call, the queued have earlier calls to finish first, and
+	// the unrecorded have no record.
+	absent, queued, unrecorded []int
 	// passed have finished it.
 	passed []int
 }
@@ -106,7 +107,7 @@ func newGraph(ranks []Rank, worldSize int) *graph {
 			// Groups that were split from one can share a name.
 			key := fmt.Sprint(described.Name, "\n", described.Backend, described.Ranks)
 			if known[key] == nil {
-				known[key] = &group{Group: described, places: map[int]*place{}}
+				known[key] = &group{Group: described, progress: map[int]*progress{}}
 				g.list(known[key], described.Ranks)
 				g.groups = append(g.groups, known[key])
 			}
@@ -115,12 +116,12 @@ func newGraph(ranks []Rank, worldSize int) *graph {
 		}
 		for _, recorded := range r.Record.Calls {
 			c := &call{recorded, r, own[recorded.Group]}
-			p := c.group.places[r.Number]
+			p := c.group.progress[r.Number]
 			r.calls, p.calls = append(r.calls, c), append(p.calls, c)
 		}
 	}
 	for _, each := range g.groups {
-		g.complete(each)
+		g.addSilentMembers(each)
 	}
 	return g
 }
@@ -144,19 +145,20 @@ func (g *graph) hasRecord(number int) bool {
 }
 
 func (p *group) add(number int, described flight.Group) {
-	if !p.listed && p.places[number] == nil {
+	if !p.listed && p.progress[number] == nil {
 		p.members = append(p.members, number)
 	}
-	p.places[number] = &place{Group: described}
+	p.progress[number] = &progress{Group: described}
 	p.Exchanges, p.Miscounted = p.Exchanges || described.Exchanges, p.Miscounted || described.Miscounted
 }
 
 // defaultGroup is how PyTorch describes the group of all ranks.
 const defaultGroup = "default_pg"
 
-// complete adds the members that have no calls in a group. Ranks that have used groups with the same numbers made
-// them in the same order, so one's dump says which of another's statuses is the group's.
-func (g *graph) complete(p *group) {
+// addSilentMembers adds the progress of the members whose records have no calls in a group. Their statuses have only rank-local
+// ids. But ranks that have used the same ids made their groups in the same order, so one such rank's dump says which status is
+// this group's.
+func (g *graph) addSilentMembers(p *group) {
 	if !p.listed && p.Description == defaultGroup {
 		g.list(p, flight.Ranks{{0, 1, g.worldSize}})
 	}
@@ -171,9 +173,9 @@ func (g *graph) complete(p *group) {
 		}
 		return string(used)
 	}
-	lacking := slices.DeleteFunc(slices.Clone(p.members), func(number int) bool { return p.places[number] != nil || !g.hasRecord(number) })
+	lacking := slices.DeleteFunc(slices.Clone(p.members), func(number int) bool { return p.progress[number] != nil || !g.hasRecord(number) })
 	for i := 0; i < len(p.members) && len(lacking) > 0; i++ {
-		if own := p.places[p.members[i]]; own != nil {
+		if own := p.progress[p.members[i]]; own != nil {
 			ids[usedGroups(p.members[i])] = own.ID
 		}
 	}
@@ -182,22 +184,22 @@ func (g *graph) complete(p *group) {
 		record := g.ranks[number].Record
 		at := slices.IndexFunc(record.Statuses, func(s flight.Status) bool { return s.ID == id })
 		if alike && at >= 0 && !slices.ContainsFunc(record.Groups, func(own flight.Group) bool { return own.ID == id }) {
-			p.places[number] = &place{Group: flight.Group{Begun: record.Statuses[at].Begun, Finished: record.Statuses[at].Finished}, guessed: true}
+			p.progress[number] = &progress{Group: flight.Group{Begun: record.Statuses[at].Begun, Finished: record.Statuses[at].Finished}, guessed: true}
 		}
 	}
 }
 
 // numbered returns the collective with a number, if it was kept.
-func (p *place) numbered(number int64) *call {
+func (p *progress) numbered(number int64) *call {
 	return p.find(func(c *call) bool { return !c.IsExchange() && c.Number == number })
 }
 
 // firstPending returns the first collective that is unfinished, or nil.
-func (p *place) firstPending() *call {
+func (p *progress) firstPending() *call {
 	return p.find(func(c *call) bool { return c.Pending && !c.IsExchange() })
 }
 
-func (p *place) find(wanted func(*call) bool) *call {
+func (p *progress) find(wanted func(*call) bool) *call {
 	if p == nil {
 		return nil
 	}
@@ -207,8 +209,8 @@ func (p *place) find(wanted func(*call) bool) *call {
 	return nil
 }
 
-// isHead reports whether a call is the first that its rank has not finished, or in a batch with that.
-func (c *call) isHead() bool {
+// isFirstPending reports whether a call is the first that its rank has not finished, or is in one batch with that.
+func (c *call) isFirstPending() bool {
 	first := c.rank.calls[slices.IndexFunc(c.rank.calls, func(own *call) bool { return own.Pending })]
 	return c == first || c.IsExchange() && first.IsExchange() && c.group == first.group && c.Number == first.Number
 }
@@ -232,7 +234,8 @@ func (g *graph) connect() {
 			if !c.Pending || seen[k] || c.IsExchange() && c.Peer == unknown.Int {
 				continue
 			}
-			if seen[k] = true; !c.IsExchange() && !c.group.Miscounted {
+			seen[k] = true
+			if !c.IsExchange() && !c.group.Miscounted {
 				k.number = c.Number
 			}
 			if known[k] == nil {
@@ -244,24 +247,24 @@ func (g *graph) connect() {
 	}
 	for _, w := range g.waits {
 		if w.IsExchange() {
-			g.place(w, w.Peer)
+			g.classify(w, w.Peer)
 			continue
 		}
 		for _, number := range w.group.members {
-			g.place(w, number)
+			g.classify(w, number)
 		}
 	}
 }
 
-// place puts one of a wait's members where it stands.
-func (g *graph) place(w *wait, number int) {
-	p := w.group.places[number]
+// classify adds one of a wait's members to the list that says how far it has got.
+func (g *graph) classify(w *wait, number int) {
+	p := w.group.progress[number]
 	own := w.counterpart(p)
 	counted := p != nil && !w.IsExchange() && !w.group.Miscounted
 	switch {
 	case !g.hasRecord(number):
-		w.unheard = append(w.unheard, number)
-	case own != nil && own.isHead():
+		w.unrecorded = append(w.unrecorded, number)
+	case own != nil && own.isFirstPending():
 	case own != nil:
 		w.queued = append(w.queued, number)
 	case counted && p.Finished >= w.Number, w.wasAnswered(p):
@@ -274,7 +277,7 @@ func (g *graph) place(w *wait, number int) {
 }
 
 // counterpart returns a member's own unfinished part in the wait, or nil.
-func (w *wait) counterpart(p *place) *call {
+func (w *wait) counterpart(p *progress) *call {
 	return p.find(func(c *call) bool {
 		if w.IsExchange() {
 			return c.Pending && c.IsExchange() && c.Operation != w.Operation && c.Peer == w.rank.Number
@@ -283,10 +286,11 @@ func (w *wait) counterpart(p *place) *call {
 	})
 }
 
-// wasAnswered reports whether a peer has done its part of a batch, which finishes only as a whole. Sends and receives
-// have no numbers to match, so this goes by the clocks: its last one was nearer in time to this batch than to the one before.
-func (w *wait) wasAnswered(p *place) bool {
-	own := w.group.places[w.rank.Number]
+// wasAnswered reports whether a peer has done its part of a batch, which finishes only as a whole. Sends and receives have no
+// numbers to match, so this uses the clocks: the peer's last matching call must be nearer in time to this batch than to the one
+// before.
+func (w *wait) wasAnswered(p *progress) bool {
+	own := w.group.progress[w.rank.Number]
 	if !w.IsExchange() || own.find(func(c *call) bool { return c.Pending && c.Number == w.Number && c.IsExchange() && c.Peer != w.Peer }) == nil {
 		return false
 	}
@@ -301,12 +305,12 @@ func (w *wait) wasAnswered(p *place) bool {
 
 // awaited returns the ranks that the wait is for, in ascending order.
 func (w *wait) awaited() []int {
-	return slices.Sorted(slices.Values(slices.Concat(w.absent, w.queued, w.unheard)))
+	return slices.Sorted(slices.Values(slices.Concat(w.absent, w.queued, w.unrecorded)))
 }
 
-// held returns the calls for which the wait is the first that their ranks have.
-func (w *wait) held() []*call {
-	return slices.DeleteFunc(slices.Clone(w.in), func(c *call) bool { return !c.isHead() })
+// blocked returns the wait's calls that are the first unfinished ones of their ranks.
+func (w *wait) blocked() []*call {
+	return slices.DeleteFunc(slices.Clone(w.in), func(c *call) bool { return !c.isFirstPending() })
 }
 
 func ranksOf(calls []*call) []int {

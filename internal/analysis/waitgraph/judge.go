@@ -21,12 +21,12 @@ const (
 	Moving
 	// Mismatch is a call that the others are not in.
 	Mismatch
-	// Absent ranks have not made a call that others wait in, and wait for nobody.
+	// Absent means that some ranks have not made a call that others wait in, and wait for nobody themselves.
 	Absent
-	// Stalled ranks have made it, but their GPUs have not got there, or no longer answer.
+	// Stalled means that some ranks have made the call, but their GPUs have not reached it or have stopped answering.
 	Stalled
-	// Unheard ranks have no record, and are all that a call lacks.
-	Unheard
+	// Unrecorded means that a call lacks only ranks without a record.
+	Unrecorded
 	// Inside means that every member is in the call.
 	Inside
 )
@@ -36,10 +36,11 @@ type Verdict struct {
 	Reason Reason
 	// Culprits is empty if none can be named. They are then among the Suspects.
 	Culprits, Suspects []int
-	// Call is the one at fault in a Mismatch, and else the first that waits for the culprits.
+	// Call is the call at fault in a Mismatch, and otherwise the first that waits for the culprits.
 	Call     Call
 	Evidence []string
-	// Outdated ranks have records from an earlier time, which were set aside. Missing ones have none, or only such.
+	// Outdated lists the ranks whose records are from an earlier time, and were set aside. Missing lists those too, and the ranks
+	// without a record.
 	Outdated, Missing []int
 
 	graph *graph
@@ -53,7 +54,8 @@ func (v Verdict) Waits(culprits []int) []finding.Wait {
 	return v.graph.chain(culprits)
 }
 
-// Judge takes each rank once, and changes no record. The size of the world may be zero.
+// Judge says what holds up a job. Each rank must be given at most once, and no record is changed. WorldSize is zero if it is not
+// known.
 func Judge(ranks []Rank, worldSize int) Verdict {
 	g := newGraph(ranks, worldSize)
 	outdated, moving := g.findOutdated()
@@ -67,8 +69,9 @@ func Judge(ranks []Rank, worldSize int) Verdict {
 	g.markFailures()
 	g.connect()
 	var v Verdict
-	for _, judge := range []func() Verdict{g.judgeMismatch, g.judgeEnds, g.judgeUnheard, g.judgeKnots} {
-		if v = judge(); v.Reason != None {
+	for _, judge := range []func() Verdict{g.judgeMismatch, g.judgeEnds, g.judgeUnrecorded, g.judgeDeadlocks} {
+		v = judge()
+		if v.Reason != None {
 			break
 		}
 	}
@@ -101,7 +104,7 @@ func (g *graph) judgeMismatch() Verdict {
 
 // judgeEnds names the ranks that others wait for, and that wait for nobody or have failed.
 func (g *graph) judgeEnds() Verdict {
-	stale, evidence := g.findStale()
+	stalled, evidence := g.findStalledGPUs()
 	var idle, unexplained []int
 	for _, w := range g.waits {
 		for _, number := range w.absent {
@@ -115,9 +118,9 @@ func (g *graph) judgeEnds() Verdict {
 		}
 	}
 	idle = ascending(idle)
-	v := Verdict{Reason: Absent, Culprits: ascending(slices.Concat(idle, stale)), Evidence: evidence}
+	v := Verdict{Reason: Absent, Culprits: ascending(slices.Concat(idle, stalled)), Evidence: evidence}
 	switch {
-	case len(idle) == 0 && len(stale) > 0:
+	case len(idle) == 0 && len(stalled) > 0:
 		v.Reason = Stalled
 	case len(idle) == 0 && len(unexplained) == 0:
 		return Verdict{}
@@ -133,9 +136,9 @@ func (g *graph) judgeEnds() Verdict {
 	}
 	w := g.firstWaitFor(ascending(slices.Concat(v.Culprits, v.Suspects)))
 	if w == nil {
-		w = g.ranks[stale[0]].waits[0]
+		w = g.ranks[stalled[0]].waits[0]
 	}
-	if len(stale) == 0 && g.isUncalledFor(w) {
+	if len(stalled) == 0 && g.isUnexpected(w) {
 		return Verdict{Reason: Mismatch, Culprits: ranksOf(w.in), Call: w.describe(), Evidence: []string{fmt.Sprintf(
 			"%s began %s%s, as never before. %s did not join it.",
 			words.Numbered("Rank", ranksOf(w.in)), w.describe().withGroup(), w.describe().atLine(), words.Numbered("Rank", w.absent))}}
@@ -144,9 +147,10 @@ func (g *graph) judgeEnds() Verdict {
 	return v
 }
 
-// isUncalledFor reports whether a few ranks have begun a collective for the first time, and most have nothing to do with it.
-func (g *graph) isUncalledFor(w *wait) bool {
-	return !w.IsExchange() && w.Operation != flight.Barrier && w.Number > 1 && len(w.absent) > len(w.in)+len(w.queued)+len(w.unheard) &&
+// isUnexpected reports whether a few ranks have begun a collective from a line that made none before, and most of the group has
+// not joined it.
+func (g *graph) isUnexpected(w *wait) bool {
+	return !w.IsExchange() && w.Operation != flight.Barrier && w.Number > 1 && len(w.absent) > len(w.in)+len(w.queued)+len(w.unrecorded) &&
 		!slices.ContainsFunc(w.in, func(c *call) bool { return !c.New || c.Stack == 0 }) &&
 		!slices.ContainsFunc(w.absent, func(number int) bool { return g.ranks[number].State != Unknown })
 }
@@ -162,7 +166,7 @@ func (g *graph) firstWaitFor(numbers []int) *wait {
 	}
 	order := func(w *wait) int {
 		switch {
-		case !slices.ContainsFunc(w.in, func(c *call) bool { return c.isHead() && !has(numbers, c.rank.Number) }):
+		case !slices.ContainsFunc(w.in, func(c *call) bool { return c.isFirstPending() && !has(numbers, c.rank.Number) }):
 			return 2
 		case w.IsExchange():
 			return 1
@@ -172,20 +176,20 @@ func (g *graph) firstWaitFor(numbers []int) *wait {
 	return slices.MinFunc(waits, func(a, b *wait) int { return cmp.Or(cmp.Compare(order(a), order(b)), earlier(a, b)) })
 }
 
-// findStale returns the ranks that did not see collectives finish which their peers finished with them. To finish a second
-// one takes every GPU to have left the first. So these can no longer ask their GPUs, as after a CUDA error.
-func (g *graph) findStale() (stale []int, evidence []string) {
+// findStalledGPUs returns the ranks that did not see collectives finish, although their peers did. A second collective can only
+// finish once every GPU has left the first. So these ranks have lost touch with their GPUs, as after a CUDA error.
+func (g *graph) findStalledGPUs() (stalled []int, evidence []string) {
 	for _, p := range g.groups {
 		if p.Backend == flight.Gloo || p.Miscounted {
 			continue
 		}
 		var finished int64
-		for _, own := range p.places {
+		for _, own := range p.progress {
 			finished = max(finished, own.Finished)
 		}
 		var behind []int
 		for _, number := range p.members {
-			own := p.places[number]
+			own := p.progress[number]
 			if first := own.firstPending(); first != nil && finished <= own.Begun &&
 				own.find(func(c *call) bool {
 					return c.Pending && c.needsAll() && c.Number > first.Number && c.Number <= finished
@@ -193,36 +197,36 @@ func (g *graph) findStale() (stale []int, evidence []string) {
 				behind = append(behind, number)
 			}
 		}
-		if fresh := slices.DeleteFunc(behind, func(number int) bool { return has(stale, number) }); len(fresh) > 0 {
-			stale = ascending(slices.Concat(stale, fresh))
-			if first := p.places[fresh[0]].firstPending(); len(evidence) < maxListed {
+		if fresh := slices.DeleteFunc(behind, func(number int) bool { return has(stalled, number) }); len(fresh) > 0 {
+			stalled = ascending(slices.Concat(stalled, fresh))
+			if first := p.progress[fresh[0]].firstPending(); len(evidence) < maxListed {
 				evidence = append(evidence, fmt.Sprintf("%s never saw collectives %s to %s of %s finish, though others did.",
 					words.Numbered("Rank", fresh), words.Number(first.Number), words.Number(finished), first.describe().groupText()))
 			}
 		}
 	}
-	return stale, evidence
+	return stalled, evidence
 }
 
-// judgeUnheard finds calls that lack only ranks without a record. Those are suspects and never culprits,
+// judgeUnrecorded finds calls that lack only ranks without a record. Those are suspects and never culprits,
 // since such a rank may be in the call too, or wait for another rank.
-func (g *graph) judgeUnheard() Verdict {
+func (g *graph) judgeUnrecorded() Verdict {
 	var lacks []*wait
 	for _, w := range g.waits {
-		if len(w.unheard) > 0 && len(w.absent)+len(w.queued) == 0 && len(w.held()) > 0 {
+		if len(w.unrecorded) > 0 && len(w.absent)+len(w.queued) == 0 && len(w.blocked()) > 0 {
 			lacks = append(lacks, w)
 		}
 	}
 	if len(lacks) == 0 {
 		return Verdict{}
 	}
-	// A call that lacks a rank which another lacks alone says nothing of the rest.
-	slices.SortStableFunc(lacks, func(a, b *wait) int { return cmp.Compare(len(a.unheard), len(b.unheard)) })
+	// If one call lacks only rank 3 and another lacks ranks 3 and 4, rank 3 explains both, and rank 4 is no suspect.
+	slices.SortStableFunc(lacks, func(a, b *wait) int { return cmp.Compare(len(a.unrecorded), len(b.unrecorded)) })
 	var suspects []int
 	for _, w := range lacks {
-		if !slices.ContainsFunc(w.unheard, func(number int) bool { return has(suspects, number) }) {
-			suspects = ascending(slices.Concat(suspects, w.unheard))
+		if !slices.ContainsFunc(w.unrecorded, func(number int) bool { return has(suspects, number) }) {
+			suspects = ascending(slices.Concat(suspects, w.unrecorded))
 		}
 	}
-	return Verdict{Reason: Unheard, Suspects: suspects, Call: g.firstWaitFor(suspects).describe()}
+	return Verdict{Reason: Unrecorded, Suspects: suspects, Call: g.firstWaitFor(suspects).describe()}
 }

@@ -15,7 +15,7 @@ import (
 // side is the calls of some ranks that agree with each other.
 type side []*call
 
-// agrees reports whether two calls can pair. What either leaves unknown does not tell them apart.
+// agrees reports whether two calls can pair with each other. What is unknown of either is not compared.
 func (c *call) agrees(other *call) bool {
 	if c.Operation == "" || other.Operation == "" {
 		return true
@@ -29,10 +29,10 @@ func (c *call) agrees(other *call) bool {
 // maxSides bounds the work where every rank has a size of its own. The rest join the last.
 const maxSides = 64
 
-// sidesAt sorts the ranks' calls of one number.
+// sidesAt groups the members' collectives of one number into sides.
 func (p *group) sidesAt(number int64) (sides []side) {
 	for _, member := range p.members {
-		c := p.places[member].numbered(number)
+		c := p.progress[member].numbered(number)
 		if c == nil || c.Operation == "" {
 			continue
 		}
@@ -47,13 +47,13 @@ func (p *group) sidesAt(number int64) (sides []side) {
 	return sides
 }
 
-// firstMismatch returns the sides of the first collective on which ranks disagree, in a group that has stopped.
-// One that is only queued behind a call which cannot finish has stopped nobody yet.
+// firstMismatch returns the sides of the first collective on which ranks disagree, in a group that has stopped. It ignores a
+// collective that is only queued behind a call which cannot finish, since that has not stopped anyone yet.
 func (g *graph) firstMismatch() (first []side) {
 	for _, p := range g.groups {
 		stoppedAt, numbers := int64(0), map[int64]bool{}
-		for _, own := range p.places {
-			if c := own.firstPending(); c != nil && c.isHead() {
+		for _, own := range p.progress {
+			if c := own.firstPending(); c != nil && c.isFirstPending() {
 				stoppedAt = max(stoppedAt, c.Number)
 			}
 			for _, c := range own.calls {
@@ -79,9 +79,10 @@ func (g *graph) firstMismatch() (first []side) {
 	return first
 }
 
-// oddOnes returns the calls of all sides but the one that is in the right, or nil if none can be told to be.
-// That is a side with over half of the ranks. Failing that, it is the only one that is not astray, that does what it has done before,
-// or the only one in a barrier where none does.
+// oddOnes returns the calls of all sides but the right one, or nil if it cannot tell which is right.
+//
+// It tries these tests in order, and takes the first that exactly one side passes: the side has over half of the ranks; none of
+// its ranks acts alone; it makes a call that it has made before; it is in a barrier, while no other side makes a usual call.
 func oddOnes(sides []side) (odd []*call) {
 	total := len(slices.Concat(sides...))
 	isUsual := func(s side) bool { return slices.ContainsFunc(s, func(c *call) bool { return !c.New }) }
@@ -89,7 +90,7 @@ func oddOnes(sides []side) (odd []*call) {
 	isBarrier := func(s side) bool { return s[0].Operation == flight.Barrier }
 	for _, isRight := range []func(side) bool{
 		func(s side) bool { return 2*len(s) > total },
-		func(s side) bool { return !slices.ContainsFunc(s, func(c *call) bool { return c.rank.Astray }) },
+		func(s side) bool { return !slices.ContainsFunc(s, func(c *call) bool { return c.rank.ActsAlone }) },
 		// Without lines, a first barrier looks the same on a rank that has left its loop early and on one that waits rightly.
 		func(s side) bool { return isUsual(s) && (hasLines || !slices.ContainsFunc(sides, isBarrier)) },
 		func(s side) bool {
@@ -103,7 +104,7 @@ func oddOnes(sides []side) (odd []*call) {
 	return nil
 }
 
-// judgeSides gives the verdict on ranks that are in different calls, which the lead introduces.
+// judgeSides gives the verdict on ranks that are in different calls. Lead is the first words of the evidence.
 func (g *graph) judgeSides(sides []side, lead string) Verdict {
 	slices.SortStableFunc(sides, func(a, b side) int { return cmp.Compare(len(a), len(b)) })
 	odd := oddOnes(sides)

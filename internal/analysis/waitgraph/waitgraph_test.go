@@ -166,12 +166,12 @@ func TestARankWithoutADumpIsOnlyASuspect(t *testing.T) {
 		rank := r.IntN(job.Ranks())
 		job.Faults = []sim.Fault{{Kind: sim.Dead, Rank: rank, At: r.IntN(len(job.Step(rank)))}}
 		v := waitgraph.Judge(ranksOf(t, job), 0)
-		if v.Reason != waitgraph.Unheard || v.Culprits != nil || !slices.Equal(v.Suspects, []int{rank}) {
+		if v.Reason != waitgraph.Unrecorded || v.Culprits != nil || !slices.Equal(v.Suspects, []int{rank}) {
 			t.Errorf("%+v: got reason %d, culprits %v and suspects %v", job, v.Reason, v.Culprits, v.Suspects)
 		}
 	}
 	brokenNetwork := sim.Job{Tensor: 1, Data: 4, Stages: 1, Steps: 3, Ring: 100, Version: "2.10", Faults: []sim.Fault{{Kind: sim.Network}}}
-	if v := waitgraph.Judge(slices.Delete(ranksOf(t, brokenNetwork), 2, 3), 0); v.Reason != waitgraph.Unheard || v.Culprits != nil {
+	if v := waitgraph.Judge(slices.Delete(ranksOf(t, brokenNetwork), 2, 3), 0); v.Reason != waitgraph.Unrecorded || v.Culprits != nil {
 		t.Errorf("with a healthy rank's dump lost: got reason %d and culprits %v", v.Reason, v.Culprits)
 	}
 }

@@ -33,13 +33,14 @@ const (
 	Barrier = "barrier"
 )
 
-// Record is one rank's.
+// Record is what is kept of one rank's dump.
 type Record struct {
 	// WorldSize is at least the highest rank that the dump names, plus one.
 	WorldSize int `json:"world_size,omitempty"`
 	// Groups are those that have calls in the ring.
 	Groups []Group `json:"groups,omitempty"`
-	// Statuses has every group that the rank has used, but only by a number of the rank's own. It is in order of those.
+	// Statuses has every group that the rank has used, identified only by an id that is local to the rank. It is in order of
+	// those ids.
 	Statuses []Status `json:"statuses,omitempty"`
 	// Calls are in the order in which they began.
 	Calls []Call `json:"calls,omitempty"`
@@ -65,7 +66,8 @@ type Group struct {
 	Finished int64 `json:"finished"`
 	// Exchanges says that it has sends or receives, which its Status counts too.
 	Exchanges bool `json:"exchanges,omitempty"`
-	// Miscounted says that Begun counts batches of those too, as in PyTorch 2.4, and so differs rightly from rank to rank.
+	// Miscounted says that Begun also counts batches of sends and receives, as in PyTorch 2.4, and so may differ from rank to
+	// rank in a healthy job.
 	Miscounted bool `json:"miscounted,omitempty"`
 }
 
@@ -98,7 +100,8 @@ type Call struct {
 	Started bool `json:"started,omitempty"`
 	// Stack is one more than an index of Record.Stacks, or zero.
 	Stack int `json:"stack,omitempty"`
-	// New says that no earlier call in the ring came from its line or, without stacks, was like it. It is set with Stack.
+	// New says that no earlier call in the ring came from the same line or, without stacks, was like this one. It is set for the
+	// same calls as Stack.
 	New bool `json:"new,omitempty"`
 }
 
@@ -124,7 +127,7 @@ func (r *Record) LastAt() int64 {
 // Ranks is a set of ranks as series, each a first rank, a step and a count. Most groups are one series.
 type Ranks [][3]int
 
-// RanksOf takes ranks in any order.
+// RanksOf makes a set of a list in any order.
 func RanksOf(list []int) (ranks Ranks) {
 	for _, rank := range slices.Compact(slices.Sorted(slices.Values(list))) {
 		switch n := len(ranks) - 1; {
@@ -161,17 +164,17 @@ func (r Ranks) areBelow(size int) bool {
 	return last < size
 }
 
-// Decode returns nil for a record that is not sound. Anyone may send the event.
+// Decode reads a record, and returns nil if it is not valid. It checks every index, since anyone may send the event.
 func Decode(text []byte) *Record {
 	r := &Record{}
 	if json.Unmarshal(text, r) != nil || r.WorldSize < 0 || r.WorldSize > MaxRanks || len(r.Groups) > MaxGroups || len(r.Calls) > MaxCalls {
 		return nil
 	}
-	unsound := slices.ContainsFunc(r.Groups, func(g Group) bool { return !g.Ranks.areBelow(r.WorldSize) }) ||
+	invalid := slices.ContainsFunc(r.Groups, func(g Group) bool { return !g.Ranks.areBelow(r.WorldSize) }) ||
 		slices.ContainsFunc(r.Calls, func(c Call) bool {
 			return c.Group < 0 || c.Group >= len(r.Groups) || c.Stack < 0 || c.Stack > len(r.Stacks) || c.Peer < unknown.Int || c.Peer >= r.WorldSize
 		})
-	if unsound {
+	if invalid {
 		return nil
 	}
 	return r

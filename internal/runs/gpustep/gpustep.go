@@ -21,7 +21,7 @@ const (
 // Step is one rank's step on the GPU's clock. All times in this package are nanoseconds.
 type Step struct {
 	Number int64 `json:"step"`
-	// Start is since 1970.
+	// Start is in Unix nanoseconds.
 	Start  int64 `json:"start"`
 	Length int64 `json:"length"`
 	// Blocked is the time in which compute was ready, and waited for a collective.
@@ -64,7 +64,8 @@ type Reason string
 const (
 	// Queued kernels had been launched in time. The GPU takes a microsecond or two from one to the next.
 	Queued Reason = "queued"
-	// Launches came too slowly, and Syncs did so only because the host had given up its lead.
+	// Launches means that the host launched kernels too slowly. Syncs means that it did so only because it had waited for the
+	// GPU.
 	Launches Reason = "launches"
 	Syncs    Reason = "syncs"
 	// Absent is a millisecond or more in which the host launched nothing.
@@ -131,7 +132,7 @@ const PointToPoint = "send_recv"
 // collectives matches the kernels of NCCL and its like, and those of vLLM, PyTorch's symmetric memory, DeepEP and Transformer Engine that wait for peers too.
 var collectives = regexp.MustCompile(`nccl|^(rccl|msccl|nvshmem|deep_ep::|userbuffers_|multimem_)|cross_device_reduce|(one|two)_shot_all_reduce`)
 
-// IsCollective takes a kernel's name.
+// IsCollective reports whether a kernel's name is that of a collective.
 func IsCollective(kernel string) bool { return collectives.MatchString(kernel) }
 
 // IsPageableCopy reports whether a kernel's name is that of a copy from or to memory that is not pinned.
@@ -145,16 +146,16 @@ func IsAllocation(operator string) bool {
 	return strings.HasPrefix(name, "Malloc") || strings.HasPrefix(name, "Free")
 }
 
-// largest is 13 days in nanoseconds. Sums of thousands of such numbers do not overflow.
-const largest = 1 << 50
+// maxNumber is 13 days in nanoseconds. Sums of thousands of such numbers do not overflow.
+const maxNumber = 1 << 50
 
-// Decode reads a step, and reports whether it is sound. Anyone may send the event.
+// Decode reads a step, and reports whether it is valid. It checks every number, since anyone may send the event.
 func Decode(text []byte, roleOf func(name string) dialect.Role) (s Step, ok bool) {
 	if json.Unmarshal(text, &s) != nil {
 		return s, false
 	}
 	ok = s.Length > 0
-	check := func(numbers ...int64) { ok = ok && slices.Min(numbers) >= 0 && slices.Max(numbers) <= largest }
+	check := func(numbers ...int64) { ok = ok && slices.Min(numbers) >= 0 && slices.Max(numbers) <= maxNumber }
 	check(s.Number, s.Length, s.Blocked)
 	for i := range s.Shares {
 		share := &s.Shares[i]
@@ -178,7 +179,8 @@ func Decode(text []byte, roleOf func(name string) dialect.Role) (s Step, ok bool
 	return s, ok
 }
 
-// resolve takes the innermost name, and the innermost role that is known. All within a save or an evaluation is that.
+// resolve sets Name to the innermost name of the path, and Role to the innermost known role. Anything within a save or an
+// evaluation counts as that save or evaluation.
 func (p *Phase) resolve(roleOf func(string) dialect.Role) {
 	p.Name, p.Role = "step", dialect.RoleStep
 	for _, name := range p.Path {

@@ -14,7 +14,7 @@ type Lanes struct {
 	Streams []Stream `json:"streams"`
 }
 
-// Stream has the kernels that a step launched on one.
+// Stream has the kernels that a step launched on one CUDA stream.
 type Stream struct {
 	ID     int64   `json:"id"`
 	Blocks []Block `json:"blocks"`

@@ -27,11 +27,11 @@ type Function struct {
 	Name string
 	// Named says that the span gave the function's name, and Name is not only the span's own.
 	Named bool
-	// Remote means that it ran in an actor, and the calls are the waits for it. Async means that its calls can overlap.
+	// Remote says that it ran in a Ray actor, so that its spans are the waits for it. Async says that its calls can overlap.
 	Remote, Async bool
 }
 
-// Calls are those of one function in one process, in order of start.
+// Calls are the calls of one function in one process, in order of start.
 type Calls struct {
 	Function
 	Process *runs.Process
@@ -119,7 +119,7 @@ func Update(ctx context.Context, source record.Source, run *runs.Run, d *dialect
 	return summary.Update(ctx, source, kind(d), run.Processes)
 }
 
-// lookBack is longer than a step, in which a filter's start may lie.
+// lookBack is how far before a filter's start calls are read. It is longer than a step, since the filter may start within one.
 const lookBack = time.Hour
 
 // Reduce returns a run's calls, at least those within the filter's times, in order of function.

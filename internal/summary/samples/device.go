@@ -5,7 +5,7 @@ import "slices"
 // maxDevicePhases is more than a worker has columns.
 const maxDevicePhases = 256
 
-// AddDevice adds more tallies to some sums, which have one for each phase.
+// AddDevice adds tallies to sums, which has one entry for each phase, and returns it.
 func AddDevice(sums, more []DeviceTally) []DeviceTally {
 	for _, t := range more {
 		if at := slices.IndexFunc(sums, func(sum DeviceTally) bool { return sum.Phase == t.Phase }); at >= 0 {

@@ -48,7 +48,7 @@ type Event struct {
 // DeviceTally is the samples at which the GPU had got to one phase, wherever the host was by then.
 type DeviceTally struct {
 	Phase string
-	// Seconds has them all, and Idle those at which it had nothing to do.
+	// Seconds is the time that all those samples stand for, and Idle the part of it in which the GPU had nothing to do.
 	Seconds, Idle float32
 }
 
@@ -58,41 +58,40 @@ type Call struct {
 	Caller int
 }
 
-// Stack is the samples that were alike.
+// Stack is the samples that had the same stack, phase and activity.
 type Stack struct {
-	// Innermost, Place and Entry are indexes of Calls. Site explains the rest.
+	// Innermost, Place and Entry are indexes of Calls. Place, Entry, Phase and Activity are as in a Site.
 	Innermost, Place, Entry int
 	Phase, Activity         string
 	Count                   int
 	Seconds                 float64
 }
 
-// The numbers that an event has for each frame, stack and phase of the GPU's.
+// An event has flat lists of numbers, with this many for each frame, each stack and each phase of the GPU.
 const frameFields, stackFields, deviceFields = 5, 7, 3
 
 // These are far beyond what the hook sends. An event with more is left out.
 const maxDepth, maxTextBytes, maxNumber = 512, 1024, 1 << 50
 
-// Reader reads events. It is not safe for concurrent use.
-type Reader struct {
+// reader reads events. It is not safe for concurrent use.
+type reader struct {
 	picker *record.Picker
 	names  *dialect.Training
 }
 
-// NewReader returns a Reader.
-func NewReader(d *dialect.Dialect) *Reader {
-	return &Reader{record.NewPicker(
+func newReader(d *dialect.Dialect) *reader {
+	return &reader{record.NewPicker(
 		[]string{"steplens.samples.start_unix_nano"}, []string{"steplens.samples.steps"},
 		[]string{"steplens.samples.texts"}, []string{"steplens.samples.frames"}, []string{"steplens.samples.stacks"},
 		[]string{"steplens.samples.device"},
 	), &d.Training}
 }
 
-// Columns are those that Read needs.
-const Columns = record.Times | record.Names | record.Attributes
+// eventColumns are those that Read needs.
+const eventColumns = record.Times | record.Names | record.Attributes
 
-// Read returns log record i if it is a sound window.
-func (r *Reader) Read(b *record.Block, i int) (e Event, ok bool) {
+// Read returns log record i if it is a valid window.
+func (r *reader) Read(b *record.Block, i int) (e Event, ok bool) {
 	if b.Name.At(i) != EventName {
 		return e, false
 	}

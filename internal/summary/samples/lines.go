@@ -99,16 +99,16 @@ func (s *stretch) code(c *codec.Coder) {
 
 func kind(d *dialect.Dialect) summary.Kind {
 	return summary.Kind{
-		Name: "lines", Dialect: d, Signal: record.Logs, Columns: Columns,
+		Name: "lines", Dialect: d, Signal: record.Logs, Columns: eventColumns,
 		NewSummarizer: func() summary.Summarizer {
-			reader := NewReader(d)
-			return func(*runs.Process) summary.Builder { return &builder{Reader: reader, indexes: map[Site]int32{}} }
+			r := newReader(d)
+			return func(*runs.Process) summary.Builder { return &builder{reader: r, indexes: map[Site]int32{}} }
 		},
 	}
 }
 
 type builder struct {
-	*Reader
+	*reader
 	stretch
 	indexes map[Site]int32
 }
@@ -144,8 +144,8 @@ func Update(ctx context.Context, source record.Source, run *runs.Run, d *dialect
 	return summary.Update(ctx, source, kind(d), run.Processes)
 }
 
-// Windows returns those of each of a run's processes, in order of time and with none that overlaps another.
-// It has at least those that end within the given time.
+// Windows returns the windows of each of a run's processes, in order of time and without overlaps. It has at least those that end
+// within the given time.
 func Windows(ctx context.Context, source record.Source, run *runs.Run, d *dialect.Dialect, during summary.Window) (map[record.ProcessID][]Window, error) {
 	var mu sync.Mutex
 	all, sites := map[record.ProcessID][]Window{}, map[Site]*Site{}
@@ -183,7 +183,7 @@ func Windows(ctx context.Context, source record.Source, run *runs.Run, d *dialec
 	return all, summary.Read(ctx, source, kind(d), run.Processes, during, func() summary.Visitor { return visit })
 }
 
-// inOrder also drops a window that was sent twice.
+// inOrder sorts windows, and drops any that overlaps the one before, such as one that was sent twice.
 func inOrder(windows []Window) (kept []Window) {
 	slices.SortFunc(windows, func(a, b Window) int { return cmp.Or(cmp.Compare(a.Start, b.Start), cmp.Compare(a.End, b.End)) })
 	for _, w := range windows {

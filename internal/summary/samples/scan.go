@@ -15,7 +15,7 @@ import (
 func Scan(ctx context.Context, source record.Source, run *runs.Run, d *dialect.Dialect,
 	wanted func(rank int) bool, steps *runs.Steps, visit func(*runs.Process, *Event),
 ) error {
-	query, senders := record.Query{Signal: record.Logs, Columns: Columns}, map[record.ProcessID]*runs.Process{}
+	query, senders := record.Query{Signal: record.Logs, Columns: eventColumns}, map[record.ProcessID]*runs.Process{}
 	for _, p := range run.Processes {
 		if p.Activity[record.Logs].Count > 0 && wanted(p.Rank) {
 			query.Processes, senders[p.ID] = append(query.Processes, p.ID), p
@@ -24,10 +24,10 @@ func Scan(ctx context.Context, source record.Source, run *runs.Run, d *dialect.D
 	if len(senders) == 0 {
 		return nil
 	}
-	reader, startup := NewReader(d), PhaseOf("", dialect.RoleStartup)
+	events, startup := newReader(d), PhaseOf("", dialect.RoleStartup)
 	return source.Scan(ctx, query, func(b *record.Block) error {
 		for i := range b.Len() {
-			e, ok := reader.Read(b, i)
+			e, ok := events.Read(b, i)
 			if !ok || steps != nil && (e.Steps[1] < steps[0] || e.Steps[0] > steps[1]) {
 				continue
 			}

@@ -19,7 +19,7 @@ import (
 	"github.com/steplens/steplens/internal/summary/summarytest"
 )
 
-// oddJob makes a process's spans and events. Each job has a few of the oddities that a sheet must allow for.
+// oddJob makes a process's spans and events. Each job has a few of the oddities that a segment must allow for.
 type oddJob struct {
 	*rand.Rand
 	odds   map[string]float64
@@ -129,7 +129,7 @@ func TestAnyCutsGiveTheTableOfAPlainSweep(t *testing.T) {
 		first := job.Int64N(100)
 		filters := []runs.Filter{{Since: instant()}, {Until: instant()}, {Steps: &runs.Steps{first, first + job.Int64N(40)}}, {LatestStep: true}}
 		for _, filter := range []runs.Filter{{}, filters[job.IntN(len(filters))]} {
-			// No stretch of one instant has a sheet.
+			// No stretch of one instant has a segment.
 			want, err := reduceWith(t.Context(), summarytest.Shuffled(source, math.MaxInt, job.Rand), filter)
 			for _, cuts := range []int{0, 1, 4} {
 				got, gotErr := reduceWith(t.Context(), summarytest.Shuffled(source, cuts, job.Rand), filter)
@@ -139,10 +139,10 @@ func TestAnyCutsGiveTheTableOfAPlainSweep(t *testing.T) {
 				}
 			}
 		}
-		summed += min(steps.CountSheets(source), 1)
+		summed += min(steps.CountSegments(source), 1)
 	}
 	if summed < *oddJobs/3 {
-		t.Errorf("only %d of %d jobs had a sheet, so little was tested", summed, *oddJobs)
+		t.Errorf("only %d of %d jobs had a segment, so little was tested", summed, *oddJobs)
 	}
 }
 

@@ -3,7 +3,6 @@ package steps
 import (
 	"cmp"
 	"context"
-	"math"
 	"slices"
 
 	"github.com/steplens/steplens/internal/dialect"
@@ -11,13 +10,15 @@ import (
 	"github.com/steplens/steplens/internal/runs"
 	"github.com/steplens/steplens/internal/runs/gpustep"
 	"github.com/steplens/steplens/internal/summary/samples"
+	"github.com/steplens/steplens/internal/support/unknown"
 )
 
-// DeviceTime is the name of a span that only carries the device time of one of the job's own, which was sent before
-// that was known. The two have the same start and end, and so are always in one stretch.
+// DeviceTime is the name of a span that only carries the GPU's time for one of the job's own spans, which was sent before that
+// time was known. The two have the same start and end, and so are always in one stretch.
 const DeviceTime = "steplens.device"
 
-// takeDeviceTimes moves those times to their spans, and keeps the spans sorted.
+// takeDeviceTimes copies the time of each DeviceTime span to the span that it is for, and removes the carriers. The spans stay
+// sorted.
 func (n *names) takeDeviceTimes(spans []span) []span {
 	carries := func(s span) bool { return s.role == dialect.RoleBackground && n.texts[s.id] == DeviceTime }
 	if !slices.ContainsFunc(spans, carries) {
@@ -33,7 +34,7 @@ func (n *names) takeDeviceTimes(spans []span) []span {
 			if !carries(carrier) {
 				continue
 			}
-			if at := slices.IndexFunc(alike, func(s span) bool { return s.end == carrier.end && s.device < 0 && !carries(s) }); at >= 0 {
+			if at := slices.IndexFunc(alike, func(s span) bool { return s.end == carrier.end && !s.hasDeviceTime() && !carries(s) }); at >= 0 {
 				alike[at].device = carrier.device
 			}
 		}
@@ -44,10 +45,11 @@ func (n *names) takeDeviceTimes(spans []span) []span {
 // SignalIdle is the seconds of a step in which the GPU had nothing to do.
 const SignalIdle = "gpu_idle_seconds"
 
-// EachIdleShare visits each column with the share of its time, in the rows from one up to another, in which the GPU had nothing to do.
+// EachIdleShare visits each column for each half-open range of rows that a window of samples covers, with the share of its time
+// in which the GPU was idle.
 //
-// Events give the GPU's time in a phase exactly, and samples only the share of it that was idle. Most phases are
-// all idle or all busy, so few samples are needed. A window without any of a phase takes that of all windows.
+// CUDA events give the GPU's time in a phase exactly, and samples give only the idle share. Most phases are all idle or all busy,
+// so few samples are needed. A window with no sample in a phase uses the share from all windows.
 func (w *Worker) EachIdleShare(visit func(c *Column, from, to int, idle float64)) {
 	var overall []samples.DeviceTally
 	for _, window := range w.Samples {
@@ -85,24 +87,21 @@ func (w *Worker) estimateIdling() {
 	var seconds []float32
 	w.EachIdleShare(func(c *Column, from, to int, idle float64) {
 		if seconds == nil {
-			seconds = slices.Repeat([]float32{float32(math.NaN())}, len(w.Steps))
+			seconds = slices.Repeat([]float32{unknown.Float32}, len(w.Steps))
 		}
 		for row := from; row < to; row++ {
-			if math.IsNaN(float64(seconds[row])) {
+			if unknown.Is(seconds[row]) {
 				seconds[row] = 0
 			}
 			seconds[row] += float32(idle) * c.Seconds[row]
 		}
 	})
 	if seconds != nil {
-		if w.Signals == nil {
-			w.Signals = map[string][]float32{}
-		}
-		w.Signals[SignalIdle] = seconds
+		w.setSignal(SignalIdle, seconds)
 	}
 }
 
-// readKernels gives the workers their Profiled. Few runs have any, so they are read from the records.
+// readKernels fills in the workers' Profiled. Few runs have kernels, so they are read from the records and not from summaries.
 func (r *reduction) readKernels(ctx context.Context, workers []*Worker, owners map[*Worker]*runs.Process) error {
 	query := record.Query{Signal: record.Logs, Columns: record.Times | record.Names | record.Attributes, During: map[record.ProcessID]record.Interval{}}
 	byProcess := map[record.ProcessID][]*Worker{}
@@ -131,9 +130,9 @@ func (r *reduction) readKernels(ctx context.Context, workers []*Worker, owners m
 			if b.Name.At(i) != gpustep.EventName {
 				continue
 			}
-			step, sound := gpustep.Decode(figures.Pick(b, i)[0].Bytes(), roleOf)
+			step, valid := gpustep.Decode(figures.Pick(b, i)[0].Bytes(), roleOf)
 			for _, w := range byProcess[b.Process] {
-				if _, has := w.FindStep(step.Number); has && sound {
+				if _, has := w.FindStep(step.Number); has && valid {
 					w.Profiled = append(w.Profiled, step)
 					break
 				}

@@ -19,8 +19,8 @@ import (
 	"github.com/steplens/steplens/internal/support/unknown"
 )
 
-// events is what a process's log events say of its setup, its stalls and its end, in one stretch or in
-// all. It is small, so its summary is JSON. A nil value says nothing.
+// events is what a process's log events say of its setup, its stalls and its end, in one stretch or in all. It is small, so its
+// summary is JSON. A nil *events means that the process sent none.
 type events struct {
 	// Open has the spans that were last reported as open.
 	Open []Open
@@ -31,7 +31,8 @@ type events struct {
 	Recompiles []Recompile
 	// Setup is the latest.
 	Setup *Setup
-	// Kernels is when the first and the last of its profiled steps began, and Slowed the steps that the hook's profiler took part in.
+	// Kernels runs from the start of the first profiled step to that of the last. Slowed is the steps during which the hook's
+	// profiler was on.
 	Kernels record.Interval
 	Slowed  *runs.Steps
 	// Flight is the latest.
@@ -51,7 +52,7 @@ func lastKills(times []int64) []int64 {
 // ending is a report that a process has exited, or that it was told to.
 type ending struct {
 	At int64
-	// StoppedFor is set if it was told to. The rest are an exit's.
+	// Stopped says that the process was told to end, and StoppedFor why. The remaining fields describe an exit.
 	Stopped    bool
 	StoppedFor StopReason
 	// Step and Code may be unknown.Int.
@@ -62,7 +63,8 @@ type ending struct {
 	Loader     Loader
 }
 
-// endedForHang is when the launcher began to end a hung process, or the end of time. Later reports show only how that went.
+// endedForHang returns when the launcher began to end a hung process, or math.MaxInt64 if it never did. Later reports of open
+// spans show only the shutdown, and not the hang.
 func endedForHang(endings []ending) int64 {
 	at := int64(math.MaxInt64)
 	for _, end := range endings {

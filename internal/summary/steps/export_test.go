@@ -7,8 +7,8 @@ import (
 	"github.com/steplens/steplens/internal/summary/codec"
 )
 
-// CountSheets counts those of a source's first process, taken as one stretch.
-func CountSheets(source *record.Memory) (sheets int) {
+// CountSegments counts those of a source's first process, taken as one stretch.
+func CountSegments(source *record.Memory) (segments int) {
 	p, _ := runs.Describe(source.Processes()[0], dialect.Builtin())
 	b := spansKind(dialect.Builtin(), true).NewSummarizer()(p)
 	for _, block := range source.Blocks(record.Traces, p.ID) {
@@ -19,8 +19,8 @@ func CountSheets(source *record.Memory) (sheets int) {
 	if err := codec.Decode(head, s.head); err != nil {
 		panic(err)
 	}
-	for _, l := range s.lanes {
-		sheets += len(l.sheets)
+	for _, l := range s.ranks {
+		segments += len(l.segments)
 	}
-	return sheets
+	return segments
 }

@@ -29,16 +29,16 @@ type Fate struct {
 	Step, Code int64
 	Exception  *Exception
 	Signal     string
-	// Vanished says that it ended without a word, and that nobody saw its status.
+	// Vanished says that it ended without reporting it, and that no parent saw its exit status.
 	Vanished bool
 
 	// Stopped is when it was first told to end, or zero, and StoppedFor why.
 	Stopped    int64
 	StoppedFor StopReason
 
-	// Loader is as it was at its end, or else in its stall.
+	// Loader is its loader's state at its end, or else in its stall.
 	Loader Loader
-	// Flight is its last, which may be from a stall that it got over.
+	// Flight is its latest record of collectives, which may be from a stall that it recovered from.
 	Flight *Flight
 	// MemoryKills are times at which the kernel killed some process of its node or container for memory.
 	MemoryKills []int64
@@ -48,13 +48,13 @@ type Fate struct {
 type Loader struct {
 	// Epoch counts from 1. Batches have been fetched in it, and AllBatches in all epochs.
 	Epoch, Batches, AllBatches int64
-	// Length is as many as the epoch is known to have, at least.
+	// Length is a lower bound on the number of batches in the epoch.
 	Length int64
 	// Ended says that it has no more in this epoch.
 	Ended bool
 }
 
-// ByEpochEnd is as many batches as the loader will have given, at least, when this epoch ends.
+// ByEpochEnd is a lower bound on the batches that the loader will have given when this epoch ends.
 func (l Loader) ByEpochEnd() int64 { return l.AllBatches - l.Batches + l.Length }
 
 // Flight is a rank's last collectives.
@@ -75,7 +75,7 @@ const (
 	StoppedForPeer StopReason = "peer"
 )
 
-// Exception is one that ended a process. Its credentials are hidden, whoever reported it.
+// Exception is an exception that ended a process. Credentials in it are masked, whoever reported it.
 type Exception struct{ Type, Message, Stack string }
 
 // Stall is one round of reports of all the open spans of a process.
@@ -116,7 +116,7 @@ func (e *events) fate(p *runs.Process) *Fate {
 			f.Stopped, f.StoppedFor = end.At, end.StoppedFor
 		}
 	}
-	// A parent that stops its children does not look whether each still needs it.
+	// A parent stops all its children without checking whether they have already ended.
 	if (f.StoppedFor == StoppedForPeer || f.StoppedFor == StoppedForHang) && f.Ended != 0 && f.Ended < f.Stopped && !f.Failed() {
 		f.Stopped, f.StoppedFor = 0, ""
 	}
@@ -126,7 +126,7 @@ func (e *events) fate(p *runs.Process) *Fate {
 	if f.Flight, f.MemoryKills = e.Flight, e.MemoryKills; f.Stall != nil {
 		f.Loader = cmp.Or(f.Loader, f.Stall.Loader)
 	}
-	// Nobody else saw why it went.
+	// No parent saw the signal, but the kernel's count of kills rose at that moment.
 	if f.Vanished && f.Stopped == 0 && f.KilledNear(f.Ended, 0) {
 		f.Vanished, f.Signal = false, "SIGKILL"
 	}
@@ -139,7 +139,8 @@ func (e *events) fate(p *runs.Process) *Fate {
 // killLag is how far apart the launcher may notice a death and the kernel's count of it, in nanoseconds.
 const killLag = 3e9
 
-// KilledNear reports whether the kernel killed a process for memory at about an instant, or up to so long before.
+// KilledNear reports whether the kernel killed a process for memory at about an instant, or within the given nanoseconds before
+// it.
 func (f *Fate) KilledNear(at, before int64) bool {
 	return slices.ContainsFunc(f.MemoryKills, func(kill int64) bool { return at-before-killLag <= kill && kill <= at+killLag })
 }
@@ -168,19 +169,20 @@ func (f *Fate) addExit(exit ending) {
 	}
 }
 
-// lastStall returns the last round of reports. That of a dead process has no stack, so it
-// takes the spans and the stack of an earlier round, if that was of the same stall.
-func lastStall(last, rich *Stall, lostPeer bool) *Stall {
+// lastStall returns the last round of reports. The launcher's report for a dead process has no stack, so the spans and the stack
+// are taken from the last round that has one, if that was of the same stall.
+func lastStall(last, withStack *Stall, lostPeer bool) *Stall {
 	if last == nil {
 		return nil
 	}
-	// Its peer's death ends a wait with an error, and it may be stopped before it can say so.
-	if lostPeer && rich != nil && len(last.Open) < len(rich.Open) && rich.hasAll(last.Open) {
-		last.IdleSeconds = rich.IdleSeconds + Seconds(last.Seen-rich.Seen)
+	// A peer's death ends the process's wait with an error, and the process may be stopped before it can report that. It has then
+	// made no real progress.
+	if lostPeer && withStack != nil && len(last.Open) < len(withStack.Open) && withStack.hasAll(last.Open) {
+		last.IdleSeconds = withStack.IdleSeconds + Seconds(last.Seen-withStack.Seen)
 	}
 	// Both count from the last progress, so two reports of one stall agree on when it began.
-	if rich != nil && rich.Seen != last.Seen && last.Began()-rich.Began() < 1e9 && rich.Seen > last.Began() {
-		same := *rich
+	if withStack != nil && withStack.Seen != last.Seen && last.Began()-withStack.Began() < 1e9 && withStack.Seen > last.Began() {
+		same := *withStack
 		same.Seen, same.IdleSeconds = last.Seen, last.IdleSeconds
 		maps.Insert(last.Collectives, maps.All(same.Collectives))
 		same.Collectives = last.Collectives
@@ -198,15 +200,17 @@ func (s *Stall) hasAll(spans []Open) bool {
 // Began is when the process last made progress.
 func (s *Stall) Began() int64 { return s.Seen - int64(s.IdleSeconds*1e9) }
 
-// WaitsToStart reports whether a rank stalled where no step shows that it trains.
+// WaitsToStart reports whether a rank stalled during start-up, before any step could show that it trains.
 func (f *Fate) WaitsToStart() bool {
 	return f != nil && f.Rank != unknown.Int && f.Stall != nil &&
 		slices.ContainsFunc(f.Stall.Open, func(o Open) bool { return o.Role == dialect.RoleStartup })
 }
 
-// settle gives a worker's tail its fate. A stall's report is complete, so it replaces what was pieced together.
-func (f *Fate) settle(w *Worker) {
-	if w.Tail.Fate = f; f == nil || f.Stall == nil {
+// attachTo sets a worker's Tail.Fate. A report of a stall lists all open spans, so it replaces Tail.Open, unless the worker went
+// on after it.
+func (f *Fate) attachTo(w *Worker) {
+	w.Tail.Fate = f
+	if f == nil || f.Stall == nil {
 		return
 	}
 	// An exception that ends a stall also ends its spans, on the way out. So may being told to stop.
@@ -223,7 +227,8 @@ func (f *Fate) settle(w *Worker) {
 	}
 }
 
-// withFates adds the fates and the dumps to a table, and makes one for them if there is none and some process failed or was dumped.
+// withFates adds the fates and the dumps to a table. If the table is nil, but some process failed or was dumped, it makes one for
+// them.
 func (r *reduction) withFates(table *Table) *Table {
 	var fates []*Fate
 	var dumps []Flight

@@ -10,7 +10,8 @@ import (
 	"github.com/steplens/steplens/internal/summary/codec"
 )
 
-// A figure is a signal that the job names itself. Each value is a span of its own, which starts within its step.
+// A figure is a signal that the job names and records itself. Each value arrives as a span of its own, which starts within its
+// step.
 const (
 	figureSpan              = "steplens.figure"
 	figureName, figureValue = figureSpan + ".name", figureSpan + ".value"
@@ -66,14 +67,13 @@ func (w *Worker) setFigures(all figures, wanted func(name string) bool) {
 		for row := range values {
 			values[row] = float32(sums[row] / counts[row])
 		}
-		if w.Signals == nil {
-			w.Signals = map[string][]float32{}
-		}
-		w.Signals[name], w.Figures = values, append(w.Figures, name)
+		w.setSignal(name, values)
+		w.Figures = append(w.Figures, name)
 	}
 }
 
-// readingOf is infinite for a number that is not finite, or is too large.
+// readingOf converts an attribute to a reading. A number that is not finite, or is too large, becomes infinity, since NaN stands
+// for no reading.
 func readingOf(value record.Value) (_ float32, isNumber bool) {
 	number, finite := value.Float()
 	if !finite || math.Abs(number) > math.MaxFloat32 {

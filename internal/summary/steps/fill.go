@@ -9,18 +9,19 @@ import (
 	"github.com/steplens/steplens/internal/support/unknown"
 )
 
-// fill sweeps a life's spans around its sheets, and gives its worker the steps that the filter keeps.
+// fill gives a life's worker its columns, interruptions, tail and signals, for the steps that the filter keeps. It sweeps the
+// life's spans, and adds the segments that lie between them.
 func (r *merger) fill(p *runs.Process, l *life) error {
 	s := &r.sweep
-	s.chooseNames(l.spans, l.sheets, r.names)
+	s.chooseNames(l.spans, l.segments, r.names)
 	s.begin(l.Worker)
 	from, to := r.keptRows(l.Steps)
 	spans := l.spans
-	for _, sheet := range l.sheets {
-		n := slices.IndexFunc(spans, func(s span) bool { return s.role == dialect.RoleStep && s.start == sheet.after })
+	for _, segment := range l.segments {
+		n := slices.IndexFunc(spans, func(s span) bool { return s.role == dialect.RoleStep && s.start == segment.after })
 		s.take(spans[:n])
-		s.passOver(sheet)
-		if err := r.addRows(sheet, from, to); err != nil {
+		s.addSegment(segment)
+		if err := r.addRows(segment, from, to); err != nil {
 			return err
 		}
 		spans = spans[n:]
@@ -34,7 +35,7 @@ func (r *merger) fill(p *runs.Process, l *life) error {
 	l.setInterruptions(s.interruptions)
 	if l.last {
 		l.Tail = r.tail(p, l.Worker, l.spans, l.unfinished)
-		r.fates[p.ID].settle(l.Worker)
+		r.fates[p.ID].attachTo(l.Worker)
 	}
 	if events := r.events[p.ID]; events != nil && events.Slowed != nil {
 		for i := range l.Steps {
@@ -48,11 +49,11 @@ func (r *merger) fill(p *runs.Process, l *life) error {
 	}
 	if r.withSignals {
 		wanted := func(name string) bool {
-			return r.everyRanks == nil || l.Rank <= 0 || slices.Contains(r.everyRanks, name)
+			return r.signalsOfAllRanks == nil || l.Rank <= 0 || slices.Contains(r.signalsOfAllRanks, name)
 		}
 		l.setSignals(signalNames(&r.dialect.Training), l.readings, wanted)
 		// The job may record a figure on any one rank.
-		l.setFigures(l.figures, func(name string) bool { return wanted(name) || len(r.run.Processes) <= fewProcesses })
+		l.setFigures(l.figures, func(name string) bool { return wanted(name) || len(r.run.Processes) <= maxProcessesWithFigures })
 	}
 	for i := range l.spans {
 		if one := &l.spans[i]; one.isPhase() && (!narrows || l.covers(one.start)) {
@@ -62,26 +63,26 @@ func (r *merger) fill(p *runs.Process, l *life) error {
 	return nil
 }
 
-// passOver takes a sheet's head in place of its spans.
-func (s *sweep) passOver(sheet *sheet) {
-	for i := range sheet.names {
-		n := &sheet.names[i]
-		if c := s.slots[n.id]; c != nil {
+// addSegment adds a segment's head to the sweep, in place of the spans that it stands for.
+func (s *sweep) addSegment(segment *segment) {
+	for i := range segment.names {
+		n := &segment.names[i]
+		if c := s.pairs[n.id]; c != nil {
 			for _, parent := range n.parents {
 				c.addParent(parent)
 			}
-			c.last.addSheet(&n.last, len(s.worker.Steps))
-			c.earlier.addSheet(&n.earlier, len(s.worker.Steps))
+			c.last.addOccurrences(&n.last, len(s.worker.Steps))
+			c.earlier.addOccurrences(&n.earlier, len(s.worker.Steps))
 		}
 	}
-	for _, i := range sheet.interruptions {
-		i.row = sheet.row + min(i.row, sheet.size()-1)
+	for _, i := range segment.interruptions {
+		i.row = segment.row + min(i.row, segment.size()-1)
 		s.interruptions = append(s.interruptions, i)
 	}
-	s.worker.DeviceTimed = s.worker.DeviceTimed || sheet.deviceTimed
-	s.row += sheet.size()
-	// What was fetched for its first step is in it.
-	s.fetched = append(s.fetched[:0], sheet.fetched...)
+	s.worker.DeviceTimed = s.worker.DeviceTimed || segment.deviceTimed
+	s.row += segment.size()
+	// The segment already includes the data waits for its own first step, so the pending ones are replaced.
+	s.fetched = append(s.fetched[:0], segment.fetched...)
 	base := s.pushed
 	for i := range s.fetched {
 		o := &s.fetched[i]
@@ -90,9 +91,10 @@ func (s *sweep) passOver(sheet *sheet) {
 	}
 }
 
-// addRows takes a sheet's body: the self time of all its rows, and the durations of those of its worker's that are kept.
-func (r *merger) addRows(s *sheet, from, to int) error {
-	if s.folded {
+// addRows decodes a segment's body. It adds the self time of all its rows, and the phases' durations in the worker's rows from
+// one up to another.
+func (r *merger) addRows(s *segment, from, to int) error {
+	if s.collapsed {
 		return nil
 	}
 	from, to = min(max(from-s.row, 0), s.rows), min(max(to-s.row, 0), s.rows)
@@ -103,10 +105,10 @@ func (r *merger) addRows(s *sheet, from, to int) error {
 			n := &s.names[i]
 			rows.last, rows.earlier = unused, nil
 			if n.last.calls > 0 {
-				rows.last = r.sweep.slots[n.id].last.self[s.row:][:s.rows]
+				rows.last = r.sweep.pairs[n.id].last.self[s.row:][:s.rows]
 			}
 			if n.earlier.calls > 0 {
-				rows.earlier = r.sweep.slots[n.id].earlier.self[s.row:][:s.rows]
+				rows.earlier = r.sweep.pairs[n.id].earlier.self[s.row:][:s.rows]
 			}
 			rows.code(c)
 			kept := rows.durations[sum(rows.counts[:from]) : int64(len(rows.durations))-sum(rows.counts[to:])]
@@ -126,10 +128,8 @@ func sum(values []int64) (total int64) {
 
 func (w *Worker) setInterruptions(found []interruption) {
 	for _, i := range found {
-		if i.Number == noNumber && i.row >= 0 {
+		if i.Number == unknown.Int && i.row >= 0 {
 			i.Number = w.Steps[i.row].Number
-		} else if i.Number == noNumber {
-			i.Number = unknown.Int
 		}
 		if i.shortens {
 			w.Steps[i.row].Interrupted = true
@@ -151,9 +151,9 @@ func (r *merger) keptRows(steps []Step) (from, to int) {
 	return from, to
 }
 
-// narrow cuts a worker down to some of its rows, which its columns already are.
+// narrow cuts a worker down to its rows from one up to another. Its columns have only those rows already.
 func (r *merger) narrow(l *life, from, to int) {
-	// A copy lets go of the steps that are left out.
+	// Copying lets the steps that are left out be freed.
 	kept := slices.Clone(l.Steps[from:to])
 	if r.filter.CutsOnlyTheStart() {
 		end := *l.Worker
@@ -164,7 +164,7 @@ func (r *merger) narrow(l *life, from, to int) {
 		end.Earlier = l.before(len(l.Steps) - len(end.Steps))
 		end.Interruptions = slices.Clone(l.Interruptions)
 		for i := range end.Interruptions {
-			end.Interruptions[i].Number = unknown.Int // Its step may be in a sheet that was not read.
+			end.Interruptions[i].Number = unknown.Int // Its step may be in a segment that was not read.
 		}
 	}
 	if from == to {
@@ -183,10 +183,10 @@ func (r *merger) narrow(l *life, from, to int) {
 
 // before sums up the steps that come before a row.
 func (l *life) before(row int) (past Past) {
-	// A folded sheet's one row says nothing of its steps.
+	// A collapsed segment's single row does not describe its steps, but its past does.
 	known := 0
-	for _, s := range l.sheets {
-		if s.folded && s.row < row {
+	for _, s := range l.segments {
+		if s.collapsed && s.row < row {
 			past.addSteps(l.Steps[known:], s.row-known)
 			past.add(s.past)
 			known = s.row + 1
@@ -198,5 +198,5 @@ func (l *life) before(row int) (past Past) {
 
 func (w *Worker) covers(instant int64) bool { return instant >= w.First && instant < w.Last }
 
-// fewProcesses can all keep their figures.
-const fewProcesses = 64
+// maxProcessesWithFigures is the largest run in which every rank keeps the figures that the job recorded.
+const maxProcessesWithFigures = 64

@@ -11,9 +11,8 @@ import (
 
 // GPU sums up the launcher's readings of one rank's GPU over some time.
 type GPU struct {
-	Index       int64
-	UUID, Model string
-	// These are means.
+	Index                                       int64
+	UUID, Model                                 string
 	ClockMHz, MaxClockMHz, Celsius, MemoryBytes Mean
 	// Others counts the processes on it besides the ranks that train there, and BusyOthers those of them that ran kernels.
 	Others, BusyOthers Mean
@@ -28,7 +27,7 @@ type Mean struct {
 	Count int
 }
 
-// Value is NaN if there are none.
+// Value returns the mean, which is unknown if there are no readings.
 func (m Mean) Value() float64 { return m.Sum / float64(m.Count) }
 
 // maxReasons is more than NVML has.

@@ -4,10 +4,12 @@ import (
 	"slices"
 
 	"github.com/steplens/steplens/internal/dialect"
+	"github.com/steplens/steplens/internal/support/unknown"
 )
 
-// arrange sets aside the unfinished of some sorted spans, and leaves one step at a time.
-func (n *names) arrange(spans []span) (finished, unfinished []span, overlapping int64) {
+// separate splits sorted spans into finished and unfinished ones. It also makes sure that no two finished steps overlap, and
+// counts the steps that it drops for that.
+func (n *names) separate(spans []span) (finished, unfinished []span, overlapping int64) {
 	for i := range spans {
 		if spans[i].is(truncated) {
 			unfinished = append(unfinished, spans[i])
@@ -23,8 +25,8 @@ func (n *names) arrange(spans []span) (finished, unfinished []span, overlapping 
 	return finished, unfinished, overlapping
 }
 
-// truncateFailure treats a last step that ended in an error as unfinished,
-// along with the spans around it, and those in which it spent most of its time and ended.
+// truncateFailure marks a last step that ended in an error as unfinished. It does the same to the spans around that step, and to
+// those that fill its second half.
 func truncateFailure(spans []span) {
 	last := lastStep(spans)
 	if last < 0 || !spans[last].is(failed) {
@@ -39,8 +41,8 @@ func truncateFailure(spans []span) {
 	}
 }
 
-// dropNestedSteps leaves one step at a time. Within a step, a step of another
-// name is one of its phases; one of the same name is from another rank or thread.
+// dropNestedSteps makes sure that no two steps overlap. A step of another name within a step becomes one of its phases. One of
+// the same name is from another rank or thread, and is dropped.
 func dropNestedSteps(spans []span) (_ []span, overlapping int64, nested bool) {
 	var outer span
 	kept := 0
@@ -51,7 +53,7 @@ func dropNestedSteps(spans []span) (_ []span, overlapping int64, nested bool) {
 				outer = *s
 			case s.id != outer.id:
 				s.role, nested = dialect.RoleWork, true
-				if outer.number == noNumber && s.number != noNumber {
+				if outer.number == unknown.Int && s.number != unknown.Int {
 					spans[lastStep(spans[:kept])].number, outer.number = s.number, s.number
 				}
 			default:
@@ -77,13 +79,13 @@ func lastStep(spans []span) int {
 	return -1
 }
 
-// splitLives cuts one process's spans wherever it resumed from an earlier
-// step, as also seems to happen when a restarted job does not name its
-// processes. If the steps' numbers are missing, or begin again with each epoch,
-// the steps are to be counted instead.
+// splitLives cuts one process's spans wherever it resumed from an earlier step. A restarted job whose processes cannot be told
+// apart looks like that too. If the steps have no numbers, or those begin again with each epoch, it makes no cuts and says that
+// the steps must be counted.
 func splitLives(spans []span) (lives [][]span, counted bool) {
 	var first, previous *span
-	// quiet is the longest time since the last step in no span, and began is where it ended.
+	// quiet is the longest time in no span since the last step, and began is the index of the span that ended it. A span of
+	// start-up counts as the longest of all.
 	var busyUntil, quiet int64
 	from, began, loaded := 0, 0, false
 	for i := range spans {
@@ -100,7 +102,7 @@ func splitLives(spans []span) (lives [][]span, counted bool) {
 		if s.role != dialect.RoleStep {
 			continue
 		}
-		if s.number == noNumber {
+		if s.number == unknown.Int {
 			return [][]span{spans}, true
 		}
 		if previous != nil && s.number <= previous.number {

@@ -12,34 +12,35 @@ import (
 	"github.com/steplens/steplens/internal/support/unknown"
 )
 
-// merger makes the workers of a share of a run's processes from their summaries.
+// merger makes workers from processes' summaries. Each goroutine has one.
 type merger struct {
 	*reduction
 	names  *names
 	phases *phases
 	sweep  sweep
-	// rows and unused are memory to use again.
+	// rows and unused are buffers to reuse.
 	rows   nameRows
 	unused []int64
 
-	workers  []owned
+	workers  []mergedWorker
 	leftOut  LeftOut
 	cutShort bool
-	// refused are the processes that belie their sheets.
-	refused []*runs.Process
+	// contradicted lists the processes whose segments rest on an assumption that proved wrong.
+	contradicted []*runs.Process
 }
 
-type owned struct {
+// mergedWorker is a worker with its process, and its entry for Table.Ends if it has one.
+type mergedWorker struct {
 	worker, end *Worker
 	process     *runs.Process
 }
 
-// life is a worker that has its steps, with the spans and the sheets from which the rest of it is made.
+// life is one start of a rank: a worker that has its steps, with the spans and segments from which the rest of it is made.
 type life struct {
 	*Worker
-	spans  []span
-	sheets []*sheet
-	// readings are those of its lane. Only the lane's last life has its unfinished spans.
+	spans    []span
+	segments []*segment
+	// readings and figures are those of all the rank's lives. Only the last life gets the unfinished spans.
 	readings   readings
 	figures    figures
 	last       bool
@@ -49,19 +50,19 @@ type life struct {
 }
 
 func (r *merger) merge(p *runs.Process, pieces []summary.Piece) error {
-	lanes, sound, err := r.joinLanes(p, pieces)
+	ranks, valid, err := r.joinStretches(p, pieces)
 	var lives []*life
 	var leftOut LeftOut
-	for i := 0; sound && err == nil && i < len(lanes); i++ {
+	for i := 0; valid && err == nil && i < len(ranks); i++ {
 		var more []*life
-		more, sound, err = r.livesOf(p, lanes[i], &leftOut)
+		more, valid, err = r.livesOf(p, ranks[i], &leftOut)
 		lives = append(lives, more...)
 	}
 	if err != nil {
 		return err
 	}
-	if !sound {
-		r.refused = append(r.refused, p)
+	if !valid {
+		r.contradicted = append(r.contradicted, p)
 		return nil
 	}
 	r.leftOut.Overlapping += leftOut.Overlapping
@@ -70,14 +71,15 @@ func (r *merger) merge(p *runs.Process, pieces []summary.Piece) error {
 		if err := r.fill(p, l); err != nil {
 			return err
 		}
-		r.workers = append(r.workers, owned{l.Worker, l.end, p})
+		r.workers = append(r.workers, mergedWorker{l.Worker, l.end, p})
 	}
 	return nil
 }
 
-// joinLanes returns a lane for each rank of a process.
-func (r *merger) joinLanes(p *runs.Process, pieces []summary.Piece) (lanes []*lane, sound bool, err error) {
-	rest, byRank, mixed, foreign := &lane{rank: p.Rank}, map[int]*lane{}, false, false
+// joinStretches joins a process's summaries, and returns the data of each of its ranks. Valid is false if a summary rests on an
+// assumption that proved wrong.
+func (r *merger) joinStretches(p *runs.Process, pieces []summary.Piece) (ranks []*rankData, valid bool, err error) {
+	rest, byRank, rankAssumed, notTraining := &rankData{rank: p.Rank}, map[int]*rankData{}, false, false
 	for _, piece := range pieces {
 		var s stretch
 		if err = codec.Decode(piece.Head, s.head); err == nil && piece.Body != nil {
@@ -91,9 +93,9 @@ func (r *merger) joinLanes(p *runs.Process, pieces []summary.Piece) (lanes []*la
 			ids = append(ids, r.names.label(text).id)
 		}
 		s.rename(func(id nameID) nameID { return ids[id] })
-		mixed, foreign = mixed || s.mixed, foreign || s.foreign
-		for i := range s.lanes {
-			l := &s.lanes[i]
+		rankAssumed, notTraining = rankAssumed || s.rankAssumed, notTraining || s.notTraining
+		for i := range s.ranks {
+			l := &s.ranks[i]
 			if r.withSignals && piece.Body != nil {
 				if err := codec.Decode(l.packedReadings, l.codeReadings); err != nil {
 					return nil, false, err
@@ -110,48 +112,48 @@ func (r *merger) joinLanes(p *runs.Process, pieces []summary.Piece) (lanes []*la
 		}
 	}
 	for _, rank := range slices.Sorted(maps.Keys(byRank)) {
-		lanes = append(lanes, byRank[rank])
+		ranks = append(ranks, byRank[rank])
 	}
 	// The spans that were left out matter after all if the process trains.
-	if foreign && (len(lanes) > 0 || r.trains(p, rest)) {
+	if notTraining && (len(ranks) > 0 || r.trains(p, rest)) {
 		return nil, false, nil
 	}
-	switch len(lanes) {
+	switch len(ranks) {
 	case 0:
-		return []*lane{rest}, true, nil
+		return []*rankData{rest}, true, nil
 	case 1:
 		// One rank named on some spans is the rank of them all.
-		lanes[0].add(rest)
-		slices.SortFunc(lanes[0].sheets, func(a, b *sheet) int { return cmp.Compare(a.after, b.after) })
-		return lanes, true, nil
+		ranks[0].add(rest)
+		slices.SortFunc(ranks[0].segments, func(a, b *segment) int { return cmp.Compare(a.after, b.after) })
+		return ranks, true, nil
 	}
-	return lanes, !mixed, nil
+	return ranks, !rankAssumed, nil
 }
 
-func (r *merger) trains(p *runs.Process, l *lane) bool {
+func (r *merger) trains(p *runs.Process, l *rankData) bool {
 	return isLensRank(p) && len(l.spans) > 0 || r.events[p.ID].inStep() || r.fates[p.ID].WaitsToStart() || slices.ContainsFunc(l.spans, func(s span) bool {
 		return s.role == dialect.RoleStep || l.rank != unknown.Int && marksTraining(s.role)
 	})
 }
 
-// livesOf cuts a lane where its rank was restarted, and reports whether that bears out its sheets.
-func (r *merger) livesOf(p *runs.Process, l *lane, leftOut *LeftOut) (lives []*life, sound bool, err error) {
+// livesOf cuts a rank's data where the rank was restarted. Valid is false if that contradicts any of its segments.
+func (r *merger) livesOf(p *runs.Process, l *rankData, leftOut *LeftOut) (lives []*life, valid bool, err error) {
 	if !r.trains(p, l) {
 		return nil, true, nil
 	}
 	r.names.sort(l.spans)
 	l.sortReadings()
 	truncateFailure(l.spans)
-	spans, unfinished, overlapping := r.names.arrange(l.spans)
+	spans, unfinished, overlapping := r.names.separate(l.spans)
 	leftOut.Overlapping += overlapping
 	for i := range spans {
 		if spans[i].id == unnamed {
 			leftOut.Unnamed++
 		}
 	}
-	parts, counted := splitLives(spans)
-	sheets := l.sheets
-	for _, spans := range parts {
+	spansOfLives, counted := splitLives(spans)
+	segments := l.segments
+	for _, spans := range spansOfLives {
 		one := &life{spans: spans, readings: l.readings, figures: l.figures, Worker: &Worker{
 			Rank: l.rank, WorldSize: p.WorldSize, PID: p.PID, Host: p.Host, Service: p.Service,
 			Counted: counted,
@@ -160,26 +162,27 @@ func (r *merger) livesOf(p *runs.Process, l *lane, leftOut *LeftOut) (lives []*l
 			one.Setup, one.Recompiles = events.Setup, events.Recompiles
 		}
 		one.Place = place(p, one.Setup, l.rank, &r.dialect.Training)
-		n := countPlaced(sheets, spans)
-		one.sheets, sheets = sheets[:n], sheets[n:]
-		if err := one.listSteps(spans, one.sheets, r.mayKeep); err != nil {
+		n := countPlaced(segments, spans)
+		one.segments, segments = segments[:n], segments[n:]
+		if err := one.listSteps(spans, one.segments, r.mayKeep); err != nil {
 			return nil, false, err
 		}
-		if !r.bearsOut(one) {
+		if !r.confirmsSegments(one) {
 			return nil, false, nil
 		}
 		lives = append(lives, one)
 	}
 	lives[len(lives)-1].last, lives[len(lives)-1].unfinished = true, unfinished
-	return lives, len(sheets) == 0, nil
+	return lives, len(segments) == 0, nil
 }
 
-// countPlaced counts the first sheets that have their own two steps on either side among some spans, and no other between.
-func countPlaced(sheets []*sheet, spans []span) (n int) {
+// countPlaced counts the leading segments that belong among some spans. A segment does if the steps just before and just after it
+// follow each other there.
+func countPlaced(segments []*segment, spans []span) (n int) {
 	var before int64
-	for i := 0; i < len(spans) && n < len(sheets); i++ {
+	for i := 0; i < len(spans) && n < len(segments); i++ {
 		if step := &spans[i]; step.role == dialect.RoleStep {
-			if before == sheets[n].before && step.start == sheets[n].after {
+			if before == segments[n].before && step.start == segments[n].after {
 				n++
 			}
 			before = step.start
@@ -188,15 +191,15 @@ func countPlaced(sheets []*sheet, spans []span) (n int) {
 	return n
 }
 
-// bearsOut reports whether a life's sheets were swept as they would be now that all of it is known.
-func (r *merger) bearsOut(l *life) bool {
-	if len(l.sheets) == 0 {
+// confirmsSegments reports whether a life's segments would have been made the same way with knowledge of the whole life.
+func (r *merger) confirmsSegments(l *life) bool {
+	if len(l.segments) == 0 {
 		return true
 	}
-	r.sweep.chooseNames(l.spans, l.sheets, r.names)
-	return !slices.ContainsFunc(l.sheets, func(s *sheet) bool {
-		return s.skipping && l.Counted || !s.skipping && l.Sampled || slices.ContainsFunc(s.names, func(n sheetName) bool {
-			return n.id == unnamed || len(n.parents) > 0 && r.sweep.slots[n.id] == nil
+	r.sweep.chooseNames(l.spans, l.segments, r.names)
+	return !slices.ContainsFunc(l.segments, func(s *segment) bool {
+		return s.skipping && l.Counted || !s.skipping && l.Sampled || slices.ContainsFunc(s.names, func(n segmentName) bool {
+			return n.id == unnamed || len(n.parents) > 0 && r.sweep.pairs[n.id] == nil
 		})
 	})
 }
@@ -208,13 +211,14 @@ func (r *merger) mayKeep(first, after Step) bool {
 		(f.Since.IsZero() || after.Start > f.Since.UnixNano()) && (f.Until.IsZero() || first.Start <= f.Until.UnixNano())
 }
 
-// listSteps gives a worker the steps of some spans and of the sheets that lie between them. A sheet that is not wanted takes one row.
-func (w *Worker) listSteps(spans []span, sheets []*sheet, wanted func(first, after Step) bool) error {
+// listSteps gives a worker the steps of some spans, and of the segments that lie between them. A segment that is not wanted is
+// collapsed into one row.
+func (w *Worker) listSteps(spans []span, segments []*segment, wanted func(first, after Step) bool) error {
 	var (
-		loose        []Step
+		fromSpans    []Step
 		count, skips int
 	)
-	rest, rows := sheets, 0
+	rest, rows := segments, 0
 	for i := range spans {
 		w.Last = max(w.Last, spans[i].end)
 		if spans[i].role != dialect.RoleStep {
@@ -234,47 +238,49 @@ func (w *Worker) listSteps(spans []span, sheets []*sheet, wanted func(first, aft
 		switch {
 		case follows:
 			s := rest[0]
-			s.row, s.folded, rest = rows, !wanted(s.first, step), rest[1:]
-			if rows += s.size(); s.skipping {
+			s.row, s.collapsed, rest = rows, !wanted(s.first, step), rest[1:]
+			rows += s.size()
+			if s.skipping {
 				skips += s.rows + 1
 			}
-		case count > 0 && loose[len(loose)-1].Number+1 != step.Number:
+		case count > 0 && fromSpans[len(fromSpans)-1].Number+1 != step.Number:
 			skips++
 		}
-		loose, rows, count = append(loose, step), rows+1, count+1
+		fromSpans, rows, count = append(fromSpans, step), rows+1, count+1
 	}
 	if len(spans) > 0 {
 		w.First = spans[0].start
 	}
 	w.Sampled = isSampled(skips, count)
-	if w.Steps = loose; len(sheets) == 0 {
+	if w.Steps = fromSpans; len(segments) == 0 {
 		return nil
 	}
 	w.Steps = make([]Step, rows)
 	row := 0
-	for _, s := range sheets {
-		loose, row = loose[copy(w.Steps[row:s.row], loose):], s.row+s.size()
+	for _, s := range segments {
+		fromSpans, row = fromSpans[copy(w.Steps[row:s.row], fromSpans):], s.row+s.size()
 		if err := s.listSteps(w.Steps[s.row:row], w.Counted); err != nil {
 			return err
 		}
 	}
-	copy(w.Steps[row:], loose)
+	copy(w.Steps[row:], fromSpans)
 	return nil
 }
 
-// isSampled tells sampling, which makes many skips in the steps' numbers, from a lost batch of spans, which makes one.
+// isSampled reports whether a job traces only some steps. That makes many skips in the steps' numbers, while a lost batch of
+// spans makes one.
 func isSampled(skips, steps int) bool { return skips > 0 && skips*5 >= steps }
 
-// size is the rows that it takes in its worker.
-func (s *sheet) size() int {
-	if s.folded {
+// size is the number of rows that the segment takes in its worker.
+func (s *segment) size() int {
+	if s.collapsed {
 		return 1
 	}
 	return s.rows
 }
 
-func (s *sheet) listSteps(into []Step, counted bool) error {
-	if s.folded {
+func (s *segment) listSteps(into []Step, counted bool) error {
+	if s.collapsed {
 		into[0] = Step{Number: s.first.Number, Start: s.first.Start, End: s.first.End}
 		return nil
 	}

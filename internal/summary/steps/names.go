@@ -14,7 +14,7 @@ const (
 	// maxNames bounds memory where span names hold ids. A profiler's trace,
 	// with a name for each kernel, has some hundreds.
 	maxNames = 4096
-	// reservedNames are kept for steps and saves, which may first appear after a flood of others.
+	// reservedNames is how many of them are kept for steps and saves, which may first appear after a flood of other names.
 	reservedNames = 256
 	// maxPhases is more rows than anyone reads; the longest in total are kept.
 	maxPhases = 200
@@ -28,7 +28,7 @@ const (
 	untraced               // time between steps
 )
 
-// label is a span's name as readers handle it.
+// label is a span's name as a number, with its role.
 type label struct {
 	id   nameID
 	role dialect.Role

@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	"github.com/steplens/steplens/internal/dialect"
-	"github.com/steplens/steplens/internal/support/unknown"
 )
 
 // Open is a span that had not ended when it was last heard of: one that its
@@ -25,7 +24,7 @@ func compareOpen(a, b Open) int {
 }
 
 const (
-	// Open spans are reported every 10 s, so one that is missing from a later round has ended.
+	// staleAfter is in nanoseconds. Open spans are reported every 10 s, so one that is missing from a later round has ended.
 	staleAfter = 15e9
 	// maxOpen is far deeper than training code nests its spans.
 	maxOpen = 64
@@ -77,7 +76,7 @@ func (e *events) inStep() bool {
 func (e *events) stillOpen(finished, unfinished []span, names *names) []Open {
 	var open []Open
 	if e != nil {
-		// A whole step that followed a report outdates it. So only the spans of the last steps need be looked for.
+		// A report is outdated once a whole step has followed it. So only the spans of the last steps need to be checked.
 		outdated := int64(0)
 		if i := lastStep(finished); i >= 0 {
 			outdated = finished[i].start
@@ -85,7 +84,7 @@ func (e *events) stillOpen(finished, unfinished []span, names *names) []Open {
 		open = slices.DeleteFunc(slices.Clone(e.Open), func(o Open) bool { return o.Seen <= outdated || ended(o, finished, names) })
 	}
 	for _, s := range unfinished[:min(len(unfinished), maxOpen)] {
-		o := Open{Name: names.texts[s.id], Role: s.role, Start: s.start, Seen: s.end, Step: max(s.number, unknown.Int)}
+		o := Open{Name: names.texts[s.id], Role: s.role, Start: s.start, Seen: s.end, Step: s.number}
 		if i := slices.IndexFunc(open, func(reported Open) bool { return reported.is(s, names) }); i >= 0 {
 			open[i].Seen = max(open[i].Seen, s.end)
 		} else {

@@ -8,7 +8,8 @@ import (
 	"github.com/steplens/steplens/internal/summary/codec"
 )
 
-// Past is what a silence is judged by, of some of a worker's steps. It is the same however they were added up.
+// Past sums up some of a worker's steps, so that a silence can be compared with them. It does not depend on the order in which
+// they were added.
 type Past struct {
 	Steps int
 	// LongestStep leaves out warm-up. LongestGap is between one step's end and the next one's start. Both are nanoseconds.
@@ -17,7 +18,7 @@ type Past struct {
 	Lengths map[int64]int
 }
 
-// lengthBits keep a length to within 6%.
+// lengthBits is how many leading bits of a length are kept, which is exact to within 6%.
 const lengthBits = 5
 
 // Past sums up all of a worker's steps, with those that a filter has cut off if it is one of Table.Ends.

@@ -26,9 +26,10 @@ func ReduceWithSignals(ctx context.Context, source record.Source, run *runs.Run,
 	return (&reduction{source: source, run: run, dialect: d, filter: filter, withSignals: true}).withEvents(ctx)
 }
 
-// ReduceWithSamples is ReduceWithSignals, and also gives the workers their Samples and Profiled. To save memory, only rank 0 gets more than the named signals.
+// ReduceWithSamples is ReduceWithSignals, and also gives the workers their Samples and Profiled. To save memory, rank 0 gets all
+// signals, and the other ranks only the named ones.
 func ReduceWithSamples(ctx context.Context, source record.Source, run *runs.Run, d *dialect.Dialect, filter runs.Filter, signals []string) (*Table, error) {
-	return (&reduction{source: source, run: run, dialect: d, filter: filter, withSignals: true, withSamples: true, everyRanks: signals}).withEvents(ctx)
+	return (&reduction{source: source, run: run, dialect: d, filter: filter, withSignals: true, withSamples: true, signalsOfAllRanks: signals}).withEvents(ctx)
 }
 
 func (r *reduction) withEvents(ctx context.Context) (table *Table, err error) {
@@ -94,10 +95,10 @@ type reduction struct {
 	filter      runs.Filter
 	withSignals bool
 	withSamples bool
-	// everyRanks are the signals that every rank gets, if that is not all of them.
-	everyRanks []string
-	events     map[record.ProcessID]*events
-	fates      map[record.ProcessID]*Fate
+	// signalsOfAllRanks names the signals that every rank gets. If it is nil, every rank gets all.
+	signalsOfAllRanks []string
+	events            map[record.ProcessID]*events
+	fates             map[record.ProcessID]*Fate
 }
 
 func (r *reduction) mayBeTraining(ctx context.Context) (bool, error) {
@@ -140,12 +141,12 @@ func (r *reduction) table(ctx context.Context) (*Table, error) {
 	if err := summary.Read(ctx, r.source, spansKind(r.dialect, true), r.run.Processes, bodies, newMerger); err != nil {
 		return nil, err
 	}
-	var refused []*runs.Process
+	var contradicted []*runs.Process
 	for _, m := range mergers {
-		refused = append(refused, m.refused...)
+		contradicted = append(contradicted, m.contradicted...)
 	}
-	slices.SortFunc(refused, func(a, b *runs.Process) int { return cmp.Compare(a.ID, b.ID) })
-	if err := summary.Read(ctx, r.source, spansKind(r.dialect, false), refused, bodies, newMerger); err != nil {
+	slices.SortFunc(contradicted, func(a, b *runs.Process) int { return cmp.Compare(a.ID, b.ID) })
+	if err := summary.Read(ctx, r.source, spansKind(r.dialect, false), contradicted, bodies, newMerger); err != nil {
 		return nil, err
 	}
 
@@ -188,11 +189,11 @@ func (r *reduction) table(ctx context.Context) (*Table, error) {
 			return nil, err
 		}
 	}
-	return table, r.readPulses(ctx, owners)
+	return table, r.readLateMetrics(ctx, owners)
 }
 
-// takeSamples gives a worker those of its process's windows that overlap its spans. The process's last worker also gets
-// the rest, which reach to its exit, unless the end of the run is not wanted.
+// takeSamples gives a worker the windows of its process that overlap its spans. If withEnd is set, the process's last worker also
+// gets the later windows, which reach to its exit.
 func (w *Worker) takeSamples(windows []samples.Window, withEnd bool) {
 	until := w.Last
 	if withEnd && w.Tail.Heard != 0 {

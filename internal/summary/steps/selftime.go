@@ -2,7 +2,7 @@ package steps
 
 import "github.com/steplens/steplens/internal/summary/codec"
 
-// interval is time in a span that no child covers, and when it ends. Both are nanoseconds.
+// interval is a piece of a span that no child covers, with its length and its end in nanoseconds.
 type interval struct{ length, end int64 }
 
 // frame is a span whose children may still come.
@@ -25,18 +25,19 @@ func (f *frame) cover(child *span) {
 	} else if length := child.start - f.until; length > f.middle.length {
 		f.middle = interval{length, child.start}
 	}
-	if child.device >= 0 {
-		f.covered = min(f.covered+child.duration(), longestSum)
+	if child.hasDeviceTime() {
+		f.covered = min(f.covered+child.duration(), maxSum)
 	} else if from := max(child.start, f.until); child.end > from {
 		f.covered += child.end - from
 	}
 	f.until = max(f.until, child.end)
 }
 
-// longestSum keeps sums of absurd durations from overflowing.
-const longestSum = 1 << 62
+// maxSum keeps sums of absurd durations from overflowing.
+const maxSum = 1 << 62
 
-// position says where the self time of some spans lies, as sums. Ends count from the start of each span's step.
+// position says where within their steps the self time of some spans lies. Its lengths and ends are sums over the spans, and each
+// end counts from the start of the span's step.
 type position struct {
 	// head is before a span's first child, and tail after its last. A span with no children has only a tail.
 	// Middle is the first of the longest intervals between two children.
@@ -69,7 +70,7 @@ func (p *position) code(c *codec.Coder) {
 	codec.Number(c, &p.head.length, &p.head.end, &p.middle.length, &p.middle.end, &p.tail.length, &p.tail.end)
 }
 
-// ends returns the mean end of the place that has most of the time.
+// ends returns the mean end, in seconds, of whichever of head, middle and tail has the most time.
 func (p *position) ends(count int) float64 {
 	best := p.tail
 	for _, place := range [...]interval{p.head, p.middle} {

@@ -21,7 +21,7 @@ type Setup struct {
 	Groups []string
 	// Versions are those of Python and of the frameworks, by name.
 	Versions map[string]string
-	// GPU is the model of the one that it trains on, and GPUID its UUID.
+	// GPU is the model of the GPU that it trains on, and GPUID that GPU's UUID.
 	GPU, GPUID string
 	// SeparateGenerators says that the framework's generators have GPUs of their own.
 	SeparateGenerators bool
@@ -39,8 +39,8 @@ type Recompile struct {
 	Change string
 }
 
-// maxFactBytes is more than any version or name of a GPU has.
-const maxFactBytes = 200
+// maxSetupTextBytes is longer than any version, or any name of a GPU.
+const maxSetupTextBytes = 200
 
 // hookReader reads the events that only the Python hook sends.
 type hookReader struct{ setup, recompile, profile *record.Picker }
@@ -55,11 +55,11 @@ func newHookReader(names *dialect.Training) hookReader {
 	}
 }
 
-func fact(value record.Value) string { return words.Cut(value.Text(), maxFactBytes) }
+func setupText(value record.Value) string { return words.Cut(value.Text(), maxSetupTextBytes) }
 
 func (r hookReader) readSetup(b *record.Block, i int) *Setup {
 	values := r.setup.Pick(b, i)
-	s := &Setup{At: b.Time(i), World: fact(values[4]), GPU: fact(values[7]), GPUID: fact(values[8]), Versions: map[string]string{}}
+	s := &Setup{At: b.Time(i), World: setupText(values[4]), GPU: setupText(values[7]), GPUID: setupText(values[8]), Versions: map[string]string{}}
 	if flops, ok := values[9].Float(); ok && flops > 0 {
 		s.FLOPsPerToken = flops
 	}
@@ -69,13 +69,13 @@ func (r hookReader) readSetup(b *record.Block, i int) *Setup {
 	}
 	for group := range values[5].Items() {
 		if len(s.Groups) < maxGroups {
-			s.Groups = append(s.Groups, fact(group))
+			s.Groups = append(s.Groups, setupText(group))
 		}
 	}
 	versions, _ := values[6].Plain().(map[string]any)
 	for name, version := range versions {
 		if text, ok := version.(string); ok && len(versions) <= maxGroups {
-			s.Versions[words.Cut(name, maxFactBytes)] = words.Cut(text, maxFactBytes)
+			s.Versions[words.Cut(name, maxSetupTextBytes)] = words.Cut(text, maxSetupTextBytes)
 		}
 	}
 	return s
@@ -83,7 +83,7 @@ func (r hookReader) readSetup(b *record.Block, i int) *Setup {
 
 func (r hookReader) readRecompile(b *record.Block, i int) Recompile {
 	values := r.recompile.Pick(b, i)
-	return Recompile{b.Time(i), samples.Frame{Function: fact(values[0]), File: values[1].Text(), Line: int(countOf(values[2]))}, fact(values[3])}
+	return Recompile{b.Time(i), samples.Frame{Function: setupText(values[0]), File: values[1].Text(), Line: int(countOf(values[2]))}, setupText(values[3])}
 }
 
 func sortRecompiles(all []Recompile) {
@@ -105,7 +105,8 @@ func axisOf(value record.Value) int {
 func place(p *runs.Process, setup *Setup, rank int, names *dialect.Training) Place {
 	var axes [4]int
 	for axis, keys := range []dialect.Keys{names.Stage, names.Stages, names.TensorRank, names.TensorSize} {
-		if axes[axis] = axisOf(p.Attribute(keys...)); axes[axis] == unknown.Int && setup != nil {
+		axes[axis] = axisOf(p.Attribute(keys...))
+		if axes[axis] == unknown.Int && setup != nil {
 			axes[axis] = setup.Axes[axis]
 		}
 	}

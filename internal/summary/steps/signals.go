@@ -3,13 +3,13 @@ package steps
 import (
 	"cmp"
 	"maps"
-	"math"
 	"slices"
 
 	"github.com/steplens/steplens/internal/dialect"
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/summary"
 	"github.com/steplens/steplens/internal/summary/codec"
+	"github.com/steplens/steplens/internal/support/unknown"
 )
 
 // reading is the value of a signal on a span that started at an instant: a step, or a background span within one.
@@ -39,7 +39,7 @@ func (r *readings) code(c *codec.Coder) {
 	})
 }
 
-func (l *lane) codeReadings(c *codec.Coder) {
+func (l *rankData) codeReadings(c *codec.Coder) {
 	l.readings.code(c)
 	l.figures.code(c)
 }
@@ -54,8 +54,8 @@ func newSignalPicker(t *dialect.Training) *record.Picker {
 	return record.NewPicker(fields...)
 }
 
-// read takes the values of a step span's signals.
-func (l *lane) read(start int64, values []record.Value) {
+// read adds the values of a step span's signals.
+func (l *rankData) read(start int64, values []record.Value) {
 	if l.readings == nil {
 		l.readings = make(readings, len(values))
 	}
@@ -67,7 +67,7 @@ func (l *lane) read(start int64, values []record.Value) {
 }
 
 // sortReadings orders them by their spans' starts, and by value where those are equal, so that the order of arrival does not matter.
-func (l *lane) sortReadings() {
+func (l *rankData) sortReadings() {
 	compare := func(a, b reading) int {
 		if a.start != b.start {
 			return cmp.Compare(a.start, b.start)
@@ -97,17 +97,21 @@ func (w *Worker) setSignals(names []string, readings readings, wanted func(name 
 				continue
 			}
 			if values == nil {
-				values = slices.Repeat([]float32{float32(math.NaN())}, len(w.Steps))
+				values = slices.Repeat([]float32{unknown.Float32}, len(w.Steps))
 			}
 			values[row] = rest[0].value
 		}
 		if values != nil {
-			if w.Signals == nil {
-				w.Signals = map[string][]float32{}
-			}
-			w.Signals[names[signal]] = values
+			w.setSignal(names[signal], values)
 		}
 	}
+}
+
+func (w *Worker) setSignal(name string, values []float32) {
+	if w.Signals == nil {
+		w.Signals = map[string][]float32{}
+	}
+	w.Signals[name] = values
 }
 
 // SignalGenerated is the tokens of the longest answer that a rank generated itself, summed over a step's generations.

@@ -2,17 +2,17 @@ package steps
 
 import (
 	"cmp"
-	"math"
 	"slices"
 
 	"github.com/steplens/steplens/internal/dialect"
+	"github.com/steplens/steplens/internal/support/unknown"
 )
 
 // span is the little that is kept of a span while its process is reduced.
 type span struct {
 	start, end int64
-	number     int64   // or noNumber
-	device     float32 // seconds, or negative
+	number     int64   // or unknown.Int
+	device     float32 // the GPU's seconds, or unknown
 	id         nameID
 	role       dialect.Role
 	flags      flags
@@ -28,16 +28,17 @@ const (
 func (s *span) is(f flags) bool { return s.flags&f != 0 }
 
 const (
-	noNumber = math.MinInt64
 	// Step numbers beyond this are not counts of anything, and their differences could overflow.
-	largestNumber = 1 << 53
-	// longestDeviceSeconds is a day: a device time beyond it is in some other unit.
-	longestDeviceSeconds = 86400
+	maxStepNumber = 1 << 53
+	// maxDeviceSeconds is a day: a device time beyond it is in some other unit.
+	maxDeviceSeconds = 86400
 )
+
+func (s *span) hasDeviceTime() bool { return !unknown.Is(s.device) }
 
 // duration is in nanoseconds, and is the device's if the span has that.
 func (s *span) duration() int64 {
-	if s.device >= 0 {
+	if s.hasDeviceTime() {
 		return int64(float64(s.device) * 1e9)
 	}
 	return s.end - s.start

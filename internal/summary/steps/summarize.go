@@ -15,24 +15,25 @@ import (
 
 // stretch is the summary of one process's spans that ended in one interval.
 type stretch struct {
-	// names are indexed by the ids that the lanes use.
+	// names are indexed by the ids that the ranks use.
 	names []string
-	lanes []lane
-	// mixed says that spans which name no rank were taken to be of the one rank that the others name.
-	mixed bool
-	// foreign says that its spans are left out, since they have no rank and no name of training. They are a rollout worker's or a server's.
-	foreign bool
+	ranks []rankData
+	// rankAssumed says that the spans without a rank were given the one rank that the other spans name.
+	rankAssumed bool
+	// notTraining says that the spans were left out, since they have no rank and no name of training, like those of a rollout
+	// worker or a server.
+	notTraining bool
 }
 
-// minForeignSpans are more than a trainer is likely to make without one name that is known.
-const minForeignSpans = 1024
+// minNotTrainingSpans is more spans than a trainer is likely to send without one known name.
+const minNotTrainingSpans = 1024
 
-// lane is what a stretch has of one rank: sheets of steps that were summed up, and the spans that are in none.
-type lane struct {
+// rankData is what a stretch has of one rank: segments, and the spans that are in none.
+type rankData struct {
 	// rank is the one that the spans name themselves, or unknown.Int.
-	rank   int
-	spans  []span
-	sheets []*sheet
+	rank     int
+	spans    []span
+	segments []*segment
 	// packedReadings are unpacked only for a reader that wants the signals.
 	readings       readings
 	figures        figures
@@ -40,10 +41,10 @@ type lane struct {
 }
 
 func (s *stretch) head(c *codec.Coder) {
-	c.Flag(&s.mixed)
-	c.Flag(&s.foreign)
+	c.Flag(&s.rankAssumed)
+	c.Flag(&s.notTraining)
 	codec.List(c, &s.names, func(name *string) { c.Text(name) })
-	codec.List(c, &s.lanes, func(l *lane) {
+	codec.List(c, &s.ranks, func(l *rankData) {
 		codec.Number(c, &l.rank)
 		codec.Length(c, &l.spans)
 		codec.TimeFields(c, l.spans, func(s *span) (_, _ *int64) { return &s.start, &s.end })
@@ -52,9 +53,9 @@ func (s *stretch) head(c *codec.Coder) {
 		codec.Field(c, l.spans, func(s *span) *nameID { return &s.id })
 		codec.Field(c, l.spans, func(s *span) *dialect.Role { return &s.role })
 		codec.Field(c, l.spans, func(s *span) *flags { return &s.flags })
-		codec.List(c, &l.sheets, func(s **sheet) {
+		codec.List(c, &l.segments, func(s **segment) {
 			if c.Reading() {
-				*s = &sheet{}
+				*s = &segment{}
 			}
 			(*s).head(c)
 		})
@@ -63,32 +64,33 @@ func (s *stretch) head(c *codec.Coder) {
 
 // body follows the head.
 func (s *stretch) body(c *codec.Coder) {
-	for i := range s.lanes {
-		l := &s.lanes[i]
-		for _, sheet := range l.sheets {
-			c.Bytes(&sheet.steps)
-			c.Bytes(&sheet.columns)
+	for i := range s.ranks {
+		l := &s.ranks[i]
+		for _, segment := range l.segments {
+			c.Bytes(&segment.steps)
+			c.Bytes(&segment.columns)
 		}
 		c.Bytes(&l.packedReadings)
 	}
 }
 
-// rename replaces the id of every name that the lanes use.
+// rename replaces the id of every name that the ranks use.
 func (s *stretch) rename(to func(nameID) nameID) {
-	for _, l := range s.lanes {
+	for _, l := range s.ranks {
 		for i := range l.spans {
 			l.spans[i].id = to(l.spans[i].id)
 		}
-		for _, sheet := range l.sheets {
-			sheet.rename(to)
+		for _, segment := range l.segments {
+			segment.rename(to)
 		}
 	}
 }
 
-// spansKind makes sheets only if it is to sum up. Without them it is a kind of its own, which never has to be refused.
-func spansKind(d *dialect.Dialect, sumUp bool) summary.Kind {
+// spansKind returns the kind of summary with segments, or the one without. The second assumes nothing, and so is never
+// contradicted.
+func spansKind(d *dialect.Dialect, withSegments bool) summary.Kind {
 	name := "spans"
-	if sumUp {
+	if withSegments {
 		name = "steps"
 	}
 	return summary.Kind{
@@ -96,7 +98,7 @@ func spansKind(d *dialect.Dialect, sumUp bool) summary.Kind {
 		NewSummarizer: func() summary.Summarizer {
 			t := &d.Training
 			s := &summarizer{
-				dialect: t, sumUp: sumUp, marks: record.NewPicker(t.DeviceSeconds, t.Truncated), numbers: record.NewPicker(t.StepNumber),
+				dialect: t, withSegments: withSegments, marks: record.NewPicker(t.DeviceSeconds, t.Truncated), numbers: record.NewPicker(t.StepNumber),
 				ranks: record.NewPicker(d.Process.Rank), signals: newSignalPicker(t), figures: record.NewPicker([]string{figureName}, []string{figureValue}),
 				rollouts: record.NewPicker(d.Rollouts.ID),
 			}
@@ -108,7 +110,7 @@ func spansKind(d *dialect.Dialect, sumUp bool) summary.Kind {
 // summarizer is what the stretches of one goroutine share.
 type summarizer struct {
 	dialect                                           *dialect.Training
-	sumUp                                             bool
+	withSegments                                      bool
 	marks, numbers, ranks, signals, figures, rollouts *record.Picker
 
 	process *runs.Process
@@ -116,23 +118,24 @@ type summarizer struct {
 	labels  *record.Memo[label]
 
 	sweep sweep
-	// arranged and spare are memory to use again.
-	arranged []span
-	spare    summary.Spare[span]
-	// places has one more than each name's index in the sheet that is being made, or zero.
+	// separated and spare are buffers to reuse.
+	separated []span
+	spare     summary.Spare[span]
+	// places has one more than each name's index in the segment that is being made, or zero.
 	places [maxNames]int32
 }
 
-// sharedNames may be taken over from one process by the next. A flood of them must not use up another's.
-const sharedNames = 256
+// maxSharedNames is the most names that the next process takes over, so that one process's flood of names does not use up
+// another's.
+const maxSharedNames = 256
 
 func (s *summarizer) begin(p *runs.Process) summary.Builder {
-	if s.names == nil || p != s.process && s.names.used > sharedNames {
+	if s.names == nil || p != s.process && s.names.used > maxSharedNames {
 		s.names = newNames(s.dialect)
 		s.labels = record.NewMemo(s.names.label)
 	}
 	s.process = p
-	return &builder{summarizer: s, ranked: p.Rank != unknown.Int, rest: lane{rank: unknown.Int, spans: s.spare.Take()}, byRank: map[int]*lane{}}
+	return &builder{summarizer: s, ranked: p.Rank != unknown.Int, rest: rankData{rank: unknown.Int, spans: s.spare.Take()}, byRank: map[int]*rankData{}}
 }
 
 // builder collects the spans of a stretch.
@@ -140,8 +143,8 @@ type builder struct {
 	*summarizer
 	// ranked says that the process has a rank, so that those on its spans do not count.
 	ranked bool
-	byRank map[int]*lane
-	rest   lane
+	byRank map[int]*rankData
+	rest   rankData
 }
 
 func (b *builder) Add(block *record.Block, from, to int) {
@@ -152,13 +155,14 @@ func (b *builder) Add(block *record.Block, from, to int) {
 		into := &b.rest
 		if !b.ranked && b.ranks.Any(block, i) {
 			if rank, ok := b.ranks.Pick(block, i)[0].Int(); ok && rank >= 0 && rank <= math.MaxInt32 {
-				if into = b.byRank[int(rank)]; into == nil {
-					into = &lane{rank: int(rank)}
+				into = b.byRank[int(rank)]
+				if into == nil {
+					into = &rankData{rank: int(rank)}
 					b.byRank[into.rank] = into
 				}
 			}
 		}
-		// Decoding in place spares a copy, which would wait for the fields to be stored.
+		// Decoding in place saves a copy of the span, which is slow right after its fields were written.
 		s := summary.Extend(&into.spans)
 		if b.decode(block, i, s); (s.role == dialect.RoleStep || s.role == dialect.RoleBackground) && b.signals.Any(block, i) {
 			into.read(s.start, b.signals.Pick(block, i))
@@ -171,14 +175,16 @@ func (b *builder) Add(block *record.Block, from, to int) {
 
 func (b *builder) decode(block *record.Block, i int, s *span) {
 	l := b.labels.At(&block.Name, i)
-	s.start, s.end, s.number, s.device, s.id, s.role = block.Start[i], block.End[i], noNumber, -1, l.id, l.role
+	s.start, s.end = block.Start[i], block.End[i]
+	s.id, s.role = l.id, l.role
+	s.number, s.device = unknown.Int, unknown.Float32
 	// Rollouts run side by side, so their stages are no phases, though they have the same names.
 	if (s.role == dialect.RoleWork || s.role.InLoop()) && b.rollouts.Any(block, i) {
 		s.role = dialect.RoleBackground
 	}
 	if b.marks.Any(block, i) {
 		marks := b.marks.Pick(block, i)
-		if seconds, ok := marks[0].Float(); ok && seconds >= 0 && seconds <= longestDeviceSeconds {
+		if seconds, ok := marks[0].Float(); ok && seconds >= 0 && seconds <= maxDeviceSeconds {
 			s.device = float32(seconds)
 		}
 		if marks[1].True() {
@@ -186,7 +192,7 @@ func (b *builder) decode(block *record.Block, i int, s *span) {
 		}
 	}
 	if s.role == dialect.RoleStep || s.role == dialect.RoleCheckpoint {
-		if n, ok := b.numbers.Pick(block, i)[0].Int(); ok && n >= 0 && n <= largestNumber {
+		if n, ok := b.numbers.Pick(block, i)[0].Int(); ok && n >= 0 && n <= maxStepNumber {
 			s.number = n
 		}
 		if s.role == dialect.RoleStep && record.ReadSpanDetail(block.Detail.At(i)).Status == record.StatusError {
@@ -198,26 +204,26 @@ func (b *builder) decode(block *record.Block, i int, s *span) {
 func (b *builder) Finish() (head, body []byte) {
 	var s stretch
 	for _, rank := range slices.Sorted(maps.Keys(b.byRank)) {
-		s.lanes = append(s.lanes, *b.byRank[rank])
+		s.ranks = append(s.ranks, *b.byRank[rank])
 	}
-	if s.mixed = b.sumUp && len(s.lanes) == 1 && len(b.rest.spans) > 0; s.mixed {
-		s.lanes[0].add(&b.rest)
+	if s.rankAssumed = b.withSegments && len(s.ranks) == 1 && len(b.rest.spans) > 0; s.rankAssumed {
+		s.ranks[0].add(&b.rest)
 	} else {
-		s.lanes = append(s.lanes, b.rest)
+		s.ranks = append(s.ranks, b.rest)
 	}
-	if b.sumUp && !b.ranked && len(s.lanes) == 1 && len(s.lanes[0].spans) >= minForeignSpans &&
-		!slices.ContainsFunc(s.lanes[0].spans, func(s span) bool {
+	if b.withSegments && !b.ranked && len(s.ranks) == 1 && len(s.ranks[0].spans) >= minNotTrainingSpans &&
+		!slices.ContainsFunc(s.ranks[0].spans, func(s span) bool {
 			return s.role != dialect.RoleWork && s.role != dialect.RoleBackground && !s.role.InLoop()
 		}) {
-		s = stretch{foreign: true}
+		s = stretch{notTraining: true}
 	}
-	for i := range s.lanes {
-		l := &s.lanes[i]
+	for i := range s.ranks {
+		l := &s.ranks[i]
 		l.packedReadings = codec.Encode(l.codeReadings)
 		b.names.sort(l.spans)
 		l.spans = b.names.takeDeviceTimes(l.spans)
-		if b.sumUp {
-			b.sumSteps(l)
+		if b.withSegments {
+			b.makeSegments(l)
 		}
 	}
 
@@ -235,8 +241,8 @@ func (b *builder) Finish() (head, body []byte) {
 }
 
 // add takes in a later stretch of the same rank, or the spans that name no rank.
-func (l *lane) add(other *lane) {
-	l.spans, l.sheets = append(l.spans, other.spans...), append(l.sheets, other.sheets...)
+func (l *rankData) add(other *rankData) {
+	l.spans, l.segments = append(l.spans, other.spans...), append(l.segments, other.segments...)
 	for name, readings := range other.figures {
 		l.figures.add(name, readings...)
 	}

@@ -5,9 +5,11 @@ import (
 	"slices"
 
 	"github.com/steplens/steplens/internal/dialect"
+	"github.com/steplens/steplens/internal/support/unknown"
 )
 
-// maxColumnNames are a worker's longest, and the time of the rest is their parents'. Instrumented loops have about twenty.
+// maxColumnNames is how many of a worker's longest names get columns. The time of the rest counts as their parents'. Instrumented
+// loops have about twenty.
 const maxColumnNames = 64
 
 // sweep turns one worker's spans, in order of their starts, into tallies. A
@@ -19,9 +21,9 @@ type sweep struct {
 	totals [maxNames]int64
 	roles  [maxNames]dialect.Role
 	seen   []nameID
-	// slots has those of chosen by name. The rest of chosen's capacity has slots to use again.
-	slots  [maxNames]*slot
-	chosen []*slot
+	// pairs indexes chosen by name. Chosen's spare capacity holds pairs to reuse.
+	pairs  [maxNames]*columnPair
+	chosen []*columnPair
 
 	// row is that of the last step that began, or -1.
 	row    int
@@ -34,7 +36,7 @@ type sweep struct {
 	interruptions []interruption
 }
 
-// interruption is an Interruption whose Number may still be noNumber.
+// interruption is an Interruption whose Number is still the span's own, which may be unknown.
 type interruption struct {
 	Interruption
 	row int
@@ -42,8 +44,8 @@ type interruption struct {
 	shortens bool
 }
 
-// chooseNames gives slots to the longest names of some spans and sheets, and reports whether those are all.
-func (s *sweep) chooseNames(spans []span, sheets []*sheet, names *names) bool {
+// chooseNames gives columns to the longest names of some spans and segments, and reports whether every name got them.
+func (s *sweep) chooseNames(spans []span, segments []*segment, names *names) bool {
 	for _, id := range s.seen {
 		s.totals[id] = 0
 	}
@@ -51,16 +53,16 @@ func (s *sweep) chooseNames(spans []span, sheets []*sheet, names *names) bool {
 	for i := range spans {
 		s.note(label{spans[i].id, spans[i].role}, spans[i].duration()+1)
 	}
-	for _, sheet := range sheets {
-		for i := range sheet.names {
-			s.note(sheet.names[i].label, sheet.names[i].total)
+	for _, segment := range segments {
+		for i := range segment.names {
+			s.note(segment.names[i].label, segment.names[i].total)
 		}
 	}
 	slices.SortFunc(s.seen, func(a, b nameID) int {
 		return cmp.Or(cmp.Compare(s.totals[b], s.totals[a]), cmp.Compare(names.texts[a], names.texts[b]))
 	})
 	for _, c := range s.chosen {
-		s.slots[c.id] = nil
+		s.pairs[c.id] = nil
 	}
 	s.chosen = slices.Grow(s.chosen[:0], maxColumnNames+1)[:min(len(s.seen), maxColumnNames)+1]
 	for i := range s.chosen {
@@ -69,10 +71,10 @@ func (s *sweep) chooseNames(spans []span, sheets []*sheet, names *names) bool {
 			id = s.seen[i]
 		}
 		if s.chosen[i] == nil {
-			s.chosen[i] = &slot{}
+			s.chosen[i] = &columnPair{}
 		}
-		s.slots[id] = s.chosen[i]
-		s.slots[id].reset(id, s.roles[id])
+		s.pairs[id] = s.chosen[i]
+		s.pairs[id].reset(id, s.roles[id])
 	}
 	return len(s.seen) <= maxColumnNames
 }
@@ -86,7 +88,7 @@ func (s *sweep) note(l label, total int64) {
 	} else if l.role == dialect.RoleStep {
 		s.roles[l.id] = l.role
 	}
-	s.totals[l.id] = min(s.totals[l.id]+total, longestSum)
+	s.totals[l.id] = min(s.totals[l.id]+total, maxSum)
 }
 
 // begin starts on a worker that has its steps, once its names have been chosen.
@@ -94,7 +96,7 @@ func (s *sweep) begin(w *Worker) {
 	s.worker, s.row, s.fetched, s.interruptions = w, -1, s.fetched[:0], s.interruptions[:0]
 }
 
-// take sweeps the next spans, which end before a step or with the worker's last.
+// take sweeps the next spans. They must stop just before a step, or at the worker's end.
 func (s *sweep) take(spans []span) {
 	skipUntil := int64(0)
 	for i := range spans {
@@ -111,7 +113,7 @@ func (s *sweep) take(spans []span) {
 		case next.role.Interrupts():
 			skipUntil = next.end
 			s.interrupt(next)
-		case s.slots[next.id] == nil:
+		case s.pairs[next.id] == nil:
 		case next.role == dialect.RoleData && s.overlapsPass(spans[i:]):
 			// A loader's own thread keeps nobody waiting.
 		default:
@@ -142,15 +144,15 @@ func (s *sweep) openStep(step *span) {
 		s.tally(&s.fetched[i])
 	}
 	s.fetched = s.fetched[:0]
-	cycle := span{start: step.start, end: s.worker.CycleEnd(s.row), device: -1, id: untraced}
+	cycle := span{start: step.start, end: s.worker.CycleEnd(s.row), device: unknown.Float32, id: untraced}
 	s.worker.Steps[s.row].Seconds = float32(Seconds(cycle.duration()))
 	s.behind = 0
 	s.push(&cycle, s.row)
 	s.push(step, s.row)
 }
 
-// fit reports whether a span keeps within a step or between two, and trims
-// what rounding left outside. One that does not wraps steps, or runs beside them.
+// fit reports whether a span lies within one step or between two, and trims what rounding left outside. Any other span wraps
+// steps, or runs beside them.
 func (s *sweep) fit(next *span) bool {
 	var limit int64
 	switch steps := s.worker.Steps; {
@@ -188,7 +190,7 @@ func (s *sweep) interrupt(next span) {
 	if own := next.duration(); own < (next.end-next.start)/100*99 {
 		i.Start = i.End - own
 	}
-	next.device = -1
+	next.device = unknown.Float32
 	if s.closeBefore(&next) {
 		s.stack[len(s.stack)-1].cover(&next)
 		i.shortens = s.row >= 0
@@ -200,7 +202,7 @@ func (s *sweep) interrupt(next span) {
 	s.interruptions = append(s.interruptions, i)
 }
 
-// open takes a span. Most are leaves, within which no other begins, and those need no frame.
+// open adds a span to the sweep. Most spans are leaves, within which no other begins, and those need no frame.
 func (s *sweep) open(next *span, leaf bool) {
 	within, row := s.closeBefore(next), s.row+1
 	switch {
@@ -222,7 +224,7 @@ func (s *sweep) open(next *span, leaf bool) {
 func (s *sweep) tally(o *occurrence) {
 	if o.row > s.row {
 		s.fetched = append(s.fetched, *o)
-	} else if c := s.slots[o.id]; c != nil {
+	} else if c := s.pairs[o.id]; c != nil {
 		c.add(o, len(s.worker.Steps))
 	}
 }
@@ -249,18 +251,19 @@ func (s *sweep) enter(next *span) {
 	parentID := untraced
 	if n := len(s.stack); n > 0 {
 		parent := &s.stack[n-1]
-		if parentID = parent.id; parentID == untraced {
+		parentID = parent.id
+		if parentID == untraced {
 			// The time between steps is the host's, whatever the device did within the spans around it.
-			parent.cover(&span{start: next.start, end: next.end, device: -1})
+			parent.cover(&span{start: next.start, end: next.end, device: unknown.Float32})
 			s.behind += next.duration() - (next.end - next.start)
 		} else {
 			parent.cover(next)
 		}
 	}
-	if c := s.slots[next.id]; c != nil {
+	if c := s.pairs[next.id]; c != nil {
 		c.addParent(parentID)
 	}
-	s.worker.DeviceTimed = s.worker.DeviceTimed || next.device >= 0
+	s.worker.DeviceTimed = s.worker.DeviceTimed || next.hasDeviceTime()
 	s.pushed++
 }
 
@@ -275,7 +278,8 @@ func (s *sweep) push(next *span, row int) {
 func (s *sweep) closeTop() {
 	f := &s.stack[len(s.stack)-1]
 	s.stack = s.stack[:len(s.stack)-1]
-	// A host that runs ahead has short steps until the queue of launches is full. A row that is all in spans takes the device's length.
+	// A host that runs ahead of its GPU has short steps until the queue of launches is full. So a row that is wholly covered by
+	// spans takes the GPU's length.
 	if f.id == untraced && s.behind != 0 && f.duration()-f.covered <= f.duration()/100 {
 		step := &s.worker.Steps[f.row]
 		step.Seconds = max(0, step.Seconds+float32(Seconds(s.behind)))

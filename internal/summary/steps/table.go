@@ -1,9 +1,8 @@
-// Package steps reduces a training run's spans to a Table: for each rank and
-// step, the self time of each span name.
+// Package steps reduces a training run's spans to a Table: for each rank and step, the self time of each span name.
 //
-// Spans are assigned to steps and parents by time alone, within each process, so
-// no clock is compared with another's. summarize.go makes the summary of a stretch,
-// in which most steps are already swept (sheet.go), and merge.go puts those together.
+// Spans are assigned to steps and parents by time alone, within each process, so no clock is compared with another's.
+// summarize.go makes the summary of a stretch, in which most steps are already swept (segment.go), and merge.go puts those
+// summaries together.
 package steps
 
 import (
@@ -31,11 +30,11 @@ type Table struct {
 	// Filtered says that a filter cut steps off the end, so that how the run ended is not in question.
 	Filtered bool
 	LeftOut  LeftOut
-	// Fates has those of all the run's processes that have one, workers or not.
+	// Fates says how each of the run's processes stalled or ended, workers or not, where that was reported.
 	Fates []*Fate
 	// Dumps are the flight-recorder dumps that were given with the run. A rank may have several.
 	Dumps []Flight
-	// Since is the filter's. A failure that it cuts in two is blamed as a whole, so Fates has the earlier ones too.
+	// Since is the start of the filter. Fates has earlier ends too, so that a crash which the filter cuts in two is judged whole.
 	Since time.Time
 }
 
@@ -59,7 +58,7 @@ type Worker struct {
 
 	// Steps are the finished steps, with ascending numbers.
 	Steps []Step
-	// Counted says that the numbers count from 0, for want of usable ones on the spans.
+	// Counted says that the steps were numbered from 0 here, because their spans had no usable numbers.
 	Counted bool
 	// Sampled says that many steps were not traced, so that time between steps is in no column.
 	Sampled bool
@@ -67,8 +66,8 @@ type Worker struct {
 	DeviceTimed bool
 
 	Columns []Column
-	// Signals has a value for each step, for those of the dialect's signals that some step has: see ReduceWithSignals.
-	// It is NaN where a step has none, and infinite where the producer's was not finite.
+	// Signals has a value for each step, for those of the dialect's signals that some step has: see ReduceWithSignals. The value
+	// is unknown where a step has none, and infinite where the producer's was not finite.
 	Signals map[string][]float32
 	// Figures names those of the Signals that the job recorded itself.
 	Figures       []string
@@ -88,19 +87,24 @@ type Worker struct {
 // Hooked reports whether the Python hook watched the worker, so that its time outside the phases is known to be Python's.
 func (w *Worker) Hooked() bool { return w.Setup != nil || len(w.Samples) > 0 }
 
-// hooksNames begin the names of the hook's phases. Those of its steps, interruptions and waits have roles that say so.
-var hooksNames = []string{
-	"data_load", "forward", "backward", "optimizer", "graph_replay", "compile", "gc", "generation", "log_probs", "reward", "tool", "weight_sync", "waiting for",
-	"between steps", "verl.",
+// hookPhases are the names that the hook gives its phases, or their first words. Its steps, interruptions and waits
+// are known by their roles.
+var hookPhases = []string{
+	"data_load", "forward", "backward", "optimizer", "graph_replay", "compile", "gc",
+	"generation", "log_probs", "reward", "tool", "weight_sync", "waiting for", samples.BetweenSteps,
+}
+
+// isHookPhase reports whether a column has one of the hook's names, such as "forward", "tools", "data_load.epoch" or "reward accuracy".
+func isHookPhase(c *Column) bool {
+	return strings.HasPrefix(c.Name, "verl.") || slices.ContainsFunc(hookPhases, func(name string) bool {
+		rest, found := strings.CutPrefix(c.Name, name)
+		return found && (rest == "" || rest == "s" || rest == ".epoch" || rest[0] == ' ' && c.Role != dialect.RoleWork)
+	})
 }
 
 // IsOwnPhase reports whether a column is one that the job named itself, in a worker that the hook watched.
 func (w *Worker) IsOwnPhase(c *Column) bool {
-	isHooks := func(name string) bool {
-		rest, found := strings.CutPrefix(c.Name, name)
-		return found && (rest == "" || rest == "s" || rest == ".epoch" || rest[0] == ' ' && c.Role != dialect.RoleWork || name == "verl.")
-	}
-	return w.Hooked() && c.Name != Untraced && c.Role != dialect.RoleStep && !c.Role.Waits() && !c.Elsewhere && !slices.ContainsFunc(hooksNames, isHooks)
+	return w.Hooked() && c.Name != Untraced && c.Role != dialect.RoleStep && !c.Role.Waits() && !c.Elsewhere && !isHookPhase(c)
 }
 
 // StepsBefore counts the steps that began before an instant.

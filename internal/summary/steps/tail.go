@@ -40,8 +40,8 @@ type Finished struct {
 // maxFinished is more spans than a step has, unless every layer is traced; then no lists are kept.
 const maxFinished = 4096
 
-// settling is how long after a span's end its process may still start the one in which it sticks.
-const settling = 1e9
+// maxStartLag is how long after a span's end, in nanoseconds, its process may still start the span in which it gets stuck.
+const maxStartLag = 1e9
 
 func (r *merger) tail(p *runs.Process, w *Worker, spans, unfinished []span) Tail {
 	t := Tail{OpenSpans: unknown.Int, Open: r.events[p.ID].stillOpen(spans, unfinished, r.names)}
@@ -78,30 +78,30 @@ func (r *merger) tail(p *runs.Process, w *Worker, spans, unfinished []span) Tail
 	return t
 }
 
-// readPulses reads the metrics of the processes whose metrics outlast their spans.
-func (r *reduction) readPulses(ctx context.Context, owners map[*Worker]*runs.Process) error {
+// readLateMetrics reads the metrics that processes sent after their last spans, and adds what they show to the workers' tails.
+func (r *reduction) readLateMetrics(ctx context.Context, owners map[*Worker]*runs.Process) error {
 	query := record.Query{Signal: record.Metrics, Columns: record.Times | record.Names | record.Attributes | record.Details}
-	pulses := map[record.ProcessID]*pulse{}
+	byProcess := map[record.ProcessID]*lateMetrics{}
 	for w, p := range owners {
-		if w.Tail.Heard != 0 && p.Activity[record.Metrics].Last > w.Last+settling {
-			if pulses[p.ID] == nil {
-				pulses[p.ID] = &pulse{open: map[int64]int{}, progress: map[series]uint64{}}
+		if w.Tail.Heard != 0 && p.Activity[record.Metrics].Last > w.Last+maxStartLag {
+			if byProcess[p.ID] == nil {
+				byProcess[p.ID] = &lateMetrics{open: map[int64]int{}, progress: map[series]uint64{}}
 				query.Processes = append(query.Processes, p.ID)
 			}
-			pulses[p.ID].after = max(pulses[p.ID].after, w.Last+settling)
+			byProcess[p.ID].after = max(byProcess[p.ID].after, w.Last+maxStartLag)
 		}
 	}
-	if len(pulses) == 0 {
+	if len(byProcess) == 0 {
 		return nil
 	}
 	query.During = map[record.ProcessID]record.Interval{}
-	for id, p := range pulses {
+	for id, p := range byProcess {
 		query.During[id] = record.Since(p.after)
 	}
 	names := &r.dialect.Training
 	kinds := record.NewMemo(func(name string) int { return dialect.Best(name, names.OpenSpansMetric, names.ProgressMetric) })
 	err := r.run.WithoutMisdated(r.source).Scan(ctx, query, func(b *record.Block) error {
-		p := pulses[b.Process]
+		p := byProcess[b.Process]
 		for i := range b.Len() {
 			if kind := kinds.At(&b.Name, i); kind >= 0 && b.End[i] > p.after {
 				value := record.PointNumber(b.Detail.At(i))
@@ -117,15 +117,15 @@ func (r *reduction) readPulses(ctx context.Context, owners map[*Worker]*runs.Pro
 		return nil
 	})
 	for w, p := range owners {
-		if pulse := pulses[p.ID]; pulse != nil {
-			pulse.describe(&w.Tail)
+		if late := byProcess[p.ID]; late != nil {
+			late.describe(&w.Tail)
 		}
 	}
 	return err
 }
 
-// pulse is what a process's metrics said after its last span.
-type pulse struct {
+// lateMetrics is what a process's metrics said after its last span.
+type lateMetrics struct {
 	after int64
 	// open sums the open spans of each instant.
 	open      map[int64]int
@@ -133,17 +133,17 @@ type pulse struct {
 	advancing bool
 }
 
-// series is compared with itself alone, since an export may arrive in parts.
+// series identifies one time series. Each is compared only with itself, since an export may arrive in parts.
 type series struct{ metric, keys, values string }
 
-func (p *pulse) note(s series, count uint64) {
+func (p *lateMetrics) note(s series, count uint64) {
 	if other, known := p.progress[s]; known && other != count {
 		p.advancing = true
 	}
 	p.progress[s] = count
 }
 
-func (p *pulse) describe(t *Tail) {
+func (p *lateMetrics) describe(t *Tail) {
 	for _, open := range p.open {
 		t.OpenSpans = max(t.OpenSpans, open)
 	}

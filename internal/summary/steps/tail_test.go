@@ -4,7 +4,7 @@ import "testing"
 
 func TestOnlyASeriesThatChangesIsProgress(t *testing.T) {
 	roots, children := series{"started", "parent", "none"}, series{"started", "parent", "local"}
-	p := &pulse{progress: map[series]uint64{}}
+	p := &lateMetrics{progress: map[series]uint64{}}
 	p.note(roots, 2)
 	p.note(children, 400)
 	p.note(roots, 2) // the first part of the next export

@@ -9,10 +9,10 @@ import (
 	"github.com/steplens/steplens/internal/record/recordtest"
 )
 
-// Dump is one rank's, as plain values.
+// Dump is one rank's dump, as plain values.
 type Dump = map[string]any
 
-// Dumps yields those of the ranks that write one.
+// Dumps yields the dump of each rank that writes one.
 func (j Job) Dumps() iter.Seq2[int, Dump] {
 	return func(yield func(int, Dump) bool) {
 		for rank, h := range j.run() {
@@ -23,7 +23,7 @@ func (j Job) Dumps() iter.Seq2[int, Dump] {
 	}
 }
 
-// counts are one group's.
+// counts has the counters of one process group.
 type counts struct{ collectives, exchanges, operations, enqueued, completed int }
 
 func (j Job) dump(rank int, h *host) Dump {

@@ -7,9 +7,11 @@ package flightsim
 import (
 	"fmt"
 	"slices"
+
+	"github.com/steplens/steplens/internal/support/unknown"
 )
 
-// Job describes one. Ranks are numbered tensor first, then data, then stage.
+// Job describes a job. Its ranks are numbered tensor first, then data, then stage.
 type Job struct {
 	Tensor, Data, Stages int
 	// Steps finish, and the fault strikes in the next.
@@ -58,10 +60,10 @@ type group struct {
 	ranks             []int
 }
 
-// Call is one of a rank's.
+// Call is one of a rank's collectives, sends or receives.
 type Call struct {
 	group *group
-	// Operation is as NCCL names it, and Peer is -1 for a collective.
+	// Operation is as NCCL names it, and Peer is unknown.Int for a collective.
 	Operation  string
 	Peer       int
 	size, line int
@@ -92,7 +94,7 @@ func (j Job) Step(rank int) (calls []Call) {
 	groups, stride := j.groupsOf(rank), j.Tensor*j.Data
 	collective := func(id int, operation string, size, line int) {
 		if len(groups[id].ranks) > 1 {
-			calls = append(calls, Call{groups[id], operation, -1, size, line, "BFloat16"})
+			calls = append(calls, Call{groups[id], operation, unknown.Int, size, line, "BFloat16"})
 		}
 	}
 	exchange := func(operation string, peer, line int) {
@@ -113,7 +115,8 @@ func (j Job) Step(rank int) (calls []Call) {
 
 // host is a rank in its last step.
 type host struct {
-	// calls have been begun. The GPU has finished done of them, and may finish up to limit. The host has seen seen finish.
+	// calls are those that the host has begun. Done counts those that the GPU has finished, limit the most that it may finish,
+	// and seen those that the host has seen finish.
 	calls             []Call
 	done, limit, seen int
 	dead, broken      bool
@@ -149,7 +152,7 @@ func (h *host) strike(f Fault) {
 	case CUDAError:
 		h.limit, h.seen = f.At, 0
 	case ExtraCall:
-		h.calls = slices.Insert(h.calls, f.At, Call{c.group, "broadcast", -1, 8, 99, "Long"})
+		h.calls = slices.Insert(h.calls, f.At, Call{c.group, "broadcast", unknown.Int, 8, 99, "Long"})
 	case WrongSize:
 		c.size++
 	case WrongType:

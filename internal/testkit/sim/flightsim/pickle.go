@@ -27,8 +27,11 @@ func (p *pickler) write(value any) {
 	case nil:
 		p.out = append(p.out, 'N')
 	case bool:
-		if p.out = append(p.out, 0x89); v {
-			p.out[len(p.out)-1] = 0x88
+		const newTrue, newFalse = 0x88, 0x89
+		if v {
+			p.out = append(p.out, newTrue)
+		} else {
+			p.out = append(p.out, newFalse)
 		}
 	case int:
 		p.number(v)

@@ -40,7 +40,7 @@ type Job struct {
 
 const computeStream, collectiveStream = 7, 20
 
-// rank is one's clocks and its trace so far.
+// rank has one rank's clocks, and its trace so far.
 type rank struct {
 	number int
 	host   float64
@@ -127,7 +127,7 @@ func awaitCollectives(ranks []*rank) {
 // warmUp steps come before the trace. A host gets at most a step ahead, as a launch queue allows.
 const warmUp = 2
 
-// Traces returns each rank's, and the mean seconds of their steps.
+// Traces returns each rank's trace, and the mean seconds of their steps.
 func (j Job) Traces() (traces []string, stepSeconds float64) {
 	var ranks []*rank
 	for number := range j.Ranks {
@@ -184,8 +184,12 @@ func (j Job) step(ranks []*rank, step int) {
 
 	within(ranks, "user_annotation", "enumerate(DataLoader)#_SingleProcessDataLoaderIter.__next__", spend(j.Load))
 	kernels(10, "aten::linear", 1)
+	groupOperation := "_allgather_base"
+	if j.Exchanges {
+		groupOperation = "send"
+	}
 	for group := 0; j.GroupWire != nil && group < j.Ranks/2; group++ {
-		collective(ranks[2*group:][:2], 1, map[bool]string{false: "_allgather_base", true: "send"}[j.Exchanges], fmt.Sprint(1+group), 2_500_000, j.GroupWire(group))
+		collective(ranks[2*group:][:2], 1, groupOperation, fmt.Sprint(1+group), 2_500_000, j.GroupWire(group))
 	}
 	awaitCollectives(ranks)
 	if j.Mask != nil {

@@ -109,12 +109,15 @@ var seconds = [...]float64{Collective: 0.020, Data: 0.008, Forward: 0.068, Backw
 // StepSeconds is how long a healthy step takes without a pipeline.
 const StepSeconds = 0.25
 
-// Site is one piece of work. Rank is -1 for a collective's own time.
+// Site is one piece of work. Rank is AllRanks for a collective's own time.
 type Site struct {
 	Rank, Step int
 	Phase      Phase
 	Microbatch int
 }
+
+// AllRanks is the Rank of work that belongs to no single rank.
+const AllRanks = -1
 
 // Fault returns how long a piece of work takes that would have taken so many seconds.
 type Fault func(at Site, seconds float64) float64
@@ -123,7 +126,7 @@ type Fault func(at Site, seconds float64) float64
 type Simulation struct {
 	Job
 	microbatches int
-	// factors has each step's, rank's and phase's; collectives and wakes are in seconds.
+	// factors multiply the work of each step, rank and phase. Collectives and wakes are in seconds.
 	factors     [][][Optimizer + 1]float32
 	collectives []float64
 	wakes       [][]float32

@@ -124,7 +124,7 @@ func (a *attempt) step(step int, first bool) {
 	// Each stage reduces its gradients, and then all stages agree on their norm.
 	reduced := make([]float64, a.Stages)
 	for stage := range reduced {
-		reduced[stage] = slices.Max(a.now[stage*a.perStage():][:a.perStage()]) + a.work(Site{Rank: -1, Step: step, Phase: Collective})
+		reduced[stage] = slices.Max(a.now[stage*a.perStage():][:a.perStage()]) + a.work(Site{Rank: AllRanks, Step: step, Phase: Collective})
 	}
 	agreed := slices.Max(reduced)
 	for rank, arrived := range a.now {

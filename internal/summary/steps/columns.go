@@ -14,7 +14,7 @@ type occurrence struct {
 	at         position
 }
 
-// occurrences sums up some.
+// occurrences counts some spans of one name, and sums their positions.
 type occurrences struct {
 	calls int
 	at    position
@@ -27,7 +27,7 @@ type tally struct {
 	self []int64
 }
 
-// start readies self before the first call is counted.
+// start clears self before the first call is counted.
 func (t *tally) start(rows int) {
 	if t.calls == 0 {
 		t.self = slices.Grow(t.self[:0], rows)[:rows]
@@ -39,11 +39,11 @@ func (t *tally) add(o *occurrence, rows int) {
 	t.start(rows)
 	t.calls++
 	t.at.add(&o.at)
-	t.self[o.row] = min(t.self[o.row]+o.self, longestSum)
+	t.self[o.row] = min(t.self[o.row]+o.self, maxSum)
 }
 
-// addSheet counts a sheet's occurrences. Their self time is for the caller to fill in.
-func (t *tally) addSheet(more *occurrences, rows int) {
+// addOccurrences counts a segment's occurrences. Their self time is for the caller to fill in.
+func (t *tally) addOccurrences(more *occurrences, rows int) {
 	if more.calls > 0 {
 		t.start(rows)
 		t.calls += more.calls
@@ -51,8 +51,8 @@ func (t *tally) addSheet(more *occurrences, rows int) {
 	}
 }
 
-// slot collects the two columns of one name.
-type slot struct {
+// columnPair collects the two columns of one name.
+type columnPair struct {
 	id          nameID
 	role        dialect.Role
 	holdsPasses bool
@@ -63,19 +63,20 @@ type slot struct {
 	latest occurrence
 }
 
-// reset empties the slot for another name, and keeps its memory.
-func (c *slot) reset(id nameID, role dialect.Role) {
-	*c = slot{id: id, role: role, parents: c.parents[:0], last: tally{self: c.last.self}, earlier: tally{self: c.earlier.self}}
+// reset empties the pair for another name, and keeps its memory.
+func (c *columnPair) reset(id nameID, role dialect.Role) {
+	*c = columnPair{id: id, role: role, parents: c.parents[:0], last: tally{self: c.last.self}, earlier: tally{self: c.earlier.self}}
 }
 
-func (c *slot) addParent(id nameID) {
+func (c *columnPair) addParent(id nameID) {
 	if id != c.id && !slices.Contains(c.parents, id) {
 		c.parents = append(c.parents, id)
 	}
 }
 
-// add takes the occurrences of one row after another. A span ends after those within it, which may have its name.
-func (c *slot) add(o *occurrence, rows int) {
+// add takes the occurrences row by row, in the order in which they end. A span ends after those within it, which may have the
+// same name.
+func (c *columnPair) add(o *occurrence, rows int) {
 	switch {
 	case c.latest.order == 0:
 	case c.latest.row != o.row:
@@ -90,15 +91,15 @@ func (c *slot) add(o *occurrence, rows int) {
 }
 
 // finish tallies the last occurrence of all.
-func (c *slot) finish(rows int) {
+func (c *columnPair) finish(rows int) {
 	if c.latest.order != 0 {
 		c.last.add(&c.latest, rows)
 		c.latest.order = 0
 	}
 }
 
-// appendColumns gives them the rows from one up to another.
-func (c *slot) appendColumns(columns []Column, name string, from, to int) []Column {
+// appendColumns appends the name's columns, with the rows from one up to another.
+func (c *columnPair) appendColumns(columns []Column, name string, from, to int) []Column {
 	if c.last.calls == 0 {
 		return columns
 	}
@@ -116,10 +117,10 @@ func (c *slot) appendColumns(columns []Column, name string, from, to int) []Colu
 	return columns
 }
 
-// inheritRoles gives a name with no role of its own that of the spans around it,
-// if they are all passes, or all of one other role that holds only its own kind of work. Then it marks the holders of passes.
+// inheritRoles gives a name without a role the role of its parents, if they are all passes, or all have one role that
+// passesToChildren. It then marks the names that are parents of passes.
 func (s *sweep) inheritRoles() {
-	passes := slices.DeleteFunc(slices.Clone(s.chosen), func(c *slot) bool { return !c.role.IsPass() })
+	passes := slices.DeleteFunc(slices.Clone(s.chosen), func(c *columnPair) bool { return !c.role.IsPass() })
 	for changed := true; changed; {
 		changed = false
 		for _, c := range s.chosen {
@@ -131,7 +132,7 @@ func (s *sweep) inheritRoles() {
 	}
 	for _, pass := range passes {
 		for _, id := range pass.parents {
-			if holder := s.slots[id]; holder != nil && !holder.role.IsPass() {
+			if holder := s.pairs[id]; holder != nil && !holder.role.IsPass() {
 				holder.holdsPasses = true
 			}
 		}
@@ -141,8 +142,8 @@ func (s *sweep) inheritRoles() {
 func (s *sweep) sharedRole(parents []nameID) dialect.Role {
 	shared := dialect.RoleWork
 	for i, id := range parents {
-		switch c := s.slots[id]; {
-		case c == nil || !c.role.IsPass() && !c.role.Waits() && c.role != dialect.RoleData && c.role != dialect.RoleOptimizer && !c.role.InLoop() && c.role != dialect.RoleUpdate:
+		switch c := s.pairs[id]; {
+		case c == nil || !passesToChildren(c.role):
 			return dialect.RoleWork
 		case i == 0 || c.role == shared:
 			shared = c.role
@@ -153,4 +154,10 @@ func (s *sweep) sharedRole(parents []nameID) dialect.Role {
 		}
 	}
 	return shared
+}
+
+// passesToChildren reports whether all the work within a span of that role is of the same kind.
+func passesToChildren(role dialect.Role) bool {
+	return role.IsPass() || role.Waits() || role.InLoop() ||
+		role == dialect.RoleData || role == dialect.RoleOptimizer || role == dialect.RoleUpdate
 }

@@ -5,56 +5,58 @@ import (
 
 	"github.com/steplens/steplens/internal/dialect"
 	"github.com/steplens/steplens/internal/summary/codec"
+	"github.com/steplens/steplens/internal/support/unknown"
 )
 
-// link is how a step's number follows that of the step before it.
-type link uint8
+// succession is how a step's number follows that of the step before it.
+type succession uint8
 
 const (
-	unusual link = iota
-	// successor is one more, or neither has a number.
+	unusual succession = iota
+	// successor means that the number is one more, or that neither step has a number.
 	successor
 	skip
 )
 
-// sumSteps replaces what it can of a lane's sorted spans by sheets.
-func (s *summarizer) sumSteps(l *lane) {
-	spans, _, overlapping := s.names.arrange(append(s.arranged[:0], l.spans...))
-	s.arranged = spans
+// makeSegments replaces what it can of a rank's sorted spans by segments.
+func (s *summarizer) makeSegments(l *rankData) {
+	spans, _, overlapping := s.names.separate(append(s.separated[:0], l.spans...))
+	s.separated = spans
 	if overlapping > 0 || lastStep(spans) < 0 || slices.ContainsFunc(spans, func(s span) bool { return s.id == unnamed }) {
 		return
 	}
 	steps, links := linkSteps(spans)
 	for before, after := 0, 0; before < len(links); before = after {
-		for after = before + 1; after < len(links) && links[after] == links[before] && after-before <= maxSheetRows; {
+		for after = before + 1; after < len(links) && links[after] == links[before] && after-before <= maxSegmentRows; {
 			after++
 		}
-		if links[before] == unusual || after-before <= minSheetRows {
+		if links[before] == unusual || after-before <= minSegmentRows {
 			continue
 		}
-		if made := s.makeSheet(spans[steps[before]:steps[after]+1], links[before] == skip); made != nil {
-			l.sheets = append(l.sheets, made)
+		if made := s.makeSegment(spans[steps[before]:steps[after]+1], links[before] == skip); made != nil {
+			l.segments = append(l.segments, made)
 		}
 	}
 
-	sheets := l.sheets
+	segments := l.segments
 	l.spans = slices.DeleteFunc(l.spans, func(s span) bool {
-		for len(sheets) > 0 && s.start >= sheets[0].after {
-			sheets = sheets[1:]
+		for len(segments) > 0 && s.start >= segments[0].after {
+			segments = segments[1:]
 		}
-		return len(sheets) > 0 && sheets[0].holds(&s)
+		return len(segments) > 0 && segments[0].holds(&s)
 	})
 }
 
-// holds reports whether a sheet stands for a span of its stretch. Those that end after it stay spans, as they would if they ended in the next stretch.
-func (s *sheet) holds(one *span) bool {
+// holds reports whether the segment replaces a span of its stretch. A span that ends after the segment stays a span, as it would
+// if it had ended in the next stretch.
+func (s *segment) holds(one *span) bool {
 	return one.start >= s.first.Start && one.start < s.after && one.role != dialect.RoleJob && !one.is(truncated) &&
 		(one.end <= s.after || one.role == dialect.RoleStep && one.id == s.stepID)
 }
 
-// linkSteps returns the indexes of the steps among some arranged spans, and how each leads to the next.
-// The link is unusual unless the stretch has all that the sweep would take between the two.
-func linkSteps(spans []span) (steps []int, links []link) {
+// linkSteps returns the indexes of the steps among some finished spans, and how each leads to the next. That is unusual unless
+// the stretch has every span that the sweep needs between the two.
+func linkSteps(spans []span) (steps []int, links []succession) {
 	earliest, latest := spans[0].end, spans[0].end
 	for i := range spans {
 		earliest, latest = min(earliest, spans[i].end), max(latest, spans[i].end)
@@ -62,11 +64,12 @@ func linkSteps(spans []span) (steps []int, links []link) {
 			steps = append(steps, i)
 		}
 	}
-	links = make([]link, max(len(steps)-tailSteps, 0))
+	links = make([]succession, max(len(steps)-tailSteps, 0))
 	skips := 0
 	for i := range links {
 		step, next := &spans[steps[i]], &spans[steps[i+1]]
-		// A span that begins here and ends in a later stretch then outlasts the step, and is in no column.
+		// The stretch must go on well past the step. Any span that begins in the step and ends in a later stretch then outlasts
+		// the step, and belongs in no column.
 		bound := max(step.end, next.start)
 		whole := step.start >= earliest && latest-bound > (bound-step.start)/8
 		// Steps of another name may lie within one that ends in a later stretch.
@@ -74,9 +77,9 @@ func linkSteps(spans []span) (steps []int, links []link) {
 			continue
 		}
 		switch {
-		case step.number == noNumber && next.number == noNumber, step.number != noNumber && next.number == step.number+1:
+		case step.number == unknown.Int && next.number == unknown.Int, step.number != unknown.Int && next.number == step.number+1:
 			links[i] = successor
-		case step.number != noNumber && next.number > step.number:
+		case step.number != unknown.Int && next.number > step.number:
 			links[i], skips = skip, skips+1
 		}
 	}
@@ -89,22 +92,22 @@ func linkSteps(spans []span) (steps []int, links []link) {
 	return steps, links
 }
 
-// makeSheet sweeps the spans from one step to another, and keeps what lies between the two. It returns nil if they have too many names.
-func (s *summarizer) makeSheet(spans []span, skipping bool) *sheet {
-	w := &Worker{Counted: spans[0].number == noNumber}
-	_ = w.listSteps(spans, nil, nil) // Only a sheet can fail to be read.
+// makeSegment sweeps the spans from one step to another, and keeps what lies between the two. It returns nil if they have too many names.
+func (s *summarizer) makeSegment(spans []span, skipping bool) *segment {
+	w := &Worker{Counted: spans[0].number == unknown.Int}
+	_ = w.listSteps(spans, nil, nil) // Only a segment can fail to be read.
 	if !s.sweep.chooseNames(spans, nil, s.names) {
 		return nil
 	}
 	last := len(w.Steps) - 1
-	made := &sheet{
+	made := &segment{
 		rows: last - 1, first: w.Steps[1], before: w.Steps[0].Start, after: w.Steps[last].Start, stepID: spans[0].id, skipping: skipping,
 	}
 	made.past.addSteps(w.Steps[1:], made.rows)
 	second := 1 + slices.IndexFunc(spans[1:], func(s span) bool { return s.role == dialect.RoleStep })
 	inner := spans[second : len(spans)-1]
 
-	// Of the step before, only what it fetched for the first is wanted.
+	// Of the step before the segment, only the data waits for the segment's first step are kept.
 	s.sweep.begin(w)
 	s.sweep.take(spans[:second])
 	for _, c := range s.sweep.chosen {
@@ -127,11 +130,11 @@ func (s *summarizer) makeSheet(spans []span, skipping bool) *sheet {
 	return made
 }
 
-// describeNames fills in a sheet's names from the sweep and from its own spans, and returns their rows.
-func (s *summarizer) describeNames(made *sheet, spans []span) (rows []nameRows) {
+// describeNames fills in a segment's names from the sweep and from its own spans, and returns their rows.
+func (s *summarizer) describeNames(made *segment, spans []span) (rows []nameRows) {
 	zeros := make([]int64, made.rows)
 	add := func(l label) {
-		made.names = append(made.names, sheetName{label: l})
+		made.names = append(made.names, segmentName{label: l})
 		rows = append(rows, nameRows{last: zeros, counts: make([]int64, made.rows), durations: make([]int64, 0, made.rows)})
 		s.places[l.id] = int32(len(rows))
 	}
@@ -160,7 +163,7 @@ func (s *summarizer) describeNames(made *sheet, spans []span) (rows []nameRows) 
 			add(label{one.id, one.role})
 		}
 		at := s.places[one.id] - 1
-		made.names[at].total = min(made.names[at].total+one.duration()+1, longestSum)
+		made.names[at].total = min(made.names[at].total+one.duration()+1, maxSum)
 		if one.isPhase() {
 			rows[at].counts[row]++
 			rows[at].durations = append(rows[at].durations, one.duration())

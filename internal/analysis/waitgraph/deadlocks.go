@@ -12,13 +12,14 @@ import (
 	"github.com/steplens/steplens/internal/support/words"
 )
 
-// judgeKnots looks where the waiting ends in no rank: in a call that all its members are in, or in a circle.
-func (g *graph) judgeKnots() Verdict {
-	// A rank leads to the waits that hold it, and a wait to the ranks that it is for.
+// judgeDeadlocks covers waiting that leads to no free rank: a call that all its members are in, or a circle of calls.
+func (g *graph) judgeDeadlocks() Verdict {
+	// Edges go from a rank to the waits that block it, and from a wait to the ranks that it waits for. A deadlock is a strongly
+	// connected component that no edge leaves.
 	links, byID := simple.NewDirectedGraph(), map[int64]*wait{}
 	for i, w := range g.waits {
 		node := simple.Node(-1 - i)
-		for _, c := range w.held() {
+		for _, c := range w.blocked() {
 			byID[node.ID()] = w
 			links.SetEdge(simple.Edge{F: simple.Node(c.rank.Number), T: node})
 		}
@@ -28,51 +29,53 @@ func (g *graph) judgeKnots() Verdict {
 			}
 		}
 	}
-	var knots [][]*wait
+	var deadlocks [][]*wait
 	for _, nodes := range topo.TarjanSCC(links) {
 		within, leadsOn := map[int64]bool{}, false
 		for _, node := range nodes {
 			within[node.ID()] = true
 		}
-		var knot []*wait
+		var deadlock []*wait
 		for id := range within {
 			for next := links.From(id); next.Next(); {
 				leadsOn = leadsOn || !within[next.Node().ID()]
 			}
 			if byID[id] != nil {
-				knot = append(knot, byID[id])
+				deadlock = append(deadlock, byID[id])
 			}
 		}
-		if !leadsOn && len(knot) > 0 {
-			slices.SortFunc(knot, earlier)
-			knots = append(knots, knot)
+		if !leadsOn && len(deadlock) > 0 {
+			slices.SortFunc(deadlock, earlier)
+			deadlocks = append(deadlocks, deadlock)
 		}
 	}
-	if len(knots) == 0 {
+	if len(deadlocks) == 0 {
 		return Verdict{}
 	}
-	knot := slices.MinFunc(knots, func(a, b []*wait) int { return cmp.Or(cmp.Compare(len(b), len(a)), earlier(a[0], b[0])) })
-	if len(knot) > 1 {
-		return g.judgeCircle(knot)
+	deadlock := slices.MinFunc(deadlocks, func(a, b []*wait) int { return cmp.Or(cmp.Compare(len(b), len(a)), earlier(a[0], b[0])) })
+	if len(deadlock) > 1 {
+		return g.judgeCircle(deadlock)
 	}
-	return g.judgeInside(knot[0])
+	return g.judgeInside(deadlock[0])
 }
 
 func earlier(a, b *wait) int {
 	return cmp.Or(cmp.Compare(a.At, b.At), cmp.Compare(a.rank.Number, b.rank.Number), cmp.Compare(a.Peer, b.Peer), cmp.Compare(a.Operation, b.Operation))
 }
 
-// judgeCircle takes waits that are for each other. A rank may be in one only because it began a call and went on, and then stuck.
+// judgeCircle judges calls that wait for each other. A rank may be in the circle only because it began a call, went on without
+// waiting, and then got stuck elsewhere.
 func (g *graph) judgeCircle(circle []*wait) Verdict {
 	var sides []side
 	var busy, odd, inMajority []int
 	for _, w := range circle {
-		sides = append(sides, w.held())
-		if !w.IsExchange() && 2*len(w.held()) > len(w.group.members) {
-			odd, inMajority = append(odd, slices.Concat(w.absent, w.queued)...), append(inMajority, ranksOf(w.held())...)
+		sides = append(sides, w.blocked())
+		if !w.IsExchange() && 2*len(w.blocked()) > len(w.group.members) {
+			odd, inMajority = append(odd, slices.Concat(w.absent, w.queued)...), append(inMajority, ranksOf(w.blocked())...)
 		}
 	}
-	// The odd ones keep most of a group waiting, and are in no call with most of another. If they are in several, some only wait for the rest.
+	// The odd ranks keep most of a group waiting, and are not themselves in a call with most of another group. If they are in
+	// different calls, some of them only wait for the others, so none is named.
 	inMajority = ascending(inMajority)
 	odd = slices.DeleteFunc(ascending(odd), func(number int) bool { return has(inMajority, number) })
 	if slices.ContainsFunc(odd, func(number int) bool { return g.ranks[number].waits[0] != g.ranks[odd[0]].waits[0] }) {
@@ -104,9 +107,9 @@ func (g *graph) judgeCircle(circle []*wait) Verdict {
 	return v
 }
 
-// judgeInside takes a wait that lacks none of its members.
+// judgeInside judges a call that lacks none of its members.
 func (g *graph) judgeInside(w *wait) Verdict {
-	calls := w.held()
+	calls := w.blocked()
 	var surplus int64
 	for _, c := range calls {
 		surplus += c.Surplus
@@ -115,7 +118,7 @@ func (g *graph) judgeInside(w *wait) Verdict {
 		return Verdict{Reason: Mismatch, Suspects: ranksOf(calls), Call: w.describe(), Evidence: []string{fmt.Sprintf(
 			"In %s, what the ranks send and what they expect differ by %s.", w.describe().withGroup(), words.Count(max(surplus, -surplus), "element"))}}
 	}
-	if other := w.counterpart(w.group.places[w.Peer]); w.IsExchange() && other != nil {
+	if other := w.counterpart(w.group.progress[w.Peer]); w.IsExchange() && other != nil {
 		if calls = append(calls, other); !w.agrees(other) {
 			return g.judgeSides([]side{{w.call}, {other}}, "A send and its receive disagree")
 		}
@@ -130,7 +133,7 @@ func (g *graph) judgeInside(w *wait) Verdict {
 		v.Reason, v.Culprits = Stalled, v.Suspects
 		v.Evidence = []string{fmt.Sprintf("%s finished that call, and %s did not.", words.Numbered("Rank", w.passed), words.Numbered("rank", v.Culprits))}
 	case !w.group.listed && len(missing) > 0:
-		return Verdict{Reason: Unheard, Suspects: missing, Call: w.describe()}
+		return Verdict{Reason: Unrecorded, Suspects: missing, Call: w.describe()}
 	case !w.group.listed && (w.Number == 1 || len(w.group.members) == 1):
 		return g.judgeUnjoined(w)
 	case w.IsExchange() && len(calls) > 1:
@@ -144,7 +147,7 @@ func (g *graph) judgeInside(w *wait) Verdict {
 	return v
 }
 
-// judgeUnjoined takes a wait in a group whose ranks are not listed, and which the rest of them have never used.
+// judgeUnjoined judges a call in a group whose ranks are not listed, and whose other members have never used it.
 func (g *graph) judgeUnjoined(w *wait) Verdict {
 	var idle []int
 	for _, r := range g.sorted {
@@ -159,7 +162,9 @@ func (g *graph) judgeUnjoined(w *wait) Verdict {
 	case len(idle) == 1:
 		v.Culprits = idle
 	case len(idle) == 0:
-		if v.Reason, v.Suspects = Mismatch, slices.Sorted(maps.Keys(g.ranks)); 2*len(in) < len(g.ranks) {
+		v.Reason = Mismatch
+		v.Suspects = slices.Sorted(maps.Keys(g.ranks))
+		if 2*len(in) < len(g.ranks) {
 			v.Culprits = in
 		}
 	}

@@ -6,45 +6,49 @@ import (
 	"github.com/steplens/steplens/internal/summary/codec"
 )
 
-// A stretch does not see the whole of its process. It lacks the beginnings of its first steps, and the
-// spans that end after it, and cannot know whether the job was later restarted. So it sweeps only runs of
-// steps in its middle whose numbers plainly follow each other, and keeps each run as a sheet. All else
-// stays spans, which are swept when the stretches are put together. A sheet records what it took for
-// granted, and if the whole process belies that, the process is summarised again without sheets.
+// A summary covers one stretch of a process, so it cannot sweep all of its steps: it lacks the beginnings of its first steps and
+// the spans that end after it, and cannot know whether the job restarts later. It sweeps only runs of regularly numbered steps in
+// its middle, and stores each run as a segment. All other spans are stored as they are, and are swept when the stretches are
+// merged.
+//
+// A segment records what it assumed. If the whole process contradicts that, the process is summarised again without segments.
 
 const (
-	// minSheetRows make a sheet smaller than its spans. A reader of one step unpacks up to maxSheetRows.
-	minSheetRows, maxSheetRows = 4, 4096
-	// tailSteps at the end of a stretch stay spans: a worker's Tail has its last two, and a third may have failed.
+	// A segment of minSegmentRows is smaller than its spans. A reader of one step unpacks up to maxSegmentRows.
+	minSegmentRows, maxSegmentRows = 4, 4096
+	// tailSteps is how many steps at the end of a stretch stay spans. A worker's Tail needs its last two, and a third may have
+	// failed.
 	tailSteps = 3
 )
 
-// sheet is the outcome of sweeping some consecutive steps, each up to the next one's start.
-type sheet struct {
+// segment is the outcome of sweeping some consecutive steps, each up to the next one's start.
+type segment struct {
 	rows int
 	// first is its first step, and before and after are the starts of the steps on either side, which are not in it.
 	first         Step
 	before, after int64
-	// stepID is the name of its steps. It is needed only while the sheet is made.
+	// stepID is the name of its steps. It is needed only while the segment is made.
 	stepID nameID
-	// skipping says that no step's number is one more than the last. Otherwise each is, or none has a number.
+	// skipping says that numbers are skipped between all its steps, as with sampling. Otherwise the numbers are consecutive, or
+	// all missing.
 	skipping      bool
 	deviceTimed   bool
 	past          Past
-	names         []sheetName
+	names         []segmentName
 	interruptions []interruption
 	// fetched has the waits for the data of the step after it.
 	fetched []occurrence
 	// steps and columns are its body: the rows' steps, and a nameRows for each of its names. They are nil if not loaded.
 	steps, columns []byte
 
-	// row is where it begins in its worker. If the filter keeps none of it, it is folded into that one row.
-	row    int
-	folded bool
+	// row is its first row in its worker. Collapsed says that the filter keeps none of its steps, so that it takes only that one
+	// row.
+	row       int
+	collapsed bool
 }
 
-// sheetName is what a sheet has of one span name.
-type sheetName struct {
+// segmentName is a segment's totals for one span name.
+type segmentName struct {
 	label
 	// total is as in sweep.totals, and parents is empty if the sweep took no span of the name.
 	total         int64
@@ -52,19 +56,19 @@ type sheetName struct {
 	last, earlier occurrences
 }
 
-// nameRows is what a sheet has of one name in each row.
+// nameRows is a segment's values for one span name, row by row.
 type nameRows struct {
 	// last and earlier are nanoseconds of self time, and counts says how many of the durations are the row's.
 	last, earlier, counts []int64
 	durations             []int64
 }
 
-func (s *sheet) head(c *codec.Coder) {
+func (s *segment) head(c *codec.Coder) {
 	codec.Number(c, &s.rows)
 	codec.Number(c, &s.first.Number, &s.first.Start, &s.first.End, &s.before, &s.after)
 	s.past.code(c)
 	c.Flag(&s.skipping, &s.deviceTimed)
-	codec.List(c, &s.names, func(n *sheetName) {
+	codec.List(c, &s.names, func(n *segmentName) {
 		codec.Number(c, &n.id)
 		codec.Number(c, &n.role)
 		codec.Number(c, &n.total)
@@ -93,7 +97,8 @@ func codeSteps(c *codec.Coder, steps []Step) {
 	codec.FloatField(c, steps, func(s *Step) *float32 { return &s.Seconds })
 }
 
-// code needs the lists for each row to have their length. Earlier is nil if the name never recurs.
+// code reads or writes the rows. To read, last, earlier and counts must already have their lengths. Earlier is nil if the name
+// never recurs in a step.
 func (n *nameRows) code(c *codec.Coder) {
 	c.Numbers(n.last)
 	c.Numbers(n.earlier)
@@ -108,7 +113,7 @@ func (n *nameRows) code(c *codec.Coder) {
 	}
 }
 
-func (s *sheet) rename(to func(nameID) nameID) {
+func (s *segment) rename(to func(nameID) nameID) {
 	for i := range s.names {
 		n := &s.names[i]
 		n.id = to(n.id)
