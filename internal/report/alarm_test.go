@@ -33,7 +33,8 @@ func stopsOf(t *testing.T, source record.Source, run *runs.Run, filter runs.Filt
 // expectTheSameStops compares the whole report with the alarm, and with reports that begin ever nearer to the run's last span.
 func expectTheSameStops(t *testing.T, source record.Source, run *runs.Run) []string {
 	t.Helper()
-	want, life := stopsOf(t, source, run, runs.Filter{}), report.Summarize(run)
+	want := stopsOf(t, source, run, runs.Filter{})
+	life := report.Summarize(run)
 	for left := life.End.Sub(life.Start); left > time.Millisecond; left /= 3 {
 		if got := stopsOf(t, source, run, runs.Filter{Since: life.End.Add(-left)}); !slices.Equal(got, want) {
 			t.Errorf("the last %v show %q, and the whole run %q", left, got, want)
@@ -85,7 +86,8 @@ func (j *stoppingJob) train(name string, length, save time.Duration) {
 				length = cmp.Or(j.lastStep, length)
 			}
 			if n == 100 && save > 0 && rank == 3 {
-				spans, j.now = append(spans, recordtest.Span{Name: "checkpoint", Start: j.now, End: j.now + save}), j.now+save
+				spans = append(spans, recordtest.Span{Name: "checkpoint", Start: j.now, End: j.now + save})
+				j.now += save
 			} else if n == 100 {
 				wait = save
 			}
@@ -123,7 +125,9 @@ func TestTheEndOfARunIsJudgedByItsWholePast(t *testing.T) {
 		"a hang":                         {func(j *stoppingJob) { j.train("step", time.Second, 0); j.stall(2, 20*time.Second) }, []string{"hang[2]"}},
 		"no longer than one rank's save": {func(j *stoppingJob) { j.train("step", time.Second, 30*time.Second); j.stall(3, 20*time.Second) }, nil},
 		"one long step":                  {func(j *stoppingJob) { j.train("step", 70*time.Second, 0); j.stall(2, time.Minute) }, nil},
-		"a hang among long steps":        {func(j *stoppingJob) { j.train("step", 70*time.Second, 0); j.stall(2, 10*time.Minute) }, []string{"hang[2]"}},
+		"a hang among long steps": {
+			func(j *stoppingJob) { j.train("step", 70*time.Second, 0); j.stall(2, 10*time.Minute) }, []string{"hang[2]"},
+		},
 		"a hang after one slow step": {func(j *stoppingJob) {
 			j.lastStep = 2 * time.Minute
 			j.train("step", time.Second, 0)
@@ -136,7 +140,8 @@ func TestTheEndOfARunIsJudgedByItsWholePast(t *testing.T) {
 		}, nil},
 		"a hang in a restart's first step": {func(j *stoppingJob) {
 			j.train("step", time.Second, 0)
-			j.pid, j.now = 1, j.now+2*time.Minute
+			j.pid = 1
+			j.now += 2 * time.Minute
 			j.stall(2, 11*time.Minute)
 		}, []string{"hang[2]"}},
 		"a crash without steps": {func(j *stoppingJob) {
@@ -169,10 +174,13 @@ func TestAnEarlierCrashIsShownOnlyWhileRanksWaitForIt(t *testing.T) {
 		if waiting {
 			j.stall(1, 5*time.Minute)
 			// Rank 1 reports no open spans.
-			j.requests, want = slices.Delete(j.requests, 7, 8), []string{"crash[1]"}
+			j.requests = slices.Delete(j.requests, 7, 8)
+			want = []string{"crash[1]"}
 		}
 		source := recordtest.Load(append(j.requests, recordtest.Logs(j.resource(1), recordtest.Event{
-			Name: "steplens.process.exit", At: j.now + time.Second, Attributes: recordtest.Attributes{"process.exit.code": 1, "exception.type": "ValueError"},
+			Name: "steplens.process.exit", At: j.now + time.Second, Attributes: recordtest.Attributes{
+				"process.exit.code": 1, "exception.type": "ValueError",
+			},
 		}))...)
 		all, _ := runs.All(t.Context(), source, dialect.Builtin())
 		if got := stopsOf(t, source, all[0], runs.Filter{Since: recordtest.Epoch.Add(j.now + time.Minute)}); !slices.Equal(got, want) {

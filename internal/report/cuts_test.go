@@ -55,14 +55,16 @@ func TestAnyCutsAndAnyOrderOfArrivalGiveTheSameReport(t *testing.T) {
 					for _, filter := range []runs.Filter{{}, {Since: life.Start.Add(life.End.Sub(life.Start) / 2)}} {
 						built, err := report.Build(t.Context(), source, run, report.Options{Dialect: dialect.Builtin(), Filter: filter})
 						text, jsonErr := json.MarshalIndent(built, "", " ")
-						if texts = append(texts, string(text)); err != nil || jsonErr != nil {
+						texts = append(texts, string(text))
+						if err != nil || jsonErr != nil {
 							t.Fatal(err, jsonErr)
 						}
 					}
 				}
 				return texts
 			}
-			want, random := reports(capture), rand.New(rand.NewPCG(uint64(seed), 2))
+			want := reports(capture)
+			random := rand.New(rand.NewPCG(uint64(seed), 2))
 			for _, cuts := range []int{1, 5, math.MaxInt} {
 				if diff := cmp.Diff(want, reports(summarytest.Shuffled(&capture.Memory, cuts, random))); diff != "" {
 					t.Fatalf("with %d cuts:\n%s", cuts, diff)

@@ -103,16 +103,21 @@ func trafficHints(before, after *serving.Report) []string {
 		{"output tokens a request", perRequest(before, before.OutputTokens), perRequest(after, after.OutputTokens)},
 	} {
 		if lower := min(figure.from, figure.to); lower > 0 && max(figure.from, figure.to) > unlike*lower {
-			hints = append(hints, fmt.Sprintf("The traffic differs: %s %s before, and %s after.", serving.Rate(figure.from), figure.name, serving.Rate(figure.to)))
+			hints = append(hints, fmt.Sprintf("The traffic differs: %s %s before, and %s after.",
+				serving.Rate(figure.from), figure.name, serving.Rate(figure.to)))
 		}
 	}
-	from, to := float64(before.Errors)/float64(max(before.Requests, 1)), float64(after.Errors)/float64(max(after.Requests, 1))
+	from := float64(before.Errors) / float64(max(before.Requests, 1))
+	to := float64(after.Errors) / float64(max(after.Requests, 1))
 	if math.Abs(to-from) >= 0.01 {
-		hints = append(hints, fmt.Sprintf("%s of requests failed before, and %s after. Failed requests are in no latency.", words.Percent(from), words.Percent(to)))
+		hints = append(hints, fmt.Sprintf("%s of requests failed before, and %s after. Failed requests are in no latency.",
+			words.Percent(from), words.Percent(to)))
 	}
-	from, to = float64(before.Cancelled)/float64(max(before.Requests, 1)), float64(after.Cancelled)/float64(max(after.Requests, 1))
+	from = float64(before.Cancelled) / float64(max(before.Requests, 1))
+	to = float64(after.Cancelled) / float64(max(after.Requests, 1))
 	if math.Abs(to-from) >= 0.01 {
-		hints = append(hints, fmt.Sprintf("%s of requests were cut off before, and %s after. Those are in no end-to-end time.", words.Percent(from), words.Percent(to)))
+		hints = append(hints, fmt.Sprintf("%s of requests were cut off before, and %s after. Those are in no end-to-end time.",
+			words.Percent(from), words.Percent(to)))
 	}
 	return hints
 }
@@ -146,7 +151,8 @@ func (d *Diff) ApplyGate(limit float64) {
 		d.Hints = append(d.Hints, fmt.Sprintf("There are too few values to judge %s.", words.List(unjudged)))
 	}
 	if len(blurred) > 0 {
-		d.Hints = append(d.Hints, fmt.Sprintf("Noise could hide a change of %s in %s. Longer runs would show it.", words.Percent(limit), words.List(blurred)))
+		d.Hints = append(d.Hints, fmt.Sprintf("Noise could hide a change of %s in %s. Longer runs would show it.",
+			words.Percent(limit), words.List(blurred)))
 	}
 	g.Passed, d.Gate = len(g.Reasons) == 0, g
 }

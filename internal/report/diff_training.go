@@ -123,13 +123,15 @@ func (d *Diff) addTraining(before, after *Run) {
 		case m.Waits && m.Verdict == diff.Worse:
 			m.Behind = to.Longest.Behind(from.Longest, *m.AfterSeconds-*m.BeforeSeconds)
 		case m.Waits && m.Verdict == diff.Better:
-			if m.Behind = from.Longest.Behind(to.Longest, *m.BeforeSeconds-*m.AfterSeconds); m.Behind != nil {
+			m.Behind = from.Longest.Behind(to.Longest, *m.BeforeSeconds-*m.AfterSeconds)
+			if m.Behind != nil {
 				m.Behind.BeforeSeconds, m.Behind.AfterSeconds = m.Behind.AfterSeconds, m.Behind.BeforeSeconds
 			}
 		}
 	}
 	if w.differs() {
-		d.Hints = append(d.Hints, fmt.Sprintf("A step had %s before, and %s after. So the time per %s is the one to go by, and the only one that --fail-over judges.",
+		d.Hints = append(d.Hints, fmt.Sprintf("A step had %s before, and %s after. "+
+			"So the time per %s is the one to go by, and the only one that --fail-over judges.",
 			words.Count(int64(math.Round(w.before)), w.unit), words.Number(int64(math.Round(w.after))), w.unit))
 	}
 

@@ -24,7 +24,8 @@ func TestTheGateCountsSaves(t *testing.T) {
 	before := simulated(t, sim.Job{Seed: 1, Ranks: 2, Steps: 40, SaveEvery: 20, SaveSeconds: 1})
 	for seconds, passes := range map[float64]bool{1.15: true, 4: false} {
 		d := Compare(before, simulated(t, sim.Job{Seed: 2, Ranks: 2, Steps: 40, SaveEvery: 20, SaveSeconds: seconds}))
-		if d.ApplyGate(0.05); d.Gate.Passed != passes {
+		d.ApplyGate(0.05)
+		if d.Gate.Passed != passes {
 			t.Errorf("with saves of %g s: %+v", seconds, d.Gate)
 		}
 	}
@@ -54,9 +55,15 @@ func TestAWaitNamesTheRankAndPhaseBehindIt(t *testing.T) {
 
 func TestDifferencesInSetupAreListed(t *testing.T) {
 	before, after := simulated(t, sim.Job{Ranks: 2, Steps: 10}), simulated(t, sim.Job{Ranks: 4, Steps: 10})
-	before.Commit, before.Training.GPUModel, before.Training.Versions = "a1", "A100", map[string]string{"python": "3.13", "torch": "2.13"}
-	after.Commit, after.Training.GPUModel, after.Training.Versions = "b2", "H100", map[string]string{"python": "3.13", "torch": "2.14", "deepspeed": "0.20"}
-	want := []Difference{{"commit", "a1", "b2"}, {"ranks", "2", "4"}, {"GPU", "A100", "H100"}, {"deepspeed", "none", "0.20"}, {"torch", "2.13", "2.14"}}
+	before.Commit = "a1"
+	before.Training.GPUModel = "A100"
+	before.Training.Versions = map[string]string{"python": "3.13", "torch": "2.13"}
+	after.Commit = "b2"
+	after.Training.GPUModel = "H100"
+	after.Training.Versions = map[string]string{"python": "3.13", "torch": "2.14", "deepspeed": "0.20"}
+	want := []Difference{
+		{"commit", "a1", "b2"}, {"ranks", "2", "4"}, {"GPU", "A100", "H100"}, {"deepspeed", "none", "0.20"}, {"torch", "2.13", "2.14"},
+	}
 	if got := Compare(before, after).Differences; !slices.Equal(got, want) || Compare(after, after).Differences != nil {
 		t.Errorf("got %v", got)
 	}

@@ -27,14 +27,17 @@ type dumped struct {
 
 func named(format string) func(int) string {
 	return func(rank int) string {
-		return strings.NewReplacer("RANK", fmt.Sprint(rank), "NODE", fmt.Sprint(rank/4), "LOCAL", fmt.Sprint(rank%4), "PID", fmt.Sprint(900+7*rank)).Replace(format)
+		return strings.NewReplacer("RANK", fmt.Sprint(rank), "NODE", fmt.Sprint(rank/4), "LOCAL",
+			fmt.Sprint(rank%4), "PID", fmt.Sprint(900+7*rank)).Replace(format)
 	}
 }
 
 func (d dumped) write(t *testing.T, dir string) {
 	job := sim.Job{Tensor: 1, Data: 8, Stages: 1, Steps: 3, Ring: 100, Version: "2.10", OnlyActive: d.onlyActive, Faults: []sim.Fault{d.fault}}
 	for rank, dump := range job.Dumps() {
-		maps.DeleteFunc(dump["pg_config"].(sim.Dump), func(_ string, group any) bool { return !strings.Contains(group.(sim.Dump)["ranks"].(string), ",") })
+		maps.DeleteFunc(dump["pg_config"].(sim.Dump), func(_ string, group any) bool {
+			return !strings.Contains(group.(sim.Dump)["ranks"].(string), ",")
+		})
 		for _, entry := range dump["entries"].([]any) {
 			entry.(sim.Dump)["time_created_ns"] = entry.(sim.Dump)["time_created_ns"].(int) - int(d.age)
 		}
@@ -67,11 +70,13 @@ func TestDumpsAreSortedIntoRanksAndRunsByTheirNames(t *testing.T) {
 			[]dumped{{named("job1001_rank_RANK"), other, 20 * time.Minute, true}, {named("job1002_rank_RANK"), stuck, 0, true}}, "8:[1] 8:[6]",
 		},
 		"a dead rank's is from yesterday": {
-			[]dumped{{name: named("rank_RANK"), fault: other, age: 24 * time.Hour}, {name: named("rank_RANK"), fault: sim.Fault{Kind: sim.Dead, Rank: 6}}}, "8:[]",
+			[]dumped{{name: named("rank_RANK"), fault: other, age: 24 * time.Hour},
+				{name: named("rank_RANK"), fault: sim.Fault{Kind: sim.Dead, Rank: 6}}}, "8:[]",
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			dir, store := t.TempDir(), &recordtest.Store{}
+			dir := t.TempDir()
+			store := &recordtest.Store{}
 			for _, job := range c.jobs {
 				job.write(t, dir)
 			}

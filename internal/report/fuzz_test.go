@@ -79,7 +79,8 @@ func FuzzAttributeValues(f *testing.F) {
 		all, err := runs.All(t.Context(), source, dialect.Builtin())
 		for i := 0; i < len(all) && err == nil; i++ {
 			var built *report.Run
-			if built, err = report.Build(t.Context(), source, all[i], report.Options{Dialect: dialect.Builtin()}); err == nil {
+			built, err = report.Build(t.Context(), source, all[i], report.Options{Dialect: dialect.Builtin()})
+			if err == nil {
 				err = json.NewEncoder(io.Discard).Encode(built)
 			}
 			if err == nil {

@@ -26,7 +26,8 @@ func profileHints(source record.Source, run *runs.Run) (hints []string) {
 	others := otherTraces(source, run)
 	switch {
 	case name.Present() && first.Rank != unknown.Int:
-		hints = append(hints, fmt.Sprintf("These traces state no rank, so each has the number in its file's name: %s is rank %d.", name.Text(), first.Rank))
+		hints = append(hints, fmt.Sprintf("These traces state no rank, so each has the number in its file's name: %s is rank %d.",
+			name.Text(), first.Rank))
 	case first.Rank == unknown.Int && (name.Present() || others.rankless):
 		hints = append(hints, "This trace states no rank, so it is compared with no other. If it is one of a job's ranks, "+
 			"name the files rank0.json, rank1.json and so on and give them as paths, or start the profiler after init_process_group.")
@@ -42,11 +43,13 @@ func profileHints(source record.Source, run *runs.Run) (hints []string) {
 		hints = append(hints, "All of the trace, from its first launch to its last, was taken for one step. "+training.NoProfilerSteps)
 	}
 	if slices.ContainsFunc(run.Processes, func(p *runs.Process) bool { _, some := p.Attribute(runs.ProfileIncomplete).Int(); return some }) {
-		hints = append(hints, "Some steps have launches without their kernels, as when the profiler's buffers fill, so nothing is said of the GPU in those. "+
+		hints = append(hints, "Some steps have launches without their kernels, "+
+			"as when the profiler's buffers fill, so nothing is said of the GPU in those. "+
 			"Profile fewer steps, and look for Kineto's warnings in the job's output.")
 	}
 	if first.Attribute(runs.ProfileUndated).True() {
-		hints = append(hints, "This trace has no baseTimeNanoseconds, so its date is unknown and is shown as early in 2000. Lengths of time are right.")
+		hints = append(hints, "This trace has no baseTimeNanoseconds, "+
+			"so its date is unknown and is shown as early in 2000. Lengths of time are right.")
 	}
 	return hints
 }
@@ -66,7 +69,9 @@ type nearby struct {
 }
 
 func otherTraces(source record.Source, run *runs.Run) (found nearby) {
-	first, life, own := firstTraced(run), run.Activity(record.Traces), run.ProcessIDs()
+	first := firstTraced(run)
+	life := run.Activity(record.Traces)
+	own := run.ProcessIDs()
 	for _, stored := range source.Processes() {
 		other := &runs.Process{Process: stored}
 		if _, isOwn := slices.BinarySearch(own, stored.ID); isOwn || other.Attribute("service.name").Text() != runs.ProfilerService {

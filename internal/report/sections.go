@@ -39,7 +39,8 @@ func (s *sections) make(ctx context.Context) error {
 	}
 	d := finding.Diagnosis{Findings: s.Findings}
 	for _, part := range []finding.Diagnosis{s.trained, s.rolledOut, s.served} {
-		d.Findings, d.Hints = append(d.Findings, part.Findings...), append(d.Hints, part.Hints...)
+		d.Findings = append(d.Findings, part.Findings...)
+		d.Hints = append(d.Hints, part.Hints...)
 		s.Pause, s.Expires = cmp.Or(s.Pause, part.Pause), cmp.Or(s.Expires, part.Expires)
 	}
 	s.RL, s.Budget = s.loop.Join(&d)
@@ -58,7 +59,8 @@ func (s *sections) addServing(ctx context.Context) error {
 	}
 	s.Serving, s.served = serving.Analyze(table, s.Objectives, metered...)
 	if s.Filter.Steps != nil || s.Filter.LatestStep {
-		s.served.Hints = append(s.served.Hints, "The figures of requests are the whole run's, since --steps does not narrow them. Use --since and --until.")
+		s.served.Hints = append(s.served.Hints,
+			"The figures of requests are the whole run's, since --steps does not narrow them. Use --since and --until.")
 	}
 	return nil
 }
@@ -73,7 +75,8 @@ func (s *sections) addRollouts(ctx context.Context) error {
 	}
 	if table != nil && table.ByAgents {
 		isPass := func(name string) bool { return s.Dialect.Training.Role(name).IsPass() }
-		if table.Trained, err = s.source.Mentions(ctx, s.run.ProcessIDs(), isPass, nil); err != nil {
+		table.Trained, err = s.source.Mentions(ctx, s.run.ProcessIDs(), isPass, nil)
+		if err != nil {
 			return err
 		}
 	}

@@ -33,4 +33,6 @@ func Prepare(ctx context.Context, source record.Source, d *dialect.Dialect, proc
 	return err
 }
 
-var updates = [...]func(context.Context, record.Source, *runs.Run, *dialect.Dialect) error{steps.Update, rollouts.Update, requests.Update, engines.Update, marks.Update}
+var updates = [...]func(context.Context, record.Source, *runs.Run, *dialect.Dialect) error{
+	steps.Update, rollouts.Update, requests.Update, engines.Update, marks.Update,
+}

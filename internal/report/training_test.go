@@ -23,7 +23,9 @@ func TestJitterThatFallsIntoStepDoesNotHideASlowPhase(t *testing.T) {
 			var spans []recordtest.Span
 			for step := range 16 {
 				at := time.Duration(step) * (110*ms + extra)
-				loaded, done, end := at+time.Duration(rng.IntN(2000))*time.Microsecond, at+100*ms+time.Duration(rank)*extra, at+110*ms+extra
+				loaded := at + time.Duration(rng.IntN(2000))*time.Microsecond
+				done := at + 100*ms + time.Duration(rank)*extra
+				end := at + 110*ms + extra
 				spans = append(spans,
 					recordtest.Span{Name: "data_load", Start: at, End: loaded},
 					recordtest.Span{Name: "forward", Start: loaded, End: done},

@@ -155,7 +155,8 @@ func (b months) try(m *month) {
 				math.Abs(float64(f.Steps[0])-float64(when.From)) <= slack && math.Abs(float64(f.Steps[1])-float64(when.To)) <= slack
 		})
 		if at >= 0 {
-			m.found[i], m.others = true, slices.Delete(m.others, at, at+1)
+			m.found[i] = true
+			m.others = slices.Delete(m.others, at, at+1)
 		}
 	}
 }

@@ -121,7 +121,8 @@ func trial(s setting, seed uint64) (outcome, error) {
 		plantAtCost(simulation, sized)
 	}
 
-	ctx, source := context.Background(), simulation.Source()
+	ctx := context.Background()
+	source := simulation.Source()
 	all, err := runs.All(ctx, source, dialect.Builtin())
 	if err != nil {
 		return outcome{}, err

@@ -82,7 +82,8 @@ func (b *Budget) Longest() []Part {
 // Take takes seconds out of a part, for the caller to put in others.
 func (b *Budget) Take(from Part, seconds float64) {
 	// Less than this is rounding.
-	if b.Parts[from] -= seconds; b.Parts[from] < 1e-6*b.Seconds {
+	b.Parts[from] -= seconds
+	if b.Parts[from] < 1e-6*b.Seconds {
 		delete(b.Parts, from)
 	}
 }

@@ -124,7 +124,8 @@ func Compare(jobs []Job) []Measure {
 			if p.before != nil && p.after != nil && max(p.before.mean, p.after.mean) >= negligibleShare*max(p.wholeBefore, p.wholeAfter) {
 				tests[m.Headline]++
 			}
-			measures, pairs = append(measures, m), append(pairs, p)
+			measures = append(measures, m)
+			pairs = append(pairs, p)
 		}
 	}
 	for i, p := range pairs {
@@ -198,7 +199,8 @@ func (m *Measure) judge(before, after *summary, wholeBefore, wholeAfter, alpha f
 	}
 	m.BeforeSeconds, m.AfterSeconds = &from, &to
 	if from > 0 {
-		if m.Change = new(to/from - 1); m.Compared() {
+		m.Change = new(to/from - 1)
+		if m.Compared() {
 			m.Noise = new(noise / from)
 		}
 	}

@@ -12,7 +12,8 @@ import (
 
 // noisy returns values around a level, each like the one before by the given correlation.
 func noisy(rng *rand.Rand, n int, level, spread, correlation float64) []float64 {
-	values, x := make([]float64, n), rng.NormFloat64()
+	values := make([]float64, n)
+	x := rng.NormFloat64()
 	for i := range values {
 		x = correlation*x + math.Sqrt(1-correlation*correlation)*rng.NormFloat64()
 		values[i] = level * math.Exp(spread*x)
@@ -33,12 +34,15 @@ type run map[string][]float64
 func compare(before, after run) map[string]diff.Measure {
 	side := func(r run) (s diff.Side) {
 		for name, values := range r {
-			s.Series, s.Size = append(s.Series, stats.Series{Name: name, Seconds: values}), max(s.Size, int64(len(values)))
+			s.Series = append(s.Series, stats.Series{Name: name, Seconds: values})
+			s.Size = max(s.Size, int64(len(values)))
 		}
 		return s
 	}
 	measures := map[string]diff.Measure{}
-	job := diff.Job{Name: "training", Before: side(before), After: side(after), Headlines: []string{"step"}, Whole: func(string) string { return "step" }}
+	job := diff.Job{
+		Name: "training", Before: side(before), After: side(after), Headlines: []string{"step"}, Whole: func(string) string { return "step" },
+	}
 	for _, m := range diff.Compare([]diff.Job{job}) {
 		measures[m.Name] = m
 	}
@@ -53,7 +57,8 @@ func TestRunsOfOneSettingAlmostNeverDiffer(t *testing.T) {
 	}{
 		{4, 4, 0.2, 0}, {12, 12, 0.1, 0}, {60, 60, 0.05, 0.5}, {200, 200, 0.1, 0.9}, {400, 400, 1, 0.5}, {1000, 40, 0.3, 0.3},
 	} {
-		rng, differed := rand.New(rand.NewPCG(1, uint64(c.before))), 0
+		rng := rand.New(rand.NewPCG(1, uint64(c.before)))
+		differed := 0
 		draw := func(n int) run {
 			r := run{}
 			for _, name := range []string{"step", "a", "b", "c", "d", "e"} {
@@ -69,7 +74,8 @@ func TestRunsOfOneSettingAlmostNeverDiffer(t *testing.T) {
 				}
 			}
 		}
-		if t.Logf("%+v: %d of %d differed", c, differed, pairs); differed > pairs*3/100 {
+		t.Logf("%+v: %d of %d differed", c, differed, pairs)
+		if differed > pairs*3/100 {
 			t.Errorf("%+v: %d of %d pairs differed", c, differed, pairs)
 		}
 	}

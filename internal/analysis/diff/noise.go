@@ -47,7 +47,8 @@ func summaryOf(values []float64, size int64) *summary {
 	s := &summary{batches: slices.Sorted(slices.Values(inOrder)), mean: mean(values), size: float64(max(size, 1))}
 	trimmed := int(trimShare * float64(n))
 	kept := s.batches[trimmed : n-trimmed]
-	if s.centre = mean(kept); n < minValues {
+	s.centre = mean(kept)
+	if n < minValues {
 		return s
 	}
 	for i, batch := range inOrder {
@@ -58,7 +59,8 @@ func summaryOf(values []float64, size int64) *summary {
 	fewer := (1 - correlation) / (1 + correlation)
 	h := float64(len(kept))
 	squares := stat.Variance(inOrder, nil) * float64(n-1)
-	s.deviation, s.variance = math.Sqrt(squares*float64(n)/(h*(h-1))), squares/(h*(h-1))/fewer
+	s.deviation = math.Sqrt(squares * float64(n) / (h * (h - 1)))
+	s.variance = squares / (h * (h - 1)) / fewer
 	s.freedom = max((h-1)*math.Sqrt(fewer), 2)
 	return s
 }
@@ -68,7 +70,8 @@ func autocorrelation(values []float64) float64 {
 	centre := mean(values)
 	var products, squares float64
 	for i, value := range values {
-		if squares += (value - centre) * (value - centre); i > 0 {
+		squares += (value - centre) * (value - centre)
+		if i > 0 {
 			products += (value - centre) * (values[i-1] - centre)
 		}
 	}

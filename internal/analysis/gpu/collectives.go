@@ -85,12 +85,15 @@ func (p *Profile) matchCollectives() {
 
 // match divides the time of one step's calls between the wire and waiting for a late rank.
 func (p *Profile) match(f *flow, r row, all []participant) {
-	matched := f.operation != gpustep.PointToPoint && !slices.ContainsFunc(all, func(other participant) bool { return len(other.calls) != len(all[0].calls) })
+	matched := f.operation != gpustep.PointToPoint && !slices.ContainsFunc(all, func(other participant) bool {
+		return len(other.calls) != len(all[0].calls)
+	})
 	complete := p.worldSize > 0 && len(r.cells) >= p.worldSize || f.group.Size > 0 && int64(len(all)) >= f.group.Size
 	f.unsure = f.unsure || !matched || !complete || len(all) == 1 && f.group.Size != 1
 	var shortest []int64
 	for i := 0; matched && i < len(all[0].calls); i++ {
-		shortest = append(shortest, slices.MinFunc(all, func(a, b participant) int { return cmp.Compare(a.calls[i].Time, b.calls[i].Time) }).calls[i].Time)
+		last := slices.MinFunc(all, func(a, b participant) int { return cmp.Compare(a.calls[i].Time, b.calls[i].Time) })
+		shortest = append(shortest, last.calls[i].Time)
 	}
 	for _, own := range all {
 		f.ranks = append(f.ranks, own.rank)
@@ -99,8 +102,11 @@ func (p *Profile) match(f *flow, r row, all []participant) {
 			if matched {
 				wire = shortest[i]
 			}
-			f.calls, f.bytes, f.time = f.calls+1, f.bytes+float64(call.Bytes), f.time+seconds(call.Time)
-			f.exposed, f.onWire = f.exposed+seconds(call.Exposed), f.onWire+seconds(wire)
+			f.calls++
+			f.bytes += float64(call.Bytes)
+			f.time += seconds(call.Time)
+			f.exposed += seconds(call.Exposed)
+			f.onWire += seconds(wire)
 			f.wireByRow[r.number] += seconds(wire) / float64(len(all))
 			// If the calls do not match although every rank's trace is here, their time may as well be a pipeline's bubble.
 			if !matched && complete {
@@ -110,7 +116,8 @@ func (p *Profile) match(f *flow, r row, all []participant) {
 			// Had no rank been late, the call would have ended that much sooner, and compute waited that much less.
 			moving := seconds(max(0, call.Blocked-(call.Time-wire)))
 			own.wire.add(f, moving)
-			own.own, own.late = own.own+moving, own.late+seconds(call.Blocked)-moving
+			own.own += moving
+			own.late = own.late + seconds(call.Blocked) - moving
 		}
 	}
 }

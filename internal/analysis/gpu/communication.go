@@ -73,7 +73,8 @@ func (d *diagnosis) findSlowGroups() {
 	}
 	f, price := d.charge(l, finding.Communication)
 	f.Phase = d.communicatingPhase(l)
-	f.Summary = fmt.Sprintf("%s, of %s, moves data more slowly than its like, which cost %s.", worst.groupTitle("Process group"), words.Numbered("rank", worst.ranks), price)
+	f.Summary = fmt.Sprintf("%s, of %s, moves data more slowly than its like, which cost %s.",
+		worst.groupTitle("Process group"), words.Numbered("rank", worst.ranks), price)
 	f.Evidence = []string{
 		fmt.Sprintf("Its %s is %s as long on the wire as that of %s with the same sizes. Waits for late ranks are not in that.",
 			worst.operation, words.Times(ratios[worst]), words.Count(comparedWith, "other group")),
@@ -88,7 +89,8 @@ func (d *diagnosis) findSlowGroups() {
 	if len(others) > 0 {
 		f.Evidence = append(f.Evidence, fmt.Sprintf("The cost includes %s as slow.", words.Count(len(others), "more group")))
 	}
-	f.Advice = "Check the links among those ranks: whether the group spans hosts where the others do not, `nvidia-smi topo -m`, and the transports in NCCL_DEBUG=INFO."
+	f.Advice = "Check the links among those ranks: whether the group spans hosts where the others do not, " +
+		"`nvidia-smi topo -m`, and the transports in NCCL_DEBUG=INFO."
 	d.report(f, l)
 	for c := range d.cells {
 		left := sums[*flow]{}
@@ -113,14 +115,18 @@ func (d *diagnosis) findCommunication() {
 	for c := range d.cells {
 		late += c.late
 		for _, wire := range c.wire.entries {
-			if flows.add(wire.key, wire.value); wire.key.unsure {
+			flows.add(wire.key, wire.value)
+			if wire.key.unsure {
 				unsure += wire.value
 			}
 		}
 	}
-	f.Evidence = []string{fmt.Sprintf("Compute waited for them for %s of a step, mostly in %s.", words.Seconds(d.perCell(l, flows.total)), phaseTitle(f.Phase))}
+	f.Evidence = []string{
+		fmt.Sprintf("Compute waited for them for %s of a step, mostly in %s.", words.Seconds(d.perCell(l, flows.total)), phaseTitle(f.Phase)),
+	}
 	if 2*l.heldUp <= len(d.rows) {
-		f.Evidence = append(f.Evidence, fmt.Sprintf("Those are means, and most of it was in %d of the %s.", l.heldUp, words.Count(len(d.rows), "step")))
+		f.Evidence = append(f.Evidence, fmt.Sprintf("Those are means, and most of it was in %d of the %s.",
+			l.heldUp, words.Count(len(d.rows), "step")))
 	}
 	for i, main := range flows.descending() {
 		if i == 0 || i < 3 && main.value >= flows.total/10 {
@@ -134,7 +140,8 @@ func (d *diagnosis) findCommunication() {
 		f.Evidence = append(f.Evidence, "That may include waiting for a late rank, which only the traces of all ranks can tell.")
 		f.Advice = "Give the traces of all ranks first. If it is the wire: " + words.LowerFirst(f.Advice)
 	case waited >= steadyLoss/2*d.step:
-		f.Evidence = append(f.Evidence, fmt.Sprintf("That is time on the wire. The mean rank also waited %s a step for a late one, which is not in the cost.", words.Seconds(waited)))
+		f.Evidence = append(f.Evidence, fmt.Sprintf("That is time on the wire. "+
+			"The mean rank also waited %s a step for a late one, which is not in the cost.", words.Seconds(waited)))
 	default:
 		f.Evidence = append(f.Evidence, "That is time on the wire: no rank is late.")
 	}
@@ -144,9 +151,11 @@ func (d *diagnosis) findCommunication() {
 func adviseOn(operation string) string {
 	switch operation {
 	case "all_reduce":
-		return "Send less or overlap more: accumulate gradients under no_sync(), use larger batches, or reduce in 16 bits; and check the bandwidth against the links'."
+		return "Send less or overlap more: accumulate gradients under no_sync(), " +
+			"use larger batches, or reduce in 16 bits; and check the bandwidth against the links'."
 	case "all_gather", "reduce_scatter":
-		return "Start them earlier, as FSDP's prefetching does, use larger batches, or shard within a host only; and check the bandwidth against the links'."
+		return "Start them earlier, as FSDP's prefetching does, use larger batches, " +
+			"or shard within a host only; and check the bandwidth against the links'."
 	}
 	return "Overlap them with compute, or keep their groups within a host; and check the bandwidth against the links'."
 }
@@ -196,7 +205,8 @@ func (d *diagnosis) hintAtWaits() {
 	var undecided, paused, all float64
 	for c := range d.cells {
 		late.add(c.rank, c.late)
-		undecided, all = undecided+c.undecided, all+seconds(c.Length)
+		undecided += c.undecided
+		all += seconds(c.Length)
 		for _, gap := range c.Gaps {
 			if gap.Role.Interrupts() {
 				paused += seconds(gap.Lost)
@@ -210,12 +220,14 @@ func (d *diagnosis) hintAtWaits() {
 	}
 	// A save or an evaluation on one rank has a finding of its own.
 	maxLate, each := late.top().value, all/float64(len(d.ranks))
-	if !d.ComparePeers || maxLate-paused < sharedLoss*each || slices.ContainsFunc(d.Findings, func(f finding.Finding) bool { return len(f.Ranks) > 0 }) {
+	if !d.ComparePeers || maxLate-paused < sharedLoss*each ||
+		slices.ContainsFunc(d.Findings, func(f finding.Finding) bool { return len(f.Ranks) > 0 }) {
 		return
 	}
 	whom := "one in turn"
 	if ranks := slices.DeleteFunc(slices.Clone(d.ranks), func(rank int) bool { return late.of(rank) >= maxLate/4 }); len(ranks) > 0 {
 		whom = "one: mostly " + words.Numbered("rank", ranks)
 	}
-	d.hint("For up to %s of the profiled steps ranks waited for a late %s. These steps do not show why; profile a dozen or more.", words.Percent(min(1, maxLate/each)), whom)
+	d.hint("For up to %s of the profiled steps ranks waited for a late %s. These steps do not show why; profile a dozen or more.",
+		words.Percent(min(1, maxLate/each)), whom)
 }

@@ -83,13 +83,20 @@ func TestEachFaultIsNamedAndPricedAndItsMendedJobIsHealthy(t *testing.T) {
 		"a loader":                {job{Ranks: 1, Load: all(30), ReadsLoss: true}, job{Ranks: 1, ReadsLoss: true}, "input_bound steady []"},
 		"a loader that is hidden": {job{Ranks: 2, Load: all(90)}, job{Ranks: 2, Load: all(30)}, "input_bound steady []"},
 		"one rank's loader":       {job{Ranks: 4, Load: onRank(2, 30, 0), ReadsLoss: true}, job{Ranks: 4, ReadsLoss: true}, "straggler [2]"},
-		"logging":                 {job{Ranks: 2, Log: all(20), ReadsLoss: true, Stacks: true}, job{Ranks: 2, Log: all(20), Stacks: true}, "slow_code [] train.py:17"},
+		"logging": {
+			job{Ranks: 2, Log: all(20), ReadsLoss: true, Stacks: true}, job{Ranks: 2, Log: all(20), Stacks: true}, "slow_code [] train.py:17",
+		},
 		"logging, with no stacks": {job{Ranks: 1, Log: all(20), ReadsLoss: true}, job{Ranks: 1, Log: all(20)}, "slow_code []"},
-		"code in a pass":          {job{Ranks: 1, Mask: all(40), ReadsLoss: true, Stacks: true}, job{Ranks: 1, Mask: all(8), ReadsLoss: true, Stacks: true}, "slow_code [] model.py:88"},
-		"small kernels":           {job{Ranks: 1, Kernel: all(0.1), Launch: all(0.3)}, job{Ranks: 1, Kernel: all(0.1)}, "host_bound launches []"},
-		"reading each norm":       {job{Ranks: 1, Reads: 200, Stacks: true}, job{Ranks: 1, Reads: 1, Stacks: true}, "host_bound syncs [] train.py:30"},
-		"a slow network":          {job{Ranks: 4, Wire: 50}, job{Ranks: 4, Wire: 18}, "communication []"},
-		"a slow GPU":              {job{Ranks: 4, Kernel: onRank(3, 1.5, 1)}, job{Ranks: 4}, "straggler [3]"},
+		"code in a pass": {
+			job{Ranks: 1, Mask: all(40), ReadsLoss: true, Stacks: true},
+			job{Ranks: 1, Mask: all(8), ReadsLoss: true, Stacks: true}, "slow_code [] model.py:88",
+		},
+		"small kernels": {job{Ranks: 1, Kernel: all(0.1), Launch: all(0.3)}, job{Ranks: 1, Kernel: all(0.1)}, "host_bound launches []"},
+		"reading each norm": {
+			job{Ranks: 1, Reads: 200, Stacks: true}, job{Ranks: 1, Reads: 1, Stacks: true}, "host_bound syncs [] train.py:30",
+		},
+		"a slow network": {job{Ranks: 4, Wire: 50}, job{Ranks: 4, Wire: 18}, "communication []"},
+		"a slow GPU":     {job{Ranks: 4, Kernel: onRank(3, 1.5, 1)}, job{Ranks: 4}, "straggler [3]"},
 		"a slow group": {
 			job{Ranks: 6, GroupWire: func(group int) float64 { return []float64{2, 14, 2}[group] }},
 			job{Ranks: 6, GroupWire: func(int) float64 { return 2 }}, "communication [2 3]",
@@ -145,10 +152,12 @@ func TestTheSplitIsThatOfTheKernels(t *testing.T) {
 	// 61 ms of compute, an all-reduce that outlasts the last 20 of it by 10, and 29 ms of loading, which the first step's window leaves out.
 	r := run(t, gpusim.Job{Ranks: 2, Steps: 4, Wire: 30, Load: all(29), ReadsLoss: true})
 	g, whole := r.Training.GPU, 400.0-29
-	if !near(g.Compute, 244/whole, 0.01) || !near(g.Communication, 40/whole, 0.02) || !near(g.Idle, 87/whole, 0.02) || len(g.Ranks) != 2 || g.Count != 2 {
+	if !near(g.Compute, 244/whole, 0.01) || !near(g.Communication, 40/whole, 0.02) ||
+		!near(g.Idle, 87/whole, 0.02) || len(g.Ranks) != 2 || g.Count != 2 {
 		t.Errorf("got %+v", g.Split)
 	}
-	for part, ms := range map[budget.Part]float64{budget.Data: 116, budget.Forward: 80, budget.Backward: 160, budget.Communication: 40, budget.Optimizer: 4} {
+	for part, ms := range map[budget.Part]float64{budget.Data: 116, budget.Forward: 80,
+		budget.Backward: 160, budget.Communication: 40, budget.Optimizer: 4} {
 		if !near(r.Budget.Parts[part], ms/1e3, 0.02) {
 			t.Errorf("%s took %v s, want %v ms", part, r.Budget.Parts[part], ms)
 		}
@@ -164,7 +173,8 @@ func TestALateRankIsToldFromTheWire(t *testing.T) {
 	r := reportOn(t, traces...)
 	c := r.Training.GPU.Collectives[0]
 	// 100 MB in 10 ms, of which each link carries one and a half times as much.
-	if !slices.Equal(brief(r.Findings), []string{"host_bound launches [1]"}) || !near(c.WireSeconds, 0.040, 0.01) || !near(c.BusBytesPerSecond, 15e9, 0.01) ||
+	if !slices.Equal(brief(r.Findings), []string{"host_bound launches [1]"}) ||
+		!near(c.WireSeconds, 0.040, 0.01) || !near(c.BusBytesPerSecond, 15e9, 0.01) ||
 		c.WaitingSeconds < 0.050 || c.MayIncludeWaiting || c.Operation != "all_reduce" || c.Bytes != 400e6 {
 		t.Errorf("got %q and %+v", brief(r.Findings), c)
 	}
@@ -172,7 +182,8 @@ func TestALateRankIsToldFromTheWire(t *testing.T) {
 	job.Launch, job.Kernel = nil, onRank(1, 2, 1)
 	traces, _ = job.Traces()
 	alone := reportOn(t, traces[0])
-	if len(alone.Findings) != 1 || alone.Findings[0].Kind != finding.Communication || !strings.Contains(fmt.Sprint(alone.Findings[0].Evidence), "may include waiting") {
+	if len(alone.Findings) != 1 || alone.Findings[0].Kind != finding.Communication ||
+		!strings.Contains(fmt.Sprint(alone.Findings[0].Evidence), "may include waiting") {
 		t.Errorf("one of its peers alone gets %+v", alone.Findings)
 	}
 }
@@ -189,10 +200,14 @@ func TestWhatIsNoFault(t *testing.T) {
 		"a pipeline's bubble":          {gpusim.Job{Ranks: 2, GroupWire: func(int) float64 { return 30 }, Exchanges: true}, "bubble"},
 		"another rank is late in turn": {gpusim.Job{Ranks: 4, Kernel: inTurn, Wire: 15}, "waited for a late one"},
 		"most ranks are late":          {gpusim.Job{Ranks: 4, Kernel: onRank(0, 1, 1.6)}, "mostly ranks 1-3"},
-		"a stage with the loss":        {gpusim.Job{Ranks: 2, GroupWire: func(int) float64 { return 15 }, Exchanges: true, Head: onRank(1, 20, 0)}, "bubble"},
-		"kernels that were dropped":    {gpusim.Job{Ranks: 3, ReadsLoss: true, Lost: func(rank, step int) bool { return rank == 1 && step == 2 }}, "without their kernels"},
-		"no kernel was kept":           {gpusim.Job{Ranks: 1, ReadsLoss: true, Lost: func(int, int) bool { return true }}, "without their kernels"},
-		"copies":                       {gpusim.Job{Ranks: 1, Name: "Memcpy HtoD (Pageable -> Device)"}, "pin_memory"},
+		"a stage with the loss": {
+			gpusim.Job{Ranks: 2, GroupWire: func(int) float64 { return 15 }, Exchanges: true, Head: onRank(1, 20, 0)}, "bubble",
+		},
+		"kernels that were dropped": {
+			gpusim.Job{Ranks: 3, ReadsLoss: true, Lost: func(rank, step int) bool { return rank == 1 && step == 2 }}, "without their kernels",
+		},
+		"no kernel was kept": {gpusim.Job{Ranks: 1, ReadsLoss: true, Lost: func(int, int) bool { return true }}, "without their kernels"},
+		"copies":             {gpusim.Job{Ranks: 1, Name: "Memcpy HtoD (Pageable -> Device)"}, "pin_memory"},
 	} {
 		c.job.Steps = 4
 		if r := run(t, c.job); len(r.Findings) > 0 || !strings.Contains(fmt.Sprint(r.Hints), c.hint) {
@@ -206,7 +221,8 @@ func TestAStagesOwnKernelsAreNoSlowGPUInManyStepsEither(t *testing.T) {
 	if r := run(t, job); len(r.Findings) > 0 {
 		t.Errorf("got %+v", r.Findings)
 	}
-	if job.Head, job.Kernel = nil, onRank(3, 1.4, 1); !slices.Equal(brief(run(t, job).Findings), []string{"straggler [3]"}) {
+	job.Head, job.Kernel = nil, onRank(3, 1.4, 1)
+	if !slices.Equal(brief(run(t, job).Findings), []string{"straggler [3]"}) {
 		t.Error("a slow GPU among stages that are alike is not found")
 	}
 }
@@ -255,7 +271,8 @@ func TestKindsOfKernels(t *testing.T) {
 
 func TestPeaks(t *testing.T) {
 	for model, want := range map[string]float64{
-		"NVIDIA H100 80GB HBM3": 989, "NVIDIA H100 PCIe": 756, "NVIDIA H200": 989, "NVIDIA H20": 148, "NVIDIA A100-SXM4-80GB": 312, "NVIDIA L40S": 362, "NVIDIA L4": 121,
+		"NVIDIA H100 80GB HBM3": 989, "NVIDIA H100 PCIe": 756, "NVIDIA H200": 989,
+		"NVIDIA H20": 148, "NVIDIA A100-SXM4-80GB": 312, "NVIDIA L40S": 362, "NVIDIA L4": 121,
 		"NVIDIA A100-SXM4-40GB MIG 1g.5gb": 0, "NVIDIA RTX A1000": 0, "NVIDIA T400": 0, "": 0,
 	} {
 		if got := gpu.PeakFLOPs(model); got != want*1e12 {

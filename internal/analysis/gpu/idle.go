@@ -88,7 +88,9 @@ func mainOperators(sites *sums[Site]) string {
 // asStraggler rewords a finding whose loss only some ranks have, if they have it all the time.
 func asStraggler(f *finding.Finding, l *loss, price string) {
 	if l.steady {
-		f.Kind, f.Cause, f.Summary = finding.Straggler, "", f.StragglerSummary(price)
+		f.Summary = f.StragglerSummary(price)
+		f.Kind = finding.Straggler
+		f.Cause = ""
 	}
 }
 
@@ -98,14 +100,19 @@ func (d *diagnosis) findDataWaits() {
 		return
 	}
 	f, price := d.charge(l, finding.InputBound)
-	f.Phase, f.Summary = regroup(sites, phaseOf).top().key, fmt.Sprintf("Waiting for data%s cost %s.", l.on(), price)
+	f.Phase = regroup(sites, phaseOf).top().key
+	f.Summary = fmt.Sprintf("Waiting for data%s cost %s.", l.on(), price)
 	waited := d.perCell(l, sites.total)
-	f.Evidence = []string{fmt.Sprintf("The GPU was idle for %s of a step, or %s, while the host was in %s.", words.Seconds(waited), words.Percent(min(1, waited/d.step)), f.Phase)}
+	f.Evidence = []string{
+		fmt.Sprintf("The GPU was idle for %s of a step, or %s, while the host was in %s.",
+			words.Seconds(waited), words.Percent(min(1, waited/d.step)), f.Phase),
+	}
 	f.Advice = finding.AdviceOnData
 	if 2*l.heldUp > len(d.rows) {
 		f.Cause = finding.CauseSteady
 	} else {
-		f.Evidence = append(f.Evidence, fmt.Sprintf("That was in %d of the %s. A loader's first batch always takes longer.", l.heldUp, words.Count(len(d.rows), "step")))
+		f.Evidence = append(f.Evidence, fmt.Sprintf("That was in %d of the %s. A loader's first batch always takes longer.",
+			l.heldUp, words.Count(len(d.rows), "step")))
 	}
 	nameLine(&f, sites)
 	asStraggler(&f, l, price)
@@ -141,7 +148,8 @@ func (d *diagnosis) findSlowCode() {
 
 func (d *diagnosis) reportSlowCode(l *loss, sites *sums[Site]) {
 	f, price := d.charge(l, finding.SlowCode)
-	subject, away := "The host's code outside the passes", d.perCell(l, sites.total)
+	subject := "The host's code outside the passes"
+	away := d.perCell(l, sites.total)
 	f.Phase, f.Advice = ownCode, finding.AdviceOnCode
 	if phase := regroup(sites, phaseOf).top(); phase.key != OwnTime && phase.value >= sites.total/2 {
 		f.Phase = phase.key
@@ -150,7 +158,10 @@ func (d *diagnosis) reportSlowCode(l *loss, sites *sums[Site]) {
 			subject = "The host's code in " + phase.key
 		}
 	}
-	f.Evidence = []string{fmt.Sprintf("For %s of a step, or %s, the host launched nothing and the GPU had run out of work.", words.Seconds(away), words.Percent(min(1, away/d.step)))}
+	f.Evidence = []string{
+		fmt.Sprintf("For %s of a step, or %s, the host launched nothing and the GPU had run out of work.",
+			words.Seconds(away), words.Percent(min(1, away/d.step))),
+	}
 	if line := regroup(sites, lineOf).top(); line.key.Place != "" && line.value >= 0.9*sites.total {
 		f.SetLine(line.key.Function, line.key.Place)
 		subject = line.key.line()
@@ -161,7 +172,8 @@ func (d *diagnosis) reportSlowCode(l *loss, sites *sums[Site]) {
 		f.Evidence = append(f.Evidence, fmt.Sprintf("The host was in %s.", operators))
 	}
 	if regroup(sites, func(s Site) bool { return gpustep.IsAllocation(s.Operator) }).of(true) >= sites.total/2 {
-		f.Advice = "The allocator gives its cache back and gets it again. Call no empty_cache() in the loop, use a little less memory, or set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True."
+		f.Advice = "The allocator gives its cache back and gets it again. " +
+			"Call no empty_cache() in the loop, use a little less memory, or set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True."
 	}
 	f.Summary = fmt.Sprintf("%s%s held up %s and cost %s.", subject, l.on(), words.Count(l.heldUp, "step"), price)
 	asStraggler(&f, l, price)
@@ -171,11 +183,13 @@ func (d *diagnosis) reportSlowCode(l *loss, sites *sums[Site]) {
 func (d *diagnosis) findHostBound() {
 	l, all := d.idling(ofCause(Launches, Syncs))
 	// A profiler slows only the host, so what it added to a step is among these gaps.
-	if l.perStep = max(0, l.perStep-d.slowedBy); !d.mattersInRun(l) {
+	l.perStep = max(0, l.perStep-d.slowedBy)
+	if !d.mattersInRun(l) {
 		return
 	}
 	f, price := d.charge(l, finding.HostBound)
-	causes, sites := regroup(all, func(s Site) Cause { return s.Cause }), &sums[Site]{}
+	causes := regroup(all, func(s Site) Cause { return s.Cause })
+	sites := &sums[Site]{}
 	cause := causes.top().key
 	for _, site := range all.entries {
 		if site.key.Cause == cause {
@@ -189,8 +203,10 @@ func (d *diagnosis) findHostBound() {
 	operators := mainOperators(sites)
 	if cause == Syncs {
 		f.Summary = fmt.Sprintf("The host%s waited for the GPU, and then could not keep it busy, which cost %s.", l.on(), price)
-		f.Advice = "Let the host run ahead: keep results on the GPU and read them together or less often, and copy batches from pinned memory with non_blocking=True."
-		f.Evidence = append(f.Evidence, fmt.Sprintf("Had the host kept its lead, that would have hidden %s of it.", words.Percent(sites.total/all.total)))
+		f.Advice = "Let the host run ahead: keep results on the GPU and read them together or less often, " +
+			"and copy batches from pinned memory with non_blocking=True."
+		f.Evidence = append(f.Evidence, fmt.Sprintf("Had the host kept its lead, that would have hidden %s of it.",
+			words.Percent(sites.total/all.total)))
 		if operators != "" {
 			f.Evidence = append(f.Evidence, fmt.Sprintf("The host waited in %s.", operators))
 		}
@@ -201,14 +217,16 @@ func (d *diagnosis) findHostBound() {
 			f.Evidence = append(f.Evidence, fmt.Sprintf("It waited longest for %s.", operators))
 		}
 		if syncs := causes.of(Syncs); syncs >= all.total/5 {
-			f.Evidence = append(f.Evidence, fmt.Sprintf("%s of it would have been hidden if the host never waited for the GPU.", words.Percent(syncs/all.total)))
+			f.Evidence = append(f.Evidence, fmt.Sprintf("%s of it would have been hidden if the host never waited for the GPU.",
+				words.Percent(syncs/all.total)))
 		}
 	}
 	nameLine(&f, sites)
 	if d.Unprofiled == nil {
 		f.Evidence = append(f.Evidence, "A profiler slows the host, so the GPU idles less without one. `steplens run --profile` allows for that.")
 	} else if d.slowedBy > 0 {
-		f.Evidence = append(f.Evidence, fmt.Sprintf("The profiled steps took %s longer than those around them, which is not in the cost.", words.Seconds(d.slowedBy)))
+		f.Evidence = append(f.Evidence, fmt.Sprintf("The profiled steps took %s longer than those around them, which is not in the cost.",
+			words.Seconds(d.slowedBy)))
 	}
 	d.report(f, l)
 }
@@ -216,7 +234,8 @@ func (d *diagnosis) findHostBound() {
 func (d *diagnosis) adviseOnLaunches(l *loss, phase string) string {
 	switch {
 	case l.ranks != nil:
-		return "The other ranks keep up: check which cores and NUMA node that process has, and what else runs on them. CUDA graphs would need fewer launches on all."
+		return "The other ranks keep up: check which cores and NUMA node that process has, and what else runs on them. " +
+			"CUDA graphs would need fewer launches on all."
 	case strings.HasPrefix(phase, "Optimizer.zero_grad"):
 		return "Clear the gradients with zero_grad(set_to_none=True), which launches nothing."
 	case strings.HasPrefix(phase, "Optimizer."):
@@ -232,7 +251,10 @@ func (d *diagnosis) hintAtIdling() {
 		text  string
 	}{
 		{Unknown, "and the trace does not show what the host did meanwhile. Record ProfilerActivity.CPU too, with with_stack=True."},
-		{BetweenKernels, "between kernels that had been launched in time. Many very short ones do that, which torch.compile would fuse; so does another process on the GPU, or a trace that lacks some kernels."},
+		{
+			BetweenKernels, "between kernels that had been launched in time. Many very short ones do that, " +
+				"which torch.compile would fuse; so does another process on the GPU, or a trace that lacks some kernels.",
+		},
 		{Peers, "while the host waited for other ranks, as in a collective that runs on CPUs."},
 		{Compile, "while torch.compile compiled. Profile later steps; if it still compiles then, `steplens run` says what changes."},
 		{GC, "while Python collected garbage."},

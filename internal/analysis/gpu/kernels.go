@@ -91,7 +91,8 @@ var (
 )
 
 func isPlainFloatProduct(kernel string) bool {
-	kind, name := KindOf(kernel), strings.ToLower(kernel)
+	kind := KindOf(kernel)
+	name := strings.ToLower(kernel)
 	return (kind == matmul || kind == convolution) && plainFloat.MatchString(name) && !lowerPrecision.MatchString(name)
 }
 
@@ -122,10 +123,12 @@ func (d *diagnosis) findPrecision() {
 	f, price := d.charge(l, finding.Precision)
 	f.Summary = fmt.Sprintf("Matrix products run in plain fp32, without the GPU's tensor cores, which cost about %s.", price)
 	f.Evidence = []string{
-		fmt.Sprintf("They take %s of a step on the %s; the longest is %s.", words.Seconds(plain.total/float64(len(d.rows))), d.Model(), words.Cut(plain.top().key, 80)),
+		fmt.Sprintf("They take %s of a step on the %s; the longest is %s.",
+			words.Seconds(plain.total/float64(len(d.rows))), d.Model(), words.Cut(plain.top().key, 80)),
 		fmt.Sprintf("The cost is an estimate: that tensor cores are %d times as fast, and that the host keeps up.", tensorCoreGain),
 	}
-	f.Advice = `Train under torch.autocast. From Ampere on, torch.set_float32_matmul_precision("high") also does it, with TF32. Both round more coarsely, so watch the loss.`
+	f.Advice = `Train under torch.autocast. From Ampere on, torch.set_float32_matmul_precision("high") also does it, with TF32. ` +
+		`Both round more coarsely, so watch the loss.`
 	d.report(f, l)
 }
 
@@ -134,7 +137,8 @@ func (d *diagnosis) hintAtKernels() {
 	var copying, all float64
 	maxDevices := 0
 	for c := range d.cells {
-		all, maxDevices = all+seconds(c.Length), max(maxDevices, c.Devices)
+		all += seconds(c.Length)
+		maxDevices = max(maxDevices, c.Devices)
 		for _, k := range c.Kernels {
 			if gpustep.IsPageableCopy(k.Name) {
 				copying += seconds(k.Time)
@@ -146,6 +150,7 @@ func (d *diagnosis) hintAtKernels() {
 			"Pin that memory, as with pin_memory=True, and copy the next batch on another stream.", words.Percent(min(1, copying/all)))
 	}
 	if maxDevices > 1 {
-		d.hint("One process runs kernels on %d GPUs. The split counts the time in which any of them worked, so each may be idle for much longer.", maxDevices)
+		d.hint("One process runs kernels on %d GPUs. The split counts the time in which any of them worked, so each may be idle for much longer.",
+			maxDevices)
 	}
 }

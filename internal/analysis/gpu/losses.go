@@ -57,7 +57,8 @@ func (p *Profile) Diagnose(o Options) finding.Diagnosis {
 		d.step += r.length / float64(len(p.rows))
 	}
 	if u := o.Unprofiled; u != nil {
-		d.step, d.slowedBy = u.StepSeconds, max(0, d.step-u.StepSeconds)
+		d.slowedBy = max(0, d.step-u.StepSeconds)
+		d.step = u.StepSeconds
 	} else {
 		d.findDataWaits()
 	}
@@ -102,13 +103,16 @@ func (d *diagnosis) measure(of func(*cell) float64) *loss {
 		}
 		l.perStep += (with - without) / float64(len(d.rows))
 		if with-without >= steadyLoss/2*r.length {
-			l.heldUp, l.first, l.last = l.heldUp+1, cmp.Or(l.first, r), r
+			l.heldUp++
+			l.first = cmp.Or(l.first, r)
+			l.last = r
 		}
 	}
 	l.share = l.perStep / d.step
 	l.first, l.last = cmp.Or(l.first, &d.rows[0]), cmp.Or(l.last, &d.rows[len(d.rows)-1])
 	maxLoss := byRank.top().value
-	if l.ranks = slices.DeleteFunc(slices.Clone(d.ranks), func(rank int) bool { return byRank.of(rank) < maxLoss/2 }); len(l.ranks) == len(d.ranks) {
+	l.ranks = slices.DeleteFunc(slices.Clone(d.ranks), func(rank int) bool { return byRank.of(rank) < maxLoss/2 })
+	if len(l.ranks) == len(d.ranks) {
 		l.ranks = nil
 	}
 	l.steady = l.ranks != nil && l.heldUp == len(d.rows)

@@ -36,7 +36,8 @@ func (c *cell) leadOver(other *cell) (lead float64, peers bool) {
 	var own, longer, unlike int64
 	for _, pair := range pairs {
 		a, b := pair[0], pair[1]
-		if own += a.Time; a.Count == b.Count {
+		own += a.Time
+		if a.Count == b.Count {
 			longer += a.Time - b.Time
 			continue
 		}
@@ -69,8 +70,11 @@ func (p *Profile) Refutes(ranks []int, steps runs.Steps, cost float64) bool {
 		var theirs, others []float64
 		for _, c := range r.cells {
 			if own := seconds(c.Length - c.Blocked); slices.Contains(ranks, c.rank) {
-				theirs, hasPeers = append(theirs, own), hasPeers || len(r.leads(c)) > 0
-				exchanges = exchanges || slices.ContainsFunc(c.Collectives, func(of gpustep.Collective) bool { return of.Operation == gpustep.PointToPoint })
+				theirs = append(theirs, own)
+				hasPeers = hasPeers || len(r.leads(c)) > 0
+				exchanges = exchanges || slices.ContainsFunc(c.Collectives, func(of gpustep.Collective) bool {
+					return of.Operation == gpustep.PointToPoint
+				})
 			} else {
 				others = append(others, own)
 			}
@@ -106,7 +110,8 @@ func (d *diagnosis) findSlowGPUs() {
 				continue
 			}
 			if lead := stats.Median(over); lead >= steadyLoss/2*r.length {
-				leads[c], led[c.rank] = lead, led[c.rank]+1
+				leads[c] = lead
+				led[c.rank]++
 			}
 		}
 	}

@@ -63,7 +63,8 @@ func NewProfile(ranks []Rank, worldSize int) *Profile {
 			if byNumber[number] == nil {
 				byNumber[number] = map[int]*cell{}
 			}
-			byNumber[number][r.Rank], p.hosts[r.Rank] = &cell{Step: step, rank: r.Rank, own: seconds(max(0, step.Length-step.Blocked))}, r.Host
+			byNumber[number][r.Rank] = &cell{Step: step, rank: r.Rank, own: seconds(max(0, step.Length-step.Blocked))}
+			p.hosts[r.Rank] = r.Host
 			for _, s := range step.Shares {
 				if inPass(s.Role) {
 					p.passes[s.Name] = true
@@ -154,7 +155,8 @@ func (p *Profile) Describe(r *Report) {
 			tally.AddIdle(p.siteOf(&c.Gaps[i]), seconds(c.Gaps[i].Idle))
 		}
 	}
-	if tally.Describe(r, "profiler"); r.Split != nil {
+	tally.Describe(r, "profiler")
+	if r.Split != nil {
 		r.Profiled = &ProfiledSplit{len(p.rows), *r.Split}
 	}
 	r.KernelKinds, r.Kernels = p.describeKernels()

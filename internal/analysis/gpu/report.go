@@ -132,7 +132,8 @@ func (t *Tally) Add(rank int, phase string, compute, communication, idle float64
 		return
 	}
 	if t.ranks == nil {
-		t.ranks, t.phases = map[int]*Split{}, map[string]*Split{}
+		t.ranks = map[int]*Split{}
+		t.phases = map[string]*Split{}
 	}
 	t.ranks[rank], t.phases[phase] = cmp.Or(t.ranks[rank], &Split{}), cmp.Or(t.phases[phase], &Split{})
 	for _, s := range []*Split{t.ranks[rank], t.phases[phase]} {
@@ -152,11 +153,17 @@ func (t *Tally) Describe(r *Report, source string) {
 		return Split{s.Compute / s.Seconds, s.Communication / s.Seconds, s.Idle / s.Seconds, s.Seconds / ranks}
 	}
 	ranks := float64(len(t.ranks))
-	r.Split, r.Source, r.Ranks, r.Phases, r.IdleCauses = &Split{}, source, nil, nil, nil
+	r.Split = &Split{}
+	r.Source = source
+	r.Ranks = nil
+	r.Phases = nil
+	r.IdleCauses = nil
 	for _, rank := range slices.Sorted(maps.Keys(t.ranks)) {
 		own := shares(t.ranks[rank], 1)
 		r.Ranks = append(r.Ranks, RankSplit{rank, own})
-		*r.Split = Split{r.Compute + own.Compute/ranks, r.Communication + own.Communication/ranks, r.Idle + own.Idle/ranks, r.Seconds + own.Seconds/ranks}
+		*r.Split = Split{
+			r.Compute + own.Compute/ranks, r.Communication + own.Communication/ranks, r.Idle + own.Idle/ranks, r.Seconds + own.Seconds/ranks,
+		}
 	}
 	for _, phase := range slices.Sorted(maps.Keys(t.phases)) {
 		r.Phases = append(r.Phases, PhaseSplit{phase, shares(t.phases[phase], ranks)})

@@ -28,7 +28,8 @@ func (s *sums[K]) add(key K, value float64) {
 			s.indexes = map[K]int{}
 		}
 		at = len(s.entries)
-		s.indexes[key], s.entries = at, append(s.entries, sum[K]{key: key})
+		s.indexes[key] = at
+		s.entries = append(s.entries, sum[K]{key: key})
 	}
 	s.entries[at].value += value
 	s.total += value

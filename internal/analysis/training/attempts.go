@@ -40,13 +40,15 @@ func (j *job) chooseLives(workers []*steps.Worker) (lives []*steps.Worker) {
 		}
 		last := len(lives) - 1
 		if last < 0 || !concurrent(lives[last], w) {
-			lives, together = append(lives, w), 1
+			lives = append(lives, w)
+			together = 1
 			continue
 		}
 		if compareDetail(w, lives[last]) > 0 {
 			lives[last] = w
 		}
-		if together++; w.Rank == unknown.Int {
+		together++
+		if w.Rank == unknown.Int {
 			j.unranked = max(j.unranked, together)
 		}
 	}
@@ -88,7 +90,8 @@ func compareDetail(a, b *steps.Worker) int {
 			}
 		}
 		for _, has := range []bool{len(w.Steps) > 0, w.DeviceTimed, waits} {
-			if detail *= 2; has {
+			detail *= 2
+			if has {
 				detail++
 			}
 		}
@@ -126,7 +129,8 @@ func groupAttempts(ranks [][]*steps.Worker) (attempts [][]*steps.Worker) {
 				i--
 			}
 			i = min(max(i, next), len(starts)-len(lives)+n)
-			attempts[i], next = append(attempts[i], w), i+1
+			attempts[i] = append(attempts[i], w)
+			next = i + 1
 		}
 	}
 	return attempts
@@ -144,7 +148,8 @@ type keptAttempt struct {
 
 // keepSteps gives each attempt the steps that most of its ranks finished, without warm-up and those that a later one ran again.
 func keepSteps(attempts [][]*steps.Worker) []keptAttempt {
-	kept, taken := make([]keptAttempt, len(attempts)), map[int64]bool{}
+	kept := make([]keptAttempt, len(attempts))
+	taken := map[int64]bool{}
 	for a, offset := range slices.Backward(numberOffsets(attempts)) {
 		k := keptAttempt{workers: attempts[a], inStep: groupBySteps(attempts[a]), offset: offset}
 		tallies := tallySteps([]keptAttempt{k}, func(step steps.Step) bool { return !step.WarmUp })

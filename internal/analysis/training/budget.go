@@ -32,7 +32,9 @@ type Goodput struct {
 
 // MoveStartupToSteps counts some seconds of start-up as the first step's work. Unseen is the budget's GapSeconds.
 func (g *Goodput) MoveStartupToSteps(seconds, unseen float64) {
-	if g.Startup, g.Steps = g.Startup-seconds, g.Steps+seconds; g.Share > 0 {
+	g.Startup -= seconds
+	g.Steps += seconds
+	if g.Share > 0 {
 		g.Share = (g.Steps - g.Overhead) / (g.Total - unseen)
 	}
 }
@@ -140,7 +142,8 @@ func (l *ledger) chargeAttempt(j *job, p *criticalPath, kept int, resumed, final
 			end = max(end, p.last) // The last step's columns reach to the start of the next.
 		}
 		l.chargeGap(p, at, start)
-		inSteps, at = inSteps+l.chargeInterruptions(p, start, end), end
+		inSteps += l.chargeInterruptions(p, start, end)
+		at = end
 	}
 	if final && p.workers[0].DeviceTimed {
 		// The GPU may run the last steps after the host has left them.
@@ -150,7 +153,8 @@ func (l *ledger) chargeAttempt(j *job, p *criticalPath, kept int, resumed, final
 		}
 		_, exit := p.exit(j)
 		if end := min(at+int64(behind*1e9), exit); end > at {
-			inSteps, at = inSteps+l.chargeInterruptions(p, at, end), end
+			inSteps += l.chargeInterruptions(p, at, end)
+			at = end
 		}
 	}
 	l.chargeSteps(p, kept, inSteps, waits)
@@ -176,7 +180,8 @@ func (l *ledger) chargeSteps(p *criticalPath, count int, seconds float64, waits 
 		for c := range w.Columns {
 			if classesOf[at.worker][c] == wanted {
 				value := float64(w.Columns[c].Seconds[at.row])
-				sums[at.worker][c][later], total = sums[at.worker][c][later]+value, total+value
+				sums[at.worker][c][later] += value
+				total += value
 			}
 		}
 	}

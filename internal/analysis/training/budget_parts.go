@@ -16,7 +16,8 @@ var partsByRole = map[dialect.Role]budget.Part{
 	dialect.RoleOptimizer: budget.Optimizer, dialect.RoleCollective: budget.Communication, dialect.RoleExchange: budget.Communication,
 	dialect.RoleCode: budget.Code, dialect.RoleCompile: budget.Compile, dialect.RoleGC: budget.GC,
 	dialect.RoleCheckpoint: budget.Checkpoint, dialect.RoleEvaluate: budget.Evaluation, dialect.RoleStartup: budget.Startup,
-	dialect.RoleGeneration: budget.Generation, dialect.RoleReward: budget.Reward, dialect.RoleTool: budget.Tools, dialect.RoleWeightSync: budget.WeightSync,
+	dialect.RoleGeneration: budget.Generation, dialect.RoleReward: budget.Reward,
+	dialect.RoleTool: budget.Tools, dialect.RoleWeightSync: budget.WeightSync,
 	dialect.RoleWaiting: budget.Unknown, dialect.RoleUpdate: budget.Unknown,
 }
 
@@ -52,7 +53,8 @@ func (l *ledger) finish(j *job) {
 	}
 	// Less than this is the rounding of the steps' lengths.
 	maps.DeleteFunc(b.Parts, func(_ budget.Part, seconds float64) bool { return seconds < 1e-6*b.Seconds })
-	if g.Total = b.Seconds; !j.sampled && g.Steps > 0 {
+	g.Total = b.Seconds
+	if !j.sampled && g.Steps > 0 {
 		g.Share = l.usefulShare()
 	}
 
@@ -84,12 +86,14 @@ func (l *ledger) listLines() {
 	b := &l.budget
 	b.Code = nil
 	for line, seconds := range l.lines {
-		if line.Seconds = seconds; seconds >= minBudgetShare*b.Seconds {
+		line.Seconds = seconds
+		if seconds >= minBudgetShare*b.Seconds {
 			b.Code = append(b.Code, line)
 		}
 	}
 	slices.SortFunc(b.Code, func(x, y budget.Line) int {
-		return cmp.Or(cmp.Compare(y.Seconds, x.Seconds), cmp.Compare(x.Place, y.Place), cmp.Compare(x.Function, y.Function), cmp.Compare(x.Part, y.Part))
+		return cmp.Or(cmp.Compare(y.Seconds, x.Seconds), cmp.Compare(x.Place, y.Place),
+			cmp.Compare(x.Function, y.Function), cmp.Compare(x.Part, y.Part))
 	})
 	b.Code = b.Code[:min(len(b.Code), maxInBudget)]
 }
@@ -102,7 +106,8 @@ var activities = []budget.Part{budget.Data, budget.Forward, budget.Backward, bud
 
 // divide splits an origin's seconds among the lines that were sampled in it, and adds each to its part.
 func (l *ledger) divide(o origin, seconds float64, sampled *profile) {
-	whole, phase := o.part(), samples.PhaseOf(o.name, o.role)
+	whole := o.part()
+	phase := samples.PhaseOf(o.name, o.role)
 	if whole == budget.Startup {
 		phase = samples.PhaseOf("", dialect.RoleStartup)
 	}
@@ -117,7 +122,8 @@ func (l *ledger) divide(o origin, seconds float64, sampled *profile) {
 	}
 	// With times from the GPU, the host's lines explain only the share in which samples found the GPU idle.
 	if o.worker.DeviceTimed && !o.role.Interrupts() && whole != budget.Startup {
-		if seen = sampled.phaseSeconds(phase); whole == budget.Code && o.worker.Hooked() {
+		seen = sampled.phaseSeconds(phase)
+		if whole == budget.Code && o.worker.Hooked() {
 			whole = budget.Unknown
 		} else if whole != budget.Data {
 			sites = nil
@@ -125,7 +131,8 @@ func (l *ledger) divide(o origin, seconds float64, sampled *profile) {
 	}
 	left, count := seconds, countOf(sites)
 	for _, s := range sites {
-		part, own := o.part(), seconds*s.seconds/seen
+		part := o.part()
+		own := seconds * s.seconds / seen
 		if part == budget.Code && slices.Contains(activities, budget.Part(s.Activity)) {
 			part = budget.Part(s.Activity)
 		}
@@ -151,7 +158,8 @@ func (l *ledger) addCharged(o origin, part budget.Part, seconds float64) {
 	if !(seconds > 0) {
 		return
 	}
-	if l.budget.Parts[part] += seconds; o.own {
+	l.budget.Parts[part] += seconds
+	if o.own {
 		l.phases[budget.Phase{Name: o.name, Part: part, OnDevice: o.worker.DeviceTimed}] += seconds
 	}
 	if part == budget.Unknown {
@@ -173,7 +181,8 @@ func (l *ledger) addCharged(o origin, part budget.Part, seconds float64) {
 	case o.name == steps.Untraced:
 		g.Other += seconds
 	case part == budget.Data || part == budget.Code || part == budget.Compile || part == budget.GC:
-		g.Steps, g.Overhead = g.Steps+seconds, g.Overhead+seconds
+		g.Steps += seconds
+		g.Overhead += seconds
 	default:
 		g.Steps += seconds
 	}
@@ -187,7 +196,8 @@ func (l *ledger) splitUpdates(trained *ledger) {
 	spent, whole := map[budget.Part]float64{}, 0.0
 	for _, o := range trained.origins {
 		if part := o.part(); o.name != logProbs && (o.role.IsPass() || o.role.Waits() || o.role == dialect.RoleOptimizer) {
-			spent[part], whole = spent[part]+trained.charged[o], whole+trained.charged[o]
+			spent[part] += trained.charged[o]
+			whole += trained.charged[o]
 		}
 	}
 	if spent[budget.Backward] == 0 {

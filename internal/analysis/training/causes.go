@@ -26,7 +26,8 @@ func (g *grid) accusedAndPeers(ranks []int) (accused, peers []*member) {
 
 // showsLines reports whether the host's stack says where a phase's time went. It does not if that is the GPU's own work.
 func showsLines(p *phase, members []*member) bool {
-	return len(members) > 0 && (!members[0].lives[0].DeviceTimed || p.holdsCode() || p.Role == dialect.RoleData || p.Role == dialect.RoleReward || p.Role == dialect.RoleTool)
+	onHost := p.holdsCode() || p.Role == dialect.RoleData || p.Role == dialect.RoleReward || p.Role == dialect.RoleTool
+	return len(members) > 0 && (onHost || !members[0].lives[0].DeviceTimed)
 }
 
 // blameContention names the host's CPUs as the cause if the wait for them explains half of a loss, and reports whether it does.
@@ -36,12 +37,14 @@ func blameContention(f *finding.Finding, waited, loss float64) bool {
 		return false
 	}
 	f.Cause = finding.CauseCPUContention
-	f.Evidence = append(f.Evidence, fmt.Sprintf("The training thread was ready to run but had no CPU, for %s more of each step.", words.Seconds(waited)))
+	f.Evidence = append(f.Evidence, fmt.Sprintf("The training thread was ready to run but had no CPU, for %s more of each step.",
+		words.Seconds(waited)))
 	f.Advice = adviceOnContention
 	return true
 }
 
-const adviceOnContention = "Give the job more cores, or lower OMP_NUM_THREADS and the loader's workers, and look for other busy processes on the host."
+const adviceOnContention = "Give the job more cores, " +
+	"or lower OMP_NUM_THREADS and the loader's workers, and look for other busy processes on the host."
 
 func nameLine(f *finding.Finding, line samples.Frame, what string) {
 	f.SetLine(line.Function, line.Place())
@@ -68,7 +71,8 @@ func (g *grid) explainStraggler(f *finding.Finding, p *phase, rows rowRange, slo
 			break
 		}
 		f.Kind, f.Advice = finding.UnevenWork, adviceOnBatches
-		f.Evidence = append(f.Evidence, fmt.Sprintf("A step there had %s %s, and on a peer %s.", words.Number(int64(given)), measure.noun, words.Number(int64(usual))))
+		f.Evidence = append(f.Evidence, fmt.Sprintf("A step there had %s %s, and on a peer %s.",
+			words.Number(int64(given)), measure.noun, words.Number(int64(usual))))
 		return
 	}
 	if !showsLines(p, accused) {
@@ -127,7 +131,8 @@ func (g *grid) profilesAround(members []*member, rows, reference rowRange) (inRo
 		g.eachLife(m, rowRange{min(rows.first, reference.first), max(rows.last, reference.last)}, func(l life, from, to int) {
 			for _, w := range l.windows(from, to) {
 				own, ok := g.rowsBetween(l, l.StepsBefore(w.Start), l.StepsBefore(w.End))
-				marked, into := own.shared(rows), inReference
+				marked := own.shared(rows)
+				into := inReference
 				if !ok || marked+own.shared(reference) == 0 {
 					continue
 				}
@@ -148,7 +153,9 @@ func (g *grid) explainStalls(stalls []stall, offsets []int, p *phase) (line samp
 		rank  int
 		start int64
 	}
-	stalled, taken, rest := &profile{}, map[window]bool{}, &profile{}
+	stalled := &profile{}
+	taken := map[window]bool{}
+	rest := &profile{}
 	var lost float64
 	extent := rowRange{len(g.numbers), -1}
 	for i, st := range stalls {

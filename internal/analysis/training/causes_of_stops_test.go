@@ -19,7 +19,9 @@ import (
 func lastCall(operation string, line int, isNew bool) attributes {
 	r := flight.Record{
 		WorldSize: 2, Stacks: []string{stackAt(line)},
-		Groups: []flight.Group{{Name: "0", Description: "default_pg", Backend: flight.Gloo, Ranks: flight.RanksOf([]int{0, 1}), Begun: 8, Finished: 8}},
+		Groups: []flight.Group{
+			{Name: "0", Description: "default_pg", Backend: flight.Gloo, Ranks: flight.RanksOf([]int{0, 1}), Begun: 8, Finished: 8},
+		},
 	}
 	if operation != "" {
 		r.Groups[0].Begun++
@@ -34,7 +36,9 @@ func (s story) isIn(operation string, line int, isNew bool) story {
 }
 
 func loaded(epoch, batches, total int, ended bool) attributes {
-	return attributes{"steplens.loader.epoch": epoch, "steplens.loader.batches": batches, "steplens.loader.total_batches": total, "steplens.loader.ended": ended}
+	return attributes{
+		"steplens.loader.epoch": epoch, "steplens.loader.batches": batches, "steplens.loader.total_batches": total, "steplens.loader.ended": ended,
+	}
 }
 
 func TestCausesOfStops(t *testing.T) {
@@ -52,16 +56,24 @@ func TestCausesOfStops(t *testing.T) {
 		paused     bool
 	}{
 		"one evaluates through DDP": {
-			stories: []story{rank.isIn("broadcast", 10, true).stalls(20, 10, "step forward collective_broadcast", between), rank.isIn("barrier", 20, false).stalls(20, 20, atBarrier, between)},
-			want:    "hang [0] mismatch", says: "collective 9 of the default group: rank 0 began broadcast, at train.py:10; rank 1 began barrier, at train.py:20",
+			stories: []story{
+				rank.isIn("broadcast", 10, true).stalls(20, 10, "step forward collective_broadcast", between),
+				rank.isIn("barrier", 20, false).stalls(20, 20, atBarrier, between),
+			},
+			want: "hang [0] mismatch", says: "collective 9 of the default group: " +
+				"rank 0 began broadcast, at train.py:10; rank 1 began barrier, at train.py:20",
 		},
 		"the same, with the recorder off": {
-			stories: []story{rank.stalls(20, 10, "step forward collective_broadcast", between, count(10)), rank.stalls(20, 20, atBarrier, between, count(9))},
-			want:    "hang [0] mismatch",
+			stories: []story{
+				rank.stalls(20, 10, "step forward collective_broadcast", between, count(10)), rank.stalls(20, 20, atBarrier, between, count(9)),
+			},
+			want: "hang [0] mismatch",
 		},
 		"two usual calls that differ": {
-			stories: []story{rank.isIn("all_reduce", 10, false).stalls(20, 10, reducing), rank.isIn("barrier", 20, false).stalls(20, 20, atBarrier, between)},
-			want:    "hang [] mismatch",
+			stories: []story{
+				rank.isIn("all_reduce", 10, false).stalls(20, 10, reducing), rank.isIn("barrier", 20, false).stalls(20, 20, atBarrier, between),
+			},
+			want: "hang [] mismatch",
 		},
 		"the same, where a loader has ended": {
 			stories: []story{
@@ -71,8 +83,10 @@ func TestCausesOfStops(t *testing.T) {
 			want: "hang [1] out_of_data", says: "11 on rank 1, whose loader has ended; 12 or more on rank 0",
 		},
 		"short in an earlier epoch": {
-			stories: []story{rank.stalls(20, 10, reducing, loaded(3, 12, 36, false)), rank.stalls(20, 20, atBarrier, between, loaded(3, 12, 35, true))},
-			want:    "hang [1] out_of_data", says: "Batches in 3 epochs: 35 on rank 1",
+			stories: []story{
+				rank.stalls(20, 10, reducing, loaded(3, 12, 36, false)), rank.stalls(20, 20, atBarrier, between, loaded(3, 12, 35, true)),
+			},
+			want: "hang [1] out_of_data", says: "Batches in 3 epochs: 35 on rank 1",
 		},
 		"the other waits before it fetches its last batch": {
 			stories: []story{
@@ -87,7 +101,8 @@ func TestCausesOfStops(t *testing.T) {
 					"exception.type": "RuntimeError", "exception.message": "Connection closed by peer",
 					"steplens.loader.epoch": 1, "steplens.loader.batches": 12, "steplens.loader.total_batches": 12,
 				}),
-				rank.at(0, "steplens.process.exit", loaded(1, 11, 11, true)).at(0.2, "steplens.process.stop", attributes{"steplens.stop.reason": "peer"}),
+				rank.at(0, "steplens.process.exit", loaded(1, 11, 11, true)).at(0.2, "steplens.process.stop",
+					attributes{"steplens.stop.reason": "peer"}),
 			},
 			want: "crash [1] out_of_data",
 		},
@@ -101,22 +116,33 @@ func TestCausesOfStops(t *testing.T) {
 		},
 		"its evaluation has paired once before": {
 			stories: []story{
-				rank.isIn("broadcast", 10, false).stalls(20, 10, "step forward collective_broadcast", between, attributes{"code.stacktrace": stackAt(10) + "  File \"d.py\", line 1, in _sync_buffers\n"}),
+				rank.isIn("broadcast", 10, false).stalls(20, 10, "step forward collective_broadcast", between, attributes{
+					"code.stacktrace": stackAt(10) + "  File \"d.py\", line 1, in _sync_buffers\n",
+				}),
 				rank.isIn("barrier", 20, true).stalls(20, 20, atBarrier, between),
 			},
 			want: "hang [0] mismatch",
 		},
 		"one makes a group alone, while the other waits in no span": {
-			stories: []story{rank.stalls(20, 10, "step collective_init").stopped(21, "hang"), rank.isIn("all_gather", 20, false).stalls(20, 20, "step").stopped(21, "hang")},
-			want:    "hang [0]",
+			stories: []story{
+				rank.stalls(20, 10, "step collective_init").stopped(21, "hang"),
+				rank.isIn("all_gather", 20, false).stalls(20, 20, "step").stopped(21, "hang"),
+			},
+			want: "hang [0]",
 		},
 		"a stack from after it was told to stop": {
-			stories: []story{rank.stalls(20, 10, "step forward").stopped(21, "hang").stalls(21.1, 77, "step forward"), rank.stalls(20, 20, reducing).stopped(21, "hang")},
-			want:    "hang [0] stuck", says: "at train.py:10 in forward",
+			stories: []story{
+				rank.stalls(20, 10, "step forward").stopped(21, "hang").stalls(21.1, 77, "step forward"),
+				rank.stalls(20, 20, reducing).stopped(21, "hang"),
+			},
+			want: "hang [0] stuck", says: "at train.py:10 in forward",
 		},
 		"a record from a stall that it got over": {
-			stories: []story{rank.at(-3, flight.EventName, lastCall("broadcast", 10, true)).stalls(20, 10, "step forward"), rank.isIn("all_reduce", 20, false).stalls(20, 20, reducing)},
-			want:    "hang [0] stuck",
+			stories: []story{
+				rank.at(-3, flight.EventName, lastCall("broadcast", 10, true)).stalls(20, 10, "step forward"),
+				rank.isIn("all_reduce", 20, false).stalls(20, 20, reducing),
+			},
+			want: "hang [0] stuck",
 		},
 
 		"one uploads while the other waits": {
@@ -138,9 +164,11 @@ func TestCausesOfStops(t *testing.T) {
 		"killed for memory":         {stories: []story{rank.losesPeer(0.1), killed(0.2).diesOf(0.2, "SIGKILL")}, want: "crash [1] out_of_memory"},
 		"the same, with no parent":  {stories: []story{rank.stalls(30, 20, reducing), killed(0.2).vanishes(0.2)}, want: "crash [1] out_of_memory"},
 		"killed long after another": {stories: []story{rank.losesPeer(0.1), killed(-4).diesOf(0.2, "SIGKILL")}, want: "crash [1]"},
-		"its worker is, for memory": {stories: []story{killed(-2).raises(1, "RuntimeError", lostWorker)}, want: "crash [0] out_of_memory", says: "a worker of its loader"},
-		"its worker is, by hand":    {stories: []story{rank.raises(1, "RuntimeError", lostWorker)}, want: "crash [0]"},
-		"it fails as another is":    {stories: []story{killed(1).raises(1, "ValueError", "no")}, want: "crash [0]"},
+		"its worker is, for memory": {
+			stories: []story{killed(-2).raises(1, "RuntimeError", lostWorker)}, want: "crash [0] out_of_memory", says: "a worker of its loader",
+		},
+		"its worker is, by hand": {stories: []story{rank.raises(1, "RuntimeError", lostWorker)}, want: "crash [0]"},
+		"it fails as another is": {stories: []story{killed(1).raises(1, "ValueError", "no")}, want: "crash [0]"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			_, diagnosis := analyze(t, recordtest.Load(tell(5, c.stories...)...), runs.Filter{})

@@ -34,7 +34,9 @@ func (j *job) findCheckpoints() {
 	if j.goodput == nil || j.goodput.Steps == 0 && j.goodput.Other == 0 {
 		return
 	}
-	saves, stretch, found := j.listSaves(), float64(stretchSeconds), false
+	saves := j.listSaves()
+	stretch := float64(stretchSeconds)
+	found := false
 	if j.grid != nil {
 		stretch = j.grid.stretchLength()
 	}
@@ -66,7 +68,8 @@ func (j *job) listSaves() (saves []save) {
 	for _, attempt := range j.attempts {
 		byKey := map[int64]save{}
 		for _, w := range attempt {
-			own, skew := map[int64]float64{}, clockSkew(attempt[0], w)
+			own := map[int64]float64{}
+			skew := clockSkew(attempt[0], w)
 			for i, span := range w.Interruptions {
 				if span.Role != dialect.RoleCheckpoint {
 					continue
@@ -96,7 +99,8 @@ func (j *job) listSaves() (saves []save) {
 	previous, _ := j.bounds()
 	previous += int64(j.goodput.Startup * 1e9)
 	for i, s := range saves {
-		cycles[i], previous = max(s.blocked, steps.Seconds(s.end-previous)), s.end
+		cycles[i] = max(s.blocked, steps.Seconds(s.end-previous))
+		previous = s.end
 	}
 	for i := range saves {
 		saves[i].cycle = max(cycles[i], median(cycles[max(0, i-3):min(len(cycles), i+4)]))
@@ -123,7 +127,8 @@ func (j *job) bounds() (first, last int64) {
 				continue
 			}
 			skew := clockSkew(attempt[0], w)
-			first, last = cmp.Or(first, w.First+skew), max(last, w.Last+skew)
+			first = cmp.Or(first, w.First+skew)
+			last = max(last, w.Last+skew)
 		}
 	}
 	return first, last
@@ -152,7 +157,8 @@ func slowSeries(saves []save, stretch float64) (series []rowRange) {
 
 func sumSaves(saves []save) (blocked, lasted float64) {
 	for _, s := range saves {
-		blocked, lasted = blocked+s.blocked, lasted+s.cycle
+		blocked += s.blocked
+		lasted += s.cycle
 	}
 	return blocked, lasted
 }
@@ -174,7 +180,8 @@ func (j *job) describeSaves(saves []save, price string, ongoing bool) finding.Fi
 	}
 	var longest float64
 	for _, s := range saves {
-		f.CostSeconds, longest = f.CostSeconds+s.blocked, max(longest, s.blocked)
+		f.CostSeconds += s.blocked
+		longest = max(longest, s.blocked)
 		if s.number == unknown.Int {
 			continue
 		}

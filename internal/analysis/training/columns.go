@@ -29,7 +29,8 @@ func (g *grid) fill(s *stage, ranks int, interrupted []bool) []*phase {
 		t := tallies[columnKey{c.Name, c.Earlier}]
 		if t == nil {
 			t = &tally{phase: phase{Column: steps.Column{Name: c.Name, Role: c.Role, Earlier: c.Earlier}, scale: 1}}
-			tallies[columnKey{c.Name, c.Earlier}], kept = t, append(kept, t)
+			tallies[columnKey{c.Name, c.Earlier}] = t
+			kept = append(kept, t)
 		}
 		t.seen++
 		t.Calls += (c.Calls - t.Calls) / t.seen
@@ -43,7 +44,8 @@ func (g *grid) fill(s *stage, ranks int, interrupted []bool) []*phase {
 
 	columns := make([]*phase, len(kept))
 	for i, t := range kept {
-		t.seconds, columns[i] = make(matrix, len(s.members)), &t.phase
+		t.seconds = make(matrix, len(s.members))
+		columns[i] = &t.phase
 	}
 	s.eachColumn(func(m *member, l life, c *steps.Column) {
 		into := tallies[columnKey{c.Name, c.Earlier}].seconds
@@ -76,7 +78,8 @@ func (g *grid) fill(s *stage, ranks int, interrupted []bool) []*phase {
 		if gaps {
 			c.seconds.fillMissing()
 		}
-		if c.hooked = s.members[0].lives[0].Hooked(); !c.hooked && (c.Name == steps.Untraced || c.Role == dialect.RoleStep) {
+		c.hooked = s.members[0].lives[0].Hooked()
+		if !c.hooked && (c.Name == steps.Untraced || c.Role == dialect.RoleStep) {
 			c.seconds.capAtMedian(interrupted)
 		}
 	}

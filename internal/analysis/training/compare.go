@@ -88,7 +88,8 @@ func (l *Layout) wallSeries() (wall stats.Series, breaks []stats.Series) {
 		for at := range wall.Seconds {
 			wall.Seconds[at] += each
 		}
-		wall.Error, breaks = math.Hypot(wall.Error, own.Error), append(breaks, own)
+		wall.Error = math.Hypot(wall.Error, own.Error)
+		breaks = append(breaks, own)
 	}
 	return wall, breaks
 }
@@ -122,15 +123,18 @@ func (l *Layout) Behind(earlier *Layout, rise float64) (found *Behind) {
 			rises[i] = after[r.Rank] - before[r.Rank]
 		}
 		// The lower median, so that one of two ranks stands out.
-		typical, top := slices.Sorted(slices.Values(rises))[(len(rises)-1)/2], slices.Max(rises)
+		typical := slices.Sorted(slices.Values(rises))[(len(rises)-1)/2]
+		top := slices.Max(rises)
 		if !(top-typical > maxExcess) {
 			continue
 		}
-		maxExcess, found = top-typical, &Behind{Phase: p.Name, Untraced: p.Untraced}
+		maxExcess = top - typical
+		found = &Behind{Phase: p.Name, Untraced: p.Untraced}
 		for i, r := range l.Ranks {
 			if rises[i]-typical >= maxExcess/2 {
 				found.Ranks = append(found.Ranks, r.Rank)
-				found.BeforeSeconds, found.AfterSeconds = found.BeforeSeconds+before[r.Rank], found.AfterSeconds+after[r.Rank]
+				found.BeforeSeconds += before[r.Rank]
+				found.AfterSeconds += after[r.Rank]
 			}
 		}
 		count := float64(len(found.Ranks))

@@ -24,7 +24,8 @@ func (g *grid) learnFromCompensation(columns []*phase, waits, works []bool, fall
 			compensated[i] -= g.compensatedInWaits(columns, i, waits)
 		}
 	}
-	best, enough := -1, max(costFloor*g.total/2, slices.Max(compensated)/2)
+	best := -1
+	enough := max(costFloor*g.total/2, slices.Max(compensated)/2)
 	for i, seconds := range compensated {
 		if seconds >= enough && (best < 0 || falls[i].share >= falls[best].share) {
 			best = i

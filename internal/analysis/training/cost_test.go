@@ -18,7 +18,10 @@ import (
 // withStraggler returns the table of a job in which one rank is slow for the middle third.
 func withStraggler(ranks, count int) *steps.Table {
 	job := longJob(count)
-	job.Ranks, job.RanksPerHost, job.SaveEvery, job.SaveSeconds = ranks, min(ranks/2, 8), 400, 1
+	job.Ranks = ranks
+	job.RanksPerHost = min(ranks/2, 8)
+	job.SaveEvery = 400
+	job.SaveSeconds = 1
 	job.Faults = []sim.Fault{slowRank(1, count/3, 2*count/3)}
 	return sim.New(job).Table()
 }

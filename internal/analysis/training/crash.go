@@ -165,9 +165,12 @@ func groupByAttempt(fates []*steps.Fate) (groups [][]*steps.Fate) {
 		n := len(groups) - 1
 		ended, again := ranks[f.Rank]
 		if n < 0 || again && f.Rank != unknown.Int && (f.First == 0 || f.First > ended) || f.First > groups[n][0].Ended+clockSlack {
-			groups, ranks, n = append(groups, nil), map[int]int64{}, n+1
+			groups = append(groups, nil)
+			ranks = map[int]int64{}
+			n++
 		}
-		groups[n], ranks[f.Rank] = append(groups[n], f), f.Ended
+		groups[n] = append(groups[n], f)
+		ranks[f.Rank] = f.Ended
 	}
 	return groups
 }
@@ -194,9 +197,12 @@ func findCrashed(deaths []*steps.Fate, hung bool) []*steps.Fate {
 			return f.Exception == nil && f.Signal == "" && f.Stopped == 0 && !stalled(f) &&
 				(fallout >= 0 && failedAt(f) <= deaths[fallout].Ended || stopped && f.Code > 0)
 		}
-		if first = slices.IndexFunc(deaths, failed); first < 0 || slices.ContainsFunc(deaths, wasCancelled) && !hung {
+		first = slices.IndexFunc(deaths, failed)
+		if first < 0 || slices.ContainsFunc(deaths, wasCancelled) && !hung {
 			return nil
 		}
 	}
-	return slices.DeleteFunc(slices.Clone(deaths), func(f *steps.Fate) bool { return !failed(f) || describeEnding(f) != describeEnding(deaths[first]) })
+	return slices.DeleteFunc(slices.Clone(deaths), func(f *steps.Fate) bool {
+		return !failed(f) || describeEnding(f) != describeEnding(deaths[first])
+	})
 }

@@ -22,17 +22,22 @@ func explainByMemory(f *finding.Finding, fate *steps.Fate, subject, when string)
 	switch {
 	case lostWorker && fate.KilledNear(fate.Ended, workerNoticeLag):
 		f.Summary = fmt.Sprintf("%s failed%s, because the kernel killed a worker of its loader for want of memory.", subject, when)
-		f.Cause, f.Evidence = finding.CauseOutOfMemory, append([]string{evidence}, f.Evidence...)
-		f.Advice = "Use fewer workers, less prefetching or smaller samples, or ask for more memory. Each worker comes to hold its own copy of a dataset of Python objects."
+		f.Cause = finding.CauseOutOfMemory
+		f.Evidence = append([]string{evidence}, f.Evidence...)
+		f.Advice = "Use fewer workers, less prefetching or smaller samples, or ask for more memory. " +
+			"Each worker comes to hold its own copy of a dataset of Python objects."
 	case lostWorker:
-		f.Advice = "The worker's own error, if it had one, is earlier in the job's output. If it was killed, look for the kernel's out-of-memory report in dmesg."
+		f.Advice = "The worker's own error, if it had one, is earlier in the job's output. " +
+			"If it was killed, look for the kernel's out-of-memory report in dmesg."
 	case fate.Exception == nil && fate.Signal == "SIGKILL" && fate.KilledNear(fate.Ended, 0):
 		f.Summary = fmt.Sprintf("%s was killed by the kernel%s, for want of host memory.", subject, when)
 		if len(f.Ranks) > 1 {
 			f.Summary = fmt.Sprintf("%s were killed by the kernel%s, for want of host memory.", subject, when)
 		}
-		f.Cause, f.Evidence = finding.CauseOutOfMemory, append([]string{evidence}, f.Evidence...)
-		f.Advice = "Ask for more memory, or use less: fewer loader workers, and nothing kept from step to step. The kernel kills the largest process, which need not be the one that grew."
+		f.Cause = finding.CauseOutOfMemory
+		f.Evidence = append([]string{evidence}, f.Evidence...)
+		f.Advice = "Ask for more memory, or use less: fewer loader workers, and nothing kept from step to step. " +
+			"The kernel kills the largest process, which need not be the one that grew."
 	}
 }
 

@@ -56,28 +56,33 @@ func firstLine(text string) string {
 }
 
 func (j *job) describeCrash(culprits, deaths []*steps.Fate) finding.Finding {
-	f, first := finding.Finding{Kind: finding.Crash}, culprits[0]
+	f := finding.Finding{Kind: finding.Crash}
+	first := culprits[0]
 	f.Began, f.Ended = runs.Instant(first.Ended), runs.Instant(first.Ended)
 	subject, when := "A process", ""
-	if f.Ranks, f.Host = ranksOfFates(culprits); len(f.Ranks) > 0 {
+	f.Ranks, f.Host = ranksOfFates(culprits)
+	if len(f.Ranks) > 0 {
 		subject = f.Who()
 	}
 	if first.Step != unknown.Int {
-		f.Steps, when = &runs.Steps{first.Step, first.Step}, fmt.Sprintf(" in step %d", first.Step)
+		f.Steps = &runs.Steps{first.Step, first.Step}
+		when = fmt.Sprintf(" in step %d", first.Step)
 	}
 	f.Summary = fmt.Sprintf("%s %s%s.", subject, describeEnding(first), when)
 
 	switch {
 	case first.Exception != nil:
 		brief := traceback.Read(first.Exception.Stack)
-		if f.SetLine(brief.Function, brief.Place); brief.Place != "" {
+		f.SetLine(brief.Function, brief.Place)
+		if brief.Place != "" {
 			when += ", at " + brief.Place
 		}
 		f.Summary = fmt.Sprintf("%s failed%s: %s", subject, when, firstLine(exceptionText(first)))
 		f.Evidence = append(f.Evidence, strings.TrimSpace(fmt.Sprintf("%s %s.\n%s", subjectOf(culprits[:1]), describeEnding(first), brief.Text)))
 		f.Advice = "Start from that exception, whichever rank the job's own launcher blames."
 		if evidence, advice := j.quoteGPUMemory(first); evidence != nil {
-			f.Evidence, f.Advice = append(f.Evidence, evidence...), advice
+			f.Evidence = append(f.Evidence, evidence...)
+			f.Advice = advice
 		}
 	case first.Signal == "SIGKILL":
 		f.Advice = "The kernel does that when a host or a container runs out of memory: check dmesg, and the scheduler's limits."
@@ -104,7 +109,8 @@ func (j *job) describeCrash(culprits, deaths []*steps.Fate) finding.Finding {
 
 // describeOthers says what became of the other processes, with a sentence for each way in which they ended.
 func describeOthers(others []*steps.Fate) (evidence []string) {
-	groups, ways := map[string][]*steps.Fate{}, []string{}
+	groups := map[string][]*steps.Fate{}
+	ways := []string{}
 	slices.SortStableFunc(others, func(a, b *steps.Fate) int { return cmp.Compare(a.Rank, b.Rank) })
 	for _, f := range others {
 		way := "then " + describeEnding(f)
@@ -116,7 +122,8 @@ func describeOthers(others []*steps.Fate) (evidence []string) {
 		case !f.Failed():
 			continue
 		}
-		if groups[way] = append(groups[way], f); len(groups[way]) == 1 {
+		groups[way] = append(groups[way], f)
+		if len(groups[way]) == 1 {
 			ways = append(ways, way)
 		}
 	}

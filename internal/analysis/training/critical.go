@@ -74,7 +74,8 @@ func newPath(attempt keptAttempt, waits map[columnKey]bool) *criticalPath {
 			skew = clockSkew(reference, w)
 		}
 		p.skews = append(p.skews, skew)
-		p.first, p.last = min(cmp.Or(p.first, w.First+skew), w.First+skew), max(p.last, w.Last+skew)
+		p.first = min(cmp.Or(p.first, w.First+skew), w.First+skew)
+		p.last = max(p.last, w.Last+skew)
 	}
 	tallies := tallySteps([]keptAttempt{attempt}, func(steps.Step) bool { return true })
 	p.steps = make([]pathStep, 0, countSteps(tallies))
@@ -119,7 +120,8 @@ func (p *criticalPath) addSteps(worker int, sums *[classes][]float32) {
 		s := &p.steps[at]
 		for c := range classes {
 			if own := sums[c][row]; s.end == 0 || own != s.seconds[c] && (own > s.seconds[c]) == (c == working) {
-				s.cells[c], s.seconds[c] = cell{int32(worker), int32(row)}, own
+				s.cells[c] = cell{int32(worker), int32(row)}
+				s.seconds[c] = own
 			}
 		}
 		s.start, s.end = max(s.start, step.Start+skew), max(s.end, step.End+skew)
@@ -132,7 +134,8 @@ func (p *criticalPath) addInterruptions(waits map[columnKey]bool) {
 	var all []pathInterruption
 	for i, w := range p.workers {
 		for _, span := range w.Interruptions {
-			span.Start, span.End = span.Start+p.skews[i], span.End+p.skews[i]
+			span.Start += p.skews[i]
+			span.End += p.skews[i]
 			all = append(all, pathInterruption{span, i})
 		}
 	}
@@ -142,7 +145,8 @@ func (p *criticalPath) addInterruptions(waits map[columnKey]bool) {
 		n, end, longest := 0, all[0].Start+1, all[0].worker
 		for clear(lengths); n < len(all) && all[n].Start < end; n++ {
 			b := all[n]
-			end, lengths[b.worker] = max(end, b.End), lengths[b.worker]+b.End-b.Start
+			end = max(end, b.End)
+			lengths[b.worker] = lengths[b.worker] + b.End - b.Start
 			if lengths[b.worker] > lengths[longest] {
 				longest = b.worker
 			}
@@ -174,7 +178,8 @@ func (p *criticalPath) followInterrupted(b pathInterruption, lengths map[int]int
 	s := &p.steps[p.indexOf(w.Steps[row].Number)]
 	longer := steps.Seconds(lengths[b.worker] - lengths[int(s.cells[working].worker)])
 	if float64(s.seconds[working]-work) <= 2*longer {
-		s.cells[working], s.seconds[working] = cell{int32(b.worker), int32(row)}, work
+		s.cells[working] = cell{int32(b.worker), int32(row)}
+		s.seconds[working] = work
 	}
 }
 

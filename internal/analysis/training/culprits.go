@@ -69,7 +69,8 @@ func dropExplained(stalls []stall, culprits []*culprit) []stall {
 		}
 	}
 	return slices.DeleteFunc(stalls, func(st stall) bool {
-		return st.marked() || st.sharedInPipeline() && slices.ContainsFunc(byPipeline[st.member.place.Pipeline], func(m *member) bool { return m.slow[st.row] })
+		slowThen := func(m *member) bool { return m.slow[st.row] }
+		return st.marked() || st.sharedInPipeline() && slices.ContainsFunc(byPipeline[st.member.place.Pipeline], slowThen)
 	})
 }
 
@@ -111,7 +112,8 @@ func (c *culprit) resembles(other *culprit) bool {
 	both, either := 0, 0
 	for row, slow := range c.members[0].slow {
 		if otherSlow := other.members[0].slow[row]; slow && otherSlow {
-			both, either = both+1, either+1
+			both++
+			either++
 		} else if slow || otherSlow {
 			either++
 		}
@@ -199,7 +201,8 @@ func joinMany(culprits []*culprit) (joined []*culprit) {
 			}
 			alike = alike[:1]
 		}
-		joined, culprits = append(joined, alike...), others
+		joined = append(joined, alike...)
+		culprits = others
 	}
 	return joined
 }

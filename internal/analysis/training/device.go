@@ -25,7 +25,8 @@ func (j *job) profileKernels() *gpu.Profile {
 	worldSize := 0
 	for _, attempt := range j.kept {
 		for _, w := range attempt.workers {
-			ranks, worldSize = append(ranks, gpu.Rank{Rank: w.Rank, Host: w.Host, Steps: w.Profiled, Offset: attempt.offset}), max(worldSize, w.WorldSize)
+			ranks = append(ranks, gpu.Rank{Rank: w.Rank, Host: w.Host, Steps: w.Profiled, Offset: attempt.offset})
+			worldSize = max(worldSize, w.WorldSize)
 		}
 	}
 	return gpu.NewProfile(ranks, worldSize)
@@ -52,7 +53,8 @@ func (j *job) findInKernels() {
 	fromSpans := len(j.Findings)
 	for _, f := range found.Findings {
 		if g := j.grid; options.Unprofiled != nil {
-			f.Steps, f.Ongoing = g.stepsOf(0, len(g.numbers)-1), true
+			f.Steps = g.stepsOf(0, len(g.numbers)-1)
+			f.Ongoing = true
 			f.Began, f.Ended = g.timesOf(g.allRows(), f.Ranks)
 		}
 		if !mergeKernelFinding(j.Findings[:fromSpans], f) {
@@ -101,7 +103,8 @@ func mergeKernelFinding(known []finding.Finding, f finding.Finding) bool {
 			if f.Function != "" {
 				*same = f
 			}
-		case same.Kind == finding.SlowCode && f.Kind == finding.HostBound && f.Phase == gpu.OwnTime && math.Abs(same.CostSeconds/f.CostSeconds-1) <= 0.5:
+		case same.Kind == finding.SlowCode && f.Kind == finding.HostBound &&
+			f.Phase == gpu.OwnTime && math.Abs(same.CostSeconds/f.CostSeconds-1) <= 0.5:
 			// Samples found the GPU idle at a line that launches or synchronises, and kernels say which.
 			if f.Function == "" && same.Function != "" {
 				f.SetLine(same.Function, same.Place)
@@ -112,10 +115,13 @@ func mergeKernelFinding(known []finding.Finding, f finding.Finding) bool {
 			slices.ContainsFunc(f.Ranks, func(rank int) bool { return slices.Contains(same.Ranks, rank) }):
 			facts := f.Facts()
 			if f.Kind == finding.HostBound {
-				same.Cause, facts = f.Cause, append([]string{"Its GPU waited for its host."}, facts...)
+				same.Cause = f.Cause
+				facts = append([]string{"Its GPU waited for its host."}, facts...)
 			}
 			same.AddFacts(facts...)
-			same.Function, same.Place, same.Advice = cmp.Or(same.Function, f.Function), cmp.Or(same.Place, f.Place), f.Advice
+			same.Function = cmp.Or(same.Function, f.Function)
+			same.Place = cmp.Or(same.Place, f.Place)
+			same.Advice = f.Advice
 		default:
 			continue
 		}
@@ -134,7 +140,8 @@ func (j *job) describeGPUs() *gpu.Report {
 		r.Hours = float64(r.Count) * j.ledger.budget.Seconds / 3600
 	}
 	if j.kernels != nil {
-		if j.kernels.Describe(r); j.isTrace() && j.ledger != nil && r.Split != nil {
+		j.kernels.Describe(r)
+		if j.isTrace() && j.ledger != nil && r.Split != nil {
 			j.ledger.applyKernels(r)
 		}
 	}
@@ -143,7 +150,8 @@ func (j *job) describeGPUs() *gpu.Report {
 	for _, w := range slices.Concat(j.attempts...) {
 		count += tallySamples(&tally, w)
 	}
-	if tally.Describe(r, "samples"); count > 0 && r.Split != nil {
+	tally.Describe(r, "samples")
+	if count > 0 && r.Split != nil {
 		// Only the phases that are partly idle add to the error.
 		var variance float64
 		for _, p := range r.Phases {
@@ -166,7 +174,8 @@ func (l *ledger) applyKernels(r *gpu.Report) {
 	}
 	l.listLines()
 	g := &l.goodput
-	if g.Overhead = max(g.Overhead, g.Steps-r.Compute*r.Seconds); g.Share > 0 {
+	g.Overhead = max(g.Overhead, g.Steps-r.Compute*r.Seconds)
+	if g.Share > 0 {
 		g.Share = l.usefulShare()
 	}
 }
@@ -241,7 +250,8 @@ func tallySamples(tally *gpu.Tally, w *steps.Worker) (count int) {
 			} else if site.Cause == gpu.Code && (s.Activity != "" || c.Role == dialect.RolePasses) {
 				site.Cause = gpu.Host
 			}
-			site.Function, site.Place = s.Place.Function, s.Place.Place()
+			site.Function = s.Place.Function
+			site.Place = s.Place.Place()
 			tally.AddIdle(site, idled[c]*s.seconds/seen)
 		}
 	}
@@ -262,5 +272,6 @@ func (j *job) hintAtIdling(r *gpu.Report) {
 		where = fmt.Sprintf(", most often at %s (%s)", main.Function, main.Place)
 	}
 	j.hint("Samples found the GPU without work for about %s of the time in steps, while the host was in a pass or the optimizer%s. "+
-		"`steplens run --profile` tells whether the host launches too slowly or synchronises.", words.Percent(r.IdleCauses[at].Seconds/r.Seconds), where)
+		"`steplens run --profile` tells whether the host launches too slowly or synchronises.",
+		words.Percent(r.IdleCauses[at].Seconds/r.Seconds), where)
 }

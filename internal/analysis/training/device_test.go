@@ -19,12 +19,14 @@ import (
 func TestSamplesGiveTheIdleShareAndItsLine(t *testing.T) {
 	setup := recordtest.Attributes{"hw.model": "NVIDIA A100-SXM4-80GB", "steplens.model.flops_per_token": 6e9}
 	job := hookedJob{
-		ranks: 2, steps: 40, onDevice: true, setup: setup, pieces: always(piece{function: "log", seconds: 0.25}, piece{function: "prepare", seconds: 0.5, hidden: true}),
+		ranks: 2, steps: 40, onDevice: true, setup: setup,
+		pieces:  always(piece{function: "log", seconds: 0.25}, piece{function: "prepare", seconds: 0.5, hidden: true}),
 		signals: func(int, int) recordtest.Attributes { return recordtest.Attributes{"dl.tokens": 26_000} },
 	}
 	r, diagnosis := job.analyze(t)
 	g := r.GPU
-	if math.Abs(g.Idle-0.2) > 0.01 || g.Source != "samples" || g.IdleCauses[0].Cause != gpu.Code || g.IdleCauses[0].Sites[0].Function != "log" || len(g.IdleCauses[0].Sites) != 1 {
+	if math.Abs(g.Idle-0.2) > 0.01 || g.Source != "samples" || g.IdleCauses[0].Cause != gpu.Code ||
+		g.IdleCauses[0].Sites[0].Function != "log" || len(g.IdleCauses[0].Sites) != 1 {
 		t.Errorf("got %+v, for %+v", g.Split, g.IdleCauses)
 	}
 	// Each GPU does 156 TFLOP in a step, of the 312 that it could in a second.
@@ -73,7 +75,9 @@ func TestAPeakIsTheHighestAndAnOldOneGivesARangeOfStepsLeft(t *testing.T) {
 func TestAHostsLeakDoesNotGoByTheGPUsPeak(t *testing.T) {
 	_, diagnosis := hookedJob{steps: 200, signals: func(_, step int) recordtest.Attributes {
 		used := (1000 + 10*step) << 20
-		return recordtest.Attributes{"steplens.memory.host_bytes": used, "steplens.memory.host_free_bytes": 10_000<<20 - used, "steplens.memory.gpu_peak_bytes": 1 << 36}
+		return recordtest.Attributes{
+			"steplens.memory.host_bytes": used, "steplens.memory.host_free_bytes": 10_000<<20 - used, "steplens.memory.gpu_peak_bytes": 1 << 36,
+		}
 	}}.analyze(t)
 	if len(diagnosis.Findings) != 1 || !strings.Contains(diagnosis.Findings[0].Summary, "in about 70") {
 		t.Errorf("got %+v", diagnosis.Findings)
@@ -82,26 +86,37 @@ func TestAHostsLeakDoesNotGoByTheGPUsPeak(t *testing.T) {
 
 func TestReadingsNameACauseOnlyIfTheyExplainTheLoss(t *testing.T) {
 	mean := func(value float64) steps.Mean { return steps.Mean{Sum: 4 * value, Count: 4} }
-	healthy := steps.GPU{ClockMHz: mean(1750), MaxClockMHz: mean(1980), Throttled: mean(1), Reasons: []string{"power cap"}, Others: mean(0), BusyOthers: mean(0)}
+	healthy := steps.GPU{
+		ClockMHz: mean(1750), MaxClockMHz: mean(1980), Throttled: mean(1), Reasons: []string{"power cap"}, Others: mean(0), BusyOthers: mean(0),
+	}
 	with := func(change func(*steps.GPU)) steps.GPU {
 		g := healthy
 		change(&g)
 		return g
 	}
-	hot := with(func(g *steps.GPU) { g.ClockMHz, g.Reasons = mean(1100), []string{"temperature"} })
+	hot := with(func(g *steps.GPU) {
+		g.ClockMHz = mean(1100)
+		g.Reasons = []string{"temperature"}
+	})
 	shared := with(func(g *steps.GPU) { g.Others, g.BusyOthers = mean(1), mean(1) })
-	counted := with(func(g *steps.GPU) { g.Others, g.BusyOthers = mean(1), steps.Mean{} })
+	counted := with(func(g *steps.GPU) {
+		g.Others = mean(1)
+		g.BusyOthers = steps.Mean{}
+	})
 	for name, c := range map[string]struct {
 		before, during steps.GPU
 		phase          string
 		cause, hint    string
 	}{
-		"hot":                         {before: healthy, during: hot, cause: finding.CauseThrottling},
-		"shared":                      {before: healthy, during: shared, cause: finding.CauseSharedGPU},
-		"a process came":              {before: healthy, during: counted, cause: finding.CauseSharedGPU},
-		"at its power cap as always":  {before: healthy, during: healthy},
-		"a little lower":              {before: healthy, during: with(func(g *steps.GPU) { g.ClockMHz = mean(1700) })},
-		"low, but only idle":          {before: healthy, during: with(func(g *steps.GPU) { g.ClockMHz, g.Throttled = mean(400), mean(0) })},
+		"hot":                        {before: healthy, during: hot, cause: finding.CauseThrottling},
+		"shared":                     {before: healthy, during: shared, cause: finding.CauseSharedGPU},
+		"a process came":             {before: healthy, during: counted, cause: finding.CauseSharedGPU},
+		"at its power cap as always": {before: healthy, during: healthy},
+		"a little lower":             {before: healthy, during: with(func(g *steps.GPU) { g.ClockMHz = mean(1700) })},
+		"low, but only idle": {before: healthy, during: with(func(g *steps.GPU) {
+			g.ClockMHz = mean(400)
+			g.Throttled = mean(0)
+		})},
 		"a context that was there":    {before: counted, during: counted},
 		"a context that runs nothing": {before: healthy, during: with(func(g *steps.GPU) { g.Others = mean(3) })},
 		"hot, but it waits for data":  {before: healthy, during: hot, phase: "data_load", hint: "throttled by temperature"},
@@ -127,7 +142,8 @@ func TestReadingsNameACauseOnlyIfTheyExplainTheLoss(t *testing.T) {
 				}
 				return map[int]*steps.GPU{0: &healthy, 1: &c.before, 2: &healthy}, nil
 			})
-			if hints := fmt.Sprint(diagnosis.Hints); err != nil || f.Kind != kind || f.Cause != c.cause || !strings.Contains(hints, c.hint) || c.hint == "" && strings.Contains(hints, "GPU") {
+			if hints := fmt.Sprint(diagnosis.Hints); err != nil || f.Kind != kind || f.Cause != c.cause ||
+				!strings.Contains(hints, c.hint) || c.hint == "" && strings.Contains(hints, "GPU") {
 				t.Errorf("%s: got %+v, %v and the hints %s", name, f, err, hints)
 			}
 		}

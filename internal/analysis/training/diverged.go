@@ -78,7 +78,8 @@ func (j *job) describeDivergence(s lossSpell, kept int) finding.Finding {
 	f := finding.Finding{
 		Kind: finding.Diverged, Steps: &runs.Steps{first.Number, last.Number}, Began: runs.Instant(first.Start), Ended: runs.Instant(last.End),
 		StepSecondsWithout: j.usualStep(),
-		Advice:             "Go back to a checkpoint from before that step, and look at its batch and learning rate. Have the job stop when its loss is not finite.",
+		Advice: "Go back to a checkpoint from before that step, and look at its batch and learning rate. " +
+			"Have the job stop when its loss is not finite.",
 	}
 	for _, step := range s.Steps[s.first:max(s.first, min(s.last+1, kept))] {
 		f.CostSeconds += float64(step.Seconds)
@@ -89,9 +90,11 @@ func (j *job) describeDivergence(s lossSpell, kept int) finding.Finding {
 		to, _ := slices.BinarySearch(g.numbers, last.Number+1)
 		f.CostSeconds = max(0, f.CostSeconds-sum(g.charged[from:to]))
 	}
-	f.Summary = fmt.Sprintf("The loss stopped being finite in step %d, and training on for %s cost %s.", first.Number, words.Count(s.count(), "step"), j.price(f.CostSeconds))
+	f.Summary = fmt.Sprintf("The loss stopped being finite in step %d, and training on for %s cost %s.",
+		first.Number, words.Count(s.count(), "step"), j.price(f.CostSeconds))
 	if kept <= s.first {
-		f.Summary = fmt.Sprintf("The loss stopped being finite in step %d, and the job trained on for %s before it went back.", first.Number, words.Count(s.count(), "step"))
+		f.Summary = fmt.Sprintf("The loss stopped being finite in step %d, and the job trained on for %s before it went back.",
+			first.Number, words.Count(s.count(), "step"))
 		f.Advice = "Have the job stop when its loss is not finite."
 	}
 	if at := lastFinite(s.Signals[signalLoss][:s.first]); at >= 0 {

@@ -26,7 +26,9 @@ type sighting[E any] struct {
 
 // newSighting is for a fault that shows in all the rows of a range.
 func newSighting[E any](g *grid, r costlyRange, cost float64, measured E) sighting[E] {
-	return sighting[E]{spells: []rowRange{r.moved(g.offset)}, covered: r.moved(g.offset), loss: r.loss, enough: r.enough, cost: cost, measured: measured}
+	return sighting[E]{
+		spells: []rowRange{r.moved(g.offset)}, covered: r.moved(g.offset), loss: r.loss, enough: r.enough, cost: cost, measured: measured,
+	}
 }
 
 // spellsIn returns the runs of marked rows within a range of a stretch, as rows of the run.
@@ -69,7 +71,8 @@ func (e episode[E]) mean(measure func(E) (value float64, ok bool)) float64 {
 	var total, rows float64
 	for _, part := range e.parts {
 		if value, ok := measure(part.measured); ok {
-			total, rows = total+value*float64(part.rows()), rows+float64(part.rows())
+			total += value * float64(part.rows())
+			rows += float64(part.rows())
 		}
 	}
 	return total / rows
@@ -124,8 +127,11 @@ func (e episode[E]) goesOnIn(g *grid, later episode[E]) bool {
 }
 
 func (e episode[E]) followedBy(later episode[E]) episode[E] {
-	e.spells, e.parts = append(e.spells, later.spells...), append(e.parts, later.parts...)
-	e.loss, e.cost, e.enough = e.loss+later.loss, e.cost+later.cost, e.enough || later.enough
+	e.spells = append(e.spells, later.spells...)
+	e.parts = append(e.parts, later.parts...)
+	e.loss += later.loss
+	e.cost += later.cost
+	e.enough = e.enough || later.enough
 	e.ranks, e.host = later.ranks, later.host
 	e.covered = rowRange{min(e.covered.first, later.covered.first), max(e.covered.last, later.covered.last)}
 	return e

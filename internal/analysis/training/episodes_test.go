@@ -60,14 +60,33 @@ func TestFaultsInALongRun(t *testing.T) {
 			[]sim.Fault{slowRank(1, 1000, 1199), slowRank(1, 7000, 7099)},
 			append(straggler(on(1), forward, 1000, 1199, 200), straggler(on(1), forward, 7000, 7099, 100)...),
 		},
-		"comes and goes":                    {[]sim.Fault{slowRank(1, 1050, 1119), slowRank(1, 1300, 1369), slowRank(1, 1600, 1669)}, straggler(on(1), forward, 1050, 1669, 210)},
-		"one rank after another":            {[]sim.Fault{slowRank(1, 1000, 1699), slowRank(2, 1700, 2399)}, append(straggler(on(1), forward, 1000, 1699, 700), straggler(on(2), forward, 1700, 2399, 700)...)},
-		"a slowdown within a slowdown":      {[]sim.Fault{slowAll(2000, 0, 0.25), slowAll(7000, 7199, 0.25)}, []want{slowdown(2000, 9999, 8000*0.8), slowdown(7000, 7199, 200)}},
-		"a straggler within a slowdown":     {[]sim.Fault{slowAll(3000, 3999, 0.25), slowRank(1, 3300, 3499)}, append(straggler(on(1), forward, 3300, 3499, 200), slowdown(3000, 3999, 800))},
-		"a few long stalls in each stretch": {[]sim.Fault{sim.Delay(sim.Where{Ranks: on(1), Phases: in(sim.Data), From: 3020, To: 7000, Every: 120}, 2)}, straggler(on(1), sim.Data.Name(), 3020, 6980, 34*32)},
-		"the end of a fast spell":           {[]sim.Fault{slowAll(5000, 5299, -0.2)}, nil},
-		"one stall of two minutes":          {[]sim.Fault{sim.Delay(sim.Where{Ranks: on(1), Phases: in(sim.Data), From: 5200, To: 5200}, 7.5)}, []want{{kind: finding.Pauses, steps: stepRange(5200, 5200), cost: 120}}},
-		"a creep that a restart cleared":    {[]sim.Fault{sim.Only(sim.Where{To: 5999}, sim.Creep(sim.Job{Steps: 6000}, 5000, 0.5))}, []want{{kind: finding.Slowdown, cost: 1000 * 0.8}}},
+		"comes and goes": {
+			[]sim.Fault{slowRank(1, 1050, 1119), slowRank(1, 1300, 1369), slowRank(1, 1600, 1669)}, straggler(on(1), forward, 1050, 1669, 210),
+		},
+		"one rank after another": {
+			[]sim.Fault{slowRank(1, 1000, 1699), slowRank(2, 1700, 2399)},
+			append(straggler(on(1), forward, 1000, 1699, 700), straggler(on(2), forward, 1700, 2399, 700)...),
+		},
+		"a slowdown within a slowdown": {
+			[]sim.Fault{slowAll(2000, 0, 0.25), slowAll(7000, 7199, 0.25)}, []want{slowdown(2000, 9999, 8000*0.8), slowdown(7000, 7199, 200)},
+		},
+		"a straggler within a slowdown": {
+			[]sim.Fault{slowAll(3000, 3999, 0.25), slowRank(1, 3300, 3499)},
+			append(straggler(on(1), forward, 3300, 3499, 200), slowdown(3000, 3999, 800)),
+		},
+		"a few long stalls in each stretch": {
+			[]sim.Fault{sim.Delay(sim.Where{Ranks: on(1), Phases: in(sim.Data), From: 3020, To: 7000, Every: 120}, 2)},
+			straggler(on(1), sim.Data.Name(), 3020, 6980, 34*32),
+		},
+		"the end of a fast spell": {[]sim.Fault{slowAll(5000, 5299, -0.2)}, nil},
+		"one stall of two minutes": {
+			[]sim.Fault{sim.Delay(sim.Where{Ranks: on(1), Phases: in(sim.Data), From: 5200, To: 5200}, 7.5)},
+			[]want{{kind: finding.Pauses, steps: stepRange(5200, 5200), cost: 120}},
+		},
+		"a creep that a restart cleared": {
+			[]sim.Fault{sim.Only(sim.Where{To: 5999}, sim.Creep(sim.Job{Steps: 6000}, 5000, 0.5))},
+			[]want{{kind: finding.Slowdown, cost: 1000 * 0.8}},
+		},
 	} {
 		t.Run(name, func(t *testing.T) { expect(t, diagnoseWith(t, job, c.faults...), c.wants...) })
 	}
@@ -158,7 +177,8 @@ func withAttempt(table, after *steps.Table, at int) *steps.Table {
 		for i := range w.Steps {
 			w.Steps[i].Start, w.Steps[i].End = w.Steps[i].Start+delay, w.Steps[i].End+delay
 		}
-		w.First, w.Last = w.Steps[0].Start, w.Last+delay
+		w.First = w.Steps[0].Start
+		w.Last += delay
 		for i := range w.Columns {
 			w.Columns[i].Seconds = w.Columns[i].Seconds[at:]
 		}
@@ -236,7 +256,8 @@ func TestOngoingIsSteadyAsARunGrows(t *testing.T) {
 				expect(t, diagnoseWith(t, job))
 				job.Faults = []sim.Fault{sim.Only(sim.Where{From: from, To: to}, fault)}
 				table := sim.New(job).Table()
-				opened, sent := math.MaxInt, map[int]int{}
+				opened := math.MaxInt
+				sent := map[int]int{}
 				for cut := from - 20; cut <= end; cut += 71 {
 					late := func(rank int) int {
 						sent[rank] = max(sent[rank], cut-[]int{0, 40, 2, 0}[(rank+cut)%4])

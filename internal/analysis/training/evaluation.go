@@ -26,7 +26,8 @@ func (j *job) findLoneEvaluations(g *grid) {
 		own := map[int]float64{}
 		for _, l := range m.lives {
 			for _, span := range l.Interruptions {
-				if at := l.StepsBefore(span.Start) - 1; span.Role == dialect.RoleEvaluate && at >= 0 && l.rows[at] >= 0 && !timedOutAfter(l.Worker, at) {
+				at := l.StepsBefore(span.Start) - 1
+				if span.Role == dialect.RoleEvaluate && at >= 0 && l.rows[at] >= 0 && !timedOutAfter(l.Worker, at) {
 					own[int(l.rows[at])] += steps.Seconds(span.End - span.Start)
 				}
 			}
@@ -35,7 +36,8 @@ func (j *job) findLoneEvaluations(g *grid) {
 			if byRow[row] == nil {
 				byRow[row] = &loneEvaluation{}
 			}
-			byRow[row].seconds, byRow[row].members = max(byRow[row].seconds, seconds), append(byRow[row].members, m)
+			byRow[row].seconds = max(byRow[row].seconds, seconds)
+			byRow[row].members = append(byRow[row].members, m)
 		}
 	}
 	loss, marks := make([]float64, len(g.numbers)), make([]bool, len(g.numbers))
@@ -58,7 +60,8 @@ func (j *job) findLoneEvaluations(g *grid) {
 	since := 0
 	for _, row := range slices.Sorted(maps.Keys(byRow)) {
 		cycle := rowRange{since, row}
-		if since = row + 1; marks[row] && (g.short || loss[row] >= costFloor*g.seconds(cycle)) {
+		since = row + 1
+		if marks[row] && (g.short || loss[row] >= costFloor*g.seconds(cycle)) {
 			s := newSighting(g, costlyRange{cycle, loss[row], false}, loss[row], *byRow[row])
 			s.ranks, s.host = ranksOf(byRow[row].members)
 			sightings = append(sightings, s)
@@ -114,7 +117,8 @@ func describeLoneEvaluations(j *job, g *grid, e episode[loneEvaluation], ranks i
 	count := 0
 	g.eachLife(e.measured.members[0], e.extent(), func(l life, from, to int) {
 		for _, step := range l.Steps[from:to] {
-			stepping, count = stepping+float64(step.Seconds), count+1
+			stepping += float64(step.Seconds)
+			count++
 		}
 	})
 	each := e.cost / float64(len(e.parts))

@@ -85,7 +85,8 @@ func tell(trained int, stories ...story) (requests []record.Request) {
 		var spans []recordtest.Span
 		for step := range trained {
 			start := float64(step)
-			spans = append(spans, span("forward", start, start+0.9), span("all_reduce", start+0.9, start+1), numbered(span("step", start, start+1), step))
+			spans = append(spans, span("forward", start, start+0.9),
+				span("all_reduce", start+0.9, start+1), numbered(span("step", start, start+1), step))
 		}
 		requests = append(requests, recordtest.Spans(resource, spans...), recordtest.Logs(resource, s...))
 	}
@@ -115,29 +116,42 @@ func TestFates(t *testing.T) {
 
 		"a victim exits first": {
 			[]story{rank.losesPeer(0.1).code(0.2, 1), rank.raises(0.15, "ValueError", "no\nmore").stopped(0.3, "peer"), rank.stopped(0.3, "peer")},
-			crash(1), "Rank 1 (node) failed in step 5, at train.py:30: ValueError: no\nRank 1 raised ValueError.\n/job/train.py:30 in main\ntorch/b.py:2 in inner\n" +
+			crash(1), "Rank 1 (node) failed in step 5, at train.py:30: ValueError: no\n" +
+				"Rank 1 raised ValueError.\n/job/train.py:30 in main\ntorch/b.py:2 in inner\n" +
 				"Rank 0 then failed for want of a peer.\nRank 2 then had to be stopped.",
 		},
 		"two run out of memory": {
-			[]story{rank.raises(0, "torch.OutOfMemoryError", "GPU 0"), rank.raises(0.1, "torch.OutOfMemoryError", "GPU 1"), rank.losesPeer(0.2)}, crash(0, 1), "GPU 0",
+			[]story{rank.raises(0, "torch.OutOfMemoryError", "GPU 0"), rank.raises(0.1, "torch.OutOfMemoryError", "GPU 1"), rank.losesPeer(0.2)},
+			crash(0, 1), "GPU 0",
 		},
 		"a panic": {
-			[]story{rank.at(0, "steplens.process.exit", attributes{"exception.message": "nil map", "exception.stacktrace": "main.step()\n\tmain.go:7\n", "dl.iteration": 5})},
+			[]story{
+				rank.at(0, "steplens.process.exit", attributes{
+					"exception.message": "nil map", "exception.stacktrace": "main.step()\n\tmain.go:7\n", "dl.iteration": 5,
+				}),
+			},
 			crash(0), "nil map\nRank 0 raised an exception.\nmain.step()\n  main.go:7",
 		},
-		"a reset from storage is no peer's": {[]story{rank.losesPeer(1), rank.raises(0, "ConnectionResetError", "Connection reset by peer")}, crash(1), ""},
-		"a victim with unknown words":       {[]story{rank.raises(0.1, "RuntimeError", "novel"), rank.diesOf(0.4, "SIGSEGV")}, crash(1), "died of SIGSEGV"},
-		"one vanishes":                      {[]story{rank.losesPeer(0.1), rank.vanishes(0.4)}, crash(1), "vanished"},
-		"one exits with 3":                  {[]story{rank.stopped(0.2, "peer"), rank.code(0.1, 3)}, crash(1), "exited with status 3"},
-		"a node goes silent":                {[]story{rank.losesPeer(0.1), rank}, crash(), "no rank has reported"},
-		"peers hang after a crash":          {[]story{rank.stalls(30, 20, waiting), rank.raises(0, "ValueError", "no")}, crash(1), ""},
+		"a reset from storage is no peer's": {
+			[]story{rank.losesPeer(1), rank.raises(0, "ConnectionResetError", "Connection reset by peer")}, crash(1), "",
+		},
+		"a victim with unknown words": {
+			[]story{rank.raises(0.1, "RuntimeError", "novel"), rank.diesOf(0.4, "SIGSEGV")}, crash(1), "died of SIGSEGV",
+		},
+		"one vanishes":             {[]story{rank.losesPeer(0.1), rank.vanishes(0.4)}, crash(1), "vanished"},
+		"one exits with 3":         {[]story{rank.stopped(0.2, "peer"), rank.code(0.1, 3)}, crash(1), "exited with status 3"},
+		"a node goes silent":       {[]story{rank.losesPeer(0.1), rank}, crash(), "no rank has reported"},
+		"peers hang after a crash": {[]story{rank.stalls(30, 20, waiting), rank.raises(0, "ValueError", "no")}, crash(1), ""},
 
 		"stuck": {
 			[]story{rank.stalls(20, 20, waiting, count(9)), rank.stalls(20, 10, "step forward", count(8)), rank.stalls(20, 20, waiting, count(9))},
-			hung("forward", 1), "Ranks 0 and 2: in all_reduce of step 5, at\n/job/train.py:20 in main\ntorch/b.py:2 in inner\nCollectives begun: 8 on rank 1; 9 on ranks 0 and 2.",
+			hung("forward", 1), "Ranks 0 and 2: in all_reduce of step 5, at\n" +
+				"/job/train.py:20 in main\ntorch/b.py:2 in inner\nCollectives begun: 8 on rank 1; 9 on ranks 0 and 2.",
 		},
 		"stuck, then killed": {
-			[]story{rank.stalls(20, 20, waiting).losesPeer(25), rank.stalls(20, 10, "step forward").stalls(25, 0, "step forward").diesOf(25, "SIGKILL")},
+			[]story{
+				rank.stalls(20, 20, waiting).losesPeer(25), rank.stalls(20, 10, "step forward").stalls(25, 0, "step forward").diesOf(25, "SIGKILL"),
+			},
 			hung("forward", 1), "at train.py:10 in forward; it has been silent for 25",
 		},
 		"stuck, then killed, and its peer stopped on the way out of its wait": {
@@ -148,21 +162,31 @@ func TestFates(t *testing.T) {
 			hung("forward", 1), "Rank 0: in all_reduce of step 5",
 		},
 		"stuck until NCCL aborts its peer": {
-			[]story{rank.stalls(600, 20, waiting).diesOf(600, "SIGABRT"), rank.stalls(600, 10, "step data_load").stopped(601, "peer")}, hung("data_load", 1), "",
+			[]story{rank.stalls(600, 20, waiting).diesOf(600, "SIGABRT"), rank.stalls(600, 10, "step data_load").stopped(601, "peer")},
+			hung("data_load", 1), "",
 		},
 		"stuck until a short timeout": {
-			[]story{rank.raises(3, "RuntimeError", timeout), rank.stalls(3.5, 0, "step forward").stopped(3.3, "peer")}, hung("forward", 1), "Rank 0: gave up waiting",
+			[]story{rank.raises(3, "RuntimeError", timeout), rank.stalls(3.5, 0, "step forward").stopped(3.3, "peer")},
+			hung("forward", 1), "Rank 0: gave up waiting",
 		},
 		"stuck for a short --kill-on-hang": {
-			[]story{rank.stalls(2, 20, waiting).stopped(4, "hang"), rank.stalls(2, 10, "step").stopped(4, "hang")}, hung("step", 1), "as --kill-on-hang asks",
+			[]story{rank.stalls(2, 20, waiting).stopped(4, "hang"), rank.stalls(2, 10, "step").stopped(4, "hang")},
+			hung("step", 1), "as --kill-on-hang asks",
 		},
 		"a short stall, and nobody minds": {stories: []story{rank.stalls(2, 20, waiting), rank.stalls(2, 10, "step")}},
 		"all hosts wait for their GPUs": {
-			[]story{rank.stalls(20, 40, "step", gpu("all_reduce")), rank.stalls(20, 40, "step", gpu("backward")), rank.stalls(20, 40, "step", gpu("all_reduce"))},
+			[]story{
+				rank.stalls(20, 40, "step", gpu("all_reduce")), rank.stalls(20, 40, "step", gpu("backward")),
+				rank.stalls(20, 40, "step", gpu("all_reduce")),
+			},
 			hung("backward", 1), "Rank 1: the GPU is in backward, and the host has run ahead",
 		},
-		"only the counts differ":        {[]story{rank.stalls(20, 40, "step forward", count(9)), rank.stalls(20, 40, "step forward", count(8))}, hung("forward", 1), ""},
-		"all wait alike":                {[]story{rank.stalls(20, 20, waiting, count(9)), rank.stalls(20, 20, waiting, count(9))}, hung("all_reduce"), "9 on ranks 0-1"},
+		"only the counts differ": {
+			[]story{rank.stalls(20, 40, "step forward", count(9)), rank.stalls(20, 40, "step forward", count(8))}, hung("forward", 1), "",
+		},
+		"all wait alike": {
+			[]story{rank.stalls(20, 20, waiting, count(9)), rank.stalls(20, 20, waiting, count(9))}, hung("all_reduce"), "9 on ranks 0-1",
+		},
 		"one ran out of batches":        {[]story{rank.stalls(20, 20, waiting), rank.code(0, 0)}, hung("", 1), "while the others went on"},
 		"uploading after the last step": {stories: []story{rank.stalls(60, 50, "step"), rank.stalls(60, 50, "step")}},
 		"a pause, and then a good end":  {stories: []story{rank.stalls(60, 20, waiting).code(61, 0), rank.stalls(60, 50, "step").code(61, 0)}},
@@ -176,7 +200,8 @@ func TestFates(t *testing.T) {
 				text += strings.Join(append([]string{f.Summary}, f.Evidence...), "\n")
 				diagnosis.Findings[i].Evidence = append(f.Evidence, "") // A summary may say it all.
 			}
-			if expect(t, diagnosis, c.want...); !strings.Contains(text, c.says) {
+			expect(t, diagnosis, c.want...)
+			if !strings.Contains(text, c.says) {
 				t.Errorf("no %q in:\n%s", c.says, text)
 			}
 		})
@@ -213,7 +238,8 @@ func TestFatesBeforeTheFirstStep(t *testing.T) {
 
 func TestAHelperThatFailsBesideItsRankIsNoCrash(t *testing.T) {
 	var rank story
-	helper := recordtest.Logs(attributes{"steplens.run.id": "job", "dl.rank": 0, "host.name": "node", "process.pid": 2}, rank.raises(-3, "OSError", "")...)
+	helper := recordtest.Logs(attributes{"steplens.run.id": "job", "dl.rank": 0, "host.name": "node", "process.pid": 2},
+		rank.raises(-3, "OSError", "")...)
 	_, diagnosis := analyze(t, recordtest.Load(append(tell(5, rank.code(0, 0)), helper)...), runs.Filter{})
 	expect(t, diagnosis)
 }
@@ -237,7 +263,8 @@ func TestACrashHoldsUntilTheJobTrainsAgain(t *testing.T) {
 	for ongoing, spans := range map[bool][]recordtest.Span{true: starting, false: trained} {
 		requests := tell(5, rank.losesPeer(0.1), rank.raises(0, "ValueError", "first"))
 		for r := range 2 {
-			requests = append(requests, recordtest.Spans(attributes{"steplens.run.id": "job", "dl.rank": r, "host.name": "node", "process.pid": 2}, spans...))
+			requests = append(requests, recordtest.Spans(attributes{"steplens.run.id": "job",
+				"dl.rank": r, "host.name": "node", "process.pid": 2}, spans...))
 		}
 		_, diagnosis := analyze(t, recordtest.Load(requests...), runs.Filter{})
 		expect(t, diagnosis, want{kind: finding.Crash, ranks: on(1)})

@@ -37,7 +37,9 @@ func (c faultCase) run(t *testing.T) {
 	for seed := range *seeds {
 		t.Run(fmt.Sprint(c.name, "/", seed), func(t *testing.T) {
 			job := c.job
-			job.Seed, job.Ranks, job.Steps = seed, cmp.Or(job.Ranks, 8), cmp.Or(job.Steps, 50)
+			job.Seed = seed
+			job.Ranks = cmp.Or(job.Ranks, 8)
+			job.Steps = cmp.Or(job.Steps, 50)
 			job.SpeedRange, job.Tracing.SkewedClocks = 0.01, true
 			if job.Noise != sim.Noiseless {
 				job.Wake = 0.002
@@ -103,13 +105,17 @@ func TestStragglers(t *testing.T) {
 				sim.Slow(sim.Where{Ranks: on(5), Phases: in(sim.Forward), From: 33, To: 44}, 1)),
 			wants: straggler(on(5), forward, 5, 44, added),
 		},
-		{name: "every second step", faults: slowForward(sim.Where{Ranks: on(2), From: 10, Every: 2}), wants: straggler(on(2), forward, 10, 48, added)},
+		{
+			name: "every second step", faults: slowForward(sim.Where{Ranks: on(2), From: 10, Every: 2}),
+			wants: straggler(on(2), forward, 10, 48, added),
+		},
 		{
 			name: "every fifth step", faults: fixed(sim.Delay(sim.Where{Ranks: on(2), Phases: in(sim.Data), From: 4, Every: 5}, 0.15)),
 			wants: straggler(on(2), data, 4, 49, added),
 		},
 		{
-			name: "every fourth step of two ranks", job: sim.Job{Ranks: 2}, faults: fixed(sim.Delay(sim.Where{Ranks: on(0), Phases: in(sim.Data), From: 4, Every: 4}, 0.15)),
+			name: "every fourth step of two ranks",
+			job:  sim.Job{Ranks: 2}, faults: fixed(sim.Delay(sim.Where{Ranks: on(0), Phases: in(sim.Data), From: 4, Every: 4}, 0.15)),
 			wants: straggler(on(0), data, 4, 48, added),
 		},
 		{name: "two of one host", faults: slowForward(sim.Where{Ranks: on(5, 7), From: 10}), wants: straggler(on(5, 7), forward, 10, 49, added)},
@@ -143,11 +149,18 @@ func TestStragglers(t *testing.T) {
 			name: "a tensor group", job: sim.Job{TensorSize: 2, RanksPerHost: 1}, faults: slowForward(sim.Where{Ranks: on(5), From: 10}),
 			wants: straggler(on(4, 5), forward, 10, 49, added),
 		},
-		{name: "first stage", job: sim.Job{Stages: 2}, faults: slowForward(sim.Where{Ranks: on(1), From: 10}), wants: straggler(on(1), forward, 10, 49, 40*0.068)},
-		{name: "last stage", job: sim.Job{Stages: 2}, faults: slowForward(sim.Where{Ranks: on(6), From: 10}), wants: straggler(on(6), forward, 10, 49, 40*0.068)},
+		{
+			name: "first stage", job: sim.Job{Stages: 2}, faults: slowForward(sim.Where{Ranks: on(1), From: 10}),
+			wants: straggler(on(1), forward, 10, 49, 40*0.068),
+		},
+		{
+			name: "last stage", job: sim.Job{Stages: 2}, faults: slowForward(sim.Where{Ranks: on(6), From: 10}),
+			wants: straggler(on(6), forward, 10, 49, 40*0.068),
+		},
 		{
 			name: "last stage, one span for all passes", job: sim.Job{Stages: 2, Tracing: sim.Tracing{Detail: sim.AllPasses}},
-			faults: fixed(sim.Slow(sim.Where{Ranks: on(6), Phases: sim.Passes, From: 10}, 0.5)), wants: straggler(on(6), passesSpan, 10, 49, 0), hint: "microbatch",
+			faults: fixed(sim.Slow(sim.Where{Ranks: on(6), Phases: sim.Passes, From: 10}, 0.5)),
+			wants:  straggler(on(6), passesSpan, 10, 49, 0), hint: "microbatch",
 		},
 		{
 			name: "first stage, one span for all passes", job: sim.Job{Stages: 2, Tracing: sim.Tracing{Detail: sim.AllPasses}},
@@ -155,7 +168,8 @@ func TestStragglers(t *testing.T) {
 		},
 		{
 			name: "every third step, one span for all passes", job: sim.Job{Stages: 2, Tracing: sim.Tracing{Detail: sim.AllPasses}},
-			faults: fixed(sim.Slow(sim.Where{Ranks: on(6), Phases: sim.Passes, From: 10, Every: 3}, 0.7)), wants: straggler(on(6), passesSpan, 10, 49, 0),
+			faults: fixed(sim.Slow(sim.Where{Ranks: on(6), Phases: sim.Passes, From: 10, Every: 3}, 0.7)),
+			wants:  straggler(on(6), passesSpan, 10, 49, 0),
 		},
 		{
 			name: "the last stage's loader, one span for all passes", job: sim.Job{Stages: 2, Tracing: sim.Tracing{Detail: sim.AllPasses}},
@@ -258,8 +272,9 @@ func TestOtherSlowness(t *testing.T) {
 			wants: []want{{kind: finding.Slowdown, cost: added}},
 		},
 		{
-			name: "slow saves", job: sim.Job{SaveEvery: 10, SaveSeconds: 0.1}, faults: fixed(sim.Delay(sim.Where{Phases: in(sim.Save), Ranks: on(0)}, 0.7)),
-			wants: []want{{kind: finding.Checkpoint, steps: stepRange(10, 50), cost: 5 * 0.8}},
+			name: "slow saves", job: sim.Job{SaveEvery: 10, SaveSeconds: 0.1},
+			faults: fixed(sim.Delay(sim.Where{Phases: in(sim.Save), Ranks: on(0)}, 0.7)),
+			wants:  []want{{kind: finding.Checkpoint, steps: stepRange(10, 50), cost: 5 * 0.8}},
 		},
 	} {
 		c.run(t)
@@ -283,12 +298,15 @@ func TestTwoFaultsAreChargedOnce(t *testing.T) {
 			wants: append(straggler(on(3), sim.Backward.Name(), 10, 49, 0), want{kind: finding.Pauses, phase: sim.Forward.Name()}),
 		},
 		{
-			name: "straggler and a heavy stage", job: sim.Job{Stages: 2}, faults: func(job sim.Job) []sim.Fault { return []sim.Fault{sim.HeavyStage(job, 0, 0.25), slowRank} },
+			name: "straggler and a heavy stage", job: sim.Job{Stages: 2}, faults: func(job sim.Job) []sim.Fault {
+				return []sim.Fault{sim.HeavyStage(job, 0, 0.25), slowRank}
+			},
 			wants: append(wantRank, want{kind: finding.StageImbalance, ranks: on(0, 1, 2, 3), cost: 50 * 0.05}),
 		},
 		{
-			name: "straggler and saves", job: sim.Job{SaveEvery: 10, SaveSeconds: 0.1}, faults: fixed(slowRank, sim.Delay(sim.Where{Phases: in(sim.Save)}, 0.7)),
-			wants: append(wantRank, want{kind: finding.Checkpoint, cost: 5 * 0.8}),
+			name: "straggler and saves", job: sim.Job{SaveEvery: 10, SaveSeconds: 0.1},
+			faults: fixed(slowRank, sim.Delay(sim.Where{Phases: in(sim.Save)}, 0.7)),
+			wants:  append(wantRank, want{kind: finding.Checkpoint, cost: 5 * 0.8}),
 		},
 	} {
 		c.run(t)
@@ -302,13 +320,22 @@ func TestWhatCannotBeTold(t *testing.T) {
 	}
 	slowdown := []want{{kind: finding.Slowdown, steps: stepRange(20, 49), cost: added}}
 	for _, c := range []faultCase{
-		{name: "no spans below the step", job: sim.Job{Tracing: sim.Tracing{Detail: sim.StepsOnly}}, faults: slow(sim.Forward, 3, 0), hint: "no spans within"},
-		{name: "the same from some step on", job: sim.Job{Tracing: sim.Tracing{Detail: sim.StepsOnly}}, faults: slow(sim.Forward, 3, 20), wants: slowdown},
+		{
+			name: "no spans below the step", job: sim.Job{Tracing: sim.Tracing{Detail: sim.StepsOnly}},
+			faults: slow(sim.Forward, 3, 0), hint: "no spans within",
+		},
+		{
+			name: "the same from some step on",
+			job:  sim.Job{Tracing: sim.Tracing{Detail: sim.StepsOnly}}, faults: slow(sim.Forward, 3, 20), wants: slowdown,
+		},
 		{
 			name: "work and wait in one span", job: sim.Job{Tracing: sim.Tracing{Detail: sim.AllPasses, WaitIn: sim.Backward}},
 			faults: slow(sim.Forward, 3, 20), wants: slowdown, hint: "steplens run",
 		},
-		{name: "the slow rank does not export", job: sim.Job{Tracing: sim.Tracing{EveryRank: 2}}, faults: slow(sim.Forward, 3, 20), wants: slowdown, hint: "all_ranks"},
+		{
+			name: "the slow rank does not export",
+			job:  sim.Job{Tracing: sim.Tracing{EveryRank: 2}}, faults: slow(sim.Forward, 3, 20), wants: slowdown, hint: "all_ranks",
+		},
 	} {
 		c.run(t)
 	}

@@ -26,7 +26,9 @@ func peakOf(w *steps.Worker) (peak, free int64, ok bool) {
 	peaks, frees := w.Signals[signalGPUPeak], w.Signals[signalGPUFree]
 	for i := range min(len(peaks), len(frees)) {
 		if finite(peaks[i]) && finite(frees[i]) && asBytes(peaks[i]) >= peak {
-			peak, free, ok = asBytes(peaks[i]), asBytes(frees[i]), true
+			peak = asBytes(peaks[i])
+			free = asBytes(frees[i])
+			ok = true
 		}
 	}
 	return peak, free, ok
@@ -46,7 +48,8 @@ func (k memoryKind) roomBelowAnOldPeak(w *steps.Worker) float64 {
 func retriesOf(w *steps.Worker) (retries int64, inSteps int) {
 	for _, count := range w.Signals[signalGPURetries] {
 		if finite(count) && count >= 1 {
-			retries, inSteps = retries+int64(min(count, 1<<30)), inSteps+1
+			retries += int64(min(count, 1<<30))
+			inSteps++
 		}
 	}
 	return retries, inSteps
@@ -79,12 +82,14 @@ func (j *job) hintAtRetries() {
 	}
 	if worst != nil {
 		j.hint("On rank %d the GPU's allocator found no room in %s of %s, and had to wait for the GPU and give its cache back. "+
-			"Use a little less memory, or set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True.", worst.Rank, words.Number(maxSteps), words.Count(len(worst.Steps), "step"))
+			"Use a little less memory, or set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True.",
+			worst.Rank, words.Number(maxSteps), words.Count(len(worst.Steps), "step"))
 	}
 }
 
 func ranOutOfGPUMemory(f *steps.Fate) bool {
-	return f.Exception != nil && (strings.HasSuffix(f.Exception.Type, "OutOfMemoryError") || strings.Contains(f.Exception.Message, "CUDA error: out of memory"))
+	return f.Exception != nil && (strings.HasSuffix(f.Exception.Type, "OutOfMemoryError") ||
+		strings.Contains(f.Exception.Message, "CUDA error: out of memory"))
 }
 
 // quoteGPUMemory says how a process's memory went before it ran out, and what that suggests. It returns nothing
@@ -115,7 +120,8 @@ func (j *job) quoteGPUMemory(f *steps.Fate) (evidence []string, advice string) {
 		advice = adviceOnGPULeaks
 	}
 	if peak, free, ok := peakOf(w); ok {
-		evidence = append(evidence, fmt.Sprintf("Their peak until then was %s, of the GPU's %s.", words.Bytes(peak), words.Bytes(min(peak, 1<<61)+min(free, 1<<61))))
+		evidence = append(evidence, fmt.Sprintf("Their peak until then was %s, of the GPU's %s.",
+			words.Bytes(peak), words.Bytes(min(peak, 1<<61)+min(free, 1<<61))))
 	}
 	return append(evidence, describeRetries(w)...), advice
 }

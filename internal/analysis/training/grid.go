@@ -129,7 +129,8 @@ func newGrid(attempts []keptAttempt) *grid {
 	}
 	g.floor = costFloor * min(g.total, g.stretchLength())
 	g.short = g.total <= g.stretchLength() && len(g.regroupings) == 0
-	columns, waits := make([][]*phase, len(g.stages)), map[columnKey]bool{}
+	columns := make([][]*phase, len(g.stages))
+	waits := map[columnKey]bool{}
 	g.waits = waits
 	for i, s := range g.stages {
 		columns[i] = g.fill(s, len(members), interrupted)
@@ -180,7 +181,9 @@ func (g *grid) lineUp(attempts []keptAttempt) []*member {
 					byRank[l.Rank] = &member{rank: l.Rank}
 				}
 				m := byRank[l.Rank]
-				m.host, m.place, m.lives = l.Host, l.Place, append(m.lives, l)
+				m.host = l.Host
+				m.place = l.Place
+				m.lives = append(m.lives, l)
 			}
 		}
 	}
@@ -205,7 +208,8 @@ func groupBySteps(workers []*steps.Worker) (groups [][]*steps.Worker) {
 	from := 0
 	for i := range workers {
 		if i+1 == len(workers) || !slices.EqualFunc(workers[from].Steps, workers[i+1].Steps, same) {
-			groups, from = append(groups, workers[from:i+1]), i+1
+			groups = append(groups, workers[from:i+1])
+			from = i + 1
 		}
 	}
 	return groups
@@ -213,7 +217,8 @@ func groupBySteps(workers []*steps.Worker) (groups [][]*steps.Worker) {
 
 // rowsOf finds a worker's steps among the rows that are its attempt's.
 func (g *grid) rowsOf(w *steps.Worker, offset int64, ofAttempt func(row int) bool) life {
-	l, row := life{Worker: w, offset: offset, rows: make([]int32, len(w.Steps))}, 0
+	l := life{Worker: w, offset: offset, rows: make([]int32, len(w.Steps))}
+	row := 0
 	for i, step := range w.Steps {
 		number := step.Number + offset
 		if row >= len(g.numbers) || g.numbers[row] != number {
@@ -224,8 +229,10 @@ func (g *grid) rowsOf(w *steps.Worker, offset int64, ofAttempt func(row int) boo
 			if l.count == 0 {
 				l.extent.first = row
 			}
-			l.rows[i], l.extent.last = int32(row), row
-			row, l.count = row+1, l.count+1
+			l.rows[i] = int32(row)
+			l.extent.last = row
+			row++
+			l.count++
 		}
 	}
 	return l
@@ -234,7 +241,8 @@ func (g *grid) rowsOf(w *steps.Worker, offset int64, ofAttempt func(row int) boo
 // formStages groups ranks by their pipeline stage. Where that is not given, ranks whose exchange spans have different names are
 // put in different stages.
 func (g *grid) formStages(members []*member) {
-	guesses, byNumber := map[string]int{}, map[int]*stage{}
+	guesses := map[string]int{}
+	byNumber := map[int]*stage{}
 	for _, m := range members {
 		number := m.place.Stage
 		if number == unknown.Int {
@@ -256,7 +264,8 @@ func (g *grid) formStages(members []*member) {
 			g.stages = append(g.stages, byNumber[number])
 		}
 		s := byNumber[number]
-		m.stage, m.index, s.members = s, len(s.members), append(s.members, m)
+		m.stage, m.index = s, len(s.members)
+		s.members = append(s.members, m)
 	}
 	g.guessedStages = len(guesses) > 1
 	slices.SortFunc(g.stages, func(a, b *stage) int { return cmp.Compare(a.number, b.number) })
@@ -277,12 +286,14 @@ func (g *grid) measureRows(members []*member) (interrupted []bool) {
 			}
 		}
 	}
-	g.length, g.charged = lengths.medians(), make([]float64, len(g.numbers))
+	g.length = lengths.medians()
+	g.charged = make([]float64, len(g.numbers))
 	g.elapsed = make([]float64, len(g.length)+1)
 	for row, seconds := range g.length {
 		g.elapsed[row+1] = g.elapsed[row] + seconds
 	}
-	g.step, g.total = median(g.length), g.seconds(g.allRows())
+	g.total = g.seconds(g.allRows())
+	g.step = median(g.length)
 	return interrupted
 }
 

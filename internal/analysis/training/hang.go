@@ -143,7 +143,8 @@ func newStandstill(stops []*stop, silence float64) *standstill {
 
 // mayGoOn reports whether the standstill is not yet a hang, because the job may still go on or is only idle. It then adds a hint.
 func (j *job) mayGoOn(h *standstill) bool {
-	silence, ended := words.Seconds(h.silence), all(h.stops, (*stop).ended)
+	silence := words.Seconds(h.silence)
+	ended := all(h.stops, (*stop).ended)
 	switch cause := h.cause(); {
 	case all(h.stops, func(s *stop) bool { return s.left() || s.inOwnCode() && s.stall().LeftLoop }):
 		if h.silence >= graceSeconds {
@@ -194,11 +195,14 @@ func (j *job) notePause(h *standstill, ended bool) {
 	waiting, _ := ranksOfStops(h.victims())
 	_, first := h.stuck()
 	text := fmt.Sprintf("%s kept %s waiting for %s", f.Who(), words.Numbered("rank", waiting), words.Seconds(h.silence))
-	if where = fmt.Sprintf("in the job's own code after step %d%s", first.step-1, where); ended {
+	where = fmt.Sprintf("in the job's own code after step %d%s", first.step-1, where)
+	if ended {
 		j.hint("%s, %s, until the job was ended. That would have been a hang after %s.", text, where, words.Seconds(graceSeconds))
 		return
 	}
-	j.Pause = &finding.Pause{Step: first.step, Text: fmt.Sprintf("%s so far, %s. That counts as a hang after %s.", text, where, words.Seconds(graceSeconds))}
+	j.Pause = &finding.Pause{
+		Step: first.step, Text: fmt.Sprintf("%s so far, %s. That counts as a hang after %s.", text, where, words.Seconds(graceSeconds)),
+	}
 	j.hint("%s", j.Pause.Text)
 }
 

@@ -70,7 +70,8 @@ func latestDumps(dumps []steps.Flight) (ranks []waitgraph.Rank, outdated []int, 
 	for _, d := range dumps {
 		known, ok := byRank[d.Rank]
 		if !ok || d.At > known.At+sameMoment || d.At > known.At-sameMoment && len(d.Stacks) > len(known.Stacks) {
-			byRank[d.Rank], last = d, max(last, d.At)
+			byRank[d.Rank] = d
+			last = max(last, d.At)
 		}
 	}
 	for _, rank := range slices.Sorted(maps.Keys(byRank)) {
@@ -96,10 +97,12 @@ func maxSecondsAfter(d steps.Flight) float64 {
 
 func (j *job) hintAtIdleDumps(ranks []waitgraph.Rank, missing []int) {
 	if !slices.ContainsFunc(ranks, func(r waitgraph.Rank) bool { return len(r.Record.Calls)+len(r.Record.Statuses) > 0 }) {
-		j.hint("The dumps hold no collectives. Set TORCH_FR_BUFFER_SIZE=2000, or before PyTorch 2.8 TORCH_NCCL_TRACE_BUFFER_SIZE, or use `steplens run`.")
+		j.hint("The dumps hold no collectives. Set TORCH_FR_BUFFER_SIZE=2000, " +
+			"or before PyTorch 2.8 TORCH_NCCL_TRACE_BUFFER_SIZE, or use `steplens run`.")
 		return
 	}
-	text := "No dump has an unfinished collective. If the job had stopped, it was in something that the recorder does not see, such as its own code; " +
+	text := "No dump has an unfinished collective. " +
+		"If the job had stopped, it was in something that the recorder does not see, such as its own code; " +
 		"`steplens run` would give each rank's line."
 	if len(missing) > 0 {
 		text += fmt.Sprintf(" There is no dump of %s, for which the others may have timed out.", words.Numbered("rank", missing))
@@ -111,7 +114,8 @@ func describeDumps(v waitgraph.Verdict) finding.Finding {
 	f := finding.Finding{Kind: finding.Hang, Ranks: v.Culprits, Evidence: v.Evidence}
 	f.SetLine(v.Call.Stack.Function, v.Call.Stack.Place)
 	f.Collective, f.Group = v.Call.Operation, v.Call.Group
-	if f.Waits = v.Waits(f.Ranks); len(f.Ranks) == 0 {
+	f.Waits = v.Waits(f.Ranks)
+	if len(f.Ranks) == 0 {
 		f.Waits = v.Waits(v.Suspects)
 	}
 	if len(f.Ranks) > 0 || v.Reason == waitgraph.Inside {
@@ -137,14 +141,16 @@ func describeDumps(v waitgraph.Verdict) finding.Finding {
 		f.Advice = "Look for a CUDA error in the output of each, and for Xid errors in its host's kernel log."
 	case v.Reason == waitgraph.Unrecorded && len(v.Suspects) == 1:
 		f.Summary = fmt.Sprintf("Rank %d wrote no dump that could be read, and no other rank is missing from %s.", v.Suspects[0], v.Call)
-		f.Evidence = append(f.Evidence, "Without its dump, a rank that died cannot be told from one that is in that call too, or waits for another rank.")
+		f.Evidence = append(f.Evidence, "Without its dump, a rank that died cannot be told from one that is in that call too, "+
+			"or waits for another rank.")
 		f.Advice = "A rank that has crashed writes none: look at its output, and at its host's kernel log. If it has a dump, add that."
 	case v.Reason == waitgraph.Unrecorded:
 		f.Summary = fmt.Sprintf("The job stopped in %s, and the dumps of %s, which would say why, are missing.", v.Call, suspects)
 		f.Advice = "Add the dumps of every node. If those ranks wrote none, their nodes may have gone down."
 	case v.Reason == waitgraph.Inside:
 		f.Summary = fmt.Sprintf("The job stopped in %s, and no rank stands out.", v.Call)
-		f.Advice = fmt.Sprintf("Suspect the network between %s, or a GPU that is stuck before that call. With TORCH_NCCL_ENABLE_TIMING=1 the dumps tell those apart.", suspects)
+		f.Advice = fmt.Sprintf("Suspect the network between %s, or a GPU that is stuck before that call. "+
+			"With TORCH_NCCL_ENABLE_TIMING=1 the dumps tell those apart.", suspects)
 	case len(f.Ranks) == 0:
 		f.Summary = fmt.Sprintf("The job stopped in %s, for want of one of %s.", v.Call, suspects)
 		f.Advice = "Run it under `steplens run`, which also sees those waits, and gives each rank's line."

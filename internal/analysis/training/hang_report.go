@@ -85,7 +85,8 @@ func (h *standstill) victims() []*stop {
 
 // stuck returns the culprits, or all ranks if there are none, and the one of them that is in the earliest step.
 func (h *standstill) stuck() (all []*stop, first *stop) {
-	if all = h.culprits; len(all) == 0 {
+	all = h.culprits
+	if len(all) == 0 {
 		all = h.stops
 	}
 	return all, slices.MinFunc(all, func(a, b *stop) int { return cmp.Compare(a.step, b.step) })
@@ -95,7 +96,8 @@ func (h *standstill) stuck() (all []*stop, first *stop) {
 func (h *standstill) locate(f *finding.Finding) (when, where string) {
 	stuck, first := h.stuck()
 	if first.step != unknown.Int {
-		f.Steps, when = &runs.Steps{first.step, first.step}, fmt.Sprintf(" in step %d", first.step)
+		f.Steps = &runs.Steps{first.step, first.step}
+		when = fmt.Sprintf(" in step %d", first.step)
 	}
 	// If all ranks are between steps, the next step has not begun, so the finished one is named.
 	if first.step > 0 && len(first.Steps) > 0 && !slices.ContainsFunc(h.stops, func(s *stop) bool { return !s.betweenSteps() }) {
@@ -106,7 +108,8 @@ func (h *standstill) locate(f *finding.Finding) (when, where string) {
 	}
 	if brief := traceback.Read(first.stack); brief.Place != "" && !slices.ContainsFunc(stuck, func(s *stop) bool { return s.stack != first.stack }) {
 		f.SetLine(brief.Function, brief.Place)
-		if where = ", at " + brief.Place; first.role != dialect.RoleStep && f.Phase != "" {
+		where = ", at " + brief.Place
+		if first.role != dialect.RoleStep && f.Phase != "" {
 			where += " in " + f.Phase
 		}
 	}
@@ -117,7 +120,8 @@ func (h *standstill) advice() string {
 	_, first := h.stuck()
 	switch {
 	case len(h.culprits) == 0 && first.stall() == nil:
-		return "No rank stands out, so suspect the network or a rank that does not export. Dump each rank's stack (py-spy dump), or use `steplens run`."
+		return "No rank stands out, so suspect the network or a rank that does not export. " +
+			"Dump each rank's stack (py-spy dump), or use `steplens run`."
 	case len(h.culprits) == 0:
 		return "No rank stands out. Start from these lines; if all wait in one collective, suspect the network."
 	case h.verdict.Reason == waitgraph.Stalled:
@@ -147,7 +151,8 @@ func waitsByPlace(victims []*stop, culprits []int) (waits []finding.Wait) {
 		case s.Rank == unknown.Int, !s.waits, at < 0 && len(waits) == maxPlaces:
 			continue
 		case at < 0:
-			at, waits = len(waits), append(waits, link)
+			at = len(waits)
+			waits = append(waits, link)
 		}
 		waits[at].Ranks = append(waits[at].Ranks, s.Rank)
 	}

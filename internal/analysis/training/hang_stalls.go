@@ -50,19 +50,23 @@ func (s *stop) useFate() {
 	if stall != nil {
 		// Only a report of a stall has a stack. If the process ended before the next report was due, the stall lasted until that
 		// end.
-		if s.silence = stall.IdleSeconds; s.stack != "" {
+		s.silence = stall.IdleSeconds
+		if s.stack != "" {
 			s.silence += min(steps.Seconds(max(fate.Stopped, fate.Ended, stall.Seen)-stall.Seen), minHangSeconds)
 		}
 		// The host runs ahead of the GPU, so the host's span only shows where it next needed a result.
 		if on := stall.OnDevice; on.Name != "" {
-			s.phase, s.role, s.waits = on.Name, on.Role, on.Role.Waits()
+			s.phase = on.Name
+			s.role = on.Role
+			s.waits = on.Role.Waits()
 		}
 	} else if fate.Ended != 0 && !s.reported() {
 		s.silence = 0
 	}
 	// The rank timed out before a stall could be reported, so its last collective dates the silence.
 	if stall == nil && s.hasRecord() && fate.Exception != nil {
-		s.silence, s.stack = max(0, steps.Seconds(fate.Ended-cmp.Or(s.record().LastAt(), fate.Ended))), fate.Exception.Stack
+		s.silence = max(0, steps.Seconds(fate.Ended-cmp.Or(s.record().LastAt(), fate.Ended)))
+		s.stack = fate.Exception.Stack
 	}
 	if s.left() {
 		s.silence, s.phase, s.waits = 0, "", false
@@ -96,7 +100,8 @@ func (s *stop) betweenSteps() bool {
 	inPass := func(o steps.Open) bool {
 		return o.Role.IsPass() || o.Role == dialect.RolePasses || o.Role == dialect.RoleOptimizer
 	}
-	return stall.BetweenSteps || !slices.ContainsFunc(stall.Open, inPass) && !slices.ContainsFunc(s.Tail.Since, func(f steps.Finished) bool { return f.Role.IsPass() })
+	finishedPass := slices.ContainsFunc(s.Tail.Since, func(f steps.Finished) bool { return f.Role.IsPass() })
+	return stall.BetweenSteps || !finishedPass && !slices.ContainsFunc(stall.Open, inPass)
 }
 
 // inOwnCode reports whether the rank is in the job's own code between steps, or after the last step.

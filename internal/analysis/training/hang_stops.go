@@ -37,9 +37,12 @@ func (j *job) findStop(w *steps.Worker, offset int64) *stop {
 	active := w.Last
 	for _, o := range w.Tail.Open {
 		if o.Role != dialect.RoleJob {
-			s.phase, s.role, active = o.Name, o.Role, max(active, o.Start)
+			s.phase = o.Name
+			s.role = o.Role
+			active = max(active, o.Start)
 		}
-		if s.stack = cmp.Or(o.Stack, s.stack); o.Step != unknown.Int && !w.Counted && !o.Role.Interrupts() {
+		s.stack = cmp.Or(o.Stack, s.stack)
+		if o.Step != unknown.Int && !w.Counted && !o.Role.Interrupts() {
 			s.step = o.Step
 		}
 	}
@@ -56,7 +59,8 @@ func (j *job) findStop(w *steps.Worker, offset int64) *stop {
 		lasts = j.grid == nil || float64(due.Seconds) > j.grid.step/1000
 	}
 	// Between its passes, a pipeline's stage waits for its neighbours.
-	betweenPasses := s.role == dialect.RolePasses && w.Place.Stages > 1 && slices.ContainsFunc(w.Columns, func(c steps.Column) bool { return c.HoldsPasses })
+	betweenPasses := s.role == dialect.RolePasses && w.Place.Stages > 1 &&
+		slices.ContainsFunc(w.Columns, func(c steps.Column) bool { return c.HoldsPasses })
 	s.waits = s.role.Waits() && lasts || betweenPasses
 	s.useFate()
 	return s
@@ -66,7 +70,8 @@ func (j *job) findStop(w *steps.Worker, offset int64) *stop {
 func (s *stop) countDone() (due *steps.Finished) {
 	since := map[string]int{}
 	for _, f := range s.Tail.Since {
-		if since[f.Name]++; f.Role.Interrupts() {
+		since[f.Name]++
+		if f.Role.Interrupts() {
 			s.done++
 		}
 	}
@@ -74,7 +79,8 @@ func (s *stop) countDone() (due *steps.Finished) {
 	for i, f := range s.Tail.Before {
 		if since[f.Name] > 0 {
 			since[f.Name]--
-			s.done, next = s.done+1, i+1
+			s.done++
+			next = i + 1
 		}
 	}
 	if next < len(s.Tail.Before) {

@@ -26,7 +26,9 @@ func hang(ranks []int, phase string, step int64) want {
 }
 
 func TestHangAtEachPlace(t *testing.T) {
-	sites := []sim.Site{{Phase: sim.Data}, {Phase: sim.Forward}, {Phase: sim.Forward, Microbatch: 1}, {Phase: sim.Backward}, {Phase: sim.Backward, Microbatch: 1}}
+	sites := []sim.Site{
+		{Phase: sim.Data}, {Phase: sim.Forward}, {Phase: sim.Forward, Microbatch: 1}, {Phase: sim.Backward}, {Phase: sim.Backward, Microbatch: 1},
+	}
 	for n, tracing := range []sim.Tracing{{}, {WaitIn: sim.Optimizer}, {OpenSpans: true, NoMetrics: true}} {
 		for _, job := range []sim.Job{{Ranks: 2}, {Ranks: 4, Stages: 2}, {Ranks: 3, Stages: 3}} {
 			for rank := range job.Ranks {
@@ -51,14 +53,29 @@ func TestHangs(t *testing.T) {
 	}{
 		"in the optimizer, a step behind": {sim.Job{Ranks: 4}, sim.Site{Rank: 2, Phase: sim.Optimizer}, hang(on(2), sim.Optimizer.Name(), 10)},
 		"between steps":                   {sim.Job{Ranks: 4}, sim.Site{Rank: 0, Phase: sim.Log}, hang(on(0), sim.Log.Name(), 11)},
-		"in the network":                  {sim.Job{Ranks: 4}, sim.Site{Rank: sim.AllRanks, Phase: sim.Collective}, hang(nil, sim.Collective.Name(), 10)},
-		"in the network, reported":        {sim.Job{Ranks: 4, Tracing: events}, sim.Site{Rank: sim.AllRanks, Phase: sim.Collective}, hang(nil, sim.Collective.Name(), 10)},
-		"alone, reported":                 {sim.Job{Ranks: 1, Tracing: events}, sim.Site{Phase: sim.Backward}, hang(on(0), sim.Backward.Name(), 10)},
-		"a rank that does not export":     {sim.Job{Ranks: 4, Tracing: sim.Tracing{EveryRank: 2}}, sim.Site{Rank: 1, Phase: sim.Forward}, hang(nil, "", 10)},
-		"one span for all passes":         {sim.Job{Ranks: 4, Tracing: sim.Tracing{Detail: sim.AllPasses}}, sim.Site{Rank: 1, Phase: sim.Forward}, hang(on(1), "", 10)},
-		"wait in backward":                {sim.Job{Ranks: 4, Tracing: sim.Tracing{WaitIn: sim.Backward}}, sim.Site{Rank: 1, Phase: sim.Forward, Microbatch: 1}, hang(on(1), sim.Forward.Name(), 10)},
-		"a tensor group":                  {sim.Job{Ranks: 8, TensorSize: 2}, sim.Site{Rank: 5, Phase: sim.Forward}, hang(on(4, 5), sim.Forward.Name(), 10)},
-		"in a second save":                {sim.Job{Ranks: 4, SaveEvery: 1, SaveSeconds: 0.01}, sim.Site{Rank: 3, Phase: sim.Save}, want{kind: finding.Hang, ranks: on(3)}},
+		"in the network": {
+			sim.Job{Ranks: 4}, sim.Site{Rank: sim.AllRanks, Phase: sim.Collective}, hang(nil, sim.Collective.Name(), 10),
+		},
+		"in the network, reported": {
+			sim.Job{Ranks: 4, Tracing: events}, sim.Site{Rank: sim.AllRanks, Phase: sim.Collective}, hang(nil, sim.Collective.Name(), 10),
+		},
+		"alone, reported": {sim.Job{Ranks: 1, Tracing: events}, sim.Site{Phase: sim.Backward}, hang(on(0), sim.Backward.Name(), 10)},
+		"a rank that does not export": {
+			sim.Job{Ranks: 4, Tracing: sim.Tracing{EveryRank: 2}}, sim.Site{Rank: 1, Phase: sim.Forward}, hang(nil, "", 10),
+		},
+		"one span for all passes": {
+			sim.Job{Ranks: 4, Tracing: sim.Tracing{Detail: sim.AllPasses}}, sim.Site{Rank: 1, Phase: sim.Forward}, hang(on(1), "", 10),
+		},
+		"wait in backward": {
+			sim.Job{Ranks: 4, Tracing: sim.Tracing{WaitIn: sim.Backward}},
+			sim.Site{Rank: 1, Phase: sim.Forward, Microbatch: 1}, hang(on(1), sim.Forward.Name(), 10),
+		},
+		"a tensor group": {
+			sim.Job{Ranks: 8, TensorSize: 2}, sim.Site{Rank: 5, Phase: sim.Forward}, hang(on(4, 5), sim.Forward.Name(), 10),
+		},
+		"in a second save": {
+			sim.Job{Ranks: 4, SaveEvery: 1, SaveSeconds: 0.01}, sim.Site{Rank: 3, Phase: sim.Save}, want{kind: finding.Hang, ranks: on(3)},
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			c.at.Step = 10
@@ -147,9 +164,11 @@ func TestHangsByHand(t *testing.T) {
 		culpritOpen, othersOpen float64
 		phase                   string
 	}{
-		"just before the collective":  {[]recordtest.Span{forward}, []recordtest.Span{forward}, 1, 2, ""},
-		"truncated at shutdown":       {[]recordtest.Span{truncated}, []recordtest.Span{forward}, 0, 2, "forward"},
-		"the others time out":         {nil, []recordtest.Span{forward, span("all_reduce", 5.6, 29), numbered(span("step", 5, 29), 5)}, 2, 0, "forward"},
+		"just before the collective": {[]recordtest.Span{forward}, []recordtest.Span{forward}, 1, 2, ""},
+		"truncated at shutdown":      {[]recordtest.Span{truncated}, []recordtest.Span{forward}, 0, 2, "forward"},
+		"the others time out": {
+			nil, []recordtest.Span{forward, span("all_reduce", 5.6, 29), numbered(span("step", 5, 29), 5)}, 2, 0, "forward",
+		},
 		"in its part of a first save": {parts[:1], parts, 2, 1, ""},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -171,7 +190,8 @@ func TestJobThatCountsOnIsNotHung(t *testing.T) {
 	for later, wants := range map[float64][]want{100: {hang(nil, "", 5)}, 140: nil} {
 		store := byHand(func(int) ([]recordtest.Span, float64) { return []recordtest.Span{span("forward", 5, 5.5)}, 2 })
 		for at, count := range map[time.Duration]float64{10 * time.Second: 100, 20 * time.Second: later} {
-			if _, err := store.Ingest(t.Context(), recordtest.Gauge(recordtest.Attributes{"run.id": "r", "dl.rank": 0}, "otel.sdk.span.started", at, count)); err != nil {
+			if _, err := store.Ingest(t.Context(),
+				recordtest.Gauge(recordtest.Attributes{"run.id": "r", "dl.rank": 0}, "otel.sdk.span.started", at, count)); err != nil {
 				t.Fatal(err)
 			}
 		}

@@ -43,7 +43,8 @@ func (s *stop) state() waitgraph.State {
 
 // judgeWaits goes by the ranks' counts of collectives if none has a record of them.
 func judgeWaits(stops []*stop) waitgraph.Verdict {
-	recorded, finished := slices.ContainsFunc(stops, (*stop).hasRecord), map[string]int64{}
+	recorded := slices.ContainsFunc(stops, (*stop).hasRecord)
+	finished := map[string]int64{}
 	for name, counts := range countsByGroup(stops) {
 		finished[name] = slices.Min(slices.Collect(maps.Keys(counts)))
 	}
@@ -67,7 +68,9 @@ func judgeWaits(stops []*stop) waitgraph.Verdict {
 	// Counts are too coarse to name a culprit, except in a mismatch. A rank may lack a record only because it has not stalled for
 	// long enough.
 	if v.Reason == waitgraph.Unrecorded || !recorded && v.Reason != waitgraph.Mismatch {
-		v.Culprits, v.Suspects, v.Evidence = nil, slices.Concat(v.Culprits, v.Suspects), nil
+		v.Suspects = slices.Concat(v.Culprits, v.Suspects)
+		v.Culprits = nil
+		v.Evidence = nil
 	}
 	return v
 }
@@ -137,7 +140,8 @@ func orMore(l steps.Loader) string {
 	return " or more"
 }
 
-const adviceOnUnevenData = "Give all ranks as many batches, as DistributedSampler does, or let those that end early shadow the rest with DDP's join()."
+const adviceOnUnevenData = "Give all ranks as many batches, as DistributedSampler does, " +
+	"or let those that end early shadow the rest with DDP's join()."
 
 // countsByGroup returns the ranks that have each count, for each process group.
 func countsByGroup(stops []*stop) map[string]map[int64][]int {
@@ -158,7 +162,9 @@ func countsByGroup(stops []*stop) map[string]map[int64][]int {
 // describeCounts compares the ranks' counts of collectives.
 func describeCounts(stops []*stop) (evidence []string) {
 	groups := countsByGroup(stops)
-	for _, name := range slices.SortedFunc(maps.Keys(groups), func(a, b string) int { return cmp.Or(cmp.Compare(len(a), len(b)), cmp.Compare(a, b)) }) {
+	// Groups are named by their numbers, so shorter names come first.
+	byNumber := func(a, b string) int { return cmp.Or(cmp.Compare(len(a), len(b)), cmp.Compare(a, b)) }
+	for _, name := range slices.SortedFunc(maps.Keys(groups), byNumber) {
 		var parts []string
 		for _, count := range slices.Sorted(maps.Keys(groups[name])) {
 			parts = append(parts, fmt.Sprintf("%s on %s", words.Number(count), words.Numbered("rank", groups[name][count])))

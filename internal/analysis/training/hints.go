@@ -52,7 +52,8 @@ func (j *job) hintAtExport(r *Report) {
 	}
 	switch workers := j.table.Workers; {
 	case j.unranked > 1:
-		j.hint("%d processes ran steps side by side without a rank, so only one was analysed. Set the resource attribute dl.rank, or map yours with --dialect.", j.unranked)
+		j.hint("%d processes ran steps side by side without a rank, so only one was analysed. "+
+			"Set the resource attribute dl.rank, or map yours with --dialect.", j.unranked)
 	case r.Ranks == 1 && r.WorldSize > 1 && workers[len(workers)-1].Rank != unknown.Int:
 		j.hint("Only rank %d of %s exported, so ranks cannot be compared. %s", workers[len(workers)-1].Rank, words.Number(r.WorldSize), allRanks)
 	case r.Ranks < r.WorldSize:
@@ -73,7 +74,8 @@ func (j *job) hintAtExport(r *Report) {
 	case j.sampled:
 		j.hint("Only some steps were traced. Costs count those, and are not extrapolated.")
 	case slices.ContainsFunc(all, hasCountedSteps):
-		j.hint("Step numbers are missing or begin again, so steps were counted from 0 and restarts cannot be seen. Put a running count in dl.iteration.")
+		j.hint("Step numbers are missing or begin again, so steps were counted from 0 and restarts cannot be seen. " +
+			"Put a running count in dl.iteration.")
 	}
 }
 
@@ -83,7 +85,8 @@ func (j *job) hintAtDetail() {
 		return
 	}
 	if g.guessedStages {
-		j.hint("Pipeline stages were told apart by their exchanges, which makes one of all middle stages. Set the resource attribute dl.pipeline_parallel.rank.")
+		j.hint("Pipeline stages were told apart by their exchanges, which makes one of all middle stages. " +
+			"Set the resource attribute dl.pipeline_parallel.rank.")
 	}
 	compared := slices.DeleteFunc(slices.Clone(g.stages), func(s *stage) bool { return len(s.members) < 2 })
 	if len(compared) == 0 {
@@ -96,11 +99,14 @@ func (j *job) hintAtDetail() {
 	inner := func(p *phase) bool { return p.Role != dialect.RoleStep && p.Name != steps.Untraced }
 	switch blind := g.blindSpot(s); {
 	case !slices.ContainsFunc(s.phases, inner) && !slices.ContainsFunc(s.waits, inner):
-		j.hint("Steps have no spans within them, and all ranks take as long as the slowest, so none can be named. Trace the phases of a step, or use `steplens run`.")
+		j.hint("Steps have no spans within them, and all ranks take as long as the slowest, so none can be named. " +
+			"Trace the phases of a step, or use `steplens run`.")
 	case len(s.waits) == 0:
-		j.hint("No span shows ranks waiting for each other, so none can be named. Trace the gradient all-reduce, or use `steplens run`, which also times the GPU.")
+		j.hint("No span shows ranks waiting for each other, so none can be named. " +
+			"Trace the gradient all-reduce, or use `steplens run`, which also times the GPU.")
 	case len(g.stages) > 1 && g.stageLoads() == nil:
-		j.hint("Without a span for each pass, a pipeline's work and waiting look alike, so stages cannot be compared. Trace single passes%s, or use `steplens run`.",
+		j.hint("Without a span for each pass, a pipeline's work and waiting look alike, so stages cannot be compared. "+
+			"Trace single passes%s, or use `steplens run`.",
 			j.forMegatron("the span group microbatch, or in newer releases megatron.detail"))
 	case blind != nil:
 		j.hint("Ranks wait for each other within %s, so one that is slow only there looks like its peers. "+
@@ -115,13 +121,15 @@ func (j *job) hintAtBudget() {
 	if l == nil || g == nil || len(g.numbers) < minRows {
 		return
 	}
-	b, hooked := &l.budget, g.members()[0].lives[0].Hooked()
+	b := &l.budget
+	hooked := g.members()[0].lives[0].Hooked()
 	inSteps := l.goodput.Steps + l.goodput.Other - b.GapSeconds
 	has := func(is func(finding.Finding) bool) bool { return slices.ContainsFunc(j.Findings, is) }
 	switch share := min(1, l.unknownInSteps/inSteps); {
 	case share < sharedLoss, j.kernels != nil:
 	case hooked:
-		j.hint("For %s of the time in steps the GPU worked outside the passes and the optimizer, as on a loss that is no module. `steplens run --profile` would name the kernels.", words.Percent(share))
+		j.hint("For %s of the time in steps the GPU worked outside the passes and the optimizer, as on a loss that is no module. "+
+			"`steplens run --profile` would name the kernels.", words.Percent(share))
 	default:
 		j.hint("The spans do not say what %s of the time in steps is, so a loss that all ranks share could hide there. "+
 			"Use `steplens run`, which names it down to the line, or trace the phases and map their names with --dialect.", words.Percent(share))
@@ -139,11 +147,13 @@ func (j *job) hintAtBudget() {
 			"Packed documents of unlike lengths, or the routing to experts, would do that. A profiler trace would tell.", words.Seconds(waited))
 	}
 	if b.GapSeconds >= costFloor*b.Seconds && !j.sampled {
-		j.hint("Steps that took %s never arrived, or were filtered out. That time is unknown, and is not counted as lost.", words.Seconds(b.GapSeconds))
+		j.hint("Steps that took %s never arrived, or were filtered out. That time is unknown, and is not counted as lost.",
+			words.Seconds(b.GapSeconds))
 	}
 	waited := g.meanSignal(someOf(g.members()), signalCPUWait, g.allRows()) * float64(len(g.numbers)) / g.total
 	if waited >= sharedLoss && !has(func(f finding.Finding) bool { return f.Cause == finding.CauseCPUContention }) {
-		j.hint("The host's CPUs were contended: for %s of the time in steps, the training thread was ready to run and had none. %s", words.Percent(min(1, waited)), adviceOnContention)
+		j.hint("The host's CPUs were contended: for %s of the time in steps, the training thread was ready to run and had none. %s",
+			words.Percent(min(1, waited)), adviceOnContention)
 	}
 }
 

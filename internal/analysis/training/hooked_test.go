@@ -44,11 +44,15 @@ func always(pieces ...piece) func(int, int) []piece { return func(int, int) []pi
 const windowSteps, sampleSeconds = 10, 0.1
 
 func (j hookedJob) requests() (requests []record.Request) {
-	random, ranks := rand.New(rand.NewPCG(1, uint64(j.steps))), max(j.ranks, 1)
-	spans, events, sampled := make([][]recordtest.Span, ranks), make([][]recordtest.Event, ranks), make([][]piece, ranks)
+	random := rand.New(rand.NewPCG(1, uint64(j.steps)))
+	ranks := max(j.ranks, 1)
+	spans := make([][]recordtest.Span, ranks)
+	events := make([][]recordtest.Event, ranks)
+	sampled := make([][]piece, ranks)
 	now, windowStart := make([]float64, ranks), make([]float64, ranks)
 	for step := range j.steps {
-		starts, onDevice := slices.Clone(now), make([]float64, ranks)
+		starts := slices.Clone(now)
+		onDevice := make([]float64, ranks)
 		add := func(rank int, p piece) {
 			if s := span(p.span, now[rank], now[rank]+p.seconds); p.span != "" {
 				if j.onDevice {
@@ -56,7 +60,8 @@ func (j hookedJob) requests() (requests []record.Request) {
 				}
 				spans[rank] = append(spans[rank], s)
 			}
-			now[rank], sampled[rank] = now[rank]+p.seconds, append(sampled[rank], p)
+			now[rank] += p.seconds
+			sampled[rank] = append(sampled[rank], p)
 			if !p.hidden {
 				onDevice[rank] += p.seconds
 			}
@@ -82,7 +87,8 @@ func (j hookedJob) requests() (requests []record.Request) {
 			if j.onDevice {
 				whole.Attributes["steplens.device.duration_seconds"] = onDevice[rank]
 			}
-			if spans[rank] = append(spans[rank], whole); j.after != nil && j.after(rank, step).seconds > 0 {
+			spans[rank] = append(spans[rank], whole)
+			if j.after != nil && j.after(rank, step).seconds > 0 {
 				add(rank, j.after(rank, step))
 			}
 			if step%windowSteps == windowSteps-1 || step == j.steps-1 {
@@ -92,7 +98,9 @@ func (j hookedJob) requests() (requests []record.Request) {
 		}
 	}
 	for rank := range ranks {
-		resource := recordtest.Attributes{"run.id": "r", "dl.rank": j.firstRank + rank, "host.name": "node", "process.pid": 1 + j.firstPID + j.firstRank + rank}
+		resource := recordtest.Attributes{
+			"run.id": "r", "dl.rank": j.firstRank + rank, "host.name": "node", "process.pid": 1 + j.firstPID + j.firstRank + rank,
+		}
 		setup := recordtest.Event{Name: "steplens.process.setup", At: time.Second, Attributes: j.setup}
 		requests = append(requests, recordtest.Spans(resource, spans[rank]...), recordtest.Logs(resource, append(events[rank], setup)...))
 	}
@@ -112,7 +120,9 @@ func sampleEvent(pieces []piece, start, end float64, last int, onDevice bool) re
 		}
 		seconds[key] += p.seconds
 	}
-	texts, frames, stacks := []string{"", "/job/train.py", "main", "gpu"}, []int{0, 2, 1, 1, 3}, []int{}
+	texts := []string{"", "/job/train.py", "main", "gpu"}
+	frames := []int{0, 2, 1, 1, 3}
+	stacks := []int{}
 	var device []int
 	for i, p := range order {
 		activity := 0
@@ -130,7 +140,8 @@ func sampleEvent(pieces []piece, start, end float64, last int, onDevice bool) re
 	return recordtest.Event{Name: "steplens.samples", At: time.Duration(end * 1e9), Attributes: recordtest.Attributes{
 		"steplens.samples.start_unix_nano": recordtest.Epoch.Add(time.Duration(start * 1e9)).UnixNano(),
 		"steplens.samples.steps":           []int{last - last%windowSteps, last},
-		"steplens.samples.texts":           texts, "steplens.samples.frames": frames, "steplens.samples.stacks": stacks, "steplens.samples.device": device,
+		"steplens.samples.texts":           texts, "steplens.samples.frames": frames,
+		"steplens.samples.stacks": stacks, "steplens.samples.device": device,
 	}}
 }
 

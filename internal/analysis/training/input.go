@@ -42,11 +42,14 @@ func (g *grid) findInputBound() (sightings []sighting[dataWait]) {
 	}
 
 	g.stalls = slices.DeleteFunc(g.stalls, func(st stall) bool { return st.phase.Role == dialect.RoleData && inAny(ranges, st.row) })
-	main, starved := worst.mainDataPhase(), g.overShare(typical)
+	main := worst.mainDataPhase()
+	starved := g.overShare(typical)
 	saved := worst.removeDataWaits(ranges)
 	for _, r := range ranges {
 		rows := float64(r.count())
-		measured := dataWait{phase: main, waited: r.loss / rows, step: g.seconds(r.rowRange) / rows, steady: 2*countMarks(within(starved, r.rowRange)) >= r.count()}
+		measured := dataWait{
+			phase: main, waited: r.loss / rows, step: g.seconds(r.rowRange) / rows, steady: 2*countMarks(within(starved, r.rowRange)) >= r.count(),
+		}
 		sightings = append(sightings, newSighting(g, r, g.charge(saved, r.rowRange), measured))
 	}
 	return sightings
@@ -102,7 +105,8 @@ func (g *grid) starvedRanges(waited []float64) (ranges []costlyRange) {
 	marks := g.overShare(waited)
 	for _, r := range g.runsOverShare(waited) {
 		// One slow batch, as at the start of an epoch, does not make a job input-bound.
-		loss, starved := sum(within(waited, r)), countMarks(within(marks, r))
+		loss := sum(within(waited, r))
+		starved := countMarks(within(marks, r))
 		if starved >= minRows && (loss >= g.floor || g.nearAnother(r, loss/sharedLoss)) {
 			ranges = append(ranges, costlyRange{r, loss, loss >= g.floor})
 		}
@@ -160,7 +164,8 @@ func (j *job) reportInputBound(g *grid, sightings []sighting[dataWait]) {
 }
 
 func describeEpochStarts(f *finding.Finding, g *grid, e episode[dataWait], price string) {
-	f.Cause, f.Summary = finding.CauseEpochStart, fmt.Sprintf("Waiting for data at the start of each epoch cost %s.", price)
+	f.Cause = finding.CauseEpochStart
+	f.Summary = fmt.Sprintf("Waiting for data at the start of each epoch cost %s.", price)
 	f.Evidence = []string{fmt.Sprintf("An epoch began in %s, and its first batch took about %s longer than the rest.",
 		g.someSteps(e.rows(), e.extent()), words.Seconds(e.cost/float64(e.rows())))}
 	f.Advice = "Keep the loader's workers from one epoch to the next, with persistent_workers=True, and open files once and not for each epoch."
@@ -169,7 +174,8 @@ func describeEpochStarts(f *finding.Finding, g *grid, e episode[dataWait], price
 func describeDataWaits(f *finding.Finding, g *grid, e episode[dataWait], price string) {
 	waited := e.mean(func(m dataWait) (float64, bool) { return m.waited, true })
 	step := e.mean(func(m dataWait) (float64, bool) { return m.step, true })
-	subject, members := "the typical rank", someOf(g.members())
+	subject := "the typical rank"
+	members := someOf(g.members())
 	if len(members) == 1 {
 		subject = "the job"
 	}

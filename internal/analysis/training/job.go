@@ -60,7 +60,8 @@ func (j *job) teams() (jobs []*job) {
 		table := *j.table
 		table.Workers = t.workers
 		own := newJob(&table)
-		own.title, jobs = t.title, append(jobs, own)
+		jobs = append(jobs, own)
+		own.title = t.title
 	}
 	if jobs == nil {
 		j.whole = true
@@ -76,7 +77,8 @@ func (j *job) findLosses(silence float64) {
 	j.stepSeconds = describeSteps(slices.Concat(j.attempts...))
 	j.kept = keepSteps(j.attempts)
 	j.grid = newGrid(j.kept)
-	if j.ledger = j.makeBudget(silence); j.ledger != nil {
+	j.ledger = j.makeBudget(silence)
+	if j.ledger != nil {
 		j.goodput = &j.ledger.goodput
 	}
 	j.unrepaired = j.layout()
@@ -112,9 +114,11 @@ func (j *job) findSlowness(run *grid) {
 	}
 	var all rest
 	for _, r := range inEachStretch(run, findRest) {
-		all.uneven, all.input = append(all.uneven, r.uneven...), append(all.input, r.input...)
+		all.uneven = append(all.uneven, r.uneven...)
+		all.input = append(all.input, r.input...)
 		all.code = append(all.code, r.code...)
-		all.pauses, all.imbalance = append(all.pauses, r.pauses...), append(all.imbalance, r.imbalance...)
+		all.pauses = append(all.pauses, r.pauses...)
+		all.imbalance = append(all.imbalance, r.imbalance...)
 	}
 	adopted, unowned := adoptPauses(run, stragglers, all.pauses)
 	pauses, stalling := splitPauses(joinSightings(run, unowned))

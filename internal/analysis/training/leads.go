@@ -74,7 +74,8 @@ func (l leads) jitter(lag int, quantile float64) float64 {
 	}
 	// The constant size keeps this off the heap.
 	const maxRows, maxMembers = 512, 32
-	changes, stride := make([]float32, 0, maxRows*maxMembers), strideFor(len(l.less)-lag, maxRows)
+	changes := make([]float32, 0, maxRows*maxMembers)
+	stride := strideFor(len(l.less)-lag, maxRows)
 	for _, i := range sampleIndexes(len(l.values), maxMembers) {
 		values := l.values[i]
 		for row := 0; row+lag < len(l.less); row += stride {

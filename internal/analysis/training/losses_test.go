@@ -42,18 +42,26 @@ func TestTheJobsOwnCode(t *testing.T) {
 			[]want{{kind: finding.Straggler, ranks: on(0), cost: 29.5}}, "score",
 		},
 		"once on one rank": {
-			hookedJob{ranks: 3, steps: 60, pieces: when(func(rank, step int) bool { return rank == 0 && step == 30 }, piece{function: "upload", seconds: 20})},
+			hookedJob{
+				ranks: 3, steps: 60, pieces: when(func(rank, step int) bool { return rank == 0 && step == 30 },
+					piece{function: "upload", seconds: 20}),
+			},
 			[]want{{kind: finding.SlowCode, ranks: on(0), cost: 20}}, "upload",
 		},
 		"many more passes on one rank, now and then": {
-			hookedJob{ranks: 2, steps: 60, pieces: when(func(rank, step int) bool { return rank == 0 && step%10 == 5 }, slices.Repeat([]piece{{span: "forward", function: "sample", seconds: 1}}, 15)...)},
+			hookedJob{
+				ranks: 2, steps: 60, pieces: when(func(rank, step int) bool { return rank == 0 && step%10 == 5 },
+					slices.Repeat([]piece{{span: "forward", function: "sample", seconds: 1}}, 15)...),
+			},
 			[]want{{kind: finding.Pauses, phase: "forward", cost: 90}}, "sample",
 		},
 		"in the last hour of a long run": {
 			hookedJob{steps: 20_000, pieces: when(func(_, step int) bool { return step >= 17_600 }, score)},
 			[]want{{kind: finding.SlowCode, steps: stepRange(17_600, 19_999), cost: 1200}}, "score",
 		},
-		"far apart, and under a tenth": {job: hookedJob{steps: 15_000, pieces: when(func(_, step int) bool { return step%5000 == 4000 }, piece{function: "upload", seconds: 300})}},
+		"far apart, and under a tenth": {
+			job: hookedJob{steps: 15_000, pieces: when(func(_, step int) bool { return step%5000 == 4000 }, piece{function: "upload", seconds: 300})},
+		},
 		"far apart, and over a tenth": {
 			hookedJob{steps: 12_000, pieces: when(func(_, step int) bool { return step%3000 == 2500 }, piece{function: "upload", seconds: 900})},
 			[]want{{kind: finding.SlowCode, steps: stepRange(2500, 11_500), cost: 3600}}, "upload",
@@ -63,10 +71,17 @@ func TestTheJobsOwnCode(t *testing.T) {
 			hookedJob{steps: 60, onDevice: true, pieces: always(piece{function: "item", seconds: 0.01, hidden: true}, score)},
 			[]want{{kind: finding.SlowCode, cost: 29.5}}, "score",
 		},
-		"collecting garbage": {hookedJob{steps: 60, pieces: always(piece{span: "gc", seconds: 0.5})}, []want{{kind: finding.SlowCode, phase: "gc", cost: 29.5}}, ""},
-		"compiling at first": {job: hookedJob{steps: 60, pieces: when(func(_, step int) bool { return step < 3 }, piece{span: "compile", seconds: 20})}},
+		"collecting garbage": {
+			hookedJob{steps: 60, pieces: always(piece{span: "gc", seconds: 0.5})}, []want{{kind: finding.SlowCode, phase: "gc", cost: 29.5}}, "",
+		},
+		"compiling at first": {
+			job: hookedJob{steps: 60, pieces: when(func(_, step int) bool { return step < 3 }, piece{span: "compile", seconds: 20})},
+		},
 		"compiling on one rank after another": {
-			hookedJob{ranks: 3, steps: 60, pieces: when(func(rank, step int) bool { return step > 3 && step%15 == 5*rank }, piece{span: "compile", seconds: 2})},
+			hookedJob{
+				ranks: 3, steps: 60, pieces: when(func(rank, step int) bool { return step > 3 && step%15 == 5*rank },
+					piece{span: "compile", seconds: 2}),
+			},
 			[]want{{kind: finding.Recompiling, cost: 22}}, "",
 		},
 	} {
@@ -82,7 +97,8 @@ func TestTwoSlowFunctionsAreChargedApart(t *testing.T) {
 	r, diagnosis := hookedJob{steps: 61, pieces: always(piece{function: "score", seconds: 0.6}, piece{function: "log", seconds: 0.3})}.analyze(t)
 	expect(t, diagnosis, want{kind: finding.SlowCode, cost: 36}, want{kind: finding.SlowCode, cost: 18})
 	expectParts(t, r, parts{budget.Code: 54, budget.Forward: 61, budget.Startup: 0.9})
-	if line := r.Budget.Code[1]; line.Function != "score" || line.Place != "train.py:7" || line.Part != budget.Code || math.Abs(line.Seconds-36) > 0.5 {
+	if line := r.Budget.Code[1]; line.Function != "score" || line.Place != "train.py:7" ||
+		line.Part != budget.Code || math.Abs(line.Seconds-36) > 0.5 {
 		t.Errorf("got %+v", r.Budget.Code)
 	}
 	if math.Abs(r.Goodput.Share-61/115.9) > 0.01 {
@@ -138,7 +154,8 @@ func TestCountsThatSomeRanksLackProveNothing(t *testing.T) {
 			return []recordtest.Attributes{{"dl.tokens": 1000}, nil}[rank/2]
 		},
 	}.analyze(t)
-	if expect(t, diagnosis, want{kind: finding.Straggler, ranks: on(0)}); r.Tokens != 0 {
+	expect(t, diagnosis, want{kind: finding.Straggler, ranks: on(0)})
+	if r.Tokens != 0 {
 		t.Errorf("%d tokens", r.Tokens)
 	}
 }
@@ -284,7 +301,9 @@ func TestMemoryGrowth(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			_, diagnosis := hookedJob{steps: 200, signals: func(_, step int) recordtest.Attributes {
-				return recordtest.Attributes{"steplens.memory.gpu_bytes": c.used(step) * mebibyte, "steplens.memory.gpu_free_bytes": (10_000 - c.used(step)) * mebibyte}
+				return recordtest.Attributes{
+					"steplens.memory.gpu_bytes": c.used(step) * mebibyte, "steplens.memory.gpu_free_bytes": (10_000 - c.used(step)) * mebibyte,
+				}
 			}}.analyze(t)
 			if c.left == 0 {
 				expect(t, diagnosis)
@@ -329,11 +348,16 @@ func TestTeamsAreJudgedApart(t *testing.T) {
 		"two worlds":          {firstPID: 10, setup: recordtest.Attributes{"steplens.world": "2"}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			actor := hookedJob{ranks: 2, steps: 40, pieces: always(extra, extra), setup: recordtest.Attributes{"steplens.process_groups": []string{"1"}, "steplens.world": "1"}}
+			actor := hookedJob{
+				ranks: 2, steps: 40, pieces: always(extra, extra), setup: recordtest.Attributes{
+					"steplens.process_groups": []string{"1"}, "steplens.world": "1",
+				},
+			}
 			critic.ranks, critic.steps = 2, 40
 			r, diagnosis := analyze(t, recordtest.Load(append(actor.requests(), critic.requests()...)...), runs.Filter{})
 			expect(t, diagnosis)
-			if expectParts(t, r, parts{budget.Forward: 80}); r.Ranks != 4 {
+			expectParts(t, r, parts{budget.Forward: 80})
+			if r.Ranks != 4 {
 				t.Errorf("%d ranks", r.Ranks)
 			}
 			critic.pieces = when(func(rank, _ int) bool { return rank == 1 }, extra)

@@ -120,7 +120,8 @@ func (m matrix) capAtMedian(rows []bool) {
 	scratch := make([]float32, len(rows))
 	for i := range m {
 		copy(scratch, m[i])
-		values, usual := m.own(i), stats.Median(scratch)
+		values := m.own(i)
+		usual := stats.Median(scratch)
 		for row, marked := range rows {
 			if marked {
 				values[row] = min(values[row], usual)

@@ -11,7 +11,8 @@ import (
 // Rows are independent, so a matrix that is shared among the cores must give what its small pieces do.
 func TestALargeMatrixGivesWhatItsPiecesDo(t *testing.T) {
 	const members, rows, pieceRows = 250, 1100, 100
-	random, large := rand.New(rand.NewPCG(1, 2)), newMatrix(members, rows)
+	random := rand.New(rand.NewPCG(1, 2))
+	large := newMatrix(members, rows)
 	for _, values := range large {
 		for row := range values {
 			values[row] = random.Float32()
@@ -42,7 +43,8 @@ func TestALargeMatrixGivesWhatItsPiecesDo(t *testing.T) {
 
 // randomMatrix has few distinct values, so that many are equal.
 func randomMatrix(members, rows int) matrix {
-	random, m := rand.New(rand.NewPCG(1, 2)), newMatrix(members, rows)
+	random := rand.New(rand.NewPCG(1, 2))
+	m := newMatrix(members, rows)
 	for _, values := range m {
 		for row := range values {
 			values[row] = float32(random.IntN(members+2) - 1)
@@ -79,12 +81,14 @@ func TestLeadsAreOverTheMedianOfTheOthers(t *testing.T) {
 
 func TestMediansLeaveOutWhatIsMissingOrMarked(t *testing.T) {
 	for members := 2; members <= maxSorted+2; members++ {
-		m, marks := randomMatrix(members, 150), make([][]bool, members)
+		m := randomMatrix(members, 150)
+		marks := make([][]bool, members)
 		marks[1] = make([]bool, 150)
 		for i := range members {
 			m[i][i], marks[1][100+i] = unknown.Float32, true
 		}
-		medians, unmarked := m.medians(), m.unmarkedMedians(marks)
+		medians := m.medians()
+		unmarked := m.unmarkedMedians(marks)
 		for row, marked := range marks[1] {
 			if want := medianBySorting(m, row, func(int) bool { return false }); medians[row] != float64(want) {
 				t.Fatalf("the median of %d in row %d is %v, want %v", members, row, medians[row], want)

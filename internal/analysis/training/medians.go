@@ -26,7 +26,8 @@ func sampleIndexes(n, limit int) []int {
 
 // medians returns each row's median, without the unknown values. A row that has only those gets the median of the row before.
 func (m matrix) medians() []float64 {
-	medians, sample := make([]float64, len(m[0])), sampleIndexes(len(m), maxSampled)
+	medians := make([]float64, len(m[0]))
+	sample := sampleIndexes(len(m), maxSampled)
 	if len(m) <= maxSorted {
 		m.eachSorted(func(from int, sorted matrix) {
 			lower, upper := sorted[(len(m)-1)/2], sorted[len(m)/2]
@@ -88,7 +89,8 @@ func (m matrix) unmarkedMedians(marks [][]bool) []float64 {
 		}
 	}
 	m.eachBlock(func(from, to int) {
-		members, values := slices.Clone(healthy), make([]float32, 0, len(healthy)+len(suspects))
+		members := slices.Clone(healthy)
+		values := make([]float32, 0, len(healthy)+len(suspects))
 		for row := from; row < to; row++ {
 			if !hasMark[row] {
 				continue

@@ -157,7 +157,9 @@ func describeLeaks(leaks []leak, kind memoryKind, workers int, step float64) (f 
 	worst := slices.MaxFunc(leaks, func(a, b leak) int {
 		return cmp.Or(cmp.Compare(-stepsLeft(a), -stepsLeft(b)), cmp.Compare(a.rate, b.rate))
 	})
-	first, last, left := worst.Steps[worst.from], worst.Steps[len(worst.Steps)-1], stepsLeft(worst)
+	first := worst.Steps[worst.from]
+	last := worst.Steps[len(worst.Steps)-1]
+	left := stepsLeft(worst)
 	if left*step > max(leakHorizonSeconds, leakHorizonRuns*steps.Seconds(last.End-worst.First)) || left > 1<<53 {
 		return f, false
 	}
@@ -173,7 +175,10 @@ func describeLeaks(leaks []leak, kind memoryKind, workers int, step float64) (f 
 		where = " on " + words.Numbered("rank", f.Ranks)
 	}
 	f.Summary = fmt.Sprintf("%s%s grows by %s a step, and does not level off.", kind.title, where, words.Bytes(int64(worst.rate)))
-	f.Evidence = []string{fmt.Sprintf("In %s it went from %s to %s.", words.Steps(first.Number, last.Number), words.Bytes(int64(worst.first)), words.Bytes(int64(worst.last)))}
+	f.Evidence = []string{
+		fmt.Sprintf("In %s it went from %s to %s.",
+			words.Steps(first.Number, last.Number), words.Bytes(int64(worst.first)), words.Bytes(int64(worst.last))),
+	}
 	if unknown.Is(left) {
 		f.Evidence = append(f.Evidence, "The limit is not known.")
 	} else {

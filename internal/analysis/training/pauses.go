@@ -42,7 +42,9 @@ func (g *grid) findPauses() (sightings []sighting[stallTally]) {
 
 // adoptPauses turns pauses into a straggler's sightings if they lie just before or after it and are nearly all on its rank. The
 // stretch at either end of a fault has too few stalls to name a rank, and without this the finding would change its kind there.
-func adoptPauses(g *grid, stragglers []sighting[slowRanks], pauses []sighting[stallTally]) (adopted []sighting[slowRanks], rest []sighting[stallTally]) {
+func adoptPauses(
+	g *grid, stragglers []sighting[slowRanks], pauses []sighting[stallTally],
+) (adopted []sighting[slowRanks], rest []sighting[stallTally]) {
 	candidates := slices.Clone(stragglers)
 	for i, p := range pauses {
 		if rank, _, ok := ownerOf(p); ok {
@@ -58,7 +60,8 @@ func adoptPauses(g *grid, stragglers []sighting[slowRanks], pauses []sighting[st
 		}
 		for _, part := range e.parts {
 			if p := part.measured.pauses; p != nil {
-				adopted, taken[p] = append(adopted, part), true
+				adopted = append(adopted, part)
+				taken[p] = true
 			}
 		}
 	}
@@ -106,19 +109,23 @@ func asStraggler(pauses sighting[stallTally], rank int) (_ sighting[slowRanks], 
 		measured.peers += max(0, st.took-st.seconds) / float64(len(own))
 	}
 	return sighting[slowRanks]{
-		spells: pauses.spells, covered: pauses.covered, ranks: []int{rank}, host: m.host, loss: pauses.loss, cost: pauses.cost, enough: pauses.enough, measured: measured,
+		spells: pauses.spells, covered: pauses.covered, ranks: []int{rank}, host: m.host,
+		loss: pauses.loss, cost: pauses.cost, enough: pauses.enough, measured: measured,
 	}, true
 }
 
 // ownerOf returns the rank that has nearly all of the stalled time, and how often chance would give some rank as many of the stalls.
 func ownerOf(parts ...sighting[stallTally]) (rank int, chance float64, ok bool) {
-	counts, seconds := map[int]int{}, map[int]float64{}
+	counts := map[int]int{}
+	seconds := map[int]float64{}
 	count, total, peers := 0, 0.0, 0
 	for _, part := range parts {
 		for _, st := range part.measured.stalls {
 			counts[st.member.rank]++
 			seconds[st.member.rank] += st.seconds
-			count, total, peers = count+1, total+st.seconds, max(peers, len(st.member.stage.members))
+			count++
+			total += st.seconds
+			peers = max(peers, len(st.member.stage.members))
 		}
 	}
 	for rank, own := range seconds {
@@ -131,7 +138,8 @@ func ownerOf(parts ...sighting[stallTally]) (rank int, chance float64, ok bool) 
 
 func (j *job) reportPauses(g *grid, episodes []episode[stallTally]) {
 	for _, e := range episodes {
-		byPhase, ranks := map[string]float64{}, map[int]bool{}
+		byPhase := map[string]float64{}
+		ranks := map[int]bool{}
 		var stalls []stall
 		var lengths []float64
 		var offsets []int
@@ -141,12 +149,14 @@ func (j *job) reportPauses(g *grid, episodes []episode[stallTally]) {
 		}
 		for _, st := range stalls {
 			byPhase[st.phase.Name] += st.seconds
-			ranks[st.member.rank], lengths = true, append(lengths, st.seconds)
+			ranks[st.member.rank] = true
+			lengths = append(lengths, st.seconds)
 		}
 		main := slices.MaxFunc(stalls, func(a, b stall) int { return cmp.Compare(byPhase[a.phase.Name], byPhase[b.phase.Name]) }).phase
 		f, price := newFinding(j, g, finding.Pauses, e)
 		f.Phase = main.Name
-		f.Summary = fmt.Sprintf("%s, on %s, cost %s.", words.Count(len(stalls), "stall"), words.Numbered("rank", slices.Sorted(maps.Keys(ranks))), price)
+		f.Summary = fmt.Sprintf("%s, on %s, cost %s.",
+			words.Count(len(stalls), "stall"), words.Numbered("rank", slices.Sorted(maps.Keys(ranks))), price)
 		f.Evidence = []string{fmt.Sprintf("In %s a rank fell behind its peers, typically by %s; %s of that time was in %s.",
 			g.someSteps(e.rows(), e.extent()), words.Seconds(median(lengths)), words.Percent(byPhase[main.Name]/sum(lengths)), main.title())}
 		line, hasLine, waited := g.explainStalls(stalls, offsets, main)
@@ -161,7 +171,9 @@ func (j *job) reportPauses(g *grid, episodes []episode[stallTally]) {
 				where = " on " + words.Numbered("rank", f.Ranks)
 			}
 			f.Summary = fmt.Sprintf("%s%s held up %s and cost %s.", line, where, words.Count(e.rows(), "step"), price)
-			f.Evidence = []string{fmt.Sprintf("In %s it kept the others waiting, typically for %s.", g.someSteps(e.rows(), e.extent()), words.Seconds(median(lengths)))}
+			f.Evidence = []string{
+				fmt.Sprintf("In %s it kept the others waiting, typically for %s.", g.someSteps(e.rows(), e.extent()), words.Seconds(median(lengths))),
+			}
 		case hasLine && main.Role != dialect.RoleGC:
 			nameLine(&f, line, "it")
 			f.Advice = "Look for what that line does, or waits for, only now and then."

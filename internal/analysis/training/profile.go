@@ -45,7 +45,9 @@ func (p *profile) add(w *steps.Worker, windows []samples.Window) {
 			}
 			at, known := p.indexes[t.Site]
 			if !known {
-				at, p.indexes[t.Site], p.sites = len(p.sites), len(p.sites), append(p.sites, sampledSite{Site: t.Site})
+				at = len(p.sites)
+				p.indexes[t.Site] = len(p.sites)
+				p.sites = append(p.sites, sampledSite{Site: t.Site})
 			}
 			p.sites[at].seconds += float64(t.Seconds)
 			p.sites[at].count += int(t.Count)
@@ -95,7 +97,8 @@ const minSamples = 5
 // lineBehind looks for the job's own routine that explains half of some extra seconds in a phase, and returns its main line. The
 // extra time is measured against a usual profile, scaled to the same number of steps. Usual may be nil.
 func (p *profile) lineBehind(seconds float64, usual *profile, phase string) (_ samples.Frame, ok bool) {
-	excess, counts := map[samples.Frame]float64{}, map[samples.Frame]int{}
+	excess := map[samples.Frame]float64{}
+	counts := map[samples.Frame]int{}
 	sites := slices.DeleteFunc(p.in(phase), func(s sampledSite) bool { return !s.Place.Own })
 	for _, s := range sites {
 		excess[s.Place] += s.seconds
@@ -106,7 +109,8 @@ func (p *profile) lineBehind(seconds float64, usual *profile, phase string) (_ s
 			excess[s.Place] -= s.seconds * float64(p.steps) / float64(usual.steps)
 		}
 	}
-	byRoutine, counted := map[samples.Frame]float64{}, map[samples.Frame]bool{}
+	byRoutine := map[samples.Frame]float64{}
+	counted := map[samples.Frame]bool{}
 	for _, s := range sites {
 		if !counted[s.Place] {
 			byRoutine[routine(s.Place)] += excess[s.Place]
@@ -143,7 +147,8 @@ func someOf(members []*member) (some []*member) {
 // eachLife visits each of a member's lives that has steps in some rows, with the half-open range of those steps' indexes.
 func (g *grid) eachLife(m *member, rows rowRange, visit func(l life, from, to int)) {
 	for _, l := range m.lives {
-		first, last := max(rows.first, l.extent.first-g.offset), min(rows.last, l.extent.last-g.offset)
+		first := max(rows.first, l.extent.first-g.offset)
+		last := min(rows.last, l.extent.last-g.offset)
 		if first <= last {
 			from, _ := l.FindStep(g.numbers[first] - l.offset)
 			to, _ := l.FindStep(g.numbers[last] - l.offset + 1)

@@ -29,12 +29,14 @@ const (
 	readingWindow = int64(10 * time.Minute)
 )
 
-// AddReadings names a GPU's throttling or another process on it as the cause of stragglers and slowdowns, and hints at either where there is no such finding.
+// AddReadings names a GPU's throttling or another process on it as the cause of stragglers
+// and slowdowns, and hints at either where there is no such finding.
 func AddReadings(d *finding.Diagnosis, table *steps.Table, read Readings) error {
 	var first, last int64
 	for _, w := range table.Workers {
 		if n := len(w.Steps); n > 0 {
-			first, last = min(cmp.Or(first, w.Steps[0].End), w.Steps[0].End), max(last, w.Steps[n-1].End)
+			first = min(cmp.Or(first, w.Steps[0].End), w.Steps[0].End)
+			last = max(last, w.Steps[n-1].End)
 		}
 	}
 	if first == 0 {
@@ -51,9 +53,11 @@ func AddReadings(d *finding.Diagnosis, table *steps.Table, read Readings) error 
 		if err != nil {
 			return err
 		}
-		from, to := max(first, began-readingWindow), began
+		from := max(first, began-readingWindow)
+		to := began
 		if to-from < last-ended && to-from < int64(time.Second) {
-			from, to = ended, min(last, ended+readingWindow)
+			from = ended
+			to = min(last, ended+readingWindow)
 		}
 		usual, err := read(from, to)
 		if err != nil {
@@ -79,7 +83,8 @@ func onGPU(table *steps.Table, f *finding.Finding) bool {
 // explainByReadings compares each GPU that a finding may be about with the peers' GPUs, or else with itself at another time. Slow
 // has the readings during the fault, and usual those before or after it.
 func explainByReadings(f *finding.Finding, slow, usual map[int]*steps.GPU, onGPU bool) {
-	ranks, facts := f.Ranks, quoteGPUs(f.Ranks, slow)
+	ranks := f.Ranks
+	facts := quoteGPUs(f.Ranks, slow)
 	if f.Kind == finding.Slowdown {
 		ranks = slices.Sorted(maps.Keys(slow))
 	}
@@ -99,7 +104,8 @@ func explainByReadings(f *finding.Finding, slow, usual map[int]*steps.GPU, onGPU
 	var throttled, shared []int
 	var clocks [][2]float64
 	for _, rank := range ranks {
-		g, before := slow[rank], cmp.Or(usual[rank], &steps.GPU{})
+		g := slow[rank]
+		before := cmp.Or(usual[rank], &steps.GPU{})
 		if g == nil || !onGPU {
 			continue
 		}
@@ -112,7 +118,8 @@ func explainByReadings(f *finding.Finding, slow, usual map[int]*steps.GPU, onGPU
 		}
 		// A low clock alone may be the effect of idling, and a healthy GPU at full load is held at its power cap.
 		if g.Throttled.Value() >= 0.5 && clock/g.ClockMHz.Value()-1 >= longer/2 {
-			throttled, clocks = append(throttled, rank), append(clocks, [2]float64{g.ClockMHz.Value(), clock})
+			throttled = append(throttled, rank)
+			clocks = append(clocks, [2]float64{g.ClockMHz.Value(), clock})
 		}
 		// A process that only holds a context takes no GPU time. So where busy processes are not counted, the plain count matters
 		// only if it rose just then.
@@ -122,11 +129,13 @@ func explainByReadings(f *finding.Finding, slow, usual map[int]*steps.GPU, onGPU
 	}
 	switch {
 	case len(throttled) > 0:
-		f.Cause, f.Advice = finding.CauseThrottling, "Check that GPU's cooling and power limit, as `nvidia-smi -q -d PERFORMANCE` shows them, or move the job off it."
+		f.Cause = finding.CauseThrottling
+		f.Advice = "Check that GPU's cooling and power limit, as `nvidia-smi -q -d PERFORMANCE` shows them, or move the job off it."
 		facts = append(facts, fmt.Sprintf("The GPU of %s was throttled by %s, to %s from %s, which explains half of the loss or more.",
 			words.Numbered("rank", throttled), words.List(slow[throttled[0]].Reasons), megahertz(clocks[0][0]), megahertz(clocks[0][1])))
 	case len(shared) > 0:
-		f.Cause, f.Advice = finding.CauseSharedGPU, "See with `nvidia-smi` what else runs on that GPU, and give the job one of its own."
+		f.Cause = finding.CauseSharedGPU
+		f.Advice = "See with `nvidia-smi` what else runs on that GPU, and give the job one of its own."
 	}
 	if len(shared) > 0 {
 		facts = append(facts, fmt.Sprintf("Another process was using the GPU of %s then.", words.Numbered("rank", shared)))
@@ -162,7 +171,8 @@ func hintAtReadings(d *finding.Diagnosis, gpus map[int]*steps.GPU) {
 			words.Numbered("rank", throttled), words.List(g.Reasons), megahertz(g.ClockMHz.Value()), megahertz(g.MaxClockMHz.Value())))
 	}
 	if len(shared) > 0 {
-		d.Hints = append(d.Hints, fmt.Sprintf("In the latest readings another process ran kernels on the GPU of %s. That may slow every step.", words.Numbered("rank", shared)))
+		d.Hints = append(d.Hints, fmt.Sprintf("In the latest readings another process ran kernels on the GPU of %s. That may slow every step.",
+			words.Numbered("rank", shared)))
 	}
 }
 

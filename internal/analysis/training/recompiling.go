@@ -19,7 +19,8 @@ const settlingSteps = 2
 // It comes before the comparison of ranks, which recompile at different steps.
 func (g *grid) findRecompiling() (sightings []sighting[struct{}]) {
 	isCompile := func(p *phase) bool { return p.Role == dialect.RoleCompile }
-	loss, own := make([]float64, len(g.numbers)), map[*stage]matrix{}
+	loss := make([]float64, len(g.numbers))
+	own := map[*stage]matrix{}
 	for _, s := range g.stages {
 		phases := slices.DeleteFunc(slices.Clone(s.phases), func(p *phase) bool { return !isCompile(p) })
 		if len(phases) == 0 {
@@ -73,7 +74,9 @@ func (j *job) reportRecompiling(g *grid, sightings []sighting[struct{}]) {
 	for _, e := range joinSightings(g, sightings) {
 		f, price := newFinding(j, g, finding.Recompiling, e)
 		f.Summary = fmt.Sprintf("torch.compile kept compiling, which cost %s.", price)
-		f.Evidence = []string{fmt.Sprintf("It compiled in %s, for about %s each time.", g.someSteps(e.rows(), e.extent()), words.Seconds(e.cost/float64(e.rows())))}
+		f.Evidence = []string{
+			fmt.Sprintf("It compiled in %s, for about %s each time.", g.someSteps(e.rows(), e.extent()), words.Seconds(e.cost/float64(e.rows()))),
+		}
 		f.Advice = "Run with TORCH_LOGS=recompiles to see what changes."
 		if all := g.recompilesIn(e.extent()); len(all) > 0 {
 			once := func(steps.Recompile) float64 { return 1 }
@@ -83,7 +86,8 @@ func (j *job) reportRecompiling(g *grid, sightings []sighting[struct{}]) {
 			f.Summary = fmt.Sprintf("torch.compile kept compiling at %s, which cost %s.", where, price)
 			if change := heaviest(all, func(r steps.Recompile) string { return r.Change }, once); change != "" {
 				f.Evidence = append(f.Evidence, fmt.Sprintf("What changed was %s.", change))
-				f.Advice = "Keep that the same from step to step: pad or bucket shapes, or mark them dynamic, and pass numbers that change as tensors."
+				f.Advice = "Keep that the same from step to step: pad or bucket shapes, " +
+					"or mark them dynamic, and pass numbers that change as tensors."
 			}
 		}
 		j.reportLoss(g, e.covered, f)

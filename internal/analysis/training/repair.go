@@ -19,7 +19,8 @@ func (g *grid) repair() []float64 {
 		if !s.hasSuspects() {
 			continue
 		}
-		before, after := s.work.largest(), s.slowestOfTheRest()
+		before := s.work.largest()
+		after := s.slowestOfTheRest()
 		for row := range saved {
 			saved[row] = max(saved[row], before[row]-after[row])
 		}

@@ -121,7 +121,8 @@ func (j *job) describe(teams []*job) *Report {
 			}
 		}
 	}
-	ranks, hosts := map[int]bool{}, map[string]bool{}
+	ranks := map[int]bool{}
+	hosts := map[string]bool{}
 	for _, w := range j.table.Workers {
 		if w.Rank != unknown.Int {
 			ranks[w.Rank] = true
@@ -137,7 +138,8 @@ func (j *job) describe(teams []*job) *Report {
 			r.GPUModel, r.Versions = w.Setup.GPU, w.Setup.Versions
 		}
 	}
-	r.Ranks, r.Hosts = cmp.Or(len(ranks), j.unranked, 1), len(hosts)
+	r.Ranks = cmp.Or(len(ranks), j.unranked, 1)
+	r.Hosts = len(hosts)
 	if teams[0].title != "" {
 		r.Ranks = 0
 		for _, t := range teams {
@@ -149,7 +151,8 @@ func (j *job) describe(teams []*job) *Report {
 		r.Budget = &main.ledger.budget
 		r.countWork(teams)
 	}
-	if r.GPU = main.describeGPUs(); main.kernels != nil {
+	r.GPU = main.describeGPUs()
+	if main.kernels != nil {
 		r.GPUModel = cmp.Or(r.GPUModel, main.kernels.Model())
 	}
 	main.estimateUtilization(r)
@@ -160,10 +163,14 @@ func (j *job) describe(teams []*job) *Report {
 func (r *Report) countWork(teams []*job) {
 	var tokens, samples float64
 	for i := 0; r.Ranks >= r.WorldSize && i < len(teams); i++ {
-		tokens, samples = tokens+teams[i].totalOf(signalTokens), samples+teams[i].totalOf(signalSamples)
+		tokens += teams[i].totalOf(signalTokens)
+		samples += teams[i].totalOf(signalSamples)
 	}
 	if seen := r.Budget.Seconds - r.Budget.GapSeconds; seen > 0 && max(tokens, samples) < 1<<62 {
-		r.Tokens, r.TokensPerSecond, r.Samples, r.SamplesPerSecond = int64(tokens), tokens/seen, int64(samples), samples/seen
+		r.Tokens = int64(tokens)
+		r.TokensPerSecond = tokens / seen
+		r.Samples = int64(samples)
+		r.SamplesPerSecond = samples / seen
 	}
 }
 

@@ -41,7 +41,8 @@ func hooked(resource func(rank int) recordtest.Attributes, onDevice bool) (reque
 					phases[i].Attributes = recordtest.Attributes{"steplens.device.duration_seconds": seconds}
 				}
 			}
-			spans, now = append(append(spans, phases...), numbered(span("step", now, end), step)), end
+			spans = append(append(spans, phases...), numbered(span("step", now, end), step))
+			now = end
 		}
 		requests = append(requests, recordtest.Spans(resource(rank), spans...))
 	}
@@ -148,7 +149,8 @@ func TestWaitThatMovesBetweenSpans(t *testing.T) {
 		for rank := range 2 {
 			var spans []recordtest.Span
 			for step := range 12 {
-				at, own := float64(step), 0.3+slower*float64(rank)
+				at := float64(step)
+				own := 0.3 + slower*float64(rank)
 				spans = append(spans, numbered(span("step", at, at+1), step), span("forward", at, at+own))
 				if rank == 1 || step%4 != 3 {
 					spans = append(spans, span("all_reduce", at+own, at+1))
@@ -179,7 +181,10 @@ func TestOneSlowRankAmongThousands(t *testing.T) {
 
 // garbage is telemetry with the right names and nothing else right.
 func garbage(random *rand.Rand) (requests []record.Request) {
-	names := []string{"step", "step", "step", "train.step", "train", "startup", "checkpoint", "evaluate", "data_load", "forward", "backward", "forward_backward", "all_reduce", "p2p", "gc", ""}
+	names := []string{
+		"step", "step", "step", "train.step", "train", "startup", "checkpoint", "evaluate",
+		"data_load", "forward", "backward", "forward_backward", "all_reduce", "p2p", "gc", "",
+	}
 	values := []any{0, 1, 2, 4, -1, math.MaxInt32, math.MaxInt64, "3", "x", true, 1e300, math.Inf(1), 0.5, []string{"1"}}
 	some := func(keys ...string) recordtest.Attributes {
 		attributes := recordtest.Attributes{}
@@ -195,7 +200,8 @@ func garbage(random *rand.Rand) (requests []record.Request) {
 	for rank := range 1 + random.IntN(6) {
 		resource := some("dl.world_size", "process.pid", "dl.pipeline_parallel.size", "dl.pipeline_parallel.rank", "dl.tensor_parallel.size")
 		resource["host.name"] = []string{"", "a", "b"}[random.IntN(3)]
-		if resource["run.id"], resource["dl.rank"] = "r", rank; wild == 2 {
+		resource["run.id"], resource["dl.rank"] = "r", rank
+		if wild == 2 {
 			resource["dl.rank"] = values[random.IntN(len(values))]
 		}
 		var spans []recordtest.Span
@@ -203,15 +209,20 @@ func garbage(random *rand.Rand) (requests []record.Request) {
 			at := time.Duration(10*step) * unit
 			spans = append(spans, numbered(recordtest.Span{Trace: 1, ID: 1, Name: "step", Start: at, End: at + 9*unit}, step))
 			for range random.IntN(8) {
-				s := recordtest.Span{Trace: 1, ID: 1, Parent: 1, Name: names[4-2*wild+random.IntN(len(names)-4+2*wild)], Start: at + time.Duration(random.IntN(10))*unit}
-				if s.End = s.Start + time.Duration(random.IntN(4+8*wild)-1)*unit; wild > 0 {
+				s := recordtest.Span{
+					Trace: 1, ID: 1, Parent: 1, Name: names[4-2*wild+random.IntN(len(names)-4+2*wild)],
+					Start: at + time.Duration(random.IntN(10))*unit,
+				}
+				s.End = s.Start + time.Duration(random.IntN(4+8*wild)-1)*unit
+				if wild > 0 {
 					s.Attributes = some("dl.iteration", "steplens.device.duration_seconds", "nemo.span.truncated", "dl.rank")
 				}
 				spans = append(spans, s)
 			}
 		}
 		open := some("dl.iteration", "code.stacktrace")
-		open["steplens.span.name"], open["steplens.span.start_unix_nano"] = names[random.IntN(len(names))], recordtest.Epoch.Add(time.Duration(random.IntN(400))*unit).UnixNano()
+		open["steplens.span.name"] = names[random.IntN(len(names))]
+		open["steplens.span.start_unix_nano"] = recordtest.Epoch.Add(time.Duration(random.IntN(400)) * unit).UnixNano()
 		requests = append(requests, recordtest.Spans(resource, append(spans, span("train", 0, 0))...))
 		if random.IntN(2) == 0 {
 			requests = append(requests, recordtest.Gauge(resource, "otel.sdk.span.live", 900*unit, float64(random.IntN(3))),

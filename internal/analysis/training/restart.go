@@ -44,7 +44,8 @@ func (j *job) findRestarts() {
 				downtimes = append(downtimes, steps.Seconds(w.Steps[0].Start-last.End))
 				if redone == nil {
 					redone = &runs.Steps{before.Steps[i].Number, last.Number}
-					stopped, resumed = last.End, max(last.End, w.Steps[0].Start)
+					stopped = last.End
+					resumed = max(last.End, w.Steps[0].Start)
 				}
 				redone[0], redone[1] = min(redone[0], before.Steps[i].Number), max(redone[1], last.Number)
 			}
@@ -52,7 +53,8 @@ func (j *job) findRestarts() {
 		if redone == nil || median(costs) <= 0 {
 			continue
 		}
-		cost, downtime := median(costs), max(0, median(downtimes))
+		cost := median(costs)
+		downtime := max(0, median(downtimes))
 		j.report(finding.Finding{
 			Kind: finding.Restart, CostSeconds: cost, Steps: redone, Began: runs.Instant(stopped), Ended: runs.Instant(resumed),
 			Summary: fmt.Sprintf("The job restarted and repeated %s, which cost %s.", words.Steps(redone[0], redone[1]), j.priceInRun(cost)),

@@ -17,20 +17,29 @@ func TestRestarts(t *testing.T) {
 		job   sim.Job
 		wants []want
 	}{
-		"once":                       {sim.Job{Restarts: []sim.Restart{{In: 37, From: 20}}}, once},
-		"in a pipeline, clocks off":  {sim.Job{Stages: 2, Restarts: []sim.Restart{{In: 37, From: 20}}, Tracing: sim.Tracing{SkewedClocks: true}}, []want{{kind: finding.Restart, steps: stepRange(20, 36)}}},
+		"once": {sim.Job{Restarts: []sim.Restart{{In: 37, From: 20}}}, once},
+		"in a pipeline, clocks off": {
+			sim.Job{Stages: 2, Restarts: []sim.Restart{{In: 37, From: 20}}, Tracing: sim.Tracing{SkewedClocks: true}},
+			[]want{{kind: finding.Restart, steps: stepRange(20, 36)}},
+		},
 		"with workers that save":     {sim.Job{Restarts: []sim.Restart{{In: 37, From: 20}}, Tracing: sim.Tracing{SaveWorkers: true}}, once},
 		"workers alone are none":     {sim.Job{Tracing: sim.Tracing{SaveWorkers: true}}, nil},
 		"resumed without repeating":  {sim.Job{Restarts: []sim.Restart{{In: 20, From: 20}}}, nil},
 		"unnumbered cannot be shown": {sim.Job{Restarts: []sim.Restart{{In: 37, From: 20}}, Tracing: sim.Tracing{Unnumbered: true}}, nil},
 		"twice": {sim.Job{Restarts: []sim.Restart{{In: 16, From: 10}, {In: 38, From: 30}}}, []want{
-			{kind: finding.Restart, steps: stepRange(10, 15), cost: restartCost(6)}, {kind: finding.Restart, steps: stepRange(30, 37), cost: restartCost(8)},
+			{kind: finding.Restart, steps: stepRange(10, 15), cost: restartCost(6)},
+			{kind: finding.Restart, steps: stepRange(30, 37), cost: restartCost(8)},
 		}},
 		"twice from one save": {sim.Job{Restarts: []sim.Restart{{In: 16, From: 10}, {In: 19, From: 10}}}, []want{
-			{kind: finding.Restart, steps: stepRange(10, 15), cost: restartCost(6)}, {kind: finding.Restart, steps: stepRange(10, 18), cost: restartCost(9) + 0.35},
+			{kind: finding.Restart, steps: stepRange(10, 15), cost: restartCost(6)},
+			{kind: finding.Restart, steps: stepRange(10, 18), cost: restartCost(9) + 0.35},
 		}},
 		"and a straggler": {
-			sim.Job{Restarts: []sim.Restart{{In: 37, From: 20}}, Faults: []sim.Fault{sim.Delay(sim.Where{Ranks: on(2), Phases: in(sim.Forward), From: 38}, 0.1)}},
+			sim.Job{
+				Restarts: []sim.Restart{{In: 37, From: 20}}, Faults: []sim.Fault{
+					sim.Delay(sim.Where{Ranks: on(2), Phases: in(sim.Forward), From: 38}, 0.1),
+				},
+			},
 			append(straggler(on(2), "", 38, 49, 1.2), once...),
 		},
 	} {

@@ -51,7 +51,8 @@ func bestRun[T stats.Float](values []T, allowance, limit float64) (first, last i
 		} else if gain < -limit {
 			gain = -limit
 		}
-		if total += gain; total <= 0 {
+		total += gain
+		if total <= 0 {
 			from, total = i+1, 0
 		} else if total > best {
 			best, first, last = total, from, i
@@ -102,7 +103,8 @@ func groupInOrder[T any, K comparable](items []T, keyOf func(T) K) (groups [][]T
 	for _, item := range items {
 		key := keyOf(item)
 		if _, known := indexes[key]; !known {
-			indexes[key], groups = len(groups), append(groups, nil)
+			indexes[key] = len(groups)
+			groups = append(groups, nil)
 		}
 		groups[indexes[key]] = append(groups[indexes[key]], item)
 	}

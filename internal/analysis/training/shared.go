@@ -41,8 +41,10 @@ func (g *grid) sharedRanges(loss []float64, minHeldUp int) (ranges []costlyRange
 		return []costlyRange{{g.allRows(), total, true}}
 	}
 	for _, r := range g.runsOverShare(loss) {
-		lost, heldUp := sum(within(loss, r)), countMarks(within(marks, r))
-		lasts := heldUp >= minSpell || heldUp >= minRows && (minHeldUp >= minRows || !g.short) || !g.short && heldUp >= minHeldUp && lost >= sharedLoss*g.total
+		lost := sum(within(loss, r))
+		heldUp := countMarks(within(marks, r))
+		lasts := heldUp >= minSpell || heldUp >= minRows && (minHeldUp >= minRows || !g.short) ||
+			!g.short && heldUp >= minHeldUp && lost >= sharedLoss*g.total
 		if lasts && (lost >= g.floor || g.nearAnother(r, lost/sharedLoss)) {
 			ranges = append(ranges, costlyRange{r, lost, lost >= g.floor})
 		}

@@ -128,7 +128,8 @@ func fitLevel(series, smooth []float64) (s shift, misfit float64, ok bool) {
 			if inside := float64(to - from); from >= minBefore && inside >= minLasting {
 				rise := (sums[to]-sums[from])/inside - sums[from]/float64(from)
 				if score := rise * math.Sqrt(inside*float64(from)/float64(to)); score > best {
-					best, s = score, shift{rowRange: rowRange{from, to - 1}, reference: rowRange{0, from - 1}}
+					best = score
+					s = shift{rowRange: rowRange{from, to - 1}, reference: rowRange{0, from - 1}}
 				}
 			}
 		}
@@ -173,7 +174,8 @@ func fitRamp(series, smooth []float64) (s shift, misfit float64, ok bool) {
 	mean := sum(smooth) / float64(n)
 	for _, from := range sampleIndexes(n-minPassing, maxEdges/2) {
 		if r := fitRampFrom(from, smooth, mean); r.slope > 0 && r.explained() > best.explained() {
-			best, s = r, shift{rowRange: rowRange{from, n - 1}, gradual: true}
+			best = r
+			s = shift{rowRange: rowRange{from, n - 1}, gradual: true}
 		}
 	}
 	if best.slope == 0 {
@@ -222,7 +224,9 @@ func describeResiduals(residuals []float64) (noise, correlation float64) {
 	var squares, products, previous float64
 	for _, r := range residuals {
 		r = min(max(r, -limit), limit)
-		squares, products, previous = squares+r*r, products+r*previous, r
+		squares += r * r
+		products += r * previous
+		previous = r
 	}
 	if squares == 0 {
 		return 0, 0

@@ -18,7 +18,10 @@ const (
 
 // Signals names the signals that Analyze needs from every rank.
 func Signals() []string {
-	names := []string{signalTokens, signalElements, signalSamples, signalLoss, signalCPUWait, signalEpochStart, signalGPUPeak, signalGPURetries, steps.SignalIdle, steps.SignalGenerated}
+	names := []string{
+		signalTokens, signalElements, signalSamples, signalLoss, signalCPUWait, signalEpochStart,
+		signalGPUPeak, signalGPURetries, steps.SignalIdle, steps.SignalGenerated,
+	}
 	for _, kind := range memoryKinds {
 		names = append(names, kind.used, kind.free)
 	}
@@ -77,7 +80,8 @@ func (g *grid) signalWithCover(members []*member, name string, rows rowRange) (m
 					if m == nil {
 						m = newMatrix(len(members), rows.count())
 					}
-					m[i][row-rows.first], known = values[at], known+1
+					m[i][row-rows.first] = values[at]
+					known++
 				}
 			}
 		})

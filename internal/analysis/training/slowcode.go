@@ -123,7 +123,8 @@ func (g *grid) findSlowCode() (sightings []sighting[slowCode]) {
 			if scope != wholeLoop || line.Own && line.InLoop {
 				found = g.testSuspect(s, slowCode{suspect: scope.suspectOf(own[0]), line: line, scope: scope, unsampled: unsampled}, own)
 			}
-			if sightings = append(sightings, found...); len(found) == 0 {
+			sightings = append(sightings, found...)
+			if len(found) == 0 {
 				shares = append(shares, own...)
 			}
 		}
@@ -162,7 +163,8 @@ func (g *grid) sharesOf(m *member, p *phase) (shares []siteShare) {
 		var before []sampledSite
 		for pool := (&profile{}); len(windows) > 0 && from < to; windows = windows[1:] {
 			pool.add(l.Worker, windows[:1])
-			sites, end := pool.in(p.sampledAs()), min(to, l.StepsBefore(windows[0].End))
+			sites := pool.in(p.sampledAs())
+			end := min(to, l.StepsBefore(windows[0].End))
 			switch {
 			case len(windows) == 1:
 				// The steps whose window is still to come are taken to be like the last.
@@ -174,7 +176,8 @@ func (g *grid) sharesOf(m *member, p *phase) (shares []siteShare) {
 				sites = before
 			}
 			if rows, ok := g.rowsBetween(l, from, end); ok {
-				took, seen := quickSum(within(p.seconds[m.index], rows)), secondsOf(sites)
+				took := quickSum(within(p.seconds[m.index], rows))
+				seen := secondsOf(sites)
 				if l.DeviceTimed {
 					// The rest is the GPU's own work between the phases.
 					seen = pool.phaseSeconds(p.sampledAs())
@@ -186,7 +189,9 @@ func (g *grid) sharesOf(m *member, p *phase) (shares []siteShare) {
 					})
 				}
 			}
-			from, before, pool = max(from, end), sites, &profile{}
+			from = max(from, end)
+			before = sites
+			pool = &profile{}
 		}
 	})
 	return shares
@@ -213,7 +218,8 @@ func (g *grid) rowsBetween(l life, from, to int) (_ rowRange, ok bool) {
 func (g *grid) testSuspect(s *stage, code slowCode, shares []siteShare) (sightings []sighting[slowCode]) {
 	took, count := map[*member]float64{}, 0
 	for _, st := range shares {
-		took[st.member], count = took[st.member]+st.took, count+st.count
+		took[st.member] += st.took
+		count += st.count
 	}
 	maxTook := slices.Max(slices.Collect(maps.Values(took)))
 	if count < minSamples || maxTook < min(g.floor, sharedLoss*g.total)/2 {
@@ -278,7 +284,9 @@ func (g *grid) inEveryStage(code slowCode, r costlyRange) bool {
 
 // among returns those of some sites that belong to the suspect.
 func (c slowCode) among(sites []sampledSite) []sampledSite {
-	return slices.DeleteFunc(slices.Clone(sites), func(s sampledSite) bool { return c.scope.suspectOf(siteShare{sampledSite: s}).routine != c.routine })
+	return slices.DeleteFunc(slices.Clone(sites), func(s sampledSite) bool {
+		return c.scope.suspectOf(siteShare{sampledSite: s}).routine != c.routine
+	})
 }
 
 // relativeError is the standard error of a suspect's share of the samples in some rows, relative to that share. It is zero for a
@@ -297,7 +305,8 @@ func relativeError(shares []siteShare, rows rowRange) float64 {
 		}
 		own += float64(st.count)
 		if key := (pool{st.member, st.phase, st.rows.first}); !counted[key] {
-			counted[key], all = true, all+float64(st.poolSize)
+			counted[key] = true
+			all += float64(st.poolSize)
 		}
 	}
 	return math.Sqrt(max(0, 1-own/all) / own)

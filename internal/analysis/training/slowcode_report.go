@@ -26,7 +26,8 @@ func describeSlowCode(j *job, g *grid, e episode[slowCode]) finding.Finding {
 	if code.someStages {
 		price = "up to " + price
 	}
-	if f.Phase = code.span; code.span == "" {
+	f.Phase = code.span
+	if code.span == "" {
 		f.SetLine(code.line.Function, code.line.Place())
 		subject = code.line.String()
 	}
@@ -40,7 +41,9 @@ func describeSlowCode(j *job, g *grid, e episode[slowCode]) finding.Finding {
 		subject += " on " + words.Numbered("rank", f.Ranks)
 	}
 	f.Summary = fmt.Sprintf("%s held up %s and cost %s.", subject, heldUp, price)
-	f.Evidence = []string{fmt.Sprintf("It took about %s each time, in %s.", words.Seconds(inSteps/float64(e.rows())), g.someSteps(e.rows(), e.extent()))}
+	f.Evidence = []string{
+		fmt.Sprintf("It took about %s each time, in %s.", words.Seconds(inSteps/float64(e.rows())), g.someSteps(e.rows(), e.extent())),
+	}
 	switch code.scope {
 	case oneCall:
 		f.Evidence = append(f.Evidence, "That time is spread over the functions that it calls.")
@@ -62,10 +65,12 @@ func describeSlowCode(j *job, g *grid, e episode[slowCode]) finding.Finding {
 	}
 	switch {
 	case code.role == dialect.RoleGC:
-		f.Cause, f.Summary = finding.CauseGC, fmt.Sprintf("Python's garbage collector held up %s and cost %s.", heldUp, price)
+		f.Cause = finding.CauseGC
+		f.Summary = fmt.Sprintf("Python's garbage collector held up %s and cost %s.", heldUp, price)
 		f.Advice = "Call gc.freeze() once the model and the data are loaded, or collect less often with gc.set_threshold()."
 	case code.loads:
-		f.Kind, f.Summary = finding.InputBound, fmt.Sprintf("Waiting for data from %s cost %s.", subject, price)
+		f.Kind = finding.InputBound
+		f.Summary = fmt.Sprintf("Waiting for data from %s cost %s.", subject, price)
 		if 2*e.rows() >= e.extent().count() {
 			f.Cause = finding.CauseSteady
 		}

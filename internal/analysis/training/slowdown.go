@@ -26,7 +26,8 @@ type slowerSteps struct {
 func (j *job) findSlowdown(g *grid) {
 	// Work is the typical rank's work. Paced is the step's length without what its slowest rank added. Unexplained is the step's
 	// length without what findings have been charged.
-	work, paced := make([]float64, len(g.numbers)), slices.Clone(g.length)
+	work := make([]float64, len(g.numbers))
+	paced := slices.Clone(g.length)
 	length, unexplained := slices.Clone(g.length), slices.Clone(g.length)
 	for _, s := range g.stages {
 		for row, typical := range s.work.medians() {
@@ -45,7 +46,8 @@ func (j *job) findSlowdown(g *grid) {
 		}
 	}
 	take := func(change shift, floor float64, inWork bool) bool {
-		before, rise := change.before(length), change.rise(length)
+		before := change.before(length)
+		rise := change.rise(length)
 		cost := min(change.excess(unexplained), change.excess(length))
 		// A few long steps add to the excess too, but leave the median step as it was.
 		if rise < minRise/2*before || cost < max(floor, costFloor*g.seconds(change.rowRange)) || !inWork && !j.standsOut(g, change, paced) {
@@ -113,7 +115,8 @@ func (j *job) reportSlowdown(g *grid, e episode[slowerSteps]) {
 		f.Evidence = append(f.Evidence, fmt.Sprintf("The largest rise, %s a step, is in %s.", words.Seconds(main.phaseRise), main.phase.title()))
 		switch {
 		case main.phase.Role == dialect.RoleGC && 2*main.phaseRise*float64(main.count()) >= main.cost:
-			f.Cause, f.Advice = finding.CauseGC, "That is Python's garbage collector, which takes longer the more objects are kept. Look for what keeps them."
+			f.Cause = finding.CauseGC
+			f.Advice = "That is Python's garbage collector, which takes longer the more objects are kept. Look for what keeps them."
 		case main.waits:
 			f.Advice = "Ranks wait for each other there, so the cause is the network, or work within that span, perhaps on one rank only."
 		case main.phase.Role == dialect.RoleData:

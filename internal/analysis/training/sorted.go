@@ -42,6 +42,7 @@ func (m matrix) sortRows() {
 func orderPairs(low, high []float32) {
 	high = high[:len(low)]
 	for i, v := range low {
-		low[i], high[i] = min(v, high[i]), max(v, high[i])
+		low[i] = min(v, high[i])
+		high[i] = max(v, high[i])
 	}
 }

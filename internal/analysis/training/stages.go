@@ -56,7 +56,8 @@ type heavyStage struct {
 // findStageImbalance finds the heaviest stage. The cost is its work less the mean of the stages.
 func (g *grid) findStageImbalance() (sightings []sighting[heavyStage]) {
 	loads := g.stageLoads()
-	all, count := make([]float64, len(g.numbers)), float64(len(loads))
+	all := make([]float64, len(g.numbers))
+	count := float64(len(loads))
 	for _, load := range loads {
 		for row, seconds := range load {
 			all[row] += seconds
@@ -68,7 +69,8 @@ func (g *grid) findStageImbalance() (sightings []sighting[heavyStage]) {
 			excess[row] = load[row] - all[row]/count
 		}
 		for _, r := range g.costlyRanges(excess, 1) {
-			own, rows := sum(within(load, r.rowRange)), float64(r.count())
+			own := sum(within(load, r.rowRange))
+			rows := float64(r.count())
 			if slices.ContainsFunc(loads, func(other []float64) bool { return sum(within(other, r.rowRange)) > own }) ||
 				slices.ContainsFunc(sightings, func(s sighting[heavyStage]) bool { return s.extent() == r.moved(g.offset) }) {
 				continue
@@ -89,7 +91,9 @@ func (j *job) reportStageImbalance(g *grid, sightings []sighting[heavyStage]) {
 		f.Summary = fmt.Sprintf("Pipeline stage %d (%s) has the most work, which cost %s.", e.measured.number, words.Numbered("rank", f.Ranks), price)
 		own := e.mean(func(m heavyStage) (float64, bool) { return m.own, true })
 		others := e.mean(func(m heavyStage) (float64, bool) { return m.others, true })
-		f.Evidence = []string{fmt.Sprintf("It computes for %s a step, and the other stages for %s on average.", words.Seconds(own), words.Seconds(others))}
+		f.Evidence = []string{
+			fmt.Sprintf("It computes for %s a step, and the other stages for %s on average.", words.Seconds(own), words.Seconds(others)),
+		}
 		if e.rows() < len(g.numbers) {
 			f.Evidence = append(f.Evidence, fmt.Sprintf("That was in %s.", g.someSteps(e.rows(), e.extent())))
 		}
@@ -125,7 +129,8 @@ func (j *job) findSlowStages(g *grid) {
 				return false
 			}
 			ranks, host := s.ranksIn(change.rowRange)
-			rise, base := change.rise(load), change.before(load)
+			rise := change.rise(load)
+			base := change.before(load)
 			if len(ranks) == 0 || host == "" && len(ranks) > 1 || !(rise > 0) {
 				return false
 			}
@@ -168,7 +173,8 @@ func (s *stage) ranksIn(rows rowRange) (ranks []int, host string) {
 	for _, m := range s.members {
 		for _, l := range m.lives {
 			if l.extent.first <= rows.last && rows.first <= l.extent.last {
-				ranks, hosts = append(ranks, m.rank), append(hosts, l.Host)
+				ranks = append(ranks, m.rank)
+				hosts = append(hosts, l.Host)
 			}
 		}
 	}

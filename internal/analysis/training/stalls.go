@@ -35,13 +35,15 @@ type stageLeads struct {
 // findStalls returns the stalls outside the marked rows. It looks in each
 // phase, whose noise is smaller, and then in all work, for stalls that fall anywhere.
 func (g *grid) findStalls() (stalls []stall) {
-	byName, byStage := map[string][]stageLeads{}, map[*stage][]stageLeads{}
+	byName := map[string][]stageLeads{}
+	byStage := map[*stage][]stageLeads{}
 	var totals []stageLeads
 	for _, s := range g.compared() {
 		for _, p := range s.phases {
 			if p.seconds.reaches(float32(minStallShare * g.step / 2)) {
 				l := stageLeads{s, p, p.seconds.leads()}
-				byName[p.Name], byStage[s] = append(byName[p.Name], l), append(byStage[s], l)
+				byName[p.Name] = append(byName[p.Name], l)
+				byStage[s] = append(byStage[s], l)
 			}
 		}
 		if len(byStage[s]) > 1 {
@@ -63,8 +65,11 @@ func (g *grid) findStalls() (stalls []stall) {
 		for _, l := range stages {
 			l.eachAbove(height, func(m *member, row int, lead float32) {
 				if !found[cell{m, row}] {
-					longest := slices.MaxFunc(byStage[l.stage], func(a, b stageLeads) int { return cmp.Compare(a.leads.at(m.index, row), b.leads.at(m.index, row)) })
-					found[cell{m, row}], stalls = true, append(stalls, stall{m, row, longest.phase, float64(lead), float64(longest.phase.seconds[m.index][row])})
+					longest := slices.MaxFunc(byStage[l.stage], func(a, b stageLeads) int {
+						return cmp.Compare(a.leads.at(m.index, row), b.leads.at(m.index, row))
+					})
+					found[cell{m, row}] = true
+					stalls = append(stalls, stall{m, row, longest.phase, float64(lead), float64(longest.phase.seconds[m.index][row])})
 				}
 			})
 		}
@@ -96,7 +101,8 @@ func (g *grid) delayedSteps(stalls []stall) bool {
 		}
 		if len(around) >= minRows {
 			// A stall after a step's last wait delays the next.
-			stalled, delayed = stalled+seconds, delayed+slices.Max(g.length[row:min(row+2, len(g.length))])-median(around)
+			stalled += seconds
+			delayed = delayed + slices.Max(g.length[row:min(row+2, len(g.length))]) - median(around)
 		}
 	}
 	return delayed >= stalled/4
@@ -148,7 +154,8 @@ func (g *grid) stallHeight(stages []stageLeads) (_ float32, reached bool) {
 	for height := lowest; above(height) > 0; height *= 1.1 {
 		if chance := binomialTail(above(height), above(height/2), 0.2); chance < bestChance {
 			// The cluster begins somewhat below the height that shows it best.
-			best, bestChance = min(0.7*height, alone), chance
+			best = min(0.7*height, alone)
+			bestChance = chance
 		}
 	}
 	return float32(best), len(tall) > 0 && float32(tall[len(tall)-1]) >= float32(best)

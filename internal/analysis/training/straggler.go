@@ -45,7 +45,8 @@ type slowRanks struct {
 func (g *grid) findStragglers() (sightings []sighting[slowRanks]) {
 	hosts, peers := map[*stage][][]*member{}, 0
 	for _, s := range g.compared() {
-		hosts[s], peers = g.markLasting(s), peers+len(s.members)
+		hosts[s] = g.markLasting(s)
+		peers += len(s.members)
 	}
 	g.stalls = g.findStalls()
 	g.markIntermittent(g.stalls, peers)
@@ -71,9 +72,12 @@ func (g *grid) findStragglers() (sightings []sighting[slowRanks]) {
 		marks := slices.MaxFunc(c.members, func(a, b *member) int { return cmp.Compare(countMarks(a.slow), countMarks(b.slow)) }).slow
 		for _, r := range c.ranges {
 			s := newSighting(g, r, 0, measured)
-			s.ranks, s.host, s.spells = ranks, host, g.spellsIn(r.rowRange, marks)
+			s.ranks = ranks
+			s.host = host
+			s.spells = g.spellsIn(r.rowRange, marks)
 			if len(s.spells) > 0 {
-				sightings, shares = append(sightings, s), append(shares, share{r.rowRange, c.over})
+				sightings = append(sightings, s)
+				shares = append(shares, share{r.rowRange, c.over})
 			}
 		}
 		for row, over := range c.over {
@@ -129,7 +133,8 @@ func describeSuspects(s *stage, groups [][]*member) (culprits []*culprit) {
 			groups = append(groups, []*member{m})
 		}
 	}
-	typical, typicalWork := make([][]float64, len(s.phases)), s.work.unmarkedMedians(s.marks())
+	typical := make([][]float64, len(s.phases))
+	typicalWork := s.work.unmarkedMedians(s.marks())
 	for i, p := range s.phases {
 		typical[i] = p.seconds.unmarkedMedians(s.marks())
 	}
@@ -169,7 +174,9 @@ func meanWhenSlow(members []*member, seconds matrix, typical []float64) (own, pe
 	for _, m := range members {
 		for row, slow := range m.slow {
 			if slow {
-				own, peers, n = own+float64(seconds[m.index][row]), peers+typical[row], n+1
+				own += float64(seconds[m.index][row])
+				peers += typical[row]
+				n++
 			}
 		}
 	}
@@ -237,7 +244,8 @@ func (g *grid) advise(c *culprit, host string) string {
 		return "Check that loader: its shards, its workers, and the storage that it reads."
 	case first.place.TensorGroup != unknown.Int && inGroup == len(c.members) &&
 		all(func(m *member) bool { return m.place.TensorGroup == first.place.TensorGroup }):
-		return "These are one tensor group, whose ranks wait for each other within a pass, so one may be slowing the rest: check each GPU's " + hardware + "."
+		return "These are one tensor group, whose ranks wait for each other within a pass, " +
+			"so one may be slowing the rest: check each GPU's " + hardware + "."
 	case c.phase.Role == dialect.RolePasses && len(g.stages) > 1 && all(func(m *member) bool { return m.place.Pipeline == first.place.Pipeline }):
 		return "These are one pipeline, and one stage may be slowing the rest: trace single passes to tell which."
 	case host != "" && onHost == len(c.members) && onHost > 1:

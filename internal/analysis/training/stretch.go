@@ -135,7 +135,9 @@ func (g *grid) slice(rows rowRange) *grid {
 			}
 			return blanks
 		}
-		into.phases, into.waits, into.work = blank(s.phases), blank(s.waits), make(matrix, len(into.members))
+		into.phases = blank(s.phases)
+		into.waits = blank(s.waits)
+		into.work = make(matrix, len(into.members))
 		part.stages = append(part.stages, into)
 	}
 	part.refreshViews()
@@ -166,7 +168,8 @@ func (m *member) lifeIn(rows rowRange) (latest life, ok bool) {
 	count := 0
 	for _, l := range m.lives {
 		if shared := min(l.extent.last, rows.last) - max(l.extent.first, rows.first) + 1; shared > 0 {
-			latest, count = l, count+shared
+			latest = l
+			count += shared
 		}
 	}
 	return latest, 4*count >= rows.count()

@@ -148,7 +148,8 @@ func (l leads) othersRate(unit int, height float64) (rate float64, seen int) {
 	for _, i := range sampleIndexes(len(l.values), 32) {
 		if i != unit {
 			leads = l.of(i, leads)
-			count, of = count+countAbove(leads, height), of+len(leads)
+			count += countAbove(leads, height)
+			of += len(leads)
 		}
 	}
 	return (float64(count) + 0.5) / float64(of+1), count
@@ -166,7 +167,8 @@ func countAbove(values []float32, height float64) (count int) {
 // rowsOf returns the rows in which a unit is slow. Usually those are its window's. If the fault comes and goes, and is far beyond
 // the noise, they are the single rows that show it, within the window and outside it.
 func (t *leadTest) rowsOf(unit int, w leadWindow) []bool {
-	leads, slow := t.leads.of(unit, nil), make([]bool, len(t.leads.less))
+	leads := t.leads.of(unit, nil)
+	slow := make([]bool, len(t.leads.less))
 	inside := leads[w.first : w.last+1]
 	high := float64(stats.Quantile(slices.Clone(inside), 0.75))
 	farBeyondNoise := high >= 8*t.leads.jitter(2, 0.25)

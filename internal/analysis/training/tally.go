@@ -32,9 +32,11 @@ func tallySteps(attempts []keptAttempt, include func(steps.Step) bool) (tallies 
 			}
 		}
 	}
-	edges, workers := slices.Sorted(maps.Keys(changes)), 0
+	edges := slices.Sorted(maps.Keys(changes))
+	workers := 0
 	for i, edge := range edges {
-		if workers += changes[edge]; workers > 0 {
+		workers += changes[edge]
+		if workers > 0 {
 			tallies = append(tallies, stepTally{edge, edges[i+1], workers})
 		}
 	}

@@ -68,7 +68,8 @@ func splitWorlds(workers []*steps.Worker) (separated [][]*steps.Worker) {
 			return w.Service == first.Service && w.Last <= first.First && first.Steps[0].Number > w.Steps[0].Number
 		})
 		if index < 0 {
-			index, latest = len(latest), append(latest, nil)
+			index = len(latest)
+			latest = append(latest, nil)
 		}
 		latest[index], indexOf[worldOf(first)] = first, index
 	}

@@ -36,7 +36,9 @@ func (g *grid) findUnevenWork() (sightings []sighting[unevenBatches]) {
 	excess := make([]float64, len(g.numbers))
 	for _, s := range stages {
 		work := s.batchWork()
-		largest, mean, factor := work.largest(), work.mean(), g.bubbleFactor(s)
+		largest := work.largest()
+		mean := work.mean()
+		factor := g.bubbleFactor(s)
 		for row := range excess {
 			excess[row] = max(excess[row], factor*(largest[row]-mean[row]))
 		}
@@ -45,7 +47,8 @@ func (g *grid) findUnevenWork() (sightings []sighting[unevenBatches]) {
 		g.stalls = slices.DeleteFunc(g.stalls, func(st stall) bool { return g.short || r.has(st.row) })
 		measured := unevenBatches{unevenReason: reason}
 		for _, s := range stages {
-			measured.busiest, measured.peers = measured.busiest+s.countBusiest(r.rowRange), measured.peers+len(s.members)
+			measured.busiest += s.countBusiest(r.rowRange)
+			measured.peers += len(s.members)
 		}
 		sightings = append(sightings, newSighting(g, r, g.charge(excess, r.rowRange), measured))
 	}
@@ -125,7 +128,8 @@ func (j *job) reportUnevenWork(g *grid, sightings []sighting[unevenBatches]) {
 		if !e.measured.counted {
 			f.Summary = fmt.Sprintf("Ranks took unequal times from step to step, as with uneven batches, which cost %s.", price)
 			f.AddFacts("Without token counts, that cannot be told from noise that slows a rank for a whole step.")
-			f.Advice = "Compare the ranks' token counts, which `steplens run` or the attribute dl.tokens would give. If they differ, " + words.LowerFirst(f.Advice)
+			f.Advice = "Compare the ranks' token counts, which `steplens run` or the attribute dl.tokens would give. " +
+				"If they differ, " + words.LowerFirst(f.Advice)
 			blameContention(&f, g.meanSignal(someOf(g.members()), signalCPUWait, e.extent()), e.cost/float64(e.rows()))
 		}
 		j.reportLoss(g, e.covered, f)
@@ -202,7 +206,9 @@ type covariance struct {
 
 func (c *covariance) add(x, y []float64, members int) {
 	for i := range x {
-		c.xy, c.xx, c.yy = c.xy+x[i]*y[i], c.xx+x[i]*x[i], c.yy+y[i]*y[i]
+		c.xy += x[i] * y[i]
+		c.xx += x[i] * x[i]
+		c.yy += y[i] * y[i]
 	}
 	c.count += len(x)
 	// Peers share their median, and neighbouring changes share a row.
@@ -230,7 +236,8 @@ func (g *grid) unevenByTimes(stages []*stage) (share float64, evidence string) {
 		if len(b) == 0 {
 			// With one span for both passes only the size of the spread can tell: that of noise is a few percent.
 			if deviation := sumOf(a, members).leads().jitter(1, 0.25); deviation >= 0.06*g.step {
-				return 1, fmt.Sprintf("From step to step %s varies by %s among peers, far more than noise does.", a[0].title(), words.Seconds(deviation))
+				return 1, fmt.Sprintf("From step to step %s varies by %s among peers, far more than noise does.",
+					a[0].title(), words.Seconds(deviation))
 			}
 			return 0, ""
 		}
@@ -241,7 +248,8 @@ func (g *grid) unevenByTimes(stages []*stage) (share float64, evidence string) {
 	if !ok || math.Sqrt((both.xx+both.yy)/float64(both.count)) < minUnevenDeviation*g.step {
 		return 0, ""
 	}
-	return math.Sqrt(correlation), fmt.Sprintf("A rank's %s and %s rise and fall together (correlation %.2f), as they do with the length of sequences.",
+	return math.Sqrt(correlation), fmt.Sprintf("A rank's %s and %s rise and fall together (correlation %.2f), "+
+		"as they do with the length of sequences.",
 		a[0].title(), b[0].title(), correlation)
 }
 
@@ -251,7 +259,8 @@ func computePhases(s *stage) (a, b []*phase) {
 	var candidates []*phase
 	for _, p := range s.phases {
 		if p.Role != dialect.RoleData && !p.Role.InLoop() {
-			totals[p], candidates = sum(p.seconds.mean()), append(candidates, p)
+			totals[p] = sum(p.seconds.mean())
+			candidates = append(candidates, p)
 		}
 	}
 	slices.SortStableFunc(candidates, func(a, b *phase) int { return cmp.Compare(totals[b], totals[a]) })
@@ -294,7 +303,8 @@ func fluctuations(m matrix) []float64 {
 	for _, values := range m {
 		for _, row := range rows {
 			change := float64(values[row+1]-values[row]) - (typical[row+1] - typical[row])
-			changes, sizes = append(changes, change), append(sizes, math.Abs(change))
+			changes = append(changes, change)
+			sizes = append(sizes, math.Abs(change))
 		}
 	}
 	limit := stats.Quantile(sizes, 0.9)
@@ -341,7 +351,8 @@ func (g *grid) unevenByCounts(s *stage) (share float64, evidence string, settled
 		both.add(fluctuations(counts), fluctuations(sumOf(slices.Concat(forward, backward), indexes)), len(members))
 		if correlation, ok := both.correlation(); ok {
 			rows := float64(len(g.numbers))
-			return correlation, fmt.Sprintf("A step's fullest rank had %s %s on average, and the mean rank %s. Their times follow those counts (correlation %.2f).",
+			return correlation, fmt.Sprintf("A step's fullest rank had %s %s on average, and the mean rank %s. "+
+				"Their times follow those counts (correlation %.2f).",
 				words.Number(int64(sum(counts.largest())/rows)), measure.noun, words.Number(int64(sum(counts.mean())/rows)), correlation), true
 		}
 		return 0, "", measure.signal == signalTokens && sum(counts.largest()) <= (1+minLead)*sum(counts.mean())

@@ -36,6 +36,7 @@ func (j *job) estimateUtilization(r *Report) {
 	peak := gpu.PeakFLOPs(setup.GPU)
 	// Over 1, an assumption is wrong: ranks may see the same tokens, or the products be of 8 bits.
 	if share := tokens * setup.FLOPsPerToken / (g.total * float64(r.GPU.Count) * peak); share >= 0.001 && share <= 1 {
-		r.MFU, r.MFUBasis = share, &Utilization{true, setup.FLOPsPerToken, peak}
+		r.MFU = share
+		r.MFUBasis = &Utilization{true, setup.FLOPsPerToken, peak}
 	}
 }

@@ -39,7 +39,8 @@ func (g *grid) findWaits(s *stage, columns []*phase, known map[columnKey]bool) {
 	for i, c := range columns {
 		waits[i] = c.Role.Waits() || waitsBetweenPasses(c)
 		// A pipeline's exchanges absorb the noise of the passes around them, which can then look like waits.
-		works[i] = c.Role == dialect.RoleData || c.Role == dialect.RoleCompile || c.Role == dialect.RoleGC || pipeline && c.Role.IsPass() && c.Ends < lastPass
+		earlierPass := pipeline && c.Role.IsPass() && c.Ends < lastPass
+		works[i] = earlierPass || c.Role == dialect.RoleData || c.Role == dialect.RoleCompile || c.Role == dialect.RoleGC
 	}
 	if len(s.members) > 1 && len(g.numbers) >= minRows && len(columns) > 1 {
 		falls := g.scatterFalls(columns)
@@ -132,7 +133,8 @@ func (g *grid) scatterFalls(columns []*phase) []fall {
 			}
 		}
 	}
-	falls, largest := make([]fall, len(columns)), slices.Max(scatter)
+	falls := make([]fall, len(columns))
+	largest := slices.Max(scatter)
 	// In real jobs the main wait gave 39 to 100% of the largest scatter, and no work over 10%.
 	// A handful of steps can give more by chance.
 	minDrop := largest * max(0.15, 1.5/math.Sqrt(float64(len(rows)*(len(members)-1))))

@@ -56,7 +56,8 @@ func TestSlowSavesOnHostsWhoseClocksDiffer(t *testing.T) {
 	for seed := range uint64(4) {
 		job := longJob(600)
 		job.Seed, job.SaveEvery, job.Tracing.SkewedClocks = seed, 20, true
-		job.SaveSeconds, job.Faults = 0.1, []sim.Fault{sim.Slow(sim.Where{Ranks: on(2), Phases: in(sim.Save)}, 0.1)}
+		job.SaveSeconds = 0.1
+		job.Faults = []sim.Fault{sim.Slow(sim.Where{Ranks: on(2), Phases: in(sim.Save)}, 0.1)}
 		_, control := simulate(t, job)
 		expect(t, control)
 		job.SaveSeconds = 2
@@ -78,9 +79,12 @@ func resized(attempts, stepsEach int) *steps.Table {
 		for _, w := range sim.New(job).Table().Workers {
 			for i := range w.Steps {
 				s := &w.Steps[i]
-				s.Number, s.Start, s.End = s.Number+int64(a*stepsEach), s.Start+delay, s.End+delay
+				s.Number += int64(a * stepsEach)
+				s.Start += delay
+				s.End += delay
 			}
-			w.First, w.Last = w.First+delay, w.Last+delay
+			w.First += delay
+			w.Last += delay
 			table.Workers = append(table.Workers, w)
 		}
 	}

@@ -25,9 +25,11 @@ func (j *job) witness() []*steps.Worker {
 		v := byRank[w.Rank]
 		if v == nil {
 			v = &view{}
-			byRank[w.Rank], views = v, append(views, v)
+			byRank[w.Rank] = v
+			views = append(views, v)
 		}
-		v.lives, v.steps = append(v.lives, w), v.steps+w.Earlier.Steps+len(w.Steps)
+		v.lives = append(v.lives, w)
+		v.steps = v.steps + w.Earlier.Steps + len(w.Steps)
 		for _, i := range w.Interruptions {
 			if i.Role != dialect.RoleStartup {
 				v.interrupted += i.End - i.Start

@@ -84,11 +84,13 @@ func (j *job) totalOf(name string) (total float64) {
 			if !feedsTheModel(w) {
 				continue
 			}
-			kept, values := j.keptSteps(a, w), w.Signals[name]
+			kept := j.keptSteps(a, w)
+			values := w.Signals[name]
 			all += kept
 			for _, v := range values[:min(kept, len(values))] {
 				if finite(v) && v >= 0 {
-					total, known = total+float64(v), known+1
+					total += float64(v)
+					known++
 				}
 			}
 		}

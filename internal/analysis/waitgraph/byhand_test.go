@@ -22,14 +22,16 @@ func written(t *testing.T, backend string, programs ...string) (ranks []waitgrap
 		var entries []map[string]any
 		collectives, exchanges, seconds := 0, 0, 0
 		for call := range strings.SplitSeq(program, ", ") {
-			if seconds++; call == "wait" {
+			seconds++
+			if call == "wait" {
 				seconds += 60
 				continue
 			}
 			call, pending := strings.CutSuffix(call, "?")
 			parts := strings.Split(call, "+")
 			if strings.Contains(call, " ") {
-				exchanges, parts = exchanges+1, append(parts, "coalesced")
+				exchanges++
+				parts = append(parts, "coalesced")
 			} else {
 				collectives++
 			}
@@ -37,9 +39,12 @@ func written(t *testing.T, backend string, programs ...string) (ranks []waitgrap
 				name, dtype, _ := strings.Cut(part, "/")
 				done := !pending && i == len(parts)-1
 				entries = append(entries, map[string]any{
-					"process_group": []string{"0", "default_pg"}, "collective_seq_id": collectives, "p2p_seq_id": exchanges, "profiling_name": backend + ":" + name,
-					"input_sizes": [][]int{{4}}, "output_sizes": [][]int{{4 + len(dtype)}}, "input_dtypes": []string{"Float" + dtype}, "retired": done, "timeout_ms": 60_000,
-					"state": map[bool]string{true: "completed", false: "scheduled"}[done && backend == "nccl"], "time_created_ns": int64(1.8e18) + int64(seconds)*1e9,
+					"process_group": []string{"0", "default_pg"}, "collective_seq_id": collectives,
+					"p2p_seq_id": exchanges, "profiling_name": backend + ":" + name,
+					"input_sizes": [][]int{{4}}, "output_sizes": [][]int{{4 + len(dtype)}},
+					"input_dtypes": []string{"Float" + dtype}, "retired": done, "timeout_ms": 60_000,
+					"state":           map[bool]string{true: "completed", false: "scheduled"}[done && backend == "nccl"],
+					"time_created_ns": int64(1.8e18) + int64(seconds)*1e9,
 				})
 			}
 		}
@@ -77,7 +82,8 @@ func TestByHand(t *testing.T) {
 		},
 		"each receives from the other": {"nccl", []string{"recv 0<-1?", "recv 1<-0?"}, waitgraph.Mismatch, nil},
 		"a difference that did no harm": {
-			"nccl", []string{"broadcast/Int, all_reduce, barrier?", "broadcast, all_reduce, barrier?", "broadcast, all_reduce"}, waitgraph.Absent, []int{2},
+			"nccl", []string{"broadcast/Int, all_reduce, barrier?", "broadcast, all_reduce, barrier?", "broadcast, all_reduce"},
+			waitgraph.Absent, []int{2},
 		},
 		"a difference just before the stop": {
 			"nccl", []string{"all_reduce/Int, barrier?", "all_reduce", "all_reduce"}, waitgraph.Mismatch, []int{0},

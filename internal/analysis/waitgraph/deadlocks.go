@@ -16,7 +16,8 @@ import (
 func (g *graph) judgeDeadlocks() Verdict {
 	// Edges go from a rank to the waits that block it, and from a wait to the ranks that it waits for. A deadlock is a strongly
 	// connected component that no edge leaves.
-	links, byID := simple.NewDirectedGraph(), map[int64]*wait{}
+	links := simple.NewDirectedGraph()
+	byID := map[int64]*wait{}
 	for i, w := range g.waits {
 		node := simple.Node(-1 - i)
 		for _, c := range w.blocked() {
@@ -60,7 +61,8 @@ func (g *graph) judgeDeadlocks() Verdict {
 }
 
 func earlier(a, b *wait) int {
-	return cmp.Or(cmp.Compare(a.At, b.At), cmp.Compare(a.rank.Number, b.rank.Number), cmp.Compare(a.Peer, b.Peer), cmp.Compare(a.Operation, b.Operation))
+	return cmp.Or(cmp.Compare(a.At, b.At), cmp.Compare(a.rank.Number, b.rank.Number),
+		cmp.Compare(a.Peer, b.Peer), cmp.Compare(a.Operation, b.Operation))
 }
 
 // judgeCircle judges calls that wait for each other. A rank may be in the circle only because it began a call, went on without
@@ -71,7 +73,8 @@ func (g *graph) judgeCircle(circle []*wait) Verdict {
 	for _, w := range circle {
 		sides = append(sides, w.blocked())
 		if !w.IsExchange() && 2*len(w.blocked()) > len(w.group.members) {
-			odd, inMajority = append(odd, slices.Concat(w.absent, w.queued)...), append(inMajority, ranksOf(w.blocked())...)
+			odd = append(odd, slices.Concat(w.absent, w.queued)...)
+			inMajority = append(inMajority, ranksOf(w.blocked())...)
 		}
 	}
 	// The odd ranks keep most of a group waiting, and are not themselves in a call with most of another group. If they are in
@@ -100,7 +103,8 @@ func (g *graph) judgeCircle(circle []*wait) Verdict {
 	v := g.judgeSides(sides, "The ranks wait for each other in different calls")
 	switch {
 	case len(odd) > 0 && 2*len(odd) < len(all):
-		v.Culprits, v.Call = odd, g.ranks[odd[0]].waits[0].describe()
+		v.Culprits = odd
+		v.Call = g.ranks[odd[0]].waits[0].describe()
 	case len(circle) > 2, circle[0].IsExchange(), circle[1].IsExchange():
 		v.Culprits = nil // Any link of a longer circle may be the wrong one, and so may either end of a send.
 	}
@@ -116,22 +120,28 @@ func (g *graph) judgeInside(w *wait) Verdict {
 	}
 	if surplus != 0 && w.group.listed && len(calls) == len(w.group.members) {
 		return Verdict{Reason: Mismatch, Suspects: ranksOf(calls), Call: w.describe(), Evidence: []string{fmt.Sprintf(
-			"In %s, what the ranks send and what they expect differ by %s.", w.describe().withGroup(), words.Count(max(surplus, -surplus), "element"))}}
+			"In %s, what the ranks send and what they expect differ by %s.",
+			w.describe().withGroup(), words.Count(max(surplus, -surplus), "element"))}}
 	}
 	if other := w.counterpart(w.group.progress[w.Peer]); w.IsExchange() && other != nil {
-		if calls = append(calls, other); !w.agrees(other) {
+		calls = append(calls, other)
+		if !w.agrees(other) {
 			return g.judgeSides([]side{{w.call}, {other}}, "A send and its receive disagree")
 		}
 	}
 	v := Verdict{Reason: Inside, Suspects: ranksOf(calls), Call: w.describe()}
 	unstarted := slices.DeleteFunc(slices.Clone(calls), func(c *call) bool { return c.Started })
+	someFinished := fmt.Sprintf("%s finished that call, and %s did not.", words.Numbered("Rank", w.passed), words.Numbered("rank", v.Suspects))
 	switch missing := g.missing(); {
 	case len(unstarted) > 0 && len(unstarted) < len(calls):
-		v.Reason, v.Culprits = Stalled, ranksOf(unstarted)
-		v.Evidence = []string{fmt.Sprintf("The GPUs of the others have started that call, and that of %s has not reached it.", words.Numbered("rank", v.Culprits))}
+		v.Reason = Stalled
+		v.Culprits = ranksOf(unstarted)
+		v.Evidence = []string{
+			fmt.Sprintf("The GPUs of the others have started that call, and that of %s has not reached it.", words.Numbered("rank", v.Culprits)),
+		}
 	case len(w.passed) > len(calls) && w.needsAll():
 		v.Reason, v.Culprits = Stalled, v.Suspects
-		v.Evidence = []string{fmt.Sprintf("%s finished that call, and %s did not.", words.Numbered("Rank", w.passed), words.Numbered("rank", v.Culprits))}
+		v.Evidence = []string{someFinished}
 	case !w.group.listed && len(missing) > 0:
 		return Verdict{Reason: Unrecorded, Suspects: missing, Call: w.describe()}
 	case !w.group.listed && (w.Number == 1 || len(w.group.members) == 1):
@@ -140,9 +150,12 @@ func (g *graph) judgeInside(w *wait) Verdict {
 		v.Evidence = []string{fmt.Sprintf("Rank %d is in a %s and rank %d in a %s, with each other. They would pair unless their tags differ.",
 			w.rank.Number, w.Operation, w.Peer, calls[1].Operation)}
 	case len(w.passed) > 0:
-		v.Evidence = []string{fmt.Sprintf("%s finished that call, and %s did not.", words.Numbered("Rank", w.passed), words.Numbered("rank", v.Suspects))}
+		v.Evidence = []string{someFinished}
 	default:
-		v.Evidence = []string{fmt.Sprintf("%s %s, and it lacks nobody.", verb(words.Numbered("Rank", v.Suspects), v.Suspects, "is in", "are all in"), w.describe().withGroup())}
+		v.Evidence = []string{
+			fmt.Sprintf("%s %s, and it lacks nobody.",
+				verb(words.Numbered("Rank", v.Suspects), v.Suspects, "is in", "are all in"), w.describe().withGroup()),
+		}
 	}
 	return v
 }

@@ -32,8 +32,11 @@ type Call struct {
 }
 
 func (c *call) describe() Call {
-	described := Call{Operation: c.Operation, Group: c.group.title(), Number: c.Number, Stack: traceback.Read(c.rank.Record.StackOf(&c.Call)), At: c.At}
-	if described.Input = c.Shape; c.Type != "" && c.Shape != "" {
+	described := Call{
+		Operation: c.Operation, Group: c.group.title(), Number: c.Number, Stack: traceback.Read(c.rank.Record.StackOf(&c.Call)), At: c.At,
+	}
+	described.Input = c.Shape
+	if c.Type != "" && c.Shape != "" {
 		described.Input = c.Type + " " + c.Shape
 	}
 	return described
@@ -95,7 +98,8 @@ func (g *graph) describeIdle(idle []int) (evidence []string) {
 		if n := len(r.calls); n > 0 {
 			last = fmt.Sprintf(" The last was %s.", r.calls[n-1].describe())
 		}
-		if byLast[last] = append(byLast[last], number); len(byLast[last]) == 1 {
+		byLast[last] = append(byLast[last], number)
+		if len(byLast[last]) == 1 {
 			order = append(order, last)
 		}
 	}
@@ -108,7 +112,8 @@ func (g *graph) describeIdle(idle []int) (evidence []string) {
 // chain lists who waits for some ranks, then who waits for those, and so on. Ranks at the same depth that wait in like calls form
 // one link.
 func (g *graph) chain(from []int) (links []finding.Wait) {
-	reached, waitsFor := map[int]bool{}, map[int][]*wait{}
+	reached := map[int]bool{}
+	waitsFor := map[int][]*wait{}
 	for _, number := range from {
 		reached[number] = true
 	}
@@ -139,7 +144,8 @@ func (g *graph) chain(from []int) (links []finding.Wait) {
 				if awaited[w] == nil || reached[c.rank.Number] || !c.isFirstPending() && len(c.rank.waits[0].awaited()) > 0 {
 					continue
 				}
-				reached[c.rank.Number], front = true, append(front, c.rank.Number)
+				reached[c.rank.Number] = true
+				front = append(front, c.rank.Number)
 				links = join(links, first, c, awaited[w], depth)
 			}
 		}
@@ -166,7 +172,8 @@ func join(links []finding.Wait, first int, c *call, awaited []int, depth int) []
 		links = append(links, finding.Wait{Collective: described.Operation, Group: described.Group, Place: described.Stack.Place, Depth: depth})
 	}
 	link := &links[at]
-	if link.Ranks = append(link.Ranks, c.rank.Number); !slices.Contains(link.For, awaited[0]) {
+	link.Ranks = append(link.Ranks, c.rank.Number)
+	if !slices.Contains(link.For, awaited[0]) {
 		link.For = append(link.For, awaited...)
 	}
 	return links

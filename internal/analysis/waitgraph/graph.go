@@ -95,7 +95,8 @@ func newGraph(ranks []Rank, worldSize int) *graph {
 	g := &graph{ranks: map[int]*rank{}, worldSize: worldSize}
 	for _, given := range ranks {
 		g.ranks[given.Number] = &rank{Rank: given}
-		if g.worldSize = max(g.worldSize, given.Number+1); given.Record != nil {
+		g.worldSize = max(g.worldSize, given.Number+1)
+		if given.Record != nil {
 			g.worldSize = max(g.worldSize, given.Record.WorldSize)
 		}
 	}
@@ -117,7 +118,8 @@ func newGraph(ranks []Rank, worldSize int) *graph {
 		for _, recorded := range r.Record.Calls {
 			c := &call{recorded, r, own[recorded.Group]}
 			p := c.group.progress[r.Number]
-			r.calls, p.calls = append(r.calls, c), append(p.calls, c)
+			r.calls = append(r.calls, c)
+			p.calls = append(p.calls, c)
 		}
 	}
 	for _, each := range g.groups {
@@ -184,7 +186,9 @@ func (g *graph) addSilentMembers(p *group) {
 		record := g.ranks[number].Record
 		at := slices.IndexFunc(record.Statuses, func(s flight.Status) bool { return s.ID == id })
 		if alike && at >= 0 && !slices.ContainsFunc(record.Groups, func(own flight.Group) bool { return own.ID == id }) {
-			p.progress[number] = &progress{Group: flight.Group{Begun: record.Statuses[at].Begun, Finished: record.Statuses[at].Finished}, guessed: true}
+			p.progress[number] = &progress{
+				Group: flight.Group{Begun: record.Statuses[at].Begun, Finished: record.Statuses[at].Finished}, guessed: true,
+			}
 		}
 	}
 }
@@ -242,7 +246,8 @@ func (g *graph) connect() {
 				known[k] = &wait{call: c}
 				g.waits = append(g.waits, known[k])
 			}
-			known[k].in, r.waits = append(known[k].in, c), append(r.waits, known[k])
+			r.waits = append(r.waits, known[k])
+			known[k].in = append(known[k].in, c)
 		}
 	}
 	for _, w := range g.waits {

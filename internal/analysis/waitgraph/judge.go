@@ -75,7 +75,9 @@ func Judge(ranks []Rank, worldSize int) Verdict {
 			break
 		}
 	}
-	v.Outdated, v.Missing, v.graph = outdated, g.missing(), g
+	v.Outdated = outdated
+	v.Missing = g.missing()
+	v.graph = g
 	return v
 }
 
@@ -126,10 +128,12 @@ func (g *graph) judgeEnds() Verdict {
 		return Verdict{}
 	case len(idle) == 0:
 		v.Suspects = ascending(unexplained)
-		v.Evidence = append(v.Evidence, fmt.Sprintf("What %s in is not recorded.", verb(words.Numbered("rank", v.Suspects), v.Suspects, "waits", "wait")))
+		v.Evidence = append(v.Evidence, fmt.Sprintf("What %s in is not recorded.",
+			verb(words.Numbered("rank", v.Suspects), v.Suspects, "waits", "wait")))
 	case len(idle) > 1 && slices.ContainsFunc(idle, func(number int) bool { return g.ranks[number].Record.Partial }):
 		v.Culprits, v.Suspects = nil, idle
-		v.Evidence = append(v.Evidence, fmt.Sprintf("%s have no unfinished collective. But gloo records no sends and receives, in which some of them may wait.",
+		v.Evidence = append(v.Evidence, fmt.Sprintf("%s have no unfinished collective. "+
+			"But gloo records no sends and receives, in which some of them may wait.",
 			words.Numbered("Rank", idle)))
 	default:
 		v.Evidence = append(v.Evidence, g.describeIdle(idle)...)

@@ -51,7 +51,8 @@ func (p *group) sidesAt(number int64) (sides []side) {
 // collective that is only queued behind a call which cannot finish, since that has not stopped anyone yet.
 func (g *graph) firstMismatch() (first []side) {
 	for _, p := range g.groups {
-		stoppedAt, numbers := int64(0), map[int64]bool{}
+		stoppedAt := int64(0)
+		numbers := map[int64]bool{}
 		for _, own := range p.progress {
 			if c := own.firstPending(); c != nil && c.isFirstPending() {
 				stoppedAt = max(stoppedAt, c.Number)
@@ -68,7 +69,8 @@ func (g *graph) firstMismatch() (first []side) {
 			switch sides := p.sidesAt(number); {
 			case len(sides) > 1 && own == nil:
 				own = sides
-			case len(sides) == 1 && len(sides[0]) >= len(slices.Concat(own...)) && !slices.ContainsFunc(sides[0], func(c *call) bool { return c.Pending }):
+			case len(sides) == 1 && len(sides[0]) >= len(slices.Concat(own...)) &&
+				!slices.ContainsFunc(sides[0], func(c *call) bool { return c.Pending }):
 				own = nil // They have agreed since, so that did no harm.
 			}
 		}

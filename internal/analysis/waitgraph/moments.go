@@ -67,7 +67,9 @@ func outran(ahead, behind *progress, failures bool) bool {
 // success. That is so if a whole timeout passed between them, or if they are few and do not repeat the other rank's last call, as
 // those of a rank that went on training would.
 func timedOutFor(ahead, behind *progress) bool {
-	last, first, next := behind.numbered(behind.Begun), ahead.numbered(behind.Begun+1), ahead.numbered(ahead.Begun)
+	last := behind.numbered(behind.Begun)
+	first := ahead.numbered(behind.Begun + 1)
+	next := ahead.numbered(ahead.Begun)
 	if first != nil && next != nil && ahead.Backend == flight.Gloo {
 		if timeout := first.rank.Record.TimeoutSeconds; timeout > 0 && float64(next.At-first.At)/1e9 >= timeout {
 			return true
@@ -93,14 +95,16 @@ func (g *graph) markFailures() {
 		for number, own := range p.progress {
 			for _, c := range own.calls {
 				if !c.IsExchange() && c.Number > agreed && mayHaveFailed(g.ranks[number]) {
-					c.Pending, own.Finished = true, min(own.Finished, agreed)
+					c.Pending = true
+					own.Finished = min(own.Finished, agreed)
 				}
 			}
 		}
 	}
 	for _, r := range g.sorted {
 		n := len(r.calls)
-		if r.State == GaveUp && n > 0 && r.calls[n-1].group.Backend == flight.Gloo && !slices.ContainsFunc(r.calls, func(c *call) bool { return c.Pending }) {
+		if r.State == GaveUp && n > 0 && r.calls[n-1].group.Backend == flight.Gloo &&
+			!slices.ContainsFunc(r.calls, func(c *call) bool { return c.Pending }) {
 			last := r.calls[n-1]
 			last.Pending, last.group.progress[r.Number].Finished = true, last.Number-1
 		}

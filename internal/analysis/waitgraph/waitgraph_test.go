@@ -44,7 +44,8 @@ func randomJob(r *rand.Rand) sim.Job {
 			job.Steps = 45
 		}
 		// Only later releases can leave out what has finished.
-		if job.OnlyActive = r.IntN(3) == 0 && (job.Version == "2.9" || job.Version == "2.10"); job.Ranks() > 1 {
+		job.OnlyActive = r.IntN(3) == 0 && (job.Version == "2.9" || job.Version == "2.10")
+		if job.Ranks() > 1 {
 			return job
 		}
 	}
@@ -117,7 +118,8 @@ func TestWaitsAreFollowedAcrossGroups(t *testing.T) {
 		"That holds up 2 more ranks.",
 	}
 	got := waitgraph.Sentences(v.Waits(v.Culprits))
-	if slices.Sort(got[:3]); !slices.Equal(got, want) {
+	slices.Sort(got[:3])
+	if !slices.Equal(got, want) {
 		t.Errorf("got\n%s", strings.Join(got, "\n"))
 	}
 }
@@ -127,11 +129,13 @@ func TestSeveralCulprits(t *testing.T) {
 		faults []sim.Fault
 		want   string
 	}{
-		"two stuck hosts":                {[]sim.Fault{{Kind: sim.Stuck, Rank: 1, At: 0}, {Kind: sim.Stuck, Rank: 6, At: 1}}, "[1 6]"},
-		"two CUDA errors":                {[]sim.Fault{{Kind: sim.CUDAError, Rank: 0, At: 4}, {Kind: sim.CUDAError, Rank: 3, At: 4}}, "[0 3]"},
-		"a victim's dump is missing":     {[]sim.Fault{{Kind: sim.Stuck, Rank: 1, At: 0}, {Kind: sim.Dead, Rank: 4, At: 5}}, "[1]"},
-		"two of eight wrote none":        {[]sim.Fault{{Kind: sim.Dead, Rank: 0, At: 0}, {Kind: sim.Dead, Rank: 3, At: 0}}, "[]"},
-		"half of the dumps are not here": {[]sim.Fault{{Kind: sim.Dead, Rank: 4}, {Kind: sim.Dead, Rank: 5}, {Kind: sim.Dead, Rank: 6}, {Kind: sim.Dead, Rank: 7}}, "[]"},
+		"two stuck hosts":            {[]sim.Fault{{Kind: sim.Stuck, Rank: 1, At: 0}, {Kind: sim.Stuck, Rank: 6, At: 1}}, "[1 6]"},
+		"two CUDA errors":            {[]sim.Fault{{Kind: sim.CUDAError, Rank: 0, At: 4}, {Kind: sim.CUDAError, Rank: 3, At: 4}}, "[0 3]"},
+		"a victim's dump is missing": {[]sim.Fault{{Kind: sim.Stuck, Rank: 1, At: 0}, {Kind: sim.Dead, Rank: 4, At: 5}}, "[1]"},
+		"two of eight wrote none":    {[]sim.Fault{{Kind: sim.Dead, Rank: 0, At: 0}, {Kind: sim.Dead, Rank: 3, At: 0}}, "[]"},
+		"half of the dumps are not here": {
+			[]sim.Fault{{Kind: sim.Dead, Rank: 4}, {Kind: sim.Dead, Rank: 5}, {Kind: sim.Dead, Rank: 6}, {Kind: sim.Dead, Rank: 7}}, "[]",
+		},
 	} {
 		if v := waitgraph.Judge(ranksOf(t, grid(c.faults...)), 0); fmt.Sprint(v.Culprits) != c.want || v.Reason == waitgraph.None {
 			t.Errorf("%s: got reason %d and culprits %v", name, v.Reason, v.Culprits)

@@ -129,7 +129,8 @@ type Call struct {
 // PointToPoint is the operation of sends and receives, whose calls do not match from rank to rank.
 const PointToPoint = "send_recv"
 
-// collectives matches the kernels of NCCL and its like, and those of vLLM, PyTorch's symmetric memory, DeepEP and Transformer Engine that wait for peers too.
+// collectives matches the kernels of NCCL and its like, and those of vLLM, PyTorch's
+// symmetric memory, DeepEP and Transformer Engine that wait for peers too.
 var collectives = regexp.MustCompile(`nccl|^(rccl|msccl|nvshmem|deep_ep::|userbuffers_|multimem_)|cross_device_reduce|(one|two)_shot_all_reduce`)
 
 // IsCollective reports whether a kernel's name is that of a collective.
@@ -188,7 +189,8 @@ func (p *Phase) resolve(roleOf func(string) dialect.Role) {
 		if role == dialect.RoleBackground || p.Role.Interrupts() {
 			continue
 		}
-		if p.Name = name; role != dialect.RoleWork || p.Role == dialect.RoleStep {
+		p.Name = name
+		if role != dialect.RoleWork || p.Role == dialect.RoleStep {
 			p.Role = role
 		}
 	}

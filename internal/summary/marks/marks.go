@@ -73,15 +73,19 @@ func (s *builder) Add(b *record.Block, from, to int) {
 		if !f.Named && !isCall(f.Role) || s.rolloutID.Any(b, i) || !record.Timed(b.Start[i], b.End[i]) {
 			continue
 		}
-		if f.Name = b.Name.At(i); f.Named {
-			f.Remote, f.Async = strings.HasPrefix(f.Name, "ray.get "), f.Role == dialect.RoleBackground
-			f.Role, f.Name = cmp.Or(rolesByPart[s.parts.Pick(b, i)[0].Text()], dialect.RoleWaiting), cmp.Or(s.functions.Pick(b, i)[0].Text(), f.Name)
+		f.Name = b.Name.At(i)
+		if f.Named {
+			f.Remote = strings.HasPrefix(f.Name, "ray.get ")
+			f.Async = f.Role == dialect.RoleBackground
+			f.Role = cmp.Or(rolesByPart[s.parts.Pick(b, i)[0].Text()], dialect.RoleWaiting)
+			f.Name = cmp.Or(s.functions.Pick(b, i)[0].Text(), f.Name)
 		}
 		f.Name = words.Cut(f.Name, maxNameBytes)
 		at := slices.IndexFunc(s.stretch, func(c Calls) bool { return c.Function == f })
 		if at < 0 && len(s.stretch) < maxFunctions {
 			f.Name = strings.Clone(f.Name)
-			at, s.stretch = len(s.stretch), append(s.stretch, Calls{Function: f})
+			at = len(s.stretch)
+			s.stretch = append(s.stretch, Calls{Function: f})
 		}
 		if at >= 0 {
 			s.stretch[at].Spans = append(s.stretch[at].Spans, interval.Interval{Start: b.Start[i], End: b.End[i]})
@@ -96,7 +100,10 @@ func kind(d *dialect.Dialect) summary.Kind {
 		Name: "marks", Dialect: d, Signal: record.Traces, Columns: record.Times | record.Names | record.Attributes,
 		NewSummarizer: func() summary.Summarizer {
 			t := &d.Training
-			shared := builder{roles: record.NewMemo(t.Role), parts: record.NewPicker(t.Part), functions: record.NewPicker(t.Function), rolloutID: record.NewPicker(d.Rollouts.ID)}
+			shared := builder{
+				roles: record.NewMemo(t.Role), parts: record.NewPicker(t.Part),
+				functions: record.NewPicker(t.Function), rolloutID: record.NewPicker(d.Rollouts.ID),
+			}
 			return func(*runs.Process) summary.Builder { return new(shared) }
 		},
 	}
@@ -151,7 +158,8 @@ func Reduce(ctx context.Context, source record.Source, run *runs.Run, d *dialect
 	}
 	err = summary.Read(ctx, source, kind(d), run.Processes, summary.Around(run, filter, lookBack), func() summary.Visitor { return visit })
 	slices.SortFunc(all, func(a, b Calls) int {
-		return cmp.Or(cmp.Compare(a.Role, b.Role), cmp.Compare(a.Name, b.Name), cmp.Compare(a.Process.ID, b.Process.ID), cmp.Compare(a.Spans[0].Start, b.Spans[0].Start))
+		return cmp.Or(cmp.Compare(a.Role, b.Role), cmp.Compare(a.Name, b.Name),
+			cmp.Compare(a.Process.ID, b.Process.ID), cmp.Compare(a.Spans[0].Start, b.Spans[0].Start))
 	})
 	return all, err
 }

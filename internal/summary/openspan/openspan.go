@@ -21,7 +21,10 @@ type Reader struct{ picker *record.Picker }
 
 // NewReader returns a Reader.
 func NewReader() Reader {
-	return Reader{record.NewPicker([]string{"steplens.span.name"}, []string{"steplens.span.start_unix_nano"}, []string{"steplens.span.parent_id"}, []string{"event.name"})}
+	return Reader{
+		record.NewPicker([]string{"steplens.span.name"}, []string{"steplens.span.start_unix_nano"},
+			[]string{"steplens.span.parent_id"}, []string{"event.name"}),
+	}
 }
 
 // EventName returns the name of log record i, which older SDKs give as an attribute.
@@ -38,7 +41,8 @@ func (r Reader) Read(b *record.Block, i int) (report Report, ok bool) {
 		return report, false
 	}
 	values := r.picker.Pick(b, i)
-	report.Name, report.Seen = values[0].Text(), b.Time(i)
+	report.Name = values[0].Text()
+	report.Seen = b.Time(i)
 	report.Start, _ = values[1].Int()
 	if values[2].Present() {
 		report.ParentID, _ = strconv.ParseUint(values[2].Text(), 16, 64) // With a bad one, the span is a top.

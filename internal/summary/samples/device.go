@@ -9,7 +9,8 @@ const maxDevicePhases = 256
 func AddDevice(sums, more []DeviceTally) []DeviceTally {
 	for _, t := range more {
 		if at := slices.IndexFunc(sums, func(sum DeviceTally) bool { return sum.Phase == t.Phase }); at >= 0 {
-			sums[at].Seconds, sums[at].Idle = sums[at].Seconds+t.Seconds, sums[at].Idle+t.Idle
+			sums[at].Seconds += t.Seconds
+			sums[at].Idle += t.Idle
 		} else if len(sums) < maxDevicePhases {
 			sums = append(sums, t)
 		}

@@ -122,7 +122,9 @@ func (r *reader) Read(b *record.Block, i int) (e Event, ok bool) {
 			return e, false
 		}
 		e.Stacks = append(e.Stacks, Stack{
-			innermost - 1, place - 1, entry - 1, PhaseOf(texts[phase], r.names.Role(texts[phase])), texts[activity], stacks[5], float64(stacks[6]) / 1e6,
+			Innermost: innermost - 1, Place: place - 1, Entry: entry - 1,
+			Phase: PhaseOf(texts[phase], r.names.Role(texts[phase])), Activity: texts[activity],
+			Count: stacks[5], Seconds: float64(stacks[6]) / 1e6,
 		})
 	}
 	for device := numbers(values[5]); len(device) >= deviceFields; device = device[deviceFields:] {

@@ -43,7 +43,8 @@ func TestOnlySoundWindowsAreReadAndEachOnce(t *testing.T) {
 	if err != nil || len(windows) != 1 || len(windows[0].Tallies) != 1 {
 		t.Fatalf("got %+v, %v", windows, err)
 	}
-	if got := windows[0].Tallies[0]; got.Place.String() != "score (train.py:17)" || !got.Entry.InLoop || got.Phase != "" || got.Count != 4 || got.Seconds != 0.2 {
+	if got := windows[0].Tallies[0]; got.Place.String() != "score (train.py:17)" ||
+		!got.Entry.InLoop || got.Phase != "" || got.Count != 4 || got.Seconds != 0.2 {
 		t.Errorf("got %+v with %+v", got, got.Site)
 	}
 }

@@ -119,19 +119,25 @@ func (s *builder) Add(b *record.Block, from, to int) {
 		if !ok {
 			continue
 		}
-		first, places := len(s.tallies), map[int32]int{}
+		first := len(s.tallies)
+		places := map[int32]int{}
 		for _, stack := range e.Stacks {
-			site := Site{e.Calls[stack.Place].Frame, e.Calls[stack.Entry].Frame, stack.Phase, stack.Activity, isBlocked(e.Calls[stack.Innermost].Frame)}
+			site := Site{
+				e.Calls[stack.Place].Frame, e.Calls[stack.Entry].Frame, stack.Phase, stack.Activity, isBlocked(e.Calls[stack.Innermost].Frame),
+			}
 			index, known := s.indexes[site]
 			if !known {
 				index = int32(len(s.sites))
-				s.indexes[site], s.sites = index, append(s.sites, site)
+				s.indexes[site] = index
+				s.sites = append(s.sites, site)
 			}
 			if _, known := places[index]; !known {
-				places[index], s.tallies = len(s.tallies), append(s.tallies, packedTally{site: index})
+				places[index] = len(s.tallies)
+				s.tallies = append(s.tallies, packedTally{site: index})
 			}
 			t := &s.tallies[places[index]]
-			t.count, t.seconds = int32(min(int(t.count)+stack.Count, 1<<30)), t.seconds+float32(stack.Seconds)
+			t.count = int32(min(int(t.count)+stack.Count, 1<<30))
+			t.seconds += float32(stack.Seconds)
 		}
 		s.windows = append(s.windows, packedWindow{e.Start, e.End, len(s.tallies) - first, e.Device})
 	}
@@ -146,9 +152,12 @@ func Update(ctx context.Context, source record.Source, run *runs.Run, d *dialect
 
 // Windows returns the windows of each of a run's processes, in order of time and without overlaps. It has at least those that end
 // within the given time.
-func Windows(ctx context.Context, source record.Source, run *runs.Run, d *dialect.Dialect, during summary.Window) (map[record.ProcessID][]Window, error) {
+func Windows(
+	ctx context.Context, source record.Source, run *runs.Run, d *dialect.Dialect, during summary.Window,
+) (map[record.ProcessID][]Window, error) {
 	var mu sync.Mutex
-	all, sites := map[record.ProcessID][]Window{}, map[Site]*Site{}
+	all := map[record.ProcessID][]Window{}
+	sites := map[Site]*Site{}
 	share := func(own []Site) (shared []*Site) {
 		mu.Lock()
 		defer mu.Unlock()
@@ -167,12 +176,14 @@ func Windows(ctx context.Context, source record.Source, run *runs.Run, d *dialec
 			if err := codec.Decode(piece.Body, s.code); err != nil {
 				return err
 			}
-			shared, tallies := share(s.sites), make([]Tally, len(s.tallies))
+			shared := share(s.sites)
+			tallies := make([]Tally, len(s.tallies))
 			for i, t := range s.tallies {
 				tallies[i] = Tally{shared[t.site], t.count, t.seconds}
 			}
 			for _, w := range s.windows {
-				windows, tallies = append(windows, Window{w.start, w.end, tallies[:w.tallies], w.device}), tallies[w.tallies:]
+				windows = append(windows, Window{w.start, w.end, tallies[:w.tallies], w.device})
+				tallies = tallies[w.tallies:]
 			}
 		}
 		mu.Lock()

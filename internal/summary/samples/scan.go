@@ -15,16 +15,19 @@ import (
 func Scan(ctx context.Context, source record.Source, run *runs.Run, d *dialect.Dialect,
 	wanted func(rank int) bool, steps *runs.Steps, visit func(*runs.Process, *Event),
 ) error {
-	query, senders := record.Query{Signal: record.Logs, Columns: eventColumns}, map[record.ProcessID]*runs.Process{}
+	query := record.Query{Signal: record.Logs, Columns: eventColumns}
+	senders := map[record.ProcessID]*runs.Process{}
 	for _, p := range run.Processes {
 		if p.Activity[record.Logs].Count > 0 && wanted(p.Rank) {
-			query.Processes, senders[p.ID] = append(query.Processes, p.ID), p
+			query.Processes = append(query.Processes, p.ID)
+			senders[p.ID] = p
 		}
 	}
 	if len(senders) == 0 {
 		return nil
 	}
-	events, startup := newReader(d), PhaseOf("", dialect.RoleStartup)
+	events := newReader(d)
+	startup := PhaseOf("", dialect.RoleStartup)
 	return source.Scan(ctx, query, func(b *record.Block) error {
 		for i := range b.Len() {
 			e, ok := events.Read(b, i)

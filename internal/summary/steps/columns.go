@@ -108,7 +108,9 @@ func (c *columnPair) appendColumns(columns []Column, name string, from, to int) 
 		if t.calls == 0 {
 			continue
 		}
-		column.Earlier, column.Ends, column.Seconds = t == &c.earlier, t.at.ends(t.calls), make([]float32, to-from)
+		column.Earlier = t == &c.earlier
+		column.Ends = t.at.ends(t.calls)
+		column.Seconds = make([]float32, to-from)
 		for row, self := range t.self[from:to] {
 			column.Seconds[row] = float32(Seconds(self))
 		}

@@ -39,7 +39,8 @@ func (j *oddJob) sometimes(oddity string) bool {
 // span adds one around what within adds.
 func (j *oddJob) span(name string, within func(), pairs ...any) {
 	start := j.now
-	if j.now += j.IntN(3); within != nil {
+	j.now += j.IntN(3)
+	if within != nil {
 		within()
 	}
 	j.now += j.IntN(20)
@@ -135,7 +136,8 @@ func TestAnyCutsGiveTheTableOfAPlainSweep(t *testing.T) {
 				got, gotErr := reduceWith(t.Context(), summarytest.Shuffled(source, cuts, job.Rand), filter)
 				// Comparing the quick way first spares most of the test's time, but fails on NaN.
 				if err != nil || gotErr != nil || !reflect.DeepEqual(want, got) && !cmp.Equal(want, got, cmpopts.EquateNaNs()) {
-					t.Fatalf("seed %d, %d cuts, %+v, %v: %v, %v\n%s", seed, cuts, filter, job.odds, err, gotErr, cmp.Diff(want, got, cmpopts.EquateNaNs()))
+					t.Fatalf("seed %d, %d cuts, %+v, %v: %v, %v\n%s",
+						seed, cuts, filter, job.odds, err, gotErr, cmp.Diff(want, got, cmpopts.EquateNaNs()))
 				}
 			}
 		}
@@ -151,7 +153,8 @@ func TestAStretchWithNoNameOfTrainingCountsIfItsProcessTrains(t *testing.T) {
 	for n := range 4000 {
 		spans = append(spans, at("tool", 20+2*n, 21+2*n))
 	}
-	source, random := &recordtest.Load(recordtest.Spans(attributes{"run.id": "r"}, spans...)).Memory, rand.New(rand.NewPCG(1, 1))
+	source := &recordtest.Load(recordtest.Spans(attributes{"run.id": "r"}, spans...)).Memory
+	random := rand.New(rand.NewPCG(1, 1))
 	for range 10 {
 		table, err := reduceWith(t.Context(), summarytest.Shuffled(source, 3, random), runs.Filter{})
 		if err != nil || table.Phases["tool"].Count != 4000 {

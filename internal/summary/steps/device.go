@@ -103,11 +103,14 @@ func (w *Worker) estimateIdling() {
 
 // readKernels fills in the workers' Profiled. Few runs have kernels, so they are read from the records and not from summaries.
 func (r *reduction) readKernels(ctx context.Context, workers []*Worker, owners map[*Worker]*runs.Process) error {
-	query := record.Query{Signal: record.Logs, Columns: record.Times | record.Names | record.Attributes, During: map[record.ProcessID]record.Interval{}}
+	query := record.Query{
+		Signal: record.Logs, Columns: record.Times | record.Names | record.Attributes, During: map[record.ProcessID]record.Interval{},
+	}
 	byProcess := map[record.ProcessID][]*Worker{}
 	for _, w := range workers {
 		if id := owners[w].ID; r.events[id] != nil && r.events[id].Kernels.From != 0 {
-			byProcess[id], query.During[id] = append(byProcess[id], w), r.events[id].Kernels
+			byProcess[id] = append(byProcess[id], w)
+			query.During[id] = r.events[id].Kernels
 		}
 	}
 	for _, p := range r.run.Processes {
@@ -118,7 +121,8 @@ func (r *reduction) readKernels(ctx context.Context, workers []*Worker, owners m
 	if len(query.Processes) == 0 {
 		return nil
 	}
-	roles, figures := map[string]dialect.Role{}, record.NewPicker([]string{gpustep.FiguresKey})
+	roles := map[string]dialect.Role{}
+	figures := record.NewPicker([]string{gpustep.FiguresKey})
 	roleOf := func(name string) dialect.Role {
 		if _, known := roles[name]; !known {
 			roles[name] = r.dialect.Training.Role(name)

@@ -104,11 +104,14 @@ func readEvents(ctx context.Context, source record.Source, run *runs.Run, d *dia
 				open.add(o)
 			}
 			if endedForHang(whole.Endings) == math.MaxInt64 {
-				whole.Latest, whole.WithStack = cmp.Or(e.Latest, whole.Latest), cmp.Or(e.WithStack, whole.WithStack)
+				whole.Latest = cmp.Or(e.Latest, whole.Latest)
+				whole.WithStack = cmp.Or(e.WithStack, whole.WithStack)
 			}
-			whole.Endings, whole.Recompiles = append(whole.Endings, e.Endings...), append(whole.Recompiles, e.Recompiles...)
+			whole.Endings = append(whole.Endings, e.Endings...)
+			whole.Recompiles = append(whole.Recompiles, e.Recompiles...)
 			whole.Setup, whole.Slowed = cmp.Or(e.Setup, whole.Setup), cmp.Or(e.Slowed, whole.Slowed)
-			whole.Flight, whole.MemoryKills = cmp.Or(e.Flight, whole.Flight), lastKills(append(whole.MemoryKills, e.MemoryKills...))
+			whole.Flight = cmp.Or(e.Flight, whole.Flight)
+			whole.MemoryKills = lastKills(append(whole.MemoryKills, e.MemoryKills...))
 			whole.Kernels = record.Interval{From: cmp.Or(whole.Kernels.From, e.Kernels.From), Through: max(whole.Kernels.Through, e.Kernels.Through)}
 		}
 		whole.Open = open.latest()
@@ -220,7 +223,10 @@ func (e *eventsBuilder) Add(b *record.Block, from, to int) {
 
 func loaderOf(values []record.Value) Loader {
 	count := func(index int) int64 { return max(countOf(values[index]), 0) }
-	return Loader{count(eventEpoch), count(eventBatches), count(eventAllBatches), max(count(eventLength), count(eventBatches)), values[eventExhausted].True()}
+	return Loader{
+		Epoch: count(eventEpoch), Batches: count(eventBatches), AllBatches: count(eventAllBatches),
+		Length: max(count(eventLength), count(eventBatches)), Ended: values[eventExhausted].True(),
+	}
 }
 
 // countOf is unknown.Int for anything but a whole number that is not negative.
@@ -250,8 +256,11 @@ func (e *eventsBuilder) addOpen(report openspan.Report, values []record.Value) {
 		s = &Stall{Seen: open.Seen, Collectives: map[string]int64{}}
 		e.rounds[open.Seen] = s
 	}
-	s.Open, s.IdleSeconds, s.Frozen = append(s.Open, open), max(s.IdleSeconds, idle), s.Frozen || values[eventFrozen].True()
-	s.Loader, s.LeftLoop = cmp.Or(loaderOf(values), s.Loader), s.LeftLoop || values[eventLeftLoop].True()
+	s.Open = append(s.Open, open)
+	s.IdleSeconds = max(s.IdleSeconds, idle)
+	s.Frozen = s.Frozen || values[eventFrozen].True()
+	s.Loader = cmp.Or(loaderOf(values), s.Loader)
+	s.LeftLoop = s.LeftLoop || values[eventLeftLoop].True()
 	s.BetweenSteps = s.BetweenSteps || values[eventBetweenSteps].True()
 	if name := values[eventOnDevice].Text(); name != "" {
 		s.OnDevice = Open{Name: name, Role: e.names.Role(name)}

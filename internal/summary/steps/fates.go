@@ -123,7 +123,8 @@ func (e *events) fate(p *runs.Process) *Fate {
 	spans := p.Activity[record.Traces]
 	f.Rank, f.PID, f.Host, f.First, f.Last = p.Rank, p.PID, p.Host, spans.First, spans.Last
 	f.Stall = lastStall(e.Latest, e.WithStack, f.StoppedFor == StoppedForPeer)
-	if f.Flight, f.MemoryKills = e.Flight, e.MemoryKills; f.Stall != nil {
+	f.Flight, f.MemoryKills = e.Flight, e.MemoryKills
+	if f.Stall != nil {
 		f.Loader = cmp.Or(f.Loader, f.Stall.Loader)
 	}
 	// No parent saw the signal, but the kernel's count of kills rose at that moment.

@@ -42,7 +42,8 @@ func (f *figures) code(c *codec.Coder) {
 	for _, name := range names {
 		lists = append(lists, (*f)[name])
 	}
-	if lists.code(c); c.Reading() {
+	lists.code(c)
+	if c.Reading() {
 		for i := range min(len(names), len(lists)) {
 			f.add(names[i], lists[i]...)
 		}
@@ -57,7 +58,8 @@ func (w *Worker) setFigures(all figures, wanted func(name string) bool) {
 		// Sums must not depend on the order of arrival.
 		for _, r := range slices.SortedFunc(slices.Values(all[name]), func(a, b reading) int { return cmp.Compare(a.value, b.value) }) {
 			if row := w.StepsBefore(r.start+1) - 1; row >= 0 && r.start < w.CycleEnd(row) {
-				sums[row], counts[row] = sums[row]+float64(r.value), counts[row]+1
+				sums[row] += float64(r.value)
+				counts[row]++
 			}
 		}
 		if !slices.ContainsFunc(counts, func(n float64) bool { return n > 0 }) {

@@ -98,8 +98,10 @@ func (r *merger) addRows(s *segment, from, to int) error {
 		return nil
 	}
 	from, to = min(max(from-s.row, 0), s.rows), min(max(to-s.row, 0), s.rows)
-	rows, unused := &r.rows, slices.Grow(r.unused[:0], s.rows)[:s.rows]
-	rows.counts, r.unused = slices.Grow(rows.counts[:0], s.rows)[:s.rows], unused
+	rows := &r.rows
+	unused := slices.Grow(r.unused[:0], s.rows)[:s.rows]
+	rows.counts = slices.Grow(rows.counts[:0], s.rows)[:s.rows]
+	r.unused = unused
 	return codec.Decode(s.columns, func(c *codec.Coder) {
 		for i := range s.names {
 			n := &s.names[i]
@@ -168,7 +170,12 @@ func (r *merger) narrow(l *life, from, to int) {
 		}
 	}
 	if from == to {
-		l.Steps, l.Columns, l.Interruptions, l.First, l.Last, l.Tail = nil, nil, nil, 0, 0, Tail{}
+		l.Steps = nil
+		l.Columns = nil
+		l.Interruptions = nil
+		l.First = 0
+		l.Last = 0
+		l.Tail = Tail{}
 		return
 	}
 	if from > 0 {

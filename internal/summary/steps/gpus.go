@@ -93,7 +93,8 @@ func (g *GPU) add(metric string, value float64, reasons string) {
 	default:
 		return
 	}
-	mean.Sum, mean.Count = mean.Sum+value, mean.Count+1
+	mean.Sum += value
+	mean.Count++
 	for reason := range strings.SplitSeq(reasons, ",") {
 		if reason != "" && !slices.Contains(g.Reasons, reason) && len(g.Reasons) < maxReasons {
 			g.Reasons = append(g.Reasons, reason)

@@ -115,7 +115,8 @@ func splitLives(spans []span) (lives [][]span, counted bool) {
 			if !wentDown {
 				began = i
 			}
-			lives, from = append(lives, spans[from:began]), began
+			lives = append(lives, spans[from:began])
+			from = began
 		}
 		if first == nil {
 			first = s

@@ -79,7 +79,10 @@ func (r *merger) merge(p *runs.Process, pieces []summary.Piece) error {
 // joinStretches joins a process's summaries, and returns the data of each of its ranks. Valid is false if a summary rests on an
 // assumption that proved wrong.
 func (r *merger) joinStretches(p *runs.Process, pieces []summary.Piece) (ranks []*rankData, valid bool, err error) {
-	rest, byRank, rankAssumed, notTraining := &rankData{rank: p.Rank}, map[int]*rankData{}, false, false
+	rest := &rankData{rank: p.Rank}
+	byRank := map[int]*rankData{}
+	rankAssumed := false
+	notTraining := false
 	for _, piece := range pieces {
 		var s stretch
 		if err = codec.Decode(piece.Head, s.head); err == nil && piece.Body != nil {
@@ -131,7 +134,10 @@ func (r *merger) joinStretches(p *runs.Process, pieces []summary.Piece) (ranks [
 }
 
 func (r *merger) trains(p *runs.Process, l *rankData) bool {
-	return isLensRank(p) && len(l.spans) > 0 || r.events[p.ID].inStep() || r.fates[p.ID].WaitsToStart() || slices.ContainsFunc(l.spans, func(s span) bool {
+	if isLensRank(p) && len(l.spans) > 0 || r.events[p.ID].inStep() || r.fates[p.ID].WaitsToStart() {
+		return true
+	}
+	return slices.ContainsFunc(l.spans, func(s span) bool {
 		return s.role == dialect.RoleStep || l.rank != unknown.Int && marksTraining(s.role)
 	})
 }
@@ -238,7 +244,9 @@ func (w *Worker) listSteps(spans []span, segments []*segment, wanted func(first,
 		switch {
 		case follows:
 			s := rest[0]
-			s.row, s.collapsed, rest = rows, !wanted(s.first, step), rest[1:]
+			s.row = rows
+			s.collapsed = !wanted(s.first, step)
+			rest = rest[1:]
 			rows += s.size()
 			if s.skipping {
 				skips += s.rows + 1
@@ -246,19 +254,23 @@ func (w *Worker) listSteps(spans []span, segments []*segment, wanted func(first,
 		case count > 0 && fromSpans[len(fromSpans)-1].Number+1 != step.Number:
 			skips++
 		}
-		fromSpans, rows, count = append(fromSpans, step), rows+1, count+1
+		fromSpans = append(fromSpans, step)
+		rows++
+		count++
 	}
 	if len(spans) > 0 {
 		w.First = spans[0].start
 	}
 	w.Sampled = isSampled(skips, count)
-	if w.Steps = fromSpans; len(segments) == 0 {
+	w.Steps = fromSpans
+	if len(segments) == 0 {
 		return nil
 	}
 	w.Steps = make([]Step, rows)
 	row := 0
 	for _, s := range segments {
-		fromSpans, row = fromSpans[copy(w.Steps[row:s.row], fromSpans):], s.row+s.size()
+		fromSpans = fromSpans[copy(w.Steps[row:s.row], fromSpans):]
+		row = s.row + s.size()
 		if err := s.listSteps(w.Steps[s.row:row], w.Counted); err != nil {
 			return err
 		}

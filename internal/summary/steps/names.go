@@ -54,12 +54,14 @@ func (n *names) label(text string) label {
 	if known, ok := n.labels[text]; ok {
 		return known
 	}
-	l, limit := label{role: n.dialect.Role(text)}, nameID(maxNames-reservedNames)
+	l := label{role: n.dialect.Role(text)}
+	limit := nameID(maxNames - reservedNames)
 	if l.role == dialect.RoleStep || marksTraining(l.role) {
 		limit = maxNames
 	}
 	if n.used < limit && text != "" {
-		l.id, n.texts[n.used] = n.used, strings.Clone(text)
+		l.id = n.used
+		n.texts[n.used] = strings.Clone(text)
 		n.labels[n.texts[l.id]] = l
 		n.used++
 	}

@@ -65,7 +65,8 @@ func (p *Past) MedianStep() int64 {
 		balance += steps
 	}
 	for _, length := range slices.Sorted(maps.Keys(p.Lengths)) {
-		if balance -= 2 * p.Lengths[length]; balance < 0 {
+		balance -= 2 * p.Lengths[length]
+		if balance < 0 {
 			return length
 		}
 	}

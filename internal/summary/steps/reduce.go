@@ -28,19 +28,24 @@ func ReduceWithSignals(ctx context.Context, source record.Source, run *runs.Run,
 
 // ReduceWithSamples is ReduceWithSignals, and also gives the workers their Samples and Profiled. To save memory, rank 0 gets all
 // signals, and the other ranks only the named ones.
-func ReduceWithSamples(ctx context.Context, source record.Source, run *runs.Run, d *dialect.Dialect, filter runs.Filter, signals []string) (*Table, error) {
-	return (&reduction{source: source, run: run, dialect: d, filter: filter, withSignals: true, withSamples: true, signalsOfAllRanks: signals}).withEvents(ctx)
+func ReduceWithSamples(
+	ctx context.Context, source record.Source, run *runs.Run, d *dialect.Dialect, filter runs.Filter, signals []string,
+) (*Table, error) {
+	r := &reduction{source: source, run: run, dialect: d, filter: filter, withSignals: true, withSamples: true, signalsOfAllRanks: signals}
+	return r.withEvents(ctx)
 }
 
 func (r *reduction) withEvents(ctx context.Context) (table *Table, err error) {
-	if r.events, err = readEvents(ctx, r.source, r.run, r.dialect); err != nil {
+	r.events, err = readEvents(ctx, r.source, r.run, r.dialect)
+	if err != nil {
 		return nil, err
 	}
 	r.fates = map[record.ProcessID]*Fate{}
 	for _, p := range r.run.Processes {
 		r.fates[p.ID] = r.events[p.ID].fate(p)
 	}
-	if table, err = r.reduce(ctx); err != nil {
+	table, err = r.reduce(ctx)
+	if err != nil {
 		return nil, err
 	}
 	return r.withFates(table), nil
@@ -126,7 +131,8 @@ func isLensRank(p *runs.Process) bool {
 }
 
 func (r *reduction) table(ctx context.Context) (*Table, error) {
-	names, phases := newNames(&r.dialect.Training), &phases{}
+	names := newNames(&r.dialect.Training)
+	phases := &phases{}
 	var mergers []*merger
 	newMerger := func() summary.Visitor {
 		m := &merger{reduction: r, names: names, phases: phases}
@@ -154,9 +160,11 @@ func (r *reduction) table(ctx context.Context) (*Table, error) {
 	owners := map[*Worker]*runs.Process{}
 	for _, m := range mergers {
 		for _, found := range m.workers {
-			table.Workers, owners[found.worker] = append(table.Workers, found.worker), found.process
+			table.Workers = append(table.Workers, found.worker)
+			owners[found.worker] = found.process
 			if found.end != nil {
-				table.Ends, owners[found.end] = append(table.Ends, found.end), found.process
+				table.Ends = append(table.Ends, found.end)
+				owners[found.end] = found.process
 			}
 		}
 		table.LeftOut.Unnamed += m.leftOut.Unnamed

@@ -27,7 +27,10 @@ type attributes = recordtest.Attributes
 
 // at makes a span from milliseconds, and pairs of a key and a value.
 func at(name string, start, end int, pairs ...any) recordtest.Span {
-	s := recordtest.Span{Trace: 1, ID: 1, Name: name, Start: time.Duration(start) * time.Millisecond, End: time.Duration(end) * time.Millisecond, Attributes: attributes{}}
+	s := recordtest.Span{
+		Trace: 1, ID: 1, Name: name, Start: time.Duration(start) * time.Millisecond,
+		End: time.Duration(end) * time.Millisecond, Attributes: attributes{},
+	}
 	for pair := range slices.Chunk(pairs, 2) {
 		s.Attributes[pair[0].(string)] = pair[1]
 	}
@@ -120,7 +123,9 @@ func TestSelfTimeInAnyOrderOfArrival(t *testing.T) {
 			times{"step": {20}, "backward": {50}, "all_reduce": {50}},
 		},
 		"device time is preferred": {
-			[]recordtest.Span{step(0, 0, 100), at("forward", 0, 2, device, 0.03), at("backward", 2, 5, device, "0.06"), at("all_reduce", 4, 5, device, 0.02)},
+			[]recordtest.Span{
+				step(0, 0, 100), at("forward", 0, 2, device, 0.03), at("backward", 2, 5, device, "0.06"), at("all_reduce", 4, 5, device, 0.02),
+			},
 			times{"step": {10}, "forward": {30}, "backward": {40}, "all_reduce": {20}},
 		},
 		"impossible device times are not": {
@@ -144,7 +149,10 @@ func TestSelfTimeInAnyOrderOfArrival(t *testing.T) {
 			times{"step": {50}, "b": {50}},
 		},
 		"saves and what they hold are in no column": {
-			[]recordtest.Span{step(0, 0, 100), at("checkpoint", 20, 70), at("barrier", 60, 70), at("evaluate", 105, 195), at("forward", 110, 150), step(1, 200, 250)},
+			[]recordtest.Span{
+				step(0, 0, 100), at("checkpoint", 20, 70), at("barrier", 60, 70),
+				at("evaluate", 105, 195), at("forward", 110, 150), step(1, 200, 250),
+			},
 			times{"step": {50, 50}, "": {10, 0}},
 		},
 		"what runs beside steps is in no column": {
@@ -159,7 +167,9 @@ func TestSelfTimeInAnyOrderOfArrival(t *testing.T) {
 			times{"step": {100, 100}},
 		},
 		"truncated and untimed spans are left out": {
-			[]recordtest.Span{step(0, 0, 100), at("forward", 60, 20), at("step", 100, 130, "dl.iteration", 1, "nemo.span.truncated", true), at("forward", 100, 110)},
+			[]recordtest.Span{
+				step(0, 0, 100), at("forward", 60, 20), at("step", 100, 130, "dl.iteration", 1, "nemo.span.truncated", true), at("forward", 100, 110),
+			},
 			times{"step": {100}},
 		},
 		"a step of another name within a step is a phase": {
@@ -197,7 +207,8 @@ func TestANameTakesTheRoleThatItsParentsShare(t *testing.T) {
 		at("forward", 10, 40), at("layer", 11, 20), at("copy", 21, 22), at("backward", 40, 90), at("layer", 41, 50))).Workers[0]
 	roles := map[string]dialect.Role{}
 	for _, c := range w.Columns {
-		if roles[c.Name] = c.Role; c.HoldsPasses != (c.Name == "step") {
+		roles[c.Name] = c.Role
+		if c.HoldsPasses != (c.Name == "step") {
 			t.Errorf("%q: HoldsPasses is %v", c.Name, c.HoldsPasses)
 		}
 	}
@@ -226,10 +237,14 @@ func TestLives(t *testing.T) {
 		spans []recordtest.Span
 		want  string
 	}{
-		"numbers as text":        {[]recordtest.Span{at("step", 0, 9, "dl.iteration", "4"), at("step", 10, 19, "dl.iteration", 5.0)}, "[4 5]"},
-		"no numbers":             {[]recordtest.Span{at("step", 0, 9), at("step", 10, 19)}, "counted [0 1]"},
-		"absurd numbers":         {[]recordtest.Span{step(math.MaxInt64, 0, 9), step(-4, 10, 19), at("step", 20, 29, "dl.iteration", true)}, "counted [0 1 2]"},
-		"numbered by epoch":      {[]recordtest.Span{step(0, 0, 9), step(1, 10, 19), at("evaluate", 20, 5000), step(0, 5000, 5009)}, "counted [0 1 2]"},
+		"numbers as text": {[]recordtest.Span{at("step", 0, 9, "dl.iteration", "4"), at("step", 10, 19, "dl.iteration", 5.0)}, "[4 5]"},
+		"no numbers":      {[]recordtest.Span{at("step", 0, 9), at("step", 10, 19)}, "counted [0 1]"},
+		"absurd numbers": {
+			[]recordtest.Span{step(math.MaxInt64, 0, 9), step(-4, 10, 19), at("step", 20, 29, "dl.iteration", true)}, "counted [0 1 2]",
+		},
+		"numbered by epoch": {
+			[]recordtest.Span{step(0, 0, 9), step(1, 10, 19), at("evaluate", 20, 5000), step(0, 5000, 5009)}, "counted [0 1 2]",
+		},
 		"rolled back":            {[]recordtest.Span{step(0, 0, 9), step(1, 10, 19), step(2, 20, 29), step(1, 30, 39)}, "[0 1 2][1]"},
 		"began again after idle": {[]recordtest.Span{step(0, 0, 9), step(1, 10, 19), step(0, 5000, 5009)}, "[0 1][0]"},
 		"began again by loading": {[]recordtest.Span{step(0, 0, 9), step(1, 10, 19), at("load_checkpoint", 20, 29), step(0, 30, 39)}, "[0 1][0]"},
@@ -304,7 +319,8 @@ func TestFilter(t *testing.T) {
 	} {
 		table := reduce(t, c.filter, requests...)
 		w := table.Workers[slices.IndexFunc(table.Workers, func(w *steps.Worker) bool { return w.Rank == 0 })]
-		if got := columns(w)["forward"]; !slices.Equal(got, c.want) || table.Phases["forward"].Count != c.forwards || w.Steps[0].WarmUp != (c.want[0] == 1) {
+		if got := columns(w)["forward"]; !slices.Equal(got, c.want) ||
+			table.Phases["forward"].Count != c.forwards || w.Steps[0].WarmUp != (c.want[0] == 1) {
 			t.Errorf("%+v: got %v and %+v", c.filter, got, table.Phases["forward"])
 		}
 	}

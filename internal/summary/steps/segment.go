@@ -105,7 +105,8 @@ func (n *nameRows) code(c *codec.Coder) {
 	c.Numbers(n.counts)
 	// Most names occur once in a step and have no children, and then their durations need not be stored again.
 	plain := !c.Reading() && slices.Equal(n.durations, n.last)
-	if c.Flag(&plain); !plain {
+	c.Flag(&plain)
+	if !plain {
 		codec.Length(c, &n.durations)
 		c.Numbers(n.durations)
 	} else if c.Reading() {

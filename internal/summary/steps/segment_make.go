@@ -59,7 +59,8 @@ func (s *segment) holds(one *span) bool {
 func linkSteps(spans []span) (steps []int, links []succession) {
 	earliest, latest := spans[0].end, spans[0].end
 	for i := range spans {
-		earliest, latest = min(earliest, spans[i].end), max(latest, spans[i].end)
+		earliest = min(earliest, spans[i].end)
+		latest = max(latest, spans[i].end)
 		if spans[i].role == dialect.RoleStep {
 			steps = append(steps, i)
 		}
@@ -80,7 +81,8 @@ func linkSteps(spans []span) (steps []int, links []succession) {
 		case step.number == unknown.Int && next.number == unknown.Int, step.number != unknown.Int && next.number == step.number+1:
 			links[i] = successor
 		case step.number != unknown.Int && next.number > step.number:
-			links[i], skips = skip, skips+1
+			links[i] = skip
+			skips++
 		}
 	}
 	// Among sampled steps, a few in a row must not be taken for the rule.
@@ -111,12 +113,16 @@ func (s *summarizer) makeSegment(spans []span, skipping bool) *segment {
 	s.sweep.begin(w)
 	s.sweep.take(spans[:second])
 	for _, c := range s.sweep.chosen {
-		c.last.occurrences, c.earlier.occurrences, c.latest = occurrences{}, occurrences{}, occurrence{}
+		c.last.occurrences = occurrences{}
+		c.earlier.occurrences = occurrences{}
+		c.latest = occurrence{}
 	}
 	s.sweep.interruptions = s.sweep.interruptions[:0]
 	s.sweep.take(inner)
 
-	made.deviceTimed, made.fetched, made.interruptions = w.DeviceTimed, slices.Clone(s.sweep.fetched), slices.Clone(s.sweep.interruptions)
+	made.deviceTimed = w.DeviceTimed
+	made.fetched = slices.Clone(s.sweep.fetched)
+	made.interruptions = slices.Clone(s.sweep.interruptions)
 	for i := range made.interruptions {
 		made.interruptions[i].row--
 	}
@@ -142,7 +148,9 @@ func (s *summarizer) describeNames(made *segment, spans []span) (rows []nameRows
 		add(label{c.id, c.role})
 		c.finish(made.rows + 2)
 		n := &made.names[i]
-		n.parents, n.last, n.earlier = slices.Clone(c.parents), c.last.occurrences, c.earlier.occurrences
+		n.parents = slices.Clone(c.parents)
+		n.last = c.last.occurrences
+		n.earlier = c.earlier.occurrences
 		if c.last.calls > 0 {
 			rows[i].last = c.last.self[1 : made.rows+1]
 		}

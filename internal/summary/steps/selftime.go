@@ -49,7 +49,9 @@ func (f *frame) position(stepStart int64) position {
 		return f.leafPosition(stepStart)
 	}
 	return position{
-		interval{f.head.length, f.head.end - stepStart}, interval{f.middle.length, f.middle.end - stepStart}, interval{f.end - f.until, f.end - stepStart},
+		head:   interval{f.head.length, f.head.end - stepStart},
+		middle: interval{f.middle.length, f.middle.end - stepStart},
+		tail:   interval{f.end - f.until, f.end - stepStart},
 	}
 }
 
@@ -58,7 +60,10 @@ func (s *span) leafPosition(stepStart int64) position {
 	return position{interval{0, end}, interval{0, end}, interval{s.end - s.start, end}}
 }
 
-func (i *interval) add(other interval) { i.length, i.end = i.length+other.length, i.end+other.end }
+func (i *interval) add(other interval) {
+	i.length += other.length
+	i.end += other.end
+}
 
 func (p *position) add(other *position) {
 	p.head.add(other.head)

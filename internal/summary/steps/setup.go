@@ -45,12 +45,31 @@ const maxSetupTextBytes = 200
 // hookReader reads the events that only the Python hook sends.
 type hookReader struct{ setup, recompile, profile *record.Picker }
 
+// The attributes of the setup event. The first four are in the order of Setup.Axes.
+const (
+	setupStage = iota
+	setupStages
+	setupTensorRank
+	setupTensorSize
+	setupWorld
+	setupGroups
+	setupVersions
+	setupGPU
+	setupGPUID
+	setupFLOPs
+	setupGenerators
+)
+
 func newHookReader(names *dialect.Training) hookReader {
 	return hookReader{
-		record.NewPicker(names.Stage, names.Stages, names.TensorRank, names.TensorSize,
-			[]string{"steplens.world"}, []string{"steplens.process_groups"}, []string{"steplens.versions"}, []string{"hw.model"},
-			[]string{"hw.id"}, []string{"steplens.model.flops_per_token"}, []string{"steplens.generators"}),
-		record.NewPicker([]string{"code.function.name"}, []string{"code.file.path"}, []string{"code.line.number"}, []string{"steplens.recompile.change"}),
+		record.NewPicker([][]string{
+			setupStage: names.Stage, setupStages: names.Stages, setupTensorRank: names.TensorRank, setupTensorSize: names.TensorSize,
+			setupWorld: {"steplens.world"}, setupGroups: {"steplens.process_groups"}, setupVersions: {"steplens.versions"},
+			setupGPU: {"hw.model"}, setupGPUID: {"hw.id"},
+			setupFLOPs: {"steplens.model.flops_per_token"}, setupGenerators: {"steplens.generators"},
+		}...),
+		record.NewPicker([]string{"code.function.name"}, []string{"code.file.path"},
+			[]string{"code.line.number"}, []string{"steplens.recompile.change"}),
 		record.NewPicker([]string{"steplens.profile.first_step"}, []string{"steplens.profile.last_step"}),
 	}
 }
@@ -59,20 +78,23 @@ func setupText(value record.Value) string { return words.Cut(value.Text(), maxSe
 
 func (r hookReader) readSetup(b *record.Block, i int) *Setup {
 	values := r.setup.Pick(b, i)
-	s := &Setup{At: b.Time(i), World: setupText(values[4]), GPU: setupText(values[7]), GPUID: setupText(values[8]), Versions: map[string]string{}}
-	if flops, ok := values[9].Float(); ok && flops > 0 {
+	s := &Setup{
+		At: b.Time(i), World: setupText(values[setupWorld]), Versions: map[string]string{},
+		GPU: setupText(values[setupGPU]), GPUID: setupText(values[setupGPUID]),
+	}
+	if flops, ok := values[setupFLOPs].Float(); ok && flops > 0 {
 		s.FLOPsPerToken = flops
 	}
-	s.SeparateGenerators = values[10].Text() == "separate"
+	s.SeparateGenerators = values[setupGenerators].Text() == "separate"
 	for axis := range s.Axes {
 		s.Axes[axis] = axisOf(values[axis])
 	}
-	for group := range values[5].Items() {
+	for group := range values[setupGroups].Items() {
 		if len(s.Groups) < maxGroups {
 			s.Groups = append(s.Groups, setupText(group))
 		}
 	}
-	versions, _ := values[6].Plain().(map[string]any)
+	versions, _ := values[setupVersions].Plain().(map[string]any)
 	for name, version := range versions {
 		if text, ok := version.(string); ok && len(versions) <= maxGroups {
 			s.Versions[words.Cut(name, maxSetupTextBytes)] = words.Cut(text, maxSetupTextBytes)
@@ -83,7 +105,9 @@ func (r hookReader) readSetup(b *record.Block, i int) *Setup {
 
 func (r hookReader) readRecompile(b *record.Block, i int) Recompile {
 	values := r.recompile.Pick(b, i)
-	return Recompile{b.Time(i), samples.Frame{Function: setupText(values[0]), File: values[1].Text(), Line: int(countOf(values[2]))}, setupText(values[3])}
+	return Recompile{
+		b.Time(i), samples.Frame{Function: setupText(values[0]), File: values[1].Text(), Line: int(countOf(values[2]))}, setupText(values[3]),
+	}
 }
 
 func sortRecompiles(all []Recompile) {
@@ -110,11 +134,11 @@ func place(p *runs.Process, setup *Setup, rank int, names *dialect.Training) Pla
 			axes[axis] = setup.Axes[axis]
 		}
 	}
-	at := Place{Stage: axes[0], Stages: axes[1], Pipeline: axisOf(p.Attribute(names.DataRank...)), TensorGroup: unknown.Int}
+	at := Place{Stage: axes[setupStage], Stages: axes[setupStages], Pipeline: axisOf(p.Attribute(names.DataRank...)), TensorGroup: unknown.Int}
 	if rank == unknown.Int {
 		return at
 	}
-	tensorRank, tensorSize := axes[2], axes[3]
+	tensorRank, tensorSize := axes[setupTensorRank], axes[setupTensorSize]
 	if tensorRank != unknown.Int && tensorRank <= rank {
 		at.TensorGroup = rank - tensorRank
 	} else if tensorSize > 1 {

@@ -26,7 +26,8 @@ func (r *readings) code(c *codec.Coder) {
 	codec.List(c, (*[][]reading)(r), func(list *[]reading) {
 		// Most signals are on every step, and then their starts need be stored only once.
 		same := slices.EqualFunc(*list, before, func(a, b reading) bool { return a.start == b.start })
-		if c.Flag(&same); !same {
+		c.Flag(&same)
+		if !same {
 			codec.Length(c, list)
 			codec.Field(c, *list, func(r *reading) *int64 { return &r.start })
 		} else if c.Reading() {

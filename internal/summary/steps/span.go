@@ -71,7 +71,8 @@ func (n *names) compare(a, b span) int {
 	); order != 0 {
 		return order
 	}
-	return cmp.Or(cmp.Compare(n.texts[a.id], n.texts[b.id]), cmp.Compare(a.device, b.device), cmp.Compare(a.number, b.number), cmp.Compare(a.flags, b.flags))
+	return cmp.Or(cmp.Compare(n.texts[a.id], n.texts[b.id]), cmp.Compare(a.device, b.device),
+		cmp.Compare(a.number, b.number), cmp.Compare(a.flags, b.flags))
 }
 
 // sort takes linear time on spans in the order in which they ended, as
@@ -87,7 +88,8 @@ func (n *names) sort(spans []span) {
 			spans[j] = spans[j-1]
 		}
 		spans[j] = s
-		if moves -= i - j; moves < 0 {
+		moves -= i - j
+		if moves < 0 {
 			slices.SortFunc(spans, n.compare)
 			return
 		}

@@ -98,9 +98,14 @@ func spansKind(d *dialect.Dialect, withSegments bool) summary.Kind {
 		NewSummarizer: func() summary.Summarizer {
 			t := &d.Training
 			s := &summarizer{
-				dialect: t, withSegments: withSegments, marks: record.NewPicker(t.DeviceSeconds, t.Truncated), numbers: record.NewPicker(t.StepNumber),
-				ranks: record.NewPicker(d.Process.Rank), signals: newSignalPicker(t), figures: record.NewPicker([]string{figureName}, []string{figureValue}),
-				rollouts: record.NewPicker(d.Rollouts.ID),
+				dialect:      t,
+				withSegments: withSegments,
+				marks:        record.NewPicker(t.DeviceSeconds, t.Truncated),
+				numbers:      record.NewPicker(t.StepNumber),
+				ranks:        record.NewPicker(d.Process.Rank),
+				signals:      newSignalPicker(t),
+				figures:      record.NewPicker([]string{figureName}, []string{figureValue}),
+				rollouts:     record.NewPicker(d.Rollouts.ID),
 			}
 			return s.begin
 		},
@@ -135,7 +140,9 @@ func (s *summarizer) begin(p *runs.Process) summary.Builder {
 		s.labels = record.NewMemo(s.names.label)
 	}
 	s.process = p
-	return &builder{summarizer: s, ranked: p.Rank != unknown.Int, rest: rankData{rank: unknown.Int, spans: s.spare.Take()}, byRank: map[int]*rankData{}}
+	return &builder{
+		summarizer: s, ranked: p.Rank != unknown.Int, rest: rankData{rank: unknown.Int, spans: s.spare.Take()}, byRank: map[int]*rankData{},
+	}
 }
 
 // builder collects the spans of a stretch.
@@ -164,7 +171,8 @@ func (b *builder) Add(block *record.Block, from, to int) {
 		}
 		// Decoding in place saves a copy of the span, which is slow right after its fields were written.
 		s := summary.Extend(&into.spans)
-		if b.decode(block, i, s); (s.role == dialect.RoleStep || s.role == dialect.RoleBackground) && b.signals.Any(block, i) {
+		b.decode(block, i, s)
+		if (s.role == dialect.RoleStep || s.role == dialect.RoleBackground) && b.signals.Any(block, i) {
 			into.read(s.start, b.signals.Pick(block, i))
 		} else if s.role == dialect.RoleBackground && b.figures.Any(block, i) {
 			into.figures.read(s.start, b.figures.Pick(block, i))
@@ -206,7 +214,8 @@ func (b *builder) Finish() (head, body []byte) {
 	for _, rank := range slices.Sorted(maps.Keys(b.byRank)) {
 		s.ranks = append(s.ranks, *b.byRank[rank])
 	}
-	if s.rankAssumed = b.withSegments && len(s.ranks) == 1 && len(b.rest.spans) > 0; s.rankAssumed {
+	s.rankAssumed = b.withSegments && len(s.ranks) == 1 && len(b.rest.spans) > 0
+	if s.rankAssumed {
 		s.ranks[0].add(&b.rest)
 	} else {
 		s.ranks = append(s.ranks, b.rest)
@@ -231,7 +240,8 @@ func (b *builder) Finish() (head, body []byte) {
 	ids := map[nameID]nameID{unnamed: unnamed, untraced: untraced}
 	s.rename(func(id nameID) nameID {
 		if _, known := ids[id]; !known {
-			ids[id], s.names = nameID(len(s.names)), append(s.names, b.names.texts[id])
+			ids[id] = nameID(len(s.names))
+			s.names = append(s.names, b.names.texts[id])
 		}
 		return ids[id]
 	})
@@ -242,7 +252,8 @@ func (b *builder) Finish() (head, body []byte) {
 
 // add takes in a later stretch of the same rank, or the spans that name no rank.
 func (l *rankData) add(other *rankData) {
-	l.spans, l.segments = append(l.spans, other.spans...), append(l.segments, other.segments...)
+	l.spans = append(l.spans, other.spans...)
+	l.segments = append(l.segments, other.segments...)
 	for name, readings := range other.figures {
 		l.figures.add(name, readings...)
 	}

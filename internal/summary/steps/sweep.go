@@ -84,7 +84,8 @@ func (s *sweep) note(l label, total int64) {
 		return
 	}
 	if s.totals[l.id] == 0 {
-		s.seen, s.roles[l.id] = append(s.seen, l.id), l.role
+		s.seen = append(s.seen, l.id)
+		s.roles[l.id] = l.role
 	} else if l.role == dialect.RoleStep {
 		s.roles[l.id] = l.role
 	}
@@ -93,7 +94,10 @@ func (s *sweep) note(l label, total int64) {
 
 // begin starts on a worker that has its steps, once its names have been chosen.
 func (s *sweep) begin(w *Worker) {
-	s.worker, s.row, s.fetched, s.interruptions = w, -1, s.fetched[:0], s.interruptions[:0]
+	s.worker = w
+	s.row = -1
+	s.fetched = s.fetched[:0]
+	s.interruptions = s.interruptions[:0]
 }
 
 // take sweeps the next spans. They must stop just before a step, or at the worker's end.
@@ -272,7 +276,9 @@ func (s *sweep) push(next *span, row int) {
 	// Filling the frame in place saves copying it for every span.
 	s.stack = append(s.stack, frame{})
 	top := &s.stack[len(s.stack)-1]
-	top.span, top.row, top.order = *next, row, s.pushed
+	top.span = *next
+	top.row = row
+	top.order = s.pushed
 }
 
 func (s *sweep) closeTop() {

@@ -51,14 +51,16 @@ func (r *merger) tail(p *runs.Process, w *Worker, spans, unfinished []span) Tail
 	}
 	var from, to int64
 	if n := len(w.Steps); n > 0 {
-		if to = w.Steps[n-1].End; n > 1 {
+		to = w.Steps[n-1].End
+		if n > 1 {
 			from = w.Steps[n-2].End
 		}
 	}
 	var late []span
 	for i := range spans {
 		if s := &spans[i]; s.end > from && s.id != unnamed && s.role != dialect.RoleJob {
-			if late = append(late, *s); len(late) > 2*maxFinished {
+			late = append(late, *s)
+			if len(late) > 2*maxFinished {
 				return t
 			}
 		}

@@ -11,7 +11,8 @@ func TestOnlyASeriesThatChangesIsProgress(t *testing.T) {
 	if p.advancing {
 		t.Error("half an export is taken for progress")
 	}
-	if p.note(children, 401); !p.advancing {
+	p.note(children, 401)
+	if !p.advancing {
 		t.Error("a count that rose is not")
 	}
 }

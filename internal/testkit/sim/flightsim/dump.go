@@ -49,7 +49,9 @@ func (j Job) dump(rank int, h *host) Dump {
 	for _, g := range j.groupsOf(rank) {
 		configs[g.name] = Dump{"name": g.name, "desc": g.description, "ranks": strings.ReplaceAll(fmt.Sprint(g.ranks), " ", ", ")}
 		if n := byGroup[g.id]; n != nil {
-			statuses[fmt.Sprint(g.id)] = Dump{"last_enqueued_collective": n.enqueued, "last_started_collective": -1, "last_completed_collective": n.completed}
+			statuses[fmt.Sprint(g.id)] = Dump{
+				"last_enqueued_collective": n.enqueued, "last_started_collective": -1, "last_completed_collective": n.completed,
+			}
 		}
 	}
 	d := Dump{"version": j.Version, "pg_config": configs, "entries": entries}
@@ -70,7 +72,8 @@ func (j Job) entriesOf(rank int, c Call, n *counts, state string, id int) []any 
 		n.exchanges++
 		n.enqueued = n.exchanges
 	}
-	if n.operations++; state == "completed" {
+	n.operations++
+	if state == "completed" {
 		n.completed = n.enqueued
 	}
 	if c.Peer >= 0 {

@@ -91,7 +91,8 @@ func (j Job) groupsOf(rank int) (groups []*group) {
 
 // Step returns the calls of a rank's healthy step: two micro-batches forward and back, the gradients, and the loss.
 func (j Job) Step(rank int) (calls []Call) {
-	groups, stride := j.groupsOf(rank), j.Tensor*j.Data
+	groups := j.groupsOf(rank)
+	stride := j.Tensor * j.Data
 	collective := func(id int, operation string, size, line int) {
 		if len(groups[id].ranks) > 1 {
 			calls = append(calls, Call{groups[id], operation, unknown.Int, size, line, "BFloat16"})
@@ -146,7 +147,8 @@ func (j Job) run() []*host {
 func (h *host) strike(f Fault) {
 	switch c := &h.calls[f.At]; f.Kind {
 	case Stuck, Dead:
-		h.calls, h.dead = h.calls[:f.At], f.Kind == Dead
+		h.calls = h.calls[:f.At]
+		h.dead = f.Kind == Dead
 	case StuckGPU:
 		h.limit = f.At
 	case CUDAError:

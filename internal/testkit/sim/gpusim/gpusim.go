@@ -92,11 +92,13 @@ func (r *rank) read() {
 func within(ranks []*rank, category, name string, body func()) {
 	var starts []float64
 	for _, r := range ranks {
-		starts, r.host = append(starts, r.host), r.host+0.002
+		starts = append(starts, r.host)
+		r.host += 0.002
 	}
 	body()
 	for i, r := range ranks {
-		if r.host += 0.002; name != "" {
+		r.host += 0.002
+		if name != "" {
 			r.add(category, name, 1, starts[i], r.host, "")
 		}
 	}
@@ -109,7 +111,8 @@ func collective(members []*rank, thread int, operation, group string, elements i
 		numbers = append(numbers, fmt.Sprint(r.number))
 	}
 	for _, r := range members {
-		args := fmt.Sprintf(`"Collective name": %q, "In msg nelems": %d, "dtype": "Float", "Group size": %d, "Process Group Name": %q, "Process Group Ranks": "%v"`,
+		args := fmt.Sprintf(`"Collective name": %q, "In msg nelems": %d, "dtype": "Float", `+
+			`"Group size": %d, "Process Group Name": %q, "Process Group Ranks": "%v"`,
 			operation, elements, len(members), group, numbers)
 		starts = append(starts, max(r.launch("record_param_comms", thread, 0.02, args), r.free[computeStream], r.free[collectiveStream]))
 	}
@@ -140,14 +143,18 @@ func (j Job) Traces() (traces []string, stepSeconds float64) {
 			began = max(ranks[0].host, ranks[0].free[computeStream])
 		}
 		for i, r := range ranks {
-			r.recording, r.host, finished[i] = step >= 0, max(r.host, finished[i]), r.free[computeStream]
+			r.recording = step >= 0
+			r.host = max(r.host, finished[i])
+			finished[i] = r.free[computeStream]
 			r.losing = j.Lost != nil && j.Lost(i, step)
 		}
 		within(ranks, "user_annotation", unless(j.Unmarked, fmt.Sprint("ProfilerStep#", 10+step)), func() { j.step(ranks, step) })
 	}
 	for _, r := range ranks {
-		traces = append(traces, fmt.Sprintf(`{"deviceProperties": [{"id": 0, "name": %q, "computeMajor": %d}], "distributedInfo": {"rank": %d, "world_size": %d},`+
-			`"baseTimeNanoseconds": 1780000000000000000, "traceEvents": [%s{"ph": "M"}]}`, cmp.Or(j.GPU, "NVIDIA H100"), cmp.Or(j.Capability, 9), r.number, j.Ranks, &r.events))
+		traces = append(traces, fmt.Sprintf(`{"deviceProperties": [{"id": 0, "name": %q, "computeMajor": %d}], `+
+			`"distributedInfo": {"rank": %d, "world_size": %d},`+
+			`"baseTimeNanoseconds": 1780000000000000000, "traceEvents": [%s{"ph": "M"}]}`,
+			cmp.Or(j.GPU, "NVIDIA H100"), cmp.Or(j.Capability, 9), r.number, j.Ranks, &r.events))
 	}
 	return traces, (max(ranks[0].host, ranks[0].free[computeStream]) - began) / float64(j.Steps) / 1e3
 }
@@ -176,7 +183,8 @@ func (j Job) step(ranks []*rank, step int) {
 	kernels := func(count int, operator string, thread int) {
 		for _, r := range ranks {
 			for range count {
-				r.compute(operator, cmp.Or(j.Name, "nvjet_tst_128x128_64x6_TNT"), thread, of(j.Launch, r, 0.02), of(j.Kernel, r, 1), fmt.Sprintf(`"Sequence number": %d`, r.launches))
+				r.compute(operator, cmp.Or(j.Name, "nvjet_tst_128x128_64x6_TNT"), thread, of(j.Launch, r, 0.02),
+					of(j.Kernel, r, 1), fmt.Sprintf(`"Sequence number": %d`, r.launches))
 			}
 		}
 	}

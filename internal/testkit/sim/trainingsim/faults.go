@@ -67,7 +67,8 @@ func Pauses(job Job, share, length float64) Fault {
 	random := rand.New(rand.NewPCG(job.Seed, 2))
 	ranks, lengths := make([]int, job.Steps), make([]float64, job.Steps)
 	for _, step := range random.Perm(job.Steps - 1)[:int(share*float64(job.Steps))] {
-		ranks[step+1], lengths[step+1] = random.IntN(job.Ranks), length*(0.8+0.4*random.Float64())
+		ranks[step+1] = random.IntN(job.Ranks)
+		lengths[step+1] = length * (0.8 + 0.4*random.Float64())
 	}
 	return func(at Site, took float64) float64 {
 		if at.Phase == Forward && at.Microbatch == 0 && at.Rank == ranks[at.Step] {

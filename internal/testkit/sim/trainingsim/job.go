@@ -134,7 +134,9 @@ type Simulation struct {
 
 // New draws a job's noise.
 func New(job Job) *Simulation {
-	job.Stages, job.TensorSize, job.RanksPerHost = max(job.Stages, 1), max(job.TensorSize, 1), cmp.Or(job.RanksPerHost, 4)
+	job.Stages = max(job.Stages, 1)
+	job.TensorSize = max(job.TensorSize, 1)
+	job.RanksPerHost = cmp.Or(job.RanksPerHost, 4)
 	job.TimeScale = cmp.Or(job.TimeScale, 1)
 	s := &Simulation{Job: job, microbatches: min(2*job.Stages, 4)}
 	random := rand.New(rand.NewPCG(job.Seed, 1))
@@ -167,7 +169,9 @@ func New(job Job) *Simulation {
 		if job.Noise != Noiseless {
 			collective = max(0.001, collective+0.02*StepSeconds*random.NormFloat64())
 		}
-		s.factors, s.wakes, s.collectives = append(s.factors, factors), append(s.wakes, wakes), append(s.collectives, collective)
+		s.factors = append(s.factors, factors)
+		s.wakes = append(s.wakes, wakes)
+		s.collectives = append(s.collectives, collective)
 	}
 	return s
 }
@@ -201,7 +205,8 @@ func (s *Simulation) work(at Site) float64 {
 	case Collective:
 		took = s.collectives[at.Step]
 	case Log:
-		if took = 1e-4; at.Rank == 0 {
+		took = 1e-4
+		if at.Rank == 0 {
 			took += s.Logging * StepSeconds
 		}
 	case Save:

@@ -80,7 +80,8 @@ func (s *Simulation) run(traced bool) (attempts []*attempt) {
 			a.emit(rank, startupSpan, 0, began, began+startupSeconds)
 			a.emit(rank, loopSpan, 0, began+startupSeconds, a.now[rank])
 		}
-		if attempts = append(attempts, a); len(attempts) <= len(s.Restarts) {
+		attempts = append(attempts, a)
+		if len(attempts) <= len(s.Restarts) {
 			a.killed = slices.Max(a.stepStart) + StepSeconds/5
 		} else if s.KillAt > 0 {
 			a.killed = s.KillAt
@@ -111,7 +112,8 @@ func (a *attempt) do(rank int, phase Phase, step int) {
 
 func (a *attempt) step(step int, first bool) {
 	for rank := range a.now {
-		if a.stepStart[rank] = a.now[rank]; first {
+		a.stepStart[rank] = a.now[rank]
+		if first {
 			a.now[rank] += warmUpSeconds
 		}
 		a.do(rank, Data, step)
@@ -173,7 +175,8 @@ func (a *attempt) passes(pipeline, step int) {
 	var forwards, backwards [64]int
 	for backwards[0] < m {
 		for stage := range a.Stages {
-			rank, ahead := stage*a.perStage()+pipeline, min(a.Stages-1-stage, m)
+			rank := stage*a.perStage() + pipeline
+			ahead := min(a.Stages-1-stage, m)
 			f, b := &forwards[stage], &backwards[stage]
 			switch {
 			case *f < m && *f-*b <= ahead:
@@ -203,7 +206,8 @@ func (a *attempt) pass(first int, at Site, source int, spanned bool) {
 		if spanned && a.Stages > 1 {
 			a.emit(at.Rank, exchange, at.Step, a.now[at.Rank], start)
 		}
-		a.now[at.Rank], end = start, max(end, start+a.work(at))
+		end = max(end, start+a.work(at))
+		a.now[at.Rank] = start
 	}
 	for rank := first; rank < first+a.TensorSize; rank++ {
 		if at.Phase == Backward && at.Microbatch == a.microbatches-1 {

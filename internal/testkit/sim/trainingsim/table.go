@@ -22,14 +22,16 @@ var roles = map[Phase]dialect.Role{
 func (s *Simulation) Table() *steps.Table {
 	a := s.newAttempt(0)
 	a.spans = make([][]span, s.Ranks)
-	table, tallies := &steps.Table{}, make([]tally, s.Ranks)
+	table := &steps.Table{}
+	tallies := make([]tally, s.Ranks)
 	for rank := range tallies {
 		w := &steps.Worker{
 			Rank: rank, WorldSize: s.Ranks, PID: unknown.Int, Host: s.Host(rank), First: s.instant(0), Steps: make([]steps.Step, 0, s.Steps),
 			Place: steps.Place{Stage: s.Stage(rank), Stages: s.Stages, Pipeline: rank % s.perStage(), TensorGroup: unknown.Int},
 			Tail:  steps.Tail{OpenSpans: unknown.Int},
 		}
-		tallies[rank], table.Workers = tally{Simulation: s, worker: w}, append(table.Workers, w)
+		tallies[rank] = tally{Simulation: s, worker: w}
+		table.Workers = append(table.Workers, w)
 	}
 	for step := range s.Steps {
 		a.step(step, step == 0)
@@ -89,7 +91,8 @@ func (t *tally) add(step int, spans []span, start float64) {
 			if c.Seconds == nil {
 				c.Seconds = make([]float32, t.Steps)
 			}
-			c.Seconds[step], c.Calls = float32(seconds*t.TimeScale), float64(count)
+			c.Seconds[step] = float32(seconds * t.TimeScale)
+			c.Calls = float64(count)
 			c.Ends += end * t.TimeScale / float64(t.Steps)
 		}
 		if count > 0 {
@@ -106,7 +109,10 @@ func (t *tally) finish() {
 	for phase, name := range names {
 		for i, c := range []steps.Column{t.last[phase], t.earlier[phase]} {
 			if c.Seconds != nil {
-				c.Name, c.Role, c.Earlier, c.HoldsPasses = name, roles[Phase(phase)], i == 1, Phase(phase) == passesSpan
+				c.Name = name
+				c.Role = roles[Phase(phase)]
+				c.Earlier = i == 1
+				c.HoldsPasses = Phase(phase) == passesSpan
 				t.worker.Columns = append(t.worker.Columns, c)
 			}
 		}
@@ -118,7 +124,9 @@ func Cut(table *steps.Table, sent func(rank int) int) *steps.Table {
 	cut := &steps.Table{}
 	for _, whole := range table.Workers {
 		w, n := *whole, sent(whole.Rank)
-		w.Steps, w.Last, w.Columns = w.Steps[:n], w.Steps[n-1].End, slices.Clone(w.Columns)
+		w.Last = w.Steps[n-1].End
+		w.Steps = w.Steps[:n]
+		w.Columns = slices.Clone(w.Columns)
 		for i := range w.Columns {
 			w.Columns[i].Seconds = w.Columns[i].Seconds[:n]
 		}

@@ -44,7 +44,8 @@ func (s *Simulation) processes() (all []*process) {
 				}
 				p.spans = slices.DeleteFunc(p.spans, func(sp span) bool { return sp.end > flushed })
 			}
-			if all = append(all, p); s.Tracing.SaveWorkers {
+			all = append(all, p)
+			if s.Tracing.SaveWorkers {
 				worker := &process{resource: s.resource(rank, 1_000_000*(n+1)+rank), skew: p.skew, scale: p.scale}
 				for _, sp := range p.spans {
 					if sp.phase == Save {
@@ -74,7 +75,8 @@ func (p *process) reportOpenSpans(a *attempt) {
 			if sp.start > now || sp.end <= now {
 				continue
 			}
-			if open++; now-sp.start >= metricInterval {
+			open++
+			if now-sp.start >= metricInterval {
 				events = append(events, recordtest.Event{Name: "steplens.span.open", At: p.clock(now), Attributes: recordtest.Attributes{
 					"steplens.span.name":            names[sp.phase],
 					"steplens.span.start_unix_nano": recordtest.Epoch.Add(p.clock(sp.start)).UnixNano(),
@@ -128,12 +130,14 @@ func (s *Simulation) Source() record.Source {
 		steps[step] = recordtest.Span{Trace: 1, ID: 1, Attributes: numberOf(step)}
 	}
 	numbers := firstBlock(recordtest.Spans(nil, steps...))
-	spanNames, keys := &record.Dictionary{Values: names[:]}, &record.Dictionary{Values: []string{"", numbers.Keys.At(0)}}
+	spanNames := &record.Dictionary{Values: names[:]}
+	keys := &record.Dictionary{Values: []string{"", numbers.Keys.At(0)}}
 
 	source := &record.Memory{}
 	epoch := recordtest.Epoch.UnixNano()
 	for _, p := range s.processes() {
-		first, n := firstBlock(recordtest.Spans(p.resource, steps[0])), len(p.spans)
+		first := firstBlock(recordtest.Spans(p.resource, steps[0]))
+		n := len(p.spans)
 		b := &record.Block{
 			Signal: record.Traces, Process: first.Process, Resource: first.Resource, Start: make([]int64, n), End: make([]int64, n),
 			Name:   record.Strings{Dict: spanNames, Index: make([]int32, n)},
@@ -142,9 +146,12 @@ func (s *Simulation) Source() record.Source {
 			Detail: record.Bytes{Offsets: make([]uint32, n+1)},
 		}
 		for i, sp := range p.spans {
-			b.Start[i], b.End[i], b.Name.Index[i] = epoch+int64(p.clock(sp.start)), epoch+int64(p.clock(sp.end)), int32(sp.phase)
+			b.Start[i] = epoch + int64(p.clock(sp.start))
+			b.End[i] = epoch + int64(p.clock(sp.end))
+			b.Name.Index[i] = int32(sp.phase)
 			if s.numbered(sp) {
-				b.Keys.Index[i], b.Values.Data = 1, append(b.Values.Data, numbers.Values.At(sp.step)...)
+				b.Keys.Index[i] = 1
+				b.Values.Data = append(b.Values.Data, numbers.Values.At(sp.step)...)
 			}
 			b.Values.Offsets[i+1] = uint32(len(b.Values.Data))
 		}
