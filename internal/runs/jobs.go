@@ -1,7 +1,7 @@
 package runs
 
-// One id can cover several jobs: those of a Slurm allocation, or of a script that trains
-// twice. Taken for one run, the second would look like a restart that threw the first away.
+// One id can cover several jobs: those of a Slurm allocation, of a script that trains twice, or all
+// that give a service's name and no id. Taken for one run, the second would look like a restart that threw the first away.
 // Here a run's processes are grouped into jobs by when they ran, and the jobs into runs by
 // whether one resumes another. progress.go reads what that takes, for the few runs that have several jobs.
 
@@ -93,15 +93,48 @@ type splitter struct {
 	err    error
 }
 
+// idSource says where a run's id came from, and so how sure it is that the id means one job.
+type idSource uint8
+
+const (
+	fromUser idSource = iota
+	// fromScheduler is a scheduler's job id, or the address at which nodes meet.
+	fromScheduler
+	// fromService is the service's name, for processes that gave no id.
+	fromService
+)
+
+// sourceOfID takes a run whose processes gave an id.
+func sourceOfID(run *Run) idSource {
+	for _, p := range run.Processes {
+		if p.Attribute(LaunchInherited).Present() || p.Attribute("slurm.job.id").Text() == run.ID {
+			return fromScheduler
+		}
+	}
+	return fromUser
+}
+
+// mayBeSeveral is false for a run that is certainly one job, which spares reading its records.
+func (x *splitter) mayBeSeveral(run *Run, source idSource) bool {
+	switch {
+	case len(run.Processes) == 1 || run.isOnlyDumps() || x.err != nil:
+		return false
+	case source == fromUser:
+		// Only the log event of a clean exit can set a job apart.
+		return run.Activity(record.Logs).Count > 0
+	case source == fromService:
+		// Only steps can tell another job from a server that has started again.
+		var trains bool
+		trains, x.err = x.source.Mentions(x.ctx, run.ProcessIDs(), x.isStep, nil)
+		return trains
+	}
+	return true
+}
+
 // split returns the runs that one id covers. The earliest keeps the id, and the others add the time at which they began.
-func (x *splitter) split(run *Run) []*Run {
-	// Nobody chose a scheduler's id to mean one job.
-	inherited := slices.ContainsFunc(run.Processes, func(p *Process) bool {
-		return p.Attribute(LaunchInherited).Present() || p.Attribute("slurm.job.id").Text() == run.ID
-	})
+func (x *splitter) split(run *Run, source idSource) []*Run {
 	run.DatedID = datedID(run.ID, run.Activity(record.Signals[:]...))
-	// Under any other id, only the log event of a clean exit can set a job apart.
-	if len(run.Processes) == 1 || run.isOnlyDumps() || !inherited && run.Activity(record.Logs).Count == 0 {
+	if !x.mayBeSeveral(run, source) {
 		return []*Run{run}
 	}
 	starts := x.startsOf(run)
@@ -110,7 +143,7 @@ func (x *splitter) split(run *Run) []*Run {
 	}
 	var chains [][]*start
 	for _, s := range starts {
-		if at := x.continued(chains, s, inherited); at >= 0 {
+		if at := x.continued(chains, s, source); at >= 0 {
 			chains[at] = append(chains[at], s)
 		} else {
 			chains = append(chains, []*start{s})
@@ -213,10 +246,10 @@ func (x *splitter) areRivals(s, part *start) bool {
 }
 
 // continued returns the index of the run that a start belongs to, or -1. Each run is a chain of starts.
-func (x *splitter) continued(chains [][]*start, s *start, inherited bool) int {
+func (x *splitter) continued(chains [][]*start, s *start, source idSource) int {
 	for at, chain := range slices.Backward(chains) {
 		// What the user has put together stays so, unless it is plainly another job.
-		if !inherited || shareKey(s.launchers, chain[len(chain)-1].launchers) {
+		if source == fromUser || shareKey(s.launchers, chain[len(chain)-1].launchers) {
 			if x.progressOf(s).trains && x.startsOver(x.lastTrainer(chain), s) {
 				return -1
 			}
@@ -226,6 +259,11 @@ func (x *splitter) continued(chains [][]*start, s *start, inherited bool) int {
 	// Without a launcher or numbered steps, nothing tells another job from a server that has started again.
 	if len(chains) > 0 && len(s.launchers) == 0 && x.progressOf(s).firstStep == unknown.Int {
 		return len(chains) - 1
+	}
+	// A service that is run again has the same ranks. Other ranks are more likely on a host whose clock is wrong.
+	if last := len(chains) - 1; source == fromService && last >= 0 && len(s.ranks) > 0 &&
+		!slices.ContainsFunc(chains[last], func(earlier *start) bool { return shareKey(s.ranks, earlier.ranks) }) {
+		return last
 	}
 	var candidates []int
 	for at, chain := range slices.Backward(chains) {

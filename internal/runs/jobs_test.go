@@ -65,6 +65,7 @@ func by(launchers ...string) []string { return launchers }
 
 func TestOnlyAJobThatResumesContinuesARun(t *testing.T) {
 	chosen := attributes{"steplens.run.id": "mine"}
+	noID := attributes{"slurm.job.id": ""}
 	first := trial{launchers: by("a"), exit: cleanly}
 	for name, c := range map[string]struct {
 		trials []trial
@@ -89,12 +90,15 @@ func TestOnlyAJobThatResumesContinuesARun(t *testing.T) {
 		"side by side on two nodes": {[]trial{
 			{launchers: by("a", "b"), resource: attributes{LaunchStep: "0"}}, {launchers: by("c", "d"), resource: attributes{LaunchStep: "1"}},
 		}, "[0 0] [1 1]"},
-		"a trainer and its server":   {[]trial{first, {launchers: by("b"), noSteps: true}}, "[0 0 1 1]"},
-		"a server that starts again": {[]trial{{noSteps: true}, {second: 60, noSteps: true}}, "[0 0 1 1]"},
-		"a chosen id after a crash":  {[]trial{{resource: chosen, exit: crashed}, {second: 60, resource: chosen}}, "[0 0 1 1]"},
-		"a chosen id after a kill":   {[]trial{{resource: chosen}, {second: 60, resource: chosen, exit: cleanly}}, "[0 0 1 1]"},
-		"a chosen id, resumed":       {[]trial{{resource: chosen, exit: cleanly}, {second: 60, firstStep: 10, resource: chosen}}, "[0 0 1 1]"},
-		"a chosen id, used again":    {[]trial{{resource: chosen, exit: cleanly}, {second: 60, resource: chosen}}, "[0 0] [1 1]"},
+		"a trainer and its server":    {[]trial{first, {launchers: by("b"), noSteps: true}}, "[0 0 1 1]"},
+		"a server that starts again":  {[]trial{{noSteps: true}, {second: 60, noSteps: true}}, "[0 0 1 1]"},
+		"a service that is run twice": {[]trial{{resource: noID}, {second: 60, resource: noID}}, "[0 0] [1 1]"},
+		"a service that resumes":      {[]trial{{resource: noID}, {second: 60, firstStep: 5, resource: noID}}, "[0 0 1 1]"},
+		"a service without steps":     {[]trial{{resource: noID, noSteps: true}, {second: 60, resource: noID, noSteps: true}}, "[0 0 1 1]"},
+		"a chosen id after a crash":   {[]trial{{resource: chosen, exit: crashed}, {second: 60, resource: chosen}}, "[0 0 1 1]"},
+		"a chosen id after a kill":    {[]trial{{resource: chosen}, {second: 60, resource: chosen, exit: cleanly}}, "[0 0 1 1]"},
+		"a chosen id, resumed":        {[]trial{{resource: chosen, exit: cleanly}, {second: 60, firstStep: 10, resource: chosen}}, "[0 0 1 1]"},
+		"a chosen id, used again":     {[]trial{{resource: chosen, exit: cleanly}, {second: 60, resource: chosen}}, "[0 0] [1 1]"},
 	} {
 		all, err := allAndNamed(t, recordtest.Load(requestsOf(name, c.trials...)...))
 		var got [][]int64
@@ -137,6 +141,17 @@ func TestAHostWithAWrongClockStaysInItsJob(t *testing.T) {
 		return attributes{"slurm.job.id": "7", LaunchID: fmt.Sprint(n), "host.name": fmt.Sprint(n), "dl.rank": n, "dl.world_size": 2}
 	}
 	all, err := All(t.Context(), recordtest.Load(alive(rank(0), 0, 10), alive(rank(1), 3600, 3610)), dialect.Builtin())
+	if err != nil || len(all) != 1 {
+		t.Errorf("got %d runs, %v", len(all), err)
+	}
+}
+
+func TestTheRanksOfAServiceStayTogetherWhateverTheirClocksSay(t *testing.T) {
+	rank := func(n int, start time.Duration) record.Request {
+		return recordtest.Spans(attributes{"service.name": t.Name(), "dl.rank": n},
+			recordtest.Span{Name: "step", Start: start, End: start + time.Second, Attributes: attributes{"dl.iteration": 0}})
+	}
+	all, err := allAndNamed(t, recordtest.Load(rank(0, 0), rank(1, time.Hour)))
 	if err != nil || len(all) != 1 {
 		t.Errorf("got %d runs, %v", len(all), err)
 	}

@@ -24,7 +24,7 @@ func Named(ctx context.Context, source record.Source, d *dialect.Dialect, ids []
 		}
 	}
 	// Which services are one run, and what that is called, is known only from all of them.
-	needsAll := slices.ContainsFunc(ids, func(id string) bool { return id == unnamedService || strings.HasPrefix(id, servicePrefix) })
+	needsAll := slices.ContainsFunc(given, func(id string) bool { return id == unnamedService || strings.HasPrefix(id, servicePrefix) })
 	found, err := collect(ctx, withOnly(source, given), d, func(run *Run) bool {
 		if !slices.Contains(given, run.ID) {
 			return false

@@ -111,10 +111,12 @@ func (x *splitter) readProgress(p *Process) (progress, error) {
 	return found, err
 }
 
+func (x *splitter) isStep(name string) bool { return x.names.Role(name) == dialect.RoleStep }
+
 // scanSteps visits each block of a process's spans with the numbers of its steps, which may be unknown.Int, until visit returns false.
 func (x *splitter) scanSteps(p *Process, visit func(b *record.Block, numbers []int64) bool) error {
 	picker := record.NewPicker(x.names.StepNumber)
-	isStep := record.NewMemo(func(name string) bool { return x.names.Role(name) == dialect.RoleStep })
+	isStep := record.NewMemo(x.isStep)
 	query := record.Query{Signal: record.Traces, Processes: []record.ProcessID{p.ID}, Columns: record.Times | record.Names | record.Attributes}
 	_, err := record.ScanUntil(x.ctx, x.source, query, func(b *record.Block) bool {
 		var numbers []int64

@@ -79,15 +79,20 @@ func collect(ctx context.Context, source record.Source, d *dialect.Dialect, want
 	jobs := &splitter{ctx: ctx, source: source, names: &d.Training}
 	for _, run := range named {
 		if wanted(run) {
-			all = append(all, jobs.split(run)...)
+			all = append(all, jobs.split(run, sourceOfID(run))...)
 		}
 	}
 	byService, err = joinLinked(ctx, source, slices.DeleteFunc(byService, func(run *Run) bool { return !wanted(run) }))
-	if err = cmp.Or(jobs.err, err); err != nil {
+	if err != nil {
 		return nil, err
 	}
 	distinguish(named, byService)
-	all = append(all, byService...)
+	for _, run := range byService {
+		all = append(all, jobs.split(run, fromService)...)
+	}
+	if jobs.err != nil {
+		return nil, jobs.err
+	}
 
 	// Runs whose clocks are ahead are all active now, and then their own times decide.
 	order := make(map[*Run][]int64, len(all))

@@ -13,6 +13,7 @@ import (
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/runs"
 	"github.com/steplens/steplens/internal/summary/samples"
+	"github.com/steplens/steplens/internal/support/unknown"
 )
 
 // Pprof writes a run's stack samples as a wall-time profile, with the labels rank and phase. Steps may be nil.
@@ -53,10 +54,11 @@ func (b *pprofBuilder) add(p *runs.Process, e *samples.Event) {
 		}
 		sample := b.samples[string(key)]
 		if sample == nil {
-			sample = &profile.Sample{
-				Location: locations, Value: make([]int64, 2), Label: map[string][]string{"phase": {stack.Title()}},
+			sample = &profile.Sample{Location: locations, Value: make([]int64, 2), Label: map[string][]string{"phase": {stack.Title()}}}
+			if p.Rank != unknown.Int {
 				// A number that is zero is written only if it has a unit.
-				NumLabel: map[string][]int64{"rank": {int64(p.Rank)}}, NumUnit: map[string][]string{"rank": {"count"}},
+				sample.NumLabel = map[string][]int64{"rank": {int64(p.Rank)}}
+				sample.NumUnit = map[string][]string{"rank": {"count"}}
 			}
 			b.samples[string(key)], b.Sample = sample, append(b.Sample, sample)
 		}

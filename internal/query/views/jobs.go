@@ -110,18 +110,23 @@ var requestsTable = Table{
 			return err
 		}
 		attempts, err := rollouts.Reduce(ctx, in.Source, in.Run, in.Dialect, runs.Filter{})
+		if err != nil {
+			return err
+		}
 		index := rollouts.NewIndex(attempts)
-		for i := 0; err == nil && i < len(table.Requests); i++ {
-			r := table.Requests[i]
+		for _, r := range table.Requests {
 			var rollout, step any
 			if a := index.Find(r.Rollout, r.Trace, r.Arrival); a != nil {
 				rollout, step = text(attempts.Text(a.ID)), count(a.Step)
 			}
-			err = emit(instant(r.Arrival), text(table.Models[r.Model]), text(table.Replicas[r.Replica].Name),
+			err := emit(instant(r.Arrival), text(table.Models[r.Model]), text(table.Replicas[r.Replica].Name),
 				number(r.TTFT), number(r.TPOT), number(r.E2E), number(r.Queue), number(r.KVTransfer),
 				count(r.InputTokens), count(r.OutputTokens), text(table.Finishes[r.Finish]), text(table.Errors[r.Error]), rollout, step,
 				count(r.CachedTokens), aboveZero(r.CutOff), aboveZero(r.Gap))
+			if err != nil {
+				return err
+			}
 		}
-		return err
+		return nil
 	},
 }

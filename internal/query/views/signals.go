@@ -41,22 +41,33 @@ type point struct {
 	value, count, sum any
 }
 
-// pointOf reads a metric's only point.
+// pointOf reads a metric's only point. One that marks the end of its series has no numbers, though its fields read as zero.
 func pointOf(metric *metricspb.Metric) point {
+	var p point
+	var flags uint32
 	switch data := metric.Data.(type) {
 	case *metricspb.Metric_Gauge:
-		return point{kind: "gauge", value: valueOf(data.Gauge.DataPoints[0])}
+		sent := data.Gauge.DataPoints[0]
+		p, flags = point{kind: "gauge", value: valueOf(sent)}, sent.Flags
 	case *metricspb.Metric_Sum:
-		return point{kind: "sum", temporality: data.Sum.AggregationTemporality, value: valueOf(data.Sum.DataPoints[0])}
+		sent := data.Sum.DataPoints[0]
+		p, flags = point{kind: "sum", temporality: data.Sum.AggregationTemporality, value: valueOf(sent)}, sent.Flags
 	case *metricspb.Metric_Histogram:
-		p := data.Histogram.DataPoints[0]
-		return point{"histogram", data.Histogram.AggregationTemporality, nil, total(p.Count), optional(p.Sum)}
+		sent := data.Histogram.DataPoints[0]
+		p = point{"histogram", data.Histogram.AggregationTemporality, nil, total(sent.Count), optional(sent.Sum)}
+		flags = sent.Flags
 	case *metricspb.Metric_ExponentialHistogram:
-		p := data.ExponentialHistogram.DataPoints[0]
-		return point{"exponential_histogram", data.ExponentialHistogram.AggregationTemporality, nil, total(p.Count), optional(p.Sum)}
+		sent := data.ExponentialHistogram.DataPoints[0]
+		p = point{"exponential_histogram", data.ExponentialHistogram.AggregationTemporality, nil, total(sent.Count), optional(sent.Sum)}
+		flags = sent.Flags
+	default:
+		sent := metric.GetSummary().DataPoints[0]
+		p, flags = point{kind: "summary", count: total(sent.Count), sum: sent.Sum}, sent.Flags
 	}
-	p := metric.GetSummary().DataPoints[0]
-	return point{kind: "summary", count: total(p.Count), sum: p.Sum}
+	if flags&uint32(metricspb.DataPointFlags_DATA_POINT_FLAGS_NO_RECORDED_VALUE_MASK) != 0 {
+		return point{kind: p.kind, temporality: p.temporality}
+	}
+	return p
 }
 
 // total is unknown where it is no count: one of 2^63 or more comes from a subtraction that wrapped.

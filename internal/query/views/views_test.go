@@ -63,8 +63,9 @@ func TestParquetHasOneRunWithItsColumnsInOrder(t *testing.T) {
 	}
 }
 
-func TestACountThatWrappedIsUnknown(t *testing.T) {
-	points := []*metricspb.HistogramDataPoint{{Count: math.MaxInt64}, {Count: math.MaxInt64 + 1}}
+func TestACountThatWrappedOrWasNotRecordedIsUnknown(t *testing.T) {
+	const notRecorded = uint32(metricspb.DataPointFlags_DATA_POINT_FLAGS_NO_RECORDED_VALUE_MASK)
+	points := []*metricspb.HistogramDataPoint{{Count: math.MaxInt64}, {Count: math.MaxInt64 + 1}, {Flags: notRecorded}}
 	var data metricspb.MetricsData
 	check(t, proto.Unmarshal(recordtest.Gauge(recordtest.Attributes{"run.id": "job"}, "latency", 0, 0).Proto, &data))
 	data.ResourceMetrics[0].ScopeMetrics[0].Metrics[0].Data = &metricspb.Metric_Histogram{Histogram: &metricspb.Histogram{DataPoints: points}}
@@ -78,7 +79,7 @@ func TestACountThatWrappedIsUnknown(t *testing.T) {
 		counts = append(counts, row[countColumn])
 		return nil
 	}))
-	if diff := cmp.Diff([]any{int64(math.MaxInt64), nil}, counts); diff != "" {
+	if diff := cmp.Diff([]any{int64(math.MaxInt64), nil, nil}, counts); diff != "" {
 		t.Error(diff)
 	}
 }

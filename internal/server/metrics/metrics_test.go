@@ -274,8 +274,17 @@ steplens_run_step_seconds_sum{run="r"} 8`
 	if phases := starting(lines, "steplens_run_phase_seconds_sum"); strings.Count(phases, "phase=") != maxNames || !strings.Contains(phases, `"99"`) {
 		t.Errorf("got\n%s", phases)
 	}
-	if clipped := starting(lines, `steplens_run_findings{run="é`); clipped == "" || len(clipped) > 2*maxLabelBytes {
+	if clipped := starting(lines, `steplens_run_spans_total{run="é`); clipped == "" || len(clipped) > 2*maxLabelBytes {
 		t.Errorf("got %s", clipped)
+	}
+}
+
+func TestOnlyARunThatWasJudgedHasZeroFindings(t *testing.T) {
+	healthy, unknown := &monitor.Run{}, &monitor.Run{}
+	healthy.ID, unknown.ID = "healthy", "not understood"
+	healthy.Training = &training.Report{Steps: 100}
+	if got := starting(scrape(t, exporterOf(healthy, unknown)), "steplens_run_findings"); got != `steplens_run_findings{run="healthy"} 0` {
+		t.Errorf("got %s", got)
 	}
 }
 

@@ -63,7 +63,10 @@ func describeRun(out samples, run *monitor.Run) {
 	r := runSamples{out, run.ID}
 	r.gauge("last_heard_timestamp_seconds", "When the run last sent anything.", float64(run.Heard.UnixMilli())/1000)
 	r.counter("spans_total", "Spans of the run.", run.Spans)
-	describeFindings(r, run.Findings)
+	// A count of zero would be an all-clear for a run of which nothing was understood.
+	if run.Training != nil || run.Rollouts != nil || run.Serving != nil || len(run.Findings) > 0 {
+		describeFindings(r, run.Findings)
+	}
 	if t := run.Training; t != nil {
 		recent := cmp.Or(run.Recent.Training, &training.Report{})
 		r.gauge("ranks", "Ranks that exported.", float64(t.Ranks))

@@ -80,8 +80,8 @@ type Watcher struct {
 	log  *slog.Logger
 	// asked is for a round, and askedRecent for the recent figures.
 	asked, askedRecent chan struct{}
-	// warnings spaces out those of a fault that each round meets again.
-	warnings rate.Sometimes
+	// These space out the warnings that each round would repeat.
+	failureWarnings, limitWarnings rate.Sometimes
 
 	mu     sync.Mutex
 	state  State
@@ -96,7 +96,7 @@ type Watcher struct {
 func New(data *live.Data, log *slog.Logger) *Watcher {
 	return &Watcher{
 		data: data, log: log, asked: make(chan struct{}, 1), askedRecent: make(chan struct{}, 1),
-		warnings: rate.Sometimes{Interval: 10 * time.Minute},
+		failureWarnings: rate.Sometimes{Interval: 10 * time.Minute}, limitWarnings: rate.Sometimes{Interval: time.Hour},
 		nextDone: make(chan struct{}), heard: map[record.ProcessID]time.Time{},
 	}
 }
@@ -177,7 +177,13 @@ func (w *Watcher) round(ctx context.Context, last State) State {
 	heard := w.liveRuns(view, now)
 	watched := slices.SortedFunc(maps.Keys(heard), func(a, b *runs.Run) int { return heard[b].Compare(heard[a]) })
 	state := State{Stored: len(view.Runs), Unwatched: max(0, len(watched)-MaxRuns), At: now, Failures: last.Failures}
-	watched = watched[:min(len(watched), MaxRuns)]
+	if state.Unwatched > 0 {
+		watched = watched[:MaxRuns]
+		w.limitWarnings.Do(func() {
+			w.log.Warn("too many runs are live, so those heard from least recently raise no alerts; spread them over more stores",
+				"watched", MaxRuns, "unwatched", state.Unwatched)
+		})
+	}
 	byRun := map[*runs.Run]*Run{}
 	for _, run := range watched {
 		r := &Run{}
@@ -267,7 +273,7 @@ func recoverInto(err *error, run *runs.Run) {
 func (w *Watcher) fail(ctx context.Context, state *State, err error) {
 	if ctx.Err() == nil {
 		state.Failures++
-		w.warnings.Do(func() { w.log.Warn("the figures and findings of live runs are out of date", "error", err) })
+		w.failureWarnings.Do(func() { w.log.Warn("the figures and findings of live runs are out of date", "error", err) })
 	}
 }
 

@@ -61,6 +61,9 @@ func readAPart() error {
 	return err
 }
 
+// logged has the warnings of the current test's Watcher.
+var logged strings.Builder
+
 // inServer runs a test an hour after recordtest.Epoch. Its add stores one step of a run, made some time ago.
 func inServer(t *testing.T, test func(t *testing.T, w *monitor.Watcher, add func(run string, ago time.Duration) record.ProcessID)) {
 	inServerWith(t, func(t *testing.T, w *monitor.Watcher, keep func(record.Request) record.ProcessID) {
@@ -81,6 +84,7 @@ func oneStep(resource recordtest.Attributes, step int, ago, length time.Duration
 
 func inServerWith(t *testing.T, test func(t *testing.T, w *monitor.Watcher, keep func(record.Request) record.ProcessID)) {
 	dir := t.TempDir()
+	logged.Reset()
 	// The store pools channels, which must not pass from one bubble to the next. Two collections empty a pool.
 	runtime.GC()
 	runtime.GC()
@@ -91,7 +95,7 @@ func inServerWith(t *testing.T, test func(t *testing.T, w *monitor.Watcher, keep
 			t.Fatal(err)
 		}
 		data := live.Open(local.At(dir), dialect.Builtin())
-		w := monitor.New(data, slog.New(slog.DiscardHandler))
+		w := monitor.New(data, slog.New(slog.NewTextHandler(&logged, nil)))
 		ctx, cancel := context.WithCancel(t.Context())
 		var running sync.WaitGroup
 		running.Go(func() { w.Run(ctx) })
@@ -134,6 +138,9 @@ func TestRunsAreLiveByTheirArrivalOrTheirOwnTimes(t *testing.T) {
 		want("wrong clock:1")
 		time.Sleep(2 * time.Minute)
 		want("")
+		if logged.Len() > 0 {
+			t.Errorf("the log is %q", logged.String())
+		}
 	})
 }
 
@@ -145,6 +152,9 @@ func TestTheRunsHeardLastAreWatched(t *testing.T) {
 		state := w.State(t.Context())
 		if len(state.Runs) != monitor.MaxRuns || state.Unwatched != 2 || slices.ContainsFunc(state.Runs, func(r *monitor.Run) bool { return r.ID == "100" }) {
 			t.Errorf("%d runs are watched, and %d not", len(state.Runs), state.Unwatched)
+		}
+		if !strings.Contains(logged.String(), "unwatched=2") {
+			t.Errorf("the log is %q", logged.String())
 		}
 	})
 }

@@ -6,6 +6,7 @@ import (
 	"math"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/dustin/go-humanize"
 )
@@ -160,5 +161,8 @@ func GPUHours(hours float64) string {
 	return digits(hours) + " GPU-hours"
 }
 
-// LowerFirst makes a sentence that begins with an ASCII letter fit within another.
-func LowerFirst(sentence string) string { return string(sentence[0]|0x20) + sentence[1:] }
+// LowerFirst makes a sentence fit within another.
+func LowerFirst(sentence string) string {
+	_, size := utf8.DecodeRuneInString(sentence)
+	return strings.ToLower(sentence[:size]) + sentence[size:]
+}

@@ -12,6 +12,7 @@ func TestFigures(t *testing.T) {
 		{Numbered("rank", []int{0, 2, 4, 6, 8, 10, 12, 14, 15, 16}), "ranks 0, 2, 4, 6, 8, 10, 12 and 3 more"},
 		{Steps(41, 41), "step 41"}, {Steps(20, 59), "steps 20-59"}, {Bytes(3 << 19), "1.5 MiB"},
 		{Times(1.157), "1.16 times"}, {Times(1.94), "1.9 times"}, {Times(9.96), "10 times"}, {Cut("né", 3), "né"}, {Cut("née", 2), "n…"},
+		{LowerFirst("Rank A"), "rank A"}, {LowerFirst("_fetch"), "_fetch"}, {LowerFirst("Étape"), "étape"}, {LowerFirst(""), ""},
 	} {
 		if c[0] != c[1] {
 			t.Errorf("got %q, want %q", c[0], c[1])
