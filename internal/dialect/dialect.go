@@ -50,6 +50,9 @@ var builtinFiles embed.FS
 var Builtin = sync.OnceValue(func() *Dialect {
 	d := &Dialect{}
 	paths, _ := fs.Glob(builtinFiles, "builtin/*.yaml") // The pattern is valid.
+	// An earlier file's attributes are preferred, and no producer's may come before steplens.run.id.
+	const first = "builtin/process.yaml"
+	paths = append([]string{first}, slices.DeleteFunc(paths, func(path string) bool { return path == first })...)
 	for _, path := range paths {
 		text, err := builtinFiles.ReadFile(path)
 		if err == nil {
@@ -80,7 +83,7 @@ func Load(paths ...string) (*Dialect, error) {
 func (d *Dialect) addFile(path string) error {
 	file, err := os.Open(path)
 	if err != nil {
-		return errors.Unwrap(err)
+		return errors.Unwrap(err) // The caller names the file.
 	}
 	defer file.Close()
 	text, err := io.ReadAll(io.LimitReader(file, maxFileBytes+1))
@@ -93,32 +96,34 @@ func (d *Dialect) addFile(path string) error {
 	return d.add(text, true)
 }
 
-func (d *Dialect) add(text []byte, users bool) error {
+// add takes in each YAML document of a file.
+func (d *Dialect) add(text []byte, fromUser bool) error {
 	decoder := yaml.NewDecoder(bytes.NewReader(text))
 	decoder.KnownFields(true)
 	for {
 		var more Dialect
-		switch err := decoder.Decode(&more); {
-		case errors.Is(err, io.EOF):
+		err := decoder.Decode(&more)
+		if errors.Is(err, io.EOF) {
 			return nil
-		case err != nil:
+		}
+		if err != nil {
 			return explain(err)
 		}
-		join(reflect.ValueOf(d).Elem(), reflect.ValueOf(more), users)
+		join(reflect.ValueOf(d).Elem(), reflect.ValueOf(more), fromUser)
 	}
 }
 
 // join adds one table's entries behind another's.
-func join(into, from reflect.Value, users bool) {
-	if patterns, ok := from.Interface().(Patterns); ok && users {
+func join(into, from reflect.Value, fromUser bool) {
+	if patterns, ok := from.Interface().(Patterns); ok && fromUser {
 		for i := range patterns {
-			patterns[i].users = true
+			patterns[i].fromUser = true
 		}
 	}
 	switch into.Kind() {
 	case reflect.Struct:
 		for i := range into.NumField() {
-			join(into.Field(i), from.Field(i), users)
+			join(into.Field(i), from.Field(i), fromUser)
 		}
 	case reflect.Slice:
 		into.Set(reflect.AppendSlice(into, from))
@@ -143,8 +148,8 @@ var (
 
 // explain restates the YAML library's errors without Go's type names, and lists the keys that are allowed.
 func explain(err error) error {
-	var mismatch *yaml.TypeError
-	if !errors.As(err, &mismatch) {
+	mismatch, ok := errors.AsType[*yaml.TypeError](err)
+	if !ok {
 		return fmt.Errorf("%w; a dialect is YAML or JSON, see docs/reference.md#dialects", err)
 	}
 	message := mismatch.Errors[0]

@@ -52,7 +52,7 @@ func TestBestPrefersAUsersPatternAndThenAPlainName(t *testing.T) {
 	if err := yaml.Unmarshal([]byte(`["*all_reduce*", [start_all_reduce, "a*b*a"], "my.*"]`), &lists); err != nil {
 		t.Fatal(err)
 	}
-	lists[2][0].users = true
+	lists[2][0].fromUser = true
 	for name, want := range map[string]int{"x.all_reduce": 0, "start_all_reduce": 1, "my.all_reduce": 2, "aba": 1, "ab": -1, "a": -1, "": -1} {
 		if got := Best(name, lists...); got != want {
 			t.Errorf("Best(%q) = %d, want %d", name, got, want)

@@ -10,7 +10,7 @@ import (
 
 // A file is taken, or refused in words that its writer knows.
 func FuzzFile(f *testing.F) {
-	for _, name := range []string{"process", "training", "rollouts", "serving"} {
+	for _, name := range []string{"process", "training", "rollouts", "serving", "servers"} {
 		text, err := os.ReadFile("builtin/" + name + ".yaml")
 		if err != nil {
 			f.Fatal(err)
@@ -31,11 +31,12 @@ func FuzzPatternsAgreeWithRegexp(f *testing.F) {
 	f.Add("a*a", "a")
 	f.Add("a**b*b", "abb")
 	f.Fuzz(func(t *testing.T, text, name string) {
-		reference, err := regexp.Compile("(?s)^" + strings.ReplaceAll(regexp.QuoteMeta(text), `\*`, ".*") + "$")
+		patterns := Patterns{{parts: strings.Split(text, "*")}}
+		reference, err := regexp.Compile(patterns.Regexp())
 		if err != nil || !utf8.ValidString(name) {
 			return
 		}
-		if got := (pattern{parts: strings.Split(text, "*")}).match(name); got != reference.MatchString(name) {
+		if got := patterns.Match(name); got != reference.MatchString(name) {
 			t.Errorf("%q matches %q: %v", text, name, got)
 		}
 	})

@@ -39,8 +39,8 @@ func (k *Keys) UnmarshalYAML(node *yaml.Node) error {
 type Patterns []pattern
 
 type pattern struct {
-	parts []string // the text between the stars
-	users bool     // from a user's file
+	parts    []string // the text between the stars
+	fromUser bool     // from a file given with --dialect
 }
 
 // UnmarshalYAML implements yaml.Unmarshaler.
@@ -80,12 +80,13 @@ func Best(name string, lists ...Patterns) int {
 	return best
 }
 
+// score is higher for a pattern that beats another.
 func (p pattern) score() int {
 	score := 1
 	if len(p.parts) == 1 {
 		score++
 	}
-	if p.users {
+	if p.fromUser {
 		score += 2
 	}
 	return score
@@ -98,7 +99,8 @@ func (p pattern) match(name string) bool {
 		return ok && rest == ""
 	}
 	for _, part := range p.parts[1:last] {
-		if _, rest, ok = strings.Cut(rest, part); !ok {
+		_, rest, ok = strings.Cut(rest, part)
+		if !ok {
 			return false
 		}
 	}

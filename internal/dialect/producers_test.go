@@ -102,7 +102,8 @@ func singleController(save time.Duration) []record.Request {
 				span{Name: "rl.checkpoint.finalize", Start: end + save, End: end + save + 800*ms, Attributes: number})
 			end += save
 		}
-		spans, at = append(spans, span{Name: "rl.sc.step", Start: at, End: end, Attributes: number}), end
+		spans = append(spans, span{Name: "rl.sc.step", Start: at, End: end, Attributes: number})
+		at = end
 	}
 	return []record.Request{
 		recordtest.Spans(resource(1), span{Name: "rl.setup.workers", Start: 100 * ms, End: 4000 * ms}, span{Name: "rl.startup", End: 4000 * ms}),

@@ -44,10 +44,10 @@ type Rollouts struct {
 	Statuses RolloutStatuses `yaml:"statuses"`
 }
 
-// RolloutKinds knows the spans of agents by the value of an attribute, since their names are the user's own.
+// RolloutKinds recognises the spans of agents by the value of an attribute, since their names are the user's own.
 type RolloutKinds struct {
 	Attribute Keys `yaml:"attribute"`
-	// Signs are attributes or span names without which a run is not searched for agents.
+	// Signs are attributes or span names. A run is searched for agents only if it has one of them.
 	Signs Patterns `yaml:"signs"`
 	// The outermost Agent span is a rollout, in a run where none has an id.
 	Agent      Keys `yaml:"agent"`
@@ -55,7 +55,7 @@ type RolloutKinds struct {
 	Tool       Keys `yaml:"tool"`
 }
 
-// RolloutScope has attributes whose names are too plain to be read on any spans but one producer's.
+// RolloutScope has attributes that are read only on some spans, since their names, such as status, mean other things elsewhere.
 type RolloutScope struct {
 	Spans Patterns `yaml:"spans"`
 	// IDParts make the rollout's id together.
@@ -71,9 +71,13 @@ type RolloutScope struct {
 
 // Within returns the table with a scope's attributes before its own.
 func (r Rollouts) Within(s *RolloutScope) *Rollouts {
-	r.Group, r.Step, r.Status = slices.Concat(s.Group, r.Group), slices.Concat(s.Step, r.Step), slices.Concat(s.Status, r.Status)
-	r.InputTokens, r.OutputTokens = slices.Concat(s.InputTokens, r.InputTokens), slices.Concat(s.OutputTokens, r.OutputTokens)
-	r.Reward, r.ErrorMessage = slices.Concat(s.Reward, r.Reward), slices.Concat(s.ErrorMessage, r.ErrorMessage)
+	r.Group = slices.Concat(s.Group, r.Group)
+	r.Step = slices.Concat(s.Step, r.Step)
+	r.Status = slices.Concat(s.Status, r.Status)
+	r.InputTokens = slices.Concat(s.InputTokens, r.InputTokens)
+	r.OutputTokens = slices.Concat(s.OutputTokens, r.OutputTokens)
+	r.Reward = slices.Concat(s.Reward, r.Reward)
+	r.ErrorMessage = slices.Concat(s.ErrorMessage, r.ErrorMessage)
 	return &r
 }
 
@@ -120,7 +124,7 @@ type RolloutStages struct {
 	Judging    Patterns `yaml:"judging"`
 }
 
-// RolloutStatuses sorts the values of the status attribute. Any other means that the rollout completed.
+// RolloutStatuses classifies the values of the status attribute. Any other means that the rollout completed.
 type RolloutStatuses struct {
 	// Pending says nothing yet of how the rollout ends.
 	Pending Keys `yaml:"pending"`

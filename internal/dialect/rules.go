@@ -14,7 +14,7 @@ type Rule struct {
 	Loose bool
 }
 
-// Rules lists the patterns of all roles so that the first to match a name gives what Role does.
+// Rules lists the patterns of all roles, in an order in which the first to match a name gives the same role as Role.
 // It is for the Python hook, which then need not know which pattern beats which.
 func (t *Training) Rules() []Rule {
 	type scored struct {
@@ -27,7 +27,7 @@ func (t *Training) Rules() []Rule {
 		role := field.Tag.Get("yaml")
 		if list, ok := value.Interface().(Patterns); ok && !strings.HasSuffix(role, "_metric") {
 			for _, p := range list {
-				all = append(all, scored{Rule{strings.Join(p.parts, "*"), role, !p.users && len(p.parts) > 1}, p.score()})
+				all = append(all, scored{Rule{strings.Join(p.parts, "*"), role, !p.fromUser && len(p.parts) > 1}, p.score()})
 			}
 		}
 	}

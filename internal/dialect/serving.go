@@ -56,7 +56,7 @@ type Serving struct {
 
 	// UnfinishedReasons are the finish reasons with which a prefill leg hands a request on.
 	UnfinishedReasons Keys `yaml:"unfinished_reasons"`
-	// With CancelledReasons the client left, and with AbortedReasons the server ended the request.
+	// CancelledReasons are the finish reasons that mean that the client left, and AbortedReasons that the server ended the request.
 	CancelledReasons Keys `yaml:"cancelled_reasons"`
 	AbortedReasons   Keys `yaml:"aborted_reasons"`
 	// ClientErrors are the causes of failure that lie in the request.
@@ -72,7 +72,7 @@ type Serving struct {
 // Server is a kind of model server, with the settings that advice names.
 type Server struct {
 	Name string `yaml:"name"`
-	// It is known by the names of its Metrics, or by the Attributes or Scopes of its spans.
+	// A server is recognised by the names of its Metrics, or by the Attributes or Scopes of its spans.
 	Metrics    Patterns `yaml:"metrics"`
 	Attributes Keys     `yaml:"attributes"`
 	Scopes     Keys     `yaml:"scopes"`
@@ -106,7 +106,7 @@ type ServingMetrics struct {
 	Responses      Keys `yaml:"responses"`
 	PrefillSeconds Keys `yaml:"prefill_seconds"`
 	DecodeSeconds  Keys `yaml:"decode_seconds"`
-	// Steps may name a histogram that has an entry for each.
+	// Steps counts the engine's steps. It may name a histogram that has an observation for each step.
 	Steps Keys `yaml:"steps"`
 
 	// Histograms.
@@ -119,7 +119,7 @@ type ServingMetrics struct {
 	Labels MetricLabels `yaml:"labels"`
 }
 
-// Lists returns the names of each thing, in the order of the fields.
+// Lists returns the lists of metric names, in the order of the fields.
 func (m *ServingMetrics) Lists() (lists []Keys) {
 	for _, value := range reflect.ValueOf(*m).Fields() {
 		if names, ok := value.Interface().(Keys); ok {
@@ -129,16 +129,14 @@ func (m *ServingMetrics) Lists() (lists []Keys) {
 	return lists
 }
 
-// Find returns which of the Lists has a metric, and under what name and place. List is -1 if none does.
-// Collectors and releases differ in colons, and in whether a name ends with its type and unit.
+// Find returns the index of the list in Lists that has a metric, its place there, and its name as that list spells it.
+// If none has it, list is -1. Collectors and releases differ in colons, and in whether a name ends with its type and unit.
 func (m *ServingMetrics) Find(metric string) (list, place int, name string) {
-	metric = strings.TrimSuffix(strings.ReplaceAll(metric, ":", "_"), "_total")
-	for _, spelt := range [...]string{metric, metric + "_seconds"} {
+	normalize := func(name string) string { return strings.TrimSuffix(strings.ReplaceAll(name, ":", "_"), "_total") }
+	metric = normalize(metric)
+	for _, wanted := range [...]string{metric, metric + "_seconds"} {
 		for list, names := range m.Lists() {
-			place := slices.IndexFunc(names, func(name string) bool {
-				return strings.TrimSuffix(strings.ReplaceAll(name, ":", "_"), "_total") == spelt
-			})
-			if place >= 0 {
+			if place := slices.IndexFunc(names, func(name string) bool { return normalize(name) == wanted }); place >= 0 {
 				return list, place, names[place]
 			}
 		}
@@ -166,18 +164,22 @@ type MetricLabels struct {
 // Unit is what a value is multiplied by to give seconds, or a share of one.
 type Unit float64
 
+var units = map[string]Unit{"s": 1, "ms": 1e-3, "us": 1e-6, "ns": 1e-9, "percent": 0.01}
+
 // UnmarshalYAML implements yaml.Unmarshaler.
 func (u *Unit) UnmarshalYAML(node *yaml.Node) error {
-	if *u = map[string]Unit{"s": 1, "ms": 1e-3, "us": 1e-6, "ns": 1e-9, "percent": 0.01}[node.Value]; *u == 0 {
+	unit, ok := units[node.Value]
+	if !ok {
 		return &yaml.TypeError{Errors: []string{fmt.Sprintf("line %d: want the unit s, ms, us, ns or percent", node.Line)}}
 	}
+	*u = unit
 	return nil
 }
 
 // Scale returns the factor for an attribute or a metric.
 func (s *Serving) Scale(name string) float64 { return float64(cmp.Or(s.Units[name], 1)) }
 
-// Mark knows a span by the value of an attribute.
+// Mark recognises a span by the value of an attribute.
 type Mark struct {
 	Attribute Keys `yaml:"attribute"`
 	Values    Keys `yaml:"values"`

@@ -10,10 +10,12 @@ import (
 
 func TestTrainingRoles(t *testing.T) {
 	for want, names := range map[dialect.Role][]string{
-		dialect.RoleStep:       {"step", "train.step", "megatron.train.iteration", "megatron.train_step", "rl.grpo.step", "nv.dl.training.iteration"},
-		dialect.RoleJob:        {"megatron.train", "megatron.pretrain", "megatron.train.first_iteration", "rl.sft_v2.job"},
-		dialect.RoleStartup:    {"megatron.startup.dataloader", "megatron.checkpoint.load", "megatron.load_checkpoint", "megatron.model_init", "nv.dl.training.checkpoint.load"},
-		dialect.RoleCheckpoint: {"checkpoint", "megatron.checkpoint.exposed_save", "megatron.checkpoint.save.io_write", "megatron.save_checkpoint", "nv.dl.training.checkpoint.exposed_save"},
+		dialect.RoleStep: {"step", "train.step", "megatron.train.iteration", "megatron.train_step", "rl.grpo.step", "nv.dl.training.iteration"},
+		dialect.RoleJob:  {"megatron.train", "megatron.pretrain", "megatron.train.first_iteration", "rl.sft_v2.job"},
+		dialect.RoleStartup: {"megatron.startup.dataloader", "megatron.checkpoint.load", "megatron.load_checkpoint",
+			"megatron.model_init", "nv.dl.training.checkpoint.load"},
+		dialect.RoleCheckpoint: {"checkpoint", "megatron.checkpoint.exposed_save", "megatron.checkpoint.save.io_write",
+			"megatron.save_checkpoint", "nv.dl.training.checkpoint.exposed_save"},
 		dialect.RoleEvaluate:   {"evaluate", "megatron.evaluate", "megatron.evaluate.step", "nv.dl.training.evaluate.step"},
 		dialect.RoleCompile:    {"compile"},
 		dialect.RoleExchange:   {"megatron.p2p.recv_forward", "send_forward_recv_backward"},

@@ -19,11 +19,12 @@ const (
 	// DumpBeside is the ProcessKey of a process of the one run that the dump was given with.
 	DumpBeside = "steplens.dump.beside"
 
-	// dumpSlack is how far apart the times of one job's dumps may be: one with no entries has its file's, after a long timeout.
+	// dumpSlack is how far apart the times of one job's dumps may be:
+	// a dump with no entries is dated by its file, which was written after a long timeout.
 	dumpSlack = time.Hour
 )
 
-// ProcessKey writes the id of a process.
+// ProcessKey returns the id of a process as text.
 func ProcessKey(id record.ProcessID) string { return fmt.Sprintf("%016x", uint64(id)) }
 
 // DumpID is the id of a job's dumps, from the time of their last call.
@@ -38,7 +39,8 @@ func (r *Run) isOnlyDumps() bool {
 	return !slices.ContainsFunc(r.Processes, func(p *Process) bool { return !p.IsDump() })
 }
 
-// placeDumps returns the named runs with their dumps placed. It may add to the others too.
+// placeDumps moves each dump to the run that it was given with, which may be among the others, and joins the rest by job.
+// It returns the named runs.
 func placeDumps(named, others []*Run) []*Run {
 	var dumps, rest []*Run
 	for _, run := range named {
@@ -51,23 +53,23 @@ func placeDumps(named, others []*Run) []*Run {
 	if len(dumps) == 0 {
 		return named
 	}
-	homes := map[string]*Run{}
+	runOf := map[string]*Run{}
 	for _, run := range slices.Concat(rest, others) {
 		for _, p := range run.Processes {
-			homes[ProcessKey(p.ID)] = run
+			runOf[ProcessKey(p.ID)] = run
 		}
 	}
 	for _, run := range dumps {
-		grown := map[*Run]bool{}
+		moved := map[*Run][]*Process{}
 		run.Processes = slices.DeleteFunc(run.Processes, func(p *Process) bool {
-			home := homes[p.Attribute(DumpBeside).Text()]
-			if home != nil {
-				home.Processes, grown[home] = append(home.Processes, p), true
+			target := runOf[p.Attribute(DumpBeside).Text()]
+			if target != nil {
+				moved[target] = append(moved[target], p)
 			}
-			return home != nil
+			return target != nil
 		})
-		for home := range grown {
-			slices.SortFunc(home.Processes, func(a, b *Process) int { return cmp.Compare(a.ID, b.ID) })
+		for target, processes := range moved {
+			target.add(processes...)
 		}
 	}
 	return append(rest, joinDumps(slices.DeleteFunc(dumps, func(run *Run) bool { return len(run.Processes) == 0 }))...)
@@ -80,24 +82,25 @@ func joinDumps(dumps []*Run) (joined []*Run) {
 		ended[run] = run.Activity(record.Logs).Last
 	}
 	slices.SortFunc(dumps, func(a, b *Run) int { return cmp.Or(cmp.Compare(ended[a], ended[b]), cmp.Compare(a.ID, b.ID)) })
-	var jobs []*job
+	var jobs []*rankGroup
 	for _, run := range dumps {
 		ranks := map[int]bool{}
 		for _, p := range run.Processes {
 			ranks[p.Rank] = true
 		}
-		// Of two jobs that lack these ranks, they belong to the one that ended nearer to them: the later.
-		var found *job
+		// If several jobs lack these ranks, the last is taken, since it ended nearest to them.
+		var found *rankGroup
 		for _, j := range jobs {
 			if ended[run]-j.life.Last <= int64(dumpSlack) && !shareKey(ranks, j.ranks) {
 				found = j
 			}
 		}
 		if found == nil {
-			found = &job{ranks: map[int]bool{}}
+			found = &rankGroup{ranks: map[int]bool{}}
 			jobs = append(jobs, found)
 		}
-		found.members, found.life.Last = append(found.members, run), ended[run]
+		found.members = append(found.members, run)
+		found.life.Last = ended[run]
 		maps.Copy(found.ranks, ranks)
 	}
 	for _, j := range jobs {

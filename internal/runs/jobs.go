@@ -2,8 +2,8 @@ package runs
 
 // One id can cover several jobs: those of a Slurm allocation, of a script that trains twice, or all
 // that give a service's name and no id. Taken for one run, the second would look like a restart that threw the first away.
-// Here a run's processes are grouped into jobs by when they ran, and the jobs into runs by
-// whether one resumes another. progress.go reads what that takes, for the few runs that have several jobs.
+// Here a run's processes are grouped into starts by when they ran, and the starts into runs by
+// whether one resumes another. progress.go reads the steps and exits by which that is decided.
 
 import (
 	"cmp"
@@ -21,10 +21,10 @@ import (
 // maxStarts bounds the work of comparing them. A run with more is one whose processes come and go, and stays whole.
 const maxStarts = 1024
 
-// start is one start of a job: processes that ran together.
-type start struct {
+// jobStart is one start of a job: processes that ran together.
+type jobStart struct {
 	processes []*Process
-	// lead is the first that has a rank, or else the first.
+	// lead is the first process that has a rank, or else the first of all.
 	lead *Process
 	// life covers them all, and ranksLife those with a rank. A server may outlive many jobs.
 	life, ranksLife record.Activity
@@ -34,8 +34,8 @@ type start struct {
 	requeues        int64
 }
 
-func newStart(p *Process) *start {
-	s := &start{
+func newStart(p *Process) *jobStart {
+	s := &jobStart{
 		processes: []*Process{p}, lead: p, life: p.Life(),
 		ranks: map[int]bool{}, hosts: map[string]bool{p.Host: true}, launchers: map[string]bool{},
 	}
@@ -49,11 +49,12 @@ func newStart(p *Process) *start {
 	return s
 }
 
-func (s *start) add(other *start) {
+func (s *jobStart) add(other *jobStart) {
 	if len(s.ranks) == 0 && len(other.ranks) > 0 {
 		s.lead = other.lead
 	}
-	s.processes, s.requeues = append(s.processes, other.processes...), max(s.requeues, other.requeues)
+	s.processes = append(s.processes, other.processes...)
+	s.requeues = max(s.requeues, other.requeues)
 	s.life.Add(other.life)
 	s.ranksLife.Add(other.ranksLife)
 	maps.Copy(s.ranks, other.ranks)
@@ -61,21 +62,23 @@ func (s *start) add(other *start) {
 	maps.Copy(s.launchers, other.launchers)
 }
 
-// overlaps takes one that began no earlier.
-func (s *start) overlaps(later *start) bool {
+// overlaps reports whether it ran at the same time as another, which must have begun no earlier.
+func (s *jobStart) overlaps(later *jobStart) bool {
 	if len(s.ranks) > 0 && len(later.ranks) > 0 {
 		return later.ranksLife.First <= s.ranksLife.Last && s.ranksLife.First <= later.ranksLife.Last
 	}
 	return later.life.First <= s.life.Last
 }
 
-// lacks reports whether other looks like ranks of this job on a host whose clock is wrong.
-func (s *start) lacks(other *start) bool {
-	return len(other.ranks) > 0 && s.lead.WorldSize > 1 && s.lead.WorldSize == other.lead.WorldSize && s.lead.Service == other.lead.Service &&
-		s.requeues == other.requeues && !shareKey(other.hosts, s.hosts) && !shareKey(other.ranks, s.ranks) &&
+// isCompletedBy reports whether other looks like more ranks of this job, on a host whose clock is wrong.
+func (s *jobStart) isCompletedBy(other *jobStart) bool {
+	return len(other.ranks) > 0 && s.lead.WorldSize > 1 && s.lead.WorldSize == other.lead.WorldSize &&
+		s.lead.Service == other.lead.Service && s.requeues == other.requeues &&
+		!shareKey(other.hosts, s.hosts) && !shareKey(other.ranks, s.ranks) &&
 		s.lead.Attribute(LaunchStep).Text() == other.lead.Attribute(LaunchStep).Text()
 }
 
+// shareKey reports whether two sets have a key in common.
 func shareKey[K comparable](few, many map[K]bool) bool {
 	for key := range few {
 		if many[key] {
@@ -85,7 +88,7 @@ func shareKey[K comparable](few, many map[K]bool) bool {
 	return false
 }
 
-// splitter splits runs into their jobs. After an error its answers mean nothing.
+// splitter splits runs into their jobs. It keeps the first error, after which its results must be discarded.
 type splitter struct {
 	ctx    context.Context
 	source record.Source
@@ -141,12 +144,12 @@ func (x *splitter) split(run *Run, source idSource) []*Run {
 	if len(starts) <= 1 || len(starts) > maxStarts {
 		return []*Run{run}
 	}
-	var chains [][]*start
+	var chains [][]*jobStart
 	for _, s := range starts {
 		if at := x.continued(chains, s, source); at >= 0 {
 			chains[at] = append(chains[at], s)
 		} else {
-			chains = append(chains, []*start{s})
+			chains = append(chains, []*jobStart{s})
 		}
 	}
 	runs, taken := make([]*Run, len(chains)), map[string]int{}
@@ -156,7 +159,8 @@ func (x *splitter) split(run *Run, source idSource) []*Run {
 			runs[i].Processes = slices.DeleteFunc(slices.Clone(run.Processes), hasTimes)
 		} else {
 			id := datedID(run.ID, chain[0].life)
-			if taken[id]++; taken[id] > 1 {
+			taken[id]++
+			if taken[id] > 1 {
 				id = fmt.Sprint(id, "-", taken[id])
 			}
 			runs[i] = &Run{ID: id}
@@ -165,7 +169,7 @@ func (x *splitter) split(run *Run, source idSource) []*Run {
 		for _, s := range chain {
 			runs[i].Processes = append(runs[i].Processes, s.processes...)
 		}
-		slices.SortFunc(runs[i].Processes, func(a, b *Process) int { return cmp.Compare(a.ID, b.ID) })
+		sortByID(runs[i].Processes)
 	}
 	return runs
 }
@@ -177,20 +181,20 @@ func datedID(id string, life record.Activity) string {
 	return id + Instant(life.First).Format("-0102-150405")
 }
 
-// hasTimes is false for a process that nothing places among the jobs. It stays with the first.
+// hasTimes reports whether any of a process's records has a possible time. A process with none stays in the first run.
 func hasTimes(p *Process) bool { return p.Life().First != 0 }
 
 // startsOf first gathers the processes of each launcher, and then of each
 // Slurm step, since the ranks of jobs that run side by side begin in any order.
-func (x *splitter) startsOf(run *Run) []*start {
-	var parts []*start
+func (x *splitter) startsOf(run *Run) []*jobStart {
+	var parts []*jobStart
 	for _, p := range run.Processes {
 		if hasTimes(p) {
 			parts = append(parts, newStart(p))
 		}
 	}
 	for _, key := range []string{LaunchID, LaunchStep} {
-		alike := map[string][]*start{}
+		alike := map[string][]*jobStart{}
 		for _, part := range parts {
 			value := part.lead.Attribute(key).Text()
 			alike[value] = append(alike[value], part)
@@ -205,15 +209,15 @@ func (x *splitter) startsOf(run *Run) []*start {
 }
 
 // gather merges the parts that ran together, and returns them in order of time. It gives up past maxStarts.
-func (x *splitter) gather(parts []*start) (starts []*start) {
-	slices.SortFunc(parts, func(a, b *start) int {
+func (x *splitter) gather(parts []*jobStart) (starts []*jobStart) {
+	slices.SortFunc(parts, func(a, b *jobStart) int {
 		return cmp.Or(cmp.Compare(a.life.First, b.life.First), cmp.Compare(a.lead.ID, b.lead.ID))
 	})
 	for i, part := range parts {
 		if len(starts) > maxStarts {
 			return append(starts, parts[i:]...)
 		}
-		if s := x.home(starts, part); s != nil {
+		if s := x.startOf(starts, part); s != nil {
 			s.add(part)
 		} else {
 			starts = append(starts, part)
@@ -222,33 +226,33 @@ func (x *splitter) gather(parts []*start) (starts []*start) {
 	return starts
 }
 
-// home returns the start that a later part belongs to, or nil.
-func (x *splitter) home(starts []*start, part *start) *start {
+// startOf returns the start that a later part belongs to, or nil.
+func (x *splitter) startOf(starts []*jobStart, part *jobStart) *jobStart {
 	// Of those that it overlaps, the latest began nearest to it.
 	for _, s := range slices.Backward(starts) {
-		if s.overlaps(part) && !x.areRivals(s, part) {
+		if s.overlaps(part) && !x.areSeparateJobs(s, part) {
 			return s
 		}
 	}
-	// Of those that lack it, the earliest is next in turn.
+	// Of those that it could complete, the earliest is taken, since jobs on the two hosts ran in the same order.
 	for _, s := range starts {
-		if s.lacks(part) {
+		if s.isCompletedBy(part) {
 			return s
 		}
 	}
 	return nil
 }
 
-// areRivals reports whether different launchers each train with a rank of one number.
-func (x *splitter) areRivals(s, part *start) bool {
+// areSeparateJobs reports whether different launchers each train with a rank of one number.
+func (x *splitter) areSeparateJobs(s, part *jobStart) bool {
 	return len(s.launchers) > 0 && len(part.launchers) > 0 && !shareKey(part.launchers, s.launchers) &&
 		shareKey(part.ranks, s.ranks) && x.progressOf(part).trains && x.progressOf(s).trains
 }
 
 // continued returns the index of the run that a start belongs to, or -1. Each run is a chain of starts.
-func (x *splitter) continued(chains [][]*start, s *start, source idSource) int {
+func (x *splitter) continued(chains [][]*jobStart, s *jobStart, source idSource) int {
 	for at, chain := range slices.Backward(chains) {
-		// What the user has put together stays so, unless it is plainly another job.
+		// Starts that have one chosen id or one launcher stay together, unless the later is plainly another job.
 		if source == fromUser || shareKey(s.launchers, chain[len(chain)-1].launchers) {
 			if x.progressOf(s).trains && x.startsOver(x.lastTrainer(chain), s) {
 				return -1
@@ -262,7 +266,7 @@ func (x *splitter) continued(chains [][]*start, s *start, source idSource) int {
 	}
 	// A service that is run again has the same ranks. Other ranks are more likely on a host whose clock is wrong.
 	if last := len(chains) - 1; source == fromService && last >= 0 && len(s.ranks) > 0 &&
-		!slices.ContainsFunc(chains[last], func(earlier *start) bool { return shareKey(s.ranks, earlier.ranks) }) {
+		!slices.ContainsFunc(chains[last], func(earlier *jobStart) bool { return shareKey(s.ranks, earlier.ranks) }) {
 		return last
 	}
 	var candidates []int
@@ -272,7 +276,7 @@ func (x *splitter) continued(chains [][]*start, s *start, source idSource) int {
 			candidates = append(candidates, at)
 		}
 	}
-	// Of a sweep's trials, it takes up the one that stopped nearest to where it begins.
+	// If it could resume several of a sweep's trials, it resumes the one that stopped nearest to its first step.
 	if len(candidates) > 0 {
 		return slices.MinFunc(candidates, func(a, b int) int { return cmp.Compare(x.stepsApart(chains[a], s), x.stepsApart(chains[b], s)) })
 	}
@@ -284,7 +288,7 @@ func (x *splitter) continued(chains [][]*start, s *start, source idSource) int {
 }
 
 // lastTrainer is nil if no start of the chain has steps.
-func (x *splitter) lastTrainer(chain []*start) *start {
+func (x *splitter) lastTrainer(chain []*jobStart) *jobStart {
 	for _, s := range slices.Backward(chain) {
 		if x.progressOf(s).trains {
 			return s
@@ -294,7 +298,7 @@ func (x *splitter) lastTrainer(chain []*start) *start {
 }
 
 // stepsApart is how far a start's first step is from the one that would follow a run.
-func (x *splitter) stepsApart(chain []*start, s *start) int64 {
+func (x *splitter) stepsApart(chain []*jobStart, s *jobStart) int64 {
 	next := int64(0)
 	if before := x.lastTrainer(chain); before != nil {
 		next = x.lastStepOf(before) + 1
@@ -303,8 +307,8 @@ func (x *splitter) stepsApart(chain []*start, s *start) int64 {
 	return max(first-next, next-first)
 }
 
-// startsOver reports whether a job came to its own end, and the next began no further on than it had.
-func (x *splitter) startsOver(before, s *start) bool {
+// startsOver reports whether a job finished cleanly, and the next began at the same first step or an earlier one.
+func (x *splitter) startsOver(before, s *jobStart) bool {
 	if before == nil || !x.endingOf(before).finished() {
 		return false
 	}
@@ -312,8 +316,8 @@ func (x *splitter) startsOver(before, s *start) bool {
 	return first != unknown.Int && first <= x.progressOf(before).firstStep
 }
 
-// resumes reports whether a start took up the steps of a run. Jobs count from 0 or from 1.
-func (x *splitter) resumes(chain []*start, s *start) bool {
+// resumes reports whether a start continued the steps of a run. One that begins at step 0 or 1 did not.
+func (x *splitter) resumes(chain []*jobStart, s *jobStart) bool {
 	first := x.progressOf(s).firstStep
 	if first <= 1 {
 		return false
@@ -322,8 +326,8 @@ func (x *splitter) resumes(chain []*start, s *start) bool {
 	if before == nil || before.overlaps(s) || before.lead.Service != s.lead.Service || x.startsOver(before, s) {
 		return false
 	}
-	// Two jobs may tune one model, so beginning where the run itself began is a new try only after a failure.
-	return x.endingOf(before).failed || slices.ContainsFunc(chain, func(earlier *start) bool {
+	// Two jobs may tune one model, so a start at the run's own first step resumes it only after a failure.
+	return x.endingOf(before).failed || slices.ContainsFunc(chain, func(earlier *jobStart) bool {
 		began := x.progressOf(earlier).firstStep
 		return began != unknown.Int && began < first
 	})

@@ -28,14 +28,15 @@ var (
 	crashed = attributes{"exception.type": "ValueError"}
 )
 
-// requestsOf puts the name of a test in each resource, since what is read of a process is remembered.
+// requestsOf puts the name of a test in each resource, since what is read of a process is cached.
 func requestsOf(name string, trials ...trial) (requests []record.Request) {
 	for n, c := range trials {
 		for rank := range 2 {
 			resource := attributes{"slurm.job.id": "7", "service.name": "train", "test": name, "dl.rank": rank, "dl.world_size": 2, "trial": n}
 			if len(c.launchers) > 0 {
 				node := rank % len(c.launchers)
-				resource[LaunchID], resource["host.name"] = c.launchers[node], fmt.Sprint("node", node)
+				resource[LaunchID] = c.launchers[node]
+				resource["host.name"] = fmt.Sprint("node", node)
 			}
 			if len(c.launchers) > 0 && c.resource["steplens.run.id"] == nil {
 				resource[LaunchInherited] = "true"
@@ -49,7 +50,8 @@ func requestsOf(name string, trials ...trial) (requests []record.Request) {
 				if c.noSteps {
 					span.Name = "llm_request"
 				}
-				spans, at = append(spans, span), span.End
+				spans = append(spans, span)
+				at = span.End
 			}
 			// The later steps arrive first.
 			requests = append(requests, recordtest.Spans(resource, spans[5:]...), recordtest.Spans(resource, spans[:5]...))

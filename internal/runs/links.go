@@ -8,28 +8,30 @@ import (
 	"github.com/steplens/steplens/internal/record"
 )
 
-// glanceSpans is how many spans of each process the first search reads. Services
+// quickSearchSpans is how many spans of each process a quick search reads. Services
 // that call each other nearly always do so at once, which spares the full search.
-const glanceSpans = 20_000
+const quickSearchSpans = 20_000
 
 // clockSlack is how far apart two services' lives may seem, and still be searched for a link.
 const clockSlack = 24 * time.Hour
 
 // joinLinked merges the runs of which one has a span whose parent is in another.
 func joinLinked(ctx context.Context, source record.Source, runs []*Run) ([]*Run, error) {
-	for _, limit := range []int{glanceSpans, math.MaxInt} {
+	for _, limit := range []int{quickSearchSpans, math.MaxInt} {
 		candidates, rest := aliveWithAnother(runs)
 		links, complete, err := findLinks(ctx, source, candidates, limit)
 		if err != nil {
 			return nil, err
 		}
-		if runs = append(rest, mergeLinked(candidates, links)...); complete {
+		runs = append(rest, mergeLinked(candidates, links)...)
+		if complete {
 			break
 		}
 	}
 	return runs, nil
 }
 
+// aliveWithAnother sorts runs by whether their spans are near enough in time to another run's for a link.
 func aliveWithAnother(runs []*Run) (alive, alone []*Run) {
 	lives := make([]record.Activity, len(runs))
 	for i, run := range runs {
@@ -38,8 +40,8 @@ func aliveWithAnother(runs []*Run) (alive, alone []*Run) {
 	for i, a := range lives {
 		overlaps := false
 		for j, b := range lives {
-			overlaps = overlaps || i != j && a.Count > 0 && b.Count > 0 &&
-				(a.First == 0 || b.First == 0 || max(a.First, b.First)-min(a.Last, b.Last) < int64(clockSlack))
+			near := a.First == 0 || b.First == 0 || max(a.First, b.First)-min(a.Last, b.Last) < int64(clockSlack)
+			overlaps = overlaps || i != j && a.Count > 0 && b.Count > 0 && near
 		}
 		if overlaps {
 			alive = append(alive, runs[i])
@@ -73,7 +75,8 @@ func findLinks(ctx context.Context, source record.Source, runs []*Run, limit int
 		var sets []keySet
 		for child, set := range foreign {
 			if child != parent {
-				children, sets = append(children, child), append(sets, set)
+				children = append(children, child)
+				sets = append(sets, set)
 			}
 		}
 		if children == nil {
@@ -101,9 +104,9 @@ type keySet map[uint64]struct{}
 func foreignParents(ctx context.Context, source record.Source, run *Run, limit int) (keySet, error) {
 	// A parent mostly arrives soon after its children, which keeps the set small.
 	parents := keySet{}
-	err := scanIDs(ctx, source, run, limit, func(b *record.Block, row int, glanced bool) {
+	err := scanIDs(ctx, source, run, limit, func(b *record.Block, row int, withinLimit bool) {
 		delete(parents, record.SpanKey(&b.TraceID[row], b.SpanID[row]))
-		if b.ParentID[row] != 0 && glanced {
+		if b.ParentID[row] != 0 && withinLimit {
 			parents[record.SpanKey(&b.TraceID[row], b.ParentID[row])] = struct{}{}
 		}
 	})
@@ -117,7 +120,7 @@ func foreignParents(ctx context.Context, source record.Source, run *Run, limit i
 
 // scanIDs visits up to twice limit spans of each process, and says which are
 // among the first limit. The rest are there to be the parents of those.
-func scanIDs(ctx context.Context, source record.Source, run *Run, limit int, visit func(b *record.Block, row int, glanced bool)) error {
+func scanIDs(ctx context.Context, source record.Source, run *Run, limit int, visit func(b *record.Block, row int, withinLimit bool)) error {
 	// One scan serves all the processes that are read whole, so that no page is decoded twice.
 	groups := [][]record.ProcessID{nil}
 	for _, p := range run.Processes {

@@ -1,11 +1,12 @@
 package runs
 
 // A model server's metrics seldom name a run, whether they were scraped here or by a Collector.
-// They join the one run that served requests at the same time, and else are a run of their own, which lends each of several its part.
+// If one run served requests at the same time, they join it. Otherwise they are a run of their own, and
+// runs that served one after another each list their processes in Run.Borrowed.
 
 import (
-	"cmp"
 	"context"
+	"math"
 	"slices"
 	"time"
 
@@ -22,62 +23,70 @@ const (
 	// ScrapeBirth is on the process of a file with one scrape. Those that share it are one server's.
 	ScrapeBirth = "steplens.scrape.birth"
 
-	// glancedPoints are more than one scrape has. They are read of glancedProcesses of each service, and its last scrapes of the others.
-	glancedPoints, glancedProcesses = 5_000, 4
+	// To learn whether a service is a model server, maxSampledPoints are read from each of its first
+	// maxSampledProcesses. That is more than one scrape has. Of up to maxOtherProcesses more, the last scrapes are read.
+	maxSampledPoints    = 5_000
+	maxSampledProcesses = 4
+	maxOtherProcesses   = 1024
 	// scrapeSlack is how far apart metrics and spans may be, and still be taken to overlap.
 	scrapeSlack = int64(time.Minute)
 )
 
 // Metered returns those of some processes that may have a model server's metrics.
-func Metered(ctx context.Context, source record.Source, processes []*Process, d *dialect.Dialect) (found []*Process, _ error) {
-	names := record.NewMemo(func(name string) bool {
-		list, _, known := d.Serving.Metrics.Find(name)
-		return list >= 0 && !d.Serving.Metrics.StartTime.Has(known) && !d.Serving.Metrics.Responses.Has(known)
+func Metered(ctx context.Context, source record.Source, processes []*Process, d *dialect.Dialect) ([]*Process, error) {
+	metrics := &d.Serving.Metrics
+	// Any program may export its start time and its HTTP responses.
+	isServerMetric := record.NewMemo(func(name string) bool {
+		list, _, known := metrics.Find(name)
+		return list >= 0 && !metrics.StartTime.Has(known) && !metrics.Responses.Has(known)
 	})
-	metered, glances := map[string]bool{ScrapeService: true}, map[string]int{}
-	processes = slices.DeleteFunc(slices.Clone(processes), func(p *Process) bool { return p.Rank != unknown.Int || p.Activity[record.Metrics].Count == 0 })
-	others := map[string][]*Process{}
-	for _, p := range processes {
-		if glances[p.Service]++; metered[p.Service] || glances[p.Service] > glancedProcesses {
-			others[p.Service] = append(others[p.Service], p)
-			continue
+	isServer := map[string]bool{ScrapeService: true}
+	// search marks a service as a server if a query finds a server's metric within about maxPoints.
+	search := func(service string, query record.Query, maxPoints int) error {
+		if isServer[service] {
+			return nil
 		}
 		seen := 0
-		query := record.Query{Signal: record.Metrics, Processes: []record.ProcessID{p.ID}, Columns: record.Names}
 		_, err := record.ScanUntil(ctx, source, query, func(b *record.Block) bool {
-			for i := 0; i < b.Len() && !metered[p.Service]; i++ {
-				metered[p.Service] = names.At(&b.Name, i)
+			for i := 0; i < b.Len() && !isServer[service]; i++ {
+				isServer[service] = isServerMetric.At(&b.Name, i)
 			}
 			seen += b.Len()
-			return metered[p.Service] || seen >= glancedPoints
+			return isServer[service] || seen >= maxPoints
 		})
-		if err != nil {
-			return nil, err
-		}
+		return err
 	}
-	// A Collector may give one service to every pod of a cluster.
-	for service, rest := range others {
-		if metered[service] {
-			continue
-		}
-		_, err := record.ScanUntil(ctx, source, lastScrapesOf(rest), func(b *record.Block) bool {
-			for i := 0; i < b.Len() && !metered[service]; i++ {
-				metered[service] = names.At(&b.Name, i)
+
+	processes = slices.DeleteFunc(slices.Clone(processes), func(p *Process) bool {
+		return p.Rank != unknown.Int || p.Activity[record.Metrics].Count == 0
+	})
+	byService := map[string][]*Process{}
+	for _, p := range processes {
+		byService[p.Service] = append(byService[p.Service], p)
+	}
+	for service, members := range byService {
+		sampled := min(len(members), maxSampledProcesses)
+		for _, p := range members[:sampled] {
+			query := record.Query{Signal: record.Metrics, Processes: []record.ProcessID{p.ID}, Columns: record.Names}
+			if err := search(service, query, maxSampledPoints); err != nil {
+				return nil, err
 			}
-			return metered[service]
-		})
-		if err != nil {
-			return nil, err
+		}
+		// A Collector may give one service to every pod of a cluster.
+		if others := members[sampled:]; len(others) > 0 {
+			if err := search(service, lastScrapesOf(others), math.MaxInt); err != nil {
+				return nil, err
+			}
 		}
 	}
-	return slices.DeleteFunc(processes, func(p *Process) bool { return !metered[p.Service] }), nil
+	return slices.DeleteFunc(processes, func(p *Process) bool { return !isServer[p.Service] }), nil
 }
 
 func lastScrapesOf(processes []*Process) record.Query {
-	const most = 1024
 	query := record.Query{Signal: record.Metrics, Columns: record.Names, During: map[record.ProcessID]record.Interval{}}
-	for _, p := range processes[:min(len(processes), most)] {
-		query.Processes, query.During[p.ID] = append(query.Processes, p.ID), record.Since(p.Activity[record.Metrics].Last-scrapeSlack)
+	for _, p := range processes[:min(len(processes), maxOtherProcesses)] {
+		query.Processes = append(query.Processes, p.ID)
+		query.During[p.ID] = record.Since(p.Activity[record.Metrics].Last - scrapeSlack)
 	}
 	slices.Sort(query.Processes)
 	return query
@@ -92,38 +101,34 @@ func isOnlyMetered(ctx context.Context, source record.Source, run *Run, d *diale
 	return len(metered) > 0, err
 }
 
-// placeMetered returns what is left of the runs that are named by their service. It adds to those and to the named.
+// placeMetered gives the runs that have only a server's metrics to those that used the server. It returns what is left of byService.
 func placeMetered(ctx context.Context, source record.Source, d *dialect.Dialect, named, byService []*Run) (left []*Run, _ error) {
 	for _, run := range byService {
 		metered, err := isOnlyMetered(ctx, source, run, d)
-		var homes []*Run
+		var users []*Run
 		if metered {
-			homes, err = servingBeside(ctx, source, &d.Serving, run, slices.Concat(named, byService))
+			users, err = servingBeside(ctx, source, &d.Serving, run, slices.Concat(named, byService))
 		}
 		if err != nil {
 			return nil, err
 		}
-		if len(homes) == 1 {
-			homes[0].add(run)
+		if len(users) == 1 {
+			users[0].add(run.Processes...)
 			continue
 		}
 		left = append(left, run)
-		for _, home := range homes {
+		for _, user := range users {
 			// Nothing says which servers were whose in runs that served side by side.
-			own := home.Activity(record.Traces)
-			if !slices.ContainsFunc(homes, func(other *Run) bool {
+			own := user.Activity(record.Traces)
+			if !slices.ContainsFunc(users, func(other *Run) bool {
 				theirs := other.Activity(record.Traces)
-				return other != home && theirs.First < own.Last && own.First < theirs.Last
+				return other != user && theirs.First < own.Last && own.First < theirs.Last
 			}) {
-				home.Borrowed = append(home.Borrowed, run.Processes...)
+				user.Borrowed = append(user.Borrowed, run.Processes...)
 			}
 		}
 	}
 	return left, nil
-}
-
-func (r *Run) add(other *Run) {
-	r.Processes = slices.SortedFunc(slices.Values(slices.Concat(r.Processes, other.Processes)), func(a, b *Process) int { return cmp.Compare(a.ID, b.ID) })
 }
 
 // servingBeside returns the runs with servers' spans at the time of some metrics, or else those with calls to their addresses.
@@ -140,25 +145,31 @@ func servingBeside(ctx context.Context, source record.Source, names *dialect.Ser
 		if spans := run.Activity(record.Traces); spans.First == 0 || spans.First > life.Last+scrapeSlack || life.First > spans.Last+scrapeSlack {
 			continue
 		}
-		ofServers, ofCallers := slices.Concat(names.Queue, names.Roots.Attribute), slices.Concat(names.Calls.Attribute, names.TTFT)
+		ofServers := slices.Concat(names.Queue, names.Roots.Attribute)
+		ofCallers := slices.Concat(names.Calls.Attribute, names.TTFT)
 		mentioned, err := source.Mentions(ctx, run.ProcessIDs(), nil, slices.Concat(ofServers, ofCallers).Has)
 		if err != nil {
 			return nil, err
-		} else if !mentioned {
+		}
+		if !mentioned {
 			continue
 		}
-		// That may have been other runs' spans, which are stored beside these.
-		picker, serves, calls, seen := record.NewPicker(ofServers, ofCallers, names.ServerPort), false, false, 0
+		// Mentions may have seen other runs' spans, which are stored beside these.
+		picker := record.NewPicker(ofServers, ofCallers, names.ServerPort)
+		serves := false
+		calls := false
+		seen := 0
 		query := record.Query{Signal: record.Traces, Processes: run.ProcessIDs(), Columns: record.Attributes}
 		_, err = record.ScanUntil(ctx, source, query, func(b *record.Block) bool {
 			for i := range b.Len() {
 				if picker.Any(b, i) {
 					values := picker.Pick(b, i)
-					serves, calls = serves || values[0].Present(), calls || values[1].Present() && ports[values[2].Text()]
+					serves = serves || values[0].Present()
+					calls = calls || values[1].Present() && ports[values[2].Text()]
 				}
 			}
 			seen += b.Len()
-			return serves || seen >= glanceSpans
+			return serves || seen >= quickSearchSpans
 		})
 		if err != nil {
 			return nil, err
@@ -175,7 +186,8 @@ func servingBeside(ctx context.Context, source record.Source, names *dialect.Ser
 	return servers, nil
 }
 
-// JoinMetered is for runs that were given together. If all but one have only servers' metrics and no id, those join it, whatever their times.
+// JoinMetered is for runs whose files were given together. If all but one have only servers' metrics
+// and no id, those join that one, whatever their times.
 func JoinMetered(ctx context.Context, source record.Source, d *dialect.Dialect, all []*Run) ([]*Run, error) {
 	var metered, others []*Run
 	for _, run := range all {
@@ -193,7 +205,7 @@ func JoinMetered(ctx context.Context, source record.Source, d *dialect.Dialect, 
 		return all, nil
 	}
 	for _, run := range metered {
-		others[0].add(run)
+		others[0].add(run.Processes...)
 	}
 	return others, nil
 }

@@ -45,7 +45,7 @@ func withOnly(source record.Source, ids []string) record.Source {
 	var wanted [][]byte
 	for _, id := range ids {
 		// A run whose id nobody chose takes in processes that have other ids.
-		if drawnID.MatchString(id) {
+		if randomID.MatchString(id) {
 			return source
 		}
 		wanted = append(wanted, encodingsOf(id)...)
@@ -74,7 +74,8 @@ func encodingsOf(text string) [][]byte {
 		varint := binary.AppendUvarint(nil, uint64(n))
 		encodings = append(encodings, varint[:len(varint)-1])
 	}
-	switch f, err := strconv.ParseFloat(text, 64); {
+	f, err := strconv.ParseFloat(text, 64)
+	switch {
 	case err == nil && !math.IsNaN(f):
 		encodings = append(encodings, binary.LittleEndian.AppendUint64(nil, math.Float64bits(f)))
 	case err == nil || json.Valid([]byte(text)):

@@ -9,7 +9,7 @@ const (
 	// ProfileFirstStep and ProfileLastStep are the profiler's own step numbers, if it had a schedule.
 	ProfileFirstStep = "steplens.profile.first_step"
 	ProfileLastStep  = "steplens.profile.last_step"
-	// ProfileFirstEvent is the least "External id" of its annotations. A process counts these up from 1 through all its traces.
+	// ProfileFirstEvent is the lowest "External id" of its annotations. A process counts these up from 1 through all its traces.
 	ProfileFirstEvent = "steplens.profile.first_event"
 	// ProfileName is its file's name without the endings. It is set only for a trace that has collectives and no rank.
 	ProfileName = "steplens.profile.name"

@@ -23,16 +23,16 @@ const (
 	maxSlowdown = 3
 	// maxContainerPID bounds the process ids that a container gives out alike on each start.
 	maxContainerPID = 4096
-	// minTogether is the share of their time for which the traces of one job's ranks overlap.
-	minTogether = 0.8
+	// minOverlap is the share of their time for which the traces of one job's ranks overlap.
+	minOverlap = 0.8
 )
 
 var digits = regexp.MustCompile(`\d+`)
 
-// joinProfiles takes runs of one trace each, in order of time. Those that it
-// returns as ranked are still to be joined with their peers.
+// joinProfiles joins runs of one trace each, which must be in order of time. The caller
+// must still join those that are returned as ranked with the other ranks of their job.
 func joinProfiles(traces []*Run) (ranked, others []*Run) {
-	var named []process
+	var named []profiled
 	for _, p := range joinCycles(traces) {
 		switch {
 		case p.first.Rank != unknown.Int:
@@ -48,7 +48,7 @@ func joinProfiles(traces []*Run) (ranked, others []*Run) {
 
 func lifeOf(run *Run) record.Activity { return run.Activity(record.Traces) }
 
-// beganAt is on the host's clock, as are the spans of a copy that was cut off before its kernels.
+// beganAt returns when a trace began by the host's clock. A copy that was cut off before its kernels has no other clock.
 func beganAt(trace *Run) int64 {
 	if began, ok := trace.Processes[0].Attribute(ProfileBegan).Int(); ok {
 		return began
@@ -56,7 +56,7 @@ func beganAt(trace *Run) int64 {
 	return lifeOf(trace).First
 }
 
-// identity tells processes apart, as far as their traces can.
+// identity is all that a trace says of which process wrote it.
 type identity struct {
 	host                 string
 	pid, rank, worldSize int
@@ -85,20 +85,21 @@ func setCopiesAside(traces []*Run) (kept, copies []*Run) {
 		if earlier, seen := began[id]; seen && earlier == start {
 			copies = append(copies, trace)
 		} else {
-			kept, began[id] = append(kept, trace), start
+			kept = append(kept, trace)
+			began[id] = start
 		}
 	}
 	return kept, copies
 }
 
-// process is the cycles of one profiled process as a run, and the first of them.
-type process struct {
+// profiled is one profiled process: its cycles as a run, and the first of them.
+type profiled struct {
 	run   *Run
 	first *Process
 }
 
 // joinCycles takes traces in order of time, and returns processes in that order.
-func joinCycles(traces []*Run) (processes []process) {
+func joinCycles(traces []*Run) (processes []profiled) {
 	var cycles [][]*Run
 	latest := map[identity]int{} // an index into cycles
 	for _, trace := range traces {
@@ -113,7 +114,7 @@ func joinCycles(traces []*Run) (processes []process) {
 	}
 	for _, list := range cycles {
 		first := list[0].Processes[0]
-		processes = append(processes, process{merge(list), first})
+		processes = append(processes, profiled{merge(list), first})
 	}
 	return processes
 }
@@ -141,9 +142,9 @@ func continues(before, after *Process) bool {
 
 // joinByName merges the processes whose names are alike but for their numbers,
 // if those can be ranks. It takes processes in order of time.
-func joinByName(processes []process) (runs []*Run) {
+func joinByName(processes []profiled) (runs []*Run) {
 	type group struct {
-		members []process
+		members []profiled
 		life    record.Activity
 	}
 	var groups []*group
@@ -153,7 +154,8 @@ func joinByName(processes []process) (runs []*Run) {
 		g, life := latest[pattern], lifeOf(p.run)
 		if g == nil || g.life.Last < life.First {
 			g = &group{}
-			groups, latest[pattern] = append(groups, g), g
+			groups = append(groups, g)
+			latest[pattern] = g
 		}
 		g.members = append(g.members, p)
 		g.life.Add(life)
@@ -179,19 +181,19 @@ func joinByName(processes []process) (runs []*Run) {
 }
 
 // ranInStep reports whether processes were traced over nearly the same time, as ranks that wait for each other are.
-func ranInStep(processes []process, whole record.Activity) bool {
+func ranInStep(processes []profiled, whole record.Activity) bool {
 	from, to := whole.First, whole.Last
 	for _, p := range processes {
 		life := lifeOf(p.run)
 		from, to = max(from, life.First), min(to, life.Last)
 	}
-	return float64(to-from) >= minTogether*float64(whole.Last-whole.First)
+	return float64(to-from) >= minOverlap*float64(whole.Last-whole.First)
 }
 
 // ranksInNames returns each process's rank, or nil. The names must differ in
 // one number only, which none repeats and which one has as 0: process ids,
 // steps, and ranks that count from 1 do not pass.
-func ranksInNames(processes []process) (ranks []int) {
+func ranksInNames(processes []profiled) (ranks []int) {
 	columns := map[int][]int{}
 	for _, p := range processes {
 		for i, text := range digits.FindAllString(p.first.Attribute(ProfileName).Text(), -1) {

@@ -78,7 +78,8 @@ func TestProfilesOfOneJob(t *testing.T) {
 			[][]int{{0, 1}, {0, 1}}},
 		"not in step":     {[]trace{{name: "trace_0", pid: 1}, {name: "trace_1", pid: 2, second: 5}}, [][]int{{none}, {none}}},
 		"numbered cycles": {[]trace{{name: "trace_0", pid: 9000}, {name: "trace_1", pid: 9000, step: 20, second: 20}}, [][]int{{none, none}}},
-		"cycles of numbered workers": {append(named("w0", "w1"), trace{name: "w0", pid: 9000, step: 20, second: 20}, trace{name: "w1", pid: 9001, step: 20, second: 20}),
+		"cycles of numbered workers": {append(named("w0", "w1"),
+			trace{name: "w0", pid: 9000, step: 20, second: 20}, trace{name: "w1", pid: 9001, step: 20, second: 20}),
 			[][]int{{0, 0, 1, 1}}},
 	} {
 		var requests []record.Request

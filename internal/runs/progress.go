@@ -1,7 +1,6 @@
 package runs
 
 import (
-	"cmp"
 	"slices"
 
 	lru "github.com/hashicorp/golang-lru/v2"
@@ -12,12 +11,12 @@ import (
 )
 
 const (
-	// maxAsked processes of a start are read. All ranks begin with the same step, but some processes have no steps.
-	maxAsked = 8
+	// maxProcessesRead bounds the processes of a start that are read. All ranks begin with the same step, but some processes have no steps.
+	maxProcessesRead = 8
 	// maxSpansBeforeAStep is far more than any start-up has.
 	maxSpansBeforeAStep = 100_000
-	// maxRemembered answers take a few megabytes.
-	maxRemembered = 1 << 14
+	// maxCached answers take a few megabytes.
+	maxCached = 1 << 14
 )
 
 // progress is where a job began.
@@ -32,53 +31,64 @@ type ending struct{ exited, failed bool }
 
 func (e ending) finished() bool { return e.exited && !e.failed }
 
-// version names all that an answer about a process was read from.
-type version struct {
+// cacheKey names all that a result about a process depends on.
+type cacheKey struct {
 	process  record.ProcessID
 	activity record.Activity
 	names    *dialect.Training
 }
 
-// A server lists the runs every few seconds, and old processes do not change. Only a size below one fails.
+// A server lists the runs every few seconds, and old processes do not change, so results are cached.
+// lru.New fails only for a size below one.
 var (
-	progresses, _ = lru.New[version, progress](maxRemembered)
-	lastSteps, _  = lru.New[version, int64](maxRemembered)
-	endings, _    = lru.New[version, ending](maxRemembered)
+	progresses, _ = lru.New[cacheKey, progress](maxCached)
+	lastSteps, _  = lru.New[cacheKey, int64](maxCached)
+	endings, _    = lru.New[cacheKey, ending](maxCached)
 )
 
-// remembered reads something from one signal of a process, unless it has been read from those very records.
-func remembered[T any](x *splitter, cache *lru.Cache[version, T], p *Process, signal record.Signal, read func() (T, error)) T {
-	key := version{p.ID, p.Activity[signal], x.names}
+// readCached returns what read finds in one signal of a process, from the cache if those records have not changed.
+func readCached[T any](x *splitter, cache *lru.Cache[cacheKey, T], p *Process, signal record.Signal, read func() (T, error)) T {
+	key := cacheKey{p.ID, p.Activity[signal], x.names}
 	answer, known := cache.Get(key)
 	if known || x.err != nil {
 		return answer
 	}
-	if answer, x.err = read(); x.err == nil {
+	answer, x.err = read()
+	if x.err == nil {
 		cache.Add(key, answer)
 	}
 	return answer
 }
 
-// witnesses returns a few processes that have records of a signal, those with a rank first and then in order of time.
-func (s *start) witnesses(signal record.Signal) []*Process {
-	all := slices.DeleteFunc(slices.Clone(s.processes), func(p *Process) bool { return p.Activity[signal].Count == 0 })
-	slices.SortStableFunc(all, func(a, b *Process) int { return cmp.Compare(min(b.Rank, 0), min(a.Rank, 0)) })
-	return all[:min(len(all), maxAsked)]
+// processesToRead returns a few processes that have records of a signal, those with a rank first and then in order of time.
+func (s *jobStart) processesToRead(signal record.Signal) []*Process {
+	var ranked, others []*Process
+	for _, p := range s.processes {
+		switch {
+		case p.Activity[signal].Count == 0:
+		case p.Rank != unknown.Int:
+			ranked = append(ranked, p)
+		default:
+			others = append(others, p)
+		}
+	}
+	all := append(ranked, others...)
+	return all[:min(len(all), maxProcessesRead)]
 }
 
-func (x *splitter) progressOf(s *start) progress {
-	for _, p := range s.witnesses(record.Traces) {
-		if found := remembered(x, progresses, p, record.Traces, func() (progress, error) { return x.readProgress(p) }); found.trains {
+func (x *splitter) progressOf(s *jobStart) progress {
+	for _, p := range s.processesToRead(record.Traces) {
+		if found := readCached(x, progresses, p, record.Traces, func() (progress, error) { return x.readProgress(p) }); found.trains {
 			return found
 		}
 	}
 	return progress{firstStep: unknown.Int}
 }
 
-// lastStepOf reads all the spans of a process, so it is for choosing among several runs only.
-func (x *splitter) lastStepOf(s *start) int64 {
-	for _, p := range s.witnesses(record.Traces) {
-		last := remembered(x, lastSteps, p, record.Traces, func() (int64, error) {
+// lastStepOf returns the highest step number, or unknown.Int. It reads all the spans of a process, and so is slow.
+func (x *splitter) lastStepOf(s *jobStart) int64 {
+	for _, p := range s.processesToRead(record.Traces) {
+		last := readCached(x, lastSteps, p, record.Traces, func() (int64, error) {
 			last := int64(unknown.Int)
 			err := x.scanSteps(p, func(_ *record.Block, numbers []int64) bool {
 				last = slices.Max(append(numbers, last))
@@ -94,7 +104,9 @@ func (x *splitter) lastStepOf(s *start) int64 {
 }
 
 func (x *splitter) readProgress(p *Process) (progress, error) {
-	found, spans, sawBeginning := progress{firstStep: unknown.Int}, 0, false
+	found := progress{firstStep: unknown.Int}
+	spans := 0
+	sawBeginning := false
 	err := x.scanSteps(p, func(b *record.Block, numbers []int64) bool {
 		for _, n := range numbers {
 			found.trains = true
@@ -135,11 +147,11 @@ func (x *splitter) scanSteps(p *Process, visit func(b *record.Block, numbers []i
 	return err
 }
 
-// endingOf has failed if any process did, and exited if all those with a rank did.
-func (x *splitter) endingOf(s *start) (all ending) {
+// endingOf says that a start failed if any process did, and that it exited if all those with a rank did.
+func (x *splitter) endingOf(s *jobStart) (all ending) {
 	silentRank := false
-	for _, p := range s.witnesses(record.Logs) {
-		end := remembered(x, endings, p, record.Logs, func() (ending, error) { return x.readEnding(p) })
+	for _, p := range s.processesToRead(record.Logs) {
+		end := readCached(x, endings, p, record.Logs, func() (ending, error) { return x.readEnding(p) })
 		all = ending{all.exited || end.exited, all.failed || end.failed}
 		silentRank = silentRank || !end.exited && p.Rank != unknown.Int
 	}

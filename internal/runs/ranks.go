@@ -10,7 +10,7 @@ import (
 )
 
 // Outside Slurm, nemo-lens gives each process an id of this form, drawn at random.
-var drawnID = regexp.MustCompile(`^[0-9a-f]{12}$`)
+var randomID = regexp.MustCompile(`^[0-9a-f]{12}$`)
 
 // provisionalID marks a resource whose run id was made up by its import.
 const provisionalID = "steplens.run.provisional"
@@ -20,11 +20,11 @@ func isProfile(run *Run) bool {
 	return len(run.Processes) == 1 && run.Processes[0].Attribute(provisionalID).True()
 }
 
-// hasDrawnID reports whether a run is one rank under an id that nemo-lens drew.
+// hasRandomID reports whether a run is one rank under an id that nemo-lens drew at random.
 // An id that several ranks share was chosen, whatever it looks like.
-func hasDrawnID(run *Run) bool {
+func hasRandomID(run *Run) bool {
 	first := run.Processes[0]
-	if !drawnID.MatchString(run.ID) || first.Rank == unknown.Int {
+	if !randomID.MatchString(run.ID) || first.Rank == unknown.Int {
 		return false
 	}
 	for _, p := range run.Processes {
@@ -36,8 +36,8 @@ func hasDrawnID(run *Run) bool {
 	return true
 }
 
-// job is ranks that were alive together.
-type job struct {
+// rankGroup is runs with distinct ranks that were alive together, and so are one job.
+type rankGroup struct {
 	members []*Run
 	ranks   map[int]bool
 	life    record.Activity
@@ -72,7 +72,7 @@ func joinRanks(named []*Run) []*Run {
 		switch {
 		case isProfile(run):
 			profiles = append(profiles, run)
-		case hasDrawnID(run):
+		case hasRandomID(run):
 			single = append(single, run)
 		default:
 			result = append(result, run)
@@ -84,32 +84,34 @@ func joinRanks(named []*Run) []*Run {
 	}
 	ranked, others := joinProfiles(profiles)
 	result = append(result, others...)
-	var drawn []rank
+	var ranks []rank
 	for _, run := range append(single, ranked...) {
-		drawn = append(drawn, rank{run, run.Activity(record.Signals[:]...)})
+		ranks = append(ranks, rank{run, run.Activity(record.Signals[:]...)})
 	}
-	slices.SortFunc(drawn, func(a, b rank) int {
+	slices.SortFunc(ranks, func(a, b rank) int {
 		return cmp.Or(cmp.Compare(a.life.First, b.life.First), cmp.Compare(a.run.ID, b.run.ID))
 	})
 
-	var jobs []*job
-	alive := map[shape][]*job{}
-	for _, r := range drawn {
+	var jobs []*rankGroup
+	alive := map[shape][]*rankGroup{}
+	for _, r := range ranks {
 		p := r.run.Processes[0]
 		s := shape{p.Service, p.WorldSize}
-		alive[s] = slices.DeleteFunc(alive[s], func(j *job) bool { return j.life.Last < r.life.First })
-		// Of two jobs that lack this rank, it belongs to the one that began nearer to it: the later.
-		var found *job
+		alive[s] = slices.DeleteFunc(alive[s], func(j *rankGroup) bool { return j.life.Last < r.life.First })
+		// If several jobs lack this rank, the last is taken, since it began nearest to it.
+		var found *rankGroup
 		for _, j := range alive[s] {
 			if !j.ranks[p.Rank] && slices.ContainsFunc(j.members, func(member *Run) bool { return ranTogether(member, r.run) }) {
 				found = j
 			}
 		}
 		if found == nil {
-			found = &job{ranks: map[int]bool{}}
-			jobs, alive[s] = append(jobs, found), append(alive[s], found)
+			found = &rankGroup{ranks: map[int]bool{}}
+			jobs = append(jobs, found)
+			alive[s] = append(alive[s], found)
 		}
-		found.members, found.ranks[p.Rank] = append(found.members, r.run), true
+		found.members = append(found.members, r.run)
+		found.ranks[p.Rank] = true
 		found.life.Add(r.life)
 	}
 	for _, j := range jobs {

@@ -1,6 +1,8 @@
 package runs
 
 import (
+	"cmp"
+	"slices"
 	"time"
 
 	"github.com/steplens/steplens/internal/record"
@@ -10,6 +12,7 @@ import (
 type Process struct {
 	*record.Process
 
+	// What the resource does not give is empty, or unknown.Int.
 	Service, Instance, Host         string
 	Rank, LocalRank, WorldSize, PID int
 	// MisdatedAfter, unless zero, is the instant after which its records are wrongly dated. Activity counts them as untimed.
@@ -21,11 +24,12 @@ type Run struct {
 	ID string
 	// Aliases are the ids of the runs that were merged into this one.
 	Aliases []string
-	// DatedID, unless empty, is the name that the run has while an earlier job has its id. It still finds the run once that is removed.
+	// DatedID is the id with the run's start added, which is its name while an earlier job has the plain id.
+	// The run can still be found by it after that job is removed. It may be empty.
 	DatedID string
 	// Processes are in ascending order of ID.
 	Processes []*Process
-	// Borrowed are another run's, with the metrics of servers that this one used for a time.
+	// Borrowed are processes of another run. They have the metrics of model servers that this run used for a time.
 	Borrowed []*Process
 }
 
@@ -36,6 +40,16 @@ func (r *Run) ProcessIDs() []record.ProcessID {
 		ids[i] = p.ID
 	}
 	return ids
+}
+
+// add gives the run more processes.
+func (r *Run) add(processes ...*Process) {
+	r.Processes = slices.Concat(r.Processes, processes)
+	sortByID(r.Processes)
+}
+
+func sortByID(processes []*Process) {
+	slices.SortFunc(processes, func(a, b *Process) int { return cmp.Compare(a.ID, b.ID) })
 }
 
 // Activity sums up the run's records of the given signals.

@@ -40,7 +40,8 @@ func Of(ctx context.Context, source record.Source, d *dialect.Dialect, processes
 	return slices.DeleteFunc(found, func(run *Run) bool { return !hasOne(run) }), err
 }
 
-// Groups returns the processes that share an id, or else a service. It reads no spans, so some groups are not whole runs, or are several.
+// Groups returns the processes that share an id, or else a service. It is quicker than All, since it
+// neither joins services that call each other nor splits an id into its jobs.
 func Groups(ctx context.Context, source record.Source, d *dialect.Dialect) ([]*Run, error) {
 	named, byService, err := group(ctx, source, d, time.Now())
 	return append(named, byService...), err
@@ -48,7 +49,7 @@ func Groups(ctx context.Context, source record.Source, d *dialect.Dialect) ([]*R
 
 // Find returns the run with that id or alias.
 func Find(ctx context.Context, source record.Source, d *dialect.Dialect, id string) (*Run, error) {
-	// A run that has an id is found without reading the others. The later jobs under an id add to it.
+	// A run that has an id is found without reading the others. A later job's name begins with the id that it was given.
 	found, err := collect(ctx, source, d, func(run *Run) bool {
 		hasID := func(p *Process) bool {
 			_, given := Describe(p.Process, d)
@@ -68,7 +69,7 @@ func Find(ctx context.Context, source record.Source, d *dialect.Dialect, id stri
 	return nil, fmt.Errorf("%w %q", ErrNotFound, id)
 }
 
-// collect makes runs of the groups of processes that are wanted. Only that takes reading their spans.
+// collect makes runs of the groups of processes that are wanted. The spans of the other groups are not read.
 func collect(ctx context.Context, source record.Source, d *dialect.Dialect, wanted func(*Run) bool) ([]*Run, error) {
 	now := time.Now()
 	named, byService, err := group(ctx, source, d, now)
@@ -94,7 +95,7 @@ func collect(ctx context.Context, source record.Source, d *dialect.Dialect, want
 		return nil, jobs.err
 	}
 
-	// Runs whose clocks are ahead are all active now, and then their own times decide.
+	// LastActive is now for every run whose clock is ahead, so their own times break that tie.
 	order := make(map[*Run][]int64, len(all))
 	for _, run := range all {
 		order[run] = []int64{LastActive(run, now), run.Activity(record.Signals[:]...).Last}
@@ -132,7 +133,8 @@ func group(ctx context.Context, source record.Source, d *dialect.Dialect, now ti
 		run := known[k]
 		if run == nil {
 			run = &Run{ID: k.id}
-			if known[k] = run; k.byService {
+			known[k] = run
+			if k.byService {
 				byService = append(byService, run)
 			} else {
 				named = append(named, run)
@@ -191,7 +193,7 @@ func Describe(stored *record.Process, d *dialect.Dialect) (p *Process, runID str
 	}, text(names.Run)
 }
 
-// distinguish renames a service that is spelled like a chosen id, which never merges with anything.
+// distinguish renames each service whose name is also a run's id, since the two must not merge.
 func distinguish(named, byService []*Run) {
 	taken := map[string]bool{}
 	for _, run := range named {
@@ -221,6 +223,6 @@ func merge(members []*Run) *Run {
 		merged.Aliases = append(merged.Aliases, run.Aliases...)
 		merged.Processes = append(merged.Processes, run.Processes...)
 	}
-	slices.SortFunc(merged.Processes, func(a, b *Process) int { return cmp.Compare(a.ID, b.ID) })
+	sortByID(merged.Processes)
 	return merged
 }

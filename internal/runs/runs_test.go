@@ -32,8 +32,9 @@ func service(name string, spans ...recordtest.Span) record.Request {
 }
 
 func TestGrouping(t *testing.T) {
-	root, child := recordtest.Span{Trace: 1, ID: 1, End: 9}, recordtest.Span{Trace: 1, ID: 2, Parent: 1, Start: 1, End: 2}
-	unrelated := make([]recordtest.Span, 2*glanceSpans+1)
+	root := recordtest.Span{Trace: 1, ID: 1, End: 9}
+	child := recordtest.Span{Trace: 1, ID: 2, Parent: 1, Start: 1, End: 2}
+	unrelated := make([]recordtest.Span, 2*quickSearchSpans+1)
 	for i := range unrelated {
 		unrelated[i] = recordtest.Span{Trace: uint64(100 + i), ID: 1, Start: 1, End: 2}
 	}

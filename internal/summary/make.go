@@ -9,8 +9,8 @@ import (
 	"github.com/steplens/steplens/internal/store"
 )
 
-// complete fills the plans' gaps. If the records then do not add up, some have come late or have gone.
-// It finds the summaries that those belong to by counting again, and makes them anew.
+// complete fills the plans' gaps. If the counts of records then do not add up, some records came late or were removed.
+// It counts the records in each stored summary's interval, and makes anew those whose count has changed.
 func (r *reading) complete(ctx context.Context, plans []*plan, summarize Summarizer) error {
 	stored := map[*plan][]*store.Summary{}
 	for _, p := range plans {
@@ -19,16 +19,16 @@ func (r *reading) complete(ctx context.Context, plans []*plan, summarize Summari
 	if err := r.fillGaps(ctx, plans, summarize, r.gapsOf); err != nil {
 		return err
 	}
-	doubted := slices.DeleteFunc(slices.Clone(plans), func(p *plan) bool { return len(stored[p]) == 0 || p.missing() == 0 })
-	if len(doubted) == 0 {
+	mismatched := slices.DeleteFunc(slices.Clone(plans), func(p *plan) bool { return len(stored[p]) == 0 || p.missing() == 0 })
+	if len(mismatched) == 0 {
 		return nil
 	}
-	counts, err := r.count(ctx, doubted)
+	counts, err := r.count(ctx, mismatched)
 	if err != nil {
 		return err
 	}
 	stale := map[*plan][]record.Interval{}
-	for _, p := range doubted {
+	for _, p := range mismatched {
 		p.drop(func(s *store.Summary) bool {
 			if counts[s] == s.Records || !slices.Contains(stored[p], s) {
 				return false
@@ -37,14 +37,14 @@ func (r *reading) complete(ctx context.Context, plans []*plan, summarize Summari
 			return true
 		})
 	}
-	return r.fillGaps(ctx, doubted, summarize, func(p *plan) []record.Interval { return stale[p] })
+	return r.fillGaps(ctx, mismatched, summarize, func(p *plan) []record.Interval { return stale[p] })
 }
 
 // gapsOf returns the intervals to summarise. If a process has no summaries yet, and its kind has no heads,
 // a reader of its last minutes summarises only those.
 func (r *reading) gapsOf(p *plan) []record.Interval {
 	if r.window != nil && !r.kind.HasHead && len(p.held) == 0 && p.activity.Count > 0 && r.window(p.Process).From > p.activity.First {
-		p.unsaved = true // The next reader could not check them without filling in the rest.
+		p.unsaved = true // The next reader could not check their counts without summarising the rest.
 		return []record.Interval{r.window(p.Process)}
 	}
 	return p.gaps()
@@ -52,19 +52,23 @@ func (r *reading) gapsOf(p *plan) []record.Interval {
 
 // count counts the records in the interval of each held summary.
 func (r *reading) count(ctx context.Context, plans []*plan) (map[*store.Summary]int64, error) {
-	query, byID := record.Query{Signal: r.kind.Signal, Columns: record.Times}, map[record.ProcessID]*plan{}
+	query := record.Query{Signal: r.kind.Signal, Columns: record.Times}
+	byID := map[record.ProcessID]*plan{}
 	for _, p := range plans {
-		query.Processes, byID[p.ID] = append(query.Processes, p.ID), p
+		query.Processes = append(query.Processes, p.ID)
+		byID[p.ID] = p
 	}
 	counts := map[*store.Summary]int64{}
 	return counts, r.source.Scan(ctx, query, func(b *record.Block) error {
-		eachRun(b, byID[b.Process].held, func(at, from, to int) { counts[byID[b.Process].held[at]] += int64(to - from) })
+		held := byID[b.Process].held
+		eachRowRange(b, held, func(at, from, to int) { counts[held[at]] += int64(to - from) })
 		return nil
 	})
 }
 
-// eachRun visits each run of a block's rows that lies in one of some summaries, which are in order of time.
-func eachRun(b *record.Block, summaries []*store.Summary, visit func(at, from, to int)) {
+// eachRowRange visits each range of consecutive rows that lies in one of some summaries, with that summary's index.
+// The summaries must be in order of time.
+func eachRowRange(b *record.Block, summaries []*store.Summary, visit func(at, from, to int)) {
 	for from, to := 0, 1; from < b.Len(); from, to = to, to+1 {
 		at, _ := slices.BinarySearchFunc(summaries, b.Time(from), func(s *store.Summary, time int64) int { return cmp.Compare(s.Through, time) })
 		if at == len(summaries) || !summaries[at].Has(b.Time(from)) {
@@ -79,19 +83,20 @@ func eachRun(b *record.Block, summaries []*store.Summary, visit func(at, from, t
 
 // fillGaps takes one scan for each process's first gap, one for the second and so on. Most have only one, at their end.
 func (r *reading) fillGaps(ctx context.Context, plans []*plan, summarize Summarizer, gapsOf func(*plan) []record.Interval) error {
-	var rounds [][]*filling
+	var rounds [][]*gapFiller
 	for _, p := range plans {
 		for round, gap := range gapsOf(p) {
 			if round == len(rounds) {
 				rounds = append(rounds, nil)
 			}
-			rounds[round] = append(rounds[round], &filling{reading: r, plan: p, gap: gap, summarize: summarize})
+			rounds[round] = append(rounds[round], &gapFiller{reading: r, plan: p, gap: gap, summarize: summarize})
 		}
 	}
 	for _, round := range rounds {
 		query := record.Query{Signal: r.kind.Signal, Columns: r.kind.Columns, During: map[record.ProcessID]record.Interval{}}
 		for _, f := range round {
-			query.Processes, query.During[f.ID] = append(query.Processes, f.ID), f.gap
+			query.Processes = append(query.Processes, f.ID)
+			query.During[f.ID] = f.gap
 		}
 		err := r.source.Scan(ctx, query, func(b *record.Block) error {
 			for ; round[0].ID != b.Process; round = round[1:] {
@@ -110,8 +115,8 @@ func (r *reading) fillGaps(ctx context.Context, plans []*plan, summarize Summari
 	return nil
 }
 
-// filling makes the summaries of one gap.
-type filling struct {
+// gapFiller makes the summaries of one gap.
+type gapFiller struct {
 	*reading
 	*plan
 	gap       record.Interval
@@ -121,7 +126,8 @@ type filling struct {
 	builders  []Builder
 }
 
-func (f *filling) cut() {
+// cut divides the gap into stretches.
+func (f *gapFiller) cut() {
 	cuts := f.cuts(f.gap, f.settled(f.now))
 	if cutter, ok := f.source.(Cutter); ok {
 		cuts = cutter.Cuts(f.Process.Process, f.kind.Signal)
@@ -132,19 +138,20 @@ func (f *filling) cut() {
 			f.stretches = append(f.stretches, &store.Summary{
 				Process: f.ID, Kind: f.kind.Name, Recipe: f.recipe, Interval: record.Interval{From: from, Through: through},
 			})
-			if from = through + 1; through == f.gap.Through {
+			if through == f.gap.Through {
 				break
 			}
+			from = through + 1
 		}
 	}
 	f.builders = make([]Builder, len(f.stretches))
 }
 
-func (f *filling) add(b *record.Block) {
+func (f *gapFiller) add(b *record.Block) {
 	if f.stretches == nil {
 		f.cut()
 	}
-	eachRun(b, f.stretches, func(at, from, to int) {
+	eachRowRange(b, f.stretches, func(at, from, to int) {
 		if f.builders[at] == nil {
 			f.builders[at] = f.summarize(f.Process)
 		}
@@ -159,8 +166,8 @@ func (f *filling) add(b *record.Block) {
 	})
 }
 
-// addLast takes a record of the stretch that has no end, which is never saved.
-func (f *filling) addLast(at int, b *record.Block, i int) {
+// addLast adds a record to the last stretch, which is open-ended and so is never saved.
+func (f *gapFiller) addLast(at int, b *record.Block, i int) {
 	misdated := f.MisdatedAfter != 0 && b.Time(i) > f.MisdatedAfter
 	// ClickHouse may show an insert that was under way when the snapshot counted the records.
 	if misdated || !b.Timed(i) || b.Time(i) <= f.activity.Last {
@@ -171,8 +178,8 @@ func (f *filling) addLast(at int, b *record.Block, i int) {
 	}
 }
 
-// finish adds the new summaries to the plan. A stretch without records goes to a neighbour, so that it is not read again.
-func (f *filling) finish() {
+// finish adds the new summaries to the plan. A stretch without records is added to a neighbour, so that it is not read again.
+func (f *gapFiller) finish() {
 	var made []*store.Summary
 	from := f.gap.From
 	for at, s := range f.stretches {
@@ -183,12 +190,16 @@ func (f *filling) finish() {
 			continue
 		}
 		head, body := f.builders[at].Finish()
-		s.From, s.Head, s.Body, f.builders[at] = from, head, body, nil
-		made, from = append(made, s), s.Through+1
+		s.From = from
+		s.Head = head
+		s.Body = body
+		f.builders[at] = nil
+		made = append(made, s)
+		from = s.Through + 1
 	}
 	settled := f.settled(f.now)
 	for _, s := range made {
-		seal(s)
+		appendChecksums(s)
 		if !f.unsaved && f.isWorthSaving(s.Records, s.Through, settled) {
 			f.made = append(f.made, s)
 		}

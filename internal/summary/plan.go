@@ -11,12 +11,13 @@ import (
 )
 
 const (
-	// fullRecords makes a summary's fixed costs small, and a read of the last minutes short. One has up to twice as many.
+	// fullRecords is the usual size of a summary, which may have up to twice as many. It keeps a summary's
+	// fixed costs small, and a read of the last minutes short.
 	fullRecords = 1 << 14
 	// A reader of the last minutes still needs every head. So from oldAge on, summaries that have one are made largeRecords large.
 	largeRecords = 1 << 17
 	oldAge       = 30 * time.Minute
-	// minRecords is the least that is worth a file or a row. Fewer are summarised anew for each reader.
+	// minRecords is the smallest summary that is worth a file or a row. Fewer records are summarised anew for each reader.
 	minRecords = 256
 	// maxSmall summaries in a row are made into one, even if that is not full.
 	maxSmall = 16
@@ -30,13 +31,13 @@ type Cutter interface {
 	Cuts(*record.Process, record.Signal) []int64
 }
 
-// plan is one process's summaries of one kind, on their way to a reader.
+// plan tracks which of one process's summaries of one kind are used, made and dropped during a read.
 type plan struct {
 	*runs.Process
 	activity record.Activity
-	// old is the instant before which summaries are large, or zero.
-	old int64
-	// held do not overlap, and are in order of time once the gaps are filled.
+	// largeBefore is the instant before which summaries are made large, or zero.
+	largeBefore int64
+	// held are the summaries in use. They do not overlap, and are in order of time once the gaps are filled.
 	held []*store.Summary
 	// made are those of held that are worth saving, and dropped are stored ones that are of no more use.
 	made, dropped []*store.Summary
@@ -72,7 +73,7 @@ func (p *plan) drop(unwanted func(*store.Summary) bool) {
 }
 
 // dropSmall gives up the small summaries that a live process has left behind, once they can be made into a large one.
-// A reader leaves that to an update, unless none has come for long.
+// A reader leaves that to Update, unless so many have piled up that no update seems to be running.
 func (p *plan) dropSmall(updating bool) {
 	first := len(p.held)
 	for first > 0 && p.held[first-1].Records < fullRecords/2 {
@@ -86,14 +87,15 @@ func (p *plan) dropSmall(updating bool) {
 	}
 }
 
-// dropOld gives up the first row of old summaries that can be made into a large one.
+// dropOld gives up the first consecutive old summaries that can be made into a large one.
 func (p *plan) dropOld() {
 	first, records := 0, int64(0)
 	for i, s := range p.held {
-		if s.Through >= p.old {
+		if s.Through >= p.largeBefore {
 			return
 		}
-		if records += s.Records; s.Records >= largeRecords/2 {
+		records += s.Records
+		if s.Records >= largeRecords/2 {
 			first, records = i+1, 0
 		} else if records >= largeRecords {
 			joined := record.Interval{From: p.held[first].From, Through: s.Through}
@@ -146,15 +148,16 @@ func (p *plan) cuts(gap record.Interval, settled int64) (cuts []int64) {
 			cuts = append(cuts, from+(through-from)/count*i)
 		}
 		if count > 0 {
-			cuts, from = append(cuts, through), through
+			cuts = append(cuts, through)
+			from = through
 		}
 	}
-	if gap.Through < p.old {
+	if gap.Through < p.largeBefore {
 		cutUpTo(gap.Through, largeRecords)
 		return cuts
 	}
-	if p.old > from {
-		cutUpTo(p.old, largeRecords)
+	if p.largeBefore > from {
+		cutUpTo(p.largeBefore, largeRecords)
 	}
 	if through := min(gap.Through, settled); through > from {
 		cutUpTo(through, fullRecords)
@@ -162,7 +165,7 @@ func (p *plan) cuts(gap record.Interval, settled int64) (cuts []int64) {
 	return slices.Compact(append(cuts, settled))
 }
 
-// isWorthSaving reports whether a summary is large enough, or will not be followed by more that it could wait for.
+// isWorthSaving reports whether a summary is settled, and either large enough or unable to grow.
 func (p *plan) isWorthSaving(records, through, settled int64) bool {
 	growing := through == settled && settled < p.activity.Last
 	return through <= settled && p.activity.Count >= minRecords && (records >= minRecords || !growing)

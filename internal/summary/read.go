@@ -20,7 +20,9 @@ const (
 	maxReaders = 8
 	// A batch is summarised in one scan, and its summaries are then in memory together. Neighbouring processes
 	// share pages, so many scans would read them again and again: a large task gets larger batches.
-	minBatchRecords, maxBatchRecords, usualBatches = 256 << 10, 4 << 20, 32
+	minBatchRecords = 256 << 10
+	maxBatchRecords = 4 << 20
+	usualBatches    = 32
 	// storedWeight makes a batch of stored summaries that much smaller, since loading them has no such cost.
 	storedWeight = 8
 )
@@ -30,14 +32,14 @@ type Visitor func(p *runs.Process, pieces []Piece) error
 
 // Read visits the summaries of each of some processes, which are in ascending order of ID. It leaves out the bodies of
 // the summaries that are outside a window. Several goroutines share the work, and each has a visitor of its own.
-// NewVisitor is called from the caller's.
+// Only the calling goroutine calls newVisitor.
 func Read(ctx context.Context, source record.Source, kind Kind, processes []*runs.Process, window Window, newVisitor func() Visitor) error {
-	return (&reading{source: source, kind: kind, window: window, newVisitor: newVisitor}).run(ctx, processes)
+	return (&reading{source: source, kind: kind, window: window, newVisitor: newVisitor}).do(ctx, processes)
 }
 
 // Update saves the summaries that a reader would have to make, and joins small ones. Unlike Read, it fails if it cannot save.
 func Update(ctx context.Context, source record.Source, kind Kind, processes []*runs.Process) error {
-	return (&reading{source: source, kind: kind}).run(ctx, processes)
+	return (&reading{source: source, kind: kind}).do(ctx, processes)
 }
 
 // reading is one call of Read or Update.
@@ -54,7 +56,7 @@ type reading struct {
 	now    time.Time
 }
 
-func (r *reading) run(ctx context.Context, processes []*runs.Process) error {
+func (r *reading) do(ctx context.Context, processes []*runs.Process) error {
 	r.now = time.Now()
 	plans, err := r.plan(ctx, processes)
 	if err != nil {
@@ -62,7 +64,7 @@ func (r *reading) run(ctx context.Context, processes []*runs.Process) error {
 	}
 	readers := min(runtime.GOMAXPROCS(0), maxReaders)
 	if r.newVisitor == nil {
-		readers = 1 // Nobody waits for it.
+		readers = 1 // An update runs in the background, and leaves the other cores free.
 	}
 	batches := batch(plans, readers)
 	queue := make(chan []*plan, len(batches))
@@ -99,7 +101,8 @@ func (r *reading) plan(ctx context.Context, processes []*runs.Process) ([]*plan,
 		}
 	}
 	stored := map[record.ProcessID][]*store.Summary{}
-	if r.cache, _ = r.source.(store.Summaries); r.cache != nil && len(ids) > 0 {
+	r.cache, _ = r.source.(store.Summaries)
+	if r.cache != nil && len(ids) > 0 {
 		r.recipe = r.kind.recipe()
 		list, err := r.cache.ListSummaries(ctx, r.kind.Name, r.recipe, ids)
 		if err != nil && r.newVisitor == nil {
@@ -116,14 +119,15 @@ func (r *reading) plan(ctx context.Context, processes []*runs.Process) ([]*plan,
 	for _, process := range processes {
 		p := &plan{Process: process, activity: process.Activity[r.kind.Signal]}
 		if r.kind.HasHead {
-			p.old = p.activity.Last - int64(oldAge)
+			p.largeBefore = p.activity.Last - int64(oldAge)
 		}
 		p.choose(stored[p.ID])
 		updating, settled := r.newVisitor == nil, p.settled(r.now)
 		if updating && p.missing() >= 0 && (p.missing() == 0 || !p.isWorthSaving(p.missing(), settled, settled)) {
 			continue
 		}
-		if p.dropSmall(updating); updating {
+		p.dropSmall(updating)
+		if updating {
 			p.dropOld()
 		}
 		plans = append(plans, p)
@@ -138,10 +142,14 @@ func batch(plans []*plan, readers int) (batches [][]*plan) {
 	for _, p := range plans {
 		total += weigh(p)
 	}
-	limit, from := min(total/int64(readers), max(total/usualBatches, minBatchRecords), maxBatchRecords), 0
+	from := 0
+	limit := min(total/int64(readers), max(total/usualBatches, minBatchRecords), maxBatchRecords)
 	for i, p := range plans {
-		if sum += weigh(p); sum >= limit || i == len(plans)-1 {
-			batches, from, sum = append(batches, plans[from:i+1]), i+1, 0
+		sum += weigh(p)
+		if sum >= limit || i == len(plans)-1 {
+			batches = append(batches, plans[from:i+1])
+			from = i + 1
+			sum = 0
 		}
 	}
 	return batches
@@ -154,7 +162,9 @@ func (r *reading) readBatch(ctx context.Context, plans []*plan, summarize Summar
 	if err := r.complete(ctx, plans, summarize); err != nil {
 		return err
 	}
-	if err := r.save(ctx, plans); visit == nil {
+	// A reader has no need to save, and so ignores this error.
+	err := r.save(ctx, plans)
+	if visit == nil {
 		for _, p := range plans {
 			p.held, p.made = nil, nil
 		}
@@ -163,10 +173,10 @@ func (r *reading) readBatch(ctx context.Context, plans []*plan, summarize Summar
 	for _, p := range plans {
 		pieces := make([]Piece, 0, len(p.held))
 		for _, s := range p.held {
-			// A summary that was just made goes the way of a stored one, so that the two cannot differ.
-			piece := Piece{Head: unsealed(s.Head)}
+			// A summary that was just made is decoded like a stored one, so that the two cannot differ.
+			piece := Piece{Head: withoutChecksum(s.Head)}
 			if s.Overlaps(r.window(p.Process)) {
-				piece.Body = unsealed(s.Body)
+				piece.Body = withoutChecksum(s.Body)
 			}
 			if piece.Body != nil || r.kind.HasHead {
 				pieces = append(pieces, piece)
@@ -200,7 +210,7 @@ func (r *reading) load(ctx context.Context, plans []*plan) {
 	_ = r.cache.LoadSummaries(ctx, wanted, withBody) // What did not come is made again.
 	for _, p := range plans {
 		p.drop(func(s *store.Summary) bool {
-			return needed(s) && (!isSound(s, s.Head) || withBody(s) && !isSound(s, s.Body))
+			return needed(s) && (!hasValidChecksum(s, s.Head) || withBody(s) && !hasValidChecksum(s, s.Body))
 		})
 	}
 }
@@ -208,7 +218,8 @@ func (r *reading) load(ctx context.Context, plans []*plan) {
 func (r *reading) save(ctx context.Context, plans []*plan) error {
 	var made, dropped []*store.Summary
 	for _, p := range plans {
-		made, dropped = append(made, p.made...), append(dropped, p.dropped...)
+		made = append(made, p.made...)
+		dropped = append(dropped, p.dropped...)
 	}
 	if r.cache == nil || len(made)+len(dropped) == 0 {
 		return nil
@@ -216,7 +227,7 @@ func (r *reading) save(ctx context.Context, plans []*plan) error {
 	return r.cache.SaveSummaries(ctx, made, dropped)
 }
 
-// A head and a body each end in a checksum, which also covers what they are stored as.
+// A head and a body each end in a checksum, which also covers the summary's kind, process, interval and count.
 const checksumBytes = 8
 
 func checksum(s *store.Summary, data []byte) uint64 {
@@ -227,19 +238,19 @@ func checksum(s *store.Summary, data []byte) uint64 {
 	return xxh3.Hash(data) ^ xxh3.Hash(key)
 }
 
-func seal(s *store.Summary) {
+func appendChecksums(s *store.Summary) {
 	s.Head = binary.LittleEndian.AppendUint64(s.Head, checksum(s, s.Head))
 	s.Body = binary.LittleEndian.AppendUint64(s.Body, checksum(s, s.Body))
 }
 
-func unsealed(data []byte) []byte {
+func withoutChecksum(data []byte) []byte {
 	if len(data) < checksumBytes {
 		return nil
 	}
 	return data[:len(data)-checksumBytes]
 }
 
-func isSound(s *store.Summary, data []byte) bool {
-	content := unsealed(data)
+func hasValidChecksum(s *store.Summary, data []byte) bool {
+	content := withoutChecksum(data)
 	return content != nil && checksum(s, content) == binary.LittleEndian.Uint64(data[len(content):])
 }

@@ -64,7 +64,8 @@ type instants struct {
 }
 
 func (i *instants) Add(b *record.Block, from, to int) {
-	i.list, *i.scanned = append(i.list, b.End[from:to]...), *i.scanned+to-from
+	i.list = append(i.list, b.End[from:to]...)
+	*i.scanned = *i.scanned + to - from
 }
 
 func (i *instants) code(c *codec.Coder) {
@@ -164,7 +165,8 @@ func TestALongLifeEndsInFewSummariesAndEachRecordIsReadAFewTimes(t *testing.T) {
 		t.Errorf("%d records are in %d summaries, and were read %d times in all", len(c.times), len(c.stored), c.scanned)
 	}
 	c.scanned = 0
-	if c.expectEachOnce(t, kind, record.Always); c.scanned > 0 {
+	c.expectEachOnce(t, kind, record.Always)
+	if c.scanned > 0 {
 		t.Errorf("a reader had to summarise %d records", c.scanned)
 	}
 }

@@ -4,9 +4,9 @@
 // makes it for the data folder, for ClickHouse, for files and for the records that have just arrived.
 // However a process's time is cut into stretches, its summaries add up to the same table.
 //
-// Stores keep summaries as a cache. They hold while they were made by this build and dialect, and
-// while their counts of records add up to the process's own. So a reader needs no lock and no word
-// from a writer: it takes what holds, summarises the rest, and saves that if it may.
+// Stores keep summaries as a cache. They are valid if this build and dialect made them, and their
+// counts of records add up to the process's own. So a reader needs no lock and no message from
+// a writer: it takes those that are valid, summarises the rest, and saves that if it may.
 //
 // This package has that cache. The kinds are in the packages below it.
 package summary
@@ -36,7 +36,7 @@ type Kind struct {
 	Columns record.Columns
 	// NewSummarizer is called once for each goroutine.
 	NewSummarizer func() Summarizer
-	// HasHead says that a reader of some of the run needs the heads of all its summaries.
+	// HasHead says that each summary has a small head beside its body. Even a reader of part of the run gets every head.
 	HasHead bool
 }
 
@@ -54,7 +54,7 @@ type Builder interface {
 // Piece is one of the summaries of a process. Its Body is nil if it was not asked for.
 type Piece struct{ Head, Body []byte }
 
-// recipe names all that summaries depend on, besides their records.
+// recipe is a hash of all that summaries depend on besides their records: the dialect and the build.
 func (k *Kind) recipe() string {
 	return fmt.Sprintf("%016x", xxh3.HashStringSeed(fmt.Sprintf("%#v", *k.Dialect), buildHash))
 }
@@ -69,7 +69,7 @@ var buildHash = func() uint64 {
 	if info, ok := debug.ReadBuildInfo(); ok && strings.HasPrefix(info.Main.Version, "v") && !strings.HasSuffix(info.Main.Version, "+dirty") {
 		return xxh3.HashString(info.Main.Version)
 	}
-	path, _ := os.Executable() // Opening it fails too.
+	path, _ := os.Executable() // With an error the path is empty, and opening it fails.
 	program, err := os.Open(path)
 	if err == nil {
 		defer program.Close()

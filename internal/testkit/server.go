@@ -37,7 +37,8 @@ func Serve(t testing.TB, args ...string) *Server {
 func ServeData(t testing.TB, data string, args ...string) *Server {
 	t.Helper()
 	const free = "127.0.0.1:0"
-	command := exec.Command(Binary(t), append([]string{"serve", dataFlag(data), data, "--otlp-grpc", free, "--otlp-http", free, "--ui", free}, args...)...)
+	args = append([]string{"serve", dataFlag(data), data, "--otlp-grpc", free, "--otlp-http", free, "--ui", free}, args...)
+	command := exec.Command(Binary(t), args...)
 	stderr, err := command.StderrPipe()
 	if err == nil {
 		err = command.Start()

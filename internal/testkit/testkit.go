@@ -72,7 +72,7 @@ func Python(t testing.TB) string {
 func Run(t testing.TB, args ...string) []byte {
 	t.Helper()
 	output, err := exec.CommandContext(t.Context(), Binary(t), args...).Output()
-	if exit := new(exec.ExitError); errors.As(err, &exit) {
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
 		t.Fatalf("steplens %q: %v\n%s", args, err, bytes.TrimSpace(exit.Stderr))
 	} else if err != nil {
 		t.Fatal(err)

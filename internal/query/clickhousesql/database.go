@@ -30,8 +30,8 @@ import (
 	"github.com/steplens/steplens/internal/store/clickhouse/remote"
 )
 
-// longestQuery replaces the driver's five minutes, which include the time that a pager holds the output.
-const longestQuery = 24 * time.Hour
+// maxQueryTime replaces the driver's five minutes, which include the time that a pager holds the output.
+const maxQueryTime = 24 * time.Hour
 
 // DB is a read-only database of one snapshot.
 type DB struct {
@@ -42,10 +42,10 @@ type DB struct {
 	server  server
 }
 
-// Open gives the views of a source, which is the snapshot that has the records.
+// Open connects to the server that has the records. The source must be the same snapshot as the records.
 func Open(ctx context.Context, records remote.Records, source record.Source, names *dialect.Dialect) (*DB, error) {
 	options := records.Conn.DriverOptions()
-	options.ReadTimeout = longestQuery
+	options.ReadTimeout = maxQueryTime
 	conn, err := clickhouse.Open(options)
 	if err != nil {
 		return nil, records.Conn.Explain(ctx, err)
@@ -55,7 +55,8 @@ func Open(ctx context.Context, records remote.Records, source record.Source, nam
 	err = conn.QueryRow(ctx, `SELECT toBool(getSetting('readonly')),
 		(SELECT groupArray(name) FROM system.databases),
 		(SELECT groupArray(name) FROM system.tables WHERE database = currentDatabase()),
-		arrayConcat((SELECT groupArray(name) FROM system.table_functions), (SELECT groupArray(name) FROM system.functions WHERE origin != 'System'))`,
+		arrayConcat((SELECT groupArray(name) FROM system.table_functions),
+			(SELECT groupArray(name) FROM system.functions WHERE origin != 'System'))`,
 	).Scan(&s.readOnly, &s.databases, &s.tables, &s.functions)
 	if err != nil {
 		d.Close()
@@ -101,7 +102,7 @@ func (d *DB) Query(ctx context.Context, query string, header func([]string) erro
 		return err
 	}
 	options := []clickhouse.QueryOption{clickhouse.WithExternalTable(sent...)}
-	if !d.server.readOnly { // A user who is may not even say so.
+	if !d.server.readOnly { // A read-only user may not change settings, not even to this.
 		options = append(options, clickhouse.WithSettings(clickhouse.Settings{"readonly": 1}))
 	}
 	if describes {
@@ -120,7 +121,7 @@ func (d *DB) Query(ctx context.Context, query string, header func([]string) erro
 	}()
 	shown := len(rows.Columns())
 	if describes {
-		shown = 2 // The name and the type. The rest is of a table's storage.
+		shown = 2 // The name and the type. The other columns describe how a table is stored.
 	}
 	if err := relay(rows, shown, header, row); err != nil {
 		return err
@@ -129,16 +130,19 @@ func (d *DB) Query(ctx context.Context, query string, header func([]string) erro
 }
 
 // withViews wraps a query so that it sees the views, and none of the database's own tables.
-func (d *DB) withViews(ctx context.Context, query string, tokens []token, inputs map[string]views.Input) (statement string, sent []*ext.Table, err error) {
+func (d *DB) withViews(
+	ctx context.Context, query string, tokens []token, inputs map[string]views.Input,
+) (statement string, sent []*ext.Table, err error) {
 	var with []string
 	for _, view := range views.All {
-		if !names(tokens, view.Name) {
+		if !namesTable(tokens, view.Name) {
 			continue
 		}
 		var table *ext.Table
 		if view.Name == views.Spans.Name {
 			var definition string
-			if definition, err = d.spansView(ctx, inputs[view.Name].Runs, tokens); err != nil {
+			definition, err = d.spansView(ctx, inputs[view.Name].Runs, tokens)
+			if err != nil {
 				return "", nil, err
 			}
 			with = append(with, "spans AS ("+definition+")")
@@ -164,13 +168,15 @@ func (d *DB) withViews(ctx context.Context, query string, tokens []token, inputs
 	return statement, sent, nil
 }
 
-// relay passes on the first columns of each row, and last those of WITH TOTALS.
+// relay passes on the first so many columns of each row. The row of WITH TOTALS comes last.
 func relay(rows driver.Rows, shown int, header func([]string) error, row func([]any) error) error {
 	if err := header(rows.Columns()[:shown]); err != nil {
 		return err
 	}
 	types := rows.ColumnTypes()
-	targets, values, plains := make([]any, len(types)), make([]any, shown), make([]func(any) any, shown)
+	targets := make([]any, len(types))
+	values := make([]any, shown)
+	plains := make([]func(any) any, shown)
 	for i, column := range types[:shown] {
 		plains[i] = plainColumn(column.Name(), column.DatabaseTypeName())
 	}
@@ -198,16 +204,16 @@ func relay(rows driver.Rows, shown int, header func([]string) error, row func([]
 	return nil
 }
 
-// ownText matches what the server adds of the whole statement, most of which the user did not write.
-var ownText = regexp.MustCompile(`(?s)[.:,]?\s*(: )?([Ii]n scope|in query|[Ww]hile executing|[Ww]hile processing) .*?(\. Maybe you meant.*)?$`)
+// quotedStatement matches what the server adds of the whole statement, most of which the user did not write.
+var quotedStatement = regexp.MustCompile(`(?s)[.:,]?\s*(: )?([Ii]n scope|in query|[Ww]hile executing|[Ww]hile processing) .*?(\. Maybe you meant.*)?$`)
 
-// explain gives a fault in the query in the server's words, and any other as the store would.
+// explain returns the server's message for an error in the query, and the store's for any other error.
 func (d *DB) explain(ctx context.Context, err error) error {
 	if err == nil {
 		return nil
 	}
 	if exception, ok := errors.AsType[*clickhouse.Exception](err); ok {
-		err = &ch.Exception{Code: proto.Error(exception.Code), Name: exception.Name, Message: ownText.ReplaceAllString(exception.Message, "$3")}
+		err = &ch.Exception{Code: proto.Error(exception.Code), Name: exception.Name, Message: quotedStatement.ReplaceAllString(exception.Message, "$3")}
 	}
 	return d.records.Conn.Explain(ctx, err)
 }

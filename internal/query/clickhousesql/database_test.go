@@ -128,7 +128,9 @@ func everyJob() record.Request {
 	}
 	for i := range spans {
 		s := &spans[i]
-		s.Trace, s.ID, s.Start = uint64(i+1), 1, time.Duration(i)*time.Second+999
+		s.Trace = uint64(i + 1)
+		s.ID = 1
+		s.Start = time.Duration(i)*time.Second + 999
 		s.End = s.Start + time.Second/3
 	}
 	forward := recordtest.Span{Trace: 1, ID: 2, Parent: 1, Name: "forward", Start: time.Millisecond, End: time.Second / 10}
@@ -243,7 +245,8 @@ func testTypes(t *testing.T, db *clickhousesql.DB) {
 }
 
 func testGuard(t *testing.T, db *clickhousesql.DB, pair twostores.Pair) {
-	private, out := filepath.Join(t.TempDir(), "private.csv"), filepath.Join(t.TempDir(), "out.csv")
+	private := filepath.Join(t.TempDir(), "private.csv")
+	out := filepath.Join(t.TempDir(), "out.csv")
 	check(t, os.WriteFile(private, []byte("secret\n"), 0o600))
 	own := pair.ClickHouse.Records.Conn
 	fill := strings.NewReplacer("PRIVATE", private, "OUT.", out, "DB", own.Database, "HOST", own.Hosts[0]).Replace

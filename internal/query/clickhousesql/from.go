@@ -10,17 +10,20 @@ import (
 
 // joinWords are all the keywords of any join, and plainJoins the joins that a views.Select may have.
 var (
-	joinWords  = []string{",", "JOIN", "INNER", "LEFT", "RIGHT", "FULL", "OUTER", "CROSS", "ALL", "GLOBAL", "LOCAL", "ANY", "SEMI", "ANTI", "ASOF", "PASTE", "NATURAL", "ARRAY"}
+	joinWords = []string{
+		",", "JOIN", "INNER", "LEFT", "RIGHT", "FULL", "OUTER", "CROSS", "ALL", "GLOBAL", "LOCAL",
+		"ANY", "SEMI", "ANTI", "ASOF", "PASTE", "NATURAL", "ARRAY",
+	}
 	plainJoins = []string{",", "CROSS JOIN", "INNER JOIN", "LEFT JOIN", "RIGHT JOIN", "FULL OUTER JOIN"}
 )
 
-// selectOf reads a FROM. It also returns the places of the views' names.
+// selectOf reads a FROM, and returns the indexes of the tokens that name views. It fails for a join that views.Select cannot describe.
 func (s *statement) selectOf(from []term) (selected views.Select, places []int, ok bool) {
 	for join := ","; len(from) > 0; join, from = cutJoin(from) {
 		var table []term
 		table, from = cut(from, joinWords...)
 		if join == "ARRAY JOIN" || join == "LEFT ARRAY JOIN" {
-			// It repeats each row by itself. But without an alias, an element takes the name of its array.
+			// ARRAY JOIN treats each row on its own, so filters still hold. But without an alias, an element could be named run.
 			if len(table) < 3 || !table[len(table)-2].is("AS") || len(from) > 0 {
 				return selected, nil, false
 			}
@@ -43,7 +46,8 @@ func (s *statement) selectOf(from []term) (selected views.Select, places []int, 
 				selected.JoinsUsingRun++
 			}
 		}
-		if selected.From = append(selected.From, use); use.View != "" {
+		selected.From = append(selected.From, use)
+		if use.View != "" {
 			places = append(places, table[0].at)
 		}
 	}
@@ -73,13 +77,14 @@ func (s *statement) useOf(terms []term) (use views.Use, ok bool) {
 		return views.Use{Name: alias}, len(table) <= 2 && table[len(table)-1].is("(")
 	}
 	name := table[0].text
-	if use.Name = cmp.Or(alias, name); s.isPlainView(name, alias) {
+	use.Name = cmp.Or(alias, name)
+	if s.isPlainView(name, alias) {
 		use.View = name
 	}
 	return use, true
 }
 
-// isPlainView reports whether a table is a view that is read only where it stands, and that its qualifier means and no other.
+// isPlainView reports whether a table is a view, its qualifier can mean no other table, and its alias is not read elsewhere.
 func (s *statement) isPlainView(name, alias string) bool {
 	// A WITH may define the name anew. And a table that has an alias still answers to its own name.
 	isAmbiguous := func(i int) bool { return s.at(i+1).is("AS") && (alias == "" || s.at(i+2).is("(", "MATERIALIZED")) }

@@ -18,8 +18,8 @@ import (
 // harmlessTables are the table functions that read nothing but their arguments.
 var harmlessTables = []string{"numbers", "zeros", "generate_series", "generateseries", "values", "null", "format", "view"}
 
-// reachingFunction matches the scalar functions that read files, other tables or secrets, or that call other servers.
-var reachingFunction = regexp.MustCompile(`^(ai[A-Z]\w*|(?i:file|dict(Get|Has|IsIn)\w*|joinGet\w*|catboostEvaluate|generateSerialID|` +
+// forbiddenFunction matches the scalar functions that read files, other tables or secrets, or that call other servers.
+var forbiddenFunction = regexp.MustCompile(`^(ai[A-Z]\w*|(?i:file|dict(Get|Has|IsIn)\w*|joinGet\w*|catboostEvaluate|generateSerialID|` +
 	`hasColumnInTable|logTrace|showCertificate|getServerSetting|getMacro))$`)
 
 // takesFunction matches the names after which a function may be named with no brackets.
@@ -27,7 +27,7 @@ var takesFunction = regexp.MustCompile(`^(APPLY$|array|map)`)
 
 var errNotOneSelect = errors.New("sql is read-only: give one SELECT, DESCRIBE or SHOW TABLES statement")
 
-// server is what a server has that a query must not reach.
+// server lists what exists on the ClickHouse server and must be kept from queries.
 type server struct {
 	// readOnly means that the user's own profile has that setting.
 	readOnly bool
@@ -39,12 +39,7 @@ type server struct {
 
 // check refuses a query that could reach past the views.
 func (s *server) check(tokens []token) error {
-	at := func(i int) token {
-		if i < 0 || i >= len(tokens) {
-			return token{}
-		}
-		return tokens[i]
-	}
+	at := func(i int) token { return tokenAt(tokens, i) }
 	if first := slices.IndexFunc(tokens, func(t token) bool { return !t.is("(") }); !at(first).is("SELECT", "WITH") {
 		return errNotOneSelect
 	}
@@ -54,8 +49,8 @@ func (s *server) check(tokens []token) error {
 		case !t.isName():
 		case t.is("SETTINGS", "FORMAT", "OUTFILE") && !after.is("("):
 			return fmt.Errorf("sql is read-only and prints its own rows, so %s is not allowed", t.text)
-		case after.is("(") && s.reaches(t.text),
-			reachingFunction.MatchString(t.text) && (before.is("APPLY") || before.is("(") && takesFunction.MatchString(at(i-2).text)):
+		case after.is("(") && s.readsBeyondViews(t.text),
+			forbiddenFunction.MatchString(t.text) && (before.is("APPLY") || before.is("(") && takesFunction.MatchString(at(i-2).text)):
 			return notAllowed(t.text + "()")
 		case after.is(".") && slices.Contains(s.databases, t.text) && !isViewColumn(t.text, at(i+2).text):
 			return notAllowed("the database " + t.text)
@@ -68,12 +63,13 @@ func notAllowed(what string) error {
 	return fmt.Errorf("sql is read-only and reads only its views, so %s is not allowed; SHOW TABLES lists the views", what)
 }
 
-func (s *server) reaches(function string) bool {
-	return reachingFunction.MatchString(function) || !slices.Contains(harmlessTables, strings.ToLower(function)) &&
+// readsBeyondViews reports whether a function can read anything but its arguments.
+func (s *server) readsBeyondViews(function string) bool {
+	return forbiddenFunction.MatchString(function) || !slices.Contains(harmlessTables, strings.ToLower(function)) &&
 		slices.ContainsFunc(s.functions, func(name string) bool { return strings.EqualFold(name, function) })
 }
 
-// isViewColumn spares logs.body on a server that has a database named logs.
+// isViewColumn reports whether view.name is a column, so that logs.body is allowed even if the server has a database named logs.
 func isViewColumn(view, name string) bool {
 	table, _ := views.Find(view)
 	return slices.ContainsFunc(table.Columns, func(c views.Column) bool { return c.Name == name || name == "*" })
@@ -82,8 +78,8 @@ func isViewColumn(view, name string) bool {
 // beforeTable is what can stand before the name of a table.
 var beforeTable = []string{"FROM", "JOIN", "IN", ",", "(", "WITH"}
 
-// names reports whether a name stands where a table could.
-func names(tokens []token, name string) bool {
+// namesTable reports whether a name stands where a table could.
+func namesTable(tokens []token, name string) bool {
 	for i, t := range tokens {
 		if t.isName() && t.text == name && i > 0 && tokens[i-1].is(beforeTable...) {
 			return true

@@ -19,15 +19,9 @@ type statement struct {
 	understood []int
 }
 
-// at returns a token, or an empty one past either end.
-func (s *statement) at(i int) token {
-	if i < 0 || i >= len(s.tokens) {
-		return token{}
-	}
-	return s.tokens[i]
-}
+func (s *statement) at(i int) token { return tokenAt(s.tokens, i) }
 
-// count is how many times a name stands in a place that fits.
+// count returns how many times a name stands at an index for which fits is true.
 func (s *statement) count(name string, fits func(i int) bool) (n int) {
 	for i, t := range s.tokens {
 		if t.isName() && t.text == name && fits(i) {
@@ -69,7 +63,10 @@ func (s *statement) hidesAliases() bool {
 }
 
 // afterFrom are the keywords that can end a FROM or a WHERE.
-var afterFrom = []string{"PREWHERE", "WHERE", "GROUP", "WITH", "HAVING", "WINDOW", "QUALIFY", "ORDER", "LIMIT", "OFFSET", "UNION", "INTERSECT", "EXCEPT", "SELECT"}
+var afterFrom = []string{
+	"PREWHERE", "WHERE", "GROUP", "WITH", "HAVING", "WINDOW", "QUALIFY",
+	"ORDER", "LIMIT", "OFFSET", "UNION", "INTERSECT", "EXCEPT", "SELECT",
+}
 
 // addSelects adds each SELECT that has a WHERE, at any depth.
 func (s *statement) addSelects(terms []term) {

@@ -30,7 +30,8 @@ func fourRuns() twostores.Fill {
 		id, host string
 		steps    int
 	}{{"a", "b", 2}, {"A", "a", 3}, {"b", "a", 1}, {"c", "c", 4}} {
-		resource, began := attrs{"run.id": run.id, "dl.rank": i / 2, "host.name": run.host}, time.Duration(i)*time.Minute
+		resource := attrs{"run.id": run.id, "dl.rank": i / 2, "host.name": run.host}
+		began := time.Duration(i) * time.Minute
 		var spans []recordtest.Span
 		for step := range run.steps {
 			start := began + time.Duration(step)*time.Second

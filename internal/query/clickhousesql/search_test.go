@@ -52,13 +52,13 @@ func TestSearchLogsAndSQLAgree(t *testing.T) {
 	}
 	compareSQL := func(from, want string) {
 		t.Helper()
-		for _, engine := range []database{folder{pair.Embedded}, db} {
+		for _, store := range []database{folder{pair.Embedded}, db} {
 			var digits []byte
-			check(t, engine.Query(t.Context(), "SELECT span_id FROM "+from, func([]string) error { return nil }, func(row []any) error {
+			check(t, store.Query(t.Context(), "SELECT span_id FROM "+from, func([]string) error { return nil }, func(row []any) error {
 				digits = append(digits, row[0].(string)[15])
 				return nil
 			}))
-			compare(fmt.Sprintf("%s in %T", from, engine), digits, want)
+			compare(fmt.Sprintf("%s in %T", from, store), digits, want)
 		}
 	}
 

@@ -34,7 +34,8 @@ func cut(terms []term, texts ...string) (before, rest []term) {
 func split(terms []term, text string) (parts [][]term) {
 	for {
 		part, rest := cut(terms, text)
-		if parts = append(parts, part); rest == nil {
+		parts = append(parts, part)
+		if rest == nil {
 			return parts
 		}
 		terms = rest[1:]

@@ -24,6 +24,14 @@ const (
 	literal
 )
 
+// tokenAt returns a token, or an empty one past either end.
+func tokenAt(tokens []token, i int) token {
+	if i < 0 || i >= len(tokens) {
+		return token{}
+	}
+	return tokens[i]
+}
+
 func (t token) isName() bool { return t.kind == word || t.kind == quotedName }
 
 // is reports whether the token is one of some keywords or signs.

@@ -27,7 +27,8 @@ func assignLanes(ctx context.Context, source record.Source, query record.Query) 
 		}
 		for i := range b.Len() {
 			if b.Timed(i) {
-				spans, lanes = append(spans, laneSpan{b.SpanID[i], b.ParentID[i], b.Start[i], b.End[i], len(lanes)}), append(lanes, 0)
+				spans = append(spans, laneSpan{b.SpanID[i], b.ParentID[i], b.Start[i], b.End[i], len(lanes)})
+				lanes = append(lanes, 0)
 			}
 		}
 		return nil
@@ -44,6 +45,7 @@ func place(spans []laneSpan, lanes []int32) {
 	})
 	var stacks [][]laneSpan
 	laneOf := map[uint64]int{}
+	// top drops the spans of a lane that have ended by an instant, and returns the innermost that has not.
 	top := func(lane int, at int64) *laneSpan {
 		for stack := stacks[lane]; len(stack) > 0; stack = stacks[lane] {
 			if last := &stack[len(stack)-1]; last.end > at {
@@ -68,6 +70,8 @@ func place(spans []laneSpan, lanes []int32) {
 				stacks = append(stacks, nil)
 			}
 		}
-		stacks[lane], laneOf[s.id], lanes[s.index] = append(stacks[lane], s), lane, int32(lane)
+		stacks[lane] = append(stacks[lane], s)
+		laneOf[s.id] = lane
+		lanes[s.index] = int32(lane)
 	}
 }

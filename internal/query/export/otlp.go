@@ -12,8 +12,8 @@ import (
 
 // A line is kept to a size that any OTLP receiver takes, unless one record is larger.
 const (
-	lineRecords = 2048
-	lineBytes   = 1 << 20
+	maxLineRecords = 2048
+	maxLineBytes   = 1 << 20
 )
 
 // OTLP writes all of a run's spans, metrics and logs as OTLP JSON, a request on each line.
@@ -29,7 +29,7 @@ func OTLP(ctx context.Context, w io.Writer, source record.Source, run *runs.Run)
 
 func writeLines(w io.Writer, b *record.Block) error {
 	for from, to := 0, 0; from < b.Len(); from = to {
-		for size := 0; to < b.Len() && to-from < lineRecords && size < lineBytes; to++ {
+		for size := 0; to < b.Len() && to-from < maxLineRecords && size < maxLineBytes; to++ {
 			size += len(b.Keys.At(to)) + len(b.Values.At(to)) + len(b.Detail.At(to))
 		}
 		line, err := otlpjson.FromProto(b.Request(from, to))

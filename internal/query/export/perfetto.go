@@ -74,7 +74,8 @@ func (p *perfetto) write(event traceEvent) {
 
 func (p *perfetto) nameProcesses(run *runs.Run) {
 	processes := slices.SortedStableFunc(slices.Values(run.Processes), func(a, b *runs.Process) int {
-		return cmp.Or(cmp.Compare(a.Rank, b.Rank), cmp.Compare(a.Service, b.Service), cmp.Compare(a.Activity[record.Traces].First, b.Activity[record.Traces].First))
+		return cmp.Or(cmp.Compare(a.Rank, b.Rank), cmp.Compare(a.Service, b.Service),
+			cmp.Compare(a.Activity[record.Traces].First, b.Activity[record.Traces].First))
 	})
 	for i, process := range processes {
 		p.pids[process.ID] = i + 1
@@ -82,7 +83,7 @@ func (p *perfetto) nameProcesses(run *runs.Run) {
 	}
 }
 
-// nameOf has the process's own pid where little else would tell it from its peers: the trace's pids are made up.
+// nameOf names a process. Without a rank, the name has its real pid, since the pids in the trace are made up.
 func nameOf(p *runs.Process) string {
 	name, place := cmp.Or(p.Instance, p.Service, "process"), p.Host
 	if p.Rank != unknown.Int && p.WorldSize != 1 {
@@ -105,10 +106,14 @@ func (p *perfetto) span(b *record.Block, i int, lane int32) {
 	}
 	maps.Copy(args, record.PlainMap(b.Attributes(i)))
 	at := traceEvent{Phase: "X", Name: b.Name.At(i), PID: p.pids[b.Process], TID: lane + 1, Args: args}
-	at.Time, at.Dur = microseconds(b.Start[i]-p.start), microseconds(b.End[i]-b.Start[i])
+	at.Time = microseconds(b.Start[i] - p.start)
+	at.Dur = microseconds(b.End[i] - b.Start[i])
 	p.write(at)
 	for event := range detail.Events() {
-		at.Phase, at.Name, at.Dur, at.Args = "i", string(event.Name), "", record.PlainMap(event.Attributes())
+		at.Phase = "i"
+		at.Name = string(event.Name)
+		at.Dur = ""
+		at.Args = record.PlainMap(event.Attributes())
 		at.Time = microseconds(min(max(event.UnixNano, b.Start[i]), b.End[i]) - p.start)
 		p.write(at)
 	}

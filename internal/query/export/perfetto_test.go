@@ -46,7 +46,10 @@ func TestPerfettoNestsAChildUnderItsParent(t *testing.T) {
 	if len(events) != 4 {
 		t.Fatalf("got %+v", events)
 	}
-	name, child, instant, parent := events[0], events[1], events[2], events[3]
+	name := events[0]
+	child := events[1]
+	instant := events[2]
+	parent := events[3]
 	if name.Args["name"] != "rank 3 node-a" || child.Name != `"forward"` || child.Ts != 1.5 || child.Dur != 2.5 || child.Args["error"] != "boom" ||
 		instant.Ph != "i" || instant.Ts != 2 || child.TID != parent.TID {
 		t.Errorf("got %+v", events)

@@ -18,9 +18,15 @@ import (
 
 // Pprof writes a run's stack samples as a wall-time profile, with the labels rank and phase. Steps may be nil.
 func Pprof(ctx context.Context, w io.Writer, source record.Source, run *runs.Run, d *dialect.Dialect, steps *runs.Steps) error {
-	b := pprofBuilder{functions: map[[2]string]*profile.Function{}, locations: map[samples.Frame]*profile.Location{}, samples: map[string]*profile.Sample{}}
+	b := pprofBuilder{
+		functions: map[[2]string]*profile.Function{},
+		locations: map[samples.Frame]*profile.Location{},
+		samples:   map[string]*profile.Sample{},
+	}
 	wall := &profile.ValueType{Type: "wall", Unit: "nanoseconds"}
-	b.SampleType, b.PeriodType, b.DefaultSampleType = []*profile.ValueType{{Type: "samples", Unit: "count"}, wall}, wall, wall.Type
+	b.SampleType = []*profile.ValueType{{Type: "samples", Unit: "count"}, wall}
+	b.PeriodType = wall
+	b.DefaultSampleType = wall.Type
 	// Without a mapping that says so, pprof looks for a program to take the names from.
 	b.Mapping = []*profile.Mapping{{ID: 1, HasFunctions: true, HasFilenames: true, HasLineNumbers: true}}
 	if err := samples.Scan(ctx, source, run, d, func(int) bool { return true }, steps, b.add); err != nil {
@@ -42,7 +48,8 @@ type pprofBuilder struct {
 }
 
 func (b *pprofBuilder) add(p *runs.Process, e *samples.Event) {
-	if b.end = max(b.end, e.End); b.TimeNanos == 0 || e.Start < b.TimeNanos {
+	b.end = max(b.end, e.End)
+	if b.TimeNanos == 0 || e.Start < b.TimeNanos {
 		b.TimeNanos = e.Start
 	}
 	for _, stack := range e.Stacks {
@@ -50,7 +57,8 @@ func (b *pprofBuilder) add(p *runs.Process, e *samples.Event) {
 		key := fmt.Appendf(nil, "%d %q", p.Rank, stack.Title())
 		for _, call := range slices.Backward(e.Path(stack)) {
 			location := b.location(e.Calls[call].Frame)
-			locations, key = append(locations, location), fmt.Append(key, " ", location.ID)
+			locations = append(locations, location)
+			key = fmt.Append(key, " ", location.ID)
 		}
 		sample := b.samples[string(key)]
 		if sample == nil {
@@ -60,7 +68,8 @@ func (b *pprofBuilder) add(p *runs.Process, e *samples.Event) {
 				sample.NumLabel = map[string][]int64{"rank": {int64(p.Rank)}}
 				sample.NumUnit = map[string][]string{"rank": {"count"}}
 			}
-			b.samples[string(key)], b.Sample = sample, append(b.Sample, sample)
+			b.samples[string(key)] = sample
+			b.Sample = append(b.Sample, sample)
 		}
 		sample.Value[0] += int64(stack.Count)
 		sample.Value[1] += int64(stack.Seconds * 1e9)

@@ -16,7 +16,8 @@ import (
 
 func TestPprofHasEachRanksLines(t *testing.T) {
 	source := &recordtest.Store{}
-	if _, err := tracefile.NewFollower([]string{"../../../testdata/captures/hook-ranks-one-logs"}, source, tracefile.Options{}).Poll(t.Context()); err != nil {
+	paths := []string{"../../../testdata/captures/hook-ranks-one-logs"}
+	if _, err := tracefile.NewFollower(paths, source, tracefile.Options{}).Poll(t.Context()); err != nil {
 		t.Fatal(err)
 	}
 	all, _ := runs.All(t.Context(), source, dialect.Builtin())

@@ -21,7 +21,7 @@ import (
 // memoryLimit keeps the process under a gibibyte. Larger queries spill to a temporary folder.
 const memoryLimit = "600MiB"
 
-// Snapshot is a data folder's, as package local opens it.
+// Snapshot is a snapshot of a data folder, as package local opens it.
 type Snapshot interface {
 	record.Source
 	ParquetFiles(ctx context.Context, signal record.Signal, dir string) ([]string, error)
@@ -127,7 +127,9 @@ func relay(ctx context.Context, conn *sql.Conn, query string, header func([]stri
 	if err != nil {
 		return err
 	}
-	columns, values, targets := make([]string, len(types)), make([]any, len(types)), make([]any, len(types))
+	columns := make([]string, len(types))
+	values := make([]any, len(types))
+	targets := make([]any, len(types))
 	for i, column := range types {
 		columns[i], targets[i] = column.Name(), &values[i]
 	}

@@ -9,12 +9,15 @@ package foldersql
 #include <stdint.h>
 
 typedef int32_t describer(void *descriptor);
-describer duckdb_extension_core_functions_describe, duckdb_extension_icu_describe, duckdb_extension_json_describe, duckdb_extension_parquet_describe;
+describer duckdb_extension_core_functions_describe, duckdb_extension_icu_describe,
+	duckdb_extension_json_describe, duckdb_extension_parquet_describe;
 int32_t duckdb_register_static_extension(describer *);
 
 int32_t duckdb_register_static_extensions(void) {
-	return duckdb_register_static_extension(duckdb_extension_core_functions_describe) || duckdb_register_static_extension(duckdb_extension_icu_describe) ||
-		duckdb_register_static_extension(duckdb_extension_json_describe) || duckdb_register_static_extension(duckdb_extension_parquet_describe);
+	return duckdb_register_static_extension(duckdb_extension_core_functions_describe) ||
+		duckdb_register_static_extension(duckdb_extension_icu_describe) ||
+		duckdb_register_static_extension(duckdb_extension_json_describe) ||
+		duckdb_register_static_extension(duckdb_extension_parquet_describe);
 }
 */
 import "C"

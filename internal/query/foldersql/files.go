@@ -16,12 +16,13 @@ import (
 const copyCost = 16
 
 // spanFiles returns Parquet files that hold the spans of some runs, and perhaps others. There is always at least one.
-// The store's own files must all be verified first, so the spans of a small share of the store are copied to dir instead.
+// Using the store's own files means verifying them all first. So if the runs are a small share of the store, their spans are copied to dir.
 func spanFiles(ctx context.Context, snapshot Snapshot, wanted []*runs.Run, dir string) ([]string, error) {
 	query := record.Query{Signal: record.Traces, Columns: record.AllColumns}
 	var spans, stored int64
 	for _, run := range wanted {
-		query.Processes, spans = append(query.Processes, run.ProcessIDs()...), spans+run.Activity(record.Traces).Count
+		query.Processes = append(query.Processes, run.ProcessIDs()...)
+		spans += run.Activity(record.Traces).Count
 	}
 	for _, p := range snapshot.Processes() {
 		stored += p.Activity[record.Traces].Count
@@ -37,13 +38,14 @@ func spanFiles(ctx context.Context, snapshot Snapshot, wanted []*runs.Run, dir s
 	return []string{file.Name()}, errors.Join(snapshot.Scan(ctx, query, out.Add), out.Close(), file.Close())
 }
 
-// link gives the files plain names in dir, since DuckDB takes a path
-// for a pattern, with ~, * and [ ] of its own. It makes files absolute.
+// link returns symbolic links to the files, with plain names in dir, since DuckDB gives
+// ~, * and [ ] in a path a meaning of its own. It also makes the paths in files absolute.
 func link(files []string, dir string) (links []string, err error) {
 	links = make([]string, len(files))
 	for i := range files {
 		links[i] = filepath.Join(dir, fmt.Sprintf("link-%d.parquet", i))
-		if files[i], err = filepath.Abs(files[i]); err == nil {
+		files[i], err = filepath.Abs(files[i])
+		if err == nil {
 			err = os.Symlink(files[i], links[i])
 		}
 		if err != nil {

@@ -14,7 +14,7 @@ func withJSONAsText(ctx context.Context, conn *sql.Conn, query string) (string, 
 	from := " FROM query(" + quote(query) + ")"
 	rows, err := conn.QueryContext(ctx, "SELECT column_name, column_type FROM (DESCRIBE"+from+")")
 	if err != nil {
-		return query, nil // Running it says what is wrong, in the user's own words.
+		return query, nil // Running the query itself gives an error that quotes only what the user wrote.
 	}
 	defer rows.Close()
 	var columns []string

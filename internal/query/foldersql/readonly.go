@@ -50,7 +50,7 @@ func parseReadOnly(ctx context.Context, conn *sql.Conn, query string) (statement
 func checkNode(n node) error {
 	switch n.text("type") {
 	case "TABLE_FUNCTION":
-		if name := asNode(n["function"]).text("function_name"); !slices.Contains(harmlessTables, folded(name)) {
+		if name := asNode(n["function"]).text("function_name"); !slices.Contains(harmlessTables, foldCase(name)) {
 			return fmt.Errorf("sql is read-only and reads only its views, so %s() is not allowed; SHOW TABLES lists the views", name)
 		}
 	case "INSERT_QUERY_NODE", "UPDATE_QUERY_NODE", "DELETE_QUERY_NODE", "MERGE_QUERY_NODE", "COPY_QUERY_NODE", "STATEMENT_NODE":

@@ -6,7 +6,7 @@ import (
 	"github.com/steplens/steplens/internal/query/views"
 )
 
-// understood marks the node of a table that is in a views.Select. DuckDB has no such field.
+// understood is a key that readsOf adds to the node of each table that it has put in a views.Select.
 const understood = "steplens_understood"
 
 // readsOf works out which runs a parsed statement can read.
@@ -14,7 +14,7 @@ func readsOf(statement any) *views.Reads {
 	var commonTables []string
 	walk(statement, func(n node) bool {
 		for _, entry := range asNode(n["cte_map"]).list("map") {
-			commonTables = append(commonTables, folded(asNode(entry)["key"]))
+			commonTables = append(commonTables, foldCase(asNode(entry)["key"]))
 		}
 		return true
 	})
@@ -34,7 +34,7 @@ func readsOf(statement any) *views.Reads {
 			}
 		case "BASE_TABLE":
 			if n[understood] == nil {
-				reads.AddWhole(folded(n["table_name"]))
+				reads.AddWhole(foldCase(n["table_name"]))
 			}
 		}
 		return true
@@ -53,7 +53,7 @@ type fromClause struct {
 // add takes in a table or a join, and reports whether it is of a kind that a views.Select may have.
 func (f *fromClause) add(table node) bool {
 	if table.text("type") == "JOIN" {
-		if slices.ContainsFunc(table.list("using_columns"), func(name any) bool { return folded(name) == "run" }) {
+		if slices.ContainsFunc(table.list("using_columns"), func(name any) bool { return foldCase(name) == "run" }) {
 			f.JoinsUsingRun++
 		}
 		return table["sample"] == nil && table.text("alias") == "" &&
@@ -61,13 +61,14 @@ func (f *fromClause) add(table node) bool {
 			slices.Contains([]string{"INNER", "LEFT", "RIGHT", "FULL"}, table.text("join_type")) &&
 			f.add(asNode(table["left"])) && f.add(asNode(table["right"]))
 	}
-	name, use := folded(table["table_name"]), views.Use{Name: folded(table["alias"])}
+	name, use := foldCase(table["table_name"]), views.Use{Name: foldCase(table["alias"])}
 	if use.Name == "" {
 		use.Name = name
 	}
 	if _, isView := views.Find(name); isView && table.text("type") == "BASE_TABLE" &&
 		table["sample"] == nil && len(table.list("column_name_alias")) == 0 && !slices.Contains(f.commonTables, name) {
-		use.View, f.viewNodes = name, append(f.viewNodes, table)
+		use.View = name
+		f.viewNodes = append(f.viewNodes, table)
 	}
 	f.From = append(f.From, use)
 	return true
@@ -92,15 +93,15 @@ func filtersOf(condition node) (filters []views.Filter) {
 }
 
 // filterOf returns one filter if the column is run and the values are all texts, and otherwise none.
-// A cast or a collation is a node of its own, and so is neither.
+// A cast or a collation is a node of its own, and so counts as neither the column nor a text.
 func filterOf(column any, values ...any) []views.Filter {
 	names := asNode(column).list("column_names")
-	if asNode(column).text("type") != "COLUMN_REF" || len(names) == 0 || len(names) > 2 || folded(names[len(names)-1]) != "run" {
+	if asNode(column).text("type") != "COLUMN_REF" || len(names) == 0 || len(names) > 2 || foldCase(names[len(names)-1]) != "run" {
 		return nil
 	}
 	var filter views.Filter
 	if len(names) == 2 {
-		filter.Qualifier = folded(names[0])
+		filter.Qualifier = foldCase(names[0])
 	}
 	for _, value := range values {
 		literal := asNode(asNode(value)["literal"])

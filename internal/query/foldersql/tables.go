@@ -22,7 +22,8 @@ func tableView(table views.Table) string {
 	var stored, shown []string
 	for _, column := range table.Columns {
 		name := `"` + column.Name + `"`
-		if stored = append(stored, name+" "+sqlTypes[column.Type]); column.Type == views.JSON {
+		stored = append(stored, name+" "+sqlTypes[column.Type])
+		if column.Type == views.JSON {
 			name += "::JSON AS " + name
 		}
 		shown = append(shown, name)

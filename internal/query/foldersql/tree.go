@@ -36,8 +36,8 @@ func walk(tree any, visit func(node) bool) {
 	}
 }
 
-// folded returns a name as DuckDB compares it, which ignores the case of ASCII letters only.
-func folded(name any) string {
+// foldCase returns a name as DuckDB compares it, which ignores the case of ASCII letters only.
+func foldCase(name any) string {
 	text, _ := name.(string)
 	return strings.Map(func(r rune) rune {
 		if 'A' <= r && r <= 'Z' {

@@ -18,7 +18,7 @@ import (
 	"github.com/steplens/steplens/internal/support/unknown"
 )
 
-// spansView is documented in docs/reference.md. Its names are promised to users; those in the schema "internal" are not.
+// spansView returns the statement that defines views.Spans. The names in the schema "internal" are not promised to users.
 func spansView(files []string, ranksOnSpans bool) string {
 	// A plain column is much faster to filter and group by.
 	rank := "p.rank"

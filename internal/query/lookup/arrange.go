@@ -119,7 +119,9 @@ func (a *arrangement) top() int32 { return int32(len(a.spans)) }
 
 func (a *arrangement) link(m *Match) {
 	all := tree.Node{Start: math.MaxInt64, Open: true}
-	clocks, senders, indexOf := map[string]int32{"": 0}, map[runs.Sender]int32{}, map[reduce.Ref]int32{}
+	clocks := map[string]int32{"": 0}
+	senders := map[runs.Sender]int32{}
+	indexOf := map[reduce.Ref]int32{}
 	a.Nodes, a.placed = a.Nodes[:0], make([]Placement, len(a.spans))
 	for i, s := range a.spans {
 		n := tree.Node{
@@ -147,7 +149,7 @@ func (a *arrangement) link(m *Match) {
 		switch {
 		case n.Cut:
 			a.placed[i] = CycleCut
-		case n.Parent == tree.None && s.parent != 0 && !s.below:
+		case n.Parent == tree.None && s.parent != 0 && !s.parentLeftOut:
 			a.placed[i] = ParentMissing
 		}
 		if !s.timed() {
@@ -210,7 +212,7 @@ func (a *arrangement) relevant(m *Match) (kept []*loaded) {
 		within := parent != a.top() && keep[parent]
 		keep[i] = within || keep[i] && (s.wanted || !shared[i])
 		if keep[i] {
-			s.below = s.below || parent != a.top() && !within
+			s.parentLeftOut = s.parentLeftOut || parent != a.top() && !within
 			kept = append(kept, s)
 		}
 	}
@@ -249,7 +251,9 @@ func (a *arrangement) draw(t *Tree) {
 const minOnPath = 0.01
 
 func (a *arrangement) describe(i int32, depth int, origin int64) Span {
-	s, n, detail := a.spans[i], &a.Nodes[i], record.ReadSpanDetail(a.spans[i].detail)
+	s := a.spans[i]
+	n := &a.Nodes[i]
+	detail := record.ReadSpanDetail(a.spans[i].detail)
 	attributes := record.Unpack(s.keys, s.values)
 	span := Span{
 		TraceID: hex.EncodeToString(s.trace[:]), SpanID: fmt.Sprintf("%016x", s.id), Depth: depth, Name: s.name,

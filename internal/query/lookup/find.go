@@ -82,7 +82,8 @@ func (f Finder) find(ctx context.Context, id string) ([]*Match, error) {
 			return nil, err
 		}
 		exact = append(exact, found...)
-		if found, err = f.findSpans(ctx, run, id); err != nil {
+		found, err = f.findSpans(ctx, run, id)
+		if err != nil {
 			return nil, err
 		}
 		for _, m := range found {
@@ -225,14 +226,14 @@ func (m *Match) cover(start, end time.Time) {
 	}
 }
 
-// sameOccasion is how far apart in time one trace's parts in two runs may be. Jobs with one seed repeat ids, but hours apart.
-const sameOccasion = time.Minute
+// maxTraceGap is how far apart in time the parts of one trace may be, in two runs or processes. Jobs with one seed repeat ids, but hours apart.
+const maxTraceGap = time.Minute
 
 // joinRuns makes one match of a trace or request that crosses runs, as one through a gateway does. The matches are in order of start.
 func joinRuns(matches []*Match) (joined []*Match) {
 	for _, m := range matches {
 		at := slices.IndexFunc(joined, func(other *Match) bool {
-			return m.Kind != Rollout && other.Kind == m.Kind && other.trace == m.trace && m.Start.Sub(other.end) < sameOccasion
+			return m.Kind != Rollout && other.Kind == m.Kind && other.trace == m.trace && m.Start.Sub(other.end) < maxTraceGap
 		})
 		if at < 0 {
 			joined = append(joined, m)

@@ -28,8 +28,8 @@ type loaded struct {
 
 	// own marks a span of the match's own runs, and wanted one that has the request's id.
 	own, wanted bool
-	// below means that its parent did arrive, but is no part of the match.
-	below bool
+	// parentLeftOut means that its parent did arrive, but is no part of the match.
+	parentLeftOut bool
 }
 
 func (s *loaded) ref() reduce.Ref { return reduce.RefOf(s.trace, s.id) }
@@ -55,10 +55,11 @@ func (f Finder) load(ctx context.Context, m *Match) (*loader, error) {
 		traces[reduce.RefOf(m.trace, 0).Trace] = true
 	}
 	l := &loader{open: map[reduce.Ref][]*loaded{}}
-	isRequest, events := newRequestTest(f.Dialect.Serving.RequestID, m.ID), openspan.NewReader()
+	isRequest := newRequestTest(f.Dialect.Serving.RequestID, m.ID)
+	events := openspan.NewReader()
 	for _, run := range f.Runs {
 		own, life := slices.Contains(m.runs, run), run.Activity(record.Traces)
-		if !own && (m.Kind == Trace || runs.Instant(life.Last).Add(sameOccasion).Before(m.Start)) {
+		if !own && (m.Kind == Trace || runs.Instant(life.Last).Add(maxTraceGap).Before(m.Start)) {
 			continue
 		}
 		for _, signal := range []record.Signal{record.Traces, record.Logs} {
@@ -77,7 +78,8 @@ func (f Finder) load(ctx context.Context, m *Match) (*loader, error) {
 						Namesake: Namesake{Sender: sender, Start: b.Start[i], End: b.End[i]},
 						trace:    b.TraceID[i], id: b.SpanID[i], parent: b.ParentID[i], name: b.Name.At(i),
 						keys: b.Keys.At(i), values: slices.Clone(b.Values.At(i)),
-						own: own, wanted: own && m.Kind == Request && isRequest(b, i), below: members[ref] != nil && members[ref].Whole,
+						own: own, wanted: own && m.Kind == Request && isRequest(b, i),
+						parentLeftOut: members[ref] != nil && members[ref].Whole,
 					}
 					if signal == record.Traces {
 						s.detail = slices.Clone(b.Detail.At(i))

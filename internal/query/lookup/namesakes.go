@@ -43,7 +43,7 @@ func (n Namesake) distance(unixNano int64) int64 {
 // MayOwn reports whether a log record with the span's ids can have been made within it.
 // Another process can do so if the trace's context was passed to it, but another rank has only drawn the same ids.
 func (n Namesake) MayOwn(from runs.Sender, unixNano int64) bool {
-	return !differ(n.Sender.Rank, from.Rank, unknown.Int) && (n.Sender.ID == from.ID || n.distance(unixNano) < int64(sameOccasion))
+	return !differ(n.Sender.Rank, from.Rank, unknown.Int) && (n.Sender.ID == from.ID || n.distance(unixNano) < int64(maxTraceGap))
 }
 
 // Owner returns the index of the span within which a log record with their ids was made, or -1 if that span has not arrived.

@@ -12,7 +12,7 @@ import (
 	"github.com/steplens/steplens/internal/summary/requests"
 )
 
-// Part is one of a request's, which follow each other from its span's start.
+// Part is a part of a request's time, such as its queue. The parts follow each other from its span's start.
 type Part struct {
 	Name    string  `json:"name"`
 	Seconds float64 `json:"seconds"`
@@ -55,7 +55,7 @@ func (f Finder) addParts(ctx context.Context, t *Tree) error {
 	return nil
 }
 
-// partsOf takes a request that was cut off to its end.
+// partsOf splits a request's time. One that was cut off is split up to that moment.
 func partsOf(row requests.Request) (parts []Part) {
 	row.E2E = row.Seconds()
 	for i, seconds := range row.Parts() {

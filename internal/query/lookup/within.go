@@ -24,7 +24,7 @@ func wholeTraceID(id string) (trace [16]byte, ok bool) {
 	return trace, err == nil && len(digits) >= 15
 }
 
-// narrowed is the source, of which only the Finder's trace is read, if it has one.
+// narrowed returns the source, limited to the Finder's trace if it has one.
 func (f Finder) narrowed() record.Source {
 	if f.within == nil {
 		return f.Source
@@ -42,7 +42,7 @@ func (s someTraces) Scan(ctx context.Context, query record.Query, visit func(*re
 	return s.Source.Scan(ctx, query, visit)
 }
 
-// Mentions would cost more than the scan that it could spare.
+// Mentions always says yes, since asking would cost more than scanning one trace.
 func (someTraces) Mentions(context.Context, []record.ProcessID, func(string) bool, func(string) bool) (bool, error) {
 	return true, nil
 }
@@ -50,7 +50,8 @@ func (someTraces) Mentions(context.Context, []record.ProcessID, func(string) boo
 // rolloutIsWithin reports whether the Finder's trace has spans of a rollout with that id.
 func (f Finder) rolloutIsWithin(ctx context.Context, run *runs.Run, id string) (bool, error) {
 	holders := map[record.ProcessID]bool{}
-	err := f.narrowed().Scan(ctx, record.Query{Signal: record.Traces, Processes: run.ProcessIDs(), Columns: record.IDs}, func(b *record.Block) error {
+	query := record.Query{Signal: record.Traces, Processes: run.ProcessIDs(), Columns: record.IDs}
+	err := f.narrowed().Scan(ctx, query, func(b *record.Block) error {
 		if slices.Contains(b.TraceID[:b.Len()], f.within[0]) {
 			holders[b.Process] = true
 		}

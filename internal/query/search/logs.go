@@ -147,7 +147,8 @@ func readLog(b *record.Block, i int, from Origin) Log {
 		Body: clip(record.LogBody(b.Detail.At(i)).Text()), Attributes: attributesOf(b.Attributes(i)),
 	}
 	if b.TraceID[i] != [16]byte{} {
-		log.TraceID, log.SpanID = hex.EncodeToString(b.TraceID[i][:]), fmt.Sprintf("%016x", b.SpanID[i])
+		log.TraceID = hex.EncodeToString(b.TraceID[i][:])
+		log.SpanID = fmt.Sprintf("%016x", b.SpanID[i])
 	}
 	return log
 }

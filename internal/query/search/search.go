@@ -52,7 +52,8 @@ func (s Scope) Search(ctx context.Context, terms []Term) (*Found, error) {
 		return nil, err
 	}
 	processes, senders := s.senders(record.Traces, func(p *runs.Process) bool {
-		return p.Rank == unknown.Int || !slices.ContainsFunc(terms, func(t Term) bool { return t.field == fieldRank && !t.holdsOfNumber(float64(p.Rank)) })
+		rulesOut := func(t Term) bool { return t.field == fieldRank && !t.holdsOfNumber(float64(p.Rank)) }
+		return p.Rank == unknown.Int || !slices.ContainsFunc(terms, rulesOut)
 	})
 	query := record.Query{Signal: record.Traces, Processes: processes, Columns: columnsFor(terms, ranksOnSpans)}
 	var shares []*searcher

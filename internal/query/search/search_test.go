@@ -150,7 +150,8 @@ func TestLogsAreFilteredAndPagedInOrderOfTime(t *testing.T) {
 			for i, log := range logs {
 				log.Body = &commonpb.AnyValue{Value: &commonpb.AnyValue_StringValue{StringValue: fmt.Sprint("Line ", int(events[i].At))}}
 			}
-			logs[0].SeverityNumber, logs[1].SeverityText = logspb.SeverityNumber_SEVERITY_NUMBER_WARN2, "CRITICAL"
+			logs[0].SeverityNumber = logspb.SeverityNumber_SEVERITY_NUMBER_WARN2
+			logs[1].SeverityText = "CRITICAL"
 		}))
 	}
 	s := scopeOf(t, requests...)
@@ -171,7 +172,8 @@ func TestLogsAreFilteredAndPagedInOrderOfTime(t *testing.T) {
 
 func TestAnInstantFindsItsRequestInASharedTrace(t *testing.T) {
 	request := func(id uint64, start, end time.Duration) recordtest.Span {
-		return recordtest.Span{Trace: 7, ID: id, Name: "llm_request", Start: start, End: end, Attributes: attributes{"gen_ai.request.id": fmt.Sprint("req-", id)}}
+		return recordtest.Span{Trace: 7, ID: id, Name: "llm_request", Start: start, End: end,
+			Attributes: attributes{"gen_ai.request.id": fmt.Sprint("req-", id)}}
 	}
 	s := scopeOf(t, recordtest.Spans(rank(0), request(1, 0, time.Second), request(2, time.Second, 3*time.Second), request(3, time.Second, 9*time.Second)))
 	trace := must(s.Trace(t.Context(), TraceQuery{At: recordtest.Epoch.Add(time.Second), Seconds: 2}))
@@ -211,7 +213,8 @@ func TestALogBelongsToItsOwnSpanWhenIDsRepeat(t *testing.T) {
 				}
 				for _, start := range []time.Duration{0, 10 * time.Second} {
 					name := fmt.Sprint(n, " at ", start)
-					requests = append(requests, recordtest.Logs(resource, recordtest.Event{Name: name, At: start + time.Second, Trace: 7, Span: 1, Attributes: own}))
+					requests = append(requests, recordtest.Logs(resource,
+						recordtest.Event{Name: name, At: start + time.Second, Trace: 7, Span: 1, Attributes: own}))
 					if n != 3 {
 						requests = append(requests, recordtest.Spans(resource,
 							recordtest.Span{Trace: 7, ID: 1, Name: name, Start: start, End: start + 5*time.Second, Attributes: own},
@@ -273,7 +276,8 @@ func TestAChartOfManyRanksNamesTheOneThatStandsOut(t *testing.T) {
 	page := must(scopeOf(t, requests...).Metrics(t.Context(), MetricQuery{Limit: 1, Width: 20}))
 	loss := page.Metrics[0]
 	peak := slices.IndexFunc(loss.Lines[0].Values, func(v *float64) bool { return *v == 90 })
-	if page.Total != 2 || loss.Name != "train.loss" || loss.Series != 20 || loss.NotFinite != 1 || len(loss.Times) > 10 || peak < 0 || loss.Lines[0].Whose[peak] != "rank 13" {
+	if page.Total != 2 || loss.Name != "train.loss" || loss.Series != 20 || loss.NotFinite != 1 ||
+		len(loss.Times) > 10 || peak < 0 || loss.Lines[0].Whose[peak] != "rank 13" {
 		t.Errorf("of %d metrics, the first is %+v", page.Total, loss)
 	}
 }

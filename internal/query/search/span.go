@@ -123,7 +123,8 @@ func (s Scope) Span(ctx context.Context, q SpanQuery) (*Span, error) {
 	if err != nil {
 		return nil, err
 	}
-	if span.Logs, err = s.Logs(ctx, LogQuery{span: chosen, Limit: maxEvents}); err != nil {
+	span.Logs, err = s.Logs(ctx, LogQuery{span: chosen, Limit: maxEvents})
+	if err != nil {
 		return nil, err
 	}
 	if span.Origin == nil && span.Logs.Total == 0 {

@@ -89,7 +89,8 @@ func ParseSearch(text string) (terms []Term, err error) {
 	const separators = " \t\r\n,"
 	for rest := strings.TrimLeft(text, separators); rest != ""; rest = strings.TrimLeft(rest, separators) {
 		var t Term
-		if t, rest, err = cutTerm(rest); err != nil {
+		t, rest, err = cutTerm(rest)
+		if err != nil {
 			return nil, err
 		}
 		if t.isWord {
@@ -156,7 +157,8 @@ func unquote(text string) string {
 // readValue reads the term's text as its field requires.
 func (t *Term) readValue() error {
 	number, err := strconv.ParseFloat(t.text, 64)
-	t.number, t.isNumber = number, err == nil && !math.IsNaN(number) && !math.IsInf(number, 0)
+	t.number = number
+	t.isNumber = err == nil && !math.IsNaN(number) && !math.IsInf(number, 0)
 	switch t.field {
 	case fieldDuration:
 		if !t.isNumber {

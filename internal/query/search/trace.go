@@ -75,7 +75,8 @@ func (s Scope) Trace(ctx context.Context, q TraceQuery) (*Trace, error) {
 	var found located
 	if q.ID == "" {
 		var err error
-		if found, err = s.spanAt(ctx, q); err != nil {
+		found, err = s.spanAt(ctx, q)
+		if err != nil {
 			return nil, err
 		}
 		q.Span = cmp.Or(q.Span, fmt.Sprintf("%016x", found.id))
@@ -171,8 +172,12 @@ func outline(tree *lookup.Tree) *Trace {
 			Depth: s.Depth, Open: s.Open, Failed: s.Failed, Parts: s.Parts,
 		}
 		if s.Timing != nil {
-			row.At, row.Offset, row.OnPath = s.Start.UnixNano(), s.Offset, s.Critical
-			row.Seconds, row.Self, row.Critical = float32(s.Seconds), float32(s.SelfSeconds), float32(s.CriticalSeconds)
+			row.At = s.Start.UnixNano()
+			row.Offset = s.Offset
+			row.OnPath = s.Critical
+			row.Seconds = float32(s.Seconds)
+			row.Self = float32(s.SelfSeconds)
+			row.Critical = float32(s.CriticalSeconds)
 		}
 		t.Spans[i] = row
 	}
@@ -184,7 +189,7 @@ type located struct {
 	trace   [16]byte
 	id      uint64
 	process record.ProcessID
-	// misfit is less for a better match.
+	// misfit is lower for a span whose length is a better match.
 	misfit  float64
 	request string
 }
@@ -221,7 +226,9 @@ func (s Scope) spanAt(ctx context.Context, q TraceQuery) (located, error) {
 	}
 	// One trace may hold many requests, and then only this one is wanted.
 	ids := record.NewPicker(s.Dialect.Serving.RequestID)
-	query.Processes, query.Traces, query.Columns = []record.ProcessID{best.process}, [][16]byte{best.trace}, record.IDs|record.Attributes
+	query.Processes = []record.ProcessID{best.process}
+	query.Traces = [][16]byte{best.trace}
+	query.Columns = record.IDs | record.Attributes
 	err = s.Source.Scan(ctx, query, func(b *record.Block) error {
 		for i, id := range b.SpanID[:b.Len()] {
 			if id == best.id && b.TraceID[i] == best.trace {

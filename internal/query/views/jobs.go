@@ -10,6 +10,7 @@ import (
 	"github.com/steplens/steplens/internal/summary/requests"
 	"github.com/steplens/steplens/internal/summary/rollouts"
 	"github.com/steplens/steplens/internal/summary/steps"
+	"github.com/steplens/steplens/internal/support/unknown"
 )
 
 var stepsTable = Table{
@@ -32,7 +33,9 @@ var stepsTable = Table{
 						self[column.Name] += column.Seconds[i]
 					}
 				}
-				if err := emit(count(w.Rank), text(w.Host), step.Number, instant(step.Start), steps.Seconds(step.End-step.Start), jsonText(self), signalsOf(w, i)); err != nil {
+				err := emit(count(w.Rank), text(w.Host), step.Number, instant(step.Start), steps.Seconds(step.End-step.Start),
+					jsonText(self), signalsOf(w, i))
+				if err != nil {
 					return err
 				}
 			}
@@ -41,13 +44,13 @@ var stepsTable = Table{
 	},
 }
 
-// signalsOf has null for a value that was not finite, which JSON cannot hold.
+// signalsOf returns a step's signals as JSON, with null for a value that was not finite.
 func signalsOf(w *steps.Worker, step int) string {
 	signals := map[string]any{}
 	for name, values := range w.Signals {
 		if value := float64(values[step]); math.IsInf(value, 0) {
 			signals[name] = nil
-		} else if !math.IsNaN(value) {
+		} else if !unknown.Is(value) {
 			signals[name] = values[step]
 		}
 	}
@@ -88,7 +91,7 @@ var rolloutsTable = Table{
 	},
 }
 
-// aboveZero is for a length of time that is zero where there is none.
+// aboveZero returns nil for zero, which in these fields means that there is no such time.
 func aboveZero(seconds float32) any {
 	if seconds == 0 {
 		return nil

@@ -6,7 +6,7 @@ import (
 )
 
 // DecodeJSON reads a JSON column's text and keeps every digit of its numbers.
-// Text that is no JSON, or is only to an engine, as a bare NaN, stays as it is.
+// Text that is not valid JSON, such as the bare NaN that an engine allows, is returned as it is.
 func DecodeJSON(text string) (value any) {
 	decoder := json.NewDecoder(strings.NewReader(text))
 	decoder.UseNumber()

@@ -9,8 +9,8 @@ import (
 	"github.com/parquet-go/parquet-go"
 )
 
-// groupRows bounds the memory of an export, since a row group is held until it is full.
-const groupRows = 100_000
+// maxGroupRows bounds the memory of an export, since a row group is held until it is full.
+const maxGroupRows = 100_000
 
 var parquetTypes = map[Type]parquet.Node{
 	Text: parquet.String(), Integer: parquet.Int(64), Number: parquet.Leaf(parquet.DoubleType),
@@ -23,7 +23,7 @@ func (t Table) WriteParquet(ctx context.Context, w io.Writer, in Input) error {
 	for _, column := range t.Columns {
 		group.Group[column.Name] = parquet.Optional(parquetTypes[column.Type])
 	}
-	file := parquet.NewWriter(w, parquet.NewSchema(t.Name, group), parquet.Compression(&parquet.Zstd), parquet.MaxRowsPerRowGroup(groupRows))
+	file := parquet.NewWriter(w, parquet.NewSchema(t.Name, group), parquet.Compression(&parquet.Zstd), parquet.MaxRowsPerRowGroup(maxGroupRows))
 	rows := []parquet.Row{make(parquet.Row, len(t.Columns))}
 	err := t.Each(ctx, in, func(values []any) error {
 		for i, value := range values {

@@ -16,9 +16,9 @@ import (
 
 // Select is the FROM and the WHERE of one SELECT.
 //
-// Its joins must all be inner, cross, left, right or full. In those, the result's rows that
-// hold one row of a table do not depend on that table's other rows, and a filter on its
-// run also drops the rows in which an outer join found none.
+// Its joins must all be inner, cross, left, right or full. With those, what one row of a table adds
+// to the result does not depend on the table's other rows. A filter on the table's run also drops
+// the rows for which an outer join found no match. So the other runs' rows can be left out.
 type Select struct {
 	// From has the tables, from left to right.
 	From []Use
@@ -43,13 +43,14 @@ type Filter struct {
 	Runs      []string
 }
 
-// limits reports whether a filter leaves only its runs of one of the tables.
+// limits reports whether a filter keeps the rows of all other runs in one of the tables out of the result.
 func (s Select) limits(f Filter, table int) bool {
 	// A bare name is the first table's, or else is ambiguous and the query fails.
 	owner := 0
 	if f.Qualifier != "" {
 		isNamed := func(u Use) bool { return u.Name == f.Qualifier }
-		if owner = slices.IndexFunc(s.From, isNamed); owner < 0 || slices.ContainsFunc(s.From[owner+1:], isNamed) {
+		owner = slices.IndexFunc(s.From, isNamed)
+		if owner < 0 || slices.ContainsFunc(s.From[owner+1:], isNamed) {
 			return false
 		}
 	}
@@ -62,13 +63,13 @@ func (s Select) limits(f Filter, table int) bool {
 
 // Reads is what a query can read of the views. The zero value is nothing.
 type Reads struct {
-	// whole has the views of which it can read any run.
+	// whole has the views in which the query can read any run.
 	whole []string
 	// limited has the ids of the runs that it asks each view for.
 	limited map[string][]string
 }
 
-// AddWhole notes a use of a table that may read any run. A name that is no view's is passed over.
+// AddWhole notes a use of a table that may read any run. A name that is not a view's is ignored.
 func (r *Reads) AddWhole(name string) {
 	if _, isView := Find(name); isView {
 		r.whole = append(r.whole, name)

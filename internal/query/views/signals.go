@@ -51,7 +51,8 @@ func pointOf(metric *metricspb.Metric) point {
 		p, flags = point{kind: "gauge", value: valueOf(sent)}, sent.Flags
 	case *metricspb.Metric_Sum:
 		sent := data.Sum.DataPoints[0]
-		p, flags = point{kind: "sum", temporality: data.Sum.AggregationTemporality, value: valueOf(sent)}, sent.Flags
+		p = point{kind: "sum", temporality: data.Sum.AggregationTemporality, value: valueOf(sent)}
+		flags = sent.Flags
 	case *metricspb.Metric_Histogram:
 		sent := data.Histogram.DataPoints[0]
 		p = point{"histogram", data.Histogram.AggregationTemporality, nil, total(sent.Count), optional(sent.Sum)}
@@ -62,7 +63,8 @@ func pointOf(metric *metricspb.Metric) point {
 		flags = sent.Flags
 	default:
 		sent := metric.GetSummary().DataPoints[0]
-		p, flags = point{kind: "summary", count: total(sent.Count), sum: sent.Sum}, sent.Flags
+		p = point{kind: "summary", count: total(sent.Count), sum: sent.Sum}
+		flags = sent.Flags
 	}
 	if flags&uint32(metricspb.DataPointFlags_DATA_POINT_FLAGS_NO_RECORDED_VALUE_MASK) != 0 {
 		return point{kind: p.kind, temporality: p.temporality}
@@ -70,7 +72,7 @@ func pointOf(metric *metricspb.Metric) point {
 	return p
 }
 
-// total is unknown where it is no count: one of 2^63 or more comes from a subtraction that wrapped.
+// total returns nil for a count of 2^63 or more, which comes from a subtraction that wrapped.
 func total(count uint64) any {
 	if count > math.MaxInt64 {
 		return nil

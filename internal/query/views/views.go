@@ -8,19 +8,19 @@ import (
 	"encoding/json"
 	"fmt"
 	"iter"
-	"math"
 	"slices"
 	"time"
 
 	"github.com/steplens/steplens/internal/dialect"
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/runs"
+	"github.com/steplens/steplens/internal/support/unknown"
 )
 
 // Type is the type of a column. Any value may be nil, for unknown.
 type Type uint8
 
-// The types, with that of their values.
+// The types, each with the Go type of its values.
 const (
 	Text    Type = iota // string
 	Integer             // int64
@@ -97,7 +97,8 @@ func Find(name string) (Table, bool) {
 // scan visits each record of a signal, with its process.
 func (in runInput) scan(ctx context.Context, signal record.Signal, visit func(p *runs.Process, b *record.Block, i int) error) error {
 	processes := in.Run.Processes
-	return in.Source.Scan(ctx, record.Query{Signal: signal, Processes: in.Run.ProcessIDs(), Columns: record.AllColumns}, func(b *record.Block) error {
+	query := record.Query{Signal: signal, Processes: in.Run.ProcessIDs(), Columns: record.AllColumns}
+	return in.Source.Scan(ctx, query, func(b *record.Block) error {
 		for processes[0].ID != b.Process {
 			processes = processes[1:]
 		}
@@ -114,6 +115,8 @@ func (in runInput) rank(p *runs.Process, b *record.Block, i int) any {
 	return count(p.SenderOf(b.Attributes(i), in.Dialect).Rank)
 }
 
+// The functions below turn a value into a column's, which is nil if it is not known.
+
 func text(s string) any {
 	if s == "" {
 		return nil
@@ -121,7 +124,7 @@ func text(s string) any {
 	return s
 }
 
-// count is for numbers of which a negative one means unknown.
+// count returns nil for unknown.Int, or any other negative number.
 func count[T int | int32](n T) any {
 	if n < 0 {
 		return nil
@@ -137,7 +140,7 @@ func optional[T any](value *T) any {
 }
 
 func number(value float32) any {
-	if math.IsNaN(float64(value)) {
+	if unknown.Is(value) {
 		return nil
 	}
 	return record.Widen(value)
@@ -164,7 +167,7 @@ func spanID(id uint64) any {
 	return fmt.Sprintf("%016x", id)
 }
 
-// jsonText is for values that JSON can hold.
+// jsonText encodes a value, which must be one that JSON can hold.
 func jsonText(value any) string {
 	encoded, _ := json.Marshal(value)
 	return string(encoded)

@@ -11,7 +11,8 @@ import (
 
 const serviceKey = "service.name"
 
-// serviceOf has Jaeger's names for a process that gave no usable one. Dialects do not apply: Jaeger knows none.
+// serviceOf returns a process's service, or Jaeger's name for one that gave none that is usable.
+// Dialects do not apply: Jaeger knows none.
 func serviceOf(p *record.Process) string {
 	for key, value := range p.Attributes() {
 		if key != serviceKey {
@@ -82,7 +83,8 @@ func operations(ctx context.Context, source record.Source, service, kind string)
 			}
 			*kinds |= bit
 			if o := (operation{b.Name.At(i), kindName(spanKind)}); (kind == "" || kind == o.Kind) && !found[o] {
-				if size += len(o.Name); len(found) == maxOperations || size > maxOperationBytes {
+				size += len(o.Name)
+				if len(found) == maxOperations || size > maxOperationBytes {
 					return true
 				}
 				found[o] = true

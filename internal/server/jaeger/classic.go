@@ -65,16 +65,17 @@ func classicOperations(r *http.Request, source record.Source) (any, error) {
 }
 
 func (p *params) classicWindow(fallback window) window {
-	return window{p.count("start", time.Microsecond, fallback.first), p.count("end", time.Microsecond, fallback.last)}
+	return window{p.nanoseconds("start", time.Microsecond, fallback.first), p.nanoseconds("end", time.Microsecond, fallback.last)}
 }
 
 func classicTrace(r *http.Request, source record.Source) (any, error) {
 	p := paramsOf(r)
-	id, how := p.traceID(r.PathValue("id")), shaping{p.flag("raw"), p.classicWindow(always)}
+	id := p.traceID(r.PathValue("id"))
+	how := replyOptions{p.flag("raw"), p.classicWindow(always)}
 	if p.err != nil {
 		return nil, p.err
 	}
-	traces, err := gather(r.Context(), source, []traceID{id}, replyBytes)
+	traces, err := gather(r.Context(), source, []traceID{id}, maxReplyBytes)
 	if err == nil && len(traces) == 0 {
 		err = &refusal{http.StatusNotFound, notFound}
 	}
@@ -85,15 +86,16 @@ func classicSearch(r *http.Request, source record.Source) (_ any, err error) {
 	p, now := paramsOf(r), time.Now()
 	s := search{
 		operation: p.text("operation"), began: p.classicWindow(window{now.Add(-searchLookback).UnixNano(), now.UnixNano()}),
-		shortest: p.duration("minDuration"), longest: p.duration("maxDuration"), tags: p.tags("tags"), limit: p.limit("limit"),
+		minDuration: p.duration("minDuration"), maxDuration: p.duration("maxDuration"), tags: p.tags("tags"), limit: p.limit("limit"),
 	}
 	for _, pair := range p.values["tag"] {
 		key, value, ok := strings.Cut(pair, ":")
-		if s.tags[key] = value; !ok {
+		s.tags[key] = value
+		if !ok {
 			p.fail("parameter 'tag' is %.80q; want KEY:VALUE", pair)
 		}
 	}
-	how := shaping{p.flag("raw"), s.began}
+	how := replyOptions{p.flag("raw"), s.began}
 	var ids []traceID
 	for _, text := range p.values["traceID"] {
 		ids = append(ids, p.traceID(text))
@@ -101,26 +103,30 @@ func classicSearch(r *http.Request, source record.Source) (_ any, err error) {
 	if len(ids) == 0 {
 		s.service = p.required("service")
 	}
-	if s.check(p); p.err != nil {
+	s.check(p)
+	if p.err != nil {
 		return nil, p.err
 	}
 	if len(ids) == 0 {
-		if ids, err = s.run(r.Context(), source); err != nil {
+		ids, err = s.run(r.Context(), source)
+		if err != nil {
 			return nil, err
 		}
 	}
-	traces, err := gather(r.Context(), source, ids, replyBytes)
+	traces, err := gather(r.Context(), source, ids, maxReplyBytes)
 	return classicTraces(traces, how, ids), err
 }
 
 // classicTraces lists as errors the wanted traces that it does not have.
-func classicTraces(traces []*gathered, how shaping, wanted []traceID) stream {
+func classicTraces(traces []*storedTrace, how replyOptions, wanted []traceID) stream {
 	var faults []classicFault
 	found := map[traceID]bool{}
 	for _, t := range traces {
 		// Viewers fail on a trace without spans.
-		if found[t.id] = true; len(t.spans) == 0 {
-			faults = append(faults, classicFault{Message: "its spans are too large for this reply; ask for it alone, or use steplens export", TraceID: traceText(t.id)})
+		found[t.id] = true
+		if len(t.spans) == 0 {
+			const message = "its spans are too large for this reply; ask for it alone, or use steplens export"
+			faults = append(faults, classicFault{Message: message, TraceID: traceText(t.id)})
 		}
 	}
 	for _, id := range wanted {
@@ -128,8 +134,8 @@ func classicTraces(traces []*gathered, how shaping, wanted []traceID) stream {
 			faults = append(faults, classicFault{Message: notFound, TraceID: traceText(id)})
 		}
 	}
-	errors, _ := json.Marshal(faults) // Strings always encode.
-	return stream{`{"data":`, `,"total":0,"limit":0,"offset":0,"errors":` + string(errors) + "}", func(yield func(any) bool) {
+	encoded, _ := json.Marshal(faults) // Strings always encode.
+	return stream{`{"data":`, `,"total":0,"limit":0,"offset":0,"errors":` + string(encoded) + "}", func(yield func(any) bool) {
 		for _, t := range traces {
 			if len(t.spans) > 0 && !yield(t.decode(how).classic(how.raw)) {
 				return
@@ -140,8 +146,8 @@ func classicTraces(traces []*gathered, how shaping, wanted []traceID) stream {
 
 func classicDependencies(r *http.Request, source record.Source) (any, error) {
 	p := paramsOf(r)
-	end := max(0, p.count("endTs", time.Millisecond, time.Now().UnixNano()))
-	lookback := max(0, p.count("lookback", time.Millisecond, int64(dependenciesLookback)))
+	end := max(0, p.nanoseconds("endTs", time.Millisecond, time.Now().UnixNano()))
+	lookback := max(0, p.nanoseconds("lookback", time.Millisecond, int64(dependenciesLookback)))
 	if p.err != nil {
 		return nil, p.err
 	}

@@ -105,7 +105,8 @@ func (s *span) tags() []tag {
 	status := record.StatusCode(s.Status.GetCode())
 	tags := appendTags(scopeTags(s.scope.GetScope()), s.Attributes)
 	tags = appendText(tags, tagKind, kindName(record.SpanKind(s.Kind)))
-	if tags = appendText(tags, tagStatus, statusName(status)); status == record.StatusError {
+	tags = appendText(tags, tagStatus, statusName(status))
+	if status == record.StatusError {
 		tags = append(tags, tag{tagError, "bool", true})
 	}
 	return appendText(appendText(tags, tagStatusMessage, s.Status.GetMessage()), tagTraceState, s.TraceState)
@@ -165,8 +166,8 @@ func appendText(tags []tag, key, text string) []tag {
 	return append(tags, tag{key, "string", text})
 }
 
-// largestExact is the last integer that JavaScript does not round.
-const largestExact = 1<<53 - 1
+// maxExactInteger is the last integer that JavaScript does not round.
+const maxExactInteger = 1<<53 - 1
 
 func appendTags(tags []tag, attributes []*commonpb.KeyValue) []tag {
 	for _, a := range attributes {
@@ -179,7 +180,8 @@ func appendTags(tags []tag, attributes []*commonpb.KeyValue) []tag {
 		case []byte:
 			t.Type = "binary"
 		case int64:
-			if t.Type = "int64"; v > largestExact || v < -largestExact {
+			t.Type = "int64"
+			if v > maxExactInteger || v < -maxExactInteger {
 				t.Value = strconv.FormatInt(v, 10)
 			}
 		default:

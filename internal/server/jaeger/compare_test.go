@@ -53,11 +53,13 @@ func queries() []string {
 		list = append(list, "/api/traces/"+id, "/api/v3/traces/"+id)
 	}
 	for _, conditions := range []string{
-		"trainer", "trainer&limit=1", "trainer&limit=many", "nobody", "engine+1%2Fa", "missing-service-name", "trainer&operation=backward", "router&operation=llm_request",
+		"trainer", "trainer&limit=1", "trainer&limit=many", "nobody", "engine+1%2Fa", "missing-service-name",
+		"trainer&operation=backward", "router&operation=llm_request",
 		"trainer&minDuration=1.5s", "trainer&maxDuration=101ms", "trainer&operation=step&minDuration=100ms&maxDuration=400ms",
 		"trainer&minDuration=2s&maxDuration=1s", "trainer&minDuration=5",
 		"trainer&tag=tokens:512", "trainer&tag=tokens:512&tag=dl.iteration:2", "trainer&tag=dl.rank:0&tag=fused:true", "trainer&tag=loss:2.5",
-		"trainer&tag=whole:3", "trainer&tag=shape:[8,2048]", "trainer&tag=group:per_step", "trainer&tag=attempt:2", "trainer&tag=tokens:0512", "trainer&tag=tokens",
+		"trainer&tag=whole:3", "trainer&tag=shape:[8,2048]", "trainer&tag=group:per_step", "trainer&tag=attempt:2",
+		"trainer&tag=tokens:0512", "trainer&tag=tokens",
 		"trainer&tags=" + url.QueryEscape(`{"note":"<b>é \"q\" a:b"}`), "trainer&tags=" + url.QueryEscape(`{"tokens":512}`),
 	} {
 		list = append(list, "/api/traces?service="+conditions+hour)
@@ -69,7 +71,7 @@ func queries() []string {
 	} {
 		list = append(list, "/api/v3/traces?query.service_name="+conditions+hourV3)
 	}
-	// Jaeger's v3 routes tidy the traces in its memory for good, so they come last.
+	// Jaeger's v3 routes adjust the traces in its memory for good, so they come last.
 	isV3 := func(query string) int { return strings.Count(query, "/v3/") }
 	slices.SortStableFunc(list, func(a, b string) int { return isV3(a) - isV3(b) })
 	return list
@@ -104,7 +106,8 @@ func TestRepliesMatchJaegers(t *testing.T) {
 		}
 		got := recording{Query: want.Query}
 		got.Status = get(t, ours+want.Query, &got.Body)
-		got.Body, want.Body = normalize(want.Query, "", got.Body), normalize(want.Query, "", want.Body)
+		got.Body = normalize(want.Query, "", got.Body)
+		want.Body = normalize(want.Query, "", want.Body)
 		if difference := cmp.Diff(want, got); difference != "" {
 			t.Errorf("%s (-Jaeger +steplens):\n%s", want.Query, difference)
 		}
@@ -212,7 +215,8 @@ service:
 	}
 	command := exec.CommandContext(t.Context(), binary, "--config", config)
 	// Left alone, it would trace its own queries, and send them to the default port.
-	command.Env, command.Stderr = append(os.Environ(), "OTEL_TRACES_SAMPLER=always_off"), t.Output()
+	command.Env = append(os.Environ(), "OTEL_TRACES_SAMPLER=always_off")
+	command.Stderr = t.Output()
 	if err := command.Start(); err != nil {
 		t.Fatal(err)
 	}
@@ -226,7 +230,8 @@ service:
 		for {
 			reply, err := http.Post(fmt.Sprintf("http://%s/v1/traces", addresses[0]), "application/json", bytes.NewReader(line))
 			if err == nil {
-				if reply.Body.Close(); reply.StatusCode != http.StatusOK {
+				reply.Body.Close()
+				if reply.StatusCode != http.StatusOK {
 					t.Fatalf("Jaeger answered %s", reply.Status)
 				}
 				break

@@ -16,7 +16,7 @@ type dependency struct {
 	Calls  int64  `json:"callCount"`
 }
 
-// maxLinkedSpans, at 16 bytes each, are held at a time.
+// maxLinkedSpans bounds the spans that are held at a time, at 16 bytes each.
 const maxLinkedSpans = 4 << 20
 
 // linkedSpan is a span as a possible parent, or as a child that names one.
@@ -39,9 +39,11 @@ func dependencies(ctx context.Context, source record.Source, began window, budge
 			return false
 		}
 		if _, ok := numbers[name]; !ok {
-			numbers[name], names = int32(len(names)), append(names, name)
+			numbers[name] = int32(len(names))
+			names = append(names, name)
 		}
-		serviceNumber[p.ID], spans = numbers[name], spans+p.Activity[record.Traces].Count
+		serviceNumber[p.ID] = numbers[name]
+		spans += p.Activity[record.Traces].Count
 		return true
 	})
 	links := []dependency{}
@@ -62,12 +64,13 @@ func dependencies(ctx context.Context, source record.Source, began window, budge
 					held = append(held, linkedSpan{hash, service, isChild})
 				}
 			}
-			own := ownSpans(b)
+			isLocal := parentIsNearby(b)
 			for i := range b.Len() {
 				if b.Start[i] > began.last {
 					continue
 				}
-				if hold(i, b.SpanID[i], false); b.Start[i] >= began.first && !own(i) {
+				hold(i, b.SpanID[i], false)
+				if b.Start[i] >= began.first && !isLocal(i) {
 					hold(i, b.ParentID[i], true)
 				}
 			}
@@ -87,11 +90,11 @@ func dependencies(ctx context.Context, source record.Source, began window, budge
 	return links, nil
 }
 
-// ownSpans returns a test of whether a row's parent lies just after it in the block, as most do.
-func ownSpans(b *record.Block) func(row int) bool {
-	const reach = 32
+// parentIsNearby returns a test of whether a row's parent lies just after it in the block, and so in its own service, as most do.
+func parentIsNearby(b *record.Block) func(row int) bool {
+	const maxRowsAhead = 32
 	return func(row int) bool {
-		ahead := b.SpanID[row:min(row+reach, b.Len())]
+		ahead := b.SpanID[row:min(row+maxRowsAhead, b.Len())]
 		at := slices.Index(ahead, b.ParentID[row])
 		return at >= 0 && b.TraceID[row+at] == b.TraceID[row]
 	}
@@ -108,11 +111,12 @@ func countCalls(held []linkedSpan, calls map[[2]int32]int64) {
 		}
 	}
 	for _, s := range held {
-		if known, wanted := parents[s.parent]; s.isChild || !wanted {
-			continue
-		} else if known == none {
+		known, wanted := parents[s.parent]
+		switch {
+		case s.isChild || !wanted:
+		case known == none:
 			parents[s.parent] = s.service
-		} else if known != s.service {
+		case known != s.service:
 			parents[s.parent] = several
 		}
 	}

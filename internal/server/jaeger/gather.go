@@ -9,21 +9,21 @@ import (
 )
 
 const (
-	// replyBytes bounds the weight of a reply: some 30,000 ordinary spans, or
+	// A span's weight is about its bytes in memory. maxReplyBytes bounds the weight of a reply: some 30,000 ordinary spans, or
 	// 30 MB of JSON, which is about what a browser can draw.
-	replyBytes = 48 << 20
+	maxReplyBytes = 48 << 20
 	// spanBytes is what a span weighs beyond its stored bytes, once decoded.
 	spanBytes = 1 << 10
 )
 
-// gathered is one trace's spans as they are stored.
-type gathered struct {
+// storedTrace is one trace's spans as they are stored.
+type storedTrace struct {
 	id    traceID
 	spans []storedSpan
 	// weight sums the spans'; leftOut counts those that did not fit.
 	weight, leftOut int
-	// Once spans have been left out, none is taken that is shorter than floor.
-	floor int64
+	// Once spans have been left out, none is taken that is shorter than minLength.
+	minLength int64
 }
 
 type storedSpan struct {
@@ -36,12 +36,12 @@ type storedSpan struct {
 
 // gather reads the traces' spans. Where they weigh over the budget, each trace
 // gets an equal share of it and keeps its longest spans, which are the top of its tree.
-func gather(ctx context.Context, source record.Source, ids []traceID, budget int) ([]*gathered, error) {
-	var traces []*gathered
-	byID := map[traceID]*gathered{}
+func gather(ctx context.Context, source record.Source, ids []traceID, budget int) ([]*storedTrace, error) {
+	var traces []*storedTrace
+	byID := map[traceID]*storedTrace{}
 	for _, id := range ids {
 		if byID[id] == nil && id != (traceID{}) {
-			byID[id] = &gathered{id: id}
+			byID[id] = &storedTrace{id: id}
 			traces = append(traces, byID[id])
 		}
 	}
@@ -54,28 +54,30 @@ func gather(ctx context.Context, source record.Source, ids []traceID, budget int
 		query.Traces = append(query.Traces, t.id)
 	}
 	err := source.Scan(ctx, query, func(b *record.Block) error {
-		eachOf(b, byID, func(t *gathered, i int) {
+		eachOf(b, byID, func(t *storedTrace, i int) {
 			length := lengthOf(b.Start[i], b.End[i])
-			if length < t.floor {
+			if length < t.minLength {
 				t.leftOut++
 				return
 			}
 			request := b.Request(i, i+1).Proto
 			s := storedSpan{b.Process, b.Start[i], length, len(request) + spanBytes, request}
-			t.spans, t.weight = append(t.spans, s), t.weight+s.weight
-			if weight += s.weight; weight > budget+budget/2 {
+			t.spans = append(t.spans, s)
+			t.weight += s.weight
+			weight += s.weight
+			if weight > budget+budget/2 {
 				weight = fit(traces, budget)
 			}
 		})
 		return nil
 	})
 	fit(traces, budget)
-	return slices.DeleteFunc(traces, func(t *gathered) bool { return len(t.spans)+t.leftOut == 0 }), err
+	return slices.DeleteFunc(traces, func(t *storedTrace) bool { return len(t.spans)+t.leftOut == 0 }), err
 }
 
 // eachOf visits the rows that belong to one of the traces. Neighbours often share theirs.
-func eachOf(b *record.Block, traces map[traceID]*gathered, visit func(t *gathered, row int)) {
-	var t *gathered
+func eachOf(b *record.Block, traces map[traceID]*storedTrace, visit func(t *storedTrace, row int)) {
+	var t *storedTrace
 	for i, id := range b.TraceID {
 		if i == 0 || id != b.TraceID[i-1] {
 			t = traces[id]
@@ -87,16 +89,17 @@ func eachOf(b *record.Block, traces map[traceID]*gathered, visit func(t *gathere
 }
 
 // fit cuts the traces down to the budget, and returns their weight. What a light trace does not use goes to the rest.
-func fit(traces []*gathered, budget int) (weight int) {
-	lightestFirst := slices.SortedFunc(slices.Values(traces), func(a, b *gathered) int { return cmp.Compare(a.weight, b.weight) })
+func fit(traces []*storedTrace, budget int) (weight int) {
+	lightestFirst := slices.SortedFunc(slices.Values(traces), func(a, b *storedTrace) int { return cmp.Compare(a.weight, b.weight) })
 	for i, t := range lightestFirst {
-		t.cut((budget - weight) / (len(traces) - i))
+		t.trimTo((budget - weight) / (len(traces) - i))
 		weight += t.weight
 	}
 	return weight
 }
 
-func (t *gathered) cut(share int) {
+// trimTo keeps the longest spans that fit in a weight.
+func (t *storedTrace) trimTo(share int) {
 	if t.weight <= share {
 		return
 	}
@@ -110,7 +113,7 @@ func (t *gathered) cut(share int) {
 		}
 		// One huge span says nothing of how many others fit.
 		if s.weight <= share/2 {
-			t.floor = max(t.floor, s.length+1)
+			t.minLength = max(t.minLength, s.length+1)
 		}
 		return true
 	})

@@ -17,10 +17,10 @@ import (
 )
 
 const (
-	// queryTime covers waiting and scanning. Grafana gives up as soon.
-	queryTime = 30 * time.Second
-	// sendTime keeps a client that stops reading from holding a place among maxQueries.
-	sendTime = 20 * time.Second
+	// maxQueryTime covers waiting and scanning. Grafana gives up as soon.
+	maxQueryTime = 30 * time.Second
+	// maxSendTime keeps a client that stops reading from holding a slot among maxQueries.
+	maxSendTime = 20 * time.Second
 	// maxQueries at once bounds memory, and leaves ingest its share of the cores.
 	maxQueries = 2
 )
@@ -28,8 +28,8 @@ const (
 // route answers one request with a value to be written as JSON, or with a stream.
 type route func(r *http.Request, source record.Source) (any, error)
 
-// form is what differs between the classic routes and v3.
-type form func(status int, message string) any
+// errorForm makes the body of an error, which differs between the classic routes and v3.
+type errorForm func(status int, message string) any
 
 // refusal is an error with its HTTP status.
 type refusal struct {
@@ -48,9 +48,10 @@ type Records func(context.Context) (source record.Source, release func(), err er
 
 // Handler serves the routes under /api/.
 func Handler(records Records) http.Handler {
-	s, quick := &server{records, make(chan struct{}, maxQueries)}, &server{records, make(chan struct{}, maxQueries)}
+	s := &server{records, make(chan struct{}, maxQueries)}
+	quick := &server{records, make(chan struct{}, maxQueries)}
 	mux := http.NewServeMux()
-	// Services need no scan. They are Grafana's health check, and so wait for none.
+	// Listing services needs no scan, and is Grafana's health check, so it does not wait behind other queries.
 	mux.Handle("GET /api/services", quick.handle(classicError, classicServices))
 	mux.Handle("GET /api/v3/services", quick.handle(v3Error, v3Services))
 	for pattern, answer := range map[string]route{
@@ -77,27 +78,27 @@ func Handler(records Records) http.Handler {
 
 type server struct {
 	records Records
-	places  chan struct{}
+	slots   chan struct{}
 }
 
-func (s *server) handle(errorForm form, answer route) http.Handler {
+func (s *server) handle(form errorForm, answer route) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		ctx, cancel := context.WithTimeout(r.Context(), queryTime)
+		ctx, cancel := context.WithTimeout(r.Context(), maxQueryTime)
 		defer cancel()
 		select {
-		case s.places <- struct{}{}:
-			defer func() { <-s.places }()
+		case s.slots <- struct{}{}:
+			defer func() { <-s.slots }()
 		case <-ctx.Done():
-			refuse(w, errorForm, ctx.Err())
+			refuse(w, form, ctx.Err())
 			return
 		}
 		reply, err := s.ask(r.WithContext(ctx), answer)
 		if err != nil {
-			refuse(w, errorForm, err)
+			refuse(w, form, err)
 			return
 		}
 		deadlines := http.NewResponseController(w)
-		if deadlines.SetWriteDeadline(time.Now().Add(sendTime)) == nil {
+		if deadlines.SetWriteDeadline(time.Now().Add(maxSendTime)) == nil {
 			defer func() { _ = deadlines.SetWriteDeadline(time.Time{}) }() // The connection may serve more.
 		}
 		send(w, http.StatusOK, reply)
@@ -113,16 +114,17 @@ func (s *server) ask(r *http.Request, answer route) (any, error) {
 	return answer(r, source)
 }
 
-func refuse(w http.ResponseWriter, errorForm form, err error) {
+func refuse(w http.ResponseWriter, form errorForm, err error) {
 	refused, ok := errors.AsType[*refusal](err)
 	switch {
 	case ok:
 	case errors.Is(err, context.DeadlineExceeded):
-		refused = &refusal{http.StatusServiceUnavailable, fmt.Sprintf("the query took over %v; narrow its time range, or try again when fewer are running", queryTime)}
+		message := fmt.Sprintf("the query took over %v; narrow its time range, or try again when fewer are running", maxQueryTime)
+		refused = &refusal{http.StatusServiceUnavailable, message}
 	default:
 		refused = &refusal{http.StatusInternalServerError, err.Error()}
 	}
-	send(w, refused.status, errorForm(refused.status, refused.message))
+	send(w, refused.status, form(refused.status, refused.message))
 }
 
 func send(w http.ResponseWriter, status int, reply any) {

@@ -85,11 +85,13 @@ func TestValuesThatJSONLacksAndImpossibleTimes(t *testing.T) {
 		Span{Trace: 1, ID: 1, Start: time.Second, End: 0, Attributes: Attributes{"loss": math.NaN(), "norm": math.Inf(1)}},
 		Span{Name: "no ids", End: 1}))
 	trace := getTraces(t, server+"/api/traces/1").Data[0]
-	if got := fmt.Sprint(trace.Spans[0].Duration, trace.Spans[0].Tags, trace.Processes["p1"].Tags); got != "0 [{loss string NaN} {norm string Infinity}] [{scale string -Infinity}]" {
+	got := fmt.Sprint(trace.Spans[0].Duration, trace.Spans[0].Tags, trace.Processes["p1"].Tags)
+	if got != "0 [{loss string NaN} {norm string Infinity}] [{scale string -Infinity}]" {
 		t.Errorf("got %s", got)
 	}
 	var v3 json.RawMessage
-	if get(t, server+"/api/v3/traces/1", &v3); !strings.Contains(string(v3), `{"doubleValue":"NaN"}`) {
+	get(t, server+"/api/v3/traces/1", &v3)
+	if !strings.Contains(string(v3), `{"doubleValue":"NaN"}`) {
 		t.Errorf("got %s", v3)
 	}
 	if got := idsOf(getTraces(t, server+"/api/traces?service=job&start=0&end=9223372036854775807").Data); got != "1" {
@@ -163,7 +165,8 @@ func TestSearchFindsTheLatestTracesInAnyOrderOfArrival(t *testing.T) {
 			var spans []Span
 			for _, start := range batch {
 				trace := 1 + random.Uint64N(80)
-				spans, last[trace] = append(spans, Span{Trace: trace, ID: 1, Start: time.Duration(start), End: 300}), max(last[trace], start)
+				spans = append(spans, Span{Trace: trace, ID: 1, Start: time.Duration(start), End: 300})
+				last[trace] = max(last[trace], start)
 			}
 			_, _ = store.Ingest(t.Context(), Spans(service("job", random.IntN(4)), spans...))
 		}
@@ -203,11 +206,12 @@ func TestAFullReplyKeepsSmallTracesWholeAndTheLongestSpansOfTheRest(t *testing.T
 	kept := len(large.spans)
 	shortest := slices.MinFunc(large.spans, func(a, b storedSpan) int { return int(a.length - b.length) }).length
 	if len(small.spans) != 2 || kept < 40 || kept+large.leftOut != 1001 || shortest != int64(1001-kept) || small.weight+large.weight > budget {
-		t.Errorf("kept %d of the small trace, and %d of the large one down to a length of %d, with %d left out", len(small.spans), kept, shortest, large.leftOut)
+		t.Errorf("kept %d of the small trace, and %d of the large one down to a length of %d, with %d left out",
+			len(small.spans), kept, shortest, large.leftOut)
 	}
 	var text strings.Builder
 	var reply tracesReply
-	if err := classicTraces(traces, shaping{asked: always}, nil).writeTo(&text); err != nil || json.Unmarshal([]byte(text.String()), &reply) != nil {
+	if err := classicTraces(traces, replyOptions{asked: always}, nil).writeTo(&text); err != nil || json.Unmarshal([]byte(text.String()), &reply) != nil {
 		t.Fatal(err, text.String())
 	}
 	if idsOf(reply.Data) != "1 2" || reply.Data[0].Warnings != nil || len(reply.Data[1].Warnings) != 1 || len(reply.Errors) != 1 {
@@ -232,8 +236,10 @@ func TestDependenciesDoNotDependOnTheBudgetOrComeFromSeededIds(t *testing.T) {
 			Spans(service("router", 0), Span{Trace: trace, ID: 1, End: 9}),
 			Spans(service("engine", 0), Span{Trace: trace, ID: 3, Parent: 2, End: 7}, Span{Trace: trace, ID: 2, Parent: 1, End: 8}),
 			// Two jobs with one seed, whose parents arrive apart from their children.
-			Spans(service("first", 0), Span{Trace: 1000 + trace, ID: 2, Parent: 1, End: 1}), Spans(service("first", 0), Span{Trace: 1000 + trace, ID: 1, End: 2}),
-			Spans(service("second", 0), Span{Trace: 1000 + trace, ID: 2, Parent: 1, End: 1}), Spans(service("second", 0), Span{Trace: 1000 + trace, ID: 1, End: 2}),
+			Spans(service("first", 0), Span{Trace: 1000 + trace, ID: 2, Parent: 1, End: 1}),
+			Spans(service("first", 0), Span{Trace: 1000 + trace, ID: 1, End: 2}),
+			Spans(service("second", 0), Span{Trace: 1000 + trace, ID: 2, Parent: 1, End: 1}),
+			Spans(service("second", 0), Span{Trace: 1000 + trace, ID: 1, End: 2}),
 		} {
 			_, _ = store.Ingest(t.Context(), request)
 		}
@@ -247,7 +253,7 @@ func TestDependenciesDoNotDependOnTheBudgetOrComeFromSeededIds(t *testing.T) {
 
 func TestAQueryThatCannotStartInTimeIsRefused(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		full, reply := &server{places: make(chan struct{})}, httptest.NewRecorder()
+		full, reply := &server{slots: make(chan struct{})}, httptest.NewRecorder()
 		full.handle(v3Error, v3Search).ServeHTTP(reply, httptest.NewRequest(http.MethodGet, "/", nil))
 		if reply.Code != http.StatusServiceUnavailable || !strings.Contains(reply.Body.String(), `"httpCode":503`) {
 			t.Errorf("got %d %s", reply.Code, reply.Body)
@@ -264,12 +270,16 @@ func BenchmarkQueries(b *testing.B) {
 			for rank := range ranks {
 				var spans []Span
 				for step := first; step < first+batch; step++ {
-					trace, root, at := uint64(1+step*ranks+rank)*0x9e3779b97f4a7c15, random.Uint64(), time.Duration(step)*time.Second
+					trace := uint64(1+step*ranks+rank) * 0x9e3779b97f4a7c15
+					root := random.Uint64()
+					at := time.Duration(step) * time.Second
 					for i, name := range []string{"data_load", "forward", "backward", "optimizer"} {
 						from := at + time.Duration(i)*200*time.Millisecond
-						spans = append(spans, Span{Trace: trace, ID: random.Uint64(), Parent: root, Name: name, Start: from, End: from + time.Duration(random.IntN(2e8))})
+						spans = append(spans, Span{Trace: trace, ID: random.Uint64(), Parent: root, Name: name,
+							Start: from, End: from + time.Duration(random.IntN(2e8))})
 					}
-					spans = append(spans, Span{Trace: trace, ID: root, Name: "step", Start: at, End: at + time.Second, Attributes: Attributes{"dl.iteration": step}})
+					spans = append(spans, Span{Trace: trace, ID: root, Name: "step", Start: at, End: at + time.Second,
+						Attributes: Attributes{"dl.iteration": step}})
 				}
 				if _, err := sink.Ingest(context.Background(), Spans(service(fmt.Sprint("job", min(rank, 1)), rank), spans...)); err != nil {
 					return err

@@ -60,15 +60,15 @@ func (p *params) duration(names ...string) time.Duration {
 // limit reads a number of traces. Zero means the default, as it does in Jaeger's stores on disk.
 func (p *params) limit(names ...string) int {
 	n := parse(p, names, 0, "a number of traces", func(text string) (uint64, error) { return strconv.ParseUint(text, 10, 31) })
-	return min(cmp.Or(int(n), usualTraces), maxTraces)
+	return min(cmp.Or(int(n), defaultTraces), maxTraces)
 }
 
-// count reads a whole number of units, and gives nanoseconds.
-func (p *params) count(name string, unit time.Duration, fallback int64) int64 {
+// nanoseconds reads a whole number of units, and gives nanoseconds.
+func (p *params) nanoseconds(name string, unit time.Duration, fallback int64) int64 {
 	return parse(p, []string{name}, fallback, "a whole number in units of "+unit.String(), func(text string) (int64, error) {
 		n, err := strconv.ParseInt(text, 10, 64)
-		most := math.MaxInt64 / int64(unit)
-		return min(max(n, -most), most) * int64(unit), err
+		maxUnits := math.MaxInt64 / int64(unit)
+		return min(max(n, -maxUnits), maxUnits) * int64(unit), err
 	})
 }
 

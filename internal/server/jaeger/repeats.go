@@ -23,7 +23,7 @@ func (t *trace) separateRepeats(asked window) {
 		seeded = seeded || len(spans) > 1 && sharedCall(spans) == nil
 	}
 	if seeded {
-		t.keepOccasions(asked)
+		t.keepJobsIn(asked)
 		t.warn("Different spans have the same ids, as when a job seeds Python's random. The repeats were given new span ids.")
 		byID = t.byID()
 	}
@@ -40,8 +40,8 @@ func (t *trace) separateRepeats(asked window) {
 	parents := map[*span]*span{}
 	for _, s := range t.spans {
 		candidates := byID[string(s.ParentSpanId)]
-		if twins := byID[string(s.SpanId)]; sharedCall(twins) == s {
-			parents[s] = twins[slices.IndexFunc(twins, func(twin *span) bool { return twin != s })]
+		if namesakes := byID[string(s.SpanId)]; sharedCall(namesakes) == s {
+			parents[s] = namesakes[slices.IndexFunc(namesakes, func(other *span) bool { return other != s })]
 		} else if server := sharedCall(candidates); server != nil {
 			parents[s] = server
 		} else if len(candidates) > 1 {
@@ -55,8 +55,8 @@ func (t *trace) separateRepeats(asked window) {
 
 	newID := t.unusedIDs()
 	for _, s := range t.spans {
-		twins := byID[string(s.SpanId)]
-		if server := sharedCall(twins); server == s || server == nil && (len(twins) == 0 || twins[0] != s) {
+		namesakes := byID[string(s.SpanId)]
+		if server := sharedCall(namesakes); server == s || server == nil && (len(namesakes) == 0 || namesakes[0] != s) {
 			s.SpanId = newID()
 		}
 	}
@@ -103,11 +103,11 @@ func (t *trace) unusedIDs() func() []byte {
 	}
 }
 
-// rerunGap is the silence that parts a job from its rerun. Starting again takes longer.
+// rerunGap is the shortest silence between a job and its rerun, since starting again takes longer.
 const rerunGap = int64(time.Minute)
 
-// keepOccasions keeps the bursts of spans that reach into the window, or all if none does.
-func (t *trace) keepOccasions(asked window) {
+// keepJobsIn splits the spans into jobs at each long silence. It keeps the jobs that overlap the window, or all if none does.
+func (t *trace) keepJobsIn(asked window) {
 	var kept []*span
 	for from := 0; from < len(t.spans); {
 		to, end := from+1, t.spans[from].end()

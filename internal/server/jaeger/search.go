@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"maps"
 	"math"
 	"slices"
 	"time"
@@ -15,8 +14,8 @@ import (
 type traceID = [16]byte
 
 const (
-	// usualTraces is Jaeger's default limit.
-	usualTraces = 100
+	// defaultTraces is Jaeger's default limit.
+	defaultTraces = 100
 	// maxTraces is about as many as fit in a reply at a few spans each. Jaeger's own page asks for 1,500 at most.
 	maxTraces = 10_000
 )
@@ -37,19 +36,19 @@ func (w window) mayHold(p *record.Process) bool {
 // search finds the traces in which one span meets every condition. Zero values set none.
 type search struct {
 	service, operation string
-	// began holds the span's start.
-	began             window
-	shortest, longest time.Duration
-	tags              map[string]string
-	limit             int
+	// began is the window in which the span must start.
+	began                    window
+	minDuration, maxDuration time.Duration
+	tags                     map[string]string
+	limit                    int
 }
 
 // maxTags keeps the test of a span quick.
 const maxTags = 64
 
 func (s search) check(p *params) {
-	if s.longest != 0 && s.longest < s.shortest {
-		p.fail("the longest duration, %v, is less than the shortest, %v", s.longest, s.shortest)
+	if s.maxDuration != 0 && s.maxDuration < s.minDuration {
+		p.fail("the longest duration, %v, is less than the shortest, %v", s.maxDuration, s.minDuration)
 	}
 	if len(s.tags) > maxTags {
 		p.fail("the search has %d tags; give %d at most", len(s.tags), maxTags)
@@ -70,8 +69,8 @@ func (s search) run(ctx context.Context, source record.Source) ([]traceID, error
 		// Later spans come later, so going backwards rules most of them out by their start alone.
 		for i := b.Len() - 1; i >= 0; i-- {
 			start, length := b.Start[i], time.Duration(lengthOf(b.Start[i], b.End[i]))
-			if start >= found.floor && s.began.overlaps(start, start) && b.TraceID[i] != (traceID{}) &&
-				length >= s.shortest && (s.longest == 0 || length <= s.longest) &&
+			if start >= found.minTime && s.began.overlaps(start, start) && b.TraceID[i] != (traceID{}) &&
+				length >= s.minDuration && (s.maxDuration == 0 || length <= s.maxDuration) &&
 				(s.operation == "" || b.Name.At(i) == s.operation) && tags.passes(b, i) {
 				found.add(b.TraceID[i], start)
 			}
@@ -93,17 +92,18 @@ func lengthOf(start, end int64) int64 {
 type latest struct {
 	limit int
 	times map[traceID]int64
-	// floor is the time before which nothing can get in.
-	floor int64
+	// minTime is the earliest time that can still be among the latest.
+	minTime int64
 }
 
 func newLatest(limit int) *latest {
-	return &latest{limit: limit, times: map[traceID]int64{}, floor: math.MinInt64}
+	return &latest{limit: limit, times: map[traceID]int64{}, minTime: math.MinInt64}
 }
 
 func (l *latest) add(id traceID, at int64) {
 	if known, ok := l.times[id]; !ok || at > known {
-		if l.times[id] = at; len(l.times) > 2*l.limit {
+		l.times[id] = at
+		if len(l.times) > 2*l.limit {
 			l.trim()
 		}
 	}
@@ -116,7 +116,7 @@ func (l *latest) trim() []traceID {
 		at int64
 	}
 	entries := make([]entry, 0, len(l.times))
-	for id, at := range maps.All(l.times) {
+	for id, at := range l.times {
 		entries = append(entries, entry{id, at})
 	}
 	slices.SortFunc(entries, func(a, b entry) int {
@@ -125,13 +125,16 @@ func (l *latest) trim() []traceID {
 		}
 		return bytes.Compare(a.id[:], b.id[:])
 	})
-	ids := make([]traceID, 0, l.limit)
-	for _, e := range entries {
-		if len(ids) == l.limit {
-			delete(l.times, e.id)
-		} else if ids = append(ids, e.id); len(ids) == l.limit {
-			l.floor = e.at
-		}
+	kept := min(len(entries), l.limit)
+	ids := make([]traceID, kept)
+	for i, e := range entries[:kept] {
+		ids[i] = e.id
+	}
+	for _, e := range entries[kept:] {
+		delete(l.times, e.id)
+	}
+	if kept == l.limit {
+		l.minTime = entries[kept-1].at
 	}
 	return ids
 }

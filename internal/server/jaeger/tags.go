@@ -49,7 +49,7 @@ func newTagTest(tags map[string]string) *tagTest {
 	t := &tagTest{}
 	var fields [][]string
 	for key, text := range tags {
-		number, _ := strconv.ParseInt(text, 10, 64) // A failure does not survive the round trip.
+		number, _ := strconv.ParseInt(text, 10, 64) // Text that is no number fails the comparison below.
 		t.wanted = append(t.wanted, wantedTag{key, text, number, strconv.FormatInt(number, 10) == text, fieldTest(key, text)})
 		fields = append(fields, []string{key})
 	}

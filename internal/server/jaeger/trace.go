@@ -25,7 +25,7 @@ type trace struct {
 type span struct {
 	*tracepb.Span
 	process record.ProcessID
-	// resource is shared by a process's spans. Neither it nor scope lists any.
+	// resource is shared by a process's spans. The lists of spans in it and in scope are empty.
 	resource *tracepb.ResourceSpans
 	scope    *tracepb.ScopeSpans
 	warnings []string
@@ -53,15 +53,15 @@ func decodeSpan(process record.ProcessID, request []byte) *span {
 	return s
 }
 
-// shaping says how stored spans become a reply.
-type shaping struct {
+// replyOptions says how stored spans become a reply.
+type replyOptions struct {
 	// raw leaves them as they arrived.
 	raw bool
 	// asked is the request's time range, which chooses among traces that share an id.
 	asked window
 }
 
-func (g *gathered) decode(how shaping) *trace {
+func (g *storedTrace) decode(how replyOptions) *trace {
 	t := &trace{id: g.id}
 	slices.SortStableFunc(g.spans, func(a, b storedSpan) int {
 		return cmp.Or(cmp.Compare(a.start, b.start), cmp.Compare(b.length, a.length))
@@ -72,14 +72,17 @@ func (g *gathered) decode(how shaping) *trace {
 		if resources[s.process] == nil {
 			resources[s.process] = withService(s.resource)
 		}
-		s.resource, t.spans = resources[s.process], append(t.spans, s)
+		s.resource = resources[s.process]
+		t.spans = append(t.spans, s)
 	}
-	if g.spans = nil; g.leftOut > 0 {
-		t.warn("The reply is full, so it leaves out %s of this trace, the shortest first. Ask for fewer traces, or use steplens export.", words.Count(g.leftOut, "span"))
+	g.spans = nil
+	if g.leftOut > 0 {
+		t.warn("The reply is full, so it leaves out %s of this trace, the shortest first. Ask for fewer traces, or use steplens export.",
+			words.Count(g.leftOut, "span"))
 	}
 	if !how.raw {
 		t.separateRepeats(how.asked)
-		t.tidy(g.leftOut == 0)
+		t.adjust(g.leftOut == 0)
 	}
 	return t
 }
@@ -87,7 +90,8 @@ func (g *gathered) decode(how shaping) *trace {
 // withService gives a resource the name under which its service is listed.
 func withService(spans *tracepb.ResourceSpans) *tracepb.ResourceSpans {
 	resource := cmp.Or(spans.Resource, &resourcepb.Resource{})
-	if spans.Resource = resource; find(resource.Attributes, serviceKey).GetStringValue() == "" {
+	spans.Resource = resource
+	if find(resource.Attributes, serviceKey).GetStringValue() == "" {
 		encoded, _ := proto.Marshal(resource) // It has just been decoded.
 		named := &commonpb.KeyValue{Key: serviceKey, Value: stringValue(serviceOf(&record.Process{Resource: encoded}))}
 		resource.Attributes = append(slices.DeleteFunc(resource.Attributes, func(a *commonpb.KeyValue) bool { return a.Key == serviceKey }), named)

@@ -32,7 +32,7 @@ func v3Trace(r *http.Request, source record.Source) (any, error) {
 	p := paramsOf(r)
 	id := p.traceID(r.PathValue("id"))
 	asked := window{p.instant(always.first, "startTime", "start_time"), p.instant(always.last, "endTime", "end_time")}
-	how := shaping{p.flag("rawTraces", "raw_traces"), asked}
+	how := replyOptions{p.flag("rawTraces", "raw_traces"), asked}
 	if p.err != nil {
 		return nil, p.err
 	}
@@ -41,21 +41,23 @@ func v3Trace(r *http.Request, source record.Source) (any, error) {
 
 func v3Search(r *http.Request, source record.Source) (any, error) {
 	p := paramsOf(r)
-	first, last := []string{"query.startTimeMin", "query.start_time_min"}, []string{"query.startTimeMax", "query.start_time_max"}
+	first := []string{"query.startTimeMin", "query.start_time_min"}
+	last := []string{"query.startTimeMax", "query.start_time_max"}
 	if p.text(first...) == "" || p.text(last...) == "" {
 		p.fail("parameters '%s' and '%s' are required", first[0], last[0])
 	}
 	s := search{
-		service:   p.text("query.serviceName", "query.service_name"),
-		operation: p.text("query.operationName", "query.operation_name"),
-		began:     window{p.instant(0, first...), p.instant(0, last...)},
-		shortest:  p.duration("query.durationMin", "query.duration_min"),
-		longest:   p.duration("query.durationMax", "query.duration_max"),
-		tags:      p.tags("query.attributes"),
-		limit:     p.limit("query.searchDepth", "query.search_depth", "query.numTraces", "query.num_traces"),
+		service:     p.text("query.serviceName", "query.service_name"),
+		operation:   p.text("query.operationName", "query.operation_name"),
+		began:       window{p.instant(0, first...), p.instant(0, last...)},
+		minDuration: p.duration("query.durationMin", "query.duration_min"),
+		maxDuration: p.duration("query.durationMax", "query.duration_max"),
+		tags:        p.tags("query.attributes"),
+		limit:       p.limit("query.searchDepth", "query.search_depth", "query.numTraces", "query.num_traces"),
 	}
-	how := shaping{p.flag("query.rawTraces", "query.raw_traces"), s.began}
-	if s.check(p); p.err != nil {
+	how := replyOptions{p.flag("query.rawTraces", "query.raw_traces"), s.began}
+	s.check(p)
+	if p.err != nil {
 		return nil, p.err
 	}
 	ids, err := s.run(r.Context(), source)
@@ -65,8 +67,8 @@ func v3Search(r *http.Request, source record.Source) (any, error) {
 	return v3Traces(r, source, ids, how)
 }
 
-func v3Traces(r *http.Request, source record.Source, ids []traceID, how shaping) (any, error) {
-	traces, err := gather(r.Context(), source, ids, replyBytes)
+func v3Traces(r *http.Request, source record.Source, ids []traceID, how replyOptions) (any, error) {
+	traces, err := gather(r.Context(), source, ids, maxReplyBytes)
 	if err == nil && len(traces) == 0 {
 		err = &refusal{http.StatusNotFound, "No traces found"}
 	}
@@ -100,17 +102,20 @@ func (t *trace) otlp() (resources []*tracepb.ResourceSpans) {
 			for _, warning := range s.warnings {
 				list.Values = append(list.Values, stringValue(warning))
 			}
-			s.Attributes = append(s.Attributes, &commonpb.KeyValue{Key: warningsKey, Value: &commonpb.AnyValue{Value: &commonpb.AnyValue_ArrayValue{ArrayValue: list}}})
+			value := &commonpb.AnyValue{Value: &commonpb.AnyValue_ArrayValue{ArrayValue: list}}
+			s.Attributes = append(s.Attributes, &commonpb.KeyValue{Key: warningsKey, Value: value})
 		}
 		// Jaeger writes these even when they are empty.
-		s.Status, s.scope.Scope = cmp.Or(s.Status, &tracepb.Status{}), cmp.Or(s.scope.Scope, &commonpb.InstrumentationScope{})
+		s.Status = cmp.Or(s.Status, &tracepb.Status{})
+		s.scope.Scope = cmp.Or(s.scope.Scope, &commonpb.InstrumentationScope{})
 		if len(s.resource.ScopeSpans) == 0 {
 			resources = append(resources, s.resource)
 		}
 		encoded, _ := proto.Marshal(s.scope) // It has just been decoded.
 		k := key{s.process, string(encoded)}
 		if scopes[k] == nil {
-			scopes[k], s.resource.ScopeSpans = s.scope, append(s.resource.ScopeSpans, s.scope)
+			scopes[k] = s.scope
+			s.resource.ScopeSpans = append(s.resource.ScopeSpans, s.scope)
 		}
 		scopes[k].Spans = append(scopes[k].Spans, s.Span)
 	}

@@ -41,11 +41,11 @@ func TestAReportIsMadeAgainOnlyWhenItsRunHasChanged(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		// On a slow machine this work would earn a rest.
+		// On a slow machine this work takes long enough for its results to be reused.
 		data.mu.Lock()
 		defer data.mu.Unlock()
-		view.restUnixNano.Store(0)
-		data.reports.byRun["a"].rest = time.Time{}
+		view.reuseUnixNano.Store(0)
+		data.reports.byRun["a"].reuseUntil = time.Time{}
 		return built
 	}
 	first := sendAndReport("a", 1)

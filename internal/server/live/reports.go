@@ -12,9 +12,9 @@ import (
 	"github.com/steplens/steplens/internal/runs"
 )
 
-// cachedSpans bounds the reports that are kept whole, by the size of their
+// maxCachedSpans bounds the reports that are kept whole, by the size of their
 // runs, since a report may hold its run's reductions. The last one is always kept.
-const cachedSpans = 12_000_000
+const maxCachedSpans = 12_000_000
 
 type reports struct {
 	// building lets one report be made at a time: each uses every core.
@@ -22,13 +22,14 @@ type reports struct {
 
 	mu    sync.Mutex
 	byRun map[string]*cachedReport
-	// whole lists those that still have their report, the last made last.
-	whole []*cachedReport
+	// withReport lists those that have their report and not only its findings, the oldest first.
+	withReport []*cachedReport
 }
 
 type cachedReport struct {
 	activity record.Activity
-	rest     time.Time
+	// reuseUntil is the time before which it is used even if it is outdated.
+	reuseUntil time.Time
 	// expires is zero unless time alone will outdate it.
 	expires  time.Time
 	findings []finding.Finding
@@ -42,7 +43,7 @@ func (d *Data) Report(ctx context.Context, v *View, run *runs.Run) (*report.Run,
 	return cached.report, err
 }
 
-// UrgentReport is Report, but is never behind, and waits for no other.
+// UrgentReport is like Report, but is never behind the view, and does not wait for other reports to be made.
 func (d *Data) UrgentReport(ctx context.Context, v *View, run *runs.Run) (*report.Run, error) {
 	activity := run.Activity(record.Signals[:]...)
 	cached, ok := d.reports.get(run.ID, activity, true)
@@ -53,15 +54,15 @@ func (d *Data) UrgentReport(ctx context.Context, v *View, run *runs.Run) (*repor
 	return cached.report, err
 }
 
-// Findings returns what Report would. They are small, and so are kept for every run.
+// Findings returns the findings of Report. They are small, and so stay cached for every run.
 func (d *Data) Findings(ctx context.Context, v *View, run *runs.Run) ([]finding.Finding, error) {
 	cached, err := d.lookUp(ctx, v, run, false)
 	return cached.findings, err
 }
 
-func (d *Data) lookUp(ctx context.Context, v *View, run *runs.Run, whole bool) (cachedReport, error) {
+func (d *Data) lookUp(ctx context.Context, v *View, run *runs.Run, needsReport bool) (cachedReport, error) {
 	r, activity := &d.reports, run.Activity(record.Signals[:]...)
-	if cached, ok := r.get(run.ID, activity, whole); ok {
+	if cached, ok := r.get(run.ID, activity, needsReport); ok {
 		return cached, nil
 	}
 	select {
@@ -70,7 +71,7 @@ func (d *Data) lookUp(ctx context.Context, v *View, run *runs.Run, whole bool) (
 	case <-ctx.Done():
 		return cachedReport{}, ctx.Err()
 	}
-	if cached, ok := r.get(run.ID, activity, whole); ok {
+	if cached, ok := r.get(run.ID, activity, needsReport); ok {
 		return cached, nil
 	}
 	return d.build(ctx, v, run)
@@ -82,20 +83,21 @@ func (d *Data) build(ctx context.Context, v *View, run *runs.Run) (cachedReport,
 	if err != nil {
 		return cachedReport{}, err
 	}
-	cached := cachedReport{run.Activity(record.Signals[:]...), restUntil(start), built.Expires, built.Findings, built}
+	cached := cachedReport{run.Activity(record.Signals[:]...), reuseUntil(start), built.Expires, built.Findings, built}
 	d.reports.put(v, run.ID, cached)
 	return cached, nil
 }
 
-func (r *reports) get(id string, activity record.Activity, whole bool) (cachedReport, bool) {
+func (r *reports) get(id string, activity record.Activity, needsReport bool) (cachedReport, bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	cached := r.byRun[id]
-	if cached == nil || whole && cached.report == nil {
+	if cached == nil || needsReport && cached.report == nil {
 		return cachedReport{}, false
 	}
 	now := time.Now()
-	if outdated := cached.activity != activity || !cached.expires.IsZero() && now.After(cached.expires); outdated && now.After(cached.rest) {
+	outdated := cached.activity != activity || !cached.expires.IsZero() && now.After(cached.expires)
+	if outdated && now.After(cached.reuseUntil) {
 		return cachedReport{}, false
 	}
 	return *cached, true
@@ -106,14 +108,15 @@ func (r *reports) put(v *View, id string, cached cachedReport) {
 	defer r.mu.Unlock()
 	old := r.byRun[id]
 	r.byRun[id] = &cached
-	r.whole = append(slices.DeleteFunc(r.whole, func(c *cachedReport) bool { return c == old }), &cached)
+	r.withReport = append(slices.DeleteFunc(r.withReport, func(c *cachedReport) bool { return c == old }), &cached)
 	spans := int64(0)
-	for i, c := range slices.Backward(r.whole) {
-		if spans += c.report.Spans; spans > cachedSpans && i < len(r.whole)-1 {
-			for _, dropped := range r.whole[:i+1] {
+	for i, c := range slices.Backward(r.withReport) {
+		spans += c.report.Spans
+		if spans > maxCachedSpans && i < len(r.withReport)-1 {
+			for _, dropped := range r.withReport[:i+1] {
 				dropped.report = nil
 			}
-			r.whole = r.whole[i+1:]
+			r.withReport = r.withReport[i+1:]
 			break
 		}
 	}

@@ -18,20 +18,20 @@ import (
 )
 
 const (
-	// viewLife is how long a view is kept for reuse.
-	viewLife = time.Minute
+	// maxViewAge is how long a view is kept for reuse.
+	maxViewAge = time.Minute
 	// checkPeriod is how soon an outdated view is dropped, since it keeps removed files on disk.
 	checkPeriod = time.Second
-	// Work that took longer than cheap is reused for restFactor times as long
+	// The result of work that took over maxCheapWork is reused for reuseFactor times as long
 	// as it took, even if more has arrived, so that readers cannot starve ingest.
-	cheap      = 100 * time.Millisecond
-	restFactor = 4
+	maxCheapWork = 100 * time.Millisecond
+	reuseFactor  = 4
 )
 
-// restUntil returns the time before which work that began at start is not done again.
-func restUntil(start time.Time) time.Time {
-	if took := time.Since(start); took > cheap {
-		return time.Now().Add(restFactor * took)
+// reuseUntil returns how long to reuse the result of work that began at start and has just ended. It is zero for cheap work.
+func reuseUntil(start time.Time) time.Time {
+	if took := time.Since(start); took > maxCheapWork {
+		return time.Now().Add(reuseFactor * took)
 	}
 	return time.Time{}
 }
@@ -67,8 +67,8 @@ type View struct {
 	expiry *time.Timer
 	users  atomic.Int32
 	close  func()
-	// restUnixNano is when the view may first be replaced.
-	restUnixNano atomic.Int64
+	// reuseUnixNano is when the view may first be replaced.
+	reuseUnixNano atomic.Int64
 
 	grouping sync.Mutex
 	grouped  bool
@@ -84,12 +84,13 @@ func (d *Data) View(ctx context.Context) (*View, error) {
 	defer v.grouping.Unlock()
 	if !v.grouped {
 		start := time.Now()
-		if v.Runs, err = runs.All(ctx, v.Source, d.Dialect); err != nil {
+		v.Runs, err = runs.All(ctx, v.Source, d.Dialect)
+		if err != nil {
 			v.Release()
 			return nil, err
 		}
 		v.grouped = true
-		v.restAfter(start)
+		v.extendReuse(start)
 	}
 	return v, nil
 }
@@ -119,7 +120,7 @@ func (d *Data) acquire(ctx context.Context) (*View, error) {
 			return nil, err
 		}
 		v.stamp = stamp
-		v.restAfter(start)
+		v.extendReuse(start)
 		v.users.Add(1)
 		v.expiry = time.AfterFunc(checkPeriod, func() { d.check(v, start) })
 		d.current = v
@@ -128,7 +129,7 @@ func (d *Data) acquire(ctx context.Context) (*View, error) {
 	return d.current, nil
 }
 
-// check drops a view that is outdated or old, and otherwise comes back later.
+// check drops a view that is outdated or old, and otherwise schedules the next check.
 func (d *Data) check(v *View, made time.Time) {
 	ctx, cancel := context.WithTimeout(context.Background(), checkPeriod)
 	defer cancel()
@@ -137,21 +138,22 @@ func (d *Data) check(v *View, made time.Time) {
 	defer d.mu.Unlock()
 	switch {
 	case d.current != v:
-	case err == nil && v.outdated(stamp) || time.Since(made) > viewLife:
+	case err == nil && v.outdated(stamp) || time.Since(made) > maxViewAge:
 		d.drop()
 	default:
 		v.expiry.Reset(checkPeriod)
 	}
 }
 
-func (v *View) restAfter(start time.Time) {
-	if rest := restUntil(start); !rest.IsZero() {
-		v.restUnixNano.Store(max(rest.UnixNano(), v.restUnixNano.Load()))
+// extendReuse notes that work on the view has taken since start.
+func (v *View) extendReuse(start time.Time) {
+	if until := reuseUntil(start); !until.IsZero() {
+		v.reuseUnixNano.Store(max(until.UnixNano(), v.reuseUnixNano.Load()))
 	}
 }
 
 func (v *View) outdated(stamp string) bool {
-	return v.stamp != stamp && time.Now().UnixNano() > v.restUnixNano.Load()
+	return v.stamp != stamp && time.Now().UnixNano() > v.reuseUnixNano.Load()
 }
 
 func (d *Data) read(ctx context.Context) (*View, error) {

@@ -14,7 +14,7 @@ import (
 	"github.com/steplens/steplens/internal/server/monitor"
 )
 
-// families returns the jobs' metrics under names that the server's own, and each other, leave free.
+// families returns the jobs' metrics. One whose name is taken, by the server or by an older metric, gets the prefix job_.
 func (s snapshot) families(live []*monitor.Run, own []*dto.MetricFamily) []*dto.MetricFamily {
 	// Processes that drew their own ids are known to be one run only once they have been merged.
 	runOf := map[record.ProcessID]string{}
@@ -23,7 +23,7 @@ func (s snapshot) families(live []*monitor.Run, own []*dto.MetricFamily) []*dto.
 			runOf[process] = run.ID
 		}
 	}
-	// Of series that come to the same labels, as when a process restarts under its old name, the latest stands.
+	// Of series with the same labels, as when a process restarts under its old name, only the latest is shown.
 	slices.SortFunc(s.series, func(a, b series) int { return b.arrived.Compare(a.arrived) })
 	type identity struct {
 		family *family
@@ -41,7 +41,8 @@ func (s snapshot) families(live []*monitor.Run, own []*dto.MetricFamily) []*dto.
 			id.labels = xxh3.HashStringSeed(l.GetValue(), xxh3.HashStringSeed(l.GetName(), id.labels))
 		}
 		if !shown[id] {
-			shown[id], members[id.family] = true, append(members[id.family], one.value.sample(id.family.kind, labels))
+			shown[id] = true
+			members[id.family] = append(members[id.family], one.value.sample(id.family.kind, labels))
 		}
 	}
 
@@ -50,7 +51,7 @@ func (s snapshot) families(live []*monitor.Run, own []*dto.MetricFamily) []*dto.
 		names.take(f.GetName(), f.GetType())
 	}
 	var families []*dto.MetricFamily
-	for _, f := range slices.SortedFunc(maps.Keys(members), func(a, b *family) int { return cmp.Compare(a.born, b.born) }) {
+	for _, f := range slices.SortedFunc(maps.Keys(members), func(a, b *family) int { return cmp.Compare(a.sequence, b.sequence) }) {
 		name := f.name
 		for isReserved(name) || !names.take(name, f.kind) {
 			name = "job_" + name
@@ -60,16 +61,16 @@ func (s snapshot) families(live []*monitor.Run, own []*dto.MetricFamily) []*dto.
 	return families
 }
 
-// isReserved reports whether a name is one that Prometheus makes, or that the server makes at times, and that alerts go by.
+// isReserved reports whether alerts depend on a name: one of Prometheus's own, or of the server's that is not always present.
 func isReserved(name string) bool {
 	prefixes := []string{"scrape_", "ALERTS", ownPrefix + "run_", ownPrefix + "forward_", ownPrefix + "webhook_", ownPrefix + "analysis_"}
 	return name == "up" || slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
 }
 
-// namespace has the names of families, and of their samples.
+// namespace has the names that families and their samples have taken.
 type namespace map[string]bool
 
-// take reports whether a family's names were all free.
+// take adds a family's names if they are all free, and reports whether they were.
 func (taken namespace) take(name string, kind dto.MetricType) bool {
 	names := []string{name}
 	if kind == dto.MetricType_HISTOGRAM || kind == dto.MetricType_SUMMARY {

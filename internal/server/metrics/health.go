@@ -41,7 +41,9 @@ func newHealth() *health {
 	h := &health{
 		counter("otlp_requests_total", "OTLP requests that were accepted.", "signal"),
 		counter("otlp_refused_requests_total", "OTLP requests that were refused. Senders retry only those refused as unavailable.", "cause"),
-		counter("records_total", "Spans, metric points and log records: stored, repeated (already stored), or rejected for ids of the wrong length.", "signal", "outcome"),
+		counter("records_total",
+			"Spans, metric points and log records: stored, repeated (already stored), or rejected for ids of the wrong length.",
+			"signal", "outcome"),
 	}
 	// A counter that is there from the start lets increase() see its first step.
 	for _, cause := range refusalCauses {
@@ -56,7 +58,7 @@ func newHealth() *health {
 	return h
 }
 
-// CountRequest is for otlp.Config.Observe.
+// CountRequest counts an OTLP request. It fits otlp.Config.Observe.
 func (e *Exporter) CountRequest(status int, signal record.Signal, outcome record.Outcome) {
 	if status != http.StatusOK {
 		e.health.refusals.WithLabelValues(cmp.Or(refusalCauses[status], otherCause)).Inc()
@@ -66,7 +68,7 @@ func (e *Exporter) CountRequest(status int, signal record.Signal, outcome record
 	e.health.records.WithLabelValues(signal.String(), rejected).Add(float64(outcome.Rejected))
 }
 
-// CountRecords is for tap.Tap.Count.
+// CountRecords counts the records that reached the store. It fits tap.Tap.Count.
 func (e *Exporter) CountRecords(signal record.Signal, added, repeats int) {
 	e.health.records.WithLabelValues(signal.String(), stored).Add(float64(added))
 	e.health.records.WithLabelValues(signal.String(), repeated).Add(float64(repeats))
@@ -79,7 +81,7 @@ func (e *Exporter) describeServer(out samples, state monitor.State) {
 	}
 	out.counter("analysis_failures_total", "Times that the store could not be read, or a live run not analysed.", int64(state.Failures))
 	if !state.At.IsZero() {
-		out.gauge("analysis_timestamp_seconds", "The moment of which the figures of live runs tell.", float64(state.At.UnixMilli())/1000)
+		out.gauge("analysis_timestamp_seconds", "When the figures of live runs were last brought up to date.", float64(state.At.UnixMilli())/1000)
 		out.gauge("stored_runs", "Runs in the store.", float64(state.Stored))
 		out.gauge("live_runs", "Runs that were heard from lately.", float64(len(state.Runs)+state.Unwatched))
 		out.gauge("unwatched_runs", "Live runs beyond the limit, which have no figures and no findings here.", float64(state.Unwatched))

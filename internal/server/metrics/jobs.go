@@ -14,14 +14,14 @@ import (
 
 // Bounds on the jobs' metrics. Each bucket of a histogram counts as a series, as it does in Prometheus.
 const (
-	// maxSeries make a scrape of some 10 MB.
+	// maxSeries makes a scrape of some 10 MB.
 	maxSeries = 50_000
 	// maxPerMetric keeps one metric that is labelled by request from crowding out the rest.
 	maxPerMetric = 10_000
 	maxMetrics   = 2_000
 	// Hosted Prometheus services refuse a series with many more labels.
 	maxAttributes = 24
-	// seriesLife without a new point is the Collector's, and Prometheus's own for staleness.
+	// seriesLife is how long a series is shown after its last point. The Collector and Prometheus use the same.
 	seriesLife = 5 * time.Minute
 )
 
@@ -40,10 +40,10 @@ type jobs struct {
 	metrics  map[metricKey]*metric
 	families map[familyKey]*family
 	size     int
-	// born numbers the families.
-	born    int
-	dropped map[string]int64
-	swept   time.Time
+	// familiesMade counts the families, including those that have gone.
+	familiesMade int
+	dropped      map[string]int64
+	swept        time.Time
 }
 
 // metricKey is a hash of a metric's name, scope and description.
@@ -74,8 +74,8 @@ func newJobs(d *dialect.Dialect) *jobs {
 	}
 }
 
-// AddPoints takes a block of metric points that are new to the store. Unless
-// they have just been sent, as those in a file may not have been, old ones are passed over.
+// AddPoints takes a block of metric points that are new to the store. If they come
+// from a file and so were not justSent, the old ones are left out.
 func (e *Exporter) AddPoints(b *record.Block, justSent bool) {
 	j, now := e.jobs, time.Now()
 	oldest := now.Add(-seriesLife).UnixNano()
@@ -92,7 +92,8 @@ func (j *jobs) add(b *record.Block, i int, source func() origin, now time.Time) 
 	attributes := 0
 	// A sum of hashes does not depend on the attributes' order.
 	for name, value := range b.Attributes(i) {
-		key.attributes, attributes = key.attributes+xxh3.HashStringSeed(value.Text(), xxh3.HashString(name)), attributes+1
+		key.attributes += xxh3.HashStringSeed(value.Text(), xxh3.HashString(name))
+		attributes++
 	}
 	j.mu.Lock()
 	defer j.mu.Unlock()
@@ -113,7 +114,8 @@ func (j *jobs) update(key seriesKey, b *record.Block, i int, source func() origi
 		return overLimit
 	}
 	if m == nil {
-		if m = j.learn(b, i); m == nil {
+		m = j.newMetric(b, i)
+		if m == nil {
 			return invalid
 		}
 		j.metrics[key.metric] = m
@@ -140,16 +142,22 @@ func (j *jobs) update(key seriesKey, b *record.Block, i int, source func() origi
 	}
 	if s == nil {
 		s = &series{metric: m, process: b.Process, run: source().run, labels: labelsOf(b, i, source())}
-		j.series[key], m.series = s, m.series+1
+		j.series[key] = s
+		m.series++
 	}
-	s.value, s.measured, s.arrived = v, b.End[i], now
-	j.size, m.family.size = j.size+growth, m.family.size+growth
+	s.value = v
+	s.measured = b.End[i]
+	s.arrived = now
+	j.size += growth
+	m.family.size += growth
 	return ""
 }
 
 func (j *jobs) remove(key seriesKey) {
 	s := j.series[key]
-	j.size, s.metric.family.size, s.metric.series = j.size-s.value.size(), s.metric.family.size-s.value.size(), s.metric.series-1
+	j.size -= s.value.size()
+	s.metric.family.size -= s.value.size()
+	s.metric.series--
 	delete(j.series, key)
 }
 

@@ -24,19 +24,19 @@ import (
 )
 
 const (
-	// analysisWait is how long a scrape waits for fresh figures before it takes the last ones.
-	analysisWait = 500 * time.Millisecond
+	// maxAnalysisWait is how long a scrape waits for fresh figures before it takes the last ones.
+	maxAnalysisWait = 500 * time.Millisecond
 	// maxScrapes at once allows a pair of Prometheus servers and a person, and bounds memory.
 	maxScrapes = 4
-	// scrapeTime keeps a client that stops reading from holding one of those places.
-	scrapeTime = time.Minute
+	// maxScrapeTime keeps a client that stops reading from holding one of those places.
+	maxScrapeTime = time.Minute
 )
 
 // Config says what there is to show.
 type Config struct {
 	Version string
 	Dialect *dialect.Dialect
-	// Look returns the live runs, and soon after its context ends at the latest.
+	// Look returns the live runs. It must return soon after its context ends.
 	Look func(context.Context) monitor.State
 	// StoreBytes returns the size of the store.
 	StoreBytes func() (int64, error)
@@ -66,14 +66,14 @@ func New(config Config) *Exporter {
 }
 
 func (e *Exporter) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	if deadlines := http.NewResponseController(w); deadlines.SetWriteDeadline(time.Now().Add(scrapeTime)) == nil {
+	if deadlines := http.NewResponseController(w); deadlines.SetWriteDeadline(time.Now().Add(maxScrapeTime)) == nil {
 		defer func() { _ = deadlines.SetWriteDeadline(time.Time{}) }() // The connection may serve more.
 	}
 	e.handler.ServeHTTP(w, r)
 }
 
 func (e *Exporter) gather() ([]*dto.MetricFamily, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), analysisWait)
+	ctx, cancel := context.WithTimeout(context.Background(), maxAnalysisWait)
 	defer cancel()
 	state := e.config.Look(ctx)
 	points := e.jobs.snapshot()
@@ -90,7 +90,7 @@ func (e *Exporter) gather() ([]*dto.MetricFamily, error) {
 	return append(own, points.families(state.Runs, own)...), err
 }
 
-// collector makes samples that are read, not counted, and whose set varies.
+// collector makes its samples anew for each scrape, since which ones exist varies.
 type collector func(samples)
 
 func (collector) Describe(chan<- *prometheus.Desc)       {}
@@ -98,7 +98,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) { c(out) }
 
 type samples chan<- prometheus.Metric
 
-// Labels are given as a name, its value, the next name, and so on.
+// gauge and counter take labels as a name, its value, the next name, and so on.
 func (out samples) gauge(name, help string, value float64, labels ...string) {
 	out <- prometheus.MustNewConstMetric(describe(name, help, labels), prometheus.GaugeValue, value)
 }

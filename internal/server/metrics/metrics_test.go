@@ -43,7 +43,8 @@ func attributes(pairs ...string) string {
 // blockOf takes metrics in OTLP JSON.
 func blockOf(t testing.TB, resource string, metrics ...string) *record.Block {
 	t.Helper()
-	requests, err := otlpjson.ToProto(fmt.Appendf(nil, `{"resourceMetrics":[{"resource":{%s},"scopeMetrics":[{"metrics":[%s]}]}]}`, resource, strings.Join(metrics, ",")))
+	requests, err := otlpjson.ToProto(fmt.Appendf(nil, `{"resourceMetrics":[{"resource":{%s},"scopeMetrics":[{"metrics":[%s]}]}]}`,
+		resource, strings.Join(metrics, ",")))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -57,11 +58,14 @@ func blockOf(t testing.TB, resource string, metrics ...string) *record.Block {
 var process = attributes("service.name", "s", "service.instance.id", "i")
 
 const (
-	gauge                      = `"gauge":{`
-	counter, deltaCounter      = `"sum":{"isMonotonic":true,"aggregationTemporality":2,`, `"sum":{"isMonotonic":true,"aggregationTemporality":1,`
-	deltaUpDown                = `"sum":{"aggregationTemporality":1,`
-	histogram, deltaHistogram  = `"histogram":{"aggregationTemporality":2,`, `"histogram":{"aggregationTemporality":1,`
-	deltaExponential, quantile = `"exponentialHistogram":{"aggregationTemporality":1,`, `"summary":{`
+	gauge            = `"gauge":{`
+	counter          = `"sum":{"isMonotonic":true,"aggregationTemporality":2,`
+	deltaCounter     = `"sum":{"isMonotonic":true,"aggregationTemporality":1,`
+	deltaUpDown      = `"sum":{"aggregationTemporality":1,`
+	histogram        = `"histogram":{"aggregationTemporality":2,`
+	deltaHistogram   = `"histogram":{"aggregationTemporality":1,`
+	deltaExponential = `"exponentialHistogram":{"aggregationTemporality":1,`
+	quantile         = `"summary":{`
 )
 
 func metricOf(name, kind string, points ...string) string {
@@ -78,12 +82,14 @@ func scrape(t testing.TB, e *Exporter) []string {
 		t.Fatalf("status %d: %v", reply.Code, err)
 	}
 	var lines []string
-	seen, plain := map[string]bool{}, strings.NewReplacer(`{instance="i",job="s",run="s"}`, "", `instance="i",job="s",run="s",`, "")
+	seen := map[string]bool{}
+	plain := strings.NewReplacer(`{instance="i",job="s",run="s"}`, "", `instance="i",job="s",run="s",`, "")
 	for line := range strings.Lines(reply.Body.String()) {
 		if series := line[:strings.LastIndex(line, " ")]; seen[series] {
 			t.Fatalf("%s is there twice", series)
 		} else if !strings.HasPrefix(line, "#") {
-			seen[series], lines = true, append(lines, plain.Replace(strings.TrimSpace(line)))
+			seen[series] = true
+			lines = append(lines, plain.Replace(strings.TrimSpace(line)))
 		}
 	}
 	return lines
@@ -106,15 +112,19 @@ func TestKindsOfMetric(t *testing.T) {
 		"a series that ends":           {metricOf("m", gauge, `"asInt":1`, `"flags":1`), "", 0},
 		"a point with no value":        {metricOf("m", gauge, ``), "", 1},
 		"a unit":                       {`{"unit":"ms",` + metricOf("m.wait", counter, `"asInt":3`, `"asInt":5`)[1:], "m_wait_milliseconds_total 5", 0},
-		"deltas, in any order":         {metricOf("m", deltaCounter, `"timeUnixNano":2,"asInt":3`, `"timeUnixNano":1,"asDouble":4`, `"asDouble":"NaN"`, `"asInt":-1`), "m_total 7", 2},
-		"deltas up and down":           {metricOf("m", deltaUpDown, `"asInt":3`, `"asInt":-5`), "m -2", 0},
+		"deltas, in any order": {metricOf("m", deltaCounter, `"timeUnixNano":2,"asInt":3`, `"timeUnixNano":1,"asDouble":4`,
+			`"asDouble":"NaN"`, `"asInt":-1`), "m_total 7", 2},
+		"deltas up and down": {metricOf("m", deltaUpDown, `"asInt":3`, `"asInt":-5`), "m -2", 0},
 		"attributes in any order": {
 			metricOf("m", deltaUpDown, `"asInt":1,`+attributes("a", "1", "b", "2"), `"asInt":1,`+attributes("b", "2", "a", "1")),
 			`m{a="1",b="2",instance="i",job="s",run="s"} 2`, 0,
 		},
-		"a histogram":      {metricOf("m", histogram, buckets, buckets), "m_bucket{le=\"+Inf\"} 6\nm_bucket{le=\"1\"} 1\nm_bucket{le=\"2\"} 3\nm_count 6\nm_sum 9", 0},
-		"delta histograms": {metricOf("m", deltaHistogram, buckets, buckets), "m_bucket{le=\"+Inf\"} 12\nm_bucket{le=\"1\"} 2\nm_bucket{le=\"2\"} 6\nm_count 12\nm_sum 18", 0},
-		"new bounds":       {metricOf("m", deltaHistogram, buckets, `"count":1,"explicitBounds":[5,"Infinity"],"bucketCounts":[1,0,0]`), "m_bucket{le=\"+Inf\"} 1\nm_bucket{le=\"5\"} 1\nm_count 1\nm_sum 0", 0},
+		"a histogram": {metricOf("m", histogram, buckets, buckets),
+			"m_bucket{le=\"+Inf\"} 6\nm_bucket{le=\"1\"} 1\nm_bucket{le=\"2\"} 3\nm_count 6\nm_sum 9", 0},
+		"delta histograms": {metricOf("m", deltaHistogram, buckets, buckets),
+			"m_bucket{le=\"+Inf\"} 12\nm_bucket{le=\"1\"} 2\nm_bucket{le=\"2\"} 6\nm_count 12\nm_sum 18", 0},
+		"new bounds": {metricOf("m", deltaHistogram, buckets, `"count":1,"explicitBounds":[5,"Infinity"],"bucketCounts":[1,0,0]`),
+			"m_bucket{le=\"+Inf\"} 1\nm_bucket{le=\"5\"} 1\nm_count 1\nm_sum 0", 0},
 		"broken histograms": {metricOf("m", histogram, `"count":1,"explicitBounds":[1]`, `"explicitBounds":[2,2],"bucketCounts":[0,0,0]`,
 			`"explicitBounds":["NaN"],"bucketCounts":[0,0]`, `"count":1,"explicitBounds":[1],"bucketCounts":[2,0]`), "", 4},
 		// At scale 1, buckets 1 to 3 end at 2, 2.8 and 4. At scale -1, bucket 0 ends at 4.
@@ -122,12 +132,14 @@ func TestKindsOfMetric(t *testing.T) {
 			`"count":8,"sum":10,"scale":1,"zeroCount":1,"positive":{"offset":1,"bucketCounts":[1,2,3]},"negative":{"offset":3,"bucketCounts":[1]}`,
 			`"count":1,"sum":3,"scale":-1,"positive":{"bucketCounts":[1]}`),
 			"m_bucket{le=\"+Inf\"} 9\nm_bucket{le=\"-2\"} 1\nm_bucket{le=\"0\"} 2\nm_bucket{le=\"2\"} 3\nm_bucket{le=\"4\"} 9\nm_count 9\nm_sum 13", 0},
-		"a summary": {metricOf("m", quantile, `"count":2,"sum":3,"quantileValues":[{"quantile":0.5,"value":1}]`, `"quantileValues":[{"quantile":1},{"quantile":1}]`), "m_count 2\nm_sum 3\nm{quantile=\"0.5\"} 1", 1},
+		"a summary": {metricOf("m", quantile, `"count":2,"sum":3,"quantileValues":[{"quantile":0.5,"value":1}]`,
+			`"quantileValues":[{"quantile":1},{"quantile":1}]`), "m_count 2\nm_sum 3\nm{quantile=\"0.5\"} 1", 1},
 	} {
 		e := exporterOf()
 		e.AddPoints(blockOf(t, process, c.metric), true)
 		lines := scrape(t, e)
-		if got := starting(lines, "m"); got != c.want || !slices.Contains(lines, fmt.Sprint(`steplens_job_dropped_points_total{cause="invalid"} `, c.invalid)) {
+		if got := starting(lines, "m"); got != c.want ||
+			!slices.Contains(lines, fmt.Sprint(`steplens_job_dropped_points_total{cause="invalid"} `, c.invalid)) {
 			t.Errorf("%s: got\n%s\n%s\nwant\n%s", name, got, starting(lines, "steplens_job"), c.want)
 		}
 	}
@@ -156,7 +168,8 @@ mix{a_b="1;2",exported___name__="n",exported_le="3",exported_run="r",instance="i
 
 func TestNoNamesBreakAScrape(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
-	parts := []string{"", "a", "_", "__", ".", ":", "9", "é", " ", "\"", "\\", "\n", "sum", "_count", "_bucket", "total", "job_", "le", "quantile", "run", strings.Repeat("長", 50)}
+	parts := []string{"", "a", "_", "__", ".", ":", "9", "é", " ", "\"", "\\", "\n",
+		"sum", "_count", "_bucket", "total", "job_", "le", "quantile", "run", strings.Repeat("長", 50)}
 	word := func() string {
 		return parts[random.IntN(len(parts))] + parts[random.IntN(len(parts))]
 	}
@@ -174,7 +187,8 @@ func TestNoNamesBreakAScrape(t *testing.T) {
 
 func TestSeriesAreLabelledByProcessAndMergedRun(t *testing.T) {
 	rank := func(n, id string) *record.Block {
-		return blockOf(t, attributes("service.name", "s", "service.namespace", "team", "dl.rank", n, "host.name", "h", "nemo.run.id", id), metricOf("m", gauge, `"asInt":1`))
+		return blockOf(t, attributes("service.name", "s", "service.namespace", "team", "dl.rank", n, "host.name", "h", "nemo.run.id", id),
+			metricOf("m", gauge, `"asInt":1`))
 	}
 	first, second := rank("0", "aaa"), rank("1", "bbb")
 	merged := &monitor.Run{ProcessIDs: []record.ProcessID{first.Process, second.Process}}
@@ -226,7 +240,8 @@ func TestSeriesAreBoundedAndExpire(t *testing.T) {
 
 		var names, labels []string
 		for i := range maxMetrics {
-			names, labels = append(names, metricOf(fmt.Sprint("n", i), gauge, `"asInt":1`)), append(labels, fmt.Sprint("k", i))
+			names = append(names, metricOf(fmt.Sprint("n", i), gauge, `"asInt":1`))
+			labels = append(labels, fmt.Sprint("k", i))
 		}
 		e.AddPoints(blockOf(t, process, metricOf("a", gauge, `"asInt":1,`+attributes(labels[:2*maxAttributes+2]...))), true)
 		e.AddPoints(blockOf(t, process, names...), true)
@@ -268,7 +283,8 @@ steplens_run_finding{kind="errors",run="r",subject=""} 1
 steplens_run_finding{kind="straggler",run="r",subject="ranks 4-5 on b"} 1
 steplens_run_step_seconds_count{run="r"} 4
 steplens_run_step_seconds_sum{run="r"} 8`
-	if got := starting(lines, "steplens_run_finding{", "steplens_run_finding_", `steplens_run_findings{run="r`, "steplens_run_step_seconds_", "steplens_run_goodput"); got != want {
+	if got := starting(lines, "steplens_run_finding{", "steplens_run_finding_", `steplens_run_findings{run="r`,
+		"steplens_run_step_seconds_", "steplens_run_goodput"); got != want {
 		t.Errorf("got\n%s", got)
 	}
 	if phases := starting(lines, "steplens_run_phase_seconds_sum"); strings.Count(phases, "phase=") != maxNames || !strings.Contains(phases, `"99"`) {
@@ -280,10 +296,10 @@ steplens_run_step_seconds_sum{run="r"} 8`
 }
 
 func TestOnlyARunThatWasJudgedHasZeroFindings(t *testing.T) {
-	healthy, unknown := &monitor.Run{}, &monitor.Run{}
-	healthy.ID, unknown.ID = "healthy", "not understood"
-	healthy.Training = &training.Report{Steps: 100}
-	if got := starting(scrape(t, exporterOf(healthy, unknown)), "steplens_run_findings"); got != `steplens_run_findings{run="healthy"} 0` {
+	healthy, unjudged := &monitor.Run{}, &monitor.Run{}
+	healthy.ID, unjudged.ID = "healthy", "too short"
+	healthy.Judgeable = true
+	if got := starting(scrape(t, exporterOf(healthy, unjudged)), "steplens_run_findings"); got != `steplens_run_findings{run="healthy"} 0` {
 		t.Errorf("got %s", got)
 	}
 }

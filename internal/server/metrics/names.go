@@ -32,8 +32,9 @@ type metric struct {
 type family struct {
 	familyKey
 	help string
-	// born orders families, so that of two that clash the older keeps its name.
-	born int
+	// sequence orders families, so that of two that clash the older keeps its name.
+	sequence int
+	// size counts its series as Prometheus does.
 	size int
 }
 
@@ -45,8 +46,8 @@ type familyKey struct {
 // maxNameBytes is OpenTelemetry's limit on an instrument's name.
 const maxNameBytes = 255
 
-// learn names a point's metric as the Collector's Prometheus exporter would. It returns nil if that cannot be done.
-func (j *jobs) learn(b *record.Block, i int) *metric {
+// newMetric names a point's metric as the Collector's Prometheus exporter would. It returns nil if that cannot be done.
+func (j *jobs) newMetric(b *record.Block, i int) *metric {
 	sent, err := b.Metric(i)
 	if err != nil || len(sent.Name)+len(sent.Unit) > maxNameBytes {
 		return nil
@@ -56,18 +57,26 @@ func (j *jobs) learn(b *record.Block, i int) *metric {
 	described := otlptranslator.Metric{Name: sent.Name, Unit: sent.Unit, Type: otlptranslator.MetricTypeGauge}
 	switch data := sent.Data.(type) {
 	case *metricspb.Metric_Sum:
-		m.delta, described.Type = data.Sum.AggregationTemporality == delta, otlptranslator.MetricTypeNonMonotonicCounter
+		m.delta = data.Sum.AggregationTemporality == delta
+		described.Type = otlptranslator.MetricTypeNonMonotonicCounter
 		if data.Sum.IsMonotonic {
-			kind, described.Type = dto.MetricType_COUNTER, otlptranslator.MetricTypeMonotonicCounter
+			kind = dto.MetricType_COUNTER
+			described.Type = otlptranslator.MetricTypeMonotonicCounter
 		}
 	case *metricspb.Metric_Histogram:
-		m.delta, m.decode = data.Histogram.AggregationTemporality == delta, readHistogram
-		kind, described.Type = dto.MetricType_HISTOGRAM, otlptranslator.MetricTypeHistogram
+		m.delta = data.Histogram.AggregationTemporality == delta
+		m.decode = readHistogram
+		kind = dto.MetricType_HISTOGRAM
+		described.Type = otlptranslator.MetricTypeHistogram
 	case *metricspb.Metric_ExponentialHistogram:
-		m.delta, m.decode = data.ExponentialHistogram.AggregationTemporality == delta, readExponential
-		kind, described.Type = dto.MetricType_HISTOGRAM, otlptranslator.MetricTypeExponentialHistogram
+		m.delta = data.ExponentialHistogram.AggregationTemporality == delta
+		m.decode = readExponential
+		kind = dto.MetricType_HISTOGRAM
+		described.Type = otlptranslator.MetricTypeExponentialHistogram
 	case *metricspb.Metric_Summary:
-		m.decode, kind, described.Type = readSummary, dto.MetricType_SUMMARY, otlptranslator.MetricTypeSummary
+		m.decode = readSummary
+		kind = dto.MetricType_SUMMARY
+		described.Type = otlptranslator.MetricTypeSummary
 	}
 	name, err := (&otlptranslator.MetricNamer{WithMetricSuffixes: true}).Build(described)
 	if err != nil || !model.LegacyValidation.IsValidMetricName(name) {
@@ -75,14 +84,14 @@ func (j *jobs) learn(b *record.Block, i int) *metric {
 	}
 	key := familyKey{name, kind}
 	if j.families[key] == nil {
-		j.born++
-		j.families[key] = &family{familyKey: key, help: fmt.Sprintf("%.300s", cmp.Or(sent.Description, sent.Name)), born: j.born}
+		j.familiesMade++
+		j.families[key] = &family{familyKey: key, help: fmt.Sprintf("%.300s", cmp.Or(sent.Description, sent.Name)), sequence: j.familiesMade}
 	}
 	m.family = j.families[key]
 	return m
 }
 
-// read refuses what would spoil a total for good.
+// read decodes a point. It refuses a delta that is not finite, which would spoil the total for good, and a negative counter.
 func (m *metric) read(detail []byte) (value, error) {
 	v, err := m.decode(detail)
 	if m.delta && (math.IsNaN(v.number) || math.IsInf(v.number, 0)) || m.family.kind == dto.MetricType_COUNTER && v.number < 0 {
@@ -114,7 +123,7 @@ func originOf(b *record.Block, d *dialect.Dialect) origin {
 		labels[labelJob] = namespace + "/" + p.Service
 	}
 	if p.Instance == "" {
-		labels[labelInstance] = fmt.Sprintf("%016x", uint64(p.ID))
+		labels[labelInstance] = runs.ProcessKey(p.ID)
 	}
 	if p.Rank != unknown.Int {
 		labels["rank"] = fmt.Sprint(p.Rank)

@@ -49,7 +49,9 @@ func (v value) plus(delta value) value {
 	if !delta.sparse && !slices.EqualFunc(v.buckets, delta.buckets, func(a, b bucket) bool { return a.bound == b.bound }) {
 		return delta
 	}
-	delta.number, delta.count, delta.buckets = v.number+delta.number, v.count+delta.count, merge(slices.Concat(v.buckets, delta.buckets))
+	delta.number = v.number + delta.number
+	delta.count = v.count + delta.count
+	delta.buckets = merge(slices.Concat(v.buckets, delta.buckets))
 	return delta
 }
 

@@ -15,7 +15,7 @@ import (
 	"github.com/steplens/steplens/internal/support/stats"
 )
 
-// maxNames bounds each list of a run, of findings, phases, stages or statuses, to its largest.
+// maxNames is how many of a run's findings, phases, stages or statuses are shown. The largest are chosen.
 const maxNames = 16
 
 // runSamples labels each sample with its run.
@@ -33,7 +33,7 @@ func (r runSamples) counter(name, help string, value int64) {
 	r.out.counter("run_"+name, help, value, labelRun, r.id)
 }
 
-// summary has the sum and count of the whole run, whose rates give a mean, and the percentiles of its present.
+// summary has the sum and count of the whole run, whose rates give a mean, and the percentiles of its last minutes.
 func (r runSamples) summary(name, help string, whole, recent *stats.Dist, labels ...string) {
 	if whole == nil {
 		return
@@ -42,7 +42,8 @@ func (r runSamples) summary(name, help string, whole, recent *stats.Dist, labels
 	if recent != nil {
 		quantiles = map[float64]float64{0.5: recent.P50, 0.9: recent.P90, 0.99: recent.P99}
 	}
-	r.out <- prometheus.MustNewConstSummary(describe("run_"+name, help, append(labels, labelRun, r.id)), uint64(whole.Count), total(whole), quantiles)
+	description := describe("run_"+name, help, append(labels, labelRun, r.id))
+	r.out <- prometheus.MustNewConstSummary(description, uint64(whole.Count), total(whole), quantiles)
 }
 
 func total(d *stats.Dist) float64 {
@@ -63,8 +64,8 @@ func describeRun(out samples, run *monitor.Run) {
 	r := runSamples{out, run.ID}
 	r.gauge("last_heard_timestamp_seconds", "When the run last sent anything.", float64(run.Heard.UnixMilli())/1000)
 	r.counter("spans_total", "Spans of the run.", run.Spans)
-	// A count of zero would be an all-clear for a run of which nothing was understood.
-	if run.Training != nil || run.Rollouts != nil || run.Serving != nil || len(run.Findings) > 0 {
+	// A count of zero would be an all-clear for a run that could not be judged.
+	if run.Judgeable || len(run.Findings) > 0 {
 		describeFindings(r, run.Findings)
 	}
 	if t := run.Training; t != nil {
@@ -73,7 +74,8 @@ func describeRun(out samples, run *monitor.Run) {
 		r.counter("steps_total", "Distinct training steps that some rank finished.", int64(t.Steps))
 		r.summary("step_seconds", "Length of each rank's training steps.", t.StepSeconds, recent.StepSeconds)
 		for _, phase := range largest(t.Phases, total) {
-			r.summary("phase_seconds", "Length of each phase's spans, with the time nested in them.", t.Phases[phase], recent.Phases[phase], "phase", phase)
+			r.summary("phase_seconds", "Length of each phase's spans, with the time nested in them.",
+				t.Phases[phase], recent.Phases[phase], "phase", phase)
 		}
 		if t.Goodput != nil && t.Goodput.Share > 0 {
 			r.gauge("goodput_ratio", "Share of the run spent in steps whose work was kept.", t.Goodput.Share)
@@ -86,7 +88,8 @@ func describeRun(out samples, run *monitor.Run) {
 		}
 		r.summary("rollout_step_seconds", "Time from a step's first rollout to the end of its last.", t.StepSeconds, recent.StepSeconds)
 		for _, stage := range largest(t.Stages, total) {
-			r.summary("stage_seconds", "Length of each rollout stage's spans, with the time nested in them.", t.Stages[stage], recent.Stages[stage], "stage", stage)
+			r.summary("stage_seconds", "Length of each rollout stage's spans, with the time nested in them.",
+				t.Stages[stage], recent.Stages[stage], "stage", stage)
 		}
 		if t.MeanReward != nil {
 			r.gauge("mean_reward", "Mean reward of the run's rollouts.", *t.MeanReward)

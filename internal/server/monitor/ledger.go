@@ -16,9 +16,9 @@ type entry struct {
 	// Processes are some of its run's. Unlike the run's name, they stay the same when runs merge.
 	Processes []record.ProcessID `json:"processes"`
 	finding.Identity
-	// Day is the last on which it was seen.
+	// Day is the last day on which it was seen.
 	Day time.Time `json:"day"`
-	// Began and Ended cover all that it has been seen to, by the job's clocks.
+	// Began and Ended are the earliest and the latest times that its finding has had, by the job's clocks.
 	Began time.Time `json:"began,omitzero"`
 	Ended time.Time `json:"ended,omitzero"`
 	// Told is its status as last told.
@@ -38,7 +38,7 @@ func (t *Tracker) Ledger() ([]byte, error) {
 			continue
 		}
 		stored := a.entry
-		// The end of an open one moves with each round.
+		// An open alert's end moves with each round, which would have the ledger saved each time.
 		if stored.Told == open {
 			stored.Ended = time.Time{}
 		}

@@ -31,10 +31,10 @@ const (
 	// Life is how long a run stays live after it was last heard. It outlasts
 	// a slow checkpoint, and leaves a crash on show for long enough to raise an alert.
 	Life = 15 * time.Minute
-	// MaxRuns are watched at once, those heard last. A sweep can have more.
+	// MaxRuns bounds the runs that are watched at once, since a sweep can have many. Those heard from last are chosen.
 	MaxRuns = 100
-	// roundTime is how long a round goes on making whole reports that no alarm asks for. The other runs wait for the next.
-	roundTime = 2 * time.Second
+	// After maxRoundTime, a round makes only the reports of new runs and of changed alarms. The other runs wait for the next round.
+	maxRoundTime = 2 * time.Second
 )
 
 // Run is a live run. It must not be changed.
@@ -48,18 +48,21 @@ type Run struct {
 	// Behind says that the analysis has yet to see all that is stored, as happens while a large run grows.
 	// A hang or a crash does not wait for it, since its alarm has the report made at once.
 	Behind bool
-	// Recent has the headline figures of the last RecentTime. Only StateWithRecent sets it.
+	// Judgeable says that there was enough to look for problems in. If not, having no findings says nothing.
+	Judgeable bool
+	// Recent has the headline figures of the last recentTime. Only StateWithRecent sets it.
 	Recent report.Run
 
-	// analysed is the report without what the monitor adds, and owesExit is nil until the run has been silent for long.
+	// analysed is the report, without the finding that noteVanishing may add.
 	analysed report.Run
-	owesExit *bool
-	// alarm is the one that its report allows for, and reported is the last round that asked for its report.
-	alarm    report.Alarm
-	reported time.Time
-	// records counts what was stored of it, and grew is the first round that saw so many.
+	// lacksExit caches the function of that name. It is nil until the run has been silent for long.
+	lacksExit *bool
+	// alarm is the run's alarm when that report was made, and reportedAt the round in which it was.
+	alarm      report.Alarm
+	reportedAt time.Time
+	// records counts the run's stored records, and grewAt is the first round that saw so many.
 	records int64
-	grew    time.Time
+	grewAt  time.Time
 }
 
 // State is the outcome of one round.
@@ -74,11 +77,11 @@ type State struct {
 	Failures int
 }
 
-// Watcher is safe for concurrent use.
+// Watcher analyses the live runs in rounds. It is safe for concurrent use.
 type Watcher struct {
 	data *live.Data
 	log  *slog.Logger
-	// asked is for a round, and askedRecent for the recent figures.
+	// asked has a request for a round, and askedRecent one for the recent figures.
 	asked, askedRecent chan struct{}
 	// These space out the warnings that each round would repeat.
 	failureWarnings, limitWarnings rate.Sometimes
@@ -88,8 +91,9 @@ type Watcher struct {
 	recent map[string]report.Run
 	// nextDone is closed at the end of the next round to begin.
 	nextDone chan struct{}
-	heard    map[record.ProcessID]time.Time
-	swept    time.Time
+	// heard is when each process last sent anything. Old entries were last removed at swept.
+	heard map[record.ProcessID]time.Time
+	swept time.Time
 }
 
 // New returns a Watcher, which does nothing until Run is called.
@@ -107,7 +111,8 @@ func (w *Watcher) Hear(process record.ProcessID) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	now := time.Now()
-	if w.heard[process] = now; now.Sub(w.swept) > Life {
+	w.heard[process] = now
+	if now.Sub(w.swept) > Life {
 		w.swept = now
 		maps.DeleteFunc(w.heard, func(_ record.ProcessID, at time.Time) bool { return now.Sub(at) > Life })
 	}
@@ -190,10 +195,13 @@ func (w *Watcher) round(ctx context.Context, last State) State {
 		if at := slices.IndexFunc(last.Runs, func(old *Run) bool { return old.ID == run.ID }); at >= 0 {
 			*r = *last.Runs[at]
 		}
-		r.ProcessIDs, r.Heard, byRun[run] = run.ProcessIDs(), heard[run], r
+		r.ProcessIDs = run.ProcessIDs()
+		r.Heard = heard[run]
+		byRun[run] = r
 	}
 	// Those whose reports are oldest go first, so that none is passed over for long.
-	for _, run := range slices.SortedStableFunc(slices.Values(watched), func(a, b *runs.Run) int { return byRun[a].reported.Compare(byRun[b].reported) }) {
+	oldestFirst := func(a, b *runs.Run) int { return byRun[a].reportedAt.Compare(byRun[b].reportedAt) }
+	for _, run := range slices.SortedStableFunc(slices.Values(watched), oldestFirst) {
 		r := byRun[run]
 		if err := errors.Join(w.analyse(ctx, view, run, r, now), noteVanishing(ctx, view.Source, run, r, now)); err != nil {
 			w.fail(ctx, &state, err)
@@ -208,6 +216,7 @@ func (w *Watcher) round(ctx context.Context, last State) State {
 	return state
 }
 
+// liveRuns returns when each live run was last heard from.
 func (w *Watcher) liveRuns(view *live.View, now time.Time) map[*runs.Run]time.Time {
 	w.mu.Lock()
 	arrivals := maps.Clone(w.heard)
@@ -241,29 +250,35 @@ func (w *Watcher) analyse(ctx context.Context, view *live.View, run *runs.Run, r
 
 	alarm, resumed := r.alarm, false
 	if records != r.records {
-		r.records, r.grew = records, now
-		if alarm, err = report.CheckAlarm(ctx, view.Source, run, w.data.Dialect); err != nil {
+		r.records, r.grewAt = records, now
+		alarm, err = report.CheckAlarm(ctx, view.Source, run, w.data.Dialect)
+		if err != nil {
 			return err
 		}
 		// The alarm knows less than a report, and so may have missed the hang that has now ended.
 		resumed = alarm == "" && r.analysed.Spans != run.Activity(record.Traces).Count &&
 			slices.ContainsFunc(r.analysed.Findings, func(f finding.Finding) bool { return f.Kind == finding.Hang })
 	}
-	build, expired := w.data.Report, !r.analysed.Expires.IsZero() && now.After(r.analysed.Expires)
+	build := w.data.Report
+	expired := !r.analysed.Expires.IsZero() && now.After(r.analysed.Expires)
 	switch {
 	case alarm != r.alarm, resumed:
 		build = w.data.UrgentReport
-	case !behind() && !expired, r.analysed.Findings != nil && time.Since(now) > roundTime:
+	case !behind() && !expired, r.analysed.Findings != nil && time.Since(now) > maxRoundTime:
 		return nil
 	}
 	whole, err := build(ctx, view, run)
 	if err == nil {
-		r.analysed, r.alarm, r.reported, r.owesExit = headline(whole), alarm, now, nil
+		r.analysed = headline(whole)
+		r.Judgeable = whole.Judged()
+		r.alarm = alarm
+		r.reportedAt = now
+		r.lacksExit = nil
 	}
 	return err
 }
 
-// recoverInto is for reports that nobody asked for, a fault in which must not take the receiver down.
+// recoverInto turns a panic into an error, so that a bug in a background report does not stop the server from receiving.
 func recoverInto(err *error, run *runs.Run) {
 	if fault := recover(); fault != nil {
 		*err = fmt.Errorf("report on run %q: %v", run.ID, fault)
@@ -277,14 +292,16 @@ func (w *Watcher) fail(ctx context.Context, state *State, err error) {
 	}
 }
 
-// headline lets go of a report's tables, which can take hundreds of megabytes.
+// headline copies a report's findings and main figures, and leaves its tables, which can take hundreds of megabytes.
 func headline(whole *report.Run) report.Run {
 	r := report.Run{Summary: whole.Summary, Findings: whole.Findings, Expires: whole.Expires}
 	if t := whole.Training; t != nil {
 		r.Training = &training.Report{Ranks: t.Ranks, Steps: t.Steps, StepSeconds: t.StepSeconds, Phases: t.Phases, Goodput: t.Goodput}
 	}
 	if t := whole.Rollouts; t != nil {
-		r.Rollouts = &rollouts.Report{Count: t.Count, Status: t.Status, Stages: t.Stages, Steps: t.Steps, StepSeconds: t.StepSeconds, MeanReward: t.MeanReward}
+		r.Rollouts = &rollouts.Report{
+			Count: t.Count, Status: t.Status, Stages: t.Stages, Steps: t.Steps, StepSeconds: t.StepSeconds, MeanReward: t.MeanReward,
+		}
 	}
 	if t := whole.Serving; t != nil {
 		r.Serving = &serving.Report{Figures: t.Figures}

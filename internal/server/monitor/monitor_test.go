@@ -159,6 +159,22 @@ func TestTheRunsHeardLastAreWatched(t *testing.T) {
 	})
 }
 
+func TestARunCanBeJudgedOnceItHasStepsEnough(t *testing.T) {
+	inServer(t, func(t *testing.T, w *monitor.Watcher, add func(string, time.Duration) record.ProcessID) {
+		add("short", 0)
+		for step := range time.Duration(50) {
+			add("long", (50-step)*time.Second)
+		}
+		judgeable := map[string]bool{}
+		for _, run := range w.State(t.Context()).Runs {
+			judgeable[run.ID] = run.Judgeable
+		}
+		if len(judgeable) != 2 || judgeable["short"] || !judgeable["long"] {
+			t.Errorf("got %v", judgeable)
+		}
+	})
+}
+
 func TestStateDoesNotOutwaitItsContext(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
@@ -176,7 +192,7 @@ func fromHook(request record.Request) record.Request {
 	return request
 }
 
-func TestOnlyAJobThatOwesAnExitVanishes(t *testing.T) {
+func TestOnlyAJobThatWouldReportItsExitVanishes(t *testing.T) {
 	inServerWith(t, func(t *testing.T, w *monitor.Watcher, keep func(record.Request) record.ProcessID) {
 		launched := func(id string) recordtest.Attributes {
 			return recordtest.Attributes{"steplens.run.id": id, runs.LaunchID: "a"}
@@ -267,8 +283,10 @@ func TestARunThatWaitsForARolloutIsFoundWithNoNewRecord(t *testing.T) {
 		now := time.Since(recordtest.Epoch)
 		var spans []recordtest.Span
 		for id := range 8 {
-			with, trace := recordtest.Attributes{"steplens.rollout.id": id, "steplens.rollout.step": 0}, uint64(id+1)
-			spans = append(spans, recordtest.Span{Trace: trace, ID: 2, Parent: 1, Name: "generate", Start: now - 2*time.Second, End: now - time.Second, Attributes: with})
+			with := recordtest.Attributes{"steplens.rollout.id": id, "steplens.rollout.step": 0}
+			trace := uint64(id + 1)
+			spans = append(spans, recordtest.Span{Trace: trace, ID: 2, Parent: 1, Name: "generate",
+				Start: now - 2*time.Second, End: now - time.Second, Attributes: with})
 			if id > 0 {
 				spans = append(spans, recordtest.Span{Trace: trace, ID: 1, Name: "rollout", Start: now - 2*time.Second, End: now, Attributes: with})
 			}

@@ -9,8 +9,8 @@ import (
 	"github.com/steplens/steplens/internal/server/live"
 )
 
-// RecentTime is the end of a run that stands for its present. Prometheus's own summaries cover as much.
-const RecentTime = 10 * time.Minute
+// recentTime is how much of a run's end its recent figures cover. Prometheus's own summaries cover as much.
+const recentTime = 10 * time.Minute
 
 // StateWithRecent is State, with each run's Recent figures as far as they have been made.
 // For a long run that takes another report, which is made apart so that it delays no alert.
@@ -31,7 +31,7 @@ func (w *Watcher) StateWithRecent(ctx context.Context) State {
 	return state
 }
 
-func isShort(run report.Summary) bool { return run.End.Sub(run.Start) <= RecentTime }
+func isShort(run report.Summary) bool { return run.End.Sub(run.Start) <= recentTime }
 
 // makeRecent reports on the end of each long run of the last round that has grown.
 func (w *Watcher) makeRecent(ctx context.Context) {
@@ -40,7 +40,7 @@ func (w *Watcher) makeRecent(ctx context.Context) {
 	w.mu.Unlock()
 	view, err := w.data.View(ctx)
 	if err != nil {
-		return // The rounds tell of that.
+		return // The rounds log this error.
 	}
 	defer view.Release()
 	recent := map[string]report.Run{}
@@ -49,8 +49,7 @@ func (w *Watcher) makeRecent(ctx context.Context) {
 		if run == nil || isShort(r.Summary) {
 			continue
 		}
-		summary := report.Summarize(run)
-		if summary.Spans == before[r.ID].Spans {
+		if report.Summarize(run).Spans == before[r.ID].Spans {
 			recent[r.ID] = before[r.ID]
 			continue
 		}
@@ -65,7 +64,7 @@ func (w *Watcher) makeRecent(ctx context.Context) {
 
 func (w *Watcher) recentFigures(ctx context.Context, view *live.View, run *runs.Run) (_ report.Run, err error) {
 	defer recoverInto(&err, run)
-	filter := runs.Filter{Since: report.Summarize(run).End.Add(-RecentTime)}
+	filter := runs.Filter{Since: report.Summarize(run).End.Add(-recentTime)}
 	built, err := report.Build(ctx, view.Source, run, report.Options{Dialect: w.data.Dialect, Filter: filter})
 	if err != nil {
 		return report.Run{}, err

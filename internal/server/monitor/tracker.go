@@ -21,10 +21,10 @@ type Patience struct {
 
 const (
 	// An alert is forgotten when its run has not shown it for a month, or there are too many.
-	alertMemory = 30 * 24 * time.Hour
+	maxAlertAge = 30 * 24 * time.Hour
 	maxAlerts   = 10_000
-	// keptProcesses are enough for one to remain when retention trims a run.
-	keptProcesses = 8
+	// maxAlertProcesses is enough for one to remain when retention trims a run.
+	maxAlertProcesses = 8
 )
 
 // Change is what has become of a finding.
@@ -55,14 +55,15 @@ type Event struct {
 type status string
 
 const (
-	// known is an alert of which a ledger says only that it was told.
-	known    status = ""
+	// unspecified is for an alert of which a ledger says only that it was told.
+	unspecified status = ""
+	// An alert is settling until its finding has lasted long enough to be told.
 	settling status = "settling"
 	open     status = "open"
 	resolved status = "resolved"
 )
 
-// alert is one occasion of a finding.
+// alert follows a finding from when it appears until it resolves. If the finding returns, it gets a new alert.
 type alert struct {
 	entry
 	status status
@@ -111,7 +112,7 @@ func (t *Tracker) Observe(state State) (events []Event) {
 		}
 		t.growth[run.ID] = g
 		for _, f := range run.Findings {
-			t.see(run, f)
+			t.update(run, f)
 		}
 		for _, a := range t.alerts {
 			if run.Behind && !a.Kind.Urgent() || !a.isOf(run) {
@@ -126,11 +127,11 @@ func (t *Tracker) Observe(state State) (events []Event) {
 	return events
 }
 
-// see brings a finding's alert up to date, or makes one.
-func (t *Tracker) see(run *Run, f finding.Finding) {
+// update brings a finding's alert up to date, or makes one.
+func (t *Tracker) update(run *Run, f finding.Finding) {
 	id := f.Identity()
 	var a *alert
-	// Runs that merge bring an alert each. The one that has come furthest stands for them all.
+	// Runs that have merged may each have an alert for it. The first that has settled is used, or else the first.
 	for _, other := range t.alerts {
 		if !other.Matches(id) || !other.isOf(run) || !other.covers(f) {
 			continue
@@ -138,11 +139,13 @@ func (t *Tracker) see(run *Run, f finding.Finding) {
 		if a == nil || a.status == settling && other.status != settling {
 			a = other
 		} else if other.status == open && f.Ongoing {
-			other.seen, other.held, other.finding = t.round, t.round, f // Or it would be told to have resolved.
+			// Otherwise this one would be told as resolved.
+			other.seen, other.held = t.round, t.round
+			other.finding = f
 		}
 	}
 	if a == nil {
-		// What ended long before the run's present is history, and is left to the report.
+		// A finding that ended long before the run's last record raises no alert. The report still has it.
 		if !f.Ongoing && run.End.Sub(f.Ended) > Life {
 			return
 		}
@@ -150,8 +153,8 @@ func (t *Tracker) see(run *Run, f finding.Finding) {
 		t.alerts = append(t.alerts, a)
 	}
 	a.Identity, a.Day = a.Widened(id), t.round.UTC().Truncate(24*time.Hour)
-	a.Processes = slices.Clone(run.ProcessIDs[:min(len(run.ProcessIDs), keptProcesses)])
-	// Of several findings that are one alert, the first in the report speaks for it, unless only a later one still holds.
+	a.Processes = slices.Clone(run.ProcessIDs[:min(len(run.ProcessIDs), maxAlertProcesses)])
+	// Of several findings that share an alert, it keeps the first that is ongoing, or else the first.
 	if !a.seen.Equal(t.round) || f.Ongoing && !a.held.Equal(t.round) {
 		a.finding = f
 	}
@@ -167,7 +170,7 @@ func (t *Tracker) see(run *Run, f finding.Finding) {
 	}
 }
 
-// covers reports whether a finding with the alert's identity is of the same occasion.
+// covers reports whether a finding with the alert's identity is the same occurrence, and not a later or an earlier one.
 func (a *alert) covers(f finding.Finding) bool {
 	if f.Ongoing {
 		return a.status != resolved
@@ -183,14 +186,16 @@ func (a *alert) isOf(run *Run) bool {
 	})
 }
 
-// advance moves an alert of a live run on. Quiet is for how long that run has gained no span.
+// advance changes an alert's status if that is due, and reports any change to tell. The run has gained no span for quiet.
 func (t *Tracker) advance(a *alert, run *Run, quiet time.Duration) (_ Change, changed bool) {
 	holds := a.held.Equal(t.round)
 	switch {
 	case a.status == settling && a.seen.Equal(t.round) && t.round.Sub(a.since) >= t.timeToSettle(a.Kind, quiet):
-		a.status, a.since, a.blamed = statusOf(holds), time.Time{}, a.finding.Subject()
+		a.status = statusOf(holds)
+		a.since = time.Time{}
+		a.blamed = a.finding.Subject()
 		return Opened, true
-	case a.status == known && a.seen.Equal(t.round):
+	case a.status == unspecified && a.seen.Equal(t.round):
 		a.status, a.Told = statusOf(holds), statusOf(holds)
 	case a.status == open && holds:
 		before := a.blamed
@@ -202,7 +207,9 @@ func (t *Tracker) advance(a *alert, run *Run, quiet time.Duration) (_ Change, ch
 	case a.status == open:
 		a.since = cmp.Or(a.since, t.round)
 		if t.round.Sub(a.since) >= t.patience.Resolve {
-			a.status, a.finding.Kind, a.finding.Ongoing = resolved, a.Kind, false
+			a.status = resolved
+			a.finding.Kind = a.Kind
+			a.finding.Ongoing = false
 			return Resolved, true
 		}
 	}
@@ -232,7 +239,7 @@ func (t *Tracker) timeToSettle(kind finding.Kind, quiet time.Duration) time.Dura
 
 func (t *Tracker) forget() {
 	t.alerts = slices.DeleteFunc(t.alerts, func(a *alert) bool {
-		return !a.seen.Equal(t.round) && (a.status == settling || t.round.Sub(a.Day) > alertMemory)
+		return !a.seen.Equal(t.round) && (a.status == settling || t.round.Sub(a.Day) > maxAlertAge)
 	})
 	if extra := len(t.alerts) - maxAlerts; extra > 0 {
 		slices.SortStableFunc(t.alerts, func(a, b *alert) int { return a.Day.Compare(b.Day) })

@@ -15,7 +15,7 @@ import (
 
 // Under the launcher, a process with the hook sends something every 10 s however stuck it is, and
 // its end is reported however it dies. So silence with no exit means that the launcher has gone too.
-// Only the monitor can tell, since it takes a clock: to a report, the data just ends there.
+// Only the monitor can tell, since that takes the current time: to a report, the data just ends there.
 
 const (
 	// vanishAfter allows for a launcher that waits half a minute between attempts to send, twice.
@@ -24,23 +24,23 @@ const (
 	exitSlack = time.Minute
 )
 
-// noteVanishing adds a finding to a run that has fallen silent while it owes an exit.
+// noteVanishing adds a finding to a run that has fallen silent without reporting an exit.
 func noteVanishing(ctx context.Context, source record.Source, run *runs.Run, r *Run, now time.Time) error {
 	// Silence is timed from round to round and not from Heard, which for files is by the job's clock.
 	// That also leaves time for what was sent while this server was down to arrive.
-	silence := now.Sub(r.grew)
+	silence := now.Sub(r.grewAt)
 	stopped := slices.ContainsFunc(r.Findings, func(f finding.Finding) bool { return f.Ongoing && f.Kind.Urgent() })
 	if silence < vanishAfter || stopped || r.Behind {
 		return nil
 	}
-	if r.owesExit == nil {
-		owes, err := owesExit(ctx, source, run)
+	if r.lacksExit == nil {
+		lacks, err := lacksExit(ctx, source, run)
 		if err != nil {
 			return err
 		}
-		r.owesExit = &owes
+		r.lacksExit = &lacks
 	}
-	if *r.owesExit {
+	if *r.lacksExit {
 		r.Findings = append([]finding.Finding{vanished(r, silence)}, r.Findings...)
 	}
 	return nil
@@ -56,8 +56,8 @@ func vanished(r *Run, silence time.Duration) finding.Finding {
 	}
 }
 
-// owesExit reports whether a run has the launcher and its hook, and no exit that follows its last span.
-func owesExit(ctx context.Context, source record.Source, run *runs.Run) (bool, error) {
+// lacksExit reports whether a run has the launcher and its hook, and no exit that follows its last span.
+func lacksExit(ctx context.Context, source record.Source, run *runs.Run) (bool, error) {
 	var latest *runs.Process
 	for _, p := range run.Processes {
 		if p.Attribute(runs.LaunchID).Present() && p.Activity[record.Traces].Count > 0 &&
@@ -69,7 +69,8 @@ func owesExit(ctx context.Context, source record.Source, run *runs.Run) (bool, e
 		return false, nil
 	}
 	since := latest.Activity[record.Traces].Last - int64(exitSlack)
-	exited, err := record.ScanUntil(ctx, source, record.Query{Signal: record.Logs, Processes: run.ProcessIDs(), Columns: record.Times | record.Names}.Within(record.Since(since)), func(b *record.Block) bool {
+	logs := record.Query{Signal: record.Logs, Processes: run.ProcessIDs(), Columns: record.Times | record.Names}
+	exited, err := record.ScanUntil(ctx, source, logs.Within(record.Since(since)), func(b *record.Block) bool {
 		for i := range b.Len() {
 			if b.Name.At(i) == "steplens.process.exit" && b.Time(i) >= since {
 				return true
@@ -80,7 +81,8 @@ func owesExit(ctx context.Context, source record.Source, run *runs.Run) (bool, e
 	if exited || err != nil {
 		return false, err
 	}
-	return record.ScanUntil(ctx, source, record.Query{Signal: record.Traces, Processes: []record.ProcessID{latest.ID}, Columns: record.Envelopes}, func(b *record.Block) bool {
+	scopes := record.Query{Signal: record.Traces, Processes: []record.ProcessID{latest.ID}, Columns: record.Envelopes}
+	return record.ScanUntil(ctx, source, scopes, func(b *record.Block) bool {
 		return slices.ContainsFunc(b.Envelope.Index, func(i int32) bool { return strings.Contains(b.Envelope.Dict.Values[i], runs.HookScope) })
 	})
 }

@@ -37,20 +37,22 @@ type Keeper struct {
 	// Log is told of what is removed, and of failures.
 	Log *slog.Logger
 
+	// lastCutoff is the instant before which records were last removed by age.
 	lastCutoff int64
 }
 
 // Run applies the policy until ctx ends. Two servers that both cut the size would cut it twice, so one does it.
-func (k *Keeper) Run(ctx context.Context) { k.Store.Alone(ctx, "retention", k.keep) }
+func (k *Keeper) Run(ctx context.Context) { k.Store.Alone(ctx, "retention", k.enforce) }
 
-func (k *Keeper) keep(ctx context.Context) {
+func (k *Keeper) enforce(ctx context.Context) {
 	agePeriod := min(time.Duration(slack*float64(k.Policy.Age)), 10*time.Minute)
 	var nextByAge time.Time
 	for failing := false; ; {
 		now := time.Now()
 		var err error
 		if !now.Before(nextByAge) {
-			nextByAge, err = now.Add(agePeriod), k.byAge(ctx, now)
+			nextByAge = now.Add(agePeriod)
+			err = k.byAge(ctx, now)
 		}
 		if err == nil {
 			err = k.bySize(ctx, now)
@@ -80,7 +82,7 @@ func (k *Keeper) byAge(ctx context.Context, now time.Time) error {
 	due := false
 	for _, p := range snapshot.Processes() {
 		for _, a := range p.Activity {
-			// A long span that is kept may have begun long ago, and is no reason to look again.
+			// An old First counts only once, since it may be the start of a long span that is kept.
 			due = due || a.Last != 0 && (a.Last < cutoff || a.First < overdue && k.lastCutoff < overdue)
 		}
 	}
@@ -125,7 +127,7 @@ func (k *Keeper) bySize(ctx context.Context, now time.Time) error {
 	if err != nil || size <= k.Policy.Bytes {
 		return err
 	}
-	// A data folder's log is several times the size of the parts that it becomes.
+	// An empty removal compacts a data folder's log, which is several times the size of the parts that it becomes.
 	if err := k.Writer.Remove(ctx, store.Removal{}); err != nil {
 		k.Log.Warn("cannot compact before applying --retain", "error", err)
 	}
@@ -139,7 +141,7 @@ func (k *Keeper) bySize(ctx context.Context, now time.Time) error {
 		sizes[i] = snapshot.BytesOf(run.ProcessIDs())
 	}
 	target := int64((1 - slack) * float64(k.Policy.Bytes))
-	cutoff := snapshot.CutoffFor(target, trueEnds(all, now))
+	cutoff := snapshot.CutoffFor(target, correctedEnds(all, now))
 	snapshot.Close()
 	if err != nil || cutoff == 0 {
 		return err
@@ -150,7 +152,7 @@ func (k *Keeper) bySize(ctx context.Context, now time.Time) error {
 	return k.remove(ctx, store.Removal{Before: cutoff}, "by size")
 }
 
-// endOf goes by the run for a process that has no sound time of its own.
+// endOf returns a process's last time, or its run's if all of its own are misdated.
 func endOf(p *runs.Process, run *runs.Run) int64 {
 	if last := p.Life().Last; last != 0 || p.MisdatedAfter == 0 {
 		return last
@@ -158,8 +160,8 @@ func endOf(p *runs.Process, run *runs.Run) int64 {
 	return run.Activity(record.Signals[:]...).Last
 }
 
-// trueEnds has the processes with records that are dated in the future.
-func trueEnds(all []*runs.Run, now time.Time) map[record.ProcessID]int64 {
+// correctedEnds returns when each process with records dated in the future really ended.
+func correctedEnds(all []*runs.Run, now time.Time) map[record.ProcessID]int64 {
 	ends := map[record.ProcessID]int64{}
 	for _, run := range all {
 		for _, p := range run.Processes {
@@ -172,15 +174,20 @@ func trueEnds(all []*runs.Run, now time.Time) map[record.ProcessID]int64 {
 }
 
 // removeEndedRuns removes runs, which are in the order of their last activity, until the rest fit. It keeps the last.
-func (k *Keeper) removeEndedRuns(ctx context.Context, all []*runs.Run, sizes []int64, target int64, now time.Time) (bool, error) {
+func (k *Keeper) removeEndedRuns(ctx context.Context, all []*runs.Run, sizes []int64, target int64, now time.Time) (removed bool, _ error) {
 	size := int64(0)
 	for _, n := range sizes {
 		size += n
 	}
 	var removal store.Removal
-	for ; size > target && len(all) > 1 && now.Sub(time.Unix(0, runs.LastActive(all[0], now))) > liveFor; all, sizes = all[1:], sizes[1:] {
-		k.Log.Info(fmt.Sprintf("--retain: removing the run %s (%s), by size", all[0].ID, words.Bytes(sizes[0])))
-		removal.Processes, size = append(removal.Processes, all[0].ProcessIDs()...), size-sizes[0]
+	for i, run := range all {
+		isLive := now.Sub(time.Unix(0, runs.LastActive(run, now))) <= liveFor
+		if size <= target || i == len(all)-1 || isLive {
+			break
+		}
+		k.Log.Info(fmt.Sprintf("--retain: removing the run %s (%s), by size", run.ID, words.Bytes(sizes[i])))
+		removal.Processes = append(removal.Processes, run.ProcessIDs()...)
+		size -= sizes[i]
 	}
 	if removal.Processes == nil {
 		return false, nil

@@ -1,7 +1,7 @@
 // Package summarizer keeps a store's summaries up to date while a server runs, so that a report finds little left to do.
 //
-// Servers that share a store share this work without a word: each takes the processes that send
-// to it, and finds done what another has done. One of them also takes those that nobody hears,
+// Servers that share a store share this work without talking to each other: each takes the processes that send
+// to it, and skips what another has done. One of them also takes the processes that send to none,
 // such as what was stored before the server started.
 package summarizer
 
@@ -25,13 +25,13 @@ import (
 const (
 	// Period is the pause between two passes.
 	Period = 5 * time.Second
-	// quietTime after its last record, a process gets a last pass, which finds all its records settled.
+	// A process gets a last pass quietTime after its last record, by when no more of its records are expected.
 	quietTime = 15 * time.Second
 	// reviewTime is how often every process gets a pass, in case its summaries have been lost.
 	reviewTime = time.Hour
 )
 
-// Summarizer is safe for concurrent use.
+// Summarizer makes the passes. It is safe for concurrent use.
 type Summarizer struct {
 	store   store.Store
 	dialect *dialect.Dialect
@@ -43,7 +43,7 @@ type Summarizer struct {
 	// heard has the processes that have sent to this server since their last pass.
 	heard map[record.ProcessID]bool
 
-	// progress and stamp are of the last pass. Waiting says that some process is owed another.
+	// progress and stamp are as of the last pass, and waiting says that some process needs another.
 	progress map[record.ProcessID]progress
 	stamp    string
 	waiting  bool
@@ -97,17 +97,21 @@ func (s *Summarizer) Run(ctx context.Context) {
 }
 
 func (s *Summarizer) pass(ctx context.Context, now time.Time) (err error) {
-	// Nobody asked for this work, so a fault in it must not take the receiver down.
+	// A bug in this background work must not stop the server from receiving.
 	defer func() {
 		if fault := recover(); fault != nil {
 			err = fmt.Errorf("%v", fault)
 		}
 	}()
 	if now.Sub(s.reviewed) >= reviewTime {
-		s.progress, s.waiting, s.reviewed = nil, true, now
+		s.progress = nil
+		s.waiting = true
+		s.reviewed = now
 	}
 	stamp, err := s.store.Stamp(ctx)
-	if stamp = fmt.Sprint(stamp, s.leads.Load()); err != nil || stamp == s.stamp && !s.waiting {
+	// Taking the lead brings new work, as new records do.
+	stamp = fmt.Sprint(stamp, s.leads.Load())
+	if err != nil || stamp == s.stamp && !s.waiting {
 		return err
 	}
 	// What is heard after this is in the next snapshot, if not in this one.
@@ -128,14 +132,14 @@ func (s *Summarizer) pass(ctx context.Context, now time.Time) (err error) {
 	return report.Prepare(ctx, snapshot, s.dialect, due)
 }
 
-// advance returns the processes that are due a pass, and takes it as made. If it fails, readers make up for it.
+// advance returns the processes that are due a pass, and records it as done. If the pass fails, readers make what is missing.
 func (s *Summarizer) advance(processes []*record.Process, heard map[record.ProcessID]bool, now time.Time) map[record.ProcessID]bool {
 	before, due := s.progress, map[record.ProcessID]bool{}
-	s.progress, s.waiting = make(map[record.ProcessID]progress, len(processes)), false
+	s.progress = make(map[record.ProcessID]progress, len(processes))
+	s.waiting = false
 	for _, process := range processes {
 		p, records := before[process.ID], process.Life().Count
-		grew := p.records != records
-		if grew {
+		if p.records != records {
 			p = progress{records: records, grew: now}
 		}
 		p.own = p.own || heard[process.ID]

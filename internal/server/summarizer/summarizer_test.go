@@ -20,7 +20,9 @@ import (
 
 func TestEachServerTakesWhatItHearsAndOneTheRest(t *testing.T) {
 	dir := t.TempDir()
-	ctx, place, d := t.Context(), local.At(dir), dialect.Builtin()
+	ctx := t.Context()
+	place := local.At(dir)
+	d := dialect.Builtin()
 	check := func(err error) {
 		t.Helper()
 		if err != nil {
@@ -51,7 +53,8 @@ func TestEachServerTakesWhatItHearsAndOneTheRest(t *testing.T) {
 		for _, run := range all {
 			reader := &summarytest.Counting{Snapshot: snapshot, ReadOnly: true}
 			_, err := steps.Reduce(ctx, reader, run, d, runs.Filter{})
-			if check(err); reader.Spans.Load() == 0 {
+			check(err)
+			if reader.Spans.Load() == 0 {
 				summarized = append(summarized, run.ID)
 			}
 		}
@@ -60,7 +63,8 @@ func TestEachServerTakesWhatItHearsAndOneTheRest(t *testing.T) {
 		}
 	}
 
-	a, b := New(place, d, slog.New(slog.DiscardHandler)), New(place, d, slog.New(slog.DiscardHandler))
+	a := New(place, d, slog.New(slog.DiscardHandler))
+	b := New(place, d, slog.New(slog.DiscardHandler))
 	a.Hear(add("a"))
 	b.Hear(add("b"))
 	add("old")

@@ -32,7 +32,8 @@ func TestTheLedgerOfFormat1StillKnowsWhatWasPosted(t *testing.T) {
 	}
 	var events []monitor.Event
 	for minutes := range time.Duration(3) {
-		events = append(events, l.Observe(monitor.State{At: time.Date(2026, 12, 26, 0, 0, 0, 0, time.UTC).Add(minutes * time.Minute), Runs: []*monitor.Run{live}})...)
+		at := time.Date(2026, 12, 26, 0, 0, 0, 0, time.UTC).Add(minutes * time.Minute)
+		events = append(events, l.Observe(monitor.State{At: at, Runs: []*monitor.Run{live}})...)
 	}
 	if len(events) != 1 || events[0].Finding.Ranks[0] != 5 {
 		t.Errorf("want news of rank 5 alone, got %+v", events)

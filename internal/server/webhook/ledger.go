@@ -12,12 +12,12 @@ import (
 
 const (
 	ledgerName = "webhook.json"
-	// saveTime outlasts the end of a server or of its turn, so that what was just posted is not posted by the next.
-	saveTime = 3 * time.Second
+	// A save may go on for maxSaveTime after the server stops or loses this duty, so that the next does not post the same again.
+	maxSaveTime = 3 * time.Second
 )
 
 var patience = monitor.Patience{
-	// Ranks flush their spans every 5 s, each in its own time, so that a run is half there for as long.
+	// Ranks flush their spans every 5 s, each in its own time, so for that long a run may be only partly stored.
 	Urgent: 10 * time.Second, Quiet: 10 * time.Second,
 	Growing: time.Minute, Resolve: time.Minute,
 }
@@ -29,7 +29,7 @@ type ledger struct {
 	saved []byte
 }
 
-// readLedger returns an empty ledger with its error.
+// readLedger reads the stored ledger. With an error, it still returns an empty one.
 func readLedger(ctx context.Context, notes store.Notes) (*ledger, error) {
 	l := &ledger{Tracker: monitor.NewTracker(patience), notes: notes}
 	stored, err := notes.ReadNote(ctx, ledgerName)
@@ -49,7 +49,7 @@ func (l *ledger) save(ctx context.Context) error {
 	if err != nil || bytes.Equal(text, l.saved) {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), saveTime)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), maxSaveTime)
 	defer cancel()
 	if err := l.notes.WriteNote(ctx, ledgerName, text); err != nil {
 		return err

@@ -14,10 +14,10 @@ import (
 
 // These keep a message under the 4,000 characters that Slack advises.
 const (
-	maxListed     = 10
-	nameLength    = 80
-	summaryLength = 280
-	detailsLength = 2500
+	maxListed       = 10
+	maxNameBytes    = 80
+	maxSummaryBytes = 280
+	maxDetailsBytes = 2500
 )
 
 // compose writes one notice in full, or several as a digest. All that came from a job has its credentials hidden.
@@ -28,7 +28,7 @@ func compose(notices []*notice, viewer string) []byte {
 	}
 	for _, n := range notices[:min(len(notices), maxListed)] {
 		line := headline(n.Event)
-		// A digest has no dates, and no word of its end will follow.
+		// A digest has no dates, and no message will say that this finding has ended.
 		if len(notices) > 1 && n.Change == monitor.Opened && !n.Finding.Ongoing {
 			line = "already over: " + line
 		}
@@ -40,13 +40,14 @@ func compose(notices []*notice, viewer string) []byte {
 	if f := notices[0].Finding; len(notices) == 1 {
 		lines = append(lines, f.When())
 		if notices[0].Change == monitor.Opened {
-			lines = append(lines, words.Cut(secret.Mask(strings.Join(f.Evidence, "\n")), detailsLength), oneLine(f.Advice, 2*summaryLength))
+			lines = append(lines, words.Cut(secret.Mask(strings.Join(f.Evidence, "\n")), maxDetailsBytes), oneLine(f.Advice, 2*maxSummaryBytes))
 		}
 	}
 	lines = slices.DeleteFunc(append(lines, viewer), func(line string) bool { return line == "" })
 	text := strings.ReplaceAll(strings.Join(lines, "\n"), "\n\n", "\n")
 	// Slack has no escape for * _ and `, so formatting is turned off.
-	message, _ := json.Marshal(map[string]any{"text": escape(strings.TrimSpace(text)), "mrkdwn": false, "unfurl_links": false}) // Strings always encode.
+	fields := map[string]any{"text": escape(strings.TrimSpace(text)), "mrkdwn": false, "unfurl_links": false}
+	message, _ := json.Marshal(fields) // Strings always encode.
 	return message
 }
 
@@ -65,14 +66,14 @@ func digestHeading(notices []*notice) string {
 }
 
 func headline(e monitor.Event) string {
-	text := fmt.Sprintf("%s in run %s", e.Finding.Kind, oneLine(e.Run, nameLength))
+	text := fmt.Sprintf("%s in run %s", e.Finding.Kind, oneLine(e.Run, maxNameBytes))
 	if e.Change == monitor.Resolved {
 		text = "resolved: " + text
 	}
 	if e.Finding.Summary == "" {
 		return text
 	}
-	return text + ": " + oneLine(e.Finding.Summary, summaryLength)
+	return text + ": " + oneLine(e.Finding.Summary, maxSummaryBytes)
 }
 
 // Slack reads <!channel>, <@user> and <url|label>, unless they are written as entities.
@@ -88,6 +89,6 @@ func escape(text string) string {
 	}, text))
 }
 
-func oneLine(text string, length int) string {
-	return words.Cut(secret.Mask(strings.Join(strings.Fields(text), " ")), length)
+func oneLine(text string, maxBytes int) string {
+	return words.Cut(secret.Mask(strings.Join(strings.Fields(text), " ")), maxBytes)
 }

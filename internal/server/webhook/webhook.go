@@ -27,17 +27,17 @@ import (
 )
 
 const (
-	// period between looks is also slower than the one message a second that Slack allows.
-	period   = 2 * time.Second
-	postTime = 10 * time.Second
-	// maxAttempts, with pauses that double up to longestPause, ride out about half an hour.
-	maxAttempts  = 14
-	longestPause = 5 * time.Minute
+	// period is the pause between looks. Each posts one message at most, and Slack allows one a second.
+	period      = 2 * time.Second
+	maxPostTime = 10 * time.Second
+	// maxAttempts, with pauses that double up to maxPause, ride out about half an hour.
+	maxAttempts = 14
+	maxPause    = 5 * time.Minute
 	// A burst of messages may go at once, and then one in each messagePeriod. What waits is sent as one digest.
 	burst         = 10
 	messagePeriod = 30 * time.Second
-	// maxApart findings that are due together get a message each.
-	maxApart = 3
+	// Up to maxSeparate findings that are due together get a message each. More share a digest.
+	maxSeparate = 3
 )
 
 // Config says where findings go.
@@ -84,7 +84,7 @@ func New(config Config) (*Notifier, error) {
 	if u, err := url.Parse(config.URL); err != nil || u.Hostname() == "" || u.Scheme != "http" && u.Scheme != "https" {
 		return nil, errors.New("want an http or https URL, such as that of an incoming webhook of Slack")
 	}
-	return &Notifier{config: config, client: post.NewClient(postTime, nil), messages: rate.NewLimiter(rate.Every(messagePeriod), burst)}, nil
+	return &Notifier{config: config, client: post.NewClient(maxPostTime, nil), messages: rate.NewLimiter(rate.Every(messagePeriod), burst)}, nil
 }
 
 // Counts may be called from any goroutine.
@@ -95,17 +95,21 @@ func (n *Notifier) Counts() Counts {
 // Run looks at the live runs until ctx ends. What it has not posted by then is found again after a restart.
 func (n *Notifier) Run(ctx context.Context, look func(context.Context) monitor.State) {
 	defer n.client.CloseIdleConnections()
-	n.config.Store.Alone(ctx, "webhook", func(ctx context.Context) { n.lead(ctx, look) })
+	n.config.Store.Alone(ctx, "webhook", func(ctx context.Context) { n.watch(ctx, look) })
 }
 
-func (n *Notifier) lead(ctx context.Context, look func(context.Context) monitor.State) {
+func (n *Notifier) watch(ctx context.Context, look func(context.Context) monitor.State) {
 	defer n.waiting.Store(0)
 	n.due = nil
 	ticker := time.NewTicker(period)
 	defer ticker.Stop()
 	var err error
-	// To begin without the ledger is to post everything again, so an outage is waited out.
-	for n.ledger, err = readLedger(ctx, n.config.Store); errors.Is(err, record.ErrUnavailable); n.ledger, err = readLedger(ctx, n.config.Store) {
+	for {
+		n.ledger, err = readLedger(ctx, n.config.Store)
+		// Beginning without the ledger would post everything again, so an outage is waited out.
+		if !errors.Is(err, record.ErrUnavailable) {
+			break
+		}
 		select {
 		case <-ctx.Done():
 			return
@@ -139,10 +143,12 @@ func (n *Notifier) enqueue(events []monitor.Event) {
 			n.due = append(n.due, &notice{Event: event})
 		}
 	}
-	// A hang that returns must not overtake the word that it had resolved.
+	// Urgent findings go first, but a hang that returns must not overtake the message that it had resolved.
 	isUrgent := func(notice *notice) bool { return notice.Change == monitor.Opened && notice.Finding.Kind.Urgent() }
 	isQueuedBehind := func(at int) bool {
-		return slices.ContainsFunc(n.due[:at], func(earlier *notice) bool { return earlier.Change == monitor.Resolved && earlier.Run == n.due[at].Run })
+		return slices.ContainsFunc(n.due[:at], func(earlier *notice) bool {
+			return earlier.Change == monitor.Resolved && earlier.Run == n.due[at].Run
+		})
 	}
 	var urgent, rest []*notice
 	for at, notice := range n.due {
@@ -161,7 +167,7 @@ func (n *Notifier) postDue(ctx context.Context) {
 	if len(due) == 0 || time.Now().Before(n.notBefore) || !n.failing && !n.messages.Allow() {
 		return
 	}
-	if len(due) <= maxApart {
+	if len(due) <= maxSeparate {
 		due = due[:1]
 	}
 	wait, err := n.send(ctx, compose(due, n.config.Viewer))
@@ -179,24 +185,28 @@ func (n *Notifier) postDue(ctx context.Context) {
 	}
 	n.failures.Add(1)
 	attempts := 0
-	spent := slices.DeleteFunc(slices.Clone(due), func(e *notice) bool {
-		e.attempts++
-		attempts = max(attempts, e.attempts)
-		return e.attempts < maxAttempts && !errors.Is(err, errRefused)
-	})
-	if len(spent) > 0 {
-		n.lost.Add(int64(len(spent)))
-		n.due = slices.DeleteFunc(n.due, func(e *notice) bool { return slices.Contains(spent, e) })
-		n.config.Log.Warn("gave up posting to the webhook", "findings", len(spent), "first", spent[0].Finding.Summary, "cause", err)
+	var abandoned []*notice
+	for _, notice := range due {
+		notice.attempts++
+		attempts = max(attempts, notice.attempts)
+		if notice.attempts >= maxAttempts || errors.Is(err, errRefused) {
+			abandoned = append(abandoned, notice)
+		}
+	}
+	if len(abandoned) > 0 {
+		n.lost.Add(int64(len(abandoned)))
+		n.due = slices.DeleteFunc(n.due, func(e *notice) bool { return slices.Contains(abandoned, e) })
+		n.config.Log.Warn("gave up posting to the webhook", "findings", len(abandoned), "first", abandoned[0].Finding.Summary, "cause", err)
 	} else if !n.failing {
 		n.config.Log.Warn("cannot post to the webhook; will keep trying", "cause", err)
 	}
-	n.failing, n.notBefore = true, time.Now().Add(min(max(wait, time.Second<<(attempts-1)), longestPause))
+	n.failing = true
+	n.notBefore = time.Now().Add(min(max(wait, time.Second<<(attempts-1)), maxPause))
 }
 
 var errRefused = errors.New("check its URL")
 
-// send also returns how long the receiver asks to be left alone.
+// send posts a message. With an error, it returns how long the receiver asks it to wait.
 func (n *Notifier) send(ctx context.Context, message []byte) (time.Duration, error) {
 	request, err := http.NewRequestWithContext(ctx, http.MethodPost, n.config.URL, bytes.NewReader(message))
 	if err != nil {

@@ -88,12 +88,14 @@ func answer(status int, retryAfter string) (*http.Response, error) {
 func (w *world) RoundTrip(r *http.Request) (*http.Response, error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.attempts++; w.answer != nil {
+	w.attempts++
+	if w.answer != nil {
 		return w.answer()
 	}
 	var message struct{ Text string }
 	err := json.NewDecoder(r.Body).Decode(&message)
-	if w.messages = append(w.messages, message.Text); err != nil || r.Header.Get("Content-Type") != "application/json" {
+	w.messages = append(w.messages, message.Text)
+	if err != nil || r.Header.Get("Content-Type") != "application/json" {
 		w.t.Errorf("the message is not JSON: %v", err)
 	}
 	return answer(http.StatusOK, "")
@@ -120,7 +122,9 @@ func (w *world) show(during time.Duration, want int, runs ...*monitor.Run) []str
 // run has the findings as ongoing, but for those that have an end.
 func run(id string, process record.ProcessID, findings ...finding.Finding) *monitor.Run {
 	r := &monitor.Run{ProcessIDs: []record.ProcessID{process}}
-	r.ID, r.Findings, r.End = id, findings, present
+	r.ID = id
+	r.Findings = findings
+	r.End = present
 	for i := range findings {
 		findings[i].Ongoing = findings[i].Ended.IsZero()
 	}
@@ -128,7 +132,8 @@ func run(id string, process record.ProcessID, findings ...finding.Finding) *moni
 }
 
 func straggler(lastStep int64, ranks ...int) finding.Finding {
-	return finding.Finding{Kind: finding.Straggler, Ranks: ranks, Steps: &runs.Steps{lastStep / 2, lastStep}, CostSeconds: float64(lastStep), Summary: fmt.Sprint(ranks, lastStep)}
+	return finding.Finding{Kind: finding.Straggler, Ranks: ranks, Steps: &runs.Steps{lastStep / 2, lastStep},
+		CostSeconds: float64(lastStep), Summary: fmt.Sprint(ranks, lastStep)}
 }
 
 func hang(step int64, ranks ...int) finding.Finding {
@@ -234,7 +239,8 @@ func TestAFindingIsPostedWhenItOpensResolvesAndReturns(t *testing.T) {
 			}
 			w.restart()
 		}
-		old, first := outage(17*24*time.Hour, 16*24*time.Hour), outage(14*time.Minute, 12*time.Minute)
+		old := outage(17*24*time.Hour, 16*24*time.Hour)
+		first := outage(14*time.Minute, 12*time.Minute)
 		want("", old)
 		want("errors in run a: x failed.\nIt began at 2026-03-20 11:46 UTC, and holds at the end of the data.", old, outage(14*time.Minute, 0))
 		want("resolved: errors in run a: x failed.\nIt lasted from 2026-03-20 11:46 to 2026-03-20 11:48 UTC, and is over.", old, first)
@@ -276,7 +282,8 @@ func TestAFloodBecomesDigestsThatLeadWithWhatIsUrgent(t *testing.T) {
 			runs = append(runs, run(fmt.Sprint(i), record.ProcessID(i), straggler(5, 1)))
 		}
 		runs = append(runs, run("last", 50, hang(1)))
-		if digest := w.show(long, 1, runs...)[0]; !strings.HasPrefix(digest, "steplens has 51 new findings:\nhang in run last") || !strings.Contains(digest, "and 41 more") {
+		if digest := w.show(long, 1, runs...)[0]; !strings.HasPrefix(digest, "steplens has 51 new findings:\nhang in run last") ||
+			!strings.Contains(digest, "and 41 more") {
 			t.Errorf("got %s", digest)
 		}
 		messages := 0
@@ -353,15 +360,17 @@ func TestUsersTextStaysText(t *testing.T) {
 	}
 	const start = "crash in run &lt;@\u2060U1&gt;: &lt;!channel&gt; &amp; &lt;https://example.com|click&gt; line\nin &lt;module&gt;\néé"
 	const end = "é…\nTell @\u2060here. [2J \nhttps://example.com/steplens/"
-	if text := message.Text; !strings.HasPrefix(text, start) || !strings.HasSuffix(text, end) || len([]rune(text)) > 4000 || message.Mrkdwn == nil || *message.Mrkdwn {
+	if text := message.Text; !strings.HasPrefix(text, start) || !strings.HasSuffix(text, end) ||
+		len([]rune(text)) > 4000 || message.Mrkdwn == nil || *message.Mrkdwn {
 		t.Errorf("got %q", strings.ReplaceAll(text, "éééé", ""))
 	}
 }
 
 func TestCredentialsAreMaskedWhereverTheyStand(t *testing.T) {
 	const leak = "https://me:hunter2@example.com"
-	f := finding.Finding{Kind: finding.Crash, Summary: strings.Repeat("x", summaryLength-17) + leak, Evidence: []string{leak}, Advice: leak}
-	if message := string(compose([]*notice{{Event: monitor.Event{Run: leak, Finding: f}}}, "")); strings.Contains(message, "hunt") || strings.Count(message, "example.com") != 3 {
+	f := finding.Finding{Kind: finding.Crash, Summary: strings.Repeat("x", maxSummaryBytes-17) + leak, Evidence: []string{leak}, Advice: leak}
+	message := string(compose([]*notice{{Event: monitor.Event{Run: leak, Finding: f}}}, ""))
+	if strings.Contains(message, "hunt") || strings.Count(message, "example.com") != 3 {
 		t.Errorf("got %s", message)
 	}
 }

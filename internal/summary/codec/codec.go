@@ -2,7 +2,7 @@
 //
 // One function describes a type for both directions: each call either appends a value or fills it in,
 // so that writing and reading cannot drift apart. Lists of numbers are stored as their distance from the
-// least, in as few whole bytes as the largest takes, which is as quick to read as an array. The bytes
+// minimum, in as few whole bytes as the largest takes, which is as quick to read as an array. The bytes
 // are read only by the build that wrote them, so the form may change freely.
 package codec
 
@@ -22,7 +22,7 @@ type Coder struct {
 	scratch         []int64
 }
 
-// writers keep their memory, since growing it would cost more than filling it.
+// writers pools Coders, since growing their buffers would cost more than filling them.
 var writers = sync.Pool{New: func() any { return &Coder{} }}
 
 // spareBytes at the end of what is encoded let a checksum be appended without a copy.
@@ -42,7 +42,8 @@ var errBroken = errors.New("a summary is not what this build writes; remove the 
 // Decode fills in what describe describes.
 func Decode(data []byte, describe func(*Coder)) error {
 	c := &Coder{reading: true, data: data}
-	if describe(c); c.broken || len(c.data) > 0 {
+	describe(c)
+	if c.broken || len(c.data) > 0 {
 		return errBroken
 	}
 	return nil
@@ -64,7 +65,12 @@ func Number[T Integer](c *Coder, values ...*T) {
 			continue
 		}
 		n, size := binary.Varint(c.data)
-		*value, c.data, c.broken = T(n), c.data[max(size, 0):], c.broken || size <= 0
+		if size <= 0 {
+			c.broken = true
+			size = 0
+		}
+		*value = T(n)
+		c.data = c.data[size:]
 	}
 }
 
@@ -75,7 +81,8 @@ func (c *Coder) Flag(flags ...*bool) {
 		if *flag {
 			n = 1
 		}
-		if Number(c, &n); c.reading {
+		Number(c, &n)
+		if c.reading {
 			*flag = n != 0
 		}
 	}
@@ -84,7 +91,8 @@ func (c *Coder) Flag(flags ...*bool) {
 // Bytes codes a byte string. One that is read borrows from the data.
 func (c *Coder) Bytes(value *[]byte) {
 	size := len(*value)
-	if Number(c, &size); c.reading {
+	Number(c, &size)
+	if c.reading {
 		*value = c.take(size)
 	} else {
 		c.data = append(c.data, *value...)
@@ -95,7 +103,8 @@ func (c *Coder) Bytes(value *[]byte) {
 func (c *Coder) Text(texts ...*string) {
 	for _, text := range texts {
 		value := []byte(*text)
-		if c.Bytes(&value); c.reading {
+		c.Bytes(&value)
+		if c.reading {
 			*text = string(value)
 		}
 	}
@@ -117,7 +126,8 @@ const maxLength = 1 << 28
 // Length codes how long a list is. Reading gives it that many zero values, in its own memory if that is enough.
 func Length[T any](c *Coder, list *[]T) {
 	length := len(*list)
-	if Number(c, &length); !c.reading {
+	Number(c, &length)
+	if !c.reading {
 		return
 	}
 	if length < 0 || length > maxLength {
@@ -137,7 +147,7 @@ func List[T any](c *Coder, list *[]T, describe func(*T)) {
 
 // Field codes one number of each of some rows, whose Length has been coded.
 func Field[Row any, T Integer](c *Coder, rows []Row, field func(*Row) *T) {
-	values := c.room(len(rows))
+	values := c.scratchOf(len(rows))
 	if c.reading {
 		c.Numbers(values)
 		for i, value := range values {
@@ -153,7 +163,7 @@ func Field[Row any, T Integer](c *Coder, rows []Row, field func(*Row) *T) {
 
 // FloatField is Field for fractions, which come back to the bit.
 func FloatField[Row any](c *Coder, rows []Row, field func(*Row) *float32) {
-	values := c.room(len(rows))
+	values := c.scratchOf(len(rows))
 	if c.reading {
 		c.Numbers(values)
 		for i, value := range values {
@@ -167,13 +177,13 @@ func FloatField[Row any](c *Coder, rows []Row, field func(*Row) *float32) {
 	c.Numbers(values)
 }
 
-// TimeFields is Field for a start and an end, of which the length between them is the shorter to store.
+// TimeFields is Field for a start and an end. It stores the start and the length, which takes fewer bytes than the end.
 func TimeFields[Row any](c *Coder, rows []Row, fields func(*Row) (start, end *int64)) {
 	Field(c, rows, func(row *Row) *int64 {
 		start, _ := fields(row)
 		return start
 	})
-	lengths := c.room(len(rows))
+	lengths := c.scratchOf(len(rows))
 	for i := 0; !c.reading && i < len(rows); i++ {
 		start, end := fields(&rows[i])
 		lengths[i] = *end - *start
@@ -185,7 +195,7 @@ func TimeFields[Row any](c *Coder, rows []Row, fields func(*Row) (start, end *in
 	}
 }
 
-func (c *Coder) room(length int) []int64 {
+func (c *Coder) scratchOf(length int) []int64 {
 	c.scratch = slices.Grow(c.scratch[:0], length)
 	return c.scratch[:length]
 }

@@ -17,7 +17,7 @@ type stream struct {
 	signal  record.Signal
 }
 
-// Source has another's records, in a new order and with cuts of its own. It implements summary.Cutter.
+// Source has the records of another source, in a new order and with cuts of its own. It implements summary.Cutter.
 type Source struct {
 	record.Memory
 	cuts map[stream][]int64
@@ -28,7 +28,7 @@ func (s *Source) Cuts(p *record.Process, signal record.Signal) []int64 {
 	return s.cuts[stream{p.ID, signal}]
 }
 
-// Shuffled deals each process's records into blocks at random, and cuts it after some of them.
+// Shuffled divides each process's records among blocks at random, and cuts it after some of them.
 // With no cuts a process is one stretch, and with as many as it has records, each instant is.
 func Shuffled(source *record.Memory, cuts int, random *rand.Rand) *Source {
 	s := &Source{cuts: map[stream][]int64{}}
@@ -37,12 +37,13 @@ func Shuffled(source *record.Memory, cuts int, random *rand.Rand) *Source {
 			var times []int64
 			var blocks []*record.Block
 			for _, b := range source.Blocks(signal, p.ID) {
-				var dealt [3][]int
+				var groups [3][]int
 				for i := range b.Len() {
-					hand := &dealt[random.IntN(len(dealt))]
-					times, *hand = append(times, b.Time(i)), append(*hand, i)
+					group := &groups[random.IntN(len(groups))]
+					times = append(times, b.Time(i))
+					*group = append(*group, i)
 				}
-				for _, rows := range dealt {
+				for _, rows := range groups {
 					if part, _ := record.DecodeBinary(b.AppendBinary(nil)); len(rows) > 0 { // What was just written can be read.
 						part.Keep(rows)
 						blocks = append(blocks, part)
@@ -59,7 +60,7 @@ func Shuffled(source *record.Memory, cuts int, random *rand.Rand) *Source {
 	return s
 }
 
-// Counting is a source that counts the spans which are read from it, for tests of what summaries spare.
+// Counting is a source that counts the spans which are read from it, for tests that summaries save reading them.
 type Counting struct {
 	store.Snapshot
 	Spans atomic.Int64

@@ -9,9 +9,9 @@ import (
 	"strings"
 )
 
-// A Site is one listener, as browsers see it. Any web page can make a browser call it, which
-// the Origin header shows. A page that points its own name at a loopback address passes for
-// the listener's own, and can read the replies too, which only the Host header shows.
+// A Site is one listener, as browsers see it. Any web page can make a browser call it, and the Origin
+// header shows that. A page can also point its own name at a loopback address. The browser then takes the
+// listener for the page's own server and lets it read the replies, and only the Host header shows that.
 type Site struct {
 	// Loopback says that only this machine can reach the listener, so that its names are known.
 	Loopback bool
@@ -64,7 +64,7 @@ func (s Site) ForeignUnless(r *http.Request, tokens ...string) string {
 	return s.Foreign(r)
 }
 
-// answersTo takes any port, since a tunnel may end at another.
+// answersTo reports whether a Host header names this machine or the proxy. Any port will do, since a tunnel may use another.
 func (s Site) answersTo(host string) bool {
 	name := strings.ToLower((&url.URL{Host: host}).Hostname())
 	address, _ := netip.ParseAddr(name) // A name gives the zero address, which is neither of these.

@@ -26,10 +26,10 @@ const (
 	maxSenders = 3 << 14
 	// maxReaders is the six connections of each of forty browsers.
 	maxReaders = 256
-	// minQuiet spares connections in the middle of an exchange, or a crowd would only cut each other off.
+	// minQuiet protects connections in the middle of an exchange. Without it, many clients would only cut each other off.
 	minQuiet = time.Second
-	// sampled connections are compared, since keeping them all in order would cost a lock at each read.
-	sampled = 32
+	// Only maxCompared connections are compared, since keeping them all in order would cost a lock at each read.
+	maxCompared = 32
 	// recheckPeriod is how often a waiting connection looks for a place.
 	recheckPeriod = 5 * time.Millisecond
 	warnPeriod    = time.Minute
@@ -68,7 +68,8 @@ func ForReaders(log *slog.Logger) *Limit {
 	})
 }
 
-// reserved files are not for senders. The writer and each reader hold every part open, and 100 million spans are some 300 parts.
+// reserved returns how many open files are kept from senders.
+// The writer and each reader hold every part open, and 100 million spans are some 300 parts.
 func reserved(files int) int { return max(files/8, min(files/2, 2048)) }
 
 // fileLimit is the soft limit, which Go has raised to the hard one.
@@ -107,7 +108,7 @@ func (l *Limit) admit(c *conn) bool {
 	l.mu.Unlock()
 	due := false
 	if full {
-		l.warnings.Do(func() { due = true }) // It holds a lock, and a warning can block on its pipe.
+		l.warnings.Do(func() { due = true }) // Do holds a lock, and writing the warning can block.
 	}
 	if due {
 		l.warn(places)
@@ -118,14 +119,15 @@ func (l *Limit) admit(c *conn) bool {
 	return admitted
 }
 
-// quietest returns nil if all that it looks at are in use. A map's order is random.
+// quietest returns the connection of a random few that has been quiet longest, or nil if they are all in use.
 func (l *Limit) quietest() (found *conn) {
 	before, seen := int64(time.Since(l.began)-minQuiet), 0
 	for c := range l.open {
 		if used := c.used.Load(); used <= before {
 			found, before = c, used
 		}
-		if seen++; seen == sampled {
+		seen++
+		if seen == maxCompared {
 			break
 		}
 	}

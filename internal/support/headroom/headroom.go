@@ -44,10 +44,12 @@ func Keep(usualBytes int64) {
 
 // adjust sets the limit, and has itself called again after the next collection.
 func adjust(allowed int64) {
-	inUse := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/memory/classes/heap/stacks:bytes"}, {Name: "/gc/gomemlimit:bytes"}}
-	metrics.Read(inUse)
+	samples := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/memory/classes/heap/stacks:bytes"}, {Name: "/gc/gomemlimit:bytes"}}
+	metrics.Read(samples)
+	heap, stacks := samples[0].Value.Uint64(), samples[1].Value.Uint64()
+	current := samples[2].Value.Uint64()
 	// Setting it stops the world, so it is set only when it changes.
-	if limit := limitFor(usual.Load(), int64(inUse[0].Value.Uint64()+inUse[1].Value.Uint64()), allowed); uint64(limit) != inUse[2].Value.Uint64() {
+	if limit := limitFor(usual.Load(), int64(heap+stacks), allowed); uint64(limit) != current {
 		debug.SetMemoryLimit(limit)
 	}
 	runtime.AddCleanup(new(*byte), adjust, allowed)

@@ -26,7 +26,8 @@ func TestTheLimitFollowsWhatIsInUse(t *testing.T) {
 	Keep(usual)
 	await := func(what string, reached func(limit int64) bool) {
 		for collections := 0; !reached(debug.SetMemoryLimit(-1)); collections++ {
-			if runtime.GC(); collections == 10_000 {
+			runtime.GC()
+			if collections == 10_000 {
 				t.Fatalf("%s, the limit stays at %d", what, debug.SetMemoryLimit(-1))
 			}
 		}

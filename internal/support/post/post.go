@@ -1,4 +1,4 @@
-// Package post has what senders share that POST to a URL which the user gave, and which may be a secret.
+// Package post helps to POST to a URL that the user gave, which may be a secret.
 package post
 
 import (
@@ -10,11 +10,11 @@ import (
 	"time"
 )
 
-// NewClient returns a client with connections of its own. Security may be nil.
+// NewClient returns a client with connections of its own. The TLS configuration may be nil.
 // It follows no redirect, which would turn a POST into a GET whose success means nothing.
-func NewClient(timeout time.Duration, security *tls.Config) *http.Client {
+func NewClient(timeout time.Duration, config *tls.Config) *http.Client {
 	transport := http.DefaultTransport.(*http.Transport).Clone()
-	transport.TLSClientConfig = security.Clone()
+	transport.TLSClientConfig = config.Clone()
 	return &http.Client{
 		Timeout: timeout, Transport: transport,
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },

@@ -42,17 +42,17 @@ func inspect(path string) folder {
 	return folder{info.Mode(), int(ids.Uid), int(ids.Gid), aclBytes > 0}
 }
 
-// marksGroup reports whether a folder has what no plain mkdir gives, and so was set up for a group.
-// Sticky folders that all may write, such as /tmp, are for strangers.
-func (f folder) marksGroup() bool {
+// isSetUpForGroup reports whether a folder has a mode, an ACL or a group that a plain mkdir does not give,
+// and so was set up for a group. A sticky folder that all may write, such as /tmp, never is.
+func (f folder) isSetUpForGroup() bool {
 	setUp := f.mode&fs.ModeSetgid != 0 || f.hasACL || f.mode&(groupWrite|othersAll) == groupWrite
 	return f.mode&groupRead == groupRead && !f.isPublic() && (setUp || f.hasChosenGroup())
 }
 
-// isForGroup is for a folder that the user named, of which less proof is asked: any mode but the usual 0755.
+// isForGroup is the weaker test for a folder that the user named: it also passes if its group may write, or others have no rights.
 func (f folder) isForGroup() bool {
 	unusual := f.mode&groupWrite != 0 || f.mode&othersAll == 0
-	return f.marksGroup() || unusual && f.mode&groupRead == groupRead && !f.isPublic()
+	return f.isSetUpForGroup() || unusual && f.mode&groupRead == groupRead && !f.isPublic()
 }
 
 // hasChosenGroup reports whether the folder's group is the usual one of neither its owner nor this user.
@@ -63,7 +63,7 @@ func (f folder) hasChosenGroup() bool {
 	return known && f.group != owners && f.group != own
 }
 
-// usualGroups spares a cluster's directory service a question for each file.
+// usualGroups caches each user's primary group, so that a cluster's directory service is not asked for each file.
 var usualGroups sync.Map
 
 func usualGroup(uid int) (gid int, known bool) {
@@ -151,7 +151,7 @@ func MakeFolder(path string) error {
 	if err := os.MkdirAll(path, 0o700); err != nil {
 		return err
 	}
-	if within := inspect(above); within.marksGroup() {
+	if within := inspect(above); within.isSetUpForGroup() {
 		within.grantPath(path, true)
 	}
 	return nil

@@ -14,11 +14,11 @@ import (
 
 // Scratch is a temporary folder that does not outlast its process.
 //
-// A process that is killed cannot tidy up, so a shell in a session of its own waits to do
-// that. If the shell is killed too, as when a scheduler ends all of a job's processes, the
+// A process that is killed cannot tidy up, so a shell in a session of its own waits to remove
+// the folder. If the shell is killed too, as when a scheduler ends all of a job's processes, the
 // user's next Scratch on that host removes the folder, which it knows by a lock that nobody holds.
 type Scratch struct {
-	// Path is absolute, and empty at first.
+	// Path is the absolute path of the folder, which is empty at first.
 	Path string
 
 	root    string
@@ -33,7 +33,7 @@ const lockName = "lock"
 func NewScratch(otherPlaces ...string) (*Scratch, error) {
 	s, err := newScratchIn(os.TempDir())
 	for i := 0; s == nil && i < len(otherPlaces); i++ {
-		s, _ = newScratchIn(otherPlaces[i]) // The error that the user can mend is the first.
+		s, _ = newScratchIn(otherPlaces[i]) // The user can mend the first error, so that one is kept.
 	}
 	if s == nil {
 		return nil, fmt.Errorf("%w; set TMPDIR to a folder with room", err)
@@ -46,7 +46,7 @@ func newScratchIn(place string) (*Scratch, error) {
 	if err != nil {
 		return nil, err
 	}
-	// Hosts may share the place without sharing its locks.
+	// The name has the host, since hosts may share a folder without sharing its locks.
 	host, _ := os.Hostname()
 	prefix := fmt.Sprintf("steplens-%d-%08x-", os.Geteuid(), crc32.ChecksumIEEE([]byte(host)))
 	removeAbandoned(place, prefix)
@@ -66,11 +66,12 @@ func newScratchIn(place string) (*Scratch, error) {
 
 // takeLock names the file only once it is locked, so that the folder never looks abandoned.
 func (s *Scratch) takeLock() (err error) {
-	if s.lock, err = os.CreateTemp(s.root, ""); err != nil {
+	s.lock, err = os.CreateTemp(s.root, "")
+	if err != nil {
 		return err
 	}
 	if !tryLock(s.lock) {
-		return nil // The disk has no locks, and the shell has to do.
+		return nil // The disk has no locks, so only the shell can remove the folder.
 	}
 	return os.Rename(s.lock.Name(), filepath.Join(s.root, lockName))
 }
@@ -79,17 +80,19 @@ func tryLock(file *os.File) bool {
 	return syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) == nil
 }
 
-// startRemover does nothing where there is no shell, and the lock has to do.
+// startRemover starts the shell. Where there is none, an abandoned folder is found only by its lock.
 func (s *Scratch) startRemover() {
 	remover := exec.Command("/bin/sh", "-c", `trap '' HUP INT TERM USR1 USR2; read -r _ || command -p rm -rf -- "$1"`, "steplens-cleanup", s.root)
-	remover.Dir, remover.Env, remover.SysProcAttr = "/", []string{}, &syscall.SysProcAttr{Setsid: true}
+	remover.Dir = "/"
+	remover.Env = []string{}
+	remover.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	if alive, err := remover.StdinPipe(); err == nil && remover.Start() == nil {
 		s.remover, s.alive = remover, alive
 	}
 }
 
 func removeAbandoned(place, prefix string) {
-	entries, _ := os.ReadDir(place) // Making the new folder says what is wrong.
+	entries, _ := os.ReadDir(place) // If this fails, so does making the new folder.
 	for _, entry := range entries {
 		root := filepath.Join(place, entry.Name())
 		if !strings.HasPrefix(entry.Name(), prefix) || !entry.IsDir() || inspect(root).owner != os.Geteuid() {

@@ -16,8 +16,8 @@ type Dist struct {
 	Max   float64 `json:"max"`
 }
 
-// exactLimit is the number of values up to which percentiles are exact.
-const exactLimit = 1_000_000
+// maxExactValues is the number of values up to which percentiles are exact.
+const maxExactValues = 1_000_000
 
 // A histogram bucket is a float64's exponent and first seven bits of
 // fraction. Its middle is then within 0.4% of every value in it.
@@ -25,8 +25,8 @@ const bucketShift = 52 - 7
 
 // Buckets cover 2^-40 to 2^40 seconds; smaller values count as zero.
 var (
-	lowestBucket  = int(math.Float64bits(0x1p-40) >> bucketShift)
-	highestBucket = int(math.Float64bits(0x1p40) >> bucketShift)
+	minBucket = int(math.Float64bits(0x1p-40) >> bucketShift)
+	maxBucket = int(math.Float64bits(0x1p40) >> bucketShift)
 )
 
 // Sample collects non-negative values for a Dist in bounded memory: exactly
@@ -50,8 +50,11 @@ type exactSum struct {
 const pico = 1e12
 
 func (s *exactSum) add(other exactSum) {
-	if s.whole, s.picos = s.whole+other.whole, s.picos+other.picos; s.picos >= pico {
-		s.whole, s.picos = s.whole+1, s.picos-pico
+	s.whole += other.whole
+	s.picos += other.picos
+	if s.picos >= pico {
+		s.whole++
+		s.picos -= pico
 	}
 }
 
@@ -71,18 +74,20 @@ func (s *Sample) Add(value float64) {
 	}
 	// Append alone grows a large slice by a quarter, and so would copy it many times.
 	if len(s.values) == cap(s.values) {
-		s.values = slices.Grow(s.values, min(3*len(s.values), exactLimit-len(s.values))+1)
+		s.values = slices.Grow(s.values, min(3*len(s.values), maxExactValues-len(s.values))+1)
 	}
-	if s.values = append(s.values, value); len(s.values) > exactLimit {
+	s.values = append(s.values, value)
+	if len(s.values) > maxExactValues {
 		s.approximate()
 	}
 }
 
 // Merge adds all the values of another sample.
 func (s *Sample) Merge(other *Sample) {
-	s.count, s.max = s.count+other.count, max(s.max, other.max)
+	s.count += other.count
+	s.max = max(s.max, other.max)
 	s.sum.add(other.sum)
-	if s.count <= exactLimit {
+	if s.count <= maxExactValues {
 		s.values = append(s.values, other.values...)
 		return
 	}
@@ -95,9 +100,10 @@ func (s *Sample) Merge(other *Sample) {
 	}
 }
 
+// approximate moves the values into buckets.
 func (s *Sample) approximate() {
 	if s.buckets == nil {
-		s.buckets = make([]int64, highestBucket-lowestBucket+1)
+		s.buckets = make([]int64, maxBucket-minBucket+1)
 	}
 	for _, value := range s.values {
 		s.buckets[bucketOf(value)]++
@@ -109,11 +115,11 @@ func bucketOf(value float64) int {
 	if value <= 0 {
 		return 0
 	}
-	return min(max(int(math.Float64bits(value)>>bucketShift), lowestBucket), highestBucket) - lowestBucket
+	return min(max(int(math.Float64bits(value)>>bucketShift), minBucket), maxBucket) - minBucket
 }
 
 // Grow makes room for about that many more values, which spares a large sample much copying.
-func (s *Sample) Grow(count int) { s.values = slices.Grow(s.values, min(count, exactLimit+1)) }
+func (s *Sample) Grow(count int) { s.values = slices.Grow(s.values, min(count, maxExactValues+1)) }
 
 // Count is the number of values.
 func (s *Sample) Count() int64 { return s.count }
@@ -125,35 +131,35 @@ func (s *Sample) Sum() float64 { return s.sum.value() }
 func (s *Sample) Dist() *Dist {
 	// Each selection leaves the larger values behind it, so the next has less to search.
 	passed := 0
-	return s.describe(func(rank int) float64 {
+	return s.describe(func(index int) float64 {
 		if s.buckets != nil {
-			return min(s.bucketAt(int64(rank)), s.max)
+			return min(s.bucketAt(int64(index)), s.max)
 		}
-		value := Select(s.values[passed:], rank-passed)
-		passed = rank
+		value := Select(s.values[passed:], index-passed)
+		passed = index
 		return value
 	})
 }
 
-// describe asks for the values of ascending ranks, counted from zero.
-func (s *Sample) describe(valueAt func(rank int) float64) *Dist {
+// describe calls valueAt with ascending indexes into the sorted values.
+func (s *Sample) describe(valueAt func(index int) float64) *Dist {
 	if s.count == 0 {
 		return nil
 	}
-	d := &Dist{Count: s.count, Mean: math.Round(s.Sum()/float64(s.count)*pico) / pico, Max: s.max}
-	for i, into := range []*float64{&d.P50, &d.P90, &d.P95, &d.P99} {
-		*into = valueAt(int((s.count*[]int64{50, 90, 95, 99}[i]+99)/100) - 1)
+	percentile := func(percent int64) float64 { return valueAt(int((s.count*percent+99)/100) - 1) }
+	return &Dist{
+		Count: s.count, Mean: math.Round(s.Sum()/float64(s.count)*pico) / pico, Max: s.max,
+		P50: percentile(50), P90: percentile(90), P95: percentile(95), P99: percentile(99),
 	}
-	return d
 }
 
-func (s *Sample) bucketAt(rank int64) float64 {
+func (s *Sample) bucketAt(index int64) float64 {
 	i := slices.IndexFunc(s.buckets, func(n int64) bool {
-		rank -= n
-		return rank < 0
+		index -= n
+		return index < 0
 	})
 	if i == 0 {
 		return 0
 	}
-	return math.Float64frombits(uint64(lowestBucket+i)<<bucketShift | 1<<(bucketShift-1))
+	return math.Float64frombits(uint64(minBucket+i)<<bucketShift | 1<<(bucketShift-1))
 }

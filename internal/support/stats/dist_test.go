@@ -23,7 +23,7 @@ func TestDistIsNearestRank(t *testing.T) {
 }
 
 func TestDistIsExactToAMillionAndCloseBeyond(t *testing.T) {
-	for n, tolerance := range map[int]float64{exactLimit: 0, exactLimit + 100: 0.01, 2*exactLimit + 100: 0.01} {
+	for n, tolerance := range map[int]float64{maxExactValues: 0, maxExactValues + 100: 0.01, 2*maxExactValues + 100: 0.01} {
 		var halves [2]Sample
 		for i := range n {
 			halves[i%2].Add(float64(i+1) / 1e3)

@@ -11,7 +11,7 @@ type Durations struct {
 	count int64
 	sum   exactSum
 	max   int64
-	// Up to exactLimit the values are kept: in short if they fit, which those under 4 s do. Beyond it there are only buckets.
+	// Up to maxExactValues the values are kept: in short if they fit, which those under 4 s do. Beyond it there are only buckets.
 	short   [][]uint32
 	long    []int64
 	buckets []int64
@@ -25,20 +25,25 @@ func (d *Durations) Add(nanoseconds []int64) {
 		if n <= math.MaxUint32 {
 			rest += n
 		} else {
-			seconds, rest = seconds+n/1e9, rest+n%1e9
+			seconds += n / 1e9
+			rest += n % 1e9
 		}
 	}
 	d.sum.add(exactSum{float64(seconds + rest/1e9), rest % 1e9 * (pico / 1e9)})
-	if d.count += int64(len(nanoseconds)); d.count > exactLimit {
+	d.count += int64(len(nanoseconds))
+	if d.count > maxExactValues {
 		if d.buckets == nil {
-			d.buckets, d.short, d.long = d.histogram(), nil, nil
+			d.buckets = d.histogram()
+			d.short = nil
+			d.long = nil
 		}
 		countInBuckets(d.buckets, nanoseconds)
 		return
 	}
 	last := len(d.short) - 1
 	if last < 0 || cap(d.short[last])-len(d.short[last]) < len(nanoseconds) {
-		d.short, last = append(d.short, make([]uint32, 0, max(len(nanoseconds), int(min(d.count, chunkValues))))), last+1
+		d.short = append(d.short, make([]uint32, 0, max(len(nanoseconds), int(min(d.count, chunkValues)))))
+		last++
 	}
 	short := d.short[last]
 	for _, n := range nanoseconds {
@@ -57,13 +62,13 @@ const chunkValues = 1 << 14
 func countInBuckets[T int64 | uint32](buckets []int64, nanoseconds []T) {
 	for _, n := range nanoseconds {
 		// No int64 of nanoseconds is beyond the highest bucket.
-		buckets[max(int(math.Float64bits(float64(n)*1e-9)>>bucketShift)-lowestBucket, 0)]++
+		buckets[max(int(math.Float64bits(float64(n)*1e-9)>>bucketShift)-minBucket, 0)]++
 	}
 }
 
 // histogram counts the values that are kept.
 func (d *Durations) histogram() []int64 {
-	buckets := make([]int64, highestBucket-lowestBucket+1)
+	buckets := make([]int64, maxBucket-minBucket+1)
 	for _, chunk := range d.short {
 		countInBuckets(buckets, chunk)
 	}
@@ -84,10 +89,10 @@ func (d *Durations) Dist() *Dist {
 		return whole.Dist()
 	}
 	short := slices.Concat(d.short...)
-	return whole.describe(func(rank int) float64 {
-		if rank < len(short) {
-			return float64(Select(short, rank)) / 1e9
+	return whole.describe(func(index int) float64 {
+		if index < len(short) {
+			return float64(Select(short, index)) / 1e9
 		}
-		return float64(Select(d.long, rank-len(short))) / 1e9
+		return float64(Select(d.long, index-len(short))) / 1e9
 	})
 }

@@ -8,7 +8,7 @@ import (
 
 func TestDurationsGiveTheDistOfASample(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 1))
-	for _, count := range []int{1, 1000, exactLimit, exactLimit + 1000} {
+	for _, count := range []int{1, 1000, maxExactValues, maxExactValues + 1000} {
 		var durations Durations
 		var sample Sample
 		for left := count; left > 0; {

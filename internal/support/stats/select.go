@@ -6,6 +6,8 @@ import (
 	"math"
 	"math/bits"
 	"slices"
+
+	"github.com/steplens/steplens/internal/support/unknown"
 )
 
 // Select returns the value at index k of the sorted values, in linear time. It
@@ -22,7 +24,9 @@ func Select[T cmp.Ordered](values []T, k int) T {
 			slices.Sort(values)
 			return values[k]
 		}
-		a, b, c := values[0], values[len(values)/2], values[len(values)-1]
+		a := values[0]
+		b := values[len(values)/2]
+		c := values[len(values)-1]
 		pivot := max(min(a, b), min(max(a, b), c))
 		split := moveSmallerFirst(values, pivot)
 		if split == 0 {
@@ -35,7 +39,8 @@ func Select[T cmp.Ordered](values []T, k int) T {
 		if k < split {
 			values = values[:split]
 		} else {
-			values, k = values[split:], k-split
+			values = values[split:]
+			k -= split
 		}
 	}
 	sortByCounting(values)
@@ -90,12 +95,12 @@ func oneIf(is bool) int {
 // Float is either size of floating-point number.
 type Float interface{ ~float32 | ~float64 }
 
-// Median returns the middle value, or the mean of the middle two, and NaN if
+// Median returns the middle value, or the mean of the middle two, and unknown if
 // there are none. It reorders the values.
 func Median[T Float](values []T) T {
 	n := len(values)
 	if n == 0 {
-		return T(math.NaN())
+		return T(unknown.Float64)
 	}
 	upper := Select(values, n/2)
 	if n%2 == 1 {
@@ -104,12 +109,12 @@ func Median[T Float](values []T) T {
 	return (slices.Max(values[:n/2]) + upper) / 2
 }
 
-// Quantile returns the nearest-rank quantile q, from 0 to 1, and NaN if there
+// Quantile returns the nearest-rank quantile q, from 0 to 1, and unknown if there
 // are no values. It reorders them.
 func Quantile[T Float](values []T, q float64) T {
 	n := len(values)
 	if n == 0 {
-		return T(math.NaN())
+		return T(unknown.Float64)
 	}
 	// The small term keeps 0.95 × 20 from rounding up to the 20th value.
 	return Select(values, min(max(int(math.Ceil(q*float64(n)-1e-9))-1, 0), n-1))

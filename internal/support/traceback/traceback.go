@@ -15,9 +15,9 @@ var (
 )
 
 const (
-	// maxFrames of the job's own code lead from its training loop to the line.
+	// maxFrames is enough of the job's own frames to lead from its training loop to the line.
 	maxFrames = 5
-	// maxLines of another language's stack hold its top frames.
+	// maxLines is enough of another language's stack to hold its top frames.
 	maxLines = 16
 )
 
@@ -29,7 +29,7 @@ func Frame(file string, line int64, function string) string {
 // IsHook reports whether a file is part of the Python hook, whose frames no stack shows.
 func IsHook(file string) bool { return strings.Contains(file, "/steplens/_") }
 
-// Trim joins as many frames as a Brief shows. The outermost comes first.
+// Trim joins the frames that a Brief would show. It takes and gives the outermost first.
 func Trim(frames []string) string {
 	var kept []string
 	for i, frame := range slices.Backward(frames) {
@@ -49,7 +49,7 @@ type Brief struct {
 	Function, Place string
 }
 
-// Read takes a stack with its outermost frame first.
+// Read shortens a stack, which has its outermost frame first.
 func Read(stack string) (b Brief) {
 	frames := pythonFrame.FindAllStringSubmatch(stack, -1)
 	if len(frames) == 0 {

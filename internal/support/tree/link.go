@@ -41,8 +41,8 @@ type Node struct {
 	// for, and Critical is how much of that it did not spend waiting for a child.
 	PathStart, PathEnd, Critical int64
 
-	// reach is the last end of the span and all below it.
-	reach int64
+	// lastEnd is the last end of the span and all below it.
+	lastEnd int64
 }
 
 // Forest holds trees of spans. To reuse its memory, refill Nodes.

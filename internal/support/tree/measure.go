@@ -5,32 +5,35 @@ import (
 	"time"
 )
 
-// rounding is the overhang that is put down to a file format's precision, and not to a clock.
-const rounding = int64(time.Millisecond)
+// maxRounding is the overhang that is put down to a file format's precision, and not to a clock.
+const maxRounding = int64(time.Millisecond)
 
 // Measure sets Order, and each node's Shift, Self and critical path. Link comes first.
 func (f *Forest) Measure() {
 	f.listChildren()
 	for at := 0; at < len(f.Order); at++ {
 		parent, children := &f.Nodes[f.Order[at]], f.Children(f.Order[at])
-		if parent.reach = parent.End; len(children) > 0 {
+		parent.lastEnd = parent.End
+		if len(children) > 0 {
 			f.align(parent, children)
 			f.Order = append(f.Order, children...)
 		}
 	}
 	for _, i := range slices.Backward(f.Order) {
 		if n := &f.Nodes[i]; n.Parent != None {
-			f.Nodes[n.Parent].reach = max(f.Nodes[n.Parent].reach, n.reach)
+			f.Nodes[n.Parent].lastEnd = max(f.Nodes[n.Parent].lastEnd, n.lastEnd)
 		}
 	}
 	for _, i := range f.Order {
 		parent, children := &f.Nodes[i], f.Children(i)
 		if parent.Parent == None {
-			if parent.PathStart, parent.PathEnd = parent.Start, parent.End; parent.Open {
-				parent.PathEnd = parent.reach
+			parent.PathStart, parent.PathEnd = parent.Start, parent.End
+			if parent.Open {
+				parent.PathEnd = parent.lastEnd
 			}
 		}
-		parent.Self, parent.Critical = parent.End-parent.Start, parent.during(parent.PathStart, parent.PathEnd)
+		parent.Self = parent.End - parent.Start
+		parent.Critical = parent.during(parent.PathStart, parent.PathEnd)
 		if len(children) > 0 {
 			f.followPath(parent, children)
 			f.subtract(parent, children)
@@ -47,11 +50,13 @@ func (f *Forest) Children(node int32) []int32 {
 func (f *Forest) listChildren() {
 	n := len(f.Nodes)
 	f.Order = f.Order[:0]
-	f.children, f.offsets = slices.Grow(f.children[:0], n)[:n], slices.Grow(f.offsets[:0], n+2)[:n+2]
+	f.children = slices.Grow(f.children[:0], n)[:n]
+	f.offsets = slices.Grow(f.offsets[:0], n+2)[:n+2]
 	clear(f.offsets)
 	for i := range f.Nodes {
 		node := &f.Nodes[i]
-		if node.Shift = 0; node.Parent == None {
+		node.Shift = 0
+		if node.Parent == None {
 			f.Order = append(f.Order, int32(i))
 		} else {
 			f.offsets[node.Parent+2]++
@@ -77,7 +82,8 @@ func (f *Forest) align(parent *Node, children []int32) {
 		first := &nodes[children[0]]
 		n, start, end := 1, first.Start, first.End
 		for ; n < len(children) && nodes[children[n]].Clock == first.Clock; n++ {
-			start, end = min(start, nodes[children[n]].Start), max(end, nodes[children[n]].End)
+			start = min(start, nodes[children[n]].Start)
+			end = max(end, nodes[children[n]].End)
 		}
 		shift, together := parent.Shift, true
 		if first.Clock == 0 || first.Clock != parent.Clock {
@@ -88,17 +94,19 @@ func (f *Forest) align(parent *Node, children []int32) {
 			if !together {
 				shift, _ = fit(parent, child.Start, child.End)
 			}
-			child.Shift, child.Start, child.End = shift, child.Start+shift, child.End+shift
+			child.Shift = shift
+			child.Start += shift
+			child.End += shift
 		}
 		children = children[n:]
 	}
 }
 
 // fit returns the shift that puts an interval within the parent, if any does.
-// Lacking a better guess, it takes the way there to be as long as the way back.
+// Lacking a better guess, it centres the interval, as if the network took as long each way.
 func fit(parent *Node, start, end int64) (shift int64, ok bool) {
 	for _, shift := range [...]int64{0, parent.Shift} {
-		if start+shift >= parent.Start-rounding && (parent.Open || end+shift <= parent.End+rounding) {
+		if start+shift >= parent.Start-maxRounding && (parent.Open || end+shift <= parent.End+maxRounding) {
 			return shift, true
 		}
 	}
@@ -111,12 +119,12 @@ func fit(parent *Node, start, end int64) (shift int64, ok bool) {
 
 // followPath walks back from the end of the parent's part of the critical
 // path, each time to the child that ended last. Work that outlives its parent
-// is followed only where no ancestor had ended the tree without it.
+// is followed only if the parent's part of the path goes on past its end.
 func (f *Forest) followPath(parent *Node, children []int32) {
 	nodes := f.Nodes
 	end := func(i int32) int64 {
 		if parent.Open || parent.PathEnd > parent.End {
-			return nodes[i].reach
+			return nodes[i].lastEnd
 		}
 		return nodes[i].End
 	}
@@ -124,7 +132,8 @@ func (f *Forest) followPath(parent *Node, children []int32) {
 	cursor := parent.PathEnd
 	for _, i := range slices.Backward(children) {
 		child := &nodes[i]
-		child.PathStart, child.PathEnd = max(child.Start, parent.PathStart), min(end(i), cursor)
+		child.PathStart = max(child.Start, parent.PathStart)
+		child.PathEnd = min(end(i), cursor)
 		if child.PathEnd <= child.PathStart {
 			child.PathEnd = child.PathStart
 			continue

@@ -2,7 +2,7 @@ package tree
 
 import "slices"
 
-// Sort sorts stably. It spares the handful of spans that most trees have the library's set-up.
+// Sort sorts stably. For the handful of spans that most trees have, an insertion sort is quicker than the library's.
 func Sort[T any](items []T, less func(a, b T) bool) {
 	if len(items) > smallForest {
 		slices.SortStableFunc(items, func(a, b T) int {

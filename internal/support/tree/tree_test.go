@@ -53,7 +53,9 @@ func TestTimes(t *testing.T) {
 	} {
 		var self, critical, shift []int64
 		for _, n := range measured(c.nodes...).Nodes {
-			self, critical, shift = append(self, n.Self/second), append(critical, n.Critical/second), append(shift, n.Shift/second)
+			self = append(self, n.Self/second)
+			critical = append(critical, n.Critical/second)
+			shift = append(shift, n.Shift/second)
 		}
 		if !slices.Equal(self, c.self) || !slices.Equal(critical, c.critical) || !slices.Equal(shift, c.shift) {
 			t.Errorf("%s: self %v, critical %v, shift %v; want %v, %v, %v", name, self, critical, shift, c.self, c.critical, c.shift)
@@ -97,7 +99,8 @@ func TestAnyParentsGiveAForestWhosePathsAddUp(t *testing.T) {
 		critical := make([]int64, len(nodes))
 		for _, i := range slices.Backward(f.Order) {
 			n := f.Nodes[i]
-			if critical[i] += n.Critical; n.Critical < 0 || n.Critical > n.Self || n.Self > n.End-n.Start {
+			critical[i] += n.Critical
+			if n.Critical < 0 || n.Critical > n.Self || n.Self > n.End-n.Start {
 				t.Fatalf("node %+v", n)
 			}
 			if n.Parent != tree.None {

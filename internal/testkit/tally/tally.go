@@ -3,16 +3,20 @@ package tally
 
 import "github.com/steplens/steplens/internal/support/parallel"
 
-// Months counts planted faults, and findings that are about none.
+// Months counts the planted faults, those that were found, those found but wrongly called ongoing or over, and the false alarms.
 type Months struct {
 	Planted, Found, WrongState, Alarms int
 	Problems                           []string
 }
 
-// SumMonths tries n seeds side by side.
+// SumMonths tries n seeds in parallel, and adds up their counts.
 func SumMonths(firstSeed uint64, n int, try func(seed uint64) Months) (sum Months) {
 	for _, m := range eachSeed(firstSeed, n, try) {
-		sum = Months{sum.Planted + m.Planted, sum.Found + m.Found, sum.WrongState + m.WrongState, sum.Alarms + m.Alarms, append(sum.Problems, m.Problems...)}
+		sum.Planted += m.Planted
+		sum.Found += m.Found
+		sum.WrongState += m.WrongState
+		sum.Alarms += m.Alarms
+		sum.Problems = append(sum.Problems, m.Problems...)
 	}
 	return sum
 }
@@ -46,16 +50,19 @@ func (l *Live[T]) See(open, lasts bool, sinceBegan, sinceEnded T) (flipped bool)
 	case !open && sinceEnded > 0:
 		l.Closed = min(l.Closed, sinceEnded)
 	default:
-		l.Flips, flipped = l.Flips+1, true
+		l.Flips++
+		flipped = true
 	}
 	l.wasOpen = open
 	return flipped
 }
 
-// SumLive tries n seeds side by side.
+// SumLive tries n seeds in parallel. It adds up their counts, and keeps the longest delays.
 func SumLive[T ~int | ~int64](firstSeed uint64, n int, try func(seed uint64) Live[T]) (sum Live[T]) {
 	for _, l := range eachSeed(firstSeed, n, try) {
-		sum.Reports, sum.Flips, sum.Problems = sum.Reports+l.Reports, sum.Flips+l.Flips, append(sum.Problems, l.Problems...)
+		sum.Reports += l.Reports
+		sum.Flips += l.Flips
+		sum.Problems = append(sum.Problems, l.Problems...)
 		sum.Opened, sum.Closed = max(sum.Opened, l.Opened), max(sum.Closed, l.Closed)
 	}
 	return sum

@@ -31,7 +31,7 @@ type Fill func(context.Context, record.Sink) error
 // Captures sends the captures whose names match a pattern, less any damage.
 func Captures(pattern string) Fill {
 	return func(ctx context.Context, sink record.Sink) error {
-		paths, _ := filepath.Glob(testkit.Path("testdata", "captures", pattern)) // With none, Read fails.
+		paths, _ := filepath.Glob(testkit.Path("testdata", "captures", pattern)) // If nothing matches, Read fails.
 		_, err := tracefile.Read(ctx, paths, sink, tracefile.Options{KeepGoing: true})
 		return err
 	}
@@ -83,6 +83,7 @@ func Load(t testing.TB, url string, fills ...Fill) Pair {
 	return Pair{snapshots[0].(*local.Snapshot), snapshots[1].(*clickhouse.Snapshot), all}
 }
 
+// both writes to the embedded store and to ClickHouse, which it has in that order.
 type both [2]store.Writer
 
 func (writers both) Append(ctx context.Context, blocks []*record.Block, durable bool) error {

@@ -16,9 +16,9 @@ import (
 // sdkKeys describe a process, though some clients put them on spans.
 var sdkKeys = []string{"telemetry.sdk.language", "telemetry.sdk.name", "telemetry.sdk.version", "telemetry.distro.name", "telemetry.distro.version"}
 
-// tidy makes the small changes that Jaeger makes unless it is asked for raw
-// traces. In a whole trace, a missing parent is worth a warning.
-func (t *trace) tidy(whole bool) {
+// adjust makes the small changes that Jaeger makes unless it is asked for raw
+// traces. If no span was left out, a missing parent gets a warning.
+func (t *trace) adjust(whole bool) {
 	ids := t.byID()
 	resources := map[*resourcepb.Resource]bool{}
 	for _, s := range t.spans {
@@ -26,7 +26,8 @@ func (t *trace) tidy(whole bool) {
 			s.warnings = append(s.warnings, fmt.Sprintf("Its parent, %x, has not arrived.", s.ParentSpanId))
 		}
 		links := len(s.Links)
-		if s.Links = slices.DeleteFunc(s.Links, func(l *tracepb.Span_Link) bool { return idOf(l.TraceId) == traceID{} }); len(s.Links) < links {
+		s.Links = slices.DeleteFunc(s.Links, func(l *tracepb.Span_Link) bool { return idOf(l.TraceId) == traceID{} })
+		if len(s.Links) < links {
 			s.warnings = append(s.warnings, "Links that have no trace id are left out.")
 		}
 		s.moveSDKAttributes()
