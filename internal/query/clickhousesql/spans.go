@@ -60,9 +60,9 @@ const maxBranches = 8
 
 func (d *DB) spansOf(processes []record.ProcessID, condition string, ranksOnSpans bool) string {
 	// A plain column is much faster to filter and group by.
-	rank := "p.rank"
+	rank, ownRank := "p.rank", "NULL"
 	if ranksOnSpans {
-		rank = "coalesce(p.rank, s.own_rank)"
+		rank, ownRank = "coalesce(p.rank, s.own_rank)", rankSQL(d.dialect)
 	}
 	return fmt.Sprintf(`SELECT p.run AS run, s.trace AS trace_id, s.span AS span_id, s.parent AS parent_span_id, s.span_name AS name,
 	%s AS rank, s.start_time AS start_time, s.seconds AS duration_seconds, p.service AS service, p.host AS host,
@@ -79,6 +79,6 @@ FROM (SELECT process,
 	%s AS json
 	FROM `+"`%s`"+`.%s) AS s
 ALL INNER JOIN (SELECT * FROM %s WHERE %s) AS p ON s.process = p.process`,
-		rank, rankSQL(d.dialect), statusSQL(&d.dialect.Rollouts), attributesJSON,
+		rank, ownRank, statusSQL(&d.dialect.Rollouts), attributesJSON,
 		d.records.Conn.Database, d.records.Select(record.Traces, processes), processesTable, condition)
 }
