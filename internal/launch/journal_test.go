@@ -13,14 +13,14 @@ import (
 // journalScript ends enough spans to fill several files, and is then killed in the middle of another.
 const journalScript = `
 import os, sys, time
-from steplens import _outbox, _settings
+from steplens import _journal, _outbox, _settings
 
 _settings.launcher_folder = lambda: sys.argv[1]
 for _ in range(3000):
     span = _outbox.begin("Sampler.act")
     span.attributes = {"padding": "x" * 1000}
     _outbox.send(span)
-os.write(_outbox.journal._file, b"\x0a\x7f cut short")
+os.write(_journal.journal._file, b"\x0a\x7f cut short")
 print("ready", flush=True)
 time.sleep(600)
 `

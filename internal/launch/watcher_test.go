@@ -24,10 +24,10 @@ from steplens import _otlp, _recorder, _state, _watchdog
 
 recorder = _recorder.Recorder(lambda: True)
 recorder.state = state = _state.State(sys.argv[1])
-recorder.claim()
+recorder.set_training_thread()
 resource = _otlp.resource({"dl.rank": 3})
-state.describe("resource", resource)
-state.describe("gpu", b"fake-1")
+state.publish("resource", resource)
+state.publish("gpu", b"fake-1")
 state.words[_state.ITERATION], state.words[_state.COLLECTIVES] = 7, 9
 recorder.set_root(recorder.new_root("step", recorder.now()))
 recorder.open("forward")

@@ -9,15 +9,15 @@ from ._start import install
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ._command import Error
-    from ._marks import figure, set_span_groups, span
     from ._reading import diff, report, runs, sql
     from ._recording import Recording, record
     from ._results import Budget, Diff, Finding, Report, Run
+    from ._user_spans import figure, set_span_groups, span
 else:
     # Every process of a job imports this package, so each name is loaded only when it is asked for.
     _MODULES = {
         "_command": ("Error",),
-        "_marks": ("figure", "set_span_groups", "span"),
+        "_user_spans": ("figure", "set_span_groups", "span"),
         "_reading": ("diff", "report", "runs", "sql"),
         "_recording": ("Recording", "record"),
         "_results": ("Budget", "Diff", "Finding", "Report", "Run"),

@@ -10,8 +10,8 @@ from collections import deque
 from ._recorder import Recorder
 from ._span import CHECKPOINT, IDLE, STARTUP, Span
 
-# A save is often several files, with the gathering of the next between them.
-_MAX_GAP_IN_A_SAVE = 1_000_000_000
+# A save is often several files, and gathering the next one takes time.
+_MAX_SAVE_GAP_NANOSECONDS = 1_000_000_000
 
 
 def _name_at(spans: deque[Span], time: int) -> str:
@@ -20,11 +20,11 @@ def _name_at(spans: deque[Span], time: int) -> str:
 
 class Breaks:
     def __init__(self, recorder: Recorder, began: int) -> None:
-        """began is when the process did."""
+        """began is when the process began."""
         self._recorder = recorder
-        # For the sampler, which looks at them a step later. One whose end is 0 goes on.
+        # The latest breaks, for the sampler, which assigns its samples a step later. An end of 0 means still open.
         self._recent: deque[Span] = deque(maxlen=16)
-        # The same for phases that are known to be one only afterwards, or that are open only in parts.
+        # The same for phases that are recognised only afterwards, or whose span is not open throughout.
         self._phases: deque[Span] = deque(maxlen=256)
         self._startup: Span | None = self._begin(STARTUP, began)
         self._save: Span | None = None
@@ -45,12 +45,12 @@ class Breaks:
     def note_phase(self, span: Span) -> None:
         self._phases.append(span)
 
-    def note(self, span: Span) -> None:
-        """Take a save or an evaluation that has begun."""
-        self.limit_startup(span.start)
+    def note_break(self, span: Span) -> None:
+        """Note a save or an evaluation that has begun. It ends the start-up."""
+        self._limit_startup(span.start)
         self._recent.append(span)
 
-    def limit_startup(self, end: int) -> None:
+    def _limit_startup(self, end: int) -> None:
         if self._startup and not self._startup.end:
             self._startup.end = max(end, self._startup.start)
 
@@ -60,30 +60,31 @@ class Breaks:
             self._startup.start, self._startup.end = now, 0
 
     def end_startup(self, end: int) -> None:
-        """The job trains, so that what came before was its start-up."""
+        """Send the start-up, once the job is known to train."""
         if self._startup:
-            self.limit_startup(end)
+            self._limit_startup(end)
             self._recorder.queue.append(self._startup)
             self._startup = None
 
     def add_startup(self, start: int, end: int) -> None:
-        """Take the start-up of a later training in this process."""
+        """Send the start-up of a later training in this process."""
         span = self._begin(STARTUP, start)
         span.end = end
         self._recorder.queue.append(span)
 
-    def set_aside(self) -> Span:
+    def exclude_from_budget(self) -> Span:
         """Have the samples from now until the span's end left out of the budget. The span is not sent."""
         return self._begin(IDLE, self._recorder.now())
 
     def begin_save(self) -> Span:
         recorder, earlier = self._recorder, self._save
-        if earlier and recorder.now() - earlier.end <= max(_MAX_GAP_IN_A_SAVE, earlier.end - earlier.start):
-            self._save, earlier.end = None, 0
+        if earlier and recorder.now() - earlier.end <= max(_MAX_SAVE_GAP_NANOSECONDS, earlier.end - earlier.start):
+            self._save = None
+            earlier.end = 0
             return recorder.enter(earlier)
         self.end_all()
         span = recorder.open(CHECKPOINT)
-        self.note(span)
+        self.note_break(span)
         return span
 
     def may_be_saving(self) -> bool:
@@ -100,7 +101,7 @@ class Breaks:
             self._idle = self._begin(IDLE, self._recorder.now())
 
     def end_all(self) -> None:
-        """Something else begins."""
+        """End and send the save or the idle time, because something else begins."""
         if self._idle:
             self._idle.end = self._recorder.now()
         for span in (self._save, self._idle):

@@ -9,17 +9,18 @@ from __future__ import annotations
 import functools
 import sys
 import weakref
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import Any
 
 from . import _flight, _settings
+from ._core import Core
+from ._exits import Exits
+from ._flight import Flight
 from ._imports import after_import
 from ._span import ALL_REDUCE, BACKWARD, COMPILE, Span
 
-if TYPE_CHECKING:
-    from ._hook import Hook
-
 # Span names, and the functions of torch.distributed that have them. Releases differ in which exist.
-# isend and irecv return at once, and P2POp knows them by identity.
+# isend and irecv are not wrapped: they return at once, and P2POp compares them by identity.
 _FUNCTIONS = {
     ALL_REDUCE: ("all_reduce", "all_reduce_coalesced"),
     "all_gather": (
@@ -43,49 +44,53 @@ _FUNCTIONS = {
 
 
 class Collectives:
-    def __init__(self, hook: Hook) -> None:
-        self._hook = hook
+    def __init__(self, core: Core, flight: Flight, exits: Exits, set_rank: Callable[[int, int], None]) -> None:
+        """set_rank gets the rank and the world's size."""
+        self._core = core
+        self._flight = flight
+        self._exits = exits
+        self._set_rank = set_rank
         self._models: list[weakref.ref[Any]] = []
-        self._ddp = hook.part("timing of DDP's wait for gradients")
-        self._counting = hook.part("counting of collectives")
-        self._queue_mark = self._ddp.callback(self._queue_gradient_mark)
-        self._mark = self._ddp.callback(self._begin_gradient_wait)
+        self._ddp = core.feature("timing of DDP's wait for gradients")
+        self._counting = core.feature("counting of collectives")
+        self._at_root = self._ddp.callback(self._queue_gradient_wait)
+        self._after_last_gradient = self._ddp.callback(self._begin_gradient_wait)
         self._root_hook: Any = None
 
     def attach(self) -> None:
-        hook = self._hook
-        dist = hook.torch.distributed
+        core = self._core
+        dist = core.torch.distributed
         if not dist.is_available():
             return
         c10d = dist.distributed_c10d
-        with hook.part("timing of collectives") as part:
+        with core.feature("timing of collectives") as feature:
             for name, functions in _FUNCTIONS.items():
                 for function in functions:
                     if hasattr(dist, function):
-                        part.patch(dist, function, functools.partial(self._begin, name), self._end, also=c10d)
-            part.patch(dist.Work, "wait", functools.partial(self._begin, "collective_wait"), self._end)
+                        feature.patch(dist, function, functools.partial(self._begin, name), self._end, also=c10d)
+            feature.patch(dist.Work, "wait", functools.partial(self._begin, "collective_wait"), self._end)
         if _settings.launcher_folder():
-            hook.flight.attach(dist)
-        with hook.part("timing of DDP's broadcast of buffers") as part:
+            self._flight.attach(dist)
+        with core.feature("timing of DDP's broadcast of buffers") as feature:
             begin = functools.partial(self._begin, "collective_broadcast")
-            part.patch(dist, "_broadcast_coalesced", begin, self._end)
+            feature.patch(dist, "_broadcast_coalesced", begin, self._end)
         with self._ddp:
-            self._ddp.patch(hook.torch.nn.parallel.DistributedDataParallel, "__init__", self._note_model)
-        with hook.part("timing of FSDP's waits on the GPU") as part:
+            self._ddp.patch(core.torch.nn.parallel.DistributedDataParallel, "__init__", self._note_model)
+        with core.feature("timing of FSDP's waits on the GPU") as feature:
             for function in ("wait_event", "wait_stream"):
-                part.patch(hook.torch.cuda.Stream, function, self._begin_stream_wait, self._end)
-        with hook.part("reading of ranks from the process group") as part:
-            part.patch(dist, "init_process_group", self._begin_init, self._end_init, also=c10d)
-            part.patch(dist, "destroy_process_group", lambda *_, **__: hook.exits.leaving_group(), also=c10d)
+                feature.patch(core.torch.cuda.Stream, function, self._begin_stream_wait, self._end)
+        with core.feature("reading of ranks from the process group") as feature:
+            feature.patch(dist, "init_process_group", self._begin_init, self._end_init, also=c10d)
+            feature.patch(dist, "destroy_process_group", lambda *_, **__: self._exits.before_leaving_group(), also=c10d)
         after_import("torch.distributed._functional_collectives", self._attach_functional)
 
-    def adopt_group(self) -> None:
+    def read_default_group(self) -> None:
         """Take the rank from the default process group, and count its collectives, if there is one."""
-        dist = self._hook.torch.distributed
+        dist = self._core.torch.distributed
         if not dist.is_available() or not dist.is_initialized():
             return
-        self._hook.set_rank(dist.get_rank(), dist.get_world_size())
-        self._hook.flight.joined(dist.get_rank())
+        self._set_rank(dist.get_rank(), dist.get_world_size())
+        self._flight.publish_dump_paths(dist.get_rank())
         # Weakly, so that destroying the group still closes its connections.
         default = weakref.ref(dist.group.WORLD)
 
@@ -97,16 +102,16 @@ class Collectives:
                 self._counting.fail(error)
                 return -1
 
-        self._hook.recorder.count_collectives = count
+        self._core.recorder.count_collectives = count
 
     def counts(self) -> dict[str, object]:
         """How many collectives each process group has begun, by the name that all its ranks give it."""
-        count = self._hook.recorder.count_collectives
+        count = self._core.recorder.count_collectives
         if count is None or (default := count()) < 0:
             return {}
         groups = {}
         with self._counting:
-            dist = self._hook.torch.distributed
+            dist = self._core.torch.distributed
             for group, name in dist.distributed_c10d._world.pg_names.copy().items():
                 if group is not dist.group.WORLD:
                     groups[name] = group._get_sequence_number_for_group()
@@ -133,38 +138,38 @@ class Collectives:
                 return
             for model in self._models:
                 if getattr(model(), "require_backward_grad_sync", False):
-                    self._root_hook = root.grad_fn.register_prehook(self._queue_mark)
+                    self._root_hook = root.grad_fn.register_prehook(self._at_root)
                     return
 
-    def _queue_gradient_mark(self, _: object) -> None:
-        self._hook.torch.autograd.Variable._execution_engine.queue_callback(self._mark)
+    def _queue_gradient_wait(self, _: object) -> None:
+        self._core.torch.autograd.Variable._execution_engine.queue_callback(self._after_last_gradient)
 
     def _begin_gradient_wait(self) -> None:
-        # Backward's span closes this one too.
-        recorder = self._hook.recorder
+        # The span is closed together with the backward pass's.
+        recorder = self._core.recorder
         if recorder.stack and recorder.stack[-1].name == BACKWARD:
-            recorder.open(ALL_REDUCE).waits = True
+            recorder.open(ALL_REDUCE).is_wait = True
 
     def _note_model(self, model: object, /, *_: object, **__: object) -> None:
-        self._hook.flight.note_gpu()
+        self._flight.note_gpu()
         self._models = [*(known for known in self._models if known() is not None), weakref.ref(model)]
 
     def _begin(self, name: str, /, *_: object, async_op: object = False, **__: object) -> Span | None:
-        stack = self._hook.recorder.stack
-        if async_op or (stack and stack[-1].waits) or not self._hook.acts_for_training_thread():
+        stack = self._core.recorder.stack
+        if async_op or (stack and stack[-1].is_wait) or not self._core.acts_for_training_thread():
             return None
-        self._hook.flight.note_gpu()
-        span = self._hook.recorder.open(name)
-        span.waits = True
+        self._flight.note_gpu()
+        span = self._core.recorder.open(name)
+        span.is_wait = True
         return span
 
     def _end(self, span: Span) -> None:
-        self._hook.recorder.close(span)
-        self._hook.steps.bound_held()
+        self._core.recorder.close(span)
+        self._core.steps.limit_held_spans()
 
     def _begin_stream_wait(self, stream: object, *_: object, **__: object) -> Span | None:
         # NCCL calls return at once. FSDP runs them on side streams, and this is where compute stalls for them.
-        stack = self._hook.recorder.stack
+        stack = self._core.recorder.stack
         if not stack or stack[0].stream is None or stream != stack[0].stream:
             return None
         caller = sys._getframe(2).f_globals.get("__name__", "")
@@ -172,34 +177,34 @@ class Collectives:
 
     def _attach_functional(self, functional: Any) -> None:
         # DTensor's collectives return a tensor that waits when it is first used.
-        with self._hook.part("timing of DTensor's waits") as part:
-            part.patch(functional, "wait_tensor", functools.partial(self._begin, "collective_wait"), self._end)
+        with self._core.feature("timing of DTensor's waits") as feature:
+            feature.patch(functional, "wait_tensor", functools.partial(self._begin, "collective_wait"), self._end)
         # A compiled graph calls the operator itself. Its Python object stays the same, and so do the graphs.
-        with self._hook.part("timing of compiled graphs' waits") as part:
-            part.patch(
-                self._hook.torch.ops._c10d_functional.wait_tensor.default, "_op", self._begin_in_graph, self._end
+        with self._core.feature("timing of compiled graphs' waits") as feature:
+            feature.patch(
+                self._core.torch.ops._c10d_functional.wait_tensor.default, "_op", self._begin_in_graph, self._end
             )
 
     def _begin_in_graph(self, *_: object, **__: object) -> Span | None:
-        stack = self._hook.recorder.stack
+        stack = self._core.recorder.stack
         return None if stack and stack[-1].name == COMPILE else self._begin("collective_wait")
 
     def _begin_init(self, *args: Any, **kwargs: Any) -> Span | bool:
-        hook = self._hook
-        _flight.turn_on(hook.torch.__version__ >= "2.8")
-        # A forked process that joins a group is a rank, and no loader's worker.
-        if not hook.recorder.stack:
-            hook.recorder.claim()
+        core = self._core
+        _flight.turn_on(core.torch.__version__ >= "2.8")
+        # A forked process that joins a group is a rank and not a loader's worker, so it is recorded.
+        if not core.recorder.stack:
+            core.recorder.set_training_thread()
         given = {
             **dict(zip(("backend", "init_method", "timeout", "world_size", "rank"), args, strict=False)),
             **kwargs,
         }
         if given.get("rank", -1) >= 0 and given.get("world_size", -1) > 0:
-            hook.set_rank(given["rank"], given["world_size"])
-        hook.steps.begin_startup()
+            self._set_rank(given["rank"], given["world_size"])
+        core.steps.begin_startup()
         return self._begin("collective_init") or True
 
     def _end_init(self, span: Span | bool) -> None:
-        self.adopt_group()
+        self.read_default_group()
         if isinstance(span, Span):
             self._end(span)

@@ -31,7 +31,7 @@ def find() -> str:
 
 
 def run(command: str, flags: Mapping[str, object], *arguments: Path, timeout: float | None = None) -> tuple[str, str]:
-    """Return its output and its warnings. A flag that is None is left out."""
+    """Run a subcommand, and return its output and its warnings. A flag that is None is left out."""
     line = [find(), command, *(f"--{name}={value}" for name, value in flags.items() if value is not None)]
     try:
         done = subprocess.run(
@@ -39,7 +39,7 @@ def run(command: str, flags: Mapping[str, object], *arguments: Path, timeout: fl
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         raise Error(f"cannot run steplens {command}: {error}") from None
-    said = done.stderr.decode(errors="replace").strip()
+    stderr = done.stderr.decode(errors="replace").strip()
     if done.returncode:
-        raise Error(said.removeprefix("steplens: ").partition("\nRun '")[0] or f"it ended with {done.returncode}")
-    return done.stdout.decode(errors="replace"), said
+        raise Error(stderr.removeprefix("steplens: ").partition("\nRun '")[0] or f"it ended with {done.returncode}")
+    return done.stdout.decode(errors="replace"), stderr

@@ -5,14 +5,13 @@ from __future__ import annotations
 import functools
 import re
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from . import _otlp
+from ._core import Core
+from ._features import Feature
 from ._span import COMPILE, Span
 from ._stacks import short_file
-
-if TYPE_CHECKING:
-    from ._hook import Hook
 
 # A failed guard quotes source text and values. Only its kind and a variable's name are taken from it.
 _NAME = r"(?P<name>[A-Za-z_][\w.]{0,63})"
@@ -31,7 +30,7 @@ _CHANGES = (
 
 
 def what_changed(reason: str) -> str:
-    """Puts a guard's failure in words, or returns "" for one that is not known."""
+    """Put a guard's failure in words, or return "" for one that is not known."""
     # It begins with the number of the compilation, and may name a variable as L['x'] or G['x'].
     guard = re.sub(r"\b[LG]\['(\w+)'\]", r"\1", re.sub(r"^\S+: ", "", reason))
     for pattern, text in _CHANGES:
@@ -41,12 +40,11 @@ def what_changed(reason: str) -> str:
     return ""
 
 
-def attach(hook: Hook, dynamo: Any) -> None:
-    _attach_timing(hook, dynamo)
-    with hook.part("reading of the reasons to recompile") as part:
-        part.is_compiling = bool
+def attach(core: Core, dynamo: Any) -> None:
+    _attach_timing(core, dynamo)
+    with Feature("reading of the reasons to recompile") as feature:
         find_reasons = dynamo.convert_frame.get_and_maybe_log_recompilation_reasons
-        note = part.callback(functools.partial(_note_recompilation, hook))
+        note = feature.callback(functools.partial(_note_recompilation, core))
 
         @functools.wraps(find_reasons)
         def wrapper(*args: Any, **kwargs: Any) -> Any:
@@ -57,15 +55,15 @@ def attach(hook: Hook, dynamo: Any) -> None:
         dynamo.convert_frame.get_and_maybe_log_recompilation_reasons = wrapper
 
 
-def _note_recompilation(hook: Hook, reasons: list[str], _: object, frame: Any, *__: object) -> None:
-    if not hook.acts_for_training_thread() or not hook.steps.has_trained:
+def _note_recompilation(core: Core, reasons: list[str], _: object, frame: Any, *__: object) -> None:
+    if not core.acts_for_training_thread() or not core.steps.has_trained:
         return
-    # The function itself if it is the job's, and otherwise the job's line that called it.
-    stacks, code = hook.sampler.stacks, frame.f_code
+    # The place is the function itself if that is the job's, and otherwise the job's line that called it.
+    stacks, code = core.sampler.stacks, frame.f_code
     place = stacks.first_line_of(code, frame.f_globals)
     if not stacks.is_own(place):
         stack = stacks.walk(sys._getframe())
-        caller = stack[stacks.read(stack).place]
+        caller = stack[stacks.attribute(stack).place]
         place = caller if stacks.is_own(caller) else place
     attributes = {
         "code.function.name": place.code.co_name.removeprefix("torch_dynamo_resume_in_"),
@@ -73,21 +71,21 @@ def _note_recompilation(hook: Hook, reasons: list[str], _: object, frame: Any, *
         "code.line.number": place.line,
         "steplens.recompile.change": what_changed(str(reasons[0])) if reasons else "",
     }
-    hook.recorder.events.append(_otlp.event("steplens.recompile", hook.recorder.now(), attributes))
+    core.recorder.events.append(_otlp.event("steplens.recompile", core.recorder.now(), attributes))
 
 
-def _attach_timing(hook: Hook, dynamo: Any) -> None:
-    # These run while the compiler does, so this part does not stand aside for it.
-    part, recorder = hook.part("timing of compilation"), hook.recorder
-    part.is_compiling = bool
+def _attach_timing(core: Core, dynamo: Any) -> None:
+    # These callbacks run within the compiler, so they must not be skipped while it is at work.
+    feature = Feature("timing of compilation")
+    recorder = core.recorder
     spans: list[Span] = []
 
-    @part.callback
+    @feature.callback
     def begin(*_: object) -> None:
-        if hook.acts_for_training_thread():
+        if core.acts_for_training_thread():
             spans.append(recorder.open(COMPILE, on_device=False))
 
-    @part.callback
+    @feature.callback
     def end(*_: object) -> None:
         if spans:
             recorder.close(spans.pop())
@@ -97,7 +95,7 @@ def _attach_timing(hook: Hook, dynamo: Any) -> None:
             dynamo.on_compile_start(begin)
             dynamo.on_compile_end(end)
 
-    with part:
+    with feature:
         register()
         # A reset drops all callbacks.
-        part.patch(dynamo, "reset", lambda: True, register)
+        feature.patch(dynamo, "reset", lambda: True, register)

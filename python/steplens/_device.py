@@ -1,7 +1,7 @@
 """Times spans on the GPU with pairs of CUDA events, and never waits for one.
 
 The host runs ahead of the GPU, so a span that has ended waits here until its last event has
-happened. The training thread looks at the start of each step. Nothing touches CUDA until the job
+happened. The training thread checks for that at the start of each step. Nothing touches CUDA until the job
 has run a backward pass on it, or while a CUDA graph is being captured, which a query would break.
 
 The events also say where the GPU is: between the last that has happened and the next. The sampler
@@ -18,15 +18,15 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from ._parts import Part
+from ._features import Feature
 from ._span import BACKWARD, BETWEEN_STEPS, FORWARD, GRAPH_REPLAY, OPTIMIZER, STEP, Span
 
-# Several steps of a large sharded model. Past it, spans go out without device time.
+# The spans of several steps of a large sharded model. Beyond it, spans are sent without their device time.
 MAX_PENDING = 8192
 _TRAINING = (STEP, FORWARD, BACKWARD, OPTIMIZER, GRAPH_REPLAY)
 
 
-class Mark(NamedTuple):
+class RecordedEvent(NamedTuple):
     """An event, with the phase that the GPU is in once it has passed that. A step's own time is ""."""
 
     number: int
@@ -35,7 +35,7 @@ class Mark(NamedTuple):
 
 
 class Memory(NamedTuple):
-    """Bytes as the allocator counts them. Free is what the peak left, and retries are since the process began."""
+    """Bytes as the allocator counts them. free is what was left at the peak, and retries is a running total."""
 
     used: int
     peak: int
@@ -47,7 +47,7 @@ class DeviceClock:
     def __init__(self, emit: Callable[[Span], None]) -> None:
         self.on = False
         self._emit = emit
-        self._part = Part("GPU timing")
+        self._feature = Feature("GPU timing")
         self._cuda: Any = None
         self._index = 0
         self._pending: deque[Span] = deque()
@@ -55,10 +55,11 @@ class DeviceClock:
         # The stream of the last event, and that of the last pass.
         self._stream: Any = None
         self._training_stream: Any = None
-        # The phases with a first event and no last, the marks that may not have happened, and the phase before those.
+        # The phases that have a first event and no last.
         self._open: list[Span] = []
-        self._marks: deque[Mark] = deque(maxlen=2 * MAX_PENDING)
-        self._marked = 0
+        # The events that may not have happened yet, and the phase that the GPU was in before the first of them.
+        self._recorded: deque[RecordedEvent] = deque(maxlen=2 * MAX_PENDING)
+        self._last_number = 0
         self._phase_before = ""
         self._total_memory = 0
         self._capturing = False
@@ -69,11 +70,13 @@ class DeviceClock:
         """Time on this GPU, which the job has initialized. Only the first call counts, and returns True."""
         if self._cuda is not None:
             return False
-        self._cuda, self._index, self.on = cuda, index, True
+        self._cuda = cuda
+        self._index = index
+        self.on = True
         return True
 
     def begin_capture(self) -> None:
-        # Bounded: the watchdog may itself be stuck in the driver.
+        # The wait is bounded, because the watchdog may be stuck in the driver with the lock.
         locked = self._query_lock.acquire(timeout=1)
         self._capturing = True
         if locked:
@@ -84,8 +87,8 @@ class DeviceClock:
 
     @contextlib.contextmanager
     def outside_capture(self) -> Iterator[bool]:
-        """Gives whether events may be queried, and lets no capture begin meanwhile."""
-        # Bounded: another may be stuck in the driver.
+        """A context that says whether events may be queried, and in which no capture can begin."""
+        # The wait is bounded, because another thread may be stuck in the driver with the lock.
         if not self._query_lock.acquire(timeout=1):
             yield False
             return
@@ -98,7 +101,7 @@ class DeviceClock:
         return self._index
 
     def begin(self, span: Span, outermost: Span | None, kind: str = "") -> None:
-        """kind is the name of ours that one of the job's own spans stands for."""
+        """Record a span's first event. For one of the job's own spans, kind names the hook's span that it replaces."""
         try:
             if self.usable():
                 stream = self._cuda.current_stream(self._index)
@@ -108,7 +111,7 @@ class DeviceClock:
                     return
                 if (kind or span.name) in _TRAINING or self._training_stream is None:
                     self._training_stream = stream
-                # A batch that is fetched on a side stream costs what the stream that trains lost meanwhile.
+                # A fetch on a side stream is timed on the training stream: only a delay there is a cost.
                 span.stream = self._training_stream
                 if span.name != STEP:
                     self._open.append(span)
@@ -131,7 +134,7 @@ class DeviceClock:
                 self._open.remove(span)
             if record and self.usable():
                 span.last_event = self._record(span.stream)
-                span.last_mark = self._marked
+                span.last_event_number = self._last_number
         except Exception as error:
             self._fail(error)
 
@@ -147,7 +150,9 @@ class DeviceClock:
     def end_between_steps(self, span: Span, end: int) -> None:
         """End a span that is sent only to give the GPU's time from a step to whatever follows it."""
         self.end(span, record=span.first_event is not None)
-        span.name, span.end, span.only_times = BETWEEN_STEPS, end, True
+        span.name = BETWEEN_STEPS
+        span.end = end
+        span.needs_device_time = True
         if span.last_event is not None:
             self.defer(span)
 
@@ -160,12 +165,12 @@ class DeviceClock:
             while pending and pending[0].last_event.query():
                 span = pending[0]
                 span.device_seconds = span.first_event.elapsed_time(span.last_event) / 1000
-                while self._marks and self._marks[0].number <= span.last_mark:
-                    self._phase_before = self._marks.popleft().phase
+                while self._recorded and self._recorded[0].number <= span.last_event_number:
+                    self._phase_before = self._recorded.popleft().phase
                 self._spare += (span.first_event, span.last_event)
                 span.first_event = span.last_event = None
-                if span.once_passed:
-                    span.once_passed()
+                if span.on_gpu_done:
+                    span.on_gpu_done()
                 self._emit(pending.popleft())
         except Exception as error:
             self._fail(error)
@@ -183,7 +188,7 @@ class DeviceClock:
         while self._pending:
             self._emit_untimed()
 
-    def position(self, open_spans: list[Span]) -> Span | None:
+    def running_span(self, open_spans: list[Span]) -> Span | None:
         """The innermost span that the GPU has begun and not finished. For the watchdog, in a stall."""
         if not self.on:
             return None
@@ -192,24 +197,29 @@ class DeviceClock:
                 return None
             # In the order in which they end, so the first match is the innermost.
             spans = [*self._pending.copy(), *reversed(open_spans)]
-            with self._part, self.selected():
+            with self._feature, self.selected():
                 for span in spans:
                     first, last = span.first_event, span.last_event
                     if first is not None and first.query() and (last is None or not last.query()):
                         return span
         return None
 
-    def look(self) -> tuple[str, bool] | None:
+    def sample(self) -> tuple[str, bool] | None:
         """For the sampler: the phase that the GPU is in and whether it has work there, or None if that is unknown."""
-        if not self.on or self._stream is None or not self._part.on:
+        if not self.on or self._stream is None or not self._feature.on:
             return None
         with self._query_lock:
             if not self._capturing:
-                with self._part, self.selected():
+                with self._feature, self.selected():
                     busy = not self._stream.query()
-                    before, marks = self._phase_before, self._marks.copy()
-                    passed = bisect.bisect(marks, False, key=lambda m: not m.event.query()) if busy else len(marks)
-                    return marks[passed - 1].phase if passed else before, busy
+                    before = self._phase_before
+                    recorded = self._recorded.copy()
+                    passed = (
+                        bisect.bisect(recorded, False, key=lambda each: not each.event.query())
+                        if busy
+                        else len(recorded)
+                    )
+                    return recorded[passed - 1].phase if passed else before, busy
         return None
 
     def memory(self) -> Memory:
@@ -229,17 +239,18 @@ class DeviceClock:
     def _record(self, stream: Any) -> Any:
         event = self._spare.pop() if self._spare else self._cuda.Event(enable_timing=True)
         event.record(stream)
-        self._stream, self._marked = stream, self._marked + 1
-        self._marks.append(Mark(self._marked, event, self._open[-1].name if self._open else ""))
+        self._stream = stream
+        self._last_number = self._last_number + 1
+        self._recorded.append(RecordedEvent(self._last_number, event, self._open[-1].name if self._open else ""))
         return event
 
     def _emit_untimed(self) -> None:
         span = self._pending.popleft()
         span.first_event = span.last_event = None
-        if not span.only_times:
+        if not span.needs_device_time:
             self._emit(span)
 
     def _fail(self, error: Exception) -> None:
         self.on = False
-        self._part.fail(error)
+        self._feature.fail(error)
         self.drain()

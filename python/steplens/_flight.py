@@ -1,4 +1,4 @@
-"""Hands the launcher this rank's last collectives when it stalls, from PyTorch's flight recorder.
+"""Gives the launcher this rank's last collectives when it stalls, from PyTorch's flight recorder.
 
 What the launcher gets is a dump in PyTorch's own format, with what gloo leaves out: the ranks of
 each process group, and the send or receive that the rank waits in.
@@ -9,15 +9,13 @@ from __future__ import annotations
 import os
 import pickle
 import weakref
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from . import _settings, _state
-from ._parts import raised
+from ._core import Core
+from ._features import raised
 
-if TYPE_CHECKING:
-    from ._hook import Hook
-
-# PyTorch's own, in the releases that record unasked.
+# The ring's size. It is PyTorch's own default, in the releases that record without being asked.
 _ENTRIES = 2000
 # A larger ring takes seconds to dump whole, with the GIL held.
 _MAX_WHOLE_RING = 20_000
@@ -38,20 +36,20 @@ class _Exchange(NamedTuple):
     dtype: str
 
 
-def _chosen(names: tuple[str, ...]) -> str:
+def _first_set(names: tuple[str, ...]) -> str:
     return next((os.environ[name] for name in names if os.environ.get(name)), "")
 
 
 def turn_on(has_new_names: bool) -> None:
-    """For the last moment before PyTorch reads these, so that a job which sets them in its own code has chosen too."""
-    if _settings.launcher_folder() and not _chosen(_SIZE):
+    """Turn the recorder on unless the job has chosen. Call it just before PyTorch reads the variables."""
+    if _settings.launcher_folder() and not _first_set(_SIZE):
         os.environ[_SIZE[0 if has_new_names else 1]] = str(_ENTRIES)
         os.environ.setdefault("TORCH_NCCL_DUMP_ON_TIMEOUT", "1")
 
 
 def _paths_on_timeout(rank: int) -> list[str]:
     """Where NCCL's watchdog may write its own dump, in one release or another."""
-    if prefix := _chosen(_PATH):
+    if prefix := _first_set(_PATH):
         return [os.path.abspath(f"{prefix}{rank}")]
     caches = {os.environ.get("XDG_CACHE_HOME"), os.path.expanduser("~/.cache")}
     folders = [*(f"{cache}/torch" for cache in caches if cache), "/tmp"]
@@ -59,57 +57,59 @@ def _paths_on_timeout(rank: int) -> list[str]:
 
 
 class Flight:
-    def __init__(self, hook: Hook) -> None:
-        self._hook = hook
-        self._part = hook.part("reading of the flight recorder")
+    def __init__(self, core: Core) -> None:
+        self._core = core
+        self._feature = core.feature("reading of the flight recorder")
         self._exchanges: weakref.WeakKeyDictionary[Any, _Exchange] = weakref.WeakKeyDictionary()
         self._awaited: _Exchange | None = None
         self._failed: _Exchange | None = None
         self._gpu: int | None = None
-        # What was last handed over: in which stall, and how far each group had got.
-        self._handed: tuple[int, list[bytes]] | None = None
+        # The progress of the job and of each group when the last dump was published.
+        self._published: tuple[int, list[bytes]] | None = None
 
     def attach(self, dist: Any) -> None:
-        with self._hook.part("watching of sends and receives") as part:
-            part.watch(dist.ProcessGroup, "send", lambda *args: self._note_exchange("send {}->{}", *args))
-            part.watch(dist.ProcessGroup, "recv", lambda *args: self._note_exchange("recv {}<-{}", *args))
-            part.patch(dist.Work, "wait", self._begin_wait, self._end_wait)
+        with self._core.feature("watching of sends and receives") as feature:
+            feature.watch(dist.ProcessGroup, "send", lambda *args: self._note_exchange("send {}->{}", *args))
+            feature.watch(dist.ProcessGroup, "recv", lambda *args: self._note_exchange("recv {}<-{}", *args))
+            feature.patch(dist.Work, "wait", self._begin_wait, self._end_wait)
 
-    def joined(self, rank: int) -> None:
-        with self._part:
-            self._hook.recorder.state.describe("dumps", os.fsencode("\n".join(_paths_on_timeout(rank))))
+    def publish_dump_paths(self, rank: int) -> None:
+        with self._feature:
+            self._core.recorder.state.publish("dumps", os.fsencode("\n".join(_paths_on_timeout(rank))))
 
     def note_gpu(self) -> None:
-        """From the training thread. Asking NCCL's recorder from another would start a context on GPU 0."""
-        cuda = self._hook.torch.cuda
-        if not self._hook.recorder.device.on and cuda.is_initialized():
+        """Note the training thread's GPU. Without it, another thread's dump would start a context on GPU 0."""
+        cuda = self._core.torch.cuda
+        if not self._core.recorder.device.on and cuda.is_initialized():
             self._gpu = cuda.current_device()
 
-    def hand_over(self, failed: bool = False) -> None:
-        """In a stall, or when a wait has failed. It does nothing while neither the job nor any collective has moved."""
-        recorder, dist = self._hook.recorder, self._hook.torch.distributed
-        if not (self._part.on and recorder.state.prefix and dist.is_available() and dist.is_initialized()):
+    def publish_dump(self, failed: bool = False) -> None:
+        """Write a dump for the launcher, in a stall or after a failed wait, unless nothing has moved since the last."""
+        recorder, dist = self._core.recorder, self._core.torch.distributed
+        if not (self._feature.on and recorder.state.prefix and dist.is_available() and dist.is_initialized()):
             return
-        with self._part, recorder.device.outside_capture() as is_outside:
+        with self._feature, recorder.device.outside_capture() as is_outside:
             if not is_outside:
                 return
             now = recorder.now()
-            moment = recorder.state.words[_state.PROGRESS], self._dump(False, False, False)
-            if moment == self._handed:
+            progress = recorder.state.words[_state.PROGRESS], self._dump(entries=False, stacks=False, only_active=False)
+            if progress == self._published:
                 return
-            self._handed = moment
-            size = _chosen(_SIZE)
+            self._published = progress
+            size = _first_set(_SIZE)
             is_huge = size.isdecimal() and int(size) > _MAX_WHOLE_RING
-            dumps = [pickle.loads(dump) for dump in self._dump(True, not (is_huge or _chosen(_NATIVE_STACKS)), is_huge)]
-            if dump := self._complete(dumps, self._failed if failed else self._awaited):
+            with_stacks = not (is_huge or _first_set(_NATIVE_STACKS))
+            dumps = [pickle.loads(dump) for dump in self._dump(entries=True, stacks=with_stacks, only_active=is_huge)]
+            if dump := self._merge(dumps, self._failed if failed else self._awaited):
                 recorder.state.words[_state.FLIGHT] = now
-                recorder.state.describe("flight", pickle.dumps(dump, protocol=4))
+                recorder.state.publish("flight", pickle.dumps(dump, protocol=4))
 
     def _dump(self, entries: bool, stacks: bool, only_active: bool) -> list[bytes]:
-        """Gloo's recorder comes last. Releases differ in which they have."""
-        torch = self._hook.torch
-        native, dumps = torch._C._distributed_c10d, []
-        gpu = self._hook.recorder.device.index() if self._hook.recorder.device.on else self._gpu
+        """The pickled dumps of NCCL's recorder and then gloo's, as far as this release has them."""
+        torch = self._core.torch
+        native = torch._C._distributed_c10d
+        dumps = []
+        gpu = self._core.recorder.device.index() if self._core.recorder.device.on else self._gpu
         # Before 2.4 the format was another, and the function took no arguments.
         if gpu is not None and hasattr(native, "_dump_nccl_trace") and torch.__version__ >= "2.4":
             with torch.cuda.device(gpu):
@@ -118,7 +118,7 @@ class Flight:
             dumps.append(native._dump_fr_trace(entries, stacks, only_active))
         return dumps
 
-    def _complete(self, dumps: list[dict[str, Any]], exchange: _Exchange | None) -> dict[str, Any] | None:
+    def _merge(self, dumps: list[dict[str, Any]], exchange: _Exchange | None) -> dict[str, Any] | None:
         entries: list[dict[str, Any]] = []
         statuses = {}
         for offset, dump in zip((0, _GLOO_IDS), dumps, strict=False):
@@ -127,7 +127,7 @@ class Flight:
         if not entries and not statuses and not exchange:
             return None
         entries.sort(key=lambda entry: entry["time_created_ns"])
-        world = self._hook.torch.distributed.distributed_c10d._world
+        world = self._core.torch.distributed.distributed_c10d._world
         groups = {name: group for group, name in world.pg_names.copy().items()}
         if exchange and exchange.group in groups:
             entries.append(self._entry_of(exchange, groups[exchange.group], entries))
@@ -139,13 +139,13 @@ class Flight:
             return bool(entry["process_group"][0] == exchange.group and entry["profiling_name"].startswith("gloo:"))
 
         last = next(filter(is_of_group, reversed(entries)), {"pg_id": 2 * _GLOO_IDS, "collective_seq_id": 0})
-        frames = self._hook.training_frames()
+        frames = self._core.training_frames()
         return {
             "pg_id": last["pg_id"],
             "process_group": (exchange.group, getattr(group, "group_desc", "")),
             "collective_seq_id": last["collective_seq_id"],
             "profiling_name": f"gloo:{exchange.name}",
-            "time_created_ns": self._hook.recorder.state.words[_state.PROGRESS],
+            "time_created_ns": self._core.recorder.state.words[_state.PROGRESS],
             "input_sizes": [exchange.shape],
             "input_dtypes": [exchange.dtype],
             "frames": [
@@ -160,10 +160,11 @@ class Flight:
             self._exchanges[work] = _Exchange(group.group_name, name.format(group.rank(), peer), [*tensor.shape], dtype)
 
     def _begin_wait(self, work: object, /, *_: object, **__: object) -> _Exchange | None:
-        if not self._exchanges or not self._hook.acts_for_training_thread():
+        if not self._exchanges or not self._core.acts_for_training_thread():
             return None
         self._awaited = self._exchanges.get(work)
         return self._awaited
 
     def _end_wait(self, exchange: _Exchange) -> None:
-        self._awaited, self._failed = None, exchange if raised() else None
+        self._awaited = None
+        self._failed = exchange if raised() else None

@@ -16,31 +16,34 @@ _CHOSEN = ("num_experts_per_tok", "moe_router_topk", "top_k")
 
 
 def per_token(torch: Any, models: Iterable[Any], tensor_size: int) -> float:
-    """For the whole model, however it is sharded. It is 0 if that cannot be told."""
-    total, seen = 0.0, set()
+    """The operations for each token in the whole model, however it is sharded, or 0 if that cannot be told."""
+    total = 0.0
+    seen = set()
     # The backward pass goes back only as far as the first weight that is trained.
-    reached = False
+    needs_gradients = False
     for model in models:
-        used, unmatched = _share_of_experts(model), True
+        used = _share_of_experts(model)
+        experts_unseen = True
         for name, module in model.named_modules():
             if id(module) in seen:
-                unmatched = False
+                experts_unseen = False
                 continue
             seen.add(id(module))
             trained = any(getattr(weight, "requires_grad", False) for weight in module._parameters.values())
-            reached = reached or trained
+            needs_gradients = needs_gradients or trained
             if isinstance(module, torch.nn.Embedding) or "Embedding" in type(module).__name__:
                 continue
             if _depends_on_more_than_tokens(torch, module):
                 return 0.0
-            flops: float = _weights(module, tensor_size) * (6 if trained else 4 if reached else 2)
+            flops: float = _weights(module, tensor_size) * (6 if trained else 4 if needs_gradients else 2)
             stacked = used and any(getattr(weight, "ndim", 0) == 3 for weight in module._parameters.values())
             if flops and (stacked or "experts" in name.split(".")):
                 if not used:
                     return 0.0
-                flops, unmatched = flops * used, False
+                flops = flops * used
+                experts_unseen = False
             total += flops
-        if used and unmatched:
+        if used and experts_unseen:
             return 0.0  # It has experts under some other name.
     return total
 
@@ -70,7 +73,7 @@ def _weights(module: Any, tensor_size: int) -> int:
 
 
 def _share_of_experts(model: Any) -> float:
-    """It is 0 if no configuration says, or if the experts are spread over ranks."""
+    """The share of the experts that a token uses. It is 0 if that is unknown, or they are spread over ranks."""
     for module in model.modules():
         config = vars(module).get("config")
         experts, chosen = (

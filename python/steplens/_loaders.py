@@ -1,4 +1,4 @@
-"""Counts the batches of the loader that the job trains from, so that a rank which ran out early can be told."""
+"""Counts the batches of the loader that the job trains from, so that a rank which ran out early can be named."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ class _Epoch:
 
 class Loaders:
     def __init__(self) -> None:
-        # By the id of the loader's sampler, and of the iterator.
+        # The lengths are by the id of the loader's sampler, and the epochs by that of the iterator.
         self._lengths: dict[int, int] = {}
         self._epochs: dict[int, _Epoch] = {}
         self._fetched: _Epoch | None = None
@@ -53,7 +53,8 @@ class Loaders:
         self._training = epoch = self._fetched
         if epoch and not epoch.is_trained_on:
             epoch.is_trained_on = True
-            self._epoch_count, self._total = self._epoch_count + 1, self._total + epoch.batches
+            self._epoch_count = self._epoch_count + 1
+            self._total = self._total + epoch.batches
 
     def attributes(self) -> dict[str, object]:
         if (epoch := self._training) is None:

@@ -1,4 +1,4 @@
-"""Asks Linux about this process and its threads. Elsewhere the answers are that it is not known."""
+"""Asks Linux about this process and its threads. On other systems the answers are None or False."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import re
 import signal
 
 _RESIDENT = re.compile(rb"RssAnon:\s*(\d+).*?RssShmem:\s*(\d+)", re.DOTALL)
-# The files of a limit and of what counts against it, and the name in memory.stat of what the kernel can free.
+# For control groups of versions 2 and 1: their root, the files of the limit and the usage, and memory.stat's cache.
 _CONTROL_GROUPS = {
     "": ("/sys/fs/cgroup", "memory.max", "memory.current", "file"),
     "memory": ("/sys/fs/cgroup/memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_cache"),
@@ -15,7 +15,7 @@ _CONTROL_GROUPS = {
 
 
 def block_signals() -> None:
-    """For the hook's threads: the job's signals must go on interrupting its own. SIGURG asks for stacks."""
+    """Block signals on one of the hook's threads, so that they interrupt the job's. SIGURG stays, for stack dumps."""
     if hasattr(signal, "pthread_sigmask"):
         faults = {signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL}
         signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals() - faults - {signal.SIGURG})
@@ -50,14 +50,14 @@ def memory_bytes() -> int | None:
     return (int(found[1]) + int(found[2])) * 1024 if found else None
 
 
-def _figure(path: str, name: str) -> int | None:
+def _read_number(path: str, name: str) -> int | None:
     rows = (line.split() for line in _read(path).decode().splitlines())
     return next((int(row[1]) for row in rows if row[0] == name), None)
 
 
 def free_memory_bytes() -> int | None:
     """How much more the process could take, on this host and within its container's or its scheduler's limit."""
-    available = _figure("/proc/meminfo", "MemAvailable:")
+    available = _read_number("/proc/meminfo", "MemAvailable:")
     free = [] if available is None else [available * 1024]
     for line in _read("/proc/self/cgroup").decode(errors="replace").splitlines():
         _, controller, group = line.split(":", 2)
@@ -70,5 +70,5 @@ def free_memory_bytes() -> int | None:
             limit = _read(f"{folder}/{limit_file}").strip()
             # Without a limit the file says "max", or has a number near 2**63.
             if limit.isdigit() and int(limit) < 2**62 and (usage := _read(f"{folder}/{usage_file}")):
-                free.append(int(limit) - int(usage) + (_figure(f"{folder}/memory.stat", cache) or 0))
+                free.append(int(limit) - int(usage) + (_read_number(f"{folder}/memory.stat", cache) or 0))
     return max(min(free), 0) if free else None

@@ -26,9 +26,9 @@ _KINDS_BY_ROLE = {
     "collective": WAIT,
     "exchange": WAIT,
 }
-# One span of the job's hides the hook's spans of its kind for good, or, if it is a wait, all inside it.
-# A loose pattern is too weak a reason: "*load_data*" also matches a "load_dataset" at start-up.
-# So the first of these to match the name must agree with it. A step is never taken from a loose pattern.
+# Once the job has made a span of some kind, the hook makes no more of that kind, and a wait hides all spans in it.
+# A loose pattern is not enough for that: "*load_data*" also matches a "load_dataset" at start-up.
+# So the first of these stricter patterns to match the name must give the same kind. There is none for a step.
 _STRICT = (
     (_span.EVALUATE, r"(^|\.)(evaluate|evaluation|eval|validation)(\.|$)"),
     (_span.CHECKPOINT, r"(^|\.)(checkpoint|save_checkpoint|checkpoint\.(exposed_)?save)$"),
@@ -45,10 +45,10 @@ ITERATION_KEYS: list[str] = _NAMES["step_number"]
 
 @functools.cache
 def _rules() -> list[tuple[re.Pattern[str], str, bool]]:
-    """Most jobs have no spans of their own, and never pay for compiling these."""
+    """Each pattern with its role and whether it is loose. Most jobs never need these, so they are compiled late."""
     return [
-        (re.compile(".*".join(map(re.escape, pattern.split("*"))), re.DOTALL), role, "loose" in marks)
-        for pattern, role, *marks in _NAMES["roles"]
+        (re.compile(".*".join(map(re.escape, pattern.split("*"))), re.DOTALL), role, "loose" in flags)
+        for pattern, role, *flags in _NAMES["roles"]
     ]
 
 

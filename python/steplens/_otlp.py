@@ -62,7 +62,6 @@ def _attributes(number: int, attributes: Mapping[str, object]) -> bytes:
 
 _SCOPE = _field(1, _text(1, "steplens.python"))
 _SKIPPED = _attributes(9, {"steplens.step.skipped": True})
-_names: dict[str, bytes] = {}
 
 
 def resource(attributes: Mapping[str, object]) -> bytes:
@@ -72,9 +71,7 @@ def resource(attributes: Mapping[str, object]) -> bytes:
 
 def span(s: Span) -> bytes:
     """A span as an entry for request."""
-    name = _names.get(s.name)
-    if name is None:
-        name = _names[s.name] = _text(5, s.name) + _KIND_INTERNAL
+    name = _name_and_kind(s.name)
     out = _IDS_AND_TIMES.pack(b"\x0a\x10", s.trace, b"\x12\x08", s.id, b"\x39", s.start, b"\x41", s.end) + name
     if s.parent:
         out += _PARENT.pack(b"\x22\x08", s.parent)
@@ -89,6 +86,12 @@ def span(s: Span) -> bytes:
     if s.error:
         out += _field(15, _text(2, s.error) + _STATUS_ERROR)
     return _field(2, out)
+
+
+# The cache is bounded, since the names of a job's own spans may hold ids.
+@functools.lru_cache(maxsize=4096)
+def _name_and_kind(name: str) -> bytes:
+    return _text(5, name) + _KIND_INTERNAL
 
 
 def _signal(key: str, value: float) -> bytes:

@@ -1,21 +1,19 @@
 """Records a few steps with PyTorch's profiler, for `steplens run --profile`, and leaves the trace to the launcher.
 
-A step that is not marked comes before them and another after. The first has the profiler's start, and lets it see
-the kernels that are still to run; in the second those of the last marked step finish. Nothing here synchronises
-until the profiler stops.
+The profiler runs for one more step before them and one after, which are not labelled as steps. The first takes in
+the profiler's start, and the kernels that were already queued. In the second, the kernels of the last labelled step
+finish. Nothing here synchronises until the profiler stops.
 """
 
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from . import _otlp, _settings
-from ._parts import Part, warn
+from ._core import Core
+from ._features import Feature, warn
 from ._span import Span
-
-if TYPE_CHECKING:
-    from ._hook import Hook
 
 # By then a job has compiled, and a loader has used up the batches that it made while the job started.
 WARM_UP_STEPS = 10
@@ -23,113 +21,119 @@ STEPS = 4
 
 
 class Profiler:
-    def __init__(self, hook: Hook) -> None:
-        self._hook = hook
-        self._part = Part("profiling")
-        self._wanted = _settings.wants_profile()
+    def __init__(self, core: Core) -> None:
+        self._core = core
+        self._feature = Feature("profiling")
+        self._pending = _settings.wants_profile()
         self._profile: Any = None
-        self._mark: Any = None
-        self._aside: Span | None = None
+        self._label: Any = None
+        self._excluded: Span | None = None
         self._starting = False
-        # Since training began, and then since the profiler did.
+        # The steps since training began, and once the profiler is on, since it started.
         self._steps = 0
 
     def attach(self) -> None:
-        if self._wanted:
+        if self._pending:
             # A process has one profiler, and the job's own would fail beside ours.
-            autograd = self._hook.torch.autograd
-            with self._part:
-                self._part.patch(autograd.profiler.profile, "_prepare_trace", self._give_way)
+            autograd = self._core.torch.autograd
+            with self._feature:
+                self._feature.patch(autograd.profiler.profile, "_prepare_trace", self._stop_for_other_profiler)
                 for other in (
                     autograd.profiler.emit_nvtx,
                     autograd.profiler.emit_itt,
                     autograd.profiler_legacy.profile,
                 ):
-                    self._part.patch(other, "__enter__", self._give_way)
+                    self._feature.patch(other, "__enter__", self._stop_for_other_profiler)
 
     def after_step(self) -> None:
-        if not self._wanted:
+        if not self._pending:
             return
-        with self._part:
-            self._end_mark()
+        with self._feature:
+            self._end_label()
             self._steps += 1
             # Starting and stopping synchronise, which would break the capture of a CUDA graph.
-            device = self._hook.recorder.device
+            device = self._core.recorder.device
             capturing = device.on and not device.usable()
             if not self._profile:
                 if self._steps >= WARM_UP_STEPS and not capturing:
                     self._steps = 0
                     self._start()
             elif self._steps <= STEPS:
-                self._mark = self._hook.torch.profiler.record_function(f"ProfilerStep#{self._hook.recorder.iteration}")
-                self._mark.__enter__()
+                self._label = self._core.torch.profiler.record_function(f"ProfilerStep#{self._core.recorder.iteration}")
+                self._label.__enter__()
             elif self._steps > STEPS + 1 and not capturing:
                 self._stop(keep=True)
-        if not self._part.on:
+        if not self._feature.on:
             self._abandon()
 
     def end_process(self) -> None:
-        if self._wanted and self._hook.steps.has_trained:
+        if self._pending and self._core.steps.has_trained:
             warn(f"--profile recorded nothing in process {os.getpid()}: it takes {WARM_UP_STEPS + STEPS + 2} steps")
-        self._wanted = False
-        with self._part:
-            self._end_mark()
+        self._pending = False
+        with self._feature:
+            self._end_label()
             if self._profile:
                 # Its own stop would wait for the GPU, which may be stuck in a collective.
                 self._profile = None
-                self._hook.torch.autograd._disable_profiler()
+                self._core.torch.autograd._disable_profiler()
 
-    def forget(self) -> None:
-        """After a fork, the profiler is the parent's."""
-        self._wanted = False
-        self._inherited, self._profile, self._mark = (self._profile, self._mark), None, None
+    def reset(self) -> None:
+        """Stop using the profiler. It is kept and not stopped, because after a fork it is the parent's."""
+        self._pending = False
+        self._inherited = (self._profile, self._label)
+        self._profile = None
+        self._label = None
 
     def _start(self) -> None:
-        hook, profiler = self._hook, self._hook.torch.profiler
-        if not hook.recorder.device.on:
-            self._wanted = False
+        core, profiler = self._core, self._core.torch.profiler
+        if not core.recorder.device.on:
+            self._pending = False
             warn(f"--profile recorded nothing in process {os.getpid()}: it does not train on a GPU")
             return
         # The time between two of the job's own steps is the earlier one's, and the profiler stops a step late.
-        number = hook.recorder.iteration
-        first, last = number - hook.steps.job_counts, number + STEPS + 2
+        number = core.recorder.iteration
+        first = number - core.steps.job_has_steps
+        last = number + STEPS + 2
         slowed = {"steplens.profile.first_step": first, "steplens.profile.last_step": last}
-        hook.recorder.events.append(_otlp.event("steplens.profile", hook.recorder.now(), slowed))
-        self._aside = hook.steps.breaks.set_aside()
+        core.recorder.events.append(_otlp.event("steplens.profile", core.recorder.now(), slowed))
+        self._excluded = core.steps.breaks.exclude_from_budget()
         profile = profiler.profile(activities=profiler.supported_activities())
         self._starting = True
         try:
-            with hook.recorder.device.selected():
+            with core.recorder.device.selected():
                 profile.start()
         finally:
             self._starting = False
         self._profile = profile
 
     def _stop(self, keep: bool) -> None:
-        profile, self._profile, self._wanted = self._profile, None, False
+        profile = self._profile
+        self._profile = None
+        self._pending = False
         try:
-            self._end_mark()
+            self._end_label()
             if profile:
-                with self._hook.recorder.device.selected():
+                with self._core.recorder.device.selected():
                     profile.stop()
             if profile and keep:
-                path = f"{self._hook.recorder.state.prefix}.profile"
+                path = f"{self._core.recorder.state.prefix}.profile"
                 profile.export_chrome_trace(path + ".part")
                 os.rename(path + ".part", path)
         finally:
-            if self._aside:
-                self._aside.end, self._aside = self._hook.recorder.now(), None
+            if self._excluded:
+                self._excluded.end = self._core.recorder.now()
+                self._excluded = None
 
-    def _end_mark(self) -> None:
-        mark, self._mark = self._mark, None
-        if mark:
-            mark.__exit__(None, None, None)
+    def _end_label(self) -> None:
+        label, self._label = self._label, None
+        if label:
+            label.__exit__(None, None, None)
 
     def _abandon(self) -> None:
-        with self._part:
+        with self._feature:
             self._stop(keep=False)
 
-    def _give_way(self, *_: object) -> None:
-        if self._wanted and not self._starting:
+    def _stop_for_other_profiler(self, *_: object) -> None:
+        if self._pending and not self._starting:
             warn(f"--profile recorded nothing in process {os.getpid()}: the job has a profiler of its own")
             self._abandon()

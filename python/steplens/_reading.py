@@ -14,7 +14,7 @@ from ._command import Error, Path
 from ._results import Diff, Report, Run, Source
 
 
-def _ask(command: str, flags: Mapping[str, object], data: Path | None, *arguments: Path) -> Any:
+def _run_for_json(command: str, flags: Mapping[str, object], data: Path | None, *arguments: Path) -> Any:
     output, warnings = _command.run(command, {**flags, "data": data and os.fspath(data)}, *arguments)
     if warnings:
         print(warnings, file=sys.stderr)
@@ -49,13 +49,15 @@ def report(
     if len(run) > 1 and any(isinstance(each, Run) for each in run):
         raise Error("a report is on one stored run: use diff to compare two")
     source = _source(run, data, steps=steps, since=since, until=until)
-    forms = _ask("report", {"every-form": True, "slo": slo, **source.narrowing}, source.data, *source.arguments)
-    # The job may change its folder, and another run may become the last.
+    forms = _run_for_json(
+        "report", {"every-form": True, "slo": slo, **source.narrowing}, source.data, *source.arguments
+    )
+    # The source must stay valid if the working folder changes, or another run becomes the last active.
     id = forms["json"]["id"]
     arguments = tuple(
         each if each == id or not os.path.exists(each) else os.path.abspath(each) for each in source.arguments
     )
-    return Report._of(forms, dataclasses.replace(source, arguments=arguments or (id,)))
+    return Report._from_json(forms, dataclasses.replace(source, arguments=arguments or (id,)))
 
 
 def diff(
@@ -74,12 +76,14 @@ def diff(
     if len(folders) > 1:
         raise Error("diff takes two runs of one data folder: give it as data, or export one run and give the file")
     flags = {"every-form": True, **sides[0].narrowing, **({"steps": steps} if steps else {})}
-    return Diff(**_ask("diff", flags, folders.pop() if folders else data, *(side.arguments[0] for side in sides)))
+    return Diff(
+        **_run_for_json("diff", flags, folders.pop() if folders else data, *(side.arguments[0] for side in sides))
+    )
 
 
 def runs(*, data: Path | None = None) -> list[Run]:
     """List the stored runs, the last active first. `pandas.DataFrame(runs())` makes a table of them."""
-    return [Run._of(run) for run in _ask("runs", {"json": True}, data)["runs"]]
+    return [Run._from_json(run) for run in _run_for_json("runs", {"json": True}, data)["runs"]]
 
 
 def sql(query: str, *, data: Path | None = None) -> list[dict[str, Any]]:
@@ -87,5 +91,5 @@ def sql(query: str, *, data: Path | None = None) -> list[dict[str, Any]]:
 
     Each row is a dictionary, so `pandas.DataFrame(sql(query))` makes a table. Times are text in RFC 3339.
     """
-    rows: list[dict[str, Any]] = _ask("sql", {"format": "json"}, data, query)
+    rows: list[dict[str, Any]] = _run_for_json("sql", {"format": "json"}, data, query)
     return rows

@@ -14,14 +14,15 @@ from threading import get_ident, get_native_id, main_thread
 
 from . import _settings, _state
 from ._device import DeviceClock
-from ._outbox import WrittenQueue
+from ._journal import JournalQueue
 from ._span import Span
 from ._state import COLLECTIVES, PROGRESS, State
 
 # Over a minute of the busiest job's spans, and some 20 MB. Past it the oldest go.
 _MAX_QUEUED = 100_000
 _MAX_EVENTS = 256
-# Samplers take the end of a trace id for a random number. Multiplying by an odd one spreads a count, and repeats none.
+# Trace samplers use the end of a trace id as a random number. Multiplying a count by this odd number
+# spreads it evenly, and gives no id twice.
 _SCATTER = 0x9E3779B97F4A7C15
 
 
@@ -29,15 +30,18 @@ class Recorder:
     """Used by the training thread, or by autograd's while that one waits. The watchdog only reads."""
 
     def __init__(self, start: Callable[[], bool], clock: Callable[[], int] = time.monotonic_ns) -> None:
-        # Called before the first span, so that processes which only import torch pay nothing. It may refuse.
+        """start is called before the first span, so that processes which only import torch pay nothing.
+
+        It returns whether this process is to be recorded.
+        """
         self._start = start
         self._clock = clock
         self.reset()
-        self.owner = main_thread().ident or 0
+        self.training_thread = main_thread().ident or 0
 
     def reset(self) -> None:
-        """Forget everything, and belong to no thread."""
-        self.owner = self.native_owner = 0
+        """Drop all state. No thread is the training thread afterwards."""
+        self.training_thread = self.native_training_thread = 0
         self.started = False
         self.state = State()
         self.stack: list[Span] = []
@@ -45,8 +49,8 @@ class Recorder:
         self.root: Span | None = None
         # Spans that may yet turn out to be part of an evaluation, while that is undecided.
         self.held: list[Span] | None = None
-        is_killed_at_its_end = _settings.is_rays_worker() and _settings.launcher_folder()
-        self.queue: deque[Span] = WrittenQueue() if is_killed_at_its_end else deque(maxlen=_MAX_QUEUED)
+        will_be_killed = _settings.is_rays_worker() and _settings.launcher_folder()
+        self.queue: deque[Span] = JournalQueue() if will_be_killed else deque(maxlen=_MAX_QUEUED)
         # Encoded log events.
         self.events: deque[bytes] = deque(maxlen=_MAX_EVENTS)
         # Set during an evaluation whose ends a framework gives. Its passes show progress, and are not sent.
@@ -56,9 +60,10 @@ class Recorder:
         self.device = DeviceClock(self.queue.append)
         self.iteration = 0
         self.count_collectives: Callable[[], int] | None = None
-        # The job's own open spans, and the names of ours that it makes itself.
+        # The open spans of the job's own SDK, and its open blocks.
         self.job_spans: list[Span] = []
-        self.duplicates: set[str] = set()
+        # The names of the hook's spans that are hidden, because the job has spans of its own for the same thing.
+        self.replaced_names: set[str] = set()
         self.block_names: set[str] = set()
         # Lengths come from the monotonic clock, so a step in the wall clock cannot bend them.
         self._epoch = time.time_ns() - self._clock()
@@ -69,28 +74,29 @@ class Recorder:
     def now(self) -> int:
         return self._clock() + self._epoch
 
-    def is_mine(self) -> bool:
-        """Whether the caller is the training thread."""
-        return get_ident() == self.owner and (self.started or self._start())
+    def should_record(self) -> bool:
+        """Whether the caller is the training thread of a process that is recorded. The first call starts the hook."""
+        return get_ident() == self.training_thread and (self.started or self._start())
 
-    def claim(self) -> None:
+    def set_training_thread(self) -> None:
         """Make the caller the training thread."""
-        self.owner, self.native_owner = get_ident(), get_native_id()
-        self.state.words[_state.TRAINING_THREAD] = self.owner
+        self.training_thread = get_ident()
+        self.native_training_thread = get_native_id()
+        self.state.words[_state.TRAINING_THREAD] = self.training_thread
 
     def new_root(self, name: str, start: int) -> Span:
         """Make a span that begins a trace."""
         self._last_id = id = self._last_id + 1
         span = Span(name, start, self._salt + (id * _SCATTER % 2**64).to_bytes(8, "big"), id, 0, self.iteration)
-        span.hidden = name in self.duplicates
+        span.hidden = name in self.replaced_names
         return span
 
     def set_root(self, span: Span | None) -> None:
         self.root = span
         if span is None:
-            self.state.clear(_state.ROOT_SLOT)
+            self.state.clear_slot(_state.ROOT_SLOT)
         else:
-            self.state.show(_state.ROOT_SLOT, span)
+            self.state.write_slot(_state.ROOT_SLOT, span)
 
     def child(self, name: str, start: int) -> Span:
         """Make a span inside the innermost open one."""
@@ -102,7 +108,7 @@ class Recorder:
             return self.new_root(name, start)
         self._last_id = id = self._last_id + 1
         span = Span(name, start, parent.trace, id, parent.parent if parent.hidden else parent.id, self.iteration)
-        span.hidden = name in self.duplicates or (parent.waits and not parent.hidden)
+        span.hidden = name in self.replaced_names or (parent.is_wait and not parent.hidden)
         return span
 
     def open(self, name: str, on_device: bool = True) -> Span:
@@ -116,7 +122,7 @@ class Recorder:
         stack, state = self.stack, self.state
         stack.append(span)
         if not span.hidden and len(stack) in _state.PHASE_SLOTS:
-            state.show(len(stack), span)
+            state.write_slot(len(stack), span)
         state.words[PROGRESS] = self._clock() + self._epoch
         return span
 
@@ -128,7 +134,7 @@ class Recorder:
         now = self._clock() + self._epoch
         while True:
             if len(stack) in _state.PHASE_SLOTS:
-                state.clear(len(stack))
+                state.clear_slot(len(stack))
             top = stack.pop()
             top.end = now
             if top.first_event is not None:
@@ -138,32 +144,34 @@ class Recorder:
             if top is span:
                 break
         state.words[PROGRESS] = now
-        if span.waits and self.count_collectives:
+        if span.is_wait and self.count_collectives:
             state.words[COLLECTIVES] = self.count_collectives()
 
     def add_job_span(self, span: Span) -> None:
-        self.state.show(_state.JOB_SLOTS[len(self.job_spans)], span)
+        self.state.write_slot(_state.JOB_SLOTS[len(self.job_spans)], span)
         self.job_spans.append(span)
 
     def remove_job_span(self, span: Span) -> None:
-        """They need not end in order."""
+        """The job's spans may end in any order."""
         spans, state = self.job_spans, self.state
         place = spans.index(span)
         del spans[place]
         for i in range(place, len(spans)):
-            state.show(_state.JOB_SLOTS[i], spans[i])
-        state.clear(_state.JOB_SLOTS[len(spans)])
+            state.write_slot(_state.JOB_SLOTS[i], spans[i])
+        state.clear_slot(_state.JOB_SLOTS[len(spans)])
 
-    def set_blocks_aside(self) -> None:
-        """The named blocks that are still open as a step ends are no phases of one, and must not hide its own time."""
-        for span in [span for span in self.job_spans if span.named]:
+    def detach_open_blocks(self) -> None:
+        """Take the blocks that are still open at a step's end out of the steps, whose own time they would hide."""
+        for span in [span for span in self.job_spans if span.is_block]:
             self.remove_job_span(span)
             self.device.end(span, record=False)
-            span.name, span.first_event, span.parent = f"{span.name} (across steps)", None, 0
+            span.name = f"{span.name} (across steps)"
+            span.first_event = None
+            span.parent = 0
 
     def finish(self, span: Span) -> None:
         """Pass on a span that has ended."""
-        if span.hidden or (self.discarding and not span.named):
+        if span.hidden or (self.discarding and not span.is_block):
             return
         if self.held is not None:
             self.held.append(span)
@@ -173,13 +181,13 @@ class Recorder:
             self.device.defer(span)
 
     def release(self) -> None:
-        """Pass on the held spans, and hold no more."""
+        """Pass on the held spans, and stop holding new ones."""
         held, self.held = self.held, None
         for span in held or ():
             self.finish(span)
 
     def open_spans(self) -> list[Span]:
-        """Outermost first."""
+        """The open spans that are not hidden, outermost first."""
         spans = [span for span in (*self.job_spans, *self.stack) if not span.hidden]
         if root := self.root:
             spans.append(root)

@@ -9,11 +9,11 @@ import sys
 import time
 from threading import get_ident
 
-from . import _command, _imports, _outbox, _reading, _start
+from . import _command, _hook, _imports, _reading, _sender, _settings, _spool
 from ._command import Error, Path
-from ._parts import Part, warn
+from ._errors import uncaught_exception
+from ._features import Feature, warn
 from ._results import Report
-from ._spool import Spool
 
 # Storing takes a moment, and must not hold the job for good if a disk or a database hangs.
 _STORING_SECONDS = 120
@@ -27,24 +27,25 @@ class Recording:
         self.id = f"{name}{time.strftime('-%Y%m%d-%H%M%S-')}{os.urandom(2).hex()}"
         self._data = None if data is None else os.path.abspath(data)
         try:
-            self._spool, self._pid = Spool(self.id), os.getpid()
+            self._spool = _spool.Spool(self.id)
+            self._pid = os.getpid()
         except OSError as error:
             raise Error(f"a recording needs a temporary folder, so set TMPDIR: {error}") from None
-        self._began, self._thread = time.monotonic_ns(), get_ident()
+        self._began = time.monotonic_ns()
+        self._thread = get_ident()
         self._stopped = self._stored = False
         self._report: Report | None = None
-        if hook := _outbox.current_hook():
-            with Part("beginning of the recording"):
-                hook.cut()
-        _start.spool = self._spool
+        if hook := _hook.current:
+            with Feature("beginning of the recording"):
+                hook.flush_steps()
+        _spool.current = self._spool
         _imports.after_import("torch", self._turn_on)
         atexit.register(self._at_exit)
 
     def _turn_on(self, torch: object) -> None:
-        if not self._stopped and not _start.exporting:
-            from ._hook import turn_on
-
-            turn_on(torch, time.monotonic_ns() - self._began).recorder.owner = self._thread
+        if not self._stopped and not _sender.exporting:
+            hook = _hook.turn_on(torch, time.monotonic_ns() - self._began)
+            hook.recorder.training_thread = self._thread
 
     def __enter__(self) -> Recording:
         return self
@@ -69,8 +70,7 @@ class Recording:
         return self._report
 
     def _at_exit(self) -> None:
-        # The interpreter leaves an uncaught exception here. A prompt does too, and goes on.
-        self._end(None if hasattr(sys, "ps1") else getattr(sys, "last_value", None))
+        self._end(uncaught_exception())
 
     def _end(self, error: BaseException | None = None) -> None:
         # A forked child has a copy of the recording, which is the parent's to end.
@@ -79,11 +79,11 @@ class Recording:
         self._stopped = True
         atexit.unregister(self._at_exit)
         try:
-            if hook := _outbox.current_hook():
-                with Part("ending of the recording"):
+            if hook := _hook.current:
+                with Feature("ending of the recording"):
                     hook.end_recording(error if isinstance(error, Exception) else None)
         finally:
-            _start.spool = None
+            _spool.current = None
         folder = self._spool.folder
         try:
             if os.listdir(folder):
@@ -100,8 +100,8 @@ def record(name: str | None = None, *, data: Path | None = None) -> Recording:
     Use it in a `with` statement, or call stop() on the result. The run is stored where the command
     keeps its own, or in the folder data.
     """
-    if _start.spool is not None:
-        raise Error(f"{_start.spool.run} is still being recorded: stop it first")
+    if _spool.current is not None:
+        raise Error(f"{_spool.current.run} is still being recorded: stop it first")
     _command.find()
-    script = os.path.splitext(os.path.basename(sys.argv[0] if sys.argv else ""))[0].lstrip("-")
+    script = _settings.script_name().lstrip("-")
     return Recording(name or ("notebook" if "ipykernel" in sys.modules else script or "python"), data)

@@ -8,12 +8,14 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta, timezone
 from typing import Any
 
+from . import _trackers
 
-def _known(kind: Any, values: dict[str, Any]) -> dict[str, Any]:
+
+def _fields_of(kind: Any, values: dict[str, Any]) -> dict[str, Any]:
     return {each.name: values[each.name] for each in dataclasses.fields(kind) if each.name in values}
 
 
-def _instant(text: str | None) -> datetime | None:
+def _parse_time(text: str | None) -> datetime | None:
     if not text:
         return None
     # Python 3.10 reads neither a Z nor nanoseconds.
@@ -41,9 +43,9 @@ class Run:
     end: datetime | None
 
     @classmethod
-    def _of(cls, values: dict[str, Any]) -> Run:
-        times = {name: _instant(values.get(name)) for name in ("start", "end")}
-        return cls(**{**_known(cls, values), **times})
+    def _from_json(cls, values: dict[str, Any]) -> Run:
+        times = {name: _parse_time(values.get(name)) for name in ("start", "end")}
+        return cls(**{**_fields_of(cls, values), **times})
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,7 @@ class Budget:
     phases: dict[str, float]
 
     @classmethod
-    def _of(cls, values: dict[str, Any]) -> Budget:
+    def _from_json(cls, values: dict[str, Any]) -> Budget:
         phases: dict[str, float] = {}
         for phase in values.get("phases", ()):
             phases[phase["name"]] = phases.get(phase["name"], 0) + phase["seconds"]
@@ -98,10 +100,10 @@ class Report:
     _source: Source
 
     @classmethod
-    def _of(cls, forms: dict[str, Any], source: Source) -> Report:
+    def _from_json(cls, forms: dict[str, Any], source: Source) -> Report:
         run = forms["json"]
-        findings = [Finding(**_known(Finding, each)) for each in run["findings"]]
-        budget = Budget._of(run["budget"]) if "budget" in run else None
+        findings = [Finding(**_fields_of(Finding, each)) for each in run["findings"]]
+        budget = Budget._from_json(run["budget"]) if "budget" in run else None
         return cls(run["id"], findings, run.get("hints", []), budget, **forms, _source=source)
 
     def __repr__(self) -> str:
@@ -118,9 +120,18 @@ class Report:
         tracker is a Weights & Biases run, an MLflow run, or a TensorBoard SummaryWriter.
         The modules wandb and mlflow stand for their active runs.
         """
-        from ._trackers import log
+        rows = [[getattr(finding, column) for column in _trackers.COLUMNS] for finding in self.findings]
+        _trackers.log(_trackers.Content(self._metrics(), rows, self.markdown, self.html), tracker)
 
-        log(self, tracker)
+    def _metrics(self) -> dict[str, float]:
+        metrics: dict[str, float] = {"findings": len(self.findings)}
+        if self.budget:
+            metrics["seconds"] = self.budget.seconds
+            metrics.update((f"budget/{part}", seconds) for part, seconds in self.budget.parts.items())
+            metrics.update((f"phases/{name}", seconds) for name, seconds in self.budget.phases.items())
+        if goodput := self.json.get("training", {}).get("goodput", {}).get("share"):
+            metrics["goodput"] = goodput
+        return {f"steplens/{name}": value for name, value in metrics.items()}
 
 
 @dataclass(frozen=True, repr=False)

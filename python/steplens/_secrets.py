@@ -16,8 +16,8 @@ _NEXT_ITEM = r"""["'], *"""
 _OPEN_QUOTE = r"""(?:b?\\?["'])?"""
 _NOT_A_TOKEN = r"-?\d{1,7}(?:\.\d+)?[a-z]{0,2}$|(?:None|null|True|False|true|false)$|[<\[(={]|--|[\w.]+[(\[]"
 
-# Each is a pattern whose last matching group is hidden, and one for what is harmless there.
-# They are compiled when a job fails, so that no other pays for them.
+# Each rule is a pattern whose last matching group is hidden, and optionally a pattern for values to leave as they are.
+# They are compiled on first use, so that only a job that fails pays for that.
 _RULES = (
     (r"(?s)-----BEGIN [A-Z ]*PRIVATE KEY-----(.+?)(?:-----END|\Z)", None),
     (r""":\\?/\\?/((?:[^\s/:\["]*:\d*(?:[^\s\d/@"][^\s@"]*)?|[^\s/:@\["]{16,})(?:@[^\s/@"]*)*)@""", None),

@@ -8,17 +8,20 @@ from collections import deque
 from urllib.parse import urlsplit
 
 from . import _settings
-from ._parts import warn
+from ._features import warn
 
 # Some 100,000 spans: enough to ride out a restart of the receiver.
 MAX_BACKLOG_BYTES = 8 << 20
 _RETRYABLE = (429, 502, 503, 504)
-# A receiver may ask for a pause. One longer than this would keep a hang from being told in time.
+# A receiver may ask for a pause. One longer than this would delay the report of a hang too much.
 _MAX_PAUSE_SECONDS = 30
+
+# Whether telemetry is sent to a launcher or a server. If it is not, the hook is on only during a recording.
+exporting = False
 
 
 class Sender:
-    """For one thread at a time."""
+    """It is not safe for concurrent use."""
 
     def __init__(self) -> None:
         self._backlog: deque[tuple[str, bytes]] = deque()
@@ -40,7 +43,8 @@ class Sender:
     def send(self, seconds: float, urgent: bool = False, last_chance: bool = False) -> None:
         """Send the backlog in order, for about that long at most. What fails stays for the next call.
 
-        Only an urgent call, from a process that may be about to die, cuts short a pause that the receiver asked for.
+        An urgent call, from a process that may be about to die, ignores a pause that the receiver asked for.
+        With last_chance, what could not be sent is reported as lost.
         """
         if time.monotonic() < self._resume_at and not urgent:
             return

@@ -14,7 +14,8 @@ _FOLDER = "_STEPLENS_FOLDER"
 _PROFILE = "_STEPLENS_PROFILE"
 _STALL_SECONDS = "_STEPLENS_STALL_SECONDS"
 
-# Those of torchrun, Open MPI, MVAPICH, MPICH and Slurm. The first whose rank is set speaks for all three.
+# The rank, the world's size and the local rank, as torchrun, Open MPI, MVAPICH, MPICH and Slurm name them.
+# The first row whose rank is set is used.
 _RANK_VARIABLES = (
     ("RANK", "WORLD_SIZE", "LOCAL_RANK"),
     ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK"),
@@ -23,7 +24,7 @@ _RANK_VARIABLES = (
     ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID"),
 )
 
-# If this process is an actor of Ray's, its class, and that with its name or the start of its id.
+# If this process is a Ray actor, role is its class, and worker its class with its name or the start of its id.
 role = worker = ""
 
 
@@ -41,12 +42,12 @@ def _pairs(text: str) -> dict[str, str]:
     return {unquote(key.strip()): unquote(value.strip()) for key, equals, value in pairs if equals}
 
 
-def _exporter(signal: str, name: str) -> str:
+def _exporter_setting(signal: str, name: str) -> str:
     return _get(f"OTEL_EXPORTER_OTLP_{signal.upper()}_{name}", f"OTEL_EXPORTER_OTLP_{name}")
 
 
 def disabled() -> bool:
-    """Whether the standard switch is set. Whoever starts a job under the launcher wants the hook all the same."""
+    """Whether OTEL_SDK_DISABLED turns the hook off. It does not under the launcher, which was asked for the hook."""
     return _get("OTEL_SDK_DISABLED").lower() == "true" and not under_launcher()
 
 
@@ -87,12 +88,14 @@ def url(signal: str) -> str:
 def headers(signal: str) -> dict[str, str]:
     if under_launcher():
         return {"steplens-key": _get(_KEY)}
-    return _pairs(_exporter(signal, "HEADERS"))
+    return _pairs(_exporter_setting(signal, "HEADERS"))
 
 
 def tls_files(signal: str) -> tuple[str | None, ...]:
     """The authorities to trust, the certificate to present, and its key."""
-    return tuple(_exporter(signal, name) or None for name in ("CERTIFICATE", "CLIENT_CERTIFICATE", "CLIENT_KEY"))
+    return tuple(
+        _exporter_setting(signal, name) or None for name in ("CERTIFICATE", "CLIENT_CERTIFICATE", "CLIENT_KEY")
+    )
 
 
 def job_exports_here() -> bool:
@@ -103,13 +106,17 @@ def job_exports_here() -> bool:
     return any(f"opentelemetry.exporter.otlp.proto.{way}.trace_exporter" in sys.modules for way in ("grpc", "http"))
 
 
+def script_name() -> str:
+    return os.path.splitext(os.path.basename(sys.argv[0] if sys.argv else ""))[0]
+
+
 def resource(rank: int | None = None, world_size: int | None = None) -> dict[str, object]:
     """This process's resource attributes. A rank from the process group beats the environment's."""
     names = next((names for names in _RANK_VARIABLES if _number(names[0]) is not None), None)
     found = (_number(names[0]), _number(names[1]), _number(names[2])) if names else (0, 1, None)
     if rank is not None:
         found = (rank, world_size, found[2] if rank == found[0] else None)
-    script = os.path.splitext(os.path.basename(sys.argv[0] if sys.argv else ""))[0]
+    script = script_name()
     attributes: dict[str, object] = {
         "service.name": role or (script if script.strip("-") else "python"),
         "steplens.role": role,

@@ -12,29 +12,19 @@ import sys
 from typing import Any
 
 from . import _otlp
-from ._parts import Part
+from ._features import Feature
 from ._recorder import Recorder
 
-_VERSIONED = [
-    "torch",
-    "transformers",
-    "accelerate",
-    "lightning",
-    "pytorch_lightning",
-    "deepspeed",
-    "megatron.core",
-    "trl",
-    "verl",
-    "peft",
-    "ray",
-]
+# The packages whose versions are reported. Those of the adapters are added when those are loaded.
+VERSIONED = {"torch", "peft", "ray"}
 
 
 class Setup:
     def __init__(self, torch: Any, recorder: Recorder) -> None:
-        self._torch, self._recorder = torch, recorder
-        self._part = Part("describing of the job's layout")
-        self._facts: dict[str, object] = {}
+        self._torch = torch
+        self._recorder = recorder
+        self._feature = Feature("describing of the job's layout")
+        self._attributes: dict[str, object] = {}
         self.tensor_size = 1
         self._sent = False
         # The collectives that each process group had begun when the second step did.
@@ -43,15 +33,20 @@ class Setup:
 
     def set_stage(self, stage: int, stages: int) -> None:
         if stages > 1:
-            self._facts.update({"dl.pipeline_parallel.rank": stage, "dl.pipeline_parallel.size": stages})
+            self._attributes.update({"dl.pipeline_parallel.rank": stage, "dl.pipeline_parallel.size": stages})
 
     def set_tensor_group(self, rank: int, size: int) -> None:
         if size > 1:
             self.tensor_size = size
-            self._facts.update({"dl.tensor_parallel.rank": rank, "dl.tensor_parallel.size": size})
+            self._attributes.update({"dl.tensor_parallel.rank": rank, "dl.tensor_parallel.size": size})
 
-    def describe(self, key: str, value: object) -> None:
-        self._facts[key] = value
+    def set_separate_generators(self) -> None:
+        """Say that an RL job's generators have GPUs of their own."""
+        self._attributes["steplens.generators"] = "separate"
+
+    def set_attribute(self, key: str, value: object) -> None:
+        """Add an attribute to the event, which is sent after the second step."""
+        self._attributes[key] = value
 
     def world_count(self) -> int:
         """The default group's collectives so far, in the one step in which they are watched, or else -1."""
@@ -62,25 +57,26 @@ class Setup:
         self._world_in_backward = self._world_in_backward or self.world_count() != world_count_before
 
     def after_step(self) -> None:
-        """The first step also sets things up, over groups that training does not use. So the second is watched."""
-        if not self._sent and self._part.on:
-            with self._part:
+        """Find the groups that the second step uses. The first also sets things up, over groups that do not train."""
+        if not self._sent and self._feature.on:
+            with self._feature:
                 if self._counts is None:
                     self._counts = {name: count for name, (count, _) in self._groups().items()}
                 else:
-                    self._facts["steplens.process_groups"] = self._used_groups(self._counts)
+                    self._attributes["steplens.process_groups"] = self._used_groups(self._counts)
                     self.send()
 
     def send(self) -> None:
         if self._sent:
             return
-        self._sent, self._counts = True, None
+        self._sent = True
+        self._counts = None
         versions = {"python": platform.python_version()}
-        for name in _VERSIONED:
+        for name in sorted(VERSIONED):
             if name in sys.modules:
                 versions[name] = str(getattr(sys.modules[name], "__version__", ""))
-        facts = {**self._facts, "steplens.versions": versions, "steplens.world": self._world()}
-        self._recorder.events.append(_otlp.event("steplens.process.setup", self._recorder.now(), facts))
+        attributes = {**self._attributes, "steplens.versions": versions, "steplens.world": self._world()}
+        self._recorder.events.append(_otlp.event("steplens.process.setup", self._recorder.now(), attributes))
 
     def _groups(self) -> dict[str, tuple[int, bool]]:
         """By name, each group's count of collectives, and whether it has all ranks."""
@@ -94,7 +90,7 @@ class Setup:
         }
 
     def _used_groups(self, before: dict[str, int]) -> list[str]:
-        """Those with which this rank trains. Ranks that only share a barrier or their metrics are not peers."""
+        """The groups with which this rank trains. Ranks that only share a barrier or their metrics are not peers."""
         used = {name: whole for name, (count, whole) in self._groups().items() if count != before.get(name, 0)}
         if self._world_in_backward or all(used.values()):
             return []

@@ -18,7 +18,7 @@ CHECKPOINT = "checkpoint"
 EVALUATE = "evaluate"
 ALL_REDUCE = "all_reduce"
 IDLE = "steplens.idle"
-# Has the figures of a step whose own span is the job's.
+# Carries the signals of a step whose own span is the job's.
 WORK = "steplens.work"
 # From one of the job's own steps to the next, on a GPU.
 BETWEEN_STEPS = "between steps"
@@ -36,7 +36,7 @@ WEIGHT_SYNC = "weight_sync"
 WAITING_FOR_ROLLOUTS = "waiting for rollouts"
 # An actor that trains, between two calls of its methods.
 WAITING_FOR_A_CALL = "waiting for a call"
-# A rollout, and with a suffix one of its stages. These are no phases.
+# A rollout, or with a suffix one of its stages. Neither is a phase of a step.
 ROLLOUT = "steplens.rollout"
 
 
@@ -51,20 +51,20 @@ class Span:
         "first_event",
         "hidden",
         "id",
+        "is_block",
+        "is_wait",
         "iteration",
         "last_event",
-        "last_mark",
+        "last_event_number",
         "name",
-        "named",
-        "once_passed",
-        "only_times",
+        "needs_device_time",
+        "on_gpu_done",
         "parent",
         "signals",
         "skipped",
         "start",
         "stream",
         "trace",
-        "waits",
     )
 
     def __init__(self, name: str, start: int, trace: bytes, id: int, parent: int, iteration: int) -> None:
@@ -78,27 +78,29 @@ class Span:
         # Tracked, so that what is nested in it is understood, but never sent.
         self.hidden = False
         # A block that the job named.
-        self.named = False
+        self.is_block = False
         # A wait for a collective.
-        self.waits = False
+        self.is_wait = False
         # A step whose update the gradient scaler left out.
         self.skipped = False
+        # The CUDA stream and the two events that time it on a GPU.
         self.stream: Any = None
         self.first_event: Any = None
         self.last_event: Any = None
-        self.last_mark = 0
-        # It is of no use without its device time.
-        self.only_times = False
+        self.last_event_number = 0
+        # The span is dropped if its device time stays unknown.
+        self.needs_device_time = False
         self.device_seconds: float | None = None
-        # A step's figures by attribute, and what completes them once the GPU has passed it.
+        # A step's signals, by attribute.
         self.signals: dict[str, float] | None = None
-        self.once_passed: Callable[[], object] | None = None
+        # Called once the GPU has passed the span, before that is sent.
+        self.on_gpu_done: Callable[[], object] | None = None
         self.attributes: dict[str, object] | None = None
         # The message of the exception that ended it.
         self.error = ""
 
 
-def as_part(span: Span, part: str, function: str) -> Span:
+def as_rl_part(span: Span, part: str, function: str) -> Span:
     """Say which part of an RL step a span is, and which of the job's functions it runs or waits for."""
     span.attributes = {"steplens.part": part, "code.function.name": function}
     return span

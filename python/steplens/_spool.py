@@ -8,10 +8,10 @@ import tempfile
 from collections import deque
 
 from . import _otlp, _outbox
-from ._parts import Part
+from ._features import Feature
 from ._span import Span
 
-# These tie a process to a launcher's run, or to nemo-lens's.
+# Resource attributes with these prefixes would tie the process to a launcher's run, or to nemo-lens's.
 _OF_ANOTHER_RUN = ("steplens.launch.", "nemo.run.id", "run.id")
 _MAX_JOB_SPANS = 100_000
 
@@ -20,26 +20,31 @@ class Spool:
     def __init__(self, run: str) -> None:
         self.run = run
         self.folder = tempfile.mkdtemp(prefix="steplens-recording-")
-        self._part = Part("writing of the recording")
+        self._feature = Feature("writing of the recording")
         self._began = _outbox.now()
-        # Copies of those that the job's own SDK has ended.
+        # Copies of the spans that the job's own SDK has ended.
         self.job_spans: deque[Span] = deque(maxlen=_MAX_JOB_SPANS)
 
     def add_spans(self, resource: dict[str, object], spans: list[Span]) -> None:
-        """The hook may have been on before the recording, which takes only its own time of a span."""
+        """Add spans. One that began before the recording is cut to its start, and one that ended before is left out."""
         entries = []
         for span in (*spans, *(self.job_spans.popleft() for _ in range(len(self.job_spans)))):
             if span.start < self._began < span.end:
                 span = copy.copy(span)
-                span.start, span.device_seconds = self._began, None
+                span.start = self._began
+                span.device_seconds = None
             if span.start >= self._began:
                 entries.append(_otlp.span(span))
         if entries:
             self.add("traces", resource, entries)
 
     def add(self, signal: str, resource: dict[str, object], entries: list[bytes]) -> None:
-        if self._part.on:
-            with self._part, open(os.path.join(self.folder, f"{signal}.otlp"), "ab") as file:
+        if self._feature.on:
+            with self._feature, open(os.path.join(self.folder, f"{signal}.otlp"), "ab") as file:
                 own = {key: value for key, value in resource.items() if not key.startswith(_OF_ANOTHER_RUN)}
                 request = _otlp.request(_otlp.resource({**own, "steplens.run.id": self.run}), entries)
                 file.write(len(request).to_bytes(4, "big") + request)
+
+
+# The spool of the recording that is under way, if there is one.
+current: Spool | None = None

@@ -18,45 +18,38 @@ from ._span import BACKWARD, FORWARD, OPTIMIZER
 
 DATA = "data"
 COMMUNICATION = "communication"
-# Its metrics are modules, but no part of the model.
+# This library's metrics are modules, but they are not part of the model.
 METRICS = "torchmetrics"
 
 # These run training loops for others, so they are libraries even where a job has its own checkout of one.
-FRAMEWORKS = frozenset(
-    [
-        "torch",
-        "transformers",
-        "accelerate",
-        "lightning",
-        "pytorch_lightning",
-        "lightning_fabric",
-        "lightning_utilities",
-        "deepspeed",
-        "megatron",
-        "trl",
-        "peft",
-        "verl",
-        "ray",
-        "hydra",
-        "IPython",
-        "ipykernel",
-        "tornado",
-        "traitlets",
-    ]
-)
+# The packages of the adapters are added when those are loaded.
+FRAMEWORKS = {
+    "torch",
+    "lightning_fabric",
+    "lightning_utilities",
+    "peft",
+    "ray",
+    "hydra",
+    "IPython",
+    "ipykernel",
+    "tornado",
+    "traitlets",
+}
 
 _STANDARD = "(standard library)"
 _STANDARD_FOLDER = os.path.dirname(os.__file__) + os.sep, sysconfig.get_path("stdlib") + os.sep, "<frozen "
 _INSTALLED = ("/site-packages/", "/dist-packages/")
 _RAY_WORKER = ("/ray/_private/worker.py", "/ray/_private/workers/default_worker.py")
 _GENERATED = ("<eval_with_key>", "torchinductor_")
-# The hook's wrappers, and PyTorch's two around each layer, which would be two thirds of a stack.
+# The hook's wrappers, and PyTorch's two around each layer, are left out: they would be two thirds of a stack.
 _HOOK_FOLDER = os.path.dirname(__file__) + os.sep
 _MODULE_WRAPPERS = ("_wrapped_call_impl", "_call_impl")
 
-# What the time in these modules is, where no span says. A name stands for all that begin with it.
+_DDP = "torch.nn.parallel.distributed"
+
+# The activity of a sample that is in no span, by the prefix of its module.
 _ACTIVITIES = (
-    (FORWARD, ("torch.nn.functional", "torch.distributed.tensor", "megatron.core.tensor_parallel")),
+    (FORWARD, ("torch.nn.functional", _DDP, "torch.distributed.tensor", "megatron.core.tensor_parallel")),
     (BACKWARD, ("torch.autograd",)),
     (OPTIMIZER, ("torch.optim", "torch.nn.utils.clip_grad", "torch.amp.grad_scaler", "megatron.core.optimizer")),
     (DATA, ("torch.utils.data", "accelerate.data_loader", "lightning.pytorch.loops.fetchers")),
@@ -64,9 +57,11 @@ _ACTIVITIES = (
 )
 _COMPILED = ("torch._functorch", "torch._inductor")
 
-# The innermost frames. More are a recursion.
+# A sample keeps this many of the innermost frames. A deeper stack is a recursion.
 _MAX_DEPTH = 128
-# Lines that a job's training thread passes through. Code that is generated without end must not fill the memory.
+# A formatted stack keeps this many, as the Go library does.
+_MAX_FORMATTED = 100
+# Bounds the cache of instructions, which a job that keeps generating code would grow without end.
 _MAX_KNOWN = 20_000
 
 
@@ -85,14 +80,14 @@ Stack = tuple[Frame, ...]
 
 
 @dataclass(frozen=True, slots=True)
-class Reading:
-    """What a stack shows. The numbers are places in it."""
+class Attribution:
+    """What a sample's time is charged to. place and entry are indexes into its stack."""
 
     # The innermost frame of the job's own code, or else of a library.
     place: int
     # The line of the training loop that led there, or the first of the job's own beneath a library's loop.
     entry: int
-    # What the time is, if no span was open. Most is the job's code, which is "".
+    # What the job was doing, if no span was open. It is "" for the job's own code.
     activity: str
 
 
@@ -119,13 +114,13 @@ class Stacks:
         self._own_libraries = {""}
 
     def walk(self, frame: FrameType | None) -> Stack:
-        """Outermost first."""
+        """The stack that ends in a frame, outermost first."""
         frames: list[Frame] = []
         known = self._by_instruction
         while frame is not None and len(frames) < _MAX_DEPTH:
-            # Hashing a code object reads all of it, and so does finding a line.
+            # The key is cheap: hashing a code object reads all of it, and so does finding a line.
             key = (id(frame.f_code), frame.f_lasti)
-            found = known[key] if key in known else self._learn(key, frame)
+            found = known[key] if key in known else self._add_frame(key, frame)
             if found:
                 frames.append(found)
             frame = frame.f_back
@@ -135,9 +130,11 @@ class Stacks:
         module = str(its_globals.get("__name__"))
         return Frame(code, code.co_firstlineno, module, _library_of(code.co_filename, module))
 
-    def forget_if_large(self) -> None:
+    def reset_if_large(self) -> None:
         if len(self._codes) > _MAX_KNOWN:
-            self._by_instruction, self._by_line, self._codes = {}, {}, []
+            self._by_instruction = {}
+            self._by_line = {}
+            self._codes = []
 
     def note_loop(self, frame: FrameType) -> None:
         """Take the stack at a backward pass as that of the training loop."""
@@ -155,8 +152,8 @@ class Stacks:
     def is_loop(self, frame: Frame) -> bool:
         return id(frame.code) in self._loop_functions
 
-    def read(self, stack: Stack) -> Reading:
-        # A line such as trainer.train() is around everything, and so names nothing.
+    def attribute(self, stack: Stack) -> Attribution:
+        # A line such as trainer.train() is in every sample, and so says nothing. Such frames are skipped.
         first = 0
         for own, around in zip(stack[:-1], self._around_loop, strict=False):
             if own.code is not around.code or own.line != around.line:
@@ -165,21 +162,26 @@ class Stacks:
         inner = range(first, len(stack))
         own_frames = [i for i in inner if not stack[i].library] or [i for i in inner if self.is_own(stack[i])]
         if own_frames:
-            place, entry = own_frames[-1], own_frames[0]
+            place = own_frames[-1]
+            entry = own_frames[0]
         else:
             place, entry = _innermost_of_library(stack, inner)
-        return Reading(place, entry, self._activity(stack[first:], stack[place + 1 :] if own_frames else stack[first:]))
+        return Attribution(
+            place, entry, self._activity(stack[first:], stack[place + 1 :] if own_frames else stack[first:])
+        )
 
     def _activity(self, inner: Stack, in_libraries: Stack) -> str:
         for frame in inner:
             if frame.library == METRICS:
                 return ""
             is_method = frame.code.co_varnames[:1] == ("self",)
-            if (is_method and frame.code.co_name == "forward") or frame.module.startswith(_COMPILED):
+            # DDP's forward only calls what it wraps, which under Lightning is the whole training_step.
+            is_forward = is_method and frame.code.co_name == "forward" and frame.module != _DDP
+            if is_forward or frame.module.startswith(_COMPILED):
                 return FORWARD
         # What the loop iterates over, or takes from a queue, is its loader.
         called = next((frame for frame in inner if not self.is_loop(frame)), None)
-        if called and _feeds(called):
+        if called and _is_loader(called):
             return DATA
         for frame in in_libraries[::-1]:
             for activity, modules in _ACTIVITIES:
@@ -189,18 +191,27 @@ class Stacks:
                 return OPTIMIZER
         return ""
 
-    def _learn(self, key: tuple[int, int], frame: FrameType) -> Frame | None:
-        code, found = frame.f_code, None
+    def _add_frame(self, key: tuple[int, int], frame: FrameType) -> Frame | None:
+        code = frame.f_code
+        found = None
         module = str(frame.f_globals.get("__name__"))
         is_wrapper = module == "torch.nn.modules.module" and code.co_name in _MODULE_WRAPPERS
         if not is_wrapper and not code.co_filename.startswith(_HOOK_FOLDER):
             line = frame.f_lineno or code.co_firstlineno
             made = Frame(code, line, module, _library_of(code.co_filename, module))
             found = self._by_line.setdefault((key[0], line), made)
-        # Kept, so that no other code gets its id.
+        # The code is kept alive, so that no other gets its id.
         self._codes.append(code)
         self._by_instruction[key] = found
         return found
+
+
+def format_stack(frames: list[tuple[FrameType, int]]) -> str:
+    """Format frames and their lines like a traceback. It reads no source file, since the disk may be what hangs."""
+    places = [(frame.f_code, line) for frame, line in frames if not frame.f_code.co_filename.startswith(_HOOK_FOLDER)]
+    return "".join(
+        f'  File "{code.co_filename}", line {line}, in {code.co_name}\n' for code, line in places[-_MAX_FORMATTED:]
+    )
 
 
 def awaits_work(frame: FrameType) -> bool:
@@ -209,7 +220,7 @@ def awaits_work(frame: FrameType) -> bool:
     return file.endswith(_RAY_WORKER) or _library_of(file, "") == _STANDARD
 
 
-def _feeds(frame: Frame) -> bool:
+def _is_loader(frame: Frame) -> bool:
     name = frame.code.co_name
     if frame.code.co_flags & inspect.CO_GENERATOR:
         return name != "<genexpr>"

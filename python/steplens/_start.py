@@ -1,19 +1,8 @@
-"""Turns the hook on, and says for whom it is. Every process of a job loads this file, so it imports next to nothing."""
+"""Turns the hook on when torch is imported. Every process of a job loads this file, so it imports next to nothing."""
 
 from time import monotonic_ns
 
 from . import _imports
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from ._blocks import Blocks
-    from ._spool import Spool
-
-# Whether spans are sent to a launcher or a server, and where those of a recording go. With neither, the hook is off.
-exporting = False
-spool: "Spool | None" = None
-# Set while the hook is on.
-blocks: "Blocks | None" = None
 
 _installed = False
 # When the job began, on the monotonic clock. Under `steplens run` that is when Python started.
@@ -29,7 +18,8 @@ def install() -> None:
     """
     global _installed, _began
     if not _installed:
-        _installed, _began = True, monotonic_ns()
+        _installed = True
+        _began = monotonic_ns()
         _imports.after_import("torch", _export)
         _imports.after_import("ray._private.function_manager", lambda module: _attach_ray("attach_executor", module))
         _imports.after_import("ray._private.worker", lambda module: _attach_ray("attach_waits", module))
@@ -47,11 +37,10 @@ def _attach_ray(name: str, module: object) -> None:
 
 
 def _export(torch: object) -> None:
-    global exporting
     from . import _settings
 
     if not _settings.disabled():
-        from ._hook import turn_on
+        from . import _hook, _sender
 
-        exporting = True
-        turn_on(torch, monotonic_ns() - _began)
+        _sender.exporting = True
+        _hook.turn_on(torch, monotonic_ns() - _began)

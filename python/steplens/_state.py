@@ -10,7 +10,7 @@ reads this layout, and both ship in one binary. A process PID keeps these in the
     PID.gpu       the UUID of the GPU that it trains on
     PID.profile   the trace of --profile
     PID.resource  its OTLP Resource message
-    PID-N.spans   spans that _outbox.py wrote as they ended
+    PID-N.spans   spans that _journal.py wrote as they ended
     PID.stacks    what faulthandler wrote when the launcher asked
     PID.status    how it ended, written by its parent
 """
@@ -30,7 +30,7 @@ COLLECTIVES = 3  # how many the default process group has begun, or -1
 STACK_THREAD = 4  # the thread that answers SIGURG with stacks, or 0
 TRAINING_THREAD = 5  # as faulthandler names it
 EXITED = 6  # 1 once the process has reported its own end
-REPORTED = 7  # the value of PROGRESS in the last stall that the watchdog has sent word of
+REPORTED = 7  # the value of PROGRESS in the last stall that the watchdog has reported
 FLIGHT = 8  # when the last PID.flight was made
 BETWEEN_STEPS = 9  # 1 while nothing has been trained on since the last step
 _HEADER_WORDS = 16
@@ -56,7 +56,7 @@ class State:
         if self.prefix:
             import fcntl
 
-            # Never closed, which would drop the lock. Forked children do not inherit this kind.
+            # Never closed, which would drop the lock. A forked child does not inherit a lock of this kind.
             file = os.open(self.prefix + ".new", os.O_RDWR | os.O_CREAT | os.O_TRUNC, 0o600)
             fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             # Real bytes and not a hole: a full disk must fail here, and not later as SIGBUS.
@@ -65,19 +65,20 @@ class State:
             os.replace(self.prefix + ".new", self.prefix + ".state")
         self.words = memoryview(self._page).cast("q")
 
-    def show(self, slot: int, span: Span) -> None:
+    def write_slot(self, slot: int, span: Span) -> None:
         offset = (_HEADER_WORDS + slot * _SLOT_WORDS) * 8
         _SLOT.pack_into(self._page, offset, span.trace, span.id, span.start, span.name.encode(errors="replace"))
 
-    def clear(self, slot: int) -> None:
+    def clear_slot(self, slot: int) -> None:
         self.words[_HEADER_WORDS + slot * _SLOT_WORDS + _START_WORD] = 0
 
-    def describe(self, kind: str, content: bytes) -> None:
+    def publish(self, suffix: str, content: bytes) -> None:
+        """Write one of this process's files for the launcher, if there is a launcher."""
         if self.prefix:
-            publish(f"{self.prefix}.{kind}", content)
+            write_atomically(f"{self.prefix}.{suffix}", content)
 
 
-def publish(path: str, content: bytes) -> None:
+def write_atomically(path: str, content: bytes) -> None:
     """Write a file that the launcher never sees half of."""
     partial = f"{path}.{os.getpid()}.new"
     with open(partial, "wb") as file:

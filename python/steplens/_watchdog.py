@@ -8,52 +8,49 @@ import signal
 import sys
 import threading
 from collections.abc import Callable
-from types import FrameType
-from typing import TYPE_CHECKING
+from typing import Protocol
 
-from . import _machine, _otlp, _settings, _start, _state
-from ._parts import Part
+from . import _machine, _otlp, _sender, _settings, _spool, _state
+from ._features import Feature
 from ._recorder import Recorder
-from ._sender import Sender
-
-if TYPE_CHECKING:
-    from ._hook import Hook
 
 # A killed process loses this much, and a server gets a request from each rank this often.
 _TICK_SECONDS = 1.0
 _SEND_SECONDS = 5.0
-# The longest that the hook delays a process's exit. A launcher is never away, only busy, so it gets longer.
+# The longest that the hook delays a process's exit. A launcher may be busy but is always there, so it gets longer.
 _FLUSH_SECONDS = 10.0 if _settings.launcher_folder() else 3.0
 # About 100 kB, and a few milliseconds with the GIL.
 _SPANS_PER_REQUEST = 1024
-# The innermost frames. Go's side keeps as many.
-_MAX_FRAMES = 100
-_OWN_FILES = os.path.dirname(__file__) + os.sep
 
 
-def format_stack(frames: list[tuple[FrameType, int]]) -> str:
-    """Like a traceback, outermost first, but without reading the sources: their disk may be what hangs."""
-    places = [(frame.f_code, line) for frame, line in frames if not frame.f_code.co_filename.startswith(_OWN_FILES)]
-    return "".join(
-        f'  File "{code.co_filename}", line {line}, in {code.co_name}\n' for code, line in places[-_MAX_FRAMES:]
-    )
+class Inspector(Protocol):
+    """What the watchdog asks of the rest of the hook, from its own thread."""
+
+    def before_stall_report(self) -> None: ...
+
+    def open_span_attributes(self) -> dict[str, object]:
+        """The attributes that every report of an open span has."""
+
+    def stall_attributes(self) -> dict[str, object]:
+        """The attributes that the innermost span also has in a stall."""
 
 
 class Watchdog:
-    def __init__(self, recorder: Recorder, resource: dict[str, object], hook: Hook) -> None:
-        self.describe(resource)
+    def __init__(self, recorder: Recorder, resource: dict[str, object], inspector: Inspector) -> None:
+        self.set_resource(resource)
         self._recorder = recorder
-        self._hook = hook
-        self._sender = Sender()
+        self._inspector = inspector
+        self._sender = _sender.Sender()
         self._sending = threading.Lock()
         self._stopped = threading.Event()
-        self._stall = int(_settings.stall_seconds() * 1e9)
+        self._stall_nanoseconds = int(_settings.stall_seconds() * 1e9)
         self._reported_at = 0
         self._reported_progress = 0
-        self._reporting = Part("reporting of hangs")
+        self._reporting = Feature("reporting of hangs")
 
-    def describe(self, resource: dict[str, object]) -> None:
-        self._attributes, self.resource = resource, _otlp.resource(resource)
+    def set_resource(self, resource: dict[str, object]) -> None:
+        self._attributes = resource
+        self.resource = _otlp.resource(resource)
 
     def start(self, on_waking: Callable[[], None]) -> None:
         threading.Thread(target=self._run, args=(on_waking,), name="steplens", daemon=True).start()
@@ -70,8 +67,8 @@ class Watchdog:
             finally:
                 self._sending.release()
 
-    def take_queued(self) -> None:
-        """Pass on what is queued, from the caller's thread, and send nothing."""
+    def encode_queued(self) -> None:
+        """Move what is queued to the recording and the backlog, from the caller's thread. It sends nothing."""
         if self._sending.acquire(timeout=_SEND_SECONDS + 1):
             try:
                 self._encode_queued()
@@ -79,34 +76,37 @@ class Watchdog:
                 self._sending.release()
 
     def add_to_recording(self, events: list[bytes]) -> None:
-        if spool := _start.spool:
+        if spool := _spool.current:
             spool.add("logs", self._attributes, events)
 
     def _add_events(self, events: list[bytes]) -> None:
         self.add_to_recording(events)
-        if _start.exporting:
+        if _sender.exporting:
             self._sender.add("logs", _otlp.request(self.resource, events))
 
     def _run(self, on_waking: Callable[[], None]) -> None:
-        with Part("sending"):
+        with Feature("sending"):
             _machine.block_signals()
-            offers_stacks = False
-            with Part("reading of stacks while the GIL is held"):
-                offers_stacks = self._offer_stacks()
+            dumps_stacks = False
+            with Feature("reading of stacks while the GIL is held"):
+                dumps_stacks = self._register_stack_dump()
             words = self._recorder.state.words
             while True:
                 words[_state.HEARTBEAT] = self._recorder.now()
-                if offers_stacks:
+                if dumps_stacks:
                     still_ours = signal.getsignal(signal.SIGURG) == signal.SIG_DFL
                     words[_state.STACK_THREAD] = threading.get_native_id() if still_ours else 0
-                if self._stopped.wait(min(_TICK_SECONDS, self._stall / 4e9)):
+                if self._stopped.wait(min(_TICK_SECONDS, self._stall_nanoseconds / 4e9)):
                     return
                 on_waking()
                 # A little before the stall is reported, so that the launcher has both by then.
-                if words[_state.PROGRESS] and self._recorder.now() - words[_state.PROGRESS] >= self._stall * 0.7:
-                    self._hook.flight.hand_over()
+                if (
+                    words[_state.PROGRESS]
+                    and self._recorder.now() - words[_state.PROGRESS] >= self._stall_nanoseconds * 0.7
+                ):
+                    self._inspector.before_stall_report()
                 with self._sending:
-                    # The queue may be the next recording's by now.
+                    # If a recording ended while this waited for the lock, the queue is the next recording's.
                     if self._stopped.is_set():
                         return
                     self._encode_queued()
@@ -116,7 +116,8 @@ class Watchdog:
                     self._sender.send(_SEND_SECONDS)
                     words[_state.REPORTED] = self._reported_progress
 
-    def _offer_stacks(self) -> bool:
+    def _register_stack_dump(self) -> bool:
+        """Have SIGURG write the stacks to a file for the launcher, and return whether that could be arranged."""
         # When native code holds the GIL this thread cannot run, but a C signal handler on it can.
         # SIGURG does nothing by default, and the launcher aims it at this thread alone.
         prefix = self._recorder.state.prefix
@@ -131,40 +132,46 @@ class Watchdog:
         left = len(queue)
         while True:
             spans = [queue.popleft() for _ in range(min(left, _SPANS_PER_REQUEST))]
-            if spool := _start.spool:
+            if spool := _spool.current:
                 spool.add_spans(self._attributes, spans)
-            if spans and _start.exporting:
+            if spans and _sender.exporting:
                 self._sender.add("traces", _otlp.request(self.resource, map(_otlp.span, spans)))
-            if (left := left - len(spans)) == 0:
+            left -= len(spans)
+            if not left:
                 break
         if events := self._recorder.events:
             self._add_events([events.popleft() for _ in range(len(events))])
 
     def _report_open_spans(self) -> None:
         recorder = self._recorder
-        now, progress = recorder.now(), recorder.state.words[_state.PROGRESS]
-        stalled = now - progress >= self._stall
+        now = recorder.now()
+        progress = recorder.state.words[_state.PROGRESS]
+        stalled = now - progress >= self._stall_nanoseconds
         newly_stalled = stalled and progress != self._reported_progress
-        if now - self._reported_at < self._stall and not newly_stalled:
+        if now - self._reported_at < self._stall_nanoseconds and not newly_stalled:
             return
         open_spans = recorder.open_spans()
-        spans = [span for span in open_spans if now - span.start >= self._stall]
+        spans = [span for span in open_spans if now - span.start >= self._stall_nanoseconds]
         if not spans:
             return
-        # The step comes of age just before the span that is stuck in it. A report of the
-        # step alone would, if it were the last, put the rank in no phase.
-        if stalling := now - progress >= self._stall / 2:
+        # A step becomes old enough to report just before the span that is stuck in it. If a report
+        # of the step alone were the last, the rank would seem to be in no phase.
+        stalling = now - progress >= self._stall_nanoseconds / 2
+        if stalling:
             spans = open_spans
         self._reported_at = now
-        shared: dict[str, object] = {**self._hook.inspect(), "steplens.idle_seconds": (now - progress) / 1e9}
+        shared: dict[str, object] = {
+            **self._inspector.open_span_attributes(),
+            "steplens.idle_seconds": (now - progress) / 1e9,
+        }
         if recorder.state.words[_state.ITERATION] >= 0:
             shared["dl.iteration"] = recorder.iteration
         innermost: dict[str, object] = {}
         if stalled:
             self._reported_progress = progress
         if stalling:
-            innermost = self._hook.whereabouts()
-            if on_device := recorder.device.position(open_spans):
+            innermost = self._inspector.stall_attributes()
+            if on_device := recorder.device.running_span(open_spans):
                 innermost["steplens.device.span.name"] = on_device.name
         events = []
         for span in spans:

@@ -24,12 +24,12 @@ def hook():
     steplens.install()
     from steplens._hook import current, turn_on
 
-    current.forget()
+    current.reset()
     turn_on(torch, 0)
-    current.recorder.claim()
+    current.recorder.set_training_thread()
     current.recorder.started = True
     yield current
-    current.forget()
+    current.reset()
 
 
 @pytest.fixture

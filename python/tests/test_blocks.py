@@ -13,7 +13,7 @@ from steplens import _state, span
 
 @pytest.fixture
 def step():
-    """Trains for a step, with a block around the parts that are named."""
+    """A function that trains for one step."""
     model = torch.nn.Linear(2, 1)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
 
@@ -61,7 +61,7 @@ def test_a_step_ends_with_the_block_that_holds_its_optimizer(spans, step, name):
             step()
             time.sleep(0.002)
     found = spans("forward", "backward", "optimizer")
-    steps, blocks = [s for s in found if s.name == "step"], [s for s in found if s.named]
+    steps, blocks = [s for s in found if s.name == "step"], [s for s in found if s.is_block]
     assert len(steps) == 4
     assert [block.name for block in blocks] == [name if name == "update" else "step (block)"] * 3
     for own, block in zip(steps[1:], blocks, strict=True):
@@ -92,7 +92,7 @@ def test_a_block_with_the_name_of_a_break_is_one_unless_it_trains(spans, step, t
         step()
     found = spans("forward", "backward", "optimizer")
     assert [s.name for s in found] == ["step", "checkpoint", "checkpoint", "step", "checkpoint (block)"]
-    assert found[1].named
+    assert found[1].is_block
     assert found[1].end == found[3].start
 
 
@@ -131,7 +131,7 @@ def test_a_figure_follows_the_jobs_own_loader(spans, step):
     assert [s for s in found if s.name == "steplens.figure"][1].start >= [s for s in found if s.name == "step"][1].start
 
 
-def test_an_evaluation_swallows_no_block(spans, step):
+def test_an_evaluation_keeps_the_blocks_within_it(spans, step):
     step()
     with span("logging"):
         pass
@@ -200,7 +200,7 @@ def test_groups(spans, step):
                 pass
     steplens.set_span_groups("per_step")
     step()
-    found = ", ".join(s.name for s in spans() if s.named)
+    found = ", ".join(s.name for s in spans() if s.is_block)
     assert found == "p None, p optimizer, D None, D debug, a None, a debug, a optimizer, n None"
 
 
@@ -209,7 +209,7 @@ def test_names_are_bounded(spans, step, capfd):
     for number in range(300):
         with span(f"item {number}"):
             steplens.figure(f"item {number}", 1)
-    assert len({s.name for s in spans() if s.named}) == 257
+    assert len({s.name for s in spans() if s.is_block}) == 257
     assert capfd.readouterr().err.count("over 256 names") == 2
 
 
@@ -234,7 +234,7 @@ def test_a_figure_is_the_last_steps_until_the_next_begins(spans, step, capfd):
 @pytest.mark.parametrize("on", [True, False])
 def test_compiled_code_has_the_graphs_that_it_had(hook, on):
     if not on:
-        hook.forget()
+        hook.reset()
     graphs = []
 
     def count(graph, _):

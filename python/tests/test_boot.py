@@ -48,6 +48,26 @@ def test_the_standard_switch_turns_the_hook_off_except_under_the_launcher(job, t
     assert job(script, OTEL_SDK_DISABLED="True", _STEPLENS_ENDPOINT=endpoint).stdout.strip() == str(hooked)
 
 
+@pytest.mark.parametrize("fails_first", [False, True])
+def test_an_action_waits_for_a_module_that_is_half_imported(job, tmp_path, fails_first):
+    (tmp_path / "framework.py").write_text("import os, inner\nos.environ['READY']\nVALUE = 7")
+    (tmp_path / "inner.py").write_text(
+        "from steplens._imports import after_import\nafter_import('framework', lambda module: print(module.VALUE))"
+    )
+    result = job(f"""
+        import importlib.machinery, os
+        if {fails_first}:
+            try:
+                import framework
+            except KeyError:
+                pass
+        os.environ["READY"] = "1"
+        import framework
+        print(type(framework.__spec__) is importlib.machinery.ModuleSpec)
+    """)
+    assert (result.stdout.split(), result.stderr) == (["7", "True"], "")
+
+
 def test_the_public_names_are_documented_and_no_others_show():
     import steplens
 

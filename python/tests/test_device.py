@@ -145,7 +145,7 @@ def test_nothing_is_recorded_or_queried_during_a_capture(hook, cuda, step, spans
         cuda.capturing = True
     else:
         device.begin_capture()
-        assert device.position([]) is None
+        assert device.running_span([]) is None
     before = cuda.calls
     step()
     assert cuda.calls == before
@@ -158,7 +158,7 @@ def test_nothing_is_recorded_or_queried_during_a_capture(hook, cuda, step, spans
 
 def test_a_sharded_model_is_charged_where_compute_waits_and_not_on_side_streams(hook, cuda, step, spans):
     collectives = hook.collectives
-    wait = hook.part("test").around(lambda stream: cuda.launch(7), collectives._begin_stream_wait, collectives._end)
+    wait = hook.feature("test").around(lambda stream: cuda.launch(7), collectives._begin_stream_wait, collectives._end)
 
     def unshard():
         compute, cuda.stream = cuda.stream, FakeStream(cuda)
@@ -181,10 +181,10 @@ def test_a_sharded_model_is_charged_where_compute_waits_and_not_on_side_streams(
 def test_a_stall_is_placed_by_the_first_unfinished_event(hook, cuda, step):
     step()
     step()
-    position = hook.recorder.device.position
+    running_span = hook.recorder.device.running_span
     for behind, name, iteration in [(70, "forward", 0), (42, "all_reduce", 0), (20, "backward", 1)]:
         cuda.catch_up(but=behind)
-        found = position(hook.recorder.open_spans())
+        found = running_span(hook.recorder.open_spans())
         assert (found.name, found.iteration) == (name, iteration)
 
 
@@ -235,7 +235,7 @@ def test_a_loss_on_the_gpu_is_read_only_once_its_step_has_passed(hook, cuda, ste
             assert cuda.done_ms, "this would have been read before it was copied"
             return 2.5
 
-    work = hook.steps.work
+    work = hook.steps.signals
     monkeypatch.setattr(work, "_torch", SimpleNamespace(Tensor=OnGPU, _C=torch._C))
     work._copies = [Slot()]
     step(lambda: work.note_backward(OnGPU()))
@@ -257,9 +257,9 @@ def test_a_sample_says_which_phase_the_gpu_has_got_to(hook, cuda, step):
         (0, ("", False)),
     ]:
         cuda.catch_up(but=behind)
-        assert hook.recorder.device.look() == found
+        assert hook.recorder.device.sample() == found
         hook.recorder.device.collect()
-        assert hook.recorder.device.look() == found
+        assert hook.recorder.device.sample() == found
 
 
 @pytest.mark.parametrize(("generation", "idled", "seconds"), [(2, 7, 0.007), (2, 0, 0.0), (1, 7, 0.0)])
@@ -293,7 +293,9 @@ def test_each_replay_of_a_graph_with_an_update_is_a_step(hook, cuda, step, spans
             cuda.launch(30)
 
     graphs = SimpleNamespace(cuda=SimpleNamespace(CUDAGraph=Graph))
-    _compute.attach_graphs(SimpleNamespace(recorder=hook.recorder, steps=hook.steps, part=hook.part, torch=graphs))
+    _compute.attach_graphs(
+        SimpleNamespace(recorder=hook.recorder, steps=hook.steps, feature=hook.feature, torch=graphs)
+    )
     whole, layer = Graph(), Graph()
     for graph, captured in ((whole, step), (layer, lambda: None)):
         graph.capture_begin()

@@ -8,8 +8,8 @@ import pytest
 import torch
 from torch import nn
 
-from steplens._parts import Part, raised
-from steplens._ray.methods import Allowance, part_of
+from steplens._features import Feature, raised
+from steplens._ray.methods import RateLimit, rl_part_of
 
 
 @pytest.fixture
@@ -110,7 +110,7 @@ def test_a_reward_before_the_pass_for_log_probabilities_is_no_generation(spans, 
 
 def test_only_an_error_that_passes_a_wrapper_is_its_own():
     seen = []
-    divide = Part("test").around(lambda by: 1 / by, lambda _: True, lambda _: seen.append(type(raised())))
+    divide = Feature("test").around(lambda by: 1 / by, lambda _: True, lambda _: seen.append(type(raised())))
     try:
         raise TimeoutError
     except TimeoutError:
@@ -143,14 +143,14 @@ def test_a_pass_that_fails_while_decoding_leaves_no_span_open(hook, spans, polic
     ],
 )
 def test_an_actors_method_is_known_by_its_name(name, part):
-    assert part_of(name) == part
+    assert rl_part_of(name) == part
 
 
 def test_frequent_calls_are_thinned_but_slow_ones_are_kept():
-    allowance, second = Allowance(), 10**9
-    assert sum(allowance.admits("Queue.put", second, second + 1) for _ in range(1000)) == 200
-    assert allowance.admits("Queue.put", 0, second + 2)
-    assert allowance.admits("Queue.put", 2 * second, 2 * second + 1)
+    rate_limit, second = RateLimit(), 10**9
+    assert sum(rate_limit.admits("Queue.put", second, second + 1) for _ in range(1000)) == 200
+    assert rate_limit.admits("Queue.put", 0, second + 2)
+    assert rate_limit.admits("Queue.put", 2 * second, 2 * second + 1)
 
 
 def test_verls_timers_are_the_parts_of_its_steps(job, receiver, tmp_path):

@@ -66,7 +66,7 @@ def test_a_whole_step_can_be_captured_and_replayed(hook, capfd):
     with torch.cuda.graph(graph):
         model(batch).sum().backward()
         optimizer.step()
-        assert hook.recorder.device.position([]) is None
+        assert hook.recorder.device.running_span([]) is None
     before = model.weight.clone()
     graph.replay()
     assert not torch.equal(model.weight, before)
@@ -81,7 +81,7 @@ def test_a_gpu_that_lags_is_placed_in_its_phase(hook):
     model.cycles = 20 * CYCLES
     train(model, 1)
     time.sleep(0.5)
-    assert hook.recorder.device.position(hook.recorder.open_spans()).name == "forward"
+    assert hook.recorder.device.running_span(hook.recorder.open_spans()).name == "forward"
     torch.cuda.synchronize()
 
 

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 from receiver import Receiver
 
-from steplens import _exits, _otlp, _sender, _settings
+from steplens import _errors, _otlp, _sender, _settings
 from steplens._span import Span
 
 TRAIN = """
@@ -152,8 +152,8 @@ def test_the_jobs_own_spans_are_added_to_and_not_repeated(job, receiver):
     assert sorted(span.name for span in ours) == sorted(
         ["startup", *["backward", "data_load", "forward", "steplens.work"] * 3]
     )
-    for figures, step in zip(receiver.named("steplens.work"), receiver.named("train.step"), strict=True):
-        assert (figures.raw.parent_span_id, figures.attributes["dl.samples"]) == (step.raw.span_id, 1)
+    for carrier, step in zip(receiver.named("steplens.work"), receiver.named("train.step"), strict=True):
+        assert (carrier.raw.parent_span_id, carrier.attributes["dl.samples"]) == (step.raw.span_id, 1)
     passes = receiver.named("train.forward_backward")
     for inner, outer in zip(receiver.named("forward"), passes, strict=True):
         assert (inner.raw.trace_id, inner.raw.parent_span_id) == (outer.raw.trace_id, outer.raw.span_id)
@@ -286,4 +286,4 @@ def test_an_exception_that_cannot_be_printed_is_still_described():
     class Odd(Exception):
         __str__ = None
 
-    assert _exits.describe(Odd())["exception.type"].endswith("Odd")
+    assert _errors.exception_attributes(Odd())["exception.type"].endswith("Odd")

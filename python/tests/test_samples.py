@@ -4,9 +4,11 @@ import gc
 import sys
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 
+from steplens import _machine, _sampler
 from steplens._stacks import Stacks, current_frame
 
 LIBRARY = "/env/lib/python3.13/site-packages/"
@@ -37,6 +39,7 @@ _same = {}
 TRAINER = ("/job/train.py:main", LIBRARY + "transformers/trainer.py:train")
 INSTALLED = (LIBRARY + "lab/cli.py:main", LIBRARY + "transformers/trainer.py:train")
 PLAIN = ("/job/train.py:main",)
+DDP = LIBRARY + "torch/nn/parallel/distributed.py:forward"
 
 
 @pytest.mark.parametrize(
@@ -52,16 +55,63 @@ PLAIN = ("/job/train.py:main",)
         (TRAINER, [LIBRARY + "transformers/callback.py:call_event", "/job/train.py:on_log"], "on_log", ""),
         (TRAINER, [LIBRARY + "transformers/callback.py:on_log", LIBRARY + "wandb/run.py:log"], "log", ""),
         (TRAINER, [LIBRARY + "transformers/trainer.py:count"], "count", ""),
+        (TRAINER, [DDP, "/job/model.py:training_step", "/job/model.py:plot"], "plot", ""),
+        (TRAINER, [DDP, "/job/model.py:forward"], "forward", "forward"),
+        (TRAINER, [DDP], "forward", "forward"),
         (INSTALLED, [LIBRARY + "lab/hooks.py:upload", LIBRARY + "boto3/s3.py:put"], "upload", ""),
     ],
 )
+@pytest.mark.usefixtures("hook")
 def test_the_line_is_the_innermost_of_the_jobs_own_beneath_its_loop(loop, beneath, function, activity):
     stacks = Stacks()
     # From one line, since this test's own frames are part of both stacks.
     for look, rest in ((stacks.note_loop, [LIBRARY + "torch/_tensor.py:backward"]), (stacks.walk, beneath)):
         stack = look(called_through(*loop, *rest))
-    reading = stacks.read(stack)
-    assert (stack[reading.place].code.co_name, reading.activity) == (function, activity)
+    attribution = stacks.attribute(stack)
+    assert (stack[attribution.place].code.co_name, attribution.activity) == (function, activity)
+
+
+@pytest.mark.parametrize("scope", ["module", "function"])
+@pytest.mark.parametrize(
+    ("expression", "activity"),
+    [
+        ("np.dot(array + 1, probe)", ""),
+        ("dot(array, probe)", ""),
+        ("array @ probe", ""),
+        ("print(tensor, (array + 1).dot(probe))", ""),
+        ("torch.add(tensor * np.sqrt(2), probe)", "forward"),
+        ("(np.sqrt(2) * tensor).add(probe)", "forward"),
+        ("np.sqrt(tensor.add(probe))", "forward"),
+        ("tensor.add(probe if array.size else array)", "forward"),
+    ],
+)
+def test_native_code_before_a_backward_pass_is_the_loss_unless_it_is_numpys(
+    hook, monkeypatch, scope, expression, activity
+):
+    def sample():
+        """Samples the frame whose native call has come back to the probe."""
+        frame = sys._getframe(2)
+        monkeypatch.setattr(_sampler, "current_frame", lambda _: frame)
+        hook.sampler.sample(1, 1, late=False)
+
+    class Probe:
+        def __array__(self, *_, **__):
+            sample()
+            return np.ones(2)
+
+        @classmethod
+        def __torch_function__(cls, *_, **__):
+            sample()
+            return 1.0
+
+    monkeypatch.setattr(_machine, "is_running", lambda _: True)
+    names = {"np": np, "dot": np.dot, "torch": torch, "probe": Probe(), "array": np.ones(2), "tensor": torch.ones(2)}
+    if scope == "function":
+        if sys.version_info < (3, 13):
+            pytest.skip("locals are not read")
+        expression = f"(lambda tensor, array, probe: {expression})(tensor, array, probe)"
+    exec(compile(expression, "/job/train.py", "exec"), {"__name__": "train", **names})
+    assert {sample.activity for sample in hook.sampler._waiting} == {activity}
 
 
 def windows(receiver):
@@ -115,8 +165,8 @@ def test_a_late_sample_stands_for_the_instants_that_passed_and_no_more(hook, mon
     hook.sampler._due = now
     for _ in range(400):
         now += 130_000_000
-        hook.sampler.catch_up()
-        hook.sampler.catch_up()
+        hook.sampler.sample_if_due()
+        hook.sampler.sample_if_due()
     assert sum(sample.nanoseconds for sample in hook.sampler._waiting) == pytest.approx(52e9, rel=0.06)
 
 
@@ -131,8 +181,8 @@ def test_samples_grow_rarer_as_the_job_goes_on(hook):
 
 def test_a_sampler_that_fails_turns_off_and_the_steps_go_on(hook, spans, capfd, monkeypatch):
     monkeypatch.setattr(hook.sampler.stacks, "walk", lambda _: 1 / 0)
-    hook.sampler.wants_loop, hook.sampler._due = False, hook.recorder.now()
-    hook.sampler.catch_up()
+    hook.sampler.needs_loop_stack, hook.sampler._due = False, hook.recorder.now()
+    hook.sampler.sample_if_due()
     model = torch.nn.Linear(1, 1)
     model(torch.ones(1)).backward()
     torch.optim.SGD(model.parameters()).step()

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from steplens._exits import describe
+from steplens._errors import exception_attributes
 from steplens._secrets import REDACTED, mask
 
 LINES = (Path(__file__).parents[2] / "testdata" / "credentials.txt").read_text(encoding="utf-8").splitlines()
@@ -20,7 +20,9 @@ def test_mask(line):
 
 @pytest.mark.parametrize("before", [0, 1980])
 def test_an_exception_is_masked_wherever_it_is_cut(before):
-    message = describe(OSError(" " * before + "https://me:hunter2hunter2hunter2@example.com"))["exception.message"]
+    message = exception_attributes(OSError(" " * before + "https://me:hunter2hunter2hunter2@example.com"))[
+        "exception.message"
+    ]
     assert "hunter" not in message
     assert message.strip().startswith("https://" + REDACTED)
 

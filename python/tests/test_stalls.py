@@ -47,19 +47,19 @@ def test_a_loaders_length_is_known_only_if_the_job_asked(hook, asks, taken, leng
 
 def test_a_step_begins_with_its_first_pass(hook):
     train([torch.ones(1, 2)])
-    assert "steplens.loop.between_steps" in hook.whereabouts()
+    assert "steplens.loop.between_steps" in hook.stall_attributes()
     nn.Linear(2, 2)(torch.ones(1, 2))
-    assert "steplens.loop.between_steps" not in hook.whereabouts()
+    assert "steplens.loop.between_steps" not in hook.stall_attributes()
 
 
 def test_a_thread_that_waits_in_no_code_of_the_jobs_has_left_the_loop(hook):
-    assert "steplens.loop.left" not in hook.whereabouts()
+    assert "steplens.loop.left" not in hook.stall_attributes()
     done = threading.Event()
     worker = threading.Thread(target=done.wait)
     worker.start()
-    hook.recorder.owner = worker.ident
+    hook.recorder.training_thread = worker.ident
     try:
-        assert "steplens.loop.left" in hook.whereabouts()
+        assert "steplens.loop.left" in hook.stall_attributes()
     finally:
         done.set()
 
@@ -102,11 +102,11 @@ def test_both_recorders_are_handed_over_as_one_dump_and_only_when_something_has_
     try:
         dist.barrier()
         hook.recorder.device.begin_capture()
-        hook.flight.hand_over()
+        hook.flight.publish_dump()
         assert not asked, "a query during a graph's capture would spoil it"
         hook.recorder.device.end_capture()
-        hook.flight.hand_over()
-        hook.flight.hand_over()
+        hook.flight.publish_dump()
+        hook.flight.publish_dump()
     finally:
         dist.destroy_process_group()
     dump = pickle.loads((tmp_path / f"{os.getpid()}.flight").read_bytes())

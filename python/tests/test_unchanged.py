@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from steplens._parts import Part
+from steplens._features import Feature
 
 OBSERVE = """
     import hashlib, json, random, signal, warnings
@@ -91,7 +91,7 @@ def test_ids_do_not_follow_the_seed(hook):
     for _ in range(2):
         random.seed(0)
         torch.manual_seed(0)
-        hook.forget()
+        hook.reset()
         span = hook.recorder.new_root("step", 0)
         ids |= {span.id, span.trace}
     assert len(ids) == 4
@@ -100,14 +100,35 @@ def test_ids_do_not_follow_the_seed(hook):
 @pytest.mark.parametrize("failing", ["begin", "end"])
 def test_a_failure_in_the_hook_warns_once_and_leaves_the_call_alone(capfd, failing):
     actions = {"begin": lambda *_: True, "end": lambda _: None, failing: lambda *_: 1 / 0}
-    divide = Part("timing of division").around(lambda a, b: a / b, **actions)
+    divide = Feature("timing of division").around(lambda a, b: a / b, **actions)
     assert [divide(6, 3), divide(8, 2)] == [2, 4]
     with pytest.raises(TypeError):
         divide("a", 1)
     assert capfd.readouterr().err.count("timing of division is off") == 1
 
 
-def test_a_private_name_that_has_gone_turns_off_only_its_part(job, receiver):
+def test_static_and_class_methods_stay_what_they_are():
+    class Base:
+        @staticmethod
+        def double(number):
+            return 2 * number
+
+        @classmethod
+        def kind(cls):
+            return cls
+
+    class Derived(Base):
+        pass
+
+    calls, feature = [], Feature("test")
+    for name in ("double", "kind"):
+        feature.patch(Base, name, lambda *args: calls.append(args))
+        feature.watch(Base, name, lambda result, _: calls.append(result))
+    assert (Derived().double(3), Derived().kind()) == (6, Derived)
+    assert calls == [(3,), 6, (Derived,), Derived]
+
+
+def test_a_private_name_that_has_gone_turns_off_only_its_feature(job, receiver):
     result = job(
         """
         import torch

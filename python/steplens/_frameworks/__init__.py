@@ -1,46 +1,31 @@
 """Adapters, which add what cannot be inferred: a framework's step numbers, its layout, and the ends of its breaks.
 
-Each attaches once its framework has been imported, and turns itself off if a name that it needs has gone.
+Every module in this folder is loaded, and has an Adapter called ADAPTER. None imports its framework.
 """
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+import importlib
+import pkgutil
 
+from .. import _setup, _stacks
+from .._adapter import Adapter
+from .._core import Core
+from .._features import Feature
 from .._imports import after_import
-from .._parts import Part
-from . import accelerate, deepspeed, ipython, lightning, megatron, parallelism, transformers, trl, trl_async, verl
-
-if TYPE_CHECKING:
-    from .._hook import Hook
-
-Adapter = Callable[["Hook", Part, Any], None]
-
-_ADAPTERS: dict[str, Adapter] = {
-    "accelerate.accelerator": accelerate.attach,
-    "deepspeed.runtime.engine": deepspeed.attach,
-    "IPython.core.events": ipython.attach,
-    "lightning.pytorch": lightning.attach,
-    "pytorch_lightning": lightning.attach,
-    "megatron.core.parallel_state": megatron.attach,
-    "torch.distributed.pipelining.stage": parallelism.attach_pipelining,
-    "torch.distributed.tensor.parallel.api": parallelism.attach_tensor_parallel,
-    "torch.distributed.device_mesh": parallelism.attach_mesh,
-    "transformers.trainer": transformers.attach,
-    "trl.extras.profiling": trl.attach_profiling,
-    "trl.trainer.async_grpo_trainer": trl_async.attach,
-    "trl.trainer.grpo_trainer": trl.attach_grpo,
-    "trl.trainer.rloo_trainer": trl.attach_rloo,
-    "verl.utils.profiler.performance": verl.attach,
-}
 
 
-def attach(hook: Hook) -> None:
-    def run(name: str, module: object) -> None:
-        with hook.part(f"the adapter for {name}") as part:
-            _ADAPTERS[name](hook, part, module)
+def attach(core: Core) -> None:
+    for file in pkgutil.iter_modules(__path__):
+        with Feature(f"the adapter for {file.name}"):
+            adapter: Adapter = importlib.import_module(f"{__name__}.{file.name}").ADAPTER
+            _setup.VERSIONED.update(adapter.packages)
+            _stacks.FRAMEWORKS.update(package.partition(".")[0] for package in adapter.packages)
+            for name in adapter.modules:
+                after_import(name, functools.partial(_attach_to_module, core, adapter, name))
 
-    for name in _ADAPTERS:
-        after_import(name, functools.partial(run, name))
+
+def _attach_to_module(core: Core, adapter: Adapter, name: str, module: object) -> None:
+    with core.feature(f"the adapter for {name}") as feature:
+        adapter.modules[name](core, feature, module)

@@ -1,15 +1,17 @@
-"""Accelerate. Its loops are the job's own, so only a save needs its ends."""
+"""Accelerate. The job writes its own loop, so only the saves need to be marked."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from .._parts import Part
+from .._adapter import Adapter
+from .._core import Core
+from .._features import Feature
 
-if TYPE_CHECKING:
-    from .._hook import Hook
 
-
-def attach(hook: Hook, part: Part, module: Any) -> None:
+def attach(core: Core, feature: Feature, module: Any) -> None:
     for name in ("save_state", "save_model"):
-        part.patch(module.Accelerator, name, hook.steps.begin_checkpoint, hook.steps.end_checkpoint)
+        feature.patch(module.Accelerator, name, core.steps.begin_checkpoint, core.steps.end_checkpoint)
+
+
+ADAPTER = Adapter(packages=["accelerate"], modules={"accelerate.accelerator": attach})

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from .._parts import Part
+from .._adapter import Adapter
+from .._core import Core
+from .._features import Feature
 
-if TYPE_CHECKING:
-    from .._hook import Hook
 
-
-def attach(hook: Hook, part: Part, events: Any) -> None:
+def attach(core: Core, feature: Feature, events: Any) -> None:
     def note_cell(_: object, event: str, *__: object, **___: object) -> None:
         if event == "pre_run_cell":
-            hook.steps.breaks.restart_startup(hook.recorder.now())
-        elif event == "post_run_cell" and hook.on_training_thread():
-            hook.steps.begin_idle()
+            core.steps.breaks.restart_startup(core.recorder.now())
+        elif event == "post_run_cell" and core.on_training_thread():
+            core.steps.begin_idle()
 
-    part.patch(events.EventManager, "trigger", note_cell)
+    feature.patch(events.EventManager, "trigger", note_cell)
+
+
+ADAPTER = Adapter(packages=[], modules={"IPython.core.events": attach})

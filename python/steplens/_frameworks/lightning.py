@@ -2,23 +2,38 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from .._parts import Part
+from .._adapter import Adapter
+from .._core import Core
+from .._features import Feature
 
-if TYPE_CHECKING:
-    from .._hook import Hook
 
-
-def attach(hook: Hook, part: Part, lightning: Any) -> None:
-    steps, loops = hook.steps, lightning.loops
+def attach(core: Core, feature: Feature, lightning: Any) -> None:
+    steps, loops = core.steps, lightning.loops
 
     def number_steps(loop: Any) -> None:
-        # Its own count rises for each optimizer, so the hook's goes on from where a fit begins.
+        # Lightning counts a step for each optimizer, so its number is taken only where a fit begins.
         steps.take_number("lightning", loop.trainer.global_step, first=0)
 
-    part.patch(loops._FitLoop, "on_run_start", number_steps)
-    part.patch(loops._EvaluationLoop, "run", steps.begin_evaluation, steps.end_evaluation)
-    part.patch(lightning.Trainer, "save_checkpoint", steps.begin_checkpoint, steps.end_checkpoint)
+    feature.patch(loops._FitLoop, "on_run_start", number_steps)
+    feature.patch(loops._EvaluationLoop, "run", steps.begin_evaluation, steps.end_evaluation)
+    feature.patch(lightning.Trainer, "save_checkpoint", steps.begin_checkpoint, steps.end_checkpoint)
     # The whole of training_step, with its callbacks, runs within the optimizer.
-    part.patch(lightning.plugins.Precision, "_wrap_closure", steps.begin_closure, steps.end_closure)
+    feature.patch(lightning.plugins.Precision, "_wrap_closure", steps.begin_closure, steps.end_closure)
+
+    def begin_redirection(_: object, wrapper: object, module: object, *__: object, **___: object) -> bool | None:
+        # FSDP's wrapper stays a forward pass, since its waits for the GPU are timed only within one.
+        if not isinstance(wrapper, core.torch.nn.parallel.DistributedDataParallel) or not core.on_training_thread():
+            return None
+        steps.skip_forward_until(module)
+        return True
+
+    # Under DDP, training_step is called as if it were the module's forward. Only the modules that it calls are passes.
+    if redirection := getattr(lightning.strategies.strategy, "_ForwardRedirection", None):
+        feature.patch(redirection, "__call__", begin_redirection, lambda _: steps.skip_forward_until(None))
+
+
+ADAPTER = Adapter(
+    packages=["lightning", "pytorch_lightning"], modules={"lightning.pytorch": attach, "pytorch_lightning": attach}
+)

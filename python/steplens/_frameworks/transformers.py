@@ -1,25 +1,27 @@
-"""The Hugging Face Trainer, and the trainers that are made of it."""
+"""The Hugging Face Trainer, and the trainers that derive from it."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from .._parts import Part
+from .._adapter import Adapter
+from .._core import Core
+from .._features import Feature
 
-if TYPE_CHECKING:
-    from .._hook import Hook
 
-
-def attach(hook: Hook, part: Part, module: Any) -> None:
-    steps, trainer, callbacks = hook.steps, module.Trainer, module.CallbackHandler
+def attach(core: Core, feature: Feature, module: Any) -> None:
+    steps, trainer, callbacks = core.steps, module.Trainer, module.CallbackHandler
 
     def number_step(_: object, args: object, state: Any, *__: object, **___: object) -> None:
-        # Its log counts the steps that have been finished.
+        # global_step counts finished steps, and the Trainer's log gives a step that number once it has finished.
         steps.take_number("transformers", state.global_step + 1, first=1)
 
-    part.patch(callbacks, "on_step_begin", number_step)
+    feature.patch(callbacks, "on_step_begin", number_step)
     for name in ("evaluate", "predict"):
-        part.patch(trainer, name, steps.begin_evaluation, steps.end_evaluation)
+        feature.patch(trainer, name, steps.begin_evaluation, steps.end_evaluation)
     # on_save follows a save at once, and so becomes part of it.
     for owner, name in ((trainer, "_save_checkpoint"), (trainer, "save_model"), (callbacks, "on_save")):
-        part.patch(owner, name, steps.begin_checkpoint, steps.end_checkpoint)
+        feature.patch(owner, name, steps.begin_checkpoint, steps.end_checkpoint)
+
+
+ADAPTER = Adapter(packages=["transformers"], modules={"transformers.trainer": attach})

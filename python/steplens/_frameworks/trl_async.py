@@ -6,57 +6,58 @@ import asyncio
 import functools
 import inspect
 import itertools
+import math
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .. import _outbox
-from .._parts import Part, raised
+from .._adapter import Adapter
+from .._core import Core
+from .._features import Feature, raised
 from .._span import GENERATION, REWARD, ROLLOUT, WAITING_FOR_ROLLOUTS, WEIGHT_SYNC, Span
-
-if TYPE_CHECKING:
-    from .._hook import Hook
 
 # The root of the rollout that this task works on.
 _rollout: ContextVar[Span | None] = ContextVar("steplens.rollout", default=None)
-# Groups that have not been scored. The loop keeps far fewer.
+# Bounds the groups that wait to be scored. The loop itself keeps far fewer.
 _MAX_WAITING = 4096
 
 
-def attach(hook: Hook, part: Part, module: Any) -> None:
-    steps, trainer = hook.steps, module.AsyncGRPOTrainer
+def attach(core: Core, feature: Feature, module: Any) -> None:
+    steps, trainer = core.steps, module.AsyncGRPOTrainer
 
     def begin_waiting(*_: object, **__: object) -> Span | None:
-        hook.setup.describe("steplens.generators", "separate")
-        return steps.begin_part(WAITING_FOR_ROLLOUTS, trains=True)
+        core.setup.set_separate_generators()
+        return steps.begin_rl_part(WAITING_FOR_ROLLOUTS, trains=True)
 
-    part.patch(trainer, "get_batch_samples", begin_waiting, hook.recorder.close)
-    part.patch(trainer, "_sync_weight", lambda *_: steps.begin_part(WEIGHT_SYNC), hook.recorder.close)
-    _Loop(part, module.is_async_callable).attach(module.AsyncRolloutLoop)
+    feature.patch(trainer, "get_batch_samples", begin_waiting, core.recorder.close)
+    feature.patch(trainer, "_sync_weight", lambda *_: steps.begin_rl_part(WEIGHT_SYNC), core.recorder.close)
+    _Loop(feature, module.is_async_callable).attach(module.AsyncRolloutLoop)
 
 
 class _Loop:
-    """A rollout's root is sent once its group has been scored. That of the last to end takes in the scoring."""
+    """Times the rollouts. Each is sent once its group has been scored, and the group's last includes the scoring."""
 
-    def __init__(self, part: Part, is_async: Callable[[object], bool]) -> None:
-        self._part, self._is_async = part, is_async
+    def __init__(self, feature: Feature, is_async: Callable[[object], bool]) -> None:
+        self._feature = feature
+        self._is_async = is_async
         self._numbers = itertools.count()
         # The roots of each group, in the order in which their generation ended.
         self._waiting: dict[int, list[tuple[Span, Any]]] = {}
 
     def attach(self, loop: Any) -> None:
-        timed = self._part.around_async
-        rolls_out = loop._generate_and_score_environment
-        loop._generate_and_score_environment = timed(rolls_out, self._begin_rollout, self._end_rollout)
+        timed = self._feature.around_async
+        roll_out = loop._generate_and_score_environment
+        loop._generate_and_score_environment = timed(roll_out, self._begin_rollout, self._end_rollout)
         loop.generate_one_turn = timed(loop.generate_one_turn, self._begin_turn, self._end_turn)
         loop._score_group = timed(loop._score_group, self._begin_scoring, self._end_scoring)
-        self._part.patch(loop, "_run", lambda _: True, self._end_unscored)
+        self._feature.patch(loop, "_run", lambda _: True, self._end_unscored)
         run_tools = loop._execute_tool_calls
 
         @functools.wraps(run_tools)
         def with_timed_tools(*args: Any, **kwargs: Any) -> Any:
             root = _rollout.get()
-            with self._part:
+            with self._feature:
                 if len(args) > 2:
                     tools = {name: self._timed(tool, root, "tool", name) for name, tool in args[2].items()}
                     args = (*args[:2], tools, *args[3:])
@@ -65,7 +66,8 @@ class _Loop:
         loop._execute_tool_calls = with_timed_tools
 
     def _begin_rollout(self, loop: Any, _: object, __: object, group: int, *___: object) -> tuple[Span, int]:
-        root, version = _outbox.begin(ROLLOUT), loop.model_version
+        root = _outbox.begin(ROLLOUT)
+        version = loop.model_version
         root.attributes = {
             "steplens.rollout.id": f"{group}-{next(self._numbers)}",
             "steplens.rollout.group": group,
@@ -99,7 +101,8 @@ class _Loop:
     def _begin_scoring(self, loop: Any, group: Any) -> tuple[Any, Any, list[Any]] | None:
         if group.group_id not in self._waiting:
             return None
-        last, functions = self._waiting[group.group_id][-1][0], loop.reward_funcs
+        last = self._waiting[group.group_id][-1][0]
+        functions = loop.reward_funcs
         # The loop scores one group at a time.
         names = loop.reward_func_names
         distinct = (
@@ -116,7 +119,8 @@ class _Loop:
         roots[-1][0].end = 0
         rewards = dict(zip(map(id, group.completions), () if group.rewards is None else group.rewards, strict=False))
         for root, completion in roots:
-            if root.attributes and (reward := rewards.get(id(completion))) is not None and reward == reward:
+            reward = rewards.get(id(completion))
+            if root.attributes and reward is not None and not math.isnan(reward):
                 root.attributes["steplens.rollout.reward"] = float(reward)
             if root.attributes and samples == []:
                 root.attributes["steplens.rollout.drop.reason"] = "equal rewards"
@@ -138,8 +142,8 @@ class _Loop:
 
         # The loop asks the same of the wrapper, to know whether to await it or to give it a thread.
         if not (self._is_async(function) if stage == REWARD else inspect.iscoroutinefunction(function)):
-            return self._part.around(function, begin, _end)
-        timed = self._part.around_async(function, begin, lambda span, _: _end(span))
+            return self._feature.around(function, begin, _end)
+        timed = self._feature.around_async(function, begin, lambda span, _: _end(span))
 
         async def awaited(*args: object, **kwargs: object) -> object:
             return await timed(*args, **kwargs)
@@ -164,3 +168,6 @@ def _end(span: Span) -> None:
     else:
         _outbox.note_error(span, error)
     _outbox.send(span)
+
+
+ADAPTER = Adapter(packages=["trl"], modules={"trl.trainer.async_grpo_trainer": attach})

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._parts import Part
+from .._features import Feature
 from .actors import Actor
 from .waits import Waits
 
@@ -16,17 +16,17 @@ _waits = Waits()
 
 
 def attach_executor(module: Any) -> None:
-    with Part("timing of Ray's actors") as part:
-        Actor(part).attach(module.FunctionActorManager)
+    with Feature("timing of Ray's actors") as feature:
+        Actor(feature).attach(module.FunctionActorManager)
 
 
 def attach_calls(module: Any) -> None:
-    with Part("noting of calls to Ray's actors") as part:
+    with Feature("noting of calls to Ray's actors") as feature:
         handle = module.ActorHandle
-        handle._actor_method_call = part.around_result(handle._actor_method_call, _waits.name_call, _waits.note_call)
+        handle._actor_method_call = feature.around_result(handle._actor_method_call, _waits.name_call, _waits.note_call)
 
 
 def attach_waits(worker: Any) -> None:
     # Ray wraps this module's functions only after it has run, so a job that pickles them finds ours under their names.
-    with Part("timing of waits for Ray's actors") as part:
-        _waits.attach(part, worker)
+    with Feature("timing of waits for Ray's actors") as feature:
+        _waits.attach(feature, worker)

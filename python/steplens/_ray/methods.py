@@ -22,12 +22,13 @@ _BY_NAME = (
 )
 
 # After so many spans of one method in a second, only those of this length are sent.
-_MAX_IN_A_SECOND, _NOTABLE_NANOSECONDS = 200, 10_000_000
+_MAX_IN_A_SECOND = 200
+_ALWAYS_SENT_NANOSECONDS = 10_000_000
 _MAX_METHODS = 1024
 
 
 @functools.lru_cache(maxsize=_MAX_METHODS)
-def part_of(name: str) -> str:
+def rl_part_of(name: str) -> str:
     """The part of an RL step that Class.method is, or "". A dialect's own pattern comes first."""
     if part := _BY_ROLE.get(_names.exact_role(name)):
         return part
@@ -35,12 +36,12 @@ def part_of(name: str) -> str:
 
 
 def class_of(descriptor: Any) -> str:
-    """Ray has the qualified name, with any function in which the class was made."""
+    """The class's bare name. Ray's descriptor has the qualified one, which may name an enclosing function."""
     return str(descriptor.class_name.rpartition(".")[2])
 
 
 def is_rays_own(module: str, method: str) -> bool:
-    """Ray's libraries poll their actors all the time. RLlib's do the job's work."""
+    """Whether a method is Ray's own, whose libraries poll their actors all the time. RLlib's do the job's work."""
     return method.startswith("__ray") or (module.startswith("ray.") and not module.startswith("ray.rllib"))
 
 
@@ -50,13 +51,14 @@ def ids_of(task: bytes) -> tuple[bytes, int]:
     return digest[:16], int.from_bytes(digest[16:], "little")
 
 
-class Allowance:
+class RateLimit:
     def __init__(self) -> None:
         self._second = 0
         self._counts: dict[str, int] = {}
 
     def admits(self, name: str, start: int, end: int) -> bool:
         if end // 1_000_000_000 != self._second:
-            self._second, self._counts = end // 1_000_000_000, {}
+            self._second = end // 1_000_000_000
+            self._counts = {}
         self._counts[name] = count = self._counts.get(name, 0) + 1
-        return count <= _MAX_IN_A_SECOND or end - start >= _NOTABLE_NANOSECONDS
+        return count <= _MAX_IN_A_SECOND or end - start >= _ALWAYS_SENT_NANOSECONDS

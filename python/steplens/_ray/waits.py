@@ -8,14 +8,21 @@ from dataclasses import dataclass
 from typing import Any
 
 from .. import _outbox
-from .._parts import Part, raised
-from .._span import GENERATION, LOG_PROBS, Span, as_part
-from .methods import Allowance, class_of, ids_of, is_rays_own, part_of
+from .._features import Feature, raised
+from .._span import GENERATION, LOG_PROBS, Span, as_rl_part
+from .methods import RateLimit, class_of, ids_of, is_rays_own, rl_part_of
 
-# The span of the actor's method that is running here, if any.
-running: ContextVar[Span | None] = ContextVar("steplens.ray.method", default=None)
 
-# Calls that nobody has waited for. Many never are.
+@dataclass(slots=True)
+class RunningMethod:
+    # Whether it has called another actor's method that generates, and so is not a rollout itself.
+    delegates_generation: bool = False
+
+
+# The actor's method that is running in this thread or task, if any.
+running: ContextVar[RunningMethod | None] = ContextVar("steplens.ray.method", default=None)
+
+# Bounds the calls that nobody has waited for yet, since many are never waited for.
 _MAX_PENDING = 16384
 # An object's id begins with its task's.
 _TASK_BYTES = 24
@@ -23,7 +30,7 @@ _TASK_BYTES = 24
 
 @dataclass(slots=True)
 class _Method:
-    """A round is the calls of one method that are under way together. It stands for a step."""
+    """The calls of one method. Those that are under way together are a round, which is reported as a step."""
 
     name: str
     round: int = -1
@@ -36,9 +43,9 @@ class Waits:
         self._lock = threading.RLock()
         self._methods: dict[str, _Method] = {}
         self._pending: dict[bytes, tuple[_Method, int]] = {}
-        self._allowance = Allowance()
+        self._rate_limit = RateLimit()
 
-    def attach(self, part: Part, worker: Any) -> None:
+    def attach(self, feature: Feature, worker: Any) -> None:
         def begin_get(_: object, object_refs: list[Any], *__: object, **___: object) -> tuple[int, list[Any]] | None:
             return (_outbox.now(), object_refs) if self._pending else None
 
@@ -51,8 +58,8 @@ class Waits:
             if result is not None:
                 self._end(start, result[0])
 
-        worker.Worker.get_objects = part.around_result(worker.Worker.get_objects, begin_get, end_get)
-        worker.wait = part.around_result(
+        worker.Worker.get_objects = feature.around_result(worker.Worker.get_objects, begin_get, end_get)
+        worker.wait = feature.around_result(
             worker.wait, lambda *_, **__: _outbox.now() if self._pending else None, end_wait
         )
 
@@ -66,14 +73,14 @@ class Waits:
         first = result[0] if isinstance(result, list) else result
         if not hasattr(first, "binary"):
             return
-        # A method that hands generation on is no rollout itself.
-        if part_of(name) == GENERATION and (caller := running.get()):
-            caller.waits = True
+        if rl_part_of(name) == GENERATION and (caller := running.get()):
+            caller.delegates_generation = True
         with self._lock:
             method = self._methods.get(name) or self._methods.setdefault(name, _Method(name))
             # In a loop that always has calls under way, a round ends once as many have returned as are under way.
             if method.returned >= method.pending:
-                method.round, method.returned = method.round + 1, 0
+                method.round = method.round + 1
+                method.returned = 0
             method.pending += 1
             self._pending[first.binary()[:_TASK_BYTES]] = method, method.round
             if len(self._pending) > _MAX_PENDING:
@@ -86,11 +93,13 @@ class Waits:
                 if task not in self._pending:
                     continue
                 method, round = self._pending.pop(task)
-                method.pending, method.returned = method.pending - 1, method.returned + 1
-                if not self._allowance.admits(method.name, start, end):
+                method.pending = method.pending - 1
+                method.returned = method.returned + 1
+                if not self._rate_limit.admits(method.name, start, end):
                     continue
             span = Span(f"ray.get {method.name}", start, *ids_of(task), 0, 0)
-            part = part_of(method.name)
-            as_part(span, "waiting" if part in ("", LOG_PROBS) else part, method.name)
-            span.end, span.attributes = end, {**(span.attributes or {}), "steplens.rollout.step": round}
+            part = rl_part_of(method.name)
+            as_rl_part(span, "waiting" if part in ("", LOG_PROBS) else part, method.name)
+            span.end = end
+            span.attributes = {**(span.attributes or {}), "steplens.rollout.step": round}
             _outbox.send(span)

@@ -1,8 +1,9 @@
-"""Keeps the hook's failures away from the job: each part that fails turns itself off, and warns once."""
+"""Keeps the hook's failures away from the job: each feature that fails turns itself off, and warns once."""
 
 from __future__ import annotations
 
 import functools
+import inspect
 import os
 import sys
 from collections.abc import Callable
@@ -26,15 +27,18 @@ def raised() -> BaseException | None:
     return error if trace and trace.tb_frame.f_globals.get("__name__", "").startswith(f"{__package__}.") else None
 
 
-class Part:
-    """One thing that the hook does. As a context manager, it turns off on an exception in the block."""
+class Feature:
+    """One thing that the hook does, named as the subject of a warning: "timing of checkpoints".
+
+    An exception in a `with` block or in one of its callbacks turns it off, and does not reach the job.
+    """
 
     __slots__ = ("is_compiling", "name", "on")
 
     def __init__(self, name: str, is_compiling: Callable[[], bool] = bool) -> None:
         self.name = name
         self.on = True
-        # Asked before anything else is touched, so that torch.compile traces only the job's own code.
+        # Wrappers call this before they touch any state, so that torch.compile traces only the job's own code.
         self.is_compiling = is_compiling
 
     def fail(self, error: BaseException) -> None:
@@ -42,7 +46,7 @@ class Part:
             self.on = False
             warn(f"{self.name} is off in process {os.getpid()}, and the job goes on: {error!r}")
 
-    def __enter__(self) -> Part:
+    def __enter__(self) -> Feature:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
@@ -69,8 +73,8 @@ class Part:
     ) -> Callable[..., Any]:
         """Wrap a function of the job's.
 
-        begin gets its arguments. Unless that returns None, end gets the result once the
-        function is over, however it ended.
+        begin gets its arguments, and returns a token. Unless that is None, end gets the token
+        once the function has returned or raised.
         """
         is_compiling = self.is_compiling
 
@@ -98,11 +102,12 @@ class Part:
     def around_result(
         self, function: Callable[..., Any], begin: Callable[..., T | None], end: Callable[[T, Any], object]
     ) -> Callable[..., Any]:
-        """As around, and end also gets what the function returned, or None if it raised."""
+        """Like around, but end also gets what the function returned, or None if it raised."""
 
         @functools.wraps(function)
         def wrapper(*args: Any, **kwargs: Any) -> Any:
-            token, result = self._begin(begin, args, kwargs), None
+            token = self._begin(begin, args, kwargs)
+            result = None
             try:
                 return (result := function(*args, **kwargs))
             finally:
@@ -113,7 +118,7 @@ class Part:
     def around_async(
         self, function: Callable[..., Any], begin: Callable[..., T | None], end: Callable[[T, Any], object]
     ) -> Callable[..., Any]:
-        """As around_result, for a function whose result is awaited."""
+        """Like around_result, for a function whose result is awaited."""
 
         @functools.wraps(function)
         def wrapper(*args: Any, **kwargs: Any) -> Any:
@@ -121,7 +126,8 @@ class Part:
             return timed(function(*args, **kwargs), args, kwargs)
 
         async def timed(awaitable: Any, args: Any, kwargs: Any) -> Any:
-            token, result = self._begin(begin, args, kwargs), None
+            token = self._begin(begin, args, kwargs)
+            result = None
             try:
                 return (result := await awaitable)
             finally:
@@ -148,21 +154,35 @@ class Part:
         end: Callable[[T], object] = id,
         also: Any = None,
     ) -> None:
-        """Wrap owner.name, and also.name if it is the same function: pickle wants the two to agree."""
+        """Wrap owner.name as around does.
+
+        also is the module that defines the function, if owner only exports it: pickle requires the two to agree.
+        """
         function = getattr(owner, name)
-        wrapper = self.around(function, begin, end)
-        setattr(owner, name, wrapper)
+        _replace(owner, name, lambda original: self.around(original, begin, end))
         if getattr(also, name, None) is function:
-            setattr(also, name, wrapper)
+            setattr(also, name, getattr(owner, name))
 
     def watch(self, owner: Any, name: str, note: Callable[[Any, tuple[Any, ...]], object]) -> None:
         """Have note get the result and the positional arguments of each call of owner.name that returns."""
-        function, guarded = getattr(owner, name), self.callback(note)
+        guarded = self.callback(note)
 
-        @functools.wraps(function)
-        def wrapper(*args: Any, **kwargs: Any) -> Any:
-            result = function(*args, **kwargs)
-            guarded(result, args)
-            return result
+        def wrap(function: Callable[..., Any]) -> Callable[..., Any]:
+            @functools.wraps(function)
+            def wrapper(*args: Any, **kwargs: Any) -> Any:
+                result = function(*args, **kwargs)
+                guarded(result, args)
+                return result
 
-        setattr(owner, name, wrapper)
+            return wrapper
+
+        _replace(owner, name, wrap)
+
+
+def _replace(owner: Any, name: str, wrap: Callable[[Any], Callable[..., Any]]) -> None:
+    """Replace owner.name by its wrapper. A static or class method stays one, or its callers would break."""
+    declared = inspect.getattr_static(owner, name, None) if isinstance(owner, type) else None
+    if isinstance(declared, (staticmethod, classmethod)):
+        setattr(owner, name, type(declared)(wrap(declared.__func__)))
+    else:
+        setattr(owner, name, wrap(getattr(owner, name)))

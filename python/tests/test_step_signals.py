@@ -20,7 +20,7 @@ class Model(nn.Module):
         return self.weight * 3
 
 
-def figures(spans):
+def signals(spans):
     return [span.signals for span in spans() if span.name == "step"]
 
 
@@ -42,7 +42,7 @@ def test_the_models_input_is_counted_for_each_micro_batch(spans, args, kwargs, c
     for _ in range(2):
         (criterion(model(*args, **kwargs), torch.ones(())) / 2).backward()
     torch.optim.SGD(model.parameters(), lr=0.25).step()
-    [step] = figures(spans)
+    [step] = signals(spans)
     assert {key: step[key] for key in step if key.startswith("dl.")} == {
         **counts,
         "dl.loss": 4,
@@ -59,7 +59,7 @@ def test_an_evaluations_batches_are_not_counted(spans):
         for batch in torch.utils.data.DataLoader(IDS):
             model.eval()(batch)
         next(iter(torch.utils.data.DataLoader(IDS)))
-    assert [step["dl.tokens"] for step in figures(spans)] == [64, 64]
+    assert [step["dl.tokens"] for step in signals(spans)] == [64, 64]
 
 
 def test_the_loss_is_unscaled_and_may_be_not_finite(spans):
@@ -69,7 +69,7 @@ def test_the_loss_is_unscaled_and_may_be_not_finite(spans):
         scaler.scale(model() * factor).backward()
         scaler.step(optimizer)
         scaler.update()
-    first, second = (step["dl.loss"] for step in figures(spans))
+    first, second = (step["dl.loss"] for step in signals(spans))
     assert first == 3
     assert math.isnan(second)
 
@@ -78,7 +78,7 @@ def test_a_loss_may_have_one_element(spans):
     model = Model()
     model().expand(1).backward()
     torch.optim.SGD(model.parameters()).step()
-    assert figures(spans)[0]["dl.loss"] == 3
+    assert signals(spans)[0]["dl.loss"] == 3
 
 
 def test_a_penalty_and_a_stages_output_are_no_loss(spans, monkeypatch):
@@ -87,7 +87,7 @@ def test_a_penalty_and_a_stages_output_are_no_loss(spans, monkeypatch):
     torch.autograd.grad(model(), model.weight)
     model().expand(1).backward(torch.ones(1))
     torch.optim.SGD(model.parameters()).step()
-    assert "dl.loss" not in figures(spans)[0]
+    assert "dl.loss" not in signals(spans)[0]
 
 
 def test_memory_rises_by_what_is_kept():

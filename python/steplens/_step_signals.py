@@ -1,4 +1,6 @@
-"""Gathers what a step did: its tokens and samples, its loss, its learning rate, and the memory that it left in use.
+"""Gathers a step's signals: its tokens and samples, its loss, its learning rate, and the memory that it left in use.
+
+Each is an attribute of the step's span, which internal/dialect/builtin/training.yaml maps to the signal's name.
 
 Nothing here waits for the GPU. Sizes come from shapes, and a loss on the GPU is copied out behind the work
 that makes it, and read once its step has passed.
@@ -13,7 +15,7 @@ from typing import Any
 
 from . import _machine
 from ._device import MAX_PENDING
-from ._parts import Part
+from ._features import Feature
 from ._recorder import Recorder
 from ._span import Span
 
@@ -33,40 +35,45 @@ CPU_WAIT = "steplens.cpu_wait_seconds"
 GENERATED = "steplens.generation.length"
 EPOCH_START = "steplens.epoch_start_seconds"
 
-# Reading the kernel's figures takes some 20 µs, and finding the limit on memory ten times that.
-_READ_EVERY, _READ_LIMIT_EVERY = 20e6, 5e9
-# A batch is found in a dictionary or a tuple, and in one within that, among so many items.
+# Reading the kernel's counts takes some 20 µs, and finding the limit on memory ten times that.
+_READ_PERIOD_NANOSECONDS = 20e6
+_LIMIT_PERIOD_NANOSECONDS = 5e9
+# A batch is sought among this many items of a dictionary or a tuple, and of those nested in it.
 _MAX_ITEMS = 16
 
 
-class Work:
+class StepSignals:
     def __init__(self, torch: Any, recorder: Recorder) -> None:
-        self._torch, self._recorder = torch, recorder
+        self._torch = torch
+        self._recorder = recorder
         self._integers = (torch.int64, torch.int32)
-        self._counting, self._losses = Part("counting of tokens"), Part("reading of the loss")
-        self._host, self._gpu = Part("reading of the host's memory"), Part("reading of the GPU's memory")
+        self._counting = Feature("counting of tokens")
+        self._losses = Feature("reading of the loss")
+        self._host = Feature("reading of the host's memory")
+        self._gpu = Feature("reading of the GPU's memory")
         # Pinned memory for numbers on their way from the GPU. Each has a span that is pending too.
         self._copies: Any = None
         self._slots = itertools.cycle(range(MAX_PENDING))
         self._read_at = self._limit_read_at = self._retries = 0
         self._cpu_wait: float | None = None
-        self.forget()
+        self.reset()
 
-    def forget(self) -> None:
-        """Begin anew, as when the batches so far were an evaluation's."""
+    def reset(self) -> None:
+        """Drop the signals so far, as when the batches so far were an evaluation's."""
         self._signals: dict[str, float] = {}
         self._model = 0
         self._copied: list[tuple[Callable[[], float], float]] = []
         self._loss_is_noted = False
 
     def note_batch(self, module: object, args: tuple[object, ...], kwargs: dict[str, object]) -> None:
-        """Count the input of a training pass. Modules after the first with a batch get its results, or the labels."""
+        """Count the input of a training pass. Only the first module with a batch counts: later ones get its results."""
         if self._model not in (0, id(module)) or not self._counting.on:
             return
         with self._counting:
             batch = self._find_batch((kwargs, *args) if "input_ids" in kwargs else (*args, kwargs), 2)
             if batch is not None:
-                self._model, size = id(module), batch.numel()
+                self._model = id(module)
+                size = batch.numel()
                 self.add(SAMPLES, batch.size(0))
                 self.add(TOKENS if batch.dtype in self._integers else ELEMENTS, size)
 
@@ -82,6 +89,7 @@ class Work:
         return None
 
     def add(self, key: str, amount: float) -> None:
+        """Add to a signal of the step in progress, by its attribute."""
         self._signals[key] = self._signals.get(key, 0) + amount
 
     def note_unscaled_loss(self, loss: object, weight: float = 1) -> None:
@@ -124,12 +132,12 @@ class Work:
             self._signals.setdefault(LEARNING_RATE, rate)
 
     def finish(self, span: Span) -> None:
-        """Put the figures of the step that has just ended on a span."""
+        """Put the signals of the step that has just ended on a span."""
         span.signals = signals = self._signals
         if copied := self._copied:
-            span.once_passed = lambda: signals.update({LOSS: sum(read() * by for read, by in copied)})
-        self.forget()
-        if span.end - self._read_at < _READ_EVERY:
+            span.on_gpu_done = lambda: signals.update({LOSS: sum(read() * by for read, by in copied)})
+        self.reset()
+        if span.end - self._read_at < _READ_PERIOD_NANOSECONDS:
             return
         self._read_at = span.end
         if self._host.on:
@@ -138,17 +146,20 @@ class Work:
         if self._gpu.on and self._recorder.device.on:
             with self._gpu:
                 memory = self._recorder.device.memory()
-                signals[GPU_MEMORY], signals[PEAK_GPU_MEMORY] = memory.used, memory.peak
-                signals[FREE_GPU_MEMORY], signals[GPU_RETRIES] = memory.free, max(memory.retries - self._retries, 0)
+                signals[GPU_MEMORY] = memory.used
+                signals[PEAK_GPU_MEMORY] = memory.peak
+                signals[FREE_GPU_MEMORY] = memory.free
+                signals[GPU_RETRIES] = max(memory.retries - self._retries, 0)
                 self._retries = memory.retries
 
     def _read_host(self, signals: dict[str, float], now: int) -> None:
         if (memory := _machine.memory_bytes()) is not None:
             signals[MEMORY] = memory
-        before, self._cpu_wait = self._cpu_wait, _machine.cpu_wait_seconds()
+        before = self._cpu_wait
+        self._cpu_wait = _machine.cpu_wait_seconds()
         if before is not None and self._cpu_wait is not None:
             signals[CPU_WAIT] = max(self._cpu_wait - before, 0.0)
-        if now - self._limit_read_at >= _READ_LIMIT_EVERY:
+        if now - self._limit_read_at >= _LIMIT_PERIOD_NANOSECONDS:
             self._limit_read_at = now
             if (free := _machine.free_memory_bytes()) is not None:
                 signals[FREE_MEMORY] = free

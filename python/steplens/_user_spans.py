@@ -11,14 +11,12 @@ from collections.abc import Callable, Generator
 from threading import get_ident
 from typing import TYPE_CHECKING, Any, SupportsFloat, TypeVar, cast, overload
 
-from . import _start
-
 if TYPE_CHECKING:
-    from ._blocks import Token
+    from ._blocks import Blocks, OpenBlock
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# As in the Go library.
+# The groups and presets are those of the Go library.
 _DEFAULT = ("job", "checkpoint", "evaluate", "rollout", "request")
 _PRESETS = {
     "default": _DEFAULT,
@@ -26,7 +24,10 @@ _PRESETS = {
 }
 _IN_A_COROUTINE = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
-_groups: frozenset[str] = frozenset()
+# Set while the hook is on.
+blocks: Blocks | None = None
+# The groups that are on, or None until they are set or first needed.
+_groups: frozenset[str] | None = None
 
 
 def set_span_groups(groups: str) -> None:
@@ -35,11 +36,19 @@ def set_span_groups(groups: str) -> None:
     "all" is every group. At first they are those of STEPLENS_SPAN_GROUPS, or else "per_step".
     """
     global _groups
+    _groups = _parse_groups(groups)
+
+
+def _parse_groups(groups: str) -> frozenset[str]:
     names = [name.strip().lower() for name in groups.split(",")]
-    _groups = frozenset(group for name in names for group in _PRESETS.get(name, (name,)))
+    return frozenset(group for name in names for group in _PRESETS.get(name, (name,)))
 
 
-set_span_groups(os.environ.get("STEPLENS_SPAN_GROUPS", "").strip() or "per_step")
+def _is_on(group: str) -> bool:
+    global _groups
+    if _groups is None:
+        _groups = _parse_groups(os.environ.get("STEPLENS_SPAN_GROUPS", "").strip() or "per_step")
+    return group.lower() in _groups or "all" in _groups
 
 
 def _is_compiling() -> bool:
@@ -53,24 +62,30 @@ class Block:
     __slots__ = ("_group", "_name", "_open")
 
     def __init__(self, name: str, group: str | None) -> None:
-        self._name, self._group = name, group
-        self._open: dict[int, list[Token | None]] | None = None
+        self._name = name
+        self._group = group
+        # By thread, the uses of this block that have been entered and not left.
+        self._open: dict[int, list[OpenBlock | None]] | None = None
 
-    def _begin(self, concurrent: bool = False) -> Token | None:
-        blocks, group = _start.blocks, self._group
-        if blocks is None or not (group is None or group.lower() in _groups or "all" in _groups):
+    def _begin(self, concurrent: bool = False) -> OpenBlock | None:
+        # It is read once, since another thread may turn the hook off.
+        current = blocks
+        if current is None or not (self._group is None or _is_on(self._group)):
             return None
-        return blocks.begin(self._name, concurrent)
+        return current.begin(self._name, concurrent)
 
     def __enter__(self) -> None:
-        if _start.blocks is not None and not _is_compiling():
-            token = self._begin(bool(sys._getframe(1).f_code.co_flags & _IN_A_COROUTINE))
+        if blocks is not None and not _is_compiling():
+            opened = self._begin(bool(sys._getframe(1).f_code.co_flags & _IN_A_COROUTINE))
             self._open = self._open or {}
-            self._open.setdefault(get_ident(), []).append(token)
+            self._open.setdefault(get_ident(), []).append(opened)
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if self._open and not _is_compiling() and (tokens := self._open.get(get_ident())) and (token := tokens.pop()):
-            token.end(error)
+        if self._open and not _is_compiling():
+            stack = self._open.get(get_ident())
+            opened = stack.pop() if stack else None
+            if opened:
+                opened.end(error)
 
     def __reduce__(self) -> tuple[object, ...]:
         return Block, (self._name, self._group)
@@ -89,18 +104,18 @@ class Block:
         return cast(Function, functools.wraps(function)(wrap(function)))
 
     def _call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        if (token := self._begin()) is None:
+        if (opened := self._begin()) is None:
             return function(*args, **kwargs)
-        with token:
+        with opened:
             return function(*args, **kwargs)
 
     def _around(self, function: Callable[..., Any]) -> Callable[..., Any]:
         def timed(*args: Any, **kwargs: Any) -> Any:
-            if _is_compiling() or _start.blocks is None:
+            if _is_compiling() or blocks is None:
                 return function(*args, **kwargs)
             return self._call(function, *args, **kwargs)
 
-        # torch.compile keeps its graphs by code, and gives up on one that stands for too many functions.
+        # Each wrapper needs its own code object: torch.compile caches graphs by code, and allows each only a few.
         timed.__code__ = timed.__code__.replace()
         return timed
 
@@ -116,14 +131,16 @@ class Block:
 
         def timed(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
             with contextlib.closing(function(*args, **kwargs)) as items:
-                resume, given = items.send, None
+                resume = items.send
+                given = None
                 while True:
                     try:
                         item = self._call(resume, given)
                     except StopIteration as end:
                         return end.value
                     try:
-                        resume, given = items.send, (yield item)
+                        resume = items.send
+                        given = yield item
                     except GeneratorExit:
                         raise
                     except BaseException as error:
@@ -153,5 +170,5 @@ def figure(name: str, value: SupportsFloat) -> None:
 
     A tensor on the GPU is read later, without waiting for it. Several values in one step give their mean.
     """
-    if not _is_compiling() and _start.blocks is not None:
-        _start.blocks.note_figure(name, value)
+    if not _is_compiling() and (current := blocks) is not None:
+        current.note_figure(name, value)
