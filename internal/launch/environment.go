@@ -10,12 +10,13 @@ import (
 	"time"
 )
 
-// places are what the launcher has set up for the job.
-type places struct {
-	// These folders are empty if the hook could not be unpacked.
-	hook, states  string
+// jobSetup is what the launcher has set up for the job.
+type jobSetup struct {
+	// hook is the folder of the Python package, and states the one for its processes' files. Both are empty if unpacking failed.
+	hook, states string
+	// endpoint is the URL of the launcher's port, and key what a request to it must have.
 	endpoint, key string
-	// profile asks for a trace among the states.
+	// profile asks the hook to leave a profiler trace in states.
 	profile bool
 }
 
@@ -49,8 +50,8 @@ func (e environment) first(keys ...string) string {
 	return ""
 }
 
-// suggest sets a variable, unless the user has set it or one of the others that speak to the same matter.
-func (e environment) suggest(key, value string, others ...string) bool {
+// setDefault sets a variable, unless the user has set it or one of the others, and reports whether it did.
+func (e environment) setDefault(key, value string, others ...string) bool {
 	unset := e.first(append(others, key)...) == ""
 	if unset {
 		e[key] = value
@@ -78,63 +79,74 @@ func (e environment) resourceAttribute(key string) string {
 
 // prepare turns on the job's telemetry and points it at the launcher, keeping
 // whatever the user has set. It returns notes on settings that will hide something.
-func (e environment) prepare(identity Identity, host string, at places, stall time.Duration) (notes []string) {
+func (e environment) prepare(identity Identity, host string, setup jobSetup, stall time.Duration) (notes []string) {
 	defer e.noteChanges(maps.Clone(e))
-	runID := identity.RunID
-	e["_STEPLENS_ENDPOINT"], e["_STEPLENS_KEY"], e["_STEPLENS_HOST"], e["_STEPLENS_FOLDER"] = at.endpoint, at.key, host, at.states
+	e["_STEPLENS_ENDPOINT"] = setup.endpoint
+	e["_STEPLENS_KEY"] = setup.key
+	e["_STEPLENS_HOST"] = host
+	e["_STEPLENS_FOLDER"] = setup.states
 	e["_STEPLENS_STALL_SECONDS"] = fmt.Sprint(stall.Seconds())
 	// The job's `import steplens` finds this binary's package, which must call this binary.
 	e["_STEPLENS_COMMAND"], _ = os.Executable()
-	if at.profile {
+	if setup.profile {
 		e["_STEPLENS_PROFILE"] = "1"
 	}
-	if theirs := e["PYTHONPATH"]; theirs != "" && at.hook != "" {
-		at.hook += string(os.PathListSeparator) + theirs
-	}
-	if at.hook != "" {
-		e["PYTHONPATH"] = at.hook
-	}
-
-	e.suggest("STEPLENS_RUN_ID", runID)
-	for _, setting := range [][]string{
-		{"RUN_ID", runID}, {"ENABLED", "1"}, {"SPAN_GROUPS", "per_step"},
-		{"EXPORT_STRATEGY", "all_ranks", "NEMO_LENS_EXPORT_RANK", "MEGATRON_OTEL_EXPORT_RANK"},
-	} {
-		// Megatron's own variable beats nemo-lens's, so it would override the user's choice of that one.
-		if e.suggest("NEMO_LENS_"+setting[0], setting[1], setting[2:]...) {
-			e.suggest("MEGATRON_OTEL_"+setting[0], setting[1])
+	if setup.hook != "" {
+		path := setup.hook
+		if theirs := e["PYTHONPATH"]; theirs != "" {
+			path += string(os.PathListSeparator) + theirs
 		}
+		e["PYTHONPATH"] = path
 	}
 
-	for _, attribute := range identity.attributes(host) {
-		if e.resourceAttribute(attribute[0]) == "" {
-			e.extend("OTEL_RESOURCE_ATTRIBUTES", attribute[0]+"="+strings.ReplaceAll(url.QueryEscape(attribute[1]), "+", "%20"))
+	e.setDefault("STEPLENS_RUN_ID", identity.RunID)
+	e.enableNemoLens(identity.RunID)
+	for _, a := range identity.attributes(host) {
+		if e.resourceAttribute(a.key) == "" {
+			e.extend("OTEL_RESOURCE_ATTRIBUTES", a.key+"="+strings.ReplaceAll(url.QueryEscape(a.value), "+", "%20"))
 		}
 	}
 	// Python's SDK then counts its open spans, by which a hang is told from a job that was killed.
-	e.suggest("OTEL_PYTHON_SDK_INTERNAL_METRICS_ENABLED", "true")
-	if theirs := e.first("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "OTEL_EXPORTER_OTLP_ENDPOINT"); theirs != "" {
+	e.setDefault("OTEL_PYTHON_SDK_INTERNAL_METRICS_ENABLED", "true")
+	if e.first("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "OTEL_EXPORTER_OTLP_ENDPOINT") != "" {
 		notes = append(notes, "an OTEL_EXPORTER_OTLP endpoint is set, so the job's own spans go there, and steplens gets only those of its hook")
-	}
-	// With an endpoint of the user's, the defaults that we would change are that endpoint's too.
-	sendsHere := e.suggest("OTEL_EXPORTER_OTLP_ENDPOINT", at.endpoint)
-	if sendsHere {
-		e.addHeader(keyHeader + "=" + at.key)
-	}
-	if sendsHere && len(notes) == 0 {
+	} else {
+		// These would apply to an endpoint of the user's too, so they are set only without one.
 		// The receiver takes gRPC as well, but Python's gRPC does not survive a loader's fork quietly.
-		e.suggest("OTEL_EXPORTER_OTLP_PROTOCOL", "http/protobuf")
+		e.setDefault("OTEL_EXPORTER_OTLP_PROTOCOL", "http/protobuf")
 		// A killed process loses its last batch, which by default is 5 s long.
-		e.suggest("OTEL_BSP_SCHEDULE_DELAY", "1000")
+		e.setDefault("OTEL_BSP_SCHEDULE_DELAY", "1000")
 	}
-	if e.first("http_proxy", "HTTP_PROXY", "https_proxy", "HTTPS_PROXY", "all_proxy", "ALL_PROXY", "grpc_proxy") != "" {
-		// Clients read the lower-case variable first, and then not the other.
-		if theirs := e.first("no_proxy", "NO_PROXY"); theirs != "*" && !strings.Contains(theirs, "127.0.0.1") {
-			e["no_proxy"] = theirs
-			e.extend("no_proxy", "127.0.0.1")
+	if e.setDefault("OTEL_EXPORTER_OTLP_ENDPOINT", setup.endpoint) {
+		e.addHeader(keyHeader + "=" + setup.key)
+	}
+	e.bypassProxyForLoopback()
+	return notes
+}
+
+// enableNemoLens turns on the tracing of nemo-lens and Megatron, for each step of each rank.
+func (e environment) enableNemoLens(runID string) {
+	set := func(name, value string, others ...string) {
+		// Megatron's own variable beats nemo-lens's, so it would override the user's choice of that one.
+		if e.setDefault("NEMO_LENS_"+name, value, others...) {
+			e.setDefault("MEGATRON_OTEL_"+name, value)
 		}
 	}
-	return notes
+	set("RUN_ID", runID)
+	set("ENABLED", "1")
+	set("SPAN_GROUPS", "per_step")
+	set("EXPORT_STRATEGY", "all_ranks", "NEMO_LENS_EXPORT_RANK", "MEGATRON_OTEL_EXPORT_RANK")
+}
+
+func (e environment) bypassProxyForLoopback() {
+	if e.first("http_proxy", "HTTP_PROXY", "https_proxy", "HTTPS_PROXY", "all_proxy", "ALL_PROXY", "grpc_proxy") == "" {
+		return
+	}
+	// Clients read the lower-case variable first, and then not the other.
+	if theirs := e.first("no_proxy", "NO_PROXY"); theirs != "*" && !strings.Contains(theirs, "127.0.0.1") {
+		e["no_proxy"] = theirs
+		e.extend("no_proxy", "127.0.0.1")
+	}
 }
 
 // addHeader gives a header to the exporters that have no endpoint of their own. A signal's own headers replace the common ones.

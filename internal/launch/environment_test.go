@@ -12,6 +12,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/steplens/steplens/internal/record/keyvalue"
+	"github.com/steplens/steplens/internal/support/unknown"
 )
 
 func TestPrepareKeepsWhatTheUserSet(t *testing.T) {
@@ -23,20 +24,32 @@ func TestPrepareKeepsWhatTheUserSet(t *testing.T) {
 			"NEMO_LENS_SPAN_GROUPS=per_step MEGATRON_OTEL_ENABLED=1 OTEL_EXPORTER_OTLP_ENDPOINT=http://here PYTHONPATH=/hook " +
 			"OTEL_RESOURCE_ATTRIBUTES=steplens.run.id=a%2Cb,host.name=node OTEL_EXPERIMENTAL_RESOURCE_DETECTORS= no_proxy= " +
 			"OTEL_PYTHON_SDK_INTERNAL_METRICS_ENABLED=true OTEL_EXPORTER_OTLP_HEADERS=steplens-key=K"},
-		"headers":          {given: "OTEL_EXPORTER_OTLP_HEADERS=a=b OTEL_EXPORTER_OTLP_LOGS_HEADERS=c=d", want: "OTEL_EXPORTER_OTLP_HEADERS=a=b,steplens-key=K OTEL_EXPORTER_OTLP_LOGS_HEADERS=c=d,steplens-key=K"},
-		"nemo-lens off":    {given: "NEMO_LENS_ENABLED=0", want: "NEMO_LENS_ENABLED=0 MEGATRON_OTEL_ENABLED="},
-		"Megatron's own":   {given: "MEGATRON_OTEL_SPAN_GROUPS=all", want: "MEGATRON_OTEL_SPAN_GROUPS=all"},
-		"one rank chosen":  {given: "NEMO_LENS_EXPORT_RANK=0", want: "NEMO_LENS_EXPORT_STRATEGY= MEGATRON_OTEL_EXPORT_STRATEGY="},
-		"blank is unset":   {given: "NEMO_LENS_ENABLED=", want: "NEMO_LENS_ENABLED=1"},
-		"a path":           {given: "PYTHONPATH=/mine:", want: "PYTHONPATH=/hook:/mine:"},
-		"a protocol":       {given: "OTEL_EXPORTER_OTLP_PROTOCOL=grpc", want: "OTEL_EXPORTER_OTLP_PROTOCOL=grpc OTEL_EXPORTER_OTLP_ENDPOINT=http://here"},
-		"a proxy":          {given: "http_proxy=http://proxy NO_PROXY=.corp", want: "no_proxy=.corp,127.0.0.1 NO_PROXY=.corp"},
-		"attributes":       {given: "OTEL_RESOURCE_ATTRIBUTES=host.name=mine,", want: "OTEL_RESOURCE_ATTRIBUTES=host.name=mine,steplens.run.id=a%2Cb"},
-		"their collector":  {given: "OTEL_EXPORTER_OTLP_ENDPOINT=http://theirs", want: "OTEL_EXPORTER_OTLP_ENDPOINT=http://theirs OTEL_EXPORTER_OTLP_PROTOCOL= _STEPLENS_ENDPOINT=http://here OTEL_EXPORTER_OTLP_HEADERS=", notes: 1},
-		"theirs for spans": {given: "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT=http://theirs", want: "OTEL_EXPORTER_OTLP_PROTOCOL= OTEL_EXPORTER_OTLP_HEADERS= OTEL_EXPORTER_OTLP_TRACES_HEADERS= OTEL_EXPORTER_OTLP_LOGS_HEADERS=steplens-key=K", notes: 1},
+		"headers": {
+			given: "OTEL_EXPORTER_OTLP_HEADERS=a=b OTEL_EXPORTER_OTLP_LOGS_HEADERS=c=d",
+			want:  "OTEL_EXPORTER_OTLP_HEADERS=a=b,steplens-key=K OTEL_EXPORTER_OTLP_LOGS_HEADERS=c=d,steplens-key=K",
+		},
+		"nemo-lens off":   {given: "NEMO_LENS_ENABLED=0", want: "NEMO_LENS_ENABLED=0 MEGATRON_OTEL_ENABLED="},
+		"Megatron's own":  {given: "MEGATRON_OTEL_SPAN_GROUPS=all", want: "MEGATRON_OTEL_SPAN_GROUPS=all"},
+		"one rank chosen": {given: "NEMO_LENS_EXPORT_RANK=0", want: "NEMO_LENS_EXPORT_STRATEGY= MEGATRON_OTEL_EXPORT_STRATEGY="},
+		"blank is unset":  {given: "NEMO_LENS_ENABLED=", want: "NEMO_LENS_ENABLED=1"},
+		"a path":          {given: "PYTHONPATH=/mine:", want: "PYTHONPATH=/hook:/mine:"},
+		"a protocol":      {given: "OTEL_EXPORTER_OTLP_PROTOCOL=grpc", want: "OTEL_EXPORTER_OTLP_PROTOCOL=grpc OTEL_EXPORTER_OTLP_ENDPOINT=http://here"},
+		"a proxy":         {given: "http_proxy=http://proxy NO_PROXY=.corp", want: "no_proxy=.corp,127.0.0.1 NO_PROXY=.corp"},
+		"attributes":      {given: "OTEL_RESOURCE_ATTRIBUTES=host.name=mine,", want: "OTEL_RESOURCE_ATTRIBUTES=host.name=mine,steplens.run.id=a%2Cb"},
+		"their collector": {
+			given: "OTEL_EXPORTER_OTLP_ENDPOINT=http://theirs",
+			want:  "OTEL_EXPORTER_OTLP_ENDPOINT=http://theirs OTEL_EXPORTER_OTLP_PROTOCOL= _STEPLENS_ENDPOINT=http://here OTEL_EXPORTER_OTLP_HEADERS=",
+			notes: 1,
+		},
+		"theirs for spans": {
+			given: "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT=http://theirs",
+			want:  "OTEL_EXPORTER_OTLP_PROTOCOL= OTEL_EXPORTER_OTLP_HEADERS= OTEL_EXPORTER_OTLP_TRACES_HEADERS= OTEL_EXPORTER_OTLP_LOGS_HEADERS=steplens-key=K",
+			notes: 1,
+		},
 	} {
 		env := parseEnviron(strings.Fields(c.given))
-		if notes := env.prepare(Identity{RunID: "a,b"}, "node", places{hook: "/hook", endpoint: "http://here", key: "K"}, time.Second); len(notes) != c.notes {
+		notes := env.prepare(Identity{RunID: "a,b"}, "node", jobSetup{hook: "/hook", endpoint: "http://here", key: "K"}, time.Second)
+		if len(notes) != c.notes {
 			t.Errorf("%s: got the notes %q", name, notes)
 		}
 		for key, want := range parseEnviron(strings.Fields(c.want)) {
@@ -54,11 +67,13 @@ func TestAnInnerLauncherSeesOnlyWhatTheUserSet(t *testing.T) {
 		want         Outer
 	}{{host, t.TempDir(), Outer{"http://here", "K"}}, {"another", t.TempDir(), Outer{}}, {host, "/gone", Outer{}}} {
 		env := parseEnviron([]string{"PYTHONPATH=/mine", "SLURM_JOB_ID=7"})
-		env.prepare(Identify([]string{"sweep.sh"}, env.list(), time.Now()), c.host, places{hook: "/hook", states: c.folder, endpoint: "http://here", key: "K"}, time.Second)
+		setup := jobSetup{hook: "/hook", states: c.folder, endpoint: "http://here", key: "K"}
+		env.prepare(Identify([]string{"sweep.sh"}, env.list(), time.Now()), c.host, setup, time.Second)
 		env["STEPLENS_RUN_ID"] = "trial"
 		env.extend("OTEL_RESOURCE_ATTRIBUTES", "lr=1")
 		environ, outer := Unwrap(env.list())
-		if got := strings.Join(environ, " "); got != "OTEL_RESOURCE_ATTRIBUTES=lr=1 PYTHONPATH=/mine SLURM_JOB_ID=7 STEPLENS_RUN_ID=trial" || outer != c.want {
+		const want = "OTEL_RESOURCE_ATTRIBUTES=lr=1 PYTHONPATH=/mine SLURM_JOB_ID=7 STEPLENS_RUN_ID=trial"
+		if got := strings.Join(environ, " "); got != want || outer != c.want {
 			t.Errorf("%+v: got %s under %+v", c, got, outer)
 		}
 	}
@@ -107,7 +122,7 @@ func TestRanksGetAsLongToEndAsTorchrunGivesThem(t *testing.T) {
 }
 
 func TestTheRankOfAJobsOwnResource(t *testing.T) {
-	for key, want := range map[string]int64{"dl.rank": 3, "nv.dl.rank": 3, "dl.local_rank": -1} {
+	for key, want := range map[string]int64{"dl.rank": 3, "nv.dl.rank": 3, "dl.local_rank": unknown.Int} {
 		resource, err := proto.Marshal(&resourcepb.Resource{Attributes: []*commonpb.KeyValue{keyvalue.Of(key, 3)}})
 		if got := rankOf(resource); err != nil || got != want {
 			t.Errorf("%s gave the rank %d (%v)", key, got, err)

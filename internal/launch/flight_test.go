@@ -23,7 +23,7 @@ func TestTheDumpThatPyTorchWroteIsCollected(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			rank, w, sink := startRank(t)
-			w.look(0)
+			w.poll(0)
 			job := flightsim.Job{Tensor: 4, Data: 1, Stages: 1, Ring: 10, Version: "2.10", Faults: []flightsim.Fault{{Rank: 1, At: 1}}}
 			path := filepath.Join(t.TempDir(), "comm_lib_trace_rank_3")
 			var last flightsim.Dump

@@ -17,17 +17,18 @@ import (
 	"github.com/steplens/steplens/internal/support/unknown"
 )
 
-// gpuPeriod is short beside the minutes for which a GPU throttles, and makes some 16 points a second on a full node.
-// A short job needs more readings, so the first minute in which ranks train has earlyGPUPeriod.
-const gpuPeriod, earlyGPUPeriod, earlyReadings = 5 * time.Second, time.Second, 60
+const (
+	// gpuPeriod is short beside the minutes for which a GPU throttles, and makes some 16 points a second on a full node.
+	gpuPeriod = 5 * time.Second
+	// A short job needs more readings, so the first earlyReadings while ranks train come at earlyGPUPeriod.
+	earlyGPUPeriod = time.Second
+	earlyReadings  = 60
+)
 
 // launcherResource has no rank, so that GPU readings are never taken for a rank's sign of life.
 func launcherResource(identity Identity, host string) *resourcepb.Resource {
 	attributes := []*commonpb.KeyValue{keyvalue.Of("service.name", "steplens-run"), keyvalue.Of("process.pid", os.Getpid())}
-	for _, attribute := range identity.attributes(host) {
-		attributes = append(attributes, keyvalue.Of(attribute[0], attribute[1]))
-	}
-	return &resourcepb.Resource{Attributes: attributes}
+	return &resourcepb.Resource{Attributes: append(attributes, identity.keyValues(host)...)}
 }
 
 // sampleGPUs reports this node's GPUs, if it has any, until stop is called.
@@ -46,7 +47,8 @@ func sampleGPUs(library string, r *reporter, resource *resourcepb.Resource, rank
 		for early := earlyReadings; ; {
 			training, period := ranks(), gpuPeriod
 			if len(training) > 0 && early > 0 {
-				period, early = earlyGPUPeriod, early-1
+				period = earlyGPUPeriod
+				early--
 			}
 			if metrics := gpuMetrics(gpus.Read(), training, time.Now()); len(metrics) > 0 {
 				r.send(record.Metrics, &metricspb.MetricsData{ResourceMetrics: []*metricspb.ResourceMetrics{{
@@ -99,7 +101,7 @@ const (
 	busyProcessesGauge = "steplens.gpu.other_busy_processes"
 )
 
-// bareUUID is as CUDA gives it.
+// bareUUID strips NVML's prefix, which leaves the UUID as CUDA gives it.
 func bareUUID(uuid string) string {
 	return strings.TrimPrefix(strings.TrimPrefix(uuid, "GPU-"), "MIG-")
 }

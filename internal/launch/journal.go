@@ -10,7 +10,7 @@ import (
 )
 
 // journal is a file to which a process appends each span as it ends, so that killing the process loses none.
-// python/steplens/_outbox.py writes them.
+// python/steplens/_journal.py writes them.
 type journal struct {
 	file *os.File
 	// partial is the start of a request whose end has not been written yet.
@@ -20,11 +20,11 @@ type journal struct {
 // maxJournalBytes is twice the size at which the hook begins another file.
 const maxJournalBytes = 2 << 20
 
-// readJournals takes in what has been added to each, and removes those whose writers have let go of them.
+// readJournals passes on what has been added to each journal, and removes those that their writers have closed.
 // It reports whether any span had ended.
 func (w *watcher) readJournals() (progressed bool) {
 	for path, j := range w.journals {
-		// In this order, so that the last reading is of the whole file.
+		// The lock is checked first, so that a file that is removed below has been read to its end.
 		_, held := lockHolder(j.file)
 		added, _ := io.ReadAll(io.LimitReader(j.file, maxJournalBytes)) // What was not read is tried again.
 		data := append(j.partial, added...)
@@ -36,7 +36,8 @@ func (w *watcher) readJournals() (progressed bool) {
 			}
 			whole += n
 		}
-		if j.partial = data[whole:]; whole > 0 {
+		j.partial = data[whole:]
+		if whole > 0 {
 			w.reporter.sendEncoded(record.Traces, data[:whole:whole])
 			progressed = true
 		}

@@ -26,7 +26,7 @@ time.sleep(600)
 `
 
 func TestAKilledProcessLosesNoSpanThatHadEnded(t *testing.T) {
-	dir, sink := t.TempDir(), newLines()
+	dir, sink := t.TempDir(), newLineSink()
 	actor := exec.Command(testkit.Python(t), "-B", "-c", journalScript, dir)
 	actor.Dir, actor.Stderr = testkit.Path("python"), os.Stderr
 	stdout, _ := actor.StdoutPipe()
@@ -38,14 +38,14 @@ func TestAKilledProcessLosesNoSpanThatHadEnded(t *testing.T) {
 		t.Fatal("the actor failed")
 	}
 	w := newWatcher(dir, openSpanPeriod, &reporter{sink: sink})
-	if !w.look(0).progressed || w.look(0).progressed {
+	if !w.poll(0).progressed || w.poll(0).progressed {
 		t.Error("spans that ended are progress, and nothing else is")
 	}
 	if left, _ := os.ReadDir(dir); len(left) != 1 {
 		t.Errorf("want only the file that is being written, got %v", left)
 	}
 	kill(actor)
-	look(w, 1)
+	poll(w, 1)
 	if left, _ := os.ReadDir(dir); len(left) > 0 || strings.Count(sink.text, "Sampler.act") != 3000 {
 		t.Errorf("got %d spans, and left %v behind", strings.Count(sink.text, "Sampler.act"), left)
 	}

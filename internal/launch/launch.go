@@ -1,5 +1,5 @@
 // Package launch runs a job under the Python hook, receives its telemetry, and
-// says on the job's behalf what a stuck or dead process cannot.
+// reports for the processes that are stuck or dead and cannot report themselves.
 //
 // The job always sends to a receiver on loopback, whatever becomes of the
 // telemetry afterwards, so it never waits for a server or a shared disk.
@@ -23,7 +23,6 @@ import (
 	"github.com/steplens/steplens/internal/launch/nvml"
 	"github.com/steplens/steplens/internal/receive/scrape"
 	"github.com/steplens/steplens/internal/record"
-	"github.com/steplens/steplens/internal/record/keyvalue"
 	"github.com/steplens/steplens/internal/support/private"
 	"github.com/steplens/steplens/python"
 )
@@ -35,12 +34,12 @@ const StatusHang = 124
 const StatusInterrupted = -int(syscall.SIGINT)
 
 const (
-	// openSpanPeriod is fixed by what our producers promise.
+	// openSpanPeriod is how long a span is open before it is reported. The hook and the Go library promise this value.
 	openSpanPeriod = 10 * time.Second
-	// torchrunGrace is how long torchrun lets its ranks take over SIGTERM, unless it is told otherwise.
+	// torchrunGrace is how long torchrun by default gives its ranks to end after SIGTERM.
 	torchrunGrace = 30 * time.Second
-	// evidenceTime bounds each wait for telemetry to be sent or saved.
-	evidenceTime = 10 * time.Second
+	// sendTimeout bounds each wait for telemetry to be sent or saved.
+	sendTimeout = 10 * time.Second
 )
 
 // Config describes a job.
@@ -69,27 +68,28 @@ type Config struct {
 }
 
 // Run runs the job, and returns its exit status once none of its processes is
-// left. Signals go to the job, which decides when to end. The status is set
-// with an error too, to what a shell gives for a command that cannot start.
+// left. Signals go to the job, which decides when to end. If the command
+// cannot start, it returns an error and the status that a shell would give.
 //
 // A process runs one job at a time: every child that it gains meanwhile is taken for the job's.
 func Run(config Config) (status int, err error) {
 	// The job runs whatever fails here. Without the hook, its own OpenTelemetry SDK may still send.
-	var at places
+	var setup jobSetup
 	scratch, err := NewScratch()
 	defer scratch.Remove()
 	if err == nil {
-		at, err = unpack(scratch.Path, cmp.Or(config.Dialect, dialect.Builtin()))
+		setup, err = unpack(scratch.Path, cmp.Or(config.Dialect, dialect.Builtin()))
 	}
 	if err != nil {
 		config.Log.Warn("the job goes on, but without the Python hook", "error", err)
 	}
-	port := &port{family: newFamily()}
+	port := &port{tree: newProcessTree()}
 	defer port.close()
 	if err := port.open(config); err != nil {
 		config.Log.Warn("the job goes on, but without telemetry", "error", err)
 	}
-	at.endpoint, at.key, at.profile = port.endpoint, port.key, config.Profile
+	setup.endpoint, setup.key = port.endpoint, port.key
+	setup.profile = config.Profile
 
 	stall := openSpanPeriod
 	if config.KillOnHang > 0 {
@@ -100,14 +100,17 @@ func Run(config Config) (status int, err error) {
 	if config.grace == 0 {
 		config.grace = graceOf(config.Command, env)
 	}
-	if at.endpoint != "" {
-		for _, note := range env.prepare(config.Identity, host, at, stall) {
+	if setup.endpoint != "" {
+		for _, note := range env.prepare(config.Identity, host, setup, stall) {
 			config.Log.Info(note)
 		}
 	}
 
 	reporter := &reporter{sink: config.Sink, log: config.Log}
-	s := &supervisor{Config: config, spans: &port.spanRequests, signals: make(chan os.Signal, 256), watcher: newWatcher(at.states, stall, reporter)}
+	s := &supervisor{
+		Config: config, spanRequests: &port.spanRequests,
+		signals: make(chan os.Signal, 256), watcher: newWatcher(setup.states, stall, reporter),
+	}
 	// Without SIGPIPE here, a closed stderr would end the launcher, and so the job.
 	for _, caught := range append([]syscall.Signal{syscall.SIGCHLD, syscall.SIGPIPE}, forwarded[:]...) {
 		if !signal.Ignored(caught) {
@@ -115,22 +118,25 @@ func Run(config Config) (status int, err error) {
 		}
 	}
 	defer signal.Stop(s.signals)
-	if s.job, status, err = start(config, env.list(), port.family); err != nil {
+	s.job, status, err = startJob(config, env.list(), port.tree)
+	if err != nil {
 		return status, err
 	}
-	defer sampleGPUs(nvml.Library, reporter, launcherResource(config.Identity, host), s.watcher.ranksByGPU)()
+	stopSampling := sampleGPUs(nvml.Library, reporter, launcherResource(config.Identity, host), s.watcher.ranksByGPU)
+	defer stopSampling()
 	if config.Scraper != nil {
-		defer scrapeBeside(*config.Scraper, config, host)()
+		stopScraping := startScraping(*config.Scraper, config, host)
+		defer stopScraping()
 	}
 	return s.supervise(min(stall/4, 500*time.Millisecond)), nil
 }
 
-// scrapeBeside puts servers' metrics in the job's run, until stop is called.
-func scrapeBeside(scraper scrape.Scraper, config Config, host string) (stop func()) {
-	scraper.Sink, scraper.Log, scraper.Patient = config.Sink, config.Log, true
-	for _, attribute := range config.Identity.attributes(host) {
-		scraper.Attributes = append(scraper.Attributes, keyvalue.Of(attribute[0], attribute[1]))
-	}
+// startScraping puts servers' metrics in the job's run, until stop is called.
+func startScraping(scraper scrape.Scraper, config Config, host string) (stop func()) {
+	scraper.Sink = config.Sink
+	scraper.Log = config.Log
+	scraper.Patient = true
+	scraper.Attributes = append(scraper.Attributes, config.Identity.keyValues(host)...)
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
 	running.Go(func() { scraper.Run(ctx) })
@@ -147,28 +153,29 @@ func graceOf(command []string, env environment) time.Duration {
 	return max(torchrunGrace, time.Duration(seconds)*time.Second)
 }
 
-// NewScratch makes a temporary folder for a launcher. A job's TMPDIR often names a folder that only its script will make.
+// NewScratch makes a temporary folder for a launcher. It falls back to other places than TMPDIR,
+// which often names a folder that the job's script has yet to make.
 func NewScratch() (*private.Scratch, error) { return private.NewScratch("/tmp", "/dev/shm") }
 
 // unpack puts the hook in a folder, and a folder for its processes' states beside it.
-func unpack(folder string, d *dialect.Dialect) (places, error) {
-	at := places{hook: filepath.Join(folder, "python"), states: filepath.Join(folder, "states")}
+func unpack(folder string, d *dialect.Dialect) (jobSetup, error) {
+	setup := jobSetup{hook: filepath.Join(folder, "python"), states: filepath.Join(folder, "states")}
 	boot, _ := fs.Sub(python.Files, "boot") // Only a malformed name fails.
 	pkg, _ := fs.Sub(python.Files, "steplens")
 	err := cmp.Or(
-		os.CopyFS(at.hook, boot),
-		os.CopyFS(filepath.Join(at.hook, "steplens"), pkg),
-		os.WriteFile(filepath.Join(at.hook, namesFile), hookNames(&d.Training), 0o600),
-		os.Mkdir(at.states, 0o700),
+		os.CopyFS(setup.hook, boot),
+		os.CopyFS(filepath.Join(setup.hook, "steplens"), pkg),
+		os.WriteFile(filepath.Join(setup.hook, namesFile), hookNames(&d.Training), 0o600),
+		os.Mkdir(setup.states, 0o700),
 	)
 	if err != nil {
-		return places{}, err
+		return jobSetup{}, err
 	}
-	return at, nil
+	return setup, nil
 }
 
-func bounded(action func(context.Context) error) {
-	ctx, cancel := context.WithTimeout(context.Background(), evidenceTime)
+func withSendTimeout(action func(context.Context) error) {
+	ctx, cancel := context.WithTimeout(context.Background(), sendTimeout)
 	defer cancel()
-	_ = action(ctx) // What fails to be saved is told of by whoever saves it.
+	_ = action(ctx) // The owner of the telemetry warns of any that is lost.
 }

@@ -25,16 +25,16 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-// lines is a Sink that writes each record as a line of its name and attributes.
-type lines struct {
+// lineSink is a Sink that writes each record as a line of its name and attributes.
+type lineSink struct {
 	mu      sync.Mutex
 	text    string
 	arrived chan struct{}
 }
 
-func newLines() *lines { return &lines{arrived: make(chan struct{}, 1)} }
+func newLineSink() *lineSink { return &lineSink{arrived: make(chan struct{}, 1)} }
 
-func (l *lines) Ingest(_ context.Context, request record.Request) (record.Outcome, error) {
+func (l *lineSink) Ingest(_ context.Context, request record.Request) (record.Outcome, error) {
 	blocks, outcome, err := new(record.Splitter).Split(request)
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -56,7 +56,7 @@ func (l *lines) Ingest(_ context.Context, request record.Request) (record.Outcom
 
 func shell(script string) Config {
 	return Config{
-		Command: []string{"sh", "-c", script}, Environ: os.Environ(), Identity: Identity{RunID: "run"}, Sink: newLines(),
+		Command: []string{"sh", "-c", script}, Environ: os.Environ(), Identity: Identity{RunID: "run"}, Sink: newLineSink(),
 		Save: func(context.Context) error { return nil }, Log: slog.New(slog.DiscardHandler),
 	}
 }
@@ -86,8 +86,8 @@ func TestACommandThatCannotStartGetsTheShellsStatus(t *testing.T) {
 	}
 }
 
-// startJob returns the job's first line, and a function that waits for its status.
-func startJob(t *testing.T, config Config) (line string, wait func() int) {
+// runInBackground returns the job's first line, and a function that waits for its status.
+func runInBackground(t *testing.T, config Config) (line string, wait func() int) {
 	reader, writer, err := os.Pipe()
 	if err != nil {
 		t.Fatal(err)
@@ -106,7 +106,7 @@ func startJob(t *testing.T, config Config) (line string, wait func() int) {
 
 func TestSignalsReachTheJobWhichDecides(t *testing.T) {
 	for signal, want := range map[syscall.Signal]int{syscall.SIGTERM: 7, syscall.SIGUSR1: 8, syscall.SIGUSR2: 128 + int(syscall.SIGUSR2)} {
-		_, wait := startJob(t, shell(`trap 'exit 7' TERM; trap 'exit 8' USR1; echo ready; while :; do sleep 0.05; done`))
+		_, wait := runInBackground(t, shell(`trap 'exit 7' TERM; trap 'exit 8' USR1; echo ready; while :; do sleep 0.05; done`))
 		if err := syscall.Kill(os.Getpid(), signal); err != nil {
 			t.Fatal(err)
 		}
@@ -120,21 +120,22 @@ func TestNothingOfTheJobIsLeftAndNothingElseIsTouched(t *testing.T) {
 	if runtime.GOOS != "linux" {
 		t.Skip("only Linux lets a process adopt orphans")
 	}
-	stranger := exec.Command("cat")
-	input, _ := stranger.StdinPipe()
-	if err := stranger.Start(); err != nil {
+	bystander := exec.Command("cat")
+	input, _ := bystander.StdinPipe()
+	if err := bystander.Start(); err != nil {
 		t.Fatal(err)
 	}
 	// Detached, orphaned, deaf to SIGTERM and without our variables.
 	config := shell(`trap '' TERM; env -i setsid sleep 600 & echo $!`)
 	config.grace = 100 * time.Millisecond
-	line, wait := startJob(t, config)
+	line, wait := runInBackground(t, config)
 	pid, _ := strconv.Atoi(line)
 	if status := wait(); status != 0 || pid == 0 || syscall.Kill(pid, 0) == nil {
 		t.Errorf("status %d, and process %q may still be there", status, line)
 	}
-	if input.Close(); stranger.Wait() != nil {
-		t.Errorf("a process from before the job was ended: %v", stranger.ProcessState)
+	input.Close()
+	if bystander.Wait() != nil {
+		t.Errorf("a process from before the job was ended: %v", bystander.ProcessState)
 	}
 }
 
@@ -149,7 +150,7 @@ func TestKillOnHangEndsOnlyAJobThatWasUnderWay(t *testing.T) {
 	config.KillOnHang, config.grace = 100*time.Millisecond, 100*time.Millisecond
 	saved := false
 	config.Save = func(context.Context) error { saved = true; return nil }
-	line, wait := startJob(t, config)
+	line, wait := runInBackground(t, config)
 	endpoint, key, _ := strings.Cut(line, " ")
 	if err := post(t, endpoint, key, record.Request{Signal: record.Traces, Proto: []byte{0x0a, 0}}); err != nil {
 		t.Error(err)
@@ -181,7 +182,7 @@ func TestThePortTakesOnlyWhatTheJobSends(t *testing.T) {
 	}
 	defer input.Close()
 	config.Command, config.Stdin = append(config.Command, os.Args[0], t.Name()), input
-	line, wait := startJob(t, config)
+	line, wait := runInBackground(t, config)
 	endpoint, key, _ := strings.Cut(line, " ")
 	for given, taken := range map[string]bool{key: true, "": false, "guess": false} {
 		if err := post(t, endpoint, given, named(fmt.Sprint("outsider taken=", taken))); (err == nil) != taken {
@@ -194,7 +195,7 @@ func TestThePortTakesOnlyWhatTheJobSends(t *testing.T) {
 	if runtime.GOOS == "linux" {
 		want = "descendant\n" + want
 	}
-	if got := config.Sink.(*lines).text; got != want {
+	if got := config.Sink.(*lineSink).text; got != want {
 		t.Errorf("the sink got %q", got)
 	}
 }
@@ -215,7 +216,7 @@ func TestTheErrorsOfTheJobsOwnSDKAreMasked(t *testing.T) {
 }
 
 func TestGPUsAreSampledWithTheirRanks(t *testing.T) {
-	sink := newLines()
+	sink := newLineSink()
 	ranks := func() map[string][]int64 { return map[string][]int64{"fake-1": {5, 6}, "fake-9": {7}} }
 	stop := sampleGPUs(nvmltest.Build(t, 0), &reporter{sink: sink}, launcherResource(Identity{RunID: "run"}, "node"), ranks)
 	<-sink.arrived

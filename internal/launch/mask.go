@@ -14,7 +14,7 @@ import (
 )
 
 // maskErrors hides the credentials in the errors, URLs and logs that the job's own OpenTelemetry SDK
-// records. The launcher turned that SDK on, so it answers for what the SDK sends.
+// records. The launcher turned that SDK on, so it is responsible for what the SDK sends.
 func maskErrors(request record.Request) record.Request {
 	// Decoding costs more than all else that is done with a request, and most spans are the hook's, which have no such text.
 	if request.Signal == record.Metrics || request.Signal == record.Traces && bytes.Contains(request.Proto, []byte(runs.HookScope)) {
@@ -28,7 +28,7 @@ func maskErrors(request record.Request) record.Request {
 	case request.Signal == record.Logs && proto.Unmarshal(request.Proto, logs) == nil:
 		masked = maskLogs(logs)
 	default:
-		return request // The sink refuses or mends it.
+		return request // The sink deals with a request that does not decode.
 	}
 	request.Proto, _ = proto.Marshal(masked) // What was just decoded can be encoded.
 	return request

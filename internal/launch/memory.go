@@ -47,7 +47,7 @@ func newMemoryKills(root fs.FS) *memoryKills {
 }
 
 func (k *memoryKills) read() (count int64, ok bool) {
-	content, _ := fs.ReadFile(k.root, k.file) // Then it has no count.
+	content, _ := fs.ReadFile(k.root, k.file) // A file that cannot be read has no count.
 	found := killCount.FindSubmatch(content)
 	if found == nil {
 		return 0, false
@@ -66,7 +66,8 @@ func (k *memoryKills) rose() bool {
 	return false
 }
 
-// noteMemoryKills tells every process of a kill. The count does not say whose it was, and a loader's worker has no hook.
+// noteMemoryKills reports a kill under every process. The count does not say which was killed,
+// and that may be a loader's worker, which has no hook.
 func (w *watcher) noteMemoryKills() {
 	if w.kills.rose() {
 		for _, p := range w.processes {

@@ -42,7 +42,8 @@ func TestTheHookGetsTheUsersNamesFirst(t *testing.T) {
 			t.Fatalf("status %d, %v", status, err)
 		}
 		got := names.String()
-		if strings.Contains(got, `"roles": [`+"\n"+`["loop.*","step"]`) != want || strings.Contains(got, `["turn",`) != want || !strings.Contains(got, "train_step") {
+		hasRole, hasNumber := strings.Contains(got, `"roles": [`+"\n"+`["loop.*","step"]`), strings.Contains(got, `["turn",`)
+		if hasRole != want || hasNumber != want || !strings.Contains(got, "train_step") {
 			t.Errorf("with a dialect %v, the hook gets %s", want, got)
 		}
 	}

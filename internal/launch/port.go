@@ -17,18 +17,18 @@ import (
 // keyHeader carries the port's key. It is not Authorization, which a job may need for a back end of its own.
 const keyHeader = "steplens-key"
 
-var errStranger = errors.New("this port takes only the telemetry of the job that steplens run started; " +
+var errNotFromJob = errors.New("this port takes only the telemetry of the job that steplens run started; " +
 	"a process that it did not start must send the job's OTEL_EXPORTER_OTLP_HEADERS")
 
 // port receives the job's telemetry. Every user of the node can reach a loopback port, and what arrives
-// may go on to a team's server under the launcher's token. So it takes only what has the key from
-// the job's environment, or comes from one of the job's processes, since an exporter can be given other headers.
+// may go on to a team's server under the launcher's token. So it takes only requests that have the key from
+// the job's environment. An exporter may be given other headers, so it also takes those of the job's own processes.
 type port struct {
 	endpoint, key string
 	sink          record.Sink
-	family        *family
+	tree          *processTree
 	server        *otlp.Server
-	// spanRequests is the only sign of progress in a job without the hook.
+	// spanRequests counts the requests with spans, which are the only sign of progress in a job without the hook.
 	spanRequests atomic.Int64
 }
 
@@ -41,17 +41,17 @@ func (p *port) open(config Config) error {
 	own := listener.Addr().(*net.TCPAddr).AddrPort()
 	p.server = otlp.Serve(otlp.Config{Sink: p, HTTP: listener, Log: config.Log, Check: func(r *http.Request) error {
 		peer, _ := netip.ParseAddrPort(r.RemoteAddr) // net/http wrote it.
-		if access.Matches(r.Header.Get(keyHeader), p.key) || access.HasToken(r, p.key) || p.family.holds(peer, own) {
+		if access.Matches(r.Header.Get(keyHeader), p.key) || access.HasToken(r, p.key) || p.tree.hasConnection(peer, own) {
 			return nil
 		}
-		return errStranger
+		return errNotFromJob
 	}})
 	return nil
 }
 
 func (p *port) close() {
 	if p.server != nil {
-		bounded(p.server.Shutdown)
+		withSendTimeout(p.server.Shutdown)
 	}
 }
 

@@ -7,7 +7,7 @@ import (
 	"github.com/steplens/steplens/internal/receive/torchprofile"
 )
 
-// takeProfile begins to read the trace that a process leaves under --profile, if that is there by now.
+// takeProfile begins to read the trace that a process leaves under --profile, if it has been written.
 // Only its steps' events are kept, under the process's resource: the hook has sent spans for those steps.
 func (w *watcher) takeProfile(p *watched) {
 	if p.profiled {
@@ -29,7 +29,7 @@ func (w *watcher) takeProfile(p *watched) {
 }
 
 func (w *watcher) sendProfile(file *os.File, resource []byte) (err error) {
-	defer survive(&err)
+	defer recoverAsError(&err)
 	traces := torchprofile.NewStream(file)
 	if !traces.Next() {
 		return errors.New("the profiler wrote no trace")
@@ -39,6 +39,7 @@ func (w *watcher) sendProfile(file *os.File, resource []byte) (err error) {
 		return err
 	}
 	trace.Steady = true
+	// This error stands unless the trace has an event.
 	err = errors.New("the trace has none; see whether torch.profiler can record this GPU, which takes CUPTI")
 	for event := range trace.Events() {
 		w.reporter.eventsOf(resource, event)

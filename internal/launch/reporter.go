@@ -17,6 +17,7 @@ import (
 	"github.com/steplens/steplens/internal/dialect"
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/record/keyvalue"
+	"github.com/steplens/steplens/internal/support/unknown"
 )
 
 // Why a process was told to end, as the attribute steplens.stop.reason says it.
@@ -37,30 +38,31 @@ type reporter struct {
 }
 
 func (r *reporter) send(signal record.Signal, message proto.Message) {
-	if data, err := proto.Marshal(message); r.check(err) {
-		r.sendEncoded(signal, data)
+	data, err := proto.Marshal(message)
+	if err != nil {
+		r.warnOfLoss(err)
+		return
 	}
+	r.sendEncoded(signal, data)
 }
 
 func (r *reporter) sendEncoded(signal record.Signal, data []byte) {
-	ctx, cancel := context.WithTimeout(context.Background(), evidenceTime)
+	ctx, cancel := context.WithTimeout(context.Background(), sendTimeout)
 	defer cancel()
-	_, err := r.sink.Ingest(ctx, record.Request{Signal: signal, Proto: data})
-	r.check(err)
+	if _, err := r.sink.Ingest(ctx, record.Request{Signal: signal, Proto: data}); err != nil {
+		r.warnOfLoss(err)
+	}
 }
 
-func (r *reporter) check(err error) (ok bool) {
-	if err != nil {
-		r.warned.Do(func() { r.log.Warn("some of the launcher's own telemetry is lost", "error", err) })
-	}
-	return err == nil
+func (r *reporter) warnOfLoss(err error) {
+	r.warned.Do(func() { r.log.Warn("some of the launcher's own telemetry is lost", "error", err) })
 }
 
 func (r *reporter) events(p *watched, events ...*logspb.LogRecord) {
 	r.eventsOf(p.read(".resource"), events...)
 }
 
-// eventsOf takes an OTLP Resource message.
+// eventsOf sends events under the resource that data holds as an OTLP message.
 func (r *reporter) eventsOf(data []byte, events ...*logspb.LogRecord) {
 	resource := &resourcepb.Resource{}
 	if len(data) == 0 || len(events) == 0 || proto.Unmarshal(data, resource) != nil {
@@ -78,13 +80,13 @@ func event(name string, unixNano int64, attributes ...*commonpb.KeyValue) *logsp
 	}
 }
 
-// openSpans reports what the process has open, or had when it died.
+// openSpans reports the spans that a process has open, or had when it died. frozen says that it lives but cannot report.
 func (r *reporter) openSpans(p *watched, stack string, frozen bool) {
 	shared := []*commonpb.KeyValue{keyvalue.Of("steplens.idle_seconds", p.idle.Seconds())}
-	if p.state.Iteration >= 0 {
+	if p.state.Iteration != unknown.Int {
 		shared = append(shared, keyvalue.Of("dl.iteration", p.state.Iteration))
 	}
-	if p.state.Collectives >= 0 {
+	if p.state.Collectives != unknown.Int {
 		shared = append(shared, keyvalue.Of("steplens.collective.count", p.state.Collectives))
 	}
 	if p.state.BetweenSteps != 0 {
@@ -98,7 +100,8 @@ func (r *reporter) openSpans(p *watched, stack string, frozen bool) {
 	for i, s := range open {
 		e := event("steplens.span.open", p.state.Progress+int64(p.idle),
 			keyvalue.Of("steplens.span.name", s.name()), keyvalue.Of("steplens.span.start_unix_nano", s.Start))
-		e.TraceId, e.SpanId, e.Attributes = s.Trace[:], s.Span[:], append(e.Attributes, shared...)
+		e.TraceId, e.SpanId = s.Trace[:], s.Span[:]
+		e.Attributes = append(e.Attributes, shared...)
 		if i == len(open)-1 && stack != "" {
 			e.Attributes = append(e.Attributes, keyvalue.Of("code.stacktrace", stack))
 		}
@@ -107,7 +110,7 @@ func (r *reporter) openSpans(p *watched, stack string, frozen bool) {
 	r.events(p, events...)
 }
 
-// exit reports an exit code, or minus a signal, or with nil only that the process has gone.
+// exit reports a process's end. code is its exit code, or minus its signal, or nil if neither is known.
 func (r *reporter) exit(p *watched, code *int) {
 	e := event("steplens.process.exit", p.died.UnixNano())
 	switch {
@@ -119,7 +122,7 @@ func (r *reporter) exit(p *watched, code *int) {
 	default:
 		e.Attributes = append(e.Attributes, keyvalue.Of("process.exit.code", *code))
 	}
-	if p.state.Iteration >= 0 && p.state.Exited == 0 && len(p.state.open()) > 0 {
+	if p.state.Iteration != unknown.Int && p.state.Exited == 0 && len(p.state.open()) > 0 {
 		e.Attributes = append(e.Attributes, keyvalue.Of("dl.iteration", p.state.Iteration))
 	}
 	r.events(p, e)
@@ -129,12 +132,12 @@ func (r *reporter) stop(p *watched, reason string, at time.Time) {
 	r.events(p, event("steplens.process.stop", at.UnixNano(), keyvalue.Of("steplens.stop.reason", reason)))
 }
 
-// rankOf reads an OTLP Resource message, and returns -1 if it has no rank.
+// rankOf reads an OTLP Resource message, and returns unknown.Int if it has no rank.
 func rankOf(resource []byte) int64 {
 	for key, value := range (&record.Process{Resource: resource}).Attributes() {
 		if rank, ok := value.Int(); ok && dialect.Builtin().Process.Rank.Has(key) {
 			return rank
 		}
 	}
-	return -1
+	return unknown.Int
 }

@@ -18,7 +18,7 @@ import (
 // state is the page in which a hooked process says where it is. python/steplens/_state.py defines the layout.
 type state struct {
 	Heartbeat, Progress         int64
-	Iteration, Collectives      int64 // or -1
+	Iteration, Collectives      int64 // or unknown.Int
 	StackThread, TrainingThread int64
 	Exited                      int64
 	Reported                    int64
@@ -36,9 +36,10 @@ type slot struct {
 
 func readState(file *os.File) (s state, err error) {
 	var page [4096]byte
-	if _, err = file.ReadAt(page[:], 0); err == nil {
-		_, err = binary.Decode(page[:], binary.LittleEndian, &s)
+	if _, err := file.ReadAt(page[:], 0); err != nil {
+		return s, err
 	}
+	_, err = binary.Decode(page[:], binary.LittleEndian, &s)
 	return s, err
 }
 
@@ -67,7 +68,7 @@ var dumpedFrame = regexp.MustCompile(`(?m)^  File "(.*)", line (\d+) in (.*)$`)
 
 // stackOf finds a thread in what faulthandler wrote, and returns its stack as the hook would give it.
 func stackOf(dump string, thread int64) string {
-	_, section, found := strings.Cut(dump, fmt.Sprintf("hread 0x%016x", uint64(thread)))
+	_, section, found := strings.Cut(dump, fmt.Sprintf("hread 0x%016x", uint64(thread))) // It follows "T" or "Current t".
 	if !found {
 		return ""
 	}

@@ -16,19 +16,21 @@ type supervisor struct {
 	job     *job
 	watcher *watcher
 	signals chan os.Signal
-	spans   *atomic.Int64
+	// spanRequests is the port's count, and lastSpanRequests its value at the last tick without a hooked process.
+	spanRequests     *atomic.Int64
+	lastSpanRequests int64
 
-	spansSeen int64
 	// idle is how long the whole job has made no progress.
 	idle time.Duration
-	// hungFor is how long ago the job was told to end for hanging, or negative.
-	hungFor time.Duration
+	// hung says that --kill-on-hang has told the job to end, and sinceHung how long ago.
+	hung      bool
+	sinceHung time.Duration
 }
 
+// supervise polls the job until its command has ended, and returns the exit status.
 func (s *supervisor) supervise(period time.Duration) int {
 	ticker := time.NewTicker(period)
 	defer ticker.Stop()
-	s.hungFor = -1
 	for last := time.Now(); ; {
 		select {
 		case caught := <-s.signals:
@@ -39,11 +41,11 @@ func (s *supervisor) supervise(period time.Duration) int {
 			last = now
 		case <-s.job.ended:
 			s.watcher.noteStatus(s.job.pid, s.job.code)
-			s.watcher.look(0)
+			s.watcher.poll(0)
 			s.job.endLeftovers(s.grace, s.watcher, s.signals, s.Log)
 			s.watcher.finish()
 			switch {
-			case s.hungFor >= 0:
+			case s.hung:
 				return StatusHang
 			case s.job.code < 0 && s.job.code != StatusInterrupted:
 				return 128 - s.job.code
@@ -61,30 +63,37 @@ func (s *supervisor) handle(caught syscall.Signal) {
 	default:
 		s.job.forward(caught)
 		if asksToEnd(caught) {
-			s.watcher.stopping(stopSignal)
+			s.watcher.reportStop(stopSignal)
 		}
 	}
 }
 
 func (s *supervisor) tick(elapsed time.Duration) {
-	sight := s.watcher.look(elapsed)
-	if spans := s.spans.Load(); !sight.hooked {
-		sight.progressed, sight.underWay, s.spansSeen = spans != s.spansSeen, spans > 0 && !s.watcher.sawAny, spans
+	status := s.watcher.poll(elapsed)
+	if !status.hooked {
+		requests := s.spanRequests.Load()
+		status.progressed = requests != s.lastSpanRequests
+		status.underWay = requests > 0 && !s.watcher.everHooked
+		s.lastSpanRequests = requests
 	}
-	if s.idle += elapsed; sight.progressed || !sight.underWay {
+	s.idle += elapsed
+	if status.progressed || !status.underWay {
 		s.idle = 0
 	}
+	// A stall's report is waited for, but not for ever.
+	awaitsReport := status.stallUnreported && s.idle < s.KillOnHang+sendTimeout
 	switch {
-	case s.hungFor >= 0:
-		// A little after torchrun would have killed its ranks itself.
-		if s.hungFor += elapsed; s.hungFor > s.grace+s.grace/6 {
+	case s.hung:
+		s.sinceHung += elapsed
+		// This is a little after torchrun would have killed its ranks itself.
+		if s.sinceHung > s.grace+s.grace/6 {
 			s.job.signalAll(syscall.SIGKILL, s.watcher)
 		}
-	case s.KillOnHang > 0 && s.idle >= s.KillOnHang && (!sight.untold || s.idle >= s.KillOnHang+evidenceTime):
-		s.watcher.stopping(stopHang)
-		bounded(s.Save)
+	case s.KillOnHang > 0 && s.idle >= s.KillOnHang && !awaitsReport:
+		s.watcher.reportStop(stopHang)
+		withSendTimeout(s.Save)
 		s.Log.Info(fmt.Sprintf("no progress for %s: ending the job, as --kill-on-hang asks", words.Seconds(s.idle.Seconds())))
-		s.hungFor = 0
+		s.hung = true
 		s.job.terminate()
 	}
 }

@@ -8,12 +8,14 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/steplens/steplens/internal/support/unknown"
 )
 
 const (
 	// statusWait is how long a parent gets to say how its child ended. torchrun looks ten times a second.
 	statusWait = 3 * time.Second
-	// forgetAfter is longer than a parent takes to stop its other children, after which it may still speak.
+	// forgetAfter is longer than a parent takes to stop its other children, after which it may still write their statuses.
 	forgetAfter = 2 * torchrunGrace
 	// stackWait is ample for a signal handler to write a few kilobytes.
 	stackWait = time.Second
@@ -23,15 +25,18 @@ const (
 // reports for those that cannot: one whose GIL is held, and one that was killed.
 type watcher struct {
 	// dir is empty if the job runs without the hook.
-	dir       string
+	dir string
+	// stall is how long a process makes no progress before it is reported.
 	stall     time.Duration
 	reporter  *reporter
 	processes map[string]*watched
-	// journals are by their paths.
+	// journals are keyed by their paths.
 	journals map[string]*journal
-	sawAny   bool
-	kills    *memoryKills
+	// everHooked says that some process has had the hook.
+	everHooked bool
+	kills      *memoryKills
 
+	// mu guards gpus, which the sampler of GPUs reads.
 	mu   sync.Mutex
 	gpus map[*watched]rankOnGPU
 
@@ -48,35 +53,38 @@ type rankOnGPU struct {
 
 // watched is one process. Its lengths of time are the launcher's own measure, so no clocks are compared.
 type watched struct {
+	// prefix is the path of its files, without their suffixes.
 	prefix string
 	file   *os.File
 	state  state
 	gpu    string
 	// profiled says that its trace has been taken.
 	profiled bool
-	// flightTaken is the time of the last collectives that its hook handed over.
+	// flightTaken is the time of the last collectives that its hook published.
 	flightTaken int64
-	// found is no later than when it began to be traced.
+	// found is when the watcher found it, less a margin, so that it is no later than its first span.
 	found time.Time
 
 	// idle is the time since its progress last changed, and silent since its heartbeat did.
 	idle, silent time.Duration
-	// toldAt is the value of idle at the launcher's last report in this stall, and askedAt when it asked for the stack.
-	toldAt, askedAt         time.Duration
+	// reportedAt is the value of idle at the launcher's last report in this stall, and stackAskedAt when it asked for the stack.
+	reportedAt, stackAskedAt time.Duration
+	// stackOffset is the size of its file of stacks when that was asked for, and stackBytes the size at the last poll.
 	stackOffset, stackBytes int
 
-	died                 time.Time
-	deadFor              time.Duration
-	endTold, statusKnown bool
-	stopTold             string
+	died                     time.Time
+	deadFor                  time.Duration
+	endReported, statusKnown bool
+	// stopReason is why the launcher has told it to end, or empty.
+	stopReason string
 }
 
-// sight sums up one look at the processes that live.
-type sight struct {
-	hooked     bool // there are some
-	progressed bool
-	underWay   bool // one is in a step or a phase
-	untold     bool // one has stalled, and that has not been reported yet
+// jobStatus sums up one poll of the living processes.
+type jobStatus struct {
+	hooked          bool // some living process has the hook
+	progressed      bool
+	underWay        bool // one is in a step or a phase
+	stallUnreported bool // one has stalled, and that has not been reported yet
 }
 
 func newWatcher(dir string, stall time.Duration, reporter *reporter) *watcher {
@@ -94,26 +102,29 @@ func (w *watcher) inBackground(read func()) {
 	})
 }
 
-func (w *watcher) look(elapsed time.Duration) (s sight) {
+// poll reads all the files once, and reports what it must. elapsed is the time since the last poll.
+func (w *watcher) poll(elapsed time.Duration) (s jobStatus) {
 	w.discover()
 	s.progressed = w.readJournals()
 	w.noteMemoryKills()
 	for name, p := range w.processes {
 		if p.died.IsZero() {
-			// In this order, so that a dead process's state is its last.
+			// The lock is checked first, so that the state read of a dead process is its last.
 			pid, alive := lockHolder(p.file)
 			s.progressed = p.update(elapsed) || s.progressed
 			w.takeProfile(p)
-			if w.takeFlight(p); alive {
-				w.lookAtLiving(p, pid, &s)
+			w.takeFlight(p)
+			if alive {
+				w.pollLiving(p, pid, &s)
 				continue
 			}
 			p.died = time.Now()
-			w.noteGPU(p, -1)
-			w.takeOwnDump(p)
+			w.noteGPU(p, unknown.Int)
+			w.takeNCCLDump(p)
 		}
 		p.deadFor += elapsed
-		if w.reportEnd(p, p.deadFor >= statusWait); p.statusKnown || p.deadFor >= forgetAfter {
+		w.reportEnd(p, p.deadFor >= statusWait)
+		if p.statusKnown || p.deadFor >= forgetAfter {
 			p.file.Close()
 			for _, suffix := range []string{".state", ".resource", ".stacks", ".status", ".gpu", ".dumps", ".flight"} {
 				os.Remove(p.prefix + suffix)
@@ -127,14 +138,16 @@ func (w *watcher) look(elapsed time.Duration) (s sight) {
 func (w *watcher) discover() {
 	entries, _ := os.ReadDir(w.dir) // If someone has cleaned out the folder, the hook still reports by itself.
 	for _, entry := range entries {
-		if path := filepath.Join(w.dir, entry.Name()); strings.HasSuffix(path, ".spans") && w.journals[path] == nil {
+		path := filepath.Join(w.dir, entry.Name())
+		if strings.HasSuffix(path, ".spans") && w.journals[path] == nil {
 			if file, err := os.Open(path); err == nil {
 				w.journals[path] = &journal{file: file}
 			}
 		}
 		if name, ok := strings.CutSuffix(entry.Name(), ".state"); ok && w.processes[name] == nil {
-			if file, err := os.Open(filepath.Join(w.dir, entry.Name())); err == nil {
-				w.processes[name], w.sawAny = &watched{prefix: filepath.Join(w.dir, name), file: file, found: time.Now().Add(-statusWait)}, true
+			if file, err := os.Open(path); err == nil {
+				w.processes[name] = &watched{prefix: filepath.Join(w.dir, name), file: file, found: time.Now().Add(-statusWait)}
+				w.everHooked = true
 			}
 		}
 	}
@@ -145,9 +158,11 @@ func (p *watched) update(elapsed time.Duration) (progressed bool) {
 	if err != nil {
 		return false
 	}
-	p.idle, p.silent = p.idle+elapsed, p.silent+elapsed
-	if progressed = next.Progress != p.state.Progress; progressed {
-		p.idle, p.toldAt, p.askedAt = 0, 0, 0
+	p.idle += elapsed
+	p.silent += elapsed
+	progressed = next.Progress != p.state.Progress
+	if progressed {
+		p.idle, p.reportedAt, p.stackAskedAt = 0, 0, 0
 	}
 	if next.Heartbeat != p.state.Heartbeat {
 		p.silent = 0
@@ -161,10 +176,11 @@ func (p *watched) read(suffix string) []byte {
 	return content
 }
 
-func (w *watcher) lookAtLiving(p *watched, pid int, s *sight) {
+func (w *watcher) pollLiving(p *watched, pid int, s *jobStatus) {
 	s.hooked = true
 	if p.gpu == "" {
-		if p.gpu = string(p.read(".gpu")); p.gpu != "" {
+		p.gpu = string(p.read(".gpu"))
+		if p.gpu != "" {
 			w.noteGPU(p, rankOf(p.read(".resource")))
 		}
 	}
@@ -177,21 +193,22 @@ func (w *watcher) lookAtLiving(p *watched, pid int, s *sight) {
 	if p.idle < w.stall || len(open) == 0 {
 		return
 	}
-	// The watchdog beats at least four times in a stall period.
-	if p.silent >= w.stall*3/4 && (p.toldAt == 0 || p.idle-p.toldAt >= w.stall) {
+	// The hook's watchdog runs at least four times in a stall period. If it has not, it cannot get the GIL.
+	if p.silent >= w.stall*3/4 && (p.reportedAt == 0 || p.idle-p.reportedAt >= w.stall) {
 		if stack, ready := p.stack(pid); ready {
 			w.reporter.openSpans(p, stack, true)
-			p.toldAt = p.idle
+			p.reportedAt = p.idle
 		}
 	}
-	s.untold = s.untold || p.toldAt == 0 && p.state.Reported != p.state.Progress
+	s.stallUnreported = s.stallUnreported || p.reportedAt == 0 && p.state.Reported != p.state.Progress
 }
 
-// stack has the process write its stack. It asks once in a stall, because
-// faulthandler reads frames without a lock, which is safe only while they lie still.
+// stack asks the process for its stack, and on later polls reads that. It asks once in a stall, because
+// faulthandler reads frames without a lock, which is safe only while they do not change.
 func (p *watched) stack(pid int) (stack string, ready bool) {
-	if p.askedAt == 0 {
-		p.askedAt, p.stackOffset = p.idle, len(p.read(".stacks"))
+	if p.stackAskedAt == 0 {
+		p.stackAskedAt = p.idle
+		p.stackOffset = len(p.read(".stacks"))
 		asked := p.state.StackThread > 0 && pid > 0 && signalThread(pid, int(p.state.StackThread), syscall.SIGURG) == nil
 		return "", !asked
 	}
@@ -200,33 +217,34 @@ func (p *watched) stack(pid int) (stack string, ready bool) {
 	// It is written a word at a time, so it is whole only once it has stopped growing.
 	whole := len(dump) == p.stackBytes
 	p.stackBytes = len(dump)
-	return stack, stack != "" && whole || p.idle-p.askedAt >= stackWait
+	return stack, stack != "" && whole || p.idle-p.stackAskedAt >= stackWait
 }
 
 // reportEnd reports a dead process once its parent has said how it ended, or once it is too late to wait.
 func (w *watcher) reportEnd(p *watched, due bool) {
 	status := string(p.read(".status"))
 	code, err := strconv.Atoi(status)
-	if p.statusKnown = status != ""; !p.statusKnown && (!due || p.endTold) {
+	p.statusKnown = status != ""
+	if !p.statusKnown && (!due || p.endReported) {
 		return
 	}
-	if status == "stopped" && p.stopTold == "" {
+	if status == "stopped" && p.stopReason == "" {
 		at := p.died
 		if info, err := os.Stat(p.prefix + ".status"); err == nil {
 			at = info.ModTime()
 		}
 		w.reporter.stop(p, stopPeer, at)
 	}
-	if p.state.Exited == 0 && !p.endTold && p.stopTold != stopHang {
+	if p.state.Exited == 0 && !p.endReported && p.stopReason != stopHang {
 		w.reporter.openSpans(p, "", false)
 	}
 	switch {
 	case err == nil:
 		w.reporter.exit(p, &code)
-	case p.state.Exited == 0 && !p.endTold:
+	case p.state.Exited == 0 && !p.endReported:
 		w.reporter.exit(p, nil)
 	}
-	p.endTold = true
+	p.endReported = true
 }
 
 // noteStatus records how the launcher's own child ended, as other parents do.
@@ -234,16 +252,17 @@ func (w *watcher) noteStatus(pid, code int) {
 	if w.dir == "" {
 		return
 	}
-	_ = os.WriteFile(filepath.Join(w.dir, strconv.Itoa(pid)+".status"), []byte(strconv.Itoa(code)), 0o600) // Then it stays unknown.
+	_ = os.WriteFile(filepath.Join(w.dir, strconv.Itoa(pid)+".status"), []byte(strconv.Itoa(code)), 0o600) // If this fails, the status stays unknown.
 }
 
-// stopping records that the processes are about to be ended, so that this is not taken for a crash.
-func (w *watcher) stopping(reason string) {
+// reportStop records that the processes are about to be ended, so that this is not taken for a crash.
+func (w *watcher) reportStop(reason string) {
 	w.discover()
 	for _, p := range w.processes {
 		// One that has only just died may have had the same signal, as Slurm sends it to all.
-		if !p.endTold && (p.died.IsZero() || reason == stopSignal) && p.stopTold == "" {
-			if p.stopTold = reason; reason == stopHang && p.state.Exited == 0 {
+		if !p.endReported && (p.died.IsZero() || reason == stopSignal) && p.stopReason == "" {
+			p.stopReason = reason
+			if reason == stopHang && p.state.Exited == 0 {
 				w.reporter.openSpans(p, "", false)
 			}
 			w.reporter.stop(p, reason, time.Now())
@@ -253,7 +272,7 @@ func (w *watcher) stopping(reason string) {
 
 // finish reports on all that is left, once the job is over.
 func (w *watcher) finish() {
-	w.look(0)
+	w.poll(0)
 	for _, p := range w.processes {
 		if !p.died.IsZero() {
 			w.reportEnd(p, true)
@@ -266,18 +285,18 @@ func (w *watcher) finish() {
 	w.reading.Wait()
 }
 
-// noteGPU forgets a process if its rank is negative.
+// noteGPU notes which rank trains on a process's GPU. With an unknown rank it forgets the process.
 func (w *watcher) noteGPU(p *watched, rank int64) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if rank >= 0 {
+	if rank != unknown.Int {
 		w.gpus[p] = rankOnGPU{rank, bareUUID(p.gpu)}
 	} else {
 		delete(w.gpus, p)
 	}
 }
 
-// ranksByGPU is safe for concurrent use. Its UUIDs are bare.
+// ranksByGPU returns the ranks that train on each GPU, by its bareUUID. It is safe for concurrent use.
 func (w *watcher) ranksByGPU() map[string][]int64 {
 	w.mu.Lock()
 	defer w.mu.Unlock()

@@ -42,11 +42,11 @@ def hold_the_gil():
 hold_the_gil()
 `
 
-func startRank(t *testing.T) (*exec.Cmd, *watcher, *lines) {
+func startRank(t *testing.T) (*exec.Cmd, *watcher, *lineSink) {
 	if runtime.GOOS != "linux" {
 		t.Skip("only Linux can signal one thread")
 	}
-	dir, sink := t.TempDir(), newLines()
+	dir, sink := t.TempDir(), newLineSink()
 	rank := exec.Command(testkit.Python(t), "-B", "-c", rankScript, dir)
 	rank.Dir, rank.Stderr = testkit.Path("python"), os.Stderr
 	stdout, _ := rank.StdoutPipe()
@@ -65,15 +65,15 @@ func kill(rank *exec.Cmd) {
 	_ = rank.Wait()
 }
 
-// look lets that many seconds pass for the watcher.
-func look(w *watcher, seconds int) (last sight) {
+// poll lets that many seconds pass for the watcher.
+func poll(w *watcher, seconds int) (last jobStatus) {
 	for range seconds {
-		last = w.look(time.Second)
+		last = w.poll(time.Second)
 	}
 	return last
 }
 
-func want(t *testing.T, sink *lines, pattern string) {
+func wantLines(t *testing.T, sink *lineSink, pattern string) {
 	t.Helper()
 	if !regexp.MustCompile("^" + pattern + "$").MatchString(sink.text) {
 		t.Errorf("got:\n%s\nwant:\n%s", sink.text, pattern)
@@ -83,17 +83,19 @@ func want(t *testing.T, sink *lines, pattern string) {
 
 func TestARankThatHoldsTheGILIsReportedWithItsLine(t *testing.T) {
 	rank, w, sink := startRank(t)
-	if s := look(w, 10); !s.underWay || s.progressed || !slices.Equal(w.ranksByGPU()["fake-1"], []int64{3}) {
+	if s := poll(w, 10); !s.underWay || s.progressed || !slices.Equal(w.ranksByGPU()["fake-1"], []int64{3}) {
 		t.Errorf("got %+v and the GPUs %v", s, w.ranksByGPU())
 	}
-	want(t, sink, "")
-	for look(w, 1); w.look(0).untold; {
+	wantLines(t, sink, "")
+	poll(w, 1)
+	for w.poll(0).stallUnreported {
 		time.Sleep(time.Millisecond)
 	}
 	const shared = ` span.start_unix_nano=\d+ idle_seconds=10 dl.iteration=7 collective.count=9 process.frozen=true`
-	want(t, sink, `steplens.span.open span.name=step`+shared+`\nsteplens.span.open span.name=forward`+shared+
+	wantLines(t, sink, `steplens.span.open span.name=step`+shared+`\nsteplens.span.open span.name=forward`+shared+
 		` code.stacktrace=  File "<string>", line 22, in <module>\n  File "<string>", line 20, in hold_the_gil\n\n`)
-	if look(w, 10); strings.Count(sink.text, "in hold_the_gil") != 1 {
+	poll(w, 10)
+	if strings.Count(sink.text, "in hold_the_gil") != 1 {
 		t.Errorf("want one more report after another period, got:\n%s", sink.text)
 	}
 	if _, alive := lockHolder(w.processes[strconv.Itoa(rank.Process.Pid)].file); !alive {
@@ -111,15 +113,15 @@ func TestAKilledRankIsReportedAsFarAsItsParentTells(t *testing.T) {
 	} {
 		rank, w, sink := startRank(t)
 		kill(rank)
-		if s := look(w, 1); s.hooked {
+		if s := poll(w, 1); s.hooked {
 			t.Error("the rank seems to live")
 		}
-		want(t, sink, "")
+		wantLines(t, sink, "")
 		if err := os.WriteFile(filepath.Join(w.dir, strconv.Itoa(rank.Process.Pid)+".status"), []byte(status), 0o600); err != nil {
 			t.Fatal(err)
 		}
-		look(w, 100)
-		want(t, sink, pattern)
+		poll(w, 100)
+		wantLines(t, sink, pattern)
 		if left, _ := os.ReadDir(w.dir); len(left) > 0 {
 			t.Errorf("left %v behind", left)
 		}

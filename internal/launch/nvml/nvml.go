@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/ebitengine/purego"
+
 	"github.com/steplens/steplens/internal/support/unknown"
 )
 
@@ -59,10 +60,14 @@ type (
 	}
 )
 
-// These are more than a GPU has of processes, samples of them, and MIG instances.
-const maxProcesses, maxSamples, maxInstances = 256, 4096, 16
+// No GPU has this many processes, samples of them, or MIG instances.
+const (
+	maxProcesses = 256
+	maxSamples   = 4096
+	maxInstances = 16
+)
 
-// throttleReasons are the bits of nvmlClocksEventReasons that mean a loss of speed. Being idle is none.
+// throttleReasons are the bits of nvmlClocksEventReasons that mean a loss of speed. The one for being idle is left out.
 var throttleReasons = []struct {
 	bits uint64
 	name string
@@ -99,7 +104,7 @@ type GPUs struct {
 	readAt uint64
 }
 
-// Open loads and starts a library, which is Library except in tests.
+// Open loads and starts a library, which is Library except in tests. Without a driver it returns ErrAbsent.
 func Open(library string) (*GPUs, error) {
 	handle, err := purego.Dlopen(library, purego.RTLD_LAZY|purego.RTLD_LOCAL)
 	if err != nil {
@@ -182,9 +187,13 @@ func (g *GPUs) withInstances(device uintptr, whole Reading) []Reading {
 		if g.instance(device, index, &instance) != success {
 			continue
 		}
-		own, r := g.read(instance), whole
-		r.UUID, r.Name, r.MemoryUsedBytes, r.MemoryTotalBytes = own.UUID, cmp.Or(own.Name, whole.Name), own.MemoryUsedBytes, own.MemoryTotalBytes
-		r.BusyPercent, r.Processes, r.BusyProcesses = own.BusyPercent, own.Processes, own.BusyProcesses
+		r := g.read(instance)
+		r.Index = whole.Index
+		r.Name = cmp.Or(r.Name, whole.Name)
+		r.ClockMHz, r.MaxClockMHz = whole.ClockMHz, whole.MaxClockMHz
+		r.Celsius = whole.Celsius
+		r.Milliwatts = whole.Milliwatts
+		r.Throttling = whole.Throttling
 		// Processes in different instances take nothing from each other.
 		readings[0].Processes, readings[0].BusyProcesses = unknown.Int, unknown.Int
 		if r.UUID != "" {
@@ -197,13 +206,15 @@ func (g *GPUs) withInstances(device uintptr, whole Reading) []Reading {
 // countProcesses gives only counts. NVML's process ids are the host's, which mean nothing in a container.
 func (g *GPUs) countProcesses(device uintptr) (all, busy int64) {
 	all, busy = unknown.Int, unknown.Int
-	if count, infos := uint32(maxProcesses), new([maxProcesses]processInfo); g.processes != nil && g.processes(device, &count, &infos[0]) == success {
+	count, infos := uint32(maxProcesses), make([]processInfo, maxProcesses)
+	if g.processes != nil && g.processes(device, &count, &infos[0]) == success {
 		all = int64(count)
 	}
 	if g.processSamples == nil {
 		return all, busy
 	}
-	count, samples := uint32(maxSamples), make([]processSample, maxSamples)
+	count = maxSamples
+	samples := make([]processSample, maxSamples)
 	switch g.processSamples(device, &samples[0], &count, g.readAt) {
 	case notFound:
 		busy = 0

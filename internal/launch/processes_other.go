@@ -12,16 +12,16 @@ func processAttributes() *syscall.SysProcAttr { return nil }
 
 func signalThread(int, int, syscall.Signal) error { return errors.ErrUnsupported }
 
-// family knows only the processes that have the hook: other systems let no process adopt orphans.
-type family struct{}
+// processTree knows only the processes that have the hook: other systems let no process adopt orphans.
+type processTree struct{}
 
-func newFamily() *family { return &family{} }
+func newProcessTree() *processTree { return &processTree{} }
 
-func (*family) holds(_, _ netip.AddrPort) bool { return false }
+func (*processTree) hasConnection(_, _ netip.AddrPort) bool { return false }
 
-func (*family) reap(int) {}
+func (*processTree) reap(int) {}
 
-func (*family) living(w *watcher) []int {
+func (*processTree) living(w *watcher) []int {
 	var pids []int
 	if w != nil {
 		for _, p := range w.processes {

@@ -14,7 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// processAttributes has the job told to end if the launcher is killed.
+// processAttributes has the kernel send the job SIGTERM if the launcher is killed.
 func processAttributes() *syscall.SysProcAttr {
 	return &syscall.SysProcAttr{Pdeathsig: syscall.SIGTERM}
 }
@@ -24,48 +24,47 @@ func signalThread(pid, thread int, signal syscall.Signal) error {
 	return unix.Tgkill(pid, thread, signal)
 }
 
-// family finds the job's processes. torchrun gives each rank a session of its
-// own, so groups are no help; instead the launcher adopts the job's orphans.
-type family struct {
-	// strangers were the launcher's descendants before the job began, like the tee in `2> >(tee log)`.
-	strangers map[identity]bool
+// processTree finds the job's processes. torchrun gives each rank a session of its
+// own, so process groups are no help; instead the launcher adopts the job's orphans.
+type processTree struct {
+	// preexisting were the launcher's descendants before the job began, like the tee in `2> >(tee log)`.
+	preexisting map[processKey]bool
 }
 
-// identity tells a process from a later one with the same pid.
-type identity struct {
+// processKey tells a process from a later one with the same pid.
+type processKey struct {
 	pid     int
 	started string
 }
 
-type relative struct {
-	identity
+type processStat struct {
+	processKey
 	parent int
 	zombie bool
 }
 
-func newFamily() *family {
+func newProcessTree() *processTree {
 	_ = unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) // Where a sandbox forbids it, orphans are missed.
-	f, strangers := &family{}, map[identity]bool{}
-	for _, r := range f.descendants() {
-		strangers[r.identity] = true
+	t := &processTree{preexisting: map[processKey]bool{}}
+	for _, p := range t.descendants() {
+		t.preexisting[p.processKey] = true
 	}
-	f.strangers = strangers
-	return f
+	return t
 }
 
-// living lists the job's processes.
-func (f *family) living(*watcher) []int {
+// living lists the job's processes. Only other systems need the watcher for that.
+func (t *processTree) living(*watcher) []int {
 	var pids []int
-	for _, r := range f.descendants() {
-		if !r.zombie {
-			pids = append(pids, r.pid)
+	for _, p := range t.descendants() {
+		if !p.zombie {
+			pids = append(pids, p.pid)
 		}
 	}
 	return pids
 }
 
-// holds reports whether a process of the job has the TCP connection from one address to another open.
-func (f *family) holds(from, to netip.AddrPort) bool {
+// hasConnection reports whether a process of the job has the TCP connection from one address to another open.
+func (t *processTree) hasConnection(from, to netip.AddrPort) bool {
 	proc, err := procfs.NewDefaultFS()
 	if err != nil {
 		return false
@@ -77,7 +76,7 @@ func (f *family) holds(from, to netip.AddrPort) bool {
 		if !isAt(socket.LocalAddr, socket.LocalPort, from) || !isAt(socket.RemAddr, socket.RemPort, to) {
 			continue
 		}
-		for _, pid := range f.living(nil) {
+		for _, pid := range t.living(nil) {
 			if process, err := proc.Proc(pid); err == nil {
 				files, _ := process.FileDescriptorTargets() // It may just have ended.
 				if slices.Contains(files, fmt.Sprintf("socket:[%d]", socket.Inode)) {
@@ -94,20 +93,20 @@ func isAt(ip net.IP, port uint64, address netip.AddrPort) bool {
 }
 
 // reap collects the adopted processes that have ended, but not the one that somebody else waits for.
-func (f *family) reap(except int) {
-	for _, r := range f.descendants() {
-		if r.zombie && r.parent == os.Getpid() && r.pid != except {
-			_, _ = syscall.Wait4(r.pid, nil, syscall.WNOHANG, nil) // Nobody needs its status.
+func (t *processTree) reap(except int) {
+	for _, p := range t.descendants() {
+		if p.zombie && p.parent == os.Getpid() && p.pid != except {
+			_, _ = syscall.Wait4(p.pid, nil, syscall.WNOHANG, nil) // Nobody needs its status.
 		}
 	}
 }
 
-func (f *family) descendants() []relative {
+func (t *processTree) descendants() []processStat {
 	entries, _ := os.ReadDir("/proc") // What could be read is all there is to go by.
-	children := map[int][]relative{}
+	children := map[int][]processStat{}
 	for _, entry := range entries {
-		if r, ok := readRelative(entry.Name()); ok && !f.strangers[r.identity] {
-			children[r.parent] = append(children[r.parent], r)
+		if p, ok := readProcessStat(entry.Name()); ok && !t.preexisting[p.processKey] {
+			children[p.parent] = append(children[p.parent], p)
 		}
 	}
 	found := children[os.Getpid()]
@@ -118,21 +117,22 @@ func (f *family) descendants() []relative {
 	return found
 }
 
-func readRelative(name string) (r relative, ok bool) {
-	var err error
-	if r.pid, err = strconv.Atoi(name); err != nil {
-		return r, false
+func readProcessStat(name string) (p processStat, ok bool) {
+	pid, err := strconv.Atoi(name)
+	if err != nil {
+		return p, false
 	}
+	p.pid = pid
 	stat, err := os.ReadFile("/proc/" + name + "/stat")
 	// The fields after the command's name, which may itself hold anything: see proc_pid_stat(5).
 	const state, parent, threads, started = 0, 1, 17, 19
 	fields := bytes.Fields(stat[bytes.LastIndexByte(stat, ')')+1:])
 	if err != nil || len(fields) <= started {
-		return r, false
+		return p, false
 	}
 	// A process whose first thread has ended shows as a zombie while the others run.
-	r.zombie = fields[state][0] == 'Z' && len(fields[threads]) == 1 && fields[threads][0] <= '1'
-	r.started = string(fields[started])
-	r.parent, err = strconv.Atoi(string(fields[parent]))
-	return r, err == nil
+	p.zombie = fields[state][0] == 'Z' && len(fields[threads]) == 1 && fields[threads][0] <= '1'
+	p.started = string(fields[started])
+	p.parent, err = strconv.Atoi(string(fields[parent]))
+	return p, err == nil
 }
