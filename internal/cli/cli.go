@@ -32,7 +32,7 @@ type app struct {
 	Streams
 	// opened is nil until the command needs its store.
 	opened store.Store
-	// progress is that of the last files read, or nil.
+	// progress is the progress line of the last files that were read, or nil.
 	progress *progressLine
 }
 
@@ -57,7 +57,7 @@ func misusef(format string, args ...any) error { return misuse{fmt.Errorf(format
 // Main runs the command until it is done or ctx ends, and returns its exit status.
 // A command that SIGINT cut short ends the process by that signal instead.
 func Main(ctx context.Context, args []string, streams Streams) int {
-	tuneCollector()
+	tuneGC()
 	// With SIGPIPE caught, a write to a closed pipe fails, and the command removes its temporary files.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	interrupted := watchForInterrupt()
@@ -107,7 +107,7 @@ func Main(ctx context.Context, args []string, streams Streams) int {
 	case err == nil:
 		return 0
 	case errors.Is(err, exitStatus(launch.StatusInterrupted)):
-		return dieOfInterrupt()
+		return raiseInterrupt()
 	case errors.As(err, &status):
 		return int(status)
 	case errors.As(err, &file) && errors.Is(file, syscall.EPIPE):
@@ -121,11 +121,12 @@ func Main(ctx context.Context, args []string, streams Streams) int {
 	}
 	a.complain(err)
 	if interrupted() {
-		return dieOfInterrupt()
+		return raiseInterrupt()
 	}
 	return statusFailed
 }
 
+// complain prints an error, with its later lines indented.
 func (a *app) complain(err error) {
 	prefix := "steplens: "
 	for line := range strings.Lines(strings.TrimSpace(err.Error())) {
@@ -141,29 +142,30 @@ func (a *app) notef(format string, args ...any) {
 
 func (a *app) warn(err error) { a.notef("warning: %v", err) }
 
-// arguments checks the number of arguments, and says what is wanted.
-func arguments(least, most int, wanted string) cobra.PositionalArgs {
+// arguments checks the number of arguments. Its error says that the command takes what is wanted.
+func arguments(minCount, maxCount int, wanted string) cobra.PositionalArgs {
 	return func(command *cobra.Command, args []string) error {
-		if len(args) < least || most >= 0 && len(args) > most {
+		if len(args) < minCount || len(args) > maxCount {
 			return fmt.Errorf("%s takes %s", command.Name(), wanted)
 		}
 		return nil
 	}
 }
 
-// tuneCollector trades some memory for time. Little memory is live, so by
+// tuneGC trades some memory for time. Little memory is live, so by
 // default the garbage collector would run all the time; the limit keeps the
 // process under a gibibyte. The runtime's own variables win.
-func tuneCollector() {
-	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(300)
-	}
+func tuneGC() {
+	setDefaultGCPercent(300)
 	headroom.Keep(768 << 20)
 }
 
-// collectEagerly is for commands whose memory is mostly tables of numbers, which cost the garbage collector little to pass over.
-func collectEagerly() {
+// collectEagerly has the garbage collector run often. It is for commands whose memory is mostly tables of numbers,
+// which are cheap to scan.
+func collectEagerly() { setDefaultGCPercent(40) }
+
+func setDefaultGCPercent(percent int) {
 	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(40)
+		debug.SetGCPercent(percent)
 	}
 }

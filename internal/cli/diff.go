@@ -41,13 +41,14 @@ Each argument is a stored run, or a file or folder that holds one run.`,
 		}
 		var sides [2]*report.Run
 		for i, arg := range args {
-			var err error
-			if sides[i], err = a.reportOnOne(command.Context(), data, filter, arg); err != nil {
+			side, err := a.reportOnOne(command.Context(), data, filter, arg)
+			if err != nil {
 				return err
 			}
-			if serving := sides[i].Serving; serving != nil {
-				serving.Table = nil // It may hold millions of requests, and the other run needs the room.
+			if side.Serving != nil {
+				side.Serving.Table = nil // It may hold millions of requests, and the other run needs the room.
 			}
+			sides[i] = side
 		}
 		d := report.Compare(sides[0], sides[1])
 		if command.Flags().Changed("fail-over") {
@@ -74,14 +75,15 @@ func (a *app) reportOnOne(ctx context.Context, data *dataFlags, filter *filterFl
 	defer selected.close()
 	reports := make([]*report.Run, len(selected.runs))
 	for i, run := range selected.runs {
-		if reports[i], err = a.buildReport(ctx, selected, run, report.Options{Dialect: data.dialect, Filter: filter.of(run)}); err != nil {
+		reports[i], err = a.buildReport(ctx, selected, run, report.Options{Dialect: data.dialect, Filter: filter.of(run)})
+		if err != nil {
 			return nil, err
 		}
 	}
 	return soleReport(reports, arg)
 }
 
-// soleReport passes over the runs that have nothing to analyze, if another has.
+// soleReport returns the one report among those of an argument. Runs with nothing to analyze count only if all are such.
 func soleReport(reports []*report.Run, arg string) (*report.Run, error) {
 	if slices.ContainsFunc(reports, (*report.Run).Analyzed) {
 		reports = slices.DeleteFunc(slices.Clone(reports), func(r *report.Run) bool { return !r.Analyzed() })
@@ -103,9 +105,9 @@ func soleReport(reports []*report.Run, arg string) (*report.Run, error) {
 type percentage float64
 
 func (p *percentage) Set(text string) error {
-	digits, signed := strings.CutSuffix(strings.TrimSpace(text), "%")
+	digits, hasSign := strings.CutSuffix(strings.TrimSpace(text), "%")
 	value, err := strconv.ParseFloat(strings.TrimSpace(digits), 64)
-	if !signed || err != nil || !(value >= 0) || math.IsInf(value, 0) {
+	if !hasSign || err != nil || !(value >= 0) || math.IsInf(value, 0) {
 		return errors.New("write a percentage with its sign, such as 5%")
 	}
 	*p = percentage(value)

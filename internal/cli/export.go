@@ -79,7 +79,8 @@ func (a *app) writeOutput(path string, write func(io.Writer) error) error {
 	if err != nil {
 		return err
 	}
-	if err = errors.Join(write(file), file.Close()); draft == path {
+	err = errors.Join(write(file), file.Close())
+	if draft == path {
 		return err
 	}
 	if err != nil {

@@ -34,7 +34,8 @@ func kindNames() []string {
 
 func (f *failOnFlag) Set(text string) error {
 	for name := range strings.SplitSeq(text, ",") {
-		switch name = strings.TrimSpace(name); {
+		name = strings.TrimSpace(name)
+		switch {
 		case name == anyKind:
 			*f = append(*f, finding.Kinds()...)
 		case slices.Contains(finding.Kinds(), finding.Kind(name)):
@@ -68,6 +69,7 @@ func (f failOnFlag) check(reports []*report.Run) error {
 	return nil
 }
 
+// judged reports whether a run had enough data for findings to be sought.
 func judged(r *report.Run) bool {
 	return r.Training != nil && r.Training.Judged() || r.Rollouts != nil || r.Serving != nil
 }

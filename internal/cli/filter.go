@@ -30,8 +30,9 @@ func addFilterFlags(command *cobra.Command) *filterFlags {
 
 func (f *filterFlags) check() error {
 	since, until := f.since, f.until
-	if since.text != "" && until.text != "" && since.instant.IsZero() == until.instant.IsZero() &&
-		(since.instant.After(until.instant) || since.intoRun > until.intoRun) {
+	// A time and an offset into the run cannot be compared until the run is known.
+	sameForm := since.text != "" && until.text != "" && since.instant.IsZero() == until.instant.IsZero()
+	if sameForm && (since.instant.After(until.instant) || since.intoRun > until.intoRun) {
 		return misusef("--since %s is later than --until %s", since.text, until.text)
 	}
 	return nil
@@ -43,6 +44,7 @@ func (f *filterFlags) of(run *runs.Run) runs.Filter {
 	return runs.Filter{Steps: f.steps.steps, LatestStep: f.steps.text == "latest", Since: f.since.in(start), Until: f.until.in(start)}
 }
 
+// stepsFlag is a range of steps. steps is nil for "latest" and "all".
 type stepsFlag struct {
 	text  string
 	steps *runs.Steps
@@ -78,6 +80,7 @@ func (f *stepsFlag) Set(text string) error {
 func (f *stepsFlag) String() string { return f.text }
 func (*stepsFlag) Type() string     { return "A-B" }
 
+// instantFlag is a time, or if instant is zero an offset from the start of a run.
 type instantFlag struct {
 	text    string
 	instant time.Time
@@ -107,6 +110,7 @@ func (f *instantFlag) Set(text string) error {
 	return errors.New("want a time such as 2026-03-10T14:00:00Z, 10m for ten minutes ago, or +10m for ten minutes into the run")
 }
 
+// in returns the time for a run with that start. It is zero if the flag was not given.
 func (f *instantFlag) in(runStart time.Time) time.Time {
 	if f.text != "" && f.instant.IsZero() && !runStart.IsZero() {
 		return runStart.Add(f.intoRun)

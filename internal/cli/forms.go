@@ -40,7 +40,7 @@ type everyForm struct {
 	HTML     string `json:"html,omitempty"`
 }
 
-// printIn prints a value as JSON, or has it written as text. Its page may be empty.
+// printIn prints a result in the chosen form: value as JSON, or the text that write makes. page is its HTML, if it has any.
 func (a *app) printIn(f *formFlags, value any, page string, write func(io.Writer, terminal.Style) error) error {
 	switch {
 	case f.json:
@@ -52,6 +52,7 @@ func (a *app) printIn(f *formFlags, value any, page string, write func(io.Writer
 	}
 	// Writing to memory cannot fail.
 	var text, markdown strings.Builder
-	_, _ = write(&text, terminal.Style{}), write(&markdown, terminal.Style{Markdown: true})
+	_ = write(&text, terminal.Style{})
+	_ = write(&markdown, terminal.Style{Markdown: true})
 	return a.printJSON(everyForm{value, text.String(), markdown.String(), page})
 }

@@ -22,7 +22,9 @@ func FuzzFlags(f *testing.F) {
 			}
 		}
 		// Filters compare Unix nanoseconds, which must not wrap round.
-		if at := new(instantFlag); at.Set(text) == nil && !at.instant.IsZero() && math.Abs(float64(at.instant.UnixNano()/1e9-at.instant.Unix())) > 1 || at.intoRun < 0 {
+		var at instantFlag
+		wraps := at.Set(text) == nil && !at.instant.IsZero() && math.Abs(float64(at.instant.UnixNano()/1e9-at.instant.Unix())) > 1
+		if wraps || at.intoRun < 0 {
 			t.Errorf("--since %q gives %+v", text, at)
 		}
 		var share, sameShare percentage

@@ -6,7 +6,6 @@ import (
 	"net/url"
 	"os"
 	"os/signal"
-	"runtime/debug"
 	"strings"
 	"syscall"
 	"time"
@@ -72,19 +71,22 @@ type serverFlags struct {
 	// args returns the arguments that have been parsed so far, of which taken belong to a flag.
 	args  func() []string
 	taken int
-	last  string
-	urls  map[string][]string
+	// last is the name of the latest flag, and urls has the values of each. Those under "" came before any flag.
+	last string
+	urls map[string][]string
 }
 
 // take gives the new arguments to the flag before them.
 func (s *serverFlags) take() {
-	s.urls[s.last], s.taken = append(s.urls[s.last], s.args()[s.taken:]...), len(s.args())
+	s.urls[s.last] = append(s.urls[s.last], s.args()[s.taken:]...)
+	s.taken = len(s.args())
 }
 
 func (s *serverFlags) add(command *cobra.Command, name, usage string) {
 	command.Flags().Func(name, usage, func(list string) error {
 		s.take()
-		s.urls[name], s.last = append(s.urls[name], strings.Split(list, ",")...), name
+		s.urls[name] = append(s.urls[name], strings.Split(list, ",")...)
+		s.last = name
 		return nil
 	})
 }
@@ -124,8 +126,10 @@ func (a *app) runGateway(ctx context.Context, f *gatewayFlags) error {
 		return err
 	}
 	c := f.config
-	c.Token, c.Log = token, a.logger()
-	c.UpstreamKey, c.WorkerKey = strings.TrimSpace(os.Getenv("STEPLENS_UPSTREAM_KEY")), os.Getenv("STEPLENS_WORKER_KEY")
+	c.Token = token
+	c.Log = a.logger()
+	c.UpstreamKey = strings.TrimSpace(os.Getenv("STEPLENS_UPSTREAM_KEY"))
+	c.WorkerKey = os.Getenv("STEPLENS_WORKER_KEY")
 	if c.UpstreamKey != "" && token == "" {
 		return misusef("STEPLENS_UPSTREAM_KEY needs --token, or anyone who reaches the gateway could spend that key")
 	}
@@ -135,10 +139,11 @@ func (a *app) runGateway(ctx context.Context, f *gatewayFlags) error {
 	}
 	defer listener.Close()
 	// A report needs every call, whichever traces the callers keep.
-	if c.PassSampling = strings.TrimSpace(os.Getenv("OTEL_TRACES_SAMPLER")) == ""; c.PassSampling {
+	c.PassSampling = strings.TrimSpace(os.Getenv("OTEL_TRACES_SAMPLER")) == ""
+	if c.PassSampling {
 		os.Setenv("OTEL_TRACES_SAMPLER", "always_on")
 	}
-	tel, err := a.exportGateway(ctx, c.RecordContent)
+	tel, err := a.setUpGatewayTelemetry(ctx, c.RecordContent)
 	if err != nil {
 		return err
 	}
@@ -153,13 +158,14 @@ func (a *app) runGateway(ctx context.Context, f *gatewayFlags) error {
 	case err = <-s.Failed():
 	}
 	a.drainGateway(s, f.drain)
-	_ = tel.Shutdown(ctx) // What matters of its error is the loss.
+	_ = tel.Shutdown(ctx) // Any loss is reported below.
 	if lost := tel.Dropped().Spans; lost > 0 {
 		a.notef("warning: %s could not be exported", words.Count(int64(lost), "span"))
 	}
 	return err
 }
 
+// drainGateway lets the calls in flight finish, until the limit or a further signal.
 func (a *app) drainGateway(s *gateway.Server, limit time.Duration) {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
@@ -173,8 +179,8 @@ func (a *app) drainGateway(s *gateway.Server, limit time.Duration) {
 	}
 }
 
-// exportGateway switches telemetry on, unless the environment says otherwise.
-func (a *app) exportGateway(ctx context.Context, withContent bool) (*telemetry.Telemetry, error) {
+// setUpGatewayTelemetry switches telemetry on, unless the environment says otherwise.
+func (a *app) setUpGatewayTelemetry(ctx context.Context, withContent bool) (*telemetry.Telemetry, error) {
 	// Metrics would only repeat the spans, for a fifth more of the cost.
 	defaults := []telemetry.Option{telemetry.WithEnabled(true), telemetry.WithMetrics(false), telemetry.WithServiceName("steplens-gateway")}
 	elsewhere := false
@@ -208,8 +214,6 @@ func (a *app) exportGateway(ctx context.Context, withContent bool) (*telemetry.T
 
 // keepMemoryLow leaves the process under 256 MiB with 2,000 streams. The runtime's own variables win.
 func keepMemoryLow() {
-	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(1000) // Each call leaves garbage, and little stays.
-	}
+	setDefaultGCPercent(1000) // Each call leaves garbage, and little stays.
 	headroom.Keep(176 << 20)
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 
 	"github.com/spf13/cobra"
 
@@ -28,7 +29,7 @@ Prometheus text, or PyTorch's profiler traces and flight-recorder dumps; each
 plain, gzip or zstd.
 What is stored already is not stored again. If a file is damaged, the others are
 still stored, and the exit status is 1.`,
-		Args: arguments(1, -1, "one or more files or folders, or - for standard input"),
+		Args: arguments(1, math.MaxInt, "one or more files or folders, or - for standard input"),
 	}
 	data := addDataFlags(command)
 	command.RunE = func(command *cobra.Command, paths []string) error {
@@ -37,18 +38,19 @@ still stored, and the exit status is 1.`,
 		if err != nil {
 			return err
 		}
-		noted := newNotingStore(writer)
-		summary, err := a.readFiles(ctx, data, paths, noted, true)
+		recorder := newProcessRecorder(writer)
+		summary, err := a.readFiles(ctx, data, paths, recorder, true)
 		if err == nil {
 			err = writer.Sync(ctx)
 		}
 		if err = errors.Join(err, closeWriter(writer)); err != nil {
 			if writer.Added() != (store.Counts{}) {
-				err = fmt.Errorf("%w\nWhat came before it is stored, and importing again will not repeat it.", err) //nolint:revive,staticcheck // It is shown as a sentence.
+				//nolint:revive,staticcheck // It is shown as a sentence.
+				err = fmt.Errorf("%w\nWhat came before it is stored, and importing again will not repeat it.", err)
 			}
 			return err
 		}
-		a.prepareReports(ctx, data, noted.ids())
+		a.prepareReports(ctx, data, recorder.ids())
 		if summary.Files > 0 {
 			_, err = fmt.Fprintln(a.Out, "imported", describeImport(summary, writer.Added()))
 		}
@@ -66,7 +68,7 @@ func (a *app) prepareReports(ctx context.Context, data *dataFlags, processes map
 	}
 }
 
-// failureOf says what became of the rest, if some files failed. Each of those has been named.
+// failureOf returns an error that says what was stored, if some files failed. Those have been named already.
 func failureOf(summary tracefile.Summary) error {
 	switch {
 	case summary.Failed == 0:
@@ -74,8 +76,8 @@ func failureOf(summary tracefile.Summary) error {
 	case summary.Outcomes == tracefile.Summary{}.Outcomes:
 		return errors.New("nothing was stored")
 	}
-	return fmt.Errorf("%s could not be read in full; every other file is stored, and so is what came before any damage. Importing again repeats nothing",
-		words.Count(summary.Failed, "file"))
+	return fmt.Errorf("%s could not be read in full; every other file is stored, and so is what came before any damage. "+
+		"Importing again repeats nothing", words.Count(summary.Failed, "file"))
 }
 
 func describeImport(summary tracefile.Summary, added store.Counts) string {

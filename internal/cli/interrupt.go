@@ -17,10 +17,10 @@ func watchForInterrupt() (interrupted func() bool) {
 	}
 }
 
-// dieOfInterrupt ends the process by SIGINT. A shell ends its loop or script at Ctrl-C
+// raiseInterrupt ends the process by SIGINT. A shell ends its loop or script at Ctrl-C
 // only if the command died of that signal, and not if it exited with 130, the status that it then shows.
 // It returns that status if the process was started with the signal ignored.
-func dieOfInterrupt() int {
+func raiseInterrupt() int {
 	signal.Reset(os.Interrupt)
 	if syscall.Kill(os.Getpid(), syscall.SIGINT) == nil && !signal.Ignored(os.Interrupt) {
 		time.Sleep(time.Second) // Another thread may be the one that takes it.

@@ -46,7 +46,8 @@ func (f *addressFlag) listen() (net.Listener, error) {
 	}
 	listener, err := net.Listen("tcp", f.address)
 	if errors.Is(err, syscall.EADDRINUSE) {
-		return nil, fmt.Errorf("%s is in use, perhaps by a Collector, Jaeger or another steplens; stop that, or give another address with --%s", f.address, f.name)
+		return nil, fmt.Errorf("%s is in use, perhaps by a Collector, Jaeger or another steplens; stop that, or give another address with --%s",
+			f.address, f.name)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("--%s: %w", f.name, err)

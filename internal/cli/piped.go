@@ -9,8 +9,8 @@ import (
 // pipeWaitMilliseconds lets a caller that has nothing to send close its end of the pipe.
 const pipeWaitMilliseconds = 100
 
-// noteUnreadInput tells of input that was piped or redirected to a command with no path.
-// It reads none: under ssh, in CI or in a loop, standard input may be silent for ever, or be meant for another command.
+// noteUnreadInput warns of input that was piped or redirected to a command with no path.
+// It does not read that input: under ssh, in CI or in a loop, standard input may be silent for ever, or be meant for another command.
 func (a *app) noteUnreadInput() {
 	if file, ok := a.In.(*os.File); ok && mayHoldInput(file) {
 		a.notef("Standard input is not read. To read it, give - as the path.")

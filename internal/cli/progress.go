@@ -10,17 +10,19 @@ import (
 
 // progressLine shows how far a long read has come, on a terminal only.
 type progressLine struct {
-	w           io.Writer
+	w io.Writer
+	// next is the earliest time of the next update.
 	began, next time.Time
-	// shown says that it is there now, and wasLong that it has been.
-	shown, wasLong bool
+	// shown says that the line is on the screen.
+	shown, everShown bool
 }
 
 func (a *app) newProgressLine() *progressLine {
-	if a.progress = (&progressLine{w: a.Err, began: time.Now()}); !isTerminal(a.Err) {
+	now := time.Now()
+	a.progress = &progressLine{w: a.Err, began: now, next: now.Add(500 * time.Millisecond)}
+	if !isTerminal(a.Err) {
 		a.progress.w = io.Discard
 	}
-	a.progress.next = a.progress.began.Add(500 * time.Millisecond)
 	return a.progress
 }
 
@@ -39,7 +41,7 @@ func (p *progressLine) update(doneBytes, totalBytes int64) {
 }
 
 func (p *progressLine) show(text string) {
-	p.shown, p.wasLong = true, true
+	p.shown, p.everShown = true, true
 	fmt.Fprintf(p.w, "\r\x1b[K%s", text)
 }
 
@@ -50,9 +52,9 @@ func (p *progressLine) clear() {
 	}
 }
 
-// goOnTo says what follows a read that took long, until done is called. The line may be nil.
+// goOnTo names the work that follows the read until done is called, if the read was long enough to be shown. p may be nil.
 func (p *progressLine) goOnTo(work string) (done func()) {
-	if p == nil || !p.wasLong {
+	if p == nil || !p.everShown {
 		return func() {}
 	}
 	p.show(work)

@@ -20,7 +20,9 @@ func TestOnlyALongReadShowsProgress(t *testing.T) {
 			time.Sleep(took)
 			line.update(1<<20, 4<<20)
 			line.clear()
-			if line.goOnTo("making the report")(); shown.String() != want {
+			done := line.goOnTo("making the report")
+			done()
+			if shown.String() != want {
 				t.Errorf("after %v: got %q, want %q", took, &shown, want)
 			}
 		})

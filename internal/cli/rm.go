@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -19,7 +20,7 @@ func (a *app) rmCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "rm [flags] RUN...",
 		Short: "Remove stored runs, and free their disk",
-		Args:  arguments(1, -1, "the ids of one or more runs, as 'steplens runs' lists them"),
+		Args:  arguments(1, math.MaxInt, "the ids of one or more runs, as 'steplens runs' lists them"),
 	}
 	data := addDataFlags(command)
 	command.ValidArgsFunction = completeRuns(data, cobra.ShellCompDirectiveNoFileComp)
@@ -27,12 +28,12 @@ func (a *app) rmCommand() *cobra.Command {
 		if slices.Contains(ids, "") {
 			return misusef("a run's id is empty")
 		}
-		doomed, err := a.findAll(command.Context(), data, ids)
+		toRemove, err := a.findAll(command.Context(), data, ids)
 		if err != nil {
 			return err
 		}
 		var removal store.Removal
-		for _, run := range doomed {
+		for _, run := range toRemove {
 			removal.Processes = append(removal.Processes, run.ProcessIDs()...)
 		}
 		writer, err := a.openWriter(command.Context(), data, store.Options{})
@@ -42,7 +43,7 @@ func (a *app) rmCommand() *cobra.Command {
 		if err := errors.Join(writer.Remove(command.Context(), removal), closeWriter(writer)); err != nil {
 			return err
 		}
-		for _, run := range doomed {
+		for _, run := range toRemove {
 			contents := words.Count(run.Activity(record.Traces).Count, "span")
 			if points := run.Activity(record.Metrics).Count; points > 0 {
 				contents += " and " + words.Count(points, recordNouns[record.Metrics])
@@ -54,7 +55,7 @@ func (a *app) rmCommand() *cobra.Command {
 	return command
 }
 
-// findAll fails if any of the runs is not there, so that a slip removes nothing.
+// findAll returns the runs with those ids. It fails if any is missing, so that a typing mistake removes nothing.
 func (a *app) findAll(ctx context.Context, data *dataFlags, ids []string) (found []*runs.Run, err error) {
 	snapshot, err := a.openSnapshot(ctx, data)
 	if err != nil {

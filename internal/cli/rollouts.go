@@ -34,7 +34,8 @@ The run is chosen as for report. With --json, each line is one rollout.`,
 			return err
 		}
 		defer selected.close()
-		out, listed := bufio.NewWriter(a.Out), 0
+		listed := 0
+		out := bufio.NewWriter(a.Out)
 		encoder := newJSONEncoder(out)
 		for _, run := range selected.runs {
 			table, err := reduce.Reduce(command.Context(), selected.source, run, data.dialect, filter.of(run))
@@ -44,9 +45,10 @@ The run is chosen as for report. With --json, each line is one rollout.`,
 			list := rollouts.List(table, *statuses...)
 			if !*asJSON {
 				count, err := terminal.Rollouts(out, run.ID, list, styleOf(a.Out))
-				if listed += count; err != nil {
+				if err != nil {
 					return err
 				}
+				listed += count
 				continue
 			}
 			for r := range list {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"os"
 	"os/signal"
 	"slices"
@@ -39,8 +40,8 @@ type jobRun struct {
 	// scraper may be nil.
 	scraper *scrape.Scraper
 
-	keeper *keeper
-	// summarizing is the part of the last build that went to new records, and that looking less often would not save.
+	destination *destination
+	// summarizing is how long the last build took to summarise new records. Building less often would not save that time.
 	summarizing time.Duration
 }
 
@@ -55,26 +56,28 @@ unless that is 0 and --fail-on finds something.
 
 On a cluster, start one on each node, with --server or --spool.`,
 		Example: "  steplens run -- torchrun --nproc-per-node 4 train.py",
-		Args:    arguments(1, -1, "a command, as in 'steplens run -- python train.py'"),
+		Args:    arguments(1, math.MaxInt, "a command, as in 'steplens run -- python train.py'"),
 	}
 	r := &jobRun{app: a, data: addDataFlags(command), failOn: addFailOnFlag(command)}
 	flags := command.Flags()
 	flags.SetInterspersed(false)
 	flags.StringVar(&r.server, "server", "", "send to the OTLP/HTTP port of `URL`, with $STEPLENS_WRITE_TOKEN, and keep only a temporary copy here")
 	flags.StringVar(&r.spool, "spool", "", "write files to `DIR` for 'steplens report DIR', and keep only a temporary copy beside them")
-	flags.DurationVar(&r.killOnHang, "kill-on-hang", 0, fmt.Sprintf("end the job after `TIME` without progress, such as 10m, and exit with %d", launch.StatusHang))
+	flags.DurationVar(&r.killOnHang, "kill-on-hang", 0,
+		fmt.Sprintf("end the job after `TIME` without progress, such as 10m, and exit with %d", launch.StatusHang))
 	flags.BoolVar(&r.profile, "profile", false, "record the GPU's kernels in 4 steps after the first 11, which pauses the job for some seconds")
 	flags.Var(&r.objectives, "slo", "judge requests by these limits, such as ttft=500ms,tpot=50ms,e2e=10s")
 	scraping := addScrapeFlags(command)
 	command.RunE = func(command *cobra.Command, args []string) (err error) {
-		// Flags end at the first argument, so those after a second target are still to be read.
+		// Parsing stops at the first argument, which may be a second target of --scrape with more flags after it.
 		for flags.Changed("scrape") && flags.ArgsLenAtDash() < 0 && len(args) > 0 && isTarget(args[0]) {
 			if err := flags.Parse(append([]string{"--scrape"}, args...)); err != nil {
 				return misusef("%w", err)
 			}
 			args = flags.Args()
 		}
-		if r.scraper, _, err = scraping.scraper(nil); err != nil {
+		r.scraper, _, err = scraping.scraper(nil)
+		if err != nil {
 			return err
 		}
 		given := slices.DeleteFunc([]string{"data", "store", "server", "spool"}, func(name string) bool { return !flags.Changed(name) })
@@ -98,13 +101,14 @@ func (r *jobRun) run(ctx context.Context, command []string) (err error) {
 	environ, outer := launch.Unwrap(os.Environ())
 	identity := launch.Identify(command, environ, time.Now())
 	identity.Commit = launch.Commit(ctx, command)
-	if r.keeper, err = r.openKeeper(ctx, identity.FirstNode, outer); err != nil {
+	r.destination, err = r.openDestination(ctx, identity.FirstNode, outer)
+	if err != nil {
 		return err
 	}
 	if ctx.Err() != nil {
-		return errors.Join(ctx.Err(), r.keeper.close())
+		return errors.Join(ctx.Err(), r.destination.close())
 	}
-	// From here on signals are for the job, and what it does about them is still to be recorded.
+	// From here on signals are passed to the job, and must not stop the recording of how it ends.
 	ctx = context.WithoutCancel(ctx)
 
 	watching, stop := context.WithCancel(ctx)
@@ -112,8 +116,9 @@ func (r *jobRun) run(ctx context.Context, command []string) (err error) {
 	watcher.Go(func() { r.printFindings(watching) })
 	status, err := launch.Run(launch.Config{
 		Command: command, Environ: environ, Stdin: r.In, Stdout: r.Out, Stderr: r.Err,
-		Identity: identity, Dialect: r.data.dialect, Sink: ingest.FromNetwork(r.keeper), Save: r.keeper.save, KillOnHang: r.killOnHang, Profile: r.profile, Scraper: r.scraper,
-		Log: (&app{Streams: Streams{Err: signed{r.Err}}}).logger(),
+		Identity: identity, Dialect: r.data.dialect, Sink: ingest.FromNetwork(r.destination), Save: r.destination.save,
+		KillOnHang: r.killOnHang, Profile: r.profile, Scraper: r.scraper,
+		Log: (&app{Streams: Streams{Err: prefixWriter{r.Err}}}).logger(),
 	})
 	stop()
 	watcher.Wait()
@@ -122,18 +127,19 @@ func (r *jobRun) run(ctx context.Context, command []string) (err error) {
 	interrupted := watchForInterrupt()
 	ctx, stop = signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	r.keeper.finish(ctx)
+	r.destination.finish(ctx)
 	if err == nil {
 		var reports []*report.Run
 		reports, err = r.printReport(ctx)
-		if failure := r.failOn.check(reports); failure != nil && status == 0 {
-			status, err = 1, cmp.Or(err, failure)
+		if failure := r.failOn.check(reports); failure != nil && status == 0 && !r.destination.firstNodeReports {
+			status = statusFailed
+			err = cmp.Or(err, failure)
 		}
 	}
 	if ctx.Err() != nil {
 		err = nil
 	}
-	if err = errors.Join(err, r.keeper.close()); err != nil {
+	if err = errors.Join(err, r.destination.close()); err != nil {
 		r.complain(err)
 	}
 	if interrupted() {
@@ -142,11 +148,11 @@ func (r *jobRun) run(ctx context.Context, command []string) (err error) {
 	return exitStatus(status)
 }
 
-// signed puts the command's name before each line, to tell it from the job's own.
-type signed struct{ io.Writer }
+// prefixWriter puts the command's name before each line, to tell it from the job's own.
+type prefixWriter struct{ io.Writer }
 
-func (s signed) Write(line []byte) (int, error) {
-	_, err := fmt.Fprintf(s.Writer, "steplens: %s", line)
+func (p prefixWriter) Write(line []byte) (int, error) {
+	_, err := fmt.Fprintf(p.Writer, "steplens: %s", line)
 	return len(line), err
 }
 
@@ -158,11 +164,11 @@ func (r *jobRun) build(ctx context.Context, filter func(*runs.Run) runs.Filter) 
 			err = fmt.Errorf("the report failed, which is a fault in steplens: %v", fault)
 		}
 	}()
-	processes, _ := r.keeper.heard()
-	if len(processes) == 0 || r.keeper.writer == nil {
+	processes, _ := r.destination.received()
+	if len(processes) == 0 || r.destination.writer == nil {
 		return nil, nil
 	}
-	snapshot, err := r.keeper.snapshot(ctx)
+	snapshot, err := r.destination.snapshot(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -175,11 +181,12 @@ func (r *jobRun) build(ctx context.Context, filter func(*runs.Run) runs.Filter) 
 		return nil, err
 	}
 	for _, run := range found {
-		// The launcher's readings of the GPUs are no run by themselves.
+		// A run with only the launcher's readings of the GPUs gets no report.
 		if run.Activity(record.Traces, record.Logs).Count == 0 && r.scraper == nil {
 			continue
 		}
-		built, err := report.Build(ctx, snapshot, run, report.Options{Dialect: r.data.dialect, Objectives: r.objectives, Filter: filter(run), Now: time.Now()})
+		options := report.Options{Dialect: r.data.dialect, Objectives: r.objectives, Filter: filter(run), Now: time.Now()}
+		built, err := report.Build(ctx, snapshot, run, options)
 		if err != nil {
 			return nil, err
 		}
@@ -189,7 +196,7 @@ func (r *jobRun) build(ctx context.Context, filter func(*runs.Run) runs.Filter) 
 }
 
 func (r *jobRun) printReport(ctx context.Context) (reports []*report.Run, err error) {
-	if !r.keeper.heardSpansOrLogs.Load() && r.scraper == nil {
+	if !r.destination.gotSpansOrLogs.Load() && r.scraper == nil {
 		r.notef("steplens: the job sent no telemetry. The hook needs PyTorch, in a Python 3.10 or later that reads PYTHONPATH (no -I, -E or -S).")
 		return nil, nil
 	}
@@ -205,6 +212,6 @@ func (r *jobRun) printReport(ctx context.Context) (reports []*report.Run, err er
 		return reports, err
 	}
 	r.notef("")
-	r.notef("%s", r.keeper.whereKept)
+	r.notef("%s", r.destination.whereKept)
 	return reports, nil
 }

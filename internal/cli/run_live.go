@@ -13,44 +13,45 @@ import (
 )
 
 const (
-	// livePeriod is the shortest time between two looks at a running job.
+	// livePeriod is the shortest time between two checks of a running job.
 	livePeriod = 2 * time.Second
-	// liveRest is how many times longer than a look the pause after it is, so that looking takes 2% of a core.
-	liveRest = 50
-	// maxLivePause keeps one slow look, as after a suspension, from delaying a hang for long.
+	// livePauseFactor is the pause after a check as a multiple of its length, so that checking takes 2% of a core.
+	livePauseFactor = 50
+	// maxLivePause keeps one slow check, as after a suspension, from delaying a hang for long.
 	maxLivePause = time.Minute
 )
 
 // livePatience has a hang or a crash printed at once. A finding about speed must hold for
-// a while, since looking again and again at a few steps would find something in a healthy job.
+// a while, since checking a few steps again and again would find something in a healthy job.
 var livePatience = monitor.Patience{Quiet: 10 * time.Second, Growing: 10 * time.Second, Resolve: 10 * time.Second}
 
-// liveSpans bounds the end of a run that is looked at while it goes on, and so the memory that a look at its steps takes.
-const liveSpans = 1_000_000
+// maxLiveSpans bounds how many of the latest spans a check reads, and so the memory that it takes.
+const maxLiveSpans = 1_000_000
 
-// liveWindows has what is looked at of each run, by its id.
+// liveWindows has the window of each run, by its id.
 type liveWindows map[string]liveWindow
 
-// liveWindow begins at an instant, which about so many spans came before.
+// liveWindow is the latest part of a run, which is all that a check reads. The zero value is the whole run.
 type liveWindow struct {
-	since   time.Time
+	since time.Time
+	// skipped is about how many spans came before it.
 	skipped int64
-	// moved is the look at which it last moved.
+	// moved is the time of the check at which it last moved.
 	moved time.Time
 }
 
-// filter moves a run's window on once it is too large. It moves by half at a time, so that findings do not waver from look to look.
+// filter moves a run's window on once it is too large. It moves by half at a time, so that findings do not waver from check to check.
 func (windows liveWindows) filter(run *runs.Run, now time.Time) runs.Filter {
 	w, whole := windows[run.ID], report.Summarize(run)
-	if spans := whole.Spans - w.skipped; spans > liveSpans {
-		kept := float64(whole.End.Sub(cmp.Or(w.since, whole.Start))) * liveSpans / 2 / float64(spans)
-		w = liveWindow{whole.End.Add(-time.Duration(kept)), whole.Spans - liveSpans/2, now}
+	if spans := whole.Spans - w.skipped; spans > maxLiveSpans {
+		kept := float64(whole.End.Sub(cmp.Or(w.since, whole.Start))) * maxLiveSpans / 2 / float64(spans)
+		w = liveWindow{whole.End.Add(-time.Duration(kept)), whole.Spans - maxLiveSpans/2, now}
 		windows[run.ID] = w
 	}
 	return runs.Filter{Since: w.since}
 }
 
-// hides reports whether a finding may have resolved only because it, or the past that it was compared with, has gone out of sight.
+// hides reports whether a finding may have resolved only because it, or the past that it was compared with, has left the window.
 func (w liveWindow) hides(resolved monitor.Event) bool {
 	return resolved.Finding.Began.Before(w.since) || resolved.Ceased.Equal(w.moved)
 }
@@ -58,7 +59,7 @@ func (w liveWindow) hides(resolved monitor.Event) bool {
 // printFindings prints findings as they open and resolve, until ctx ends.
 func (r *jobRun) printFindings(ctx context.Context) {
 	tracker, windows := monitor.NewTracker(livePatience), liveWindows{}
-	// paused has the step of each run's last pause that was told of.
+	// paused has the step of each run's last pause that was printed.
 	paused := map[string]int64{}
 	for pause := livePeriod; ; {
 		select {
@@ -68,12 +69,12 @@ func (r *jobRun) printFindings(ctx context.Context) {
 		}
 		began := time.Now()
 		found, err := r.build(ctx, func(run *runs.Run) runs.Filter { return windows.filter(run, began) })
-		pause = min(max(livePeriod, liveRest*(time.Since(began)-r.summarizing)), maxLivePause)
-		if err != nil { // The last report tells of an error that lasts.
+		pause = min(max(livePeriod, livePauseFactor*(time.Since(began)-r.summarizing)), maxLivePause)
+		if err != nil { // If the error lasts, the final report shows it.
 			continue
 		}
 		for _, run := range found {
-			if step, told := paused[run.ID]; run.Pause != nil && (!told || step != run.Pause.Step) {
+			if step, printed := paused[run.ID]; run.Pause != nil && (!printed || step != run.Pause.Step) {
 				paused[run.ID] = run.Pause.Step
 				r.notef("steplens: %s", run.Pause.Text)
 			}
@@ -92,7 +93,7 @@ func (r *jobRun) printFindings(ctx context.Context) {
 	}
 }
 
-// hasHung reports whether a run has a hang still, which it keeps if that ended a start of the job.
+// hasHung reports whether a run has a hang. It keeps one that the job was restarted after.
 func hasHung(run *monitor.Run) bool {
 	return slices.ContainsFunc(run.Findings, func(f finding.Finding) bool { return f.Kind == finding.Hang })
 }

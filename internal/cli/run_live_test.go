@@ -12,16 +12,16 @@ import (
 )
 
 func TestALiveWindowStaysBoundedAndSeldomMoves(t *testing.T) {
-	const spansEachSecond, seconds = 1000, 10 * liveSpans / 1000
+	const spansEachSecond, seconds = 1000, 10 * maxLiveSpans / 1000
 	windows, moves, last := liveWindows{}, 0, time.Time{}
 	for second := 1; second <= seconds; second++ {
 		end, p := recordtest.Epoch.Add(time.Duration(second)*time.Second), &record.Process{}
 		p.Activity[record.Traces] = record.Activity{Count: int64(second * spansEachSecond), First: recordtest.Epoch.UnixNano(), Last: end.UnixNano()}
 		since := windows.filter(&runs.Run{ID: "r", Processes: []*runs.Process{{Process: p}}}, end).Since
-		if since.IsZero() != (second*spansEachSecond <= liveSpans) {
+		if since.IsZero() != (second*spansEachSecond <= maxLiveSpans) {
 			t.Fatalf("after %d s the window begins at %v", second, since)
 		}
-		if spans := end.Sub(since).Seconds() * spansEachSecond; !since.IsZero() && (spans < 0.49*liveSpans || spans > 1.01*liveSpans) {
+		if spans := end.Sub(since).Seconds() * spansEachSecond; !since.IsZero() && (spans < 0.49*maxLiveSpans || spans > 1.01*maxLiveSpans) {
 			t.Fatalf("after %d s the window has %.0f spans", second, spans)
 		}
 		if !since.Equal(last) {

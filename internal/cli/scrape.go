@@ -25,7 +25,8 @@ func addScrapeFlags(command *cobra.Command) *scrapeFlags {
 	return f
 }
 
-// scraper also takes the leading arguments that are URLs, as in --scrape A B, and returns the rest. It is nil without --scrape.
+// scraper returns the scraper that the flags describe, or nil without --scrape.
+// It also takes the leading arguments that are targets, as in --scrape A B, and returns the rest.
 func (f *scrapeFlags) scraper(args []string) (_ *scrape.Scraper, rest []string, _ error) {
 	if !f.command.Flags().Changed("scrape") {
 		if f.command.Flags().Changed("scrape-every") {
@@ -49,5 +50,5 @@ func (f *scrapeFlags) scraper(args []string) (_ *scrape.Scraper, rest []string, 
 	return &scrape.Scraper{Targets: targets, Period: f.period, Key: strings.TrimSpace(os.Getenv("STEPLENS_SCRAPE_KEY"))}, args, nil
 }
 
-// isTarget tells one from a command or a path: it has a scheme or a port.
+// isTarget reports whether an argument is a target and not a command or a path: whether it has a scheme or a port.
 var isTarget = regexp.MustCompile(`^\S*https?://\S*$|^[^\s/]+:\d+(/\S*)?$`).MatchString

@@ -49,7 +49,7 @@ func (s *security) load() error {
 	return nil
 }
 
-// loadWriteToken follows load, for a command that has the flag.
+// loadWriteToken completes --write-token from the environment. It must be called after load.
 func (s *security) loadWriteToken() error {
 	s.writeToken = strings.TrimSpace(cmp.Or(s.writeToken, os.Getenv("STEPLENS_WRITE_TOKEN")))
 	if s.writeToken != "" && s.writeToken == s.token {
@@ -82,7 +82,7 @@ func (s *security) checkExposure(flag *addressFlag, guarded bool) error {
 		"To let in anyone who can reach it, give --allow-no-token.", flag.name, flag.address)
 }
 
-// urlOf is empty for a listener that is off.
+// urlOf returns a listener's URL, or "" for one that is off.
 func (s *security) urlOf(listener net.Listener) string {
 	switch {
 	case listener == nil:

@@ -76,6 +76,7 @@ func (a *app) selectStored(ctx context.Context, f *dataFlags, id string) (*selec
 	return &selection{source: snapshot, runs: []*runs.Run{run}}, nil
 }
 
+// findRun returns the run with that id, or for "" the one that was active last.
 func findRun(ctx context.Context, snapshot store.Snapshot, d *dialect.Dialect, id string) (*runs.Run, error) {
 	if id != "" {
 		if run, err := runs.Find(ctx, snapshot, d, id); !errors.Is(err, runs.ErrNotFound) {
@@ -107,34 +108,38 @@ func (a *app) selectFiles(ctx context.Context, f *dataFlags, paths []string) (_ 
 			s.close()
 		}
 	}()
-	if s.scratch, err = private.NewScratch(); err != nil {
+	s.scratch, err = private.NewScratch()
+	if err != nil {
 		return nil, err
 	}
 	writer, err := local.Open(s.scratch.Path, store.Options{Scratch: true})
 	if err != nil {
 		return nil, err
 	}
-	_, err = a.readFiles(ctx, f, paths, newNotingStore(writer), false)
+	_, err = a.readFiles(ctx, f, paths, newProcessRecorder(writer), false)
 	if err = errors.Join(err, writer.Close(ctx)); err != nil {
 		return nil, err
 	}
-	if s.source, err = local.At(s.scratch.Path).Snapshot(ctx); err != nil {
+	s.source, err = local.At(s.scratch.Path).Snapshot(ctx)
+	if err != nil {
 		return nil, err
 	}
-	if s.runs, err = runs.All(ctx, s.source, f.dialect); err == nil {
-		s.runs, err = runs.JoinMetered(ctx, s.source, f.dialect, s.runs)
+	all, err := runs.All(ctx, s.source, f.dialect)
+	if err != nil {
+		return nil, err
 	}
+	s.runs, err = runs.JoinMetered(ctx, s.source, f.dialect, all)
 	return s, err
 }
 
-// readFiles reads paths into a store, and tells of what it passes over. With
-// pastFailures, it also tells of each file that fails, and goes on to the next.
-func (a *app) readFiles(ctx context.Context, f *dataFlags, paths []string, writer *notingStore, pastFailures bool) (tracefile.Summary, error) {
+// readFiles reads paths into a store, and prints what it skips. With
+// keepGoing, it also prints the error of each file that fails, and goes on to the next.
+func (a *app) readFiles(ctx context.Context, f *dataFlags, paths []string, writer *processRecorder, keepGoing bool) (tracefile.Summary, error) {
 	progress := a.newProgressLine()
 	defer progress.clear()
 	options := a.fileOptions(progress)
 	options.OneRun = func() (record.ProcessID, bool) { return writer.oneRun(ctx, f.dialect) }
-	if pastFailures {
+	if keepGoing {
 		options.Failed = func(err error) {
 			progress.clear()
 			a.complain(err)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -26,7 +27,7 @@ ID is a rollout's id, a request's id, or a trace id or its first four digits or
 more. It is sought in every stored run, or with PATHs in those files. If several
 things have it, they are listed, and --run or --pick chooses one.`,
 		Example: "  steplens show 186\n  steplens show 4bf92f35 traces/ --attributes",
-		Args:    arguments(1, -1, "the id of a trace, a rollout or a request"),
+		Args:    arguments(1, math.MaxInt, "the id of a trace, a rollout or a request"),
 	}
 	data := addDataFlags(command)
 	var options terminal.TreeOptions
@@ -78,10 +79,12 @@ func (a *app) selectSearched(ctx context.Context, f *dataFlags, id string, paths
 			return selected, err
 		}
 		run, err := findRun(ctx, selected.source, f.dialect, id)
-		if selected.runs = []*runs.Run{run}; err != nil {
+		if err != nil {
 			selected.close()
+			return nil, err
 		}
-		return selected, err
+		selected.runs = []*runs.Run{run}
+		return selected, nil
 	case id != "":
 		return a.selectStored(ctx, f, id)
 	}
@@ -93,8 +96,9 @@ func (a *app) selectSearched(ctx context.Context, f *dataFlags, id string, paths
 	all, err := runs.All(ctx, snapshot, f.dialect)
 	if err != nil {
 		snapshot.Close()
+		return nil, err
 	}
-	return &selection{source: snapshot, runs: all}, err
+	return &selection{source: snapshot, runs: all}, nil
 }
 
 // maxChoices keeps a list of matches to one screen.

@@ -21,7 +21,7 @@ import (
 )
 
 // compactTime bounds the compaction on the way out. With the time to drain
-// the receiver, it keeps a signal's answer within ten seconds.
+// the receiver, it lets the command end within ten seconds of a signal.
 const compactTime = 5 * time.Second
 
 // dataFlags say where a command's data is, and how to read its names.
@@ -35,7 +35,7 @@ type dataFlags struct {
 	dialect *dialect.Dialect
 }
 
-// addDataFlags gives a command --data, --store and --dialect, which are settled before it runs.
+// addDataFlags gives a command --data, --store and --dialect, and checks them before it runs.
 func addDataFlags(command *cobra.Command) *dataFlags {
 	f, flags := &dataFlags{}, command.Flags()
 	flags.StringVar(&f.dir, "data", "", "keep data in `DIR` (default $STEPLENS_DATA, else steplens in your data folder)")
@@ -65,9 +65,11 @@ func (a *app) store(f *dataFlags) (_ store.Store, err error) {
 }
 
 func (f *dataFlags) locate() (store.Store, error) {
-	dir, url, dirName, urlName := f.dir, f.url, "--data", "--store"
+	dir, url := f.dir, f.url
+	dirName, urlName := "--data", "--store"
 	if dir == "" && url == "" {
-		dir, url, dirName, urlName = os.Getenv("STEPLENS_DATA"), os.Getenv("STEPLENS_STORE"), "STEPLENS_DATA", "STEPLENS_STORE"
+		dirName, urlName = "STEPLENS_DATA", "STEPLENS_STORE"
+		dir, url = os.Getenv(dirName), os.Getenv(urlName)
 	}
 	switch {
 	case dir != "" && url != "":
@@ -111,7 +113,7 @@ func (a *app) openWriter(ctx context.Context, f *dataFlags, options store.Option
 	if err != nil {
 		return nil, err
 	}
-	// Only a folder that the user names may take its rights from the one above it.
+	// The default folder is always private. One that the user names may inherit the rights of its parent.
 	if f.defaultDir != "" {
 		if err := os.MkdirAll(f.defaultDir, 0o700); err != nil {
 			return nil, fmt.Errorf("%w; give --data DIR or set STEPLENS_DATA", err)

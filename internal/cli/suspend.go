@@ -28,8 +28,9 @@ import (
 	"github.com/steplens/steplens/internal/store/local"
 )
 
-// stepAsideTime bounds how long Ctrl-Z takes. A command that is stopped with the lock costs others no records.
-const stepAsideTime = 2 * time.Second
+// stepAsideTimeout bounds how long Ctrl-Z takes. If the command is stopped while it has the lock,
+// others lose no records: they leave those in the inbox.
+const stepAsideTimeout = 2 * time.Second
 
 // stepAsideWhenSuspended has Ctrl-Z give up the data folder's lock before it stops
 // the command, so that others can go on as usual. It holds for the rest of the process's life.
@@ -51,7 +52,7 @@ func stepAsideWhenSuspended(folder *local.Store) {
 			})
 			select {
 			case <-aside:
-			case <-time.After(stepAsideTime):
+			case <-time.After(stepAsideTimeout):
 			}
 			// The command may have been continued in the meantime.
 			for len(signals) > 0 {

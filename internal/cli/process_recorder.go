@@ -12,18 +12,18 @@ import (
 	"github.com/steplens/steplens/internal/runs"
 )
 
-// notingStore notes the processes that it is given records of.
-type notingStore struct {
+// processRecorder passes records on to a store, and keeps a list of the processes that they came from.
+type processRecorder struct {
 	ingest.Store
 	mu        sync.Mutex
 	processes map[record.ProcessID]*record.Process
 }
 
-func newNotingStore(store ingest.Store) *notingStore {
-	return &notingStore{Store: store, processes: map[record.ProcessID]*record.Process{}}
+func newProcessRecorder(store ingest.Store) *processRecorder {
+	return &processRecorder{Store: store, processes: map[record.ProcessID]*record.Process{}}
 }
 
-func (s *notingStore) Append(ctx context.Context, blocks []*record.Block, durable bool) error {
+func (s *processRecorder) Append(ctx context.Context, blocks []*record.Block, durable bool) error {
 	s.mu.Lock()
 	for _, b := range blocks {
 		if s.processes[b.Process] == nil {
@@ -35,7 +35,7 @@ func (s *notingStore) Append(ctx context.Context, blocks []*record.Block, durabl
 	return s.Store.Append(ctx, blocks, durable)
 }
 
-func (s *notingStore) ids() map[record.ProcessID]bool {
+func (s *processRecorder) ids() map[record.ProcessID]bool {
 	ids := map[record.ProcessID]bool{}
 	for id := range s.processes {
 		ids[id] = true
@@ -44,7 +44,7 @@ func (s *notingStore) ids() map[record.ProcessID]bool {
 }
 
 // oneRun returns one of the processes, if all are of one run.
-func (s *notingStore) oneRun(ctx context.Context, d *dialect.Dialect) (record.ProcessID, bool) {
+func (s *processRecorder) oneRun(ctx context.Context, d *dialect.Dialect) (record.ProcessID, bool) {
 	listed := &listedProcesses{}
 	for _, id := range slices.Sorted(maps.Keys(s.processes)) {
 		listed.list = append(listed.list, s.processes[id])
