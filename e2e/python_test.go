@@ -17,7 +17,8 @@ func pythonScript(name string) string { return testkit.Path("e2e", "testdata", "
 func output(t *testing.T, env []string, command ...string) string {
 	t.Helper()
 	c := exec.CommandContext(t.Context(), command[0], command[1:]...)
-	c.Dir, c.Env = t.TempDir(), slices.Concat(os.Environ(), []string{"OMP_NUM_THREADS=1", "PYTHONDONTWRITEBYTECODE=1"}, env)
+	c.Dir = t.TempDir()
+	c.Env = slices.Concat(os.Environ(), []string{"OMP_NUM_THREADS=1", "PYTHONDONTWRITEBYTECODE=1"}, env)
 	said, err := c.CombinedOutput()
 	if err != nil {
 		t.Fatalf("%s: %v\n%s", command, err, said)
@@ -65,8 +66,9 @@ func TestAReportShowsInJupyter(t *testing.T) {
 		r.open("file://" + page)
 		// The page may look into its frame only if that has its origin.
 		r.text(`(frame => { frame.sandbox.add("allow-same-origin"); return (frame.srcdoc += "").slice(0, 1) })(document.querySelector("iframe"))`)
+		const shown = `document.querySelector("iframe").contentDocument?.querySelector("main")?.textContent.replace("slow code", "slow_code")`
 		for _, text := range []string{"slow_code", "in score", "accuracy"} {
-			r.must(r.Await(`document.querySelector("iframe").contentDocument?.querySelector("main")?.textContent.replace("slow code", "slow_code").includes("`+text+`")`), "see "+text)
+			r.must(r.Await(shown+`.includes("`+text+`")`), "see "+text)
 		}
 	})
 }

@@ -38,7 +38,7 @@ func TestRunUnderEachFramework(t *testing.T) {
 			if c.ranks > 1 {
 				command = torchrunOn(t, c.ranks)
 			}
-			command = append(command, testkit.Path("e2e", "testdata", "run", "frameworks.py"), c.job, "--fault")
+			command = append(command, jobScript("frameworks.py"), c.job, "--fault")
 			job := launch(t, slices.Concat(quietFrameworks, []string{"--data", data}, command)...)
 			job.wantStatus(0)
 			run := testkit.Report(t, "--data", data)
@@ -53,10 +53,12 @@ func TestRunUnderEachFramework(t *testing.T) {
 				}
 				return 0
 			}
-			if got := run.Training; got.Steps != 20 || got.Tokens != c.tokens || count("checkpoint") != c.saves || count("evaluate") != c.evaluations || count("backward") < 20 {
+			if got := run.Training; got.Steps != 20 || got.Tokens != c.tokens ||
+				count("checkpoint") != c.saves || count("evaluate") != c.evaluations || count("backward") < 20 {
 				t.Errorf("%d saves and %d evaluations in %+v", count("checkpoint"), count("evaluate"), got)
 			}
-			if first := testkit.Run(t, "sql", "--data", data, "--format", "csv", "SELECT min(step) FROM steps"); !strings.HasSuffix(string(first), "\n"+strconv.Itoa(c.firstStep)+"\n") {
+			first := testkit.Run(t, "sql", "--data", data, "--format", "csv", "SELECT min(step) FROM steps")
+			if !strings.HasSuffix(string(first), "\n"+strconv.Itoa(c.firstStep)+"\n") {
 				t.Errorf("the first step is %s", first)
 			}
 			if run.Budget.Parts[budget.Unknown] > 0.05*run.Training.Goodput.Steps || strings.Contains(job.stderr, " is off in process") {
@@ -69,7 +71,7 @@ func TestRunUnderEachFramework(t *testing.T) {
 func TestRunFailsOnAFinding(t *testing.T) {
 	t.Parallel()
 	data := t.TempDir()
-	job := launch(t, "STEPS=24", "--data", data, "--fail-on", "diverged", "--", testkit.Python(t), testkit.Path("e2e", "testdata", "run", "loops.py"), "diverged")
+	job := launch(t, "STEPS=24", "--data", data, "--fail-on", "diverged", "--", testkit.Python(t), jobScript("loops.py"), "diverged")
 	job.wantStatus(1)
 	if !strings.Contains(job.stderr, "--fail-on:\n  diverged: The loss stopped being finite in step 12") {
 		t.Error("the reason is not given")

@@ -19,7 +19,7 @@ import (
 
 // These jobs train on a stand-in for a GPU. python/check-gpu.sh has the checks for a real one.
 
-func gpuScript(name string) string { return testkit.Path("e2e", "testdata", "run", "gpu", name) }
+func gpuScript(name string) string { return jobScript(filepath.Join("gpu", name)) }
 
 // onStandIn runs a case with some variables and flags, and returns its report and its launcher.
 func onStandIn(t *testing.T, name, steps string, settings ...string) (*report.Run, *launched) {
@@ -27,7 +27,8 @@ func onStandIn(t *testing.T, name, steps string, settings ...string) (*report.Ru
 	data := t.TempDir()
 	command := []string{"--data", data, "--", testkit.Python(t), gpuScript("standin_jobs.py"), name, steps}
 	job := launch(t, slices.Concat([]string{"PYTHONDONTWRITEBYTECODE=1"}, settings, command)...)
-	if job.wait(); strings.Contains(job.stderr, "is off in process") {
+	job.wait()
+	if strings.Contains(job.stderr, "is off in process") {
 		t.Error("a part of the hook failed")
 	}
 	return testkit.Report(t, "--data", data), job
@@ -47,11 +48,13 @@ func TestRunChargesAGPUsIdleTimeToItsLine(t *testing.T) {
 		}
 		// The function waits for the GPU for twice as long as it then sleeps.
 		g := run.Training.GPU
-		if f.Function != "log_to_dashboard" || math.Abs(f.StepSecondsWithout/truth.Busy-1) > 0.25 || math.Abs(g.Idle-(1-truth.Busy/truth.Step)) > 0.1 || run.Training.MFU == 0 {
+		stepError, idleError := math.Abs(f.StepSecondsWithout/truth.Busy-1), math.Abs(g.Idle-(1-truth.Busy/truth.Step))
+		if f.Function != "log_to_dashboard" || stepError > 0.25 || idleError > 0.1 || run.Training.MFU == 0 {
 			t.Errorf("%s: got %+v and %+v, for %+v", name, f, g.Split, truth)
 		}
-		// The host is through it in a millisecond.
-		if forward := run.Training.Phases["train.forward"]; name != "slow-logging" && (forward.P50 < 0.020 || forward.Count != 60 || run.Training.Phases["steplens.device"] != nil) {
+		// The host launches the pass in a millisecond, so a longer one is the GPU's time.
+		forward := run.Training.Phases["train.forward"]
+		if name != "slow-logging" && (forward.P50 < 0.020 || forward.Count != 60 || run.Training.Phases["steplens.device"] != nil) {
 			t.Errorf("the job's own span has %+v", forward)
 		}
 	}
@@ -67,7 +70,8 @@ func TestRunChargesNothingForWhatTheGPUHides(t *testing.T) {
 				t.Errorf("%s: got %+v", name, f)
 			}
 		}
-		if lengths := run.Training.StepSeconds; lengths.P50 < 0.06 || run.Budget.Parts[budget.Backward] < 2 || run.Training.GPU.Split != nil && run.Training.GPU.Idle > 0.15 {
+		idles := run.Training.GPU.Split != nil && run.Training.GPU.Idle > 0.15
+		if lengths := run.Training.StepSeconds; lengths.P50 < 0.06 || run.Budget.Parts[budget.Backward] < 2 || idles {
 			t.Errorf("%s: got %+v and %+v", name, lengths, run.Training.GPU.Split)
 		}
 	}
@@ -89,10 +93,13 @@ func TestRunFoldsAProfileIntoItsReport(t *testing.T) {
 	if g := run.Training.GPU; run.Training.Steps != 30 || g.Profiled.Steps != 4 || g.Kernels[0].Calls != 120 {
 		t.Errorf("got %d steps, and %+v", run.Training.Steps, g)
 	}
-	if run, _ := onStandIn(t, "slow-at-first", "260", "--profile"); run.Training.GPU.Profiled.Idle < 0.3 || slices.ContainsFunc(run.Findings, func(f finding.Finding) bool { return f.Kind == finding.HostBound }) {
+	run, _ = onStandIn(t, "slow-at-first", "260", "--profile")
+	hostBound := slices.ContainsFunc(run.Findings, func(f finding.Finding) bool { return f.Kind == finding.HostBound })
+	if run.Training.GPU.Profiled.Idle < 0.3 || hostBound {
 		t.Errorf("a host that was slow only until it was profiled got %+v", run.Findings)
 	}
-	if run, job := onStandIn(t, "fp32", "13", "--profile"); run.Training.GPU.Profiled != nil || !strings.Contains(job.stderr, "it takes 16 steps") {
+	run, job := onStandIn(t, "fp32", "13", "--profile")
+	if run.Training.GPU.Profiled != nil || !strings.Contains(job.stderr, "it takes 16 steps") {
 		t.Errorf("a job that is too short got %+v", run.Training.GPU)
 	}
 }
@@ -111,7 +118,8 @@ func TestTheCheckForARealGPURunsOnTheStandIn(t *testing.T) {
 	kept := t.TempDir()
 	output, err := exec.Command(testkit.Python(t), gpuScript("check.py"), testkit.Binary(t), kept, "--stand-in", "--only", "leak").CombinedOutput()
 	// A busy machine may add a finding, which the script then rightly calls wrong.
-	if _, missing := os.Stat(filepath.Join(kept, "leak", "otlp.jsonl")); missing != nil || strings.Contains(string(output), "no {") || !strings.Contains(string(output), "of 1 are right") {
+	_, missing := os.Stat(filepath.Join(kept, "leak", "otlp.jsonl"))
+	if missing != nil || strings.Contains(string(output), "no {") || !strings.Contains(string(output), "of 1 are right") {
 		t.Errorf("%v, %v: %s", err, missing, output)
 	}
 }

@@ -33,7 +33,9 @@ func launch(t *testing.T, args ...string) *launched {
 	flags := slices.IndexFunc(args, func(arg string) bool { return strings.HasPrefix(arg, "-") })
 	l := &launched{t: t, command: exec.Command(testkit.Binary(t), append([]string{"run"}, args[flags:]...)...)}
 	l.command.Env = slices.Concat(os.Environ(), []string{"OMP_NUM_THREADS=1", "TMPDIR=" + t.TempDir()}, args[:flags])
-	l.command.Dir, l.command.Stdout, l.command.SysProcAttr = t.TempDir(), &l.stdout, &syscall.SysProcAttr{Setsid: true}
+	l.command.Dir = t.TempDir()
+	l.command.Stdout = &l.stdout
+	l.command.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	stderr, err := l.command.StderrPipe()
 	if err == nil {
 		err = l.command.Start()
@@ -61,7 +63,8 @@ func launch(t *testing.T, args ...string) *launched {
 func (l *launched) await(text string) {
 	l.t.Helper()
 	for l.lines.Scan() {
-		if l.stderr += l.lines.Text() + "\n"; text != "" && strings.Contains(l.lines.Text(), text) {
+		l.stderr += l.lines.Text() + "\n"
+		if text != "" && strings.Contains(l.lines.Text(), text) {
 			return
 		}
 	}
@@ -84,7 +87,7 @@ func (l *launched) wantStatus(want int) {
 	}
 }
 
-func trainScript() string { return testkit.Path("e2e", "testdata", "run", "train.py") }
+func jobScript(name string) string { return testkit.Path("e2e", "testdata", "run", name) }
 
 func torchrunOn(t *testing.T, ranks int) []string {
 	return []string{
@@ -95,15 +98,15 @@ func torchrunOn(t *testing.T, ranks int) []string {
 
 // torchrun is the end of a command line that runs the training script on some ranks.
 func torchrun(t *testing.T, ranks int, options string) []string {
-	return slices.Concat(torchrunOn(t, ranks), []string{trainScript()}, strings.Fields(options))
+	return slices.Concat(torchrunOn(t, ranks), []string{jobScript("train.py")}, strings.Fields(options))
 }
 
 func python(t *testing.T, options string) []string {
-	return append([]string{"--", testkit.Python(t), trainScript()}, strings.Fields(options)...)
+	return append([]string{"--", testkit.Python(t), jobScript("train.py")}, strings.Fields(options)...)
 }
 
 // placeOf is how a finding names the script's line that has the comment.
-func placeOf(t *testing.T, comment string) string { return placeIn(t, trainScript(), comment) }
+func placeOf(t *testing.T, comment string) string { return placeIn(t, jobScript("train.py"), comment) }
 
 func placeIn(t *testing.T, script, comment string) string {
 	source, err := os.ReadFile(script)

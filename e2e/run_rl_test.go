@@ -16,7 +16,7 @@ import (
 
 // The recordings of these jobs without their faults, testdata/captures/hook-rl-*, show that nothing else is found.
 
-// rlJob is one that has ended, with the seconds that its own stopwatch measured.
+// rlJob is a job that has ended, with the seconds that its own stopwatch measured.
 type rlJob struct {
 	*report.Run
 	t        *testing.T
@@ -25,13 +25,14 @@ type rlJob struct {
 	measured map[string]float64
 }
 
-func rlScript(name string) string { return testkit.Path("e2e", "testdata", "run", name) }
-
-// runRL takes the script's name and its arguments.
+// runRL runs a job to its end. words are the script's name and its arguments.
 func runRL(t *testing.T, ranks int, words string) *rlJob {
 	t.Helper()
-	j, command, args := &rlJob{t: t, data: t.TempDir()}, []string{"--", testkit.Python(t)}, strings.Fields(words)
-	if args[0] = rlScript(args[0]); ranks > 1 {
+	j := &rlJob{t: t, data: t.TempDir()}
+	args := strings.Fields(words)
+	args[0] = jobScript(args[0])
+	command := []string{"--", testkit.Python(t)}
+	if ranks > 1 {
 		command = torchrunOn(t, ranks)
 	}
 	j.await(launch(t, slices.Concat(quietFrameworks, []string{"--data", j.data}, command, args)...))
@@ -70,7 +71,7 @@ func TestRunUnderTRL(t *testing.T) {
 	t.Parallel()
 	t.Run("a reward stalls", func(t *testing.T) {
 		j := runRL(t, 1, "rl_trl.py GRPO stalls")
-		f := wantFinding(t, j.Run, "slow_call [] reward", "4 calls of run_unit_tests stalled", placeIn(t, rlScript("rl_trl.py"), "stalls"))
+		f := wantFinding(t, j.Run, "slow_call [] reward", "4 calls of run_unit_tests stalled", placeIn(t, jobScript("rl_trl.py"), "stalls"))
 		j.agrees(f.CostSeconds, "lost")
 		j.agrees(j.Budget.Parts[budget.Generation], "generation")
 		j.agrees(j.Budget.Parts[budget.Reward], "reward")
@@ -81,7 +82,8 @@ func TestRunUnderTRL(t *testing.T) {
 	t.Run("RLOO has a tail on two ranks", func(t *testing.T) {
 		j := runRL(t, 2, "rl_trl.py RLOO tail")
 		wantFinding(t, j.Run, "long_tail []")
-		if slices.ContainsFunc(j.Findings, func(f finding.Finding) bool { return strings.Contains(f.Advice, "bucket") }) || j.Training.Phases["log_probs"] == nil {
+		advisesBuckets := slices.ContainsFunc(j.Findings, func(f finding.Finding) bool { return strings.Contains(f.Advice, "bucket") })
+		if advisesBuckets || j.Training.Phases["log_probs"] == nil {
 			t.Errorf("got %+v and %+v", j.Findings, j.Training.Phases)
 		}
 	})
@@ -93,7 +95,8 @@ func TestRunUnderTRL(t *testing.T) {
 	t.Run("the asynchronous trainer's weights move slowly", func(t *testing.T) {
 		j := runRL(t, 1, "rl_trl.py AsyncGRPO slow-sync")
 		wantFinding(t, j.Run, "weight_sync []")
-		if j.agrees(j.Budget.Parts[budget.WeightSync], "weight_sync"); !j.RL.Asynchronous {
+		j.agrees(j.Budget.Parts[budget.WeightSync], "weight_sync")
+		if !j.RL.Asynchronous {
 			t.Errorf("got %+v", j.RL)
 		}
 	})
@@ -137,7 +140,8 @@ func TestASlowServerIsFollowedFromTheTrainersStep(t *testing.T) {
 	const run = "STEPLENS_RUN_ID=joined"
 	gateway := startGateway(t, append(exportTo(server.HTTP), run), "--include-usage", "--upstream", quick.url, "--upstream", slow.url)
 	j := &rlJob{t: t}
-	j.await(launch(t, run, "no_proxy=*", "PYTHONDONTWRITEBYTECODE=1", "--server", server.HTTP, "--", testkit.Python(t), rlScript("rl_gateway.py"), gateway.url))
+	j.await(launch(t, run, "no_proxy=*", "PYTHONDONTWRITEBYTECODE=1", "--server", server.HTTP,
+		"--", testkit.Python(t), jobScript("rl_gateway.py"), gateway.url))
 	gateway.finish()
 	if err := server.Stop(syscall.SIGTERM); err != nil {
 		t.Fatal(err)

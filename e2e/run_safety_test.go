@@ -114,7 +114,8 @@ func TestRunRunsAndReportsWithNowhereToKeepTheRun(t *testing.T) {
 func TestRunLeavesNothingInTheTemporaryFolderWhenItIsKilled(t *testing.T) {
 	t.Parallel()
 	temporary, server := t.TempDir(), testkit.Serve(t)
-	job := launch(t, append([]string{"TMPDIR=" + temporary, "--server", server.HTTP}, sdkJob(t, `print("sent", file=sys.stderr); import time; time.sleep(600)`)...)...)
+	const lingering = `print("sent", file=sys.stderr); import time; time.sleep(600)`
+	job := launch(t, append([]string{"TMPDIR=" + temporary, "--server", server.HTTP}, sdkJob(t, lingering)...)...)
 	job.await("sent")
 	count := func() int {
 		entries, _ := os.ReadDir(temporary)
@@ -165,7 +166,8 @@ torch.save(optimizer.state_dict(), saved)`
 	}{{"a", 1, 4}, {"b", 2, 4}, {"b", 2, 8}} {
 		job := launch(t, "SLURM_JOB_ID=77", "--data", data, "--", testkit.Python(t), "-c", script, filepath.Join(saves, c.save))
 		job.wantStatus(0)
-		if got := storedRuns(t, data); len(got) != c.runs || !strings.Contains(job.stderr, fmt.Sprint(c.steps, " steps")) || strings.Contains(job.stderr, "restart ") {
+		got := storedRuns(t, data)
+		if len(got) != c.runs || !strings.Contains(job.stderr, fmt.Sprint(c.steps, " steps")) || strings.Contains(job.stderr, "restart ") {
 			t.Errorf("want %+v, got %+v", c, got)
 		}
 	}
@@ -194,7 +196,8 @@ func TestASuspendedLauncherCostsOtherJobsNothing(t *testing.T) {
 		data := t.TempDir()
 		// Its process group is its own, within this session, as a shell would have it.
 		suspended := exec.Command(testkit.Binary(t), append([]string{"run", "--data", data}, sdkJob(t, "print(flush=True); sys.stdin.read()")...)...)
-		suspended.Env, suspended.SysProcAttr = append(os.Environ(), "STEPLENS_RUN_ID=suspended"), &syscall.SysProcAttr{Setpgid: true}
+		suspended.Env = append(os.Environ(), "STEPLENS_RUN_ID=suspended")
+		suspended.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 		input, _ := suspended.StdinPipe()
 		output, _ := suspended.StdoutPipe()
 		if err := suspended.Start(); err != nil {
@@ -217,7 +220,8 @@ func TestASuspendedLauncherCostsOtherJobsNothing(t *testing.T) {
 			job := launch(t, append([]string{"STEPLENS_RUN_ID=" + id, "--data", data}, sdkJob(t, "")...)...)
 			job.wantStatus(0)
 			// After Ctrl-Z the folder is free, and there is nothing to tell.
-			if !strings.Contains(job.stderr, "3 steps") || strings.Contains(job.stderr, "warning") || strings.Contains(job.stderr, "is stopped") != (signal == syscall.SIGSTOP) {
+			toldOfStop := strings.Contains(job.stderr, "is stopped")
+			if !strings.Contains(job.stderr, "3 steps") || strings.Contains(job.stderr, "warning") || toldOfStop != (signal == syscall.SIGSTOP) {
 				t.Errorf("%v: want a report", signal)
 			}
 		}

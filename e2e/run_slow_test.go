@@ -44,7 +44,9 @@ func TestRunNamesTheSlowRank(t *testing.T) {
 			launch(t, append([]string{"--data", data}, python(t, options+" --fork 2 --steps 16")...)...).wantStatus(0)
 			run := testkit.Report(t, "--data", data)
 			wantFinding(t, run, "straggler [1] "+phase)
-			if got := run.Training; got.StepSeconds.Count != 32 || got.Phases[phase].Count != 32 || phase != "forward" && phase != "data_load" && got.Phases["forward"] != nil {
+			got := run.Training
+			repeatsTheJobs := phase == "train.forward" && got.Phases["forward"] != nil
+			if got.StepSeconds.Count != 32 || got.Phases[phase].Count != 32 || repeatsTheJobs {
 				t.Errorf("spans are missing or repeated: %+v", got)
 			}
 		})
@@ -54,7 +56,7 @@ func TestRunNamesTheSlowRank(t *testing.T) {
 func TestRunQuotesTheSlowRanksGPU(t *testing.T) {
 	t.Parallel()
 	data := t.TempDir()
-	env := []string{"LD_LIBRARY_PATH=" + filepath.Dir(nvmltest.Build(t, 0)), "PYTHONPATH=" + testkit.Path("e2e", "testdata", "run", "fakegpu"), "PYTHONDONTWRITEBYTECODE=1"}
+	env := []string{"LD_LIBRARY_PATH=" + filepath.Dir(nvmltest.Build(t, 0)), "PYTHONPATH=" + jobScript("fakegpu"), "PYTHONDONTWRITEBYTECODE=1"}
 	// Long enough for a reading while the ranks train.
 	job := launch(t, slices.Concat(env, []string{"--data", data}, torchrun(t, 2, "--fault slow-forward --steps 30"))...)
 	job.wantStatus(0)

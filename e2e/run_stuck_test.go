@@ -82,7 +82,8 @@ func pidOfRank(t *testing.T, exported []byte, rank string) int {
 func TestRunEndsAHungJobThatHoldsTheGILInANemoLensSpan(t *testing.T) {
 	spool := t.TempDir()
 	launch(t, append([]string{"--spool", spool, "--kill-on-hang", "6s"}, torchrun(t, 2, "--fault gil --lens")...)...).wantStatus(124)
-	wantStep(t, wantFinding(t, testkit.Report(t, spool), "hang [1] train.forward", placeOf(t, "holds the GIL here"), "GIL", "Rank 0: in all_reduce"), 4)
+	f := wantFinding(t, testkit.Report(t, spool), "hang [1] train.forward", placeOf(t, "holds the GIL here"), "GIL", "Rank 0: in all_reduce")
+	wantStep(t, f, 4)
 }
 
 func TestRunNamesTheRankThatFailedAndNotItsVictims(t *testing.T) {
@@ -205,7 +206,8 @@ func TestRunRefusesMisuseBeforeItStartsAnything(t *testing.T) {
 		"--kill-on-hang -10m -- echo x": "under a second",
 	} {
 		job := launch(t, strings.Fields(args)...)
-		if job.wantStatus(2); job.stdout.Len() > 0 || !strings.Contains(job.stderr, want) {
+		job.wantStatus(2)
+		if job.stdout.Len() > 0 || !strings.Contains(job.stderr, want) {
 			t.Errorf("%s: want %q", args, want)
 		}
 	}

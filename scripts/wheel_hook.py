@@ -16,14 +16,12 @@ UNAVAILABLE = 3
 
 
 def version() -> str:
-    """Each commit has its own, and a later one sorts higher, so that pip upgrades."""
+    """Each commit has its own version, and a later one sorts higher, so that pip upgrades."""
     command = ["git", "log", "-1", "--format=+%ct.g%h"]
+    commit = ""
     if shutil.which("git") and (ROOT / ".git").exists():
-        return (
-            "0.1.0"
-            + subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout.strip()
-        )
-    return "0.1.0"
+        commit = subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout.strip()
+    return "0.1.0" + commit
 
 
 class CommandHook(BuildHookInterface):  # type: ignore[type-arg]

@@ -18,7 +18,8 @@ func FuzzEnvironment(f *testing.F) {
 
 // A job may be killed while its stacks are being written.
 func FuzzStackOf(f *testing.F) {
-	f.Add("Thread 0x0000000000000001 (most recent call first):\n  File \"a.py\", line 2 in f\n  File \"/steplens/_x.py\", line 1 in g\n\nThread 0x0000000000000002\n  File \"b")
+	f.Add("Thread 0x0000000000000001 (most recent call first):\n  File \"a.py\", line 2 in f\n  File \"/steplens/_x.py\", line 1 in g\n\n" +
+		"Thread 0x0000000000000002\n  File \"b")
 	f.Fuzz(func(t *testing.T, dump string) {
 		for line := range strings.Lines(stackOf(dump, 1)) {
 			if !strings.HasPrefix(line, `  File "`) || !strings.Contains(line, ", in ") || !strings.HasSuffix(line, "\n") {

@@ -16,10 +16,13 @@ import tempfile
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
-IDLE_POINTS, MOST_COST, COST_ROUNDS = 0.05, 0.01, 3
+MAX_IDLE_ERROR = 0.05
+# The hook's cost, as a share of a step.
+MAX_COST = 0.01
+COST_ROUNDS = 3
 PROFILE, KILL = ("--profile",), ("--kill-on-hang", "15s")
 
-# For each case, the launcher's flags and the findings that are due. A finding may have more fields.
+# For each case, the launcher's flags and the expected findings, which may have more fields.
 JOBS = {
     "healthy": ((), []),
     "loss-item": ((), []),
@@ -91,17 +94,17 @@ def launch(name, flags, command):
     return done, run
 
 
-def faults_of(done, run, due):
+def faults_of(done, run, expected):
     found = [{k: f.get(k) for k in ("kind", "cause", "ranks", "function")} for f in run["findings"]]
-    faults = [f"no {d}" for d in due if not any(d.items() <= f.items() for f in found)]
-    faults += [f"also {f}" for f in found if all(d["kind"] != f["kind"] for d in due)]
+    faults = [f"no {d}" for d in expected if not any(d.items() <= f.items() for f in found)]
+    faults += [f"also {f}" for f in found if all(d["kind"] != f["kind"] for d in expected)]
     return faults + re.findall(r"^steplens: (.* is off in process .*)$", done.stderr, re.MULTILINE)
 
 
 def check_job(case):
-    flags, due = JOBS[case]
+    flags, expected = JOBS[case]
     done, run = launch(case, flags, [*jobs, case])
-    faults = faults_of(done, run, due)
+    faults = faults_of(done, run, expected)
     if case == "small-batch-graphs" and run["training"]["steps"] < 200:
         faults.append(f"only {run['training']['steps']} steps")
     if case not in STEADY:
@@ -113,25 +116,29 @@ def check_job(case):
     live = run["training"].get("gpu", {}).get("idle")
     if live is None:
         return [*faults, "no idle share"], ""
-    faults += ["the idle shares differ"] * (abs(live - idle) > IDLE_POINTS)
+    if abs(live - idle) > MAX_IDLE_ERROR:
+        faults.append("the idle shares differ")
     return faults, f"idle {live:.1%} live, and {idle:.1%} by the kernels"
 
 
 def check_ranks(style, fault):
-    flags, due = FAULTS_OF_RANKS[fault]
+    flags, expected = FAULTS_OF_RANKS[fault]
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=4"]
     torchrun += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
     name = f"{style}-{fault}"
-    return faults_of(*launch(name, flags, [*torchrun, HERE / "ranks.py", name]), due), ""
+    return faults_of(*launch(name, flags, [*torchrun, HERE / "ranks.py", name]), expected), ""
 
 
 def check_framework(case):
     done, run = launch(case, (), [sys.executable, HERE / "frameworks.py", case])
     steps = run["training"]["steps"]
-    return faults_of(done, run, []) + [f"{steps} steps"] * (steps != FRAMEWORK_STEPS[case]), ""
+    faults = faults_of(done, run, [])
+    if steps != FRAMEWORK_STEPS[case]:
+        faults.append(f"{steps} steps")
+    return faults, ""
 
 
-def check_cost(case, most):
+def check_cost(case, max_share):
     """A job bound by its GPU hides the hook, and one bound by its host shows all of it."""
     plain, hooked = [], []
     for _ in range(COST_ROUNDS):
@@ -140,7 +147,7 @@ def check_cost(case, most):
     step = statistics.median(plain)
     added = statistics.median(hooked) - step
     figures = f"{added * 1e6:.0f} µs, {added / step:.2%} of a step of {step * 1e3:.1f} ms"
-    return ["too costly"] * (added > most * step), figures
+    return ["too costly"] if added > max_share * step else [], figures
 
 
 def checks():
@@ -151,8 +158,8 @@ def checks():
         for style in ("ddp", "fsdp2", "tp"):
             yield from ((f"{style}-{f}", check_ranks, (style, f)) for f in FAULTS_OF_RANKS)
         yield from ((case, check_framework, (case,)) for case in FRAMEWORK_STEPS)
-        yield "cost-long-step", check_cost, ("loss-item", MOST_COST)
-        yield "cost-short-step", check_cost, ("small-batch", 10 * MOST_COST)
+        yield "cost-long-step", check_cost, ("loss-item", MAX_COST)
+        yield "cost-short-step", check_cost, ("small-batch", 10 * MAX_COST)
 
 
 def main():

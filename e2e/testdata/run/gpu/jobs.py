@@ -199,7 +199,7 @@ def vision_steps(case):
         yield
 
 
-def busy_share(profile):
+def busy_seconds(profile):
     spans = sorted(
         (e.time_range.start, e.time_range.end)
         for e in profile.events()
@@ -246,7 +246,7 @@ def main():
                 if index in (0, 4):
                     torch.cuda.synchronize()
                 profile.step()
-        result["gpu_busy_seconds"] = busy_share(profile) / 4
+        result["gpu_busy_seconds"] = busy_seconds(profile) / 4
         if args.profile:
             profile.export_chrome_trace(args.profile)
         with open(args.truth, "a") as out:
