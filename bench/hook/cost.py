@@ -59,11 +59,11 @@ def span_round(side: str) -> tuple[Round, Callable[[], object]]:
     hook = install()
     steps = hook.steps
     # The wrappers that PyTorch's functions get, around functions that do nothing.
-    part, model = hook.part("benchmark"), hook.torch.nn.Linear(1, 1)
-    load = part.around(int, steps.begin_load, hook.recorder.close)
-    forward = part.around(int, lambda: steps.begin_forward(model, True), steps.end_forward)
-    backward = part.around(int, steps.begin_backward, steps.end_backward)
-    optimizer = part.around(int, lambda: steps.begin_optimizer(model) or False, steps.end_optimizer)
+    feature, model = hook.feature("benchmark"), hook.torch.nn.Linear(1, 1)
+    load = feature.around(int, steps.begin_load, hook.recorder.close)
+    forward = feature.around(int, lambda: steps.begin_forward(model, True), steps.end_forward)
+    backward = feature.around(int, steps.begin_backward, steps.end_backward)
+    optimizer = feature.around(int, lambda: steps.begin_optimizer(model) or False, steps.end_optimizer)
 
     def hook_spans() -> int:
         for _ in range(SPANS // 5):

@@ -71,7 +71,7 @@ func TestDumpsAreSortedIntoRanksAndRunsByTheirNames(t *testing.T) {
 		},
 		"a dead rank's is from yesterday": {
 			[]dumped{{name: named("rank_RANK"), fault: other, age: 24 * time.Hour},
-				{name: named("rank_RANK"), fault: sim.Fault{Kind: sim.Dead, Rank: 6}}}, "8:[]",
+				{name: named("rank_RANK"), fault: sim.Fault{Kind: sim.Dead, Rank: 6}}}, "8:[6]",
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -90,9 +90,6 @@ class Hook(Core):
         self._rank: tuple[int, int] | tuple[()] = ()
         self._job_resource: dict[str, object] | None = None
 
-    # The name by which bench/hook/cost.py calls it.
-    part = Core.feature
-
     def attach(self) -> None:
         features: dict[str, Callable[[], None]] = {
             "timing of data loading": lambda: _compute.attach_data(self),

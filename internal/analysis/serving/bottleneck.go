@@ -132,7 +132,7 @@ func (e *engine) bottleneck(p period) bottleneck {
 		full.evidence = []string{text}
 	case isFlat:
 		full.limit = finding.LimitSequences
-		full.evidence = []string{fmt.Sprintf("Meanwhile %s ran again and again, and never more%s.", words.Number(int64(peak)), cache)}
+		full.evidence = []string{fmt.Sprintf("The running requests kept reaching %s, and never more%s.", words.Number(int64(peak)), cache)}
 	case full.prefilling >= alwaysPrefilling && withOneMore < tightCache:
 		full.limit = finding.LimitPrefill
 		full.evidence = append(full.describePrefill(), fmt.Sprintf("Only %s ran%s.", words.Number(int64(stats.Median(running))), cache))

@@ -21,7 +21,7 @@ func explainByMemory(f *finding.Finding, fate *steps.Fate, subject, when string)
 	lostWorker := workerDied.MatchString(exceptionText(fate))
 	switch {
 	case lostWorker && fate.KilledNear(fate.Ended, workerNoticeLag):
-		f.Summary = fmt.Sprintf("%s failed%s, because the kernel killed a worker of its loader for want of memory.", subject, when)
+		f.Summary = fmt.Sprintf("%s failed%s, because the kernel killed a worker of its loader when memory ran out.", subject, when)
 		f.Cause = finding.CauseOutOfMemory
 		f.Evidence = append([]string{evidence}, f.Evidence...)
 		f.Advice = "Use fewer workers, less prefetching or smaller samples, or ask for more memory. " +
@@ -30,9 +30,9 @@ func explainByMemory(f *finding.Finding, fate *steps.Fate, subject, when string)
 		f.Advice = "The worker's own error, if it had one, is earlier in the job's output. " +
 			"If it was killed, look for the kernel's out-of-memory report in dmesg."
 	case fate.Exception == nil && fate.Signal == "SIGKILL" && fate.KilledNear(fate.Ended, 0):
-		f.Summary = fmt.Sprintf("%s was killed by the kernel%s, for want of host memory.", subject, when)
+		f.Summary = fmt.Sprintf("%s was killed by the kernel%s, when host memory ran out.", subject, when)
 		if len(f.Ranks) > 1 {
-			f.Summary = fmt.Sprintf("%s were killed by the kernel%s, for want of host memory.", subject, when)
+			f.Summary = fmt.Sprintf("%s were killed by the kernel%s, when host memory ran out.", subject, when)
 		}
 		f.Cause = finding.CauseOutOfMemory
 		f.Evidence = append([]string{evidence}, f.Evidence...)

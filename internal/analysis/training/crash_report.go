@@ -116,7 +116,7 @@ func describeOthers(others []*steps.Fate) (evidence []string) {
 		way := "then " + describeEnding(f)
 		switch {
 		case gaveUp(f):
-			way = "then failed for want of a peer"
+			way = "then failed on losing a peer"
 		case f.Stopped != 0 && !raisedItself(f):
 			way = "then had to be stopped"
 		case !f.Failed():
@@ -140,7 +140,7 @@ func describeLostPeer(deaths []*steps.Fate) finding.Finding {
 		Kind:     finding.Crash,
 		Began:    runs.Instant(victims[0].Ended),
 		Ended:    runs.Instant(victims[0].Ended),
-		Summary:  fmt.Sprintf("%s failed for want of a peer, and no rank has reported a fault of its own.", subjectOf(victims)),
+		Summary:  fmt.Sprintf("%s failed on losing a peer, and no rank has reported a fault of its own.", subjectOf(victims)),
 		Evidence: []string{"The first said: " + firstLine(cmp.Or(exceptionText(victims[0]), describeEnding(victims[0])))},
 		Advice:   "Look for a rank that is not among those: its node may have gone down, or lost its network.",
 	}

@@ -118,7 +118,7 @@ func TestFates(t *testing.T) {
 			[]story{rank.losesPeer(0.1).code(0.2, 1), rank.raises(0.15, "ValueError", "no\nmore").stopped(0.3, "peer"), rank.stopped(0.3, "peer")},
 			crash(1), "Rank 1 (node) failed in step 5, at train.py:30: ValueError: no\n" +
 				"Rank 1 raised ValueError.\n/job/train.py:30 in main\ntorch/b.py:2 in inner\n" +
-				"Rank 0 then failed for want of a peer.\nRank 2 then had to be stopped.",
+				"Rank 0 then failed on losing a peer.\nRank 2 then had to be stopped.",
 		},
 		"two run out of memory": {
 			[]story{rank.raises(0, "torch.OutOfMemoryError", "GPU 0"), rank.raises(0.1, "torch.OutOfMemoryError", "GPU 1"), rank.losesPeer(0.2)},

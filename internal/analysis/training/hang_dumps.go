@@ -51,6 +51,7 @@ func (j *job) findHangInDumps() {
 	seen := &j.Findings[at]
 	switch {
 	case seen.Group != "" && len(seen.Ranks) > 0: // The launcher has collected the same.
+	case v.Reason == waitgraph.Unrecorded && len(seen.Ranks) > 0: // Spans say more than a missing dump does.
 	case len(f.Ranks) == 0 && f.Cause != finding.CauseMismatch, slices.Equal(f.Ranks, seen.Ranks) && f.Cause == seen.Cause:
 		seen.Collective, seen.Group, seen.Waits = f.Collective, f.Group, f.Waits
 		seen.Evidence = append(seen.Evidence, f.Evidence...)
@@ -152,7 +153,7 @@ func describeDumps(v waitgraph.Verdict) finding.Finding {
 		f.Advice = fmt.Sprintf("Suspect the network between %s, or a GPU that is stuck before that call. "+
 			"With TORCH_NCCL_ENABLE_TIMING=1 the dumps tell those apart.", suspects)
 	case len(f.Ranks) == 0:
-		f.Summary = fmt.Sprintf("The job stopped in %s, for want of one of %s.", v.Call, suspects)
+		f.Summary = fmt.Sprintf("The job stopped in %s, waiting for one of %s.", v.Call, suspects)
 		f.Advice = "Run it under `steplens run`, which also sees those waits, and gives each rank's line."
 	}
 	f.Evidence = append(f.Evidence, waitgraph.Sentences(f.Waits)...)

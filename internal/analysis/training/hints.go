@@ -49,6 +49,8 @@ func (j *job) hintAtExport(r *Report) {
 	allRanks := "Set NEMO_LENS_EXPORT_STRATEGY=all_ranks, or use `steplens run` on every host."
 	if j.isTrace() {
 		allRanks = "Import one profiler trace for each rank."
+	} else if slices.ContainsFunc(j.table.Workers, (*steps.Worker).Hooked) {
+		allRanks = "Use `steplens run` on every host, and give all hosts one --server or --spool. A recording covers one process."
 	}
 	switch workers := j.table.Workers; {
 	case j.unranked > 1:

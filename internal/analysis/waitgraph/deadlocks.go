@@ -143,7 +143,7 @@ func (g *graph) judgeInside(w *wait) Verdict {
 		v.Reason, v.Culprits = Stalled, v.Suspects
 		v.Evidence = []string{someFinished}
 	case !w.group.listed && len(missing) > 0:
-		return Verdict{Reason: Unrecorded, Suspects: missing, Call: w.describe()}
+		return g.unrecordedVerdict(missing, w)
 	case !w.group.listed && (w.Number == 1 || len(w.group.members) == 1):
 		return g.judgeUnjoined(w)
 	case w.IsExchange() && len(calls) > 1:

@@ -212,8 +212,7 @@ func (g *graph) findStalledGPUs() (stalled []int, evidence []string) {
 	return stalled, evidence
 }
 
-// judgeUnrecorded finds calls that lack only ranks without a record. Those are suspects and never culprits,
-// since such a rank may be in the call too, or wait for another rank.
+// judgeUnrecorded finds calls that lack only ranks without a record.
 func (g *graph) judgeUnrecorded() Verdict {
 	var lacks []*wait
 	for _, w := range g.waits {
@@ -232,5 +231,20 @@ func (g *graph) judgeUnrecorded() Verdict {
 			suspects = ascending(slices.Concat(suspects, w.unrecorded))
 		}
 	}
-	return Verdict{Reason: Unrecorded, Suspects: suspects, Call: g.firstWaitFor(suspects).describe()}
+	return g.unrecordedVerdict(suspects, g.firstWaitFor(suspects))
+}
+
+// maxUnrecordedShare of the ranks may be named for having no dump. More are likelier to have been left out by whoever copied them.
+const maxUnrecordedShare = 0.25
+
+// unrecordedVerdict names ranks without a record if they are few, since a rank that fails often writes none.
+// That takes two ranks with a record: a lone one may itself have made the wrong call.
+func (g *graph) unrecordedVerdict(suspects []int, w *wait) Verdict {
+	v := Verdict{Reason: Unrecorded, Suspects: suspects, Call: w.describe()}
+	missing := len(g.missing())
+	few := missing == 1 || float64(missing) <= maxUnrecordedShare*float64(g.worldSize)
+	if few && len(g.ranks) >= 2 {
+		v.Culprits = suspects
+	}
+	return v
 }
