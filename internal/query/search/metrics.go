@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/steplens/steplens/internal/dialect"
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/support/unknown"
 )
@@ -35,19 +36,17 @@ type Metric struct {
 	Description string `json:"description,omitempty"`
 	// Shown is "value", "rate" for a counter's growth in a second, or "mean" of what a histogram gained.
 	Shown string `json:"shown"`
-	// Series counts the combinations of process and attributes, and NotFinite the values that no chart can show.
+	// Series counts the combinations of process and attributes other than the step,
+	// and NotFinite the values that no chart can show.
 	Series    int `json:"series"`
 	NotFinite int `json:"not_finite,omitempty"`
 	// Times are Unix seconds. Each line has a value for each, or null.
 	Times []float64 `json:"times"`
+	// Steps has a step for each of Times, if the points are labelled with their steps. The chart is then drawn by step,
+	// since an SDK gives one time to all the points that it exports together.
+	Steps []int64 `json:"steps,omitempty"`
 	// Lines has each of a few series. Of more, it has the highest, the mean and the lowest.
 	Lines []Line `json:"lines"`
-
-	columns []column
-	// few has the columns of each series, until there are too many.
-	few []series
-	// longest is the most points in one series.
-	longest int
 }
 
 // Line is a line of a chart.
@@ -58,46 +57,16 @@ type Line struct {
 	Whose []string `json:"whose,omitempty"`
 }
 
-type series struct {
-	name    string
-	columns []column
-}
-
-// column sums up the values in one slice of time.
-type column struct {
-	count           int
-	sum, seconds    float64
-	low, high       float64
-	lowest, highest string
-}
-
-func (c *column) add(other column) {
-	if other.count == 0 {
-		return
-	}
-	if c.count == 0 || other.low < c.low {
-		c.low, c.lowest = other.low, other.lowest
-	}
-	if c.count == 0 || other.high > c.high {
-		c.high, c.highest = other.high, other.highest
-	}
-	c.count, c.sum = c.count+other.count, c.sum+other.sum
-	c.seconds += (other.seconds - c.seconds) * float64(other.count) / float64(c.count)
-}
-
-// maxLines is as many as can be told apart by colour.
-const maxLines = 8
-
 // headlines are in the order in which a trainer reads them. The SDK's own metrics come after all others.
 var headlines = []*regexp.Regexp{
 	regexp.MustCompile(`(^|[._/])loss$`), regexp.MustCompile(`learning.?rate|(^|[._/])lr$`), regexp.MustCompile(`grad.*norm`),
 	regexp.MustCompile(`throughput|tokens.?per|flops|mfu`), regexp.MustCompile(`loss|reward`),
 }
 
-// headlineWords spare most names the patterns, none of which matches without one of them.
+// No pattern matches a name without one of headlineWords, which are much quicker to look for.
 var headlineWords = []string{"loss", "lr", "learning", "norm", "throughput", "token", "flops", "mfu", "reward"}
 
-// precedence takes a name in lower case.
+// precedence is lower for a metric that is shown earlier. It takes a name in lower case.
 func precedence(name string) int {
 	if slices.ContainsFunc(headlineWords, func(word string) bool { return strings.Contains(name, word) }) {
 		if at := slices.IndexFunc(headlines, func(pattern *regexp.Regexp) bool { return pattern.MatchString(name) }); at >= 0 {
@@ -110,99 +79,148 @@ func precedence(name string) int {
 	return len(headlines)
 }
 
-// Metrics returns a page of charts, which all span the same time.
+// Metrics returns a page of charts. Those that are drawn by time all span the same time.
 func (s Scope) Metrics(ctx context.Context, q MetricQuery) (*Metrics, error) {
 	processes, senders := s.senders(record.Metrics, nil)
-	query, orders := record.Query{Signal: record.Metrics, Processes: processes, Columns: record.Names}, map[string]int{}
+	query := record.Query{Signal: record.Metrics, Processes: processes}
+	names, err := s.metricNames(ctx, query, q.Text)
+	if err != nil {
+		return nil, err
+	}
+	page := &Metrics{Total: len(names), Metrics: []*Metric{}}
+	names = names[min(q.Offset, len(names)):min(q.Offset+q.Limit, len(names))]
+	if len(names) == 0 {
+		return page, nil
+	}
+
+	r := newPointReader(senders, s.Dialect, names, max(q.Width/2, 1))
+	query.Columns = record.Names | record.Attributes
+	if err := s.Source.Scan(ctx, query, r.findSteps); err != nil {
+		return nil, fmt.Errorf("read metrics: %w", err)
+	}
+	query.Columns = record.AllColumns
+	if err := s.Source.Scan(ctx, query, r.visit); err != nil {
+		return nil, fmt.Errorf("read metrics: %w", err)
+	}
+	r.flush()
+	for _, name := range names {
+		page.Metrics = append(page.Metrics, r.charts[name].finish())
+	}
+	return page, nil
+}
+
+// metricNames lists the names that have a text in them, in the order in which they are shown.
+func (s Scope) metricNames(ctx context.Context, query record.Query, text string) ([]string, error) {
+	precedences := map[string]int{}
 	note := record.NewMemo(func(name string) bool {
-		if lower := strings.ToLower(name); strings.Contains(lower, strings.ToLower(q.Text)) {
-			orders[name] = precedence(lower)
+		if lower := strings.ToLower(name); strings.Contains(lower, strings.ToLower(text)) {
+			precedences[name] = precedence(lower)
 		}
 		return true
 	})
+	query.Columns = record.Names
 	err := s.Source.Scan(ctx, query, func(b *record.Block) error {
 		for i := range b.Len() {
 			note.At(&b.Name, i)
 		}
 		return ctx.Err()
 	})
-	byOrder := make([][]string, len(headlines)+2)
-	for name, order := range orders {
-		byOrder[order] = append(byOrder[order], name)
+	// There may be a million names, so the map is not consulted for each comparison.
+	groups := make([][]string, len(headlines)+2)
+	for name, precedence := range precedences {
+		groups[precedence] = append(groups[precedence], name)
 	}
-	var names []string
-	for _, some := range byOrder {
-		slices.Sort(some)
-		names = append(names, some...)
+	for _, group := range groups {
+		slices.Sort(group)
 	}
-	page := &Metrics{Total: len(names), Metrics: []*Metric{}}
-	if names = names[min(q.Offset, len(names)):min(q.Offset+q.Limit, len(names))]; err != nil || len(names) == 0 {
-		return page, err
-	}
-
-	c := &charter{senders: senders, metrics: map[string]*Metric{}, columns: max(q.Width/2, 1), points: map[seriesKey]*pointList{}, shapes: map[string]*shape{}}
-	for _, from := range senders {
-		c.life.Add(from.Activity[record.Metrics])
-	}
-	for _, name := range names {
-		c.metrics[name] = &Metric{Name: clip(name), columns: make([]column, c.columns)}
-		page.Metrics = append(page.Metrics, c.metrics[name])
-	}
-	query.Columns = record.AllColumns
-	if err := s.Source.Scan(ctx, query, c.visit); err != nil {
-		return nil, fmt.Errorf("read metrics: %w", err)
-	}
-	c.flush()
-	for _, m := range page.Metrics {
-		m.finish()
-	}
-	return page, nil
+	return slices.Concat(groups...), err
 }
 
-// charter holds the points of one process at a time, which must be put in order before they can be subtracted.
-type charter struct {
+// stepKeys are what training loops commonly call the step, besides the dialect's names for it.
+var stepKeys = []string{"step", "global_step", "train.step", "train_step", "training.step", "iter"}
+
+// pointReader adds points to charts. It holds those of one process at a time,
+// since they must be put in order before they can be subtracted.
+type pointReader struct {
 	senders map[record.ProcessID]sender
-	metrics map[string]*Metric
-	life    record.Activity
-	columns int
+	charts  map[string]*chart
+	// stepKeys are the attributes that may hold a point's step, and steps picks it.
+	stepKeys []string
+	steps    *record.Picker
 
 	process record.ProcessID
-	points  map[seriesKey]*pointList
-	shapes  map[string]*shape
+	points  map[pointListKey]*pointList
+	// shapes are by envelope.
+	shapes map[string]*shape
 }
 
-type seriesKey struct {
-	metric       *Metric
+type pointListKey struct {
+	chart        *chart
 	keys, values string
 }
 
+// pointList is the points of one process and metric that have the same attributes.
 type pointList struct {
-	name   string
+	// series names the series that they are part of. In a chart by step, a series has a list for each step.
+	series string
+	step   int64
 	shape  *shape
 	points []point
 }
 
-func (c *charter) visit(b *record.Block) (err error) {
-	if b.Process != c.process {
-		c.flush()
-		c.process = b.Process
+func newPointReader(senders map[record.ProcessID]sender, d *dialect.Dialect, names []string, columns int) *pointReader {
+	r := &pointReader{
+		senders: senders, charts: map[string]*chart{}, stepKeys: slices.Concat(d.Training.StepNumber, stepKeys),
+		points: map[pointListKey]*pointList{}, shapes: map[string]*shape{},
+	}
+	r.steps = record.NewPicker(r.stepKeys)
+	var life record.Activity
+	for _, from := range senders {
+		life.Add(from.Activity[record.Metrics])
+	}
+	for _, name := range names {
+		r.charts[name] = newChart(name, life, columns)
+	}
+	return r
+}
+
+// stepOf returns the step in a point's attributes, or unknown.Int.
+func (r *pointReader) stepOf(b *record.Block, i int) int64 {
+	if step, ok := r.steps.Pick(b, i)[0].Int(); ok && step >= 0 && step <= math.MaxInt32 {
+		return step
+	}
+	return unknown.Int
+}
+
+// findSteps tells each chart which steps its points have. It must see every block before visit sees any.
+func (r *pointReader) findSteps(b *record.Block) error {
+	for i := range b.Len() {
+		if c := r.charts[b.Name.At(i)]; c != nil {
+			c.noteStep(r.stepOf(b, i))
+		}
+	}
+	return nil
+}
+
+func (r *pointReader) visit(b *record.Block) error {
+	if b.Process != r.process {
+		r.flush()
+		r.process = b.Process
 	}
 	for i := range b.Len() {
-		m := c.metrics[b.Name.At(i)]
-		if m == nil || !record.Timed(b.End[i], b.End[i]) {
+		c := r.charts[b.Name.At(i)]
+		if c == nil || !record.Timed(b.End[i], b.End[i]) {
 			continue
 		}
-		key := seriesKey{m, b.Keys.At(i), string(b.Values.At(i))}
-		list := c.points[key]
+		key := pointListKey{c, b.Keys.At(i), string(b.Values.At(i))}
+		list := r.points[key]
 		if list == nil {
-			envelope := b.Envelope.At(i)
-			if c.shapes[envelope] == nil {
-				if c.shapes[envelope], err = shapeOf(b, i); err != nil {
-					return err
-				}
+			shape, err := r.shapeOf(b, i)
+			if err != nil {
+				return err
 			}
-			list = &pointList{name: seriesName(c.senders[b.Process], b, i), shape: c.shapes[envelope]}
-			c.points[key] = list
+			list = &pointList{series: r.seriesName(b, i, c.isByStep()), step: r.stepOf(b, i), shape: shape}
+			r.points[key] = list
 		}
 		if p, ok := list.shape.read(b, i); ok {
 			list.points = append(list.points, p)
@@ -211,85 +229,45 @@ func (c *charter) visit(b *record.Block) (err error) {
 	return nil
 }
 
-func seriesName(from sender, b *record.Block, i int) string {
+func (r *pointReader) shapeOf(b *record.Block, i int) (s *shape, err error) {
+	envelope := b.Envelope.At(i)
+	if r.shapes[envelope] == nil {
+		r.shapes[envelope], err = shapeOf(b, i)
+	}
+	return r.shapes[envelope], err
+}
+
+func (r *pointReader) seriesName(b *record.Block, i int, withoutStep bool) string {
+	from := r.senders[b.Process]
 	parts := []string{cmp.Or(from.Instance, from.Host, from.Service)}
 	if from.Rank != unknown.Int {
 		parts[0] = fmt.Sprintf("rank %d", from.Rank)
 	}
 	for _, a := range attributesOf(b.Attributes(i)) {
-		parts = append(parts, a.Key+"="+a.Value)
+		if !withoutStep || !slices.Contains(r.stepKeys, a.Key) {
+			parts = append(parts, a.Key+"="+a.Value)
+		}
 	}
-	const longest = 120
-	name := []rune(strings.TrimSpace(strings.Join(parts, " ")))
-	return string(name[:min(len(name), longest)])
+	return strings.TrimSpace(strings.Join(parts, " "))
 }
 
-func (c *charter) flush() {
-	for key, list := range c.points {
-		m, own := key.metric, series{name: list.name}
-		m.longest = max(m.longest, len(list.points))
-		m.Unit, m.Description, m.Shown = list.shape.unit, list.shape.description, list.shape.shown
-		if m.Series++; m.Series <= maxLines {
-			own.columns = make([]column, c.columns)
-			m.few = append(m.few, own)
-		}
-		for at, value := range list.shape.values(list.points) {
-			if math.IsNaN(value) || math.IsInf(value, 0) {
-				m.NotFinite++
-				continue
-			}
-			n := (at - c.life.First) / ((c.life.Last-c.life.First)/int64(c.columns) + 1)
-			one := column{1, value, float64(at) / 1e9, value, value, own.name, own.name}
-			if m.columns[n].add(one); own.columns != nil {
-				own.columns[n].add(one)
-			}
+// flush adds the points of the current process to their charts.
+func (r *pointReader) flush() {
+	type seriesKey struct {
+		chart *chart
+		name  string
+	}
+	bySeries := map[seriesKey][]*pointList{}
+	for key, list := range r.points {
+		if key.chart.isByStep() {
+			series := seriesKey{key.chart, list.series}
+			bySeries[series] = append(bySeries[series], list)
+		} else {
+			key.chart.addSeries(list)
 		}
 	}
-	clear(c.points)
-}
-
-func (m *Metric) finish() {
-	slices.SortFunc(m.few, func(a, b series) int {
-		return cmp.Or(cmp.Compare(len(a.name), len(b.name)), cmp.Compare(a.name, b.name))
-	})
-	m.Times, m.Lines = []float64{}, []Line{{Name: "highest"}, {Name: "mean"}, {Name: "lowest"}}
-	if m.Series <= maxLines {
-		m.Lines = make([]Line, len(m.few))
-	} else {
-		// Processes export at different moments. In a column shorter than their period, only some would be compared.
-		var wider []column
-		for part := range slices.Chunk(m.columns, (len(m.columns)+m.longest)/max(m.longest, 1)) {
-			wider = append(wider, column{})
-			for _, c := range part {
-				wider[len(wider)-1].add(c)
-			}
-		}
-		m.columns = wider
+	for series, lists := range bySeries {
+		series.chart.addSeries(lists...)
 	}
-	for n, all := range m.columns {
-		if all.count == 0 {
-			continue
-		}
-		mean := all.sum / float64(all.count)
-		if math.IsInf(mean, 0) {
-			mean = all.high
-		}
-		if m.Times = append(m.Times, math.Round(all.seconds*1e3)/1e3); m.Series > maxLines {
-			for i, value := range []float64{all.high, mean, all.low} {
-				m.Lines[i].Values = append(m.Lines[i].Values, &value)
-			}
-			m.Lines[0].Whose, m.Lines[2].Whose = append(m.Lines[0].Whose, all.highest), append(m.Lines[2].Whose, all.lowest)
-			continue
-		}
-		for i, s := range m.few {
-			// The value furthest from the mean keeps a spike in sight.
-			var value *float64
-			if own := s.columns[n]; own.count > 0 && own.high-mean >= mean-own.low {
-				value = &own.high
-			} else if own.count > 0 {
-				value = &own.low
-			}
-			m.Lines[i] = Line{Name: s.name, Values: append(m.Lines[i].Values, value)}
-		}
-	}
+	clear(r.points)
 }

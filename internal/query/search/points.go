@@ -22,7 +22,7 @@ const (
 type shape struct {
 	unit, description, shown string
 	cumulative               bool
-	// message is the kind that holds a point, and is reused.
+	// message is the protobuf message into which each point is decoded.
 	message proto.Message
 }
 
@@ -38,7 +38,7 @@ func shapeOf(b *record.Block, i int) (*shape, error) {
 		return nil, err
 	}
 	s := &shape{unit: clip(m.GetUnit()), description: clip(m.GetDescription()), shown: shownMean}
-	// Of the three, only the metric's own kind gives one.
+	// Only the metric's own kind has a temporality. The others give zero.
 	s.cumulative = max(m.GetSum().GetAggregationTemporality(), m.GetHistogram().GetAggregationTemporality(),
 		m.GetExponentialHistogram().GetAggregationTemporality()) != metricspb.AggregationTemporality_AGGREGATION_TEMPORALITY_DELTA
 	switch {
@@ -80,9 +80,8 @@ func (s *shape) values(points []point) iter.Seq2[int64, float64] {
 	slices.SortFunc(points, func(a, b point) int { return cmp.Compare(a.at, b.at) })
 	return func(yield func(int64, float64) bool) {
 		for i, p := range points {
-			// A total that fell has been reset, and counts from its own start again.
-			if last := points[max(i-1, 0)]; s.shown != shownValue && s.cumulative && i > 0 && p.start < last.at &&
-				p.count >= last.count && (s.shown == shownMean || p.value >= last.value) {
+			if i > 0 && s.continues(points[i-1], p) {
+				last := points[i-1]
 				p = point{last.at, p.at, p.value - last.value, p.count - last.count}
 			}
 			switch {
@@ -98,4 +97,9 @@ func (s *shape) values(points []point) iter.Seq2[int64, float64] {
 			}
 		}
 	}
+}
+
+// continues reports whether a point is a total that includes the one before. One that fell has been reset, and counts from its own start.
+func (s *shape) continues(last, p point) bool {
+	return s.shown != shownValue && s.cumulative && p.start < last.at && p.count >= last.count && (s.shown == shownMean || p.value >= last.value)
 }

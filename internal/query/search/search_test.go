@@ -12,6 +12,7 @@ import (
 
 	commonpb "go.opentelemetry.io/proto/otlp/common/v1"
 	logspb "go.opentelemetry.io/proto/otlp/logs/v1"
+	metricspb "go.opentelemetry.io/proto/otlp/metrics/v1"
 	tracepb "go.opentelemetry.io/proto/otlp/trace/v1"
 	"go.uber.org/goleak"
 	"google.golang.org/protobuf/proto"
@@ -279,6 +280,35 @@ func TestAChartOfManyRanksNamesTheOneThatStandsOut(t *testing.T) {
 	if page.Total != 2 || loss.Name != "train.loss" || loss.Series != 20 || loss.NotFinite != 1 ||
 		len(loss.Times) > 10 || peak < 0 || loss.Lines[0].Whose[peak] != "rank 13" {
 		t.Errorf("of %d metrics, the first is %+v", page.Total, loss)
+	}
+}
+
+func TestAGaugeWhosePointsCarryTheirStepIsACurve(t *testing.T) {
+	// As an SDK does, each of two exports gives one time to all its points, and the second repeats those of the first.
+	labelled := func(key string) *Metric {
+		var requests []record.Request
+		for n := range 2 {
+			for export, steps := range []int{50, 100} {
+				for step := range steps {
+					gauge := recordtest.Gauge(rank(n), "loss", time.Duration(export+1)*time.Minute, float64(100-step))
+					requests = append(requests, edited(gauge, &metricspb.MetricsData{}, func(data *metricspb.MetricsData) {
+						value := &commonpb.AnyValue{Value: &commonpb.AnyValue_IntValue{IntValue: int64(step)}}
+						point := data.ResourceMetrics[0].ScopeMetrics[0].Metrics[0].GetGauge().DataPoints[0]
+						point.Attributes = []*commonpb.KeyValue{{Key: key, Value: value}}
+					}))
+				}
+			}
+		}
+		return must(scopeOf(t, requests...).Metrics(t.Context(), MetricQuery{Limit: 1, Width: 600})).Metrics[0]
+	}
+	for _, key := range []string{"step", "dl.iteration"} {
+		m := labelled(key)
+		if m.Series != 2 || len(m.Steps) != 100 || len(m.Times) != 100 || m.Steps[70] != 70 || m.Lines[1].Name != "rank 1" || *m.Lines[1].Values[70] != 30 {
+			t.Errorf("with %s, the chart is %+v", key, m)
+		}
+	}
+	if m := labelled("layer"); m.Series != 200 || m.Steps != nil {
+		t.Errorf("with another label, the chart has %d series and the steps %v", m.Series, m.Steps)
 	}
 }
 
