@@ -40,9 +40,9 @@ type Finding struct {
 	Collective string `json:"collective,omitempty"`
 	Group      string `json:"group,omitempty"`
 	Waits      []Wait `json:"waits,omitempty"`
-	// Cause is one of the constants below.
+	// Cause is one of the Cause constants.
 	Cause string `json:"cause,omitempty"`
-	// Limit is what was full in a server that queued, and one of those constants too.
+	// Limit is what was full in a server that queued. It is one of the Limit constants.
 	Limit string `json:"limit,omitempty"`
 	// Ratio is how many times as long as its peers a worker or a replica took, at equal load.
 	Ratio float64 `json:"ratio,omitempty"`
@@ -63,7 +63,7 @@ type Finding struct {
 	Advice string `json:"advice,omitempty"`
 }
 
-// Wait is some ranks that wait in like calls.
+// Wait is a set of ranks that wait in the same kind of call for the same ranks.
 type Wait struct {
 	Ranks []int `json:"ranks"`
 	For   []int `json:"for"`
@@ -107,7 +107,7 @@ const (
 	LimitPrefill   = "prefill"
 )
 
-// Advice that both spans and kernels lead to.
+// Advice that the analyses of spans and of kernels share.
 const (
 	AdviceOnData = "Give the loader more workers and prefetching, move decoding or tokenizing ahead of time, or read from faster storage."
 	AdviceOnCode = "Run it less often, make it quicker, or move it to another thread or process."
@@ -125,12 +125,27 @@ func (f *Finding) Who() string {
 	return text
 }
 
-// StragglerSummary is the summary for ranks that held the others up, at a price.
+// When dates the finding in a sentence, or is empty if that is unknown.
+func (f Finding) When() string {
+	const minute = "2006-01-02 15:04"
+	began, ended := f.Began.UTC().Format(minute), f.Ended.UTC().Format(minute)
+	switch {
+	case f.Began.IsZero():
+		return ""
+	case f.Ongoing:
+		return fmt.Sprintf("It began at %s UTC, and holds at the end of the data.", began)
+	case began == ended:
+		return fmt.Sprintf("It was at %s UTC, and is over.", began)
+	}
+	return fmt.Sprintf("It lasted from %s to %s UTC, and is over.", began, ended)
+}
+
+// StragglerSummary returns the summary for ranks that held the others up. Price is their cost in words.
 func (f *Finding) StragglerSummary(price string) string {
 	return fmt.Sprintf("%s kept the others waiting and cost %s.", f.Who(), price)
 }
 
-// Claim is the Summary without its price, for a join that prices the finding anew.
+// Claim returns the Summary without its cost, for a caller that works the cost out again.
 func (f *Finding) Claim() string {
 	claim, _, _ := strings.Cut(f.Summary, ", which cost ")
 	claim, _, _ = strings.Cut(claim, ", though ")
@@ -139,7 +154,7 @@ func (f *Finding) Claim() string {
 
 const predictionStart = "Without it a step would "
 
-// Predict says what a step would take with this one thing mended, and what it takes now.
+// Predict records the mean seconds of a step without the problem and with it, and adds them to the evidence.
 func (f *Finding) Predict(without, with float64) {
 	f.StepSecondsWithout = without
 	f.Evidence = append(f.Evidence, fmt.Sprintf(predictionStart+"take %s on average, not %s.", words.Seconds(without), words.Seconds(with)))
@@ -158,12 +173,13 @@ func (f *Finding) AddFacts(facts ...string) {
 	f.Evidence = slices.Insert(f.Evidence, len(f.Facts()), facts...)
 }
 
-// leastGPUHours is the least cost that is worth a sentence: three minutes of one GPU.
-const leastGPUHours = 0.05
+// minGPUHours is the smallest cost that is worth a sentence: three minutes of one GPU.
+const minGPUHours = 0.05
 
-// PriceOnGPUs gives the cost in GPU-hours too.
+// PriceOnGPUs sets CostGPUHours for a job with so many GPUs, and adds it to the evidence unless it is tiny.
 func (f *Finding) PriceOnGPUs(count int) {
-	if f.CostGPUHours = f.CostSeconds * float64(count) / 3600; f.CostGPUHours >= leastGPUHours {
+	f.CostGPUHours = f.CostSeconds * float64(count) / 3600
+	if f.CostGPUHours >= minGPUHours {
 		f.Evidence = append(f.Evidence, fmt.Sprintf("On %s the cost is %s.", words.Count(count, "GPU"), words.GPUHours(f.CostGPUHours)))
 	}
 }
@@ -189,22 +205,7 @@ type Diagnosis struct {
 
 // Pause is a job that has stopped, and may well go on.
 type Pause struct {
-	// Step tells it from a later one.
+	// Step is where it stopped, which tells one pause from the next.
 	Step int64
 	Text string
-}
-
-// When dates the finding in a sentence, or is empty if that is unknown.
-func (f Finding) When() string {
-	const minute = "2006-01-02 15:04"
-	began, ended := f.Began.UTC().Format(minute), f.Ended.UTC().Format(minute)
-	switch {
-	case f.Began.IsZero():
-		return ""
-	case f.Ongoing:
-		return fmt.Sprintf("It began at %s UTC, and holds at the end of the data.", began)
-	case began == ended:
-		return fmt.Sprintf("It was at %s UTC, and is over.", began)
-	}
-	return fmt.Sprintf("It lasted from %s to %s UTC, and is over.", began, ended)
 }

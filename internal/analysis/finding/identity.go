@@ -8,7 +8,7 @@ import (
 	"github.com/steplens/steplens/internal/support/words"
 )
 
-// Identity tells a finding from the others of its run, while its cost and extent change.
+// Identity is what stays the same about a finding while its cost and extent change.
 // The webhook's ledger stores it as JSON.
 type Identity struct {
 	Kind Kind `json:"kind"`
@@ -30,12 +30,12 @@ func byWorker(f Finding) Identity  { return Identity{Name: f.Worker} }
 func byReplica(f Finding) Identity { return Identity{Name: f.Replica} }
 func byCause(f Finding) Identity   { return Identity{Name: f.Cause} }
 
-// byFunction leaves out the line, which is only the function's busiest so far.
+// byFunction leaves out the line, because the busiest line of a function changes as samples arrive.
 func byFunction(f Finding) Identity { return Identity{Name: cmp.Or(f.Function, f.Phase)} }
 
 func byCall(f Finding) Identity { return Identity{Name: strings.TrimSpace(f.Function + " " + f.Cause)} }
 
-// byWait tells the wait at each epoch's start from one in every step, and a loader from a generator.
+// byWait keeps a wait at the start of each epoch apart from one in every step, and a wait for a loader from one for a generator.
 func byWait(f Finding) Identity {
 	if f.Cause == CauseEpochStart {
 		return Identity{Name: f.Cause}
@@ -47,7 +47,7 @@ func byRanks(f Finding) Identity {
 	return Identity{Ranks: slices.Clone(f.Ranks[:min(len(f.Ranks), maxRanks)])}
 }
 
-// byStep is for an incident. The blame for one moves as the ranks' last reports arrive, but its step does not.
+// byStep is for an incident, such as a hang. The rank that is blamed may change as last reports arrive, but the step does not.
 func byStep(f Finding) Identity {
 	if f.Steps == nil {
 		return Identity{}
@@ -62,9 +62,9 @@ func (f Finding) Identity() Identity {
 	return id
 }
 
-// Matches reports whether two identities may be of one finding. What either leaves unknown does not tell them apart.
+// Matches reports whether two identities may be of one finding. A field that either leaves empty matches anything.
 func (id Identity) Matches(other Identity) bool {
-	// Ranks stop up to a step apart.
+	// The ranks of a job stop up to one step apart.
 	const stepSlack = 1
 	sharesRank := slices.ContainsFunc(other.Ranks, func(rank int) bool { return slices.Contains(id.Ranks, rank) })
 	return id.Kind == other.Kind &&
@@ -73,17 +73,10 @@ func (id Identity) Matches(other Identity) bool {
 		(len(id.Ranks) == 0 || len(other.Ranks) == 0 || sharesRank)
 }
 
-// Widened adds what a later identity of the same finding knows.
+// Widened returns the identity with the ranks of a later one of the same finding added, and its empty fields filled in.
 func (id Identity) Widened(later Identity) Identity {
 	ranks := slices.Compact(slices.Sorted(slices.Values(slices.Concat(id.Ranks, later.Ranks))))
 	return Identity{later.Kind, cmp.Or(id.Step, later.Step), ranks[:min(len(ranks), maxRanks)], cmp.Or(id.Name, later.Name)}
-}
-
-// Compare orders identities in a way that does not change as costs do.
-func (id Identity) Compare(other Identity) int {
-	step := func(id Identity) int64 { return *cmp.Or(id.Step, new(int64)) }
-	return cmp.Or(cmp.Compare(id.Kind, other.Kind), cmp.Compare(step(id), step(other)),
-		slices.Compare(id.Ranks, other.Ranks), cmp.Compare(id.Name, other.Name))
 }
 
 // Subject says who or what a finding is about, such as "rank 5 on node-b", or is empty.

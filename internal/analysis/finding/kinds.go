@@ -8,9 +8,9 @@ import (
 // Kind is the kind of a finding. docs/reference.md says what each means.
 type Kind string
 
-// The kinds, each with all that the rest of steplens needs to know of it. A new one is a row
-// here and a file in its analysis. Of its pictures the best comes first; report/picture draws
-// those that it has a function for, and the viewer draws the others from the report alone.
+// The kinds, each with its urgency, what identifies its findings, the unit of their cost, and the pictures
+// that show them, the best first. A new kind is a row here and a file in its analysis. The server draws
+// the pictures that are in picture.Names, and the viewer draws the others from the report alone.
 var (
 	// In training.
 	Crash          = define("crash", fatal, byStep, noCost, "timeline")
@@ -91,7 +91,7 @@ func define(kind Kind, urgency urgency, identify func(Finding) Identity, unit co
 // Urgent reports whether the kind says that the job has stopped, which is told at once.
 func (k Kind) Urgent() bool { return kinds[k].urgency > ordinary }
 
-// Pictures names those that prove a finding of the kind. The caller must not change them.
+// Pictures names the pictures that show a finding of the kind. The caller must not change them.
 func (k Kind) Pictures() []string { return kinds[k].pictures }
 
 // Kinds lists all of them, in alphabetical order.
