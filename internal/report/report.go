@@ -1,5 +1,5 @@
-// Package report builds the one value that the terminal report and the JSON
-// both show: it has each job's spans reduced, and hands them to its analysis.
+// Package report builds the value that the terminal, the JSON and the viewer all show.
+// It reduces a run's records to tables, and hands each table to its analysis.
 package report
 
 import (
@@ -57,8 +57,7 @@ func Summarize(run *runs.Run) Summary {
 		}
 	}
 	return Summary{
-		Dumps: dumps,
-		ID:    run.ID, Aliases: run.Aliases, Processes: len(run.Processes),
+		ID: run.ID, Aliases: run.Aliases, Processes: len(run.Processes), Dumps: dumps,
 		Spans: spans.Count, MetricPoints: run.Activity(record.Metrics).Count, Logs: run.Activity(record.Logs).Count,
 		Start: runs.Instant(life.First), End: runs.Instant(life.Last),
 	}
@@ -67,6 +66,8 @@ func Summarize(run *runs.Run) Summary {
 // Run is the report on one run. It has each section that the run's data supports.
 type Run struct {
 	Summary
+	// Narrowed is nil if the report covers the whole run. The Summary always does.
+	Narrowed *Narrowing `json:"narrowed,omitempty"`
 	// Commit is that of the job's code, if a process says.
 	Commit   string            `json:"commit,omitempty"`
 	Findings []finding.Finding `json:"findings"`
@@ -101,32 +102,52 @@ func Build(ctx context.Context, source record.Source, run *runs.Run, options Opt
 		r.Hints = append(r.Hints, profileHints(source, run)...)
 	}
 	r.addGeneralHints(run, options.Filter)
+	r.noteNarrowing(options.Filter)
+	if err := r.noteStartup(ctx, source, run, options); err != nil {
+		return nil, fmt.Errorf("report on run %q: %w", run.ID, err)
+	}
 	return r, nil
 }
 
 // Analyzed reports whether any section could be made.
 func (r *Run) Analyzed() bool { return r.Training != nil || r.Rollouts != nil || r.Serving != nil }
 
+// Judged reports whether there was enough to look for problems in. If not, having no findings says nothing.
+func (r *Run) Judged() bool {
+	return r.Training != nil && r.Training.Judged() || r.Rollouts != nil || r.Serving != nil
+}
+
 func (r *Run) addGeneralHints(run *runs.Run, filter runs.Filter) {
 	if untimed := run.Activity(record.Traces).Untimed; untimed > 0 {
-		r.Hints = append(r.Hints, fmt.Sprintf(
-			"The figures leave out %s with impossible times: no end, an end before the start, a date in the future, or a start before 2000, as a monotonic clock gives.",
-			words.Count(untimed, "span")))
+		r.Hints = append(r.Hints, fmt.Sprintf("The figures leave out %s with impossible times: no end, an end before the start, "+
+			"a date in the future, or a start before 2000, as a monotonic clock gives.", words.Count(untimed, "span")))
 	}
+	if r.Analyzed() {
+		return
+	}
+	if hint := r.hintForNoSection(run, filter); hint != "" {
+		r.Hints = append(r.Hints, hint)
+	}
+}
+
+// hintForNoSection says why a report has no section. It is empty if the report explains itself.
+func (r *Run) hintForNoSection(run *runs.Run, filter runs.Filter) string {
+	onlyDumps := r.Dumps == r.Processes
+	stoppedBeforeAStep := len(r.Findings) > 0 && (r.Spans == 0 || filter.Narrows())
 	switch {
-	case r.Analyzed(), (r.Spans == 0 || filter.Narrows()) && len(r.Findings) > 0: // It stopped before it had a step to show.
-	case r.Dumps == r.Processes && !filter.Narrows():
-	case r.Dumps == r.Processes:
-		r.Hints = append(r.Hints, "Dumps have no steps, and show only the moment at which a job stopped. Leave out --steps, --since and --until.")
+	case stoppedBeforeAStep, onlyDumps && !filter.Narrows():
+		return ""
+	case onlyDumps:
+		return "Dumps have no steps, and show only the moment at which a job stopped. Leave out --steps, --since and --until."
 	case r.Spans == 0 && len(r.Hints) > 0:
+		return ""
 	case r.Spans == 0:
-		r.Hints = append(r.Hints, "This run sent no spans, only metrics or logs. Turn on its trace exporter.")
+		return "This run sent no spans, only metrics or logs. Turn on its trace exporter."
 	case filter.Narrows():
-		r.Hints = append(r.Hints, "No step, rollout or request is left by --steps, --since and --until. Widen them.")
+		return "No step, rollout or request is left by --steps, --since and --until. Widen them."
 	case isProfile(run):
-		r.Hints = append(r.Hints, training.NoProfilerSteps)
-	default:
-		r.Hints = append(r.Hints, "No span has a name that is known as a training step, a rollout or a request. "+
-			"Map this job's names with --dialect FILE (docs/reference.md#dialects).")
+		return training.NoProfilerSteps
 	}
+	return "No span has a name that is known as a training step, a rollout or a request. " +
+		"Map this job's names with --dialect FILE (docs/reference.md#dialects)."
 }
