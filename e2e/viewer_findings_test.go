@@ -36,8 +36,9 @@ func stoppedJob(run string, end func(rank int) []recordtest.Event) (requests []r
 				recordtest.Span{Trace: id, ID: id + 2, Parent: id, Name: "all_reduce", Start: at + 800*time.Millisecond, End: at + time.Second})
 		}
 		resource := recordtest.Attributes{"steplens.run.id": run, "dl.rank": rank, "dl.world_size": 3}
-		if requests = append(requests, recordtest.Spans(resource, spans...)); len(end(rank)) > 0 {
-			requests = append(requests, recordtest.Logs(resource, end(rank)...))
+		requests = append(requests, recordtest.Spans(resource, spans...))
+		if events := end(rank); len(events) > 0 {
+			requests = append(requests, recordtest.Logs(resource, events...))
 		}
 	}
 	return requests
@@ -130,7 +131,7 @@ func TestViewerLeadsFromEachKindOfFindingToItsTrace(t *testing.T) {
 			r.open(server.UI)
 			r.click(".runs a", c.run)
 			r.see(card+" canvas", "")
-			r.want(`document.querySelectorAll(".empty, .failure").length`, "0")
+			r.wantNothingMissing()
 
 			if c.kind.Urgent() {
 				r.click(card+" a", "Open the last step before the "+string(c.kind))
@@ -140,7 +141,8 @@ func TestViewerLeadsFromEachKindOfFindingToItsTrace(t *testing.T) {
 			}
 			r.see(".trace-panes, .title.trace", c.inTrace)
 			r.text("history.back()")
-			if r.see(card+" canvas", ""); c.picture == "" {
+			r.see(card+" canvas", "")
+			if c.picture == "" {
 				return
 			}
 			canvas := fmt.Sprintf("[data-picture=%s] canvas", c.picture)
@@ -148,7 +150,7 @@ func TestViewerLeadsFromEachKindOfFindingToItsTrace(t *testing.T) {
 			r.see(".tooltip", c.culprit)
 			r.press(canvas, kb.Enter)
 			r.see(".span-row[aria-selected=true]", "")
-			r.want(`document.querySelectorAll(".empty, .failure").length`, "0")
+			r.wantNothingMissing()
 		})
 	}
 
@@ -229,7 +231,7 @@ func TestViewerLeadsFromEachKindOfFindingToItsTrace(t *testing.T) {
 		} {
 			r.open(server.UI + "/#/" + page)
 			r.see("main", text)
-			r.want(`document.querySelectorAll(".empty, .failure").length`, "0")
+			r.wantNothingMissing()
 		}
 	})
 }

@@ -27,11 +27,13 @@ func TestViewerShowsAGPUsSplitAndItsStreams(t *testing.T) {
 	read(t, b, "each finding has its picture", func(r reader) {
 		r.open(server.UI)
 		r.click(".runs a", "profile-")
-		for kind, shown := range map[string]string{"host_bound": "in step 11, on rank 1", "communication": "all_reduce", "precision": "<b>volta_sgemm</b>"} {
-			r.text(fmt.Sprintf(`location.hash = location.hash.replace(/&finding=.*|$/, "&finding=%s")`, kind))
+		for kind, shown := range map[string]string{
+			"host_bound": "in step 11, on rank 1", "communication": "all_reduce", "precision": "<b>volta_sgemm</b>",
+		} {
+			r.text(fmt.Sprintf(`location.hash += "&finding=%s"`, kind))
 			r.see("[data-kind="+kind+"] .figure", shown)
 			r.see(".gpu tr", "late launches")
-			r.want(`document.querySelectorAll(".empty, .failure").length`, "0")
+			r.wantNothingMissing()
 		}
 	})
 

@@ -23,24 +23,9 @@ import (
 // markup would change the page if it were taken for anything but text.
 const markup = `</script><b id="injected">bold</b> & "quoted" <!--`
 
-// plainSteps is some steps of four ranks, of which rank 2 is slow in a phase that has markup for a name.
-func plainSteps(run string, from, to int) (requests []record.Request) {
-	for rank := range 4 {
-		var spans []recordtest.Span
-		for step := from; step < to; step++ {
-			id, at, work := uint64(1000*rank+10*step+1), time.Duration(step)*time.Second, time.Duration(400+(rank*7+step*3)%5)*time.Millisecond
-			if rank == 2 {
-				work *= 2
-			}
-			spans = append(spans,
-				recordtest.Span{Trace: id, ID: id, Name: "step", Start: at, End: at + time.Second, Attributes: recordtest.Attributes{"dl.iteration": step}},
-				recordtest.Span{Trace: id, ID: id + 1, Parent: id, Name: markup, Start: at + time.Millisecond, End: at + work,
-					Attributes: recordtest.Attributes{markup: markup}, Events: []recordtest.Event{{Name: "event " + markup, At: at}}},
-				recordtest.Span{Trace: id, ID: id + 2, Parent: id, Name: "all_reduce", Start: at + work, End: at + time.Second})
-		}
-		requests = append(requests, recordtest.Spans(recordtest.Attributes{"steplens.run.id": run, "dl.rank": rank}, spans...))
-	}
-	return requests
+// plainSteps returns some steps of a job whose rank 2 is slow in a phase that has markup for a name.
+func plainSteps(run string, from, to int) []record.Request {
+	return plainJob{run: run, phase: markup, extra: slowRankTwo}.steps(from, to)
 }
 
 func TestViewerPages(t *testing.T) {
@@ -56,7 +41,8 @@ func TestViewerPages(t *testing.T) {
 
 	read(t, b, "a live run keeps the reader's place", func(r reader) {
 		r.open(server.UI + "/#/training?run=growing")
-		place := `[scrollY, document.activeElement.name, document.activeElement.value, document.querySelector("[data-picture=timeline] h3").textContent]`
+		const place = `[scrollY, document.activeElement.name, document.activeElement.value,
+			document.querySelector("[data-picture=timeline] h3").textContent]`
 		r.press("input[name=step]", kb.End+"777")
 		r.text("scrollTo(0, 200)")
 		before := r.text(place)
@@ -69,7 +55,7 @@ func TestViewerPages(t *testing.T) {
 	read(t, b, "telemetry stays text", func(r reader) {
 		sendTo(r.T, server, plainSteps(markup, 0, 20)...)
 		sendTo(r.T, server, recordtest.Logs(recordtest.Attributes{"steplens.run.id": markup, "dl.rank": 2},
-			recordtest.Event{Name: "log " + markup, Trace: 2011, Span: 2012}))
+			recordtest.Event{Name: "log " + markup, Trace: 20_011, Span: 20_012}))
 		r.open(server.UI)
 		r.click(".runs a", markup)
 		r.see(".finding li", markup)
@@ -89,7 +75,8 @@ func TestViewerPages(t *testing.T) {
 		r.see("h1", markup)
 		r.press(".finding [data-picture=heatmap] canvas", kb.ArrowRight)
 		r.see(".tooltip", "rank 2")
-		r.want(`[document.getElementById("injected"), document.querySelector(".empty, .failure, a[href]"), performance.getEntriesByType("resource").length]`, ",,0")
+		r.want(`document.querySelector("#injected, .empty, .failure, a[href]")`, "null")
+		r.want(`performance.getEntriesByType("resource").length`, "0")
 	})
 
 	t.Run("a file overwrites a page, but not telemetry", func(t *testing.T) {
@@ -109,7 +96,9 @@ func TestViewerPages(t *testing.T) {
 		spans := []recordtest.Span{{Trace: 0xabcd, ID: 1, Name: "job", End: 5001 * time.Millisecond}}
 		for i := range 5000 {
 			at := time.Duration(i) * time.Millisecond
-			spans = append(spans, recordtest.Span{Trace: 0xabcd, ID: uint64(i + 2), Parent: 1, Name: fmt.Sprint("call ", i), Start: at, End: at + time.Millisecond})
+			spans = append(spans, recordtest.Span{
+				Trace: 0xabcd, ID: uint64(i + 2), Parent: 1, Name: fmt.Sprint("call ", i), Start: at, End: at + time.Millisecond,
+			})
 		}
 		sendTo(r.T, server, recordtest.Spans(recordtest.Attributes{"steplens.run.id": "long"}, spans...))
 		r.open(server.UI)
@@ -152,8 +141,8 @@ func TestViewerPages(t *testing.T) {
 		r.click(".runs a", "debug-run")
 		r.see(".finding canvas", "")
 		guarded.Kill()
-		r.see(".status", "No answer")
+		r.see(".notice", "cannot be reached")
 		r.click(".tabs a", "metrics")
-		r.see(".failure", "does not answer")
+		r.see(".failure", "cannot be reached")
 	})
 }

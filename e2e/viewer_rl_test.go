@@ -40,7 +40,7 @@ func TestViewerShowsAWholeRLStep(t *testing.T) {
 			r.text(fmt.Sprintf(`location.hash += "&finding=%s"`, kind))
 			r.see("[data-kind="+kind+"] [data-picture=rl-step] canvas", "")
 			r.see("main", "The trainer waited for rollouts in")
-			r.want(`document.querySelectorAll(".empty, .failure").length`, "0")
+			r.wantNothingMissing()
 		}
 	})
 }

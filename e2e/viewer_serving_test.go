@@ -18,20 +18,19 @@ func TestViewerSaysWhyAServerIsSlow(t *testing.T) {
 		server := testkit.ServeData(r.T, data, flags...)
 		r.open(server.UI + "/#/findings?run=" + server.Report(r.T).ID)
 	}
-	const nothingIsMissing = `document.querySelectorAll(".empty, .failure").length`
 
 	read(t, b, "metrics alone give estimates, the load and the capacity", func(r reader) {
 		view(r, "why-metrics-sweep", "--slo", "ttft=0.5s")
 		r.see("[data-kind=queueing]", "--max-num-seqs")
 		r.see(".headlines", "Met the limits≈")
 		r.see("[data-kind=queueing] canvas", "")
-		r.want(nothingIsMissing, "0")
+		r.wantNothingMissing()
 		r.click("nav a", "serving")
 		for _, title := range []string{"Running and waiting", "KV cache use", "Capacity"} {
 			r.see("main", title)
 		}
 		r.see("main", "With a queue, one served 8.8")
-		r.want(nothingIsMissing, "0")
+		r.wantNothingMissing()
 	})
 
 	read(t, b, "a request is drawn in its parts", func(r reader) {
@@ -48,7 +47,7 @@ func TestViewerSaysWhyAServerIsSlow(t *testing.T) {
 		r.see("[data-kind=abandoned]", "113 were cancelled")
 		r.press("[data-kind=abandoned] [data-picture=scatter] canvas", kb.ArrowRight)
 		r.see(".tooltip", "Cancelled after")
-		r.want(nothingIsMissing, "0")
+		r.wantNothingMissing()
 	})
 
 	read(t, b, "time before the engine leads to its trace", func(r reader) {

@@ -16,9 +16,13 @@ func longTrace(n int) []recordtest.Span {
 	spans := []recordtest.Span{{Trace: 1, ID: 1, Name: "job", End: time.Duration(n) * time.Millisecond}}
 	for i := range n - 1 {
 		at := time.Duration(i) * time.Millisecond
-		span := recordtest.Span{Trace: 1, ID: uint64(i + 2), Parent: uint64(i/10*10 + 2), Name: fmt.Sprint("phase ", i%10), Start: at, End: at + time.Millisecond}
+		span := recordtest.Span{
+			Trace: 1, ID: uint64(i + 2), Parent: uint64(i/10*10 + 2), Name: fmt.Sprint("phase ", i%10), Start: at, End: at + time.Millisecond,
+		}
 		if i%10 == 0 {
-			span.Parent, span.Name, span.End = 1, "batch", at+10*time.Millisecond
+			span.Name = "batch"
+			span.Parent = 1
+			span.End = at + 10*time.Millisecond
 		}
 		spans = append(spans, span)
 	}
@@ -53,7 +57,8 @@ func measureScrolling(b *browser.Browser, binary, data string, spans int) error 
 	if err != nil {
 		return err
 	}
-	if reply.Body.Close(); reply.StatusCode != http.StatusOK {
+	reply.Body.Close()
+	if reply.StatusCode != http.StatusOK {
 		return fmt.Errorf("send the trace: %s", reply.Status)
 	}
 	drawn, err := open(b, fmt.Sprintf("%s/#/trace?run=long&at=%d", s.ui, recordtest.Epoch.UnixNano()))

@@ -50,9 +50,10 @@ folders, report on every run in them; that needs no server and stores nothing.`,
 		if selected.scratch == nil {
 			options.Now = time.Now()
 		}
+		options.Dialect = data.dialect
 		reports := make([]*report.Run, len(selected.runs))
 		for i, run := range selected.runs {
-			options.Dialect, options.Filter = data.dialect, filter.of(run)
+			options.Filter = filter.of(run)
 			if reports[i], err = a.buildReport(ctx, selected, run, options); err != nil {
 				return err
 			}
@@ -70,7 +71,9 @@ folders, report on every run in them; that needs no server and stores nothing.`,
 				return err
 			}
 			at := slices.Index(reports, sole)
-			value, reports, selected.runs = sole, reports[at:at+1], selected.runs[at:at+1]
+			value = sole
+			reports = reports[at : at+1]
+			selected.runs = selected.runs[at : at+1]
 			if page, err = pageOf(ctx, reports, selected, data.dialect); err != nil {
 				return err
 			}

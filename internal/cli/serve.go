@@ -6,6 +6,9 @@ import (
 	"errors"
 	"io"
 	"net"
+	"path/filepath"
+	"regexp"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -66,7 +69,8 @@ Files and folders are read before the server is ready, and then followed as they
 		http: addAddressFlag(command, "otlp-http", "127.0.0.1:4318", "where to receive OTLP/HTTP"),
 		ui:   addAddressFlag(command, "ui", "127.0.0.1:16686", "where to serve the viewer"),
 	}
-	command.Flags().StringVar(&s.security.writeToken, "write-token", "", "also take telemetry with this `TOKEN`, which cannot read; or set $STEPLENS_WRITE_TOKEN")
+	command.Flags().StringVar(&s.security.writeToken, "write-token", "",
+		"also take telemetry with this `TOKEN`, which cannot read; or set $STEPLENS_WRITE_TOKEN")
 	command.Flags().Var(&s.uiURL, "ui-url", "where a proxy shows the viewer, such as https://hub.example.com/steplens/")
 	command.Flags().Var(&s.retain, "retain", "remove telemetry older than an age, beyond a size, or both: 30d,50GB")
 	command.Flags().Var(&s.objectives, "slo", "judge requests by these limits, such as ttft=500ms,tpot=50ms,e2e=10s")
@@ -78,7 +82,8 @@ Files and folders are read before the server is ready, and then followed as they
 		}
 		if *scrapeRun != "" && s.scraper == nil {
 			return misusef("--scrape-run needs --scrape")
-		} else if *scrapeRun != "" {
+		}
+		if *scrapeRun != "" {
 			s.scraper.Attributes = append(s.scraper.Attributes, keyvalue.Of("steplens.run.id", *scrapeRun))
 		}
 		if err := s.loadSecurity(); err != nil {
@@ -126,36 +131,39 @@ func (s *server) serve(ctx context.Context, writer store.Writer, paths []string)
 		if err != nil {
 			return err
 		}
-		if listeners[i] = listener; listener != nil {
+		listeners[i] = listener
+		if listener != nil {
 			defer listener.Close()
 			s.announce(e.name, listener, s.security, e.guarded)
 		}
 	}
+	grpcListener, httpListener, uiListener := listeners[0], listeners[1], listeners[2]
 	data := live.Open(s.opened, s.data.dialect)
 	defer data.Close()
 	data.Objectives = s.objectives
 	s.outlets.attach(s.opened, data)
 	receiver := otlp.Serve(otlp.Config{
-		Sink: ingest.FromNetwork(s.outlets.tapped(writer, true)), Observe: s.outlets.exporter.CountRequest,
-		GRPC: listeners[0], HTTP: listeners[1], Tokens: s.security.writingTokens(), Proxy: s.uiURL.url, TLS: s.security.tls, Log: s.logger(),
+		Sink: ingest.FromNetwork(s.outlets.tapped(writer, fromNetwork)), Observe: s.outlets.exporter.CountRequest,
+		GRPC: grpcListener, HTTP: httpListener, Tokens: s.security.writingTokens(), Proxy: s.uiURL.url, TLS: s.security.tls, Log: s.logger(),
 	})
 	ui := web.NewServer(web.Config{
 		Data: data, Token: s.security.token, Ready: s.ready.Load, Jaeger: jaeger.Handler(data.Records), Metrics: s.outlets.exporter,
-		Loopback: access.OnLoopback(listeners[2]), URL: s.uiURL.url,
-		Receivers: web.Receivers{GRPC: s.security.urlOf(listeners[0]), HTTP: s.security.urlOf(listeners[1])},
+		Loopback: access.OnLoopback(uiListener), URL: s.uiURL.url,
+		Receivers: web.Receivers{GRPC: s.security.urlOf(grpcListener), HTTP: s.security.urlOf(httpListener)}, DataFlag: s.dataFlag(),
 	}, s.logger())
 
 	ctx, stop := context.WithCancel(ctx)
 	failed := make(chan error, 2)
 	var running sync.WaitGroup
-	if listener := listeners[2]; listener != nil {
-		running.Go(func() { failed <- ui.Serve(listener, s.security.tls) })
+	if uiListener != nil {
+		running.Go(func() { failed <- ui.Serve(uiListener, s.security.tls) })
 	}
 	running.Go(func() { failed <- s.follow(ctx, writer, paths) })
 	running.Go(func() { s.outlets.run(ctx) })
 	if s.scraper != nil {
-		// The next scrape has what a crash would lose of this one, so none waits for the disk.
-		s.scraper.Sink, s.scraper.Log = ingest.FromFiles(s.outlets.scraped(writer)), s.logger()
+		// Scrapes do not wait for the disk: the metrics are cumulative, so the next scrape makes up for one that a crash loses.
+		s.scraper.Sink = ingest.FromFiles(s.outlets.tapped(writer, fromScrapes))
+		s.scraper.Log = s.logger()
 		s.notef("scraping %s every %s", words.Count(len(s.scraper.Targets), "target"), s.scraper.Period)
 		running.Go(func() { s.scraper.Run(ctx) })
 		running.Go(func() { syncEvery(ctx, writer, followPeriod) })
@@ -182,7 +190,27 @@ func (s *server) serve(ctx context.Context, writer store.Writer, paths []string)
 	return err
 }
 
-// syncEvery lets readers see what was stored without waiting for the disk. A failure shows at the next write.
+var safeInShell = regexp.MustCompile(`^[\w@%+=:,./-]+$`)
+
+// dataFlag returns the flag that makes a command in any shell and folder use the server's data. A store's URL lacks its credentials.
+func (s *server) dataFlag() string {
+	if s.data.defaultDir != "" {
+		return ""
+	}
+	flag, place := "--store", s.opened.String()
+	if !strings.Contains(place, "://") {
+		flag = "--data"
+		if absolute, err := filepath.Abs(place); err == nil {
+			place = absolute
+		}
+	}
+	if !safeInShell.MatchString(place) {
+		place = "'" + strings.ReplaceAll(place, "'", `'\''`) + "'"
+	}
+	return flag + " " + place
+}
+
+// syncEvery syncs the writer, so that readers see records whose senders did not wait for that. A failure shows at the next write.
 func syncEvery(ctx context.Context, writer store.Writer, period time.Duration) {
 	for {
 		select {
@@ -200,13 +228,14 @@ func (s *server) follow(ctx context.Context, writer store.Writer, paths []string
 		s.noteUnreadInput()
 	}
 	progress := s.newProgressLine()
-	follower := tracefile.NewFollower(paths, ingest.FromFiles(s.outlets.tapped(writer, false)), s.fileOptions(progress))
+	follower := tracefile.NewFollower(paths, ingest.FromFiles(s.outlets.tapped(writer, fromFiles)), s.fileOptions(progress))
 	poll := func() (tracefile.Summary, error) {
 		if len(paths) == 0 {
 			return tracefile.Summary{}, nil
 		}
 		summary, err := follower.Poll(ctx)
-		if progress.clear(); err == nil {
+		progress.clear()
+		if err == nil {
 			err = writer.Sync(ctx)
 		}
 		if ctx.Err() != nil {
@@ -226,14 +255,17 @@ func (s *server) follow(ctx context.Context, writer store.Writer, paths []string
 	s.notef("ready; data is kept in %s", s.opened)
 	s.ready.Store(true)
 
-	for failing := false; ; failing = err != nil {
+	failing := false
+	for {
 		select {
 		case <-ctx.Done():
 			return nil
 		case <-time.After(followPeriod):
 		}
-		if _, err = poll(); err != nil && !failing {
+		_, err := poll()
+		if err != nil && !failing {
 			s.notef("warning: %v; will keep trying", err)
 		}
+		failing = err != nil
 	}
 }

@@ -30,10 +30,10 @@ import (
 	"github.com/steplens/steplens/internal/support/words"
 )
 
-// lastForwardTime runs beside compactTime, and so adds nothing to the ten seconds of a shutdown.
+// lastForwardTime is for forwarding at shutdown. That happens while the store is compacted, so it adds nothing to the wait.
 const lastForwardTime = compactTime
 
-// sizeTime keeps a store that does not answer from holding up /metrics, which is how people learn of that.
+// sizeTime bounds the wait for the store's size. /metrics must answer while the store does not, since that is how people learn of it.
 const sizeTime = 2 * time.Second
 
 // outletFlags say where a server sends things. They are plain strings, since a
@@ -45,13 +45,16 @@ type outletFlags struct {
 }
 
 func addOutletFlags(command *cobra.Command) *outletFlags {
-	f, flags := &outletFlags{}, command.Flags()
+	f := &outletFlags{}
+	flags := command.Flags()
 	flags.StringVar(&f.forward, "forward", "", "pass all telemetry on to the OTLP back end at `URL`: http(s)://HOST:4318 or grpc(s)://HOST:4317")
-	flags.StringArrayVar(&f.headers, "forward-header", nil, "send it this header, as `NAME=VALUE`; $STEPLENS_FORWARD_HEADERS keeps secrets out of process listings")
+	flags.StringArrayVar(&f.headers, "forward-header", nil,
+		"send it this header, as `NAME=VALUE`; $STEPLENS_FORWARD_HEADERS keeps secrets out of process listings")
 	flags.StringVar(&f.authority, "forward-ca", "", "trust the PEM certificates in `FILE` for it, in place of the system's")
 	flags.StringVar(&f.certificate, "forward-cert", "", "show it the PEM client certificate in `FILE`")
 	flags.StringVar(&f.key, "forward-key", "", "that certificate's PEM key, in `FILE`")
-	flags.StringVar(&f.webhook, "webhook", "", "post findings as they open and resolve to this Slack-style `URL`; $STEPLENS_WEBHOOK keeps it out of process listings")
+	flags.StringVar(&f.webhook, "webhook", "",
+		"post findings as they open and resolve to this Slack-style `URL`; $STEPLENS_WEBHOOK keeps it out of process listings")
 	return f
 }
 
@@ -61,7 +64,8 @@ func (f *outletFlags) remote() (remote forward.Remote, err error) {
 	for pair := range strings.SplitSeq(os.Getenv("STEPLENS_FORWARD_HEADERS"), ",") {
 		if pair, err = url.PathUnescape(strings.TrimSpace(pair)); err != nil {
 			return remote, misusef("STEPLENS_FORWARD_HEADERS has a stray %%; write it as %%25")
-		} else if pair != "" {
+		}
+		if pair != "" {
 			remote.Headers = append(remote.Headers, pair)
 		}
 	}
@@ -85,7 +89,8 @@ func (f *outletFlags) remote() (remote forward.Remote, err error) {
 		if err != nil {
 			return remote, fmt.Errorf("read --forward-ca: %w", err)
 		}
-		if remote.TLS.RootCAs = x509.NewCertPool(); !remote.TLS.RootCAs.AppendCertsFromPEM(pem) {
+		remote.TLS.RootCAs = x509.NewCertPool()
+		if !remote.TLS.RootCAs.AppendCertsFromPEM(pem) {
 			return remote, fmt.Errorf("--forward-ca: %s has no PEM certificate", f.authority)
 		}
 	}
@@ -105,7 +110,8 @@ type outlets struct {
 
 // openOutlets checks the flags before anything else is opened. The result must be closed.
 func (s *server) openOutlets() (*outlets, error) {
-	o, f := &outlets{app: s.app}, s.outletFlags
+	o := &outlets{app: s.app}
+	f := s.outletFlags
 	if address := strings.TrimSpace(cmp.Or(f.webhook, os.Getenv("STEPLENS_WEBHOOK"))); address != "" {
 		shared, err := s.store(s.data)
 		if err != nil {
@@ -135,7 +141,8 @@ func (s *server) openOutlets() (*outlets, error) {
 	return o, nil
 }
 
-// answersAt tells the plain cases, without a look-up. In the others a loop ends after one turn, since only new records are forwarded.
+// answersAt reports whether a host and port are plainly the flag's own, without a DNS look-up.
+// A loop that it misses does no harm, since only new records are forwarded.
 func (f *addressFlag) answersAt(host, port string) bool {
 	ownHost, ownPort, err := net.SplitHostPort(f.address)
 	if number, _ := strconv.Atoi(port); err != nil || number == 0 || ownPort != port {
@@ -147,7 +154,8 @@ func (f *addressFlag) answersAt(host, port string) bool {
 
 // attach makes the parts that need the store's data.
 func (o *outlets) attach(s store.Store, data *live.Data) {
-	o.watcher, o.summarizer = monitor.New(data, o.app.logger()), summarizer.New(s, data.Dialect, o.app.logger())
+	o.watcher = monitor.New(data, o.app.logger())
+	o.summarizer = summarizer.New(s, data.Dialect, o.app.logger())
 	name, _, _ := strings.Cut(version(), " ")
 	config := metrics.Config{
 		Version: name, Dialect: data.Dialect, Look: o.watcher.StateWithRecent,
@@ -168,29 +176,32 @@ func (o *outlets) attach(s store.Store, data *live.Data) {
 	o.exporter = metrics.New(config)
 }
 
-// tapped returns the store with the outlets behind it, for senders on the network or for files.
-func (o *outlets) tapped(writer tap.Store, network bool) ingest.Store {
+// arrival is the way by which records reach a server.
+type arrival int
+
+const (
+	fromNetwork arrival = iota
+	fromFiles
+	fromScrapes
+)
+
+// tapped returns a store that also passes each new record to the outlets.
+func (o *outlets) tapped(writer tap.Store, from arrival) ingest.Store {
 	return &tap.Tap{Store: writer, Count: o.exporter.CountRecords, New: func(ctx context.Context, b *record.Block) {
-		if o.summarizer.Hear(b.Process); network {
+		o.summarizer.Hear(b.Process)
+		if from != fromFiles {
 			o.watcher.Hear(b.Process)
 		}
-		if b.Signal == record.Metrics {
-			o.exporter.AddPoints(b, network)
+		// Prometheus can scrape those servers itself, so their metrics are left out of /metrics.
+		if b.Signal == record.Metrics && from != fromScrapes {
+			o.exporter.AddPoints(b, from == fromNetwork)
 		}
-		if o.relay != nil {
-			if o.relay.Add(b); !network {
-				o.relay.Pace(ctx, b.Signal)
-			}
+		if o.relay == nil {
+			return
 		}
-	}}
-}
-
-// scraped is tapped for metrics that Prometheus can scrape itself, and so are left out of /metrics.
-func (o *outlets) scraped(writer tap.Store) ingest.Store {
-	return &tap.Tap{Store: writer, Count: o.exporter.CountRecords, New: func(_ context.Context, b *record.Block) {
-		o.summarizer.Hear(b.Process)
-		if o.watcher.Hear(b.Process); o.relay != nil {
-			o.relay.Add(b)
+		o.relay.Add(b)
+		if from == fromFiles {
+			o.relay.Pace(ctx, b.Signal)
 		}
 	}}
 }
@@ -225,7 +236,7 @@ func (o *outlets) close() {
 
 var recordNouns = [...]string{record.Traces: "span", record.Metrics: "metric point", record.Logs: "log record"}
 
-// closeBeside closes the outlets while something else is closed.
+// closeBeside closes the outlets at the same time as it calls other, and returns the error of other.
 func (o *outlets) closeBeside(other func() error) error {
 	var closing sync.WaitGroup
 	defer closing.Wait()

@@ -29,7 +29,8 @@ func TestListeningBeyondLoopbackTakesATokenOrAFlag(t *testing.T) {
 			security: &c.security,
 			grpc:     &addressFlag{"otlp-grpc", c.receiver}, http: &addressFlag{"otlp-http", "off"}, ui: &addressFlag{"ui", c.ui},
 		}
-		if err := s.loadSecurity(); (err == nil) != (c.refused == "") || err != nil && !strings.Contains(err.Error(), c.refused) {
+		err := s.loadSecurity()
+		if (err == nil) != (c.refused == "") || err != nil && !strings.Contains(err.Error(), c.refused) {
 			t.Errorf("%+v: got %v", c, err)
 		}
 	}
@@ -41,7 +42,8 @@ func TestAnAddressInUseNamesItsFlag(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer taken.Close()
-	if _, err := (&addressFlag{"otlp-grpc", taken.Addr().String()}).listen(); err == nil || !strings.Contains(err.Error(), "another address with --otlp-grpc") {
+	_, err = (&addressFlag{"otlp-grpc", taken.Addr().String()}).listen()
+	if err == nil || !strings.Contains(err.Error(), "another address with --otlp-grpc") {
 		t.Errorf("got %v", err)
 	}
 }

@@ -1,52 +1,31 @@
 // Data comes from the server, or in a file that `report --html` wrote, from the file itself.
 import { useEffect, useRef, useState } from "preact/hooks";
 import { type Changes, queryOf } from "./route";
+import { Failure, pause, request } from "./server";
 import type { Overview } from "./types";
 
 export const saved: { written: string; runs: { overview: Overview; pictures: Record<string, unknown> }[] } | null = JSON.parse(
   document.getElementById("saved")?.textContent ?? "null",
 );
 
-export class Failure extends Error {
-  /** An absent thing is no fault: there is nothing to show. */
-  readonly absent: boolean;
-
-  constructor(message: string, absent = false) {
-    const text = message.replace(/^(nothing to draw|not found): /, "");
-    super(`${text.charAt(0).toUpperCase()}${text.slice(1)}`.replace(/\.?\s*$/, "."));
-    this.absent = absent;
-  }
-}
-
-export async function request(route: string, parameters: Changes, signal: AbortSignal): Promise<string> {
-  if (saved) {
-    const run = saved.runs.find((r) => r.overview.id === parameters.run);
-    const found = route === "run" ? run?.overview : run?.pictures[`${route} ${parameters.finding ?? ""}`];
-    if (!found) throw new Failure("there is nothing to draw here", true);
-    return JSON.stringify(found);
-  }
-  // This leaves out any password in the page's address, which fetch refuses.
-  const base = location.origin + location.pathname;
-  const response = await fetch(new URL(`data/${route}?${queryOf(parameters)}`, base), { signal }).catch(() => {
-    throw new Failure("the server does not answer. Is steplens serve still running, and the tunnel open");
-  });
-  const text = await response.text();
-  if (response.ok) return text;
-  const ours = response.headers.get("Content-Type") === "application/json";
-  throw new Failure(ours ? JSON.parse(text).error : `${response.status}: ${text.slice(0, 300)}`, ours && response.status === 404);
+async function textOf(route: string, parameters: Changes, signal: AbortSignal): Promise<string> {
+  if (!saved) return request(route, parameters, signal);
+  const run = saved.runs.find((r) => r.overview.id === parameters.run);
+  const found = run?.pictures[`${route} ${parameters.finding ?? ""}`];
+  if (!found) throw new Failure("there is nothing to draw here", "absent");
+  return JSON.stringify(found);
 }
 
 const watchers = new Set<() => void>();
 
-/** Has everything on the page fetched again, without showing that it does. */
+/** Fetches everything on the page again, without marking it as loading. */
 export function refresh(): void {
   for (const watcher of watchers) watcher();
 }
 
-export const pause = (milliseconds: number) => new Promise((resolve) => setTimeout(resolve, milliseconds));
-
 export interface Reply<T> {
   data?: T;
+  /** If there is data too, that is from before a refresh which failed. */
   failure?: Failure;
   /** While it loads, data is what the last parameters gave. */
   loading: boolean;
@@ -54,6 +33,8 @@ export interface Reply<T> {
 
 /** A refresh waits this many times as long as the last took, so that a page cannot keep the server busy. */
 const restFactor = 2;
+/** A request that waited for a server which was away must not delay the next for long. */
+const maxRest = 5000;
 
 /**
  * Fetches a route, and again on each refresh. Without parameters it waits.
@@ -69,29 +50,33 @@ export function useData<T>(route: string, parameters: Changes | undefined, pin?:
     if (!key) return;
     const stop = new AbortController();
     let { parameters = {}, pin } = latest.current;
-    let [last, running, again] = ["", false, false];
+    let lastText: string | undefined;
+    const loadOnce = async () => {
+      try {
+        const text = await textOf(route, parameters, stop.signal);
+        if (text === lastText || stop.signal.aborted) return;
+        const data: T = JSON.parse(text);
+        lastText = text;
+        parameters = { ...parameters, ...pin?.(data) };
+        setState({ key, data });
+      } catch (error) {
+        if (stop.signal.aborted) return;
+        const failure = error instanceof Failure ? error : new Failure(String(error));
+        lastText = undefined;
+        setState((old) => ({ key, failure, data: old.key === key && failure.kind !== "absent" ? old.data : undefined }));
+      }
+    };
+    let running = false;
+    let wanted = false;
     const load = async () => {
-      again = true;
+      wanted = true;
       if (running) return;
-      for (running = true; again && !stop.signal.aborted; ) {
-        again = false;
+      running = true;
+      while (wanted && !stop.signal.aborted) {
+        wanted = false;
         const start = performance.now();
-        try {
-          const text = await request(route, parameters, stop.signal);
-          if (text !== last && !stop.signal.aborted) {
-            const data: T = JSON.parse(text);
-            [last, parameters] = [text, { ...parameters, ...pin?.(data) }];
-            setState({ key, data });
-          }
-        } catch (error) {
-          // What is on the screen is better than an error, unless it is gone.
-          const failure = error instanceof Failure ? error : new Failure(String(error));
-          if (!stop.signal.aborted && (!last || failure.absent)) {
-            last = "";
-            setState({ key, failure });
-          }
-        }
-        await pause(restFactor * (performance.now() - start));
+        await loadOnce();
+        await pause(Math.min(restFactor * (performance.now() - start), maxRest));
       }
       running = false;
     };

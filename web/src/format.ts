@@ -1,5 +1,5 @@
 // Figures are written as the terminal's report writes them.
-import type { Lane, Origin, Range } from "./types";
+import type { Lane, Origin, Range, StepRef, Summary } from "./types";
 
 /** What is not known is a dash, never a zero. */
 export const unknown = "–";
@@ -52,16 +52,35 @@ export const bandwidth = (perSecond: number) =>
   perSecond < 0.9995e9 ? `${digits(perSecond / 1e6)} MB/s` : `${digits(perSecond / 1e9)} GB/s`;
 
 /** Instants are shown in UTC, as in the findings, so that two readers of a link see the same. */
-export const instant = (time: string | undefined, length = 19) =>
-  time ? new Date(time).toISOString().slice(0, length).replace("T", " ") : unknown;
+export const instant = (time: string | number | undefined, length = 19) =>
+  time !== undefined ? new Date(time).toISOString().slice(0, length).replace("T", " ") : unknown;
 
 export const clock = (unixSeconds: number) => new Date(unixSeconds * 1000).toISOString().slice(11, 19);
 
-/** Labels an axis that covers so many seconds. */
-export const timeTick = (unixSeconds: number, extent: number) =>
-  extent > 86400 ? new Date(unixSeconds * 1000).toISOString().slice(5, 16).replace("T", " ") : clock(unixSeconds);
+const areDistinct = (labels: string[]) => new Set(labels).size === labels.length;
+
+/** Labels the ticks of an axis of Unix seconds, in the shortest form that tells them apart. */
+export function timeLabels(ticks: number[]): string[] {
+  const spacing = (ticks[1] ?? Infinity) - (ticks[0] ?? 0);
+  const inDays = (ticks.at(-1) ?? 0) - (ticks[0] ?? 0) >= 86400;
+  const labels = (from: number, to: number) => ticks.map((tick) => instant(Math.round(tick * 1000), to).slice(from));
+  if (!inDays) return labels(11, spacing < 1 ? 23 : 19);
+  return areDistinct(labels(5, 16)) ? labels(5, 16) : labels(0, 10);
+}
+
+/** Labels the ticks of an axis in a format, or with all their digits if that format would round them too far. */
+export function axisLabels(ticks: number[], format: (value: number) => string): string[] {
+  const labels = ticks.map((tick) => format(tick));
+  const rounded = format === figure && ticks.some((tick) => Number(tick.toPrecision(4)) !== Number(tick.toPrecision(12)));
+  if (!rounded && areDistinct(labels.filter(Boolean))) return labels;
+  const exact = (value: number) => value.toLocaleString("en-US", { maximumSignificantDigits: 15 });
+  if (format === percent) return ticks.map((tick) => `${exact(100 * tick)}%`);
+  return ticks.map((tick) => (format === seconds ? `${exact(tick)} s` : exact(tick)));
+}
 
 export const unixSeconds = (time: string) => Date.parse(time) / 1000;
+
+export const lengthOf = ({ start, end }: Summary) => seconds(start && end ? unixSeconds(end) - unixSeconds(start) : undefined);
 
 export function age(time: string | undefined): string {
   if (!time) return unknown;
@@ -73,6 +92,12 @@ export function age(time: string | undefined): string {
 }
 
 export const range = ([first, last]: Range) => (first === last ? String(first) : `${first}–${last}`);
+
+export const stepsName = (steps: Range) => `${steps[0] === steps[1] ? "step" : "steps"} ${range(steps)}`;
+
+export function stepName({ step, round = 1 }: StepRef): string {
+  return step === undefined ? `batch ${round}` : `step ${step}${round > 1 ? `, round ${round}` : ""}`;
+}
 
 export const rankName = (rank: number) => (rank < 0 ? "process" : `rank ${rank}`);
 

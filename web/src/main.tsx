@@ -8,6 +8,7 @@ import { SavedReport } from "./pages/saved";
 import { Search } from "./pages/search";
 import { TracePage } from "./pages/trace";
 import { Header } from "./parts/header";
+import { ConnectionNotice } from "./parts/live";
 import { Empty } from "./parts/states";
 import { type Route, useRoute } from "./route";
 import { startTheme } from "./theme";
@@ -47,6 +48,7 @@ function App() {
   return (
     <>
       <Header route={route} />
+      <ConnectionNotice />
       <main>
         <Page key={view.run ?? `/${page}`} route={route} />
       </main>

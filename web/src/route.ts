@@ -1,5 +1,5 @@
 // The whole of a view is in the URL's fragment, as #/page?name=value, so that it works under any prefix and from a file.
-import { useEffect, useLayoutEffect, useState } from "preact/hooks";
+import { useLayoutEffect, useState } from "preact/hooks";
 
 /** View holds the parameters of a page. */
 export type View = Record<string, string | undefined>;
@@ -41,12 +41,39 @@ export function change(changes: Changes, replace = false): void {
   }
 }
 
-const readerActs = ["wheel", "keydown", "pointerdown"];
+const readerActions = ["wheel", "keydown", "pointerdown"];
+/** A page that has loaded nothing for this many milliseconds has its final height. */
+const settlingTime = 500;
 
-/** Returns the route. A new page starts at its top, and one that was left is scrolled to where it was. */
+let releaseScroll = () => {};
+
+/** Scrolls in every frame until the page has settled or the reader acts, since a page grows as its data comes. */
+function holdScroll(scroll: () => void): void {
+  releaseScroll();
+  let frame = 0;
+  let loadingAt = performance.now();
+  const release = () => {
+    cancelAnimationFrame(frame);
+    for (const action of readerActions) removeEventListener(action, release);
+  };
+  const hold = () => {
+    scroll();
+    if (document.querySelector("[aria-busy=true]")) loadingAt = performance.now();
+    if (performance.now() - loadingAt > settlingTime) release();
+    else frame = requestAnimationFrame(hold);
+  };
+  for (const action of readerActions) addEventListener(action, release);
+  frame = requestAnimationFrame(hold);
+  releaseScroll = release;
+}
+
+/**
+ * Returns the route. A new page starts at its top, and one that was left is scrolled to where it was.
+ * A link may name a picture to scroll to in the parameter "show", which is then taken out of the address.
+ */
 export function useRoute(): Route {
   const [route, setRoute] = useState(current);
-  useEffect(() => {
+  useLayoutEffect(() => {
     const follow = () => setRoute(current());
     let timer = 0;
     const remember = () => {
@@ -57,7 +84,6 @@ export function useRoute(): Route {
     history.scrollRestoration = "manual";
     addEventListener("hashchange", follow);
     addEventListener("scroll", remember);
-    follow();
     return () => {
       removeEventListener("hashchange", follow);
       removeEventListener("scroll", remember);
@@ -66,19 +92,16 @@ export function useRoute(): Route {
 
   useLayoutEffect(() => {
     const top: number = history.state?.top ?? 0;
+    releaseScroll();
     scrollTo(0, top);
-    if (top === 0) return;
-    // The page grows as its data comes, so the place is held until that is over or the reader acts.
-    const growing = new ResizeObserver(() => scrollTo(0, top));
-    const timer = setTimeout(() => release(), 3000);
-    const release = () => {
-      clearTimeout(timer);
-      growing.disconnect();
-      for (const act of readerActs) removeEventListener(act, release);
-    };
-    growing.observe(document.body);
-    for (const act of readerActs) addEventListener(act, release);
-    return release;
+    if (top > 0) holdScroll(() => scrollTo(0, top));
   }, [route.page, route.view.run]);
-  return route;
+
+  const { show, ...view } = route.view;
+  useLayoutEffect(() => {
+    if (!show) return;
+    change({ show: undefined }, true);
+    holdScroll(() => document.querySelector(`[data-picture="${CSS.escape(show)}"]`)?.scrollIntoView({ block: "nearest" }));
+  }, [show]);
+  return { page: route.page, view };
 }

@@ -24,10 +24,21 @@ export interface Summary {
   end?: string;
 }
 
+export interface Verdict {
+  findings: { kind: string; summary: string }[];
+  /** False if there was too little to look for problems in. */
+  judged: boolean;
+  hints?: string[];
+  /** The part of the run that the report covers, if that is not all of it. */
+  narrowed?: { text: string; since?: string; until?: string };
+}
+
 export interface RunList {
   total: number;
   stored: number;
-  runs: (Summary & { findings?: { kind: string; summary: string }[] })[];
+  runs: (Summary & Partial<Verdict>)[];
+  /** Makes another command use this server's data. */
+  data_flag?: string;
   receivers: { grpc?: string; http?: string };
   warnings?: string[];
 }
@@ -62,9 +73,10 @@ export interface Link {
   marked?: boolean;
 }
 
-export interface Overview extends Summary {
+export interface Overview extends Summary, Verdict {
   findings: Finding[];
-  hints?: string[];
+  /** The present key of the finding that was asked for. */
+  linked?: string;
   phases?: { name: string; waits?: boolean; untraced?: boolean; seconds: number }[];
   sampled?: boolean;
   signals?: string[];

@@ -24,12 +24,12 @@ func Batches(t *table.Table) []Batch {
 	a.splitBatches()
 	all := make([]Batch, len(a.batches))
 	for i, b := range a.batches {
-		all[i] = Batch{int(b.step), b.round + 1, b.start, tailOf(b), a, b}
+		all[i] = Batch{Step: int(b.step), Round: b.round + 1, Start: b.start, Tail: tailOf(b), analysis: a, batch: b}
 	}
 	return all
 }
 
-// Describe returns what Report.ByStep has for the batch, or would if it were not cut.
+// Describe returns the batch's figures, as in Report.ByStep, which lists only some batches.
 func (b Batch) Describe() Step { return b.analysis.describeStep(b.batch) }
 
 // Attempts returns the batch's attempts, in order of start.

@@ -3,9 +3,11 @@ package picture
 import (
 	"math"
 	"strconv"
+
+	"github.com/steplens/steplens/internal/support/unknown"
 )
 
-// Values are measurements. In JSON they have five digits, which is more than a screen shows, and NaN is null.
+// Values are measurements. In JSON they have five digits, which is more than a screen shows, and an unknown one is null.
 type Values []float64
 
 // MarshalJSON implements json.Marshaler.
@@ -15,7 +17,7 @@ func (values Values) MarshalJSON() ([]byte, error) {
 		if i > 0 {
 			text = append(text, ',')
 		}
-		if math.IsNaN(v) || math.IsInf(v, 0) {
+		if unknown.Is(v) || math.IsInf(v, 0) {
 			text = append(text, "null"...)
 		} else {
 			text = strconv.AppendFloat(text, v, 'g', 5, 64)
@@ -27,25 +29,27 @@ func (values Values) MarshalJSON() ([]byte, error) {
 // band is the items from one index up to another, which share a row or a column.
 type band struct{ from, to int }
 
-// cellPixels is the least that a row or a column needs to be seen and pointed at.
+// cellPixels is the size that a row or a column needs to be seen and pointed at.
 const cellPixels = 4
 
-// maxApart bounds the marked items that get a band each, where a finding names hundreds.
-const maxApart = 32
+// maxMarkedBands bounds the marked items that get a band each, since a finding may name hundreds.
+const maxMarkedBands = 32
 
 // bands cuts n items into as many bands as the pixels hold. Marked items, if
 // there is a test for them, get bands of their own on top of those.
 func bands(n, pixels int, marked func(int) bool) (all []band) {
-	most := max(pixels/cellPixels, 1)
-	size, apart, from := (n+most-1)/most, 0, 0
+	count := max(pixels/cellPixels, 1)
+	size := (n + count - 1) / count
+	var from, markedBands int
 	cut := func(to int) {
 		if to > from {
-			all, from = append(all, band{from, to}), to
+			all = append(all, band{from, to})
+			from = to
 		}
 	}
 	for i := range n {
-		if marked != nil && apart < maxApart && marked(i) {
-			apart++
+		if marked != nil && markedBands < maxMarkedBands && marked(i) {
+			markedBands++
 			cut(i)
 			cut(i + 1)
 		} else if (i+1)%size == 0 {
@@ -60,14 +64,18 @@ func bands(n, pixels int, marked func(int) bool) (all []band) {
 func (b band) largest(value func(int) float64) int {
 	best := b.from
 	for i := b.from + 1; i < b.to; i++ {
-		if v := value(best); value(i) > v || math.IsNaN(v) {
+		if v := value(best); value(i) > v || unknown.Is(v) {
 			best = i
 		}
 	}
 	return best
 }
 
+// mean is unknown for an empty band.
 func (b band) mean(values []float64) float64 {
+	if b.from == b.to {
+		return unknown.Float64
+	}
 	sum := 0.0
 	for _, v := range values[b.from:b.to] {
 		sum += v
@@ -80,13 +88,14 @@ func within(n int, number func(int) int64, r *Range) (b band) {
 	for b.from < n && !r.has(number(b.from)) {
 		b.from++
 	}
-	for b.to = b.from; b.to < n && r.has(number(b.to)); {
+	b.to = b.from
+	for b.to < n && r.has(number(b.to)) {
 		b.to++
 	}
 	return b
 }
 
-// split is bands for the items of one band.
+// split cuts a band into smaller ones, as bands does.
 func (b band) split(pixels int, marked func(int) bool) []band {
 	shifted := marked
 	if marked != nil {

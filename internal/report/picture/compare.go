@@ -14,11 +14,11 @@ type Comparison struct {
 	Budgets     *report.Budgets     `json:"budgets,omitempty"`
 	Differences []report.Difference `json:"differences,omitempty"`
 	Hints       []string            `json:"hints,omitempty"`
-	// Courses have each headline that both runs have, from their start to their end.
+	// Courses has one for each headline measure that both runs have.
 	Courses []Course `json:"courses"`
 }
 
-// Course is one measure over two runs, as the mean of each of equal shares of a run.
+// Course is one measure from the start of two runs to their end. Each run is cut into the same number of equal parts.
 type Course struct {
 	Job    string `json:"job"`
 	Name   string `json:"name"`
@@ -32,11 +32,14 @@ const coursePoints = 200
 // Compare sets one run against an earlier one.
 func Compare(before, after *Album) *Comparison {
 	d := report.Compare(before.Report, after.Report)
-	c := &Comparison{before.Overview(), after.Overview(), append([]diff.Measure{}, d.Measures...), d.Budgets, d.Differences, d.Hints, []Course{}}
+	c := &Comparison{
+		Before: before.Overview(), After: after.Overview(), Measures: append([]diff.Measure{}, d.Measures...),
+		Budgets: d.Budgets, Differences: d.Differences, Hints: d.Hints, Courses: []Course{},
+	}
 	for _, m := range d.Measures {
 		from, to := before.series(m.Job, m.Name), after.series(m.Job, m.Name)
 		if points := min(len(from), len(to), coursePoints); m.Headline && points > 1 {
-			c.Courses = append(c.Courses, Course{m.Job, m.Name, shares(from, points), shares(to, points)})
+			c.Courses = append(c.Courses, Course{m.Job, m.Name, meansOfParts(from, points), meansOfParts(to, points)})
 		}
 	}
 	return c
@@ -60,7 +63,8 @@ func (a *Album) series(job, name string) []float64 {
 	return nil
 }
 
-func shares(values []float64, n int) (means Values) {
+// meansOfParts cuts the values into n equal parts, and returns the mean of each.
+func meansOfParts(values []float64, n int) (means Values) {
 	for i := range n {
 		means = append(means, band{i * len(values) / n, (i + 1) * len(values) / n}.mean(values))
 	}

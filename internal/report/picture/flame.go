@@ -43,66 +43,85 @@ type FlameNode struct {
 const (
 	// allFrames is the measure that folds no library's frames.
 	allFrames = "all"
-	// maxFlameRanks are read of a selection, from all over it. More would change no shape.
+	// maxFlameRanks bounds the ranks that are read, which are spread evenly over those asked for. More would not change the shape.
 	maxFlameRanks = 32
-	// A node narrower than this share of a pixel is left out. The rest leaves room to zoom in.
-	leastPixel = 0.25
+	// minNodePixels is the width of the narrowest node that is sent. It is under a pixel, so that zooming in shows more.
+	minNodePixels = 0.25
 	// maxFlameNodes bounds the tree of a job that generates code without end.
 	maxFlameNodes = 200_000
 )
 
+// The two sides of a flame graph: the ranks that it is of, and those that it sets them against.
+const (
+	chosenSide = iota
+	peerSide
+)
+
 type flameTree struct {
 	children map[samples.Frame]*flameTree
-	// seconds are the ranks' and the peers'.
+	// seconds has the sum of each side.
 	seconds [2]float64
 }
 
+// add adds a stack to one side. It makes at most room new nodes, and returns how many it made.
+func (t *flameTree) add(frames []samples.Frame, side int, seconds float64, room int) (made int) {
+	t.seconds[side] += seconds
+	for _, frame := range frames {
+		if t.children[frame] == nil {
+			if made == room {
+				break
+			}
+			if t.children == nil {
+				t.children = map[samples.Frame]*flameTree{}
+			}
+			t.children[frame] = &flameTree{}
+			made++
+		}
+		t = t.children[frame]
+		t.seconds[side] += seconds
+	}
+	return made
+}
+
 func (a *Album) flame(ctx context.Context, stored Stored, m marks, o Options) (*Flame, error) {
+	ranks, peers := a.flameRanks(m, o)
+	wanted := func(rank int) bool { return slices.Contains(ranks, rank) || slices.Contains(peers, rank) }
+	steps := cmp.Or(o.Steps, m.steps())
+	if reported := a.Report.Training.Layout.Steps; steps == nil && a.Report.Narrowed != nil {
+		if len(reported) == 0 {
+			return nil, absent("the report covers too few steps for a flame graph")
+		}
+		steps = &Range{reported[0], reported[len(reported)-1]}
+	}
+
 	f := &Flame{Nodes: []FlameNode{}}
-	f.Ranks, f.Peers = a.flameRanks(m, o)
-	steps := (*runs.Steps)(cmp.Or(o.Steps, m.steps()))
-	root, nodes, heard := &flameTree{}, 0, [2]map[int]bool{{}, {}}
-	wanted := func(rank int) bool { return slices.Contains(f.Ranks, rank) || slices.Contains(f.Peers, rank) }
-	err := samples.Scan(ctx, stored.Source, stored.Run, stored.Dialect, wanted, steps, func(p *runs.Process, e *samples.Event) {
-		side := 1
-		if slices.Contains(f.Ranks, p.Rank) {
-			if side = 0; len(heard[0]) == 0 {
+	root := &flameTree{}
+	room := maxFlameNodes
+	sampled := [2]map[int]bool{{}, {}}
+	err := samples.Scan(ctx, stored.Source, stored.Run, stored.Dialect, wanted, (*runs.Steps)(steps), func(p *runs.Process, e *samples.Event) {
+		side := peerSide
+		if slices.Contains(ranks, p.Rank) {
+			side = chosenSide
+			if len(sampled[side]) == 0 {
 				f.Steps = Range(e.Steps)
 			}
 			f.Steps = Range{min(f.Steps[0], e.Steps[0]), max(f.Steps[1], e.Steps[1])}
 		}
-		heard[side][p.Rank] = true
+		sampled[side][p.Rank] = true
 		for _, stack := range e.Stacks {
-			at := root
-			at.seconds[side] += stack.Seconds
-			for _, frame := range shownFrames(e, stack, o.Measure == allFrames) {
-				if at.children[frame] == nil {
-					if nodes++; nodes > maxFlameNodes {
-						break
-					}
-					if at.children == nil {
-						at.children = map[samples.Frame]*flameTree{}
-					}
-					at.children[frame] = &flameTree{}
-				}
-				at = at.children[frame]
-				at.seconds[side] += stack.Seconds
-			}
+			room -= root.add(shownFrames(e, stack, o.Measure == allFrames), side, stack.Seconds, room)
 		}
 	})
 	if err != nil {
 		return nil, err
 	}
-	if !(root.seconds[0] > 0) {
+	if !(root.seconds[chosenSide] > 0) {
 		return nil, absent("no stacks were sampled here. They come from a PyTorch job under steplens run")
 	}
-	f.Ranks, f.Peers = slices.Sorted(maps.Keys(heard[0])), slices.Sorted(maps.Keys(heard[1]))
-	f.Seconds = root.seconds[0] / float64(len(f.Ranks))
-	findings := a.Report.Findings
-	if m.Kind != "" {
-		findings = []finding.Finding{m.Finding}
-	}
-	f.list(root, 0, 0, leastPixel*f.Seconds/float64(o.Width), findings)
+	f.Ranks = slices.Sorted(maps.Keys(sampled[chosenSide]))
+	f.Peers = slices.Sorted(maps.Keys(sampled[peerSide]))
+	f.Seconds = root.seconds[chosenSide] / float64(len(f.Ranks))
+	f.list(root, 0, 0, minNodePixels*f.Seconds/float64(o.Width), a.findingsOf(m))
 	return f, nil
 }
 
@@ -118,7 +137,8 @@ func (a *Album) flameRanks(m marks, o Options) (ranks, peers []int) {
 	}
 	slices.Sort(ranks)
 	ranks = slices.Compact(ranks)
-	if first := slices.IndexFunc(l.Ranks, func(r training.Rank) bool { return slices.Contains(ranks, r.Rank) }); first >= 0 && *cmp.Or(o.Relative, new(true)) {
+	first := slices.IndexFunc(l.Ranks, func(r training.Rank) bool { return slices.Contains(ranks, r.Rank) })
+	if first >= 0 && (o.Relative == nil || *o.Relative) {
 		for _, r := range l.Ranks {
 			if _, chosen := slices.BinarySearch(ranks, r.Rank); !chosen && r.IsPeerOf(l.Ranks[first]) {
 				peers = append(peers, r.Rank)
@@ -134,12 +154,15 @@ func (a *Album) flameRanks(m marks, o Options) (ranks, peers []int) {
 	return thin(ranks), thin(peers)
 }
 
-// shownFrames begins with the phase. Of each run of a library's frames it keeps the first, and those that a report may name.
+// shownFrames returns a stack's phase and then its frames. Unless all are wanted, it keeps only
+// the first of consecutive frames in libraries, and those that a report may name.
 func shownFrames(e *samples.Event, stack samples.Stack, all bool) []samples.Frame {
-	frames, inLibrary := []samples.Frame{{Function: stack.Title()}}, false
+	frames := []samples.Frame{{Function: stack.Title()}}
+	inLibrary := false
 	for _, call := range e.Path(stack) {
 		frame := e.Calls[call].Frame
-		if frame.InLoop = false; all || frame.Own || !inLibrary || call == stack.Place || call == stack.Entry {
+		frame.InLoop = false // It must not split a node in two.
+		if all || frame.Own || !inLibrary || call == stack.Place || call == stack.Entry {
 			frames = append(frames, frame)
 		}
 		inLibrary = !frame.Own
@@ -148,24 +171,31 @@ func shownFrames(e *samples.Event, stack samples.Stack, all bool) []samples.Fram
 }
 
 // list adds a tree's children, the longest first.
-func (f *Flame) list(t *flameTree, depth int, from, least float64, findings []finding.Finding) {
-	for _, frame := range slices.SortedFunc(maps.Keys(t.children), func(a, b samples.Frame) int {
-		return cmp.Or(cmp.Compare(t.children[b].seconds[0], t.children[a].seconds[0]), cmp.Compare(a.String(), b.String()), cmp.Compare(a.File, b.File))
-	}) {
+func (f *Flame) list(t *flameTree, depth int, from, minSeconds float64, findings []finding.Finding) {
+	longestFirst := func(a, b samples.Frame) int {
+		return cmp.Or(cmp.Compare(t.children[b].seconds[chosenSide], t.children[a].seconds[chosenSide]),
+			cmp.Compare(a.String(), b.String()), cmp.Compare(a.File, b.File))
+	}
+	for _, frame := range slices.SortedFunc(maps.Keys(t.children), longestFirst) {
 		child := t.children[frame]
-		node := FlameNode{Name: frame.Function, File: frame.File, Own: frame.Own, Depth: depth, From: from, Seconds: child.seconds[0] / float64(len(f.Ranks))}
-		if node.Seconds < least {
+		node := FlameNode{
+			Name: frame.Function, File: frame.File, Own: frame.Own,
+			Depth: depth, From: from, Seconds: child.seconds[chosenSide] / float64(len(f.Ranks)),
+		}
+		if node.Seconds < minSeconds {
 			return
 		}
 		if depth > 0 {
 			node.Place = frame.Place()
-			node.Marked = slices.ContainsFunc(findings, func(found finding.Finding) bool { return found.Place == node.Place && found.Function == node.Name })
+			node.Marked = slices.ContainsFunc(findings, func(found finding.Finding) bool {
+				return found.Place == node.Place && found.Function == node.Name
+			})
 		}
 		if len(f.Peers) > 0 {
-			node.PeersSeconds = new(child.seconds[1] / float64(len(f.Peers)))
+			node.PeersSeconds = new(child.seconds[peerSide] / float64(len(f.Peers)))
 		}
 		f.Nodes = append(f.Nodes, node)
-		f.list(child, depth+1, from, least, findings)
+		f.list(child, depth+1, from, minSeconds, findings)
 		from += node.Seconds
 	}
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/steplens/steplens/internal/analysis/finding"
 	"github.com/steplens/steplens/internal/analysis/training"
+	"github.com/steplens/steplens/internal/support/unknown"
 )
 
 // busyMeasure is the Measure of a heatmap that sums every phase but the waits.
@@ -19,6 +20,8 @@ type Heatmap struct {
 	// Columns are the first and last step of each column.
 	Columns []Range      `json:"columns"`
 	Rows    []HeatmapRow `json:"rows"`
+	// Gaps are the columns for steps that were not measured.
+	Gaps []Range `json:"gaps,omitempty"`
 }
 
 // HeatmapRow is a row of a Heatmap.
@@ -30,7 +33,8 @@ type HeatmapRow struct {
 	CellRanks []int   `json:"cell_ranks,omitempty"`
 	CellSteps []int64 `json:"cell_steps,omitempty"`
 	// Mean is Rank's over all the columns. It shows a lasting lead that noise hides in the cells.
-	Mean float64 `json:"mean_seconds"`
+	// It is nil if the rank has none of the steps.
+	Mean *float64 `json:"mean_seconds,omitempty"`
 }
 
 // Lane is a row that stands for some ranks.
@@ -46,11 +50,12 @@ type Lane struct {
 func (a *Album) heatmap(m marks, o Options) (*Heatmap, error) {
 	l := a.Report.Training.Layout
 	ranks := within(len(l.Ranks), func(i int) int64 { return int64(l.Ranks[i].Rank) }, o.Ranks)
-	steps := within(len(l.Steps), func(i int) int64 { return l.Steps[i] }, o.Steps)
+	number := func(i int) int64 { return l.Steps[i] }
+	steps := within(len(l.Steps), number, o.Steps)
 	if ranks.from == ranks.to || steps.from == steps.to {
 		return nil, absent("no rank has finished a step here, other than its first")
 	}
-	// A heavy stage is like its peers, and so is a rank that has none.
+	// Against their peers, the ranks of a heavy stage would look healthy, and so would a rank that has no peers.
 	kind := m.Kind
 	if kind == "" && len(a.Report.Findings) > 0 {
 		kind = a.Report.Findings[0].Kind
@@ -61,38 +66,48 @@ func (a *Album) heatmap(m marks, o Options) (*Heatmap, error) {
 	}
 	phase := ""
 	if h.Measure != busyMeasure {
-		if phase = h.Measure; !slices.ContainsFunc(l.Phases(), func(p training.Phase) bool { return p.Name == phase }) {
+		phase = h.Measure
+		if !slices.ContainsFunc(l.Phases(), func(p training.Phase) bool { return p.Name == phase }) {
 			return nil, absent("no step has a phase named %q", phase)
 		}
 	}
 	seconds := l.Measure(phase, h.Relative)
 
-	columns := steps.split(o.Width, nil)
+	columns := steps.stepColumns(number, o.Width)
+	h.Gaps = gapsOf(columns)
 	for _, c := range columns {
-		h.Columns = append(h.Columns, Range{l.Steps[c.from], l.Steps[c.to-1]})
+		h.Columns = append(h.Columns, c.steps)
 	}
 	marked := func(i int) bool { return m.ranks[l.Ranks[i].Rank] }
 	means := make([]float64, len(l.Ranks))
 	for i := ranks.from; i < ranks.to; i++ {
 		means[i] = meanOfKnown(seconds[i][steps.from:steps.to])
 	}
-	// A rank that works less harms nobody. Only in a phase can it be the one that the others wait for.
+	// Less work in all harms nobody, so it counts half. Less time in one phase counts fully: the culprit is the rank that waits least.
 	weigh := math.Abs
 	if phase == "" {
 		weigh = func(v float64) float64 { return max(v, -v/2) }
 	}
 	for _, r := range ranks.split(o.Height, marked) {
 		worst := r.largest(func(i int) float64 { return weigh(means[i]) })
-		row := HeatmapRow{Mean: means[worst], Lane: Lane{
-			Range{int64(l.Ranks[r.from].Rank), int64(l.Ranks[r.to-1].Rank)}, l.Ranks[worst].Rank, l.Ranks[worst].Host, r.any(marked),
+		row := HeatmapRow{Lane: Lane{
+			Ranks: Range{int64(l.Ranks[r.from].Rank), int64(l.Ranks[r.to-1].Rank)},
+			Rank:  l.Ranks[worst].Rank, Host: l.Ranks[worst].Host, Marked: r.any(marked),
 		}}
+		if !unknown.Is(means[worst]) {
+			row.Mean = &means[worst]
+		}
 		for _, c := range columns {
-			rank, step := extreme(seconds, r, c, weigh)
-			if row.Seconds = append(row.Seconds, float64(seconds[rank][step])); r.to-r.from > 1 {
-				row.CellRanks = append(row.CellRanks, l.Ranks[rank].Rank)
+			value, rank, step := unknown.Float64, row.Rank, c.steps[0]
+			if i, at, ok := extreme(seconds, r, c.band, weigh); ok {
+				value, rank, step = float64(seconds[i][at]), l.Ranks[i].Rank, l.Steps[at]
 			}
-			if len(columns) < steps.to-steps.from {
-				row.CellSteps = append(row.CellSteps, l.Steps[step])
+			row.Seconds = append(row.Seconds, value)
+			if r.to-r.from > 1 {
+				row.CellRanks = append(row.CellRanks, rank)
+			}
+			if len(columns)-len(h.Gaps) < steps.to-steps.from {
+				row.CellSteps = append(row.CellSteps, step)
 			}
 		}
 		h.Rows = append(h.Rows, row)
@@ -100,25 +115,30 @@ func (a *Album) heatmap(m marks, o Options) (*Heatmap, error) {
 	return h, nil
 }
 
-func extreme(seconds [][]float32, ranks, steps band, weigh func(float64) float64) (rank, step int) {
-	rank, step = ranks.from, steps.from
-	most := -1.0
+// extreme returns the indexes of the known value that weighs most, if there is any.
+func extreme(seconds [][]float32, ranks, steps band, weigh func(float64) float64) (rank, step int, ok bool) {
+	heaviest := -1.0
 	for i := ranks.from; i < ranks.to; i++ {
 		for at, v := range seconds[i][steps.from:steps.to] {
-			if weight := weigh(float64(v)); weight > most {
-				rank, step, most = i, steps.from+at, weight
+			if weight := weigh(float64(v)); weight > heaviest {
+				rank, step = i, steps.from+at
+				heaviest = weight
 			}
 		}
 	}
-	return rank, step
+	return rank, step, heaviest >= 0
 }
 
 func meanOfKnown(values []float32) float64 {
-	sum, n := 0.0, 0
+	var sum, count float64
 	for _, v := range values {
-		if !math.IsNaN(float64(v)) {
-			sum, n = sum+float64(v), n+1
+		if !unknown.Is(v) {
+			sum += float64(v)
+			count++
 		}
 	}
-	return sum / float64(max(n, 1))
+	if count == 0 {
+		return unknown.Float64
+	}
+	return sum / count
 }

@@ -11,7 +11,6 @@ import (
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/runs/gpustep"
 	"github.com/steplens/steplens/internal/summary/steps"
-	"github.com/steplens/steplens/internal/support/unknown"
 )
 
 // Lanes is one profiled step of one rank: the host, and each of the GPU's streams. Times are seconds from when the host began the step.
@@ -29,13 +28,13 @@ type Lanes struct {
 	Streams []Stream `json:"streams"`
 }
 
-// Stream is the kernels that the step launched on one.
+// Stream has the kernels that the step launched on one of the GPU's streams.
 type Stream struct {
 	ID     int64   `json:"id"`
 	Blocks []Block `json:"blocks"`
 }
 
-// Block is a span or a kernel, or Count of them under the name of the longest.
+// Block is a span or a kernel. Several short ones make one block, which has the name of the longest.
 type Block struct {
 	From    float64 `json:"from"`
 	Seconds float64 `json:"seconds"`
@@ -47,41 +46,32 @@ type Block struct {
 	Kind string `json:"kind,omitempty"`
 }
 
-// withLanes puts the lanes first among a finding's pictures, if it was found in a trace's kernels. Such a run has no samples for a flame graph.
-func (a *Album) withLanes(pictures []string) []string {
-	if t := a.Report.Training; t.GPU == nil || t.GPU.Source != "profiler" {
-		return pictures
-	}
-	return append([]string{lanesName}, slices.DeleteFunc(pictures, func(name string) bool {
-		return name == flameName || name == timelineName || len(a.Report.Training.Layout.Steps) < 2
-	})...)
-}
-
-// profiledTurn is a profiled step under the number that reports give it.
-type profiledTurn struct {
+// profiledStep is a profiled step under the number that reports give it.
+type profiledStep struct {
 	*steps.Worker
 	step   *gpustep.Step
 	number int64
 }
 
 func (a *Album) lanes(ctx context.Context, stored Stored, m marks, o Options) (*Lanes, error) {
-	turns := a.profiledTurns(m, o)
-	if len(turns) == 0 {
+	profiled := a.profiledSteps(m, o)
+	if len(profiled) == 0 {
 		return nil, absent("no step here has kernels. They come from a profiler's trace, or from steplens run --profile")
 	}
-	// A step that was not profiled is what a click in another picture usually asks for, so then a typical one stands in.
-	at := slices.IndexFunc(turns, func(t profiledTurn) bool { return o.Step != nil && t.number == *o.Step })
+	// A click in another picture usually asks for a step that was not profiled. The one of median length is then drawn.
+	at := slices.IndexFunc(profiled, func(t profiledStep) bool { return o.Step != nil && t.number == *o.Step })
 	if at < 0 {
-		typical := slices.SortedStableFunc(slices.Values(turns), func(a, b profiledTurn) int { return cmp.Compare(a.step.Length, b.step.Length) })
-		at = slices.Index(turns, typical[len(typical)/2])
+		byLength := slices.Clone(profiled)
+		slices.SortStableFunc(byLength, func(a, b profiledStep) int { return cmp.Compare(a.step.Length, b.step.Length) })
+		at = slices.Index(profiled, byLength[len(byLength)/2])
 	}
-	turn := turns[at]
-	drawn, err := readLanes(ctx, stored, turn)
+	chosen := profiled[at]
+	drawn, err := readLanes(ctx, stored, chosen)
 	if err != nil {
-		return nil, fmt.Errorf("read step %d: %w", turn.number, err)
+		return nil, fmt.Errorf("read step %d: %w", chosen.number, err)
 	}
 	if drawn.Length <= 0 {
-		return nil, absent("step %d has no picture of its kernels", turn.number)
+		return nil, absent("step %d has no picture of its kernels", chosen.number)
 	}
 	kinds := map[string]string{}
 	convert := func(blocks []gpustep.Block, kernels bool) []Block {
@@ -92,7 +82,8 @@ func (a *Album) lanes(ctx context.Context, stored Stored, m marks, o Options) (*
 			}
 			block := Block{
 				From: steps.Seconds(b[gpustep.BlockStart]), Seconds: steps.Seconds(b[gpustep.BlockLength]),
-				Busy: float64(b[gpustep.BlockBusy]) / float64(b[gpustep.BlockLength]), Count: b[gpustep.BlockCount], Name: drawn.Names[b[gpustep.BlockName]],
+				Busy:  float64(b[gpustep.BlockBusy]) / float64(b[gpustep.BlockLength]),
+				Count: b[gpustep.BlockCount], Name: drawn.Names[b[gpustep.BlockName]],
 			}
 			if kernels && kinds[block.Name] == "" {
 				kinds[block.Name] = gpu.KindOf(block.Name)
@@ -105,25 +96,27 @@ func (a *Album) lanes(ctx context.Context, stored Stored, m marks, o Options) (*
 		return all
 	}
 	l := &Lanes{
-		Rank: turn.Rank, Step: turn.number, Seconds: steps.Seconds(drawn.Length), Began: steps.Seconds(drawn.Began),
+		Rank: chosen.Rank, Step: chosen.number, Seconds: steps.Seconds(drawn.Length), Began: steps.Seconds(drawn.Began),
 		Host: convert(drawn.Host, false), Waits: convert(drawn.Waits, false), Streams: []Stream{},
 	}
 	for _, stream := range drawn.Streams {
 		l.Streams = append(l.Streams, Stream{stream.ID, convert(stream.Blocks, true)})
 	}
 	if at > 0 {
-		l.Previous = &turns[at-1].number
+		l.Previous = &profiled[at-1].number
 	}
-	if at+1 < len(turns) {
-		l.Next = &turns[at+1].number
+	if at+1 < len(profiled) {
+		l.Next = &profiled[at+1].number
 	}
 	return l, nil
 }
 
-// profiledTurns returns those of one rank: the first that is asked for, or else that a finding names.
-func (a *Album) profiledTurns(m marks, o Options) (turns []profiledTurn) {
+// profiledSteps returns those of one rank. Among the ranks that are asked for, it prefers one that a finding names.
+func (a *Album) profiledSteps(m marks, o Options) (profiled []profiledStep) {
 	l := a.Report.Training.Layout
-	candidates := slices.DeleteFunc(slices.Concat(l.Attempts...), func(w *steps.Worker) bool { return len(w.Profiled) == 0 || !o.Ranks.has(int64(w.Rank)) })
+	candidates := slices.DeleteFunc(slices.Concat(l.Attempts...), func(w *steps.Worker) bool {
+		return len(w.Profiled) == 0 || !o.Ranks.has(int64(w.Rank))
+	})
 	if len(candidates) == 0 {
 		return nil
 	}
@@ -131,21 +124,22 @@ func (a *Album) profiledTurns(m marks, o Options) (turns []profiledTurn) {
 	for i, attempt := range l.Attempts {
 		for _, w := range attempt {
 			for at := 0; w.Rank == rank && at < len(w.Profiled); at++ {
-				turns = append(turns, profiledTurn{w, &w.Profiled[at], w.Profiled[at].Number + l.Offsets[i]})
+				profiled = append(profiled, profiledStep{w, &w.Profiled[at], w.Profiled[at].Number + l.Offsets[i]})
 			}
 		}
 	}
-	return turns
+	return profiled
 }
 
-func readLanes(ctx context.Context, stored Stored, turn profiledTurn) (lanes gpustep.Lanes, err error) {
+func readLanes(ctx context.Context, stored Stored, chosen profiledStep) (lanes gpustep.Lanes, err error) {
 	query := record.Query{Signal: record.Logs, Columns: record.Times | record.Names | record.Attributes}
 	for _, p := range stored.Run.Processes {
-		if turn.PID == p.PID && turn.Host == p.Host && (turn.Rank == p.Rank || p.Rank == unknown.Int) {
+		if ranIn(chosen.Worker, p) {
 			query.Processes = append(query.Processes, p.ID)
 		}
 	}
-	picker, start := record.NewPicker([]string{gpustep.LanesKey}), turn.step.Start
+	picker := record.NewPicker([]string{gpustep.LanesKey})
+	start := chosen.step.Start
 	_, err = record.ScanUntil(ctx, stored.Source, query.Within(record.Interval{From: start, Through: start}), func(b *record.Block) bool {
 		for i := range b.Len() {
 			if b.Time(i) == start && b.Name.At(i) == gpustep.EventName {

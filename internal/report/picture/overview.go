@@ -2,7 +2,6 @@ package picture
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -18,6 +17,8 @@ import (
 type Overview struct {
 	report.Run
 	Findings []Finding `json:"findings"`
+	// Judged is the report's own method, as a field for the viewer.
+	Judged bool `json:"judged"`
 	// Phases are those of a training step, in the order in which they end.
 	Phases []Phase `json:"phases,omitempty"`
 	// Joined says that the run has a step with lanes for its trainer, rollouts or servers.
@@ -34,7 +35,7 @@ type Overview struct {
 // Finding is a finding with the pictures that prove it, the best first.
 type Finding struct {
 	finding.Finding
-	// Key is the kind, and from its second finding on a number. Unlike a position, it lasts while a run grows.
+	// Key names it in a link: see finding.Keys.
 	Key      string   `json:"key"`
 	Pictures []string `json:"pictures"`
 	// Dates is the sentence that says when it began and ended.
@@ -65,65 +66,128 @@ type Phase struct {
 	Seconds float64 `json:"seconds"`
 }
 
-// These keep an overview small. The report as JSON has the lists whole.
+// These keep an overview small. The report as JSON has the whole lists.
 const (
-	maxNamed    = 50
+	maxRollouts = 50
+	maxGPURanks = 50
 	maxReplicas = 200
 )
 
-// Overview returns the run's overview.
-func (a *Album) Overview() *Overview {
-	o := &Overview{Run: *a.Report, Findings: []Finding{}}
+// Overview returns the run's overview, which must not be changed.
+func (a *Album) Overview() *Overview { return a.overview() }
+
+func (a *Album) makeOverview() *Overview {
+	o := &Overview{Run: *a.Report, Findings: []Finding{}, Judged: a.Report.Judged()}
 	o.Traced = o.Serving != nil && len(o.Serving.Table.Requests) > 0
 	o.Joined = o.RL != nil || o.Servers != nil && !o.Rollouts.Independent
-	for i, key := range keysOf(a.Report.Findings) {
-		f := Finding{Finding: a.Report.Findings[i], Key: key, Dates: a.Report.Findings[i].When()}
-		f.Pictures = append([]string{}, f.Kind.Pictures()...)
-		if o.Serving != nil && !o.Traced && slices.Contains(f.Pictures, scatterName) {
-			f.Pictures = slices.Compact(append([]string{"percentiles", "load"}, slices.DeleteFunc(f.Pictures, func(name string) bool { return name != "replicas" })...))
-		}
-		a.withRLStep(&f, o.Joined)
-		f.Example = a.example(newMarks(f.Finding), f.Pictures)
+	for i, key := range finding.Keys(a.Report.Findings) {
+		f := Finding{Finding: a.Report.Findings[i], Key: key}
+		f.Dates = f.When()
+		f.Rollouts = f.Rollouts[:min(len(f.Rollouts), maxRollouts)]
 		if f.Kind.Urgent() {
-			a.chooseStopPictures(&f)
-		} else if f.Function != "" && (f.Kind != finding.SlowCall || f.Place != "") && !slices.Contains(f.Pictures, flameName) {
-			f.Pictures = append(f.Pictures, flameName)
-		} else if f.Function == "" {
-			f.Pictures = slices.DeleteFunc(f.Pictures, func(name string) bool { return name == flameName })
+			f.Chain = chainOf(f.Finding)
+			f.Waits = nil
 		}
-		if f.Kind == finding.Straggler || f.Kind == finding.InputBound || f.Kind == finding.SlowCode {
-			f.Pictures = a.withLanes(f.Pictures)
-		}
-		f.Rollouts = f.Rollouts[:min(len(f.Rollouts), maxNamed)]
+		pictures := o.picturesOfKind(f)
+		f.Example = a.example(newMarks(a.Report.Findings[i]), pictures)
+		f.Pictures = o.fitToEvidence(f, pictures)
 		o.Findings = append(o.Findings, f)
 	}
 	if o.Training != nil {
-		signals := map[string][]float32{}
-		for _, w := range slices.Concat(o.Training.Layout.Attempts...) {
-			o.Sampled = o.Sampled || len(w.Samples) > 0
-			maps.Copy(signals, w.Signals)
-			o.Figures = append(o.Figures, w.Figures...)
-		}
-		o.Signals, o.Figures = slices.Sorted(maps.Keys(signals)), slices.Compact(slices.Sorted(slices.Values(o.Figures)))
-		for _, p := range a.Report.Training.Layout.Phases() {
-			o.Phases = append(o.Phases, Phase{p.Name, p.Waits, p.Untraced, band{0, len(p.Seconds)}.mean(p.Seconds)})
-		}
+		o.describeSteps()
 	}
-	if o.Training != nil && o.Training.GPU != nil && len(o.Training.GPU.Ranks) > maxNamed {
-		short, split := *o.Training, *o.Training.GPU
+	o.cutLists()
+	return o
+}
+
+func without(pictures []string, names ...string) []string {
+	return slices.DeleteFunc(pictures, func(name string) bool { return slices.Contains(names, name) })
+}
+
+// picturesOfKind returns the pictures of a finding's kind, changed to suit the jobs that the run has.
+func (o *Overview) picturesOfKind(f Finding) []string {
+	pictures := append([]string{}, f.Kind.Pictures()...)
+	if o.Serving != nil && !o.Traced && slices.Contains(pictures, scatterName) {
+		// Metrics give no single requests.
+		fromMetrics := []string{"percentiles", "load"}
+		if slices.Contains(pictures, "replicas") {
+			fromMetrics = append(fromMetrics, "replicas")
+		}
+		return fromMetrics
+	}
+	if o.Rollouts == nil || f.Kind == finding.SlowCall && f.Phase != "" {
+		pictures = without(pictures, rolloutBarsName, rolloutStepsName, "workers")
+	}
+	switch {
+	case !o.Joined:
+		return without(pictures, rlStepName)
+	case f.Kind == finding.LongTail || f.Kind == finding.SlowWorker:
+		return slices.Insert(pictures, 0, rlStepName)
+	}
+	return pictures
+}
+
+// fitToEvidence adds and removes pictures by what the finding rests on: waits, stack samples or kernels.
+func (o *Overview) fitToEvidence(f Finding, pictures []string) []string {
+	switch {
+	case f.Kind.Urgent():
+		if f.Chain == nil {
+			pictures = without(pictures, waitsName)
+		}
+		if o.Training == nil {
+			pictures = without(pictures, timelineName, stacksName)
+		}
+	case f.Function == "":
+		pictures = without(pictures, flameName)
+	case (f.Kind != finding.SlowCall || f.Place != "") && !slices.Contains(pictures, flameName):
+		pictures = append(pictures, flameName)
+	}
+
+	mayRestOnKernels := f.Kind == finding.Straggler || f.Kind == finding.InputBound || f.Kind == finding.SlowCode
+	if !mayRestOnKernels || o.Training.GPU == nil || o.Training.GPU.Source != "profiler" {
+		return pictures
+	}
+	if len(o.Training.Layout.Steps) < 2 {
+		return []string{lanesName}
+	}
+	// A profiler's trace has no samples for a flame graph, and its lanes show more than a timeline.
+	return slices.Insert(without(pictures, flameName, timelineName), 0, lanesName)
+}
+
+// describeSteps says what the training steps recorded.
+func (o *Overview) describeSteps() {
+	for _, w := range slices.Concat(o.Training.Layout.Attempts...) {
+		o.Sampled = o.Sampled || len(w.Samples) > 0
+		o.Signals = slices.AppendSeq(o.Signals, maps.Keys(w.Signals))
+		o.Figures = append(o.Figures, w.Figures...)
+	}
+	slices.Sort(o.Signals)
+	slices.Sort(o.Figures)
+	o.Signals = slices.Compact(o.Signals)
+	o.Figures = slices.Compact(o.Figures)
+	for _, p := range o.Training.Layout.Phases() {
+		o.Phases = append(o.Phases, Phase{p.Name, p.Waits, p.Untraced, band{0, len(p.Seconds)}.mean(p.Seconds)})
+	}
+}
+
+// cutLists shortens the long lists. It copies each section that it changes, since the report shares them.
+func (o *Overview) cutLists() {
+	if o.Training != nil && o.Training.GPU != nil && len(o.Training.GPU.Ranks) > maxGPURanks {
+		o.Training = new(*o.Training)
+		o.Training.GPU = new(*o.Training.GPU)
 		// A late rank communicates least.
-		split.Ranks = slices.SortedStableFunc(slices.Values(split.Ranks), func(a, b gpu.RankSplit) int { return cmp.Compare(a.Communication, b.Communication) })[:maxNamed]
-		short.GPU, o.Training = &split, &short
+		byCommunication := func(a, b gpu.RankSplit) int { return cmp.Compare(a.Communication, b.Communication) }
+		o.Training.GPU.Ranks = slices.SortedStableFunc(slices.Values(o.Training.GPU.Ranks), byCommunication)[:maxGPURanks]
 	}
 	if o.Rollouts != nil {
-		short := *o.Rollouts
-		short.ByStep, short.Latest, o.Rollouts = nil, nil, &short
+		o.Rollouts = new(*o.Rollouts)
+		o.Rollouts.ByStep = nil
+		o.Rollouts.Latest = nil
 	}
 	if o.Serving != nil && len(o.Serving.Replicas) > maxReplicas {
-		short := *o.Serving
-		short.Replicas, o.Serving = slices.SortedStableFunc(slices.Values(short.Replicas), worstFirst)[:maxReplicas], &short
+		o.Serving = new(*o.Serving)
+		o.Serving.Replicas = slices.SortedStableFunc(slices.Values(o.Serving.Replicas), worstFirst)[:maxReplicas]
 	}
-	return o
 }
 
 func worstFirst(a, b serving.Replica) int {
@@ -142,64 +206,3 @@ func (a *Album) example(m marks, pictures []string) *Locator {
 	}
 	return a.exampleStep(m)
 }
-
-// keysOf numbers the findings of a kind by their identities, since their order by cost changes while a run grows.
-func keysOf(findings []finding.Finding) []string {
-	order, identities := make([]int, len(findings)), make([]finding.Identity, len(findings))
-	for i, f := range findings {
-		order[i], identities[i] = i, f.Identity()
-	}
-	slices.SortStableFunc(order, func(a, b int) int { return identities[a].Compare(identities[b]) })
-	keys, seen := make([]string, len(findings)), map[finding.Kind]int{}
-	for _, i := range order {
-		kind := findings[i].Kind
-		keys[i] = string(kind)
-		if seen[kind]++; seen[kind] > 1 {
-			keys[i] = fmt.Sprintf("%s-%d", kind, seen[kind])
-		}
-	}
-	return keys
-}
-
-// marks is what a picture points out. Its Finding is the one to be proved, or zero if there is none.
-type marks struct {
-	finding.Finding
-	ranks                       map[int]bool
-	rollouts, workers, replicas map[string]bool
-}
-
-func newMarks(findings ...finding.Finding) marks {
-	m := marks{ranks: map[int]bool{}, rollouts: map[string]bool{}, workers: map[string]bool{}, replicas: map[string]bool{}}
-	for _, f := range findings {
-		m.Finding = f
-		for _, rank := range f.Ranks {
-			m.ranks[rank] = true
-		}
-		for _, id := range f.Rollouts {
-			m.rollouts[id] = true
-		}
-		m.workers[f.Worker], m.replicas[f.Replica] = true, true
-	}
-	delete(m.workers, "")
-	delete(m.replicas, "")
-	return m
-}
-
-func (a *Album) marksOf(key string) (marks, error) {
-	findings := a.Report.Findings
-	if key == "" {
-		m := newMarks(findings...)
-		m.Finding = finding.Finding{}
-		return m, nil
-	}
-	at := slices.Index(keysOf(findings), key)
-	if at < 0 {
-		return marks{}, absent("this run has no finding %q", key)
-	}
-	return newMarks(findings[at]), nil
-}
-
-func (m marks) steps() *Range { return (*Range)(m.Steps) }
-
-// stopped reports whether the finding is about how the job ended.
-func (m marks) stopped() bool { return m.Kind.Urgent() }

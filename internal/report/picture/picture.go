@@ -29,7 +29,7 @@ func absent(format string, args ...any) error {
 // Range is a first and a last number, inclusive.
 type Range [2]int64
 
-// has is true of every number if there is no range.
+// has reports whether n is in the range. A nil range has every number.
 func (r *Range) has(n int64) bool { return r == nil || r[0] <= n && n <= r[1] }
 
 // Options say what to draw. What is left out is chosen to show the finding best.
@@ -60,15 +60,16 @@ const (
 type Album struct {
 	Report *report.Run
 
-	batches func() []rollouts.Batch
+	batches  func() []rollouts.Batch
+	overview func() *Overview
 }
 
 // New returns the album of a report.
 func New(r *report.Run) *Album {
-	return &Album{
-		Report:  r,
-		batches: sync.OnceValue(func() []rollouts.Batch { return rollouts.Batches(r.Rollouts.Table) }),
-	}
+	a := &Album{Report: r}
+	a.batches = sync.OnceValue(func() []rollouts.Batch { return rollouts.Batches(r.Rollouts.Table) })
+	a.overview = sync.OnceValue(a.makeOverview)
+	return a
 }
 
 // The names of the pictures that Draw knows.
@@ -88,9 +89,12 @@ const (
 )
 
 // Names lists the pictures that Draw knows.
-var Names = []string{heatmapName, stepsName, progressName, timelineName, stacksName, flameName, signalsName, lanesName, rolloutStepsName, rolloutBarsName, rlStepName, scatterName}
+var Names = []string{
+	heatmapName, stepsName, progressName, timelineName, stacksName, flameName, signalsName, lanesName,
+	rolloutStepsName, rolloutBarsName, rlStepName, scatterName,
+}
 
-// Stored is the run that a report was made from, as it was then or later.
+// Stored gives the records that a report was made from. The run may have grown since.
 type Stored struct {
 	Source  record.Source
 	Run     *runs.Run

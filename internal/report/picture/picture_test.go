@@ -52,16 +52,41 @@ func draw[P any](t *testing.T, s subject, name string, o Options) *P {
 func TestBandsCoverEveryItemOnceAndSetTheMarkedApart(t *testing.T) {
 	for _, n := range []int{0, 1, 7, 100, 1023} {
 		for _, every := range []int{1, 5, 5000} {
-			all, next := bands(n, 40, func(i int) bool { return i%every == 3%every }), 0
+			all := bands(n, 40, func(i int) bool { return i%every == 3%every })
+			next := 0
 			for _, b := range all {
 				if b.from != next || b.to <= b.from {
 					t.Fatalf("%d items: bands %v have a gap", n, all)
 				}
 				next = b.to
 			}
-			if next != n || len(all) > 40/cellPixels+2*maxApart || n > 3 && !slices.Contains(all, band{3, 4}) {
+			if next != n || len(all) > 40/cellPixels+2*maxMarkedBands || n > 3 && !slices.Contains(all, band{3, 4}) {
 				t.Errorf("%d items, one in %d marked: bands are %v", n, every, all)
 			}
+		}
+	}
+}
+
+func TestMissingStepsGetColumnsOfTheirOwn(t *testing.T) {
+	for name, c := range map[string]struct {
+		numbers []int64
+		pixels  int
+		want    []Range
+	}{
+		"none is missing":         {[]int64{1, 2, 3, 4}, 100, nil},
+		"every tenth is recorded": {[]int64{0, 10, 20, 30}, 100, nil},
+		"steps have rounds":       {[]int64{1, 1, 1, 2, 2, 2, 3}, 100, nil},
+		"some are missing":        {[]int64{1, 2, 4, 5, 6, 20}, 100, []Range{{3, 3}, {7, 19}}},
+		"a tenth is missing":      {[]int64{0, 10, 20, 40}, 100, []Range{{21, 39}}},
+		"only the longest fits":   {[]int64{1, 2, 4, 5, 6, 20, 21}, 8, []Range{{7, 19}}},
+	} {
+		columns := band{0, len(c.numbers)}.stepColumns(func(i int) int64 { return c.numbers[i] }, c.pixels)
+		var covered []int64
+		for _, column := range columns {
+			covered = append(covered, c.numbers[column.from:column.to]...)
+		}
+		if !slices.Equal(gapsOf(columns), c.want) || !slices.Equal(covered, c.numbers) {
+			t.Errorf("%s: the columns are %v", name, columns)
 		}
 	}
 }
@@ -79,7 +104,8 @@ func TestOneSlowStepOfOneRankSurvivesReduction(t *testing.T) {
 	}
 	for r, row := range h.Rows {
 		for c, seconds := range row.Seconds {
-			if isStall := row.CellRanks[c] == 77 && row.CellSteps[c] == 43; isStall != (r == 2 && c == 4) || isStall != (math.Abs(seconds-0.1) < 0.02) {
+			isStall := row.CellRanks[c] == 77 && row.CellSteps[c] == 43
+			if isStall != (r == 2 && c == 4) || isStall != (math.Abs(seconds-0.1) < 0.02) {
 				t.Errorf("row %d, column %d shows %v s of rank %d in step %d", r, c, seconds, row.CellRanks[c], row.CellSteps[c])
 			}
 		}
@@ -157,7 +183,7 @@ func TestRolloutsThatAFindingNamesSurviveReduction(t *testing.T) {
 	for _, bar := range drawn.Bars {
 		shared += bar.Shared
 	}
-	if len(drawn.Bars) != 8 || shared != 128 || !last.Marked || !slices.Contains(s.Report.Findings[0].Rollouts, last.ID) || last.To != drawn.Seconds {
+	if len(drawn.Bars) != 9 || shared != 128 || !last.Marked || !slices.Contains(s.Report.Findings[0].Rollouts, last.ID) || last.To != drawn.Seconds {
 		t.Errorf("%d bars stand for %d rollouts, and the last is %+v", len(drawn.Bars), shared, last)
 	}
 
@@ -198,7 +224,8 @@ func TestRunsWithNextToNothingDrawOrSayWhyNot(t *testing.T) {
 		replies := []any{s.Overview(), Compare(s.Album, s.Album)}
 		for _, picture := range Names {
 			drawn, err := s.Draw(t.Context(), s.stored, picture, Options{Width: 16, Height: 16})
-			if replies = append(replies, drawn); err != nil && !errors.Is(err, ErrAbsent) {
+			replies = append(replies, drawn)
+			if err != nil && !errors.Is(err, ErrAbsent) {
 				t.Errorf("%s of one %s span: %v", picture, name, err)
 			}
 		}

@@ -3,6 +3,7 @@ package picture
 import (
 	"cmp"
 	"slices"
+	"time"
 
 	"github.com/steplens/steplens/internal/analysis/finding"
 	"github.com/steplens/steplens/internal/dialect"
@@ -11,8 +12,8 @@ import (
 	"github.com/steplens/steplens/internal/support/unknown"
 )
 
-// tellingStep returns the longest of the finding's steps in which its ranks led, or one of median length if there is no finding.
-func (a *Album) tellingStep(m marks) int64 {
+// stepToShow returns one of the finding's steps in which its ranks lost much time. Without a finding it returns a step of median length.
+func (a *Album) stepToShow(m marks) int64 {
 	l := a.Report.Training.Layout
 	rows := make([]int, len(l.Steps))
 	for i := range rows {
@@ -41,17 +42,19 @@ func (a *Album) tellingStep(m marks) int64 {
 	return l.Steps[rows[len(rows)/2]]
 }
 
-// turnsIn returns the turns of the last attempt that finished a step.
-func (a *Album) turnsIn(number int64) (turns []turn) {
+// ranksIn returns each rank's part in a step. If the step was done again after a restart, it takes the last attempt.
+func (a *Album) ranksIn(number int64) (ranks []rankStep) {
 	l := a.Report.Training.Layout
-	for i := len(l.Attempts) - 1; i >= 0 && len(turns) == 0; i-- {
+	for i := len(l.Attempts) - 1; i >= 0 && len(ranks) == 0; i-- {
 		for _, w := range l.Attempts[i] {
 			if step := stepOf(w, number-l.Offsets[i]); step != nil {
-				turns = append(turns, turn{Worker: w, start: step.Start, end: max(step.End, step.Start+int64(float64(step.Seconds)*1e9)-1e3)})
+				// It ends just before the next step begins, since Seconds is rounded.
+				end := step.Start + int64(float64(step.Seconds)*1e9) - int64(time.Microsecond)
+				ranks = append(ranks, rankStep{Worker: w, start: step.Start, end: max(step.End, end)})
 			}
 		}
 	}
-	return turns
+	return ranks
 }
 
 func stepOf(w *steps.Worker, number int64) *steps.Step {
@@ -75,8 +78,8 @@ func (a *Album) stoppedAttempt(m marks) int {
 	return len(l.Attempts) - 1
 }
 
-// lastTurns returns the last step that every rank finished, and turns that run from it to each rank's last span.
-func (a *Album) lastTurns(m marks) (number int64, turns []turn) {
+// lastSteps returns the last step that every rank finished, and for each rank the time from that step's start to its last span.
+func (a *Album) lastSteps(m marks) (number int64, ranks []rankStep) {
 	l := a.Report.Training.Layout
 	if len(l.Attempts) == 0 {
 		return 0, nil
@@ -94,16 +97,17 @@ func (a *Album) lastTurns(m marks) (number int64, turns []turn) {
 		number = max(slices.Min(lasts), slices.Max(lasts)-2)
 	}
 	for _, w := range workers {
-		t := turn{Worker: w, start: w.First, end: w.Last}
+		t := rankStep{Worker: w, start: w.First, end: w.Last}
 		if step := cmp.Or(stepOf(w, number), stepOf(w, lastNumber(w))); step != nil {
 			t.start = step.Start
 		}
 		for _, open := range w.Tail.Open {
-			t.start, t.end = cmp.Or(t.start, open.Start), max(t.end, open.Start)
+			t.start = cmp.Or(t.start, open.Start)
+			t.end = max(t.end, open.Start)
 		}
-		turns = append(turns, t)
+		ranks = append(ranks, t)
 	}
-	return number + l.Offsets[attempt], turns
+	return number + l.Offsets[attempt], ranks
 }
 
 func lastNumber(w *steps.Worker) int64 {
@@ -113,35 +117,40 @@ func lastNumber(w *steps.Worker) int64 {
 	return w.Steps[len(w.Steps)-1].Number
 }
 
-// exampleStep returns the longest save, or a culprit's step, or else the busiest rank's.
+// interruptionRoles has the kinds of finding that are about time between steps.
+var interruptionRoles = map[finding.Kind]dialect.Role{finding.Checkpoint: dialect.RoleCheckpoint, finding.Evaluation: dialect.RoleEvaluate}
+
+// exampleStep returns the longest save or evaluation if the finding is about those, else a step of a culprit, or of the busiest rank.
 func (a *Album) exampleStep(m marks) *Locator {
 	if a.Report.Training == nil {
 		return nil
 	}
 	l := a.Report.Training.Layout
-	var turns []turn
-	if role, ok := map[finding.Kind]dialect.Role{finding.Checkpoint: dialect.RoleCheckpoint, finding.Evaluation: dialect.RoleEvaluate}[m.Kind]; ok {
+	var ranks []rankStep
+	if role, ok := interruptionRoles[m.Kind]; ok {
 		for _, w := range l.Witness {
 			for _, i := range w.Interruptions {
-				if i.Role == role && (turns == nil || i.End-i.Start > turns[0].end-turns[0].start) {
-					turns = []turn{{Worker: w, start: i.Start, end: i.End}}
+				if i.Role == role && (ranks == nil || i.End-i.Start > ranks[0].end-ranks[0].start) {
+					ranks = []rankStep{{Worker: w, start: i.Start, end: i.End}}
 				}
 			}
 		}
 	} else if m.stopped() || len(l.Steps) == 0 {
-		_, turns = a.lastTurns(m)
+		_, ranks = a.lastSteps(m)
 	} else {
-		number := a.tellingStep(m)
-		if turns = a.turnsIn(number); len(m.ranks) == 0 {
+		number := a.stepToShow(m)
+		ranks = a.ranksIn(number)
+		if len(m.ranks) == 0 {
 			row, _ := slices.BinarySearch(l.Steps, number)
 			leads := l.Measure("", true)
-			m.ranks = map[int]bool{l.Ranks[band{0, len(leads)}.largest(func(i int) float64 { return float64(leads[i][row]) })].Rank: true}
+			busiest := band{0, len(leads)}.largest(func(i int) float64 { return float64(leads[i][row]) })
+			m.ranks = map[int]bool{l.Ranks[busiest].Rank: true}
 		}
 	}
-	if len(turns) == 0 {
+	if len(ranks) == 0 {
 		return nil
 	}
-	t := turns[max(0, slices.IndexFunc(turns, func(t turn) bool { return m.ranks[t.Rank] }))]
+	t := ranks[max(0, slices.IndexFunc(ranks, func(t rankStep) bool { return m.ranks[t.Rank] }))]
 	if t.start == 0 {
 		return nil
 	}
@@ -149,7 +158,8 @@ func (a *Album) exampleStep(m marks) *Locator {
 	if m.stopped() && len(t.Steps) > 0 {
 		// The step that never ended is not stored.
 		last := t.Steps[len(t.Steps)-1]
-		example.At, example.Before = runs.Instant(last.Start), new(last.Number+l.Offsets[a.stoppedAttempt(m)])
+		example.At = runs.Instant(last.Start)
+		example.Before = new(last.Number + l.Offsets[a.stoppedAttempt(m)])
 	}
 	if t.Rank != unknown.Int {
 		example.Rank = &t.Rank

@@ -9,6 +9,7 @@ import (
 	"github.com/steplens/steplens/internal/analysis/rollouts"
 	"github.com/steplens/steplens/internal/runs"
 	table "github.com/steplens/steplens/internal/summary/rollouts"
+	"github.com/steplens/steplens/internal/support/unknown"
 )
 
 // StepRef names a batch of rollouts. Round counts the batches of one step from 1.
@@ -29,45 +30,64 @@ func refOf(b rollouts.Batch) *StepRef {
 type RolloutSteps struct {
 	// Steps has the longest of the steps that share each column.
 	Steps []*StepRef `json:"steps"`
-	// Seconds is its length, and Most the time by which 95% of its rollouts had ended.
-	Seconds Values `json:"seconds"`
-	Most    Values `json:"without_slowest_5_percent"`
+	// Seconds is its length, and WithoutTail the time by which 95% of its rollouts had ended.
+	Seconds     Values `json:"seconds"`
+	WithoutTail Values `json:"without_slowest_5_percent"`
 	// Stages have the mean self time of its rollouts.
 	Stages []Part `json:"stages"`
+	// Gaps are steps of which no rollout arrived. Each has one column, whose values are unknown.
+	Gaps []Range `json:"gaps,omitempty"`
 }
 
-func lengthOf(b rollouts.Batch) float64 {
-	if b.Tail == nil {
-		return math.NaN()
-	}
-	return b.Tail.Seconds
+// tailOf has unknown times for a batch in which no attempt has ended.
+func tailOf(b rollouts.Batch) *rollouts.Tail {
+	return cmp.Or(b.Tail, &rollouts.Tail{Seconds: unknown.Float64, Without5: unknown.Float64})
 }
 
 // maxStages keeps a reply small where span names hold ids.
 const maxStages = 24
 
+// longestStages returns the names of the stages with most self time, in the order of the stages.
+func (a *Album) longestStages() []string {
+	r := a.Report.Rollouts
+	longest := slices.Clone(r.StageOrder)
+	slices.SortStableFunc(longest, func(a, b string) int { return cmp.Compare(r.SelfSeconds[b], r.SelfSeconds[a]) })
+	longest = longest[:min(len(longest), maxStages)]
+	return slices.DeleteFunc(slices.Clone(r.StageOrder), func(name string) bool { return !slices.Contains(longest, name) })
+}
+
 func (a *Album) rolloutSteps(o Options) *RolloutSteps {
-	batches, t, s := a.batches(), a.Report.Rollouts.Table, &RolloutSteps{}
-	self := a.Report.Rollouts.SelfSeconds
-	names := slices.SortedStableFunc(slices.Values(a.Report.Rollouts.StageOrder), func(a, b string) int { return cmp.Compare(self[b], self[a]) })
-	for _, name := range a.Report.Rollouts.StageOrder {
-		if slices.Contains(names[:min(len(names), maxStages)], name) {
-			s.Stages = append(s.Stages, Part{Name: name})
+	batches := a.batches()
+	t := a.Report.Rollouts.Table
+	// Batches without a step come first, and leave no gap before the numbered ones.
+	firstNumbered := max(slices.IndexFunc(batches, func(b rollouts.Batch) bool { return b.Step != table.Unknown }), 0)
+	columns := band{0, len(batches)}.stepColumns(func(i int) int64 { return int64(batches[max(i, firstNumbered)].Step) }, o.Width)
+	s := &RolloutSteps{Gaps: gapsOf(columns)}
+	for _, name := range a.longestStages() {
+		s.Stages = append(s.Stages, Part{Name: name})
+	}
+	add := func(ref *StepRef, tail *rollouts.Tail, secondsIn func(stage string) float64) {
+		s.Steps = append(s.Steps, ref)
+		s.Seconds = append(s.Seconds, tail.Seconds)
+		s.WithoutTail = append(s.WithoutTail, tail.Without5)
+		for i, stage := range s.Stages {
+			s.Stages[i].Seconds = append(stage.Seconds, secondsIn(stage.Name))
 		}
 	}
-	for _, c := range bands(len(batches), o.Width, nil) {
-		b := batches[c.largest(func(i int) float64 { return lengthOf(batches[i]) })]
-		s.Steps, s.Seconds = append(s.Steps, refOf(b)), append(s.Seconds, lengthOf(b))
-		s.Most = append(s.Most, cmp.Or(b.Tail, &rollouts.Tail{Without5: math.NaN()}).Without5)
-		sums, attempts := map[string]float64{}, b.Attempts()
+	for _, c := range columns {
+		if c.isGap() {
+			add(&StepRef{Step: new(c.steps[0]), Round: 1}, tailOf(rollouts.Batch{}), func(string) float64 { return unknown.Float64 })
+			continue
+		}
+		b := batches[c.largest(func(i int) float64 { return tailOf(batches[i]).Seconds })]
+		attempts := b.Attempts()
+		sums := map[string]float64{}
 		for _, attempt := range attempts {
 			for _, v := range attempt.Visits {
 				sums[t.Stages[v.Stage].Name] += float64(v.Self)
 			}
 		}
-		for i := range s.Stages {
-			s.Stages[i].Seconds = append(s.Stages[i].Seconds, sums[s.Stages[i].Name]/float64(len(attempts)))
-		}
+		add(refOf(b), tailOf(b), func(stage string) float64 { return sums[stage] / float64(len(attempts)) })
 	}
 	return s
 }
@@ -80,7 +100,7 @@ type RolloutBars struct {
 	Bars     []Bar    `json:"bars"`
 }
 
-// Bar is the attempt that ended last of those that share a row.
+// Bar stands for the attempts that share a row: one that is blamed, else one that failed, else the last to end.
 type Bar struct {
 	rollouts.Rollout
 	// From and To are seconds from the step's start. For one that still runs, To is when it was last seen.
@@ -103,10 +123,11 @@ func (m marks) blames(t *table.Table) func(*table.Attempt) bool {
 	}
 }
 
-// tellingBatch returns the batch that shows a finding best, and without one the latest that has rollouts to blame.
-func (a *Album) tellingBatch(m marks) int {
-	batches, blamed := a.batches(), m.blames(a.Report.Rollouts.Table)
-	best, most := len(batches)-1, 0.0
+// batchToShow returns the batch that shows a finding best, and without one the latest that has rollouts to blame.
+func (a *Album) batchToShow(m marks) int {
+	batches := a.batches()
+	blamed := m.blames(a.Report.Rollouts.Table)
+	best, heaviest := len(batches)-1, 0.0
 	for i, b := range batches {
 		if !m.steps().has(int64(b.Step)) {
 			continue
@@ -122,31 +143,43 @@ func (a *Album) tellingBatch(m marks) int {
 		} else if b.Tail != nil && (m.Kind == finding.SlowStage || m.Cause == finding.CauseSerial) {
 			weight = b.Tail.Seconds
 		}
-		if weight >= most && weight > 0 {
-			best, most = i, weight
+		if weight >= heaviest && weight > 0 {
+			best, heaviest = i, weight
 		}
 	}
 	return best
 }
 
+// findBatch returns the index of a round of a step, or -1. Step is nil for rollouts that have none, and round 0 is the first.
+func (a *Album) findBatch(step *int64, round int) int {
+	number := *cmp.Or(step, new(int64(table.Unknown)))
+	return slices.IndexFunc(a.batches(), func(b rollouts.Batch) bool { return int64(b.Step) == number && b.Round == max(round, 1) })
+}
+
 func (a *Album) rolloutBars(m marks, o Options) (*RolloutBars, error) {
-	batches, t := a.batches(), a.Report.Rollouts.Table
 	var at int
-	if step := cmp.Or(o.Step, new(int64(table.Unknown))); o.Step == nil && o.Round == 0 {
-		at = a.tellingBatch(m)
-	} else if at = slices.IndexFunc(batches, func(b rollouts.Batch) bool { return int64(b.Step) == *step && b.Round == max(o.Round, 1) }); at < 0 {
+	if o.Step == nil && o.Round == 0 {
+		at = a.batchToShow(m)
+	} else {
+		at = a.findBatch(o.Step, o.Round)
+	}
+	if at < 0 {
 		return nil, absent("no rollout belongs to that step")
 	}
+	t := a.Report.Rollouts.Table
+	batches := a.batches()
 	b := batches[at]
 	bars := &RolloutBars{Step: b.Describe()}
-	if bars.Last = nil; at > 0 {
+	bars.Last = nil // The bars have those rollouts.
+	if at > 0 {
 		bars.Previous = refOf(batches[at-1])
 	}
 	if at+1 < len(batches) {
 		bars.Next = refOf(batches[at+1])
 	}
 
-	attempts, blamed := b.Attempts(), m.blames(t)
+	attempts := b.Attempts()
+	blamed := m.blames(t)
 	ending := func(attempt *table.Attempt) int64 {
 		if attempt.State == table.Running && t.Rooted {
 			return math.MaxInt64
@@ -154,7 +187,9 @@ func (a *Album) rolloutBars(m marks, o Options) (*RolloutBars, error) {
 		return attempt.End
 	}
 	slices.SortStableFunc(attempts, func(x, y *table.Attempt) int { return cmp.Compare(ending(x), ending(y)) })
-	for _, row := range bands(len(attempts), o.Height, nil) {
+	// The step waited for its last attempt, so that has a row of its own.
+	isLast := func(i int) bool { return i == len(attempts)-1 }
+	for _, row := range bands(len(attempts), o.Height, isLast) {
 		shown := attempts[row.largest(func(i int) float64 {
 			weight := float64(i)
 			if attempts[i].State == table.Failed {
@@ -165,13 +200,10 @@ func (a *Album) rolloutBars(m marks, o Options) (*RolloutBars, error) {
 			}
 			return weight
 		})]
-		if row.to == len(attempts) && !blamed(shown) {
-			// The step waited for this one.
-			shown = attempts[row.to-1]
-		}
 		bars.Bars = append(bars.Bars, Bar{
-			rollouts.Describe(t, []*table.Attempt{shown}), float64(shown.Start-b.Start) / 1e9, float64(shown.End-b.Start) / 1e9,
-			row.to - row.from, blamed(shown), shown.State == table.Failed,
+			Rollout: rollouts.Describe(t, []*table.Attempt{shown}),
+			From:    float64(shown.Start-b.Start) / 1e9, To: float64(shown.End-b.Start) / 1e9,
+			Shared: row.to - row.from, Marked: blamed(shown), Failed: shown.State == table.Failed,
 		})
 	}
 	return bars, nil
@@ -180,7 +212,8 @@ func (a *Album) rolloutBars(m marks, o Options) (*RolloutBars, error) {
 // exampleRollout returns the longest attempt that the finding blames, or else the longest of its step.
 func (a *Album) exampleRollout(m marks) *Locator {
 	t := a.Report.Rollouts.Table
-	attempts, blamed := a.batches()[a.tellingBatch(m)].Attempts(), m.blames(t)
+	attempts := a.batches()[a.batchToShow(m)].Attempts()
+	blamed := m.blames(t)
 	if slices.ContainsFunc(attempts, blamed) {
 		attempts = slices.DeleteFunc(attempts, func(attempt *table.Attempt) bool { return !blamed(attempt) })
 	}

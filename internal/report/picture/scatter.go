@@ -63,26 +63,35 @@ func orCutOff(r *request, seconds float32) float32 {
 	return seconds
 }
 
-// subject returns the requests and the latency that show a finding, and the latencies that the run has.
-func (a *Album) subject(m marks) (rows []*request, role requests.Role, measure string, measures []string) {
+// latencyOfKind has the latency that shows a kind of finding best, where that is not the one from end to end.
+var latencyOfKind = map[finding.Kind]string{
+	finding.Queueing: "ttft", finding.FrontEnd: "ttft", finding.KVTransfer: "kv_transfer", finding.SlowReplica: "tpot",
+}
+
+// requestsToShow returns the requests and the latency that show a finding, and the latencies that the run has.
+func (a *Album) requestsToShow(m marks) (rows []*request, role requests.Role, measure string, measures []string) {
 	r := a.Report.Serving
 	for i, d := range []*stats.Dist{r.E2E, r.TTFT, r.TPOT, r.Queue, r.KVTransfer} {
 		if d != nil || i == 0 {
 			measures = append(measures, latencyNames[i])
 		}
 	}
-	rows, measure = r.Table.Requests, map[finding.Kind]string{finding.Queueing: "ttft", finding.FrontEnd: "ttft", finding.KVTransfer: "kv_transfer", finding.SlowReplica: "tpot"}[m.Kind]
-	// A whole request bears the name of its decode replica only.
+	rows = r.Table.Requests
+	measure = latencyOfKind[m.Kind]
+	// A whole request has only the name of its decode replica, so a prefill replica is shown by the prefill legs.
 	if slices.ContainsFunc(r.Table.Replicas, func(replica requests.Replica) bool {
-		return m.Replica != "" && replica.Name == m.Replica && len(replica.Served[requests.Prefill]) > len(replica.Served[requests.Decode])+len(replica.Served[requests.Whole])
+		served := replica.Served
+		return m.Replica != "" && replica.Name == m.Replica &&
+			len(served[requests.Prefill]) > len(served[requests.Decode])+len(served[requests.Whole])
 	}) {
-		rows, role = nil, requests.Prefill
+		role = requests.Prefill
+		rows = nil
 		for _, replica := range r.Table.Replicas {
 			rows = append(rows, replica.Served[role]...)
 		}
 		slices.SortStableFunc(rows, func(x, y *request) int { return cmp.Compare(x.Arrival, y.Arrival) })
 	}
-	if measure == "tpot" && (role == requests.Prefill || a.slowerToFirstToken(m.Replica)) {
+	if measure == "tpot" && (role == requests.Prefill || a.decodesLikeOthers(m.Replica)) {
 		measure = "ttft"
 	}
 	if !slices.Contains(measures, measure) {
@@ -91,8 +100,8 @@ func (a *Album) subject(m marks) (rows []*request, role requests.Role, measure s
 	return rows, role, measure, measures
 }
 
-// slowerToFirstToken reports whether a replica makes its later tokens about as fast as the others.
-func (a *Album) slowerToFirstToken(name string) bool {
+// decodesLikeOthers reports whether a replica makes its later tokens about as fast as the others.
+func (a *Album) decodesLikeOthers(name string) bool {
 	r := a.Report.Serving
 	for _, replica := range r.Replicas {
 		if replica.Replica == name && replica.TPOT != nil && r.TPOT != nil && replica.TPOT.P50 > 1.05*r.TPOT.P50 {
@@ -102,42 +111,38 @@ func (a *Album) slowerToFirstToken(name string) bool {
 	return true
 }
 
-// accuses returns the test of whether the finding, or without one any, is about a request.
-func (a *Album) accuses(m marks) func(*request) bool {
-	if m.Kind == "" {
-		return a.Report.Serving.Concerns(a.Report.Findings...)
-	}
-	return a.Report.Serving.Concerns(m.Finding)
-}
-
-// quickest is the foot of the scatter's scale, which is logarithmic. No clock of a server resolves less.
-const quickest = 1e-4
+// minLatency is the bottom of the scatter's scale, which is logarithmic. No clock of a server resolves less.
+const minLatency = 1e-4
 
 // pointPixels is the width of a point.
 const pointPixels = 6
 
 func (a *Album) scatter(m marks, o Options) (*Scatter, error) {
-	rows, role, measure, measures := a.subject(m)
-	t, s := a.Report.Serving.Table, &Scatter{Measure: cmp.Or(o.Measure, measure), Measures: measures, Role: role.String(), Points: []Point{}}
+	rows, role, measure, measures := a.requestsToShow(m)
+	t := a.Report.Serving.Table
+	s := &Scatter{Measure: cmp.Or(o.Measure, measure), Measures: measures, Role: role.String(), Points: []Point{}}
 	if !slices.Contains(measures, s.Measure) {
 		return nil, absent("no request has a latency named %q", s.Measure)
 	}
 	inside := within(len(rows), func(i int) int64 { return rows[i].Arrival / 1e6 }, o.Window)
-	if rows = rows[inside.from:inside.to]; len(rows) == 0 {
+	rows = rows[inside.from:inside.to]
+	if len(rows) == 0 {
 		return nil, absent("no request arrived in that time")
 	}
-	latency, accused := latencies[s.Measure], a.accuses(m)
-	low, high := float32(math.MaxFloat32), float32(quickest)
+	latency := latencies[s.Measure]
+	accused := a.Report.Serving.Concerns(a.findingsOf(m)...)
+	low, high := float32(math.MaxFloat32), float32(minLatency)
 	for _, r := range rows {
 		if v := latency(r); requests.Known(v) {
-			low, high = min(low, max(v, quickest)), max(high, v)
+			low, high = min(low, max(v, minLatency)), max(high, v)
 		}
 	}
 	first := rows[0].Arrival
 	columns, levels := max(o.Width/pointPixels, 1), max(o.Height/pointPixels, 1)
-	perColumn, perLevel := (rows[len(rows)-1].Arrival-first)/int64(columns)+1, math.Log(float64(high/low))/float64(levels)+1e-9
+	perColumn := (rows[len(rows)-1].Arrival-first)/int64(columns) + 1
+	perLevel := math.Log(float64(high/low))/float64(levels) + 1e-9
 
-	// A column has a cell for each level and one for failures, twice over: marked requests hide no others, nor others them.
+	// A column has a cell for each level and one for failures. Marked requests have a second set of cells, so that neither kind hides the other.
 	type cell struct {
 		row    *request
 		shared int
@@ -155,10 +160,12 @@ func (a *Album) scatter(m marks, o Options) (*Scatter, error) {
 				level += levels + 1
 			}
 			c := &cells[level]
-			if c.shared++; c.row == nil || latency(r) > latency(c.row) {
+			c.shared++
+			if c.row == nil || latency(r) > latency(c.row) {
 				c.row = r
 			}
-			if s.Requests++; r.Ending != requests.Answered {
+			s.Requests++
+			if r.Ending != requests.Answered {
 				s.Cancelled++
 			}
 		}
@@ -167,8 +174,9 @@ func (a *Album) scatter(m marks, o Options) (*Scatter, error) {
 				continue
 			}
 			p := Point{
-				At: runs.Instant(c.row.Arrival), E2E: c.row.Seconds(), Cancelled: c.row.Ending != requests.Answered, Replica: t.Replicas[c.row.Replica].Name,
-				InputTokens: max(c.row.InputTokens, 0), OutputTokens: max(c.row.OutputTokens, 0), Shared: c.shared, Marked: i > levels,
+				At: runs.Instant(c.row.Arrival), E2E: c.row.Seconds(), Cancelled: c.row.Ending != requests.Answered,
+				Replica: t.Replicas[c.row.Replica].Name, Shared: c.shared, Marked: i > levels,
+				InputTokens: max(c.row.InputTokens, 0), OutputTokens: max(c.row.OutputTokens, 0),
 			}
 			if c.row.Error != 0 {
 				p.Error = t.Errors[c.row.Error]
@@ -185,8 +193,9 @@ func (a *Album) scatter(m marks, o Options) (*Scatter, error) {
 
 // exampleRequest returns the slowest request that the finding is about.
 func (a *Album) exampleRequest(m marks) *Locator {
-	rows, _, measure, _ := a.subject(m)
-	latency, accused := latencies[measure], a.accuses(m)
+	rows, _, measure, _ := a.requestsToShow(m)
+	latency := latencies[measure]
+	accused := a.Report.Serving.Concerns(m.Finding)
 	var worst *request
 	for _, r := range rows {
 		if accused(r) && (worst == nil || requests.OrZero(latency(r)) > requests.OrZero(latency(worst))) {

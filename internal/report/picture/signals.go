@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/steplens/steplens/internal/summary/steps"
+	"github.com/steplens/steplens/internal/support/unknown"
 )
 
 // Signals is what one rank's steps recorded of themselves, such as their loss and memory.
@@ -13,39 +14,56 @@ type Signals struct {
 	Steps []int64 `json:"steps"`
 	// Values has the largest of those steps for each signal. It is null where there is none, or one is not finite.
 	Values map[string]Values `json:"values"`
+	// Gaps are steps that did not arrive. Each has one point, whose values are unknown.
+	Gaps []Range `json:"gaps,omitempty"`
 }
 
 func (a *Album) signals(m marks, o Options) (*Signals, error) {
-	// In a pipeline only the last stage has a loss.
-	merit := func(w *steps.Worker) int {
-		merit := len(w.Signals)
+	w := a.workerWithSignals(m, o)
+	if w == nil {
+		return nil, absent("no step has a loss, tokens or memory. They come from steplens run, or from a dialect's signals")
+	}
+	offset := a.offsetOf(w)
+	number := func(i int) int64 { return w.Steps[i].Number + offset }
+	columns := within(len(w.Steps), number, o.Steps).stepColumns(number, o.Width)
+	s := &Signals{Rank: w.Rank, Steps: []int64{}, Values: map[string]Values{}, Gaps: gapsOf(columns)}
+	for _, c := range columns {
+		s.Steps = append(s.Steps, c.steps[0])
+		for name, values := range w.Signals {
+			largest := unknown.Float64
+			if !c.isGap() {
+				largest = float64(values[c.largest(func(i int) float64 { return float64(values[i]) })])
+			}
+			s.Values[name] = append(s.Values[name], largest)
+		}
+	}
+	return s, nil
+}
+
+// workerWithSignals prefers a rank that was asked for or blamed, then one with a loss, which in a pipeline
+// only the last stage has, and then the one with most signals. It returns nil if no worker has any.
+func (a *Album) workerWithSignals(m marks, o Options) (chosen *steps.Worker) {
+	score := func(w *steps.Worker) int {
+		score := len(w.Signals)
 		if len(w.Signals["loss"]) > 0 {
-			merit += 100
+			score += 100
 		}
 		if len(m.Ranks) > 0 && w.Rank == m.Ranks[0] || o.Ranks != nil && o.Ranks.has(int64(w.Rank)) {
-			merit += 1000
+			score += 1000
 		}
-		return merit
+		return score
 	}
-	var chosen *steps.Worker
-	for _, attempt := range slices.Backward(a.Report.Training.Layout.Attempts) {
+	l := a.Report.Training.Layout
+	for i, attempt := range slices.Backward(l.Attempts) {
 		for _, w := range attempt {
-			shows := len(w.Signals) > 0 && (m.Steps == nil || w.Steps[0].Number <= m.Steps[0] && m.Steps[0] <= w.Steps[len(w.Steps)-1].Number)
-			if shows && (chosen == nil || merit(w) > merit(chosen)) {
+			if len(w.Signals) == 0 || len(w.Steps) == 0 {
+				continue
+			}
+			ran := Range{w.Steps[0].Number + l.Offsets[i], lastNumber(w) + l.Offsets[i]}
+			if (m.Steps == nil || ran.has(m.Steps[0])) && (chosen == nil || score(w) > score(chosen)) {
 				chosen = w
 			}
 		}
 	}
-	if chosen == nil {
-		return nil, absent("no step has a loss, tokens or memory. They come from steplens run, or from a dialect's signals")
-	}
-	s := &Signals{Rank: chosen.Rank, Steps: []int64{}, Values: map[string]Values{}}
-	for _, c := range within(len(chosen.Steps), func(i int) int64 { return chosen.Steps[i].Number }, o.Steps).split(o.Width, nil) {
-		s.Steps = append(s.Steps, chosen.Steps[c.from].Number)
-		for name := range chosen.Signals {
-			value := func(i int) float64 { return float64(chosen.Signals[name][i]) }
-			s.Values[name] = append(s.Values[name], value(c.largest(value)))
-		}
-	}
-	return s, nil
+	return chosen
 }

@@ -38,7 +38,8 @@ type Place struct {
 const maxPlaces = 20
 
 func (a *Album) stacks(m marks) *Stacks {
-	attempts, s := a.Report.Training.Layout.Attempts, &Stacks{Places: []Place{}}
+	attempts := a.Report.Training.Layout.Attempts
+	s := &Stacks{Places: []Place{}}
 	if len(attempts) == 0 {
 		return s
 	}
@@ -51,19 +52,23 @@ func (a *Album) stacks(m marks) *Stacks {
 	for _, w := range attempts[a.stoppedAttempt(m)] {
 		p := Place{Marked: m.ranks[w.Rank]}
 		for _, open := range w.Tail.Open {
-			if p.Stack = cmp.Or(open.Stack, p.Stack); open.Role != dialect.RoleJob {
+			p.Stack = cmp.Or(open.Stack, p.Stack)
+			if open.Role != dialect.RoleJob {
 				p.Open = append(p.Open, open.Name)
 			}
 		}
 		if finished := slices.Concat(w.Tail.Before, w.Tail.Since); len(p.Open) == 0 && len(finished) > 0 {
-			p.After, p.Done = finished[len(finished)-1].Name, len(w.Tail.Since)
+			p.After = finished[len(finished)-1].Name
+			p.Done = len(w.Tail.Since)
 		}
 		k := key{strings.Join(p.Open, "\n"), p.After, p.Stack, p.Done, p.Marked}
 		if _, ok := known[k]; !ok {
-			known[k], s.Places = len(s.Places), append(s.Places, p)
+			known[k] = len(s.Places)
+			s.Places = append(s.Places, p)
 		}
 		place := &s.Places[known[k]]
-		if place.Count++; w.Rank != unknown.Int {
+		place.Count++
+		if w.Rank != unknown.Int {
 			place.ranks = append(place.ranks, w.Rank)
 		}
 	}
@@ -74,11 +79,11 @@ func (a *Album) stacks(m marks) *Stacks {
 		return p.Count
 	}
 	slices.SortStableFunc(s.Places, func(a, b Place) int { return cmp.Compare(order(a), order(b)) })
-	if s.Cut = max(len(s.Places)-maxPlaces, 0); s.Cut > 0 {
-		s.Places = s.Places[:maxPlaces]
-	}
+	s.Cut = max(len(s.Places)-maxPlaces, 0)
+	s.Places = s.Places[:len(s.Places)-s.Cut]
 	for i, p := range s.Places {
-		if s.Places[i].Who = "The process"; len(p.ranks) > 0 {
+		s.Places[i].Who = "The process"
+		if len(p.ranks) > 0 {
 			s.Places[i].Who = words.Numbered("Rank", p.ranks)
 		}
 	}

@@ -46,31 +46,32 @@ type Segment struct {
 	Open bool `json:"open,omitempty"`
 }
 
-// turn is one worker's part in a step.
-type turn struct {
+// rankStep is the time that one worker spent in a step. Its spans are empty until readSpans has run.
+type rankStep struct {
 	*steps.Worker
 	start, end int64
 	spans      []Segment
 }
 
-// maxSpansInTurn bounds the memory of a step with a span for each kernel. The longest are kept.
-const maxSpansInTurn = 4096
+// maxSpansInStep bounds the memory of a step with a span for each kernel. The longest are kept.
+const maxSpansInStep = 4096
 
 func (a *Album) timeline(ctx context.Context, stored Stored, m marks, o Options) (*Timeline, error) {
 	l := a.Report.Training.Layout
 	t := &Timeline{End: o.End || o.Step == nil && (m.stopped() || len(l.Steps) == 0), Slots: o.Width / 2}
-	var turns []turn
+	var ranks []rankStep
 	switch {
 	case t.End:
-		t.Step, turns = a.lastTurns(m)
+		t.Step, ranks = a.lastSteps(m)
 	case o.Step != nil:
-		t.Step, turns = *o.Step, a.turnsIn(*o.Step)
+		t.Step = *o.Step
+		ranks = a.ranksIn(t.Step)
 	default:
-		t.Step = a.tellingStep(m)
-		turns = a.turnsIn(t.Step)
+		t.Step = a.stepToShow(m)
+		ranks = a.ranksIn(t.Step)
 	}
-	turns = slices.DeleteFunc(turns, func(t turn) bool { return !o.Ranks.has(int64(t.Rank)) })
-	if len(turns) == 0 {
+	ranks = slices.DeleteFunc(ranks, func(t rankStep) bool { return !o.Ranks.has(int64(t.Rank)) })
+	if len(ranks) == 0 {
 		return nil, absent("no rank here has finished step %d", t.Step)
 	}
 	row, compared := slices.BinarySearch(l.Steps, t.Step)
@@ -88,65 +89,75 @@ func (a *Album) timeline(ctx context.Context, stored Stored, m marks, o Options)
 		t.Next = &l.Steps[row]
 	}
 
-	var shown []*turn
-	marked := func(i int) bool { return m.ranks[turns[i].Rank] }
-	for _, b := range bands(len(turns), o.Height, marked) {
-		chosen := &turns[b.largest(func(i int) float64 {
+	var shown []*rankStep
+	marked := func(i int) bool { return m.ranks[ranks[i].Rank] }
+	for _, b := range bands(len(ranks), o.Height, marked) {
+		chosen := &ranks[b.largest(func(i int) float64 {
 			if t.End {
-				return -steps.Seconds(turns[i].end - turns[i].start)
+				return -steps.Seconds(ranks[i].end - ranks[i].start)
 			}
-			return busy[turns[i].Rank]
+			return busy[ranks[i].Rank]
 		})]
-		shown, t.Seconds = append(shown, chosen), max(t.Seconds, steps.Seconds(chosen.end-chosen.start), 1e-6)
-		t.Rows = append(t.Rows, TimelineRow{Lane: Lane{Range{int64(turns[b.from].Rank), int64(turns[b.to-1].Rank)}, chosen.Rank, chosen.Host, b.any(marked)}})
+		shown = append(shown, chosen)
+		t.Seconds = max(t.Seconds, steps.Seconds(chosen.end-chosen.start), 1e-6)
+		t.Rows = append(t.Rows, TimelineRow{Lane: Lane{
+			Ranks: Range{int64(ranks[b.from].Rank), int64(ranks[b.to-1].Rank)},
+			Rank:  chosen.Rank, Host: chosen.Host, Marked: b.any(marked),
+		}})
 	}
-	if err := readTurns(ctx, stored, shown); err != nil {
+	if err := readSpans(ctx, stored, shown); err != nil {
 		return nil, fmt.Errorf("read step %d: %w", t.Step, err)
 	}
 	if t.End {
 		// The silence may be hours long, so only its start is shown.
 		t.Seconds *= 1.25
 	}
-	for i, turn := range shown {
-		t.Rows[i].Segments = turn.flatten(t)
+	for i, rank := range shown {
+		t.Rows[i].Segments = rank.flatten(t)
 	}
 	return t, nil
 }
 
-// readTurns reads the spans that began within each turn.
-func readTurns(ctx context.Context, stored Stored, turns []*turn) error {
-	owners, columns := map[record.ProcessID][]*turn{}, record.Times|record.Names
-	var processes []record.ProcessID
+// ranIn reports whether a process may hold a worker's records. One without a rank may hold several workers'.
+func ranIn(w *steps.Worker, p *runs.Process) bool {
+	return w.PID == p.PID && w.Host == p.Host && (w.Rank == p.Rank || p.Rank == unknown.Int)
+}
+
+// readSpans gives each rankStep the spans that began within it.
+func readSpans(ctx context.Context, stored Stored, ranks []*rankStep) error {
+	owners := map[record.ProcessID][]*rankStep{}
+	query := record.Query{Signal: record.Traces, Columns: record.Times | record.Names}
 	for _, p := range stored.Run.Processes {
-		for _, t := range turns {
-			if t.PID == p.PID && t.Host == p.Host && (t.Rank == p.Rank || p.Rank == unknown.Int) {
+		for _, t := range ranks {
+			if ranIn(t.Worker, p) {
 				owners[p.ID] = append(owners[p.ID], t)
 			}
 		}
 		if len(owners[p.ID]) > 0 {
-			processes = append(processes, p.ID)
+			query.Processes = append(query.Processes, p.ID)
 		}
 		if len(owners[p.ID]) > 0 && p.Rank == unknown.Int {
 			// Its spans may give their ranks.
-			columns |= record.Attributes
+			query.Columns |= record.Attributes
 		}
 	}
 	var mu sync.Mutex
-	return search.ScanInShares(ctx, stored.Source, record.Query{Signal: record.Traces, Processes: processes, Columns: columns}, func() func(*record.Block) {
-		ranks := record.NewPicker(stored.Dialect.Process.Rank)
+	return search.ScanInShares(ctx, stored.Source, query, func() func(*record.Block) {
+		rankOf := record.NewPicker(stored.Dialect.Process.Rank)
 		return func(b *record.Block) {
 			for _, t := range owners[b.Process] {
 				for i, start := range b.Start[:b.Len()] {
 					if start < t.start || start >= t.end || !record.Timed(start, b.End[i]) || b.Name.At(i) == steps.DeviceTime {
 						continue
 					}
-					if columns&record.Attributes != 0 && t.Rank != unknown.Int {
-						if rank, ok := ranks.Pick(b, i)[0].Int(); ok && int(rank) != t.Rank {
+					if query.Columns&record.Attributes != 0 && t.Rank != unknown.Int {
+						if rank, ok := rankOf.Pick(b, i)[0].Int(); ok && int(rank) != t.Rank {
 							continue
 						}
 					}
 					mu.Lock()
-					if t.spans = append(t.spans, Segment{Name: b.Name.At(i), At: runs.Instant(start), Seconds: steps.Seconds(b.End[i] - start)}); len(t.spans) > 2*maxSpansInTurn {
+					t.spans = append(t.spans, Segment{Name: b.Name.At(i), At: runs.Instant(start), Seconds: steps.Seconds(b.End[i] - start)})
+					if len(t.spans) > 2*maxSpansInStep {
 						t.keepLongest()
 					}
 					mu.Unlock()
@@ -156,13 +167,13 @@ func readTurns(ctx context.Context, stored Stored, turns []*turn) error {
 	})
 }
 
-func (t *turn) keepLongest() {
+func (t *rankStep) keepLongest() {
 	slices.SortStableFunc(t.spans, func(a, b Segment) int { return cmp.Compare(b.Seconds, a.Seconds) })
-	t.spans = t.spans[:min(len(t.spans), maxSpansInTurn)]
+	t.spans = t.spans[:min(len(t.spans), maxSpansInStep)]
 }
 
 // flatten paints the spans into the slots, the longest first, which leaves the innermost on top.
-func (t *turn) flatten(timeline *Timeline) []Segment {
+func (t *rankStep) flatten(timeline *Timeline) []Segment {
 	t.keepLongest()
 	var open []Segment
 	for _, o := range t.Tail.Open {
@@ -170,11 +181,12 @@ func (t *turn) flatten(timeline *Timeline) []Segment {
 			open = append(open, Segment{Name: o.Name, At: runs.Instant(o.Start), Seconds: steps.Seconds(o.Seen - o.Start), Open: true})
 		}
 	}
-	spans, top := append(open, t.spans...), make([]*Segment, timeline.Slots)
+	spans := slices.Concat(open, t.spans)
+	top := make([]*Segment, timeline.Slots)
 	slot := func(seconds float64) int { return int(min(seconds/timeline.Seconds, 1)*float64(len(top)) + 0.5) }
 	for i := range spans {
 		s := &spans[i]
-		// A span that was cut short at shutdown is among both kinds.
+		// A span that was cut short at shutdown was both reported as open and stored. It is drawn as open.
 		if !s.Open && slices.ContainsFunc(open, func(o Segment) bool { return o.Name == s.Name && o.At.Equal(s.At) }) {
 			continue
 		}

@@ -11,7 +11,7 @@ import (
 // waitsName is a picture that the viewer draws from a finding's Chain.
 const waitsName = "waits"
 
-// Link is some ranks of a hung job that are in like calls.
+// Link is a set of ranks of a hung job that are in the same kind of call.
 type Link struct {
 	// Who names them, as "Ranks 0-4 and 6", and Whom those that they wait for.
 	Who  string `json:"who"`
@@ -23,24 +23,17 @@ type Link struct {
 	Marked bool  `json:"marked,omitempty"`
 }
 
-// chooseStopPictures leaves a hang or a crash the pictures that its run can give.
-func (a *Album) chooseStopPictures(f *Finding) {
-	f.Chain, f.Waits = chainOf(f.Finding), nil
-	f.Pictures = slices.DeleteFunc(f.Pictures, func(name string) bool {
-		return name == waitsName && f.Chain == nil || name != waitsName && a.Report.Training == nil
-	})
-}
-
 func chainOf(f finding.Finding) []Link {
 	if len(f.Waits) == 0 {
 		return nil
 	}
-	// Without culprits, it ends at the suspects.
+	// If no rank is blamed, the first link has the ranks that are waited for directly.
 	first := f.Ranks
 	for i := 0; len(f.Ranks) == 0 && i < len(f.Waits) && f.Waits[i].Depth == 1; i++ {
 		first = slices.Compact(slices.Sorted(slices.Values(slices.Concat(first, f.Waits[i].For))))
 	}
-	links, linkOf := []Link{{Who: words.Numbered("Rank", first), Where: whereFirst(f), Marked: len(f.Ranks) > 0}}, map[int]int{}
+	links := []Link{{Who: words.Numbered("Rank", first), Where: whereFirst(f), Marked: len(f.Ranks) > 0}}
+	linkOf := map[int]int{}
 	for _, rank := range first {
 		linkOf[rank] = 0
 	}

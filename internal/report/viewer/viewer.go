@@ -32,7 +32,7 @@ var (
 	page = template.Must(template.New("page").Parse(pageText))
 )
 
-// policy lets nothing run or load but the bundle, which stands in the page and is known by its hash.
+// policy returns a Content-Security-Policy that lets nothing run or load but the inline bundle, which it names by its hash.
 func policy(connect string) string {
 	hash := func(text string) string {
 		sum := sha256.Sum256([]byte(text))
@@ -55,7 +55,9 @@ type savedRun struct {
 }
 
 func write(w io.Writer, connect string, data json.RawMessage) error {
-	return page.Execute(w, map[string]any{"Policy": policy(connect), "Script": template.JS(script), "Style": template.CSS(style), "Saved": data})
+	return page.Execute(w, map[string]any{
+		"Policy": policy(connect), "Script": template.JS(script), "Style": template.CSS(style), "Saved": data,
+	})
 }
 
 // WritePage writes the page that asks a server for its data. It names no address, so it works under any.
@@ -68,6 +70,7 @@ func WriteFile(ctx context.Context, w io.Writer, reports []*report.Run, stored [
 	for i, r := range reports {
 		album := picture.New(r)
 		run := savedRun{album.Overview(), map[string]any{}}
+		// The first stands for the run as a whole, which gets every picture.
 		for _, f := range append([]picture.Finding{{Pictures: picture.Names}}, run.Overview.Findings...) {
 			for _, name := range f.Pictures {
 				if !slices.Contains(picture.Names, name) {

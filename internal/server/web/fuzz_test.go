@@ -24,7 +24,8 @@ func FuzzParameters(f *testing.F) {
 		f.Fatal(err)
 	}
 	const captures = "../../../testdata/captures/"
-	_, err = tracefile.Read(f.Context(), []string{captures + "train-no-run-id", captures + "rl-unfinished", captures + "serve-trtllm-healthy"}, ingest.FromFiles(writer), tracefile.Options{})
+	paths := []string{captures + "train-no-run-id", captures + "rl-unfinished", captures + "serve-trtllm-healthy"}
+	_, err = tracefile.Read(f.Context(), paths, ingest.FromFiles(writer), tracefile.Options{})
 	if closeErr := writer.Close(f.Context()); err != nil || closeErr != nil {
 		f.Fatal(err, closeErr)
 	}
@@ -42,12 +43,14 @@ func FuzzParameters(f *testing.F) {
 	for _, name := range append([]string{"runs", "run", "compare", "rollouts", "metrics", "logs", "trace", "span", "search"}, picture.Names...) {
 		routes = append(routes, "/data/"+name)
 	}
-	const least, most = "-9223372036854775808", "9223372036854775807"
+	const lowest, highest = "-9223372036854775808", "9223372036854775807"
 	for route := range routes {
 		for i, query := range []string{
 			"width=16&height=4096&steps=3..9&ranks=0..1&window=0..5&step=4&round=1&limit=2&text=rank%3D1+duration>1ms&id=1&tags={}&minDuration=1s",
-			"steps=" + least + ".." + most + "&ranks=" + least + ".." + most + "&window=" + least + ".." + most + "&end=" + most + "&lookback=" + most,
-			"step=" + most + "&round=1073741823&offset=1073741823&at=" + most + "&seconds=1e308&rank=-1&start=" + least + "&query.startTimeMin=0001-01-01T00:00:00Z",
+			"steps=" + lowest + ".." + highest + "&ranks=" + lowest + ".." + highest + "&window=" + lowest + ".." + highest +
+				"&end=" + highest + "&lookback=" + highest,
+			"step=" + highest + "&round=1073741823&offset=1073741823&at=" + highest + "&seconds=1e308&rank=-1&start=" + lowest +
+				"&finding=stuck-r1.2-s3-n4-t" + highest + "&query.startTimeMin=0001-01-01T00:00:00Z",
 		} {
 			for run := range runs {
 				if i > 0 || run == route%len(runs) {

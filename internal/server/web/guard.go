@@ -13,7 +13,7 @@ import (
 func guard(config Config, next http.Handler) http.Handler {
 	site := access.Site{Loopback: config.Loopback, Proxy: config.URL}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		// The page's own policy stands in it, where it also protects a saved file; this part works only as a header.
+		// The rest of the policy is in the page, where it also protects a saved file. This part works only as a header.
 		w.Header().Set("Content-Security-Policy", "frame-ancestors 'none'")
 		w.Header().Set("X-Content-Type-Options", "nosniff")
 		w.Header().Set("Cross-Origin-Resource-Policy", "same-origin")

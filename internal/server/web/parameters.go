@@ -1,9 +1,11 @@
 package web
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"net/url"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -12,20 +14,32 @@ import (
 	"github.com/steplens/steplens/internal/report/picture"
 )
 
-// badParameter is a request's own fault.
+// badParameter is an error that the request is to blame for.
 type badParameter string
 
 func (e badParameter) Error() string { return string(e) }
 
-// parameters reads a query string, and keeps the first error. One that is empty counts as left out.
+// parameterNouns name the parameters in messages. The viewer shows those to readers, who see its labels and not its addresses.
+var parameterNouns = map[string]string{
+	"min_seconds": "shortest duration", "max_seconds": "longest duration", "min_reward": "lowest reward", "max_reward": "highest reward",
+	"before": "earlier run", "after": "later run", "offset": "first row", "limit": "number of rows", "sort": "column to sort by",
+	"at": "start time", "seconds": "duration", "window": "time window", "relative": "comparison with peers", "findings": "choice of findings",
+}
+
+// parameters reads a query string, and keeps the first error. An empty parameter counts as left out.
 type parameters struct {
 	values url.Values
 	err    error
 }
 
 func (p *parameters) refuse(name, want string) {
-	if p.err == nil {
-		p.err = badParameter(fmt.Sprintf("%s is %.80q; give %s", name, p.text(name), want))
+	noun := cmp.Or(parameterNouns[name], name)
+	switch text := p.text(name); {
+	case p.err != nil:
+	case text == "":
+		p.err = badParameter(fmt.Sprintf("the %s is missing; give %s", noun, want))
+	default:
+		p.err = badParameter(fmt.Sprintf("the %s cannot be %.80q; give %s", noun, text, want))
 	}
 }
 
@@ -61,10 +75,10 @@ func (p *parameters) integer(name string) *int64 {
 	return parse(p, name, "a whole number", readInteger)
 }
 
-func (p *parameters) bounded(name string, least, most, otherwise int) int {
-	return or(parse(p, name, fmt.Sprintf("a whole number from %d to %d", least, most), func(text string) (int, bool) {
+func (p *parameters) bounded(name string, low, high, otherwise int) int {
+	return or(parse(p, name, fmt.Sprintf("a whole number from %d to %d", low, high), func(text string) (int, bool) {
 		n, err := strconv.Atoi(text)
-		return n, err == nil && least <= n && n <= most
+		return n, err == nil && low <= n && n <= high
 	}), otherwise)
 }
 
@@ -97,14 +111,22 @@ func (p *parameters) flag(name string) bool {
 }
 
 func (p *parameters) choice(name string, choices []string) string {
-	return or(parse(p, name, "one of "+strings.Join(choices, ", "), func(text string) (string, bool) { return text, slices.Contains(choices, text) }), "")
+	return or(parse(p, name, "one of "+strings.Join(choices, ", "), func(text string) (string, bool) {
+		return text, slices.Contains(choices, text)
+	}), "")
 }
 
-func (p *parameters) span(name string) *picture.Range {
-	return parse(p, name, "a first and a last number, such as 20..59", func(text string) (picture.Range, bool) {
-		from, to, _ := strings.Cut(text, "..")
-		first, firstOK := readInteger(from)
-		last, lastOK := readInteger(to)
+var rangePattern = regexp.MustCompile(`^(-?\d+)(?:\s*(?:\.\.|-|–)\s*(-?\d+))?$`)
+
+// numberRange takes 20..59, or as a reader types it, 20-59 or one number.
+func (p *parameters) numberRange(name string) *picture.Range {
+	return parse(p, name, "one number, or a first and a last, such as 20-59", func(text string) (picture.Range, bool) {
+		match := rangePattern.FindStringSubmatch(text)
+		if match == nil {
+			return picture.Range{}, false
+		}
+		first, firstOK := readInteger(match[1])
+		last, lastOK := readInteger(cmp.Or(match[2], match[1]))
 		return picture.Range{first, last}, firstOK && lastOK && first <= last
 	})
 }

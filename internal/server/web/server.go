@@ -13,18 +13,18 @@ import (
 )
 
 const (
-	// requestTime is ample, since no route takes a body.
-	requestTime = 10 * time.Second
-	// sendTime keeps a client that stops reading from holding a reply in memory.
-	sendTime = time.Minute
-	// workTime is for making a reply too, which can mean the report on a huge run.
-	workTime = 15 * time.Minute
-	idleTime = 2 * time.Minute
-	// headerBytes holds the cookies of a proxy's login.
-	headerBytes = 64 << 10
+	// readTimeout is ample, since no route takes a body.
+	readTimeout = 10 * time.Second
+	// sendTimeout keeps a client that stops reading from holding a reply in memory.
+	sendTimeout = time.Minute
+	// workTimeout includes making the reply, which may take the analysis of a huge run.
+	workTimeout = 15 * time.Minute
+	idleTimeout = 2 * time.Minute
+	// maxHeaderBytes holds the cookies of a proxy's login.
+	maxHeaderBytes = 64 << 10
 )
 
-// Server serves the routes, with a bound on all that a client can make it hold.
+// Server serves the routes. It bounds the time and the memory that a client can take.
 type Server struct {
 	http *http.Server
 	log  *slog.Logger
@@ -34,7 +34,7 @@ type Server struct {
 func NewServer(config Config, logger *slog.Logger) *Server {
 	return &Server{log: logger, http: &http.Server{
 		Handler:     Handler(config),
-		ReadTimeout: requestTime, WriteTimeout: workTime, IdleTimeout: idleTime, MaxHeaderBytes: headerBytes,
+		ReadTimeout: readTimeout, WriteTimeout: workTimeout, IdleTimeout: idleTimeout, MaxHeaderBytes: maxHeaderBytes,
 		ErrorLog: log.New(io.Discard, "", 0),
 	}}
 }
@@ -51,7 +51,7 @@ func (s *Server) Serve(listener net.Listener, security *tls.Config) error {
 // Close drops the listener and all connections.
 func (s *Server) Close() { s.http.Close() }
 
-// hurry starts the time in which a reply that is ready must be read.
-func hurry(w http.ResponseWriter) {
-	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(sendTime)) // Without it, workTime holds.
+// limitSendTime gives the client sendTimeout to read a reply that is ready.
+func limitSendTime(w http.ResponseWriter) {
+	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(sendTimeout)) // Without it, workTimeout holds.
 }

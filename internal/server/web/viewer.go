@@ -29,8 +29,8 @@ type Receivers struct {
 // viewerRoutes serves the viewer's page and its JSON.
 type viewerRoutes struct {
 	Config
-	// turns bounds the replies that are made at once, each of which may scan a whole run.
-	turns chan struct{}
+	// slots bounds the replies that are made at once, each of which may scan a whole run.
+	slots chan struct{}
 
 	mu sync.Mutex
 	// albums are those of the reports that were drawn last, the latest first.
@@ -40,14 +40,14 @@ type viewerRoutes struct {
 const (
 	// maxAtOnce is about the requests of one page.
 	maxAtOnce = 6
-	// keptAlbums is the two of a comparison. Each keeps its report's tables in memory.
-	keptAlbums = 2
+	// maxAlbums allows for the two runs of a comparison. Each keeps its report's tables in memory.
+	maxAlbums = 2
 )
 
 func addViewer(mux *http.ServeMux, config Config) {
-	v := &viewerRoutes{Config: config, turns: make(chan struct{}, maxAtOnce)}
+	v := &viewerRoutes{Config: config, slots: make(chan struct{}, maxAtOnce)}
 	mux.Handle("GET /{$}", gzhttp.GzipHandler(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		hurry(w)
+		limitSendTime(w)
 		w.Header().Set("Content-Type", "text/html; charset=utf-8")
 		_ = viewer.WritePage(w) // Only the connection can fail.
 	})))
@@ -91,20 +91,20 @@ func (v *viewerRoutes) serve(answer func(*call) (any, error)) http.Handler {
 			default:
 				status = http.StatusInternalServerError
 			}
-			text, _ = json.Marshal(map[string]string{"error": err.Error()}) // A map of strings always can be.
+			text, _ = json.Marshal(map[string]string{"error": err.Error()}) // A map of strings cannot fail.
 		}
-		hurry(w)
+		limitSendTime(w)
 		w.Header().Set("Content-Type", "application/json")
 		w.WriteHeader(status)
 		_, _ = w.Write(text) // The reader may have gone.
 	}))
 }
 
-// reply holds a turn and a view only while it works, and not while a slow reader reads.
+// reply returns the encoded answer, so that no slot or view is held while a slow client reads it.
 func (v *viewerRoutes) reply(r *http.Request, answer func(*call) (any, error)) ([]byte, error) {
 	select {
-	case v.turns <- struct{}{}:
-		defer func() { <-v.turns }()
+	case v.slots <- struct{}{}:
+		defer func() { <-v.slots }()
 	case <-r.Context().Done():
 		return nil, r.Context().Err()
 	}
@@ -126,7 +126,7 @@ func (v *viewerRoutes) reply(r *http.Request, answer func(*call) (any, error)) (
 func (c *call) run(name string) (*runs.Run, error) {
 	id := c.text(name)
 	if id == "" {
-		c.refuse(name, "a run's id")
+		c.refuse(name, "its id")
 	}
 	if c.err != nil {
 		return nil, c.err
@@ -164,6 +164,6 @@ func (v *viewerRoutes) album(c *call, name string) (*picture.Album, *runs.Run, e
 		return v.albums[at], run, nil
 	}
 	others := slices.DeleteFunc(v.albums, func(a *picture.Album) bool { return a.Report.ID == report.ID })
-	v.albums = append([]*picture.Album{picture.New(report)}, others[:min(len(others), keptAlbums-1)]...)
+	v.albums = append([]*picture.Album{picture.New(report)}, others[:min(len(others), maxAlbums-1)]...)
 	return v.albums[0], run, nil
 }

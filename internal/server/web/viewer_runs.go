@@ -2,12 +2,14 @@ package web
 
 import (
 	"fmt"
+	"hash/crc32"
 	"slices"
 	"strings"
 
 	"github.com/steplens/steplens/internal/analysis/finding"
 	"github.com/steplens/steplens/internal/report"
 	"github.com/steplens/steplens/internal/report/picture"
+	"github.com/steplens/steplens/internal/runs"
 )
 
 type runList struct {
@@ -16,13 +18,21 @@ type runList struct {
 	Stored    int         `json:"stored"`
 	Runs      []listedRun `json:"runs"`
 	Receivers Receivers   `json:"receivers"`
+	DataFlag  string      `json:"data_flag,omitempty"`
 	Warnings  []string    `json:"warnings,omitempty"`
 }
 
 type listedRun struct {
 	report.Summary
-	// Findings is nil unless they were asked for. They take an analysis, which the rest does not.
-	Findings []findingBrief `json:"findings,omitzero"`
+	// The verdict is nil unless it was asked for. It takes an analysis, which the summary does not.
+	*verdict
+}
+
+type verdict struct {
+	Findings []findingBrief `json:"findings"`
+	// Judged and Hints say what having no findings is worth.
+	Judged bool     `json:"judged"`
+	Hints  []string `json:"hints,omitempty"`
 }
 
 type findingBrief struct {
@@ -32,56 +42,73 @@ type findingBrief struct {
 
 func (v *viewerRoutes) runs(c *call) (any, error) {
 	offset, limit := c.page()
-	text, analyse := strings.ToLower(c.text("text")), c.flag("findings")
+	text := strings.ToLower(c.text("text"))
+	withVerdicts := c.flag("findings")
 	if c.err != nil {
 		return nil, c.err
 	}
-	list := runList{Stored: len(c.view.Runs), Runs: []listedRun{}, Receivers: v.Receivers}
+	list := runList{Stored: len(c.view.Runs), Runs: []listedRun{}, Receivers: v.Receivers, DataFlag: v.DataFlag}
 	for _, warning := range c.view.Warnings {
 		list.Warnings = append(list.Warnings, warning.Error())
 	}
+	matches := func(id string) bool { return strings.Contains(strings.ToLower(id), text) }
 	for _, run := range slices.Backward(c.view.Runs) {
-		if !slices.ContainsFunc(append([]string{run.ID}, run.Aliases...), func(id string) bool { return strings.Contains(strings.ToLower(id), text) }) {
+		if !matches(run.ID) && !slices.ContainsFunc(run.Aliases, matches) {
 			continue
 		}
-		if list.Total++; list.Total <= offset || list.Total > offset+limit {
+		list.Total++
+		if list.Total <= offset || list.Total > offset+limit {
 			continue
 		}
 		listed := listedRun{Summary: report.Summarize(run)}
-		if listed.Aliases = nil; analyse {
-			findings, err := v.Data.Findings(c, c.view, run)
-			if err != nil {
-				return nil, err
-			}
-			listed.Findings = []findingBrief{}
-			for _, f := range findings {
-				listed.Findings = append(listed.Findings, findingBrief{f.Kind, f.Summary})
-			}
+		listed.Aliases = nil
+		if withVerdicts {
+			listed.verdict = v.verdictOf(c, run)
 		}
 		list.Runs = append(list.Runs, listed)
 	}
-	return list, nil
+	return list, c.Err()
 }
 
-// version changes when a page would. It goes by a run's report, which may lag behind its records.
+// verdictOf gives a failure as the reason why the run was not judged, so that one damaged run does not hide the others' findings.
+func (v *viewerRoutes) verdictOf(c *call, run *runs.Run) *verdict {
+	brief := &verdict{Findings: []findingBrief{}}
+	built, err := v.Data.Report(c, c.view, run)
+	if err != nil {
+		brief.Hints = []string{fmt.Sprintf("The analysis failed: %v.", err)}
+		return brief
+	}
+	brief.Judged = built.Judged()
+	brief.Hints = built.Hints
+	for _, f := range built.Findings {
+		brief.Findings = append(brief.Findings, findingBrief{f.Kind, f.Summary})
+	}
+	return brief
+}
+
+// version changes when a page would. For one run it goes by the report, which may lag behind the records, and may change with time alone.
 func (v *viewerRoutes) version(c *call) (any, error) {
-	var summaries []report.Summary
-	if c.text("run") != "" {
-		album, _, err := v.album(c, "run")
-		if err != nil {
-			return nil, err
-		}
-		summaries = append(summaries, album.Report.Summary)
-	} else {
+	recordsOf := func(s report.Summary) int64 { return s.Spans + s.MetricPoints + s.Logs }
+	if c.text("run") == "" {
+		var records int64
 		for _, run := range c.view.Runs {
-			summaries = append(summaries, report.Summarize(run))
+			records += recordsOf(report.Summarize(run))
 		}
+		return map[string]string{"version": fmt.Sprintf("%d-%d", len(c.view.Runs), records)}, nil
 	}
-	records := int64(0)
-	for _, s := range summaries {
-		records += s.Spans + s.MetricPoints + s.Logs
+	album, _, err := v.album(c, "run")
+	if err != nil {
+		return nil, err
 	}
-	return map[string]string{"version": fmt.Sprintf("%d-%d", len(summaries), records)}, nil
+	r := album.Report
+	conclusions := crc32.ChecksumIEEE(fmt.Append(nil, finding.Keys(r.Findings), r.Hints))
+	return map[string]string{"version": fmt.Sprintf("%d-%08x", recordsOf(r.Summary), conclusions)}, nil
+}
+
+type linkedOverview struct {
+	*picture.Overview
+	// Linked is the present key of the finding that the request names. It is empty if the run has no such finding.
+	Linked string `json:"linked,omitempty"`
 }
 
 func (v *viewerRoutes) overview(c *call) (any, error) {
@@ -89,7 +116,11 @@ func (v *viewerRoutes) overview(c *call) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	return album.Overview(), nil
+	reply := linkedOverview{Overview: album.Overview()}
+	if at := finding.Find(album.Report.Findings, c.text("finding")); at >= 0 {
+		reply.Linked = reply.Findings[at].Key
+	}
+	return reply, nil
 }
 
 func (v *viewerRoutes) compare(c *call) (any, error) {
@@ -108,7 +139,7 @@ func (v *viewerRoutes) draw(c *call, name string) (any, error) {
 	options := picture.Options{
 		Width: c.pixels("width", picture.DefaultWidth), Height: c.pixels("height", picture.DefaultHeight),
 		Finding: c.text("finding"), Measure: c.text("measure"), Round: c.count("round", 0), End: c.text("step") == "end",
-		Steps: c.span("steps"), Ranks: c.span("ranks"), Window: c.span("window"),
+		Steps: c.numberRange("steps"), Ranks: c.numberRange("ranks"), Window: c.numberRange("window"),
 	}
 	if !options.End {
 		options.Step = c.integer("step")
@@ -125,7 +156,7 @@ func (v *viewerRoutes) draw(c *call, name string) (any, error) {
 
 func (v *viewerRoutes) rollouts(c *call) (any, error) {
 	query := picture.RolloutQuery{
-		Status: c.text("status"), Group: c.text("group"), Worker: c.text("worker"), Step: c.integer("step"),
+		Status: c.text("status"), Group: c.text("group"), Worker: c.text("worker"), Step: c.integer("step"), Round: c.count("round", 0),
 		MinReward: c.number("min_reward"), MaxReward: c.number("max_reward"),
 		MinSeconds: c.number("min_seconds"), MaxSeconds: c.number("max_seconds"),
 		Sort: c.choice("sort", picture.RolloutSorts), Descending: c.choice("order", orders) != "asc",

@@ -13,7 +13,8 @@ import (
 )
 
 func get(t *testing.T, config Config, target, origin string) *httptest.ResponseRecorder {
-	config.Data, config.Ready = live.Open(local.At(t.TempDir()), dialect.Builtin()), func() bool { return true }
+	config.Data = live.Open(local.At(t.TempDir()), dialect.Builtin())
+	config.Ready = func() bool { return true }
 	defer config.Data.Close()
 	request, reply := httptest.NewRequest(http.MethodGet, target, nil), httptest.NewRecorder()
 	if origin != "" {
@@ -58,16 +59,25 @@ func TestWhoIsLetIn(t *testing.T) {
 
 func TestThePageHasAPolicy(t *testing.T) {
 	reply := get(t, Config{}, "/", "")
-	if page := reply.Body.String(); !strings.Contains(page, "default-src &#39;none&#39;; script-src &#39;sha256-") || reply.Header().Get("Content-Security-Policy") == "" {
+	page := reply.Body.String()
+	if !strings.Contains(page, "default-src &#39;none&#39;; script-src &#39;sha256-") || reply.Header().Get("Content-Security-Policy") == "" {
 		t.Errorf("the headers are %v, and the page begins:\n%.500s", reply.Header(), page)
 	}
 }
 
 func TestBadParametersAreNamed(t *testing.T) {
 	for target, want := range map[string]string{
-		"run": `run is \"\"`, "heatmap?run=r&width=100000": "from 16 to 4096", "heatmap?run=r&steps=9..2": "such as 20..59",
-		"timeline?run=r&step=x": "step is", "rollouts?run=r&min_reward=NaN": "a number", "rollouts?run=r&sort=colour": "one of seconds",
-		"logs?limit=0": "limit is", "runs?offset=-1": "offset is", "trace": "id is", "trace?at=noon": "RFC 3339", "search?text=a%3D": "key=value",
+		"run":                           "the run is missing",
+		"heatmap?run=r&width=100000":    "from 16 to 4096",
+		"heatmap?run=r&steps=9..2":      "such as 20-59",
+		"timeline?run=r&step=x":         `the step cannot be \"x\"`,
+		"rollouts?run=r&min_reward=NaN": "the lowest reward",
+		"rollouts?run=r&sort=colour":    "one of seconds",
+		"logs?limit=0":                  "the number of rows",
+		"runs?offset=-1":                "the first row",
+		"trace":                         "the id is missing",
+		"trace?at=noon":                 "RFC 3339",
+		"search?text=a%3D":              "key=value",
 	} {
 		if reply := get(t, Config{}, "/data/"+target, ""); reply.Code != http.StatusBadRequest || !strings.Contains(reply.Body.String(), want) {
 			t.Errorf("%s gives %d %s, want 400 and %q", target, reply.Code, reply.Body, want)

@@ -23,6 +23,8 @@ type Config struct {
 	URL *url.URL
 	// Receivers are what the viewer tells producers to send to.
 	Receivers Receivers
+	// DataFlag is what makes another command use this server's data, as a shell takes it. It is empty for the default folder.
+	DataFlag string
 	// Jaeger and Metrics, if set, answer /api/ and /metrics.
 	Jaeger, Metrics http.Handler
 }

@@ -16,7 +16,7 @@ import (
 // ErrMissing means that no Chromium is installed.
 var ErrMissing = errors.New("no Chromium on PATH; install it, or name it in STEPLENS_TEST_BROWSER")
 
-// patience allows for a loaded machine. Nothing waits this long unless it fails.
+// patience bounds every wait. It allows for a loaded machine, and is reached only if a test fails.
 const patience = 3 * time.Minute
 
 // Browser is a headless Chromium with one tab.

@@ -1,13 +1,14 @@
 import { useData } from "../data";
 import { kindName, latencyNames, percent, seconds, signed, unknown } from "../format";
 import { Move, Select } from "../parts/controls";
+import { Headlines } from "../parts/headlines";
 import { Bar, Figure, Legend, Numbers, Table } from "../parts/layout";
 import { Lines } from "../parts/lines";
 import { Empty, Loaded, Notes, Prose } from "../parts/states";
+import { NoFindings } from "../parts/verdict";
 import { Budgets } from "../pictures/budget";
 import { href, type View } from "../route";
 import type { Latency, Overview, RunList, Values } from "../types";
-import { headlines } from "./run";
 
 interface Measure {
   job: string;
@@ -126,7 +127,7 @@ function Sides({ before, after, measures, differences, hints, courses }: Compari
         {courses.map((course) => {
           const title = `${latencyNames[course.name as Latency] ?? courseNames[course.name] ?? `Time ${course.name}`} in ${course.job}`;
           return (
-            <Figure key={title} title={title} caption="Each run from its start to its end.">
+            <Figure key={title} title={title} caption="What was measured of each run, from its start to its end.">
               <Lines
                 label={title}
                 x={course.before.map((_, i) => i / (course.before.length - 1))}
@@ -152,15 +153,12 @@ function Side({ label, run }: { label: string; run: Overview }) {
       <h3>
         <span class="aside">{label}</span> <a href={href("findings", { run: run.id })}>{run.id}</a>
       </h3>
-      <dl class="headlines">
-        {headlines(run).map(([name, value]) => (
-          <div key={name}>
-            <dt>{name}</dt>
-            <dd>{value}</dd>
-          </div>
-        ))}
-      </dl>
-      {run.findings.length === 0 && <p class="aside">No findings.</p>}
+      <Headlines run={run} />
+      {run.findings.length === 0 && (
+        <p>
+          <NoFindings verdict={run} />
+        </p>
+      )}
       {run.findings.map((f) => (
         <p key={f.key}>
           <a class="kind" href={href("findings", { run: run.id, finding: f.key })}>

@@ -1,28 +1,43 @@
 import { saved } from "../data";
 import { kindName } from "../format";
 import { Notes, Prose } from "../parts/states";
+import { NoFindings } from "../parts/verdict";
 import { jobOf, jobs, pictures } from "../pictures";
 import { Budget } from "../pictures/budget";
 import { GPUSplit } from "../pictures/gpu";
-import type { PictureProps } from "../pictures/picture";
 import { change, href } from "../route";
 import type { Finding, Overview } from "../types";
 
-export function Findings({ run, view }: PictureProps) {
-  const opened = view.finding ?? run.findings[0]?.key;
+/** What the address has for a finding while all are closed. */
+export const noFinding = "none";
+
+interface Props {
+  run: Overview;
+  /** The key of the open finding. In a file, all are open. */
+  opened?: string;
+  /** The key by which the address names it. That one does not change, so its card is kept. */
+  linkedAs?: string;
+}
+
+export function Findings({ run, opened, linkedAs }: Props) {
   const job = jobs.find((name) => run[name]);
-  const isShown = (picture: string) => run.findings.some((f) => f.key === opened && f.pictures.includes(picture));
+  const isShown = (picture: string) => run.findings.some((f) => (saved || f.key === opened) && f.pictures.includes(picture));
   // A healthy run has its evidence too.
   const Glance = job && pictures[job][{ training: "steps", rollouts: "rollout-steps", serving: "percentiles" }[job]];
   return (
     <>
       {run.findings.map((finding) => (
-        <Card key={finding.key} run={run} finding={finding} open={Boolean(saved) || finding.key === opened} />
+        <Card
+          key={finding.key === opened ? linkedAs : finding.key}
+          run={run}
+          finding={finding}
+          open={Boolean(saved) || finding.key === opened}
+        />
       ))}
-      {run.findings.length === 0 && job && (
-        <p class="card healthy">
-          <b>No findings{run.hints ? " in what was recorded." : "."}</b>
-          {!run.hints && " Nothing that steplens looks for costs this run much time."}
+      {run.findings.length === 0 && (
+        <p class="card verdict">
+          <NoFindings verdict={run} /> {!run.judged && "There is too little here to look for problems in."}
+          {run.judged && !run.hints && "Nothing that steplens looks for costs this run much time."}
         </p>
       )}
       <Notes label="Hint" notes={run.hints} />
@@ -53,7 +68,7 @@ function Card({ run, finding, open }: { run: Overview; finding: Finding; open: b
           type="button"
           aria-expanded={open}
           disabled={Boolean(saved)}
-          onClick={() => change({ finding: open ? "none" : finding.key })}
+          onClick={() => change({ finding: open ? noFinding : finding.key })}
         >
           <span class="kind">{kindName(finding.kind)}</span>
           <span>

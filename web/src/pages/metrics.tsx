@@ -76,7 +76,7 @@ function Chart({ metric }: { metric: Metric }) {
           x={times}
           lines={lines.map((line, i) => ({ ...line, name: nameOf(line), values: line.values ?? [], ink: seriesInk(i) }))}
           floating
-          joined
+          sparse
           height={180}
         />
       )}

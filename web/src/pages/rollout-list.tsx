@@ -1,6 +1,7 @@
+import { Fragment } from "preact";
 import { useData } from "../data";
-import { count, figure, seconds, unknown, whole } from "../format";
-import { Input, Pager, Select } from "../parts/controls";
+import { count, figure, seconds, stepName, unknown, whole } from "../format";
+import { Input, Move, Pager, Select } from "../parts/controls";
 import { Bar, Figure, Numbers, Table } from "../parts/layout";
 import { Empty, Loaded } from "../parts/states";
 import type { PictureProps } from "../pictures/picture";
@@ -12,20 +13,10 @@ import type { Rollout } from "../types";
 const pageSize = 25;
 
 export function RolloutList({ run, view }: PictureProps) {
-  const {
-    status,
-    group,
-    worker,
-    in_step,
-    min_reward,
-    max_reward,
-    min_seconds,
-    max_seconds,
-    offset,
-    sort = "seconds",
-    order = "desc",
-  } = view;
-  const filters = { status, group, worker, step: in_step, min_reward, max_reward, min_seconds, max_seconds };
+  // The step is the one that the pictures above show.
+  const { status, group, worker, step, round, min_reward, max_reward, min_seconds, max_seconds } = view;
+  const { offset, sort = "seconds", order = "desc" } = view;
+  const filters = { status, group, worker, step, round, min_reward, max_reward, min_seconds, max_seconds };
   const reply = useData<{ total: number; rollouts: Rollout[] }>("rollouts", {
     run: run.id,
     ...filters,
@@ -59,8 +50,13 @@ export function RolloutList({ run, view }: PictureProps) {
     heading("Reward", "reward"),
     heading("Tokens", "tokens"),
   ];
+  const chosen = (step ?? round) && stepName({ step: step ? Number(step) : undefined, round: Number(round ?? 1) });
   return (
-    <Figure title="Rollouts" caption={reply.data ? count(reply.data.total, "rollout") : "\u00a0"}>
+    <Figure
+      title="Rollouts"
+      caption={reply.data && !reply.loading ? `${count(reply.data.total, "rollout")}${chosen ? ` in ${chosen}` : ""}` : "\u00a0"}
+      controls={chosen && <Move to={{ step: undefined, round: undefined, offset: undefined }}>All steps</Move>}
+    >
       <div class="controls">
         <Select
           label="Status"
@@ -71,7 +67,7 @@ export function RolloutList({ run, view }: PictureProps) {
             ...Object.entries(run.rollouts?.status ?? {}).map(([s, n]): [string, string] => [s, `${s} (${whole(n)})`]),
           ]}
         />
-        <Input label="Step" name="in_step" value={in_step} size={4} />
+        <Input label="Step" name="step" value={step} also={{ round: undefined }} hint="all" size={4} />
         <Input label="Group" name="group" value={group} />
         <Input label="Worker" name="worker" value={worker} size={14} />
         <Input label="Reward" name="min_reward" value={min_reward} hint="from" size={4} />
@@ -89,26 +85,33 @@ export function RolloutList({ run, view }: PictureProps) {
               ) : (
                 <Table headings={headings}>
                   {rollouts.map((r) => (
-                    <tr key={r.id + r.start}>
-                      <td class="name">
-                        <a href={href("trace", { run: run.id, id: r.id, at: r.start })}>{r.id}</a>
-                      </td>
-                      <td class={r.error ? "failed" : undefined} title={r.error}>
-                        {r.status}
-                      </td>
-                      <td class="stretch">
-                        <Bar pieces={piecesOf(r, inkOf)} whole={longest} />
-                      </td>
-                      <Numbers
-                        of={[
-                          seconds(r.seconds),
-                          String(r.step ?? unknown),
-                          r.group ?? unknown,
-                          figure(r.reward),
-                          whole(r.output_tokens),
-                        ]}
-                      />
-                    </tr>
+                    <Fragment key={r.id + r.start}>
+                      <tr>
+                        <td class="name">
+                          <a href={href("trace", { run: run.id, id: r.id, at: r.start })}>{r.id}</a>
+                        </td>
+                        <td class={r.error ? "failed" : undefined}>{r.status}</td>
+                        <td class="stretch">
+                          <Bar pieces={piecesOf(r, inkOf)} whole={longest} />
+                        </td>
+                        <Numbers
+                          of={[
+                            seconds(r.seconds),
+                            String(r.step ?? unknown),
+                            r.group ?? unknown,
+                            figure(r.reward),
+                            whole(r.output_tokens),
+                          ]}
+                        />
+                      </tr>
+                      {r.error && (
+                        <tr class="reason">
+                          <td class="text failed" colSpan={headings.length}>
+                            {r.error}
+                          </td>
+                        </tr>
+                      )}
+                    </Fragment>
                   ))}
                 </Table>
               )}

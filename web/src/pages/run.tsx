@@ -1,42 +1,19 @@
-import { useData } from "../data";
-import { age, count, figure, kindName, percent, seconds, whole } from "../format";
-import { Empty, Loaded, Prose } from "../parts/states";
+import { useEffect } from "preact/hooks";
+import { saved, useData } from "../data";
+import { count, instant, kindName, lengthOf } from "../format";
+import { Headlines } from "../parts/headlines";
+import { Age } from "../parts/live";
+import { Empty, Loaded, Notes, Prose } from "../parts/states";
 import { type Job, jobOf, jobs, pictures } from "../pictures";
 import { findingOf, type PictureProps, stopOf } from "../pictures/picture";
-import { href, type Route } from "../route";
+import { change, href, type Route } from "../route";
 import type { Overview } from "../types";
-import { Findings } from "./findings";
+import { Findings, noFinding } from "./findings";
 import { Logs } from "./logs";
 import { Metrics } from "./metrics";
 import { RolloutList } from "./rollout-list";
-import { lengthOf } from "./runs";
 import { Search } from "./search";
 import { TracePage } from "./trace";
-
-/** Returns the figures that sum a run up. */
-export function headlines({ training: t, rollouts: r, serving: s }: Overview): [name: string, value: string][] {
-  const about = s?.estimated ? "≈ " : "";
-  const all: [string, string | false | 0 | undefined][] = [
-    ["Ranks", t && `${whole(t.ranks)}${(t.world_size ?? 0) > t.ranks ? ` of ${whole(t.world_size)}` : ""}`],
-    ["Steps", (t?.steps ?? r?.steps) && whole(t?.steps ?? r?.steps)],
-    ["Median step", (t?.step_seconds ?? r?.step_seconds) && seconds((t?.step_seconds ?? r?.step_seconds)?.p50)],
-    ["Goodput", t?.goodput?.share && percent(t.goodput.share)],
-    ["GPU idle", t?.gpu?.idle !== undefined && `${t.gpu.source === "samples" ? "≈ " : ""}${percent(t.gpu.idle)}`],
-    ["MFU, estimated", t?.mfu && percent(t.mfu)],
-    ["Tokens a second", t?.tokens_per_second && figure(t.tokens_per_second)],
-    ["Samples a second", !t?.tokens_per_second && t?.samples_per_second && figure(t.samples_per_second)],
-    ["Rollouts", r && whole(r.count)],
-    ["Mean reward", r?.mean_reward !== undefined && figure(Number(r.mean_reward.toPrecision(3)))],
-    ["Requests", s?.requests && whole(s.requests)],
-    ["Errors", s?.requests && whole(s.errors)],
-    ["Cancelled", s?.cancelled && whole(s.cancelled)],
-    ["Met the limits", s?.goodput?.share !== undefined && `${about}${percent(s.goodput.share)}`],
-    ["Median TTFT", s?.ttft && `${about}${seconds(s.ttft.p50)}`],
-    ["p99 end to end", s?.e2e && `${about}${seconds(s.e2e.p99)}`],
-    ["Output tokens a second", !s?.requests && s?.output_tokens_per_second && figure(s.output_tokens_per_second)],
-  ];
-  return all.flatMap(([name, value]) => (value ? [[name, value]] : []));
-}
 
 function contentsOf(run: Overview): string {
   if (run.dumps && !run.spans) return count(run.dumps, "flight-recorder dump");
@@ -48,25 +25,33 @@ export function RunTitle({ id, run }: { id: string; run?: Overview }) {
     <div class="title">
       <div>
         <h1>{id}</h1>
-        <p>{run ? `${contentsOf(run)}, last active ${age(run.end)}` : "\u00a0"}</p>
+        {run?.narrowed && <p class="narrowed">This report covers only {run.narrowed.text}.</p>}
+        {run ? (
+          <p>
+            {run.narrowed && "The whole run: "}
+            {/* A file cannot know what the run has done since it was written. */}
+            {contentsOf(run)},{" "}
+            {saved ? (
+              `up to ${instant(run.end, 16)} UTC`
+            ) : (
+              <>
+                last active <Age time={run.end} />
+              </>
+            )}
+          </p>
+        ) : (
+          <p>{"\u00a0"}</p>
+        )}
       </div>
-      <dl class="headlines">
-        {run &&
-          headlines(run).map(([name, value]) => (
-            <div key={name}>
-              <dt>{name}</dt>
-              <dd>{value}</dd>
-            </div>
-          ))}
-      </dl>
+      {run && <Headlines run={run} />}
     </div>
   );
 }
 
-export function RunPages({ id, route: { page, view } }: { id: string; route: Route }) {
-  const overview = useData<Overview>("run", { run: id });
+export function RunPages({ id, route }: { id: string; route: Route }) {
+  const { page, view } = route;
+  const overview = useData<Overview>("run", { run: id, finding: view.finding });
   const run = overview.data;
-  const job = jobs.find((name) => name === page);
   const tabs = ["findings", ...jobs.filter((name) => run?.[name]), "metrics", "logs", "search"];
   // These read records, and need not wait for the analysis.
   const Records = { metrics: Metrics, logs: Logs, search: Search, trace: TracePage }[page];
@@ -89,8 +74,40 @@ export function RunPages({ id, route: { page, view } }: { id: string; route: Rou
         <Records view={view} />
       ) : (
         <Loaded reply={overview} doing="Analysing the run">
-          {(run) => (job ? <JobPage key={job} job={job} run={run} view={view} /> : <Findings run={run} view={view} />)}
+          {(run) => <Analysis run={run} route={route} loading={overview.loading} />}
         </Loaded>
+      )}
+    </>
+  );
+}
+
+/** The findings or a job's page. While it is loading, the overview is the one for the finding that the address named before. */
+function Analysis({ run, route: { page, view }, loading }: { run: Overview; route: Route; loading: boolean }) {
+  const job = jobs.find((name) => name === page);
+  // The first finding is opened, and put in the address so that it stays open when a costlier one comes.
+  const asked = view.finding ?? (job ? undefined : run.findings[0]?.key);
+  useEffect(() => {
+    if (asked !== view.finding) change({ finding: asked }, true);
+  }, [asked, view.finding]);
+
+  // A finding's key may change as it grows. The server says which it has now.
+  const finding = run.findings.find((f) => f.key === asked)?.key ?? (loading || !asked ? undefined : run.linked);
+  const isGone = asked && asked !== noFinding && !finding && !loading;
+  return (
+    <>
+      {isGone && (
+        <Notes
+          label="Gone"
+          notes={[
+            `The ${kindName(asked.split("-")[0] ?? "")} finding that this link is for is not among this run's findings. ` +
+              "Later data may have explained it otherwise, or its steps may have been removed.",
+          ]}
+        />
+      )}
+      {job ? (
+        <JobPage key={job} job={job} run={run} view={{ ...view, finding }} />
+      ) : (
+        <Findings run={run} opened={finding} linkedAs={asked} />
       )}
     </>
   );

@@ -1,27 +1,27 @@
 import { useData } from "../data";
-import { age, count, instant, kindName, seconds, unixSeconds, whole } from "../format";
+import { count, kindName, lengthOf, unknown, whole } from "../format";
 import { Input, Pager } from "../parts/controls";
 import { Numbers, Table } from "../parts/layout";
-import { Empty, Loaded, Notes } from "../parts/states";
+import { Age } from "../parts/live";
+import { Empty, Loaded, Notes, Prose } from "../parts/states";
+import { NoFindings } from "../parts/verdict";
 import { href, type View } from "../route";
-import type { RunList, Summary } from "../types";
+import type { RunList, Verdict } from "../types";
 import { Welcome } from "./welcome";
 
 const pageSize = 50;
-
-export const lengthOf = ({ start, end }: Summary) => seconds(start && end ? unixSeconds(end) - unixSeconds(start) : undefined);
 
 export function Runs({ view }: { view: View }) {
   const parameters = { text: view.text, offset: view.offset, limit: pageSize };
   const list = useData<RunList>("runs", parameters);
   // Findings take an analysis, which the list does not wait for.
   const analysed = useData<RunList>("runs", { ...parameters, findings: true });
-  const findings = new Map(analysed.data?.runs.map((run) => [run.id, run.findings]));
+  const verdicts = new Map(analysed.data?.runs.map((run) => [run.id, run]));
   return (
     <Loaded reply={list}>
-      {({ runs, total, stored, receivers, warnings }) =>
+      {({ runs, total, stored, receivers, data_flag, warnings }) =>
         stored === 0 ? (
-          <Welcome receivers={receivers} />
+          <Welcome receivers={receivers} dataFlag={data_flag} />
         ) : (
           <>
             <div class="title">
@@ -31,7 +31,10 @@ export function Runs({ view }: { view: View }) {
               </div>
               <Input label="Filter" name="text" value={view.text} hint="part of an id" size={20} />
             </div>
-            <Notes label="Warning" notes={[...(warnings ?? []), ...(analysed.failure ? [analysed.failure.message] : [])]} />
+            <Notes
+              label="Warning"
+              notes={[...(warnings ?? []), ...(analysed.failure?.kind === "error" ? [analysed.failure.message] : [])]}
+            />
             <div class="card runs">
               {runs.length === 0 ? (
                 <Empty>No run has that in its id.</Empty>
@@ -43,11 +46,11 @@ export function Runs({ view }: { view: View }) {
                         <a href={href("findings", { run: run.id })}>{run.id}</a>
                       </td>
                       <td class="verdict">
-                        <Verdict findings={findings.get(run.id)} />
+                        {analysed.failure && !analysed.data ? unknown : <VerdictLine {...verdicts.get(run.id)} />}
                       </td>
                       <Numbers of={[whole(run.spans), whole(run.processes), lengthOf(run)]} />
-                      <td class="number" title={`${instant(run.end)} UTC`}>
-                        {age(run.end)}
+                      <td class="number">
+                        <Age time={run.end} />
                       </td>
                     </tr>
                   ))}
@@ -62,9 +65,15 @@ export function Runs({ view }: { view: View }) {
   );
 }
 
-function Verdict({ findings }: { findings: RunList["runs"][number]["findings"] }) {
+function VerdictLine({ findings, judged = false, hints }: Partial<Verdict>) {
   if (!findings) return <span aria-busy="true">Analysing…</span>;
-  if (!findings[0]) return "None";
+  if (!findings[0]) {
+    return (
+      <span title={hints?.join(" ")}>
+        <NoFindings verdict={{ findings, judged, hints }} /> <Prose text={hints?.[0] ?? ""} />
+      </span>
+    );
+  }
   return (
     <>
       {[...new Set(findings.map((f) => f.kind))].map((kind) => (

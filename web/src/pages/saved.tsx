@@ -10,7 +10,7 @@ export function SavedReport() {
   return saved.runs.map(({ overview: run }) => (
     <section key={run.id} class="saved">
       <RunTitle id={run.id} run={run} />
-      <Findings run={run} view={{}} />
+      <Findings run={run} />
       {jobs
         .filter((job) => run[job])
         .map((job) => (

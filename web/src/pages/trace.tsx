@@ -13,7 +13,7 @@ import { SpanPanel } from "./span";
 export function TracePage({ view }: { view: View }) {
   const { run, id, at, rank, seconds, log_span, log_sender } = view;
   const reply = useData<Trace>("trace", { run, id, at, rank, seconds, span: log_span, log_sender });
-  if (id && view.or_name && reply.failure?.absent) {
+  if (id && view.or_name && reply.failure?.kind === "absent") {
     return (
       <>
         <Empty>{reply.failure.message} Spans were searched by name instead.</Empty>

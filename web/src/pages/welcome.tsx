@@ -4,7 +4,14 @@ import type { RunList } from "../types";
 /** Returns a receiver's URL as a job would write it. One that listens everywhere is reached as this page was. */
 const reachable = (url: string) => url.replace(/\/\/(0\.0\.0\.0|\[::\]):/, `//${location.hostname}:`);
 
-function recipes({ grpc, http }: RunList["receivers"]): [producer: string, note: string, lines: string][] {
+interface Props {
+  receivers: RunList["receivers"];
+  dataFlag: string | undefined;
+}
+
+const command = (...words: (string | undefined)[]) => ["steplens", ...words].filter(Boolean).join(" ");
+
+function recipes({ receivers: { grpc, http }, dataFlag }: Props): [producer: string, note: string, lines: string][] {
   // Either port takes either protocol.
   const url = reachable(grpc ?? http ?? "http://127.0.0.1:4317");
   const endpoint = `export OTEL_EXPORTER_OTLP_ENDPOINT=${url}`;
@@ -22,8 +29,8 @@ function recipes({ grpc, http }: RunList["receivers"]): [producer: string, note:
     ],
     [
       "XTuner",
-      "Set TraceConfig(enabled=True, enable_rollout_trace=True). It writes files, which a server can follow.",
-      "steplens serve OUTPUT/RUN/traces",
+      "Set TraceConfig(enabled=True, enable_rollout_trace=True). It writes files. To follow them, start this server again like this.",
+      command("serve", dataFlag, "OUTPUT/RUN/traces"),
     ],
     [
       "TensorRT-LLM",
@@ -49,7 +56,7 @@ function recipes({ grpc, http }: RunList["receivers"]): [producer: string, note:
   ];
 }
 
-export function Welcome({ receivers }: { receivers: RunList["receivers"] }) {
+export function Welcome({ receivers, dataFlag }: Props) {
   const [copied, setCopied] = useState<string>();
   return (
     <>
@@ -58,7 +65,8 @@ export function Welcome({ receivers }: { receivers: RunList["receivers"] }) {
           <h1>No runs yet</h1>
           <p>
             Point a job here, and it appears on this page by itself. For files that you already have, use{" "}
-            <code>steplens import PATH</code>.
+            <code>{command("import", dataFlag, "PATH")}</code>
+            {dataFlag?.startsWith("--store") && ", with the credentials that this server was given"}.
           </p>
         </div>
       </div>
@@ -66,7 +74,7 @@ export function Welcome({ receivers }: { receivers: RunList["receivers"] }) {
         <p class="note">This server's OTLP ports are off, so these lines name the default one.</p>
       )}
       <div class="halves">
-        {recipes(receivers).map(([producer, note, lines]) => (
+        {recipes({ receivers, dataFlag }).map(([producer, note, lines]) => (
           <section class="card recipe" key={producer}>
             <header>
               <h3>{producer}</h3>

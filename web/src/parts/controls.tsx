@@ -1,5 +1,7 @@
 // Each control stands for one parameter of the URL.
-import { useEffect, useState } from "preact/hooks";
+import type { ComponentChildren } from "preact";
+import { useEffect, useRef, useState } from "preact/hooks";
+import type { Reply } from "../data";
 import { whole } from "../format";
 import { type Changes, change, type View } from "../route";
 
@@ -51,11 +53,60 @@ export function Input({ label, name, value, also, hint, size = 6 }: FieldProps &
 }
 
 /** A button that changes parameters, and is disabled if there are none to change. */
-export function Move({ to, label, children }: { to: Changes | undefined; label?: string; children: string }) {
+export function Move({ to, children }: { to: Changes | undefined; children: string }) {
   return (
-    <button type="button" disabled={!to} aria-label={label} title={label} onClick={() => to && change(to)}>
+    <button type="button" disabled={!to} onClick={() => to && change(to)}>
       {children}
     </button>
+  );
+}
+
+interface StepperProps<S> {
+  /** What is stepped through, such as "step". */
+  noun: string;
+  reply: Reply<{ previous?: S; next?: S }>;
+  /** Returns the parameters that choose one. */
+  choose: (step: S) => Changes;
+  /** What stands between the two buttons. */
+  children?: ComponentChildren;
+}
+
+/** Buttons for the previous and the next of something. Only a reply says which those are, so clicks that come before it are kept. */
+export function Stepper<S>({ noun, reply: { data, loading }, choose, children }: StepperProps<S>) {
+  // Moves are positive for the next. Left is the reply from which the last one was made.
+  const pending = useRef<{ moves: number; left?: unknown }>({ moves: 0 }).current;
+  const move = () => {
+    if (loading || pending.moves === 0 || (data && data === pending.left)) return;
+    const to = pending.moves > 0 ? data?.next : data?.previous;
+    if (to === undefined) {
+      pending.moves = 0;
+      return;
+    }
+    pending.moves -= Math.sign(pending.moves);
+    pending.left = data;
+    filter(choose(to));
+  };
+  useEffect(move, [data, loading]);
+  const button = (label: string, arrow: string, to: S | undefined, direction: number) => (
+    <button
+      type="button"
+      disabled={!loading && to === undefined}
+      aria-label={label}
+      title={label}
+      onClick={() => {
+        pending.moves += direction;
+        move();
+      }}
+    >
+      {arrow}
+    </button>
+  );
+  return (
+    <>
+      {button(`Previous ${noun}`, "←", data?.previous, -1)}
+      {children}
+      {button(`Next ${noun}`, "→", data?.next, 1)}
+    </>
   );
 }
 

@@ -1,8 +1,9 @@
-import { useEffect, useRef, useState } from "preact/hooks";
-import { Failure, pause, refresh, request, saved } from "../data";
+import { useEffect, useRef } from "preact/hooks";
+import { saved } from "../data";
 import { instant } from "../format";
 import { go, href, type Route } from "../route";
 import { toggleTheme, useTheme } from "../theme";
+import { Live } from "./live";
 
 export function Header({ route }: { route: Route }) {
   const theme = useTheme();
@@ -73,56 +74,5 @@ function SearchBox() {
         if (e.key === "Enter" && text) go(searchLink(text));
       }}
     />
-  );
-}
-
-/** Exporters send every few seconds, so asking more often gains nothing. */
-const pollPeriod = 2000;
-/** Metrics come every 10 s, so a run that has been quiet for longer than this is not live. */
-const liveFor = 25_000;
-
-/** Refreshes the page whenever its data has changed, and says whether it does. */
-function Live({ run }: { run: string | undefined }) {
-  const [state, setState] = useState<"quiet" | "live" | "offline">("quiet");
-  const [paused, setPaused] = useState(false);
-  const version = useRef<string>(undefined);
-  useEffect(() => {
-    const stop = new AbortController();
-    (async () => {
-      for (let changed = -Infinity; !paused && !stop.signal.aborted; await pause(pollPeriod)) {
-        if (document.hidden && version.current !== undefined) continue;
-        const now = await request("version", { run }, stop.signal).catch((error) =>
-          error instanceof Failure && error.absent ? "none" : "",
-        );
-        if (stop.signal.aborted) return;
-        if (now && version.current !== undefined && now !== version.current) {
-          if (version.current) changed = Date.now();
-          refresh();
-        }
-        version.current = now;
-        setState(!now ? "offline" : Date.now() - changed < liveFor ? "live" : "quiet");
-      }
-    })();
-    return () => stop.abort();
-  }, [run, paused]);
-
-  if (state === "offline") {
-    return (
-      <span class="status offline" role="status">
-        No answer from the server
-      </span>
-    );
-  }
-  return (
-    (state === "live" || paused) && (
-      <button
-        type="button"
-        class={paused ? "status" : "status live"}
-        title="Pause or resume updates"
-        onClick={() => setPaused(!paused)}
-      >
-        {paused ? "Paused" : "Live"}
-      </button>
-    )
   );
 }

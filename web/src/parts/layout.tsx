@@ -41,14 +41,23 @@ export function useWidth() {
   return [ref, width] as const;
 }
 
-export type Key = [text: string, ink: Ink, shape?: "dot" | "diamond"];
+/** Returns the value, or while frozen, the value from before. A picture must not change under a drag. */
+export function useFrozen<T>(value: T, frozen: boolean): T {
+  const kept = useRef(value);
+  if (!frozen) kept.current = value;
+  return kept.current;
+}
+
+export type Key = [text: string, ink: Ink, shape?: "dot" | "diamond" | "striped"];
+
+export const gapKey: Key = ["steps without data", "other", "striped"];
 
 export function Legend({ items }: { items: Key[] }) {
   return (
     <ul class="legend">
       {items.map(([text, ink, shape]) => (
         <li key={text}>
-          <i class={shape} style={{ background: css(ink) }} />
+          <i class={shape} style={{ color: css(ink) }} />
           {text}
         </li>
       ))}
@@ -75,9 +84,18 @@ export function Bar({ pieces, whole }: { pieces: Piece[]; whole: number }) {
 
 /** A table. Headings that end in a space are those of numbers, and stand to the right. */
 export function Table({ headings, children }: { headings: ComponentChildren[]; children: ComponentChildren }) {
+  const table = useRef<HTMLTableElement>(null);
+  // On a phone, the style sheet shows each cell with its heading.
+  useLayoutEffect(() => {
+    const [head, ...rows] = table.current?.rows ?? [];
+    for (const cell of rows.flatMap((row) => [...row.cells])) {
+      const heading = head?.cells[cell.cellIndex]?.textContent.trim();
+      if (heading) cell.dataset.heading = heading;
+    }
+  });
   return (
     <div class="table">
-      <table>
+      <table ref={table}>
         <thead>
           <tr>
             {headings.map((heading, i) =>

@@ -1,12 +1,12 @@
 // Charts of values along an axis, drawn by uPlot.
-import { useLayoutEffect, useRef, useState } from "preact/hooks";
+import { useEffect, useLayoutEffect, useRef, useState } from "preact/hooks";
 import uPlot from "uplot";
-import { clock, figure, seconds, timeTick } from "../format";
+import { axisLabels, clock, figure, seconds, timeLabels } from "../format";
 import { go } from "../route";
 import { type Ink, palette, useTheme } from "../theme";
 import type { Range, Values } from "../types";
-import { Legend, useWidth } from "./layout";
-import { clockSteps, font } from "./pen";
+import { gapKey, type Key, Legend, useFrozen, useWidth } from "./layout";
+import { clockSteps, font, leftMargin, Pen } from "./pen";
 import { Tooltip } from "./plot";
 
 export interface Line {
@@ -31,13 +31,15 @@ interface Props {
   lines: Line[];
   /** Writes a value of x. Without it, x is Unix seconds. */
   formatX?: (x: number) => string;
-  formatY?: (y: number | null) => string;
+  formatY?: (y: number) => string;
   /** Says that the values of x are whole numbers. */
   counted?: boolean;
   /** Lets the scale of y begin above zero. */
   floating?: boolean;
-  /** Joins the points on either side of a null. */
-  joined?: boolean;
+  /** Says that a line has values at only some x. It is joined across the others, unless it is silent for unusually long. */
+  sparse?: boolean;
+  /** The indexes of x that stand for steps without data. No line crosses them. */
+  gaps?: number[];
   shades?: Shade[];
   height?: number;
   link?: (index: number) => string | undefined;
@@ -52,34 +54,96 @@ function stack(lines: Line[]): Line[] {
   const areas = lines
     .filter((line) => line.shape === "stacked")
     .map((line) => {
-      below = line.values.map((value, i) => (value ?? 0) + (below[i] ?? 0));
+      below = line.values.map((value, i) => (value === null ? null : value + (below[i] ?? 0)));
       return { ...line, values: below };
     });
   return [...areas.reverse(), ...lines.filter((line) => line.shape !== "stacked")];
 }
 
+/** A sparse line breaks where two of its points are this many times as far apart as is usual for it. */
+const maxSilence = 5;
+
+/** Returns the first and last index of each unbroken piece of a line. */
+function piecesOf({ x, sparse, gaps = [] }: Props, values: Values): Range[] {
+  const known = [...values.keys()].filter((i) => values[i] !== null);
+  const distance = (from: number, to: number) => (x[to] ?? 0) - (x[from] ?? 0);
+  const distances = known.slice(1).map((to, n) => distance(known[n] ?? 0, to));
+  const usual = distances.sort((a, b) => a - b)[distances.length >> 1] ?? 0;
+  const breaks = (from: number, to: number) =>
+    sparse ? distance(from, to) > maxSilence * usual || gaps.some((gap) => from < gap && gap < to) : to > from + 1;
+  const pieces: Range[] = [];
+  for (const i of known) {
+    const last = pieces.at(-1);
+    if (last && !breaks(last[1], i)) last[1] = i;
+    else pieces.push([i, i]);
+  }
+  return pieces;
+}
+
+function seriesOf(props: Props, { ink, shape, values }: Line, colour: (ink: Ink) => string): uPlot.Series {
+  const stacked = shape === "stacked";
+  const pieces = piecesOf(props, values);
+  const lonePoints = pieces.flatMap(([first, last]) => (first === last ? [first] : []));
+  return {
+    stroke: colour(stacked ? "surface" : ink),
+    fill: stacked ? colour(ink) : undefined,
+    width: stacked ? 0.5 : 1.75,
+    dash: shape === "dashed" ? [5, 4] : undefined,
+    gaps: (u) => {
+      const pixelOf = (i = 0) => Math.round(u.valToPos(props.x[i] ?? 0, "x", true));
+      return pieces.slice(1).map(([first], n) => [pixelOf(pieces[n]?.[1]), pixelOf(first)]);
+    },
+    points: {
+      show: (!stacked && props.x.length < 25) || props.x.length < 2,
+      // A value between two breaks has no line to show it.
+      filter: (_, __, showsAll) => (showsAll || stacked || lonePoints.length === 0 ? null : lonePoints),
+      size: 5,
+      fill: colour(ink),
+      stroke: colour(ink),
+    },
+  };
+}
+
+/** Paints the shades and the gaps, which lie under the lines. */
+function paintBackground(u: uPlot, { x, shades = [], gaps = [] }: Props, colour: (ink: Ink) => string): void {
+  const { ctx, bbox } = u;
+  const pixelOf = (value = 0) => Math.min(Math.max(u.valToPos(value, "x", true), bbox.left), bbox.left + bbox.width);
+  ctx.save();
+  for (const { range, ink } of shades) {
+    const from = pixelOf(range[0]);
+    const width = Math.max(pixelOf(range[1]) - from, 2);
+    ctx.fillStyle = `${colour(ink)}22`;
+    ctx.fillRect(from, bbox.top, width, bbox.height);
+    ctx.fillStyle = colour(ink);
+    ctx.fillRect(from, bbox.top - 3 * devicePixelRatio, width, 3 * devicePixelRatio);
+  }
+  for (const i of gaps) {
+    const from = pixelOf(x[i - 1]);
+    new Pen(ctx, colour).stripes(from, bbox.top, pixelOf(x[i + 1]) - from, bbox.height, "wait");
+  }
+  ctx.restore();
+}
+
+/** Returns the distances between ticks that suit the axis of x, unless any round number does. */
+function tickSpacings({ x, formatX, counted }: Props): number[] | undefined {
+  if (counted) return wholeSteps;
+  const onAClock = !formatX || (formatX === seconds && (x.at(-1) ?? 0) > 20);
+  return onAClock ? [0.001, 0.01, 0.1, 0.2, 0.5, 1, 2, 5, ...clockSteps, 7 * 86400, 30 * 86400, 365 * 86400] : undefined;
+}
+
 function optionsOf(props: Props, painted: Line[], width: number): uPlot.Options {
-  const { x, formatX, formatY = figure, shades = [], height = 220 } = props;
+  const { x, formatX, formatY = figure, height = 220 } = props;
   const colour = palette();
   const axis = { stroke: colour("muted"), font, grid: { stroke: colour("grid"), width: 1 }, ticks: { show: false } };
+  const labelsOfX = (ticks: number[]) => (formatX ? axisLabels(ticks, formatX) : timeLabels(ticks));
+  const widthOf = (labels: string[]) => 6.8 * Math.max(0, ...labels.map((label) => label.length));
   const extent = (x.at(-1) ?? 0) - (x[0] ?? 0);
-  const tick = formatX ?? ((t: number) => timeTick(t, extent));
-  const shade = (u: uPlot) => {
-    const { ctx, bbox } = u;
-    for (const { range, ink } of shades) {
-      const [from = 0, to = 0] = range.map((v) =>
-        Math.min(Math.max(u.valToPos(v, "x", true), bbox.left), bbox.left + bbox.width),
-      );
-      ctx.fillStyle = `${colour(ink)}22`;
-      ctx.fillRect(from, bbox.top, Math.max(to - from, 2), bbox.height);
-      ctx.fillStyle = colour(ink);
-      ctx.fillRect(from, bbox.top - 3 * devicePixelRatio, Math.max(to - from, 2), 3 * devicePixelRatio);
-    }
-  };
+  const widestX = widthOf(formatX ? [formatX(x.at(-1) ?? 0)] : timeLabels([0, extent < 20 ? 0.5 : extent]));
+  const incrs = tickSpacings(props);
   return {
     width,
     height,
-    padding: [12, 28, 0, 0],
+    padding: [12, Math.max(28, widestX / 2), 0, 0],
     legend: { show: false },
     cursor: { y: false, points: { show: false }, drag: { x: Boolean(props.zoom), setScale: false, dist: 8 } },
     scales: {
@@ -91,36 +155,46 @@ function optionsOf(props: Props, painted: Line[], width: number): uPlot.Options 
         ...axis,
         size: 28,
         gap: 9,
-        space: !formatX && extent > 86400 ? 100 : 70,
+        space: Math.max(70, widestX + 16),
         grid: { show: false },
-        values: (_, splits) => splits.map(tick),
-        ...(props.counted
-          ? { incrs: wholeSteps }
-          : (!formatX || (formatX === seconds && (x.at(-1) ?? 0) > 20)) && {
-              incrs: [1, 2, 5, ...clockSteps, 7 * 86400, 30 * 86400, 365 * 86400],
-            }),
+        values: (_, ticks) => labelsOfX(ticks),
+        ...(incrs && { incrs }),
       },
-      { ...axis, size: 76, gap: 12, space: 32, values: (_, splits) => splits.map(formatY) },
+      {
+        ...axis,
+        size: (_, labels) => Math.max(leftMargin, widthOf(labels ?? []) + 12),
+        gap: 12,
+        space: 32,
+        values: (_, ticks) => axisLabels(ticks, formatY),
+      },
     ],
-    series: [
-      {},
-      ...painted.map(({ ink, shape }) => ({
-        stroke: colour(shape === "stacked" ? "surface" : ink),
-        fill: shape === "stacked" ? colour(ink) : undefined,
-        width: shape === "stacked" ? 0.5 : 1.75,
-        dash: shape === "dashed" ? [5, 4] : undefined,
-        spanGaps: props.joined,
-        points: { show: (shape !== "stacked" && x.length < 25) || x.length < 2, size: 5, fill: colour(ink), stroke: colour(ink) },
-      })),
-    ],
-    hooks: { drawAxes: [shade] },
+    series: [{}, ...painted.map((line) => seriesOf(props, line, colour))],
+    hooks: { drawAxes: [(u) => paintBackground(u, props, colour)] },
   };
 }
 
-/** A tooltip lists this many lines, the highest first. */
-const mostDescribed = 10;
+/** Returns whether a button is down that was pressed on the chart, and a function that says that one is. */
+function usePress(): [boolean, () => void] {
+  const [pressed, setPressed] = useState(false);
+  useEffect(() => {
+    // The chart learns that a drag has ended from a mouse event, which follows the pointer's.
+    const release = () => setTimeout(() => setPressed(false));
+    addEventListener("pointerup", release);
+    addEventListener("pointercancel", release);
+    return () => {
+      removeEventListener("pointerup", release);
+      removeEventListener("pointercancel", release);
+    };
+  }, []);
+  return [pressed, () => setPressed(true)];
+}
 
-export function Lines(props: Props) {
+/** A tooltip lists this many lines, the highest first. */
+const maxDescribed = 10;
+
+export function Lines(given: Props) {
+  const [pressed, onPress] = usePress();
+  const props = useFrozen(given, pressed);
   const { label, x, lines, formatX = (t: number) => `${clock(t)} UTC`, formatY = figure, shades = [], link, zoom } = props;
   const [box, width] = useWidth();
   const holder = useRef<HTMLDivElement>(null);
@@ -155,7 +229,8 @@ export function Lines(props: Props) {
     return () => made.destroy();
   }, [JSON.stringify([x, lines, shades]), width, theme]);
 
-  const target = cursor && link?.(cursor.index);
+  const inGap = cursor && props.gaps?.includes(cursor.index);
+  const target = cursor && !inGap ? link?.(cursor.index) : undefined;
   const press = (e: KeyboardEvent) => {
     const at = cursor?.index ?? -1;
     const next = { ArrowLeft: at - 1, ArrowRight: at + 1, PageUp: at - 10, PageDown: at + 10, Home: 0, End: x.length }[e.key];
@@ -170,9 +245,11 @@ export function Lines(props: Props) {
     lines
       .filter((line) => typeof line.values[index] === "number")
       .toSorted((a, b) => (b.values[index] ?? 0) - (a.values[index] ?? 0))
-      .slice(0, mostDescribed)
-      .map(({ name, values, whose }) => `${name}${whose ? ` (${whose[index]})` : ""}: ${formatY(values[index] ?? null)}`);
+      .slice(0, maxDescribed)
+      .map(({ name, values, whose }) => `${name}${whose ? ` (${whose[index]})` : ""}: ${formatY(values[index] ?? 0)}`);
   const legend = new Map([...lines, ...shades].filter(({ name }) => name).map(({ name, ink }) => [name, ink]));
+  const keys: Key[] = [...(legend.size > 1 ? legend : []), ...(props.gaps?.length ? [gapKey] : [])];
+  const tooltip = cursor && (inGap ? ["These steps have no data."] : [formatX(x[cursor.index] ?? 0), ...described(cursor.index)]);
 
   return (
     <div class="plot" ref={box}>
@@ -184,19 +261,18 @@ export function Lines(props: Props) {
         aria-label={label}
         aria-valuenow={cursor?.index ?? 0}
         aria-valuemax={x.length - 1}
-        aria-valuetext={cursor && [formatX(x[cursor.index] ?? 0), ...described(cursor.index)].join(", ")}
+        aria-valuetext={tooltip?.join(", ")}
         style={{ height: `${props.height ?? 220}px`, cursor: target ? "pointer" : zoom && "crosshair" }}
         onKeyDown={press}
         onBlur={() => chart.current?.setCursor({ left: -10, top: -10 })}
         onPointerDown={() => {
           dragged.current = false;
+          onPress();
         }}
         onClick={() => target && !dragged.current && go(target)}
       />
-      {cursor && (
-        <Tooltip x={cursor.left} y={8} width={width} lines={[formatX(x[cursor.index] ?? 0), ...described(cursor.index)]} />
-      )}
-      {legend.size > 1 && <Legend items={[...legend]} />}
+      {tooltip && <Tooltip x={cursor.left} y={8} width={width} lines={tooltip} />}
+      {keys.length > 0 && <Legend items={keys} />}
     </div>
   );
 }

@@ -1,4 +1,4 @@
-import { laneName, seconds } from "../format";
+import { axisLabels, laneName, seconds } from "../format";
 import type { Ink } from "../theme";
 import type { Lane } from "../types";
 
@@ -20,6 +20,14 @@ export function ticks(low: number, high: number, wanted: number, steps: number[]
 
 /** Lengths of time that are round on a clock. */
 export const clockSteps = [10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 43200, 86400];
+
+export interface RowLabel {
+  text: string;
+  marked?: boolean;
+}
+
+/** The space between a row's label and the plot, which holds the arrow of a marked row. */
+const labelGap = 12;
 
 /** Pen draws on a canvas in the theme's inks. */
 export class Pen {
@@ -48,13 +56,11 @@ export class Pen {
     const c = this.context;
     c.beginPath();
     if (diamond) {
-      for (const [dx = 0, dy = 0] of [
-        [0, -1],
-        [1, 0],
-        [0, 1],
-        [-1, 0],
-      ])
-        c.lineTo(x + 3.6 * dx, y + 3.6 * dy);
+      const radius = 3.6;
+      c.moveTo(x, y - radius);
+      c.lineTo(x + radius, y);
+      c.lineTo(x, y + radius);
+      c.lineTo(x - radius, y);
     } else {
       c.arc(x, y, 2.5, 0, 2 * Math.PI);
     }
@@ -62,7 +68,7 @@ export class Pen {
     c.fill();
   }
 
-  /** Stripes mark what has not ended. */
+  /** Stripes mark what has not ended, or was not measured. */
   stripes(x: number, y: number, w: number, h: number, ink: Ink): void {
     const c = this.context;
     c.save();
@@ -83,35 +89,71 @@ export class Pen {
   /** Writes a text, unless it is wider than room. */
   text(text: string, x: number, y: number, align: CanvasTextAlign = "left", ink: Ink = "muted", room = Infinity): void {
     const c = this.context;
-    c.font = ink === "blame" ? `600 ${font}` : font;
-    if (c.measureText(text).width > room) return;
-    [c.textAlign, c.textBaseline, c.fillStyle] = [align, "middle", this.colour(ink)];
+    if (this.measure(text, ink === "blame") > room) return;
+    c.textAlign = align;
+    c.textBaseline = "middle";
+    c.fillStyle = this.colour(ink);
     c.fillText(text, x, y);
+  }
+
+  /** Returns the width of a text, and leaves its font set. */
+  measure(text: string, bold = false): number {
+    this.context.font = bold ? `600 ${font}` : font;
+    return this.context.measureText(text).width;
+  }
+
+  /** Writes the label of a tick centred below it, but not beyond the right edge. */
+  tickLabel(text: string, x: number, y: number, right: number): void {
+    this.text(text, Math.min(x, right - this.measure(text) / 2), y, "center");
   }
 
   /** Draws a scale of seconds from zero, below a plot that ends at bottom. */
   secondsAxis(left: number, width: number, top: number, bottom: number, total: number): void {
-    for (const tick of ticks(0, total, width / 100, clockSteps)) {
-      const x = left + (tick / total) * width;
+    const values = ticks(0, total, width / 100, clockSteps);
+    axisLabels(values, seconds).forEach((label, i) => {
+      const x = left + ((values[i] ?? 0) / total) * width;
       this.box(x, top, 1, bottom - top + 4, "grid");
-      this.text(seconds(tick), x, bottom + 15, x > left + width - 20 ? "right" : "center");
+      this.tickLabel(label, x, bottom + 15, left + width);
+    });
+  }
+
+  /** Returns a left margin that holds the labels whole, if that takes no more than a third of the width. */
+  marginFor(rows: RowLabel[], width: number): number {
+    const widest = Math.max(0, ...rows.map((row) => this.measure(row.text, true)));
+    return Math.max(leftMargin, Math.min(Math.ceil(widest) + labelGap + 1, width / 3));
+  }
+
+  /**
+   * Labels rows that may be too close for all to have a label. The marked ones come first, and each sort from the
+   * bottom up. LastFirst puts the last row before all others: of rollouts, it is the one that the step waited for.
+   */
+  rowLabels(rows: RowLabel[], top: number, height: number, { margin = leftMargin, lastFirst = false } = {}): void {
+    const texts = this.fitted(rows, margin - labelGap);
+    const placed = rows.map((row, i) => ({ ...row, text: texts[i] ?? "", y: top + (i + 0.5) * height })).reverse();
+    const [marked, plain] = [placed.filter((row) => row.marked), placed.filter((row) => !row.marked)];
+    const taken: number[] = [];
+    for (const row of marked) this.arrow(margin - 3, row.y);
+    for (const row of [...(lastFirst ? placed.slice(0, 1) : []), ...marked, ...plain]) {
+      const spacing = height < 12 && !row.marked ? 26 : 12;
+      if (taken.some((y) => Math.abs(y - row.y) < spacing)) continue;
+      taken.push(row.y);
+      if (height < 12 && !row.marked) this.box(margin - 8, row.y - 0.5, 6, 1, "muted");
+      this.text(row.text, margin - labelGap, Math.max(row.y, 6), "right", row.marked ? "blame" : "muted");
     }
   }
 
-  /** Labels rows that may be too close for all to have a label. The marked ones come first. */
-  rowLabels(rows: { text: string; marked?: boolean }[], top: number, height: number): void {
-    const taken: number[] = [];
-    for (const marked of [true, false]) {
-      rows.forEach((row, i) => {
-        const y = Math.max(top + (i + 0.5) * height, 6);
-        if (Boolean(row.marked) !== marked) return;
-        if (marked) this.arrow(leftMargin - 3, top + (i + 0.5) * height);
-        if (taken.some((other) => Math.abs(other - y) < (height < 12 && !marked ? 26 : 12))) return;
-        taken.push(y);
-        const text = row.text.length > 11 ? `${row.text.slice(0, 7)}…` : row.text;
-        this.text(text, leftMargin - 12, y, "right", marked ? "blame" : "muted");
+  /** Cuts the labels that are too wide at one end: the end that leaves more of them distinct. */
+  private fitted(rows: RowLabel[], room: number): string[] {
+    const cutAll = (cut: (text: string, kept: number) => string) =>
+      rows.map(({ text, marked }) => {
+        let label = text;
+        for (let kept = Math.min(text.length - 1, 80); kept > 0 && this.measure(label, marked) > room; kept--)
+          label = cut(text, kept);
+        return label;
       });
-    }
+    const starts = cutAll((text, kept) => `${text.slice(0, kept)}…`);
+    const ends = cutAll((text, kept) => `…${text.slice(-kept)}`);
+    return new Set(ends).size > new Set(starts).size ? ends : starts;
   }
 
   laneLabels(lanes: Lane[], top: number, height: number): void {

@@ -2,7 +2,7 @@
 import { useLayoutEffect, useRef, useState } from "preact/hooks";
 import { go } from "../route";
 import { palette, useTheme } from "../theme";
-import { useWidth } from "./layout";
+import { useFrozen, useWidth } from "./layout";
 import { font, Pen } from "./pen";
 
 export interface Mark<T> {
@@ -41,7 +41,10 @@ function nearest<T>(rows: Mark<T>[][], away: (mark: Mark<T>, row: number) => num
   rows.forEach((marks, row) => {
     marks.forEach((mark, column) => {
       const d = away(mark, row);
-      if (d < limit) [place, limit] = [[row, column], d];
+      if (d < limit) {
+        place = [row, column];
+        limit = d;
+      }
     });
   });
   return place;
@@ -53,19 +56,21 @@ function moved<T>(rows: Mark<T>[][], [row, column]: Place, key: string): Place |
     key
   ];
   if (along !== undefined) return [row, Math.max(0, Math.min(along, last))];
-  const [down, from] = [{ ArrowUp: -1, ArrowDown: 1 }[key], rows[row]?.[column]];
+  const down = { ArrowUp: -1, ArrowDown: 1 }[key];
+  const from = rows[row]?.[column];
   if (!down || !from) return undefined;
   const away = (m: Mark<T>, r: number) =>
     (r - row) * down > 0 ? 1e5 * Math.abs(r - row) + distance(m, { x: from.x + from.w / 2, y: m.y }) : Infinity;
   return nearest(rows, away, Infinity) ?? [row, column];
 }
 
-export function Plot<T>({ label, height, paint, source, describe, link, zoom, first }: Props<T>) {
+export function Plot<T>(props: Props<T>) {
   const [box, width] = useWidth();
   const canvas = useRef<HTMLCanvasElement>(null);
   const [rows, setRows] = useState<Mark<T>[][]>([]);
   const [place, setPlace] = useState<Place>();
   const [drag, setDrag] = useState<[Point, Point]>();
+  const { label, height, paint, source, describe, link, zoom, first } = useFrozen(props, drag !== undefined);
   const theme = useTheme();
 
   useLayoutEffect(() => {
@@ -152,7 +157,9 @@ const boxOf = ([a, b]: [Point, Point]) => ({
 });
 
 export function Tooltip({ x, y, width, lines }: Point & { width: number; lines: string[] }) {
-  const side = x < width * 0.6 ? { left: `${x + 12}px` } : { right: `${width - x + 12}px` };
+  // It goes to the side that has more room, and keeps at least half of the width.
+  const offset = Math.min(x, width - x) + 12;
+  const side = { [x < width / 2 ? "left" : "right"]: `${offset}px`, maxWidth: `${Math.min(width - offset, 380)}px` };
   return (
     <div class="tooltip" style={{ top: `${y + 8}px`, ...side }}>
       {lines.map((line, i) => (

@@ -15,28 +15,35 @@ interface LoadedProps<T> {
 /** Shows a reply's data, or else that it is loading, absent or failed. */
 export function Loaded<T>({ reply, doing = "Loading", children }: LoadedProps<T>) {
   const { data, failure, loading } = reply;
-  if (failure?.absent) return <Empty>{failure.message}</Empty>;
-  if (failure) {
-    return (
-      <div class="failure" role="alert">
-        <span>{failure.message}</span>
-        <button type="button" onClick={refresh}>
-          Try again
-        </button>
-      </div>
-    );
-  }
-  if (data === undefined) {
+  if (failure?.kind === "absent") return <Empty>{failure.message}</Empty>;
+  if (data === undefined && !failure) {
     return (
       <p class="loading" role="status" aria-busy="true">
         {doing}…
       </p>
     );
   }
+  // Beside old data, a lost connection is left to the one notice at the top of the page.
+  const showsFailure = failure && (data === undefined || failure.kind === "error");
   return (
-    <div class="loaded" aria-busy={loading}>
-      {children(data)}
-    </div>
+    <>
+      {showsFailure && (
+        <div class="failure" role="alert">
+          <span>
+            {data !== undefined && "This could not be updated. "}
+            {failure.message}
+          </span>
+          <button type="button" onClick={refresh}>
+            Try again
+          </button>
+        </div>
+      )}
+      {data !== undefined && (
+        <div class="loaded" aria-busy={loading}>
+          {children(data)}
+        </div>
+      )}
+    </>
   );
 }
 

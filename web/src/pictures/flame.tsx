@@ -4,7 +4,7 @@ import { Input, Select } from "../parts/controls";
 import { Figure, Legend } from "../parts/layout";
 import { css } from "../theme";
 import type { Range } from "../types";
-import { asRange, Drawn, type PictureProps } from "./picture";
+import { Drawn, type PictureProps } from "./picture";
 
 interface Node {
   name: string;
@@ -37,13 +37,14 @@ function captionOf(data: Data): string {
 export function Flame(props: PictureProps) {
   const { run, view, plain } = props;
   if (!run.sampled) return null;
-  const [ranks, steps] = [view.flame_ranks ?? view.ranks, view.flame_steps ?? view.steps];
+  const ranks = view.flame_ranks ?? view.ranks;
+  const steps = view.flame_steps ?? view.steps;
   return (
     <Drawn<Data>
       name="flame"
       props={props}
-      parameters={{ ranks: asRange(ranks), steps: asRange(steps), measure: view.frames, relative: view.peers }}
-      frame={(picture, data) => (
+      parameters={{ ranks, steps, measure: view.frames, relative: view.peers }}
+      frame={(picture, { data }) => (
         <Figure
           title="Flame graph"
           caption={data && captionOf(data)}
@@ -95,7 +96,7 @@ function inksOf(node: Node, whole: number): { background: string; color: string 
   // A sample or two of difference is chance.
   const strength = Math.abs(lead) < whole / 50 ? 0 : Math.abs(lead) / Math.max(node.seconds, node.peers_seconds);
   const tint = css(lead > 0 ? "heat-more" : "heat-less");
-  return { background: `color-mix(in srgb, ${tint} ${Math.round(55 * strength)}%, ${css("grid")})`, color: css("text") };
+  return { background: `color-mix(in srgb, ${tint} ${Math.round(45 * strength)}%, ${css("grid")})`, color: css("text") };
 }
 
 const labelOf = (node: Node) => (node.place ? `${node.name} ${node.place}` : node.name);

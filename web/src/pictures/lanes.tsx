@@ -1,11 +1,11 @@
 import { count, percent, rankName, seconds } from "../format";
-import { Input, Move } from "../parts/controls";
+import { Input, Stepper } from "../parts/controls";
 import { Figure, type Key, Legend } from "../parts/layout";
 import { axisHeight, leftMargin, type Pen } from "../parts/pen";
 import { Plot } from "../parts/plot";
 import type { Ink } from "../theme";
 import { kindInk, phaseName } from "./gpu";
-import { asRange, Drawn, type PictureProps } from "./picture";
+import { Drawn, type PictureProps } from "./picture";
 
 interface Block {
   from: number;
@@ -32,25 +32,19 @@ export function Lanes(props: PictureProps) {
   const { run, view, plain } = props;
   if (!run.training?.gpu?.profiled) return null;
   const rank = view.lanes_rank;
-  const to = (step: number | undefined) => (step === undefined ? undefined : { step });
   return (
     <Drawn<Data>
       name="lanes"
       props={props}
-      parameters={{ step: view.step, ranks: asRange(rank || view.ranks) }}
-      frame={(picture, data) => (
+      parameters={{ step: view.step, ranks: rank || view.ranks }}
+      frame={(picture, { data, loading }) => (
         <Figure
           title={`The host and the GPU in ${data ? `step ${data.step}${data.rank < 0 ? "" : `, on ${rankName(data.rank)}`}` : "one step"}`}
           caption="The host launches kernels, and the streams run them later. Where no stream has one, the GPU is idle."
           controls={
             !plain && (
               <>
-                <Move to={to(data?.previous)} label="Previous profiled step">
-                  ←
-                </Move>
-                <Move to={to(data?.next)} label="Next profiled step">
-                  →
-                </Move>
+                <Stepper noun="profiled step" reply={{ data, loading }} choose={(step: number) => ({ step })} />
                 {run.training && run.training.ranks > 1 && (
                   <Input label="Rank" name="lanes_rank" value={rank ?? data?.rank} size={4} />
                 )}
@@ -74,7 +68,9 @@ interface Row {
   isStream?: boolean;
 }
 
-const [top, tall, gap] = [4, 28, 4];
+const top = 4;
+const tall = 28;
+const gap = 4;
 
 const labelOf = (block: Block) => (block.kind ? block.name : phaseName(block.name));
 
@@ -99,7 +95,8 @@ function Rows({ data }: { data: Data }) {
       const [y, h] = [top + r * tall, tall - gap];
       if (row.isStream && data.began * scale >= 1) pen.stripes(leftMargin, y, data.began * scale, h, "wait");
       return row.blocks.map((block) => {
-        const [x, w, ink] = [leftMargin + block.from * scale, block.seconds * scale, row.inkOf(block)];
+        const [x, w] = [leftMargin + block.from * scale, block.seconds * scale];
+        const ink = row.inkOf(block);
         // Kernels that are too short to draw apart are as tall as they are dense.
         const filled = Math.max(h * Math.min(block.busy, 1), 2);
         pen.box(x, y + h - filled, w - (w > 4 && !row.isStream ? 1 : 0), filled, ink);

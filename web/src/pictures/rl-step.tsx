@@ -1,16 +1,12 @@
 import { count, seconds } from "../format";
-import { Move } from "../parts/controls";
+import { Stepper } from "../parts/controls";
 import { Figure, type Key, Legend } from "../parts/layout";
-import { axisHeight, leftMargin, type Pen } from "../parts/pen";
+import { axisHeight, type Pen } from "../parts/pen";
 import { type Mark, Plot } from "../parts/plot";
 import type { Ink } from "../theme";
+import type { StepRef } from "../types";
 import { partInk, partName } from "./budget";
-import { Drawn, linkTo, type PictureProps, rowHeight } from "./picture";
-
-interface StepRef {
-  step?: number;
-  round: number;
-}
+import { Drawn, linkTo, type PictureProps, rowHeight, stepChoice } from "./picture";
 
 interface Row {
   name: string;
@@ -36,9 +32,6 @@ interface Data extends StepRef {
   replicas: Replica[];
 }
 
-const to = (ref: StepRef | undefined) =>
-  ref && { step: ref.step, round: ref.round > 1 || ref.step === undefined ? ref.round : undefined };
-
 export function RLStep(props: PictureProps) {
   const { run, view, plain } = props;
   if (!run.joined) return null;
@@ -47,23 +40,12 @@ export function RLStep(props: PictureProps) {
       name="rl-step"
       props={props}
       parameters={{ step: view.step === "end" ? undefined : view.step, round: view.round }}
-      pin={(data) => to(data) ?? {}}
-      frame={(picture, data) => (
+      pin={stepChoice}
+      frame={(picture, { data, loading }) => (
         <Figure
           title={`The whole of ${data?.step === undefined ? "one step" : `step ${data.step}`}`}
           caption="All lanes are on one clock. The rollouts are in the order in which they ended."
-          controls={
-            !plain && (
-              <>
-                <Move to={to(data?.previous)} label="Previous whole step">
-                  ←
-                </Move>
-                <Move to={to(data?.next)} label="Next whole step">
-                  →
-                </Move>
-              </>
-            )
-          }
+          controls={!plain && <Stepper noun="whole step" reply={{ data, loading }} choose={stepChoice} />}
         >
           {picture}
         </Figure>
@@ -80,7 +62,9 @@ interface Datum {
   rollout?: Row;
 }
 
-const [heading, rankHeight, replicaHeight] = [20, 24, 44];
+const heading = 20;
+const rankHeight = 24;
+const replicaHeight = 44;
 
 const inkOf = (part: string | undefined): Ink => (part ? partInk(part) : "wait");
 
@@ -95,16 +79,17 @@ function Lanes({ data, run }: { data: Data; run: string }) {
   const busiest = Math.max(1, ...data.replicas.flatMap((r) => r.running.map((n, i) => n + (r.waiting[i] ?? 0))));
 
   const paint = (pen: Pen, width: number) => {
-    const room = width - leftMargin;
-    const xOf = (at: number) => leftMargin + (Math.min(Math.max(at, 0), data.seconds) / data.seconds) * room;
-    pen.secondsAxis(leftMargin, room, 0, bottom, data.seconds);
+    const labelsOf = (rows: Row[]) => rows.map((row) => ({ text: row.name, marked: row.marked }));
+    const margin = pen.marginFor([...labelsOf(data.rollouts), { text: count(busiest, "request") }], width);
+    const room = width - margin;
+    const xOf = (at: number) => margin + (Math.min(Math.max(at, 0), data.seconds) / data.seconds) * room;
+    pen.secondsAxis(margin, room, 0, bottom, data.seconds);
     const marks: Mark<Datum>[][] = [];
     let y = 0;
     for (const { title, rows, tall } of groups) {
-      pen.text(title, leftMargin + 4, y + heading / 2 + 2, "left", "text");
+      pen.text(title, margin + 4, y + heading / 2 + 2, "left", "text");
       y += heading;
-      const labels = rows.map((row) => ({ text: row.name, marked: row.marked }));
-      pen.rowLabels(labels, y, tall);
+      pen.rowLabels(labelsOf(rows), y, tall, { margin, lastFirst: true });
       for (const row of rows) {
         const h = tall - (tall > 6 ? 2 : 1);
         const drawn = row.pieces.map((piece) => {
@@ -120,13 +105,15 @@ function Lanes({ data, run }: { data: Data; run: string }) {
       }
     }
     for (const replica of data.replicas) {
-      pen.text(`Replica ${replica.name}`, leftMargin + 4, y + heading / 2 + 2, "left", replica.marked ? "blame" : "text");
+      pen.text(`Replica ${replica.name}`, margin + 4, y + heading / 2 + 2, "left", replica.marked ? "blame" : "text");
       y += heading;
-      pen.text(count(busiest, "request"), leftMargin - 6, y + 5, "right");
-      const [w, unit] = [room / replica.running.length, (replicaHeight - 2) / busiest];
+      pen.text(count(busiest, "request"), margin - 6, y + 5, "right");
+      const w = room / replica.running.length;
+      const unit = (replicaHeight - 2) / busiest;
       marks.push(
         replica.running.map((running, i) => {
-          const [x, waiting, floor] = [leftMargin + i * w, replica.waiting[i] ?? 0, y + replicaHeight];
+          const [x, floor] = [margin + i * w, y + replicaHeight];
+          const waiting = replica.waiting[i] ?? 0;
           if (running) pen.box(x, floor - running * unit, w, running * unit, partInk("generation"));
           if (waiting) pen.box(x, floor - (running + waiting) * unit, w, waiting * unit, "blame-soft");
           const lines = [`Replica ${replica.name}`, `${running} generating`, waiting > 0 && `${waiting} without a token yet`];

@@ -1,12 +1,12 @@
-import { count, figure, percent, seconds, whole } from "../format";
-import { Input, Move } from "../parts/controls";
+import { count, figure, percent, seconds, stepName, whole } from "../format";
+import { Input, Stepper } from "../parts/controls";
 import { Figure, Legend, type Piece } from "../parts/layout";
 import { Lines } from "../parts/lines";
-import { axisHeight, leftMargin, type Pen } from "../parts/pen";
+import { axisHeight, type Pen } from "../parts/pen";
 import { Plot } from "../parts/plot";
 import { type Ink, stageInks } from "../theme";
 import type { Rollout, StepRef } from "../types";
-import { Drawn, linkTo, type PictureProps, rowHeight, withUse } from "./picture";
+import { Drawn, linkTo, type PictureProps, rowHeight, stepChoice, withUse } from "./picture";
 
 type Bar = Rollout & { from_seconds: number; to_seconds: number; shared: number; marked?: boolean; failed?: boolean };
 
@@ -23,17 +23,7 @@ interface Data extends StepRef {
   bars: Bar[];
 }
 
-export function stepName({ step, round = 1 }: StepRef): string {
-  return step === undefined ? `batch ${round}` : `step ${step}${round > 1 ? `, round ${round}` : ""}`;
-}
-
-/** The parameters that choose a step. */
-export const stepChoice = ({ step, round = 1 }: StepRef) => ({
-  step,
-  round: round > 1 || step === undefined ? round : undefined,
-});
-
-/** A rollout's time in each stage, of the time that its end waited for. */
+/** A rollout's time in each stage, counting only its critical path. */
 export const piecesOf = (rollout: Rollout, inkOf: (stage: string) => Ink) =>
   rollout.path
     .filter((visit) => visit.critical_seconds > 0)
@@ -47,21 +37,15 @@ export function RolloutBars(props: PictureProps) {
       props={props}
       parameters={{ step: view.step, round: view.round }}
       pin={stepChoice}
-      frame={(picture, data) => (
+      frame={(picture, { data, loading }) => (
         <Figure
           title={`The rollouts of ${data ? stepName(data) : "one step"}${data?.open ? ", which has not ended" : ""}`}
           caption={withUse("In the order in which they ended, with each stage's time summed.", "Click one to open its trace.")}
           controls={
             !plain && (
-              <>
-                <Move to={data?.previous && stepChoice(data.previous)} label="Previous step">
-                  ←
-                </Move>
+              <Stepper noun="step" reply={{ data, loading }} choose={stepChoice}>
                 <Input label="Step" name="step" value={view.step ?? data?.step} also={{ round: undefined }} />
-                <Move to={data?.next && stepChoice(data.next)} label="Next step">
-                  →
-                </Move>
-              </>
+              </Stepper>
             )
           }
         >
@@ -82,23 +66,25 @@ export function RolloutBars(props: PictureProps) {
 function Bars({ data, run }: PictureProps & { data: Data }) {
   const inkOf = stageInks(run);
   const tall = rowHeight(data.bars.length, 18, 440);
-  const [top, gap] = [18, tall > 8 ? 2 : 1];
+  const top = 18;
+  const gap = tall > 8 ? 2 : 1;
   const bottom = top + tall * data.bars.length;
   const running = data.bars.some((bar) => bar.seconds === undefined);
   const total = Math.max(...data.bars.map((bar) => bar.to_seconds), 1e-6) * (running ? 1.08 : 1.02);
 
   const paint = (pen: Pen, width: number) => {
-    const scale = (width - leftMargin) / total;
     const rows = data.bars.map((bar) => ({ text: bar.id, marked: bar.marked }));
-    pen.secondsAxis(leftMargin, width - leftMargin, top, bottom, total);
-    pen.rowLabels(rows, top - gap / 2, tall);
-    pen.text("rollout", leftMargin - 12, 6, "right");
+    const margin = pen.marginFor(rows, width);
+    const scale = (width - margin) / total;
+    pen.secondsAxis(margin, width - margin, top, bottom, total);
+    pen.rowLabels(rows, top - gap / 2, tall, { margin, lastFirst: true });
+    pen.text("rollout", margin - 12, 6, "right");
     const dim = data.bars.some((bar) => bar.marked);
     const marks = data.bars.map((bar, r) => {
-      const [x, y, h] = [leftMargin + bar.from_seconds * scale, top + r * tall, tall - gap];
-      const end = leftMargin + bar.to_seconds * scale;
+      const [x, y, h] = [margin + bar.from_seconds * scale, top + r * tall, tall - gap];
+      const end = margin + bar.to_seconds * scale;
       let at = x;
-      if (bar.marked) pen.box(leftMargin, y - gap, width - leftMargin, h + 2 * gap, "blame", 0.3);
+      if (bar.marked) pen.box(margin, y - gap, width - margin, h + 2 * gap, "blame", 0.3);
       pen.box(x, y, end - x, h, "wait");
       for (const [, length, ink] of piecesOf(bar, inkOf)) {
         const w = Math.min(length * scale, end - at);
@@ -110,7 +96,7 @@ function Bars({ data, run }: PictureProps & { data: Data }) {
       return [{ x, y, w: (bar.seconds === undefined ? width : end) - x, h, datum: bar }];
     });
     if (data.without_slowest_5_percent) {
-      const x = leftMargin + data.without_slowest_5_percent * scale;
+      const x = margin + data.without_slowest_5_percent * scale;
       pen.box(x, top - 4, 1, bottom - top + 4, "text");
       pen.text("95% had ended", x, 6, x > width - 50 ? "right" : "center", "text");
     }
@@ -154,10 +140,10 @@ function Bars({ data, run }: PictureProps & { data: Data }) {
 
 function Curve({ data }: { data: Data }) {
   const curve = [0, ...(data.finishing_curve ?? [])];
-  const most = data.without_slowest_5_percent;
+  const withoutTail = data.without_slowest_5_percent;
   return (
     <div>
-      {most !== undefined && (
+      {withoutTail !== undefined && (
         <>
           <h4>Finishing curve</h4>
           <Lines
@@ -165,8 +151,8 @@ function Curve({ data }: { data: Data }) {
             x={curve}
             lines={[{ name: "ended", ink: "series-1", values: curve.map((_, i) => i / (curve.length - 1)) }]}
             formatX={seconds}
-            formatY={(share) => percent(share ?? 0)}
-            shades={[{ range: [most, data.seconds ?? most], ink: "other", name: "" }]}
+            formatY={percent}
+            shades={[{ range: [withoutTail, data.seconds ?? withoutTail], ink: "other", name: "" }]}
             height={190}
           />
         </>

@@ -1,12 +1,22 @@
-import { count, figure, seconds, whole } from "../format";
-import { Bar, DistTable, Figure, Legend, Numbers, Table } from "../parts/layout";
+import { count, seconds, stepName, stepsName, unknown, whole } from "../format";
+import { Bar, DistTable, Figure, gapKey, Legend, Numbers, Table } from "../parts/layout";
 import { Lines } from "../parts/lines";
-import { axisHeight, leftMargin, type Pen, ticks } from "../parts/pen";
+import { axisHeight, clockSteps, leftMargin, type Pen, ticks } from "../parts/pen";
 import { Plot } from "../parts/plot";
 import { stageInks } from "../theme";
-import type { Part, StepRef, Values } from "../types";
-import { Drawn, findingOf, findingsOf, linkTo, type PictureProps, withUse } from "./picture";
-import { stepChoice, stepName } from "./rollout-bars";
+import type { Part, Range, StepRef, Values } from "../types";
+import {
+  columnEdges,
+  coverage,
+  Drawn,
+  findingOf,
+  findingsOf,
+  gapIndexes,
+  linkTo,
+  type PictureProps,
+  stepChoice,
+  withUse,
+} from "./picture";
 import { blamedSteps } from "./training";
 
 interface Steps {
@@ -14,13 +24,21 @@ interface Steps {
   seconds: Values;
   without_slowest_5_percent: Values;
   stages: Part[] | null;
+  gaps?: Range[];
 }
+
+const gapsOf = ({ steps, gaps }: Steps) =>
+  gapIndexes(
+    steps.map((ref) => ref.step),
+    gaps,
+  );
 
 /** The length of each step, which is also how one is picked, and beside it each stage's time. */
 export function RolloutSteps(props: PictureProps) {
   const { run, view } = props;
   const inkOf = stageInks(run);
-  const link = (ref: StepRef | undefined) => ref && linkTo("rollouts", { ...view, ...stepChoice(ref), offset: undefined });
+  const show = run.joined ? "rl-step" : "rollout-bars";
+  const link = (ref: StepRef | undefined) => ref && linkTo("rollouts", { ...view, ...stepChoice(ref), offset: undefined, show });
   return (
     <Drawn<Steps>
       name="rollout-steps"
@@ -51,6 +69,7 @@ export function RolloutSteps(props: PictureProps) {
                 formatX={(i) => (data.steps[i] ? stepName(data.steps[i]) : "")}
                 formatY={seconds}
                 counted
+                gaps={gapsOf(data)}
                 height={columnsHeight}
                 shades={blamedSteps(props).map((s) => ({ ...s, range: [indexOf(s.range[0]), indexOf(s.range[1])] }))}
                 link={(i) => link(data.steps[i])}
@@ -70,36 +89,54 @@ function StepColumns({
   view,
   link,
 }: PictureProps & { data: Steps; link: (ref: StepRef | undefined) => string | undefined }) {
-  const [top, bottom] = [10, columnsHeight - axisHeight];
+  const top = 10;
+  const bottom = columnsHeight - axisHeight;
   const longest = Math.max(...data.seconds.map((s) => s ?? 0)) || 1;
+  const gaps = gapsOf(data);
+  const gapAt = (i: number) => data.gaps?.[gaps.indexOf(i)];
+  // A column stands for the steps up to the next one's.
+  const lengths = data.steps.map(({ step = 0 }, i) => Math.max((data.steps[i + 1]?.step ?? step) - step, 1));
+  const edges = columnEdges(lengths, gaps);
+  const isChosen = (ref: StepRef) => {
+    const { step, round } = stepChoice(ref);
+    return step?.toString() === view.step && round?.toString() === view.round;
+  };
+
   const paint = (pen: Pen, width: number) => {
-    const wide = (width - leftMargin) / data.steps.length;
+    const xOf = (i: number) => leftMargin + (edges[i] ?? 0) * (width - leftMargin);
     const yOf = (s: number | null | undefined) => bottom - ((s ?? 0) / longest) * (bottom - top);
-    for (const tick of ticks(0, longest, 4, [10, 15, 30, 60, 120, 300, 600])) {
+    for (const tick of ticks(0, longest, 4, clockSteps)) {
       pen.box(leftMargin, yOf(tick), width, 1, "grid");
       pen.text(seconds(tick), leftMargin - 12, yOf(tick), "right");
     }
+    let free = 0;
+    const marks = data.steps.map((ref, i) => {
+      const room = xOf(i + 1) - xOf(i);
+      if (gapAt(i)) {
+        pen.stripes(xOf(i), top, room, bottom - top, "wait");
+        return { x: xOf(i), y: top, w: room, h: bottom - top, datum: i };
+      }
+      const w = Math.min(room * 0.8, 56);
+      const x = xOf(i) + (room - w) / 2;
+      const [y, tailBottom] = [yOf(data.seconds[i]), yOf(data.without_slowest_5_percent[i])];
+      pen.box(x, y, w, tailBottom - y, "series-5");
+      pen.box(x, tailBottom, w, bottom - tailBottom, "series-1");
+      if (isChosen(ref)) pen.frame(x - 2, y - 2, w + 4, bottom - y + 3, "text");
+      if (x >= free) {
+        const label = stepName(ref).replace("step ", "");
+        pen.tickLabel(label, x + w / 2, bottom + 14, width);
+        free = x + Math.max(pen.measure(label) + 30, 50);
+      }
+      return { x, y: top, w, h: bottom - top, datum: i };
+    });
+    return [marks];
+  };
+  const describe = (i: number) => {
+    const gap = gapAt(i);
+    if (gap) return [`No rollout of ${stepsName(gap)} arrived.`];
     return [
-      data.steps.map((ref, i) => {
-        const w = Math.min(wide * 0.8, 56);
-        const [x, y, most] = [
-          leftMargin + (i + 0.5) * wide - w / 2,
-          yOf(data.seconds[i]),
-          yOf(data.without_slowest_5_percent[i]),
-        ];
-        pen.box(x, y, w, most - y, "series-5");
-        pen.box(x, most, w, bottom - most, "series-1");
-        const chosen = stepChoice(ref);
-        if (
-          (view.step ?? view.round) &&
-          String(chosen.step) === String(view.step) &&
-          String(chosen.round) === String(view.round)
-        ) {
-          pen.frame(x - 2, y - 2, w + 4, bottom - y + 3, "text");
-        }
-        if (i % Math.ceil(50 / wide) === 0) pen.text(String(ref.step ?? ref.round), x + w / 2, bottom + 14, "center");
-        return { x, y: top, w, h: bottom - top, datum: i };
-      }),
+      `${stepName(data.steps[i] ?? {})}: ${seconds(data.seconds[i])}`,
+      `95% had ended after ${seconds(data.without_slowest_5_percent[i])}`,
     ];
   };
   return (
@@ -109,17 +146,11 @@ function StepColumns({
         height={columnsHeight}
         source={JSON.stringify([data, view.step, view.round])}
         paint={paint}
-        describe={(i) => [
-          `${stepName(data.steps[i] ?? {})}: ${seconds(data.seconds[i])}`,
-          `95% had ended after ${seconds(data.without_slowest_5_percent[i])}`,
-        ]}
-        link={(i) => link(data.steps[i])}
+        describe={describe}
+        link={(i) => (gapAt(i) ? undefined : link(data.steps[i]))}
       />
       <Legend
-        items={[
-          ["until 95% had ended", "series-1"],
-          ["waiting for the last 5%", "series-5"],
-        ]}
+        items={[["until 95% had ended", "series-1"], ["waiting for the last 5%", "series-5"], ...(data.gaps ? [gapKey] : [])]}
       />
     </>
   );
@@ -135,7 +166,7 @@ export function Stages(props: PictureProps) {
   });
   if (rows.length === 0) return null;
   return (
-    <Figure title="Stages" caption="Over the whole run, with the time nested in them.">
+    <Figure title="Stages" caption={`Over ${coverage(props.run)}, with the time nested in them.`}>
       <DistTable of="Stage" rows={rows.slice(0, 100)} />
     </Figure>
   );
@@ -165,12 +196,7 @@ export function Workers(props: PictureProps) {
               />
             </td>
             <Numbers
-              of={[
-                seconds(w.seconds_per_token),
-                w.ratio ? `${w.ratio.toFixed(2)}×` : figure(undefined),
-                whole(w.calls),
-                w.load.toFixed(1),
-              ]}
+              of={[seconds(w.seconds_per_token), w.ratio ? `${w.ratio.toFixed(2)}×` : unknown, whole(w.calls), w.load.toFixed(1)]}
             />
           </tr>
         ))}

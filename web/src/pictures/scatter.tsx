@@ -1,10 +1,9 @@
-import { count, instant, latencyNames, seconds, timeTick, unixSeconds, whole } from "../format";
+import { count, instant, latencyNames, seconds, timeLabels, unixSeconds, whole } from "../format";
 import { Move, Select } from "../parts/controls";
 import { Figure, type Key, Legend } from "../parts/layout";
 import { axisHeight, clockSteps, leftMargin, type Pen, ticks } from "../parts/pen";
 import { Plot } from "../parts/plot";
 import { go, href } from "../route";
-
 import type { Latency } from "../types";
 import { Drawn, findingOf, linkTo, type PictureProps, rangeOf, withUse } from "./picture";
 
@@ -31,8 +30,8 @@ interface Data {
 }
 
 const height = 300;
-/** The foot of the scale, as on the server. */
-const quickest = 1e-4;
+/** The bottom of the scale, as on the server. */
+const minLatency = 1e-4;
 
 export function Scatter(props: PictureProps) {
   const { run, view, plain } = props;
@@ -42,7 +41,7 @@ export function Scatter(props: PictureProps) {
       name="scatter"
       props={props}
       parameters={{ measure: view.measure, window: view.window, height }}
-      frame={(picture, data) => (
+      frame={(picture, { data }) => (
         <Figure
           title={data ? `${latencyNames[data.measure]}, for each ${data.role ? `${data.role} leg` : "request"}` : "Requests"}
           caption={withUse(
@@ -84,25 +83,25 @@ function Points({ data, ...props }: PictureProps & { data: Data }) {
   const { points } = data;
   const failures = points.some((p) => p.error !== undefined);
   const [top, bottom] = [failures ? 34 : 10, height - axisHeight];
-  const values = points.flatMap((p) => (p.seconds === undefined ? [] : [Math.max(p.seconds, quickest)])).sort((a, b) => a - b);
+  const values = points.flatMap((p) => (p.seconds === undefined ? [] : [Math.max(p.seconds, minLatency)])).sort((a, b) => a - b);
   const [low, high] = [(values[0] ?? 1) / 1.15, (values.at(-1) ?? 1) * 1.15];
   const [first = 0, last = 0] = [points[0], points.at(-1)].map((p) => p && unixSeconds(p.at));
 
   const paint = (pen: Pen, width: number) => {
     const xOf = (time: number) => leftMargin + 6 + ((time - first) / (last - first || 1)) * (width - leftMargin - 12);
-    const yOf = (s: number) => bottom - (Math.log(Math.max(s, quickest) / low) / Math.log(high / low)) * (bottom - top);
+    const yOf = (s: number) => bottom - (Math.log(Math.max(s, minLatency) / low) / Math.log(high / low)) * (bottom - top);
     if (finding?.window) {
       const [from = 0, to = 0] = finding.window.map((t) => Math.min(Math.max(xOf(unixSeconds(t)), leftMargin), width));
       pen.box(from, 0, to - from, bottom, "blame", 0.08);
     }
     for (const tick of logTicks(low, high)) {
       pen.box(leftMargin, yOf(tick), width, 1, "grid");
-      pen.text(`${tick === quickest ? "≤ " : ""}${seconds(tick)}`, leftMargin - 12, yOf(tick), "right");
+      pen.text(`${tick === minLatency ? "≤ " : ""}${seconds(tick)}`, leftMargin - 12, yOf(tick), "right");
     }
-    for (const tick of ticks(first, last, Math.min(width / 110, last - first), clockSteps)) {
-      const text = timeTick(tick, last - first);
-      pen.text(text, xOf(tick), bottom + 14, xOf(tick) > width - 26 ? "right" : "center");
-    }
+    const times = ticks(first, last, Math.min((width - leftMargin) / 110, last - first), clockSteps);
+    timeLabels(times).forEach((label, i) => {
+      pen.tickLabel(label, xOf(times[i] ?? 0), bottom + 14, width);
+    });
     if (failures) pen.text("failed", leftMargin - 12, 12, "right", "blame");
     const marks = points.map((p) => ({
       x: xOf(unixSeconds(p.at)) - 3,
@@ -113,7 +112,7 @@ function Points({ data, ...props }: PictureProps & { data: Data }) {
     }));
     for (const { x, y, datum } of marks.toSorted((a, b) => Number(a.datum.marked ?? 0) - Number(b.datum.marked ?? 0))) {
       if (datum.seconds === undefined) pen.text("✕", x + 3, y + 3, "center", "blame");
-      else if (datum.cancelled) pen.text("○", x + 3, y + 3, "center", datum.marked ? "blame" : "series-2");
+      else if (datum.cancelled) pen.text("○", x + 3, y + 3, "center", datum.marked ? "blame" : "good");
       else pen.dot(x + 3, y + 3, datum.marked ? "blame" : "series-1", datum.marked);
     }
     // Each is a row, so that the arrow keys go from the failures to the others.
@@ -148,7 +147,7 @@ function Points({ data, ...props }: PictureProps & { data: Data }) {
         link={(p) => linkTo("trace", { run: run.id, at: p.at, seconds: p.e2e })}
         zoom={
           linkTo("serving", view)
-            ? (inside) => go(href("serving", { ...view, window: rangeOf(inside.map((p) => Date.parse(p.at))) }))
+            ? (inside) => go(href("serving", { ...view, window: rangeOf(inside.map((p) => Date.parse(p.at))), show: "scatter" }))
             : undefined
         }
       />

@@ -4,9 +4,14 @@ import { type Line, Lines, type Shade } from "../parts/lines";
 import { Empty } from "../parts/states";
 import { css, type Ink, seriesInk } from "../theme";
 import type { Example, Interval, Latency, Tail } from "../types";
-import { findingsOf, linkTo, type PictureProps } from "./picture";
+import { coverage, findingsOf, linkTo, type PictureProps } from "./picture";
 
-function OverTime({ title, lines, formatY, ...props }: PictureProps & { title: string; lines: Line[]; formatY?: typeof figure }) {
+function OverTime({
+  title,
+  lines,
+  formatY,
+  ...props
+}: PictureProps & { title: string; lines: Line[]; formatY?: (y: number) => string }) {
   const shades = findingsOf(props).flatMap(({ window, kind }): Shade[] =>
     window ? [{ range: [unixSeconds(window[0]), unixSeconds(window[1])], ink: "blame", name: kindName(kind) }] : [],
   );
@@ -50,23 +55,25 @@ export function Percentiles(props: PictureProps) {
 
 export function Load(props: PictureProps) {
   if (!props.run.serving?.timeline) return null;
-  const line = (name: string, value: (f: Interval) => number | undefined) =>
-    lineOf(props, name, "series-1", (f) => value(f) ?? 0);
-  const { errors, cancelled, timeline } = props.run.serving;
-  const arrivals = [line(props.run.serving.estimated ? "ended" : "arrived", (f) => f.requests_per_second)];
-  if (errors > 0) arrivals.push(lineOf(props, "failed", "series-4", (f) => f.errors / timeline.interval_seconds));
-  if (cancelled) arrivals.push(lineOf(props, "cancelled", "series-2", (f) => (f.cancelled ?? 0) / timeline.interval_seconds));
-  const present = timeline.intervals.some((f) => f.running !== undefined)
+  const { errors, cancelled, estimated, timeline } = props.run.serving;
+  // A count of zero is left out of an interval, and so is everything else if the server was not scraped in it.
+  const hasGauges = timeline.intervals.some((f) => f.running !== undefined);
+  const wasMissed = (f: Interval) => estimated && hasGauges && f.running === undefined && !f.requests;
+  const line = (name: string, value: (f: Interval) => number | undefined, ink: Ink = "series-1") =>
+    lineOf(props, name, ink, (f) => (wasMissed(f) ? undefined : (value(f) ?? 0)));
+  const arrivals = [line(estimated ? "ended" : "arrived", (f) => f.requests_per_second)];
+  if (errors > 0) arrivals.push(line("failed", (f) => f.errors / timeline.interval_seconds, "series-4"));
+  if (cancelled) arrivals.push(line("cancelled", (f) => (f.cancelled ?? 0) / timeline.interval_seconds, "series-2"));
+  const present = hasGauges
     ? [lineOf(props, "running", "series-1", (f) => f.running), lineOf(props, "waiting", "series-5", (f) => f.waiting)]
     : [line("in flight", (f) => f.in_flight)];
-  const share = (value: number | null | undefined) => (value === null || value === undefined ? figure(value) : percent(value));
   const cache = [lineOf(props, "KV use", "series-1", (f) => f.kv_usage), lineOf(props, "hits", "series-3", (f) => f.cache_hits)];
   return (
     <Figure title="Load over time">
       <div class="thirds">
         <OverTime title={present.length > 1 ? "Running and waiting" : "Requests in flight"} lines={present} {...props} />
-        <OverTime title="KV cache use" lines={cache.slice(0, 1)} formatY={share} {...props} />
-        <OverTime title="Prefix cache hits" lines={cache.slice(1)} formatY={share} {...props} />
+        <OverTime title="KV cache use" lines={cache.slice(0, 1)} formatY={percent} {...props} />
+        <OverTime title="Prefix cache hits" lines={cache.slice(1)} formatY={percent} {...props} />
         <OverTime title="Requests a second" lines={arrivals} {...props} />
         <OverTime title="Output tokens a second" lines={[line("tokens", (f) => f.output_tokens_per_second)]} {...props} />
       </div>
@@ -77,7 +84,7 @@ export function Load(props: PictureProps) {
 export function Capacity({ run }: PictureProps) {
   const capacity = run.serving?.capacity;
   if (!capacity) return null;
-  const most = Math.max(...capacity.loads.map((load) => load.offered));
+  const maxOffered = Math.max(...capacity.loads.map((load) => load.offered));
   const good = run.serving?.goodput ? "met the limits" : "were answered, and met no queue";
   return (
     <Figure title="Capacity" caption={`Requests a second at each load that was seen. The good ones ${good}.`}>
@@ -87,8 +94,8 @@ export function Capacity({ run }: PictureProps) {
           <tr key={offered}>
             <td class="stretch">
               <div class="bar" role="img" aria-label={`${percent(goodput / offered)} good`}>
-                <i style={{ width: `${(100 * goodput) / most}%`, background: css("series-1") }} />
-                <i style={{ width: `${(100 * (offered - goodput)) / most}%`, background: css("other") }} />
+                <i style={{ width: `${(100 * goodput) / maxOffered}%`, background: css("series-1") }} />
+                <i style={{ width: `${(100 * (offered - goodput)) / maxOffered}%`, background: css("other") }} />
               </div>
             </td>
             <Numbers of={[...[offered, served, goodput].map((rate) => figure(Number(rate.toPrecision(3)))), seconds(length)]} />
@@ -231,9 +238,11 @@ export function Latencies({ run }: PictureProps) {
   });
   if (run.serving?.longest_gap) rows.push({ name: "Longest gap in a stream", dist: run.serving.longest_gap });
   if (rows.length === 0) return null;
+  // Only times narrow the requests. They have no steps.
+  const covered = (run.narrowed?.since ?? run.narrowed?.until) ? coverage(run) : "the whole run";
   const caption = run.serving?.estimated
-    ? "Over the whole run, from the servers' histograms: all but the count and the mean are estimates."
-    : "Over the whole run. Failed requests are left out, and cancelled ones have no end-to-end time.";
+    ? `Over ${covered}, from the servers' histograms: all but the count and the mean are estimates.`
+    : `Over ${covered}. Failed requests are left out, and cancelled ones have no end-to-end time.`;
   return (
     <Figure title="Latency" caption={caption}>
       <DistTable of="Measure" rows={rows} />

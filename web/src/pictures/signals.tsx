@@ -1,8 +1,8 @@
 import { figure, rankName } from "../format";
 import { Figure } from "../parts/layout";
 import { Lines } from "../parts/lines";
-import type { Values } from "../types";
-import { Drawn, findingOf, type PictureProps } from "./picture";
+import type { Range, Values } from "../types";
+import { Drawn, findingOf, gapIndexes, type PictureProps } from "./picture";
 import { blamedSteps } from "./training";
 
 const mebibyte = 2 ** 20;
@@ -26,20 +26,20 @@ export function Signals(props: PictureProps) {
   );
   if (shown.length === 0) return null;
   return (
-    <Drawn<{ rank: number; steps: number[]; values: Record<string, Values> }>
+    <Drawn<{ rank: number; steps: number[]; values: Record<string, Values>; gaps?: Range[] }>
       name="signals"
       props={props}
       parameters={{ steps: props.view.steps, ranks: props.view.ranks }}
-      frame={(picture, data) => (
+      frame={(picture, { data }) => (
         <Figure
           title="By step"
-          caption={data && `As ${rankName(data.rank)} recorded them. A line breaks off where a value is not finite.`}
+          caption={data && `As ${rankName(data.rank)} recorded them. A line breaks off where a value is missing or not finite.`}
         >
           {picture}
         </Figure>
       )}
     >
-      {({ steps, values }) => (
+      {({ steps, values, gaps }) => (
         <div class={shown.length > 1 ? "halves" : undefined}>
           {shown.flatMap(([signal, title, unit]) => {
             const own = values[signal]?.map((value) => value && value / unit);
@@ -54,7 +54,8 @@ export function Signals(props: PictureProps) {
                       formatX={(step) => `step ${step}`}
                       formatY={figure}
                       counted
-                      joined={signal !== "loss"}
+                      sparse={signal !== "loss"}
+                      gaps={gapIndexes(steps, gaps)}
                       height={150}
                       shades={blamedSteps(props)}
                     />

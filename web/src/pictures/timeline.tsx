@@ -1,5 +1,5 @@
 import { range, rankName, seconds } from "../format";
-import { Input, Move } from "../parts/controls";
+import { Input, Move, Stepper } from "../parts/controls";
 import { Figure, Legend } from "../parts/layout";
 import { axisHeight, leftMargin, type Pen } from "../parts/pen";
 import { Plot } from "../parts/plot";
@@ -28,14 +28,13 @@ interface Data {
 
 export function Timeline(props: PictureProps) {
   const { view, plain } = props;
-  const to = (step: number | undefined) => (step === undefined ? undefined : { step });
   return (
     <Drawn<Data>
       name="timeline"
       props={props}
       parameters={{ step: view.step, ranks: view.ranks }}
       pin={(data) => ({ step: data.end ? "end" : data.step })}
-      frame={(picture, data) => (
+      frame={(picture, { data, loading }) => (
         <Figure
           title={data?.end ? "Where each rank stopped" : `Every rank in ${data ? `step ${data.step}` : "one step"}`}
           caption={withUse(
@@ -47,13 +46,9 @@ export function Timeline(props: PictureProps) {
           controls={
             !plain && (
               <>
-                <Move to={to(data?.previous)} label="Previous step">
-                  ←
-                </Move>
-                <Input label="Step" name="step" value={view.step ?? (data?.end ? "end" : data?.step)} />
-                <Move to={to(data?.next)} label="Next step">
-                  →
-                </Move>
+                <Stepper noun="step" reply={{ data, loading }} choose={(step: number) => ({ step })}>
+                  <Input label="Step" name="step" value={view.step ?? (data?.end ? "end" : data?.step)} />
+                </Stepper>
                 <Move to={data?.end ? undefined : { step: "end" }}>End of run</Move>
               </>
             )
@@ -72,13 +67,14 @@ export function Timeline(props: PictureProps) {
 function labelsOf(pen: Pen, data: Data, slot: number): Map<string, string> {
   const widths = new Map<string, number[]>();
   for (const { name, from, to } of data.rows.flatMap((row) => row.segments)) {
-    if (!widths.get(name)?.push((to - from) * slot)) widths.set(name, [(to - from) * slot]);
+    if (!widths.has(name)) widths.set(name, []);
+    widths.get(name)?.push((to - from) * slot);
   }
   return new Map(
     [...widths].map(([name, all]) => {
       const room = (all.sort((a, b) => a - b)[all.length >> 1] ?? 0) - 12;
       const parts = name.split(".").slice(-4);
-      while (parts.length > 1 && pen.context.measureText(parts.join(".")).width > room) parts.shift();
+      while (parts.length > 1 && pen.measure(parts.join(".")) > room) parts.shift();
       return [name, parts.join(".")];
     }),
   );
@@ -87,7 +83,8 @@ function labelsOf(pen: Pen, data: Data, slot: number): Map<string, string> {
 function Rows({ data, run }: PictureProps & { data: Data }) {
   const inkOf = phaseInks(run);
   const tall = rowHeight(data.rows.length, 24);
-  const [top, gap] = [4, tall > 10 ? 3 : 1];
+  const top = 4;
+  const gap = tall > 10 ? 3 : 1;
   const bottom = top + tall * data.rows.length;
 
   const paint = (pen: Pen, width: number) => {
@@ -98,7 +95,8 @@ function Rows({ data, run }: PictureProps & { data: Data }) {
     return data.rows.map((row, r) => {
       const [y, h] = [top + r * tall, tall - gap];
       const marks = row.segments.map((segment) => {
-        const [x, w, ink] = [leftMargin + segment.from * slot, (segment.to - segment.from) * slot, inkOf(segment.name)];
+        const [x, w] = [leftMargin + segment.from * slot, (segment.to - segment.from) * slot];
+        const ink = inkOf(segment.name);
         pen.box(x, y, w - (w > 4 ? 1 : 0), h, ink, segment.open ? 0.35 : 1);
         if (segment.open) pen.stripes(x, y, w, h, row.marked ? "blame-soft" : "wait");
         const label = `${labels.get(segment.name)}${segment.open ? " (never ended)" : ""}`;

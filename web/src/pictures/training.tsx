@@ -4,9 +4,9 @@ import { type Line, Lines, type Shade } from "../parts/lines";
 import { Empty } from "../parts/states";
 import { go, href } from "../route";
 import { type Ink, phaseInks } from "../theme";
-import type { Part, Values } from "../types";
+import type { Part, Range, Values } from "../types";
 import { partInk } from "./budget";
-import { Drawn, findingOf, findingsOf, linkTo, type PictureProps, rangeOf, withUse } from "./picture";
+import { Drawn, findingOf, findingsOf, gapIndexes, linkTo, linkToStep, type PictureProps, rangeOf, withUse } from "./picture";
 
 export function blamedSteps(props: PictureProps): Shade[] {
   const steps = findingOf(props)?.steps;
@@ -22,7 +22,7 @@ export function StepTimes(props: PictureProps) {
     const byInk = new Map<Ink, Line>();
     for (const { name, seconds } of parts) {
       const ink = inkOf(name);
-      const values = seconds.map((v, i) => (v ?? 0) + (byInk.get(ink)?.values[i] ?? 0));
+      const values = seconds.map((v, i) => (v === null ? null : v + (byInk.get(ink)?.values[i] ?? 0)));
       byInk.set(ink, {
         name: ink === "wait" ? "waiting for other ranks" : ink === "other" ? other : name,
         ink,
@@ -34,7 +34,7 @@ export function StepTimes(props: PictureProps) {
     return [...byInk.values()].sort((a, b) => last(a) - last(b));
   };
   return (
-    <Drawn<{ steps: number[]; seconds: Values; parts: Part[] }>
+    <Drawn<{ steps: number[]; seconds: Values; parts: Part[]; gaps?: Range[] }>
       name="steps"
       props={props}
       parameters={{ steps: view.steps }}
@@ -55,9 +55,14 @@ export function StepTimes(props: PictureProps) {
           formatX={(step) => `step ${step}`}
           formatY={seconds}
           counted
+          gaps={gapIndexes(data.steps, data.gaps)}
           shades={blamedSteps(props)}
-          link={(i) => linkTo("training", { ...view, step: data.steps[i] })}
-          zoom={linkTo("training", view) ? (steps) => go(href("training", { ...view, steps: rangeOf(steps) })) : undefined}
+          link={(i) => linkToStep(view, data.steps[i])}
+          zoom={
+            linkTo("training", view)
+              ? (steps) => go(href("training", { ...view, steps: rangeOf(steps), show: "steps" }))
+              : undefined
+          }
         />
       )}
     </Drawn>
@@ -99,7 +104,7 @@ export function Progress(props: PictureProps) {
             name: kind,
             ink: stopInks[kind] ?? "other",
           }))}
-          link={(i) => linkTo("training", { ...props.view, step: data.steps[i] ?? undefined })}
+          link={(i) => (data.steps[i] === null ? undefined : linkToStep(props.view, data.steps[i]))}
         />
       )}
     </Drawn>
