@@ -7,7 +7,13 @@ import (
 
 	"github.com/chromedp/chromedp"
 	"github.com/chromedp/chromedp/kb"
+	commonpb "go.opentelemetry.io/proto/otlp/common/v1"
+	metricspb "go.opentelemetry.io/proto/otlp/metrics/v1"
+	resourcepb "go.opentelemetry.io/proto/otlp/resource/v1"
+	"google.golang.org/protobuf/proto"
 
+	"github.com/steplens/steplens/internal/record"
+	"github.com/steplens/steplens/internal/record/keyvalue"
 	"github.com/steplens/steplens/internal/record/recordtest"
 	"github.com/steplens/steplens/internal/testkit"
 )
@@ -121,6 +127,50 @@ func TestViewerCanBeReadInBothThemesAndOnAPhone(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestViewerDrawsAGaugeByItsSteps(t *testing.T) {
+	t.Parallel()
+	b := startBrowser(t)
+	server := testkit.Serve(t)
+	// An exporter sends the points of twenty steps at a time, all with the time of the export.
+	for export := range 3 {
+		gauges := map[string]*metricspb.Gauge{"loss": {}, "temperature": {}}
+		add := func(name, key string, number int) {
+			gauges[name].DataPoints = append(gauges[name].DataPoints, &metricspb.NumberDataPoint{
+				TimeUnixNano: uint64(recordtest.Epoch.Add(time.Duration(export) * time.Minute).UnixNano()),
+				Value:        &metricspb.NumberDataPoint_AsDouble{AsDouble: 100 - float64(number)},
+				Attributes:   []*commonpb.KeyValue{keyvalue.Of(key, number)},
+			})
+		}
+		for step := 20 * export; step < 20*(export+1); step++ {
+			add("loss", "step", step)
+		}
+		add("temperature", "gpu", 0)
+		add("temperature", "gpu", 1)
+		scope := &metricspb.ScopeMetrics{}
+		for name, gauge := range gauges {
+			scope.Metrics = append(scope.Metrics, &metricspb.Metric{Name: name, Data: &metricspb.Metric_Gauge{Gauge: gauge}})
+		}
+		encoded, err := proto.Marshal(&metricspb.MetricsData{ResourceMetrics: []*metricspb.ResourceMetrics{{
+			Resource:     &resourcepb.Resource{Attributes: []*commonpb.KeyValue{keyvalue.Of("steplens.run.id", "gauged")}},
+			ScopeMetrics: []*metricspb.ScopeMetrics{scope},
+		}}})
+		if err != nil {
+			t.Fatal(err)
+		}
+		sendTo(t, server, record.Request{Signal: record.Metrics, Proto: encoded})
+	}
+
+	read(t, b, "a step makes a curve, and another attribute makes a series", func(r reader) {
+		r.open(server.UI + "/#/metrics?run=gauged")
+		r.want(`document.querySelector(".lines[aria-label=loss]").ariaValueMax`, "59")
+		r.press(".lines[aria-label=loss]", kb.End)
+		r.see(".tooltip", "")
+		r.wantText(".tooltip", "step 59")
+		r.wantText(".tooltip", "41")
+		r.wantText("[aria-label=temperature] .legend", "gpu=1")
+	})
 }
 
 func TestViewerExplainsRollouts(t *testing.T) {

@@ -16,6 +16,8 @@ interface Metric {
   series: number;
   not_finite?: number;
   times: number[];
+  /** If the points name their steps, they are drawn by those. */
+  steps?: number[];
   lines: { name: string; values: Values | null; whose?: string[] }[];
 }
 
@@ -50,7 +52,7 @@ export function Metrics({ view }: { view: View }) {
 }
 
 function Chart({ metric }: { metric: Metric }) {
-  const { name, unit, description, shown, series, not_finite, times, lines } = metric;
+  const { name, unit, description, shown, series, not_finite, times, steps, lines } = metric;
   // What all the lines' names share tells none of them apart.
   const shared = (word: string) =>
     lines.length > 1 && word.includes("=") && lines.every((line) => line.name.split(" ").includes(word));
@@ -73,7 +75,9 @@ function Chart({ metric }: { metric: Metric }) {
       ) : (
         <Lines
           label={name}
-          x={times}
+          x={steps ?? times}
+          formatX={steps && ((step) => `step ${step}`)}
+          counted={steps !== undefined}
           lines={lines.map((line, i) => ({ ...line, name: nameOf(line), values: line.values ?? [], ink: seriesInk(i) }))}
           floating
           sparse

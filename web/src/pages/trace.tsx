@@ -80,12 +80,16 @@ function selectedIn({ spans = [], texts = [], selected }: Trace, { span, sender,
     return selected ?? (log_sender ? -1 : Math.max(failed, 0));
   }
   const milliseconds = began ? Number(began) / 1e6 : Date.parse(at ?? "");
-  let [best, bestDistance] = [0, Infinity];
+  let best = 0;
+  let bestDistance = Infinity;
   spans.forEach((row, i) => {
     if (row.id !== span || (sender && texts[row.sender ?? 0] !== sender)) return;
     const apart = Math.abs(Number(row.at) / 1e6 - milliseconds);
     const distance = began && row.at === began ? -1 : Number.isNaN(apart) ? Number.MAX_VALUE : apart;
-    if (distance < bestDistance) [best, bestDistance] = [i, distance];
+    if (distance < bestDistance) {
+      best = i;
+      bestDistance = distance;
+    }
   });
   return best;
 }
@@ -98,7 +102,8 @@ function Tree({ trace, match, view }: { trace: Trace; match: Match; view: View }
   const selected = useMemo(() => selectedIn(trace, view), [trace, view.span, view.sender, view.began]);
   // One trace may hold a whole job. The first zoom is on the outermost span around the one sought that is still short.
   const first = useMemo((): Range | undefined => {
-    let [at, depth] = [-1, Infinity];
+    let at = -1;
+    let depth = Infinity;
     for (let i = trace.selected ?? (view.span ? selected : -1); i >= 0; i--) {
       const row = spans[i] as Row;
       if ((row.depth ?? 0) >= depth) continue;
@@ -159,6 +164,7 @@ function Tree({ trace, match, view }: { trace: Trace; match: Match; view: View }
           <Move to={zoom && { zoom: "all" }}>Zoom out</Move>
         </div>
       </div>
+      <Notes label="Error" notes={r?.error ? [r.error] : undefined} />
       <Notes label="Note" notes={trace.notes} />
       {spans.length > 0 ? (
         <div class="trace-panes">

@@ -117,8 +117,7 @@ export function GPUSplit(props: PictureProps) {
   );
 }
 
-/** So many kernels are listed. */
-const listed = 12;
+const maxKernels = 12;
 
 export function Kernels({ run }: PictureProps) {
   const { kernel_kinds: kinds, kernels = [], profiled } = run.training?.gpu ?? {};
@@ -137,7 +136,7 @@ export function Kernels({ run }: PictureProps) {
             .map((k) => [`${k.kind} ${percent(k.seconds / all)}`, kindInk(k.kind)])}
         />
         <Table headings={["Kind", "Time ", "Share ", "Calls ", "Kernel"]}>
-          {kernels.slice(0, listed).map((k) => (
+          {kernels.slice(0, maxKernels).map((k) => (
             <tr key={k.name}>
               <td class="name">
                 <i class="swatch" style={{ background: css(kindInk(k.kind)) }} />

@@ -82,7 +82,8 @@ function Points({ data, ...props }: PictureProps & { data: Data }) {
   const finding = findingOf(props);
   const { points } = data;
   const failures = points.some((p) => p.error !== undefined);
-  const [top, bottom] = [failures ? 34 : 10, height - axisHeight];
+  const top = failures ? 34 : 10;
+  const bottom = height - axisHeight;
   const values = points.flatMap((p) => (p.seconds === undefined ? [] : [Math.max(p.seconds, minLatency)])).sort((a, b) => a - b);
   const [low, high] = [(values[0] ?? 1) / 1.15, (values.at(-1) ?? 1) * 1.15];
   const [first = 0, last = 0] = [points[0], points.at(-1)].map((p) => p && unixSeconds(p.at));

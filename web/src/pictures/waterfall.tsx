@@ -24,7 +24,7 @@ const rowHeight = 26;
 /** Rows are made this many at a time, with as many to spare at either end. */
 const block = 16;
 /** Deeper spans are indented no further, so that their names stay in sight. */
-const deepest = 14;
+const maxIndent = 14;
 
 const zoomMargin = 0.02;
 
@@ -81,7 +81,8 @@ export function Waterfall({ trace, selected, range: [from, to], name, only, sele
   useLayoutEffect(() => {
     const box = scroller.current;
     if (!box || place < 0) return;
-    const [top, room] = [place * rowHeight, box.clientHeight - rowHeight];
+    const top = place * rowHeight;
+    const room = box.clientHeight - rowHeight;
     // A step with the keys scrolls by a row, and a jump brings its surroundings too.
     if (top < box.scrollTop - 2 * rowHeight || top > box.scrollTop + room + 2 * rowHeight) box.scrollTop = top - room / 3;
     else box.scrollTop = Math.max(Math.min(box.scrollTop, top), top - room);
@@ -141,7 +142,7 @@ export function Waterfall({ trace, selected, range: [from, to], name, only, sele
       >
         <span
           class="span-name"
-          style={{ paddingLeft: `${Math.min(row.depth ?? 0, deepest) * 12}px` }}
+          style={{ paddingLeft: `${Math.min(row.depth ?? 0, maxIndent) * 12}px` }}
           title={texts[row.name ?? 0]}
         >
           {isParent(i) ? (
