@@ -29,6 +29,10 @@ const (
 // keyIdentity returns the identity as a key holds it. The name is a checksum, since it may be long or hold a secret.
 func (f Finding) keyIdentity() Identity {
 	id := f.Identity()
+	if id.Ranks == nil && id.Step == nil && !f.Kind.Urgent() {
+		// Two teams of ranks can have the same fault at once.
+		id.Ranks = f.Ranks
+	}
 	if id.Name != "" {
 		id.Name = fmt.Sprintf("%08x", crc32.ChecksumIEEE([]byte(id.Name)))
 	}
@@ -65,7 +69,7 @@ func Keys(findings []Finding) []string {
 		keys[i] = f.key()
 		sharers[keys[i]] = append(sharers[keys[i]], i)
 	}
-	// Two teams of ranks can have the same fault at once. They are numbered in an order that their costs do not change.
+	// Any that are still alike are numbered in an order that their costs do not change.
 	for _, indexes := range sharers {
 		slices.SortStableFunc(indexes, func(i, j int) int {
 			a, b := findings[i], findings[j]

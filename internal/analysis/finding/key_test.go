@@ -31,6 +31,7 @@ func TestAKeyFindsItsFindingInALaterReportAndNoOther(t *testing.T) {
 		"the fault returns":       {straggler(10, 20, 5), []Finding{straggler(90, 900, 5), straggler(11, 20, 5)}, 1},
 		"only its return is left": {straggler(10, 20, 5), []Finding{straggler(90, 900, 5)}, -1},
 		"only another is left":    {straggler(10, 20, 5), []Finding{straggler(10, 20, 1)}, -1},
+		"another team's is left":  {Finding{Kind: HostBound, Ranks: []int{0}}, []Finding{{Kind: HostBound, Ranks: []int{4}}}, -1},
 		"it has a name":           {slowCode("a-b", 15), []Finding{slowCode("a", 40), slowCode("a-b", 40)}, 1},
 		"a hang's blame moves":    {hang(40, 10, 1), []Finding{hang(7, 2, 1), hang(41, 12, 2)}, 1},
 	} {
@@ -41,7 +42,7 @@ func TestAKeyFindsItsFindingInALaterReportAndNoOther(t *testing.T) {
 
 	findings := []Finding{
 		straggler(10, 20, 5), straggler(10, 20, 1), hang(40, 30, 1),
-		{Kind: HostBound, Ranks: []int{2}}, {Kind: HostBound, Ranks: []int{0}},
+		{Kind: HostBound, Ranks: []int{2}}, {Kind: HostBound, Ranks: []int{0}}, {Kind: HostBound, Phase: "a"}, {Kind: HostBound, Phase: "b"},
 	}
 	for i, key := range Keys(findings) {
 		if got := Find(findings, key); got != i {
