@@ -72,7 +72,8 @@ func serveEveryKind(t *testing.T) *testkit.Server {
 				return nil
 			}
 			return []recordtest.Event{{Name: "steplens.process.exit", At: 5100 * time.Millisecond, Attributes: recordtest.Attributes{
-				"exception.type": "ValueError", "exception.message": "bad batch", "exception.stacktrace": "File \"train.py\", line 7\nValueError: bad batch",
+				"exception.type": "ValueError", "exception.message": "bad batch",
+				"exception.stacktrace": "File \"train.py\", line 7\nValueError: bad batch",
 			}}}
 		}),
 		stoppedJob("hung", func(rank int) []recordtest.Event {
@@ -81,7 +82,8 @@ func serveEveryKind(t *testing.T) *testkit.Server {
 				name, stack = "forward", "File \"model.py\", line 12, in forward"
 			}
 			return []recordtest.Event{{Name: "steplens.span.open", At: time.Minute, Attributes: recordtest.Attributes{
-				"steplens.span.name": name, "steplens.span.start_unix_nano": recordtest.Epoch.Add(5100 * time.Millisecond).UnixNano(), "code.stacktrace": stack,
+				"steplens.span.name": name, "code.stacktrace": stack,
+				"steplens.span.start_unix_nano": recordtest.Epoch.Add(5100 * time.Millisecond).UnixNano(),
 			}}}
 		}),
 	} {

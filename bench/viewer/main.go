@@ -143,7 +143,8 @@ func measureViews(b *browser.Browser, binary, data string, rounds int) error {
 		var times []time.Duration
 		var last load
 		for range rounds {
-			if last, err = open(b, s.ui+page); err != nil {
+			last, err = open(b, s.ui+page)
+			if err != nil {
 				return err
 			}
 			times = append(times, time.Duration(last.Milliseconds)*time.Millisecond)

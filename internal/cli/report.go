@@ -54,7 +54,8 @@ folders, report on every run in them; that needs no server and stores nothing.`,
 		reports := make([]*report.Run, len(selected.runs))
 		for i, run := range selected.runs {
 			options.Filter = filter.of(run)
-			if reports[i], err = a.buildReport(ctx, selected, run, options); err != nil {
+			reports[i], err = a.buildReport(ctx, selected, run, options)
+			if err != nil {
 				return err
 			}
 		}
@@ -74,7 +75,8 @@ folders, report on every run in them; that needs no server and stores nothing.`,
 			value = sole
 			reports = reports[at : at+1]
 			selected.runs = selected.runs[at : at+1]
-			if page, err = pageOf(ctx, reports, selected, data.dialect); err != nil {
+			page, err = pageOf(ctx, reports, selected, data.dialect)
+			if err != nil {
 				return err
 			}
 		}

@@ -77,7 +77,8 @@ Files and folders are read before the server is ready, and then followed as they
 	scraping := addScrapeFlags(command)
 	scrapeRun := command.Flags().String("scrape-run", "", "put the scraped metrics in the run with this `ID`, if several serve at once")
 	command.RunE = func(command *cobra.Command, paths []string) (err error) {
-		if s.scraper, paths, err = scraping.scraper(paths); err != nil {
+		s.scraper, paths, err = scraping.scraper(paths)
+		if err != nil {
 			return err
 		}
 		if *scrapeRun != "" && s.scraper == nil {
@@ -89,7 +90,8 @@ Files and folders are read before the server is ready, and then followed as they
 		if err := s.loadSecurity(); err != nil {
 			return err
 		}
-		if s.outlets, err = s.openOutlets(); err != nil {
+		s.outlets, err = s.openOutlets()
+		if err != nil {
 			return err
 		}
 		writer, err := a.openWriter(command.Context(), s.data, store.Options{Server: true})

@@ -62,7 +62,8 @@ func (f *outletFlags) remote() (remote forward.Remote, err error) {
 	remote.URL = f.forward
 	// The variable has the form of OTEL_EXPORTER_OTLP_HEADERS.
 	for pair := range strings.SplitSeq(os.Getenv("STEPLENS_FORWARD_HEADERS"), ",") {
-		if pair, err = url.PathUnescape(strings.TrimSpace(pair)); err != nil {
+		pair, err = url.PathUnescape(strings.TrimSpace(pair))
+		if err != nil {
 			return remote, misusef("STEPLENS_FORWARD_HEADERS has a stray %%; write it as %%25")
 		}
 		if pair != "" {
@@ -117,7 +118,8 @@ func (s *server) openOutlets() (*outlets, error) {
 		if err != nil {
 			return nil, err
 		}
-		if o.notifier, err = webhook.New(webhook.Config{URL: address, Store: shared, Viewer: s.uiURL.String(), Log: s.logger()}); err != nil {
+		o.notifier, err = webhook.New(webhook.Config{URL: address, Store: shared, Viewer: s.uiURL.String(), Log: s.logger()})
+		if err != nil {
 			return nil, misusef("--webhook or STEPLENS_WEBHOOK: %w", err)
 		}
 	}
@@ -131,7 +133,8 @@ func (s *server) openOutlets() (*outlets, error) {
 	if err != nil {
 		return nil, err
 	}
-	if o.relay, err = forward.NewRelay(remote, func(err error) { s.notef("warning: forwarding: %v", err) }); err != nil {
+	o.relay, err = forward.NewRelay(remote, func(err error) { s.notef("warning: forwarding: %v", err) })
+	if err != nil {
 		return nil, misusef("--forward: %w", err)
 	}
 	if host, port := o.relay.HostPort(); s.grpc.answersAt(host, port) || s.http.answersAt(host, port) {

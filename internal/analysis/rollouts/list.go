@@ -3,11 +3,11 @@ package rollouts
 import (
 	"cmp"
 	"iter"
-	"math"
 	"slices"
 
 	"github.com/steplens/steplens/internal/runs"
 	table "github.com/steplens/steplens/internal/summary/rollouts"
+	"github.com/steplens/steplens/internal/support/unknown"
 	"github.com/steplens/steplens/internal/support/words"
 )
 
@@ -18,9 +18,12 @@ func List(t *table.Table, statuses ...string) iter.Seq[Rollout] {
 		start       int64
 		step, index int32
 	}
+	if t == nil {
+		return slices.Values([]Rollout{})
+	}
 	var items []item
-	for i := 0; t != nil && i < len(t.Attempts); i++ {
-		if attempt := t.Attempts[i]; !attempt.Resumed && (len(statuses) == 0 || slices.Contains(statuses, attempt.Status)) {
+	for i, attempt := range t.Attempts {
+		if !attempt.Resumed && (len(statuses) == 0 || slices.Contains(statuses, attempt.Status)) {
 			items = append(items, item{attempt.Start, attempt.Step, int32(i)})
 		}
 	}
@@ -57,12 +60,16 @@ func Describe(t *table.Table, attempts []*table.Attempt) Rollout {
 	if len(attempts) > 1 {
 		r.Attempts = len(attempts)
 	}
-	if !math.IsNaN(float64(last.Reward)) {
+	if !unknown.Is(last.Reward) {
 		r.Reward = new(last.Reward)
 	}
-	seconds, tokens, modelStep := 0.0, int64(table.Unknown), int32(table.Unknown)
+	seconds := 0.0
+	tokens := int64(unknown.Int)
+	modelStep := int32(unknown.Int)
 	for _, attempt := range attempts {
-		seconds, tokens, modelStep = seconds+attempt.Seconds(), addTokens(tokens, attempt.OutputTokens), older(modelStep, attempt.ModelStep)
+		seconds += attempt.Seconds()
+		tokens = addTokens(tokens, attempt.OutputTokens)
+		modelStep = older(modelStep, attempt.ModelStep)
 		r.Turns += attempt.Turns
 		r.ModelSeconds += attempt.ModelSeconds
 		r.ToolSeconds += attempt.ToolSeconds
@@ -76,7 +83,9 @@ func Describe(t *table.Table, attempts []*table.Attempt) Rollout {
 			r.addVisit(t.Stages[v.Stage].Name, v)
 		}
 	}
-	r.OutputTokens, r.ModelStep, r.Staleness = known(tokens), known(int64(modelStep)), stalenessOf(last.Step, modelStep)
+	r.OutputTokens = known(tokens)
+	r.ModelStep = known(int64(modelStep))
+	r.Staleness = stalenessOf(last.Step, modelStep)
 	if last.State != table.Running {
 		r.Seconds = &seconds
 	}
@@ -92,22 +101,24 @@ func (r *Rollout) addWorker(name string) {
 func (r *Rollout) addVisit(stage string, v table.Visit) {
 	at := slices.IndexFunc(r.Path, func(v Visit) bool { return v.Stage == stage })
 	if at < 0 {
-		at, r.Path = len(r.Path), append(r.Path, Visit{Stage: stage})
+		at = len(r.Path)
+		r.Path = append(r.Path, Visit{Stage: stage})
 	}
 	r.Path[at].Spans += v.Spans
 	r.Path[at].SelfSeconds += v.Self
 	r.Path[at].CriticalSeconds += v.Critical
 }
 
+// known returns nil for a number that the data does not give.
 func known(n int64) *int64 {
-	if n == table.Unknown {
+	if n == unknown.Int {
 		return nil
 	}
 	return &n
 }
 
-// ids lists the attempts' rollouts: numbers in their order, then other ids in
-// theirs. An id stands twice if two rollouts have it.
+// ids returns the ids of the attempts' rollouts: numbers in ascending order, then the others alphabetically.
+// A rollout that was retried is listed once, but an id that two rollouts share is listed twice.
 func (a *analysis) ids(attempts []*table.Attempt) []string {
 	type item struct {
 		key  table.Key

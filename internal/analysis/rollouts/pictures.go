@@ -6,7 +6,7 @@ import (
 
 // Batch is the attempts that one step waited for, as Analyze groups them, for drawing.
 type Batch struct {
-	// Step may be table.Unknown. Round counts the batches of one step from 1.
+	// Step may be unknown.Int. Round counts the batches of one step from 1.
 	Step, Round int
 	// Start is the first attempt's, in Unix nanoseconds.
 	Start int64

@@ -70,7 +70,7 @@ func (a *Album) Rollouts(q RolloutQuery) (*RolloutList, error) {
 			it.number, it.text = keyOrder(t, last.Group)
 		case "step":
 			it.number = unknown.Float64
-			if last.Step != table.Unknown {
+			if last.Step != unknown.Int {
 				it.number = float64(last.Step)
 			}
 		case "status":
@@ -104,7 +104,7 @@ func totalsOf(attempts []*table.Attempt) (seconds, tokens float64) {
 	hasTokens := false
 	for _, attempt := range attempts {
 		seconds += attempt.Seconds()
-		if attempt.OutputTokens != table.Unknown {
+		if attempt.OutputTokens != unknown.Int {
 			tokens += float64(attempt.OutputTokens)
 			hasTokens = true
 		}

@@ -20,7 +20,7 @@ type StepRef struct {
 
 func refOf(b rollouts.Batch) *StepRef {
 	ref := &StepRef{Round: b.Round}
-	if b.Step != table.Unknown {
+	if b.Step != unknown.Int {
 		ref.Step = new(int64(b.Step))
 	}
 	return ref
@@ -60,7 +60,7 @@ func (a *Album) rolloutSteps(o Options) *RolloutSteps {
 	batches := a.batches()
 	t := a.Report.Rollouts.Table
 	// Batches without a step come first, and leave no gap before the numbered ones.
-	firstNumbered := max(slices.IndexFunc(batches, func(b rollouts.Batch) bool { return b.Step != table.Unknown }), 0)
+	firstNumbered := max(slices.IndexFunc(batches, func(b rollouts.Batch) bool { return b.Step != unknown.Int }), 0)
 	columns := band{0, len(batches)}.stepColumns(func(i int) int64 { return int64(batches[max(i, firstNumbered)].Step) }, o.Width)
 	s := &RolloutSteps{Gaps: gapsOf(columns)}
 	for _, name := range a.longestStages() {
@@ -115,7 +115,7 @@ type Bar struct {
 // blames returns the test of whether a finding names an attempt, or its worker.
 func (m marks) blames(t *table.Table) func(*table.Attempt) bool {
 	return func(attempt *table.Attempt) bool {
-		if !m.steps().has(int64(attempt.Step)) && attempt.Step != table.Unknown {
+		if !m.steps().has(int64(attempt.Step)) && attempt.Step != unknown.Int {
 			return false
 		}
 		return len(m.rollouts) > 0 && m.rollouts[t.Text(attempt.ID)] ||
@@ -152,7 +152,7 @@ func (a *Album) batchToShow(m marks) int {
 
 // findBatch returns the index of a round of a step, or -1. Step is nil for rollouts that have none, and round 0 is the first.
 func (a *Album) findBatch(step *int64, round int) int {
-	number := *cmp.Or(step, new(int64(table.Unknown)))
+	number := *cmp.Or(step, new(int64(unknown.Int)))
 	return slices.IndexFunc(a.batches(), func(b rollouts.Batch) bool { return int64(b.Step) == number && b.Round == max(round, 1) })
 }
 
