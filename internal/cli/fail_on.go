@@ -63,13 +63,8 @@ func (f failOnFlag) check(reports []*report.Run) error {
 	switch {
 	case len(reasons) > 0:
 		return fmt.Errorf("--fail-on:\n%s", strings.Join(reasons, "\n"))
-	case len(f) > 0 && !slices.ContainsFunc(reports, judged):
+	case len(f) > 0 && !slices.ContainsFunc(reports, (*report.Run).Judged):
 		return errors.New("--fail-on: there were too few training steps to judge, and no rollout or request")
 	}
 	return nil
-}
-
-// judged reports whether a run had enough data for findings to be sought.
-func judged(r *report.Run) bool {
-	return r.Training != nil && r.Training.Judged() || r.Rollouts != nil || r.Serving != nil
 }

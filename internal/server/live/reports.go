@@ -22,7 +22,7 @@ type reports struct {
 
 	mu    sync.Mutex
 	byRun map[string]*cachedReport
-	// withReport lists those that have their report and not only its findings, the oldest first.
+	// withReport lists those that have their report and not only its verdict, the oldest first.
 	withReport []*cachedReport
 }
 
@@ -31,9 +31,9 @@ type cachedReport struct {
 	// reuseUntil is the time before which it is used even if it is outdated.
 	reuseUntil time.Time
 	// expires is zero unless time alone will outdate it.
-	expires  time.Time
-	findings []finding.Finding
-	report   *report.Run
+	expires time.Time
+	verdict Verdict
+	report  *report.Run
 }
 
 // Report returns the report on a run of the view, with no filter. It must not be changed.
@@ -54,10 +54,17 @@ func (d *Data) UrgentReport(ctx context.Context, v *View, run *runs.Run) (*repor
 	return cached.report, err
 }
 
-// Findings returns the findings of Report. They are small, and so stay cached for every run.
-func (d *Data) Findings(ctx context.Context, v *View, run *runs.Run) ([]finding.Finding, error) {
+// Verdict is what a report concludes, without its figures.
+type Verdict struct {
+	Findings []finding.Finding
+	Hints    []string
+	Judged   bool
+}
+
+// Verdict returns the verdict of Report. That is small, and so stays cached for every run.
+func (d *Data) Verdict(ctx context.Context, v *View, run *runs.Run) (Verdict, error) {
 	cached, err := d.lookUp(ctx, v, run, false)
-	return cached.findings, err
+	return cached.verdict, err
 }
 
 func (d *Data) lookUp(ctx context.Context, v *View, run *runs.Run, needsReport bool) (cachedReport, error) {
@@ -83,7 +90,8 @@ func (d *Data) build(ctx context.Context, v *View, run *runs.Run) (cachedReport,
 	if err != nil {
 		return cachedReport{}, err
 	}
-	cached := cachedReport{run.Activity(record.Signals[:]...), reuseUntil(start), built.Expires, built.Findings, built}
+	verdict := Verdict{built.Findings, built.Hints, built.Judged()}
+	cached := cachedReport{run.Activity(record.Signals[:]...), reuseUntil(start), built.Expires, verdict, built}
 	d.reports.put(v, run.ID, cached)
 	return cached, nil
 }

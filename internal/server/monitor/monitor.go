@@ -270,7 +270,7 @@ func (w *Watcher) analyse(ctx context.Context, view *live.View, run *runs.Run, r
 	whole, err := build(ctx, view, run)
 	if err == nil {
 		r.analysed = headline(whole)
-		r.Judgeable = whole.Training != nil && whole.Training.Judged() || whole.Rollouts != nil || whole.Serving != nil
+		r.Judgeable = whole.Judged()
 		r.alarm = alarm
 		r.reportedAt = now
 		r.lacksExit = nil

@@ -73,14 +73,14 @@ func (v *viewerRoutes) runs(c *call) (any, error) {
 // verdictOf gives a failure as the reason why the run was not judged, so that one damaged run does not hide the others' findings.
 func (v *viewerRoutes) verdictOf(c *call, run *runs.Run) *verdict {
 	brief := &verdict{Findings: []findingBrief{}}
-	built, err := v.Data.Report(c, c.view, run)
+	whole, err := v.Data.Verdict(c, c.view, run)
 	if err != nil {
 		brief.Hints = []string{fmt.Sprintf("The analysis failed: %v.", err)}
 		return brief
 	}
-	brief.Judged = built.Judged()
-	brief.Hints = built.Hints
-	for _, f := range built.Findings {
+	brief.Judged = whole.Judged
+	brief.Hints = whole.Hints
+	for _, f := range whole.Findings {
 		brief.Findings = append(brief.Findings, findingBrief{f.Kind, f.Summary})
 	}
 	return brief
