@@ -68,7 +68,7 @@ const badLabels = `[...document.querySelectorAll("canvas")].flatMap((canvas) => 
 // outOfSight lists what a reader would have to scroll sideways for, and lines that have no room to be read.
 const outOfSight = `[
 	document.documentElement.scrollWidth > innerWidth && "the page",
-	...[...document.querySelectorAll("td, th, input, select, button, .tabs a, .logs .line, .headlines dd, .finding h2 span")]
+	...[...document.querySelectorAll("td, th, input, select, button, .tabs a, .logs .line, .headlines dd, .finding h2 span, .waits p")]
 		.filter((e) => e.checkVisibility() && !e.closest(".flame"))
 		.filter((e) => e.getBoundingClientRect().right > innerWidth || e.matches(".line") && e.clientWidth < 200)
 		.map((e) => e.tagName + " " + e.textContent.slice(0, 30)),
@@ -78,7 +78,7 @@ func TestViewerCanBeReadInBothThemesAndOnAPhone(t *testing.T) {
 	t.Parallel()
 	b := startBrowser(t)
 	server := testkit.Serve(t, capturePaths("train-slow-compute", "train-hang", "hook-ranks-one-logs", "rl-judger-failures",
-		"hook-rl-gateway-slow", "why-gateway-timeouts", "serve-vllm-slow-replica")...)
+		"hook-rl-gateway-slow", "why-gateway-timeouts", "serve-vllm-slow-replica", "hook-standin-per-tensor-sync", "dumps-grid")...)
 	resource := recordtest.Attributes{"steplens.run.id": "flat", "dl.rank": 0}
 	sendTo(t, server, recordtest.Logs(resource, recordtest.Event{Name: "the loader has begun its second epoch"}))
 	for i := range 10 {
@@ -93,6 +93,7 @@ func TestViewerCanBeReadInBothThemesAndOnAPhone(t *testing.T) {
 		"rollouts?run=" + failures, "rollouts?run=hook-rl-gateway-slow", "serving?run=vllm-server", "findings?run=steplens-gateway",
 		"metrics?run=flat", "logs?run=flat", "search?text=duration>1s&run=" + failures, "compare?before=gpt-pretrain-02&after=llama-sft",
 		"trace?run=hook-rl-gateway-slow&id=3-1", "logs?run=flat&rank=x",
+		"training?run=hook-standin-per-tensor-sync", "findings?run=dumps-1231-234824-84b8", "findings?run=flat&finding=hang",
 	}
 	for _, screen := range []struct {
 		name          string

@@ -36,7 +36,7 @@ export function Findings({ run, opened, linkedAs }: Props) {
       ))}
       {run.findings.length === 0 && (
         <p class="card verdict">
-          <NoFindings verdict={run} /> {!run.judged && "There is too little here to look for problems in."}
+          <NoFindings verdict={run} /> {!run.judged && "This says nothing about whether the run is healthy."}
           {run.judged && !run.hints && "Nothing that steplens looks for costs this run much time."}
         </p>
       )}
