@@ -103,7 +103,7 @@ func (r *receiver) asking(root string, ask func(context.Context, string, load) (
 // fetchedSteps are enough to name the rank. Jaeger cannot sum, and all steps would be gigabytes of JSON.
 const fetchedSteps = 10
 
-func leastWaitFromTraces(ctx context.Context, root string, l load) (int, error) {
+func minWaitFromTraces(ctx context.Context, root string, l load) (int, error) {
 	var reply jaegerTraces
 	err := get(ctx, fmt.Sprintf("%s/api/traces?service=%s&start=%d&end=%d&limit=%d",
 		root, service, l.start.UnixMicro(), l.end.UnixMicro(), fetchedSteps*l.ranks), &reply)
@@ -124,7 +124,7 @@ func leastWaitFromTraces(ctx context.Context, root string, l load) (int, error) 
 	return slices.MinFunc(slices.Collect(maps.Keys(sums)), func(a, b int) int { return cmp.Compare(sums[a]/counts[a], sums[b]/counts[b]) }), nil
 }
 
-func leastWaitFromLogsQL(ctx context.Context, root string, _ load) (int, error) {
+func minWaitFromLogsQL(ctx context.Context, root string, _ load) (int, error) {
 	query := fmt.Sprintf(`{name=%q} | rename "resource_attr:dl.rank" as culprit | stats by (culprit) avg(duration) wait | sort by (wait) limit 1`, phases[waitPhase].name)
 	var reply struct {
 		Culprit int `json:",string"`

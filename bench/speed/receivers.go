@@ -192,7 +192,7 @@ func (b *bench) jaeger() contender {
 			return err
 		}
 		r.httpURL, r.jaegerURL, r.diskBytes = "http://"+a.http+"/v1/traces", "http://"+a.query, folderBytes(dir)
-		r.slowRank = r.asking(r.jaegerURL, leastWaitFromTraces)
+		r.slowRank = r.asking(r.jaegerURL, minWaitFromTraces)
 		return r.launch(ctx, []string{a.http, a.query}, b.jaegerPath, "--config", config)
 	}}
 }
@@ -205,7 +205,7 @@ func (b *bench) victoriaTraces() contender {
 		}
 		root := "http://" + a.http
 		r.httpURL, r.jaegerURL, r.flushURL = root+"/insert/opentelemetry/v1/traces", root+"/select/jaeger", root+"/internal/force_flush"
-		r.slowRank, r.diskBytes = r.asking(root, leastWaitFromLogsQL), folderBytes(dir)
+		r.slowRank, r.diskBytes = r.asking(root, minWaitFromLogsQL), folderBytes(dir)
 		return r.launch(ctx, []string{a.http}, b.victoriaTracesPath, "-httpListenAddr="+a.http, "-storageDataPath="+dir, "-loggerLevel=ERROR")
 	}}
 }

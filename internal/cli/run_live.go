@@ -21,9 +21,9 @@ const (
 	maxLivePause = time.Minute
 )
 
-// livePatience has a hang or a crash printed at once. A finding about speed must hold for
+// liveDelays has a hang or a crash printed at once. A finding about speed must hold for
 // a while, since checking a few steps again and again would find something in a healthy job.
-var livePatience = monitor.Patience{Quiet: 10 * time.Second, Growing: 10 * time.Second, Resolve: 10 * time.Second}
+var liveDelays = monitor.Delays{Quiet: 10 * time.Second, Growing: 10 * time.Second, Resolve: 10 * time.Second}
 
 // maxLiveSpans bounds how many of the latest spans a check reads, and so the memory that it takes.
 const maxLiveSpans = 1_000_000
@@ -58,7 +58,7 @@ func (w liveWindow) hides(resolved monitor.Event) bool {
 
 // printFindings prints findings as they open and resolve, until ctx ends.
 func (r *jobRun) printFindings(ctx context.Context) {
-	tracker, windows := monitor.NewTracker(livePatience), liveWindows{}
+	tracker, windows := monitor.NewTracker(liveDelays), liveWindows{}
 	// paused has the step of each run's last pause that was printed.
 	paused := map[string]int64{}
 	for pause := livePeriod; ; {

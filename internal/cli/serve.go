@@ -171,8 +171,8 @@ func (s *server) serve(ctx context.Context, writer store.Writer, paths []string)
 		running.Go(func() { syncEvery(ctx, writer, followPeriod) })
 	}
 	if s.retain != (retention.Policy{}) {
-		keeper := &retention.Keeper{Policy: s.retain, Store: s.opened, Writer: writer, Dialect: s.data.dialect, Log: s.logger()}
-		running.Go(func() { keeper.Run(ctx) })
+		enforcer := &retention.Enforcer{Policy: s.retain, Store: s.opened, Writer: writer, Dialect: s.data.dialect, Log: s.logger()}
+		running.Go(func() { enforcer.Run(ctx) })
 	}
 
 	var err error

@@ -145,8 +145,8 @@ func (f *Finding) StragglerSummary(price string) string {
 	return fmt.Sprintf("%s kept the others waiting and cost %s.", f.Who(), price)
 }
 
-// Claim returns the Summary without its cost, for a caller that works the cost out again.
-func (f *Finding) Claim() string {
+// SummaryWithoutCost returns the Summary without its cost, for a caller that works the cost out again.
+func (f *Finding) SummaryWithoutCost() string {
 	claim, _, _ := strings.Cut(f.Summary, ", which cost ")
 	claim, _, _ = strings.Cut(claim, ", though ")
 	return strings.TrimSuffix(claim, ".")
@@ -176,8 +176,8 @@ func (f *Finding) AddFacts(facts ...string) {
 // minGPUHours is the smallest cost that is worth a sentence: three minutes of one GPU.
 const minGPUHours = 0.05
 
-// PriceOnGPUs sets CostGPUHours for a job with so many GPUs, and adds it to the evidence unless it is tiny.
-func (f *Finding) PriceOnGPUs(count int) {
+// SetGPUCost sets CostGPUHours for a job with so many GPUs, and adds it to the evidence unless it is tiny.
+func (f *Finding) SetGPUCost(count int) {
 	f.CostGPUHours = f.CostSeconds * float64(count) / 3600
 	if f.CostGPUHours >= minGPUHours {
 		f.Evidence = append(f.Evidence, fmt.Sprintf("On %s the cost is %s.", words.Count(count, "GPU"), words.GPUHours(f.CostGPUHours)))

@@ -10,7 +10,7 @@ import (
 
 // fillStartup takes the first rollouts out of the start-up of a trainer that waited for them before its first step.
 func (j *join) fillStartup() {
-	w, b := j.Training.Longest.Witness[0], j.Training.Budget
+	w, b := j.Training.Longest.ReferenceLives[0], j.Training.Budget
 	if len(w.Steps) == 0 || !w.Steps[0].WarmUp || generatesItself(w) {
 		return
 	}

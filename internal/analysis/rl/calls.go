@@ -29,7 +29,7 @@ type function struct {
 // span names one.
 func (j *join) functions(role dialect.Role) (all []function) {
 	named := j.hasNamedFunction(role)
-	witnesses := j.Training.Longest.Witness
+	witnesses := j.Training.Longest.ReferenceLives
 	for _, c := range j.Marks {
 		isTrainerMethod := c.Remote && len(witnesses) > 0 && strings.HasPrefix(c.Name, witnesses[0].Service+".")
 		if c.Role != role || c.Named != named || isTrainerMethod {

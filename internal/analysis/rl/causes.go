@@ -45,9 +45,9 @@ func (j *join) capByWaiting() {
 		}
 		f.CostSeconds *= wait / max(total[f], wait)
 		if f.CostSeconds >= minFeltShare*sumOf(in, length) {
-			f.Summary = fmt.Sprintf("%s, which cost up to %s.", f.Claim(), j.price(f.CostSeconds))
+			f.Summary = fmt.Sprintf("%s, which cost up to %s.", f.SummaryWithoutCost(), j.price(f.CostSeconds))
 		} else {
-			f.Summary = f.Claim() + ", though the trainer hardly waited."
+			f.Summary = f.SummaryWithoutCost() + ", though the trainer hardly waited."
 			f.CostSeconds = 0
 		}
 		f.Evidence = append(f.Evidence, fmt.Sprintf("The loop is asynchronous, and the trainer waited for %s in all meanwhile.", words.Seconds(wait)))
@@ -61,10 +61,10 @@ func (j *join) priceInRun() {
 	for i := range j.Findings {
 		f := &j.Findings[i]
 		if strings.HasSuffix(f.Summary, " of the rollout time.") {
-			f.Summary = fmt.Sprintf("%s, which cost %s.", f.Claim(), j.price(f.CostSeconds))
+			f.Summary = fmt.Sprintf("%s, which cost %s.", f.SummaryWithoutCost(), j.price(f.CostSeconds))
 		}
 		if gpu := j.Training.GPU; gpu != nil && f.CostGPUHours == 0 && holdsUpRollouts(f) {
-			f.PriceOnGPUs(gpu.Count)
+			f.SetGPUCost(gpu.Count)
 		}
 	}
 }
@@ -135,7 +135,7 @@ func (j *join) explainUnevenWork(f *finding.Finding) (charged bool) {
 		return false
 	}
 	tail.CostSeconds += f.CostSeconds
-	tail.Summary = fmt.Sprintf("%s, which cost %s.", tail.Claim(), j.price(tail.CostSeconds))
+	tail.Summary = fmt.Sprintf("%s, which cost %s.", tail.SummaryWithoutCost(), j.price(tail.CostSeconds))
 	tail.Evidence = append(tail.Evidence, fmt.Sprintf("Of that cost, %s is the other ranks' wait while one trained on its longer answers.",
 		words.Seconds(f.CostSeconds)))
 	return true

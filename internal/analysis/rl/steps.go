@@ -181,7 +181,7 @@ func (j *join) add(f finding.Finding, in []Step) {
 		f.Predict((took-f.CostSeconds)/count, took/count)
 	}
 	if gpu := j.Training.GPU; gpu != nil {
-		f.PriceOnGPUs(gpu.Count)
+		f.SetGPUCost(gpu.Count)
 	}
 	j.Findings = append(j.Findings, f)
 }

@@ -58,7 +58,7 @@ const minBreakVariation = 0.1
 func (l *Layout) wallSeries() (wall stats.Series, breaks []stats.Series) {
 	var lengths []float64
 	byRole := map[dialect.Role][]float64{}
-	for _, w := range l.Witness {
+	for _, w := range l.ReferenceLives {
 		for _, step := range w.Steps {
 			if !step.WarmUp {
 				lengths = append(lengths, float64(step.Seconds))

@@ -22,8 +22,8 @@ type Layout struct {
 	// Attempts has the workers of each start of the job, and Offsets what to add to their step numbers.
 	Attempts [][]*steps.Worker
 	Offsets  []int64
-	// Witness has the workers, in order of time, of the rank that saw most of the run.
-	Witness []*steps.Worker
+	// ReferenceLives has the workers, in order of time, of the rank that saw most of the run.
+	ReferenceLives []*steps.Worker
 
 	stages []*stage
 	phases func() []Phase
@@ -62,7 +62,7 @@ func (p *phase) shownName() string { return cmp.Or(p.Name, betweenSteps) }
 
 // layout must be taken before the first repair.
 func (j *job) layout() *Layout {
-	l := &Layout{Attempts: j.attempts, Offsets: numberOffsets(j.attempts), Witness: j.witness()}
+	l := &Layout{Attempts: j.attempts, Offsets: numberOffsets(j.attempts), ReferenceLives: j.witness()}
 	l.phases = sync.OnceValue(l.averagePhases)
 	g := j.grid
 	if g == nil {

@@ -92,7 +92,7 @@ func Analyze(table *steps.Table) (*Report, finding.Diagnosis) {
 		}
 	}
 	for i := 0; r.GPU != nil && i < len(whole.Findings); i++ {
-		whole.Findings[i].PriceOnGPUs(r.GPU.Count)
+		whole.Findings[i].SetGPUCost(r.GPU.Count)
 	}
 	incident.Limit(&whole.Diagnosis)
 	finding.Sort(whole.Findings)

@@ -30,6 +30,7 @@ func (j *job) findRestarts() {
 		var costs, downtimes []float64
 		var redone *runs.Steps
 		var stopped, resumed int64
+		mayBeNewJob := false
 		for _, w := range attempt {
 			before := previous[w.Rank]
 			if len(w.Steps) > 0 {
@@ -45,6 +46,8 @@ func (j *job) findRestarts() {
 				if redone == nil {
 					redone = &runs.Steps{before.Steps[i].Number, last.Number}
 					stopped = last.End
+					// The hook reports a clean exit, which makes the next job a run of its own.
+					mayBeNewJob = i == 0 && !before.Hooked()
 					resumed = max(last.End, w.Steps[0].Start)
 				}
 				redone[0], redone[1] = min(redone[0], before.Steps[i].Number), max(redone[1], last.Number)
@@ -55,12 +58,18 @@ func (j *job) findRestarts() {
 		}
 		cost := median(costs)
 		downtime := max(0, median(downtimes))
-		j.report(finding.Finding{
+		f := finding.Finding{
 			Kind: finding.Restart, CostSeconds: cost, Steps: redone, Began: runs.Instant(stopped), Ended: runs.Instant(resumed),
 			Summary: fmt.Sprintf("The job restarted and repeated %s, which cost %s.", words.Steps(redone[0], redone[1]), j.priceInRun(cost)),
 			Evidence: []string{fmt.Sprintf("%s of work was lost, and %s passed from the last finished step to the first new one.",
 				words.Seconds(max(0, cost-downtime)), words.Seconds(downtime))},
 			Advice: "Look in the job's log for why it stopped. Saving more often loses less work.",
-		})
+		}
+		if mayBeNewJob {
+			f.Summary = fmt.Sprintf("The job began again and repeated %s, which cost %s, unless it was a new job under the same id.",
+				words.Steps(redone[0], redone[1]), j.priceInRun(cost))
+			f.Advice += " If it was a new job, give each its own steplens.run.id, or use `steplens run`."
+		}
+		j.report(f)
 	}
 }

@@ -2,6 +2,7 @@ package training_test
 
 import (
 	"math"
+	"strings"
 	"testing"
 
 	"github.com/steplens/steplens/internal/analysis/finding"
@@ -69,6 +70,15 @@ func TestGoodput(t *testing.T) {
 	} {
 		if math.Abs(pair[0]-pair[1]) > 1e-3 {
 			t.Errorf("%s is %g, not %g", name, pair[0], pair[1])
+		}
+	}
+}
+
+func TestAJobThatBeginsAtItsFirstStepAgainMayBeANewOne(t *testing.T) {
+	for from, want := range map[int]bool{0: true, 20: false} {
+		_, diagnosis := simulate(t, sim.Job{Ranks: 2, Steps: 60, Restarts: []sim.Restart{{In: 37, From: from}}})
+		if got := strings.Contains(diagnosis.Findings[0].Summary, "a new job"); got != want {
+			t.Errorf("from step %d: %s", from, diagnosis.Findings[0].Summary)
 		}
 	}
 }

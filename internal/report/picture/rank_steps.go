@@ -128,7 +128,7 @@ func (a *Album) exampleStep(m marks) *Locator {
 	l := a.Report.Training.Layout
 	var ranks []rankStep
 	if role, ok := interruptionRoles[m.Kind]; ok {
-		for _, w := range l.Witness {
+		for _, w := range l.ReferenceLives {
 			for _, i := range w.Interruptions {
 				if i.Role == role && (ranks == nil || i.End-i.Start > ranks[0].end-ranks[0].start) {
 					ranks = []rankStep{{Worker: w, start: i.Start, end: i.End}}

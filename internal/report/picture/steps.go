@@ -75,7 +75,7 @@ var stopKinds = map[dialect.Role]string{
 func (a *Album) progress(o Options) (*Progress, error) {
 	l := a.Report.Training.Layout
 	p := &Progress{Seconds: []float64{0}, Steps: []*int64{nil}, Stops: []Stop{}}
-	since := func(unixNano int64) float64 { return steps.Seconds(unixNano - l.Witness[0].First) }
+	since := func(unixNano int64) float64 { return steps.Seconds(unixNano - l.ReferenceLives[0].First) }
 	addPoint := func(unixNano int64, step *int64) {
 		p.Seconds = append(p.Seconds, since(unixNano))
 		p.Steps = append(p.Steps, step)
@@ -85,9 +85,9 @@ func (a *Album) progress(o Options) (*Progress, error) {
 		addPoint(from, nil)
 		stops = append(stops, Stop{kind, since(from), since(to)})
 	}
-	for n, w := range l.Witness {
+	for n, w := range l.ReferenceLives {
 		if n > 0 {
-			addBreak("restart", l.Witness[n-1].Last, w.First)
+			addBreak("restart", l.ReferenceLives[n-1].Last, w.First)
 		}
 		for _, i := range w.Interruptions {
 			stops = append(stops, Stop{stopKinds[i.Role], since(i.Start), since(i.End)})
@@ -95,7 +95,7 @@ func (a *Album) progress(o Options) (*Progress, error) {
 		offset := a.offsetOf(w)
 		number := func(i int) int64 { return w.Steps[i].Number + offset }
 		afterGap := false
-		for _, c := range (band{0, len(w.Steps)}).stepColumns(number, 2*o.Width/len(l.Witness)) {
+		for _, c := range (band{0, len(w.Steps)}).stepColumns(number, 2*o.Width/len(l.ReferenceLives)) {
 			if c.isGap() {
 				addBreak("missing steps", w.Steps[c.from-1].End, w.Steps[c.from].Start)
 				afterGap = true

@@ -85,11 +85,16 @@ func (p *page) verdict(r *report.Run) {
 			p.prose(indent, f.Advice)
 		}
 	}
-	if len(r.Findings) == 0 && r.Analyzed() {
+	if len(r.Findings) == 0 {
 		p.raw("")
-		if len(r.Hints) > 0 {
+		switch {
+		case !r.Judged():
+			p.remark(yellow, "Not judged.")
+		case r.Narrowed != nil:
+			p.remark(plain, "No findings in "+r.Narrowed.Text+".")
+		case len(r.Hints) > 0:
 			p.remark(plain, "No findings in what was recorded.")
-		} else {
+		default:
 			p.remark(green, "No findings.")
 		}
 	}

@@ -28,9 +28,9 @@ import (
 )
 
 const (
-	// Life is how long a run stays live after it was last heard. It outlasts
+	// LiveFor is how long a run stays live after it was last heard. It outlasts
 	// a slow checkpoint, and leaves a crash on show for long enough to raise an alert.
-	Life = 15 * time.Minute
+	LiveFor = 15 * time.Minute
 	// MaxRuns bounds the runs that are watched at once, since a sweep can have many. Those heard from last are chosen.
 	MaxRuns = 100
 	// After maxRoundTime, a round makes only the reports of new runs and of changed alarms. The other runs wait for the next round.
@@ -112,9 +112,9 @@ func (w *Watcher) Hear(process record.ProcessID) {
 	defer w.mu.Unlock()
 	now := time.Now()
 	w.heard[process] = now
-	if now.Sub(w.swept) > Life {
+	if now.Sub(w.swept) > LiveFor {
 		w.swept = now
-		maps.DeleteFunc(w.heard, func(_ record.ProcessID, at time.Time) bool { return now.Sub(at) > Life })
+		maps.DeleteFunc(w.heard, func(_ record.ProcessID, at time.Time) bool { return now.Sub(at) > LiveFor })
 	}
 }
 
@@ -229,11 +229,11 @@ func (w *Watcher) liveRuns(view *live.View, now time.Time) map[*runs.Run]time.Ti
 		for _, p := range run.Processes {
 			at, ok := arrivals[p.ID]
 			for _, activity := range p.Activity {
-				if made := time.Unix(0, activity.Last); !ok && made.After(at) && made.Sub(now) < Life {
+				if made := time.Unix(0, activity.Last); !ok && made.After(at) && made.Sub(now) < LiveFor {
 					at = made
 				}
 			}
-			if now.Sub(at) < Life && at.After(heard[run]) {
+			if now.Sub(at) < LiveFor && at.After(heard[run]) {
 				heard[run] = at
 			}
 		}

@@ -134,7 +134,7 @@ func TestRunsAreLiveByTheirArrivalOrTheirOwnTimes(t *testing.T) {
 		want("wrong clock:1 followed:1")
 		add("followed", 9*time.Minute)
 		want("wrong clock:1 followed:2")
-		time.Sleep(monitor.Life - time.Minute)
+		time.Sleep(monitor.LiveFor - time.Minute)
 		want("wrong clock:1")
 		time.Sleep(2 * time.Minute)
 		want("")
@@ -260,7 +260,7 @@ func TestRecentFiguresLeaveOutTheRunsPast(t *testing.T) {
 }
 
 func TestAHangIsToldAgainWhenItsBlameMoves(t *testing.T) {
-	tracker := monitor.NewTracker(monitor.Patience{Resolve: time.Minute})
+	tracker := monitor.NewTracker(monitor.Delays{Resolve: time.Minute})
 	for i, look := range []struct {
 		ranks []int
 		want  []monitor.Change

@@ -9,9 +9,9 @@ import (
 	"github.com/steplens/steplens/internal/record"
 )
 
-// Patience says how long a change must last before it is told. A run's spans arrive
+// Delays say how long a change must last before it is told. A run's spans arrive
 // rank by rank, so a finding can come and go while they are only half there.
-type Patience struct {
+type Delays struct {
 	// Urgent is for a hang or a crash. Other findings wait for Quiet if no spans
 	// have arrived for that long, and else for Growing, since more spans can explain them away.
 	Urgent, Quiet, Growing time.Duration
@@ -82,8 +82,8 @@ type alert struct {
 // and ranks change, as its run is renamed, and through its ledger after a restart.
 // It is not safe for concurrent use.
 type Tracker struct {
-	patience Patience
-	alerts   []*alert
+	delays Delays
+	alerts []*alert
 	// round is that of the last state, and growth says when each of its runs last gained spans.
 	round  time.Time
 	growth map[string]growth
@@ -95,7 +95,7 @@ type growth struct {
 }
 
 // NewTracker returns a Tracker that has seen nothing.
-func NewTracker(patience Patience) *Tracker { return &Tracker{patience: patience} }
+func NewTracker(delays Delays) *Tracker { return &Tracker{delays: delays} }
 
 // Observe takes a round's findings into account. Time passes only from round
 // to round, so that nothing settles while a slow analysis has yet to confirm it.
@@ -146,7 +146,7 @@ func (t *Tracker) update(run *Run, f finding.Finding) {
 	}
 	if a == nil {
 		// A finding that ended long before the run's last record raises no alert. The report still has it.
-		if !f.Ongoing && run.End.Sub(f.Ended) > Life {
+		if !f.Ongoing && run.End.Sub(f.Ended) > LiveFor {
 			return
 		}
 		a = &alert{status: settling, since: t.round}
@@ -206,7 +206,7 @@ func (t *Tracker) advance(a *alert, run *Run, quiet time.Duration) (_ Change, ch
 		a.status, a.Told = resolved, resolved
 	case a.status == open:
 		a.since = cmp.Or(a.since, t.round)
-		if t.round.Sub(a.since) >= t.patience.Resolve {
+		if t.round.Sub(a.since) >= t.delays.Resolve {
 			a.status = resolved
 			a.finding.Kind = a.Kind
 			a.finding.Ongoing = false
@@ -230,11 +230,11 @@ func statusOf(holds bool) status {
 func (t *Tracker) timeToSettle(kind finding.Kind, quiet time.Duration) time.Duration {
 	switch {
 	case kind.Urgent():
-		return t.patience.Urgent
-	case quiet >= t.patience.Quiet:
-		return t.patience.Quiet
+		return t.delays.Urgent
+	case quiet >= t.delays.Quiet:
+		return t.delays.Quiet
 	}
-	return t.patience.Growing
+	return t.delays.Growing
 }
 
 func (t *Tracker) forget() {

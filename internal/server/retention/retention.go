@@ -28,8 +28,8 @@ const (
 	sizePeriod = 2 * time.Second
 )
 
-// Keeper applies a policy to a store.
-type Keeper struct {
+// Enforcer applies a policy to a store.
+type Enforcer struct {
 	Policy  Policy
 	Store   store.Store
 	Writer  store.Writer
@@ -42,23 +42,23 @@ type Keeper struct {
 }
 
 // Run applies the policy until ctx ends. Two servers that both cut the size would cut it twice, so one does it.
-func (k *Keeper) Run(ctx context.Context) { k.Store.Alone(ctx, "retention", k.enforce) }
+func (e *Enforcer) Run(ctx context.Context) { e.Store.Alone(ctx, "retention", e.enforce) }
 
-func (k *Keeper) enforce(ctx context.Context) {
-	agePeriod := min(time.Duration(slack*float64(k.Policy.Age)), 10*time.Minute)
+func (e *Enforcer) enforce(ctx context.Context) {
+	agePeriod := min(time.Duration(slack*float64(e.Policy.Age)), 10*time.Minute)
 	var nextByAge time.Time
 	for failing := false; ; {
 		now := time.Now()
 		var err error
 		if !now.Before(nextByAge) {
 			nextByAge = now.Add(agePeriod)
-			err = k.byAge(ctx, now)
+			err = e.byAge(ctx, now)
 		}
 		if err == nil {
-			err = k.bySize(ctx, now)
+			err = e.bySize(ctx, now)
 		}
 		if err != nil && !failing && ctx.Err() == nil {
-			k.Log.Warn("cannot apply --retain; will keep trying", "error", err)
+			e.Log.Warn("cannot apply --retain; will keep trying", "error", err)
 		}
 		failing = err != nil
 		select {
@@ -69,41 +69,41 @@ func (k *Keeper) enforce(ctx context.Context) {
 	}
 }
 
-func (k *Keeper) byAge(ctx context.Context, now time.Time) error {
-	if k.Policy.Age == 0 {
+func (e *Enforcer) byAge(ctx context.Context, now time.Time) error {
+	if e.Policy.Age == 0 {
 		return nil
 	}
-	snapshot, err := k.Store.Snapshot(ctx)
+	snapshot, err := e.Store.Snapshot(ctx)
 	if err != nil {
 		return err
 	}
-	cutoff := now.Add(-k.Policy.Age).UnixNano()
-	overdue := cutoff - int64(slack*float64(k.Policy.Age))
+	cutoff := now.Add(-e.Policy.Age).UnixNano()
+	overdue := cutoff - int64(slack*float64(e.Policy.Age))
 	due := false
 	for _, p := range snapshot.Processes() {
 		for _, a := range p.Activity {
 			// An old First counts only once, since it may be the start of a long span that is kept.
-			due = due || a.Last != 0 && (a.Last < cutoff || a.First < overdue && k.lastCutoff < overdue)
+			due = due || a.Last != 0 && (a.Last < cutoff || a.First < overdue && e.lastCutoff < overdue)
 		}
 	}
 	removal := store.Removal{Before: cutoff}
 	if due {
-		removal.Processes, err = k.misdatedBefore(ctx, snapshot, cutoff)
+		removal.Processes, err = e.misdatedBefore(ctx, snapshot, cutoff)
 	}
 	snapshot.Close()
 	if !due || err != nil {
 		return err
 	}
-	if err := k.remove(ctx, removal, "by age"); err != nil {
+	if err := e.remove(ctx, removal, "by age"); err != nil {
 		return err
 	}
-	k.lastCutoff = cutoff
+	e.lastCutoff = cutoff
 	return nil
 }
 
 // misdatedBefore lists the processes of which only records that are dated in the future would outlast a cutoff.
-func (k *Keeper) misdatedBefore(ctx context.Context, snapshot store.Snapshot, cutoff int64) (ids []record.ProcessID, err error) {
-	all, err := runs.All(ctx, snapshot, k.Dialect)
+func (e *Enforcer) misdatedBefore(ctx context.Context, snapshot store.Snapshot, cutoff int64) (ids []record.ProcessID, err error) {
+	all, err := runs.All(ctx, snapshot, e.Dialect)
 	for _, run := range all {
 		for _, p := range run.Processes {
 			if p.MisdatedAfter != 0 && endOf(p, run) < cutoff {
@@ -114,42 +114,42 @@ func (k *Keeper) misdatedBefore(ctx context.Context, snapshot store.Snapshot, cu
 	return ids, err
 }
 
-func (k *Keeper) remove(ctx context.Context, removal store.Removal, why string) error {
-	k.Log.Info(fmt.Sprintf("--retain: removing telemetry from before %s, %s", runs.Instant(removal.Before).Format(time.RFC3339), why))
-	return k.Writer.Remove(ctx, removal)
+func (e *Enforcer) remove(ctx context.Context, removal store.Removal, why string) error {
+	e.Log.Info(fmt.Sprintf("--retain: removing telemetry from before %s, %s", runs.Instant(removal.Before).Format(time.RFC3339), why))
+	return e.Writer.Remove(ctx, removal)
 }
 
-func (k *Keeper) bySize(ctx context.Context, now time.Time) error {
-	if k.Policy.Bytes == 0 {
+func (e *Enforcer) bySize(ctx context.Context, now time.Time) error {
+	if e.Policy.Bytes == 0 {
 		return nil
 	}
-	size, err := k.Store.Size(ctx)
-	if err != nil || size <= k.Policy.Bytes {
+	size, err := e.Store.Size(ctx)
+	if err != nil || size <= e.Policy.Bytes {
 		return err
 	}
 	// An empty removal compacts a data folder's log, which is several times the size of the parts that it becomes.
-	if err := k.Writer.Remove(ctx, store.Removal{}); err != nil {
-		k.Log.Warn("cannot compact before applying --retain", "error", err)
+	if err := e.Writer.Remove(ctx, store.Removal{}); err != nil {
+		e.Log.Warn("cannot compact before applying --retain", "error", err)
 	}
-	snapshot, err := k.Store.Snapshot(ctx)
+	snapshot, err := e.Store.Snapshot(ctx)
 	if err != nil {
 		return err
 	}
-	all, err := runs.All(ctx, snapshot, k.Dialect)
+	all, err := runs.All(ctx, snapshot, e.Dialect)
 	sizes := make([]int64, len(all))
 	for i, run := range all {
 		sizes[i] = snapshot.BytesOf(run.ProcessIDs())
 	}
-	target := int64((1 - slack) * float64(k.Policy.Bytes))
+	target := int64((1 - slack) * float64(e.Policy.Bytes))
 	cutoff := snapshot.CutoffFor(target, correctedEnds(all, now))
 	snapshot.Close()
 	if err != nil || cutoff == 0 {
 		return err
 	}
-	if removed, err := k.removeEndedRuns(ctx, all, sizes, target, now); removed || err != nil {
+	if removed, err := e.removeEndedRuns(ctx, all, sizes, target, now); removed || err != nil {
 		return err
 	}
-	return k.remove(ctx, store.Removal{Before: cutoff}, "by size")
+	return e.remove(ctx, store.Removal{Before: cutoff}, "by size")
 }
 
 // endOf returns a process's last time, or its run's if all of its own are misdated.
@@ -174,7 +174,7 @@ func correctedEnds(all []*runs.Run, now time.Time) map[record.ProcessID]int64 {
 }
 
 // removeEndedRuns removes runs, which are in the order of their last activity, until the rest fit. It keeps the last.
-func (k *Keeper) removeEndedRuns(ctx context.Context, all []*runs.Run, sizes []int64, target int64, now time.Time) (removed bool, _ error) {
+func (e *Enforcer) removeEndedRuns(ctx context.Context, all []*runs.Run, sizes []int64, target int64, now time.Time) (removed bool, _ error) {
 	size := int64(0)
 	for _, n := range sizes {
 		size += n
@@ -185,12 +185,12 @@ func (k *Keeper) removeEndedRuns(ctx context.Context, all []*runs.Run, sizes []i
 		if size <= target || i == len(all)-1 || isLive {
 			break
 		}
-		k.Log.Info(fmt.Sprintf("--retain: removing the run %s (%s), by size", run.ID, words.Bytes(sizes[i])))
+		e.Log.Info(fmt.Sprintf("--retain: removing the run %s (%s), by size", run.ID, words.Bytes(sizes[i])))
 		removal.Processes = append(removal.Processes, run.ProcessIDs()...)
 		size -= sizes[i]
 	}
 	if removal.Processes == nil {
 		return false, nil
 	}
-	return true, k.Writer.Remove(ctx, removal)
+	return true, e.Writer.Remove(ctx, removal)
 }

@@ -22,7 +22,7 @@ const spansPerHour = 3600
 
 // threeRuns stores "a" in hour 0, "b" in hour 1, and "c" in hours 2 and 3, and returns their size when compact.
 // The misdated runs have one more span, ten years from now.
-func threeRuns(t *testing.T, misdated ...string) (*Keeper, int64) {
+func threeRuns(t *testing.T, misdated ...string) (*Enforcer, int64) {
 	dir, rng := t.TempDir(), rand.New(rand.NewPCG(1, 1))
 	writer, err := local.Open(dir, store.Options{Scratch: true})
 	if err != nil {
@@ -45,23 +45,23 @@ func threeRuns(t *testing.T, misdated ...string) (*Keeper, int64) {
 	if err := writer.Remove(t.Context(), store.Removal{}); err != nil {
 		t.Fatal(err)
 	}
-	k := &Keeper{Store: local.At(dir), Writer: writer, Dialect: dialect.Builtin(), Log: slog.New(slog.DiscardHandler)}
-	_, size := stored(t, k)
-	return k, size
+	e := &Enforcer{Store: local.At(dir), Writer: writer, Dialect: dialect.Builtin(), Log: slog.New(slog.DiscardHandler)}
+	_, size := stored(t, e)
+	return e, size
 }
 
-func stored(t *testing.T, k *Keeper) (spans map[string]int64, size int64) {
-	snapshot, err := k.Store.Snapshot(t.Context())
+func stored(t *testing.T, e *Enforcer) (spans map[string]int64, size int64) {
+	snapshot, err := e.Store.Snapshot(t.Context())
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer snapshot.Close()
-	all, _ := runs.All(t.Context(), snapshot, k.Dialect)
+	all, _ := runs.All(t.Context(), snapshot, e.Dialect)
 	spans = map[string]int64{}
 	for _, run := range all {
 		spans[run.ID] = run.Activity(record.Traces).Count
 	}
-	size, _ = k.Store.Size(t.Context())
+	size, _ = e.Store.Size(t.Context())
 	return spans, size
 }
 
@@ -72,29 +72,29 @@ func TestAgeRemovesWhatIsOlderAndNothingElse(t *testing.T) {
 		5 * time.Hour:     {"a": spansPerHour, "b": spansPerHour, "c": 2 * spansPerHour},
 		150 * time.Minute: {"b": spansPerHour / 2, "c": 2 * spansPerHour},
 	} {
-		k, _ := threeRuns(t)
-		k.Policy.Age = age
-		if err := k.byAge(t.Context(), now); err != nil {
+		e, _ := threeRuns(t)
+		e.Policy.Age = age
+		if err := e.byAge(t.Context(), now); err != nil {
 			t.Fatal(err)
 		}
-		if got, _ := stored(t, k); !cmp.Equal(got, want) {
+		if got, _ := stored(t, e); !cmp.Equal(got, want) {
 			t.Errorf("after %v: got %v, want %v", age, got, want)
 		}
 	}
 }
 
 func TestSizeRemovesWholeRunsAndThenTheOldestOfTheLast(t *testing.T) {
-	k, whole := threeRuns(t)
+	e, whole := threeRuns(t)
 	limitTo := func(share float64) map[string]int64 {
-		k.Policy.Bytes = int64(share * float64(whole))
+		e.Policy.Bytes = int64(share * float64(whole))
 		for range 2 {
-			if err := k.bySize(t.Context(), now); err != nil {
+			if err := e.bySize(t.Context(), now); err != nil {
 				t.Fatal(err)
 			}
 		}
-		spans, size := stored(t, k)
-		if size > k.Policy.Bytes {
-			t.Errorf("%d bytes are left of a limit of %d", size, k.Policy.Bytes)
+		spans, size := stored(t, e)
+		if size > e.Policy.Bytes {
+			t.Errorf("%d bytes are left of a limit of %d", size, e.Policy.Bytes)
 		}
 		return spans
 	}
@@ -122,33 +122,33 @@ func TestPolicy(t *testing.T) {
 }
 
 func TestASpanDatedInTheFutureProtectsNoRunAndCostsNoOther(t *testing.T) {
-	k, whole := threeRuns(t, "a")
-	k.Policy.Bytes = int64(0.9 * float64(whole))
-	if err := k.bySize(t.Context(), now); err != nil {
+	e, whole := threeRuns(t, "a")
+	e.Policy.Bytes = int64(0.9 * float64(whole))
+	if err := e.bySize(t.Context(), now); err != nil {
 		t.Fatal(err)
 	}
-	if got, _ := stored(t, k); !cmp.Equal(got, map[string]int64{"b": spansPerHour, "c": 2 * spansPerHour}) {
+	if got, _ := stored(t, e); !cmp.Equal(got, map[string]int64{"b": spansPerHour, "c": 2 * spansPerHour}) {
 		t.Errorf("by size, got %v", got)
 	}
 
-	k, _ = threeRuns(t, "a")
-	k.Policy.Age = 150 * time.Minute
-	if err := k.byAge(t.Context(), now); err != nil {
+	e, _ = threeRuns(t, "a")
+	e.Policy.Age = 150 * time.Minute
+	if err := e.byAge(t.Context(), now); err != nil {
 		t.Fatal(err)
 	}
-	if got, _ := stored(t, k); !cmp.Equal(got, map[string]int64{"b": spansPerHour / 2, "c": 2 * spansPerHour}) {
+	if got, _ := stored(t, e); !cmp.Equal(got, map[string]int64{"b": spansPerHour / 2, "c": 2 * spansPerHour}) {
 		t.Errorf("by age, got %v", got)
 	}
 
 	// The last run is trimmed, and must not be emptied.
-	k, whole = threeRuns(t, "c")
-	k.Policy.Bytes = whole / 4
+	e, whole = threeRuns(t, "c")
+	e.Policy.Bytes = whole / 4
 	for range 3 {
-		if err := k.bySize(t.Context(), now); err != nil {
+		if err := e.bySize(t.Context(), now); err != nil {
 			t.Fatal(err)
 		}
 	}
-	if got, _ := stored(t, k); len(got) != 1 || got["c"] < spansPerHour/2 {
+	if got, _ := stored(t, e); len(got) != 1 || got["c"] < spansPerHour/2 {
 		t.Errorf("trimmed to %v", got)
 	}
 }

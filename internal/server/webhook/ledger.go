@@ -16,7 +16,7 @@ const (
 	maxSaveTime = 3 * time.Second
 )
 
-var patience = monitor.Patience{
+var delays = monitor.Delays{
 	// Ranks flush their spans every 5 s, each in its own time, so for that long a run may be only partly stored.
 	Urgent: 10 * time.Second, Quiet: 10 * time.Second,
 	Growing: time.Minute, Resolve: time.Minute,
@@ -31,7 +31,7 @@ type ledger struct {
 
 // readLedger reads the stored ledger. With an error, it still returns an empty one.
 func readLedger(ctx context.Context, notes store.Notes) (*ledger, error) {
-	l := &ledger{Tracker: monitor.NewTracker(patience), notes: notes}
+	l := &ledger{Tracker: monitor.NewTracker(delays), notes: notes}
 	stored, err := notes.ReadNote(ctx, ledgerName)
 	if stored != nil && err == nil {
 		err = l.Restore(stored)

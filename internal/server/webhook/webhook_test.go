@@ -150,7 +150,7 @@ func TestAFindingIsPostedOnceWhateverChangesAboutIt(t *testing.T) {
 		w.show(long, 0, run("healthy", 1))
 		w.show(long, 1, run("a", 5, straggler(20, 3)))
 		w.show(long, 0, run("a", 5, straggler(900, 3, 4)))
-		w.show(patience.Resolve/2, 0, run("a", 5))
+		w.show(delays.Resolve/2, 0, run("a", 5))
 		w.show(period*2, 0, run("a", 5, straggler(900, 3, 4)))
 		w.show(time.Hour, 0)
 		w.restart()
@@ -168,7 +168,7 @@ func TestAFindingIsPostedOnceWhateverChangesAboutIt(t *testing.T) {
 
 func TestRunsThatMergeDoNotRepeatTheirFinding(t *testing.T) {
 	inWorld(t, func(w *world) {
-		w.show(patience.Urgent/2, 0, run("a", 1, hang(4)), run("b", 2, hang(4)))
+		w.show(delays.Urgent/2, 0, run("a", 1, hang(4)), run("b", 2, hang(4)))
 		merged := run("a", 1, hang(4))
 		merged.ProcessIDs = append(merged.ProcessIDs, 2)
 		w.show(long, 1, merged)
@@ -177,9 +177,9 @@ func TestRunsThatMergeDoNotRepeatTheirFinding(t *testing.T) {
 
 func TestEachHangIsPostedOnce(t *testing.T) {
 	inWorld(t, func(w *world) {
-		w.show(patience.Urgent+2*period, 1, run("a", 1, hang(40)))
+		w.show(delays.Urgent+2*period, 1, run("a", 1, hang(40)))
 		w.show(long, 0, run("a", 1, hang(41, 2)))
-		w.show(patience.Resolve/2, 0, run("a", 1))
+		w.show(delays.Resolve/2, 0, run("a", 1))
 		w.show(long, 0, run("a", 1, hang(40, 3)))
 		w.show(time.Hour, 0)
 		w.restart()
@@ -256,13 +256,13 @@ func TestAFindingIsPostedWhenItOpensResolvesAndReturns(t *testing.T) {
 func TestFindingsMustSettle(t *testing.T) {
 	inWorld(t, func(w *world) {
 		for range 5 {
-			w.show(patience.Urgent-period, 0, run("a", 1, hang(3), straggler(5, 1)))
+			w.show(delays.Urgent-period, 0, run("a", 1, hang(3), straggler(5, 1)))
 			w.show(2*period, 0, run("a", 1))
 		}
 		w.set(func() { w.growing = true })
-		w.show(patience.Growing-period, 0, run("a", 1, straggler(5, 1)))
+		w.show(delays.Growing-period, 0, run("a", 1, straggler(5, 1)))
 		w.show(4*period, 1, run("a", 1, straggler(5, 1)))
-		w.show(patience.Urgent+2*period, 1, run("a", 1, finding.Finding{Kind: finding.Crash}))
+		w.show(delays.Urgent+2*period, 1, run("a", 1, finding.Finding{Kind: finding.Crash}))
 
 		// Only a hang or a crash is up to date in an analysis that is behind its run.
 		behind := run("c", 3, hang(3), straggler(5, 1))

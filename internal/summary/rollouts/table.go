@@ -5,11 +5,7 @@ import (
 	"strconv"
 
 	"github.com/steplens/steplens/internal/support/stats"
-	"github.com/steplens/steplens/internal/support/unknown"
 )
-
-// Unknown stands for a step or a count of tokens that no span gave. A producer's negative one is unknown too.
-const Unknown = unknown.Int
 
 // Table is a run's rollouts, with a row for each attempt at one.
 type Table struct {
