@@ -63,7 +63,7 @@ func TestLinksToAndInTheManualResolve(t *testing.T) {
 				}
 			}
 		case slices.Contains([]string{".go", ".py", ".sh", ".ts", ".tsx", ".yaml", ".yml"}, path.Ext(name)):
-			for _, mention := range matches(`[ ("](docs/\w+\.md(#[\w-]+)?)`, textOf(t, name)) {
+			for _, mention := range matches(`[ ("](docs/[\w/-]+\.md(#[\w-]+)?)`, textOf(t, name)) {
 				file, anchor, _ := strings.Cut(mention, "#")
 				check(name, file, anchor)
 			}
@@ -76,7 +76,7 @@ func TestLinksToAndInTheManualResolve(t *testing.T) {
 }
 
 func TestTheReferenceHasEveryCommandAndFlag(t *testing.T) {
-	reference := textOf(t, "docs/reference.md")
+	reference := textOf(t, "docs/reference/commands.md")
 	commands := matches(`(?m)^  (\w+)  +[A-Z]`, string(testkit.Run(t, "--help")))
 	if !slices.Contains(commands, "serve") {
 		t.Fatalf("the help lists %v", commands)
@@ -86,12 +86,12 @@ func TestTheReferenceHasEveryCommandAndFlag(t *testing.T) {
 			continue
 		}
 		if !strings.Contains(reference, "| `"+command) {
-			t.Errorf("docs/reference.md lacks the command %s", command)
+			t.Errorf("docs/reference/commands.md lacks the command %s", command)
 		}
 		help := string(testkit.Run(t, command, "--help"))
 		for _, name := range append(matches(`(?m)^  (?:-\w,|   ) (--[\w-]+)`, help), matches(`(STEPLENS_\w+)`, help)...) {
 			if !regexp.MustCompile("`" + name + "[ `]").MatchString(reference) {
-				t.Errorf("docs/reference.md lacks %s, of %s", name, command)
+				t.Errorf("docs/reference/commands.md lacks %s, of %s", name, command)
 			}
 		}
 	}
@@ -99,7 +99,9 @@ func TestTheReferenceHasEveryCommandAndFlag(t *testing.T) {
 
 func TestTheManualsDialectAndQueriesWork(t *testing.T) {
 	t.Parallel()
-	manual, data, dialect := textOf(t, "docs/reference.md")+textOf(t, "docs/training.md"), t.TempDir(), filepath.Join(t.TempDir(), "names.yaml")
+	manual := textOf(t, "docs/reference/dialects.md") + textOf(t, "docs/reference/sql.md") + textOf(t, "docs/training.md")
+	data := t.TempDir()
+	dialect := filepath.Join(t.TempDir(), "names.yaml")
 	if err := os.WriteFile(dialect, []byte(matches("(?s)```yaml\n(.*?)```", manual)[0]), 0o600); err != nil {
 		t.Fatal(err)
 	}
@@ -110,5 +112,35 @@ func TestTheManualsDialectAndQueriesWork(t *testing.T) {
 	}
 	for _, query := range queries {
 		testkit.Run(t, "sql", "--data", data, query)
+	}
+}
+
+// A console block of a guide is a command on a capture, and pieces of its output with "..." between them.
+func TestTheGuidesShowRealReports(t *testing.T) {
+	t.Parallel()
+	for _, guide := range []string{"training", "gpu", "hangs", "rollouts", "serving"} {
+		blocks := matches("(?s)```console\n\\$ steplens (.*?)```", textOf(t, "docs/"+guide+".md"))
+		if len(blocks) == 0 {
+			t.Errorf("%s shows no report", guide)
+		}
+		for _, block := range blocks {
+			command, shown, _ := strings.Cut(block, "\n")
+			args := strings.Fields(command)
+			for i, arg := range args {
+				if strings.HasPrefix(arg, "testdata/") {
+					args[i] = testkit.Path(arg)
+				}
+			}
+			output := string(testkit.Run(t, args...))
+			rest := output
+			for piece := range strings.SplitSeq(shown, "...\n") {
+				_, after, found := strings.Cut(rest, piece)
+				if !found {
+					t.Errorf("%s shows this for %s:\n%s\nbut it prints:\n%s", guide, command, piece, output)
+					break
+				}
+				rest = after
+			}
+		}
 	}
 }

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Runs the checks that need one real GPU: see docs/gpu.md. Usage: check-gpu.sh PYTHON [--only PATTERN]
+# Runs the checks that need one real GPU: see docs/untested.md. Usage: check-gpu.sh PYTHON [--only PATTERN]
 set -eu
 python=$(command -v "${1:?give a Python with a CUDA build of PyTorch}")
 python=$(cd "$(dirname "$python")" && pwd)/$(basename "$python")

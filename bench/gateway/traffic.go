@@ -3,6 +3,7 @@ package main
 import (
 	"bufio"
 	"bytes"
+	"errors"
 	"fmt"
 	"io"
 	"math/rand/v2"
@@ -105,7 +106,7 @@ func (w *way) call(l load, more func() bool) (first time.Duration, err error) {
 			return first, nil
 		}
 	}
-	if err != io.EOF || reply.StatusCode != http.StatusOK ||
+	if !errors.Is(err, io.EOF) || reply.StatusCode != http.StatusOK ||
 		l.stream && size != l.tokens*len(token)+len(stop+done) { //nolint:errorlint // A reader returns it as it is.
 		return 0, fmt.Errorf("%s: status %d and %d bytes, then %w", w.kind, reply.StatusCode, size, err)
 	}

@@ -145,7 +145,7 @@ func (a *app) openSnapshot(ctx context.Context, f *dataFlags) (store.Snapshot, e
 		return nil, fmt.Errorf("%w; send some to 'steplens serve', use 'steplens import', or name another place with --data or --store", err)
 	}
 	if errors.Is(err, fs.ErrPermission) {
-		return nil, fmt.Errorf("%w; a data folder is private until its owner shares it with a group (docs/team.md#who-can-read-it)", err)
+		return nil, fmt.Errorf("%w; a data folder is private until its owner shares it with a group (docs/reference/security.md)", err)
 	}
 	if err != nil {
 		return nil, err

@@ -91,7 +91,7 @@ func (d *Dialect) addFile(path string) error {
 		return err
 	}
 	if len(text) > maxFileBytes {
-		return errors.New("over 1 MiB, so not a table of names; see docs/reference.md#dialects")
+		return errors.New("over 1 MiB, so not a table of names; see docs/reference/dialects.md")
 	}
 	return d.add(text, true)
 }
@@ -150,7 +150,7 @@ var (
 func explain(err error) error {
 	mismatch, ok := errors.AsType[*yaml.TypeError](err)
 	if !ok {
-		return fmt.Errorf("%w; a dialect is YAML or JSON, see docs/reference.md#dialects", err)
+		return fmt.Errorf("%w; a dialect is YAML or JSON, see docs/reference/dialects.md", err)
 	}
 	message := mismatch.Errors[0]
 	if m := unknownKey.FindStringSubmatch(message); m != nil {

@@ -2,7 +2,7 @@ package dialect
 
 import "slices"
 
-// Rollouts is the table of names for rollouts; docs/reference.md explains each key.
+// Rollouts is the table of names for rollouts; docs/reference/dialects.md explains each key.
 type Rollouts struct {
 	// Attributes of a span. ID and Attempt may also stand on its resource.
 	ID           Keys `yaml:"id"`

@@ -10,7 +10,7 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// Serving is the table of names for inference requests. docs/reference.md explains each key.
+// Serving is the table of names for inference requests. docs/reference/dialects.md explains each key.
 type Serving struct {
 	// Spans that are requests, known by their name.
 	RequestSpans Patterns `yaml:"request_spans"`

@@ -6,12 +6,14 @@ import (
 
 	"github.com/steplens/steplens/internal/analysis/diff"
 	"github.com/steplens/steplens/internal/dialect"
+	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/runs"
 	sim "github.com/steplens/steplens/internal/testkit/sim/trainingsim"
 )
 
-func simulated(t *testing.T, job sim.Job) *Run {
-	source := sim.New(job).Source()
+func simulated(t *testing.T, job sim.Job) *Run { return reportOn(t, sim.New(job).Source()) }
+
+func reportOn(t *testing.T, source record.Source) *Run {
 	all, _ := runs.All(t.Context(), source, dialect.Builtin())
 	r, err := Build(t.Context(), source, all[0], Options{Dialect: dialect.Builtin()})
 	if err != nil {

@@ -98,6 +98,7 @@ func Build(ctx context.Context, source record.Source, run *runs.Run, options Opt
 		return nil, fmt.Errorf("report on run %q: %w", run.ID, err)
 	}
 	finding.Sort(r.Findings)
+	r.boundGoodput()
 	if isProfile(run) {
 		r.Hints = append(r.Hints, profileHints(source, run)...)
 	}
@@ -107,6 +108,20 @@ func Build(ctx context.Context, source record.Source, run *runs.Run, options Opt
 		return nil, fmt.Errorf("report on run %q: %w", run.ID, err)
 	}
 	return r, nil
+}
+
+// boundGoodput marks the goodput if a tenth of the run is in spans that could be training or overhead.
+// In a profiler's trace it is measured on the GPU, whatever the spans are called.
+func (r *Run) boundGoodput() {
+	t := r.Training
+	if r.Budget == nil || t == nil || t.Goodput == nil || t.GPU != nil && t.GPU.Source == "profiler" {
+		return
+	}
+	var unnamed float64
+	for _, span := range r.Budget.UnknownSpans {
+		unnamed += span.Seconds
+	}
+	t.Goodput.AtMost = t.Goodput.Share > 0 && unnamed >= r.Budget.Seconds/10
 }
 
 // Analyzed reports whether any section could be made.
@@ -149,5 +164,5 @@ func (r *Run) hintForNoSection(run *runs.Run, filter runs.Filter) string {
 		return training.NoProfilerSteps
 	}
 	return "No span has a name that is known as a training step, a rollout or a request. " +
-		"Map this job's names with --dialect FILE (docs/reference.md#dialects)."
+		"Map this job's names with --dialect FILE (docs/reference/dialects.md)."
 }

@@ -20,7 +20,7 @@ const (
 )
 
 const startingHint = "The job may still be starting: no step, rollout or request has finished yet. " +
-	"If some should have, docs/reference.md#dialects lists the spans that steplens looks for."
+	"If some should have, docs/reference/dialects.md lists the spans that steplens looks for."
 
 // noteStartup replaces the hints of a job that may still be starting, since all that they ask for may yet arrive.
 func (r *Run) noteStartup(ctx context.Context, source record.Source, run *runs.Run, options Options) error {

@@ -47,3 +47,19 @@ func TestJitterThatFallsIntoStepDoesNotHideASlowPhase(t *testing.T) {
 		}
 	}
 }
+
+func TestGoodputIsOnlyABoundIfTheStepsAreUnknown(t *testing.T) {
+	for phase, want := range map[string]bool{"mystery": true, "forward": false} {
+		var spans []recordtest.Span
+		for step := range 20 {
+			start := time.Duration(step) * time.Second
+			spans = append(spans,
+				recordtest.Span{Name: phase, Start: start, End: start + 990*time.Millisecond},
+				recordtest.Span{Name: "step", Start: start, End: start + time.Second})
+		}
+		goodput := reportOn(t, recordtest.Load(recordtest.Spans(recordtest.Attributes{"dl.rank": 0}, spans...))).Training.Goodput
+		if goodput.AtMost != want {
+			t.Errorf("with steps of %s: %+v", phase, goodput)
+		}
+	}
+}

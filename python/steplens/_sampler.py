@@ -233,7 +233,7 @@ class Sampler:
         self._on_device = {}
 
     def _tables(self) -> dict[str, object]:
-        """The window's samples as attributes, in the form that docs/reference.md gives."""
+        """The window's samples as attributes, as docs/reference/hook.md describes them."""
         stacks = self.stacks
         texts: dict[str, int] = {"": 0}
         nodes: dict[tuple[int, Frame], int] = {}

@@ -1,4 +1,4 @@
-"""Checks that need a real GPU, and are skipped without one. They have never been run: see docs/gpu.md."""
+"""Checks that need a real GPU, and are skipped without one. See docs/untested.md."""
 
 import contextlib
 import time

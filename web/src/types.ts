@@ -1,4 +1,4 @@
-// The replies of the server, as docs/reference.md describes them. Lengths of time are seconds, and instants RFC 3339.
+// The replies of the server, as docs/reference/routes.md describes them. Lengths of time are seconds, and instants RFC 3339.
 
 export type Range = [number, number];
 export type Values = (number | null)[];
@@ -108,7 +108,7 @@ export interface Training {
   step_seconds?: Dist;
   phases?: Record<string, Dist>;
   waits?: string[];
-  goodput?: Record<string, number>;
+  goodput?: { share?: number; at_most?: boolean };
   tokens_per_second?: number;
   samples_per_second?: number;
   mfu?: number;

@@ -7,7 +7,7 @@ import (
 	"slices"
 )
 
-// Part names some of a run's time. docs/training.md says what each holds.
+// Part names some of a run's time. docs/findings.md says what each holds.
 type Part string
 
 // The parts.

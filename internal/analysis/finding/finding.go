@@ -75,7 +75,7 @@ type Wait struct {
 	Place      string `json:"place,omitempty"`
 }
 
-// The causes. docs/reference.md says which kinds have which.
+// The causes. docs/findings.md says which kinds have which.
 const (
 	CauseSteady        = "steady"
 	CauseEpochStart    = "epoch_start"

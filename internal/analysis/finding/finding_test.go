@@ -5,7 +5,6 @@ import (
 	"os"
 	"regexp"
 	"slices"
-	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -48,17 +47,20 @@ func TestWhatMakesTwoFindingsOne(t *testing.T) {
 	}
 }
 
-func TestTheReferenceListsEveryKindAndNoOther(t *testing.T) {
-	page, err := os.ReadFile("../../../docs/reference.md")
+func TestTheManualExplainsEachKindOnce(t *testing.T) {
+	page, err := os.ReadFile("../../../docs/findings.md")
 	if err != nil {
 		t.Fatal(err)
 	}
-	_, table, _ := strings.Cut(string(page), "| Job | `kind` |")
-	table, _, _ = strings.Cut(table, "\n\n")
+	fields, err := os.ReadFile("../../../docs/reference/json.md")
+	if err != nil {
+		t.Fatal(err)
+	}
 	var listed []Kind
-	for _, row := range strings.Split(table, "\n")[2:] {
-		for _, name := range regexp.MustCompile("`(\\w+)`").FindAllStringSubmatch(strings.Split(row, "|")[2], -1) {
-			listed = append(listed, Kind(name[1]))
+	for _, heading := range regexp.MustCompile("(?m)^### (`(\\w+)`)$").FindAllStringSubmatch(string(page), -1) {
+		listed = append(listed, Kind(heading[2]))
+		if !regexp.MustCompile(`(?m)^\| [^|]*` + heading[1]).Match(fields) {
+			t.Errorf("docs/reference/json.md lacks the fields of %s", heading[1])
 		}
 	}
 	slices.Sort(listed)

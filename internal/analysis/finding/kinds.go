@@ -5,7 +5,7 @@ import (
 	"slices"
 )
 
-// Kind is the kind of a finding. docs/reference.md says what each means.
+// Kind is the kind of a finding. docs/findings.md says what each means.
 type Kind string
 
 // The kinds, each with its urgency, what identifies its findings, the unit of their cost, and the pictures

@@ -75,7 +75,7 @@ type Memory struct {
 // Cause is why a GPU was idle.
 type Cause string
 
-// The causes. docs/gpu.md says what each means.
+// The causes. docs/reference/gpu.md says what each means.
 const (
 	Data           Cause = "data"
 	Code           Cause = "code"

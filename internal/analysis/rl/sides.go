@@ -144,7 +144,7 @@ func (j *join) addHints() {
 	j.hintAtMixes(dialect.RoleTool)
 	if j.Rollouts == nil && !r.Colocated && b.Parts[budget.Generation] >= largeShare*seconds {
 		j.hint("No single rollout was traced, so a long tail, a slow tool or a slow server could hide in the %s of generation. "+
-			"docs/rollouts.md says how to trace them.",
+			"docs/reference/producers.md says how to trace them.",
 			words.Seconds(b.Parts[budget.Generation]))
 	}
 	hasSlowCall := slices.ContainsFunc(j.Findings, func(f finding.Finding) bool { return f.Kind == finding.SlowCall })

@@ -2,7 +2,7 @@
 //
 // The rollouts are split into batches, each of which one step waited for (batches.go). A step waits for its last rollout, so
 // every cost is a fall in the steps' lengths. Slow workers, stages and calls are found first, each as a repair that can be
-// priced (whatif.go). The long tail is charged only with what those repairs would leave. docs/rollouts.md gives each rule.
+// priced (whatif.go). The long tail is charged only with what those repairs would leave. docs/findings.md gives each rule.
 package rollouts
 
 import (

@@ -170,7 +170,7 @@ func scrapeHints(all []*engines.Engine) (hints []string) {
 	add(func(e *engines.Engine) bool { return e.Mixed },
 		"The counters of %s keep going back, so it is a balancer before several servers, and is left out. Scrape each server at its own address.")
 	add(func(e *engines.Engine) bool { return e.Ticks == nil && !e.Mixed && !e.Down },
-		"No metric of %s is known as a model server's. Map their names with --dialect FILE (docs/reference.md#dialects).")
+		"No metric of %s is known as a model server's. Map their names with --dialect FILE (docs/reference/dialects.md).")
 	add(func(e *engines.Engine) bool { return e.SinceStart },
 		"There is one scrape of %s, so the figures are those since it started, and nothing can be found. "+
 			"Scrape it for a while: steplens serve --scrape URL.")

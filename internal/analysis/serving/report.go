@@ -13,7 +13,7 @@
 //   - A fault is the sightings that make one finding.
 //   - The calm is the time around a queue in which nothing queued.
 //
-// docs/serving.md gives each definition and threshold.
+// docs/reference/serving.md gives each definition, and docs/findings.md each threshold.
 package serving
 
 import (

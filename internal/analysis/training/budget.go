@@ -16,6 +16,8 @@ type Goodput struct {
 	Total float64 `json:"total_seconds"`
 	// Share is Steps less Overhead, over the time that was seen. It is unknown if only some steps are traced.
 	Share float64 `json:"share,omitempty"`
+	// AtMost says that so much of the steps is unknown that Share is only an upper bound.
+	AtMost bool `json:"at_most,omitempty"`
 	// Steps is the steps whose work was kept, and Overhead their data, code, compiling and garbage collection.
 	Steps      float64 `json:"step_seconds,omitempty"`
 	Overhead   float64 `json:"overhead_seconds,omitempty"`

@@ -7,7 +7,7 @@
 //
 // A loss that all ranks share shows in the budget (budget.go), and samples of their stacks name its line (slowcode.go). A long
 // run is judged stretch by stretch (stretch.go). Hangs and crashes are in hang.go and crash.go, and what the GPUs did is in
-// device.go. docs/architecture.md gives the method.
+// device.go. docs/method.md gives the method.
 package training
 
 import (

@@ -105,7 +105,7 @@ func (q LogQuery) test(senderOf func(*record.Block, int) runs.Sender) func(*reco
 	has := func(s string) bool { return strings.Contains(strings.ToLower(s), text) }
 	return func(b *record.Block, i int) bool {
 		switch {
-		case q.span != nil && !(q.span.hasIDs(b, i) && q.span.owns(senderOf(b, i), b.Time(i))),
+		case q.span != nil && (!q.span.hasIDs(b, i) || !q.span.owns(senderOf(b, i), b.Time(i))),
 			q.Rank != nil && (*q.Rank < 0 || int64(senderOf(b, i).Rank) != *q.Rank),
 			minSeverity >= 0 && slices.Index(Severities, severityOf(b, i)) < minSeverity:
 			return false

@@ -1,5 +1,5 @@
 // Package views defines the SQL views for both stores. Their names and columns
-// are promised to users, and docs/reference.md explains them.
+// are promised to users, and docs/reference/sql.md explains them.
 package views
 
 import (

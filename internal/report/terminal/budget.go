@@ -35,7 +35,11 @@ func (p *page) budget(b *budget.Budget, r *training.Report, loop *rl.Report) {
 	r = cmp.Or(r, &training.Report{})
 	title := fmt.Sprintf("Where %s went", words.Seconds(b.Seconds))
 	if r.Goodput != nil && r.Goodput.Share > 0 {
-		title += ", goodput " + words.Percent(r.Goodput.Share)
+		title += ", goodput "
+		if r.Goodput.AtMost {
+			title += "at most "
+		}
+		title += words.Percent(r.Goodput.Share)
 	}
 	if r.GPU != nil && r.GPU.Source == "samples" {
 		title += fmt.Sprintf(", with the GPU computing in about %s of the steps' time", words.Percent(r.GPU.Compute))

@@ -33,10 +33,10 @@ func (p *page) endCodeBlock() {
 func (p *page) paragraph(label, text string) {
 	label = strings.TrimSpace(label)
 	if label != "" {
-		p.block("**" + escape(label) + "** " + escapeProse(text))
+		p.block("**" + escape(label) + "** " + escape(text))
 		return
 	}
-	p.block(escapeProse(text))
+	p.block(escape(text))
 }
 
 // pipeTable gives a table without a header an empty one, which Markdown needs.
@@ -79,13 +79,4 @@ func escape(text string) string {
 		return text
 	}
 	return startsAList.ReplaceAllString(text, `$1\$2$3`)
-}
-
-// quotedCode is a command or a setting between backticks, as hints and advice have them. Its characters are
-// those that need no escape, so that it is the same text inside a code span and outside one.
-var quotedCode = regexp.MustCompile("(^| |\\()\\\\`([A-Za-z0-9-][\\w =,./-]*)\\\\`")
-
-// escapeProse is escape, but what stands between backticks becomes a code span.
-func escapeProse(text string) string {
-	return quotedCode.ReplaceAllStringFunc(escape(text), func(quoted string) string { return strings.ReplaceAll(quoted, `\`, "") })
 }

@@ -20,15 +20,3 @@ func TestWrappingKeepsALengthOfTimeWhole(t *testing.T) {
 		}
 	}
 }
-
-func TestMarkdownShowsQuotedCommandsAsCode(t *testing.T) {
-	for text, want := range map[string]string{
-		"Run it under `steplens run`, or set `NEMO_LENS_ENABLED=1`.": "Run it under `steplens run`, or set `NEMO_LENS_ENABLED=1`.",
-		"a `[link](x)` or `<b>`":                                     "a \\`\\[link\\](x)\\` or \\`&lt;b&gt;\\`",
-		"one ` alone":                                                "one \\` alone",
-	} {
-		if got := escapeProse(text); got != want {
-			t.Errorf("%q: got %q, want %q", text, got, want)
-		}
-	}
-}

@@ -108,7 +108,7 @@ func (p *page) verdict(r *report.Run) {
 func (p *page) evidence(indent int, text string) {
 	first, rest, _ := strings.Cut(text, "\n")
 	if p.style.Markdown {
-		p.block("- " + escapeProse(first))
+		p.block("- " + escape(first))
 		indent = 0
 	} else {
 		p.prose(indent, first)

@@ -2,7 +2,7 @@
 //
 // There is no index. A search scans the few columns that it tests and keeps
 // the latest traces that match; a second scan gathers their spans, within a
-// budget. docs/reference.md lists where the replies differ from Jaeger's.
+// budget. docs/reference/routes.md lists where the replies differ from Jaeger's.
 package jaeger
 
 import (

@@ -1,6 +1,6 @@
 // Package metrics serves /metrics for Prometheus: the server's health, the
 // figures and findings of live runs, and the metrics that jobs sent.
-// docs/reference.md lists the series and their bounds.
+// docs/reference/monitoring.md lists the series and their bounds.
 package metrics
 
 import (

@@ -8,7 +8,7 @@ export function Headlines({ run: { training: t, rollouts: r, serving: s } }: { r
     ["Ranks", t && `${whole(t.ranks)}${(t.world_size ?? 0) > t.ranks ? ` of ${whole(t.world_size)}` : ""}`],
     ["Steps", (t?.steps ?? r?.steps) && whole(t?.steps ?? r?.steps)],
     ["Median step", (t?.step_seconds ?? r?.step_seconds) && seconds((t?.step_seconds ?? r?.step_seconds)?.p50)],
-    ["Goodput", t?.goodput?.share && percent(t.goodput.share)],
+    ["Goodput", t?.goodput?.share && `${t.goodput.at_most ? "≤ " : ""}${percent(t.goodput.share)}`],
     ["GPU idle", t?.gpu?.idle !== undefined && `${t.gpu.source === "samples" ? "≈ " : ""}${percent(t.gpu.idle)}`],
     ["MFU, estimated", t?.mfu && percent(t.mfu)],
     ["Tokens a second", t?.tokens_per_second && figure(t.tokens_per_second)],

@@ -63,7 +63,7 @@ function sides(rl: RL): string {
 export function Budget({ run, plain }: PictureProps) {
   const { budget } = run;
   if (!budget) return null;
-  const goodput = run.training?.goodput?.share;
+  const goodput = run.training?.goodput;
   const idle = budget.idle_seconds ? ` It was also idle for ${seconds(budget.idle_seconds)}, between cells.` : "";
   const path = run.training
     ? "Each step counts as it was on the rank that the rest waited for."
@@ -72,7 +72,7 @@ export function Budget({ run, plain }: PictureProps) {
   return (
     <Figure
       title={`Where ${seconds(budget.seconds)} went`}
-      caption={`${goodput ? `Goodput ${percent(goodput)}. ` : ""}${path}${run.rl ? ` ${sides(run.rl)}` : ""}${idle}`}
+      caption={`${goodput?.share ? `Goodput ${goodput.at_most ? "at most " : ""}${percent(goodput.share)}. ` : ""}${path}${run.rl ? ` ${sides(run.rl)}` : ""}${idle}`}
       controls={flame && <a href={flame}>Flame graph and more</a>}
     >
       <div class="budget">
