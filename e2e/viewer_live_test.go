@@ -43,7 +43,7 @@ func TestViewerKeepsTheMeaningOfAFindingsLink(t *testing.T) {
 		r.see(".headlines", "Steps70")
 		r.see(".finding:first-of-type", "Rank 1")
 		r.wantText(openCard+" h2", "Rank 3")
-		r.want(`Number(document.querySelector("[data-picture=timeline] h3").textContent.match(/\d+/)) < 30`, "true")
+		r.want(`Number(document.querySelector("[data-picture=timeline] h3").textContent.match(/\d+/)[0]) < 30`, "true")
 
 		r.click(".finding button", "Rank 1")
 		r.see(openCard+" h2", "Rank 1")
@@ -159,9 +159,9 @@ func TestViewerSaysWhenItsDataIsStale(t *testing.T) {
 		r.open(page)
 		r.text("scrollTo(0, 600)")
 		tokenExpired.Store(true)
-		r.see(".notice, .offline", "")
-		r.wantText(".notice, .offline", "refuses this page's token")
-		r.want(inView(".notice, .offline"), "true")
+		r.see(".notice", "")
+		r.wantText(".notice", "refuses this page's token")
+		r.want(inView(".notice"), "true")
 	})
 }
 

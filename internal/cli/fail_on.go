@@ -63,8 +63,8 @@ func (f failOnFlag) check(reports []*report.Run) error {
 	switch {
 	case len(reasons) > 0:
 		return fmt.Errorf("--fail-on:\n%s", strings.Join(reasons, "\n"))
-	case len(f) > 0 && !slices.ContainsFunc(reports, (*report.Run).Judged):
-		return errors.New("--fail-on: there were too few training steps to judge, and no rollout or request")
+	case len(f) > 0 && !slices.ContainsFunc(reports, func(r *report.Run) bool { return r.Judged }):
+		return errors.New("--fail-on: there were too few steps, rollouts or requests to judge")
 	}
 	return nil
 }

@@ -157,7 +157,7 @@ func (p prefixWriter) Write(line []byte) (int, error) {
 }
 
 // build reports on the runs that the job has sent to so far. Usually that is one.
-func (r *jobRun) build(ctx context.Context, filter func(*runs.Run) runs.Filter) (reports []*monitor.Run, err error) {
+func (r *jobRun) build(ctx context.Context, ended bool, filter func(*runs.Run) runs.Filter) (reports []*monitor.Run, err error) {
 	// A fault in an analysis must not end the launcher, which would end the job.
 	defer func() {
 		if fault := recover(); fault != nil {
@@ -185,7 +185,7 @@ func (r *jobRun) build(ctx context.Context, filter func(*runs.Run) runs.Filter) 
 		if run.Activity(record.Traces, record.Logs).Count == 0 && r.scraper == nil {
 			continue
 		}
-		options := report.Options{Dialect: r.data.dialect, Objectives: r.objectives, Filter: filter(run), Now: time.Now()}
+		options := report.Options{Dialect: r.data.dialect, Objectives: r.objectives, Filter: filter(run), Now: time.Now(), Ended: ended}
 		built, err := report.Build(ctx, snapshot, run, options)
 		if err != nil {
 			return nil, err
@@ -200,7 +200,7 @@ func (r *jobRun) printReport(ctx context.Context) (reports []*report.Run, err er
 		r.notef("steplens: the job sent no telemetry. The hook needs PyTorch, in a Python 3.10 or later that reads PYTHONPATH (no -I, -E or -S).")
 		return nil, nil
 	}
-	found, err := r.build(ctx, func(*runs.Run) runs.Filter { return runs.Filter{} })
+	found, err := r.build(ctx, true, func(*runs.Run) runs.Filter { return runs.Filter{} })
 	if err != nil || len(found) == 0 {
 		return nil, err
 	}

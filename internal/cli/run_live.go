@@ -68,7 +68,7 @@ func (r *jobRun) printFindings(ctx context.Context) {
 		case <-time.After(pause):
 		}
 		began := time.Now()
-		found, err := r.build(ctx, func(run *runs.Run) runs.Filter { return windows.filter(run, began) })
+		found, err := r.build(ctx, false, func(run *runs.Run) runs.Filter { return windows.filter(run, began) })
 		pause = min(max(livePeriod, livePauseFactor*(time.Since(began)-r.summarizing)), maxLivePause)
 		if err != nil { // If the error lasts, the final report shows it.
 			continue

@@ -27,6 +27,8 @@ type Options struct {
 	Objectives serving.Objectives
 	// Now, unless zero, says that the run may still be arriving, so that its silence up to this time counts.
 	Now time.Time
+	// Ended says that the job's command has exited.
+	Ended bool
 }
 
 // Summary is what is known of a run without reading its records.
@@ -71,12 +73,14 @@ type Run struct {
 	// Commit is that of the job's code, if a process says.
 	Commit   string            `json:"commit,omitempty"`
 	Findings []finding.Finding `json:"findings"`
-	Hints    []string          `json:"hints,omitempty"`
-	Budget   *budget.Budget    `json:"budget,omitempty"`
-	RL       *rl.Report        `json:"rl,omitempty"`
-	Training *training.Report  `json:"training,omitempty"`
-	Rollouts *rollouts.Report  `json:"rollouts,omitempty"`
-	Serving  *serving.Report   `json:"serving,omitempty"`
+	// Judged says that there was enough to look for problems in. If not, having no findings says nothing.
+	Judged   bool             `json:"judged"`
+	Hints    []string         `json:"hints,omitempty"`
+	Budget   *budget.Budget   `json:"budget,omitempty"`
+	RL       *rl.Report       `json:"rl,omitempty"`
+	Training *training.Report `json:"training,omitempty"`
+	Rollouts *rollouts.Report `json:"rollouts,omitempty"`
+	Serving  *serving.Report  `json:"serving,omitempty"`
 
 	// Servers is nil unless some of the requests are rollouts'.
 	Servers *rl.Servers `json:"-"`
@@ -103,6 +107,7 @@ func Build(ctx context.Context, source record.Source, run *runs.Run, options Opt
 		r.Hints = append(r.Hints, profileHints(source, run)...)
 	}
 	r.addGeneralHints(run, options.Filter)
+	r.noteJudged()
 	r.noteNarrowing(options.Filter)
 	if err := r.noteStartup(ctx, source, run, options); err != nil {
 		return nil, fmt.Errorf("report on run %q: %w", run.ID, err)
@@ -127,9 +132,18 @@ func (r *Run) boundGoodput() {
 // Analyzed reports whether any section could be made.
 func (r *Run) Analyzed() bool { return r.Training != nil || r.Rollouts != nil || r.Serving != nil }
 
-// Judged reports whether there was enough to look for problems in. If not, having no findings says nothing.
-func (r *Run) Judged() bool {
-	return r.Training != nil && r.Training.Judged() || r.Rollouts != nil || r.Serving != nil
+// minRollouts is the smallest batch that can have a long tail.
+const minRollouts = 4
+
+// noteJudged sets Judged, and says why not where no section does.
+func (r *Run) noteJudged() {
+	r.Judged = len(r.Findings) > 0 ||
+		r.Training != nil && r.Training.Judged() ||
+		r.Rollouts != nil && r.Rollouts.Count >= minRollouts ||
+		r.Serving != nil && r.Serving.Judged()
+	if !r.Judged && (r.Rollouts != nil || r.Serving != nil && r.Serving.Requests < serving.MinRequests) {
+		r.Hints = append(r.Hints, fmt.Sprintf("There is too little to judge: that takes %d rollouts or %d requests.", minRollouts, serving.MinRequests))
+	}
 }
 
 func (r *Run) addGeneralHints(run *runs.Run, filter runs.Filter) {

@@ -25,7 +25,7 @@ const startingHint = "The job may still be starting: no step, rollout or request
 // noteStartup replaces the hints of a job that may still be starting, since all that they ask for may yet arrive.
 func (r *Run) noteStartup(ctx context.Context, source record.Source, run *runs.Run, options Options) error {
 	hasResults := len(r.Findings) > 0 || r.Pause != nil || r.Rollouts != nil || r.Serving != nil || r.Training != nil && r.Training.Steps > 0
-	isLive := !options.Now.IsZero() && r.Dumps == 0 && !isProfile(run)
+	isLive := !options.Now.IsZero() && !options.Ended && r.Dumps == 0 && !isProfile(run)
 	if hasResults || !isLive || options.Filter.Narrows() || r.Spans > maxStartupSpans*int64(r.Processes) {
 		return nil
 	}

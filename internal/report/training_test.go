@@ -3,6 +3,7 @@ package report
 import (
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -60,6 +61,34 @@ func TestGoodputIsOnlyABoundIfTheStepsAreUnknown(t *testing.T) {
 		goodput := reportOn(t, recordtest.Load(recordtest.Spans(recordtest.Attributes{"dl.rank": 0}, spans...))).Training.Goodput
 		if goodput.AtMost != want {
 			t.Errorf("with steps of %s: %+v", phase, goodput)
+		}
+	}
+}
+
+func TestAFewRequestsAreNotJudged(t *testing.T) {
+	for count, want := range map[int]bool{2: false, 20: true} {
+		var spans []recordtest.Span
+		for i := range count {
+			start := time.Duration(i) * time.Second
+			spans = append(spans, recordtest.Span{
+				Name: "llm_request", Start: start, End: start + time.Second/2,
+				Attributes: recordtest.Attributes{"gen_ai.latency.time_to_first_token": 0.1},
+			})
+		}
+		r := reportOn(t, recordtest.Load(recordtest.Spans(recordtest.Attributes{"service.name": "server"}, spans...)))
+		if r.Serving == nil || r.Judged != want || strings.Contains(strings.Join(r.Hints, ""), "too little") == want {
+			t.Errorf("with %d requests: judged is %t, and the hints are %q", count, r.Judged, r.Hints)
+		}
+	}
+}
+
+func TestAJobThatHasEndedIsNotStarting(t *testing.T) {
+	source := recordtest.Load(recordtest.Spans(recordtest.Attributes{"service.name": "job"}, recordtest.Span{Name: "mystery", End: time.Second}))
+	all, _ := runs.All(t.Context(), source, dialect.Builtin())
+	for _, ended := range []bool{false, true} {
+		r, err := Build(t.Context(), source, all[0], Options{Dialect: dialect.Builtin(), Now: recordtest.Epoch.Add(time.Minute), Ended: ended})
+		if err != nil || slices.Contains(r.Hints, startingHint) == ended {
+			t.Errorf("ended is %t: got %+v, %v", ended, r, err)
 		}
 	}
 }

@@ -1,6 +1,6 @@
 package summary
 
-// Spare keeps the lists of finished builders for those of the next process. Growing them anew would take as long as gapFiller them.
+// Spare keeps the lists of finished builders for those of the next process. Growing them anew would take as long as filling them.
 type Spare[T any] struct{ lists [][]T }
 
 // Take returns an empty list.

@@ -87,6 +87,8 @@ class Report:
 
     id: str
     findings: list[Finding]
+    #: Whether there was enough to look for problems in. If not, having no findings says nothing.
+    judged: bool
     #: What the data could not tell, and what to turn on.
     hints: list[str]
     #: None for a run that neither trains nor has RL steps.
@@ -104,7 +106,7 @@ class Report:
         run = forms["json"]
         findings = [Finding(**_fields_of(Finding, each)) for each in run["findings"]]
         budget = Budget._from_json(run["budget"]) if "budget" in run else None
-        return cls(run["id"], findings, run.get("hints", []), budget, **forms, _source=source)
+        return cls(run["id"], findings, run["judged"], run.get("hints", []), budget, **forms, _source=source)
 
     def __repr__(self) -> str:
         return self.text.rstrip()

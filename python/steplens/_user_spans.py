@@ -56,6 +56,11 @@ def _is_compiling() -> bool:
     return compiler is not None and bool(compiler.is_compiling())
 
 
+def _is_recording() -> bool:
+    """Wrappers ask through this. If one named `blocks`, cloudpickle would try to copy the whole hook with it."""
+    return not _is_compiling() and blocks is not None
+
+
 class Block:
     """What span returns: a context manager, and a decorator. It may be used again, and by several threads."""
 
@@ -111,7 +116,7 @@ class Block:
 
     def _around(self, function: Callable[..., Any]) -> Callable[..., Any]:
         def timed(*args: Any, **kwargs: Any) -> Any:
-            if _is_compiling() or blocks is None:
+            if not _is_recording():
                 return function(*args, **kwargs)
             return self._call(function, *args, **kwargs)
 

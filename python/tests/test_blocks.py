@@ -274,3 +274,18 @@ def test_while_steplens_is_off_they_load_no_hook(job):
     """
     )
     assert (result.stdout.split(), result.stderr) == (["4", "False"], "")
+
+
+def test_a_decorated_function_can_be_sent_to_a_worker(spans, step):
+    from ray import cloudpickle
+
+    @span
+    def double(number):
+        return 2 * number
+
+    # A function in __main__ is pickled by value, with every global that it names.
+    sent = cloudpickle.loads(cloudpickle.dumps(double))
+    step()
+    assert sent(2) == 4
+    step()
+    assert "step 1/double" in tree(spans("optimizer"))

@@ -239,6 +239,9 @@ func (t stageTest) describe(batches fault, rises []slowRise) finding.Finding {
 	f.Evidence = []string{fmt.Sprintf("Its median self time was %s%s%s, and %s%s%s.",
 		words.Seconds(r.before), unit, cmp.Or(batchesOf(r.usual).steps().in(), " "+usually),
 		words.Seconds(r.after), unit, cmp.Or(batchesOf(r.steps).steps().in(), " then"))}
+	if usually == "afterwards" {
+		f.Evidence = append(f.Evidence, "No earlier steps show what is usual, so a change that made it faster would look the same.")
+	}
 	return f
 }
 

@@ -55,6 +55,19 @@ type Report struct {
 	analysis *analysis
 }
 
+// MinRequests is the fewest in which a run of failures can show.
+const MinRequests = 10
+
+// Judged reports whether there was enough to look for problems in. A single scrape is never enough, and the metrics
+// of a server that counts only tokens are.
+func (r *Report) Judged() bool {
+	overTime := slices.ContainsFunc(r.analysis.engines, func(e *engine) bool { return !e.SinceStart })
+	if overTime && r.Requests == 0 {
+		return r.OutputTokens > 0
+	}
+	return r.Requests >= MinRequests && (overTime || len(r.Table.Requests) > 0)
+}
+
 // Figures describe some requests. Those that failed count in Requests, and in no distribution.
 type Figures struct {
 	Requests int64 `json:"requests"`

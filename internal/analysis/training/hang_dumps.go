@@ -119,7 +119,7 @@ func describeDumps(v waitgraph.Verdict) finding.Finding {
 	if len(f.Ranks) == 0 {
 		f.Waits = v.Waits(v.Suspects)
 	}
-	if len(f.Ranks) > 0 || v.Reason == waitgraph.Inside {
+	if len(f.Ranks) > 0 && v.Reason != waitgraph.Unrecorded || v.Reason == waitgraph.Inside {
 		f.Cause = finding.CauseStuck
 	}
 	suspects := words.Numbered("rank", v.Suspects)
@@ -142,8 +142,6 @@ func describeDumps(v waitgraph.Verdict) finding.Finding {
 		f.Advice = "Look for a CUDA error in the output of each, and for Xid errors in its host's kernel log."
 	case v.Reason == waitgraph.Unrecorded && len(v.Suspects) == 1:
 		f.Summary = fmt.Sprintf("Rank %d wrote no dump that could be read, and no other rank is missing from %s.", v.Suspects[0], v.Call)
-		f.Evidence = append(f.Evidence, "Without its dump, a rank that died cannot be told from one that is in that call too, "+
-			"or waits for another rank.")
 		f.Advice = "A rank that has crashed writes none: look at its output, and at its host's kernel log. If it has a dump, add that."
 	case v.Reason == waitgraph.Unrecorded:
 		f.Summary = fmt.Sprintf("The job stopped in %s, and the dumps of %s, which would say why, are missing.", v.Call, suspects)
@@ -155,6 +153,10 @@ func describeDumps(v waitgraph.Verdict) finding.Finding {
 	case len(f.Ranks) == 0:
 		f.Summary = fmt.Sprintf("The job stopped in %s, waiting for one of %s.", v.Call, suspects)
 		f.Advice = "Run it under `steplens run`, which also sees those waits, and gives each rank's line."
+	}
+	if v.Reason == waitgraph.Unrecorded {
+		f.Evidence = append(f.Evidence, "Without its dump, a rank that died cannot be told from one that is in that call too, "+
+			"or waits for another rank.")
 	}
 	f.Evidence = append(f.Evidence, waitgraph.Sentences(f.Waits)...)
 	if v.Call.Stack.Text != "" {

@@ -26,6 +26,7 @@ func redoneFrom(before, after *steps.Worker) int {
 // It is the median over the ranks, in case some moved to a host with another clock.
 func (j *job) findRestarts() {
 	previous := map[int]*steps.Worker{}
+	renumbered := false
 	for _, attempt := range j.attempts {
 		var costs, downtimes []float64
 		var redone *runs.Steps
@@ -39,6 +40,7 @@ func (j *job) findRestarts() {
 			if before == nil {
 				continue
 			}
+			renumbered = renumbered || isRenumbered(before, w)
 			if i := redoneFrom(before, w); i >= 0 {
 				last := before.Steps[len(before.Steps)-1]
 				costs = append(costs, steps.Seconds(w.Steps[0].Start-before.Steps[i].Start))
@@ -72,4 +74,19 @@ func (j *job) findRestarts() {
 		}
 		j.report(f)
 	}
+	if renumbered {
+		j.hint("The job restarted and counted its steps anew, so any work that it repeated cannot be seen. " +
+			"Steps go on from the `step` in the optimizer's state, which Adam has and SGD lacks.")
+	}
+}
+
+// stepsPerAttempt is the multiple from which the hook counts a restarted job's steps, if it cannot tell where the job resumed.
+const stepsPerAttempt = 1_000_000
+
+func isRenumbered(before, after *steps.Worker) bool {
+	if !after.Hooked() || len(after.Steps) == 0 {
+		return false
+	}
+	first := after.Steps[0].Number
+	return first%stepsPerAttempt == 0 && first > before.Steps[len(before.Steps)-1].Number+1
 }

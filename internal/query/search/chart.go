@@ -19,8 +19,9 @@ type chart struct {
 	// life is the time that the columns cover, unless they cover the steps from minStep to maxStep.
 	life             record.Activity
 	minStep, maxStep int64
-	// lacksStep says that some point has no step.
-	lacksStep bool
+	// withStep and withoutStep count the points, and times spans those with a step.
+	withStep, withoutStep int
+	times                 record.Activity
 
 	// columns have the values of all series, and lines those of each of the first maxLines.
 	columns []column
@@ -66,16 +67,21 @@ func newChart(name string, life record.Activity, columns int) *chart {
 	return &chart{Metric: &Metric{Name: clip(name)}, life: life, minStep: math.MaxInt32, columns: make([]column, columns)}
 }
 
-func (c *chart) noteStep(step int64) {
+func (c *chart) noteStep(step int64, at record.Activity) {
 	if step == unknown.Int {
-		c.lacksStep = true
+		c.withoutStep++
 		return
 	}
+	c.withStep++
+	c.times.Add(at)
 	c.minStep, c.maxStep = min(c.minStep, step), max(c.maxStep, step)
 }
 
-// isByStep reports whether every point has a step. A few steps are still drawn by time, as a line each.
-func (c *chart) isByStep() bool { return !c.lacksStep && c.maxStep-c.minStep >= maxLines }
+// isByStep reports whether most points have a step. A few steps are drawn by time, as a line each, unless all have one time.
+func (c *chart) isByStep() bool {
+	steps := c.maxStep - c.minStep + 1
+	return c.withStep > c.withoutStep && (steps > maxLines || steps > 1 && c.times.First == c.times.Last)
+}
 
 func (c *chart) columnOf(unixNano, step int64) int64 {
 	offset, length := unixNano-c.life.First, c.life.Last-c.life.First
@@ -98,25 +104,37 @@ func (c *chart) addSeries(lists ...*pointList) {
 		c.Unit, c.Description = list.shape.unit, list.shape.description
 		c.Shown = list.shape.shown
 		c.maxPoints = max(c.maxPoints, len(list.points))
+		var previous uint64
+		sent := false
 		for at, value := range list.shape.values(list.points) {
-			if math.IsNaN(value) || math.IsInf(value, 0) {
-				c.NotFinite++
-			} else {
-				n := c.columnOf(at, list.step)
-				one := column{
-					count: 1, sum: value, seconds: float64(at) / 1e9, step: float64(list.step),
-					low: value, high: value, lowest: own.name, highest: own.name,
-				}
-				c.columns[n].add(one)
-				if own.columns != nil {
-					own.columns[n].add(one)
-				}
-			}
-			// An SDK may send a step's point again with every later export.
-			if c.isByStep() {
-				break
+			// An SDK may send a step's point again with every later export. Only a gauge's other value is news.
+			bits := math.Float64bits(value)
+			resent := c.isByStep() && list.step != unknown.Int && sent && (bits == previous || list.shape.shown != shownValue)
+			previous, sent = bits, true
+			// The life leaves out points that are dated in the future.
+			if !resent && at >= c.life.First && at <= c.life.Last {
+				c.addValue(own, at, list.step, value)
 			}
 		}
+	}
+}
+
+func (c *chart) addValue(own series, at, step int64, value float64) {
+	if math.IsNaN(value) || math.IsInf(value, 0) {
+		c.NotFinite++
+		return
+	}
+	if step == unknown.Int {
+		step = c.maxStep
+	}
+	one := column{
+		count: 1, sum: value, seconds: float64(at) / 1e9, step: float64(step),
+		low: value, high: value, lowest: own.name, highest: own.name,
+	}
+	n := c.columnOf(at, step)
+	c.columns[n].add(one)
+	if own.columns != nil {
+		own.columns[n].add(one)
 	}
 }
 

@@ -94,7 +94,7 @@ func (s Scope) Metrics(ctx context.Context, q MetricQuery) (*Metrics, error) {
 	}
 
 	r := newPointReader(senders, s.Dialect, names, max(q.Width/2, 1))
-	query.Columns = record.Names | record.Attributes
+	query.Columns = record.Names | record.Attributes | record.Times
 	if err := s.Source.Scan(ctx, query, r.findSteps); err != nil {
 		return nil, fmt.Errorf("read metrics: %w", err)
 	}
@@ -196,7 +196,7 @@ func (r *pointReader) stepOf(b *record.Block, i int) int64 {
 func (r *pointReader) findSteps(b *record.Block) error {
 	for i := range b.Len() {
 		if c := r.charts[b.Name.At(i)]; c != nil {
-			c.noteStep(r.stepOf(b, i))
+			c.noteStep(r.stepOf(b, i), record.Activity{Count: 1, First: b.End[i], Last: b.End[i]})
 		}
 	}
 	return nil
@@ -237,16 +237,19 @@ func (r *pointReader) shapeOf(b *record.Block, i int) (s *shape, err error) {
 	return r.shapes[envelope], err
 }
 
-func (r *pointReader) seriesName(b *record.Block, i int, withoutStep bool) string {
+func (r *pointReader) seriesName(b *record.Block, i int, byStep bool) string {
 	from := r.senders[b.Process]
 	parts := []string{cmp.Or(from.Instance, from.Host, from.Service)}
 	if from.Rank != unknown.Int {
 		parts[0] = fmt.Sprintf("rank %d", from.Rank)
 	}
 	for _, a := range attributesOf(b.Attributes(i)) {
-		if !withoutStep || !slices.Contains(r.stepKeys, a.Key) {
+		if !byStep || !slices.Contains(r.stepKeys, a.Key) {
 			parts = append(parts, a.Key+"="+a.Value)
 		}
+	}
+	if byStep && r.stepOf(b, i) == unknown.Int {
+		parts = append(parts, "(no step)")
 	}
 	return strings.TrimSpace(strings.Join(parts, " "))
 }

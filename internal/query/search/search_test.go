@@ -1,6 +1,7 @@
 package search
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -327,6 +328,49 @@ func TestTotalsBecomeRatesAndMeans(t *testing.T) {
 	} {
 		if got := maps.Collect(c.values(totals)); !maps.Equal(got, map[int64]float64{at(10): c.want[0], at(20): c.want[1], at(30): c.want[2]}) {
 			t.Errorf("%+v gives %v", c, got)
+		}
+	}
+}
+
+// lossAt is a gauge's point, with its step unless that is negative.
+func lossAt(at time.Duration, step int, value float64) record.Request {
+	return edited(recordtest.Gauge(rank(0), "loss", at, value), &metricspb.MetricsData{}, func(data *metricspb.MetricsData) {
+		if step >= 0 {
+			number := &commonpb.AnyValue{Value: &commonpb.AnyValue_IntValue{IntValue: int64(step)}}
+			point := data.ResourceMetrics[0].ScopeMetrics[0].Metrics[0].GetGauge().DataPoints[0]
+			point.Attributes = []*commonpb.KeyValue{{Key: "step", Value: number}}
+		}
+	})
+}
+
+func TestAChartLosesNoValue(t *testing.T) {
+	epoch := func(at time.Duration, steps int, value float64) (points []record.Request) {
+		for step := range steps {
+			points = append(points, lossAt(at, step, value))
+		}
+		return points
+	}
+	future := time.Since(recordtest.Epoch) + 30*24*time.Hour
+	for name, c := range map[string]struct {
+		points           []record.Request
+		steps, notFinite int
+		highest          float64
+	}{
+		"one export":               {epoch(time.Minute, 20, 3), 20, 0, 3},
+		"a few steps":              {epoch(time.Minute, 4, 3), 4, 0, 3},
+		"steps that begin again":   {slices.Concat(epoch(time.Minute, 20, 3), epoch(2*time.Minute, 20, 50), epoch(3*time.Minute, 9, math.NaN())), 20, 9, 50},
+		"one point without a step": {append(epoch(time.Minute, 20, 3), lossAt(2*time.Minute, -1, 7)), 20, 0, 7},
+		"a point in the future":    {[]record.Request{lossAt(time.Minute, -1, 3), lossAt(2*time.Minute, -1, 3), lossAt(future, -1, 9)}, 0, 0, 3},
+	} {
+		m := must(scopeOf(t, c.points...).Metrics(t.Context(), MetricQuery{Limit: 1, Width: 600})).Metrics[0]
+		highest := 0.0
+		for _, line := range m.Lines {
+			for _, value := range line.Values {
+				highest = max(highest, *cmp.Or(value, new(0.0)))
+			}
+		}
+		if len(m.Steps) != c.steps || int(m.NotFinite) != c.notFinite || highest != c.highest {
+			t.Errorf("%s: the highest is %v in %+v", name, highest, m)
 		}
 	}
 }

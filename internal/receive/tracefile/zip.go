@@ -11,6 +11,7 @@ import (
 	"math"
 	"os"
 	"slices"
+	"time"
 )
 
 const (
@@ -66,7 +67,7 @@ func (a *archive) readZip(content *content) error {
 	}
 	for _, member := range list.File {
 		open := func() (io.Reader, error) { return openZipMember(member) }
-		if err := a.readMember(memberHeader{member.Name, member.Mode(), member.UncompressedSize64, member.Modified}, open); err != nil {
+		if err := a.readMember(memberHeader{member.Name, member.Mode(), member.UncompressedSize64, modifiedAt(member)}, open); err != nil {
 			return err
 		}
 	}
@@ -131,4 +132,13 @@ func copyToUnlinked(src io.Reader) (_ *os.File, size int64, err error) {
 		copied.Close()
 	}
 	return copied, size, err
+}
+
+// modifiedAt takes a time without a zone for local. The zip package gives exactly those the location UTC.
+func modifiedAt(member *zip.File) time.Time {
+	at := member.Modified
+	if at.Location() != time.UTC {
+		return at
+	}
+	return time.Date(at.Year(), at.Month(), at.Day(), at.Hour(), at.Minute(), at.Second(), 0, time.Local)
 }

@@ -3,6 +3,8 @@ package picture
 import (
 	"cmp"
 	"slices"
+
+	"github.com/steplens/steplens/internal/support/stats"
 )
 
 // column is the steps that share a place along a picture's axis, or a gap.
@@ -40,23 +42,15 @@ func (b band) stepColumns(number func(int) int64, pixels int) (columns []column)
 	return columns
 }
 
-// gaps returns the indexes of the steps that follow a gap. A job that records every tenth step has none between those.
-func (b band) gaps(number func(int) int64) (after []int) {
-	var strides []int64
-	for i := b.from + 1; i < b.to; i++ {
-		if stride := number(i) - number(i-1); stride > 0 {
-			strides = append(strides, stride)
-		}
+// gaps returns the indexes of the steps that follow a gap.
+func (b band) gaps(number func(int) int64) []int {
+	numbers := make([]int64, b.to-b.from)
+	for i := range numbers {
+		numbers[i] = number(b.from + i)
 	}
-	if len(strides) == 0 {
-		return nil
-	}
-	slices.Sort(strides)
-	usual := strides[(len(strides)-1)/2]
-	for i := b.from + 1; i < b.to; i++ {
-		if number(i)-number(i-1) > usual {
-			after = append(after, i)
-		}
+	after := stats.Gaps(numbers)
+	for i := range after {
+		after[i] += b.from
 	}
 	return after
 }

@@ -17,8 +17,6 @@ import (
 type Overview struct {
 	report.Run
 	Findings []Finding `json:"findings"`
-	// Judged is the report's own method, as a field for the viewer.
-	Judged bool `json:"judged"`
 	// Phases are those of a training step, in the order in which they end.
 	Phases []Phase `json:"phases,omitempty"`
 	// Joined says that the run has a step with lanes for its trainer, rollouts or servers.
@@ -77,7 +75,7 @@ const (
 func (a *Album) Overview() *Overview { return a.overview() }
 
 func (a *Album) makeOverview() *Overview {
-	o := &Overview{Run: *a.Report, Findings: []Finding{}, Judged: a.Report.Judged()}
+	o := &Overview{Run: *a.Report, Findings: []Finding{}}
 	o.Traced = o.Serving != nil && len(o.Serving.Table.Requests) > 0
 	o.Joined = o.RL != nil || o.Servers != nil && !o.Rollouts.Independent
 	for i, key := range finding.Keys(a.Report.Findings) {

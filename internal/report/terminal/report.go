@@ -88,7 +88,7 @@ func (p *page) verdict(r *report.Run) {
 	if len(r.Findings) == 0 {
 		p.raw("")
 		switch {
-		case !r.Judged():
+		case !r.Judged:
 			p.remark(yellow, "Not judged.")
 		case r.Narrowed != nil:
 			p.remark(plain, "No findings in "+r.Narrowed.Text+".")

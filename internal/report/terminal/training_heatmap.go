@@ -9,6 +9,7 @@ import (
 
 	"github.com/steplens/steplens/internal/analysis/finding"
 	"github.com/steplens/steplens/internal/analysis/training"
+	"github.com/steplens/steplens/internal/support/stats"
 	"github.com/steplens/steplens/internal/support/unknown"
 	"github.com/steplens/steplens/internal/support/words"
 )
@@ -60,6 +61,7 @@ func (p *page) heatmap(steps []int64, lines []heatLine) {
 	if len(lines) > maxRanks {
 		lines = condense(lines)
 	}
+	insertGaps(steps, lines)
 
 	p.heading("Work beyond peers, by rank and step")
 	labelWidth, hostWidth := 0, 0
@@ -92,6 +94,23 @@ func (p *page) heatmap(steps []int64, lines []heatLine) {
 		legend += fmt.Sprintf("; each mark is the mean of %s", words.Count(perCell, "step"))
 	}
 	p.raw("  %s", p.paint(faint, legend))
+}
+
+// maxGaps is as many blank cells as the page has room for.
+const maxGaps = 6
+
+// insertGaps adds a blank cell to every line where no rank's steps arrived. Of many gaps, it marks the first.
+func insertGaps(steps []int64, lines []heatLine) {
+	places := stats.Gaps(steps)
+	for i := range places {
+		places[i] /= stepsPerCell(len(steps))
+	}
+	places = slices.Compact(places)
+	for _, at := range slices.Backward(places[:min(len(places), maxGaps)]) {
+		for i := range lines {
+			lines[i].cells = slices.Insert(lines[i].cells, at, unknown.Float32)
+		}
+	}
 }
 
 // rankLine has the means of a rank's leads, as shares of a step. A cell in which the rank has no step is unknown.

@@ -110,6 +110,16 @@ func TestHeatmapLeavesStepsThatNeverArrivedBlank(t *testing.T) {
 	}
 }
 
+func TestHeatmapShowsAGapThatAllRanksHave(t *testing.T) {
+	for want, steps := range map[string][]int64{"··· ··\n": {1, 2, 3, 40, 41}, "·····\n": {10, 20, 30, 40, 50}} {
+		p := &page{}
+		p.heatmap(steps, []heatLine{rankLine(training.Rank{}, make([]float32, len(steps)), 1)})
+		if !strings.Contains(p.String(), "rank 0  "+want) {
+			t.Errorf("for %v got\n%s", steps, p)
+		}
+	}
+}
+
 func TestBudgetSection(t *testing.T) {
 	p := &page{}
 	p.budget(&budget.Budget{

@@ -90,7 +90,7 @@ func (d *Data) build(ctx context.Context, v *View, run *runs.Run) (cachedReport,
 	if err != nil {
 		return cachedReport{}, err
 	}
-	verdict := Verdict{built.Findings, built.Hints, built.Judged()}
+	verdict := Verdict{built.Findings, built.Hints, built.Judged}
 	cached := cachedReport{run.Activity(record.Signals[:]...), reuseUntil(start), built.Expires, verdict, built}
 	d.reports.put(v, run.ID, cached)
 	return cached, nil

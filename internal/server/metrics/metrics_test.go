@@ -298,7 +298,7 @@ steplens_run_step_seconds_sum{run="r"} 8`
 func TestOnlyARunThatWasJudgedHasZeroFindings(t *testing.T) {
 	healthy, unjudged := &monitor.Run{}, &monitor.Run{}
 	healthy.ID, unjudged.ID = "healthy", "too short"
-	healthy.Judgeable = true
+	healthy.Judged = true
 	if got := starting(scrape(t, exporterOf(healthy, unjudged)), "steplens_run_findings"); got != `steplens_run_findings{run="healthy"} 0` {
 		t.Errorf("got %s", got)
 	}

@@ -65,7 +65,7 @@ func describeRun(out samples, run *monitor.Run) {
 	r.gauge("last_heard_timestamp_seconds", "When the run last sent anything.", float64(run.Heard.UnixMilli())/1000)
 	r.counter("spans_total", "Spans of the run.", run.Spans)
 	// A count of zero would be an all-clear for a run that could not be judged.
-	if run.Judgeable || len(run.Findings) > 0 {
+	if run.Judged || len(run.Findings) > 0 {
 		describeFindings(r, run.Findings)
 	}
 	if t := run.Training; t != nil {

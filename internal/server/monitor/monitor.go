@@ -48,8 +48,6 @@ type Run struct {
 	// Behind says that the analysis has yet to see all that is stored, as happens while a large run grows.
 	// A hang or a crash does not wait for it, since its alarm has the report made at once.
 	Behind bool
-	// Judgeable says that there was enough to look for problems in. If not, having no findings says nothing.
-	Judgeable bool
 	// Recent has the headline figures of the last recentTime. Only StateWithRecent sets it.
 	Recent report.Run
 
@@ -270,7 +268,6 @@ func (w *Watcher) analyse(ctx context.Context, view *live.View, run *runs.Run, r
 	whole, err := build(ctx, view, run)
 	if err == nil {
 		r.analysed = headline(whole)
-		r.Judgeable = whole.Judged()
 		r.alarm = alarm
 		r.reportedAt = now
 		r.lacksExit = nil
@@ -294,7 +291,7 @@ func (w *Watcher) fail(ctx context.Context, state *State, err error) {
 
 // headline copies a report's findings and main figures, and leaves its tables, which can take hundreds of megabytes.
 func headline(whole *report.Run) report.Run {
-	r := report.Run{Summary: whole.Summary, Findings: whole.Findings, Expires: whole.Expires}
+	r := report.Run{Summary: whole.Summary, Findings: whole.Findings, Judged: whole.Judged, Expires: whole.Expires}
 	if t := whole.Training; t != nil {
 		r.Training = &training.Report{Ranks: t.Ranks, Steps: t.Steps, StepSeconds: t.StepSeconds, Phases: t.Phases, Goodput: t.Goodput}
 	}

@@ -167,7 +167,7 @@ func TestARunCanBeJudgedOnceItHasStepsEnough(t *testing.T) {
 		}
 		judgeable := map[string]bool{}
 		for _, run := range w.State(t.Context()).Runs {
-			judgeable[run.ID] = run.Judgeable
+			judgeable[run.ID] = run.Judged
 		}
 		if len(judgeable) != 2 || judgeable["short"] || !judgeable["long"] {
 			t.Errorf("got %v", judgeable)

@@ -99,8 +99,10 @@ function Analysis({ run, route: { page, view }, loading }: { run: Overview; rout
         <Notes
           label="Gone"
           notes={[
-            `The ${kindName(asked.split("-")[0] ?? "")} finding that this link is for is not among this run's findings. ` +
-              "Later data may have explained it otherwise, or its steps may have been removed.",
+            run.findings.some((f) => f.kind === asked)
+              ? `This run has several ${kindName(asked)} findings, and the link does not say which it is for.`
+              : `The ${kindName(asked.split("-")[0] ?? "")} finding that this link is for is not among this run's findings. ` +
+                "Later data may have explained it otherwise, or its steps may have been removed.",
           ]}
         />
       )}

@@ -73,17 +73,17 @@ interface StepperProps<S> {
 
 /** Buttons for the previous and the next of something. Only a reply says which those are, so clicks that come before it are kept. */
 export function Stepper<S>({ noun, reply: { data, loading }, choose, children }: StepperProps<S>) {
-  // Moves are positive for the next. Left is the reply from which the last one was made.
-  const pending = useRef<{ moves: number; left?: unknown }>({ moves: 0 }).current;
+  // The clicks that are yet to be followed count up for "next" and down for "previous". A reply is moved from only once.
+  const pending = useRef<{ clicks: number; movedFrom?: unknown }>({ clicks: 0 }).current;
   const move = () => {
-    if (loading || pending.moves === 0 || (data && data === pending.left)) return;
-    const to = pending.moves > 0 ? data?.next : data?.previous;
+    if (loading || pending.clicks === 0 || (data && data === pending.movedFrom)) return;
+    const to = pending.clicks > 0 ? data?.next : data?.previous;
     if (to === undefined) {
-      pending.moves = 0;
+      pending.clicks = 0;
       return;
     }
-    pending.moves -= Math.sign(pending.moves);
-    pending.left = data;
+    pending.clicks -= Math.sign(pending.clicks);
+    pending.movedFrom = data;
     filter(choose(to));
   };
   useEffect(move, [data, loading]);
@@ -94,7 +94,7 @@ export function Stepper<S>({ noun, reply: { data, loading }, choose, children }:
       aria-label={label}
       title={label}
       onClick={() => {
-        pending.moves += direction;
+        pending.clicks += direction;
         move();
       }}
     >
