@@ -56,7 +56,7 @@ func main() {
 	var b bench
 	flag.IntVar(&b.spans, "spans", 10_000_000, "training spans for growth and clickhouse")
 	flag.DurationVar(&b.longest, "longest", 0, "in those, end each of the two sendings after this long, and measure what was sent")
-	flag.IntVar(&b.peerSpans, "peer-spans", 5_000_000, "training spans for peers")
+	flag.IntVar(&b.peerSpans, "peer-spans", 3_000_000, "training spans for peers")
 	flag.IntVar(&b.ranks, "ranks", 1024, "ranks that send them")
 	flag.IntVar(&b.maxRanks, "max-ranks", 16384, "ranks for the job of that name")
 	flag.IntVar(&b.inFlight, "in-flight", 1024, "how many of those send at one moment, since their timers differ; 0 for all")
