@@ -144,6 +144,8 @@ func join(into, from reflect.Value, fromUser bool) {
 var (
 	unknownKey = regexp.MustCompile(`field (.*) not found in type (dialect\.\w+)`)
 	wrongShape = regexp.MustCompile(`cannot unmarshal .* into (dialect\.\w+)`)
+	// A map or a list has no named type, and so no keys to list.
+	wrongContainer = regexp.MustCompile(`cannot unmarshal .* into (map)?\[.*`)
 )
 
 // explain restates the YAML library's errors without Go's type names, and lists the keys that are allowed.
@@ -157,6 +159,12 @@ func explain(err error) error {
 		message = strings.Replace(message, m[0], fmt.Sprintf("unknown key %q; use %s", m[1], keysOf(reflect.TypeFor[Dialect](), m[2])), 1)
 	} else if m := wrongShape.FindStringSubmatch(message); m != nil {
 		message = strings.Replace(message, m[0], "want a table with the keys "+keysOf(reflect.TypeFor[Dialect](), m[1]), 1)
+	} else if m := wrongContainer.FindStringSubmatch(message); m != nil {
+		want := "want a list"
+		if m[1] != "" {
+			want = "want a table"
+		}
+		message = strings.Replace(message, m[0], want, 1)
 	}
 	return errors.New(message)
 }
