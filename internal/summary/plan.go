@@ -17,8 +17,8 @@ const (
 	// A reader of the last minutes still needs every head. So from oldAge on, summaries that have one are made largeRecords large.
 	largeRecords = 1 << 17
 	oldAge       = 30 * time.Minute
-	// minRecords is the smallest summary that is worth a file or a row. Fewer records are summarised anew for each reader.
-	minRecords = 256
+	// MinRecords is the smallest summary that is worth a file or a row. Fewer records are summarised anew for each reader.
+	MinRecords = 256
 	// maxSmall summaries in a row are made into one, even if that is not full.
 	maxSmall = 16
 	// settleTime is how long a live process's latest records stay out of stored summaries, since batches overtake each other.
@@ -168,5 +168,5 @@ func (p *plan) cuts(gap record.Interval, settled int64) (cuts []int64) {
 // isWorthSaving reports whether a summary is settled, and either large enough or unable to grow.
 func (p *plan) isWorthSaving(records, through, settled int64) bool {
 	growing := through == settled && settled < p.activity.Last
-	return through <= settled && p.activity.Count >= minRecords && (records >= minRecords || !growing)
+	return through <= settled && p.activity.Count >= MinRecords && (records >= MinRecords || !growing)
 }

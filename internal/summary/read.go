@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/binary"
 	"runtime"
+	"slices"
 	"time"
 
 	"github.com/zeebo/xxh3"
@@ -25,6 +26,10 @@ const (
 	usualBatches    = 32
 	// storedWeight makes a batch of stored summaries that much smaller, since loading them has no such cost.
 	storedWeight = 8
+	// maxPlans is how many processes are planned at once, so that the plans of a million do not fill memory.
+	maxPlans = 1 << 17
+	// processWeight is what a process takes in memory apart from its records, counted in records.
+	processWeight = 16
 )
 
 // Visitor takes a process's summaries, in order of time. Processes come in any order.
@@ -58,6 +63,15 @@ type reading struct {
 
 func (r *reading) do(ctx context.Context, processes []*runs.Process) error {
 	r.now = time.Now()
+	for some := range slices.Chunk(processes, maxPlans) {
+		if err := r.doSome(ctx, some); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *reading) doSome(ctx context.Context, processes []*runs.Process) error {
 	plans, err := r.plan(ctx, processes)
 	if err != nil {
 		return err
@@ -96,7 +110,7 @@ func (r *reading) do(ctx context.Context, processes []*runs.Process) error {
 func (r *reading) plan(ctx context.Context, processes []*runs.Process) ([]*plan, error) {
 	var ids []record.ProcessID
 	for _, p := range processes {
-		if p.Activity[r.kind.Signal].Count >= minRecords {
+		if p.Activity[r.kind.Signal].Count >= MinRecords {
 			ids = append(ids, p.ID)
 		}
 	}
@@ -137,7 +151,7 @@ func (r *reading) plan(ctx context.Context, processes []*runs.Process) ([]*plan,
 
 // batch cuts the plans into consecutive batches, of which each reader gets one or more.
 func batch(plans []*plan, readers int) (batches [][]*plan) {
-	weigh := func(p *plan) int64 { return 1 + max(p.missing(), 0) + storedWeight*recordsOf(p.held) }
+	weigh := func(p *plan) int64 { return processWeight + max(p.missing(), 0) + storedWeight*recordsOf(p.held) }
 	var total, sum int64
 	for _, p := range plans {
 		total += weigh(p)

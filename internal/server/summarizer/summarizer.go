@@ -20,6 +20,7 @@ import (
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/report"
 	"github.com/steplens/steplens/internal/store"
+	"github.com/steplens/steplens/internal/summary"
 )
 
 const (
@@ -135,10 +136,13 @@ func (s *Summarizer) pass(ctx context.Context, now time.Time) (err error) {
 // advance returns the processes that are due a pass, and records it as done. If the pass fails, readers make what is missing.
 func (s *Summarizer) advance(processes []*record.Process, heard map[record.ProcessID]bool, now time.Time) map[record.ProcessID]bool {
 	before, due := s.progress, map[record.ProcessID]bool{}
-	s.progress = make(map[record.ProcessID]progress, len(processes))
+	s.progress = make(map[record.ProcessID]progress, len(before))
 	s.waiting = false
 	for _, process := range processes {
 		p, records := before[process.ID], process.Life().Count
+		if records < summary.MinRecords {
+			continue // Nothing would be saved of it.
+		}
 		if p.records != records {
 			p = progress{records: records, grew: now}
 		}

@@ -96,6 +96,8 @@ type reader struct {
 	knownTraits              map[string]int32
 	signature, lastSignature []byte
 	lastTraits               int32
+	// knownNames has the hashes of the span names that the traits were made from.
+	knownNames map[uint64]bool
 	// plainDetail is the last Detail that had no error.
 	plainDetail []byte
 
@@ -123,6 +125,7 @@ func (s *reader) beginProcess(p *runs.Process) {
 	s.processAttempt = p.Attribute(s.names.Attempt...).Text()
 	s.traits = nil
 	s.knownTraits = map[string]int32{}
+	s.knownNames = map[uint64]bool{}
 	s.lastSignature = nil
 	s.keyNames = map[Key]string{}
 }
@@ -301,12 +304,17 @@ const (
 
 // traitsOf returns the index of the record's traits.
 func (s *reader) traitsOf(name *spanName, f flags, message string) int32 {
+	// The vocabulary would pool such names anyway. Doing it here keeps names that hold ids from filling memory.
+	if len(s.knownNames) >= maxStages && !name.outcome && !s.knownNames[name.hash] {
+		name = &spanName{stage: OtherStages, scope: name.scope, hash: uint64(name.scope)}
+	}
 	s.signature = append(binary.LittleEndian.AppendUint64(append(s.signature, byte(f)), name.hash), message...)
 	if bytes.Equal(s.signature, s.lastSignature) {
 		return s.lastTraits
 	}
 	index, ok := s.knownTraits[string(s.signature)]
 	if !ok {
+		s.knownNames[name.hash] = true
 		index = int32(len(s.traits))
 		s.traits = append(s.traits, s.newTraits(name, f, message))
 		if len(s.signature) <= 4*maxTextLength {

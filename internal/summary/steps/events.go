@@ -120,7 +120,8 @@ func readEvents(ctx context.Context, source record.Source, run *runs.Run, d *dia
 		all[p.ID] = whole
 		return nil
 	}
-	return all, summary.Read(ctx, source, eventsKind(d), run.Processes, summary.Everything, func() summary.Visitor { return visit })
+	logging := slices.DeleteFunc(slices.Clone(run.Processes), func(p *runs.Process) bool { return p.Activity[record.Logs].Count == 0 })
+	return all, summary.Read(ctx, source, eventsKind(d), logging, summary.Everything, func() summary.Visitor { return visit })
 }
 
 // The attributes of the events, in the order of an eventReader's fields.

@@ -42,7 +42,9 @@ func (r *reduction) withEvents(ctx context.Context) (table *Table, err error) {
 	}
 	r.fates = map[record.ProcessID]*Fate{}
 	for _, p := range r.run.Processes {
-		r.fates[p.ID] = r.events[p.ID].fate(p)
+		if fate := r.events[p.ID].fate(p); fate != nil {
+			r.fates[p.ID] = fate
+		}
 	}
 	table, err = r.reduce(ctx)
 	if err != nil {
