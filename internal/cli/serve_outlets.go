@@ -158,7 +158,7 @@ func (f *addressFlag) answersAt(host, port string) bool {
 // attach makes the parts that need the store's data.
 func (o *outlets) attach(s store.Store, data *live.Data) {
 	o.watcher = monitor.New(data, o.app.logger())
-	o.summarizer = summarizer.New(s, data.Dialect, o.app.logger())
+	o.summarizer = summarizer.New(s, data, o.app.logger())
 	name, _, _ := strings.Cut(version(), " ")
 	config := metrics.Config{
 		Version: name, Dialect: data.Dialect, Look: o.watcher.StateWithRecent,

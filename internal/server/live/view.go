@@ -62,8 +62,9 @@ type View struct {
 	Runs []*runs.Run
 	// Warnings name the files whose records are left out.
 	Warnings []error
+	// Stamp is the store's stamp from before the view was read.
+	Stamp string
 
-	stamp  string
 	expiry *time.Timer
 	users  atomic.Int32
 	close  func()
@@ -105,6 +106,24 @@ func (d *Data) Records(ctx context.Context) (source record.Source, release func(
 	return v.Source, v.Release, nil
 }
 
+// Borrow returns a view for background work, without its Runs. The caller must release it. If readers are using a view,
+// it is that one, however outdated, since a second view of a large store would double the memory that it takes.
+func (d *Data) Borrow(ctx context.Context) (*View, error) {
+	stamp, err := d.store.Stamp(ctx)
+	if err != nil {
+		return nil, err
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.current == nil || !d.current.inUse() && d.current.Stamp != stamp {
+		if err := d.replace(ctx, stamp); err != nil {
+			return nil, err
+		}
+	}
+	d.current.users.Add(1)
+	return d.current, nil
+}
+
 func (d *Data) acquire(ctx context.Context) (*View, error) {
 	start := time.Now()
 	stamp, err := d.store.Stamp(ctx)
@@ -114,22 +133,31 @@ func (d *Data) acquire(ctx context.Context) (*View, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.current == nil || d.current.outdated(stamp) {
-		d.drop()
-		v, err := d.read(ctx)
-		if err != nil {
+		if err := d.replace(ctx, stamp); err != nil {
 			return nil, err
 		}
-		v.stamp = stamp
-		v.extendReuse(start)
-		v.users.Add(1)
-		v.expiry = time.AfterFunc(checkPeriod, func() { d.check(v, start) })
-		d.current = v
+		d.current.extendReuse(start)
 	}
 	d.current.users.Add(1)
 	return d.current, nil
 }
 
-// check drops a view that is outdated or old, and otherwise schedules the next check.
+// replace reads a new current view. The caller holds the lock.
+func (d *Data) replace(ctx context.Context, stamp string) error {
+	d.drop()
+	made := time.Now()
+	v, err := d.read(ctx)
+	if err != nil {
+		return err
+	}
+	v.Stamp = stamp
+	v.users.Add(1)
+	v.expiry = time.AfterFunc(checkPeriod, func() { d.check(v, made) })
+	d.current = v
+	return nil
+}
+
+// check drops a view that is old, or outdated and idle, and otherwise schedules the next check.
 func (d *Data) check(v *View, made time.Time) {
 	ctx, cancel := context.WithTimeout(context.Background(), checkPeriod)
 	defer cancel()
@@ -138,7 +166,7 @@ func (d *Data) check(v *View, made time.Time) {
 	defer d.mu.Unlock()
 	switch {
 	case d.current != v:
-	case err == nil && v.outdated(stamp) || time.Since(made) > maxViewAge:
+	case err == nil && v.outdated(stamp) && !v.inUse() || time.Since(made) > maxViewAge:
 		d.drop()
 	default:
 		v.expiry.Reset(checkPeriod)
@@ -152,8 +180,11 @@ func (v *View) extendReuse(start time.Time) {
 	}
 }
 
+// inUse reports whether the current view has a user other than its Data.
+func (v *View) inUse() bool { return v.users.Load() > 1 }
+
 func (v *View) outdated(stamp string) bool {
-	return v.stamp != stamp && time.Now().UnixNano() > v.reuseUnixNano.Load()
+	return v.Stamp != stamp && time.Now().UnixNano() > v.reuseUnixNano.Load()
 }
 
 func (d *Data) read(ctx context.Context) (*View, error) {

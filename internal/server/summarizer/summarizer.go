@@ -7,7 +7,6 @@ package summarizer
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"sync"
@@ -16,9 +15,9 @@ import (
 
 	"golang.org/x/time/rate"
 
-	"github.com/steplens/steplens/internal/dialect"
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/report"
+	"github.com/steplens/steplens/internal/server/live"
 	"github.com/steplens/steplens/internal/store"
 	"github.com/steplens/steplens/internal/summary"
 )
@@ -34,9 +33,9 @@ const (
 
 // Summarizer makes the passes. It is safe for concurrent use.
 type Summarizer struct {
-	store   store.Store
-	dialect *dialect.Dialect
-	log     *slog.Logger
+	store store.Store
+	data  *live.Data
+	log   *slog.Logger
 	// leads says that this server takes the processes that it does not hear.
 	leads atomic.Bool
 
@@ -44,9 +43,10 @@ type Summarizer struct {
 	// heard has the processes that have sent to this server since their last pass.
 	heard map[record.ProcessID]bool
 
-	// progress and stamp are as of the last pass, and waiting says that some process needs another.
+	// progress, stamp and led are as of the last pass, and waiting says that some process needs another.
 	progress map[record.ProcessID]progress
 	stamp    string
+	led      bool
 	waiting  bool
 	// reviewed is when progress was last forgotten.
 	reviewed time.Time
@@ -62,8 +62,8 @@ type progress struct {
 }
 
 // New returns a Summarizer, which does nothing until Run is called.
-func New(s store.Store, d *dialect.Dialect, log *slog.Logger) *Summarizer {
-	return &Summarizer{store: s, dialect: d, log: log, heard: map[record.ProcessID]bool{}}
+func New(s store.Store, data *live.Data, log *slog.Logger) *Summarizer {
+	return &Summarizer{store: s, data: data, log: log, heard: map[record.ProcessID]bool{}}
 }
 
 // Hear notes that a process has sent this server something new.
@@ -91,7 +91,7 @@ func (s *Summarizer) Run(ctx context.Context) {
 			return
 		case <-time.After(Period):
 		}
-		if err := s.pass(ctx, time.Now()); err != nil && ctx.Err() == nil && !errors.Is(err, store.ErrNoData) {
+		if err := s.pass(ctx, time.Now()); err != nil && ctx.Err() == nil {
 			warnings.Do(func() { s.log.Warn("cannot store summaries; nothing is lost, but reports take longer", "error", err) })
 		}
 	}
@@ -111,26 +111,27 @@ func (s *Summarizer) pass(ctx context.Context, now time.Time) (err error) {
 	}
 	stamp, err := s.store.Stamp(ctx)
 	// Taking the lead brings new work, as new records do.
-	stamp = fmt.Sprint(stamp, s.leads.Load())
-	if err != nil || stamp == s.stamp && !s.waiting {
+	leads := s.leads.Load()
+	if err != nil || stamp == s.stamp && leads == s.led && !s.waiting {
 		return err
 	}
-	// What is heard after this is in the next snapshot, if not in this one.
+	// What is heard after this is in a later view, if not in this one.
 	s.mu.Lock()
 	heard := s.heard
 	s.heard = map[record.ProcessID]bool{}
 	s.mu.Unlock()
-	snapshot, err := s.store.Snapshot(ctx)
+	view, err := s.data.Borrow(ctx)
 	if err != nil {
 		return err
 	}
-	defer snapshot.Close()
-	s.stamp = stamp
-	due := s.advance(snapshot.Processes(), heard, now)
+	defer view.Release()
+	s.stamp = view.Stamp
+	s.led = leads
+	due := s.advance(view.Source.Processes(), heard, now)
 	if len(due) == 0 {
 		return nil
 	}
-	return report.Prepare(ctx, snapshot, s.dialect, due)
+	return report.Prepare(ctx, view.Source, s.data.Dialect, due)
 }
 
 // advance returns the processes that are due a pass, and records it as done. If the pass fails, readers make what is missing.

@@ -12,6 +12,7 @@ import (
 	"github.com/steplens/steplens/internal/record"
 	"github.com/steplens/steplens/internal/record/recordtest"
 	"github.com/steplens/steplens/internal/runs"
+	"github.com/steplens/steplens/internal/server/live"
 	"github.com/steplens/steplens/internal/store"
 	"github.com/steplens/steplens/internal/store/local"
 	"github.com/steplens/steplens/internal/summary/steps"
@@ -63,8 +64,10 @@ func TestEachServerTakesWhatItHearsAndOneTheRest(t *testing.T) {
 		}
 	}
 
-	a := New(place, d, slog.New(slog.DiscardHandler))
-	b := New(place, d, slog.New(slog.DiscardHandler))
+	data := live.Open(place, d)
+	defer data.Close()
+	a := New(place, data, slog.New(slog.DiscardHandler))
+	b := New(place, data, slog.New(slog.DiscardHandler))
 	a.Hear(add("a"))
 	b.Hear(add("b"))
 	add("old")
@@ -83,4 +86,16 @@ func TestEachServerTakesWhatItHearsAndOneTheRest(t *testing.T) {
 	check(a.pass(ctx, now.Add(reviewTime)))
 	check(a.pass(ctx, now.Add(reviewTime+quietTime)))
 	expect("an hour later", "a", "b", "old")
+
+	// A reader's view is shared even though it is outdated, and what it lacks is summarised later.
+	now = now.Add(reviewTime + 2*quietTime)
+	view, err := data.View(ctx)
+	check(err)
+	a.Hear(add("late"))
+	check(a.pass(ctx, now))
+	expect("while a reader has an earlier view", "a", "b", "old")
+	view.Release()
+	check(a.pass(ctx, now.Add(Period)))
+	check(a.pass(ctx, now.Add(Period+quietTime)))
+	expect("after that reader", "a", "b", "late", "old")
 }
