@@ -142,10 +142,10 @@ func join(into, from reflect.Value, fromUser bool) {
 }
 
 var (
-	unknownKey = regexp.MustCompile(`field (.*) not found in type (dialect\.\w+)`)
-	wrongShape = regexp.MustCompile(`cannot unmarshal .* into (dialect\.\w+)`)
+	unknownKey = regexp.MustCompile(`(?s)field (.*) not found in type (dialect\.\w+)`)
+	wrongShape = regexp.MustCompile(`(?s)cannot unmarshal .* into (dialect\.\w+)`)
 	// A map or a list has no named type, and so no keys to list.
-	wrongContainer = regexp.MustCompile(`cannot unmarshal .* into (map)?\[.*`)
+	wrongContainer = regexp.MustCompile(`(?s)cannot unmarshal .* into (map)?\[.*`)
 )
 
 // explain restates the YAML library's errors without Go's type names, and lists the keys that are allowed.
