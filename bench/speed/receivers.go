@@ -166,7 +166,7 @@ func (b *bench) serve(ctx context.Context, r *receiver, storeFlag string, more .
 		r.benchBytes += after - before
 		return used, err
 	}
-	r.restTime = summarizer.Period
+	r.restTime = summarizer.QuietTime + summarizer.Period
 	args := append([]string{"serve", storeFlag, "--otlp-http", a.http, "--otlp-grpc", a.grpc, "--ui", a.query}, more...)
 	return r.launch(ctx, []string{a.http, a.grpc, a.query}, b.steplensPath, args...)
 }

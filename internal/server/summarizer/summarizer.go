@@ -25,8 +25,8 @@ import (
 const (
 	// Period is the pause between two passes.
 	Period = 5 * time.Second
-	// A process gets a last pass quietTime after its last record, by when no more of its records are expected.
-	quietTime = 15 * time.Second
+	// A process gets a last pass QuietTime after its last record, by when no more of its records are expected.
+	QuietTime = 15 * time.Second
 	// reviewTime is how often every process gets a pass, in case its summaries have been lost.
 	reviewTime = time.Hour
 )
@@ -148,11 +148,11 @@ func (s *Summarizer) advance(processes []*record.Process, heard map[record.Proce
 			p = progress{records: records, grew: now}
 		}
 		p.own = p.own || heard[process.ID]
-		quiet := !p.finished && now.Sub(p.grew) >= quietTime
+		quiet := !p.finished && now.Sub(p.grew) >= QuietTime
 		if heard[process.ID] || quiet && (p.own || s.leads.Load()) {
 			due[process.ID], p.finished = true, quiet
 		}
-		s.progress[process.ID], s.waiting = p, s.waiting || now.Sub(p.grew) < quietTime
+		s.progress[process.ID], s.waiting = p, s.waiting || now.Sub(p.grew) < QuietTime
 	}
 	return due
 }

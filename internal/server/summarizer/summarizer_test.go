@@ -75,20 +75,20 @@ func TestEachServerTakesWhatItHearsAndOneTheRest(t *testing.T) {
 	check(a.pass(ctx, now))
 	expect("after one server's pass", "a")
 	check(b.pass(ctx, now))
-	check(a.pass(ctx, now.Add(quietTime)))
+	check(a.pass(ctx, now.Add(QuietTime)))
 	expect("while neither leads", "a", "b")
 	a.leads.Store(true)
-	check(a.pass(ctx, now.Add(2*quietTime)))
+	check(a.pass(ctx, now.Add(2*QuietTime)))
 	expect("once one leads", "a", "b", "old")
 
 	check(os.RemoveAll(filepath.Join(dir, "summary-cache")))
 	expect("once they are deleted")
 	check(a.pass(ctx, now.Add(reviewTime)))
-	check(a.pass(ctx, now.Add(reviewTime+quietTime)))
+	check(a.pass(ctx, now.Add(reviewTime+QuietTime)))
 	expect("an hour later", "a", "b", "old")
 
 	// A reader's view is shared even though it is outdated, and what it lacks is summarised later.
-	now = now.Add(reviewTime + 2*quietTime)
+	now = now.Add(reviewTime + 2*QuietTime)
 	view, err := data.View(ctx)
 	check(err)
 	a.Hear(add("late"))
@@ -96,6 +96,6 @@ func TestEachServerTakesWhatItHearsAndOneTheRest(t *testing.T) {
 	expect("while a reader has an earlier view", "a", "b", "old")
 	view.Release()
 	check(a.pass(ctx, now.Add(Period)))
-	check(a.pass(ctx, now.Add(Period+quietTime)))
+	check(a.pass(ctx, now.Add(Period+QuietTime)))
 	expect("after that reader", "a", "b", "late", "old")
 }
