@@ -53,7 +53,7 @@ const faintTexts = `(() => {
 	return [...faint.values()].join("; ");
 })()`
 
-// badLabels lists the labels that an axis has twice, and those that a canvas cuts off.
+// badLabels lists the labels that an axis has twice, those that a canvas cuts off, and a scale of time that has only its zero.
 const badLabels = `[...document.querySelectorAll("canvas")].flatMap((canvas) => {
 	const {texts} = canvas;
 	const bottom = Math.max(...texts.map(({y}) => y));
@@ -62,6 +62,7 @@ const badLabels = `[...document.querySelectorAll("canvas")].flatMap((canvas) => 
 	return [
 		...axes.flatMap((axis) => axis.filter(({text}, i) => axis.findIndex((other) => other.text === text) < i)).map(({text}) => text + " is repeated"),
 		...texts.filter(({left, right}) => left < -1 || right > canvas.width + 1).map(({text}) => text + " is cut off"),
+		...(axes[0].length === 1 && axes[0][0].text === "0 s" ? ["0 s is the only label"] : []),
 	];
 }).join("; ")`
 
@@ -77,7 +78,7 @@ const outOfSight = `[
 func TestViewerCanBeReadInBothThemesAndOnAPhone(t *testing.T) {
 	t.Parallel()
 	b := startBrowser(t)
-	server := testkit.Serve(t, capturePaths("train-slow-compute", "train-hang", "hook-ranks-one-logs", "rl-judger-failures",
+	server := testkit.Serve(t, capturePaths("train-slow-compute", "train-hang", "hook-ranks-one-logs", "rl-judger-failures", "rl-long-tail",
 		"hook-rl-gateway-slow", "why-gateway-timeouts", "serve-vllm-slow-replica", "hook-standin-per-tensor-sync", "dumps-grid")...)
 	resource := recordtest.Attributes{"steplens.run.id": "flat", "dl.rank": 0}
 	sendTo(t, server, recordtest.Logs(resource, recordtest.Event{Name: "the loader has begun its second epoch"}))
@@ -94,6 +95,7 @@ func TestViewerCanBeReadInBothThemesAndOnAPhone(t *testing.T) {
 		"metrics?run=flat", "logs?run=flat", "search?text=duration>1s&run=" + failures, "compare?before=gpt-pretrain-02&after=llama-sft",
 		"trace?run=hook-rl-gateway-slow&id=3-1", "logs?run=flat&rank=x",
 		"training?run=hook-standin-per-tensor-sync", "findings?run=dumps-1231-234824-84b8", "findings?run=flat&finding=hang",
+		"findings?run=20260910-085840-51101-44dcda6a",
 	}
 	for _, screen := range []struct {
 		name          string

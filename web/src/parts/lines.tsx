@@ -140,6 +140,7 @@ function optionsOf(props: Props, painted: Line[], width: number): uPlot.Options 
   const extent = (x.at(-1) ?? 0) - (x[0] ?? 0);
   const widestX = widthOf(formatX ? [formatX(x.at(-1) ?? 0)] : timeLabels([0, extent < 20 ? 0.5 : extent]));
   const incrs = tickSpacings(props);
+  const labelRoom = Math.max(70, widestX + 16);
   return {
     width,
     height,
@@ -155,7 +156,8 @@ function optionsOf(props: Props, painted: Line[], width: number): uPlot.Options 
         ...axis,
         size: 28,
         gap: 9,
-        space: Math.max(70, widestX + 16),
+        // Round lengths of time have short labels, so a narrow chart has room for one beside the zero.
+        space: (_, _axis, _low, _high, plotWidth) => (formatX === seconds ? Math.min(labelRoom, plotWidth / 3) : labelRoom),
         grid: { show: false },
         values: (_, ticks) => labelsOfX(ticks),
         ...(incrs && { incrs }),
