@@ -304,7 +304,7 @@ const (
 
 // traitsOf returns the index of the record's traits.
 func (s *reader) traitsOf(name *spanName, f flags, message string) int32 {
-	// The vocabulary would pool such names anyway. Doing it here keeps names that hold ids from filling memory.
+	// The vocabulary would pool so many stages anyway. Doing it here keeps names that hold ids from filling memory.
 	if len(s.knownNames) >= maxStages && !name.outcome && !s.knownNames[name.hash] {
 		name = &spanName{stage: OtherStages, scope: name.scope, hash: uint64(name.scope)}
 	}

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"testing"
 	"time"
 
@@ -57,6 +58,25 @@ func TestIDsMatchAcrossTypes(t *testing.T) {
 	}
 	if got := fmt.Sprint(turns); got != "map[07:1 261167324974947087558756405882282382411:1 7:3]" || len(table.Attempts) != 3 {
 		t.Errorf("%d attempts, with turns %s", len(table.Attempts), got)
+	}
+}
+
+func TestNamesThatHoldIDsArePooledUnlessTheyAreRenamed(t *testing.T) {
+	for format, wantPooled := range map[string]bool{"%d.session": false, "tool.%d": true} {
+		var spans []recordtest.Span
+		for i := range uint64(1500) {
+			spans = append(spans, recordtest.Span{
+				Trace: i + 1, ID: 1, Name: fmt.Sprintf(format, i), Attributes: recordtest.Attributes{"steplens.rollout.id": int(i)},
+			})
+		}
+		table, err := reduce(t.Context(), spans...)
+		if err != nil {
+			t.Fatal(err)
+		}
+		pooled := slices.ContainsFunc(table.Stages, func(s rollouts.Stage) bool { return s.Name == rollouts.OtherStages })
+		if pooled != wantPooled {
+			t.Errorf("names like %q give %d stages, and pooled is %v", format, len(table.Stages), pooled)
+		}
 	}
 }
 

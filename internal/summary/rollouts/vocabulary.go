@@ -2,6 +2,7 @@ package rollouts
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"slices"
 	"sync"
@@ -173,14 +174,14 @@ type spanName struct {
 	unnamed, step, outcome bool
 	// scope is one more than an index of the dialect's scopes, or zero.
 	scope int
-	hash  uint64
+	// hash is the same for names that give the same traits, as those do that a dialect renames to one stage.
+	hash uint64
 }
 
 func readName(name string, names *dialect.Rollouts) spanName {
 	spans := &names.Spans
 	n := spanName{
-		stage: name, hash: xxh3.HashString(name),
-		unnamed: spans.Unnamed.Match(name), step: spans.Step.Match(name), outcome: spans.Outcome.Match(name),
+		stage: name, unnamed: spans.Unnamed.Match(name), step: spans.Step.Match(name), outcome: spans.Outcome.Match(name),
 	}
 	n.scope = 1 + slices.IndexFunc(names.Scopes, func(s dialect.RolloutScope) bool { return s.Spans.Match(name) })
 	for _, stage := range slices.Sorted(maps.Keys(spans.Rename)) {
@@ -189,5 +190,6 @@ func readName(name string, names *dialect.Rollouts) spanName {
 			break
 		}
 	}
+	n.hash = xxh3.HashString(fmt.Sprint(n.scope, n.outcome, " ", n.stage))
 	return n
 }
