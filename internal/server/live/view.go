@@ -115,7 +115,7 @@ func (d *Data) Borrow(ctx context.Context) (*View, error) {
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.current == nil || !d.current.inUse() && d.current.Stamp != stamp {
+	if d.current == nil || !d.current.inUse() && d.current.outdated(stamp) {
 		if err := d.replace(ctx, stamp); err != nil {
 			return nil, err
 		}

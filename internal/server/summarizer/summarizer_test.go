@@ -95,7 +95,11 @@ func TestEachServerTakesWhatItHearsAndOneTheRest(t *testing.T) {
 	check(a.pass(ctx, now))
 	expect("while a reader has an earlier view", "a", "b", "old")
 	view.Release()
+	data.Close() // On a slow machine, the reader's view would be reused for a while.
 	check(a.pass(ctx, now.Add(Period)))
 	check(a.pass(ctx, now.Add(Period+QuietTime)))
 	expect("after that reader", "a", "b", "late", "old")
+	a.Hear(add("new"))
+	check(a.pass(ctx, now.Add(2*Period+QuietTime)))
+	expect("with no reader", "a", "b", "late", "new", "old")
 }
