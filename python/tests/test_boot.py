@@ -71,8 +71,8 @@ def test_an_action_waits_for_a_module_that_is_half_imported(job, tmp_path, fails
 def test_the_public_names_are_documented_and_no_others_show():
     import steplens
 
-    guide = (Path(__file__).parents[2] / "docs" / "python.md").read_text()
+    reference = (Path(__file__).parents[2] / "docs" / "reference" / "python.md").read_text()
     for name in steplens.__all__:
         assert getattr(steplens, name).__doc__
-        assert f"`{name}" in guide
+        assert f"`{name}" in reference
     assert sorted(name for name in vars(steplens) if not name.startswith("_")) == steplens.__all__
