@@ -83,10 +83,13 @@ func (j *job) findRestarts() {
 // stepsPerAttempt is the multiple from which the hook counts a restarted job's steps, if it cannot tell where the job resumed.
 const stepsPerAttempt = 1_000_000
 
+// maxUnseenSteps is the most that sampling or a crash is taken to hide before a job that really resumes at such a multiple.
+const maxUnseenSteps = 10_000
+
 func isRenumbered(before, after *steps.Worker) bool {
-	if !after.Hooked() || len(after.Steps) == 0 {
+	if len(after.Steps) == 0 {
 		return false
 	}
 	first := after.Steps[0].Number
-	return first%stepsPerAttempt == 0 && first > before.Steps[len(before.Steps)-1].Number+1
+	return first%stepsPerAttempt == 0 && first > before.Steps[len(before.Steps)-1].Number+maxUnseenSteps
 }
