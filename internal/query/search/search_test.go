@@ -369,7 +369,7 @@ func TestAChartLosesNoValue(t *testing.T) {
 				highest = max(highest, *cmp.Or(value, new(0.0)))
 			}
 		}
-		if len(m.Steps) != c.steps || int(m.NotFinite) != c.notFinite || highest != c.highest {
+		if len(m.Steps) != c.steps || m.NotFinite != c.notFinite || highest != c.highest {
 			t.Errorf("%s: the highest is %v in %+v", name, highest, m)
 		}
 	}

@@ -25,7 +25,7 @@ import (
 const (
 	// Period is the pause between two passes.
 	Period = 5 * time.Second
-	// A process gets a last pass QuietTime after its last record, by when no more of its records are expected.
+	// QuietTime is how long after its last record a process gets its last pass. By then no more records are expected.
 	QuietTime = 15 * time.Second
 	// reviewTime is how often every process gets a pass, in case its summaries have been lost.
 	reviewTime = time.Hour
