@@ -63,7 +63,9 @@ def span_round(side: str) -> tuple[Round, Callable[[], object]]:
     load = feature.around(int, steps.begin_load, hook.recorder.close)
     forward = feature.around(int, lambda: steps.begin_forward(model, True), steps.end_forward)
     backward = feature.around(int, steps.begin_backward, steps.end_backward)
-    optimizer = feature.around(int, lambda: steps.begin_optimizer(model) or False, steps.end_optimizer)
+    optimizer = feature.around(
+        int, lambda: steps.begin_optimizer(model) or False, steps.end_optimizer
+    )
 
     def hook_spans() -> int:
         for _ in range(SPANS // 5):
