@@ -8,6 +8,7 @@ finish. Nothing here synchronises until the profiler stops.
 from __future__ import annotations
 
 import os
+import warnings
 from typing import Any
 
 from . import _otlp, _settings
@@ -100,7 +101,9 @@ class Profiler:
         profile = profiler.profile(activities=profiler.supported_activities())
         self._starting = True
         try:
-            with core.recorder.device.selected():
+            # Some versions warn of what happens between a profiler's cycles, which the job can do nothing about.
+            with core.recorder.device.selected(), warnings.catch_warnings():
+                warnings.simplefilter("ignore")
                 profile.start()
         finally:
             self._starting = False

@@ -8,7 +8,6 @@ import textwrap
 from pathlib import Path
 
 import pytest
-from receiver import Receiver
 
 import steplens
 
@@ -48,6 +47,9 @@ def spans(hook):
 
 @pytest.fixture
 def receiver():
+    # Imported here, so that the checks of a GPU need no OpenTelemetry.
+    from receiver import Receiver
+
     with Receiver() as running:
         yield running
 

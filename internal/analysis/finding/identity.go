@@ -30,8 +30,9 @@ func byWorker(f Finding) Identity  { return Identity{Name: f.Worker} }
 func byReplica(f Finding) Identity { return Identity{Name: f.Replica} }
 func byCause(f Finding) Identity   { return Identity{Name: f.Cause} }
 
-// byFunction leaves out the line, because the busiest line of a function changes as samples arrive.
-func byFunction(f Finding) Identity { return Identity{Name: cmp.Or(f.Function, f.Phase)} }
+// byFunction leaves out the line, because the busiest line of a function changes as samples arrive. The garbage
+// collector is one cause, wherever it runs.
+func byFunction(f Finding) Identity { return Identity{Name: cmp.Or(f.Cause, f.Function, f.Phase)} }
 
 func byCall(f Finding) Identity { return Identity{Name: strings.TrimSpace(f.Function + " " + f.Cause)} }
 

@@ -188,6 +188,15 @@ func TestALateRankIsToldFromTheWire(t *testing.T) {
 	}
 }
 
+func TestMeasuringTheWeightsIsNoForwardPass(t *testing.T) {
+	forward := func(reads int) float64 {
+		return run(t, gpusim.Job{Ranks: 1, Steps: 4, Reads: reads}).Budget.Parts[budget.Forward]
+	}
+	if with, without := forward(200), forward(0); without == 0 || !near(with, without, 0.01) {
+		t.Errorf("forward takes %v s with norms after the backward pass, and %v s without", with, without)
+	}
+}
+
 func TestWhatIsNoFault(t *testing.T) {
 	inTurn := func(rank, step int) float64 { return map[bool]float64{false: 1, true: 1.6}[rank == step%4] }
 	for name, c := range map[string]struct {

@@ -72,7 +72,15 @@ func TestTheJobsOwnCode(t *testing.T) {
 			[]want{{kind: finding.SlowCode, cost: 29.5}}, "score",
 		},
 		"collecting garbage": {
-			hookedJob{steps: 60, pieces: always(piece{span: "gc", seconds: 0.5})}, []want{{kind: finding.SlowCode, phase: "gc", cost: 29.5}}, "",
+			hookedJob{steps: 60, pieces: always(piece{span: "gc", function: "tidy", seconds: 0.5})},
+			[]want{{kind: finding.SlowCode, phase: "gc", cost: 29.5}}, "tidy",
+		},
+		"collecting garbage all over": {
+			hookedJob{steps: 60, pieces: always(
+				piece{span: "gc", function: "parse", seconds: 0.2}, piece{span: "gc", function: "pad", seconds: 0.15},
+				piece{span: "gc", function: "log", seconds: 0.15},
+			)},
+			[]want{{kind: finding.SlowCode, phase: "gc", cost: 29.5}}, "",
 		},
 		"compiling at first": {
 			job: hookedJob{steps: 60, pieces: when(func(_, step int) bool { return step < 3 }, piece{span: "compile", seconds: 20})},

@@ -92,7 +92,8 @@ func findLeak(w *steps.Worker, kind memoryKind) (leak, bool) {
 			continue
 		}
 		numbers := float64(w.Steps[len(used)-1].Number-w.Steps[from].Number) / float64(count-1)
-		rate := (levels[leakBlocks-1] - levels[leakBlocks/2-1]) / (leakBlocks / 2 * size * numbers)
+		apart := (leakBlocks-1)*count/leakBlocks - (leakBlocks/2-1)*count/leakBlocks
+		rate := (levels[leakBlocks-1] - levels[leakBlocks/2-1]) / (float64(apart) * numbers)
 		l := leak{Worker: w, from: from, first: levels[0], rate: rate, free: unknown.Float64}
 		at := lastFinite(used)
 		l.last = float64(used[at])

@@ -68,6 +68,14 @@ func describeSlowCode(j *job, g *grid, e episode[slowCode]) finding.Finding {
 		f.Cause = finding.CauseGC
 		f.Summary = fmt.Sprintf("Python's garbage collector held up %s and cost %s.", heldUp, price)
 		f.Advice = "Call gc.freeze() once the model and the data are loaded, or collect less often with gc.set_threshold()."
+		sampled := g.profileIn(someOf(g.members()), e.covered)
+		phase := samples.PhaseOf(code.span, code.role)
+		if line, ok := sampled.lineBehind(secondsOf(sampled.in(phase)), nil, phase); ok {
+			f.SetLine(line.Function, line.Place())
+			f.Evidence = append(f.Evidence, fmt.Sprintf("Most of those collections began at %s.", line))
+			f.Advice = "If that line calls gc.collect(), take the call out of the loop. If not, " +
+				"call gc.freeze() once the model and the data are loaded, or collect less often with gc.set_threshold()."
+		}
 	case code.loads:
 		f.Kind = finding.InputBound
 		f.Summary = fmt.Sprintf("Waiting for data from %s cost %s.", subject, price)

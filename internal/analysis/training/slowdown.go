@@ -6,6 +6,7 @@ import (
 
 	"github.com/steplens/steplens/internal/analysis/finding"
 	"github.com/steplens/steplens/internal/dialect"
+	"github.com/steplens/steplens/internal/summary/steps"
 	"github.com/steplens/steplens/internal/support/words"
 )
 
@@ -61,6 +62,12 @@ func (j *job) findSlowdown(g *grid) {
 				level(change)
 				return true
 			}
+		}
+		if g.leftByProfiler(change, rise) {
+			j.hint("Steps took %s longer once `--profile` had run, or %s in all, and the GPU waited for the host meanwhile. "+
+				"PyTorch's profiler leaves launches slower, so that is not held against the job.", words.Seconds(rise), words.Seconds(cost))
+			level(change)
+			return true
 		}
 		measured := slowerSteps{shift: change, before: before, after: before + rise, cost: cost}
 		if change.gradual {
@@ -129,6 +136,29 @@ func (j *job) reportSlowdown(g *grid, e episode[slowerSteps]) {
 	j.reportLoss(g, e.covered, f)
 }
 
+// leftByProfiler reports whether a rise began when the hook's profiler stopped, and is the host's. The profiler's library stays
+// attached to CUDA, which shows in a job that is bound by its launches.
+func (g *grid) leftByProfiler(change shift, rise float64) bool {
+	if change.gradual || change.reference.first > change.first {
+		return false
+	}
+	members := someOf(g.busiestStage().members)
+	profiled := false
+	// Noise may put the start of a rise some rows early or late.
+	near := rowRange{max(0, change.first-minLasting), min(change.first+minLasting, len(g.numbers)-1)}
+	g.eachLife(members[0], near, func(l life, from, to int) {
+		profiled = profiled || slices.ContainsFunc(l.Steps[max(from, 1):to], func(s steps.Step) bool { return s.WarmUp })
+	})
+	// Samples give the idle share well, and its rise only roughly. So it is enough that the GPU idled for as long as the rise.
+	return profiled && g.meanSignal(members, steps.SignalIdle, change.rowRange) >= rise && !g.risesOutsidePasses(change, rise)
+}
+
+// risesOutsidePasses reports whether half of a rise is in one phase that launches nothing, such as the wait for data.
+func (g *grid) risesOutsidePasses(change shift, rise float64) bool {
+	main, phaseRise, _ := g.slowestToRise(change, true)
+	return main != nil && phaseRise >= rise/2 && !main.Role.IsPass() && main.Role != dialect.RolePasses && main.Role != dialect.RoleOptimizer
+}
+
 // riseBesidePasses is the seconds a step by which the phases other than passes and data rose beyond a share of themselves.
 func (g *grid) riseBesidePasses(change shift, share float64) (seconds float64) {
 	for _, p := range g.busiestStage().phases {
@@ -145,10 +175,10 @@ func (g *grid) riseBesidePasses(change shift, share float64) (seconds float64) {
 // standsOut reports whether a rise outside the work is worth reporting. It must be well beyond noise, since the time of
 // collectives varies with the load on the network and the host. It must also not be what a straggler was already charged for.
 func (j *job) standsOut(g *grid, change shift, paced []float64) bool {
-	steps := g.stepsOf(change.first, change.last)
+	first := g.numbers[change.first]
 	rise := change.rise(paced)
 	for _, f := range j.Findings {
-		if f.Kind == finding.Straggler && max(f.Steps[0]-steps[0], steps[0]-f.Steps[0]) <= 2 && change.excess(paced) < f.CostSeconds {
+		if f.Kind == finding.Straggler && max(f.Steps[0]-first, first-f.Steps[0]) <= 2 && change.excess(paced) < f.CostSeconds {
 			return false
 		}
 	}

@@ -157,7 +157,8 @@ func (d *device) timeline(phases, async []span, backward []interval) *timeline {
 		phases = d.asOneStep(phases, backward)
 	}
 	phases, incomplete := d.withoutIncompleteSteps(d.withinSteps(phases))
-	phases = append(phases, inferredPasses(forwardName, phases, forwardOperators(d.mainThread(), backward))...)
+	forward := withoutThoseAfterBackward(forwardOperators(d.mainThread(), backward), backward, phases)
+	phases = append(phases, inferredPasses(forwardName, phases, forward)...)
 	slices.SortStableFunc(phases, outermostFirst)
 	for i := range phases {
 		s := &phases[i]

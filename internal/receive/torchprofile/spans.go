@@ -240,6 +240,19 @@ func forwardOperators(on *thread, backward []interval) (found []interval) {
 	return union(found)
 }
 
+// withoutThoseAfterBackward drops the operators that follow their step's last backward pass. Autograd also records those that
+// only measure the weights, such as their norms.
+func withoutThoseAfterBackward(operators, backward []interval, phases []span) []interval {
+	var after []interval
+	for _, s := range phases {
+		if ran := touching(backward, s.interval); isStep(s) && len(ran) > 0 && ran[len(ran)-1].end < s.end {
+			after = append(after, interval{ran[len(ran)-1].end, s.end})
+		}
+	}
+	after = union(after)
+	return slices.DeleteFunc(operators, func(op interval) bool { return covered(after, op) > 0 })
+}
+
 // hostWaits returns the times in which a rank on CPUs stood idle for a collective. These are the gaps in its work that last
 // until about the collective's end; a busy host records that end late. If work goes on well after a gap, the collective
 // overlapped it and cost nothing.

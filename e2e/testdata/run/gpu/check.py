@@ -34,7 +34,7 @@ JOBS = {
     "resnet-many-workers": ((), []),
     "own-loader": ((), [{"kind": "slow_code"}]),
     "slow-logging": ((), [{"kind": "slow_code", "function": "log_to_dashboard"}]),
-    "empty-cache": ((), [{"kind": "slow_code"}]),
+    "empty-cache": ((), [{"kind": "slow_code", "function": "lm_steps"}]),
     "small-batch": (PROFILE, [{"kind": "host_bound", "cause": "launches"}]),
     "per-tensor-sync": (PROFILE, [{"kind": "host_bound", "cause": "syncs"}]),
     "small-batch-graphs": ((), []),
@@ -112,7 +112,9 @@ def check_job(case):
     kept = args.folder / case
     profiled = ("--truth", kept / "truth.jsonl", "--profile", kept / "trace.json.gz")
     truth = measured(done if args.stand_in else call(*jobs, case, *profiled))
-    idle = max(1 - truth["gpu_busy_seconds"] / truth["step_seconds"], 0)
+    # The kernels take as long in every run, but a host's speed differs from one run to the next.
+    step = run["training"]["step_seconds"]["p50"] if flags else measured(done)["step_seconds"]
+    idle = max(1 - truth["gpu_busy_seconds"] / step, 0)
     live = run["training"].get("gpu", {}).get("idle")
     if live is None:
         return [*faults, "no idle share"], ""

@@ -222,7 +222,7 @@ func (j Job) step(ranks []*rank, step int) {
 	within(ranks, "python_function", unless(!j.Stacks, "train.py(30): log_norms"), func() {
 		for _, r := range ranks {
 			for range j.Reads {
-				r.compute("aten::norm", "reduce_kernel<512, 1>", 1, 0.1, 0.005, "")
+				r.compute("aten::norm", "reduce_kernel<512, 1>", 1, 0.1, 0.005, fmt.Sprintf(`"Sequence number": %d`, r.launches))
 				r.read()
 			}
 		}
