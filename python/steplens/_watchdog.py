@@ -173,6 +173,7 @@ class Watchdog:
             innermost = self._inspector.stall_attributes()
             if on_device := recorder.device.running_span(open_spans):
                 innermost["steplens.device.span.name"] = on_device.name
+                innermost["steplens.device.behind"] = bool(on_device.end)
         events = []
         for span in spans:
             own = {"steplens.span.name": span.name, "steplens.span.start_unix_nano": span.start}

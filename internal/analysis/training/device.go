@@ -214,7 +214,7 @@ func tallySamples(tally *gpu.Tally, w *steps.Worker) (count int) {
 			}
 		}
 	}
-	if count < minDeviceSamples {
+	if count < minDeviceSamples || len(w.Steps) == 0 {
 		return 0
 	}
 	idled := map[*steps.Column]float64{}
@@ -227,7 +227,8 @@ func tallySamples(tally *gpu.Tally, w *steps.Worker) (count int) {
 		tally.Add(w.Rank, cmp.Or(samples.PhaseOf(c.Name, c.Role), gpu.OwnTime), compute, communication, all*share)
 		idled[c] += all * share
 	})
-	sampled := profileOf(w, w.Samples)
+	// The samples after the last step explain no idling in the steps.
+	sampled := profileOf(w, samples.Between(w.Samples, 0, w.Steps[len(w.Steps)-1].Start+1))
 	for i := range w.Columns {
 		c := &w.Columns[i]
 		phase := samples.PhaseOf(c.Name, c.Role)

@@ -98,6 +98,7 @@ func TestFates(t *testing.T) {
 	const waiting, timeout = "step backward all_reduce", "Timed out waiting 30000ms for recv operation to complete"
 	count := func(n int) attributes { return attributes{"steplens.collective.count": n} }
 	gpu := func(name string) attributes { return attributes{"steplens.device.span.name": name} }
+	behind := attributes{"steplens.device.behind": true}
 	crash := func(ranks ...int) []want { return []want{{kind: finding.Crash, ranks: ranks, steps: stepRange(5, 5)}} }
 	hung := func(phase string, ranks ...int) []want { return []want{hang(ranks, phase, 5)} }
 
@@ -147,6 +148,18 @@ func TestFates(t *testing.T) {
 			[]story{rank.stalls(20, 20, waiting, count(9)), rank.stalls(20, 10, "step forward", count(8)), rank.stalls(20, 20, waiting, count(9))},
 			hung("forward", 1), "Ranks 0 and 2: in all_reduce of step 5, at\n" +
 				"/job/train.py:20 in main\ntorch/b.py:2 in inner\nCollectives begun: 8 on rank 1; 9 on ranks 0 and 2.",
+		},
+		"a kernel that does not end": {
+			[]story{rank.stalls(20, 20, "step", gpu("all_reduce"), behind), rank.stalls(20, 20, "step", gpu("step"), behind)},
+			hung("step", 1), "on the GPU; it has been silent for 20 s.\n" +
+				"Rank 1: the GPU is at work outside the phases, and the host has run ahead into step 5, at",
+		},
+		"a host that is stuck, with an idle GPU": {
+			[]story{
+				rank.stalls(20, 20, "step", gpu("all_reduce"), behind).stopped(20, "hang"),
+				rank.stalls(20, 10, "step", gpu("step")).stopped(20, "hang"),
+			},
+			hung("step", 1), "at train.py:10; it has been silent for 20.2 s.\nRank 1: in no phase of step 5",
 		},
 		"stuck, then killed": {
 			[]story{

@@ -106,6 +106,9 @@ func (h *standstill) locate(f *finding.Finding) (when, where string) {
 	if !slices.ContainsFunc(stuck, func(s *stop) bool { return s.phase != first.phase }) {
 		f.Phase = first.phase
 	}
+	if len(h.culprits) > 0 && first.stuckOnGPU() {
+		return when, ", on the GPU"
+	}
 	if brief := traceback.Read(first.stack); brief.Place != "" && !slices.ContainsFunc(stuck, func(s *stop) bool { return s.stack != first.stack }) {
 		f.SetLine(brief.Function, brief.Place)
 		where = ", at " + brief.Place
@@ -126,6 +129,8 @@ func (h *standstill) advice() string {
 		return "No rank stands out. Start from these lines; if all wait in one collective, suspect the network."
 	case h.verdict.Reason == waitgraph.Stalled:
 		return "Look for a CUDA error in its output, and for Xid errors in its host's kernel log."
+	case first.stuckOnGPU():
+		return "Its host only waits for the GPU. Look for a kernel that does not end, and for Xid errors in its host's kernel log."
 	case first.left():
 		return "Check that all ranks have as many batches, and leave the loop together."
 	case first.stack == "":

@@ -106,10 +106,15 @@ func (s *stop) betweenSteps() bool {
 
 // inOwnCode reports whether the rank is in the job's own code between steps, or after the last step.
 func (s *stop) inOwnCode() bool {
-	return s.stall() != nil && s.betweenSteps() && !s.waits && (len(s.Steps) > 0 || s.stall().BetweenSteps) &&
+	return s.stall() != nil && s.betweenSteps() && !s.waits && !s.stuckOnGPU() &&
+		(len(s.Steps) > 0 || s.stall().BetweenSteps) &&
 		(s.role == dialect.RoleStep || s.role == dialect.RoleCode ||
 			(s.role == dialect.RoleWork || s.role == dialect.RoleEvaluate) && s.stall().BetweenSteps && s.stack != "")
 }
+
+// stuckOnGPU reports whether the rank's GPU has not finished work of its own that the host has long left. The host's line is then
+// only where it waits for that.
+func (s *stop) stuckOnGPU() bool { return s.stall() != nil && s.stall().DeviceBehind && !s.waits }
 
 // knownPlace says where a rank is, if the reports of its stall or its end say more than its spans do. Otherwise it returns "".
 func (s *stop) knownPlace(step string) string {
@@ -121,8 +126,15 @@ func (s *stop) knownPlace(step string) string {
 		return "gave up waiting"
 	case stall == nil:
 		return ""
-	case stall.OnDevice.Name != "" && stall.OnDevice.Name != stall.Open[len(stall.Open)-1].Name:
-		return fmt.Sprintf("the GPU is in %s, and the host has run ahead into %s%s", s.phase, stall.Open[len(stall.Open)-1].Name, step)
+	case stall.DeviceBehind, stall.OnDevice.Name != "" && stall.OnDevice.Name != stall.Open[len(stall.Open)-1].Name:
+		onDevice, onHost := "in "+s.phase, stall.Open[len(stall.Open)-1].Name+step
+		if s.role == dialect.RoleStep {
+			onDevice = "at work outside the phases"
+		}
+		if stall.Open[len(stall.Open)-1].Role == dialect.RoleStep && step != "" {
+			onHost = fmt.Sprintf("step %d", s.step)
+		}
+		return fmt.Sprintf("the GPU is %s, and the host has run ahead into %s", onDevice, onHost)
 	case s.role == dialect.RoleStartup:
 		return "still starting"
 	}

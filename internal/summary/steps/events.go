@@ -133,6 +133,7 @@ const (
 	eventGroups
 	eventFrozen
 	eventOnDevice
+	eventDeviceBehind
 	eventCode
 	eventSignal
 	eventVanished
@@ -162,7 +163,8 @@ func newEventReader(names *dialect.Training) *eventReader {
 		eventStep: names.StepNumber, eventStack: {"code.stacktrace"}, eventIdle: {"steplens.idle_seconds"},
 		eventCount: {"steplens.collective.count"}, eventGroups: {"steplens.collective.groups"},
 		eventFrozen: {"steplens.process.frozen"}, eventOnDevice: {"steplens.device.span.name"},
-		eventCode: {"process.exit.code"}, eventSignal: {"steplens.signal"}, eventVanished: {"steplens.process.vanished"},
+		eventDeviceBehind: {"steplens.device.behind"},
+		eventCode:         {"process.exit.code"}, eventSignal: {"steplens.signal"}, eventVanished: {"steplens.process.vanished"},
 		eventType: {"exception.type"}, eventMessage: {"exception.message"}, eventTrace: {"exception.stacktrace"},
 		eventReason: {"steplens.stop.reason"}, eventBetweenSteps: {"steplens.loop.between_steps"}, eventLeftLoop: {"steplens.loop.left"},
 		eventEpoch: {"steplens.loader.epoch"}, eventBatches: {"steplens.loader.batches"},
@@ -265,6 +267,7 @@ func (e *eventsBuilder) addOpen(report openspan.Report, values []record.Value) {
 	s.BetweenSteps = s.BetweenSteps || values[eventBetweenSteps].True()
 	if name := values[eventOnDevice].Text(); name != "" {
 		s.OnDevice = Open{Name: name, Role: e.names.Role(name)}
+		s.DeviceBehind = values[eventDeviceBehind].True()
 	}
 	if count, ok := values[eventCount].Int(); ok {
 		s.Collectives[""] = count

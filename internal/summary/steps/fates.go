@@ -91,6 +91,8 @@ type Stall struct {
 	Frozen bool
 	// OnDevice is the span that the GPU had begun and not finished, if that is known.
 	OnDevice Open
+	// DeviceBehind says that the host had already left that span.
+	DeviceBehind bool
 	// BetweenSteps says that it had trained on nothing since its last step.
 	BetweenSteps bool
 	// LeftLoop says that none of the job's own code was running, as in a worker that waits for its next task.

@@ -49,9 +49,9 @@ FAULTS_OF_RANKS = {
     "healthy-no-sync": ((), []),
     "slow-gpu": ((), [{"kind": "straggler", "ranks": [2]}]),
     "slow-gpu-no-sync": ((), [{"kind": "straggler", "ranks": [2]}]),
-    "slow-host": ((), [{"kind": "straggler", "ranks": [1]}]),
+    "slow-host": ((), [{"kind": "straggler", "ranks": [1], "function": "<module>"}]),
     "hang": (KILL, [{"kind": "hang", "ranks": [3]}]),
-    "gpu-hang": (KILL, [{"kind": "hang", "ranks": [3]}]),
+    "gpu-hang": (KILL, [{"kind": "hang", "ranks": [3], "function": None}]),
 }
 FRAMEWORK_STEPS = {"trainer": 50, "lightning": 60, "lora": 50}
 # Their steps are all alike, so the profiler's few stand for the run. The stand-in has them too.
