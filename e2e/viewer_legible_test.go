@@ -79,7 +79,7 @@ func TestViewerCanBeReadInBothThemesAndOnAPhone(t *testing.T) {
 	t.Parallel()
 	b := startBrowser(t)
 	server := testkit.Serve(t, capturePaths("train-slow-compute", "train-hang", "hook-ranks-one-logs", "rl-judger-failures", "rl-long-tail",
-		"hook-rl-gateway-slow", "why-gateway-timeouts", "serve-vllm-slow-replica", "hook-standin-per-tensor-sync", "dumps-grid")...)
+		"hook-rl-gateway-slow", "why-gateway-timeouts", "serve-vllm-slow-replica", "h100-per-tensor-sync", "dumps-grid")...)
 	resource := recordtest.Attributes{"steplens.run.id": "flat", "dl.rank": 0}
 	sendTo(t, server, recordtest.Logs(resource, recordtest.Event{Name: "the loader has begun its second epoch"}))
 	for i := range 10 {
@@ -94,7 +94,7 @@ func TestViewerCanBeReadInBothThemesAndOnAPhone(t *testing.T) {
 		"rollouts?run=" + failures, "rollouts?run=hook-rl-gateway-slow", "serving?run=vllm-server", "findings?run=steplens-gateway",
 		"metrics?run=flat", "logs?run=flat", "search?text=duration>1s&run=" + failures, "compare?before=gpt-pretrain-02&after=llama-sft",
 		"trace?run=hook-rl-gateway-slow&id=3-1", "logs?run=flat&rank=x",
-		"training?run=hook-standin-per-tensor-sync", "findings?run=dumps-1231-234824-84b8", "findings?run=flat&finding=hang",
+		"training?run=h100-per-tensor-sync", "findings?run=dumps-1231-234824-84b8", "findings?run=flat&finding=hang",
 		"findings?run=20260910-085840-51101-44dcda6a",
 	}
 	for _, screen := range []struct {

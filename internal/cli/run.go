@@ -65,7 +65,7 @@ On a cluster, start one on each node, with --server or --spool.`,
 	flags.StringVar(&r.spool, "spool", "", "write files to `DIR` for 'steplens report DIR', and keep only a temporary copy beside them")
 	flags.DurationVar(&r.killOnHang, "kill-on-hang", 0,
 		fmt.Sprintf("end the job after `TIME` without progress, such as 10m, and exit with %d", launch.StatusHang))
-	flags.BoolVar(&r.profile, "profile", false, "record the GPU's kernels in 4 steps after the first 11, which pauses the job for some seconds")
+	flags.BoolVar(&r.profile, "profile", false, "record the GPU's kernels in 4 steps after the first 11, which pauses the job and may leave it slower")
 	flags.Var(&r.objectives, "slo", "judge requests by these limits, such as ttft=500ms,tpot=50ms,e2e=10s")
 	scraping := addScrapeFlags(command)
 	command.RunE = func(command *cobra.Command, args []string) (err error) {

@@ -115,6 +115,7 @@ func (d *diagnosis) findDataWaits() {
 			l.heldUp, words.Count(len(d.rows), "step")))
 	}
 	nameLine(&f, sites)
+	f.Evidence = append(f.Evidence, "A profiler slows the host, so without one the GPU may hide more of the loading.")
 	asStraggler(&f, l, price)
 	d.report(f, l)
 }
@@ -205,8 +206,7 @@ func (d *diagnosis) findHostBound() {
 		f.Summary = fmt.Sprintf("The host%s waited for the GPU, and then could not keep it busy, which cost %s.", l.on(), price)
 		f.Advice = "Let the host run ahead: keep results on the GPU and read them together or less often, " +
 			"and copy batches from pinned memory with non_blocking=True."
-		f.Evidence = append(f.Evidence, fmt.Sprintf("Had the host kept its lead, that would have hidden %s of it.",
-			words.Percent(sites.total/all.total)))
+		f.Evidence = append(f.Evidence, fmt.Sprintf("%s of that followed from the host's waits.", words.Percent(sites.total/all.total)))
 		if operators != "" {
 			f.Evidence = append(f.Evidence, fmt.Sprintf("The host waited in %s.", operators))
 		}
@@ -217,8 +217,7 @@ func (d *diagnosis) findHostBound() {
 			f.Evidence = append(f.Evidence, fmt.Sprintf("It waited longest for %s.", operators))
 		}
 		if syncs := causes.of(Syncs); syncs >= all.total/5 {
-			f.Evidence = append(f.Evidence, fmt.Sprintf("%s of it would have been hidden if the host never waited for the GPU.",
-				words.Percent(syncs/all.total)))
+			f.Evidence = append(f.Evidence, fmt.Sprintf("%s of it followed from the host's waits for the GPU.", words.Percent(syncs/all.total)))
 		}
 	}
 	nameLine(&f, sites)

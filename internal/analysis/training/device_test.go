@@ -47,6 +47,28 @@ func TestSamplesGiveTheIdleShareAndItsLine(t *testing.T) {
 	}
 }
 
+func TestWhatTheProfilerLeavesIsNoSlowdown(t *testing.T) {
+	for name, c := range map[string]struct {
+		profiled *runs.Steps
+		from     int
+		idle     bool
+		excused  bool
+	}{
+		"slower launches after it": {profiled: &runs.Steps{10, 16}, from: 17, idle: true, excused: true},
+		"slower kernels after it":  {profiled: &runs.Steps{10, 16}, from: 17},
+		"slower launches later":    {profiled: &runs.Steps{10, 16}, from: 40, idle: true},
+		"no profiler":              {from: 17, idle: true},
+	} {
+		_, diagnosis := hookedJob{steps: 80, onDevice: true, profiled: c.profiled, pieces: func(_, step int) []piece {
+			return []piece{{span: "backward", idle: c.idle, seconds: map[bool]float64{false: 0.5, true: 0.9}[step >= c.from]}}
+		}}.analyze(t)
+		slowdown := len(diagnosis.Findings) == 1 && diagnosis.Findings[0].Kind == finding.Slowdown
+		if slowdown == c.excused || strings.Contains(fmt.Sprint(diagnosis.Hints), "not held against the job") != c.excused {
+			t.Errorf("%s: got %+v and the hints %q", name, diagnosis.Findings, diagnosis.Hints)
+		}
+	}
+}
+
 func TestAPeakIsTheHighestAndAnOldOneGivesARangeOfStepsLeft(t *testing.T) {
 	const mebibyte = 1 << 20
 	for want, peakAt := range map[string]func(step int) int{

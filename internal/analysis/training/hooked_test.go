@@ -21,6 +21,8 @@ type piece struct {
 	seconds        float64
 	// hidden says that the GPU still has work meanwhile.
 	hidden bool
+	// idle says that the GPU has no work meanwhile, although that is within a pass.
+	idle bool
 	// unsampled says that no sample falls in it.
 	unsampled bool
 }
@@ -37,6 +39,8 @@ type hookedJob struct {
 	// firstRank and firstPID are added to each rank's. Setup has more attributes for its event.
 	firstRank, firstPID int
 	setup               recordtest.Attributes
+	// profiled, if set, is the steps during which the hook's profiler was on.
+	profiled *runs.Steps
 }
 
 func always(pieces ...piece) func(int, int) []piece { return func(int, int) []piece { return pieces } }
@@ -102,6 +106,11 @@ func (j hookedJob) requests() (requests []record.Request) {
 			"run.id": "r", "dl.rank": j.firstRank + rank, "host.name": "node", "process.pid": 1 + j.firstPID + j.firstRank + rank,
 		}
 		setup := recordtest.Event{Name: "steplens.process.setup", At: time.Second, Attributes: j.setup}
+		if j.profiled != nil {
+			events[rank] = append(events[rank], recordtest.Event{Name: "steplens.profile", At: time.Second, Attributes: recordtest.Attributes{
+				"steplens.profile.first_step": j.profiled[0], "steplens.profile.last_step": j.profiled[1],
+			}})
+		}
 		requests = append(requests, recordtest.Spans(resource, spans[rank]...), recordtest.Logs(resource, append(events[rank], setup)...))
 	}
 	return requests
@@ -114,7 +123,7 @@ func sampleEvent(pieces []piece, start, end float64, last int, onDevice bool) re
 		if p.unsampled {
 			continue
 		}
-		key := piece{span: p.span, function: p.function, hidden: p.hidden}
+		key := piece{span: p.span, function: p.function, hidden: p.hidden, idle: p.idle}
 		if _, known := seconds[key]; !known {
 			order = append(order, key)
 		}
@@ -133,7 +142,7 @@ func sampleEvent(pieces []piece, start, end float64, last int, onDevice bool) re
 		frames = append(frames, 1, len(texts)-2, 1, 7, 1)
 		stacks = append(stacks, i+2, i+2, 1, len(texts)-1, activity, int(seconds[p]/sampleSeconds+0.5), int(seconds[p]*1e6))
 		// The GPU works in the passes. While it hides a piece, it is elsewhere.
-		if idle := map[bool]int{true: 1}[p.span == "" || p.span == "data_load"]; onDevice && !p.hidden {
+		if idle := map[bool]int{true: 1}[p.idle || p.span == "" || p.span == "data_load"]; onDevice && !p.hidden {
 			device = append(device, len(texts)-1, int(seconds[p]*1e6), idle*int(seconds[p]*1e6))
 		}
 	}

@@ -14,7 +14,8 @@ import (
 // then caught up with the host, so their clocks agree, and the gap is charged to what the host was doing.
 //
 // A host that waits for the GPU loses its lead over it. With that lead, later slow launches would have caused no gap. So the
-// gaps after a wait, up to the wait's length, are charged to the synchronisation and not to the launches.
+// gaps after a wait, up to the wait's length, are charged to the synchronisation and not to the launches. So is the gap in which
+// a wait ends, however short the wait was: a host that reads each result cannot launch faster until it stops doing so.
 
 const (
 	// minAbsence is the nanoseconds from which a gap is too long for slow launches: an operator takes tens of microseconds.
@@ -222,6 +223,9 @@ func (a *summarizer) chargeHost(s *stepSummary, late interval, away int64, launc
 	}
 	hidden := interval{late.start, min(late.end, late.start+h.lead)}
 	h.lead -= hidden.length()
+	if h.waitsCounted > 0 && h.waits[h.waitsCounted-1].end >= late.start {
+		hidden = late
+	}
 
 	for inPhase, phase := range pieces(a.onHost, late) {
 		for part, hindrance := range pieces(h.hindrances, inPhase) {
