@@ -104,6 +104,14 @@ func TestRunFoldsAProfileIntoItsReport(t *testing.T) {
 	}
 }
 
+func TestRunBlamesNoLineForAKernelThatDoesNotEnd(t *testing.T) {
+	t.Parallel()
+	run, _ := onStandIn(t, "stuck-loss-item", "20", "--kill-on-hang", "8s")
+	if f := wantFinding(t, run, "hang [0] step", "on the GPU;", "still in work from outside the phases"); f.Place != "" {
+		t.Errorf("got %+v", f)
+	}
+}
+
 func TestRunQuotesMemoryInACrashForWantOfIt(t *testing.T) {
 	t.Parallel()
 	run, _ := onStandIn(t, "leak", "60")

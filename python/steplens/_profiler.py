@@ -103,7 +103,7 @@ class Profiler:
         try:
             # Some versions warn of what happens between a profiler's cycles, which the job can do nothing about.
             with core.recorder.device.selected(), warnings.catch_warnings():
-                warnings.simplefilter("ignore")
+                warnings.filterwarnings("ignore", ".*Profiler clears events")
                 profile.start()
         finally:
             self._starting = False

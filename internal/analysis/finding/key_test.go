@@ -33,7 +33,11 @@ func TestAKeyFindsItsFindingInALaterReportAndNoOther(t *testing.T) {
 		"only another is left":    {straggler(10, 20, 5), []Finding{straggler(10, 20, 1)}, -1},
 		"another team's is left":  {Finding{Kind: HostBound, Ranks: []int{0}}, []Finding{{Kind: HostBound, Ranks: []int{4}}}, -1},
 		"it has a name":           {slowCode("a-b", 15), []Finding{slowCode("a", 40), slowCode("a-b", 40)}, 1},
-		"a hang's blame moves":    {hang(40, 10, 1), []Finding{hang(7, 2, 1), hang(41, 12, 2)}, 1},
+		"the collector gains a line": {
+			Finding{Kind: SlowCode, Cause: CauseGC, Phase: "gc"},
+			[]Finding{{Kind: SlowCode, Function: "tidy"}, {Kind: SlowCode, Cause: CauseGC, Phase: "gc", Function: "tidy"}}, 1,
+		},
+		"a hang's blame moves": {hang(40, 10, 1), []Finding{hang(7, 2, 1), hang(41, 12, 2)}, 1},
 	} {
 		if got := Find(c.later, Keys([]Finding{c.linked})[0]); got != c.want {
 			t.Errorf("%s: found %d, want %d", name, got, c.want)

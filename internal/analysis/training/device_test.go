@@ -48,23 +48,52 @@ func TestSamplesGiveTheIdleShareAndItsLine(t *testing.T) {
 }
 
 func TestWhatTheProfilerLeavesIsNoSlowdown(t *testing.T) {
+	launches := piece{span: "backward", idle: true, seconds: 0.3}
 	for name, c := range map[string]struct {
-		profiled *runs.Steps
-		from     int
-		idle     bool
-		excused  bool
+		more                         piece
+		from, to                     int
+		unprofiled, starved, excused bool
 	}{
-		"slower launches after it": {profiled: &runs.Steps{10, 16}, from: 17, idle: true, excused: true},
-		"slower kernels after it":  {profiled: &runs.Steps{10, 16}, from: 17},
-		"slower launches later":    {profiled: &runs.Steps{10, 16}, from: 40, idle: true},
-		"no profiler":              {from: 17, idle: true},
+		"slower launches after it": {more: launches, from: 17, excused: true},
+		"with no profiler":         {more: launches, from: 17, unprofiled: true},
+		"from before it":           {more: launches, from: 6},
+		"from later on":            {more: launches, from: 40},
+		"for a while":              {more: launches, from: 17, to: 50},
+		"for lack of a CPU":        {more: launches, from: 17, starved: true},
+		"far slower":               {more: piece{span: "backward", idle: true, seconds: 3}, from: 17},
+		"slower kernels":           {more: piece{span: "backward", seconds: 0.3}, from: 17},
+		"a slower loader":          {more: piece{span: "data_load", seconds: 0.14}, from: 17},
 	} {
-		_, diagnosis := hookedJob{steps: 80, onDevice: true, profiled: c.profiled, pieces: func(_, step int) []piece {
-			return []piece{{span: "backward", idle: c.idle, seconds: map[bool]float64{false: 0.5, true: 0.9}[step >= c.from]}}
-		}}.analyze(t)
+		slow := func(step int) bool { return step >= c.from && step < cmp.Or(c.to, 80) }
+		job := hookedJob{steps: 80, onDevice: true, profiled: &runs.Steps{10, 16}}
+		job.pieces = func(_, step int) []piece {
+			pieces := []piece{{span: "optimizer", idle: true, seconds: 0.5}}
+			if slow(step) {
+				pieces = append(pieces, c.more)
+			}
+			return pieces
+		}
+		job.signals = func(_, step int) recordtest.Attributes {
+			return recordtest.Attributes{"steplens.cpu_wait_seconds": map[bool]float64{true: 0.3}[c.starved && slow(step)]}
+		}
+		if c.unprofiled {
+			job.profiled = nil
+		}
+		_, diagnosis := job.analyze(t)
 		slowdown := len(diagnosis.Findings) == 1 && diagnosis.Findings[0].Kind == finding.Slowdown
 		if slowdown == c.excused || strings.Contains(fmt.Sprint(diagnosis.Hints), "not held against the job") != c.excused {
 			t.Errorf("%s: got %+v and the hints %q", name, diagnosis.Findings, diagnosis.Hints)
+		}
+	}
+}
+
+func TestASteadyLeakHasItsExactRate(t *testing.T) {
+	for count := 30; count < 36; count++ {
+		_, diagnosis := hookedJob{steps: count, signals: func(_, step int) recordtest.Attributes {
+			return recordtest.Attributes{"steplens.memory.gpu_bytes": (2 + step) << 31}
+		}}.analyze(t)
+		if len(diagnosis.Findings) != 1 || !strings.Contains(diagnosis.Findings[0].Summary, "by 2 GiB a step") {
+			t.Errorf("in %d steps, got %+v", count, diagnosis.Findings)
 		}
 	}
 }

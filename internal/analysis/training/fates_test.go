@@ -151,8 +151,8 @@ func TestFates(t *testing.T) {
 		},
 		"a kernel that does not end": {
 			[]story{rank.stalls(20, 20, "step", gpu("all_reduce"), behind), rank.stalls(20, 20, "step", gpu("step"), behind)},
-			hung("step", 1), "on the GPU; it has been silent for 20 s.\n" +
-				"Rank 1: the GPU is at work outside the phases, and the host has run ahead into step 5, at",
+			hung("step", 1), "in or before step 5, on the GPU; it has been silent for 20 s.\n" +
+				"Rank 1: the GPU is still in work from outside the phases, and the host has run ahead into step 5, at",
 		},
 		"a host that is stuck, with an idle GPU": {
 			[]story{

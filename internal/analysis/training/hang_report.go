@@ -107,6 +107,10 @@ func (h *standstill) locate(f *finding.Finding) (when, where string) {
 		f.Phase = first.phase
 	}
 	if len(h.culprits) > 0 && first.stuckOnGPU() {
+		// The step that is known is the host's, which has run ahead.
+		if first.step != unknown.Int {
+			when = fmt.Sprintf(" in or before step %d", first.step)
+		}
 		return when, ", on the GPU"
 	}
 	if brief := traceback.Read(first.stack); brief.Place != "" && !slices.ContainsFunc(stuck, func(s *stop) bool { return s.stack != first.stack }) {
@@ -130,7 +134,7 @@ func (h *standstill) advice() string {
 	case h.verdict.Reason == waitgraph.Stalled:
 		return "Look for a CUDA error in its output, and for Xid errors in its host's kernel log."
 	case first.stuckOnGPU():
-		return "Its host only waits for the GPU. Look for a kernel that does not end, and for Xid errors in its host's kernel log."
+		return "Its GPU has stopped behind its host. Look for a kernel that does not end, and for Xid errors in its host's kernel log."
 	case first.left():
 		return "Check that all ranks have as many batches, and leave the loop together."
 	case first.stack == "":

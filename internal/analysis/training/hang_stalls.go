@@ -129,7 +129,7 @@ func (s *stop) knownPlace(step string) string {
 	case stall.DeviceBehind, stall.OnDevice.Name != "" && stall.OnDevice.Name != stall.Open[len(stall.Open)-1].Name:
 		onDevice, onHost := "in "+s.phase, stall.Open[len(stall.Open)-1].Name+step
 		if s.role == dialect.RoleStep {
-			onDevice = "at work outside the phases"
+			onDevice = "still in work from outside the phases"
 		}
 		if stall.Open[len(stall.Open)-1].Role == dialect.RoleStep && step != "" {
 			onHost = fmt.Sprintf("step %d", s.step)

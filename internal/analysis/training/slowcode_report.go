@@ -68,11 +68,10 @@ func describeSlowCode(j *job, g *grid, e episode[slowCode]) finding.Finding {
 		f.Cause = finding.CauseGC
 		f.Summary = fmt.Sprintf("Python's garbage collector held up %s and cost %s.", heldUp, price)
 		f.Advice = "Call gc.freeze() once the model and the data are loaded, or collect less often with gc.set_threshold()."
-		sampled := g.profileIn(someOf(g.members()), e.covered)
+		sampled := g.profileIn(g.someOfRanks(e.ranks), e.covered)
 		phase := samples.PhaseOf(code.span, code.role)
 		if line, ok := sampled.lineBehind(secondsOf(sampled.in(phase)), nil, phase); ok {
-			f.SetLine(line.Function, line.Place())
-			f.Evidence = append(f.Evidence, fmt.Sprintf("Most of those collections began at %s.", line))
+			nameLine(&f, line, "that time")
 			f.Advice = "If that line calls gc.collect(), take the call out of the loop. If not, " +
 				"call gc.freeze() once the model and the data are loaded, or collect less often with gc.set_threshold()."
 		}
@@ -93,15 +92,21 @@ func describeSlowCode(j *job, g *grid, e episode[slowCode]) finding.Finding {
 	return f
 }
 
+// someOfRanks returns the members with those ranks, or a few of all members if ranks is nil.
+func (g *grid) someOfRanks(ranks []int) []*member {
+	if ranks == nil {
+		return someOf(g.members())
+	}
+	accused, _ := g.accusedAndPeers(ranks)
+	return accused
+}
+
 // besideSteps is the seconds that a suspect took in the evaluations among some rows, and after the job's last step if it went on until then.
 func (g *grid) besideSteps(code slowCode, ranks []int, rows rowRange, toTheEnd bool) (seconds float64) {
 	if code.span != "" || code.scope == wholeLoop {
 		return 0
 	}
-	members := someOf(g.members())
-	if ranks != nil {
-		members, _ = g.accusedAndPeers(ranks)
-	}
+	members := g.someOfRanks(ranks)
 	for _, m := range members {
 		evaluation := samples.PhaseOf("", dialect.RoleEvaluate)
 		sites := g.profileIn([]*member{m}, rows).in(evaluation)

@@ -63,7 +63,7 @@ func (j *job) findSlowdown(g *grid) {
 				return true
 			}
 		}
-		if g.leftByProfiler(change, rise) {
+		if g.leftByProfiler(change, before, rise) {
 			j.hint("Steps took %s longer once `--profile` had run, or %s in all, and the GPU waited for the host meanwhile. "+
 				"PyTorch's profiler leaves launches slower, so that is not held against the job.", words.Seconds(rise), words.Seconds(cost))
 			level(change)
@@ -136,21 +136,26 @@ func (j *job) reportSlowdown(g *grid, e episode[slowerSteps]) {
 	j.reportLoss(g, e.covered, f)
 }
 
-// leftByProfiler reports whether a rise began when the hook's profiler stopped, and is the host's. The profiler's library stays
-// attached to CUDA, which shows in a job that is bound by its launches.
-func (g *grid) leftByProfiler(change shift, rise float64) bool {
-	if change.gradual || change.reference.first > change.first {
+// maxProfilerRise is the most that a profiler is taken to leave behind, as a share of a step. That is twice what was measured.
+const maxProfilerRise = 0.5
+
+// leftByProfiler reports whether a rise began when the hook's profiler stopped, lasted, and is in the host's launches. The
+// profiler's library stays attached to CUDA, which shows in a job that is bound by those.
+func (g *grid) leftByProfiler(change shift, before, rise float64) bool {
+	if change.gradual || change.last < len(g.numbers)-1 || rise > maxProfilerRise*before {
 		return false
 	}
 	members := someOf(g.busiestStage().members)
 	profiled := false
-	// Noise may put the start of a rise some rows early or late.
-	near := rowRange{max(0, change.first-minLasting), min(change.first+minLasting, len(g.numbers)-1)}
+	// Noise may put the start of a rise a row early, or some rows late.
+	near := rowRange{max(0, change.first-minLasting), change.first + 1}
 	g.eachLife(members[0], near, func(l life, from, to int) {
 		profiled = profiled || slices.ContainsFunc(l.Steps[max(from, 1):to], func(s steps.Step) bool { return s.WarmUp })
 	})
-	// Samples give the idle share well, and its rise only roughly. So it is enough that the GPU idled for as long as the rise.
-	return profiled && g.meanSignal(members, steps.SignalIdle, change.rowRange) >= rise && !g.risesOutsidePasses(change, rise)
+	riseOf := func(signal string) float64 {
+		return g.meanSignal(members, signal, change.rowRange) - g.meanSignal(members, signal, change.reference)
+	}
+	return profiled && riseOf(steps.SignalIdle) >= rise/2 && riseOf(signalCPUWait) < rise/2 && !g.risesOutsidePasses(change, rise)
 }
 
 // risesOutsidePasses reports whether half of a rise is in one phase that launches nothing, such as the wait for data.

@@ -241,12 +241,20 @@ func forwardOperators(on *thread, backward []interval) (found []interval) {
 }
 
 // withoutThoseAfterBackward drops the operators that follow their step's last backward pass. Autograd also records those that
-// only measure the weights, such as their norms.
+// only measure the weights, such as their norms. A step with no forward pass before it keeps them: Lightning's profiler ends
+// its steps between the two passes.
 func withoutThoseAfterBackward(operators, backward []interval, phases []span) []interval {
 	var after []interval
 	for _, s := range phases {
-		if ran := touching(backward, s.interval); isStep(s) && len(ran) > 0 && ran[len(ran)-1].end < s.end {
-			after = append(after, interval{ran[len(ran)-1].end, s.end})
+		ran := touching(backward, s.interval)
+		if !isStep(s) || len(ran) == 0 {
+			continue
+		}
+		// Scaling the loss also comes before the pass, but takes far less time than either pass.
+		end := min(ran[len(ran)-1].end, s.end)
+		early, late := interval{s.start, end}, interval{end, s.end}
+		if late.length() > 0 && 20*covered(operators, early) > min(covered(operators, late), covered(backward, early)) {
+			after = append(after, late)
 		}
 	}
 	after = union(after)

@@ -65,3 +65,15 @@ func TestALineIsTheJobsUnlessALibraryRunsItsLoop(t *testing.T) {
 		}
 	}
 }
+
+func TestOperatorsAfterBackwardAreForwardOnlyIfTheStepHadNone(t *testing.T) {
+	step, backward := []span{{interval: interval{0, 100}, name: stepName}}, []interval{{32, 60}}
+	early, late := []interval{{1, 2}, {3, 30}}, []interval{{62, 70}, {72, 99}}
+	if got := withoutThoseAfterBackward(slices.Concat(early, late), backward, step); !slices.Equal(got, early) {
+		t.Errorf("with norms after the passes, got %v", got)
+	}
+	scaledAndForward := slices.Concat(early[:1], late)
+	if got := withoutThoseAfterBackward(slices.Clone(scaledAndForward), backward, step); !slices.Equal(got, scaledAndForward) {
+		t.Errorf("in a step that begins with its backward pass, got %v", got)
+	}
+}

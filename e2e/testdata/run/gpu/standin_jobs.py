@@ -88,6 +88,8 @@ for step, batch in enumerate(torch.utils.data.DataLoader(Tokens())):
         began, computed = max(time.time_ns(), gpu.busy_until), gpu.computed
     if case == "own-loader":
         tokenize()
+    if case == "stuck-loss-item" and step == 10:
+        gpu.launch(600)
     with span("step", "train.step", iteration=step):
         with span("forward_backward", "train.forward"):
             loss = model(batch)
