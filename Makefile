@@ -54,7 +54,9 @@ web/node_modules: web/package-lock.json
 # GOTESTFLAGS, such as -race, spares the tests of the built binary, and the slow
 # ones of simulations, parsers and SQL: the command's own run the same code.
 SLOW_PACKAGES = /bench/|/internal/(analysis/|store/clickhouse/.*sql|(query/clickhousesql|receive/tracefile|record|record/otlpjson|report/terminal|support/stats|store/local/part)$$)
-SLOW_TESTS = TestEveryCaptureGivesTheSameReport|TestContractOnTwoShards
+SLOW_TESTS = TestEveryCaptureGivesTheSameReport|TestContractOnTwoShards|TestAnyCuts|TestALongLifeEnds|TestALongPickle
+# Vetting is left to `make lint`. Here it would go through every dependency again.
+GOTEST = go test -vet=off
 test: export STEPLENS_TEST_BINARY = $(CURDIR)/bin/steplens
 test: build
 	$(MAKE) python $(if $(CI),,|| echo "The tests that need Python will be skipped.")
@@ -63,13 +65,13 @@ test: build
 	$(MAKE) llama $(if $(CI),,|| echo "The tests that need llama.cpp will be skipped.")
 	$(MAKE) prometheus $(if $(CI),,|| echo "The tests that need Prometheus will be skipped.")
 	$(MAKE) clickhouse $(if $(CI),,|| echo "The tests that need ClickHouse will be skipped.")
-	go test $(GOTESTFLAGS) -skip '$(SLOW_TESTS)' $$(go list ./... | grep -Ev '/e2e$$|$(SLOW_PACKAGES)')
+	$(GOTEST) $(GOTESTFLAGS) -skip '$(SLOW_TESTS)' $$(go list ./... | grep -Ev '/e2e$$|$(SLOW_PACKAGES)')
 	$(MAKE) --jobs 2 test-slow test-python
-	go test -count=1 -timeout 15m ./e2e
+	$(GOTEST) -count=1 -timeout 15m ./e2e
 
 test-slow:
-	go test $$(go list ./... | grep -E '$(SLOW_PACKAGES)')
-	go test -run '$(SLOW_TESTS)' ./internal/store/local ./internal/store/clickhouse
+	$(GOTEST) $$(go list ./... | grep -E '$(SLOW_PACKAGES)')
+	$(GOTEST) -run '$(SLOW_TESTS)' $$(grep -rlE --include '*_test.go' 'func ($(SLOW_TESTS))' ./internal | xargs -n 1 dirname | sort -u)
 
 test-python:
 	if [ -e $(TOOLS)/python/installed ]; then cd python && ../$(PYTHON) -m pytest -q; fi
