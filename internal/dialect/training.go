@@ -97,6 +97,9 @@ func (r Role) InLoop() bool { return r >= RoleGeneration && r <= RoleWaiting }
 // IsPass reports whether the role is one forward or backward pass.
 func (r Role) IsPass() bool { return r == RoleForward || r == RoleBackward }
 
+// IsPassOrOptimizer reports whether the role is one pass, all of a step's passes, or the optimizer.
+func (r Role) IsPassOrOptimizer() bool { return r.IsPass() || r == RolePasses || r == RoleOptimizer }
+
 // Interrupts reports whether the role's time is no part of any step.
 func (r Role) Interrupts() bool {
 	return r == RoleStartup || r == RoleCheckpoint || r == RoleEvaluate || r == RoleIdle

@@ -66,7 +66,7 @@ func NewProfile(ranks []Rank, worldSize int) *Profile {
 			byNumber[number][r.Rank] = &cell{Step: step, rank: r.Rank, own: seconds(max(0, step.Length-step.Blocked))}
 			p.hosts[r.Rank] = r.Host
 			for _, s := range step.Shares {
-				if inPass(s.Role) {
+				if s.Role.IsPassOrOptimizer() {
 					p.passes[s.Name] = true
 				}
 			}
@@ -85,10 +85,6 @@ func NewProfile(ranks []Rank, worldSize int) *Profile {
 	}
 	p.matchCollectives()
 	return p
-}
-
-func inPass(role dialect.Role) bool {
-	return role.IsPass() || role == dialect.RolePasses || role == dialect.RoleOptimizer
 }
 
 // Model returns the model of the first rank's GPU, or "".
@@ -134,7 +130,7 @@ func (p *Profile) siteOf(gap *gpustep.Gap) Site {
 		site.Cause = Peers
 	case gap.Reason == gpustep.Syncs:
 		site.Cause = Syncs
-	case gap.Reason == gpustep.Launches, gap.Reason == gpustep.Absent && inPass(gap.Role):
+	case gap.Reason == gpustep.Launches, gap.Reason == gpustep.Absent && gap.Role.IsPassOrOptimizer():
 		site.Cause = Launches
 	case away && !gap.Role.Interrupts() && (len(p.passes) > 0 || gap.Place != ""):
 		site.Cause = Code

@@ -94,10 +94,10 @@ const adviceOnOneRanksCode = "All ranks wait while it runs. Move it to another t
 func (g *grid) explainSlowdown(f *finding.Finding, measured slowerSteps, rows, reference rowRange) {
 	members := someOf(g.busiestStage().members)
 	loss := measured.cost / float64(rows.count())
-	if blameContention(f, g.meanSignal(members, signalCPUWait, rows)-g.meanSignal(members, signalCPUWait, reference), loss) {
+	if blameContention(f, g.signalRise(members, signalCPUWait, rows, reference), loss) {
 		return
 	}
-	idled := g.meanSignal(members, steps.SignalIdle, rows) - g.meanSignal(members, steps.SignalIdle, reference)
+	idled := g.signalRise(members, steps.SignalIdle, rows, reference)
 	if idled >= loss/2 && f.Cause == "" && measured.phase != nil && !showsLines(measured.phase, members) {
 		f.Evidence = append(f.Evidence, fmt.Sprintf("The GPU was without work for %s more of each step.", words.Seconds(idled)))
 		f.Advice = "The host fell behind the GPU. Look for what gave it more to do then, or fewer CPUs."

@@ -228,7 +228,7 @@ func tallySamples(tally *gpu.Tally, w *steps.Worker) (count int) {
 		idled[c] += all * share
 	})
 	// The samples after the last step explain no idling in the steps.
-	sampled := profileOf(w, samples.Between(w.Samples, 0, w.Steps[len(w.Steps)-1].Start+1))
+	sampled := profileOf(w, windowsInSteps(w))
 	for i := range w.Columns {
 		c := &w.Columns[i]
 		phase := samples.PhaseOf(c.Name, c.Role)

@@ -97,9 +97,7 @@ func (s *stop) betweenSteps() bool {
 	if stall == nil {
 		return s.left()
 	}
-	inPass := func(o steps.Open) bool {
-		return o.Role.IsPass() || o.Role == dialect.RolePasses || o.Role == dialect.RoleOptimizer
-	}
+	inPass := func(o steps.Open) bool { return o.Role.IsPassOrOptimizer() }
 	finishedPass := slices.ContainsFunc(s.Tail.Since, func(f steps.Finished) bool { return f.Role.IsPass() })
 	return stall.BetweenSteps || !finishedPass && !slices.ContainsFunc(stall.Open, inPass)
 }
@@ -127,11 +125,12 @@ func (s *stop) knownPlace(step string) string {
 	case stall == nil:
 		return ""
 	case stall.DeviceBehind, stall.OnDevice.Name != "" && stall.OnDevice.Name != stall.Open[len(stall.Open)-1].Name:
-		onDevice, onHost := "in "+s.phase, stall.Open[len(stall.Open)-1].Name+step
+		innermost := stall.Open[len(stall.Open)-1]
+		onDevice, onHost := "in "+s.phase, innermost.Name+step
 		if s.role == dialect.RoleStep {
 			onDevice = "still in work from outside the phases"
 		}
-		if stall.Open[len(stall.Open)-1].Role == dialect.RoleStep && step != "" {
+		if innermost.Role == dialect.RoleStep && step != "" {
 			onHost = fmt.Sprintf("step %d", s.step)
 		}
 		return fmt.Sprintf("the GPU is %s, and the host has run ahead into %s", onDevice, onHost)

@@ -165,6 +165,11 @@ func (l life) windows(from, to int) []samples.Window {
 	return samples.Between(l.Samples, l.Steps[from].Start, l.Steps[to-1].Start+1)
 }
 
+// windowsInSteps returns a worker's windows of samples, without those after its last step. It must have a step.
+func windowsInSteps(w *steps.Worker) []samples.Window {
+	return samples.Between(w.Samples, 0, w.Steps[len(w.Steps)-1].Start+1)
+}
+
 // profileIn sums the windows that overlap some rows.
 func (g *grid) profileIn(members []*member, rows rowRange) *profile {
 	p := &profile{}

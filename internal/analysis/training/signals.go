@@ -93,3 +93,8 @@ func (g *grid) signalWithCover(members []*member, name string, rows rowRange) (m
 func (g *grid) meanSignal(members []*member, name string, rows rowRange) float64 {
 	return meanOf(g.signal(members, name, rows))
 }
+
+// signalRise is how far a signal's mean in some rows is above that in a reference.
+func (g *grid) signalRise(members []*member, name string, rows, reference rowRange) float64 {
+	return g.meanSignal(members, name, rows) - g.meanSignal(members, name, reference)
+}

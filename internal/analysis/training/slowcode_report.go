@@ -111,7 +111,7 @@ func (g *grid) besideSteps(code slowCode, ranks []int, rows rowRange, toTheEnd b
 		evaluation := samples.PhaseOf("", dialect.RoleEvaluate)
 		sites := g.profileIn([]*member{m}, rows).in(evaluation)
 		if l := m.lives[len(m.lives)-1]; toTheEnd && l.current {
-			after := l.Samples[len(samples.Between(l.Samples, 0, l.Steps[len(l.Steps)-1].Start+1)):]
+			after := l.Samples[len(windowsInSteps(l.Worker)):]
 			sites = append(sites, profileOf(l.Worker, after).in("", evaluation)...)
 		}
 		seconds += secondsOf(code.among(sites)) / float64(len(members))

@@ -152,16 +152,14 @@ func (g *grid) leftByProfiler(change shift, before, rise float64) bool {
 	g.eachLife(members[0], near, func(l life, from, to int) {
 		profiled = profiled || slices.ContainsFunc(l.Steps[max(from, 1):to], func(s steps.Step) bool { return s.WarmUp })
 	})
-	riseOf := func(signal string) float64 {
-		return g.meanSignal(members, signal, change.rowRange) - g.meanSignal(members, signal, change.reference)
-	}
-	return profiled && riseOf(steps.SignalIdle) >= rise/2 && riseOf(signalCPUWait) < rise/2 && !g.risesOutsidePasses(change, rise)
+	return profiled && g.signalRise(members, steps.SignalIdle, change.rowRange, change.reference) >= rise/2 &&
+		g.signalRise(members, signalCPUWait, change.rowRange, change.reference) < rise/2 && !g.risesOutsidePasses(change, rise)
 }
 
 // risesOutsidePasses reports whether half of a rise is in one phase that launches nothing, such as the wait for data.
 func (g *grid) risesOutsidePasses(change shift, rise float64) bool {
 	main, phaseRise, _ := g.slowestToRise(change, true)
-	return main != nil && phaseRise >= rise/2 && !main.Role.IsPass() && main.Role != dialect.RolePasses && main.Role != dialect.RoleOptimizer
+	return main != nil && phaseRise >= rise/2 && !main.Role.IsPassOrOptimizer()
 }
 
 // riseBesidePasses is the seconds a step by which the phases other than passes and data rose beyond a share of themselves.
