@@ -56,7 +56,8 @@ func (j *rlJob) await(job *launched) {
 // agrees checks a figure against the job's stopwatch.
 func (j *rlJob) agrees(seconds float64, with string) {
 	j.t.Helper()
-	if want := j.measured[with]; !(math.Abs(seconds-want) <= 0.1*want) {
+	want := j.measured[with]
+	if !(math.Abs(seconds-want) <= 0.1*want) {
 		j.t.Errorf("%v s, where the job measured %v s of %s", seconds, want, with)
 	}
 }
@@ -90,6 +91,10 @@ func TestRunUnderTRL(t *testing.T) {
 	t.Run("tools run one at a time", func(t *testing.T) {
 		j := runRL(t, 1, "rl_trl.py GRPO tools")
 		wantFinding(t, j.Run, "slow_call [] tools", "Calls of the tool search ran one at a time")
+		calls := j.Training.Phases["tool search"]
+		j.agrees(calls.Mean*float64(calls.Count), "tool calls")
+		// The part also has the trainer's work on the calls' results, which takes longer on a busy machine.
+		j.measured["tools"] = j.measured["tool loop"] - j.measured["later turns"]
 		j.agrees(j.Budget.Parts[budget.Tools], "tools")
 	})
 	t.Run("the asynchronous trainer's weights move slowly", func(t *testing.T) {

@@ -67,7 +67,7 @@ def search(query: str) -> str:
     Args:
         query: What for.
     """
-    with timing("tools"):
+    with timing("tool calls"):
         time.sleep(0.04)
     return query
 
@@ -193,14 +193,28 @@ def main():
     prompts = datasets.Dataset.from_dict(
         {"prompt": [[{"role": "user", "content": f"{i:03}"}] for i in range(256)]}
     )
-    getattr(trl, f"{ALGORITHM}Trainer")(
+    trainer = getattr(trl, f"{ALGORITHM}Trainer")(
         model=model,
         reward_funcs=[run_unit_tests, ask_judge],
         args=arguments,
         train_dataset=prompts,
         processing_class=tokenizer,
         **({"tools": [search]} if "tools" in FAULTS else {}),
-    ).train()
+    )
+    if ALGORITHM == "GRPO":
+        time_tool_loop(trainer)
+    trainer.train()
+
+
+def time_tool_loop(trainer):
+    """Beside the calls, that loop renders their results as tokens and generates the later turns."""
+    loop, turn = trainer._tool_call_loop, timing("later turns")(trainer._generate_single_turn)
+
+    def timed(*arguments):
+        with timing("tool loop"), mock.patch.object(trainer, "_generate_single_turn", turn):
+            return loop(*arguments)
+
+    trainer._tool_call_loop = timed
 
 
 if __name__ == "__main__":
