@@ -13,8 +13,9 @@ import sys
 from types import BuiltinFunctionType, CodeType, FrameType, ModuleType
 from typing import NamedTuple
 
-# These free the GIL for long, and compute no gradients. An extension that is not listed may well be a loss.
-_LIBRARIES = frozenset(["numpy", "scipy", "pandas", "cv2", "PIL", "tokenizers", "hashlib", "_hashlib", "zlib"])
+# These compute no gradients. An extension that is not listed may well be a loss.
+LIBRARIES = {"numpy", "scipy", "pandas", "cv2", "PIL", "tokenizers"}
+LIBRARIES |= {"hashlib", "_hashlib", "zlib", "math", "re", "pickle", "_pickle"}
 _CALLS = ("CALL", "PRECALL")
 _OPERATORS = ("BINARY_", "INPLACE_", "COMPARE_OP")
 _GLOBAL_LOADS = ("LOAD_GLOBAL", "LOAD_NAME")
@@ -42,7 +43,7 @@ def runs_other_library(frame: FrameType) -> bool:
         module = vars(value).get("__name__")
     else:
         module = value.__module__ if kind is BuiltinFunctionType else kind.__module__
-    return str(module).partition(".")[0] in _LIBRARIES
+    return str(module).partition(".")[0] in LIBRARIES
 
 
 @functools.lru_cache(maxsize=1024)

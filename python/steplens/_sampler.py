@@ -16,10 +16,10 @@ from collections import deque
 from types import FrameType
 from typing import NamedTuple
 
-from . import _machine, _native, _otlp
+from . import _machine, _native, _otlp, _pass_code
 from ._features import Feature
 from ._recorder import Recorder
-from ._span import CHECKPOINT, FORWARD, GC, IDLE, STARTUP, Span
+from ._span import BACKWARD, CHECKPOINT, FORWARD, GC, IDLE, STARTUP, Span
 from ._stacks import Frame, Stack, Stacks, current_frame, short_file
 from ._steps import Steps
 
@@ -154,9 +154,13 @@ class Sampler:
         stack = self.stacks.walk(frame)
         if not frame or not stack:
             return
+        # The first step's passes import and set up what they need.
+        judges_code = self._steps.finished > 0 and not recorder.device.on
         activity = ""
         if busy:
             activity = HIDDEN_BY_GPU
+        elif judges_code and _pass_code.works_without_tensors(self.stacks, frame, stack):
+            activity = _pass_code.CODE
         elif not (phase or late or recorder.device.on) and self._computes_loss(frame, stack):
             activity = FORWARD
         self._waiting.append(Sample(now, nanoseconds, stack, phase, activity, on_device))
@@ -253,7 +257,11 @@ class Sampler:
                     frames += (caller, text(frame.code.co_name), text(short_file(frame)), frame.line, flags)
                 path.append(caller := nodes[caller, frame])
             attribution = stacks.attribute(stack)
-            if activity != HIDDEN_BY_GPU:
+            if activity == _pass_code.CODE:
+                in_pass = attribution.activity == FORWARD or phase in (FORWARD, BACKWARD)
+                if not (in_pass and _pass_code.is_own_work(stacks, stack, attribution.place)):
+                    activity = attribution.activity
+            elif activity != HIDDEN_BY_GPU:
                 activity = attribution.activity or activity
             places = (caller, path[attribution.place], path[attribution.entry])
             rows += (*places, text(phase), text(activity), count, nanoseconds // 1000)

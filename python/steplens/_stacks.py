@@ -36,7 +36,7 @@ FRAMEWORKS = {
     "traitlets",
 }
 
-_STANDARD = "(standard library)"
+STANDARD = "(standard library)"
 _STANDARD_FOLDER = os.path.dirname(os.__file__) + os.sep, sysconfig.get_path("stdlib") + os.sep, "<frozen "
 _INSTALLED = ("/site-packages/", "/dist-packages/")
 _RAY_WORKER = ("/ray/_private/worker.py", "/ray/_private/workers/default_worker.py")
@@ -143,7 +143,7 @@ class Stacks:
             stack.pop()
         self._loop_functions = {id(frame.code) for frame in stack}
         self._around_loop = tuple(stack[:-1])
-        self._own_libraries = {frame.library for frame in stack} - FRAMEWORKS - {_STANDARD} | {""}
+        self._own_libraries = {frame.library for frame in stack} - FRAMEWORKS - {STANDARD} | {""}
 
     def is_own(self, frame: Frame) -> bool:
         """Whether it is the job's: outside the environment, or in an installed package that starts the training."""
@@ -174,10 +174,7 @@ class Stacks:
         for frame in inner:
             if frame.library == METRICS:
                 return ""
-            is_method = frame.code.co_varnames[:1] == ("self",)
-            # DDP's forward only calls what it wraps, which under Lightning is the whole training_step.
-            is_forward = is_method and frame.code.co_name == "forward" and frame.module != _DDP
-            if is_forward or frame.module.startswith(_COMPILED):
+            if is_forward(frame) or frame.module.startswith(_COMPILED):
                 return FORWARD
         # What the loop iterates over, or takes from a queue, is its loader.
         called = next((frame for frame in inner if not self.is_loop(frame)), None)
@@ -217,7 +214,14 @@ def format_stack(frames: list[tuple[FrameType, int]]) -> str:
 def awaits_work(frame: FrameType) -> bool:
     """Whether a frame is one of those in which a prompt or a worker of Ray's or of a pool waits for its next task."""
     file = frame.f_code.co_filename
-    return file.endswith(_RAY_WORKER) or _library_of(file, "") == _STANDARD
+    return file.endswith(_RAY_WORKER) or _library_of(file, "") == STANDARD
+
+
+def is_forward(frame: Frame) -> bool:
+    """Whether it is a module's forward method."""
+    is_method = frame.code.co_varnames[:1] == ("self",)
+    # DDP's forward only calls what it wraps, which under Lightning is the whole training_step.
+    return is_method and frame.code.co_name == "forward" and frame.module != _DDP
 
 
 def _is_loader(frame: Frame) -> bool:
@@ -233,12 +237,12 @@ def _library_of(file: str, module: str) -> str:
         return package
     if any(mark in file for mark in _GENERATED):
         return "torch"
-    return _STANDARD if file.startswith(_STANDARD_FOLDER) else ""
+    return STANDARD if file.startswith(_STANDARD_FOLDER) else ""
 
 
 def _innermost_of_library(stack: Stack, inner: range) -> tuple[int, int]:
     """The last and first frames of the library that a framework has called, such as a logger, or else of any."""
-    named = [i for i in inner if stack[i].library != _STANDARD] or list(inner)
+    named = [i for i in inner if stack[i].library != STANDARD] or list(inner)
     called = next((stack[i].library for i in named if stack[i].library not in FRAMEWORKS), None)
     if called is None:
         return named[-1], named[-1]

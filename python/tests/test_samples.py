@@ -1,6 +1,7 @@
 """Which line a stack stands for, and what is sent of it."""
 
 import gc
+import os
 import sys
 from types import SimpleNamespace
 
@@ -8,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 
-from steplens import _machine, _sampler
+from steplens import _machine, _pass_code, _sampler
 from steplens._stacks import Stacks, current_frame
 
 LIBRARY = "/env/lib/python3.13/site-packages/"
@@ -114,16 +115,74 @@ def test_native_code_before_a_backward_pass_is_the_loss_unless_it_is_numpys(
     assert {sample.activity for sample in hook.sampler._waiting} == {activity}
 
 
+MODEL = "/job/model.py:forward"
+STANDARD = os.path.dirname(os.__file__)
+
+
+@pytest.mark.parametrize(
+    ("beneath", "is_code"),
+    [
+        ([MODEL, "/job/model.py:match", LIBRARY + "scipy/optimize.py:solve"], True),
+        ([MODEL, LIBRARY + "transformers/tokenization_utils.py:encode"], True),
+        ([MODEL, STANDARD + "/json.py:dumps"], True),
+        ([MODEL, "/job/model.py:attend"], False),
+        ([MODEL, LIBRARY + "einops/einops.py:rearrange"], False),
+        ([MODEL, LIBRARY + "torch/nn/utils.py:pad", STANDARD + "/copy.py:deepcopy"], False),
+        ([MODEL, LIBRARY + "timm/layers.py:forward", LIBRARY + "numpy/random.py:choice"], False),
+        ([MODEL, LIBRARY + "asyncio/runners.py:run", STANDARD + "/selectors.py:select"], False),
+    ],
+)
+@pytest.mark.usefixtures("hook")
+def test_a_sample_in_a_pass_is_the_models_unless_it_works_without_tensors(beneath, is_code):
+    stacks, frame = Stacks(), called_through(*PLAIN, *beneath)
+    stack = stacks.walk(frame)
+    is_own = _pass_code.is_own_work(stacks, stack, stacks.attribute(stack).place)
+    assert (is_own and _pass_code.works_without_tensors(stacks, frame, stack)) == is_code
+
+
+def test_a_job_marks_its_python_within_a_pass_and_not_its_waits_or_its_set_up(job, receiver):
+    result = job(
+        """
+        import time, torch
+        def set_up():
+            for i in range(20_000_000):
+                pass
+        def count():
+            for i in range(4_000_000):
+                pass
+        def wait_for_device():
+            time.sleep(0.05)
+        class Model(torch.nn.Linear):
+            def forward(self, x):
+                set_up() if step == 0 else count()
+                wait_for_device()
+                return super().forward(x)
+        model = Model(1, 1)
+        optimizer = torch.optim.SGD(model.parameters())
+        for step in range(16):
+            model(torch.ones(1)).backward()
+            optimizer.step()
+        """
+    )
+    assert (result.returncode, result.stderr) == (0, "")
+    sent = windows(receiver)
+    assert {("forward", "set_up"), ("forward", "wait_for_device")} <= {key for window in sent for key in window.seconds}
+    assert {function for window in sent for function in window.code} - {"forward"} == {"count"}
+
+
 def windows(receiver):
-    """Each window's steps, and its seconds by phase and function."""
+    """Each window's steps, and its seconds by phase and function, and the functions marked as code within a pass."""
     found = []
     for event in receiver.named("steplens.samples"):
         texts, frames, rows = (event.attributes[f"steplens.samples.{key}"] for key in ("texts", "frames", "stacks"))
-        seconds = {}
-        for _, place, _, phase, _, _, microseconds in zip(*[iter(rows)] * 7, strict=True):
+        seconds, code = {}, set()
+        for _, place, _, phase, activity, _, microseconds in zip(*[iter(rows)] * 7, strict=True):
             key = (texts[phase], texts[frames[5 * (place - 1) + 1]])
             seconds[key] = seconds.get(key, 0) + microseconds / 1e6
-        found.append(SimpleNamespace(steps=event.attributes["steplens.samples.steps"], seconds=seconds, raw=event.raw))
+            if texts[activity] == "code":
+                code.add(key[1])
+        steps = event.attributes["steplens.samples.steps"]
+        found.append(SimpleNamespace(steps=steps, seconds=seconds, code=code, raw=event.raw))
     return found
 
 

@@ -104,6 +104,8 @@ def scale(logits, factor):  # compiled
 
 torch.manual_seed(rank)
 model = net = Model()
+if planted("in-forward"):
+    net.head.register_forward_pre_hook(lambda *_: score())
 if "RANK" in os.environ:
     dist.init_process_group("gloo")
     model = nn.parallel.DistributedDataParallel(net)

@@ -64,9 +64,11 @@ type ledger struct {
 	unknownInSteps float64
 	// codeOnDevice is the part of Code in which the GPU worked, and afterSteps that from the last step to the exit.
 	codeOnDevice, afterSteps float64
-	lines                    map[budget.Line]float64
-	phases                   map[budget.Phase]float64
-	unknownSpans             map[string]float64
+	// codeInPasses is the part of Code that only samples found, within the passes. Its sites have the seconds that the budget gave them.
+	codeInPasses []sampledSite
+	lines        map[budget.Line]float64
+	phases       map[budget.Phase]float64
+	unknownSpans map[string]float64
 	// updates has the entries of unknownSpans in which an RL driver waited for other processes to train.
 	updates map[string]float64
 }

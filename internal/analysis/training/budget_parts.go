@@ -133,8 +133,12 @@ func (l *ledger) divide(o origin, seconds float64, sampled *profile) {
 	for _, s := range sites {
 		part := o.part()
 		own := seconds * s.seconds / seen
-		if part == budget.Code && slices.Contains(activities, budget.Part(s.Activity)) {
-			part = budget.Part(s.Activity)
+		switch activity := budget.Part(s.Activity); {
+		case part == budget.Code && slices.Contains(activities, activity):
+			part = activity
+		case activity == budget.Code && (part == budget.Code || o.role.IsPass()):
+			part = budget.Code
+			l.codeInPasses = append(l.codeInPasses, sampledSite{Site: s.Site, seconds: own, count: s.count})
 		}
 		// In a small part, the one or two lines that happened to be sampled would be given all of it.
 		if count >= minSamples {

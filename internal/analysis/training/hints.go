@@ -7,6 +7,7 @@ import (
 	"github.com/steplens/steplens/internal/analysis/budget"
 	"github.com/steplens/steplens/internal/analysis/finding"
 	"github.com/steplens/steplens/internal/dialect"
+	"github.com/steplens/steplens/internal/summary/samples"
 	"github.com/steplens/steplens/internal/summary/steps"
 	"github.com/steplens/steplens/internal/support/unknown"
 	"github.com/steplens/steplens/internal/support/words"
@@ -136,7 +137,8 @@ func (j *job) hintAtBudget() {
 		j.hint("The spans do not say what %s of the time in steps is, so a loss that all ranks share could hide there. "+
 			"Use `steplens run`, which names it down to the line, or trace the phases and map their names with --dialect.", words.Percent(share))
 	}
-	codeShare := (b.Parts[budget.Code] - l.codeOnDevice - l.afterSteps) / inSteps
+	j.hintAtCodeInPasses(inSteps)
+	codeShare := (b.Parts[budget.Code] - l.codeOnDevice - l.afterSteps - secondsOf(l.codeInPasses)) / inSteps
 	if hooked && codeShare >= 2*sharedLoss && !has(func(f finding.Finding) bool { return f.Function != "" }) {
 		why := "no one function takes a tenth. The viewer's flame graph shows what it does"
 		if !slices.ContainsFunc(b.Code, func(line budget.Line) bool { return line.Part == budget.Code }) {
@@ -157,6 +159,22 @@ func (j *job) hintAtBudget() {
 		j.hint("The host's CPUs were contended: for %s of the time in steps, the training thread was ready to run and had none. %s",
 			words.Percent(min(1, waited)), adviceOnContention)
 	}
+}
+
+// hintAtCodeInPasses mentions the job's own code within the passes on CPUs. It is no finding, because samples miss the first
+// milliseconds of each run of Python, and do not say which of its seconds another finding has been charged.
+func (j *job) hintAtCodeInPasses(inSteps float64) {
+	sites := j.ledger.codeInPasses
+	seconds := secondsOf(sites)
+	if countOf(sites) < minSamples || seconds < sharedLoss*inSteps {
+		return
+	}
+	line := heaviest(sites, func(s sampledSite) samples.Frame { return s.Place }, func(s sampledSite) float64 { return s.seconds })
+	if slices.ContainsFunc(j.Findings, func(f finding.Finding) bool { return f.Place == line.Place() && f.CostSeconds >= 0.75*seconds }) {
+		return
+	}
+	j.hint("Your own code works without tensors within the passes, for about %s of the time in steps or more, most often at %s. "+
+		"Make it quicker, or move it to the loader. The budget has its exact time if it is in a `steplens.span`.", words.Percent(seconds/inSteps), line)
 }
 
 // hintAtFastRanks covers a job in which most ranks are slow. Their median is then slow too, so no rank leads it.

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/steplens/steplens/internal/analysis/budget"
 	"github.com/steplens/steplens/internal/analysis/finding"
 	"github.com/steplens/steplens/internal/record/recordtest"
 	"github.com/steplens/steplens/internal/runs"
@@ -62,6 +63,38 @@ func TestPhasesThatNoSampleFellInAreMentioned(t *testing.T) {
 		expect(t, diagnosis, want{kind: finding.SlowCode})
 		expectSays(t, diagnosis, "another 200 ms of a step, so it may cost more", unsampled)
 	}
+}
+
+func TestCodeWithinAPassGetsAHint(t *testing.T) {
+	code := func(seconds float64) piece {
+		return piece{span: "forward", function: "match", seconds: seconds, code: true}
+	}
+	onRank0 := func(shared float64) func(int, int) []piece {
+		return func(rank, _ int) []piece { return []piece{code(shared + 0.5*float64(1-min(rank, 1)))} }
+	}
+	straggler := []want{{kind: finding.Straggler, ranks: on(0), phase: "forward", cost: 29.5}}
+	for name, c := range map[string]struct {
+		pieces func(rank, step int) []piece
+		want   []want
+		hinted bool
+	}{
+		"the model's own arithmetic":     {pieces: always(piece{span: "forward", function: "match", seconds: 0.5})},
+		"under a tenth":                  {pieces: always(code(0.09))},
+		"in every step":                  {pieces: always(code(0.5)), hinted: true},
+		"in a forward that has no span":  {pieces: always(piece{function: "match", seconds: 0.5, code: true}), hinted: true},
+		"a straggler explains it":        {onRank0(0.01), straggler, false},
+		"a straggler explains only some": {onRank0(1), straggler, true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			_, diagnosis := hookedJob{ranks: 3, steps: 60, pieces: c.pieces}.analyze(t)
+			expect(t, diagnosis, c.want...)
+			expectSays(t, diagnosis, "or more, most often at match (train.py:7)", c.hinted)
+			expectSays(t, diagnosis, "Python outside the passes", false)
+		})
+	}
+	r, diagnosis := hookedJob{steps: 60, pieces: always(code(0.5))}.analyze(t)
+	expectParts(t, r, parts{budget.Code: 30, budget.Forward: 60})
+	expectHint(t, diagnosis, "about 33% of the time")
 }
 
 func TestAJobInWhichMostRanksAreSlowGetsAHint(t *testing.T) {

@@ -23,6 +23,8 @@ type piece struct {
 	hidden bool
 	// idle says that the GPU has no work meanwhile, although that is within a pass.
 	idle bool
+	// code says that the hook found it to be the job's own code, although it is within a pass.
+	code bool
 	// unsampled says that no sample falls in it.
 	unsampled bool
 }
@@ -123,13 +125,13 @@ func sampleEvent(pieces []piece, start, end float64, last int, onDevice bool) re
 		if p.unsampled {
 			continue
 		}
-		key := piece{span: p.span, function: p.function, hidden: p.hidden, idle: p.idle}
+		key := piece{span: p.span, function: p.function, hidden: p.hidden, idle: p.idle, code: p.code}
 		if _, known := seconds[key]; !known {
 			order = append(order, key)
 		}
 		seconds[key] += p.seconds
 	}
-	texts := []string{"", "/job/train.py", "main", "gpu"}
+	texts := []string{"", "/job/train.py", "main", "gpu", "code"}
 	frames := []int{0, 2, 1, 1, 3}
 	stacks := []int{}
 	var device []int
@@ -137,6 +139,8 @@ func sampleEvent(pieces []piece, start, end float64, last int, onDevice bool) re
 		activity := 0
 		if p.hidden {
 			activity = 3
+		} else if p.code {
+			activity = 4
 		}
 		texts = append(texts, cmp.Or(p.function, "unnamed"), p.span)
 		frames = append(frames, 1, len(texts)-2, 1, 7, 1)
