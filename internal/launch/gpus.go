@@ -44,29 +44,42 @@ func sampleGPUs(library string, r *reporter, resource *resourcepb.Resource, rank
 			return
 		}
 		defer gpus.Close()
-		for early := earlyReadings; ; {
-			training, period := ranks(), gpuPeriod
-			if len(training) > 0 && early > 0 {
-				period = earlyGPUPeriod
-				early--
-			}
-			if metrics := gpuMetrics(gpus.Read(), training, time.Now()); len(metrics) > 0 {
+		atEachReading(stopped, ranks, func(training map[string][]int64) {
+			metrics := gpuMetrics(gpus.Read(), training, time.Now())
+			if len(metrics) > 0 {
 				r.send(record.Metrics, &metricspb.MetricsData{ResourceMetrics: []*metricspb.ResourceMetrics{{
 					Resource: resource, ScopeMetrics: []*metricspb.ScopeMetrics{{Scope: scope, Metrics: metrics}},
 				}}})
 			}
-			select {
-			case <-stopped:
-				return
-			case <-time.After(period):
-			}
-		}
+		})
 	}()
 	return func() {
 		close(stopped)
 		select {
 		case <-done:
 		case <-time.After(time.Second): // The driver of a failed GPU can block for ever.
+		}
+	}
+}
+
+// atEachReading calls read whenever a reading is due, until stopped is closed. It looks for ranks between the readings too, since the
+// first seconds of training are what a slowdown is compared with.
+func atEachReading(stopped <-chan struct{}, ranks func() map[string][]int64, read func(training map[string][]int64)) {
+	var last time.Time
+	for early := earlyReadings; ; {
+		training := ranks()
+		isEarly := len(training) > 0 && early > 0
+		if isEarly {
+			early--
+		}
+		if isEarly || time.Since(last) >= gpuPeriod {
+			last = time.Now()
+			read(training)
+		}
+		select {
+		case <-stopped:
+			return
+		case <-time.After(earlyGPUPeriod):
 		}
 	}
 }

@@ -8,11 +8,13 @@ import (
 	"os"
 	"os/exec"
 	"runtime"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
 	"syscall"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"go.uber.org/goleak"
@@ -213,6 +215,29 @@ func TestTheErrorsOfTheJobsOwnSDKAreMasked(t *testing.T) {
 			t.Errorf("got %q", got)
 		}
 	}
+}
+
+func TestGPUsAreReadEachSecondFromTheStartOfTraining(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		start, stopped := time.Now(), make(chan struct{})
+		time.AfterFunc(76500*time.Millisecond, func() { close(stopped) })
+		ranks := func() map[string][]int64 {
+			if time.Since(start) < 5100*time.Millisecond {
+				return nil
+			}
+			return map[string][]int64{"fake-1": {0}}
+		}
+		var got []int
+		atEachReading(stopped, ranks, func(map[string][]int64) { got = append(got, int(time.Since(start).Seconds())) })
+		want := []int{0, 5}
+		for i := range earlyReadings {
+			want = append(want, 6+i)
+		}
+		want = append(want, 70, 75)
+		if !slices.Equal(got, want) {
+			t.Errorf("read after %v seconds, want %v", got, want)
+		}
+	})
 }
 
 func TestGPUsAreSampledWithTheirRanks(t *testing.T) {
